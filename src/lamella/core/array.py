@@ -1,0 +1,153 @@
+"""A shape over synced storage: the `data` or `grad` region of a Variable."""
+
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamella.core.context import Context
+from lamella.core.dtypes import Buffer, DType, Shape, as_numbers
+from lamella.core.errors import ArgumentTypeError, ShapeError
+from lamella.core.recording import refuse_while_recording
+from lamella.core.storage import Storage
+
+_DLPACK_CPU = (1, 0)
+
+
+class Spec(NamedTuple):
+    """All that a shape rule knows of an array."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class Array:
+    """Elements that are allocated on first use and can be read or written in any Context."""
+
+    __slots__ = ("shape", "storage")
+
+    def __init__(self, storage: Storage, shape: Shape | None = None) -> None:
+        self.storage = storage
+        self.shape = storage.shape if shape is None else shape
+
+    @classmethod
+    def zeros(cls, shape: Shape, dtype: DType) -> "Array":
+        return cls(Storage(shape, dtype))
+
+    @classmethod
+    def owning(cls, buffer: Buffer) -> "Array":
+        """Takes over a buffer that nothing else will write."""
+        return cls(Storage(buffer.shape, buffer.dtype, buffer))
+
+    @classmethod
+    def scalar(cls, value: float, dtype: DType) -> "Array":
+        with np.errstate(over="ignore"):
+            return cls.owning(np.array(value, dtype))
+
+    @classmethod
+    def wrapping(cls, values: Buffer, dtype: DType) -> "Array":
+        """Shares a user's array if it has this dtype, and converts it if not."""
+        if values.dtype == dtype and values.flags.aligned:
+            # A view of our own, since its owner can change the shape of `values` in place.
+            return cls(Storage(values.shape, dtype, values.view(np.ndarray), lent=True))
+        with np.errstate(all="ignore"):
+            return cls.owning(np.array(values, dtype, order="C"))
+
+    @property
+    def dtype(self) -> DType:
+        return self.storage.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.storage.dtype)
+
+    @property
+    def allocated(self) -> bool:
+        """Whether any memory is held. A new, zeroed or filled region holds none until it is used."""
+        return self.storage.allocated
+
+    @property
+    def version(self) -> int:
+        """A number that every write raises."""
+        return self.storage.version
+
+    def reshaped(self, shape: Shape) -> "Array":
+        """The same elements, in row-major order, under another shape."""
+        if math.prod(shape) != self.size:
+            raise ShapeError(
+                f"cannot view shape {self.shape} ({self.size} elements) "
+                f"as {shape} ({math.prod(shape)} elements)"
+            )
+        return Array(self.storage, shape)
+
+    def read(self, context: Context | None = None) -> Buffer:
+        """The values as a read-only NumPy array, converted once and cached until the next write."""
+        refuse_while_recording("read a value")
+        view = self.storage.read(self._resolve(context), self.shape).view()
+        view.flags.writeable = False
+        return view
+
+    def write(self, context: Context | None = None, write_only: bool = False) -> Buffer:
+        """The values as a writable NumPy array; the copies in all other Contexts become invalid.
+
+        With `write_only` nothing is converted or filled first, so the caller must set every element.
+        """
+        refuse_while_recording("write a value")
+        return self.storage.write(self._resolve(context), self.shape, write_only=write_only)
+
+    def assign(self, values: Any) -> None:
+        """Copies in an array of the same shape, or one number for every element."""
+        refuse_while_recording("write a value")
+        source = as_numbers(values)
+        if source.ndim and source.shape != self.shape:
+            raise ShapeError(f"cannot assign shape {source.shape} to shape {self.shape}")
+        home = self.storage.home_for_writing(write_only=True)
+        with np.errstate(all="ignore"):
+            np.copyto(home, source.reshape(home.shape) if source.ndim else source, casting="unsafe")
+
+    def fill(self, value: float) -> None:
+        """Sets every element, when the region is next used."""
+        refuse_while_recording("write a value")
+        if not isinstance(value, numbers.Real):
+            raise ArgumentTypeError(f"fill takes one real number, got {value!r}")
+        self.storage.fill(value)
+
+    def zero(self) -> None:
+        self.fill(0)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
+        return np.array(self.read(), dtype=dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        refuse_while_recording("export a value")
+        return self.storage.lend(self.shape).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def __repr__(self) -> str:
+        return f"Array(shape={self.shape}, dtype={self.dtype})"
+
+    def _resolve(self, context: Context | None) -> Context:
+        if context is None:
+            return Context(dtype=self.dtype)
+        if not isinstance(context, Context):
+            raise ArgumentTypeError(f"expected a Context, such as lm.Context(), got {context!r}")
+        return context

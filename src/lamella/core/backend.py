@@ -1,0 +1,96 @@
+"""What a back end is: a chooser of fast kernels for ops, with NumPy behind it."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from lamella.core.array import Spec
+from lamella.core.dtypes import Buffer
+from lamella.core.layout import Layout, row_major, same_order
+from lamella.core.op import Op
+
+Launch = Callable[[], None]
+Buffers = Sequence[Buffer | None]
+
+
+@dataclass(frozen=True)
+class Request:
+    """An op call, without its values."""
+
+    op: Op
+    inputs: tuple[Any, ...]  # a Spec each, or None for an absent input
+    layouts: tuple[Layout | None, ...]  # as the inputs lie now; None if absent or strided
+    outputs: tuple[Spec, ...]
+    #: Set when the caller needs the first output in one layout; only a Copy is asked this.
+    target: Layout | None = None
+
+    def shared_layout(self, output: Spec) -> Layout:
+        """The layout in which an element-wise op should work: its inputs', if they have one."""
+        plain = row_major(len(output.shape))
+        if self.target is not None:
+            return self.target
+        for spec, layout in zip(self.inputs, self.layouts, strict=True):
+            if layout and spec.shape == output.shape and not same_order(spec.shape, layout, plain):
+                return layout
+        return plain
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One way to carry out a Request."""
+
+    name: str
+    #: How each input must come: in a layout, as the result of a packing op, or (None) as it is.
+    forms: tuple[Layout | Op | None, ...]
+    layouts: tuple[Layout, ...]
+    #: `bind(inputs, outputs, scratch)` gives launches that can be run any number of times.
+    bind: Callable[[Buffers, Sequence[Buffer], Buffer | None], Sequence[Launch]]
+    scratch_bytes: int = 0
+    #: Inputs whose memory the first output may take over.
+    overwrites: tuple[int, ...] = ()
+
+
+class Backend(Protocol):
+    """A module `lamella.backends.<device>` with these functions."""
+
+    def select(self, request: Request) -> Kernel | None:
+        """A fast kernel, or None to use the op's NumPy meaning."""
+
+    def join(self, launches: Sequence[Launch]) -> Launch:
+        """One launch that runs all of these in order."""
+
+    def settings(self) -> object:
+        """A value that changes whenever the kernels already selected should be dropped."""
+
+
+@cache
+def find_backend(device: str = "cpu") -> Backend:
+    backend: Any = importlib.import_module(f"lamella.backends.{device}")
+    return backend  # type: ignore[no-any-return]
+
+
+def select_kernel(request: Request) -> Kernel:
+    return find_backend().select(request) or numpy_kernel(request)
+
+
+def numpy_kernel(request: Request) -> Kernel:
+    op = request.op
+
+    def bind(inputs: Buffers, outputs: Sequence[Buffer], _: Buffer | None) -> Sequence[Launch]:
+        return [partial(_compute, op, outputs, inputs)]
+
+    layouts = tuple(
+        request.shared_layout(spec) if op.keeps_layout else row_major(len(spec.shape))
+        for spec in request.outputs
+    )
+    return Kernel("numpy", (None,) * len(request.inputs), layouts, bind)
+
+
+def _compute(op: Op, outputs: Sequence[Buffer], inputs: Buffers) -> None:
+    # Native kernels cannot warn of an overflow or a NaN, so neither does their meaning.
+    with np.errstate(all="ignore"):
+        op.compute(outputs, *inputs)

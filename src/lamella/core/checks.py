@@ -1,0 +1,91 @@
+"""Checks of users' arguments, each of which returns the value in its plain form."""
+
+import math
+import numbers
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamella.core.errors import ArgumentError, ArgumentTypeError, IndexingError
+
+Ints = int | Sequence[int]
+
+# NumPy's own limit on the number of axes.
+_MAX_AXES = 64
+
+
+def is_sequence(value: object) -> bool:
+    return isinstance(value, list | tuple | range) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
+
+
+def integer(name: str, value: Any, minimum: int | None = None, maximum: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise ArgumentTypeError(f"{name} must be an integer, got {value!r}")
+    result = operator.index(value)
+    if minimum is not None and result < minimum:
+        raise ArgumentError(f"{name} must be at least {minimum}, got {result}")
+    if maximum is not None and result > maximum:
+        raise ArgumentError(f"{name} must be at most {maximum}, got {result}")
+    return result
+
+
+def integers(name: str, value: Any, minimum: int | None = None) -> tuple[int, ...]:
+    """One integer or a sequence of them, as a tuple."""
+    items = value if is_sequence(value) else (value,)
+    return tuple(integer(name, item, minimum) for item in items)
+
+
+def number(
+    name: str, value: Any, minimum: float, maximum: float = math.inf, *, below: bool = False
+) -> float:
+    """A finite number from `minimum` to `maximum`; with `below`, the maximum itself is refused."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"{name} must be a number, got {value!r}")
+    result = float(value)
+    if not (math.isfinite(result) and minimum <= result <= maximum) or (
+        below and result == maximum
+    ):
+        upper = "finite" if math.isinf(maximum) else f"{'below' if below else 'at most'} {maximum}"
+        raise ArgumentError(f"{name} must be at least {minimum} and {upper}, got {value!r}")
+    return result
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentTypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ArgumentError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+    return value
+
+
+def shape(value: Any) -> tuple[int, ...]:
+    extents = integers("each extent of a shape", value, 0)
+    if len(extents) > _MAX_AXES:
+        raise ArgumentError(f"a shape has at most {_MAX_AXES} axes, got {len(extents)}")
+    return extents
+
+
+def axis(value: Any, ndim: int) -> int:
+    """An axis counted as in NumPy, as a position from the front."""
+    position = integer("axis", value)
+    if not -ndim <= position < ndim:
+        raise IndexingError(f"axis {position} is out of range for {ndim} dimensions")
+    return position % ndim
+
+
+def axes(value: Any, ndim: int) -> tuple[int, ...]:
+    """One axis or several, in the order given; None is all of them."""
+    if value is None:
+        return tuple(range(ndim))
+    positions = tuple(axis(item, ndim) for item in integers("axis", value))
+    if len(set(positions)) != len(positions):
+        raise ArgumentError(f"an axis is repeated in {value!r}")
+    return positions

@@ -1,0 +1,143 @@
+"""The executor: runs an op call at once, or hands it to the recorder."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from lamella.core.array import Array, Spec
+from lamella.core.backend import Request, select_kernel
+from lamella.core.dtypes import Buffer, DType
+from lamella.core.layout import Layout, allocate, allocate_bytes, layout_of, row_major, same_order
+from lamella.core.op import Copy, Op
+from lamella.core.recording import active_recorder
+
+
+class Recorder(Protocol):
+    def call(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
+        """Notes a call whose outputs are new arrays."""
+
+    def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
+        """Notes a call that overwrites existing arrays."""
+
+    def feed(self, array: Array, source: Callable[[], Any]) -> None:
+        """Notes that `array` takes its values from `source()` before every run."""
+
+
+def call(op: Op, *inputs: Array | None) -> Array:
+    """The first output of an op."""
+    return call_all(op, *inputs)[0]
+
+
+def call_all(op: Op, *inputs: Array | None) -> list[Array]:
+    specs = op.infer(*[None if array is None else array.spec for array in inputs])
+    recorder: Recorder | None = active_recorder.get()
+    if recorder is None:
+        return [Array.owning(buffer) for buffer in _run(op, inputs, specs)]
+    outputs = [Array.zeros(*spec) for spec in specs]
+    recorder.call(op, inputs, outputs)
+    return outputs
+
+
+def update(op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
+    """Runs an op into arrays that exist already. They may be among its inputs."""
+    recorder: Recorder | None = active_recorder.get()
+    if recorder is None:
+        _run(op, inputs, [array.spec for array in outputs], outputs)
+    else:
+        recorder.update(op, inputs, outputs)
+
+
+def feed(spec: Spec, source: Callable[[], Any]) -> Array:
+    """An array of values from the host, which a replay asks for anew: a learning rate, a key."""
+    recorder: Recorder | None = active_recorder.get()
+    if recorder is None:
+        return Array.owning(np.array(source(), spec.dtype).reshape(spec.shape))
+    array = Array.zeros(*spec)
+    recorder.feed(array, source)
+    return array
+
+
+def cast(array: Array, dtype: DType) -> Array:
+    return array if array.dtype == dtype else call(Copy(dtype), array)
+
+
+def copy_into(target: Buffer, source: Buffer) -> None:
+    """Copies between buffers of one shape, with the fastest kernel for their layouts."""
+    layout = layout_of(target)
+    if layout is None:
+        np.copyto(target, source, casting="unsafe")
+        return
+    request = Request(
+        Copy(target.dtype),
+        (Spec(source.shape, source.dtype),),
+        (layout_of(source),),
+        (Spec(target.shape, target.dtype),),
+        layout,
+    )
+    for launch in select_kernel(request).bind([source], [target], None):
+        launch()
+
+
+def _run(
+    op: Op,
+    inputs: Sequence[Array | None],
+    specs: Sequence[Spec],
+    targets: Sequence[Array] | None = None,
+) -> list[Buffer]:
+    buffers = [None if array is None else _buffer(array) for array in inputs]
+    layouts = tuple([None if buffer is None else layout_of(buffer) for buffer in buffers])
+    input_specs = tuple([None if array is None else array.spec for array in inputs])
+    kernel = select_kernel(Request(op, input_specs, layouts, tuple(specs)))
+
+    for slot, (array, buffer, form) in enumerate(zip(inputs, buffers, kernel.forms, strict=True)):
+        if array is None or buffer is None or form is None:
+            continue
+        if isinstance(form, Op):
+            buffers[slot] = _packed(array, form)
+        elif not same_order(buffer.shape, layouts[slot], form):
+            buffers[slot] = _rearranged(buffer, form)
+
+    homes = [array.storage.home_for_writing() for array in targets or ()]
+    outputs = [
+        homes[slot]
+        if homes and _fits(homes[slot], spec, layout)
+        else allocate(spec.shape, spec.dtype, layout)
+        for slot, (spec, layout) in enumerate(zip(specs, kernel.layouts, strict=True))
+    ]
+    scratch = allocate_bytes(kernel.scratch_bytes) if kernel.scratch_bytes else None
+    for launch in kernel.bind(buffers, outputs, scratch):
+        launch()
+    for home, output in zip(homes, outputs, strict=False):
+        if home is not output:
+            np.copyto(home, output.reshape(home.shape))
+    return outputs
+
+
+def _fits(buffer: Buffer, spec: Spec, layout: Layout) -> bool:
+    return buffer.shape == spec.shape and same_order(spec.shape, layout_of(buffer), layout)
+
+
+def _buffer(array: Array) -> Buffer:
+    home = array.storage.home()
+    if home.shape == array.shape:
+        return home
+    if not home.flags.c_contiguous:
+        home = _rearranged(home, row_major(home.ndim))
+    return home.reshape(array.shape)
+
+
+def _rearranged(buffer: Buffer, layout: Layout) -> Buffer:
+    result = allocate(buffer.shape, buffer.dtype, layout)
+    copy_into(result, buffer)
+    return result
+
+
+def _packed(array: Array, packing: Op) -> Buffer:
+    storage = array.storage
+    packed: Buffer | None = None if storage.lent else storage.derived.get(packing)
+    if packed is None:
+        packed = _run(packing, [array], packing.infer(array.spec))[0]
+        if not storage.lent:
+            storage.derived[packing] = packed
+    return packed

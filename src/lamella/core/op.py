@@ -1,0 +1,83 @@
+"""What an op is: a shape rule, a NumPy meaning and a gradient."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lamella.core.array import Array, Spec
+from lamella.core.dtypes import Buffer, DType
+from lamella.core.errors import StateError
+
+Outputs = Sequence[Buffer]
+Gradients = Sequence[Array | None]
+
+
+@dataclass(slots=True)
+class Backward:
+    """What a gradient rule is given. `inputs` and `outputs` hold only what the op declared."""
+
+    deltas: Sequence[Array | None]
+    wanted: Sequence[bool]
+    specs: Sequence[Any]
+    inputs: Mapping[int, Any]
+    outputs: Mapping[int, Array]
+
+    @property
+    def delta(self) -> Array:
+        """The gradient of the first output, which for most ops is the only one to have any."""
+        delta = self.deltas[0]
+        assert delta is not None
+        return delta
+
+
+class Op(ABC):
+    """One computation that writes into buffers it is handed.
+
+    Ops are frozen dataclasses whose fields are their settings. An optional input is None.
+    """
+
+    #: For each differentiable input, the inputs that its gradient reads.
+    needs_inputs: ClassVar[Mapping[int, tuple[int, ...]]] = {}
+    #: The outputs that the gradient reads.
+    needs_outputs: ClassVar[tuple[int, ...]] = ()
+    #: Whether an output is best laid out like an input of the same shape.
+    keeps_layout: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def infer(self, *args: Any, **kwargs: Any) -> Sequence[Spec]:
+        """`infer(*input_specs)`: the outputs' specs, or a ShapeError."""
+
+    @abstractmethod
+    def compute(self, *args: Any, **kwargs: Any) -> None:
+        """`compute(outputs, *inputs)`: the meaning in NumPy, for buffers with any strides."""
+
+    def gradient(self, step: Backward) -> Gradients:
+        """One gradient per input, written with ops; missing ones at the end are None.
+
+        A gradient may have the broadcast shape or another float type: the tape undoes both.
+        """
+        raise StateError(f"{self.name} has no gradient")
+
+
+@dataclass(frozen=True)
+class Copy(Op):
+    """The same values in a new buffer, which can have another dtype or layout."""
+
+    dtype: DType
+    keeps_layout = True
+
+    def infer(self, x: Spec) -> Sequence[Spec]:
+        return [Spec(x.shape, self.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer) -> None:
+        np.copyto(out[0], x, casting="unsafe")
+
+    def gradient(self, step: Backward) -> Gradients:
+        return [step.delta]

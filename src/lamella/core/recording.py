@@ -1,0 +1,40 @@
+"""The switch between running op calls at once and recording them for a plan."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from lamella.core.errors import StateError
+
+# Holds a `core.execute.Recorder`. Storage needs only to know whether there is one.
+active_recorder: ContextVar[Any] = ContextVar("lamella_recorder", default=None)
+
+
+class Origin(NamedTuple):
+    """On whose behalf a call is recorded."""
+
+    path: tuple[str, ...] = ()  # layer names, outermost first
+    phase: str = "forward"  # or "backward", or "update"
+    #: Calls of one block that trades time for memory share a number.
+    recompute: int | None = None
+
+
+current_origin: ContextVar[Origin] = ContextVar("lamella_origin", default=Origin())  # noqa: B039
+
+
+@contextmanager
+def on_behalf_of(origin: Origin) -> Iterator[None]:
+    token = current_origin.set(origin)
+    try:
+        yield
+    finally:
+        current_origin.reset(token)
+
+
+def refuse_while_recording(action: str) -> None:
+    if active_recorder.get() is not None:
+        raise StateError(
+            f"cannot {action} while a step is being recorded, because a replay would not repeat "
+            "it; set `plannable = False` on the layer that does this"
+        )

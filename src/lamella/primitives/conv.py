@@ -1,0 +1,153 @@
+"""Convolution, its adjoint and its weight gradient, in any number of dimensions.
+
+Their meaning is im2col and a matrix product, a sample at a time. With no spatial axes a
+convolution is a dense layer.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lamella.core.array import Array, Spec
+from lamella.core.dtypes import Buffer, Shape
+from lamella.core.execute import call
+from lamella.core.op import Backward, Gradients, Op, Outputs
+from lamella.primitives.reduce import Sum
+from lamella.primitives.window import Window
+
+ALGORITHMS = ("auto", "im2col", "native", "direct", "winograd")
+
+# Samples are unfolded together up to this many elements, so that small ones share a product.
+_COLUMN_BUDGET = 2**22
+
+
+@dataclass(frozen=True)
+class ConvGeometry:
+    """One validated record serves a convolution and both of its gradients."""
+
+    window: Window
+    in_channels: int
+    out_channels: int
+    groups: int = 1
+    algorithm: str = "auto"
+
+    @property
+    def weight_shape(self) -> Shape:
+        return (self.out_channels, self.in_channels // self.groups, *self.window.kernel)
+
+    def flops(self, batch: int) -> int:
+        """Multiplications and additions of the direct method, for any one of the three ops."""
+        return 2 * batch * math.prod(self.window.output) * math.prod(self.weight_shape)
+
+    def sample_ranges(self, batch: int) -> list[slice]:
+        per_sample = self.in_channels * self.window.tap_count * math.prod(self.window.output)
+        step = max(1, _COLUMN_BUDGET // per_sample)
+        return [slice(start, start + step) for start in range(0, batch, step)]
+
+    def unfold(self, x: Buffer) -> Buffer:
+        """im2col: (batch, channels, *input) to (groups, channels * taps, batch * outputs)."""
+        window = self.window
+        columns = np.zeros((self.in_channels, window.tap_count, len(x), *window.output), x.dtype)
+        for tap, outputs, inputs in window.taps():
+            columns[:, tap][outputs] = x.swapaxes(0, 1)[inputs]
+        return columns.reshape(self.groups, -1, len(x) * math.prod(window.output))
+
+    def fold(self, columns: Buffer, x: Buffer) -> None:
+        """col2im, the adjoint of `unfold`, into `x`."""
+        window = self.window
+        columns = columns.reshape(self.in_channels, window.tap_count, len(x), *window.output)
+        x.fill(0)
+        for tap, outputs, inputs in window.taps():
+            x.swapaxes(0, 1)[inputs] += columns[:, tap][outputs]
+
+    def by_group(self, values: Buffer) -> Buffer:
+        """(output channels, ...) to (groups, output channels of a group, the rest)."""
+        return values.reshape(self.groups, self.out_channels // self.groups, -1)
+
+
+def _add_bias(y: Buffer, bias: Buffer | None) -> None:
+    if bias is not None:
+        y += bias.reshape(-1, *(1,) * (y.ndim - 2))
+
+
+def _bias_gradient(step: Backward) -> Array | None:
+    if not step.wanted[2]:
+        return None
+    delta = step.delta
+    return call(Sum((0, *range(2, delta.ndim))), delta).reshaped(delta.shape[1:2])
+
+
+@dataclass(frozen=True)
+class Conv(Op):
+    """(x, weight, bias): cross-correlation."""
+
+    geometry: ConvGeometry
+    needs_inputs = {0: (1,), 1: (0,)}
+
+    def infer(self, x: Spec, weight: Spec, bias: Spec | None) -> Sequence[Spec]:
+        geometry = self.geometry
+        return [Spec((x.shape[0], geometry.out_channels, *geometry.window.output), x.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer, weight: Buffer, bias: Buffer | None) -> None:
+        geometry = self.geometry
+        for samples in geometry.sample_ranges(len(x)):
+            y = out[0][samples].swapaxes(0, 1)
+            y[...] = (geometry.by_group(weight) @ geometry.unfold(x[samples])).reshape(y.shape)
+        _add_bias(out[0], bias)
+
+    def gradient(self, step: Backward) -> Gradients:
+        geometry, delta = self.geometry, step.delta
+        # The weights go first: it is the last use of x, whose memory the other can then have.
+        weight = (
+            call(ConvWeightGradient(geometry), step.inputs[0], delta) if step.wanted[1] else None
+        )
+        bias = _bias_gradient(step)
+        x = call(ConvTranspose(geometry), delta, step.inputs[1], None) if step.wanted[0] else None
+        return [x, weight, bias]
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Op):
+    """(y, weight, bias): the adjoint of `Conv`, and so its input gradient."""
+
+    geometry: ConvGeometry
+    needs_inputs = {0: (1,), 1: (0,)}
+
+    def infer(self, y: Spec, weight: Spec, bias: Spec | None) -> Sequence[Spec]:
+        geometry = self.geometry
+        return [Spec((y.shape[0], geometry.in_channels, *geometry.window.input), y.dtype)]
+
+    def compute(self, out: Outputs, y: Buffer, weight: Buffer, bias: Buffer | None) -> None:
+        geometry = self.geometry
+        for samples in geometry.sample_ranges(len(y)):
+            columns = geometry.by_group(weight).mT @ geometry.by_group(y[samples].swapaxes(0, 1))
+            geometry.fold(columns, out[0][samples])
+        _add_bias(out[0], bias)
+
+    def gradient(self, step: Backward) -> Gradients:
+        geometry, delta = self.geometry, step.delta
+        weight = (
+            call(ConvWeightGradient(geometry), delta, step.inputs[0]) if step.wanted[1] else None
+        )
+        bias = _bias_gradient(step)
+        y = call(Conv(geometry), delta, step.inputs[1], None) if step.wanted[0] else None
+        return [y, weight, bias]
+
+
+@dataclass(frozen=True)
+class ConvWeightGradient(Op):
+    """(x, delta): the gradient of `Conv` for its weight."""
+
+    geometry: ConvGeometry
+
+    def infer(self, x: Spec, delta: Spec) -> Sequence[Spec]:
+        return [Spec(self.geometry.weight_shape, x.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer, delta: Buffer) -> None:
+        geometry, total = self.geometry, out[0]
+        total.fill(0)
+        for samples in geometry.sample_ranges(len(x)):
+            rows = geometry.by_group(delta[samples].swapaxes(0, 1))
+            total += (rows @ geometry.unfold(x[samples]).mT).reshape(total.shape)

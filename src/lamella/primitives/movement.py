@@ -1,0 +1,127 @@
+"""Ops that move elements without changing them."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lamella.core.array import Spec
+from lamella.core.dtypes import BOOL, Buffer, Shape
+from lamella.core.errors import IndexingError, ShapeError
+from lamella.core.execute import call
+from lamella.core.op import Backward, Gradients, Op, Outputs
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    """The same elements in row-major order. Both the tape and a plan make it a view."""
+
+    shape: Shape
+
+    def infer(self, x: Spec) -> Sequence[Spec]:
+        return [Spec(self.shape, x.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer) -> None:
+        out[0][...] = x.reshape(self.shape)
+
+    def gradient(self, step: Backward) -> Gradients:
+        return [step.delta.reshaped(step.specs[0].shape)]
+
+
+@dataclass(frozen=True)
+class Transpose(Op):
+    axes: tuple[int, ...]
+
+    def infer(self, x: Spec) -> Sequence[Spec]:
+        if len(self.axes) != len(x.shape):
+            raise ShapeError(f"transpose: axes {self.axes} do not fit shape {x.shape}")
+        return [Spec(tuple(x.shape[axis] for axis in self.axes), x.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer) -> None:
+        out[0][...] = x.transpose(self.axes)
+
+    def gradient(self, step: Backward) -> Gradients:
+        inverse = tuple(self.axes.index(axis) for axis in range(len(self.axes)))
+        return [call(Transpose(inverse), step.delta)]
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Op):
+    """x[key], for any key that NumPy takes."""
+
+    key: tuple[Any, ...]
+
+    def infer(self, x: Spec) -> Sequence[Spec]:
+        try:
+            shape = np.broadcast_to(np.empty((), BOOL), x.shape)[self.key].shape
+        except (IndexError, TypeError, ValueError, OverflowError) as error:
+            raise IndexingError(f"cannot index shape {x.shape}: {error}") from None
+        return [Spec(shape, x.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer) -> None:
+        out[0][...] = x[self.key]
+
+    def gradient(self, step: Backward) -> Gradients:
+        return [call(IndexGradient(self.key, step.specs[0].shape), step.delta)]
+
+
+@dataclass(frozen=True, eq=False)
+class IndexGradient(Op):
+    key: tuple[Any, ...]
+    shape: Shape
+
+    def infer(self, delta: Spec) -> Sequence[Spec]:
+        return [Spec(self.shape, delta.dtype)]
+
+    def compute(self, out: Outputs, delta: Buffer) -> None:
+        out[0].fill(0)
+        if any(isinstance(part, np.ndarray) for part in self.key):
+            np.add.at(out[0], self.key, delta)  # An element can be picked more than once.
+        else:
+            out[0][self.key] = delta
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    axis: int
+
+    def infer(self, *parts: Spec) -> Sequence[Spec]:
+        before, after = parts[0].shape[: self.axis], parts[0].shape[self.axis + 1 :]
+        for part in parts:
+            if len(part.shape) != len(parts[0].shape) or (
+                (part.shape[: self.axis], part.shape[self.axis + 1 :]) != (before, after)
+            ):
+                raise ShapeError(
+                    f"concat: shapes {parts[0].shape} and {part.shape} "
+                    f"must agree on every axis but {self.axis}"
+                )
+        extent = sum(part.shape[self.axis] for part in parts)
+        return [Spec((*before, extent, *after), parts[0].dtype)]
+
+    def compute(self, out: Outputs, *parts: Buffer) -> None:
+        np.concatenate(parts, self.axis, out=out[0])
+
+    def gradient(self, step: Backward) -> Gradients:
+        edges = itertools.accumulate((spec.shape[self.axis] for spec in step.specs), initial=0)
+        return [
+            call(Narrow(self.axis, start, stop), step.delta) if wanted else None
+            for (start, stop), wanted in zip(itertools.pairwise(edges), step.wanted, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Narrow(Op):
+    """The positions from `start` up to `stop` along one axis."""
+
+    axis: int
+    start: int
+    stop: int
+
+    def infer(self, x: Spec) -> Sequence[Spec]:
+        shape = (*x.shape[: self.axis], self.stop - self.start, *x.shape[self.axis + 1 :])
+        return [Spec(shape, x.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer) -> None:
+        out[0][...] = x[(slice(None),) * self.axis + (slice(self.start, self.stop),)]

@@ -1,0 +1,211 @@
+"""Batch normalisation: partial moments, their merge, and the apply.
+
+A *unit* is one position along the kept `axes`; it has statistics of its own. The small arrays
+that pass between these ops are float64, with one column per unit in row-major order:
+
+    moments     (parts, 3, units)   count, mean, sum of squared deviations
+    statistics  (4, units)          count, mean, biased variance, inverse deviation
+
+A mask is boolean and broadcasts to x. Cells where it is false count for nothing and give zero.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lamella.core.array import Spec
+from lamella.core.dtypes import FLOAT64, Buffer, Shape
+from lamella.core.execute import call, call_all
+from lamella.core.op import Backward, Gradients, Op, Outputs
+
+COUNT, MEAN, VARIANCE, INVERSE_DEVIATION = range(4)
+
+
+def _select(mask: Buffer | None, values: Buffer) -> Buffer:
+    return values if mask is None else np.where(mask, values, 0)
+
+
+@dataclass(frozen=True)
+class _PerUnit(Op):
+    axes: tuple[int, ...]  # in rising order
+
+    def unit_shape(self, shape: Shape) -> Shape:
+        return tuple(shape[axis] for axis in self.axes)
+
+    def spread(self, per_unit: Buffer, x: Buffer) -> Buffer:
+        """One value per unit, shaped to broadcast against x."""
+        return per_unit.reshape([n if axis in self.axes else 1 for axis, n in enumerate(x.shape)])
+
+    def total(self, values: Buffer) -> Buffer:
+        others = tuple(axis for axis in range(values.ndim) if axis not in self.axes)
+        return np.reshape(values.sum(others, dtype=FLOAT64), -1)
+
+    def standardise(self, x: Buffer, statistics: Buffer) -> Buffer:
+        centred = x - self.spread(statistics[MEAN], x)
+        result: Buffer = centred * self.spread(statistics[INVERSE_DEVIATION], x)
+        return result
+
+
+class Moments(_PerUnit):
+    """(x, mask): the moments of one part of a batch."""
+
+    def infer(self, x: Spec, mask: Spec | None) -> Sequence[Spec]:
+        return [Spec((1, 3, math.prod(self.unit_shape(x.shape))), FLOAT64)]
+
+    def compute(self, out: Outputs, x: Buffer, mask: Buffer | None) -> None:
+        count = self.total(np.broadcast_to(True if mask is None else mask, x.shape))
+        mean = self.total(_select(mask, x)) / np.maximum(count, 1)
+        out[0][0] = count, mean, self.total(_select(mask, x - self.spread(mean, x)) ** 2)
+
+
+@dataclass(frozen=True)
+class MergeMoments(Op):
+    """The statistics of a whole batch, from the moments of its parts."""
+
+    eps: float
+
+    def infer(self, moments: Spec) -> Sequence[Spec]:
+        return [Spec((4, moments.shape[2]), FLOAT64)]
+
+    def compute(self, out: Outputs, moments: Buffer) -> None:
+        counts, means, squares = moments.swapaxes(0, 1)
+        count = counts.sum(0)
+        mean = (counts * means).sum(0) / np.maximum(count, 1)
+        variance = (squares + counts * (means - mean) ** 2).sum(0) / np.maximum(count, 1)
+        out[0][...] = count, mean, variance, 1 / np.sqrt(variance + self.eps)
+
+
+@dataclass(frozen=True)
+class StoredStatistics(Op):
+    """(running mean, running variance) as statistics."""
+
+    eps: float
+
+    def infer(self, mean: Spec, variance: Spec) -> Sequence[Spec]:
+        return [Spec((4, mean.size), FLOAT64)]
+
+    def compute(self, out: Outputs, mean: Buffer, variance: Buffer) -> None:
+        statistics = out[0]
+        statistics[COUNT] = 0
+        statistics[MEAN] = mean.reshape(-1)
+        statistics[VARIANCE] = variance.reshape(-1)
+        statistics[INVERSE_DEVIATION] = 1 / np.sqrt(statistics[VARIANCE] + self.eps)
+
+
+@dataclass(frozen=True)
+class TrackStatistics(Op):
+    """(statistics, running mean, running variance, batches) to the next values of the last three,
+    and a copy of the statistics. A unit with fewer than two values is left as it was.
+    """
+
+    momentum: float | None
+    overwrite_first: bool = False
+    #: The variance is made unbiased by count / (count - 1 + count_offset).
+    count_offset: float = 0.0
+
+    def infer(self, statistics: Spec, mean: Spec, variance: Spec, batches: Spec) -> Sequence[Spec]:
+        return [mean, variance, batches, statistics]
+
+    def compute(
+        self, out: Outputs, statistics: Buffer, mean: Buffer, variance: Buffer, batches: Buffer
+    ) -> None:
+        seen = int(batches)
+        keep = seen / (seen + 1) if self.momentum is None else self.momentum
+        if self.overwrite_first and seen == 0:
+            keep = 0
+        count = statistics[COUNT]
+        unbiased = statistics[VARIANCE] * count / (count - 1 + self.count_offset)
+        for target, old, new in ((out[0], mean, statistics[MEAN]), (out[1], variance, unbiased)):
+            flat = old.reshape(-1).astype(FLOAT64)
+            blended = keep * flat + (1 - keep) * new if keep else new
+            target[...] = np.where(count > 1, blended, flat).reshape(old.shape)
+        out[2][...] = seen + bool((count > 1).any())
+        out[3][...] = statistics
+
+
+@dataclass(frozen=True)
+class Normalize(_PerUnit):
+    """(x, statistics, scale, shift, mask): (x - mean) * inverse deviation * scale + shift.
+
+    With `from_batch` the statistics are those of x, and the gradient goes through them too.
+    """
+
+    from_batch: bool
+    needs_inputs = {0: (0, 1, 2, 4), 2: (0, 1, 4), 3: (0, 1, 4)}
+    keeps_layout = True
+
+    def infer(
+        self, x: Spec, statistics: Spec, scale: Spec, shift: Spec, mask: Spec | None
+    ) -> Sequence[Spec]:
+        return [x]
+
+    def compute(
+        self,
+        out: Outputs,
+        x: Buffer,
+        statistics: Buffer,
+        scale: Buffer,
+        shift: Buffer,
+        mask: Buffer | None,
+    ) -> None:
+        y = self.standardise(x, statistics) * self.spread(scale, x) + self.spread(shift, x)
+        out[0][...] = _select(mask, y)
+
+    def gradient(self, step: Backward) -> Gradients:
+        delta, x, statistics, mask = step.delta, step.inputs[0], step.inputs[1], step.inputs[4]
+        sums: Gradients = [None, None]
+        if self.from_batch or step.wanted[2] or step.wanted[3]:
+            sums = call_all(NormalizeSums(self.axes), delta, x, statistics, mask)
+        if not step.wanted[0]:
+            return [None, None, *sums]
+        terms = sums if self.from_batch else [None, None]
+        scale = step.inputs[2]
+        dx = call(NormalizeGradient(self.axes), delta, x, statistics, scale, *terms, mask)
+        return [dx, None, *sums]
+
+
+class NormalizeSums(_PerUnit):
+    """(delta, x, statistics, mask): the gradients of the scale and of the shift."""
+
+    def infer(self, delta: Spec, x: Spec, statistics: Spec, mask: Spec | None) -> Sequence[Spec]:
+        return [Spec(self.unit_shape(x.shape), x.dtype)] * 2
+
+    def compute(
+        self, out: Outputs, delta: Buffer, x: Buffer, statistics: Buffer, mask: Buffer | None
+    ) -> None:
+        for target, values in zip(
+            out, (delta * self.standardise(x, statistics), delta), strict=True
+        ):
+            target[...] = self.total(_select(mask, values)).reshape(target.shape)
+
+
+class NormalizeGradient(_PerUnit):
+    """(delta, x, statistics, scale, scale gradient, shift gradient, mask): the gradient of x.
+
+    The two gradients are None when the statistics did not come from x.
+    """
+
+    keeps_layout = True
+
+    def infer(self, delta: Spec, *others: Spec | None) -> Sequence[Spec]:
+        return [delta]
+
+    def compute(
+        self,
+        out: Outputs,
+        delta: Buffer,
+        x: Buffer,
+        statistics: Buffer,
+        scale: Buffer,
+        scale_gradient: Buffer | None,
+        shift_gradient: Buffer | None,
+        mask: Buffer | None,
+    ) -> None:
+        if scale_gradient is not None and shift_gradient is not None:
+            pull = self.standardise(x, statistics) * self.spread(scale_gradient, x)
+            count = self.spread(np.maximum(statistics[COUNT], 1), x)
+            delta = delta - (pull + self.spread(shift_gradient, x)) / count
+        gain = self.spread(statistics[INVERSE_DEVIATION], x) * self.spread(scale, x)
+        out[0][...] = _select(mask, delta * gain)

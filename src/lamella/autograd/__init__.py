@@ -1,0 +1,1 @@
+"""Variable and the tape."""

@@ -1,0 +1,104 @@
+"""Checking gradients against central differences."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from lamella.autograd import tree
+from lamella.autograd.tape import no_grad
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.dtypes import FLOAT64, Buffer
+from lamella.core.errors import ArgumentError, LamellaError
+
+
+class GradientError(LamellaError, AssertionError):
+    """A gradient disagrees with finite differences."""
+
+
+def gradcheck(
+    function: Callable[..., Any],
+    *inputs: Any,
+    parameters: Iterable[Variable] = (),
+    eps: float = 1e-6,
+    rtol: float = 1e-4,
+    atol: float = 1e-6,
+) -> bool:
+    """Returns True if the gradients of `function(*inputs)` are right, and raises if they are not.
+
+    The function is given float64 copies of the inputs, which may be nested in tuples, lists and
+    dicts, as may its result. One list or tuple alone is taken as the list of arguments. Integer and
+    boolean arrays are passed through. `parameters` are float64 leaves that the function uses by
+    itself, such as a layer's; they are checked too.
+    """
+    if not checks.number("eps", eps, 0):
+        raise ArgumentError("eps must be above 0")
+    if len(inputs) == 1 and isinstance(inputs[0], list | tuple):
+        inputs = tuple(inputs[0])
+    arguments = tree.map_leaves(_float64_leaf, inputs)
+    checked = {
+        f"input {slot}": leaf
+        for slot, leaf in enumerate(tree.leaves(arguments))
+        if isinstance(leaf, Variable) and leaf.requires_grad
+    }
+    for slot, parameter in enumerate(parameters):
+        if parameter.dtype != FLOAT64:
+            raise ArgumentError(f"parameter {slot} is {parameter.dtype}; gradcheck needs float64")
+        checked[f"parameter {slot}"] = parameter
+    if not checked:
+        raise ArgumentError("gradcheck was given no floating-point input or parameter to check")
+
+    def results() -> list[Variable]:
+        found = [leaf for leaf in tree.leaves(function(*arguments)) if isinstance(leaf, Variable)]
+        if not found:
+            raise ArgumentError("the function given to gradcheck returned no Variable")
+        return found
+
+    # Random weights make one number of all the results, so that errors cannot cancel.
+    outputs = results()
+    generator = np.random.default_rng(0)
+    weights = [generator.uniform(0.5, 1.5, output.shape) for output in outputs]
+    gradients = tree.grad(outputs, checked, weights)
+
+    @no_grad()
+    def weighted() -> Buffer:
+        pairs = zip(results(), weights, strict=True)
+        return np.concatenate([np.ravel(np.asarray(output) * weight) for output, weight in pairs])
+
+    for name, leaf in checked.items():
+        expected = _central_differences(weighted, leaf, eps)
+        wrong = ~np.isclose(gradients[name], expected, rtol=rtol, atol=atol)
+        if wrong.any():
+            index = tuple(int(position) for position in np.argwhere(wrong)[0])
+            raise GradientError(
+                f"the gradient of {name} is wrong in {wrong.sum()} of {wrong.size} elements: at "
+                f"{index} backward gives {gradients[name][index]:.8g} and finite differences "
+                f"give {expected[index]:.8g}"
+            )
+    return True
+
+
+def _float64_leaf(value: Any) -> Any:
+    if isinstance(value, Variable | np.ndarray | np.floating | float):
+        values = np.asarray(value)
+        if values.dtype.kind == "f":
+            return Variable(values.astype(FLOAT64), requires_grad=True)
+    return value
+
+
+def _central_differences(evaluate: Callable[[], Buffer], leaf: Variable, eps: float) -> Buffer:
+    original = leaf.numpy()
+    slopes = np.empty(leaf.shape)
+    try:
+        for index in np.ndindex(*leaf.shape):
+            sides = []
+            for step in (eps, -eps):
+                moved = original.copy()
+                moved[index] += step
+                leaf.assign(moved)
+                sides.append(evaluate())
+            slopes[index] = (sides[0] - sides[1]).sum() / (2 * eps)
+    finally:
+        leaf.assign(original)
+    return slopes

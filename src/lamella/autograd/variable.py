@@ -1,0 +1,396 @@
+"""Variable, with NumPy's arithmetic, and `apply`, which puts an op call on the tape."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamella.autograd import tape
+from lamella.autograd.handle import Handle, resolve_shape
+from lamella.core import checks
+from lamella.core.array import Array
+from lamella.core.dtypes import FLOAT32, INT64, DType, as_numbers, common_float
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from lamella.core.execute import call_all
+from lamella.core.op import Copy, Op
+from lamella.core.storage import Storage
+from lamella.primitives import elementwise as each
+from lamella.primitives.activation import Tanh
+from lamella.primitives.matmul import MatMul
+from lamella.primitives.movement import Index, Reshape, Transpose
+from lamella.primitives.reduce import ArgExtremum, Extremum, Sum
+
+Axes = checks.Ints | None
+
+
+class Variable(Handle):
+    """A shape with two regions, `data` and `grad`, and a way back to what it was computed from.
+
+    `Variable(array)` shares a float32 or float64 NumPy array without a copy and converts any other,
+    unless `dtype` asks for integers or booleans. `Variable(shape=...)` allocates nothing until it
+    is used, and reads as zeros. Operators follow NumPy, and never write in place.
+    """
+
+    __slots__ = ()
+
+    def backward(self, delta: Any = None, *, wrt: "Iterable[Variable] | None" = None) -> None:
+        """Adds the gradient to the `grad` of each trainable leaf upstream, or of those in `wrt`.
+
+        `delta` is this value's own gradient: an array, a number for every element, or a function
+        that returns one, which is not called if no such leaf exists. It defaults to ones.
+        """
+        for storage, gradient in leaf_gradients([(self, delta)], wrt).items():
+            tape.accumulate(storage, gradient)
+
+    def __add__(self, other: Any) -> "Variable":
+        return elementwise(each.Add(), self, other)
+
+    def __radd__(self, other: Any) -> "Variable":
+        return elementwise(each.Add(), other, self)
+
+    def __sub__(self, other: Any) -> "Variable":
+        return elementwise(each.Subtract(), self, other)
+
+    def __rsub__(self, other: Any) -> "Variable":
+        return elementwise(each.Subtract(), other, self)
+
+    def __mul__(self, other: Any) -> "Variable":
+        return elementwise(each.Multiply(), self, other)
+
+    def __rmul__(self, other: Any) -> "Variable":
+        return elementwise(each.Multiply(), other, self)
+
+    def __truediv__(self, other: Any) -> "Variable":
+        return elementwise(each.Divide(), self, other)
+
+    def __rtruediv__(self, other: Any) -> "Variable":
+        return elementwise(each.Divide(), other, self)
+
+    def __pow__(self, other: Any) -> "Variable":
+        return elementwise(each.Power(), self, other)
+
+    def __rpow__(self, other: Any) -> "Variable":
+        return elementwise(each.Power(), other, self)
+
+    def __matmul__(self, other: Any) -> "Variable":
+        return matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> "Variable":
+        return matmul(other, self)
+
+    def __neg__(self) -> "Variable":
+        return apply(each.Negative(), self)
+
+    def __pos__(self) -> "Variable":
+        return self.reshape(self.shape)
+
+    def __abs__(self) -> "Variable":
+        return apply(each.Absolute(), self)
+
+    def __iadd__(self, other: Any) -> "Variable":
+        """`x += y` binds x to a new Variable, which would silently leave a weight behind."""
+        if self.requires_grad and self.is_leaf:
+            raise StateError(
+                "a trainable leaf cannot be changed by an operator such as -=; "
+                "use assign, as in w.assign(w - step)"
+            )
+        return NotImplemented
+
+    __isub__ = __imul__ = __itruediv__ = __ipow__ = __imatmul__ = __iadd__
+
+    def __lt__(self, other: Any) -> "Variable":
+        return elementwise(each.Compare(np.less), self, other)
+
+    def __le__(self, other: Any) -> "Variable":
+        return elementwise(each.Compare(np.less_equal), self, other)
+
+    def __gt__(self, other: Any) -> "Variable":
+        return elementwise(each.Compare(np.greater), self, other)
+
+    def __ge__(self, other: Any) -> "Variable":
+        return elementwise(each.Compare(np.greater_equal), self, other)
+
+    def __eq__(self, other: Any) -> "Variable":  # type: ignore[override]
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return elementwise(each.Compare(np.equal), self, other)
+
+    def __ne__(self, other: Any) -> "Variable":  # type: ignore[override]
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return elementwise(each.Compare(np.not_equal), self, other)
+
+    __hash__ = Handle.__hash__
+
+    def __and__(self, other: Any) -> "Variable":
+        return elementwise(each.Compare(np.logical_and), self, other)
+
+    def __or__(self, other: Any) -> "Variable":
+        return elementwise(each.Compare(np.logical_or), self, other)
+
+    def __invert__(self) -> "Variable":
+        return apply(each.Compare(np.logical_not), self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """`np.exp(v)` and `array * v` are differentiable; other ufuncs may not drop a gradient."""
+        if method == "__call__" and not options:
+            if ufunc is np.matmul:
+                return matmul(*inputs)
+            if ufunc in _UFUNC_OPS:
+                return elementwise(_UFUNC_OPS[ufunc], *inputs)
+        if any(isinstance(target, Variable) for target in options.get("out", ())):
+            raise ArgumentError("NumPy cannot write into a Variable; use assign")
+        values = [np.asarray(item) if isinstance(item, Variable) else item for item in inputs]
+        tracked = any(isinstance(item, Variable) and item._is_tracked() for item in inputs)
+        if tracked and "out" not in options:
+            result = getattr(ufunc, method)(*values, **options)
+            if np.asarray(result).dtype.kind != "f":
+                return result
+        if tracked:
+            raise ArgumentTypeError(
+                f"np.{ufunc.__name__} used this way would drop the gradient; "
+                "pass variable.detach() or np.asarray(variable) if that is intended"
+            )
+        return getattr(ufunc, method)(*values, **options)
+
+    def sum(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
+        return self._reduce(Sum, axis, keepdims, unset)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
+        count = math.prod(self.shape[position] for position in checks.axes(axis, self.ndim))
+        return self.sum(axis, keepdims, **unset) / count
+
+    def var(
+        self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0, **unset: None
+    ) -> "Variable":
+        count = math.prod(self.shape[position] for position in checks.axes(axis, self.ndim))
+        centred = self - self.mean(axis, keepdims=True)
+        divisor = max(count - checks.integer("ddof", ddof), 0)
+        return (centred * centred).sum(axis, keepdims, **unset) / divisor
+
+    def std(
+        self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0, **unset: None
+    ) -> "Variable":
+        return apply(each.Sqrt(), self.var(axis, keepdims, ddof=ddof, **unset))
+
+    def max(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
+        return self._reduce(lambda axes: Extremum(axes, largest=True), axis, keepdims, unset)
+
+    def min(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
+        return self._reduce(lambda axes: Extremum(axes, largest=False), axis, keepdims, unset)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False, **unset: None) -> "Variable":
+        return self._position(axis, keepdims, unset, largest=True)
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False, **unset: None) -> "Variable":
+        return self._position(axis, keepdims, unset, largest=False)
+
+    def _position(
+        self, axis: int | None, keepdims: bool, unset: dict[str, None], *, largest: bool
+    ) -> "Variable":
+        if axis is None:
+            flat = self.reshape(self.size)._position(0, False, unset, largest=largest)
+            return flat.reshape((1,) * self.ndim) if keepdims else flat
+        op = ArgExtremum(checks.axis(axis, self.ndim), largest)
+        return self._reduce(lambda _: op, axis, keepdims, unset)
+
+    def _reduce(
+        self,
+        op: Callable[[tuple[int, ...]], Op],
+        axis: Axes,
+        keepdims: bool,
+        unset: dict[str, None],
+    ) -> "Variable":
+        # np.sum(variable) and its kin call the method with out=None and dtype=None.
+        for name, value in unset.items():
+            if name not in ("out", "dtype") or value is not None:
+                raise ArgumentTypeError(f"a reduction of a Variable takes no {name}={value!r}")
+        axes = tuple(sorted(checks.axes(axis, self.ndim)))
+        result = apply(op(axes), self)
+        if keepdims:
+            return result
+        return result.reshape([n for position, n in enumerate(self.shape) if position not in axes])
+
+    def reshape(self, *shape: Any) -> "Variable":
+        """The same elements under another shape. It shares `data` and has a `grad` of its own."""
+        extents = resolve_shape(shape[0] if len(shape) == 1 else shape, self.size)
+        return _tape(Reshape(extents), [self], [self.data.reshaped(extents)])[0]
+
+    def transpose(self, *axes: Any) -> "Variable":
+        order = axes[0] if len(axes) == 1 else axes or None
+        positions = checks.axes(order, self.ndim)
+        return apply(Transpose(positions[::-1] if order is None else positions), self)
+
+    @property
+    def T(self) -> "Variable":  # noqa: N802
+        return self.transpose()
+
+    def astype(self, dtype: Any) -> "Variable":
+        return converted(self, Variable(dtype=dtype).dtype)
+
+    def __getitem__(self, key: Any) -> "Variable":
+        parts = key if isinstance(key, tuple) else (key,)
+        return apply(Index(tuple(_index_part(part) for part in parts)), self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentTypeError(
+            "a Variable's items cannot be set; use assign, or variable.data.write()[key] = value"
+        )
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise ArgumentTypeError("a scalar Variable has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> "Iterator[Variable]":
+        return (self[row] for row in range(len(self)))
+
+
+_UFUNC_OPS: dict[np.ufunc, Op] = {
+    op.ufunc: op
+    for op in (
+        *(each.Add(), each.Subtract(), each.Multiply(), each.Divide(), each.Power()),
+        *(each.Maximum(), each.Minimum(), each.Negative(), each.Absolute(), each.Sqrt()),
+        *(each.Exp(), each.Log(), each.Sin(), each.Cos(), Tanh()),
+    )
+}
+
+
+def apply(op: Op, *inputs: Variable | None) -> Variable:
+    """The first output of an op, on the tape if any input needs a gradient."""
+    return apply_all(op, *inputs)[0]
+
+
+def apply_all(op: Op, *inputs: Variable | None) -> list[Variable]:
+    arrays = [None if variable is None else variable.data for variable in inputs]
+    return _tape(op, inputs, call_all(op, *arrays))
+
+
+def _tape(op: Op, inputs: Sequence[Variable | None], outputs: Sequence[Array]) -> list[Variable]:
+    edges = [None if variable is None else variable._edge() for variable in inputs]
+    if not (any(edges) and tape.grad_enabled.get() and outputs[0].dtype.kind == "f"):
+        return [Variable._of(array) for array in outputs]
+    arrays = [None if variable is None else variable.data for variable in inputs]
+    node = tape.Node(op, edges, arrays, outputs)
+    return [
+        Variable._of(array, tape.Result(node, slot) if array.dtype.kind == "f" else None)
+        for slot, array in enumerate(outputs)
+    ]
+
+
+def as_variable(value: Any, dtype: DType | None = None) -> Variable:
+    """A Variable as it is, and anything else as a constant: of `dtype`, if one is given."""
+    if value is None:
+        raise ArgumentTypeError("expected an array or a Variable, got None")
+    return value if isinstance(value, Variable) else Variable(value, dtype=dtype)
+
+
+def converted(variable: Variable, dtype: DType) -> Variable:
+    return variable if variable.dtype == dtype else apply(Copy(dtype), variable)
+
+
+def operands(*values: Any) -> list[Variable]:
+    """Variables for mixed operands. As in NumPy, a Python number takes the others' type."""
+    typed = {
+        slot: as_variable(value)
+        for slot, value in enumerate(values)
+        if type(value) not in (int, float, bool)
+    }
+    dtype = common_float(*(variable.dtype for variable in typed.values())) if typed else FLOAT32
+    return [
+        typed[slot] if slot in typed else Variable._of(Array.scalar(value, dtype))
+        for slot, value in enumerate(values)
+    ]
+
+
+def elementwise(op: Op, *values: Any) -> Variable:
+    return apply(op, *operands(*values))
+
+
+def matmul(a: Any, b: Any) -> Variable:
+    """The matrix product, with NumPy's rules for vectors and for stacks of matrices."""
+    left, right = operands(a, b)
+    if not (left.ndim and right.ndim):
+        raise ShapeError(f"matmul takes no scalars, got shapes {left.shape} and {right.shape}")
+    product = apply(
+        MatMul(),
+        left.reshape(1, left.size) if left.ndim == 1 else left,
+        right.reshape(right.size, 1) if right.ndim == 1 else right,
+    )
+    rows = product.shape[-2:-1] if left.ndim > 1 else ()
+    columns = product.shape[-1:] if right.ndim > 1 else ()
+    return product.reshape(product.shape[:-2] + rows + columns)
+
+
+def leaf_gradients(
+    seeds: Iterable[tuple[Variable, Any]], wrt: Iterable[Variable] | None
+) -> dict[Storage, Array]:
+    """Walks back from (result, delta) pairs; see `tape.propagate`."""
+    only = None
+    if wrt is not None:
+        if isinstance(wrt, Variable):
+            wrt = [wrt]
+        leaves = list(wrt) if isinstance(wrt, Iterable) else [wrt]
+        if not all(isinstance(leaf, Variable) and leaf.is_leaf for leaf in leaves):
+            raise ArgumentError(
+                "wrt takes leaf Variables, such as parameters; for the gradient of an "
+                "intermediate result, set its `persistent` to True"
+            )
+        only = {leaf.grad.storage for leaf in leaves}
+    starts = []
+    for result, delta in seeds:
+        result._check_open()
+        if (edge := result._edge()) is not None:
+            starts.append((edge, _seed(result.data, delta)))
+    return tape.propagate(starts, only)
+
+
+def _seed(result: Array, delta: Any) -> Callable[[], Array]:
+    def evaluate() -> Array:
+        given = delta() if callable(delta) else 1 if delta is None else delta
+        values = as_numbers(given, "delta")
+        if values.ndim and values.shape != result.shape:
+            raise ShapeError(f"delta has shape {values.shape}, but the result has {result.shape}")
+        if not values.ndim:
+            return Array.owning(np.full(result.shape, values, result.dtype))
+        return Array.wrapping(values, result.dtype)
+
+    return evaluate
+
+
+def _index_part(part: Any) -> Any:
+    """Arrays in a key are copied, so that changing them later cannot redirect the gradient."""
+    if isinstance(part, Variable) and part.dtype.kind == "f":
+        raise ArgumentTypeError(
+            "an index must be integer or boolean; pass a NumPy array or Variable(..., dtype=int)"
+        )
+    if isinstance(part, Variable | np.ndarray | list | tuple):
+        values = np.array(as_numbers(part, "an index"))
+        return values if values.size or values.dtype.kind != "f" else values.astype(INT64)
+    return part
+
+
+def constant(value: Any) -> Variable:
+    """A Variable that carries no gradient. Given a function, it is a `lazy` one."""
+    return lazy(value) if callable(value) else Variable(value)
+
+
+def lazy(compute: Callable[[], Any]) -> Variable:
+    """A constant that calls `compute` when it is first read, and never if it is not.
+
+    If `compute` raises, so does every read: it can stand in a branch that must not be taken.
+    """
+    if not callable(compute):
+        raise ArgumentTypeError(f"lazy takes a function of no arguments, got {compute!r}")
+    value: list[Array] = []
+
+    def read() -> Array:
+        if not value:
+            with tape.no_grad():
+                value.append(as_variable(compute()).data)
+        return value[0]
+
+    variable = Variable._of(None)
+    variable._compute = read
+    return variable

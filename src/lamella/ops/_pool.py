@@ -1,0 +1,78 @@
+"""Pooling."""
+
+from typing import Any
+
+from lamella.autograd.variable import Variable, apply
+from lamella.core import checks
+from lamella.core.checks import Ints
+from lamella.core.dtypes import Shape
+from lamella.core.errors import ShapeError
+from lamella.ops._arrays import as_float
+from lamella.primitives.pool import AvgPool, MaxPool
+from lamella.primitives.window import Padding, Window, sliding_window
+
+
+def max_pool(
+    x: Any,
+    kernel: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+) -> Variable:
+    """The maximum of each window of x (batch, channels, *space). The stride defaults to the kernel.
+
+    The first maximum gets the whole gradient, NaN beats every number, and padding never wins.
+    """
+    x = _spatial(x)
+    return apply(MaxPool(pooling_window(x.shape[2:], kernel, stride, padding, ceil_mode)), x)
+
+
+def avg_pool(
+    x: Any,
+    kernel: Ints,
+    *,
+    stride: Ints | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_padding: bool = False,
+) -> Variable:
+    """The mean of each window; with `count_padding`, padded cells count as zeros."""
+    x = _spatial(x)
+    window = pooling_window(x.shape[2:], kernel, stride, padding, ceil_mode)
+    return apply(AvgPool(window, checks.flag("count_padding", count_padding)), x)
+
+
+def global_avg_pool(x: Any) -> Variable:
+    """(batch, channels, *space) to its mean over space, (batch, channels)."""
+    variable = _spatial(x)
+    return avg_pool(variable, [max(n, 1) for n in variable.shape[2:]]).reshape(variable.shape[:2])
+
+
+def global_max_pool(x: Any) -> Variable:
+    """(batch, channels, *space) to its maximum over space, (batch, channels)."""
+    variable = _spatial(x)
+    return max_pool(variable, [max(n, 1) for n in variable.shape[2:]]).reshape(variable.shape[:2])
+
+
+def pooling_window(size: Shape, kernel: Any, stride: Any, padding: Any, ceil_mode: Any) -> Window:
+    stride = kernel if stride is None else stride
+    window = sliding_window(
+        size, kernel, stride, padding, ceil_mode=checks.flag("ceil_mode", ceil_mode)
+    )
+    if any(
+        max(sides) >= k
+        for k, *sides in zip(window.kernel, window.before, window.after, strict=True)
+    ):
+        raise ShapeError(
+            f"padding {padding!r} must be less than the kernel {window.kernel}, "
+            "or a window would hold only padding"
+        )
+    return window
+
+
+def _spatial(x: Any) -> Variable:
+    variable = as_float(x)
+    if variable.ndim < 3:
+        raise ShapeError(f"pooling wants (batch, channels, *space), got shape {variable.shape}")
+    return variable

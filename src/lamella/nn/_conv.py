@@ -1,0 +1,187 @@
+"""The layers that multiply by weights: convolution, its transpose, and dense."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lamella import ops
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.checks import Ints
+from lamella.core.dtypes import Shape
+from lamella.core.errors import ArgumentError, ShapeError
+from lamella.nn._init import DEFAULT, Init, checked_init, new_weight
+from lamella.nn._layer import Layer
+from lamella.nn._plain import Flatten
+from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
+from lamella.nn._windowed import check_spatial, infer_sizes
+from lamella.ops._conv import PADDING_MODES, check_groups
+from lamella.primitives import window
+from lamella.primitives.conv import ALGORITHMS
+from lamella.primitives.window import Padding
+
+
+class _Weighted(Layer):
+    plannable = True
+    input_count = 1
+    weight: Variable
+    bias: Variable | None
+
+    def __init__(self, bias: bool, init: Init, name: str | None) -> None:
+        super().__init__(name=name)
+        self.has_bias = checks.flag("bias", bias)
+        self.init = checked_init(init)
+
+    def _make_weights(self, shape: Shape, inputs: int, outputs: int, groups: int = 1) -> None:
+        taps = math.prod(shape[2:])
+        fans = (inputs // groups * taps, outputs // groups * taps)
+        self.weight = new_weight(self.init, shape, self.dtype, fans)
+        self.bias = new_weight(0, (outputs,), self.dtype) if self.has_bias else None
+
+
+class _Convolution(_Weighted):
+    def __init__(
+        self,
+        channels: int,
+        kernel: Ints,
+        *,
+        stride: Ints = 1,
+        padding: Padding = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+        bias: bool = True,
+        algorithm: str = "auto",
+        padding_mode: str = "zeros",
+        init: Init = DEFAULT,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(bias, init, name)
+        with self._blamed(name or type(self).__name__.lower()):
+            self.channels = checks.integer("channels", channels, 1)
+            self.groups = checks.integer("groups", groups, 1)
+            self.algorithm = checks.choice("algorithm", algorithm, ALGORITHMS)
+            self.padding_mode = checks.choice("padding_mode", padding_mode, PADDING_MODES)
+            for label, value in (("kernel", kernel), ("stride", stride), ("dilation", dilation)):
+                window.setting(label, value, 1)
+            window.padding_setting(padding)
+        self.kernel, self.stride, self.padding, self.dilation = kernel, stride, padding, dilation
+
+    def _kernel_for(self, shape: SampleShape) -> tuple[int, Shape]:
+        """The input channels, and the kernel on each axis."""
+        channels = check_spatial(shape)
+        check_groups(channels, self.channels, self.groups)
+        return channels, window.per_axis("kernel", self.kernel, len(shape) - 1, 1)
+
+    def _infer(self, shape: SampleShape, channels: int, rule: Callable[..., Shape]) -> SampleShape:
+        if check_spatial(shape) != channels or len(shape) != self.weight.ndim - 1:
+            raise ShapeError(
+                f"it was built for {channels} channels and {self.weight.ndim - 2} spatial axes, "
+                f"got a sample of shape {shape}"
+            )
+        return (self.channels, *infer_sizes(shape[1:], rule, self.padding))
+
+    def _options(self) -> dict[str, Any]:
+        names = ("stride", "padding", "dilation", "groups", "algorithm")
+        return {name: getattr(self, name) for name in names}
+
+
+class Conv(_Convolution):
+    """A convolution with as many spatial axes as its input has; see `ops.conv`.
+
+    `weight` is (channels, in / groups, *kernel) and `bias`, which starts at zero, is (channels,).
+    """
+
+    def build(self, shape: SampleShape) -> None:
+        inputs, kernel = self._kernel_for(shape)
+        weights = (self.channels, inputs // self.groups, *kernel)
+        self._make_weights(weights, inputs, self.channels, self.groups)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        def rule(size: Shape, padding: Padding) -> Shape:
+            return window.sliding_window(
+                size, self.kernel, self.stride, padding, self.dilation
+            ).output
+
+        return self._infer(shape, self.weight.shape[1] * self.groups, rule)
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.conv(
+            x, self.weight, self.bias, padding_mode=self.padding_mode, **self._options()
+        )
+
+
+class ConvTranspose(_Convolution):
+    """A transposed convolution; see `ops.conv_transpose`. It takes all of `Conv`'s options.
+
+    `weight` is (in, channels / groups, *kernel).
+    """
+
+    def __init__(
+        self, channels: int, kernel: Ints, *, output_padding: Ints = 0, **options: Any
+    ) -> None:
+        super().__init__(channels, kernel, **options)
+        window.setting("output_padding", output_padding, 0)
+        self.output_padding = output_padding
+        if self.padding_mode != "zeros":
+            raise ArgumentError(
+                f"ConvTranspose's padding crops its output, so padding_mode must be 'zeros', "
+                f"got {self.padding_mode!r}"
+            )
+
+    def build(self, shape: SampleShape) -> None:
+        inputs, kernel = self._kernel_for(shape)
+        weights = (inputs, self.channels // self.groups, *kernel)
+        self._make_weights(weights, inputs, self.channels, self.groups)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        def rule(size: Shape, padding: Padding) -> Shape:
+            return window.transposed_window(
+                size, self.kernel, self.stride, padding, self.dilation, self.output_padding
+            ).input
+
+        return self._infer(shape, self.weight.shape[0], rule)
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.conv_transpose(
+            x, self.weight, self.bias, output_padding=self.output_padding, **self._options()
+        )
+
+
+class Dense(_Weighted):
+    """x @ weight.T + bias, with `weight` (features, in).
+
+    In a graph it acts on each step of a sequence. Any other input is flattened first.
+    """
+
+    def __init__(
+        self, features: int, *, bias: bool = True, init: Init = DEFAULT, name: str | None = None
+    ) -> None:
+        super().__init__(bias, init, name)
+        self.features = checks.integer("Dense's features", features, 1)
+        self._per_step = False
+
+    def build(self, shape: SampleShape) -> None:
+        inputs = self._input_features(shape)
+        self._make_weights((self.features, inputs), inputs, self.features)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        if self._input_features(shape) != self.weight.shape[1]:
+            raise ShapeError(f"it was built for {self.weight.shape[1]} features, got shape {shape}")
+        return (self.features, *shape[1:]) if self._per_step else (self.features,)
+
+    def forward(self, x: Variable) -> Variable:
+        flat = x.ndim > 2 and not self._per_step
+        return ops.dense(ops.flatten(x) if flat else x, self.weight, self.bias)
+
+    def _adapt(self, parent: Symbol) -> Symbol:
+        if parent.kind == SEQUENCE:
+            self._per_step = True
+        elif len(parent.shape) > 1:
+            return Flatten().connect(parent)
+        return parent
+
+    def _input_features(self, shape: SampleShape) -> int:
+        extents: Any = shape[:1] if self._per_step else shape
+        if not extents or not all(extents):
+            raise ShapeError(f"it wants (batch, features), got samples of shape {shape}")
+        return int(math.prod(extents))

@@ -1,0 +1,161 @@
+"""A checked, ordered and named graph of layer calls."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from lamella.autograd.variable import Variable
+from lamella.core.dtypes import Shape
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.nn._layer import Layer
+from lamella.nn._symbol import Input, SampleShape, Symbol
+
+
+class Graph:
+    """The calls that lead from `inputs` to `outputs`, each after its parents."""
+
+    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        if not inputs or not all(isinstance(item, Input) for item in inputs):
+            raise ArgumentTypeError(f"a model's inputs must be nn.Input objects, got {inputs!r}")
+        if not outputs or not all(isinstance(item, Symbol) for item in outputs):
+            raise ArgumentTypeError(
+                f"a model's outputs must come from calling layers on its inputs, got {outputs!r}"
+            )
+        self.inputs: list[Input] = list(inputs)
+        self.outputs: list[Symbol] = list(outputs)
+        self.calls = _ordered_calls(self.inputs, self.outputs)
+        layers = list(dict.fromkeys(symbol.layer for symbol in self.calls))
+        #: The name of each Input and of each layer.
+        self.names = assign_names([*self.inputs, *layers])
+        self.layers: dict[str, Layer] = {self.names[layer]: layer for layer in layers}
+        self.input_names = [self.names[item] for item in self.inputs]
+        self.output_names = _numbered_if_repeated([self.name_of(item) for item in self.outputs])
+        self._uses = Counter([*self.outputs, *(p for call in self.calls for p in call.parents)])
+
+    def name_of(self, symbol: Symbol) -> str:
+        return self.names[symbol.layer or symbol]
+
+    def run(self, inputs: Sequence[Variable], training: bool) -> list[Variable]:
+        values: dict[Symbol, Variable] = {
+            symbol: x.transpose(0, -1, *range(1, x.ndim - 1)) if symbol.channels_last else x
+            for symbol, x in zip(self.inputs, inputs, strict=True)
+        }
+        uses = self._uses.copy()
+        for symbol in self.calls:
+            arguments = [values[parent] for parent in symbol.parents]
+            values[symbol] = symbol.layer.run(self.name_of(symbol), arguments, training)
+            for parent in symbol.parents:
+                uses[parent] -= 1
+                if not uses[parent]:
+                    del values[parent]
+        return [values[symbol] for symbol in self.outputs]
+
+    def output_shapes(self, data_shapes: Sequence[SampleShape]) -> list[SampleShape]:
+        """The outputs' sample shapes, for inputs whose free lengths may now be known."""
+        if all(
+            item.data_shape == shape for item, shape in zip(self.inputs, data_shapes, strict=True)
+        ):
+            return [symbol.shape for symbol in self.outputs]
+        shapes: dict[Symbol, SampleShape] = {
+            item: (*shape[-1:], *shape[:-1]) if item.channels_last else shape
+            for item, shape in zip(self.inputs, data_shapes, strict=True)
+        }
+        for symbol in self.calls:
+            with symbol.layer._blamed(self.name_of(symbol)):
+                shapes[symbol] = symbol.layer.output_shape(*(shapes[p] for p in symbol.parents))
+        return [shapes[symbol] for symbol in self.outputs]
+
+    def check_sample(self, index: int, shape: SampleShape) -> None:
+        wanted = self.inputs[index].data_shape
+        if shape != wanted and (
+            len(shape) != len(wanted)
+            or any(want not in (None, got) for want, got in zip(wanted, shape, strict=True))
+        ):
+            raise ShapeError(
+                f"input {self.input_names[index]!r} wants a batch of samples of shape {wanted}, "
+                f"got samples of shape {shape}"
+            )
+
+    def check_batch(self, shapes: Sequence[Shape]) -> None:
+        for index, shape in enumerate(shapes):
+            self.check_sample(index, shape[1:])
+        if len(shapes) > 1 and len({shape[0] for shape in shapes}) > 1:
+            counts = {name: shape[0] for name, shape in zip(self.input_names, shapes, strict=True)}
+            raise ShapeError(f"the inputs must hold the same number of samples, got {counts}")
+
+
+def by_name(what: str, names: Sequence[str], given: Any) -> list[Any]:
+    """One item per name, from a dict; or from a list, if there are several; or the item itself."""
+    if isinstance(given, Mapping):
+        if set(given) != set(names):
+            raise ArgumentError(f"{what} must have the keys {list(names)}, got {list(given)}")
+        return [given[name] for name in names]
+    if len(names) == 1:
+        return [given]
+    if not isinstance(given, list | tuple) or len(given) != len(names):
+        raise ArgumentError(f"{what} must be a dict with the keys {list(names)}")
+    return list(given)
+
+
+def assign_names(items: Sequence[Any]) -> dict[Any, str]:
+    """Keeps the names that users gave, and numbers the rest: conv_1, conv_2."""
+    chosen = [item for item in items if item.name and not isinstance(item.name, _Automatic)]
+    taken = Counter(item.name for item in chosen)
+    if repeated := [name for name, count in taken.items() if count > 1]:
+        raise ArgumentError(f"two layers are named {repeated[0]!r}; give one of them another name")
+    names = {item: item.name for item in chosen}
+    for item in items:
+        # A name from another model is kept if it is free here.
+        if item not in names and item.name and item.name not in taken:
+            names[item] = item.name
+            taken[item.name] += 1
+    for item in items:
+        if item not in names:
+            stem = _stem(type(item).__name__)
+            numbered = (f"{stem}_{number}" for number in itertools.count(1))
+            names[item] = _Automatic(next(name for name in numbered if name not in taken))
+            taken[names[item]] += 1
+            item.name = item.name or names[item]
+    return {item: str(name) for item, name in names.items()}
+
+
+class _Automatic(str):
+    """A name that no user chose, and so one that another model may change."""
+
+    __slots__ = ()
+
+
+def _stem(class_name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", class_name).lower()
+
+
+def _numbered_if_repeated(names: Iterable[str]) -> list[str]:
+    """A shared layer can give several outputs: tower, tower:2."""
+    seen: Counter[str] = Counter()
+    unique = []
+    for name in names:
+        seen[name] += 1
+        unique.append(name if seen[name] == 1 else f"{name}:{seen[name]}")
+    return unique
+
+
+def _ordered_calls(inputs: Sequence[Input], outputs: Sequence[Symbol]) -> list[Symbol]:
+    done: set[Symbol] = set(inputs)
+    if len(done) != len(inputs):
+        raise ArgumentError("the same Input is listed twice")
+    calls = []
+    stack = list(reversed(outputs))
+    while stack:
+        symbol = stack[-1]
+        if symbol in done:
+            stack.pop()
+        elif isinstance(symbol, Input):
+            raise ArgumentError(f"the outputs depend on {symbol!r}, which is not among the inputs")
+        elif waiting := [parent for parent in symbol.parents if parent not in done]:
+            stack += reversed(waiting)
+        else:
+            done.add(symbol)
+            calls.append(symbol)
+    return calls

@@ -1,0 +1,221 @@
+"""The base of all layers: building, calling and shape inference."""
+
+import copy
+import inspect
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from lamella.autograd.tape import no_grad
+from lamella.autograd.variable import Variable, as_variable
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
+from lamella.nn._stateful import Stateful
+from lamella.nn._symbol import SampleShape, Symbol, checked_name
+
+# A layer with no shape rule is tried at two lengths, to see which of its axes follow a free one.
+_PROBE_LENGTHS = (64, 128)
+_recomputed_blocks = itertools.count()
+
+
+class Layer(Stateful):
+    """Subclass this, with `build` to make the weights and `forward` to use them.
+
+        class Scale(nn.Layer):
+            def build(self, shape):
+                self.gain = lm.Variable(np.ones(shape, "float32"), requires_grad=True)
+
+            def forward(self, x):
+                return x * self.gain
+
+    Calling a layer on `Input`s or on other layers' results adds it to a graph. Calling it on
+    arrays or Variables runs it. Either way it is built by its first call, and later calls share
+    its weights.
+    """
+
+    name: str | None = None
+    #: True if `forward` makes the same op calls for all inputs of one shape and reads no value.
+    #: A model is recorded and replayed only if all of its layers say so.
+    plannable = False
+    #: How many inputs it takes; None for any number. Zero leaves the checking to `forward`.
+    input_count: ClassVar[int | None] = 0
+    #: In planned training, compute this layer's inner results again for backward, not keep them.
+    recompute = False
+    #: The sample shapes that it was built for.
+    input_shapes: tuple[SampleShape, ...] | None = None
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        # A new `forward` is not covered by what its base class promised.
+        if "forward" in vars(cls) and not cls.__module__.startswith("lamella."):
+            cls.plannable = vars(cls).get("plannable", False)
+            cls.output_shape = vars(cls).get("output_shape", Layer.output_shape)  # type: ignore[method-assign]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        layer = super().__new__(cls)
+        layer._arguments = (args, kwargs)
+        return layer
+
+    def __init__(self, *, name: str | None = None) -> None:
+        self.name = checked_name(name)
+
+    def build(self, *args: Any, **kwargs: Any) -> None:
+        """`build(*shapes)`: makes the weights, given one sample's shape for each input."""
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """`forward(*inputs)`, on batches. Give it a `training` argument to be told the mode."""
+        raise StateError(f"{type(self).__name__} must define forward(self, x)")
+
+    def output_shape(self, *args: Any, **kwargs: Any) -> SampleShape:
+        """`output_shape(*shapes)`: one sample's result. By default `forward` is tried on zeros."""
+        free = any(None in shape for shape in args)
+        tried = [self._probe(args, length) for length in _PROBE_LENGTHS[: 1 + free]]
+        return tuple(a if a == b else None for a, b in zip(tried[0], tried[-1], strict=True))
+
+    def config(self) -> dict[str, Any]:
+        """The constructor's arguments, but for `name`: they make a layer like this one."""
+        args, kwargs = self._arguments
+        signature = inspect.signature(type(self).__init__)
+        given = dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
+        for parameter in signature.parameters.values():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                given |= given.pop(parameter.name, {})
+        given.pop("name", None)
+        return given
+
+    @property
+    def built(self) -> bool:
+        return self.input_shapes is not None
+
+    def __call__(self, *inputs: Any, training: bool = False, **options: Any) -> Any:
+        if len(inputs) == 1 and self.input_count is None and isinstance(inputs[0], list | tuple):
+            inputs = tuple(inputs[0])
+        if any(isinstance(item, Symbol) for item in inputs):
+            return self.connect(*inputs)
+        return self.run(self.name, inputs, training, **options)
+
+    def connect(self, *parents: Any, name: str | None = None) -> Symbol:
+        """Adds a call of this layer to a graph. Errors speak of it by `name`."""
+        with self._blamed(name or self.name):
+            self._check_count(parents)
+            if not all(isinstance(parent, Symbol) for parent in parents):
+                raise ArgumentTypeError("in a graph, each input must come from an nn.Input")
+            parents = tuple(map(self._adapt, parents))
+            shapes = [parent.shape for parent in parents]
+            self._build_once(shapes)
+            shape = self.output_shape(*shapes)
+        kind = parents[0].kind if len(shape) == len(shapes[0]) else None
+        return Symbol(shape, kind, self, parents)
+
+    def run(self, name: str | None, inputs: Sequence[Any], training: bool, **options: Any) -> Any:
+        """Calls `forward`. Errors and profiles speak of the layer by `name`."""
+        with self._blamed(name), on_behalf_of(self._origin(name)):
+            self._check_count(inputs)
+            arguments = [
+                as_variable(item) if self.input_count != 0 or isinstance(item, np.ndarray) else item
+                for item in inputs
+            ]
+            if not self.built:
+                self._build_once([x.shape[1:] for x in arguments if isinstance(x, Variable)])
+            if _takes_training(type(self)):
+                options["training"] = training
+            return self.forward(*arguments, **options)
+
+    def reinitialize(self) -> None:
+        """Draws new weights and resets the running statistics, in the same Variables."""
+        for _, layer in self.walk():
+            variables = layer._own_variables()
+            if not variables:
+                continue
+            args, kwargs = copy.deepcopy(layer._arguments)
+            fresh = type(layer)(*args, **kwargs)
+            if layer.built:
+                fresh.dtype = layer.dtype
+                fresh.build(*layer.input_shapes)
+            for name, variable in fresh._own_variables().items():
+                variables[name].assign(variable)
+
+    def summary(self) -> str:
+        """What the layer is, and the shapes of its weights."""
+        lines = [f"  {name}: {variable.shape}" for name, variable in self.variables().items()]
+        return "\n".join([repr(self), *lines])
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{key}={_brief(value)}" for key, value in self.config().items())
+        return f"{type(self).__name__}({settings})"
+
+    def _adapt(self, parent: Symbol) -> Symbol:
+        """The input as this layer needs it in a graph, through an inserted layer if need be."""
+        return parent
+
+    def _build_once(self, shapes: Sequence[SampleShape]) -> None:
+        if self.built:
+            return
+        self.build(*shapes)
+        self.input_shapes = tuple(shapes)
+        self._own_parameters()
+        # Weights that were made just now have missed earlier calls of these.
+        if self.frozen:
+            self.freeze()
+        if self.dtype != Stateful.dtype:
+            self.astype(self.dtype)
+
+    def _probe(self, shapes: Sequence[SampleShape], length: int) -> tuple[int, ...]:
+        batches = [
+            np.zeros((2, *(length if extent is None else extent for extent in shape)), self.dtype)
+            for shape in shapes
+        ]
+        options = {"training": False} if _takes_training(type(self)) else {}
+        with no_grad():
+            result = self.forward(*map(Variable, batches), **options)
+        if not isinstance(result, Variable) or result.shape[:1] != (2,):
+            raise ShapeError(
+                "in a graph, forward must return one Variable with the batch on axis 0; "
+                f"a batch of 2 gave {result!r}"
+            )
+        return result.shape[1:]
+
+    def _check_count(self, inputs: Sequence[Any]) -> None:
+        if self.input_count is None and not inputs:
+            raise ArgumentError("it takes at least 1 input, got none")
+        if self.input_count and len(inputs) != self.input_count:
+            raise ArgumentError(f"it takes {self.input_count} input, got {len(inputs)}")
+
+    def _origin(self, name: str | None) -> Origin:
+        outer = current_origin.get()
+        if active_recorder.get() is None:
+            return outer
+        block = outer.recompute
+        if block is None and self.recompute:
+            block = next(_recomputed_blocks)
+        return Origin((*outer.path, name) if name else outer.path, outer.phase, block)
+
+    @contextmanager
+    def _blamed(self, name: str | None) -> Iterator[None]:
+        """Puts the layer's name in front of the message of an error from within."""
+        try:
+            yield
+        except ArgumentError as error:
+            label = f"layer {name!r} ({type(self).__name__})" if name else self._unnamed_label()
+            if label:
+                error.args = (f"{label}: {error}",)
+            raise
+
+    def _unnamed_label(self) -> str:
+        return f"layer {self!r}"
+
+
+@cache
+def _takes_training(kind: type[Layer]) -> bool:
+    parameters = inspect.signature(kind.forward).parameters
+    return "training" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"array{value.shape}"
+    return str(getattr(value, "__name__", repr(value)))

@@ -1,0 +1,260 @@
+"""Models: graphs of layers that can be called, nested and asked for predictions."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamella import ops
+from lamella.autograd.tape import no_grad
+from lamella.autograd.variable import Variable, as_variable
+from lamella.core import checks
+from lamella.core.array import Array
+from lamella.core.context import Context
+from lamella.core.dtypes import Buffer, as_numbers
+from lamella.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    IndexingError,
+    ShapeError,
+    StateError,
+)
+from lamella.nn._graph import Graph, assign_names, by_name
+from lamella.nn._layer import Layer
+from lamella.nn._stateful import Stateful
+from lamella.nn._summary import summarise
+from lamella.nn._symbol import Input, SampleShape, Symbol
+from lamella.plan.planner import Planner
+
+_ACTIVATIONS = {"softmax": ops.softmax, "sigmoid": ops.sigmoid}
+# Unless told, `predict` takes about this many input elements at a time, and at most this many rows.
+_BATCH_ELEMENTS = 2**19
+_BATCH_ROWS = 1024
+_revision_of = attrgetter("_revision")
+
+
+class Model(Layer):
+    """The graph from `inputs` to `outputs`, each one item or a list. It is a layer itself.
+
+    With several inputs or outputs, data and results are dicts by layer name.
+    """
+
+    plannable = True
+    _graph: Graph | None = None
+    _found: "_Inventory | None" = None
+
+    def __init__(
+        self,
+        inputs: Input | Sequence[Input],
+        outputs: Symbol | Sequence[Symbol],
+        *,
+        name: str | None = None,
+    ) -> None:
+        self._start(name)
+        self._set_graph(Graph(_listed(inputs), _listed(outputs)))
+
+    def _start(self, name: str | None) -> None:
+        Layer.__init__(self, name=name)
+        #: What `predict` applies to the logits: None, "softmax", "sigmoid", or a dict by output.
+        self.output_activation: str | dict[str, str | None] | None = None
+        self._planner = Planner()
+
+    def _set_graph(self, graph: Graph) -> None:
+        self._graph = graph
+        self.input_shapes = tuple(item.data_shape for item in graph.inputs)
+
+    @property
+    def graph(self) -> Graph:
+        if self._graph is None:
+            raise StateError("this model is not built yet: start it with nn.Input, or call it")
+        return self._graph
+
+    @property
+    def layers(self) -> list[Layer]:
+        """Each layer once, in the order of running, inserted ones too."""
+        return list(self.graph.layers.values())
+
+    def __getitem__(self, key: str | int) -> Layer:
+        """A layer, by name or by its position in `layers`."""
+        try:
+            return self.graph.layers[key] if isinstance(key, str) else self.layers[key]
+        except (KeyError, IndexError, TypeError):
+            names = ", ".join(self.graph.layers)
+            raise IndexingError(f"there is no layer {key!r}; the layers are {names}") from None
+
+    def children(self) -> dict[str, Stateful]:
+        return dict(self.graph.layers)
+
+    def config(self) -> dict[str, Any]:
+        return {}
+
+    def output_shape(self, *shapes: SampleShape) -> SampleShape:
+        graph = self.graph
+        if len(shapes) != len(graph.inputs) or len(graph.outputs) != 1:
+            raise ShapeError(
+                f"within a graph a model has one output and is given all its {len(graph.inputs)} "
+                f"input(s); got {len(graph.outputs)} output(s) and {len(shapes)} input(s)"
+            )
+        for index, shape in enumerate(shapes):
+            graph.check_sample(index, shape)
+        return graph.output_shapes(shapes)[0]
+
+    def __call__(self, *inputs: Any, training: bool = False, **options: Any) -> Any:
+        if len(inputs) == 1 and self.built:
+            inputs = tuple(by_name("the input", self.graph.input_names, inputs[0]))
+        if not any(isinstance(item, Symbol) for item in inputs):
+            inputs = tuple(as_variable(item, self.dtype) for item in inputs)
+        return super().__call__(*inputs, training=training, **options)
+
+    def forward(self, *inputs: Variable, training: bool = False) -> Any:
+        graph = self.graph
+        if len(inputs) != len(graph.inputs):
+            raise ArgumentError(f"the model takes {graph.input_names}, got {len(inputs)} input(s)")
+        graph.check_batch([x.shape for x in inputs])
+        return self._named(graph.run(inputs, training))
+
+    def predict(
+        self, x: Any, *, raw: bool = False, batch_size: int | None = None, device: str = "cpu"
+    ) -> Any:
+        """The outputs in inference mode as NumPy arrays, after `output_activation` unless `raw`."""
+        if device != "cpu":
+            Context(device)
+        inputs = self.checked_inputs(x)
+        activations = (None,) * len(self.graph.outputs) if raw else self._activations()
+
+        def infer(arrays: Sequence[Array]) -> list[Array]:
+            with no_grad():
+                outputs = self.graph.run([Variable(array) for array in arrays], training=False)
+                return [
+                    (output if name is None else _ACTIVATIONS[name](output)).data
+                    for output, name in zip(outputs, activations, strict=True)
+                ]
+
+        signature = self.signature()
+        key = None if signature is None else (signature, activations)
+        dtypes = [self.dtype] * len(inputs)
+        count = len(inputs[0])
+        step = self.batch_size_for(inputs, batch_size)
+        if count <= step:
+            return self._named(self._planner.run(key, infer, inputs, dtypes))
+        results: list[Buffer] = []
+        for start in range(0, count, step):
+            rows = slice(start, start + step)
+            parts = self._planner.run(key, infer, [values[rows] for values in inputs], dtypes)
+            results = results or [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[rows] = part
+        return self._named(results)
+
+    def summary(self) -> str:
+        """A table of the layers, with their output shapes and parameter counts."""
+        return summarise(self.graph, self.parameters())
+
+    def checked_inputs(self, x: Any) -> list[Buffer]:
+        """One NumPy array per input, of the right shape and in whatever dtype it came."""
+        if not self.built and not isinstance(x, Mapping):
+            self._build_once([as_numbers(x, "the input").shape[1:]])
+        graph = self.graph
+        inputs = [as_numbers(item, "the input") for item in by_name("x", graph.input_names, x)]
+        graph.check_batch([values.shape for values in inputs])
+        return inputs
+
+    @staticmethod
+    def batch_size_for(inputs: Sequence[Buffer], batch_size: int | None) -> int:
+        """The batch size for inference: the one given, or one that suits the samples' size."""
+        if batch_size is not None:
+            return checks.integer("batch_size", batch_size, 1)
+        elements = sum([values.size for values in inputs]) // (len(inputs[0]) or 1)
+        return max(1, min(_BATCH_ROWS, _BATCH_ELEMENTS // (elements or 1)))
+
+    def signature(self) -> Hashable | None:
+        """Changes whenever a plan of this model would; None if it cannot be planned."""
+        return self._inventory().signature
+
+    def trainable_parameters(self) -> list[Variable]:
+        return [parameter for parameter in self._inventory().parameters if parameter.requires_grad]
+
+    def _inventory(self) -> "_Inventory":
+        found = self._found
+        if found is None or found.revisions != [self._revision, *map(_revision_of, found.layers)]:
+            layers = [layer for _, layer in self.walk()][1:]
+            revisions = [self._revision, *map(_revision_of, layers)]
+            plannable = self.plannable and all(layer.plannable for layer in layers)
+            found = _Inventory(
+                layers, revisions, self.parameters(), object() if plannable else None
+            )
+            self.__dict__["_found"] = found
+        return found
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        return iter(())
+
+    def _activations(self) -> tuple[str | None, ...]:
+        names, chosen = self.graph.output_names, self.output_activation
+        each = by_name("output_activation", names, chosen) if isinstance(chosen, dict) else None
+        return tuple(
+            name and checks.choice("output_activation", name, _ACTIVATIONS)
+            for name in each or [chosen] * len(names)
+        )
+
+    def _named(self, outputs: Sequence[Any]) -> Any:
+        if len(outputs) == 1:
+            return outputs[0]
+        return dict(zip(self.graph.output_names, outputs, strict=True))
+
+    def _unnamed_label(self) -> str:
+        return ""
+
+
+class Sequential(Model):
+    """Layers in a row. Without an `Input` in front, it is built by its first call."""
+
+    def __init__(self, *layers: Any, name: str | None = None) -> None:
+        self._start(name)
+        if len(layers) == 1 and isinstance(layers[0], list | tuple):
+            layers = tuple(layers[0])
+        first = layers[0] if layers and isinstance(layers[0], Input) else None
+        self._row: tuple[Layer, ...] = layers[1:] if first else layers
+        for position, layer in enumerate(self._row, start=bool(first)):
+            if not isinstance(layer, Layer):
+                raise ArgumentTypeError(
+                    f"Sequential takes an nn.Input and then layers, such as nn.ReLU(); "
+                    f"item {position} is {layer!r}"
+                )
+        self._kind: str | None = None
+        if first:
+            self._chain(first)
+
+    def build(self, shape: SampleShape) -> None:
+        self._chain(Input(shape, kind=self._kind))
+
+    def children(self) -> dict[str, Stateful]:
+        if self.built:
+            return super().children()
+        return {str(position): layer for position, layer in enumerate(self._row)}
+
+    def _adapt(self, parent: Symbol) -> Symbol:
+        if not self.built:
+            self._kind = parent.kind
+        return parent
+
+    def _chain(self, first: Input) -> None:
+        names = assign_names([first, *dict.fromkeys(self._row)])
+        symbol: Symbol = first
+        for layer in self._row:
+            symbol = layer.connect(symbol, name=names[layer])
+        self._set_graph(Graph([first], [symbol]))
+
+
+class _Inventory(NamedTuple):
+    """What is below a model, which is searched again only when one of its layers has changed."""
+
+    layers: list[Layer]
+    revisions: list[int]
+    parameters: list[Variable]
+    signature: Hashable | None
+
+
+def _listed(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) else [items]

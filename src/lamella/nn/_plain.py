@@ -1,0 +1,117 @@
+"""Layers with neither weights nor a window."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from lamella import ops
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.errors import ArgumentError, ShapeError
+from lamella.nn._layer import Layer
+from lamella.nn._symbol import SampleShape
+from lamella.ops._arrays import as_float
+from lamella.ops._regularise import dropout_with
+
+
+class _SameShape(Layer):
+    plannable = True
+    input_count = 1
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        return shape
+
+
+class ReLU(_SameShape):
+    def forward(self, x: Variable) -> Variable:
+        return ops.relu(x)
+
+
+class Dropout(_SameShape):
+    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""
+
+    def __init__(self, p: float = 0.5, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self._p = checks.number("the dropout probability", p, 0, 1)
+
+    @property
+    def p(self) -> float:
+        """It can be changed between steps, at no cost."""
+        return self._p
+
+    @p.setter
+    def p(self, value: float) -> None:
+        self.__dict__["_p"] = checks.number("the dropout probability", value, 0, 1)
+
+    def config(self) -> dict[str, Any]:
+        return {"p": self.p}
+
+    def forward(self, x: Variable, training: bool = False) -> Variable:
+        return dropout_with(as_float(x), lambda: self.p) if training else x
+
+
+class Flatten(Layer):
+    """(channels, *space) to (features,), channel by channel."""
+
+    plannable = True
+    input_count = 1
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        if None in shape:
+            raise ShapeError(
+                f"flattening wants fixed sizes, got {shape}; fix the length on nn.Input, "
+                "or reduce it first with GlobalAvgPool"
+            )
+        return (math.prod(extent or 0 for extent in shape),)
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.flatten(x)
+
+
+class Add(Layer):
+    """The sum of inputs of one shape. Nothing is broadcast."""
+
+    plannable = True
+    input_count = None
+
+    def output_shape(self, *shapes: SampleShape) -> SampleShape:
+        return _common_shape(shapes, "it wants inputs of one shape")
+
+    def forward(self, *inputs: Variable) -> Variable:
+        self.output_shape(*(x.shape for x in inputs))
+        return functools.reduce(operator.add, inputs)
+
+
+class Concat(Layer):
+    """Joins inputs along `axis`, counted with the batch as axis 0: the channels, by default."""
+
+    plannable = True
+    input_count = None
+
+    def __init__(self, axis: int = 1, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.axis = checks.integer("axis", axis)
+
+    def output_shape(self, *shapes: SampleShape) -> SampleShape:
+        axis = checks.axis(self.axis, len(shapes[0]) + 1) - 1
+        if axis < 0:
+            raise ArgumentError("it cannot join along the batch axis")
+        wish = f"it wants shapes that differ only on axis {self.axis}"
+        shape = _common_shape(shapes, wish, ignore=axis)
+        extents = [other[axis] for other in shapes]
+        total = None if None in extents else sum(extent or 0 for extent in extents)
+        return (*shape[:axis], total, *shape[axis + 1 :])
+
+    def forward(self, *inputs: Variable) -> Variable:
+        return ops.concat(inputs, self.axis)
+
+
+def _common_shape(shapes: Sequence[SampleShape], wish: str, ignore: int = -1) -> SampleShape:
+    """The shape that all agree on, where a free length agrees with any."""
+    extents = [set(axis) - {None} for axis in zip(*shapes, strict=False)]
+    clash = any(len(found) > 1 for axis, found in enumerate(extents) if axis != ignore)
+    if clash or len(set(map(len, shapes))) > 1:
+        raise ShapeError(f"{wish}, got {' and '.join(map(str, shapes))}")
+    return tuple(found.pop() if found else None for found in extents)

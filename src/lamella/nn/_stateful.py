@@ -1,0 +1,138 @@
+"""The part of a layer that finds and manages its weights and its sublayers."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from lamella.autograd.variable import Variable
+from lamella.core.array import Array
+from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, as_dtype, as_numbers
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+
+
+class Stateful:
+    """Finds Variables and sublayers among its attributes, also inside lists, tuples and dicts.
+
+    A Variable that requires a gradient is a parameter. Any other is state that is saved but not
+    trained, unless its attribute's name starts with an underscore.
+    """
+
+    #: The type of the weights, to which a model converts NumPy input.
+    dtype: DType = FLOAT32
+    frozen = False
+    #: Raised by every change of an attribute, so that plans made before it are not used.
+    _revision = 0
+    #: Parameters stay parameters when they stop requiring a gradient.
+    _known_parameters: tuple[Variable, ...] = ()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+        if not isinstance(getattr(type(self), name, None), property):
+            self.__dict__["_revision"] = self._revision + 1
+
+    def children(self) -> dict[str, "Stateful"]:
+        """The direct sublayers, by name."""
+        return {name: item for name, item in self._members() if isinstance(item, Stateful)}
+
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, Any]]:
+        """This layer and all below it, each once, with the prefix of the names of its state."""
+        seen: set[int] = set()
+        stack: list[tuple[str, Stateful]] = [(prefix, self)]
+        while stack:
+            path, layer = stack.pop()
+            if id(layer) not in seen:
+                seen.add(id(layer))
+                yield path, layer
+                stack += [(f"{path}{name}.", item) for name, item in layer.children().items()][::-1]
+
+    def variables(self) -> dict[str, Variable]:
+        """The parameters and the other state, by name. A tied weight has several names."""
+        return {
+            path + name: variable
+            for path, layer in self.walk()
+            for name, variable in layer._own_variables().items()
+        }
+
+    def parameters(self) -> list[Variable]:
+        """Each weight once, frozen or not."""
+        return list(dict.fromkeys(p for _, layer in self.walk() for p in layer._own_parameters()))
+
+    def state(self) -> dict[str, Buffer]:
+        """NumPy copies of the weights and the running statistics, by name."""
+        return {name: variable.numpy() for name, variable in self.variables().items()}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Sets all that `state()` gives. If a name or a shape is off, nothing is changed."""
+        if not isinstance(state, Mapping):
+            raise ArgumentTypeError(f"load_state takes a dict, got {type(state).__name__}")
+        variables = self.variables()
+        missing = [name for name in variables if name not in state]
+        unknown = [name for name in state if name not in variables]
+        if missing or unknown:
+            raise ArgumentError(f"the state does not fit: missing {missing}, unknown {unknown}")
+        arrays = {name: as_numbers(state[name], name) for name in variables}
+        for name, variable in variables.items():
+            if arrays[name].shape != variable.shape:
+                raise ShapeError(f"{name} wants shape {variable.shape}, got {arrays[name].shape}")
+        for name, variable in variables.items():
+            variable.assign(arrays[name])
+
+    def freeze(self) -> Self:
+        """Stops training the weights here and below. Gradients still pass through."""
+        return self._set_frozen(True)
+
+    def unfreeze(self) -> Self:
+        return self._set_frozen(False)
+
+    def astype(self, dtype: Any) -> Self:
+        """Converts the weights to float32 or float64, in place."""
+        chosen = as_dtype(dtype)
+        if chosen not in (FLOAT32, FLOAT64):
+            raise ArgumentError(f"a layer is float32 or float64, got {chosen}")
+        for _, layer in self.walk():
+            layer.dtype = chosen
+            for variable in layer._own_variables().values():
+                if variable.dtype.kind == "f" and variable.dtype != chosen:
+                    variable._data = Array.owning(variable.data.read().astype(chosen))
+                    variable._grad = None
+        return self
+
+    def _set_frozen(self, frozen: bool) -> Self:
+        for _, layer in self.walk():
+            layer.frozen = frozen
+            for parameter in layer._own_parameters():
+                parameter.requires_grad = not frozen
+        return self
+
+    def _own_parameters(self) -> list[Variable]:
+        known = set(map(id, self._known_parameters))
+        found = [v for _, v in self._own_leaves() if v.requires_grad or id(v) in known]
+        self.__dict__["_known_parameters"] = tuple(found)
+        return found
+
+    def _own_variables(self) -> dict[str, Variable]:
+        parameters = set(map(id, self._own_parameters()))
+        return {
+            name: variable
+            for name, variable in self._own_leaves()
+            if not name.startswith("_") or id(variable) in parameters
+        }
+
+    def _own_leaves(self) -> list[tuple[str, Variable]]:
+        return [
+            (name, item)
+            for name, item in self._members()
+            if isinstance(item, Variable) and item.is_leaf and not item.closed
+        ]
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        for name, value in list(vars(self).items()):
+            if name not in ("_known_parameters", "_arguments"):
+                yield from _unpack(name, value)
+
+
+def _unpack(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Variable | Stateful):
+        yield name, value
+    elif isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _unpack(f"{name}.{key}", item)

@@ -1,0 +1,5 @@
+"""Optimizers."""
+
+from lamella.optim._optimizers import SGD, Adam, Optimizer
+
+__all__ = ["SGD", "Adam", "Optimizer"]

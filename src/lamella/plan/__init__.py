@@ -1,0 +1,1 @@
+"""Records a step as a program, rewrites it, and replays it from one arena."""

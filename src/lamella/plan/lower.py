@@ -1,0 +1,165 @@
+"""Chooses a kernel for each call and a layout for each value, and adds the copies between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from lamella.core.array import Spec
+from lamella.core.backend import Kernel, Request, numpy_kernel, select_kernel
+from lamella.core.layout import Layout, layout_of, row_major, same_order
+from lamella.core.op import Copy, Op
+from lamella.core.storage import Storage
+from lamella.plan.program import Call, Program, Value
+from lamella.primitives.movement import Reshape
+
+
+@dataclass(eq=False)
+class Block:
+    """A stretch of memory: in the arena, unless it is an outside array or holds a constant."""
+
+    nbytes: int
+    storage: Storage | None = None
+    constant: bool = False
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A value, laid out in a block. Several may view the same block."""
+
+    spec: Spec
+    layout: Layout | None  # None for an outside array with gaps
+    block: Block
+
+
+@dataclass(eq=False)
+class Step:
+    kernel: Kernel
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor]
+    scratch: Block | None
+    call: Call
+    #: Constant steps run only when an outside array that they read has changed.
+    constant: bool
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+
+@dataclass
+class Lowered:
+    inputs: list[Tensor] = field(default_factory=list)
+    feeds: list[Tensor] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    results: list[Tensor] = field(default_factory=list)
+    #: The layout that each outside array was found in.
+    outside: dict[Storage, Layout | None] = field(default_factory=dict)
+
+
+def lower(program: Program) -> Lowered:
+    return _Lowering(program).lowered
+
+
+class _Lowering:
+    def __init__(self, program: Program) -> None:
+        self.lowered = Lowered()
+        self._tensors: dict[Value, Tensor] = {}
+        self._converted: dict[tuple[Tensor, Layout], Tensor] = {}
+        self._written = {value.storage for call in program.calls for value in call.outputs}
+        self.lowered.inputs = [self._define(value) for value in program.inputs]
+        self.lowered.feeds = [self._define(value) for value, _ in program.feeds]
+        # An input has to be copied in anyway, so its first reader chooses its layout.
+        self._unsettled = set(self.lowered.inputs)
+        for call in program.calls:
+            self._lower(call)
+        self.lowered.results = [self._tensor(value) for value in program.results]
+
+    def _define(self, value: Value) -> Tensor:
+        self._tensors[value] = _new_tensor(value.spec, row_major(len(value.spec.shape)))
+        return self._tensors[value]
+
+    def _tensor(self, value: Value) -> Tensor:
+        if value not in self._tensors:
+            storage = value.storage
+            assert storage is not None
+            layout = (
+                layout_of(storage.home()) if storage.allocated else row_major(len(storage.shape))
+            )
+            self.lowered.outside[storage] = layout
+            block = Block(value.spec.nbytes, storage, constant=storage not in self._written)
+            self._tensors[value] = Tensor(value.spec, layout, block)
+        return self._tensors[value]
+
+    def _lower(self, call: Call) -> None:
+        inputs = [None if value is None else self._tensor(value) for value in call.inputs]
+        if isinstance(call.op, Reshape):
+            assert inputs[0] is not None
+            spec = call.outputs[0].spec
+            source = self._in_layout(inputs[0], row_major(len(inputs[0].spec.shape)), call)
+            self._tensors[call.outputs[0]] = Tensor(spec, row_major(len(spec.shape)), source.block)
+            return
+        homes = [self._tensor(value) if value.storage else None for value in call.outputs]
+        specs = [value.spec for value in call.outputs]
+        outputs = self._emit(call.op, inputs, specs, call, homes)
+        for value, home, output in zip(call.outputs, homes, outputs, strict=True):
+            if home is None:
+                self._tensors[value] = output
+            elif home is not output:
+                self._emit(
+                    Copy(value.spec.dtype), [output], [value.spec], call, [home], home.layout
+                )
+
+    def _emit(
+        self,
+        op: Op,
+        inputs: Sequence[Tensor | None],
+        specs: Sequence[Spec],
+        call: Call,
+        homes: Sequence[Tensor | None] = (None,),
+        target: Layout | None = None,
+    ) -> list[Tensor]:
+        """Adds a step, which writes straight into those of `homes` whose layout suits it."""
+        request = Request(
+            op,
+            tuple(tensor and tensor.spec for tensor in inputs),
+            tuple(tensor and tensor.layout for tensor in inputs),
+            tuple(specs),
+            target,
+        )
+        strided_copy = isinstance(op, Copy) and homes[0] is not None and target is None
+        kernel = numpy_kernel(request) if strided_copy else select_kernel(request)
+        inputs = [
+            tensor and self._in_form(tensor, form, call)
+            for tensor, form in zip(inputs, kernel.forms, strict=True)
+        ]
+        constant = not any(homes) and all(tensor.block.constant for tensor in inputs if tensor)
+        outputs = [
+            home
+            if home and (strided_copy or same_order(spec.shape, home.layout, layout))
+            else _new_tensor(spec, layout, constant)
+            for spec, layout, home in zip(specs, kernel.layouts, homes, strict=True)
+        ]
+        scratch = Block(kernel.scratch_bytes) if kernel.scratch_bytes else None
+        self.lowered.steps.append(Step(kernel, inputs, outputs, scratch, call, constant))
+        return outputs
+
+    def _in_form(self, tensor: Tensor, form: Layout | Op | None, call: Call) -> Tensor:
+        if isinstance(form, Op):
+            return self._emit(form, [tensor], form.infer(tensor.spec), call)[0]
+        return self._in_layout(tensor, form, call)
+
+    def _in_layout(self, tensor: Tensor, layout: Layout | None, call: Call) -> Tensor:
+        if tensor in self._unsettled:
+            self._unsettled.remove(tensor)
+            tensor.layout = layout or tensor.layout
+        if layout is None or same_order(tensor.spec.shape, tensor.layout, layout):
+            return tensor
+        if (tensor, layout) not in self._converted:
+            copy = Copy(tensor.spec.dtype)
+            self._converted[tensor, layout] = self._emit(
+                copy, [tensor], [tensor.spec], call, target=layout
+            )[0]
+        return self._converted[tensor, layout]
+
+
+def _new_tensor(spec: Spec, layout: Layout, constant: bool = False) -> Tensor:
+    return Tensor(spec, layout, Block(spec.nbytes, constant=constant))

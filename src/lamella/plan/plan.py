@@ -1,0 +1,147 @@
+"""A program made ready to run, and its replay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import is_
+
+import numpy as np
+
+from lamella.core.backend import Launch, find_backend
+from lamella.core.dtypes import Buffer
+from lamella.core.execute import copy_into
+from lamella.core.layout import allocate_bytes, arrange, layout_of
+from lamella.plan.lower import Block, Step, Tensor, lower
+from lamella.plan.memory import place
+from lamella.plan.order import prune, schedule
+from lamella.plan.program import Program
+
+# Below this NumPy has finished a copy before a threaded kernel has been chosen.
+_THREADED_COPY_BYTES = 2**18
+# As a float of either width, this byte repeated is NaN.
+_POISON = 0xFF
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    """The planner's passes, each of which can be switched off. Results do not depend on them."""
+
+    #: Merge neighbouring ops into one pass over memory.
+    fuse: bool = True
+    #: Update each weight as soon as its gradient is complete.
+    early_updates: bool = True
+    #: Let an op overwrite an input that nothing else needs.
+    in_place: bool = True
+    #: Give the memory of dead values to new ones.
+    reuse_memory: bool = True
+    #: Fill dead memory with NaN after every op, to expose a read of it. Slow.
+    poison: bool = False
+
+
+class Plan:
+    """Kernels and memory for one program. `bind` ties them to an arena, and `run` replays them."""
+
+    def __init__(self, program: Program, options: PlanOptions) -> None:
+        program = schedule(prune(program), early_updates=options.early_updates)
+        self.lowered = lower(program)
+        self.placement = place(self.lowered, in_place=options.in_place, reuse=options.reuse_memory)
+        self._poison = options.poison
+        self._sources = [source for _, source in program.feeds]
+        steps = self.lowered.steps
+        written = {tensor.block.storage for step in steps for tensor in step.outputs}
+        self._written = [storage for storage in self.lowered.outside if storage in written]
+        watched = {tensor.block.storage for step in steps if step.constant for tensor in step.reads}
+        self._watched = [storage for storage in self.lowered.outside if storage in watched]
+        self.unbind()
+
+    @property
+    def constant_bytes(self) -> int:
+        """Memory beside the arena, for packed weights and the like."""
+        steps = self.lowered.steps
+        return sum(out.block.nbytes for step in steps if step.constant for out in step.outputs)
+
+    def unbind(self) -> None:
+        self._arena: Buffer | None = None
+        self._homes: list[Buffer] = []
+        self._constants: dict[Block, Buffer] = {}
+        self._versions: list[int] | None = None
+        self._inputs: list[Buffer] = []
+        self._feeds: list[Buffer] = []
+        self._results: list[Buffer] = []
+        self._prepare: Launch | None = None
+        self._replay: Launch | None = None
+
+    def bind(self, arena: Buffer) -> bool:
+        """Makes the plan ready to run. False if an outside array now has another layout."""
+        for storage in self._written:
+            storage.home_for_writing()
+        homes = [storage.home() for storage in self.lowered.outside]
+        if arena is self._arena and all(map(is_, homes, self._homes)):
+            return True
+        if list(map(layout_of, homes)) != list(self.lowered.outside.values()):
+            return False
+        self.unbind()
+        self._arena, self._homes = arena, homes
+        self._inputs = [self._buffer(tensor) for tensor in self.lowered.inputs]
+        self._feeds = [self._buffer(tensor) for tensor in self.lowered.feeds]
+        self._results = [self._buffer(tensor) for tensor in self.lowered.results]
+        constant: list[Launch] = []
+        varying: list[Launch] = []
+        for position, step in enumerate(self.lowered.steps):
+            (constant if step.constant else varying).extend(self.launches(step))
+            if self._poison:
+                varying.extend(self._poison_after(position))
+        self._prepare, self._replay = map(find_backend().join, (constant, varying))
+        return True
+
+    def load(self, inputs: Sequence[Buffer]) -> None:
+        """Brings the constants up to date, and copies in the inputs and the feeds."""
+        assert self._prepare is not None
+        # A write to lent memory raises no version, so what is derived from it is never current.
+        versions = [-1 if storage.lent else storage.version for storage in self._watched]
+        if versions != self._versions or -1 in versions:
+            self._prepare()
+            self._versions = versions
+        for target, source in zip(self._inputs, inputs, strict=True):
+            if target.nbytes < _THREADED_COPY_BYTES:
+                np.copyto(target, source, casting="unsafe")
+            else:
+                copy_into(target, source)
+        for target, supply in zip(self._feeds, self._sources, strict=True):
+            target[...] = supply()
+
+    def run(self, inputs: Sequence[Buffer]) -> list[Buffer]:
+        assert self._replay is not None
+        self.load(inputs)
+        self._replay()
+        return [result.copy() for result in self._results]
+
+    def launches(self, step: Step) -> Sequence[Launch]:
+        return step.kernel.bind(
+            [tensor and self._buffer(tensor) for tensor in step.inputs],
+            [self._buffer(tensor) for tensor in step.outputs],
+            step.scratch and self._memory(step.scratch),
+        )
+
+    def _buffer(self, tensor: Tensor) -> Buffer:
+        if tensor.block.storage is not None:
+            return tensor.block.storage.home().reshape(tensor.spec.shape)
+        assert tensor.layout is not None
+        return arrange(self._memory(tensor.block), *tensor.spec, tensor.layout)
+
+    def _memory(self, block: Block) -> Buffer:
+        if block.constant:
+            if block not in self._constants:
+                self._constants[block] = allocate_bytes(block.nbytes)
+            return self._constants[block]
+        assert self._arena is not None
+        offset = self.placement.leases[block].offset
+        return self._arena[offset : offset + block.nbytes]
+
+    def _poison_after(self, position: int) -> list[Launch]:
+        assert self._arena is not None
+        return [
+            partial(self._arena[lease.offset : lease.offset + lease.nbytes].fill, _POISON)
+            for lease in self.placement.leases.values()
+            if lease.last == position
+        ]

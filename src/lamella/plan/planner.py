@@ -1,0 +1,88 @@
+"""A bounded cache of plans that share one arena."""
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from lamella.core.array import Array, Spec
+from lamella.core.backend import find_backend
+from lamella.core.dtypes import Buffer, DType
+from lamella.core.layout import allocate_bytes
+from lamella.plan.plan import Plan, PlanOptions
+from lamella.plan.record import StepFunction, record
+
+CAPACITY = 16
+
+_planners: "weakref.WeakSet[Planner]" = weakref.WeakSet()
+
+
+class Planner:
+    """Runs step functions on NumPy arrays, recording each once per key and input shape."""
+
+    def __init__(self, options: PlanOptions | None = None) -> None:
+        self.options = options or PlanOptions()
+        self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._arena = allocate_bytes(0)
+        self._lock = threading.Lock()
+        _planners.add(self)
+
+    def run(
+        self,
+        key: Hashable | None,
+        function: StepFunction,
+        inputs: Sequence[Buffer],
+        dtypes: Sequence[DType],
+    ) -> list[Buffer]:
+        """The results of `function` on the inputs, converted to `dtypes`.
+
+        `key` stands for everything else that decides which calls the function makes. With None,
+        it is not recorded but run eagerly.
+        """
+        if key is None:
+            arrays = [Array.wrapping(*pair) for pair in zip(inputs, dtypes, strict=True)]
+            return [result.read().copy() for result in function(arrays)]
+        with self._lock:
+            return self.prepare(key, function, inputs, dtypes).run(inputs)
+
+    def prepare(
+        self,
+        key: Hashable,
+        function: StepFunction,
+        inputs: Sequence[Buffer],
+        dtypes: Sequence[DType],
+    ) -> Plan:
+        """The plan for these inputs, bound and ready to run."""
+        shapes = [values.shape for values in inputs]
+        key = (key, find_backend().settings(), *shapes, *dtypes)
+        plan = self.plans.get(key)
+        while plan is None or not plan.bind(self._arena_for(plan)):
+            program = record(function, list(map(Spec, shapes, dtypes)))
+            plan = self.plans[key] = Plan(program, self.options)
+        self.plans.move_to_end(key)
+        if len(self.plans) > CAPACITY:
+            self.plans.popitem(last=False)
+        return plan
+
+    def _arena_for(self, plan: Plan) -> Buffer:
+        if plan.placement.nbytes > self._arena.nbytes:
+            for other in self.plans.values():
+                other.unbind()
+            self._arena = allocate_bytes(0)  # The old arena goes before the new one comes.
+            self._arena = allocate_bytes(plan.placement.nbytes)
+        return self._arena
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty, since plans point at the original's weights."""
+        return Planner, (self.options,)
+
+
+def _unlock_in_child() -> None:
+    """A thread that held a lock during a fork does not exist in the child to release it."""
+    for planner in _planners:
+        planner._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)

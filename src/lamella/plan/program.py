@@ -1,0 +1,65 @@
+"""A recorded step: a list of op calls on values that are each defined once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lamella.core.array import Spec
+from lamella.core.op import Op
+from lamella.core.recording import Origin
+from lamella.core.storage import Storage
+
+
+@dataclass(eq=False)
+class Value:
+    """An array in a program.
+
+    A value with `storage` lives outside the program, as weights do. Each write to that storage
+    defines a new value.
+    """
+
+    spec: Spec
+    storage: Storage | None = None
+
+
+@dataclass(eq=False)
+class Call:
+    op: Op
+    inputs: Sequence[Value | None]
+    outputs: Sequence[Value]
+    origin: Origin
+    #: The names of the recorded ops that a fused call stands for.
+    replaces: tuple[str, ...] = ()
+
+    @classmethod
+    def new(cls, op: Op, inputs: Sequence[Value | None], origin: Origin) -> "Call":
+        specs = op.infer(*(None if value is None else value.spec for value in inputs))
+        return cls(op, inputs, [Value(spec) for spec in specs], origin)
+
+    @property
+    def reads(self) -> list[Value]:
+        return [value for value in self.inputs if value is not None]
+
+    @property
+    def writes_state(self) -> bool:
+        return any(value.storage is not None for value in self.outputs)
+
+
+@dataclass
+class Program:
+    inputs: list[Value] = field(default_factory=list)
+    #: Values that the host supplies before each run, in this order.
+    feeds: list[tuple[Value, Callable[[], Any]]] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+
+    def producers(self) -> dict[Value, Call]:
+        return {value: call for call in self.calls for value in call.outputs}
+
+    def consumers(self) -> dict[Value, list[Call]]:
+        found: dict[Value, list[Call]] = defaultdict(list)
+        for call in self.calls:
+            for value in dict.fromkeys(call.reads):
+                found[value].append(call)
+        return found

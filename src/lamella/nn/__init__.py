@@ -6,6 +6,7 @@ from lamella.nn._model import Model, Sequential
 from lamella.nn._norm import BatchNorm
 from lamella.nn._plain import Add, Concat, Dropout, Flatten, ReLU
 from lamella.nn._pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
+from lamella.nn._rescale import Rescale
 from lamella.nn._symbol import Input, Symbol
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "MaxPool",
     "Model",
     "ReLU",
+    "Rescale",
     "Sequential",
     "Symbol",
 ]

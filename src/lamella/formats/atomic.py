@@ -1,0 +1,48 @@
+"""Writing a file so that a reader, or a crash, finds the old content or the new, never a part."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from lamella.data.paths import file_errors
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with replacing(path) as stream:
+        stream.write(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose content takes the place of `path` if the block ends without an error."""
+    with file_errors("write", path):
+        target = Path(os.path.realpath(path))  # A link keeps pointing at the file.
+        # Not from tempfile, whose files only their owner can read.
+        temporary = target.parent / f".lamella-{secrets.token_hex(8)}.tmp"
+        try:
+            with temporary.open("xb") as stream:
+                with suppress(OSError):
+                    shutil.copymode(target, temporary)
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            temporary.replace(target)
+        except BaseException:
+            with suppress(OSError):
+                temporary.unlink()
+            raise
+    _sync_folder(target.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes the rename survive a power cut, on the file systems that allow it."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,35 @@
+"""The .lamella format; docs/model-file.md specifies it.
+
+Its modules are imported on first use, which keeps msgspec and safetensors out of `import lamella`.
+"""
+
+from typing import BinaryIO
+
+from lamella.formats.catalog import Classes
+from lamella.nn import Layer
+
+SUFFIX = ".lamella"
+
+
+def recognises(start: bytes) -> bool:
+    """A safetensors file starts with the length of its JSON header."""
+    return start[8:9] == b"{"
+
+
+def encode(model: Layer) -> bytes:
+    from lamella.formats.native import container, describe
+
+    return container.pack(*describe.describe(model))
+
+
+def read(stream: BinaryIO, classes: Classes) -> Layer:
+    from lamella.formats.native import container, rebuild
+
+    return rebuild.rebuild(*container.unpack(stream), classes)
+
+
+def check_storable(model: Layer) -> None:
+    """Raises what saving `model` would."""
+    from lamella.formats.native import describe
+
+    describe.describe(model)

@@ -1,0 +1,37 @@
+"""Putting a shared layer or a tied Variable in its place, given a path such as "blocks.0"."""
+
+from typing import Any
+
+from lamella.autograd.variable import Variable
+from lamella.core.errors import FormatError
+from lamella.nn import Layer
+
+
+def replace(layer: Layer, path: str, item: Layer | Variable) -> None:
+    """Only a layer, a Variable or None gives way, so a file cannot set other attributes."""
+    name, _, rest = path.partition(".")
+    try:
+        setattr(layer, name, _replaced(vars(layer)[name], rest, item))
+    except (LookupError, ValueError):
+        raise FormatError(
+            f"it has values for {path!r}, which the class {type(layer).__name__} does not make"
+        ) from None
+
+
+def _replaced(holder: Any, path: str, item: Layer | Variable) -> Any:
+    if not path:
+        if not isinstance(holder, Layer | Variable | None):
+            raise KeyError(path)
+        return item
+    if isinstance(holder, dict):
+        # A key may hold dots itself.
+        for key in holder:
+            if f"{path}.".startswith(f"{key}."):
+                holder[key] = _replaced(holder[key], path[len(str(key)) + 1 :], item)
+                return holder
+    if not isinstance(holder, list | tuple):
+        raise KeyError(path)
+    position, _, rest = path.partition(".")
+    items = holder if isinstance(holder, list) else list(holder)
+    items[int(position)] = _replaced(items[int(position)], rest, item)
+    return items if items is holder else getattr(holder, "_make", tuple)(items)

@@ -1,0 +1,156 @@
+"""From a model to its records and tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from lamella import nn
+from lamella.autograd.variable import Variable
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError, StateError
+from lamella.core.storage import Storage
+from lamella.formats.catalog import is_built_in
+from lamella.formats.native import settings
+from lamella.formats.native.schema import (
+    CallRecord,
+    GraphRecord,
+    InputRecord,
+    LayerRecord,
+    ModelRecord,
+    VariableRecord,
+)
+from lamella.formats.native.settings import UnstorableError
+from lamella.nn._graph import Graph, _Automatic
+
+
+def describe(model: nn.Layer) -> tuple[ModelRecord, dict[str, Buffer]]:
+    if isinstance(model, nn.Model) and not model.built:
+        raise StateError(
+            "cannot save a model that is not built: start it with nn.Input, or call it"
+        )
+    description = _Description(model)
+    try:
+        description.add_layer(model, owned=False)
+    except RecursionError:
+        raise ArgumentError(
+            "cannot save a model whose layers or settings nest without end"
+        ) from None
+    return ModelRecord(description.layers, description.variables), description.tensors
+
+
+class _Description:
+    """Lists layers and variables in the order in which `rebuild` comes to them."""
+
+    def __init__(self, model: nn.Layer) -> None:
+        self.layers: list[LayerRecord] = []
+        self.variables: dict[str, VariableRecord] = {}
+        self.tensors: dict[str, Buffer] = {}
+        self._positions: dict[int, int] = {}
+        self._classes: dict[str, type] = {}
+        self._first_on: dict[Storage, str] = {}
+        self._parameters = set(map(id, model.parameters()))
+        # Tensors have the names of `state()`; a tied weight has the first of its names.
+        self._names = {id(item): name for name, item in reversed(model.variables().items())}
+
+    def add_layer(self, layer: Any, *, owned: bool) -> int:
+        """An `owned` layer is made by a custom layer's code, so it can do without settings."""
+        if id(layer) in self._positions:
+            return self._positions[id(layer)]
+        kind = type(layer)
+        record = LayerRecord(
+            kind.__name__,
+            custom=not is_built_in(kind),
+            name=layer.name and str(layer.name),
+            automatic_name=isinstance(layer.name, _Automatic),
+            input_shapes=list(layer.input_shapes) if layer.built else None,
+            dtype=layer.dtype.name,
+            frozen=bool(layer.frozen),
+            recompute=bool(layer.recompute),
+        )
+        if record.custom and not owned and self._classes.setdefault(record.type, kind) is not kind:
+            raise ArgumentError(f"cannot save a model with two classes named {record.type}")
+        position = self._positions[id(layer)] = len(self.layers)
+        self.layers.append(record)
+        record.settings = self._settings(layer, owned)
+        if isinstance(layer, nn.Model):
+            self._add_model(record, layer, owned or not settings.has_stock_constructor(kind))
+        else:
+            for path, child in layer.children().items():
+                record.sublayers[path] = self.add_layer(child, owned=True)
+        self._parameters.update(map(id, layer._own_parameters()))
+        for path, variable in layer._own_variables().items():
+            record.variables[path] = self._add_variable(variable)
+        return position
+
+    def _add_model(self, record: LayerRecord, model: nn.Model, owned: bool) -> None:
+        record.output_activation = model.output_activation
+        if model.built:
+            model._activations()  # Refuses an activation that `predict` would refuse.
+            record.graph = self._graph(model.graph, owned)
+        if isinstance(model, nn.Sequential):
+            record.row = [self.add_layer(layer, owned=owned) for layer in model._row]
+
+    def _graph(self, graph: Graph, owned: bool) -> GraphRecord:
+        numbers = {symbol: number for number, symbol in enumerate([*graph.inputs, *graph.calls])}
+        inputs = [
+            InputRecord(
+                name,
+                item.data_shape,
+                item.kind,
+                item.channels_last,
+                isinstance(item.name, _Automatic),
+            )
+            for name, item in zip(graph.input_names, graph.inputs, strict=True)
+        ]
+        layers = {name: self.add_layer(layer, owned=owned) for name, layer in graph.layers.items()}
+        calls = [
+            CallRecord(graph.name_of(symbol), [numbers[parent] for parent in symbol.parents])
+            for symbol in graph.calls
+        ]
+        return GraphRecord(inputs, layers, calls, [numbers[symbol] for symbol in graph.outputs])
+
+    def _settings(self, layer: nn.Layer, owned: bool) -> dict[str, Any] | None:
+        encoded = {}
+        try:
+            for key, value in settings.settings_of(layer).items():
+                try:
+                    encoded[key] = settings.encode(value, lambda item: self._refer(item, owned))
+                except UnstorableError as error:
+                    raise UnstorableError(f"its argument {key!r} {error}") from None
+        except UnstorableError as error:
+            if owned:
+                return None
+            label = f"{layer.name!r} " if layer.name else ""
+            raise ArgumentError(
+                f"cannot save layer {label}({type(layer).__name__}): {error}. A file can hold "
+                "numbers, text, arrays, Variables, layers, functions of lamella.ops, and tuples, "
+                "lists and dicts of those"
+            ) from None
+        return encoded
+
+    def _refer(self, value: Any, owned: bool) -> dict[str, Any]:
+        if isinstance(value, nn.Layer):
+            return {"layer": self.add_layer(value, owned=owned)}
+        if isinstance(value, Variable):
+            return {"variable": self._add_variable(value)}
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
+            name = self._spare_name()
+            self.tensors[name] = np.asarray(value, value.dtype.newbyteorder("="))
+            return {"array": name}
+        raise UnstorableError(f"holds a value of type {type(value).__name__}")
+
+    def _add_variable(self, variable: Variable) -> str:
+        name = self._names.setdefault(id(variable), self._spare_name())
+        if name not in self.variables:
+            first = self._first_on.setdefault(variable.data.storage, name)
+            self.tensors[name] = variable.data.read()
+            self.variables[name] = VariableRecord(
+                parameter=variable.requires_grad or id(variable) in self._parameters,
+                requires_grad=variable.requires_grad,
+                view_of=None if first == name else first,
+            )
+        return name
+
+    def _spare_name(self) -> str:
+        """No name in `state()` starts with a dot."""
+        return f".argument.{len(self.tensors)}"

@@ -1,0 +1,247 @@
+"""From records and tensors back to a model.
+
+A layer is made from its settings and built for its recorded shapes. The sublayers that a custom
+layer makes for itself are kept, not made anew, as its code may hold on to them in other ways.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from lamella import nn
+from lamella.autograd.variable import Variable
+from lamella.core import random
+from lamella.core.array import Array
+from lamella.core.dtypes import Buffer, Shape, as_dtype
+from lamella.core.errors import FormatError
+from lamella.formats.catalog import Classes, built_in_layers, is_built_in
+from lamella.formats.native import attributes, settings
+from lamella.formats.native.schema import GraphRecord, LayerRecord, ModelRecord
+from lamella.nn._graph import Graph, _Automatic
+
+# Models that each call the next one twice describe 2**n calls in n records.
+_MOST_CALLS = 1_000_000
+
+
+def rebuild(model: ModelRecord, tensors: Mapping[str, Buffer], classes: Classes) -> nn.Layer:
+    try:
+        with _spare_random_keys():
+            builder = _Builder(model, tensors, classes)
+            root = builder.layer(0)
+            builder.finish()
+    except FormatError:
+        raise
+    except Exception as error:
+        # Constructors, users' among them, were given a stranger's values and can raise anything.
+        raise FormatError(f"its graph cannot be built: {type(error).__name__}: {error}") from error
+    return root
+
+
+class _Builder:
+    def __init__(self, model: ModelRecord, tensors: Mapping[str, Buffer], classes: Classes) -> None:
+        self._model, self._tensors, self._classes = model, tensors, classes
+        self._layers: dict[int, nn.Layer] = {}
+        self._variables: dict[str, Variable] = {}
+        self._taken: set[int] = set()
+        self._calls: dict[nn.Layer, int] = {}
+
+    def layer(
+        self, position: int, offered: Any = None, parents: Sequence[nn.Symbol] = ()
+    ) -> nn.Layer:
+        """The layer of a record. `offered` is what its owner's code has made in its place."""
+        if position in self._layers:
+            return self._layers[position]
+        record = self._model.layers[position]
+        layer: nn.Layer = offered if self._fits(offered, record) else self._construct(record)
+        self._layers[position] = layer
+        self._taken.add(id(layer))
+        layer.dtype = as_dtype(record.dtype)
+        if isinstance(layer, nn.Model):
+            self._fill_model(layer, record)
+            return layer
+        for parent in parents:
+            layer._adapt(parent)  # Tells a Dense whether it acts per step, before it is built.
+        if record.input_shapes is not None and not layer.built:
+            self._build(layer, record, record.input_shapes)
+        made = layer.children()
+        for path, child_position in record.sublayers.items():
+            child = self.layer(child_position, made.get(path))
+            if child is not made.get(path):
+                attributes.replace(layer, path, child)
+        if layer.built and not record.custom:
+            self._bind_variables(layer, record)  # At once, so that tied copies do not pile up.
+        return layer
+
+    def finish(self) -> None:
+        """Sets values and flags. It comes last, since connecting a custom layer runs it."""
+        for position, layer in self._layers.items():
+            record = self._model.layers[position]
+            self._bind_variables(layer, record)
+            for kind, found, stored in (
+                ("weights", layer._own_variables(), record.variables),
+                (
+                    "layers",
+                    {} if isinstance(layer, nn.Model) else layer.children(),
+                    record.sublayers,
+                ),
+            ):
+                if missing := [path for path in found if path not in stored]:
+                    raise FormatError(f"{_label(record)} has {kind} that the file lacks: {missing}")
+            layer.name = _name(record.name, record.automatic_name)
+            layer.dtype = as_dtype(record.dtype)
+            layer.frozen, layer.recompute = record.frozen, record.recompute
+        for name, variable in self._variables.items():
+            if variable.dtype != self._tensors[name].dtype:
+                variable._data, variable._grad = Array.owning(self._tensors[name].copy()), None
+            variable.assign(self._tensors[name])
+            variable.requires_grad = self._model.variables[name].parameter
+        for layer in self._layers.values():
+            layer._own_parameters()  # Remembers them as parameters, before some stop training.
+        for name, variable in self._variables.items():
+            variable.requires_grad = self._model.variables[name].requires_grad
+
+    def _fits(self, offered: Any, record: LayerRecord) -> bool:
+        kind = type(offered)
+        if id(offered) in self._taken or kind.__name__ != record.type:
+            return False
+        if record.custom or not is_built_in(kind):
+            return record.custom and not is_built_in(kind)
+        # A sublayer may have been exchanged or adjusted after its owner made it.
+        current = settings.settings_of(offered)
+        stored = self._settings(record)
+        return all(repr(current.get(key)) == repr(value) for key, value in stored.items())
+
+    def _construct(self, record: LayerRecord) -> nn.Layer:
+        kind = (self._classes if record.custom else built_in_layers()).get(record.type)
+        if kind is None and record.custom:
+            raise FormatError(
+                f"it uses the custom layer {record.type}; pass that class in Python, "
+                f"as in lm.load(path, layers=[{record.type}])"
+            )
+        if kind is None:
+            raise FormatError(f"it uses the layer {record.type!r}, which needs a newer Lamella")
+        if record.settings is None:
+            raise FormatError(f"{_label(record)} is no longer made by the layer that holds it")
+        if not settings.has_stock_constructor(kind):
+            return settings.construct(kind, self._settings(record))
+        if issubclass(kind, nn.Sequential):
+            return kind()
+        model: Any = kind.__new__(kind)
+        model._start(None)
+        assert isinstance(model, nn.Model)
+        return model
+
+    def _settings(self, record: LayerRecord) -> dict[str, Any]:
+        stored = record.settings or {}
+        return {key: settings.decode(value, self._resolve) for key, value in stored.items()}
+
+    def _resolve(self, tag: str, content: Any) -> Any:
+        if tag == "layer":
+            return self.layer(content)
+        if tag == "variable":
+            return self._variable(content, None)
+        if tag == "array":
+            return self._tensors[content].copy()
+        raise FormatError(f"a setting of the kind {tag!r} needs a newer Lamella")
+
+    def _build(self, layer: Any, record: LayerRecord, shapes: Sequence[Any]) -> None:
+        if record.custom or not hasattr(layer, "init"):
+            layer._build_once(shapes)
+            return
+
+        def stored_only(shape: Shape) -> float:
+            """Stops absurd settings before their memory is touched, and draws no numbers."""
+            if all(self._tensors[name].shape != shape for name in record.variables.values()):
+                raise FormatError(f"{_label(record)} needs weights {shape} that the file lacks")
+            return 0.0
+
+        init, layer.init = layer.init, stored_only
+        layer._build_once(shapes)
+        layer.init = init
+
+    def _bind_variables(self, layer: nn.Layer, record: LayerRecord) -> None:
+        made = dict(layer._own_leaves())
+        for path, name in record.variables.items():
+            own, shape = made.get(path), self._tensors[name].shape
+            if own is not None and own.shape != shape:
+                raise FormatError(
+                    f"{_label(record)} has {path} of shape {own.shape}, but the file has {shape}"
+                )
+            if (variable := self._variable(name, own)) is not own:
+                attributes.replace(layer, path, variable)
+
+    def _variable(self, name: str, offered: Variable | None) -> Variable:
+        if name in self._variables:
+            return self._variables[name]
+        record, values = self._model.variables[name], self._tensors[name]
+        variable = None if id(offered) in self._taken else offered
+        if record.view_of in self._variables:
+            base = self._variables[record.view_of]
+            if variable is None or variable.data.storage is not base.data.storage:
+                variable = base.view(values.shape)
+        elif variable is None:
+            variable = Variable(Array.owning(values.copy()), record.parameter)
+        self._variables[name] = variable
+        self._taken.add(id(variable))
+        return variable
+
+    def _fill_model(self, model: nn.Model, record: LayerRecord) -> None:
+        offers: dict[int, nn.Layer] = {}
+        if isinstance(model, nn.Sequential):
+            offers = dict(zip(record.row, model._row, strict=False))
+        elif model.built and record.graph:
+            offers = dict(zip(record.graph.layers.values(), model.layers, strict=False))
+        model.output_activation = record.output_activation
+        if record.graph:
+            model._set_graph(self._graph(model, record.graph, offers))
+            model._activations()
+        elif model is self._layers.get(0) or not isinstance(model, nn.Sequential):
+            raise FormatError(f"{_label(record)} has no graph")
+        if isinstance(model, nn.Sequential):
+            model._row = tuple(self.layer(item, offers.get(item)) for item in record.row)
+
+    def _graph(self, model: nn.Model, record: GraphRecord, offers: dict[int, nn.Layer]) -> Graph:
+        inputs = [
+            nn.Input(item.shape, kind=item.kind, channels_last=item.channels_last, name=item.name)
+            for item in record.inputs
+        ]
+        symbols: list[nn.Symbol] = [*inputs]
+        names = {}
+        calls = 0
+        for call in record.calls:
+            position, parents = record.layers[call.layer], [symbols[item] for item in call.inputs]
+            layer = self.layer(position, offers.get(position), parents)
+            if not layer.built or (isinstance(layer, nn.Model) and layer not in self._calls):
+                raise FormatError(f"layer {call.layer!r} is called before it is built")
+            calls += self._calls.get(layer, 1)
+            if calls > _MOST_CALLS:
+                raise FormatError(f"its graph makes more than {_MOST_CALLS:,} calls")
+            symbols.append(layer.connect(*parents, name=call.layer))
+            names[layer] = call.layer
+        self._calls[model] = max(calls, 1)
+        # A shared layer can have another name in each graph. `finish` gives it back its own.
+        for layer, name in names.items():
+            layer.name = name
+        graph = Graph(inputs, [symbols[item] for item in record.outputs])
+        for item, stored in zip(inputs, record.inputs, strict=True):
+            item.name = _name(stored.name, stored.automatic_name)
+        return graph
+
+
+def _name(name: str | None, automatic: bool) -> str | None:
+    return _Automatic(name) if name and automatic else name
+
+
+def _label(record: LayerRecord) -> str:
+    return f"layer {record.name!r} ({record.type})" if record.name else f"layer {record.type}"
+
+
+@contextmanager
+def _spare_random_keys() -> Iterator[None]:
+    """Custom layers draw initial weights. That must not change what a seeded program does next."""
+    counter, random._keys.counter = random._keys.counter, itertools.count(1)
+    try:
+        yield
+    finally:
+        random._keys.counter = counter

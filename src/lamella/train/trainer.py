@@ -1,15 +1,22 @@
 """Training and evaluating a model."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from lamella.core import checks
 from lamella.core.context import Context
-from lamella.core.errors import ArgumentTypeError
+from lamella.core.errors import ArgumentTypeError, StateError
+from lamella.data.paths import PathLike
 from lamella.nn import Layer, Model, Sequential
 from lamella.optim import Adam, Optimizer
 from lamella.plan.plan import PlanOptions
+from lamella.train import samples
+from lamella.train.epochs import OnStep, evaluate, train_epochs
+from lamella.train.history import History, Record
 from lamella.train.objective import Loss
+from lamella.train.run_folder import RunFolder
 from lamella.train.stepper import Stepper
 
 PRECISIONS = ("float32", "float64")
@@ -54,10 +61,74 @@ class Trainer:
     def optimizer(self) -> Optimizer:
         return self._stepper.optimizer
 
-    def step(self, x: Any, y: Any, *, weights: Any = None) -> float:
-        """One update on one batch. Returns the loss from before it. An empty batch changes nothing."""
-        batch = self._stepper.checked(x, y, weights)
-        return self._stepper.run(batch, train=True)[0] if len(batch) else 0.0
+    def step(self, x: Any, y: Any = None, *, weights: Any = None) -> float:
+        """One update on one batch. Returns the loss from before it. An empty batch changes nothing.
+
+        For speed, values are searched for NaN only once the loss has turned out not to be finite.
+        """
+        batch = samples.as_batch(self._stepper, x, y, weights)
+        loss = self._stepper.run(batch, train=True)[0] if len(batch) else 0.0
+        if not math.isfinite(loss):
+            samples.check_batch_finite(self.model, batch)
+            raise StateError(
+                f"training diverged: the loss is not finite ({loss}); "
+                "start again with a lower learning rate, or scale the data"
+            )
+        return loss
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        epochs: int = 1,
+        batch_size: int = 32,
+        validation: Any = None,
+        weights: Any = None,
+        shuffle: bool = True,
+        out: PathLike | None = None,
+        on_step: OnStep | None = None,
+        on_epoch: Callable[[Record], object] | None = None,
+    ) -> History:
+        """Trains on (x, y) or on a data set, all of which is checked before the first update.
+
+        `validation` is (x, y), (x, y, weights) or a data set. The folder `out` gets model.lamella
+        and a line of metrics.jsonl after each epoch; an earlier run's files move into a subfolder.
+        `on_step(step, steps, mean_loss)` and `on_epoch(metrics)` are told of the progress.
+        """
+        epochs = checks.integer("epochs", epochs, 0)
+        batch_size = checks.integer("batch_size", batch_size, 1)
+        shuffle = checks.flag("shuffle", shuffle)
+        for name, function in (("on_step", on_step), ("on_epoch", on_epoch)):
+            if function is not None and not callable(function):
+                raise ArgumentTypeError(f"{name} must be a function, got {function!r}")
+        stepper = self._stepper
+        records = train_epochs(
+            stepper,
+            samples.all_checked(stepper, x, y, weights),
+            None if validation is None else samples.checked_validation(stepper, validation),
+            epochs=epochs,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            on_step=on_step,
+        )
+        history = History()
+        folder = None if out is None else RunFolder(out)
+        with folder.claimed(self.model) if folder else nullcontext():
+            for record in records:
+                history.append(record)
+                if folder:
+                    folder.record(self.model, record)
+                if on_epoch:
+                    on_epoch(record)
+        return history
+
+    def evaluate(
+        self, x: Any, y: Any = None, *, weights: Any = None, batch_size: int | None = None
+    ) -> dict[str, float]:
+        """The "loss" in inference mode and, for a classification loss, the "accuracy"."""
+        data = samples.all_checked(self._stepper, x, y, weights)
+        return evaluate(self._stepper, data, batch_size)
 
     def _set_output_activation(self) -> None:
         objectives = self._stepper.objectives

@@ -1,0 +1,25 @@
+"""What `fit` returns."""
+
+from typing import Any, SupportsIndex
+
+from lamella.core.errors import IndexingError
+from lamella.data.spelling import suggest
+
+#: One epoch's number and metrics.
+Record = dict[str, float]
+
+
+class History(list[Record]):
+    """One dict per epoch. `history["loss"]` gives that metric for every epoch."""
+
+    def __getitem__(self, key: SupportsIndex | slice | str) -> Any:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if self and key not in self[0]:
+            raise IndexingError(f"the history has no {key!r}; {suggest(key, self[0])}")
+        return [record[key] for record in self]
+
+    def __contains__(self, item: object) -> bool:
+        if isinstance(item, str):
+            return any(item in record for record in self)
+        return super().__contains__(item)

@@ -1,0 +1,40 @@
+"""The simulated showers, and `lamella train demo`."""
+
+import json
+
+import numpy as np
+import pytest
+
+from lamella.cli import main, sources
+from lamella.data import showers
+
+
+def test_the_simulation_is_seeded_balanced_and_sparse():
+    data = showers.simulate(40, seed=1)
+    np.testing.assert_equal(showers.simulate(40, seed=1).x, data.x)
+    assert not np.array_equal(showers.simulate(40, seed=2).x, data.x)
+    assert data.x.shape == (40, 1, *showers.GRID)
+    assert np.bincount(data.y).tolist() == [10] * len(showers.CLASSES)
+    assert 0.02 < (data.x > 0).mean() < 0.2
+
+
+def test_the_classes_differ_as_the_particles_do():
+    data = showers.simulate(800, seed=1)
+    profiles = np.expm1(data.x[:, 0]).sum(axis=(2, 3))
+    depths = profiles @ np.arange(showers.GRID[0]) / profiles.sum(axis=1)
+    electron, photon, _, pion = (depths[data.y == label].mean() for label in range(4))
+    assert electron + 0.5 < photon < pion - 0.5
+
+
+def test_the_demo_says_that_it_is_simulated_and_can_run_twice(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sources, "DEMO_TRAINING_EVENTS", 8)
+    monkeypatch.setattr(sources, "DEMO_VALIDATION_EVENTS", 4)
+    lines = ["train demo --epochs 1"] * 2 + ["evaluate runs/demo/model.lamella demo --json"]
+    for line in lines:
+        with pytest.raises(SystemExit, match="^0$"):
+            main(line.split())
+    out = capsys.readouterr().out
+    assert "simulated" in out
+    earlier = json.loads((tmp_path / "runs/demo/earlier-1/metrics.jsonl").read_text())
+    assert json.loads(out.splitlines()[-1])["loss"] == pytest.approx(earlier["val_loss"], rel=1e-4)

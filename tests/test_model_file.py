@@ -232,6 +232,21 @@ def test_a_sublayer_that_the_graph_uses_too(round_trip):
     assert loaded[0] is loaded[1].inner[0]
 
 
+def test_a_sublayer_made_by_the_first_call(round_trip):
+    class Lazy(nn.Layer):
+        def forward(self, x):
+            if not hasattr(self, "inner"):
+                self.inner = nn.Dense(2)
+            return self.inner(x)
+
+    round_trip(nn.Sequential(nn.Input(3), Lazy()), samples(2, 3), layers=[Lazy])
+
+
+def test_an_argument_that_acts_on_each_step(round_trip):
+    chain = Chain(ops.tanh, nn.Sequential(nn.Input((3, 4), kind="sequence"), nn.Dense(2))[0])
+    round_trip(nn.Sequential(nn.Input((3, 4)), chain), samples(2, 3, 4), layers=[Chain])
+
+
 def test_an_exchanged_sublayer(round_trip):
     block = Block(3)
     block.tail = nn.Rescale(2)
@@ -255,6 +270,33 @@ def test_settings_keep_their_types(round_trip):
 def test_a_subclass_of_a_model(round_trip):
     loaded = round_trip(Perceptron(5), samples(2, 4), layers=[Perceptron])
     assert loaded.hidden is loaded[0]
+
+
+def test_a_model_that_keeps_weights_and_layers_beside_its_graph(round_trip):
+    class Wrapped(Perceptron):
+        def __init__(self, width):
+            super().__init__(width)
+            self.gain, self.head = lm.Variable(np.ones(2, "f"), requires_grad=True), nn.Dense(2)
+
+        def forward(self, x):
+            return self.head(super().forward(x) * self.gain)
+
+    model = Wrapped(3)
+    model(samples(2, 4))
+    assert "head.weight" in round_trip(model, samples(2, 4), layers=[Wrapped]).state()
+
+
+def test_what_was_attached_to_a_model_afterwards(round_trip):
+    model = small_model()
+    model.first, model.spare = model[0], [lm.Variable(np.ones(2))]
+    loaded = round_trip(model, samples(2, 3))
+    assert loaded.first is loaded[0]
+
+
+def test_a_model_built_by_a_call_still_takes_other_lengths(round_trip):
+    model = nn.Sequential(nn.Conv(2, 3))
+    model(samples(1, 1, 5))
+    round_trip(model, samples(1, 1, 9))
 
 
 def test_a_bare_layer(path):
@@ -285,14 +327,18 @@ def test_a_custom_class_is_not_mistaken_for_the_built_in_of_its_name(path):
     assert lm.load(path, layers=[impostor]).predict([[2.0], [-2.0]]).tolist() == [[-2], [0]]
 
 
-def test_a_class_that_has_gained_a_weight_is_refused(path):
+def test_a_class_that_has_gained_or_lost_a_weight_is_refused(path):
     def build(self, shape):
         Scale.build(self, shape)
         self.extra = lm.Variable(1.0, requires_grad=True)
 
+    grown = type("Scale", (Scale,), {"build": build})
     lm.save(nn.Sequential(nn.Input(3), Scale()), path)
     with pytest.raises(FormatError, match="extra"):
-        lm.load(path, layers=[type("Scale", (Scale,), {"build": build})])
+        lm.load(path, layers=[grown])
+    lm.save(nn.Sequential(nn.Input(3), grown()), path)
+    with pytest.raises(FormatError, match="extra"):
+        lm.load(path, layers=[Scale])
 
 
 @pytest.mark.parametrize(

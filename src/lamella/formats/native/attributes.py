@@ -1,15 +1,26 @@
-"""Putting a shared layer or a tied Variable in its place, given a path such as "blocks.0"."""
+"""A layer's sublayers and Variables, by the path of their attribute, such as "blocks.0"."""
 
 from typing import Any
 
 from lamella.autograd.variable import Variable
 from lamella.core.errors import FormatError
-from lamella.nn import Layer
+from lamella.formats.catalog import is_built_in
+from lamella.nn import Layer, Model
+
+
+def sublayers(layer: Layer) -> dict[str, Any]:
+    """For a model, those that it keeps in attributes, whether or not its graph has them too."""
+    return Layer.children(layer) if isinstance(layer, Model) else layer.children()
 
 
 def replace(layer: Layer, path: str, item: Layer | Variable) -> None:
     """Only a layer, a Variable or None gives way, so a file cannot set other attributes."""
     name, _, rest = path.partition(".")
+    # It was attached from outside. On a custom layer it more likely shows that the class changed.
+    attachable = is_built_in(type(layer)) or (isinstance(layer, Model) and isinstance(item, Layer))
+    if attachable and not hasattr(layer, name):
+        setattr(layer, path, item)
+        return
     try:
         setattr(layer, name, _replaced(vars(layer)[name], rest, item))
     except (LookupError, ValueError):

@@ -10,7 +10,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, StateError
 from lamella.core.storage import Storage
 from lamella.formats.catalog import is_built_in
-from lamella.formats.native import settings
+from lamella.formats.native import attributes, settings
 from lamella.formats.native.schema import (
     CallRecord,
     GraphRecord,
@@ -66,6 +66,7 @@ class _Description:
             dtype=layer.dtype.name,
             frozen=bool(layer.frozen),
             recompute=bool(layer.recompute),
+            per_step=isinstance(layer, nn.Dense) and layer._per_step,
         )
         if record.custom and not owned and self._classes.setdefault(record.type, kind) is not kind:
             raise ArgumentError(f"cannot save a model with two classes named {record.type}")
@@ -74,9 +75,8 @@ class _Description:
         record.settings = self._settings(layer, owned)
         if isinstance(layer, nn.Model):
             self._add_model(record, layer, owned or not settings.has_stock_constructor(kind))
-        else:
-            for path, child in layer.children().items():
-                record.sublayers[path] = self.add_layer(child, owned=True)
+        for path, child in attributes.sublayers(layer).items():
+            record.sublayers[path] = self.add_layer(child, owned=record.custom)
         self._parameters.update(map(id, layer._own_parameters()))
         for path, variable in layer._own_variables().items():
             record.variables[path] = self._add_variable(variable)
@@ -107,7 +107,8 @@ class _Description:
             CallRecord(graph.name_of(symbol), [numbers[parent] for parent in symbol.parents])
             for symbol in graph.calls
         ]
-        return GraphRecord(inputs, layers, calls, [numbers[symbol] for symbol in graph.outputs])
+        outputs = [numbers[symbol] for symbol in graph.outputs]
+        return GraphRecord(inputs, layers, calls, outputs, graph.lengths_declared)
 
     def _settings(self, layer: nn.Layer, owned: bool) -> dict[str, Any] | None:
         encoded = {}

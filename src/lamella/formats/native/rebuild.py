@@ -46,9 +46,7 @@ class _Builder:
         self._taken: set[int] = set()
         self._calls: dict[nn.Layer, int] = {}
 
-    def layer(
-        self, position: int, offered: Any = None, parents: Sequence[nn.Symbol] = ()
-    ) -> nn.Layer:
+    def layer(self, position: int, offered: Any = None) -> nn.Layer:
         """The layer of a record. `offered` is what its owner's code has made in its place."""
         if position in self._layers:
             return self._layers[position]
@@ -59,32 +57,31 @@ class _Builder:
         layer.dtype = as_dtype(record.dtype)
         if isinstance(layer, nn.Model):
             self._fill_model(layer, record)
-            return layer
-        for parent in parents:
-            layer._adapt(parent)  # Tells a Dense whether it acts per step, before it is built.
-        if record.input_shapes is not None and not layer.built:
+        elif record.input_shapes is not None and not layer.built:
+            if isinstance(layer, nn.Dense):
+                layer._per_step = record.per_step
             self._build(layer, record, record.input_shapes)
-        made = layer.children()
-        for path, child_position in record.sublayers.items():
-            child = self.layer(child_position, made.get(path))
-            if child is not made.get(path):
-                attributes.replace(layer, path, child)
+        # Those that it makes in its first `forward` have to wait until it is connected.
+        made = attributes.sublayers(layer)
+        self._bind_sublayers(layer, record, [path for path in record.sublayers if path in made])
         if layer.built and not record.custom:
             self._bind_variables(layer, record)  # At once, so that tied copies do not pile up.
         return layer
 
     def finish(self) -> None:
         """Sets values and flags. It comes last, since connecting a custom layer runs it."""
+        done: set[int] = set()
+        while waiting := [position for position in self._layers if position not in done]:
+            for position in waiting:
+                record = self._model.layers[position]
+                self._bind_sublayers(self._layers[position], record, list(record.sublayers))
+            done.update(waiting)
         for position, layer in self._layers.items():
             record = self._model.layers[position]
             self._bind_variables(layer, record)
             for kind, found, stored in (
                 ("weights", layer._own_variables(), record.variables),
-                (
-                    "layers",
-                    {} if isinstance(layer, nn.Model) else layer.children(),
-                    record.sublayers,
-                ),
+                ("layers", attributes.sublayers(layer), record.sublayers),
             ):
                 if missing := [path for path in found if path not in stored]:
                     raise FormatError(f"{_label(record)} has {kind} that the file lacks: {missing}")
@@ -160,6 +157,13 @@ class _Builder:
         layer._build_once(shapes)
         layer.init = init
 
+    def _bind_sublayers(self, layer: nn.Layer, record: LayerRecord, paths: list[str]) -> None:
+        made = attributes.sublayers(layer)
+        for path in paths:
+            child = self.layer(record.sublayers[path], made.get(path))
+            if child is not made.get(path):
+                attributes.replace(layer, path, child)
+
     def _bind_variables(self, layer: nn.Layer, record: LayerRecord) -> None:
         made = dict(layer._own_leaves())
         for path, name in record.variables.items():
@@ -211,7 +215,7 @@ class _Builder:
         calls = 0
         for call in record.calls:
             position, parents = record.layers[call.layer], [symbols[item] for item in call.inputs]
-            layer = self.layer(position, offers.get(position), parents)
+            layer = self.layer(position, offers.get(position))
             if not layer.built or (isinstance(layer, nn.Model) and layer not in self._calls):
                 raise FormatError(f"layer {call.layer!r} is called before it is built")
             calls += self._calls.get(layer, 1)
@@ -224,6 +228,7 @@ class _Builder:
         for layer, name in names.items():
             layer.name = name
         graph = Graph(inputs, [symbols[item] for item in record.outputs])
+        graph.lengths_declared = record.lengths_declared
         for item, stored in zip(inputs, record.inputs, strict=True):
             item.name = _name(stored.name, stored.automatic_name)
         return graph

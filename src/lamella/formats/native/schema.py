@@ -39,6 +39,8 @@ class GraphRecord(_Record):
     layers: dict[str, Index]
     calls: list[CallRecord]
     outputs: list[Index]
+    #: False if the inputs' lengths are only those of the first call, and others are allowed.
+    lengths_declared: bool = True
 
 
 class LayerRecord(_Record):
@@ -53,6 +55,8 @@ class LayerRecord(_Record):
     dtype: Literal["float32", "float64"] = "float32"
     frozen: bool = False
     recompute: bool = False
+    #: A Dense that acts on each step of a sequence.
+    per_step: bool = False
     #: From the path of an attribute, such as "blocks.0", to a tensor's name or a layer's position.
     variables: dict[str, str] = {}
     sublayers: dict[str, Index] = {}

@@ -9,7 +9,7 @@ from lamella.backends.cpu import machine
 
 
 def info() -> None:
-    """Show the version, and which kernels and how many threads this machine gets."""
+    """Show the version, and the kernels and threads in use."""
     facts = {
         "lamella": lamella.__version__,
         "python": platform.python_version(),

@@ -34,7 +34,7 @@ def predict(
     batch_size: options.BatchSize = None,
     threads: options.Threads = None,
 ) -> None:
-    """Write a model's outputs, one row per sample; as CSV on standard output by default."""
+    """Write a model's outputs, as CSV unless -o says otherwise."""
     options.use_threads(threads)
     model = load_model(model_file)
     graph = model.graph

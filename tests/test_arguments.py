@@ -209,7 +209,7 @@ def test_odd_values_in_each_position(name):
         (lambda: ops.conv(IMAGE, normal(4, 3, 3, 3)), "want 3 input channels, got 2"),
         (lambda: ops.conv(IMAGE, normal(4, 2, 3, 3), normal(3)), r"bias of shape \(4,\)"),
         (lambda: ops.conv_transpose(IMAGE, normal(2, 2, 3, 3), output_padding=1), "less than"),
-        (lambda: ops.conv(IMAGE, normal(2, 2, 3, 3), padding=2**28), "cannot allocate"),
+        (lambda: ops.conv(IMAGE, normal(2, 2, 3, 3), padding=2**28), "allocate|too large"),
         (lambda: variable() + normal(2), r"\(2, 3\) and \(2,\)"),
         (lambda: variable() @ TABLE, "3 columns against 2 rows"),
         (lambda: variable()[2], "out of bounds"),

@@ -217,6 +217,17 @@ def test_an_operator_cannot_update_a_trainable_leaf():
     assert_equal(w, [0, 1])
 
 
+def test_a_region_takes_part_in_arithmetic_but_cannot_be_replaced():
+    w = trainable([1, 2])
+    (w * w).backward()
+    w.assign(w - 0.25 * w.grad)
+    assert_equal([w, w.grad**2 / w.data], [[0.5, 1], [8, 16]])
+    with pytest.raises(lm.LamellaError, match="assign"):
+        w.data -= w.grad
+    with pytest.raises(lm.LamellaError, match=r"grad\.zero"):
+        w.grad = None
+
+
 @pytest.mark.parametrize("size", [2, 700])
 def test_overlapping_updates_behave_as_in_numpy(size, isa):
     values = normal(size, size)

@@ -37,7 +37,7 @@ def custom_op(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
             op = _Custom(forward, backward, options, len(inputs), len(outputs), several)
             node = tape.Node(op, [variable._edge() for variable in inputs], arrays, outputs)
         results = tuple(
-            Variable._of(array, node and tape.Result(node, slot))
+            Variable._of(array, None if node is None else tape.Result(node, slot))
             for slot, array in enumerate(outputs)
         )
         return results if several else results[0]

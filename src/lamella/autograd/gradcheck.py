@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from lamella.autograd import tree
-from lamella.autograd.tape import no_grad
+from lamella.autograd.tape import grad_enabled, no_grad
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT64, Buffer
-from lamella.core.errors import ArgumentError, LamellaError
+from lamella.core.errors import ArgumentError, ArgumentTypeError, LamellaError, StateError
 
 
 class GradientError(LamellaError, AssertionError):
@@ -32,6 +32,11 @@ def gradcheck(
     boolean arrays are passed through. `parameters` are float64 leaves that the function uses by
     itself, such as a layer's; they are checked too.
     """
+    if not callable(function):
+        raise ArgumentTypeError(f"gradcheck takes a function first, got {function!r}")
+    if not grad_enabled.get():
+        raise StateError("gradcheck needs gradients, so it cannot run within no_grad")
+    rtol, atol = checks.number("rtol", rtol, 0), checks.number("atol", atol, 0)
     if not checks.number("eps", eps, 0):
         raise ArgumentError("eps must be above 0")
     if len(inputs) == 1 and isinstance(inputs[0], list | tuple):
@@ -42,7 +47,9 @@ def gradcheck(
         for slot, leaf in enumerate(tree.leaves(arguments))
         if isinstance(leaf, Variable) and leaf.requires_grad
     }
-    for slot, parameter in enumerate(parameters):
+    for slot, parameter in enumerate(checks.listed(parameters)):
+        if not (isinstance(parameter, Variable) and parameter.requires_grad):
+            raise ArgumentError(f"parameter {slot} is not a trainable Variable: {parameter!r}")
         if parameter.dtype != FLOAT64:
             raise ArgumentError(f"parameter {slot} is {parameter.dtype}; gradcheck needs float64")
         checked[f"parameter {slot}"] = parameter

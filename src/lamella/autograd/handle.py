@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
+
 from lamella.autograd.tape import Edge, Node, Result, grad_enabled
 from lamella.core import checks
 from lamella.core.array import Array
@@ -17,7 +19,13 @@ from lamella.core.dtypes import (
     common_float,
     float_dtype_for,
 )
-from lamella.core.errors import ArgumentError, IndexingError, ShapeError, StateError
+from lamella.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    IndexingError,
+    ShapeError,
+    StateError,
+)
 from lamella.core.layout import element_strides, row_major
 from lamella.primitives.movement import Reshape
 
@@ -39,11 +47,11 @@ class Handle:
             raise ArgumentError("give a Variable an array or a shape, not both")
         chosen = None if dtype is None else as_dtype(dtype)
         if chosen is not None and chosen.kind == "f":
-            chosen = common_float(chosen)
+            chosen = float_dtype_for(np.empty(0, chosen))
         if array is None:
             extents = checks.shape(() if shape is None else shape)
             data = Array.zeros(extents, FLOAT32 if chosen is None else chosen)
-        elif isinstance(array, Handle | Array) and chosen in (None, array.dtype):
+        elif isinstance(array, Handle | Array) and (chosen is None or chosen == array.dtype):
             data = array.data if isinstance(array, Handle) else array
         else:
             values = as_numbers(array)
@@ -74,12 +82,20 @@ class Handle:
             self._data, self._compute = self._compute(), None
         return self._data
 
+    @data.setter
+    def data(self, value: Any) -> None:
+        raise ArgumentTypeError("`data` cannot be replaced; use assign, as in w.assign(w - step)")
+
     @property
     def grad(self) -> Array:
         """The region that holds the gradient: zeros until `backward` has reached it."""
         if self._grad is None:
             self._grad = Array.zeros(self.shape, common_float(self.dtype))
         return self._grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        raise ArgumentTypeError("`grad` cannot be replaced; use grad.assign(array) or grad.zero()")
 
     @property
     def shape(self) -> Shape:
@@ -133,10 +149,11 @@ class Handle:
     @persistent.setter
     def persistent(self, value: bool) -> None:
         self._check_open()
+        value = checks.flag("persistent", value)
         if self._result is None:
             return
         kept, slot = self._result.node.kept, self._result.slot
-        if checks.flag("persistent", value):
+        if value:
             kept[slot] = self.grad
         else:
             kept.pop(slot, None)
@@ -154,8 +171,8 @@ class Handle:
         return other
 
     def resize(self, shape: checks.Ints, force: bool = False) -> None:
-        """Changes the shape in place. Another element count needs `force`, and starts from zeros."""
-        extents = resolve_shape(shape, self.size)
+        """Changes the shape in place. Another element count needs `force`, and starts at zero."""
+        extents, force = resolve_shape(shape, self.size), checks.flag("force", force)
         if math.prod(extents) == self.size:
             other = self.view(extents)
             self._data, self._grad, self._result = other._data, other._grad, other._result
@@ -208,9 +225,7 @@ class Handle:
         return self.data.read().copy()
 
     def item(self) -> Any:
-        if self.size != 1:
-            raise ShapeError(f"only a Variable of one element is a number; got shape {self.shape}")
-        return self.data.read().item()
+        return self.data.item()
 
     def __float__(self) -> float:
         return float(self.item())
@@ -237,8 +252,8 @@ class Handle:
         return self.retain()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Deep copies and pickles are leaves with the same value."""
-        return _restore, (type(self), self.numpy(), self._trainable)
+        """Deep copies and pickles are leaves. Views that are copied together stay views."""
+        return _restore, (type(self), self.data, self.grad, self._trainable)
 
     def __repr__(self) -> str:
         if self._data is None:
@@ -263,8 +278,10 @@ class Handle:
             )
 
 
-def _restore(kind: type[Handle], values: Buffer, trainable: bool) -> Handle:
-    return kind(Array.owning(values), trainable)
+def _restore(kind: type[Handle], data: Array, grad: Array, trainable: bool) -> Handle:
+    handle = kind(data, trainable)
+    handle._grad = grad
+    return handle
 
 
 def resolve_shape(shape: Any, size: int) -> Shape:

@@ -40,7 +40,7 @@ def backward(outputs: Any, deltas: Any = None, *, wrt: Any = None) -> None:
 
 
 def grad(outputs: Any, wrt: Any, deltas: Any = None) -> Any:
-    """The gradients for a nest of leaves, as NumPy arrays in that nest. No leaf's `grad` changes."""
+    """The gradients for a nest of leaves, as NumPy arrays in that nest. No `grad` changes."""
     found = leaf_gradients(_seeds(outputs, deltas), list(leaves(wrt)))
 
     def gradient_of(leaf: Variable) -> Any:

@@ -10,10 +10,19 @@ from lamella.autograd import tape
 from lamella.autograd.handle import Handle, resolve_shape
 from lamella.core import checks
 from lamella.core.array import Array
-from lamella.core.dtypes import FLOAT32, INT64, DType, as_numbers, common_float
+from lamella.core.dtypes import (
+    FLOAT64,
+    INT64,
+    LARGEST_EXACT_IN_FLOAT32,
+    DType,
+    as_dtype,
+    as_numbers,
+    common_float,
+)
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from lamella.core.execute import call_all
 from lamella.core.op import Copy, Op
+from lamella.core.recording import unrecorded
 from lamella.core.storage import Storage
 from lamella.primitives import elementwise as each
 from lamella.primitives.activation import Tanh
@@ -190,6 +199,7 @@ class Variable(Handle):
         self, axis: int | None, keepdims: bool, unset: dict[str, None], *, largest: bool
     ) -> "Variable":
         if axis is None:
+            keepdims = checks.flag("keepdims", keepdims)
             flat = self.reshape(self.size)._position(0, False, unset, largest=largest)
             return flat.reshape((1,) * self.ndim) if keepdims else flat
         op = ArgExtremum(checks.axis(axis, self.ndim), largest)
@@ -208,12 +218,14 @@ class Variable(Handle):
                 raise ArgumentTypeError(f"a reduction of a Variable takes no {name}={value!r}")
         axes = tuple(sorted(checks.axes(axis, self.ndim)))
         result = apply(op(axes), self)
-        if keepdims:
+        if checks.flag("keepdims", keepdims):
             return result
         return result.reshape([n for position, n in enumerate(self.shape) if position not in axes])
 
-    def reshape(self, *shape: Any) -> "Variable":
+    def reshape(self, *shape: Any, order: str = "C") -> "Variable":
         """The same elements under another shape. It shares `data` and has a `grad` of its own."""
+        # If `order` were unknown, np.reshape would fall back on an array and drop the gradient.
+        checks.choice("order", order, ["C"])
         extents = resolve_shape(shape[0] if len(shape) == 1 else shape, self.size)
         return _tape(Reshape(extents), [self], [self.data.reshaped(extents)])[0]
 
@@ -227,7 +239,8 @@ class Variable(Handle):
         return self.transpose()
 
     def astype(self, dtype: Any) -> "Variable":
-        return converted(self, Variable(dtype=dtype).dtype)
+        """A copy in another dtype, or in the same."""
+        return apply(Copy(Variable(dtype=as_dtype(dtype)).dtype), self)
 
     def __getitem__(self, key: Any) -> "Variable":
         parts = key if isinstance(key, tuple) else (key,)
@@ -297,11 +310,16 @@ def operands(*values: Any) -> list[Variable]:
         for slot, value in enumerate(values)
         if type(value) not in (int, float, bool)
     }
-    dtype = common_float(*(variable.dtype for variable in typed.values())) if typed else FLOAT32
-    return [
-        typed[slot] if slot in typed else Variable._of(Array.scalar(value, dtype))
-        for slot, value in enumerate(values)
-    ]
+    dtypes = [variable.dtype for variable in typed.values()]
+    # Beside integers, a whole number keeps the digits that float32 would round away.
+    exact = all(dtype.kind != "f" for dtype in dtypes)
+
+    def scalar(value: float) -> Variable:
+        number = checks.real("a number", value)
+        wide = exact and isinstance(value, int) and abs(value) > LARGEST_EXACT_IN_FLOAT32
+        return Variable._of(Array.scalar(number, FLOAT64 if wide else common_float(*dtypes)))
+
+    return [typed[slot] if slot in typed else scalar(value) for slot, value in enumerate(values)]
 
 
 def elementwise(op: Op, *values: Any) -> Variable:
@@ -329,9 +347,7 @@ def leaf_gradients(
     """Walks back from (result, delta) pairs; see `tape.propagate`."""
     only = None
     if wrt is not None:
-        if isinstance(wrt, Variable):
-            wrt = [wrt]
-        leaves = list(wrt) if isinstance(wrt, Iterable) else [wrt]
+        leaves = checks.listed(wrt)
         if not all(isinstance(leaf, Variable) and leaf.is_leaf for leaf in leaves):
             raise ArgumentError(
                 "wrt takes leaf Variables, such as parameters; for the gradient of an "
@@ -352,9 +368,10 @@ def _seed(result: Array, delta: Any) -> Callable[[], Array]:
         values = as_numbers(given, "delta")
         if values.ndim and values.shape != result.shape:
             raise ShapeError(f"delta has shape {values.shape}, but the result has {result.shape}")
-        if not values.ndim:
-            return Array.owning(np.full(result.shape, values, result.dtype))
-        return Array.wrapping(values, result.dtype)
+        # A copy, since delta may be a `grad` region that this very walk is about to change.
+        with np.errstate(all="ignore"):
+            copied = np.array(np.broadcast_to(values, result.shape), result.dtype)
+        return Array.owning(copied)
 
     return evaluate
 
@@ -365,10 +382,10 @@ def _index_part(part: Any) -> Any:
         raise ArgumentTypeError(
             "an index must be integer or boolean; pass a NumPy array or Variable(..., dtype=int)"
         )
-    if isinstance(part, Variable | np.ndarray | list | tuple):
-        values = np.array(as_numbers(part, "an index"))
-        return values if values.size or values.dtype.kind != "f" else values.astype(INT64)
-    return part
+    if part is None or part is Ellipsis or isinstance(part, int | np.integer | slice):
+        return part
+    values = np.array(as_numbers(part, "an index"))
+    return values if values.size or values.dtype.kind != "f" else values.astype(INT64)
 
 
 def constant(value: Any) -> Variable:
@@ -387,7 +404,7 @@ def lazy(compute: Callable[[], Any]) -> Variable:
 
     def read() -> Array:
         if not value:
-            with tape.no_grad():
+            with tape.no_grad(), unrecorded():
                 value.append(as_variable(compute()).data)
         return value[0]
 

@@ -1,11 +1,12 @@
 """A shape over synced storage: the `data` or `grad` region of a Variable."""
 
 import math
-import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lamella.core import checks
 from lamella.core.context import Context
 from lamella.core.dtypes import Buffer, DType, Shape, as_numbers
 from lamella.core.errors import ArgumentTypeError, ShapeError
@@ -30,10 +31,24 @@ class Spec(NamedTuple):
         return self.size * self.dtype.itemsize
 
 
+def _on_values(name: str) -> Callable[..., Any]:
+    def method(self: "Array", *others: Any) -> Any:
+        return getattr(self.read(), name)(*others)
+
+    return method
+
+
 class Array:
     """Elements that are allocated on first use and can be read or written in any Context."""
 
     __slots__ = ("shape", "storage")
+
+    # Arithmetic gives NumPy arrays, so that `w.assign(w - 0.1 * w.grad)` works.
+    __add__, __radd__ = _on_values("__add__"), _on_values("__radd__")
+    __sub__, __rsub__ = _on_values("__sub__"), _on_values("__rsub__")
+    __mul__, __rmul__ = _on_values("__mul__"), _on_values("__rmul__")
+    __truediv__, __rtruediv__ = _on_values("__truediv__"), _on_values("__rtruediv__")
+    __pow__, __neg__, __abs__ = _on_values("__pow__"), _on_values("__neg__"), _on_values("__abs__")
 
     def __init__(self, storage: Storage, shape: Shape | None = None) -> None:
         self.storage = storage
@@ -80,7 +95,7 @@ class Array:
 
     @property
     def allocated(self) -> bool:
-        """Whether any memory is held. A new, zeroed or filled region holds none until it is used."""
+        """Whether any memory is held. A new, zeroed or filled region holds none until used."""
         return self.storage.allocated
 
     @property
@@ -107,9 +122,10 @@ class Array:
     def write(self, context: Context | None = None, write_only: bool = False) -> Buffer:
         """The values as a writable NumPy array; the copies in all other Contexts become invalid.
 
-        With `write_only` nothing is converted or filled first, so the caller must set every element.
+        With `write_only` nothing is converted or filled first: the caller must set every element.
         """
         refuse_while_recording("write a value")
+        write_only = checks.flag("write_only", write_only)
         return self.storage.write(self._resolve(context), self.shape, write_only=write_only)
 
     def assign(self, values: Any) -> None:
@@ -125,12 +141,21 @@ class Array:
     def fill(self, value: float) -> None:
         """Sets every element, when the region is next used."""
         refuse_while_recording("write a value")
-        if not isinstance(value, numbers.Real):
-            raise ArgumentTypeError(f"fill takes one real number, got {value!r}")
-        self.storage.fill(value)
+        self.storage.fill(checks.real("the value to fill with", value))
 
     def zero(self) -> None:
         self.fill(0)
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise ShapeError(f"only a value of one element is a number; got shape {self.shape}")
+        return self.read().item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
         return np.array(self.read(), dtype=dtype, copy=copy)

@@ -10,6 +10,7 @@ import numpy as np
 
 from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer
+from lamella.core.errors import OutOfMemoryError
 from lamella.core.layout import Layout, row_major, same_order
 from lamella.core.op import Op
 
@@ -93,4 +94,7 @@ def numpy_kernel(request: Request) -> Kernel:
 def _compute(op: Op, outputs: Sequence[Buffer], inputs: Buffers) -> None:
     # Native kernels cannot warn of an overflow or a NaN, so neither does their meaning.
     with np.errstate(all="ignore"):
-        op.compute(outputs, *inputs)
+        try:
+            op.compute(outputs, *inputs)
+        except MemoryError as error:
+            raise OutOfMemoryError(f"{op.name}: {error}") from None

@@ -3,7 +3,7 @@
 import math
 import numbers
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,12 @@ def is_sequence(value: object) -> bool:
     return isinstance(value, list | tuple | range) or (
         isinstance(value, np.ndarray) and value.ndim > 0
     )
+
+
+def listed(value: Any) -> list[Any]:
+    """The items of a collection. An array, or anything that has no items, is one item itself."""
+    several = isinstance(value, Iterable) and not hasattr(type(value), "shape")
+    return list(value) if several else [value]
 
 
 def integer(name: str, value: Any, minimum: int | None = None, maximum: int | None = None) -> int:
@@ -39,13 +45,23 @@ def integers(name: str, value: Any, minimum: int | None = None) -> tuple[int, ..
     return tuple(integer(name, item, minimum) for item in items)
 
 
+def real(name: str, value: Any) -> float:
+    """Any number that a float can hold, infinities and NaN too."""
+    if not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"{name} must be a number, got {value!r}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ArgumentError(f"{name} is too large for a float") from None
+
+
 def number(
     name: str, value: Any, minimum: float, maximum: float = math.inf, *, below: bool = False
 ) -> float:
     """A finite number from `minimum` to `maximum`; with `below`, the maximum itself is refused."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool):
         raise ArgumentTypeError(f"{name} must be a number, got {value!r}")
-    result = float(value)
+    result = real(name, value)
     if not (math.isfinite(result) and minimum <= result <= maximum) or (
         below and result == maximum
     ):

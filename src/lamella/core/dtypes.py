@@ -18,14 +18,14 @@ INT64: DType = np.dtype(np.int64)
 UINT8: DType = np.dtype(np.uint8)
 BOOL: DType = np.dtype(np.bool_)
 
-_LARGEST_EXACT_IN_FLOAT32 = 2**24
+LARGEST_EXACT_IN_FLOAT32 = 2**24
 
 
 def as_dtype(value: Any) -> DType:
     """The boolean, integer or floating-point type that `value` names."""
     try:
-        dtype: DType = np.dtype(value)
-    except (TypeError, ValueError):
+        dtype: DType = np.dtype("none" if value is None else value)  # NumPy reads None as float64.
+    except (TypeError, ValueError, SyntaxError, OverflowError):
         raise ArgumentTypeError(f"{value!r} is not a dtype") from None
     if dtype.kind not in "biuf":
         raise ArgumentTypeError(f"the dtype must be boolean, integer or real, got {dtype}")
@@ -55,7 +55,7 @@ def float_dtype_for(array: Buffer) -> DType:
         return FLOAT64 if array.itemsize > 4 else FLOAT32
     if array.itemsize > 2 and array.size:
         largest = max(int(array.max()), -int(array.min()))
-        if largest > _LARGEST_EXACT_IN_FLOAT32:
+        if largest > LARGEST_EXACT_IN_FLOAT32:
             return FLOAT64
     return FLOAT32
 

@@ -32,6 +32,16 @@ def on_behalf_of(origin: Origin) -> Iterator[None]:
         current_origin.reset(token)
 
 
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Runs op calls at once, for work that is done a single time and must not be replayed."""
+    token = active_recorder.set(None)
+    try:
+        yield
+    finally:
+        active_recorder.reset(token)
+
+
 def refuse_while_recording(action: str) -> None:
     if active_recorder.get() is not None:
         raise StateError(

@@ -60,6 +60,11 @@ class Storage:
     def allocated(self) -> bool:
         return self._home is not None or bool(self._mirrors)
 
+    @property
+    def untouched(self) -> bool:
+        """Whether nothing has been written since it was made or zeroed, by a borrower either."""
+        return self.zeroed and not (self.lent and self.home().any())
+
     def home(self) -> Buffer:
         """The home buffer, brought up to date."""
         if self._head is None and self._fill is None and self._home is not None:
@@ -133,6 +138,10 @@ class Storage:
         if self._mirrors or self.derived:
             self._mirrors = {}
             self.derived = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A deep copy or a pickle owns its memory. Arrays that shared the storage share it too."""
+        return Storage, (self.shape, self.dtype, None if self.untouched else self.home().copy())
 
     def _home_serves(self, context: Context, shape: Shape) -> bool:
         """Whether users can be shown the home buffer itself: they never see a private layout."""

@@ -117,7 +117,7 @@ def stack(parts: Iterable[Any], axis: int = 0) -> Variable:
 
 
 def _parts(name: str, parts: Iterable[Any]) -> list[Variable]:
-    if not isinstance(parts, Iterable):
+    if not isinstance(parts, Iterable) or getattr(parts, "ndim", 1) == 0:
         raise ArgumentTypeError(f"{name} takes a list of arrays, got {type(parts).__name__}")
     variables = as_floats(*map(as_float, parts))
     if not variables:

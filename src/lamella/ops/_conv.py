@@ -78,7 +78,7 @@ def conv_transpose(
 
 
 def dense(x: Any, w: Any, b: Any = None) -> Variable:
-    """x (batch, in, *steps) times w (out, in), plus b (out,), at each step: (batch, out, *steps)."""
+    """x (batch, in, *steps) times w (out, in), plus b (out,): (batch, out, *steps)."""
     x, w = as_float(x), as_float(w)
     if x.ndim < 2 or w.ndim != 2 or x.shape[1] != w.shape[1]:
         raise ShapeError(

@@ -82,8 +82,14 @@ def checked_weights(weights: Any, count: int, dtype: DType) -> Buffer:
     return values.reshape(count).astype(dtype, copy=False)
 
 
+def same_but_for_one_channel(first: Shape, second: Shape) -> bool:
+    """Whether two shapes are equal, or would be if one had not an axis 1 of extent 1."""
+    short, long = sorted((first, second), key=len)
+    return long in (short, (*short[:1], 1, *short[1:]))
+
+
 def _check_target_shape(kind: str, output_shape: Shape, given: Shape) -> Shape:
-    """The shape that the op takes. The given one may differ from it by an axis 1 of extent 1."""
+    """The shape that the op takes."""
     wanted = output_shape
     if kind == CROSS_ENTROPY:
         if len(output_shape) < 2 or output_shape[1] < 2:
@@ -92,14 +98,10 @@ def _check_target_shape(kind: str, output_shape: Shape, given: Shape) -> Shape:
                 f"{output_shape}; for a single logit use binary_cross_entropy"
             )
         wanted = output_shape[:1] + output_shape[2:]
-    if wanted not in (given, (*given[:1], 1, *given[1:])) and given != (
-        *wanted[:1],
-        1,
-        *wanted[1:],
-    ):
-        advice = "; give class numbers, not one-hot rows" if given == output_shape else ""
+    if not same_but_for_one_channel(wanted, given):
+        hint = "; give class numbers, not one-hot rows" if given == output_shape else ""
         raise ShapeError(
-            f"{kind} wants targets of shape {wanted} for outputs {output_shape}, got {given}{advice}"
+            f"{kind} wants targets of shape {wanted} for outputs {output_shape}, got {given}{hint}"
         )
     return wanted
 

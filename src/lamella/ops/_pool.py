@@ -1,5 +1,6 @@
 """Pooling."""
 
+import math
 from typing import Any
 
 from lamella.autograd.variable import Variable, apply
@@ -10,6 +11,9 @@ from lamella.core.errors import ShapeError
 from lamella.ops._arrays import as_float
 from lamella.primitives.pool import AvgPool, MaxPool
 from lamella.primitives.window import Padding, Window, sliding_window
+
+# No array holds a pooling kernel, so nothing else stops one that takes hours to walk through.
+_ALWAYS_ALLOWED_TAPS = 2**16
 
 
 def max_pool(
@@ -68,6 +72,8 @@ def pooling_window(size: Shape, kernel: Any, stride: Any, padding: Any, ceil_mod
             f"padding {padding!r} must be less than the kernel {window.kernel}, "
             "or a window would hold only padding"
         )
+    if window.tap_count > max(_ALWAYS_ALLOWED_TAPS, 8 * math.prod(size)):
+        raise ShapeError(f"the kernel {window.kernel} is far larger than the input {size}")
     return window
 
 

@@ -30,7 +30,7 @@ def batch_norm(
 ) -> Variable:
     """(x - mean) / sqrt(variance + eps) * scale + shift, with statistics of their own along `axis`.
 
-    Without `mean` and `variance`, which are constants, it uses the batch's mean and biased variance.
+    Without `mean` and `variance` (constants), it uses the batch's mean and biased variance.
     `mask` has the shape of x without axis 1; cells where it is false are left out and give zero.
     """
     x = as_float(x)
@@ -41,7 +41,8 @@ def batch_norm(
     if (mean is None) != (variance is None):
         raise ArgumentError("batch_norm takes both of mean and variance, or neither")
     x, scale, shift, mean, variance = as_floats(x, scale, shift, mean, variance)
-    for name, values in dict(scale=scale, shift=shift, mean=mean, variance=variance).items():
+    per_unit = {"scale": scale, "shift": shift, "mean": mean, "variance": variance}
+    for name, values in per_unit.items():
         if values is not None and values.shape != units:
             raise ShapeError(
                 f"batch_norm of shape {x.shape} along {axes} wants a {name} "

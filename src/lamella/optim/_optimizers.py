@@ -37,7 +37,7 @@ class Optimizer(ABC):
         self.apply(
             (parameter, parameter.grad)
             for parameter in _each_once(parameters)
-            if parameter.requires_grad and not parameter.grad.storage.zeroed
+            if parameter.requires_grad and not parameter.grad.storage.untouched
         )
 
     def zero_grad(self, parameters: Iterable[Variable]) -> None:
@@ -57,6 +57,13 @@ class Optimizer(ABC):
     def signature(self) -> Hashable:
         """Changes whenever a recorded update would."""
         return self, len(self._state_specs(Spec((), FLOAT64)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copied or pickled together with a model, the state follows the new parameters."""
+        return vars(self) | {"_state": dict(self._state)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _state=WeakKeyDictionary(state["_state"]))
 
     def _state_of(self, parameter: Array) -> list[Array]:
         specs = self._state_specs(parameter.spec)
@@ -120,11 +127,8 @@ class Adam(Optimizer):
 
 
 def _each_once(parameters: Any) -> Iterator[Variable]:
-    items = [parameters] if isinstance(parameters, Variable) else parameters
-    if not isinstance(items, Iterable):
-        items = [items]
     unique: dict[Storage, Variable] = {}
-    for item in items:
+    for item in checks.listed(parameters):
         if not (isinstance(item, Variable) and item.is_leaf):
             raise ArgumentTypeError(
                 f"an optimizer takes leaf Variables, as model.parameters() gives, got {item!r}"

@@ -212,7 +212,7 @@ class Compare(Op):
 
 @dataclass(frozen=True)
 class Where(Op):
-    """`first` where the condition holds, else `second`: a selection, so a NaN left out stays out."""
+    """`first` where the condition holds, else `second`: a selection, so no NaN leaks through."""
 
     needs_inputs = {1: (0,), 2: (0,)}
     keeps_layout = True

@@ -42,7 +42,7 @@ class Window:
 
     def taps(self) -> Iterator[tuple[int, tuple[Any, ...], tuple[Any, ...]]]:
         """For each tap in row-major order: its number, the outputs for which it is inside the
-        input, and the inputs that they read. Both are keys for a whole (batch, channels, ...) array.
+        input, and the inputs that they read. Both are keys for a (batch, channels, ...) array.
         """
         per_axis = [
             [self._tap_slices(axis, tap) for tap in range(self.kernel[axis])]

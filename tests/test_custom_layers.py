@@ -264,6 +264,40 @@ def test_methods_that_do_not_fit_their_call():
             mistake()
 
 
+@pytest.mark.parametrize("planned", [False, True])
+def test_a_wrong_shape_rule_lets_no_label_past_the_logits(planned):
+    class Boasting(nn.Layer):
+        plannable = planned
+
+        def output_shape(self, shape):
+            return (1000,)
+
+        def forward(self, x):
+            return x
+
+    trainer = lm.Trainer(nn.Sequential(nn.Input(3), Boasting()), "cross_entropy")
+    with pytest.raises(lm.LamellaError, match=r"'boasting_1' should have shape \(6, 1000\)"):
+        trainer.step(X, [999] * 6)
+
+
+def test_sublayers_in_a_set_are_refused_and_not_overlooked():
+    layer = Stack()
+    layer.extra = {nn.Dense(3)}
+    with pytest.raises(lm.LamellaError, match="extra is a set"):
+        layer(X)
+
+
+def test_the_config_of_a_subclass_fits_its_own_constructor():
+    class Light(nn.Dropout):
+        def __init__(self, level):
+            super().__init__()
+            self.p = level / 10
+
+    changed = nn.Dropout()
+    changed.p = 0.2
+    assert (Light(2).config(), changed.config()) == ({"level": 2}, {"p": 0.2})
+
+
 def test_a_users_own_error_is_left_as_it_is():
     class Faulty(nn.Layer):
         def forward(self, x):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from lamella import ops
 from lamella.autograd.variable import Variable
@@ -40,6 +40,8 @@ class _Weighted(Layer):
 
 
 class _Convolution(_Weighted):
+    _settings = ("stride", "padding", "dilation", "algorithm", "padding_mode", "output_padding")
+
     def __init__(
         self,
         channels: int,
@@ -179,6 +181,11 @@ class Dense(_Weighted):
         elif len(parent.shape) > 1:
             return Flatten().connect(parent)
         return parent
+
+    def _new_twin(self) -> Self:
+        twin = super()._new_twin()
+        twin._per_step = self._per_step
+        return twin
 
     def _input_features(self, shape: SampleShape) -> int:
         extents: Any = shape[:1] if self._per_step else shape

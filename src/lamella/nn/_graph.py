@@ -23,9 +23,12 @@ class Graph:
             raise ArgumentTypeError(
                 f"a model's outputs must come from calling layers on its inputs, got {outputs!r}"
             )
+        # First, so that copying or pickling meets parents before children and never recurses far.
+        self.calls = _ordered_calls(inputs, outputs)
         self.inputs: list[Input] = list(inputs)
         self.outputs: list[Symbol] = list(outputs)
-        self.calls = _ordered_calls(self.inputs, self.outputs)
+        #: False if the inputs' lengths are merely those of a first call: the layers then decide.
+        self.lengths_declared = True
         layers = list(dict.fromkeys(symbol.layer for symbol in self.calls))
         #: The name of each Input and of each layer.
         self.names = assign_names([*self.inputs, *layers])
@@ -69,6 +72,8 @@ class Graph:
 
     def check_sample(self, index: int, shape: SampleShape) -> None:
         wanted = self.inputs[index].data_shape
+        if not self.lengths_declared:
+            wanted = (wanted[0], *(None for _ in wanted[1:]))
         if shape != wanted and (
             len(shape) != len(wanted)
             or any(want not in (None, got) for want, got in zip(wanted, shape, strict=True))

@@ -11,8 +11,9 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks, random
 from lamella.core.array import Array
 from lamella.core.dtypes import Buffer, DType, Shape, as_numbers
-from lamella.core.errors import ShapeError
+from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.layout import allocate
+from lamella.nn._calling import invoke
 
 #: A scheme's name, a number, an array of the weight's shape, or a function of that shape.
 Init = str | ArrayLike | Callable[[Shape], ArrayLike]
@@ -46,13 +47,14 @@ def new_weight(init: Any, shape: Shape, dtype: DType, fans: tuple[int, int] = (1
         family, _, law = init.rpartition("_")
         _draw(values.reshape(-1), law, math.sqrt(_VARIANCES[family](*fans)))
     else:
-        given = (
-            _CONSTANTS[init] if isinstance(init, str) else init(shape) if callable(init) else init
-        )
-        source = as_numbers(given, "init")
+        given = invoke(init, shape) if callable(init) else init
+        source = as_numbers(_CONSTANTS[init] if isinstance(init, str) else given, "init")
         if source.ndim and source.shape != shape:
             raise ShapeError(f"init must give weights of shape {shape}, got {source.shape}")
-        values[...] = source
+        with np.errstate(over="ignore"):
+            values[...] = source
+        if not np.isfinite(values).all():
+            raise ArgumentError(f"init must give weights that are finite in {dtype}")
     return Variable(Array.owning(values), requires_grad=True)
 
 

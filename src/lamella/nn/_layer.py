@@ -5,24 +5,26 @@ import inspect
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable, as_variable
+from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
+from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of, unrecorded
+from lamella.nn._calling import Constructed, in_mode, invoke, resolved_mode
 from lamella.nn._stateful import Stateful
 from lamella.nn._symbol import SampleShape, Symbol, checked_name
 
 # A layer with no shape rule is tried at two lengths, to see which of its axes follow a free one.
 _PROBE_LENGTHS = (64, 128)
+_VOLUME_PROBE_LENGTHS = (32, 64)
 _recomputed_blocks = itertools.count()
 
 
-class Layer(Stateful):
+class Layer(Stateful, metaclass=Constructed):
     """Subclass this, with `build` to make the weights and `forward` to use them.
 
         class Scale(nn.Layer):
@@ -48,12 +50,18 @@ class Layer(Stateful):
     #: The sample shapes that it was built for.
     input_shapes: tuple[SampleShape, ...] | None = None
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    #: Constructor arguments that live on as attributes, and those of them that were set again.
+    _settings: ClassVar[tuple[str, ...]] = ()
+    _changed: tuple[str, ...] = ()
 
-    def __init_subclass__(cls) -> None:
-        # A new `forward` is not covered by what its base class promised.
-        if "forward" in vars(cls) and not cls.__module__.startswith("lamella."):
-            cls.plannable = vars(cls).get("plannable", False)
-            cls.output_shape = vars(cls).get("output_shape", Layer.output_shape)  # type: ignore[method-assign]
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A new `forward` is not covered by what the classes behind it promised.
+        position = next(n for n, base in enumerate(cls.__mro__) if "forward" in vars(base))
+        if not cls.__mro__[position].__module__.startswith("lamella."):
+            for promise in ("plannable", "output_shape"):
+                if not any(promise in vars(base) for base in cls.__mro__[: position + 1]):
+                    setattr(cls, promise, getattr(Layer, promise))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
@@ -62,6 +70,13 @@ class Layer(Stateful):
 
     def __init__(self, *, name: str | None = None) -> None:
         self.name = checked_name(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        again = name in self._settings and name not in self._changed and hasattr(self, name)
+        # Only a constructor of ours is known to take the setting under that name.
+        if again and type(self).__init__.__module__.startswith("lamella."):
+            self.__dict__["_changed"] = (*self._changed, name)
+        super().__setattr__(name, value)
 
     def build(self, *args: Any, **kwargs: Any) -> None:
         """`build(*shapes)`: makes the weights, given one sample's shape for each input."""
@@ -72,8 +87,9 @@ class Layer(Stateful):
 
     def output_shape(self, *args: Any, **kwargs: Any) -> SampleShape:
         """`output_shape(*shapes)`: one sample's result. By default `forward` is tried on zeros."""
-        free = any(None in shape for shape in args)
-        tried = [self._probe(args, length) for length in _PROBE_LENGTHS[: 1 + free]]
+        free = max(shape.count(None) for shape in args)
+        lengths = _PROBE_LENGTHS if free < 3 else _VOLUME_PROBE_LENGTHS
+        tried = [self._probe(args, length) for length in (lengths if free else lengths[:1])]
         return tuple(a if a == b else None for a, b in zip(tried[0], tried[-1], strict=True))
 
     def config(self) -> dict[str, Any]:
@@ -85,18 +101,29 @@ class Layer(Stateful):
             if parameter.kind is parameter.VAR_KEYWORD:
                 given |= given.pop(parameter.name, {})
         given.pop("name", None)
-        return given
+        return given | {name: getattr(self, name) for name in self._changed}
 
     @property
     def built(self) -> bool:
         return self.input_shapes is not None
 
-    def __call__(self, *inputs: Any, training: bool = False, **options: Any) -> Any:
-        if len(inputs) == 1 and self.input_count is None and isinstance(inputs[0], list | tuple):
+    def __call__(self, *inputs: Any, training: bool | None = None, **options: Any) -> Any:
+        """Without `training`, it runs in the mode of the layer that calls it, or in inference."""
+        listed = len(inputs) == 1 and isinstance(inputs[0], list | tuple)
+        if listed and (self.input_count is None or _any_symbol(inputs[0])):
             inputs = tuple(inputs[0])
-        if any(isinstance(item, Symbol) for item in inputs):
-            return self.connect(*inputs)
-        return self.run(self.name, inputs, training, **options)
+        if not _any_symbol(inputs):
+            result = self.run(self.name, inputs, resolved_mode(training), **options)
+            # The caller may close the result, which must not close an input.
+            passed_on = isinstance(result, Variable) and any(result is item for item in inputs)
+            return result.retain() if passed_on else result
+        with self._blamed(self.name):
+            if options or training is not None:
+                raise ArgumentError(
+                    f"a call in a graph takes only inputs, got {next(iter(options), 'training')}=; "
+                    "give settings to the constructor, and the mode to the model"
+                )
+        return self.connect(*inputs)
 
     def connect(self, *parents: Any, name: str | None = None) -> Symbol:
         """Adds a call of this layer to a graph. Errors speak of it by `name`."""
@@ -107,11 +134,15 @@ class Layer(Stateful):
             parents = tuple(map(self._adapt, parents))
             shapes = [parent.shape for parent in parents]
             self._build_once(shapes)
-            shape = self.output_shape(*shapes)
+            shape = _checked_shape(invoke(self.output_shape, *shapes))
+            if not all(layer.built for _, layer in self.walk()):
+                Layer.output_shape(self, *shapes)  # Sublayers are built by being called.
         kind = parents[0].kind if len(shape) == len(shapes[0]) else None
         return Symbol(shape, kind, self, parents)
 
-    def run(self, name: str | None, inputs: Sequence[Any], training: bool, **options: Any) -> Any:
+    def run(
+        self, name: str | None, inputs: Sequence[Any], training: bool, /, **options: Any
+    ) -> Any:
         """Calls `forward`. Errors and profiles speak of the layer by `name`."""
         with self._blamed(name), on_behalf_of(self._origin(name)):
             self._check_count(inputs)
@@ -121,23 +152,20 @@ class Layer(Stateful):
             ]
             if not self.built:
                 self._build_once([x.shape[1:] for x in arguments if isinstance(x, Variable)])
-            if _takes_training(type(self)):
-                options["training"] = training
-            return self.forward(*arguments, **options)
+            return in_mode(self.forward, arguments, training, **options)
 
     def reinitialize(self) -> None:
         """Draws new weights and resets the running statistics, in the same Variables."""
         for _, layer in self.walk():
-            variables = layer._own_variables()
-            if not variables:
-                continue
-            args, kwargs = copy.deepcopy(layer._arguments)
-            fresh = type(layer)(*args, **kwargs)
-            if layer.built:
-                fresh.dtype = layer.dtype
-                fresh.build(*layer.input_shapes)
-            for name, variable in fresh._own_variables().items():
-                variables[name].assign(variable)
+            if variables := layer._own_variables():
+                twin = layer._new_twin()
+                twin.dtype = layer.dtype
+                if layer.built:
+                    twin._build_once(layer.input_shapes)
+                for name, variable in twin._own_variables().items():
+                    if name in variables:
+                        variables[name].assign(variable)
+                        variables[name].grad.zero()
 
     def summary(self) -> str:
         """What the layer is, and the shapes of its weights."""
@@ -152,26 +180,28 @@ class Layer(Stateful):
         """The input as this layer needs it in a graph, through an inserted layer if need be."""
         return parent
 
+    def _new_twin(self) -> Self:
+        """A layer like this one was before it was built."""
+        args, kwargs = copy.deepcopy(self._arguments)
+        return type(self)(*args, **kwargs)
+
     def _build_once(self, shapes: Sequence[SampleShape]) -> None:
         if self.built:
             return
-        self.build(*shapes)
-        self.input_shapes = tuple(shapes)
-        self._own_parameters()
-        # Weights that were made just now have missed earlier calls of these.
-        if self.frozen:
-            self.freeze()
-        if self.dtype != Stateful.dtype:
-            self.astype(self.dtype)
+        older = {id(layer) for _, layer in self.walk()} - {id(self)}
+        with unrecorded():
+            invoke(self.build, *shapes)
+            self.input_shapes = tuple(shapes)
+            self._own_parameters()
+            self._pass_on([layer for _, layer in self.walk() if id(layer) not in older])
 
     def _probe(self, shapes: Sequence[SampleShape], length: int) -> tuple[int, ...]:
         batches = [
             np.zeros((2, *(length if extent is None else extent for extent in shape)), self.dtype)
             for shape in shapes
         ]
-        options = {"training": False} if _takes_training(type(self)) else {}
-        with no_grad():
-            result = self.forward(*map(Variable, batches), **options)
+        with no_grad(), unrecorded():
+            result = in_mode(self.forward, map(Variable, batches), False)
         if not isinstance(result, Variable) or result.shape[:1] != (2,):
             raise ShapeError(
                 "in a graph, forward must return one Variable with the batch on axis 0; "
@@ -209,10 +239,15 @@ class Layer(Stateful):
         return f"layer {self!r}"
 
 
-@cache
-def _takes_training(kind: type[Layer]) -> bool:
-    parameters = inspect.signature(kind.forward).parameters
-    return "training" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+def _any_symbol(items: Sequence[Any]) -> bool:
+    return any(isinstance(item, Symbol) for item in items)
+
+
+def _checked_shape(shape: Any) -> SampleShape:
+    return tuple(
+        None if extent is None else checks.integer("each extent of output_shape", extent, 0)
+        for extent in checks.listed(shape)
+    )
 
 
 def _brief(value: Any) -> str:

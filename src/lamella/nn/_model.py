@@ -1,6 +1,6 @@
 """Models: graphs of layers that can be called, nested and asked for predictions."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core import checks
 from lamella.core.array import Array
-from lamella.core.context import Context
-from lamella.core.dtypes import Buffer, as_numbers
+from lamella.core.context import DEVICES
+from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
 from lamella.core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -20,6 +20,7 @@ from lamella.core.errors import (
     ShapeError,
     StateError,
 )
+from lamella.nn._calling import in_mode, resolved_mode
 from lamella.nn._graph import Graph, assign_names, by_name
 from lamella.nn._layer import Layer
 from lamella.nn._stateful import Stateful
@@ -31,7 +32,11 @@ _ACTIVATIONS = {"softmax": ops.softmax, "sigmoid": ops.sigmoid}
 # Unless told, `predict` takes about this many input elements at a time, and at most this many rows.
 _BATCH_ELEMENTS = 2**19
 _BATCH_ROWS = 1024
-_revision_of = attrgetter("_revision")
+_revision_of, _data_of = attrgetter("_revision"), attrgetter("_data")
+_NO_GRAPH = (
+    "a Model is made by Model(inputs, outputs), or by passing those to super().__init__; "
+    "for a forward of your own, subclass nn.Layer"
+)
 
 
 class Model(Layer):
@@ -41,16 +46,19 @@ class Model(Layer):
     """
 
     plannable = True
+    _bookkeeping = (*Layer._bookkeeping, "_found", "_row")
     _graph: Graph | None = None
     _found: "_Inventory | None" = None
 
     def __init__(
         self,
-        inputs: Input | Sequence[Input],
-        outputs: Symbol | Sequence[Symbol],
+        inputs: Input | Sequence[Input] = (),
+        outputs: Symbol | Sequence[Symbol] = (),
         *,
         name: str | None = None,
     ) -> None:
+        if not _listed(inputs):
+            raise ArgumentTypeError(_NO_GRAPH)
         self._start(name)
         self._set_graph(Graph(_listed(inputs), _listed(outputs)))
 
@@ -63,10 +71,14 @@ class Model(Layer):
     def _set_graph(self, graph: Graph) -> None:
         self._graph = graph
         self.input_shapes = tuple(item.data_shape for item in graph.inputs)
+        if any(layer.dtype == FLOAT64 for layer in graph.layers.values()):
+            self.dtype = FLOAT64
 
     @property
     def graph(self) -> Graph:
         if self._graph is None:
+            if not isinstance(self, Sequential):
+                raise StateError(_NO_GRAPH)
             raise StateError("this model is not built yet: start it with nn.Input, or call it")
         return self._graph
 
@@ -84,10 +96,14 @@ class Model(Layer):
             raise IndexingError(f"there is no layer {key!r}; the layers are {names}") from None
 
     def children(self) -> dict[str, Stateful]:
-        return dict(self.graph.layers)
+        return _joined(self.graph.layers, super().children())
 
     def config(self) -> dict[str, Any]:
         return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The graph goes first, for the sake of its order. What was found is searched for anew."""
+        return {"_graph": self._graph} | vars(self) | {"_found": None}
 
     def output_shape(self, *shapes: SampleShape) -> SampleShape:
         graph = self.graph
@@ -100,32 +116,43 @@ class Model(Layer):
             graph.check_sample(index, shape)
         return graph.output_shapes(shapes)[0]
 
-    def __call__(self, *inputs: Any, training: bool = False, **options: Any) -> Any:
+    def output_shapes(self, shapes: Sequence[SampleShape]) -> list[SampleShape]:
+        """The sample shape of each output."""
+        graph = self.graph
+        single = len(graph.outputs) == 1
+        return [self.output_shape(*shapes)] if single else graph.output_shapes(shapes)
+
+    def __call__(self, *inputs: Any, training: bool | None = None, **options: Any) -> Any:
         if len(inputs) == 1 and self.built:
             inputs = tuple(by_name("the input", self.graph.input_names, inputs[0]))
         if not any(isinstance(item, Symbol) for item in inputs):
             inputs = tuple(as_variable(item, self.dtype) for item in inputs)
         return super().__call__(*inputs, training=training, **options)
 
-    def forward(self, *inputs: Variable, training: bool = False) -> Any:
+    def forward(self, *inputs: Variable, training: bool | None = None) -> Any:
         graph = self.graph
         if len(inputs) != len(graph.inputs):
             raise ArgumentError(f"the model takes {graph.input_names}, got {len(inputs)} input(s)")
         graph.check_batch([x.shape for x in inputs])
-        return self._named(graph.run(inputs, training))
+        return self._named(graph.run(inputs, resolved_mode(training)))
+
+    def run_outputs(self, inputs: Sequence[Variable], *, training: bool) -> list[Variable]:
+        """The outputs in order. It goes through `forward`, which a subclass may have wrapped."""
+        result = in_mode(self.forward, inputs, training)
+        return by_name("the result of forward", self.graph.output_names, result)
 
     def predict(
         self, x: Any, *, raw: bool = False, batch_size: int | None = None, device: str = "cpu"
     ) -> Any:
         """The outputs in inference mode as NumPy arrays, after `output_activation` unless `raw`."""
-        if device != "cpu":
-            Context(device)
+        checks.choice("device", device, DEVICES)
+        raw = checks.flag("raw", raw)
         inputs = self.checked_inputs(x)
         activations = (None,) * len(self.graph.outputs) if raw else self._activations()
 
         def infer(arrays: Sequence[Array]) -> list[Array]:
             with no_grad():
-                outputs = self.graph.run([Variable(array) for array in arrays], training=False)
+                outputs = self.run_outputs([Variable(array) for array in arrays], training=False)
                 return [
                     (output if name is None else _ACTIVATIONS[name](output)).data
                     for output, name in zip(outputs, activations, strict=True)
@@ -177,24 +204,29 @@ class Model(Layer):
 
     def _inventory(self) -> "_Inventory":
         found = self._found
-        if found is None or found.revisions != [self._revision, *map(_revision_of, found.layers)]:
+        # A hand-written layer can change a list of sublayers unseen, so it is searched every time.
+        if (
+            found is None
+            or found.signature is None
+            or found.marks != self._marks(found.layers, found.variables)
+        ):
             layers = [layer for _, layer in self.walk()][1:]
-            revisions = [self._revision, *map(_revision_of, layers)]
+            variables = list(self.variables().values())
             plannable = self.plannable and all(layer.plannable for layer in layers)
-            found = _Inventory(
-                layers, revisions, self.parameters(), object() if plannable else None
-            )
+            marks, signature = self._marks(layers, variables), object() if plannable else None
+            found = _Inventory(layers, variables, marks, self.parameters(), signature)
             self.__dict__["_found"] = found
         return found
 
-    def _members(self) -> Iterator[tuple[str, Any]]:
-        return iter(())
+    def _marks(self, layers: Sequence[Layer], variables: Sequence[Variable]) -> list[Any]:
+        """A weight's region counts too: another model that shares the weight can replace it."""
+        return [self._revision, *map(_revision_of, layers), *map(_data_of, variables)]
 
     def _activations(self) -> tuple[str | None, ...]:
         names, chosen = self.graph.output_names, self.output_activation
         each = by_name("output_activation", names, chosen) if isinstance(chosen, dict) else None
         return tuple(
-            name and checks.choice("output_activation", name, _ACTIVATIONS)
+            None if name is None else checks.choice("output_activation", name, _ACTIVATIONS)
             for name in each or [chosen] * len(names)
         )
 
@@ -228,11 +260,13 @@ class Sequential(Model):
 
     def build(self, shape: SampleShape) -> None:
         self._chain(Input(shape, kind=self._kind))
+        self.graph.lengths_declared = False
 
     def children(self) -> dict[str, Stateful]:
         if self.built:
             return super().children()
-        return {str(position): layer for position, layer in enumerate(self._row)}
+        row = {str(position): layer for position, layer in enumerate(self._row)}
+        return _joined(row, Layer.children(self))
 
     def _adapt(self, parent: Symbol) -> Symbol:
         if not self.built:
@@ -251,9 +285,18 @@ class _Inventory(NamedTuple):
     """What is below a model, which is searched again only when one of its layers has changed."""
 
     layers: list[Layer]
-    revisions: list[int]
+    variables: list[Variable]
+    marks: list[Any]
     parameters: list[Variable]
     signature: Hashable | None
+
+
+def _joined(layers: Mapping[str, Layer], attributes: dict[str, Stateful]) -> dict[str, Stateful]:
+    """A graph's layers, and those that a subclass keeps beside them."""
+    others = {name: item for name, item in attributes.items() if item not in layers.values()}
+    if clash := others.keys() & layers.keys():
+        raise ArgumentError(f"a layer and an attribute are both named {min(clash)!r}")
+    return {**layers, **others}
 
 
 def _listed(items: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from lamella.core.dtypes import FLOAT64, INT64, Buffer, Shape
 from lamella.core.errors import ShapeError, StateError
 from lamella.core.execute import call, update
 from lamella.core.op import Copy
+from lamella.nn._calling import resolved_mode
 from lamella.nn._init import Init, checked_init, new_weight
 from lamella.nn._layer import Layer
 from lamella.nn._symbol import SampleShape
@@ -38,6 +39,7 @@ class BatchNorm(Layer):
 
     plannable = True
     input_count = 1
+    _settings = ("momentum", "eps", "overwrite_first", "restart_on_inference", "eps_in_count")
 
     def __init__(
         self,
@@ -75,7 +77,8 @@ class BatchNorm(Layer):
         self._checked_axes(shape)
         return shape
 
-    def forward(self, x: Variable, training: bool = False, mask: Any = None) -> Variable:
+    def forward(self, x: Variable, training: bool | None = None, mask: Any = None) -> Variable:
+        training = resolved_mode(training)
         x, weight, bias = as_floats(x, self.weight, self.bias)
         axes, mask = self._checked_axes(x.shape[1:]), cell_mask(mask, x)
         running = [self.running_mean.data, self.running_variance.data, self.batches.data]

@@ -4,12 +4,12 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ShapeError
+from lamella.nn._calling import resolved_mode
 from lamella.nn._layer import Layer
 from lamella.nn._symbol import SampleShape
 from lamella.ops._arrays import as_float
@@ -32,24 +32,23 @@ class ReLU(_SameShape):
 class Dropout(_SameShape):
     """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""
 
+    _settings = ("p",)
+
     def __init__(self, p: float = 0.5, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self._p = checks.number("the dropout probability", p, 0, 1)
 
     @property
     def p(self) -> float:
-        """It can be changed between steps, at no cost."""
+        """It can be changed between steps: a replay asks for it every time."""
         return self._p
 
     @p.setter
     def p(self, value: float) -> None:
         self.__dict__["_p"] = checks.number("the dropout probability", value, 0, 1)
 
-    def config(self) -> dict[str, Any]:
-        return {"p": self.p}
-
-    def forward(self, x: Variable, training: bool = False) -> Variable:
-        return dropout_with(as_float(x), lambda: self.p) if training else x
+    def forward(self, x: Variable, training: bool | None = None) -> Variable:
+        return dropout_with(as_float(x), lambda: self.p) if resolved_mode(training) else x
 
 
 class Flatten(Layer):

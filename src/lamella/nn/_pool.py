@@ -18,6 +18,7 @@ from lamella.primitives.window import Padding
 class _Pool(Layer):
     plannable = True
     input_count = 1
+    _settings = ("kernel", "stride", "padding", "ceil_mode", "count_padding")
 
     def __init__(
         self,

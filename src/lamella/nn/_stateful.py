@@ -1,12 +1,15 @@
 """The part of a layer that finds and manages its weights and its sublayers."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import cache
+from typing import Any, ClassVar, Self
 
 from lamella.autograd.variable import Variable
 from lamella.core.array import Array
+from lamella.core.context import Context
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, as_dtype, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.core.storage import Storage
 
 
 class Stateful:
@@ -23,6 +26,8 @@ class Stateful:
     _revision = 0
     #: Parameters stay parameters when they stop requiring a gradient.
     _known_parameters: tuple[Variable, ...] = ()
+    #: Attributes that only refer to what is found elsewhere.
+    _bookkeeping: ClassVar[tuple[str, ...]] = ("_known_parameters", "_arguments")
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
@@ -53,8 +58,12 @@ class Stateful:
         }
 
     def parameters(self) -> list[Variable]:
-        """Each weight once, frozen or not."""
-        return list(dict.fromkeys(p for _, layer in self.walk() for p in layer._own_parameters()))
+        """Each weight once, frozen or not, however many layers and views share it."""
+        unique: dict[Storage, Variable] = {}
+        for _, layer in self.walk():
+            for parameter in layer._own_parameters():
+                unique.setdefault(parameter.grad.storage, parameter)
+        return list(unique.values())
 
     def state(self) -> dict[str, Buffer]:
         """NumPy copies of the weights and the running statistics, by name."""
@@ -68,7 +77,10 @@ class Stateful:
         missing = [name for name in variables if name not in state]
         unknown = [name for name in state if name not in variables]
         if missing or unknown:
-            raise ArgumentError(f"the state does not fit: missing {missing}, unknown {unknown}")
+            hint = "" if variables else "; a layer has no weights until it is built by a call"
+            raise ArgumentError(
+                f"the state does not fit: missing {missing}, unknown {unknown}{hint}"
+            )
         arrays = {name: as_numbers(state[name], name) for name in variables}
         for name, variable in variables.items():
             if arrays[name].shape != variable.shape:
@@ -78,30 +90,27 @@ class Stateful:
 
     def freeze(self) -> Self:
         """Stops training the weights here and below. Gradients still pass through."""
-        return self._set_frozen(True)
+        _set_frozen([layer for _, layer in self.walk()], True)
+        return self
 
     def unfreeze(self) -> Self:
-        return self._set_frozen(False)
+        _set_frozen([layer for _, layer in self.walk()], False)
+        return self
 
     def astype(self, dtype: Any) -> Self:
         """Converts the weights to float32 or float64, in place."""
         chosen = as_dtype(dtype)
         if chosen not in (FLOAT32, FLOAT64):
             raise ArgumentError(f"a layer is float32 or float64, got {chosen}")
-        for _, layer in self.walk():
-            layer.dtype = chosen
-            for variable in layer._own_variables().values():
-                if variable.dtype.kind == "f" and variable.dtype != chosen:
-                    variable._data = Array.owning(variable.data.read().astype(chosen))
-                    variable._grad = None
+        _convert([layer for _, layer in self.walk()], chosen)
         return self
 
-    def _set_frozen(self, frozen: bool) -> Self:
-        for _, layer in self.walk():
-            layer.frozen = frozen
-            for parameter in layer._own_parameters():
-                parameter.requires_grad = not frozen
-        return self
+    def _pass_on(self, layers: Sequence["Stateful"]) -> None:
+        """Catches up on the `freeze` and `astype` that these layers' new weights have missed."""
+        if self.frozen:
+            _set_frozen(layers, True)
+        if self.dtype != Stateful.dtype:
+            _convert(layers, self.dtype)
 
     def _own_parameters(self) -> list[Variable]:
         known = set(map(id, self._known_parameters))
@@ -126,8 +135,29 @@ class Stateful:
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         for name, value in list(vars(self).items()):
-            if name not in ("_known_parameters", "_arguments"):
+            if name not in self._bookkeeping:
                 yield from _unpack(name, value)
+
+
+def _set_frozen(layers: Sequence[Stateful], frozen: bool) -> None:
+    for layer in layers:
+        layer.frozen = frozen
+        for parameter in layer._own_parameters():
+            parameter.requires_grad = not frozen
+
+
+def _convert(layers: Sequence[Stateful], dtype: DType) -> None:
+    @cache  # Each storage is converted once, so views stay views.
+    def converted(storage: Storage) -> Storage:
+        values = None if storage.untouched else Array(storage).read(Context(dtype=dtype)).copy()
+        return Storage(storage.shape, dtype, values)
+
+    for layer in layers:
+        layer.dtype = dtype
+        for _, variable in layer._own_leaves():
+            if variable.dtype.kind == "f" and variable.dtype != dtype:
+                variable._grad = Array(converted(variable.grad.storage), variable.shape)
+                variable._data = Array(converted(variable.data.storage), variable.shape)
 
 
 def _unpack(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -136,3 +166,5 @@ def _unpack(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _unpack(f"{name}.{key}", item)
+    elif isinstance(value, Set) and any(isinstance(item, Variable | Stateful) for item in value):
+        raise ArgumentTypeError(f"{name} is a set, whose weights would have no names; use a list")

@@ -1,10 +1,11 @@
 """The placeholders on which layers are called to describe a graph."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.nn._calling import Constructed
 
 #: One sample's shape, channels first. None is a free length.
 SampleShape = tuple[int | None, ...]
@@ -25,8 +26,17 @@ class Symbol:
     def __repr__(self) -> str:
         return f"Symbol(shape={self.shape})"
 
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ArgumentTypeError(
+            f"{self!r} is a place in a graph and has no value: call layers on it, such as "
+            "nn.Add()(a, b), and put other arithmetic in the forward of an nn.Layer"
+        )
 
-class Input(Symbol):
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __array__
+    __rtruediv__ = __pow__ = __matmul__ = __neg__ = __getitem__ = __array__
+
+
+class Input(Symbol, metaclass=Constructed):
     """A model's input: one sample's shape, with None for a free length.
 
     `kind="sequence"` marks (features, time), on which `Dense` acts per step. With `channels_last`,

@@ -7,7 +7,8 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Buffer, DType, Shape, as_numbers
 from lamella.core.errors import ShapeError
-from lamella.ops._loss import checked_targets, mean_loss
+from lamella.ops._arrays import as_floats
+from lamella.ops._loss import checked_targets, mean_loss, same_but_for_one_channel
 from lamella.primitives.loss import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, LOSSES
 
 Loss = str | Callable[[Variable, Variable], Variable]
@@ -35,7 +36,7 @@ class Objective:
         values = as_numbers(targets, "the targets")
         if values.shape[:1] != output_shape[:1]:
             raise ShapeError(f"{output_shape[0]} samples came with targets of shape {values.shape}")
-        if output_shape == (values.shape[0], 1, *values.shape[1:]):
+        if same_but_for_one_channel(output_shape, values.shape):
             values = values.reshape(output_shape)
         return values.astype(dtype if values.dtype.kind == "f" else values.dtype.newbyteorder("="))
 
@@ -43,6 +44,10 @@ class Objective:
         """sum(weight * element) / count."""
         if self.function is None:
             assert self.kind is not None
+            if self.kind == CROSS_ENTROPY:
+                outputs, weights = as_floats(outputs, weights)
+            else:  # A layer with float64 weights of its own widens the outputs.
+                outputs, targets, weights = as_floats(outputs, targets, weights)
             return mean_loss(self.kind, outputs, targets, weights)
         values = self.function(outputs, targets)
         if not isinstance(values, Variable) or values.shape[:1] != outputs.shape[:1]:

@@ -11,7 +11,7 @@ from lamella.autograd.tape import grad_enabled, no_grad
 from lamella.autograd.variable import Variable, leaf_gradients
 from lamella.core.array import Array
 from lamella.core.dtypes import Buffer, DType
-from lamella.core.errors import StateError
+from lamella.core.errors import ShapeError, StateError
 from lamella.core.recording import Origin, on_behalf_of
 from lamella.nn import Model
 from lamella.nn._graph import by_name
@@ -64,7 +64,7 @@ class Stepper:
         model = self.model
         inputs = model.checked_inputs(x)
         count = len(inputs[0])
-        shapes: Any = model.graph.output_shapes([values.shape[1:] for values in inputs])
+        shapes: Any = model.output_shapes([values.shape[1:] for values in inputs])
         given = by_name("y", model.graph.output_names, y)
         targets = [
             objective.checked_targets(values, (count, *shape), model.dtype)
@@ -86,7 +86,6 @@ class Stepper:
     ) -> tuple[Hashable | None, StepFunction, list[Buffer], list[DType]]:
         """The arguments of `Planner.run` for this batch."""
         model, weighted = self.model, batch.weights is not None
-        parameters = model.trainable_parameters() if train else []
         if train and not grad_enabled.get():
             raise StateError("a training step needs gradients, so it cannot run within no_grad")
 
@@ -95,24 +94,38 @@ class Stepper:
             weights = variables.pop() if weighted else None
             inputs, targets = variables[: len(batch.inputs)], variables[len(batch.inputs) :]
             with nullcontext() if train else no_grad():
-                results = model.graph.run(inputs, training=train)
+                results = model.run_outputs(inputs, training=train)
+                self._check_outputs(inputs, results)
                 with on_behalf_of(Origin(("loss",))):
                     triples = zip(self.objectives, results, targets, strict=True)
                     losses = [objective(y, target, weights) for objective, y, target in triples]
                     loss = functools.reduce(operator.add, losses)
             if train:
-                self._update(loss, parameters)
+                self._update(loss)
             return [loss.data, *(result.data for result in results if outputs)]
 
         key = None
         if self._planned and (signature := model.signature()) is not None:
-            update = (self.optimizer.signature(), *map(id, parameters)) if train else None
+            trained = map(id, model.trainable_parameters())
+            update = (self.optimizer.signature(), *trained) if train else None
             key = (signature, update, weighted, outputs)
         exact = [*batch.targets, *([] if batch.weights is None else [batch.weights])]
         dtypes = [model.dtype] * len(batch.inputs) + [values.dtype for values in exact]
         return key, step, [*batch.inputs, *exact], dtypes
 
-    def _update(self, loss: Variable, parameters: Sequence[Variable]) -> None:
+    def _check_outputs(self, inputs: Sequence[Variable], results: Sequence[Variable]) -> None:
+        """Labels were checked against the inferred shapes, and kernels use them as indices."""
+        shapes = self.model.output_shapes([x.shape[1:] for x in inputs])
+        for name, shape, result in zip(self.model.graph.output_names, shapes, results, strict=True):
+            wanted = (len(inputs[0]), *shape)
+            if not isinstance(result, Variable) or result.shape != wanted:
+                raise ShapeError(
+                    f"output {name!r} should have shape {wanted}, got {result!r}; a layer's "
+                    "forward must give what its output_shape says, in training too"
+                )
+
+    def _update(self, loss: Variable) -> None:
+        parameters = self.model.trainable_parameters()  # The forward pass may have built some.
         gradients = leaf_gradients([(loss, None)], parameters)
         self.optimizer.apply(
             (parameter, gradients.pop(parameter.grad.storage))

@@ -1,0 +1,61 @@
+"""Calls into constructors and into `build` and `forward`: their mode, and their mistakes."""
+
+import inspect
+from abc import ABCMeta
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any
+
+from lamella.core import checks
+from lamella.core.errors import ArgumentTypeError, LamellaError
+
+# Without it, a sublayer whose caller forgot to pass `training` on would silently never train.
+_enclosing_mode: ContextVar[bool] = ContextVar("lamella_training", default=False)
+
+
+class Constructed(ABCMeta):
+    """Turns arguments that a constructor does not take into an error that shows those it does."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except TypeError as error:
+            if isinstance(error, LamellaError) or ".__init__() " not in str(error):
+                raise
+            signature = inspect.signature(cls.__init__)  # type: ignore[misc]
+            plain = [item.replace(annotation=item.empty) for item in signature.parameters.values()]
+            usage = f"{cls.__name__}{inspect.Signature(plain[1:])}"
+            raise ArgumentTypeError(f"{error}; the form is {usage}") from error
+
+
+def resolved_mode(training: bool | None) -> bool:
+    """None stands for the mode of the layer that is running, and outside any for inference."""
+    return _enclosing_mode.get() if training is None else checks.flag("training", training)
+
+
+def in_mode(forward: Callable[..., Any], inputs: Any, training: bool, /, **options: Any) -> Any:
+    """Runs `forward`, telling it the mode if it asks."""
+    if _takes_training(getattr(forward, "__func__", forward)):
+        options["training"] = training
+    token = _enclosing_mode.set(training)
+    try:
+        return invoke(forward, *inputs, **options)
+    finally:
+        _enclosing_mode.reset(token)
+
+
+def invoke(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a user's method. A TypeError from within it is left as it is."""
+    try:
+        return method(*args, **kwargs)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
+        raise ArgumentTypeError(str(error)) from None
+
+
+@lru_cache(maxsize=256)
+def _takes_training(forward: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(forward).parameters
+    return "training" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())

@@ -82,7 +82,9 @@ def run(case, dtype, **options):
 
 def check(case, expected):
     """Float32 agrees with an oracle's results, with each algorithm if the op has a choice."""
-    choices = [{"algorithm": name} for name in ALGORITHMS] if "conv" in case.op else [{}]
+    # Beyond three spatial axes there is only the NumPy path.
+    has_choice = "conv" in case.op and case.inputs[0].ndim <= 5
+    choices = [{"algorithm": name} for name in ALGORITHMS] if has_choice else [{}]
     for choice in choices:
         assert_all_close(run(case, np.float32, **choice), expected, what=f"{case} {choice}")
 

@@ -297,7 +297,7 @@ FAMILIES = {
         for size, count in (("", counts[rank - 1]), ("_large", counts[3]))
     },
     "conv_4d": (partial(_convolution, op="conv", rank=4), 3),
-    "conv_transpose_4d": (partial(_convolution, op="conv_transpose", rank=4), 2),
+    "conv_transpose_4d": (partial(_convolution, op="conv_transpose", rank=4), 6),
     "dense": (_dense, 24),
     "batch_norm": (_batch_norm, 30),
     "batch_norm_stored": (partial(_batch_norm, stored=True), 14),

@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.18)
+project(lamella LANGUAGES CXX)
+
+option(LAMELLA_EMULATE_AVX512 "Also build the AVX-512 tiling in plain C++, to test it anywhere" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+nanobind_add_module(_native NOMINSIZE csrc/bindings.cpp csrc/runtime/isa.cpp csrc/runtime/thread_pool.cpp)
+target_include_directories(_native PRIVATE csrc)
+target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+install(TARGETS _native LIBRARY DESTINATION lamella/backends/cpu)
+
+# Each instruction set gets a library of its own. In a shared one, the linker could pick the
+# AVX-512 copy of an inline function for all of them.
+file(GLOB_RECURSE KERNEL_SOURCES CONFIGURE_DEPENDS csrc/kernels/*.cpp)
+function(add_kernels isa)
+  set(target kernels-${isa})
+  add_library(${target} MODULE ${KERNEL_SOURCES})
+  set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX ".so")
+  target_include_directories(${target} PRIVATE csrc)
+  target_precompile_headers(${target} PRIVATE csrc/runtime/kernel.h csrc/kernels/vec.h)
+  # Fused multiply-adds are spelt out, so that an expression gives the same bits in every kernel.
+  target_compile_options(${target} PRIVATE
+    -O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-psabi ${ARGN})
+  install(TARGETS ${target} LIBRARY DESTINATION lamella/backends/cpu)
+endfunction()
+
+add_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  add_kernels(avx2 -DLAMELLA_AVX2 -mavx2 -mfma -mtune=skylake)
+  add_kernels(avx512 -DLAMELLA_AVX512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mtune=skylake-avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_kernels(neon -DLAMELLA_NEON)
+endif()
+if(LAMELLA_EMULATE_AVX512)
+  add_kernels(avx512-emulated -DLAMELLA_AVX512_EMULATED -O1)
+endif()

@@ -1,0 +1,54 @@
+// The one matrix product behind every convolution algorithm.
+#pragma once
+
+#include "kernels/tasks.h"
+
+namespace lamella {
+
+// A register tile is `rows_for(vectors)` rows by `vectors` vectors.
+constexpr int kMaxVectors = kRegisters == 32 ? 4 : 3;
+
+constexpr int rows_for(Index vectors) {
+  return static_cast<int>(std::min<Index>(8, (kRegisters == 32 ? 24 : 12) / vectors));
+}
+
+// Cuts channels into panels, each as wide as a register tile. Only the last may be narrower.
+inline Split panels_of(Index channels) {
+  const Index vectors = ceil_div(channels, kLanes), best = kRegisters == 32 ? 4 : 2;
+  const bool in_threes = vectors % best != 0 && vectors % 3 == 0;
+  return {channels, std::min(vectors, in_threes ? 3 : best) * kLanes};
+}
+
+inline Index padded(Index channels) { return round_up(channels, kLanes); }
+
+struct Segment {
+  Index a, b;
+};
+
+// For each row r and each column j of one panel:
+//
+//   c[r * c_step + j] = sum over segments s, and k below depth, of
+//                       a[rows[r] + s.a + k * a_step] * b[s.b + k * b_step + j]
+//
+// With `accumulate` the sum is added to c, which otherwise need not be initialised. With
+// `lanewise`, j is added to the index of a as well. Whole vectors are read and written. The product
+// is repeated `repeats` times, with a, b and c moving on by their `_repeat`.
+struct Product {
+  const float* a = nullptr;
+  const Index* rows = nullptr;
+  Index row_count = 0, a_step = 1;
+  const float* b = nullptr;
+  Index b_step = 0;
+  const Segment* segments = &kWhole;
+  Index segment_count = 1, depth = 0;
+  float* c = nullptr;
+  Index c_step = 0;
+  bool accumulate = false, lanewise = false;
+  Index repeats = 1, a_repeat = 0, b_repeat = 0, c_repeat = 0;
+
+  static constexpr Segment kWhole{0, 0};
+};
+
+void multiply(const Product& product, Index columns);
+
+}  // namespace lamella

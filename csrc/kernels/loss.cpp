@@ -1,0 +1,194 @@
+// The losses, each with its gradient in the same pass, and softmax.
+#include "kernels/exp.h"
+#include "kernels/registry.h"
+#include "kernels/tasks.h"
+
+namespace lamella {
+namespace {
+
+constexpr Index kTaskLogits = 4096;
+
+// exp(x - max(x)) for each row of logits. Doing all rows at once fills vectors when rows are short.
+void exponentiate_rows(const float* x, Index rows, Index classes, float* maxima, float* result) {
+  for (Index row = 0; row < rows; ++row) {
+    const float* logits = x + row * classes;
+    float largest = logits[0];
+    for (Index i = 1; i < classes; ++i) largest = logits[i] > largest ? logits[i] : largest;
+    for (Index i = 0; i < classes; ++i) result[row * classes + i] = logits[i] - largest;
+    maxima[row] = largest;
+  }
+  for_vectors(rows * classes, [=](Index at, auto lanes) LAMELLA_LAMBDA {
+    store(result + at, exp_of_negative(load(result + at, lanes)));
+  });
+}
+
+double sum_of(const float* values, Index count) {
+  double sum = 0;
+  for (Index i = 0; i < count; ++i) sum += values[i];
+  return sum;
+}
+
+class Softmax : public Kernel {
+ public:
+  explicit Softmax(const Settings& settings)
+      : classes_(settings.count("classes")),
+        rows_(Split::even(settings.count("rows"), kTaskLogits / classes_)) {}
+
+  void run(const Run& run) const override {
+    run.for_each(rows_.parts(), [&](Index task, std::byte* scratch) {
+      const Range rows = rows_[task];
+      float* powers = powers_.in(scratch);
+      float* y = run.at(y_) + rows.first * classes_;
+      exponentiate_rows(run.at(x_) + rows.first * classes_, rows.count, classes_,
+                        maxima_.in(scratch), powers);
+      for (Index row = 0; row < rows.count; ++row, powers += classes_, y += classes_) {
+        const float scale = 1 / sum_of(powers, classes_);
+        for (Index i = 0; i < classes_; ++i) y[i] = powers[i] * scale;
+      }
+    });
+  }
+
+ private:
+  const Index classes_;
+  const Split rows_;
+  const Index count_ = product({rows_.total, classes_});
+  const int x_ = input(count_), y_ = output(count_);
+  const Area<float> maxima_ = per_worker.add(rows_.size);
+  const Area<float> powers_ = per_worker.add(rows_.size * classes_);
+};
+
+// Operands: outputs, targets, sample weights, the delta of the sum; then the sum and the gradient.
+// A sample has `elements` loss elements, and an element has `classes` outputs.
+template <class Target>
+class Loss : public Kernel {
+ public:
+  explicit Loss(const Settings& settings)
+      : elements_(settings.count("elements")),
+        classes_(std::is_integral_v<Target> ? settings.count("classes") : 1),
+        rows_(Split::even(product({settings.count("batch"), elements_}), kTaskLogits / classes_)),
+        x_(input(product({rows_.total, classes_}))),
+        targets_(input<Target>(rows_.total)),
+        weights_(input(settings.count("batch"), settings.flag("weighted"))),
+        delta_(input(1, settings.flag("gradient"))),
+        sum_(output(1, settings.flag("sum"))),
+        gradient_(output(rows_.total * classes_, settings.flag("gradient"))) {}
+
+  void run(const Run& run) const final {
+    double* sums = sums_.in(run.shared);
+    const float *weights = run.at(weights_), *delta = run.at(delta_);
+    run.for_each(rows_.parts(), [&](Index task, std::byte* scratch) {
+      sums[task] = 0;
+      for (Index row = rows_[task].first, end = rows_[task].end(); row < end;) {
+        const Index sample = row / elements_;
+        const Index stop = weights ? std::min(end, (sample + 1) * elements_) : end;
+        const float weight = weights ? weights[sample] : 1;
+        const Part part{run.at(x_) + row * classes_, run.at<Target>(targets_) + row, stop - row,
+                        delta ? run.at(gradient_) + row * classes_ : nullptr,
+                        delta ? weight * *delta : 0};
+        sums[task] += weight * compute(part, scratch);
+        row = stop;
+      }
+    });
+    double total = 0;
+    for (Index task = 0; task < rows_.parts(); ++task) total += sums[task];
+    if (run.at(sum_)) *run.at(sum_) = total;
+  }
+
+ protected:
+  // Loss elements of one weight. The gradient may be null, and may be the memory of x.
+  struct Part {
+    const float* x;
+    const Target* targets;
+    Index rows;
+    float* gradient;
+    float scale;
+  };
+
+  // Returns the sum of the losses, and writes `scale` times their gradient.
+  virtual double compute(const Part& part, std::byte* scratch) const = 0;
+
+  const Index elements_, classes_;
+  const Split rows_;
+  const Area<float> per_row_ = per_worker.add(rows_.size);
+
+ private:
+  const int x_, targets_, weights_, delta_, sum_, gradient_;
+  const Area<double> sums_ = shared.add<double>(rows_.parts());
+};
+
+class CrossEntropy : public Loss<Index> {
+ public:
+  using Loss::Loss;
+
+ private:
+  double compute(const Part& part, std::byte* scratch) const override {
+    float *maxima = per_row_.in(scratch), *powers = powers_.in(scratch);
+    exponentiate_rows(part.x, part.rows, classes_, maxima, powers);
+    double loss = 0;
+    for (Index row = 0; row < part.rows; ++row, powers += classes_) {
+      const Index label = part.targets[row];
+      const bool known = label >= 0 && label < classes_;
+      const double total = sum_of(powers, classes_);
+      loss += known ? std::log(total) + (maxima[row] - part.x[row * classes_ + label]) : NAN;
+      if (!part.gradient) continue;
+      float* gradient = part.gradient + row * classes_;
+      const double scale = part.scale / total;
+      for (Index i = 0; i < classes_; ++i) gradient[i] = powers[i] * static_cast<float>(scale);
+      if (known) gradient[label] = (powers[label] - total) * scale;
+    }
+    return loss;
+  }
+
+  const Area<float> powers_ = per_worker.add(rows_.size * classes_);
+};
+
+class BinaryCrossEntropy : public Loss<float> {
+ public:
+  using Loss::Loss;
+
+ private:
+  double compute(const Part& part, std::byte* scratch) const override {
+    float* losses = per_row_.in(scratch);
+    for_vectors(part.rows, [&](Index at, auto lanes) LAMELLA_LAMBDA {
+      const Vec x = load(part.x + at, lanes), target = load(part.targets + at, lanes);
+      const Vec softplus = log_of_one_plus(exp_of_negative(x < 0 ? x : -x));
+      store(losses + at, relu(x) - x * target + softplus);
+      if (part.gradient) store(part.gradient + at, (sigmoid(x) - target) * part.scale, lanes);
+    });
+    return sum_of(losses, part.rows);
+  }
+
+  // For x from 0 to 1, by the series of 2 atanh(x / (2 + x)).
+  static Vec log_of_one_plus(Vec x) {
+    const Vec ratio = x / (2 + x), square = ratio * ratio;
+    Vec series{};
+    for (int odd = 15; odd > 0; odd -= 2) series = fma(series, square, splat(2.f / odd));
+    return series * ratio;
+  }
+};
+
+class SquaredError : public Loss<float> {
+ public:
+  using Loss::Loss;
+
+ private:
+  double compute(const Part& part, std::byte* scratch) const override {
+    float* losses = per_row_.in(scratch);
+    for_vectors(part.rows, [&](Index at, auto lanes) LAMELLA_LAMBDA {
+      const Vec error = load(part.x + at, lanes) - load(part.targets + at, lanes);
+      store(losses + at, error * error);
+      if (part.gradient) store(part.gradient + at, error * (2 * part.scale), lanes);
+    });
+    return sum_of(losses, part.rows);
+  }
+};
+
+const Registration registrations[] = {
+    {"softmax", construct<Softmax>},
+    {"cross_entropy", construct<CrossEntropy>},
+    {"binary_cross_entropy", construct<BinaryCrossEntropy>},
+    {"mse", construct<SquaredError>},
+};
+
+}  // namespace
+}  // namespace lamella

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/kernel.h"
+
+namespace lamella {
+
+// The instruction sets that this processor runs and this build has kernels for, fastest first.
+std::vector<std::string> available_isas();
+
+// The kernel library of one of them, which is loaded on first use.
+MakeKernel kernel_library(const std::string& isa);
+
+}  // namespace lamella

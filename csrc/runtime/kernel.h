@@ -1,0 +1,181 @@
+// What the bindings and the kernel libraries agree on.
+//
+// A kernel is made once from its settings, and declares the size of every buffer that it touches.
+// The bindings check real buffers against that, so no argument can take a kernel out of bounds.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace lamella {
+
+using Index = std::int64_t;
+
+constexpr Index kCacheLine = 64;
+
+constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+// A product of sizes, small enough that offsets computed from it cannot overflow.
+inline Index product(std::initializer_list<Index> factors) {
+  Index result = 1;
+  for (Index factor : factors) {
+    require(!__builtin_mul_overflow(result, factor, &result) && result < (Index{1} << 48),
+            "the array is too large");
+  }
+  return result;
+}
+
+// Named lists of numbers, checked as they are read.
+class Settings {
+ public:
+  using Values = std::map<std::string, std::vector<double>>;
+
+  explicit Settings(Values values) : values_(std::move(values)) {}
+
+  std::vector<Index> counts(const std::string& name, Index minimum) const {
+    std::vector<Index> result;
+    for (double value : list(name)) {
+      if (!(value >= minimum && value < 0x1p46 && value == std::floor(value))) refuse(name);
+      result.push_back(static_cast<Index>(value));
+    }
+    return result;
+  }
+
+  Index count(const std::string& name, Index minimum = 1) const {
+    const std::vector<Index> result = counts(name, minimum);
+    if (result.size() != 1) refuse(name);
+    return result[0];
+  }
+
+  double real(const std::string& name) const {
+    if (list(name).size() != 1) refuse(name);
+    return list(name)[0];
+  }
+
+  bool has(const std::string& name) const { return values_.count(name) != 0; }
+  bool flag(const std::string& name) const { return has(name) && count(name, 0) != 0; }
+
+ private:
+  const std::vector<double>& list(const std::string& name) const {
+    if (!has(name)) refuse(name);
+    return values_.at(name);
+  }
+
+  [[noreturn]] static void refuse(const std::string& name) {
+    throw std::invalid_argument("the setting '" + name + "' is missing or out of range");
+  }
+
+  Values values_;
+};
+
+// Runs `body(context, task, worker)` for each task on at most `workers` threads.
+using TaskBody = void (*)(const void* context, Index task, int worker);
+using ParallelFor = void (*)(Index tasks, int workers, TaskBody body, const void* context);
+
+// One run of a kernel: its buffers, its scratch memory and its threads.
+struct Run {
+  void* const* buffers;
+  std::byte* shared;
+  std::byte* per_worker;
+  Index worker_bytes;
+  int workers;
+  ParallelFor parallel_for;
+
+  // The buffer of an operand; null for an absent one.
+  template <class T = float>
+  T* at(int operand) const {
+    return static_cast<T*>(buffers[operand]);
+  }
+
+  // Calls `body(task, scratch)` for each task. What a task computes must depend on its number
+  // alone, and never on the thread: that is why results are the same bits on any thread count.
+  template <class Body>
+  void for_each(Index tasks, const Body& body) const {
+    const auto task_body = [&](Index task, int worker) {
+      body(task, per_worker + worker * worker_bytes);
+    };
+    parallel_for(
+        tasks, workers,
+        [](const void* context, Index task, int worker) {
+          (*static_cast<const decltype(task_body)*>(context))(task, worker);
+        },
+        &task_body);
+  }
+};
+
+// A typed, aligned part of a scratch area.
+template <class T>
+struct Area {
+  Index offset = 0;
+  T* in(std::byte* scratch) const { return reinterpret_cast<T*>(scratch + offset); }
+};
+
+class Scratch {
+ public:
+  // There is room for one more vector after `count` elements, so whole vectors may run over.
+  template <class T = float>
+  Area<T> add(Index count) {
+    const Area<T> area{bytes_};
+    bytes_ += round_up(product({count, sizeof(T)}), kCacheLine) + 2 * kCacheLine;
+    return area;
+  }
+
+  void cover(const Scratch& other) { bytes_ = std::max(bytes_, other.bytes_); }
+  Index bytes() const { return bytes_; }
+
+ private:
+  Index bytes_ = 0;
+};
+
+struct Operand {
+  Index count;
+  int item_bytes;
+  bool written;
+  bool present;
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual void run(const Run& run) const = 0;
+
+  std::vector<Operand> operands;
+  Scratch shared;
+  Scratch per_worker;
+  // The algorithm that was chosen, where there is a choice.
+  std::string algorithm;
+
+ protected:
+  // Operands are numbered in the order in which they are declared.
+  template <class T = float>
+  int input(Index count, bool present = true) {
+    operands.push_back({count, sizeof(T), false, present});
+    return static_cast<int>(operands.size()) - 1;
+  }
+
+  template <class T = float>
+  int output(Index count, bool present = true) {
+    operands.push_back({count, sizeof(T), true, present});
+    return static_cast<int>(operands.size()) - 1;
+  }
+};
+
+// The one symbol that a kernel library exports, as `lamella_make_kernel`.
+using MakeKernel = Kernel* (*)(const std::string& name, const Settings& settings);
+
+}  // namespace lamella

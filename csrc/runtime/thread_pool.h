@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/kernel.h"
+
+namespace lamella {
+
+constexpr int kMaxWorkers = 1024;
+
+// A `ParallelFor` on threads that are started when first needed, again in a forked child.
+// The caller is worker 0. If another thread has the pool, the caller does all tasks itself.
+void parallel_for(Index tasks, int workers, TaskBody body, const void* context);
+
+}  // namespace lamella

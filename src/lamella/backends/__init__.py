@@ -1,0 +1,1 @@
+"""Back ends, one package per device. Each overrides ops with fast kernels."""

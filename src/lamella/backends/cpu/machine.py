@@ -1,0 +1,95 @@
+"""Which instruction set and how many threads the kernels use."""
+
+import os
+from typing import NamedTuple
+
+from lamella.backends.cpu import _native
+from lamella.backends.cpu.cores import core_limits
+from lamella.core import checks
+from lamella.core.errors import ArgumentError
+
+ISA_VARIABLE = "LAMELLA_ISA"
+THREADS_VARIABLE = "LAMELLA_THREADS"
+
+
+class Machine(NamedTuple):
+    isa: str
+    threads: int
+
+
+class _Choices:
+    """What was asked for in code, and the result, which is worked out when first needed."""
+
+    isa: str | None = None
+    threads: int | None = None
+    machine: Machine | None = None
+
+
+def current() -> Machine:
+    if _Choices.machine is None:
+        _Choices.machine = Machine(_isa()[0], _threads()[0])
+    return _Choices.machine
+
+
+def available_isas() -> list[str]:
+    """The instruction sets that this machine can run, fastest first."""
+    return _native.available_isas()
+
+
+def current_isa() -> str:
+    return current().isa
+
+
+def set_isa(name: str) -> None:
+    _Choices.isa = checks.choice("the instruction set", name, available_isas())
+    _forget()
+
+
+def set_threads(count: int) -> None:
+    """Sets how many threads the kernels use. Results are the same bits for any number."""
+    _Choices.threads = checks.integer("the thread count", count, 1, _native.MAX_THREADS)
+    _forget()
+
+
+def get_threads() -> int:
+    return current().threads
+
+
+def describe() -> dict[str, str]:
+    """What was chosen, and why."""
+    return {
+        "instruction set": "{} ({})".format(*_isa()),
+        "available": ", ".join(available_isas()),
+        "threads": "{} ({})".format(*_threads()),
+        "core limits": ", ".join(f"{name} {count}" for name, count in core_limits().items()),
+    }
+
+
+def _isa() -> tuple[str, str]:
+    if _Choices.isa is not None:
+        return _Choices.isa, "set in code"
+    if name := os.environ.get(ISA_VARIABLE, "").strip().lower():
+        label = f"{ISA_VARIABLE}, on this processor,"
+        return checks.choice(label, name, available_isas()), ISA_VARIABLE
+    return available_isas()[0], "the fastest available"
+
+
+def _threads() -> tuple[int, str]:
+    if _Choices.threads is not None:
+        return _Choices.threads, "set in code"
+    if value := os.environ.get(THREADS_VARIABLE, "").strip():
+        if not value.isdecimal():
+            raise ArgumentError(f"{THREADS_VARIABLE} must be a whole number, got {value!r}")
+        return checks.integer(
+            THREADS_VARIABLE, int(value), 1, _native.MAX_THREADS
+        ), THREADS_VARIABLE
+    source, count = min(core_limits().items(), key=lambda limit: limit[1])
+    return min(count, _native.MAX_THREADS), source
+
+
+def _forget() -> None:
+    _Choices.machine = None
+
+
+# A child is often given other cores than its parent had.
+os.register_at_fork(after_in_child=_forget)

@@ -1,0 +1,119 @@
+"""Adapters for the ops that are strided copies: layout changes, transposes, joins and cuts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lamella.backends.cpu import _native
+from lamella.backends.cpu.binding import adapts, all_float32, make
+from lamella.core.array import Spec
+from lamella.core.backend import Buffers, Kernel, Launch, Request
+from lamella.core.dtypes import Buffer, Shape
+from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order
+from lamella.core.op import Copy
+from lamella.primitives.movement import Concat, Narrow, Transpose
+
+
+class _Side(NamedTuple):
+    """Where in a dense buffer the copied elements lie."""
+
+    elements: int
+    offset: int
+    strides: Shape
+
+    @classmethod
+    def of(cls, spec: Spec, layout: Layout, axis: int | None = None, start: int = 0) -> "_Side":
+        strides = element_strides(spec.shape, layout)
+        return cls(spec.size, 0 if axis is None else start * strides[axis], strides)
+
+
+def _strided_copy(shape: Shape, source: _Side, target: _Side) -> _native.Kernel:
+    # (target stride, source stride, extent), outermost first, with neighbours that run on merged.
+    axes: list[tuple[int, int, int]] = []
+    for to, start, extent in sorted(zip(target.strides, source.strides, shape, strict=True))[::-1]:
+        if extent == 1:
+            continue
+        if axes and axes[-1][:2] == (to * extent, start * extent):
+            extent *= axes.pop()[2]
+        axes.append((to, start, extent))
+    # The kernel wants each side's dense axis at the end. A side that has none gets one of extent 1.
+    if not axes or axes[-1][0] != 1 or all(axis[1] != 1 for axis in axes):
+        axes.append((1, 1, 1))
+    elif axes[-1][1] != 1:
+        axes[:-1] = sorted(axes[:-1], key=lambda axis: axis[1] == 1)
+    if len(axes) == 1:
+        axes.insert(0, (0, 0, 1))
+    settings: dict[str, int | list[int]] = {"shape": [axis[2] for axis in axes]}
+    for name, side, slot in (("source", source, 1), ("target", target, 0)):
+        settings[f"{name}_count"], settings[f"{name}_offset"] = side.elements, side.offset
+        settings[f"{name}_strides"] = [axis[slot] for axis in axes]
+    return make("copy", settings)
+
+
+def _copies(
+    kernels: Sequence[_native.Kernel], sources: tuple[Layout, ...], target: Layout
+) -> Kernel:
+    """Each kernel copies one input to the output."""
+
+    def bind(inputs: Buffers, outputs: Sequence[Buffer], _: Buffer | None) -> list[Launch]:
+        return [
+            kernel.bind([part.transpose(layout), outputs[0].transpose(target)], None)
+            for kernel, part, layout in zip(kernels, inputs, sources, strict=True)
+            if part is not None
+        ]
+
+    return Kernel("native", sources, (target,), bind)
+
+
+def _source_layouts(request: Request) -> tuple[Layout, ...] | None:
+    """The inputs' layouts, if the inputs are dense and all is float32."""
+    layouts = tuple(layout for layout in request.layouts if layout is not None)
+    dense = len(layouts) == len(request.inputs)
+    return layouts if dense and all_float32(*request.inputs, *request.outputs) else None
+
+
+@adapts(Copy)
+def _copy(request: Request, op: Copy) -> Kernel | None:
+    if (sources := _source_layouts(request)) is None:
+        return None
+    spec = request.outputs[0]
+    target = request.shared_layout(spec)
+    kernel = _strided_copy(spec.shape, _Side.of(spec, sources[0]), _Side.of(spec, target))
+    return _copies([kernel], sources, target)
+
+
+@adapts(Transpose)
+def _transpose(request: Request, op: Transpose) -> Kernel | None:
+    if (sources := _source_layouts(request)) is None:
+        return None
+    spec, source = request.outputs[0], _Side.of(request.inputs[0], sources[0])
+    source = source._replace(strides=tuple(source.strides[axis] for axis in op.axes))
+    # Data that was declared channels last is in the kernels' layout already.
+    target = channels_last(len(spec.shape))
+    if source.strides != element_strides(spec.shape, target):
+        target = row_major(len(spec.shape))
+    return _copies([_strided_copy(spec.shape, source, _Side.of(spec, target))], sources, target)
+
+
+@adapts(Narrow)
+def _narrow(request: Request, op: Narrow) -> Kernel | None:
+    if (sources := _source_layouts(request)) is None:
+        return None
+    spec, source = request.outputs[0], _Side.of(request.inputs[0], sources[0], op.axis, op.start)
+    kernel = _strided_copy(spec.shape, source, _Side.of(spec, sources[0]))
+    return _copies([kernel], sources, sources[0])
+
+
+@adapts(Concat)
+def _concat(request: Request, op: Concat) -> Kernel | None:
+    if (sources := _source_layouts(request)) is None:
+        return None
+    whole = request.outputs[0]
+    plain = row_major(len(whole.shape))
+    parts = list(zip(request.inputs, sources, strict=True))
+    target = next((own for part, own in parts if not same_order(part.shape, own, plain)), plain)
+    kernels, start = [], 0
+    for part, layout in parts:
+        place = _Side.of(whole, target, op.axis, start)
+        kernels.append(_strided_copy(part.shape, _Side.of(part, layout), place))
+        start += part.shape[op.axis]
+    return _copies(kernels, sources, target)

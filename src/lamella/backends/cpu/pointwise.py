@@ -1,0 +1,102 @@
+"""Adapters for element-wise ops, dropout, losses and optimizer updates."""
+
+from typing import Any
+
+from lamella.backends.cpu.binding import adapts, all_float32, native
+from lamella.core.backend import Kernel, Request
+from lamella.core.layout import axes_last, channels_last, row_major
+from lamella.core.op import Op
+from lamella.primitives import activation, elementwise, loss, update
+from lamella.primitives.dropout import Dropout
+from lamella.primitives.fused import LossWithGradient
+
+_ELEMENTWISE: dict[type[Op], str] = {
+    elementwise.Add: "add",
+    elementwise.Subtract: "subtract",
+    elementwise.Multiply: "multiply",
+    elementwise.Divide: "divide",
+    activation.ReLU: "relu",
+    activation.ReLUGradient: "relu_gradient",
+    activation.Sigmoid: "sigmoid",
+}
+
+
+@adapts(*_ELEMENTWISE)
+def _elementwise(request: Request, op: Op) -> Kernel | None:
+    result, inputs = request.outputs[0], request.inputs
+    if not all_float32(result, *inputs) or any(x != result and x.size > 1 for x in inputs):
+        return None
+    scalars = {name: x != result for name, x in zip(("scalar_a", "scalar_b"), inputs, strict=False)}
+    return native(
+        request,
+        _ELEMENTWISE[type(op)],
+        {"count": result.size, **scalars},
+        layout=request.shared_layout(result),
+        overwrites=tuple(range(len(inputs))),
+    )
+
+
+@adapts(activation.Softmax)
+def _softmax(request: Request, op: activation.Softmax) -> Kernel | None:
+    x = request.inputs[0]
+    if not all_float32(x):
+        return None
+    settings = {"rows": x.size // x.shape[op.axis], "classes": x.shape[op.axis]}
+    layout = axes_last(len(x.shape), (op.axis,))
+    return native(request, "softmax", settings, layout=layout, overwrites=(0,))
+
+
+@adapts(Dropout)
+def _dropout(request: Request, op: Dropout) -> Kernel | None:
+    x = request.inputs[0]
+    if not all_float32(x):
+        return None
+    layout = channels_last(len(x.shape))
+    if len(x.shape) > 2 and request.shared_layout(x) == layout:
+        batch, channels = x.shape[:2]
+    else:
+        layout, batch, channels = row_major(len(x.shape)), 1, x.size
+    settings = {"batch": batch, "channels": channels, "cells": x.size // (batch * channels)}
+    return native(request, "dropout", settings, layout=layout, overwrites=(0,))
+
+
+@adapts(loss.LossSum, loss.LossGradient, LossWithGradient)
+def _loss(request: Request, op: Any) -> Kernel | None:
+    x, targets, weights = request.inputs[:3]
+    classifying = op.kind == loss.CROSS_ENTROPY
+    if not x.shape or not all_float32(x, weights, None if classifying else targets):
+        return None
+    slots: list[int | None]
+    if isinstance(op, loss.LossSum):
+        slots = [0, 1, 2, None, 3, None]
+    else:
+        slots = [0, 1, 2, 3, 5 if isinstance(op, LossWithGradient) else None, 4]
+    settings = {
+        "batch": x.shape[0],
+        "elements": targets.size // x.shape[0],
+        "classes": x.size // targets.size,
+        "weighted": weights is not None,
+        "sum": slots[4] is not None,
+        "gradient": slots[5] is not None,
+    }
+    layout = channels_last(len(x.shape))
+    return native(request, op.kind, settings, layout=layout, slots=slots, overwrites=(0,))
+
+
+@adapts(update.SGDUpdate)
+def _sgd(request: Request, op: update.SGDUpdate) -> Kernel | None:
+    gradient, _, parameter, *state = request.inputs
+    if not all_float32(gradient, parameter):
+        return None
+    slots = None if state else [0, 1, 2, None, 3, None]
+    return native(request, "sgd", {"count": gradient.size, "momentum": bool(state)}, slots=slots)
+
+
+@adapts(update.AdamUpdate)
+def _adam(request: Request, op: update.AdamUpdate) -> Kernel | None:
+    gradient, _, parameter = request.inputs[:3]
+    return (
+        native(request, "adam", {"count": gradient.size})
+        if all_float32(gradient, parameter)
+        else None
+    )

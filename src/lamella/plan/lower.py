@@ -121,7 +121,7 @@ class _Lowering:
         request = Request(
             op,
             tuple(tensor and tensor.spec for tensor in inputs),
-            tuple(tensor and tensor.layout for tensor in inputs),
+            tuple(None if tensor is None else tensor.layout for tensor in inputs),
             tuple(specs),
             target,
         )

@@ -11,10 +11,12 @@ from lamella.core.backend import Launch, find_backend
 from lamella.core.dtypes import Buffer
 from lamella.core.execute import copy_into
 from lamella.core.layout import allocate_bytes, arrange, layout_of
+from lamella.plan.fuse import fuse
 from lamella.plan.lower import Block, Step, Tensor, lower
 from lamella.plan.memory import place
 from lamella.plan.order import prune, schedule
 from lamella.plan.program import Program
+from lamella.plan.recompute import recompute
 
 # Below this NumPy has finished a copy before a threaded kernel has been chosen.
 _THREADED_COPY_BYTES = 2**18
@@ -42,7 +44,10 @@ class Plan:
     """Kernels and memory for one program. `bind` ties them to an arena, and `run` replays them."""
 
     def __init__(self, program: Program, options: PlanOptions) -> None:
-        program = schedule(prune(program), early_updates=options.early_updates)
+        program = prune(recompute(program))
+        if options.fuse:
+            program = fuse(program)
+        program = schedule(program, early_updates=options.early_updates)
         self.lowered = lower(program)
         self.placement = place(self.lowered, in_place=options.in_place, reuse=options.reuse_memory)
         self._poison = options.poison
@@ -118,9 +123,9 @@ class Plan:
 
     def launches(self, step: Step) -> Sequence[Launch]:
         return step.kernel.bind(
-            [tensor and self._buffer(tensor) for tensor in step.inputs],
+            [None if tensor is None else self._buffer(tensor) for tensor in step.inputs],
             [self._buffer(tensor) for tensor in step.outputs],
-            step.scratch and self._memory(step.scratch),
+            None if step.scratch is None else self._memory(step.scratch),
         )
 
     def _buffer(self, tensor: Tensor) -> Buffer:

@@ -29,8 +29,8 @@ class Call:
     inputs: Sequence[Value | None]
     outputs: Sequence[Value]
     origin: Origin
-    #: The names of the recorded ops that a fused call stands for.
-    replaces: tuple[str, ...] = ()
+    #: The recorded calls that a fused one stands for.
+    replaces: tuple["Call", ...] = ()
 
     @classmethod
     def new(cls, op: Op, inputs: Sequence[Value | None], origin: Origin) -> "Call":

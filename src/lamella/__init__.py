@@ -1,0 +1,41 @@
+"""Fast training of convolutional networks on scientific data."""
+
+from lamella import data, nn, ops, optim
+from lamella.autograd.custom import custom_op
+from lamella.autograd.gradcheck import gradcheck
+from lamella.autograd.tape import no_grad
+from lamella.autograd.tree import backward, grad
+from lamella.autograd.variable import Variable, constant, lazy
+from lamella.backends.cpu.machine import get_threads, set_threads
+from lamella.core.context import Context
+from lamella.core.errors import LamellaError
+from lamella.core.random import seed
+from lamella.formats import load, save
+from lamella.plan.plan import PlanOptions
+from lamella.train.trainer import Trainer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Context",
+    "LamellaError",
+    "PlanOptions",
+    "Trainer",
+    "Variable",
+    "backward",
+    "constant",
+    "custom_op",
+    "data",
+    "get_threads",
+    "grad",
+    "gradcheck",
+    "lazy",
+    "load",
+    "nn",
+    "no_grad",
+    "ops",
+    "optim",
+    "save",
+    "seed",
+    "set_threads",
+]

@@ -1,6 +1,8 @@
 // The Python module: makes kernels, checks buffers against them, and runs them without the GIL.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -127,10 +129,14 @@ void run(const Launch& launch) {
   for (const auto& kernel : launch.kernels) kernel->run();
 }
 
-std::vector<Index> operand_counts(const KernelHandle& handle) {
-  std::vector<Index> counts;
-  for (const Operand& operand : handle.kernel->operands) counts.push_back(operand.count);
-  return counts;
+// The item count and the item size of each operand that is present.
+std::vector<std::optional<std::pair<Index, int>>> operands(const KernelHandle& handle) {
+  std::vector<std::optional<std::pair<Index, int>>> sizes;
+  for (const Operand& operand : handle.kernel->operands) {
+    auto& size = sizes.emplace_back();
+    if (operand.present) size = {operand.count, operand.item_bytes};
+  }
+  return sizes;
 }
 
 }  // namespace
@@ -144,7 +150,7 @@ NB_MODULE(_native, module) {
   nb::class_<KernelHandle>(module, "Kernel")
       .def_prop_ro("algorithm", [](const KernelHandle& handle) { return handle.kernel->algorithm; })
       .def_prop_ro("scratch_bytes", &KernelHandle::scratch_bytes)
-      .def_prop_ro("operand_counts", operand_counts)
+      .def_prop_ro("operands", operands)
       .def("bind", bind, nb::arg("buffers"), nb::arg("scratch").none());
 
   module.attr("MAX_THREADS") = kMaxWorkers;

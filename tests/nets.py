@@ -106,3 +106,52 @@ def optimized(name, shape, dtype, layout="plain"):
         parameter.grad.assign(gradient)
         chosen.step([parameter])
     return parameter.numpy()
+
+
+def random_net(seed):
+    """A graph of the patterns that are fused, and of near misses: values that have two readers."""
+    rng = np.random.default_rng(seed)
+    lm.seed(seed)
+    rank, channels = 1 + seed % 3, int(rng.choice((3, 8, 20)))
+    first = nn.Input((channels, *[(41, 13, 7)[rank - 1]] * rank))
+    shared = nn.BatchNorm(momentum=None)
+
+    def conv(x):
+        kind = nn.ConvTranspose if rng.random() < 0.2 else nn.Conv
+        options = {"bias": bool(rng.integers(2)), "groups": int(rng.choice((1, 1, channels)))}
+        return kind(channels, int(rng.choice((1, 3))), padding="same", **options)(x)
+
+    def norm(x):
+        layer = (shared, nn.BatchNorm().freeze(), nn.BatchNorm(axis=(1, 2)), nn.BatchNorm())
+        return layer[min(rng.integers(8), 3)](x)
+
+    def earlier():
+        alike = [symbol for symbol in made if symbol.shape == made[-1].shape]
+        return alike[rng.integers(len(alike))]
+
+    blocks = [
+        lambda x: nn.ReLU()(keep(norm(keep(conv(x))))),
+        lambda x: nn.ReLU()(nn.Add()(norm(conv(x)), earlier())),
+        lambda x: nn.ReLU()(nn.Add()(norm(conv(x)), norm(conv(x)))),
+        lambda x: nn.MaxPool(2, ceil_mode=True)(keep(nn.ReLU()(norm(conv(x))))),
+        lambda x: nn.MaxPool(3, stride=1, padding=1)(keep(nn.ReLU()(norm(x)))),
+        lambda x: nn.ReLU()(nn.Add()(earlier(), keep(conv(x)))),
+        lambda x: nn.MaxPool(3, stride=2, padding=1)(keep(nn.ReLU()(conv(x)))),
+        lambda x: conv(nn.Concat()(nn.Add()(x, x), nn.Dropout(0.2)(earlier()))),
+        lambda x: nn.ReLU()(conv(x)),
+    ]
+
+    def keep(symbol):
+        if rng.random() < 0.25:
+            extras.append(symbol)
+        return symbol
+
+    made, extras = [first], []
+    for _ in range(5):
+        made.append(blocks[rng.integers(len(blocks))](made[-1]))
+    features = nn.Concat()(nn.Flatten()(made[-1]), *(nn.GlobalAvgPool()(x) for x in extras))
+    model = nn.Model(first, nn.Dense(3)(nn.ReLU()(nn.BatchNorm()(nn.Dense(9)(features)))))
+    if seed % 4 == 0:
+        model.layers[int(rng.integers(len(model.layers)))].freeze()
+    model.recompute = seed % 5 == 0
+    return model, "cross_entropy"

@@ -6,7 +6,7 @@ cycles, so a graph's memory goes at the moment its last handle does.
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import _GeneratorContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -24,13 +24,17 @@ _creation_order = itertools.count()
 
 
 @contextmanager
-def no_grad() -> Iterator[None]:
-    """Within this block or decorated function, in this thread, results carry no gradient."""
-    token = grad_enabled.set(False)
+def grad_mode(enabled: bool) -> Iterator[None]:
+    token = grad_enabled.set(enabled)
     try:
         yield
     finally:
         grad_enabled.reset(token)
+
+
+def no_grad() -> "_GeneratorContextManager[None]":
+    """Within this block or decorated function, in this thread, results carry no gradient."""
+    return grad_mode(False)
 
 
 class Result(NamedTuple):

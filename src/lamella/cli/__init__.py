@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import lamella
-from lamella.cli import evaluate, info, inspect, predict, train
+from lamella.cli import evaluate, info, inspect, predict, profile, train
 from lamella.core.errors import LamellaError
 
 app = typer.Typer(
@@ -19,7 +19,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (train.train, predict.predict, evaluate.evaluate, inspect.inspect, info.info):
+for _command in (
+    train.train,
+    predict.predict,
+    evaluate.evaluate,
+    inspect.inspect,
+    profile.profile,
+    info.info,
+):
     app.command()(_command)
 
 

@@ -12,6 +12,9 @@ DataFile = Annotated[
     str,
     Argument(metavar="DATA", help="An IDX, .npy or .npz file, or 'demo' for simulated showers."),
 ]
+TrainingData = Annotated[
+    str | None, Option(metavar="PATH", help="The data file, or the folder of the config's files.")
+]
 Features = Annotated[
     list[str] | None,
     Option(metavar="NAMES", help="The input arrays of a .npz file, separated by commas."),

@@ -15,10 +15,7 @@ def train(
     config: Annotated[
         str, Argument(metavar="CONFIG", help="A TOML file, or 'demo' for the built-in example.")
     ],
-    data: Annotated[
-        str | None,
-        Option(metavar="PATH", help="The data file, or the folder of the config's files."),
-    ] = None,
+    data: options.TrainingData = None,
     features: options.Features = None,
     label: options.Label = None,
     weight: options.Weight = None,
@@ -45,10 +42,11 @@ def train(
         seed=seed,
     )
     folder = RunFolder(out or Path("runs", Path(config).stem))
-    print(_describe_data(job), job.trainer.model.summary(), sep="\n\n", end="\n\n", flush=True)
+    settings = job.config.train
+    summary = job.trainer.model.summary(settings.batch_size)
+    print(_describe_data(job), summary, sep="\n\n", end="\n\n", flush=True)
     if earlier := folder.place_for_earlier_run():
         print(f"The earlier results in {folder.path} will move to {earlier}.", flush=True)
-    settings = job.config.train
     with Display(settings.epochs) as display:
         job.trainer.fit(
             job.training,

@@ -58,6 +58,10 @@ class Op(ABC):
     def compute(self, *args: Any, **kwargs: Any) -> None:
         """`compute(outputs, *inputs)`: the meaning in NumPy, for buffers with any strides."""
 
+    def flops(self, *specs: Any) -> int:
+        """Multiplications and additions, for the ops in which they are what takes the time."""
+        return 0
+
     def gradient(self, step: Backward) -> Gradients:
         """One gradient per input, written with ops; missing ones at the end are None.
 

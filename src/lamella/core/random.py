@@ -7,6 +7,8 @@ of that key and an element's logical index, whatever the layout, thread count or
 
 import itertools
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -42,6 +44,16 @@ _keys = _Keys()
 def seed(value: int) -> None:
     """Makes initial weights, dropout masks and shuffling repeatable from here on."""
     _keys.restart(checks.integer("the seed", value, 0, _MASK))
+
+
+@contextmanager
+def keys_kept() -> Iterator[None]:
+    """Keys that are drawn within this block do not change what a seeded program does next."""
+    counter, _keys.counter = _keys.counter, itertools.count(1)
+    try:
+        yield
+    finally:
+        _keys.counter = counter
 
 
 def next_key() -> int:

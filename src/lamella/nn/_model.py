@@ -21,6 +21,7 @@ from lamella.core.errors import (
     StateError,
 )
 from lamella.nn._calling import in_mode, resolved_mode
+from lamella.nn._footprint import describe_memory
 from lamella.nn._graph import Graph, assign_names, by_name
 from lamella.nn._layer import Layer
 from lamella.nn._stateful import Stateful
@@ -174,9 +175,10 @@ class Model(Layer):
                 result[rows] = part
         return self._named(results)
 
-    def summary(self) -> str:
-        """A table of the layers, with their output shapes and parameter counts."""
-        return summarise(self.graph, self.parameters())
+    def summary(self, batch_size: int = 32) -> str:
+        """A table of the layers, and the peak memory at this batch size. Nothing is run."""
+        count = checks.integer("batch_size", batch_size, 1)
+        return f"{summarise(self.graph, self.parameters())}\n{describe_memory(self, count)}"
 
     def checked_inputs(self, x: Any) -> list[Buffer]:
         """One NumPy array per input, of the right shape and in whatever dtype it came."""

@@ -1,6 +1,6 @@
 """A model's graph as a table of text."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from lamella.autograd.variable import Variable
 from lamella.nn._graph import Graph
@@ -19,15 +19,24 @@ def summarise(graph: Graph, parameters: Sequence[Variable]) -> str:
         kind = type(layer).__name__ + (" (frozen)" if layer.frozen and count else "")
         parents = ", ".join(map(graph.name_of, symbol.parents))
         rows.append((graph.name_of(symbol), kind, parents, str(symbol.shape), size))
-
-    widths = [max(map(len, column)) for column in zip(_HEADINGS, *rows, strict=True)]
-
-    def line(cells: Sequence[str]) -> str:
-        padded = [cell.ljust(width) for cell, width in zip(cells[:-1], widths, strict=False)]
-        return "  ".join([*padded, cells[-1].rjust(widths[-1])]).rstrip()
-
     total = sum(parameter.size for parameter in parameters)
     trainable = sum(parameter.size for parameter in parameters if parameter.requires_grad)
-    rule = "-" * len(line(_HEADINGS))
-    footer = f"{total:,} parameters, {trainable:,} trainable"
-    return "\n".join([line(_HEADINGS), rule, *map(line, rows), rule, footer])
+    return f"{table(_HEADINGS, rows, right=[4])}\n{total:,} parameters, {trainable:,} trainable"
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Container[int]) -> str:
+    """Columns between two rules. Those in `right` are aligned to the right."""
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+
+    def line(cells: Sequence[str]) -> str:
+        return "  ".join(
+            cell.rjust(widths[column]) if column in right else cell.ljust(widths[column])
+            for column, cell in enumerate(cells)
+        ).rstrip()
+
+    rule = "-" * len(line(headings))
+    return "\n".join([line(headings), rule, *map(line, rows), rule])
+
+
+def megabytes(count: int) -> str:
+    return f"{count / 1e6:,.{1 if count >= 1e6 else 3}f} MB"

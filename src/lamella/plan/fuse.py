@@ -47,7 +47,7 @@ def _fold_into_weights(edit: Rewriter, norm: Call, op: Any) -> None:
 
 
 def _tail(edit: Rewriter, first: Call) -> tuple[list[Call], Value | None, bool]:
-    """The chain of a call, an Add and a ReLU, as far as it goes; the addend; whether it has a ReLU."""
+    """As much as there is of the chain call, Add, ReLU; its addend; whether it has the ReLU."""
     chain, addend = [first], None
     if add := edit.sole_reader(first.outputs[0], Add):
         others = [value for value in add.reads if value is not first.outputs[0]]
@@ -65,7 +65,7 @@ def _finish_normalize(edit: Rewriter, norm: Call, op: Any) -> None:
 
 
 def _gate_norm_gradients(edit: Rewriter, gate: Call, _: Any) -> None:
-    """A ReLU's gradient joins those of the norm before it, and if it can, stops reading its output."""
+    """A ReLU's gradient joins those of its norm, and if it can, stops reading its output."""
     (delta, activation), gated = gate.inputs, gate.outputs[0]
     sums: Any = _reader_of_delta(edit, gated, NormalizeSums)
     if sums is None:

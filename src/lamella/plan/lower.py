@@ -32,6 +32,8 @@ class Tensor:
 
 @dataclass(eq=False)
 class Step:
+    #: The op of `call`, or a copy or a packing that it needs.
+    op: Op
     kernel: Kernel
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor]
@@ -139,7 +141,7 @@ class _Lowering:
             for spec, layout, home in zip(specs, kernel.layouts, homes, strict=True)
         ]
         scratch = Block(kernel.scratch_bytes) if kernel.scratch_bytes else None
-        self.lowered.steps.append(Step(kernel, inputs, outputs, scratch, call, constant))
+        self.lowered.steps.append(Step(op, kernel, inputs, outputs, scratch, call, constant))
         return outputs
 
     def _in_form(self, tensor: Tensor, form: Layout | Op | None, call: Call) -> Tensor:

@@ -7,6 +7,7 @@ convolution is a dense layer.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,10 +37,6 @@ class ConvGeometry:
     @property
     def weight_shape(self) -> Shape:
         return (self.out_channels, self.in_channels // self.groups, *self.window.kernel)
-
-    def flops(self, batch: int) -> int:
-        """Multiplications and additions of the direct method, for any one of the three ops."""
-        return 2 * batch * math.prod(self.window.output) * math.prod(self.weight_shape)
 
     def sample_ranges(self, batch: int) -> list[slice]:
         per_sample = self.in_channels * self.window.tap_count * math.prod(self.window.output)
@@ -80,10 +77,18 @@ def _bias_gradient(step: Backward) -> Array | None:
 
 
 @dataclass(frozen=True)
-class Conv(Op):
+class _Convolving(Op):
+    geometry: ConvGeometry
+
+    def flops(self, *specs: Any) -> int:
+        """Those of the direct method."""
+        cells = specs[0].shape[0] * math.prod(self.geometry.window.output)
+        return int(2 * cells * math.prod(self.geometry.weight_shape))
+
+
+class Conv(_Convolving):
     """(x, weight, bias): cross-correlation."""
 
-    geometry: ConvGeometry
     needs_inputs = {0: (1,), 1: (0,)}
 
     def infer(self, x: Spec, weight: Spec, bias: Spec | None) -> Sequence[Spec]:
@@ -108,11 +113,9 @@ class Conv(Op):
         return [x, weight, bias]
 
 
-@dataclass(frozen=True)
-class ConvTranspose(Op):
+class ConvTranspose(_Convolving):
     """(y, weight, bias): the adjoint of `Conv`, and so its input gradient."""
 
-    geometry: ConvGeometry
     needs_inputs = {0: (1,), 1: (0,)}
 
     def infer(self, y: Spec, weight: Spec, bias: Spec | None) -> Sequence[Spec]:
@@ -136,11 +139,8 @@ class ConvTranspose(Op):
         return [y, weight, bias]
 
 
-@dataclass(frozen=True)
-class ConvWeightGradient(Op):
+class ConvWeightGradient(_Convolving):
     """(x, delta): the gradient of `Conv` for its weight."""
-
-    geometry: ConvGeometry
 
     def infer(self, x: Spec, delta: Spec) -> Sequence[Spec]:
         return [Spec(self.geometry.weight_shape, x.dtype)]

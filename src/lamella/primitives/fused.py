@@ -174,7 +174,7 @@ class LossWithGradient(Fused):
 
 @dataclass(frozen=True)
 class FoldNorm(Op):
-    """(weight, bias, statistics, scale, shift): weights and a bias that normalise the result too."""
+    """(weight, bias, statistics, scale, shift): a weight and a bias that normalise as well."""
 
     conv: Conv | ConvTranspose
 

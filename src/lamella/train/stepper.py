@@ -3,11 +3,10 @@
 import functools
 import operator
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from lamella.autograd.tape import grad_enabled, no_grad
+from lamella.autograd.tape import grad_enabled, grad_mode
 from lamella.autograd.variable import Variable, leaf_gradients
 from lamella.core.array import Array
 from lamella.core.dtypes import Buffer, DType
@@ -93,7 +92,7 @@ class Stepper:
             variables = [Variable(array) for array in arrays]
             weights = variables.pop() if weighted else None
             inputs, targets = variables[: len(batch.inputs)], variables[len(batch.inputs) :]
-            with nullcontext() if train else no_grad():
+            with grad_mode(train):
                 results = model.run_outputs(inputs, training=train)
                 self._check_outputs(inputs, results)
                 with on_behalf_of(Origin(("loss",))):
@@ -114,7 +113,7 @@ class Stepper:
         return key, step, [*batch.inputs, *exact], dtypes
 
     def _check_outputs(self, inputs: Sequence[Variable], results: Sequence[Variable]) -> None:
-        """Labels were checked against the inferred shapes, and kernels use them as indices."""
+        """The targets were checked against the inferred shapes."""
         shapes = self.model.output_shapes([x.shape[1:] for x in inputs])
         for name, shape, result in zip(self.model.graph.output_names, shapes, results, strict=True):
             wanted = (len(inputs[0]), *shape)

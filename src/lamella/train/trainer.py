@@ -7,7 +7,7 @@ from typing import Any
 
 from lamella.core import checks
 from lamella.core.context import Context
-from lamella.core.errors import ArgumentTypeError, StateError
+from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.data.paths import PathLike
 from lamella.nn import Layer, Model, Sequential
 from lamella.optim import Adam, Optimizer
@@ -16,6 +16,7 @@ from lamella.train import samples
 from lamella.train.epochs import OnStep, evaluate, train_epochs
 from lamella.train.history import History, Record
 from lamella.train.objective import Loss
+from lamella.train.profiling import Profile, profile
 from lamella.train.run_folder import RunFolder
 from lamella.train.stepper import Stepper
 
@@ -129,6 +130,13 @@ class Trainer:
         """The "loss" in inference mode and, for a classification loss, the "accuracy"."""
         data = samples.all_checked(self._stepper, x, y, weights)
         return evaluate(self._stepper, data, batch_size)
+
+    def profile(self, x: Any, y: Any = None, *, weights: Any = None, seconds: float = 2) -> Profile:
+        """Each layer's time, algorithm and memory in a step on this batch. Nothing is trained."""
+        batch = samples.as_batch(self._stepper, x, y, weights)
+        if not len(batch):
+            raise ArgumentError("an empty batch has no step to profile")
+        return profile(self._stepper, batch, checks.number("seconds", seconds, 0))
 
     def _set_output_activation(self) -> None:
         objectives = self._stepper.objectives

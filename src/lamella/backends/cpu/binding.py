@@ -61,9 +61,9 @@ def native(
 ) -> Kernel:
     """A native kernel for a request.
 
-    Arrays with as many axes as `layout` come in it, and the others row-major, except as `forms` says.
-    The kernel's operands are the inputs and then the outputs; `slots` can pick from those in another
-    order, with None for an operand that is not used.
+    Arrays with as many axes as `layout` come in it, and the others row-major, except as `forms`
+    says. The kernel's operands are the inputs and then the outputs; `slots` can pick from those in
+    another order, with None for an operand that is not used.
     """
     kernel = make(name, settings)
     chosen: list[Any] = [

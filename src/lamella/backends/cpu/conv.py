@@ -36,7 +36,9 @@ class PackWeights(Op):
         return _settings(geometry, 1, transposed=self.transposed)
 
     def infer(self, weight: Spec) -> Sequence[Spec]:
-        return [Spec((make("pack_weights", self.settings).operand_counts[1],), FLOAT32)]
+        packed = make("pack_weights", self.settings).operands[1]
+        assert packed is not None
+        return [Spec(packed[:1], FLOAT32)]
 
     def compute(self, *_: Any) -> None:
         raise StateError("packed weights have no meaning outside the native kernels")

@@ -4,9 +4,7 @@ A layer is made from its settings and built for its recorded shapes. The sublaye
 layer makes for itself are kept, not made anew, as its code may hold on to them in other ways.
 """
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lamella import nn
@@ -26,7 +24,7 @@ _MOST_CALLS = 1_000_000
 
 def rebuild(model: ModelRecord, tensors: Mapping[str, Buffer], classes: Classes) -> nn.Layer:
     try:
-        with _spare_random_keys():
+        with random.keys_kept():  # Custom layers draw initial weights.
             builder = _Builder(model, tensors, classes)
             root = builder.layer(0)
             builder.finish()
@@ -240,13 +238,3 @@ def _name(name: str | None, automatic: bool) -> str | None:
 
 def _label(record: LayerRecord) -> str:
     return f"layer {record.name!r} ({record.type})" if record.name else f"layer {record.type}"
-
-
-@contextmanager
-def _spare_random_keys() -> Iterator[None]:
-    """Custom layers draw initial weights. That must not change what a seeded program does next."""
-    counter, random._keys.counter = random._keys.counter, itertools.count(1)
-    try:
-        yield
-    finally:
-        random._keys.counter = counter

@@ -1,0 +1,58 @@
+"""A model's peak memory, read off plans that are never run."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from lamella.autograd.tape import grad_mode
+from lamella.autograd.variable import Variable, leaf_gradients
+from lamella.core.array import Array, Spec
+from lamella.core.dtypes import FLOAT64
+from lamella.core.errors import LamellaError
+from lamella.core.execute import update
+from lamella.nn._summary import megabytes
+from lamella.plan.plan import Plan, PlanOptions
+from lamella.plan.record import record
+from lamella.primitives.update import SGDUpdate
+
+
+def describe_memory(model: Any, batch_size: int) -> str:
+    if model.signature() is None:
+        return "Peak memory is not known ahead, as a hand-written layer runs eagerly."
+    if any(None in shape for shape in model.input_shapes):
+        return "Peak memory depends on the free length of the input."
+    try:
+        training, inference = (_plan_bytes(model, batch_size, mode) for mode in (True, False))
+    except LamellaError as error:
+        return f"Peak memory is not known: {error}"
+    weights = sum(variable.data.spec.nbytes for variable in set(model.variables().values()))
+    trained = sum(parameter.data.spec.nbytes for parameter in model.trainable_parameters())
+    return (
+        f"Peak memory at batch size {batch_size}: {megabytes(weights + training + 2 * trained)} "
+        f"to train with Adam, {megabytes(weights + inference)} to predict"
+    )
+
+
+def _plan_bytes(model: Any, batch_size: int, training: bool) -> int:
+    def step(arrays: Sequence[Array]) -> list[Array]:
+        with grad_mode(training):
+            outputs = model.run_outputs([Variable(array) for array in arrays], training=training)
+            if training:
+                _train_on(outputs, model.trainable_parameters())
+        return [output.data for output in outputs]
+
+    inputs = [Spec((batch_size, *shape), model.dtype) for shape in model.input_shapes]
+    plan = Plan(record(step, inputs), PlanOptions())
+    return plan.placement.nbytes + plan.constant_bytes
+
+
+def _train_on(outputs: Sequence[Variable], parameters: Sequence[Variable]) -> None:
+    """Stands in for any loss and optimizer, which all keep much the same arrays alive."""
+    loss = functools.reduce(operator.add, (output.sum() for output in outputs))
+    gradients = leaf_gradients([(loss, None)], parameters)
+    settings = Array.zeros((2,), FLOAT64)
+    for parameter in parameters:
+        if (gradient := gradients.get(parameter.grad.storage)) is not None:
+            whole = Array(parameter.data.storage)
+            update(SGDUpdate(), [gradient.reshaped(whole.shape), settings, whole], [whole])

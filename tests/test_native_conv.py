@@ -1,0 +1,161 @@
+"""The convolution algorithms at the sizes where they differ: accuracy, exact zeros and NaN."""
+
+import numpy as np
+import pytest
+from support import assert_all_close, assert_close, assert_equal, normal, trainable
+
+import lamella as lm
+from lamella import nn, ops
+from lamella.backends.cpu import binding, conv
+from lamella.primitives.conv import ConvGeometry
+from lamella.primitives.window import sliding_window
+
+
+def results(x, w, dtype, algorithm, op=ops.conv, **options):
+    leaves = [trainable(x, dtype), trainable(w, dtype)]
+    y = op(*leaves, algorithm=algorithm, **options)
+    dx, dw = lm.grad(y, leaves, normal(*y.shape))
+    return {"value": y.numpy(), "input gradient": dx, "weight gradient": dw}
+
+
+def random_case(seed):
+    """A geometry in which the windows overlap on some axis, so that Winograd applies."""
+    rng = np.random.default_rng(seed)
+    rank = 1 + seed % 3
+    kernel = rng.integers(1, (18, 8, 6)[rank - 1], rank)
+    stride = rng.choice((1, 1, 1, 2, 3), rank)
+    dilation = rng.choice((1, 1, 1, 2, 3), rank)
+    axis = rng.integers(rank)
+    kernel[axis] = max(kernel[axis], stride[axis] + 1)
+    reach = dilation * (kernel - 1) + 1
+    size = reach + rng.integers(0, (300, 30, 10)[rank - 1], rank)
+    groups = int(rng.choice((1, 1, 1, 2, 3)))
+    widths = (2, 3, 8, 16, 17, 24, 40, 64, 150)[: (9, 8, 6)[rank - 1]]
+    inputs, outputs = (int(rng.choice(widths)) for _ in range(2))
+    x = np.maximum(normal(int(rng.integers(1, 4)), inputs * groups, *size, seed=seed), 0)
+    options = {
+        "stride": stride.tolist(),
+        "dilation": dilation.tolist(),
+        "groups": groups,
+        "padding": [tuple(rng.integers(0, r // 2 + 1, 2).tolist()) for r in reach],
+    }
+    if seed % 4 == 3:
+        w = normal(inputs * groups, outputs, *kernel)
+        return x, w, options | {"op": ops.conv_transpose, "padding": 0}
+    return x, normal(outputs * groups, inputs, *kernel), options
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_winograd_on_random_geometry(seed, isa):
+    x, w, options = random_case(seed)
+    expected = results(x, w, np.float64, "im2col", **options)
+    assert_all_close(results(x, w, np.float32, "winograd", **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "kernel"),
+    [
+        ((2, 512, 120), 48, (3,)),
+        ((2, 300, 12, 12), 272, (3, 3)),
+        ((1, 128, 24, 24), 32, (5, 5)),
+        ((1, 96, 20, 20), 16, (7, 7)),
+        ((1, 128, 12, 12, 12), 16, (3, 3, 3)),
+        ((1, 32, 10, 10, 10), 16, (5, 5, 5)),
+        ((24, 16, 64, 64), 16, (3, 3)),
+    ],
+    ids=str,
+)
+def test_long_sums_stay_within_the_tolerance(shape, outputs, kernel, isa):
+    x, w = np.maximum(normal(*shape), 0), normal(outputs, shape[1], *kernel)
+    expected = results(x, w, np.float64, "im2col", padding="same")
+    for algorithm in ("winograd", "direct"):
+        assert_all_close(results(x, w, np.float32, algorithm, padding="same"), expected)
+
+
+def sparse(*shape, occupancy=0.01):
+    hits = np.random.default_rng(shape).random((shape[0], 1, *shape[2:])) < occupancy
+    return np.abs(normal(*shape)) * hits
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"padding": 1}, {"padding": 5}, {"stride": 2}, {"dilation": 2, "padding": 1}, {"groups": 2}],
+    ids=str,
+)
+@pytest.mark.parametrize("space", [(400,), (37, 41), (13, 14, 15)], ids=str)
+def test_an_empty_receptive_field_gives_exactly_the_bias(space, options, isa):
+    x, bias = sparse(2, 20, *space), normal(24)
+    x[:, :10, ::2] = 0  # Some cells are zero in only some channels.
+    w = normal(24, 20 // options.get("groups", 1), *[3] * len(space))
+    empty = ops.conv(x, np.ones_like(w), algorithm="im2col", **options).numpy() == 0
+    y = ops.conv(x, w, bias, algorithm="winograd", **options).numpy()
+    assert 0.5 < empty.mean() < 1
+    assert_equal(y[empty], np.broadcast_to(bias.reshape(-1, *[1] * len(space)), y.shape)[empty])
+    assert_close(y, ops.conv(x.astype(np.float64), w, bias, **options))
+
+
+def test_padding_alone_gives_exactly_zero_beside_dense_data(isa):
+    y = ops.conv(normal(1, 16, 9, 9), normal(16, 16, 3, 3), padding=4, algorithm="winograd").numpy()
+    assert np.count_nonzero(y) == np.count_nonzero(y[..., 2:-2, 2:-2]) == 16 * 11 * 11
+
+
+@pytest.mark.parametrize("norm", [False, True])
+@pytest.mark.parametrize("space", [(40, 44), (14, 16, 18)], ids=str)
+def test_whole_net_gradients_at_one_percent_occupancy(space, norm, isa):
+    def gradients(dtype, algorithm):
+        lm.seed(1)
+        layers = [nn.Input((4, *space))]
+        for channels in (16, 24, 16):
+            layers.append(nn.Conv(channels, 3, padding=1, bias=not norm, algorithm=algorithm))
+            layers += [nn.BatchNorm(), nn.ReLU()] if norm else [nn.ReLU()]
+        model = nn.Sequential(*layers, nn.MaxPool(2), nn.Dense(3)).astype(dtype)
+        loss = ops.cross_entropy(model(sparse(3, 4, *space), training=True), [0, 0, 2])
+        return lm.grad(loss, {k: v for k, v in model.variables().items() if v.requires_grad})
+
+    assert_all_close(gradients(np.float32, "winograd"), gradients(np.float64, "im2col"))
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_non_finite_cell_reaches_only_the_outputs_that_read_it(bad, isa):
+    x, w = normal(2, 16, 14, 14), normal(16, 16, 3, 3)
+    x[1, 3, 0, 0] = bad  # In a corner, so that some taps never meet it.
+    expected = results(x, w, np.float64, "im2col")
+    for name, actual in results(x, w, np.float32, "winograd").items():
+        finite = np.isfinite(expected[name])
+        assert_equal(actual[~finite], expected[name][~finite])
+        assert_close(actual[finite], expected[name][finite])
+    assert np.count_nonzero(~np.isfinite(expected["weight gradient"])) == 16
+
+
+def test_values_that_overflow_only_in_the_transform(isa):
+    x, w = np.sign(normal(1, 16, 12, 12)) * np.float32(2e38), normal(16, 16, 3, 3) / 1000
+    assert_close(ops.conv(x, w, algorithm="winograd"), ops.conv(x.astype(np.float64), w))
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "options", "message"),
+    [
+        (normal(1, 4, 8), normal(4, 4, 1), {"algorithm": "winograd"}, "windows that overlap"),
+        (normal(1, 4, 8), normal(4, 1, 3), {"algorithm": "winograd", "groups": 4}, "depthwise"),
+        (normal(1, 4, 8, dtype=float), normal(4, 4, 3), {"algorithm": "native"}, "takes float32"),
+    ],
+)
+def test_an_algorithm_that_cannot_apply_is_refused(x, w, options, message):
+    with pytest.raises(lm.LamellaError, match=message):
+        ops.conv(x, w, **options)
+
+
+def kernel_for(name, size, channels, batch=2):
+    geometry = ConvGeometry(sliding_window(size, 3, padding=1), channels, channels)
+    return binding.make(name, conv._settings(geometry, batch, transposed=False))
+
+
+@pytest.mark.parametrize("name", ["conv", "conv_weight_gradient"])
+def test_scratch_does_not_grow_with_the_volume(name, isa):
+    assert kernel_for(name, (512, 512, 512), 32).scratch_bytes < 2**24 + 2**23 * lm.get_threads()
+
+
+@pytest.mark.parametrize("name", ["conv", "conv_weight_gradient"])
+def test_the_cost_model_uses_winograd_only_where_it_pays(name, isa):
+    assert kernel_for(name, (56, 56), 64).algorithm.startswith("winograd")
+    assert kernel_for(name, (1, 1), 64, batch=1).algorithm == "direct"

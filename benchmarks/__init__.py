@@ -1,0 +1,1 @@
+"""Lamella beside its peers. See docs/performance.md."""

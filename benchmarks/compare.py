@@ -1,0 +1,54 @@
+"""Times runners side by side: each in its own process, taking turns."""
+
+import math
+import statistics
+import time
+from dataclasses import dataclass
+
+from benchmarks.worker import Worker
+
+# Long enough for the last runner's threads to stop spinning.
+_PAUSE = 0.25
+
+
+@dataclass
+class Timing:
+    """`turns` holds the median step of each turn, in seconds."""
+
+    runner: str
+    report: dict
+    turns: list[float]
+
+    @property
+    def median(self):
+        return statistics.median(self.turns)
+
+    @property
+    def spread(self):
+        """Half of the range between the quartiles, as a share of the median."""
+        low, _, high = statistics.quantiles(self.turns, n=4, method="inclusive")
+        return (high - low) / 2 / self.median
+
+    def __str__(self):
+        milliseconds = self.median * 1e3
+        digits = max(0, 2 - math.floor(math.log10(milliseconds)))
+        return f"{milliseconds:.{digits}f} ±{self.spread:.0%}"
+
+
+def compare(entries, turns, seconds, **options):
+    """A Timing for each (runner, task). One that is far behind after a turn gets only one more."""
+    workers = []
+    try:
+        for runner, task in entries:
+            workers.append(Worker(runner, task, **options))
+        timings = [Timing(worker.runner, worker.report, []) for worker in workers]
+        for turn in range(turns):
+            for worker, timing in zip(workers, timings, strict=True):
+                if turn >= 2 and min(timing.turns) > 10 * min(other.median for other in timings):
+                    continue
+                time.sleep(_PAUSE)
+                timing.turns.append(statistics.median(worker.times(seconds)))
+        return timings
+    finally:
+        for worker in workers:
+            worker.close()

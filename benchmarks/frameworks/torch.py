@@ -1,0 +1,83 @@
+"""PyTorch. The variants are "plain", "channels-last" and "compile", which is channels last too."""
+
+import torch
+from torch import nn
+
+from benchmarks.frameworks import MOMENTUM, RATE
+
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+class _Residual(nn.Module):
+    def __init__(self, body, shortcut):
+        super().__init__()
+        self.body, self.shortcut = body, shortcut
+
+    def forward(self, x):
+        return self.body(x) + self.shortcut(x)
+
+
+class _Skip(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body = body
+
+    def forward(self, x):
+        return torch.cat([x, self.body(x)], 1)
+
+
+def build(shape, net):
+    """Sizes each layer by running a sample through those before it."""
+    layers, sample = [], torch.zeros(1, *shape)
+    for kind, *arguments in net:
+        layers.append(_layer(kind, arguments, sample.shape[1:]).eval())
+        with torch.no_grad():
+            sample = layers[-1](sample)
+    return nn.Sequential(*layers)
+
+
+def _layer(kind, arguments, shape):
+    def of_rank(name):
+        return getattr(nn, f"{name}{max(len(shape) - 1, 1)}d")
+
+    makers = {
+        "conv": lambda: of_rank("Conv")(shape[0], *arguments, bias=False),
+        "deconv": lambda: of_rank("ConvTranspose")(shape[0], *arguments, bias=False),
+        "bn": lambda: of_rank("BatchNorm")(shape[0]),
+        "relu": lambda: nn.ReLU(inplace=True),
+        "maxpool": lambda: of_rank("MaxPool")(*arguments),
+        "gap": lambda: nn.Sequential(of_rank("AdaptiveAvgPool")(1), nn.Flatten()),
+        "flatten": nn.Flatten,
+        "dense": lambda: nn.Linear(shape[0], *arguments),
+        "res": lambda: _Residual(*(build(shape, branch) for branch in arguments)),
+        "skip": lambda: _Skip(build(shape, arguments[0])),
+    }
+    return makers[kind]()
+
+
+def prepare(task, variant):
+    torch.manual_seed(0)
+    torch.set_num_threads(task.threads)
+    model, x = build(task.shape, task.net), torch.from_numpy(task.inputs())
+    with torch.no_grad():
+        y = torch.from_numpy(task.labels(model(x[:1]).shape))
+    if variant != "plain" and x.ndim in _CHANNELS_LAST:
+        # The peer is handed its input in its best layout, outside the timing.
+        model = model.to(memory_format=_CHANNELS_LAST[x.ndim])
+        x = x.to(memory_format=_CHANNELS_LAST[x.ndim])
+    model.train()
+    optimizer = torch.optim.SGD(model.parameters(), RATE, momentum=MOMENTUM, fused=True)
+
+    def loss_of(x, y):
+        return nn.functional.cross_entropy(model(x), y)
+
+    forward = torch.compile(loss_of) if variant == "compile" else loss_of
+
+    def step():
+        optimizer.zero_grad()
+        loss = forward(x, y)
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step

@@ -1,0 +1,91 @@
+"""One framework on one task, in a process of its own, which runs only when it is told to."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks.frameworks import Task
+
+# Without this, glibc gives large blocks back after every step, which can halve a peer's speed.
+TUNED_ALLOCATOR = (
+    "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:glibc.malloc.hugetlb=1"
+)
+_AVX2_ONLY = {
+    "LAMELLA_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
+
+class Worker:
+    """`runner` is a module of `frameworks`, with a variant after a colon."""
+
+    def __init__(self, runner, task, *, avx2=False, tuned=True):
+        self.runner = runner
+        environment = {k: v for k, v in os.environ.items() if k != "GLIBC_TUNABLES"}
+        if tuned and runner != "lamella":
+            environment["GLIBC_TUNABLES"] = TUNED_ALLOCATOR
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.worker", runner, json.dumps(asdict(task))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=environment | (_AVX2_ONLY if avx2 else {}),
+        )
+        #: `first_step` in seconds; `imported` and `peak`, the process's memory in bytes.
+        self.report = self._answer()
+
+    def times(self, seconds):
+        """The time of each step that it runs in about this long."""
+        print(seconds, file=self._process.stdin, flush=True)
+        return self._answer()
+
+    def close(self):
+        self._process.communicate()
+
+    def _answer(self):
+        line = self._process.stdout.readline()
+        if not line:
+            raise RuntimeError(f"{self.runner} failed; its error is above")
+        return json.loads(line)
+
+
+def _peak_memory():
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024
+
+
+def _timed(step):
+    start = time.perf_counter()
+    step()
+    return time.perf_counter() - start
+
+
+def _serve(runner, task):
+    answers, sys.stdout = sys.stdout, sys.stderr
+    framework, _, variant = runner.partition(":")
+    module = importlib.import_module(f"benchmarks.frameworks.{framework}")
+    imported = _peak_memory()
+    step = module.prepare(task, variant)
+    first = _timed(step)
+    for _ in range(3 if first < 2 else 1):
+        step()
+    report = {"first_step": first, "imported": imported, "peak": _peak_memory()}
+    print(json.dumps(report), file=answers, flush=True)
+    for line in sys.stdin:
+        # The first step brings the caches back after another process's turn.
+        times = [_timed(step)]
+        while len(times) < 2 or sum(times) < float(line):
+            times.append(_timed(step))
+        print(json.dumps(times[1:]), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1], Task(**json.loads(sys.argv[2])))

@@ -35,8 +35,15 @@ class Timing:
         return f"{milliseconds:.{digits}f} ±{self.spread:.0%}"
 
 
+def _far_behind(timing, peers):
+    return min(timing.turns) > 2 * min(peer.median for peer in peers)
+
+
 def compare(entries, turns, seconds, **options):
-    """A Timing for each (runner, task). One that is far behind after a turn gets only one more."""
+    """A Timing for each (runner, task), the first being ours.
+
+    A peer that takes twice as long as the best peer stops after three turns.
+    """
     workers = []
     try:
         for runner, task in entries:
@@ -44,7 +51,7 @@ def compare(entries, turns, seconds, **options):
         timings = [Timing(worker.runner, worker.report, []) for worker in workers]
         for turn in range(turns):
             for worker, timing in zip(workers, timings, strict=True):
-                if turn >= 2 and min(timing.turns) > 10 * min(other.median for other in timings):
+                if turn >= 3 and timing in timings[1:] and _far_behind(timing, timings[1:]):
                     continue
                 time.sleep(_PAUSE)
                 timing.turns.append(statistics.median(worker.times(seconds)))

@@ -30,7 +30,7 @@ class Worker:
     def __init__(self, runner, task, *, avx2=False, tuned=True):
         self.runner = runner
         environment = {k: v for k, v in os.environ.items() if k != "GLIBC_TUNABLES"}
-        if tuned and runner != "lamella":
+        if tuned and not runner.startswith("lamella"):
             environment["GLIBC_TUNABLES"] = TUNED_ALLOCATOR
         self._process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.worker", runner, json.dumps(asdict(task))],

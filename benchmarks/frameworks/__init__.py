@@ -15,10 +15,12 @@ class Task:
     training: bool
     batch: int
     threads: int
+    #: In place of the workload's own sample shape.
+    sample: tuple[int, ...] | None = None
 
     @property
     def shape(self):
-        return WORKLOADS[self.name][1]
+        return tuple(self.sample or WORKLOADS[self.name][1])
 
     @property
     def net(self):

@@ -34,11 +34,25 @@ _LAYERS = {
 
 
 def prepare(task, variant):
+    """The one variant is "bfloat16"."""
     lm.seed(0)
     lm.set_threads(task.threads)
+    if task.training:
+        trainer, x, y = training(task, variant or "float32")
+        return lambda: trainer.step(x, y)
     model, x = build(task.shape, task.net), task.inputs()
-    if not task.training:
-        return lambda: model.predict(x, raw=True, batch_size=task.batch)
+    return lambda: model.predict(x, raw=True, batch_size=task.batch)
+
+
+def training(task, precision="float32"):
+    model = build(task.shape, task.net)
+    optimizer = lm.optim.SGD(RATE, momentum=MOMENTUM)
     y = task.labels((task.batch, *model.graph.outputs[0].shape))
-    trainer = lm.Trainer(model, "cross_entropy", lm.optim.SGD(RATE, momentum=MOMENTUM))
-    return lambda: trainer.step(x, y)
+    return lm.Trainer(model, "cross_entropy", optimizer, precision=precision), task.inputs(), y
+
+
+def can_build(net):
+    return all(
+        all(map(can_build, arguments)) if kind in ("res", "skip") else kind in _LAYERS
+        for kind, *arguments in net
+    )

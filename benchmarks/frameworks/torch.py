@@ -1,4 +1,6 @@
-"""PyTorch. The variants are "plain", "channels-last" and "compile", which is channels last too."""
+"""PyTorch: "plain" or "channels-last", or the latter with "compile" or with "autocast"."""
+
+from contextlib import nullcontext
 
 import torch
 from torch import nn
@@ -69,7 +71,8 @@ def prepare(task, variant):
     optimizer = torch.optim.SGD(model.parameters(), RATE, momentum=MOMENTUM, fused=True)
 
     def loss_of(x, y):
-        return nn.functional.cross_entropy(model(x), y)
+        with torch.autocast("cpu", torch.bfloat16) if variant == "autocast" else nullcontext():
+            return nn.functional.cross_entropy(model(x), y)
 
     forward = torch.compile(loss_of) if variant == "compile" else loss_of
 

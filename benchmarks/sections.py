@@ -1,0 +1,152 @@
+"""The measurements. Each section yields the lines of its tables, in Markdown, as they are ready."""
+
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.compare import compare
+from benchmarks.frameworks import Task, lamella
+from benchmarks.worker import Worker
+from benchmarks.workloads import WORKLOADS
+from lamella.backends.cpu import machine
+
+PEERS = ("torch:plain", "torch:channels-last", "torch:compile", "jax")
+_EAGER_PYTORCH = PEERS[:2]
+# Nets whose working set is beyond any last-level cache here, and the same at ten times the size.
+_GROWN = {
+    "resnet20": ({}, {"batch": 1280}),
+    "unet3d": ({"sample": (1, 64, 64, 64)}, {"sample": (1, 128, 128, 160)}),
+}
+
+
+@dataclass
+class Bench:
+    nets: list[str]
+    threads: int
+    turns: int
+    seconds: float
+    avx2: bool
+    #: From `training`: each net's timings, Lamella's first.
+    trained: dict = field(default_factory=dict)
+
+    def task(self, net, training=True):
+        return Task(net, training, WORKLOADS[net][0], self.threads)
+
+    def compare(self, entries):
+        return compare(entries, self.turns, self.seconds, avx2=self.avx2)
+
+    def training(self):
+        """Training steps in float32, in ms."""
+        yield from _heading("net", "Lamella", *PEERS, "speed-up")
+        for net in self.nets:
+            self.trained[net] = self.compare(
+                [(name, self.task(net)) for name in ("lamella", *PEERS)]
+            )
+            yield _row(net, *self.trained[net], f"**{speed_up(self.trained[net]):.2f}x**")
+        mean = geometric_mean(map(speed_up, self.trained.values()))
+        yield _row("geometric mean", *[""] * (1 + len(PEERS)), f"**{mean:.2f}x**")
+
+        peak, bandwidth = _roofline(self.threads)
+        yield f"\nThe machine's peak is {peak:.0f} GFLOP/s, and it copies {bandwidth:.0f} GB/s.\n"
+        yield from _heading(
+            "net", "GFLOP", "of the peak", "MB", "of the bandwidth", "first step, s"
+        )
+        for net, (ours, *_) in self.trained.items():
+            trainer, x, y = lamella.training(self.task(net))
+            layers = trainer.profile(x, y, seconds=0).layers
+            flops, traffic = (
+                sum(getattr(it, name) for it in layers) for name in ("flops", "traffic")
+            )
+            yield _row(
+                net,
+                f"{flops / 1e9:.1f}",
+                f"{flops / 1e9 / ours.median / peak:.0%}",
+                f"{traffic / 1e6:.0f}",
+                f"{traffic / 1e9 / ours.median / bandwidth:.0%}",
+                f"{ours.report['first_step']:.2f}",
+            )
+
+    def memory(self):
+        """Peak process memory in training, in MB, and its growth since the import."""
+        yield from _heading("net", "Lamella", "PyTorch", "ratio", "Lamella's growth", "PyTorch's")
+        ratios = []
+        for net in self.nets:
+            ours, *theirs = (_report(name, self.task(net)) for name in ("lamella", *_EAGER_PYTORCH))
+            pair = (ours, min(theirs, key=lambda report: report["peak"]))
+            ratios.append(ours["peak"] / pair[1]["peak"])
+            peaks = [f"{report['peak'] / 1e6:.0f}" for report in pair]
+            growths = [f"{(report['peak'] - report['imported']) / 1e6:.0f}" for report in pair]
+            yield _row(net, *peaks, f"{ratios[-1]:.2f}", *growths)
+        yield _row("geometric mean", "", "", f"**{geometric_mean(ratios):.2f}**", "", "")
+
+    def inference(self):
+        """Inference in ms, at batch 1 and at the training batch."""
+        columns = ("onnxruntime", "speed-up")
+        yield from _heading("net", "Lamella, 1", *columns, "Lamella, batch", *columns)
+        for net in self.nets:
+            cells, task = [], self.task(net, training=False)
+            for sized in (replace(task, batch=1), task):
+                timings = self.compare([("lamella", sized), ("onnxruntime", sized)])
+                cells += [*timings, f"**{speed_up(timings):.2f}x**"]
+            yield _row(net, *cells)
+
+    def scaling(self):
+        """Training steps in ms on one thread and on all, and the cost of ten times the work."""
+        yield from _heading("net", "1 thread", f"{self.threads} threads", "speed-up")
+        for net in self.nets:
+            task = self.task(net)
+            many, one = self.compare([("lamella", task), ("lamella", replace(task, threads=1))])
+            yield _row(net, one, many, f"{speed_up([many, one]):.2f}x")
+        yield ""
+        yield from _heading("net", "from", "to", "time", "memory growth")
+        for net in (net for net in _GROWN if net in self.nets):
+            tasks = [replace(self.task(net), **change) for change in _GROWN[net]]
+            small, large = self.compare([("lamella", task) for task in tasks])
+            growth = [it.report["peak"] - it.report["imported"] for it in (small, large)]
+            sizes = ("x".join(map(str, (task.batch, *task.shape))) for task in tasks)
+            yield _row(
+                net, *sizes, f"{speed_up([small, large]):.1f}x", f"{growth[1] / growth[0]:.1f}x"
+            )
+
+    def bfloat16(self):
+        """Training steps in bfloat16, in ms."""
+        if self.avx2 or not machine.has_bfloat16():
+            yield "Not measured: there are no bfloat16 instructions."
+            return
+        runners = ("lamella:bfloat16", "torch:autocast")
+        yield from _heading("net", *runners, "speed-up")
+        for net in self.nets:
+            timings = self.compare([(name, self.task(net)) for name in runners])
+            yield _row(net, *timings, f"**{speed_up(timings):.2f}x**")
+
+
+def speed_up(timings):
+    """Of the first over the fastest of the others."""
+    return min(other.median for other in timings[1:]) / timings[0].median
+
+
+def _report(runner, task):
+    # The tuned allocator never gives memory back, which would count against PyTorch here.
+    worker = Worker(runner, task, tuned=False)
+    worker.close()
+    return worker.report
+
+
+def _roofline(threads):
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).with_name("roofline.cpp"), Path(folder, "roofline")
+        flags = ["-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
+        subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", program], check=True)
+        return map(float, subprocess.check_output([program, str(threads)]).split())
+
+
+def _row(*cells):
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def _heading(*names):
+    yield _row(*names)
+    yield "|---|" + "--:|" * (len(names) - 1)

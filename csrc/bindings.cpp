@@ -108,6 +108,7 @@ struct Launch {
 KernelHandle make_kernel(const std::string& isa, int workers, const std::string& name,
                          Settings::Values settings) {
   require(workers >= 1 && workers <= kMaxWorkers, "the thread count is out of range");
+  settings["workers"] = {static_cast<double>(workers)};
   const Settings checked(std::move(settings));
   return {std::shared_ptr<const Kernel>(kernel_library(isa)(name, checked)), workers};
 }
@@ -127,6 +128,11 @@ Launch join(const std::vector<Launch>& launches) {
 void run(const Launch& launch) {
   const nb::gil_scoped_release unlocked;
   for (const auto& kernel : launch.kernels) kernel->run();
+}
+
+std::optional<KernelHandle> packer(const KernelHandle& handle) {
+  if (!handle.kernel->packer) return std::nullopt;
+  return KernelHandle{handle.kernel->packer, handle.workers};
 }
 
 // The item count and the item size of each operand that is present.
@@ -151,6 +157,7 @@ NB_MODULE(_native, module) {
       .def_prop_ro("algorithm", [](const KernelHandle& handle) { return handle.kernel->algorithm; })
       .def_prop_ro("scratch_bytes", &KernelHandle::scratch_bytes)
       .def_prop_ro("operands", operands)
+      .def_prop_ro("packer", packer)
       .def("bind", bind, nb::arg("buffers"), nb::arg("scratch").none());
 
   module.attr("MAX_THREADS") = kMaxWorkers;

@@ -167,7 +167,7 @@ def test_a_kernel_refuses_scratch_that_does_not_fit():
 
 KERNELS = """relu add copy dropout sgd adam softmax cross_entropy mse moments column_sums normalize
     normalize_sums normalize_gradient merge_moments track_statistics max_pool max_pool_gradient
-    avg_pool avg_pool_gradient pack_weights conv conv_weight_gradient"""
+    avg_pool avg_pool_gradient conv conv_weight_gradient"""
 SCALARS = """count rows classes channels batch cells elements parts eps count_offset in_channels
     out_channels source_count target_count"""
 FLAGS = """scalar_a momentum weighted gradient sum add relu recompute_gate stored_gate keep_gated

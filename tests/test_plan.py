@@ -13,7 +13,7 @@ from lamella.core.backend import Request, numpy_kernel
 from lamella.core.execute import call
 from lamella.core.op import Op
 from lamella.plan import lower
-from lamella.primitives.fused import Fused, GatedSums
+from lamella.primitives.fused import Fused, GatedConv, GatedSums, SummedGradient
 
 POISONED = lm.PlanOptions(poison=True)
 PASSES = ("fuse", "early_updates", "in_place", "reuse_memory")
@@ -71,9 +71,11 @@ def test_fused_kernels_agree_with_their_definitions_op_by_op(seed, isa, monkeypa
 
         def bind(inputs, outputs, scratch):
             def run():
-                if isinstance(request.op, GatedSums):
-                    # Behind another norm the true sums are zero, and have no relative error.
+                # Behind a norm the true sums are zero, and have no relative error. So move them.
+                if isinstance(request.op, GatedSums | GatedConv):
                     np.abs(inputs[0], out=inputs[0])
+                if isinstance(request.op, SummedGradient) and inputs[5] is not None:
+                    inputs[5][...] += 1
                 expected = meaning(request, inputs)
                 packed = [
                     x if op is None else call(op, lm.Variable(x).data).read()

@@ -57,7 +57,11 @@ def test_a_block_takes_two_passes_forward_and_a_training_step_is_one_native_call
 def test_one_layout_is_kept_up_to_the_flatten():
     steps = explain(plans(stepped(small_net(*block(), nn.Dropout(0.1), *block(5))))[0])
     relayouts = [step.origin for step in steps if step.parts[0][0] == "Relayout"]
-    assert sorted(origin.phase for origin in relayouts) == ["backward", "forward"]
+    assert [(*origin.path, origin.phase) for origin in relayouts] == [
+        ("conv_1", "forward"),  # The input, which comes channels first.
+        ("dense_1", "forward"),
+        ("batch_norm_3", "backward"),
+    ]
 
 
 def test_inference_folds_the_norm_and_follows_later_changes():
@@ -218,3 +222,27 @@ def test_the_profile_command(tmp_path, capsys):
 def test_an_eager_step_cannot_be_profiled():
     with pytest.raises(lm.LamellaError, match="runs eagerly"):
         stepped(small_net(), plan=False).profile(X, Y)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model["dense_1"].bias.assign(3),
+        lambda model: model["dense_1"].weight.data.write().fill(0.1),
+        lambda model: np.from_dlpack(model["conv_1"].weight).fill(0.1),
+        lambda model: setattr(model["batch_norm_1"], "eps", 5.0),
+        lambda model: setattr(model, "output_activation", "sigmoid"),
+        lambda model: model.astype("float64"),
+        lambda model: model.reinitialize(),
+        lambda model: (model.predict(np.concatenate([X] * 9)), stepped(model)),
+    ],
+)
+def test_a_repeated_prediction_sees_every_change(change):
+    model = small_net()
+    first = model.predict(X)
+    assert model._planner.repeat((X.shape, X.dtype, False, None, "cpu"), X) is not None
+    assert_equal(model.predict(X), first)
+    change(model)
+    found = model.predict(X)
+    assert not np.array_equal(found, first)
+    assert_equal(found, model.predict(X.tolist()))

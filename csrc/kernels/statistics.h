@@ -12,15 +12,20 @@ enum Statistic { kCount, kMean, kVariance, kInverseDeviation };
 struct Affine {
   const float *mean, *gain, *shift, *pull, *drag;
 
-  LAMELLA_INLINE Vec centre(Index at, Vec x) const { return x - load(mean + at); }
+  struct Lanes {
+    Vec mean, gain, shift;
+    // Every kernel that needs the normalised value gets it here, so all get the same bits.
+    LAMELLA_INLINE Vec apply(Vec x) const { return fma(x - mean, gain, shift); }
+  };
 
-  // Every kernel that needs the normalised value gets it here, so all get the same bits.
-  LAMELLA_INLINE Vec apply(Index at, Vec x) const {
-    return fma(centre(at, x), load(gain + at), load(shift + at));
+  LAMELLA_INLINE Lanes at(Index i) const {
+    return {load(mean + i), load(gain + i), load(shift + i)};
   }
+  LAMELLA_INLINE Vec apply(Index i, Vec x) const { return at(i).apply(x); }
+  LAMELLA_INLINE Vec centre(Index i, Vec x) const { return x - load(mean + i); }
 
-  LAMELLA_INLINE Vec input_gradient(Index at, Vec x, Vec delta) const {
-    return fma(delta, load(gain + at), fma(centre(at, x), load(pull + at), load(drag + at)));
+  LAMELLA_INLINE Vec input_gradient(Index i, Vec x, Vec delta) const {
+    return fma(delta, load(gain + i), fma(centre(i, x), load(pull + i), load(drag + i)));
   }
 };
 
@@ -32,6 +37,24 @@ struct NormOperands {
   const float* scale_gradient = nullptr;
   const float* shift_gradient = nullptr;
 };
+
+// Adds up (parts, 2, channels) sums of delta and of delta * (x - the rounded mean), in order, and
+// makes the gradients of scale and shift of them. `totals` is room for one part.
+template <class T>
+void finish_norm_sums(const T* parts, Index count, Index channels, const double* statistics,
+                      double* totals, float* scale_gradient, float* shift_gradient) {
+  std::fill_n(totals, 2 * channels, 0.0);
+  for (Index part = 0; part < count; ++part, parts += 2 * channels) {
+    for (Index i = 0; i < 2 * channels; ++i) totals[i] += parts[i];
+  }
+  for (Index c = 0; c < channels; ++c) {
+    const double mean = statistics[kMean * channels + c],
+                 rounding = mean - static_cast<float>(mean);
+    const double centred = totals[channels + c] - rounding * totals[c];
+    scale_gradient[c] = centred * statistics[kInverseDeviation * channels + c];
+    shift_gradient[c] = totals[c];
+  }
+}
 
 class AffineTable {
  public:

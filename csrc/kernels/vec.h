@@ -205,6 +205,11 @@ LAMELLA_INLINE void for_vectors(Index count, const Body& body) {
   if (offset < count) body(offset, count - offset);
 }
 
+// Zeroes the other lanes.
+LAMELLA_INLINE Vec first_lanes(Vec x, Index lanes) {
+  return lanes == kLanes ? x : lane_numbers(Lanes{}) < splat_int(lanes) ? x : Vec{};
+}
+
 // One row of a 2x2 transpose of blocks that are `Block` lanes wide.
 template <std::size_t Block, bool Second, std::size_t... lane>
 LAMELLA_INLINE Vec swap_blocks(Vec a, Vec b, std::index_sequence<lane...>) {

@@ -159,6 +159,8 @@ class Kernel {
   Scratch per_worker;
   // The algorithm that was chosen, where there is a choice.
   std::string algorithm;
+  // If an operand is in a form of this kernel's own, the kernel that makes it.
+  std::shared_ptr<const Kernel> packer;
 
  protected:
   // Operands are numbered in the order in which they are declared.

@@ -2,32 +2,114 @@
 
 namespace lamella {
 
-Forward::Forward(const Conv& conv, const Tiling& tiling, bool with_moments)
-    : Algorithm(conv, tiling), zeros_(per_worker.add(padded(tiling.targets.size))) {
-  if (with_moments) moments_ = MomentParts(shared, boxes_, conv.groups * conv.target_channels);
+double Algorithm::work(const Box& box, Index sources, Index targets) const {
+  const Scheme& scheme = tiling_.scheme;
+  const double pairs = 1.0 * (conv_.lanewise ? 1 : sources) * ceil_div(targets, kLanes);
+  const Index steps = scheme.points() == 1 ? volume(box.taps()) : scheme.points();
+  return 1 + pairs * steps * volume(scheme.tiles_for(box.targets().extents()));
+}
+
+Forward::Forward(const Conv& conv, const Tiling& tiling, const Scratch& taken, bool with_sums)
+    : Algorithm(conv, tiling, taken),
+      biases_(per_worker.add(padded(tiling.targets.size))),
+      sums_(per_worker.add(2 * padded(tiling.targets.size))) {
+  if (!with_sums) return;
+  Scratch instead = shared;
+  moments_ = MomentParts(shared, boxes_, channels_);
+  sum_parts_ = instead.add(product({boxes_, 2, channels_}));
+  sum_totals_ = instead.add<double>(2 * channels_);
+  shared.cover(instead);
 }
 
 bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
-  const Index blocks = tiling_.targets.parts();
+  const Finish finish = remaining(buffers.finish);
   std::atomic<bool> finite{true};
-  run.for_each(boxes_ * conv_.groups * blocks, [&](Index number, std::byte* scratch) {
-    const Range channels = tiling_.targets[pop_digit(number, blocks)];
-    const Index group = pop_digit(number, conv_.groups);
-    const Box box = conv_.box(tiling_.box, number);
-    const Region targets = box.targets();
-    // Some phases of a transposed convolution read nothing.
-    Grid result{zeros_.in(scratch), targets.extents(), {0, 0, 0, 0}};
-    if (volume(result.extents) && volume(box.taps())) {
-      result = compute({buffers, box, group, channels, run.shared, scratch});
-    } else {
-      std::fill_n(result.data, padded(channels.count), 0.f);
-    }
+  run.for_each(tasks_, [&](Index number, std::byte* scratch) {
+    Index box = number;
+    const Range channels = tiling_.targets[pop_digit(box, tiling_.targets.parts())];
+    const Index group = pop_digit(box, conv_.groups);
+    Lookahead ahead;
+    const Task task{buffers, conv_.box(tiling_.box, box), group, channels, run.shared, scratch,
+                    ahead};
+    const Region targets = task.box.targets();
     const Image image = target_image(buffers, group, channels);
-    if (buffers.moments) moments_.measure(run.shared, number, result, image.channels);
-    if (!drain(result, buffers.finish, image, targets)) finite = false;
+    Grid result{biases_.in(scratch), targets.extents(), {0, 0, 0, 0}};
+    bool needs_drain = true;
+    if (volume(result.extents) && volume(task.box.taps())) {
+      look_ahead(task, number);
+      result = compute(task);
+      needs_drain = !finish.empty() || result.data != image.view(targets).data;
+    } else {
+      // Some phases of a transposed convolution read nothing. All of their cells are this one.
+      const float* bias = finish.bias ? nullptr : buffers.finish.bias;
+      for_vectors(channels.count, [&](Index c, auto lanes) {
+        const Vec value = bias ? load(bias + image.channels.first + c, lanes) : Vec{};
+        store(result.data + c, buffers.finish.relu && !finish.relu ? relu(value) : value);
+      });
+    }
+    if (buffers.moments) moments_.measure(run.shared, box, result, image.channels);
+    if (needs_drain && !drain(result, finish, image, targets, sums_.in(scratch))) finite = false;
+    if (buffers.finish.x) keep_sums(task, box, image.channels);
   });
-  if (buffers.moments) moments_.merge(run.shared, buffers.finish.bias, buffers.moments);
+  if (buffers.moments) moments_.merge(run.shared, finish.bias, buffers.moments);
+  if (buffers.finish.x) {
+    finish_norm_sums(sum_parts_.in(run.shared), boxes_, channels_, buffers.statistics,
+                     sum_totals_.in(run.shared), buffers.scale_gradient, buffers.shift_gradient);
+  }
   return finite;
+}
+
+// What this task drains, and what the next one stages. That is most likely this thread's too.
+void Forward::look_ahead(const Task& task, Index number) const {
+  const Finish& finish = task.buffers.finish;
+  const Image target = target_image(task.buffers, task.group, task.channels);
+  for (const float* data :
+       std::array<const float*, 4>{finish.addend, finish.x, finish.activation, target.data}) {
+    task.ahead.add(target, task.box.targets(), data);
+  }
+  Index next = number + 1;
+  const Index block = pop_digit(next, tiling_.targets.parts()),
+              group = pop_digit(next, conv_.groups);
+  if (next < boxes_ && (block == 0 || conv_.lanewise)) {
+    const Range channels = conv_.lanewise ? tiling_.targets[block] : tiling_.sources[0];
+    const Image source = source_image(task.buffers, group, channels);
+    task.ahead.add(source, conv_.box(tiling_.box, next).sources(), source.data);
+  }
+  task.ahead.pace(work(task.box, conv_.source_channels, task.channels.count));
+}
+
+Lookahead* Forward::look_past(const Task& task, Range panel, Index chunk, Lookahead& ahead) const {
+  constexpr Index kCachedFloats = 1 << 19;
+  if (conv_.weight_count() < kCachedFloats) return nullptr;
+  const bool last = panel.end() == task.channels.end();
+  if (last && chunk + 1 == tiling_.sources.parts()) return nullptr;
+  const Range next =
+      layout_.panels[(last ? task.channels.first : panel.end()) / layout_.panels.size];
+  const Range sources = tiling_.sources[chunk + last];
+  const Index width = padded(next.count);
+  if (volume(task.box.taps()) < layout_.taps) return nullptr;
+  ahead.add(task.buffers.weights + layout_.offset(task.group, next, 0, sources.first),
+            sources.count * width, layout_.taps, layout_.depth * width);
+  ahead.pace(work(task.box, tiling_.sources[chunk].count, panel.count));
+  return &ahead;
+}
+
+void Forward::keep_sums(const Task& task, Index box, Range channels) const {
+  float* part = sum_parts_.in(task.shared) + box * 2 * channels_ + channels.first;
+  std::copy_n(sums_.in(task.scratch), channels.count, part);
+  std::copy_n(sums_.in(task.scratch) + padded(channels.count), channels.count, part + channels_);
+}
+
+Lookahead WeightGradient::look_ahead(const Task& task, Index number, const Box& box) const {
+  Lookahead ahead;
+  if (number + 1 == boxes_) return ahead;
+  const Box next = conv_.box(tiling_.box, number + 1);
+  ahead.add(source_image(task.buffers, task.group, task.sources), next.sources(),
+            task.buffers.source);
+  ahead.add(target_image(task.buffers, task.group, task.targets), next.targets(),
+            task.buffers.target);
+  ahead.pace(work(box, task.sources.count, task.targets.count));
+  return ahead;
 }
 
 bool WeightGradient::run(const Run& run, const ConvBuffers& buffers) const {

@@ -1,6 +1,7 @@
 // What the direct method and Winograd's have in common.
 #pragma once
 
+#include "kernels/conv/drain.h"
 #include "kernels/conv/staging.h"
 #include "kernels/conv/tiling.h"
 #include "kernels/conv/weights.h"
@@ -12,8 +13,13 @@ struct ConvBuffers {
   float* source;
   float* target;   // For the weight gradient, this is the target's delta, and is read.
   float* weights;  // Packed; for the weight gradient, the result in the public layout.
+  const Affine* source_norm = nullptr;
   Finish finish = {};
   double* moments = nullptr;
+  // With `finish.x`: that norm's statistics, and the gradients of its scale and shift.
+  const double* statistics = nullptr;
+  float* scale_gradient = nullptr;
+  float* shift_gradient = nullptr;
 };
 
 class Algorithm {
@@ -22,18 +28,28 @@ class Algorithm {
   // Returns whether the result was finite.
   virtual bool run(const Run& run, const ConvBuffers& buffers) const = 0;
 
+  // A forward pass may want its own form of the packed weights, which then follows them in memory.
+  virtual Index prepared_count() const { return 0; }
+  virtual void prepare(const Run&, float* /* packed */) const {}
+
   Scratch shared, per_worker;
 
  protected:
-  Algorithm(const Conv& conv, const Tiling& tiling)
-      : conv_(conv), tiling_(tiling), layout_(conv), boxes_(conv.box_count(tiling.box)) {}
+  // Its shared scratch comes after what is `taken`.
+  Algorithm(const Conv& conv, const Tiling& tiling, const Scratch& taken)
+      : shared(taken),
+        conv_(conv),
+        tiling_(tiling),
+        layout_(conv),
+        boxes_(conv.box_count(tiling.box)) {}
 
   Image source_image(const ConvBuffers& buffers, Index group, Range channels) const {
     const Index each = conv_.source_channels;
     return {buffers.source,
             conv_.sources,
             conv_.groups * each,
-            {group * each + channels.first, channels.count}};
+            {group * each + channels.first, channels.count},
+            buffers.source_norm};
   }
 
   Image target_image(const ConvBuffers& buffers, Index group, Range channels) const {
@@ -44,10 +60,16 @@ class Algorithm {
             {group * each + channels.first, channels.count}};
   }
 
+  float* prepared(float* packed) const { return packed + layout_.count(conv_.groups); }
+
+  // The multiplications of vectors in a box, for this many source and target channels.
+  double work(const Box& box, Index sources, Index targets) const;
+
   const Conv conv_;
   const Tiling tiling_;
   const PackedWeights layout_;
   const Index boxes_;
+  const Split panels_ = panels_of(conv_.target_channels);
 };
 
 // A task computes one box of one block of target channels.
@@ -56,7 +78,7 @@ class Forward : public Algorithm {
   bool run(const Run& run, const ConvBuffers& buffers) const override;
 
  protected:
-  Forward(const Conv& conv, const Tiling& tiling, bool with_moments);
+  Forward(const Conv& conv, const Tiling& tiling, const Scratch& taken, bool with_sums);
 
   struct Task {
     const ConvBuffers& buffers;
@@ -64,14 +86,26 @@ class Forward : public Algorithm {
     Index group;
     Range channels;
     std::byte *shared, *scratch;
+    Lookahead& ahead;
   };
 
-  // The result, in scratch memory. The box has targets and taps.
+  // Large weights do not stay in the cache, so each panel's product fetches the next panel.
+  Lookahead* look_past(const Task& task, Range panel, Index chunk, Lookahead& ahead) const;
+
+  // The result, in scratch memory or in the target itself. The box has targets and taps.
   virtual Grid compute(const Task& task) const = 0;
+  // What is left to do after `compute`.
+  virtual Finish remaining(const Finish& finish) const { return finish; }
 
  private:
+  void look_ahead(const Task& task, Index number) const;
+  void keep_sums(const Task& task, Index box, Range channels) const;
+
+  const Index channels_ = conv_.groups * conv_.target_channels;
+  const Index tasks_ = boxes_ * conv_.groups * tiling_.targets.parts();
   MomentParts moments_;
-  Area<float> zeros_;
+  Area<float> biases_, sums_, sum_parts_;
+  Area<double> sum_totals_;
 };
 
 // A task adds up one block of the weights' gradient over the boxes of one slot.
@@ -80,8 +114,10 @@ class WeightGradient : public Algorithm {
   bool run(const Run& run, const ConvBuffers& buffers) const override;
 
  protected:
-  WeightGradient(const Conv& conv, const Tiling& tiling, Index pieces)
-      : Algorithm(conv, tiling), parts_(shared, conv, tiling.slots), pieces_(pieces) {}
+  WeightGradient(const Conv& conv, const Tiling& tiling, const Scratch& taken, Index pieces)
+      : Algorithm(conv, tiling, taken),
+        parts_(shared, conv, tiling.sources, tiling.slots),
+        pieces_(pieces) {}
 
   struct Task {
     const ConvBuffers& buffers;
@@ -94,15 +130,24 @@ class WeightGradient : public Algorithm {
   // Writes the task's block of `parts_`.
   virtual void compute(const Task& task) const = 0;
 
+  // What the box after this one will stage.
+  Lookahead look_ahead(const Task& task, Index number, const Box& box) const;
+
   const GradientParts parts_;
 
  private:
   const Index pieces_;
 };
 
-std::unique_ptr<Algorithm> direct_forward(const Conv&, const Tiling&, bool with_moments);
-std::unique_ptr<Algorithm> winograd_forward(const Conv&, const Tiling&, bool with_moments);
-std::unique_ptr<Algorithm> direct_weight_gradient(const Conv&, const Tiling&);
-std::unique_ptr<Algorithm> winograd_weight_gradient(const Conv&, const Tiling&);
+// `with_sums` makes room for moments, or for the sums of a norm's gradients.
+std::unique_ptr<Algorithm> direct_forward(const Conv&, const Tiling&, const Scratch& taken,
+                                          bool with_sums);
+std::unique_ptr<Algorithm> depthwise_forward(const Conv&, const Tiling&, const Scratch& taken,
+                                             bool with_sums);
+std::unique_ptr<Algorithm> winograd_forward(const Conv&, const Tiling&, const Scratch& taken,
+                                            bool with_sums);
+std::unique_ptr<Algorithm> direct_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
+std::unique_ptr<Algorithm> winograd_weight_gradient(const Conv&, const Tiling&,
+                                                    const Scratch& taken);
 
 }  // namespace lamella

@@ -1,74 +1,146 @@
 // The convolution kernels, which choose an algorithm and stand behind it.
+#include "kernels/bfloat16.h"
 #include "kernels/conv/algorithm.h"
 #include "kernels/registry.h"
 
 namespace lamella {
 namespace {
 
+// The operands that stand for a batch norm.
+struct NormSlots {
+  int statistics, scale, shift;
+  AffineTable table;
+
+  Affine fill(const Run& run) const {
+    const double* values = run.at<double>(statistics);
+    return values ? table.fill(run.shared, {values, run.at(scale), run.at(shift)}) : Affine{};
+  }
+};
+
+// The first operands are the source and its norm: with "normalize", it is read as relu(normalised).
 // The settings "direct" and "winograd" force a choice; the second holds only where it can apply.
 class Convolution : public Kernel {
  protected:
-  explicit Convolution(const Settings& settings) : conv_(settings) {}
+  explicit Convolution(const Settings& settings)
+      : conv_(settings),
+        source_(input(conv_.source_count())),
+        source_norm_(
+            norm_input(conv_.groups * conv_.source_channels, settings.flag("normalize"), true)) {}
+
+  NormSlots norm_input(Index channels, bool present, bool with_weights) {
+    return {input<double>(4 * channels, present), input(channels, present && with_weights),
+            input(channels, present && with_weights),
+            AffineTable(shared, channels, present ? channels : 0)};
+  }
 
   template <class MakeDirect, class MakeWinograd>
   void choose(const Settings& settings, Direction direction, const MakeDirect& make_direct,
               const MakeWinograd& make_winograd) {
-    const Tiling direct = tile_direct(conv_, direction);
-    direct_ = make_direct(direct);
-    algorithm = direct.describe(conv_);
+    tiling_ = tile_direct(conv_, direction);
     const auto winograd = settings.flag("direct") ? std::nullopt : tile_winograd(conv_, direction);
     // For a near tie the direct method is the more exact.
-    if (winograd && (settings.flag("winograd") || winograd->cycles < 0.95 * direct.cycles)) {
-      winograd_ = make_winograd(*winograd);
-      algorithm = winograd->describe(conv_);
+    if (winograd && (settings.flag("winograd") || winograd->cycles < 0.95 * tiling_.cycles)) {
+      conv_.pairs = false;
+      fallback_ = make_direct(tiling_);
+      tiling_ = *winograd;
     }
-    for (const Algorithm* each : {direct_.get(), winograd_.get()}) {
+    tiling_ = share_out(conv_, direction, tiling_, settings.count("workers"));
+    chosen_ = fallback_ ? make_winograd(tiling_) : make_direct(tiling_);
+    algorithm = tiling_.describe(conv_);
+    for (const Algorithm* each : {chosen_.get(), fallback_.get()}) {
       if (each) shared.cover(each->shared), per_worker.cover(each->per_worker);
     }
   }
 
   // Winograd spreads an infinity or a NaN over a whole tile, so such a result is computed again.
-  void compute(const Run& run, const ConvBuffers& buffers) const {
-    if (!winograd_ || !winograd_->run(run, buffers)) direct_->run(run, buffers);
+  void compute(const Run& run, ConvBuffers buffers) const {
+    const Affine norm = source_norm_.fill(run);
+    buffers.source = run.at(source_);
+    buffers.source_norm = norm.mean ? &norm : nullptr;
+    if (!chosen_->run(run, buffers) && fallback_) fallback_->run(run, buffers);
   }
 
-  const Conv conv_;
+  Conv conv_;
+  Tiling tiling_;
+  std::shared_ptr<const Algorithm> chosen_;
 
  private:
-  std::unique_ptr<Algorithm> direct_, winograd_;
+  const int source_;
+  const NormSlots source_norm_;
+  std::unique_ptr<const Algorithm> fallback_;
 };
 
-// A convolution or its transpose. The moments, if wanted, are those of the result with its bias.
+// Makes the weights that a forward kernel reads. Packers with the same `algorithm` give the same
+// result for the same weights, stride and groups.
+class Packer : public Kernel {
+ public:
+  Packer(const Conv& conv, const Tiling& tiling, std::shared_ptr<const Algorithm> reader)
+      : conv_(conv), reader_(std::move(reader)) {
+    if (!reader_->prepared_count()) return;
+    per_worker = reader_->per_worker;
+    algorithm = tiling.describe(conv) + " in chunks of " + std::to_string(tiling.sources.size);
+  }
+
+  void run(const Run& run) const override {
+    pack_weights(run, conv_, run.at(weights_), run.at(packed_));
+    reader_->prepare(run, run.at(packed_));
+  }
+
+ private:
+  const Conv conv_;
+  const std::shared_ptr<const Algorithm> reader_;
+  const int weights_ = input(conv_.weight_count());
+  const int packed_ = output(PackedWeights(conv_).count(conv_.groups) + reader_->prepared_count());
+};
+
+// A convolution or its transpose, with a `Finish`. The moments are those of the result with its
+// bias.
 class ForwardKernel : public Convolution {
  public:
   explicit ForwardKernel(const Settings& settings)
       : Convolution(settings),
         relu_(settings.flag("relu")),
-        source_(input(conv_.source_count())),
-        weights_(input(product({conv_.groups, PackedWeights(conv_).group_count()}))),
-        bias_(input(conv_.groups * conv_.target_channels, settings.flag("bias"))),
+        sums_(settings.flag("sums")),
+        weights_(input(0)),  // Its size is known once the algorithm is.
+        bias_(input(channels_, settings.flag("bias"))),
         addend_(input(conv_.target_count(), settings.flag("add"))),
+        activation_(input(conv_.target_count(), settings.flag("stored_gate"))),
+        x_(input(conv_.target_count(), sums_)),
+        norm_(norm_input(channels_, sums_, !settings.flag("stored_gate"))),
         target_(output(conv_.target_count())),
-        moments_(
-            output<double>(3 * conv_.groups * conv_.target_channels, settings.flag("moments"))) {
-    const bool moments = settings.flag("moments");
+        moments_(output<double>(3 * channels_, settings.flag("moments"))),
+        scale_gradient_(output(channels_, sums_)),
+        shift_gradient_(output(channels_, sums_)) {
+    const bool with_sums = sums_ || settings.flag("moments");
+    require(!(sums_ && settings.flag("moments")), "there are moments or sums, not both");
     choose(
         settings, Direction::kForward,
-        [&](const Tiling& tiling) { return direct_forward(conv_, tiling, moments); },
-        [&](const Tiling& tiling) { return winograd_forward(conv_, tiling, moments); });
+        [&](const Tiling& tiling) {
+          return (conv_.lanewise ? depthwise_forward : direct_forward)(conv_, tiling, shared,
+                                                                       with_sums);
+        },
+        [&](const Tiling& tiling) { return winograd_forward(conv_, tiling, shared, with_sums); });
+    packer = std::make_shared<Packer>(conv_, tiling_, chosen_);
+    operands[weights_].count = packer->operands[1].count;
   }
 
   void run(const Run& run) const override {
-    compute(run, {run.at(source_),
-                  run.at(target_),
-                  run.at(weights_),
-                  {run.at(bias_), run.at(addend_), relu_},
-                  run.at<double>(moments_)});
+    ConvBuffers buffers{nullptr, run.at(target_), run.at(weights_)};
+    buffers.finish = {run.at(bias_),       run.at(addend_), relu_,
+                      run.at(activation_), run.at(x_),      norm_.fill(run)};
+    buffers.moments = run.at<double>(moments_);
+    buffers.statistics = run.at<double>(norm_.statistics);
+    buffers.scale_gradient = run.at(scale_gradient_);
+    buffers.shift_gradient = run.at(shift_gradient_);
+    compute(run, buffers);
   }
 
  private:
-  const bool relu_;
-  const int source_, weights_, bias_, addend_, target_, moments_;
+  const Index channels_ = conv_.groups * conv_.target_channels;
+  const bool relu_, sums_;
+  const int weights_, bias_, addend_, activation_, x_;
+  const NormSlots norm_;
+  const int target_, moments_, scale_gradient_, shift_gradient_;
 };
 
 class WeightGradientKernel : public Convolution {
@@ -77,20 +149,29 @@ class WeightGradientKernel : public Convolution {
     require(!conv_.transposed, "the weight gradient takes the geometry of a plain convolution");
     choose(
         settings, Direction::kWeightGradient,
-        [&](const Tiling& tiling) { return direct_weight_gradient(conv_, tiling); },
-        [&](const Tiling& tiling) { return winograd_weight_gradient(conv_, tiling); });
+        [&](const Tiling& tiling) { return direct_weight_gradient(conv_, tiling, shared); },
+        [&](const Tiling& tiling) { return winograd_weight_gradient(conv_, tiling, shared); });
   }
 
   void run(const Run& run) const override {
-    compute(run, {run.at(source_), run.at(deltas_), run.at(gradient_)});
+    compute(run, {nullptr, run.at(deltas_), run.at(gradient_)});
   }
 
  private:
-  const int source_ = input(conv_.source_count()), deltas_ = input(conv_.target_count());
-  const int gradient_ = output(conv_.weight_count());
+  const int deltas_ = input(conv_.target_count()), gradient_ = output(conv_.weight_count());
 };
 
+// It can be made only where the setting "bfloat16" can be used.
+std::unique_ptr<Kernel> bfloat16_probe(const Settings&) {
+  struct Probe : Kernel {
+    void run(const Run&) const override {}
+  };
+  require(can_multiply_pairs(), "this processor has no bfloat16 instructions");
+  return std::make_unique<Probe>();
+}
+
 const Registration registrations[] = {
+    {"bfloat16", bfloat16_probe},
     {"conv", construct<ForwardKernel>},
     {"conv_weight_gradient", construct<WeightGradientKernel>},
 };

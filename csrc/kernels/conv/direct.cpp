@@ -1,4 +1,5 @@
 // The direct method: products that read a staged patch through tables of offsets.
+#include "kernels/bfloat16.h"
 #include "kernels/conv/algorithm.h"
 
 namespace lamella {
@@ -11,7 +12,9 @@ constexpr Index kPanelFloats = 4096;
 void multiply_in_blocks(Product product, Index columns) {
   const Split blocks =
       Split::even(product.segment_count, kPanelFloats / (product.depth * padded(columns)));
+  const Vec* bias = product.bias;
   for (Index block = 0; block < blocks.parts(); ++block) {
+    product.bias = block == blocks.parts() - 1 ? bias : nullptr;
     product.segment_count = blocks[block].count;
     multiply(product, columns);
     product.segments += product.segment_count;
@@ -19,56 +22,125 @@ void multiply_in_blocks(Product product, Index columns) {
   }
 }
 
-// The steps in a patch from one target to the next.
-Extents target_strides(const Conv& conv, Extents patch_strides) {
-  for (int axis = 0; axis < 3; ++axis) patch_strides[axis + 1] *= conv.axes[axis].stride;
-  return patch_strides;
+Terms terms_of(const Conv& conv) {
+  return conv.lanewise ? Terms::kLanewise : conv.pairs ? Terms::kPairs : Terms::kPlain;
 }
 
-// Rows are targets, segments are taps, and the depth is source channels.
+// Whether all cells of a grid are one step apart, as the rows of a product's result must be.
+bool evenly_spaced(const Grid& grid) {
+  const Extents dense = dense_strides(grid.extents, grid.strides[3]);
+  for (int axis = 0; axis < 3; ++axis) {
+    if (grid.extents[axis] > 1 && grid.strides[axis] != dense[axis]) return false;
+  }
+  return true;
+}
+
+// Rows are targets, segments are taps, and the depth is source channels. In bfloat16, the first
+// half of a chunk's channels is paired with the second.
 class DirectForward : public Forward {
  public:
-  DirectForward(const Conv& conv, const Tiling& tiling, bool with_moments)
-      : Forward(conv, tiling, with_moments) {}
+  DirectForward(const Conv& conv, const Tiling& tiling, const Scratch& taken, bool with_sums)
+      : Forward(conv, tiling, taken, with_sums) {}
+
+  Index prepared_count() const override { return conv_.pairs ? layout_.count(conv_.groups) : 0; }
+
+  void prepare(const Run& run, float* packed) const override {
+    if (!conv_.pairs) return;
+    const Index blocks = conv_.groups * layout_.panels.parts() * tiling_.sources.parts();
+    run.for_each(blocks, [&](Index group, std::byte*) {
+      const Range sources = tiling_.sources[pop_digit(group, tiling_.sources.parts())];
+      const Range panel = layout_.panels[pop_digit(group, layout_.panels.parts())];
+      const Index width = padded(panel.count), half = ceil_div(sources.count, 2) * width;
+      for (Index tap = 0; tap < layout_.taps; ++tap) {
+        const Index at = layout_.offset(group, panel, tap, sources.first);
+        pair_up(packed + at, prepared(packed) + at, half, half, sources.count * width);
+      }
+    });
+  }
 
  private:
-  Grid compute(const Task& task) const override {
-    const Box& box = task.box;
-    const Extents extents = box.targets().extents();
-    const Grid result{result_.in(task.scratch), extents,
-                      dense_strides(extents, padded(task.channels.count))};
-    float* patch = patch_.in(task.scratch);
-    Product product;
-    product.rows = list_targets(extents, rows_.in(task.scratch));
-    product.row_count = volume(extents);
-    product.segments = segments_.in(task.scratch);
-    product.segment_count = volume(box.taps());
-    product.c_step = result.strides[3];
-    product.lanewise = conv_.lanewise;
+  Finish remaining(const Finish& finish) const override { return finish.after_bias(); }
 
-    for (Index chunk = 0; chunk < (conv_.lanewise ? 1 : tiling_.sources.parts()); ++chunk) {
-      const Range sources = conv_.lanewise ? task.channels : tiling_.sources[chunk];
-      stage(source_image(task.buffers, task.group, sources), box.sources(), patch, patch_strides_);
-      const Range depth = conv_.lanewise ? Range{0, 1} : sources;
-      product.depth = depth.count;
+  Grid compute(const Task& task) const override {
+    const Grid result = place_result(task);
+    Product product;
+    product.ahead = &task.ahead;
+    product.reorder = true;
+    product.row_count = volume(result.extents);
+    product.segments = segments_.in(task.scratch);
+    product.segment_count = volume(task.box.taps());
+    product.c_step = result.strides[3];
+    product.terms = terms_of(conv_);
+
+    const Finish& finish = task.buffers.finish;
+    const float* packed = conv_.pairs ? prepared(task.buffers.weights) : task.buffers.weights;
+    const Index chunks = tiling_.sources.parts();
+    for (Index chunk = 0; chunk < chunks; ++chunk) {
+      const Range sources = tiling_.sources[chunk];
+      const Grid patch = read_sources(task, sources);
+      if (chunk == 0)
+        product.rows = list_targets(result.extents, patch.strides, rows_.in(task.scratch));
+      product.depth = conv_.pairs ? ceil_div(sources.count, 2) : sources.count;
       product.accumulate = chunk > 0;
-      layout_.for_panels(task.channels, [&](Range panel) {
-        const Index column = panel.first - task.channels.first;
+      for_panels(panels_, task.channels, [&](Range panel) {
         if (product.b_step != padded(panel.count)) {
           product.b_step = padded(panel.count);
-          list_taps(box, product.b_step, segments_.in(task.scratch));
+          list_taps(task.box, patch.strides, product.b_step, segments_.in(task.scratch));
         }
-        product.a = patch + (conv_.lanewise ? column : 0);
-        product.b = task.buffers.weights + layout_.offset(task.group, panel, 0, depth.first);
-        product.c = result.data + column;
+        Lookahead weights;
+        product.next_weights = look_past(task, panel, chunk, weights);
+        product.a = patch.data;
+        product.b = packed + layout_.offset(task.group, panel, 0, sources.first);
+        product.c = result.data + panel.first - task.channels.first;
+        Vec bias[kMaxVectors] = {};
+        if (chunk == chunks - 1 && (finish.bias || finish.relu)) {
+          const Index first = task.group * conv_.target_channels + panel.first;
+          for_vectors(finish.bias ? panel.count : 0, [&](Index c, auto lanes) {
+            bias[c / kLanes] = load(finish.bias + first + c, lanes);
+          });
+          product.bias = bias;
+          product.relu = finish.relu && !finish.addend;
+        }
         multiply_in_blocks(product, panel.count);
       });
     }
     return result;
   }
 
-  const Index* list_targets(const Extents& extents, Index* rows) const {
-    const Extents strides = target_strides(conv_, patch_strides_);
+  // In the target itself, if whole vectors fit there.
+  Grid place_result(const Task& task) const {
+    const Grid target =
+        target_image(task.buffers, task.group, task.channels).view(task.box.targets());
+    if (task.channels.count % kLanes == 0 && evenly_spaced(target)) return target;
+    return {result_.in(task.scratch), target.extents,
+            dense_strides(target.extents, padded(task.channels.count))};
+  }
+
+  // From the source itself, if each cell is read once and as it is.
+  Grid read_sources(const Task& task, Range channels) const {
+    const Image image = source_image(task.buffers, task.group, channels);
+    const Region region = task.box.sources();
+    const std::array<Range, 3> inside = image.inside(region);
+    const Extents real{region.samples.count, inside[0].count, inside[1].count, inside[2].count};
+    if (!conv_.pairs && !image.norm && volume(task.box.taps()) == 1 && real == region.extents()) {
+      return image.view(region);
+    }
+    const Grid patch{patch_.in(task.scratch), region.extents(), patch_strides_};
+    stage(image, region, patch.data, patch.strides);
+    if (conv_.pairs) {
+      const Index half = ceil_div(channels.count, 2);
+      for_lines(patch.extents, [&](Index n, Index z, Index y) {
+        float* cell = patch.line(n, z, y);
+        for (Index x = 0; x < patch.extents[3]; ++x, cell += pitch_)
+          pair_up(cell, cell, half, half, channels.count);
+      });
+    }
+    return patch;
+  }
+
+  const Index* list_targets(const Extents& extents, const Extents& patch_strides,
+                            Index* rows) const {
+    const Extents strides = conv_.target_strides(patch_strides);
     Index* row = rows;
     for_lines(extents, [&](Index n, Index z, Index y) {
       const Index first = line_offset(strides, n, z, y), count = extents[3];
@@ -77,20 +149,20 @@ class DirectForward : public Forward {
     return rows;
   }
 
-  void list_taps(const Box& box, Index panel_width, Segment* segment) const {
+  void list_taps(const Box& box, const Extents& patch_strides, Index panel_width,
+                 Segment* segment) const {
     const auto& spans = box.spans;
     for_lines(box.taps(), [&](Index, Index z, Index y) {
       for (Index x = 0; x < spans[2].taps.count; ++x) {
         const Index tap = conv_.tap_number(spans[0].taps[z], spans[1].taps[y], spans[2].taps[x]);
-        *segment++ = {line_offset(patch_strides_, 0, z, y) + x * patch_strides_[3],
+        *segment++ = {line_offset(patch_strides, 0, z, y) + x * patch_strides[3],
                       tap * layout_.depth * panel_width};
       }
     });
   }
 
   const Extents patch_extents_ = conv_.sources_for(tiling_.box);
-  const Index pitch_ =
-      conv_.lanewise ? padded(tiling_.targets.largest()) : tiling_.sources.largest();
+  const Index pitch_ = tiling_.sources.largest();
   const Area<float> patch_ = per_worker.add(product({volume(patch_extents_), pitch_}));
   const Extents patch_strides_ = dense_strides(patch_extents_, pitch_);
   const Area<float> result_ = per_worker.add(volume(tiling_.box) * padded(tiling_.targets.size));
@@ -98,18 +170,19 @@ class DirectForward : public Forward {
   const Area<Segment> segments_ = per_worker.add<Segment>(conv_.taps());
 };
 
-// Rows are pairs of a source channel and a tap, segments are lines of targets, and the depth runs
+// Rows are pairs of a tap and a source channel, segments are lines of targets, and the depth runs
 // along a line.
 class DirectWeightGradient : public WeightGradient {
  public:
-  DirectWeightGradient(const Conv& conv, const Tiling& tiling) : WeightGradient(conv, tiling, 1) {}
+  DirectWeightGradient(const Conv& conv, const Tiling& tiling, const Scratch& taken)
+      : WeightGradient(conv, tiling, taken, 1) {}
 
  private:
   void compute(const Task& task) const override {
     float *patch = patch_.in(task.scratch), *deltas = deltas_.in(task.scratch);
     const Range depth = conv_.lanewise ? Range{0, 1} : task.sources;
-    float* sums = parts_.row(task.shared, task.slot, task.group, depth.first, 0);
-    const Extents strides = target_strides(conv_, patch_strides_);
+    float* sums = parts_.row(task.shared, task.slot, task.group, depth, 0);
+    const Extents strides = conv_.target_strides(patch_strides_);
     Product product;
     product.rows = list_rows(depth.count, rows_.in(task.scratch));
     product.row_count = depth.count * conv_.taps();
@@ -117,12 +190,14 @@ class DirectWeightGradient : public WeightGradient {
     product.b_step = delta_strides_[3];
     product.segments = segments_.in(task.scratch);
     product.c_step = parts_.pitch();
-    product.lanewise = conv_.lanewise;
+    product.terms = terms_of(conv_);
 
     for (Index number = task.boxes.first; number < task.boxes.end(); ++number) {
       const Box box = conv_.box(tiling_.box, number);
       const Extents extents = box.targets().extents();
       if (!volume(extents)) continue;
+      Lookahead ahead = look_ahead(task, number, box);
+      product.ahead = &ahead;
       stage(source_image(task.buffers, task.group, task.sources), box.sources(), patch,
             patch_strides_);
       stage(target_image(task.buffers, task.group, task.targets), box.targets(), deltas,
@@ -132,8 +207,8 @@ class DirectWeightGradient : public WeightGradient {
         *segment++ = {line_offset(strides, n, z, y), line_offset(delta_strides_, n, z, y)};
       });
       product.segment_count = segment - product.segments;
-      product.depth = extents[3];
-      layout_.for_panels(task.targets, [&](Range panel) {
+      product.depth = conv_.pairs ? pair_lines(box, patch, deltas) : extents[3];
+      for_panels(panels_, task.targets, [&](Range panel) {
         const Index column = panel.first - task.targets.first;
         product.a = patch + (conv_.lanewise ? column : 0);
         product.b = deltas + column;
@@ -149,15 +224,30 @@ class DirectWeightGradient : public WeightGradient {
     }
   }
 
+  // Pairs the first half of each line of targets with the second. Returns the length of a half.
+  Index pair_lines(const Box& box, float* patch, float* deltas) const {
+    const Extents sources = box.sources().extents(), targets = box.targets().extents();
+    const Index half = ceil_div(targets[3], 2), delta_pitch = delta_strides_[3];
+    for_lines(sources, [&](Index n, Index z, Index y) {
+      float* line = patch + line_offset(patch_strides_, n, z, y);
+      pair_up(line, line, conv_.axes[2].sources_for(half) * pitch_,
+              half * conv_.axes[2].stride * pitch_, sources[3] * pitch_);
+    });
+    for_lines(targets, [&](Index n, Index z, Index y) {
+      float* line = deltas + line_offset(delta_strides_, n, z, y);
+      pair_up(line, line, half * delta_pitch, half * delta_pitch, targets[3] * delta_pitch);
+    });
+    return half;
+  }
+
   const Index* list_rows(Index channels, Index* rows) const {
     Index* row = rows;
-    for (Index channel = 0; channel < channels; ++channel) {
-      for_lines(conv_.kernel, [&](Index, Index z, Index y) {
-        for (Index x = 0; x < conv_.kernel[3]; ++x) {
-          *row++ = line_offset(patch_strides_, 0, z, y) + x * pitch_ + channel;
-        }
-      });
-    }
+    for_lines(conv_.kernel, [&](Index, Index z, Index y) {
+      for (Index x = 0; x < conv_.kernel[3]; ++x) {
+        const Index first = line_offset(patch_strides_, 0, z, y) + x * pitch_;
+        for (Index channel = 0; channel < channels; ++channel) *row++ = first + channel;
+      }
+    });
     return rows;
   }
 
@@ -178,12 +268,13 @@ class DirectWeightGradient : public WeightGradient {
 }  // namespace
 
 std::unique_ptr<Algorithm> direct_forward(const Conv& conv, const Tiling& tiling,
-                                          bool with_moments) {
-  return std::make_unique<DirectForward>(conv, tiling, with_moments);
+                                          const Scratch& taken, bool with_sums) {
+  return std::make_unique<DirectForward>(conv, tiling, taken, with_sums);
 }
 
-std::unique_ptr<Algorithm> direct_weight_gradient(const Conv& conv, const Tiling& tiling) {
-  return std::make_unique<DirectWeightGradient>(conv, tiling);
+std::unique_ptr<Algorithm> direct_weight_gradient(const Conv& conv, const Tiling& tiling,
+                                                  const Scratch& taken) {
+  return std::make_unique<DirectWeightGradient>(conv, tiling, taken);
 }
 
 }  // namespace lamella

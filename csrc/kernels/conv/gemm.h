@@ -1,7 +1,7 @@
 // The one matrix product behind every convolution algorithm.
 #pragma once
 
-#include "kernels/tasks.h"
+#include "kernels/conv/lookahead.h"
 
 namespace lamella {
 
@@ -19,7 +19,21 @@ inline Split panels_of(Index channels) {
   return {channels, std::min(vectors, in_threes ? 3 : best) * kLanes};
 }
 
+// Calls `body(panel)` for the panels that make up a block of channels.
+template <class Body>
+void for_panels(const Split& panels, Range block, const Body& body) {
+  for (Index first = block.first; first < block.end(); first += panels.size) {
+    body(Range{first, std::min(panels.size, block.end() - first)});
+  }
+}
+
 inline Index padded(Index channels) { return round_up(channels, kLanes); }
+
+enum class Terms {
+  kPlain,
+  kLanewise,  // The column j is added to the index of a as well.
+  kPairs,     // Each element of a and b is two bfloat16 values, which make two terms.
+};
 
 struct Segment {
   Index a, b;
@@ -30,9 +44,9 @@ struct Segment {
 //   c[r * c_step + j] = sum over segments s, and k below depth, of
 //                       a[rows[r] + s.a + k * a_step] * b[s.b + k * b_step + j]
 //
-// With `accumulate` the sum is added to c, which otherwise need not be initialised. With
-// `lanewise`, j is added to the index of a as well. Whole vectors are read and written. The product
-// is repeated `repeats` times, with a, b and c moving on by their `_repeat`.
+// With `accumulate` the sum is added to c, which otherwise need not be initialised. Whole vectors
+// are read and written. The product is made `repeats` times, with a, b and c moving on by their
+// `_repeat`.
 struct Product {
   const float* a = nullptr;
   const Index* rows = nullptr;
@@ -43,8 +57,16 @@ struct Product {
   Index segment_count = 1, depth = 0;
   float* c = nullptr;
   Index c_step = 0;
-  bool accumulate = false, lanewise = false;
+  bool accumulate = false;
+  // If given, this is added to each row last of all, and then the result may be rectified.
+  const Vec* bias = nullptr;
+  bool relu = false;
+  // Whether the order of additions may depend on the number of rows.
+  bool reorder = false;
+  Terms terms = Terms::kPlain;
   Index repeats = 1, a_repeat = 0, b_repeat = 0, c_repeat = 0;
+  Lookahead* ahead = nullptr;
+  Lookahead* next_weights = nullptr;  // Optional.
 
   static constexpr Segment kWhole{0, 0};
 };

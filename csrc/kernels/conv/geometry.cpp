@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "kernels/bfloat16.h"
+
 namespace lamella {
 
 Range Stretch::inside(Index size) const {
@@ -49,7 +51,8 @@ Span Lattice::span(Index phase, Index first, Index count) const {
   return span;
 }
 
-Conv::Conv(const Settings& settings) : transposed(settings.flag("transposed")) {
+Conv::Conv(const Settings& settings)
+    : transposed(settings.flag("transposed")), constant_weights(settings.flag("constant_weights")) {
   Window window(settings);
   const Index inputs = settings.count("in_channels"), outputs = settings.count("out_channels");
   groups = settings.count("groups");
@@ -58,6 +61,8 @@ Conv::Conv(const Settings& settings) : transposed(settings.flag("transposed")) {
   if (lanewise) groups = 1;
   source_channels = (transposed ? outputs : inputs) / groups;
   target_channels = (transposed ? inputs : outputs) / groups;
+  pairs = settings.flag("bfloat16") && !lanewise && source_channels >= 8;
+  require(!pairs || can_multiply_pairs(), "this processor has no bfloat16 instructions");
 
   const bool pointwise = std::all_of(window.axes.begin(), window.axes.end(), [](const auto& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 && axis.input == axis.output;

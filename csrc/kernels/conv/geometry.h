@@ -77,6 +77,12 @@ struct Conv {
   Box box(const Extents& size, Index number) const;
   Extents sources_for(const Extents& size) const;
 
+  // The steps in staged sources from one target's window to the next.
+  Extents target_strides(Extents strides) const {
+    for (int axis = 0; axis < 3; ++axis) strides[axis + 1] *= axes[axis].stride;
+    return strides;
+  }
+
   // The number of a tap in the kernel, row-major.
   Index tap_number(Index z, Index y, Index x) const { return (z * kernel[2] + y) * kernel[3] + x; }
   Index taps() const { return volume(kernel); }
@@ -89,6 +95,10 @@ struct Conv {
   bool transposed;
   // A depthwise convolution is one group in which each channel reads only its own lane.
   bool lanewise;
+  // Whether the direct method multiplies in bfloat16. It gains nothing for thin or lone channels.
+  bool pairs;
+  // Whether the weights are packed once for many runs, so that the work of packing does not count.
+  bool constant_weights;
   Index groups, source_channels, target_channels;  // The channels are those of one group.
   Extents sources, targets, kernel;
   std::array<Lattice, 3> axes;

@@ -11,14 +11,37 @@ LAMELLA_INLINE void clear(float* target, Index count) {
   }
 }
 
-template <bool WatchZeros>
-LAMELLA_INLINE bool copy_cells(const float* from, Index from_step, float* to, Index to_step,
-                               Index cells, Index channels) {
+// Reads one vector of a cell.
+struct Plain {
+  template <class Count>
+  LAMELLA_INLINE Vec operator()(const float* cell, Index c, Count lanes) const {
+    return load(cell + c, lanes);
+  }
+};
+
+struct Normalised {
+  Affine norm;
+  Index first;
+
+  template <class Count>
+  LAMELLA_INLINE Vec operator()(const float* cell, Index c, Count lanes) const {
+    return first_lanes(relu(norm.at(first + c).apply(load(cell + c, lanes))), lanes);
+  }
+};
+
+template <class Body>
+LAMELLA_INLINE auto with_reader(const Image& image, const Body& body) {
+  return image.norm ? body(Normalised{*image.norm, image.channels.first}) : body(Plain{});
+}
+
+template <bool WatchZeros, class Reader, class Count>
+bool copy_cells(const float* from, Index from_step, float* to, Index to_step, Index cells,
+                Count channels, const Reader read) {
   bool all_nonzero = true;
   for (; cells > 0; --cells, from += from_step, to += to_step) {
     Vec bits{};
     for_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
-      const Vec value = load(from + c, lanes);
+      const Vec value = read(from, c, lanes);
       store(to + c, value);
       bits = bit_or(bits, value);
     });
@@ -27,66 +50,65 @@ LAMELLA_INLINE bool copy_cells(const float* from, Index from_step, float* to, In
   return !all_nonzero;
 }
 
+// Copies cells that touch on both sides. Returns whether any single value was zero.
+LAMELLA_INLINE bool copy_run(const float* from, float* to, Index count) {
+  IntVec zeros{};
+  for_vectors(count, [&](Index at, auto lanes) LAMELLA_LAMBDA {
+    const Vec value = load(from + at, lanes);
+    store(to + at, value);
+    zeros |= (value == 0) & (lane_numbers(Lanes{}) < splat_int(lanes));
+  });
+  return any_nonzero((Vec)zeros);
+}
+
 bool contains(const Range& range, Index i) { return i >= range.first && i < range.end(); }
+
+template <class Reader, class Count>
+bool stage_lines(const Image& image, const Region& region, float* patch, const Extents& strides,
+                 bool watch_zeros, Count channels, const Reader& read) {
+  const std::array<Range, 3> inside = image.inside(region);
+  const Range columns = inside[2];
+  const Index pitch = strides[3], step = region.axes[2].step * image.pitch;
+  const Index cells = region.axes[2].count;
+  // In a thin image that comes straight from the data, one zero value is rare enough to go by.
+  const bool one_run =
+      !image.norm && pitch == channels && step == channels && (!watch_zeros || channels < kLanes);
+  bool saw_zero = false;
+  for_lines(region.extents(), [&](Index n, Index z, Index y) {
+    float* line = patch + line_offset(strides, n, z, y);
+    if (!contains(inside[0], z) || !contains(inside[1], y) || !columns.count) {
+      return clear(line, cells * pitch);
+    }
+    const float* from = image.data + image.offset(region, n, z, y, columns.first);
+    float* to = line + columns.first * pitch;
+    clear(line, columns.first * pitch);
+    if (one_run) {
+      saw_zero |= copy_run(from, to, columns.count * channels);
+    } else if (watch_zeros && !saw_zero) {
+      saw_zero = copy_cells<true>(from, step, to, pitch, columns.count, channels, read);
+    } else {
+      copy_cells<false>(from, step, to, pitch, columns.count, channels, read);
+    }
+    clear(line + columns.end() * pitch, (cells - columns.end()) * pitch);
+  });
+  return watch_zeros && saw_zero;
+}
 
 }  // namespace
 
 bool stage(const Image& image, const Region& region, float* patch, const Extents& strides,
            bool watch_zeros) {
-  const auto& [depth, height, width] = region.axes;
-  const Range planes = depth.inside(image.extents[1]), rows = height.inside(image.extents[2]);
-  const Range columns = width.inside(image.extents[3]);
-  const Index channels = image.channels.count, pitch = strides[3], step = width.step * image.pitch;
-  const bool one_run = pitch == channels && step == channels;
-  const Index cells = width.count;
-  bool saw_zero = false;
-  for_lines(region.extents(), [&](Index n, Index z, Index y) {
-    float* line = patch + line_offset(strides, n, z, y);
-    if (!contains(planes, z) || !contains(rows, y) || !columns.count)
-      return clear(line, cells * pitch);
-    const float* from = image.data + image.offset(region.samples.first + n, region.axes[0][z],
-                                                  region.axes[1][y], region.axes[2][columns.first]);
-    float* to = line + columns.first * pitch;
-    clear(line, columns.first * pitch);
-    if (watch_zeros && !saw_zero) {
-      saw_zero = copy_cells<true>(from, step, to, pitch, columns.count, channels);
-    } else if (one_run) {
-      copy_cells<false>(from, 0, to, 0, 1, columns.count * channels);
-    } else {
-      copy_cells<false>(from, step, to, pitch, columns.count, channels);
-    }
-    clear(line + columns.end() * pitch, (cells - columns.end()) * pitch);
+  return with_reader(image, [&](const auto& read) {
+    const auto run = [&](auto channels) {
+      return stage_lines(image, region, patch, strides, watch_zeros, channels, read);
+    };
+    // For cells of a few vectors, a loop over them would cost more than the copy.
+    const Index channels = image.channels.count;
+    if (channels == kLanes) return run(Full{});
+    if (channels == 2 * kLanes) return run(std::integral_constant<Index, 2 * kLanes>{});
+    if (channels == 4 * kLanes) return run(std::integral_constant<Index, 4 * kLanes>{});
+    return run(channels);
   });
-  return saw_zero;
-}
-
-bool drain(const Grid& result, const Finish& finish, const Image& image, const Region& region) {
-  const Index channels = image.channels.count, step = region.axes[2].step * image.pitch;
-  const Index cells = result.extents[3], pitch = result.strides[3];
-  float* const target = image.data;
-  const float* const bias = finish.bias ? finish.bias + image.channels.first : nullptr;
-  const float* const addend = finish.addend;
-  Vec poison{};
-  const auto loop = [&](auto with_bias, auto with_addend, auto with_relu) {
-    for_lines(result.extents, [&](Index n, Index z, Index y) {
-      const float* from = result.line(n, z, y);
-      Index at = image.offset(region.samples.first + n, region.axes[0][z], region.axes[1][y],
-                              region.axes[2].first);
-      Vec line_poison{};
-      for (Index x = 0; x < cells; ++x, from += pitch, at += step) {
-        for_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
-          Vec value = load(from + c);
-          line_poison = bit_or(line_poison, value - value);
-          if (with_bias) value += load(bias + c, lanes);
-          if (with_addend) value += load(addend + at + c, lanes);
-          store(target + at + c, with_relu ? relu(value) : value, lanes);
-        });
-      }
-      poison = bit_or(poison, line_poison);
-    });
-  };
-  specialise(loop, bias != nullptr, addend != nullptr, finish.relu);
-  return !any_nonzero(poison);
 }
 
 void restore_zeros(const Conv& conv, const Box& box, const Image& source, const Grid& result,
@@ -94,21 +116,20 @@ void restore_zeros(const Conv& conv, const Box& box, const Image& source, const 
   const Region region = box.sources();
   Extents extents = region.extents();
   const Extents strides = dense_strides(extents, 1);
-  const Range planes = region.axes[0].inside(source.extents[1]);
-  const Range rows = region.axes[1].inside(source.extents[2]);
-  const Range columns = region.axes[2].inside(source.extents[3]);
+  const std::array<Range, 3> inside = source.inside(region);
   std::fill_n(flags, volume(extents), 0);
-  for_lines(extents, [&](Index n, Index z, Index y) {
-    if (!contains(planes, z) || !contains(rows, y)) return;
-    for (Index x = columns.first; x < columns.end(); ++x) {
-      const float* cell = source.data + source.offset(region.samples.first + n, region.axes[0][z],
-                                                      region.axes[1][y], region.axes[2][x]);
-      Vec bits{};
-      for_vectors(source.channels.count, [&](Index c, auto lanes) LAMELLA_LAMBDA {
-        bits = bit_or(bits, load(cell + c, lanes));
-      });
-      flags[line_offset(strides, n, z, y) + x] = any_nonzero(bits);
-    }
+  with_reader(source, [&](const auto& read) {
+    for_lines(extents, [&](Index n, Index z, Index y) {
+      if (!contains(inside[0], z) || !contains(inside[1], y)) return;
+      for (Index x = inside[2].first; x < inside[2].end(); ++x) {
+        const float* cell = source.data + source.offset(region, n, z, y, x);
+        Vec bits{};
+        for_vectors(source.channels.count, [&](Index c, auto lanes) LAMELLA_LAMBDA {
+          bits = bit_or(bits, read(cell, c, lanes));
+        });
+        flags[line_offset(strides, n, z, y) + x] = any_nonzero(bits);
+      }
+    });
   });
 
   // An axis at a time, each flag becomes the "or" of its window. No cell is read after it is

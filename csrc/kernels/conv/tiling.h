@@ -1,7 +1,7 @@
-// The cost model, which chooses an algorithm and cuts the work into tasks.
+// Choosing an algorithm for a convolution, and cutting its work into tasks.
 //
-// It sees only the shape and the instruction set, never a clock or the thread count, so a
-// convolution gives the same bits on every run.
+// All that decides the order of additions is chosen from the shape and the instruction set alone,
+// so a convolution gives the same bits on every run and on any number of threads.
 #pragma once
 
 #include <optional>
@@ -30,5 +30,9 @@ Tiling tile_direct(const Conv& conv, Direction direction);
 
 // Nothing, if no axis has taps that a transform could save on.
 std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction);
+
+// Chooses the blocks of channels again, for this many threads. Each element of the result belongs
+// to one block, so that changes no sum.
+Tiling share_out(const Conv& conv, Direction direction, Tiling tiling, Index workers);
 
 }  // namespace lamella

@@ -158,7 +158,7 @@ void run_pass(const Pass& given) {
     for (Index j = 0; j < pass.inner.count; ++j) {
       const float* from = pass.from + i * pass.outer.from + j * pass.inner.from;
       float* to = pass.to + i * pass.outer.to + j * pass.inner.to;
-      for (const float* end = from + pass.width; from != end; from += kLanes, to += kLanes) {
+      for (const float* end = from + pass.width; from < end; from += kLanes, to += kLanes) {
         Vec in[Rule::kIn], out[Rule::kOut];
         LAMELLA_UNROLL
         for (int k = 0; k < Rule::kIn; ++k) in[k] = load(from + k * pass.from_step);
@@ -196,7 +196,7 @@ PassFunction find_pass(const AxisScheme& axis, Role role) {
 // An odd number of cache lines, so that the rows that a pass reads together do not collide.
 Index spaced(Index floats) {
   constexpr Index kLine = kCacheLine / sizeof(float);
-  return (ceil_div(floats, kLine) | 1) * kLine;
+  return (ceil_div(floats + kLanes, kLine) | 1) * kLine;
 }
 
 }  // namespace

@@ -14,6 +14,9 @@ namespace lamella {
 // The point counts that there are transforms for. One point is no transform.
 constexpr Index kPointCounts[] = {4, 6, 8};
 
+// Filters are transformed about this many floats of channels at a time.
+constexpr Index kFilterRun = 128;
+
 struct AxisScheme {
   Index points = 1, taps = 1;
   Index outputs() const { return points - taps + 1; }
@@ -56,7 +59,8 @@ struct Transformed {
 // The floats of `work` that a transform of a grid of this size needs.
 Index transform_work(const Scheme& scheme, const Extents& extents, Index width);
 
-// From a grid whose lines are dense, with cells of `width` floats, which is whole vectors.
+// From a grid whose lines are dense, with cells of `width` floats. Where that is not whole vectors,
+// writes run over into the next tile, which is written later.
 void transform_in(const Scheme& scheme, Role role, const Grid& grid, const Extents& tiles,
                   Index width, const Transformed& target, float* work);
 

@@ -14,42 +14,45 @@ struct PackedWeights {
   Split panels;
 
   explicit PackedWeights(const Conv& conv)
-      : depth(conv.depth()), taps(conv.taps()), panels(panels_of(conv.target_channels)) {}
+      : depth(conv.depth()),
+        taps(conv.taps()),
+        panels(conv.lanewise ? Split{conv.target_channels, kLanes}
+                             : panels_of(conv.target_channels)) {}
 
   Index group_count() const { return product({padded(panels.total), taps, depth}); }
+
+  // Of all groups, in whole cache lines.
+  Index count(Index groups) const {
+    return round_up(product({groups, group_count()}), kCacheLine / sizeof(float));
+  }
 
   // `channels` is one of the panels.
   Index offset(Index group, Range channels, Index tap, Index source_channel) const {
     return (group * padded(panels.total) + channels.first) * taps * depth +
            (tap * depth + source_channel) * padded(channels.count);
   }
-
-  // The panels that make up a block of channels.
-  template <class Body>
-  void for_panels(Range block, const Body& body) const {
-    for (Index first = block.first; first < block.end(); first += panels.size) {
-      body(Range{first, std::min(panels.size, block.end() - first)});
-    }
-  }
 };
 
-// Partial weight gradients, one for each slot of boxes. Each is (groups, source channels, taps,
-// target channels), which is the public layout transposed.
+void pack_weights(const Run& run, const Conv& conv, const float* weights, float* packed);
+
+// Partial weight gradients, one for each slot of boxes. Each is (groups, chunks of source channels,
+// taps, channels of the chunk, target channels).
 class GradientParts {
  public:
-  GradientParts(Scratch& shared, const Conv& conv, Index slots);
+  GradientParts(Scratch& shared, const Conv& conv, const Split& chunks, Index slots);
 
   Index pitch() const { return pitch_; }
-  // Where the row of a source channel and a tap starts.
-  float* row(std::byte* shared, Index slot, Index group, Index source_channel, Index tap) const {
-    return parts_.in(shared) +
-           ((slot * groups_ + group) * rows_ + source_channel * taps_ + tap) * pitch_;
+  // Where the rows of one chunk and tap start.
+  float* row(std::byte* shared, Index slot, Index group, Range chunk, Index tap) const {
+    const Index first = (slot * groups_ + group) * rows_ + chunk.first * taps_ + tap * chunk.count;
+    return parts_.in(shared) + first * pitch_;
   }
 
   // Adds the slots in order, into the public layout. Returns whether all was finite.
   bool reduce(const Run& run, float* gradient) const;
 
  private:
+  Split chunks_;
   Index slots_, groups_, taps_, rows_, channels_, pitch_;
   Area<float> parts_;
 };

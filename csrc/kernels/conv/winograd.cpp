@@ -5,14 +5,15 @@ namespace lamella {
 namespace {
 
 constexpr Extents kOneTile{1, 1, 1, 1};
-// Filters are transformed about this many floats of channels at a time.
-constexpr Index kFilterRun = 128;
 
 // The floats between the matrices of two points: an odd number of cache lines.
 Index point_stride(Index rows, Index width) {
   constexpr Index kLine = kCacheLine / sizeof(float);
-  return (ceil_div(product({rows, width}), kLine) | 1) * kLine;
+  return (ceil_div(product({rows, width}) + kLanes, kLine) | 1) * kLine;
 }
+
+// Thin cells are staged and transformed without padding, since a product reads only real channels.
+Index cell_width(Index channels) { return channels < kLanes ? channels : padded(channels); }
 
 const Index* list_rows(Index count, Index step, Index* rows) {
   for (Index row = 0; row < count; ++row) rows[row] = row * step;
@@ -34,12 +35,22 @@ void for_taps(const Conv& conv, const Pieces::Piece& piece, const Grid& filter, 
 
 class WinogradForward : public Forward {
  public:
-  WinogradForward(const Conv& conv, const Tiling& tiling, bool with_moments)
-      : Forward(conv, tiling, with_moments) {}
+  WinogradForward(const Conv& conv, const Tiling& tiling, const Scratch& taken, bool with_sums)
+      : Forward(conv, tiling, taken, with_sums) {}
 
-  bool run(const Run& run, const ConvBuffers& buffers) const override {
-    if (tiling_.prepared) prepare_filters(run, buffers);
-    return Forward::run(run, buffers);
+  Index prepared_count() const override {
+    return tiling_.prepared ? product({filter_blocks_, scheme_.points(), filter_stride_}) : 0;
+  }
+
+  void prepare(const Run& run, float* packed) const override {
+    const Box any_box = conv_.box(tiling_.box, 0);
+    run.for_each(tiling_.prepared ? filter_blocks_ : 0, [&](Index group, std::byte* scratch) {
+      const Index panel = pop_digit(group, panels_.parts()), chunk = pop_digit(group, chunks_);
+      const Index piece = pop_digit(group, pieces_.count());
+      transform_filters(packed, group, pieces_.of(any_box, piece), tiling_.sources[chunk],
+                        panels_[panel], prepared_filters(packed, group, piece, chunk, panel),
+                        scratch);
+    });
   }
 
  private:
@@ -54,6 +65,8 @@ class WinogradForward : public Forward {
     bool may_hold_zeros = reads_only_padding(conv_, task.box);
 
     Product product;
+    product.ahead = &task.ahead;
+    product.reorder = true;
     product.a = inputs_.in(task.scratch);
     product.row_count = volume(tiles);
     product.repeats = scheme_.points();
@@ -64,7 +77,7 @@ class WinogradForward : public Forward {
       if (!volume(piece.tap_extents())) continue;
       for (Index chunk = 0; chunk < chunks_; ++chunk) {
         const Range sources = tiling_.sources[chunk];
-        const Index width = padded(sources.count);
+        const Index width = cell_width(sources.count);
         const Grid staged{patch, inputs, dense_strides(inputs, width)};
         may_hold_zeros |= stage(source_image(task.buffers, task.group, sources), piece.sources,
                                 patch, staged.strides, chunk == 0 && !may_hold_zeros);
@@ -73,16 +86,19 @@ class WinogradForward : public Forward {
         product.rows = list_rows(product.row_count, width, rows_.in(task.scratch));
         product.depth = sources.count;
 
-        layout_.for_panels(task.channels, [&](Range panel) {
+        for_panels(panels_, task.channels, [&](Range panel) {
           const Index column = panel.first - task.channels.first, panel_width = padded(panel.count);
           float* filters = filters_.in(task.scratch);
           if (tiling_.prepared) {
-            filters = prepared_filters(task.shared, task.group, number, chunk,
+            filters = prepared_filters(task.buffers.weights, task.group, number, chunk,
                                        panel.first / panels_.size);
           } else {
             transform_filters(task.buffers.weights, task.group, piece, sources, panel, filters,
                               task.scratch);
           }
+          Lookahead weights;
+          product.next_weights =
+              tiling_.prepared ? nullptr : look_past(task, panel, chunk, weights);
           product.b = filters;
           product.b_step = product.c_step = panel_width;
           product.c = sums_.in(task.scratch) +
@@ -105,22 +121,10 @@ class WinogradForward : public Forward {
     return result;
   }
 
-  float* prepared_filters(std::byte* memory, Index group, Index piece, Index chunk,
-                          Index panel) const {
+  float* prepared_filters(float* packed, Index group, Index piece, Index chunk, Index panel) const {
     const Index block =
         ((group * pieces_.count() + piece) * chunks_ + chunk) * panels_.parts() + panel;
-    return prepared_.in(memory) + block * scheme_.points() * filter_stride_;
-  }
-
-  void prepare_filters(const Run& run, const ConvBuffers& buffers) const {
-    const Box any_box = conv_.box(tiling_.box, 0);
-    run.for_each(filter_blocks_, [&](Index group, std::byte* scratch) {
-      const Index panel = pop_digit(group, panels_.parts()), chunk = pop_digit(group, chunks_);
-      const Index piece = pop_digit(group, pieces_.count());
-      transform_filters(buffers.weights, group, pieces_.of(any_box, piece), tiling_.sources[chunk],
-                        panels_[panel], prepared_filters(run.shared, group, piece, chunk, panel),
-                        scratch);
-    });
+    return prepared(packed) + block * scheme_.points() * filter_stride_;
   }
 
   // From packed weights to (points, source channels, panel width).
@@ -142,7 +146,6 @@ class WinogradForward : public Forward {
 
   const Scheme scheme_ = tiling_.scheme;
   const Pieces pieces_{conv_, scheme_};
-  const Split panels_ = layout_.panels;
   const Index chunks_ = tiling_.sources.parts();
   const bool one_part_ = chunks_ * pieces_.count() == 1;
   const Extents tiles_ = scheme_.tiles_for(tiling_.box);
@@ -152,8 +155,6 @@ class WinogradForward : public Forward {
   const Index filter_stride_ = point_stride(tiling_.sources.largest(), panels_.size);
   const Index filter_blocks_ = product({conv_.groups, pieces_.count(), chunks_, panels_.parts()});
 
-  const Area<float> prepared_ = shared.add(
-      tiling_.prepared ? product({filter_blocks_, scheme_.points(), filter_stride_}) : 0);
   const Area<float> patch_ =
       per_worker.add(std::max(volume(scheme_.inputs_of(tiles_)) * source_width_,
                               volume(scheme_.outputs_of(tiles_)) * padded(tiling_.targets.size)));
@@ -175,26 +176,32 @@ class WinogradForward : public Forward {
 // At each point, rows are source channels and the depth is tiles.
 class WinogradWeightGradient : public WeightGradient {
  public:
-  WinogradWeightGradient(const Conv& conv, const Tiling& tiling)
-      : WeightGradient(conv, tiling, Pieces(conv, tiling.scheme).count()) {}
+  WinogradWeightGradient(const Conv& conv, const Tiling& tiling, const Scratch& taken)
+      : WeightGradient(conv, tiling, taken, Pieces(conv, tiling.scheme).count()) {}
 
  private:
   void compute(const Task& task) const override {
-    const Index source_width = padded(task.sources.count),
+    const Index source_pitch = task.sources.count < kLanes
+                                   ? task.sources.count
+                                   : column_friendly_pitch(task.sources.count),
                 target_width = padded(task.targets.count);
-    const Transformed inputs{inputs_.in(task.scratch), input_stride_, source_width};
-    const Transformed deltas{deltas_.in(task.scratch), delta_stride_, target_width};
+    const Transformed inputs{inputs_.in(task.scratch), input_stride_, source_pitch};
+    const Transformed deltas{deltas_.in(task.scratch), delta_stride_,
+                             column_friendly_pitch(target_width)};
     float* sums = sums_.in(task.scratch);
     Product product;
     product.rows = list_rows(task.sources.count, 1, rows_.in(task.scratch));
     product.row_count = task.sources.count;
-    product.a_step = source_width;
-    product.b_step = product.c_step = target_width;
+    product.a_step = source_pitch;
+    product.b_step = deltas.tile_stride;
+    product.c_step = target_width;
 
     for (Index number = task.boxes.first; number < task.boxes.end(); ++number) {
       const Box box = conv_.box(tiling_.box, number);
       const Extents tiles = scheme_.tiles_for(box.targets().extents());
       if (!volume(tiles)) continue;
+      Lookahead ahead = look_ahead(task, number, box);
+      product.ahead = &ahead;
       // Boxes are whole tiles, so what a last tile adds lies outside the image and is staged as
       // zero.
       Region targets = box.targets();
@@ -207,7 +214,7 @@ class WinogradWeightGradient : public WeightGradient {
       product.depth = volume(tiles);
       for (Index point = 0; point < scheme_.points(); ++point) {
         product.a = inputs.data + point * input_stride_;
-        layout_.for_panels({0, task.targets.count}, [&](Range panel) {
+        for_panels(panels_, {0, task.targets.count}, [&](Range panel) {
           product.b = deltas.data + point * delta_stride_ + panel.first;
           product.c = sums + point * sum_stride_ + panel.first;
           multiply(product, panel.count);
@@ -221,7 +228,8 @@ class WinogradWeightGradient : public WeightGradient {
 
   void transform(const Image& image, const Region& region, Role role, const Extents& tiles,
                  const Transformed& target, std::byte* scratch) const {
-    const Index width = target.tile_stride;
+    const Index channels = image.channels.count;
+    const Index width = role == Role::kInputs ? cell_width(channels) : padded(channels);
     const Grid staged{patch_.in(scratch), region.extents(), dense_strides(region.extents(), width)};
     stage(image, region, staged.data, staged.strides);
     transform_in(scheme_, role, staged, tiles, width, target, work_.in(scratch));
@@ -239,9 +247,8 @@ class WinogradWeightGradient : public WeightGradient {
                     run.count * width, taps, work_.in(task.scratch));
       for_taps(conv_, piece, taps, [&](const float* cell, Index tap) {
         for (Index row = 0; tap >= 0 && row < run.count; ++row, cell += width) {
-          float* to = parts_.row(task.shared, task.slot, task.group,
-                                 task.sources.first + run.first + row, tap) +
-                      task.targets.first;
+          float* to = parts_.row(task.shared, task.slot, task.group, task.sources, tap) +
+                      (run.first + row) * parts_.pitch() + task.targets.first;
           for (Index at = 0; at < width; at += kLanes) store(to + at, load(cell + at));
         }
       });
@@ -255,8 +262,8 @@ class WinogradWeightGradient : public WeightGradient {
   const Index target_width_ = padded(tiling_.targets.largest());
   const Index widest_ = std::max(source_width_, target_width_);
   const Index longest_run_ = std::max(kFilterRun, target_width_);
-  const Index input_stride_ = point_stride(volume(tiles_), source_width_);
-  const Index delta_stride_ = point_stride(volume(tiles_), target_width_);
+  const Index input_stride_ = point_stride(volume(tiles_), column_friendly_pitch(source_width_));
+  const Index delta_stride_ = point_stride(volume(tiles_), column_friendly_pitch(target_width_));
   const Index sum_stride_ = point_stride(tiling_.sources.largest(), target_width_);
 
   const Area<float> patch_ = per_worker.add(volume(scheme_.inputs_of(tiles_)) * widest_);
@@ -273,12 +280,13 @@ class WinogradWeightGradient : public WeightGradient {
 }  // namespace
 
 std::unique_ptr<Algorithm> winograd_forward(const Conv& conv, const Tiling& tiling,
-                                            bool with_moments) {
-  return std::make_unique<WinogradForward>(conv, tiling, with_moments);
+                                            const Scratch& taken, bool with_sums) {
+  return std::make_unique<WinogradForward>(conv, tiling, taken, with_sums);
 }
 
-std::unique_ptr<Algorithm> winograd_weight_gradient(const Conv& conv, const Tiling& tiling) {
-  return std::make_unique<WinogradWeightGradient>(conv, tiling);
+std::unique_ptr<Algorithm> winograd_weight_gradient(const Conv& conv, const Tiling& tiling,
+                                                    const Scratch& taken) {
+  return std::make_unique<WinogradWeightGradient>(conv, tiling, taken);
 }
 
 }  // namespace lamella

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from lamella.autograd.tape import Edge, Node, Result, grad_enabled
-from lamella.core import checks
+from lamella.core import changes, checks
 from lamella.core.array import Array
 from lamella.core.dtypes import (
     FLOAT32,
@@ -173,6 +173,7 @@ class Handle:
     def resize(self, shape: checks.Ints, force: bool = False) -> None:
         """Changes the shape in place. Another element count needs `force`, and starts at zero."""
         extents, force = resolve_shape(shape, self.size), checks.flag("force", force)
+        changes.note()
         if math.prod(extents) == self.size:
             other = self.view(extents)
             self._data, self._grad, self._result = other._data, other._grad, other._result
@@ -205,6 +206,7 @@ class Handle:
         """Gives up this handle. What no other handle or result needs is freed now."""
         if self._closed:
             raise StateError("this Variable is closed already; retain() gives a handle to close")
+        changes.note()
         self._start(None)
         self._closed = True
 

@@ -28,6 +28,8 @@ class Request:
     outputs: tuple[Spec, ...]
     #: Set when the caller needs the first output in one layout; only a Copy is asked this.
     target: Layout | None = None
+    #: The inputs that stay the same over many runs, so that packing them costs nothing.
+    constants: tuple[int, ...] = ()
 
     def shared_layout(self, output: Spec) -> Layout:
         """The layout in which an element-wise op should work: its inputs', if they have one."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lamella.core import changes
 from lamella.core.context import Context
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.layout import allocate
@@ -82,6 +83,15 @@ class Storage:
         self.changed()
         return home
 
+    def overwrite(self) -> Buffer:
+        """A quicker `home_for_writing`, for a caller that calls `changes.note` itself."""
+        home = self._home
+        attached = self.lent or self.saved or self.zeroed or self._mirrors or self.derived
+        if home is None or attached or not home.flags.writeable:
+            return self.home_for_writing()
+        self.version += 1
+        return home
+
     def read(self, context: Context, shape: Shape) -> Buffer:
         if self._home_serves(context, shape):
             return self.home().reshape(shape)
@@ -113,6 +123,7 @@ class Storage:
 
     def lend(self, shape: Shape) -> Buffer:
         """The home buffer, for a borrower that may write to it at any time."""
+        changes.note()
         if not self.lent:
             if self.saved:
                 self.before_lending = self.home().copy()
@@ -132,6 +143,7 @@ class Storage:
 
     def changed(self) -> None:
         """Notes that the home buffer is being given new values."""
+        changes.note()
         self.version += 1
         self.zeroed = self.saved = False
         self._head = self._fill = self.before_lending = None

@@ -9,7 +9,7 @@ import numpy as np
 from lamella import ops
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable, as_variable
-from lamella.core import checks
+from lamella.core import changes, checks
 from lamella.core.array import Array
 from lamella.core.context import DEVICES
 from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
@@ -27,12 +27,14 @@ from lamella.nn._layer import Layer
 from lamella.nn._stateful import Stateful
 from lamella.nn._summary import summarise
 from lamella.nn._symbol import Input, SampleShape, Symbol
-from lamella.plan.planner import Planner
+from lamella.plan.planner import Planner, Shortcut
 
 _ACTIVATIONS = {"softmax": ops.softmax, "sigmoid": ops.sigmoid}
 # Unless told, `predict` takes about this many input elements at a time, and at most this many rows.
 _BATCH_ELEMENTS = 2**19
 _BATCH_ROWS = 1024
+_PLAIN_TYPES = ((bool, type(None), str), (bool, int, str))
+_trainable_of = attrgetter("_trainable")
 _revision_of, _data_of = attrgetter("_revision"), attrgetter("_data")
 _NO_GRAPH = (
     "a Model is made by Model(inputs, outputs), or by passing those to super().__init__; "
@@ -146,8 +148,18 @@ class Model(Layer):
         self, x: Any, *, raw: bool = False, batch_size: int | None = None, device: str = "cpu"
     ) -> Any:
         """The outputs in inference mode as NumPy arrays, after `output_activation` unless `raw`."""
+        shortcut = None
+        # Only for plain arguments does an equal call mean one that passes the same checks.
+        if type(x) is np.ndarray and (type(raw), type(batch_size), type(device)) in _PLAIN_TYPES:
+            call = (x.shape, x.dtype, raw, batch_size, device)
+            if repeated := self._planner.repeat(call, x):
+                return repeated[0]
+            if not isinstance(self.output_activation, dict):
+                shortcut = (call, changes.stamp)
         checks.choice("device", device, DEVICES)
-        raw = checks.flag("raw", raw)
+        return self._predict(x, checks.flag("raw", raw), batch_size, shortcut)
+
+    def _predict(self, x: Any, raw: bool, batch_size: int | None, shortcut: Shortcut | None) -> Any:
         inputs = self.checked_inputs(x)
         activations = (None,) * len(self.graph.outputs) if raw else self._activations()
 
@@ -165,7 +177,8 @@ class Model(Layer):
         count = len(inputs[0])
         step = self.batch_size_for(inputs, batch_size)
         if count <= step:
-            return self._named(self._planner.run(key, infer, inputs, dtypes))
+            shortcut = shortcut if len(activations) == 1 else None
+            return self._named(self._planner.run(key, infer, inputs, dtypes, shortcut))
         results: list[Buffer] = []
         for start in range(0, count, step):
             rows = slice(start, start + step)
@@ -197,9 +210,12 @@ class Model(Layer):
         elements = sum([values.size for values in inputs]) // (len(inputs[0]) or 1)
         return max(1, min(_BATCH_ROWS, _BATCH_ELEMENTS // (elements or 1)))
 
-    def signature(self) -> Hashable | None:
+    def signature(self, *, training: bool = False) -> Hashable | None:
         """Changes whenever a plan of this model would; None if it cannot be planned."""
-        return self._inventory().signature
+        found = self._inventory()
+        if found.signature is None or not training:
+            return found.signature
+        return found.signature, *map(_trainable_of, found.parameters)
 
     def trainable_parameters(self) -> list[Variable]:
         return [parameter for parameter in self._inventory().parameters if parameter.requires_grad]

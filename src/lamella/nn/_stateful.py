@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, ClassVar, Self
 
 from lamella.autograd.variable import Variable
+from lamella.core import changes
 from lamella.core.array import Array
 from lamella.core.context import Context
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, as_dtype, as_numbers
@@ -33,6 +34,7 @@ class Stateful:
         object.__setattr__(self, name, value)
         if not isinstance(getattr(type(self), name, None), property):
             self.__dict__["_revision"] = self._revision + 1
+            changes.note()
 
     def children(self) -> dict[str, "Stateful"]:
         """The direct sublayers, by name."""

@@ -1,5 +1,8 @@
 """Convolution, transposed convolution and the dense product."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,18 @@ from lamella.primitives.window import Padding, Window, sliding_window, transpose
 
 #: What each padding mode is called by `np.pad`.
 PADDING_MODES = {"zeros": "constant", "circular": "wrap", "reflect": "reflect", "replicate": "edge"}
+
+_in_bfloat16 = ContextVar("lamella_bfloat16", default=False)
+
+
+@contextmanager
+def products_in_bfloat16(enabled: bool) -> Iterator[None]:
+    """Marks the convolutions that are made within. Their gradients follow the mark."""
+    token = _in_bfloat16.set(enabled)
+    try:
+        yield
+    finally:
+        _in_bfloat16.reset(token)
 
 
 def conv(
@@ -115,9 +130,8 @@ def _check_bias(name: str, bias: Variable | None, channels: int) -> None:
 
 
 def _geometry(window: Window, inputs: int, outputs: int, groups: int, name: str) -> ConvGeometry:
-    return ConvGeometry(
-        window, inputs, outputs, groups, checks.choice("algorithm", name, ALGORITHMS)
-    )
+    algorithm = checks.choice("algorithm", name, ALGORITHMS)
+    return ConvGeometry(window, inputs, outputs, groups, algorithm, _in_bfloat16.get())
 
 
 def _pad(x: Variable, window: Window, mode: Any) -> Variable:

@@ -22,6 +22,8 @@ class StepReport:
     in_place: bool
     #: Those of the direct method, whichever was used, so that rates can be compared.
     flops: int
+    #: The bytes of all that it reads and writes.
+    traffic: int
     #: New arena memory that its outputs take.
     nbytes: int
     #: The outside array that it writes first, such as the weight of an update.
@@ -39,6 +41,7 @@ def measure(plan: Plan, inputs: Sequence[Buffer], seconds: float) -> list[StepRe
     steps = [step for step in plan.lowered.steps if not step.constant]
     launches = [plan.launches(step) for step in steps]
     times: list[list[float]] = [[] for _ in steps]
+    plan.refresh_constants()
     deadline, rounds = time.perf_counter() + seconds, 0
     while rounds < 3 or time.perf_counter() < deadline:
         plan.load(inputs)
@@ -64,7 +67,8 @@ def _report(plan: Plan, step: Step, seconds: float = 0.0) -> StepReport:
     made = [leases[tensor.block] for tensor in step.outputs if tensor.block in leases]
     in_place = any(lease in held for lease in made)
     nbytes = sum(lease.nbytes for lease in made if lease not in held)
+    traffic = sum(tensor.spec.nbytes for tensor in (*step.reads, *step.outputs))
     writes = call.outputs[0].storage
     return StepReport(
-        call.origin, parts, step.kernel.name, in_place, flops, nbytes, writes, seconds
+        call.origin, parts, step.kernel.name, in_place, flops, traffic, nbytes, writes, seconds
     )

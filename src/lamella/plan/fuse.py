@@ -6,12 +6,13 @@ from lamella.plan.program import Call, Program, Value
 from lamella.plan.rewrite import Rewriter
 from lamella.primitives import fused
 from lamella.primitives.activation import ReLU, ReLUGradient
-from lamella.primitives.conv import Conv, ConvTranspose
+from lamella.primitives.conv import Conv, ConvTranspose, ConvWeightGradient
 from lamella.primitives.elementwise import Add
 from lamella.primitives.fused import CHANNELS
 from lamella.primitives.loss import LossGradient, LossSum
 from lamella.primitives.norm import Moments, Normalize, NormalizeGradient, NormalizeSums
 from lamella.primitives.pool import MaxPool, MaxPoolGradient
+from lamella.primitives.reduce import Sum
 
 _CONVOLUTIONS = Conv | ConvTranspose
 
@@ -24,7 +25,10 @@ def fuse(program: Program) -> Program:
         (Normalize, _finish_normalize),
         (ReLUGradient, _gate_norm_gradients),
         (MaxPool, _pool_normalized),
+        (fused.FusedNormalize, _add_after_relu),
         (_CONVOLUTIONS, _finish_convolution),
+        (fused.FusedNormalize, _normalize_on_reading),
+        (NormalizeGradient | fused.GatedNormalizeGradient, _sum_while_writing),
         (LossGradient, _join_loss),
     ):
         for call in edit.calls(kind):
@@ -136,16 +140,80 @@ def _sum_at_winners(edit: Rewriter, spread: Call, pool: Any, x: Value | None) ->
     return [at_winners]
 
 
+def _add_after_relu(edit: Rewriter, norm: Call, op: Any) -> None:
+    chain, addend, _ = _tail(edit, norm)
+    if norm.inputs[4] is None and addend is not None:
+        fusion = fused.FusedNormalize(op.axes, op.relu, add_last=True)
+        edit.replace(chain[:2], fusion, [*norm.inputs[:4], addend], chain[1].outputs)
+
+
 def _finish_convolution(edit: Rewriter, conv: Call, op: Any) -> None:
+    inputs = [conv.inputs[0], None, None, None, *conv.inputs[1:]]
     for moments in edit.readers(conv.outputs[0], Moments):
         if moments.op == Moments(CHANNELS) and moments.inputs[1] is None:
             outputs = [*conv.outputs, *moments.outputs]
-            fusion = fused.FusedConv(op, moments=True)
-            edit.replace([conv, moments], fusion, [*conv.inputs, None], outputs)
+            edit.replace(
+                [conv, moments], fused.FusedConv(op, moments=True), [*inputs, None], outputs
+            )
             return
     chain, addend, relu = _tail(edit, conv)
-    if len(chain) > 1:
-        edit.replace(chain, fused.FusedConv(op, relu), [*conv.inputs, addend], chain[-1].outputs)
+    if relu or conv.inputs[2] is not None or not _gate_convolution(edit, chain, addend):
+        edit.replace(chain, fused.FusedConv(op, relu), [*inputs, addend], chain[-1].outputs)
+
+
+def _gate_convolution(edit: Rewriter, chain: list[Call], addend: Value | None) -> bool:
+    """An input gradient goes on through a ReLU, and into the sums of a norm, as it is written."""
+    delta, conv = chain[-1].outputs[0], chain[0]
+    assert isinstance(conv.op, _CONVOLUTIONS)
+    op, inputs = fused.GatedConv(conv.op), [*conv.inputs[:2], addend]
+    if (gate := edit.sole_reader(delta, ReLUGradient)) and gate.inputs[1] is not delta:
+        edit.replace([*chain, gate], op, [*inputs, *[None] * 4, gate.inputs[1]], gate.outputs)
+        return True
+    sums: Any = next(iter(edit.readers(delta, fused.GatedSums)), None)
+    if sums is None or sums.op.axes != CHANNELS or delta in sums.inputs[1:]:
+        return False
+    # Where the sums did not keep the delta that passed, the norm's gradient can now read it.
+    gradient = (
+        None
+        if sums.op.keep
+        else next(iter(edit.readers(delta, fused.GatedNormalizeGradient)), None)
+    )
+    if not edit.read_only_by(delta, sums, gradient):
+        return False
+    outputs = sums.outputs if sums.op.keep else [Value(delta.spec), *sums.outputs]
+    edit.replace([*chain, sums], op, [*inputs, *sums.inputs[1:]], outputs)
+    if gradient is not None:
+        plain = [outputs[0], *gradient.inputs[1:6], None]
+        edit.replace([gradient], NormalizeGradient(CHANNELS), plain, gradient.outputs)
+    return True
+
+
+def _normalize_on_reading(edit: Rewriter, norm: Call, op: Any) -> None:
+    """If only one convolution and its weight gradient read relu(normalised x), it is never stored."""
+    y = norm.outputs[0]
+    convs = [call for call in edit.readers(y, fused.FusedConv) if call.inputs[1] is None][:1]
+    readers = convs + edit.readers(y, ConvWeightGradient)
+    if (op, norm.inputs[4]) != (fused.FusedNormalize(CHANNELS, relu=True), None) or not convs:
+        return
+    if not edit.read_only_by(y, *readers) or any(y in call.inputs[1:] for call in readers):
+        return
+    for call in readers:
+        if isinstance(call.op, ConvWeightGradient):
+            inputs = [*norm.inputs[:4], call.inputs[1]]
+            edit.replace([call], fused.FusedWeightGradient(call.op), inputs, call.outputs)
+        else:
+            edit.replace([call, norm], call.op, [*norm.inputs[:4], *call.inputs[4:]], call.outputs)
+
+
+def _sum_while_writing(edit: Rewriter, gradient: Call, op: Any) -> None:
+    result = gradient.outputs[0]
+    total = Sum(tuple(axis for axis in range(len(result.spec.shape)) if axis not in op.axes))
+    masked = isinstance(op, NormalizeGradient) and gradient.inputs[-1] is not None
+    for call in edit.readers(result, Sum):
+        if call.op == total and not masked:
+            fusion = fused.SummedGradient(op, total)
+            edit.replace([gradient, call], fusion, gradient.inputs, [result, *call.outputs])
+            return
 
 
 def _join_loss(edit: Rewriter, gradient: Call, op: Any) -> None:

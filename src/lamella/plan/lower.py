@@ -11,6 +11,9 @@ from lamella.core.storage import Storage
 from lamella.plan.program import Call, Program, Value
 from lamella.primitives.movement import Reshape
 
+#: Below this, NumPy has copied an input in before a threaded kernel has been chosen for it.
+LARGE_INPUT_BYTES = 2**18
+
 
 @dataclass(eq=False)
 class Block:
@@ -69,8 +72,9 @@ class _Lowering:
         self._written = {value.storage for call in program.calls for value in call.outputs}
         self.lowered.inputs = [self._define(value) for value in program.inputs]
         self.lowered.feeds = [self._define(value) for value, _ in program.feeds]
-        # An input has to be copied in anyway, so its first reader chooses its layout.
-        self._unsettled = set(self.lowered.inputs)
+        # An input has to be copied in anyway, so its first reader chooses its layout. A small one
+        # is rearranged faster within the replay.
+        self._unsettled = {x for x in self.lowered.inputs if x.spec.nbytes >= LARGE_INPUT_BYTES}
         for call in program.calls:
             self._lower(call)
         self.lowered.results = [self._tensor(value) for value in program.results]
@@ -126,6 +130,7 @@ class _Lowering:
             tuple(None if tensor is None else tensor.layout for tensor in inputs),
             tuple(specs),
             target,
+            tuple(slot for slot, tensor in enumerate(inputs) if tensor and tensor.block.constant),
         )
         strided_copy = isinstance(op, Copy) and homes[0] is not None and target is None
         kernel = numpy_kernel(request) if strided_copy else select_kernel(request)

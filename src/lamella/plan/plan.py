@@ -1,25 +1,24 @@
 """A program made ready to run, and its replay."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import is_
+from typing import Any
 
-import numpy as np
-
+from lamella.core import changes
 from lamella.core.backend import Launch, find_backend
 from lamella.core.dtypes import Buffer
 from lamella.core.execute import copy_into
 from lamella.core.layout import allocate_bytes, arrange, layout_of
+from lamella.core.storage import Storage
 from lamella.plan.fuse import fuse
-from lamella.plan.lower import Block, Step, Tensor, lower
+from lamella.plan.lower import LARGE_INPUT_BYTES, Block, Step, Tensor, lower
 from lamella.plan.memory import place
 from lamella.plan.order import prune, schedule
 from lamella.plan.program import Program
 from lamella.plan.recompute import recompute
 
-# Below this NumPy has finished a copy before a threaded kernel has been chosen.
-_THREADED_COPY_BYTES = 2**18
 # As a float of either width, this byte repeated is NaN.
 _POISON = 0xFF
 
@@ -55,6 +54,7 @@ class Plan:
         steps = self.lowered.steps
         written = {tensor.block.storage for step in steps for tensor in step.outputs}
         self._written = [storage for storage in self.lowered.outside if storage in written]
+        self._only_read = [storage for storage in self.lowered.outside if storage not in written]
         watched = {tensor.block.storage for step in steps if step.constant for tensor in step.reads}
         self._watched = [storage for storage in self.lowered.outside if storage in watched]
         self.unbind()
@@ -71,24 +71,27 @@ class Plan:
         self._constants: dict[Block, Buffer] = {}
         self._versions: list[int] | None = None
         self._inputs: list[Buffer] = []
-        self._feeds: list[Buffer] = []
+        self._feeds: list[tuple[Buffer, Callable[[], Any]]] = []
         self._results: list[Buffer] = []
         self._prepare: Launch | None = None
         self._replay: Launch | None = None
 
     def bind(self, arena: Buffer) -> bool:
         """Makes the plan ready to run. False if an outside array now has another layout."""
-        for storage in self._written:
-            storage.home_for_writing()
-        homes = [storage.home() for storage in self.lowered.outside]
+        homes = [*map(Storage.overwrite, self._written), *map(Storage.home, self._only_read)]
+        if self._written:
+            changes.note()
         if arena is self._arena and all(map(is_, homes, self._homes)):
             return True
-        if list(map(layout_of, homes)) != list(self.lowered.outside.values()):
+        if (
+            dict(zip(self._written + self._only_read, map(layout_of, homes), strict=True))
+            != self.lowered.outside
+        ):
             return False
         self.unbind()
         self._arena, self._homes = arena, homes
         self._inputs = [self._buffer(tensor) for tensor in self.lowered.inputs]
-        self._feeds = [self._buffer(tensor) for tensor in self.lowered.feeds]
+        self._feeds = list(zip(map(self._buffer, self.lowered.feeds), self._sources, strict=True))
         self._results = [self._buffer(tensor) for tensor in self.lowered.results]
         constant: list[Launch] = []
         varying: list[Launch] = []
@@ -99,20 +102,25 @@ class Plan:
         self._prepare, self._replay = map(find_backend().join, (constant, varying))
         return True
 
-    def load(self, inputs: Sequence[Buffer]) -> None:
-        """Brings the constants up to date, and copies in the inputs and the feeds."""
+    def refresh_constants(self) -> bool:
+        """Returns whether they will hold until the next change that `core.changes` notes."""
         assert self._prepare is not None
         # A write to lent memory raises no version, so what is derived from it is never current.
         versions = [-1 if storage.lent else storage.version for storage in self._watched]
-        if versions != self._versions or -1 in versions:
+        lasting = -1 not in versions
+        if versions != self._versions or not lasting:
             self._prepare()
             self._versions = versions
-        for target, source in zip(self._inputs, inputs, strict=True):
-            if target.nbytes < _THREADED_COPY_BYTES:
-                np.copyto(target, source, casting="unsafe")
+        return lasting
+
+    def load(self, inputs: Sequence[Buffer]) -> None:
+        """Copies in the inputs and the feeds."""
+        for slot, target in enumerate(self._inputs):
+            if target.nbytes < LARGE_INPUT_BYTES:
+                target[...] = inputs[slot]
             else:
-                copy_into(target, source)
-        for target, supply in zip(self._feeds, self._sources, strict=True):
+                copy_into(target, inputs[slot])
+        for target, supply in self._feeds:
             target[...] = supply()
 
     def run(self, inputs: Sequence[Buffer]) -> list[Buffer]:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from lamella.core import changes
 from lamella.core.array import Array, Spec
 from lamella.core.backend import find_backend
 from lamella.core.dtypes import Buffer, DType
@@ -15,6 +16,9 @@ from lamella.plan.plan import Plan, PlanOptions
 from lamella.plan.record import StepFunction, record
 
 CAPACITY = 16
+
+#: A description of a call, and the `changes.stamp` from before its arguments were checked.
+Shortcut = tuple[Hashable, object]
 
 _planners: "weakref.WeakSet[Planner]" = weakref.WeakSet()
 
@@ -26,6 +30,7 @@ class Planner:
         self.options = options or PlanOptions()
         self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
         self._arena = allocate_bytes(0)
+        self._latest: tuple[Hashable, object, Plan] | None = None
         self._lock = threading.Lock()
         _planners.add(self)
 
@@ -35,6 +40,7 @@ class Planner:
         function: StepFunction,
         inputs: Sequence[Buffer],
         dtypes: Sequence[DType],
+        shortcut: Shortcut | None = None,
     ) -> list[Buffer]:
         """The results of `function` on the inputs, converted to `dtypes`.
 
@@ -45,7 +51,18 @@ class Planner:
             arrays = [Array.wrapping(*pair) for pair in zip(inputs, dtypes, strict=True)]
             return [result.read().copy() for result in function(arrays)]
         with self._lock:
-            return self.prepare(key, function, inputs, dtypes).run(inputs)
+            plan = self.prepare(key, function, inputs, dtypes)
+            if plan.refresh_constants() and shortcut:
+                self._latest = (*shortcut, plan)
+            return plan.run(inputs)
+
+    def repeat(self, call: Hashable, values: Buffer) -> list[Buffer] | None:
+        """Runs the latest plan again, if it was for an equal call and nothing has changed since."""
+        with self._lock:
+            latest = self._latest
+            if latest is None or latest[1] is not changes.stamp or latest[0] != call:
+                return None
+            return latest[2].run((values,))
 
     def prepare(
         self,
@@ -55,6 +72,7 @@ class Planner:
         dtypes: Sequence[DType],
     ) -> Plan:
         """The plan for these inputs, bound and ready to run."""
+        self._latest = None
         shapes = [values.shape for values in inputs]
         key = (key, find_backend().settings(), *shapes, *dtypes)
         plan = self.plans.get(key)

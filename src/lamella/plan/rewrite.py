@@ -57,10 +57,10 @@ class Rewriter:
     def replace(
         self, old: Sequence[Call], op: Op, inputs: Sequence[Value | None], outputs: Sequence[Value]
     ) -> Call:
-        """Puts one call where the last of `old` was, on behalf of the first one's layer."""
+        """Puts one call where the latest of `old` was, on behalf of the first one's layer."""
         parts = tuple(part for call in old for part in call.replaces or (call,))
         new = Call(op, inputs, outputs, old[0].origin, parts)
-        position = self._positions[old[-1]]
+        position = max(self._positions[call] for call in old)
         for call in old:
             self.remove(call)
         self._insert(new, position)

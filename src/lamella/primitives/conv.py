@@ -33,6 +33,8 @@ class ConvGeometry:
     out_channels: int
     groups: int = 1
     algorithm: str = "auto"
+    #: Whether a kernel may round the factors of its products to bfloat16.
+    bfloat16: bool = False
 
     @property
     def weight_shape(self) -> Shape:

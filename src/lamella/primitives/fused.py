@@ -14,7 +14,7 @@ from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer
 from lamella.core.op import Op, Outputs
 from lamella.primitives.activation import ReLU, ReLUGradient
-from lamella.primitives.conv import Conv, ConvTranspose
+from lamella.primitives.conv import Conv, ConvTranspose, ConvWeightGradient
 from lamella.primitives.elementwise import Add
 from lamella.primitives.loss import LossGradient, LossSum
 from lamella.primitives.norm import (
@@ -26,6 +26,7 @@ from lamella.primitives.norm import (
     NormalizeSums,
 )
 from lamella.primitives.pool import MaxPool, MaxPoolGradient
+from lamella.primitives.reduce import Sum
 from lamella.primitives.window import Window
 
 #: `run(op, *inputs)` gives an op's outputs: as specs, or as values.
@@ -64,17 +65,51 @@ def _normalized(run: Run, axes: tuple[int, ...], *inputs: Any) -> Any:
     return run(Normalize(axes, from_batch=False), *inputs, None)[0]
 
 
+def _activated(run: Run, x: Any, *norm: Any) -> Any:
+    """x itself or, given (statistics, scale, shift), relu(normalised x)."""
+    return x if norm[0] is None else run(ReLU(), _normalized(run, CHANNELS, x, *norm))[0]
+
+
 @dataclass(frozen=True)
 class FusedConv(Fused):
-    """(x, weight, bias, addend): the convolution with an add and a ReLU, or with its moments."""
+    """(x, statistics, scale, shift, weight, bias, addend): a convolution with an add and a ReLU, or
+    with its moments. Given statistics, it reads relu(normalised x).
+    """
 
     conv: Conv | ConvTranspose
     relu: bool = False
     moments: bool = False
 
-    def expand(self, run: Run, x: Any, weight: Any, bias: Any, addend: Any) -> Sequence[Any]:
-        y = _finish(run, run(self.conv, x, weight, bias)[0], addend, self.relu)
+    def expand(self, run: Run, *inputs: Any) -> Sequence[Any]:
+        weight, bias, addend = inputs[4:]
+        (y,) = run(self.conv, _activated(run, *inputs[:4]), weight, bias)
+        y = _finish(run, y, addend, self.relu)
         return [y, *run(Moments(CHANNELS), y, None)] if self.moments else [y]
+
+
+@dataclass(frozen=True)
+class FusedWeightGradient(Fused):
+    """(x, statistics, scale, shift, delta): the weight gradient for relu(normalised x)."""
+
+    conv: ConvWeightGradient
+
+    def expand(self, run: Run, *inputs: Any) -> Sequence[Any]:
+        return run(self.conv, _activated(run, *inputs[:4]), inputs[4])
+
+
+@dataclass(frozen=True)
+class GatedConv(Fused):
+    """(delta, weight, addend, x, statistics, scale, shift, activation): an input gradient that goes
+    on through a ReLU. Given x, it goes on as in `GatedSums`.
+    """
+
+    conv: Conv | ConvTranspose
+
+    def expand(self, run: Run, delta: Any, weight: Any, addend: Any, *rest: Any) -> Sequence[Any]:
+        delta = _finish(run, run(self.conv, delta, weight, None)[0], addend, relu=False)
+        if rest[0] is None:
+            return run(ReLUGradient(), delta, rest[-1])
+        return run(GatedSums(CHANNELS, keep=True), delta, *rest)
 
 
 @dataclass(frozen=True)
@@ -83,9 +118,14 @@ class FusedNormalize(Fused):
 
     axes: tuple[int, ...]
     relu: bool
+    #: The addend comes after the ReLU.
+    add_last: bool = False
 
     def expand(self, run: Run, *inputs: Any) -> Sequence[Any]:
-        return [_finish(run, _normalized(run, self.axes, *inputs[:4]), inputs[4], self.relu)]
+        y, addend = _normalized(run, self.axes, *inputs[:4]), inputs[4]
+        if self.add_last:
+            return [_finish(run, _finish(run, y, None, self.relu), addend, relu=False)]
+        return [_finish(run, y, addend, self.relu)]
 
 
 @dataclass(frozen=True)
@@ -99,8 +139,7 @@ class FusedMaxPool(Fused):
     outputs: int
 
     def expand(self, run: Run, x: Any, *norm: Any) -> Sequence[Any]:
-        y = x if norm[0] is None else run(ReLU(), _normalized(run, CHANNELS, x, *norm))[0]
-        maxima, winners = run(MaxPool(self.window), y)
+        maxima, winners = run(MaxPool(self.window), _activated(run, x, *norm))
         return [maxima, winners, *run(_AtWinners(self.window), x, winners)][: self.outputs]
 
 
@@ -149,6 +188,18 @@ class GatedNormalizeGradient(Fused):
         activation = _normalized(run, self.axes, *inputs[:3], inputs[5])
         (gated,) = run(ReLUGradient(), delta, activation)
         return run(NormalizeGradient(self.axes), gated, *inputs[:5], None)
+
+
+@dataclass(frozen=True)
+class SummedGradient(Fused):
+    """A norm's gradient, and its sum over all axes but the kept ones: the gradient of a bias."""
+
+    norm: NormalizeGradient | GatedNormalizeGradient
+    total: Sum
+
+    def expand(self, run: Run, *inputs: Any) -> Sequence[Any]:
+        (result,) = run(self.norm, *inputs)
+        return [result, *run(self.total, result)]
 
 
 @dataclass(frozen=True)

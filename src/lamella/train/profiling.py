@@ -23,6 +23,8 @@ class LayerProfile:
     #: By phase.
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
     flops: int = 0
+    #: The bytes that its steps read and write.
+    traffic: int = 0
     #: Arena memory that its forward results take.
     nbytes: int = 0
     #: The convolution algorithms and NumPy fallbacks of its steps, in order.
@@ -84,6 +86,7 @@ def _by_layer(reports: Sequence[StepReport], names: Sequence[str]) -> list[Layer
         layer, phase = named(name), report.origin.phase
         layer.seconds[phase] += report.seconds
         layer.flops += report.flops
+        layer.traffic += report.traffic
         layer.nbytes += report.nbytes if phase == "forward" else 0
         if report.algorithm != "native":
             layer.algorithms.append(report.algorithm)

@@ -14,6 +14,7 @@ from lamella.core.errors import ShapeError, StateError
 from lamella.core.recording import Origin, on_behalf_of
 from lamella.nn import Model
 from lamella.nn._graph import by_name
+from lamella.ops._conv import products_in_bfloat16
 from lamella.ops._loss import checked_weights
 from lamella.optim import Optimizer
 from lamella.plan.plan import PlanOptions
@@ -48,10 +49,12 @@ class Stepper:
         loss: Loss | Mapping[str, Loss],
         optimizer: Optimizer,
         options: PlanOptions | None,
+        bfloat16: bool = False,
     ) -> None:
         """With no `options`, every step runs eagerly."""
         self.model = model
         self.optimizer = optimizer
+        self._bfloat16 = bfloat16
         names = model.graph.output_names if model.built else ["output"]
         losses = by_name("loss", names, loss) if isinstance(loss, Mapping) else [loss] * len(names)
         self.objectives = [Objective(item) for item in losses]
@@ -92,7 +95,7 @@ class Stepper:
             variables = [Variable(array) for array in arrays]
             weights = variables.pop() if weighted else None
             inputs, targets = variables[: len(batch.inputs)], variables[len(batch.inputs) :]
-            with grad_mode(train):
+            with grad_mode(train), products_in_bfloat16(train and self._bfloat16):
                 results = model.run_outputs(inputs, training=train)
                 self._check_outputs(inputs, results)
                 with on_behalf_of(Origin(("loss",))):
@@ -104,9 +107,8 @@ class Stepper:
             return [loss.data, *(result.data for result in results if outputs)]
 
         key = None
-        if self._planned and (signature := model.signature()) is not None:
-            trained = map(id, model.trainable_parameters())
-            update = (self.optimizer.signature(), *trained) if train else None
+        if self._planned and (signature := model.signature(training=train)) is not None:
+            update = self.optimizer.signature() if train else None
             key = (signature, update, weighted, outputs)
         exact = [*batch.targets, *([] if batch.weights is None else [batch.weights])]
         dtypes = [model.dtype] * len(batch.inputs) + [values.dtype for values in exact]

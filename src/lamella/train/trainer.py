@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
+from lamella.backends.cpu.machine import require_bfloat16
 from lamella.core import checks
 from lamella.core.context import Context
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
@@ -20,14 +21,15 @@ from lamella.train.profiling import Profile, profile
 from lamella.train.run_folder import RunFolder
 from lamella.train.stepper import Stepper
 
-PRECISIONS = ("float32", "float64")
+PRECISIONS = ("float32", "float64", "bfloat16")
 
 
 class Trainer:
     """Trains `model` on a loss: a name, a function of (outputs, targets), or a dict by output.
 
-    `precision` converts the model, and defaults to the model's own. A classification loss sets the
-    model's `output_activation`. `plan=False` runs every op eagerly, and `PlanOptions` switch off
+    `precision` converts the model, and defaults to the model's own; "bfloat16" keeps float32
+    weights and sums, and rounds the factors in training. A classification loss sets the model's
+    `output_activation`. `plan=False` runs every op eagerly, and `PlanOptions` switch off
     single passes of the planner.
     """
 
@@ -48,12 +50,16 @@ class Trainer:
         self.device = Context(device).device
         if precision is not None:
             checks.choice("precision", precision, PRECISIONS)
+        bfloat16 = precision == "bfloat16"
+        if bfloat16:
+            require_bfloat16()
+            precision = "float32"
         if not isinstance(plan, PlanOptions):
             options = PlanOptions() if checks.flag("plan", plan) else None
         else:
             options = plan
         self.model = model if isinstance(model, Model) else Sequential(model).astype(model.dtype)
-        self._stepper = Stepper(self.model, loss, optimizer or Adam(), options)
+        self._stepper = Stepper(self.model, loss, optimizer or Adam(), options, bfloat16)
         if precision is not None and self.model.dtype != precision:
             self.model.astype(precision)
         self._set_output_activation()

@@ -49,23 +49,26 @@ def _make(chosen: machine.Machine, name: str, settings: Any) -> _native.Kernel:
         raise OutOfMemoryError(f"the sizes are beyond what {name} can take: {error}") from None
 
 
-def native(
+def native(request: Request, name: str, settings: Mapping[str, Any], **options: Any) -> Kernel:
+    """Makes a native kernel; see `adapted` for the options."""
+    return adapted(request, make(name, settings), **options)
+
+
+def adapted(
     request: Request,
-    name: str,
-    settings: Mapping[str, Any],
+    kernel: _native.Kernel,
     *,
     layout: Layout | None = None,
     slots: Sequence[int | None] | None = None,
     forms: Mapping[int, Layout | Op] | None = None,
     overwrites: tuple[int, ...] = (),
 ) -> Kernel:
-    """A native kernel for a request.
+    """A native kernel, as the executor and the planner take it.
 
     Arrays with as many axes as `layout` come in it, and the others row-major, except as `forms`
     says. The kernel's operands are the inputs and then the outputs; `slots` can pick from those in
     another order, with None for an operand that is not used.
     """
-    kernel = make(name, settings)
     chosen: list[Any] = [
         None if spec is None else (forms or {}).get(slot) or _layout_for(len(spec.shape), layout)
         for slot, spec in enumerate((*request.inputs, *request.outputs))

@@ -1,42 +1,31 @@
 """Adapters for convolution, its transpose and its weight gradient."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lamella.backends.cpu import machine
-from lamella.backends.cpu.binding import adapts, all_float32, make, native, window_settings
+from lamella.backends.cpu import _native, machine
+from lamella.backends.cpu.binding import adapted, adapts, all_float32, make, native, window_settings
 from lamella.core.array import Spec
 from lamella.core.backend import Kernel, Request
 from lamella.core.dtypes import FLOAT32
 from lamella.core.errors import ArgumentError, StateError
-from lamella.core.layout import channels_last, row_major
+from lamella.core.layout import channels_last
 from lamella.core.op import Op
 from lamella.primitives.conv import Conv, ConvGeometry, ConvTranspose, ConvWeightGradient
-from lamella.primitives.fused import FusedConv
-from lamella.primitives.window import Window
+from lamella.primitives.fused import FusedConv, FusedWeightGradient, GatedConv
 
 
 @dataclass(frozen=True)
 class PackWeights(Op):
-    """Weights in the order in which one instruction set's kernels read them."""
+    """Weights in the form in which a convolution's kernel reads them."""
 
-    in_channels: int
-    out_channels: int
-    groups: int
-    taps: int
-    transposed: bool
-    isa: str
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        # The packing is the same for all image sizes, so it is asked for with the smallest.
-        line = Window((self.taps,), (1,), (self.taps,), (1,), (1,), (0,), (0,))
-        geometry = ConvGeometry(line, self.in_channels, self.out_channels, self.groups)
-        return _settings(geometry, 1, transposed=self.transposed)
+    #: All that decides the form, so that kernels for other image sizes can share the result.
+    form: Hashable
+    packer: _native.Kernel = field(compare=False)
 
     def infer(self, weight: Spec) -> Sequence[Spec]:
-        packed = make("pack_weights", self.settings).operands[1]
+        packed = self.packer.operands[1]
         assert packed is not None
         return [Spec(packed[:1], FLOAT32)]
 
@@ -46,49 +35,84 @@ class PackWeights(Op):
 
 @adapts(PackWeights)
 def _pack(request: Request, op: PackWeights) -> Kernel:
-    return native(request, "pack_weights", op.settings)
+    return replace(adapted(request, op.packer), name="native")
 
 
-@adapts(Conv, ConvTranspose, FusedConv)
-def _conv(request: Request, op: Conv | ConvTranspose | FusedConv) -> Kernel | None:
-    fusion = op if isinstance(op, FusedConv) else FusedConv(op)
-    geometry, transposed = fusion.conv.geometry, isinstance(fusion.conv, ConvTranspose)
+# The native kernel's operands, and which of them the inputs and outputs of each op are.
+_SOURCE = ("source", "source_statistics", "source_scale", "source_shift")
+_NORM = ("x", "statistics", "scale", "shift")
+_SUMS = ("scale_gradient", "shift_gradient")
+_OPERANDS = (
+    *_SOURCE,
+    "weight",
+    "bias",
+    "addend",
+    "activation",
+    *_NORM,
+    "target",
+    "moments",
+    *_SUMS,
+)
+_ROLES: dict[type[Op], tuple[str, ...]] = {
+    Conv: ("source", "weight", "bias", "target"),
+    ConvTranspose: ("source", "weight", "bias", "target"),
+    FusedConv: (*_SOURCE, "weight", "bias", "addend", "target", "moments"),
+    GatedConv: ("source", "weight", "addend", *_NORM, "activation", "target", *_SUMS),
+}
+_IMAGES = ("source", "addend", "activation", "x", "target")
+_FLAGS = {
+    "normalize": "source_statistics",
+    "bias": "bias",
+    "add": "addend",
+    "stored_gate": "activation",
+    "sums": "x",
+    "moments": "moments",
+}
+
+
+@adapts(*_ROLES)
+def _conv(request: Request, op: Any) -> Kernel | None:
+    conv = getattr(op, "conv", op)
+    geometry, transposed = conv.geometry, isinstance(conv, ConvTranspose)
     if not _runs_natively(request, geometry):
         return None
-    x, _, bias, *addend = request.inputs
-    target = len(request.inputs)
-    settings = _settings(geometry, x.shape[0], transposed=transposed) | {
-        "bias": bias is not None,
-        "add": any(addend),
-        "relu": fusion.relu,
-        "moments": fusion.moments,
-    }
-    channels = (geometry.in_channels, geometry.out_channels, geometry.groups)
-    packing = PackWeights(*channels, geometry.window.tap_count, transposed, machine.current_isa())
-    kernel = native(
+    specs = zip(_ROLES[type(op)], (*request.inputs, *request.outputs), strict=False)
+    slots = {role: slot for slot, (role, spec) in enumerate(specs) if spec is not None}
+    shape = request.inputs[0].shape
+    settings = _settings(geometry, shape[0], transposed=transposed)
+    settings |= {flag: role in slots for flag, role in _FLAGS.items()}
+    settings["relu"] = isinstance(op, FusedConv) and op.relu
+    settings["constant_weights"] = slots["weight"] in request.constants
+    made, window = make("conv", settings), geometry.window
+    assert made.packer is not None
+    form = (machine.current(), made.packer.algorithm, transposed, geometry.groups)
+    packing = PackWeights(
+        (*form, geometry.weight_shape, window.stride, window.dilation), made.packer
+    )
+    layouts = {slots[role]: channels_last(len(shape)) for role in _IMAGES if role in slots}
+    kernel = adapted(
         request,
-        "conv",
-        settings,
-        layout=channels_last(len(x.shape)),
-        slots=[0, 1, 2, 3 if addend else None, target, target + 1 if fusion.moments else None],
-        forms={1: packing, target + 1: row_major(3)},
+        made,
+        slots=[slots.get(role) for role in _OPERANDS],
+        forms={**layouts, slots["weight"]: packing},
     )
     return _checked(kernel, geometry)
 
 
-@adapts(ConvWeightGradient)
-def _weight_gradient(request: Request, op: ConvWeightGradient) -> Kernel | None:
-    if not _runs_natively(request, op.geometry):
+@adapts(ConvWeightGradient, FusedWeightGradient)
+def _weight_gradient(request: Request, op: Any) -> Kernel | None:
+    normalize = isinstance(op, FusedWeightGradient)
+    geometry, shape = (op.conv if normalize else op).geometry, request.inputs[0].shape
+    if not _runs_natively(request, geometry):
         return None
-    shape = request.inputs[0].shape
     kernel = native(
         request,
         "conv_weight_gradient",
-        _settings(op.geometry, shape[0], transposed=False),
-        layout=channels_last(len(shape)),
-        forms={2: row_major(len(shape))},
+        _settings(geometry, shape[0], transposed=False) | {"normalize": normalize},
+        slots=None if normalize else [0, None, None, None, 1, 2],
+        forms=dict.fromkeys((0, len(request.inputs) - 1), channels_last(len(shape))),
     )
-    return _checked(kernel, op.geometry)
+    return _checked(kernel, geometry)
 
 
 def _settings(geometry: ConvGeometry, batch: int, *, transposed: bool) -> dict[str, Any]:
@@ -97,13 +121,16 @@ def _settings(geometry: ConvGeometry, batch: int, *, transposed: bool) -> dict[s
         "out_channels": geometry.out_channels,
         "groups": geometry.groups,
         "transposed": transposed,
+        "bfloat16": geometry.bfloat16,
         "direct": geometry.algorithm == "direct",
         "winograd": geometry.algorithm == "winograd",
     }
 
 
 def _runs_natively(request: Request, geometry: ConvGeometry) -> bool:
-    able = all_float32(*request.inputs) and geometry.window.rank <= 3
+    if geometry.bfloat16:
+        machine.require_bfloat16()
+    able = all_float32(request.inputs[0]) and geometry.window.rank <= 3
     if not able and geometry.algorithm not in ("auto", "im2col"):
         raise ArgumentError(
             f"algorithm {geometry.algorithm!r} takes float32 with at most 3 spatial axes, got "

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lamella.backends.cpu import _native
 from lamella.backends.cpu.cores import core_limits
-from lamella.core import checks
+from lamella.core import changes, checks
 from lamella.core.errors import ArgumentError
 
 ISA_VARIABLE = "LAMELLA_ISA"
@@ -55,11 +55,29 @@ def get_threads() -> int:
     return current().threads
 
 
+def has_bfloat16() -> bool:
+    try:
+        _native.make_kernel(*current(), "bfloat16", {})
+    except ValueError:
+        return False
+    return True
+
+
+def require_bfloat16() -> None:
+    if not has_bfloat16():
+        raise ArgumentError(
+            "precision 'bfloat16' needs the AVX512-BF16 instructions (AMD Zen 4 or Intel Sapphire "
+            f"Rapids, and later); the {current_isa()} kernels on this processor have none, "
+            "so use 'float32'"
+        )
+
+
 def describe() -> dict[str, str]:
     """What was chosen, and why."""
     return {
         "instruction set": "{} ({})".format(*_isa()),
         "available": ", ".join(available_isas()),
+        "bfloat16": "yes" if has_bfloat16() else "no",
         "threads": "{} ({})".format(*_threads()),
         "core limits": ", ".join(f"{name} {count}" for name, count in core_limits().items()),
     }
@@ -89,6 +107,7 @@ def _threads() -> tuple[int, str]:
 
 def _forget() -> None:
     _Choices.machine = None
+    changes.note()
 
 
 # A child is often given other cores than its parent had.

@@ -78,8 +78,8 @@ def _normalize(request: Request, op: norm.Normalize) -> Kernel | None:
 
 @adapts(fused.FusedNormalize)
 def _fused_normalize(request: Request, op: fused.FusedNormalize) -> Kernel | None:
-    add = request.inputs[4] is not None
-    return _per_unit(request, op.axes, "normalize", [0, 4, 5], None, (0, 4), add=add, relu=op.relu)
+    flags = {"add": request.inputs[4] is not None, "add_last": op.add_last, "relu": op.relu}
+    return _per_unit(request, op.axes, "normalize", [0, 4, 5], None, (0, 4), **flags)
 
 
 @adapts(norm.NormalizeSums)
@@ -106,10 +106,15 @@ def _gated_sums(request: Request, op: fused.GatedSums) -> Kernel | None:
     )
 
 
-@adapts(norm.NormalizeGradient, fused.GatedNormalizeGradient)
+@adapts(norm.NormalizeGradient, fused.GatedNormalizeGradient, fused.SummedGradient)
 def _gradient(request: Request, op: Any) -> Kernel | None:
-    gated = isinstance(op, fused.GatedNormalizeGradient)
+    sums = isinstance(op, fused.SummedGradient)
+    gradient = op.norm if sums else op
+    gated = isinstance(gradient, fused.GatedNormalizeGradient)
     if _masked(request) and not gated:
         return None
-    flags = {"from_batch": request.inputs[4] is not None, "recompute_gate": gated}
-    return _per_unit(request, op.axes, "normalize_gradient", [0, 1, 7], None, (0, 1), **flags)
+    flags = {"from_batch": request.inputs[4] is not None, "recompute_gate": gated, "sums": sums}
+    slots = [*range(8), 8 if sums else None]
+    return _per_unit(
+        request, gradient.axes, "normalize_gradient", [0, 1, 7], slots, (0, 1), **flags
+    )

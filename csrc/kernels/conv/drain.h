@@ -1,0 +1,36 @@
+// Writing a box of results from scratch memory to its image. What is fused onto the end of a
+// convolution happens here.
+#pragma once
+
+#include "kernels/conv/image.h"
+
+namespace lamella {
+
+// Each part is optional. Arrays are per channel, or like the image.
+struct Finish {
+  // First, target = relu(result + bias + addend).
+  const float* bias = nullptr;
+  const float* addend = nullptr;
+  bool relu = false;
+  // Or the target is a delta. It passes a ReLU whose output was `activation`, or else normalised x.
+  const float* activation = nullptr;
+  // Given the x of a batch norm, the sums of delta and of delta * (x - mean) are gathered too.
+  const float* x = nullptr;
+  Affine norm = {};
+
+  // What is left once the bias has been added, and the ReLU applied unless an addend comes first.
+  Finish after_bias() const {
+    Finish rest = *this;
+    rest.bias = nullptr;
+    rest.relu = relu && addend;
+    return rest;
+  }
+
+  bool empty() const { return !(bias || addend || relu || activation || x); }
+};
+
+// Returns whether all of the result was finite. `sums` has room for two rows of padded channels.
+bool drain(const Grid& result, const Finish& finish, const Image& image, const Region& region,
+           float* sums);
+
+}  // namespace lamella

@@ -159,3 +159,26 @@ def test_scratch_does_not_grow_with_the_volume(name, isa):
 def test_the_cost_model_uses_winograd_only_where_it_pays(name, isa):
     assert kernel_for(name, (56, 56), 64).algorithm.startswith("winograd")
     assert kernel_for(name, (1, 1), 64, batch=1).algorithm == "direct"
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(1, 2, 24), (3, 1, 20), (4, 4, 8)])
+@pytest.mark.parametrize("bad", [0.5, np.inf])
+def test_narrow_groups_run_as_one_and_stay_apart(inputs, outputs, groups, bad, isa):
+    x, w = normal(4, inputs * groups, 21, 19), normal(outputs * groups, inputs, 3, 3)
+    x[2, 0, 0, 0] = bad
+    geometry = ConvGeometry(sliding_window((21, 19), 3), x.shape[1], len(w), groups, "direct")
+    chosen = binding.make("conv", conv._settings(geometry, 4, transposed=False)).algorithm
+    assert "groups as one" in chosen or min(inputs, outputs) > 1
+    expected = results(x, w, np.float64, "im2col", groups=groups)
+    for name, actual in results(x, w, np.float32, "direct", groups=groups).items():
+        finite = np.isfinite(expected[name])
+        assert_equal(actual[~finite], expected[name][~finite])
+        assert_close(actual[finite], expected[name][finite])
+
+
+@pytest.mark.parametrize("space", [(), (3,)], ids=str)
+def test_large_weights_on_a_small_batch_are_packed_by_each_task(space, isa):
+    x, w = normal(5, 1100, *space), normal(530, 1100, *space)
+    geometry = ConvGeometry(sliding_window(space, space), 1100, 530, 1, "direct")
+    assert binding.make("conv", conv._settings(geometry, 5, transposed=False)).packer is None
+    assert_all_close(results(x, w, np.float32, "direct"), results(x, w, np.float64, "im2col"))

@@ -17,9 +17,9 @@ class Copy : public Kernel {
         transposing_(source_.strides.back() != 1) {
     require(target_.strides.back() == 1 && (!transposing_ || source_.strides[row_axis_] == 1),
             "the copy has no dense axis");
-    columns_ = Split::even(shape_.back(), transposing_ ? 256 : 2 * kTaskFloats, kCacheLine / 4);
+    columns_ = Split::even(shape_.back(), transposing_ ? 256 : 2 * kTaskFloats, kLineFloats);
     rows_ = Split::even(shape_[row_axis_], 2 * kTaskFloats / columns_.largest(),
-                        transposing_ ? kCacheLine / 4 : 1);
+                        transposing_ ? kLineFloats : 1);
     blocks_ = product({rows_.parts(), columns_.parts()});
     for (std::size_t axis = 0; axis < row_axis_; ++axis) blocks_ = product({blocks_, shape_[axis]});
   }

@@ -95,7 +95,7 @@ template <bool SumsOnly>
 class ColumnMoments : public Kernel {
  public:
   explicit ColumnMoments(const Settings& settings)
-      : columns_(Split::even(settings.count("channels"), 256, kCacheLine / 4)),
+      : columns_(Split::even(settings.count("channels"), 256, kLineFloats)),
         rows_(Split::even(settings.count("rows"),
                           std::clamp<Index>(kTaskFloats / columns_.largest(), 64, 1024))) {}
 

@@ -89,6 +89,7 @@ class MaxPoolGradient : public PoolingGradient {
     float* result = run.at(result_);
     const Index channels = channels_, stride = window_.axes[2].stride;
     const auto loop = [&](auto normalize) {
+      if (windows_tile()) return spread_tiles<normalize>(run, affine);
       for_inputs(run, [=](Index offset, Index x, const auto& windows) LAMELLA_LAMBDA {
         for_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
           Vec sum{};
@@ -108,6 +109,49 @@ class MaxPoolGradient : public PoolingGradient {
   }
 
  private:
+  // Whether each input cell is in one window, or beyond the last.
+  bool windows_tile() const {
+    return std::all_of(window_.axes.begin(), window_.axes.end(), [](const WindowAxis& axis) {
+      return axis.stride == axis.kernel && axis.before == 0;
+    });
+  }
+
+  // Then a window's delta and winners are read once for all of its cells in a line.
+  template <bool Normalize>
+  void spread_tiles(const Run& run, const Affine& coefficients) const {
+    const auto& axes = window_.axes;
+    const Index length = axes[2].input;
+    const Extents strips{window_.batch, axes[0].input, axes[1].input,
+                         ceil_div(length, axes[2].kernel)};
+    for_pieces(run, strips, [&](Index n, Index z, Index y, Range part, std::byte*) {
+      const Affine affine = coefficients;
+      const Index channels = channels_, kernel = axes[2].kernel;
+      const Index d = z / axes[0].kernel, h = y / axes[1].kernel;
+      const Index covered = d < axes[0].output && h < axes[1].output ? axes[2].output : 0;
+      const IntVec first_tap = splat_int(tap({d, h, 0}, {z, y, 0}));
+      const Index line = line_offset(input_strides_, n, z, y),
+                  out = line_offset(output_strides_, n, d, h);
+      const float *delta = run.at(delta_), *values = run.at(x_);
+      const Winner* winners = run.at<Winner>(winners_);
+      float* result = run.at(result_);
+      for (Index x = part.first; x < part.end(); ++x) {
+        const Index cells = std::min(kernel, length - x * kernel);
+        for_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
+          const Index from = out + x * channels + c;
+          const Vec share = x < covered ? load(delta + from, lanes) : Vec{};
+          IntVec ahead = (x < covered ? load_ints(winners + from, lanes) : IntVec{}) - first_tap;
+          for (Index i = 0, at = line + x * kernel * channels + c; i < cells;
+               ++i, at += channels, ahead -= 1) {
+            const Vec passed = ahead == 0 ? share : Vec{};
+            store(result + at,
+                  Normalize ? affine.input_gradient(c, load(values + at, lanes), passed) : passed,
+                  lanes);
+          }
+        });
+      }
+    });
+  }
+
   const bool normalize_;
   const int delta_ = input(output_count_), winners_ = input<Winner>(output_count_);
   const int x_ = input(input_count_, normalize_);

@@ -5,6 +5,8 @@
 
 namespace lamella {
 
+constexpr Index kLineFloats = kCacheLine / sizeof(float);
+
 // About this many floats make a task worth handing to another thread.
 constexpr Index kTaskFloats = 8192;
 

@@ -38,7 +38,8 @@ bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
     if (volume(result.extents) && volume(task.box.taps())) {
       look_ahead(task, number);
       result = compute(task);
-      needs_drain = !finish.empty() || result.data != image.view(targets).data;
+      needs_drain =
+          !finish.empty() || tiling_.merged > 1 || result.data != image.view(targets).data;
     } else {
       // Some phases of a transposed convolution read nothing. All of their cells are this one.
       const float* bias = finish.bias ? nullptr : buffers.finish.bias;
@@ -80,7 +81,7 @@ void Forward::look_ahead(const Task& task, Index number) const {
 
 Lookahead* Forward::look_past(const Task& task, Range panel, Index chunk, Lookahead& ahead) const {
   constexpr Index kCachedFloats = 1 << 19;
-  if (conv_.weight_count() < kCachedFloats) return nullptr;
+  if (conv_.weight_count() < kCachedFloats || tiling_.packs_itself) return nullptr;
   const bool last = panel.end() == task.channels.end();
   if (last && chunk + 1 == tiling_.sources.parts()) return nullptr;
   const Range next =
@@ -88,7 +89,7 @@ Lookahead* Forward::look_past(const Task& task, Range panel, Index chunk, Lookah
   const Range sources = tiling_.sources[chunk + last];
   const Index width = padded(next.count);
   if (volume(task.box.taps()) < layout_.taps) return nullptr;
-  ahead.add(task.buffers.weights + layout_.offset(task.group, next, 0, sources.first),
+  ahead.add(layout_.block(task.buffers.weights, task.group).at(next, 0, sources.first),
             sources.count * width, layout_.taps, layout_.depth * width);
   ahead.pace(work(task.box, tiling_.sources[chunk].count, panel.count));
   return &ahead;
@@ -115,23 +116,20 @@ Lookahead WeightGradient::look_ahead(const Task& task, Index number, const Box& 
 bool WeightGradient::run(const Run& run, const ConvBuffers& buffers) const {
   const Index slots = tiling_.slots, blocks = tiling_.targets.parts();
   const Index chunks = conv_.lanewise ? 1 : tiling_.sources.parts();
-  run.for_each(
-      slots * conv_.groups * pieces_ * chunks * blocks, [&](Index slot, std::byte* scratch) {
-        const Range targets = tiling_.targets[pop_digit(slot, blocks)];
-        const Range sources = tiling_.sources[pop_digit(slot, chunks)];
-        const Index piece = pop_digit(slot, pieces_), group = pop_digit(slot, conv_.groups);
-        const Index first = boxes_ * slot / slots;
-        compute({buffers,
-                 {first, boxes_ * (slot + 1) / slots - first},
-                 slot,
-                 group,
-                 piece,
-                 conv_.lanewise ? targets : sources,
-                 targets,
-                 run.shared,
-                 scratch});
-      });
-  return parts_.reduce(run, buffers.weights);
+  const Index tasks = slots * conv_.groups * pieces_ * chunks * blocks;
+  std::atomic<bool> finite{true};
+  run.for_each(tasks, [&](Index slot, std::byte* scratch) {
+    const Range targets = tiling_.targets[pop_digit(slot, blocks)];
+    const Range depth = conv_.lanewise ? Range{0, 1} : tiling_.sources[pop_digit(slot, chunks)];
+    const Index piece = pop_digit(slot, pieces_), group = pop_digit(slot, conv_.groups);
+    const Index first = boxes_ * slot / slots;
+    const Range boxes{first, boxes_ * (slot + 1) / slots - first};
+    const GradientBlock sums = parts_.block(run.shared, scratch, slot, group, depth, targets);
+    compute(
+        {buffers, boxes, group, piece, conv_.lanewise ? targets : depth, targets, sums, scratch});
+    if (!parts_.deliver(sums, group, buffers.weights)) finite = false;
+  });
+  return parts_.reduce(run, buffers.weights) && finite;
 }
 
 }  // namespace lamella

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/conv/drain.h"
+#include "kernels/conv/gradient_parts.h"
 #include "kernels/conv/staging.h"
 #include "kernels/conv/tiling.h"
 #include "kernels/conv/weights.h"
@@ -12,7 +13,7 @@ namespace lamella {
 struct ConvBuffers {
   float* source;
   float* target;   // For the weight gradient, this is the target's delta, and is read.
-  float* weights;  // Packed; for the weight gradient, the result in the public layout.
+  float* weights;  // Packed, unless tasks pack their own. For the weight gradient, the result.
   const Affine* source_norm = nullptr;
   Finish finish = {};
   double* moments = nullptr;
@@ -60,7 +61,7 @@ class Algorithm {
             {group * each + channels.first, channels.count}};
   }
 
-  float* prepared(float* packed) const { return packed + layout_.count(conv_.groups); }
+  float* prepared(float* packed) const { return packed + layout_.count(); }
 
   // The multiplications of vectors in a box, for this many source and target channels.
   double work(const Box& box, Index sources, Index targets) const;
@@ -116,26 +117,26 @@ class WeightGradient : public Algorithm {
  protected:
   WeightGradient(const Conv& conv, const Tiling& tiling, const Scratch& taken, Index pieces)
       : Algorithm(conv, tiling, taken),
-        parts_(shared, conv, tiling.sources, tiling.slots),
+        parts_(shared, per_worker, conv, tiling, pieces),
         pieces_(pieces) {}
 
   struct Task {
     const ConvBuffers& buffers;
     Range boxes;
-    Index slot, group, piece;
+    Index group, piece;
     Range sources, targets;
-    std::byte *shared, *scratch;
+    GradientBlock sums;
+    std::byte* scratch;
   };
 
-  // Writes the task's block of `parts_`.
+  // Writes the task's sums.
   virtual void compute(const Task& task) const = 0;
 
   // What the box after this one will stage.
   Lookahead look_ahead(const Task& task, Index number, const Box& box) const;
 
-  const GradientParts parts_;
-
  private:
+  const GradientParts parts_;
   const Index pieces_;
 };
 
@@ -144,9 +145,12 @@ std::unique_ptr<Algorithm> direct_forward(const Conv&, const Tiling&, const Scra
                                           bool with_sums);
 std::unique_ptr<Algorithm> depthwise_forward(const Conv&, const Tiling&, const Scratch& taken,
                                              bool with_sums);
+std::unique_ptr<Algorithm> merged_forward(const Conv&, const Tiling&, const Scratch& taken,
+                                          bool with_sums);
 std::unique_ptr<Algorithm> winograd_forward(const Conv&, const Tiling&, const Scratch& taken,
                                             bool with_sums);
 std::unique_ptr<Algorithm> direct_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
+std::unique_ptr<Algorithm> merged_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
 std::unique_ptr<Algorithm> winograd_weight_gradient(const Conv&, const Tiling&,
                                                     const Scratch& taken);
 

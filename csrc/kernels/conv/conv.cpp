@@ -33,26 +33,31 @@ class Convolution : public Kernel {
             AffineTable(shared, channels, present ? channels : 0)};
   }
 
-  template <class MakeDirect, class MakeWinograd>
-  void choose(const Settings& settings, Direction direction, const MakeDirect& make_direct,
-              const MakeWinograd& make_winograd) {
-    tiling_ = tile_direct(conv_, direction);
+  // `make(tiling)` gives the algorithm for a tiling.
+  template <class Make>
+  void choose(const Settings& settings, Direction direction, const Make& make) {
+    tiling_ = tile_direct(conv_, direction, false);
+    const bool forced = settings.flag("winograd");
     const auto winograd = settings.flag("direct") ? std::nullopt : tile_winograd(conv_, direction);
-    // For a near tie the direct method is the more exact.
-    if (winograd && (settings.flag("winograd") || winograd->cycles < 0.95 * tiling_.cycles)) {
-      conv_.pairs = false;
-      fallback_ = make_direct(tiling_);
-      tiling_ = *winograd;
+    for (const auto& other : {forced ? std::nullopt : tile_merged(conv_, direction), winograd}) {
+      // In a near tie the plainer method wins, as the more exact.
+      if (other && (forced || other->cycles < 0.95 * tiling_.cycles)) tiling_ = *other;
     }
-    tiling_ = share_out(conv_, direction, tiling_, settings.count("workers"));
-    chosen_ = fallback_ ? make_winograd(tiling_) : make_direct(tiling_);
+    if (tiling_.merged > 1 || tiling_.scheme.points() > 1) {
+      conv_.pairs = false;
+      fallback_ = make(tile_direct(conv_, direction, true));
+    }
+    const Conv tiled = tiling_.merged > 1 ? conv_.merged(tiling_.merged) : conv_;
+    tiling_ = share_out(tiled, direction, tiling_, settings.count("workers"));
+    chosen_ = make(tiling_);
     algorithm = tiling_.describe(conv_);
     for (const Algorithm* each : {chosen_.get(), fallback_.get()}) {
       if (each) shared.cover(each->shared), per_worker.cover(each->per_worker);
     }
   }
 
-  // Winograd spreads an infinity or a NaN over a whole tile, so such a result is computed again.
+  // Winograd spreads an infinity or a NaN over a whole tile, and merged groups over each other.
+  // Such a result is computed again.
   void compute(const Run& run, ConvBuffers buffers) const {
     const Affine norm = source_norm_.fill(run);
     buffers.source = run.at(source_);
@@ -90,7 +95,7 @@ class Packer : public Kernel {
   const Conv conv_;
   const std::shared_ptr<const Algorithm> reader_;
   const int weights_ = input(conv_.weight_count());
-  const int packed_ = output(PackedWeights(conv_).count(conv_.groups) + reader_->prepared_count());
+  const int packed_ = output(PackedWeights(conv_).count() + reader_->prepared_count());
 };
 
 // A convolution or its transpose, with a `Finish`. The moments are those of the result with its
@@ -113,15 +118,15 @@ class ForwardKernel : public Convolution {
         shift_gradient_(output(channels_, sums_)) {
     const bool with_sums = sums_ || settings.flag("moments");
     require(!(sums_ && settings.flag("moments")), "there are moments or sums, not both");
-    choose(
-        settings, Direction::kForward,
-        [&](const Tiling& tiling) {
-          return (conv_.lanewise ? depthwise_forward : direct_forward)(conv_, tiling, shared,
-                                                                       with_sums);
-        },
-        [&](const Tiling& tiling) { return winograd_forward(conv_, tiling, shared, with_sums); });
-    packer = std::make_shared<Packer>(conv_, tiling_, chosen_);
-    operands[weights_].count = packer->operands[1].count;
+    choose(settings, Direction::kForward, [&](const Tiling& tiling) {
+      const auto make = tiling.scheme.points() > 1 ? winograd_forward
+                        : tiling.merged > 1        ? merged_forward
+                        : conv_.lanewise           ? depthwise_forward
+                                                   : direct_forward;
+      return make(conv_, tiling, shared, with_sums);
+    });
+    if (!tiling_.packs_itself) packer = std::make_shared<Packer>(conv_, tiling_, chosen_);
+    operands[weights_].count = packer ? packer->operands[1].count : conv_.weight_count();
   }
 
   void run(const Run& run) const override {
@@ -147,10 +152,12 @@ class WeightGradientKernel : public Convolution {
  public:
   explicit WeightGradientKernel(const Settings& settings) : Convolution(settings) {
     require(!conv_.transposed, "the weight gradient takes the geometry of a plain convolution");
-    choose(
-        settings, Direction::kWeightGradient,
-        [&](const Tiling& tiling) { return direct_weight_gradient(conv_, tiling, shared); },
-        [&](const Tiling& tiling) { return winograd_weight_gradient(conv_, tiling, shared); });
+    choose(settings, Direction::kWeightGradient, [&](const Tiling& tiling) {
+      const auto make = tiling.scheme.points() > 1 ? winograd_weight_gradient
+                        : tiling.merged > 1        ? merged_weight_gradient
+                                                   : direct_weight_gradient;
+      return make(conv_, tiling, shared);
+    });
   }
 
   void run(const Run& run) const override {

@@ -1,6 +1,6 @@
 #include "kernels/conv/cost.h"
 
-#include "kernels/conv/weights.h"
+#include "kernels/conv/gemm.h"
 
 namespace lamella {
 namespace {
@@ -12,6 +12,7 @@ constexpr double kSharedCacheBytes = 8 << 20;
 constexpr double kVectorBytes = kLanes * sizeof(float);
 constexpr double kSharedCacheBytesPerCycle = 16, kMemoryBytesPerCycle = 6;
 constexpr double kTaskCycles = 600, kLineCycles = 30, kBarrierCycles = 3000;
+constexpr double kPackCycles = 4.0 / kLanes;  // for each weight
 constexpr double kLongestLine = 256;
 constexpr double kMaxScratchBytes = 8 << 20;
 
@@ -27,7 +28,7 @@ double copy_cycles(const Extents& extents, Index channels) {
 // An image is read or written at this rate, and more slowly in pieces too short to prefetch.
 double image_cycles(const Extents& extents, Index channels, bool whole_lines) {
   const double bytes = 4.0 * channels * (whole_lines ? extents[3] : 1);
-  return cells(extents) * 4 * channels / kSharedCacheBytesPerCycle * (1 + 128 / bytes);
+  return cells(extents) * 4 * channels / kSharedCacheBytesPerCycle * (1 + 256 / bytes);
 }
 
 double product_cycles(double rows, Index columns, double depth, double segments = 1) {
@@ -114,7 +115,12 @@ class Model {
         weight_cycles(weights, 4.0 * conv_.weight_count()) +
         spill_cycles(patch_bytes + result_bytes + std::min(weights, kCacheBytes / 4),
                      2 * (patch_bytes + result_bytes));
-    return forward_total(chunks_ * chunk);
+    if (!tiling_.packs_itself) return packing_cycles() + forward_total(chunks_ * chunk);
+    const double own = conv_.taps() * sources_ * targets_ * 4.0;
+    const double packing =
+        own / 4 * kPackCycles + weight_cycles(own, 4.0 * conv_.weight_count()) +
+        (conv_.transposed ? spill_cycles(patch_bytes + result_bytes + own, 2 * own) : 0);
+    return forward_total(chunks_ * (chunk + packing));
   }
 
   double winograd_forward() const {
@@ -153,7 +159,7 @@ class Model {
     }
     const double out =
         tile_fill() * panels * transform_cycles(scheme, scheme.outputs_of(tiles), tiles, panel);
-    return preparing + forward_total(parts * part + out);
+    return packing_cycles() + preparing + forward_total(parts * part + out);
   }
 
   // The cost of one box, and of finishing a task, for the weight gradient.
@@ -199,6 +205,12 @@ class Model {
   }
 
  private:
+  // All weights are read and written once before the tasks start.
+  double packing_cycles() const {
+    const double count = conv_.constant_weights ? 0 : conv_.weight_count();
+    return count * kPackCycles + weight_cycles(3 * 4 * count, 4 * count);
+  }
+
   double steps(double depth) const { return conv_.pairs ? std::ceil(depth / 2) : depth; }
 
   double stage_cycles(const Extents& patch, Index channels) const {

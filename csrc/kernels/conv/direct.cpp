@@ -42,7 +42,7 @@ class DirectForward : public Forward {
   DirectForward(const Conv& conv, const Tiling& tiling, const Scratch& taken, bool with_sums)
       : Forward(conv, tiling, taken, with_sums) {}
 
-  Index prepared_count() const override { return conv_.pairs ? layout_.count(conv_.groups) : 0; }
+  Index prepared_count() const override { return conv_.pairs ? layout_.count() : 0; }
 
   void prepare(const Run& run, float* packed) const override {
     if (!conv_.pairs) return;
@@ -52,8 +52,9 @@ class DirectForward : public Forward {
       const Range panel = layout_.panels[pop_digit(group, layout_.panels.parts())];
       const Index width = padded(panel.count), half = ceil_div(sources.count, 2) * width;
       for (Index tap = 0; tap < layout_.taps; ++tap) {
-        const Index at = layout_.offset(group, panel, tap, sources.first);
-        pair_up(packed + at, prepared(packed) + at, half, half, sources.count * width);
+        pair_up(layout_.block(packed, group).at(panel, tap, sources.first),
+                layout_.block(prepared(packed), group).at(panel, tap, sources.first), half, half,
+                sources.count * width);
       }
     });
   }
@@ -63,48 +64,65 @@ class DirectForward : public Forward {
 
   Grid compute(const Task& task) const override {
     const Grid result = place_result(task);
+    const Finish& finish = task.buffers.finish;
+    Segment* segments = segments_.in(task.scratch);
     Product product;
     product.ahead = &task.ahead;
     product.reorder = true;
     product.row_count = volume(result.extents);
-    product.segments = segments_.in(task.scratch);
-    product.segment_count = volume(task.box.taps());
+    product.segments = segments;
     product.c_step = result.strides[3];
     product.terms = terms_of(conv_);
+    product.relu = finish.relu && !finish.addend;
 
-    const Finish& finish = task.buffers.finish;
-    const float* packed = conv_.pairs ? prepared(task.buffers.weights) : task.buffers.weights;
     const Index chunks = tiling_.sources.parts();
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       const Range sources = tiling_.sources[chunk];
       const Grid patch = read_sources(task, sources);
       if (chunk == 0)
         product.rows = list_targets(result.extents, patch.strides, rows_.in(task.scratch));
-      product.depth = conv_.pairs ? ceil_div(sources.count, 2) : sources.count;
+      // The taps along a line make one segment, where both their cells and their weights touch.
+      const Stretch across = task.box.spans[2].taps;
+      const bool joined = chunks == 1 && !conv_.pairs && across.step == 1 &&
+                          patch.strides[3] == sources.count && sources.count < 2 * kLanes;
+      const Index run = joined ? across.count : 1;
+      product.depth = conv_.pairs ? ceil_div(sources.count, 2) : run * sources.count;
+      product.segment_count = volume(task.box.taps()) / run;
       product.accumulate = chunk > 0;
+      product.a = patch.data;
+      product.b_step = 0;
       for_panels(panels_, task.channels, [&](Range panel) {
+        const PackedBlock weights = weights_for(task, panel, sources);
         if (product.b_step != padded(panel.count)) {
           product.b_step = padded(panel.count);
-          list_taps(task.box, patch.strides, product.b_step, segments_.in(task.scratch));
+          list_taps(task.box, patch.strides, run, weights.sources.count * product.b_step, segments);
         }
-        Lookahead weights;
-        product.next_weights = look_past(task, panel, chunk, weights);
-        product.a = patch.data;
-        product.b = packed + layout_.offset(task.group, panel, 0, sources.first);
+        Lookahead next_weights;
+        product.next_weights = look_past(task, panel, chunk, next_weights);
+        product.b = weights.at(panel, 0, sources.first);
         product.c = result.data + panel.first - task.channels.first;
         Vec bias[kMaxVectors] = {};
-        if (chunk == chunks - 1 && (finish.bias || finish.relu)) {
-          const Index first = task.group * conv_.target_channels + panel.first;
-          for_vectors(finish.bias ? panel.count : 0, [&](Index c, auto lanes) {
-            bias[c / kLanes] = load(finish.bias + first + c, lanes);
-          });
-          product.bias = bias;
-          product.relu = finish.relu && !finish.addend;
-        }
+        product.bias = chunk == chunks - 1 && (finish.bias || product.relu) ? bias : nullptr;
+        const Index first = task.group * conv_.target_channels + panel.first;
+        for_vectors(finish.bias ? panel.count : 0, [&](Index c, auto lanes) {
+          bias[c / kLanes] = load(finish.bias + first + c, lanes);
+        });
         multiply_in_blocks(product, panel.count);
       });
     }
     return result;
+  }
+
+  // A task that packs for itself takes as much at a time as lies together in the public layout.
+  PackedBlock weights_for(const Task& task, Range panel, Range sources) const {
+    float* weights = task.buffers.weights;
+    if (!tiling_.packs_itself)
+      return layout_.block(conv_.pairs ? prepared(weights) : weights, task.group);
+    const PackedBlock block{packed_.in(task.scratch), layout_.taps,
+                            conv_.transposed ? task.channels : panel, sources};
+    if (panel.first == block.targets.first)
+      pack_block(conv_, weights, task.group, block.targets, sources, block);
+    return block;
   }
 
   // In the target itself, if whole vectors fit there.
@@ -149,14 +167,13 @@ class DirectForward : public Forward {
     return rows;
   }
 
-  void list_taps(const Box& box, const Extents& patch_strides, Index panel_width,
+  void list_taps(const Box& box, const Extents& patch_strides, Index run, Index tap_floats,
                  Segment* segment) const {
     const auto& spans = box.spans;
     for_lines(box.taps(), [&](Index, Index z, Index y) {
-      for (Index x = 0; x < spans[2].taps.count; ++x) {
+      for (Index x = 0; x < spans[2].taps.count; x += run) {
         const Index tap = conv_.tap_number(spans[0].taps[z], spans[1].taps[y], spans[2].taps[x]);
-        *segment++ = {line_offset(patch_strides, 0, z, y) + x * patch_strides[3],
-                      tap * layout_.depth * panel_width};
+        *segment++ = {line_offset(patch_strides, 0, z, y) + x * patch_strides[3], tap * tap_floats};
       }
     });
   }
@@ -168,6 +185,11 @@ class DirectForward : public Forward {
   const Area<float> result_ = per_worker.add(volume(tiling_.box) * padded(tiling_.targets.size));
   const Area<Index> rows_ = per_worker.add<Index>(volume(tiling_.box));
   const Area<Segment> segments_ = per_worker.add<Segment>(conv_.taps());
+  const Area<float> packed_ =
+      per_worker.add(tiling_.packs_itself
+                         ? product({conv_.taps(), pitch_,
+                                    conv_.transposed ? padded(tiling_.targets.size) : panels_.size})
+                         : 0);
 };
 
 // Rows are pairs of a tap and a source channel, segments are lines of targets, and the depth runs
@@ -180,8 +202,7 @@ class DirectWeightGradient : public WeightGradient {
  private:
   void compute(const Task& task) const override {
     float *patch = patch_.in(task.scratch), *deltas = deltas_.in(task.scratch);
-    const Range depth = conv_.lanewise ? Range{0, 1} : task.sources;
-    float* sums = parts_.row(task.shared, task.slot, task.group, depth, 0);
+    const Range depth = task.sums.sources;
     const Extents strides = conv_.target_strides(patch_strides_);
     Product product;
     product.rows = list_rows(depth.count, rows_.in(task.scratch));
@@ -189,7 +210,7 @@ class DirectWeightGradient : public WeightGradient {
     product.a_step = strides[3];
     product.b_step = delta_strides_[3];
     product.segments = segments_.in(task.scratch);
-    product.c_step = parts_.pitch();
+    product.c_step = task.sums.pitch;
     product.terms = terms_of(conv_);
 
     for (Index number = task.boxes.first; number < task.boxes.end(); ++number) {
@@ -212,15 +233,14 @@ class DirectWeightGradient : public WeightGradient {
         const Index column = panel.first - task.targets.first;
         product.a = patch + (conv_.lanewise ? column : 0);
         product.b = deltas + column;
-        product.c = sums + panel.first;
+        product.c = task.sums.data + column;
         multiply_in_blocks(product, panel.count);
       });
       product.accumulate = true;
     }
     if (product.accumulate) return;
     for (Index row = 0; row < product.row_count; ++row) {
-      std::fill_n(sums + row * parts_.pitch() + task.targets.first, padded(task.targets.count),
-                  0.f);
+      std::fill_n(task.sums.row(0, row), padded(task.targets.count), 0.f);
     }
   }
 

@@ -72,6 +72,14 @@ struct Box {
 struct Conv {
   explicit Conv(const Settings& settings);
 
+  // With this many groups run as one.
+  Conv merged(Index count) const {
+    Conv wide = *this;
+    wide.groups /= count, wide.source_channels *= count, wide.target_channels *= count;
+    wide.pairs = false;
+    return wide;
+  }
+
   // How many boxes of this size cover the targets, and each of them. Some may be empty.
   Index box_count(const Extents& size) const;
   Box box(const Extents& size, Index number) const;

@@ -86,13 +86,14 @@ class Search {
   }
 
   // The same boxes and channels, with each way to deal with the weights.
-  void offer_variants(Tiling tiling) {
+  void offer_variants(Tiling tiling, bool may_pack) {
     if (direction_ == Direction::kForward) {
       offer(tiling);
       const auto& axes = conv_.axes;
       tiling.prepared =
           tiling.scheme.points() > 1 && axes[0].same_taps && axes[1].same_taps && axes[2].same_taps;
-      if (tiling.prepared) offer(tiling);
+      tiling.packs_itself = may_pack;
+      if (tiling.prepared || may_pack) offer(tiling);
       return;
     }
     const Index boxes = conv_.box_count(tiling.box);
@@ -112,12 +113,13 @@ class Search {
   const Index workers_;
 };
 
-Tiling search(const Conv& conv, Direction direction, const Scheme& scheme) {
+Tiling search(const Conv& conv, Direction direction, const Scheme& scheme, bool may_pack) {
   const std::vector<Extents> boxes = candidate_boxes(conv, scheme.tile());
   Search search(conv, direction, kAnyWorkers);
   for (const Split& targets : candidate_targets(conv)) {
     for (const Split& sources : candidate_sources(conv, scheme)) {
-      for (const Extents& box : boxes) search.offer_variants({scheme, box, sources, targets});
+      for (const Extents& box : boxes)
+        search.offer_variants({scheme, box, sources, targets}, may_pack);
     }
   }
   if (direction == Direction::kForward) return search.best;
@@ -151,8 +153,22 @@ std::vector<AxisScheme> candidate_schemes(const Lattice& axis) {
 
 }  // namespace
 
-Tiling tile_direct(const Conv& conv, Direction direction) {
-  return search(conv, direction, Scheme{});
+Tiling tile_direct(const Conv& conv, Direction direction, bool packed) {
+  return search(conv, direction, Scheme{},
+                !(packed || conv.lanewise || conv.pairs || conv.constant_weights));
+}
+
+std::optional<Tiling> tile_merged(const Conv& conv, Direction direction) {
+  constexpr Index kWidest = 64;
+  std::optional<Tiling> best;
+  for (Index count = 2; count * std::max(conv.source_channels, conv.target_channels) <= kWidest;
+       ++count) {
+    if (conv.groups % count != 0) continue;
+    Tiling tiling = tile_direct(conv.merged(count), direction, true);
+    tiling.merged = count;
+    if (!best || tiling.cycles < best->cycles) best = tiling;
+  }
+  return best;
 }
 
 std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction) {
@@ -177,7 +193,7 @@ std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction) {
   std::optional<Tiling> best;
   auto entry = ranked.begin();
   for (std::size_t i = 0; i < std::min(kSearched, ranked.size()); ++i, ++entry) {
-    const Tiling tiling = search(conv, direction, entry->second);
+    const Tiling tiling = search(conv, direction, entry->second, false);
     if (!best || tiling.cycles < best->cycles) best = tiling;
   }
   return best;
@@ -199,6 +215,7 @@ Tiling share_out(const Conv& conv, Direction direction, Tiling tiling, Index wor
 }
 
 std::string Tiling::describe(const Conv& conv) const {
+  if (merged > 1) return "direct, " + std::to_string(merged) + " groups as one";
   if (scheme.points() == 1)
     return conv.lanewise ? "depthwise" : conv.pairs ? "direct bfloat16" : "direct";
   std::string outputs, taps;

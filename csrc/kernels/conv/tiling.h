@@ -19,6 +19,10 @@ struct Tiling {
   bool prepared = false;
   // The weight gradient: how many partial sums the boxes are dealt to.
   Index slots = 1;
+  // The direct forward pass: whether each task packs its weights itself, from the public layout.
+  bool packs_itself = false;
+  // The direct method: how many groups run as one. The other fields are for those wider groups.
+  Index merged = 1;
   double cycles = INFINITY;
 
   std::string describe(const Conv& conv) const;
@@ -26,7 +30,11 @@ struct Tiling {
 
 enum class Direction { kForward, kWeightGradient };
 
-Tiling tile_direct(const Conv& conv, Direction direction);
+// With `packed`, tasks must read weights that have been packed for them.
+Tiling tile_direct(const Conv& conv, Direction direction, bool packed);
+
+// The direct method with several groups run as one; nothing, if they are not narrow.
+std::optional<Tiling> tile_merged(const Conv& conv, Direction direction);
 
 // Nothing, if no axis has taps that a transform could save on.
 std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction);

@@ -6,123 +6,89 @@ namespace lamella {
 namespace {
 
 // From (targets, sources, taps).
-void pack_target_major(const PackedWeights& layout, const float* from, float* to, Range panel,
-                       Range sources) {
-  const Index taps = layout.taps, depth = layout.depth, width = padded(panel.count);
+void pack_target_major(const float* from, Index depth, Range panel, Range sources,
+                       const PackedBlock& block) {
+  const Index taps = block.taps, width = padded(panel.count),
+              tap_step = block.sources.count * width;
   for_vectors(panel.count, [&](Index channel, auto rows) {
     const float* first = from + ((panel.first + channel) * depth + sources.first) * taps;
+    float* source_row = block.at(panel, 0, sources.first) + channel;
     Index tap = 0;
-    float* source_row = to + sources.first * width + channel;
     for_vectors(sources.count * taps, [&](Index at, auto columns) LAMELLA_LAMBDA {
-      transpose_block(
-          rows, columns,
-          [&](Index row) LAMELLA_LAMBDA { return load(first + row * depth * taps + at, columns); },
-          [&](Index, Vec column) LAMELLA_LAMBDA {
-            store(source_row + tap * depth * width, column);
-            if (++tap == taps) tap = 0, source_row += width;
-          });
+      const auto get = [&](Index row) LAMELLA_LAMBDA {
+        return load(first + row * depth * taps + at, columns);
+      };
+      transpose_block(rows, columns, get, [&](Index, Vec column) LAMELLA_LAMBDA {
+        store(source_row + tap * tap_step, column);
+        if (++tap == taps) tap = 0, source_row += width;
+      });
     });
   });
 }
 
-// From (sources, targets, taps).
-void pack_source_major(const PackedWeights& layout, const float* from, float* to, Range panel,
-                       Range sources) {
-  const Index taps = layout.taps, depth = layout.depth, width = padded(panel.count);
-  const Index targets = layout.panels.total;
-  for (Index source = sources.first; source < sources.end(); ++source) {
-    for_vectors(panel.count, [&](Index channel, auto rows) LAMELLA_LAMBDA {
-      const float* first = from + (source * targets + panel.first + channel) * taps;
-      float* target = to + source * width + channel;
-      if (taps == 1) return store(target, load(first, rows));
-      for_vectors(taps, [&](Index tap, auto columns) LAMELLA_LAMBDA {
-        transpose_block(
-            rows, columns,
-            [&](Index row) LAMELLA_LAMBDA { return load(first + row * taps + tap, columns); },
-            [&](Index i, Vec column)
-                LAMELLA_LAMBDA { store(target + (tap + i) * depth * width, column); });
+// From one source channel's (targets, taps).
+LAMELLA_INLINE void pack_source(const float* from, Range panel, Index source,
+                                const PackedBlock& block) {
+  const Index taps = block.taps, tap_step = block.sources.count * padded(panel.count);
+  float* to = block.at(panel, 0, source);
+  for_vectors(panel.count, [&](Index channel, auto rows) LAMELLA_LAMBDA {
+    const float* first = from + (panel.first + channel) * taps;
+    if (taps == 1) return store(to + channel, load(first, rows));
+    for_vectors(taps, [&](Index tap, auto columns) LAMELLA_LAMBDA {
+      const auto get = [&](Index row)
+                           LAMELLA_LAMBDA { return load(first + row * taps + tap, columns); };
+      transpose_block(rows, columns, get, [&](Index i, Vec column) LAMELLA_LAMBDA {
+        store(to + channel + (tap + i) * tap_step, column);
       });
+    });
+  });
+}
+
+bool source_major(const Conv& conv) { return conv.transposed && !conv.lanewise; }
+
+}  // namespace
+
+void pack_block(const Conv& conv, const float* weights, Index group, Range targets, Range sources,
+                const PackedBlock& given) {
+  const PackedBlock block = given;
+  const Split panels = PackedWeights(conv).panels;
+  const Index per_source = conv.target_channels * block.taps;
+  weights += group * conv.depth() * per_source;
+  if (!source_major(conv)) {
+    return for_panels(panels, targets, [&](Range panel) {
+      pack_target_major(weights, conv.depth(), panel, sources, block);
+    });
+  }
+  // A few source channels at a time: their reads are streams, and their writes fill whole pages.
+  constexpr Index kTogether = 4;
+  for (Index first = sources.first; first < sources.end(); first += kTogether) {
+    const Index end = std::min(first + kTogether, sources.end());
+    for_panels(panels, targets, [&](Range panel) LAMELLA_LAMBDA {
+      for (Index source = first; source < end; ++source)
+        pack_source(weights + source * per_source, panel, source, block);
     });
   }
 }
 
-}  // namespace
-
 void pack_weights(const Run& run, const Conv& conv, const float* weights, float* packed) {
-  const PackedWeights layout(conv);
   // Tasks follow the public layout, so that they read long runs.
-  const bool source_major = conv.transposed && !conv.lanewise;
-  const Index panel_floats = layout.panels.size * layout.taps;
-  const Split depths =
-      Split::even(layout.depth, source_major ? 0 : kTaskFloats / panel_floats, 2 * kLanes);
-  const Index panels = layout.panels.parts(), blocks = conv.groups * panels * depths.parts();
-  const Split tasks = Split::even(blocks, kTaskFloats / (panel_floats * depths.largest()));
+  const PackedWeights layout(conv);
+  const Index pairs = 2 * kTaskFloats / layout.taps, panel = layout.panels.size;
+  const Index widest = source_major(conv) ? pairs / kLineFloats : pairs / layout.depth;
+  const Split targets = Split::even(conv.target_channels, widest, panel);
+  const Split sources = Split::even(layout.depth, pairs / targets.largest(), kLineFloats);
+  const Index blocks = targets.parts() * sources.parts();
+  const Split tasks =
+      Split::even(conv.groups * blocks, pairs / (targets.largest() * sources.largest()));
   run.for_each(tasks.parts(), [&](Index task, std::byte*) {
-    for (Index block = tasks[task].first; block < tasks[task].end(); ++block) {
-      Index group = block;
-      const Index within = pop_digit(group, panels * depths.parts());
-      const Range sources = depths[source_major ? within / panels : within % depths.parts()];
-      const Range panel = layout.panels[source_major ? within % panels : within / depths.parts()];
-      const float* from = weights + group * (conv.weight_count() / conv.groups);
-      float* to = packed + layout.offset(group, panel, 0, 0);
-      if (source_major) {
-        pack_source_major(layout, from, to, panel, sources);
-      } else {
-        pack_target_major(layout, from, to, panel, sources);
-      }
+    for (Index number = tasks[task].first; number < tasks[task].end(); ++number) {
+      const Index group = number / blocks, block = number % blocks;
+      const Index target = source_major(conv) ? block % targets.parts() : block / sources.parts();
+      const Index source = source_major(conv) ? block / targets.parts() : block % sources.parts();
+      pack_block(conv, weights, group, targets[target], sources[source],
+                 layout.block(packed, group));
     }
   });
-}
-
-GradientParts::GradientParts(Scratch& shared, const Conv& conv, const Split& chunks, Index slots)
-    : chunks_{conv.depth(), chunks.size},
-      slots_(slots),
-      groups_(conv.groups),
-      taps_(conv.taps()),
-      rows_(conv.depth() * taps_),
-      channels_(conv.target_channels),
-      pitch_(column_friendly_pitch(channels_)),
-      parts_(shared.add(product({slots, groups_, rows_, pitch_}))) {}
-
-bool GradientParts::reduce(const Run& run, float* gradient) const {
-  constexpr Index kLine = kCacheLine / sizeof(float);
-  const Split channels = Split::even(channels_, 64, kLine);
-  constexpr Index kMostRows = 256;
-  const Split rows = Split::even(
-      rows_, std::min(2 * kTaskFloats / (slots_ * channels.largest()), kMostRows), kLine);
-  const Index slots = slots_, pitch = pitch_, slot_step = groups_ * rows_ * pitch,
-              row_count = rows_;
-  std::atomic<bool> finite{true};
-  run.for_each(groups_ * rows.parts() * channels.parts(), [&](Index group, std::byte*) {
-    const Range columns = channels[pop_digit(group, channels.parts())];
-    const Range lines = rows[pop_digit(group, rows.parts())];
-    const float* from[kMostRows];
-    for (Index i = 0, source = lines.first / taps_, tap = lines.first % taps_; i < lines.count;
-         ++i) {
-      const Range chunk = chunks_[source / chunks_.size];
-      from[i] =
-          row(run.shared, 0, group, chunk, tap) + (source - chunk.first) * pitch + columns.first;
-      if (++tap == taps_) tap = 0, ++source;
-    }
-    float* to = gradient + (group * channels_ + columns.first) * row_count + lines.first;
-    Vec poison{};
-    for_vectors(columns.count, [&](Index column, auto width) {
-      for_vectors(lines.count, [&](Index line, auto height) LAMELLA_LAMBDA {
-        const auto sum_slots = [&](Index i) LAMELLA_LAMBDA {
-          const float* cell = from[line + i] + column;
-          Vec sum = load(cell);
-          for (Index slot = 1; slot < slots; ++slot) sum += load(cell + slot * slot_step);
-          return sum;
-        };
-        transpose_block(height, width, sum_slots, [&](Index j, Vec sums) LAMELLA_LAMBDA {
-          poison = bit_or(poison, sums - sums);
-          store(to + (column + j) * row_count + line, sums, height);
-        });
-      });
-    });
-    if (any_nonzero(poison)) finite = false;
-  });
-  return finite;
 }
 
 }  // namespace lamella

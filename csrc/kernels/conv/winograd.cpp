@@ -8,8 +8,7 @@ constexpr Extents kOneTile{1, 1, 1, 1};
 
 // The floats between the matrices of two points: an odd number of cache lines.
 Index point_stride(Index rows, Index width) {
-  constexpr Index kLine = kCacheLine / sizeof(float);
-  return (ceil_div(product({rows, width}) + kLanes, kLine) | 1) * kLine;
+  return (ceil_div(product({rows, width}) + kLanes, kLineFloats) | 1) * kLineFloats;
 }
 
 // Thin cells are staged and transformed without padding, since a product reads only real channels.
@@ -128,15 +127,15 @@ class WinogradForward : public Forward {
   }
 
   // From packed weights to (points, source channels, panel width).
-  void transform_filters(const float* weights, Index group, const Pieces::Piece& piece,
-                         Range sources, Range panel, float* filters, std::byte* scratch) const {
+  void transform_filters(float* weights, Index group, const Pieces::Piece& piece, Range sources,
+                         Range panel, float* filters, std::byte* scratch) const {
     const Split runs{sources.count * padded(panel.count), kFilterRun};
     for (Index i = 0; i < runs.parts(); ++i) {
       const Range run = runs[i];
       const Grid taps{taps_.in(scratch), scheme_.taps(), dense_strides(scheme_.taps(), run.count)};
       for_taps(conv_, piece, taps, [&](float* cell, Index tap) {
         if (tap < 0) return (void)std::fill_n(cell, run.count, 0.f);
-        const float* from = weights + layout_.offset(group, panel, tap, sources.first) + run.first;
+        const float* from = layout_.block(weights, group).at(panel, tap, sources.first) + run.first;
         for (Index at = 0; at < run.count; at += kLanes) store(cell + at, load(from + at));
       });
       transform_in(scheme_, Role::kFilter, taps, kOneTile, run.count,
@@ -247,8 +246,7 @@ class WinogradWeightGradient : public WeightGradient {
                     run.count * width, taps, work_.in(task.scratch));
       for_taps(conv_, piece, taps, [&](const float* cell, Index tap) {
         for (Index row = 0; tap >= 0 && row < run.count; ++row, cell += width) {
-          float* to = parts_.row(task.shared, task.slot, task.group, task.sources, tap) +
-                      (run.first + row) * parts_.pitch() + task.targets.first;
+          float* to = task.sums.row(tap, run.first + row);
           for (Index at = 0; at < width; at += kLanes) store(to + at, load(cell + at));
         }
       });

@@ -1,7 +1,7 @@
 """A stamp that is replaced whenever a value, a layer or a setting of the machine changes.
 
-A prediction takes microseconds, less than it takes to check every weight and layer of a model. While
-the stamp is the one seen before those checks, they still hold.
+A prediction can take less time than checking every weight and layer of its model. While the stamp
+is the one from before those checks, they still hold.
 """
 
 stamp = object()

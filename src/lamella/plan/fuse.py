@@ -24,6 +24,7 @@ def fuse(program: Program) -> Program:
         (Normalize, _fold_into_weights),
         (Normalize, _finish_normalize),
         (ReLUGradient, _gate_norm_gradients),
+        (ReLUGradient, _gate_before_spreading),
         (MaxPool, _pool_normalized),
         (fused.FusedNormalize, _add_after_relu),
         (_CONVOLUTIONS, _finish_convolution),
@@ -94,6 +95,18 @@ def _gate_norm_gradients(edit: Rewriter, gate: Call, _: Any) -> None:
         edit.replace(
             [gradient], fused.GatedNormalizeGradient(sums.op.axes), inputs, gradient.outputs
         )
+
+
+def _gate_before_spreading(edit: Rewriter, gate: Call, op: Any) -> None:
+    """Only a window's maximum has a gradient, so the ReLU before a max pool can gate that alone."""
+    spread = edit.producer(gate.inputs[0], MaxPoolGradient)
+    pool = spread and edit.producer(spread.inputs[1], MaxPool)
+    if not spread or not pool or pool.inputs[0] is not gate.inputs[1]:
+        return
+    if edit.read_only_by(spread.outputs[0], gate):
+        gated = Value(pool.outputs[0].spec)
+        edit.replace([gate], op, [spread.inputs[0], pool.outputs[0]], [gated])
+        edit.replace([spread], spread.op, [gated, spread.inputs[1]], gate.outputs)
 
 
 def _reader_of_delta(edit: Rewriter, delta: Value, kind: Any) -> Call | None:
@@ -189,7 +202,7 @@ def _gate_convolution(edit: Rewriter, chain: list[Call], addend: Value | None) -
 
 
 def _normalize_on_reading(edit: Rewriter, norm: Call, op: Any) -> None:
-    """If only one convolution and its weight gradient read relu(normalised x), it is never stored."""
+    """If just one convolution and its weight gradient read relu(normalised x), none is stored."""
     y = norm.outputs[0]
     convs = [call for call in edit.readers(y, fused.FusedConv) if call.inputs[1] is None][:1]
     readers = convs + edit.readers(y, ConvWeightGradient)

@@ -10,7 +10,7 @@ from lamella.core.array import Spec
 from lamella.core.backend import Kernel, Request
 from lamella.core.dtypes import FLOAT32
 from lamella.core.errors import ArgumentError, StateError
-from lamella.core.layout import channels_last
+from lamella.core.layout import Layout, channels_last, row_major
 from lamella.core.op import Op
 from lamella.primitives.conv import Conv, ConvGeometry, ConvTranspose, ConvWeightGradient
 from lamella.primitives.fused import FusedConv, FusedWeightGradient, GatedConv
@@ -83,20 +83,23 @@ def _conv(request: Request, op: Any) -> Kernel | None:
     settings |= {flag: role in slots for flag, role in _FLAGS.items()}
     settings["relu"] = isinstance(op, FusedConv) and op.relu
     settings["constant_weights"] = slots["weight"] in request.constants
-    made, window = make("conv", settings), geometry.window
-    assert made.packer is not None
-    form = (machine.current(), made.packer.algorithm, transposed, geometry.groups)
-    packing = PackWeights(
-        (*form, geometry.weight_shape, window.stride, window.dilation), made.packer
-    )
+    made = make("conv", settings)
     layouts = {slots[role]: channels_last(len(shape)) for role in _IMAGES if role in slots}
     kernel = adapted(
         request,
         made,
         slots=[slots.get(role) for role in _OPERANDS],
-        forms={**layouts, slots["weight"]: packing},
+        forms={**layouts, slots["weight"]: _weight_form(made, geometry, transposed)},
     )
     return _checked(kernel, geometry)
+
+
+def _weight_form(kernel: _native.Kernel, geometry: ConvGeometry, transposed: bool) -> Layout | Op:
+    packer, window = kernel.packer, geometry.window
+    if packer is None:
+        return row_major(len(geometry.weight_shape))
+    weights = (geometry.weight_shape, geometry.groups, window.stride, window.dilation, transposed)
+    return PackWeights((machine.current(), packer.algorithm, *weights), packer)
 
 
 @adapts(ConvWeightGradient, FusedWeightGradient)

@@ -60,21 +60,28 @@ bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
   return finite;
 }
 
-// What this task drains, and what the next one stages. That is most likely this thread's too.
+// What this task drains, and what the next one starts with. That is most likely this thread's too.
 void Forward::look_ahead(const Task& task, Index number) const {
   const Finish& finish = task.buffers.finish;
   const Image target = target_image(task.buffers, task.group, task.channels);
-  for (const float* data :
-       std::array<const float*, 4>{finish.addend, finish.x, finish.activation, target.data}) {
-    task.ahead.add(target, task.box.targets(), data);
-  }
+  const Region targets = task.box.targets();
+  for (const float* data : {finish.addend, finish.x, finish.activation})
+    task.ahead.add(target, targets, data);
+  // Winograd writes its targets at the end; the other methods, from the start.
+  const bool writes_late = tiling_.scheme.points() > 1;
+  if (writes_late) task.ahead.add(target, targets, target.data);
+
   Index next = number + 1;
-  const Index block = pop_digit(next, tiling_.targets.parts()),
-              group = pop_digit(next, conv_.groups);
-  if (next < boxes_ && (block == 0 || conv_.lanewise)) {
-    const Range channels = conv_.lanewise ? tiling_.targets[block] : tiling_.sources[0];
-    const Image source = source_image(task.buffers, group, channels);
-    task.ahead.add(source, conv_.box(tiling_.box, next).sources(), source.data);
+  const Index block = pop_digit(next, tiling_.targets.parts());
+  const Index group = pop_digit(next, conv_.groups);
+  if (next < boxes_) {
+    const Box box = conv_.box(tiling_.box, next);
+    const Range channels = tiling_.targets[block];
+    const Image source =
+        source_image(task.buffers, group, conv_.lanewise ? channels : tiling_.sources[0]);
+    if (block == 0 || conv_.lanewise) task.ahead.add(source, box.sources(), source.data);
+    if (!writes_late)
+      task.ahead.add(target_image(task.buffers, group, channels), box.targets(), target.data);
   }
   task.ahead.pace(work(task.box, conv_.source_channels, task.channels.count));
 }

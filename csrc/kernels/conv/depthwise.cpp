@@ -13,7 +13,7 @@ struct TapRun {
 // A few targets of one line, with all of their channels.
 struct Strip {
   const float* sources;
-  Index pitch, stride;
+  Index first_source, pitch, stride;
   const TapRun *runs, *runs_end;
   const float* weights;
   Index tap_step, weight_floats;  // to the next tap of a run, and to the next vector of channels
@@ -38,7 +38,7 @@ void slide(const Strip& given) {
       Vec taps[Taps];
       LAMELLA_UNROLL
       for (int k = 0; k < Taps; ++k) taps[k] = load(weights + run->weight + k * s.tap_step);
-      const float* cell = s.sources + run->cell + c;
+      const float* cell = s.sources + (s.first_source + run->cell + c);
       LAMELLA_UNROLL
       for (int j = 0; j < (Targets - 1) * kStep + Taps; ++j, cell += pitch) {
         asm("" : "+r"(cell));  // One pointer that steps, in place of an offset for each cell.
@@ -92,65 +92,108 @@ class DepthwiseForward : public Forward {
  private:
   Finish remaining(const Finish& finish) const override { return finish.after_bias(); }
 
+  // The sources of a box, and which of them exist. The others are padding that was not staged.
+  struct Sources {
+    const float* data;
+    Index origin;
+    Extents strides;
+    std::array<Range, 3> present;
+  };
+
   Grid compute(const Task& task) const override {
-    const Box& box = task.box;
     const Index width = padded(task.channels.count);
-    float* patch = patch_.in(task.scratch);
-    const Extents strides = dense_strides(box.sources().extents(), width);
-    stage(source_image(task.buffers, 0, task.channels), box.sources(), patch, strides);
-    Grid result = target_image(task.buffers, 0, task.channels).view(box.targets());
+    const Sources sources = read_sources(task);
+    Grid result = target_image(task.buffers, 0, task.channels).view(task.box.targets());
     if (width != task.channels.count) {
       result = {result_.in(task.scratch), result.extents, dense_strides(result.extents, width)};
     }
-
     const Finish& finish = task.buffers.finish;
     float* bias = bias_.in(task.scratch);
     for_vectors(task.channels.count, [&](Index c, auto lanes) {
       store(bias + c, finish.bias ? load(finish.bias + task.channels.first + c, lanes) : Vec{});
     });
-    const Index stride = conv_.axes[2].stride, taps = volume(box.taps());
-    const Sliders sliders = Sliders::choose(box.spans[2].taps.count, stride);
-    const TapRun* runs = list_runs(box, strides, sliders.taps, runs_.in(task.scratch));
-    Strip strip{nullptr,
-                width,
-                stride,
-                runs,
-                runs + taps / sliders.taps,
-                task.buffers.weights + task.channels.first * layout_.taps,
-                box.spans[2].taps.step * kLanes,
-                layout_.taps * kLanes,
-                bias,
-                finish.relu && !finish.addend,
-                nullptr,
-                result.strides[3],
-                width};
-    const Extents steps = conv_.target_strides(strides);
+
+    Strip strip{};
+    strip.sources = sources.data;
+    strip.pitch = sources.strides[3], strip.stride = conv_.axes[2].stride;
+    strip.runs = runs_.in(task.scratch);
+    strip.weights = task.buffers.weights + task.channels.first * layout_.taps;
+    strip.tap_step = task.box.spans[2].taps.step * kLanes,
+    strip.weight_floats = layout_.taps * kLanes;
+    strip.bias = bias, strip.relu = finish.relu && !finish.addend;
+    strip.target_step = result.strides[3], strip.width = width;
     for_lines(result.extents, [&](Index n, Index z, Index y) {
-      Index x = 0, length = 8;
-      for (const auto slide_strip : sliders.by_length) {
-        for (; x + length <= result.extents[3]; x += length) {
-          task.ahead.fetch(task.ahead.lines_for(length * taps * width / kLanes));
-          strip.sources = patch + line_offset(steps, n, z, y) + x * steps[3];
-          strip.targets = result.line(n, z, y) + x * result.strides[3];
-          slide_strip(strip);
-        }
-        length /= 2;
-      }
+      slide_line(task, sources, {n, z, y}, result, strip);
     });
     return result;
   }
 
-  const TapRun* list_runs(const Box& box, const Extents& strides, Index length,
-                          TapRun* runs) const {
-    const auto& spans = box.spans;
-    TapRun* run = runs;
-    for_lines(box.taps(), [&](Index, Index z, Index y) {
-      for (Index x = 0; x < spans[2].taps.count; x += length) {
-        *run++ = {line_offset(strides, 0, z, y) + x * strides[3],
-                  conv_.tap_number(spans[0].taps[z], spans[1].taps[y], spans[2].taps[x]) * kLanes};
+  // From the source itself, unless it must be normalised or ends in part of a vector.
+  Sources read_sources(const Task& task) const {
+    const Image image = source_image(task.buffers, 0, task.channels);
+    const Region region = task.box.sources();
+    const Index width = padded(task.channels.count);
+    if (!image.norm && width == task.channels.count) {
+      return {image.data, image.offset(region, 0, 0, 0, 0), image.strides(region),
+              image.inside(region)};
+    }
+    const Extents extents = region.extents(), strides = dense_strides(extents, width);
+    stage(image, region, patch_.in(task.scratch), strides);
+    return {patch_.in(task.scratch),
+            0,
+            strides,
+            {Range{0, extents[1]}, Range{0, extents[2]}, Range{0, extents[3]}}};
+  }
+
+  void slide_line(const Task& task, const Sources& sources, std::array<Index, 3> line,
+                  const Grid& result, Strip& strip) const {
+    const auto [n, z, y] = line;
+    const auto& spans = task.box.spans;
+    const auto present_taps = [&](int axis, Index target) {
+      const Index start = target * conv_.axes[axis].stride;
+      const Index first = std::max<Index>(sources.present[axis].first - start, 0);
+      return Range{first,
+                   std::min(sources.present[axis].end() - start, spans[axis].taps.count) - first};
+    };
+    const Range planes = present_taps(0, z), rows = present_taps(1, y);
+    const auto list_runs = [&](Range columns, Index length) {
+      TapRun* run = runs_.in(task.scratch);
+      for (Index d = planes.first; d < planes.end(); ++d) {
+        for (Index h = rows.first; h < rows.end(); ++h) {
+          for (Index w = columns.first; w < columns.end(); w += length) {
+            *run++ = {
+                line_offset(sources.strides, 0, d, h) + w * sources.strides[3],
+                conv_.tap_number(spans[0].taps[d], spans[1].taps[h], spans[2].taps[w]) * kLanes};
+          }
+        }
       }
-    });
-    return runs;
+      strip.runs_end = run;
+    };
+    const Extents steps = conv_.target_strides(sources.strides);
+    const Index taps = spans[2].taps.count, count = result.extents[3];
+    const Index lines = task.ahead.lines_for(volume(task.box.taps()) * strip.width / kLanes);
+    Index x = 0;
+    const auto advance = [&](void (*slide_strip)(const Strip&), Index length) {
+      task.ahead.fetch(length * lines);
+      strip.first_source = sources.origin + line_offset(steps, n, z, y) + x * steps[3];
+      strip.targets = result.line(n, z, y) + x * result.strides[3];
+      slide_strip(strip);
+      x += length;
+    };
+    while (x < count) {
+      const Range columns = present_taps(2, x);
+      if (columns.count < taps) {  // At an end of the line, a target and a tap at a time.
+        list_runs(columns, 1);
+        advance(slide<1, 1, 0>, 1);
+        continue;
+      }
+      const Sliders sliders = Sliders::choose(taps, strip.stride);
+      const Index end = std::min(count, (sources.present[2].end() - taps) / strip.stride + 1);
+      list_runs(columns, sliders.taps);
+      for (Index i = 0, length = 8; length > 0; ++i, length /= 2) {
+        while (x + length <= end) advance(sliders.by_length[i], length);
+      }
+    }
   }
 
   const Index width_ = padded(tiling_.targets.largest());

@@ -24,11 +24,16 @@ struct Image {
                   region.axes[2][x]);
   }
 
+  // The steps between the cells of a region.
+  Extents strides(const Region& region) const {
+    Extents steps = dense_strides(extents, pitch);
+    for (int axis = 0; axis < 3; ++axis) steps[axis + 1] *= region.axes[axis].step;
+    return steps;
+  }
+
   // A region that holds no padding, as it lies in the image.
   Grid view(const Region& region) const {
-    Extents strides = dense_strides(extents, pitch);
-    for (int axis = 0; axis < 3; ++axis) strides[axis + 1] *= region.axes[axis].step;
-    return {data + offset(region, 0, 0, 0, 0), region.extents(), strides};
+    return {data + offset(region, 0, 0, 0, 0), region.extents(), strides(region)};
   }
 
   // The positions in a region that are not padding.

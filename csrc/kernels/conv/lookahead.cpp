@@ -10,10 +10,9 @@ void Lookahead::add(const Image& image, const Region& region, const float* data)
   Runs runs{nullptr,
             image.channels.count * Index{sizeof(float)},
             {region.samples.count, planes.count, rows.count, columns.count},
-            dense_strides(image.extents, image.pitch)};
+            image.strides(region)};
   if (!data || !volume(runs.counts)) return;
   runs.first = data + image.offset(region, 0, planes.first, rows.first, columns.first);
-  for (int axis = 0; axis < 3; ++axis) runs.steps[axis + 1] *= region.axes[axis].step;
   add(runs);
 }
 

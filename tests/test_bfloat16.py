@@ -74,3 +74,10 @@ def test_without_the_instructions_it_is_refused_before_the_model_changes():
     finally:
         machine.set_isa(before)
     assert model.dtype == np.float64
+
+
+def test_an_infinity_reaches_only_the_taps_that_read_it(bfloat16):
+    x, w = np.ones((1, 8, 5), np.float32), trainable(np.ones((16, 8, 3)))
+    x[0, 0, 4] = np.inf
+    with products_in_bfloat16(True):
+        assert_equal(lm.grad(ops.conv(x, w, algorithm="direct"), w)[0, 0], [3, 3, np.inf])

@@ -182,3 +182,8 @@ def test_large_weights_on_a_small_batch_are_packed_by_each_task(space, isa):
     geometry = ConvGeometry(sliding_window(space, space), 1100, 530, 1, "direct")
     assert binding.make("conv", conv._settings(geometry, 5, transposed=False)).packer is None
     assert_all_close(results(x, w, np.float32, "direct"), results(x, w, np.float64, "im2col"))
+
+
+def test_taps_that_meet_only_padding_have_exactly_no_gradient(isa):
+    found = results(normal(8, 16, 2, 40), normal(16, 16, 5, 5), np.float32, "winograd", padding=2)
+    assert found["weight gradient"].any((0, 1, 3)).tolist() == [False, True, True, True, False]

@@ -1,5 +1,6 @@
 """What plans consist of, when they are made again, and what they tell about themselves."""
 
+import copy
 import gc
 import itertools
 import re
@@ -17,6 +18,7 @@ from lamella.backends.cpu import _native
 from lamella.cli import main
 from lamella.plan import planner
 from lamella.plan.explain import explain
+from lamella.plan.plan import Plan
 
 X, Y = normal(8, 3, 16, 16), np.arange(8) % 4
 
@@ -246,3 +248,58 @@ def test_a_repeated_prediction_sees_every_change(change):
     found = model.predict(X)
     assert not np.array_equal(found, first)
     assert_equal(found, model.predict(X.tolist()))
+
+
+def test_what_is_cached_during_a_step_is_dropped_after_it():
+    model = small_net()
+    trainer = stepped(model)
+    plan = plans(trainer)[0]
+    replay = plan._replay
+    plan._replay = lambda: (model.predict(X), model(X), replay())  # As another thread might.
+    trainer.step(X, Y)
+    fresh = copy.deepcopy(model)
+    assert_equal(model.predict(X), fresh.predict(X))
+    assert_equal(model(X), fresh(X))
+
+
+def test_an_interrupt_while_a_plan_is_bound_does_no_harm(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    model = small_net()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Plan, "launches", interrupted)
+        model.predict(X)
+    assert_close(model.predict(X), model(X))
+
+
+def test_weights_that_wrap_the_same_memory_are_updated_after_backward():
+    def trained(plan):
+        lm.seed(0)
+        model = nn.Sequential(nn.Input(6), nn.Dense(6), nn.Dense(6), nn.Dense(6)).astype("float64")
+        tied = normal(6, 6, dtype=np.float64) / 3
+        model[1].weight, model[2].weight = (lm.Variable(w, True) for w in (tied, tied.T))
+        lm.Trainer(model, "mse", lm.optim.SGD(0.1), plan=plan).step(normal(4, 6), normal(4, 6))
+        return model.state()
+
+    assert_all_close(trained(plan=True), trained(plan=False), 1e-10)
+
+
+def test_a_plan_follows_a_layers_private_variable():
+    class Shift(nn.Layer):
+        plannable = True
+
+        def build(self, shape):
+            self._offset = lm.Variable(np.ones(shape, np.float32))
+
+        def forward(self, x):
+            return x + self._offset
+
+    model, x = nn.Sequential(nn.Input(3), Shift()), normal(2, 3)
+    assert_equal(model.predict(x), x + 1)
+    model[0]._offset.resize((1,), force=True)
+    assert_equal(model.predict(x), x)
+
+
+def test_input_that_overflows_float32_is_infinite_without_a_warning():
+    assert_equal(nn.Sequential(nn.Input(1), nn.ReLU()).predict(np.array([[1e300]])), [[np.inf]])

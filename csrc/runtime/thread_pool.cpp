@@ -26,6 +26,27 @@ void relax(int& spins) {
 #endif
 }
 
+// Rounding and the flushing of tiny values. Other libraries change them for the calling thread, and
+// workers must follow, or a result would depend on which thread took a task.
+std::uint64_t float_mode() {
+  std::uint64_t mode = 0;
+#if defined(__x86_64__)
+  mode = __builtin_ia32_stmxcsr() & ~0x3F;  // The low bits only record exceptions.
+#elif defined(__aarch64__)
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+#endif
+  return mode;
+}
+
+void set_float_mode(std::uint64_t mode) {
+  if (mode == float_mode()) return;
+#if defined(__x86_64__)
+  __builtin_ia32_ldmxcsr(mode);
+#elif defined(__aarch64__)
+  asm volatile("msr fpcr, %0" : : "r"(mode));
+#endif
+}
+
 class Pool {
  public:
   bool try_run(Index tasks, int workers, TaskBody body, const void* context) {
@@ -34,14 +55,14 @@ class Pool {
     workers_ = start_threads(workers);
     body_ = body;
     context_ = context;
+    float_mode_ = float_mode();
     for (int worker = 0; worker < workers_; ++worker) {
       shares_[worker].next.store(tasks * worker / workers_, std::memory_order_relaxed);
       shares_[worker].end = tasks * (worker + 1) / workers_;
     }
     ++phase_;
-    if (sleepers_ > 0) {
-      const std::lock_guard<std::mutex> lock(sleep_);
-      wake_.notify_all();
+    for (int worker = 1; worker < workers_; ++worker) {
+      if (asleep_[worker]) wake(worker);
     }
     work(0);
     // Every task is taken. Wait for those who joined, but not for those still waking up.
@@ -76,25 +97,36 @@ class Pool {
         served = phase;
         ++joined_;
         const bool wanted = phase_ == phase && worker < workers_;
-        if (wanted) work(worker);
+        if (wanted) {
+          set_float_mode(float_mode_);
+          work(worker);
+        }
         --joined_;
-        if (wanted) last_work = std::chrono::steady_clock::now();
-        spins = 0;
+        if (wanted) last_work = std::chrono::steady_clock::now(), spins = 0;
       } else if (spins % 64 != 63 || std::chrono::steady_clock::now() - last_work < kStayAwake) {
         relax(spins);
       } else {
-        sleep_past(phase);
-        last_work = std::chrono::steady_clock::now();
+        if (sleep_past(phase, worker)) last_work = std::chrono::steady_clock::now();
         spins = 0;
       }
     }
   }
 
-  void sleep_past(std::uint64_t phase) {
+  // Each worker is woken apart, so one that jobs do not want stays asleep. Returns whether it
+  // slept.
+  bool sleep_past(std::uint64_t phase, int worker) {
     std::unique_lock<std::mutex> lock(sleep_);
-    ++sleepers_;
-    wake_.wait(lock, [&] { return phase_ != phase; });
-    --sleepers_;
+    asleep_[worker] = true;
+    const bool idle = phase_ == phase;
+    if (idle) bells_[worker].wait(lock, [&] { return !asleep_[worker]; });
+    asleep_[worker] = false;
+    return idle;
+  }
+
+  void wake(int worker) {
+    const std::lock_guard<std::mutex> lock(sleep_);
+    asleep_[worker] = false;
+    bells_[worker].notify_one();
   }
 
   // Returns how many workers there are for this job: fewer, if the system refuses more threads.
@@ -119,12 +151,13 @@ class Pool {
   int workers_ = 1;
   TaskBody body_ = nullptr;
   const void* context_ = nullptr;
+  std::uint64_t float_mode_ = 0;
   alignas(kCacheLine) std::atomic<int> joined_{0};
   Share shares_[kMaxWorkers];
 
-  std::atomic<int> sleepers_{0};
+  std::atomic<bool> asleep_[kMaxWorkers] = {};
   std::mutex sleep_;
-  std::condition_variable wake_;
+  std::condition_variable bells_[kMaxWorkers];
 };
 
 // Never deleted: its threads outlive static destructors. A forked child has none of the threads

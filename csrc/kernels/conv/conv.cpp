@@ -33,7 +33,7 @@ class Convolution : public Kernel {
             AffineTable(shared, channels, present ? channels : 0)};
   }
 
-  // `make(tiling)` gives the algorithm for a tiling.
+  // `make(conv, tiling)` gives the algorithm for a tiling.
   template <class Make>
   void choose(const Settings& settings, Direction direction, const Make& make) {
     tiling_ = tile_direct(conv_, direction, false);
@@ -43,21 +43,23 @@ class Convolution : public Kernel {
       // In a near tie the plainer method wins, as the more exact.
       if (other && (forced || other->cycles < 0.95 * tiling_.cycles)) tiling_ = *other;
     }
-    if (tiling_.merged > 1 || tiling_.scheme.points() > 1) {
-      conv_.pairs = false;
-      fallback_ = make(tile_direct(conv_, direction, true));
-    }
+    Conv exact = conv_;
+    exact.pairs = false;
+    if (tiling_.merged > 1 || tiling_.scheme.points() > 1) conv_ = exact;
+    const bool pads_pairs = conv_.pairs && direction == Direction::kWeightGradient;
+    if (tiling_.merged > 1 || tiling_.scheme.points() > 1 || pads_pairs)
+      fallback_ = make(exact, tile_direct(exact, direction, true));
     const Conv tiled = tiling_.merged > 1 ? conv_.merged(tiling_.merged) : conv_;
     tiling_ = share_out(tiled, direction, tiling_, settings.count("workers"));
-    chosen_ = make(tiling_);
+    chosen_ = make(conv_, tiling_);
     algorithm = tiling_.describe(conv_);
     for (const Algorithm* each : {chosen_.get(), fallback_.get()}) {
       if (each) shared.cover(each->shared), per_worker.cover(each->per_worker);
     }
   }
 
-  // Winograd spreads an infinity or a NaN over a whole tile, and merged groups over each other.
-  // Such a result is computed again.
+  // An infinity or a NaN spreads: over a Winograd tile, between merged groups, and to the padding
+  // of a bfloat16 pair. Such a result is computed again.
   void compute(const Run& run, ConvBuffers buffers) const {
     const Affine norm = source_norm_.fill(run);
     buffers.source = run.at(source_);
@@ -118,12 +120,12 @@ class ForwardKernel : public Convolution {
         shift_gradient_(output(channels_, sums_)) {
     const bool with_sums = sums_ || settings.flag("moments");
     require(!(sums_ && settings.flag("moments")), "there are moments or sums, not both");
-    choose(settings, Direction::kForward, [&](const Tiling& tiling) {
+    choose(settings, Direction::kForward, [&](const Conv& conv, const Tiling& tiling) {
       const auto make = tiling.scheme.points() > 1 ? winograd_forward
                         : tiling.merged > 1        ? merged_forward
                         : conv_.lanewise           ? depthwise_forward
                                                    : direct_forward;
-      return make(conv_, tiling, shared, with_sums);
+      return make(conv, tiling, shared, with_sums);
     });
     if (!tiling_.packs_itself) packer = std::make_shared<Packer>(conv_, tiling_, chosen_);
     operands[weights_].count = packer ? packer->operands[1].count : conv_.weight_count();
@@ -152,19 +154,42 @@ class WeightGradientKernel : public Convolution {
  public:
   explicit WeightGradientKernel(const Settings& settings) : Convolution(settings) {
     require(!conv_.transposed, "the weight gradient takes the geometry of a plain convolution");
-    choose(settings, Direction::kWeightGradient, [&](const Tiling& tiling) {
+    choose(settings, Direction::kWeightGradient, [&](const Conv& conv, const Tiling& tiling) {
       const auto make = tiling.scheme.points() > 1 ? winograd_weight_gradient
                         : tiling.merged > 1        ? merged_weight_gradient
                                                    : direct_weight_gradient;
-      return make(conv_, tiling, shared);
+      return make(conv, tiling, shared);
     });
+    if (tiling_.scheme.points() > 1) find_idle_taps(Window(settings));
   }
 
   void run(const Run& run) const override {
     compute(run, {nullptr, run.at(deltas_), run.at(gradient_)});
+    // Winograd leaves noise there, which an adaptive optimizer would take for a gradient.
+    for (Index filter = 0; !idle_taps_.empty() && filter < conv_.weight_count();
+         filter += conv_.taps()) {
+      for (Index tap : idle_taps_) run.at(gradient_)[filter + tap] = 0;
+    }
   }
 
  private:
+  // The taps that meet nothing but padding.
+  void find_idle_taps(const Window& window) {
+    const auto meets = [&](int number, Index tap) {
+      const WindowAxis& axis = window.axes[number];
+      return Stretch{tap * axis.dilation - axis.before, axis.stride, axis.output}
+                 .inside(axis.input)
+                 .count > 0;
+    };
+    for_lines(conv_.kernel, [&](Index, Index z, Index y) {
+      for (Index x = 0; x < conv_.kernel[3]; ++x) {
+        if (!(meets(0, z) && meets(1, y) && meets(2, x)))
+          idle_taps_.push_back(conv_.tap_number(z, y, x));
+      }
+    });
+  }
+
+  std::vector<Index> idle_taps_;
   const int deltas_ = input(conv_.target_count()), gradient_ = output(conv_.weight_count());
 };
 

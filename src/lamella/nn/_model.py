@@ -229,7 +229,7 @@ class Model(Layer):
             or found.marks != self._marks(found.layers, found.variables)
         ):
             layers = [layer for _, layer in self.walk()][1:]
-            variables = list(self.variables().values())
+            variables = [leaf for layer in (self, *layers) for _, leaf in layer._own_leaves()]
             plannable = self.plannable and all(layer.plannable for layer in layers)
             marks, signature = self._marks(layers, variables), object() if plannable else None
             found = _Inventory(layers, variables, marks, self.parameters(), signature)

@@ -1,8 +1,11 @@
 """Passes that drop calls and put the rest in order."""
 
 import heapq
+import itertools
 from collections import defaultdict
 from dataclasses import replace
+
+import numpy as np
 
 from lamella.plan.program import Call, Program, Value
 from lamella.primitives.movement import Reshape
@@ -48,6 +51,13 @@ def schedule(program: Program, *, early_updates: bool = False) -> Program:
                 heapq.heappush(ready, rank[follower])
     assert len(calls) == len(program.calls), "a pass made a cycle"
     return replace(program, calls=calls)
+
+
+def shares_memory(program: Program) -> bool:
+    """Whether two outside arrays wrap the same NumPy memory, which `schedule` cannot see."""
+    storages = {value.storage for value in program.consumers()}
+    homes = [storage.home() for storage in storages if storage is not None and storage.lent]
+    return any(np.may_share_memory(*pair) for pair in itertools.combinations(homes, 2))
 
 
 def prerequisites(program: Program) -> dict[Call, set[Call]]:

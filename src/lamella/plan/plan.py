@@ -6,6 +6,8 @@ from functools import partial
 from operator import is_
 from typing import Any
 
+import numpy as np
+
 from lamella.core import changes
 from lamella.core.backend import Launch, find_backend
 from lamella.core.dtypes import Buffer
@@ -15,7 +17,7 @@ from lamella.core.storage import Storage
 from lamella.plan.fuse import fuse
 from lamella.plan.lower import LARGE_INPUT_BYTES, Block, Step, Tensor, lower
 from lamella.plan.memory import place
-from lamella.plan.order import prune, schedule
+from lamella.plan.order import prune, schedule, shares_memory
 from lamella.plan.program import Program
 from lamella.plan.recompute import recompute
 
@@ -46,7 +48,9 @@ class Plan:
         program = prune(recompute(program))
         if options.fuse:
             program = fuse(program)
-        program = schedule(program, early_updates=options.early_updates)
+        program = schedule(
+            program, early_updates=options.early_updates and not shares_memory(program)
+        )
         self.lowered = lower(program)
         self.placement = place(self.lowered, in_place=options.in_place, reuse=options.reuse_memory)
         self._poison = options.poison
@@ -78,10 +82,8 @@ class Plan:
 
     def bind(self, arena: Buffer) -> bool:
         """Makes the plan ready to run. False if an outside array now has another layout."""
-        homes = [*map(Storage.overwrite, self._written), *map(Storage.home, self._only_read)]
-        if self._written:
-            changes.note()
-        if arena is self._arena and all(map(is_, homes, self._homes)):
+        homes = [*self._mark_written(), *map(Storage.home, self._only_read)]
+        if self._replay is not None and arena is self._arena and all(map(is_, homes, self._homes)):
             return True
         if (
             dict(zip(self._written + self._only_read, map(layout_of, homes), strict=True))
@@ -116,10 +118,14 @@ class Plan:
     def load(self, inputs: Sequence[Buffer]) -> None:
         """Copies in the inputs and the feeds."""
         for slot, target in enumerate(self._inputs):
-            if target.nbytes < LARGE_INPUT_BYTES:
-                target[...] = inputs[slot]
+            source = inputs[slot]
+            if target.nbytes >= LARGE_INPUT_BYTES:
+                copy_into(target, source)
+            elif source.dtype == target.dtype:
+                target[...] = source
             else:
-                copy_into(target, inputs[slot])
+                with np.errstate(all="ignore"):
+                    target[...] = source
         for target, supply in self._feeds:
             target[...] = supply()
 
@@ -127,6 +133,8 @@ class Plan:
         assert self._replay is not None
         self.load(inputs)
         self._replay()
+        if self._written:
+            self._mark_written()  # Another thread may have cached what it read meanwhile.
         return [result.copy() for result in self._results]
 
     def launches(self, step: Step) -> Sequence[Launch]:
@@ -135,6 +143,12 @@ class Plan:
             [self._buffer(tensor) for tensor in step.outputs],
             None if step.scratch is None else self._memory(step.scratch),
         )
+
+    def _mark_written(self) -> list[Buffer]:
+        homes = list(map(Storage.overwrite, self._written))
+        if homes:
+            changes.note()
+        return homes
 
     def _buffer(self, tensor: Tensor) -> Buffer:
         if tensor.block.storage is not None:

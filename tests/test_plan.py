@@ -116,3 +116,26 @@ def test_a_frozen_norm_in_training_is_folded_and_still_passes_gradients():
 
     expected = train(make, np.float64, plan=False)
     assert_all_close(train(make, np.float64, POISONED), expected, FLOAT64_TOLERANCE)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_depthwise_and_a_pointwise_layer_predict_as_one(seed, isa):
+    rng = np.random.default_rng(seed)
+    rank, (channels, outputs) = 1 + seed % 3, rng.choice((2, 16, 21, 64, 100), 2).tolist()
+    first = nn.Input((channels, *rng.integers(5, (900, 40, 12)[rank - 1], rank).tolist()))
+    options = {name: int(rng.choice((1, 1, 2, 3))) for name in ("stride", "dilation")}
+    kernel = rng.integers(1, 6, rank).tolist()
+    x = nn.Conv(channels, kernel, padding="same", groups=channels, bias=seed % 2 == 0, **options)(
+        first
+    )
+    x = nn.Conv(outputs, 1, bias=seed % 3 > 0)(nn.ReLU()(x) if seed % 4 else x)
+    if seed % 5 < 2:
+        x = nn.Add()(x, nn.Conv(outputs, 1, stride=options["stride"])(first))
+    model = nn.Model(first, nn.ReLU()(x) if seed % 7 else x)
+    model.load_state({name: normal(*values.shape) for name, values in model.state().items()})
+    batch = normal(3, *first.shape)
+    found = model.predict(batch)
+    (plan,) = model._planner.plans.values()
+    assert "depthwise and pointwise" in [step.kernel.name for step in plan.lowered.steps]
+    assert_close(found, model.astype("float64")(batch))
+    assert_close(model.predict(batch), model(batch), FLOAT64_TOLERANCE)

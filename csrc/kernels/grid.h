@@ -39,6 +39,15 @@ struct Grid {
   Extents strides;
 
   float* line(Index n, Index z, Index y) const { return data + line_offset(strides, n, z, y); }
+
+  // Whether all cells are one step apart, as the rows of a product's result must be.
+  bool evenly_spaced() const {
+    const Extents dense = dense_strides(extents, strides[3]);
+    for (int axis = 0; axis < 3; ++axis) {
+      if (extents[axis] > 1 && strides[axis] != dense[axis]) return false;
+    }
+    return true;
+  }
 };
 
 // One spatial axis of a sliding window: tap t of output o reads o * stride + t * dilation - before.

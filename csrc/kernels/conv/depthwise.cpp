@@ -1,20 +1,17 @@
-// The depthwise forward pass. Each channel reads only its own lane, so there is no product to speak
-// of: a window slides along a line, and a loaded cell serves every tap that meets it.
+#include "kernels/conv/depthwise.h"
+
 #include "kernels/conv/algorithm.h"
 
 namespace lamella {
 namespace {
 
-// Neighbouring taps along a line: where the first reads for target 0, and where its weights are.
-struct TapRun {
-  Index cell, weight;
-};
+using TapRun = Depthwise::TapRun;
 
 // A few targets of one line, with all of their channels.
 struct Strip {
   const float* sources;
   Index first_source, pitch, stride;
-  const TapRun *runs, *runs_end;
+  TapRun *runs, *runs_end;
   const float* weights;
   Index tap_step, weight_floats;  // to the next tap of a run, and to the next vector of channels
   const float* bias;
@@ -84,6 +81,76 @@ struct Sliders {
   }
 };
 
+// The sources of a box, and which of them exist. The others are padding that was not staged.
+struct Sources {
+  const float* data;
+  Index origin;
+  Extents strides;
+  std::array<Range, 3> present;
+};
+
+// From the image itself, unless it must be normalised or ends in part of a vector.
+Sources read_sources(const Image& image, const Region& region, float* patch) {
+  const Index width = padded(image.channels.count);
+  if (!image.norm && width == image.channels.count) {
+    return {image.data, image.offset(region, 0, 0, 0, 0), image.strides(region),
+            image.inside(region)};
+  }
+  const Extents extents = region.extents(), strides = dense_strides(extents, width);
+  stage(image, region, patch, strides);
+  return {patch, 0, strides, {Range{0, extents[1]}, Range{0, extents[2]}, Range{0, extents[3]}}};
+}
+
+void slide_line(const Conv& conv, const Box& box, const Sources& sources, std::array<Index, 3> line,
+                const Grid& result, Lookahead& ahead, Strip& strip) {
+  const auto [n, z, y] = line;
+  const auto& spans = box.spans;
+  const auto present_taps = [&](int axis, Index target) {
+    const Index start = target * conv.axes[axis].stride;
+    const Index first = std::max<Index>(sources.present[axis].first - start, 0);
+    return Range{first,
+                 std::min(sources.present[axis].end() - start, spans[axis].taps.count) - first};
+  };
+  const Range planes = present_taps(0, z), rows = present_taps(1, y);
+  const auto list_runs = [&](Range columns, Index length) {
+    TapRun* run = strip.runs;
+    for (Index d = planes.first; d < planes.end(); ++d) {
+      for (Index h = rows.first; h < rows.end(); ++h) {
+        for (Index w = columns.first; w < columns.end(); w += length) {
+          *run++ = {line_offset(sources.strides, 0, d, h) + w * sources.strides[3],
+                    conv.tap_number(spans[0].taps[d], spans[1].taps[h], spans[2].taps[w]) * kLanes};
+        }
+      }
+    }
+    strip.runs_end = run;
+  };
+  const Extents steps = conv.target_strides(sources.strides);
+  const Index taps = spans[2].taps.count, count = result.extents[3];
+  const Index lines = ahead.lines_for(volume(box.taps()) * strip.width / kLanes);
+  Index x = 0;
+  const auto advance = [&](void (*slide_strip)(const Strip&), Index length) {
+    ahead.fetch(length * lines);
+    strip.first_source = sources.origin + line_offset(steps, n, z, y) + x * steps[3];
+    strip.targets = result.line(n, z, y) + x * result.strides[3];
+    slide_strip(strip);
+    x += length;
+  };
+  while (x < count) {
+    const Range columns = present_taps(2, x);
+    if (columns.count < taps) {  // At an end of the line, a target and a tap at a time.
+      list_runs(columns, 1);
+      advance(slide<1, 1, 0>, 1);
+      continue;
+    }
+    const Sliders sliders = Sliders::choose(taps, strip.stride);
+    const Index end = std::min(count, (sources.present[2].end() - taps) / strip.stride + 1);
+    list_runs(columns, sliders.taps);
+    for (Index i = 0, length = 8; length > 0; ++i, length /= 2) {
+      while (x + length <= end) advance(sliders.by_length[i], length);
+    }
+  }
+}
+
 class DepthwiseForward : public Forward {
  public:
   DepthwiseForward(const Conv& conv, const Tiling& tiling, const Scratch& taken, bool with_sums)
@@ -92,119 +159,56 @@ class DepthwiseForward : public Forward {
  private:
   Finish remaining(const Finish& finish) const override { return finish.after_bias(); }
 
-  // The sources of a box, and which of them exist. The others are padding that was not staged.
-  struct Sources {
-    const float* data;
-    Index origin;
-    Extents strides;
-    std::array<Range, 3> present;
-  };
-
   Grid compute(const Task& task) const override {
     const Index width = padded(task.channels.count);
-    const Sources sources = read_sources(task);
     Grid result = target_image(task.buffers, 0, task.channels).view(task.box.targets());
     if (width != task.channels.count) {
       result = {result_.in(task.scratch), result.extents, dense_strides(result.extents, width)};
     }
     const Finish& finish = task.buffers.finish;
-    float* bias = bias_.in(task.scratch);
-    for_vectors(task.channels.count, [&](Index c, auto lanes) {
-      store(bias + c, finish.bias ? load(finish.bias + task.channels.first + c, lanes) : Vec{});
-    });
-
-    Strip strip{};
-    strip.sources = sources.data;
-    strip.pitch = sources.strides[3], strip.stride = conv_.axes[2].stride;
-    strip.runs = runs_.in(task.scratch);
-    strip.weights = task.buffers.weights + task.channels.first * layout_.taps;
-    strip.tap_step = task.box.spans[2].taps.step * kLanes,
-    strip.weight_floats = layout_.taps * kLanes;
-    strip.bias = bias, strip.relu = finish.relu && !finish.addend;
-    strip.target_step = result.strides[3], strip.width = width;
-    for_lines(result.extents, [&](Index n, Index z, Index y) {
-      slide_line(task, sources, {n, z, y}, result, strip);
-    });
+    depthwise_.compute(source_image(task.buffers, 0, task.channels), task.box,
+                       {task.buffers.weights, finish.bias, finish.relu && !finish.addend}, result,
+                       task.ahead, task.scratch);
     return result;
   }
 
-  // From the source itself, unless it must be normalised or ends in part of a vector.
-  Sources read_sources(const Task& task) const {
-    const Image image = source_image(task.buffers, 0, task.channels);
-    const Region region = task.box.sources();
-    const Index width = padded(task.channels.count);
-    if (!image.norm && width == task.channels.count) {
-      return {image.data, image.offset(region, 0, 0, 0, 0), image.strides(region),
-              image.inside(region)};
-    }
-    const Extents extents = region.extents(), strides = dense_strides(extents, width);
-    stage(image, region, patch_.in(task.scratch), strides);
-    return {patch_.in(task.scratch),
-            0,
-            strides,
-            {Range{0, extents[1]}, Range{0, extents[2]}, Range{0, extents[3]}}};
-  }
-
-  void slide_line(const Task& task, const Sources& sources, std::array<Index, 3> line,
-                  const Grid& result, Strip& strip) const {
-    const auto [n, z, y] = line;
-    const auto& spans = task.box.spans;
-    const auto present_taps = [&](int axis, Index target) {
-      const Index start = target * conv_.axes[axis].stride;
-      const Index first = std::max<Index>(sources.present[axis].first - start, 0);
-      return Range{first,
-                   std::min(sources.present[axis].end() - start, spans[axis].taps.count) - first};
-    };
-    const Range planes = present_taps(0, z), rows = present_taps(1, y);
-    const auto list_runs = [&](Range columns, Index length) {
-      TapRun* run = runs_.in(task.scratch);
-      for (Index d = planes.first; d < planes.end(); ++d) {
-        for (Index h = rows.first; h < rows.end(); ++h) {
-          for (Index w = columns.first; w < columns.end(); w += length) {
-            *run++ = {
-                line_offset(sources.strides, 0, d, h) + w * sources.strides[3],
-                conv_.tap_number(spans[0].taps[d], spans[1].taps[h], spans[2].taps[w]) * kLanes};
-          }
-        }
-      }
-      strip.runs_end = run;
-    };
-    const Extents steps = conv_.target_strides(sources.strides);
-    const Index taps = spans[2].taps.count, count = result.extents[3];
-    const Index lines = task.ahead.lines_for(volume(task.box.taps()) * strip.width / kLanes);
-    Index x = 0;
-    const auto advance = [&](void (*slide_strip)(const Strip&), Index length) {
-      task.ahead.fetch(length * lines);
-      strip.first_source = sources.origin + line_offset(steps, n, z, y) + x * steps[3];
-      strip.targets = result.line(n, z, y) + x * result.strides[3];
-      slide_strip(strip);
-      x += length;
-    };
-    while (x < count) {
-      const Range columns = present_taps(2, x);
-      if (columns.count < taps) {  // At an end of the line, a target and a tap at a time.
-        list_runs(columns, 1);
-        advance(slide<1, 1, 0>, 1);
-        continue;
-      }
-      const Sliders sliders = Sliders::choose(taps, strip.stride);
-      const Index end = std::min(count, (sources.present[2].end() - taps) / strip.stride + 1);
-      list_runs(columns, sliders.taps);
-      for (Index i = 0, length = 8; length > 0; ++i, length /= 2) {
-        while (x + length <= end) advance(sliders.by_length[i], length);
-      }
-    }
-  }
-
-  const Index width_ = padded(tiling_.targets.largest());
-  const Area<float> patch_ =
-      per_worker.add(product({volume(conv_.sources_for(tiling_.box)), width_}));
-  const Area<float> result_ = per_worker.add(volume(tiling_.box) * width_);
-  const Area<float> bias_ = per_worker.add(width_);
-  const Area<TapRun> runs_ = per_worker.add<TapRun>(conv_.taps());
+  const Depthwise depthwise_{per_worker, conv_, tiling_.box, tiling_.targets.largest()};
+  const Area<float> result_ =
+      per_worker.add(volume(tiling_.box) * padded(tiling_.targets.largest()));
 };
 
 }  // namespace
+
+Depthwise::Depthwise(Scratch& per_worker, const Conv& conv, const Extents& box, Index channels)
+    : conv_(conv),
+      patch_(per_worker.add(product({volume(conv.sources_for(box)), padded(channels)}))),
+      bias_(per_worker.add(padded(channels))),
+      runs_(per_worker.add<TapRun>(conv.taps())) {}
+
+void Depthwise::compute(const Image& source, const Box& box, const Filter& filter,
+                        const Grid& result, Lookahead& ahead, std::byte* scratch) const {
+  const Range channels = source.channels;
+  const Sources sources = read_sources(source, box.sources(), patch_.in(scratch));
+  float* bias = bias_.in(scratch);
+  for_vectors(channels.count, [&](Index c, auto lanes) {
+    store(bias + c, filter.bias ? load(filter.bias + channels.first + c, lanes) : Vec{});
+  });
+  Strip strip{};
+  strip.sources = sources.data;
+  strip.pitch = sources.strides[3];
+  strip.stride = conv_.axes[2].stride;
+  strip.runs = runs_.in(scratch);
+  strip.weights = filter.weights + channels.first * conv_.taps();
+  strip.tap_step = box.spans[2].taps.step * kLanes;
+  strip.weight_floats = conv_.taps() * kLanes;
+  strip.bias = bias;
+  strip.relu = filter.relu;
+  strip.target_step = result.strides[3];
+  strip.width = padded(channels.count);
+  for_lines(result.extents, [&](Index n, Index z, Index y) {
+    slide_line(conv_, box, sources, {n, z, y}, result, ahead, strip);
+  });
+}
 
 std::unique_ptr<Algorithm> depthwise_forward(const Conv& conv, const Tiling& tiling,
                                              const Scratch& taken, bool with_sums) {

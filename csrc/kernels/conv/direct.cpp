@@ -26,15 +26,6 @@ Terms terms_of(const Conv& conv) {
   return conv.lanewise ? Terms::kLanewise : conv.pairs ? Terms::kPairs : Terms::kPlain;
 }
 
-// Whether all cells of a grid are one step apart, as the rows of a product's result must be.
-bool evenly_spaced(const Grid& grid) {
-  const Extents dense = dense_strides(grid.extents, grid.strides[3]);
-  for (int axis = 0; axis < 3; ++axis) {
-    if (grid.extents[axis] > 1 && grid.strides[axis] != dense[axis]) return false;
-  }
-  return true;
-}
-
 // Rows are targets, segments are taps, and the depth is source channels. In bfloat16, the first
 // half of a chunk's channels is paired with the second.
 class DirectForward : public Forward {
@@ -101,12 +92,10 @@ class DirectForward : public Forward {
         product.next_weights = look_past(task, panel, chunk, next_weights);
         product.b = weights.at(panel, 0, sources.first);
         product.c = result.data + panel.first - task.channels.first;
-        Vec bias[kMaxVectors] = {};
-        product.bias = chunk == chunks - 1 && (finish.bias || product.relu) ? bias : nullptr;
-        const Index first = task.group * conv_.target_channels + panel.first;
-        for_vectors(finish.bias ? panel.count : 0, [&](Index c, auto lanes) {
-          bias[c / kLanes] = load(finish.bias + first + c, lanes);
-        });
+        const PanelBias bias(finish.bias,
+                             {task.group * conv_.target_channels + panel.first, panel.count});
+        product.bias =
+            chunk == chunks - 1 && (finish.bias || product.relu) ? bias.vectors : nullptr;
         multiply_in_blocks(product, panel.count);
       });
     }
@@ -129,7 +118,7 @@ class DirectForward : public Forward {
   Grid place_result(const Task& task) const {
     const Grid target =
         target_image(task.buffers, task.group, task.channels).view(task.box.targets());
-    if (task.channels.count % kLanes == 0 && evenly_spaced(target)) return target;
+    if (task.channels.count % kLanes == 0 && target.evenly_spaced()) return target;
     return {result_.in(task.scratch), target.extents,
             dense_strides(target.extents, padded(task.channels.count))};
   }

@@ -78,6 +78,23 @@ struct Product {
   static constexpr Segment kWhole{0, 0};
 };
 
+// Evenly spaced `rows`.
+inline const Index* list_rows(Index count, Index step, Index* rows) {
+  for (Index row = 0; row < count; ++row) rows[row] = row * step;
+  return rows;
+}
+
+// A panel's `bias`, which is zero if there are no biases.
+struct PanelBias {
+  Vec vectors[kMaxVectors] = {};
+
+  PanelBias(const float* biases, Range panel) {
+    for_vectors(biases ? panel.count : 0, [&](Index c, auto lanes) {
+      vectors[c / kLanes] = load(biases + panel.first + c, lanes);
+    });
+  }
+};
+
 void multiply(const Product& product, Index columns);
 
 }  // namespace lamella

@@ -14,11 +14,6 @@ Index point_stride(Index rows, Index width) {
 // Thin cells are staged and transformed without padding, since a product reads only real channels.
 Index cell_width(Index channels) { return channels < kLanes ? channels : padded(channels); }
 
-const Index* list_rows(Index count, Index step, Index* rows) {
-  for (Index row = 0; row < count; ++row) rows[row] = row * step;
-  return rows;
-}
-
 // Calls `body(cell, tap)` for each cell of a grid of filter taps; `tap` is -1 past the piece's own.
 template <class Body>
 void for_taps(const Conv& conv, const Pieces::Piece& piece, const Grid& filter, const Body& body) {

@@ -30,6 +30,7 @@ def fuse(program: Program) -> Program:
         (_CONVOLUTIONS, _finish_convolution),
         (fused.FusedNormalize, _normalize_on_reading),
         (NormalizeGradient | fused.GatedNormalizeGradient, _sum_while_writing),
+        (fused.FusedConv, _join_separable),
         (LossGradient, _join_loss),
     ):
         for call in edit.calls(kind):
@@ -216,6 +217,22 @@ def _normalize_on_reading(edit: Rewriter, norm: Call, op: Any) -> None:
             edit.replace([call], fused.FusedWeightGradient(call.op), inputs, call.outputs)
         else:
             edit.replace([call, norm], call.op, [*norm.inputs[:4], *call.inputs[4:]], call.outputs)
+
+
+def _join_separable(edit: Rewriter, first: Any, op: Any) -> None:
+    """Where nothing else needs what a depthwise convolution gives a pointwise one, as in inference."""
+    second: Any = edit.sole_reader(first.outputs[0], fused.FusedConv)
+    if second is None or first.inputs[6] is not None or first.outputs[0] in second.inputs[1:]:
+        return
+    plain = all(
+        type(call.op.conv) is Conv
+        and (call.op.conv.geometry.algorithm, call.op.moments, call.inputs[1])
+        == ("auto", False, None)
+        for call in (first, second)
+    )
+    if plain and op.conv.geometry.depthwise and second.op.conv.geometry.pointwise:
+        inputs = [first.inputs[0], *first.inputs[4:6], *second.inputs[4:]]
+        edit.replace([first, second], fused.Separable(op, second.op), inputs, second.outputs)
 
 
 def _sum_while_writing(edit: Rewriter, gradient: Call, op: Any) -> None:

@@ -40,6 +40,17 @@ class ConvGeometry:
     def weight_shape(self) -> Shape:
         return (self.out_channels, self.in_channels // self.groups, *self.window.kernel)
 
+    @property
+    def depthwise(self) -> bool:
+        return self.in_channels == self.out_channels == self.groups > 1
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether it mixes all channels of each cell, and nothing else."""
+        window = self.window
+        unit = all(value == 1 for value in (self.groups, *window.kernel, *window.stride))
+        return unit and window.input == window.output
+
     def sample_ranges(self, batch: int) -> list[slice]:
         per_sample = self.in_channels * self.window.tap_count * math.prod(self.window.output)
         step = max(1, _COLUMN_BUDGET // per_sample)

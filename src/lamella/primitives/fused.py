@@ -88,6 +88,18 @@ class FusedConv(Fused):
 
 
 @dataclass(frozen=True)
+class Separable(Fused):
+    """(x, weight, bias, weight, bias, addend): a depthwise convolution, then a pointwise one."""
+
+    depthwise: FusedConv
+    pointwise: FusedConv
+
+    def expand(self, run: Run, x: Any, *inputs: Any) -> Sequence[Any]:
+        (between,) = run(self.depthwise, x, None, None, None, *inputs[:2], None)
+        return run(self.pointwise, between, None, None, None, *inputs[2:])
+
+
+@dataclass(frozen=True)
 class FusedWeightGradient(Fused):
     """(x, statistics, scale, shift, delta): the weight gradient for relu(normalised x)."""
 

@@ -13,7 +13,7 @@ from lamella.core.errors import ArgumentError, StateError
 from lamella.core.layout import Layout, channels_last, row_major
 from lamella.core.op import Op
 from lamella.primitives.conv import Conv, ConvGeometry, ConvTranspose, ConvWeightGradient
-from lamella.primitives.fused import FusedConv, FusedWeightGradient, GatedConv
+from lamella.primitives.fused import FusedConv, FusedWeightGradient, GatedConv, Separable
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,29 @@ def _conv(request: Request, op: Any) -> Kernel | None:
         forms={**layouts, slots["weight"]: _weight_form(made, geometry, transposed)},
     )
     return _checked(kernel, geometry)
+
+
+@adapts(Separable)
+def _separable(request: Request, op: Separable) -> Kernel | None:
+    x, _, inner_bias, _, bias, addend = request.inputs
+    depthwise, pointwise = op.depthwise.conv.geometry, op.pointwise.conv.geometry
+    if not _runs_natively(request, depthwise):
+        return None
+    # Each takes its weights as its own direct kernel would, were they constant.
+    plain = {"direct": True, "constant_weights": True, "bfloat16": False}
+    forms: dict[int, Layout | Op] = dict.fromkeys((0, 5, 6), channels_last(len(x.shape)))
+    for slot, geometry in ((1, depthwise), (3, pointwise)):
+        alone = make("conv", _settings(geometry, x.shape[0], transposed=False) | plain)
+        forms[slot] = _weight_form(alone, geometry, transposed=False)
+    settings = _settings(depthwise, x.shape[0], transposed=False) | {
+        "point_channels": pointwise.out_channels,
+        "inner_bias": inner_bias is not None,
+        "inner_relu": op.depthwise.relu,
+        "bias": bias is not None,
+        "add": addend is not None,
+        "relu": op.pointwise.relu,
+    }
+    return native(request, "separable", settings, forms=forms)
 
 
 def _weight_form(kernel: _native.Kernel, geometry: ConvGeometry, transposed: bool) -> Layout | Op:

@@ -36,7 +36,7 @@ bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
     Grid result{biases_.in(scratch), targets.extents(), {0, 0, 0, 0}};
     bool needs_drain = true;
     if (volume(result.extents) && volume(task.box.taps())) {
-      look_ahead(task, number);
+      if (!cached_) look_ahead(task, number);
       result = compute(task);
       needs_drain =
           !finish.empty() || tiling_.merged > 1 || result.data != image.view(targets).data;
@@ -110,7 +110,7 @@ void Forward::keep_sums(const Task& task, Index box, Range channels) const {
 
 Lookahead WeightGradient::look_ahead(const Task& task, Index number, const Box& box) const {
   Lookahead ahead;
-  if (number + 1 == boxes_) return ahead;
+  if (cached_ || number + 1 == boxes_) return ahead;
   const Box next = conv_.box(tiling_.box, number + 1);
   ahead.add(source_image(task.buffers, task.group, task.sources), next.sources(),
             task.buffers.source);

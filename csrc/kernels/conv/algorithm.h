@@ -70,6 +70,8 @@ class Algorithm {
   const Tiling tiling_;
   const PackedWeights layout_;
   const Index boxes_;
+  // Images this small come from the cache, and fetching them ahead only costs time.
+  const bool cached_ = conv_.source_count() + conv_.target_count() <= 1 << 17;
   const Split panels_ = panels_of(conv_.target_channels);
 };
 

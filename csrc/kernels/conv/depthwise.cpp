@@ -101,9 +101,8 @@ Sources read_sources(const Image& image, const Region& region, float* patch) {
   return {patch, 0, strides, {Range{0, extents[1]}, Range{0, extents[2]}, Range{0, extents[3]}}};
 }
 
-void slide_line(const Conv& conv, const Box& box, const Sources& sources, std::array<Index, 3> line,
+void slide_line(const Conv& conv, const Box& box, const Sources& sources, Index n, Index z, Index y,
                 const Grid& result, Lookahead& ahead, Strip& strip) {
-  const auto [n, z, y] = line;
   const auto& spans = box.spans;
   const auto present_taps = [&](int axis, Index target) {
     const Index start = target * conv.axes[axis].stride;
@@ -206,7 +205,7 @@ void Depthwise::compute(const Image& source, const Box& box, const Filter& filte
   strip.target_step = result.strides[3];
   strip.width = padded(channels.count);
   for_lines(result.extents, [&](Index n, Index z, Index y) {
-    slide_line(conv_, box, sources, {n, z, y}, result, ahead, strip);
+    slide_line(conv_, box, sources, n, z, y, result, ahead, strip);
   });
 }
 

@@ -220,7 +220,7 @@ def _normalize_on_reading(edit: Rewriter, norm: Call, op: Any) -> None:
 
 
 def _join_separable(edit: Rewriter, first: Any, op: Any) -> None:
-    """Where nothing else needs what a depthwise convolution gives a pointwise one, as in inference."""
+    """Where only a pointwise convolution needs the result of a depthwise one, as in inference."""
     second: Any = edit.sole_reader(first.outputs[0], fused.FusedConv)
     if second is None or first.inputs[6] is not None or first.outputs[0] in second.inputs[1:]:
         return

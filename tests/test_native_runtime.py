@@ -167,9 +167,9 @@ def test_a_kernel_refuses_scratch_that_does_not_fit():
 
 KERNELS = """relu add copy dropout sgd adam softmax cross_entropy mse moments column_sums normalize
     normalize_sums normalize_gradient merge_moments track_statistics max_pool max_pool_gradient
-    avg_pool avg_pool_gradient conv conv_weight_gradient"""
+    avg_pool avg_pool_gradient conv conv_weight_gradient separable"""
 SCALARS = """count rows classes channels batch cells elements parts eps count_offset in_channels
-    out_channels source_count target_count"""
+    out_channels point_channels source_count target_count"""
 FLAGS = """scalar_a momentum weighted gradient sum add relu recompute_gate stored_gate keep_gated
     from_batch normalize winners keep count_padding transposed winograd bias moments source_offset
     target_offset"""
@@ -188,6 +188,9 @@ def wild_settings(rng):
             "source_count": [99],
             "target_count": [99],
         }
+    if rng.random() < 0.4:  # Depthwise, or groups of one input channel.
+        settings["groups"] = list(settings["in_channels"])
+        settings["out_channels"] = [settings["groups"][0] * int(rng.choice((1, 1, 2)))]
     for name in rng.choice(list(settings), rng.integers(3)):
         extremes = (0, -1, 0.5, np.nan, 2**31, 2**45, 2**63)
         settings[name][-1] = extremes[rng.integers(len(extremes))]

@@ -65,8 +65,9 @@ void Forward::look_ahead(const Task& task, Index number) const {
   const Finish& finish = task.buffers.finish;
   const Image target = target_image(task.buffers, task.group, task.channels);
   const Region targets = task.box.targets();
-  for (const float* data : {finish.addend, finish.x, finish.activation})
+  for (const float* data : {finish.addend, finish.x, finish.activation}) {
     task.ahead.add(target, targets, data);
+  }
   // Winograd writes its targets at the end; the other methods, from the start.
   const bool writes_late = tiling_.scheme.points() > 1;
   if (writes_late) task.ahead.add(target, targets, target.data);
@@ -80,8 +81,9 @@ void Forward::look_ahead(const Task& task, Index number) const {
     const Image source =
         source_image(task.buffers, group, conv_.lanewise ? channels : tiling_.sources[0]);
     if (block == 0 || conv_.lanewise) task.ahead.add(source, box.sources(), source.data);
-    if (!writes_late)
+    if (!writes_late) {
       task.ahead.add(target_image(task.buffers, group, channels), box.targets(), target.data);
+    }
   }
   task.ahead.pace(work(task.box, conv_.source_channels, task.channels.count));
 }

@@ -45,10 +45,11 @@ class Convolution : public Kernel {
     }
     Conv exact = conv_;
     exact.pairs = false;
-    if (tiling_.merged > 1 || tiling_.scheme.points() > 1) conv_ = exact;
-    const bool pads_pairs = conv_.pairs && direction == Direction::kWeightGradient;
-    if (tiling_.merged > 1 || tiling_.scheme.points() > 1 || pads_pairs)
+    const bool plain = tiling_.merged == 1 && tiling_.scheme.points() == 1;
+    if (!plain) conv_ = exact;
+    if (!plain || (conv_.pairs && direction == Direction::kWeightGradient)) {
       fallback_ = make(exact, tile_direct(exact, direction, true));
+    }
     const Conv tiled = tiling_.merged > 1 ? conv_.merged(tiling_.merged) : conv_;
     tiling_ = share_out(tiled, direction, tiling_, settings.count("workers"));
     chosen_ = make(conv_, tiling_);

@@ -1,0 +1,32 @@
+"""The pass that merges neighbouring calls, so that their values make one trip through memory."""
+
+from lamella.plan.fuse import convolutions, losses, norms, pools
+from lamella.plan.program import Program
+from lamella.plan.rewrite import Rewriter
+from lamella.primitives import fused
+from lamella.primitives.activation import ReLUGradient
+from lamella.primitives.loss import LossGradient
+from lamella.primitives.norm import Normalize, NormalizeGradient
+from lamella.primitives.pool import MaxPool
+
+
+def fuse(program: Program) -> Program:
+    edit = Rewriter(program)
+    # The order matters: each rule looks at what the ones before it have left.
+    for kind, rule in (
+        (Normalize, convolutions.fold_into_weights),
+        (Normalize, norms.finish_normalize),
+        (ReLUGradient, norms.gate_norm_gradients),
+        (ReLUGradient, pools.gate_before_spreading),
+        (MaxPool, pools.pool_normalized),
+        (fused.FusedNormalize, norms.add_after_relu),
+        (convolutions.CONVOLUTIONS, convolutions.finish_convolution),
+        (fused.FusedNormalize, convolutions.normalize_on_reading),
+        (NormalizeGradient | fused.GatedNormalizeGradient, norms.sum_while_writing),
+        (fused.FusedConv, convolutions.join_separable),
+        (LossGradient, losses.join_loss),
+    ):
+        for call in edit.calls(kind):
+            if edit.holds(call):
+                rule(edit, call, call.op)
+    return edit.result()

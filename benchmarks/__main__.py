@@ -12,7 +12,7 @@ from benchmarks.sections import Bench
 from benchmarks.workloads import WORKLOADS
 from lamella.backends.cpu import machine
 
-SECTIONS = ("training", "memory", "inference", "scaling", "bfloat16")
+SECTIONS = ("training", "memory", "inference", "cores", "scaling", "bfloat16")
 
 
 def main():

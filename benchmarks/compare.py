@@ -5,7 +5,8 @@ import statistics
 import time
 from dataclasses import dataclass
 
-from benchmarks.worker import Worker
+import lamella as lm
+from benchmarks.worker import Worker, timed
 
 # Long enough for the last runner's threads to stop spinning.
 _PAUSE = 0.25
@@ -59,3 +60,15 @@ def compare(entries, turns, seconds, **options):
     finally:
         for worker in workers:
             worker.close()
+
+
+def compare_threads(step, counts, seconds):
+    """A Timing of one Lamella step for each thread count. A turn is a single step."""
+    timings = [Timing(f"{count} threads", {}, []) for count in counts]
+    deadline = time.perf_counter() + seconds
+    while time.perf_counter() < deadline or len(timings[0].turns) < 4:
+        for count, timing in zip(counts, timings, strict=True):
+            lm.set_threads(count)
+            timing.turns.append(timed(step))
+    # The first step at each count makes a plan.
+    return [Timing(timing.runner, {}, timing.turns[1:]) for timing in timings]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.compare import compare
+from benchmarks.compare import compare, compare_threads
 from benchmarks.frameworks import Task, lamella
 from benchmarks.worker import Worker
 from benchmarks.workloads import WORKLOADS
@@ -93,14 +93,16 @@ class Bench:
                 cells += [*timings, f"**{speed_up(timings):.2f}x**"]
             yield _row(net, *cells)
 
-    def scaling(self):
-        """Training steps in ms on one thread and on all, and the cost of ten times the work."""
+    def cores(self):
+        """Training steps in ms on one thread and on all, taking turns step by step."""
         yield from _heading("net", "1 thread", f"{self.threads} threads", "speed-up")
         for net in self.nets:
-            task = self.task(net)
-            many, one = self.compare([("lamella", task), ("lamella", replace(task, threads=1))])
+            step = lamella.prepare(self.task(net), "")
+            one, many = compare_threads(step, (1, self.threads), 3 * self.turns * self.seconds)
             yield _row(net, one, many, f"{speed_up([many, one]):.2f}x")
-        yield ""
+
+    def scaling(self):
+        """The cost of ten times the work."""
         yield from _heading("net", "from", "to", "time", "memory growth")
         for net in (net for net in _GROWN if net in self.nets):
             tasks = [replace(self.task(net), **change) for change in _GROWN[net]]

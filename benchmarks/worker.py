@@ -62,7 +62,7 @@ def _peak_memory():
     return int(status["VmHWM"].split()[0]) * 1024
 
 
-def _timed(step):
+def timed(step):
     start = time.perf_counter()
     step()
     return time.perf_counter() - start
@@ -74,16 +74,16 @@ def _serve(runner, task):
     module = importlib.import_module(f"benchmarks.frameworks.{framework}")
     imported = _peak_memory()
     step = module.prepare(task, variant)
-    first = _timed(step)
+    first = timed(step)
     for _ in range(3 if first < 2 else 1):
         step()
     report = {"first_step": first, "imported": imported, "peak": _peak_memory()}
     print(json.dumps(report), file=answers, flush=True)
     for line in sys.stdin:
         # The first step brings the caches back after another process's turn.
-        times = [_timed(step)]
+        times = [timed(step)]
         while len(times) < 2 or sum(times) < float(line):
-            times.append(_timed(step))
+            times.append(timed(step))
         print(json.dumps(times[1:]), file=answers, flush=True)
 
 

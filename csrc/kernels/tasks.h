@@ -7,6 +7,11 @@ namespace lamella {
 
 constexpr Index kLineFloats = kCacheLine / sizeof(float);
 
+// Rounds up to an odd number of cache lines. Rows that far apart spread over the whole cache.
+constexpr Index odd_lines(Index floats) {
+  return (ceil_div(floats, kLineFloats) | 1) * kLineFloats;
+}
+
 // About this many floats make a task worth handing to another thread.
 constexpr Index kTaskFloats = 8192;
 

@@ -32,8 +32,7 @@ inline Index padded(Index channels) { return round_up(channels, kLanes); }
 // The floats between rows of `channels`. Long rows are an odd number of cache lines apart, so that
 // a walk down a column spreads over the whole cache.
 inline Index column_friendly_pitch(Index channels) {
-  return channels <= 2 * kLineFloats ? padded(channels)
-                                     : (ceil_div(channels, kLineFloats) | 1) * kLineFloats;
+  return channels <= 2 * kLineFloats ? padded(channels) : odd_lines(channels);
 }
 
 enum class Terms {

@@ -194,7 +194,7 @@ PassFunction find_pass(const AxisScheme& axis, Role role) {
 }
 
 // An odd number of cache lines, so that the rows that a pass reads together do not collide.
-Index spaced(Index floats) { return (ceil_div(floats + kLanes, kLineFloats) | 1) * kLineFloats; }
+Index spaced(Index floats) { return odd_lines(floats + kLanes); }
 
 }  // namespace
 

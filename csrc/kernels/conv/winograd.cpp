@@ -7,9 +7,7 @@ namespace {
 constexpr Extents kOneTile{1, 1, 1, 1};
 
 // The floats between the matrices of two points: an odd number of cache lines.
-Index point_stride(Index rows, Index width) {
-  return (ceil_div(product({rows, width}) + kLanes, kLineFloats) | 1) * kLineFloats;
-}
+Index point_stride(Index rows, Index width) { return odd_lines(product({rows, width}) + kLanes); }
 
 // Thin cells are staged and transformed without padding, since a product reads only real channels.
 Index cell_width(Index channels) { return channels < kLanes ? channels : padded(channels); }

@@ -27,7 +27,7 @@ _POISON = 0xFF
 
 @dataclass(frozen=True)
 class PlanOptions:
-    """The planner's passes, each of which can be switched off. Results do not depend on them."""
+    """The planner's passes, each of which can be switched off. Only rounding depends on them."""
 
     #: Merge neighbouring ops into one pass over memory.
     fuse: bool = True

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from lamella.core.errors import ArgumentError, FormatError
+from lamella.core.spelling import suggest
 from lamella.data.paths import file_errors
-from lamella.data.spelling import suggest
 
 Count = Annotated[int, Meta(ge=1)]
 #: A class by its `type`, beside the arguments of its constructor.

@@ -8,7 +8,7 @@ from lamella import nn, optim
 from lamella.cli.config import ModelSection, Table, check_keys
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError
-from lamella.data.spelling import suggest
+from lamella.core.spelling import suggest
 from lamella.formats.catalog import built_in_layers, parameters_of
 
 # In a layer's table, the names of the layers that feed it; and the name of the model's input there.

@@ -35,3 +35,7 @@ class FormatError(LamellaError, ValueError):
 
 class OutOfMemoryError(LamellaError, MemoryError):
     """An array is too large for the machine."""
+
+
+class MissingExtraError(LamellaError, ImportError):
+    """An optional dependency is not installed."""

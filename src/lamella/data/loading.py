@@ -10,10 +10,10 @@ import numpy as np
 from lamella.core import checks
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError, ShapeError
+from lamella.core.spelling import suggest
 from lamella.data import files, idx
 from lamella.data.dataset import Arrays, Dataset
 from lamella.data.paths import PathLike, as_path
-from lamella.data.spelling import suggest
 
 Names = str | Sequence[str]
 Features = Names | Mapping[str, Names]

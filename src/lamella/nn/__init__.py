@@ -30,3 +30,23 @@ __all__ = [
     "Sequential",
     "Symbol",
 ]
+
+from lamella.nn import _exports_recurrent
+from lamella.nn._exports_recurrent import *  # noqa: F403
+
+__all__ += _exports_recurrent.__all__
+
+from lamella.nn import _exports_layers  # noqa: E402
+from lamella.nn._exports_layers import *  # noqa: E402, F403
+
+__all__ += _exports_layers.__all__
+
+from lamella.nn import _exports_transforms  # noqa: E402
+from lamella.nn._exports_transforms import *  # noqa: E402, F403
+
+__all__ += _exports_transforms.__all__
+
+from lamella.nn import _exports_imported  # noqa: E402
+from lamella.nn._exports_imported import *  # noqa: E402, F403
+
+__all__ += _exports_imported.__all__

@@ -59,3 +59,18 @@ __all__ = [
     "tanh",
     "where",
 ]
+
+from lamella.ops import _exports_recurrent
+from lamella.ops._exports_recurrent import *  # noqa: F403
+
+__all__ += _exports_recurrent.__all__
+
+from lamella.ops import _exports_layers  # noqa: E402
+from lamella.ops._exports_layers import *  # noqa: E402, F403
+
+__all__ += _exports_layers.__all__
+
+from lamella.ops import _exports_losses  # noqa: E402
+from lamella.ops._exports_losses import *  # noqa: E402, F403
+
+__all__ += _exports_losses.__all__

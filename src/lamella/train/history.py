@@ -3,7 +3,7 @@
 from typing import Any, SupportsIndex
 
 from lamella.core.errors import IndexingError
-from lamella.data.spelling import suggest
+from lamella.core.spelling import suggest
 
 #: One epoch's number and metrics.
 Record = dict[str, float]

@@ -4,12 +4,33 @@ import itertools
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
-from lamella.backends.cpu import _native, conv, machine, movement, norm, pointwise, pool
+from lamella.backends.cpu import (
+    _native,
+    activation,
+    conv,
+    machine,
+    movement,
+    norm,
+    pointwise,
+    pool,
+    recurrent,
+)
 from lamella.backends.cpu.binding import ADAPTERS
 from lamella.core.backend import Kernel, Launch, Request
 
 # Importing an adapter module registers its adapters.
-__all__ = ["conv", "join", "movement", "norm", "pointwise", "pool", "select", "settings"]
+__all__ = [
+    "activation",
+    "conv",
+    "join",
+    "movement",
+    "norm",
+    "pointwise",
+    "pool",
+    "recurrent",
+    "select",
+    "settings",
+]
 
 settings = machine.current
 

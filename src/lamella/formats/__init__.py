@@ -1,45 +1,131 @@
-"""Saving and loading models."""
+"""Saving and loading models.
 
-from collections.abc import Iterable
+Each foreign format is a package here, imported on first use, with these functions:
+
+- `read(path, *, options...)` gives the model.
+- If it is written too, `files(model, path, *, options...)` gives the content of each file by its
+  path, and `check(model)` raises what writing would, even before the model is trained.
+"""
+
+import importlib
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
+from lamella.core import checks, random
+from lamella.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    FileError,
+    FormatError,
+    LamellaError,
+    MissingExtraError,
+)
 from lamella.data.paths import PathLike, as_path, file_errors
 from lamella.formats import native
-from lamella.formats.atomic import write_atomically
+from lamella.formats.atomic import write_all_atomically
 from lamella.formats.catalog import custom_layers
-from lamella.nn import Layer
+from lamella.formats.recognising import TITLES, format_of
+from lamella.nn import Layer, Model
 
-__all__ = ["load", "save"]
+__all__ = ["check_exportable", "load", "save"]
 
-# Each format is a module with SUFFIX, recognises(start), read(stream, classes) and encode(model).
-_FORMATS = (native,)
-_START_BYTES = 64
+#: The formats that can be written, by suffix.
+WRITTEN = {native.SUFFIX: "native", ".onnx": "onnx", ".xml": "tmva", ".prototext": "lbann"}
 
 
-def save(model: Layer, path: PathLike) -> None:
+def save(model: Layer, path: PathLike, **options: Any) -> None:
     """Writes `model` in the format that the suffix names. A failure leaves the old file whole."""
     if not isinstance(model, Layer):
         raise ArgumentTypeError(f"save takes a model and then a path, got {type(model).__name__}")
     target = as_path(path)
-    by_suffix = {module.SUFFIX: module for module in _FORMATS}
-    if target.suffix.lower() not in by_suffix:
-        raise ArgumentError(f"cannot save to {target}: the name must end in {', '.join(by_suffix)}")
-    write_atomically(target, by_suffix[target.suffix.lower()].encode(model))
+    name = format_for(target)
+    if name == "native":
+        _check_options(native.encode, options, name)
+        contents = {target: native.encode(model)}
+    else:
+        files = _package(name).files
+        _check_options(files, options, name)
+        contents = files(_whole_model(model, name), target, **options)
+    # The main file comes last, so that it never refers to side files that are not there yet.
+    write_all_atomically(dict(sorted(contents.items(), key=lambda item: item[0] == target)))
 
 
-def load(path: PathLike, layers: Iterable[type[Layer]] = ()) -> Any:
-    """The saved model, whatever the file is called. `layers` lists your own classes in it.
+def load(
+    path: PathLike, layers: Iterable[type[Layer]] = (), *, input_shape: Any = None, **options: Any
+) -> Any:
+    """The model in a Lamella, ONNX, TMVA, nnabla, Deeplearning4j or LBANN file of any name.
+
+    `layers` lists your own classes in a Lamella file. `input_shape` is one sample's shape, for
+    files that leave it open. docs/formats/ has the other options of each format.
 
     Nothing is imported or run on the file's word: it can only name built-in layers and those.
     """
     source, classes = as_path(path), custom_layers(layers)
+    if input_shape is not None:
+        options["input_shape"] = input_shape
     with file_errors("read", source), source.open("rb") as stream:
-        start = stream.peek(_START_BYTES)
-        try:
-            for module in _FORMATS:
-                if module.recognises(start):
-                    return module.read(stream, classes)
-            raise FormatError("it is not a Lamella model file" if start else "it is empty")
-        except FormatError as error:
-            raise FormatError(f"cannot load {source}: {error}") from error.__cause__
+        with _refusing(source):
+            name = format_of(stream)
+        read = native.read if name == "native" else _package(name).read
+        _check_options(read, options, name)
+        with _refusing(source), random.keys_kept():
+            return read(stream, classes) if name == "native" else read(source, **options)
+
+
+def check_exportable(model: Layer, target: str) -> None:
+    """Raises an error that names every layer that `target` ("onnx", "tmva", "lbann") cannot hold.
+
+    The model need not be trained, nor its transforms fitted.
+    """
+    name = checks.choice("target", target, [name for name in WRITTEN.values() if name != "native"])
+    _package(name).check(_whole_model(model, name))
+
+
+def format_for(path: Path) -> str:
+    """The format in which `save` writes this file."""
+    if path.suffix.lower() not in WRITTEN:
+        raise ArgumentError(f"cannot save to {path}: the name must end in {', '.join(WRITTEN)}")
+    return WRITTEN[path.suffix.lower()]
+
+
+def _package(name: str) -> Any:
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def _whole_model(model: Layer, name: str) -> Model:
+    if not isinstance(model, Model):
+        raise ArgumentTypeError(
+            f"{TITLES[name]} files hold whole models, got {type(model).__name__}; "
+            "wrap it, as in nn.Sequential(nn.Input(shape), layer)"
+        )
+    return model
+
+
+def _check_options(function: Callable[..., Any], options: dict[str, Any], name: str) -> None:
+    if not options:
+        return
+    parameters = inspect.signature(function).parameters.values()
+    known = [item.name for item in parameters if item.kind is item.KEYWORD_ONLY]
+    if unknown := [option for option in options if option not in known]:
+        raise ArgumentTypeError(
+            f"{unknown[0]}= does not apply to {TITLES[name]} files, "
+            f"whose options are: {', '.join(known) or 'none'}"
+        )
+
+
+@contextmanager
+def _refusing(source: Path) -> Iterator[None]:
+    """A stranger's values can make a parser or a constructor raise anything."""
+    try:
+        yield
+    except (FileError, MissingExtraError, Warning):
+        raise
+    except LamellaError as error:
+        raise FormatError(f"cannot load {source}: {error}") from error.__cause__
+    except Exception as error:
+        raise FormatError(
+            f"cannot load {source}: it is damaged or inconsistent ({type(error).__name__}: {error})"
+        ) from error

@@ -3,8 +3,8 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +14,15 @@ from lamella.data.paths import file_errors
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as stream:
         stream.write(content)
+
+
+def write_all_atomically(contents: Mapping[Path, bytes]) -> None:
+    """All files are written out before the first takes its place. They do so in this order."""
+    with ExitStack() as stack:
+        for path, content in reversed(list(contents.items())):
+            stream = stack.enter_context(replacing(path))
+            stream.write(content)
+            stream.flush()
 
 
 @contextmanager

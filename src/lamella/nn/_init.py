@@ -1,7 +1,9 @@
 """Initial weights."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ Init = str | ArrayLike | Callable[[Shape], ArrayLike]
 
 DEFAULT = "fan_in_uniform"
 _CHUNK = 2**18
+_vet: ContextVar[Callable[[Shape], None] | None] = ContextVar("lamella_vet", default=None)
 
 # The variance of each family, from the fan in and the fan out.
 _VARIANCES: dict[str, Callable[[int, int], float]] = {
@@ -41,7 +44,19 @@ def checked_init(init: Any) -> Any:
     return init if callable(init) else np.array(as_numbers(init, "init"))
 
 
+@contextmanager
+def weights_vetted(vet: Callable[[Shape], None]) -> Iterator[None]:
+    """Within, `vet` sees the shape of each new weight before it is allocated, and may raise."""
+    token = _vet.set(vet)
+    try:
+        yield
+    finally:
+        _vet.reset(token)
+
+
 def new_weight(init: Any, shape: Shape, dtype: DType, fans: tuple[int, int] = (1, 1)) -> Variable:
+    if vet := _vet.get():
+        vet(shape)
     values = allocate(shape, dtype)
     if isinstance(init, str) and init not in _CONSTANTS:
         family, _, law = init.rpartition("_")

@@ -1,0 +1,32 @@
+"""Collecting all that a reader or a writer cannot handle, so that one error names it."""
+
+from lamella.core.errors import FormatError, LamellaError
+
+# A hostile file can hold any number of layers, with names of any length.
+_MOST_NAMES = 200
+_LONGEST_NAME = 120
+
+
+class UnsupportedError(FormatError):
+    """Says why one layer cannot be converted, without naming it: "dilation is not supported"."""
+
+
+class Refusals:
+    def __init__(self) -> None:
+        self._names: dict[tuple[str, str], dict[str, None]] = {}
+
+    def add(self, name: str, kind: str, reason: str) -> None:
+        self._names.setdefault((kind[:_LONGEST_NAME], reason), {})[name[:_LONGEST_NAME]] = None
+
+    def raise_if_any(self, heading: str, error: type[LamellaError]) -> None:
+        lines = [
+            f"  {_listed([*map(repr, names)], ', ')} ({kind}): {reason}"
+            for (kind, reason), names in self._names.items()
+        ]
+        if lines:
+            raise error(f"{heading}:\n" + _listed(lines, "\n"))
+
+
+def _listed(items: list[str], separator: str) -> str:
+    rest = len(items) - _MOST_NAMES
+    return separator.join(items[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,70 @@
+"""What a callback is, and what it sees."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lamella.nn import Model
+from lamella.optim import Optimizer
+from lamella.train.history import History, Record
+
+
+@dataclass
+class Run:
+    """One call of `fit`, as far as it has come."""
+
+    model: Model
+    optimizer: Optimizer
+    #: The folder `out`, if there is one.
+    folder: Path | None
+    #: How many epochs were asked for, and how many updates each has.
+    epochs: int
+    steps: int
+    #: The epoch that is running, counted from 1, and how many of its updates are done.
+    epoch: int = 1
+    step: int = 0
+    #: The mean loss of this epoch so far.
+    loss: float = math.nan
+    history: History = field(default_factory=History)
+    #: Why the run ends early, if it does.
+    stopped: str | None = None
+
+    @property
+    def updates(self) -> int:
+        """How many updates all epochs together have made."""
+        return (self.epoch - 1) * self.steps + self.step
+
+    def stop(self, reason: str = "a callback asked for it") -> None:
+        """Ends the epoch after this step, and the run with it."""
+        self.stopped = str(reason)
+
+
+class Callback:
+    """Subclass this and override the hooks that you need."""
+
+    def on_start(self, run: Run) -> None:
+        """Before the first step of this call. A resumed run has been restored by then."""
+
+    def on_step(self, run: Run) -> None:
+        """After each update."""
+
+    def on_epoch(self, run: Run, record: Record) -> None:
+        """After an epoch's validation, and before its checkpoint. `record` may be added to."""
+
+    def on_end(self, run: Run) -> None:
+        """When the run is complete, and before the model is saved for the last time."""
+
+    def close(self) -> None:
+        """When `fit` returns or raises."""
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint must hold: numbers, text and arrays, also within lists and dicts."""
+        return {}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        """Takes back what `state` gave."""
+
+    def settings(self) -> str | None:
+        """What must stay the same for a run to resume. With None and no state, it may be absent."""
+        return None

@@ -1,0 +1,86 @@
+"""Showing how training goes: a bar on a terminal, plain lines in a log."""
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from lamella.core import checks
+from lamella.train.callbacks._base import Callback, Run
+from lamella.train.history import Record
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_SECONDS_BETWEEN_FRAMES = 0.1
+
+
+class Progress(Callback):
+    """Prints a line after each epoch. In between, a terminal gets a bar.
+
+    A log gets a plain line every `seconds` instead.
+    """
+
+    def __init__(self, seconds: float = 30) -> None:
+        self.seconds = checks.number("seconds", seconds, 0)
+        self._bar: rich.progress.Progress | None = None
+
+    def on_start(self, run: Run) -> None:
+        self._bar = _started_bar() if sys.stdout.isatty() else None
+        self._started = self._shown = time.monotonic()
+
+    def on_step(self, run: Run) -> None:
+        now, bar = time.monotonic(), self._bar
+        if now - self._shown < (self.seconds if bar is None else _SECONDS_BETWEEN_FRAMES):
+            return
+        self._shown = now
+        loss = f"loss {run.loss:.4f}"
+        if bar is None:
+            print(f"{_heading(run)}  step {run.step}/{run.steps}  {loss}", flush=True)
+            return
+        if not bar.task_ids:
+            bar.add_task(_heading(run), total=run.steps, completed=run.step, loss=loss)
+        bar.update(bar.task_ids[0], completed=run.step, loss=loss, refresh=True)
+
+    def on_epoch(self, run: Run, record: Record) -> None:
+        if self._bar is not None and self._bar.task_ids:
+            self._bar.remove_task(self._bar.task_ids[0])
+            self._bar.refresh()
+        now = time.monotonic()
+        metrics = "  ".join(f"{key} {value:.4f}" for key, value in record.items() if key != "epoch")
+        print(f"{_heading(run)}  {metrics}  {now - self._started:.1f} s", flush=True)
+        self._started = self._shown = now
+
+    def on_end(self, run: Run) -> None:
+        if run.stopped:
+            print(f"Stopped after epoch {len(run.history)}: {run.stopped}.", flush=True)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+
+def _heading(run: Run) -> str:
+    return f"epoch {run.epoch}/{run.epochs}"
+
+
+def _started_bar() -> "rich.progress.Progress | None":
+    """None on a terminal that cannot redraw a line."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(force_terminal=True, highlight=False, soft_wrap=True)
+    if not console.is_interactive:
+        return None
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[loss]}"),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        auto_refresh=False,  # A drawing thread would take a core from the kernels.
+    )
+    bar.start()
+    return bar

@@ -1,0 +1,236 @@
+"""The recurrent layers."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.array import Spec
+from lamella.core.dtypes import as_numbers, common_float
+from lamella.core.errors import ArgumentError, ShapeError, StateError
+from lamella.nn._init import DEFAULT, Init, checked_init, new_weight
+from lamella.nn._layer import Layer
+from lamella.nn._recurrent_state import CarriedState
+from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
+from lamella.ops._recurrent import gru_cell, lstm_cell, plain_cell, run_cell
+from lamella.primitives.recurrent_activations import ActivationSetting
+from lamella.primitives.recurrent_cells import Cell
+
+
+class Recurrent(Layer):
+    """What the recurrent layers share. They turn (features, time) into (hidden, time)."""
+
+    plannable = True
+    input_count = 1
+    wants = SEQUENCE
+    _settings = ("activation", "gate_activation", "cell_activation", "reverse", "stateful")
+
+    def __init__(
+        self,
+        hidden: int,
+        activation: ActivationSetting,
+        bias: bool,
+        reverse: bool,
+        stateful: bool,
+        init: Init,
+        recurrent_init: Init | None,
+        name: str | None,
+    ) -> None:
+        super().__init__(name=name)
+        self.hidden = checks.integer("hidden", hidden, 1)
+        self.activation = activation
+        self.has_bias = checks.flag("bias", bias)
+        self.reverse = checks.flag("reverse", reverse)
+        self.stateful = checks.flag("stateful", stateful)
+        if reverse and stateful:
+            raise ArgumentError(
+                "a reversed layer cannot be stateful: it ends at a sequence's start, so its state "
+                "does not lead on to the next piece; use one of reverse and stateful"
+            )
+        self.init = checked_init(init)
+        self.recurrent_init = None if recurrent_init is None else checked_init(recurrent_init)
+        self._carried = CarriedState()
+        self.cell()
+
+    @abstractmethod
+    def cell(self) -> Cell:
+        """The checked settings of one step."""
+
+    def build(self, shape: SampleShape) -> None:
+        features, hidden = self._features(shape), self.hidden
+        units = self.cell().gate_count * hidden
+        self.weight = new_weight(self.init, (units, features), self.dtype, (features, hidden))
+        init = self.init if self.recurrent_init is None else self.recurrent_init
+        if self.recurrent_init is None and np.ndim(init):
+            init = DEFAULT  # An array is `weight` alone.
+        self.recurrent_weight = new_weight(init, (units, hidden), self.dtype, (hidden, hidden))
+        self.bias = new_weight(0, (units,), self.dtype) if self.has_bias else None
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        if self._features(shape) != self.weight.shape[1]:
+            raise ShapeError(f"it was built for {self.weight.shape[1]} features, got shape {shape}")
+        return (self.hidden, shape[1])
+
+    def output_kind(self, *parents: Symbol) -> str | None:
+        return SEQUENCE
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        self.output_shape(x.shape[1:])
+        cell, states = self.cell(), []
+        if self.stateful:
+            spec = Spec((len(x), self.hidden), common_float(x.dtype, self.weight.dtype))
+            states = self._carried.initial(spec, cell.state_count)
+        weights = (self.weight, self.recurrent_weight, self.bias, self._extra_weight())
+        y, *final = run_cell(cell, x, weights, states, mask_values(mask), self.reverse)
+        if self.stateful:
+            self._carried.keep(final)
+        return y
+
+    def reset_state(self) -> None:
+        """The next call starts from zero, and may have any batch size."""
+        self._carried.reset()
+
+    @property
+    def carried_state(self) -> Any:
+        """A copy of the next call's start: h, for an LSTM (h, c), or None after a reset."""
+        states = self._carried.read()
+        return states and (states[0] if len(states) == 1 else tuple(states))
+
+    @carried_state.setter
+    def carried_state(self, state: Any) -> None:
+        if not self.stateful:
+            raise StateError("only a layer with stateful=True carries a state")
+        if state is None:
+            self.reset_state()
+            return
+        count = self.cell().state_count
+        parts = checks.listed(state) if count > 1 else [state]
+        arrays = [as_numbers(part, "the state").astype(self.dtype) for part in parts]
+        shapes = [array.shape for array in arrays]
+        if not shapes or shapes != [(*shapes[0][:1], self.hidden)] * count or not shapes[0][1:]:
+            raise ShapeError(
+                f"the state is {count} array(s) of shape (batch, {self.hidden}), got {shapes}"
+            )
+        self._carried.write(arrays)
+
+    def _extra_weight(self) -> Variable | None:
+        return None
+
+    @staticmethod
+    def _features(shape: SampleShape) -> int:
+        if len(shape) != 2 or not shape[0]:
+            raise ShapeError(f"it wants (batch, features, time), got samples of shape {shape}")
+        return shape[0]
+
+
+class RNN(Recurrent):
+    """h = activation(weight @ x + recurrent_weight @ h + bias). It gives h at every step.
+
+    `reverse` runs from the last step to the first; the output keeps the input's order. `stateful`
+    starts each call from the state that the one before ended in, until `reset_state()`.
+    `recurrent_init` is for `recurrent_weight`, which otherwise follows `init`.
+    """
+
+    def __init__(
+        self,
+        hidden: int,
+        *,
+        activation: ActivationSetting = "tanh",
+        bias: bool = True,
+        reverse: bool = False,
+        stateful: bool = False,
+        init: Init = DEFAULT,
+        recurrent_init: Init | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(hidden, activation, bias, reverse, stateful, init, recurrent_init, name)
+
+    def cell(self) -> Cell:
+        return plain_cell(self.activation)
+
+
+class LSTM(Recurrent):
+    """Long short-term memory, with the options of `RNN`. The weights' rows are gates i, f, g, o:
+
+        c = gate(f) * c + gate(i) * activation(g)
+        h = gate(o) * cell_activation(c)
+
+    `cell_activation` defaults to `activation`. With `peepholes`, the rows of `peephole_weight`
+    times c are added to i and f, and times the new c to o. The bias of f starts at 1.
+    """
+
+    def __init__(
+        self,
+        hidden: int,
+        *,
+        activation: ActivationSetting = "tanh",
+        gate_activation: ActivationSetting = "sigmoid",
+        cell_activation: ActivationSetting | None = None,
+        peepholes: bool = False,
+        bias: bool = True,
+        reverse: bool = False,
+        stateful: bool = False,
+        init: Init = DEFAULT,
+        recurrent_init: Init | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.gate_activation, self.cell_activation = gate_activation, cell_activation
+        self.peepholes = checks.flag("peepholes", peepholes)
+        super().__init__(hidden, activation, bias, reverse, stateful, init, recurrent_init, name)
+
+    def cell(self) -> Cell:
+        return lstm_cell(self.activation, self.gate_activation, self.cell_activation)
+
+    def build(self, shape: SampleShape) -> None:
+        super().build(shape)
+        if self.bias is not None:
+            # A cell that starts by remembering lets gradients reach early steps.
+            self.bias.assign(np.repeat([0, 1, 0, 0], self.hidden))
+        peepholes = new_weight(0, (3, self.hidden), self.dtype) if self.peepholes else None
+        self.peephole_weight = peepholes
+
+    def _extra_weight(self) -> Variable | None:
+        return self.peephole_weight
+
+
+class GRU(Recurrent):
+    """Gated recurrent unit, with the options of `RNN`. The weights' rows are gates r, z, n:
+
+    n = activation(W_n x + b_n + gate(r) * (R_n h + recurrent_bias))    with `reset_after`
+    n = activation(W_n x + b_n + R_n (gate(r) * h))                     without
+    h = gate(z) * h + (1 - gate(z)) * n
+    """
+
+    def __init__(
+        self,
+        hidden: int,
+        *,
+        activation: ActivationSetting = "tanh",
+        gate_activation: ActivationSetting = "sigmoid",
+        reset_after: bool = True,
+        bias: bool = True,
+        reverse: bool = False,
+        stateful: bool = False,
+        init: Init = DEFAULT,
+        recurrent_init: Init | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.gate_activation, self.reset_after = gate_activation, reset_after
+        super().__init__(hidden, activation, bias, reverse, stateful, init, recurrent_init, name)
+
+    def cell(self) -> Cell:
+        return gru_cell(self.activation, self.gate_activation, self.reset_after)
+
+    def build(self, shape: SampleShape) -> None:
+        super().build(shape)
+        needed = self.has_bias and self.reset_after
+        self.recurrent_bias = new_weight(0, (self.hidden,), self.dtype) if needed else None
+
+    def _extra_weight(self) -> Variable | None:
+        return self.recurrent_bias
+
+
+def mask_values(mask: Any) -> Any:
+    return getattr(mask, "values", mask)

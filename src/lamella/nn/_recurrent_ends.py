@@ -1,0 +1,145 @@
+"""Running a recurrent layer in both directions, and taking what a sequence ends in."""
+
+import copy
+from typing import Any
+
+from lamella import ops
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.nn._layer import Layer
+from lamella.nn._model import Model
+from lamella.nn._recurrent import Recurrent, mask_values
+from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
+
+_MERGES = {
+    "concat": lambda a, b: ops.concat([a, b], axis=1),
+    "sum": lambda a, b: a + b,
+    "multiply": lambda a, b: a * b,
+    "average": lambda a, b: (a + b) * 0.5,
+}
+
+
+class Bidirectional(Layer):
+    """`layer` as `forward_layer`, and a reversed one with weights of its own as `backward_layer`.
+
+    `merge` joins their outputs at each step; "concat" puts the forward features first. With
+    `last_step` it merges their two final states instead, and gives no sequence.
+    """
+
+    plannable = True
+    input_count = 1
+    wants = SEQUENCE
+    _settings = ("merge",)
+
+    def __init__(
+        self,
+        layer: Recurrent,
+        merge: str = "concat",
+        *,
+        last_step: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        if not isinstance(layer, Recurrent):
+            raise ArgumentTypeError(f"Bidirectional takes an RNN, LSTM or GRU, got {layer!r}")
+        if layer.reverse or layer.stateful:
+            raise ArgumentError(
+                f"Bidirectional takes a layer without reverse or stateful, got {layer!r}"
+            )
+        self.merge = checks.choice("merge", merge, _MERGES)
+        self.last_step = checks.flag("last_step", last_step)
+        self.forward_layer = layer
+        self.backward_layer = type(layer)(**copy.deepcopy(layer.config()) | {"reverse": True})
+        layer._pass_on([self.backward_layer])
+
+    def build(self, shape: SampleShape) -> None:
+        self.forward_layer._build_once([shape])
+        self.backward_layer._build_once([shape])
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        time = self.forward_layer.output_shape(shape)[1]
+        features = self.forward_layer.hidden * (2 if self.merge == "concat" else 1)
+        return (features,) if self.last_step else (features, time)
+
+    def output_kind(self, *parents: Symbol) -> str | None:
+        return None if self.last_step else SEQUENCE
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        ahead, back = self.forward_layer(x, mask=mask), self.backward_layer(x, mask=mask)
+        if self.last_step:
+            ahead = ops.last_step(ahead, mask=mask_values(mask))
+            back = ops.last_step(back, mask=mask_values(mask), backward=back.shape[1])
+        merged: Variable = _MERGES[checks.choice("merge", self.merge, _MERGES)](ahead, back)
+        return merged
+
+
+class LastStep(Layer):
+    """Each sample's last real step: (features, time) becomes (features,).
+
+    A reversed layer ends at the first step, so the last `backward` features are taken there.
+    With "auto", a graph counts those that come from a reversed or `Bidirectional` layer; outside a
+    graph there are none. `backward=0` takes the last step of all features, like `y[:, :, -1]`.
+    """
+
+    plannable = True
+    input_count = 1
+    wants = SEQUENCE
+
+    def __init__(self, *, backward: int | str = "auto", name: str | None = None) -> None:
+        super().__init__(name=name)
+        self._counted: int | None = None
+        if isinstance(backward, str):
+            self.backward: int | str = checks.choice("backward", backward, ["auto"])
+        else:
+            self.backward = self._counted = checks.integer("backward", backward, 0)
+
+    @property
+    def backward_features(self) -> int:
+        """`backward` as a number."""
+        return self._counted or 0
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        if len(shape) < 2:
+            raise ShapeError(f"it wants (batch, features, time), got samples of shape {shape}")
+        checks.integer("backward", self.backward_features, 0, shape[0])
+        return (shape[0], *shape[2:])
+
+    def output_kind(self, *parents: Symbol) -> str | None:
+        return None
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        return ops.last_step(x, mask=mask_values(mask), backward=self.backward_features)
+
+    def _adapt(self, parent: Symbol) -> Symbol:
+        if self.backward == "auto":
+            count = _backward_features(parent)
+            if self._counted not in (None, count):
+                raise ArgumentError(
+                    f"it takes {self._counted} features of a reversed layer in one place and "
+                    f"{count} in another; use a new LastStep here"
+                )
+            self._counted = count
+        return super()._adapt(parent)
+
+
+def _backward_features(symbol: Symbol) -> int:
+    """It looks through nested models, and through layers that leave each feature in its place."""
+    while (layer := symbol.layer) is not None:
+        if isinstance(layer, Recurrent):
+            return layer.hidden if layer.reverse else 0
+        if isinstance(layer, Bidirectional):
+            if layer.merge != "concat":
+                raise ArgumentError(
+                    f"merge={layer.merge!r} has mixed two directions that end at different steps; "
+                    "for their final states use Bidirectional(..., last_step=True) in its place, "
+                    "and for the last step as it is, LastStep(backward=0)"
+                )
+            return layer.backward_layer.hidden
+        if isinstance(layer, Model) and (count := _backward_features(layer.graph.outputs[0])):
+            return count
+        mixes = any(weight.ndim > 1 for weight in layer.parameters())
+        if mixes or [parent.shape for parent in symbol.parents] != [symbol.shape]:
+            break
+        symbol = symbol.parents[0]
+    return 0

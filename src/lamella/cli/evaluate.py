@@ -43,7 +43,7 @@ def evaluate(
         inputs = model.graph.input_names
         names = options.feature_names(features) or features_named(data_file, inputs)
         data = load(data_file, features=names, label=label, weight=weight)
-    data = sources.shaped_for(model, sources.with_unit_weights(sources.labelled(data, data_file)))
+    data = sources.shaped_for(model, sources.labelled(data, data_file).with_unit_weights())
     metrics = {"samples": len(data), **trainer.evaluate(data, batch_size=batch_size)}
     if as_json:
         print(

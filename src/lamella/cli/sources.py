@@ -3,8 +3,6 @@
 import math
 from pathlib import Path
 
-import numpy as np
-
 from lamella.cli.config import DataSection
 from lamella.core.errors import ArgumentError, FileError
 from lamella.data import Dataset, idx, load, showers
@@ -42,19 +40,7 @@ def configured_data(section: DataSection, seed: int) -> tuple[Dataset, Dataset |
         label = section.validation_label or _if_array_name(path, section.label, "label")
         weight = section.validation_weight or _if_array_name(path, section.weight, "weight")
         validation = _read(_in_folder(path.parent, section.validation), section, label, weight)
-    return with_unit_weights(training), validation and with_unit_weights(validation)
-
-
-def with_unit_weights(data: Dataset) -> Dataset:
-    """Rescales weights to a mean magnitude of 1, since cross sections make them tiny."""
-    if data.weights is None or not len(data):
-        return data
-    magnitude = float(np.abs(data.weights, dtype=np.float64).mean())
-    if magnitude == 0:
-        raise ArgumentError("all of the samples' weights are zero")
-    if not math.isfinite(magnitude):
-        return data  # The Trainer names the sample.
-    return Dataset(data.x, data.y, data.weights / np.float64(magnitude), classes=data.classes)
+    return training.with_unit_weights(), validation and validation.with_unit_weights()
 
 
 def shaped_for(model: Model, data: Dataset) -> Dataset:

@@ -1,7 +1,8 @@
-"""Samples in memory, with their labels and weights."""
+"""Samples with their labels and weights, in memory or streaming from files."""
 
+import copy
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,103 +10,289 @@ import numpy as np
 from lamella.core import checks, random
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.data import augment, sampling
+from lamella.data.columns import Box, Column, Picked, SampleShape
+from lamella.data.epoch import Epoch, checked_boxes, checked_part
+from lamella.data.fields import Arrays as Arrays
+from lamella.data.fields import Field, Key, as_field, keyed, lengths_of, of_role, title
+from lamella.data.fields import Samples as Samples
+from lamella.data.fingerprint import fingerprint
+from lamella.data.memory import budget
+from lamella.data.ragged import Ragged
 
-#: One array, or one for each input or output of a model, by name.
-Arrays = Buffer | dict[str, Buffer]
-Rows = slice | Buffer
+Shapes = SampleShape | dict[str, SampleShape]
+Boxes = Box | Mapping[str, Box]
 
-
-@dataclass(frozen=True, eq=False)
-class Samples:
-    """One batch. `mask` is None when all samples have the same length."""
-
-    x: Arrays
-    y: Arrays | None
-    weights: Buffer | None
-    mask: Buffer | None = None
-
-    def __len__(self) -> int:
-        return len(_each(self.x)[0])
+_MOST_UNNAMED_CLASSES = 32
 
 
 class Dataset:
-    """Inputs `x` and, optionally, targets `y` and `weights`, each with one row per sample.
+    """Inputs `x` and, optionally, targets `y`, `weights` and a `mask`, with one row per sample.
 
-    `classes` names the labels 0, 1, ... Arrays are neither copied nor converted.
+    Arrays are neither copied nor converted; memory maps and HDF5 data sets stream within `memory`.
+    `classes` names the labels 0, 1, ... `feature_names` is a list, or a dict of lists like `x`.
     """
 
     def __init__(
-        self, x: Any, y: Any = None, weights: Any = None, *, classes: Sequence[str] | None = None
+        self,
+        x: Any,
+        y: Any = None,
+        weights: Any = None,
+        *,
+        mask: Any = None,
+        classes: Sequence[str] | None = None,
+        feature_names: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+        memory: float | str | None = None,
     ) -> None:
-        self.x = _arrays(x, "x")
-        self.y = None if y is None else _arrays(y, "y")
-        self.weights = None if weights is None else as_numbers(weights, "weights")
+        for role, arrays in (("x", {} if x is None else x), ("y", y)):
+            if isinstance(arrays, Mapping) and not keyed(role, arrays):
+                raise ArgumentTypeError(f"{role} must be an array or a dict of them, got {arrays}")
+        given = keyed("x", x) | keyed("y", y) | keyed("mask", mask)
+        if weights is not None:
+            given["weights", None] = weights
+        self._fields: dict[Key, Field] = {key: as_field(item, key) for key, item in given.items()}
+        for key, field in self._fields.items():
+            if len(field) != len(self):
+                raise ShapeError(f"{len(self)} samples came with {len(field)} rows of {title(key)}")
+            if isinstance(field, Column) and key[0] != "x" and _is_small(field, key):
+                self._fields[key] = field[:]
         self.classes = None if classes is None else tuple(classes)
-        for what, arrays in (("x", self.x), ("y", self.y), ("weights", self.weights)):
-            for values in _each(arrays):
-                if not values.ndim:
-                    raise ShapeError(f"{what} must have one row per sample, got a single number")
-                if len(values) != len(self):
-                    raise ShapeError(f"{len(self)} samples came with {len(values)} rows of {what}")
+        names = {key: list(names) for key, names in keyed("x", feature_names).items()}
+        self.feature_names = of_role("x", names)
+        self._budget = None if memory is None else budget(memory)
+        self._augmentation: augment.Augmentation | None = None
 
     def __len__(self) -> int:
-        return len(_each(self.x)[0])
+        return len(next(iter(self._fields.values())))
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether `x`, `y` and `mask` are all plain arrays. If not, use `batches`."""
+        return not any(isinstance(field, Column) for field in self._fields.values())
+
+    @property
+    def x(self) -> Any:
+        """The stored inputs, before flips and crops. Sequences are padded to the longest."""
+        return of_role("x", self._whole("x"))
+
+    @property
+    def y(self) -> Any:
+        """The targets. Single labels are an array even when the inputs stream."""
+        return of_role("y", self._whole("y"))
+
+    @property
+    def mask(self) -> Any:
+        return of_role("mask", self._whole("mask")) if self._has("mask") else self._masks()
+
+    @property
+    def weights(self) -> Any:
+        """An array, even when the inputs stream, or None."""
+        return self._fields.get(("weights", None))
+
+    @property
+    def shapes(self) -> Shapes:
+        """One sample's shape as batches give it, by input if `x` is. None is a free length."""
+        return of_role("x", self._shapes()) or ()
+
+    @property
+    def label_shape(self) -> Shapes | None:
+        return of_role("y", self._shapes())
+
+    @property
+    def label_kind(self) -> str | dict[str, str] | None:
+        """It is "class" for named classes, labels 0, 1, ... or a few whole numbers, or "number"."""
+        return of_role("y", {key: self._kind(key) for key in self._fields if key[0] == "y"})
+
+    def fingerprint(self) -> str:
+        """A digest by which a resumed run notices other data, the same whether or not it streams.
+
+        It covers shapes, labels, weights and lengths, but only a selection of very large inputs.
+        """
+        described = (len(self), self._shapes(), self.classes, self._augmentation)
+        return fingerprint(repr(described), self._fields)
+
+    def batches(
+        self,
+        size: int,
+        shuffle: bool = False,
+        *,
+        seed: int | None = None,
+        start: int = 0,
+        part: tuple[int, int] = (0, 1),
+        x_box: Boxes | None = None,
+        y_box: Boxes | None = None,
+    ) -> Iterator[Samples]:
+        """Every sample once, less the first `start` batches. The last batch may be short.
+
+        The order and the augmentation follow from `seed` and `size`; `lm.seed` decides if a shuffle
+        has no seed. With neither, crops are central and nothing is flipped. `part=(rank, ranks)`
+        reads only that share of each batch, which may be empty. `x_box` and `y_box`, tuples of
+        slices of a sample's axes (or dicts of them, like `x` and `y`), read only part of a sample.
+        """
+        size, start = checks.integer("the batch size", size, 1), checks.integer("start", start, 0)
+        shuffle = checks.flag("shuffle", shuffle)
+        boxes = checked_boxes("x", x_box, self._fields) | checked_boxes("y", y_box, self._fields)
+        if seed is not None:
+            seed = checks.integer("seed", seed, 0)
+        elif shuffle:
+            seed = random.next_key()
+        epoch = Epoch(self._fields, self._augmentation, size, seed, checked_part(part), boxes)
+        return epoch.batches(shuffle, start, 0 if self.in_memory else budget(self._budget))
 
     def split(
-        self, fraction: float = 0.8, *, shuffle: bool = True, seed: int | None = None
+        self,
+        fraction: float = 0.8,
+        *,
+        shuffle: bool = True,
+        stratify: bool = True,
+        seed: int | None = None,
     ) -> tuple["Dataset", "Dataset"]:
-        """`fraction` of the samples, and the rest. Without a `seed`, `lm.seed` decides."""
+        """`fraction` of the samples (of each class), and the rest."""
         count = round(checks.number("the fraction", fraction, 0, 1) * len(self))
         if not 0 < count < len(self):
             raise ArgumentError(f"a split of {len(self)} samples at {fraction} leaves a part empty")
         if not checks.flag("shuffle", shuffle):
-            return self._subset(slice(count)), self._subset(slice(count, None))
-        if seed is None:
-            generator = random.next_generator()
-        else:
-            generator = np.random.default_rng(checks.integer("seed", seed, 0))
-        order = generator.permutation(len(self))
-        return self._subset(np.sort(order[:count])), self._subset(np.sort(order[count:]))
+            return self._parts(np.arange(len(self)) < count)
+        return self._parts(sampling.split(len(self), count, self._strata(stratify), seed))
 
-    def batches(self, size: int, shuffle: bool = False) -> Iterator[Samples]:
-        """Every sample once. The last batch may be short."""
-        parts = map(self._subset, batch_rows(len(self), size, shuffle))
-        return (Samples(part.x, part.y, part.weights) for part in parts)
+    def folds(
+        self, number: int = 5, *, stratify: bool = True, seed: int | None = None
+    ) -> Iterator[tuple["Dataset", "Dataset"]]:
+        """The training and the held-out part of each fold. Each sample is held out once."""
+        number = checks.integer("the number of folds", number, 2, max(len(self), 1))
+        fold = sampling.folds(len(self), number, self._strata(stratify), seed)
+        return (self._parts(fold != index) for index in range(number))
 
-    def _subset(self, rows: Rows) -> "Dataset":
-        parts = (_take(arrays, rows) for arrays in (self.x, self.y, self.weights))
-        return Dataset(*parts, classes=self.classes)
+    def balanced(self, method: str = "weights", *, seed: int | None = None) -> "Dataset":
+        """Classes that count alike: by "weights", "oversample" or "undersample". Split first."""
+        checks.choice("method", method, ("weights", "oversample", "undersample"))
+        if (labels := self._strata(True)) is None:
+            raise ArgumentError("balancing needs one class label for each sample")
+        if method == "weights":
+            return self.with_weights(sampling.balancing_weights(labels, self.weights))
+        return self._subset(sampling.resampled(labels, method == "oversample", seed))
+
+    def augmented(
+        self,
+        *,
+        flip: checks.Ints = (),
+        crop: checks.Ints | None = None,
+        channels_last: bool = False,
+    ) -> "Dataset":
+        """Batches with each sample cropped at random, and mirrored along each axis half the time.
+
+        `flip` counts axes as NumPy does in a batch; `crop` gives the extents of the last spatial
+        axes. Inputs and labels on the same grid move together. Split first.
+        """
+        shapes = {
+            (role, name): field.shape[1:]
+            for (role, name), field in self._fields.items()
+            if role in ("x", "y") and None not in field.shape and not self._has("mask", name)
+        }
+        if self._augmentation is not None:
+            raise ArgumentError("the data is augmented already; give flip and crop in one call")
+        result = copy.copy(self)
+        last = checks.flag("channels_last", channels_last)
+        result._augmentation = augment.planned(shapes, flip, crop, last)
+        return result
+
+    def with_weights(self, weights: Any) -> "Dataset":
+        """The same samples with other weights, or with none."""
+        fields = {key: field for key, field in self._fields.items() if key[0] != "weights"}
+        if weights is not None:
+            fields["weights", None] = weights = as_numbers(weights, "weights")
+            if weights.shape[:1] != (len(self),):
+                raise ShapeError(f"{len(self)} samples came with weights of shape {weights.shape}")
+        return self._with(fields)
+
+    def with_unit_weights(self) -> "Dataset":
+        """Rescales weights to a mean magnitude of 1, since cross sections make them tiny."""
+        if self.weights is None or not len(self):
+            return self
+        magnitude = np.abs(self.weights, dtype=np.float64).mean()
+        if magnitude == 0:
+            raise ArgumentError("all of the samples' weights are zero")
+        # The Trainer names the sample whose weight is not finite.
+        return self.with_weights(self.weights / magnitude) if math.isfinite(magnitude) else self
+
+    def _with(self, fields: dict[Key, Field]) -> "Dataset":
+        result = copy.copy(self)
+        result._fields = fields
+        return result
+
+    def _subset(self, rows: Buffer) -> "Dataset":
+        return self._with(
+            {
+                key: Picked(field, rows) if isinstance(field, Column) else field[rows]
+                for key, field in self._fields.items()
+            }
+        )
+
+    def _parts(self, first: Buffer) -> tuple["Dataset", "Dataset"]:
+        return self._subset(np.flatnonzero(first)), self._subset(np.flatnonzero(~first))
+
+    def _has(self, role: str, *name: str | None) -> bool:
+        return any(key[: 1 + len(name)] == (role, *name) for key in self._fields)
+
+    def _whole(self, role: str) -> dict[Key, Any]:
+        return {
+            key: _padded(field) if isinstance(field, Ragged) else field
+            for key, field in self._fields.items()
+            if key[0] == role
+        }
+
+    def _masks(self) -> Any:
+        lengths = {key: lengths_of(field) for key, field in self._fields.items()}
+        return of_role(
+            "x",
+            {
+                key: np.arange(steps.max(initial=1)) < steps[:, None]
+                for key, steps in lengths.items()
+                if steps is not None
+            },
+        )
+
+    def _shapes(self) -> dict[Key, SampleShape]:
+        shapes = {key: field.shape[1:] for key, field in self._fields.items()}
+        if self._augmentation is None:
+            return shapes
+        return {key: self._augmentation.shape(key, shape) for key, shape in shapes.items()}
+
+    def _kind(self, key: Key) -> str:
+        field = self._fields[key]
+        whole = field.dtype.kind != "f"
+        if self.classes is not None and whole:
+            return "class"
+        if not isinstance(field, np.ndarray) or not _is_small(field, key):
+            return "class" if whole else "number"
+        values = np.unique(field)
+        few = len(values) <= _MOST_UNNAMED_CLASSES and (values == np.trunc(values)).all()
+        numbered = whole and np.array_equal(values, np.arange(len(values)))
+        return "class" if few or numbered else "number"
+
+    def _strata(self, stratify: bool) -> Buffer | None:
+        """The first target that is one class label for each sample."""
+        if checks.flag("stratify", stratify):
+            for key, field in self._fields.items():
+                single = key[0] == "y" and field.shape[1:] in ((), (1,))
+                if single and self._kind(key) == "class":
+                    return np.ravel(np.asarray(field))
+        return None
 
     def __repr__(self) -> str:
-        shapes = " and ".join(str(values.shape[1:]) for values in _each(self.x))
-        return f"Dataset({len(self):,} samples of shape {shapes})"
+        shapes = " and ".join(str(shape) for key, shape in self._shapes().items() if key[0] == "x")
+        streaming = "" if self.in_memory else ", streaming"
+        return f"Dataset({len(self):,} samples of shape {shapes}{streaming})"
 
 
-def batch_rows(count: int, size: int, shuffle: bool) -> Iterator[Rows]:
+def _is_small(field: Field, key: Key) -> bool:
+    return key[0] == "weights" or field.shape[1:] in ((), (1,))
+
+
+def _padded(sequences: Ragged) -> Buffer:
+    return sequences.padded(int(sequences.lengths.max(initial=1)))[0]
+
+
+def batch_rows(count: int, size: int, shuffle: bool) -> Iterator[Buffer]:
     """The rows of each batch of one epoch."""
-    size = checks.integer("the batch size", size, 1)
-    slices = (slice(start, start + size) for start in range(0, count, size))
-    if not checks.flag("shuffle", shuffle):
-        return slices
-    order = random.next_generator().permutation(count)
-    return (order[rows] for rows in slices)
-
-
-def _arrays(given: Any, what: str) -> Arrays:
-    if not isinstance(given, Mapping):
-        return as_numbers(given, what)
-    if not given:
-        raise ArgumentTypeError(f"{what} is an empty dict")
-    return {name: as_numbers(values, f"{what}[{name!r}]") for name, values in given.items()}
-
-
-def _each(arrays: Arrays | None) -> list[Buffer]:
-    if isinstance(arrays, dict):
-        return list(arrays.values())
-    return [] if arrays is None else [arrays]
-
-
-def _take(arrays: Arrays | None, rows: Rows) -> Arrays | None:
-    if isinstance(arrays, dict):
-        return {name: values[rows] for name, values in arrays.items()}
-    return None if arrays is None else arrays[rows]
+    return (np.asarray(batch.x) for batch in Dataset(np.arange(count)).batches(size, shuffle))

@@ -1,0 +1,212 @@
+"""Columns: arrays with one row per sample that are read only when rows are asked for."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer, DType
+from lamella.data.ragged import Ragged, Values, joined, starts_of
+
+#: A part of each sample: slices of its first axes. () is the whole sample.
+Box = tuple[slice, ...]
+#: None stands for the time axis of sequences that differ in length.
+SampleShape = tuple[int | None, ...]
+
+#: How much is read or converted at once.
+PIECE_BYTES = 2**21
+# Skipping less than this is not worth another read.
+_SMALLEST_READ = 2**15
+_MOST_EDGES = 2**18
+
+
+class Column(ABC):
+    """Indexing it by a slice or by row numbers reads those rows."""
+
+    def __init__(self, count: int, sample_shape: SampleShape, dtype: DType) -> None:
+        self.shape = (count, *sample_shape)
+        self.sample_shape = sample_shape
+        self.dtype = dtype.newbyteorder("=") if not dtype.isnative else dtype
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+    @abstractmethod
+    def take(self, rows: Buffer, box: Box = ()) -> Values:
+        """Reads one or more rows, which come in ascending order and may repeat."""
+
+    @abstractmethod
+    def place(self, row: int) -> str:
+        """Where a row comes from, for messages: "a.csv, line 7"."""
+
+    @cached_property
+    def edges(self) -> Buffer:
+        """The rows between the chunks in which it is stored, from 0 to its length."""
+        step = max(_SMALLEST_READ // self.row_bytes, len(self) // _MOST_EDGES, 1)
+        return np.append(np.arange(0, len(self), step), len(self))
+
+    @cached_property
+    def lengths(self) -> Buffer:
+        """The number of steps of each sequence."""
+        raise NotImplementedError
+
+    @property
+    def ragged(self) -> bool:
+        return None in self.sample_shape
+
+    @cached_property
+    def row_bytes(self) -> int:
+        steps = self.lengths.mean() if self.ragged and len(self) else 1
+        cells = math.prod(extent for extent in self.sample_shape if extent is not None)
+        return max(math.ceil(cells * steps * self.dtype.itemsize), 1)
+
+    @cached_property
+    def _piece_edges(self) -> Buffer:
+        return coarsened(self.edges, PIECE_BYTES // self.row_bytes)
+
+    def pieces(self) -> Iterator[Values]:
+        """All rows in order, a few chunks at a time."""
+        for start, stop in itertools.pairwise(self._piece_edges):
+            yield self.take(np.arange(start, stop))
+
+    def read(self, rows: Buffer, box: Box = (), cancelled: Event | None = None) -> Values:
+        """`take` for any number of rows, with little memory beside the result."""
+        cuts = np.unique(np.searchsorted(rows, self._piece_edges))
+        spans = itertools.takewhile(
+            lambda _: not (cancelled and cancelled.is_set()), itertools.pairwise(cuts)
+        )
+        extents = [extent for extent in self.sample_shape if extent is not None]
+        if self.ragged:
+            nothing = Ragged(np.empty((0, *extents), self.dtype), np.empty(0, np.int32))
+            return joined([nothing, *(self.take(rows[start:stop]) for start, stop in spans)])
+        boxed = cut(np.empty((0, *extents), self.dtype), box).shape[1:]
+        values = np.empty((len(rows), *boxed), self.dtype)
+        for start, stop in spans:
+            values[start:stop] = self.take(rows[start:stop], box)
+        return values
+
+    def __getitem__(self, rows: slice | Buffer) -> Values:
+        if isinstance(rows, slice) and rows.step is None:
+            return self.read(np.arange(*rows.indices(len(self))))
+        distinct, positions = np.unique(np.arange(len(self))[rows], return_inverse=True)
+        return self.read(distinct)[positions]
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} values of shape {self.shape}, read on demand>"
+
+
+class Stored(Column):
+    """A column that reads runs of consecutive rows from `origin`, which names it in messages."""
+
+    def __init__(self, origin: str, count: int, sample_shape: SampleShape, dtype: DType) -> None:
+        super().__init__(count, sample_shape, dtype)
+        self.origin = origin
+
+    @abstractmethod
+    def span(self, start: int, stop: int, box: Box) -> Values: ...
+
+    def take(self, rows: Buffer, box: Box = ()) -> Values:
+        chunks = np.searchsorted(self.edges, rows, "right")
+        parts = []
+        for run in np.split(rows, np.flatnonzero(np.diff(chunks) > 1) + 1):
+            values = self.span(int(run[0]), int(run[-1]) + 1, box)
+            parts.append(values if (np.diff(run) == 1).all() else values[run - run[0]])
+        return joined(parts)
+
+    def place(self, row: int) -> str:
+        return f"{self.origin}, row {row}"
+
+
+class Sliced(Stored):
+    """Anything that is sliced like an array: an array itself, a memory map, an HDF5 data set."""
+
+    def __init__(self, array: Any, origin: str) -> None:
+        super().__init__(origin, array.shape[0], tuple(array.shape[1:]), np.dtype(array.dtype))
+        self.array = array
+        chunks = getattr(array, "chunks", None)
+        if isinstance(chunks, tuple) and isinstance(chunks[0], int):
+            self.edges = np.append(np.arange(0, len(self), chunks[0]), len(self))
+        if isinstance(array, Ragged):
+            self.lengths = array.lengths
+
+    def span(self, start: int, stop: int, box: Box) -> Values:
+        values: Values = self.array[(slice(start, stop), *box) if box else slice(start, stop)]
+        return values
+
+
+class Picked(Column):
+    """Some rows of another column, in ascending order."""
+
+    def __init__(self, column: Column, rows: Buffer) -> None:
+        super().__init__(len(rows), column.sample_shape, column.dtype)
+        self._column, self._rows = column, rows
+        self.edges = np.unique(np.searchsorted(rows, column.edges))
+
+    @cached_property
+    def lengths(self) -> Buffer:
+        lengths: Buffer = self._column.lengths[self._rows]
+        return lengths
+
+    @cached_property
+    def _piece_edges(self) -> Buffer:
+        # After a tight cut, a piece's worth of these rows would span much more of the file.
+        return np.unique(np.searchsorted(self._rows, self._column._piece_edges))
+
+    def take(self, rows: Buffer, box: Box = ()) -> Values:
+        return self._column.take(self._rows[rows], box)
+
+    def place(self, row: int) -> str:
+        return self._column.place(int(self._rows[row]))
+
+
+class Joined(Column):
+    """Columns of one sample shape, end to end."""
+
+    def __init__(self, parts: Sequence[Column]) -> None:
+        counts = np.array([len(part) for part in parts])
+        dtype = np.result_type(*{part.dtype for part in parts})
+        super().__init__(int(counts.sum()), parts[0].sample_shape, dtype)
+        self._parts, self._starts = parts, starts_of(counts)
+
+    @cached_property
+    def edges(self) -> Buffer:
+        shifted = (
+            part.edges + start for part, start in zip(self._parts, self._starts, strict=True)
+        )
+        return np.unique(np.concatenate(list(shifted)))
+
+    @cached_property
+    def lengths(self) -> Buffer:
+        return np.concatenate([part.lengths for part in self._parts])
+
+    def take(self, rows: Buffer, box: Box = ()) -> Values:
+        cuts = np.append(np.searchsorted(rows, self._starts), len(rows))
+        return joined(
+            [
+                self._parts[i].take(rows[cuts[i] : cuts[i + 1]] - self._starts[i], box)
+                for i in np.flatnonzero(np.diff(cuts)).tolist()
+            ]
+        )
+
+    def place(self, row: int) -> str:
+        index = int(np.searchsorted(self._starts, row, "right")) - 1
+        return self._parts[index].place(row - int(self._starts[index]))
+
+
+def cut(values: Buffer, box: Box) -> Buffer:
+    return values[:, *box]
+
+
+def coarsened(edges: Buffer, rows: int) -> Buffer:
+    """Some of the edges, the first and last among them, about `rows` apart."""
+    marks = edges // max(rows, 1)
+    kept = np.diff(marks, prepend=-1) > 0
+    kept[-1] = True
+    chosen: Buffer = edges[kept]
+    return chosen

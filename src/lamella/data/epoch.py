@@ -1,0 +1,133 @@
+"""One pass over a data set's fields, batch by batch."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from lamella.core import checks
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.data import order
+from lamella.data.ahead import read_ahead
+from lamella.data.augment import Augmentation
+from lamella.data.columns import Box, Column, cut
+from lamella.data.fields import Field, Key, Samples, keyed, lengths_of, of_role, title
+from lamella.data.ragged import Ragged, Values, bucket
+
+
+@dataclass(frozen=True)
+class _Window:
+    #: The rows of its batches, in their order.
+    rows: Buffer
+    #: The rows that were read of the fields that stream, in ascending order, and their values.
+    held: Buffer
+    values: Mapping[Key, Values]
+
+
+@dataclass
+class Epoch:
+    fields: Mapping[Key, Field]
+    augmentation: Augmentation | None
+    size: int
+    seed: int | None
+    part: tuple[int, int]
+    boxes: Mapping[Key, Box]
+
+    def __post_init__(self) -> None:
+        self._streamed = {k: field for k, field in self.fields.items() if isinstance(field, Column)}
+        self._augmented = self.augmentation.first_axes if self.augmentation else {}
+        lengths = {key: lengths_of(field) for key, field in self.fields.items()}
+        self._lengths = {key: steps for key, steps in lengths.items() if steps is not None}
+        self._longest = {key: int(steps.max(initial=0)) for key, steps in self._lengths.items()}
+
+    def batches(self, shuffle: bool, start: int, budget: int) -> Iterator[Samples]:
+        count, streamed = len(next(iter(self.fields.values()))), list(self._streamed.values())
+        seed = self.seed if shuffle else None
+        orders = order.windows(count, streamed, budget, self.size, seed, start)
+        in_memory = (_Window(rows, rows, {}) for rows in orders)
+        index = start
+        for window in read_ahead(self._read, orders) if streamed else in_memory:
+            for first in range(0, len(window.rows), self.size):
+                yield self._batch(window, window.rows[first : first + self.size], index)
+                index += 1
+            del window  # Or three would be in memory while the next is awaited.
+
+    def _share(self, count: int) -> slice:
+        """This rank's rows of a batch. The first ranks take the spare ones."""
+        rank, ranks = self.part
+        each, spare = divmod(count, ranks)
+        return slice(rank * each + min(rank, spare), (rank + 1) * each + min(rank + 1, spare))
+
+    def _read(self, rows: Buffer, cancelled: Event) -> _Window:
+        whole = len(rows) // self.size * self.size
+        full, last = rows[:whole].reshape(-1, self.size), rows[whole:]
+        held = np.sort(np.append(full[:, self._share(self.size)], last[self._share(len(last))]))
+        values = {
+            key: column.read(held, self.boxes[key] if self._reads_box(key) else (), cancelled)
+            for key, column in self._streamed.items()
+        }
+        return _Window(rows, held, values)
+
+    def _reads_box(self, key: Key) -> bool:
+        """Where a box lies in a stored sample is not known before it is cropped or padded."""
+        plain = key not in self._augmented and key not in self._lengths
+        return plain and key in self.boxes
+
+    def _batch(self, window: _Window, rows: Buffer, index: int) -> Samples:
+        share = self._share(len(rows))
+        mine = rows[share]
+        positions = np.searchsorted(window.held, mine) if window.values else mine
+        if self.augmentation:
+            random = (
+                None if self.seed is None else order.generator(self.seed, order.AUGMENTING, index)
+            )
+            draws = self.augmentation.draw(len(rows), random)[share]
+        arrays: dict[Key, Any] = {}
+        for key, field in self.fields.items():
+            if key in window.values:
+                values = window.values[key][positions]
+            elif isinstance(field, np.ndarray) and self._reads_box(key):
+                values = cut(field, self.boxes[key])[mine]
+            else:
+                values = field[mine]
+            if isinstance(values, Ragged):
+                # By the whole batch, so that all ranks pad alike.
+                length = bucket(int(self._lengths[key][rows].max()), self._longest[key])
+                values, mask = values.padded(length)
+                if key[0] == "x":
+                    arrays["mask", key[1]] = mask
+            elif self.augmentation and key in self._augmented:
+                values = self.augmentation.apply(key, values, draws)
+            if key in self.boxes and not self._reads_box(key):
+                values = cut(values, self.boxes[key])
+            arrays[key] = values
+        x, y, weights, masks = (of_role(role, arrays) for role in ("x", "y", "weights", "mask"))
+        return Samples(x, y, weights, masks, mine, len(rows))  # type: ignore[arg-type]
+
+
+def checked_part(part: Any) -> tuple[int, int]:
+    if not checks.is_sequence(part) or len(part) != 2:
+        raise ArgumentTypeError(f"part must be (rank, number of ranks), got {part!r}")
+    ranks = checks.integer("the number of ranks", part[1], 1)
+    return checks.integer("the rank", part[0], 0, ranks - 1), ranks
+
+
+def checked_boxes(role: str, given: Any, fields: Mapping[Key, Field]) -> dict[Key, Box]:
+    boxes = keyed(role, given)
+    for key, box in boxes.items():
+        if key not in fields:
+            known = ", ".join(map(title, fields))
+            raise ArgumentError(f"{role}_box is for {title(key)}, but the data holds {known}")
+        axes = len(fields[key].shape) - 1
+        if not (
+            isinstance(box, tuple)
+            and len(box) <= axes
+            and all(isinstance(item, slice) and item.step in (None, 1) for item in box)
+        ):
+            raise ArgumentTypeError(
+                f"{role}_box must be a tuple of up to {axes} slices without steps, got {box!r}"
+            )
+    return boxes

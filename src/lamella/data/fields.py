@@ -1,0 +1,81 @@
+"""The parts of a data set, and of one of its batches."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer, as_numbers
+from lamella.core.errors import ArgumentTypeError, ShapeError
+from lamella.data.columns import Column, Sliced
+from lamella.data.ragged import Ragged
+
+#: One array, or one for each input or output of a model, by name.
+Arrays = Buffer | dict[str, Buffer]
+#: A field's role ("x", "y", "weights" or "mask") and, where a role has several, its name.
+Key = tuple[str, str | None]
+Field = Buffer | Ragged | Column
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """One batch. `mask` is (batch, time), by input if `x` is, and None if no sample is padded."""
+
+    x: Arrays
+    y: Arrays | None
+    weights: Buffer | None
+    mask: Arrays | None = None
+    #: Which of the data set's samples these are.
+    rows: Buffer | None = None
+    #: The size of the whole batch, of which this may be one rank's part.
+    total: int | None = None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.x.values())) if isinstance(self.x, dict) else self.x)
+
+
+def keyed(role: str, given: Any) -> dict[Key, Any]:
+    """From None, one value or a dict by name."""
+    if not isinstance(given, Mapping):
+        return {} if given is None else {(role, None): given}
+    return {(role, name): value for name, value in given.items() if value is not None}
+
+
+def of_role(role: str, fields: Mapping[Key, T]) -> T | dict[str, T] | None:
+    """The reverse of `keyed`."""
+    named = {name: value for (of, name), value in fields.items() if of == role and name is not None}
+    return named or fields.get((role, None))
+
+
+def title(key: Key) -> str:
+    role, name = key
+    return role if name is None else f"{role}[{name!r}]"
+
+
+def on_disk(values: object) -> bool:
+    """Whether this is a memory map, or an array such as HDF5's that is read by slicing it."""
+    return isinstance(values, np.memmap) or all(
+        hasattr(type(values), name) for name in ("chunks", "shape", "dtype", "__getitem__")
+    )
+
+
+def as_field(values: Any, key: Key) -> Field:
+    field: Field
+    if isinstance(values, Column | Ragged):
+        field = values
+    elif on_disk(values) and values.shape:
+        field = Sliced(values, title(key))
+    else:
+        field = as_numbers(values, title(key))
+    if field.dtype.kind not in "biuf":
+        raise ArgumentTypeError(f"{title(key)} must hold real numbers, got dtype {field.dtype}")
+    if not field.shape:
+        raise ShapeError(f"{title(key)} must have one row per sample, got a single number")
+    return field
+
+
+def lengths_of(field: Field) -> Buffer | None:
+    return None if isinstance(field, np.ndarray) or None not in field.shape else field.lengths

@@ -1,0 +1,82 @@
+"""The order of an epoch, as a function of the seed.
+
+Data that streams is read in *windows* that fit in memory, and shuffled within each. A window is
+made of *blocks* of consecutive rows, dealt like cards from all over the data, so that it holds
+every class in about its share even if the files are sorted by class.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.data.columns import Column, coarsened
+from lamella.data.ragged import ranges
+
+# One window is in use while the next is read; the third share is for the reader's own buffers.
+_WINDOWS_IN_BUDGET = 3
+# More would not shuffle better, and with a ceiling most machines agree on the order.
+_LARGEST_WINDOW = 2**28
+_BLOCKS_IN_WINDOW = 128
+_FEWEST_BLOCKS_IN_WINDOW = 24
+_DEALING, _WITHIN_WINDOW, AUGMENTING = range(3)
+
+
+def generator(seed: int, purpose: int, index: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, index)))
+
+
+def window_rows(columns: Sequence[Column], budget: int) -> int:
+    size = min(budget // _WINDOWS_IN_BUDGET, _LARGEST_WINDOW)
+    return max(size // sum(column.row_bytes for column in columns), 1)
+
+
+def longest_block(window: int) -> int:
+    """A chunk with more rows than this is cut up, and so is read more than once in an epoch."""
+    return max(window // _FEWEST_BLOCKS_IN_WINDOW, 1)
+
+
+def windows(
+    count: int, streamed: Sequence[Column], budget: int, size: int, seed: int | None, start: int
+) -> Iterator[Buffer]:
+    """The rows of batch `start` and those after it, in order. Windows hold whole batches."""
+    if not count:
+        return
+    most = window_rows(streamed, budget) if streamed else count
+    number = math.ceil(count / most)
+    length = math.ceil(count / number / size) * size
+    if seed is None or number == 1:
+        starts, counts = np.array([0]), np.array([count])
+    else:
+        largest = max(streamed, key=lambda column: column.row_bytes)
+        starts, counts = _dealt(_blocks(largest.edges, most), math.ceil(count / length), seed)
+    ends = np.cumsum(counts)
+    for index in range(start * size // length, math.ceil(count / length)):
+        low, high = (
+            np.clip(edge * length - (ends - counts), 0, counts) for edge in (index, index + 1)
+        )
+        rows = ranges(starts + low, high - low)
+        if seed is not None:
+            generator(seed, _WITHIN_WINDOW, index).shuffle(rows)
+        if len(rows := rows[max(start * size - index * length, 0) :]):
+            yield rows
+
+
+def _blocks(chunk_edges: Buffer, window: int) -> Buffer:
+    edges = coarsened(chunk_edges, window // _BLOCKS_IN_WINDOW)
+    counts = np.diff(edges)
+    parts = -(-counts // longest_block(window))
+    within = (
+        ranges(np.zeros_like(parts), parts) * np.repeat(counts, parts) // np.repeat(parts, parts)
+    )
+    return np.append(np.repeat(edges[:-1], parts) + within, edges[-1])
+
+
+def _dealt(edges: Buffer, hands: int, seed: int) -> tuple[Buffer, Buffer]:
+    """The blocks' starts and lengths, window by window. Of `hands` neighbours, each gets one."""
+    random, blocks = generator(seed, _DEALING), len(edges) - 1
+    rounds = np.tile(np.arange(hands), (math.ceil(blocks / hands), 1))
+    hand = random.permuted(rounds, axis=1).ravel()[:blocks]
+    order = np.lexsort((random.random(blocks), hand))
+    return edges[order], np.diff(edges)[order]

@@ -1,1 +1,21 @@
-__all__: list[str] = []
+from lamella.nn._transforms import (
+    PCA,
+    Decorrelate,
+    Gaussianize,
+    LogTransform,
+    MinMax,
+    Standardize,
+    TargetScale,
+    Uniformize,
+)
+
+__all__ = [
+    "PCA",
+    "Decorrelate",
+    "Gaussianize",
+    "LogTransform",
+    "MinMax",
+    "Standardize",
+    "TargetScale",
+    "Uniformize",
+]

@@ -1,0 +1,224 @@
+"""What all transforms share: chosen columns, fitted state, and the way to their data."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from lamella import ops
+from lamella.autograd.variable import Variable, apply
+from lamella.core import checks
+from lamella.core.checks import Ints
+from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, as_numbers
+from lamella.core.errors import ArgumentError, ShapeError
+from lamella.nn._layer import Layer
+from lamella.nn._symbol import SampleShape
+from lamella.nn._transforms.statistics import Pieces
+from lamella.ops._arrays import as_float
+from lamella.primitives.transform import Guarded
+
+# Data is converted to float64 about this many numbers at a time.
+_PIECE = 2**17
+
+#: While it is on, an unfitted transform ends the run of its model by raising `Reached`.
+seeking: ContextVar[bool] = ContextVar("lamella_seeking", default=False)
+
+
+class Reached(BaseException):
+    """Carries what an unfitted transform was given. It passes a layer's `except Exception`."""
+
+    def __init__(self, transform: "Transform", x: Buffer, mask: Buffer | None) -> None:
+        self.transform, self.x, self.mask = transform, x, mask
+
+
+class Batch(NamedTuple):
+    x: Buffer  # (batch, features, *space)
+    weights: Buffer | None  # (batch,)
+    mask: Buffer | None  # (batch, time), or (batch,)
+
+
+class Transform(Layer):
+    """A map of the features on axis 1 that is fitted to data, and not trained.
+
+    It acts on `columns`, by default on all, and passes the others through. Its state is float64
+    and covers every feature. A subclass gives `_make_state`, `_fit`, `_map` and `_unmap`.
+    """
+
+    plannable = True
+    stepwise = True
+    input_count = 1
+
+    def __init__(self, *, columns: Ints | None = None, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.columns = None if columns is None else checks.integers("columns", columns)
+        if self.columns == ():
+            raise ArgumentError("columns must name at least one column; None stands for all")
+
+    @property
+    def fitted(self) -> bool:
+        return self.built and bool(self.is_fitted)
+
+    def build(self, shape: SampleShape) -> None:
+        features = shape[0] if shape else None
+        if not features:
+            raise ShapeError(f"it wants (batch, features, ...), got samples of shape {shape}")
+        #: For each feature, whether it is transformed.
+        self.chosen: Buffer = np.full(features, self.columns is None)
+        for column in self.columns or ():
+            if not -features <= column < features:
+                raise ArgumentError(f"there is no column {column} among {features} features")
+            self.chosen[column] = True
+        self.is_fitted = Variable(shape=(), dtype=INT64)
+        self._make_state(features)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        if shape[:1] != self.chosen.shape:
+            raise ShapeError(
+                f"it was built for {len(self.chosen)} features, got samples of shape {shape}"
+            )
+        return shape
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        self.output_shape(x.shape[1:])
+        if seeking.get() and not self.fitted:
+            raise Reached(self, x.numpy(), None if mask is None else mask.values.numpy())
+        return self._map(self._inside_domain(as_float(x), mask))
+
+    def inverse(self, y: Any) -> Variable:
+        """The input that gives `y`."""
+        y = as_float(y)
+        self._build_once([y.shape[1:]])
+        self.output_shape(y.shape[1:])
+        return self._unmap(y)
+
+    def fit(self, x: Any, *, weights: Any = None, mask: Any = None) -> Self:
+        """Fits it, or fits it again, to one array. `Trainer.fit` does this for a whole model."""
+        batch = checked_batch(x, weights, mask)
+        return self.fit_batches(lambda: [batch])
+
+    def fit_batches(self, batches: Callable[[], Iterable[Batch]]) -> Self:
+        with self._blamed(self.name):
+            self._fit(lambda: self._pieces(batches()))
+        return self
+
+    def _make_state(self, features: int) -> None:
+        """Makes the Variables, with values that leave a column as it is."""
+
+    def _fit(self, pieces: Pieces) -> None:
+        """Ends in `_store`. `pieces` holds the chosen columns alone."""
+        raise NotImplementedError
+
+    def _map(self, x: Variable) -> Variable:
+        raise NotImplementedError
+
+    def _unmap(self, y: Variable) -> Variable:
+        raise NotImplementedError
+
+    def _inside_domain(self, x: Variable, mask: Any) -> Variable:
+        """For a map that padding could send out of the finite numbers."""
+        return x
+
+    def _given(self, what: str, values: Any, ndim: int = 1) -> Buffer:
+        """An argument of `set`, with a row per chosen column. It builds the layer if it can."""
+        array = np.asarray(as_numbers(values, what), FLOAT64)
+        if array.ndim != ndim or not array.size or not np.isfinite(array).all():
+            raise ArgumentError(f"{what} must be finite numbers on {ndim} axes, got {array!r}")
+        if not self.built and self.columns is not None:
+            raise ArgumentError("a transform with columns must be built, by a call, before set")
+        self._build_once([array.shape[:1]])
+        if len(array) != self.chosen.sum():
+            raise ShapeError(f"{what} must cover {self.chosen.sum()} columns, got {len(array)}")
+        return array
+
+    def _store(self, **rows: Any) -> Self:
+        """Sets the chosen columns' rows of the named Variables."""
+        for name, values in rows.items():
+            whole = getattr(self, name).numpy().astype(FLOAT64)  # `astype` may have narrowed it.
+            whole[self.chosen] = values
+            setattr(self, name, state(whole))
+        self.is_fitted.assign(1)
+        return self
+
+    def _checked(self, state: Variable) -> Variable:
+        """The same values, through an op that fails if the transform is not fitted."""
+        label = f"{self.name!r} " if self.name else ""
+        complaint = (
+            f"layer {label}({type(self).__name__}) is not fitted: train the model with "
+            "Trainer.fit, which fits it to the training data, or call the layer's own fit(x)"
+        )
+        return apply(Guarded(complaint), self.is_fitted, state)
+
+    def _only_chosen(self, changed: Variable, unchanged: Any) -> Variable:
+        if self.chosen.all():
+            return changed
+        return ops.where(
+            per_feature(Variable(self.chosen, dtype=BOOL), changed), changed, unchanged
+        )
+
+    def _pieces(self, batches: Iterable[Batch]) -> Iterator[tuple[Buffer, Buffer]]:
+        empty = True
+        for batch in batches:
+            self._build_once([batch.x.shape[1:]])
+            self.output_shape(batch.x.shape[1:])
+            for values, weights in _cells(batch, self.chosen):
+                self._refuse(~np.isfinite(values), values, "cut such rows, or fill them in")
+                empty = False
+                yield values, weights
+        if empty:
+            raise ArgumentError("it cannot be fitted: no sample has a weight and an unmasked step")
+
+    def _refuse(self, bad: Buffer, values: Buffer, remedy: str) -> None:
+        if bad.any():
+            row, position = np.argwhere(bad)[0]
+            column = np.flatnonzero(self.chosen)[row]
+            raise ArgumentError(
+                f"it cannot be fitted: column {column} holds {values[row, position]:g}; {remedy}"
+            )
+
+
+def checked_batch(x: Any, weights: Any, mask: Any) -> Batch:
+    values = as_numbers(x, "the data")
+    if values.ndim < 2:
+        raise ShapeError(f"the data must be (samples, features, ...), got shape {values.shape}")
+    if weights is not None:
+        weights = as_numbers(weights, "weights")
+        if weights.shape != values.shape[:1] or not np.isfinite(weights).all():
+            raise ArgumentError(f"weights must be {len(values)} finite numbers, got {weights!r}")
+    if mask is not None:
+        mask = as_numbers(mask, "mask") != 0
+        if mask.shape != (len(values), *values.shape[2:3]):
+            raise ShapeError(
+                f"the mask must be (samples, time) of {values.shape}, got {mask.shape}"
+            )
+    return Batch(values, weights, mask)
+
+
+def _cells(batch: Batch, chosen: Buffer) -> Iterator[tuple[Buffer, Buffer]]:
+    """The cells that count, as (values (columns, n), weights (n,))."""
+    step = max(1, _PIECE // max(1, math.prod(batch.x.shape[1:])))
+    for start in range(0, len(batch.x), step):
+        rows = slice(start, start + step)
+        x = batch.x[rows] if chosen.all() else batch.x[rows][:, chosen]
+        values = np.array(x.swapaxes(0, 1), FLOAT64, order="C")
+        weights: Buffer = np.ones(values.shape[1:])
+        for factor in (batch.weights, batch.mask):
+            if factor is not None:
+                weights.T[...] *= factor[rows].T
+        values, weights = values.reshape(len(values), weights.size), weights.reshape(-1)
+        if not weights.all():
+            values, weights = values[:, weights != 0], weights[weights != 0]
+        if weights.size:
+            yield values, weights
+
+
+def state(values: Buffer) -> Variable:
+    variable = Variable(shape=values.shape, dtype=FLOAT64)
+    variable.assign(values)
+    return variable
+
+
+def per_feature(values: Variable, x: Variable) -> Variable:
+    """One value per feature, shaped to broadcast over x."""
+    return values.reshape(values.shape + (1,) * (x.ndim - 2))

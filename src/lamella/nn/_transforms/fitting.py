@@ -1,0 +1,74 @@
+"""Fitting all the transforms of a model, each to what reaches it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lamella.autograd.tape import no_grad
+from lamella.autograd.variable import Variable
+from lamella.core.dtypes import as_numbers
+from lamella.core.errors import ArgumentError
+from lamella.nn._graph import by_name
+from lamella.nn._model import Model
+from lamella.nn._transforms.base import Batch, Reached, Transform, checked_batch, seeking
+from lamella.nn._transforms.target import TargetScale, target_scales
+
+#: Each call goes through the data again, and yields objects with x, y, weights and mask.
+Batches = Callable[[], Iterable[Any]]
+
+
+def fit_transforms(model: Model, batches: Batches) -> None:
+    """Fits those that are not fitted, in the order of running. With none, nothing is read."""
+    if not _unfitted(model):
+        return
+    first = next(iter(batches()), None)
+    if first is None:
+        raise ArgumentError("the model's transforms cannot be fitted: the data holds no samples")
+    model.checked_inputs(first.x)  # Builds a model that has no Input.
+    for index, scale in enumerate(target_scales(model)):
+        if scale is not None:
+            scale.fit_batches(partial(_targets, model, index, scale, batches))
+    for _, layer in model.walk():
+        if isinstance(layer, TargetScale) and not layer.fitted:
+            raise ArgumentError(
+                f"layer {layer.name!r} (TargetScale) must be the last layer before an output"
+            )
+    while _unfitted(model) and (reached := _run(model, first)):
+        reached.transform.fit_batches(partial(_inputs, model, reached.transform, batches))
+
+
+def _unfitted(model: Model) -> bool:
+    return any(isinstance(layer, Transform) and not layer.fitted for _, layer in model.walk())
+
+
+def _run(model: Model, batch: Any) -> Reached | None:
+    """Runs the model as far as its first unfitted transform."""
+    arrays = model.checked_inputs(batch.x)
+    inputs = [Variable(array, dtype=model.dtype) for array in arrays]
+    token = seeking.set(True)
+    try:
+        with no_grad():
+            model.run_outputs(inputs, training=False)
+    except Reached as reached:
+        return reached.with_traceback(None)
+    finally:
+        seeking.reset(token)
+    return None
+
+
+def _inputs(model: Model, transform: Transform, batches: Batches) -> Iterator[Batch]:
+    for batch in batches():
+        reached = _run(model, batch)
+        if reached and reached.transform is transform:
+            weights = batch.weights
+            if weights is not None and len(weights):  # Each time step may have become a row.
+                weights = np.repeat(weights, len(reached.x) // len(weights))
+            yield checked_batch(reached.x, weights, reached.mask)
+
+
+def _targets(model: Model, index: int, scale: TargetScale, batches: Batches) -> Iterator[Batch]:
+    for batch in batches():
+        y = as_numbers(by_name("y", model.graph.output_names, batch.y)[index], "the targets")
+        yield scale.checked_batch(y, batch.weights, None)

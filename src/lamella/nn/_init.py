@@ -31,11 +31,19 @@ _VARIANCES: dict[str, Callable[[int, int], float]] = {
     "he": lambda fan_in, fan_out: 2 / fan_in,
     "lecun": lambda fan_in, fan_out: 1 / fan_in,
 }
+# The deviation of each law at a width of 1. The truncated one is cut at twice its width.
+_DEVIATIONS = {"uniform": math.sqrt(1 / 3), "normal": 1.0, "truncated_normal": 0.8796256610342398}
+_SCALED = {f"{family}_{law}": (family, law) for family in _VARIANCES for law in _DEVIATIONS}
+# TMVA sees a weight as a matrix. These are a law, and its squared width from rows and columns.
+_TMVA: dict[str, tuple[str, Callable[[int, int], float]]] = {
+    "tmva_xavier": ("truncated_normal", lambda rows, columns: 6 / (rows + columns)),
+    "tmva_xavier_uniform": ("uniform", lambda rows, columns: 6 / (rows + columns)),
+    "tmva_gauss": ("normal", lambda rows, columns: 2 / columns),
+    "tmva_uniform": ("uniform", lambda rows, columns: 2 / columns),
+}
 _CONSTANTS = {"zeros": 0.0, "ones": 1.0}
-SCHEMES = (
-    *(f"{family}_{law}" for family in _VARIANCES for law in ("uniform", "normal")),
-    *_CONSTANTS,
-)
+_MATRICES = ("orthogonal", "identity", "tmva_identity")
+SCHEMES = (*_SCALED, *_DEVIATIONS, *_TMVA, *_MATRICES, *_CONSTANTS)
 
 
 def checked_init(init: Any) -> Any:
@@ -58,12 +66,10 @@ def new_weight(init: Any, shape: Shape, dtype: DType, fans: tuple[int, int] = (1
     if vet := _vet.get():
         vet(shape)
     values = allocate(shape, dtype)
-    if isinstance(init, str) and init not in _CONSTANTS:
-        family, _, law = init.rpartition("_")
-        _draw(values.reshape(-1), law, math.sqrt(_VARIANCES[family](*fans)))
+    if isinstance(init, str):
+        _fill(values, init, fans)
     else:
-        given = invoke(init, shape) if callable(init) else init
-        source = as_numbers(_CONSTANTS[init] if isinstance(init, str) else given, "init")
+        source = as_numbers(invoke(init, shape) if callable(init) else init, "init")
         if source.ndim and source.shape != shape:
             raise ShapeError(f"init must give weights of shape {shape}, got {source.shape}")
         with np.errstate(over="ignore"):
@@ -73,13 +79,54 @@ def new_weight(init: Any, shape: Shape, dtype: DType, fans: tuple[int, int] = (1
     return Variable(Array.owning(values), requires_grad=True)
 
 
-def _draw(values: Buffer, law: str, deviation: float) -> None:
+def _fill(values: Buffer, scheme: str, fans: tuple[int, int]) -> None:
+    matrix = values.reshape(math.prod(values.shape[:1]), math.prod(values.shape[1:]))
+    if scheme in _CONSTANTS:
+        values.fill(_CONSTANTS[scheme])
+    elif scheme in _SCALED:
+        family, law = _SCALED[scheme]
+        _draw(values, law, math.sqrt(_VARIANCES[family](*fans)) / _DEVIATIONS[law])
+    elif scheme in _TMVA:
+        law, squared_width = _TMVA[scheme]
+        _draw(values, law, math.sqrt(squared_width(*matrix.shape)))
+    elif scheme in _DEVIATIONS:
+        _draw(values, scheme, 1.0)
+    elif values.ndim < 2:
+        raise ShapeError(f"init={scheme!r} is for matrices and kernels, got shape {values.shape}")
+    elif scheme == "orthogonal":
+        _orthogonal(matrix)
+    elif scheme == "identity":
+        _identity(values, fans)
+    else:
+        matrix[...] = np.eye(*matrix.shape)
+
+
+def _draw(values: Buffer, law: str, width: float) -> None:
     """Draws in float64 whatever the dtype, so that both precisions start from the same weights."""
-    generator = random.next_generator()
-    bound = math.sqrt(3) * deviation
-    for start in range(0, values.size, _CHUNK):
-        part = values[start : start + _CHUNK]
+    generator, flat = random.next_generator(), values.reshape(-1)
+    for start in range(0, flat.size, _CHUNK):
+        part = flat[start : start + _CHUNK]
         if law == "uniform":
-            part[...] = generator.uniform(-bound, bound, part.size)
-        else:
-            part[...] = generator.normal(0, deviation, part.size)
+            part[...] = generator.uniform(-width, width, part.size)
+            continue
+        drawn = generator.standard_normal(part.size)
+        while law == "truncated_normal" and (outside := np.abs(drawn) > 2).any():
+            drawn[outside] = generator.standard_normal(outside.sum())
+        part[...] = drawn * width
+
+
+def _orthogonal(matrix: Buffer) -> None:
+    tall = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T
+    q, r = np.linalg.qr(random.next_generator().standard_normal(tall.shape))
+    tall[...] = q * np.copysign(1, np.diag(r))  # QR alone prefers some signs.
+
+
+def _identity(values: Buffer, fans: tuple[int, int]) -> None:
+    """Each group of channels passes through the centre of the kernel."""
+    rows, columns, *kernel = values.shape
+    taps = math.prod(kernel)
+    # One fan is that of the columns, and the other tells how many rows a group has.
+    group_rows = (sum(fans) // taps - columns) if kernel else rows
+    values.fill(0)
+    centre = tuple((extent - 1) // 2 for extent in kernel)
+    values[(..., *centre)] = np.arange(rows)[:, None] % group_rows == np.arange(columns)

@@ -1,0 +1,270 @@
+"""Layers that apply a function to each element, and the softmax."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lamella import ops
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.checks import Ints
+from lamella.nn._axes import check_weight_shape, includes_time, sample_axes, weight_shape
+from lamella.nn._init import Init, checked_init, new_weight
+from lamella.nn._layer import Layer
+from lamella.nn._plain import _SameShape
+from lamella.nn._symbol import SampleShape
+from lamella.ops._activations import clip_bounds
+from lamella.primitives.reduce import reduced_shape
+
+
+class _Stepwise(_SameShape):
+    stepwise = True
+
+
+class Identity(_Stepwise):
+    """x."""
+
+    def forward(self, x: Variable) -> Variable:
+        return x
+
+
+class Tanh(_Stepwise):
+    """tanh(x)."""
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.tanh(x)
+
+
+class Sigmoid(_Stepwise):
+    """1 / (1 + exp(-x))."""
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.sigmoid(x)
+
+
+class LeakyReLU(_Stepwise):
+    """x where it is positive, and slope * x elsewhere."""
+
+    _settings = ("slope",)
+
+    def __init__(self, slope: float = 0.01, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.slope = checks.number("slope", slope, -math.inf)
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.leaky_relu(x, self.slope)
+
+
+class PReLU(_Stepwise):
+    """A leaky ReLU with a trained slope, `weight`, for each position along `axis`.
+
+    `axis` counts the batch as axis 0 and may name several; () gives one slope for all.
+    """
+
+    def __init__(self, *, axis: Ints = 1, init: Init = 0.25, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.axis, self.init = checks.integers("axis", axis), checked_init(init)
+
+    def build(self, shape: SampleShape) -> None:
+        self.weight = new_weight(self.init, weight_shape(self.axis, shape), self.dtype)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        check_weight_shape(self.weight.shape, self.axis, shape)
+        return shape
+
+    def forward(self, x: Variable) -> Variable:
+        own = sample_axes(self.axis, self.output_shape(x.shape[1:]))
+        shared = tuple(axis for axis in range(x.ndim) if axis not in own)
+        return ops.prelu(x, self.weight.reshape(reduced_shape(x.shape, shared)))
+
+
+class ELU(_Stepwise):
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+
+    _settings = ("alpha",)
+
+    def __init__(self, alpha: float = 1.0, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.alpha = checks.number("alpha", alpha, 0)
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.elu(x, self.alpha)
+
+
+class SELU(_Stepwise):
+    """1.0507 * elu(x, 1.6733)."""
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.selu(x)
+
+
+class GELU(_Stepwise):
+    """x times the normal distribution function of x, or times its approximation by a tanh."""
+
+    _settings = ("approximate",)
+
+    def __init__(self, approximate: bool = False, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.approximate = checks.flag("approximate", approximate)
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.gelu(x, self.approximate)
+
+
+class SiLU(_Stepwise):
+    """x * sigmoid(x), also called swish."""
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.silu(x)
+
+
+class Mish(_Stepwise):
+    """x * tanh(softplus(x))."""
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.mish(x)
+
+
+class Softplus(_Stepwise):
+    """log(1 + exp(x))."""
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.softplus(x)
+
+
+class SoftSign(_Stepwise):
+    """x / (1 + |x|)."""
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.softsign(x)
+
+
+class Gauss(_Stepwise):
+    """exp(-x**2)."""
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.gauss(x)
+
+
+class Abs(_Stepwise):
+    """|x|. `slope_at_zero` is 0, or 1 as in TMVA's SYMMRELU."""
+
+    def __init__(self, *, slope_at_zero: int = 0, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.slope_at_zero = checks.integer("slope_at_zero", slope_at_zero, 0, 1)
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.where(x < 0, -x, x) if self.slope_at_zero else ops.abs(x)
+
+
+class HardSigmoid(_Stepwise):
+    """slope * x + offset, clipped to [0, 1]. The defaults are PyTorch's; ONNX's slope is 0.2."""
+
+    _settings = ("slope", "offset")
+
+    def __init__(
+        self, slope: float = 1 / 6, offset: float = 0.5, *, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        self.slope = checks.number("slope", slope, -math.inf)
+        self.offset = checks.number("offset", offset, -math.inf)
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.hard_sigmoid(x, self.slope, self.offset)
+
+
+class HardSwish(_Stepwise):
+    """x * clip(x / 6 + 1 / 2, 0, 1)."""
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.hard_swish(x)
+
+
+class Clip(_Stepwise):
+    """x limited to [low, high], where None is no limit. The slope at both bounds is 1."""
+
+    _settings = ("low", "high")
+
+    def __init__(
+        self, low: float | None = None, high: float | None = None, *, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        clip_bounds(low, high)
+        self.low, self.high = low, high
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.clip(x, self.low, self.high)
+
+
+class Exp(_SameShape):
+    """exp(x)."""
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        return ops.exp(ones_in_padding(x, mask))
+
+
+class Log(_SameShape):
+    """The natural logarithm."""
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        return ops.log(ones_in_padding(x, mask))
+
+
+class Sqrt(_SameShape):
+    """The square root."""
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        return ops.sqrt(ones_in_padding(x, mask))
+
+
+class Power(_SameShape):
+    """x ** exponent."""
+
+    _settings = ("exponent",)
+
+    def __init__(self, exponent: float, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.exponent = checks.number("exponent", exponent, -math.inf)
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        return ones_in_padding(x, mask) ** self.exponent
+
+
+def ones_in_padding(x: Variable, mask: Any) -> Variable:
+    """For functions that could turn the padding, or its gradient of zero, into NaN."""
+    return x if mask is None else mask.apply(x, 1)
+
+
+class _AlongAxis(Layer):
+    plannable = True
+    input_count = 1
+
+    def __init__(self, axis: int = 1, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.axis = checks.integer("axis", axis)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        sample_axes(self.axis, shape)
+        return shape
+
+
+class Softmax(_AlongAxis):
+    """exp(x) / sum(exp(x)) along `axis`, which counts the batch as axis 0."""
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        return ops.softmax(_unlikely_padding(x, self.axis, mask), self.axis)
+
+
+class LogSoftmax(_AlongAxis):
+    """The logarithm of `Softmax`."""
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        y = ops.log_softmax(_unlikely_padding(x, self.axis, mask), self.axis)
+        return mask.apply(y) if includes_time(self.axis, x, mask) else y
+
+
+def _unlikely_padding(x: Variable, axis: int, mask: Any) -> Variable:
+    # With minus infinity, a sample that is all padding would give NaN.
+    lowest = float(np.finfo(np.float32).min)
+    return mask.apply(x, lowest) if includes_time(axis, x, mask) else x

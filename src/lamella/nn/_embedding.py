@@ -1,0 +1,54 @@
+"""The layer that turns ids into vectors."""
+
+from typing import Any
+
+from lamella import ops
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.dtypes import LARGEST_EXACT_IN_FLOAT32
+from lamella.core.errors import ShapeError
+from lamella.nn._init import Init, checked_init, new_weight
+from lamella.nn._layer import Layer
+from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
+
+
+class Embedding(Layer):
+    """Looks ids from 0 to count - 1 up in `weight`, a trained table of shape (count, features).
+
+    One id per sample, of shape () or (1,), gives (features,). Ids of shape (1, time) or (time,)
+    give the sequence (features, time), and (1, *space) gives (features, *space).
+    """
+
+    plannable = True
+    input_count = 1
+
+    def __init__(
+        self, count: int, features: int, *, init: Init = "normal", name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        # Ids come as floats, and in float32 larger ones would be rounded to their neighbours.
+        self.count = checks.integer("count", count, 1, LARGEST_EXACT_IN_FLOAT32)
+        self.features = checks.integer("features", features, 1)
+        self.init = checked_init(init)
+
+    def build(self, shape: SampleShape) -> None:
+        size = (self.count, self.features)
+        self.weight = new_weight(self.init, size, self.dtype, size)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        if len(shape) > 1 and shape[0] != 1:
+            raise ShapeError(
+                f"it wants one id for each step, in samples of shape (1,) or (1, time), got "
+                f"{shape}; give each kind of id an Embedding of its own, through a Slice"
+            )
+        return (self.features, *(shape[1:] if shape[:1] == (1,) else shape))
+
+    def output_kind(self, *parents: Symbol) -> str | None:
+        stepped = len(self.output_shape(parents[0].shape)) == 2
+        return SEQUENCE if stepped else parents[0].kind
+
+    def forward(self, ids: Variable, mask: Any = None) -> Variable:
+        steps = self.output_shape(ids.shape[1:])[1:]
+        if mask is not None:
+            ids = mask.apply(ids.reshape(len(ids), 1, *steps))
+        return ops.embedding(ids.reshape(len(ids), *steps), self.weight)

@@ -1,0 +1,68 @@
+"""Sums, means and extremes over some axes of a sample."""
+
+import math
+from typing import Any
+
+from lamella import ops
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.checks import Ints
+from lamella.core.errors import ShapeError
+from lamella.nn._axes import TIME, includes_time, sample_axes
+from lamella.nn._layer import Layer
+from lamella.nn._symbol import SampleShape
+
+# What stands in for padding, so that it changes nothing.
+_NEUTRAL = {"sum": 0.0, "mean": 0.0, "max": -math.inf, "min": math.inf}
+
+
+class Reduce(Layer):
+    """The "sum", "mean", "max" or "min" over `axes`, which count the batch as axis 0.
+
+    Without `axes` it reduces all but the channels. Padding is left out, and a sample that is all
+    padding gives zero.
+    """
+
+    plannable = True
+    input_count = 1
+
+    def __init__(
+        self,
+        kind: str,
+        axes: Ints | None = None,
+        keepdims: bool = False,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self.kind = checks.choice("kind", kind, _NEUTRAL)
+        self.axes = None if axes is None else checks.integers("axes", axes)
+        self.keepdims = checks.flag("keepdims", keepdims)
+
+    def reduced_axes(self, shape: SampleShape) -> tuple[int, ...]:
+        """The axes of a batch of such samples that it reduces, in rising order."""
+        return sample_axes(range(2, len(shape) + 1) if self.axes is None else self.axes, shape)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        axes = self.reduced_axes(shape)
+        if self.keepdims:
+            return tuple(1 if axis in axes else n for axis, n in enumerate(shape, 1))
+        return tuple(n for axis, n in enumerate(shape, 1) if axis not in axes)
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        axes = self.reduced_axes(x.shape[1:])
+        if includes_time(axes, x, mask):
+            return self._over_real_steps(x, axes, mask)
+        if includes_time(range(1, x.ndim), x, mask) and 1 in axes and not self.keepdims:
+            raise ShapeError("dropping axis 1 would move the masked time axis; use keepdims=True")
+        return getattr(x, self.kind)(axes, self.keepdims)  # type: ignore[no-any-return]
+
+    def _over_real_steps(self, x: Variable, axes: tuple[int, ...], mask: Any) -> Variable:
+        filled = mask.apply(x, _NEUTRAL[self.kind])
+        y: Variable = getattr(filled, "sum" if self.kind == "mean" else self.kind)(axes, True)
+        steps = mask.over(x).sum(TIME, keepdims=True)
+        if self.kind == "mean":
+            y = y / ops.maximum(steps, 1) / math.prod(x.shape[a] for a in axes if a != TIME)
+        elif self.kind != "sum":
+            y = ops.where(steps > 0, y, 0)
+        return y.reshape(len(x), *self.output_shape(x.shape[1:]))

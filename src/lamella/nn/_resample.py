@@ -1,0 +1,151 @@
+"""Layers that pad, crop, slice and resize."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.checks import Ints
+from lamella.core.dtypes import Shape
+from lamella.core.errors import ArgumentError, ShapeError
+from lamella.nn._axes import TIME, includes_time, sample_axes
+from lamella.nn._layer import Layer
+from lamella.nn._symbol import SampleShape
+from lamella.nn._windowed import check_spatial, infer_sizes
+from lamella.ops import _resample as resizing
+from lamella.ops._arrays import as_float
+from lamella.ops._resample import Scales, Sides
+from lamella.primitives.resample import AxisMap, Sliced
+
+
+class _Resampling(Layer):
+    plannable = True
+    input_count = 1
+    _fill = 0.0
+
+    def _maps(self, sizes: Shape) -> Sequence[AxisMap]:
+        raise NotImplementedError
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        def rule(sizes: Shape, _: Any) -> Shape:
+            return tuple(axis.length for axis in self._maps(sizes))
+
+        return (check_spatial(shape), *infer_sizes(shape[1:], rule, 0))
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        x = as_float(x)
+        check_spatial(x.shape[1:])
+        maps = self._maps(x.shape[TIME:])
+        if mask is None or mask.values.ndim == 1:
+            return resizing.resampled(x, TIME, maps, self._fill)
+        others = x.shape[TIME + 1 :]
+        y = _along_time(x, mask, lambda steps: self._maps((steps, *others))[0], self._fill)
+        return resizing.resampled(y, TIME + 1, maps[1:], self._fill) if others else y
+
+
+class Pad(_Resampling):
+    """Adds cells around the spatial axes; see `ops.pad`."""
+
+    def __init__(
+        self, padding: Sides, mode: str = "zeros", value: float = 0.0, *, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        resizing.sides("padding", padding)
+        self.padding, self.mode = padding, mode
+        self.value = self._fill = resizing.padding_value(mode, value)
+
+    def _maps(self, sizes: Shape) -> Sequence[AxisMap]:
+        return resizing.padding_maps(sizes, self.padding, self.mode)
+
+
+class Crop(_Resampling):
+    """Takes cells off the ends of the spatial axes. `cropping` has the forms of `Pad`'s padding."""
+
+    def __init__(self, cropping: Sides, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        resizing.sides("cropping", cropping)
+        self.cropping = cropping
+
+    def _maps(self, sizes: Shape) -> Sequence[AxisMap]:
+        return resizing.cropping_maps(sizes, self.cropping)
+
+
+class Upsample(_Resampling):
+    """Resizes the spatial axes, by `scale` or to `size`; see `ops.upsample`."""
+
+    def __init__(
+        self,
+        scale: Scales | None = None,
+        mode: str = "nearest",
+        *,
+        size: Ints | None = None,
+        align_corners: bool = False,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        resizing.check_upsampling(scale, mode, size, align_corners)
+        self.scale, self.mode, self.size, self.align_corners = scale, mode, size, align_corners
+
+    def _maps(self, sizes: Shape) -> Sequence[AxisMap]:
+        return resizing.upsampling_maps(sizes, self.scale, self.mode, self.size, self.align_corners)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        if self.size is not None:  # Then no length stays free.
+            shape = tuple(1 if extent is None else extent for extent in shape)
+        return super().output_shape(shape)
+
+
+class Slice(Layer):
+    """x[start:stop:step] along `axis`, which counts the batch as axis 0. The axis stays."""
+
+    plannable = True
+    input_count = 1
+
+    def __init__(
+        self,
+        axis: int,
+        start: int | None = None,
+        stop: int | None = None,
+        step: int = 1,
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        self.axis = checks.integer("axis", axis)
+        self.start = None if start is None else checks.integer("start", start)
+        self.stop = None if stop is None else checks.integer("stop", stop)
+        self.step = checks.integer("step", step)
+        if not self.step:
+            raise ArgumentError("the step of a Slice must not be 0")
+
+    def _cells(self, size: int) -> range:
+        return range(size)[self.start : self.stop : self.step]
+
+    def _map(self, size: int) -> AxisMap:
+        if not (cells := self._cells(size)):
+            raise ShapeError(
+                f"{self.start}:{self.stop}:{self.step} takes none of the {size} cells "
+                f"along axis {self.axis}"
+            )
+        return Sliced(size, len(cells), cells.start, self.step if len(cells) > 1 else 1)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        (axis,) = sample_axes(self.axis, shape)
+        if (size := shape[axis - 1]) is not None:
+            length = self._map(size).length
+        else:  # Any longer slice can be cut short by the end of a sample.
+            length = 1 if len(self._cells(2**62)) == 1 else None
+        return (*shape[: axis - 1], length, *shape[axis:])
+
+    def forward(self, x: Variable, mask: Any = None) -> Variable:
+        x = as_float(x)
+        (axis,) = sample_axes(self.axis, x.shape[1:])
+        if includes_time(axis, x, mask):
+            return _along_time(x, mask, self._map, 0.0)
+        return resizing.resampled(x, axis, [self._map(x.shape[axis])])
+
+
+def _along_time(x: Variable, mask: Any, rule: Callable[[int], AxisMap], fill: float) -> Variable:
+    """Applies to each sample the map for its own number of steps."""
+    whole = rule(x.shape[TIME])
+    return mask.take_steps(x, lambda steps: rule(steps).sources(), whole.length, fill)

@@ -1,0 +1,169 @@
+"""Padding, cropping, slicing and interpolation: one op, which maps each axis on its own.
+
+The map of an axis is a sparse matrix. Its gradient is therefore the same op, with the matrices
+transposed.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamella.core.array import Spec
+from lamella.core.dtypes import Buffer
+from lamella.core.execute import call
+from lamella.core.op import Backward, Gradients, Op, Outputs
+
+#: What each padding mode is called by `np.pad`.
+PADDING_MODES = {"zeros": "constant", "circular": "wrap", "reflect": "reflect", "replicate": "edge"}
+
+
+class Taps(NamedTuple):
+    """out[target] += weight * x[source], in rising order of the targets."""
+
+    targets: Buffer
+    sources: Buffer
+    weights: Buffer
+
+    @classmethod
+    def of(cls, targets: Buffer, sources: Buffer, weights: Buffer) -> "Taps":
+        order = np.argsort(targets, kind="stable")
+        order = order[weights[order] != 0]  # Zero times infinity would be NaN.
+        return cls(targets[order], sources[order], weights[order])
+
+
+@dataclass(frozen=True)
+class AxisMap(ABC):
+    """From `size` cells along an axis to `length` cells."""
+
+    size: int
+    length: int
+
+    @abstractmethod
+    def taps(self) -> Taps: ...
+
+
+class Selection(AxisMap):
+    """Each cell of the result is a copy of one cell, or is filled."""
+
+    @abstractmethod
+    def sources(self) -> Buffer:
+        """The cell that each result comes from; -1 to fill."""
+
+    def taps(self) -> Taps:
+        sources = self.sources()
+        return Taps.of(np.arange(self.length), sources, np.where(sources < 0, 0.0, 1.0))
+
+
+@dataclass(frozen=True)
+class Padded(Selection):
+    before: int
+    mode: str
+
+    def sources(self) -> Buffer:
+        sides = (self.before, self.length - self.size - self.before)
+        mode: Any = PADDING_MODES[self.mode]
+        return np.pad(np.arange(1, self.size + 1), sides, mode) - 1
+
+
+@dataclass(frozen=True)
+class Sliced(Selection):
+    start: int
+    step: int
+
+    def sources(self) -> Buffer:
+        return self.start + self.step * np.arange(self.length)
+
+
+@dataclass(frozen=True)
+class Nearest(Selection):
+    #: Cells of the result for each cell of the input; None for length / size.
+    scale: float | None
+
+    def sources(self) -> Buffer:
+        cells = np.arange(self.length)
+        exact = cells * self.size // self.length if self.scale is None else cells / self.scale
+        return np.minimum(exact.astype(int), self.size - 1)
+
+
+@dataclass(frozen=True)
+class Linear(AxisMap):
+    scale: float | None
+    align_corners: bool
+
+    def neighbours(self) -> tuple[Buffer, Buffer, Buffer]:
+        """For each result the cell below, the cell above, and the share of the one above."""
+        cells = np.arange(self.length)
+        if self.align_corners:
+            positions = cells * (self.size - 1) / max(self.length - 1, 1)
+        else:
+            positions = (cells + 0.5) / (self.scale or self.length / self.size) - 0.5
+        positions = np.clip(positions, 0, self.size - 1)
+        below = positions.astype(int)
+        return below, np.minimum(below + 1, self.size - 1), positions - below
+
+    def taps(self) -> Taps:
+        below, above, share = self.neighbours()
+        targets = np.tile(np.arange(self.length), 2)
+        return Taps.of(targets, np.concatenate([below, above]), np.concatenate([1 - share, share]))
+
+
+@dataclass(frozen=True)
+class WindowSum(AxisMap):
+    """The sum of the cells from `before` below each cell to `after` above it."""
+
+    before: int
+    after: int
+
+    def taps(self) -> Taps:
+        offsets = np.arange(-min(self.before, self.size), min(self.after, self.size) + 1)
+        targets = np.repeat(np.arange(self.length), offsets.size)
+        sources = targets + np.tile(offsets, self.length)
+        return Taps.of(targets, sources, np.where((sources >= 0) & (sources < self.size), 1.0, 0.0))
+
+
+@dataclass(frozen=True)
+class Adjoint(AxisMap):
+    forward: AxisMap
+
+    def taps(self) -> Taps:
+        targets, sources, weights = self.forward.taps()
+        return Taps.of(sources, targets, weights)
+
+
+@dataclass(frozen=True)
+class Resample(Op):
+    """Applies a map to each axis that has one. A cell that no tap reaches holds `fill`."""
+
+    maps: tuple[AxisMap | None, ...]
+    fill: float = 0.0
+
+    def infer(self, x: Spec) -> Sequence[Spec]:
+        pairs = zip(self.maps, x.shape, strict=True)
+        return [Spec(tuple(n if rule is None else rule.length for rule, n in pairs), x.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer) -> None:
+        mapped = [(axis, rule.taps()) for axis, rule in enumerate(self.maps) if rule is not None]
+        for axis, taps in mapped:
+            x = _along(x, axis, taps, out[0].shape[axis])
+        out[0][...] = x
+        for axis, taps in mapped:
+            unreached = np.bincount(taps.targets, minlength=x.shape[axis]) == 0
+            np.moveaxis(out[0], axis, 0)[unreached] = self.fill
+
+    def gradient(self, step: Backward) -> Gradients:
+        adjoints = tuple(rule and Adjoint(rule.length, rule.size, rule) for rule in self.maps)
+        return [call(Resample(adjoints), step.delta)]
+
+
+def _along(x: Buffer, axis: int, taps: Taps, length: int) -> Buffer:
+    x = np.moveaxis(x, axis, -1)
+    result = np.zeros((*x.shape[:-1], length), x.dtype)
+    # An indexed += adds once to each target, so each round takes one tap of every target.
+    rounds = np.arange(taps.targets.size) - np.searchsorted(taps.targets, taps.targets)
+    for number in range(rounds.max(initial=-1) + 1):
+        targets, sources, weights = (part[rounds == number] for part in taps)
+        result[..., targets] += x[..., sources] * weights.astype(x.dtype)
+    return np.moveaxis(result, -1, axis)

@@ -2,7 +2,8 @@
 
 import inspect
 from abc import ABCMeta
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
@@ -12,6 +13,8 @@ from lamella.core.errors import ArgumentTypeError, LamellaError
 
 # Without it, a sublayer whose caller forgot to pass `training` on would silently never train.
 _enclosing_mode: ContextVar[bool] = ContextVar("lamella_training", default=False)
+#: True while `forward` is tried on zeros for its shape, which must leave no trace in a layer.
+probing: ContextVar[bool] = ContextVar("lamella_probing", default=False)
 
 
 class Constructed(ABCMeta):
@@ -36,7 +39,7 @@ def resolved_mode(training: bool | None) -> bool:
 
 def in_mode(forward: Callable[..., Any], inputs: Any, training: bool, /, **options: Any) -> Any:
     """Runs `forward`, telling it the mode if it asks."""
-    if _takes_training(getattr(forward, "__func__", forward)):
+    if {"training", "**"} & _parameters(getattr(forward, "__func__", forward)):
         options["training"] = training
     token = _enclosing_mode.set(training)
     try:
@@ -55,7 +58,25 @@ def invoke(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         raise ArgumentTypeError(str(error)) from None
 
 
-@lru_cache(maxsize=256)
-def _takes_training(forward: Callable[..., Any]) -> bool:
-    parameters = inspect.signature(forward).parameters
-    return "training" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+@contextmanager
+def as_probe() -> Iterator[None]:
+    token = probing.set(True)
+    try:
+        yield
+    finally:
+        probing.reset(token)
+
+
+def accepts(method: Callable[..., Any], argument: str) -> bool:
+    return argument in _parameters(getattr(method, "__func__", method))
+
+
+def is_built_in(method: Callable[..., Any]) -> bool:
+    return str(method.__module__).startswith("lamella.")
+
+
+@lru_cache(maxsize=1024)
+def _parameters(function: Callable[..., Any]) -> frozenset[str]:
+    """Their names, with "**" for one that takes any keyword."""
+    parameters = inspect.signature(function).parameters.values()
+    return frozenset("**" if item.kind is item.VAR_KEYWORD else item.name for item in parameters)

@@ -12,13 +12,14 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn._init import DEFAULT, Init, checked_init, new_weight
 from lamella.nn._layer import Layer
-from lamella.nn._plain import Flatten
-from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
-from lamella.nn._windowed import check_spatial, infer_sizes
+from lamella.nn._mask import Mask
+from lamella.nn._preprocessors.reshaping import Reshape
+from lamella.nn._symbol import SEQUENCE, InputType, SampleShape, Symbol
+from lamella.nn._windowed import Geometry, built_sizes, check_spatial, infer_sizes, pad_each_sample
 from lamella.ops._conv import PADDING_MODES, check_groups
 from lamella.primitives import window
 from lamella.primitives.conv import ALGORITHMS
-from lamella.primitives.window import Padding
+from lamella.primitives.window import Padding, Window
 
 
 class _Weighted(Layer):
@@ -40,6 +41,7 @@ class _Weighted(Layer):
 
 
 class _Convolution(_Weighted):
+    wants = "image"
     _settings = ("stride", "padding", "dilation", "algorithm", "padding_mode", "output_padding")
 
     def __init__(
@@ -67,6 +69,14 @@ class _Convolution(_Weighted):
                 window.setting(label, value, 1)
             window.padding_setting(padding)
         self.kernel, self.stride, self.padding, self.dilation = kernel, stride, padding, dilation
+
+    @property
+    def geometry(self) -> Geometry:
+        """The kernel, stride, dilation and padding on each axis, as its input resolved them."""
+        return Geometry.of(self._window(built_sizes(self), self.padding))
+
+    def _window(self, size: Shape, padding: Padding) -> Window:
+        raise NotImplementedError
 
     def _kernel_for(self, shape: SampleShape) -> tuple[int, Shape]:
         """The input channels, and the kernel on each axis."""
@@ -100,16 +110,25 @@ class Conv(_Convolution):
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         def rule(size: Shape, padding: Padding) -> Shape:
-            return window.sliding_window(
-                size, self.kernel, self.stride, padding, self.dilation
-            ).output
+            return self._window(size, padding).output
 
         return self._infer(shape, self.weight.shape[1] * self.groups, rule)
 
-    def forward(self, x: Variable) -> Variable:
-        return ops.conv(
-            x, self.weight, self.bias, padding_mode=self.padding_mode, **self._options()
-        )
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        options = self._options()
+        if mask is not None:
+            mode = None if self.padding_mode == "zeros" else PADDING_MODES[self.padding_mode]
+            # With a stride, how much "same" pads depends on the sample's length.
+            if mode or (self.padding == "same" and self.geometry.stride[0] > 1):
+                x, options["padding"] = pad_each_sample(
+                    x, mask, lambda size: self._window(size, self.padding), mode
+                )
+            else:
+                x = mask.apply(x)
+        return ops.conv(x, self.weight, self.bias, padding_mode=self.padding_mode, **options)
+
+    def _window(self, size: Shape, padding: Padding) -> Window:
+        return window.sliding_window(size, self.kernel, self.stride, padding, self.dilation)
 
 
 class ConvTranspose(_Convolution):
@@ -137,9 +156,7 @@ class ConvTranspose(_Convolution):
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         def rule(size: Shape, padding: Padding) -> Shape:
-            return window.transposed_window(
-                size, self.kernel, self.stride, padding, self.dilation, self.output_padding
-            ).input
+            return self._window(size, padding).input
 
         return self._infer(shape, self.weight.shape[0], rule)
 
@@ -148,21 +165,48 @@ class ConvTranspose(_Convolution):
             x, self.weight, self.bias, output_padding=self.output_padding, **self._options()
         )
 
+    def _window(self, size: Shape, padding: Padding) -> Window:
+        return window.transposed_window(
+            size, self.kernel, self.stride, padding, self.dilation, self.output_padding
+        )
+
+    def _take_hint(self, shape: SampleShape, parent: Symbol) -> None:
+        """Chooses `output_padding`."""
+        self.output_padding = 0
+        least = infer_sizes(
+            parent.shape[1:], lambda *given: self._window(*given).input, self.padding
+        )
+        pairs = zip(shape[1:], least, strict=False)
+        self.output_padding = tuple(
+            max(want - size, 0) if want and size else 0 for want, size in pairs
+        )
+
 
 class Dense(_Weighted):
     """x @ weight.T + bias, with `weight` (features, in).
 
-    In a graph it acts on each step of a sequence. Any other input is flattened first.
+    In a graph it acts on each step of a sequence. Any other input is flattened first. With None
+    for `features` it gives the shape of its hint: `Dense(None)(code, hint=image)`.
     """
 
+    wants = "flat"
+    _settings = ("features",)
+
     def __init__(
-        self, features: int, *, bias: bool = True, init: Init = DEFAULT, name: str | None = None
+        self,
+        features: int | None,
+        *,
+        bias: bool = True,
+        init: Init = DEFAULT,
+        name: str | None = None,
     ) -> None:
         super().__init__(bias, init, name)
-        self.features = checks.integer("Dense's features", features, 1)
+        self.features = 0 if features is None else checks.integer("Dense's features", features, 1)
         self._per_step = False
 
     def build(self, shape: SampleShape) -> None:
+        if not self.features:
+            raise ArgumentError("it needs its number of features, as in Dense(10), or a hint")
         inputs = self._input_features(shape)
         self._make_weights((self.features, inputs), inputs, self.features)
 
@@ -171,16 +215,28 @@ class Dense(_Weighted):
             raise ShapeError(f"it was built for {self.weight.shape[1]} features, got shape {shape}")
         return (self.features, *shape[1:]) if self._per_step else (self.features,)
 
-    def forward(self, x: Variable) -> Variable:
-        flat = x.ndim > 2 and not self._per_step
-        return ops.dense(ops.flatten(x) if flat else x, self.weight, self.bias)
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        if x.ndim > 2 and not self._per_step:
+            x = ops.flatten(x if mask is None else mask.apply(x))
+        return ops.dense(x, self.weight, self.bias)
+
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        return mask.active() if self._per_step else None
 
     def _adapt(self, parent: Symbol) -> Symbol:
+        parent = super()._adapt(parent)
         if parent.kind == SEQUENCE:
             self._per_step = True
-        elif len(parent.shape) > 1:
-            return Flatten().connect(parent)
         return parent
+
+    def _take_hint(self, shape: SampleShape, parent: Symbol) -> None:
+        if not self.features:
+            self.features = InputType(shape[:1] if self._per_step else shape).size
+
+    def _as_hinted(self, result: Symbol, shape: SampleShape) -> Symbol:
+        if len(shape) > len(result.shape):
+            result = Reshape([extent or -1 for extent in shape]).connect(result)
+        return super()._as_hinted(result, shape)
 
     def _new_twin(self) -> Self:
         twin = super()._new_twin()

@@ -4,13 +4,17 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from lamella.autograd.variable import Variable
+from lamella.autograd.variable import Variable, converted
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.nn._layer import Layer
-from lamella.nn._symbol import Input, SampleShape, Symbol
+from lamella.nn._mask import Mask
+from lamella.nn._masking import Masked, Masks, run_masked
+from lamella.nn._preprocessors.insertion import adapted
+from lamella.nn._symbol import Input, SampleShape, Symbol, channels_first
 
 
 class Graph:
@@ -23,6 +27,7 @@ class Graph:
             raise ArgumentTypeError(
                 f"a model's outputs must come from calling layers on its inputs, got {outputs!r}"
             )
+        outputs = [adapted(item, "output") for item in outputs]
         # First, so that copying or pickling meets parents before children and never recurses far.
         self.calls = _ordered_calls(inputs, outputs)
         self.inputs: list[Input] = list(inputs)
@@ -34,26 +39,43 @@ class Graph:
         self.names = assign_names([*self.inputs, *layers])
         self.layers: dict[str, Layer] = {self.names[layer]: layer for layer in layers}
         self.input_names = [self.names[item] for item in self.inputs]
-        self.output_names = _numbered_if_repeated([self.name_of(item) for item in self.outputs])
+        self.output_names = _numbered_if_repeated(
+            [self.name_of(_before_insertions(item)) for item in self.outputs]
+        )
         self._uses = Counter([*self.outputs, *(p for call in self.calls for p in call.parents)])
 
     def name_of(self, symbol: Symbol) -> str:
         return self.names[symbol.layer or symbol]
 
-    def run(self, inputs: Sequence[Variable], training: bool) -> list[Variable]:
-        values: dict[Symbol, Variable] = {
-            symbol: x.transpose(0, -1, *range(1, x.ndim - 1)) if symbol.channels_last else x
-            for symbol, x in zip(self.inputs, inputs, strict=True)
-        }
-        uses = self._uses.copy()
+    def run(self, inputs: Sequence[Variable], masks: Masks, training: bool) -> Masked:
+        """The outputs and their masks, from inputs that have their channels first."""
+        values: dict[Symbol, tuple[Variable, Mask | None]] = dict(
+            zip(self.inputs, zip(inputs, masks, strict=True), strict=True)
+        )
+        uses, batch_size = self._uses.copy(), inputs[0].shape[0]
+        own_dtype = self._layers_that_convert()
         for symbol in self.calls:
-            arguments = [values[parent] for parent in symbol.parents]
-            values[symbol] = symbol.layer.run(self.name_of(symbol), arguments, training)
+            layer = symbol.layer
+            arguments, given = zip(*(values[parent] for parent in symbol.parents), strict=True)
+            if layer in own_dtype:
+                arguments = tuple(converted(x, layer.dtype) for x in arguments)
+            options = layer.told_of_batch(batch_size)
+            values[symbol] = run_masked(
+                layer, self.name_of(symbol), arguments, given, training, **options
+            )
+            del arguments
             for parent in symbol.parents:
                 uses[parent] -= 1
                 if not uses[parent]:
                     del values[parent]
-        return [values[symbol] for symbol in self.outputs]
+        results = [values[symbol] for symbol in self.outputs]
+        return [y for y, _ in results], [mask for _, mask in results]
+
+    def _layers_that_convert(self) -> set[Layer]:
+        """Where weights differ in dtype, each layer that has some computes in its own."""
+        if len({layer.dtype for layer in self.layers.values()}) < 2:
+            return set()
+        return {layer for layer in self.layers.values() if layer.parameters()}
 
     def output_shapes(self, data_shapes: Sequence[SampleShape]) -> list[SampleShape]:
         """The outputs' sample shapes, for inputs whose free lengths may now be known."""
@@ -61,14 +83,18 @@ class Graph:
             item.data_shape == shape for item, shape in zip(self.inputs, data_shapes, strict=True)
         ):
             return [symbol.shape for symbol in self.outputs]
-        shapes: dict[Symbol, SampleShape] = {
-            item: (*shape[-1:], *shape[:-1]) if item.channels_last else shape
+        known: dict[Symbol, Symbol] = {
+            item: Symbol(
+                replace(item.type, shape=channels_first(shape) if item.channels_last else shape)
+            )
             for item, shape in zip(self.inputs, data_shapes, strict=True)
         }
         for symbol in self.calls:
-            with symbol.layer._blamed(self.name_of(symbol)):
-                shapes[symbol] = symbol.layer.output_shape(*(shapes[p] for p in symbol.parents))
-        return [shapes[symbol] for symbol in self.outputs]
+            layer, parents = symbol.layer, [known[parent] for parent in symbol.parents]
+            with layer._blamed(self.name_of(symbol)):
+                shape = layer.output_shape(*(parent.shape for parent in parents))
+                known[symbol] = Symbol(layer._type_of(shape, parents))
+        return [known[symbol].shape for symbol in self.outputs]
 
     def check_sample(self, index: int, shape: SampleShape) -> None:
         wanted = self.inputs[index].data_shape
@@ -132,6 +158,12 @@ class _Automatic(str):
     __slots__ = ()
 
 
+def _before_insertions(symbol: Symbol) -> Symbol:
+    """An output goes by the name of the layer that the user put there."""
+    unfolded = getattr(symbol.layer, "inserted", False) and symbol.layer.folds_time
+    return symbol.parents[0] if unfolded else symbol
+
+
 def _stem(class_name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", class_name).lower()
 
@@ -157,7 +189,11 @@ def _ordered_calls(inputs: Sequence[Input], outputs: Sequence[Symbol]) -> list[S
         if symbol in done:
             stack.pop()
         elif isinstance(symbol, Input):
-            raise ArgumentError(f"the outputs depend on {symbol!r}, which is not among the inputs")
+            readers = [item.layer.name or item.layer for item in stack if symbol in item.parents]
+            raise ArgumentError(
+                f"{f'layer {readers[-1]!r}' if readers else 'an output'} depends on "
+                f"{symbol.name or symbol!r}, which is not among the inputs; add it to them"
+            )
         elif waiting := [parent for parent in symbol.parents if parent not in done]:
             stack += reversed(waiting)
         else:

@@ -14,13 +14,16 @@ from lamella.autograd.variable import Variable, as_variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of, unrecorded
-from lamella.nn._calling import Constructed, in_mode, invoke, resolved_mode
+from lamella.nn import _masking
+from lamella.nn._calling import Constructed, accepts, in_mode, invoke, resolved_mode
+from lamella.nn._mask import Mask, mask_for
 from lamella.nn._stateful import Stateful
-from lamella.nn._symbol import SampleShape, Symbol, checked_name
+from lamella.nn._symbol import InputType, SampleShape, Symbol, checked_name
 
 # A layer with no shape rule is tried at two lengths, to see which of its axes follow a free one.
 _PROBE_LENGTHS = (64, 128)
 _VOLUME_PROBE_LENGTHS = (32, 64)
+_AS_INPUT = "as its input"
 _recomputed_blocks = itertools.count()
 
 
@@ -45,6 +48,14 @@ class Layer(Stateful, metaclass=Constructed):
     plannable = False
     #: How many inputs it takes; None for any number. Zero leaves the checking to `forward`.
     input_count: ClassVar[int | None] = 0
+    #: The type of input that a graph converts to for it: "flat", "sequence" or "image".
+    wants: ClassVar[str | None] = None
+    #: True if each time step of its result comes from that step of its inputs alone.
+    stepwise = False
+    #: What else matters to a mask: whether a sample's result depends on others in the batch, time
+    #: moves to or from the batch axis, time may be on any axis, and real steps must come first.
+    mixes_samples = folds_time = takes_any_time_axis = False
+    needs_packed_steps = True
     #: In planned training, compute this layer's inner results again for backward, not keep them.
     recompute = False
     #: The sample shapes that it was built for.
@@ -59,7 +70,7 @@ class Layer(Stateful, metaclass=Constructed):
         # A new `forward` is not covered by what the classes behind it promised.
         position = next(n for n, base in enumerate(cls.__mro__) if "forward" in vars(base))
         if not cls.__mro__[position].__module__.startswith("lamella."):
-            for promise in ("plannable", "output_shape"):
+            for promise in ("plannable", "output_shape", "stepwise"):
                 if not any(promise in vars(base) for base in cls.__mro__[: position + 1]):
                     setattr(cls, promise, getattr(Layer, promise))
 
@@ -92,6 +103,23 @@ class Layer(Stateful, metaclass=Constructed):
         tried = [self._probe(args, length) for length in (lengths if free else lengths[:1])]
         return tuple(a if a == b else None for a, b in zip(tried[0], tried[-1], strict=True))
 
+    def output_kind(self, *parents: Symbol) -> str | None:
+        """ "sequence" if its result has time on axis 2. By default as its input, at equal rank."""
+        return _AS_INPUT
+
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        """The mask of the result y. By default `output_shape` gives each sample's new length."""
+        return _masking.mask_by_shape(self, mask, x, y)
+
+    def merge_masks(self, masks: Sequence[Mask | None]) -> Mask:
+        """One mask from those of its inputs, of which some may have none."""
+        return _masking.common_mask(masks)
+
+    def told_of_batch(self, batch_size: int | None) -> dict[str, int]:
+        """The option that tells `forward` the size of the model's batch, if it asks."""
+        asks = batch_size is not None and accepts(self.forward, "batch_size")
+        return {"batch_size": batch_size} if asks and batch_size is not None else {}
+
     def config(self) -> dict[str, Any]:
         """The constructor's arguments, but for `name`: they make a layer like this one."""
         args, kwargs = self._arguments
@@ -108,37 +136,87 @@ class Layer(Stateful, metaclass=Constructed):
         return self.input_shapes is not None
 
     def __call__(self, *inputs: Any, training: bool | None = None, **options: Any) -> Any:
-        """Without `training`, it runs in the mode of the layer that calls it, or in inference."""
+        """Runs the layer on arrays, or adds it to a graph.
+
+        Without `training` or `mask`, it follows the layer that calls it: at the top, inference
+        with no mask. `return_mask=True` gives (result, its mask). In a graph, `hint=` names a
+        result whose shape this one's must have.
+        """
         listed = len(inputs) == 1 and isinstance(inputs[0], list | tuple)
         if listed and (self.input_count is None or _any_symbol(inputs[0])):
             inputs = tuple(inputs[0])
         if not _any_symbol(inputs):
-            result = self.run(self.name, inputs, resolved_mode(training), **options)
-            # The caller may close the result, which must not close an input.
-            passed_on = isinstance(result, Variable) and any(result is item for item in inputs)
-            return result.retain() if passed_on else result
+            return self._call(inputs, resolved_mode(training), **options)
+        hint = options.pop("hint", None)
         with self._blamed(self.name):
             if options or training is not None:
                 raise ArgumentError(
                     f"a call in a graph takes only inputs, got {next(iter(options), 'training')}=; "
                     "give settings to the constructor, and the mode to the model"
                 )
-        return self.connect(*inputs)
+        return self.connect(*inputs, hint=hint)
 
-    def connect(self, *parents: Any, name: str | None = None) -> Symbol:
+    def _call(
+        self,
+        inputs: Sequence[Any],
+        training: bool,
+        /,
+        mask: Any = None,
+        return_mask: bool = False,
+        **options: Any,
+    ) -> Any:
+        def run(values: Sequence[Any], masks: _masking.Masks) -> _masking.Masked:
+            y, own = _masking.run_masked(self, self.name, values, masks, training, **options)
+            return [y], [own]
+
+        values, masks = list(inputs), _masking.inherited_masks(inputs)
+        if mask is not None:
+            with self._blamed(self.name):
+                values = [as_variable(x) if isinstance(x, np.ndarray | list) else x for x in inputs]
+                masks = self._given_masks(values, mask)
+        packs = self.needs_packed_steps and any(masks)
+        (result,), (own,) = (
+            _masking.from_outside(run, values, masks) if packs else run(values, masks)
+        )
+        # The caller may close the result, which must not close an input.
+        if isinstance(result, Variable) and any(result is item for item in inputs):
+            result = result.retain()
+        _masking.note_masks([result], [own])
+        return (result, own) if return_mask else result
+
+    def _given_masks(self, inputs: Sequence[Any], mask: Any) -> list[Mask | None]:
+        """One mask goes with each input that it fits, and must fit one."""
+        masks = [mask_for(x, mask) if isinstance(x, Variable) else None for x in inputs]
+        fitting = [m if m and m.fits(x.shape) else None for x, m in zip(inputs, masks, strict=True)]
+        if not any(fitting):
+            x = next((x for x in inputs if isinstance(x, Variable)), Variable())
+            raise ShapeError(
+                f"the mask for shape {x.shape} must have shape {x.shape[:3:2]}, "
+                f"got {np.shape(mask)}"
+            )
+        return fitting
+
+    def connect(self, *parents: Any, name: str | None = None, hint: Symbol | None = None) -> Symbol:
         """Adds a call of this layer to a graph. Errors speak of it by `name`."""
         with self._blamed(name or self.name):
             self._check_count(parents)
-            if not all(isinstance(parent, Symbol) for parent in parents):
+            if not all(isinstance(item, Symbol) for item in (*parents, hint or parents[0])):
                 raise ArgumentTypeError("in a graph, each input must come from an nn.Input")
             parents = tuple(map(self._adapt, parents))
             shapes = [parent.shape for parent in parents]
+            if hint is not None:
+                self._take_hint(hint.shape, parents[0])
             self._build_once(shapes)
             shape = _checked_shape(invoke(self.output_shape, *shapes))
             if not all(layer.built for _, layer in self.walk()):
                 Layer.output_shape(self, *shapes)  # Sublayers are built by being called.
-        kind = parents[0].kind if len(shape) == len(shapes[0]) else None
-        return Symbol(shape, kind, self, parents)
+            result = Symbol(self._type_of(shape, parents), self, parents)
+            return result if hint is None else self._as_hinted(result, hint.shape)
+
+    def _as_hinted(self, result: Symbol, shape: SampleShape) -> Symbol:
+        if result.shape != shape:
+            raise ShapeError(f"its hint has shape {shape}, but it gives {result.shape}")
+        return result
 
     def run(
         self, name: str | None, inputs: Sequence[Any], training: bool, /, **options: Any
@@ -178,7 +256,22 @@ class Layer(Stateful, metaclass=Constructed):
 
     def _adapt(self, parent: Symbol) -> Symbol:
         """The input as this layer needs it in a graph, through an inserted layer if need be."""
-        return parent
+        return parent if self.wants is None else _inserted(parent, self.wants)
+
+    def _take_hint(self, shape: SampleShape, parent: Symbol) -> None:
+        """Settles what the constructor left open, so that the result has this shape."""
+
+    def _type_of(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
+        given, kind = parents[0].type, self.output_kind(*parents)
+        if kind == _AS_INPUT:
+            kind = given.kind if len(shape) == len(given.shape) else None
+        if any(parent.type.merged != given.merged for parent in parents):
+            raise ShapeError(
+                "only some of its inputs have their time steps merged into the batch; "
+                "put nn.CnnToRnn or nn.FeedForwardToRnn after those"
+            )
+        image = given.image if shape == given.shape and self.wants is None else None
+        return InputType(shape, kind, image, given.merged, given.steps)
 
     def _new_twin(self) -> Self:
         """A layer like this one was before it was built."""
@@ -200,8 +293,8 @@ class Layer(Stateful, metaclass=Constructed):
             np.zeros((2, *(length if extent is None else extent for extent in shape)), self.dtype)
             for shape in shapes
         ]
-        with no_grad(), unrecorded():
-            result = in_mode(self.forward, map(Variable, batches), False)
+        with no_grad(), unrecorded(), _masking.mask_scope():
+            result = in_mode(self.forward, map(Variable, batches), False, **self.told_of_batch(2))
         if not isinstance(result, Variable) or result.shape[:1] != (2,):
             raise ShapeError(
                 "in a graph, forward must return one Variable with the batch on axis 0; "
@@ -237,6 +330,12 @@ class Layer(Stateful, metaclass=Constructed):
 
     def _unnamed_label(self) -> str:
         return f"layer {self!r}"
+
+
+def _inserted(parent: Symbol, wants: str) -> Symbol:
+    from lamella.nn._preprocessors.insertion import adapted  # Preprocessors are layers.
+
+    return adapted(parent, wants)
 
 
 def _any_symbol(items: Sequence[Any]) -> bool:

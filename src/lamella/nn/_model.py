@@ -12,7 +12,7 @@ from lamella.autograd.variable import Variable, as_variable
 from lamella.core import changes, checks
 from lamella.core.array import Array
 from lamella.core.context import DEVICES
-from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
+from lamella.core.dtypes import BOOL, FLOAT64, Buffer, as_numbers
 from lamella.core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -24,6 +24,8 @@ from lamella.nn._calling import in_mode, resolved_mode
 from lamella.nn._footprint import describe_memory
 from lamella.nn._graph import Graph, assign_names, by_name
 from lamella.nn._layer import Layer
+from lamella.nn._mask import Mask, mask_for, mask_values
+from lamella.nn._masking import Masked, Masks, from_outside, inherited_masks, mask_scope, note_masks
 from lamella.nn._stateful import Stateful
 from lamella.nn._summary import summarise
 from lamella.nn._symbol import Input, SampleShape, Symbol
@@ -48,8 +50,22 @@ class Model(Layer):
     With several inputs or outputs, data and results are dicts by layer name.
     """
 
-    plannable = True
-    _bookkeeping = (*Layer._bookkeeping, "_found", "_row")
+    plannable = mixes_samples = takes_any_time_axis = True
+    # `forward` packs them itself, once channels-last inputs have their time on axis 2.
+    needs_packed_steps = False
+    #: The columns that each input is made of, by its name, and the names of the classes.
+    feature_names: dict[str, list[str]] | None = None
+    class_names: tuple[str, ...] | None = None
+    #: Plain JSON data of your own, or of an importer's, which is saved with the model.
+    metadata: dict[str, Any]
+    _bookkeeping = (
+        *Layer._bookkeeping,
+        "_found",
+        "_row",
+        "metadata",
+        "feature_names",
+        "class_names",
+    )
     _graph: Graph | None = None
     _found: "_Inventory | None" = None
 
@@ -69,6 +85,7 @@ class Model(Layer):
         Layer.__init__(self, name=name)
         #: What `predict` applies to the logits: None, "softmax", "sigmoid", or a dict by output.
         self.output_activation: str | dict[str, str | None] | None = None
+        self.metadata = {}
         self._planner = Planner()
 
     def _set_graph(self, graph: Graph) -> None:
@@ -137,7 +154,67 @@ class Model(Layer):
         if len(inputs) != len(graph.inputs):
             raise ArgumentError(f"the model takes {graph.input_names}, got {len(inputs)} input(s)")
         graph.check_batch([x.shape for x in inputs])
-        return self._named(graph.run(inputs, resolved_mode(training)))
+        values, masks = list(inputs), inherited_masks(inputs)
+        for slot, (item, mask) in enumerate(zip(graph.inputs, masks, strict=True)):
+            if item.channels_last:
+                values[slot] = inputs[slot].transpose(0, -1, *range(1, inputs[slot].ndim - 1))
+                masks[slot] = mask and mask.changed(axis=mask.axis + 1)
+        mode = resolved_mode(training)
+        outputs, masks = from_outside(lambda *given: graph.run(*given, mode), values, masks)
+        note_masks(outputs, masks)
+        return self._named(outputs)
+
+    def _given_masks(self, inputs: Sequence[Any], mask: Any) -> list[Mask | None]:
+        if not self.built:
+            self._build_once([x.shape[1:] for x in inputs])
+        if isinstance(mask, Mask) and mask.packed:
+            return super()._given_masks(inputs, mask)
+        return self._wrapped(inputs, self.checked_masks(mask, inputs))
+
+    def _wrapped(self, inputs: Sequence[Variable], masks: Sequence[Any]) -> list[Mask | None]:
+        wrapped = [mask_for(x, mask) for x, mask in zip(inputs, masks, strict=True)]
+        return [
+            mask.changed(axis=1) if mask and item.channels_last else mask
+            for item, mask in zip(self.graph.inputs, wrapped, strict=True)
+        ]
+
+    def checked_masks(self, mask: Any, inputs: Sequence[Any]) -> list[Buffer | None]:
+        """For each input, its boolean (batch, time) mask or None.
+
+        `mask` is a dict by input name, or one array for every input that has so many steps.
+        """
+        graph = self.graph
+        if mask is None:
+            return [None] * len(inputs)
+        wanted = {
+            name: (x.shape[0], x.shape[1 if item.channels_last or x.ndim == 2 else 2])
+            for name, item, x in zip(graph.input_names, graph.inputs, inputs, strict=True)
+        }
+        if not isinstance(mask, Mapping):
+            values = mask_values(mask)
+            # Declared sequences come first, so that an image of the same height is left alone.
+            ranks = [2 if item.kind else min(len(item.shape) - 1, 1) for item in graph.inputs]
+            likely = [name for name, rank in zip(wanted, ranks, strict=True) if rank == max(ranks)]
+            fitting = [name for name in likely if wanted[name] == values.shape]
+            mask = dict.fromkeys(fitting or likely[:1], values)
+        masks: dict[str, Buffer | None] = dict.fromkeys(wanted)
+        for name, given in mask.items():
+            checks.choice("each key of mask", name, wanted)
+            masks[name] = None if given is None else mask_values(given)
+            if given is not None and np.shape(given) != wanted[name]:
+                raise ShapeError(
+                    f"the mask of input {name!r} must have shape (batch, time), {wanted[name]}, "
+                    f"got {np.shape(given)}"
+                )
+        return list(masks.values())
+
+    def run_masked(
+        self, inputs: Sequence[Variable], masks: Sequence[Any], *, training: bool
+    ) -> Masked:
+        """The outputs in order and their masks, from a bool Variable or None for each input."""
+        with mask_scope(inputs, self._wrapped(inputs, masks)) as scope:
+            outputs = self.run_outputs(inputs, training=training)
+        return outputs, [scope.mask_of(y) for y in outputs]
 
     def run_outputs(self, inputs: Sequence[Variable], *, training: bool) -> list[Variable]:
         """The outputs in order. It goes through `forward`, which a subclass may have wrapped."""
@@ -145,37 +222,55 @@ class Model(Layer):
         return by_name("the result of forward", self.graph.output_names, result)
 
     def predict(
-        self, x: Any, *, raw: bool = False, batch_size: int | None = None, device: str = "cpu"
+        self,
+        x: Any,
+        *,
+        mask: Any = None,
+        raw: bool = False,
+        batch_size: int | None = None,
+        device: str = "cpu",
     ) -> Any:
         """The outputs in inference mode as NumPy arrays, after `output_activation` unless `raw`."""
         shortcut = None
         # Only for plain arguments does an equal call mean one that passes the same checks.
-        if type(x) is np.ndarray and (type(raw), type(batch_size), type(device)) in _PLAIN_TYPES:
+        plain = (type(raw), type(batch_size), type(device)) in _PLAIN_TYPES
+        if plain and type(x) is np.ndarray and mask is None:
             call = (x.shape, x.dtype, raw, batch_size, device)
             if repeated := self._planner.repeat(call, x):
                 return repeated[0]
             if not isinstance(self.output_activation, dict):
                 shortcut = (call, changes.stamp)
         checks.choice("device", device, DEVICES)
-        return self._predict(x, checks.flag("raw", raw), batch_size, shortcut)
+        return self._predict(x, mask, checks.flag("raw", raw), batch_size, shortcut)
 
-    def _predict(self, x: Any, raw: bool, batch_size: int | None, shortcut: Shortcut | None) -> Any:
+    def _predict(
+        self, x: Any, mask: Any, raw: bool, batch_size: int | None, shortcut: Shortcut | None
+    ) -> Any:
         inputs = self.checked_inputs(x)
         activations = (None,) * len(self.graph.outputs) if raw else self._activations()
 
+        masks = self.checked_masks(mask, inputs)
+        masked = tuple(item is not None for item in masks)
+
         def infer(arrays: Sequence[Array]) -> list[Array]:
+            variables = iter([Variable(array) for array in arrays])
+            values = [next(variables) for _ in masked]
+            given = [next(variables) if present else None for present in masked]
             with no_grad():
-                outputs = self.run_outputs([Variable(array) for array in arrays], training=False)
+                outputs, own = self.run_masked(values, given, training=False)
                 return [
-                    (output if name is None else _ACTIVATIONS[name](output)).data
-                    for output, name in zip(outputs, activations, strict=True)
+                    _activated(*each).data for each in zip(outputs, own, activations, strict=True)
                 ]
 
         signature = self.signature()
-        key = None if signature is None else (signature, activations)
-        dtypes = [self.dtype] * len(inputs)
+        key = None if signature is None else (signature, activations, masked)
+        dtypes = [self.dtype] * len(inputs) + [BOOL] * sum(masked)
         count = len(inputs[0])
         step = self.batch_size_for(inputs, batch_size)
+        # A second part would go on from the state that the first one left.
+        if batch_size is None and any(layer.stateful for layer in self._inventory().layers):
+            step = count
+        inputs += [item for item in masks if item is not None]
         if count <= step:
             shortcut = shortcut if len(activations) == 1 else None
             return self._named(self._planner.run(key, infer, inputs, dtypes, shortcut))
@@ -253,6 +348,14 @@ class Model(Layer):
             return outputs[0]
         return dict(zip(self.graph.output_names, outputs, strict=True))
 
+    def merge_masks(self, masks: Masks) -> Mask:
+        """Each input keeps its own."""
+        return next(mask for mask in masks if mask is not None)
+
+    def output_kind(self, *parents: Symbol) -> str | None:
+        same_rank = len(self.graph.outputs[0].shape) == len(parents[0].shape)
+        return self.graph.outputs[0].kind or (parents[0].kind if same_rank else None)
+
     def _unnamed_label(self) -> str:
         return ""
 
@@ -307,6 +410,13 @@ class _Inventory(NamedTuple):
     marks: list[Any]
     parameters: list[Variable]
     signature: Hashable | None
+
+
+def _activated(y: Variable, mask: Mask | None, activation: str | None) -> Variable:
+    if activation is None:
+        return y
+    probabilities: Variable = _ACTIVATIONS[activation](y)
+    return probabilities if mask is None else mask.active().apply(probabilities)
 
 
 def _joined(layers: Mapping[str, Layer], attributes: dict[str, Stateful]) -> dict[str, Stateful]:

@@ -1,7 +1,6 @@
 """The batch normalisation layer."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,11 @@ from lamella.core.op import Copy
 from lamella.nn._calling import resolved_mode
 from lamella.nn._init import Init, checked_init, new_weight
 from lamella.nn._layer import Layer
-from lamella.nn._symbol import SampleShape
+from lamella.nn._mask import Mask
+from lamella.nn._preprocessors.insertion import adapted
+from lamella.nn._symbol import SampleShape, Symbol
 from lamella.ops._arrays import as_floats
-from lamella.ops._regularise import batch_statistics, cell_mask
+from lamella.ops._regularise import batch_statistics
 from lamella.primitives import norm
 
 
@@ -37,7 +38,8 @@ class BatchNorm(Layer):
     `eps_in_count`: the variance is made unbiased by n / (n - 1 + eps).
     """
 
-    plannable = True
+    plannable = stepwise = mixes_samples = True
+    needs_packed_steps = False
     input_count = 1
     _settings = ("momentum", "eps", "overwrite_first", "restart_on_inference", "eps_in_count")
 
@@ -77,14 +79,16 @@ class BatchNorm(Layer):
         self._checked_axes(shape)
         return shape
 
-    def forward(self, x: Variable, training: bool | None = None, mask: Any = None) -> Variable:
+    def forward(
+        self, x: Variable, training: bool | None = None, mask: Mask | None = None
+    ) -> Variable:
         training = resolved_mode(training)
         x, weight, bias = as_floats(x, self.weight, self.bias)
-        axes, mask = self._checked_axes(x.shape[1:]), cell_mask(mask, x)
+        axes, cells = self._checked_axes(x.shape[1:]), mask and mask.over(x)
         running = [self.running_mean.data, self.running_variance.data, self.batches.data]
         from_batch = training and not self.frozen and x.size > weight.size
         if from_batch:
-            statistics = batch_statistics(x, axes, self.eps, mask)
+            statistics = batch_statistics(x, axes, self.eps, cells)
             offset = self.eps if self.eps_in_count else 0.0
             track = norm.TrackStatistics(self.momentum, self.overwrite_first, offset)
             update(track, [statistics, *running], [*running, self._last])
@@ -92,7 +96,10 @@ class BatchNorm(Layer):
             statistics = call(norm.StoredStatistics(self.eps), *running[:2])
             if self.restart_on_inference and not (training or self.frozen):
                 update(Copy(INT64), [Array.scalar(0, INT64)], [self.batches.data])
-        return apply(norm.Normalize(axes, from_batch), x, Variable(statistics), weight, bias, mask)
+        return apply(norm.Normalize(axes, from_batch), x, Variable(statistics), weight, bias, cells)
+
+    def _adapt(self, parent: Symbol) -> Symbol:
+        return adapted(parent, "image") if parent.type.image else parent
 
     @property
     def trained_batches(self) -> int:

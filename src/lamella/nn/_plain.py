@@ -1,9 +1,10 @@
 """Layers with neither weights nor a window."""
 
 import functools
-import math
 import operator
 from collections.abc import Sequence
+
+import numpy as np
 
 from lamella import ops
 from lamella.autograd.variable import Variable
@@ -11,13 +12,15 @@ from lamella.core import checks
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn._calling import resolved_mode
 from lamella.nn._layer import Layer
+from lamella.nn._mask import TIME_AXIS, Mask
+from lamella.nn._masking import Masks, common_mask, note_masks
 from lamella.nn._symbol import SampleShape
 from lamella.ops._arrays import as_float
 from lamella.ops._regularise import dropout_with
 
 
 class _SameShape(Layer):
-    plannable = True
+    plannable = stepwise = True
     input_count = 1
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
@@ -51,28 +54,10 @@ class Dropout(_SameShape):
         return dropout_with(as_float(x), lambda: self.p) if resolved_mode(training) else x
 
 
-class Flatten(Layer):
-    """(channels, *space) to (features,), channel by channel."""
-
-    plannable = True
-    input_count = 1
-
-    def output_shape(self, shape: SampleShape) -> SampleShape:
-        if None in shape:
-            raise ShapeError(
-                f"flattening wants fixed sizes, got {shape}; fix the length on nn.Input, "
-                "or reduce it first with GlobalAvgPool"
-            )
-        return (math.prod(extent or 0 for extent in shape),)
-
-    def forward(self, x: Variable) -> Variable:
-        return ops.flatten(x)
-
-
 class Add(Layer):
     """The sum of inputs of one shape. Nothing is broadcast."""
 
-    plannable = True
+    plannable = stepwise = True
     input_count = None
 
     def output_shape(self, *shapes: SampleShape) -> SampleShape:
@@ -103,8 +88,20 @@ class Concat(Layer):
         total = None if None in extents else sum(extent or 0 for extent in extents)
         return (*shape[:axis], total, *shape[axis + 1 :])
 
-    def forward(self, *inputs: Variable) -> Variable:
-        return ops.concat(inputs, self.axis)
+    def forward(self, *inputs: Variable, masks: Masks = ()) -> Variable:
+        joined = ops.concat(inputs, self.axis)
+        if not any(masks):
+            return joined
+        mask = common_mask(masks)
+        if checks.axis(self.axis, joined.ndim) == TIME_AXIS:
+            # The padding between two parts moves to the end.
+            parts = [
+                np.ones(x.shape[:3:2]) if own is None else own.values
+                for x, own in zip(inputs, masks, strict=True)
+            ]
+            joined, mask = Mask(ops.concat(parts, 1) > 0).pack(joined)
+        note_masks([joined], [mask])
+        return joined
 
 
 def _common_shape(shapes: Sequence[SampleShape], wish: str, ignore: int = -1) -> SampleShape:

@@ -1,6 +1,9 @@
 """Pooling layers."""
 
+import math
 from typing import Any
+
+import numpy as np
 
 from lamella import ops
 from lamella.autograd.variable import Variable
@@ -8,16 +11,18 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.nn._layer import Layer
+from lamella.nn._mask import Mask
 from lamella.nn._symbol import SampleShape
-from lamella.nn._windowed import check_spatial, infer_sizes
+from lamella.nn._windowed import Geometry, built_sizes, check_spatial, infer_sizes, pad_each_sample
 from lamella.ops._pool import pooling_window
 from lamella.primitives import window
-from lamella.primitives.window import Padding
+from lamella.primitives.window import Padding, Window
 
 
 class _Pool(Layer):
     plannable = True
     input_count = 1
+    wants = "image"
     _settings = ("kernel", "stride", "padding", "ceil_mode", "count_padding")
 
     def __init__(
@@ -43,6 +48,14 @@ class _Pool(Layer):
 
         return (check_spatial(shape), *infer_sizes(shape[1:], rule, self.padding))
 
+    @property
+    def geometry(self) -> Geometry:
+        """The kernel, stride and padding on each axis, as its input resolved them."""
+        return Geometry.of(self._window(built_sizes(self)))
+
+    def _window(self, size: Shape) -> Window:
+        return pooling_window(size, self.kernel, self.stride, self.padding, self.ceil_mode)
+
     def _options(self) -> dict[str, Any]:
         return {"stride": self.stride, "padding": self.padding, "ceil_mode": self.ceil_mode}
 
@@ -50,8 +63,15 @@ class _Pool(Layer):
 class MaxPool(_Pool):
     """See `ops.max_pool`."""
 
-    def forward(self, x: Variable) -> Variable:
-        return ops.max_pool(x, self.kernel, **self._options())
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        if mask is None:
+            return ops.max_pool(x, self.kernel, **self._options())
+        padded, padding = pad_each_sample(x, mask, self._window, fill=-math.inf)
+        y = ops.max_pool(padded, self.kernel, **self._options() | {"padding": padding})
+        # A window of padding alone gives -inf, which would turn a gradient of zero into NaN.
+        own = self.output_mask(mask, x, y)
+        assert own is not None
+        return own.apply(y)
 
 
 class AvgPool(_Pool):
@@ -61,13 +81,27 @@ class AvgPool(_Pool):
         super().__init__(kernel, **options)
         self.count_padding = checks.flag("count_padding", count_padding)
 
-    def forward(self, x: Variable) -> Variable:
-        return ops.avg_pool(x, self.kernel, count_padding=self.count_padding, **self._options())
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        options = {"count_padding": self.count_padding, **self._options()}
+        if mask is None:
+            return ops.avg_pool(x, self.kernel, **options)
+        padded, options["padding"] = pad_each_sample(x, mask, self._window)
+        return ops.avg_pool(padded, self.kernel, **options) / self._share_counted(x, mask)
+
+    def _share_counted(self, x: Variable, mask: Mask) -> Variable:
+        """How much of each window's span in time counts, shaped to broadcast over the result."""
+        space, window = x.shape[3:], self._window(x.shape[2:])
+        ones = Variable(np.ones((len(x), 1, x.shape[2]), x.dtype))
+        mode = "edge" if self.count_padding else None
+        counted, _ = pad_each_sample(ones, mask, lambda size: self._window(size + space), mode)
+        share = ops.avg_pool(counted, window.kernel[0], stride=window.stride[0])
+        return ops.where(share > 0, share, 1).reshape(share.shape + (1,) * len(space))
 
 
 class _GlobalPool(Layer):
     plannable = True
     input_count = 1
+    wants = "image"
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         return (check_spatial(shape),)
@@ -76,12 +110,18 @@ class _GlobalPool(Layer):
 class GlobalAvgPool(_GlobalPool):
     """(channels, *space) to each channel's mean, (channels,)."""
 
-    def forward(self, x: Variable) -> Variable:
-        return ops.global_avg_pool(x)
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        if mask is None:
+            return ops.global_avg_pool(x)
+        mean = ops.global_avg_pool(mask.apply(x))
+        return mean * (x.shape[2] / ops.maximum(mask.lengths(mean.dtype), 1))
 
 
 class GlobalMaxPool(_GlobalPool):
     """(channels, *space) to each channel's maximum, (channels,)."""
 
-    def forward(self, x: Variable) -> Variable:
-        return ops.global_max_pool(x)
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        if mask is None:
+            return ops.global_max_pool(x)
+        largest = ops.global_max_pool(mask.apply(x, -math.inf))
+        return ops.where(mask.lengths(largest.dtype) > 0, largest, 0)

@@ -23,6 +23,8 @@ class Stateful:
     #: The type of the weights, to which a model converts NumPy input.
     dtype: DType = FLOAT32
     frozen = False
+    #: Whether a call goes on from where the last one ended.
+    stateful = False
     #: Raised by every change of an attribute, so that plans made before it are not used.
     _revision = 0
     #: Parameters stay parameters when they stop requiring a gradient.
@@ -98,6 +100,14 @@ class Stateful:
     def unfreeze(self) -> Self:
         _set_frozen([layer for _, layer in self.walk()], False)
         return self
+
+    def reset_state(self) -> None:
+        """Forgets what stateful layers, here and below, carry from call to call."""
+        for _, layer in self.walk():
+            layer._reset_state()
+
+    def _reset_state(self) -> None:
+        """Forgets this layer's own part."""
 
     def astype(self, dtype: Any) -> Self:
         """Converts the weights to float32 or float64, in place."""

@@ -1,27 +1,68 @@
-"""The placeholders on which layers are called to describe a graph."""
+"""The placeholders on which layers are called to describe a graph, and their types."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
+import numpy as np
+
 from lamella.core import checks
-from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.nn._calling import Constructed
 
 #: One sample's shape, channels first. None is a free length.
 SampleShape = tuple[int | None, ...]
 SEQUENCE = "sequence"
+_NAMES_BY_RANK = {1: "feed-forward", 2: "1-D", 3: "convolutional", 4: "3-D"}
+
+
+@dataclass(frozen=True)
+class InputType:
+    """What flows along an edge of a graph, which decides the preprocessors that are inserted."""
+
+    shape: SampleShape
+    #: "sequence" if axis 2 of a batch is time.
+    kind: str | None = None
+    #: For flat rows that hold an image: its shape as stored, and whether its channels are last.
+    image: tuple[SampleShape, bool] | None = None
+    #: Whether time steps are merged into the batch, and their number if it is fixed.
+    merged: bool = False
+    steps: int | None = None
+
+    @property
+    def name(self) -> str:
+        if self.kind == SEQUENCE:
+            return "recurrent"
+        if self.image:
+            return "flat convolutional"
+        return _NAMES_BY_RANK.get(len(self.shape), f"{len(self.shape) - 1}-D")
+
+    @property
+    def size(self) -> int:
+        """The number of elements in a sample."""
+        if None in self.shape:
+            raise ShapeError(f"a sample of shape {self.shape} has no fixed size")
+        return math.prod(extent or 0 for extent in self.shape)
 
 
 class Symbol:
     """The output of one call of a layer in a graph."""
 
     def __init__(
-        self, shape: SampleShape, kind: str | None, layer: Any, parents: Sequence["Symbol"]
+        self, type: InputType, layer: Any = None, parents: Sequence["Symbol"] = ()
     ) -> None:
-        self.shape = shape
-        self.kind = kind
+        self.type = type
         self.layer = layer
         self.parents = tuple(parents)
+
+    @property
+    def shape(self) -> SampleShape:
+        return self.type.shape
+
+    @property
+    def kind(self) -> str | None:
+        return self.type.kind
 
     def __repr__(self) -> str:
         return f"Symbol(shape={self.shape})"
@@ -39,8 +80,10 @@ class Symbol:
 class Input(Symbol, metaclass=Constructed):
     """A model's input: one sample's shape, with None for a free length.
 
-    `kind="sequence"` marks (features, time), on which `Dense` acts per step. With `channels_last`,
-    `shape` and the data have their channels at the end, and the model moves them to the front.
+    `kind="sequence"` marks (features, time), or (channels, time, *space) for a sequence of images;
+    `Dense` then acts per step, and so do image layers on the images. With `channels_last`, `shape`
+    and the data have their channels at the end, and the model moves them to the front. With `flat`,
+    each sample comes as one row, which is unfolded to `shape` where a layer wants an image.
     """
 
     def __init__(
@@ -49,18 +92,17 @@ class Input(Symbol, metaclass=Constructed):
         *,
         kind: str | None = None,
         channels_last: bool = False,
+        flat: bool = False,
         name: str | None = None,
     ) -> None:
         extents: Any = shape if checks.is_sequence(shape) else (shape,)
-        #: The shape of a sample as the data has it.
-        self.data_shape: SampleShape = tuple(
+        given = tuple(
             None if extent is None else checks.integer("each extent of an Input", extent, 1)
             for extent in extents
         )
-        self.channels_last = checks.flag("channels_last", channels_last)
+        channels_last, flat = checks.flag("channels_last", channels_last), checks.flag("flat", flat)
         self.name = checked_name(name)
-        given = self.data_shape
-        first = (*given[-1:], *given[:-1]) if channels_last else given
+        first = channels_first(given) if channels_last else given
         if not first or first[0] is None:
             raise ArgumentError(
                 f"an Input needs a fixed number of channels or features, got shape {given}; "
@@ -68,15 +110,35 @@ class Input(Symbol, metaclass=Constructed):
             )
         if kind is not None:
             checks.choice("kind", kind, [SEQUENCE])
-            if len(first) != 2:
+            if len(first) < 2:
                 raise ArgumentError(f"a sequence has shape (features, time), got {given}")
-        super().__init__(first, kind, None, ())
+        if flat and (kind or None in given or len(given) < 2):
+            raise ArgumentError(
+                f"flat=True is for the fixed shape of an image, such as (1, 28, 28), got {given}"
+                + (f" of kind {kind!r}" if kind else "")
+            )
+        rows = (InputType(given).size,) if flat else ()
+        #: The shape of a sample as the data has it.
+        self.data_shape: SampleShape = rows or given
+        #: Whether the data has its channels on its last axis.
+        self.channels_last = channels_last and not flat
+        self._config = {"shape": given, "kind": kind, "channels_last": channels_last, "flat": flat}
+        super().__init__(InputType(rows or first, kind, (given, channels_last) if flat else None))
+
+    @classmethod
+    def like(cls, batch: Any, **options: Any) -> "Input":
+        """The Input for samples like those of this batch."""
+        return cls(np.shape(batch)[1:], **options)
 
     def config(self) -> dict[str, Any]:
-        return {"shape": self.data_shape, "kind": self.kind, "channels_last": self.channels_last}
+        return dict(self._config)
 
     def __repr__(self) -> str:
         return f"Input({self.data_shape})"
+
+
+def channels_first(shape: SampleShape) -> SampleShape:
+    return (*shape[-1:], *shape[:-1])
 
 
 def checked_name(name: Any) -> str | None:

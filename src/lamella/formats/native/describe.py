@@ -67,6 +67,7 @@ class _Description:
             frozen=bool(layer.frozen),
             recompute=bool(layer.recompute),
             per_step=isinstance(layer, nn.Dense) and layer._per_step,
+            inserted=isinstance(layer, nn.Preprocessor) and layer.inserted,
         )
         if record.custom and not owned and self._classes.setdefault(record.type, kind) is not kind:
             raise ArgumentError(f"cannot save a model with two classes named {record.type}")
@@ -84,6 +85,11 @@ class _Description:
 
     def _add_model(self, record: LayerRecord, model: nn.Model, owned: bool) -> None:
         record.output_activation = model.output_activation
+        if model.feature_names is not None:
+            columns = model.feature_names.items()
+            record.feature_names = {str(key): list(map(str, names)) for key, names in columns}
+        if model.class_names is not None:
+            record.class_names = list(map(str, model.class_names))
         if model.built:
             model._activations()  # Refuses an activation that `predict` would refuse.
             record.graph = self._graph(model.graph, owned)
@@ -93,13 +99,7 @@ class _Description:
     def _graph(self, graph: Graph, owned: bool) -> GraphRecord:
         numbers = {symbol: number for number, symbol in enumerate([*graph.inputs, *graph.calls])}
         inputs = [
-            InputRecord(
-                name,
-                item.data_shape,
-                item.kind,
-                item.channels_last,
-                isinstance(item.name, _Automatic),
-            )
+            InputRecord(name, **item.config(), automatic_name=isinstance(item.name, _Automatic))
             for name, item in zip(graph.input_names, graph.inputs, strict=True)
         ]
         layers = {name: self.add_layer(layer, owned=owned) for name, layer in graph.layers.items()}

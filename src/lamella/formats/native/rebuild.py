@@ -53,6 +53,8 @@ class _Builder:
         self._layers[position] = layer
         self._taken.add(id(layer))
         layer.dtype = as_dtype(record.dtype)
+        if isinstance(layer, nn.Preprocessor):
+            layer.inserted = record.inserted
         if isinstance(layer, nn.Model):
             self._fill_model(layer, record)
         elif record.input_shapes is not None and not layer.built:
@@ -195,6 +197,8 @@ class _Builder:
         elif model.built and record.graph:
             offers = dict(zip(record.graph.layers.values(), model.layers, strict=False))
         model.output_activation = record.output_activation
+        model.feature_names = record.feature_names
+        model.class_names = None if record.class_names is None else tuple(record.class_names)
         if record.graph:
             model._set_graph(self._graph(model, record.graph, offers))
             model._activations()
@@ -205,7 +209,13 @@ class _Builder:
 
     def _graph(self, model: nn.Model, record: GraphRecord, offers: dict[int, nn.Layer]) -> Graph:
         inputs = [
-            nn.Input(item.shape, kind=item.kind, channels_last=item.channels_last, name=item.name)
+            nn.Input(
+                item.shape,
+                kind=item.kind,
+                channels_last=item.channels_last,
+                flat=item.flat,
+                name=item.name,
+            )
             for item in record.inputs
         ]
         symbols: list[nn.Symbol] = [*inputs]

@@ -23,6 +23,7 @@ class InputRecord(_Record):
     shape: SampleShape
     kind: str | None = None
     channels_last: bool = False
+    flat: bool = False
     automatic_name: bool = False
 
 
@@ -57,6 +58,8 @@ class LayerRecord(_Record):
     recompute: bool = False
     #: A Dense that acts on each step of a sequence.
     per_step: bool = False
+    #: A preprocessor that the graph put in.
+    inserted: bool = False
     #: From the path of an attribute, such as "blocks.0", to a tensor's name or a layer's position.
     variables: dict[str, str] = {}
     sublayers: dict[str, Index] = {}
@@ -64,6 +67,8 @@ class LayerRecord(_Record):
     graph: GraphRecord | None = None
     row: list[Index] = []
     output_activation: str | dict[str, str | None] | None = None
+    feature_names: dict[str, list[str]] | None = None
+    class_names: list[str] | None = None
 
 
 class VariableRecord(_Record):

@@ -1,0 +1,122 @@
+"""Which steps of a padded batch are real."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lamella import ops
+from lamella.autograd.variable import Variable, apply, apply_all, converted
+from lamella.core import checks
+from lamella.core.dtypes import BOOL, Buffer, Shape, as_numbers
+from lamella.core.errors import ArgumentError, ShapeError
+from lamella.primitives import steps
+
+ACTIVE, PASSTHROUGH = "active", "passthrough"
+TIME_AXIS = 2
+
+
+class Mask:
+    """True for the real steps, (batch, time). Rows of merged time steps have one of (rows,).
+
+    An "active" mask must be applied. Under a "passthrough" one the padding is zero already, so
+    it only needs handing on.
+    """
+
+    def __init__(self, values: Any, state: str = ACTIVE) -> None:
+        if not isinstance(values, Variable):
+            values = Variable(mask_values(values), dtype=BOOL)
+        self.values: Variable = converted(values, BOOL)
+        self.state = checks.choice("the mask's state", state, (ACTIVE, PASSTHROUGH))
+        #: The axis of the data that holds the steps.
+        self.axis = TIME_AXIS
+        #: Whether each sample's real steps are known to come first.
+        self.packed = False
+
+    def changed(self, **fields: Any) -> "Mask":
+        other = copy.copy(self)
+        vars(other).update(fields)
+        return other
+
+    def active(self) -> "Mask":
+        return self.changed(state=ACTIVE)
+
+    def passthrough(self) -> "Mask":
+        return self.changed(state=PASSTHROUGH)
+
+    def over(self, x: Variable) -> Variable:
+        """The values, shaped to broadcast over x."""
+        batch, *cells = self.values.shape
+        if not self.fits(x.shape):
+            wanted = x.shape[:1] + x.shape[self.axis :][: max(len(cells), 1)]
+            raise ShapeError(
+                f"the mask for shape {x.shape} must have shape {wanted}, got {self.values.shape}"
+            )
+        leading = (batch, *(1,) * (self.axis - 1), *cells) if cells else (batch,)
+        return self.values.reshape(*leading, *(1,) * (x.ndim - len(leading)))
+
+    def fits(self, shape: Shape) -> bool:
+        return self.values.shape == shape[:1] + shape[self.axis :][: self.values.ndim - 1]
+
+    def apply(self, x: Variable, fill: float = 0) -> Variable:
+        """x with `fill` in the padding. It selects, so not even NaN gets through."""
+        if self.state == PASSTHROUGH and fill == 0:
+            return x
+        return ops.where(self.over(x), x, fill)
+
+    def lengths(self, dtype: Any) -> Variable:
+        """The number of real steps, (batch, 1)."""
+        return self.values.astype(dtype).sum(1, keepdims=True)
+
+    def take_steps(
+        self, x: Variable, sources: Callable[[int], Buffer], length: int, fill: float = 0
+    ) -> Variable:
+        """`length` steps. In a sample of n, `sources(n)` gives each one's input step, or -1."""
+        chosen = apply(steps.SourcesByLength(sources, length), self.values)
+        return apply(steps.TakeSteps(self.axis, fill), x, chosen)
+
+    def resized(self, rule: Callable[[int], int], length: int) -> "Mask":
+        """A mask of `length` steps, in which a sample that had n real ones has `rule(n)`."""
+        values = apply(steps.ResizeMask(rule, length), self.values)
+        return self.changed(values=values, state=ACTIVE)
+
+    def pack(self, x: Variable) -> tuple[Variable, "Mask"]:
+        """Moves each sample's real steps to the front, and zeroes the rest."""
+        self.over(x)
+        sources, values = apply_all(steps.PackedSources(), self.values)
+        packed = self.changed(values=values, state=PASSTHROUGH, packed=True)
+        return apply(steps.TakeSteps(self.axis), x, sources), packed
+
+    def unpack(self, y: Variable, original: "Mask") -> tuple[Variable, "Mask"]:
+        """Undoes `original.pack` in each sample that is as long as it was."""
+        sources, values = apply_all(steps.UnpackedSources(), original.values, self.values)
+        unpacked = self.changed(values=values, state=PASSTHROUGH, packed=False)
+        return apply(steps.TakeSteps(self.axis), y, sources), unpacked
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
+        return self.values.__array__(dtype, copy)
+
+    def __repr__(self) -> str:
+        return f"Mask(shape={self.values.shape}, state={self.state!r})"
+
+
+def mask_values(given: Any) -> Buffer:
+    """Booleans. Other numbers than 0 and 1 are refused: they may be lengths or weights."""
+    values = as_numbers(given, "the mask")
+    if not values.ndim:
+        raise ShapeError("a mask has shape (batch, time), got a single value")
+    if values.dtype != BOOL and (wrong := (values != 0) & (values != 1)).any():
+        raise ArgumentError(
+            f"a mask holds 1 or True for a real step and 0 or False for padding, got "
+            f"{values[wrong][0]}; from lengths, make it by np.arange(time) < lengths[:, None]"
+        )
+    return np.asarray(values, BOOL)
+
+
+def mask_for(x: Any, given: Any) -> Mask | None:
+    """A user's mask as a Mask. On (batch, time) numbers, such as tokens, time is axis 1."""
+    if given is None or isinstance(given, Mask):
+        return given
+    mask = Mask(given)
+    return mask.changed(axis=1) if getattr(x, "ndim", 0) == mask.values.ndim == 2 else mask

@@ -1,0 +1,179 @@
+"""How masks travel through layers.
+
+Where a mask comes in from a user, each sample's real steps are moved to the front, and they are
+moved back where it leaves. In between, a mask says no more than each sample's length.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from lamella.autograd.variable import Variable
+from lamella.core.errors import ShapeError
+from lamella.nn._calling import accepts, is_built_in
+from lamella.nn._mask import ACTIVE, TIME_AXIS, Mask
+
+Masks = Sequence[Mask | None]
+Masked = tuple[list[Any], list[Mask | None]]
+
+
+class _Scope:
+    """The masks of the values within one `forward`, for sublayers that are not handed any."""
+
+    def __init__(self, values: Sequence[Any], masks: Masks) -> None:
+        self._known: list[tuple[weakref.ref[Variable], Mask | None]] = []
+        self.note(values, masks)
+        self.has_results = False
+
+    def note(self, values: Sequence[Any], masks: Masks) -> None:
+        self.has_results = True
+        for value, mask in zip(values, masks, strict=True):
+            if isinstance(value, Variable):
+                self._known.append((weakref.ref(value), mask))
+
+    def mask_of(self, value: Any) -> Mask | None:
+        """The one it came with. A result of arithmetic gets the latest that fits its shape."""
+        if not isinstance(value, Variable):
+            return None
+        for reference, mask in reversed(self._known):
+            if reference() is value:
+                return mask
+        fitting = (mask for _, mask in reversed(self._known) if mask and mask.fits(value.shape))
+        return next((mask.active() for mask in fitting), None)
+
+
+_scope: ContextVar[_Scope | None] = ContextVar("lamella_masks", default=None)
+
+
+@contextmanager
+def mask_scope(values: Sequence[Any] = (), masks: Masks = ()) -> Iterator[_Scope]:
+    scope = _Scope(values, masks)
+    token = _scope.set(scope if any(masks) else None)
+    try:
+        yield scope
+    finally:
+        _scope.reset(token)
+
+
+def inherited_masks(values: Sequence[Any]) -> list[Mask | None]:
+    scope = _scope.get()
+    return [None if scope is None else scope.mask_of(value) for value in values]
+
+
+def note_masks(values: Sequence[Any], masks: Masks) -> None:
+    if (scope := _scope.get()) is not None:
+        scope.note(values, masks)
+
+
+def from_outside(
+    run: Callable[[list[Any], list[Mask | None]], Masked], inputs: Sequence[Any], masks: Masks
+) -> Masked:
+    """Runs on packed inputs. The results have zeros in their padding, which is where it was."""
+    originals = [mask for mask in masks if mask and not mask.packed and mask.values.ndim == 2]
+    values, inner = list(inputs), list(masks)
+    for slot, mask in enumerate(masks):
+        if mask is not None and mask in originals:
+            values[slot], inner[slot] = mask.pack(values[slot])
+    results, outer = run(values, inner)
+    for slot, mask in enumerate(outer if originals else ()):
+        if mask is None:
+            continue
+        if alike := [item for item in originals if item.values.shape == mask.values.shape]:
+            results[slot], outer[slot] = mask.unpack(results[slot], alike[0])
+        else:
+            results[slot], outer[slot] = mask.apply(results[slot]), mask.passthrough()
+    return results, outer
+
+
+def run_masked(
+    layer: Any,
+    name: str | None,
+    inputs: Sequence[Any],
+    masks: Masks,
+    training: bool,
+    /,
+    **options: Any,
+) -> tuple[Any, Mask | None]:
+    """One call of a layer, and the mask of its result."""
+    if not any(masks):
+        if _scope.get() is None:
+            return layer.run(name, inputs, training, **options), None
+        with mask_scope():
+            return layer.run(name, inputs, training, **options), None
+    x = next(value for value, mask in zip(inputs, masks, strict=True) if mask)
+    with layer._blamed(name):
+        mask = layer.merge_masks(masks)
+        _check(layer, mask, x)
+    # Rows of merged steps are samples of their own to every layer that does not mix samples.
+    concerned = mask.values.ndim > 1 or layer.mixes_samples or not is_built_in(layer.forward)
+    told = accepts(layer.forward, "mask") or accepts(layer.forward, "masks")
+    if told and concerned:
+        options |= {"mask": mask} if accepts(layer.forward, "mask") else {"masks": list(masks)}
+    elif concerned and not layer.stepwise:
+        pairs = zip(inputs, masks, strict=True)
+        inputs = [value if own is None else own.apply(value) for value, own in pairs]
+    with mask_scope(inputs, masks if concerned else [None] * len(masks)) as scope:
+        y = layer.run(name, inputs, training, **options)
+    if not isinstance(y, Variable):
+        return y, None
+    if not concerned and not layer.folds_time:
+        return y, mask.active()
+    if scope.has_results and type(layer).output_mask.__qualname__ == "Layer.output_mask":
+        return y, scope.mask_of(y)
+    with layer._blamed(name):
+        result = layer.output_mask(mask, x, y)
+        if result is None and not told and not is_built_in(layer.forward):
+            raise ShapeError(
+                "it removes the time axis without knowing the mask, so the padding would count; "
+                "give its forward a `mask` argument"
+            )
+    return y, result
+
+
+def common_mask(masks: Masks) -> Mask:
+    """A step is real if it is so in each input that has a mask."""
+    first, *others = (mask for mask in masks if mask is not None)
+    # An input that is broadcast along time has no say in the lengths.
+    longest = max([first, *others], key=lambda mask: mask.values.size)
+    values = longest.values
+    for mask in (first, *others):
+        if mask.values is not longest.values and mask.values.shape == values.shape:
+            values = values & mask.values
+    return longest if len(masks) == 1 else longest.changed(values=values, state=ACTIVE)
+
+
+def mask_by_shape(layer: Any, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+    """The mask that follows from a layer's shape rule, at each sample's own length."""
+    ruled = type(layer).output_shape.__qualname__ != "Layer.output_shape"
+    if mask.fits(y.shape) and (layer.stepwise or mask.values.ndim != 2 or not ruled):
+        return mask.active()
+    if mask.values.ndim != 2 or y.ndim <= TIME_AXIS:
+        return None
+    before, after = x.shape[1 : mask.axis], x.shape[mask.axis + 1 :]
+    label, axis = layer.name, TIME_AXIS
+    if y.ndim != x.ndim:
+        free = layer.output_shape((*before, None, *after))
+        if None not in free:
+            return None
+        axis = free.index(None) + 1
+
+    def length(count: int) -> int:
+        with layer._blamed(label):
+            try:
+                return int(layer.output_shape((*before, count, *after))[axis - 1])
+            except ShapeError as error:
+                raise ShapeError(f"a sample has {count} real step(s): {error}") from None
+
+    return mask.resized(length, y.shape[axis]).changed(axis=axis)
+
+
+def _check(layer: Any, mask: Mask, x: Any) -> None:
+    if mask.axis != TIME_AXIS and not layer.takes_any_time_axis:
+        raise ShapeError(
+            f"a mask needs (batch, features, time), but time is axis {mask.axis} of {x.shape}; "
+            "declare nn.Input((features, time)), or put it back by nn.Permute"
+        )
+    if mask.values.ndim > 2 and not layer.mixes_samples and is_built_in(layer.forward):
+        raise ShapeError(f"it takes a mask of shape (batch, time), got {mask.values.shape}")

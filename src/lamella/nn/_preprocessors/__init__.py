@@ -1,0 +1,1 @@
+"""Layers that only rearrange elements, so that one type of layer can follow another."""

@@ -1,0 +1,127 @@
+"""Ops on padded sequences, in which each sample has a length of its own.
+
+A mask is boolean (batch, time). *Sources* are integers (batch, steps): for each step of a result,
+the step of the input that it comes from, or -1 for none.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lamella.core.array import Spec
+from lamella.core.dtypes import BOOL, INT64, Buffer
+from lamella.core.execute import call
+from lamella.core.op import Backward, Gradients, Op, Outputs
+
+
+@dataclass(frozen=True)
+class TakeSteps(Op):
+    """(x, sources): each sample's own choice of steps along `axis`, and `fill` where it has none."""
+
+    axis: int
+    fill: float = 0.0
+    needs_inputs = {0: (1,)}
+    keeps_layout = True
+
+    def infer(self, x: Spec, sources: Spec) -> Sequence[Spec]:
+        return [_with_steps(x, self.axis, sources.shape[1])]
+
+    def compute(self, out: Outputs, x: Buffer, sources: Buffer) -> None:
+        result, given = np.moveaxis(out[0], self.axis, 1), np.moveaxis(x, self.axis, 1)
+        if given.shape == result.shape and _in_place(sources):
+            result[...] = given
+        elif given.size:
+            result[...] = given[np.arange(len(x))[:, None], sources]
+        result[sources < 0] = self.fill
+
+    def gradient(self, step: Backward) -> Gradients:
+        op = ReturnSteps(self.axis, step.specs[0].shape[self.axis])
+        return [call(op, step.delta, step.inputs[1])]
+
+
+@dataclass(frozen=True)
+class ReturnSteps(Op):
+    """(delta, sources): the adjoint of `TakeSteps`, for an input of `length` steps."""
+
+    axis: int
+    length: int
+    keeps_layout = True
+
+    def infer(self, delta: Spec, sources: Spec) -> Sequence[Spec]:
+        return [_with_steps(delta, self.axis, self.length)]
+
+    def compute(self, out: Outputs, delta: Buffer, sources: Buffer) -> None:
+        result, given = np.moveaxis(out[0], self.axis, 1), np.moveaxis(delta, self.axis, 1)
+        result.fill(0)
+        # A step may have been taken several times, but not twice within one column of sources.
+        for step, column in enumerate(sources.T):
+            samples = np.flatnonzero(column >= 0)
+            result[samples, column[samples]] += given[samples, step]
+
+
+@dataclass(frozen=True)
+class PackedSources(Op):
+    """mask: the sources that move each sample's real steps to the front, and the mask then."""
+
+    def infer(self, mask: Spec) -> Sequence[Spec]:
+        return [Spec(mask.shape, INT64), mask]
+
+    def compute(self, out: Outputs, mask: Buffer) -> None:
+        out[1][...] = np.arange(mask.shape[1]) < mask.sum(1, keepdims=True)
+        out[0][...] = np.where(out[1], np.argsort(~mask, 1, kind="stable"), -1)
+
+
+@dataclass(frozen=True)
+class UnpackedSources(Op):
+    """(original mask, packed mask): undoes `PackedSources` for each sample that kept its length."""
+
+    def infer(self, original: Spec, packed: Spec) -> Sequence[Spec]:
+        return [Spec(packed.shape, INT64), packed]
+
+    def compute(self, out: Outputs, original: Buffer, packed: Buffer) -> None:
+        kept = original.sum(1, keepdims=True) == packed.sum(1, keepdims=True)
+        out[1][...] = np.where(kept, original, packed)
+        out[0][...] = np.where(out[1], out[1].cumsum(1) - 1, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class SourcesByLength(Op):
+    """mask: `rule(n)` for each sample of n real steps, cut or filled up to `length` sources."""
+
+    rule: Callable[[int], Buffer]
+    length: int
+
+    def infer(self, mask: Spec) -> Sequence[Spec]:
+        return [Spec((mask.shape[0], self.length), INT64)]
+
+    def compute(self, out: Outputs, mask: Buffer) -> None:
+        counts = mask.sum(1)
+        out[0].fill(-1)
+        for count in set(counts.tolist()) - {0}:
+            sources = self.rule(count)[: self.length]
+            out[0][counts == count, : len(sources)] = sources
+
+
+@dataclass(frozen=True, eq=False)
+class ResizeMask(Op):
+    """mask: one of `length` steps, in which a sample of n real steps has `rule(n)`."""
+
+    rule: Callable[[int], int]
+    length: int
+
+    def infer(self, mask: Spec) -> Sequence[Spec]:
+        return [Spec((mask.shape[0], self.length), BOOL)]
+
+    def compute(self, out: Outputs, mask: Buffer) -> None:
+        counts, which = np.unique(mask.sum(1), return_inverse=True)
+        resized = np.array([count and self.rule(count) for count in counts.tolist()], INT64)
+        out[0][...] = np.arange(self.length) < resized[which, None]
+
+
+def _with_steps(x: Spec, axis: int, count: int) -> Spec:
+    return Spec((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
+
+
+def _in_place(sources: Buffer) -> bool:
+    return bool(((sources < 0) | (sources == np.arange(sources.shape[1]))).all())

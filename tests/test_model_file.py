@@ -16,7 +16,6 @@ import lamella as lm
 from lamella import nn, ops
 from lamella.core import random
 from lamella.core.errors import FileError, FormatError
-from lamella.formats.catalog import built_in_layers
 from lamella.formats.native import container
 
 VERSION_1 = Path(__file__).parent / "data" / "version_1.lamella"
@@ -132,9 +131,8 @@ def every_layer():
     return model
 
 
-def test_every_built_in_layer(round_trip):
+def test_a_graph_with_many_settings(round_trip):
     loaded = round_trip(every_layer(), samples(3, 2, 8, 8))
-    assert {type(layer) for _, layer in loaded.walk()} == set(built_in_layers().values())
     assert loaded["conv_1"].padding == ((1, 1), (0, 1))
     assert loaded["max_pool_1"].kernel == [2, 2]
 

@@ -99,7 +99,8 @@ class Graph:
     def check_sample(self, index: int, shape: SampleShape) -> None:
         wanted = self.inputs[index].data_shape
         if not self.lengths_declared:
-            wanted = (wanted[0], *(None for _ in wanted[1:]))
+            channels = len(wanted) - 1 if self.inputs[index].channels_last else 0
+            wanted = tuple(n if axis == channels else None for axis, n in enumerate(wanted))
         if shape != wanted and (
             len(shape) != len(wanted)
             or any(want not in (None, got) for want, got in zip(wanted, shape, strict=True))

@@ -15,7 +15,7 @@ from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of, unrecorded
 from lamella.nn import _masking
-from lamella.nn._calling import Constructed, accepts, in_mode, invoke, resolved_mode
+from lamella.nn._calling import Constructed, accepts, as_probe, in_mode, invoke, resolved_mode
 from lamella.nn._mask import Mask, mask_for
 from lamella.nn._stateful import Stateful
 from lamella.nn._symbol import InputType, SampleShape, Symbol, checked_name
@@ -293,7 +293,7 @@ class Layer(Stateful, metaclass=Constructed):
             np.zeros((2, *(length if extent is None else extent for extent in shape)), self.dtype)
             for shape in shapes
         ]
-        with no_grad(), unrecorded(), _masking.mask_scope():
+        with no_grad(), unrecorded(), as_probe(), _masking.mask_scope():
             result = in_mode(self.forward, map(Variable, batches), False, **self.told_of_batch(2))
         if not isinstance(result, Variable) or result.shape[:1] != (2,):
             raise ShapeError(

@@ -17,7 +17,7 @@ from lamella.core.op import Backward, Gradients, Op, Outputs
 
 @dataclass(frozen=True)
 class TakeSteps(Op):
-    """(x, sources): each sample's own choice of steps along `axis`, and `fill` where it has none."""
+    """(x, sources): each sample's own choice of steps along `axis`, or `fill` for none."""
 
     axis: int
     fill: float = 0.0

@@ -1,5 +1,6 @@
 """From a model to its records and tensors."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,7 @@ class _Description:
             record.feature_names = {str(key): list(map(str, names)) for key, names in columns}
         if model.class_names is not None:
             record.class_names = list(map(str, model.class_names))
+        record.metadata = _plain(model.metadata)
         if model.built:
             model._activations()  # Refuses an activation that `predict` would refuse.
             record.graph = self._graph(model.graph, owned)
@@ -155,3 +157,10 @@ class _Description:
     def _spare_name(self) -> str:
         """No name in `state()` starts with a dot."""
         return f".argument.{len(self.tensors)}"
+
+
+def _plain(metadata: Any) -> dict[str, Any]:
+    try:
+        return dict(json.loads(json.dumps(metadata, allow_nan=False)))
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"cannot save metadata that is not plain JSON data: {error}") from None

@@ -197,6 +197,7 @@ class _Builder:
         elif model.built and record.graph:
             offers = dict(zip(record.graph.layers.values(), model.layers, strict=False))
         model.output_activation = record.output_activation
+        model.metadata = dict(record.metadata)
         model.feature_names = record.feature_names
         model.class_names = None if record.class_names is None else tuple(record.class_names)
         if record.graph:

@@ -69,6 +69,7 @@ class LayerRecord(_Record):
     output_activation: str | dict[str, str | None] | None = None
     feature_names: dict[str, list[str]] | None = None
     class_names: list[str] | None = None
+    metadata: dict[str, Any] = {}
 
 
 class VariableRecord(_Record):

@@ -49,12 +49,8 @@ class _Merging(Preprocessor):
     def _input_shape(self, sample: SampleShape, output: Shape, batch_size: int | None) -> Shape:
         if len(sample) == 1:
             return output
-        return (
-            _checked_batch(batch_size),
-            *(extent or 0 for extent in sample[:1]),
-            -1,
-            *(extent or 0 for extent in sample[2:]),
-        )
+        channels, _, *space = (extent or -1 for extent in sample)
+        return (_checked_batch(batch_size), channels, -1, *space)
 
 
 class RnnToFeedForward(_Merging):
@@ -188,9 +184,7 @@ class TimeDistributed(Layer):
 
 def _step_shape(shape: SampleShape) -> SampleShape:
     if len(shape) < 2:
-        raise ShapeError(
-            f"it wants a sequence, (features, time, ...), got samples of shape {shape}"
-        )
+        raise ShapeError(f"it wants a sequence, (features, time, ...), got shape {shape}")
     return (shape[0], *shape[2:])
 
 

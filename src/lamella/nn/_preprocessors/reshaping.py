@@ -125,9 +125,7 @@ class Reshape(Preprocessor):
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         if self.shape is None:
-            raise ShapeError(
-                "it has no shape; give one, or call it with hint=another layer's result"
-            )
+            raise ShapeError("it has no shape; give one, or call it with a hint=")
         if None not in shape:
             return resolve_shape(self.shape, InputType(shape).size)
         if -1 not in self.shape:
@@ -166,7 +164,7 @@ class Permute(Preprocessor):
         self.order = axes[1:] if axes[:1] == (0,) else axes
         if sorted(self.order) != list(range(1, len(self.order) + 1)):
             raise ArgumentError(
-                f"order must hold each axis from 1 up once, and leave the batch first; got {order!r}"
+                f"order must hold each axis from 1 up once, with the batch first; got {order!r}"
             )
 
     def output_shape(self, shape: SampleShape) -> SampleShape:

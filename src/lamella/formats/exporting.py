@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from lamella import nn
-from lamella.core.errors import ArgumentError
+from lamella.core.errors import ArgumentError, ShapeError
 from lamella.formats.refusals import Refusals, UnsupportedError
 
 Entry = TypeVar("Entry")
@@ -14,16 +15,19 @@ Entry = TypeVar("Entry")
 class FlatModel:
     """A model with its nested models opened up.
 
-    Each call is a Symbol, with `layer`, `parents`, `shape` and `kind`. A shared layer has several.
+    Each call is a Symbol, with `layer`, `parents`, `shape` and `type`. A shared layer has several.
+    With `free_lengths`, lengths that only stem from a model's first call are left free.
     """
 
-    def __init__(self, model: nn.Model, target: str) -> None:
+    def __init__(self, model: nn.Model, target: str, *, free_lengths: bool = False) -> None:
         graph = model.graph
         self.inputs: list[nn.Input] = graph.inputs
+        if free_lengths and not graph.lengths_declared:
+            self.inputs = [_with_free_lengths(item) for item in graph.inputs]
         #: In running order.
         self.calls: list[nn.Symbol] = []
         #: A unique name for each input and call: "block.conv_1", and "conv_1:2" for a second call.
-        self.names: dict[nn.Symbol, str] = dict(zip(graph.inputs, graph.input_names, strict=True))
+        self.names: dict[nn.Symbol, str] = dict(zip(self.inputs, graph.input_names, strict=True))
         self.output_names: list[str] = graph.output_names
         #: What `predict` applies to each output: None, "softmax" (on axis 1) or "sigmoid".
         self.activations = model._activations()
@@ -31,7 +35,7 @@ class FlatModel:
         self._taken = set(graph.input_names)
         if not _is_plain(model):
             self._refusals.add(model.name or "model", type(model).__name__, _OWN_CODE)
-        self.outputs: list[nn.Symbol] = self._open(model, graph.inputs, "")
+        self.outputs: list[nn.Symbol] = self._open(model, self.inputs, "")
 
     def refuse(self, call: nn.Symbol, reason: str) -> None:
         """Notes that the target cannot express this call or input. `finish` raises."""
@@ -56,16 +60,24 @@ class FlatModel:
         """Raises one error that names all that was refused."""
         self._refusals.raise_if_any(f"{self._target} cannot express these layers", ArgumentError)
 
+    def within(self, call: nn.Symbol, layer: nn.Layer, start: nn.Symbol) -> list[nn.Symbol]:
+        """The calls that `layer`, a part of the layer of `call`, makes on `start`."""
+        outer, self.calls = self.calls, []
+        given = nn.InputType(layer.output_shape(start.shape))
+        self._call(layer, [start], given, f"{self.names[call]}.layer")
+        inner, self.calls = self.calls, outer
+        return inner
+
     def _open(self, model: nn.Model, inputs: Sequence[nn.Symbol], prefix: str) -> list[nn.Symbol]:
         graph = model.graph
         flat: dict[nn.Symbol, nn.Symbol] = dict(zip(graph.inputs, inputs, strict=True))
         for call in graph.calls:
             parents = [flat[parent] for parent in call.parents]
-            flat[call] = self._call(call.layer, parents, call.kind, prefix + graph.name_of(call))
+            flat[call] = self._call(call.layer, parents, call.type, prefix + graph.name_of(call))
         return [flat[output] for output in graph.outputs]
 
     def _call(
-        self, layer: nn.Layer, parents: Sequence[nn.Symbol], kind: str | None, name: str
+        self, layer: nn.Layer, parents: Sequence[nn.Symbol], given: nn.InputType, name: str
     ) -> nn.Symbol:
         if isinstance(layer, nn.Model) and _is_plain(layer):
             arranged = [
@@ -73,8 +85,11 @@ class FlatModel:
                 for parent, item in zip(parents, layer.graph.inputs, strict=True)
             ]
             return self._open(layer, arranged, f"{name}.")[0]
-        shape = tuple(layer.output_shape(*(parent.shape for parent in parents)))
-        call = nn.Symbol(shape, kind, layer, parents)
+        try:
+            shape = tuple(layer.output_shape(*(parent.shape for parent in parents)))
+        except ShapeError:  # A length that was left free, and that a flatten pins down.
+            shape = given.shape
+        call = nn.Symbol(replace(given, shape=shape), layer, parents)
         unique, count = name, 1
         while unique in self._taken:
             count += 1
@@ -89,7 +104,7 @@ class FlatModel:
         if not item.channels_last:
             return given
         rank = len(item.shape)
-        return self._call(nn.Permute((rank, *range(1, rank))), [given], item.kind, name)
+        return self._call(nn.Permute((rank, *range(1, rank))), [given], item.type, name)
 
 
 def entry_for(layer: nn.Layer, table: Mapping[type, Entry]) -> Entry:
@@ -102,6 +117,12 @@ def entry_for(layer: nn.Layer, table: Mapping[type, Entry]) -> Entry:
 
 
 _OWN_CODE = "it has a forward of its own, and code cannot be exported"
+
+
+def _with_free_lengths(item: nn.Input) -> nn.Input:
+    free = [None] * (len(item.shape) - 1)
+    shape = [*free, item.shape[0]] if item.channels_last else [item.shape[0], *free]
+    return nn.Input(**item.config() | {"shape": shape}) if free else item
 
 
 def _is_plain(model: nn.Model) -> bool:

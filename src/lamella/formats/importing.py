@@ -10,12 +10,10 @@ import numpy as np
 from lamella import nn
 from lamella.core.dtypes import Shape
 from lamella.core.errors import FileError, FormatError, LamellaError, MissingExtraError
+from lamella.formats import limits
 from lamella.formats.refusals import Refusals, UnsupportedError
 from lamella.nn._init import weights_vetted
 
-MOST_NODES = 100_000
-#: Numbers in one sample, at any place in the graph.
-LARGEST_SAMPLE = 2**32
 #: Weights that a file may ask for without holding their values.
 MOST_UNSTORED_WEIGHTS = 2**28
 # Beside its stored weights, a layer may make a bias or statistics that the file leaves out.
@@ -70,7 +68,7 @@ class Builder:
 
         with weights_vetted(vet):
             symbol = layer.connect(*parents)
-        check_size(symbol.shape)
+        limits.check_shape("a sample of its result", symbol.shape)
         variables = layer.variables() if arrays else {}
         for key, array in arrays.items():
             if array.shape != variables[key].shape:
@@ -88,11 +86,10 @@ class Builder:
 
     def convert(self, nodes: Sequence[Node], converters: Mapping[str, Converter]) -> None:
         """Converts nodes that are in running order. One error names all that cannot be."""
-        if len(nodes) > MOST_NODES:
-            raise FormatError(f"it has {len(nodes):,} layers, and the limit is {MOST_NODES:,}")
+        limits.check_count("layers", len(nodes), limits.MAX_LAYERS)
         for item in self.values.values():
             if isinstance(item, nn.Input):
-                check_size(item.shape)
+                limits.check_shape("a sample of its input", item.shape)
         doubtful: set[str] = set()
         for node in nodes:
             outputs = node.outputs or [node.name]
@@ -188,19 +185,13 @@ def build_model(
     return builder.model(inputs, {name: builder.values[name] for name in outputs})
 
 
-def check_size(shape: Sequence[int | None]) -> None:
-    if math.prod(extent or 1 for extent in shape) > LARGEST_SAMPLE:
-        raise FormatError(f"a sample of shape {shape} passes the limit of {LARGEST_SAMPLE:,} cells")
-
-
 def _legal(name: str) -> str:
     return name.replace(".", "_") or "unnamed"
 
 
 def _without_activation(symbol: nn.Symbol) -> tuple[nn.Symbol, str | None]:
-    kind = type(symbol.layer).__name__
-    if kind == "Sigmoid":
+    if isinstance(symbol.layer, nn.Sigmoid):
         return symbol.parents[0], "sigmoid"
-    if kind == "Softmax" and symbol.layer.axis in (1, -len(symbol.shape)):
+    if isinstance(symbol.layer, nn.Softmax) and symbol.layer.axis in (1, -len(symbol.shape)):
         return symbol.parents[0], "softmax"
     return symbol, None

@@ -1,0 +1,122 @@
+"""What the converters of one network share: its parameters, and arrays in either layout."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from lamella import nn
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import FormatError
+from lamella.formats.composing import moved
+from lamella.formats.dl4j.configuration import Settings
+from lamella.formats.importing import Builder
+from lamella.formats.refusals import UnsupportedError
+
+# Keys that leave the network's answers alone: how it was initialised, how it was optimised, and
+# which library ran it.
+_TRAINING_KEYS = frozenset(
+    """
+    layerName weightInit weightInitFn weightInitRecurrent weightInitFnRecurrent dist distRecurrent
+    biasInit gainInit forgetGateBiasInit visibleBiasInit
+    updater iupdater biasUpdater learningRate biasLearningRate learningRateSchedule momentum
+    momentumSchedule learningRateAfter momentumAfter rho epsilon rmsDecay adamMeanDecay adamVarDecay
+    l1 l2 l1Bias l2Bias biasL1 biasL2 regularization regularizationBias gradientNormalization
+    gradientNormalizationThreshold lossFn lossFunction customLossFunction
+    corruptionLevel sparsity preTrainIterations pretrain
+    cudnnAlgoMode cudnnFwdAlgo cudnnBwdFilterAlgo cudnnBwdDataAlgo cudnnAllowFallback
+    helperAllowFallback convolutionType convolutionDim defaultValueOverriden
+    defaultValueOverridden defaultValueOverRidden timeDistributedFormat
+    nin nout cnn2dDataFormat cnn2DFormat rnnDataFormat dataFormat format
+    """.split()  # noqa: SIM905
+)
+
+
+@dataclass(frozen=True)
+class Value:
+    """An array of the network. With `last`, DL4J has the symbol's axis 1 at the end."""
+
+    symbol: nn.Symbol
+    last: bool = False
+
+    @property
+    def rank(self) -> int:
+        """The number of its spatial axes, or 1 for time."""
+        return len(self.symbol.shape) - 1
+
+
+@dataclass
+class Context:
+    builder: Builder
+    coefficients: Buffer
+    conv1d_weights: str | None
+    #: How many of the coefficients have been handed out.
+    taken: int = 0
+    #: The layer that is being converted.
+    name: str = ""
+    drop_connect: bool = False
+    #: Values with free lengths, and the sizes that a later layer needs them to have.
+    wanted_sizes: list[tuple[nn.Symbol, tuple[int, ...]]] = field(default_factory=list)
+    #: The names of the layers that each warning is about.
+    remarks: dict[str, list[str]] = field(default_factory=dict)
+
+    def add(self, layer: nn.Layer, *parents: nn.Symbol, **weights: Any) -> nn.Symbol:
+        return self.builder.add(layer, *parents, **weights)
+
+    def apply(self, x: Value, *layers: nn.Layer) -> Value:
+        """Layers that keep the layout, one after the other."""
+        for layer in layers:
+            x = Value(self.add(layer, x.symbol), x.last)
+        return x
+
+    def take(self, *shape: int, order: Literal["C", "F"] = "C") -> Buffer:
+        """The next parameter."""
+        start, count = self.taken, math.prod(shape)
+        if start + count > self.coefficients.size:
+            raise FormatError(
+                f"it needs {count:,} numbers from position {start:,}, "
+                f"but coefficients.bin has only {self.coefficients.size:,}"
+            )
+        self.taken += count
+        return self.coefficients[start : self.taken].reshape(shape, order=order)
+
+    def take_bias(self, settings: Settings, count: int, default: bool = True) -> Buffer | None:
+        return self.take(count) if settings.flag("hasBias", default) else None
+
+    def literal(self, x: Value) -> nn.Symbol:
+        """The array with its axes as DL4J has them."""
+        return moved(self.builder, x.symbol, 1, -1) if x.last else x.symbol
+
+    def arranged(self, x: Value, settings: Settings, rank: int | None = None) -> Value:
+        """The array as this layer reads it, with what it takes for channels on axis 1."""
+        if rank not in (None, x.rank):
+            raise FormatError(f"it wants {rank} axes beside the channels, got {x.symbol.shape}")
+        last = settings.channels_last(x.rank)
+        if last in (None, x.last) or not x.rank:
+            return x
+        literal = self.literal(x)
+        return Value(moved(self.builder, literal, -1, 1) if last else literal, bool(last))
+
+    def need_size(self, x: Value, count: int, lengths: tuple[int, ...] = ()) -> None:
+        """The file fixes the elements of `x`, and perhaps its `lengths`, but not the input's."""
+        shape = x.symbol.shape
+        if None not in shape:
+            if count and count != math.prod(extent or 0 for extent in shape):
+                raise FormatError(f"it wants {count:,} values, got samples of shape {shape}")
+            return
+        if len(lengths) != x.rank or not all(lengths):
+            cells = count / math.prod(extent or 1 for extent in shape)
+            side = round(cells ** (1 / shape.count(None)))
+            lengths = tuple(extent or side for extent in shape[1:])
+        if count and count == math.prod(lengths) * (shape[0] or 0):
+            self.wanted_sizes.append((x.symbol, lengths))
+        raise UnsupportedError("the file does not tell the size of its input; pass input_shape=")
+
+    def remark(self, text: str) -> None:
+        self.remarks.setdefault(text, []).append(self.name)
+
+    def check_read(self, settings: Settings) -> None:
+        for key in ("constraints", "weightNoise"):
+            if settings.get(key):
+                self.remark(f"further training will go without their {key}")
+        if unknown := [key for key in settings.unread() if key not in _TRAINING_KEYS]:
+            self.builder.refuse(f"the options {', '.join(unknown)} are not supported")

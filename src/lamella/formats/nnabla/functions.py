@@ -1,0 +1,180 @@
+"""The table of nnabla's functions. Each converter is `(builder, arguments, *inputs)`."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lamella import nn
+from lamella.core.errors import FormatError
+from lamella.formats.composing import check_inputs, fixed, reshaped
+from lamella.formats.importing import Builder
+from lamella.formats.nnabla import pooling, weighted
+from lamella.formats.nnabla.container import Parameter
+from lamella.formats.nnabla.weighted import add_with, sample_axis, sizes, symbol
+from lamella.formats.protobuf import Message
+from lamella.formats.refusals import UnsupportedError
+
+Converter = Callable[..., nn.Symbol]
+
+_SELU = {"scale": 1.0507009873554805, "alpha": 1.6732632423543772}
+_PAD_MODES = {"constant": "zeros", "reflect": "reflect", "repeat": "replicate"}
+
+
+def _unary(convert: Converter) -> Converter:
+    def checked(builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
+        check_inputs(inputs, 1)
+        return convert(builder, arguments, symbol(inputs[0]))
+
+    return checked
+
+
+def _layer(make: Callable[[Message], nn.Layer]) -> Converter:
+    return _unary(lambda builder, arguments, x: builder.add(make(arguments), x))
+
+
+def _along_axis(kind: type[nn.Layer], builder: Builder, arguments: Message, *inputs: Any) -> Any:
+    parents = [symbol(x) for x in inputs]
+    return builder.add(kind(axis=sample_axis(arguments.integer("axis"), parents[0])), *parents)
+
+
+def _dropout(arguments: Message) -> nn.Layer:
+    arguments.skip("seed")
+    return nn.Dropout(arguments.number("p"))
+
+
+def _selu(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    scale, alpha = map(arguments.number, _SELU)
+    if np.allclose([scale, alpha], [*_SELU.values()], rtol=1e-7):
+        return builder.add(nn.SELU(), x)
+    return builder.add(nn.Rescale(scale), builder.add(nn.ELU(alpha), x))
+
+
+def _softplus(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    beta = arguments.number("beta") or 1  # Old releases had no such argument.
+    if beta == 1:
+        return builder.add(nn.Softplus(), x)
+    y = builder.add(nn.Softplus(), builder.add(nn.Rescale(beta), x))
+    return builder.add(nn.Rescale(1 / beta), y)
+
+
+def _binary(kind: type[nn.Layer], builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
+    check_inputs(inputs, 2)
+    stored = [item for item in inputs if isinstance(item, Parameter)]
+    if len(stored) == 1 and kind in (nn.BroadcastAdd, nn.Multiply):
+        x = next(item for item in inputs if item is not stored[0])
+        return _with_parameter(builder, x, stored[0], "weight" if kind is nn.Multiply else "bias")
+    first, second = map(symbol, inputs)
+    if len(first.shape) != len(second.shape):
+        raise FormatError(f"its inputs differ in rank: {first.shape} and {second.shape}")
+    plain = kind is nn.BroadcastAdd and first.shape == second.shape
+    return builder.add(nn.Add() if plain else kind(), first, second)
+
+
+def _with_parameter(builder: Builder, x: nn.Symbol, parameter: Parameter, role: str) -> nn.Symbol:
+    values = parameter.values
+    if values.ndim != len(x.shape) + 1 or len(values) != 1:
+        raise UnsupportedError(f"{parameter.name!r} of shape {values.shape} is not per sample")
+    layer = nn.Affine(**{role: values[0]}, trainable=parameter.trainable)
+    y = add_with(builder, layer, x, **{role: (parameter, values[0])})
+    (layer.bias if role == "weight" else layer.weight).requires_grad = False
+    return y
+
+
+def _reshape(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    shape, count = sizes(arguments, "shape"), math.prod(fixed(x.shape))
+    if -1 not in shape[1:] and math.prod(shape[1:]) != count:
+        raise UnsupportedError(f"reshaping samples {x.shape} to {shape} changes the batch axis")
+    return builder.add(nn.Reshape(shape[1:]), x)
+
+
+def _broadcast(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    shape = sizes(arguments, "shape")[1:]
+    pairs = list(zip(x.shape, shape, strict=False))
+    if len(shape) != len(x.shape) or any(old not in (1, new) for old, new in pairs):
+        raise FormatError(f"samples of shape {x.shape} do not broadcast to {shape}")
+    repeats = tuple(new if old == 1 else 1 for old, new in pairs)
+    if repeats[0] == 1 and len(shape) > 1:
+        return builder.add(nn.Upsample(repeats[1:]), x)
+    y = builder.add(nn.Upsample(repeats), reshaped(builder, x, (1, *x.shape)))
+    return reshaped(builder, y, shape)
+
+
+def _transpose(arguments: Message) -> nn.Layer:
+    axes = arguments.integers("axes")
+    order = [axis % len(axes) for axis in axes]
+    if order[:1] != [0]:
+        raise UnsupportedError("it moves the batch axis")
+    return nn.Permute(tuple(order[1:]))
+
+
+def _pad(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    widths, mode = arguments.integers("pad_width"), arguments.text("mode")
+    value = arguments.number("constant_value")
+    widths = [0] * (2 * len(x.shape) + 2 - len(widths)) + widths
+    if mode not in _PAD_MODES or any(widths[:2]):
+        raise UnsupportedError(f"padding by {widths} in mode {mode!r} is not supported")
+    pairs = tuple(zip(widths[2::2], widths[3::2], strict=True))
+    pad = partial(nn.Pad, mode=_PAD_MODES[mode], value=value if mode == "constant" else 0)
+    if not any(pairs[0]):
+        return builder.add(pad(pairs[1:]), x)
+    y = builder.add(pad(pairs), reshaped(builder, x, (1, *x.shape)))
+    return reshaped(builder, y, y.shape[1:])
+
+
+def _reduce(kind: str, builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    axes = [sample_axis(axis, x) for axis in arguments.integers("axes")]
+    return builder.add(nn.Reduce(kind, axes, arguments.flag("keep_dims")), x)
+
+
+FUNCTIONS: dict[str, Converter] = {
+    "Affine": weighted.affine,
+    "Convolution": weighted.convolution,
+    "DepthwiseConvolution": weighted.depthwise,
+    "Deconvolution": weighted.deconvolution,
+    "BatchNormalization": weighted.batch_normalization,
+    "MaxPooling": _unary(pooling.max_pooling),
+    "AveragePooling": _unary(pooling.average_pooling),
+    "SumPooling": _unary(pooling.sum_pooling),
+    "GlobalAveragePooling": _unary(pooling.global_average_pooling),
+    "Unpooling": _unary(pooling.unpooling),
+    "ReLU": _layer(lambda _: nn.ReLU()),
+    "ReLU6": _layer(lambda _: nn.Clip(0, 6)),
+    "LeakyReLU": _layer(lambda arguments: nn.LeakyReLU(arguments.number("alpha"))),
+    "ELU": _layer(lambda arguments: nn.ELU(arguments.number("alpha"))),
+    "SELU": _unary(_selu),
+    "GELU": _layer(lambda _: nn.GELU(approximate=True)),
+    "Swish": _layer(lambda _: nn.SiLU()),
+    "Mish": _layer(lambda _: nn.Mish()),
+    "Tanh": _layer(lambda _: nn.Tanh()),
+    "HardTanh": _layer(lambda _: nn.Clip(-1, 1)),
+    "Sigmoid": _layer(lambda _: nn.Sigmoid()),
+    "HardSigmoid": _layer(lambda _: nn.HardSigmoid(0.2, 0.5)),
+    "SoftPlus": _unary(_softplus),
+    "SoftSign": _layer(lambda _: nn.SoftSign()),
+    "Softmax": partial(_along_axis, nn.Softmax),
+    "LogSoftmax": partial(_along_axis, nn.LogSoftmax),
+    "Abs": _layer(lambda _: nn.Abs()),
+    "Exp": _layer(lambda _: nn.Exp()),
+    "Log": _layer(lambda _: nn.Log()),
+    "Identity": _layer(lambda _: nn.Identity()),
+    "Dropout": _layer(_dropout),
+    "AddScalar": _layer(lambda arguments: nn.Rescale(1, offset=arguments.number("val"))),
+    "MulScalar": _layer(lambda arguments: nn.Rescale(arguments.number("val"))),
+    "PowScalar": _layer(lambda arguments: nn.Power(arguments.number("val"))),
+    "Add2": partial(_binary, nn.BroadcastAdd),
+    "Sub2": partial(_binary, nn.Subtract),
+    "Mul2": partial(_binary, nn.Multiply),
+    "Div2": partial(_binary, nn.Divide),
+    "Maximum2": partial(_binary, nn.Maximum),
+    "Minimum2": partial(_binary, nn.Minimum),
+    "Concatenate": partial(_along_axis, nn.Concat),
+    "Reshape": _unary(_reshape),
+    "Broadcast": _unary(_broadcast),
+    "Transpose": _layer(_transpose),
+    "Pad": _unary(_pad),
+    "Mean": _unary(partial(_reduce, "mean")),
+    "Sum": _unary(partial(_reduce, "sum")),
+}

@@ -1,0 +1,84 @@
+"""nnabla's pooling, which slides over the last axes, whatever they mean."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lamella import nn
+from lamella.core import checks
+from lamella.core.errors import FormatError
+from lamella.formats.composing import fixed, moved, reshaped, summed_pool
+from lamella.formats.importing import Builder
+from lamella.formats.nnabla.weighted import sizes
+from lamella.formats.protobuf import Message
+
+
+def max_pooling(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    def pool(x: nn.Symbol, kernel: tuple[int, ...]) -> nn.Symbol:
+        return builder.add(nn.MaxPool(kernel, **_window(arguments, x, kernel)), x)
+
+    return _over_last_axes(builder, arguments, x, pool)
+
+
+def sum_pooling(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    def pool(x: nn.Symbol, kernel: tuple[int, ...]) -> nn.Symbol:
+        return summed_pool(builder, x, kernel, **_window(arguments, x, kernel))
+
+    return _over_last_axes(builder, arguments, x, pool)
+
+
+def average_pooling(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    def pool(x: nn.Symbol, kernel: tuple[int, ...]) -> nn.Symbol:
+        window, counted = _window(arguments, x, kernel), arguments.flag("including_pad")
+        if counted and any(after > pad for pad, after in window["padding"]):
+            # Declared padding counts and the overhang does not, so the former is made real.
+            declared = tuple((pad, min(pad, after)) for pad, after in window["padding"])
+            window["padding"] = tuple((0, max(after - pad, 0)) for pad, after in window["padding"])
+            x = builder.add(nn.Pad(declared), x) if any(map(any, declared)) else x
+            counted = False
+        return builder.add(nn.AvgPool(kernel, count_padding=counted, **window), x)
+
+    return _over_last_axes(builder, arguments, x, pool)
+
+
+def unpooling(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    return _over_last_axes(builder, arguments, x, lambda x, k: builder.add(nn.Upsample(k), x))
+
+
+def global_average_pooling(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
+    means = builder.add(nn.GlobalAvgPool(), x)
+    return reshaped(builder, means, (x.shape[0], *(1 for _ in x.shape[1:])))
+
+
+def _over_last_axes(
+    builder: Builder,
+    arguments: Message,
+    x: nn.Symbol,
+    apply: Callable[[nn.Symbol, tuple[int, ...]], nn.Symbol],
+) -> nn.Symbol:
+    kernel, last = sizes(arguments, "kernel"), arguments.flag("channel_last")
+    if not 0 < len(kernel) <= len(x.shape) - last:
+        raise FormatError(f"its kernel {kernel} does not fit samples of shape {x.shape}")
+    x = moved(builder, x, -1, 1) if last else x
+    if len(kernel) == len(x.shape):
+        y = apply(reshaped(builder, x, (1, *x.shape)), kernel)
+        return reshaped(builder, y, y.shape[1:])
+    y = apply(x, _led_by(1, kernel, x))
+    return moved(builder, y, 1, -1) if last else y
+
+
+def _led_by(value: int, given: tuple[int, ...], x: nn.Symbol) -> tuple[int, ...]:
+    return (value,) * (len(x.shape) - 1 - len(given)) + given
+
+
+def _window(arguments: Message, x: nn.Symbol, kernel: tuple[int, ...]) -> dict[str, Any]:
+    stride = checks.integers("stride", _led_by(1, sizes(arguments, "stride") or kernel, x), 1)
+    before = after = _led_by(0, sizes(arguments, "pad"), x)
+    if len(stride) != len(kernel) or len(before) != len(kernel):
+        raise FormatError(f"its stride {stride} and pad {before} do not fit its kernel {kernel}")
+    if not arguments.flag("ignore_border"):
+        # There is a window for each start before the input's end, which is not the usual ceil mode.
+        after = tuple(
+            max((n + p - 1) // s * s + k - n - p, 0)
+            for n, k, s, p in zip(fixed(x.shape[1:]), kernel, stride, before, strict=True)
+        )
+    return {"stride": stride, "padding": tuple(zip(before, after, strict=True))}

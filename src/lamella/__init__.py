@@ -10,6 +10,7 @@ from lamella.backends.cpu.machine import get_threads, set_threads
 from lamella.core.context import Context
 from lamella.core.errors import LamellaError
 from lamella.core.random import seed
+from lamella.core.workspace import Workspace
 from lamella.formats import load, save
 from lamella.plan.plan import PlanOptions
 from lamella.train.trainer import Trainer
@@ -22,6 +23,7 @@ __all__ = [
     "PlanOptions",
     "Trainer",
     "Variable",
+    "Workspace",
     "backward",
     "constant",
     "custom_op",

@@ -16,6 +16,7 @@ from lamella.core.execute import call, cast, update
 from lamella.core.op import Backward, Copy, Op
 from lamella.core.recording import active_recorder, current_origin, on_behalf_of
 from lamella.core.storage import Storage
+from lamella.core.timers import timed
 from lamella.primitives.elementwise import Add
 from lamella.primitives.reduce import sum_to
 
@@ -148,7 +149,7 @@ def propagate(
 
     for node in _upstream([edge for edge, _ in seeds]):
         flags = [leads_to_leaf(edge) for edge in node.edges]
-        if any(flags):
+        if any(flags) or node.kept:
             node.check_unchanged(flags)
             wanted[node] = flags
 
@@ -170,8 +171,9 @@ def propagate(
         for slot, region in node.kept.items():
             region.zero()
             accumulate(region.storage, deltas[slot])
-        if any(deltas):
-            with on_behalf_of(node.origin._replace(phase="backward")):
+        if any(deltas) and any(flags):
+            origin = node.origin._replace(phase="backward")
+            with on_behalf_of(origin), timed(origin.timers, "backward"):
                 for edge, gradient in node.gradients(deltas, flags):
                     send(edge, gradient)
     return leaves

@@ -1,6 +1,7 @@
 """The executor: runs an op call at once, or hands it to the recorder."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,9 +9,13 @@ import numpy as np
 from lamella.core.array import Array, Spec
 from lamella.core.backend import Request, select_kernel
 from lamella.core.dtypes import Buffer, DType
-from lamella.core.layout import Layout, allocate, allocate_bytes, layout_of, row_major, same_order
+from lamella.core.layout import Layout, layout_of, row_major, same_order
 from lamella.core.op import Copy, Op
-from lamella.core.recording import active_recorder
+from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
+from lamella.core.timers import timed, timers_of_weights
+from lamella.core.workspace import allocate, allocate_bytes
+
+_UNTIMED = nullcontext()
 
 
 class Recorder(Protocol):
@@ -42,10 +47,14 @@ def call_all(op: Op, *inputs: Array | None) -> list[Array]:
 def update(op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
     """Runs an op into arrays that exist already. They may be among its inputs."""
     recorder: Recorder | None = active_recorder.get()
-    if recorder is None:
-        _run(op, inputs, [array.spec for array in outputs], outputs)
-    else:
+    specs = [array.spec for array in outputs]
+    if recorder is not None:
         recorder.update(op, inputs, outputs)
+    elif timers_of_weights and (timers := timers_of_weights.get(outputs[0].storage)):
+        with on_behalf_of(Origin(phase="update", timers=tuple(timers))), timed(timers, "update"):
+            _run(op, inputs, specs, outputs)
+    else:
+        _run(op, inputs, specs, outputs)
 
 
 def feed(spec: Spec, source: Callable[[], Any]) -> Array:
@@ -106,8 +115,10 @@ def _run(
         for slot, (spec, layout) in enumerate(zip(specs, kernel.layouts, strict=True))
     ]
     scratch = allocate_bytes(kernel.scratch_bytes) if kernel.scratch_bytes else None
-    for launch in kernel.bind(buffers, outputs, scratch):
-        launch()
+    launches, origin = kernel.bind(buffers, outputs, scratch), current_origin.get()
+    with timed(origin.timers, f"{origin.phase}_compute") if origin.timers else _UNTIMED:
+        for launch in launches:
+            launch()
     for home, output in zip(homes, outputs, strict=False):
         if home is not output:
             np.copyto(home, output.reshape(home.shape))

@@ -18,6 +18,8 @@ class Origin(NamedTuple):
     phase: str = "forward"  # or "backward", or "update"
     #: Calls of one block that trades time for memory share a number.
     recompute: int | None = None
+    #: The `core.timers.Timers` of the watched layers among those.
+    timers: tuple[Any, ...] = ()
 
 
 current_origin: ContextVar[Origin] = ContextVar("lamella_origin", default=Origin())  # noqa: B039

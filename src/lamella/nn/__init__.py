@@ -3,7 +3,7 @@
 from lamella.nn._conv import Conv, ConvTranspose, Dense
 from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask
-from lamella.nn._model import Model, Sequential
+from lamella.nn._model import Model
 from lamella.nn._norm import BatchNorm
 from lamella.nn._plain import Add, Concat, Dropout, ReLU
 from lamella.nn._pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
@@ -26,6 +26,7 @@ from lamella.nn._preprocessors.reshaping import (
     Reshape,
 )
 from lamella.nn._rescale import Rescale
+from lamella.nn._sequential import Sequential
 from lamella.nn._symbol import Input, InputType, Symbol
 
 __all__ = [

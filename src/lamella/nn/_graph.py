@@ -7,11 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lamella.autograd.variable import Variable, converted
-from lamella.core.dtypes import Shape
-from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.core import checks
+from lamella.core.dtypes import Buffer, Shape
+from lamella.core.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
 from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
+from lamella.nn._mask import Mask, mask_values
 from lamella.nn._masking import Masked, Masks, run_masked
 from lamella.nn._preprocessors.insertion import adapted
 from lamella.nn._symbol import Input, SampleShape, Symbol, channels_first
@@ -46,6 +49,23 @@ class Graph:
 
     def name_of(self, symbol: Symbol) -> str:
         return self.names[symbol.layer or symbol]
+
+    def layer(self, name: Any) -> Layer:
+        if not isinstance(name, str) or name not in self.layers:
+            raise IndexingError(
+                f"there is no layer {name!r}; the layers are {', '.join(self.layers)}"
+            )
+        return self.layers[name]
+
+    def node(self, name: Any) -> Input | Layer:
+        if name in self.input_names:
+            return self.inputs[self.input_names.index(name)]
+        return self.layer(name)
+
+    def results_of(self, name: str) -> list[Symbol]:
+        """An input, or each call of a layer."""
+        node = self.node(name)
+        return [node] if isinstance(node, Input) else [c for c in self.calls if c.layer is node]
 
     def run(self, inputs: Sequence[Variable], masks: Masks, training: bool) -> Masked:
         """The outputs and their masks, from inputs that have their channels first."""
@@ -116,6 +136,31 @@ class Graph:
         if len(shapes) > 1 and len({shape[0] for shape in shapes}) > 1:
             counts = {name: shape[0] for name, shape in zip(self.input_names, shapes, strict=True)}
             raise ShapeError(f"the inputs must hold the same number of samples, got {counts}")
+
+    def checked_masks(self, mask: Any, shapes: Sequence[Shape]) -> list[Buffer | None]:
+        if mask is None:
+            return [None] * len(shapes)
+        wanted = {
+            name: (shape[0], shape[1 if item.channels_last or len(shape) == 2 else 2])
+            for name, item, shape in zip(self.input_names, self.inputs, shapes, strict=True)
+        }
+        if not isinstance(mask, Mapping):
+            values = mask_values(mask)
+            # Declared sequences come first, so that an image of the same height is left alone.
+            ranks = [2 if item.kind else min(len(item.shape) - 1, 1) for item in self.inputs]
+            likely = [name for name, rank in zip(wanted, ranks, strict=True) if rank == max(ranks)]
+            fitting = [name for name in likely if wanted[name] == values.shape]
+            mask = dict.fromkeys(fitting or likely[:1], values)
+        masks: dict[str, Buffer | None] = dict.fromkeys(wanted)
+        for name, given in mask.items():
+            checks.choice("each key of mask", name, wanted)
+            masks[name] = None if given is None else mask_values(given)
+            if given is not None and np.shape(given) != wanted[name]:
+                raise ShapeError(
+                    f"the mask of input {name!r} must have shape (batch, time), {wanted[name]}, "
+                    f"got {np.shape(given)}"
+                )
+        return list(masks.values())
 
 
 def by_name(what: str, names: Sequence[str], given: Any) -> list[Any]:

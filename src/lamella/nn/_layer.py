@@ -13,12 +13,30 @@ from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
-from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of, unrecorded
+from lamella.core.recording import (
+    Origin,
+    active_recorder,
+    current_origin,
+    on_behalf_of,
+    refuse_while_recording,
+    unrecorded,
+)
+from lamella.core.timers import timed
 from lamella.nn import _masking
-from lamella.nn._calling import Constructed, accepts, as_probe, in_mode, invoke, resolved_mode
+from lamella.nn._calling import (
+    Constructed,
+    accepts,
+    as_probe,
+    in_mode,
+    invoke,
+    probing,
+    resolved_mode,
+)
 from lamella.nn._mask import Mask, mask_for
 from lamella.nn._stateful import Stateful
+from lamella.nn._summary import describe
 from lamella.nn._symbol import InputType, SampleShape, Symbol, checked_name
+from lamella.nn._watch import Watch
 
 # A layer with no shape rule is tried at two lengths, to see which of its axes follow a free one.
 _PROBE_LENGTHS = (64, 128)
@@ -60,6 +78,9 @@ class Layer(Stateful, metaclass=Constructed):
     recompute = False
     #: The sample shapes that it was built for.
     input_shapes: tuple[SampleShape, ...] | None = None
+    #: The sample shape of its first result.
+    result_shape: SampleShape | None = None
+    watched: Watch | None = None
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     #: Constructor arguments that live on as attributes, and those of them that were set again.
     _settings: ClassVar[tuple[str, ...]] = ()
@@ -211,6 +232,7 @@ class Layer(Stateful, metaclass=Constructed):
             if not all(layer.built for _, layer in self.walk()):
                 Layer.output_shape(self, *shapes)  # Sublayers are built by being called.
             result = Symbol(self._type_of(shape, parents), self, parents)
+            self.__dict__["result_shape"] = self.result_shape or result.shape
             return result if hint is None else self._as_hinted(result, hint.shape)
 
     def _as_hinted(self, result: Symbol, shape: SampleShape) -> Symbol:
@@ -230,7 +252,28 @@ class Layer(Stateful, metaclass=Constructed):
             ]
             if not self.built:
                 self._build_once([x.shape[1:] for x in arguments if isinstance(x, Variable)])
-            return in_mode(self.forward, arguments, training, **options)
+            if not self.watched or probing.get():
+                result = in_mode(self.forward, arguments, training, **options)
+            else:
+                result = self._run_watched(self.watched, arguments, training, options)
+            if self.result_shape is None and isinstance(result, Variable):
+                self.__dict__["result_shape"] = result.shape[1:]
+            return result
+
+    def _run_watched(
+        self, watch: Watch, inputs: Sequence[Any], training: bool, options: dict[str, Any]
+    ) -> Any:
+        refuse_while_recording("watch a layer")
+        watch.time_updates(self.parameters())
+        tapped, outer = watch.tap_inputs(inputs), current_origin.get()
+        _masking.note_aliases(tapped, inputs)
+        with (
+            on_behalf_of(outer._replace(timers=(*outer.timers, watch.timers))),
+            timed([watch.timers], "forward"),
+        ):
+            result = in_mode(self.forward, tapped, training, **options)
+        watch.tap_output(result)
+        return result
 
     def reinitialize(self) -> None:
         """Draws new weights and resets the running statistics, in the same Variables."""
@@ -246,9 +289,32 @@ class Layer(Stateful, metaclass=Constructed):
                         variables[name].grad.zero()
 
     def summary(self) -> str:
-        """What the layer is, and the shapes of its weights."""
-        lines = [f"  {name}: {variable.shape}" for name, variable in self.variables().items()]
-        return "\n".join([repr(self), *lines])
+        """What the layer is: its settings, shapes, geometry and weights."""
+        return describe(self)
+
+    def update(self) -> None:
+        """A hook for a layer's own state, called after each optimizer step unless it is frozen."""
+
+    def update_layers(self) -> None:
+        """Calls `update` here and below. A Trainer does; in your own loop, do so after the step."""
+        for _, layer in self.walk():
+            if not layer.frozen:
+                with timed([layer.watched.timers] if layer.watched else [], "update"):
+                    layer.update()
+
+    def watch(self, *, keep: bool = True) -> Watch:
+        """Starts timing this layer and, with `keep`, keeping its activations and gradients.
+
+        Until `unwatch`, a model that holds the layer runs eagerly.
+        """
+        self.unwatch()
+        self.watched = Watch(checks.flag("keep", keep))
+        return self.watched
+
+    def unwatch(self) -> None:
+        if self.watched:
+            self.watched.end()
+            self.watched = None
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{key}={_brief(value)}" for key, value in self.config().items())

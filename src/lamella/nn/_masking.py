@@ -67,6 +67,14 @@ def note_masks(values: Sequence[Any], masks: Masks) -> None:
         scope.note(values, masks)
 
 
+def note_aliases(aliases: Sequence[Any], values: Sequence[Any]) -> None:
+    """Each alias has the mask of the value that it stands for."""
+    if (scope := _scope.get()) is not None:
+        had_results = scope.has_results
+        scope.note(aliases, [scope.mask_of(value) for value in values])
+        scope.has_results = had_results
+
+
 def from_outside(
     run: Callable[[list[Any], list[Mask | None]], Masked], inputs: Sequence[Any], masks: Masks
 ) -> Masked:

@@ -1,40 +1,36 @@
 """Models: graphs of layers that can be called, nested and asked for predictions."""
 
+import copy
 from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lamella import ops
-from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core import changes, checks
-from lamella.core.array import Array
 from lamella.core.context import DEVICES
-from lamella.core.dtypes import BOOL, FLOAT64, Buffer, as_numbers
+from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
 from lamella.core.errors import (
     ArgumentError,
     ArgumentTypeError,
-    IndexingError,
     ShapeError,
     StateError,
 )
+from lamella.nn import _editing
 from lamella.nn._calling import in_mode, resolved_mode
+from lamella.nn._drawing import svg
 from lamella.nn._footprint import describe_memory
-from lamella.nn._graph import Graph, assign_names, by_name
+from lamella.nn._graph import Graph, by_name
 from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask, mask_for, mask_values
+from lamella.nn._mask import Mask, mask_for
 from lamella.nn._masking import Masked, Masks, from_outside, inherited_masks, mask_scope, note_masks
+from lamella.nn._prediction import ACTIVATIONS, batch_size_for, predict
 from lamella.nn._stateful import Stateful
 from lamella.nn._summary import summarise
 from lamella.nn._symbol import Input, SampleShape, Symbol
-from lamella.plan.planner import Planner, Shortcut
+from lamella.plan.planner import Planner
 
-_ACTIVATIONS = {"softmax": ops.softmax, "sigmoid": ops.sigmoid}
-# Unless told, `predict` takes about this many input elements at a time, and at most this many rows.
-_BATCH_ELEMENTS = 2**19
-_BATCH_ROWS = 1024
 _PLAIN_TYPES = ((bool, type(None), str), (bool, int, str))
 _trainable_of = attrgetter("_trainable")
 _revision_of, _data_of = attrgetter("_revision"), attrgetter("_data")
@@ -66,6 +62,7 @@ class Model(Layer):
         "feature_names",
         "class_names",
     )
+    _unbuilt = _NO_GRAPH
     _graph: Graph | None = None
     _found: "_Inventory | None" = None
 
@@ -97,9 +94,7 @@ class Model(Layer):
     @property
     def graph(self) -> Graph:
         if self._graph is None:
-            if not isinstance(self, Sequential):
-                raise StateError(_NO_GRAPH)
-            raise StateError("this model is not built yet: start it with nn.Input, or call it")
+            raise StateError(self._unbuilt)
         return self._graph
 
     @property
@@ -109,14 +104,12 @@ class Model(Layer):
 
     def __getitem__(self, key: str | int) -> Layer:
         """A layer, by name or by its position in `layers`."""
-        try:
-            return self.graph.layers[key] if isinstance(key, str) else self.layers[key]
-        except (KeyError, IndexError, TypeError):
-            names = ", ".join(self.graph.layers)
-            raise IndexingError(f"there is no layer {key!r}; the layers are {names}") from None
+        if isinstance(key, int) and -len(self.layers) <= key < len(self.layers):
+            return self.layers[key]
+        return self.graph.layer(key)
 
     def children(self) -> dict[str, Stateful]:
-        return _joined(self.graph.layers, super().children())
+        return joined(self.graph.layers, super().children())
 
     def config(self) -> dict[str, Any]:
         return {}
@@ -183,30 +176,7 @@ class Model(Layer):
 
         `mask` is a dict by input name, or one array for every input that has so many steps.
         """
-        graph = self.graph
-        if mask is None:
-            return [None] * len(inputs)
-        wanted = {
-            name: (x.shape[0], x.shape[1 if item.channels_last or x.ndim == 2 else 2])
-            for name, item, x in zip(graph.input_names, graph.inputs, inputs, strict=True)
-        }
-        if not isinstance(mask, Mapping):
-            values = mask_values(mask)
-            # Declared sequences come first, so that an image of the same height is left alone.
-            ranks = [2 if item.kind else min(len(item.shape) - 1, 1) for item in graph.inputs]
-            likely = [name for name, rank in zip(wanted, ranks, strict=True) if rank == max(ranks)]
-            fitting = [name for name in likely if wanted[name] == values.shape]
-            mask = dict.fromkeys(fitting or likely[:1], values)
-        masks: dict[str, Buffer | None] = dict.fromkeys(wanted)
-        for name, given in mask.items():
-            checks.choice("each key of mask", name, wanted)
-            masks[name] = None if given is None else mask_values(given)
-            if given is not None and np.shape(given) != wanted[name]:
-                raise ShapeError(
-                    f"the mask of input {name!r} must have shape (batch, time), {wanted[name]}, "
-                    f"got {np.shape(given)}"
-                )
-        return list(masks.values())
+        return self.graph.checked_masks(mask, [x.shape for x in inputs])
 
     def run_masked(
         self, inputs: Sequence[Variable], masks: Sequence[Any], *, training: bool
@@ -241,47 +211,91 @@ class Model(Layer):
             if not isinstance(self.output_activation, dict):
                 shortcut = (call, changes.stamp)
         checks.choice("device", device, DEVICES)
-        return self._predict(x, mask, checks.flag("raw", raw), batch_size, shortcut)
-
-    def _predict(
-        self, x: Any, mask: Any, raw: bool, batch_size: int | None, shortcut: Shortcut | None
-    ) -> Any:
-        inputs = self.checked_inputs(x)
+        inputs, raw = self.checked_inputs(x), checks.flag("raw", raw)
         activations = (None,) * len(self.graph.outputs) if raw else self._activations()
-
         masks = self.checked_masks(mask, inputs)
-        masked = tuple(item is not None for item in masks)
+        return self._named(predict(self, inputs, masks, activations, batch_size, shortcut))
 
-        def infer(arrays: Sequence[Array]) -> list[Array]:
-            variables = iter([Variable(array) for array in arrays])
-            values = [next(variables) for _ in masked]
-            given = [next(variables) if present else None for present in masked]
-            with no_grad():
-                outputs, own = self.run_masked(values, given, training=False)
-                return [
-                    _activated(*each).data for each in zip(outputs, own, activations, strict=True)
-                ]
+    def parents_of(self, name: str) -> list[str]:
+        """The names of the layers and inputs that feed this layer."""
+        calls = self.graph.results_of(name)
+        return [self.graph.name_of(parent) for call in calls for parent in call.parents]
 
-        signature = self.signature()
-        key = None if signature is None else (signature, activations, masked)
-        dtypes = [self.dtype] * len(inputs) + [BOOL] * sum(masked)
-        count = len(inputs[0])
-        step = self.batch_size_for(inputs, batch_size)
-        # A second part would go on from the state that the first one left.
-        if batch_size is None and any(layer.stateful for layer in self._inventory().layers):
-            step = count
-        inputs += [item for item in masks if item is not None]
-        if count <= step:
-            shortcut = shortcut if len(activations) == 1 else None
-            return self._named(self._planner.run(key, infer, inputs, dtypes, shortcut))
-        results: list[Buffer] = []
-        for start in range(0, count, step):
-            rows = slice(start, start + step)
-            parts = self._planner.run(key, infer, [values[rows] for values in inputs], dtypes)
-            results = results or [np.empty((count, *part.shape[1:]), part.dtype) for part in parts]
-            for result, part in zip(results, parts, strict=True):
-                result[rows] = part
-        return self._named(results)
+    def children_of(self, name: str) -> list[str]:
+        """The names of the layers that this layer or input feeds."""
+        graph, results = self.graph, set(self.graph.results_of(name))
+        return [graph.name_of(call) for call in graph.calls if results.intersection(call.parents)]
+
+    @staticmethod
+    def from_edges(inputs: Any, edges: Any, outputs: str | Sequence[str] = ()) -> "Model":
+        """A graph from {layer: the names of its parents}, in any order.
+
+        By default the outputs are the layers that feed no other.
+        """
+        return _model_of(_editing.wire(_listed(inputs), edges, _listed(outputs)))
+
+    def replace(self, name: str, layer: Layer, *, reinitialize: bool = False) -> "Model":
+        """A new model with `layer` in place of the named one. It shares all others with this one.
+
+        Later layers whose weights no longer fit are an error, or with `reinitialize` get new ones.
+        """
+        return self._edited(_editing.replace(self.graph, name, layer, reinitialize))
+
+    def insert(
+        self,
+        layer: Layer,
+        *,
+        after: str | None = None,
+        before: str | None = None,
+        reinitialize: bool = False,
+    ) -> "Model":
+        """A new model with `layer` after a layer or an input, or before a layer; see `replace`."""
+        return self._edited(_editing.insert(self.graph, layer, after, before, reinitialize))
+
+    def remove(self, name: str, *, reinitialize: bool = False) -> "Model":
+        """A new model in which this layer's input goes straight to its children; see `replace`."""
+        return self._edited(_editing.remove(self.graph, name, reinitialize))
+
+    def cut(self, *names: str) -> "Model":
+        """A new model whose outputs are those of these layers, which it shares with this one."""
+        model = self._edited(_editing.cut(self.graph, names))
+        if model.graph.outputs != self.graph.outputs:
+            model.output_activation = model.class_names = None
+        return model
+
+    def _edited(self, graph: Graph) -> "Model":
+        if type(self).forward is not Model.forward:
+            raise StateError(
+                f"{type(self).__name__} has a forward of its own, which an edit of its graph would "
+                "lose; edit nn.Model(model.graph.inputs, model.graph.outputs) instead"
+            )
+        model = _model_of(graph)
+        model.dtype, model.name = self.dtype, self.name
+        for layer in graph.layers.values():
+            if layer not in self.graph.names and self.dtype == FLOAT64:
+                layer.astype(FLOAT64)
+        activations = self._activations()
+        if len(graph.outputs) == len(activations):
+            each = dict(zip(graph.output_names, activations, strict=True))
+            model.output_activation = each if len(set(activations)) > 1 else activations[0]
+        if [y.shape for y in graph.outputs] == [y.shape for y in self.graph.outputs]:
+            model.class_names = self.class_names
+        if self.feature_names is not None:
+            kept = self.feature_names.keys() & graph.input_names
+            model.feature_names = {name: list(self.feature_names[name]) for name in sorted(kept)}
+        model.metadata = copy.deepcopy(self.metadata)
+        return model
+
+    def update_layers(self) -> None:
+        if self._inventory().hooked:
+            super().update_layers()
+
+    def carries_state(self) -> bool:
+        return any(layer.stateful for layer in self._inventory().layers)
+
+    def draw(self) -> str:
+        """The graph as SVG text."""
+        return svg(self)
 
     def summary(self, batch_size: int = 32) -> str:
         """A table of the layers, and the peak memory at this batch size. Nothing is run."""
@@ -297,13 +311,7 @@ class Model(Layer):
         graph.check_batch([values.shape for values in inputs])
         return inputs
 
-    @staticmethod
-    def batch_size_for(inputs: Sequence[Buffer], batch_size: int | None) -> int:
-        """The batch size for inference: the one given, or one that suits the samples' size."""
-        if batch_size is not None:
-            return checks.integer("batch_size", batch_size, 1)
-        elements = sum([values.size for values in inputs]) // (len(inputs[0]) or 1)
-        return max(1, min(_BATCH_ROWS, _BATCH_ELEMENTS // (elements or 1)))
+    batch_size_for = staticmethod(batch_size_for)
 
     def signature(self, *, training: bool = False) -> Hashable | None:
         """Changes whenever a plan of this model would; None if it cannot be planned."""
@@ -325,9 +333,10 @@ class Model(Layer):
         ):
             layers = [layer for _, layer in self.walk()][1:]
             variables = [leaf for layer in (self, *layers) for _, leaf in layer._own_leaves()]
-            plannable = self.plannable and all(layer.plannable for layer in layers)
+            plannable = all(layer.plannable and not layer.watched for layer in (self, *layers))
             marks, signature = self._marks(layers, variables), object() if plannable else None
-            found = _Inventory(layers, variables, marks, self.parameters(), signature)
+            hooked = any(type(layer).update is not Layer.update for layer in (self, *layers))
+            found = _Inventory(layers, variables, marks, self.parameters(), signature, hooked)
             self.__dict__["_found"] = found
         return found
 
@@ -339,7 +348,7 @@ class Model(Layer):
         names, chosen = self.graph.output_names, self.output_activation
         each = by_name("output_activation", names, chosen) if isinstance(chosen, dict) else None
         return tuple(
-            None if name is None else checks.choice("output_activation", name, _ACTIVATIONS)
+            None if name is None else checks.choice("output_activation", name, ACTIVATIONS)
             for name in each or [chosen] * len(names)
         )
 
@@ -360,48 +369,6 @@ class Model(Layer):
         return ""
 
 
-class Sequential(Model):
-    """Layers in a row. Without an `Input` in front, it is built by its first call."""
-
-    def __init__(self, *layers: Any, name: str | None = None) -> None:
-        self._start(name)
-        if len(layers) == 1 and isinstance(layers[0], list | tuple):
-            layers = tuple(layers[0])
-        first = layers[0] if layers and isinstance(layers[0], Input) else None
-        self._row: tuple[Layer, ...] = layers[1:] if first else layers
-        for position, layer in enumerate(self._row, start=bool(first)):
-            if not isinstance(layer, Layer):
-                raise ArgumentTypeError(
-                    f"Sequential takes an nn.Input and then layers, such as nn.ReLU(); "
-                    f"item {position} is {layer!r}"
-                )
-        self._kind: str | None = None
-        if first:
-            self._chain(first)
-
-    def build(self, shape: SampleShape) -> None:
-        self._chain(Input(shape, kind=self._kind))
-        self.graph.lengths_declared = False
-
-    def children(self) -> dict[str, Stateful]:
-        if self.built:
-            return super().children()
-        row = {str(position): layer for position, layer in enumerate(self._row)}
-        return _joined(row, Layer.children(self))
-
-    def _adapt(self, parent: Symbol) -> Symbol:
-        if not self.built:
-            self._kind = parent.kind
-        return parent
-
-    def _chain(self, first: Input) -> None:
-        names = assign_names([first, *dict.fromkeys(self._row)])
-        symbol: Symbol = first
-        for layer in self._row:
-            symbol = layer.connect(symbol, name=names[layer])
-        self._set_graph(Graph([first], [symbol]))
-
-
 class _Inventory(NamedTuple):
     """What is below a model, which is searched again only when one of its layers has changed."""
 
@@ -410,21 +377,23 @@ class _Inventory(NamedTuple):
     marks: list[Any]
     parameters: list[Variable]
     signature: Hashable | None
+    #: Whether any layer has an `update` hook.
+    hooked: bool
 
 
-def _activated(y: Variable, mask: Mask | None, activation: str | None) -> Variable:
-    if activation is None:
-        return y
-    probabilities: Variable = _ACTIVATIONS[activation](y)
-    return probabilities if mask is None else mask.active().apply(probabilities)
-
-
-def _joined(layers: Mapping[str, Layer], attributes: dict[str, Stateful]) -> dict[str, Stateful]:
+def joined(layers: Mapping[str, Layer], attributes: dict[str, Stateful]) -> dict[str, Stateful]:
     """A graph's layers, and those that a subclass keeps beside them."""
     others = {name: item for name, item in attributes.items() if item not in layers.values()}
     if clash := others.keys() & layers.keys():
         raise ArgumentError(f"a layer and an attribute are both named {min(clash)!r}")
     return {**layers, **others}
+
+
+def _model_of(graph: Graph) -> Model:
+    model = Model.__new__(Model)
+    model._start(None)
+    model._set_graph(graph)
+    return model
 
 
 def _listed(items: Any) -> list[Any]:

@@ -1,8 +1,12 @@
 """The part of a layer that finds and manages its weights and its sublayers."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cache
+from itertools import zip_longest
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from lamella.autograd.variable import Variable
 from lamella.core import changes
@@ -22,6 +26,7 @@ class Stateful:
 
     #: The type of the weights, to which a model converts NumPy input.
     dtype: DType = FLOAT32
+    device = "cpu"
     frozen = False
     #: Whether a call goes on from where the last one ended.
     stateful = False
@@ -91,6 +96,58 @@ class Stateful:
                 raise ShapeError(f"{name} wants shape {variable.shape}, got {arrays[name].shape}")
         for name, variable in variables.items():
             variable.assign(arrays[name])
+
+    def gradients(self) -> dict[str, Buffer]:
+        """NumPy copies of the weights' gradients, by the names of `state()`."""
+        weights = set(
+            map(id, (item for _, layer in self.walk() for item in layer._own_parameters()))
+        )
+        return {name: np.array(v.grad) for name, v in self.variables().items() if id(v) in weights}
+
+    def replace_weights(self, other: "Stateful") -> None:
+        """Copies the weights and the other state of a like layer, once. The two stay apart."""
+        pairs = [(mine, theirs.numpy()) for _, _, mine, theirs in self._paired_with(other)]
+        for mine, values in pairs:
+            mine.assign(values)
+
+    def share_weights(self, other: "Stateful") -> None:
+        """Uses the very Variables of a like layer from now on, so that their gradients add up."""
+        for layer, name, _, theirs in self._paired_with(other):
+            attribute = name.partition(".")[0]
+            setattr(
+                layer, attribute, _with_item(getattr(layer, attribute), attribute, name, theirs)
+            )
+
+    def _paired_with(self, other: Any) -> list[tuple["Stateful", str, Variable, Variable]]:
+        """Each Variable with its owner and name, and the other's. Layers' names may differ."""
+        if not isinstance(other, Stateful):
+            raise ArgumentTypeError(f"expected a layer, got {other!r}")
+        mine, theirs = (
+            [(layer, *item) for _, layer in root.walk() for item in layer._own_variables().items()]
+            for root in (self, other)
+        )
+        found = [
+            [f"{name} {variable.shape}" for _, name, variable in side] for side in (mine, theirs)
+        ]
+        if found[0] != found[1] or not mine:
+            unbuilt = "" if mine and theirs else "; a layer has none until it is built by a call"
+            first = next((pair for pair in zip_longest(*found) if pair[0] != pair[1]), (None, None))
+            raise ShapeError(
+                f"the weights do not match: {self!r} has {first[0] or 'nothing'} where {other!r} "
+                f"has {first[1] or 'nothing'}{unbuilt}"
+            )
+        return [(*own, variable) for own, (_, _, variable) in zip(mine, theirs, strict=True)]
+
+    def clone(self) -> Self:
+        """A deep copy, with weights of its own."""
+        return copy.deepcopy(self)
+
+    def to(self, device: str) -> Self:
+        """Chooses the device that this layer and those below it compute on."""
+        chosen = Context(device).device
+        for _, layer in self.walk():
+            layer.device = chosen
+        return self
 
     def freeze(self) -> Self:
         """Stops training the weights here and below. Gradients still pass through."""
@@ -170,6 +227,21 @@ def _convert(layers: Sequence[Stateful], dtype: DType) -> None:
             if variable.dtype.kind == "f" and variable.dtype != dtype:
                 variable._grad = Array(converted(variable.grad.storage), variable.shape)
                 variable._data = Array(converted(variable.data.storage), variable.shape)
+
+
+def _with_item(holder: Any, path: str, wanted: str, item: Variable) -> Any:
+    """An attribute's value, with `item` at the path `wanted` of those that `_unpack` gives."""
+    if path == wanted:
+        return item
+    if isinstance(holder, dict):
+        return {
+            key: _with_item(each, f"{path}.{key}", wanted, item) for key, each in holder.items()
+        }
+    if type(holder) in (list, tuple):
+        return type(holder)(
+            _with_item(each, f"{path}.{n}", wanted, item) for n, each in enumerate(holder)
+        )
+    return holder
 
 
 def _unpack(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -1,14 +1,15 @@
 """A model's graph as a table of text."""
 
 from collections.abc import Container, Sequence
+from typing import Any
 
 from lamella.autograd.variable import Variable
-from lamella.nn._graph import Graph
+from lamella.nn._symbol import Symbol
 
 _HEADINGS = ("layer", "type", "from", "output shape", "parameters")
 
 
-def summarise(graph: Graph, parameters: Sequence[Variable]) -> str:
+def summarise(graph: Any, parameters: Sequence[Variable]) -> str:
     rows = [(graph.name_of(item), "Input", "", str(item.data_shape), "") for item in graph.inputs]
     seen = set()
     for symbol in graph.calls:
@@ -17,11 +18,30 @@ def summarise(graph: Graph, parameters: Sequence[Variable]) -> str:
         size = "" if not count else "shared" if layer in seen else f"{count:,}"
         seen.add(layer)
         kind = type(layer).__name__ + (" (frozen)" if layer.frozen and count else "")
+        kind += " (inserted)" if getattr(layer, "inserted", False) else ""
         parents = ", ".join(map(graph.name_of, symbol.parents))
-        rows.append((graph.name_of(symbol), kind, parents, str(symbol.shape), size))
+        rows.append((graph.name_of(symbol), kind, parents, shape_text(symbol), size))
     total = sum(parameter.size for parameter in parameters)
     trainable = sum(parameter.size for parameter in parameters if parameter.requires_grad)
     return f"{table(_HEADINGS, rows, right=[4])}\n{total:,} parameters, {trainable:,} trainable"
+
+
+def shape_text(symbol: Symbol) -> str:
+    return f"{symbol.shape}{' per step' if symbol.type.merged else ''}"
+
+
+def describe(layer: Any) -> str:
+    """What one layer is, a line for each fact."""
+    facts: dict[str, object] = {"name": layer.name} if layer.name else {}
+    if layer.built:
+        facts["input"] = ", ".join(map(str, layer.input_shapes))
+        if layer.result_shape is not None:
+            facts["output"] = layer.result_shape
+        if hasattr(type(layer), "geometry"):
+            facts |= layer.geometry._asdict()
+    facts |= {name: variable.shape for name, variable in layer.variables().items()}
+    facts["computes"] = f"in {layer.dtype} on {layer.device}{', frozen' if layer.frozen else ''}"
+    return "\n".join([repr(layer), *(f"  {name}: {value}" for name, value in facts.items())])
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Container[int]) -> str:

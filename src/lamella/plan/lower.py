@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from lamella.core.array import Spec
 from lamella.core.backend import Kernel, Request, numpy_kernel, select_kernel
-from lamella.core.layout import Layout, layout_of, row_major, same_order
+from lamella.core.layout import Layout, layout_of, reshaped_layout, row_major, same_order
 from lamella.core.op import Copy, Op
 from lamella.core.storage import Storage
 from lamella.plan.program import Call, Program, Value
-from lamella.primitives.movement import Reshape
+from lamella.primitives.movement import Reshape, Transpose
 
 #: Below this, NumPy has copied an input in before a threaded kernel has been chosen for it.
 LARGE_INPUT_BYTES = 2**18
@@ -97,11 +97,8 @@ class _Lowering:
 
     def _lower(self, call: Call) -> None:
         inputs = [None if value is None else self._tensor(value) for value in call.inputs]
-        if isinstance(call.op, Reshape):
-            assert inputs[0] is not None
-            spec = call.outputs[0].spec
-            source = self._in_layout(inputs[0], row_major(len(inputs[0].spec.shape)), call)
-            self._tensors[call.outputs[0]] = Tensor(spec, row_major(len(spec.shape)), source.block)
+        if inputs and inputs[0] and (view := self._view(call, inputs[0])):
+            self._tensors[call.outputs[0]] = view
             return
         homes = [self._tensor(value) if value.storage else None for value in call.outputs]
         specs = [value.spec for value in call.outputs]
@@ -113,6 +110,21 @@ class _Lowering:
                 self._emit(
                     Copy(value.spec.dtype), [output], [value.spec], call, [home], home.layout
                 )
+
+    def _view(self, call: Call, x: Tensor) -> Tensor | None:
+        """A reshape or a transpose in the memory of its input. A reshape may need a copy first."""
+        spec, op = call.outputs[0].spec, call.op
+        if not isinstance(op, Reshape | Transpose):
+            return None
+        self._in_layout(x, x.layout, call)
+        # A plan reaches an outside array only in row-major order.
+        own = None if x.block.storage else x.layout
+        if isinstance(op, Transpose):
+            return Tensor(spec, tuple(map(op.axes.index, own)), x.block) if own else None
+        if own and (layout := reshaped_layout(x.spec.shape, own, spec.shape)):
+            return Tensor(spec, layout, x.block)
+        source = self._in_layout(x, row_major(len(x.spec.shape)), call)
+        return Tensor(spec, row_major(len(spec.shape)), source.block)
 
     def _emit(
         self,

@@ -102,13 +102,13 @@ def decode(value: Any, resolve: Callable[[str, Any], Any]) -> Any:
 def _current_settings(layer: nn.Layer) -> dict[str, Any]:
     """Every setting as it is now, defaults too: a later release may have other defaults."""
     given, attributes = layer.config(), vars(layer)
-    settings = dict(given)
+    settings = {}
     for key, parameter in parameters_of(type(layer)).items():
         # `bias` is a flag in a constructor but a Variable on the layer, which has `has_bias`.
         current = attributes.get(f"has_{key}", attributes.get(key, parameter.empty))
         settings[key] = given.get(key, parameter.default) if current is parameter.empty else current
     settings.pop("name", None)
-    return settings
+    return settings | {key: value for key, value in given.items() if key not in settings}
 
 
 def _given_settings(layer: nn.Layer) -> dict[str, Any]:

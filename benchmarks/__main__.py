@@ -7,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import lamella as lm
-from benchmarks.frameworks.lamella import can_build
 from benchmarks.sections import Bench
 from benchmarks.workloads import WORKLOADS
 from lamella.backends.cpu import machine
@@ -16,7 +15,7 @@ SECTIONS = ("training", "memory", "inference", "cores", "scaling", "bfloat16")
 
 
 def main():
-    nets = [name for name, (_, _, net) in WORKLOADS.items() if can_build(net)]
+    nets = list(WORKLOADS)
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--nets", nargs="+", choices=nets, default=nets)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)

@@ -161,3 +161,38 @@ def test_initial_weights():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(lm.LamellaError, match=message):
         mistake()
+
+
+def test_a_shape_probe_leaves_the_carried_state_alone():
+    class Doubled(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.inner = nn.LSTM(4, stateful=True)
+
+        def forward(self, x):
+            return 2 * self.inner(x)
+
+    model = net(Doubled())
+    assert model[0].inner.carried_state is None
+    model.predict(normal(3, 3, 5))
+    assert model[0].inner.carried_state[1].shape == (3, 4)
+    model.reset_state()
+    assert model[0].inner.carried_state is None
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("ending", [lambda: nn.Dense(2), nn.LastStep])
+def test_padded_samples_give_what_they_give_alone(name, ending):
+    model = net(LAYERS[name](), ending())
+    mask = np.array([[1, 1, 1, 0, 0], [0, 0, 1, 1, 1], [1, 0, 0, 1, 0]], bool)
+    x = np.where(mask[:, None], normal(3, 3, 5), np.nan)
+    planned = model.predict(x, mask=mask)
+    model.reset_state()
+    eager = x
+    for layer in model.layers:
+        eager = layer(eager, mask=mask)
+    for row, real in enumerate(mask):
+        model.reset_state()
+        alone = model.predict(x[[row]][:, :, real])[0]
+        for padded in (planned[row], eager.numpy()[row]):
+            assert_close(padded[:, real] if padded.ndim == 2 else padded, alone)

@@ -74,6 +74,18 @@ class _Pass:
     def dense(self, x, out):
         return x @ self.weight(x.shape[-1], out) + self.weight(out, fill=0)
 
+    def lstm(self, x, hidden):
+        driven = self.dense(x.swapaxes(0, 1), 4 * hidden)
+        recurrent = self.weight(hidden, 4 * hidden)
+
+        def step(state, own):
+            i, f, g, o = jnp.split(own + state[0] @ recurrent, 4, -1)
+            c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+            return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
+
+        zero = jnp.zeros((len(x), hidden))
+        return lax.scan(step, (zero, zero), driven)[0][0]
+
     def res(self, x, body, shortcut):
         return self.chain(body, x) + self.chain(shortcut, x)
 

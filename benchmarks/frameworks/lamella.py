@@ -4,7 +4,7 @@ from lamella import nn
 
 
 def build(shape, net):
-    first = nn.Input(shape)
+    first = nn.Input(shape, kind="sequence" if net[0][0] == "lstm" else None)
     return nn.Model(first, _chain(net, first))
 
 
@@ -14,6 +14,8 @@ def _chain(net, x):
             x = nn.Add()(_chain(arguments[0], x), _chain(arguments[1], x))
         elif kind == "skip":
             x = nn.Concat()(x, _chain(arguments[0], x))
+        elif kind == "lstm":
+            x = nn.LastStep()(nn.LSTM(*arguments)(x))
         else:
             x = _LAYERS[kind](*arguments)(x)
     return x
@@ -49,10 +51,3 @@ def training(task, precision="float32"):
     optimizer = lm.optim.SGD(RATE, momentum=MOMENTUM)
     y = task.labels((task.batch, *model.graph.outputs[0].shape))
     return lm.Trainer(model, "cross_entropy", optimizer, precision=precision), task.inputs(), y
-
-
-def can_build(net):
-    return all(
-        all(map(can_build, arguments)) if kind in ("res", "skip") else kind in _LAYERS
-        for kind, *arguments in net
-    )

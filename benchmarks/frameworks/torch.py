@@ -28,6 +28,16 @@ class _Skip(nn.Module):
         return torch.cat([x, self.body(x)], 1)
 
 
+class _LastOfLSTM(nn.Module):
+    def __init__(self, features, hidden):
+        super().__init__()
+        self.lstm = nn.LSTM(features, hidden)
+
+    def forward(self, x):
+        _, (h, _) = self.lstm(x.permute(2, 0, 1))
+        return h[0]
+
+
 def build(shape, net):
     """Sizes each layer by running a sample through those before it."""
     layers, sample = [], torch.zeros(1, *shape)
@@ -51,6 +61,7 @@ def _layer(kind, arguments, shape):
         "gap": lambda: nn.Sequential(of_rank("AdaptiveAvgPool")(1), nn.Flatten()),
         "flatten": nn.Flatten,
         "dense": lambda: nn.Linear(shape[0], *arguments),
+        "lstm": lambda: _LastOfLSTM(shape[0], *arguments),
         "res": lambda: _Residual(*(build(shape, branch) for branch in arguments)),
         "skip": lambda: _Skip(build(shape, arguments[0])),
     }
@@ -67,6 +78,8 @@ def prepare(task, variant):
         # The peer is handed its input in its best layout, outside the timing.
         model = model.to(memory_format=_CHANNELS_LAST[x.ndim])
         x = x.to(memory_format=_CHANNELS_LAST[x.ndim])
+    elif variant != "plain" and task.net[0][0] == "lstm":
+        x = x.permute(2, 0, 1).contiguous().permute(1, 2, 0)  # Time first.
     model.train()
     optimizer = torch.optim.SGD(model.parameters(), RATE, momentum=MOMENTUM, fused=True)
 

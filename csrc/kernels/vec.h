@@ -76,6 +76,17 @@ LAMELLA_INLINE Vec relu(Vec x) {
 #endif
 }
 
+// Keeps NaN.
+LAMELLA_INLINE Vec clamp(Vec x, float low, float high) {
+#if defined(LAMELLA_AVX512)
+  return _mm512_maskz_min_ps(0xFFFF, splat(high), _mm512_maskz_max_ps(0xFFFF, splat(low), x));
+#elif defined(LAMELLA_AVX2)
+  return _mm256_min_ps(splat(high), _mm256_max_ps(splat(low), x));
+#else
+  return x < low ? splat(low) : x > high ? splat(high) : x;
+#endif
+}
+
 // The gradient of `relu`, from either its input or its output.
 LAMELLA_INLINE Vec gate(Vec delta, Vec activation) { return activation <= 0 ? Vec{} : delta; }
 

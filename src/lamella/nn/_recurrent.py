@@ -10,8 +10,10 @@ from lamella.core import checks
 from lamella.core.array import Spec
 from lamella.core.dtypes import as_numbers, common_float
 from lamella.core.errors import ArgumentError, ShapeError, StateError
+from lamella.nn._calling import probing
 from lamella.nn._init import DEFAULT, Init, checked_init, new_weight
 from lamella.nn._layer import Layer
+from lamella.nn._mask import Mask
 from lamella.nn._recurrent_state import CarriedState
 from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
 from lamella.ops._recurrent import gru_cell, lstm_cell, plain_cell, run_cell
@@ -25,6 +27,7 @@ class Recurrent(Layer):
     plannable = True
     input_count = 1
     wants = SEQUENCE
+    needs_packed_steps = False
     _settings = ("activation", "gate_activation", "cell_activation", "reverse", "stateful")
 
     def __init__(
@@ -76,21 +79,21 @@ class Recurrent(Layer):
     def output_kind(self, *parents: Symbol) -> str | None:
         return SEQUENCE
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        return mask.passthrough()
+
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         self.output_shape(x.shape[1:])
         cell, states = self.cell(), []
-        if self.stateful:
+        carries = self.stateful and not probing.get()
+        if carries:
             spec = Spec((len(x), self.hidden), common_float(x.dtype, self.weight.dtype))
             states = self._carried.initial(spec, cell.state_count)
         weights = (self.weight, self.recurrent_weight, self.bias, self._extra_weight())
-        y, *final = run_cell(cell, x, weights, states, mask_values(mask), self.reverse)
-        if self.stateful:
+        y, *final = run_cell(cell, x, weights, states, mask and mask.values, self.reverse)
+        if carries:
             self._carried.keep(final)
         return y
-
-    def reset_state(self) -> None:
-        """The next call starts from zero, and may have any batch size."""
-        self._carried.reset()
 
     @property
     def carried_state(self) -> Any:
@@ -114,6 +117,9 @@ class Recurrent(Layer):
                 f"the state is {count} array(s) of shape (batch, {self.hidden}), got {shapes}"
             )
         self._carried.write(arrays)
+
+    def _reset_state(self) -> None:
+        self._carried.reset()
 
     def _extra_weight(self) -> Variable | None:
         return None
@@ -230,7 +236,3 @@ class GRU(Recurrent):
 
     def _extra_weight(self) -> Variable | None:
         return self.recurrent_bias
-
-
-def mask_values(mask: Any) -> Any:
-    return getattr(mask, "values", mask)

@@ -1,15 +1,15 @@
 """Running a recurrent layer in both directions, and taking what a sequence ends in."""
 
 import copy
-from typing import Any
 
 from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.nn._layer import Layer
+from lamella.nn._mask import Mask
 from lamella.nn._model import Model
-from lamella.nn._recurrent import Recurrent, mask_values
+from lamella.nn._recurrent import Recurrent
 from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
 
 _MERGES = {
@@ -30,6 +30,7 @@ class Bidirectional(Layer):
     plannable = True
     input_count = 1
     wants = SEQUENCE
+    needs_packed_steps = False
     _settings = ("merge",)
 
     def __init__(
@@ -65,11 +66,14 @@ class Bidirectional(Layer):
     def output_kind(self, *parents: Symbol) -> str | None:
         return None if self.last_step else SEQUENCE
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        return None if self.last_step else mask.passthrough()
+
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         ahead, back = self.forward_layer(x, mask=mask), self.backward_layer(x, mask=mask)
         if self.last_step:
-            ahead = ops.last_step(ahead, mask=mask_values(mask))
-            back = ops.last_step(back, mask=mask_values(mask), backward=back.shape[1])
+            ahead = ops.last_step(ahead, mask=mask and mask.values)
+            back = ops.last_step(back, mask=mask and mask.values, backward=back.shape[1])
         merged: Variable = _MERGES[checks.choice("merge", self.merge, _MERGES)](ahead, back)
         return merged
 
@@ -85,6 +89,7 @@ class LastStep(Layer):
     plannable = True
     input_count = 1
     wants = SEQUENCE
+    needs_packed_steps = False
 
     def __init__(self, *, backward: int | str = "auto", name: str | None = None) -> None:
         super().__init__(name=name)
@@ -108,10 +113,14 @@ class LastStep(Layer):
     def output_kind(self, *parents: Symbol) -> str | None:
         return None
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
-        return ops.last_step(x, mask=mask_values(mask), backward=self.backward_features)
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        return None
+
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        return ops.last_step(x, mask=mask and mask.values, backward=self.backward_features)
 
     def _adapt(self, parent: Symbol) -> Symbol:
+        parent = super()._adapt(parent)
         if self.backward == "auto":
             count = _backward_features(parent)
             if self._counted not in (None, count):
@@ -120,7 +129,7 @@ class LastStep(Layer):
                     f"{count} in another; use a new LastStep here"
                 )
             self._counted = count
-        return super()._adapt(parent)
+        return parent
 
 
 def _backward_features(symbol: Symbol) -> int:

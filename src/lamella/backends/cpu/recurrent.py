@@ -1,1 +1,91 @@
 """Adapters for the recurrent ops."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lamella.backends.cpu import machine
+from lamella.backends.cpu.binding import adapts, all_float32, make, native
+from lamella.backends.cpu.conv import PackWeights
+from lamella.core.backend import Kernel, Request
+from lamella.core.layout import channels_last
+from lamella.primitives import recurrent
+from lamella.primitives.recurrent import EXTRA, RECURRENT, WEIGHT, X
+from lamella.primitives.recurrent_activations import Activation
+from lamella.primitives.recurrent_cells import GRUCell, LSTMCell, PlainCell
+
+# In the order of the kernels' `Cell`.
+_CELLS = (
+    PlainCell(),
+    PlainCell(Activation("relu")),
+    LSTMCell(),
+    GRUCell(reset_after=True),
+    GRUCell(reset_after=False),
+)
+_INPUTS = ("x", "weight", "recurrent", "bias", "recurrent_bias", "mask")
+# The gradient of each input of a Recurrence.
+_GRADIENTS = ("dx", "dweight", "drecurrent", "dbias", "drecurrent_bias", "", "first_dh", "first_dc")
+
+
+@adapts(recurrent.Recurrence)
+def _recurrence(request: Request, op: recurrent.Recurrence) -> Kernel | None:
+    inputs = (*_INPUTS, "h", "c")
+    given = {
+        "sequence": op.sequence,
+        "last_h": True,
+        "last_c": op.cell.state_count == 2,
+        "traced": op.traced,
+    }
+    roles = [*inputs, *filter(given.get, given)]
+    return _over_time(request, op, "recurrence", roles, (*inputs, *given))
+
+
+@adapts(recurrent.RecurrenceGradient)
+def _recurrence_gradient(request: Request, op: recurrent.RecurrenceGradient) -> Kernel | None:
+    later = ("last_dh", "last_dc", "dy", "trace")
+    roles = [*_INPUTS, *later, *(_GRADIENTS[slot] for slot in op.wanted)]
+    weight = "weight" if X in op.wanted else None
+    operands = ("x", weight, "recurrent", "mask", *later, *filter(None, _GRADIENTS))
+    return _over_time(request, op, "recurrence_gradient", roles, operands)
+
+
+def _over_time(
+    request: Request, op: Any, name: str, roles: Sequence[str], operands: Sequence[str | None]
+) -> Kernel | None:
+    """`roles` names the op's inputs and outputs, and `operands` those that the kernel takes."""
+    peepholes = isinstance(op.cell, LSTMCell) and request.inputs[EXTRA] is not None
+    if op.cell not in _CELLS or peepholes or not all_float32(request.inputs[X]):
+        return None
+    specs = zip(roles, (*request.inputs, *request.outputs), strict=True)
+    slots: Mapping[str | None, int] = {
+        role: slot for slot, (role, spec) in enumerate(specs) if spec
+    }
+    batch, features, time = request.inputs[X].shape
+    hidden = request.inputs[RECURRENT].shape[1]
+    settings = {"cell": _CELLS.index(op.cell), "reverse": op.reverse, "hidden": hidden}
+    settings |= {"batch": batch, "features": features, "time": time}
+    settings |= {role: True for role in roles if role in slots}
+    forward = isinstance(op, recurrent.Recurrence)
+    forms = {
+        slot: _packed(op.cell.gate_count, hidden, sources, forward=forward)
+        for slot, sources in ((WEIGHT, features), (RECURRENT, hidden))
+        if roles[slot] in operands
+    }
+    chosen = [slots.get(role) for role in operands]
+    return native(request, name, settings, layout=channels_last(3), slots=chosen, forms=forms)
+
+
+def _packed(gates: int, hidden: int, sources: int, *, forward: bool) -> PackWeights:
+    depth, columns = (sources, hidden) if forward else (hidden, sources)
+    settings = {"gates": gates, "depth": depth, "columns": columns, "transposed": forward}
+    return PackWeights((machine.current(), *settings.items()), make("pack_gate_weights", settings))
+
+
+@adapts(recurrent.LastStep, recurrent.LastStepGradient)
+def _last_step(request: Request, op: Any) -> Kernel | None:
+    gradient = isinstance(op, recurrent.LastStepGradient)
+    sequence = request.outputs[0] if gradient else request.inputs[0]
+    if not all_float32(sequence) or len(sequence.shape) != 3:
+        return None
+    settings = dict(zip(("batch", "features", "time"), sequence.shape, strict=True))
+    settings |= {"backward": op.backward, "gradient": gradient, "mask": bool(request.inputs[1])}
+    return native(request, "last_step", settings, layout=channels_last(3))

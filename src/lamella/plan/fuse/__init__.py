@@ -1,6 +1,6 @@
 """The pass that merges neighbouring calls, so that their values make one trip through memory."""
 
-from lamella.plan.fuse import convolutions, losses, norms, pools
+from lamella.plan.fuse import convolutions, losses, norms, pools, recurrences
 from lamella.plan.program import Program
 from lamella.plan.rewrite import Rewriter
 from lamella.primitives import fused
@@ -8,6 +8,7 @@ from lamella.primitives.activation import ReLUGradient
 from lamella.primitives.loss import LossGradient
 from lamella.primitives.norm import Normalize, NormalizeGradient
 from lamella.primitives.pool import MaxPool
+from lamella.primitives.recurrent import LastStep
 
 
 def fuse(program: Program) -> Program:
@@ -25,6 +26,7 @@ def fuse(program: Program) -> Program:
         (NormalizeGradient | fused.GatedNormalizeGradient, norms.sum_while_writing),
         (fused.FusedConv, convolutions.join_separable),
         (LossGradient, losses.join_loss),
+        (LastStep, recurrences.take_final_state),
     ):
         for call in edit.calls(kind):
             if edit.holds(call):

@@ -52,8 +52,11 @@ LAMELLA_INLINE void multiply_tile(const Product& p, const float* a, const Index*
     };
     if constexpr (kChains > 1) {
       while (p.reorder && end - at > kChains * a_step) {
-        LAMELLA_UNROLL
-        for (int chain = 0; chain < kChains; ++chain) step(sums[chain]);
+        // Written out: GCC 12 leaves a loop here rolled, and the sums in memory.
+        step(sums[0]);
+        step(sums[1]);
+        if constexpr (kChains > 2) step(sums[2]);
+        if constexpr (kChains > 3) step(sums[3]);
       }
     }
     do {

@@ -8,7 +8,7 @@
 namespace lamella {
 namespace {
 
-using gates::sigmoid_slope, gates::tanh, gates::tanh_slope;
+using gates::sigmoid_slope, gates::tanh_slope;
 
 // A gradient that fades over many steps would end in subnormal numbers, which are very slow.
 LAMELLA_INLINE Vec unless_faded(Vec x) { return bit_or(x, splat(-0.f)) > -0x1p-100f ? Vec{} : x; }
@@ -41,10 +41,10 @@ void plain_step(const Sample s) {
 }
 
 void lstm_step(const Sample s) {
-  // tanh(c) is not in the trace, and waits in the last slot.
+  // gates::tanh(c) is not in the trace, and waits in the last slot.
   for_vectors(s.hidden, [&](Index at, auto lanes) LAMELLA_LAMBDA {
     const auto kept = [&](Index part) LAMELLA_LAMBDA { return s.kept(part, at, lanes); };
-    s.put(3, at, tanh(fma(kept(lstm::kF), kept(lstm::kC), kept(lstm::kI) * kept(lstm::kG))));
+    s.put(3, at, gates::tanh(fma(kept(lstm::kF), kept(lstm::kC), kept(lstm::kI) * kept(lstm::kG))));
   });
   for_vectors(s.hidden, [&](Index at, auto lanes) LAMELLA_LAMBDA {
     const auto kept = [&](Index part) LAMELLA_LAMBDA { return s.kept(part, at, lanes); };

@@ -7,8 +7,6 @@
 namespace lamella {
 namespace {
 
-using gates::sigmoid, gates::tanh;
-
 // One sample at one step. `sums` has a slot for each gate; all but `trace` is padded to vectors.
 struct Sample {
   Index hidden, width;
@@ -44,23 +42,23 @@ void plain_step(const Sample s) {
 }
 
 void lstm_step(const Sample s) {
-  s.activate<sigmoid>(0, lstm::kI);
-  s.activate<sigmoid>(1, lstm::kF);
-  s.activate<tanh>(2, lstm::kG);
-  s.activate<sigmoid>(3, lstm::kO);
+  s.activate<gates::sigmoid>(0, lstm::kI);
+  s.activate<gates::sigmoid>(1, lstm::kF);
+  s.activate<gates::tanh>(2, lstm::kG);
+  s.activate<gates::sigmoid>(3, lstm::kO);
   for_vectors(s.hidden, [&](Index at, auto lanes) LAMELLA_LAMBDA {
     const auto gate = [&](Index slot) LAMELLA_LAMBDA { return load(s.slot(slot) + at); };
     const Vec old = load(s.c + at), c = fma(gate(1), old, gate(0) * gate(2));
     s.keep(lstm::kC, at, old, lanes);
     store(s.c + at, c);
-    store(s.h + at, gate(3) * tanh(c));
+    store(s.h + at, gate(3) * gates::tanh(c));
   });
 }
 
 // Applies the reset gate to the spare slot (reset after), or to h, for a product to follow.
 template <bool ResetAfter>
 void gru_reset(const Sample s) {
-  s.activate<sigmoid>(0, gru::kR);
+  s.activate<gates::sigmoid>(0, gru::kR);
   for_vectors(s.hidden, [&](Index at, auto lanes) LAMELLA_LAMBDA {
     const Vec r = load(s.slot(0) + at);
     const Vec kept = ResetAfter ? s.total(kSpareSlot, at) : r * load(s.h + at);
@@ -74,8 +72,8 @@ void gru_reset(const Sample s) {
 }
 
 void gru_update(const Sample s) {
-  s.activate<sigmoid>(1, gru::kZ);
-  s.activate<tanh>(2, gru::kN);
+  s.activate<gates::sigmoid>(1, gru::kZ);
+  s.activate<gates::tanh>(2, gru::kN);
   for (Index at = 0; at < s.width; at += kLanes) {
     const Vec n = load(s.slot(2) + at);
     store(s.h + at, fma(load(s.slot(1) + at), load(s.h + at) - n, n));
@@ -168,7 +166,7 @@ class Recurrence : public Kernel {
     std::array<Index, Live::kMost> packed_rows;
     switch (s_.cell) {
       case Cell::kTanh:
-        each(plain_step<tanh>);
+        each(plain_step<gates::tanh>);
         break;
       case Cell::kRelu:
         each(plain_step<relu>);

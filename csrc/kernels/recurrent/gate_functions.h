@@ -4,7 +4,7 @@
 // the one division does the work of half a series.
 #pragma once
 
-#include "kernels/vec.h"
+#include "kernels/exp.h"
 
 namespace lamella::gates {
 
@@ -17,7 +17,7 @@ struct Exp {
     // Adding this leaves round(x / ln 2), biased as an exponent, in the low bits of the mantissa.
     const Vec rounder = splat(0x1.8p23f + 127);
     const Vec shifted = fma(1.44269504f, x, rounder);
-    const Vec rest = fma(-0.693147181f, shifted - rounder, x), square = rest * rest;
+    const Vec rest = minus_ln2_times(shifted - rounder, x), square = rest * rest;
     power_of_two = (Vec)((WordVec)shifted << 23);
     even = fma(1.f / 10, square, splat(1));
     odd = rest * fma(1.f / 120, square, splat(0.5f));

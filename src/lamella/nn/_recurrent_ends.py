@@ -1,6 +1,7 @@
 """Running a recurrent layer in both directions, and taking what a sequence ends in."""
 
 import copy
+from collections.abc import Callable
 
 from lamella import ops
 from lamella.autograd.variable import Variable
@@ -12,7 +13,7 @@ from lamella.nn._model import Model
 from lamella.nn._recurrent import Recurrent
 from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
 
-_MERGES = {
+_MERGES: dict[str, Callable[[Variable, Variable], Variable]] = {
     "concat": lambda a, b: ops.concat([a, b], axis=1),
     "sum": lambda a, b: a + b,
     "multiply": lambda a, b: a * b,
@@ -51,7 +52,9 @@ class Bidirectional(Layer):
         self.merge = checks.choice("merge", merge, _MERGES)
         self.last_step = checks.flag("last_step", last_step)
         self.forward_layer = layer
-        self.backward_layer = type(layer)(**copy.deepcopy(layer.config()) | {"reverse": True})
+        settings = copy.deepcopy(layer.config())
+        settings["reverse"] = True
+        self.backward_layer = type(layer)(**settings)
         layer._pass_on([self.backward_layer])
 
     def build(self, shape: SampleShape) -> None:
@@ -74,8 +77,7 @@ class Bidirectional(Layer):
         if self.last_step:
             ahead = ops.last_step(ahead, mask=mask and mask.values)
             back = ops.last_step(back, mask=mask and mask.values, backward=back.shape[1])
-        merged: Variable = _MERGES[checks.choice("merge", self.merge, _MERGES)](ahead, back)
-        return merged
+        return _MERGES[checks.choice("merge", self.merge, _MERGES)](ahead, back)
 
 
 class LastStep(Layer):

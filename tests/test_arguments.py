@@ -69,8 +69,8 @@ def through_optimizer(kind):
     return run
 
 
-def keywords(function):
-    parameters = inspect.signature(function).parameters.values()
+def keywords(function, skip=0):
+    parameters = list(inspect.signature(function).parameters.values())[skip:]
     return [p.name for p in parameters if p.default is not p.empty]
 
 
@@ -79,6 +79,12 @@ OP_ARGUMENTS = {
     **dict.fromkeys(("max_pool", "avg_pool"), (IMAGE, 2)),
     **dict.fromkeys(("maximum", "minimum", "dense", "mse"), (TABLE, TABLE)),
     **dict.fromkeys(("concat", "stack"), ([TABLE, TABLE],)),
+    **dict.fromkeys(("pad", "crop", "upsample", "group_norm", "prelu"), (IMAGE, 2)),
+    "embedding": ([0, 1], TABLE),
+    **{
+        name: (normal(2, 3, 4), normal(2 * gates, 3), normal(2 * gates, 2))
+        for name, gates in (("rnn", 1), ("gru", 3), ("lstm", 4))
+    },
     "matmul": (TABLE, TABLE.T),
     "where": (TABLE > 0, TABLE, TABLE),
     "broadcast_to": (TABLE, (2, 2, 3)),
@@ -95,6 +101,20 @@ LAYERS = {
     nn.AvgPool: ((2,), [*WINDOW, "count_padding"]),
     nn.Dropout: ((0.5,), []),
     nn.Concat: ((1,), []),
+    **{
+        kind: (arguments, keywords(kind.__init__))
+        for arguments, kinds in {
+            (): (
+                *(nn.LeakyReLU, nn.PReLU, nn.ELU, nn.GELU, nn.Abs, nn.HardSigmoid, nn.Clip),
+                *(nn.Softmax, nn.LayerNorm, nn.LocalResponseNorm, nn.Affine, nn.ChannelDropout),
+                *(nn.Multiply, nn.Log),
+            ),
+            (2,): (nn.Pad, nn.Crop, nn.Slice, nn.GroupNorm, nn.Power),
+            ("max",): (nn.Reduce,),
+        }.items()
+        for kind in kinds
+    },
+    nn.Upsample: ((2,), ["mode", "size", "align_corners"]),
     **dict.fromkeys(
         (nn.ReLU, nn.Flatten, nn.Add, nn.GlobalAvgPool, nn.GlobalMaxPool), ((), ["name"])
     ),
@@ -105,8 +125,9 @@ OPERATORS = ("add", "rsub", "mul", "truediv", "pow", "rpow", "matmul", "lt", "eq
 #: A function, positional arguments that are right, and the names of its options.
 CALLS = {
     **{
-        name: (getattr(ops, name), OP_ARGUMENTS.get(name, (IMAGE,)), keywords(getattr(ops, name)))
+        name: (getattr(ops, name), arguments, keywords(getattr(ops, name), len(arguments)))
         for name in ops.__all__
+        for arguments in [OP_ARGUMENTS.get(name, (IMAGE,))]
     },
     **{kind.__name__: (through_layer(kind), *rest) for kind, rest in LAYERS.items()},
     **{
@@ -123,6 +144,8 @@ CALLS = {
         name: (method(variable, name), (-1,), [])
         for name in ("view", "reshape", "size_from", "__getitem__")
     },
+    "Upsample to a size": (lambda size: through_layer(nn.Upsample)(size=size), (3,), []),
+    "Embedding": (lambda ids, *a, **k: nn.Embedding(*a, **k)(ids), ([0, 1], 2, 3), ["init"]),
     "transpose": (method(variable, "transpose"), (1, 0), []),
     "astype": (method(variable, "astype"), (int,), []),
     "backward": (method(variable, "backward"), (TABLE,), ["wrt"]),

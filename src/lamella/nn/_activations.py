@@ -1,7 +1,6 @@
 """Layers that apply a function to each element, and the softmax."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,38 +11,35 @@ from lamella.core.checks import Ints
 from lamella.nn._axes import check_weight_shape, includes_time, sample_axes, weight_shape
 from lamella.nn._init import Init, checked_init, new_weight
 from lamella.nn._layer import Layer
+from lamella.nn._mask import Mask
 from lamella.nn._plain import _SameShape
 from lamella.nn._symbol import SampleShape
 from lamella.ops._activations import clip_bounds
 from lamella.primitives.reduce import reduced_shape
 
 
-class _Stepwise(_SameShape):
-    stepwise = True
-
-
-class Identity(_Stepwise):
+class Identity(_SameShape):
     """x."""
 
     def forward(self, x: Variable) -> Variable:
         return x
 
 
-class Tanh(_Stepwise):
+class Tanh(_SameShape):
     """tanh(x)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.tanh(x)
 
 
-class Sigmoid(_Stepwise):
+class Sigmoid(_SameShape):
     """1 / (1 + exp(-x))."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.sigmoid(x)
 
 
-class LeakyReLU(_Stepwise):
+class LeakyReLU(_SameShape):
     """x where it is positive, and slope * x elsewhere."""
 
     _settings = ("slope",)
@@ -56,7 +52,7 @@ class LeakyReLU(_Stepwise):
         return ops.leaky_relu(x, self.slope)
 
 
-class PReLU(_Stepwise):
+class PReLU(_SameShape):
     """A leaky ReLU with a trained slope, `weight`, for each position along `axis`.
 
     `axis` counts the batch as axis 0 and may name several; () gives one slope for all.
@@ -79,7 +75,7 @@ class PReLU(_Stepwise):
         return ops.prelu(x, self.weight.reshape(reduced_shape(x.shape, shared)))
 
 
-class ELU(_Stepwise):
+class ELU(_SameShape):
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
 
     _settings = ("alpha",)
@@ -92,14 +88,14 @@ class ELU(_Stepwise):
         return ops.elu(x, self.alpha)
 
 
-class SELU(_Stepwise):
+class SELU(_SameShape):
     """1.0507 * elu(x, 1.6733)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.selu(x)
 
 
-class GELU(_Stepwise):
+class GELU(_SameShape):
     """x times the normal distribution function of x, or times its approximation by a tanh."""
 
     _settings = ("approximate",)
@@ -112,42 +108,42 @@ class GELU(_Stepwise):
         return ops.gelu(x, self.approximate)
 
 
-class SiLU(_Stepwise):
+class SiLU(_SameShape):
     """x * sigmoid(x), also called swish."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.silu(x)
 
 
-class Mish(_Stepwise):
+class Mish(_SameShape):
     """x * tanh(softplus(x))."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.mish(x)
 
 
-class Softplus(_Stepwise):
+class Softplus(_SameShape):
     """log(1 + exp(x))."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.softplus(x)
 
 
-class SoftSign(_Stepwise):
+class SoftSign(_SameShape):
     """x / (1 + |x|)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.softsign(x)
 
 
-class Gauss(_Stepwise):
+class Gauss(_SameShape):
     """exp(-x**2)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.gauss(x)
 
 
-class Abs(_Stepwise):
+class Abs(_SameShape):
     """|x|. `slope_at_zero` is 0, or 1 as in TMVA's SYMMRELU."""
 
     def __init__(self, *, slope_at_zero: int = 0, name: str | None = None) -> None:
@@ -158,7 +154,7 @@ class Abs(_Stepwise):
         return ops.where(x < 0, -x, x) if self.slope_at_zero else ops.abs(x)
 
 
-class HardSigmoid(_Stepwise):
+class HardSigmoid(_SameShape):
     """slope * x + offset, clipped to [0, 1]. The defaults are PyTorch's; ONNX's slope is 0.2."""
 
     _settings = ("slope", "offset")
@@ -174,14 +170,14 @@ class HardSigmoid(_Stepwise):
         return ops.hard_sigmoid(x, self.slope, self.offset)
 
 
-class HardSwish(_Stepwise):
+class HardSwish(_SameShape):
     """x * clip(x / 6 + 1 / 2, 0, 1)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.hard_swish(x)
 
 
-class Clip(_Stepwise):
+class Clip(_SameShape):
     """x limited to [low, high], where None is no limit. The slope at both bounds is 1."""
 
     _settings = ("low", "high")
@@ -197,28 +193,40 @@ class Clip(_Stepwise):
         return ops.clip(x, self.low, self.high)
 
 
-class Exp(_SameShape):
+class _Unbounded(_SameShape):
+    """A function that could turn the padding, or its gradient of zero, into NaN."""
+
+    mixes_samples = True  # It does not, but so it is also told of rows that are padding.
+
+    def _function(self, x: Variable) -> Variable:
+        raise NotImplementedError
+
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        return self._function(x if mask is None else mask.apply(x, 1))
+
+
+class Exp(_Unbounded):
     """exp(x)."""
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
-        return ops.exp(ones_in_padding(x, mask))
+    def _function(self, x: Variable) -> Variable:
+        return ops.exp(x)
 
 
-class Log(_SameShape):
+class Log(_Unbounded):
     """The natural logarithm."""
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
-        return ops.log(ones_in_padding(x, mask))
+    def _function(self, x: Variable) -> Variable:
+        return ops.log(x)
 
 
-class Sqrt(_SameShape):
+class Sqrt(_Unbounded):
     """The square root."""
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
-        return ops.sqrt(ones_in_padding(x, mask))
+    def _function(self, x: Variable) -> Variable:
+        return ops.sqrt(x)
 
 
-class Power(_SameShape):
+class Power(_Unbounded):
     """x ** exponent."""
 
     _settings = ("exponent",)
@@ -227,13 +235,8 @@ class Power(_SameShape):
         super().__init__(name=name)
         self.exponent = checks.number("exponent", exponent, -math.inf)
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
-        return ones_in_padding(x, mask) ** self.exponent
-
-
-def ones_in_padding(x: Variable, mask: Any) -> Variable:
-    """For functions that could turn the padding, or its gradient of zero, into NaN."""
-    return x if mask is None else mask.apply(x, 1)
+    def _function(self, x: Variable) -> Variable:
+        return x**self.exponent
 
 
 class _AlongAxis(Layer):
@@ -252,19 +255,19 @@ class _AlongAxis(Layer):
 class Softmax(_AlongAxis):
     """exp(x) / sum(exp(x)) along `axis`, which counts the batch as axis 0."""
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         return ops.softmax(_unlikely_padding(x, self.axis, mask), self.axis)
 
 
 class LogSoftmax(_AlongAxis):
     """The logarithm of `Softmax`."""
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         y = ops.log_softmax(_unlikely_padding(x, self.axis, mask), self.axis)
-        return mask.apply(y) if includes_time(self.axis, x, mask) else y
+        return mask.active().apply(y) if mask and includes_time(self.axis, x) else y
 
 
-def _unlikely_padding(x: Variable, axis: int, mask: Any) -> Variable:
+def _unlikely_padding(x: Variable, axis: int, mask: Mask | None) -> Variable:
     # With minus infinity, a sample that is all padding would give NaN.
     lowest = float(np.finfo(np.float32).min)
-    return mask.apply(x, lowest) if includes_time(axis, x, mask) else x
+    return mask.apply(x, lowest) if includes_time(axis, x) and mask else x

@@ -1,15 +1,12 @@
 """The `axis` option of layers, which counts the batch as axis 0."""
 
-from typing import Any
-
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ShapeError
+from lamella.nn._mask import TIME_AXIS
 from lamella.nn._symbol import SampleShape
-
-TIME = 2
 
 
 def sample_axes(axis: Ints, shape: SampleShape) -> tuple[int, ...]:
@@ -20,10 +17,9 @@ def sample_axes(axis: Ints, shape: SampleShape) -> tuple[int, ...]:
     return axes
 
 
-def includes_time(axis: Ints, x: Variable, mask: Any) -> bool:
+def includes_time(axis: Ints, x: Variable) -> bool:
     """Whether work along these axes would mix real steps with padding."""
-    axes = sample_axes(axis, x.shape[1:])
-    return mask is not None and mask.values.ndim == 2 and TIME in axes
+    return TIME_AXIS in sample_axes(axis, x.shape[1:])
 
 
 def weight_shape(axis: Ints, shape: SampleShape) -> Shape:

@@ -11,7 +11,7 @@ from lamella.primitives.reduce import reduced_shape
 class ChannelDropout(Dropout):
     """In training, zeroes each channel of each sample with probability `p`, and scales the rest."""
 
-    stepwise = True
+    wants = "image"
 
     def forward(self, x: Variable, training: bool | None = None) -> Variable:
         if not resolved_mode(training):

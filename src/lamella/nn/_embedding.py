@@ -1,7 +1,5 @@
 """The layer that turns ids into vectors."""
 
-from typing import Any
-
 from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
@@ -9,6 +7,7 @@ from lamella.core.dtypes import LARGEST_EXACT_IN_FLOAT32
 from lamella.core.errors import ShapeError
 from lamella.nn._init import Init, checked_init, new_weight
 from lamella.nn._layer import Layer
+from lamella.nn._mask import TIME_AXIS, Mask
 from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
 
 
@@ -21,6 +20,7 @@ class Embedding(Layer):
 
     plannable = True
     input_count = 1
+    takes_any_time_axis = True
 
     def __init__(
         self, count: int, features: int, *, init: Init = "normal", name: str | None = None
@@ -41,14 +41,18 @@ class Embedding(Layer):
                 f"it wants one id for each step, in samples of shape (1,) or (1, time), got "
                 f"{shape}; give each kind of id an Embedding of its own, through a Slice"
             )
-        return (self.features, *(shape[1:] if shape[:1] == (1,) else shape))
+        # A layer that was built for (time,) gives a sequence of one step too.
+        single = shape == (1,) and self.input_shapes == (shape,)
+        return (self.features, *(shape[1:] if single or len(shape) > 1 else shape))
 
     def output_kind(self, *parents: Symbol) -> str | None:
         stepped = len(self.output_shape(parents[0].shape)) == 2
         return SEQUENCE if stepped else parents[0].kind
 
-    def forward(self, ids: Variable, mask: Any = None) -> Variable:
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        return mask.active().changed(axis=TIME_AXIS) if y.ndim > TIME_AXIS else None
+
+    def forward(self, ids: Variable, mask: Mask | None = None) -> Variable:
         steps = self.output_shape(ids.shape[1:])[1:]
-        if mask is not None:
-            ids = mask.apply(ids.reshape(len(ids), 1, *steps))
+        ids = ids if mask is None else mask.apply(ids)
         return ops.embedding(ids.reshape(len(ids), *steps), self.weight)

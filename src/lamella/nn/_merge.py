@@ -7,14 +7,14 @@ So a gate of shape (channels,) or (channels, 1, 1) can multiply an image.
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ShapeError
-from lamella.nn._activations import ones_in_padding
 from lamella.nn._layer import Layer
-from lamella.nn._symbol import SampleShape
+from lamella.nn._mask import Mask
+from lamella.nn._symbol import SampleShape, Symbol
 
 
 class _Merge(Layer):
@@ -31,6 +31,9 @@ class _Merge(Layer):
                 f"channel, got {' and '.join(map(str, shapes))}"
             )
         return tuple(next(iter(found - {None} or found), 1) for found in extents)
+
+    def output_kind(self, *parents: Symbol) -> str | None:
+        return next((parent.kind for parent in parents if parent.kind), None)
 
     def _combined(
         self, combine: Callable[[Variable, Variable], Variable], *inputs: Variable
@@ -70,11 +73,11 @@ class Divide(_Merge):
     """The first input over the second."""
 
     input_count = 2
-    stepwise = False
+    mixes_samples = True  # It does not, but so it is also told of rows that are padding.
 
-    def forward(self, first: Variable, second: Variable, mask: Any = None) -> Variable:
+    def forward(self, first: Variable, second: Variable, mask: Mask | None = None) -> Variable:
         def divide(above: Variable, below: Variable) -> Variable:
-            return above / ones_in_padding(below, mask)
+            return above / (mask.apply(below, 1) if mask and mask.fits(below.shape) else below)
 
         return self._combined(divide, first, second)
 

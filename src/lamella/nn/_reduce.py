@@ -1,15 +1,15 @@
 """Sums, means and extremes over some axes of a sample."""
 
 import math
-from typing import Any
 
 from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
-from lamella.nn._axes import TIME, includes_time, sample_axes
+from lamella.nn._axes import sample_axes
 from lamella.nn._layer import Layer
+from lamella.nn._mask import TIME_AXIS, Mask
 from lamella.nn._symbol import SampleShape
 
 # What stands in for padding, so that it changes nothing.
@@ -49,20 +49,20 @@ class Reduce(Layer):
             return tuple(1 if axis in axes else n for axis, n in enumerate(shape, 1))
         return tuple(n for axis, n in enumerate(shape, 1) if axis not in axes)
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         axes = self.reduced_axes(x.shape[1:])
-        if includes_time(axes, x, mask):
+        if mask and TIME_AXIS in axes:
             return self._over_real_steps(x, axes, mask)
-        if includes_time(range(1, x.ndim), x, mask) and 1 in axes and not self.keepdims:
+        if mask and 1 in axes and not self.keepdims:
             raise ShapeError("dropping axis 1 would move the masked time axis; use keepdims=True")
         return getattr(x, self.kind)(axes, self.keepdims)  # type: ignore[no-any-return]
 
-    def _over_real_steps(self, x: Variable, axes: tuple[int, ...], mask: Any) -> Variable:
+    def _over_real_steps(self, x: Variable, axes: tuple[int, ...], mask: Mask) -> Variable:
         filled = mask.apply(x, _NEUTRAL[self.kind])
         y: Variable = getattr(filled, "sum" if self.kind == "mean" else self.kind)(axes, True)
-        steps = mask.over(x).sum(TIME, keepdims=True)
+        steps = mask.over(x).sum(TIME_AXIS, keepdims=True)
         if self.kind == "mean":
-            y = y / ops.maximum(steps, 1) / math.prod(x.shape[a] for a in axes if a != TIME)
+            y = y / ops.maximum(steps, 1) / math.prod(x.shape[a] for a in axes if a != TIME_AXIS)
         elif self.kind != "sum":
             y = ops.where(steps > 0, y, 0)
         return y.reshape(len(x), *self.output_shape(x.shape[1:]))

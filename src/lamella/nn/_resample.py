@@ -3,24 +3,29 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lamella.autograd.variable import Variable
+from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn._axes import TIME, includes_time, sample_axes
+from lamella.nn._axes import sample_axes
 from lamella.nn._layer import Layer
+from lamella.nn._mask import TIME_AXIS, Mask
 from lamella.nn._symbol import SampleShape
 from lamella.nn._windowed import check_spatial, infer_sizes
 from lamella.ops import _resample as resizing
 from lamella.ops._arrays import as_float
 from lamella.ops._resample import Scales, Sides
-from lamella.primitives.resample import AxisMap, Sliced
+from lamella.primitives.resample import AxisMap, Linear, Sliced
+from lamella.primitives.steps import SourcesByLength
+
+_ONE = 2**53
 
 
 class _Resampling(Layer):
     plannable = True
     input_count = 1
+    wants = "image"
     _fill = 0.0
 
     def _maps(self, sizes: Shape) -> Sequence[AxisMap]:
@@ -32,15 +37,15 @@ class _Resampling(Layer):
 
         return (check_spatial(shape), *infer_sizes(shape[1:], rule, 0))
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         x = as_float(x)
         check_spatial(x.shape[1:])
-        maps = self._maps(x.shape[TIME:])
-        if mask is None or mask.values.ndim == 1:
-            return resizing.resampled(x, TIME, maps, self._fill)
-        others = x.shape[TIME + 1 :]
+        maps = self._maps(x.shape[TIME_AXIS:])
+        if mask is None:
+            return resizing.resampled(x, TIME_AXIS, maps, self._fill)
+        others = x.shape[TIME_AXIS + 1 :]
         y = _along_time(x, mask, lambda steps: self._maps((steps, *others))[0], self._fill)
-        return resizing.resampled(y, TIME + 1, maps[1:], self._fill) if others else y
+        return resizing.resampled(y, TIME_AXIS + 1, maps[1:], self._fill) if others else y
 
 
 class Pad(_Resampling):
@@ -137,15 +142,31 @@ class Slice(Layer):
             length = 1 if len(self._cells(2**62)) == 1 else None
         return (*shape[: axis - 1], length, *shape[axis:])
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         x = as_float(x)
         (axis,) = sample_axes(self.axis, x.shape[1:])
-        if includes_time(axis, x, mask):
+        if mask and axis == TIME_AXIS:
             return _along_time(x, mask, self._map, 0.0)
         return resizing.resampled(x, axis, [self._map(x.shape[axis])])
 
 
-def _along_time(x: Variable, mask: Any, rule: Callable[[int], AxisMap], fill: float) -> Variable:
+def _along_time(x: Variable, mask: Mask, rule: Callable[[int], Any], fill: float) -> Variable:
     """Applies to each sample the map for its own number of steps."""
-    whole = rule(x.shape[TIME])
-    return mask.take_steps(x, lambda steps: rule(steps).sources(), whole.length, fill)
+    whole = rule(x.shape[TIME_AXIS])
+
+    def own_map(count: int) -> Any:
+        if (own := rule(count)).length > whole.length:
+            raise ShapeError(
+                f"a sample of {count} real steps gives {own.length}, more than the {whole.length} "
+                "that the padded length gives; count both ends of a slice from the same side"
+            )
+        return own
+
+    if not isinstance(whole, Linear):
+        return mask.take_steps(x, lambda count: own_map(count).sources(), whole.length, fill)
+    below = mask.take_steps(x, lambda count: own_map(count).neighbours()[0], whole.length)
+    above = mask.take_steps(x, lambda count: own_map(count).neighbours()[1], whole.length)
+    # The table by length holds integers, so the shares go through it in fixed point.
+    table = SourcesByLength(lambda count: own_map(count).neighbours()[2] * _ONE, whole.length)
+    shares = apply(table, mask.values).astype(x.dtype) / float(_ONE)
+    return below + (above - below) * shares.reshape(len(x), 1, whole.length, *(1,) * (x.ndim - 3))

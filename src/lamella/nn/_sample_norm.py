@@ -1,7 +1,5 @@
 """Layers that normalise within each sample, and so train and predict alike."""
 
-from typing import Any
-
 from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
@@ -9,6 +7,7 @@ from lamella.core.checks import Ints
 from lamella.nn._axes import check_weight_shape, includes_time, sample_axes, weight_shape
 from lamella.nn._init import Init, checked_init, new_weight
 from lamella.nn._layer import Layer
+from lamella.nn._mask import Mask
 from lamella.nn._plain import _SameShape
 from lamella.nn._symbol import SampleShape
 from lamella.ops._sample_norm import checked_groups, normalized
@@ -47,7 +46,7 @@ class _SampleNorm(Layer):
     def _op(self, shape: SampleShape) -> sample_norm.SampleNorm:
         raise NotImplementedError
 
-    def _normalized(self, x: Variable, mask: Any) -> Variable:
+    def _normalized(self, x: Variable, mask: Mask | None) -> Variable:
         op = self._op(self.output_shape(x.shape[1:]))
         return normalized(op, x, self.weight, self.bias, None if mask is None else mask.over(x))
 
@@ -76,7 +75,7 @@ class GroupNorm(_SampleNorm):
         (channels,) = weight_shape(1, shape)
         return sample_norm.GroupNorm(self.eps, checked_groups(self.groups or channels, channels))
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         return self._normalized(x, mask)
 
 
@@ -104,14 +103,14 @@ class LayerNorm(_SampleNorm):
     def _op(self, shape: SampleShape) -> sample_norm.SampleNorm:
         return sample_norm.LayerNorm(self.eps, sample_axes(self.axis, shape))
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
-        return self._normalized(x, mask if includes_time(self.axis, x, mask) else None)
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        return self._normalized(x, mask if includes_time(self.axis, x) else None)
 
 
 class LocalResponseNorm(_SameShape):
     """x / (k + alpha / size * s) ** beta, where s sums x**2 over `size` neighbouring channels."""
 
-    stepwise = True
+    wants = "image"
     _settings = ("size", "alpha", "beta", "k")
 
     def __init__(

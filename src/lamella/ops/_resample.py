@@ -19,7 +19,8 @@ Sides = int | Sequence[int | Sequence[int]]
 Scales = float | Sequence[float]
 
 UPSAMPLING_MODES = ("nearest", "linear")
-_LARGEST_SCALE = 2**31
+#: No setting in cells is larger. This keeps the arithmetic on lengths within floats.
+MOST_CELLS = 2**31
 
 
 def pad(x: Any, padding: Sides, mode: str = "zeros", value: float = 0.0) -> Variable:
@@ -92,7 +93,7 @@ def cropping_maps(sizes: Shape, cropping: Sides) -> list[AxisMap]:
 def sides(name: str, value: Any, rank: int | None = None) -> list[tuple[int, int]]:
     """A (before, after) for each axis. Without a rank, only the form is checked."""
     entries = list(value) if checks.is_sequence(value) else [value] * (rank or 1)
-    pairs = [checks.integers(name, entry, 0) for entry in entries]
+    pairs = [_cells(name, entry, 0) for entry in entries]
     if any(len(pair) not in (1, 2) for pair in pairs) or rank not in (None, len(pairs)):
         axes = "each spatial axis" if rank is None else f"each of the {rank} spatial axes"
         raise ShapeError(
@@ -106,7 +107,7 @@ def check_upsampling(scale: Any, mode: Any, size: Any, align_corners: Any) -> No
     if (scale is None) == (size is None):
         raise ArgumentError(f"give either a scale or a size, got scale={scale} and size={size}")
     if size is not None:
-        checks.integers("size", size, 1)
+        _cells("size", size, 1)
     elif not all(_scales(scale, 1)):
         raise ArgumentError(f"scale must be above 0, got {scale!r}")
     nearest = checks.choice("mode", mode, UPSAMPLING_MODES) == "nearest"
@@ -133,9 +134,13 @@ def upsampling_maps(
     ]
 
 
+def _cells(name: str, value: Any, minimum: int) -> list[int]:
+    return [checks.integer(name, n, minimum, MOST_CELLS) for n in checks.integers(name, value)]
+
+
 def _scales(scale: Any, rank: int) -> list[float]:
     factors = scale if checks.is_sequence(scale) else [scale] * rank
-    return [checks.number("scale", factor, 0, _LARGEST_SCALE) for factor in factors]
+    return [checks.number("scale", factor, 0, MOST_CELLS) for factor in factors]
 
 
 def _spatial(name: str, x: Any) -> Variable:

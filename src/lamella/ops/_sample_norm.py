@@ -9,7 +9,7 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
 from lamella.ops._arrays import as_float, as_floats
-from lamella.ops._resample import resampled
+from lamella.ops._resample import MOST_CELLS, resampled
 from lamella.primitives.resample import WindowSum
 from lamella.primitives.sample_norm import GroupNorm, LayerNorm, SampleNorm
 
@@ -47,7 +47,7 @@ def local_response_norm(
     An even window has its spare channel above, as in ONNX.
     """
     x = _with_channels("local_response_norm", x)
-    size, channels = checks.integer("size", size, 1), x.shape[1]
+    size, channels = checks.integer("size", size, 1, MOST_CELLS), x.shape[1]
     squares = resampled(x * x, 1, [WindowSum(channels, channels, (size - 1) // 2, size // 2)])
     base = squares * (checks.number("alpha", alpha, 0) / size) + checks.number("k", k, 0)
     return x * base ** -checks.number("beta", beta, 0)

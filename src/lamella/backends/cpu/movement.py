@@ -1,16 +1,22 @@
-"""Adapters for the ops that are strided copies: layout changes, transposes, joins and cuts."""
+"""Adapters for the ops that move elements: layout changes, transposes, joins, cuts and resizing."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lamella.backends.cpu import _native
-from lamella.backends.cpu.binding import adapts, all_float32, make
+from lamella.backends.cpu.binding import adapts, all_float32, make, native
 from lamella.core.array import Spec
 from lamella.core.backend import Buffers, Kernel, Launch, Request
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order
 from lamella.core.op import Copy
 from lamella.primitives.movement import Concat, Narrow, Transpose
+from lamella.primitives.resample import AxisMap, Resample
+
+# The taps of an axis reach the kernel as Python lists, which stay in a cache.
+_LONGEST_TABLE = 2**20
 
 
 class _Side(NamedTuple):
@@ -117,3 +123,37 @@ def _concat(request: Request, op: Concat) -> Kernel | None:
         kernels.append(_strided_copy(part.shape, _Side.of(part, layout), place))
         start += part.shape[op.axis]
     return _copies(kernels, sources, target)
+
+
+@adapts(Resample)
+def _resample(request: Request, op: Resample) -> Kernel | None:
+    x = request.inputs[0]
+    longest = max(max(rule.size, rule.length) for rule in op.maps if rule)
+    if not all_float32(x) or longest > _LONGEST_TABLE:
+        return None
+    layout = channels_last(len(x.shape))
+    # Each axis in memory order: its map, or the extent of a run of axes that have none.
+    axes: list[AxisMap | int] = []
+    unmapped = 1
+    for axis in layout:
+        if (rule := op.maps[axis]) is None:
+            unmapped *= x.shape[axis]
+        else:
+            axes += [unmapped, rule] if unmapped > 1 else [rule]
+            unmapped = 1
+    settings: dict[str, Any] = {"rank": len(axes), "cell": unmapped, "fill": op.fill}
+    for number, entry in enumerate(axes):
+        own = {"size": entry} if isinstance(entry, int) else _table(entry)
+        settings |= {f"{name}{number}": value for name, value in own.items()}
+    return native(request, "resample", settings, layout=layout)
+
+
+def _table(rule: AxisMap) -> dict[str, Any]:
+    taps = rule.taps()
+    return {
+        "size": rule.size,
+        "starts": np.searchsorted(taps.targets, np.arange(rule.length + 1)).tolist(),
+        "sources": taps.sources.tolist(),
+        # A kernel's lists hold whole numbers.
+        "weight_bits": taps.weights.astype(np.float32).view(np.uint32).tolist(),
+    }

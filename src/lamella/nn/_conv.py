@@ -16,9 +16,10 @@ from lamella.nn._mask import Mask
 from lamella.nn._preprocessors.reshaping import Reshape
 from lamella.nn._symbol import SEQUENCE, InputType, SampleShape, Symbol
 from lamella.nn._windowed import Geometry, built_sizes, check_spatial, infer_sizes, pad_each_sample
-from lamella.ops._conv import PADDING_MODES, check_groups
+from lamella.ops._conv import check_groups
 from lamella.primitives import window
 from lamella.primitives.conv import ALGORITHMS
+from lamella.primitives.resample import PADDING_MODES
 from lamella.primitives.window import Padding, Window
 
 

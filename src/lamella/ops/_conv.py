@@ -5,18 +5,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-
 from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
 from lamella.ops._arrays import as_float, as_floats
+from lamella.ops._resample import pad
 from lamella.primitives.conv import ALGORITHMS, Conv, ConvGeometry, ConvTranspose
+from lamella.primitives.resample import PADDING_MODES
 from lamella.primitives.window import Padding, Window, sliding_window, transposed_window
-
-#: What each padding mode is called by `np.pad`.
-PADDING_MODES = {"zeros": "constant", "circular": "wrap", "reflect": "reflect", "replicate": "edge"}
 
 _in_bfloat16 = ContextVar("lamella_bfloat16", default=False)
 
@@ -56,7 +53,7 @@ def conv(
         )
     window = sliding_window(x.shape[2:], w.shape[2:], stride, padding, dilation)
     if checks.choice("padding_mode", padding_mode, PADDING_MODES) != "zeros":
-        x = _pad(x, window, PADDING_MODES[padding_mode])
+        x = pad(x, list(zip(window.before, window.after, strict=True)), padding_mode)
         window = sliding_window(x.shape[2:], w.shape[2:], stride, 0, dilation)
     _check_bias("conv", b, w.shape[0])
     return apply(Conv(_geometry(window, x.shape[1], w.shape[0], groups, algorithm)), x, w, b)
@@ -132,12 +129,3 @@ def _check_bias(name: str, bias: Variable | None, channels: int) -> None:
 def _geometry(window: Window, inputs: int, outputs: int, groups: int, name: str) -> ConvGeometry:
     algorithm = checks.choice("algorithm", name, ALGORITHMS)
     return ConvGeometry(window, inputs, outputs, groups, algorithm, _in_bfloat16.get())
-
-
-def _pad(x: Variable, window: Window, mode: Any) -> Variable:
-    for axis, (size, *sides) in enumerate(
-        zip(window.input, window.before, window.after, strict=True)
-    ):
-        if any(sides):
-            x = x[(slice(None),) * (axis + 2) + (np.pad(np.arange(size), sides, mode),)]
-    return x

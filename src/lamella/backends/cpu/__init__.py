@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from lamella.backends.cpu import (
     _native,
     activation,
+    broadcast,
     conv,
     machine,
     movement,
@@ -14,6 +15,7 @@ from lamella.backends.cpu import (
     pointwise,
     pool,
     recurrent,
+    sample_norm,
 )
 from lamella.backends.cpu.binding import ADAPTERS
 from lamella.core.backend import Kernel, Launch, Request
@@ -21,6 +23,7 @@ from lamella.core.backend import Kernel, Launch, Request
 # Importing an adapter module registers its adapters.
 __all__ = [
     "activation",
+    "broadcast",
     "conv",
     "join",
     "movement",
@@ -28,6 +31,7 @@ __all__ = [
     "pointwise",
     "pool",
     "recurrent",
+    "sample_norm",
     "select",
     "settings",
 ]

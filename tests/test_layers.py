@@ -81,8 +81,6 @@ def assert_padding_is_ignored(graph, sample_shape, x):
         np.testing.assert_allclose(found, weight.grad, atol=1e-11)
     predicted = model.predict(padded.numpy(), mask=MASK)
     for planned, eager in zip(predicted.values(), together, strict=True):
-        model.predict(padded.numpy(), mask=MASK).values(), together, strict=True
-    ):
         assert_close(planned, eager, FLOAT64_TOLERANCE)
 
 

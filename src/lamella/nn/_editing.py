@@ -100,7 +100,7 @@ def _rebuilt(graph: Graph, target: Any, change: Change, reinitialize: bool) -> G
     def again(call: Symbol, parents: list[Symbol]) -> Symbol:
         layer, name = refitted.get(call.layer, call.layer), graph.name_of(call)
         try:
-            return layer.connect(*parents, name=name)  # type: ignore[no-any-return]
+            return layer.connect(*parents, name=name)
         except ShapeError as error:
             if not layer.variables():
                 raise
@@ -111,7 +111,7 @@ def _rebuilt(graph: Graph, target: Any, change: Change, reinitialize: bool) -> G
                 ) from None
         twin = refitted[call.layer] = layer._new_twin()
         twin.name, twin.dtype = layer.name, layer.dtype
-        return twin.connect(*parents, name=name)  # type: ignore[no-any-return]
+        return twin.connect(*parents, name=name)
 
     for item in graph.inputs:
         new[item] = change([item], lambda given: given[0]) if item is target else item

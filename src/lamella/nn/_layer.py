@@ -136,7 +136,7 @@ class Layer(Stateful, metaclass=Constructed):
         """One mask from those of its inputs, of which some may have none."""
         return _masking.common_mask(masks)
 
-    def told_of_batch(self, batch_size: int | None) -> dict[str, int]:
+    def told_of_batch(self, batch_size: int | None) -> dict[str, Any]:
         """The option that tells `forward` the size of the model's batch, if it asks."""
         asks = batch_size is not None and accepts(self.forward, "batch_size")
         return {"batch_size": batch_size} if asks and batch_size is not None else {}

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -153,7 +154,7 @@ class Model(Layer):
                 values[slot] = inputs[slot].transpose(0, -1, *range(1, inputs[slot].ndim - 1))
                 masks[slot] = mask and mask.changed(axis=mask.axis + 1)
         mode = resolved_mode(training)
-        outputs, masks = from_outside(lambda *given: graph.run(*given, mode), values, masks)
+        outputs, masks = from_outside(partial(graph.run, training=mode), values, masks)
         note_masks(outputs, masks)
         return self._named(outputs)
 

@@ -84,7 +84,7 @@ class BatchNorm(Layer):
     ) -> Variable:
         training = resolved_mode(training)
         x, weight, bias = as_floats(x, self.weight, self.bias)
-        axes, cells = self._checked_axes(x.shape[1:]), mask and mask.over(x)
+        axes, cells = self._checked_axes(x.shape[1:]), None if mask is None else mask.over(x)
         running = [self.running_mean.data, self.running_variance.data, self.batches.data]
         from_batch = training and not self.frozen and x.size > weight.size
         if from_batch:

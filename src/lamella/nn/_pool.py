@@ -67,7 +67,9 @@ class MaxPool(_Pool):
         if mask is None:
             return ops.max_pool(x, self.kernel, **self._options())
         padded, padding = pad_each_sample(x, mask, self._window, fill=-math.inf)
-        y = ops.max_pool(padded, self.kernel, **self._options() | {"padding": padding})
+        y = ops.max_pool(
+            padded, self.kernel, stride=self.stride, padding=padding, ceil_mode=self.ceil_mode
+        )
         # A window of padding alone gives -inf, which would turn a gradient of zero into NaN.
         own = self.output_mask(mask, x, y)
         assert own is not None

@@ -1,6 +1,7 @@
 """What all preprocessors share, and chains of them."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ class Composable(Preprocessor):
 
     output_mask = Layer.output_mask
 
-    def _type_of(self, shape: SampleShape, parents: Any) -> InputType:
+    def _type_of(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
         return functools.reduce(
             lambda given, member: member.output_type(given), self.members, parents[0].type
         )

@@ -214,7 +214,8 @@ def test_predict_with_several_inputs_and_outputs(run):
     lm.save(nn.Model([a, b], [nn.ReLU(name="p,q")(a), nn.ReLU(name="r")(b)]), "m.lamella")
     np.savez("two.npz", b=[[1, 2]], a=[3])
     assert run("predict m.lamella two.npz") == '"p,q",r_0,r_1\n3,1,2\n'
-    assert "use .npz" in run("predict m.lamella two.npz -o out.npy", status=1)
+    run("predict m.lamella two.npz -o out.npy")
+    assert np.load("out.npy")["r"].tolist() == [[1, 2]]
 
 
 def test_evaluate(run, model):
@@ -237,9 +238,9 @@ def test_inspect_info_and_version(run, model):
     [
         ("train absent.toml", "cannot read absent.toml"),
         ("train events.npz", "data files go after --data"),
-        ("train net.toml --data nan.npy", "--label"),
+        ("train net.toml --data wide.npy", "--label"),
         ("inspect events.npz", "not a Lamella model"),
-        ("predict m.lamella nan.npy", "nan in sample 1"),
+        ("predict m.lamella nan.npy", "nan.npy, row 1: the value at [0, 0] is missing or nan"),
         ("predict m.lamella wide.npy", "wants a batch of samples of shape (1, 4, 4)"),
         ("predict m.lamella events.npz -o out.txt", "must end in"),
         ("predict m.lamella events.npz -o events.npz", "destroy the data"),

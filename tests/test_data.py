@@ -99,8 +99,8 @@ def test_one_file_per_class(write):
     ("arrays", "options", "message"),
     [
         ({"x": VALUES, "kind": np.arange(4)}, {"label": "knid"}, "did you mean 'kind'"),
-        ({"x": VALUES, "y": np.arange(3)}, {}, "4 samples came with 3 rows of y"),
-        ({"x": VALUES, "y": list("abab")}, {}, "'y'.*real numbers"),
+        ({"x": VALUES, "y": np.arange(3)}, {}, "4 rows of 'x' came with 3 rows of 'y'"),
+        ({"x": list("abab")}, {}, "row 0, column 'x': 'a' is not a number"),
         ({"x": VALUES * 1j}, {}, "real numbers"),
         ({"x": 3}, {}, "one row per sample"),
         ({"x": np.array([{}], object)}, {}, "pickled"),
@@ -150,7 +150,7 @@ def test_a_flipped_bit_in_a_compressed_file_is_harmless_or_refused(write, kind):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"a,b\n1,2\n", "not an IDX, .npy or .npz file"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not a ROOT, HDF5, Parquet"),
         (b"\0\0\x08\3" + b"\xff" * 12, "truncated"),
         (FILES["idx"] + b"\0", "goes on after"),
         (FILES["npy"].replace(b"(4, 2, 3), }" + b" " * 12, b"(4000000000000000, 3), }"), "damaged"),

@@ -10,7 +10,6 @@ from lamella.cli import options, sources
 from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError
 from lamella.data import load
-from lamella.data.loading import features_named
 from lamella.primitives.loss import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, MSE
 from lamella.train.trainer import Trainer
 
@@ -40,9 +39,8 @@ def evaluate(
     if data_file == sources.DEMO:
         data = sources.demo_validation_data()
     else:
-        inputs = model.graph.input_names
-        names = options.feature_names(features) or features_named(data_file, inputs)
-        data = load(data_file, features=names, label=label, weight=weight)
+        names = options.feature_names(features)
+        data = load(data_file, features=names, label=label, weight=weight, model=model)
     data = sources.shaped_for(model, sources.labelled(data, data_file).with_unit_weights())
     metrics = {"samples": len(data), **trainer.evaluate(data, batch_size=batch_size)}
     if as_json:

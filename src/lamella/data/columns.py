@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from threading import Event
 from typing import Any
@@ -11,18 +11,22 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer, DType
-from lamella.data.ragged import Ragged, Values, joined, starts_of
+from lamella.core.errors import IndexingError
+from lamella.data.paths import reading
+from lamella.data.ragged import Ragged, Values, joined, mapped, starts_of
 
 #: A part of each sample: slices of its first axes. () is the whole sample.
 Box = tuple[slice, ...]
 #: None stands for the time axis of sequences that differ in length.
 SampleShape = tuple[int | None, ...]
+Place = Callable[[int], str]
 
 #: How much is read or converted at once.
 PIECE_BYTES = 2**21
-# Skipping less than this is not worth another read.
-_SMALLEST_READ = 2**15
+#: Skipping less than this is not worth another read.
+SMALLEST_READ = 2**15
 _MOST_EDGES = 2**18
+_SEQUENCES_AT_ONCE = 1024
 
 
 class Column(ABC):
@@ -48,13 +52,15 @@ class Column(ABC):
     @cached_property
     def edges(self) -> Buffer:
         """The rows between the chunks in which it is stored, from 0 to its length."""
-        step = max(_SMALLEST_READ // self.row_bytes, len(self) // _MOST_EDGES, 1)
+        step = max(SMALLEST_READ // self.row_bytes, len(self) // _MOST_EDGES, 1)
         return np.append(np.arange(0, len(self), step), len(self))
 
     @cached_property
     def lengths(self) -> Buffer:
         """The number of steps of each sequence."""
-        raise NotImplementedError
+        spans = itertools.pairwise(coarsened(self.edges, _SEQUENCES_AT_ONCE))
+        parts: Iterator[Any] = (self.take(np.arange(start, stop)) for start, stop in spans)
+        return np.concatenate([np.empty(0, np.int32), *(part.lengths for part in parts)])
 
     @property
     def ragged(self) -> bool:
@@ -77,7 +83,7 @@ class Column(ABC):
 
     def read(self, rows: Buffer, box: Box = (), cancelled: Event | None = None) -> Values:
         """`take` for any number of rows, with little memory beside the result."""
-        cuts = np.unique(np.searchsorted(rows, self._piece_edges))
+        cuts = np.unique(np.searchsorted(rows, self._piece_edges)) if len(rows) else rows
         spans = itertools.takewhile(
             lambda _: not (cancelled and cancelled.is_set()), itertools.pairwise(cuts)
         )
@@ -94,7 +100,10 @@ class Column(ABC):
     def __getitem__(self, rows: slice | Buffer) -> Values:
         if isinstance(rows, slice) and rows.step is None:
             return self.read(np.arange(*rows.indices(len(self))))
-        distinct, positions = np.unique(np.arange(len(self))[rows], return_inverse=True)
+        wanted = np.arange(len(self))[rows] if isinstance(rows, slice) else np.asarray(rows)
+        if wanted.ndim != 1 or wanted.dtype.kind not in "iu" or (wanted // len(self)).any():
+            raise IndexingError(f"expected a slice, or an array of rows from 0 to {len(self) - 1}")
+        distinct, positions = np.unique(wanted, return_inverse=True)
         return self.read(distinct)[positions]
 
     def __repr__(self) -> str:
@@ -120,7 +129,7 @@ class Stored(Column):
         return joined(parts)
 
     def place(self, row: int) -> str:
-        return f"{self.origin}, row {row}"
+        return rows_of(self.origin)(row)
 
 
 class Sliced(Stored):
@@ -136,7 +145,8 @@ class Sliced(Stored):
             self.lengths = array.lengths
 
     def span(self, start: int, stop: int, box: Box) -> Values:
-        values: Values = self.array[(slice(start, stop), *box) if box else slice(start, stop)]
+        with reading(self.origin):
+            values: Values = self.array[(slice(start, stop), *box) if box else slice(start, stop)]
         return values
 
 
@@ -166,13 +176,13 @@ class Picked(Column):
 
 
 class Joined(Column):
-    """Columns of one sample shape, end to end."""
+    """Columns of one sample shape, end to end. `place` replaces what they say of their rows."""
 
-    def __init__(self, parts: Sequence[Column]) -> None:
+    def __init__(self, parts: Sequence[Column], place: Place | None = None) -> None:
         counts = np.array([len(part) for part in parts])
         dtype = np.result_type(*{part.dtype for part in parts})
         super().__init__(int(counts.sum()), parts[0].sample_shape, dtype)
-        self._parts, self._starts = parts, starts_of(counts)
+        self._parts, self._starts, self._place = parts, starts_of(counts), place
 
     @cached_property
     def edges(self) -> Buffer:
@@ -187,16 +197,21 @@ class Joined(Column):
 
     def take(self, rows: Buffer, box: Box = ()) -> Values:
         cuts = np.append(np.searchsorted(rows, self._starts), len(rows))
-        return joined(
-            [
-                self._parts[i].take(rows[cuts[i] : cuts[i + 1]] - self._starts[i], box)
-                for i in np.flatnonzero(np.diff(cuts)).tolist()
-            ]
-        )
+        parts = [
+            self._parts[i].take(rows[cuts[i] : cuts[i + 1]] - self._starts[i], box)
+            for i in np.flatnonzero(np.diff(cuts)).tolist()
+        ]
+        return mapped(joined(parts), lambda values: values.astype(self.dtype, copy=False))
 
     def place(self, row: int) -> str:
+        if self._place is not None:
+            return self._place(row)
         index = int(np.searchsorted(self._starts, row, "right")) - 1
         return self._parts[index].place(row - int(self._starts[index]))
+
+
+def rows_of(origin: str) -> Place:
+    return lambda row: f"{origin}, row {row}"
 
 
 def cut(values: Buffer, box: Box) -> Buffer:

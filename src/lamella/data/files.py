@@ -1,116 +1,97 @@
-"""Opening a data file, whose format is told by its content."""
+"""Finding data files, and telling their format by their content."""
 
-import gzip
-import tokenize
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from io import BufferedIOBase
+import glob
+import os
+import re
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from lamella.core.dtypes import Buffer
-from lamella.core.errors import FileError, FormatError, OutOfMemoryError
+from lamella.core.errors import ArgumentError, FileError
 from lamella.data import idx
-from lamella.data.paths import file_errors
+from lamella.data.paths import as_path, reading, unreadable
+from lamella.data.readers import arrays, arrow, hdf5, root, text
+from lamella.data.readers.table import Content, Resources, unzipped
 
-#: What a file holds: one array, or several by name. The first axis counts samples.
-Content = Buffer | Mapping[str, Buffer]
+#: A file, and the tree, group or data set inside it.
+Location = tuple[Path, str | None]
 
-_GZIP, _ZIP, _NPY = b"\x1f\x8b", b"PK", b"\x93NUMPY"
-_DESCRIPTION_BYTES = 32
-# What NumPy, zipfile and gzip raise on damaged input.
-_DAMAGE = (
-    *(ValueError, TypeError, EOFError, OverflowError, SyntaxError, RuntimeError),
-    *(tokenize.TokenError, zipfile.BadZipFile, zlib.error, gzip.BadGzipFile),
-)
+_ZIP = b"PK\x03\x04"
+# HDF5 may begin after a block of 512, 1024, ... bytes, as in MATLAB's files.
+_HDF5_OFFSETS = (0, 512, 1024, 2048)
+_START_BYTES = 4096
 
 
-def read(path: Path) -> Content:
-    with _reading(path):
+def is_path(value: object) -> bool:
+    return isinstance(value, str | bytes | os.PathLike)
+
+
+def are_paths(value: Any) -> bool:
+    several = isinstance(value, list | tuple) and len(value) > 0 and all(map(is_path, value))
+    return several or is_path(value)
+
+
+def located(source: Any) -> list[Location]:
+    """The files that a path or a list of them names. Each may be a pattern, and end in ":name"."""
+    if not is_path(source):
+        return [location for item in source for location in located(item)]
+    whole = str(as_path(source))
+    before, _, inside = whole.rpartition(":")
+    for pattern, name in ((whole, None), (before, inside)):
+        if pattern and (found := _matches(pattern)):
+            return [(path, name or None) for path in found]
+    if "://" in os.fsdecode(source):
+        raise FileError(f"cannot read {source}: only local files are read; download it first")
+    missing = before if Path(before).suffix else whole
+    reason = "no file matches" if re.search(r"[*?\[]", missing) else "No such file or directory"
+    raise FileError(f"cannot read {missing}: {reason}")
+
+
+def _matches(pattern: str) -> list[Path]:
+    """In natural order, with part9 before part10."""
+    if os.path.exists(pattern):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        return [Path(pattern)]
+    names = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 (takes absolute patterns)
+    names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    return [path for path in map(Path, names) if path.is_file()]
+
+
+def read(location: Location, resources: Resources) -> Content:
+    path, inside = location
+    start = _start(path)
+    if start.startswith(root.SIGNATURE):
+        return root.Tree(path, inside, resources)
+    if any(start.startswith(hdf5.SIGNATURE, offset) for offset in _HDF5_OFFSETS):
+        return hdf5.read(path, inside, resources)
+    if inside is not None:
+        raise ArgumentError(f"{path} is not a ROOT or HDF5 file, so it has no part {inside!r}")
+    if start.startswith(_ZIP):
+        return arrays.Archive(path, resources)
+    if _is_array(start):
+        return arrays.read(path, resources)
+    if start.startswith(arrow.PARQUET) and b"\0" in start:
+        return arrow.read_parquet(path, resources)
+    if start.startswith(text.UTF16_MARKS) or (start and b"\0" not in start):
+        return text.Text(path, resources)
+    formats = "ROOT, HDF5, Parquet, CSV, .npy, .npz or IDX"
+    raise unreadable(path, f"it is not a {formats} file" if start else "it is empty")
+
+
+def has_names(source: Any) -> bool:
+    """Whether a file's columns have names. Only its first bytes are read to find out."""
+    start = _start(located(source)[0][0])
+    return not _is_array(start) or b"'descr': [" in start[:32]
+
+
+def _is_array(start: bytes) -> bool:
+    return start.startswith(arrays.NPY) or idx.recognises(start)
+
+
+def _start(path: Path) -> bytes:
+    with reading(path):
         if path.is_dir():
             names = ", ".join(sorted(entry.name for entry in path.iterdir())[:8]) or "nothing"
-            raise FileError(f"{path} is a folder; name a file in it. It holds {names}")
-        with path.open("rb") as stream:
-            start = stream.peek(2)
-            if start.startswith(_ZIP):
-                return _Archive(path)
-            values = _read_array(gzip.GzipFile(fileobj=stream) if start[:2] == _GZIP else stream)
-    if values.dtype.names:
-        return {name: _plain(values[name]) for name in values.dtype.names}
-    return _plain(values)
-
-
-def has_names(path: Path) -> bool:
-    """Whether `read` gives arrays by name. Only a .npy file's header is read to find out."""
-    with _reading(path), path.open("rb") as stream:
-        start = stream.read(_DESCRIPTION_BYTES)
-    return start.startswith(_ZIP) or (start.startswith(_NPY) and b"'descr': [" in start)
-
-
-class _Archive(Mapping[str, Buffer]):
-    """A .npz file. Only the arrays that are asked for are read."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with zipfile.ZipFile(path) as archive:
-            self._names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-        if not self._names:
-            raise FormatError("it is a zip archive with no NumPy arrays in it")
-
-    def __getitem__(self, name: str) -> Buffer:
-        with (
-            _reading(self._path, f"array {name!r} of "),
-            zipfile.ZipFile(self._path) as archive,
-            archive.open(f"{name}.npy") as stream,
-        ):
-            assert isinstance(stream, BufferedIOBase)
-            return _plain(_read_array(stream))
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-
-def _read_array(stream: BufferedIOBase) -> Buffer:
-    start = stream.read(len(_NPY))
-    stream.seek(0)
-    if start == _NPY:
-        values: Buffer = np.lib.format.read_array(stream, allow_pickle=False)
-    elif idx.recognises(start):
-        values = idx.read(stream)
-    else:
-        raise FormatError("it is not an IDX, .npy or .npz file" if start else "it is empty")
-    # Reaching the end is also what makes gzip and zip compare their checksums.
-    if stream.read(1):
-        raise FormatError(f"it goes on after the array of shape {values.shape} that it announces")
-    return values
-
-
-def _plain(values: Buffer) -> Buffer:
-    """Row-major and in this machine's byte order, since batches are gathered row by row."""
-    return np.asarray(values, values.dtype.newbyteorder("="), order="C")
-
-
-@contextmanager
-def _reading(path: Path, part: str = "") -> Iterator[None]:
-    with file_errors("read", path):
-        try:
-            yield
-        except MemoryError as error:
-            raise OutOfMemoryError(f"{part}{path} is damaged or too large: {error}") from None
-        except _DAMAGE as error:
-            if isinstance(error, FormatError):
-                reason = str(error)
-            elif "allow_pickle" in str(error):
-                reason = "it holds pickled Python objects, which could run code; save plain numbers"
-            else:
-                reason = f"it is damaged or truncated ({error})"
-            raise FormatError(f"cannot read {part}{path}: {reason}") from None
+            raise FileError(f"{path} is a folder; name a file or a pattern in it. It holds {names}")
+        if not path.is_file():
+            raise FileError(f"cannot read {path}: it is a pipe or a device; save it as a file")
+    with unzipped(path) as stream:
+        return stream.read(_START_BYTES)

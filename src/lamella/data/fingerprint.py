@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from lamella.data.fields import Field, Key, lengths_of
-from lamella.data.ragged import Ragged
+from lamella.data.ragged import cells
 
 _MOST_CELLS_READ_IN_FULL = 2**24
 _ROWS_OTHERWISE = 32
@@ -18,17 +18,16 @@ def fingerprint(description: str, fields: Mapping[Key, Field]) -> str:
     digest = hashlib.sha256(description.encode())
     for field in fields.values():
         count = len(field)
-        cells = math.prod(extent or 1 for extent in field.shape[1:])
+        size = math.prod(extent or 1 for extent in field.shape[1:])
         if (lengths := lengths_of(field)) is not None:
             digest.update(lengths.astype(np.int64).tobytes())
-            cells *= max(math.ceil(lengths.sum() / max(count, 1)), 1)
-        step = max(_CELLS_AT_ONCE // cells, 1)
-        if cells == 1 or count * cells <= _MOST_CELLS_READ_IN_FULL:
+            size *= max(math.ceil(lengths.sum() / max(count, 1)), 1)
+        step = max(_CELLS_AT_ONCE // size, 1)
+        if size == 1 or count * size <= _MOST_CELLS_READ_IN_FULL:
             spans = [slice(start, start + step) for start in range(0, count, step)]
         else:
             rows = np.linspace(0, count - 1, min(count, _ROWS_OTHERWISE), dtype=np.int64)
             spans = [slice(row, row + 1) for row in rows]
         for span in spans:
-            values = field[span]
-            digest.update((values.values if isinstance(values, Ragged) else values).tobytes())
+            digest.update(cells(field[span]).tobytes())
     return digest.hexdigest()[:32]

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lamella.core.dtypes import Buffer
-from lamella.data.columns import Column, coarsened
+from lamella.data.columns import SMALLEST_READ, Column, coarsened
 from lamella.data.ragged import ranges
 
 # One window is in use while the next is read; the third share is for the reader's own buffers.
@@ -20,6 +20,7 @@ _WINDOWS_IN_BUDGET = 3
 _LARGEST_WINDOW = 2**28
 _BLOCKS_IN_WINDOW = 128
 _FEWEST_BLOCKS_IN_WINDOW = 24
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 _DEALING, _WITHIN_WINDOW, AUGMENTING = range(3)
 
 
@@ -27,14 +28,20 @@ def generator(seed: int, purpose: int, index: int = 0) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, index)))
 
 
-def window_rows(columns: Sequence[Column], budget: int) -> int:
+def _window_rows(columns: Sequence[Column], budget: int) -> int:
     size = min(budget // _WINDOWS_IN_BUDGET, _LARGEST_WINDOW)
     return max(size // sum(column.row_bytes for column in columns), 1)
 
 
-def longest_block(window: int) -> int:
-    """A chunk with more rows than this is cut up, and so is read more than once in an epoch."""
+def _longest_block(window: int) -> int:
     return max(window // _FEWEST_BLOCKS_IN_WINDOW, 1)
+
+
+def is_too_coarse(column: Column, streamed: Sequence[Column], budget: int) -> bool:
+    """Whether its chunks would be cut into blocks, and so be unpacked several times an epoch."""
+    chunk = len(column) // max(len(column.edges) - 1, 1)
+    longest = _longest_block(_window_rows(streamed, budget))
+    return chunk > max(longest, SMALLEST_READ // column.row_bytes)
 
 
 def windows(
@@ -43,7 +50,7 @@ def windows(
     """The rows of batch `start` and those after it, in order. Windows hold whole batches."""
     if not count:
         return
-    most = window_rows(streamed, budget) if streamed else count
+    most = _window_rows(streamed, budget) if streamed else count
     number = math.ceil(count / most)
     length = math.ceil(count / number / size) * size
     if seed is None or number == 1:
@@ -66,7 +73,7 @@ def windows(
 def _blocks(chunk_edges: Buffer, window: int) -> Buffer:
     edges = coarsened(chunk_edges, window // _BLOCKS_IN_WINDOW)
     counts = np.diff(edges)
-    parts = -(-counts // longest_block(window))
+    parts = -(-counts // _longest_block(window))
     within = (
         ranges(np.zeros_like(parts), parts) * np.repeat(counts, parts) // np.repeat(parts, parts)
     )
@@ -78,5 +85,7 @@ def _dealt(edges: Buffer, hands: int, seed: int) -> tuple[Buffer, Buffer]:
     random, blocks = generator(seed, _DEALING), len(edges) - 1
     rounds = np.tile(np.arange(hands), (math.ceil(blocks / hands), 1))
     hand = random.permuted(rounds, axis=1).ravel()[:blocks]
-    order = np.lexsort((random.random(blocks), hand))
+    # Windows and hands do not end together, so any part of a hand must be spread evenly too.
+    spread = (np.arange(blocks) // hands * _GOLDEN_RATIO + random.random(hands)[hand]) % 1
+    order = np.lexsort((spread, hand))
     return edges[order], np.diff(edges)[order]

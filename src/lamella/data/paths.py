@@ -1,12 +1,20 @@
 """Paths from users, and the errors that come with them."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lamella.core.errors import ArgumentError, ArgumentTypeError, FileError, LamellaError
+from lamella.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    FileError,
+    FormatError,
+    LamellaError,
+    OutOfMemoryError,
+)
 
 PathLike = str | os.PathLike[str]
 
@@ -29,3 +37,22 @@ def file_errors(action: str, path: Path) -> Iterator[None]:
         raise
     except OSError as error:
         raise FileError(f"cannot {action} {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Around a library's reading of a file, where damage may show as any error at all."""
+    try:
+        yield
+    except LamellaError:
+        raise
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{what} is damaged or too large: {error}") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise FileError(f"cannot read {what}: {error.strerror}") from error
+        raise unreadable(what, f"it is damaged or truncated ({str(error).strip()})") from error
+
+
+def unreadable(what: object, reason: str) -> FormatError:
+    return FormatError(f"cannot read {what}: {reason}")

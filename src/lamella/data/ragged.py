@@ -1,6 +1,6 @@
 """Sequences of different lengths, stored end to end and padded batch by batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -49,6 +49,17 @@ def joined(parts: Sequence[Values]) -> Values:
         values = np.concatenate([part.values for part in sequences])
         return Ragged(values, np.concatenate([part.lengths for part in sequences]))
     return np.concatenate([np.asarray(part) for part in parts])
+
+
+def cells(values: Values) -> Buffer:
+    return values.values if isinstance(values, Ragged) else values
+
+
+def mapped(values: Values, function: Callable[[Buffer], Buffer]) -> Values:
+    """Applies a function that treats each cell by itself."""
+    if isinstance(values, Ragged):
+        return Ragged(function(values.values), values.lengths)
+    return function(values)
 
 
 def starts_of(lengths: Buffer) -> Buffer:

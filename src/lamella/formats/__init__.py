@@ -23,9 +23,9 @@ from lamella.core.errors import (
     LamellaError,
     MissingExtraError,
 )
+from lamella.data.atomic import write_all_atomically
 from lamella.data.paths import PathLike, as_path, file_errors
 from lamella.formats import native
-from lamella.formats.atomic import write_all_atomically
 from lamella.formats.catalog import custom_layers
 from lamella.formats.recognising import TITLES, format_of
 from lamella.nn import Layer, Model

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lamella.core.errors import FileError
+from lamella.data.atomic import write_atomically
 from lamella.data.paths import PathLike, as_path, file_errors
 from lamella.formats import native
-from lamella.formats.atomic import write_atomically
 from lamella.nn import Model
 from lamella.train.history import Record
 

@@ -33,7 +33,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         # Not from tempfile, whose files only their owner can read.
         temporary = target.parent / f".lamella-{secrets.token_hex(8)}.tmp"
         try:
-            with temporary.open("xb") as stream:
+            with temporary.open("x+b") as stream:
                 with suppress(OSError):
                     shutil.copymode(target, temporary)
                 yield stream

@@ -1,0 +1,189 @@
+"""Columns computed from others as they are read: checked, stacked and reshaped."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import FormatError, ShapeError
+from lamella.data.columns import Box, Column, Joined, SampleShape, cut
+from lamella.data.ragged import Ragged, Values, cells, joined
+
+
+class RowError(Exception):
+    """Raised by a `Derived` column's function, which knows a row only by its position."""
+
+    def __init__(self, position: Any, message: str) -> None:
+        self.position, self.message = int(position), message
+
+
+class Derived(Column):
+    """`function` of the same rows of each part. A trial on no rows finds its shape and type.
+
+    `inner_box` gives the box of the parts from which a box of the result follows. With
+    `same_lengths`, sequences are as long as the first part's, and need not be read to find out.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Column],
+        function: Callable[..., Values],
+        *,
+        inner_box: Callable[[Box], Box] | None = None,
+        same_lengths: bool = False,
+    ) -> None:
+        trial = function(*(part.read(np.arange(0)) for part in parts))
+        super().__init__(len(parts[0]), trial.shape[1:], trial.dtype)
+        self._parts, self._function = parts, function
+        self._inner_box, self._same_lengths = inner_box, same_lengths
+
+    @cached_property
+    def edges(self) -> Buffer:
+        return min((part.edges for part in self._parts), key=len)
+
+    @cached_property
+    def lengths(self) -> Buffer:
+        return self._parts[0].lengths if self._same_lengths else super().lengths
+
+    @cached_property
+    def _piece_edges(self) -> Buffer:
+        # A sum over an image is small, but the images that it reads are not.
+        return max(super()._piece_edges, *(part._piece_edges for part in self._parts[:1]), key=len)
+
+    def take(self, rows: Buffer, box: Box = ()) -> Values:
+        inner = self._inner_box(box) if self._inner_box else ()
+        try:
+            values = self._function(*(part.take(rows, inner) for part in self._parts))
+        except RowError as error:
+            raise FormatError(f"{self.place(int(rows[error.position]))}{error.message}") from None
+        return values if self._inner_box or isinstance(values, Ragged) else cut(values, box)
+
+    def place(self, row: int) -> str:
+        return self._parts[0].place(row)
+
+
+def finite(column: Column, name: str | None) -> Column:
+    """Refuses missing and non-finite values, in the rows that are read."""
+
+    def check(values: Values) -> Values:
+        numbers = cells(values)
+        if np.isfinite(numbers).all():
+            return values
+        cell = np.argwhere(~np.isfinite(numbers))[0]
+        value, row, inside = numbers[*cell], cell[0], cell[1:].tolist()
+        if isinstance(values, Ragged):
+            row = np.searchsorted(values.starts, cell[0], "right") - 1
+            inside = [int(cell[0] - values.starts[row])]
+        found = "missing or nan" if np.isnan(value) else value
+        remedy = "" if name is None else "; drop such rows with a cut on isfinite(), or use fill()"
+        where = "" if name is None else f", column {name!r}"
+        raise RowError(
+            row, f"{where}: the value{f' at {inside}' * bool(inside)} is {found}{remedy}"
+        )
+
+    if column.dtype.kind != "f":
+        return column
+    return Derived([column], check, inner_box=lambda box: box, same_lengths=True)
+
+
+def stacked(columns: Sequence[Column], names: Sequence[str], origin: str) -> Column:
+    """Numbers go side by side, and images of one shape, or sequences, become channels."""
+    shapes = [column.sample_shape for column in columns]
+    if len(columns) == 1 and shapes[0]:
+        return columns[0]
+    if all(column.ragged and len(column.sample_shape) == 2 for column in columns):
+
+        def channels(*parts: Ragged) -> Ragged:
+            check_lengths(dict(zip(names, parts, strict=True)))
+            return Ragged(np.concatenate([part.values for part in parts], 1), parts[0].lengths)
+
+        return Derived(columns, channels, same_lengths=True)
+    if all(len(shape) <= 1 for shape in shapes):
+        return Derived(columns, lambda *parts: np.column_stack(parts))
+    if len(set(shapes)) == 1 and not columns[0].ragged:
+        return Derived(columns, lambda *parts: np.stack(parts, axis=1))
+    raise ShapeError(
+        f"{origin}: features of shapes {dict(zip(names, shapes, strict=True))} cannot form one "
+        "input; give `features` as a dict with a list for each input"
+    )
+
+
+def check_lengths(sequences: Mapping[str, Ragged]) -> None:
+    (first, leading), *others = sequences.items()
+    for name, other in others:
+        if len(wrong := np.flatnonzero(other.lengths != leading.lengths)):
+            row = wrong[0]
+            raise RowError(
+                row,
+                f": {first!r} has {leading.lengths[row]} values but {name!r} has "
+                f"{other.lengths[row]}; sequences that are used together must be equally long",
+            )
+
+
+def reshaped(column: Column, shape: SampleShape, origin: str) -> Column:
+    """Row-major. None stands for the free length of a sequence."""
+    have = column.sample_shape
+    if shape == have:
+        return column
+    refusal = ShapeError(f"{origin}: samples of shape {have} cannot take the shape {shape}")
+    if None in shape:
+        sequences = _as_sequences(column) if have else column
+        if sequences.sample_shape != shape:
+            raise refusal
+        return sequences
+    extents: Any = shape
+    size, known = math.prod(extents), math.prod(extent for extent in have if extent is not None)
+    if column.ragged and known and not size % known:
+        column = _of_one_length(column, size // known, shape)
+    elif size != known:
+        raise refusal
+    if shape == (1, *column.sample_shape):
+        return Derived([column], lambda values: values[:, None], inner_box=lambda box: box[1:])
+    return Derived([column], lambda values: values.reshape(len(values), *extents))
+
+
+def _of_one_length(column: Column, length: int, shape: SampleShape) -> Column:
+    def dense(sequences: Ragged) -> Buffer:
+        if len(wrong := np.flatnonzero(sequences.lengths != length)):
+            found = sequences.lengths[wrong[0]]
+            raise RowError(wrong[0], f": the shape {shape} needs {length} values, got {found}")
+        return sequences.padded(length)[0]
+
+    return Derived([column], dense)
+
+
+def _as_sequences(column: Column) -> Column:
+    return column if column.ragged else Derived([column], sequences_of)
+
+
+def sequences_of(values: Buffer) -> Ragged:
+    """From (batch, time) or (batch, features, time, ...)."""
+    steps = values if values.ndim == 2 else values.swapaxes(1, 2)
+    count, length, *rest = steps.shape
+    return Ragged(steps.reshape(count * length, *rest), np.full(count, length, np.int32))
+
+
+def concatenated(parts: Sequence[Column], *, free_length: bool = False) -> Column:
+    """End to end. With `free_length`, parts that differ only in length become sequences."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    differ = len({part.sample_shape for part in parts}) > 1
+    if differ and (free_length or any(part.ragged for part in parts)):
+        parts = [_as_sequences(part) if part.sample_shape else part for part in parts]
+    for part in parts[1:]:
+        first = parts[0]
+        if part.sample_shape != first.sample_shape:
+            raise ShapeError(
+                f"all samples must have one shape, but {first.place(0)} has {first.sample_shape} "
+                f"and {part.place(0)} has {part.sample_shape}"
+            )
+    return parts[0] if len(parts) == 1 else Joined(parts)
+
+
+def gathered(samples: Sequence[Buffer]) -> Values:
+    """Single samples as one block: an array, or sequences if their lengths differ."""
+    if len({sample.shape for sample in samples}) == 1:
+        return np.stack(samples)
+    return joined([sequences_of(sample[None]) for sample in samples])

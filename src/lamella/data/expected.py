@@ -1,0 +1,49 @@
+"""What a trained model expects of its data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lamella.core.errors import ArgumentTypeError
+from lamella.data.columns import SampleShape
+from lamella.data.fields import Key
+from lamella.data.readers.table import Table
+
+
+@dataclass(frozen=True)
+class Expectations:
+    #: By input.
+    shapes: Mapping[str, SampleShape]
+    feature_names: Mapping[str, Sequence[str]] | None
+    classes: Sequence[str] | None
+
+    def features(self, table: Table) -> Any:
+        """The model's own, or else the arrays that are named as its inputs are, or None."""
+        names = self.feature_names
+        if not names and set(self.shapes) <= set(table.names):
+            names = {name: [name] for name in self.shapes}
+        if not names:
+            return None
+        return names if len(self.shapes) > 1 else next(iter(names.values()))
+
+    def shape(self, key: Key, found: SampleShape) -> SampleShape | None:
+        """The input's shape, if flat samples are to be folded into it."""
+        role, name = key
+        wanted = self.shapes.get(name or next(iter(self.shapes), ""))
+        if role != "x" or wanted is None or None in wanted:
+            return None
+        size = math.prod(extent or 0 for extent in wanted)
+        return wanted if found == (size,) or found[1:] == (None,) else None
+
+
+def expectations(model: Any) -> Expectations:
+    if model is None:
+        return Expectations({}, None, None)
+    if not hasattr(type(model), "graph"):
+        raise ArgumentTypeError(f"model must be a Model, as lm.load gives, got {model!r}")
+    graph = model.graph
+    shapes = {
+        name: given.data_shape for name, given in zip(graph.input_names, graph.inputs, strict=True)
+    }
+    return Expectations(shapes, model.feature_names, model.class_names)

@@ -1,0 +1,156 @@
+"""What the operators and functions of expressions compute.
+
+Truth is 1 or 0, and NaN where it depends on a missing value. So a missing value is never taken
+for a number, and `isfinite(x) && x > 0` is simply false for it.
+"""
+
+import ast
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.data.derived import check_lengths
+from lamella.data.ragged import Ragged, Values, cells, ranges
+
+Function = Callable[..., Any]
+
+
+def cellwise(function: Function, *arguments: Any) -> Values:
+    """A sample's single number goes with each cell of its arrays and sequences."""
+    sequences = [item for item in arguments if isinstance(item, Ragged)]
+    plain = [cells(item) for item in arguments]
+    if sequences:
+        check_lengths({f"sequence {at + 1}": item for at, item in enumerate(sequences)})
+        for at, item in enumerate(arguments):
+            if not isinstance(item, Ragged) and np.ndim(item):
+                if item.ndim > 1:
+                    raise ValueError("a sequence cannot be combined with an array")
+                plain[at] = np.repeat(item, sequences[0].lengths)
+    ndim = max(map(np.ndim, plain))
+    aligned = [item[:, *[None] * (ndim - 1)] if np.ndim(item) == 1 else item for item in plain]
+    result: Buffer = function(*aligned)
+    return Ragged(result, sequences[0].lengths) if sequences else result
+
+
+def _truth(known: Buffer, *operands: Buffer) -> Buffer:
+    missing = [np.isnan(item) if item.dtype.kind != "U" else item == "" for item in operands]
+    return np.where(reduce(np.logical_or, missing), np.nan, known)
+
+
+def _comparison(function: Function) -> Function:
+    return lambda a, b: _truth(function(a, b), a, b)
+
+
+def both(a: Buffer, b: Buffer) -> Buffer:
+    return np.where((a == 0) | (b == 0), 0.0, _truth(np.ones(()), a, b))
+
+
+def negation(a: Buffer) -> Buffer:
+    return _truth(a == 0, a)
+
+
+def either(a: Buffer, b: Buffer) -> Buffer:
+    return negation(both(negation(a), negation(b)))
+
+
+def _reduction(function: np.ufunc, empty: float) -> Function:
+    def over_each_sample(values: Values) -> Buffer:
+        flat = cells(values)
+        flat = flat.reshape(len(flat), math.prod(flat.shape[1:]))
+        totals: Buffer = function.reduce(flat, axis=1)
+        if not isinstance(values, Ragged):
+            return totals
+        result, filled = np.full(len(values), empty), values.lengths > 0
+        result[filled] = function.reduceat(totals, values.starts[filled])
+        return result
+
+    return over_each_sample
+
+
+def _count(values: Values) -> Buffer:
+    if isinstance(values, Ragged):
+        return values.lengths.astype(np.int64)
+    return np.full(len(values), math.prod(values.shape[1:]))
+
+
+def indexed(values: Values, index: tuple[int | slice, ...]) -> Values:
+    """Of each sample. A step that a sequence does not have is missing."""
+    if not isinstance(values, Ragged):
+        return values[:, *index]
+    if len(index) > 1:
+        raise IndexError("a sequence takes one index")
+    (step,), lengths = index, values.lengths
+
+    def position(at: int) -> Buffer:
+        return np.full(len(lengths), at) if at >= 0 else lengths + at
+
+    if isinstance(step, slice):
+        start = np.clip(position(step.start or 0), 0, lengths)
+        stop = lengths if step.stop is None else np.clip(position(step.stop), start, lengths)
+        kept = (stop - start).astype(np.int32)
+        return Ragged(values.values[ranges(values.starts + start, kept)], kept)
+    present = (position(step) >= 0) & (position(step) < lengths)
+    result = np.full((len(values), *values.values.shape[1:]), np.nan)
+    result[present] = values.values[(values.starts + position(step))[present]]
+    return result[:, 0] if result.shape[1:] == (1,) else result
+
+
+OPERATORS: dict[type, Function] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.true_divide,
+    ast.Mod: lambda a, b: np.where(b == 0, np.nan, np.fmod(a, b)),
+    ast.Pow: lambda a, b: _truth(np.float_power(a, b), a, b),
+    ast.BitAnd: np.bitwise_and,
+    ast.BitOr: np.bitwise_or,
+    ast.RShift: np.right_shift,
+    ast.LShift: np.left_shift,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Not: negation,
+    ast.Invert: negation,
+    ast.And: both,
+    ast.Or: either,
+    ast.Eq: _comparison(np.equal),
+    ast.NotEq: _comparison(np.not_equal),
+    ast.Lt: _comparison(np.less),
+    ast.LtE: _comparison(np.less_equal),
+    ast.Gt: _comparison(np.greater),
+    ast.GtE: _comparison(np.greater_equal),
+}
+
+_UNARY = "abs sqrt exp log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil sign"
+_INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_sum = _reduction(np.add, 0.0)
+
+#: By name and number of arguments.
+CELLWISE: dict[tuple[str, int], Function] = {
+    **{(name, 1): getattr(np, name) for name in _UNARY.split()},
+    **{(f"a{name}", 1): getattr(np, f"arc{name}") for name in _INVERSES},
+    ("fabs", 1): np.abs,
+    ("atan2", 2): np.arctan2,
+    ("hypot", 2): np.hypot,
+    ("pow", 2): OPERATORS[ast.Pow],
+    ("power", 2): OPERATORS[ast.Pow],
+    ("min", 2): np.minimum,
+    ("max", 2): np.maximum,
+    ("clip", 3): np.clip,
+    ("isnan", 1): np.isnan,
+    ("isfinite", 1): np.isfinite,
+    ("fill", 2): lambda x, value: np.where(np.isfinite(x), x, value),
+    ("where", 3): lambda condition, a, b: _truth(np.asarray(np.where(condition, a, b)), condition),
+}
+#: Functions of all of a sample's cells.
+REDUCTIONS: dict[str, Function] = {
+    "len": _count,
+    "length": _count,
+    "sum": _sum,
+    "mean": lambda values: _sum(values) / _count(values),
+    "min": _reduction(np.minimum, np.nan),
+    "max": _reduction(np.maximum, np.nan),
+}

@@ -1,0 +1,171 @@
+"""Data that is in Python already: arrays, data frames, dicts of columns, and any iterable."""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
+from lamella.data.derived import concatenated, gathered
+from lamella.data.fields import on_disk
+from lamella.data.readers import arrow, hdf5
+from lamella.data.readers.arrays import Records, decoded
+from lamella.data.readers.table import Content, Resources, Table
+
+#: The names of the parts of a sample that is a tuple.
+_PARTS = ("x", "y", "weight")
+_SAMPLES_AT_ONCE = 4096
+
+
+def adopt(source: Any, resources: Resources) -> Content:
+    if type(source).__module__.startswith("h5py"):
+        return hdf5.adopt(source, resources)
+    if hasattr(source, "column_names") and hasattr(source, "column"):
+        return arrow.adopt(source, resources)
+    if is_frame(source):
+        return _Columns(
+            "the data frame", {name: source[name] for name in source.columns}, resources
+        )
+    if isinstance(source, Mapping):
+        return _Columns("the dict of columns", source, resources)
+    if _is_tuple_of_parts(source) and hasattr(source[0], "shape"):
+        return _Parts(dict(zip(_PARTS, source, strict=False)), resources)
+    if hasattr(source, "shape"):
+        column = column_of(source, "the array", resources)
+        return Records("the array", column) if column.dtype.names else column
+    if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
+        raise ArgumentTypeError(f"expected a path, arrays or samples, got {type(source).__name__}")
+    return _from_samples(source, resources)
+
+
+def is_frame(source: object) -> bool:
+    return hasattr(source, "columns") and hasattr(source, "__getitem__")
+
+
+def column_of(values: Any, origin: str, resources: Resources) -> Column:
+    if isinstance(values, Column):
+        return values
+    if on_disk(values) and values.shape and values.dtype.kind != "O":
+        return decoded(Sliced(values, origin))
+    if not isinstance(values, Iterable) or isinstance(values, str) or _shape(values) == ():
+        raise ShapeError(f"{origin} must have one row per sample, but is a single value")
+    if hasattr(values, "shape") and (array := _array(values)).dtype.kind != "O":
+        return decoded(Sliced(array, origin))
+    collector = _Collector(origin, resources)
+    for value in values:
+        collector.add(value)
+    return collector.column()
+
+
+class _Columns(Table):
+    def __init__(self, origin: str, columns: Mapping[Any, Any], resources: Resources) -> None:
+        self._given, self._resources = {str(name): columns[name] for name in columns}, resources
+        super().__init__(origin, list(self._given))
+
+    def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
+        columns = {
+            name: column_of(self._given[name], f"{name!r} of {self.origin}", self._resources)
+            for name in names
+        }
+        return {name: Joined([column], rows_of(self.origin)) for name, column in columns.items()}
+
+
+class _Parts(_Columns):
+    chosen = "x"
+
+    def __init__(self, parts: Mapping[str, Any], resources: Resources) -> None:
+        super().__init__("the samples", parts, resources)
+        self.weight = "weight" if "weight" in parts else None
+
+
+def _from_samples(source: Any, resources: Resources) -> Content:
+    """Samples that are arrays, tuples (x, y) or (x, y, weight), or dicts."""
+    indexed = not isinstance(source, Iterable) and hasattr(source, "__len__")
+    samples: Iterator[Any] = (source[i] for i in range(len(source))) if indexed else iter(source)
+    if not (first := list(itertools.islice(samples, 1))):
+        raise ArgumentError("there are no samples")
+    collectors = {name: _Collector("the samples", resources) for name in _named(first[0])}
+    for row, sample in enumerate(itertools.chain(first, samples)):
+        if (parts := _named(sample)).keys() != collectors.keys():
+            raise ArgumentError(f"sample {row} holds {list(parts)}, the first {list(collectors)}")
+        for name, value in parts.items():
+            collectors[name].add(value)
+    columns = {name: collector.column() for name, collector in collectors.items()}
+    if "" in columns:
+        return columns[""]
+    if type(first[0]) is tuple:
+        return _Parts(columns, resources)
+    return _Columns("the samples", columns, resources)
+
+
+def _named(sample: Any) -> Mapping[str, Any]:
+    if hasattr(sample, "_asdict"):
+        sample = sample._asdict()
+    if isinstance(sample, Mapping):
+        return sample
+    if _is_tuple_of_parts(sample) and not np.isscalar(sample[0]):
+        return dict(zip(_PARTS, sample, strict=False))
+    return {"": sample}
+
+
+def _is_tuple_of_parts(value: object) -> bool:
+    return isinstance(value, tuple) and len(value) in (2, 3)
+
+
+class _Collector:
+    """Gathers one value of each sample into a column, a block at a time."""
+
+    def __init__(self, origin: str, resources: Resources) -> None:
+        self._origin, self._scratch = origin, resources.scratch
+        self._blocks: list[Column] = []
+        self._waiting: list[Buffer] = []
+        self._size = self._count = 0
+        self._first: Buffer | None = None
+
+    def add(self, value: Any) -> None:
+        missing = value is None or type(value).__name__ == "NAType"
+        try:
+            # A copy, since a generator may fill one buffer again and again.
+            array = np.array(np.nan) if missing else _array(value).copy()
+            array = array.astype(float) if array.dtype.kind == "O" else array
+        except (TypeError, ValueError) as error:
+            place = rows_of(self._origin)(self._count)
+            raise ArgumentTypeError(f"{place} is not an array of numbers: {error}") from None
+        first = self._first = array if self._first is None else self._first
+        if array.ndim != first.ndim or _fixed_extents(array) != _fixed_extents(first):
+            raise ShapeError(
+                f"{rows_of(self._origin)(self._count)} has the shape {array.shape}, but the first "
+                f"has {first.shape}; only the time axis of (features, time) may differ"
+            )
+        self._waiting.append(array)
+        self._size, self._count = self._size + array.nbytes, self._count + 1
+        if self._size >= PIECE_BYTES or len(self._waiting) >= _SAMPLES_AT_ONCE:
+            self._flush()
+
+    def column(self) -> Column:
+        self._flush()
+        blocks = self._blocks or [Sliced(np.empty(0), self._origin)]
+        return Joined([concatenated(blocks, free_length=True)], rows_of(self._origin))
+
+    def _flush(self) -> None:
+        if self._waiting:
+            self._blocks.append(self._scratch.keep(gathered(self._waiting), self._origin))
+        self._waiting, self._size = [], 0
+
+
+def _fixed_extents(sample: Buffer) -> tuple[int, ...]:
+    """An image of another size is a mistake, and must not pass for a sequence."""
+    return sample.shape if sample.ndim > 2 else sample.shape[:-1]
+
+
+def _shape(values: Any) -> Any:
+    return getattr(values, "shape", None)
+
+
+def _array(values: Any) -> Buffer:
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        return np.where(values.mask, np.nan, values.data)
+    return np.asarray(values)

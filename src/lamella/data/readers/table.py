@@ -1,0 +1,120 @@
+"""What all readers share: named columns, and open files."""
+
+import gzip
+import re
+import weakref
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from threading import RLock
+from typing import Any, BinaryIO, cast
+
+from lamella.core.errors import ArgumentError, FormatError
+from lamella.core.spelling import suggest
+from lamella.data.columns import Column
+from lamella.data.paths import reading, unreadable
+from lamella.data.scratch import Scratch
+
+NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|inf|infinity)", re.IGNORECASE)
+#: What people and programs write for a missing value, in lower case.
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "?")
+
+_GZIP = b"\x1f\x8b"
+_MOST_OPEN_FILES = 64
+_MOST_NAMES_SHOWN = 30
+
+
+class Table(ABC):
+    """Columns by name. Text has a dtype of kind "U", and a missing number is NaN."""
+
+    #: What the format calls a column.
+    noun = "column"
+    #: The input and the weight, where the source itself says which they are.
+    chosen: str | None = None
+    weight: str | None = None
+
+    def __init__(self, origin: str, names: list[str]) -> None:
+        self.origin, self.names = origin, names
+        self._known: dict[str, Column] = {}
+
+    def columns(self, names: Collection[str]) -> dict[str, Column]:
+        """Ask for all that are wanted at once, as some formats are read from end to end."""
+        if missing := [name for name in dict.fromkeys(names) if name not in self._known]:
+            self._known |= self._read_columns(missing)
+        return {name: self._known[name] for name in names}
+
+    @abstractmethod
+    def _read_columns(self, names: Collection[str]) -> dict[str, Column]: ...
+
+    def objection(self, text: str) -> str | None:
+        """Why a cell of a text column is not a number, if it is not."""
+        return None if NUMBER.fullmatch(text) else "is not a number"
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, or else the only one that differs just in case or spaces."""
+        found = [known for known in self.names if known == name] or [
+            known for known in self.names if _folded(known) == _folded(name)
+        ]
+        if len(found) > 1:
+            raise FormatError(f"{self.origin} has more than one {self.noun} {name!r}: {found}")
+        return found[0] if found else None
+
+    def require(self, name: str) -> str:
+        if (found := self.find(name)) is not None:
+            return found
+        advice = suggest(name, self.names)
+        if len(self.names) > _MOST_NAMES_SHOWN and advice.startswith("choose"):
+            advice = f"it has {len(self.names)}, beginning with {self.names[:_MOST_NAMES_SHOWN]}"
+        raise ArgumentError(f"{self.origin} has no {self.noun} {name!r}; {advice}")
+
+
+Content = Table | Column
+Opener = Callable[[Path], AbstractContextManager[Any]]
+
+
+class Resources:
+    """What the readers of one `load` share. Of many files, only the latest are kept open."""
+
+    def __init__(self, allowance: int) -> None:
+        self.scratch = Scratch(allowance)
+        self._open: OrderedDict[tuple[Path, Opener], tuple[Any, ExitStack]] = OrderedDict()
+        self._stamps: dict[Path, tuple[int, int]] = {}
+        # The training and the validation part each have a reader thread.
+        self._lock = RLock()
+        self.close = weakref.finalize(self, _close_all, self._open)
+
+    @contextmanager
+    def opened(self, path: Path, opener: Opener) -> Iterator[Any]:
+        """`path` is absolute, since the working folder may change while the data streams."""
+        with self._lock:
+            status = path.stat()
+            stamp = (status.st_size, status.st_mtime_ns)
+            if self._stamps.setdefault(path, stamp) != stamp:
+                raise unreadable(path, "it has changed since it was loaded; load it again")
+            key = (path, opener)
+            if key not in self._open:
+                if len(self._open) >= _MOST_OPEN_FILES:
+                    self._open.popitem(last=False)[1][1].close()
+                stack = ExitStack()
+                self._open[key] = (stack.enter_context(opener(path)), stack)
+            self._open.move_to_end(key)
+            yield self._open[key][0]
+
+
+def _close_all(files: dict[Any, tuple[Any, ExitStack]]) -> None:
+    while files:
+        files.popitem()[1][1].close()
+
+
+@contextmanager
+def unzipped(path: Path) -> Iterator[BinaryIO]:
+    """The file's content, whether or not it is gzipped."""
+    with reading(path), path.open("rb") as stream:
+        packed = stream.peek(2).startswith(_GZIP)
+        yield cast(BinaryIO, gzip.GzipFile(fileobj=stream)) if packed else stream
+
+
+def _folded(name: str) -> str:
+    return "_".join(name.casefold().split())

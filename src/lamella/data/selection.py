@@ -1,0 +1,184 @@
+"""Which of a source's columns are the inputs, the labels and the weights, and which rows count."""
+
+import fnmatch
+import itertools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lamella.core import checks
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError, ShapeError
+from lamella.data.columns import Column, Picked
+from lamella.data.derived import Derived, finite, stacked
+from lamella.data.expressions import Expression
+from lamella.data.fields import Key, keyed, of_role
+from lamella.data.ragged import cells
+from lamella.data.readers.table import MISSING, Table
+
+#: The input that single numbers form beside arrays, when no features are named.
+SCALARS = "scalars"
+
+_USUAL_FEATURES = ("x", "images", "features")
+_USUAL_LABELS = ("y", "label", "labels", "target", "targets")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The expressions of each field. The first table settles what the user left open."""
+
+    texts: Mapping[Key, list[str]]
+    cut: str | None
+    #: Whether to look for a label by its usual names.
+    seeks_label: bool
+
+    @property
+    def feature_names(self) -> Any:
+        return of_role("x", self.texts)
+
+    def settled(self, table: Table) -> "Selection":
+        texts = {key: _expanded(names, table) for key, names in self.texts.items()}
+        if table.weight is not None:
+            texts.setdefault(("weights", None), [table.weight])
+        used = {
+            name
+            for text in itertools.chain(*texts.values())
+            for name in Expression(text, table).names
+        }
+        free = [name for name in table.names if name not in used]
+        label = None if of_role("y", texts) else _usual(free, _USUAL_LABELS)
+        if not of_role("x", texts):
+            texts = keyed("x", self._features(table, free, label)) | texts
+        if label is not None and self.seeks_label:
+            texts["y", None] = [label]
+        return replace(self, texts=texts, seeks_label=False)
+
+    def fields(self, table: Table) -> dict[Key, Column]:
+        expressions = {
+            key: [Expression(text, table) for text in texts] for key, texts in self.texts.items()
+        }
+        cuts = [] if self.cut is None else [Expression(self.cut, table)]
+        every = [*itertools.chain(*expressions.values()), *cuts]
+        columns = table.columns([name for expression in every for name in expression.names])
+        check_counts(table.origin, {repr(name): column for name, column in columns.items()})
+        fields = {}
+        for key, parts in expressions.items():
+            if key[0] == "y" and len(parts) == 1 and parts[0].is_name:
+                fields[key] = finite(parts[0].column(columns), parts[0].text)
+                continue
+            numbers = [_numbers(part, table, columns) for part in parts]
+            single = key[0] != "x" and len(parts) == 1
+            names = self.texts[key]
+            fields[key] = numbers[0] if single else stacked(numbers, names, table.origin)
+        if not cuts:
+            return fields
+        rows = _passing(_numbers(cuts[0], table, columns), cuts[0].text)
+        return {key: Picked(column, rows) for key, column in fields.items()}
+
+    def _features(self, table: Table, free: list[str], label: str | None) -> Any:
+        """All columns that are not used otherwise, unless one has a usual name for the input."""
+        if table.chosen is not None:
+            return [table.chosen]
+        others = [name for name in free if name != label]
+        usual = _usual(others, _USUAL_FEATURES)
+        if usual and (len(others) == 1 or table.columns([usual])[usual].sample_shape):
+            return [usual]
+        # A y among single numbers may well be a coordinate.
+        if label is not None and label.lower() == "y" and not self.seeks_label:
+            others = free if usual else others
+        columns = table.columns([table.require(name) for name in others])
+        arrays = [name for name in others if columns[name].sample_shape]
+        unlabelled = self.seeks_label and label is None and len(arrays) > 1
+        coordinate = self.seeks_label and usual and label is not None and label.lower() == "y"
+        if not others or unlabelled or coordinate:
+            raise ArgumentError(
+                f"{table.origin} holds {table.names}; "
+                "say which are the features and which is the label"
+            )
+        scalars = [name for name in others if name not in arrays]
+        inputs = ({SCALARS: scalars} if scalars else {}) | {name: [name] for name in arrays}
+        return inputs if len(inputs) > 1 else others
+
+
+def selection(features: Any, label: Any, weight: Any, cut: Any) -> Selection:
+    """`label` is False where there is to be none."""
+    if not isinstance(cut, str | None):
+        raise ArgumentTypeError(f"cut must be text such as 'pt > 20', got {cut!r}")
+    if isinstance(features, Mapping) and not keyed("x", features):
+        raise ArgumentError("the dict of features is empty")
+    if not isinstance(weight, str | None):
+        raise ArgumentTypeError(f"weight must be a column's name or a formula, got {weight!r}")
+    given = keyed("x", features) | keyed("y", None if label is False else label)
+    texts = {}
+    for key, names in (given | keyed("weights", weight)).items():
+        texts[key] = list(names) if checks.is_sequence(names) else [names]
+        if not texts[key] or not all(isinstance(name, str) for name in texts[key]):
+            what = "features" if key[0] == "x" else "label"
+            raise ArgumentTypeError(f"{what} must be a name or a list of names, got {names!r}")
+    return Selection(texts, cut if cut and cut.strip() else None, label is None)
+
+
+def check_counts(origin: str, columns: Mapping[str, Column]) -> None:
+    (first, leading), *others = columns.items()
+    for name, column in others:
+        if len(column) != len(leading):
+            raise ShapeError(
+                f"{origin}: {len(leading)} rows of {first} came with {len(column)} rows of {name}"
+            )
+
+
+def _usual(names: list[str], usual: tuple[str, ...]) -> str | None:
+    found = [name for name in names if name.lower() in usual]
+    return found[0] if len(found) == 1 else None
+
+
+def _expanded(names: list[str], table: Table) -> list[str]:
+    """ "pixel*" stands for all columns that match, in the file's order. No formula looks so."""
+    expanded = []
+    for name in names:
+        is_pattern = re.fullmatch(r"\*[\w.*]*|[\w.*]*\*", name) and table.find(name) is None
+        matches = fnmatch.filter(table.names, name) if is_pattern else [name]
+        if not matches:
+            raise ArgumentError(f"{table.origin} has no {table.noun} that matches {name!r}")
+        expanded += matches
+    return expanded
+
+
+def _numbers(expression: Expression, table: Table, columns: Mapping[str, Column]) -> Column:
+    for name in expression.numeric_names():
+        if columns[name].dtype.kind == "U":
+            raise _text_error(table, name, columns[name])
+        if columns[name].dtype.kind not in "biuf":
+            found = f"got dtype {columns[name].dtype}"
+            raise FormatError(f"{table.origin}: {name!r} must hold real numbers, {found}")
+    column = finite(expression.column(columns), expression.text)
+    if expression.is_condition and not column.ragged:
+        return Derived([column], lambda truth: truth.astype(np.uint8))
+    return column
+
+
+def _text_error(table: Table, name: str, column: Column) -> FormatError:
+    start = 0
+    for piece in column.pieces():
+        texts, first = np.unique(cells(piece), return_index=True)
+        for position, text in sorted(zip(first.tolist(), texts.tolist(), strict=True)):
+            if text.lower() not in MISSING and (objection := table.objection(text)):
+                row = start + position * len(piece) // cells(piece).size
+                advice = "; if the column is no feature, name those that are" * (row == 0)
+                return FormatError(
+                    f"{column.place(row)}, column {name!r}: {text!r} {objection}{advice}"
+                )
+        start += len(piece)
+    return FormatError(f"{table.origin}: {name!r} must hold real numbers, but is stored as text")
+
+
+def _passing(cut: Column, text: str) -> Buffer:
+    if cut.sample_shape:
+        raise ShapeError(
+            f"the cut {text!r} gives values of shape {cut.sample_shape} for each sample, and must "
+            "give one; use an index, or len(), sum(), min() or max()"
+        )
+    return np.flatnonzero(cells(cut[:]))

@@ -6,6 +6,7 @@ from support import assert_close, assert_equal, normal, trainable
 
 import lamella as lm
 from lamella import nn, ops
+from lamella.train.objective import Objective
 
 
 def test_known_values(isa):
@@ -78,3 +79,46 @@ def test_a_loss_function_must_not_reduce():
     trainer = lm.Trainer(nn.Sequential(nn.Input(3), nn.Dense(3)), ops.mse)
     with pytest.raises(lm.LamellaError, match="unreduced"):
         trainer.step(normal(2, 3), normal(2, 3))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [ops.mae, ops.huber, ops.soft_cross_entropy, ops.binary_dice],
+    ids=lambda loss: loss.__name__,
+)
+def test_gradients_reach_the_targets_too(loss):
+    x, y = (trainable(normal(3, 2, 4, seed=seed), np.float64) for seed in (0, 1))
+    lm.gradcheck(lambda x, y: loss(x, y, weights=[1, -2, 3]), x, y)
+
+
+@pytest.mark.parametrize("loss", ["mae", Objective("huber", delta=0.5), "binary_dice"], ids=str)
+def test_planned_steps_equal_eager_ones(loss, isa):
+    def run(plan):
+        lm.seed(0)
+        model = nn.Sequential(nn.Input((2, 6)), nn.Conv(2, 1))
+        trainer = lm.Trainer(model, loss, lm.optim.SGD(0.5), plan=plan)
+        return [trainer.step(normal(4, 2, 6), normal(4, 2, 6) > 0) for _ in range(3)]
+
+    assert_close(run(True), run(False))
+
+
+def test_a_batch_that_is_all_masked_has_no_loss():
+    x, mask = trainable(normal(2, 1, 3)), lm.Variable(np.zeros((2, 3), bool), dtype=bool)
+    loss = Objective("mse")(x, lm.Variable(normal(2, 1, 3, seed=1)), None, mask)
+    assert_equal(loss, 0)
+    assert_equal(lm.grad(loss, x), np.zeros((2, 1, 3)))
+
+
+def test_a_loss_function_under_a_mask_must_keep_the_time_axis():
+    x, mask = trainable(normal(2, 1, 3)), lm.Variable(np.ones((2, 3), bool), dtype=bool)
+    with pytest.raises(lm.LamellaError, match="keep the outputs' time axis"):
+        Objective(lambda x, y: (x - y).sum((1, 2)))(x, x, None, mask)
+
+
+@pytest.mark.parametrize(
+    ("loss", "options", "message"),
+    [("mse", {"delta": 1}, "no option 'delta'"), ("huber", {"delta": 0}, "above 0")],
+)
+def test_options_that_a_loss_cannot_use(loss, options, message):
+    with pytest.raises(lm.LamellaError, match=message):
+        Objective(loss, **options)

@@ -126,3 +126,141 @@ def test_state_is_copied_along_with_the_model(clone):
     train(*original)
     twin = clone(original)
     assert train(*twin) == train(*original)
+
+
+def tmva_step(name, g, m, v, t):
+    """TMVA's rules as it states them, with a rate of 0.1 and an eps of 0.01."""
+    if name == "Adam":
+        m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
+        return 0.1 * np.sqrt(1 - 0.999**t) / (1 - 0.9**t) * m / (np.sqrt(v) + 0.01), m, v
+    if name == "Adagrad":
+        return 0.1 * g / np.sqrt(v + g**2 + 0.01), m, v + g**2
+    v = 0.9 * v + 0.1 * g**2
+    m = 0.3 * m + 0.1 * g / np.sqrt(v + 0.01)
+    return m, m, v
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("Adam", {"eps_uncorrected": True}),
+        ("Adagrad", {"eps_inside": True}),
+        ("RMSprop", {"eps_inside": True, "rho": 0.9, "momentum": 0.3}),
+    ],
+)
+def test_tmvas_rules(name, options, dtype, isa):
+    expected, m, v = normal(21, dtype=np.float64), 0, 0
+    w, optimizer = trainable(expected, dtype), getattr(lm.optim, name)(0.1, eps=0.01, **options)
+    for t in range(1, 5):
+        w.grad.assign(gradient := normal(21, seed=t, dtype=np.float64))
+        optimizer.step([w])
+        step, m, v = tmva_step(name, gradient, m, v, t)
+        expected = expected - step
+    assert_close(w, expected)
+
+
+def small_trainer(optimizer):
+    model = nn.Sequential(nn.Input(3), nn.Dense(4), nn.BatchNorm(), nn.Dense(2))
+    return lm.Trainer(model, "mse", optimizer)
+
+
+def losses(trainer):
+    return [trainer.step(normal(4, 3, seed=step), normal(4, 2)) for step in range(3)]
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "Adagrad", "RMSprop", "Adadelta"])
+def test_state_resumes_and_rolls_back_bit_for_bit(name):
+    def make():
+        momentum = {"momentum": 0.5} if name in ("SGD", "RMSprop") else {}
+        return small_trainer(getattr(lm.optim, name)(lambda step: 0.1 / (1 + step), **momentum))
+
+    def snapshot(trainer):
+        return trainer.model.state(), trainer.optimizer.state(trainer.model.variables())
+
+    def restored(trainer, weights, state):
+        trainer.model.load_state(weights)
+        trainer.optimizer.load_state(state, trainer.model.variables())
+        return trainer
+
+    trainer = make()
+    start, first = snapshot(trainer), losses(trainer)
+    trainer.optimizer.lr_scale = 0.5
+    middle, second = snapshot(trainer), losses(trainer)
+    assert trainer.optimizer.steps == 6
+    assert losses(restored(make(), *middle)) == second
+    assert losses(restored(trainer, *start)) == first
+
+
+def test_a_state_that_does_not_fit_changes_nothing():
+    trainer = small_trainer(lm.optim.Adam())
+    losses(trainer)
+    named = trainer.model.variables()
+    state = trainer.optimizer.state(named)
+    moment = next(key for key in state if key.endswith("/mean"))
+    for optimizer, wrong, message in (
+        (lm.optim.SGD(1), state, "not the state of SGD"),
+        (lm.optim.Adam(), state | {"Adam/other/mean": 0}, "unknown"),
+        (lm.optim.Adam(), state | {moment: np.zeros(99)}, "wants shape"),
+    ):
+        with pytest.raises(lm.LamellaError, match=message):
+            optimizer.load_state(wrong, named)
+        assert optimizer.steps == 0
+
+
+def test_settings_changed_between_planned_steps_take_effect():
+    def run(plan):
+        model = nn.Sequential(nn.Input(3), nn.Dense(2, init=0.5))
+        optimizer = lm.optim.SGD(0.1)
+        trainer, found = lm.Trainer(model, "mse", optimizer, plan=plan), []
+        for name, value in (("l2", 0.1), ("l2", 1), ("clip_norm", 1), ("clip_norm", 0.1)):
+            found += losses(trainer)
+            setattr(optimizer, name, value)
+        found += losses(trainer)
+        optimizer.configure(model, lr_factor=0)
+        return found + losses(trainer) + losses(trainer)
+
+    planned = run(True)
+    assert_close(planned, run(False))
+    assert planned[-3:] == planned[-6:-3]
+
+
+def test_a_gradient_whose_square_overflows_is_clipped(isa):
+    w = trainable([0, 0])
+    w.grad.assign([3e25, -4e25])
+    lm.optim.SGD(1, clip_norm=5).step([w])
+    assert_close(w, [-3, 4])
+
+
+@pytest.mark.parametrize("options", [{"clip_norm": 1}, {"clip_value": 1}])
+def test_clipping_does_not_hide_nan(options, isa):
+    w = trainable([0])
+    w.grad.assign(np.nan)
+    lm.optim.SGD(1, **options).step([w])
+    assert_equal(w, [np.nan])
+
+
+def test_the_description_has_every_setting_and_no_address():
+    optimizer = lm.optim.SGD(lm.optim.schedules.Warmup(lambda step: 1, 5), momentum=0.5, l2=0.1)
+    assert repr(optimizer.configure(nn.Dense(1, name="head"), lr_factor=2)) == (
+        "SGD(Warmup(lr=<lambda>, steps=5), momentum=0.5, l2=0.1).configure([head], lr_factor=2.0)"
+    )
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda: lm.optim.SGD(1, momentun=0.5), "did you mean 'momentum'"),
+        (lambda: lm.optim.Adam(weight_decay=0.1), "use AdamW"),
+        (lambda: lm.optim.SGD(1, nesterov=True), "needs a momentum"),
+        (lambda: lm.optim.Adam(clip_norm=0), "above 0"),
+        (lambda: lm.optim.Adam().configure("dense", l2=1), "leaf Variables"),
+        (lambda: lm.optim.Adam().configure([], lr=1), "no setting 'lr'"),
+        (lambda: lm.optim.SGD(lambda step: -1).step([]), "rate for step 0"),
+        (lambda: lm.optim.schedules.Piecewise([1, 2], [3, 4]), "need 3 rates"),
+        (lambda: lm.optim.schedules.Piecewise([1, 2, 3], [4, 3]), "must rise"),
+    ],
+)
+def test_settings_that_cannot_be_used(action, message):
+    with pytest.raises(lm.LamellaError, match=message):
+        action()

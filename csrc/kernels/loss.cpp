@@ -118,7 +118,8 @@ class Loss : public Kernel {
 
 class CrossEntropy : public Loss<Index> {
  public:
-  using Loss::Loss;
+  explicit CrossEntropy(const Settings& settings)
+      : Loss(settings), smoothing_(settings.has("smoothing") ? settings.real("smoothing") : 0) {}
 
  private:
   double compute(const Part& part, std::byte* scratch) const override {
@@ -130,15 +131,23 @@ class CrossEntropy : public Loss<Index> {
       const bool known = label >= 0 && label < classes_;
       const double total = sum_of(powers, classes_);
       loss += known ? std::log(total) + (maxima[row] - part.x[row * classes_ + label]) : NAN;
+      if (smoothing_ && known) {
+        const float* logits = part.x + row * classes_;
+        loss += smoothing_ * (logits[label] - sum_of(logits, classes_) / classes_);
+      }
       if (!part.gradient) continue;
       float* gradient = part.gradient + row * classes_;
       const double scale = part.scale / total;
       for (Index i = 0; i < classes_; ++i) gradient[i] = powers[i] * static_cast<float>(scale);
-      if (known) gradient[label] = (powers[label] - total) * scale;
+      if (known) gradient[label] = (powers[label] - total * (1 - smoothing_)) * scale;
+      if (!smoothing_) continue;
+      const float share = part.scale * smoothing_ / classes_;
+      for (Index i = 0; i < classes_; ++i) gradient[i] -= share;
     }
     return loss;
   }
 
+  const double smoothing_;
   const Area<float> powers_ = per_worker.add(rows_.size * classes_);
 };
 
@@ -167,27 +176,59 @@ class BinaryCrossEntropy : public Loss<float> {
   }
 };
 
-class SquaredError : public Loss<float> {
+// The penalties on a difference. Each gives the loss, and sets the slope.
+struct Squared {
+  explicit Squared(const Settings&) {}
+  LAMELLA_INLINE Vec operator()(Vec error, Vec& slope) const {
+    slope = 2 * error;
+    return error * error;
+  }
+};
+
+struct Absolute {
+  explicit Absolute(const Settings&) {}
+  LAMELLA_INLINE Vec operator()(Vec error, Vec& slope) const {
+    slope = error > 0 ? splat(1) : error < 0 ? splat(-1) : error;
+    return error * slope;
+  }
+};
+
+struct Huber {
+  const float delta;
+  explicit Huber(const Settings& settings) : delta(settings.real("delta")) {}
+  LAMELLA_INLINE Vec operator()(Vec error, Vec& slope) const {
+    slope = error > delta ? splat(delta) : error < -delta ? splat(-delta) : error;
+    return slope * (error - 0.5f * slope);
+  }
+};
+
+template <class Penalty>
+class Distance : public Loss<float> {
  public:
-  using Loss::Loss;
+  explicit Distance(const Settings& settings) : Loss(settings), penalty_(settings) {}
 
  private:
   double compute(const Part& part, std::byte* scratch) const override {
     float* losses = per_row_.in(scratch);
     for_vectors(part.rows, [&](Index at, auto lanes) LAMELLA_LAMBDA {
       const Vec error = load(part.x + at, lanes) - load(part.targets + at, lanes);
-      store(losses + at, error * error);
-      if (part.gradient) store(part.gradient + at, error * (2 * part.scale), lanes);
+      Vec slope;
+      store(losses + at, penalty_(error, slope));
+      if (part.gradient) store(part.gradient + at, slope * part.scale, lanes);
     });
     return sum_of(losses, part.rows);
   }
+
+  const Penalty penalty_;
 };
 
 const Registration registrations[] = {
     {"softmax", construct<Softmax>},
     {"cross_entropy", construct<CrossEntropy>},
     {"binary_cross_entropy", construct<BinaryCrossEntropy>},
-    {"mse", construct<SquaredError>},
+    {"mse", construct<Distance<Squared>>},
+    {"mae", construct<Distance<Absolute>>},
+    {"huber", construct<Distance<Huber>>},
 };
 
 }  // namespace

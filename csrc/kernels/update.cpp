@@ -5,70 +5,231 @@
 namespace lamella {
 namespace {
 
-class SGD : public Kernel {
- public:
-  explicit SGD(const Settings& settings)
-      : count_(settings.count("count")), momentum_(settings.flag("momentum")) {}
+// What is done to a gradient and a weight before any rule: see `primitives/update.py`.
+struct Adjustment {
+  static constexpr Index kSettings = 5;
+  float scale = 1, limit = 0, l1 = 0, twice_l2 = 0, keep = 1;
 
-  void run(const Run& run) const override {
-    const float rate = run.at<double>(settings_)[0], momentum = run.at<double>(settings_)[1];
-    const float *gradient = run.at(gradient_), *weight = run.at(weight_);
-    const float* velocity = run.at(velocity_);
-    float *next_weight = run.at(next_weight_), *next_velocity = run.at(next_velocity_);
-    stream(run, count_, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-      Vec step = load(gradient + at, lanes);
-      if (velocity) {
-        step = fma(momentum, load(velocity + at, lanes), step);
-        store(next_velocity + at, step, lanes);
-      }
-      store(next_weight + at, fma(-rate, step, load(weight + at, lanes)), lanes);
-    });
+  Adjustment() = default;
+  Adjustment(const double* settings, const double* squared_norm)
+      : limit(settings[1]), l1(settings[2]), twice_l2(2 * settings[3]), keep(settings[4]) {
+    const double norm = squared_norm ? std::sqrt(*squared_norm) : 0;
+    if (!(norm <= settings[0])) scale = settings[0] / norm;
   }
 
- private:
-  const Index count_;
-  const bool momentum_;
-  const int gradient_ = input(count_), settings_ = input<double>(2);
-  const int weight_ = input(count_), velocity_ = input(count_, momentum_);
-  const int next_weight_ = output(count_), next_velocity_ = output(count_, momentum_);
+  LAMELLA_INLINE void operator()(Vec& gradient, Vec& weight) const {
+    gradient *= scale;
+    gradient = gradient > limit ? splat(limit) : gradient < -limit ? splat(-limit) : gradient;
+    gradient += weight > 0 ? splat(l1) : weight < 0 ? splat(-l1) : Vec{};
+    gradient = fma(twice_l2, weight, gradient);
+    weight *= keep;
+  }
 };
 
-class Adam : public Kernel {
+// A rule is made anew for each update. It advances a vector of each of its `kStates` arrays, and
+// returns the step that `rate` multiplies. With `kMomentum`, the last of them is a velocity that
+// may be absent. `variant` is the rule's one switch.
+struct RuleDefaults {
+  static constexpr bool kMomentum = false, kCountsSteps = false;
+};
+
+// The variant is Nesterov's.
+struct SGD : RuleDefaults {
+  static constexpr Index kSettings = 2, kStates = 1;
+  static constexpr bool kMomentum = true;
+  const float rate, momentum;
+
+  SGD(const double* settings, double, bool) : rate(settings[0]), momentum(settings[1]) {}
+
+  LAMELLA_INLINE Vec operator()(Vec g, Vec* state, bool variant, bool has_velocity) const {
+    if (!has_velocity) return g;
+    state[0] = fma(momentum, state[0], g);
+    return variant ? fma(momentum, state[0], g) : state[0];
+  }
+};
+
+// A running mean.
+struct Average {
+  const float keep, take;
+  explicit Average(double decay) : keep(decay), take(1 - decay) {}
+  LAMELLA_INLINE Vec of(Vec mean, Vec x) const { return fma(keep, mean, take * x); }
+  LAMELLA_INLINE Vec of_square(Vec mean, Vec x) const { return fma(keep, mean, take * x * x); }
+};
+
+// The variant adds eps before the second moment is corrected.
+struct Adam : RuleDefaults {
+  static constexpr Index kSettings = 4, kStates = 2;
+  static constexpr bool kCountsSteps = true;
+  const float rate, unbias, eps;
+  const Average first, second;
+
+  Adam(const double* settings, double steps, bool variant)
+      : rate(settings[0] / (1 - std::pow(settings[1], steps))),
+        unbias(1 / (1 - std::pow(settings[2], steps))),
+        eps(settings[3] * (variant ? std::sqrt(unbias) : 1)),
+        first(settings[1]),
+        second(settings[2]) {}
+
+  LAMELLA_INLINE Vec operator()(Vec g, Vec* state, bool, bool) const {
+    state[0] = first.of(state[0], g);
+    state[1] = second.of_square(state[1], g);
+    return state[0] / (sqrt(state[1] * unbias) + eps);
+  }
+};
+
+LAMELLA_INLINE Vec root(Vec square, float eps, bool eps_inside) {
+  return eps_inside ? sqrt(square + eps) : sqrt(square) + eps;
+}
+
+// Here and in RMSprop, the variant has eps under the root.
+struct Adagrad : RuleDefaults {
+  static constexpr Index kSettings = 2, kStates = 1;
+  const float rate, eps;
+
+  Adagrad(const double* settings, double, bool) : rate(settings[0]), eps(settings[1]) {}
+
+  LAMELLA_INLINE Vec operator()(Vec g, Vec* state, bool variant, bool) const {
+    state[0] = fma(g, g, state[0]);
+    return g / root(state[0], eps, variant);
+  }
+};
+
+struct RMSprop : RuleDefaults {
+  static constexpr Index kSettings = 4, kStates = 2;
+  static constexpr bool kMomentum = true;
+  const float rate, eps, momentum;
+  const Average average;
+
+  RMSprop(const double* settings, double, bool)
+      : rate(settings[0]), eps(settings[2]), momentum(settings[3]), average(settings[1]) {}
+
+  LAMELLA_INLINE Vec operator()(Vec g, Vec* state, bool variant, bool has_velocity) const {
+    state[0] = average.of_square(state[0], g);
+    const Vec step = g / root(state[0], eps, variant);
+    return has_velocity ? state[1] = fma(momentum, state[1], step) : step;
+  }
+};
+
+struct Adadelta : RuleDefaults {
+  static constexpr Index kSettings = 3, kStates = 2;
+  const float rate, eps;
+  const Average average;
+
+  Adadelta(const double* settings, double, bool)
+      : rate(settings[0]), eps(settings[2]), average(settings[1]) {}
+
+  LAMELLA_INLINE Vec operator()(Vec g, Vec* state, bool, bool) const {
+    state[0] = average.of_square(state[0], g);
+    const Vec step = g * sqrt((state[1] + eps) / (state[0] + eps));
+    state[1] = average.of_square(state[1], step);
+    return step;
+  }
+};
+
+// Operands: gradient, settings, weight, the states, the count of steps if the rule has one, the
+// squared norm if clipping by it; then the next weight, states and count.
+template <class Rule>
+class Update : public Kernel {
  public:
-  explicit Adam(const Settings& settings) : count_(settings.count("count")) {}
+  explicit Update(const Settings& settings)
+      : count_(settings.count("count")),
+        variant_(settings.flag("variant")),
+        adjusted_(settings.flag("adjusted")),
+        velocity_(Rule::kMomentum && settings.flag("momentum")) {
+    gradient_ = input(count_);
+    settings_ = input<double>(Rule::kSettings + (adjusted_ ? Adjustment::kSettings : 0));
+    weight_ = input(count_);
+    for (Index i = 0; i < Rule::kStates; ++i) states_[i] = input(count_, i < used(velocity_));
+    if (Rule::kCountsSteps) steps_ = input<Index>(1);
+    if (settings.flag("clipped")) norm_ = input<double>(1);
+    next_weight_ = output(count_);
+    for (Index i = 0; i < Rule::kStates; ++i) next_states_[i] = output(count_, i < used(velocity_));
+    if (Rule::kCountsSteps) next_steps_ = output<Index>(1);
+  }
 
   void run(const Run& run) const override {
     const double* settings = run.at<double>(settings_);
-    const double steps = static_cast<double>(*run.at<Index>(steps_)) + 1;
-    const float rate = settings[0] / (1 - std::pow(settings[1], steps));
-    const float unbias = 1 / (1 - std::pow(settings[2], steps)), eps = settings[3];
-    const float keep_first = settings[1], take_first = 1 - settings[1];
-    const float keep_second = settings[2], take_second = 1 - settings[2];
-    const float *gradient = run.at(gradient_), *weight = run.at(weight_);
-    const float *first = run.at(first_), *second = run.at(second_);
-    float *next_weight = run.at(next_weight_), *next_first = run.at(next_first_);
-    float* next_second = run.at(next_second_);
-    stream(run, count_, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-      const Vec g = load(gradient + at, lanes);
-      const Vec m = fma(keep_first, load(first + at, lanes), take_first * g);
-      const Vec v = fma(keep_second, load(second + at, lanes), take_second * g * g);
-      const Vec step = m / (sqrt(v * unbias) + eps);
-      store(next_weight + at, fma(-rate, step, load(weight + at, lanes)), lanes);
-      store(next_first + at, m, lanes);
-      store(next_second + at, v, lanes);
-    });
-    *run.at<std::uint64_t>(next_steps_) = *run.at<std::uint64_t>(steps_) + 1;
+    const double steps = Rule::kCountsSteps ? static_cast<double>(*run.at<Index>(steps_)) + 1 : 0;
+    const Rule rule(settings, steps, variant_);
+    const double* norm = norm_ < 0 ? nullptr : run.at<double>(norm_);
+    const Adjustment adjust =
+        adjusted_ ? Adjustment(settings + Rule::kSettings, norm) : Adjustment();
+    specialise([&](auto... flags) { pass(run, rule, adjust, flags...); }, adjusted_, variant_,
+               velocity_);
+    if (Rule::kCountsSteps) {
+      *run.at<std::uint64_t>(next_steps_) = *run.at<std::uint64_t>(steps_) + 1;
+    }
   }
 
  private:
+  static constexpr Index used(bool velocity) {
+    return Rule::kStates - (Rule::kMomentum && !velocity);
+  }
+
+  template <class Adjusted, class Variant, class Velocity>
+  void pass(const Run& run, Rule rule, Adjustment adjust, Adjusted, Variant, Velocity) const {
+    constexpr Index kUsed = used(Velocity::value);
+    const float *gradient = run.at(gradient_), *weight = run.at(weight_);
+    float* next_weight = run.at(next_weight_);
+    std::array<float*, Rule::kStates> states, next_states;
+    for (Index i = 0; i < Rule::kStates; ++i) {
+      states[i] = run.at(states_[i]);
+      next_states[i] = run.at(next_states_[i]);
+    }
+    stream(run, count_, [=](Index at, auto lanes) LAMELLA_LAMBDA {
+      Vec g = load(gradient + at, lanes), w = load(weight + at, lanes), state[Rule::kStates] = {};
+      if (Adjusted::value) adjust(g, w);
+      LAMELLA_UNROLL
+      for (Index i = 0; i < kUsed; ++i) state[i] = load(states[i] + at, lanes);
+      const Vec step = rule(g, state, Variant::value, Velocity::value);
+      store(next_weight + at, fma(-rule.rate, step, w), lanes);
+      LAMELLA_UNROLL
+      for (Index i = 0; i < kUsed; ++i) store(next_states[i] + at, state[i], lanes);
+    });
+  }
+
   const Index count_;
-  const int gradient_ = input(count_), settings_ = input<double>(4), weight_ = input(count_);
-  const int first_ = input(count_), second_ = input(count_), steps_ = input<Index>(1);
-  const int next_weight_ = output(count_), next_first_ = output(count_);
-  const int next_second_ = output(count_), next_steps_ = output<Index>(1);
+  const bool variant_, adjusted_, velocity_;
+  int gradient_, settings_, weight_, next_weight_, steps_ = -1, next_steps_ = -1, norm_ = -1;
+  std::array<int, Rule::kStates> states_, next_states_;
 };
 
-const Registration registrations[] = {{"sgd", construct<SGD>}, {"adam", construct<Adam>}};
+// Adds the squares of an array to a running total. It works in double, since the gradients that
+// most need clipping have squares beyond a float's range.
+class AddSquares : public Kernel {
+ public:
+  explicit AddSquares(const Settings& settings)
+      : split_(Split::even(settings.count("count"), 2 * kTaskFloats, kCacheLine)) {}
+
+  void run(const Run& run) const override {
+    typedef double Doubles __attribute__((vector_size(kLanes * 8)));
+    double* sums = sums_.in(run.shared);
+    run.for_each(split_.parts(), [&](Index task, std::byte*) {
+      const float* x = run.at(x_) + split_[task].first;
+      Doubles squares{};
+      for_vectors(split_[task].count, [&](Index at, auto lanes) LAMELLA_LAMBDA {
+        const Doubles values = __builtin_convertvector(load(x + at, lanes), Doubles);
+        squares += values * values;
+      });
+      sums[task] = 0;
+      for (Index lane = 0; lane < kLanes; ++lane) sums[task] += squares[lane];
+    });
+    double total = *run.at<double>(total_);
+    for (Index task = 0; task < split_.parts(); ++task) total += sums[task];
+    *run.at<double>(next_total_) = total;
+  }
+
+ private:
+  const Split split_;
+  const int x_ = input(split_.total), total_ = input<double>(1), next_total_ = output<double>(1);
+  const Area<double> sums_ = shared.add<double>(split_.parts());
+};
+
+const Registration registrations[] = {
+    {"sgd", construct<Update<SGD>>},           {"adam", construct<Update<Adam>>},
+    {"adagrad", construct<Update<Adagrad>>},   {"rmsprop", construct<Update<RMSprop>>},
+    {"adadelta", construct<Update<Adadelta>>}, {"add_squares", construct<AddSquares>},
+};
 
 }  // namespace
 }  // namespace lamella

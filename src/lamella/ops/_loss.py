@@ -5,37 +5,110 @@ from typing import Any
 import numpy as np
 
 from lamella.autograd.variable import Variable, apply, as_variable, converted
-from lamella.core.dtypes import INT64, Buffer, DType, Shape, as_numbers
+from lamella.core import checks
+from lamella.core.dtypes import FLOAT64, INT64, Buffer, DType, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.ops._arrays import as_float
-from lamella.primitives.loss import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, MSE, LossSum
+from lamella.ops._arrays import as_float, maximum, sigmoid, softmax, where
+from lamella.primitives import loss as kinds
+from lamella.primitives.loss import Formula, LossSum, spread
+
+#: The number of loss elements. Under a mask it is computed along with the loss, in float64.
+Count = int | Variable
+
+_OPTIONS = {
+    kinds.CROSS_ENTROPY: "label_smoothing",
+    kinds.HUBER: "delta",
+    kinds.DICE: "smooth",
+    kinds.BINARY_DICE: "smooth",
+}
 
 
-def cross_entropy(logits: Any, labels: Any, *, weights: Any = None) -> Variable:
+def cross_entropy(
+    logits: Any, labels: Any, *, weights: Any = None, label_smoothing: float = 0
+) -> Variable:
     """The mean of -log softmax(logits)[label], for (batch, classes, *space) and (batch, *space).
 
     With per-sample `weights`, which may be negative, each loss is sum(weight * element) / count.
+    `label_smoothing` is the share of the label's probability that is spread over all classes.
     """
-    return _checked_loss(CROSS_ENTROPY, logits, labels, weights)
+    kind = checked_formula(kinds.CROSS_ENTROPY, label_smoothing=label_smoothing)
+    return _checked_loss(kind, logits, labels, weights)
+
+
+def soft_cross_entropy(logits: Any, probabilities: Any, *, weights: Any = None) -> Variable:
+    """The mean of -sum(probabilities * log softmax(logits)), with the classes on axis 1 of both."""
+    return _checked_loss(Formula(kinds.SOFT_CROSS_ENTROPY), logits, probabilities, weights)
 
 
 def binary_cross_entropy(logits: Any, targets: Any, *, weights: Any = None) -> Variable:
     """The mean cross-entropy of sigmoid(logits) against targets from 0 to 1."""
-    return _checked_loss(BINARY_CROSS_ENTROPY, logits, targets, weights)
+    return _checked_loss(Formula(kinds.BINARY_CROSS_ENTROPY), logits, targets, weights)
 
 
 def mse(outputs: Any, targets: Any, *, weights: Any = None) -> Variable:
     """The mean squared difference. Targets (batch,) match outputs (batch, 1); none is broadcast."""
-    return _checked_loss(MSE, outputs, targets, weights)
+    return _checked_loss(Formula(kinds.MSE), outputs, targets, weights)
 
 
-def _checked_loss(kind: str, outputs: Any, targets: Any, weights: Any) -> Variable:
+def mae(outputs: Any, targets: Any, *, weights: Any = None) -> Variable:
+    """The mean absolute difference, whose slope at 0 is 0."""
+    return _checked_loss(Formula(kinds.MAE), outputs, targets, weights)
+
+
+def huber(outputs: Any, targets: Any, *, weights: Any = None, delta: float = 1) -> Variable:
+    """The mean of d**2 / 2 for differences up to `delta`, and delta * (|d| - delta / 2) beyond."""
+    return _checked_loss(checked_formula(kinds.HUBER, delta=delta), outputs, targets, weights)
+
+
+def dice(logits: Any, targets: Any, *, weights: Any = None, smooth: float = 1) -> Variable:
+    """The mean over samples and classes of 1 - (2 sum(p t) + smooth) / (sum(p + t) + smooth).
+
+    With one channel, p is its sigmoid and the targets run from 0 to 1. With more, p is their
+    softmax and the targets are labels (batch, *space).
+    """
+    return _checked_loss(checked_formula(kinds.DICE, smooth=smooth), logits, targets, weights)
+
+
+def binary_dice(logits: Any, targets: Any, *, weights: Any = None, smooth: float = 1) -> Variable:
+    """`dice` with a sigmoid on each channel, for regions that may overlap."""
+    kind = checked_formula(kinds.BINARY_DICE, smooth=smooth)
+    return _checked_loss(kind, logits, targets, weights)
+
+
+def checked_formula(name: Any, **options: Any) -> Formula:
+    checks.choice("loss", name, kinds.LOSSES)
+    for option, value in options.items():
+        if option != _OPTIONS.get(name):
+            known = repr(_OPTIONS[name]) if name in _OPTIONS else "none"
+            raise ArgumentError(f"the loss {name!r} has no option {option!r}; it takes {known}")
+        if option == "label_smoothing":
+            options[option] = checks.number(option, value, 0, 1)
+        else:
+            options[option] = checks.number(option, value, 0)
+            if not value:
+                raise ArgumentError(f"{option} must be above 0, got {value!r}")
+    return Formula(name, **options)
+
+
+def takes_labels(name: str, output_shape: Shape) -> bool:
+    """Whether the targets are class numbers, and so lack the outputs' axis 1."""
+    return name == kinds.CROSS_ENTROPY or (name == kinds.DICE and output_shape[1:2] != (1,))
+
+
+def activation_of(name: str, output_shape: Shape) -> str | None:
+    """What turns the outputs into probabilities, for a classification loss."""
+    if name == kinds.SOFT_CROSS_ENTROPY or takes_labels(name, output_shape):
+        return "softmax"
+    return None if name in (kinds.MSE, kinds.MAE, kinds.HUBER) else "sigmoid"
+
+
+def _checked_loss(kind: Formula, outputs: Any, targets: Any, weights: Any) -> Variable:
     outputs = as_float(outputs)
-    if isinstance(targets, Variable) and kind != CROSS_ENTROPY:
-        _check_target_shape(kind, outputs.shape, targets.shape)
+    if isinstance(targets, Variable) and not takes_labels(kind.name, outputs.shape):
+        _check_target_shape(kind.name, outputs.shape, targets.shape)
         targets = converted(targets, outputs.dtype).reshape(outputs.shape)
     else:
-        values = checked_targets(kind, outputs.shape, targets, outputs.dtype)
+        values = checked_targets(kind.name, outputs.shape, targets, outputs.dtype)
         targets = Variable(values, dtype=values.dtype)
     if weights is not None:
         if not outputs.ndim:
@@ -45,32 +118,143 @@ def _checked_loss(kind: str, outputs: Any, targets: Any, weights: Any) -> Variab
 
 
 def mean_loss(
-    kind: str, outputs: Variable, targets: Variable, weights: Variable | None
+    kind: str | Formula,
+    outputs: Variable,
+    targets: Variable,
+    weights: Variable | None,
+    mask: Variable | None = None,
 ) -> Variable:
-    """A loss on targets that have been checked. With no elements it is zero."""
-    return apply(LossSum(kind), outputs, targets, weights) / max(targets.size, 1)
+    """A loss on targets that have been checked. With no elements it is zero.
+
+    `mask` is boolean, (batch, time) or (rows,). What it leaves out is in neither sum nor count.
+    """
+    formula = Formula(kind) if isinstance(kind, str) else kind
+    return mean_of(*loss_terms(formula, outputs, targets, weights, mask))
 
 
-def checked_targets(kind: str, output_shape: Shape, targets: Any, dtype: DType) -> Buffer:
-    """Targets in the shape and type that the loss op takes."""
+def mean_of(total: Variable, count: Count) -> Variable:
+    if isinstance(count, int):
+        return total / max(count, 1)
+    return total / converted(maximum(count, 1), total.dtype)
+
+
+def loss_terms(
+    kind: Formula,
+    outputs: Variable,
+    targets: Variable,
+    weights: Variable | None,
+    mask: Variable | None,
+) -> tuple[Variable, Count]:
+    """The weighted sum of the loss elements, and their count."""
+    if mask is not None:
+        # Selected, since a weight of zero would let a NaN through.
+        targets = selected(targets, mask, outputs.ndim)
+        outputs = selected(outputs, mask, outputs.ndim)
+    if kind.name in (kinds.DICE, kinds.BINARY_DICE):
+        return _dice_terms(kind, outputs, targets, weights, mask)
+    elements = targets.size
+    if kind.name == kinds.SOFT_CROSS_ENTROPY:
+        elements //= outputs.shape[1]
+    if mask is not None:
+        kept = converted(mask, outputs.dtype)
+        weights = kept if weights is None else kept * _per_sample(weights, mask.ndim)
+    return apply(LossSum(kind), outputs, targets, weights), _count(elements, mask)
+
+
+def summed(
+    values: Variable, weights: Variable | None, mask: Variable | None, output_ndim: int
+) -> tuple[Variable, Count]:
+    """The weighted sum of unreduced loss values, and their count."""
+    if mask is not None:
+        values = selected(values, mask, output_ndim)
+    if weights is not None:
+        values = values * _per_sample(weights, values.ndim)
+    return values.sum(), _count(values.size, mask)
+
+
+def selected(values: Variable, mask: Variable, output_ndim: int) -> Variable:
+    """Zero where the mask is false."""
+    kept = mask.reshape(mask_shape(mask.shape, values.shape, output_ndim))
+    if values.dtype.kind == "f":
+        return where(kept, values, 0)
+    return converted(where(kept, converted(values, FLOAT64), 0), values.dtype)
+
+
+def mask_shape(mask: Shape, values: Shape, output_ndim: int) -> Shape:
+    """How a mask lies over values that are shaped like the outputs, or lack their axis 1."""
+    shape = spread(mask, len(values), 1 if len(values) < output_ndim else 2)
+    given = [n for n in shape if n != 1]
+    if (
+        len(shape) != len(values)
+        or [m for m, n in zip(values, shape, strict=True) if n != 1] != given
+    ):
+        raise ShapeError(
+            f"a mask of shape {mask} does not fit targets or loss values of shape {values}; "
+            "they must keep the outputs' time axis"
+        )
+    return shape
+
+
+def _per_sample(weights: Variable, ndim: int) -> Variable:
+    return weights.reshape(spread(weights.shape, ndim))
+
+
+def _count(elements: int, mask: Variable | None) -> Count:
+    if mask is None:
+        return elements
+    return converted(mask, FLOAT64).sum() * (elements // max(mask.size, 1))
+
+
+def _dice_terms(
+    kind: Formula,
+    logits: Variable,
+    targets: Variable,
+    weights: Variable | None,
+    mask: Variable | None,
+) -> tuple[Variable, Count]:
+    if takes_labels(kind.name, logits.shape):
+        found = softmax(logits)
+        classes = np.arange(logits.shape[1]).reshape(-1, *(1,) * (logits.ndim - 2))
+        labels = targets.reshape(len(targets), 1, *targets.shape[1:])
+        targets = converted(labels == Variable(classes, dtype=INT64), logits.dtype)
+    else:
+        found = sigmoid(logits)
+    if mask is not None:
+        found, targets = (selected(values, mask, logits.ndim) for values in (found, targets))
+        # A sample with no real step has no loss elements.
+        mask = mask if mask.ndim == 1 else converted(mask, logits.dtype).sum(1) > 0
+    space = tuple(range(2, logits.ndim))
+    overlap, sizes = (found * targets).sum(space), (found + targets).sum(space)
+    return summed(1 - (2 * overlap + kind.smooth) / (sizes + kind.smooth), weights, mask, 2)
+
+
+def checked_targets(
+    kind: str, output_shape: Shape, targets: Any, dtype: DType, mask: Buffer | None = None
+) -> Buffer:
+    """Targets in the shape and type that the loss op takes. Those that are masked become zero."""
     values = as_numbers(targets, "the targets")
     shape = _check_target_shape(kind, output_shape, values.shape)
-    values = values.reshape(shape)
-    if kind == CROSS_ENTROPY:
+    values = without_masked(values.reshape(shape), mask, len(output_shape))
+    if takes_labels(kind, output_shape):
         classes = output_shape[1]
         fractional = values.dtype.kind == "f" and (values != np.floor(values)).any()
         if fractional or (values.size and (values.min() < 0 or values.max() >= classes)):
             wrong = (values != np.floor(values)) | (values < 0) | (values >= classes)
             raise ArgumentError(
-                f"cross_entropy wants whole-number labels from 0 to {classes - 1}, as the output "
+                f"{kind} wants whole-number labels from 0 to {classes - 1}, as the output "
                 f"has {classes} classes; got {_first(values, wrong)}"
             )
         return values.astype(INT64, copy=False)
-    if kind == BINARY_CROSS_ENTROPY and (wrong := ~((values >= 0) & (values <= 1))).any():
-        raise ArgumentError(
-            f"binary_cross_entropy wants targets from 0 to 1; got {_first(values, wrong)}"
-        )
+    if activation_of(kind, output_shape) and (wrong := ~((values >= 0) & (values <= 1))).any():
+        raise ArgumentError(f"{kind} wants targets from 0 to 1; got {_first(values, wrong)}")
     return values.astype(dtype, copy=False)
+
+
+def without_masked(values: Buffer, mask: Buffer | None, output_ndim: int) -> Buffer:
+    if mask is None:
+        return values
+    kept = mask.reshape(mask_shape(mask.shape, values.shape, output_ndim))
+    return np.where(kept, values, np.zeros((), values.dtype))
 
 
 def checked_weights(weights: Any, count: int, dtype: DType) -> Buffer:
@@ -90,16 +274,20 @@ def same_but_for_one_channel(first: Shape, second: Shape) -> bool:
 
 def _check_target_shape(kind: str, output_shape: Shape, given: Shape) -> Shape:
     """The shape that the op takes."""
-    wanted = output_shape
-    if kind == CROSS_ENTROPY:
-        if len(output_shape) < 2 or output_shape[1] < 2:
-            raise ShapeError(
-                f"cross_entropy wants logits (batch, classes, ...) with at least 2 classes, got "
-                f"{output_shape}; for a single logit use binary_cross_entropy"
-            )
-        wanted = output_shape[:1] + output_shape[2:]
+    if kind in (kinds.DICE, kinds.BINARY_DICE) and len(output_shape) < 2:
+        raise ShapeError(f"{kind} wants logits (batch, channels, ...), got {output_shape}")
+    if activation_of(kind, output_shape) == "softmax" and output_shape[1:2] < (2,):
+        raise ShapeError(
+            f"{kind} wants logits (batch, classes, ...) with at least 2 classes, got "
+            f"{output_shape}; for a single logit use binary_cross_entropy"
+        )
+    labelled = takes_labels(kind, output_shape)
+    wanted = output_shape[:1] + output_shape[2:] if labelled else output_shape
     if not same_but_for_one_channel(wanted, given):
-        hint = "; give class numbers, not one-hot rows" if given == output_shape else ""
+        hint = ""
+        if given == output_shape:
+            other = kinds.BINARY_DICE if kind == kinds.DICE else kinds.SOFT_CROSS_ENTROPY
+            hint = f"; give class numbers, not one-hot rows, or use {other}"
         raise ShapeError(
             f"{kind} wants targets of shape {wanted} for outputs {output_shape}, got {given}{hint}"
         )

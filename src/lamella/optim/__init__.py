@@ -1,5 +1,7 @@
-"""Optimizers."""
+"""Optimizers. Their learning rate can follow one of `optim.schedules`."""
 
-from lamella.optim._optimizers import SGD, Adam, Optimizer
+from lamella.optim import schedules as schedules
+from lamella.optim._optimizer import Optimizer
+from lamella.optim._rules import SGD, Adadelta, Adagrad, Adam, AdamW, RMSprop
 
-__all__ = ["SGD", "Adam", "Optimizer"]
+__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop"]

@@ -16,7 +16,7 @@ from lamella.core.op import Op, Outputs
 from lamella.primitives.activation import ReLU, ReLUGradient
 from lamella.primitives.conv import Conv, ConvTranspose, ConvWeightGradient
 from lamella.primitives.elementwise import Add
-from lamella.primitives.loss import LossGradient, LossSum
+from lamella.primitives.loss import Formula, LossGradient, LossSum
 from lamella.primitives.norm import (
     INVERSE_DEVIATION,
     MEAN,
@@ -229,7 +229,7 @@ class PooledNormalizeGradient(Fused):
 class LossWithGradient(Fused):
     """(outputs, targets, weights, delta): the gradient, and the sum."""
 
-    kind: str
+    kind: Formula
 
     def expand(self, run: Run, *inputs: Any) -> Sequence[Any]:
         return [*run(LossGradient(self.kind), *inputs), *run(LossSum(self.kind), *inputs[:3])]

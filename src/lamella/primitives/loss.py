@@ -6,42 +6,87 @@ from dataclasses import dataclass
 import numpy as np
 
 from lamella.core.array import Spec
-from lamella.core.dtypes import FLOAT64, Buffer
+from lamella.core.dtypes import FLOAT64, Buffer, Shape
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
 from lamella.primitives.activation import log_softmax, sigmoid
 
 CROSS_ENTROPY = "cross_entropy"
+SOFT_CROSS_ENTROPY = "soft_cross_entropy"
 BINARY_CROSS_ENTROPY = "binary_cross_entropy"
 MSE = "mse"
-LOSSES = (CROSS_ENTROPY, BINARY_CROSS_ENTROPY, MSE)
+MAE = "mae"
+HUBER = "huber"
+DICE = "dice"
+BINARY_DICE = "binary_dice"
+LOSSES = (
+    CROSS_ENTROPY,
+    SOFT_CROSS_ENTROPY,
+    BINARY_CROSS_ENTROPY,
+    MSE,
+    MAE,
+    HUBER,
+    DICE,
+    BINARY_DICE,
+)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A named loss and its options."""
+
+    name: str
+    #: Where Huber's loss turns from quadratic to linear.
+    delta: float = 1.0
+    #: The share of a label's probability that cross-entropy spreads over all classes.
+    label_smoothing: float = 0.0
+    #: What Dice adds above and below its fraction.
+    smooth: float = 1.0
+
+
+def spread(shape: Shape, ndim: int, time_axis: int = 2) -> Shape:
+    """The shape in which (batch,) or (batch, time) broadcasts over `ndim` axes."""
+    leading = shape if len(shape) == 1 else (shape[0], *(1,) * (time_axis - 1), shape[1])
+    return leading + (1,) * (ndim - len(leading))
 
 
 def _weighted(values: Buffer, weights: Buffer | None) -> Buffer:
-    return values if weights is None else values * weights.reshape(-1, *(1,) * (values.ndim - 1))
+    if weights is None:
+        return values
+    return values * weights.reshape(spread(weights.shape, values.ndim))
 
 
 @dataclass(frozen=True)
 class LossSum(Op):
-    """(outputs, targets, weights): the sum of each loss element times its sample's weight.
+    """(outputs, targets, weights): the sum of each loss element times its weight.
 
-    Cross-entropy takes logits on axis 1 and int64 labels without that axis. The others take
-    targets of the outputs' shape, binary cross-entropy with logits.
+    Weights are (batch,), or (batch, time) for outputs (batch, channels, time, ...). Cross-entropy
+    takes logits on axis 1 and int64 labels without that axis. The others take targets of the
+    outputs' shape. Dice is no sum over elements, and is composed of other ops.
     """
 
-    kind: str
+    kind: Formula
     needs_inputs = {0: (0, 1, 2), 1: (0, 1, 2)}
 
     def infer(self, outputs: Spec, targets: Spec, weights: Spec | None) -> Sequence[Spec]:
         return [Spec((), outputs.dtype)]
 
     def compute(self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None) -> None:
-        if self.kind == CROSS_ENTROPY:
-            losses = -np.take_along_axis(log_softmax(x, 1), targets[:, None], 1)
-        elif self.kind == BINARY_CROSS_ENTROPY:
+        name = self.kind.name
+        if name == CROSS_ENTROPY:
+            logarithms = log_softmax(x, 1)
+            losses = -np.take_along_axis(logarithms, targets[:, None], 1)
+            if share := self.kind.label_smoothing:
+                losses = (1 - share) * losses - share * logarithms.mean(1, keepdims=True)
+        elif name == SOFT_CROSS_ENTROPY:
+            losses = np.where(targets == 0, 0, -targets * log_softmax(x, 1))
+        elif name == BINARY_CROSS_ENTROPY:
             losses = np.maximum(x, 0) - x * targets + np.log1p(np.exp(-np.abs(x)))
+        elif name == HUBER:
+            slope = _distance_slope(self.kind, x - targets)
+            losses = slope * (x - targets - slope / 2)
         else:
-            losses = (x - targets) ** 2
+            losses = np.abs(x - targets) if name == MAE else (x - targets) ** 2
         out[0][...] = _weighted(losses, weights).sum(dtype=FLOAT64)
 
     def gradient(self, step: Backward) -> Gradients:
@@ -52,11 +97,17 @@ class LossSum(Op):
         ]
 
 
+def _distance_slope(kind: Formula, error: Buffer) -> Buffer:
+    if kind.name == HUBER:
+        return np.asarray(np.clip(error, -kind.delta, kind.delta))
+    return np.sign(error) if kind.name == MAE else 2 * error
+
+
 @dataclass(frozen=True)
 class _LossSlope(Op):
     """(outputs, targets, weights, delta)."""
 
-    kind: str
+    kind: Formula
     keeps_layout = True
 
     def infer(self, outputs: Spec, *others: Spec | None) -> Sequence[Spec]:
@@ -67,13 +118,18 @@ class LossGradient(_LossSlope):
     def compute(
         self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None, delta: Buffer
     ) -> None:
-        if self.kind == CROSS_ENTROPY:
+        name = self.kind.name
+        if name == CROSS_ENTROPY:
             classes = np.arange(x.shape[1]).reshape(-1, *(1,) * (x.ndim - 2))
-            slope = np.exp(log_softmax(x, 1)) - (targets[:, None] == classes)
-        elif self.kind == BINARY_CROSS_ENTROPY:
+            share = self.kind.label_smoothing
+            wanted = (targets[:, None] == classes) * (1 - share) + share / x.shape[1]
+            slope = np.exp(log_softmax(x, 1)) - wanted
+        elif name == SOFT_CROSS_ENTROPY:
+            slope = np.exp(log_softmax(x, 1)) * targets.sum(1, keepdims=True) - targets
+        elif name == BINARY_CROSS_ENTROPY:
             slope = sigmoid(x) - targets
         else:
-            slope = 2 * (x - targets)
+            slope = _distance_slope(self.kind, x - targets)
         out[0][...] = _weighted(slope, weights) * delta
 
 
@@ -81,5 +137,10 @@ class LossTargetGradient(_LossSlope):
     def compute(
         self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None, delta: Buffer
     ) -> None:
-        slope = -x if self.kind == BINARY_CROSS_ENTROPY else 2 * (targets - x)
+        if self.kind.name == SOFT_CROSS_ENTROPY:
+            slope = -log_softmax(x, 1)
+        elif self.kind.name == BINARY_CROSS_ENTROPY:
+            slope = -x
+        else:
+            slope = _distance_slope(self.kind, targets - x)
         out[0][...] = _weighted(slope, weights) * delta

@@ -4,57 +4,96 @@ from collections.abc import Callable
 from typing import Any
 
 from lamella.autograd.variable import Variable
-from lamella.core import checks
 from lamella.core.dtypes import Buffer, DType, Shape, as_numbers
-from lamella.core.errors import ShapeError
+from lamella.core.errors import ArgumentError, ShapeError
+from lamella.ops import _loss as losses
 from lamella.ops._arrays import as_floats
-from lamella.ops._loss import checked_targets, mean_loss, same_but_for_one_channel
-from lamella.primitives.loss import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, LOSSES
+from lamella.ops._loss import Count
+from lamella.primitives.loss import Formula
 
-Loss = str | Callable[[Variable, Variable], Variable]
-
-_ACTIVATIONS = {CROSS_ENTROPY: "softmax", BINARY_CROSS_ENTROPY: "sigmoid"}
+Loss = str | Callable[..., Variable]
 
 
 class Objective:
-    """A named loss, or a function of (outputs, targets) that returns unreduced values."""
+    """A named loss with its options, as in `Objective("huber", delta=0.5)`.
 
-    def __init__(self, loss: Loss) -> None:
-        self.function = loss if callable(loss) else None
+    It also stands for a function of (outputs, targets) that returns unreduced values.
+    """
+
+    def __init__(self, loss: Loss, **options: float) -> None:
+        self._options = options
+        self._rule: Formula | Callable[..., Variable]
+        if not callable(loss):
+            self._rule = losses.checked_formula(loss, **options)
+        elif options:
+            raise ArgumentError(f"only a loss given by name takes options, got {options}")
+        elif isinstance(loss, Objective):
+            self._rule, self._options = loss._rule, loss._options
+        else:
+            self._rule = loss
         #: The name of the loss, or None for a function.
-        self.kind = None if callable(loss) else checks.choice("loss", loss, LOSSES)
-        #: What turns the logits into probabilities, for a classification loss.
-        self.activation = _ACTIVATIONS.get(self.kind or "")
+        self.kind = self._rule.name if isinstance(self._rule, Formula) else None
+        self.activation = self.activation_for(())
 
     @property
     def plannable(self) -> bool:
-        return self.function is None or bool(getattr(self.function, "plannable", False))
+        return self.kind is not None or bool(getattr(self._rule, "plannable", False))
 
-    def checked_targets(self, targets: Any, output_shape: Shape, dtype: DType) -> Buffer:
+    def activation_for(self, output_shape: Shape) -> str | None:
+        """What turns a batch of logits into probabilities, for a classification loss."""
+        return None if self.kind is None else losses.activation_of(self.kind, output_shape)
+
+    def checked_targets(
+        self, targets: Any, output_shape: Shape, dtype: DType, mask: Buffer | None = None
+    ) -> Buffer:
+        """Masked targets may hold anything, and become zero."""
         if self.kind is not None:
-            return checked_targets(self.kind, output_shape, targets, dtype)
+            return losses.checked_targets(self.kind, output_shape, targets, dtype, mask)
         values = as_numbers(targets, "the targets")
         if values.shape[:1] != output_shape[:1]:
             raise ShapeError(f"{output_shape[0]} samples came with targets of shape {values.shape}")
-        if same_but_for_one_channel(output_shape, values.shape):
+        if losses.same_but_for_one_channel(output_shape, values.shape):
             values = values.reshape(output_shape)
+        values = losses.without_masked(values, mask, len(output_shape))
         return values.astype(dtype if values.dtype.kind == "f" else values.dtype.newbyteorder("="))
 
-    def __call__(self, outputs: Variable, targets: Variable, weights: Variable | None) -> Variable:
-        """sum(weight * element) / count."""
-        if self.function is None:
-            assert self.kind is not None
-            if self.kind == CROSS_ENTROPY:
+    def __call__(
+        self,
+        outputs: Variable,
+        targets: Variable,
+        weights: Variable | None,
+        mask: Variable | None = None,
+    ) -> Variable:
+        """sum(weight * element) / count, over the elements that the mask keeps."""
+        return self.with_count(outputs, targets, weights, mask)[0]
+
+    def with_count(
+        self,
+        outputs: Variable,
+        targets: Variable,
+        weights: Variable | None,
+        mask: Variable | None = None,
+    ) -> tuple[Variable, Count]:
+        """The loss, and the count of its elements, by which batches are weighed together."""
+        if isinstance(self._rule, Formula):
+            if targets.dtype.kind != "f":
                 outputs, weights = as_floats(outputs, weights)
             else:  # A layer with float64 weights of its own widens the outputs.
                 outputs, targets, weights = as_floats(outputs, targets, weights)
-            return mean_loss(self.kind, outputs, targets, weights)
-        values = self.function(outputs, targets)
-        if not isinstance(values, Variable) or values.shape[:1] != outputs.shape[:1]:
-            raise ShapeError(
-                "a loss function must return unreduced values: a Variable with the batch "
-                f"({len(outputs)}) on axis 0; got {values!r}"
-            )
-        if weights is not None:
-            values = values * weights.reshape(len(weights), *(1,) * (values.ndim - 1))
-        return values.sum() / max(values.size, 1)
+            total, count = losses.loss_terms(self._rule, outputs, targets, weights, mask)
+        else:
+            if mask is not None:  # The function's gradient may be NaN on the padding.
+                outputs = losses.selected(outputs, mask, outputs.ndim)
+            values = self._rule(outputs, targets)
+            if not isinstance(values, Variable) or values.shape[:1] != outputs.shape[:1]:
+                raise ShapeError(
+                    "a loss function must return unreduced values: a Variable with the batch "
+                    f"({len(outputs)}) on axis 0; got {values!r}"
+                )
+            total, count = losses.summed(values, weights, mask, outputs.ndim)
+        return losses.mean_of(total, count), count
+
+    def __repr__(self) -> str:
+        name = self.kind or getattr(self._rule, "__name__", type(self._rule).__name__)
+        options = ", ".join(f"{key}={value}" for key, value in self._options.items())
+        return f"{name}({options})" if options else name

@@ -1,5 +1,6 @@
 """Adapters for element-wise ops, dropout, losses and optimizer updates."""
 
+from dataclasses import asdict
 from typing import Any
 
 from lamella.backends.cpu.binding import adapts, all_float32, native
@@ -63,7 +64,10 @@ def _dropout(request: Request, op: Dropout) -> Kernel | None:
 @adapts(loss.LossSum, loss.LossGradient, LossWithGradient)
 def _loss(request: Request, op: Any) -> Kernel | None:
     x, targets, weights = request.inputs[:3]
-    classifying = op.kind == loss.CROSS_ENTROPY
+    formula: loss.Formula = op.kind
+    classifying = formula.name == loss.CROSS_ENTROPY
+    if formula.name == loss.SOFT_CROSS_ENTROPY:
+        return None
     if not x.shape or not all_float32(x, weights, None if classifying else targets):
         return None
     slots: list[int | None]
@@ -71,32 +75,48 @@ def _loss(request: Request, op: Any) -> Kernel | None:
         slots = [0, 1, 2, None, 3, None]
     else:
         slots = [0, 1, 2, 3, 5 if isinstance(op, LossWithGradient) else None, 4]
+    # With channels last, a time step that has a weight of its own is as good as a sample.
+    samples = x.shape[0] if weights is None else weights.size
     settings = {
-        "batch": x.shape[0],
-        "elements": targets.size // x.shape[0],
+        "batch": samples,
+        "elements": targets.size // samples,
+        "delta": formula.delta,
+        "smoothing": formula.label_smoothing,
         "classes": x.size // targets.size,
         "weighted": weights is not None,
         "sum": slots[4] is not None,
         "gradient": slots[5] is not None,
     }
     layout = channels_last(len(x.shape))
-    return native(request, op.kind, settings, layout=layout, slots=slots, overwrites=(0,))
+    return native(request, formula.name, settings, layout=layout, slots=slots, overwrites=(0,))
 
 
-@adapts(update.SGDUpdate)
-def _sgd(request: Request, op: update.SGDUpdate) -> Kernel | None:
-    gradient, _, parameter, *state = request.inputs
+# Each rule's kernel, and the place in its state of a velocity that may be absent.
+_UPDATES: dict[type[Op], tuple[str, int | None]] = {
+    update.SGDUpdate: ("sgd", 0),
+    update.AdamUpdate: ("adam", None),
+    update.AdagradUpdate: ("adagrad", None),
+    update.RMSpropUpdate: ("rmsprop", 1),
+    update.AdadeltaUpdate: ("adadelta", None),
+}
+
+
+@adapts(*_UPDATES)
+def _update(request: Request, op: update.Update) -> Kernel | None:
+    gradient, _, parameter = request.inputs[:3]
     if not all_float32(gradient, parameter):
         return None
-    slots = None if state else [0, 1, 2, None, 3, None]
-    return native(request, "sgd", {"count": gradient.size, "momentum": bool(state)}, slots=slots)
+    name, velocity = _UPDATES[type(op)]
+    slots: list[int | None] = list(range(len(request.inputs) + len(request.outputs)))
+    absent = velocity == len(request.outputs) - 1
+    if velocity is not None and absent:
+        slots.insert(3 + velocity, None)
+        slots.append(None)
+    settings = {"count": gradient.size, "momentum": not absent, **asdict(op)}
+    return native(request, name, settings, slots=slots)
 
 
-@adapts(update.AdamUpdate)
-def _adam(request: Request, op: update.AdamUpdate) -> Kernel | None:
-    gradient, _, parameter = request.inputs[:3]
-    return (
-        native(request, "adam", {"count": gradient.size})
-        if all_float32(gradient, parameter)
-        else None
-    )
+@adapts(update.AddSquares)
+def _add_squares(request: Request, op: update.AddSquares) -> Kernel | None:
+    x = request.inputs[0]
+    return native(request, "add_squares", {"count": x.size}) if all_float32(x) else None

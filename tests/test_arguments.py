@@ -89,7 +89,9 @@ OP_ARGUMENTS = {
     "where": (TABLE > 0, TABLE, TABLE),
     "broadcast_to": (TABLE, (2, 2, 3)),
     "cross_entropy": (TABLE, [0, 2]),
-    "binary_cross_entropy": (TABLE, TABLE > 0),
+    **dict.fromkeys(("binary_cross_entropy", "soft_cross_entropy"), (TABLE, TABLE > 0)),
+    **dict.fromkeys(("mae", "huber", "binary_dice"), (TABLE, TABLE > 0)),
+    "dice": (TABLE, [0, 2]),
 }
 WINDOW = ("stride", "padding", "name")
 LAYERS = {
@@ -183,6 +185,7 @@ CALLS = {
     "model astype": (method(model, "astype"), ("float64",), []),
     "SGD": (through_optimizer(lm.optim.SGD), (0.1,), ["momentum"]),
     "Adam": (through_optimizer(lm.optim.Adam), (0.1,), ["betas", "eps"]),
+    "RMSprop": (through_optimizer(lm.optim.RMSprop), (0.1,), ["rho", "l2", "clip_norm"]),
     "optimizer step": (lm.optim.Adam().step, ([variable()],), []),
     "zero_grad": (lm.optim.Adam().zero_grad, ([variable()],), []),
     "trainer step": (

@@ -1,6 +1,7 @@
 // The losses, each with its gradient in the same pass, and softmax.
 #include "kernels/exp.h"
 #include "kernels/registry.h"
+#include "kernels/special.h"
 #include "kernels/tasks.h"
 
 namespace lamella {
@@ -160,19 +161,11 @@ class BinaryCrossEntropy : public Loss<float> {
     float* losses = per_row_.in(scratch);
     for_vectors(part.rows, [&](Index at, auto lanes) LAMELLA_LAMBDA {
       const Vec x = load(part.x + at, lanes), target = load(part.targets + at, lanes);
-      const Vec softplus = log_of_one_plus(exp_of_negative(x < 0 ? x : -x));
-      store(losses + at, relu(x) - x * target + softplus);
+      // The large terms cancel first, or they would round away a small loss.
+      store(losses + at, relu(x) - x * target + softplus(-magnitude(x)));
       if (part.gradient) store(part.gradient + at, (sigmoid(x) - target) * part.scale, lanes);
     });
     return sum_of(losses, part.rows);
-  }
-
-  // For x from 0 to 1, by the series of 2 atanh(x / (2 + x)).
-  static Vec log_of_one_plus(Vec x) {
-    const Vec ratio = x / (2 + x), square = ratio * ratio;
-    Vec series{};
-    for (int odd = 15; odd > 0; odd -= 2) series = fma(series, square, splat(2.f / odd));
-    return series * ratio;
   }
 };
 

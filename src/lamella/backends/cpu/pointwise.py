@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from lamella.backends.cpu.binding import adapts, all_float32, native
+from lamella.backends.cpu.broadcast import broadcasting
 from lamella.core.backend import Kernel, Request
 from lamella.core.layout import axes_last, channels_last, row_major
 from lamella.core.op import Op
@@ -25,8 +26,10 @@ _ELEMENTWISE: dict[type[Op], str] = {
 @adapts(*_ELEMENTWISE)
 def _elementwise(request: Request, op: Op) -> Kernel | None:
     result, inputs = request.outputs[0], request.inputs
-    if not all_float32(result, *inputs) or any(x != result and x.size > 1 for x in inputs):
+    if not all_float32(result, *inputs):
         return None
+    if any(x != result and x.size > 1 for x in inputs):
+        return broadcasting(request, _ELEMENTWISE[type(op)])
     scalars = {name: x != result for name, x in zip(("scalar_a", "scalar_b"), inputs, strict=False)}
     return native(
         request,

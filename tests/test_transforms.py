@@ -11,6 +11,7 @@ from support import assert_close, assert_equal, normal
 
 import lamella as lm
 from lamella import nn
+from lamella.backends.cpu import _native
 from lamella.nn._transforms import fit_transforms
 
 KINDS = [
@@ -281,3 +282,36 @@ def test_target_scale_must_come_last():
     model = nn.Sequential(nn.Input(3), nn.TargetScale(), nn.Dense(3))
     with pytest.raises(lm.LamellaError, match="must be the last layer"):
         fit_transforms(model, batches(table(), table()))
+
+
+@every_kind
+@pytest.mark.parametrize("merged", [False, True])
+def test_masked_steps_count_for_nothing(kind, merged):
+    x = table(120).reshape(20, 6, 3).transpose(0, 2, 1).copy()
+    mask, weights = normal(20, 6) > -0.5, np.linspace(1, 2, 20)
+    rows = x.transpose(0, 2, 1)[mask]
+    expected = kind().fit(rows, weights=weights.repeat(6)[mask.ravel()])(rows)
+    x.transpose(0, 2, 1)[~mask] = np.nan
+    layers = [nn.RnnToFeedForward(), kind()] if merged else [kind()]
+    model = nn.Sequential(nn.Input((3, 6), kind="sequence"), *layers, nn.Dense(3, init=np.eye(3)))
+    fit_transforms(model.astype("float64"), batches(x, weights=weights, mask=mask, size=7))
+    assert_close(model.predict(x, mask=mask).transpose(0, 2, 1)[mask], expected, 1e-9)
+    trainable = lm.Variable(x, requires_grad=True)
+    model(trainable, mask=mask).sum().backward()
+    assert all(np.isfinite(item.grad).all() for item in (trainable, *model.parameters()))
+
+
+def test_masked_targets_count_for_nothing():
+    y, mask = normal(20, 1, 6), normal(20, 6) > 0
+    model = nn.Sequential(nn.Input((1, 6), kind="sequence"), nn.TargetScale())
+    fit_transforms(model, batches(y, np.where(mask, y[:, 0], np.nan), mask=mask))
+    assert_close(model[0].scaled(y).numpy()[:, 0][mask], preprocessing.scale(y[:, 0][mask]))
+
+
+def test_standardizing_images_leaves_a_prediction_one_native_call():
+    x = normal(8, 3, 6, 6)
+    model = nn.Sequential(nn.Input((3, 6, 6)), nn.Standardize().fit(x), nn.Conv(4, 3), nn.Dense(2))
+    model.predict(x)
+    (plan,) = model._planner.plans.values()
+    assert isinstance(plan._replay, _native.Launch)
+    assert plan.refresh_constants()  # The statistics are prepared once.

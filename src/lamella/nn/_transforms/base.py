@@ -10,10 +10,12 @@ import numpy as np
 from lamella import ops
 from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
+from lamella.core.array import Array
 from lamella.core.checks import Ints
-from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, as_numbers
+from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn._layer import Layer
+from lamella.nn._mask import Mask, mask_values
 from lamella.nn._symbol import SampleShape
 from lamella.nn._transforms.statistics import Pieces
 from lamella.ops._arrays import as_float
@@ -48,6 +50,7 @@ class Transform(Layer):
 
     plannable = True
     stepwise = True
+    mixes_samples = True  # In fitting, so it must be told of padding even in merged steps.
     input_count = 1
 
     def __init__(self, *, columns: Ints | None = None, name: str | None = None) -> None:
@@ -80,7 +83,7 @@ class Transform(Layer):
             )
         return shape
 
-    def forward(self, x: Variable, mask: Any = None) -> Variable:
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         self.output_shape(x.shape[1:])
         if seeking.get() and not self.fitted:
             raise Reached(self, x.numpy(), None if mask is None else mask.values.numpy())
@@ -116,7 +119,7 @@ class Transform(Layer):
     def _unmap(self, y: Variable) -> Variable:
         raise NotImplementedError
 
-    def _inside_domain(self, x: Variable, mask: Any) -> Variable:
+    def _inside_domain(self, x: Variable, mask: Mask | None) -> Variable:
         """For a map that padding could send out of the finite numbers."""
         return x
 
@@ -153,9 +156,7 @@ class Transform(Layer):
     def _only_chosen(self, changed: Variable, unchanged: Any) -> Variable:
         if self.chosen.all():
             return changed
-        return ops.where(
-            per_feature(Variable(self.chosen, dtype=BOOL), changed), changed, unchanged
-        )
+        return ops.where(per_feature(state(self.chosen, BOOL), changed), changed, unchanged)
 
     def _pieces(self, batches: Iterable[Batch]) -> Iterator[tuple[Buffer, Buffer]]:
         empty = True
@@ -187,7 +188,7 @@ def checked_batch(x: Any, weights: Any, mask: Any) -> Batch:
         if weights.shape != values.shape[:1] or not np.isfinite(weights).all():
             raise ArgumentError(f"weights must be {len(values)} finite numbers, got {weights!r}")
     if mask is not None:
-        mask = as_numbers(mask, "mask") != 0
+        mask = mask_values(mask)
         if mask.shape != (len(values), *values.shape[2:3]):
             raise ShapeError(
                 f"the mask must be (samples, time) of {values.shape}, got {mask.shape}"
@@ -213,10 +214,9 @@ def _cells(batch: Batch, chosen: Buffer) -> Iterator[tuple[Buffer, Buffer]]:
             yield values, weights
 
 
-def state(values: Buffer) -> Variable:
-    variable = Variable(shape=values.shape, dtype=FLOAT64)
-    variable.assign(values)
-    return variable
+def state(values: Buffer, dtype: DType = FLOAT64) -> Variable:
+    """A copy, since a plan caches nothing that it derives from memory shared with NumPy."""
+    return Variable(Array.owning(values.astype(dtype)))
 
 
 def per_feature(values: Variable, x: Variable) -> Variable:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
-from lamella.core.dtypes import as_numbers
+from lamella.core.dtypes import BOOL, as_numbers
 from lamella.core.errors import ArgumentError
 from lamella.nn._graph import by_name
 from lamella.nn._model import Model
@@ -47,10 +47,14 @@ def _run(model: Model, batch: Any) -> Reached | None:
     """Runs the model as far as its first unfitted transform."""
     arrays = model.checked_inputs(batch.x)
     inputs = [Variable(array, dtype=model.dtype) for array in arrays]
+    masks = [
+        None if mask is None else Variable(mask, dtype=BOOL)
+        for mask in model.checked_masks(batch.mask, arrays)
+    ]
     token = seeking.set(True)
     try:
         with no_grad():
-            model.run_outputs(inputs, training=False)
+            model.run_masked(inputs, masks, training=False)
     except Reached as reached:
         return reached.with_traceback(None)
     finally:
@@ -64,11 +68,15 @@ def _inputs(model: Model, transform: Transform, batches: Batches) -> Iterator[Ba
         if reached and reached.transform is transform:
             weights = batch.weights
             if weights is not None and len(weights):  # Each time step may have become a row.
-                weights = np.repeat(weights, len(reached.x) // len(weights))
+                weights = np.tile(weights, len(reached.x) // len(weights))
             yield checked_batch(reached.x, weights, reached.mask)
 
 
 def _targets(model: Model, index: int, scale: TargetScale, batches: Batches) -> Iterator[Batch]:
     for batch in batches():
         y = as_numbers(by_name("y", model.graph.output_names, batch.y)[index], "the targets")
-        yield scale.checked_batch(y, batch.weights, None)
+        targets = scale.checked_batch(y, batch.weights, None)
+        steps = targets.x.shape[:3:2]
+        masks = model.checked_masks(batch.mask, model.checked_inputs(batch.x))
+        fitting = (mask for mask in masks if mask is not None and mask.shape == steps)
+        yield targets._replace(mask=next(fitting, None))

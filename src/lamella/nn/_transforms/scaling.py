@@ -10,6 +10,7 @@ from lamella.autograd.variable import Variable, apply, converted
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import ArgumentError
+from lamella.nn._mask import Mask
 from lamella.nn._transforms.base import Transform, state
 from lamella.nn._transforms.statistics import Pieces, extremes, moments, nonzero
 from lamella.primitives.norm import Normalize
@@ -32,9 +33,9 @@ class Scaling(Transform):
 
 def _affine(x: Variable, before: Variable, gain: Variable, after: Variable) -> Variable:
     """(x - before) * gain + after, by batch norm's op, which has a kernel and fusions."""
-    unused = np.zeros(gain.shape)
+    unused = Variable(shape=gain.shape, dtype=FLOAT64)
     statistics = ops.stack([unused, converted(before, FLOAT64), unused, gain])
-    one = Variable(np.ones(gain.shape, x.dtype)).astype(x.dtype)
+    one = state(np.ones(gain.shape), x.dtype)
     return apply(Normalize((1,), False), x, statistics, one, converted(after, x.dtype), None)
 
 
@@ -103,7 +104,7 @@ class LogTransform(Transform):
             self._refuse(values + self.offset <= 0, values, remedy)
         self._store()
 
-    def _inside_domain(self, x: Variable, mask: Any) -> Variable:
+    def _inside_domain(self, x: Variable, mask: Mask | None) -> Variable:
         return x if mask is None else mask.apply(x, fill=1 + 2 * abs(self.offset))
 
     def _map(self, x: Variable) -> Variable:
@@ -116,4 +117,4 @@ class LogTransform(Transform):
         return self._only_chosen(ops.exp(self._only_chosen(y, 0)) - self._offset(y), y)
 
     def _offset(self, x: Variable) -> Variable:
-        return self._checked(Variable(np.array(self.offset, x.dtype)))
+        return self._checked(state(np.array(self.offset), x.dtype))

@@ -1,0 +1,19 @@
+"""The weight files of TMVA's MethodDL. `options` reads its booking strings."""
+
+from pathlib import Path
+
+from lamella import nn
+from lamella.formats import limits
+from lamella.formats.tmva.reading import decode
+from lamella.formats.tmva.writing import check, encode
+
+__all__ = ["check", "decode", "encode", "files", "read"]
+
+
+def read(path: Path) -> nn.Model:
+    with path.open("rb") as stream:
+        return decode(limits.read_whole(stream, limits.MAX_TEXT_BYTES))
+
+
+def files(model: nn.Model, path: Path) -> dict[Path, bytes]:
+    return {path: encode(model)}

@@ -85,10 +85,19 @@ def test_last_step_counts_the_features_that_ran_backward(layers, backward):
 def test_last_step_refuses_to_guess():
     with pytest.raises(lm.LamellaError, match=r"last_step=True.*LastStep\(backward=0\)"):
         net(nn.Bidirectional(nn.GRU(4), "sum"), nn.LastStep())
-    shared = nn.LastStep()
-    net(nn.GRU(4), shared)
-    with pytest.raises(lm.LamellaError, match="use a new LastStep"):
-        net(nn.GRU(4, reverse=True), shared)
+
+
+def test_last_step_follows_an_edit_and_leaves_the_original_alone(tmp_path):
+    model, x = (
+        net(nn.Bidirectional(nn.GRU(4), name="both"), nn.LastStep(name="end")),
+        normal(2, 3, 5),
+    )
+    before, single = model.predict(x), nn.GRU(8)
+    lm.save(model.replace("both", single), tmp_path / "net.lamella")
+    edited = lm.load(tmp_path / "net.lamella")
+    assert edited["end"].backward_features == 0
+    assert_close(edited.predict(x), single(x)[:, :, -1])
+    assert_close(model(x), before)
 
 
 @pytest.mark.parametrize("kind", [nn.RNN, nn.LSTM, nn.GRU])

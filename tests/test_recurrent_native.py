@@ -4,13 +4,15 @@ import copy
 
 import numpy as np
 import pytest
-from recurrent_cases import CELLS, problem, results
+from recurrent_cases import CELLS, problem, results, run
 from support import assert_all_close, assert_equal, normal, trainable
 
 import lamella as lm
 from lamella import nn, ops
+from lamella.autograd.variable import leaf_gradients
 from lamella.backends.cpu import _native
 from lamella.plan.plan import PlanOptions
+from lamella.plan.planner import Planner
 from lamella.primitives.recurrent import LastStepGradient, Recurrence
 
 # (batch, features, hidden, time): single rows and steps, several tasks, panels and blocks of units.
@@ -117,3 +119,21 @@ def test_a_closed_gate_keeps_its_digits(isa):
     only_z = np.float32([[0], [1], [0]])  # With n = 0 and h = 1, the new h is the gate z.
     y, _ = ops.gru(x, only_z, 0 * only_z, state=np.ones((len(x), 1), np.float32))
     np.testing.assert_allclose(y, 1 / (1 + np.exp(-x.astype(np.float64))), rtol=5e-7)
+
+
+@pytest.mark.parametrize("state", [False, True])
+@pytest.mark.parametrize("masked_end", [False, True])
+def test_a_planned_last_step_under_a_mask_equals_the_eager_one(state, masked_end):
+    arrays = problem("lstm", 3, 2, 5, 4, state=state)
+    weights = {name: trainable(values) for name, values in arrays.items() if name != "x"}
+
+    def step(inputs):
+        x, mask = map(lm.Variable, inputs)
+        y = run("lstm", weights | {"x": x}, mask=mask)["y"]
+        last = ops.last_step(y, mask=mask if masked_end else None)
+        return [last.data, *leaf_gradients([(last, None)], None).values()]
+
+    inputs = [arrays["x"], np.array([[1, 1, 0, 0], [0, 0, 0, 0], [0, 1, 0, 1]], bool)]
+    dtypes = [values.dtype for values in inputs]
+    planned, eager = (Planner().run(key, step, inputs, dtypes) for key in ("planned", None))
+    assert_all_close(dict(enumerate(planned)), dict(enumerate(eager)))

@@ -75,16 +75,16 @@ class _Pass:
         return x @ self.weight(x.shape[-1], out) + self.weight(out, fill=0)
 
     def lstm(self, x, hidden):
-        driven = self.dense(x.swapaxes(0, 1), 4 * hidden)
-        recurrent = self.weight(hidden, 4 * hidden)
+        # One product per step is faster than the input's taken ahead, and unrolling is slower.
+        w, b = self.weight(x.shape[-1] + hidden, 4 * hidden), self.weight(4 * hidden, fill=0)
 
         def step(state, own):
-            i, f, g, o = jnp.split(own + state[0] @ recurrent, 4, -1)
+            i, f, g, o = jnp.split(jnp.concatenate([own, state[0]], -1) @ w + b, 4, -1)
             c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
             return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
 
         zero = jnp.zeros((len(x), hidden))
-        return lax.scan(step, (zero, zero), driven)[0][0]
+        return lax.scan(step, (zero, zero), x.swapaxes(0, 1))[0][0]
 
     def res(self, x, body, shortcut):
         return self.chain(body, x) + self.chain(shortcut, x)

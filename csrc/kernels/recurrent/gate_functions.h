@@ -1,7 +1,8 @@
 // The sigmoid and tanh of the gates, to a few units in the last place.
 //
 // Both are quotients of exponentials. With exp itself written as a quotient (Pade's of degree 3),
-// the one division does the work of half a series.
+// the one division does the work of half a series. That is faster than the general functions, but
+// the sigmoid stops falling at 2e-22.
 #pragma once
 
 #include "kernels/exp.h"

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from typing import Any
 
 from lamella import ops
 from lamella.autograd.variable import Variable
@@ -121,17 +122,15 @@ class LastStep(Layer):
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         return ops.last_step(x, mask=mask and mask.values, backward=self.backward_features)
 
-    def _adapt(self, parent: Symbol) -> Symbol:
-        parent = super()._adapt(parent)
-        if self.backward == "auto":
-            count = _backward_features(parent)
+    def connect(self, *parents: Any, name: str | None = None, hint: Symbol | None = None) -> Symbol:
+        if self.backward == "auto" and len(parents) == 1 and isinstance(parents[0], Symbol):
+            with self._blamed(name or self.name):
+                count = _backward_features(parents[0])
             if self._counted not in (None, count):
-                raise ArgumentError(
-                    f"it takes {self._counted} features of a reversed layer in one place and "
-                    f"{count} in another; use a new LastStep here"
-                )
+                # Its earlier places, as in a model from which this one was edited, keep theirs.
+                return LastStep(name=self.name).connect(*parents, name=name, hint=hint)
             self._counted = count
-        return parent
+        return super().connect(*parents, name=name, hint=hint)
 
 
 def _backward_features(symbol: Symbol) -> int:

@@ -26,7 +26,7 @@ class NamedWeights:
     variable: Variable | None = None
 
     def attach(self, layer: nn.Layer, attribute: str) -> None:
-        """The first layer brings the Variable. Later ones, given the same values, are tied to it."""
+        """The first layer brings the Variable. Later ones with the same values are tied to it."""
         own = getattr(layer, attribute)
         if self.variable is None:
             self.variable = own

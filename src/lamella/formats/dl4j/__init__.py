@@ -1,5 +1,6 @@
 """Reading Deeplearning4j's model zips; docs/formats/dl4j.md says what is supported."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,12 @@ def read(
         coefficients = nd4j.flat_array(None if empty else archive.read("coefficients.bin"))
         own = normalizer is True and "normalizer.bin" in archive.names
         content = archive.read("normalizer.bin") if own else None
+    if normalizer is True and not own and "preprocessor.bin" in archive.names:
+        warnings.warn(
+            "preprocessor.bin is a Java object, which is never read: the model takes values that "
+            "are normalised already. normalizer=False silences this",
+            stacklevel=3,
+        )
     if not isinstance(normalizer, bool):
         beside = as_path(normalizer)
         with file_errors("read", beside), beside.open("rb") as stream:

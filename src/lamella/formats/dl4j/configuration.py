@@ -196,7 +196,7 @@ def _graph(content: dict[str, Any]) -> Network:
 
 
 def _order_of_old_releases(inputs: list[str], vertices: dict[str, Vertex]) -> list[str]:
-    """Kahn's algorithm as DL4J ran it. No other order will do: parameters are stored in this one."""
+    """Kahn's algorithm as DL4J ran it. No other order will do, as parameters are in this one."""
     names = [*inputs, *vertices]
     numbers = {name: number for number, name in enumerate(names)}
     waiting = {name: set(vertex.inputs) for name, vertex in vertices.items()}

@@ -26,7 +26,7 @@ _TRAINING_KEYS = frozenset(
     cudnnAlgoMode cudnnFwdAlgo cudnnBwdFilterAlgo cudnnBwdDataAlgo cudnnAllowFallback
     helperAllowFallback convolutionType convolutionDim defaultValueOverriden
     defaultValueOverridden defaultValueOverRidden timeDistributedFormat
-    nin nout cnn2dDataFormat cnn2DFormat rnnDataFormat dataFormat format
+    nin nout cnn2dDataFormat cnn2DFormat rnnDataFormat rnndataFormat dataFormat format
     """.split()  # noqa: SIM905
 )
 

@@ -19,7 +19,8 @@ _LONGEST = 2**20
 _SEQUENCE_LAYERS = (*recurrent.KINDS, "GravesBidirectionalLSTM", "EmbeddingSequenceLayer")
 _IMAGE_LAYERS = ("ConvolutionLayer", "SubsamplingLayer", "ZeroPaddingLayer", "CnnLossLayer")
 # Behind these, a layer's nin says nothing about the input.
-_CHANGING_CHANNELS = ("MergeVertex", "SubsetVertex", "ReshapeVertex", "Permute")
+_CHANGING_CHANNELS = ("MergeVertex", "SubsetVertex", "ReshapeVertex")
+_OF_ANY_RANK = ("BatchNormalization", "DropoutLayer")
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ def layouts(network: Network, given: Mapping[str, SampleShape]) -> dict[str, Lay
 def _implied(name: str, readers: Mapping[str, list[Vertex]]) -> Layout | None:
     """It follows the input through layers that keep its channels, up to one that counts them."""
     seen: set[str] = set()
+    guess = None
     waiting: deque[tuple[Vertex, int | None, bool | None]] = deque(
         (vertex, None, None) for vertex in readers.get(name, [])
     )
@@ -67,7 +69,7 @@ def _implied(name: str, readers: Mapping[str, list[Vertex]]) -> Layout | None:
         layer = vertex.settings.innermost()
         before = layer.part("preProcessor") if "preProcessor" in layer else vertex.preprocessor
         if first := preprocessors.members(before)[:1] if before else []:
-            if found := _implied_by_preprocessor(first[0], layer, rank, last):
+            if found := _implied_by_preprocessor(first[0], layer, last):
                 return found
             continue
         rank = _rank(vertex.settings) if rank is None else rank
@@ -76,14 +78,15 @@ def _implied(name: str, readers: Mapping[str, list[Vertex]]) -> Layout | None:
             last = next((item for item in stated if item is not None), None)
         if layer.kind.startswith("Embedding"):
             return Layout((1, None) if rank else (1,))
-        if layer.kind == "PReLULayer" or not layer.get("nin"):
-            pass
-        elif rank is not None or layer.kind not in ("BatchNormalization", "DropoutLayer"):
-            return Layout((layer.integer("nin"), *[None] * (rank or 0)), bool(last and rank))
+        counted = layer.get("nin") and layer.kind != "PReLULayer"
+        if channels := layer.integer("nin") if counted else guess and guess.shape[0]:
+            guess = Layout((channels, *[None] * (rank or 0)), bool(last and rank))
+            if rank is not None or (counted and layer.kind not in _OF_ANY_RANK):
+                return guess
         if layer.kind not in _CHANGING_CHANNELS and vertex.key not in seen:
             seen.add(vertex.key)
             waiting += [(reader, rank, last) for reader in readers.get(vertex.key, [])]
-    return None
+    return guess
 
 
 def _rank(settings: Settings) -> int | None:
@@ -99,7 +102,7 @@ def _rank(settings: Settings) -> int | None:
 
 
 def _implied_by_preprocessor(
-    settings: Settings, layer: Settings, rank: int | None, last: bool | None
+    settings: Settings, layer: Settings, last: bool | None
 ) -> Layout | None:
     kind = settings.kind
     if kind == "Reshape":

@@ -16,7 +16,7 @@ def preprocess(context: Context, settings: Settings, x: Value) -> Value:
     if settings.kind not in PREPROCESSORS:
         raise UnsupportedError(f"its preprocessor {settings.kind} is not supported")
     y = PREPROCESSORS[settings.kind](context, settings, x)
-    settings.skip(*_LENGTHS, "numChannels", "ncdhw", "isNCDHW")
+    settings.skip(*_LENGTHS, "numChannels", "ncdhw", "isNCDHW", "shape", "product")
     context.check_read(settings)
     return y
 

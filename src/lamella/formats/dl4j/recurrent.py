@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from lamella import nn
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
@@ -27,19 +25,21 @@ def _layer(context: Context, settings: Settings) -> tuple[Any, Weights]:
     inputs, hidden = settings.integer("nin"), settings.integer("nout")
     activation = cell_activation(settings, "activationFn", "tanh")
     if settings.kind == "SimpleRnn":
+        if not settings.flag("useBias", True):
+            raise UnsupportedError("useBias=false is not supported")
         return nn.RNN(hidden, activation=activation), {
             "weight": context.take(hidden, inputs),
             "recurrent_weight": context.take(hidden, hidden),
             "bias": context.take(hidden),
         }
     # A matrix in Fortran's order is its transpose in ours.
-    weights = {
+    weights: Weights = {
         "weight": context.take(4, hidden, inputs)[_GATES].reshape(-1, inputs),
         "recurrent_weight": context.take(4, hidden, hidden)[_GATES].reshape(-1, hidden),
     }
     if peepholes := settings.kind.startswith("Graves"):
         weights["peephole_weight"] = context.take(3, hidden)[_PEEPHOLES]
-    weights["bias"] = np.ravel(context.take(4, hidden)[_GATES])
+    weights["bias"] = context.take(4, hidden)[_GATES].ravel()
     gate = cell_activation(settings, "gateActivationFn", "sigmoid")
     layer = nn.LSTM(hidden, activation=activation, gate_activation=gate, peepholes=peepholes)
     return layer, weights

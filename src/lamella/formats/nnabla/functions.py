@@ -35,7 +35,7 @@ def _layer(make: Callable[[Message], nn.Layer]) -> Converter:
     return _unary(lambda builder, arguments, x: builder.add(make(arguments), x))
 
 
-def _along_axis(kind: type[nn.Layer], builder: Builder, arguments: Message, *inputs: Any) -> Any:
+def _along_axis(kind: Any, builder: Builder, arguments: Message, *inputs: Any) -> Any:
     parents = [symbol(x) for x in inputs]
     return builder.add(kind(axis=sample_axis(arguments.integer("axis"), parents[0])), *parents)
 

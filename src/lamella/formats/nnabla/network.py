@@ -176,6 +176,6 @@ def _warn_of_batch_statistics(nodes: Sequence[Node]) -> None:
     if names := [node.name for node in norms if _arguments(node).flag("batch_stat")]:
         warnings.warn(
             f"this is a network for training: nnabla normalises {', '.join(names)} by each "
-            "batch's statistics, which Lamella does only in training; predict uses the running ones",
+            "batch's statistics, which Lamella does only in training; predict uses running ones",
             stacklevel=4,
         )

@@ -117,8 +117,8 @@ def _parameters(inputs: tuple[Any, ...]) -> tuple[Parameter, ...]:
 
 def _operands(inputs: tuple[Any, ...]) -> tuple[nn.Symbol, Parameter, dict[str, Arranged]]:
     check_inputs(inputs, 2, 3)
-    weight, *biases = _parameters(inputs[1:])
-    return symbol(inputs[0]), weight, {"bias": (item, item.values.ravel()) for item in biases}
+    weight, *bias = _parameters(inputs[1:])
+    return symbol(inputs[0]), weight, {"bias": (bias[0], bias[0].values.ravel())} if bias else {}
 
 
 def _kernel(arguments: Message, inputs: tuple[Any, ...]) -> Buffer:

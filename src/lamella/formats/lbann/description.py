@@ -1,0 +1,121 @@
+"""The layers of a prototext file, in either dialect, and the edges between them."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lamella.core.errors import FormatError
+from lamella.formats import limits, protobuf
+from lamella.formats.protobuf import Message
+
+#: A layer's fields that say where and in what precision LBANN runs it.
+PLACEMENT = ("data_layout", "device_allocation", "datatype", "grid_tag", "parallel_strategy")
+OPERATOR_URL = "type.googleapis.com/lbann_data.{}Operator"
+
+_COMMON = ("name", "parents", "children", "weights", "hint_layer", "freeze", *PLACEMENT)
+_OPERATOR_FIELDS = {"clamp": {1: ("min", "f8"), 2: ("max", "f8")}}
+
+
+@dataclass
+class Layer:
+    name: str
+    #: The name of its type block, or of the one operator in it.
+    kind: str
+    block: Message
+    parents: list[str]
+    children: list[str]
+    weights: list[str]
+    hint: str
+    frozen: bool
+    placement: dict[str, Any]
+    #: Fields beside the block that are not known.
+    unknown: list[str] = field(default_factory=list)
+
+
+def read_text(path: Path) -> str:
+    with path.open("rb") as stream:
+        return limits.as_text("it", limits.read_whole(stream, limits.MAX_TEXT_BYTES))
+
+
+def names(message: Message, key: str) -> list[str]:
+    """A repeated field, which in the older dialect is one string with spaces."""
+    return [name for text in message.texts(key) for name in text.split()]
+
+
+def numbers(message: Message, key: str, kind: Any = int) -> list[Any]:
+    """Likewise, for numbers."""
+    if not any(isinstance(item, str) for item in message.fields.get(key, ())):
+        return message.integers(key) if kind is int else list(message.numbers(key).tolist())
+    try:
+        return [kind(word) for word in names(message, key)]
+    except ValueError:
+        raise FormatError(f"{key} in {message.name} must be numbers with spaces between") from None
+
+
+def plain_fields(message: Message, *keys: str) -> dict[str, Any]:
+    message.skip(*keys)
+    return Message(
+        message.name, {key: message.fields[key] for key in keys if key in message}
+    ).plain()
+
+
+def layers_of(model: Message) -> dict[str, Layer]:
+    """Each layer by name. An edge that is given on one side is completed on the other."""
+    messages = model.messages("layer")
+    limits.check_count("layers", len(messages), limits.MAX_LAYERS)
+    layers: dict[str, Layer] = {}
+    for position, message in enumerate(messages):
+        layer = _layer(message, position)
+        if layers.setdefault(layer.name, layer) is not layer:
+            raise FormatError(f"two layers are named {layer.name!r}")
+    for layer in layers.values():
+        limits.check_count("edges", len(layer.parents) + len(layer.children), limits.MAX_LAYERS)
+        for name in (*layer.parents, *layer.children, *[layer.hint] * bool(layer.hint)):
+            if name not in layers:
+                raise FormatError(f"layer {layer.name!r} refers to {name!r}, which is no layer")
+    for own, other in (("parents", "children"), ("children", "parents")):
+        known = {(layer.name, name) for layer in layers.values() for name in getattr(layer, other)}
+        for layer in layers.values():
+            for name in dict.fromkeys(getattr(layer, own)):
+                if (name, layer.name) not in known:
+                    getattr(layers[name], other).append(layer.name)
+    return layers
+
+
+def _layer(message: Message, position: int) -> Layer:
+    name = message.text("name") or f"layer{position}"
+    others = [key for key in message.fields if key not in _COMMON]
+    blocks = [
+        key for key in others if any(isinstance(item, Message) for item in message.fields[key])
+    ]
+    if len(blocks) != 1:
+        raise FormatError(f"layer {name!r} must have one type block, got {blocks}")
+    kind, block = blocks[0], message.message(blocks[0])
+    if kind == "operator_layer" and len(operators := block.messages("ops")) == 1:
+        kind, block = _operator(operators[0].message("parameters"))
+    return Layer(
+        name,
+        kind,
+        block,
+        parents=names(message, "parents"),
+        children=names(message, "children"),
+        weights=names(message, "weights"),
+        hint=message.text("hint_layer"),
+        frozen=message.flag("freeze"),
+        placement=plain_fields(message, *PLACEMENT),
+        unknown=[key for key in others if key not in blocks and any(message.fields[key])],
+    )
+
+
+def _operator(parameters: Message) -> tuple[str, Message]:
+    """Its name as the layer of older releases had it, and its settings."""
+    url = parameters.text("type_url") or next(iter(parameters.fields), "")
+    name = url.strip("[]").rpartition(".")[2].removesuffix("Operator")
+    kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower() or "operator_layer"
+    if "type_url" not in parameters:
+        return kind, parameters.message(url)
+    parts = parameters.values("value", str | bytes, "bytes")
+    content = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
+    schema = _OPERATOR_FIELDS.get(kind, {1: ("constant", "f8")})
+    return kind, protobuf.from_wire(kind, content, schema)

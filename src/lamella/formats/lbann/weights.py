@@ -1,0 +1,138 @@
+"""LBANN's weights: named objects that a model owns, and that any of its layers may list."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lamella.core import checks, random
+from lamella.core.dtypes import FLOAT32, Buffer, Shape
+from lamella.core.errors import FormatError
+from lamella.formats import limits
+from lamella.formats.composing import NamedWeights
+from lamella.formats.importing import MOST_UNSTORED_WEIGHTS
+from lamella.formats.lbann import dumps
+from lamella.formats.lbann.description import numbers, plain_fields
+from lamella.formats.protobuf import Message
+from lamella.formats.refusals import UnsupportedError
+from lamella.nn._init import new_weight
+
+_SCHEMES = [
+    f"{family}_{law}" for family in ("glorot", "he", "lecun") for law in ("normal", "uniform")
+]
+_SUFFIX = "_initializer"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """What a layer needs in one place of its list of weights."""
+
+    #: The Variable of our layer, and the end of the name that LBANN gives such weights.
+    attribute: str
+    suffix: str
+    shape: Shape
+    #: A scheme or a constant, for weights that the layer does not list.
+    default: str | float
+    fans: tuple[int, int] = (1, 1)
+    #: A dense layer's weights are a matrix. All others are one column.
+    matrix: bool = False
+
+    @property
+    def matrix_shape(self) -> tuple[int, int]:
+        height = self.shape[0] if self.matrix else math.prod(self.shape)
+        return height, math.prod(self.shape) // height
+
+
+@dataclass(kw_only=True)
+class Weights(NamedWeights):
+    values: Buffer
+    frozen: bool
+    #: The fields that are written back, as plain data.
+    kept: dict[str, Any] = field(default_factory=dict)
+
+
+class Store:
+    def __init__(self, model: Message, folder: Path, dumped: Path | None) -> None:
+        self._folder, self._dumped = folder, dumped
+        self._declared: dict[str, Message] = {}
+        for message in model.messages("weights"):
+            if self._declared.setdefault(message.text("name"), message) is not message:
+                raise FormatError(f"two weights are named {message.text('name')!r}")
+        self.used: dict[str, Weights] = {}
+        self._made = 0
+
+    def get(self, name: str, listed: bool, slot: Slot, frozen: bool) -> Weights:
+        limits.check_shape(f"the weights {name!r}", slot.shape)
+        if listed and name not in self._declared:
+            raise FormatError(f"it lists the weights {name!r}, which the model does not have")
+        if (known := self.used.get(name)) is None:
+            known = self.used[name] = self._new(name, listed, slot, frozen)
+        elif known.values.shape != slot.matrix_shape:
+            raise FormatError(f"it needs {name!r} as {slot.shape}, but another layer does not")
+        elif known.frozen != frozen:
+            raise FormatError(f"of the layers that share {name!r}, only some are frozen")
+        else:
+            self._count(slot)
+        return known
+
+    def _count(self, slot: Slot) -> None:
+        self._made += math.prod(slot.shape)
+        limits.check_count("weights without values", self._made, MOST_UNSTORED_WEIGHTS)
+
+    def _new(self, name: str, listed: bool, slot: Slot, frozen: bool) -> Weights:
+        message = self._declared[name] if listed else Message("weights")
+        # The older dialect has the initializer's block directly in the weights.
+        holder = message.message("initializer") if "initializer" in message else message
+        keys = [key for key in holder.fields if key.endswith(_SUFFIX)][:1]
+        kind = keys[0].removesuffix(_SUFFIX) if keys else ""
+        block = holder.message(keys[0] if keys else "")
+        if self._dumped is not None:
+            values = dumps.read(self._dumped, name, slot.matrix_shape)
+        else:
+            values = self._initial(kind or (0.0 if listed else slot.default), block, slot)
+            if unknown := block.unread():
+                raise UnsupportedError(f"{name!r} has the unknown options {', '.join(unknown)}")
+        trainable = "no_optimizer" not in message.message("optimizer")
+        kept = plain_fields(message, "optimizer", "datatype", "sharded", "sharding_strategy")
+        if keys and kind not in ("value", "numpy"):
+            kept["initializer"] = plain_fields(holder, *keys)
+        if unknown := [*message.unread(), *holder.unread()]:
+            raise UnsupportedError(f"{name!r} has the unknown options {', '.join(unknown)}")
+        return Weights(name, trainable, values=values, frozen=frozen, kept=kept)
+
+    def _initial(self, kind: str | float, block: Message, slot: Slot) -> Buffer:
+        shape = slot.matrix_shape
+        if kind in ("value", "numpy"):
+            values = self._listed_values(block) if kind == "value" else self._numpy(block)
+            if values.size != math.prod(shape):
+                raise FormatError(f"it needs weights {slot.shape}, but has {values.size:,} numbers")
+            return np.array(values).reshape(shape, order="F" if kind == "value" else "C")
+        self._count(slot)
+        if kind == "uniform":
+            low, high = (checks.number(key, block.number(key), -math.inf) for key in ("min", "max"))
+            return random.next_generator().uniform(low, high or float(not low), shape)
+        if kind == "normal":
+            mean, spread = block.number("mean"), block.number("standard_deviation")
+            checks.number("standard_deviation", spread, 0)
+            return random.next_generator().normal(mean, spread or float(not mean), shape)
+        if kind == "constant":
+            kind = block.number("value")
+        if isinstance(kind, str) and kind not in _SCHEMES:
+            raise UnsupportedError(f"the {kind} initializer is not supported")
+        return new_weight(kind, shape, FLOAT32, slot.fans).numpy()
+
+    @staticmethod
+    def _listed_values(block: Message) -> Buffer:
+        return np.array([*numbers(block, "values", float), *numbers(block, "values_d", float)])
+
+    def _numpy(self, block: Message) -> Buffer:
+        path = limits.side_file(self._folder, block.text("file"))
+        try:  # A map, since the header could otherwise ask for any amount of memory.
+            values: Buffer = np.lib.format.open_memmap(path, mode="r")
+        except Exception as error:
+            raise FormatError(f"{path.name} is not a whole .npy file ({error})") from None
+        if values.dtype.kind not in "fiu":
+            raise FormatError(f"{path.name} holds {values.dtype}, not numbers")
+        return values

@@ -1,7 +1,7 @@
 """What all readers share: from named nodes and a table of converters to a model."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import FileError, FormatError, LamellaError, MissingExtraError
 from lamella.formats import limits
 from lamella.formats.refusals import Refusals, UnsupportedError
+from lamella.nn._graph import _ordered_calls
 from lamella.nn._init import weights_vetted
 
 #: Weights that a file may ask for without holding their values.
@@ -84,9 +85,14 @@ class Builder:
         """Like raising `UnsupportedError`, for a converter that can still give the right shape."""
         self._refusals.add(self._node.name, self._node.kind, reason)
 
-    def convert(self, nodes: Sequence[Node], converters: Mapping[str, Converter]) -> None:
+    def convert(
+        self,
+        nodes: Sequence[Node],
+        converters: Mapping[str, Converter],
+        most: int = limits.MAX_LAYERS,
+    ) -> None:
         """Converts nodes that are in running order. One error names all that cannot be."""
-        limits.check_count("layers", len(nodes), limits.MAX_LAYERS)
+        limits.check_count("layers", len(nodes), most)
         for item in self.values.values():
             if isinstance(item, nn.Input):
                 limits.check_shape("a sample of its input", item.shape)
@@ -116,14 +122,18 @@ class Builder:
             raise FormatError(f"it has no {'output' if inputs else 'input'}")
         ends, activations = zip(*map(_without_activation, outputs.values()), strict=True)
         symbols = list(ends)
-        for name, item in inputs.items():
-            item.name = self._free_name(name)
+        named: dict[Any, str] = {item: name for name, item in inputs.items()}
         if len(outputs) > 1:
             # Results go by layer name, so each output's last layer takes the name that it had.
             for position, (name, symbol) in enumerate(zip(outputs, ends, strict=True)):
-                if symbol.layer is None or [end.layer for end in ends].count(symbol.layer) > 1:
+                if symbol.layer is None or symbol.layer in named:
                     symbols[position] = nn.Identity().connect(symbol)
-                self._rename(symbols[position].layer, name, outputs.values())
+                named[symbols[position].layer] = name
+        others = [call.layer for call in _ordered_calls(list(inputs.values()), symbols)]
+        named |= {layer: layer.name for layer in others if layer.name and layer not in named}
+        self._names.clear()
+        for item, name in named.items():
+            item.name = self._free_name(name)
         model = nn.Model(list(inputs.values()), symbols)
         if any(activations):
             by_output = dict(zip(model.graph.output_names, activations, strict=True))
@@ -151,17 +161,6 @@ class Builder:
         if chosen := [layer for layer in unnamed if layer.parameters()][:1] or unnamed[-1:]:
             chosen[0].name = self._free_name(node.name)
         return list(result) if len(node.outputs) > 1 else [result]
-
-    def _rename(self, layer: nn.Layer, name: str, outputs: Iterable[nn.Symbol]) -> None:
-        """A name is free again if it was that of this layer, or of an activation that has gone."""
-        wanted = _legal(name)
-        holders = [layer, *(end.layer for end in outputs if _without_activation(end)[1])]
-        if any(holder.name == wanted for holder in holders):
-            for holder in holders:
-                if holder.name == wanted:
-                    holder.name = None
-            self._names.discard(wanted)
-        layer.name = self._free_name(name)
 
     def _free_name(self, name: str) -> str:
         chosen = _legal(name)

@@ -1,0 +1,70 @@
+"""What the reader and the writer must agree on."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lamella import nn
+from lamella.core.dtypes import Buffer
+from lamella.formats import limits
+from lamella.formats.catalog import built_in_layers, is_built_in
+from lamella.nn._transforms import Transform
+
+# Keys of a file's metadata, whose values are JSON.
+FEATURE_NAMES, CLASS_NAMES = "feature_names", "class_names"
+#: Sample shapes that are known to work, where the lengths are free only within bounds.
+USUAL_SHAPES = "lamella.usual_shapes"
+
+#: ONNX's name for each mode of padding.
+PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+#: For each of ONNX's blocks of weights, which of ours it is. Its LSTM has i, o, f, g and its GRU
+#: z, r, n.
+GATES = {"RNN": [0], "LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}
+PEEPHOLES = [0, 2, 1]
+#: ONNX's names for the activations of recurrent layers, with the defaults of their numbers.
+RECURRENT_ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
+    "tanh": ("Tanh", ()),
+    "sigmoid": ("Sigmoid", ()),
+    "relu": ("Relu", ()),
+    "softsign": ("Softsign", ()),
+    "softplus": ("Softplus", ()),
+    "hard_sigmoid": ("HardSigmoid", (0.2, 0.5)),
+    "leaky_relu": ("LeakyRelu", (0.01,)),
+    "elu": ("Elu", (1.0,)),
+    "identity": ("Affine", (1.0, 0.0)),
+}
+
+#: Starts the doc string of the node that ends a fitted transform. The rest describes the layer,
+#: since nobody could tell a transform from the many nodes that compute it.
+TRANSFORM_MARK = "lamella.transform "
+
+
+def in_blocks(values: Buffer, order: Sequence[int]) -> Buffer:
+    """Equal blocks of rows, in another order."""
+    return values.reshape(len(order), -1)[list(order)].reshape(values.shape)
+
+
+def describe_transform(layer: nn.Layer, source: str) -> str:
+    steps: Sequence[Any] = layer.steps if isinstance(layer, nn.TargetScale) else [layer]
+    if not all(is_built_in(type(step)) for step in steps):
+        return ""
+    described = [
+        {"type": type(step).__name__, "settings": step.config(), "state": step.state()}
+        for step in steps
+    ]
+    record = {"input": source, "target": isinstance(layer, nn.TargetScale), "steps": described}
+    return TRANSFORM_MARK + json.dumps(record, default=_plain)
+
+
+def parse_transform(text: str) -> dict[str, Any]:
+    return dict(limits.parse_json("a transform", text.removeprefix(TRANSFORM_MARK).encode()))
+
+
+def transform_classes() -> dict[str, type[Transform]]:
+    return {name: kind for name, kind in built_in_layers().items() if issubclass(kind, Transform)}
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value).tolist()

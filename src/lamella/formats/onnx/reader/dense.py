@@ -1,0 +1,82 @@
+"""Readers of matrix products."""
+
+from typing import Any
+
+import numpy as np
+
+from lamella import nn
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import FormatError
+from lamella.formats.onnx.reader.arithmetic import combined_with, merged
+from lamella.formats.onnx.reader.net import Net, Readers
+from lamella.formats.onnx.reader.norms import reduced
+from lamella.formats.onnx.reader.operation import Operation
+from lamella.formats.onnx.reader.tensors import Tensor, joined
+
+
+def dense(net: Net, x: Tensor, stored: Buffer, weight: Buffer, bias: Any = None) -> Tensor:
+    """x @ weight.T + bias, along its last axis. `stored` is what `weight` was made from."""
+    features = x.sample_axis(-1)
+    if x.shape[-1] != weight.shape[1]:
+        raise FormatError(f"its weights want {weight.shape[1]} features, got shape {x.shape}")
+    # The weights follow the data, so a channels-last flatten moves nothing.
+    ours = tuple(part for part in joined(x.own) if part in features)
+    order = [0, *(1 + features.index(part) for part in ours)]
+    columns = weight.reshape(len(weight), *(part.size[0] for part in features)).transpose(order)
+    steps = [tuple(part for part in group if part not in ours) for group in x.own]
+    x = net.laid_out(x.viewed([*x.axes[:-1], ours]), [ours, *(group for group in steps if group)])
+    space = (1,) * (len(x.own) - 1)
+    layer: nn.Layer = nn.Conv(len(weight), space or 1, bias=bias is not None)
+    if not space or x.symbol.kind:
+        layer, space = nn.Dense(len(weight), bias=bias is not None), ()
+    layer = net.shared(layer, stored, bias, weight.strides, columns.shape, *order, len(x.own))
+    values = columns.reshape(*weight.shape, *space)
+    return net.changed(layer, x, {x.rank - 1: 1}, weight=values, bias=bias)
+
+
+def _swapped(x: Any) -> Any:
+    if isinstance(x, Tensor):
+        return x.transposed([*range(x.rank - 2), x.rank - 1, x.rank - 2])
+    return np.swapaxes(x, -1, -2)
+
+
+def _product(net: Net, op: Operation, a: Any, b: Any, gain: float = 1, bias: Any = None) -> Tensor:
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        if min(a.rank, b.rank) < 2:
+            raise FormatError("a product of two computed values needs two matrices")
+        left = a.viewed([*a.axes, ()])
+        terms = merged(net, "Mul", left, b.viewed([*b.axes[:-2], (), *b.axes[-2:]]))
+        return reduced(net, terms, "sum", [terms.rank - 2], keepdims=False)
+    x, weight = (a, b) if isinstance(a, Tensor) else (b, a)
+    stored = op.weight(int(x is a), "weight")
+    if weight.ndim not in (1, 2):
+        raise FormatError(f"its weights must be a matrix or a vector, got shape {weight.shape}")
+    net.folder.charge(weight.size if 0 in weight.strides else 0)
+    matrix = np.atleast_2d(weight.T if x is a else weight)
+    turned = x is b and x.rank > 1
+    y = dense(
+        net, _swapped(x) if turned else x, stored, matrix * gain if gain != 1 else matrix, bias
+    )
+    return y.viewed(y.axes[:-1]) if weight.ndim == 1 else _swapped(y) if turned else y
+
+
+def _gemm(net: Net, op: Operation) -> Tensor:
+    a, b = (
+        _swapped(x) if op.get(f"trans{name}") else x
+        for x, name in zip(op.inputs, "AB", strict=False)
+    )
+    gain, share, term = op.get("alpha", 1.0), op.get("beta", 1.0), op.input(2)
+    if not isinstance(a, Tensor) and not isinstance(b, Tensor):
+        raise FormatError("its product is constant, and only what is added to it is not")
+    plain = isinstance(b, np.ndarray) and isinstance(term, np.ndarray)
+    if plain and term.shape in (b.shape[1:], (1, *b.shape[1:])):
+        return _product(net, op, a, b, gain, term.reshape(-1) * share)
+    y = _product(net, op, a, b)
+    y = y if gain == 1 else combined_with(net, "Mul", y, np.array(gain))
+    if term is None:
+        return y
+    term = term if share == 1 else combined_with(net, "Mul", term, np.array(share))
+    return combined_with(net, "Add", y, term)
+
+
+READERS: Readers = {"Gemm": _gemm, "MatMul": lambda net, op: _product(net, op, *op.inputs)}

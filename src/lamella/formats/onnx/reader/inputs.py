@@ -1,0 +1,119 @@
+"""The inputs of a file as those of a model."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnx import TensorProto
+
+from lamella import nn
+from lamella.core import checks
+from lamella.core.errors import FormatError
+from lamella.formats import limits
+from lamella.formats.onnx.reader.sizes import (
+    FIX_LENGTHS,
+    FREE_BATCH,
+    ONE,
+    Size,
+    constant_size,
+    fixed,
+    free_length,
+)
+from lamella.formats.onnx.reader.stored import WHOLE, dtype_of
+from lamella.formats.onnx.reader.tensors import Group, Part, Tensor, group_of
+from lamella.nn._graph import by_name
+from lamella.nn._symbol import SEQUENCE
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a file says of an input."""
+
+    sample: list[Size]
+    batch: Group
+    batch_axis: int | None
+    code: int
+
+    @property
+    def is_double(self) -> bool:
+        return bool(self.code == TensorProto.DOUBLE)
+
+    def tensor(self, channels_last: bool, recurrent: bool) -> Tensor:
+        groups = [group_of(size) for size in self.sample]
+        own, shape = tuple(groups), [fixed(size) for size in self.sample]
+        if shape in ([], [None]):  # A model's input has features, so these get one.
+            own, shape = ((), *own), [1, *shape]
+        elif shape[0] is None and shape[-1] is None:
+            raise FormatError(f"an input has no fixed number of channels in {shape}; {FIX_LENGTHS}")
+        elif channels_last := channels_last or shape[0] is None:
+            own = (own[-1], *own[:-1])
+        kind = SEQUENCE if recurrent and len(shape) == 2 else None
+        symbol = nn.Input(shape, kind=kind, channels_last=channels_last)
+        if self.batch_axis is not None:
+            groups.insert(self.batch_axis, self.batch)
+        return Tensor(symbol, own, tuple(groups), self.code in WHOLE)
+
+
+def declared(items: Sequence[Any], shapes: Any, batch_axis: int | None) -> dict[str, Declared]:
+    """`shapes` are the user's sample shapes, which take the place of the file's."""
+    names = [item.name for item in items]
+    if isinstance(shapes, Mapping) and set(shapes) < set(names):
+        shapes = dict.fromkeys(names) | dict(shapes)
+    given = [None] * len(names) if shapes is None else by_name("input_shape", names, shapes)
+    lengths: dict[Any, Size] = {}
+    samples, batches = [], set()
+    for item, shape in zip(items, given, strict=True):
+        extents = _extents(item, shape, batch_axis)
+        batch = 1 if batch_axis is None else extents.pop(batch_axis)
+        batches.add(batch if isinstance(batch, int) else 0)
+        for key in (key for key in extents if not isinstance(key, int)):
+            lengths.setdefault(key, free_length(len(lengths)))
+        samples.append([lengths.get(key) or constant_size(key) for key in extents])
+    if len(counts := sorted(batches - {0})) > 1:
+        raise FormatError(
+            f"its inputs have different batch sizes, {counts}; if they have no batch axis, "
+            "give lm.load batch_axis=None"
+        )
+    size = constant_size(counts[0]) if counts else FREE_BATCH
+    part = () if size == ONE else (Part(size, is_batch=True),)
+    return {
+        item.name: Declared(sample, part, batch_axis, item.type.tensor_type.elem_type)
+        for item, sample in zip(items, samples, strict=True)
+    }
+
+
+def _extents(item: Any, wanted: Any, batch_axis: int | None) -> list[Any]:
+    """Each axis as its size, or as a key that is the same for free lengths of the same name."""
+    what, described = f"the input {item.name!r}", item.type.tensor_type
+    if not item.type.HasField("tensor_type"):
+        raise FormatError(f"{what} is not a tensor")
+    dtype_of(described.elem_type)
+    extents = [
+        dim.dim_value if dim.dim_value > 0 else dim.dim_param or (item.name, axis)
+        for axis, dim in enumerate(described.shape.dim)
+    ]
+    if any(dim.HasField("dim_value") and not dim.dim_value for dim in described.shape.dim):
+        raise FormatError(f"{what} is empty")
+    if wanted is not None:
+        sample = [
+            (item.name, axis) if n is None else checks.integer("each extent of input_shape", n, 1)
+            for axis, n in enumerate(wanted if checks.is_sequence(wanted) else [wanted])
+        ]
+        if batch_axis is not None:
+            sample.insert(batch_axis, extents[batch_axis] if batch_axis < len(extents) else "")
+        pairs = zip(extents, sample, strict=False)
+        clash = any(isinstance(old, int) and old != new for old, new in pairs)
+        if extents and (clash or len(extents) != len(sample)):
+            raise FormatError(f"input_shape={wanted} does not fit {what}, which has {extents}")
+        extents = sample
+    elif not described.HasField("shape"):
+        raise FormatError(f"{what} has no shape; give lm.load an input_shape=")
+    limits.check_shape(what, [n if isinstance(n, int) else None for n in extents])
+    if batch_axis is not None and batch_axis >= len(extents):
+        raise FormatError(f"{what} has no axis {batch_axis} for the batch; use batch_axis=None")
+    return extents
+
+
+def has_channels_last(x: Tensor, channels: Collection[Group]) -> bool:
+    """Whether the first weights that this input meets take its last axis as their channels."""
+    return len(x.own) > 1 and x.own[-1] in channels and x.own[0] not in channels

@@ -1,0 +1,172 @@
+"""The model under construction."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lamella import nn
+from lamella.core.dtypes import FLOAT32, Buffer, DType
+from lamella.core.errors import FormatError
+from lamella.formats import limits
+from lamella.formats.importing import Builder
+from lamella.formats.onnx.reader import tensors
+from lamella.formats.onnx.reader.curves import Curves
+from lamella.formats.onnx.reader.folding import Folder
+from lamella.formats.onnx.reader.operation import Operation
+from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, TRIALS, Size, fixed
+from lamella.formats.onnx.reader.stored import Stored
+from lamella.formats.onnx.reader.tensors import Group, Groups, Tensor, group_of, joined, size_of
+from lamella.nn._symbol import SampleShape
+
+#: `reader(net, operation)` gives its value, or a list of them.
+Readers = dict[str, Callable[..., Any]]
+_MOST_CALLS = 4 * limits.MAX_LAYERS
+
+
+class Unresolved(nn.Layer):
+    """Stands for what no layer computes. Later nodes may do without it, as a GELU does with its
+    Erf. If it is still there at the end, the file is refused.
+    """
+
+    input_count = None
+
+    def __init__(self, op: Operation, reason: str, shape: SampleShape) -> None:
+        super().__init__()
+        self.node, self.kind, self.reason = op.proto.name or op.proto.output[0], op.kind, reason
+        self._shape = shape
+
+    def output_shape(self, *shapes: SampleShape) -> SampleShape:
+        return self._shape
+
+
+class Net(Builder):
+    def __init__(
+        self, values: Mapping[str, Any], opset: int, stored: Stored, folder: Folder
+    ) -> None:
+        super().__init__(values)
+        self.opset, self.stored, self.folder = opset, stored, folder
+        self.dtype: DType = FLOAT32
+        self.curves = Curves()
+        #: What a padded or broadcast Tensor was made from, for the nodes that can use that.
+        self.origins: dict[Tensor, Any] = {}
+        #: The Symbols that depend on weights. Constants that meet the others are not trained.
+        self.learned: set[nn.Symbol] = set()
+        #: What the first layers with weights have as their axis 1.
+        self.first_channels: set[Group] = set()
+        self._known: dict[Hashable, Any] = {}
+        self._calls = 0
+
+    def add(self, layer: nn.Layer, *parents: nn.Symbol, **weights: Any) -> nn.Symbol:
+        self._calls += 1
+        limits.check_count("calls of layers", self._calls, _MOST_CALLS)
+        symbol = super().add(
+            layer if layer.built else layer.astype(self.dtype), *parents, **weights
+        )
+        if weights or not self.learned.isdisjoint(parents):
+            self.learned.add(symbol)
+        return symbol
+
+    def shared(self, layer: nn.Layer, stored: Buffer, *details: Any) -> Any:
+        """This layer, or an equal one that an earlier node made from the same stored array."""
+        details = tuple(x.tobytes() if isinstance(x, np.ndarray) else x for x in details)
+        # The array is kept, so that no other takes its id.
+        return self._known.setdefault((id(stored), repr(layer), details), (layer, stored))[0]
+
+    def mapped(self, layer: nn.Layer, x: Tensor, *others: Tensor, **weights: Any) -> Tensor:
+        """x after a layer that keeps its shape."""
+        if weights and x.symbol not in self.learned:
+            self.first_channels.add(x.own[0])
+        return replace(x, symbol=self.add(layer, x.symbol, *(y.symbol for y in others), **weights))
+
+    def changed(
+        self, layer: nn.Layer, x: Tensor, places: Mapping[int, int], **weights: Any
+    ) -> Tensor:
+        """x after a layer that resizes some axes. `places` has those, by their ONNX axis."""
+        y = self.mapped(layer, x, **weights)
+        shapes = [y.symbol.shape] * TRIALS
+        if None in y.symbol.shape:
+            shapes = [layer.output_shape(shape) for shape in zip(*map(size_of, x.own), strict=True)]
+        sizes = [tuple(shape[place - 1] or 0 for shape in shapes) for place in places.values()]
+        return resized(y, places, sizes)
+
+    def unresolved(self, op: Operation, reason: str, x: Tensor) -> Tensor:
+        shape = tuple(fixed(size_of(group)) for group in x.own)
+        return self.mapped(Unresolved(op, reason, shape), x)
+
+    def laid_out(self, x: Tensor, own: Sequence[Group]) -> Tensor:
+        """The same value, on a Symbol with these axes."""
+        symbol, layout = x.symbol, tuple(own) or ((),)
+        if tensors.has_batch(joined(layout)):
+            raise FormatError(tensors.MIXES_SAMPLES)
+        for layer in tensors.moves(x.own, layout):
+            if (key := (symbol, repr(layer))) not in self._known:
+                self._known[key] = self.add(layer, symbol)
+            symbol = self._known[key]
+        return replace(x, symbol=symbol, own=layout)
+
+    def exposed(self, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, dict[int, int]]:
+        """x with these axes as axes of its Symbol, and the place of each."""
+        own, places = tensors.exposing(x, axes)
+        return self.laid_out(x, own), dict(zip(axes, places, strict=True))
+
+    def exposed_as_space(self, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, dict[int, int]]:
+        """The same, for layers that leave axis 1 alone."""
+        own, places = tensors.exposing(x, axes)
+        if 1 in places or fixed(size_of(own[0])) is None:
+            own, places = ((), *own), [place + 1 for place in places]
+        return self.laid_out(x, own), dict(zip(axes, places, strict=True))
+
+    def together(
+        self, xs: Sequence[Tensor], along: Sequence[int] = ()
+    ) -> tuple[list[Tensor], dict[int, int]]:
+        """Values of one rank in one layout, exposing `along` and the axes on which they differ."""
+
+        def structure(group: Group) -> list[Any]:
+            return [(part.size, part.is_batch) for part in group]
+
+        lead = max(xs, key=lambda x: len(joined(x.axes)))
+        differing = [
+            axis
+            for axis, group in enumerate(lead.axes)
+            if axis in along or any(structure(x.axes[axis]) != structure(group) for x in xs)
+        ]
+        own, found = tensors.exposing(lead, differing)
+        places, results = dict(zip(differing, found, strict=True)), []
+        for x in xs:
+            alike = [axis for axis in range(lead.rank) if axis not in places]
+            twin = {p: q for n in alike for p, q in zip(lead.axes[n], x.axes[n], strict=True)}
+            layout = [tuple(twin.get(part, part) for part in group) for group in own]
+            for axis, place in places.items():
+                layout[place - 1] = x.axes[axis]
+            results.append(self.laid_out(x, layout))
+        return results, places
+
+    def reshaped(self, x: Tensor, sizes: Sequence[Size]) -> Tensor:
+        limits.check_count("axes", len(sizes), limits.MAX_AXES)
+        if (result := tensors.regrouped(x, sizes)) is not None:
+            return result
+        # The new axes cut across the parts, so those are fused on each side of the batch.
+        parts = joined(x.axes)
+        cut = next((n for n, part in enumerate(parts) if part.is_batch), 0)
+        batch = tuple(part for part in parts if part.is_batch)
+        sides = [parts[:cut], parts[cut + len(batch) :]]
+        x = self.laid_out(x, [side for side in sides if side])
+        before, after = (group_of(size_of(side)) for side in sides)
+        own: Groups = tuple(side for side in (before, after) if side) or ((),)
+        result = tensors.regrouped(replace(x, own=own, axes=(before + batch + after,)), sizes)
+        if result is None:
+            raise FormatError(
+                f"it reshapes {x.shape} to {tuple(map(fixed, sizes))}, which mixes samples or "
+                f"does not fit every length; in the second case, {FIX_LENGTHS}"
+            )
+        return result
+
+
+def resized(x: Tensor, places: Mapping[int, int], sizes: Sequence[Size]) -> Tensor:
+    """x with new sizes for exposed axes."""
+    own, axes = list(x.own), list(x.axes)
+    for (axis, place), size in zip(places.items(), sizes, strict=True):
+        own[place - 1] = axes[axis] = group_of(size)
+    return replace(x, own=tuple(own), axes=tuple(axes))

@@ -1,0 +1,92 @@
+"""The reader of Resize, and of the Upsample of old."""
+
+from typing import Any
+
+import numpy as np
+
+from lamella import nn
+from lamella.core.errors import FormatError
+from lamella.formats.onnx.reader.net import Net, Readers
+from lamella.formats.onnx.reader.operation import Operation
+from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, TRIALS, as_sizes, fixed
+from lamella.formats.onnx.reader.tensors import Tensor
+from lamella.formats.refusals import UnsupportedError
+
+#: Where in the input each cell of the result lies.
+_POSITIONS: dict[str, Any] = {
+    "half_pixel": lambda cells, scale, size, length: (cells + 0.5) / scale - 0.5,
+    "pytorch_half_pixel": lambda cells, scale, size, length: (
+        (cells + 0.5) / scale - 0.5 if length > 1 else 0.0 * cells
+    ),
+    "asymmetric": lambda cells, scale, size, length: cells / scale,
+    "tf_half_pixel_for_nn": lambda cells, scale, size, length: (cells + 0.5) / scale,
+    "align_corners": lambda cells, scale, size, length: (
+        cells * (size - 1) / max(size * scale - 1, 1e-9)
+    ),
+}
+_ROUNDINGS: dict[str, Any] = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - 1e-9),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + 1e-9),
+    "floor": lambda at: np.floor(at + 1e-9),
+    "ceil": lambda at: np.ceil(at - 1e-9),
+}
+
+
+def _resize(net: Net, op: Operation) -> Tensor:
+    x: Tensor = op.inputs[0]
+    old = op.kind == "Upsample" or op.opset < 11
+    mode = op.only("mode", "nearest", "linear")
+    rule = "asymmetric" if old else op.only("coordinate_transformation_mode", *_POSITIONS)
+    rounding = "floor" if old else op.only("nearest_mode", *_ROUNDINGS)
+    op.only("antialias", 0)
+    op.only("keep_aspect_ratio_policy", "stretch")
+    op.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value")
+    scales, sizes = _resize_targets(op, x, old)
+    if not scales:
+        return x
+    x, places = net.exposed_as_space(x, list(scales))
+    settings: list[Any] = [1.0] * (len(x.own) - 1) if sizes is None else [*x.symbol.shape[1:]]
+    for axis, place in places.items():
+        settings[place - 2] = scales[axis][0] if sizes is None else sizes[axis]
+    if None in settings:
+        raise FormatError(f"it resizes only some free lengths to a fixed size; {FIX_LENGTHS}")
+    target: dict[str, Any] = {"scale" if sizes is None else "size": tuple(settings)}
+    corners = rule == "align_corners" and mode == "linear"
+    layer = nn.Upsample(mode=mode, align_corners=corners, **target)
+    y = net.changed(layer, x, places)
+    # There are many conventions, some of which coincide for some scales. So the cells are compared.
+    for trial in range(2 if None in x.symbol.shape else 1):
+        given = [1] * len(settings)
+        for axis, place in places.items():
+            given[place - 2] = x.sizes[axis][trial]
+        maps: Any = layer._maps(tuple(given))
+        for axis, place in places.items():
+            ours = maps[place - 2]
+            net.folder.charge(ours.length)
+            at = _POSITIONS[rule](
+                np.arange(ours.length), scales[axis][trial], ours.size, ours.length
+            )
+            at = np.clip(_ROUNDINGS[rounding](at) if mode == "nearest" else at, 0, ours.size - 1)
+            found = ours.sources() if mode == "nearest" else np.add(*ours.neighbours()[::2])
+            if not np.allclose(found, at, 0, 1e-5):
+                how = f"{rule} and {rounding}" if mode == "nearest" else rule
+                raise UnsupportedError(f"{mode} resizing by {how} is not supported at this scale")
+    return y
+
+
+def _resize_targets(op: Operation, x: Tensor, old: bool) -> tuple[dict[int, Any], Any]:
+    """For each axis that changes: its scale in each trial, and its size if that is what counts."""
+    axes = op.axes(len(op.inputs), x.rank) or range(x.rank)
+    if old or op.input(3) is None:
+        given = op.weight(1 if old else 2, "scales").tolist()
+        return {a: [n] * TRIALS for a, n in zip(axes, given, strict=True) if n != 1}, None
+    sizes = {a: n for a, n in zip(axes, as_sizes(op.inputs[3]), strict=True) if n != x.sizes[a]}
+    scales = {axis: np.divide(size, x.sizes[axis]).tolist() for axis, size in sizes.items()}
+    if all(len(set(scale)) == 1 and scale[0] % 1 == 0 for scale in scales.values()):
+        return scales, None
+    if any(fixed(size) is None for size in sizes.values()):
+        raise FormatError(f"the size that it resizes to depends on a free length; {FIX_LENGTHS}")
+    return scales, {axis: size[0] for axis, size in sizes.items()}
+
+
+READERS: Readers = {"Resize": _resize, "Upsample": _resize}

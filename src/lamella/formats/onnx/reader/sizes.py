@@ -1,0 +1,68 @@
+"""Arithmetic on free sizes.
+
+A graph is followed for several trial values of its batch size and free lengths at once. What comes
+out the same in all trials is a constant, and two sizes that agree in all trials are the same size.
+"""
+
+import math
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import FormatError
+
+TRIALS = 16
+#: A size's value in each trial.
+Size = tuple[int, ...]
+FREE_BATCH: Size = tuple(range(2, 2 + TRIALS))
+FIX_LENGTHS = "give lm.load an input_shape= with fixed lengths"
+
+
+def free_length(number: int) -> Size:
+    """Long enough for any receptive field, and with all sorts of remainders."""
+    return tuple(random.Random(number).sample(range(2**14, 2**15), TRIALS))
+
+
+def constant_size(extent: int) -> Size:
+    return (int(extent),) * TRIALS
+
+
+ONE = constant_size(1)
+
+
+def fixed(size: Size) -> int | None:
+    return size[0] if size.count(size[0]) == TRIALS else None
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    return tuple(map(math.prod, zip(ONE, *sizes, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Varying:
+    """A value that depends on free sizes, but on no data: one array for each trial."""
+
+    arrays: Sequence[Buffer]
+
+
+def in_trial(value: Any, trial: int) -> Any:
+    return value.arrays[trial] if isinstance(value, Varying) else value
+
+
+def combined(arrays: Sequence[Buffer]) -> Buffer | Varying:
+    same = all(np.array_equal(arrays[0], other) for other in arrays[1:])
+    return arrays[0] if same else Varying(arrays)
+
+
+def as_sizes(value: Any) -> list[Size]:
+    """A list of whole numbers, such as a shape."""
+    if not isinstance(value, np.ndarray | Varying | list):
+        raise FormatError("its shape or its bounds depend on the data")
+    rows = [np.asarray(in_trial(value, trial)) for trial in range(TRIALS)]
+    if rows[0].size > 64 or (rows[0].size and rows[0].dtype.kind not in "iu"):
+        raise FormatError(f"it wants a few whole numbers, got {rows[0].dtype} {rows[0].shape}")
+    return list(zip(*(row.reshape(-1).tolist() for row in rows), strict=True))

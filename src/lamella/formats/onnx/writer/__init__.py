@@ -1,0 +1,89 @@
+"""From a model to an ONNX file."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from lamella import nn
+from lamella.core import checks
+from lamella.core.errors import StateError
+from lamella.formats.exporting import FlatModel
+from lamella.formats.onnx import conventions
+from lamella.formats.onnx.writer import movement, pointwise, recurrent, transforms, weighted
+from lamella.formats.onnx.writer.graph import Graph
+from lamella.nn._transforms import Transform
+
+# The oldest that has circular padding. Deployed runtimes are often years old.
+OPSET, _IR_VERSION = 19, 9
+# Protobuf cannot hold 2 GiB.
+_MOST_BYTES_INSIDE = 2**31 - 2**27
+_LEAST_BYTES_OUTSIDE = 1024
+
+WRITERS = {
+    **pointwise.WRITERS,
+    **movement.WRITERS,
+    **weighted.WRITERS,
+    **recurrent.WRITERS,
+    **transforms.WRITERS,
+}
+
+
+def check(model: nn.Model) -> None:
+    _written(model)
+
+
+def files(model: nn.Model, path: Path, *, external_data: bool = False) -> dict[Path, bytes]:
+    """With `external_data`, or if they are too large for it, weights go to a file beside it."""
+    graph = _written(model)
+    for name, layer in model.walk():
+        if isinstance(layer, Transform) and not layer.fitted:
+            raise StateError(
+                f"layer {name[:-1]!r} ({type(layer).__name__}) is not fitted; "
+                "train the model before exporting it"
+            )
+    contents = {}
+    size = sum(len(tensor.raw_data) for tensor in graph.initializers)
+    if checks.flag("external_data", external_data) or size > _MOST_BYTES_INSIDE:
+        side = path.with_name(f"{path.name}.data")
+        contents[side] = _moved_out(graph.initializers, side.name)
+    proto = helper.make_model(
+        graph.finished(model.name or "model"),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="lamella",
+    )
+    helper.set_model_props(proto, _metadata(model))
+    return contents | {path: proto.SerializeToString()}
+
+
+def _written(model: nn.Model) -> Graph:
+    flat = FlatModel(model, "ONNX", free_lengths=True)
+    graph = Graph(flat, WRITERS)
+    graph.write(flat.calls)
+    flat.finish()
+    return graph
+
+
+def _metadata(model: nn.Model) -> dict[str, str]:
+    usual = dict(zip(model.graph.input_names, model.input_shapes or (), strict=True))
+    entries = {
+        conventions.FEATURE_NAMES: model.feature_names,
+        conventions.CLASS_NAMES: model.class_names,
+        conventions.USUAL_SHAPES: None if model.graph.lengths_declared else usual,
+    }
+    return {key: json.dumps(value) for key, value in entries.items() if value is not None}
+
+
+def _moved_out(tensors: list[Any], location: str) -> bytes:
+    pieces, offset = [], 0
+    for tensor in tensors:
+        # Runtimes read the small ones, which may be shapes, while they check the graph.
+        if len(content := tensor.raw_data) >= _LEAST_BYTES_OUTSIDE:
+            onnx.external_data_helper.set_external_data(tensor, location, offset, len(content))
+            tensor.ClearField("raw_data")
+            pieces.append(content)
+            offset += len(content)
+    return b"".join(pieces)

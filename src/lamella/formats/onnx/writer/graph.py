@@ -1,0 +1,109 @@
+"""The ONNX graph under construction."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from lamella import nn
+from lamella.formats.exporting import FlatModel, entry_for
+from lamella.nn._symbol import SampleShape
+
+#: `writer(graph, layer, *inputs)` gives the name of the result. `graph.call` is the call at hand.
+Writer = Callable[..., str]
+Writers = dict[type, Writer]
+_ACTIVATIONS: dict[str | None, tuple[str, dict[str, int]]] = {
+    None: ("Identity", {}),
+    "softmax": ("Softmax", {"axis": 1}),
+    "sigmoid": ("Sigmoid", {}),
+}
+END = np.iinfo(np.int64).max
+
+
+class Graph:
+    def __init__(self, flat: FlatModel, writers: Mapping[type, Writer]) -> None:
+        self.flat, self._writers = flat, writers
+        self.nodes: list[Any] = []
+        self.initializers: list[Any] = []
+        #: The name of the ONNX value of each Symbol.
+        self.values: dict[nn.Symbol, str] = {}
+        self._constants: dict[Any, str] = {}
+        self._taken = {*(flat.names[item] for item in flat.inputs), *flat.output_names}
+        for item in flat.inputs:
+            self.call: nn.Symbol = item
+            name, rank = flat.names[item], len(item.shape)
+            order = [0, rank, *range(1, rank)]
+            self.values[item] = self.transpose(name, order) if item.channels_last else name
+
+    @property
+    def shape(self) -> SampleShape:
+        """A sample of the first input of the call at hand."""
+        return self.call.parents[0].shape
+
+    def write(self, calls: Sequence[nn.Symbol]) -> None:
+        for call in calls:
+            self.call, self.values[call] = call, ""
+            with self.flat.writing(call):
+                inputs = [self.values[parent] for parent in call.parents]
+                self.values[call] = entry_for(call.layer, self._writers)(self, call.layer, *inputs)
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        """Adds a node. Numbers and arrays among its inputs become constants."""
+        names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
+        name = self._new_name(kind)
+        self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        return name
+
+    def constant(self, values: Any, dtype: Any = None) -> str:
+        """Unless told, whole numbers become int64 and the others float32."""
+        array = np.asarray(values)
+        kinds = {"b": np.bool_, "f": np.float32}
+        array = array.astype(dtype or kinds.get(array.dtype.kind, np.int64))
+        return self._stored((array.dtype, array.shape, array.tobytes()), "constant", array)
+
+    def weight(self, layer: nn.Layer, label: str, values: Any = None) -> str:
+        """An attribute of a layer, or what was made of it. Calls of one layer share it."""
+        given = getattr(layer, label) if values is None else values
+        if given is None:
+            return ""
+        array = np.asarray(given, np.float32)
+        return self._stored((layer, label, array.shape), label, array)
+
+    def transpose(self, x: str, order: Sequence[int]) -> str:
+        return x if list(order) == sorted(order) else self.op("Transpose", x, perm=list(order))
+
+    def slice(self, x: str, axis: int, start: int, stop: int, step: int = 1) -> str:
+        return self.op("Slice", x, [start], [stop], [axis], [step])
+
+    def finished(self, name: str) -> Any:
+        flat = self.flat
+        inputs = [_declared(flat.names[item], item.data_shape) for item in flat.inputs]
+        outputs = []
+        for call, label, activation in zip(
+            flat.outputs, flat.output_names, flat.activations, strict=True
+        ):
+            label = f"{label}:output" if any(item.name == label for item in inputs) else label
+            kind, attributes = _ACTIVATIONS[activation]
+            node = helper.make_node(kind, [self.values[call]], [label], label, **attributes)
+            self.nodes.append(node)
+            outputs.append(_declared(label, call.shape))
+        return helper.make_graph(self.nodes, name, inputs, outputs, self.initializers)
+
+    def _stored(self, key: Any, label: str, array: Any) -> str:
+        if key not in self._constants:
+            self._constants[key] = self._new_name(label)
+            self.initializers.append(numpy_helper.from_array(array, self._constants[key]))
+        return self._constants[key]
+
+    def _new_name(self, label: str) -> str:
+        name = f"{self.flat.names[self.call]}/{label}"
+        while name in self._taken:
+            name = f"{name}_{len(self._taken)}"
+        self._taken.add(name)
+        return name
+
+
+def _declared(name: str, shape: SampleShape) -> Any:
+    extents = [f"{name}_length_{axis}" if n is None else n for axis, n in enumerate(shape, 1)]
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *extents])

@@ -1,0 +1,48 @@
+"""What the ONNX tests share: onnxruntime's answers, and small files made by hand."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+
+def runtime_answers(path, *inputs):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    names = [item.name for item in session.get_inputs()]
+    return session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def assert_agree(actual, expected):
+    assert np.shape(actual) == np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+def layer_types(model):
+    return [type(call.layer).__name__ for call in model.graph.calls]
+
+
+def node(kind, inputs, output="y", **attributes):
+    """Names are given as one string: "x w" reads x and w, and "-" leaves an input out."""
+    names = [name.strip("-") for name in inputs.split()]
+    return helper.make_node(kind, names, output.split(), output.split()[-1], **attributes)
+
+
+def made(nodes, shape, outputs="y", opset=19, inputs=(), **arrays):
+    """A model with the input x. Lists of floats among the arrays become float32."""
+    stored = []
+    for name, values in arrays.items():
+        array = np.asarray(values)
+        array = array.astype(np.float32) if array.dtype.kind == "f" else array
+        stored.append(numpy_helper.from_array(array, name))
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)
+    ends = [helper.make_empty_tensor_value_info(name) for name in outputs.split()]
+    graph = helper.make_graph(nodes, "graph", [x, *inputs], ends, stored)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+
+
+def written(proto, folder):
+    path = folder / "model.onnx"
+    path.write_bytes(proto.SerializeToString())
+    return path

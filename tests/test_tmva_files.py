@@ -211,6 +211,7 @@ ENTITIES = '<?xml version="1.0"?><!DOCTYPE a [<!ENTITY b "bb"><!ENTITY c "&b;&b;
         ("rnn", r'InputDepth="4" InputHeight="1"', 'InputDepth="1" InputHeight="4"', "the depth"),
         ("rnn", "<ReshapeLayer", "<NewLayer", "NewLayer.*not supported"),
         ("rnn", r'ActivationFunction="\d"', 'ActivationFunction="8"', "from 0 to 7"),
+        ("unflatten", 'Depth="2" Height="3"', 'Depth="2" Height="4"', "but gets 24"),
         ("conv_stride", r'PaddingWidth="\d"', 'PaddingWidth="999999999"', "limit"),
         ("conv_stride", r'StrideRows="\d"', 'StrideRows="0"', "StrideRows"),
         ("dense_gauss", r'(?s)(.*)NBins="\d+" XMin', r'\1NBins="999999999" XMin', "must hold"),

@@ -1,10 +1,12 @@
 """What TMVA's words stand for, and its order of elements, for files and options alike."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from lamella import nn
+from lamella.core.errors import ShapeError
 
 #: The name of a model's input.
 INPUT = "variables"
@@ -71,13 +73,19 @@ def as_row(add: Add, x: nn.Symbol) -> nn.Symbol:
 
 
 def as_image(add: Add, x: nn.Symbol, shape: tuple[int, ...]) -> nn.Symbol:
-    return x if x.shape == shape else add(nn.Reshape(shape), as_row(add, x))
+    return x if x.shape == shape else _unfolded(add, x, shape)
 
 
 def as_sequence(add: Add, x: nn.Symbol, steps: int, features: int) -> nn.Symbol:
     if x.shape == (features, steps):
         return x
-    return add(nn.Permute((2, 1)), add(nn.Reshape((steps, features)), as_row(add, x)))
+    return add(nn.Permute((2, 1)), _unfolded(add, x, (steps, features)))
+
+
+def _unfolded(add: Add, x: nn.Symbol, shape: tuple[int, ...]) -> nn.Symbol:
+    if math.prod(shape) != x.type.size:
+        raise ShapeError(f"it takes {' x '.join(map(str, shape))} values, but gets {x.type.size}")
+    return add(nn.Reshape(shape), as_row(add, x))
 
 
 def keep_gru_writable(layer: nn.Layer) -> None:

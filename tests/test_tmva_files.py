@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
+from onnx_support import runtime_answers
 from tmva_cases import (
     DATA,
     FILES,
@@ -63,6 +64,13 @@ def test_the_same_answers_and_names_after_saving(name, suffix, tmp_path):
     assert_agree(answers(again, x), y)
     for field in ("feature_names", "class_names", "metadata", "output_activation"):
         assert getattr(again, field) == getattr(model, field)
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name != "remember_state"])
+def test_the_same_answers_from_onnxruntime(name, tmp_path):
+    model, x, y = stored(name)
+    lm.save(model, tmp_path / "m.onnx")
+    assert_agree(runtime_answers(tmp_path / "m.onnx", x)[0], y)
 
 
 def test_names():

@@ -57,7 +57,7 @@ class Worker:
         return json.loads(line)
 
 
-def _peak_memory():
+def peak_memory():
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) * 1024
 
@@ -72,12 +72,12 @@ def _serve(runner, task):
     answers, sys.stdout = sys.stdout, sys.stderr
     framework, _, variant = runner.partition(":")
     module = importlib.import_module(f"benchmarks.frameworks.{framework}")
-    imported = _peak_memory()
+    imported = peak_memory()
     step = module.prepare(task, variant)
     first = timed(step)
     for _ in range(3 if first < 2 else 1):
         step()
-    report = {"first_step": first, "imported": imported, "peak": _peak_memory()}
+    report = {"first_step": first, "imported": imported, "peak": peak_memory()}
     print(json.dumps(report), file=answers, flush=True)
     for line in sys.stdin:
         # The first step brings the caches back after another process's turn.

@@ -41,6 +41,9 @@ FORMS = {
     "trailing delimiters on some rows": CLEAN.replace("e\n", "e,,\n"),
     "row index": ",pt,eta,kind\n0,1.5,-0.25,e\n1,2500,1,mu\n2,0.001,3,e\n",
     "joined files": CLEAN.replace("2500", "pt,eta,kind\n2500"),
+    "thousands": CLEAN.replace("2500", '"2,500.0"'),
+    "thousands and decimal commas": GERMAN.replace("2500", "2.500,00"),
+    "thousands in spaces": GERMAN.replace("2500", "2\xa0500"),
     "other spellings": "pt,eta,kind\n+1.5,\u22120.25,e\n2.5D+3,TRUE,mu\n1E-3,3.,e\n",
 }
 

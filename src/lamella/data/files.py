@@ -73,7 +73,9 @@ def read(location: Location, resources: Resources) -> Content:
     if start.startswith(text.UTF16_MARKS) or (start and b"\0" not in start):
         return text.Text(path, resources)
     formats = "ROOT, HDF5, Parquet, CSV, .npy, .npz or IDX"
-    raise unreadable(path, f"it is not a {formats} file" if start else "it is empty")
+    raise unreadable(
+        path, f"it is not a {formats} file (text has no NUL bytes)" if start else "it is empty"
+    )
 
 
 def has_names(source: Any) -> bool:

@@ -1,5 +1,6 @@
 """From the labels in files to class numbers."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -29,8 +30,8 @@ def checked_classes(classes: Any) -> Classes | None:
 
 
 def position(name: str, classes: Classes, where: str) -> int:
-    """That of the class of this name, or else of the only one that differs just in case."""
-    alike = [at for at, known in enumerate(classes) if known.casefold() == name.casefold()]
+    """That of the class of this name, or else of the only one that is spelt alike."""
+    alike = [at for at, known in enumerate(classes) if _folded(known) == _folded(name)]
     if name in classes:
         return classes.index(name)
     if len(alike) != 1:
@@ -84,15 +85,20 @@ def _found(counts: Counter[str], where: Any) -> Classes:
         )
     spellings: dict[str, str] = {}
     for text, _ in counts.most_common():
-        if (other := spellings.setdefault(text.casefold(), text)) != text:
+        if (other := spellings.setdefault(_folded(text), text)) != text:
             raise FormatError(
-                f"{where(text)}: the label {text!r} differs from {other!r} only in case; "
+                f"{where(text)}: the label {text!r} is spelt almost as {other!r} is; "
                 "list the names in `classes`, with one spelling if they are one class"
             )
     return tuple(spellings[folded] for folded in sorted(spellings))
 
 
+def _folded(text: str) -> str:
+    """Without what typing varies: case, spacing, the form of letters and a full stop."""
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+
+
 def _text(value: Any) -> str:
     if isinstance(value, str):
-        return value.strip()
+        return unicodedata.normalize("NFC", value.strip())
     return str(int(value)) if float(value).is_integer() else str(value)

@@ -24,6 +24,7 @@ SCALARS = "scalars"
 
 _USUAL_FEATURES = ("x", "images", "features")
 _USUAL_LABELS = ("y", "label", "labels", "target", "targets")
+_TEXTS_TRIED = 20
 
 
 @dataclass(frozen=True)
@@ -167,10 +168,10 @@ def _text_error(table: Table, name: str, column: Column) -> FormatError:
         for position, text in sorted(zip(first.tolist(), texts.tolist(), strict=True)):
             if text.lower() not in MISSING and (objection := table.objection(text)):
                 row = start + position * len(piece) // cells(piece).size
-                advice = "; if the column is no feature, name those that are" * (row == 0)
-                return FormatError(
-                    f"{column.place(row)}, column {name!r}: {text!r} {objection}{advice}"
-                )
+                message = f"{column.place(row)}, column {name!r}: {text!r} {objection}"
+                if all(map(table.objection, texts[:_TEXTS_TRIED].tolist())):
+                    message += "; if the column is no feature, name those that are"
+                return FormatError(message)
         start += len(piece)
     return FormatError(f"{table.origin}: {name!r} must hold real numbers, but is stored as text")
 

@@ -8,7 +8,7 @@ import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -34,13 +34,19 @@ def write(target: Any, columns: Mapping[str, Any] | Iterable[Mapping[str, Any]])
     """Writes a dict of arrays by name, or an iterable of such dicts, one for each batch.
 
     The suffix chooses .csv, .tsv, .parquet, .h5, .npy, .npz or .root ("out.root:tree" names the
-    tree). "-" or a text stream gets CSV. A file appears only once it is complete.
+    tree). "-" or a stream gets CSV. A file appears only once it is complete.
     """
     if not isinstance(columns, Iterable):
         raise ArgumentTypeError(f"expected a dict of arrays by name, got {type(columns).__name__}")
     blocks = _blocks([columns] if isinstance(columns, Mapping) else columns)
-    if hasattr(target, "write") or (isinstance(target, str) and target == "-"):
-        return _write_text(sys.stdout if isinstance(target, str) else target, blocks, ",")
+    if isinstance(target, str) and target == "-":
+        sys.stdout.flush()
+        # UTF-8 as in a file, whatever the locale. A notebook's output has no bytes beneath it.
+        target = getattr(sys.stdout, "buffer", sys.stdout)
+    if isinstance(target, io.RawIOBase | io.BufferedIOBase):
+        return _csv(cast(IO[bytes], target), blocks)
+    if hasattr(target, "write"):
+        return target.writelines(_lines(blocks, ","))
     path, writer = _writer(target)
     with replacing(path) as stream:
         writer(stream, blocks)
@@ -108,7 +114,7 @@ def _layout(block: Block) -> dict[str, str]:
     }
 
 
-def _write_text(stream: IO[str], blocks: Iterator[Block], delimiter: str) -> None:
+def _lines(blocks: Iterator[Block], delimiter: str) -> Iterator[str]:
     for index, block in enumerate(blocks):
         if not index:
             names = [
@@ -116,14 +122,14 @@ def _write_text(stream: IO[str], blocks: Iterator[Block], delimiter: str) -> Non
                 for name, values in block.items()
                 for cell in np.ndindex(values.shape[1:])
             ]
-            stream.write(delimiter.join(map(_as_text, names)) + "\n")
+            yield delimiter.join(map(_as_text, names)) + "\n"
         columns = []
         for values in block.values():
             for column in values.reshape(len(values), math.prod(values.shape[1:])).T:
                 # NumPy prints the fewest digits that read back as the same bits.
                 texts = column.astype(str).tolist()
                 columns.append(map(_as_text if values.dtype.kind == "U" else _as_number, texts))
-        stream.writelines(delimiter.join(row) + "\n" for row in zip(*columns, strict=True))
+        yield "".join(delimiter.join(row) + "\n" for row in zip(*columns, strict=True))
 
 
 def _as_number(text: str) -> str:
@@ -141,11 +147,8 @@ def _as_text(text: str) -> str:
 
 
 def _csv(stream: IO[bytes], blocks: Iterator[Block], delimiter: str = ",") -> None:
-    text = io.TextIOWrapper(stream, "utf-8", newline="")
-    try:
-        _write_text(text, blocks, delimiter)
-    finally:
-        text.detach()  # Flushes, and leaves the stream open.
+    for text in _lines(blocks, delimiter):
+        stream.write(text.encode())
 
 
 def _parquet(stream: IO[bytes], blocks: Iterator[Block]) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lamella.data.paths import unreadable
-from lamella.data.readers.table import MISSING, NUMBER
+from lamella.data.readers.numerals import has_decimal_commas, is_number
+from lamella.data.readers.table import MISSING
 
 #: A line's number, and its text. A quoted cell may continue it over several lines.
 Record = tuple[int, str]
@@ -17,9 +18,6 @@ SPACES = " "
 _DELIMITERS = "\t;,|"
 _BLANK = f" \t\n\xa0\x1a{_DELIMITERS}"
 _QUOTED = re.compile(rf'(?:^|(?<=[ {_DELIMITERS}]))"(?:[^"]|"")*+("?)')
-_DECIMAL_COMMA = re.compile(r"[+\-\u2212]?\d*,\d+(e[+-]?\d+)?", re.IGNORECASE)
-#: Also reads as a whole number with a thousands separator.
-GROUPED = re.compile(r"[+\-\u2212]?[1-9]\d{0,2}([,.' \xa0\u202f]\d{3})+([.,]\d+)?")
 _LONGEST_RECORD = 2**24
 
 
@@ -67,6 +65,8 @@ def detect(head: Sequence[Record], origin: str) -> Dialect:
     delimiter = _delimiter(later)
     body = _usual_rows(later, delimiter)
     columns = list(zip(*body, strict=True))
+    cells = [cell for _, text in head if not is_comment(text) for cell in split(text, delimiter)]
+    comma = has_decimal_commas(cells, delimiter == ";")
     for index, (number, text) in enumerate(head):
         # NumPy writes the header as a comment.
         commented = is_comment(text)
@@ -76,19 +76,15 @@ def detect(head: Sequence[Record], origin: str) -> Dialect:
             continue
         if _is_header(cells, columns) and following:
             names = (cells + [""] * len(columns))[: len(columns)]
-            return Dialect(delimiter, _has_decimal_commas(body, delimiter), names, number + 1, text)
+            return Dialect(delimiter, comma, names, number + 1, text)
         if not commented and _is_data(cells, columns):
             names = [f"c{at}" if any(column) else "" for at, column in enumerate(columns)]
-            return Dialect(delimiter, _has_decimal_commas(body, delimiter), names, number, None)
+            return Dialect(delimiter, comma, names, number, None)
     raise unreadable(origin, "it has no rows of numbers under a header")
 
 
 def is_comment(text: str) -> bool:
     return text.startswith("#") and not text.upper().startswith("#N/A")
-
-
-def _is_number(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell.replace("\u2212", "-")) or _DECIMAL_COMMA.fullmatch(cell))
 
 
 def _usual_rows(texts: Sequence[str], delimiter: str) -> list[list[str]]:
@@ -104,12 +100,12 @@ def _delimiter(texts: Sequence[str]) -> str:
         rows = _usual_rows(texts, delimiter)
         if len(rows[0]) > 1 and 2 * len(rows) >= len(texts) and (delimiter != SPACES or not shares):
             filled = [cell for row in rows for cell in row if cell]
-            shares[delimiter] = sum(map(_is_number, filled)) / max(len(filled), 1)
+            shares[delimiter] = sum(map(is_number, filled)) / max(len(filled), 1)
     return max(shares, key=shares.__getitem__, default=",")
 
 
 def _holds_numbers(column: Sequence[str]) -> bool:
-    return 2 * sum(map(_is_number, column)) > sum(cell.lower() not in MISSING for cell in column)
+    return 2 * sum(map(is_number, column)) > sum(cell.lower() not in MISSING for cell in column)
 
 
 def _is_header(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
@@ -118,11 +114,11 @@ def _is_header(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
     if any(cells[len(columns) :]) or not all(at < len(cells) and cells[at] for at in used):
         return False
     # pandas numbers the columns that have no names.
-    numbers = [cell for cell in cells if _is_number(cell)]
+    numbers = [cell for cell in cells if is_number(cell)]
     if len(numbers) > 2 and numbers == [str(number) for number in range(len(numbers))]:
         return True
     return not numbers or any(
-        _holds_numbers(column) and not _is_number(cell) and cell.lower() not in MISSING
+        _holds_numbers(column) and not is_number(cell) and cell.lower() not in MISSING
         for cell, column in zip(cells, columns, strict=False)
     )
 
@@ -131,18 +127,4 @@ def _is_data(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
     """It has numbers, and no text where the columns hold numbers."""
     numeric = [cell for cell, column in zip(cells, columns, strict=False) if _holds_numbers(column)]
     filled = [cell for cell in numeric if cell.lower() not in MISSING]
-    return bool(filled) and all(map(_is_number, filled))
-
-
-def _has_decimal_commas(rows: Sequence[Sequence[str]], delimiter: str) -> bool:
-    """Where commas could as well group thousands, only semicolons speak for decimals."""
-    cells = [cell for row in rows for cell in row]
-    commas = [cell for cell in cells if _DECIMAL_COMMA.fullmatch(cell)]
-    points = [cell for cell in cells if "." in cell and NUMBER.fullmatch(cell)]
-    sure_commas, sure_points = (
-        sum(not GROUPED.fullmatch(cell) or len(re.split("[.,]", cell)[-1]) != 3 for cell in found)
-        for found in (commas, points)
-    )
-    if sure_commas or sure_points:
-        return sure_commas > sure_points
-    return delimiter == ";" and len(commas) >= len(points)
+    return bool(filled) and all(map(is_number, filled))

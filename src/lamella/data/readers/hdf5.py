@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,8 @@ def read(path: Path, inside: str | None, resources: Resources) -> Table:
 
     @contextmanager
     def opened(name: str) -> Iterator[Any]:
-        with reading(path), resources.opened(absolute, _open) as file:
-            if name not in file:
-                advice = suggest(name, _data_sets(file))
-                raise ArgumentError(f"{path} has no group or data set {name!r}; {advice}")
-            yield file[name]
+        with reading(path), resources.opened(absolute, _open) as find:
+            yield find(name)
 
     return Group(str(path), opened, inside or "/", resources)
 
@@ -44,14 +42,14 @@ def adopt(item: Any, resources: Resources) -> Table:
     if not item:
         raise ArgumentError("this HDF5 object's file is closed")
     file = item.file
-    origin = file.filename
+    origin, find = file.filename, _finder(file)
 
     @contextmanager
     def opened(name: str) -> Iterator[Any]:
         if not file:
             raise unreadable(origin, "it has been closed; keep it open, or load it by its path")
         with reading(origin):
-            yield file[name]
+            yield find(name)
 
     return Group(origin, opened, item.name, resources)
 
@@ -138,9 +136,22 @@ def _data_sets(group: Any, ancestors: tuple[Any, ...] = ()) -> dict[str, Any]:
     return found
 
 
-def _open(path: Path) -> Any:
-    # Reads are of whole chunks, so a cache would only copy them once more.
-    return _h5py().File(path, "r", rdcc_nbytes=0)
+@contextmanager
+def _open(path: Path) -> Iterator[Callable[[str], Any]]:
+    # Reads are of whole chunks, so a cache of chunks would only copy them once more.
+    with _h5py().File(path, "r", rdcc_nbytes=0) as file:
+        yield _finder(file)
+
+
+def _finder(file: Any) -> Callable[[str], Any]:
+    @cache  # Opening a data set costs as much as reading a block of it.
+    def find(name: str) -> Any:
+        if name not in file:
+            advice = suggest(name, _data_sets(file))
+            raise ArgumentError(f"{file.filename} has no group or data set {name!r}; {advice}")
+        return file[name]
+
+    return find
 
 
 def _h5py() -> Any:

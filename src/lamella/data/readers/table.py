@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import unicodedata
 import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict
@@ -117,4 +118,4 @@ def unzipped(path: Path) -> Iterator[BinaryIO]:
 
 
 def _folded(name: str) -> str:
-    return "_".join(name.casefold().split())
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -3,6 +3,7 @@
 import codecs
 import io
 import itertools
+import re
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -10,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.data.columns import Column, Joined
 from lamella.data.paths import unreadable
 from lamella.data.readers import dialect
 from lamella.data.readers.arrow import pyarrow, texts
 from lamella.data.readers.dialect import Record
-from lamella.data.readers.table import MISSING, Resources, Table, unzipped
+from lamella.data.readers.numerals import numbers
+from lamella.data.readers.table import Resources, Table, unzipped
 
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -43,9 +44,9 @@ class Text(Table):
         return columns
 
     def objection(self, text: str) -> str | None:
-        if self._numbers(pyarrow().array([text])) is not None:
+        if numbers(pyarrow().array([text]), self._dialect.decimal_comma) is not None:
             return None
-        if not dialect.GROUPED.fullmatch(text) and not ("," in text or "." in text):
+        if not re.fullmatch(r"[+-]?\d[\d.,]*", text):
             return "is not a number"
         mark = "comma" if self._dialect.decimal_comma else "point"
         return f"is not a number with a decimal {mark} and no thousands separator"
@@ -59,7 +60,7 @@ class Text(Table):
             table, late = self._parsed(block), False
             for name, position in positions.items():
                 cells = table.column(position).combine_chunks()
-                values = None if name in textual else self._numbers(cells)
+                values = None if name in textual else numbers(cells, self._dialect.decimal_comma)
                 if values is None:
                     late |= bool(lines) and name not in textual
                     textual.add(name)
@@ -70,10 +71,10 @@ class Text(Table):
             lines.append(self._scratch.keep(np.array([line for line, _ in block]), self.origin))
         if not lines:
             raise unreadable(self._path, "it has no rows of data")
-        numbers: Any = Joined(lines)
+        joined: Any = Joined(lines)
 
         def place(row: int) -> str:
-            return f"{self.origin}, line {numbers[row : row + 1][0]}"
+            return f"{self.origin}, line {joined[row : row + 1][0]}"
 
         return {name: Joined(parts, place) for name, parts in blocks.items()}
 
@@ -140,33 +141,3 @@ class Text(Table):
                 f"{self._dialect.delimiter!r}, got {len(cells)} in {text[:80]!r}"
             )
         return (cells + [""] * len(names))[: len(names)]
-
-    def _numbers(self, cells: Any) -> Buffer | None:
-        """Integers or floats, with NaN where a cell is missing. None if any cell is text."""
-        arrow, compute = pyarrow(), pyarrow(".compute")
-        comma = self._dialect.decimal_comma
-        if comma:
-            if compute.any(compute.match_substring(cells, ".")).as_py():
-                return None
-            cells = compute.replace_substring(cells, ",", ".")
-        if (values := _cast(cells)) is not None:
-            return values
-        cells = compute.utf8_lower(compute.utf8_trim_whitespace(cells))
-        for pattern, plain in _SPELLINGS:
-            cells = compute.replace_substring_regex(cells, pattern, plain)
-        return _cast(compute.if_else(compute.is_in(cells, arrow.array(MISSING)), None, cells))
-
-
-_SPELLINGS = (("\u2212", "-"), (r"(\d\.?)d([+-]?\d)", r"\1e\2"), ("^true$", "1"), ("^false$", "0"))
-
-
-def _cast(cells: Any) -> Buffer | None:
-    arrow = pyarrow()
-    for kind in (arrow.int64(), arrow.float64()):
-        try:
-            cells[:16].cast(kind)  # Failing is slow in proportion to the length.
-            values: Buffer = cells.cast(kind).to_numpy(zero_copy_only=False)
-        except arrow.ArrowInvalid:
-            continue
-        return values
-    return None

@@ -336,3 +336,31 @@ def test_several_targets_and_patterns_of_features():
     data = load(source, features=["px*"], label={"where": ["e", "e/2"], "what": "kind"})
     assert (data.feature_names, data.label_shape) == (["px1", "px0"], {"where": (2,), "what": ()})
     assert data.label_kind == {"where": "number", "what": "class"}
+
+
+def test_lists_of_records_and_a_label_for_each_step(path):
+    jets = [[{"pt": pt, "flavour": row % 3} for pt in hits] for row, hits in enumerate(HITS)]
+    for save in (datafiles.parquet, datafiles.rntuple):
+        save(path, {"jet": jets})
+        data = load(path, features="jet.pt", label="jet.flavour")
+        assert (data.shapes, data.label_shape) == ((1, None), (None,))
+        batch = next(data.batches(3))
+        assert batch.x[2, 0, batch.mask[2]].tolist() == HITS[2]
+        assert batch.y[:, :3].tolist() == [[0, 0, 0], [1, 0, 0], [2, 2, 0]]
+
+
+def test_several_inputs_from_python_and_labels_beside_a_table():
+    x = {"image": IMAGES, "pt": TABLE["pt"][:, None]}
+    samples = (({name: values[row] for name, values in x.items()}, row) for row in ROWS)
+    for source in (samples, (x, ROWS)):
+        data = load(source)
+        np.testing.assert_equal((data.x, data.y), (x, ROWS))
+    data = load({"pt": ROWS}, label=TABLE["kind"], weight=TABLE["w"][:, None], cut="pt > 37")
+    assert (data.feature_names, data.y.tolist(), data.weights.shape) == (["pt"], [1, 0], (2,))
+
+
+def test_streaming_inputs_can_be_sliced_or_read_whole():
+    x = load(IMAGES, memory=100).x
+    np.testing.assert_equal(
+        (np.asarray(x), x[[5, 2, 5]], x[::7]), (IMAGES, IMAGES[[5, 2, 5]], IMAGES[::7])
+    )

@@ -1,5 +1,6 @@
 """Columns: arrays with one row per sample that are read only when rows are asked for."""
 
+import bisect
 import itertools
 import math
 from abc import ABC, abstractmethod
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer, DType
-from lamella.core.errors import IndexingError
+from lamella.core.errors import ArgumentTypeError, IndexingError
 from lamella.data.paths import reading
 from lamella.data.ragged import Ragged, Values, joined, mapped, starts_of
 
@@ -106,6 +107,14 @@ class Column(ABC):
         distinct, positions = np.unique(wanted, return_inverse=True)
         return self.read(distinct)[positions]
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
+        if self.ragged:
+            raise ArgumentTypeError("streaming sequences are no array; read them with batches()")
+        return np.asarray(self[:], dtype)
+
+    def __iter__(self) -> Iterator[Buffer]:
+        raise ArgumentTypeError("this data streams; read it with batches(), or take a slice")
+
     def __repr__(self) -> str:
         return f"<{self.dtype} values of shape {self.shape}, read on demand>"
 
@@ -121,11 +130,13 @@ class Stored(Column):
     def span(self, start: int, stop: int, box: Box) -> Values: ...
 
     def take(self, rows: Buffer, box: Box = ()) -> Values:
+        if _is_run(rows):
+            return self.span(int(rows[0]), int(rows[-1]) + 1, box)
         chunks = np.searchsorted(self.edges, rows, "right")
         parts = []
         for run in np.split(rows, np.flatnonzero(np.diff(chunks) > 1) + 1):
             values = self.span(int(run[0]), int(run[-1]) + 1, box)
-            parts.append(values if (np.diff(run) == 1).all() else values[run - run[0]])
+            parts.append(values if _is_run(run) else values[run - run[0]])
         return joined(parts)
 
     def place(self, row: int) -> str:
@@ -182,7 +193,7 @@ class Joined(Column):
         counts = np.array([len(part) for part in parts])
         dtype = np.result_type(*{part.dtype for part in parts})
         super().__init__(int(counts.sum()), parts[0].sample_shape, dtype)
-        self._parts, self._starts, self._place = parts, starts_of(counts), place
+        self._parts, self._starts, self._place = parts, starts_of(counts).tolist(), place
 
     @cached_property
     def edges(self) -> Buffer:
@@ -196,18 +207,24 @@ class Joined(Column):
         return np.concatenate([part.lengths for part in self._parts])
 
     def take(self, rows: Buffer, box: Box = ()) -> Values:
-        cuts = np.append(np.searchsorted(rows, self._starts), len(rows))
-        parts = [
-            self._parts[i].take(rows[cuts[i] : cuts[i + 1]] - self._starts[i], box)
-            for i in np.flatnonzero(np.diff(cuts)).tolist()
-        ]
+        parts = []
+        while len(rows):
+            index = bisect.bisect_right(self._starts, rows[0]) - 1
+            start, part = self._starts[index], self._parts[index]
+            count = rows.searchsorted(start + len(part))
+            parts.append(part.take(rows[:count] - start, box))
+            rows = rows[count:]
         return mapped(joined(parts), lambda values: values.astype(self.dtype, copy=False))
 
     def place(self, row: int) -> str:
         if self._place is not None:
             return self._place(row)
-        index = int(np.searchsorted(self._starts, row, "right")) - 1
-        return self._parts[index].place(row - int(self._starts[index]))
+        index = bisect.bisect_right(self._starts, row) - 1
+        return self._parts[index].place(row - self._starts[index])
+
+
+def _is_run(rows: Buffer) -> bool:
+    return bool(rows[-1] - rows[0] + 1 == len(rows) and (rows[1:] != rows[:-1]).all())
 
 
 def rows_of(origin: str) -> Place:

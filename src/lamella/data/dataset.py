@@ -14,8 +14,18 @@ from lamella.data import augment, sampling
 from lamella.data.columns import Box, Column, Picked, SampleShape
 from lamella.data.epoch import Epoch, checked_boxes, checked_part
 from lamella.data.fields import Arrays as Arrays
-from lamella.data.fields import Field, Key, as_field, keyed, lengths_of, of_role, title
-from lamella.data.fields import Samples as Samples
+from lamella.data.fields import (
+    Field,
+    Key,
+    Samples,
+    as_field,
+    keyed,
+    lengths_of,
+    of_role,
+    padded,
+    sample_shape,
+    title,
+)
 from lamella.data.fingerprint import fingerprint
 from lamella.data.memory import budget
 from lamella.data.ragged import Ragged
@@ -236,7 +246,7 @@ class Dataset:
 
     def _whole(self, role: str) -> dict[Key, Any]:
         return {
-            key: _padded(field) if isinstance(field, Ragged) else field
+            key: _padded(key, field) if isinstance(field, Ragged) else field
             for key, field in self._fields.items()
             if key[0] == role
         }
@@ -253,7 +263,7 @@ class Dataset:
         )
 
     def _shapes(self) -> dict[Key, SampleShape]:
-        shapes = {key: field.shape[1:] for key, field in self._fields.items()}
+        shapes = {key: sample_shape(key, field) for key, field in self._fields.items()}
         if self._augmentation is None:
             return shapes
         return {key: self._augmentation.shape(key, shape) for key, shape in shapes.items()}
@@ -289,8 +299,8 @@ def _is_small(field: Field, key: Key) -> bool:
     return key[0] == "weights" or field.shape[1:] in ((), (1,))
 
 
-def _padded(sequences: Ragged) -> Buffer:
-    return sequences.padded(int(sequences.lengths.max(initial=1)))[0]
+def _padded(key: Key, sequences: Ragged) -> Buffer:
+    return padded(key, sequences, int(sequences.lengths.max(initial=1)))[0]
 
 
 def batch_rows(count: int, size: int, shuffle: bool) -> Iterator[Buffer]:

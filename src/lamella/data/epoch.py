@@ -14,7 +14,7 @@ from lamella.data import order
 from lamella.data.ahead import read_ahead
 from lamella.data.augment import Augmentation
 from lamella.data.columns import Box, Column, cut
-from lamella.data.fields import Field, Key, Samples, keyed, lengths_of, of_role, title
+from lamella.data.fields import Field, Key, Samples, keyed, lengths_of, of_role, padded, title
 from lamella.data.ragged import Ragged, Values, bucket
 
 
@@ -96,7 +96,7 @@ class Epoch:
             if isinstance(values, Ragged):
                 # By the whole batch, so that all ranks pad alike.
                 length = bucket(int(self._lengths[key][rows].max()), self._longest[key])
-                values, mask = values.padded(length)
+                values, mask = padded(key, values, length)
                 if key[0] == "x":
                     arrays["mask", key[1]] = mask
             elif self.augmentation and key in self._augmented:

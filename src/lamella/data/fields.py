@@ -8,7 +8,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentTypeError, ShapeError
-from lamella.data.columns import Column, Sliced
+from lamella.data.columns import Column, SampleShape, Sliced
 from lamella.data.ragged import Ragged
 
 #: One array, or one for each input or output of a model, by name.
@@ -79,3 +79,18 @@ def as_field(values: Any, key: Key) -> Field:
 
 def lengths_of(field: Field) -> Buffer | None:
     return None if isinstance(field, np.ndarray) or None not in field.shape else field.lengths
+
+
+def padded(key: Key, sequences: Ragged, length: int) -> tuple[Buffer, Buffer]:
+    """The values and their mask."""
+    values, mask = sequences.padded(length)
+    return values[:, 0] if _is_class_per_step(key, sequences) else values, mask
+
+
+def sample_shape(key: Key, field: Field) -> SampleShape:
+    return (None,) if _is_class_per_step(key, field) else field.shape[1:]
+
+
+def _is_class_per_step(key: Key, field: Field) -> bool:
+    """Such labels are (batch, time), as the losses take them."""
+    return key[0] == "y" and field.shape[1:] == (1, None) and field.dtype.kind != "f"

@@ -14,7 +14,7 @@ from lamella.data.derived import concatenated, reshaped
 from lamella.data.expected import expectations
 from lamella.data.fields import Key, keyed, of_role, title
 from lamella.data.memory import budget, fits
-from lamella.data.parts import LABEL, Part, Request, read_parts
+from lamella.data.parts import LABEL, WEIGHT, Part, Request, read_parts
 from lamella.data.readers.table import Resources
 from lamella.data.scratch import Scratch, has_room
 
@@ -53,11 +53,12 @@ def load(
     parts, chosen = read_parts(source, Request(features, label, weight, cut, expected), resources)
     fields: dict[Key, Any] = {}
     for key in parts[0].fields:
-        shape = _shape(shapes, key, parts[0].fields)
+        shape = () if key == WEIGHT else _shape(shapes, key, parts[0].fields)
         columns = [part.fields[key] for part in parts]
         for index, (column, part) in enumerate(zip(columns, parts, strict=True)):
-            if wanted := shape or expected.shape(key, column.sample_shape):
-                columns[index] = reshaped(column, wanted, part.origin)
+            wanted = expected.shape(key, column.sample_shape) if shape is None else shape
+            if wanted is not None:
+                columns[index] = reshaped(column, wanted, f"{title(key)} of {part.origin}")
         single = key[0] == "y" and columns[0].sample_shape in ((), (1,))
         if single and _are_classes(key, columns, classes):
             name = chosen.texts[key][0] if chosen else None

@@ -57,10 +57,17 @@ def read_parts(
         if parts and isinstance(content, Table) != bool(chosen):
             raise FormatError(f"only one of {parts[0].origin} and {origin} has named columns")
         if isinstance(content, Table):
+            # Arrays may come beside a table, as labels do beside a data frame.
+            names = [
+                content.attach(f"the {role}", _companion(value, index, len(items), resources))
+                if hasattr(value, "shape")
+                else value
+                for role, value in (("label", label), ("weight", request.weight))
+            ]
             if chosen is None:
                 features = request.features
                 features = request.expected.features(content) if features is None else features
-                chosen = selection(features, label, request.weight, request.cut).settled(content)
+                chosen = selection(features, names[0], names[1], request.cut).settled(content)
             parts.append(Part(content.origin, chosen.fields(content), class_name))
             continue
         for name, value in (("features", request.features), ("cut", request.cut)):
@@ -105,7 +112,7 @@ def _companion(given: Any, index: int, count: int, resources: Resources) -> Colu
     else:
         content = objects.column_of(given, "the labels or weights", resources)
     if isinstance(content, Table):
-        if content.chosen is None and len(content.names) != 1:
+        if len(names := content.chosen or content.names) != 1:
             raise FormatError(f"{content.origin} must hold a single column, not {content.names}")
-        (content,) = content.columns([content.chosen or content.names[0]]).values()
+        (content,) = content.columns(names).values()
     return finite(content, None)

@@ -16,7 +16,7 @@ from lamella.data.columns import Column, Picked
 from lamella.data.derived import Derived, finite, stacked
 from lamella.data.expressions import Expression
 from lamella.data.fields import Key, keyed, of_role
-from lamella.data.ragged import cells
+from lamella.data.ragged import cells, mapped
 from lamella.data.readers.table import MISSING, Table
 
 #: The input that single numbers form beside arrays, when no features are named.
@@ -82,7 +82,7 @@ class Selection:
     def _features(self, table: Table, free: list[str], label: str | None) -> Any:
         """All columns that are not used otherwise, unless one has a usual name for the input."""
         if table.chosen is not None:
-            return [table.chosen]
+            return table.chosen
         others = [name for name in free if name != label]
         usual = _usual(others, _USUAL_FEATURES)
         if usual and (len(others) == 1 or table.columns([usual])[usual].sample_shape):
@@ -156,9 +156,13 @@ def _numbers(expression: Expression, table: Table, columns: Mapping[str, Column]
             found = f"got dtype {columns[name].dtype}"
             raise FormatError(f"{table.origin}: {name!r} must hold real numbers, {found}")
     column = finite(expression.column(columns), expression.text)
-    if expression.is_condition and not column.ragged:
-        return Derived([column], lambda truth: truth.astype(np.uint8))
+    if expression.is_condition:
+        return Derived([column], lambda truth: mapped(truth, _as_bytes), same_lengths=True)
     return column
+
+
+def _as_bytes(truth: Buffer) -> Buffer:
+    return truth.astype(np.uint8)
 
 
 def _text_error(table: Table, name: str, column: Column) -> FormatError:

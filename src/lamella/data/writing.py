@@ -44,12 +44,13 @@ def write(target: Any, columns: Mapping[str, Any] | Iterable[Mapping[str, Any]])
         # UTF-8 as in a file, whatever the locale. A notebook's output has no bytes beneath it.
         target = getattr(sys.stdout, "buffer", sys.stdout)
     if isinstance(target, io.RawIOBase | io.BufferedIOBase):
-        return _csv(cast(IO[bytes], target), blocks)
-    if hasattr(target, "write"):
-        return target.writelines(_lines(blocks, ","))
-    path, writer = _writer(target)
-    with replacing(path) as stream:
-        writer(stream, blocks)
+        _csv(cast(IO[bytes], target), blocks)
+    elif hasattr(target, "write"):
+        target.writelines(_lines(blocks, ","))
+    else:
+        path, writer = _writer(target)
+        with replacing(path) as stream:
+            writer(stream, blocks)
 
 
 def output_path(target: Any) -> Path:

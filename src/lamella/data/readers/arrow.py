@@ -40,7 +40,7 @@ def read_parquet(path: Path, resources: Resources) -> Table:
             for batch in file.iter_batches(rows, columns=[name], use_threads=False):
                 yield batch.column(name)
 
-    return _Arrow(str(path), schema.names, batches, resources)
+    return _Arrow(str(path), schema, batches, resources)
 
 
 def adopt(table: Any, resources: Resources) -> Table:
@@ -48,7 +48,7 @@ def adopt(table: Any, resources: Resources) -> Table:
         column = table.column(name)
         return [column.combine_chunks() if hasattr(column, "chunks") else column]
 
-    return _Arrow("the table", table.column_names, batches, resources)
+    return _Arrow("the table", table.schema, batches, resources)
 
 
 def _open(path: Path) -> Any:
@@ -58,11 +58,12 @@ def _open(path: Path) -> Any:
 
 
 class _Arrow(Table):
-    def __init__(
-        self, origin: str, names: list[str], batches: Batches, resources: Resources
-    ) -> None:
+    def __init__(self, origin: str, schema: Any, batches: Batches, resources: Resources) -> None:
         # pandas stores its row index as a column.
-        super().__init__(origin, [name for name in names if not name.startswith("__index_level_")])
+        fields = [field for field in schema if not field.name.startswith("__index_level_")]
+        paths = [(field.name, *rest) for field in fields for rest in _leaves(field.type)]
+        super().__init__(origin, [".".join(path) for path in paths])
+        self._paths = dict(zip(self.names, paths, strict=True))
         self._batches, self._scratch = batches, resources.scratch
 
     def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
@@ -70,7 +71,8 @@ class _Arrow(Table):
 
     def _column(self, name: str) -> Column:
         with reading(self.origin):
-            blocks = (self._values(array, name) for array in self._batches(name))
+            outer, *inner = self._paths[name]
+            blocks = (self._values(array, name, inner) for array in self._batches(outer))
             column = self._scratch.column(blocks, self.origin)
         if not column.ragged or len(lengths := np.unique(column.lengths)) != 1:
             return column
@@ -79,7 +81,8 @@ class _Arrow(Table):
         shape = (int(lengths[0]), *([features, *rest] if features != 1 or rest else []))
         return Derived([column], lambda lists: lists.values.reshape(len(lists), *shape))
 
-    def _values(self, array: Any, name: str) -> Values:
+    def _values(self, array: Any, name: str, inner: list[str]) -> Values:
+        """`inner` leads through records to one of their fields."""
         arrow = pyarrow()
         types = arrow.types
         if types.is_dictionary(array.type):
@@ -88,7 +91,9 @@ class _Arrow(Table):
             array = array.storage
         kind = array.type
         if hasattr(array, "value_lengths"):
-            return self._lists(array, name)
+            return self._lists(array, name, inner)
+        if inner:
+            return self._values(pyarrow(".compute").struct_field(array, inner[0]), name, inner[1:])
         if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
             return texts(array)
         if types.is_decimal(kind) or types.is_null(kind) or types.is_boolean(kind):
@@ -99,17 +104,25 @@ class _Arrow(Table):
         numbers: Buffer = array.to_numpy(zero_copy_only=False)  # A null becomes NaN.
         return numbers
 
-    def _lists(self, array: Any, name: str) -> Ragged:
+    def _lists(self, array: Any, name: str, inner: list[str]) -> Ragged:
         if array.null_count:  # As one missing value, which is reported if its row is used.
             missing = [None] * getattr(array.type, "list_size", 1)
             array = array.fill_null(pyarrow().scalar(missing, array.type))
-        steps = self._values(array.flatten(), name)
+        steps = self._values(array.flatten(), name, inner)
         if isinstance(steps, Ragged):
-            if len(inner := np.unique(steps.lengths)) > 1:
+            if len(lengths := np.unique(steps.lengths)) > 1:
                 raise unreadable(self.origin, f"the inner lists of {name!r} differ in length")
             extents = steps.values.shape[1:] if steps.values.shape[1:] != (1,) else ()
-            steps = steps.values.reshape(len(steps), inner.max(initial=0), *extents)
+            steps = steps.values.reshape(len(steps), lengths.max(initial=0), *extents)
         return Ragged(steps, array.value_lengths().to_numpy().astype(np.int32))
+
+
+def _leaves(kind: Any) -> list[tuple[str, ...]]:
+    """The path to each field of records, or of lists of them."""
+    kind = getattr(kind, "storage_type", kind)
+    if pyarrow().types.is_struct(kind):
+        return [(field.name, *rest) for field in kind for rest in _leaves(field.type)]
+    return _leaves(kind.value_type) if hasattr(kind, "value_field") else [()]
 
 
 def texts(array: Any) -> Buffer:

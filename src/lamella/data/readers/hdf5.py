@@ -69,7 +69,7 @@ class Group(Table):
             elif item.dtype.names:
                 found = {"": item}
             else:
-                found, self.chosen = _data_sets(item.parent), item.name.rpartition("/")[2]
+                found, self.chosen = _data_sets(item.parent), [item.name.rpartition("/")[2]]
             #: For each column, the path of its data set and its field.
             self._places: dict[str, tuple[str, str | None]] = {}
             for name, values in found.items():

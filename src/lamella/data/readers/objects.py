@@ -1,6 +1,7 @@
 """Data that is in Python already: arrays, data frames, dicts of columns, and any iterable."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -25,14 +26,15 @@ def adopt(source: Any, resources: Resources) -> Content:
         return hdf5.adopt(source, resources)
     if hasattr(source, "column_names") and hasattr(source, "column"):
         return arrow.adopt(source, resources)
-    if is_frame(source):
-        return _Columns(
-            "the data frame", {name: source[name] for name in source.columns}, resources
-        )
+    if is_frame(source) or getattr(source, "fields", None):  # The second is Awkward's records.
+        names = list(source.columns if is_frame(source) else source.fields)
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ArgumentError(f"the data frame has more than one column {repeated[0]!r}")
+        return _Columns("the data frame", {name: source[name] for name in names}, resources)
     if isinstance(source, Mapping):
         return _Columns("the dict of columns", source, resources)
-    if _is_tuple_of_parts(source) and hasattr(source[0], "shape"):
-        return _Parts(dict(zip(_PARTS, source, strict=False)), resources)
+    if _is_tuple_of_parts(source) and hasattr(next(iter(_named(source).values())), "shape"):
+        return _Parts(_named(source), resources)
     if hasattr(source, "shape"):
         column = column_of(source, "the array", resources)
         return Records("the array", column) if column.dtype.names else column
@@ -52,8 +54,8 @@ def column_of(values: Any, origin: str, resources: Resources) -> Column:
         return decoded(Sliced(values, origin))
     if not isinstance(values, Iterable) or isinstance(values, str) or _shape(values) == ():
         raise ShapeError(f"{origin} must have one row per sample, but is a single value")
-    if hasattr(values, "shape") and (array := _array(values)).dtype.kind != "O":
-        return decoded(Sliced(array, origin))
+    if hasattr(values, "shape") and (values := _array(values)).dtype.kind != "O":
+        return decoded(Sliced(values, origin))
     collector = _Collector(origin, resources)
     for value in values:
         collector.add(value)
@@ -74,10 +76,10 @@ class _Columns(Table):
 
 
 class _Parts(_Columns):
-    chosen = "x"
-
     def __init__(self, parts: Mapping[str, Any], resources: Resources) -> None:
         super().__init__("the samples", parts, resources)
+        inputs = {name[2:]: [name] for name in parts if name.startswith("x.")}
+        self.chosen = inputs or ["x"]
         self.weight = "weight" if "weight" in parts else None
 
 
@@ -106,13 +108,16 @@ def _named(sample: Any) -> Mapping[str, Any]:
         sample = sample._asdict()
     if isinstance(sample, Mapping):
         return sample
-    if _is_tuple_of_parts(sample) and not np.isscalar(sample[0]):
-        return dict(zip(_PARTS, sample, strict=False))
+    if _is_tuple_of_parts(sample):
+        parts = dict(zip(_PARTS, sample, strict=False))
+        if isinstance(parts["x"], Mapping):
+            return {f"x.{name}": values for name, values in parts.pop("x").items()} | parts
+        return parts
     return {"": sample}
 
 
 def _is_tuple_of_parts(value: object) -> bool:
-    return isinstance(value, tuple) and len(value) in (2, 3)
+    return type(value) is tuple and len(value) in (2, 3) and not np.isscalar(value[0])
 
 
 class _Collector:

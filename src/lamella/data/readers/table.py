@@ -33,7 +33,7 @@ class Table(ABC):
     #: What the format calls a column.
     noun = "column"
     #: The input and the weight, where the source itself says which they are.
-    chosen: str | None = None
+    chosen: Any = None
     weight: str | None = None
 
     def __init__(self, origin: str, names: list[str]) -> None:
@@ -45,6 +45,12 @@ class Table(ABC):
         if missing := [name for name in dict.fromkeys(names) if name not in self._known]:
             self._known |= self._read_columns(missing)
         return {name: self._known[name] for name in names}
+
+    def attach(self, name: str, column: Column) -> str:
+        """Adds a column from elsewhere, and returns its name."""
+        self.names.append(name)
+        self._known[name] = column
+        return name
 
     @abstractmethod
     def _read_columns(self, names: Collection[str]) -> dict[str, Column]: ...

@@ -133,6 +133,7 @@ def test_preprocessors_are_views_in_a_plan():
         (lambda: nn.Sequential(nn.Input((2, None)), nn.Dense(2)), "fix the length on nn.Input"),
         (lambda: nn.Sequential(nn.Input((2, None)), nn.Reshape((4, 2))), "'reshape_1'.*put -1"),
         (lambda: nn.Sequential(nn.Input(6), nn.Reshape((4, -1))), "'reshape_1'.*cannot arrange 6"),
+        (lambda: nn.Sequential(nn.Input(6), nn.Reshape((5, 3))), "'reshape_1'.*cannot arrange 6"),
         (lambda: nn.Reshape((-1, -1)), "ambiguous: give every extent but one"),
         (lambda: nn.Sequential(nn.Input(6), nn.FeedForwardToCnn((1, 2, 2))), "takes 4 features"),
         (lambda: nn.Sequential(nn.Input((4, 3)), nn.RnnToCnn()), "give the .channels, height"),

@@ -31,10 +31,13 @@ class Dropout : public Kernel {
   explicit Dropout(const Settings& settings)
       : batch_(settings.count("batch")),
         cells_(settings.count("cells")),
-        channels_(settings.count("channels")) {
+        channels_(settings.count("channels")),
+        first_(settings.count("first", 0)),
+        sample_step_(settings.count("sample_step")),
+        channel_step_(settings.count("channel_step")) {
     for (Index lane = 0; lane < kLanes; ++lane) {
-      lane_low_[lane] = static_cast<std::uint32_t>(lane * cells_);
-      lane_high_[lane] = static_cast<std::uint32_t>(lane * cells_ >> 32);
+      lane_low_[lane] = static_cast<std::uint32_t>(lane * channel_step_);
+      lane_high_[lane] = static_cast<std::uint32_t>(lane * channel_step_ >> 32);
     }
   }
 
@@ -50,10 +53,11 @@ class Dropout : public Kernel {
     run.for_each(rows.parts() * columns.parts(), [&](Index task, std::byte*) {
       const Range part = columns[pop_digit(task, columns.parts())];
       for (Index row = rows[task].first; row < rows[task].end(); ++row) {
-        const Index start = (row / cells_ * channels_ + part.first) * cells_ + row % cells_;
+        const Index start =
+            first_ + row / cells_ * sample_step_ + part.first * channel_step_ + row % cells_;
         const Index offset = row * channels_ + part.first;
         for_vectors(part.count, [&](Index at, auto lanes) LAMELLA_LAMBDA {
-          const std::uint64_t index = start + at * cells_;
+          const std::uint64_t index = start + at * channel_step_;
           const WordVec low = lane_low_ + static_cast<std::uint32_t>(index);
           const WordVec carry = (WordVec)(low < lane_low_) & 1;
           const WordVec high = lane_high_ + static_cast<std::uint32_t>(index >> 32) + carry;
@@ -71,6 +75,8 @@ class Dropout : public Kernel {
   }
 
   const Index batch_, cells_, channels_;
+  // Where the elements lie in the row-major order of the whole array, if this is a part of one.
+  const Index first_, sample_step_, channel_step_;
   const Index count_ = product({batch_, cells_, channels_});
   const int x_ = input(count_), draw_ = input<double>(3), y_ = output(count_);
   WordVec lane_low_, lane_high_;

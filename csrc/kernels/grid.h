@@ -70,7 +70,8 @@ struct Window {
     read("kernel", &WindowAxis::kernel, 1);
     read("stride", &WindowAxis::stride, 1);
     read("dilation", &WindowAxis::dilation, 1);
-    read("before", &WindowAxis::before, 0);
+    // It is negative where the input is a part of a larger one, and starts before the first window.
+    read("before", &WindowAxis::before, -(Index{1} << 40));
     read("after", &WindowAxis::after, 0);
     for (const WindowAxis& axis : axes) {
       // These bound every coordinate that is computed from the window.

@@ -18,7 +18,7 @@ class Pooling : public Kernel {
         output_strides_(dense_strides(window_.outputs(), channels_)) {
     require(window_.taps() <= INT32_MAX, "the window is too large");
     for (const WindowAxis& axis : window_.axes) {
-      require(axis.dilation == 1 && axis.before < axis.kernel &&
+      require(axis.dilation == 1 && axis.before >= 0 && axis.before < axis.kernel &&
                   (axis.output - 1) * axis.stride - axis.before < axis.input,
               "a window holds only padding");
     }

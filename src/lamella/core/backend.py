@@ -11,7 +11,7 @@ import numpy as np
 from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import OutOfMemoryError
-from lamella.core.layout import Layout, row_major, same_order
+from lamella.core.layout import Layout, channels_last, row_major, same_order
 from lamella.core.op import Op
 
 Launch = Callable[[], None]
@@ -86,11 +86,12 @@ def numpy_kernel(request: Request) -> Kernel:
     def bind(inputs: Buffers, outputs: Sequence[Buffer], _: Buffer | None) -> Sequence[Launch]:
         return [partial(_compute, op, outputs, inputs)]
 
+    own = channels_last if op.gives_channels_last else row_major
     layouts = tuple(
-        request.shared_layout(spec) if op.keeps_layout else row_major(len(spec.shape))
+        request.shared_layout(spec) if op.keeps_layout else own(len(spec.shape))
         for spec in request.outputs
     )
-    return Kernel("numpy", (None,) * len(request.inputs), layouts, bind)
+    return Kernel("numpy", (None,) * len(request.inputs), layouts, bind, overwrites=op.overwrites)
 
 
 def _compute(op: Op, outputs: Sequence[Buffer], inputs: Buffers) -> None:

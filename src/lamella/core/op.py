@@ -45,6 +45,12 @@ class Op(ABC):
     needs_outputs: ClassVar[tuple[int, ...]] = ()
     #: Whether an output is best laid out like an input of the same shape.
     keeps_layout: ClassVar[bool] = False
+    #: Whether its NumPy meaning is handed outputs with their channels last.
+    gives_channels_last: ClassVar[bool] = False
+    #: The inputs whose memory its NumPy meaning can be handed as the first output.
+    overwrites: ClassVar[tuple[int, ...]] = ()
+    #: Whether it must run even if nobody reads its outputs.
+    has_effects: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from lamella.core import changes
 from lamella.core.context import Context
 from lamella.core.dtypes import Buffer, DType, Shape
+from lamella.core.errors import StateError
 from lamella.core.layout import allocate
 
 
@@ -28,6 +29,7 @@ class Storage:
         "_head",
         "_home",
         "_mirrors",
+        "away",
         "before_lending",
         "derived",
         "dtype",
@@ -52,6 +54,8 @@ class Storage:
         #: Whether a tape has saved this version, and its values if it was lent out afterwards.
         self.saved = False
         self.before_lending: Buffer | None = None
+        #: Why the elements cannot be had, while other ranks hold them.
+        self.away: str | None = None
         self._home = home
         self._fill: float | None = 0 if home is None else None
         self._mirrors: dict[Context, Buffer] = {}
@@ -141,6 +145,11 @@ class Storage:
         else:
             self._home = None
 
+    def send_away(self, reason: str) -> None:
+        """Frees the memory. Until `away` is cleared, any use of the elements is an error."""
+        self.changed()
+        self._home, self.lent, self.away = None, False, reason
+
     def changed(self) -> None:
         """Notes that the home buffer is being given new values."""
         changes.note()
@@ -163,13 +172,19 @@ class Storage:
         return home is None or home.flags.c_contiguous or (self.lent and shape == self.shape)
 
     def _writable_home(self) -> Buffer:
+        self._check_present()
         if self._home is None:
             self._home = allocate(self.shape, self.dtype)
         elif not self._home.flags.writeable:
             self._home, self.lent = np.array(self._home, order="C"), False
         return self._home
 
+    def _check_present(self) -> None:
+        if self.away is not None:
+            raise StateError(self.away)
+
     def _convert_into(self, target: Buffer) -> Buffer:
+        self._check_present()
         source = self._head if self._head is not None else self._home
         values: Any = self._fill if self._fill is not None else source
         with np.errstate(all="ignore"):

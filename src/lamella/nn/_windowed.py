@@ -81,6 +81,5 @@ def pad_each_sample(
         )
 
     window = window_at(x.shape[2:])
-    reach = (window.kernel[0] - 1) * window.dilation[0] + 1
-    length = (window.output[0] - 1) * window.stride[0] + reach
+    length = (window.output[0] - 1) * window.stride[0] + window.reach[0]
     return mask.take_steps(x, sources, length, fill), ((0, 0), *Geometry.of(window).padding[1:])

@@ -14,7 +14,7 @@ from lamella.primitives.movement import Reshape
 def prune(program: Program) -> Program:
     """Drops the calls whose outputs nobody needs."""
     producers = program.producers()
-    stack = [call for call in program.calls if call.writes_state]
+    stack = [call for call in program.calls if call.writes_state or call.op.has_effects]
     stack += [producers[value] for value in program.results if value in producers]
     needed: set[Call] = set()
     while stack:

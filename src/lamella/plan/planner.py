@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from lamella.core import changes
@@ -13,6 +13,7 @@ from lamella.core.backend import find_backend
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.layout import allocate_bytes
 from lamella.plan.plan import Plan, PlanOptions
+from lamella.plan.program import Program
 from lamella.plan.record import StepFunction, record
 
 CAPACITY = 16
@@ -56,6 +57,15 @@ class Planner:
                 self._latest = (*shortcut, plan)
             return plan.run(inputs)
 
+    def run_program(
+        self, key: Hashable, make: Callable[[], Program], inputs: Sequence[Buffer]
+    ) -> list[Buffer]:
+        """The results of a program that another pass makes."""
+        with self._lock:
+            plan = self._bound(key, make)
+            plan.refresh_constants()
+            return plan.run(inputs)
+
     def repeat(self, call: Hashable, values: Buffer) -> list[Buffer] | None:
         """Runs the latest plan again, if it was for an equal call and nothing has changed since."""
         with self._lock:
@@ -72,13 +82,17 @@ class Planner:
         dtypes: Sequence[DType],
     ) -> Plan:
         """The plan for these inputs, bound and ready to run."""
-        self._latest = None
         shapes = [values.shape for values in inputs]
-        key = (key, find_backend().settings(), *shapes, *dtypes)
+        return self._bound(
+            (key, *shapes, *dtypes), lambda: record(function, list(map(Spec, shapes, dtypes)))
+        )
+
+    def _bound(self, key: Hashable, make: Callable[[], Program]) -> Plan:
+        self._latest = None
+        key = (key, find_backend().settings())
         plan = self.plans.get(key)
         while plan is None or not plan.bind(self._arena_for(plan)):
-            program = record(function, list(map(Spec, shapes, dtypes)))
-            plan = self.plans[key] = Plan(program, self.options)
+            plan = self.plans[key] = Plan(make(), self.options)
         self.plans.move_to_end(key)
         if len(self.plans) > CAPACITY:
             self.plans.popitem(last=False)

@@ -49,7 +49,7 @@ class ConvGeometry:
         """Whether it mixes all channels of each cell, and nothing else."""
         window = self.window
         unit = all(value == 1 for value in (self.groups, *window.kernel, *window.stride))
-        return unit and window.input == window.output
+        return unit and window.input == window.output and not any(window.before)
 
     def sample_ranges(self, batch: int) -> list[slice]:
         per_sample = self.in_channels * self.window.tap_count * math.prod(self.window.output)

@@ -7,7 +7,7 @@ import numpy as np
 
 from lamella.core import random
 from lamella.core.array import Spec
-from lamella.core.dtypes import FLOAT64, Buffer
+from lamella.core.dtypes import FLOAT64, Buffer, Shape
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
 
@@ -24,6 +24,9 @@ def next_draw(probability: float) -> tuple[float, int, int]:
 class Dropout(Op):
     """(x, draw): zero with probability p, else x / (1 - p). The gradient draws the mask again."""
 
+    #: If x is part of a larger array: the shape of that, and the positions of x along each axis.
+    whole: Shape | None = None
+    part: tuple[Sequence[int], ...] = ()
     needs_inputs = {0: (1,)}
     keeps_layout = True
 
@@ -32,10 +35,16 @@ class Dropout(Op):
 
     def compute(self, out: Outputs, x: Buffer, draw: Buffer) -> None:
         probability = float(draw[0])
-        bits = random.threefry((int(draw[1]), int(draw[2])), np.arange(x.size, dtype=np.uint64))
+        bits = random.threefry((int(draw[1]), int(draw[2])), self._indices(x.size))
         kept = (bits >> 8) >= int(probability * 2**24)
         gain = 1 / (1 - probability) if probability < 1 else 0.0
         out[0][...] = np.where(kept.reshape(x.shape), x * gain, 0)
+
+    def _indices(self, count: int) -> Buffer:
+        if not self.whole:
+            return np.arange(count, dtype=np.uint64)
+        cells = np.ix_(*(np.array(positions, int) for positions in self.part))
+        return np.ravel(np.ravel_multi_index(cells, self.whole)).astype(np.uint64)
 
     def gradient(self, step: Backward) -> Gradients:
         return [call(self, step.delta, step.inputs[1])]

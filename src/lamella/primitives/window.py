@@ -37,6 +37,11 @@ class Window:
         return len(self.kernel)
 
     @property
+    def reach(self) -> Shape:
+        """How many cells the dilated kernel spans."""
+        return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+
+    @property
     def tap_count(self) -> int:
         return math.prod(self.kernel)
 

@@ -6,12 +6,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 
+def allowed_cores() -> set[int]:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return set(affinity(0) if affinity else range(os.cpu_count() or 1))
+
+
 def core_limits(
     environment: Mapping[str, str] = os.environ, root: Path = Path("/")
 ) -> dict[str, int]:
     """Each limit that is in force, by its source. The smallest is the one to keep to."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    limits = {"affinity": len(affinity(0)) if affinity else os.cpu_count() or 1}
+    limits = {"affinity": len(allowed_cores())}
     if quotas := list(_cgroup_quotas(root)):
         limits["cgroup quota"] = max(1, math.floor(min(quotas)))
     slurm = "SLURM_CPUS_PER_TASK" if "SLURM_CPUS_PER_TASK" in environment else "SLURM_CPUS_ON_NODE"

@@ -23,6 +23,8 @@ class _Choices:
     isa: str | None = None
     threads: int | None = None
     machine: Machine | None = None
+    #: How many ranks of the job may run on this one's cores, and how many are on its node.
+    sharing = (1, 1)
 
 
 def current() -> Machine:
@@ -48,6 +50,11 @@ def set_isa(name: str) -> None:
 def set_threads(count: int) -> None:
     """Sets how many threads the kernels use. Results are the same bits for any number."""
     _Choices.threads = checks.integer("the thread count", count, 1, _native.MAX_THREADS)
+    _forget()
+
+
+def share_cores(ranks_on_these: int, ranks_on_node: int) -> None:
+    _Choices.sharing = (ranks_on_these, ranks_on_node)
     _forget()
 
 
@@ -79,7 +86,7 @@ def describe() -> dict[str, str]:
         "available": ", ".join(available_isas()),
         "bfloat16": "yes" if has_bfloat16() else "no",
         "threads": "{} ({})".format(*_threads()),
-        "core limits": ", ".join(f"{name} {count}" for name, count in core_limits().items()),
+        "core limits": ", ".join(f"{name} {count}" for name, count in _limits().items()),
     }
 
 
@@ -101,8 +108,20 @@ def _threads() -> tuple[int, str]:
         return checks.integer(
             THREADS_VARIABLE, int(value), 1, _native.MAX_THREADS
         ), THREADS_VARIABLE
-    source, count = min(core_limits().items(), key=lambda limit: limit[1])
+    source, count = min(_limits().items(), key=lambda limit: limit[1])
     return min(count, _native.MAX_THREADS), source
+
+
+def _limits() -> dict[str, int]:
+    limits, (on_these, on_node) = core_limits(), _Choices.sharing
+    for name, ranks in (
+        ("affinity", on_these),
+        ("cgroup quota", on_node),
+        ("SLURM_CPUS_ON_NODE", on_node),
+    ):
+        if name in limits and ranks > 1:
+            limits[f"{name} among {ranks} ranks"] = max(limits.pop(name) // ranks, 1)
+    return limits
 
 
 def _forget() -> None:

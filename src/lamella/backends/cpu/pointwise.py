@@ -6,7 +6,7 @@ from typing import Any
 from lamella.backends.cpu.binding import adapts, all_float32, native
 from lamella.backends.cpu.broadcast import broadcasting
 from lamella.core.backend import Kernel, Request
-from lamella.core.layout import axes_last, channels_last, row_major
+from lamella.core.layout import axes_last, channels_last, element_strides, row_major
 from lamella.core.op import Op
 from lamella.primitives import activation, elementwise, loss, update
 from lamella.primitives.dropout import Dropout
@@ -55,12 +55,23 @@ def _dropout(request: Request, op: Dropout) -> Kernel | None:
     x = request.inputs[0]
     if not all_float32(x):
         return None
-    layout = channels_last(len(x.shape))
-    if len(x.shape) > 2 and request.shared_layout(x) == layout:
-        batch, channels = x.shape[:2]
+    whole = op.whole or x.shape
+    cut = [axis for axis, extent in enumerate(whole) if x.shape[axis] != extent]
+    if max(cut, default=0) > 2 or not all(isinstance(cells, range) for cells in op.part):
+        return None
+    layout, steps = channels_last(len(whole)), element_strides(whole, row_major(len(whole)))
+    if any(cut) or (len(whole) > 2 and request.shared_layout(x) == layout):
+        (batch, channels), (sample_step, channel_step) = x.shape[:2], steps[:2]
     else:
-        layout, batch, channels = row_major(len(x.shape)), 1, x.size
-    settings = {"batch": batch, "channels": channels, "cells": x.size // (batch * channels)}
+        layout, batch, channels, sample_step, channel_step = row_major(len(whole)), 1, x.size, 1, 1
+    settings = {
+        "batch": batch,
+        "channels": channels,
+        "cells": x.size // (batch * channels),
+        "first": sum(cells[0] * step for cells, step in zip(op.part, steps, strict=False)),
+        "sample_step": sample_step,
+        "channel_step": channel_step,
+    }
     return native(request, "dropout", settings, layout=layout, overwrites=(0,))
 
 

@@ -127,7 +127,10 @@ class Reshape(Preprocessor):
         if self.shape is None:
             raise ShapeError("it has no shape; give one, or call it with a hint=")
         if None not in shape:
-            return resolve_shape(self.shape, InputType(shape).size)
+            size = InputType(shape).size
+            if math.prod(resolved := resolve_shape(self.shape, size)) != size:
+                raise ShapeError(f"cannot arrange {size} elements as {self.shape}")
+            return resolved
         if -1 not in self.shape:
             raise ShapeError(
                 f"samples of shape {shape} have no fixed size; put -1 in {self.shape} for the "

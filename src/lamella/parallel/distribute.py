@@ -1,0 +1,199 @@
+"""The pass that turns the program of a whole step into that of one rank."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from lamella.autograd.variable import Variable, converted
+from lamella.core.array import Array
+from lamella.core.dtypes import Shape
+from lamella.core.op import Op
+from lamella.core.recording import Origin
+from lamella.parallel.builder import Builder
+from lamella.parallel.layout import Layout
+from lamella.parallel.placement import SAMPLE, SPACE, Placement, Region, Split
+from lamella.parallel.rules import labelled, windows
+from lamella.parallel.rules.context import Context
+from lamella.parallel.rules.expansions import Expansion, expansion_of
+from lamella.parallel.sharding import Shards
+from lamella.plan.order import prune
+from lamella.plan.program import Call, Program, Value
+from lamella.plan.recompute import recompute
+from lamella.plan.record import record
+from lamella.primitives import conv, norm, pool
+from lamella.primitives.elementwise import Add
+from lamella.primitives.movement import Reshape
+from lamella.primitives.resample import Resample
+
+_RULES: dict[type[Op], Callable[[Context, Call], None]] = {
+    conv.Conv: windows.convolution,
+    conv.ConvTranspose: windows.convolution,
+    conv.ConvWeightGradient: windows.weight_gradient,
+    pool.MaxPool: windows.pooling,
+    pool.MaxPoolGradient: windows.pooling,
+    pool.AvgPool: windows.pooling,
+    pool.AvgPoolGradient: windows.pooling,
+    Resample: windows.resampling,
+    Reshape: labelled.reshape,
+    Add: labelled.addition,
+    norm.Moments: labelled.moments,
+    norm.MergeMoments: labelled.merge_moments,
+    norm.NormalizeSums: labelled.normalize_sums,
+}
+
+
+class Shard(NamedTuple):
+    """The part of a value that one rank holds."""
+
+    #: The shape of the whole.
+    shape: Shape
+    #: For each axis the positions in the whole, as a range. None if this rank holds nothing.
+    region: Region | None
+    placement: Placement
+
+
+@dataclass(eq=False)
+class Distributed:
+    program: Program
+    #: For each of its inputs, the input of the whole step and the cells of that.
+    loads: list[tuple[int, Region]]
+    #: The program gives the results of which this rank holds a part.
+    results: list[Shard]
+    #: Each layer's result, and the layers that join what was split in space.
+    layers: dict[tuple[str, ...], Shard] = field(default_factory=dict)
+    gathered: set[tuple[str, ...]] = field(default_factory=set)
+
+
+def distribute(
+    whole: Program, layout: Layout, rank: int, space_axes: Sequence[Sequence[int]], shards: Shards
+) -> Distributed:
+    """Each input has its samples on axis 0, and space on its `space_axes`. Numbers among the results
+    are given to every rank, and arrays stay where they are.
+    """
+    return _Distribution(prune(recompute(whole)), layout, rank, shards).run(space_axes)
+
+
+class _Distribution:
+    def __init__(self, whole: Program, layout: Layout, rank: int, shards: Shards) -> None:
+        self._whole, self._layout, self._shards = whole, layout, shards
+        self._consumers = whole.consumers()
+        self._builder = Builder(rank, layout.size)
+        self._context = Context(self._builder, layout.grid(()), layout.parallel.norm_group)
+        self._holdings = self._context.holdings
+        self._layers: dict[tuple[str, ...], Shard] = {}
+        if layout.parallel.shard:
+            shards.choose(whole)
+
+    def run(self, space_axes: Sequence[Sequence[int]]) -> Distributed:
+        whole, holdings, builder = self._whole, self._holdings, self._builder
+        for slot, value in enumerate(whole.inputs):
+            holdings.define_input(value, self._as_it_comes(value, space_axes[slot]), slot)
+        for position, call in enumerate(sorted(whole.calls, key=self._can_wait)):
+            builder.position = position
+            if call.origin.phase == "update":
+                holdings.start_sums()
+            self._distribute(call)
+            for value in call.outputs:
+                self._sum_early(value)
+        builder.position, builder.origin = len(whole.calls), Origin()
+        self._know(whole.results)
+        results = [self._result(value) for value in whole.results]
+        program = Program(list(holdings.loads), list(whole.feeds))
+        program.results = [local for local, _ in results if local is not None]
+        builder.finish(program)
+        shards = [shard for _, shard in results]
+        return Distributed(
+            program, list(holdings.loads.values()), shards, self._layers, holdings.gathered
+        )
+
+    def _as_it_comes(self, value: Value, space_axes: Sequence[int]) -> Placement:
+        splits = {0: Split(SAMPLE)} | dict(zip(space_axes, map(Split, SPACE), strict=False))
+        wish = Placement(self._context.grid, tuple(map(splits.get, range(len(value.spec.shape)))))
+        return replace(wish, splits=self._context.feasible(wish, value.spec.shape))
+
+    def _can_wait(self, call: Call) -> bool:
+        """All ranks keep a branch's running statistics, but need not stop for them meanwhile."""
+        in_branch = len(self._layout.grid(call.origin.path).ranks) < self._layout.size
+        unread = not any(self._consumers.get(value) for value in call.outputs)
+        return call.origin.phase == "forward" and call.writes_state and in_branch and unread
+
+    def _distribute(self, call: Call) -> None:
+        context = self._context
+        self._builder.origin, context.grid = call.origin, self._layout.grid(call.origin.path)
+        in_space = any(context.grid.extents[dimension] > 1 for dimension in SPACE)
+        if in_space and (expansion := expansion_of(call.op)):
+            for part in _expanded(call, expansion):
+                self._distribute(part)
+            return
+        self._know(call.reads)
+        if call.writes_state:
+            self._write_state(call)
+        else:
+            _RULES.get(type(call.op), labelled.labelled)(context, call)
+        if call.origin.phase == "backward":
+            context.gradients.update(call.outputs)
+        elif call.origin.phase == "forward" and not call.writes_state:
+            self._note_forward(call)
+
+    def _know(self, values: Sequence[Value]) -> None:
+        """What the program has not made comes from outside, where every rank has it or a shard."""
+        for value in values:
+            if value not in self._holdings:
+                self._holdings.define(value, *self._shards.at_home(value))
+
+    def _write_state(self, call: Call) -> None:
+        placements, homes = zip(*map(self._shards.at_home, call.outputs), strict=True)
+        self._context.grid = placements[0].grid
+        rule = labelled.signature_of(call)
+        pairs = zip(rule.outputs[0] or (), placements[0].splits, strict=True)
+        labelled.apply_cut(
+            self._context, call, rule, {label: split for label, split in pairs if split}, homes
+        )
+
+    def _note_forward(self, call: Call) -> None:
+        path, result = call.origin.path, call.outputs[0]
+        for value in (*call.reads, *call.outputs):
+            placement = self._holdings.placement(value)
+            if any(placement.splits):
+                self._context.forward.setdefault((path, value.spec.shape), placement.summed())
+        if result.spec.dtype.kind == "f":
+            self._layers[path] = self._shard(result, self._holdings.placement(result).summed())
+
+    def _sum_early(self, value: Value) -> None:
+        """A gradient that only the optimizer reads is summed while backward goes on."""
+        if value in self._holdings and not self._holdings.is_being_summed(value):
+            readers, placement = self._consumers.get(value), self._holdings.placement(value)
+            if placement.partial and readers and all(c.origin.phase == "update" for c in readers):
+                self._holdings.sum_in_bucket(value)
+
+    def _result(self, value: Value) -> tuple[Value | None, Shard]:
+        placement = self._holdings.placement(value).summed()
+        if not value.spec.shape:
+            placement = Placement.copies(self._layout.everyone, 0)
+        return self._holdings.get(value, placement), self._shard(value, placement)
+
+    def _shard(self, value: Value, placement: Placement) -> Shard:
+        shape = value.spec.shape
+        return Shard(shape, placement.region(shape, self._builder.rank), placement)
+
+
+def _expanded(call: Call, expansion: Expansion) -> list[Call]:
+    """The calls that an expansion makes, from the call's own inputs to its own outputs."""
+
+    def function(arrays: Sequence[Array]) -> list[Array]:
+        given = iter(arrays)
+        results = expansion(call.op, *(value and Variable(next(given)) for value in call.inputs))
+        pairs = zip(results, call.outputs, strict=False)
+        return [converted(result, value.spec.dtype).data for result, value in pairs]
+
+    program = prune(record(function, [value.spec for value in call.reads]))
+    own = dict(zip(program.inputs + program.results, call.reads + list(call.outputs), strict=False))
+    return [
+        Call(
+            part.op,
+            [v and own.get(v, v) for v in part.inputs],
+            [own.get(v, v) for v in part.outputs],
+            call.origin,
+        )
+        for part in program.calls
+    ]

@@ -1,0 +1,177 @@
+"""How a user asks for a model to be split, and the grid of ranks that each layer then gets."""
+
+import fnmatch
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lamella.core import checks
+from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.core.spelling import suggest
+from lamella.parallel.placement import SPACE, Grid
+
+Path = tuple[str, ...]
+
+
+class Parallel:
+    """The number of ranks along each way of splitting. `sample` takes those that are left over.
+
+    `spatial` has a number for each spatial axis, in order. `channel` splits the inputs of
+    convolutions and dense layers, and `filter` their outputs. `layers` gives some layers a Parallel
+    of their own, by name or pattern. `branches` lists names for each equal block of the ranks.
+
+    Batch statistics are over `norm_group` ranks along `sample`, or all of them. With `shard`, each
+    rank keeps a part of the weights and of the optimizer's state.
+    """
+
+    def __init__(
+        self,
+        sample: int | None = None,
+        spatial: checks.Ints = (),
+        channel: int = 1,
+        *,
+        filter: int = 1,
+        layers: Mapping[str, "Parallel"] | None = None,
+        branches: Sequence[str | Sequence[str]] = (),
+        norm_group: int | None = None,
+        shard: bool = False,
+    ) -> None:
+        self.sample = None if sample is None else checks.integer("sample", sample, 1)
+        self.spatial = checks.integers("each of spatial", spatial, 1)
+        self.channel, self.filter = (
+            checks.integer("channel", channel, 1),
+            checks.integer("filter", filter, 1),
+        )
+        self.norm_group = (
+            None if norm_group is None else checks.integer("norm_group", norm_group, 1)
+        )
+        self.shard = checks.flag("shard", shard)
+        if len(self.spatial) > len(SPACE):
+            raise ArgumentError(f"at most {len(SPACE)} spatial axes can be split, got {spatial}")
+        if not isinstance(layers, Mapping | None) or not all(
+            isinstance(item, Parallel)
+            and not (item.layers or item.branches or item.shard or item.norm_group)
+            for item in (layers or {}).values()
+        ):
+            raise ArgumentTypeError(
+                "layers takes a dict from names to Parallels of sample, spatial, channel and "
+                f"filter alone, got {layers!r}"
+            )
+        self.layers = dict(layers or {})
+        self.branches = [
+            list(map(str, [names] if isinstance(names, str) else checks.listed(names)))
+            for names in checks.listed(branches)
+        ]
+
+    def grid(self, ranks: range) -> Grid:
+        """These ranks, laid out as asked."""
+        others = (
+            self.filter,
+            self.channel,
+            *self.spatial,
+            *(1 for _ in SPACE[len(self.spatial) :]),
+        )
+        each = math.prod(others)
+        if len(ranks) % each or self.sample not in (None, len(ranks) // each):
+            needed = f"a multiple of {each}" if self.sample is None else self.sample * each
+            raise ArgumentError(
+                f"{self!r} needs {needed} ranks, and has {len(ranks)}; change it, or the number of "
+                "ranks, as in mpiexec -n 4"
+            )
+        return Grid(ranks.start, (len(ranks) // each, *others))
+
+    def __repr__(self) -> str:
+        defaults = vars(Parallel())
+        given = [
+            f"{name}={value!r}" for name, value in vars(self).items() if value != defaults[name]
+        ]
+        return f"Parallel({', '.join(given)})"
+
+
+class Layout:
+    """A Parallel fitted to a model and a number of ranks."""
+
+    def __init__(self, parallel: Parallel, model: Any, size: int) -> None:
+        self.parallel, self.size = parallel, size
+        self.everyone = Parallel().grid(range(size))
+        self._grids: dict[Path, Grid] = {(): parallel.grid(range(size))}
+        count = len(parallel.branches)
+        if count and size % count:
+            raise ArgumentError(
+                f"{count} branches need a multiple of {count} ranks, and have {size}"
+            )
+        paths = [tuple(prefix.split(".")[:-1]) for prefix, _ in model.walk()][1:]
+        self._own = {
+            path: item
+            for pattern, item in parallel.layers.items()
+            for path in _matching(pattern, paths)
+        }
+        self._blocks: dict[Path, range] = {}
+        for number, patterns in enumerate(parallel.branches):
+            block = range(number * size // count, (number + 1) * size // count)
+            for path in (path for pattern in patterns for path in _matching(pattern, paths)):
+                if self._blocks.setdefault(path, block) != block:
+                    raise ArgumentError(f"layer {'.'.join(path)!r} is in two branches; keep one")
+        _check_space([parallel, *parallel.layers.values()], model)
+        self._assign(model, (), parallel, range(size))
+
+    def grid(self, path: Path) -> Grid:
+        """That of the layer, or of the nearest one around it that has any."""
+        while path not in self._grids:
+            path = path[:-1]
+        return self._grids[path]
+
+    def _assign(self, model: Any, outer: Path, strategy: Parallel, ranks: range) -> None:
+        """A layer that is not named stays in its parents' branch. Unless it has a matrix of weights,
+        it is also split as they are.
+        """
+        graph = model.graph
+        found: dict[Any, tuple[Parallel, range]] = dict.fromkeys(graph.inputs, (strategy, ranks))
+        for call in graph.calls:
+            path, layer = (*outer, graph.name_of(call)), call.layer
+            splits, blocks = (
+                set(side) for side in zip(*(found[p] for p in call.parents), strict=True)
+            )
+            follows = len(splits) == 1 and all(weight.ndim < 2 for weight in layer.parameters())
+            own = self._own.get(path) or (splits.pop() if follows else strategy)
+            block = self._blocks.get(path) or (blocks.pop() if len(blocks) == 1 else ranks)
+            found[call] = own, block
+            try:
+                self._grids[path] = _on_block(
+                    own, block, own is self.parallel and len(block) < self.size
+                )
+            except ArgumentError as error:
+                raise ArgumentError(f"layer {'.'.join(path)!r}: {error}") from None
+            if hasattr(layer, "graph"):
+                self._assign(layer, path, own, block)
+
+
+def _on_block(strategy: Parallel, block: range, fewer: bool) -> Grid:
+    """A branch has fewer ranks than the model, and so fewer are left over for its samples."""
+    if fewer:
+        strategy = Parallel(None, strategy.spatial, strategy.channel, filter=strategy.filter)
+    return strategy.grid(block)
+
+
+def _matching(pattern: str, paths: Sequence[Path]) -> list[Path]:
+    names = {".".join(path): path for path in paths}
+    if found := [
+        path
+        for name, path in names.items()
+        if name == pattern or fnmatch.fnmatchcase(name, pattern)
+    ]:
+        return found
+    raise ArgumentError(
+        f"the parallel layout names {pattern!r}, which is no layer; {suggest(pattern, names)}"
+    )
+
+
+def _check_space(strategies: Sequence[Parallel], model: Any) -> None:
+    shapes = [shape for _, layer in model.walk() for shape in layer.input_shapes or ()]
+    most = max(map(len, shapes)) - 1
+    for strategy in strategies:
+        if any(count > 1 for count in strategy.spatial[most:]):
+            raise ArgumentError(
+                f"spatial={strategy.spatial} splits an axis that the model lacks: its values have "
+                f"at most {most} spatial axes"
+            )

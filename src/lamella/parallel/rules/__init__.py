@@ -1,0 +1,1 @@
+"""How each op is shared out among the ranks."""

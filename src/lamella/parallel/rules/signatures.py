@@ -1,0 +1,230 @@
+"""Along which axes an op can be cut, in the manner of einsum.
+
+Axes with one label are cut alike. A label that an output lacks is summed over. An axis with no
+label is never cut, and an op with no signature runs whole on every rank.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamella.core.dtypes import Shape
+from lamella.core.op import Copy, Op
+from lamella.parallel.placement import Region, shape_of
+from lamella.primitives import (
+    activation,
+    elementwise,
+    lookup,
+    loss,
+    movement,
+    norm,
+    recurrent,
+    reduce,
+    sample_norm,
+    steps,
+    transform,
+    update,
+)
+from lamella.primitives.dropout import Dropout
+from lamella.primitives.matmul import MatMul
+
+#: A label for each axis; or None for a value that only the op's gradient reads, cut as the op is.
+Labels = tuple[Hashable | None, ...] | None
+Shapes = Sequence[Any]
+
+
+class Signature(NamedTuple):
+    #: Operands that are left out, at the end, have no labels.
+    inputs: Sequence[Labels]
+    outputs: Sequence[Labels]
+    combine: np.ufunc = np.add
+    #: For an op that holds sizes: the op for a region of its first output.
+    localise: Callable[[Region], Op] | None = None
+
+
+@singledispatch
+def signature(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
+    return Signature([], [])
+
+
+def _of(*kinds: type[Op]) -> Callable[[Any], Any]:
+    def register(rule: Any) -> Any:
+        for kind in kinds:
+            signature.register(kind, rule)
+        return rule
+
+    return register
+
+
+def _axes(shape: Shape, *, but: Sequence[int] = ()) -> tuple[int | None, ...]:
+    """Each axis labelled by its position."""
+    return tuple(None if axis in but else axis for axis in range(len(shape)))
+
+
+def _broadcast(shape: Shape | None, whole: Shape, labels: Any) -> Labels:
+    """The labels of an operand that broadcasts to `whole`."""
+    skipped = len(whole) - len(shape or ())
+    pairs = zip(shape or (), whole[skipped:], labels[skipped:], strict=True)
+    return tuple(label if extent == full else None for extent, full, label in pairs)
+
+
+def _alike(inputs: Shapes, outputs: Shapes, whole: Shape, labels: Any) -> Signature:
+    return Signature(
+        *([_broadcast(shape, whole, labels) for shape in side] for side in (inputs, outputs))
+    )
+
+
+@_of(elementwise.Elementwise, elementwise.Compare, elementwise.Where, Copy)
+@_of(transform.Guarded, transform.NormalQuantile, transform.NormalProbability)
+def _elementwise(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
+    return _alike(inputs, outputs, outputs[0], _axes(outputs[0]))
+
+
+@_of(reduce.Broadcast)
+def _spreading(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
+    rule: Signature = _elementwise(op, inputs, outputs)
+    return rule._replace(localise=lambda region: reduce.Broadcast(shape_of(region)))
+
+
+@_of(Dropout)
+def _dropout(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
+    labels = _axes(inputs[0])
+    return Signature([labels], [labels], localise=lambda region: Dropout(inputs[0], region))
+
+
+@_of(update.Update)
+def _update(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
+    weight, labels = inputs[0], _axes(inputs[0])
+    given = [labels if shape == weight and slot != 1 else () for slot, shape in enumerate(inputs)]
+    return Signature(given, [labels if shape == weight else () for shape in outputs])
+
+
+@_of(
+    activation.Softmax, activation.LogSoftmax, reduce.ArgExtremum, movement.Concat, movement.Narrow
+)
+def _along_an_axis(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    labels = _axes(inputs[0], but=[op.axis])
+    return Signature([labels] * len(inputs), [labels])
+
+
+@_of(transform.Interpolate, transform.Slope)
+def _on_curves(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
+    labels = _axes(inputs[0], but=[1])
+    return Signature([labels], [labels])
+
+
+@_of(reduce.Sum, reduce.Extremum)
+def _reducing(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    result = _axes(inputs[0], but=op.axes)
+    if isinstance(op, reduce.Sum):
+        return Signature([_axes(inputs[0])], [result])
+    # An empty share has no maximum, and only samples can be shared out so thinly.
+    labels = _axes(inputs[0], but=[0] if 0 in op.axes else [])
+    return Signature([labels], [result], np.maximum if op.largest else np.minimum)
+
+
+@_of(movement.Transpose)
+def _transpose(op: movement.Transpose, inputs: Shapes, outputs: Shapes) -> Signature:
+    return Signature([_axes(inputs[0])], [op.axes])
+
+
+@_of(movement.Index, movement.IndexGradient)
+def _index(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    """The leading axes that the key takes whole stay where they are, unless arrays come first."""
+    leading = 0
+    while (
+        leading < len(op.key)
+        and isinstance(op.key[leading], slice)
+        and op.key[leading] == slice(None)
+    ):
+        leading += 1
+    if any(isinstance(part, np.ndarray) for part in op.key) and len(op.key) > leading + 1:
+        leading = 0
+    labels = tuple(range(leading))
+    if isinstance(op, movement.Index):
+        return Signature([labels], [labels])
+    return Signature(
+        [labels], [labels], localise=lambda region: replace(op, shape=shape_of(region))
+    )
+
+
+@_of(MatMul)
+def _matmul(op: MatMul, inputs: Shapes, outputs: Shapes) -> Signature:
+    stack = outputs[0][:-2]
+    a, b = (_broadcast(shape[:-2], stack, _axes(stack)) or () for shape in inputs)
+    left = ("inner", "rows") if op.transpose_a else ("rows", "inner")
+    right = ("columns", "inner") if op.transpose_b else ("inner", "columns")
+    return Signature([a + left, b + right], [(*_axes(stack), "rows", "columns")])
+
+
+@_of(loss.LossSum, loss.LossGradient, loss.LossTargetGradient)
+def _loss(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    x, targets = inputs[:2]
+    labels = _axes(x, but=[1])
+    cells = labels if len(targets) == len(x) else labels[:1] + labels[2:]
+    return Signature([labels, cells, (0, 2)], [() if isinstance(op, loss.LossSum) else labels])
+
+
+@_of(norm.Moments, norm.Normalize, norm.NormalizeSums, norm.NormalizeGradient)
+def _batch_norm(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    shape = inputs[0]
+    x = _axes(shape, but=op.axes if len(op.axes) > 1 else ())
+    unit = tuple(x[axis] for axis in op.axes)
+    statistics, mask = (None, unit[0]), _broadcast(inputs[-1], shape, x)
+    if isinstance(op, norm.Moments):
+        return Signature([x, mask], [(None, *statistics)])
+    if isinstance(op, norm.Normalize):
+        return Signature([x, statistics, unit, unit, mask], [x])
+    if isinstance(op, norm.NormalizeSums):
+        return Signature([x, x, statistics, mask], [unit, unit])
+    return Signature([x, x, statistics, unit, unit, unit, mask], [x])
+
+
+@_of(norm.MergeMoments)
+def _merge_moments(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
+    return Signature([(None, None, "unit")], [(None, "unit")])
+
+
+@_of(sample_norm.SampleNorm, sample_norm.SampleNormGradient)
+def _sample_norm(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    forward, shape = getattr(op, "norm", op), inputs[0]
+    grouped = isinstance(forward, sample_norm.GroupNorm)
+    x = _axes(shape, but=range(1, len(shape)) if grouped else forward.axes)
+    mask = _broadcast(inputs[-1], shape, x)
+    if forward is op:
+        return Signature([x, (), (), mask], [x, None])
+    return Signature([x, x, None, (), mask], [x, (), ()])
+
+
+@_of(lookup.Lookup, lookup.LookupGradient)
+def _lookup(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
+    forward = isinstance(op, lookup.Lookup)
+    ids = _axes(inputs[0 if forward else 1])
+    rows = (*ids[:1], None, *ids[1:])
+    return Signature([ids], [rows]) if forward else Signature([rows, ids], [()])
+
+
+@_of(steps.TakeSteps, steps.ReturnSteps)
+def _steps(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    labels = _axes(inputs[0], but=[op.axis])
+    return Signature([labels, (0,)], [labels])
+
+
+@_of(steps.PackedSources, steps.UnpackedSources, steps.SourcesByLength, steps.ResizeMask)
+@_of(recurrent.LastStep, recurrent.LastStepGradient)
+def _by_sample(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
+    return Signature([(0,)] * len(inputs), [(0,)] * len(outputs))
+
+
+@_of(recurrent.Recurrence, recurrent.RecurrenceGradient)
+def _recurrence(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    def of_slot(slot: int) -> Labels:
+        return () if recurrent.WEIGHT <= slot <= recurrent.EXTRA else (0,)
+
+    given, trace = [of_slot(slot) for slot in range(len(inputs))], (None, 0)
+    if isinstance(op, recurrent.RecurrenceGradient):
+        return Signature([*given[:-1], trace], [of_slot(slot) for slot in op.wanted])
+    return Signature(given, [(0,)] * (len(outputs) - op.traced) + [trace] * op.traced)

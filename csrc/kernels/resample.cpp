@@ -134,12 +134,36 @@ class Resample : public Kernel {
           store(y + stretch.floats.first + at, value(at, lanes), lanes);
         });
       };
-      if (line_count * stretch.taps.count == 0) {
+      // Copies and interpolations have few taps, which then stay in registers.
+      const auto few = [&](auto count) LAMELLA_LAMBDA {
+        constexpr int kCount = decltype(count)::value;
+        const float* from[kCount];
+        float weights[kCount];
+        const Tap *line = lines, *tap = taps;
+        LAMELLA_UNROLL
+        for (int k = 0; k < kCount; ++k) {
+          from[k] = x + line->source + tap->source;
+          weights[k] = line->weight * tap->weight;
+          if (++tap == taps + stretch.taps.count) tap = taps, ++line;
+        }
+        each([&](Index at, auto lanes) LAMELLA_LAMBDA {
+          Vec sum = weights[0] * load(from[0] + at, lanes);
+          LAMELLA_UNROLL
+          for (int k = 1; k < kCount; ++k) sum = fma(weights[k], load(from[k] + at, lanes), sum);
+          return sum;
+        });
+      };
+      const Index count = line_count * stretch.taps.count;
+      if (count == 0) {
         each([=](Index, auto) LAMELLA_LAMBDA { return fill; });
-      } else if (line_count * stretch.taps.count == 1) {
-        const float* from = x + lines->source + taps->source;
-        const float weight = lines->weight * taps->weight;
-        each([=](Index at, auto lanes) LAMELLA_LAMBDA { return weight * load(from + at, lanes); });
+      } else if (count == 1) {
+        few(std::integral_constant<int, 1>{});
+      } else if (count == 2) {
+        few(std::integral_constant<int, 2>{});
+      } else if (count == 4) {
+        few(std::integral_constant<int, 4>{});
+      } else if (count == 8) {
+        few(std::integral_constant<int, 8>{});
       } else {
         each([=](Index at, auto lanes) LAMELLA_LAMBDA {
           Vec total{};

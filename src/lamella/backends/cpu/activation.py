@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 
-from lamella.backends.cpu import broadcast, sample_norm  # noqa: F401  (They register adapters.)
 from lamella.backends.cpu.binding import adapts, all_float32, native
 from lamella.core.backend import Kernel, Request
 from lamella.primitives import activation

@@ -1,6 +1,6 @@
 """Fast training of convolutional networks on scientific data."""
 
-from lamella import data, nn, ops, optim
+from lamella import data, models, nn, ops, optim
 from lamella.autograd.custom import custom_op
 from lamella.autograd.gradcheck import gradcheck
 from lamella.autograd.tape import no_grad
@@ -33,6 +33,7 @@ __all__ = [
     "gradcheck",
     "lazy",
     "load",
+    "models",
     "nn",
     "no_grad",
     "ops",

@@ -77,7 +77,7 @@ def _read(path: Any) -> dict[str, Any]:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"load_weights takes the path of a file, got {path!r}")
     try:
-        return dict(safetensors.deserialize(Path(path).read_bytes()))
+        return dict(safetensors.deserialize(Path(path).read_bytes()))  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise FileError(f"cannot read {path}: {error}") from None
     except safetensors.SafetensorError as error:

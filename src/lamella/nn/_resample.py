@@ -136,6 +136,7 @@ class Slice(Layer):
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         (axis,) = sample_axes(self.axis, shape)
+        length: int | None
         if (size := shape[axis - 1]) is not None:
             length = self._map(size).length
         else:  # Any longer slice can be cut short by the end of a sample.

@@ -50,7 +50,8 @@ def local_response_norm(
     size, channels = checks.integer("size", size, 1, MOST_CELLS), x.shape[1]
     squares = resampled(x * x, 1, [WindowSum(channels, channels, (size - 1) // 2, size // 2)])
     base = squares * (checks.number("alpha", alpha, 0) / size) + checks.number("k", k, 0)
-    return x * base ** -checks.number("beta", beta, 0)
+    result: Variable = x * base ** -checks.number("beta", beta, 0)
+    return result
 
 
 def checked_groups(groups: Any, channels: int) -> int:

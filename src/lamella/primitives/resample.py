@@ -65,7 +65,8 @@ class Padded(Selection):
     def sources(self) -> Buffer:
         sides = (self.before, self.length - self.size - self.before)
         mode: Any = PADDING_MODES[self.mode]
-        return np.pad(np.arange(1, self.size + 1), sides, mode) - 1
+        from_one: Buffer = np.pad(np.arange(1, self.size + 1), sides, mode)
+        return from_one - 1
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ class Nearest(Selection):
     def sources(self) -> Buffer:
         cells = np.arange(self.length)
         exact = cells * self.size // self.length if self.scale is None else cells / self.scale
-        return np.minimum(exact.astype(int), self.size - 1)
+        below: Buffer = np.minimum(exact.astype(int), self.size - 1)
+        return below
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ _KERNELS: dict[type[Activation], str] = {
     activation.HardSigmoid: "hard_sigmoid",
     activation.Clip: "clip",
 }
-_GRADIENTS = {**_KERNELS, activation.Sigmoid: "sigmoid_gradient"}
+_GRADIENTS = _KERNELS | {activation.Sigmoid: "sigmoid_gradient"}
 
 
 @adapts(*_KERNELS, ActivationGradient)

@@ -89,8 +89,11 @@ def test_an_empty_cell_is_never_a_zero_and_nothing_is_cut_to_an_integer(saved, e
         ("a;b\n1,5;1.234\n2;4\n3;5\n", "line 2, column 'b': '1.234'.*decimal comma"),
         ("a,b\n1,2\n3\n4,5\n6,7\n", "line 3: expected 2 cells separated by ',', got 1"),
         ("a,b\n1,2\n3,4,5\n6,7\n8,9\n", "line 3: expected 2 cells"),
-        ("a,b\n1,2\n3,4,5\n6,7,8\n", "line 2: expected 3 cells|line 3: expected 2 cells"),
+        ("a,b\n1,2\n3,4,5\n6,7,8\n", "line 1 does not name the 3 columns"),
         ('a,b\n1,2\n"3,4\n5,6\n', "quote that opens on line 3 never closes"),
+        ("x\n1,5\n2,5\n", "line 1 does not name the 2 columns"),
+        ("a,b\n1,5,2,5\n3,5,4,5\n", "line 1 does not name the 4 columns"),
+        ("0,1,2\n3,4,5\n", "line 1 may be data or a header"),
         ("a,a\n1,2\n", "more than one column 'a'"),
         ("a,b\n", "no rows"),
         ("a,\xb5\n1,2\n".encode("latin-1"), "line 1 is not UTF-8"),
@@ -105,7 +108,7 @@ def test_tables_without_a_header(saved):
     data = load(saved("5.1,3.5,setosa\n4.9,3,other\n"), label="c2")
     assert (data.x.tolist(), data.classes) == ([[5.1, 3.5], [4.9, 3]], ("other", "setosa"))
     assert load(saved("1 2\n3 4\n")).x.tolist() == [[1, 2], [3, 4]]
-    assert load(saved("0,1,2\n5,6,7\n")).x.tolist() == [[5, 6, 7]]
+    assert load(saved(",0,1,2\n0,5,6,7\n")).x.tolist() == [[5, 6, 7]]
 
 
 def test_a_quoted_cell_keeps_its_delimiters_and_line_ends(saved):

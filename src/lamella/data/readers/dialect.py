@@ -19,6 +19,7 @@ _DELIMITERS = "\t;,|"
 _BLANK = f" \t\n\xa0\x1a{_DELIMITERS}"
 _QUOTED = re.compile(rf'(?:^|(?<=[ {_DELIMITERS}]))"(?:[^"]|"")*+("?)')
 _LONGEST_RECORD = 2**24
+_SURELY_NUMBERED = 8
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,18 @@ def detect(head: Sequence[Record], origin: str) -> Dialect:
         following = head[index + 1 : index + 2]
         if commented and following and not _is_data(split(following[0][1], delimiter), columns):
             continue
+        if _counts(cells) and 2 < len(cells) < _SURELY_NUMBERED and not commented:
+            raise unreadable(origin, f"line {number} may be data or a header; name the columns")
         if _is_header(cells, columns) and following:
             names = (cells + [""] * len(columns))[: len(columns)]
             return Dialect(delimiter, comma, names, number + 1, text)
         if not commented and _is_data(cells, columns):
+            if index and not is_comment(head[index - 1][1]):
+                raise unreadable(
+                    origin,
+                    f"line {head[index - 1][0]} does not name the {len(columns)} columns that "
+                    f"{delimiter!r} separates below it; if it is a title, begin it with #",
+                )
             names = [f"c{at}" if any(column) else "" for at, column in enumerate(columns)]
             return Dialect(delimiter, comma, names, number, None)
     raise unreadable(origin, "it has no rows of numbers under a header")
@@ -108,14 +117,18 @@ def _holds_numbers(column: Sequence[str]) -> bool:
     return 2 * sum(map(is_number, column)) > sum(cell.lower() not in MISSING for cell in column)
 
 
+def _counts(cells: Sequence[str]) -> bool:
+    """Whether they are 0, 1, 2, ..., as pandas calls columns that have no names."""
+    return list(cells) == [str(number) for number in range(len(cells))]
+
+
 def _is_header(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
     """It names every column that is used but perhaps the first, a row index."""
     used = [at for at, column in enumerate(columns) if any(column) and (at or len(columns) == 1)]
     if any(cells[len(columns) :]) or not all(at < len(cells) and cells[at] for at in used):
         return False
-    # pandas numbers the columns that have no names.
     numbers = [cell for cell in cells if is_number(cell)]
-    if len(numbers) > 2 and numbers == [str(number) for number in range(len(numbers))]:
+    if len(numbers) > 2 and _counts(numbers):
         return True
     return not numbers or any(
         _holds_numbers(column) and not is_number(cell) and cell.lower() not in MISSING

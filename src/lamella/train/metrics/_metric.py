@@ -1,0 +1,177 @@
+"""What a metric is, and what it is shown."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.ops._loss import mask_shape
+from lamella.primitives.activation import log_softmax, sigmoid
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One output of one batch. Its *rows* are the samples, or their voxels or unmasked steps."""
+
+    #: Raw, (batch, channels, *space).
+    outputs: Buffer
+    #: Shaped like the outputs, or labels without their axis 1.
+    targets: Buffer
+    weights: Buffer | None
+    mask: Buffer | None
+    #: What turns the outputs into probabilities, if the loss says so.
+    activation: str | None
+
+    def rows(self, values: Buffer) -> Buffer:
+        """(rows, channels) of values that are shaped like the outputs, or lack their axis 1."""
+        if values.ndim < max(self.outputs.ndim, 2):
+            values = values[:, None]
+        if values.ndim > 2:
+            values = np.moveaxis(values, 1, -1)
+        if self.mask is not None:
+            values = values[self.mask]
+        return values.reshape(-1, values.shape[-1])
+
+    @cached_property
+    def row_weights(self) -> Buffer:
+        weights = np.ones(len(self.outputs)) if self.weights is None else self.weights
+        space = self.outputs.shape[2:]
+        counts: Any = math.prod(space)
+        if self.mask is not None:
+            steps = self.mask.reshape(len(self.mask), -1).sum(1)
+            counts = steps * math.prod(space[self.mask.ndim - 1 :])
+        return weights.astype(FLOAT64).repeat(counts)
+
+    @cached_property
+    def values(self) -> Buffer:
+        """Shaped like the outputs: probabilities under a classification loss."""
+        if self.activation is None:
+            return self.outputs
+        if self.activation == "sigmoid":
+            return sigmoid(self.outputs)
+        return np.asarray(np.exp(log_softmax(self.outputs, 1)))
+
+    @property
+    def channels(self) -> int:
+        return self.outputs.shape[1] if self.outputs.ndim > 1 else 1
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether the channels are the classes of one choice, and not each a yes or no."""
+        return self.activation == "softmax" or self.targets.ndim < self.outputs.ndim
+
+    @cached_property
+    def actual(self) -> Buffer:
+        """The true classes: (rows, 1) if they are exclusive, else 0 or 1 in (rows, channels)."""
+        targets = self._target_rows()
+        if self.activation is None and targets.size:  # No loss has checked them.
+            largest = self.channels - 1 if self.exclusive else 1
+            if not (targets.min() >= 0 and targets.max() <= largest):
+                raise ArgumentError(
+                    f"a metric of classes wants targets from 0 to {largest}, "
+                    f"got {targets.min()} to {targets.max()}"
+                )
+        if self.exclusive and targets.shape[1] > 1:
+            return np.asarray(targets.argmax(1, keepdims=True))
+        return (targets if self.exclusive else targets > 0.5).astype(np.intp, copy=False)
+
+    @cached_property
+    def chosen(self) -> Buffer:
+        """The predicted classes, in the form of `actual`."""
+        logits = self.rows(self.outputs)
+        return logits.argmax(1, keepdims=True) if self.exclusive else (logits > 0).astype(np.intp)
+
+    @cached_property
+    def pairs(self) -> tuple[Buffer, Buffer]:
+        """The values and the targets, both (rows, channels) in float64. Labels become one-hot."""
+        targets = self._target_rows()
+        if targets.shape[1] != self.channels:
+            targets = targets == np.arange(self.channels)
+        return self.rows(self.values).astype(FLOAT64), targets.astype(FLOAT64)
+
+    def _target_rows(self) -> Buffer:
+        shape = self.outputs.shape
+        if self.targets.shape not in (shape, shape[:1] + shape[2:]):
+            raise ShapeError(
+                f"this metric wants targets that match the outputs {shape}, "
+                f"got {self.targets.shape}; give a function of your own as the metric"
+            )
+        return self.rows(self.targets)
+
+
+class Metric(ABC):
+    """Sums over the batches of one pass. Each pass works on a copy that has been reset."""
+
+    name: str
+    #: Whether it decides between classes, which the outputs of a regression do not.
+    decides = False
+
+    def reset(self) -> None:
+        self.sums: dict[str, Any] = {}
+
+    @abstractmethod
+    def add(self, seen: Predictions) -> None: ...
+
+    @abstractmethod
+    def result(self) -> Any:
+        """Called only if something was added."""
+
+    def accumulate(self, **terms: Any) -> None:
+        for name, term in terms.items():
+            self.sums[name] = self.sums.get(name, 0) + term
+
+    def state(self) -> dict[str, Buffer]:
+        return {name: np.array(values) for name, values in self.sums.items()}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self.sums = {name: np.array(values) for name, values in state.items()}
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Mean(Metric):
+    """The weighted mean of `function(predictions, targets)`, which returns unreduced values.
+
+    Both are NumPy arrays, and the predictions are probabilities under a classification loss.
+    """
+
+    def __init__(self, function: Callable[[Buffer, Buffer], Any], name: str | None = None) -> None:
+        if not callable(function):
+            raise ArgumentTypeError(f"Mean takes a function, got {function!r}")
+        self.function = function
+        self.name = str(name or getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+    def add(self, seen: Predictions) -> None:
+        values = as_numbers(self.function(seen.values, seen.targets), f"the metric {self.name!r}")
+        if values.shape[:1] != seen.outputs.shape[:1]:
+            raise ShapeError(
+                f"the metric {self.name!r} must return unreduced values, with the batch "
+                f"({len(seen.outputs)}) on axis 0; got shape {values.shape}"
+            )
+        kept = np.ones((), bool)
+        if seen.mask is not None:
+            kept = seen.mask.reshape(mask_shape(seen.mask.shape, values.shape, seen.outputs.ndim))
+        kept, inner = np.broadcast_to(kept, values.shape), tuple(range(1, values.ndim))
+        weights = 1 if seen.weights is None else seen.weights
+        totals = values.sum(inner, dtype=FLOAT64, where=kept)
+        self.accumulate(total=(totals * weights).sum(), weight=(kept.sum(inner) * weights).sum())
+
+    def result(self) -> float:
+        return ratio(self.sums["total"], self.sums["weight"])
+
+
+def ratio(above: Any, below: Any) -> float:
+    return float(above) / float(below) if below else math.nan
+
+
+def mean_of_known(values: Any) -> float:
+    """Leaves out the NaN of a class that does not occur."""
+    known = [value for value in values if not math.isnan(value)]
+    return ratio(sum(known), len(known))

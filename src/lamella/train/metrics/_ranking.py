@@ -1,0 +1,175 @@
+"""The metrics that depend on the order of the scores."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lamella.core import checks
+from lamella.core.dtypes import FLOAT64, Buffer
+from lamella.core.errors import ArgumentError
+from lamella.primitives.activation import log_softmax
+from lamella.train.metrics._metric import Metric, Predictions, mean_of_known, ratio
+
+#: How many different scores are told apart, shared among the classes but for a minimum each.
+CAPACITY, MINIMUM_CAPACITY = 2**18, 2**12
+
+
+class Curve(NamedTuple):
+    """One class against the rest."""
+
+    #: The different log-odds, from the highest down.
+    scores: Buffer
+    #: The weight of signal and of background at each, (scores, 2).
+    weights: Buffer
+
+    @property
+    def defined(self) -> bool:
+        return bool(self.weights.sum(0).all())
+
+    def efficiencies(self) -> tuple[Buffer, Buffer]:
+        """The shares of signal and of background that pass each cut, from 0 to 1."""
+        passed = np.vstack([[0, 0], self.weights.cumsum(0)])
+        return passed[:, 0] / passed[-1, 0], passed[:, 1] / passed[-1, 1]
+
+    def area(self) -> float:
+        return float(np.trapezoid(*self.efficiencies())) if self.defined else math.nan
+
+    def background_at(self, efficiency: float) -> float:
+        """Interpolated at the tightest cut that keeps this share of the signal."""
+        if not self.defined:
+            return math.nan
+        signal, background = self.efficiencies()
+        after = int(np.argmax(signal >= efficiency))
+        around = slice(after - 1, after + 1)
+        return float(np.interp(efficiency, signal[around], background[around]))
+
+
+class _Table:
+    """Weights by score. When there are too many scores, they lose their lowest bits."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.scores, self.weights = [np.zeros(0)], [np.zeros((0, 2))]
+        self.size = self.dropped_bits = 0
+
+    def add(self, scores: Buffer, weights: Buffer) -> None:
+        self.scores.append(scores)
+        self.weights.append(weights)
+        self.size += len(scores)
+        while self.size > 2 * self.capacity:
+            curve = self.curve()
+            while len(curve.scores) > self.capacity:
+                self.dropped_bits = max(self.dropped_bits + 1, 29)  # What float32 lacks.
+                curve = self._merged(*curve)
+            self.scores, self.weights, self.size = (
+                [curve.scores],
+                [curve.weights],
+                len(curve.scores),
+            )
+
+    def curve(self) -> Curve:
+        return self._merged(np.concatenate(self.scores), np.concatenate(self.weights))
+
+    def _merged(self, scores: Buffer, weights: Buffer) -> Curve:
+        rounded = (scores.view(np.int64) >> self.dropped_bits << self.dropped_bits).view(FLOAT64)
+        different, places = np.unique(rounded, return_inverse=True)
+        sums = np.stack([np.bincount(places, column, len(different)) for column in weights.T], 1)
+        return Curve(different[::-1], sums[::-1])
+
+
+class RocArea(Metric):
+    """The area under the ROC curve, in which a tie counts half.
+
+    Of two classes, 1 is the signal. More are each taken against the rest, and those that occur are
+    averaged, unless `signal` picks one.
+    """
+
+    def __init__(self, *, signal: int | None = None) -> None:
+        self.signal = None if signal is None else checks.integer("signal", signal, 0)
+        self.name = "roc_auc" if signal is None else f"roc_auc_{signal}"
+
+    def reset(self) -> None:
+        self._tables: dict[int, _Table] = {}
+
+    def add(self, seen: Predictions) -> None:
+        logits = seen.rows(seen.outputs).astype(FLOAT64)
+        if not seen.exclusive and seen.channels == 1:
+            odds, actual = logits * [-1, 1], seen.actual == [0, 1]
+        elif not seen.exclusive:
+            odds, actual = logits, seen.actual == 1
+        else:
+            odds, actual = _log_odds(logits), seen.actual == np.arange(seen.channels)
+        classes = list(range(odds.shape[1]))
+        if self.signal is not None:
+            classes = [checks.integer("signal", self.signal, 0, classes[-1])]
+        elif seen.channels == (2 if seen.exclusive else 1):
+            classes = [1]
+        for label in classes:
+            table = self._tables.setdefault(
+                label, _Table(max(CAPACITY // len(classes), MINIMUM_CAPACITY))
+            )
+            sides = np.stack([actual[:, label], ~actual[:, label]], 1)
+            table.add(odds[:, label].copy(), sides * seen.row_weights[:, None])
+
+    def curves(self) -> dict[int, Curve]:
+        return {label: table.curve() for label, table in sorted(self._tables.items())}
+
+    def result(self) -> float:
+        curves = self.curves().values()
+        if any(np.isnan(curve.scores).any() for curve in curves):
+            return math.nan
+        return self._summary(list(curves))
+
+    def _summary(self, curves: list[Curve]) -> float:
+        return mean_of_known(curve.area() for curve in curves)
+
+    def state(self) -> dict[str, Buffer]:
+        state: dict[str, Buffer] = {}
+        for label, table in self._tables.items():
+            state[f"scores{label}"] = np.concatenate(table.scores)
+            state[f"weights{label}"] = np.concatenate(table.weights)
+            state[f"table{label}"] = np.array([label, table.capacity, table.dropped_bits])
+        return state
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self.reset()
+        for name in state:
+            if name.startswith("table"):
+                label, capacity, dropped_bits = map(int, state[name])
+                table = self._tables[label] = _Table(capacity)
+                table.dropped_bits = dropped_bits
+                table.add(np.array(state[f"scores{label}"]), np.array(state[f"weights{label}"]))
+
+
+class Rejection(RocArea):
+    """The share of background that fails the cut which keeps the share `efficiency` of signal.
+
+    With `inverse` it is 1 / (the share that passes). Classes are taken as in `RocArea`.
+    """
+
+    def __init__(
+        self, efficiency: float, *, signal: int | None = None, inverse: bool = False
+    ) -> None:
+        super().__init__(signal=signal)
+        self.efficiency = checks.number("the signal efficiency", efficiency, 0, 1)
+        if not self.efficiency:
+            raise ArgumentError("the signal efficiency must be above 0")
+        self.inverse = checks.flag("inverse", inverse)
+        stem = self.name.replace("roc_auc", "rejection_factor" if inverse else "rejection")
+        self.name = f"{stem}@{self.efficiency:g}"
+
+    def _summary(self, curves: list[Curve]) -> float:
+        passed = mean_of_known(curve.background_at(self.efficiency) for curve in curves)
+        if not self.inverse:
+            return 1 - passed
+        return ratio(1, passed) if passed else math.inf
+
+
+def _log_odds(logits: Buffer) -> Buffer:
+    """In the order of the probabilities, but without the ties that rounding to 1 makes."""
+    if logits.shape[1] == 2:
+        return np.asarray(logits - logits[:, ::-1])
+    logarithms = log_softmax(logits, 1)
+    return np.asarray(logarithms - np.log(-np.expm1(logarithms)))

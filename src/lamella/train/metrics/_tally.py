@@ -1,0 +1,145 @@
+"""The metrics of all outputs, over the batches of one pass."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lamella.core import checks
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.core.spelling import suggest
+from lamella.primitives import loss as losses
+from lamella.train.metrics._metric import Mean, Metric, Predictions
+from lamella.train.metrics._ranking import Rejection, RocArea
+from lamella.train.metrics._sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
+from lamella.train.objective import Objective
+
+_NAMED: dict[str, Callable[[], Metric]] = {
+    "accuracy": Accuracy,
+    "roc_auc": RocArea,
+    "confusion": Confusion,
+    "dice": Dice,
+    "mae": MAE,
+    "rmse": RMSE,
+    "r2": R2,
+}
+
+
+class Tally:
+    """`metrics` is a list of names, Metrics and functions, or a dict of such lists by output.
+
+    An output that is given none has the default of its loss.
+    """
+
+    def __init__(
+        self, output_names: Sequence[str], objectives: Sequence[Objective], metrics: Any = None
+    ) -> None:
+        if not isinstance(metrics, Mapping):
+            metrics = dict.fromkeys(output_names, metrics)
+        for name in metrics:
+            if name not in output_names:
+                raise ArgumentError(
+                    f"metrics names no output {name!r}; {suggest(str(name), output_names)}"
+                )
+        self._objectives = objectives
+        self._metrics: dict[str, tuple[int, Metric]] = {}
+        self._seen = np.zeros(len(objectives), np.int64)
+        for slot, (name, objective) in enumerate(zip(output_names, objectives, strict=True)):
+            for metric in _chosen(metrics.get(name), name, objective):
+                key = metric.name if len(output_names) == 1 else f"{name}_{metric.name}"
+                if key in self._metrics or metric.name in ("loss", "epoch"):
+                    raise ArgumentError(
+                        f"two results would be named {key!r}; "
+                        "give a function another name with metrics.Mean(function, name)"
+                    )
+                self._metrics[key] = slot, metric
+        self.needs_outputs = bool(self._metrics)
+
+    def add(
+        self,
+        outputs: Sequence[Buffer],
+        targets: Sequence[Buffer],
+        weights: Buffer | None,
+        masks: Sequence[Buffer | None] | None = None,
+    ) -> None:
+        """One batch: raw outputs, checked targets and a mask or None, each by output."""
+        seen: dict[int, Predictions] = {}
+        for slot, metric in self._metrics.values():
+            values, mask = outputs[slot], masks[slot] if masks else None
+            if not values.size or (mask is not None and not mask.any()):
+                continue
+            if slot not in seen:
+                activation = self._objectives[slot].activation_for(values.shape)
+                seen[slot] = Predictions(values, targets[slot], weights, mask, activation)
+                self._seen[slot] += 1
+            with np.errstate(all="ignore"):
+                metric.add(seen[slot])
+
+    def results(self) -> dict[str, Any]:
+        """A metric is NaN where it is not defined, as when the weights sum to zero."""
+        with np.errstate(all="ignore"):
+            return {
+                key: metric.result() if self._seen[slot] else math.nan
+                for key, (slot, metric) in self._metrics.items()
+            }
+
+    def state(self) -> dict[str, Buffer]:
+        return {"batches": self._seen.copy()} | {
+            f"{number}.{name}": values
+            for number, (_, metric) in enumerate(self._metrics.values())
+            for name, values in metric.state().items()
+        }
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self._seen = np.array(state["batches"], np.int64)
+        for number, (_, metric) in enumerate(self._metrics.values()):
+            prefix = f"{number}."
+            own = [key for key in state if key.startswith(prefix)]
+            metric.load_state({key.removeprefix(prefix): state[key] for key in own})
+
+
+def higher_is_better(name: str) -> bool:
+    """For a key of the history. A name that is not built in counts as an error, to be lowered."""
+    padded = f"_{name.partition('@')[0].rstrip('0123456789').rstrip('_')}"
+    rising = ("accuracy", "roc_auc", "dice", "rejection", "rejection_factor")
+    return f"_{name}".endswith("_r2") or padded.endswith(tuple(f"_{stem}" for stem in rising))
+
+
+def _chosen(given: Any, output: str, objective: Objective) -> list[Metric]:
+    regression = objective.kind in (losses.MSE, losses.MAE, losses.HUBER)
+    if given is None:
+        overlap = objective.kind in (losses.DICE, losses.BINARY_DICE)
+        default = "mae" if regression else "dice" if overlap else "accuracy"
+        given = [] if objective.kind is None else [default]
+    metrics = [
+        _metric(item) for item in ([given] if isinstance(given, str) else checks.listed(given))
+    ]
+    for metric in metrics:
+        metric.reset()
+        if regression and metric.decides:
+            raise ArgumentError(
+                f"the metric {metric.name!r} needs a classification loss, but output {output!r} "
+                f"has {objective.kind!r}; with several outputs, give metrics as a dict by output"
+            )
+    return metrics
+
+
+def _metric(item: Any) -> Metric:
+    if isinstance(item, type) and issubclass(item, Metric):
+        raise ArgumentTypeError(f"a metric is the class {item.__name__}; make one of it")
+    if isinstance(item, Metric):
+        return copy.copy(item)
+    if callable(item):
+        return Mean(item)
+    if not isinstance(item, str):
+        raise ArgumentTypeError(f"a metric is a name, a Metric or a function, got {item!r}")
+    stem, _, efficiency = item.partition("@")
+    if stem in ("rejection", "rejection_factor") and efficiency.replace(".", "", 1).isdecimal():
+        return Rejection(float(efficiency), inverse=stem != "rejection")
+    if item not in _NAMED:
+        known = [*_NAMED, "rejection@0.9", "rejection_factor@0.9"]
+        raise ArgumentError(f"there is no metric {item!r}; {suggest(item, known)}")
+    return _NAMED[item]()

@@ -17,7 +17,7 @@ import pytest
 import lamella as lm
 from lamella import nn
 from lamella.backends.cpu import machine
-from lamella.cli import main, progress
+from lamella.cli import main
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "fashion_mnist.toml"
 COMMAND = [sys.executable, "-m", "lamella"]
@@ -84,11 +84,9 @@ def table(text):
     return np.loadtxt(io.StringIO(text), "float32", delimiter=",", skiprows=1)
 
 
-def test_train_shows_plain_lines_and_writes_its_results(run, monkeypatch):
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+def test_train_shows_plain_lines_and_writes_its_results(run):
     out = run("train net.toml --epochs 3")
     assert "30 samples for training, 10 for validation" in out
-    assert "epoch 2/3  step 1/3" in out
     assert f"epoch 3/3  loss {logged()[2]['loss']:.4f}" in out
     assert not set(out) & {"\x1b", "\r"}
     assert lm.load("runs/net/model.lamella").graph.inputs[0].shape == (1, 4, 4)
@@ -112,10 +110,10 @@ def test_a_terminal_gets_a_bar():
 
 def test_a_second_run_repeats_the_first_and_keeps_it(run):
     run("train net.toml --out a")
-    assert "earlier-1" in run("train net.toml --out a")
+    run("train net.toml --out a --restart")
     assert Path("a/model.lamella").read_bytes() == Path("a/earlier-1/model.lamella").read_bytes()
     for option in ("--seed 1", "--batch-size 7"):
-        run(f"train net.toml --out b {option}")
+        run(f"train net.toml --out b --restart {option}")
         assert logged("b") != logged("a")
 
 

@@ -36,5 +36,5 @@ def test_the_demo_says_that_it_is_simulated_and_can_run_twice(tmp_path, monkeypa
             main(line.split())
     out = capsys.readouterr().out
     assert "simulated" in out
-    earlier = json.loads((tmp_path / "runs/demo/earlier-1/metrics.jsonl").read_text())
+    earlier = json.loads((tmp_path / "runs/demo/metrics.jsonl").read_text())
     assert json.loads(out.splitlines()[-1])["loss"] == pytest.approx(earlier["val_loss"], rel=1e-4)

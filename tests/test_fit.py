@@ -76,7 +76,7 @@ def test_the_seed_decides_the_shuffling():
 def test_each_sample_counts_once(batch_size):
     x = np.sqrt([[1], [2], [3], [4], [10]])
     results = identity(1, "mse").evaluate(x, np.zeros(5), batch_size=batch_size)
-    assert results == {"loss": pytest.approx(4)}
+    assert results == pytest.approx({"loss": 4, "mae": x.mean()})
 
 
 def test_the_loss_divides_by_the_count_and_metrics_by_the_weights():
@@ -149,12 +149,19 @@ def spoilt(values, value, dtype=float):
         ({"validation": (spoilt(X, np.nan), Y)}, "validation data.*sample 47"),
         ({"validation": X}, "validation must be"),
         ({"x": X[:0], "y": Y[:0]}, "no samples"),
-        ({"y": Y[1:]}, r"\(49,\)"),
+        ({"y": Y[1:]}, "49 rows of y"),
         ({"y": None}, "targets are missing"),
         ({"x": Dataset(X, Y)}, "leave y out"),
         ({"x": Dataset(X), "y": None}, "no labels"),
         ({"batch_size": 0}, "batch_size"),
         ({"epochs": 1.5}, "epochs"),
+        ({"accumulate": 0}, "accumulate"),
+        ({"checkpoint_steps": 0}, "checkpoint_steps"),
+        ({"validation": 1.0}, "leaves a part empty"),
+        ({"validation": 0.2, "x": spoilt(X, np.nan)}, "nan in sample 47"),
+        ({"metrics": ["acuracy"]}, "did you mean 'accuracy'"),
+        ({"callbacks": [print]}, "on_step or on_epoch"),
+        ({"report": True, "out": None}, "give out="),
     ],
 )
 def test_bad_data_is_refused_before_the_first_update(tmp_path, change, message):
@@ -175,7 +182,9 @@ def test_a_step_names_the_cause_of_a_loss_that_is_not_finite():
         trainer.step(X, X)
 
 
-@pytest.mark.parametrize(("batch_size", "message"), [(10, "at step 2"), (50, "weight is not")])
+@pytest.mark.parametrize(
+    ("batch_size", "message"), [(10, "at step 2"), (50, "update of dense_1.weight")]
+)
 def test_divergence_keeps_the_last_good_model(tmp_path, batch_size, message):
     trainer = lm.Trainer(nn.Sequential(nn.Input(4), nn.Dense(1)), "mse", lm.optim.SGD(0.01))
     good = {}
@@ -207,7 +216,7 @@ def test_results_are_written_after_each_epoch(tmp_path):
 def test_earlier_runs_are_kept(tmp_path):
     runs = []
     for epochs in (1, 2, 3):
-        history = classifier().fit(X, Y, epochs=epochs, out=tmp_path)
+        history = classifier().fit(X, Y, epochs=epochs, out=tmp_path, resume=False)
         runs.append((history, (tmp_path / "model.lamella").read_bytes()))
     folders = [tmp_path / "earlier-1", tmp_path / "earlier-2", tmp_path]
     assert [(logged(each), (each / "model.lamella").read_bytes()) for each in folders] == runs
@@ -226,3 +235,72 @@ def test_what_would_stop_a_save_is_found_before_training(tmp_path):
         with pytest.raises(lm.LamellaError, match=message):
             lm.Trainer(layer, "mse").fit(X, X + 1, out=tmp_path / out)
         assert not layer.offset.numpy().any()
+
+
+def test_a_sample_is_named_by_its_place_in_the_whole_data():
+    x = np.zeros((3000, 4))
+    x[2500, 1] = np.nan
+    with pytest.raises(ArgumentError, match=r"nan in sample 2500 at \[1\]"):
+        classifier().fit(x, np.zeros(3000))
+
+
+def mapped(folder, values):
+    np.save(folder / "x.npy", values)
+    return np.load(folder / "x.npy", mmap_mode="r")
+
+
+def test_a_stream_is_checked_as_it_is_read(tmp_path):
+    x = np.zeros((3000, 4))
+    x[2500] = np.inf
+    trainer = classifier()
+    with pytest.raises(ArgumentError, match="input.*inf in sample 2500"):
+        trainer.fit(mapped(tmp_path, x), np.zeros(3000), batch_size=500)
+    assert all(np.isfinite(values).all() for values in trainer.model.state().values())
+
+
+def test_a_stream_trains_as_arrays_do(tmp_path):
+    histories = []
+    for x in (X, mapped(tmp_path, X)):
+        lm.seed(0)
+        histories.append(classifier().fit(x, Y, epochs=2, validation=0.2, shuffle=False))
+    assert histories[0] == histories[1]
+
+
+def test_a_fraction_holds_out_the_same_samples_whatever_the_seed():
+    trainer = classifier()
+    _, held_out = Dataset(X, Y).split(0.8, seed=0)
+    for seed in (1, 2):
+        lm.seed(seed)
+        history = trainer.fit(X, Y, validation=0.2)
+        assert history[0]["val_loss"] == trainer.evaluate(held_out)["loss"]
+
+
+def test_transforms_see_the_training_part_alone_and_the_loss_sees_scaled_targets():
+    x, y = 100 + 10 * X.astype(float), 5000 + 300 * X[:, 0].astype(float)
+    model = nn.Sequential(nn.Input(4), nn.Standardize(), nn.Dense(1), nn.TargetScale())
+    trainer = lm.Trainer(model, "mse", lm.optim.SGD(0.2))
+    trainer.fit(x, y, epochs=30, batch_size=50, validation=0.4)
+    training, _ = Dataset(x, y).split(0.6, seed=0)
+    np.testing.assert_allclose(model[0](training.x).numpy().mean(axis=0), 0, atol=1e-5)
+    np.testing.assert_allclose(model.predict(x)[:, 0], y, atol=1)
+    off = trainer.evaluate(x, model.predict(x) + training.y.std())["loss"]
+    assert off == pytest.approx(1, rel=0.05)
+
+
+def test_the_model_takes_the_names_and_refuses_them_in_another_order():
+    trainer, columns = classifier(), list("abcd")
+    trainer.fit(Dataset(X, Y, classes=["no", "yes"], feature_names=columns))
+    assert trainer.model.class_names == ("no", "yes")
+    assert list(trainer.model.feature_names.values()) == [columns]
+    with pytest.raises(ArgumentError, match="features are .'d'"):
+        trainer.evaluate(Dataset(X, Y, feature_names=columns[::-1]))
+    with pytest.raises(ArgumentError, match="validation data: the classes"):
+        classifier().fit(Dataset(X, Y, classes="ab"), validation=Dataset(X, Y, classes="ba"))
+
+
+def test_metrics_are_the_trainers_unless_a_call_names_others():
+    trainer = lm.Trainer(classifier().model, "cross_entropy", metrics=["roc_auc", "confusion"])
+    history = trainer.fit(X, Y, validation=(X, Y))
+    assert history[0]["val_confusion"] == trainer.evaluate(X, Y)["confusion"]
+    assert list(trainer.evaluate(X, Y, metrics=["accuracy"])) == ["loss", "accuracy"]
+    assert list(trainer.fit(X, Y, metrics=[])[0]) == ["epoch", "loss"]

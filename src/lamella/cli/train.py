@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from lamella.cli import options
 from lamella.cli.job import Job, prepare
-from lamella.cli.progress import Display
-from lamella.train.run_folder import METRICS_FILE, MODEL_FILE, RunFolder
+from lamella.train.callbacks import Progress
+from lamella.train.run_folder import METRICS_FILE, MODEL_FILE
 
 
 def train(
@@ -28,6 +28,9 @@ def train(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="For the results; runs/<config name> by default.")
     ] = None,
+    restart: Annotated[
+        bool, Option("--restart", help="Move an earlier run aside, rather than resume it.")
+    ] = False,
 ) -> None:
     """Train a network, and write model.lamella and metrics.jsonl."""
     options.use_threads(threads)
@@ -41,23 +44,20 @@ def train(
         batch_size=batch_size,
         seed=seed,
     )
-    folder = RunFolder(out or Path("runs", Path(config).stem))
+    folder = out or Path("runs", Path(config).stem)
     settings = job.config.train
     summary = job.trainer.model.summary(settings.batch_size)
     print(_describe_data(job), summary, sep="\n\n", end="\n\n", flush=True)
-    if earlier := folder.place_for_earlier_run():
-        print(f"The earlier results in {folder.path} will move to {earlier}.", flush=True)
-    with Display(settings.epochs) as display:
-        job.trainer.fit(
-            job.training,
-            validation=job.validation,
-            epochs=settings.epochs,
-            batch_size=settings.batch_size,
-            out=folder.path,
-            on_step=display.step,
-            on_epoch=display.epoch,
-        )
-    print(f"\nWrote {folder.path / MODEL_FILE} and {folder.path / METRICS_FILE}.")
+    job.trainer.fit(
+        job.training,
+        validation=job.validation,
+        epochs=settings.epochs,
+        batch_size=settings.batch_size,
+        out=folder,
+        resume=not restart,
+        callbacks=[Progress()],
+    )
+    print(f"\nWrote {folder / MODEL_FILE} and {folder / METRICS_FILE}.")
 
 
 def _describe_data(job: Job) -> str:

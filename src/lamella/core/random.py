@@ -7,7 +7,7 @@ of that key and an element's logical index, whatever the layout, thread count or
 
 import itertools
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -32,6 +32,7 @@ def _mix(value: int) -> int:
 class _Keys:
     def __init__(self) -> None:
         self.restart(secrets.randbits(64))
+        self.seed: int | None = None
 
     def restart(self, value: int) -> None:
         self.base = _mix(value)
@@ -43,7 +44,24 @@ _keys = _Keys()
 
 def seed(value: int) -> None:
     """Makes initial weights, dropout masks and shuffling repeatable from here on."""
-    _keys.restart(checks.integer("the seed", value, 0, _MASK))
+    _keys.seed = checks.integer("the seed", value, 0, _MASK)
+    _keys.restart(_keys.seed)
+
+
+def chosen_seed() -> int | None:
+    """What `seed` was last given, if it has been called."""
+    return _keys.seed
+
+
+def state() -> list[int]:
+    """All that decides the keys from here on."""
+    position = next(_keys.counter)  # A counter, which threads can share, is read by advancing it.
+    _keys.counter = itertools.count(position)
+    return [_keys.base, position]
+
+
+def load_state(saved: Sequence[int]) -> None:
+    _keys.base, _keys.counter = saved[0], itertools.count(saved[1])
 
 
 @contextmanager

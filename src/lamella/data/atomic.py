@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -31,7 +32,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     with file_errors("write", path):
         target = Path(os.path.realpath(path))  # A link keeps pointing at the file.
         # Not from tempfile, whose files only their owner can read.
-        temporary = target.parent / f".lamella-{secrets.token_hex(8)}.tmp"
+        temporary = target.parent / _temporary_name(target.name, secrets.token_hex(8))
         try:
             with temporary.open("x+b") as stream:
                 with suppress(OSError):
@@ -44,11 +45,24 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             with suppress(OSError):
                 temporary.unlink()
             raise
-    _sync_folder(target.parent)
+    sync_folder(target.parent)
 
 
-def _sync_folder(folder: Path) -> None:
-    """Makes the rename survive a power cut, on the file systems that allow it."""
+def remove_leftovers(folder: Path, name: str | None = None) -> None:
+    """Removes what killed writers of that file, or of any, left. None may be running now."""
+    for leftover in folder.glob(_temporary_name(name, "*")):
+        with suppress(OSError):
+            leftover.unlink()
+
+
+def _temporary_name(name: str | None, token: str) -> str:
+    """With a hash of the name, which itself may be as long as a name can be."""
+    tag = "*" if name is None else f"{zlib.crc32(os.fsencode(name)):08x}"
+    return f".lamella-{tag}-{token}.tmp"
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes a rename survive a power cut, on the file systems that allow it."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

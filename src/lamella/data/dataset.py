@@ -301,8 +301,3 @@ def _is_small(field: Field, key: Key) -> bool:
 
 def _padded(key: Key, sequences: Ragged) -> Buffer:
     return padded(key, sequences, int(sequences.lengths.max(initial=1)))[0]
-
-
-def batch_rows(count: int, size: int, shuffle: bool) -> Iterator[Buffer]:
-    """The rows of each batch of one epoch."""
-    return (np.asarray(batch.x) for batch in Dataset(np.arange(count)).batches(size, shuffle))

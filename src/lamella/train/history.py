@@ -1,12 +1,13 @@
 """What `fit` returns."""
 
+import math
 from typing import Any, SupportsIndex
 
 from lamella.core.errors import IndexingError
 from lamella.core.spelling import suggest
 
-#: One epoch's number and metrics.
-Record = dict[str, float]
+#: One epoch's number and metrics, all of which are floats but for a confusion matrix.
+Record = dict[str, Any]
 
 
 class History(list[Record]):
@@ -15,9 +16,9 @@ class History(list[Record]):
     def __getitem__(self, key: SupportsIndex | slice | str) -> Any:
         if not isinstance(key, str):
             return super().__getitem__(key)
-        if self and key not in self[0]:
+        if self and key not in self:
             raise IndexingError(f"the history has no {key!r}; {suggest(key, self[0])}")
-        return [record[key] for record in self]
+        return [record.get(key, math.nan) for record in self]  # A callback may skip epochs.
 
     def __contains__(self, item: object) -> bool:
         if isinstance(item, str):

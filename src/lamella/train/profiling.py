@@ -10,7 +10,8 @@ from lamella.core.random import keys_kept
 from lamella.core.recording import Origin
 from lamella.nn._summary import megabytes, table
 from lamella.plan.explain import StepReport, measure
-from lamella.train.stepper import Batch, Stepper
+from lamella.train.batch import Batch
+from lamella.train.stepper import Stepper
 
 PHASES = ("forward", "backward", "update")
 

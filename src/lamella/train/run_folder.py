@@ -1,78 +1,157 @@
-"""The folder into which `fit` writes its model and its metrics."""
+"""The folder into which `fit` writes its checkpoints, its model and its metrics."""
 
-import fcntl
 import itertools
 import json
+import logging
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from lamella.core.errors import FileError
-from lamella.data.atomic import write_atomically
+from lamella.core.errors import FileError, FormatError
+from lamella.data.atomic import remove_leftovers, sync_folder, write_atomically
 from lamella.data.paths import PathLike, as_path, file_errors
 from lamella.formats import native
 from lamella.nn import Model
+from lamella.train import checkpoint
+from lamella.train.checkpoint import Checkpoint
 from lamella.train.history import Record
+from lamella.train.lock import FolderLock
 
 MODEL_FILE = "model.lamella"
 METRICS_FILE = "metrics.jsonl"
+REPORT_FILE = "report.html"
+CHECKPOINTS = "checkpoints"
+# The checkpoints move first: without them, what a kill leaves behind is again an earlier run.
+_RESULTS = (CHECKPOINTS, MODEL_FILE, METRICS_FILE, REPORT_FILE)
+_KEPT = 2
+
+START_OVER = "choose another folder, or start over with resume=False, which keeps the earlier run"
+
+#: Says what became of earlier work. As a warning it reaches stderr with no setting up.
+tell = logging.getLogger("lamella").warning
 
 
 class RunFolder:
+    """The checkpoints are the truth. The other files follow them, and are made again from them."""
+
     def __init__(self, path: PathLike) -> None:
-        self.path = as_path(path)
-        self._started = False
+        self.path = as_path(path).absolute()
+        self._checkpoints = self.path / CHECKPOINTS
+        self._lock = FolderLock(self.path)
+        #: Whether the results in the folder are this run's.
+        self._ours = False
+        #: What `latest` had to pass over, and why.
+        self._damaged: dict[Path, str] = {}
 
     @contextmanager
-    def claimed(self, model: Model) -> Iterator[None]:
-        """Finds out before training whether saving can work, and keeps other runs out."""
-        native.check_storable(model)
+    def claimed(self) -> Iterator[None]:
         with file_errors("use the folder", self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            if not os.access(self.path, os.W_OK | os.X_OK):
-                raise FileError(f"cannot write into the folder {self.path}")
-            descriptor = os.open(self.path, os.O_RDONLY)
+        sync_folder(self.path.parent)
+        self._lock.acquire(tell)
         try:
-            self._lock(descriptor)
+            remove_leftovers(self._checkpoints)
+            for name in _RESULTS:
+                remove_leftovers(self.path, name)
             yield
         finally:
-            os.close(descriptor)
+            self._lock.release()
 
-    def place_for_earlier_run(self) -> Path | None:
-        """Where the results that are in the folder now will be moved, if there are any."""
-        if not any(os.path.lexists(self.path / name) for name in (MODEL_FILE, METRICS_FILE)):
+    def latest(self) -> Checkpoint | None:
+        """The newest sound checkpoint, if the folder has any. Nothing is changed."""
+        for path in reversed(self._numbered()):
+            try:
+                return checkpoint.read(path)
+            except FormatError as error:
+                self._damaged[path] = str(error)
+        if not self._damaged:
             return None
-        places = (self.path / f"earlier-{number}" for number in itertools.count(1))
-        return next(place for place in places if not os.path.lexists(place))
+        faults = "; ".join(f"{path.name}: {fault}" for path, fault in self._damaged.items())
+        raise FormatError(
+            f"no checkpoint in {self._checkpoints} can be read ({faults}); {START_OVER}"
+        )
 
-    def record(self, model: Model, metrics: Record) -> None:
-        content = native.encode(model)
-        # Only now, so that a run that fails in its first epoch leaves the folder as it was.
-        if not self._started:
+    def adopt(self) -> None:
+        """Goes on with the run that `latest` found."""
+        self._ours = True
+        for path, fault in self._damaged.items():
+            aside = _free(path.with_suffix(f".damaged-{number}") for number in itertools.count(1))
+            with file_errors("rename", path):
+                path.rename(aside)
+            tell(
+                f"The checkpoint {path} cannot be read: {fault}. Falling back to the one before; "
+                f"the damaged file is now {aside.name}."
+            )
+
+    def save(self, state: Checkpoint, model: Model) -> None:
+        content = checkpoint.encode(state, model)
+        self._lock.check()
+        # Only now, so that a run that fails before its first checkpoint leaves all as it was.
+        if not self._ours:
             self._move_earlier_run()
-            self._started = True
-        write_atomically(self.path / MODEL_FILE, content)
-        valid = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
-        log = self.path / METRICS_FILE
-        with file_errors("write", log), log.open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps(valid) + "\n")
+            self._ours = True
+        older = self._numbered()
+        if not older:
+            with file_errors("make the folder", self._checkpoints):
+                self._checkpoints.mkdir(exist_ok=True)
+            sync_folder(self.path)
+        number = int(older[-1].stem) + 1 if older else 1
+        self._write(self._checkpoints / f"{number:06}{native.SUFFIX}", content)
+        for path in older[: 1 - _KEPT]:
+            with suppress(OSError):
+                path.unlink()
+
+    def publish(self, model: Model, history: Sequence[Record]) -> None:
+        """Brings the model and the metrics up to date. A file that is right is left alone."""
+        lines = "".join(json.dumps(_valid_json(record)) + "\n" for record in history)
+        self._lock.check()
+        for name, content in ((MODEL_FILE, native.encode(model)), (METRICS_FILE, lines.encode())):
+            with suppress(OSError):
+                if (self.path / name).read_bytes() == content:
+                    continue
+            self._write(self.path / name, content)
+
+    def _write(self, path: Path, content: bytes) -> None:
+        try:
+            write_atomically(path, content)
+        except FileError as error:
+            raise FileError(
+                f"{error}. The checkpoints so far are intact; once that is put right, the same "
+                "call resumes from them"
+            ) from error.__cause__
+
+    def _numbered(self) -> list[Path]:
+        """Oldest first."""
+        with file_errors("read", self._checkpoints):
+            # Not `glob`, to which a folder that cannot be read is an empty one.
+            paths = list(self._checkpoints.iterdir()) if self._checkpoints.exists() else []
+        ours = [path for path in paths if path.suffix == native.SUFFIX and path.stem.isdecimal()]
+        return sorted(ours, key=lambda path: int(path.stem))
 
     def _move_earlier_run(self) -> None:
-        if place := self.place_for_earlier_run():
-            with file_errors("move the earlier results to", place):
-                place.mkdir()
-                for name in (MODEL_FILE, METRICS_FILE):
-                    if os.path.lexists(self.path / name):
-                        (self.path / name).rename(place / name)
+        names = [name for name in _RESULTS if os.path.lexists(self.path / name)]
+        with suppress(OSError):
+            self._checkpoints.rmdir()  # A kill during the first checkpoint leaves it empty.
+            names.remove(CHECKPOINTS)
+        if not names:
+            return
+        place = _free(self.path / f"earlier-{number}" for number in itertools.count(1))
+        with file_errors("move the earlier results to", place):
+            place.mkdir()
+            for name in names:
+                (self.path / name).rename(place / name)
+        sync_folder(place)
+        tell(f"The earlier results in {self.path} have moved to {place.name}.")
 
-    def _lock(self, descriptor: int) -> None:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FileError(
-                f"another run is writing into {self.path}; choose another folder"
-            ) from None
-        except OSError:
-            pass  # Some cluster file systems have no locks.
+
+def _free(paths: Iterator[Path]) -> Path:
+    return next(path for path in paths if not os.path.lexists(path))
+
+
+def _valid_json(record: Record) -> Record:
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in record.items()
+    }

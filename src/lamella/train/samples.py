@@ -1,5 +1,6 @@
 """From what a user hands the Trainer to checked arrays."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,52 +11,47 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
 from lamella.data.dataset import Arrays
 from lamella.nn import Input, Model
-from lamella.train.stepper import Batch, Stepper
+from lamella.train.batch import Batch
+from lamella.train.stepper import Stepper
+
+NO_TARGETS = "the targets are missing: give x and y, or a data set"
 
 
-def as_batch(stepper: Stepper, x: Any, y: Any, weights: Any) -> Batch:
-    """Checks shapes, labels and weights. `x` may be a data set or one of its batches."""
+def as_batch(stepper: Stepper, x: Any, y: Any, weights: Any, mask: Any) -> Batch:
+    """Checks shapes, labels, weights and masks. `x` may be a data set or one of its batches."""
     if isinstance(x, Dataset | Samples):
-        if y is not None:
-            raise ArgumentError("a data set brings its own targets; leave y out")
-        if weights is not None and x.weights is not None:
-            raise ArgumentError("this data set has weights of its own; leave weights= out")
-        if x.y is None:
-            raise ArgumentError("the data has no labels; name them with `label`")
+        check_beside_data_set(x, y, weights, mask)
+        if isinstance(x, Dataset):
+            data = x if weights is None else x.with_weights(weights)
+            x, weights = next(data.batches(len(data) or 1), data), None
         weights = x.weights if weights is None else weights
-        x, y = with_channel_axes(stepper.model, x.x), x.y
+        x, y, mask = with_channel_axes(stepper.model, x.x), x.y, x.mask
     elif y is None:
-        raise ArgumentTypeError("the targets are missing: give x and y, or a data set")
-    return stepper.checked(x, y, weights)
+        raise ArgumentTypeError(NO_TARGETS)
+    return stepper.checked(x, y, weights, mask)
 
 
-def all_checked(stepper: Stepper, x: Any, y: Any, weights: Any) -> Batch:
-    """`as_batch` for a whole pass, which also reads every value."""
-    with np.errstate(over="ignore"):  # What overflows in a conversion is reported below.
-        batch = as_batch(stepper, x, y, weights)
-    if not len(batch):
-        raise ArgumentError("there are no samples")
-    check_batch_finite(stepper.model, batch)
-    return batch
-
-
-def checked_validation(stepper: Stepper, validation: Any) -> Batch:
-    if isinstance(validation, Dataset):
-        validation = (validation, None)
-    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
-        raise ArgumentTypeError("validation must be (x, y), (x, y, weights) or a data set")
-    x, y, weights = (*validation, None)[:3]
-    try:
-        return all_checked(stepper, x, y, weights)
-    except ArgumentError as error:
-        error.args = (f"in the validation data: {error}",)
-        raise
+def check_beside_data_set(data: Dataset | Samples, y: Any, weights: Any, mask: Any) -> None:
+    if y is not None:
+        raise ArgumentError("a data set brings its own targets; leave y out")
+    if weights is not None and data.weights is not None:
+        raise ArgumentError("this data set has weights of its own; leave weights= out")
+    if mask is not None:
+        raise ArgumentError("a data set brings its own mask; make it with Dataset(..., mask=)")
+    if (data.label_shape if isinstance(data, Dataset) else data.y) is None:
+        raise ArgumentError("the data has no labels; name them with `label`")
 
 
 def check_batch_finite(model: Model, batch: Batch) -> None:
     graph = model.graph
-    for name, values in zip(graph.input_names, batch.inputs, strict=True):
-        check_finite(f"input {name!r}", values, model.dtype)
+    for name, values, mask in itertools.zip_longest(graph.input_names, batch.inputs, batch.masks):
+        real = values
+        if mask is not None:
+            time = 1 if graph.inputs[graph.input_names.index(name)].channels_last else 2
+            time = min(time, values.ndim - 1)
+            others = [axis for axis in range(1, values.ndim) if axis != time]
+            real = np.where(np.expand_dims(mask, others), values, 0)
+        check_finite(f"input {name!r}", real, model.dtype)
     for name, values in zip(graph.output_names, batch.targets, strict=True):
         check_finite(f"the target of {name!r}", values, model.dtype)
     if batch.weights is not None:

@@ -1,45 +1,55 @@
 """One batch through the model and the loss, with or without an update."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lamella.autograd.tape import grad_enabled, grad_mode
 from lamella.autograd.variable import Variable, leaf_gradients
 from lamella.core.array import Array
-from lamella.core.dtypes import Buffer, DType
+from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import ShapeError, StateError
-from lamella.core.recording import Origin, on_behalf_of
+from lamella.core.execute import update
+from lamella.core.op import Copy
+from lamella.core.recording import Origin, active_recorder, on_behalf_of
+from lamella.core.storage import Storage
 from lamella.nn import Model
 from lamella.nn._graph import by_name
+from lamella.nn._mask import TIME_AXIS, Mask
+from lamella.nn._transforms import target_scales
+from lamella.nn._watch import keep_gradients
 from lamella.ops._conv import products_in_bfloat16
 from lamella.ops._loss import checked_weights
 from lamella.optim import Optimizer
 from lamella.plan.plan import PlanOptions
 from lamella.plan.planner import Planner
 from lamella.plan.record import StepFunction
+from lamella.primitives.elementwise import Add
+from lamella.primitives.loss import BINARY_DICE, DICE
+from lamella.train.batch import Batch
 from lamella.train.objective import Loss, Objective
+from lamella.train.target_masks import target_masks
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Checked arrays: one per model input, one per model output, and the samples' weights."""
+class Part(NamedTuple):
+    """The place of a batch among those whose gradients add up to one update."""
 
-    inputs: Sequence[Buffer]
-    targets: Sequence[Buffer]
-    weights: Buffer | None
+    first: bool
+    last: bool
+    #: For each output, its share of the loss elements of them all.
+    shares: Sequence[float]
 
-    def __len__(self) -> int:
-        return len(self.inputs[0])
 
-    def __getitem__(self, rows: slice | Buffer) -> "Batch":
-        return Batch(
-            [values[rows] for values in self.inputs],
-            [values[rows] for values in self.targets],
-            None if self.weights is None else self.weights[rows],
-        )
+class Outcome(NamedTuple):
+    """For each output: the mean loss from before any update, its count, and the values."""
+
+    losses: list[float]
+    counts: list[float]
+    outputs: list[Buffer]
 
 
 class Stepper:
@@ -54,65 +64,143 @@ class Stepper:
         """With no `options`, every step runs eagerly."""
         self.model = model
         self.optimizer = optimizer
-        self._bfloat16 = bfloat16
+        self.bfloat16 = bfloat16
         names = model.graph.output_names if model.built else ["output"]
         losses = by_name("loss", names, loss) if isinstance(loss, Mapping) else [loss] * len(names)
         self.objectives = [Objective(item) for item in losses]
-        self.planner = Planner(options)
+        self.planner, self._mask_planner = Planner(options), Planner()
         self._planned = options is not None and all(item.plannable for item in self.objectives)
+        #: Where parts add up their gradients, by the storage of the parameter's `grad`.
+        self._sums: dict[Storage, Array] = {}
+        self._summed: set[Storage] = set()
 
-    def checked(self, x: Any, y: Any, weights: Any) -> Batch:
-        """Checks any number of samples against the model and the losses, before anything runs."""
+    def checked(self, x: Any, y: Any, weights: Any, mask: Any = None) -> Batch:
+        """Checks shapes, labels, weights and masks, before anything runs."""
         model = self.model
         inputs = model.checked_inputs(x)
         count = len(inputs[0])
         shapes: Any = model.output_shapes([values.shape[1:] for values in inputs])
         given = by_name("y", model.graph.output_names, y)
+        masks: Any = ()
+        real: Any = ()
+        if mask is not None:
+            masks = model.checked_masks(mask, inputs)
+            real = target_masks(model, self._mask_planner, inputs, masks)
         targets = [
-            objective.checked_targets(values, (count, *shape), model.dtype)
-            for objective, values, shape in zip(self.objectives, given, shapes, strict=True)
+            objective.checked_targets(values, (count, *shape), model.dtype, kept)
+            for objective, values, shape, kept in itertools.zip_longest(
+                self.objectives, given, shapes, real
+            )
         ]
         if weights is not None:
             weights = checked_weights(weights, count, model.dtype)
-        return Batch(inputs, targets, weights)
+        return Batch(inputs, targets, weights, masks, real)
 
-    def run(
-        self, batch: Batch, *, train: bool, outputs: bool = False
-    ) -> tuple[float, list[Buffer]]:
-        """The loss from before any update and, if asked for, the model's outputs."""
-        loss, *results = self.planner.run(*self.request(batch, train=train, outputs=outputs))
-        return float(loss), results
+    def step(self, batch: Batch) -> float:
+        """One update. Returns the loss from before it."""
+        (loss,) = self.planner.run(*self.request(batch, train=True))
+        self.model.update_layers()
+        return float(loss)
+
+    def run(self, batch: Batch, *, train: bool, outputs: bool, part: Part | None = None) -> Outcome:
+        """With the details that metrics need. The values of the `outputs` only if asked for."""
+        detail = "outputs" if outputs else "losses"
+        results = self.planner.run(*self.request(batch, train=train, detail=detail, part=part))
+        if train and (part is None or part.last):
+            self.model.update_layers()
+        count = len(self.objectives)
+        numbers = [float(result) for result in results[: 2 * count]]
+        return Outcome(numbers[:count], numbers[count:], results[2 * count :])
+
+    def split(self, batch: Batch, size: int) -> Iterator[tuple[Batch, Part | None]]:
+        """Batches of at most `size` samples, which together make the update that this one would."""
+        if len(batch) <= size:
+            yield batch, None
+            return
+        parts = list(batch.parts(size))
+        counts = np.array([self._counts(part) for part in parts], FLOAT64)
+        for index, shares in enumerate(counts / np.maximum(counts.sum(axis=0), 1)):
+            yield parts[index], Part(index == 0, index == len(parts) - 1, shares)
 
     def request(
-        self, batch: Batch, *, train: bool, outputs: bool = False
+        self, batch: Batch, *, train: bool, detail: str | None = None, part: Part | None = None
     ) -> tuple[Hashable | None, StepFunction, list[Buffer], list[DType]]:
         """The arguments of `Planner.run` for this batch."""
-        model, weighted = self.model, batch.weights is not None
+        model = self.model
         if train and not grad_enabled.get():
             raise StateError("a training step needs gradients, so it cannot run within no_grad")
 
         def step(arrays: Sequence[Array]) -> list[Array]:
-            variables = [Variable(array) for array in arrays]
-            weights = variables.pop() if weighted else None
-            inputs, targets = variables[: len(batch.inputs)], variables[len(batch.inputs) :]
-            with grad_mode(train), products_in_bfloat16(train and self._bfloat16):
-                results = model.run_outputs(inputs, training=train)
-                self._check_outputs(inputs, results)
-                with on_behalf_of(Origin(("loss",))):
-                    triples = zip(self.objectives, results, targets, strict=True)
-                    losses = [objective(y, target, weights) for objective, y, target in triples]
-                    loss = functools.reduce(operator.add, losses)
+            variables = map(Variable, arrays)
+            losses, counts, results = self._forward(batch, variables, train)
+            with grad_mode(train), on_behalf_of(Origin(("loss",))):
+                terms = losses if part is None else list(map(operator.mul, losses, variables))
+                loss = functools.reduce(operator.add, terms)
             if train:
-                self._update(loss)
-            return [loss.data, *(result.data for result in results if outputs)]
+                self._update(loss, part)
+            if detail is None:
+                return [loss.data]
+            wanted = [*losses, *counts, *(results if detail == "outputs" else ())]
+            return [x.data if isinstance(x, Variable) else Array.scalar(x, FLOAT64) for x in wanted]
 
+        exact = [*batch.targets] if batch.weights is None else [*batch.targets, batch.weights]
+        masked: Hashable = None
+        if batch.masks:
+            masks = (*batch.masks, *batch.target_masks)
+            masked = tuple(mask is None for mask in masks)
+            exact += [mask for mask in masks if mask is not None]
+        if part:
+            exact += [np.array(share, model.dtype) for share in part.shares]
         key = None
         if self._planned and (signature := model.signature(training=train)) is not None:
-            update = self.optimizer.signature() if train else None
-            key = (signature, update, weighted, outputs)
-        exact = [*batch.targets, *([] if batch.weights is None else [batch.weights])]
+            rule = self.optimizer.signature() if train else None
+            key = (signature, rule, batch.weights is None, detail, masked, part and part[:2])
         dtypes = [model.dtype] * len(batch.inputs) + [values.dtype for values in exact]
         return key, step, [*batch.inputs, *exact], dtypes
+
+    def eager_loss(self, batch: Batch, *, train: bool) -> Variable:
+        """The loss with its tape, and no update."""
+        _, _, arrays, dtypes = self.request(batch, train=train)
+        variables = map(Variable, map(Array.wrapping, arrays, dtypes))
+        return functools.reduce(operator.add, self._forward(batch, variables, train)[0])
+
+    def _forward(
+        self, batch: Batch, variables: Iterator[Variable], train: bool
+    ) -> tuple[list[Variable], list[Any], list[Variable]]:
+        """Each output's loss, count and values. It takes `variables` in the order of `request`."""
+
+        def taken(arrays: Sequence[Buffer | None]) -> list[Any]:
+            return [None if values is None else next(variables) for values in arrays]
+
+        model = self.model
+        inputs, targets, (weights,) = map(taken, (batch.inputs, batch.targets, [batch.weights]))
+        masks, real = taken(batch.masks), taken(batch.target_masks)
+        losses, counts = [], []
+        with grad_mode(train), products_in_bfloat16(train and self.bfloat16):
+            if masks:
+                results, found = model.run_masked(inputs, masks, training=train)
+                self._check_masks(found)
+            else:
+                results = model.run_outputs(inputs, training=train)
+            self._check_outputs(inputs, results)
+            with on_behalf_of(Origin(("loss",))):
+                for objective, y, target, scale, mask in itertools.zip_longest(
+                    self.objectives, results, targets, target_scales(model), real
+                ):
+                    pair = (y, target) if scale is None else (scale.scaled(y), scale.scaled(target))
+                    loss, count = objective.with_count(*pair, weights, mask)
+                    losses.append(loss)
+                    counts.append(count)
+        return losses, counts, results
+
+    def _counts(self, part: Batch) -> list[int]:
+        """In proportion to each output's loss elements, among the parts of one batch."""
+        counts = []
+        for objective, mask in itertools.zip_longest(self.objectives, part.target_masks):
+            per_sample = mask is not None and objective.kind in (DICE, BINARY_DICE)
+            kept = mask.reshape(len(mask), -1).any(axis=1) if per_sample else mask
+            counts.append(len(part) if kept is None else int(np.count_nonzero(kept)))
+        return counts
 
     def _check_outputs(self, inputs: Sequence[Variable], results: Sequence[Variable]) -> None:
         """The targets were checked against the inferred shapes."""
@@ -125,11 +213,40 @@ class Stepper:
                     "forward must give what its output_shape says, in training too"
                 )
 
-    def _update(self, loss: Variable) -> None:
+    def _check_masks(self, masks: Sequence[Mask | None]) -> None:
+        for name, mask in zip(self.model.graph.output_names, masks, strict=True):
+            if mask is not None and (mask.axis, mask.values.ndim) != (TIME_AXIS, 2):
+                raise ShapeError(
+                    f"a masked loss wants output {name!r} as (batch, features, time), and its "
+                    f"steps are on axis {mask.axis}; end the model with the steps on axis 2"
+                )
+
+    def _update(self, loss: Variable, part: Part | None) -> None:
         parameters = self.model.trainable_parameters()  # The forward pass may have built some.
         gradients = leaf_gradients([(loss, None)], parameters)
+        if part:
+            with on_behalf_of(Origin(phase="update")):
+                gradients = self._accumulated(gradients, part)
+            if not part.last:
+                return
+        keep_gradients(parameters, gradients)
         self.optimizer.apply(
             (parameter, gradients.pop(parameter.grad.storage))
             for parameter in parameters
             if parameter.grad.storage in gradients
         )
+
+    def _accumulated(self, gradients: dict[Storage, Array], part: Part) -> dict[Storage, Array]:
+        """Adds a part's gradients to the sums. Eager parts need not all reach the same weights."""
+        if part.first:
+            self._summed = set()
+        elif active_recorder.get() is not None:  # The first part's replay has left no note.
+            self._summed = set(gradients)
+        for storage, gradient in gradients.items():
+            total = self._sums.setdefault(storage, Array.zeros(*gradient.spec))
+            if storage in self._summed:
+                update(Add(), [total, gradient], [total])
+            else:
+                update(Copy(total.dtype), [gradient], [total])
+        self._summed |= gradients.keys()
+        return {storage: self._sums[storage] for storage in self._summed}

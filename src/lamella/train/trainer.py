@@ -1,8 +1,9 @@
 """Training and evaluating a model."""
 
 import math
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from typing import Any
 
 from lamella.backends.cpu.machine import require_bfloat16
@@ -11,14 +12,20 @@ from lamella.core.context import Context
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.data.paths import PathLike
 from lamella.nn import Layer, Model, Sequential
+from lamella.nn._transforms import fit_transforms
 from lamella.optim import Adam, Optimizer
 from lamella.plan.plan import PlanOptions
 from lamella.train import samples
-from lamella.train.epochs import OnStep, evaluate, train_epochs
+from lamella.train.callbacks import Callback
 from lamella.train.history import History, Record
+from lamella.train.loop import Loop
 from lamella.train.objective import Loss
 from lamella.train.profiling import Profile, profile
 from lamella.train.run_folder import RunFolder
+from lamella.train.scores import Scores
+from lamella.train.settings import OnStep, Settings, checked_callbacks
+from lamella.train.signals import Signals
+from lamella.train.source import Source
 from lamella.train.stepper import Stepper
 
 PRECISIONS = ("float32", "float64", "bfloat16")
@@ -42,6 +49,7 @@ class Trainer:
         device: str = "cpu",
         precision: str | None = None,
         plan: bool | PlanOptions = True,
+        metrics: Any = None,
     ) -> None:
         if not isinstance(model, Layer):
             raise ArgumentTypeError(f"Trainer takes a model or a layer, got {model!r}")
@@ -63,23 +71,25 @@ class Trainer:
         if precision is not None and self.model.dtype != precision:
             self.model.astype(precision)
         self._set_output_activation()
+        #: What `fit` and `evaluate` report unless they are told; None for the loss's usual ones.
+        self.metrics = metrics
 
     @property
     def optimizer(self) -> Optimizer:
         return self._stepper.optimizer
 
-    def step(self, x: Any, y: Any = None, *, weights: Any = None) -> float:
+    def step(self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None) -> float:
         """One update on one batch. Returns the loss from before it. An empty batch changes nothing.
 
         For speed, values are searched for NaN only once the loss has turned out not to be finite.
         """
-        batch = samples.as_batch(self._stepper, x, y, weights)
-        loss = self._stepper.run(batch, train=True)[0] if len(batch) else 0.0
+        batch = samples.as_batch(self._stepper, x, y, weights, mask)
+        loss = self._stepper.step(batch) if len(batch) else 0.0
         if not math.isfinite(loss):
             samples.check_batch_finite(self.model, batch)
             raise StateError(
-                f"training diverged: the loss is not finite ({loss}); "
-                "start again with a lower learning rate, or scale the data"
+                f"training diverged: the loss is not finite ({loss}); start again with a lower "
+                "learning rate, or scale the data. Unlike step, fit names the layer and undoes it"
             )
         return loss
 
@@ -92,54 +102,92 @@ class Trainer:
         batch_size: int = 32,
         validation: Any = None,
         weights: Any = None,
+        mask: Any = None,
         shuffle: bool = True,
+        accumulate: int = 1,
+        metrics: Any = None,
+        callbacks: Callback | Sequence[Callback] = (),
         out: PathLike | None = None,
+        resume: bool = True,
+        checkpoint_steps: int | None = None,
+        checkpoint_seconds: float | None = 300,
+        report: bool = False,
         on_step: OnStep | None = None,
         on_epoch: Callable[[Record], object] | None = None,
     ) -> History:
-        """Trains on (x, y) or on a data set, all of which is checked before the first update.
+        """Trains on (x, y) or on a data set. What is in memory is checked before the first update.
 
-        `validation` is (x, y), (x, y, weights) or a data set. The folder `out` gets model.lamella
-        and a line of metrics.jsonl after each epoch; an earlier run's files move into a subfolder.
+        `validation` is a fraction, a data set or (x, y), to which weights and a mask may be added.
+        Each update sums the gradients of `accumulate` batches.
+
+        The folder `out` gets checkpoints, model.lamella, metrics.jsonl and, with `report`,
+        report.html. If it holds this run already, `fit` goes on from there, up to `epochs` in all.
+        `resume=False` moves an earlier run into a subfolder instead.
+
         `on_step(step, steps, mean_loss)` and `on_epoch(metrics)` are told of the progress.
         """
-        epochs = checks.integer("epochs", epochs, 0)
-        batch_size = checks.integer("batch_size", batch_size, 1)
-        shuffle = checks.flag("shuffle", shuffle)
-        for name, function in (("on_step", on_step), ("on_epoch", on_epoch)):
-            if function is not None and not callable(function):
-                raise ArgumentTypeError(f"{name} must be a function, got {function!r}")
-        stepper = self._stepper
-        records = train_epochs(
-            stepper,
-            samples.all_checked(stepper, x, y, weights),
-            None if validation is None else samples.checked_validation(stepper, validation),
-            epochs=epochs,
-            batch_size=batch_size,
-            shuffle=shuffle,
-            on_step=on_step,
+        settings = Settings(
+            epochs,
+            batch_size,
+            accumulate,
+            shuffle,
+            self.metrics if metrics is None else metrics,
+            checkpoint_steps,
+            checkpoint_seconds,
         )
-        history = History()
+        watchers = checked_callbacks(callbacks, on_step, on_epoch)
+        resume, report = checks.flag("resume", resume), checks.flag("report", report)
+        if out is None and report:
+            raise ArgumentError("report=True needs a folder to write into; give out=")
         folder = None if out is None else RunFolder(out)
-        with folder.claimed(self.model) if folder else nullcontext():
-            for record in records:
-                history.append(record)
-                if folder:
-                    folder.record(self.model, record)
-                if on_epoch:
-                    on_epoch(record)
-        return history
+        with Signals() as signals, ExitStack() as stack:
+            if folder:
+                signals.catch(signal.SIGUSR1)  # Early, as it would otherwise end the process.
+            given = Source.of(self._stepper, x, y, weights, mask)
+            training, held_out = given.with_validation(validation)
+            self._set_output_activation()
+            loop = Loop(self._stepper, training, held_out, settings, watchers, folder, signals)
+            if folder:
+                stack.enter_context(folder.claimed())
+            if not (resume and loop.resume()):
+                fit_transforms(self.model, lambda: training.samples(training.inference_size()))
+            training.name_the_model()
+            loop.train(on_epoch)
+        return loop.run.history
 
     def evaluate(
-        self, x: Any, y: Any = None, *, weights: Any = None, batch_size: int | None = None
-    ) -> dict[str, float]:
-        """The "loss" in inference mode and, for a classification loss, the "accuracy"."""
-        data = samples.all_checked(self._stepper, x, y, weights)
-        return evaluate(self._stepper, data, batch_size)
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        mask: Any = None,
+        batch_size: int | None = None,
+        metrics: Any = None,
+    ) -> Record:
+        """The "loss" in inference mode, and the metrics: these, or else the trainer's."""
+        source = Source.of(self._stepper, x, y, weights, mask)
+        source.check_names()
+        if batch_size is None:
+            # In parts, each would go on from the state that the one before has left.
+            whole = self.model.carries_state()
+            batch_size = len(source) if whole else source.inference_size()
+        scores = None
+        size = checks.integer("batch_size", batch_size, 1)
+        with closing(source.batches(size, strict=True)) as batches:
+            for batch in batches:  # The first one may build the model.
+                scores = scores or Scores(
+                    self._stepper, self.metrics if metrics is None else metrics
+                )
+                scores.evaluate(batch)
+        assert scores is not None
+        return scores.results()
 
-    def profile(self, x: Any, y: Any = None, *, weights: Any = None, seconds: float = 2) -> Profile:
+    def profile(
+        self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None, seconds: float = 2
+    ) -> Profile:
         """Each layer's time, algorithm and memory in a step on this batch. Nothing is trained."""
-        batch = samples.as_batch(self._stepper, x, y, weights)
+        batch = samples.as_batch(self._stepper, x, y, weights, mask)
         if not len(batch):
             raise ArgumentError("an empty batch has no step to profile")
         return profile(self._stepper, batch, checks.number("seconds", seconds, 0))
@@ -148,9 +196,16 @@ class Trainer:
         objectives = self._stepper.objectives
         if all(objective.kind is None for objective in objectives):
             return
-        activations = [objective.activation for objective in objectives]
-        self.model.output_activation = (
+        model = self.model
+        shapes: Any = [output.shape for output in model.graph.outputs] if model.built else [()]
+        activations = [
+            objective.activation_for((1, *shape))
+            for objective, shape in zip(objectives, shapes, strict=True)
+        ]
+        chosen = (
             activations[0]
             if len(activations) == 1
-            else dict(zip(self.model.graph.output_names, activations, strict=True))
+            else dict(zip(model.graph.output_names, activations, strict=True))
         )
+        if chosen != model.output_activation:  # Setting it would discard the plans.
+            model.output_activation = chosen

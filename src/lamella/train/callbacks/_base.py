@@ -21,7 +21,7 @@ class Run:
     #: How many epochs were asked for, and how many updates each has.
     epochs: int
     steps: int
-    #: The epoch that is running, counted from 1, and how many of its updates are done.
+    #: The epoch that is running or next, counted from 1, and how many of its updates are done.
     epoch: int = 1
     step: int = 0
     #: The mean loss of this epoch so far.

@@ -9,9 +9,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
 from lamella.train.callbacks._base import Callback, Run
 from lamella.train.history import Record
-
-_LOWER_IS_BETTER = {"loss", "mae", "mse", "rmse", "error"}
-_HIGHER_IS_BETTER = {"accuracy", "auc", "roc", "rejection", "r2", "dice"}
+from lamella.train.metrics import higher_is_better
 
 
 class _Monitor(Callback):
@@ -21,7 +19,8 @@ class _Monitor(Callback):
         if not isinstance(monitor, str | None):
             raise ArgumentTypeError(f"monitor must be the name of a metric, got {monitor!r}")
         self.monitor = monitor
-        self.mode = _mode(monitor) if mode is None else checks.choice("mode", mode, ("min", "max"))
+        usual = "max" if higher_is_better(monitor or "loss") else "min"
+        self.mode = usual if mode is None else checks.choice("mode", mode, ("min", "max"))
         self.min_delta = checks.number("min_delta", min_delta, 0)
         self.every = checks.integer("every", every, 1)
         self.best_epoch = 0
@@ -65,7 +64,7 @@ class EarlyStopping(_Monitor):
     """Ends the run once `patience` epochs have passed since the best one.
 
     `monitor` is "val_loss" by default, or "loss" if there is no validation data. `mode` is "min" or
-    "max", and follows from the names of built-in metrics. An improvement must exceed `min_delta`.
+    "max", which built-in metrics know; others are lowered. An improvement must exceed `min_delta`.
     With `every`, only each such epoch is looked at.
     """
 
@@ -119,7 +118,8 @@ class KeepBest(_Monitor):
 class ReduceOnPlateau(_Monitor):
     """Multiplies the learning rate by `factor` after each `patience` epochs without improvement.
 
-    It never goes below `min_lr`. The other options are as for EarlyStopping.
+    It sets the optimizer's `lr_scale`, which acts on top of a schedule, and stops at `min_lr`.
+    The other options are as for EarlyStopping.
     """
 
     def __init__(
@@ -139,14 +139,8 @@ class ReduceOnPlateau(_Monitor):
 
     def on_epoch(self, run: Run, record: Record) -> None:
         self._observe(record)
-        waited, rate = run.epoch - self.best_epoch, run.optimizer.lr
-        if waited and waited % self.patience == 0 and rate > self.min_lr:
-            run.optimizer.lr = max(rate * self.factor, self.min_lr)
-
-
-def _mode(monitor: str | None) -> str:
-    # From the end, since an output's name comes before the metric's.
-    for word in reversed((monitor or "loss").replace("@", "_").split("_")):
-        if word in _LOWER_IS_BETTER | _HIGHER_IS_BETTER:
-            return "min" if word in _LOWER_IS_BETTER else "max"
-    raise ArgumentError(f"say which way {monitor!r} improves, with mode='min' or mode='max'")
+        optimizer, waited = run.optimizer, run.epoch - self.best_epoch
+        if waited and waited % self.patience == 0:
+            floor = self.min_lr / optimizer.lr if optimizer.lr else 0
+            scale = optimizer.lr_scale
+            optimizer.lr_scale = min(scale, max(scale * self.factor, floor))

@@ -46,7 +46,7 @@ class Progress(Callback):
             self._bar.remove_task(self._bar.task_ids[0])
             self._bar.refresh()
         now = time.monotonic()
-        metrics = "  ".join(f"{key} {value:.4f}" for key, value in record.items() if key != "epoch")
+        metrics = "  ".join(f"{key} {x:.4f}" for key, x in record.items() if isinstance(x, float))
         print(f"{_heading(run)}  {metrics}  {now - self._started:.1f} s", flush=True)
         self._started = self._shown = now
 

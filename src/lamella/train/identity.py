@@ -1,0 +1,104 @@
+"""What makes a run the same run: all that a checkpoint's future depends on, but does not hold."""
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from lamella.core import random
+from lamella.nn import Model
+from lamella.optim import Optimizer
+from lamella.train.callbacks import Callback
+from lamella.train.checkpoint import Checkpoint
+from lamella.train.source import Source
+from lamella.train.stepper import Stepper
+
+_OPTIMIZER = "the optimizer"
+_SEED = "the seed"
+_START = "the result of the fit before, from which it starts"
+_DATA = ("the training data", "the validation data")
+_SHOWN = 6
+
+# Random weights say nothing of a run, but those that an earlier phase ended with do.
+_results: "WeakKeyDictionary[Model, tuple[Path, str]]" = WeakKeyDictionary()
+
+
+def of_run(
+    stepper: Stepper, training: Source, validation: Source | None, out: Path
+) -> dict[str, str]:
+    model = stepper.model
+    found = _of_model(model) | {
+        "the loss": ", ".join(map(repr, stepper.objectives)),
+        _OPTIMIZER: of_optimizer(stepper.optimizer),
+        "the precision": "bfloat16" if stepper.bfloat16 else model.dtype.name,
+        _DATA[0]: training.describe(),
+        _DATA[1]: "none" if validation is None else validation.describe(),
+    }
+    if (seed := random.chosen_seed()) is not None:
+        found[_SEED] = str(seed)
+    if model in _results and _results[model][0] != out.resolve():
+        found[_START] = _results[model][1]
+    return found
+
+
+def of_optimizer(optimizer: Optimizer) -> str:
+    """With the first rate, since a schedule that is a plain function shows only its name."""
+    fresh = copy.copy(optimizer)
+    fresh.steps = 0
+    return f"{optimizer!r} from a rate of {fresh.lr:.9g}"
+
+
+def of_callbacks(callbacks: Mapping[str, Callback]) -> dict[str, str]:
+    described = {f"the callback {name}": item.settings() for name, item in callbacks.items()}
+    return {name: str(text) for name, text in described.items() if text is not None}
+
+
+def note_result(model: Model, out: Path) -> None:
+    digest = hashlib.sha256()
+    for values in model.state().values():
+        digest.update(values.tobytes())
+    _results[model] = out.resolve(), f"weights {digest.hexdigest()[:12]}"
+
+
+def differences(saved: Checkpoint, now: Mapping[str, str]) -> str:
+    """A line for each, and nothing if this is the same run."""
+    before = saved.settings
+    names = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+    # These two are not always known. The checkpoint has the keys and the weights in any case.
+    names = [n for n in names if n not in (_SEED, _START) or (n in before and n in now)]
+    # The trainer that made the checkpoint has the rate that its callbacks have set since.
+    if _OPTIMIZER in names and now[_OPTIMIZER] == saved.optimizer_settings:
+        names.remove(_OPTIMIZER)
+    lines = [
+        f"  {name}: was {before.get(name, 'absent')}, is now {now.get(name, 'absent')}"
+        for name in names[:_SHOWN]
+    ]
+    if len(names) > _SHOWN:
+        lines.append(f"  and {len(names) - _SHOWN} more")
+    if _SEED not in now and any(name in _DATA for name in names):
+        lines.append("If the data is split at random, that needs a seed.")
+    return "\n".join(lines)
+
+
+def _of_model(model: Model) -> dict[str, str]:
+    """From the model file's records, whose meaning no release changes."""
+    from lamella.formats.native.describe import describe
+
+    record, _ = describe(model)
+    found: dict[str, str] = {}
+    for position, layer in enumerate(record.layers):
+        name = f"layer {layer.name or position!r}" if position else "the model"
+        if name in found:
+            name = f"layer {position}"
+        options = ", ".join(
+            f"{key}={value}" for key, value in sorted((layer.settings or {}).items())
+        )
+        shapes = " and ".join(map(str, layer.input_shapes or ()))
+        found[name] = f"{layer.type}({options}) on {shapes}{', frozen' if layer.frozen else ''}"
+        if layer.graph:
+            calls = (f"{call.layer}{call.inputs}" for call in layer.graph.calls)
+            found[f"the wiring of {name}"] = " ".join(calls)
+    for name, variable in model.variables().items():
+        found[f"the variable {name}"] = f"{variable.shape}{', trained' * variable.requires_grad}"
+    return found

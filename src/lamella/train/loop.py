@@ -1,0 +1,246 @@
+"""The loop of `fit`: epochs, callbacks, checkpoints, and the way back from a divergence."""
+
+import math
+import signal
+import time
+from collections.abc import Callable, Generator, Mapping
+from contextlib import ExitStack, closing
+
+from lamella.core import random
+from lamella.core.errors import ArgumentError, StateError
+from lamella.train import carried, divergence, identity
+from lamella.train.batch import Batch
+from lamella.train.callbacks import Callback, Run
+from lamella.train.checkpoint import Checkpoint, plain_copy
+from lamella.train.history import History, Record
+from lamella.train.run_folder import START_OVER, RunFolder, tell
+from lamella.train.scores import Scores
+from lamella.train.settings import Settings
+from lamella.train.signals import FATAL, Signals
+from lamella.train.source import Source
+from lamella.train.stepper import Stepper
+
+
+class Loop:
+    """One call of `fit`. It takes checkpoints with no folder too, to go back to."""
+
+    def __init__(
+        self,
+        stepper: Stepper,
+        training: Source,
+        validation: Source | None,
+        settings: Settings,
+        callbacks: Mapping[str, Callback],
+        folder: RunFolder | None,
+        signals: Signals,
+    ) -> None:
+        self._stepper, self._training, self._validation = stepper, training, validation
+        self._settings, self._folder, self._signals = settings, folder, signals
+        self._callbacks = callbacks
+        self._samples_per_update = settings.batch_size * settings.accumulate
+        steps = math.ceil(len(training) / self._samples_per_update)
+        path = folder and folder.path
+        self.run = Run(stepper.model, stepper.optimizer, path, settings.epochs, steps)
+        self._scores = Scores(stepper, settings.metrics)
+        self._order = 0
+        self._identity: dict[str, str] = {}
+        if folder:
+            self._identity = identity.of_run(stepper, training, validation, folder.path)
+            self._identity |= settings.binding()
+            self._identity |= identity.of_callbacks(self._callbacks)
+
+    def resume(self) -> bool:
+        """Takes up the run in the folder, if there is one."""
+        run, folder = self.run, self._folder
+        if folder is None or (saved := folder.latest()) is None:
+            return False
+        if differences := identity.differences(saved, self._identity):
+            raise ArgumentError(
+                f"{folder.path} holds a run that differs from this one:\n{differences}\n"
+                f"To resume it, call as before. Otherwise {START_OVER}"
+            )
+        begun = len(saved.history) + bool(saved.step)
+        if begun > run.epochs:
+            raise ArgumentError(
+                f"the run in {folder.path} has reached epoch {begun}, and epochs is {run.epochs}; "
+                f"ask for at least {begun}, {START_OVER}"
+            )
+        folder.adopt()
+        self._identity = saved.settings
+        self._restore(saved)
+        for name, callback in self._callbacks.items():
+            if name in saved.callbacks:
+                callback.load_state(saved.callbacks[name])
+        if self._unfinished():
+            tell(f"Resuming the run in {folder.path} at epoch {run.epoch}, step {run.step + 1}.")
+        else:
+            why = f" ({run.stopped})" if run.stopped else ""
+            tell(f"The run in {folder.path} ended after epoch {begun}{why}. Loaded its result.")
+        return True
+
+    def train(self, on_epoch: Callable[[Record], object] | None) -> None:
+        run, callbacks = self.run, self._callbacks.values()
+        with ExitStack() as stack:
+            # What a callback draws here must not depend on how often the run was resumed.
+            with random.keys_kept():
+                for callback in callbacks:
+                    stack.callback(callback.close)
+                    callback.on_start(run)
+            if self._folder:
+                self._signals.catch(*FATAL)
+            self._take_checkpoint()
+            while self._unfinished():
+                record = self._epoch()
+                if on_epoch:
+                    on_epoch(record)
+                    self._take_checkpoint()  # It may have set another rate, say.
+            for callback in callbacks:
+                callback.on_end(run)
+        if self._folder and run.history:
+            self._folder.publish(run.model, run.history)
+            identity.note_result(run.model, self._folder.path)
+        self._signals.release(*FATAL)
+
+    def _unfinished(self) -> bool:
+        run = self.run
+        return bool(run.step) or (run.epoch <= run.epochs and run.stopped is None)
+
+    def _epoch(self) -> Record:
+        run = self.run
+        if not run.step:
+            self._order = random.next_key()
+        if run.stopped is None:
+            self._steps()
+        self._check_state()
+        record: Record = {"epoch": run.epoch} | self._scores.results() | self._validate()
+        run.history.append(record)
+        for callback in self._callbacks.values():
+            callback.on_epoch(run, record)
+        record |= plain_copy(record, "an epoch's record", arrays=False)
+        run.epoch, run.step = run.epoch + 1, 0
+        self._scores = Scores(self._stepper, self._settings.metrics)
+        self._save()
+        return record
+
+    def _steps(self) -> None:
+        run, settings, signals = self.run, self._settings, self._signals
+        every, seconds = settings.checkpoint_steps, settings.checkpoint_seconds
+        with closing(self._batches()) as batches:
+            for batch in batches:
+                if not self._scores.learn(batch, settings.batch_size):
+                    run.step += 1
+                    raise self._rolled_back("the loss is not finite")
+                run.step, run.loss = run.step + 1, self._scores.loss
+                for callback in self._callbacks.values():
+                    callback.on_step(run)
+                if run.stopped is not None:
+                    break
+                due = (every is not None and run.updates % every == 0) or (
+                    seconds is not None and time.monotonic() - self._taken_at >= seconds
+                )
+                if signals.pending or (due and run.step < run.steps):
+                    self._check_state()
+                    self._save()
+
+    def _batches(self, *, strict: bool = False) -> Generator[Batch]:
+        size, shuffle, start = self._samples_per_update, self._settings.shuffle, self.run.step
+        return self._training.batches(size, shuffle, strict=strict, seed=self._order, start=start)
+
+    def _validate(self) -> Record:
+        if self._validation is None:
+            return {}
+        while (results := self._validate_unless_signalled(self._validation)) is None:
+            self._save()
+        return {f"val_{name}": value for name, value in results.items()}
+
+    def _validate_unless_signalled(self, validation: Source) -> Record | None:
+        """A queue's grace period can be shorter than a validation."""
+        scores = Scores(self._stepper, self._settings.metrics)
+        batches = validation.batches(self._settings.batch_size)
+        with random.keys_kept(), carried.set_aside(self.run.model), closing(batches):
+            for batch in batches:
+                if self._signals.pending:
+                    return None
+                if not scores.evaluate(batch):
+                    culprit = divergence.in_pass(self._stepper, batch, train=False)
+                    break
+            else:
+                return scores.results()
+        raise self._rolled_back("the validation loss is not finite", culprit)
+
+    def _save(self) -> None:
+        """Takes a checkpoint, writes it, and lets through the signals that it answers."""
+        run, folder, answered = self.run, self._folder, list(self._signals.pending)
+        self._take_checkpoint()
+        if folder is None:
+            return
+        folder.save(self._latest, run.model)
+        if not run.step:
+            folder.publish(run.model, run.history)
+        self._taken_at = time.monotonic()  # A slow disk must leave time for training.
+        if answered:
+            names = " and ".join(signal.Signals(number).name for number in answered)
+            tell(f"{names}: wrote a checkpoint into {folder.path}, from {self._place()}.")
+            self._signals.pass_on(answered)
+
+    def _take_checkpoint(self) -> None:
+        run = self.run
+        callbacks = self._callbacks if self._folder else {}
+        self._latest = Checkpoint(
+            settings=self._identity,
+            weights=run.model.state(),
+            carried=carried.state(run.model),
+            optimizer=run.optimizer.state(run.model.variables()),
+            optimizer_settings=identity.of_optimizer(run.optimizer),
+            random=random.state(),
+            history=[dict(record) for record in run.history],
+            step=run.step,
+            order=self._order,
+            sums=self._scores.state(),
+            stopped=run.stopped,
+            callbacks={name: plain_copy(item.state(), name) for name, item in callbacks.items()},
+        )
+        self._taken_at = time.monotonic()
+
+    def _restore(self, saved: Checkpoint) -> None:
+        run = self.run
+        run.model.load_state(saved.weights)
+        carried.load_state(run.model, saved.carried)
+        run.optimizer.load_state(saved.optimizer, run.model.variables())
+        random.load_state(saved.random)
+        run.history = History(map(dict, saved.history))
+        run.epoch, run.step, run.stopped = len(saved.history) + 1, saved.step, saved.stopped
+        self._order = saved.order
+        self._scores.load_state(saved.sums)
+        run.loss = self._scores.loss if run.step else math.nan
+
+    def _check_state(self) -> None:
+        """A step's loss is from before its update, so it does not vouch for the last one."""
+        if name := divergence.spoilt(self._stepper, self._latest.weights):
+            raise self._rolled_back(f"{name} is not finite")
+
+    def _rolled_back(self, symptom: str, culprit: str | None = None) -> StateError:
+        """Repeats the steps since the latest checkpoint to find the cause, and goes back there."""
+        run, noticed = self.run, self.run.step
+        where = f"epoch {run.epoch} at step {noticed}"
+        try:
+            if culprit is None:
+                self._restore(self._latest)
+                if not run.step:
+                    self._order = random.next_key()
+                with closing(self._batches(strict=True)) as batches:
+                    steps = zip(range(run.step + 1, noticed + 1), batches, strict=False)
+                    culprit = divergence.in_steps(self._scores, steps, self._settings.batch_size)
+        finally:
+            self._restore(self._latest)
+        cause = f" It began {culprit}." if culprit else ""
+        return StateError(
+            f"training diverged in {where}: {symptom}.{cause} The weights and the optimizer are "
+            f"back at {self._place()}; try a lower learning rate, clip_norm=, or scale the data"
+        )
+
+    def _place(self) -> str:
+        run = self.run
+        if run.step:
+            return f"step {run.step} of epoch {run.epoch}"
+        return f"the end of epoch {run.epoch - 1}" if run.history else "the start"

@@ -1,0 +1,56 @@
+"""Batches through the model, with their losses and metrics added up."""
+
+import math
+from typing import Any
+
+from lamella.train.batch import Batch
+from lamella.train.history import Record
+from lamella.train.metrics import Tally
+from lamella.train.stepper import Part, Stepper
+
+
+class Scores:
+    """Of one pass over a data set. Each output's loss is sum(w * l) / count over the whole pass."""
+
+    def __init__(self, stepper: Stepper, metrics: Any) -> None:
+        self.stepper = stepper
+        self._names = stepper.model.graph.output_names
+        self._tally = Tally(self._names, stepper.objectives, metrics)
+        self._sums, self._counts = [0.0] * len(self._names), [0.0] * len(self._names)
+
+    def learn(self, batch: Batch, size: int) -> bool:
+        """One update, from `size` samples at a time. Returns whether the loss was finite."""
+        return all(self._add(*piece, train=True) for piece in self.stepper.split(batch, size))
+
+    def evaluate(self, batch: Batch) -> bool:
+        return self._add(batch, None, train=False)
+
+    @property
+    def loss(self) -> float:
+        return sum(self._losses())
+
+    def results(self) -> Record:
+        each = {f"{name}_loss": x for name, x in zip(self._names, self._losses(), strict=True)}
+        return {"loss": self.loss} | (each if len(each) > 1 else {}) | self._tally.results()
+
+    def state(self) -> dict[str, Any]:
+        return {"sums": [*self._sums], "counts": [*self._counts], "tally": self._tally.state()}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._sums, self._counts = [*state["sums"]], [*state["counts"]]
+        self._tally.load_state(state["tally"])
+
+    def _losses(self) -> list[float]:
+        return [total / (count or 1) for total, count in zip(self._sums, self._counts, strict=True)]
+
+    def _add(self, batch: Batch, part: Part | None, *, train: bool) -> bool:
+        wanted = self._tally.needs_outputs
+        losses, counts, outputs = self.stepper.run(batch, train=train, outputs=wanted, part=part)
+        for slot, (loss, count) in enumerate(zip(losses, counts, strict=True)):
+            self._sums[slot] += loss * count
+            self._counts[slot] += count
+        finite = math.isfinite(sum(losses))
+        if wanted and (finite or not train):
+            masks = batch.target_masks or [None] * len(outputs)
+            self._tally.add(outputs, batch.targets, batch.weights, masks)
+        return finite

@@ -1,0 +1,179 @@
+"""Whole passes over what a user hands the Trainer: arrays, or a data set that may stream."""
+
+import itertools
+import math
+import re
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lamella.core import checks
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.data import Dataset, Samples
+from lamella.nn import Model
+from lamella.nn._graph import by_name
+from lamella.train import samples
+from lamella.train.batch import Batch
+from lamella.train.stepper import Stepper
+
+# Not drawn from `lm.seed`: a run's phases and resumptions must hold out the same samples.
+_SPLIT_SEED = 0
+_FREE_LENGTH = 64
+
+
+@dataclass(frozen=True)
+class Source:
+    stepper: Stepper
+    data: Dataset
+    #: Arrays must fit the model as they are, while a data set may lack a channel axis.
+    from_arrays: bool
+    #: Put in front of errors.
+    label: str = ""
+
+    @classmethod
+    def of(
+        cls, stepper: Stepper, x: Any, y: Any = None, weights: Any = None, mask: Any = None
+    ) -> "Source":
+        if isinstance(x, Dataset | Samples):
+            samples.check_beside_data_set(x, y, weights, mask)
+            data = x if isinstance(x, Dataset) else Dataset(x.x, x.y, x.weights, mask=x.mask)
+            source = cls(stepper, data if weights is None else data.with_weights(weights), False)
+        elif y is None:
+            raise ArgumentTypeError(samples.NO_TARGETS)
+        else:
+            if stepper.model.built:
+                inputs, outputs = stepper.model.graph.input_names, stepper.model.graph.output_names
+                x, y, mask = (
+                    _named("x", inputs, x),
+                    _named("y", outputs, y),
+                    _named("mask", inputs, mask),
+                )
+            source = cls(stepper, Dataset(x, y, weights, mask=mask), True)
+        if not len(source):
+            raise ArgumentError("there are no samples")
+        return source
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def with_validation(self, given: Any) -> tuple["Source", "Source | None"]:
+        """The checked training and validation data, for `fit`'s argument `validation`."""
+        label = "in the validation data: "
+        self.check()
+        if given is None:
+            return self, None
+        if isinstance(given, float | np.floating):
+            share = checks.number("the validation fraction", given, 0, 1)
+            training, held_out = self.data.split(1 - share, seed=_SPLIT_SEED)
+            return replace(self, data=training), replace(self, data=held_out, label=label)
+        arguments = (given,) if isinstance(given, Dataset | Samples) else given
+        if arguments is given and not (isinstance(given, tuple | list) and 2 <= len(given) <= 4):
+            raise ArgumentTypeError(
+                "validation must be a fraction such as 0.2, a data set, (x, y), (x, y, weights) "
+                "or (x, y, weights, mask)"
+            )
+        with _explained(label):
+            validation = Source.of(self.stepper, *arguments)
+            _check_order("classes", self.data.classes, validation.data.classes, "the training data")
+            for name, columns in validation._feature_names().items():
+                known = self._feature_names().get(name)
+                _check_order("features", known, columns, "the training data")
+            validation.check()
+        return self, replace(validation, label=label)
+
+    def check(self) -> None:
+        """Reads all that is in memory. Of a stream it reads the start, and the rest in use."""
+        with closing(self.batches(self.inference_size(), strict=True)) as batches:
+            for _ in batches if self.data.in_memory else itertools.islice(batches, 1):
+                pass
+        self.check_names()
+
+    def check_names(self) -> None:
+        model = self.stepper.model
+        remedy = "the model (set its {} to None to disregard that)"
+        _check_order("classes", model.class_names, self.data.classes, remedy.format("class_names"))
+        for name, columns in self._feature_names().items():
+            known = (model.feature_names or {}).get(name)
+            _check_order("features", known, columns, remedy.format("feature_names"))
+
+    def name_the_model(self) -> None:
+        model = self.stepper.model
+        if features := self._feature_names():
+            model.feature_names = {**(model.feature_names or {}), **features}
+        if self.data.classes is not None:
+            model.class_names = self.data.classes
+
+    def batches(
+        self, size: int, shuffle: bool = False, *, strict: bool = False, **position: Any
+    ) -> Generator[Batch]:
+        """With `strict`, and always for a stream, every value is checked."""
+        stepper, strict = self.stepper, strict or not self.data.in_memory
+        with closing(self.samples(size, shuffle, **position)) as batches:
+            for given in batches:
+                # What overflows in a conversion is reported by the check.
+                with _explained(self.label, given.rows), np.errstate(over="ignore"):
+                    batch = stepper.checked(given.x, given.y, given.weights, given.mask)
+                    if strict:
+                        samples.check_batch_finite(stepper.model, batch)
+                yield batch
+
+    def samples(self, size: int, shuffle: bool = False, **position: Any) -> Generator[Samples]:
+        batches: Any = self.data.batches(size, shuffle, **position)
+        with closing(batches):
+            for batch in batches:
+                if self.from_arrays:
+                    yield batch
+                else:
+                    yield replace(batch, x=samples.with_channel_axes(self.stepper.model, batch.x))
+
+    def inference_size(self) -> int:
+        """As `predict` would choose it."""
+        shapes = self.data.shapes
+        each = shapes.values() if isinstance(shapes, dict) else [shapes]
+        sizes = [math.prod(_FREE_LENGTH if n is None else n for n in shape) for shape in each]
+        return Model.batch_size_for([np.broadcast_to(0, (1, sum(sizes)))], None)
+
+    def describe(self) -> str:
+        return f"{len(self):,} samples with the fingerprint {self.data.fingerprint()[:16]}"
+
+    def _feature_names(self) -> dict[str, list[str]]:
+        names = self.data.feature_names
+        if names is None or isinstance(names, Mapping):
+            return dict(names or {})
+        model = self.stepper.model
+        return {model.graph.input_names[0]: names} if model.built else {}
+
+
+def _named(what: str, names: Sequence[str], given: Any) -> Any:
+    """A data set would take a list of arrays for one array."""
+    if len(names) > 1 and isinstance(given, list | tuple):
+        return dict(zip(names, by_name(what, names, given), strict=True))
+    return given
+
+
+def _check_order(what: str, known: Any, given: Any, where: str) -> None:
+    """Columns and labels go by position, so a name in another place gives silent nonsense."""
+    places = {name: place for place, name in enumerate(known or ())}
+    for place, name in enumerate(given or ()):
+        if places.get(name, place) != place and name not in known[place : place + 1]:
+            raise ArgumentError(
+                f"the {what} are {list(given)}, but {list(known)} in {where}; "
+                f"load the data so that {name!r} has the same place"
+            )
+
+
+@contextmanager
+def _explained(label: str, rows: Buffer | None = None) -> Iterator[None]:
+    """A check counts samples within its batch, and users count them within their data."""
+    try:
+        yield
+    except ArgumentError as error:
+        text = str(error)
+        if rows is not None:
+            text = re.sub(r"(?<=in sample )\d+", lambda found: str(rows[int(found[0])]), text)
+        error.args = (label + text,)
+        raise

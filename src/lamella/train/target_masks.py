@@ -1,0 +1,51 @@
+"""Which steps of a model's outputs are real, which the checks of targets must know beforehand."""
+
+import copy
+from collections.abc import Sequence
+
+from lamella.autograd.tape import no_grad
+from lamella.autograd.variable import Variable
+from lamella.core.array import Array
+from lamella.core.dtypes import BOOL, Buffer
+from lamella.core.random import keys_kept
+from lamella.core.recording import unrecorded
+from lamella.nn import Model
+from lamella.nn._mask import TIME_AXIS
+from lamella.nn._transforms import Transform
+from lamella.plan.planner import Planner
+from lamella.train.batch import Masks
+
+
+def target_masks(model: Model, planner: Planner, inputs: Sequence[Buffer], masks: Masks) -> Masks:
+    """Masks never depend on values, so a plan that returns only them is pruned of all the rest."""
+    outputs = model.graph.outputs
+    if all(len(output.shape) < TIME_AXIS for output in outputs):
+        return [None] * len(outputs)
+    shapes = tuple(values.shape for values in inputs)
+
+    def find(arrays: Sequence[Array]) -> list[Array]:
+        given = map(Variable, arrays)
+        blanks = [Variable(shape=shape, dtype=model.dtype) for shape in shapes]
+        with no_grad():
+            own = [None if mask is None else next(given) for mask in masks]
+            _, found = _stand_in(model).run_masked(blanks, own, training=False)
+        nothing = Array.scalar(0, BOOL)
+        return [nothing if mask is None else mask.values.data for mask in found]
+
+    signature = model.signature()
+    key = signature and (signature, shapes, *(mask is None for mask in masks))
+    present = [mask for mask in masks if mask is not None]
+    with keys_kept():
+        results = planner.run(key, find, present, [BOOL] * len(present))
+    return [result if result.ndim else None for result in results]
+
+
+def _stand_in(model: Model) -> Model:
+    """A copy, since even inference can change a layer's state. It runs before any fitting."""
+    with unrecorded():
+        twin = copy.deepcopy(model)
+        twin.reset_state()
+        for _, layer in twin.walk():
+            if isinstance(layer, Transform) and layer.built:
+                layer.is_fitted.assign(1)
+    return twin

@@ -16,7 +16,7 @@ class History(list[Record]):
     def __getitem__(self, key: SupportsIndex | slice | str) -> Any:
         if not isinstance(key, str):
             return super().__getitem__(key)
-        if self and key not in self:
+        if self and not any(key in record for record in self):
             raise IndexingError(f"the history has no {key!r}; {suggest(key, self[0])}")
         return [record.get(key, math.nan) for record in self]  # A callback may skip epochs.
 

@@ -39,7 +39,7 @@ class Loop:
         self._callbacks = callbacks
         self._samples_per_update = settings.batch_size * settings.accumulate
         steps = math.ceil(len(training) / self._samples_per_update)
-        path = folder and folder.path
+        path = None if folder is None else folder.path
         self.run = Run(stepper.model, stepper.optimizer, path, settings.epochs, steps)
         self._scores = Scores(stepper, settings.metrics)
         self._order = 0

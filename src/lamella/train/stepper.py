@@ -197,9 +197,11 @@ class Stepper:
         """In proportion to each output's loss elements, among the parts of one batch."""
         counts = []
         for objective, mask in itertools.zip_longest(self.objectives, part.target_masks):
-            per_sample = mask is not None and objective.kind in (DICE, BINARY_DICE)
-            kept = mask.reshape(len(mask), -1).any(axis=1) if per_sample else mask
-            counts.append(len(part) if kept is None else int(np.count_nonzero(kept)))
+            if mask is None:
+                counts.append(len(part))
+            else:
+                per_sample = objective.kind in (DICE, BINARY_DICE)
+                counts.append(int(np.count_nonzero(mask.any(axis=1) if per_sample else mask)))
         return counts
 
     def _check_outputs(self, inputs: Sequence[Variable], results: Sequence[Variable]) -> None:

@@ -197,7 +197,7 @@ def test_the_same_trainer_goes_on(tmp_path, unbroken):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda: {"trainer": new_trainer(width=4)}, "layer 'conv_1': was .*channels=8.*channels=4"),
+        (lambda: {"trainer": new_trainer(width=4)}, "channels of layer 'conv_1': was 8, is now 4"),
         (lambda: {"trainer": new_trainer(lr=0.2)}, "the optimizer"),
         (lambda: {"x": X + 1}, "the training data: was 45 samples"),
         (lambda: {"validation": None}, "the validation data: was 15 samples.*is now none"),

@@ -86,16 +86,13 @@ def _of_model(model: Model) -> dict[str, str]:
     from lamella.formats.native.describe import describe
 
     record, _ = describe(model)
-    found: dict[str, str] = {}
+    found = {"the input": " and ".join(map(str, model.input_shapes or ()))}
     for position, layer in enumerate(record.layers):
         name = f"layer {layer.name or position!r}" if position else "the model"
         if name in found:
             name = f"layer {position}"
-        options = ", ".join(
-            f"{key}={value}" for key, value in sorted((layer.settings or {}).items())
-        )
-        shapes = " and ".join(map(str, layer.input_shapes or ()))
-        found[name] = f"{layer.type}({options}) on {shapes}{', frozen' if layer.frozen else ''}"
+        found[name] = f"{'a frozen ' * layer.frozen}{layer.type}"
+        found |= {f"{key} of {name}": str(value) for key, value in (layer.settings or {}).items()}
         if layer.graph:
             calls = (f"{call.layer}{call.inputs}" for call in layer.graph.calls)
             found[f"the wiring of {name}"] = " ".join(calls)

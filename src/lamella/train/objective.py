@@ -33,7 +33,6 @@ class Objective:
             self._rule = loss
         #: The name of the loss, or None for a function.
         self.kind = self._rule.name if isinstance(self._rule, Formula) else None
-        self.activation = self.activation_for(())
 
     @property
     def plannable(self) -> bool:

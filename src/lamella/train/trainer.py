@@ -21,7 +21,8 @@ from lamella.train.history import History, Record
 from lamella.train.loop import Loop
 from lamella.train.objective import Loss
 from lamella.train.profiling import Profile, profile
-from lamella.train.run_folder import RunFolder
+from lamella.train.report import load_matplotlib, write_report
+from lamella.train.run_folder import REPORT_FILE, RunFolder
 from lamella.train.scores import Scores
 from lamella.train.settings import OnStep, Settings, checked_callbacks
 from lamella.train.signals import Signals
@@ -139,6 +140,8 @@ class Trainer:
         resume, report = checks.flag("resume", resume), checks.flag("report", report)
         if out is None and report:
             raise ArgumentError("report=True needs a folder to write into; give out=")
+        if report:
+            load_matplotlib()  # Its absence must not come to light after hours of training.
         folder = None if out is None else RunFolder(out)
         with Signals() as signals, ExitStack() as stack:
             if folder:
@@ -153,6 +156,10 @@ class Trainer:
                 fit_transforms(self.model, lambda: training.samples(training.inference_size()))
             training.name_the_model()
             loop.train(on_epoch)
+            if folder and report:
+                data = training.data, None if held_out is None else held_out.data
+                path, size = folder.path / REPORT_FILE, settings.batch_size
+                write_report(path, self, loop.run.history, *data, batch_size=size)
         return loop.run.history
 
     def evaluate(

@@ -113,8 +113,11 @@ class RocArea(Metric):
             sides = np.stack([actual[:, label], ~actual[:, label]], 1)
             table.add(odds[:, label].copy(), sides * seen.row_weights[:, None])
 
+    def curve(self, label: int) -> Curve:
+        return self._tables[label].curve()
+
     def curves(self) -> dict[int, Curve]:
-        return {label: table.curve() for label, table in sorted(self._tables.items())}
+        return {label: self.curve(label) for label in sorted(self._tables)}
 
     def result(self) -> float:
         curves = self.curves().values()

@@ -1,0 +1,209 @@
+"""A classifier and a regressor for scikit-learn's pipelines, cross-validation and searches."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from lamella import nn, optim
+from lamella.core import checks, random
+from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, Shape
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.core.extras import require
+from lamella.ops._loss import checked_weights
+from lamella.primitives.activation import log_softmax
+from lamella.train.callbacks import EarlyStopping, KeepBest
+from lamella.train.objective import Loss
+from lamella.train.trainer import Trainer
+
+require("sklearn", "sklearn", "lamella.sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.utils import check_random_state  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+__all__ = ["LamellaClassifier", "LamellaRegressor"]
+
+_INPUT_RULES = {"allow_nd": True, "dtype": [FLOAT64, FLOAT32]}
+_CONV_CHANNELS = (16, 32, 64)
+
+
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    """The settings that both estimators take. They are checked by `fit`.
+
+    The net is `layers`, then a Dense layer and a ReLU for each size in `hidden`, then the output
+    layer. Without `layers`, samples with spatial axes get a few convolutions. `input_shape` turns
+    flat rows into such samples, channels first. With `patience`, the share `validation` is held
+    out to stop on, and the best epoch's weights are kept.
+    """
+
+    def __init__(
+        self,
+        hidden: Sequence[int] = (64, 64),
+        *,
+        layers: Sequence[nn.Layer] | None = None,
+        input_shape: Sequence[int] | None = None,
+        standardize: bool = True,
+        loss: Loss | None = None,
+        optimizer: str | optim.Optimizer = "Adam",
+        lr: Any = 3e-3,
+        l2: float = 0.0,
+        epochs: int = 50,
+        batch_size: int = 64,
+        patience: int | None = None,
+        validation: float = 0.1,
+        precision: str = "float32",
+        random_state: Any = None,
+    ) -> None:
+        self.hidden = hidden
+        self.layers = layers
+        self.input_shape = input_shape
+        self.standardize = standardize
+        self.loss = loss
+        self.optimizer = optimizer
+        self.lr = lr
+        self.l2 = l2
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.patience = patience
+        self.validation = validation
+        self.precision = precision
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _train(self, x: Buffer, y: Buffer, weights: Any, head: list[nn.Layer], loss: str) -> None:
+        x = self._shaped(x)
+        if weights is not None:
+            weights = checked_weights(weights, len(x), FLOAT64)
+            if not weights.any():
+                raise ArgumentError("the sample weights are all zero")
+            x, y, weights = (values[weights != 0] for values in (x, y, weights))
+            weights = weights / np.abs(weights).mean()
+        early: dict[str, Any] = {}
+        if self.patience is not None:
+            share = checks.number("validation", self.validation, 0, 1)
+            early = {"validation": share, "callbacks": [EarlyStopping(self.patience), KeepBest()]}
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        with _seeded(seed):
+            # Copied together, so that settings by layer follow their layers.
+            layers, optimizer = copy.deepcopy((self.layers, self.optimizer))
+            model = nn.Sequential(nn.Input(x.shape[1:]), *self._body(layers, x.shape[1:]), *head)
+            trainer = Trainer(
+                model, self.loss or loss, self._optimizer(optimizer), precision=self.precision
+            )
+            self.history_ = trainer.fit(
+                x, y, weights=weights, epochs=self.epochs, batch_size=self.batch_size, **early
+            )
+        if hasattr(self, "feature_names_in_") and x.ndim == 2:
+            model.feature_names = {model.graph.input_names[0]: list(self.feature_names_in_)}
+        self.model_ = model
+
+    def _body(self, layers: Any, shape: Shape) -> list[nn.Layer]:
+        body: list[nn.Layer] = []
+        if checks.flag("standardize", self.standardize):
+            body.append(nn.Standardize())
+        if layers is not None:
+            body += checks.listed(layers)
+        elif len(shape) > 1:
+            extent = min(shape[1:])
+            for channels in _CONV_CHANNELS:
+                body += [nn.Conv(channels, 3, padding="same"), nn.ReLU()]
+                if extent < 8:
+                    break
+                body.append(nn.MaxPool(2))
+                extent //= 2
+        for size in checks.integers("each hidden size", self.hidden, 1):
+            body += [nn.Dense(size), nn.ReLU()]
+        return body
+
+    def _optimizer(self, given: Any) -> optim.Optimizer:
+        if isinstance(given, optim.Optimizer):
+            return given
+        if not isinstance(given, str):
+            raise ArgumentTypeError(f"optimizer must be a name or an optimizer, got {given!r}")
+        kinds = {
+            name.lower(): getattr(optim, name) for name in optim.__all__ if name != "Optimizer"
+        }
+        made: optim.Optimizer = kinds[checks.choice("optimizer", given.lower(), kinds)](
+            self.lr, l2=self.l2
+        )
+        return made
+
+    def _shaped(self, x: Buffer) -> Buffer:
+        if self.input_shape is None:
+            return x
+        shape = checks.shape(self.input_shape)
+        if np.prod(shape) != x[0].size:
+            raise ShapeError(f"input_shape is {shape}, but a sample has {x[0].size} values")
+        return x.reshape(len(x), *shape)
+
+    def _outputs(self, x: Any) -> Buffer:
+        check_is_fitted(self, "model_")
+        x = validate_data(self, x, reset=False, **_INPUT_RULES)
+        return np.asarray(self.model_.predict(self._shaped(x), raw=True), FLOAT64)
+
+
+class LamellaClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    __doc__ = f"""A net with a logit for each class. Labels may be text.
+
+    {_Estimator.__doc__}"""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+        x, y = validate_data(self, X, y, **_INPUT_RULES)
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise ArgumentError(f"a classifier needs two classes or more, got one class: {y[0]}")
+        self._train(x, labels, sample_weight, [nn.Dense(len(classes))], "cross_entropy")
+        self.classes_ = classes
+        self.model_.class_names = tuple(map(str, classes))
+        return self
+
+    def predict_log_proba(self, X: Any) -> Buffer:  # noqa: N803
+        return log_softmax(self._outputs(X), 1)
+
+    def predict_proba(self, X: Any) -> Buffer:  # noqa: N803
+        return np.asarray(np.exp(self.predict_log_proba(X)))
+
+    def predict(self, X: Any) -> Buffer:  # noqa: N803
+        best = self._outputs(X).argmax(1)
+        return np.asarray(self.classes_[best])
+
+
+class LamellaRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
+    __doc__ = f"""A net for one target or several, which it standardises for training.
+
+    {_Estimator.__doc__}"""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+        x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_INPUT_RULES)
+        self._target_shape = y.shape[1:]
+        y = y.reshape(len(y), -1)
+        self._train(x, y, sample_weight, [nn.Dense(y.shape[1]), nn.TargetScale()], "mse")
+        return self
+
+    def predict(self, X: Any) -> Buffer:  # noqa: N803
+        return self._outputs(X).reshape(-1, *self._target_shape)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Leaves the random keys of the program around it as they were."""
+    before = random.state()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.load_state(before)

@@ -1,0 +1,141 @@
+"""What one pass over the data finds out about one output, in bounded memory."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError
+from lamella.train import metrics
+from lamella.train.metrics import Metric, Predictions
+from lamella.train.metrics._metric import ratio
+from lamella.train.report._overtraining import Distribution
+
+#: Residuals are drawn for this many channels, from a random choice of this many rows.
+CHANNELS, ROWS = 4, 200_000
+
+
+class Findings(Metric):
+    """A metric whose result is what it has gathered: Classified, Regressed or None."""
+
+    name = "findings"
+
+    def __init__(self, class_names: Sequence[str] | None) -> None:
+        self.class_names = class_names
+
+    def reset(self) -> None:
+        self._found: Classified | Regressed | None = None
+        self._understood = True
+
+    def add(self, seen: Predictions) -> None:
+        if not self._understood:
+            return
+        if self._found is None:
+            whole = seen.targets.dtype.kind != "f" and (seen.exclusive or seen.targets.max() <= 1)
+            self._found = (
+                Classified(seen, self.class_names) if seen.activation or whole else Regressed(seen)
+            )
+        # The targets of a loss function may mean anything.
+        self._understood = isinstance(self._found, Classified) or not seen.exclusive
+        try:
+            self._found.add(seen)
+        except ArgumentError:
+            self._understood = False
+
+    def result(self) -> Any:
+        return self._found if self._understood else None
+
+
+class _Gathered:
+    def __init__(self, scores: dict[str, Metric], others: list[Metric]) -> None:
+        self.scores, self._metrics = scores, [*scores.values(), *others]
+        for metric in self._metrics:
+            metric.reset()
+        self._sums: Any = 0
+
+    def add(self, seen: Predictions) -> None:
+        for metric in self._metrics:
+            metric.add(seen)
+
+    def _count(self, seen: Predictions, members: Buffer) -> None:
+        """Notes which groups each row is in. The rows of one sample are not independent."""
+        owners = replace(seen, weights=np.arange(len(seen.outputs))).row_weights.astype(np.intp)
+        totals = np.stack([np.bincount(owners, seen.row_weights * group) for group in members.T])
+        self._sums = self._sums + np.stack([totals.sum(1), (totals**2).sum(1)], 1)
+
+    def _effective_count(self, group: int) -> float:
+        total, squares = self._sums[group]
+        return float(total**2 / squares) if squares else 0
+
+
+class Classified(_Gathered):
+    def __init__(self, seen: Predictions, names: Sequence[str] | None) -> None:
+        #: Whether there are just a signal and a background.
+        self.binary = seen.channels == (2 if seen.exclusive else 1)
+        #: Whether each channel is a yes or no of its own.
+        self.overlapping = not (self.binary or seen.exclusive)
+        self.classes = max(seen.channels, 2)
+        if names is None or len(names) != self.classes:
+            stem = "channel" if self.overlapping else "class"
+            names = [f"{stem} {label}" for label in range(self.classes)]
+        self.names = names
+        self.signal = 0 if names[0].casefold() in ("signal", "sig", "s") else 1
+        signal = self.signal if self.binary else None
+        self.roc, self.confusion = metrics.RocArea(signal=signal), metrics.Confusion()
+        scores: dict[str, Metric] = {"accuracy": metrics.Accuracy(), "roc_auc": self.roc}
+        if seen.outputs.ndim > 2:
+            scores["dice"] = metrics.Dice()
+        elif self.binary:
+            for efficiency in (0.5, 0.9):
+                scores[f"rejection@{efficiency}"] = metrics.Rejection(efficiency, signal=signal)
+        super().__init__(scores, [self.confusion])
+
+    def add(self, seen: Predictions) -> None:
+        super().add(seen)
+        members = seen.actual == (1 if self.overlapping else np.arange(self.classes))
+        self._count(seen, np.hstack([members, ~members]))
+
+    def distributions(self, label: int) -> tuple[Distribution, Distribution]:
+        """A class's log-odds, for its members and for the rest."""
+        scores, weights = self.roc.curve(label)
+        return (
+            Distribution(scores, weights[:, 0], self._effective_count(label)),
+            Distribution(scores, weights[:, 1], self._effective_count(self.classes + label)),
+        )
+
+
+class Regressed(_Gathered):
+    def __init__(self, seen: Predictions) -> None:
+        super().__init__({"mae": metrics.MAE(), "rmse": metrics.RMSE(), "r2": metrics.R2()}, [])
+        self.channels = seen.channels
+        self.drawn = min(seen.channels, CHANNELS)
+        # Each row: its lot, its weight, the outputs, the targets.
+        self._rows = [np.zeros((0, 2 + 2 * self.drawn))]
+        self._size, self._chance = 0, 1.0
+        self._lots = np.random.default_rng(0)
+
+    def add(self, seen: Predictions) -> None:
+        super().add(seen)
+        weights = seen.row_weights
+        self._count(seen, np.ones((len(weights), 1), bool))
+        columns = [values[:, : self.drawn] for values in seen.pairs]
+        rows = np.column_stack([self._lots.random(len(weights)), weights, *columns])
+        self._rows.append(rows[rows[:, 0] < self._chance])
+        self._size += len(self._rows[-1])
+        while self._size > ROWS:
+            self._chance /= 2
+            self._rows = [part[part[:, 0] < self._chance] for part in self._rows]
+            self._size = sum(map(len, self._rows))
+
+    def points(self, channel: int) -> tuple[Buffer, Buffer, Buffer]:
+        """The finite targets, outputs and weights."""
+        rows = np.concatenate(self._rows)[:, [2 + self.drawn + channel, 2 + channel, 1]]
+        targets, outputs, weights = rows[np.isfinite(rows).all(1)].T
+        return targets, outputs, weights
+
+    def residuals(self, channel: int) -> Distribution:
+        targets, outputs, weights = self.points(channel)
+        kept = ratio(weights.sum() ** 2, (weights**2).sum())
+        return Distribution(outputs - targets, weights, min(self._effective_count(0), kept))

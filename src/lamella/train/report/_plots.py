@@ -1,0 +1,202 @@
+"""The report's plots, each as the text of an SVG element."""
+
+import functools
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Concatenate, ParamSpec
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.core.extras import require
+from lamella.train.metrics._ranking import Curve
+from lamella.train.profiling import PHASES, LayerProfile
+from lamella.train.report._overtraining import Distribution
+
+# Told apart with any common kind of colour blindness.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4fa3", "#555555")
+_STYLE = {
+    "text.parse_math": False,  # A name may hold dollar signs.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "lamella",
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#57606a",
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "lines.linewidth": 1.6,
+}
+_BINS, _CURVE_POINTS, _LONGEST_NAME = 30, 500, 24
+_P = ParamSpec("_P")
+
+
+def load_matplotlib(part: str = "figure") -> Any:
+    return require(f"matplotlib.{part}", "report", "the report")
+
+
+def _plot(draw: Callable[Concatenate[Any, _P], None]) -> Callable[_P, str]:
+    """Gives `draw` its axes. It touches neither pyplot nor the user's own style."""
+
+    @functools.wraps(draw)
+    def svg(*args: _P.args, **kwargs: _P.kwargs) -> str:
+        with load_matplotlib("style").context(["default", _STYLE]), warnings.catch_warnings():
+            # The browser draws the text, with fonts that matplotlib may lack.
+            warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+            figure = load_matplotlib().Figure(figsize=(3.7, 3), layout="constrained")
+            draw(figure.subplots(), *args, **kwargs)
+            stream = io.StringIO()
+            unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+            figure.savefig(stream, format="svg", metadata=unsigned)
+        text = stream.getvalue()
+        return text[text.index("<svg") :]
+
+    return svg
+
+
+def _short(name: str) -> str:
+    """Fit for a plot, where a leading underscore would hide a legend's entry."""
+    text = "".join(letter if letter.isprintable() else "?" for letter in name)
+    if len(text) > _LONGEST_NAME:
+        text = f"{text[: _LONGEST_NAME // 2]}\u2026{text[1 - _LONGEST_NAME // 2 :]}"
+    return f" {text}" if text.startswith("_") else text
+
+
+@_plot
+def learning_curve(axes: Any, name: str, series: Mapping[str, Mapping[float, float]]) -> None:
+    for colour, (label, points) in zip(COLOURS, series.items(), strict=False):
+        marker = "o" if len(points) <= 30 else None
+        if points:
+            axes.plot([*points], [*points.values()], c=colour, marker=marker, ms=3, label=label)
+    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    axes.set(title=_short(name), xlabel="epoch")
+    axes.grid(axis="y", alpha=0.25)
+    axes.legend()
+
+
+@_plot
+def roc(axes: Any, curves: Mapping[str, Curve], title: str, *, logarithmic: bool = False) -> None:
+    for colour, (name, curve) in zip(COLOURS, curves.items(), strict=False):
+        signal, background = curve.efficiencies()
+        # Evenly along the curve, and closer where little background passes.
+        path = np.abs(np.diff(signal, prepend=0)) + np.abs(np.diff(background, prepend=0))
+        path += np.abs(np.diff(np.log10(background.clip(1e-6)), prepend=-6)) / 6
+        stops = np.linspace(0, path.sum(), _CURVE_POINTS)
+        kept = np.unique([0, *np.searchsorted(path.cumsum()[:-1], stops), len(path) - 1])
+        signal, background = signal[kept], background[kept]
+        if logarithmic:
+            passing = background > 1e-12  # Signed weights cancel only up to rounding.
+            axes.semilogy(signal[passing], 1 / background[passing], c=colour, label=_short(name))
+        else:
+            axes.plot(signal, 1 - background, c=colour, label=f"{_short(name)}: {curve.area():.4f}")
+    if logarithmic:
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+        axes.set(ylabel="1 / background efficiency")
+        axes.legend(loc="upper right")
+    else:
+        axes.plot([0, 1], [1, 0], ":", c="#8c959f", lw=1)
+        axes.set(ylabel="background rejection", ylim=(0, 1.02))
+        axes.legend(loc="lower left", title="area", alignment="left")
+    axes.set(title=title, xlabel="signal efficiency", xlim=(0, 1.01))
+    axes.grid(alpha=0.25)
+
+
+@_plot
+def distributions(
+    axes: Any,
+    groups: Mapping[str, Sequence[Distribution]],
+    title: str,
+    label: str,
+    limits: tuple[float, float] | None = None,
+) -> None:
+    """Each group's training data as an area, and its test data, if any, as points."""
+    limits = limits or _range(np.concatenate([p.values for g in groups.values() for p in g]))
+    edges = np.linspace(*limits, _BINS + 1)
+    width, centres = edges[1] - edges[0], (edges[1:] + edges[:-1]) / 2
+    for colour, (name, parts) in zip(COLOURS, groups.items(), strict=False):
+        for part, side in zip(parts, ("training", "test"), strict=False):
+            if not part.usable:
+                continue
+            shares = np.histogram(part.values.clip(*limits), edges, weights=part.weights)[0]
+            shares = shares / part.weights.sum()
+            legend = f"{_short(name)}, {side}" if name else side
+            if side == "training":
+                axes.stairs(shares / width, edges, fill=True, fc=colour, alpha=0.25, label=legend)
+                axes.stairs(shares / width, edges, ec=colour, lw=0.8)
+            else:
+                errors = np.sqrt(np.abs(shares * (1 - shares)) / part.worth) / width
+                points = [values[shares != 0] for values in (centres, shares / width, errors)]
+                axes.errorbar(*points, fmt="o", c=colour, ms=2.5, lw=0.8, label=legend)
+    axes.set(title=title, xlabel=label, ylabel="density", xlim=limits)
+    top = axes.get_ylim()[1]
+    if top * width > 0.6:  # One bin holds most, and would flatten the tails.
+        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(1e-2 / width)))
+        axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_ylim(top=1.25 * top)
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(loc="upper center" if len(groups) > 1 else "upper right")
+
+
+def scores(groups: Mapping[str, Sequence[Distribution]], name: str) -> str:
+    return distributions(groups, f"Score of {_short(name)}", "probability", (0, 1))
+
+
+@_plot
+def confusion(axes: Any, matrix: Buffer, names: Sequence[str], title: str) -> None:
+    totals = matrix.sum(1, keepdims=True)
+    shares = np.divide(matrix, totals, out=np.full(matrix.shape, np.nan), where=totals != 0)
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
+    if len(names) <= 12:
+        labels = [_short(name) for name in names]
+        slanted = {"rotation": 40, "ha": "right"} if len("".join(labels)) > 24 else {}
+        axes.set_xticks(range(len(names)), labels, **slanted)
+        axes.set_yticks(range(len(names)), labels)
+        few = len(names) <= 5
+        for (row, column), share in np.ndenumerate(shares):
+            text = f"{share:.1%}" if few else f"{100 * share:.0f}"
+            look = {"color": "white" if share > 0.55 else "#1f2328", "size": 9 if few else 7}
+            if not np.isnan(share):
+                axes.text(column, row, text, ha="center", va="center", **look)
+    else:
+        axes.figure.colorbar(image)
+    axes.set(title=title, xlabel="predicted", ylabel="true")
+    axes.spines[:].set_visible(False)
+
+
+@_plot
+def response(axes: Any, targets: Buffer, outputs: Buffer, weights: Buffer, title: str) -> None:
+    low, high = _range(np.concatenate([targets, outputs]))
+    edges = np.linspace(low, high, 2 * _BINS + 1)
+    outputs, targets = outputs.clip(low, high), targets.clip(low, high)
+    cells = np.histogram2d(outputs, targets, edges, weights=weights)[0]
+    # Light to dark blue; a cell whose weight is negative is red.
+    largest = np.abs(cells).max() or 1
+    shades = np.ma.masked_equal(np.sign(cells) * (0.25 + 0.75 * np.abs(cells) / largest), 0)
+    place = {"extent": (low, high, low, high), "origin": "lower", "aspect": "auto"}
+    axes.imshow(shades, cmap="RdBu", vmin=-1, vmax=1, interpolation="none", **place)
+    axes.plot([low, high], [low, high], c=COLOURS[1], lw=0.8)
+    axes.set(title=title, xlabel="target", ylabel="prediction")
+
+
+@_plot
+def times(axes: Any, layers: Sequence[LayerProfile]) -> None:
+    axes.figure.set_size_inches(5.6, 1.1 + 0.24 * len(layers))
+    start = np.zeros(len(layers))
+    for colour, phase in zip(COLOURS, PHASES, strict=False):
+        taken = np.array([1e3 * layer.seconds[phase] for layer in layers])
+        axes.barh(range(len(layers)), taken, left=start, color=colour, label=phase)
+        start += taken
+    axes.set_yticks(range(len(layers)), [_short(layer.name) for layer in layers])
+    axes.set(xlabel="milliseconds", ylim=(len(layers) - 0.5, -0.5), xlim=(0, 1.03 * start.max()))
+    axes.figure.legend(loc="outside upper right", ncols=len(PHASES))
+
+
+def _range(values: Buffer) -> tuple[float, float]:
+    """Without the far tails, which would squeeze the rest into one bin."""
+    low, high = np.quantile(values, [0.001, 0.999]) if len(values) else (0, 0)
+    margin = 0.03 * (high - low) + 1e-6 * abs(high) or 0.5
+    return float(low - margin), float(high + margin)

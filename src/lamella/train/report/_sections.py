@@ -1,0 +1,154 @@
+"""The report's sections, and the passes over the data that they need."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from lamella.core import checks
+from lamella.core.errors import ArgumentTypeError, StateError
+from lamella.core.random import keys_kept
+from lamella.data import Dataset
+from lamella.data.atomic import write_atomically
+from lamella.data.paths import PathLike, as_path
+from lamella.nn._drawing import svg
+from lamella.train import carried
+from lamella.train.history import Record
+from lamella.train.report import _outputs as outputs
+from lamella.train.report import _page as page
+from lamella.train.report import _plots as plots
+from lamella.train.report._findings import Classified, Findings, Regressed
+from lamella.train.source import Source
+
+if TYPE_CHECKING:
+    from lamella.train.trainer import Trainer
+
+_PROFILE_SECONDS = 0.3
+#: Of more layers than this, the slowest are drawn.
+_LAYERS = 30
+
+
+def write_report(
+    path: PathLike,
+    trainer: "Trainer",
+    history: Sequence[Record] | None,
+    train: Any,
+    test: Any = None,
+    *,
+    title: str = "Training report",
+    batch_size: int = 32,
+) -> None:
+    """Evaluates the model on both sets and writes what it finds. Nothing is trained.
+
+    `train` and `test` are each a data set or (x, y), to which weights and a mask may be added.
+    The layers are timed on `batch_size` samples.
+    """
+    plots.load_matplotlib()
+    target, batch_size = as_path(path), checks.integer("batch_size", batch_size, 1)
+    given = {"training": train} | ({} if test is None else {"test": test})
+    data = {side: _data_set(trainer, side, item) for side, item in given.items()}
+    model, history = trainer.model, history or []
+    findings = Findings(model.class_names or data["training"].classes)
+    results = {}
+    for side, item in data.items():
+        with keys_kept(), carried.set_aside(model):
+            results[side] = trainer.evaluate(item, metrics=[findings])
+    names = model.graph.output_names
+    prefixes = {name: f"{name}_" if len(names) > 1 else "" for name in names}
+    parts = [*_summary(trainer, history, data, results, [*prefixes.values()]), *_learning(history)]
+    for name, prefix in prefixes.items():
+        found: Any = {side: result[f"{prefix}findings"] for side, result in results.items()}
+        parts.append(page.text("h2", f"Output {name}" if prefix else "Predictions"))
+        if all(isinstance(item, Classified) for item in found.values()):
+            parts += outputs.classification(found)
+        elif all(isinstance(item, Regressed) for item in found.values()):
+            parts += outputs.regression(found)
+        else:
+            parts.append(page.text("p", "Its targets are neither labels nor values like its own."))
+    if test is None:
+        parts.append(page.text("p", "Without test data, overtraining cannot be seen."))
+    net = [page.text("h2", "The net"), page.block([svg(model)], "net")]
+    timing = _timing(trainer, data["training"], batch_size)
+    parts.append(page.block([page.block(net), page.block(timing)], "columns"))
+    write_atomically(target, page.document(str(title), parts).encode(errors="replace"))
+
+
+def _data_set(trainer: "Trainer", side: str, given: Any) -> Dataset:
+    if isinstance(given, Dataset):
+        return given
+    if not (isinstance(given, tuple | list) and 2 <= len(given) <= 4):
+        raise ArgumentTypeError(
+            f"the {side} data must be a data set, (x, y), (x, y, weights) or (x, y, weights, mask)"
+        )
+    return Source.of(trainer._stepper, *given).data
+
+
+def _summary(
+    trainer: "Trainer",
+    history: Sequence[Record],
+    data: Mapping[str, Dataset],
+    results: Mapping[str, Record],
+    prefixes: Sequence[str],
+) -> Iterator[str]:
+    rows: dict[str, dict[str, Any]] = {"samples": {side: len(data[side]) for side in data}}
+    for side, result in results.items():
+        rows.setdefault("loss", {})[side] = result["loss"]
+        for prefix in prefixes:
+            rows.setdefault(f"{prefix}loss", {})[side] = result[f"{prefix}loss"]
+            for name, metric in getattr(result[f"{prefix}findings"], "scores", {}).items():
+                rows.setdefault(prefix + name, {})[side] = metric.result()
+    scores = [[name, *(row.get(side, "") for side in data)] for name, row in rows.items()]
+    settings: list[list[Any]] = [
+        ["loss", ", ".join(map(repr, trainer._stepper.objectives))],
+        ["optimizer", repr(trainer.optimizer)],
+        ["epochs", len(history)],
+        ["parameters", sum(parameter.size for parameter in trainer.model.parameters())],
+    ]
+    for name, features in (trainer.model.feature_names or {}).items():
+        more = f" and {len(features) - 20} more" if len(features) > 20 else ""
+        settings.append(
+            [
+                f"features of {name}" if len(trainer.model.graph.inputs) > 1 else "features",
+                ", ".join(features[:20]) + more,
+            ]
+        )
+    halves = [
+        [page.text("h2", "Results"), page.table(["", *data], scores)],
+        [page.text("h2", "The run"), page.table([], settings)],
+    ]
+    yield page.block(map(page.block, halves), "columns")
+
+
+def _learning(history: Sequence[Record]) -> Iterator[str]:
+    curves: dict[str, dict[str, dict[float, float]]] = {}
+    for number, record in enumerate(history, start=1):
+        for key, value in record.items():
+            if key != "epoch" and isinstance(value, int | float):
+                sides = curves.setdefault(
+                    key.removeprefix("val_"), {"training": {}, "validation": {}}
+                )
+                side = "validation" if key.startswith("val_") else "training"
+                sides[side][record.get("epoch", number)] = value
+    if curves:
+        yield page.text("h2", "Learning curves")
+        yield page.block((plots.learning_curve(*item) for item in curves.items()), "plots")
+
+
+def _timing(trainer: "Trainer", data: Dataset, batch_size: int) -> Iterator[str]:
+    yield page.text("h2", "Time per layer")
+    batches: Any = data.batches(batch_size)
+    with closing(batches):
+        batch = next(batches)
+    try:
+        profile = trainer.profile(batch, seconds=_PROFILE_SECONDS)
+    except StateError as error:
+        yield page.text("p", f"Not measured: {error}.")
+        return
+    seconds = {layer.name: sum(layer.seconds.values()) for layer in profile.layers}
+    timed = sorted(filter(seconds.__getitem__, seconds), key=seconds.__getitem__)
+    yield plots.times([layer for layer in profile.layers if layer.name in timed[-_LAYERS:]])
+    yield page.text(
+        "p",
+        f"A training step on {profile.batch_size} samples takes {1e3 * sum(seconds.values()):.3g} "
+        "ms. Layers that run as one kernel count towards the first of them."
+        + (f" The slowest {_LAYERS} of {len(timed)} are shown." if len(timed) > _LAYERS else ""),
+    )

@@ -13,7 +13,6 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.data import augment, sampling
 from lamella.data.columns import Box, Column, Picked, SampleShape
 from lamella.data.epoch import Epoch, checked_boxes, checked_part
-from lamella.data.fields import Arrays as Arrays
 from lamella.data.fields import (
     Field,
     Key,

@@ -9,7 +9,7 @@ import numpy as np
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
-from lamella.data.dataset import Arrays
+from lamella.data.fields import Arrays
 from lamella.nn import Input, Model
 from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper

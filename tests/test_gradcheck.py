@@ -1,5 +1,7 @@
 """Every op against finite differences, users' own ops, and the checker itself."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from support import assert_equal, normal, trainable
@@ -7,7 +9,7 @@ from support import assert_equal, normal, trainable
 import lamella as lm
 from lamella import nn, ops
 
-IMAGE, TABLE = (2, 4, 4, 3), (5, 3)
+IMAGE, SEQUENCE, TABLE = (2, 4, 4, 3), (2, 4, 3), (5, 3)
 WEIGHTS = np.array([1, -0.5, 2, 0, 1])
 MASK = np.array([[1, 1, 0], [1, 0, 1]], bool)
 
@@ -80,6 +82,18 @@ CALLS = {
         (lambda x, y: ops.binary_cross_entropy(x, ops.sigmoid(y), weights=WEIGHTS), TABLE, TABLE)
     ],
     "mse": [(lambda x, y: ops.mse(x, y, weights=WEIGHTS), (5, 1), (5,))],
+    "mae": [(lambda x, y: ops.mae(x, y, weights=WEIGHTS), TABLE, TABLE)],
+    "huber": [(lambda x, y: ops.huber(x, y, weights=WEIGHTS), TABLE, TABLE)],
+    "soft_cross_entropy": [
+        (lambda x, y: ops.soft_cross_entropy(x, ops.softmax(y), weights=WEIGHTS), TABLE, TABLE)
+    ],
+    "dice": [(lambda x: ops.dice(x, MASK.astype(int)), SEQUENCE)],
+    "binary_dice": [(lambda x: ops.binary_dice(x, normal(*SEQUENCE) > 0), SEQUENCE)],
+    "last_step": [(lambda x: ops.last_step(x, mask=MASK, backward=1), SEQUENCE)],
+    **{
+        name: [(partial(getattr(ops, name), mask=MASK), SEQUENCE, (rows, 4), (rows, 2), (rows,))]
+        for name, rows in (("rnn", 2), ("gru", 6), ("lstm", 8))
+    },
 }
 
 

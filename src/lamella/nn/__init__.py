@@ -1,8 +1,36 @@
 """Layers and models."""
 
+from lamella.nn._activations import (
+    ELU,
+    GELU,
+    SELU,
+    Abs,
+    Clip,
+    Exp,
+    Gauss,
+    HardSigmoid,
+    HardSwish,
+    Identity,
+    LeakyReLU,
+    Log,
+    LogSoftmax,
+    Mish,
+    Power,
+    PReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    SoftSign,
+    Sqrt,
+    Tanh,
+)
+from lamella.nn._channel_dropout import ChannelDropout
 from lamella.nn._conv import Conv, ConvTranspose, Dense
+from lamella.nn._embedding import Embedding
 from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask
+from lamella.nn._merge import Average, BroadcastAdd, Divide, Maximum, Minimum, Multiply, Subtract
 from lamella.nn._model import Model
 from lamella.nn._norm import BatchNorm
 from lamella.nn._plain import Add, Concat, Dropout, ReLU
@@ -25,14 +53,43 @@ from lamella.nn._preprocessors.reshaping import (
     Permute,
     Reshape,
 )
-from lamella.nn._rescale import Rescale
+from lamella.nn._recurrent import GRU, LSTM, RNN
+from lamella.nn._recurrent_ends import Bidirectional, LastStep
+from lamella.nn._reduce import Reduce
+from lamella.nn._resample import Crop, Pad, Slice, Upsample
+from lamella.nn._rescale import Affine, Rescale
+from lamella.nn._sample_norm import GroupNorm, LayerNorm, LocalResponseNorm
 from lamella.nn._sequential import Sequential
 from lamella.nn._symbol import Input, InputType, Symbol
+from lamella.nn._transforms import (
+    PCA,
+    Decorrelate,
+    Gaussianize,
+    LogTransform,
+    MinMax,
+    Standardize,
+    TargetScale,
+    Uniformize,
+)
 
 __all__ = [
+    "ELU",
+    "GELU",
+    "GRU",
+    "LSTM",
+    "PCA",
+    "RNN",
+    "SELU",
+    "Abs",
     "Add",
+    "Affine",
+    "Average",
     "AvgPool",
     "BatchNorm",
+    "Bidirectional",
+    "BroadcastAdd",
+    "ChannelDropout",
+    "Clip",
     "Cnn3DToFeedForward",
     "CnnToFeedForward",
     "CnnToRnn",
@@ -40,49 +97,69 @@ __all__ = [
     "Concat",
     "Conv",
     "ConvTranspose",
+    "Crop",
+    "Decorrelate",
     "Dense",
+    "Divide",
     "Dropout",
+    "Embedding",
+    "Exp",
     "FeedForwardToCnn",
     "FeedForwardToCnn3D",
     "FeedForwardToRnn",
     "Flatten",
+    "Gauss",
+    "Gaussianize",
     "GlobalAvgPool",
     "GlobalMaxPool",
+    "GroupNorm",
+    "HardSigmoid",
+    "HardSwish",
+    "Identity",
     "Input",
     "InputType",
     "KerasFlattenRnn",
+    "LastStep",
     "Layer",
+    "LayerNorm",
+    "LeakyReLU",
+    "LocalResponseNorm",
+    "Log",
+    "LogSoftmax",
+    "LogTransform",
     "Mask",
     "MaxPool",
+    "Maximum",
+    "MinMax",
+    "Minimum",
+    "Mish",
     "Model",
+    "Multiply",
+    "PReLU",
+    "Pad",
     "Permute",
+    "Power",
     "Preprocessor",
     "ReLU",
+    "Reduce",
     "Rescale",
     "Reshape",
     "RnnToCnn",
     "RnnToFeedForward",
     "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Slice",
+    "SoftSign",
+    "Softmax",
+    "Softplus",
+    "Sqrt",
+    "Standardize",
+    "Subtract",
     "Symbol",
+    "Tanh",
+    "TargetScale",
     "TimeDistributed",
+    "Uniformize",
+    "Upsample",
 ]
-
-from lamella.nn import _exports_recurrent
-from lamella.nn._exports_recurrent import *  # noqa: F403
-
-__all__ += _exports_recurrent.__all__
-
-from lamella.nn import _exports_layers  # noqa: E402
-from lamella.nn._exports_layers import *  # noqa: E402, F403
-
-__all__ += _exports_layers.__all__
-
-from lamella.nn import _exports_transforms  # noqa: E402
-from lamella.nn._exports_transforms import *  # noqa: E402, F403
-
-__all__ += _exports_transforms.__all__
-
-from lamella.nn import _exports_imported  # noqa: E402
-from lamella.nn._exports_imported import *  # noqa: E402, F403
-
-__all__ += _exports_imported.__all__

@@ -196,7 +196,7 @@ class Clip(_SameShape):
 class _Unbounded(_SameShape):
     """A function that could turn the padding, or its gradient of zero, into NaN."""
 
-    mixes_samples = True  # It does not, but so it is also told of rows that are padding.
+    needs_row_mask = True
 
     def _function(self, x: Variable) -> Variable:
         raise NotImplementedError

@@ -68,12 +68,22 @@ class Layer(Stateful, metaclass=Constructed):
     input_count: ClassVar[int | None] = 0
     #: The type of input that a graph converts to for it: "flat", "sequence" or "image".
     wants: ClassVar[str | None] = None
-    #: True if each time step of its result comes from that step of its inputs alone.
+
+    #: True if each time step of its result comes from that step of its inputs alone, so that
+    #: the padding need not be zeroed for it.
     stepwise = False
-    #: What else matters to a mask: whether a sample's result depends on others in the batch, time
-    #: moves to or from the batch axis, time may be on any axis, and real steps must come first.
-    mixes_samples = folds_time = takes_any_time_axis = False
+    #: Each sample's real steps are moved to the front for it. False if they may lie anywhere.
     needs_packed_steps = True
+    #: Where time steps are merged into the batch, it is told which rows are padding. Other
+    #: built-in layers treat those rows as samples like any other.
+    needs_row_mask = False
+    #: It takes a mask with a value for each cell, (batch, *space).
+    takes_cell_mask = False
+    #: It takes a mask whose steps are on another axis than 2.
+    takes_any_time_axis = False
+    #: It moves time into the batch axis, or out of it.
+    folds_time = False
+
     #: In planned training, compute this layer's inner results again for backward, not keep them.
     recompute = False
     #: The sample shapes that it was built for.

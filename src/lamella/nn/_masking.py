@@ -114,8 +114,7 @@ def run_masked(
     with layer._blamed(name):
         mask = layer.merge_masks(masks)
         _check(layer, mask, x)
-    # Rows of merged steps are samples of their own to every layer that does not mix samples.
-    concerned = mask.values.ndim > 1 or layer.mixes_samples or not is_built_in(layer.forward)
+    concerned = mask.values.ndim > 1 or layer.needs_row_mask or not is_built_in(layer.forward)
     told = accepts(layer.forward, "mask") or accepts(layer.forward, "masks")
     if told and concerned:
         options |= {"mask": mask} if accepts(layer.forward, "mask") else {"masks": list(masks)}
@@ -183,5 +182,5 @@ def _check(layer: Any, mask: Mask, x: Any) -> None:
             f"a mask needs (batch, features, time), but time is axis {mask.axis} of {x.shape}; "
             "declare nn.Input((features, time)), or put it back by nn.Permute"
         )
-    if mask.values.ndim > 2 and not layer.mixes_samples and is_built_in(layer.forward):
+    if mask.values.ndim > 2 and not layer.takes_cell_mask and is_built_in(layer.forward):
         raise ShapeError(f"it takes a mask of shape (batch, time), got {mask.values.shape}")

@@ -73,7 +73,7 @@ class Divide(_Merge):
     """The first input over the second."""
 
     input_count = 2
-    mixes_samples = True  # It does not, but so it is also told of rows that are padding.
+    needs_row_mask = True
 
     def forward(self, first: Variable, second: Variable, mask: Mask | None = None) -> Variable:
         def divide(above: Variable, below: Variable) -> Variable:

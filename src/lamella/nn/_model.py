@@ -47,7 +47,7 @@ class Model(Layer):
     With several inputs or outputs, data and results are dicts by layer name.
     """
 
-    plannable = mixes_samples = takes_any_time_axis = True
+    plannable = needs_row_mask = takes_cell_mask = takes_any_time_axis = True
     # `forward` packs them itself, once channels-last inputs have their time on axis 2.
     needs_packed_steps = False
     #: The columns that each input is made of, by its name, and the names of the classes.

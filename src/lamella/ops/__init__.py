@@ -1,6 +1,21 @@
 """Differentiable functions of Variables and arrays."""
 
 from lamella.autograd.variable import matmul
+from lamella.ops._activations import (
+    clip,
+    elu,
+    gauss,
+    gelu,
+    hard_sigmoid,
+    hard_swish,
+    leaky_relu,
+    mish,
+    prelu,
+    selu,
+    silu,
+    softplus,
+    softsign,
+)
 from lamella.ops._arrays import (
     abs,
     broadcast_to,
@@ -22,55 +37,82 @@ from lamella.ops._arrays import (
     where,
 )
 from lamella.ops._conv import conv, conv_transpose, dense
-from lamella.ops._loss import binary_cross_entropy, cross_entropy, mse
+from lamella.ops._embedding import embedding
+from lamella.ops._loss import (
+    binary_cross_entropy,
+    binary_dice,
+    cross_entropy,
+    dice,
+    huber,
+    mae,
+    mse,
+    soft_cross_entropy,
+)
 from lamella.ops._pool import avg_pool, global_avg_pool, global_max_pool, max_pool
+from lamella.ops._recurrent import gru, last_step, lstm, rnn
 from lamella.ops._regularise import batch_norm, dropout
+from lamella.ops._resample import crop, pad, upsample
+from lamella.ops._sample_norm import group_norm, layer_norm, local_response_norm
 
 __all__ = [
     "abs",
     "avg_pool",
     "batch_norm",
     "binary_cross_entropy",
+    "binary_dice",
     "broadcast_to",
+    "clip",
     "concat",
     "conv",
     "conv_transpose",
     "cos",
+    "crop",
     "cross_entropy",
     "dense",
+    "dice",
     "dropout",
+    "elu",
+    "embedding",
     "exp",
     "flatten",
+    "gauss",
+    "gelu",
     "global_avg_pool",
     "global_max_pool",
+    "group_norm",
+    "gru",
+    "hard_sigmoid",
+    "hard_swish",
+    "huber",
+    "last_step",
+    "layer_norm",
+    "leaky_relu",
+    "local_response_norm",
     "log",
     "log_softmax",
+    "lstm",
+    "mae",
     "matmul",
     "max_pool",
     "maximum",
     "minimum",
+    "mish",
     "mse",
+    "pad",
+    "prelu",
     "relu",
+    "rnn",
+    "selu",
     "sigmoid",
+    "silu",
     "sin",
+    "soft_cross_entropy",
     "softmax",
+    "softplus",
+    "softsign",
     "sqrt",
     "stack",
     "tanh",
+    "upsample",
     "where",
 ]
-
-from lamella.ops import _exports_recurrent
-from lamella.ops._exports_recurrent import *  # noqa: F403
-
-__all__ += _exports_recurrent.__all__
-
-from lamella.ops import _exports_layers  # noqa: E402
-from lamella.ops._exports_layers import *  # noqa: E402, F403
-
-__all__ += _exports_layers.__all__
-
-from lamella.ops import _exports_losses  # noqa: E402
-from lamella.ops._exports_losses import *  # noqa: E402, F403
-
-__all__ += _exports_losses.__all__

@@ -68,7 +68,7 @@ class Preprocessor(Layer):
 class Composable(Preprocessor):
     """Several preprocessors as one: first to last, and their gradients last to first."""
 
-    mixes_samples = takes_any_time_axis = True
+    needs_row_mask = takes_any_time_axis = True
 
     def __init__(self, *members: Preprocessor, name: str | None = None) -> None:
         super().__init__(name=name)

@@ -50,7 +50,7 @@ class Transform(Layer):
 
     plannable = True
     stepwise = True
-    mixes_samples = True  # In fitting, so it must be told of padding even in merged steps.
+    needs_row_mask = True  # For fitting.
     input_count = 1
 
     def __init__(self, *, columns: Ints | None = None, name: str | None = None) -> None:

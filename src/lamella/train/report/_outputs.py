@@ -46,7 +46,7 @@ def classification(found: Mapping[str, Classified]) -> Iterator[str]:
     if len(labels) < len(curves):
         yield page.text("p", f"The {len(labels)} classes with the smallest ROC area are shown.")
     if not labels:
-        yield page.text("p", f"There is no ROC curve, since the {side} data has only one class.")
+        yield page.text("p", f"No ROC curve: the {side} data has only one class with any weight.")
 
 
 def regression(found: Mapping[str, Regressed]) -> Iterator[str]:

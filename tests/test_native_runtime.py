@@ -170,7 +170,7 @@ KERNELS = """relu add copy dropout sgd adam softmax cross_entropy mse moments co
     avg_pool avg_pool_gradient conv conv_weight_gradient separable adagrad rmsprop adadelta
     add_squares mae huber"""
 SCALARS = """count rows classes channels batch cells elements parts eps count_offset in_channels
-    out_channels point_channels source_count target_count delta"""
+    out_channels point_channels source_count target_count delta first sample_step channel_step"""
 FLAGS = """scalar_a momentum weighted gradient sum add relu recompute_gate stored_gate keep_gated
     from_batch normalize winners keep count_padding transposed winograd bias moments source_offset
     target_offset variant adjusted clipped"""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx_support import runtime_answers
 
 import lamella as lm
 
@@ -20,10 +21,6 @@ def golden(*parts):
     if not (path := _GOLDEN.joinpath(*parts)).exists():
         pytest.skip(f"../shared/golden/{'/'.join(parts)} is not there")
     return path
-
-
-def assert_same_answers(actual, expected):
-    np.testing.assert_allclose(actual, np.asarray(expected, actual.dtype), 1e-4, 1e-5, strict=True)
 
 
 def assert_trains_and_saves(model, x, folder):
@@ -41,10 +38,8 @@ def assert_trains_and_saves(model, x, folder):
 
 
 def through_onnx(model, x, folder):
-    runtime = pytest.importorskip("onnxruntime")
     lm.save(model, folder / "copy.onnx")
-    session = runtime.InferenceSession(folder / "copy.onnx")
-    return session.run(None, {session.get_inputs()[0].name: x})[0]
+    return runtime_answers(folder / "copy.onnx", x)[0]
 
 
 def zipped(entries):

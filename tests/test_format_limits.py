@@ -33,7 +33,7 @@ def test_an_archive_gives_its_entries():
 
 
 def test_a_zip_bomb_is_refused(bomb):
-    with pytest.raises(FormatError, match="would unpack to 67,108,865 bytes"):
+    with pytest.raises(FormatError, match="would unpack to 16,777,217 bytes"):
         limits.Archive(io.BytesIO(bomb)).read("zeros")
 
 

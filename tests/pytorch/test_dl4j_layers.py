@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from foreign_files import assert_same_answers, before, layer, listed, load_dl4j, typed
+from foreign_files import before, layer, listed, load_dl4j, typed
+from onnx_support import assert_agree
 from support import normal
 from torch.nn import functional
 
@@ -38,7 +39,7 @@ def check(request, tmp_path):
             x, expected = x.movedim(1, -1), expected.movedim(1, -1)
         options |= {} if "'nin'" in str(settings) else {"input_shape": x.shape[1:]}
         model = load_dl4j(tmp_path, listed(settings), *(p.numpy() for p in parameters), **options)
-        assert_same_answers(model.predict(x.numpy()), expected.detach().numpy())
+        assert_agree(model.predict(x.numpy()), expected.detach().numpy())
         return model
 
     return compare
@@ -162,7 +163,7 @@ def test_global_pooling(kind, axes, keep, tmp_path):
         "GlobalPoolingLayer", poolingType=kind, poolingDimensions=axes, collapseDimensions=not keep
     )
     model = load_dl4j(tmp_path, listed(pool), input_shape=(3, 4, 5))
-    assert_same_answers(model.predict(x.numpy()), reduce(axes or [2, 3], keep).numpy())
+    assert_agree(model.predict(x.numpy()), reduce(axes or [2, 3], keep).numpy())
 
 
 def test_a_channels_last_network_flattens_cell_by_cell(tmp_path):
@@ -179,7 +180,7 @@ def test_a_channels_last_network_flattens_cell_by_cell(tmp_path):
     )
     expected = functional.conv2d(x, w).movedim(1, -1).flatten(1) @ dense.T
     assert model.input_shapes == ((6, 5, 3),)
-    assert_same_answers(model.predict(x.movedim(1, -1).numpy()), expected.numpy())
+    assert_agree(model.predict(x.movedim(1, -1).numpy()), expected.numpy())
 
 
 def stored(module, suffix=""):

@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from foreign_files import assert_same_answers, golden
+from foreign_files import golden
+from onnx_support import assert_agree
 from support import normal
 from torch.nn import functional
 
@@ -84,9 +85,9 @@ def test_layers_answer_before_and_after_being_written(block, weights, expected, 
         layer {{ name: "z" parents: "x" weights: {names} {block} }} {" ".join(declared)} }}"""
     )
     model = lm.load(tmp_path / "m.prototext", input_shape=X.shape[1:])
-    assert_same_answers(model.predict(X.numpy()), expected.numpy())
+    assert_agree(model.predict(X.numpy()), expected.numpy())
     lm.save(model, tmp_path / "m.prototext")
-    assert_same_answers(lm.load(tmp_path / "m.prototext").predict(X.numpy()), expected.numpy())
+    assert_agree(lm.load(tmp_path / "m.prototext").predict(X.numpy()), expected.numpy())
 
 
 def test_each_child_of_a_sum_across_grids_gets_its_slice(tmp_path):
@@ -99,8 +100,8 @@ def test_each_child_of_a_sum_across_grids_gets_its_slice(tmp_path):
     )
     answers = lm.load(tmp_path / "m.prototext", input_shape=X.shape[1:]).predict(X.numpy())
     first, second = (X + X.relu()).chunk(2, -1)
-    assert_same_answers(answers["b"], first.abs().numpy())
-    assert_same_answers(answers["a"], second.tanh().numpy())
+    assert_agree(answers["b"], first.abs().numpy())
+    assert_agree(answers["a"], second.tanh().numpy())
 
 
 def test_the_golden_graph_with_three_branches():
@@ -129,5 +130,5 @@ def test_the_golden_graph_with_three_branches():
     )
     third = torch.cat([conv("branch3_conv1", part, padding=1) for part in trunk.split(4, 2)], 2)
     expected = (conv("branch1_conv1", trunk) + second + third).mean((2, 3)).softmax(1)
-    assert_same_answers(model.predict(x.numpy()), expected.numpy())
+    assert_agree(model.predict(x.numpy()), expected.numpy())
     assert model["branch3_conv1"].weight is model["branch3_conv2"].weight

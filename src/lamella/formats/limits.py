@@ -23,7 +23,7 @@ MAX_NESTING = 64
 MAX_ENTRIES = 10_000
 #: An archive may unpack to this many times its size, or to `ALWAYS_UNPACKED` if that is more.
 MAX_RATIO = 100
-ALWAYS_UNPACKED = 2**26
+ALWAYS_UNPACKED = 2**24
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _JSON_BRACKET = re.compile(r"[\[\]{}]")

@@ -4,6 +4,7 @@ protobuf's own tokenizer and wire reader do the parsing. A reader then asks a `M
 fields that it knows, and is told which others the file has.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -22,6 +23,9 @@ _CLOSING = {"{": "}", "<": ">"}
 _WORDS = {"true": True, "True": True, "t": True, "false": False, "False": False, "f": False}
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _NUMBERS_PER_LINE = 8
+# The tokenizer takes much memory for each blank or escape, and quadratic time for backslashes.
+_MOST_ESCAPES = 100_000
+_LONG_RUN = re.compile(r"(?<!\s)\s{10000}|(?<!\\)\\{100}")
 
 
 class Word(str):
@@ -116,6 +120,9 @@ def _module(name: str) -> Any:
 
 def from_text(name: str, text: str) -> Message:
     text_format = _module("text_format")
+    limits.check_count("backslashes", text.count("\\"), _MOST_ESCAPES)
+    if _LONG_RUN.search(text):
+        raise FormatError(f"{name} has 10,000 blanks or 100 backslashes in a row, past the limit")
     try:
         return _block(name, text_format.Tokenizer(text.split("\n")), "", 0)
     except text_format.ParseError as error:

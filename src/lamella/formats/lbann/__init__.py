@@ -7,7 +7,7 @@ from lamella import nn
 from lamella.core import checks
 from lamella.data.paths import PathLike, as_path
 from lamella.formats.lbann import description, reading, writing
-from lamella.formats.lbann.training import training
+from lamella.formats.lbann.objective import training
 from lamella.optim import Optimizer
 
 __all__ = ["check", "files", "read", "training"]

@@ -11,8 +11,8 @@ from lamella.formats import protobuf
 from lamella.formats.exporting import FlatModel
 from lamella.formats.lbann import dumps
 from lamella.formats.lbann.file import File
+from lamella.formats.lbann.objective import described
 from lamella.formats.lbann.reading import SHAPES_COMMENT
-from lamella.formats.lbann.training import described
 from lamella.formats.lbann.writers import WRITERS, operator, softmax_block
 from lamella.optim import Optimizer
 

@@ -132,8 +132,7 @@ def _generated(name: str, generator: Message, shape: Shape) -> Parameter:
     if (kind := generator.text("type")) != "Constant":
         raise FormatError(f"its input {name!r} is {kind} noise; only Constant is supported")
     limits.check_shape(f"input {name!r}", shape[1:])
-    values = np.broadcast_to(np.float32(generator.number("multiplier")), (1, *shape[1:]))
-    return Parameter(name, False, values=values)
+    return Parameter(name, False, values=np.full([1] * len(shape), generator.number("multiplier")))
 
 
 def _arguments(node: Node) -> Message:

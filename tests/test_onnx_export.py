@@ -74,7 +74,8 @@ CASES = {
     **{kind.__name__: row(3, kind(), nn.Dense(2)) for kind in TRANSFORMS},
     **{f"{kind.__name__} of steps": row((3, FREE), kind(columns=[0, 2])) for kind in TRANSFORMS},
     **{
-        f"{kind.__name__} undone": row(3, nn.Sigmoid(), nn.TargetScale(kind())) for kind in TRANSFORMS
+        f"{kind.__name__} undone": row(3, nn.Sigmoid(), nn.TargetScale(kind()))
+        for kind in TRANSFORMS
     },
     **{
         f"{kind.__name__}, {name}, {shape}": row(shape, kind(*size, **options))
@@ -112,7 +113,9 @@ CASES = {
         )
     },
     **{
-        f"Bidirectional, {how}, {last}": steps((3, FREE), nn.Bidirectional(nn.GRU(2), how, last_step=last))
+        f"Bidirectional, {how}, {last}": steps(
+            (3, FREE), nn.Bidirectional(nn.GRU(2), how, last_step=last)
+        )
         for how, last in (("concat", True), ("sum", False), ("multiply", True), ("average", False))
     },
     **{
@@ -151,7 +154,9 @@ CASES = {
         (2, 3, FREE, 2),
         *(nn.Reduce("min", 4, True), nn.Reduce("sum", 1), nn.Reduce("mean"), nn.Reduce("max")),
     ),
-    "batch norms": row((2, 3, 4), nn.BatchNorm(), nn.BatchNorm(axis=(1, 3)), nn.Dense(3), nn.BatchNorm()),
+    "batch norms": row(
+        (2, 3, 4), nn.BatchNorm(), nn.BatchNorm(axis=(1, 3)), nn.Dense(3), nn.BatchNorm()
+    ),
     "group norms": row((4, FREE, FREE), nn.GroupNorm(2), nn.GroupNorm(None, affine=False)),
     "group norm of a vector": row(6, nn.GroupNorm(2, bias=False)),
     "layer norms": row((4, FREE, 3), nn.LayerNorm((1, 3)), nn.LayerNorm(2, affine=False)),
@@ -199,7 +204,9 @@ CASES = {
     "lengths pinned by a flatten": lambda: built_by_a_call(nn.Conv(2, 3), nn.Dense(2)),
 }
 #: These work their cells out from the length, which only a fixed one lets the reader follow.
-READ_AT_ONE_SIZE = [f"Upsample, {options}, (2, None, None)" for options in ({"size": (8, 4)}, {"scale": 1.1})]
+READ_AT_ONE_SIZE = [
+    f"Upsample, {options}, (2, None, None)" for options in ({"size": (8, 4)}, {"scale": 1.1})
+]
 
 
 def samples(model, count, length):
@@ -254,7 +261,9 @@ def test_every_layer_has_a_case():
 
 
 def test_names_and_free_axes(path):
-    model = nn.Sequential(nn.Input((2, None), name="hits"), nn.GlobalAvgPool(), nn.Dense(2, name="tag"))
+    model = nn.Sequential(
+        nn.Input((2, None), name="hits"), nn.GlobalAvgPool(), nn.Dense(2, name="tag")
+    )
     model.feature_names, model.class_names = {"hits": ["pt", "eta"]}, ("signal", "noise")
     model.output_activation = "softmax"
     lm.save(model, path)
@@ -271,11 +280,17 @@ def test_names_and_free_axes(path):
 
 def test_several_outputs_keep_their_names(path):
     lm.save(several(), path)
-    assert lm.load(path).output_activation == {"kind": "softmax", "energy": "sigmoid", "table:output": None}
+    assert lm.load(path).output_activation == {
+        "kind": "softmax",
+        "energy": "sigmoid",
+        "table:output": None,
+    }
 
 
 def test_a_sample_at_its_own_length_gives_what_the_mask_gives(path):
-    model = steps((2, FREE), nn.Conv(3, 3, padding="same"), nn.Bidirectional(nn.GRU(2)), nn.LastStep())()
+    model = steps(
+        (2, FREE), nn.Conv(3, 3, padding="same"), nn.Bidirectional(nn.GRU(2)), nn.LastStep()
+    )()
     lm.save(model, path)
     x, lengths = normal(2, 2, 6), np.array([4, 6])
     masked = model.predict(x, mask=np.arange(6) < lengths[:, None])

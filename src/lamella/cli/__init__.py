@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import lamella
-from lamella.cli import evaluate, info, inspect, predict, profile, train
+from lamella.cli import convert, evaluate, info, inspect, predict, profile, train
 from lamella.core.errors import LamellaError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for _command in (
     predict.predict,
     evaluate.evaluate,
     inspect.inspect,
+    convert.convert,
     profile.profile,
     info.info,
 ):

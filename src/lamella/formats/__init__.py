@@ -69,7 +69,7 @@ def load(
     with file_errors("read", source), source.open("rb") as stream:
         with _refusing(source):
             name = format_of(stream)
-        read = native.read if name == "native" else _package(name).read
+        read: Any = native.read if name == "native" else _package(name).read
         _check_options(read, options, name)
         with _refusing(source), random.keys_kept():
             return read(stream, classes) if name == "native" else read(source, **options)

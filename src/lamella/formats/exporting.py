@@ -122,7 +122,8 @@ _OWN_CODE = "it has a forward of its own, and code cannot be exported"
 def _with_free_lengths(item: nn.Input) -> nn.Input:
     free = [None] * (len(item.shape) - 1)
     shape = [*free, item.shape[0]] if item.channels_last else [item.shape[0], *free]
-    return nn.Input(**item.config() | {"shape": shape}) if free else item
+    options: dict[str, Any] = item.config() | {"shape": shape}
+    return nn.Input(**options) if free else item
 
 
 def _is_plain(model: nn.Model) -> bool:

@@ -104,9 +104,8 @@ class _File:
             raise FormatError("it has no input")
         declared = inputs.declared(self._inputs, input_shape, self._batch_axis)
         net, given, ends = self._converted(declared, ())
-        if moved := [
-            n for n, x in given.items() if inputs.has_channels_last(x, net.first_channels)
-        ]:
+        channels = net.first_channels
+        if moved := [name for name, x in given.items() if inputs.has_channels_last(x, channels)]:
             net, given, ends = self._converted(declared, moved)
         starts: dict[str, Any] = {name: x.symbol for name, x in given.items()}
         outputs = simplified(list(starts.values()), list(ends.values()))

@@ -93,7 +93,7 @@ def compact(net: Net, value: Any, x: Tensor) -> Buffer:
         for axis in range(-min(array.ndim, x.rank), 0):
             free = len({other.shape[axis] for other in arrays}) > 1
             if (free or not array.strides[axis]) and x.sizes[axis][trial] == array.shape[axis]:
-                first = array[(..., slice(1), *[slice(None)] * (-axis - 1))]
+                first = array.swapaxes(0, axis)[:1].swapaxes(0, axis)
                 net.folder.charge(array.size if array.strides[axis] else 0)
                 array = first if not array.strides[axis] or (array == first).all() else array
         net.folder.charge(array.size if len(arrays) > 1 else 0)
@@ -236,7 +236,8 @@ def _followed(net: Net, op: Operation, inputs: Sequence[Any]) -> Tensor:
 
 
 def _cast(net: Net, op: Operation) -> Tensor:
-    x, code = op.inputs[0], op.get("to")
+    x: Tensor = op.inputs[0]
+    code = op.get("to")
     op.ignore("saturate", "round_mode")
     if code not in {*FLOATS, TensorProto.INT32, TensorProto.INT64}:
         raise UnsupportedError("data can be cast only to floats, and to integers for a lookup")

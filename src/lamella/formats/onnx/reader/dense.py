@@ -51,7 +51,6 @@ def _product(net: Net, op: Operation, a: Any, b: Any, gain: float = 1, bias: Any
     stored = op.weight(int(x is a), "weight")
     if weight.ndim not in (1, 2):
         raise FormatError(f"its weights must be a matrix or a vector, got shape {weight.shape}")
-    net.folder.charge(weight.size if 0 in weight.strides else 0)
     matrix = np.atleast_2d(weight.T if x is a else weight)
     turned = x is b and x.rank > 1
     y = dense(
@@ -60,7 +59,7 @@ def _product(net: Net, op: Operation, a: Any, b: Any, gain: float = 1, bias: Any
     return y.viewed(y.axes[:-1]) if weight.ndim == 1 else _swapped(y) if turned else y
 
 
-def _gemm(net: Net, op: Operation) -> Tensor:
+def _gemm(net: Net, op: Operation) -> Any:
     a, b = (
         _swapped(x) if op.get(f"trans{name}") else x
         for x, name in zip(op.inputs, "AB", strict=False)

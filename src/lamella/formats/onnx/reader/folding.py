@@ -166,7 +166,7 @@ FOLDS: dict[str, Fold] = {
     "Gemm": _gemm,
     "Identity": lambda op, x: x.view(),
     "MatMul": _of(np.matmul),
-    "Range": lambda op, start, stop, step: np.arange(start, stop, step, start.dtype),
+    "Range": lambda op, start, stop, step: np.arange(start, stop, step, dtype=start.dtype),
     "ReduceL2": _reduction(lambda x, *axes, **keep: np.sqrt(np.sum(x * x, *axes, **keep))),
     "ReduceMax": _reduction(np.max),
     "ReduceMean": _reduction(np.mean),
@@ -204,7 +204,7 @@ class Folder:
         self._left -= max(int(numbers), 0)
 
 
-def _cost(op: Operation) -> float:
+def _cost(op: Operation) -> Any:
     kind, inputs = op.kind, [x for x in op.inputs if x is not None]
     sizes = [x.size for x in inputs]
     if kind in _FREE:

@@ -95,7 +95,7 @@ def _extents(item: Any, wanted: Any, batch_axis: int | None) -> list[Any]:
     if any(dim.HasField("dim_value") and not dim.dim_value for dim in described.shape.dim):
         raise FormatError(f"{what} is empty")
     if wanted is not None:
-        sample = [
+        sample: list[Any] = [
             (item.name, axis) if n is None else checks.integer("each extent of input_shape", n, 1)
             for axis, n in enumerate(wanted if checks.is_sequence(wanted) else [wanted])
         ]

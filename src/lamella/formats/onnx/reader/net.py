@@ -61,9 +61,10 @@ class Net(Builder):
     def add(self, layer: nn.Layer, *parents: nn.Symbol, **weights: Any) -> nn.Symbol:
         self._calls += 1
         limits.check_count("calls of layers", self._calls, _MOST_CALLS)
-        symbol = super().add(
-            layer if layer.built else layer.astype(self.dtype), *parents, **weights
-        )
+        if not layer.built:
+            self.folder.charge(sum(np.size(array) for array in weights.values()))
+            layer.astype(self.dtype)
+        symbol = super().add(layer, *parents, **weights)
         if weights or not self.learned.isdisjoint(parents):
             self.learned.add(symbol)
         return symbol

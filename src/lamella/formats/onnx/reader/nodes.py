@@ -27,6 +27,9 @@ from lamella.formats.onnx.reader.sizes import TRIALS, Varying, combined, in_tria
 from lamella.formats.onnx.reader.tensors import Tensor
 from lamella.formats.refusals import UnsupportedError
 
+# Reading a stored array counts as this much less than making one.
+_USES_PER_COPY = 64
+
 
 def needed_nodes(graph: Any) -> list[Node]:
     """The nodes that the outputs depend on."""
@@ -71,6 +74,9 @@ def _results(net: Net, node: Node, inputs: Sequence[Any]) -> list[Any]:
     elif not reads_data and op.kind != "If":
         raise FormatError("it is supported on data, but not on constants alone")
     else:
+        for array in (value for value in inputs if isinstance(value, np.ndarray)):
+            # A broadcast constant takes no memory until it is used.
+            net.folder.charge(array.size if 0 in array.strides else array.size / _USES_PER_COPY)
         given = READERS[op.kind](net, op)
         op.check_all_read()
         results = given if isinstance(given, list) else [given]

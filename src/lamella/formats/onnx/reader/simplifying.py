@@ -28,6 +28,10 @@ def simplified(inputs: Sequence[nn.Input], outputs: Sequence[nn.Symbol]) -> list
         # What follows was built for this kind, on which a Dense and an insertion depend.
         new[call] = result if result.kind == call.kind or len(call.shape) == 1 else call
         uses[new[call]] += uses[call] if new[call] is not call else 0
+    for layer in (call.layer for call in new.values() if isinstance(call.layer, nn.Affine)):
+        for variable in (layer.weight, layer.bias):
+            if variable.size == 1:  # The file has no such weight.
+                variable.requires_grad = False
     return [new[output] for output in outputs]
 
 

@@ -1,0 +1,130 @@
+"""`lamella convert`."""
+
+import importlib.util
+import math
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option
+
+from lamella import formats, nn
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError, FormatError, ShapeError
+from lamella.formats.exporting import FlatModel
+
+_SAMPLES = 8
+# What a free length is given: the first of these that the model takes.
+_LENGTHS = (32, 256, 4096, 65536)
+_MOST_CELLS = 2**22
+
+
+def convert(
+    source: Annotated[Path, Argument(metavar="IN", help="A model file of any known format.")],
+    target: Annotated[
+        Path, Argument(metavar="OUT", help="A .lamella, .onnx, .xml (TMVA) or .prototext file.")
+    ],
+    input_shape: Annotated[
+        str | None,
+        Option(metavar="SIZES", help="A sample's shape, as in 1,28,28, if IN leaves it open."),
+    ] = None,
+    weights: Annotated[
+        Path | None, Option(metavar="DIR", help="The weight dumps of an LBANN model.")
+    ] = None,
+    batch_axis: Annotated[
+        int | None,
+        Option(min=0, metavar="N", help="Where an ONNX file has its batch, if not first."),
+    ] = None,
+) -> None:
+    """Write a model in another format, and compare the two on random input."""
+    written_as = formats.format_for(target)
+    given: dict[str, Any] = {
+        "input_shape": _sizes(input_shape),
+        "weights": weights,
+        "batch_axis": batch_axis,
+    }
+    model = formats.load(source, **{key: item for key, item in given.items() if item is not None})
+    if not isinstance(model, nn.Model):
+        raise FormatError(f"{source} holds a single {type(model).__name__} layer, not a model")
+    formats.save(model, target)
+    inputs = _random_inputs(model)
+    expected = _answers(model, inputs)
+    if written_as == "onnx" and importlib.util.find_spec("onnxruntime"):
+        judge, found = "run by onnxruntime", _runtime_answers(target, inputs)
+    else:
+        inputs = [_as_tmva_rows(model, inputs[0])] if written_as == "tmva" else inputs
+        # What the format has to say about itself was said when it was written, or first read.
+        with warnings.catch_warnings(action="ignore"):
+            judge, found = "read back", _answers(formats.load(target), inputs)
+    ours, theirs = (np.concatenate([y.reshape(-1) for y in ys]) for ys in (expected, found))
+    print(f"wrote {target}")
+    print(f"largest difference: {_largest_difference(ours, theirs):.3g}", end=" ")
+    print(f"({judge}; {_SAMPLES} random samples, outputs up to {_largest(ours):.3g})")
+
+
+def _sizes(text: str | None) -> tuple[int, ...] | None:
+    try:
+        return None if text is None else tuple(map(int, text.replace("x", ",").split(",")))
+    except ValueError:
+        raise ArgumentError(f"--input-shape takes sizes such as 1,28,28, got {text!r}") from None
+
+
+def _random_inputs(model: nn.Model) -> list[Buffer]:
+    generator, inputs = np.random.default_rng(0), []
+    tables = [layer.count for _, layer in model.walk() if isinstance(layer, nn.Embedding)]
+    for shape in _sample_shapes(model):
+        x = generator.standard_normal((_SAMPLES, *shape), np.float32)
+        x[::2] = abs(x[::2])  # For a logarithm or a root.
+        inputs.append(
+            generator.integers(min(tables), size=x.shape).astype(x.dtype) if tables else x
+        )
+    return inputs
+
+
+def _sample_shapes(model: nn.Model) -> list[tuple[int, ...]]:
+    declared = [item.data_shape for item in model.graph.inputs]
+    for length in _LENGTHS:
+        shapes = [tuple(extent or length for extent in shape) for shape in declared]
+        if length > _LENGTHS[0] and max(map(math.prod, shapes)) > _MOST_CELLS:
+            break
+        try:
+            model.output_shapes(shapes)
+        except ShapeError:
+            continue
+        return shapes
+    raise ShapeError(
+        f"the file is written but not compared: no length of {_LENGTHS} fits the inputs {declared}"
+    )
+
+
+def _as_tmva_rows(model: nn.Model, x: Buffer) -> Buffer:
+    from lamella.formats.tmva.writing import _variable_order
+
+    flat = FlatModel(model, "TMVA")
+    first = np.moveaxis(x, -1, 1) if flat.inputs[0].channels_last else x
+    order = _variable_order(flat.inputs[0], flat.calls)
+    return first.reshape(len(x), -1)[:, np.argsort(order, axis=None)]
+
+
+def _answers(model: nn.Model, inputs: list[Buffer]) -> list[Buffer]:
+    result = model.predict(dict(zip(model.graph.input_names, inputs, strict=True)))
+    return list(result.values()) if isinstance(result, dict) else [result]
+
+
+def _runtime_answers(path: Path, inputs: list[Buffer]) -> list[Buffer]:
+    runtime: Any = importlib.import_module("onnxruntime")
+    session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
+    names = [item.name for item in session.get_inputs()]
+    return list(session.run(None, dict(zip(names, inputs, strict=True))))
+
+
+def _largest_difference(ours: Buffer, theirs: Buffer) -> float:
+    """NaN on both sides is no difference, and NaN on one side is an infinite one."""
+    differ = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+    gaps = abs(ours[differ] - theirs[differ])
+    return math.inf if np.isnan(gaps).any() else float(gaps.max(initial=0))
+
+
+def _largest(values: Buffer) -> float:
+    return float(abs(values[np.isfinite(values)]).max(initial=0))

@@ -1,0 +1,173 @@
+"""`lamella convert`, and what all formats share."""
+
+import io
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lamella as lm
+from lamella import formats, nn
+from lamella.cli import convert, main
+from lamella.core.errors import FormatError
+from lamella.data.atomic import write_all_atomically
+from lamella.formats.importing import Node, build_model
+from lamella.formats.recognising import format_of
+
+DATA = Path(__file__).parent / "data"
+
+
+@pytest.fixture(autouse=True)
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = nn.Sequential(nn.Input((2, 5, 4)), nn.Conv(2, 3), nn.Tanh(), nn.Dense(3))
+    model.output_activation = "softmax"
+    lm.save(model, "m.lamella")
+    return model
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(["convert", *map(str, arguments)])
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return err if status else out
+
+    return run
+
+
+def difference(output):
+    return float(re.search(r"largest difference: (\S+)", output)[1])
+
+
+@pytest.mark.parametrize("suffix", ["lamella", "onnx", "xml", "prototext"])
+def test_there_and_back(suffix, run):
+    output = run("m.lamella", f"out.{suffix}")
+    assert ("onnxruntime" if suffix == "onnx" else "read back") in output
+    assert difference(output) < 1e-6
+    assert difference(run(f"out.{suffix}", "back.lamella")) == 0
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("layer", [nn.Tanh, lambda: nn.LSTM(2)])
+def test_tmva_gets_its_rows_in_its_own_order(layer, channels_last, run):
+    first = nn.Input((4, 3), channels_last=channels_last)
+    lm.save(nn.Sequential(first, layer(), nn.Flatten(), nn.Dense(2)), "steps.lamella")
+    assert difference(run("steps.lamella", "steps.xml")) < 1e-6
+
+
+def test_without_onnxruntime_the_file_is_read_back(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "read back" in run("m.lamella", "out.onnx")
+
+
+@pytest.mark.parametrize(("change", "expected"), [(0.25, 0.25), (np.nan, np.inf)])
+def test_a_wrong_file_shows(change, expected, run, monkeypatch):
+    right = convert._runtime_answers
+    monkeypatch.setattr(convert, "_runtime_answers", lambda *given: [right(*given)[0] + change])
+    assert difference(run("m.lamella", "out.onnx")) == expected
+
+
+def test_the_random_input_suits_the_model(run):
+    layers = [nn.Embedding(3, 2), nn.Conv(2, 100), nn.GlobalAvgPool()]
+    lm.save(nn.Sequential(nn.Input((1, None)), *layers), "ids.lamella")
+    assert difference(run("ids.lamella", "ids.onnx")) < 1e-6
+    lm.save(nn.Sequential(nn.Input(3), nn.Log()), "log.lamella")
+    assert difference(run("log.lamella", "log.onnx")) < 1e-6
+
+
+def test_input_shape(run):
+    run(DATA / "keras" / "lstm.onnx", "fixed.lamella", "--input-shape", "6,3")
+    assert lm.load("fixed.lamella").input_shapes == ((6, 3),)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("m.lamella out.pt", "must end in"),
+        ("absent.onnx out.lamella", "cannot read"),
+        ("m.lamella out.onnx --input-shape wide", "1,28,28"),
+        ("m.lamella out.onnx --batch-axis 1", "batch_axis= does not apply to Lamella files"),
+    ],
+)
+def test_mistakes(line, message, run):
+    assert message in run(*line.split(), status=1)
+    assert [path.name for path in Path().iterdir()] == ["m.lamella"]
+
+
+def zipped(name):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
+        archive.writestr(name, "")
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (b"trainer {\n}", "lbann"),  # Its brace is where a Lamella file has one.
+        (b"# a comment {\n" * 999 + b"model {", "lbann"),
+        (b"\xef\xbb\xbf\n<?xml", "tmva"),
+        (b'\x08\x12\0\0\0\0\0\0{"', "native"),  # Its length starts as an ONNX file does.
+        (b' <\0\0\0\0\0\0{"', "native"),
+        (b"\x08\x08\x12\x07pytorch", "onnx"),
+        (zipped("configuration.json"), "dl4j"),
+        (zipped("network.nntxt"), "nnabla"),
+    ],
+    ids=range(8),
+)
+def test_formats_are_told_by_content(content, name):
+    assert format_of(io.BytesIO(content)) == name
+
+
+def test_a_pytorch_file_gets_the_remedy():
+    Path("net.pt").write_bytes(zipped("net/data.pkl"))
+    with pytest.raises(FormatError, match="export the model to ONNX"):
+        lm.load("net.pt")
+
+
+def test_no_foreign_format_is_imported_until_it_is_used():
+    code = "import sys, lamella.cli; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not {"onnx", "lamella.formats.onnx", "lamella.formats.dl4j"} & set(loaded.stdout.split())
+
+
+def test_no_file_is_replaced_unless_all_can_be_written():
+    Path("first").write_bytes(b"old")
+    with pytest.raises(lm.LamellaError, match="cannot write"):
+        write_all_atomically({Path("first"): b"new", Path("absent/second"): b""})
+    assert Path("first").read_bytes() == b"old"
+    assert sorted(path.name for path in Path().iterdir()) == ["first", "m.lamella"]
+
+
+def test_only_whole_models_and_known_targets_are_exported(model):
+    with pytest.raises(lm.LamellaError, match="whole models"):
+        lm.save(nn.ReLU(), "layer.onnx")
+    with pytest.raises(lm.LamellaError, match="target must be one of"):
+        formats.check_exportable(model, "native")
+
+
+def test_loading_leaves_the_random_numbers_alone(model):
+    def weights(between):
+        lm.seed(3)
+        between()
+        return nn.Sequential(nn.Input(2), nn.Dense(2)).state()["dense_1.weight"].tolist()
+
+    lm.save(model, "m.onnx")
+    assert weights(lambda: lm.load("m.onnx")) == weights(lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("stored", "message"), [({}, "pass the limit"), ({"bias": np.ones(3)}, "has 3 numbers")]
+)
+def test_weights_are_vetted_before_they_are_allocated(stored, message):
+    converters = {"dense": lambda builder, node, x: builder.add(nn.Dense(2**29), x, **stored)}
+    with pytest.raises(FormatError, match=message):
+        build_model({"x": nn.Input(2**29)}, [Node("wide", "dense", ["x"])], ["wide"], converters)

@@ -1,0 +1,112 @@
+"""ONNX's own test cases for each operator that is read. docs/formats/onnx.md has the counts."""
+
+import importlib
+import pkgutil
+import re
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.case import node as node_cases
+from onnx_support import written
+
+import lamella as lm
+from lamella.formats.onnx.reader.nodes import READERS
+
+PAGE = (Path(__file__).parents[1] / "docs/formats/onnx.md").read_text()
+#: The inputs that hold data. The others become weights, as they are in a real file.
+ALL_DATA = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Concat"}
+RECURRENT = ("RNN", "LSTM", "GRU")
+NO_CLAIM = {"Erf", "Erfc", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Where"}
+CLAIMED = {kind for kind in READERS if "." not in kind} - NO_CLAIM
+
+
+@pytest.fixture(scope="module")
+def cases():
+    """Importing the module of an operator makes its cases. All modules would take long."""
+    wanted = {kind.lower() for kind in CLAIMED}
+    with warnings.catch_warnings(action="ignore"):
+        for module in pkgutil.iter_modules(node_cases.__path__):
+            if module.name.replace("_", "") in wanted | {"batchnorm", "instancenorm"}:
+                importlib.import_module(f"{node_cases.__name__}.{module.name}")
+    single = [case for case in node_cases._NodeTestCases if len(case.model.graph.node) == 1]
+    return [case for case in single if "expanded" not in case.name and kind_of(case) in CLAIMED]
+
+
+def kind_of(case):
+    return case.model.graph.node[0].op_type
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def as_real_file(case):
+    """The case's model with stored weights and its main outputs alone; its inputs; its outputs."""
+    model, kind = onnx.ModelProto(), kind_of(case)
+    model.CopyFrom(case.model)
+    inputs, outputs = ([*map(as_array, values)] for values in case.data_sets[0])
+    count = len(inputs) if kind in ALL_DATA else 1
+    for item, value in zip(model.graph.input[count:], inputs[count:], strict=True):
+        if not isinstance(value, list | None):
+            model.graph.initializer.append(numpy_helper.from_array(value, item.name))
+    main = sum(item.name != "Y_c" for item in model.graph.output)
+    main = main if kind in (*RECURRENT, "Split") else 1
+    del model.graph.output[main:]
+    return model, inputs[:count], outputs[:main]
+
+
+def batch_first(values, batch_axis, position):
+    values = np.asarray(values, np.float64)
+    if batch_axis is None:
+        return values.reshape(1, *values.shape or [1])
+    return np.moveaxis(values, position, 0) if batch_axis else values
+
+
+def outcome(case, folder):
+    model, inputs, outputs = as_real_file(case)
+    batch_axis = int("batchwise" not in case.name) if kind_of(case) in RECURRENT else None
+    try:
+        loaded = lm.load(written(model, folder), batch_axis=batch_axis)
+    except lm.LamellaError as error:
+        return "wrong" if re.search("malformed|damaged", str(error)) else "refused"
+    arrays = [batch_first(x, batch_axis, 1) for x in inputs]
+    found = loaded.predict(arrays if arrays[1:] else arrays[0])
+    for actual, given in zip(found.values() if outputs[1:] else [found], outputs, strict=True):
+        # Half precision is computed in float32, and so is not rounded as expected.
+        half = given.dtype.itemsize == 2 and given.dtype.kind not in "iu"
+        expected, tolerance = batch_first(given, batch_axis, -2), 2**-7 if half else case.rtol
+        alike = actual.shape == expected.shape
+        if not (alike and np.allclose(actual, expected, tolerance, 1e-6, equal_nan=True)):
+            return "wrong"
+    return "passed"
+
+
+def test_no_case_is_wrong_and_the_page_has_the_counts(cases, tmp_path):
+    results = {case.name: outcome(case, tmp_path) for case in cases}
+    assert {kind_of(case) for case in cases} == CLAIMED
+    assert [name for name, verdict in results.items() if verdict == "wrong"] == []
+    counts = Counter(results.values())
+    version, total, passed, refused = re.search(
+        r"onnx (\S+) has (\d+) .*?(\d+) pass, (\d+) are refused", PAGE, re.DOTALL
+    ).groups()
+    if onnx.__version__.startswith(version):
+        assert (int(total), int(passed), int(refused)) == (
+            len(cases),
+            counts["passed"],
+            counts["refused"],
+        )
+    else:  # Each release adds cases.
+        assert counts["passed"] > 0.9 * int(passed)
+
+
+def test_the_page_lists_the_operators():
+    table = PAGE[PAGE.index("| Operators") :].split("\n\n")[0]
+    listed = {
+        name for line in table.splitlines()[2:] for name in re.findall(r"\w+", line.split("|")[1])
+    }
+    assert listed == CLAIMED

@@ -102,7 +102,7 @@ def _loss(term: dict[str, Any], activation: str | None, shape: list[int]) -> Any
 
     def loss(outputs: Variable, targets: Variable) -> Variable:
         scored = outputs if activation == needed else _ACTIVATIONS[str(activation)](outputs)
-        return values(scored, targets) * factor
+        return values(scored, targets) * float(factor)
 
     loss.__name__, loss.plannable = name, True  # type: ignore[attr-defined]
     return loss

@@ -158,6 +158,24 @@ GRAPHS = {
         [node("Mul", "x gain", "z"), node("Sigmoid", "z", "gate"), node("Mul", "x gate")],
         {"gain": 1.001},
     ),
+    "an activation with a tiny offset": (
+        [
+            node("Mul", "x gain", "z"),
+            node("Softplus", "z", "soft"),
+            node("Add", "soft tiny", "raised"),
+            node("Log", "raised"),
+        ],
+        {"gain": 30.0, "tiny": 1e-8},
+    ),
+    "an ELU as Keras writes it": (
+        [
+            node("Elu", "x", "plain"),
+            node("Mul", "plain alpha", "scaled"),
+            node("Greater", "x edge", "above"),
+            node("Where", "above plain scaled"),
+        ],
+        {"alpha": 0.3, "edge": 0.0},
+    ),
     "nearly a layer norm": (
         [
             node("ReduceMean", "x one", "mean"),
@@ -223,12 +241,34 @@ def test_an_input_of_lengths_becomes_the_mask(tmp_path):
 
 
 def test_input_shape_fixes_what_a_free_length_cannot_do(load):
-    proto = made([node("Reshape", "x new")], [B, 2, T], new=[0, -1, 4])
+    proto = made([node("Reshape", "x new")], [B, 2, T], new=[0, -1, 3])
     with pytest.raises(lm.LamellaError, match="input_shape="):
         load(proto)
-    assert load(proto, input_shape=(2, 6)).predict(normal(5, 2, 6)).shape == (5, 3, 4)
+    assert load(proto, input_shape=(2, 6)).predict(normal(5, 2, 6)).shape == (5, 4, 3)
     with pytest.raises(lm.LamellaError, match="does not fit the input 'x'"):
         load(proto, input_shape=(3, 6))
+
+
+def test_resizing_to_a_skip_holds_for_lengths_that_the_strides_divide(tmp_path):
+    nodes = [
+        node("MaxPool", "x", "small", kernel_shape=[4, 2], strides=[4, 2]),
+        node("Shape", "x", "shape"),
+        node("Resize", "small - - shape", "wide", mode="linear"),
+        node("Squeeze", "wide one"),
+    ]
+    path, x = (
+        written(made(nodes, [B, 1, "height", "width"], one=[1]), tmp_path),
+        normal(2, 1, 8, 12),
+    )
+    with pytest.warns(UserWarning, match="multiples of 4;"):
+        model = lm.load(path)
+    assert_agree(model.predict(x), runtime_answers(path, x)[0])
+
+
+def test_an_output_of_one_number_per_sample_keeps_its_shape(load):
+    nodes = [node("Sigmoid", "x", "p"), node("Squeeze", "p one")]
+    model = load(made(nodes, [B, 1], one=[1]))
+    assert (model.predict([[0], [0]]).tolist(), model.output_activation) == ([0.5, 0.5], "sigmoid")
 
 
 def test_constants_on_the_raw_input_are_not_trained(load):

@@ -21,7 +21,18 @@ PAGE = (Path(__file__).parents[1] / "docs/formats/onnx.md").read_text()
 #: The inputs that hold data. The others become weights, as they are in a real file.
 ALL_DATA = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Concat"}
 RECURRENT = ("RNN", "LSTM", "GRU")
-NO_CLAIM = {"Erf", "Erfc", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Where"}
+#: Operators that ONNX does not define, and those that are read only inside an activation.
+NO_CLAIM = {
+    "Erfc",
+    "Expm1",
+    "Erf",
+    "Greater",
+    "GreaterOrEqual",
+    "Less",
+    "LessOrEqual",
+    "Not",
+    "Where",
+}
 CLAIMED = {kind for kind in READERS if "." not in kind} - NO_CLAIM
 
 
@@ -63,7 +74,7 @@ def as_real_file(case):
 def batch_first(values, batch_axis, position):
     values = np.asarray(values, np.float64)
     if batch_axis is None:
-        return values.reshape(1, *values.shape or [1])
+        return values[None]
     return np.moveaxis(values, position, 0) if batch_axis else values
 
 
@@ -74,7 +85,7 @@ def outcome(case, folder):
         loaded = lm.load(written(model, folder), batch_axis=batch_axis)
     except lm.LamellaError as error:
         return "wrong" if re.search("malformed|damaged", str(error)) else "refused"
-    arrays = [batch_first(x, batch_axis, 1) for x in inputs]
+    arrays = [batch_first(np.atleast_1d(x), batch_axis, 1) for x in inputs]
     found = loaded.predict(arrays if arrays[1:] else arrays[0])
     for actual, given in zip(found.values() if outputs[1:] else [found], outputs, strict=True):
         # Half precision is computed in float32, and so is not rounded as expected.

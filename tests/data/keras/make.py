@@ -84,7 +84,7 @@ MODELS = {
         layers.Conv1D(3, 3, padding="causal", dilation_rate=2),
         layers.Conv1D(3, 2, padding="same", dilation_rate=3, activation="hard_sigmoid"),
         layers.UpSampling1D(),
-        layers.Conv1DTranspose(2, 3, strides=2),
+        layers.Conv1DTranspose(2, 3, strides=2, activation="celu"),
     ),
     "lstm": lambda: chain(
         (None, 3), layers.LSTM(4, return_sequences=True), layers.LSTM(3), layers.Dense(2)

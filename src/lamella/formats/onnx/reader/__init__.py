@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from lamella.formats.onnx.reader.net import Net, Unresolved
 from lamella.formats.onnx.reader.nodes import CONVERTERS, needed_nodes
 from lamella.formats.onnx.reader.operation import Missing, graphs_of
 from lamella.formats.onnx.reader.simplifying import simplified
+from lamella.formats.onnx.reader.sizes import FIX_LENGTHS
 from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.onnx.reader.tensors import Tensor, has_batch, without_batch
 from lamella.formats.refusals import Refusals
@@ -29,6 +31,7 @@ from lamella.nn._graph import _ordered_calls
 
 _OLDEST_OPSET = 7
 _DEEPEST_GRAPH = 8
+_LARGEST_STRIDE = 128
 # Most of a file's nodes can be constants and arithmetic on shapes.
 _MOST_NODES = 10 * limits.MAX_LAYERS
 
@@ -41,11 +44,19 @@ def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> 
     usual = file.metadata(conventions.USUAL_SHAPES)
     try:
         model = file.model(input_shape)
-    except FormatError:
-        if usual is None or input_shape is not None:
+    except FormatError as error:
+        if usual is not None and input_shape is None:
+            model = file.model(usual)
+            model.graph.lengths_declared = False
+        elif FIX_LENGTHS in str(error) and (found := _for_round_lengths(file, input_shape)):
+            model, multiple = found
+            warnings.warn(
+                f"{path}: the model gives the file's answers only where its free lengths are "
+                f"multiples of {multiple}; for other lengths, {FIX_LENGTHS}",
+                stacklevel=3,
+            )
+        else:
             raise
-        model = file.model(usual)
-        model.graph.lengths_declared = False
     _set_names(model, file)
     if file.lengths:
         warnings.warn(
@@ -54,6 +65,16 @@ def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> 
             stacklevel=3,
         )
     return model
+
+
+def _for_round_lengths(file: "_File", input_shape: Any) -> tuple[nn.Model, int] | None:
+    """A U-Net that pads or resizes to its skips does neither if its strides divide the lengths."""
+    found, multiple = None, _LARGEST_STRIDE
+    with suppress(FormatError):
+        while multiple > 1:
+            found = file.model(input_shape, multiple), multiple
+            multiple //= 2
+    return found
 
 
 class _File:
@@ -99,10 +120,10 @@ class _File:
         except (KeyError, FormatError):  # Other programs may use the key in their own way.
             return None
 
-    def model(self, input_shape: Any) -> nn.Model:
+    def model(self, input_shape: Any, multiple: int = 1) -> nn.Model:
         if not self._inputs:
             raise FormatError("it has no input")
-        declared = inputs.declared(self._inputs, input_shape, self._batch_axis)
+        declared = inputs.declared(self._inputs, input_shape, self._batch_axis, multiple)
         net, given, ends = self._converted(declared, ())
         channels = net.first_channels
         if moved := [name for name, x in given.items() if inputs.has_channels_last(x, channels)]:
@@ -149,11 +170,14 @@ class _File:
             raise FormatError(f"its output {name!r} has several rows for each sample")
         own = [group for axis, group in enumerate(y.axes) if axis not in batch]
         layer = y.symbol.layer
-        on_channels = isinstance(layer, nn.Softmax) and own[:1] == [y.own[layer.axis - 1]]
-        if on_channels or isinstance(layer, nn.Sigmoid):
-            logits = net.laid_out(replace(y, symbol=y.symbol.parents[0]), own)
-            return net.add(nn.Softmax() if on_channels else nn.Sigmoid(), logits.symbol)
-        return net.laid_out(y, own).symbol
+        last: nn.Layer | None = None
+        if isinstance(layer, nn.Sigmoid):
+            last = nn.Sigmoid()
+        elif isinstance(layer, nn.Softmax) and own[:1] == [y.own[layer.axis - 1]]:
+            last = nn.Softmax()
+        symbol = net.laid_out(replace(y, symbol=y.symbol.parents[0]) if last else y, own).symbol
+        symbol = symbol if own else net.add(nn.Reshape(()), symbol)
+        return net.add(last, symbol) if last else symbol
 
 
 def _count_nodes(graph: Any, depth: int) -> int:

@@ -170,6 +170,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "Clip": _layer(_clip),
     "Elu": _layer(lambda op: nn.ELU(op.get("alpha", 1.0))),
     "Exp": _layer(lambda op: nn.Exp()),
+    "Expm1": lambda net, op, x: affine(net, net.mapped(nn.Exp(), x), bias=-1.0),
     "HardSigmoid": _layer(lambda op: nn.HardSigmoid(op.get("alpha", 0.2), op.get("beta", 0.5))),
     "Log": _layer(lambda op: nn.Log()),
     "Neg": _layer(lambda op: nn.Rescale(-1)),

@@ -84,9 +84,9 @@ class Curves:
                 continue
             if axes and (eps := _epsilon(values)):
                 return nn.LayerNorm(axes, eps=eps, affine=False), root
-            for make, wanted in zip(_LAYERS, _answers(), strict=True):
-                if not axes and type(symbol.layer) is not type(make()) and _close(values, wanted):
-                    return make(), root
+            layer = None if axes else _activation(values)
+            if layer is not None and type(layer) is not type(symbol.layer):
+                return layer, root
         return None
 
     def adopt(self, symbol: nn.Symbol, replaced: nn.Symbol) -> None:
@@ -111,9 +111,21 @@ def _answers() -> list[Buffer]:
         return [make()(_PROBES).numpy() for make in _LAYERS]
 
 
+def _activation(values: Buffer) -> nn.Layer | None:
+    for make, wanted in zip(_LAYERS, _answers(), strict=True):
+        if _close(values, wanted):
+            return make()
+    floor = float(f"{-values.flat[_PROBES.argmin()]:.7g}")
+    below = np.expm1(np.minimum(_PROBES, 0))
+    fits = 0 < floor < np.inf and _close(values, np.maximum(_PROBES, 0) + floor * below)
+    return nn.ELU(floor) if fits else None
+
+
 def _close(values: Buffer, wanted: Buffer) -> bool:
+    """Far out, zero must be zero: a tiny offset may be there to keep a logarithm finite."""
+    slack = np.where(abs(_PROBES) < 100, 1e-7, 0)
     with np.errstate(all="ignore"):
-        return bool((abs(values - wanted) <= 1e-7 + 3e-7 * abs(wanted)).all())
+        return bool((abs(values - wanted) <= slack + 3e-7 * abs(wanted)).all())
 
 
 def _epsilon(values: Buffer) -> float | None:

@@ -63,6 +63,7 @@ ELEMENTWISE: dict[str, Fold] = {
     "Erf": _of(np.vectorize(math.erf, [np.float64])),
     "Erfc": _of(np.vectorize(math.erfc, [np.float64])),
     "Exp": _of(np.exp),
+    "Expm1": _of(np.expm1),
     "Floor": _of(np.floor),
     "Greater": _of(np.greater),
     "GreaterOrEqual": _of(np.greater_equal),

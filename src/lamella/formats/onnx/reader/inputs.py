@@ -54,8 +54,12 @@ class Declared:
         return Tensor(symbol, own, tuple(groups), self.code in WHOLE)
 
 
-def declared(items: Sequence[Any], shapes: Any, batch_axis: int | None) -> dict[str, Declared]:
-    """`shapes` are the user's sample shapes, which take the place of the file's."""
+def declared(
+    items: Sequence[Any], shapes: Any, batch_axis: int | None, multiple: int
+) -> dict[str, Declared]:
+    """`shapes` are the user's sample shapes, which take the place of the file's. Free lengths are
+    taken to be multiples of `multiple`.
+    """
     names = [item.name for item in items]
     if isinstance(shapes, Mapping) and set(shapes) < set(names):
         shapes = dict.fromkeys(names) | dict(shapes)
@@ -67,7 +71,7 @@ def declared(items: Sequence[Any], shapes: Any, batch_axis: int | None) -> dict[
         batch = 1 if batch_axis is None else extents.pop(batch_axis)
         batches.add(batch if isinstance(batch, int) else 0)
         for key in (key for key in extents if not isinstance(key, int)):
-            lengths.setdefault(key, free_length(len(lengths)))
+            lengths.setdefault(key, free_length(len(lengths), multiple))
         samples.append([lengths.get(key) or constant_size(key) for key in extents])
     if len(counts := sorted(batches - {0})) > 1:
         raise FormatError(

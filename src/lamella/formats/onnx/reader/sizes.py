@@ -22,9 +22,9 @@ FREE_BATCH: Size = tuple(range(2, 2 + TRIALS))
 FIX_LENGTHS = "give lm.load an input_shape= with fixed lengths"
 
 
-def free_length(number: int) -> Size:
+def free_length(number: int, multiple: int) -> Size:
     """Long enough for any receptive field, and with all sorts of remainders."""
-    return tuple(random.Random(number).sample(range(2**14, 2**15), TRIALS))
+    return tuple(random.Random(number).sample(range(2**14, 2**15, multiple), TRIALS))
 
 
 def constant_size(extent: int) -> Size:

@@ -147,8 +147,9 @@ def moves(old: Groups, new: Groups) -> list[nn.Layer]:
     target = joined(new)
     if joined(old) != target:
         if not all(_is_run(group, target) for group in old):
-            old = tuple((part,) for part in joined(old))
-            layers.append(_reshape(old))
+            parts = tuple((part,) for part in joined(old))
+            layers.append(_reshape(old, parts))
+            old = parts
         full = sorted((n for n, g in enumerate(old) if g), key=lambda n: target.index(old[n][0]))
         spare = [n for n, group in enumerate(old) if not group]
         for position, group in enumerate(new):
@@ -157,7 +158,7 @@ def moves(old: Groups, new: Groups) -> list[nn.Layer]:
         layers.append(nn.Permute([n + 1 for n in full + spare]))
         old = tuple(old[n] for n in full + spare)
     if [*map(size_of, old)] != [*map(size_of, new)]:
-        layers.append(_reshape(new))
+        layers.append(_reshape(old, new))
     return layers
 
 
@@ -165,8 +166,10 @@ def _is_run(group: Group, parts: Group) -> bool:
     return not group or parts[parts.index(group[0]) :][: len(group)] == group
 
 
-def _reshape(own: Groups) -> nn.Layer:
-    shape = [fixed(size_of(group)) or -1 for group in own]
+def _reshape(old: Groups, new: Groups) -> nn.Layer:
+    shape = [fixed(size_of(group)) or -1 for group in new]
+    if shape.count(-1) > 1 and tuple(filter(None, old)) == new:
+        return nn.Reduce("sum", [place for place, group in enumerate(old, 1) if not group])
     if shape.count(-1) > 1:
         raise FormatError(f"it needs a reshape with several free lengths; {FIX_LENGTHS}")
     return nn.Flatten() if len(shape) == 1 and shape != [-1] else nn.Reshape(shape)

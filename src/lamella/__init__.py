@@ -12,7 +12,14 @@ from lamella.core.errors import LamellaError
 from lamella.core.random import seed
 from lamella.core.workspace import Workspace
 from lamella.formats import load, save
+from lamella.parallel.layout import Parallel
+from lamella.parallel.world import rank
+from lamella.parallel.world import size as ranks
 from lamella.plan.plan import PlanOptions
+from lamella.train import callbacks, metrics
+from lamella.train.objective import Objective
+from lamella.train.report import write_report
+from lamella.train.tensorboard import TensorBoard
 from lamella.train.trainer import Trainer
 
 __version__ = "0.1.0"
@@ -20,11 +27,15 @@ __version__ = "0.1.0"
 __all__ = [
     "Context",
     "LamellaError",
+    "Objective",
+    "Parallel",
     "PlanOptions",
+    "TensorBoard",
     "Trainer",
     "Variable",
     "Workspace",
     "backward",
+    "callbacks",
     "constant",
     "custom_op",
     "data",
@@ -33,12 +44,16 @@ __all__ = [
     "gradcheck",
     "lazy",
     "load",
+    "metrics",
     "models",
     "nn",
     "no_grad",
     "ops",
     "optim",
+    "rank",
+    "ranks",
     "save",
     "seed",
     "set_threads",
+    "write_report",
 ]

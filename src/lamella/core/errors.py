@@ -39,3 +39,7 @@ class OutOfMemoryError(LamellaError, MemoryError):
 
 class MissingExtraError(LamellaError, ImportError):
     """An optional dependency is not installed."""
+
+
+class RecordingError(StateError):
+    """A value was read or written while a step was being recorded."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from lamella.core.errors import StateError
+from lamella.core.errors import RecordingError
 
 # Holds a `core.execute.Recorder`. Storage needs only to know whether there is one.
 active_recorder: ContextVar[Any] = ContextVar("lamella_recorder", default=None)
@@ -46,7 +46,7 @@ def unrecorded() -> Iterator[None]:
 
 def refuse_while_recording(action: str) -> None:
     if active_recorder.get() is not None:
-        raise StateError(
+        raise RecordingError(
             f"cannot {action} while a step is being recorded, because a replay would not repeat "
             "it; set `plannable = False` on the layer that does this"
         )

@@ -27,9 +27,14 @@ from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask, mask_for
 from lamella.nn._masking import Masked, Masks, from_outside, inherited_masks, mask_scope, note_masks
 from lamella.nn._prediction import ACTIVATIONS, batch_size_for, predict
+from lamella.nn._split_prediction import predict_in_pieces
 from lamella.nn._stateful import Stateful
-from lamella.nn._summary import summarise
+from lamella.nn._summary import describe_split, summarise
 from lamella.nn._symbol import Input, SampleShape, Symbol
+from lamella.parallel import world
+from lamella.parallel.distribute import Shard
+from lamella.parallel.inspection import fitted_layout, layer_shards
+from lamella.parallel.layout import Parallel
 from lamella.plan.planner import Planner
 
 _PLAIN_TYPES = ((bool, type(None), str), (bool, int, str))
@@ -200,8 +205,19 @@ class Model(Layer):
         raw: bool = False,
         batch_size: int | None = None,
         device: str = "cpu",
+        parallel: Parallel | None = None,
+        out: Any = None,
     ) -> Any:
-        """The outputs in inference mode as NumPy arrays, after `output_activation` unless `raw`."""
+        """The outputs in inference mode as NumPy arrays, after `output_activation` unless `raw`.
+
+        With `parallel`, all ranks call it and share the work. With `out`, an HDF5 or .npy path or
+        an array, the outputs go there batch by batch, and None is returned.
+        """
+        if parallel is not None or out is not None:
+            checks.choice("device", device, DEVICES)
+            raw = checks.flag("raw", raw)
+            results = predict_in_pieces(self, x, mask, raw, batch_size, parallel, out)
+            return results and self._named(results)
         shortcut = None
         # Only for plain arguments does an equal call mean one that passes the same checks.
         plain = (type(raw), type(batch_size), type(device)) in _PLAIN_TYPES
@@ -298,10 +314,33 @@ class Model(Layer):
         """The graph as SVG text."""
         return svg(self)
 
-    def summary(self, batch_size: int = 32) -> str:
-        """A table of the layers, and the peak memory at this batch size. Nothing is run."""
+    def summary(
+        self, batch_size: int = 32, *, parallel: Parallel | None = None, ranks: int | None = None
+    ) -> str:
+        """A table of the layers, and the peak memory at this batch size. Nothing is run.
+
+        With `parallel`, it shows how each layer is split over the job's ranks, or over `ranks`.
+        """
         count = checks.integer("batch_size", batch_size, 1)
-        return f"{summarise(self.graph, self.parameters())}\n{describe_memory(self, count)}"
+        rest = (
+            describe_memory(self, count)
+            if parallel is None
+            else describe_split(self, parallel, ranks, count)
+        )
+        return f"{summarise(self.graph, self.parameters())}\n{rest}"
+
+    def shards(
+        self,
+        parallel: Parallel,
+        batch_size: int,
+        *,
+        ranks: int | None = None,
+        rank: int | None = None,
+    ) -> dict[str, Shard]:
+        """For each layer that computes, the part of its result that this rank, or `rank`, holds."""
+        layout = fitted_layout(parallel, self, ranks)
+        own = checks.integer("rank", world.rank() if rank is None else rank, 0, layout.size - 1)
+        return layer_shards(self, layout, own, checks.integer("batch_size", batch_size, 1))
 
     def checked_inputs(self, x: Any) -> list[Buffer]:
         """One NumPy array per input, of the right shape and in whatever dtype it came."""

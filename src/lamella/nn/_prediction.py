@@ -1,6 +1,6 @@
 """A model's outputs in inference mode, batch by batch."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from lamella.core.array import Array
 from lamella.core.dtypes import BOOL, Buffer
 from lamella.nn._mask import Mask
 from lamella.plan.planner import Shortcut
+from lamella.plan.record import StepFunction
 
 ACTIVATIONS = {"softmax": ops.softmax, "sigmoid": ops.sigmoid}
 # Unless told, `predict` takes about this many input elements at a time, and at most this many rows.
@@ -28,15 +29,10 @@ def batch_size_for(inputs: Sequence[Buffer], batch_size: int | None) -> int:
     return max(1, min(_BATCH_ROWS, _BATCH_ELEMENTS // (elements or 1)))
 
 
-def predict(
-    model: Any,
-    inputs: Sequence[Buffer],
-    masks: Sequence[Buffer | None],
-    activations: tuple[str | None, ...],
-    batch_size: int | None,
-    shortcut: Shortcut | None,
-) -> list[Buffer]:
-    """One array for each output, from checked inputs and masks."""
+def inference(
+    model: Any, masks: Sequence[Buffer | None], activations: tuple[str | None, ...]
+) -> tuple[Hashable | None, StepFunction]:
+    """The key of a plan, and its function of the inputs and of the masks that there are."""
     masked = tuple(item is not None for item in masks)
 
     def infer(arrays: Sequence[Array]) -> list[Array]:
@@ -47,10 +43,22 @@ def predict(
             outputs, own = model.run_masked(values, given, training=False)
             return [_activated(*each).data for each in zip(outputs, own, activations, strict=True)]
 
-    signature, planner = model.signature(), model._planner
-    key = None if signature is None else (signature, activations, masked)
+    signature = model.signature()
+    return None if signature is None else (signature, activations, masked), infer
+
+
+def predict(
+    model: Any,
+    inputs: Sequence[Buffer],
+    masks: Sequence[Buffer | None],
+    activations: tuple[str | None, ...],
+    batch_size: int | None,
+    shortcut: Shortcut | None,
+) -> list[Buffer]:
+    """One array for each output, from checked inputs and masks."""
+    (key, infer), planner = inference(model, masks, activations), model._planner
     arrays = [*inputs, *(item for item in masks if item is not None)]
-    dtypes = [model.dtype] * len(inputs) + [BOOL] * sum(masked)
+    dtypes = [model.dtype] * len(inputs) + [BOOL] * (len(arrays) - len(inputs))
     count, step = len(inputs[0]), batch_size_for(inputs, batch_size)
     # In a stateful model, a second part would go on from where the first one ended.
     if count <= step or (batch_size is None and model.carries_state()):

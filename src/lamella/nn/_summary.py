@@ -5,6 +5,7 @@ from typing import Any
 
 from lamella.autograd.variable import Variable
 from lamella.nn._symbol import Symbol
+from lamella.parallel.inspection import fitted_layout, layer_rows
 
 _HEADINGS = ("layer", "type", "from", "output shape", "parameters")
 
@@ -24,6 +25,12 @@ def summarise(graph: Any, parameters: Sequence[Variable]) -> str:
     total = sum(parameter.size for parameter in parameters)
     trainable = sum(parameter.size for parameter in parameters if parameter.requires_grad)
     return f"{table(_HEADINGS, rows, right=[4])}\n{total:,} parameters, {trainable:,} trainable"
+
+
+def describe_split(model: Any, parallel: Any, ranks: int | None, batch_size: int) -> str:
+    layout = fitted_layout(parallel, model, ranks)
+    headings = ("layer", "ranks", "split", f"largest share of a batch of {batch_size}", "")
+    return table(headings, layer_rows(model, layout, batch_size), right=[])
 
 
 def shape_text(symbol: Symbol) -> str:

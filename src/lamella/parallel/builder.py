@@ -1,6 +1,6 @@
 """One rank's program under construction, and the moving of values to where they are wanted.
 
-Every rank walks the whole program and takes the same decisions. It keeps the calls that are its own.
+Every rank walks the whole program and takes the same decisions, and keeps its own calls.
 """
 
 import itertools

@@ -1,17 +1,17 @@
 """The pass that turns the program of a whole step into that of one rank."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from lamella.autograd.variable import Variable, converted
-from lamella.core.array import Array
+from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Shape
 from lamella.core.op import Op
 from lamella.core.recording import Origin
 from lamella.parallel.builder import Builder
 from lamella.parallel.layout import Layout
-from lamella.parallel.placement import SAMPLE, SPACE, Placement, Region, Split
+from lamella.parallel.placement import SPACE, Placement, Region, shape_of
 from lamella.parallel.rules import labelled, windows
 from lamella.parallel.rules.context import Context
 from lamella.parallel.rules.expansions import Expansion, expansion_of
@@ -55,22 +55,23 @@ class Shard(NamedTuple):
 @dataclass(eq=False)
 class Distributed:
     program: Program
-    #: For each of its inputs, the input of the whole step and the cells of that.
-    loads: list[tuple[int, Region]]
-    #: The program gives the results of which this rank holds a part.
-    results: list[Shard]
     #: Each layer's result, and the layers that join what was split in space.
     layers: dict[tuple[str, ...], Shard] = field(default_factory=dict)
     gathered: set[tuple[str, ...]] = field(default_factory=set)
 
 
 def distribute(
-    whole: Program, layout: Layout, rank: int, space_axes: Sequence[Sequence[int]], shards: Shards
+    whole: Program,
+    layout: Layout,
+    rank: int,
+    input_axes: Sequence[Sequence[int]],
+    result_axes: Sequence[Sequence[int]],
+    shards: Shards,
 ) -> Distributed:
-    """Each input has its samples on axis 0, and space on its `space_axes`. Numbers among the results
-    are given to every rank, and arrays stay where they are.
+    """Inputs, and the arrays at the end of the results, are placed as `Layout.of_data` says for
+    their spatial axes. Numbers among the results are given to every rank.
     """
-    return _Distribution(prune(recompute(whole)), layout, rank, shards).run(space_axes)
+    return _Distribution(prune(recompute(whole)), layout, rank, shards).run(input_axes, result_axes)
 
 
 class _Distribution:
@@ -84,32 +85,34 @@ class _Distribution:
         if layout.parallel.shard:
             shards.choose(whole)
 
-    def run(self, space_axes: Sequence[Sequence[int]]) -> Distributed:
+    def run(
+        self, input_axes: Sequence[Sequence[int]], result_axes: Sequence[Sequence[int]]
+    ) -> Distributed:
         whole, holdings, builder = self._whole, self._holdings, self._builder
-        for slot, value in enumerate(whole.inputs):
-            holdings.define_input(value, self._as_it_comes(value, space_axes[slot]), slot)
+        program = Program(feeds=list(whole.feeds))
+        for value, axes in zip(whole.inputs, input_axes, strict=True):
+            shape, dtype = value.spec
+            placement = self._layout.of_data(shape, axes)
+            program.inputs.append(
+                Value(Spec(shape_of(placement.region(shape, builder.rank) or ()), dtype))
+            )
+            holdings.define(value, placement, program.inputs[-1])
         for position, call in enumerate(sorted(whole.calls, key=self._can_wait)):
-            builder.position = position
+            builder.position = position + 1
             if call.origin.phase == "update":
                 holdings.start_sums()
             self._distribute(call)
             for value in call.outputs:
                 self._sum_early(value)
-        builder.position, builder.origin = len(whole.calls), Origin()
+        builder.position, builder.origin = len(whole.calls) + 1, Origin(phase="results")
         self._know(whole.results)
-        results = [self._result(value) for value in whole.results]
-        program = Program(list(holdings.loads), list(whole.feeds))
-        program.results = [local for local, _ in results if local is not None]
+        axes_of = [*[()] * (len(whole.results) - len(result_axes)), *result_axes]
+        for value, axes in zip(whole.results, axes_of, strict=True):
+            local = holdings.get(value, self._layout.of_data(value.spec.shape, axes))
+            assert local is not None
+            program.results.append(local)
         builder.finish(program)
-        shards = [shard for _, shard in results]
-        return Distributed(
-            program, list(holdings.loads.values()), shards, self._layers, holdings.gathered
-        )
-
-    def _as_it_comes(self, value: Value, space_axes: Sequence[int]) -> Placement:
-        splits = {0: Split(SAMPLE)} | dict(zip(space_axes, map(Split, SPACE), strict=False))
-        wish = Placement(self._context.grid, tuple(map(splits.get, range(len(value.spec.shape)))))
-        return replace(wish, splits=self._context.feasible(wish, value.spec.shape))
+        return Distributed(program, self._layers, holdings.gathered)
 
     def _can_wait(self, call: Call) -> bool:
         """All ranks keep a branch's running statistics, but need not stop for them meanwhile."""
@@ -165,12 +168,6 @@ class _Distribution:
             readers, placement = self._consumers.get(value), self._holdings.placement(value)
             if placement.partial and readers and all(c.origin.phase == "update" for c in readers):
                 self._holdings.sum_in_bucket(value)
-
-    def _result(self, value: Value) -> tuple[Value | None, Shard]:
-        placement = self._holdings.placement(value).summed()
-        if not value.spec.shape:
-            placement = Placement.copies(self._layout.everyone, 0)
-        return self._holdings.get(value, placement), self._shard(value, placement)
 
     def _shard(self, value: Value, placement: Placement) -> Shard:
         shape = value.spec.shape

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core.array import Spec
 from lamella.parallel.builder import Builder, Held, Wanted
-from lamella.parallel.placement import SPACE, Placement, Region, shape_of
+from lamella.parallel.placement import SPACE, Placement
 from lamella.plan.program import Value
 
 # Gradients are summed in buckets of this size, each as soon as it is full.
@@ -29,11 +28,8 @@ class Holdings:
         self._builder = builder
         self._held: dict[Value, Held] = {}
         self._moved: dict[Hashable, Value | None] = {}
-        self._slots: dict[Value, int] = {}
         self._buckets: dict[Value, _Bucket] = {}
         self._filling: dict[Hashable, _Bucket] = {}
-        #: For each input of the local program, the input of the whole and the cells that it has.
-        self.loads: dict[Value, tuple[int, Region]] = {}
         #: The layers that had to join what was split in space.
         self.gathered: set[tuple[str, ...]] = set()
 
@@ -50,18 +46,13 @@ class Holdings:
     def define(self, value: Value, placement: Placement, local: Value | None) -> None:
         self._held[value] = Held(value.spec, placement, local, self._builder.position)
 
-    def define_input(self, value: Value, placement: Placement, slot: int) -> None:
-        """An input is never sent: each rank reads the cells that it wants."""
-        self._held[value] = Held(value.spec, placement, None)
-        self._slots[value] = slot
-
     def get(self, value: Value, target: Placement) -> Value | None:
         """This rank's share of the value, when that is placed as `target`."""
         held, builder = self._held[value], self._builder
         split_in_space = held.placement.dimensions.intersection(SPACE)
         if split_in_space - target.dimensions and builder.origin.phase == "forward":
             self.gathered.add(builder.origin.path)
-        if held.placement == target and value not in self._slots:
+        if held.placement == target:
             return held.local
         # A weight that was gathered for the forward pass is not kept for the backward one.
         key = (value, target, builder.origin.phase if value.storage else None)
@@ -69,20 +60,20 @@ class Holdings:
             scatters = (
                 held.placement.grid == target.grid and held.placement.partial & target.dimensions
             )
-            if not scatters:
+            # A sum that has started must be finished, as MPI writes into its buffer until then.
+            if not scatters or self.is_being_summed(value):
                 held = self.summed(value)
-            # Sent at once, or the ranks of a branch would wait for those of another to finish theirs.
+            # Sent at once, or the ranks of a branch would wait for another branch to finish.
             early = set(target.grid.ranks) < set(held.placement.grid.ranks) and not value.storage
             with builder.straight_after(held.since if early else builder.position):
-                self._moved[key] = self._fetch(
-                    value, lambda rank: target.region(value.spec.shape, rank)
+                self._moved[key] = builder.fetch(
+                    held, lambda rank: target.region(value.spec.shape, rank)
                 )
         return self._moved[key]
 
     def cells(self, value: Value, wanted: Wanted) -> Value | None:
         """Any cells of the value, which other ranks may want too."""
-        self.summed(value)
-        return self._fetch(value, wanted)
+        return self._builder.fetch(self.summed(value), wanted)
 
     def summed(self, value: Value) -> Held:
         """The value with its terms added up, if they are a sum."""
@@ -122,14 +113,3 @@ class Holdings:
             placement = self.placement(bucket.values[0])
             ranks = placement.grid.along(self._builder.rank, placement.partial)
             bucket.finish = self._builder.start_sum([*map(self.local, bucket.values)], ranks)
-
-    def _fetch(self, value: Value, wanted: Wanted) -> Value | None:
-        if value not in self._slots:
-            return self._builder.fetch(self._held[value], wanted)
-        if (region := wanted(self._builder.rank)) is None:
-            return None
-        load = (self._slots[value], region)
-        local = next((known for known, other in self.loads.items() if other == load), None)
-        local = local or Value(Spec(shape_of(region), value.spec.dtype))
-        self.loads[local] = load
-        return local

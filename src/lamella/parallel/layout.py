@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lamella.core import checks
+from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
-from lamella.parallel.placement import SPACE, Grid
+from lamella.parallel.placement import SAMPLE, SPACE, Grid, Placement, Split, key_of
 
 Path = tuple[str, ...]
 
@@ -121,9 +122,22 @@ class Layout:
             path = path[:-1]
         return self._grids[path]
 
+    def of_data(self, shape: Shape, space_axes: Sequence[int]) -> Placement:
+        """How a batch is read and written: by sample, and in space where it is large enough."""
+        grid = self.grid(())
+        splits = {0: Split(SAMPLE)} | {
+            axis: Split(dimension)
+            for axis, dimension in zip(space_axes, SPACE, strict=False)
+            if shape[axis] >= grid.extents[dimension]
+        }
+        return Placement(grid, tuple(map(splits.get, range(len(shape)))))
+
+    def key_of_data(self, shape: Shape, space_axes: Sequence[int], rank: int) -> tuple[slice, ...]:
+        return key_of(self.of_data(shape, space_axes).region(shape, rank) or ())[:-1]
+
     def _assign(self, model: Any, outer: Path, strategy: Parallel, ranks: range) -> None:
-        """A layer that is not named stays in its parents' branch. Unless it has a matrix of weights,
-        it is also split as they are.
+        """A layer that is not named stays in its parents' branch. Unless it has a matrix of
+        weights, it is also split as they are.
         """
         graph = model.graph
         found: dict[Any, tuple[Parallel, range]] = dict.fromkeys(graph.inputs, (strategy, ranks))
@@ -144,6 +158,13 @@ class Layout:
                 raise ArgumentError(f"layer {'.'.join(path)!r}: {error}") from None
             if hasattr(layer, "graph"):
                 self._assign(layer, path, own, block)
+
+
+def input_space_axes(item: Any) -> tuple[int, ...]:
+    """The spatial axes of a batch for an nn.Input. In a sequence of images, those of the images."""
+    first = 1 if item.channels_last else 2
+    axes = tuple(range(first, first + len(item.data_shape) - 1))
+    return axes[1:] if item.kind and len(axes) > 1 else axes
 
 
 def _on_block(strategy: Parallel, block: range, fewer: bool) -> Grid:

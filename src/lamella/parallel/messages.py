@@ -73,7 +73,7 @@ class Message(Op):
 
 @dataclass(frozen=True)
 class StartExchange(Message):
-    """(token, *pieces): sends each piece to its rank, and gives the buffers that others arrive in."""
+    """(token, *pieces): sends each piece to its rank, and gives buffers for those to come."""
 
     transfer: Transfer
     tag: int

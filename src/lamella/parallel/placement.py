@@ -11,7 +11,7 @@ import numpy as np
 
 from lamella.core.dtypes import Shape
 
-#: The dimensions of a grid of ranks. Neighbours in space are neighbours in rank, and so share nodes.
+#: The dimensions of a grid of ranks. Neighbours in space are close in rank, and so share nodes.
 SAMPLE, FILTER, CHANNEL, *SPACE = range(6)
 DIMENSION_NAMES = ("sample", "filter", "channel", "space 1", "space 2", "space 3")
 
@@ -113,8 +113,10 @@ def _block(extent: int, split: Split, position: int, parts: int) -> Cells:
     if parts == 1 or not extent:
         return range(extent)
     count = split.count(extent)
-    # Rounding up gives the first ranks the larger shares, and rank 0 one whenever there is any.
-    start, stop = (-(-count * edge // parts) * split.inner for edge in (position, position + 1))
+    each, spare = divmod(count, parts)
+    start, stop = (
+        (edge * each + min(edge, spare)) * split.inner for edge in (position, position + 1)
+    )
     if split.outer == 1:
         return range(start, stop)
     return cells_of(np.arange(extent).reshape(split.outer, -1)[:, start:stop].ravel())

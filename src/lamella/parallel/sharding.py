@@ -21,6 +21,7 @@ class Shards:
     def __init__(self, everyone: Grid, rank: int) -> None:
         self._everyone, self._rank = everyone, rank
         self._parts: weakref.WeakKeyDictionary[Storage, Storage] = weakref.WeakKeyDictionary()
+        self._weights: weakref.WeakSet[Storage] = weakref.WeakSet()
         self.scattered = False
 
     def choose(self, program: Program) -> None:
@@ -32,6 +33,7 @@ class Shards:
                 and len(shape) > 1
                 and shape[0] >= len(self._everyone.ranks)
             ):
+                self._weights.add(call.outputs[0].storage)  # type: ignore[arg-type]
                 for value in call.outputs:
                     if (
                         value.storage
@@ -60,14 +62,24 @@ class Shards:
                 whole.send_away(_AWAY)
         self.scattered = True
 
-    def gather(self) -> None:
+    def gather(self, *, state_everywhere: bool = True) -> None:
+        """Makes the weights whole on every rank, and the optimizer's state at least on one."""
         for whole, part in self._parts.items():
-            if whole.away is not None:
+            if not world().union(whole.away is not None):
+                continue
+            everywhere = state_everywhere or whole in self._weights
+            own = (
+                part.home()
+                if whole.away
+                else whole.home()[key_of(self._rows(whole.shape, self._rank))].copy()
+            )
+            if everywhere or world().leads:
                 whole.away = None
                 home = whole.home_for_writing(write_only=True)
-                for rank, rows in enumerate(world().allgather(part.home())):
-                    home[key_of(self._rows(whole.shape, rank))] = rows
-                part.fill(0)
+            for rank, rows in enumerate(
+                (world().allgather if everywhere else world().one_by_one)(own)
+            ):
+                home[key_of(self._rows(whole.shape, rank))] = rows
         self.scattered = False
 
     def _placement(self, ndim: int) -> Placement:

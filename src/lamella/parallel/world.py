@@ -4,15 +4,17 @@ import atexit
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NoReturn
 
+import numpy as np
+
 from lamella.backends.cpu import cores, machine
 from lamella.core import extras
-from lamella.core.errors import StateError
+from lamella.core.errors import LamellaError, StateError
 
-# What MPICH's and Open MPI's launchers and srun tell a process: how many there are, and which it is.
+# How MPICH's and Open MPI's launchers and srun tell a process the number of ranks, and its own.
 _LAUNCHERS = (
     ("PMI_SIZE", "PMI_RANK"),
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
@@ -41,21 +43,61 @@ def rank() -> int:
     return _launched()[1]
 
 
-class World:
-    """Every call here is made by all ranks in the same order, unless it names its ranks."""
+class Team:
+    """A group of one. Every call is made by all of a group's ranks, in the same order."""
+
+    rank, size = 0, 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def begin_round(self) -> None:
+        """Marks the start of something that the ranks do together."""
+
+    def barrier(self) -> None:
+        """Waits for all."""
+
+    def allgather(self, value: Any) -> list[Any]:
+        return [value]
+
+    def broadcast(self, value: Any) -> Any:
+        """The leader's value."""
+        return value
+
+    def union(self, bits: int) -> int:
+        return bits
+
+    def one_by_one(self, value: Any) -> Iterator[Any]:
+        """On the leader each rank's value, of which it holds one at a time. On the others none."""
+        yield value
+
+    def on_leader(self, action: Callable[[], Any]) -> Any:
+        """Runs `action` on the leader alone. All ranks get its result, or its error."""
+        return action()
+
+
+ALONE = Team()
+
+
+class World(Team):
+    """All the ranks of the job."""
 
     def __init__(self) -> None:
+        self.size, self.rank = _launched()
         self.mpi = extras.require("mpi4py.MPI", "mpi", f"running on {size()} ranks")
         if (self.mpi.COMM_WORLD.size, self.mpi.COMM_WORLD.rank) != _launched():
             raise StateError(
-                f"the launcher started {size()} processes, but MPI sees {self.mpi.COMM_WORLD.size}: "
+                f"the launcher started {size()} ranks, but MPI sees {self.mpi.COMM_WORLD.size}: "
                 "the launcher and the library that mpi4py uses come from different MPIs, or srun "
                 "needs --mpi=pmix or --mpi=pmi2"
             )
         self.comm, self._farewells = self.mpi.COMM_WORLD.Dup(), self.mpi.COMM_WORLD.Dup()
+        # Unlike the plain communicator, it takes objects of more than 2 GB.
+        self._objects = extras.require("mpi4py.util.pkl5", "mpi", "MPI").Intracomm(self.comm.Dup())
         self._groups: dict[tuple[int, ...], Any] = {tuple(range(size())): self.comm}
         #: How many steps and other joint actions this rank has begun.
-        self.rounds = 0
+        self._rounds = 0
         self._left_after: int | None = None
         self._pid = os.getpid()
         self._report_exception, sys.excepthook = sys.excepthook, self._end_by_exception
@@ -69,28 +111,56 @@ class World:
         return self._groups[ranks]
 
     def wait(self, requests: Sequence[Any]) -> None:
-        """Unlike MPI's own wait, it yields a shared core, hears signals and notices a rank's exit."""
+        """Unlike MPI's wait, it yields a shared core, hears signals and notices a rank's exit."""
         done, start = self.mpi.Request.Testall, time.perf_counter()
         while not done(requests):
             if time.perf_counter() - start < _SPIN_SECONDS:
                 os.sched_yield()
                 continue
             time.sleep(_NAP_SECONDS)
-            if self._neighbour_has_left() and (self._left_after or 0) < self.rounds:
+            if self._neighbour_has_left() and (self._left_after or 0) < self._rounds:
                 self.abort(f"rank {(rank() - 1) % size()} has exited, while the others go on")
 
+    def begin_round(self) -> None:
+        self._rounds += 1
+
     def barrier(self) -> None:
-        self.rounds += 1
+        self.begin_round()
         self.wait([self.comm.Ibarrier()])
 
     def allgather(self, value: Any) -> list[Any]:
         self.barrier()
-        return list(self.comm.allgather(value))
+        return list(self._objects.allgather(value))
 
     def broadcast(self, value: Any) -> Any:
-        """Rank 0's value."""
         self.barrier()
-        return self.comm.bcast(value)
+        return self._objects.bcast(value)
+
+    def union(self, bits: int) -> int:
+        self.begin_round()
+        word = np.array([bits], np.uint64)
+        self.wait([self.comm.Iallreduce(self.mpi.IN_PLACE, word, self.mpi.BOR)])
+        return int(word[0])
+
+    def one_by_one(self, value: Any) -> Iterator[Any]:
+        self.barrier()
+        if not self.leads:
+            self._objects.ssend(value, 0)
+            return
+        yield value
+        for other in range(1, self.size):
+            yield self._objects.recv(source=other)
+
+    def on_leader(self, action: Callable[[], Any]) -> Any:
+        result, failure = None, None
+        try:
+            result = action() if self.leads else None
+        except LamellaError as error:
+            failure = error
+        result, theirs = self.broadcast((result, failure))
+        if theirs is not None:
+            raise failure or theirs
+        return result
 
     def abort(self, cause: str, status: int = 1) -> NoReturn:
         print(f"lamella: rank {rank()} ends the job: {cause}", file=sys.stderr, flush=True)
@@ -110,7 +180,7 @@ class World:
         """Tells the next rank how far this one got. Were it waiting for more, it would hang."""
         if os.getpid() != self._pid or self.mpi.Is_finalized():
             return
-        request = self._farewells.isend(self.rounds, (rank() + 1) % size())
+        request = self._farewells.isend(self._rounds, (rank() + 1) % size())
         while not self._neighbour_has_left():
             time.sleep(_NAP_SECONDS)
         request.wait()
@@ -133,6 +203,10 @@ class World:
 @cache
 def world() -> World:
     return World()
+
+
+def team() -> Team:
+    return world() if size() > 1 else ALONE
 
 
 def started() -> World | None:

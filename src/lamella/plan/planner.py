@@ -58,11 +58,11 @@ class Planner:
             return plan.run(inputs)
 
     def run_program(
-        self, key: Hashable, make: Callable[[], Program], inputs: Sequence[Buffer]
+        self, key: Hashable, program: Program, inputs: Sequence[Buffer]
     ) -> list[Buffer]:
         """The results of a program that another pass makes."""
         with self._lock:
-            plan = self._bound(key, make)
+            plan = self._bound(key, lambda: program)
             plan.refresh_constants()
             return plan.run(inputs)
 

@@ -1,7 +1,7 @@
 """A batch, checked against a model and its losses."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lamella.core.dtypes import Buffer
 
@@ -24,12 +24,14 @@ class Batch:
 
     def parts(self, size: int) -> Iterator["Batch"]:
         """Views of at most `size` samples each."""
-        for start in range(0, len(self), size):
-            rows = slice(start, start + size)
-            yield Batch(
-                [values[rows] for values in self.inputs],
-                [values[rows] for values in self.targets],
-                None if self.weights is None else self.weights[rows],
-                [None if mask is None else mask[rows] for mask in self.masks],
-                [None if mask is None else mask[rows] for mask in self.target_masks],
-            )
+        return (self.rows(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def rows(self, rows: slice) -> "Batch":
+        return replace(
+            self,
+            inputs=[values[rows] for values in self.inputs],
+            targets=[values[rows] for values in self.targets],
+            weights=None if self.weights is None else self.weights[rows],
+            masks=[None if mask is None else mask[rows] for mask in self.masks],
+            target_masks=[None if mask is None else mask[rows] for mask in self.target_masks],
+        )

@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 
 from lamella.core import random
 from lamella.core.errors import ArgumentError, StateError
@@ -19,6 +20,9 @@ from lamella.train.settings import Settings
 from lamella.train.signals import FATAL, Signals
 from lamella.train.source import Source
 from lamella.train.stepper import Stepper
+
+# The flags that ranks agree on. Each signal has the bit of its number.
+_DUE, _STOPPED = 1 << 62, 1 << 61
 
 
 class Loop:
@@ -36,23 +40,30 @@ class Loop:
     ) -> None:
         self._stepper, self._training, self._validation = stepper, training, validation
         self._settings, self._folder, self._signals = settings, folder, signals
-        self._callbacks = callbacks
+        self._team = stepper.team
+        self._callbacks = {
+            name: item
+            for name, item in callbacks.items()
+            if self._team.leads or not item.first_rank_only
+        }
         self._samples_per_update = settings.batch_size * settings.accumulate
         steps = math.ceil(len(training) / self._samples_per_update)
         path = None if folder is None else folder.path
         self.run = Run(stepper.model, stepper.optimizer, path, settings.epochs, steps)
         self._scores = Scores(stepper, settings.metrics)
         self._order = 0
+        #: The signals that the next checkpoint answers.
+        self._answering: list[int] = []
         self._identity: dict[str, str] = {}
         if folder:
             self._identity = identity.of_run(stepper, training, validation, folder.path)
             self._identity |= settings.binding()
-            self._identity |= identity.of_callbacks(self._callbacks)
+            self._identity |= identity.of_callbacks(callbacks)
 
     def resume(self) -> bool:
         """Takes up the run in the folder, if there is one."""
         run, folder = self.run, self._folder
-        if folder is None or (saved := folder.latest()) is None:
+        if folder is None or (saved := self._team.on_leader(folder.latest)) is None:
             return False
         if differences := identity.differences(saved, self._identity):
             raise ArgumentError(
@@ -65,12 +76,14 @@ class Loop:
                 f"the run in {folder.path} has reached epoch {begun}, and epochs is {run.epochs}; "
                 f"ask for at least {begun}, {START_OVER}"
             )
-        folder.adopt()
+        self._team.on_leader(folder.adopt)
         self._identity = saved.settings
         self._restore(saved)
         for name, callback in self._callbacks.items():
             if name in saved.callbacks:
                 callback.load_state(saved.callbacks[name])
+        if not self._team.leads:
+            return True
         if self._unfinished():
             tell(f"Resuming the run in {folder.path} at epoch {run.epoch}, step {run.step + 1}.")
         else:
@@ -97,7 +110,7 @@ class Loop:
             for callback in callbacks:
                 callback.on_end(run)
         if self._folder and run.history:
-            self._folder.publish(run.model, run.history)
+            self._team.on_leader(partial(self._folder.publish, run.model, run.history))
             identity.note_result(run.model, self._folder.path)
         self._signals.release(*FATAL)
 
@@ -114,8 +127,10 @@ class Loop:
         self._check_state()
         record: Record = {"epoch": run.epoch} | self._scores.results() | self._validate()
         run.history.append(record)
+        self._stepper.gather(everywhere=False)
         for callback in self._callbacks.values():
             callback.on_epoch(run, record)
+        self._agree()
         record |= plain_copy(record, "an epoch's record", arrays=False)
         run.epoch, run.step = run.epoch + 1, 0
         self._scores = Scores(self._stepper, self._settings.metrics)
@@ -123,7 +138,7 @@ class Loop:
         return record
 
     def _steps(self) -> None:
-        run, settings, signals = self.run, self._settings, self._signals
+        run, settings = self.run, self._settings
         every, seconds = settings.checkpoint_steps, settings.checkpoint_seconds
         with closing(self._batches()) as batches:
             for batch in batches:
@@ -133,18 +148,36 @@ class Loop:
                 run.step, run.loss = run.step + 1, self._scores.loss
                 for callback in self._callbacks.values():
                     callback.on_step(run)
-                if run.stopped is not None:
-                    break
                 due = (every is not None and run.updates % every == 0) or (
                     seconds is not None and time.monotonic() - self._taken_at >= seconds
                 )
-                if signals.pending or (due and run.step < run.steps):
+                saving = self._agree(due and run.step < run.steps)
+                if run.stopped is not None:
+                    break
+                if saving:
                     self._check_state()
                     self._save()
 
+    def _agree(self, due: bool = False) -> bool:
+        """Whether to save now. Signals, clocks and callbacks need not be alike on all ranks."""
+        run, signals = self.run, self._signals
+        flags = self._team.union(
+            sum(1 << number for number in list(signals.pending))
+            | _DUE * due
+            | _STOPPED * (run.stopped is not None)
+        )
+        self._answering = [number for number in (*FATAL, signal.SIGUSR1) if flags >> number & 1]
+        signals.share(self._answering)
+        if flags & _STOPPED:
+            run.stopped = next(filter(None, self._team.allgather(run.stopped)), "")
+        return bool(self._answering or flags & _DUE)
+
     def _batches(self, *, strict: bool = False) -> Generator[Batch]:
         size, shuffle, start = self._samples_per_update, self._settings.shuffle, self.run.step
-        return self._training.batches(size, shuffle, strict=strict, seed=self._order, start=start)
+        every_row = self._settings.accumulate > 1
+        return self._training.batches(
+            size, shuffle, strict=strict, every_row=every_row, seed=self._order, start=start
+        )
 
     def _validate(self) -> Record:
         if self._validation is None:
@@ -159,10 +192,13 @@ class Loop:
         batches = validation.batches(self._settings.batch_size)
         with random.keys_kept(), carried.set_aside(self.run.model), closing(batches):
             for batch in batches:
-                if self._signals.pending:
+                if self._agree():
                     return None
                 if not scores.evaluate(batch):
-                    culprit = divergence.in_pass(self._stepper, batch, train=False)
+                    alone = self._team.size == 1
+                    culprit = (
+                        divergence.in_pass(self._stepper, batch, train=False) if alone else None
+                    )
                     break
             else:
                 return scores.results()
@@ -170,27 +206,30 @@ class Loop:
 
     def _save(self) -> None:
         """Takes a checkpoint, writes it, and lets through the signals that it answers."""
-        run, folder, answered = self.run, self._folder, list(self._signals.pending)
+        run, folder, answered = self.run, self._folder, self._answering
+        self._answering = []
         self._take_checkpoint()
         if folder is None:
             return
-        folder.save(self._latest, run.model)
+        self._team.on_leader(partial(folder.save, self._latest, run.model))
         if not run.step:
-            folder.publish(run.model, run.history)
+            self._team.on_leader(partial(folder.publish, run.model, run.history))
         self._taken_at = time.monotonic()  # A slow disk must leave time for training.
-        if answered:
+        if answered and self._team.leads:
             names = " and ".join(signal.Signals(number).name for number in answered)
             tell(f"{names}: wrote a checkpoint into {folder.path}, from {self._place()}.")
-            self._signals.pass_on(answered)
+        self._signals.pass_on(answered)
 
     def _take_checkpoint(self) -> None:
-        run = self.run
+        """Of several ranks, only the first holds the weights and the optimizer in it."""
+        run, leads = self.run, self._team.leads
+        self._stepper.gather(everywhere=False)
         callbacks = self._callbacks if self._folder else {}
         self._latest = Checkpoint(
             settings=self._identity,
-            weights=run.model.state(),
+            weights=run.model.state() if leads else {},
             carried=carried.state(run.model),
-            optimizer=run.optimizer.state(run.model.variables()),
+            optimizer=run.optimizer.state(run.model.variables()) if leads else {},
             optimizer_settings=identity.of_optimizer(run.optimizer),
             random=random.state(),
             history=[dict(record) for record in run.history],
@@ -204,6 +243,7 @@ class Loop:
 
     def _restore(self, saved: Checkpoint) -> None:
         run = self.run
+        self._stepper.gather()
         run.model.load_state(saved.weights)
         carried.load_state(run.model, saved.carried)
         run.optimizer.load_state(saved.optimizer, run.model.variables())
@@ -216,7 +256,10 @@ class Loop:
 
     def _check_state(self) -> None:
         """A step's loss is from before its update, so it does not vouch for the last one."""
-        if name := divergence.spoilt(self._stepper, self._latest.weights):
+        self._stepper.gather(everywhere=False)
+        if name := self._team.on_leader(
+            partial(divergence.spoilt, self._stepper, self._latest.weights)
+        ):
             raise self._rolled_back(f"{name} is not finite")
 
     def _rolled_back(self, symptom: str, culprit: str | None = None) -> StateError:
@@ -224,7 +267,8 @@ class Loop:
         run, noticed = self.run, self.run.step
         where = f"epoch {run.epoch} at step {noticed}"
         try:
-            if culprit is None:
+            # The search runs whole batches eagerly, which no one rank need be able to.
+            if culprit is None and self._team.size == 1:
                 self._restore(self._latest)
                 if not run.step:
                     self._order = random.next_key()
@@ -232,7 +276,7 @@ class Loop:
                     steps = zip(range(run.step + 1, noticed + 1), batches, strict=False)
                     culprit = divergence.in_steps(self._scores, steps, self._settings.batch_size)
         finally:
-            self._restore(self._latest)
+            self._restore(self._team.broadcast(self._latest))
         cause = f" It began {culprit}." if culprit else ""
         return StateError(
             f"training diverged in {where}: {symptom}.{cause} The weights and the optimizer are "

@@ -1,6 +1,7 @@
 """Batches through the model, with their losses and metrics added up."""
 
 import math
+from functools import partial
 from typing import Any
 
 from lamella.train.batch import Batch
@@ -15,7 +16,8 @@ class Scores:
     def __init__(self, stepper: Stepper, metrics: Any) -> None:
         self.stepper = stepper
         self._names = stepper.model.graph.output_names
-        self._tally = Tally(self._names, stepper.objectives, metrics)
+        self._new_tally = partial(Tally, self._names, stepper.objectives, metrics)
+        self._tally = self._new_tally()
         self._sums, self._counts = [0.0] * len(self._names), [0.0] * len(self._names)
 
     def learn(self, batch: Batch, size: int) -> bool:
@@ -31,14 +33,25 @@ class Scores:
 
     def results(self) -> Record:
         each = {f"{name}_loss": x for name, x in zip(self._names, self._losses(), strict=True)}
-        return {"loss": self.loss} | (each if len(each) > 1 else {}) | self._tally.results()
+        return {"loss": self.loss} | (each if len(each) > 1 else {}) | self._of_all().results()
 
     def state(self) -> dict[str, Any]:
-        return {"sums": [*self._sums], "counts": [*self._counts], "tally": self._tally.state()}
+        return {"sums": [*self._sums], "counts": [*self._counts], "tally": self._of_all().state()}
 
     def load_state(self, state: dict[str, Any]) -> None:
         self._sums, self._counts = [*state["sums"]], [*state["counts"]]
-        self._tally.load_state(state["tally"])
+        self._tally = self._new_tally()
+        if self.stepper.team.leads:
+            self._tally.load_state(state["tally"])
+
+    def _of_all(self) -> Tally:
+        """Each rank has tallied its own share."""
+        if self.stepper.team.size == 1:
+            return self._tally
+        total = self._new_tally()
+        for gathered in self.stepper.team.allgather(self._tally.gathered()):
+            total.merge(*gathered)
+        return total
 
     def _losses(self) -> list[float]:
         return [total / (count or 1) for total, count in zip(self._sums, self._counts, strict=True)]
@@ -50,7 +63,6 @@ class Scores:
             self._sums[slot] += loss * count
             self._counts[slot] += count
         finite = math.isfinite(sum(losses))
-        if wanted and (finite or not train):
-            masks = batch.target_masks or [None] * len(outputs)
-            self._tally.add(outputs, batch.targets, batch.weights, masks)
+        if wanted and (finite or not train) and (own := self.stepper.own_share(batch)) is not None:
+            self._tally.add(outputs, own.targets, own.weights, own.target_masks)
         return finite

@@ -33,6 +33,10 @@ class Signals:
                 self._earlier[number] = earlier
                 signal.signal(number, self._note)
 
+    def share(self, numbers: Sequence[int]) -> None:
+        """Takes signals that another rank has had for this one's own."""
+        self.pending += [n for n in numbers if n in self._earlier and n not in self.pending]
+
     def pass_on(self, numbers: Sequence[int]) -> None:
         """Does what these pending signals would have done. A program's own handler decides."""
         for number in numbers:

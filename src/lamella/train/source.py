@@ -108,15 +108,25 @@ class Source:
             model.class_names = self.data.classes
 
     def batches(
-        self, size: int, shuffle: bool = False, *, strict: bool = False, **position: Any
+        self,
+        size: int,
+        shuffle: bool = False,
+        *,
+        strict: bool = False,
+        every_row: bool = False,
+        **position: Any,
     ) -> Generator[Batch]:
-        """With `strict`, and always for a stream, every value is checked."""
+        """With `strict`, and always for a stream, every value is checked.
+
+        A rank reads only its own samples, unless it needs `every_row` to cut the batch up.
+        """
         stepper, strict = self.stepper, strict or not self.data.in_memory
+        position |= stepper.reading(self.data, every_row=every_row)
         with closing(self.samples(size, shuffle, **position)) as batches:
             for given in batches:
                 # What overflows in a conversion is reported by the check.
                 with _explained(self.label, given.rows), np.errstate(over="ignore"):
-                    batch = stepper.checked(given.x, given.y, given.weights, given.mask)
+                    batch = stepper.checked_samples(given, self.data)
                     if strict:
                         samples.check_batch_finite(stepper.model, batch)
                 yield batch

@@ -17,6 +17,7 @@ from lamella.core.execute import update
 from lamella.core.op import Copy
 from lamella.core.recording import Origin, active_recorder, on_behalf_of
 from lamella.core.storage import Storage
+from lamella.data import Dataset, Samples
 from lamella.nn import Model
 from lamella.nn._graph import by_name
 from lamella.nn._mask import TIME_AXIS, Mask
@@ -25,6 +26,7 @@ from lamella.nn._watch import keep_gradients
 from lamella.ops._conv import products_in_bfloat16
 from lamella.ops._loss import checked_weights
 from lamella.optim import Optimizer
+from lamella.parallel.world import ALONE, Team
 from lamella.plan.plan import PlanOptions
 from lamella.plan.planner import Planner
 from lamella.plan.record import StepFunction
@@ -53,6 +55,9 @@ class Outcome(NamedTuple):
 
 
 class Stepper:
+    #: The ranks that take each step together.
+    team: Team = ALONE
+
     def __init__(
         self,
         model: Model,
@@ -78,9 +83,30 @@ class Stepper:
         """Checks shapes, labels, weights and masks, before anything runs."""
         model = self.model
         inputs = model.checked_inputs(x)
-        count = len(inputs[0])
-        shapes: Any = model.output_shapes([values.shape[1:] for values in inputs])
-        given = by_name("y", model.graph.output_names, y)
+        shapes = model.output_shapes([values.shape[1:] for values in inputs])
+        return self._checked(
+            inputs, shapes, by_name("y", model.graph.output_names, y), weights, mask
+        )
+
+    def reading(self, data: Dataset, *, every_row: bool) -> dict[str, Any]:
+        """The options with which `data.batches` reads just what this rank needs."""
+        return {}
+
+    def checked_samples(self, given: Samples, data: Dataset) -> Batch:
+        return self.checked(given.x, given.y, given.weights, given.mask)
+
+    def own_share(self, batch: Batch) -> Batch | None:
+        """What goes with the outputs that `run` gave, if this rank is the one to score them."""
+        return batch
+
+    def gather(self, *, everywhere: bool = True) -> None:
+        """Makes sharded weights whole, and the optimizer's state `everywhere` or on the leader."""
+
+    def _checked(
+        self, inputs: list[Buffer], shapes: Any, given: Sequence[Any], weights: Any, mask: Any
+    ) -> Batch:
+        """From checked inputs, and the shapes of the samples that they give."""
+        model, count = self.model, len(inputs[0])
         masks: Any = ()
         real: Any = ()
         if mask is not None:
@@ -98,14 +124,14 @@ class Stepper:
 
     def step(self, batch: Batch) -> float:
         """One update. Returns the loss from before it."""
-        (loss,) = self.planner.run(*self.request(batch, train=True))
+        (loss,) = self._execute(batch, train=True)
         self.model.update_layers()
         return float(loss)
 
     def run(self, batch: Batch, *, train: bool, outputs: bool, part: Part | None = None) -> Outcome:
         """With the details that metrics need. The values of the `outputs` only if asked for."""
         detail = "outputs" if outputs else "losses"
-        results = self.planner.run(*self.request(batch, train=train, detail=detail, part=part))
+        results = self._execute(batch, train=train, detail=detail, part=part)
         if train and (part is None or part.last):
             self.model.update_layers()
         count = len(self.objectives)
@@ -157,6 +183,9 @@ class Stepper:
             key = (signature, rule, batch.weights is None, detail, masked, part and part[:2])
         dtypes = [model.dtype] * len(batch.inputs) + [values.dtype for values in exact]
         return key, step, [*batch.inputs, *exact], dtypes
+
+    def _execute(self, batch: Batch, **request: Any) -> list[Buffer]:
+        return self.planner.run(*self.request(batch, **request))
 
     def eager_loss(self, batch: Batch, *, train: bool) -> Variable:
         """The loss with its tape, and no update."""

@@ -9,6 +9,7 @@ from lamella.core.array import Array
 from lamella.core.dtypes import BOOL, Buffer
 from lamella.core.random import keys_kept
 from lamella.core.recording import unrecorded
+from lamella.core.storage import Storage
 from lamella.nn import Model
 from lamella.nn._mask import TIME_AXIS
 from lamella.nn._transforms import Transform
@@ -43,7 +44,9 @@ def target_masks(model: Model, planner: Planner, inputs: Sequence[Buffer], masks
 def _stand_in(model: Model) -> Model:
     """A copy, since even inference can change a layer's state. It runs before any fitting."""
     with unrecorded():
-        twin = copy.deepcopy(model)
+        # Its weights are left blank: they may be large, or on other ranks.
+        weights = [parameter.data.storage for parameter in model.parameters()]
+        twin = copy.deepcopy(model, {id(each): Storage(each.shape, each.dtype) for each in weights})
         twin.reset_state()
         for _, layer in twin.walk():
             if isinstance(layer, Transform) and layer.built:

@@ -16,6 +16,8 @@ class TensorBoard(Callback):
     `folder` defaults to "tensorboard" within the run's own. All is logged by the count of updates.
     """
 
+    first_rank_only = True
+
     def __init__(self, folder: PathLike | None = None, *, every: int = 50) -> None:
         self.folder = None if folder is None else as_path(folder)
         self.every = checks.integer("every", every, 1)

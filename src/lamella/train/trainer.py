@@ -14,6 +14,8 @@ from lamella.data.paths import PathLike
 from lamella.nn import Layer, Model, Sequential
 from lamella.nn._transforms import fit_transforms
 from lamella.optim import Adam, Optimizer
+from lamella.parallel import world
+from lamella.parallel.layout import Layout, Parallel
 from lamella.plan.plan import PlanOptions
 from lamella.train import samples
 from lamella.train.callbacks import Callback
@@ -27,6 +29,7 @@ from lamella.train.scores import Scores
 from lamella.train.settings import OnStep, Settings, checked_callbacks
 from lamella.train.signals import Signals
 from lamella.train.source import Source
+from lamella.train.split_stepper import SplitStepper
 from lamella.train.stepper import Stepper
 
 PRECISIONS = ("float32", "float64", "bfloat16")
@@ -39,6 +42,9 @@ class Trainer:
     weights and sums, and rounds the factors in training. A classification loss sets the model's
     `output_activation`. `plan=False` runs every op eagerly, and `PlanOptions` switch off
     single passes of the planner.
+
+    Under an MPI launcher the ranks train one model, split as `parallel` says, or else by sample.
+    All of them then make the same calls. With `parallel=False` each trains on its own.
     """
 
     def __init__(
@@ -51,6 +57,7 @@ class Trainer:
         precision: str | None = None,
         plan: bool | PlanOptions = True,
         metrics: Any = None,
+        parallel: Parallel | bool | None = None,
     ) -> None:
         if not isinstance(model, Layer):
             raise ArgumentTypeError(f"Trainer takes a model or a layer, got {model!r}")
@@ -68,7 +75,11 @@ class Trainer:
         else:
             options = plan
         self.model = model if isinstance(model, Model) else Sequential(model).astype(model.dtype)
-        self._stepper = Stepper(self.model, loss, optimizer or Adam(), options, bfloat16)
+        split = _checked_parallel(parallel, self.model)
+        arguments = (self.model, loss, optimizer or Adam(), options, bfloat16)
+        self._stepper = (
+            SplitStepper(split, *arguments) if split and world.size() > 1 else Stepper(*arguments)
+        )
         if precision is not None and self.model.dtype != precision:
             self.model.astype(precision)
         self._set_output_activation()
@@ -150,8 +161,14 @@ class Trainer:
             training, held_out = given.with_validation(validation)
             self._set_output_activation()
             loop = Loop(self._stepper, training, held_out, settings, watchers, folder, signals)
+            team = self._stepper.team
+            if team.size > 1 and len(set(team.allgather(training.describe()))) > 1:
+                raise ArgumentError(
+                    "the ranks were given different data; each must name the whole of it, and "
+                    "call lm.seed before it splits or generates any"
+                )
             if folder:
-                stack.enter_context(folder.claimed())
+                team.on_leader(lambda: stack.enter_context(folder.claimed()))
             if not (resume and loop.resume()):
                 fit_transforms(self.model, lambda: training.samples(training.inference_size()))
             training.name_the_model()
@@ -160,6 +177,7 @@ class Trainer:
                 data = training.data, None if held_out is None else held_out.data
                 path, size = folder.path / REPORT_FILE, settings.batch_size
                 write_report(path, self, loop.run.history, *data, batch_size=size)
+        self._stepper.gather(everywhere=False)
         return loop.run.history
 
     def evaluate(
@@ -188,16 +206,23 @@ class Trainer:
                 )
                 scores.evaluate(batch)
         assert scores is not None
+        self._stepper.gather(everywhere=False)
         return scores.results()
 
     def profile(
         self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None, seconds: float = 2
     ) -> Profile:
         """Each layer's time, algorithm and memory in a step on this batch. Nothing is trained."""
+        if self._stepper.team.size > 1:
+            raise StateError("a step that is split over ranks has no profile; run on one process")
         batch = samples.as_batch(self._stepper, x, y, weights, mask)
         if not len(batch):
             raise ArgumentError("an empty batch has no step to profile")
         return profile(self._stepper, batch, checks.number("seconds", seconds, 0))
+
+    def gather(self) -> None:
+        """After steps with `Parallel(shard=True)`, makes the weights whole. All ranks call it."""
+        self._stepper.gather()
 
     def _set_output_activation(self) -> None:
         objectives = self._stepper.objectives
@@ -216,3 +241,17 @@ class Trainer:
         )
         if chosen != model.output_activation:  # Setting it would discard the plans.
             model.output_activation = chosen
+
+
+def _checked_parallel(parallel: Any, model: Model) -> Parallel | None:
+    """A layout that does not fit the ranks or the model is refused here, before any training."""
+    if parallel is False:
+        return None
+    if not (parallel is None or parallel is True or isinstance(parallel, Parallel)):
+        raise ArgumentTypeError(f"parallel takes an lm.Parallel or False, got {parallel!r}")
+    if not isinstance(parallel, Parallel):
+        return Parallel()
+    parallel.grid(range(world.size()))
+    if model.built:
+        Layout(parallel, model, world.size())
+    return parallel

@@ -189,7 +189,7 @@ def merge_moments(context: Context, call: Call) -> None:
 
 
 def normalize_sums(context: Context, call: Call) -> None:
-    """The weights need them over all ranks, and the input's gradient over those of its statistics."""
+    """The weights need them over all ranks, and the input's gradient over its statistics' ranks."""
     labelled(context, call)
     placement = context.holdings.placement(call.outputs[0])
     if call.inputs[2] in context.of_group:

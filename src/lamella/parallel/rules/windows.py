@@ -219,7 +219,7 @@ def weight_gradient(context: Context, call: Call) -> None:
 
 
 def pooling(context: Context, call: Call) -> None:
-    """A rank fetches all that its windows span. Going back, it runs each window that meets its cells."""
+    """A rank fetches what its windows span. Going back, it runs each window over its cells."""
     op: Any = call.op
     window, rank, forward = op.window, context.builder.rank, isinstance(op, MaxPool | AvgPool)
     leading = context.following(call.reads[0])[:2]
@@ -272,7 +272,7 @@ def _windows_over(window: Window, inputs: Region) -> Region:
 
 
 def _hull(read: Cells, own: Cells, always: bool) -> range:
-    """The span that is read, with the rank's own cells beyond it if that saves a copy or is needed."""
+    """The span that is read, and the rank's own cells beyond it if wanted or to save a copy."""
     keeps_end = always or read[0] == own[0]
     return range(read[0], max(read[-1], own[-1] if keeps_end else 0) + 1)
 

@@ -43,6 +43,9 @@ class Run:
 class Callback:
     """Subclass this and override the hooks that you need."""
 
+    #: Of several ranks, whether only the first runs it: true of those that print or write.
+    first_rank_only = False
+
     def on_start(self, run: Run) -> None:
         """Before the first step of this call. A resumed run has been restored by then."""
 

@@ -20,6 +20,8 @@ class Progress(Callback):
     A log gets a plain line every `seconds` instead.
     """
 
+    first_rank_only = True
+
     def __init__(self, seconds: float = 30) -> None:
         self.seconds = checks.number("seconds", seconds, 0)
         self._bar: rich.progress.Progress | None = None

@@ -126,6 +126,14 @@ class Metric(ABC):
         for name, term in terms.items():
             self.sums[name] = self.sums.get(name, 0) + term
 
+    def gathered(self) -> Any:
+        """What it has seen, in a form that can be sent to another rank."""
+        return self.sums
+
+    def merge(self, gathered: Any) -> None:
+        """Adds what another rank's copy has `gathered`."""
+        self.accumulate(**gathered)
+
     def state(self) -> dict[str, Buffer]:
         return {name: np.array(values) for name, values in self.sums.items()}
 

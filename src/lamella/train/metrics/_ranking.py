@@ -116,6 +116,15 @@ class RocArea(Metric):
     def curve(self, label: int) -> Curve:
         return self._tables[label].curve()
 
+    def gathered(self) -> Any:
+        return self._tables
+
+    def merge(self, gathered: Any) -> None:
+        for label, theirs in gathered.items():
+            table = self._tables.setdefault(label, _Table(theirs.capacity))
+            table.dropped_bits = max(table.dropped_bits, theirs.dropped_bits)
+            table.add(*theirs.curve())
+
     def curves(self) -> dict[int, Curve]:
         return {label: self.curve(label) for label in sorted(self._tables)}
 

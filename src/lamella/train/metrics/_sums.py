@@ -1,6 +1,7 @@
 """The metrics that are sums over rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -107,6 +108,16 @@ class R2(Metric):
             first=(weights * shifted).sum(0),
             second=(weights * shifted**2).sum(0),
             weight=weights.sum(),
+        )
+
+    def merge(self, gathered: Any) -> None:
+        sums = gathered
+        shift = sums["origin"] - self.sums.setdefault("origin", sums["origin"])
+        self.accumulate(
+            error=sums["error"],
+            first=sums["first"] + shift * sums["weight"],
+            second=sums["second"] + 2 * shift * sums["first"] + shift**2 * sums["weight"],
+            weight=sums["weight"],
         )
 
     def result(self) -> float:

@@ -86,6 +86,16 @@ class Tally:
                 for key, (slot, metric) in self._metrics.items()
             }
 
+    def gathered(self) -> tuple[Buffer, list[Any]]:
+        return self._seen, [metric.gathered() for _, metric in self._metrics.values()]
+
+    def merge(self, seen: Buffer, gathered: Sequence[Any]) -> None:
+        """Adds what another rank's tally has `gathered`."""
+        self._seen += seen
+        for (slot, metric), theirs in zip(self._metrics.values(), gathered, strict=True):
+            if seen[slot]:
+                metric.merge(theirs)
+
     def state(self) -> dict[str, Buffer]:
         return {"batches": self._seen.copy()} | {
             f"{number}.{name}": values

@@ -44,6 +44,17 @@ class Findings(Metric):
         except ArgumentError:
             self._understood = False
 
+    def gathered(self) -> Any:
+        return self._found, self._understood
+
+    def merge(self, gathered: Any) -> None:
+        found, understood = gathered
+        self._understood &= understood and (self._found is None or type(found) is type(self._found))
+        if self._found is None:
+            self._found = found
+        elif self._understood:
+            self._found.merge(found)
+
     def result(self) -> Any:
         return self._found if self._understood else None
 
@@ -58,6 +69,11 @@ class _Gathered:
     def add(self, seen: Predictions) -> None:
         for metric in self._metrics:
             metric.add(seen)
+
+    def merge(self, other: Any) -> None:
+        for mine, theirs in zip(self._metrics, other._metrics, strict=True):
+            mine.merge(theirs.gathered())
+        self._sums = self._sums + other._sums
 
     def _count(self, seen: Predictions, members: Buffer) -> None:
         """Notes which groups each row is in. The rows of one sample are not independent."""
@@ -122,6 +138,15 @@ class Regressed(_Gathered):
         self._count(seen, np.ones((len(weights), 1), bool))
         columns = [values[:, : self.drawn] for values in seen.pairs]
         rows = np.column_stack([self._lots.random(len(weights)), weights, *columns])
+        self._keep(rows)
+
+    def merge(self, other: Any) -> None:
+        super().merge(other)
+        rows = np.concatenate(self._rows + other._rows)
+        self._rows, self._size, self._chance = [], 0, min(self._chance, other._chance)
+        self._keep(rows)
+
+    def _keep(self, rows: Buffer) -> None:
         self._rows.append(rows[rows[:, 0] < self._chance])
         self._size += len(self._rows[-1])
         while self._size > ROWS:

@@ -52,6 +52,8 @@ def write_report(
     for side, item in data.items():
         with keys_kept(), carried.set_aside(model):
             results[side] = trainer.evaluate(item, metrics=[findings])
+    if not trainer._stepper.team.leads:
+        return
     names = model.graph.output_names
     prefixes = {name: f"{name}_" if len(names) > 1 else "" for name in names}
     parts = [*_summary(trainer, history, data, results, [*prefixes.values()]), *_learning(history)]
@@ -135,6 +137,9 @@ def _learning(history: Sequence[Record]) -> Iterator[str]:
 
 def _timing(trainer: "Trainer", data: Dataset, batch_size: int) -> Iterator[str]:
     yield page.text("h2", "Time per layer")
+    if trainer._stepper.team.size > 1:
+        yield page.text("p", "Not measured, as the run is split over ranks.")
+        return
     batches: Any = data.batches(batch_size)
     with closing(batches):
         batch = next(batches)

@@ -1,0 +1,139 @@
+"""Predictions that are split over ranks, or written to a file piece by piece."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lamella.core import extras
+from lamella.core.array import Spec
+from lamella.core.dtypes import BOOL, Buffer, Shape, as_numbers
+from lamella.core.errors import ArgumentError, ArgumentTypeError, FileError, ShapeError
+from lamella.nn._graph import by_name
+from lamella.nn._prediction import batch_size_for, inference
+from lamella.parallel import world
+from lamella.parallel.layout import Layout, Parallel, input_space_axes
+from lamella.parallel.planner import ParallelPlanner, Share
+
+_HDF5 = (".h5", ".hdf5")
+Key = tuple[slice, ...]
+
+
+def predict_in_pieces(
+    model: Any, x: Any, mask: Any, raw: bool, batch_size: int | None, parallel: Any, out: Any
+) -> list[Any] | None:
+    """Every rank gets the whole results, unless they go to `out`."""
+    if not isinstance(parallel, Parallel | None):
+        raise ArgumentTypeError(f"parallel takes an lm.Parallel, got {parallel!r}")
+    team = world.ALONE if parallel is None else world.team()
+    if not model.built:
+        model.checked_inputs(x[:1])
+    graph = model.graph
+    inputs = [
+        item if hasattr(item, "chunks") else as_numbers(item, "the input")
+        for item in by_name("x", graph.input_names, x)
+    ]
+    graph.check_batch([item.shape for item in inputs])
+    count, masks = len(inputs[0]), model.checked_masks(mask, inputs)
+    shapes = [(count, *shape) for shape in model.output_shapes([item.shape[1:] for item in inputs])]
+    pieces = _pieces(
+        model,
+        Layout(parallel or Parallel(), model, team.size),
+        team,
+        inputs,
+        masks,
+        shapes,
+        raw,
+        batch_size,
+    )
+    if out is None:
+        results = [np.empty(shape, model.dtype) for shape in shapes]
+        for batch in pieces:
+            _store(results, [piece for theirs in team.allgather(batch) for piece in theirs])
+        return results
+    if not isinstance(out, str | os.PathLike):
+        targets = by_name("out", graph.output_names, out)
+        if [getattr(item, "shape", None) for item in targets] != shapes:
+            raise ShapeError(f"out must be a path, or arrays of the shapes {shapes}")
+        for batch in pieces:
+            _store(targets, batch)
+        return None
+    with ExitStack() as stack:
+        arrays = _file(Path(out), dict(zip(graph.output_names, shapes, strict=True)), model.dtype)
+        targets = []
+        team.on_leader(lambda: targets.extend(stack.enter_context(arrays)))
+        for batch in pieces:
+            for theirs in team.one_by_one(batch):
+                _store(targets, theirs)
+    team.barrier()
+    return None
+
+
+def _pieces(
+    model: Any,
+    layout: Layout,
+    team: Any,
+    inputs: Sequence[Any],
+    masks: Sequence[Buffer | None],
+    shapes: Sequence[Shape],
+    raw: bool,
+    batch_size: int | None,
+) -> Iterator[list[tuple[int, Key, Buffer]]]:
+    """For each batch, this rank's parts: which output, where in it, and the values."""
+    if team.size > 1:
+        model.load_state(team.broadcast(model.state() if team.leads else None))
+    activations = (None,) * len(shapes) if raw else model._activations()
+    key, infer = inference(model, masks, activations)
+    arrays = [*inputs, *(mask for mask in masks if mask is not None)]
+    dtypes = [model.dtype] * len(inputs) + [BOOL] * (len(arrays) - len(inputs))
+    axes = [input_space_axes(item) for item in model.graph.inputs] + [()] * len(masks)
+    result_axes = [tuple(range(2, len(shape))) for shape in shapes]
+    planner, count = ParallelPlanner(layout, team), len(inputs[0])
+    step = batch_size_for(inputs, batch_size) * (1 if batch_size else layout.grid(()).extents[0])
+    for start in range(0, count, step):
+        size, shares = min(step, count - start), []
+        for values, dtype, space in zip(arrays, dtypes, axes, strict=False):
+            whole = (size, *values.shape[1:])
+            cells = _moved(layout.key_of_data(whole, space, team.rank), start)
+            shares.append(Share(np.asarray(values[cells]), Spec(whole, dtype), space))
+        results = planner.run(key, infer, shares, result_axes)
+        yield [
+            (slot, _moved(layout.key_of_data((size, *shape[1:]), space, team.rank), start), values)
+            for slot, (shape, space, values) in enumerate(
+                zip(shapes, result_axes, results, strict=True)
+            )
+            if values.size and layout.of_data(shape, space).supplies(team.rank, 0)
+        ]
+
+
+def _moved(key: Key, rows: int) -> Key:
+    return (slice(key[0].start + rows, key[0].stop + rows), *key[1:])
+
+
+def _store(targets: Sequence[Any], pieces: Sequence[tuple[int, Key, Buffer]]) -> None:
+    for slot, key, values in pieces:
+        targets[slot][key] = values
+
+
+@contextmanager
+def _file(path: Path, shapes: Mapping[str, Shape], dtype: Any) -> Iterator[list[Any]]:
+    """Arrays in a file that takes its name only once it is complete."""
+    suffix, partial = path.suffix.lower(), path.with_name(f".{path.name}.{os.getpid()}.partial")
+    if suffix not in _HDF5 and (suffix != ".npy" or len(shapes) > 1):
+        raise ArgumentError(f"out must end in .h5 or .hdf5, or for one output in .npy; got {path}")
+    try:
+        if suffix in _HDF5:
+            with extras.require("h5py", "hdf5", "writing HDF5").File(partial, "w") as file:
+                yield [file.create_dataset(name, shape, dtype) for name, shape in shapes.items()]
+        else:
+            array = np.lib.format.open_memmap(partial, "w+", dtype, *shapes.values())
+            yield [array]
+            array.flush()
+        partial.replace(path)
+    except OSError as error:
+        raise FileError(f"cannot write {path}: {error}") from error
+    finally:
+        partial.unlink(missing_ok=True)

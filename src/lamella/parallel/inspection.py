@@ -1,0 +1,58 @@
+"""What a layout does to a model, worked out for any rank of any number, with nothing run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lamella.autograd.tape import no_grad
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.array import Array, Spec
+from lamella.core.errors import ArgumentTypeError, ShapeError
+from lamella.parallel import world
+from lamella.parallel.distribute import Distributed, Shard, distribute
+from lamella.parallel.layout import Layout, Parallel, input_space_axes
+from lamella.parallel.placement import DIMENSION_NAMES
+from lamella.parallel.sharding import Shards
+from lamella.plan.record import record
+
+
+def fitted_layout(parallel: Any, model: Any, ranks: int | None) -> Layout:
+    if not isinstance(parallel, Parallel):
+        raise ArgumentTypeError(f"parallel takes an lm.Parallel, got {parallel!r}")
+    return Layout(
+        parallel, model, world.size() if ranks is None else checks.integer("ranks", ranks, 1)
+    )
+
+
+def forward_pass(model: Any, layout: Layout, rank: int, batch_size: int) -> Distributed:
+    if any(None in shape for shape in model.input_shapes):
+        raise ShapeError(f"how a model is split depends on its free lengths: {model.input_shapes}")
+
+    def infer(arrays: Sequence[Array]) -> list[Array]:
+        with no_grad():
+            return [y.data for y in model.run_outputs([*map(Variable, arrays)], training=False)]
+
+    program = record(
+        infer, [Spec((batch_size, *shape), model.dtype) for shape in model.input_shapes]
+    )
+    axes = [input_space_axes(item) for item in model.graph.inputs]
+    results = [tuple(range(2, len(value.spec.shape))) for value in program.results]
+    return distribute(program, layout, rank, axes, results, Shards(layout.everyone, rank))
+
+
+def layer_shards(model: Any, layout: Layout, rank: int, batch_size: int) -> dict[str, Shard]:
+    layers = forward_pass(model, layout, rank, batch_size).layers
+    return {".".join(path): shard for path, shard in layers.items() if path}
+
+
+def layer_rows(model: Any, layout: Layout, batch_size: int) -> list[tuple[str, ...]]:
+    """For each layer that computes: its name, ranks, cuts, largest share, and a note."""
+    whole, rows = forward_pass(model, layout, 0, batch_size), []
+    for path, shard in whole.layers.items():
+        grid, placement = shard.placement.grid, shard.placement
+        cuts = [f"{grid.extents[d]} by {DIMENSION_NAMES[d]}" for d in sorted(placement.dimensions)]
+        share = tuple(map(len, placement.region(shard.shape, grid.first) or ()))
+        note = "gathered here" if path in whole.gathered else ""
+        ranks = f"{grid.ranks[0]}-{grid.ranks[-1]}"
+        rows.append((".".join(path), ranks, ", ".join(cuts) or "whole", str(share), note))
+    return rows

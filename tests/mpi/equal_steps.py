@@ -1,0 +1,214 @@
+"""On every rank: several split steps must equal those of one process. Arguments pick the cases."""
+
+import sys
+
+import numpy as np
+from support import FLOAT64_TOLERANCE, TOLERANCE, normal
+
+import lamella as lm
+from lamella import models, nn
+
+RANKS = lm.ranks()
+P = lm.Parallel
+
+
+def agree(actual, expected, tolerance, what):
+    """A gradient that is zero but for rounding has no norm of its own to be measured by."""
+    error = np.linalg.norm(np.asarray(actual, float) - expected)
+    assert error <= tolerance * max(np.linalg.norm(expected), 1), f"{what} is off by {error:.3g}"
+
+
+def check(what, model, x, y, parallel, loss="mse", dtype="float64", optimizer=None, **data):
+    """In float32, one step shows each op's error before the next steps magnify it."""
+    steps, tolerance = (3, FLOAT64_TOLERANCE) if dtype == "float64" else (1, TOLERANCE)
+    results = []
+    for way in (False, parallel):
+        own = model.clone().astype(dtype)
+        rule = optimizer() if optimizer else lm.optim.SGD(0.05, momentum=0.5)
+        trainer = lm.Trainer(own, loss, rule, parallel=way, plan=lm.PlanOptions(poison=True))
+        lm.seed(1)
+        try:
+            losses = [trainer.step(x, y, **data) for _ in range(steps)]
+        except lm.LamellaError as error:
+            raise AssertionError(f"{what}, {way}, {dtype}: {error}") from error
+        scores = trainer.evaluate(x, y, **data)
+        outputs = own.predict(x, mask=data.get("mask"), parallel=way or None)
+        results.append({"losses": losses, "outputs": outputs, **scores, **own.state()})
+    for name, expected in results[0].items():
+        agree(results[1][name], expected, tolerance, f"{what}, {parallel}, {dtype}: {name}")
+
+
+def layouts(axes):
+    """Each way of splitting over all ranks, and each mixture of two."""
+    ways = [P(), P(channel=RANKS), P(filter=RANKS), P(shard=True)]
+    ways += [P(spatial=(1,) * axis + (RANKS,)) for axis in range(axes)]
+    if RANKS == 4:
+        ways += [P(channel=2), P(channel=2, filter=2), P(filter=2, shard=True)]
+        ways += [P(spatial=(2,)), P(spatial=(2,), channel=2)] * bool(axes)
+        ways += [P(spatial=(2, 2))] * (axes > 1)
+    return ways
+
+
+def targets_for(model, x, **options):
+    return normal(*model.predict(x, **options).shape, seed=3, dtype=np.float64)
+
+
+def classifier():
+    image = nn.Input((3, 13, 10))
+    x = nn.ReLU()(nn.BatchNorm()(nn.Conv(8, 3, padding=1, bias=False)(image)))
+    branch = nn.Conv(8, 3, padding="same", groups=4)(nn.Dropout(0.2)(x))
+    x = nn.MaxPool(2)(nn.ReLU()(nn.Add()(x, nn.BatchNorm()(branch))))
+    x = nn.GroupNorm(2)(nn.Conv(6, 2, stride=2)(x))
+    pooled = nn.Concat()(nn.GlobalAvgPool()(x), nn.GlobalMaxPool()(x), nn.Dense(5)(x))
+    model = nn.Model(image, nn.Dense(4)(nn.Dropout(0.3)(nn.Tanh()(pooled))))
+    x, y = normal(7, 3, 13, 10), np.arange(7) % 4
+    for parallel in layouts(2):
+        for dtype in ("float64", "float32"):
+            check("classifier", model, x, y, parallel, "cross_entropy", dtype, weights=normal(7))
+    adam = lambda: lm.optim.AdamW(0.01, eps=1e-3, clip_norm=0.5)  # noqa: E731
+    for parallel in (P(), P(shard=True)):
+        check("Adam", model, x, y, parallel, "cross_entropy", optimizer=adam)
+    # Some ranks have no sample.
+    check("one sample", model, x[:1], y[:1], P(), "cross_entropy")
+    own = {"conv_1": P(spatial=(RANKS,)), "conv_2": P(filter=RANKS), "dense_*": P(channel=RANKS)}
+    check("per layer", model, x, y, P(layers=own), "cross_entropy")
+
+
+def segmenter():
+    model = models.unet((1, 8, 12, 8), 3, width=4, depth=2)
+    x = normal(2, 1, 8, 12, 8)
+    y = np.random.default_rng(0).integers(3, size=(2, 8, 12, 8))
+    for parallel in layouts(3):
+        check("U-Net", model, x, y, parallel, "cross_entropy")
+    space = P(spatial=(RANKS,))
+    check("U-Net", model, x, y, space, "cross_entropy", "float32")
+    check("Dice", model, x, y, space, "dice")
+    check("a function", model, x, targets_for(model, x), space, lambda a, b: abs(a - b) ** 3)
+
+
+def sequences():
+    model = nn.Sequential(
+        nn.Input((1, None, 6, 6), kind="sequence"),
+        *(nn.Conv(4, 3, padding=1), nn.BatchNorm(), nn.ReLU(), nn.Dropout(0.2), nn.MaxPool(2)),
+        *(
+            nn.Bidirectional(nn.LSTM(3)),
+            nn.LayerNorm(),
+            nn.Conv(4, 3, padding="causal"),
+            nn.Dense(2),
+        ),
+    )
+    x = normal(5, 1, 6, 6, 6)
+    mask = np.arange(6) < np.array([[6], [2], [4], [1], [5]])
+    for parallel in layouts(2):
+        check("films", model, x, targets_for(model, x), parallel, mask=mask[:, ::-1])
+    check("films", model, x, targets_for(model, x), P(spatial=(RANKS,)))
+
+
+def branches():
+    image = nn.Input((4, 8, 8), name="image")
+    stem = nn.Conv(6, 3, padding=1)(image)
+    parts = [
+        nn.ReLU()(
+            nn.BatchNorm()(
+                nn.Conv(4, 3, padding=1, name=f"arm{arm}")(nn.Slice(1, arm, arm + 3)(stem))
+            )
+        )
+        for arm in range(RANKS)
+    ]
+    model = nn.Model(image, nn.Dense(2)(nn.Concat()(nn.Add()(*parts), parts[0])))
+    x = normal(5, 4, 8, 8)
+    ways = [P(branches=[f"arm{arm}" for arm in range(RANKS)])]
+    if RANKS == 4:
+        halves = [["arm0", "arm1"], ["arm[23]"]]
+        ways += [
+            P(branches=halves),
+            P(spatial=(2,), branches=halves),
+            P(branches=halves, shard=True),
+        ]
+    for parallel in ways:
+        check("branches", model, x, targets_for(model, x), parallel)
+
+
+def random_layer(rng, axes):
+    def each(low, high):
+        return tuple(rng.integers(low, high + 1, axes).tolist())
+
+    kernel, stride = each(1, 5), each(1, 3)
+    padding = [0, "same", "causal", tuple(zip(each(0, 4), each(0, 4), strict=True))][
+        rng.integers(4)
+    ]
+    window = {"stride": stride, "padding": padding}
+    conv = window | {"dilation": each(1, 3), "groups": int(rng.choice([1, 2, 4]))}
+    mode = str(rng.choice(["zeros", "circular", "reflect", "replicate"]))
+    pool = window | {"ceil_mode": bool(rng.integers(2))}
+    return [
+        lambda: nn.Conv(4, kernel, **conv),
+        lambda: nn.Conv(4, kernel, padding_mode=mode, **conv),
+        lambda: nn.ConvTranspose(4, kernel, output_padding=[s - 1 for s in stride], **conv),
+        lambda: nn.MaxPool(kernel, **pool),
+        lambda: nn.AvgPool(kernel, count_padding=bool(rng.integers(2)), **pool),
+        lambda: nn.Upsample(stride, str(rng.choice(["nearest", "linear"]))),
+        lambda: nn.Pad(each(0, 4), mode),
+        lambda: nn.Crop(each(0, 2)),
+    ][rng.integers(8)]()
+
+
+def geometries(count=40):
+    rng, done = np.random.default_rng(RANKS), 0
+    while done < count:
+        axes = int(rng.integers(1, 4))
+        shape = (4, *rng.integers(RANKS, (24, 13, 7)[axes - 1], axes).tolist())
+        try:
+            layers = [random_layer(rng, axes) for _ in range(2)]
+            model = nn.Sequential(
+                nn.Input(shape),
+                nn.Conv(4, 1),
+                nn.BatchNorm(),
+                nn.ReLU(),
+                layers[0],
+                nn.Tanh(),
+                layers[1],
+            )
+        except lm.LamellaError:
+            continue
+        spatial = np.ones(axes, int)
+        for factor in (2, 2) if RANKS == 4 else (RANKS,):
+            spatial[rng.integers(axes)] *= factor
+        x, done = normal(2, *shape), done + 1
+        for dtype in ("float64", "float32"):
+            check(
+                f"{shape} {layers}",
+                model,
+                x,
+                targets_for(model, x),
+                P(spatial=spatial.tolist()),
+                dtype=dtype,
+            )
+
+
+def norm_groups():
+    """Each group normalises as if it were alone, and the gradients of all are summed."""
+    model = nn.Sequential(nn.Input((2, 5)), nn.Conv(3, 2), nn.BatchNorm(), nn.ReLU(), nn.Dense(1))
+    model.astype("float64")
+    x, y, size = (
+        normal(3 * RANKS, 2, 5, dtype=np.float64),
+        normal(3 * RANKS, 1),
+        2 if RANKS == 4 else 1,
+    )
+    twin, optimizer = model.clone(), lm.optim.SGD(0.1)
+    for start in range(0, len(x), 3 * size):
+        rows = slice(start, start + 3 * size)
+        (((twin(x[rows], training=True) - y[rows]) ** 2).sum() / len(x)).backward()
+    optimizer.step(twin.parameters())
+    lm.Trainer(model, "mse", lm.optim.SGD(0.1), parallel=P(norm_group=size)).step(x, y)
+    for mine, theirs in zip(model.parameters(), twin.parameters(), strict=True):
+        agree(mine.numpy(), theirs.numpy(), FLOAT64_TOLERANCE, "a weight")
+
+
+if __name__ == "__main__":
+    for case in sys.argv[1:]:
+        lm.seed(0)
+        name, _, count = case.partition("=")
+        globals()[name](*map(int, count.split()))
+        if lm.rank() == 0:
+            print(f"{name} agree", flush=True)

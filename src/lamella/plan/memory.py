@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from lamella.core.dtypes import Buffer
 from lamella.core.layout import ALIGNMENT, same_order
 from lamella.plan.lower import Block, Lowered, Step
 
@@ -28,16 +31,19 @@ def place(lowered: Lowered, *, in_place: bool = True, reuse: bool = True) -> Pla
     if in_place:
         for position, step in enumerate(lowered.steps):
             _overwrite_dying_input(step, position, leases)
-    placed: list[Lease] = []
-    for lease in sorted(dict.fromkeys(leases.values()), key=lambda lease: -lease.nbytes):
-        rivals = [
-            other
-            for other in placed
-            if not reuse or (other.first <= lease.last and lease.first <= other.last)
-        ]
-        lease.offset = _tightest_gap(lease.nbytes, rivals)
-        placed.append(lease)
-    return Placement(leases, max((lease.offset + lease.nbytes for lease in placed), default=0))
+    largest_first = sorted(dict.fromkeys(leases.values()), key=lambda lease: -lease.nbytes)
+    # Those placed so far, by offset. Arrays, since a lease in a deep net has thousands of rivals.
+    # An estimate may be asked for a batch whose offsets pass 64 bits.
+    total = sum(lease.nbytes for lease in largest_first)
+    placed = np.zeros((4, len(largest_first)), np.int64 if total < 2**63 else object)
+    for count, lease in enumerate(largest_first):
+        starts, ends, firsts, lasts = placed[:, :count]
+        rivals = (firsts <= lease.last) & (lease.first <= lasts) if reuse else slice(None)
+        lease.offset = _tightest_gap(lease.nbytes, starts[rivals], ends[rivals])
+        at = int(starts.searchsorted(lease.offset, "right"))
+        placed[:, at + 1 : count + 1] = placed[:, at:count]
+        placed[:, at] = lease.offset, lease.offset + lease.nbytes, lease.first, lease.last
+    return Placement(leases, max((each.offset + each.nbytes for each in largest_first), default=0))
 
 
 def _lifetimes(lowered: Lowered) -> dict[Block, Lease]:
@@ -82,10 +88,11 @@ def _overwrite_dying_input(step: Step, position: int, leases: dict[Block, Lease]
             return
 
 
-def _tightest_gap(nbytes: int, rivals: list[Lease]) -> int:
-    end, gaps = 0, []
-    for rival in sorted(rivals, key=lambda lease: lease.offset):
-        if rival.offset - end >= nbytes:
-            gaps.append((rival.offset - end, end))
-        end = max(end, rival.offset + rival.nbytes)
-    return min(gaps)[1] if gaps else end
+def _tightest_gap(nbytes: int, starts: Buffer, ends: Buffer) -> int:
+    """Where `nbytes` fit best among rivals that are sorted by their starts."""
+    if not len(starts):
+        return 0
+    taken_to = np.concatenate(([0], np.maximum.accumulate(ends)))
+    gaps = starts - taken_to[:-1]
+    wide = np.flatnonzero(gaps >= nbytes)
+    return int(taken_to[wide[gaps[wide].argmin()] if len(wide) else -1])

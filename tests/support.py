@@ -1,5 +1,10 @@
 """Small helpers that the tests share."""
 
+import os
+import subprocess
+import sys
+import textwrap
+
 import numpy as np
 
 import lamella as lm
@@ -58,3 +63,10 @@ def normal(*shape, seed=0, dtype=np.float32):
 def trainable(values, dtype=np.float32):
     """A leaf on a copy of the values."""
     return lm.Variable(np.array(values, dtype), requires_grad=True)
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=120
+    )

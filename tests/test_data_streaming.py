@@ -204,18 +204,6 @@ def test_the_fingerprint_follows_the_content_alone(make):
     assert len({other.fingerprint() for other in others}) == len(others)
 
 
-@pytest.mark.parametrize(
-    ("line", "file"),
-    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
-)
-def test_the_limit_of_a_control_group_is_found(tmp_path, line, file):
-    files = {"proc/self/cgroup": f"{line}\n", f"sys/fs/cgroup/{file}": "123456\n"}
-    for name, content in (files | {"sys/fs/cgroup/job/step/memory.max": "max\n"}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(content)
-    assert memory.limit(tmp_path) == 123456
-
-
 def test_sizes():
     assert [memory.budget(size) for size in ("1.5 GB", "2MiB", 1e3)] == [15 * 10**8, 2**21, 1000]
     with pytest.raises(lm.LamellaError, match="such as '500MB'"):

@@ -11,12 +11,15 @@ from numpy.lib.stride_tricks import as_strided
 
 from lamella.core.dtypes import UINT8, Buffer, DType, Shape
 from lamella.core.errors import OutOfMemoryError
+from lamella.core.memory import require_room
 
 Layout = tuple[int, ...]
 
 # One cache line, which is also the widest vector.
 ALIGNMENT = 64
 _ALIGN_FROM_BYTES = 1024
+# The allocator hands smaller arrays out again and again, far faster than limits can be read.
+_CHECK_FROM_BYTES = 2**25
 
 
 @cache
@@ -81,6 +84,8 @@ def arrange(memory: Buffer, shape: Shape, dtype: DType, layout: Layout) -> Buffe
 
 def allocate_bytes(count: int) -> Buffer:
     """Uninitialised, aligned memory."""
+    if count >= _CHECK_FROM_BYTES:
+        require_room(count, "an array", "use a smaller batch or a smaller model")
     try:
         memory = np.empty(count + ALIGNMENT, UINT8)
     except (MemoryError, ValueError, OverflowError):

@@ -15,6 +15,7 @@ from lamella.core.array import Array
 from lamella.core.dtypes import Buffer, DType, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.layout import allocate
+from lamella.core.memory import require_room
 from lamella.nn._calling import invoke
 
 #: A scheme's name, a number, an array of the weight's shape, or a function of that shape.
@@ -65,6 +66,8 @@ def weights_vetted(vet: Callable[[Shape], None]) -> Iterator[None]:
 def new_weight(init: Any, shape: Shape, dtype: DType, fans: tuple[int, int] = (1, 1)) -> Variable:
     if vet := _vet.get():
         vet(shape)
+    remedy = "use fewer features or channels, or pool before a Dense layer"
+    require_room(math.prod(shape) * dtype.itemsize, f"weights of shape {shape}", remedy)
     values = allocate(shape, dtype)
     if isinstance(init, str):
         _fill(values, init, fans)

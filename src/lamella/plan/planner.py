@@ -12,6 +12,7 @@ from lamella.core.array import Array, Spec
 from lamella.core.backend import find_backend
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.layout import allocate_bytes
+from lamella.core.memory import require_room
 from lamella.plan.plan import Plan, PlanOptions
 from lamella.plan.program import Program
 from lamella.plan.record import StepFunction, record
@@ -92,10 +93,22 @@ class Planner:
         key = (key, find_backend().settings())
         plan = self.plans.get(key)
         while plan is None or not plan.bind(self._arena_for(plan)):
-            plan = self.plans[key] = Plan(make(), self.options)
+            plan = self.plans[key] = self._affordable(Plan(make(), self.options))
         self.plans.move_to_end(key)
         if len(self.plans) > CAPACITY:
             self.plans.popitem(last=False)
+        return plan
+
+    def _affordable(self, plan: Plan) -> Plan:
+        growth = max(plan.placement.nbytes - self._arena.nbytes, 0)
+        # An optimizer's state is allocated by the first step.
+        waiting = sum(
+            Spec(storage.shape, storage.dtype).nbytes
+            for storage in plan.lowered.outside
+            if not storage.allocated
+        )
+        remedy = "use a smaller batch or a smaller model; model.summary() estimates the peak"
+        require_room(growth + plan.constant_bytes + waiting, "a step of the model", remedy)
         return plan
 
     def _arena_for(self, plan: Plan) -> Buffer:

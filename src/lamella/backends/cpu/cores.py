@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from lamella.core import cgroups
+
 
 def allowed_cores() -> set[int]:
     affinity = getattr(os, "sched_getaffinity", None)
@@ -29,26 +31,9 @@ def core_limits(
 
 def _cgroup_quotas(root: Path) -> Iterator[float]:
     """The quota, in cores, of the process's control group and of each group above it."""
-    mount = root / "sys/fs/cgroup"
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        controllers, _, group = line.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        path = Path(group.lstrip("/"))
-        for level in (path, *path.parents):
-            if controllers:  # Version 1 has a tree for each controller.
-                folder = mount / controllers / level
-                words = [
-                    _read(folder / f"cpu.cfs_{name}_us").strip() for name in ("quota", "period")
-                ]
-            else:
-                words = _read(mount / level / "cpu.max").split()
-            if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
-                yield int(words[0]) / int(words[1])
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
+    for folder in cgroups.folders("cpu", root):
+        words = cgroups.read(folder / "cpu.max").split() or [
+            cgroups.read(folder / f"cpu.cfs_{name}_us").strip() for name in ("quota", "period")
+        ]
+        if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+            yield int(words[0]) / int(words[1])

@@ -32,7 +32,7 @@ def test_neighbours(model):
 def test_a_new_head_trains_on_a_frozen_body(model, tmp_path):
     before, logits = model.state(), model.predict(X, raw=True)
     tuned = model.freeze().replace("head", nn.Dense(2))
-    assert (tuned.output_activation, tuned.class_names) == ("softmax", None)
+    assert (tuned.output_activation, tuned.class_names) == (None, None)
     head = tuned["head"].weight.numpy()
     lm.Trainer(tuned, "cross_entropy").step(X, [0, 1, 0])
     assert (tuned["head"].weight.numpy() != head).any()
@@ -122,3 +122,42 @@ def test_the_drawing_has_each_layer_and_keeps_names_as_text(model, tmp_path, cap
     picture = ElementTree.fromstring(capsys.readouterr().out)
     names = [group[1].text.partition(":")[0] for group in picture.findall("{*}g")]
     assert names == ["image", "stem", "relu", "body", "sum", "<b>&?", "flatten_1", "head"]
+
+
+def test_an_output_activation_stays_only_with_its_kind_of_head():
+    model = nn.Sequential(nn.Input(4), nn.Tanh(name="body"), nn.Dense(3, name="head"))
+    model.output_activation = "softmax"
+    for edited in (model.remove("body"), model.replace("head", nn.Dense(3)), model.cut(["head"])):
+        assert edited.output_activation == "softmax"
+    for edited in (
+        model.replace("head", nn.Dense(1)),
+        model.insert(nn.Softmax(), after="head"),
+        model.remove("head"),
+        model.cut("body"),
+    ):
+        assert edited.output_activation is None
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.TimeDistributed(nn.Dense(2)),
+        lambda: nn.Bidirectional(nn.GRU(1)),
+        lambda: nn.Sequential(nn.Dense(2)),
+    ],
+)
+def test_wrapped_layers_that_no_longer_fit_get_new_weights(make):
+    model = nn.Sequential(nn.Input((3, None), kind="sequence"), nn.LSTM(3, name="first"), make())
+    x = np.ones((1, 3, 5))
+    before = model.predict(x)
+    assert model.replace("first", nn.LSTM(4), reinitialize=True).predict(x).shape == (1, 2, 5)
+    np.testing.assert_array_equal(model.predict(x), before)
+
+
+def test_layers_are_found_by_path_and_by_name():
+    inner = nn.Dense(2, name="inner")
+    model = nn.Sequential(nn.Input(3), nn.Sequential(inner, name="block"))
+    assert model["block.inner"] is inner
+    assert model[np.int64(0)] in model
+    assert "block" in model
+    assert "inner" not in model

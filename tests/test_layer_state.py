@@ -175,3 +175,27 @@ def test_a_setting_that_is_changed_reaches_predictions_and_the_config():
     assert_close(model.predict(X), before / 2)
     assert model[1].config() == {"eps": 3.0}
     assert model[0].config() == {"channels": 4, "kernel": 3, "bias": False}
+
+
+def test_reinitialize_keeps_what_a_hint_settled_and_forgets_carried_state():
+    source = nn.Input((2, 3), kind="sequence")
+    stream = nn.GRU(4, stateful=True)
+    model = nn.Model(source, nn.Dense(None)(stream(source), hint=source))
+    model.predict(np.ones((1, 2, 3)))
+    model.reinitialize()
+    assert stream.carried_state is None
+    assert model.predict(np.ones((5, 2, 3))).shape == (5, 2, 3)
+
+
+def test_weights_before_the_build_and_arrays_in_their_place():
+    dense = nn.Dense(2)
+    assert not hasattr(dense, "weight")
+    with pytest.raises(lm.LamellaError, match="no weight until it is built"):
+        dense.weight.numpy()
+    dense(np.ones((1, 3)))
+    with pytest.raises(lm.LamellaError, match=r"weight\.assign"):
+        dense.weight = np.ones((2, 3))
+
+
+def test_a_layer_shows_only_the_settings_that_it_was_given():
+    assert repr(nn.LSTM(3)) == "LSTM(hidden=3)"

@@ -138,3 +138,14 @@ def test_each_kind_of_memory_goes_to_its_workspace():
     assert not forward.is_open
     assert forward.copy(X, "float64") in forward
     assert not forward.zeros((2, 3)).any()
+
+
+def test_a_whole_model_is_watched_in_predict_and_in_a_step_but_its_copy_is_not():
+    model, x = nn.Sequential(nn.Input(3), nn.Dense(2)), np.ones((4, 3))
+    watch = model.watch()
+    y = model.predict(x)
+    np.testing.assert_array_equal(watch.activations, y)
+    weight = model[0].weight.numpy()
+    lm.Trainer(model, "mse").step(x, np.zeros((4, 2)))
+    np.testing.assert_allclose(watch.error_signals[0], 2 * y / y.size @ weight, rtol=1e-5)
+    assert model.clone().watched is None

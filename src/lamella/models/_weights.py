@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
@@ -74,6 +73,8 @@ def load_weights(
 
 
 def _read(path: Any) -> dict[str, Any]:
+    import safetensors  # On first use, which keeps `import lamella` fast.
+
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"load_weights takes the path of a file, got {path!r}")
     try:

@@ -186,7 +186,7 @@ class ConvTranspose(_Convolution):
 class Dense(_Weighted):
     """x @ weight.T + bias, with `weight` (features, in).
 
-    In a graph it acts on each step of a sequence. Any other input is flattened first. With None
+    It acts on each step of a sequence. Any other input is flattened first. With None
     for `features` it gives the shape of its hint: `Dense(None)(code, hint=image)`.
     """
 
@@ -224,11 +224,9 @@ class Dense(_Weighted):
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
         return mask.active() if self._per_step else None
 
-    def _adapt(self, parent: Symbol) -> Symbol:
-        parent = super()._adapt(parent)
-        if parent.kind == SEQUENCE:
-            self._per_step = True
-        return parent
+    def _expect(self, given: InputType) -> None:
+        if given.kind == SEQUENCE and not self._per_step:
+            self._per_step = not self.built or given.shape[0] == self.weight.shape[1]
 
     def _take_hint(self, shape: SampleShape, parent: Symbol) -> None:
         if not self.features:

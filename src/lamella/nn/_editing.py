@@ -1,9 +1,11 @@
 """New graphs from old ones, with the same layers and so the same weights."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lamella.core import checks
+from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.nn._graph import Graph, assign_names
 from lamella.nn._layer import Layer
@@ -89,6 +91,29 @@ def wire(inputs: Sequence[Any], edges: Any, outputs: Sequence[str]) -> Graph:
     read = {parent for listed in parents.values() for parent in listed}
     last = outputs or [name for name in parents if name not in read]
     return Graph(inputs, [symbols[checks.choice("each output", name, symbols)] for name in last])
+
+
+def pass_on(old: Any, new: Any) -> None:
+    """Gives an edited model what still holds of the old one's settings."""
+    new.dtype, new.name, new.metadata = old.dtype, old.name, copy.deepcopy(old.metadata)
+    for layer in new.layers:
+        if layer not in old.graph.names and old.dtype == FLOAT64:
+            layer.astype(FLOAT64)
+    if old.feature_names is not None:
+        kept = old.feature_names.keys() & new.graph.input_names
+        new.feature_names = {name: list(old.feature_names[name]) for name in sorted(kept)}
+    if [y.shape for y in new.graph.outputs] == [y.shape for y in old.graph.outputs]:
+        new.class_names = old.class_names
+    # Another kind of head gives other things than those logits.
+    activations = dict(zip(_heads(old.graph), old._activations(), strict=True))
+    each = [activations.get(head) for head in _heads(new.graph)]
+    by_output = dict(zip(new.graph.output_names, each, strict=True))
+    new.output_activation = by_output if len(set(each)) > 1 else each[0]
+
+
+def _heads(graph: Graph) -> list[tuple[Any, ...]]:
+    pairs = zip(graph.output_names, graph.outputs, strict=True)
+    return [(name, type(output.layer), output.shape[0]) for name, output in pairs]
 
 
 def _rebuilt(graph: Graph, target: Any, change: Change, reinitialize: bool) -> Graph:

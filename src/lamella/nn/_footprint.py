@@ -19,7 +19,7 @@ from lamella.primitives.update import SGDUpdate
 
 def describe_memory(model: Any, batch_size: int) -> str:
     if model.signature() is None:
-        return "Peak memory is not known ahead, as a hand-written layer runs eagerly."
+        return "Peak memory is not known ahead, as a hand-written or watched layer runs eagerly."
     if any(None in shape for shape in model.input_shapes):
         return "Peak memory depends on the free length of the input."
     try:

@@ -17,6 +17,7 @@ from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask, mask_values
 from lamella.nn._masking import Masked, Masks, run_masked
 from lamella.nn._preprocessors.insertion import adapted
+from lamella.nn._sequences import SequenceScope
 from lamella.nn._symbol import Input, SampleShape, Symbol, channels_first
 
 
@@ -80,9 +81,10 @@ class Graph:
             if layer in own_dtype:
                 arguments = tuple(converted(x, layer.dtype) for x in arguments)
             options = layer.told_of_batch(batch_size)
-            values[symbol] = run_masked(
-                layer, self.name_of(symbol), arguments, given, training, **options
-            )
+            with SequenceScope(parent.type for parent in symbol.parents):
+                values[symbol] = run_masked(
+                    layer, self.name_of(symbol), arguments, given, training, **options
+                )
             del arguments
             for parent in symbol.parents:
                 uses[parent] -= 1
@@ -120,6 +122,8 @@ class Graph:
         wanted = self.inputs[index].data_shape
         if not self.lengths_declared:
             channels = len(wanted) - 1 if self.inputs[index].channels_last else 0
+            if len(wanted) == 1 and self.calls and self.calls[0].layer.takes_any_time_axis:
+                channels = -1  # Ids, whose only axis is time.
             wanted = tuple(n if axis == channels else None for axis, n in enumerate(wanted))
         if shape != wanted and (
             len(shape) != len(wanted)

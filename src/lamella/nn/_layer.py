@@ -5,11 +5,11 @@ import inspect
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
@@ -26,23 +26,27 @@ from lamella.nn import _masking
 from lamella.nn._calling import (
     Constructed,
     accepts,
-    as_probe,
     in_mode,
     invoke,
+    is_built_in,
     probing,
     resolved_mode,
 )
 from lamella.nn._mask import Mask, mask_for
+from lamella.nn._probing import probed_shape
+from lamella.nn._sequences import SequenceScope, note_type, type_of
 from lamella.nn._stateful import Stateful
 from lamella.nn._summary import describe
 from lamella.nn._symbol import InputType, SampleShape, Symbol, checked_name
 from lamella.nn._watch import Watch
 
-# A layer with no shape rule is tried at two lengths, to see which of its axes follow a free one.
-_PROBE_LENGTHS = (64, 128)
-_VOLUME_PROBE_LENGTHS = (32, 64)
 _AS_INPUT = "as its input"
+_MADE_BY_BUILD = ("weight", "bias", "running_mean", "running_variance")
 _recomputed_blocks = itertools.count()
+
+
+class _NotBuiltError(StateError, AttributeError):
+    """`hasattr` still answers."""
 
 
 class Layer(Stateful, metaclass=Constructed):
@@ -114,11 +118,32 @@ class Layer(Stateful, metaclass=Constructed):
         self.name = checked_name(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        again = name in self._settings and name not in self._changed and hasattr(self, name)
+        current = vars(self).get(name)
+        if isinstance(current, Variable) and isinstance(value, np.ndarray | list):
+            raise ArgumentTypeError(
+                f"{name} is a Variable, and an array in its place would be neither trained nor "
+                f"saved; write layer.{name}.assign(values)"
+            )
+        was_set = name in vars(self) or isinstance(getattr(type(self), name, None), property)
+        again = was_set and name in self._settings and name not in self._changed
         # Only a constructor of ours is known to take the setting under that name.
         if again and type(self).__init__.__module__.startswith("lamella."):
             self.__dict__["_changed"] = (*self._changed, name)
         super().__setattr__(name, value)
+
+    if not TYPE_CHECKING:  # Else every misspelt attribute would pass the type checker.
+
+        def __getattr__(self, name: str) -> Any:
+            if not self.built and name.endswith(_MADE_BY_BUILD):
+                raise _NotBuiltError(
+                    f"{type(self).__name__} has no {name} until it is built by a call, on an "
+                    "nn.Input or on data"
+                )
+            return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is not watched."""
+        return vars(self) | {"watched": None}
 
     def build(self, *args: Any, **kwargs: Any) -> None:
         """`build(*shapes)`: makes the weights, given one sample's shape for each input."""
@@ -129,10 +154,7 @@ class Layer(Stateful, metaclass=Constructed):
 
     def output_shape(self, *args: Any, **kwargs: Any) -> SampleShape:
         """`output_shape(*shapes)`: one sample's result. By default `forward` is tried on zeros."""
-        free = max(shape.count(None) for shape in args)
-        lengths = _PROBE_LENGTHS if free < 3 else _VOLUME_PROBE_LENGTHS
-        tried = [self._probe(args, length) for length in (lengths if free else lengths[:1])]
-        return tuple(a if a == b else None for a, b in zip(tried[0], tried[-1], strict=True))
+        return probed_shape(self, args)
 
     def output_kind(self, *parents: Symbol) -> str | None:
         """ "sequence" if its result has time on axis 2. By default as its input, at equal rank."""
@@ -201,18 +223,27 @@ class Layer(Stateful, metaclass=Constructed):
             return [y], [own]
 
         values, masks = list(inputs), _masking.inherited_masks(inputs)
-        if mask is not None:
+        if mask is None:
+            _masking.check_none_is_lost(self, inputs, masks)
+        else:
             with self._blamed(self.name):
                 values = [as_variable(x) if isinstance(x, np.ndarray | list) else x for x in inputs]
                 masks = self._given_masks(values, mask)
         packs = self.needs_packed_steps and any(masks)
-        (result,), (own,) = (
-            _masking.from_outside(run, values, masks) if packs else run(values, masks)
-        )
+        types = [type_of(x) for x in inputs]
+        with SequenceScope(types) as scope:
+            for given in types:
+                self._expect(given)
+            (result,), (own,) = (
+                _masking.from_outside(run, values, masks) if packs else run(values, masks)
+            )
         # The caller may close the result, which must not close an input.
         if isinstance(result, Variable) and any(result is item for item in inputs):
             result = result.retain()
-        _masking.note_masks([result], [own])
+        result, own = _masking.handed_to_caller(result, own)
+        if isinstance(result, Variable) and result.ndim > 2 and types:
+            found = Layer._type_of(self, result.shape[1:], [Symbol(given) for given in types])
+            note_type(result, self._as_seen(found, scope))
         return (result, own) if return_mask else result
 
     def _given_masks(self, inputs: Sequence[Any], mask: Any) -> list[Mask | None]:
@@ -235,13 +266,19 @@ class Layer(Stateful, metaclass=Constructed):
                 raise ArgumentTypeError("in a graph, each input must come from an nn.Input")
             parents = tuple(map(self._adapt, parents))
             shapes = [parent.shape for parent in parents]
+            for parent in parents:
+                self._expect(parent.type)
             if hint is not None:
                 self._take_hint(hint.shape, parents[0])
-            self._build_once(shapes)
-            shape = _checked_shape(invoke(self.output_shape, *shapes))
-            if not all(layer.built for _, layer in self.walk()):
-                Layer.output_shape(self, *shapes)  # Sublayers are built by being called.
-            result = Symbol(self._type_of(shape, parents), self, parents)
+            with SequenceScope(parent.type for parent in parents) as scope:
+                self._build_once(shapes)
+                shape = _checked_shape(invoke(self.output_shape, *shapes))
+                found = self._type_of(shape, parents)
+                if type(self).output_shape is Layer.output_shape:
+                    found = self._as_seen(found, scope)
+                if not all(layer.built for _, layer in self.walk()):
+                    probed_shape(self, shapes)  # Sublayers are built by being called.
+            result = Symbol(found, self, parents)
             self.__dict__["result_shape"] = self.result_shape or result.shape
             return result if hint is None else self._as_hinted(result, hint.shape)
 
@@ -297,6 +334,7 @@ class Layer(Stateful, metaclass=Constructed):
                     if name in variables:
                         variables[name].assign(variable)
                         variables[name].grad.zero()
+        self.reset_state()
 
     def summary(self) -> str:
         """What the layer is: its settings, shapes, geometry and weights."""
@@ -334,6 +372,9 @@ class Layer(Stateful, metaclass=Constructed):
         """The input as this layer needs it in a graph, through an inserted layer if need be."""
         return parent if self.wants is None else _inserted(parent, self.wants)
 
+    def _expect(self, given: InputType) -> None:
+        """Is told the type of an input before a call, in a graph or outside one."""
+
     def _take_hint(self, shape: SampleShape, parent: Symbol) -> None:
         """Settles what the constructor left open, so that the result has this shape."""
 
@@ -347,12 +388,34 @@ class Layer(Stateful, metaclass=Constructed):
                 "put nn.CnnToRnn or nn.FeedForwardToRnn after those"
             )
         image = given.image if shape == given.shape and self.wants is None else None
-        return InputType(shape, kind, image, given.merged, given.steps)
+        backward = self._backward_features(shape, parents)
+        return InputType(shape, kind, image, given.merged, given.steps, backward)
+
+    def _backward_features(self, shape: SampleShape, parents: Sequence[Symbol]) -> int:
+        """Those of its input, if it leaves each feature in its place."""
+        count = parents[0].type.backward_features
+        if not count or [parent.shape for parent in parents] != [shape]:
+            return 0
+        return 0 if any(weight.ndim > 1 for weight in self.parameters()) else count
+
+    def _as_seen(self, found: InputType, scope: SequenceScope) -> InputType:
+        """A hand-written layer gives a sequence where its sublayers gave one like it."""
+        if is_built_in(self.forward) or type(self).output_kind is not Layer.output_kind:
+            return found
+        seen = scope.type_like(found.shape)
+        if not seen.kind or not self.children():
+            return found
+        return replace(found, kind=seen.kind, backward_features=seen.backward_features)
 
     def _new_twin(self) -> Self:
-        """A layer like this one was before it was built."""
-        args, kwargs = copy.deepcopy(self._arguments)
-        return type(self)(*args, **kwargs)
+        """A layer like this one was before it was built, and so are the layers it was given."""
+        args, kwargs = self._arguments
+        given = [item for item in (*args, *kwargs.values()) if isinstance(item, Layer)]
+        args, kwargs = copy.deepcopy((args, kwargs), {id(item): item._new_twin() for item in given})
+        twin = type(self)(*args, **kwargs)
+        for name in self._changed:
+            setattr(twin, name, getattr(self, name))
+        return twin
 
     def _build_once(self, shapes: Sequence[SampleShape]) -> None:
         if self.built:
@@ -363,20 +426,6 @@ class Layer(Stateful, metaclass=Constructed):
             self.input_shapes = tuple(shapes)
             self._own_parameters()
             self._pass_on([layer for _, layer in self.walk() if id(layer) not in older])
-
-    def _probe(self, shapes: Sequence[SampleShape], length: int) -> tuple[int, ...]:
-        batches = [
-            np.zeros((2, *(length if extent is None else extent for extent in shape)), self.dtype)
-            for shape in shapes
-        ]
-        with no_grad(), unrecorded(), as_probe(), _masking.mask_scope():
-            result = in_mode(self.forward, map(Variable, batches), False, **self.told_of_batch(2))
-        if not isinstance(result, Variable) or result.shape[:1] != (2,):
-            raise ShapeError(
-                "in a graph, forward must return one Variable with the batch on axis 0; "
-                f"a batch of 2 gave {result!r}"
-            )
-        return result.shape[1:]
 
     def _check_count(self, inputs: Sequence[Any]) -> None:
         if self.input_count is None and not inputs:

@@ -11,6 +11,7 @@ from lamella.autograd.variable import Variable, apply, apply_all, converted
 from lamella.core import checks
 from lamella.core.dtypes import BOOL, Buffer, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
+from lamella.core.recording import current_origin
 from lamella.primitives import steps
 
 ACTIVE, PASSTHROUGH = "active", "passthrough"
@@ -33,6 +34,8 @@ class Mask:
         self.axis = TIME_AXIS
         #: Whether each sample's real steps are known to come first.
         self.packed = False
+        #: The mask that it was packed from, which knows where the steps were.
+        self.origin: Mask | None = None
 
     def changed(self, **fields: Any) -> "Mask":
         other = copy.copy(self)
@@ -73,7 +76,16 @@ class Mask:
         self, x: Variable, sources: Callable[[int], Buffer], length: int, fill: float = 0
     ) -> Variable:
         """`length` steps. In a sample of n, `sources(n)` gives each one's input step, or -1."""
-        chosen = apply(steps.SourcesByLength(sources, length), self.values)
+        path = current_origin.get().path  # A replay calls `sources` outside the layer.
+
+        def checked_sources(count: int) -> Buffer:
+            try:
+                return sources(count)
+            except ShapeError as error:
+                where = f"layer {'.'.join(path)!r}: " if path else ""
+                raise ShapeError(f"{where}a sample has {count} real step(s): {error}") from None
+
+        chosen = apply(steps.SourcesByLength(checked_sources, length), self.values)
         return apply(steps.TakeSteps(self.axis, fill), x, chosen)
 
     def resized(self, rule: Callable[[int], int], length: int) -> "Mask":
@@ -85,13 +97,13 @@ class Mask:
         """Moves each sample's real steps to the front, and zeroes the rest."""
         self.over(x)
         sources, values = apply_all(steps.PackedSources(), self.values)
-        packed = self.changed(values=values, state=PASSTHROUGH, packed=True)
+        packed = self.changed(values=values, state=PASSTHROUGH, packed=True, origin=self)
         return apply(steps.TakeSteps(self.axis), x, sources), packed
 
     def unpack(self, y: Variable, original: "Mask") -> tuple[Variable, "Mask"]:
         """Undoes `original.pack` in each sample that is as long as it was."""
         sources, values = apply_all(steps.UnpackedSources(), original.values, self.values)
-        unpacked = self.changed(values=values, state=PASSTHROUGH, packed=False)
+        unpacked = self.changed(values=values, state=PASSTHROUGH, packed=False, origin=None)
         return apply(steps.TakeSteps(self.axis), y, sources), unpacked
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:

@@ -24,6 +24,12 @@ class _Scope:
 
     def __init__(self, values: Sequence[Any], masks: Masks) -> None:
         self._known: list[tuple[weakref.ref[Variable], Mask | None]] = []
+        #: The batch and the channels of each masked value.
+        self.masked_heads: set[tuple[int, ...]] = set()
+        #: Whether any value has no mask, from which others may then rightly come.
+        self.has_unmasked = False
+        #: Whether the `forward` is hand-written and takes no mask.
+        self.unaware = False
         self.note(values, masks)
         self.has_results = False
 
@@ -32,6 +38,10 @@ class _Scope:
         for value, mask in zip(values, masks, strict=True):
             if isinstance(value, Variable):
                 self._known.append((weakref.ref(value), mask))
+                if mask is None:
+                    self.has_unmasked = True
+                else:
+                    self.masked_heads.add(value.shape[:2])
 
     def mask_of(self, value: Any) -> Mask | None:
         """The one it came with. A result of arithmetic gets the latest that fits its shape."""
@@ -67,6 +77,29 @@ def note_masks(values: Sequence[Any], masks: Masks) -> None:
         scope.note(values, masks)
 
 
+def handed_to_caller(result: Any, mask: Mask | None) -> tuple[Any, Mask | None]:
+    """Notes a sublayer's result. A caller that takes no mask gets zeros in the padding."""
+    scope = _scope.get()
+    if scope and scope.unaware and mask:
+        result, mask = mask.apply(result), mask.passthrough()
+    note_masks([result], [mask])
+    return result, mask
+
+
+def check_none_is_lost(layer: Any, inputs: Sequence[Any], masks: Masks) -> None:
+    """Refuses a masked value whose time axis its caller has changed without knowing the mask."""
+    scope = _scope.get()
+    if scope is None or not scope.unaware or scope.has_unmasked:
+        return
+    for value, mask in zip(inputs, masks, strict=True):
+        if mask is None and isinstance(value, Variable) and value.shape[:2] in scope.masked_heads:
+            raise ShapeError(
+                f"it changes the time axis without knowing the mask, so the padding would count in "
+                f"the {value.shape} that it gives to {layer!r}; do that by a layer, such as "
+                "nn.Slice or nn.LastStep, or give its forward a `mask` argument"
+            )
+
+
 def note_aliases(aliases: Sequence[Any], values: Sequence[Any]) -> None:
     """Each alias has the mask of the value that it stands for."""
     if (scope := _scope.get()) is not None:
@@ -88,8 +121,9 @@ def from_outside(
     for slot, mask in enumerate(outer if originals else ()):
         if mask is None:
             continue
-        if alike := [item for item in originals if item.values.shape == mask.values.shape]:
-            results[slot], outer[slot] = mask.unpack(results[slot], alike[0])
+        origin = mask.origin
+        if origin and origin in originals and origin.values.shape == mask.values.shape:
+            results[slot], outer[slot] = mask.unpack(results[slot], origin)
         else:
             results[slot], outer[slot] = mask.apply(results[slot]), mask.passthrough()
     return results, outer
@@ -116,19 +150,24 @@ def run_masked(
         _check(layer, mask, x)
     concerned = mask.values.ndim > 1 or layer.needs_row_mask or not is_built_in(layer.forward)
     told = accepts(layer.forward, "mask") or accepts(layer.forward, "masks")
+    if layer.stepwise:
+        inputs = aligned(inputs, masks, mask)
     if told and concerned:
         options |= {"mask": mask} if accepts(layer.forward, "mask") else {"masks": list(masks)}
     elif concerned and not layer.stepwise:
         pairs = zip(inputs, masks, strict=True)
         inputs = [value if own is None else own.apply(value) for value, own in pairs]
     with mask_scope(inputs, masks if concerned else [None] * len(masks)) as scope:
+        scope.unaware = not (told or layer.stepwise or is_built_in(layer.forward))
         y = layer.run(name, inputs, training, **options)
     if not isinstance(y, Variable):
         return y, None
     if not concerned and not layer.folds_time:
         return y, mask.active()
     if scope.has_results and type(layer).output_mask.__qualname__ == "Layer.output_mask":
-        return y, scope.mask_of(y)
+        found = scope.mask_of(y)
+        if found or scope.has_unmasked or not scope.unaware:
+            return y, found
     with layer._blamed(name):
         result = layer.output_mask(mask, x, y)
         if result is None and not told and not is_built_in(layer.forward):
@@ -137,6 +176,17 @@ def run_masked(
                 "give its forward a `mask` argument"
             )
     return y, result
+
+
+def aligned(inputs: Sequence[Any], masks: Masks, mask: Mask) -> list[Any]:
+    """Moves the steps of the inputs without a mask as packing has moved those of the others."""
+    if mask.origin is None or mask.origin.values.shape != mask.values.shape:
+        return list(inputs)
+    origin = mask.origin.changed(axis=mask.axis)
+    return [
+        origin.pack(x)[0] if own is None and isinstance(x, Variable) and mask.fits(x.shape) else x
+        for x, own in zip(inputs, masks, strict=True)
+    ]
 
 
 def common_mask(masks: Masks) -> Mask:

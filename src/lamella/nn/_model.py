@@ -1,10 +1,9 @@
 """Models: graphs of layers that can be called, nested and asked for predictions."""
 
-import copy
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask, mask_for
 from lamella.nn._masking import Masked, Masks, from_outside, inherited_masks, mask_scope, note_masks
 from lamella.nn._prediction import ACTIVATIONS, batch_size_for, predict
+from lamella.nn._preprocessors.insertion import adapted_to_input
 from lamella.nn._split_prediction import predict_in_pieces
 from lamella.nn._stateful import Stateful
 from lamella.nn._summary import describe_split, summarise
@@ -109,10 +109,19 @@ class Model(Layer):
         return list(self.graph.layers.values())
 
     def __getitem__(self, key: str | int) -> Layer:
-        """A layer, by name or by its position in `layers`."""
-        if isinstance(key, int) and -len(self.layers) <= key < len(self.layers):
+        """A layer, by its position in `layers` or by name: "block.conv_1" is inside "block"."""
+        if isinstance(key, int | np.integer) and -len(self.layers) <= key < len(self.layers):
             return self.layers[key]
+        if isinstance(key, str) and "." in key:
+            for path, layer in self.walk():
+                if path == f"{key}." and isinstance(layer, Layer):
+                    return layer
         return self.graph.layer(key)
+
+    def __contains__(self, item: object) -> bool:
+        """Whether this layer, or one of this name, is in `layers`."""
+        layers = self.graph.layers
+        return item in layers if isinstance(item, str) else any(item is x for x in layers.values())
 
     def children(self) -> dict[str, Stateful]:
         return joined(self.graph.layers, super().children())
@@ -122,7 +131,7 @@ class Model(Layer):
 
     def __getstate__(self) -> dict[str, Any]:
         """The graph goes first, for the sake of its order. What was found is searched for anew."""
-        return {"_graph": self._graph} | vars(self) | {"_found": None}
+        return {"_graph": self._graph} | super().__getstate__() | {"_found": None}
 
     def output_shape(self, *shapes: SampleShape) -> SampleShape:
         graph = self.graph
@@ -194,7 +203,10 @@ class Model(Layer):
 
     def run_outputs(self, inputs: Sequence[Variable], *, training: bool) -> list[Variable]:
         """The outputs in order. It goes through `forward`, which a subclass may have wrapped."""
-        result = in_mode(self.forward, inputs, training)
+        if self.watched:
+            result = self._run_watched(self.watched, inputs, training, {})
+        else:
+            result = in_mode(self.forward, inputs, training)
         return by_name("the result of forward", self.graph.output_names, result)
 
     def predict(
@@ -275,7 +287,9 @@ class Model(Layer):
 
     def cut(self, *names: str) -> "Model":
         """A new model whose outputs are those of these layers, which it shares with this one."""
-        model = self._edited(_editing.cut(self.graph, names))
+        model = self._edited(
+            _editing.cut(self.graph, _listed(names[0]) if len(names) == 1 else names)
+        )
         if model.graph.outputs != self.graph.outputs:
             model.output_activation = model.class_names = None
         return model
@@ -287,20 +301,7 @@ class Model(Layer):
                 "lose; edit nn.Model(model.graph.inputs, model.graph.outputs) instead"
             )
         model = _model_of(graph)
-        model.dtype, model.name = self.dtype, self.name
-        for layer in graph.layers.values():
-            if layer not in self.graph.names and self.dtype == FLOAT64:
-                layer.astype(FLOAT64)
-        activations = self._activations()
-        if len(graph.outputs) == len(activations):
-            each = dict(zip(graph.output_names, activations, strict=True))
-            model.output_activation = each if len(set(activations)) > 1 else activations[0]
-        if [y.shape for y in graph.outputs] == [y.shape for y in self.graph.outputs]:
-            model.class_names = self.class_names
-        if self.feature_names is not None:
-            kept = self.feature_names.keys() & graph.input_names
-            model.feature_names = {name: list(self.feature_names[name]) for name in sorted(kept)}
-        model.metadata = copy.deepcopy(self.metadata)
+        _editing.pass_on(self, model)
         return model
 
     def update_layers(self) -> None:
@@ -404,6 +405,18 @@ class Model(Layer):
     def output_kind(self, *parents: Symbol) -> str | None:
         same_rank = len(self.graph.outputs[0].shape) == len(parents[0].shape)
         return self.graph.outputs[0].kind or (parents[0].kind if same_rank else None)
+
+    def _backward_features(self, shape: SampleShape, parents: Sequence[Symbol]) -> int:
+        own = self.graph.outputs[0].type.backward_features
+        return own or super()._backward_features(shape, parents)
+
+    def _adapt(self, parent: Symbol) -> Symbol:
+        first, *others = self.graph.inputs
+        return parent if others else adapted_to_input(parent, first)
+
+    def _new_twin(self) -> Self:
+        """A graph's sizes are settled by its Inputs, so no twin of it can be built for others."""
+        return self.clone() if type(self).__init__ is Model.__init__ else super()._new_twin()
 
     def _unnamed_label(self) -> str:
         return ""

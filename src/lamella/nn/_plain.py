@@ -13,7 +13,7 @@ from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn._calling import resolved_mode
 from lamella.nn._layer import Layer
 from lamella.nn._mask import TIME_AXIS, Mask
-from lamella.nn._masking import Masks, common_mask, note_masks
+from lamella.nn._masking import Masks, aligned, common_mask, note_masks
 from lamella.nn._symbol import SampleShape
 from lamella.ops._arrays import as_float
 from lamella.ops._regularise import dropout_with
@@ -89,17 +89,20 @@ class Concat(Layer):
         return (*shape[:axis], total, *shape[axis + 1 :])
 
     def forward(self, *inputs: Variable, masks: Masks = ()) -> Variable:
-        joined = ops.concat(inputs, self.axis)
         if not any(masks):
-            return joined
+            return ops.concat(inputs, self.axis)
         mask = common_mask(masks)
-        if checks.axis(self.axis, joined.ndim) == TIME_AXIS:
+        if checks.axis(self.axis, inputs[0].ndim) == TIME_AXIS:
             # The padding between two parts moves to the end.
+            joined = ops.concat(inputs, self.axis)
             parts = [
                 np.ones(x.shape[:3:2]) if own is None else own.values
                 for x, own in zip(inputs, masks, strict=True)
             ]
             joined, mask = Mask(ops.concat(parts, 1) > 0).pack(joined)
+            mask = mask.changed(origin=None)
+        else:
+            joined = ops.concat(aligned(inputs, masks, mask), self.axis)
         note_masks([joined], [mask])
         return joined
 

@@ -1,6 +1,7 @@
 """The recurrent layers."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -117,6 +118,9 @@ class Recurrent(Layer):
                 f"the state is {count} array(s) of shape (batch, {self.hidden}), got {shapes}"
             )
         self._carried.write(arrays)
+
+    def _backward_features(self, shape: SampleShape, parents: Sequence[Symbol]) -> int:
+        return self.hidden if self.reverse else 0
 
     def _reset_state(self) -> None:
         self._carried.reset()

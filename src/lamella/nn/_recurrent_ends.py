@@ -1,7 +1,7 @@
 """Running a recurrent layer in both directions, and taking what a sequence ends in."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamella import ops
@@ -10,9 +10,8 @@ from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask
-from lamella.nn._model import Model
 from lamella.nn._recurrent import Recurrent
-from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
+from lamella.nn._symbol import MIXED_DIRECTIONS, SEQUENCE, InputType, SampleShape, Symbol
 
 _MERGES: dict[str, Callable[[Variable, Variable], Variable]] = {
     "concat": lambda a, b: ops.concat([a, b], axis=1),
@@ -80,13 +79,18 @@ class Bidirectional(Layer):
             back = ops.last_step(back, mask=mask and mask.values, backward=back.shape[1])
         return _MERGES[checks.choice("merge", self.merge, _MERGES)](ahead, back)
 
+    def _backward_features(self, shape: SampleShape, parents: Sequence[Symbol]) -> int:
+        if self.last_step:
+            return 0
+        return self.backward_layer.hidden if self.merge == "concat" else MIXED_DIRECTIONS
+
 
 class LastStep(Layer):
     """Each sample's last real step: (features, time) becomes (features,).
 
     A reversed layer ends at the first step, so the last `backward` features are taken there.
-    With "auto", a graph counts those that come from a reversed or `Bidirectional` layer; outside a
-    graph there are none. `backward=0` takes the last step of all features, like `y[:, :, -1]`.
+    "auto" counts those that come from a reversed or `Bidirectional` layer.
+    `backward=0` takes the last step of all features, like `y[:, :, -1]`.
     """
 
     plannable = True
@@ -96,7 +100,9 @@ class LastStep(Layer):
 
     def __init__(self, *, backward: int | str = "auto", name: str | None = None) -> None:
         super().__init__(name=name)
+        #: The number as given or as found in a graph, and that of the latest call outside one.
         self._counted: int | None = None
+        self._latest = 0
         if isinstance(backward, str):
             self.backward: int | str = checks.choice("backward", backward, ["auto"])
         else:
@@ -105,7 +111,7 @@ class LastStep(Layer):
     @property
     def backward_features(self) -> int:
         """`backward` as a number."""
-        return self._counted or 0
+        return self._latest if self._counted is None else self._counted
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         if len(shape) < 2:
@@ -125,31 +131,24 @@ class LastStep(Layer):
     def connect(self, *parents: Any, name: str | None = None, hint: Symbol | None = None) -> Symbol:
         if self.backward == "auto" and len(parents) == 1 and isinstance(parents[0], Symbol):
             with self._blamed(name or self.name):
-                count = _backward_features(parents[0])
+                count = _backward_features(parents[0].type)
             if self._counted not in (None, count):
                 # Its earlier places, as in a model from which this one was edited, keep theirs.
                 return LastStep(name=self.name).connect(*parents, name=name, hint=hint)
             self._counted = count
         return super().connect(*parents, name=name, hint=hint)
 
+    def _expect(self, given: InputType) -> None:
+        if self._counted is None:
+            # Not a change of the layer, which would have its plans recorded again.
+            vars(self)["_latest"] = _backward_features(given)
 
-def _backward_features(symbol: Symbol) -> int:
-    """It looks through nested models, and through layers that leave each feature in its place."""
-    while (layer := symbol.layer) is not None:
-        if isinstance(layer, Recurrent):
-            return layer.hidden if layer.reverse else 0
-        if isinstance(layer, Bidirectional):
-            if layer.merge != "concat":
-                raise ArgumentError(
-                    f"merge={layer.merge!r} has mixed two directions that end at different steps; "
-                    "for their final states use Bidirectional(..., last_step=True) in its place, "
-                    "and for the last step as it is, LastStep(backward=0)"
-                )
-            return layer.backward_layer.hidden
-        if isinstance(layer, Model) and (count := _backward_features(layer.graph.outputs[0])):
-            return count
-        mixes = any(weight.ndim > 1 for weight in layer.parameters())
-        if mixes or [parent.shape for parent in symbol.parents] != [symbol.shape]:
-            break
-        symbol = symbol.parents[0]
-    return 0
+
+def _backward_features(given: InputType) -> int:
+    if given.backward_features == MIXED_DIRECTIONS:
+        raise ArgumentError(
+            "a Bidirectional's merge has mixed two directions that end at different steps; "
+            "for their final states use Bidirectional(..., last_step=True) in its place, "
+            "and for the last step as it is, LastStep(backward=0)"
+        )
+    return given.backward_features

@@ -1,13 +1,15 @@
 """Layers in a row."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 from lamella.core.errors import ArgumentTypeError
 from lamella.nn._graph import Graph, assign_names
 from lamella.nn._layer import Layer
 from lamella.nn._model import Model, joined
+from lamella.nn._preprocessors.insertion import adapted
 from lamella.nn._stateful import Stateful
-from lamella.nn._symbol import Input, SampleShape, Symbol
+from lamella.nn._symbol import SEQUENCE, Input, InputType, SampleShape, Symbol
 
 
 class Sequential(Model):
@@ -27,12 +29,14 @@ class Sequential(Model):
                     f"Sequential takes an nn.Input and then layers, such as nn.ReLU(); "
                     f"item {position} is {layer!r}"
                 )
-        self._kind: str | None = None
+        self._given = InputType(())
         if first:
             self._chain(first)
 
     def build(self, shape: SampleShape) -> None:
-        self._chain(Input(shape, kind=self._kind))
+        first = Input(shape, kind=self._given.kind)
+        first.type = replace(first.type, backward_features=self._given.backward_features)
+        self._chain(first)
         self.graph.lengths_declared = False
 
     def children(self) -> dict[str, Stateful]:
@@ -42,9 +46,22 @@ class Sequential(Model):
         return joined(row, Layer.children(self))
 
     def _adapt(self, parent: Symbol) -> Symbol:
+        if self.built:
+            return super()._adapt(parent)
+        # Only the outer graph knows how to take its merged steps apart.
+        recurs = any(layer.wants == SEQUENCE for _, layer in self.walk())
+        return adapted(parent, "output") if recurs else parent
+
+    def _expect(self, given: InputType) -> None:
         if not self.built:
-            self._kind = parent.kind
-        return parent
+            self._given = given
+
+    def _new_twin(self) -> Self:
+        if type(self).__init__ is not Sequential.__init__:
+            return super()._new_twin()
+        declared = self.graph.inputs if self.built and self.graph.lengths_declared else []
+        twins = {layer: layer._new_twin() for layer in self._row}
+        return type(self)(*declared, *(twins[layer] for layer in self._row), name=self.name)
 
     def _chain(self, first: Input) -> None:
         names = assign_names([first, *dict.fromkeys(self._row)])

@@ -14,6 +14,7 @@ from lamella.nn._calling import Constructed
 #: One sample's shape, channels first. None is a free length.
 SampleShape = tuple[int | None, ...]
 SEQUENCE = "sequence"
+MIXED_DIRECTIONS = -1
 _NAMES_BY_RANK = {1: "feed-forward", 2: "1-D", 3: "convolutional", 4: "3-D"}
 
 
@@ -29,6 +30,8 @@ class InputType:
     #: Whether time steps are merged into the batch, and their number if it is fixed.
     merged: bool = False
     steps: int | None = None
+    #: How many of a sequence's last features come from a reversed layer, or `MIXED_DIRECTIONS`.
+    backward_features: int = 0
 
     @property
     def name(self) -> str:
@@ -103,15 +106,19 @@ class Input(Symbol, metaclass=Constructed):
         channels_last, flat = checks.flag("channels_last", channels_last), checks.flag("flat", flat)
         self.name = checked_name(name)
         first = channels_first(given) if channels_last else given
-        if not first or first[0] is None:
+        ids = first == (None,)
+        if not first or (first[0] is None and not ids):
             raise ArgumentError(
                 f"an Input needs a fixed number of channels or features, got shape {given}; "
                 "leave the batch axis out"
             )
         if kind is not None:
             checks.choice("kind", kind, [SEQUENCE])
-            if len(first) < 2:
-                raise ArgumentError(f"a sequence has shape (features, time), got {given}")
+            if len(first) < 2 and not ids:
+                raise ArgumentError(
+                    f"a sequence has shape (features, time), got {given}; one of ids, for an "
+                    "Embedding, has shape (1, time), or (time,) with no kind"
+                )
         if flat and (kind or None in given or len(given) < 2):
             raise ArgumentError(
                 f"flat=True is for the fixed shape of an image, such as (1, 28, 28), got {given}"
@@ -123,7 +130,8 @@ class Input(Symbol, metaclass=Constructed):
         #: Whether the data has its channels on its last axis.
         self.channels_last = channels_last and not flat
         self._config = {"shape": given, "kind": kind, "channels_last": channels_last, "flat": flat}
-        super().__init__(InputType(rows or first, kind, (given, channels_last) if flat else None))
+        image = (given, channels_last) if flat else None
+        super().__init__(InputType(rows or first, None if ids else kind, image))
 
     @classmethod
     def like(cls, batch: Any, **options: Any) -> "Input":

@@ -101,7 +101,12 @@ class _Description:
     def _graph(self, graph: Graph, owned: bool) -> GraphRecord:
         numbers = {symbol: number for number, symbol in enumerate([*graph.inputs, *graph.calls])}
         inputs = [
-            InputRecord(name, **item.config(), automatic_name=isinstance(item.name, _Automatic))
+            InputRecord(
+                name,
+                **item.config(),
+                backward_features=item.type.backward_features,
+                automatic_name=isinstance(item.name, _Automatic),
+            )
             for name, item in zip(graph.input_names, graph.inputs, strict=True)
         ]
         layers = {name: self.add_layer(layer, owned=owned) for name, layer in graph.layers.items()}

@@ -5,6 +5,7 @@ layer makes for itself are kept, not made anew, as its code may hold on to them 
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lamella import nn
@@ -219,6 +220,8 @@ class _Builder:
             )
             for item in record.inputs
         ]
+        for item, stored in zip(inputs, record.inputs, strict=True):
+            item.type = replace(item.type, backward_features=stored.backward_features)
         symbols: list[nn.Symbol] = [*inputs]
         names = {}
         calls = 0

@@ -11,7 +11,7 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.nn._layer import Layer
+from lamella.nn._layer import Layer, _inserted
 from lamella.nn._mask import Mask
 from lamella.nn._masking import run_masked
 from lamella.nn._preprocessors.base import Preprocessor
@@ -43,7 +43,7 @@ class _Merging(Preprocessor):
         if len(given.shape) == 1:
             return given
         if given.merged:
-            raise ShapeError("its input holds merged time steps already; use nn.TimeDistributed")
+            raise ShapeError("its input holds merged time steps already; put nn.CnnToRnn first")
         return InputType(shape, merged=True, steps=given.shape[1])
 
     def _input_shape(self, sample: SampleShape, output: Shape, batch_size: int | None) -> Shape:
@@ -95,6 +95,7 @@ class RnnToCnn(_Merging):
 class _Splitting(Preprocessor):
     folds_time = True
     flatten = True
+    _steps: int | None = None
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         if not self.flatten:
@@ -115,7 +116,8 @@ class _Splitting(Preprocessor):
             raise ShapeError(f"merged rows have a mask of shape (rows,), got {mask.values.shape}")
         return mask.changed(values=mask.values.reshape(y.shape[2], len(y)).T)
 
-    _steps: int | None = None
+    def output_kind(self, *parents: Symbol) -> str | None:
+        return SEQUENCE
 
     def _type_of(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
         """Rows that were never merged are sequences of one step."""
@@ -180,6 +182,10 @@ class TimeDistributed(Layer):
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
         return mask.active()
+
+    def _adapt(self, parent: Symbol) -> Symbol:
+        """In merged steps, axis 2 is no longer time."""
+        return _inserted(parent, "output")
 
 
 def _step_shape(shape: SampleShape) -> SampleShape:

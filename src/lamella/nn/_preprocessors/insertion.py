@@ -2,7 +2,7 @@
 
 from lamella.core.errors import ShapeError
 from lamella.nn._preprocessors.base import Preprocessor
-from lamella.nn._preprocessors.folding import CnnToRnn, FeedForwardToRnn, RnnToCnn
+from lamella.nn._preprocessors.folding import CnnToRnn, FeedForwardToRnn, RnnToCnn, RnnToFeedForward
 from lamella.nn._preprocessors.reshaping import FeedForwardToCnn, FeedForwardToCnn3D, Flatten
 from lamella.nn._symbol import SEQUENCE, InputType, Symbol
 
@@ -12,6 +12,18 @@ def adapted(parent: Symbol, wants: str) -> Symbol:
     while (preprocessor := _next_step(parent.type, wants)) is not None:
         preprocessor.inserted = True
         parent = preprocessor.connect(parent)
+    return parent
+
+
+def adapted_to_input(parent: Symbol, declared: Symbol) -> Symbol:
+    """`parent` for a nested model: steps are merged or taken apart as its Input asks."""
+    given, rank = parent.type, len(declared.shape)
+    if declared.kind == SEQUENCE and given.merged:
+        return adapted(parent, "sequence" if rank == 2 else "output")
+    if not declared.kind and given.kind == SEQUENCE and len(given.shape) == rank + 1:
+        merging = RnnToCnn() if rank > 1 else RnnToFeedForward()
+        merging.inserted = True
+        return merging.connect(parent)
     return parent
 
 

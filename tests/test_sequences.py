@@ -1,0 +1,191 @@
+"""Sequences and their masks where no single graph sees everything: nested, eager, hand-written."""
+
+import gc
+
+import numpy as np
+import pytest
+from support import assert_close, assert_equal, normal
+
+import lamella as lm
+from lamella import nn, ops
+from lamella.nn import _sequences
+
+X, MOVIE = normal(3, 4, 8), normal(3, 1, 8, 5, 5)
+TRAILING = np.arange(8) < np.array([[8], [4], [6]])
+LEADING = TRAILING[:, ::-1]
+
+
+def sequence(*shape, name=None):
+    return nn.Input(shape or (4, None), kind="sequence", name=name)
+
+
+class ByHand(nn.Layer):
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.layers = function, layers
+
+    def forward(self, x):
+        return self.function(x, *self.layers)
+
+
+class Tagger(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = nn.LSTM(3), nn.Dense(2)
+
+    def forward(self, x):
+        return self.head(2 * self.body(x))
+
+
+def reloaded(model, folder):
+    lm.save(model, folder / "model.lamella")
+    return lm.load(folder / "model.lamella", layers=[Tagger])
+
+
+def assert_as_alone(model, x, mask):
+    padded = x.copy()
+    np.moveaxis(padded, 2, 1)[~mask] = np.nan
+    for sample, result in enumerate(model.predict(padded, mask=mask)):
+        alone = model.predict(x[sample : sample + 1, :, mask[sample]])[0]
+        assert_close(result if result.ndim == 1 else result[:, mask[sample]], alone)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [nn.LSTM(3), nn.Dense(2)],
+        lambda: [nn.GRU(3), nn.BatchNorm(), nn.Conv(2, 3), nn.Dense(2)],
+        lambda: [nn.RNN(3), nn.Sequential(nn.Dense(2)), nn.Dense(2)],
+        lambda: [nn.TimeDistributed(nn.Dense(3)), nn.Dense(2)],
+        lambda: [nn.Conv(3, 3), nn.Dense(2)],
+        lambda: [nn.Bidirectional(nn.GRU(3)), nn.Tanh(), nn.LastStep()],
+        lambda: [nn.GRU(3, reverse=True), nn.Sequential(nn.LastStep())],
+    ],
+)
+def test_eager_and_hand_written_calls_do_what_a_graph_does(make):
+    def chain(x, *layers):
+        for layer in layers:
+            x = layer(x)
+        return x
+
+    results = []
+    for run in (
+        lambda layers: nn.Sequential(nn.Input((4, 8)), *layers).predict(X),
+        lambda layers: chain(X, *layers),
+        lambda layers: ByHand(chain, *layers)(X),
+        lambda layers: nn.Sequential(nn.Input((4, 8)), ByHand(chain, *layers)).predict(X),
+    ):
+        lm.seed(0)
+        results.append(np.asarray(run(make())))
+    for result in results[1:]:
+        assert result.shape == results[0].shape
+        assert_close(result, results[0])
+
+
+def test_dense_in_a_hand_written_layer_acts_on_the_steps_of_a_declared_sequence():
+    dense = nn.Dense(4)
+    model = nn.Sequential(sequence(), ByHand(lambda x, layer: x + layer(ops.tanh(x)), dense))
+    assert_close(model.predict(X), X + np.einsum("of,bft->bot", dense.weight, np.tanh(X)))
+
+
+def test_a_hand_written_layer_hands_its_sequence_on_also_once_loaded(tmp_path):
+    model = nn.Sequential(nn.Input((4, 8)), Tagger(), nn.Dense(5))
+    assert model.predict(X).shape == (3, 5, 8)
+    assert_equal(reloaded(model, tmp_path).predict(X), model.predict(X))
+
+
+def test_a_nested_last_step_takes_both_final_states_also_once_loaded(tmp_path):
+    both = nn.Bidirectional(nn.GRU(2))
+    model = nn.Sequential(sequence(), both, nn.Sequential(nn.Dropout(), nn.LastStep()))
+    y = both(X).numpy()
+    final = np.concatenate([y[:, :2, -1], y[:, 2:, 0]], 1)
+    assert_close(model.predict(X), final)
+    assert_close(reloaded(model, tmp_path).predict(X), final)
+
+
+def test_nothing_is_remembered_of_a_sequence_that_is_gone():
+    gc.collect()
+    before = len(_sequences._results)
+    nn.LSTM(2)(X)
+    assert len(_sequences._results) == before
+
+
+def test_a_refused_sequence_leaves_a_dense_layer_as_it_was():
+    dense = nn.Dense(2)
+    before = dense(X)
+    with pytest.raises(lm.LamellaError, match="32 features"):
+        dense(sequence(5, 8))
+    assert_equal(dense(X), before)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda conv: [conv, nn.TimeDistributed(nn.Flatten()), nn.LSTM(3)],
+        lambda conv: [conv, nn.Sequential(nn.LSTM(3))],
+        lambda conv: [conv, nn.Sequential(sequence(18, None), nn.LSTM(3))],
+        lambda conv: [nn.Sequential(nn.Input((1, 5, 5)), conv), nn.LSTM(3)],
+    ],
+)
+def test_merged_steps_meet_wrapped_layers(make, tmp_path):
+    conv = nn.Conv(2, 3)
+    model = nn.Sequential(sequence(1, None, 5, 5), *make(conv))
+    lstm = next(layer for _, layer in model.walk() if isinstance(layer, nn.LSTM))
+    frames = np.stack([conv(MOVIE[:, :, t]).numpy().reshape(3, -1) for t in range(8)], 2)
+    assert_close(model.predict(MOVIE), lstm(frames))
+    assert_as_alone(reloaded(model, tmp_path), MOVIE, LEADING)
+
+
+@pytest.mark.parametrize("first", [[], [nn.Input((None,))], [sequence(None)]])
+def test_ids_of_a_free_length(first, tmp_path):
+    ids = np.random.default_rng(0).integers(5, size=(3, 8))
+    model = nn.Sequential(*first, nn.Embedding(5, 3), nn.GRU(2), nn.LastStep())
+    padded = model.predict(np.where(TRAILING, ids, -1), mask=TRAILING)
+    assert_close(padded[1:2], reloaded(model, tmp_path).predict(ids[1:2, :4]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, layer: layer(x)[:, :, ::2],
+        lambda x, layer: ops.conv(layer(x), np.ones((1, 4, 3), np.float32), padding=1),
+    ],
+)
+def test_a_mask_outlasts_arithmetic_after_a_sublayer(function):
+    model = nn.Sequential(sequence(), ByHand(function, nn.Sigmoid()), nn.GlobalAvgPool())
+    assert_as_alone(model, X, LEADING)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, layer: layer(x).mean(2),
+        lambda x, layer: layer(x)[:, :, -1],
+        lambda x, layer: layer(x.mean(2)),
+        lambda x, layer: layer(x[:, :, 1:]),
+    ],
+)
+def test_a_mask_is_not_lost_by_hand(function):
+    with pytest.raises(lm.LamellaError, match=r"time axis without knowing the mask.*`mask` arg"):
+        ByHand(function, nn.Tanh())(X, mask=TRAILING)
+
+
+def test_each_output_has_its_steps_where_its_own_input_had():
+    a, b = sequence(name="a"), sequence(name="b")
+    model = nn.Model([a, b], [nn.Identity(name="p")(a), nn.Identity(name="q")(b)])
+    y = model.predict({"a": X, "b": X}, mask={"a": TRAILING, "b": LEADING})
+    assert_equal(y["p"], X * TRAILING[:, None])
+    assert_equal(y["q"], X * LEADING[:, None])
+
+
+@pytest.mark.parametrize("merge", [nn.Add, nn.Multiply, nn.Concat])
+def test_an_input_without_a_mask_stays_in_step_with_a_masked_one(merge):
+    a, b = sequence(name="a"), sequence(name="b")
+    model, x = nn.Model([a, b], merge()(a, b)), {"a": X, "b": normal(3, 4, 8, seed=1)}
+    assert_equal(model.predict(x, mask={"b": LEADING}), model.predict(x) * LEADING[:, None])
+
+
+def test_a_sample_that_is_too_short_names_the_layer():
+    model = nn.Sequential(sequence(), nn.MaxPool(5, name="wide"))
+    with pytest.raises(lm.LamellaError, match=r"'wide'.*4 real step"):
+        model.predict(X, mask=TRAILING)

@@ -10,6 +10,7 @@ from datafiles import whole
 
 import lamella as lm
 from lamella.data import Dataset, ahead, load, memory
+from lamella.data.order import affordable, windows
 
 COUNT = 203
 VOLUMES = np.arange(COUNT * 2 * 4 * 6, dtype="f4").reshape(COUNT, 2, 4, 6)
@@ -208,3 +209,36 @@ def test_sizes():
     assert [memory.budget(size) for size in ("1.5 GB", "2MiB", 1e3)] == [15 * 10**8, 2**21, 1000]
     with pytest.raises(lm.LamellaError, match="such as '500MB'"):
         memory.budget("plenty")
+
+
+@pytest.mark.parametrize("size", [1, 8, 500])
+def test_a_mixing_gives_its_order_however_the_samples_are_held(size):
+    forms = [Dataset(VOLUMES)] + [
+        Dataset(Disk(VOLUMES, chunk), memory=VOLUMES.nbytes // share)
+        for chunk, share in ((1, 2), (3, 5))
+    ]
+    for first in forms:
+        order = rows_of(first, size=size, shuffle=True, seed=1)
+        for data in forms:
+            options = {"size": size, "shuffle": True, "seed": 1, "mixing": first.mixing()}
+            assert rows_of(data, **options) == order
+            rest = [row for batch in data.batches(start=3, **options) for row in batch.rows]
+            assert rest == order[3 * size :]
+    with pytest.raises(lm.LamellaError, match="of 10 samples"):
+        Dataset(VOLUMES[:10]).batches(2, mixing=forms[0].mixing())
+
+
+def test_the_mixing_of_a_larger_machine_reads_within_this_ones_budget():
+    data = Dataset(Disk(VOLUMES))
+    orders = windows(Dataset(VOLUMES).mixing(), 4, 1, 0)
+    read = list(affordable(orders, [data.x], VOLUMES.nbytes // 4, 4))
+    assert max(map(len, read)) <= COUNT // 12 + 4
+    assert sum(map(len, read)) == COUNT
+
+
+def test_oversampled_data_is_not_split_into_copies_of_itself(make):
+    data = make().balanced("oversample").with_unit_weights()
+    for attempt in (data.split, lambda: next(data.folds())):
+        with pytest.raises(lm.LamellaError, match="split first"):
+            attempt()
+    assert len(make().balanced("undersample").split()) == 2

@@ -26,6 +26,7 @@ FORMS = {
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "gzip": gzip.compress(CLEAN.encode()),
     "windows": CLEAN.replace("\n", "\r\n"),
+    "a title with as many commas": "Run 5, March, final\n" + CLEAN,
     "old mac": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.strip(),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),

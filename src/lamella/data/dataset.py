@@ -10,7 +10,7 @@ import numpy as np
 from lamella.core import checks, random
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.data import augment, sampling
+from lamella.data import augment, order, sampling
 from lamella.data.columns import Box, Column, Picked, SampleShape
 from lamella.data.epoch import Epoch, checked_boxes, checked_part
 from lamella.data.fields import (
@@ -70,6 +70,7 @@ class Dataset:
         self.feature_names = of_role("x", names)
         self._budget = None if memory is None else budget(memory)
         self._augmentation: augment.Augmentation | None = None
+        self._oversampled = False
 
     def __len__(self) -> int:
         return len(next(iter(self._fields.values())))
@@ -120,6 +121,11 @@ class Dataset:
         described = (len(self), self._shapes(), self.classes, self._augmentation)
         return fingerprint(repr(described), self._fields)
 
+    def mixing(self) -> order.Mixing:
+        """How `batches` shuffles, which for a stream depends on the memory and on the files."""
+        streamed = [field for field in self._fields.values() if isinstance(field, Column)]
+        return order.mixing(len(self), streamed, self._memory())
+
     def batches(
         self,
         size: int,
@@ -130,6 +136,7 @@ class Dataset:
         part: tuple[int, int] = (0, 1),
         x_box: Boxes | None = None,
         y_box: Boxes | None = None,
+        mixing: order.Mixing | None = None,
     ) -> Iterator[Samples]:
         """Every sample once, less the first `start` batches. The last batch may be short.
 
@@ -137,6 +144,7 @@ class Dataset:
         has no seed. With neither, crops are central and nothing is flipped. `part=(rank, ranks)`
         reads only that share of each batch, which may be empty. `x_box` and `y_box`, tuples of
         slices of a sample's axes (or dicts of them, like `x` and `y`), read only part of a sample.
+        The `mixing()` of the same samples, held in another way, gives the order that they had.
         """
         size, start = checks.integer("the batch size", size, 1), checks.integer("start", start, 0)
         shuffle = checks.flag("shuffle", shuffle)
@@ -145,8 +153,11 @@ class Dataset:
             seed = checks.integer("seed", seed, 0)
         elif shuffle:
             seed = random.next_key()
+        mixing = self.mixing() if mixing is None else mixing
+        if not isinstance(mixing, order.Mixing) or mixing.edges[-1] != len(self):
+            raise ArgumentError(f"mixing must be the mixing() of a data set of {len(self)} samples")
         epoch = Epoch(self._fields, self._augmentation, size, seed, checked_part(part), boxes)
-        return epoch.batches(shuffle, start, 0 if self.in_memory else budget(self._budget))
+        return epoch.batches(shuffle, start, self._memory(), mixing)
 
     def split(
         self,
@@ -179,7 +190,10 @@ class Dataset:
             raise ArgumentError("balancing needs one class label for each sample")
         if method == "weights":
             return self.with_weights(sampling.balancing_weights(labels, self.weights))
-        return self._subset(sampling.resampled(labels, method == "oversample", seed))
+        rows = sampling.resampled(labels, method == "oversample", seed)
+        result = self._subset(rows)
+        result._oversampled |= len(rows) > len(self)
+        return result
 
     def augmented(
         self,
@@ -224,6 +238,9 @@ class Dataset:
         # The Trainer names the sample whose weight is not finite.
         return self.with_weights(self.weights / magnitude) if math.isfinite(magnitude) else self
 
+    def _memory(self) -> int:
+        return 0 if self.in_memory else budget(self._budget)
+
     def _with(self, fields: dict[Key, Field]) -> "Dataset":
         result = copy.copy(self)
         result._fields = fields
@@ -238,6 +255,11 @@ class Dataset:
         )
 
     def _parts(self, first: Buffer) -> tuple["Dataset", "Dataset"]:
+        if self._oversampled:
+            raise ArgumentError(
+                "oversampled data cannot be split, as both parts would hold copies of the same "
+                "samples; split first, and balance the training part"
+            )
         return self._subset(np.flatnonzero(first)), self._subset(np.flatnonzero(~first))
 
     def _has(self, role: str, *name: str | None) -> bool:

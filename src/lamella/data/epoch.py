@@ -43,13 +43,16 @@ class Epoch:
         self._lengths = {key: steps for key, steps in lengths.items() if steps is not None}
         self._longest = {key: int(steps.max(initial=0)) for key, steps in self._lengths.items()}
 
-    def batches(self, shuffle: bool, start: int, budget: int) -> Iterator[Samples]:
-        count, streamed = len(next(iter(self.fields.values()))), list(self._streamed.values())
-        seed = self.seed if shuffle else None
-        orders = order.windows(count, streamed, budget, self.size, seed, start)
-        in_memory = (_Window(rows, rows, {}) for rows in orders)
+    def batches(
+        self, shuffle: bool, start: int, budget: int, mixing: order.Mixing
+    ) -> Iterator[Samples]:
+        orders = order.windows(mixing, self.size, self.seed if shuffle else None, start)
+        if streamed := list(self._streamed.values()):
+            windows = read_ahead(self._read, order.affordable(orders, streamed, budget, self.size))
+        else:
+            windows = (_Window(rows, rows, {}) for rows in orders)
         index = start
-        for window in read_ahead(self._read, orders) if streamed else in_memory:
+        for window in windows:
             for first in range(0, len(window.rows), self.size):
                 yield self._batch(window, window.rows[first : first + self.size], index)
                 index += 1

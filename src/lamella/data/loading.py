@@ -7,7 +7,7 @@ import numpy as np
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
-from lamella.data import labels, order
+from lamella.data import doubts, labels, order
 from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import Dataset
 from lamella.data.derived import concatenated, reshaped
@@ -76,6 +76,8 @@ def load(
         feature_names=chosen.feature_names if chosen else None,
         memory=allowed,
     )
+    if chosen and chosen.by_default and label is not False:
+        doubts.about_features(data, fields)
     if data.in_memory:
         resources.close()
     return data
@@ -110,7 +112,11 @@ def _class_labels(parts: Sequence[Part], classes: labels.Classes | None) -> tupl
     for name, part in zip(names, parts, strict=True):
         if not any(count for other, count in zip(names, counts, strict=True) if other == name):
             raise ArgumentError(f"the class {name!r} has no samples: {part.origin} gives none")
-    classes = classes or tuple(dict.fromkeys(names))
+    own_numbers = tuple(map(str, range(len(set(names)))))
+    # In {1: signal, 0: background} the keys are the labels, whatever their order.
+    classes = classes or (
+        own_numbers if set(names) == set(own_numbers) else tuple(dict.fromkeys(names))
+    )
     numbers = [labels.position(name, classes, "the dict of classes") for name in names]
     return np.repeat(numbers, counts), classes
 

@@ -18,7 +18,7 @@ def budget(memory: Any) -> int:
     """A user's `memory` in bytes: a number, text such as "2GB", or None for a share of the limit.
 
     The default follows the limit and not what happens to be free, because the order of streamed
-    samples depends on it, and a resumed run must find the same order.
+    samples depends on it, and a seeded run should be repeatable.
     """
     if memory is None:
         return limit() // _SHARE_OF_LIMIT

@@ -6,7 +6,8 @@ every class in about its share even if the files are sorted by class.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,29 @@ from lamella.data.ragged import ranges
 
 # One window is in use while the next is read; the third share is for the reader's own buffers.
 _WINDOWS_IN_BUDGET = 3
-# More would not shuffle better, and with a ceiling most machines agree on the order.
+# More would not shuffle better.
 _LARGEST_WINDOW = 2**28
 _BLOCKS_IN_WINDOW = 128
 _FEWEST_BLOCKS_IN_WINDOW = 24
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 _DEALING, _WITHIN_WINDOW, AUGMENTING = range(3)
+
+
+class Mixing(NamedTuple):
+    """What a shuffle takes from the memory and the files. With it, any machine finds the order."""
+
+    #: The most rows that are shuffled together.
+    window: int
+    #: The rows between the blocks, from 0 to the number of samples.
+    edges: Buffer
+
+
+def mixing(count: int, streamed: Sequence[Column], budget: int) -> Mixing:
+    window = _window_rows(streamed, budget) if streamed else count
+    if window >= count:
+        return Mixing(count, np.array([0, count]))
+    largest = max(streamed, key=lambda column: column.row_bytes)
+    return Mixing(window, _blocks(largest.edges, window))
 
 
 def generator(seed: int, purpose: int, index: int = 0) -> np.random.Generator:
@@ -44,20 +62,16 @@ def is_too_coarse(column: Column, streamed: Sequence[Column], budget: int) -> bo
     return chunk > max(longest, SMALLEST_READ // column.row_bytes)
 
 
-def windows(
-    count: int, streamed: Sequence[Column], budget: int, size: int, seed: int | None, start: int
-) -> Iterator[Buffer]:
+def windows(mixed: Mixing, size: int, seed: int | None, start: int) -> Iterator[Buffer]:
     """The rows of batch `start` and those after it, in order. Windows hold whole batches."""
-    if not count:
+    if not (count := int(mixed.edges[-1])):
         return
-    most = _window_rows(streamed, budget) if streamed else count
-    number = math.ceil(count / most)
+    number = math.ceil(count / mixed.window)
     length = math.ceil(count / number / size) * size
     if seed is None or number == 1:
         starts, counts = np.array([0]), np.array([count])
     else:
-        largest = max(streamed, key=lambda column: column.row_bytes)
-        starts, counts = _dealt(_blocks(largest.edges, most), math.ceil(count / length), seed)
+        starts, counts = _dealt(mixed.edges, math.ceil(count / length), seed)
     ends = np.cumsum(counts)
     for index in range(start * size // length, math.ceil(count / length)):
         low, high = (
@@ -68,6 +82,15 @@ def windows(
             generator(seed, _WITHIN_WINDOW, index).shuffle(rows)
         if len(rows := rows[max(start * size - index * length, 0) :]):
             yield rows
+
+
+def affordable(
+    orders: Iterable[Buffer], streamed: Sequence[Column], budget: int, size: int
+) -> Iterator[Buffer]:
+    """Cuts up the windows that were chosen for more memory than there is now."""
+    most = math.ceil(_window_rows(streamed, budget) / size) * size
+    for rows in orders:
+        yield from np.split(rows, range(most, len(rows), most))
 
 
 def _blocks(chunk_edges: Buffer, window: int) -> Buffer:

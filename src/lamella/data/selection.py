@@ -3,7 +3,7 @@
 import fnmatch
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,27 +35,34 @@ class Selection:
     cut: str | None
     #: Whether to look for a label by its usual names.
     seeks_label: bool
+    #: Whether the features are simply the columns that were left over.
+    by_default: bool = False
 
     @property
     def feature_names(self) -> Any:
         return of_role("x", self.texts)
 
     def settled(self, table: Table) -> "Selection":
-        texts = {key: _expanded(names, table) for key, names in self.texts.items()}
-        if table.weight is not None:
-            texts.setdefault(("weights", None), [table.weight])
-        used = {
-            name
-            for text in itertools.chain(*texts.values())
-            for name in Expression(text, table).names
+        others = {
+            key: _expanded(names, table, table.names)
+            for key, names in self.texts.items()
+            if key[0] != "x"
         }
-        free = [name for name in table.names if name not in used]
-        label = None if of_role("y", texts) else _usual(free, _USUAL_LABELS)
-        if not of_role("x", texts):
-            texts = keyed("x", self._features(table, free, label)) | texts
+        if table.weight is not None:
+            others.setdefault(("weights", None), [table.weight])
+        free = _unused(table.names, itertools.chain(*others.values()), table)
+        inputs = {key: names for key, names in self.texts.items() if key[0] == "x"}
+        # A pattern must not sweep up the label or the weight.
+        plain = [n for n in itertools.chain(*inputs.values()) if not _is_pattern(n, table)]
+        spare = _unused(free, plain, table)
+        label = None if of_role("y", others) else _usual(spare, _USUAL_LABELS)
+        matchable = [name for name in free if name != label]
+        texts = {key: _expanded(names, table, matchable) for key, names in inputs.items()}
+        texts = (texts or keyed("x", self._features(table, free, label))) | others
         if label is not None and self.seeks_label:
             texts["y", None] = [label]
-        return replace(self, texts=texts, seeks_label=False)
+        by_default = not inputs and table.chosen is None
+        return replace(self, texts=texts, seeks_label=False, by_default=by_default)
 
     def fields(self, table: Table) -> dict[Key, Column]:
         expressions = {
@@ -136,14 +143,26 @@ def _usual(names: list[str], usual: tuple[str, ...]) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def _expanded(names: list[str], table: Table) -> list[str]:
-    """ "pixel*" stands for all columns that match, in the file's order. No formula looks so."""
+def _unused(names: list[str], texts: Iterable[str], table: Table) -> list[str]:
+    used = {name for text in texts for name in Expression(text, table).names}
+    return [name for name in names if name not in used]
+
+
+def _is_pattern(name: str, table: Table) -> bool:
+    """As "pixel*" is. No formula looks so."""
+    return bool(re.fullmatch(r"\*[\w.*]*|[\w.*]*\*", name)) and table.find(name) is None
+
+
+def _expanded(names: list[str], table: Table, matchable: list[str]) -> list[str]:
+    """A pattern stands for all columns that match, in the file's order."""
     expanded = []
     for name in names:
-        is_pattern = re.fullmatch(r"\*[\w.*]*|[\w.*]*\*", name) and table.find(name) is None
-        matches = fnmatch.filter(table.names, name) if is_pattern else [name]
+        matches = fnmatch.filter(matchable, name) if _is_pattern(name, table) else [name]
         if not matches:
-            raise ArgumentError(f"{table.origin} has no {table.noun} that matches {name!r}")
+            besides = ", besides the label and the weight" * bool(fnmatch.filter(table.names, name))
+            raise ArgumentError(
+                f"{table.origin} has no {table.noun} that matches {name!r}{besides}"
+            )
         expanded += matches
     return expanded
 

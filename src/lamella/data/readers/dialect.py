@@ -75,6 +75,8 @@ def detect(head: Sequence[Record], origin: str) -> Dialect:
         following = head[index + 1 : index + 2]
         if commented and following and not _is_data(split(following[0][1], delimiter), columns):
             continue
+        if following and _is_prose(text, following[0][1], delimiter, columns):
+            continue
         if _counts(cells) and 2 < len(cells) < _SURELY_NUMBERED and not commented:
             raise unreadable(origin, f"line {number} may be data or a header; name the columns")
         if _is_header(cells, columns) and following:
@@ -134,6 +136,13 @@ def _is_header(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
         _holds_numbers(column) and not is_number(cell) and cell.lower() not in MISSING
         for cell, column in zip(cells, columns, strict=False)
     )
+
+
+def _is_prose(text: str, below: str, delimiter: str, columns: Sequence[Sequence[str]]) -> bool:
+    """A title may have as many commas as the header below it, but has spaces after them."""
+    spaced, cells = f"{delimiter} ", split(below, delimiter)
+    named = any(map(_holds_numbers, columns)) and not any(map(is_number, cells))
+    return spaced in text and spaced not in below and named and _is_header(cells, columns)
 
 
 def _is_data(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:

@@ -83,6 +83,9 @@ class Group(Table):
         super().__init__(origin, list(self._places))
         self._opened, self._resources = opened, resources
 
+    def find(self, name: str) -> str | None:
+        return super().find(name.removeprefix("/"))  # As h5ls and h5py show it.
+
     def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
         return {name: self._column(*self._places[name]) for name in names}
 

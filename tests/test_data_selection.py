@@ -1,0 +1,58 @@
+"""A label or a weight does not become a feature unnoticed."""
+
+import h5py
+import numpy as np
+import pytest
+
+from lamella.core.errors import ArgumentError
+from lamella.data import load, write
+
+ROWS = np.arange(200)
+NOISE = np.random.default_rng(0).normal(size=(2, 200))
+TABLE = {"x1": NOISE[0], "x2": NOISE[1], "xs": ROWS * 1e-9, "label": ROWS // 100}
+
+
+@pytest.mark.parametrize("pattern", ["*", "x*"])
+@pytest.mark.parametrize("label", [None, "label"])
+def test_a_pattern_leaves_out_the_label_and_the_weight(pattern, label):
+    data = load(TABLE, features=[pattern], label=label, weight="2 * xs")
+    assert data.feature_names == ["x1", "x2"]
+    assert data.y.tolist() == TABLE["label"].tolist()
+    with pytest.raises(ArgumentError, match="besides the label"):
+        load(TABLE, features=["lab*"], label=label)
+
+
+@pytest.mark.parametrize("name", ["weight", "w", "genWeight", "evt_wgt"])
+def test_a_feature_that_is_named_like_a_weight_is_pointed_out(name, caplog):
+    table = {"width": NOISE[0], name: NOISE[1], "label": ROWS % 2}
+    load(table, weight=name)
+    load(table, features=["width", name])
+    assert not caplog.text
+    assert load(table).feature_names == ["width", name]
+    assert f"like a sample weight: {name!r}." in caplog.text
+
+
+@pytest.mark.parametrize("memory", [None, 1000])
+def test_a_feature_that_gives_the_label_away_is_pointed_out(tmp_path, caplog, memory):
+    write(tmp_path / "a.h5", TABLE | {"is_background": 1 - TABLE["label"]})
+    load(tmp_path / "a.h5", features=["x1", "xs"], memory=memory)
+    assert not caplog.text
+    load(tmp_path / "a.h5", memory=memory)
+    assert "gives the label away: 'xs', 'is_background'." in caplog.text
+    load({"a": NOISE[0], "copy": NOISE[1], "target": NOISE[1]}, memory=memory)
+    assert "gives the label away: 'copy'." in caplog.text
+
+
+def test_classes_that_are_named_by_their_numbers_keep_them(tmp_path):
+    for name, value in (("one", 1), ("zero", 0)):
+        write(tmp_path / f"{name}.csv", {"a": [value] * 3})
+    data = load({1: tmp_path / "one.csv", 0: tmp_path / "zero.csv"})
+    assert data.classes == ("0", "1")
+    assert data.y.tolist() == data.x[:, 0].tolist()
+
+
+def test_hdf5_names_may_begin_with_a_slash(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["raw/a"], file["kind"] = NOISE.T, ROWS % 2
+    data = load(tmp_path / "a.h5", features=["/raw/a"], label="/kind")
+    np.testing.assert_equal((data.x, data.y), (NOISE.T, ROWS % 2))

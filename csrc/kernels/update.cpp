@@ -127,7 +127,8 @@ struct Adadelta : RuleDefaults {
 };
 
 // Operands: gradient, settings, weight, the states, the count of steps if the rule has one, the
-// squared norm if clipping by it; then the next weight, states and count.
+// squared norm if clipping by it, the loss if guarded by it; then the next weight, states and
+// count.
 template <class Rule>
 class Update : public Kernel {
  public:
@@ -142,12 +143,14 @@ class Update : public Kernel {
     for (Index i = 0; i < Rule::kStates; ++i) states_[i] = input(count_, i < used(velocity_));
     if (Rule::kCountsSteps) steps_ = input<Index>(1);
     if (settings.flag("clipped")) norm_ = input<double>(1);
+    if (settings.flag("guarded")) loss_ = input(1);
     next_weight_ = output(count_);
     for (Index i = 0; i < Rule::kStates; ++i) next_states_[i] = output(count_, i < used(velocity_));
     if (Rule::kCountsSteps) next_steps_ = output<Index>(1);
   }
 
   void run(const Run& run) const override {
+    if (loss_ >= 0 && !std::isfinite(*run.at(loss_))) return leave_unchanged(run);
     const double* settings = run.at<double>(settings_);
     const double steps = Rule::kCountsSteps ? static_cast<double>(*run.at<Index>(steps_)) + 1 : 0;
     const Rule rule(settings, steps, variant_);
@@ -164,6 +167,15 @@ class Update : public Kernel {
  private:
   static constexpr Index used(bool velocity) {
     return Rule::kStates - (Rule::kMomentum && !velocity);
+  }
+
+  void leave_unchanged(const Run& run) const {
+    const auto keep = [&](int from, int to) {
+      if (run.at(from) != run.at(to)) std::copy_n(run.at(from), count_, run.at(to));
+    };
+    keep(weight_, next_weight_);
+    for (Index i = 0; i < used(velocity_); ++i) keep(states_[i], next_states_[i]);
+    if (Rule::kCountsSteps) *run.at<Index>(next_steps_) = *run.at<Index>(steps_);
   }
 
   template <class Adjusted, class Variant, class Velocity>
@@ -190,7 +202,8 @@ class Update : public Kernel {
 
   const Index count_;
   const bool variant_, adjusted_, velocity_;
-  int gradient_, settings_, weight_, next_weight_, steps_ = -1, next_steps_ = -1, norm_ = -1;
+  int gradient_, settings_, weight_, next_weight_;
+  int steps_ = -1, next_steps_ = -1, norm_ = -1, loss_ = -1;
   std::array<int, Rule::kStates> states_, next_states_;
 };
 

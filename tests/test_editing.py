@@ -84,11 +84,17 @@ def by_name(**parents):
 @pytest.mark.parametrize(
     ("act", "message"),
     [
-        (lambda _: by_name(a=["x", "b"], b="a"), "layer 'a' depends on itself: a -> b -> a; remove"),
+        (
+            lambda _: by_name(a=["x", "b"], b="a"),
+            "layer 'a' depends on itself: a -> b -> a; remove",
+        ),
         (lambda _: by_name(stem="x", b="stme"), "'b' has the parent 'stme'.*did you mean 'stem'"),
         (lambda _: by_name(x="x"), "two layers are named 'x'; give one"),
         (lambda _: by_name(a=[]), "'a'.*at least 1 input"),
-        (lambda _: nn.Model(nn.Input(2), nn.ReLU(name="r")(nn.Input(2, name="y"))), "layer 'r' depends on 'y'.*add it"),
+        (
+            lambda _: nn.Model(nn.Input(2), nn.ReLU(name="r")(nn.Input(2, name="y"))),
+            "layer 'r' depends on 'y'.*add it",
+        ),
         (lambda model: model.insert(nn.ReLU(name="stem"), after="sum"), "two layers are named"),
         (lambda model: model.insert(nn.ReLU()), "either after= or before="),
         (lambda model: model.remove("sum"), "'sum' has 2 parents"),

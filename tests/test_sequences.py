@@ -189,3 +189,70 @@ def test_a_sample_that_is_too_short_names_the_layer():
     model = nn.Sequential(sequence(), nn.MaxPool(5, name="wide"))
     with pytest.raises(lm.LamellaError, match=r"'wide'.*4 real step"):
         model.predict(X, mask=TRAILING)
+
+
+def test_a_mask_is_not_lost_on_the_way_to_a_channels_last_model():
+    inner = nn.Sequential(nn.Input((None, 4), kind="sequence", channels_last=True), nn.GRU(2))
+    with pytest.raises(lm.LamellaError, match="without knowing the mask"):
+        ByHand(lambda x, layer: layer(x.transpose(0, 2, 1)), inner)(X, mask=TRAILING)
+
+
+@pytest.mark.parametrize("length", [8, None])
+@pytest.mark.parametrize("other", [(8,), (1, 8, 8)])
+def test_one_mask_goes_to_the_ids_and_to_no_input_that_only_has_their_size(length, other):
+    ids, extra = nn.Input((length,)), nn.Input(other)
+    words = nn.GlobalAvgPool()(nn.Embedding(2, 3)(ids))
+    model = nn.Model([ids, extra], nn.Concat()(words, nn.Flatten()(extra)))
+    y = model.predict([np.where(LEADING, 1, -1), np.ones((3, *other))], mask=LEADING)
+    assert_close(y, model.predict([np.ones((3, 8)), np.ones((3, *other))]))
+
+
+@pytest.mark.parametrize("merge", [nn.Add, nn.Concat, nn.Multiply])
+def test_a_merge_with_a_sequence_in_any_place_is_a_sequence(merge):
+    plain = nn.Input((4, 8))
+    assert nn.Dense(2)(merge()(plain, nn.GRU(4)(plain))).shape == (2, 8)
+
+
+def test_a_residual_connection_around_a_convolution_of_each_frame(tmp_path):
+    movie, conv = sequence(1, None, 5, 5), nn.Conv(1, 3, padding=1)
+    model = reloaded(nn.Model(movie, nn.Add()(movie, conv(movie))), tmp_path)
+    frames = np.stack([conv(MOVIE[:, :, t]).numpy() for t in range(8)], 2)
+    assert_close(model.predict(MOVIE), MOVIE + frames)
+    assert_as_alone(model, MOVIE, LEADING)
+
+
+@pytest.mark.parametrize("first", [[], [nn.Input((2, 4, 4))]])
+def test_flat_images_are_unfolded_for_a_nested_model(first):
+    conv = nn.Conv(2, 3)
+    model = nn.Sequential(nn.Input((2, 4, 4), flat=True), nn.Sequential(*first, conv))
+    assert_close(model.predict(X.reshape(3, 32)), conv(X.reshape(3, 2, 4, 4)))
+
+
+@pytest.mark.parametrize("make", [nn.Flatten, lambda: nn.Reshape(-1)])
+def test_flattening_does_not_depend_on_where_the_padding_is(make):
+    x = np.array([[[np.nan, 1, np.nan, 2]]])
+    for run in (make(), nn.Sequential(make())):
+        assert_equal(run(x, mask=[[0, 1, 0, 1]]), [[1, 2, 0, 0]])
+
+
+def test_an_empty_batch_keeps_its_length_through_merged_steps():
+    model = nn.Sequential(sequence(1, None, 5, 5), nn.Conv(2, 3), nn.LSTM(3), nn.MaxPool(2))
+    assert model.predict(MOVIE[:0]).shape == (0, 3, 4)
+    assert model.predict(MOVIE[:0], mask=TRAILING[:0]).shape == (0, 3, 4)
+
+
+@pytest.mark.parametrize(
+    "name", ["mse", "mae", "huber", "binary_cross_entropy", "soft_cross_entropy", "cross_entropy"]
+)
+def test_a_loss_in_a_loop_of_ones_own_leaves_the_padding_out(name):
+    loss = getattr(ops, name)
+    y, own = nn.Conv(3, 3)(X, mask=LEADING, return_mask=True)
+    real = np.asarray(own)
+    targets = np.random.default_rng(0).random(y.shape)
+    if name == "cross_entropy":
+        padded, kept = np.where(real, targets.argmax(1), -1), targets.argmax(1)[real]
+    else:
+        padded, kept = np.where(real[:, None], targets, np.nan), np.moveaxis(targets, 2, 1)[real]
+    assert_close(loss(y, padded, mask=own), loss(np.moveaxis(y.numpy(), 2, 1)[real], kept))
+    with pytest.raises(lm.LamellaError, match="return_mask=True"):
+        loss(y, padded, mask=LEADING)

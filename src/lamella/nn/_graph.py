@@ -14,11 +14,12 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
 from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask, mask_values
+from lamella.nn._mask import TIME_AXIS, Mask
 from lamella.nn._masking import Masked, Masks, run_masked
 from lamella.nn._preprocessors.insertion import adapted
 from lamella.nn._sequences import SequenceScope
 from lamella.nn._symbol import Input, SampleShape, Symbol, channels_first
+from lamella.ops._masks import mask_values
 
 
 class Graph:
@@ -75,12 +76,15 @@ class Graph:
         )
         uses, batch_size = self._uses.copy(), inputs[0].shape[0]
         own_dtype = self._layers_that_convert()
+        merged_steps: dict[Symbol, int] = {}
         for symbol in self.calls:
             layer = symbol.layer
             arguments, given = zip(*(values[parent] for parent in symbol.parents), strict=True)
             if layer in own_dtype:
                 arguments = tuple(converted(x, layer.dtype) for x in arguments)
             options = layer.told_of_batch(batch_size)
+            if not batch_size:
+                options |= _told_of_steps(symbol, arguments[0], merged_steps)
             with SequenceScope(parent.type for parent in symbol.parents):
                 values[symbol] = run_masked(
                     layer, self.name_of(symbol), arguments, given, training, **options
@@ -150,8 +154,11 @@ class Graph:
         }
         if not isinstance(mask, Mapping):
             values = mask_values(mask)
-            # Declared sequences come first, so that an image of the same height is left alone.
-            ranks = [2 if item.kind else min(len(item.shape) - 1, 1) for item in self.inputs]
+            # Sequences come first, so that an image of the same height is left alone.
+            ranks = [
+                2 if self._is_sequence(item) else min(len(item.shape) - 1, 1)
+                for item in self.inputs
+            ]
             likely = [name for name, rank in zip(wanted, ranks, strict=True) if rank == max(ranks)]
             fitting = [name for name in likely if wanted[name] == values.shape]
             mask = dict.fromkeys(fitting or likely[:1], values)
@@ -165,6 +172,19 @@ class Graph:
                     f"got {np.shape(given)}"
                 )
         return list(masks.values())
+
+    def _is_sequence(self, item: Input) -> bool:
+        """Whether it is declared as one, or is read as one by a recurrent layer or an Embedding."""
+        readers = (call for call in self.calls if call.parents == (item,))
+        return bool(item.kind) or item.shape == (None,) or any(call.kind for call in readers)
+
+
+def _told_of_steps(symbol: Symbol, x: Variable, known: dict[Symbol, int]) -> dict[str, Any]:
+    """Follows the number of merged steps through an empty batch, whose rows do not tell it."""
+    steps = known.get(symbol.parents[0])
+    if symbol.type.merged:
+        known[symbol] = x.shape[TIME_AXIS] if steps is None else steps
+    return {"steps": steps} if symbol.layer.folds_time and steps and not symbol.type.merged else {}
 
 
 def by_name(what: str, names: Sequence[str], given: Any) -> list[Any]:

@@ -157,7 +157,7 @@ class Layer(Stateful, metaclass=Constructed):
         return probed_shape(self, args)
 
     def output_kind(self, *parents: Symbol) -> str | None:
-        """ "sequence" if its result has time on axis 2. By default as its input, at equal rank."""
+        """ "sequence" if its result has time on axis 2. By default as an input of its rank."""
         return _AS_INPUT
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
@@ -265,6 +265,9 @@ class Layer(Stateful, metaclass=Constructed):
             if not all(isinstance(item, Symbol) for item in (*parents, hint or parents[0])):
                 raise ArgumentTypeError("in a graph, each input must come from an nn.Input")
             parents = tuple(map(self._adapt, parents))
+            if len(parents) > 1 and any(parent.kind for parent in parents):
+                # Merged steps can meet a sequence only as a sequence.
+                parents = tuple(_inserted(parent, "output") for parent in parents)
             shapes = [parent.shape for parent in parents]
             for parent in parents:
                 self._expect(parent.type)
@@ -381,7 +384,8 @@ class Layer(Stateful, metaclass=Constructed):
     def _type_of(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
         given, kind = parents[0].type, self.output_kind(*parents)
         if kind == _AS_INPUT:
-            kind = given.kind if len(shape) == len(given.shape) else None
+            kinds = (parent.kind for parent in parents if len(parent.shape) == len(shape))
+            kind = next(filter(None, kinds), None)
         if any(parent.type.merged != given.merged for parent in parents):
             raise ShapeError(
                 "only some of its inputs have their time steps merged into the batch; "

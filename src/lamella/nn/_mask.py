@@ -4,14 +4,13 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from lamella import ops
 from lamella.autograd.variable import Variable, apply, apply_all, converted
 from lamella.core import checks
-from lamella.core.dtypes import BOOL, Buffer, Shape, as_numbers
-from lamella.core.errors import ArgumentError, ShapeError
+from lamella.core.dtypes import BOOL, Buffer, Shape
+from lamella.core.errors import ShapeError
 from lamella.core.recording import current_origin
+from lamella.ops._masks import mask_values
 from lamella.primitives import steps
 
 ACTIVE, PASSTHROUGH = "active", "passthrough"
@@ -111,19 +110,6 @@ class Mask:
 
     def __repr__(self) -> str:
         return f"Mask(shape={self.values.shape}, state={self.state!r})"
-
-
-def mask_values(given: Any) -> Buffer:
-    """Booleans. Other numbers than 0 and 1 are refused: they may be lengths or weights."""
-    values = as_numbers(given, "the mask")
-    if not values.ndim:
-        raise ShapeError("a mask has shape (batch, time), got a single value")
-    if values.dtype != BOOL and (wrong := (values != 0) & (values != 1)).any():
-        raise ArgumentError(
-            f"a mask holds 1 or True for a real step and 0 or False for padding, got "
-            f"{values[wrong][0]}; from lengths, make it by np.arange(time) < lengths[:, None]"
-        )
-    return np.asarray(values, BOOL)
 
 
 def mask_for(x: Any, given: Any) -> Mask | None:

@@ -24,8 +24,7 @@ class _Scope:
 
     def __init__(self, values: Sequence[Any], masks: Masks) -> None:
         self._known: list[tuple[weakref.ref[Variable], Mask | None]] = []
-        #: The batch and the channels of each masked value.
-        self.masked_heads: set[tuple[int, ...]] = set()
+        self.masked_shapes: set[tuple[int, ...]] = set()
         #: Whether any value has no mask, from which others may then rightly come.
         self.has_unmasked = False
         #: Whether the `forward` is hand-written and takes no mask.
@@ -41,7 +40,7 @@ class _Scope:
                 if mask is None:
                     self.has_unmasked = True
                 else:
-                    self.masked_heads.add(value.shape[:2])
+                    self.masked_shapes.add(value.shape)
 
     def mask_of(self, value: Any) -> Mask | None:
         """The one it came with. A result of arithmetic gets the latest that fits its shape."""
@@ -92,7 +91,11 @@ def check_none_is_lost(layer: Any, inputs: Sequence[Any], masks: Masks) -> None:
     if scope is None or not scope.unaware or scope.has_unmasked:
         return
     for value, mask in zip(inputs, masks, strict=True):
-        if mask is None and isinstance(value, Variable) and value.shape[:2] in scope.masked_heads:
+        if mask or not isinstance(value, Variable):
+            continue
+        resized = any(value.shape[:2] == shape[:2] for shape in scope.masked_shapes)
+        permuted = any(sorted(value.shape) == sorted(shape) for shape in scope.masked_shapes)
+        if resized or (permuted and layer.takes_any_time_axis):
             raise ShapeError(
                 f"it changes the time axis without knowing the mask, so the padding would count in "
                 f"the {value.shape} that it gives to {layer!r}; do that by a layer, such as "

@@ -14,7 +14,7 @@ from lamella.autograd.variable import Variable
 from lamella.core.errors import ShapeError
 from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask
-from lamella.nn._symbol import SampleShape, Symbol
+from lamella.nn._symbol import SampleShape
 
 
 class _Merge(Layer):
@@ -31,9 +31,6 @@ class _Merge(Layer):
                 f"channel, got {' and '.join(map(str, shapes))}"
             )
         return tuple(next(iter(found - {None} or found), 1) for found in extents)
-
-    def output_kind(self, *parents: Symbol) -> str | None:
-        return next((parent.kind for parent in parents if parent.kind), None)
 
     def _combined(
         self, combine: Callable[[Variable, Variable], Variable], *inputs: Variable

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from lamella.nn._calling import in_mode, resolved_mode
 from lamella.nn._drawing import svg
 from lamella.nn._footprint import describe_memory
 from lamella.nn._graph import Graph, by_name
+from lamella.nn._inventory import Inventory
 from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask, mask_for
 from lamella.nn._masking import Masked, Masks, from_outside, inherited_masks, mask_scope, note_masks
@@ -39,7 +40,6 @@ from lamella.plan.planner import Planner
 
 _PLAIN_TYPES = ((bool, type(None), str), (bool, int, str))
 _trainable_of = attrgetter("_trainable")
-_revision_of, _data_of = attrgetter("_revision"), attrgetter("_data")
 _NO_GRAPH = (
     "a Model is made by Model(inputs, outputs), or by passing those to super().__init__; "
     "for a forward of your own, subclass nn.Layer"
@@ -70,7 +70,7 @@ class Model(Layer):
     )
     _unbuilt = _NO_GRAPH
     _graph: Graph | None = None
-    _found: "_Inventory | None" = None
+    _found: Inventory | None = None
 
     def __init__(
         self,
@@ -364,26 +364,11 @@ class Model(Layer):
     def trainable_parameters(self) -> list[Variable]:
         return [parameter for parameter in self._inventory().parameters if parameter.requires_grad]
 
-    def _inventory(self) -> "_Inventory":
+    def _inventory(self) -> Inventory:
         found = self._found
-        # A hand-written layer can change a list of sublayers unseen, so it is searched every time.
-        if (
-            found is None
-            or found.signature is None
-            or found.marks != self._marks(found.layers, found.variables)
-        ):
-            layers = [layer for _, layer in self.walk()][1:]
-            variables = [leaf for layer in (self, *layers) for _, leaf in layer._own_leaves()]
-            plannable = all(layer.plannable and not layer.watched for layer in (self, *layers))
-            marks, signature = self._marks(layers, variables), object() if plannable else None
-            hooked = any(type(layer).update is not Layer.update for layer in (self, *layers))
-            found = _Inventory(layers, variables, marks, self.parameters(), signature, hooked)
-            self.__dict__["_found"] = found
+        if found is None or not found.holds_for(self):
+            found = self.__dict__["_found"] = Inventory(self)
         return found
-
-    def _marks(self, layers: Sequence[Layer], variables: Sequence[Variable]) -> list[Any]:
-        """A weight's region counts too: another model that shares the weight can replace it."""
-        return [self._revision, *map(_revision_of, layers), *map(_data_of, variables)]
 
     def _activations(self) -> tuple[str | None, ...]:
         names, chosen = self.graph.output_names, self.output_activation
@@ -420,18 +405,6 @@ class Model(Layer):
 
     def _unnamed_label(self) -> str:
         return ""
-
-
-class _Inventory(NamedTuple):
-    """What is below a model, which is searched again only when one of its layers has changed."""
-
-    layers: list[Layer]
-    variables: list[Variable]
-    marks: list[Any]
-    parameters: list[Variable]
-    signature: Hashable | None
-    #: Whether any layer has an `update` hook.
-    hooked: bool
 
 
 def joined(layers: Mapping[str, Layer], attributes: dict[str, Stateful]) -> dict[str, Stateful]:

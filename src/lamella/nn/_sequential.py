@@ -48,9 +48,11 @@ class Sequential(Model):
     def _adapt(self, parent: Symbol) -> Symbol:
         if self.built:
             return super()._adapt(parent)
-        # Only the outer graph knows how to take its merged steps apart.
-        recurs = any(layer.wants == SEQUENCE for _, layer in self.walk())
-        return adapted(parent, "output") if recurs else parent
+        # Only the outer graph knows how to take its merged steps apart, or to unfold its rows.
+        wishes = [layer.wants for _, layer in self.walk() if layer.wants]
+        if parent.type.image and wishes[:1] == ["image"]:
+            return adapted(parent, "image")
+        return adapted(parent, "output") if SEQUENCE in wishes else parent
 
     def _expect(self, given: InputType) -> None:
         if not self.built:

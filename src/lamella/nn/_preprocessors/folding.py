@@ -102,13 +102,13 @@ class _Splitting(Preprocessor):
             return (shape[0], None, *shape[1:])
         return (InputType(shape).size, None)
 
-    def forward(self, x: Variable, batch_size: int | None = None) -> Variable:
+    def forward(self, x: Variable, batch_size: int | None = None, steps: int = 1) -> Variable:
+        """`steps` counts only for an empty batch, whose rows do not tell it."""
         self.output_shape(x.shape[1:])
         batch = _checked_batch(batch_size)
         if len(x) % batch if batch else len(x):
             raise ShapeError(f"{len(x)} rows are not whole time steps of a batch of {batch}")
-        # An empty batch does not tell its length, and any will do.
-        time = len(x) // batch if batch else self._steps or 1
+        time = len(x) // batch if batch else self._steps or steps
         return split_steps(ops.flatten(x) if self.flatten else x, batch, time)
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:

@@ -20,6 +20,8 @@ def adapted_to_input(parent: Symbol, declared: Symbol) -> Symbol:
     given, rank = parent.type, len(declared.shape)
     if declared.kind == SEQUENCE and given.merged:
         return adapted(parent, "sequence" if rank == 2 else "output")
+    if given.image and rank > 1:
+        return adapted(parent, "image")
     if not declared.kind and given.kind == SEQUENCE and len(given.shape) == rank + 1:
         merging = RnnToCnn() if rank > 1 else RnnToFeedForward()
         merging.inserted = True

@@ -18,9 +18,10 @@ from lamella.nn._symbol import SEQUENCE, InputType, SampleShape, Symbol, channel
 class Flatten(Preprocessor):
     """(channels, *space) to (features,): channel by channel, or cell by cell if `channels_last`.
 
-    The padding of a masked sequence becomes zeros, and the mask ends.
+    A masked sequence has its real steps first and then zeros, and the mask ends.
     """
 
+    needs_packed_steps = True
     #: The axes that a sample must have, if not any number. A flat one always passes.
     _axes: ClassVar[tuple[str, ...]] = ()
 
@@ -118,6 +119,7 @@ class Reshape(Preprocessor):
     def __init__(self, shape: Ints | None = None, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self.shape = None if shape is None else checks.integers("each extent of shape", shape, -1)
+        self.needs_packed_steps = len(self.shape or ()) == 1  # Then it flattens.
         if self.shape is not None and (self.shape.count(-1) > 1 or 0 in self.shape):
             raise ArgumentError(
                 f"the shape {self.shape} is ambiguous: give every extent but one, which may be -1"

@@ -15,10 +15,11 @@ from lamella.core.checks import Ints
 from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask, mask_values
+from lamella.nn._mask import Mask
 from lamella.nn._symbol import SampleShape
 from lamella.nn._transforms.statistics import Pieces
 from lamella.ops._arrays import as_float
+from lamella.ops._masks import mask_values
 from lamella.primitives.transform import Guarded
 
 # Data is converted to float64 about this many numbers at a time.

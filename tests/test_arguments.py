@@ -11,7 +11,7 @@ from support import normal, trainable
 import lamella as lm
 from lamella import nn, ops
 
-IMAGE, TABLE = normal(2, 2, 5, 5), normal(2, 3)
+IMAGE, SEQUENCE, TABLE = normal(2, 2, 5, 5), normal(2, 4, 3), normal(2, 3)
 
 
 def odd_values():
@@ -50,12 +50,12 @@ def then_read(name):
     return change
 
 
-def through_layer(kind):
+def through_layer(kind, batch=IMAGE):
     def run(*args, **kwargs):
-        source = nn.Input(IMAGE.shape[1:])
+        source = nn.Input(batch.shape[1:])
         net = nn.Model(source, kind(*args, **kwargs)(source))
         net.summary()
-        return net(IMAGE, training=True)
+        return net(batch, training=True)
 
     return run
 
@@ -67,6 +67,12 @@ def through_optimizer(kind):
         kind(*args, **kwargs).step([w])
 
     return run
+
+
+def backprop(delta, batch_size):
+    merging = nn.RnnToFeedForward()
+    merging(SEQUENCE)
+    return merging.backprop(delta, batch_size)
 
 
 def keywords(function, skip=0):
@@ -121,6 +127,16 @@ LAYERS = {
         (nn.ReLU, nn.Flatten, nn.Add, nn.GlobalAvgPool, nn.GlobalMaxPool), ((), ["name"])
     ),
 }
+SEQUENCE_LAYERS = {
+    **dict.fromkeys((nn.RNN, nn.LSTM, nn.GRU), (2,)),
+    nn.Bidirectional: (nn.GRU(2),),
+    **dict.fromkeys((nn.TimeDistributed, nn.Composable), (nn.Flatten(),)),
+    nn.LastStep: (),
+    nn.Reshape: ((3, -1),),
+    nn.Permute: ((2, 1),),
+    nn.RnnToCnn: ((1, 2, 2),),
+    nn.FeedForwardToCnn: ((4, 3),),
+}
 REDUCTIONS = ("sum", "mean", "var", "std", "max", "min", "argmax", "argmin")
 OPERATORS = ("add", "rsub", "mul", "truediv", "pow", "rpow", "matmul", "lt", "eq", "and")
 
@@ -146,6 +162,37 @@ CALLS = {
         name: (method(variable, name), (-1,), [])
         for name in ("view", "reshape", "size_from", "__getitem__")
     },
+    **{
+        kind.__name__: (through_layer(kind, SEQUENCE), args, keywords(kind.__init__, 1 + len(args)))
+        for kind, args in SEQUENCE_LAYERS.items()
+    },
+    **{
+        f"model {name}": (method(model, name), args, options)
+        for name, args, options in (
+            ("replace", ("dense_1", nn.ReLU()), ["reinitialize"]),
+            ("remove", ("dense_1",), ["reinitialize"]),
+            ("cut", ("dense_1",), []),
+            ("parents_of", ("dense_1",), []),
+            ("children_of", ("dense_1",), []),
+            ("__contains__", ("dense_1",), []),
+            ("replace_weights", (model(),), []),
+            ("share_weights", (model(),), []),
+            ("watch", (), ["keep"]),
+            ("to", ("cpu",), []),
+        )
+    },
+    "insert": (lambda layer, name: model().insert(layer, after=name), (nn.ReLU(), "dense_1"), []),
+    "from_edges": (nn.Model.from_edges, (nn.Input(3, name="x"), {nn.ReLU(): "x"}), ["outputs"]),
+    "hint": (lambda hint: nn.Dense(None)(nn.Input(3), hint=hint), (nn.Input(2),), []),
+    "masked predict": (
+        lambda mask: nn.Sequential(nn.GRU(2)).predict(SEQUENCE, mask=mask),
+        (TABLE > 0,),
+        [],
+    ),
+    "backprop": (backprop, (normal(6, 4), 2), []),
+    "output_type": (nn.Flatten().output_type, (nn.Input(3),), []),
+    "Mask": (nn.Mask, (TABLE > 0, "active"), []),
+    "Workspace": (lm.Workspace, ("step",), ["holds"]),
     "Upsample to a size": (lambda size: through_layer(nn.Upsample)(size=size), (3,), []),
     "Embedding": (lambda ids, *a, **k: nn.Embedding(*a, **k)(ids), ([0, 1], 2, 3), ["init"]),
     "transpose": (method(variable, "transpose"), (1, 0), []),

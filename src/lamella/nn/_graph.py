@@ -60,7 +60,7 @@ class Graph:
         return self.layers[name]
 
     def node(self, name: Any) -> Input | Layer:
-        if name in self.input_names:
+        if isinstance(name, str) and name in self.input_names:
             return self.inputs[self.input_names.index(name)]
         return self.layer(name)
 

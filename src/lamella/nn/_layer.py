@@ -262,8 +262,10 @@ class Layer(Stateful, metaclass=Constructed):
         """Adds a call of this layer to a graph. Errors speak of it by `name`."""
         with self._blamed(name or self.name):
             self._check_count(parents)
-            if not all(isinstance(item, Symbol) for item in (*parents, hint or parents[0])):
+            if not all(isinstance(item, Symbol) for item in parents):
                 raise ArgumentTypeError("in a graph, each input must come from an nn.Input")
+            if not isinstance(hint, Symbol | None):
+                raise ArgumentTypeError(f"a hint is an nn.Input or a layer's result, got {hint!r}")
             parents = tuple(map(self._adapt, parents))
             if len(parents) > 1 and any(parent.kind for parent in parents):
                 # Merged steps can meet a sequence only as a sequence.

@@ -323,12 +323,13 @@ class Model(Layer):
         With `parallel`, it shows how each layer is split over the job's ranks, or over `ranks`.
         """
         count = checks.integer("batch_size", batch_size, 1)
+        table = summarise(self.graph, self.parameters())
         rest = (
             describe_memory(self, count)
             if parallel is None
             else describe_split(self, parallel, ranks, count)
         )
-        return f"{summarise(self.graph, self.parameters())}\n{rest}"
+        return f"{table}\n{rest}"
 
     def shards(
         self,

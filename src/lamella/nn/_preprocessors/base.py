@@ -47,6 +47,8 @@ class Preprocessor(Layer):
 
     def output_type(self, given: InputType | Symbol) -> InputType:
         """The type that it turns this one into."""
+        if not isinstance(given, InputType | Symbol):
+            raise ArgumentTypeError(f"output_type takes an nn.Input or its type, got {given!r}")
         return self.connect(given if isinstance(given, Symbol) else Symbol(given)).type
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:

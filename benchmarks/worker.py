@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.frameworks import Task
+from lamella.parallel.world import team
 
 # Without this, glibc gives large blocks back after every step, which can halve a peer's speed.
 TUNED_ALLOCATOR = (
@@ -32,8 +33,25 @@ class Worker:
         environment = {k: v for k, v in os.environ.items() if k != "GLIBC_TUNABLES"}
         if tuned and not runner.startswith("lamella"):
             environment["GLIBC_TUNABLES"] = TUNED_ALLOCATOR
+        launcher = []
+        if task.ranks > 1:  # MPICH's, with all traffic kept on this machine.
+            launcher = [
+                Path(sys.executable).with_name("mpiexec"),
+                "-iface",
+                "lo",
+                "-n",
+                str(task.ranks),
+            ]
+            environment["UCX_TLS"] = "self,sm"
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.worker", runner, json.dumps(asdict(task))],
+            [
+                *launcher,
+                sys.executable,
+                "-m",
+                "benchmarks.worker",
+                runner,
+                json.dumps(asdict(task)),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -75,16 +93,20 @@ def _serve(runner, task):
     imported = peak_memory()
     step = module.prepare(task, variant)
     first = timed(step)
-    for _ in range(3 if first < 2 else 1):
+    ranks = team()
+    for _ in range(ranks.broadcast(3 if first < 2 else 1)):
         step()
-    report = {"first_step": first, "imported": imported, "peak": peak_memory()}
-    print(json.dumps(report), file=answers, flush=True)
-    for line in sys.stdin:
+    answer = {"first_step": first, "imported": imported, "peak": peak_memory()}
+    while True:
+        if ranks.leads:
+            print(json.dumps(answer), file=answers, flush=True)
+        if not (line := ranks.broadcast(ranks.leads and sys.stdin.readline())):
+            return
         # The first step brings the caches back after another process's turn.
         times = [timed(step)]
-        while len(times) < 2 or sum(times) < float(line):
+        while ranks.broadcast(len(times) < 2 or sum(times) < float(line)):
             times.append(timed(step))
-        print(json.dumps(times[1:]), file=answers, flush=True)
+        answer = times[1:]
 
 
 if __name__ == "__main__":

@@ -17,6 +17,9 @@ class Task:
     threads: int
     #: In place of the workload's own sample shape.
     sample: tuple[int, ...] | None = None
+    #: The MPI ranks that share each step, and whether they cut the samples or deal them out.
+    ranks: int = 1
+    by_space: bool = False
 
     @property
     def shape(self):

@@ -50,4 +50,6 @@ def training(task, precision="float32"):
     model = build(task.shape, task.net)
     optimizer = lm.optim.SGD(RATE, momentum=MOMENTUM)
     y = task.labels((task.batch, *model.graph.outputs[0].shape))
-    return lm.Trainer(model, "cross_entropy", optimizer, precision=precision), task.inputs(), y
+    parallel = lm.Parallel(spatial=[task.ranks] * task.by_space)
+    trainer = lm.Trainer(model, "cross_entropy", optimizer, precision=precision, parallel=parallel)
+    return trainer, task.inputs(), y

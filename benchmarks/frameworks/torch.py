@@ -1,11 +1,15 @@
 """PyTorch: "plain" or "channels-last", or the latter with "compile" or with "autocast"."""
 
+import os
+import tempfile
+import uuid
 from contextlib import nullcontext
 
 import torch
 from torch import nn
 
 from benchmarks.frameworks import MOMENTUM, RATE
+from lamella.parallel.world import team
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -68,6 +72,17 @@ def _layer(kind, arguments, shape):
     return makers[kind]()
 
 
+def _data_parallel(model):
+    """DDP over gloo. Its batch statistics are each rank's own, which saves it their messages."""
+    ranks = team()
+    store = ranks.broadcast(f"file://{tempfile.gettempdir()}/gloo-{uuid.uuid4()}")
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", store, rank=ranks.rank, world_size=ranks.size)
+    return nn.parallel.DistributedDataParallel(
+        model, broadcast_buffers=False, gradient_as_bucket_view=True
+    )
+
+
 def prepare(task, variant):
     torch.manual_seed(0)
     torch.set_num_threads(task.threads)
@@ -81,6 +96,11 @@ def prepare(task, variant):
     elif variant != "plain" and task.net[0][0] == "lstm":
         x = x.permute(2, 0, 1).contiguous().permute(1, 2, 0)  # Time first.
     model.train()
+    if task.ranks > 1:
+        model, (x, y) = (
+            _data_parallel(model),
+            (item.chunk(task.ranks)[team().rank] for item in (x, y)),
+        )
     optimizer = torch.optim.SGD(model.parameters(), RATE, momentum=MOMENTUM, fused=True)
 
     def loss_of(x, y):

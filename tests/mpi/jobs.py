@@ -1,4 +1,4 @@
-"""Whole jobs, as a user would write them: `jobs.py NAME FOLDER [ARGUMENT]`, on any number of ranks."""
+"""Whole jobs, as a user would write them: `jobs.py NAME FOLDER [ARGUMENT]`."""
 
 import os
 import signal

@@ -129,7 +129,8 @@ def _file(path: Path, shapes: Mapping[str, Shape], dtype: Any) -> Iterator[list[
             with extras.require("h5py", "hdf5", "writing HDF5").File(partial, "w") as file:
                 yield [file.create_dataset(name, shape, dtype) for name, shape in shapes.items()]
         else:
-            array = np.lib.format.open_memmap(partial, "w+", dtype, *shapes.values())
+            (shape,) = shapes.values()
+            array = np.lib.format.open_memmap(partial, "w+", dtype, shape)
             yield [array]
             array.flush()
         partial.replace(path)

@@ -45,7 +45,7 @@ def layer_shards(model: Any, layout: Layout, rank: int, batch_size: int) -> dict
     return {".".join(path): shard for path, shard in layers.items() if path}
 
 
-def layer_rows(model: Any, layout: Layout, batch_size: int) -> list[tuple[str, ...]]:
+def layer_rows(model: Any, layout: Layout, batch_size: int) -> Sequence[Sequence[str]]:
     """For each layer that computes: its name, ranks, cuts, largest share, and a note."""
     whole, rows = forward_pass(model, layout, 0, batch_size), []
     for path, shard in whole.layers.items():

@@ -58,8 +58,8 @@ class Parallel:
                 "layers takes a dict from names to Parallels of sample, spatial, channel and "
                 f"filter alone, got {layers!r}"
             )
-        self.layers = dict(layers or {})
-        self.branches = [
+        self.layers: dict[str, Parallel] = dict(layers or {})
+        self.branches: list[list[str]] = [
             list(map(str, [names] if isinstance(names, str) else checks.listed(names)))
             for names in checks.listed(branches)
         ]

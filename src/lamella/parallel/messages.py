@@ -135,14 +135,10 @@ class StartSum(Message):
 
     def compute(self, out: Outputs, _: Buffer, *terms: Buffer) -> None:
         np.concatenate(terms, axis=None, out=out[1])
-        everyone = world()
-        self.transfer.requests = [
-            everyone.group(self.ranks).Iallreduce(everyone.mpi.IN_PLACE, out[1])
-        ]
+        self.transfer.requests = [world().start_sum(out[1], self.ranks)]
 
     def sent_bytes(self, *specs: Spec) -> float:
-        """Those of a ring, or of halving and doubling."""
-        return 2 * (1 - 1 / len(self.ranks)) * sum(spec.nbytes for spec in specs[1:])
+        return _ring_bytes(specs[1:], self.ranks)
 
 
 @dataclass(frozen=True)
@@ -165,21 +161,31 @@ class FinishSum(Message):
 
 
 @dataclass(frozen=True)
-class Stack(Message):
-    """(token, x): each rank's x, one after the other along axis 0."""
+class JoinMoments(Message):
+    """(token, moments): the moments of all the ranks' parts of a batch, as one part."""
 
     ranks: tuple[int, ...]
     gives_channels_last = False
 
-    def infer(self, token: Spec, x: Spec) -> Sequence[Spec]:
-        return [TOKEN, Spec((len(self.ranks) * x.shape[0], *x.shape[1:]), x.dtype)]
+    def infer(self, token: Spec, moments: Spec) -> Sequence[Spec]:
+        return [TOKEN, moments]
 
-    def compute(self, out: Outputs, _: Buffer, x: Buffer) -> None:
-        own = np.ascontiguousarray(x)
-        world().wait([world().group(self.ranks).Iallgather(own, out[1])])
+    def compute(self, out: Outputs, _: Buffer, moments: Buffer) -> None:
+        # Two rounds, since squares that are not taken about the common mean would cancel.
+        (count, mean, squares), joined = moments[0], out[1][0]
+        joined[:2] = count, count * mean
+        world().wait([world().start_sum(joined[:2], self.ranks)])
+        joined[1] /= np.maximum(joined[0], 1)
+        joined[2] = squares + count * (mean - joined[1]) ** 2
+        world().wait([world().start_sum(joined[2], self.ranks)])
 
     def sent_bytes(self, *specs: Spec) -> float:
-        return (len(self.ranks) - 1) * specs[1].nbytes
+        return _ring_bytes(specs[1:], self.ranks)
+
+
+def _ring_bytes(terms: Sequence[Spec], ranks: Sequence[int]) -> float:
+    """What each rank sends for a sum around a ring, or by halving and doubling."""
+    return 2 * (1 - 1 / len(ranks)) * sum(term.nbytes for term in terms)
 
 
 def _bytes(piece: Buffer) -> Buffer:

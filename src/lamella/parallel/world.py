@@ -104,11 +104,11 @@ class World(Team):
         atexit.register(self._leave)
         self._share_cores()
 
-    def group(self, ranks: tuple[int, ...]) -> Any:
-        """The communicator of these ranks, who alone call this."""
+    def start_sum(self, values: Any, ranks: tuple[int, ...]) -> Any:
+        """A request that sums an array in place over these ranks, who alone call this."""
         if ranks not in self._groups:
             self._groups[ranks] = self.comm.Create_group(self.comm.group.Incl(ranks))
-        return self._groups[ranks]
+        return self._groups[ranks].Iallreduce(self.mpi.IN_PLACE, values)
 
     def wait(self, requests: Sequence[Any]) -> None:
         """Unlike MPI's wait, it yields a shared core, hears signals and notices a rank's exit."""

@@ -80,7 +80,8 @@ class _Groups:
             cells = math.prod(self._mask.shape[2:])
             real = self._mask.astype(values.dtype).sum(_space(values), keepdims=True)
             count = ops.maximum(real * (count / cells), 1)
-        return values.sum(_space(values), keepdims=True) / count
+        mean: Variable = values.sum(_space(values), keepdims=True) / count
+        return mean
 
     def per_channel(self, weight: Variable) -> Variable:
         return weight.reshape(1, *self.shape[1:3], *(1 for _ in self.shape[3:]))

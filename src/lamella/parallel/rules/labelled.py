@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from lamella.core.dtypes import Shape
-from lamella.parallel.messages import Stack
+from lamella.parallel.messages import JoinMoments
 from lamella.parallel.placement import SAMPLE, Placement, Split, shape_of
 from lamella.parallel.rules.context import Context
 from lamella.parallel.rules.signatures import Labels, Signature, signature
@@ -166,19 +166,19 @@ def _digits(shape: Shape, dimension: int, outer: int, inner: int) -> list[tuple[
 
 
 def moments(context: Context, call: Call) -> None:
-    """Each rank's moments are a part, and every rank that shares a unit gets all of its parts."""
+    """The ranks that share a unit join their moments."""
     labelled(context, call)
     value, builder = call.outputs[0], context.builder
     placement, own = context.holdings.placement(value), context.holdings.local(value)
 
-    def stacked(ranks: tuple[int, ...]) -> Value | None:
-        return own if own is None or len(ranks) == 1 else builder.emit(Stack(ranks), own)[0]
+    def joined(ranks: tuple[int, ...]) -> Value | None:
+        return own if own is None or len(ranks) == 1 else builder.emit(JoinMoments(ranks), own)[0]
 
     context.holdings.define(
-        value, placement.summed(), stacked(context.grid.along(builder.rank, placement.partial))
+        value, placement.summed(), joined(context.grid.along(builder.rank, placement.partial))
     )
     if context.norm_group and SAMPLE in placement.partial:
-        context.of_group[value] = stacked(_group(context, placement))
+        context.of_group[value] = joined(_group(context, placement))
 
 
 def merge_moments(context: Context, call: Call) -> None:

@@ -50,7 +50,7 @@ def signature(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
     return Signature([], [])
 
 
-def _of(*kinds: type[Op]) -> Callable[[Any], Any]:
+def _of(*kinds: type) -> Callable[[Any], Any]:
     def register(rule: Any) -> Any:
         for kind in kinds:
             signature.register(kind, rule)
@@ -72,9 +72,10 @@ def _broadcast(shape: Shape | None, whole: Shape, labels: Any) -> Labels:
 
 
 def _alike(inputs: Shapes, outputs: Shapes, whole: Shape, labels: Any) -> Signature:
-    return Signature(
-        *([_broadcast(shape, whole, labels) for shape in side] for side in (inputs, outputs))
+    given, made = (
+        [_broadcast(shape, whole, labels) for shape in side] for side in (inputs, outputs)
     )
+    return Signature(given, made)
 
 
 @_of(elementwise.Elementwise, elementwise.Compare, elementwise.Where, Copy)

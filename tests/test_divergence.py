@@ -98,3 +98,49 @@ def test_no_checkpoint_holds_spoilt_weights(tmp_path):
     newest = max((tmp_path / "checkpoints").iterdir())
     np.testing.assert_equal(lm.load(newest, layers=[Root]).state(), trainer.model.state())
     assert trainer.optimizer.steps == 3
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("plan", [True, False])
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        lambda: lm.optim.SGD(0.01),
+        lambda: lm.optim.SGD(lm.optim.schedules.Cosine(0.01, 5), momentum=0.9, l2=0.1),
+        lambda: lm.optim.AdamW(clip_norm=1),
+        lambda: lm.optim.RMSprop(momentum=0.5),
+        lm.optim.Adagrad,
+        lm.optim.Adadelta,
+    ],
+)
+def test_a_step_that_fails_is_as_if_never_taken(optimizer, plan, precision):
+    ends = []
+    for fails in (False, True):
+        lm.seed(0)
+        model = trainer_of(Root(name="first")).model
+        trainer = lm.Trainer(model, "mse", optimizer(), plan=plan, precision=precision)
+        trainer.step(X, X[:, 0])
+        if fails:
+            with pytest.raises(StateError, match="forward pass of layer 'first'.*as before"):
+                trainer.step(with_value(-1), X[:, 0])
+            with pytest.raises(ArgumentError, match="nan in sample 13"):
+                trainer.step(with_value(np.nan), X[:, 0])
+        ends.append((trainer.step(X, X[:, 0]), everything(trainer)))
+    np.testing.assert_equal(*ends)
+
+
+def test_a_step_that_fails_keeps_the_carried_state():
+    recurrent = nn.GRU(2, stateful=True)
+    trainer = lm.Trainer(nn.Sequential(nn.Input((1, 3)), Root(), recurrent, nn.LastStep()), "mse")
+    trainer.step(X[:, None], X[:, :2])
+    before = recurrent.carried_state
+    with pytest.raises(StateError, match="root_1"):
+        trainer.step(with_value(-1)[:, None], X[:, :2])
+    np.testing.assert_equal(recurrent.carried_state, before)
+
+
+def test_a_step_does_not_call_weights_good_that_the_one_before_has_spoilt():
+    trainer = trainer_of(Root())
+    trainer.step(with_value(0), X[:, 0])
+    with pytest.raises(StateError, match="root_1.gain was not finite before this step"):
+        trainer.step(X, X[:, 0])

@@ -353,3 +353,22 @@ def test_a_run_that_was_taken_over_from_another_node_writes_no_more(tmp_path):
     with pytest.raises(FileError, match="process 123 on node7. has taken over"):
         fit(tmp_path, extra=[Crash(7, take_over)])
     assert listing(tmp_path) == before
+
+
+@pytest.mark.parametrize(("first", "then"), [(None, 2000), (2000, None), (2000, 5000), (5000, 900)])
+def test_a_stream_resumes_in_its_own_order_on_a_node_with_other_memory(tmp_path, first, then):
+    x = np.random.default_rng(0).normal(size=(200, 8)).astype("float32")
+    lm.data.write(tmp_path / "a.h5", {"x": x, "y": np.arange(200) // 100})
+
+    def train(out, memory, *callbacks):
+        lm.seed(0)
+        data = lm.data.load(tmp_path / "a.h5", memory=memory)
+        assert data.in_memory == (memory is None)
+        trainer = lm.Trainer(nn.Sequential(nn.Input(8), nn.Dense(2)), "cross_entropy")
+        options = {"epochs": 2, "batch_size": 8, "validation": 0.2, "checkpoint_steps": 3}
+        trainer.fit(data, out=tmp_path / out, callbacks=callbacks, **options)
+        return results(tmp_path / out)
+
+    with pytest.raises(CrashError):
+        train("broken", first, Crash(8))
+    assert train("broken", then) == train("unbroken", first) != train("elsewhere", then)

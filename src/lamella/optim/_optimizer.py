@@ -95,8 +95,12 @@ class Optimizer(ABC):
         for parameter in _each_once(parameters):
             parameter.grad.zero()
 
-    def apply(self, gradients: Iterable[tuple[Variable, Array]]) -> None:
-        """Updates each parameter with the gradient beside it, which counts as one step."""
+    def apply(self, gradients: Iterable[tuple[Variable, Array]], loss: Array | None = None) -> None:
+        """Updates each parameter with the gradient beside it, which counts as one step.
+
+        If a `loss` is given and is not finite, only the count of steps changes.
+        """
+        guard = [] if loss is None else [loss]
         with on_behalf_of(current_origin.get()._replace(phase="update")):
             pairs = list(gradients)
             norm = [] if self.clip_norm is None else [_squared_norm(pairs)]
@@ -111,8 +115,8 @@ class Optimizer(ABC):
                     source = partial(self._settings, overrides)
                     fed[key] = feed(self._settings_spec(overrides), source)
                 state = list(self._state_of(whole).values())
-                op = self._rule(self._variant(), self._adjusts(overrides), bool(norm))
-                inputs = [gradient.reshaped(whole.shape), fed[key], whole, *state, *norm]
+                op = self._rule(self._variant(), self._adjusts(overrides), bool(norm), bool(guard))
+                inputs = [gradient.reshaped(whole.shape), fed[key], whole, *state, *norm, *guard]
                 update(op, inputs, [whole, *state])
 
     def signature(self) -> Hashable:

@@ -20,19 +20,25 @@ class Update(Op):
     #: Five more settings follow the rule's own, and act in this order before it: the largest norm,
     #: the largest value, l1, l2, and the factor by which the parameter decays.
     adjusted: bool = False
-    #: A last input holds the squared norm of all gradients.
+    #: A further input holds the squared norm of all gradients.
     clipped: bool = False
+    #: A last input holds the loss. Unless that is finite, everything stays as it is.
+    guarded: bool = False
 
     def infer(self, gradient: Spec, settings: Spec, *updated: Spec) -> Sequence[Spec]:
-        return updated[:-1] if self.clipped else updated
+        return updated[: len(updated) - self.clipped - self.guarded]
 
     def compute(
         self, out: Outputs, gradient: Buffer, settings: Buffer, parameter: Buffer, *others: Buffer
     ) -> None:
+        if self.guarded and not np.isfinite(others[-1]):
+            for target, values in zip(out, [parameter, *others], strict=False):
+                target[...] = values
+            return
         own = settings.tolist()
         if self.adjusted:
             *own, largest_norm, limit, l1, l2, keep = own
-            if self.clipped and not (norm := float(np.sqrt(others[-1]))) <= largest_norm:
+            if self.clipped and not (norm := float(np.sqrt(others[len(out) - 1]))) <= largest_norm:
                 gradient = gradient * (largest_norm / norm)
             gradient = gradient.clip(-limit, limit) + l1 * np.sign(parameter) + 2 * l2 * parameter
             parameter = parameter * keep

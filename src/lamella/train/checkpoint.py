@@ -41,6 +41,8 @@ class Checkpoint:
     step: int
     order: int
     sums: dict[str, Any]
+    #: The data's `mixing()` where the run began, which a node with other memory must keep to.
+    mixing: list[Any]
     stopped: str | None
     callbacks: dict[str, Any]
 

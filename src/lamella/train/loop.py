@@ -9,12 +9,14 @@ from functools import partial
 
 from lamella.core import random
 from lamella.core.errors import ArgumentError, StateError
+from lamella.core.notices import tell
+from lamella.data.order import Mixing
 from lamella.train import carried, divergence, identity
 from lamella.train.batch import Batch
 from lamella.train.callbacks import Callback, Run
 from lamella.train.checkpoint import Checkpoint, plain_copy
 from lamella.train.history import History, Record
-from lamella.train.run_folder import START_OVER, RunFolder, tell
+from lamella.train.run_folder import START_OVER, RunFolder
 from lamella.train.scores import Scores
 from lamella.train.settings import Settings
 from lamella.train.signals import FATAL, Signals
@@ -50,8 +52,11 @@ class Loop:
         steps = math.ceil(len(training) / self._samples_per_update)
         path = None if folder is None else folder.path
         self.run = Run(stepper.model, stepper.optimizer, path, settings.epochs, steps)
-        self._scores = Scores(stepper, settings.metrics)
+        classes = training.data.classes or stepper.model.class_names
+        self._new_scores = partial(Scores, stepper, settings.metrics, classes)
+        self._scores = self._new_scores()
         self._order = 0
+        self._mixing: Mixing = self._team.broadcast(training.data.mixing())
         #: The signals that the next checkpoint answers.
         self._answering: list[int] = []
         self._identity: dict[str, str] = {}
@@ -86,6 +91,8 @@ class Loop:
             return True
         if self._unfinished():
             tell(f"Resuming the run in {folder.path} at epoch {run.epoch}, step {run.step + 1}.")
+            if self._settings.shuffle and self._mixing.window > self._training.data.mixing().window:
+                tell("It began with more memory. Keeping its order of samples slows the reading.")
         else:
             why = f" ({run.stopped})" if run.stopped else ""
             tell(f"The run in {folder.path} ended after epoch {begun}{why}. Loaded its result.")
@@ -133,7 +140,7 @@ class Loop:
         self._agree()
         record |= plain_copy(record, "an epoch's record", arrays=False)
         run.epoch, run.step = run.epoch + 1, 0
-        self._scores = Scores(self._stepper, self._settings.metrics)
+        self._scores = self._new_scores()
         self._save()
         return record
 
@@ -176,7 +183,13 @@ class Loop:
         size, shuffle, start = self._samples_per_update, self._settings.shuffle, self.run.step
         every_row = self._settings.accumulate > 1
         return self._training.batches(
-            size, shuffle, strict=strict, every_row=every_row, seed=self._order, start=start
+            size,
+            shuffle,
+            strict=strict,
+            every_row=every_row,
+            seed=self._order,
+            mixing=self._mixing,
+            start=start,
         )
 
     def _validate(self) -> Record:
@@ -188,7 +201,7 @@ class Loop:
 
     def _validate_unless_signalled(self, validation: Source) -> Record | None:
         """A queue's grace period can be shorter than a validation."""
-        scores = Scores(self._stepper, self._settings.metrics)
+        scores = self._new_scores()
         batches = validation.batches(self._settings.batch_size)
         with random.keys_kept(), carried.set_aside(self.run.model), closing(batches):
             for batch in batches:
@@ -236,6 +249,7 @@ class Loop:
             step=run.step,
             order=self._order,
             sums=self._scores.state(),
+            mixing=list(self._mixing),
             stopped=run.stopped,
             callbacks={name: plain_copy(item.state(), name) for name, item in callbacks.items()},
         )
@@ -250,7 +264,7 @@ class Loop:
         random.load_state(saved.random)
         run.history = History(map(dict, saved.history))
         run.epoch, run.step, run.stopped = len(saved.history) + 1, saved.step, saved.stopped
-        self._order = saved.order
+        self._order, self._mixing = saved.order, Mixing(*saved.mixing)
         self._scores.load_state(saved.sums)
         run.loss = self._scores.loss if run.step else math.nan
 

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lamella.core.errors import FileError, FormatError
+from lamella.core.notices import tell
 from lamella.data.atomic import remove_leftovers, sync_folder, write_atomically
 from lamella.data.paths import PathLike, as_path, file_errors
 from lamella.formats import native
@@ -28,9 +28,6 @@ _RESULTS = (CHECKPOINTS, MODEL_FILE, METRICS_FILE, REPORT_FILE)
 _KEPT = 2
 
 START_OVER = "choose another folder, or start over with resume=False, which keeps the earlier run"
-
-#: Says what became of earlier work. As a warning it reaches stderr with no setting up.
-tell = logging.getLogger("lamella").warning
 
 
 class RunFolder:

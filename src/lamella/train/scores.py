@@ -1,6 +1,7 @@
 """Batches through the model, with their losses and metrics added up."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,12 @@ from lamella.train.stepper import Part, Stepper
 class Scores:
     """Of one pass over a data set. Each output's loss is sum(w * l) / count over the whole pass."""
 
-    def __init__(self, stepper: Stepper, metrics: Any) -> None:
+    def __init__(
+        self, stepper: Stepper, metrics: Any, classes: Sequence[str] | None = None
+    ) -> None:
         self.stepper = stepper
         self._names = stepper.model.graph.output_names
-        self._new_tally = partial(Tally, self._names, stepper.objectives, metrics)
+        self._new_tally = partial(Tally, self._names, stepper.objectives, metrics, classes)
         self._tally = self._new_tally()
         self._sums, self._counts = [0.0] * len(self._names), [0.0] * len(self._names)
 

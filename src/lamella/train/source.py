@@ -13,6 +13,7 @@ import numpy as np
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.core.notices import tell
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
 from lamella.nn._graph import by_name
@@ -23,6 +24,7 @@ from lamella.train.stepper import Stepper
 # Not drawn from `lm.seed`: a run's phases and resumptions must hold out the same samples.
 _SPLIT_SEED = 0
 _FREE_LENGTH = 64
+_TINY_WEIGHT = 1e-5
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Source:
         with _explained(label):
             validation = Source.of(self.stepper, *arguments)
             _check_order("classes", self.data.classes, validation.data.classes, "the training data")
+            _check_known(self.data.classes, validation.data.classes, "the training data")
             for name, columns in validation._feature_names().items():
                 known = self._feature_names().get(name)
                 _check_order("features", known, columns, "the training data")
@@ -99,6 +102,27 @@ class Source:
         for name, columns in self._feature_names().items():
             known = (model.feature_names or {}).get(name)
             _check_order("features", known, columns, remedy.format("feature_names"))
+
+    def check_for_evaluation(self) -> None:
+        """Training may give a model other classes and features, but a score needs its own."""
+        model = self.stepper.model
+        self.check_names()
+        _check_known(model.class_names, self.data.classes, "the model")
+        for name, columns in self._feature_names().items():
+            known = (model.feature_names or {}).get(name, columns)
+            pairs = zip(known, columns, strict=False)
+            if renamed := [(old, new) for old, new in pairs if old.casefold() != new.casefold()]:
+                old, new = renamed[0]
+                tell(f"The data has the feature {new!r} where the model was trained on {old!r}.")
+
+    def point_out_tiny_weights(self) -> None:
+        """The loss is not divided by their sum, so they would drown in the optimizer's eps."""
+        weights = self.data.weights
+        if weights is not None and (size := np.abs(weights, dtype=float).mean()) < _TINY_WEIGHT:
+            tell(
+                f"The sample weights have a mean magnitude of {size:.3g}, and the gradients are as "
+                "small, so the model may learn nothing. Rescale them, as with_unit_weights() does."
+            )
 
     def name_the_model(self) -> None:
         model = self.stepper.model
@@ -172,8 +196,17 @@ def _check_order(what: str, known: Any, given: Any, where: str) -> None:
         if places.get(name, place) != place and name not in known[place : place + 1]:
             raise ArgumentError(
                 f"the {what} are {list(given)}, but {list(known)} in {where}; "
-                f"load the data so that {name!r} has the same place"
+                f"load the data with {what}={list(known)}, so that {name!r} has the same place"
             )
+
+
+def _check_known(known: Sequence[str] | None, given: Sequence[str] | None, where: str) -> None:
+    """A class of another name would be scored as the one whose number it has."""
+    if known and (unknown := [name for name in given or () if name not in known]):
+        raise ArgumentError(
+            f"the class {unknown[0]!r} is not among {list(known)} of {where}; leave it out with a "
+            "cut, or give it one of those names"
+        )
 
 
 @contextmanager

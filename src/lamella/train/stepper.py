@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -57,6 +58,8 @@ class Outcome(NamedTuple):
 class Stepper:
     #: The ranks that take each step together.
     team: Team = ALONE
+    #: Whether `step` leaves the weights and the optimizer's state alone if its loss is not finite.
+    guarded = False
 
     def __init__(
         self,
@@ -125,7 +128,8 @@ class Stepper:
     def step(self, batch: Batch) -> float:
         """One update. Returns the loss from before it."""
         (loss,) = self._execute(batch, train=True)
-        self.model.update_layers()
+        if math.isfinite(loss):
+            self.model.update_layers()
         return float(loss)
 
     def run(self, batch: Batch, *, train: bool, outputs: bool, part: Part | None = None) -> Outcome:
@@ -163,7 +167,7 @@ class Stepper:
                 terms = losses if part is None else list(map(operator.mul, losses, variables))
                 loss = functools.reduce(operator.add, terms)
             if train:
-                self._update(loss, part)
+                self._update(loss, part, self.guarded and detail is None)
             if detail is None:
                 return [loss.data]
             wanted = [*losses, *counts, *(results if detail == "outputs" else ())]
@@ -252,7 +256,7 @@ class Stepper:
                     f"steps are on axis {mask.axis}; end the model with the steps on axis 2"
                 )
 
-    def _update(self, loss: Variable, part: Part | None) -> None:
+    def _update(self, loss: Variable, part: Part | None, guarded: bool) -> None:
         parameters = self.model.trainable_parameters()  # The forward pass may have built some.
         gradients = leaf_gradients([(loss, None)], parameters)
         if part:
@@ -261,11 +265,12 @@ class Stepper:
             if not part.last:
                 return
         keep_gradients(parameters, gradients)
-        self.optimizer.apply(
+        pairs = (
             (parameter, gradients.pop(parameter.grad.storage))
             for parameter in parameters
             if parameter.grad.storage in gradients
         )
+        self.optimizer.apply(pairs, loss.data if guarded else None)
 
     def _accumulated(self, gradients: dict[Storage, Array], part: Part) -> dict[Storage, Array]:
         """Adds a part's gradients to the sums. Eager parts need not all reach the same weights."""

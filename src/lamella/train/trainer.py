@@ -1,6 +1,5 @@
 """Training and evaluating a model."""
 
-import math
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -10,6 +9,7 @@ from lamella.backends.cpu.machine import require_bfloat16
 from lamella.core import checks
 from lamella.core.context import Context
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
+from lamella.data import Dataset
 from lamella.data.paths import PathLike
 from lamella.nn import Layer, Model, Sequential
 from lamella.nn._transforms import fit_transforms
@@ -28,6 +28,7 @@ from lamella.train.run_folder import REPORT_FILE, RunFolder
 from lamella.train.scores import Scores
 from lamella.train.settings import OnStep, Settings, checked_callbacks
 from lamella.train.signals import Signals
+from lamella.train.single_step import SingleSteps
 from lamella.train.source import Source
 from lamella.train.split_stepper import SplitStepper
 from lamella.train.stepper import Stepper
@@ -83,6 +84,9 @@ class Trainer:
         if precision is not None and self.model.dtype != precision:
             self.model.astype(precision)
         self._set_output_activation()
+        # Ranks would have to wait for the loss before they update, and a GPU for the copies.
+        self._stepper.guarded = self._stepper.team.size == 1 and self.device == "cpu"
+        self._single_steps = SingleSteps(self._stepper)
         #: What `fit` and `evaluate` report unless they are told; None for the loss's usual ones.
         self.metrics = metrics
 
@@ -93,17 +97,13 @@ class Trainer:
     def step(self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None) -> float:
         """One update on one batch. Returns the loss from before it. An empty batch changes nothing.
 
-        For speed, values are searched for NaN only once the loss has turned out not to be finite.
+        If the loss is not finite it raises, and on one process's CPU changes nothing. For speed,
+        values are searched for NaN only then.
         """
         batch = samples.as_batch(self._stepper, x, y, weights, mask)
-        loss = self._stepper.step(batch) if len(batch) else 0.0
-        if not math.isfinite(loss):
-            samples.check_batch_finite(self.model, batch)
-            raise StateError(
-                f"training diverged: the loss is not finite ({loss}); start again with a lower "
-                "learning rate, or scale the data. Unlike step, fit names the layer and undoes it"
-            )
-        return loss
+        if isinstance(x, Dataset) and len(batch):
+            Source.of(self._stepper, x).check_names()
+        return self._single_steps.take(batch) if len(batch) else 0.0
 
     def fit(
         self,
@@ -167,6 +167,8 @@ class Trainer:
                     "the ranks were given different data; each must name the whole of it, and "
                     "call lm.seed before it splits or generates any"
                 )
+            if team.leads:
+                training.point_out_tiny_weights()
             if folder:
                 team.on_leader(lambda: stack.enter_context(folder.claimed()))
             if not (resume and loop.resume()):
@@ -192,7 +194,7 @@ class Trainer:
     ) -> Record:
         """The "loss" in inference mode, and the metrics: these, or else the trainer's."""
         source = Source.of(self._stepper, x, y, weights, mask)
-        source.check_names()
+        source.check_for_evaluation()
         if batch_size is None:
             # In parts, each would go on from the state that the one before has left.
             whole = self.model.carries_state()
@@ -202,7 +204,9 @@ class Trainer:
         with closing(source.batches(size, strict=True)) as batches:
             for batch in batches:  # The first one may build the model.
                 scores = scores or Scores(
-                    self._stepper, self.metrics if metrics is None else metrics
+                    self._stepper,
+                    self.metrics if metrics is None else metrics,
+                    self.model.class_names or source.data.classes,
                 )
                 scores.evaluate(batch)
         assert scores is not None

@@ -118,7 +118,7 @@ _UPDATES: dict[type[Op], tuple[str, int | None]] = {
 @adapts(*_UPDATES)
 def _update(request: Request, op: update.Update) -> Kernel | None:
     gradient, _, parameter = request.inputs[:3]
-    if not all_float32(gradient, parameter):
+    if not all_float32(gradient, parameter, request.inputs[-1] if op.guarded else parameter):
         return None
     name, velocity = _UPDATES[type(op)]
     slots: list[int | None] = list(range(len(request.inputs) + len(request.outputs)))

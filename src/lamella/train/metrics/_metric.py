@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -27,6 +27,8 @@ class Predictions:
     mask: Buffer | None
     #: What turns the outputs into probabilities, if the loss says so.
     activation: str | None
+    #: Of two classes, the one that is the signal.
+    signal: int = 1
 
     def rows(self, values: Buffer) -> Buffer:
         """(rows, channels) of values that are shaped like the outputs, or lack their axis 1."""
@@ -173,6 +175,11 @@ class Mean(Metric):
 
     def result(self) -> float:
         return ratio(self.sums["total"], self.sums["weight"])
+
+
+def signal_among(names: Sequence[str] | None) -> int:
+    """Of two classes it is the second, unless the first is called so."""
+    return 0 if names and names[0].casefold() in ("signal", "sig", "s") else 1
 
 
 def ratio(above: Any, below: Any) -> float:

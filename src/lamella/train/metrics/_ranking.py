@@ -82,8 +82,8 @@ class _Table:
 class RocArea(Metric):
     """The area under the ROC curve, in which a tie counts half.
 
-    Of two classes, 1 is the signal. More are each taken against the rest, and those that occur are
-    averaged, unless `signal` picks one.
+    Of two classes, 1 is the signal, or 0 if it is named so. More are each taken against the rest,
+    and those that occur are averaged, unless `signal` picks one.
     """
 
     def __init__(self, *, signal: int | None = None) -> None:
@@ -105,7 +105,7 @@ class RocArea(Metric):
         if self.signal is not None:
             classes = [checks.integer("signal", self.signal, 0, classes[-1])]
         elif seen.channels == (2 if seen.exclusive else 1):
-            classes = [1]
+            classes = [seen.signal]
         for label in classes:
             table = self._tables.setdefault(
                 label, _Table(max(CAPACITY // len(classes), MINIMUM_CAPACITY))

@@ -12,7 +12,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
 from lamella.primitives import loss as losses
-from lamella.train.metrics._metric import Mean, Metric, Predictions
+from lamella.train.metrics._metric import Mean, Metric, Predictions, signal_among
 from lamella.train.metrics._ranking import Rejection, RocArea
 from lamella.train.metrics._sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
 from lamella.train.objective import Objective
@@ -35,7 +35,11 @@ class Tally:
     """
 
     def __init__(
-        self, output_names: Sequence[str], objectives: Sequence[Objective], metrics: Any = None
+        self,
+        output_names: Sequence[str],
+        objectives: Sequence[Objective],
+        metrics: Any = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
         if not isinstance(metrics, Mapping):
             metrics = dict.fromkeys(output_names, metrics)
@@ -44,7 +48,7 @@ class Tally:
                 raise ArgumentError(
                     f"metrics names no output {name!r}; {suggest(str(name), output_names)}"
                 )
-        self._objectives = objectives
+        self._objectives, self._signal = objectives, signal_among(classes)
         self._metrics: dict[str, tuple[int, Metric]] = {}
         self._seen = np.zeros(len(objectives), np.int64)
         for slot, (name, objective) in enumerate(zip(output_names, objectives, strict=True)):
@@ -73,7 +77,9 @@ class Tally:
                 continue
             if slot not in seen:
                 activation = self._objectives[slot].activation_for(values.shape)
-                seen[slot] = Predictions(values, targets[slot], weights, mask, activation)
+                seen[slot] = Predictions(
+                    values, targets[slot], weights, mask, activation, self._signal
+                )
                 self._seen[slot] += 1
             with np.errstate(all="ignore"):
                 metric.add(seen[slot])

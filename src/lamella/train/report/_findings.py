@@ -10,7 +10,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.train import metrics
 from lamella.train.metrics import Metric, Predictions
-from lamella.train.metrics._metric import ratio
+from lamella.train.metrics._metric import ratio, signal_among
 from lamella.train.report._overtraining import Distribution
 
 #: Residuals are drawn for this many channels, from a random choice of this many rows.
@@ -97,7 +97,7 @@ class Classified(_Gathered):
             stem = "channel" if self.overlapping else "class"
             names = [f"{stem} {label}" for label in range(self.classes)]
         self.names = names
-        self.signal = 0 if names[0].casefold() in ("signal", "sig", "s") else 1
+        self.signal = signal_among(names)
         signal = self.signal if self.binary else None
         self.roc, self.confusion = metrics.RocArea(signal=signal), metrics.Confusion()
         scores: dict[str, Metric] = {"accuracy": metrics.Accuracy(), "roc_auc": self.roc}

@@ -1,0 +1,78 @@
+"""`Trainer.step`, which has no checkpoint to go back to when its loss is not finite."""
+
+import math
+from collections.abc import Hashable
+
+from lamella.autograd.variable import Variable
+from lamella.core import random
+from lamella.core.errors import StateError
+from lamella.nn import BatchNorm
+from lamella.train import carried, divergence, samples
+from lamella.train.batch import Batch
+from lamella.train.stepper import Stepper
+
+_REMEDY = "try a lower learning rate, clip_norm=, or scale the data"
+
+
+class SingleSteps:
+    """The update kernels stand still by themselves. The little else that changes is copied."""
+
+    def __init__(self, stepper: Stepper) -> None:
+        self._stepper = stepper
+        self._signature: Hashable | None = None
+        self._statistics: list[Variable] = []
+        self._stateful = False
+
+    def take(self, batch: Batch) -> float:
+        stepper, model = self._stepper, self._stepper.model
+        if not stepper.guarded:
+            return self._take_unguarded(batch)
+        self._survey()
+        statistics = [variable.data.read().copy() for variable in self._statistics]
+        states = carried.state(model) if self._stateful else {}
+        keys, steps = random.state(), stepper.optimizer.steps
+        if math.isfinite(loss := stepper.step(batch)):
+            return loss
+        for variable, values in zip(self._statistics, statistics, strict=True):
+            variable.assign(values)
+        carried.load_state(model, states)
+        stepper.optimizer.steps = steps
+        try:
+            random.load_state(keys)
+            samples.check_batch_finite(model, batch)
+            raise StateError(
+                f"training diverged: the loss is not finite ({loss}).{self._why(batch)}"
+            )
+        finally:
+            random.load_state(keys)
+
+    def _why(self, batch: Batch) -> str:
+        if name := divergence.spoilt(self._stepper, {}):
+            return (
+                f" {name} was not finite before this step, and cannot be restored; start again, "
+                f"and {_REMEDY}. Unlike step, fit goes back to its latest checkpoint"
+            )
+        culprit = divergence.in_pass(self._stepper, batch, train=True)
+        cause = f" It began {culprit}." if culprit else ""
+        return f"{cause} The weights and the optimizer are as before this step; {_REMEDY}"
+
+    def _take_unguarded(self, batch: Batch) -> float:
+        if math.isfinite(loss := self._stepper.step(batch)):
+            return loss
+        samples.check_batch_finite(self._stepper.model, batch)
+        raise StateError(
+            f"training diverged: the loss is not finite ({loss}); start again, and {_REMEDY}. "
+            "Unlike step, fit goes back to its latest checkpoint"
+        )
+
+    def _survey(self) -> None:
+        model = self._stepper.model
+        if (signature := model.signature()) is None or signature != self._signature:
+            norms = [layer for _, layer in model.walk() if isinstance(layer, BatchNorm)]
+            self._statistics = [
+                variable
+                for norm in norms
+                if norm.built
+                for variable in (norm.running_mean, norm.running_variance, norm.batches)
+            ]
+            self._signature, self._stateful = signature, model.carries_state()

@@ -178,8 +178,8 @@ def test_a_step_names_the_cause_of_a_loss_that_is_not_finite():
     trainer = lm.Trainer(Shift(), "mse")
     with pytest.raises(ArgumentError, match="target.*sample 47"):
         trainer.step(X, spoilt(X, np.nan))
-    with pytest.raises(StateError, match="not finite"):
-        trainer.step(X, X)
+    with pytest.raises(StateError, match="not finite.*in the loss itself"):
+        trainer.step(X, np.full_like(X, 1e30))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import lamella as lm
 from lamella import nn
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset
+from lamella.nn._data_sets import predict_data_set
 
 X = np.random.default_rng(0).lognormal(size=(200, 2))
 Y = (X.sum(1) * np.random.default_rng(1).uniform(size=200) > 1).astype(int)
@@ -58,3 +59,52 @@ def test_weights_too_small_to_learn_from_are_pointed_out(caplog):
     assert not caplog.text
     new_trainer().fit(tiny)
     assert "mean magnitude of 1.5e-12" in caplog.text
+
+
+@pytest.mark.parametrize("offset", [1.7e9, -3e7])
+def test_a_feature_that_float32_rounds_away_is_pointed_out(caplog, offset):
+    late = Dataset(np.add(X, [0, offset]), Y, feature_names=["pt", "time"])
+    new_trainer().fit(Dataset(np.add(X * [1, 0], [0, offset]), Y))
+    lm.Trainer(new_trainer().model, "cross_entropy", precision="float64").fit(late)
+    assert not caplog.text
+    new_trainer().fit(late)
+    assert "The feature 'time' varies by only" in caplog.text
+
+
+def test_weights_may_be_a_column_everywhere():
+    model = nn.Sequential(nn.Input(2), nn.Standardize(), nn.Dense(2))
+    lm.Trainer(model, "cross_entropy").fit(X, Y, weights=X[:, :1])
+    np.testing.assert_allclose(model[0].center, np.average(X, 0, X[:, 0]), rtol=1e-6)
+    for data in (Dataset(X, Y, X[:, :1]), DATA.with_weights(X[:, :1])):
+        assert data.balanced().weights.shape == (200,)
+    with pytest.raises(lm.LamellaError, match="one for each sample"):
+        Dataset(X, Y, X)
+
+
+def test_a_misspelt_monitor_costs_no_epoch():
+    trainer = new_trainer()
+    watchers = [lm.callbacks.Progress(), lm.callbacks.KeepBest("val_acuracy")]
+    with pytest.raises(ArgumentError, match="val_accuracy"):
+        trainer.fit(DATA, validation=0.2, callbacks=watchers, on_step=print)
+    assert trainer.optimizer.steps == 0
+    with pytest.raises(ArgumentError, match="single number"):
+        trainer.fit(DATA, metrics=["confusion"], callbacks=lm.callbacks.KeepBest("confusion"))
+
+
+@pytest.mark.parametrize("memory", [None, 1000])
+def test_predict_matches_the_columns_of_a_data_set_by_name(tmp_path, memory):
+    trainer = new_trainer()
+    trainer.fit(DATA)
+    lm.data.write(tmp_path / "a.h5", {"run": np.ones(200), "Eta": X[:, 1], "pt": X[:, 0]})
+    data = lm.data.load(tmp_path / "a.h5", memory=memory)
+    found = predict_data_set(trainer.model, data, batch_size=64)
+    np.testing.assert_allclose(found, trainer.model.predict(X), atol=1e-6)
+    with pytest.raises(ArgumentError, match="lacks the model's feature 'eta'"):
+        predict_data_set(trainer.model, lm.data.load(tmp_path / "a.h5", features=["run", "pt"]))
+
+
+def test_predict_pads_the_sequences_of_a_data_set_to_the_longest():
+    data = lm.data.load([X[:length, 0] for length in (1, 2, 7, 3, 1)])
+    model = nn.Sequential(nn.Input((1, None), kind="sequence"), nn.GRU(3))
+    found = predict_data_set(model, data, batch_size=2)
+    np.testing.assert_allclose(found, model.predict(data.x, mask=data.mask), atol=1e-6)

@@ -14,6 +14,7 @@ from support import assert_equal, normal
 
 import lamella as lm
 from lamella import nn
+from lamella.core import random
 from lamella.sklearn import LamellaClassifier, LamellaRegressor
 
 SMALL = {"hidden": (16,), "epochs": 10, "lr": 0.03, "precision": "float64"}
@@ -80,3 +81,9 @@ def test_columns_of_a_data_frame_go_by_name():
     assert [*estimator.model_.feature_names.values()] == [["pt", "eta"]]
     with pytest.raises(ValueError, match="same order"):
         estimator.predict(frame[["eta", "pt"]])
+
+
+def test_it_leaves_the_seed_by_which_a_later_run_resumes():
+    lm.seed(5)
+    LamellaRegressor(epochs=1).fit(np.eye(3), [1, 2, 3])
+    assert random.chosen_seed() == 5

@@ -202,7 +202,8 @@ class LamellaRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 def _seeded(seed: int) -> Iterator[None]:
     """Leaves the random keys of the program around it as they were."""
     before = random.state()
-    random.seed(seed)
+    # Not `random.seed`: a later run with checkpoints would take this for the program's own seed.
+    random.load_state([seed, 1])
     try:
         yield
     finally:

@@ -65,6 +65,8 @@ class Dataset:
                 raise ShapeError(f"{len(self)} samples came with {len(field)} rows of {title(key)}")
             if isinstance(field, Column) and key[0] != "x" and _is_small(field, key):
                 self._fields[key] = field[:]
+        if weights is not None:
+            self._fields["weights", None] = _checked_weights(self.weights, len(self))
         self.classes = None if classes is None else tuple(classes)
         names = {key: list(names) for key, names in keyed("x", feature_names).items()}
         self.feature_names = of_role("x", names)
@@ -223,9 +225,7 @@ class Dataset:
         """The same samples with other weights, or with none."""
         fields = {key: field for key, field in self._fields.items() if key[0] != "weights"}
         if weights is not None:
-            fields["weights", None] = weights = as_numbers(weights, "weights")
-            if weights.shape[:1] != (len(self),):
-                raise ShapeError(f"{len(self)} samples came with weights of shape {weights.shape}")
+            fields["weights", None] = _checked_weights(weights, len(self))
         return self._with(fields)
 
     def with_unit_weights(self) -> "Dataset":
@@ -314,6 +314,15 @@ class Dataset:
         shapes = " and ".join(str(shape) for key, shape in self._shapes().items() if key[0] == "x")
         streaming = "" if self.in_memory else ", streaming"
         return f"Dataset({len(self):,} samples of shape {shapes}{streaming})"
+
+
+def _checked_weights(given: Any, count: int) -> Buffer:
+    weights = as_numbers(given, "weights")
+    if weights.shape not in ((count,), (count, 1)):
+        raise ShapeError(
+            f"{count} samples came with weights of shape {weights.shape}; give one for each sample"
+        )
+    return weights[:, 0] if weights.ndim > 1 else weights
 
 
 def _is_small(field: Field, key: Key) -> bool:

@@ -14,6 +14,7 @@ from lamella.data.order import Mixing
 from lamella.train import carried, divergence, identity
 from lamella.train.batch import Batch
 from lamella.train.callbacks import Callback, Run
+from lamella.train.callbacks._monitors import check_monitors
 from lamella.train.checkpoint import Checkpoint, plain_copy
 from lamella.train.history import History, Record
 from lamella.train.run_folder import START_OVER, RunFolder
@@ -55,6 +56,9 @@ class Loop:
         classes = training.data.classes or stepper.model.class_names
         self._new_scores = partial(Scores, stepper, settings.metrics, classes)
         self._scores = self._new_scores()
+        expected = self._scores.results()
+        validated = {} if validation is None else _of_validation(expected)
+        check_monitors(self._callbacks.values(), {"epoch": 1} | expected | validated)
         self._order = 0
         self._mixing: Mixing = self._team.broadcast(training.data.mixing())
         #: The signals that the next checkpoint answers.
@@ -197,7 +201,7 @@ class Loop:
             return {}
         while (results := self._validate_unless_signalled(self._validation)) is None:
             self._save()
-        return {f"val_{name}": value for name, value in results.items()}
+        return _of_validation(results)
 
     def _validate_unless_signalled(self, validation: Source) -> Record | None:
         """A queue's grace period can be shorter than a validation."""
@@ -302,3 +306,7 @@ class Loop:
         if run.step:
             return f"step {run.step} of epoch {run.epoch}"
         return f"the end of epoch {run.epoch - 1}" if run.history else "the start"
+
+
+def _of_validation(results: Record) -> Record:
+    return {f"val_{name}": value for name, value in results.items()}

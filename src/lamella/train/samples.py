@@ -1,7 +1,6 @@
 """From what a user hands the Trainer to checked arrays."""
 
 import itertools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,8 @@ import numpy as np
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
-from lamella.data.fields import Arrays
-from lamella.nn import Input, Model
+from lamella.nn import Model
+from lamella.nn._data_sets import with_channel_axes
 from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper
 
@@ -73,19 +72,3 @@ def check_finite(what: str, values: Buffer, dtype: DType) -> None:
         f"{what} is {values[sample, *cell]} in sample {sample}{place}; "
         f"all values must be finite {dtype} numbers"
     )
-
-
-def with_channel_axes(model: Model, x: Arrays) -> Arrays:
-    """Files often leave out the channel axis of samples that have a single channel."""
-    if not model.built:
-        return x
-    inputs = dict(zip(model.graph.input_names, model.graph.inputs, strict=True))
-    if isinstance(x, Mapping):
-        return {name: _with_channel_axis(inputs.get(name), values) for name, values in x.items()}
-    return _with_channel_axis(model.graph.inputs[0], x)
-
-
-def _with_channel_axis(wanted: Input | None, values: Buffer) -> Buffer:
-    if wanted is None or wanted.shape[0] != 1 or values.ndim != len(wanted.shape):
-        return values
-    return np.expand_dims(values, -1 if wanted.channels_last else 1)

@@ -16,6 +16,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.notices import tell
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
+from lamella.nn._data_sets import with_channel_axes
 from lamella.nn._graph import by_name
 from lamella.train import samples
 from lamella.train.batch import Batch
@@ -24,7 +25,6 @@ from lamella.train.stepper import Stepper
 # Not drawn from `lm.seed`: a run's phases and resumptions must hold out the same samples.
 _SPLIT_SEED = 0
 _FREE_LENGTH = 64
-_TINY_WEIGHT = 1e-5
 
 
 @dataclass(frozen=True)
@@ -115,15 +115,6 @@ class Source:
                 old, new = renamed[0]
                 tell(f"The data has the feature {new!r} where the model was trained on {old!r}.")
 
-    def point_out_tiny_weights(self) -> None:
-        """The loss is not divided by their sum, so they would drown in the optimizer's eps."""
-        weights = self.data.weights
-        if weights is not None and (size := np.abs(weights, dtype=float).mean()) < _TINY_WEIGHT:
-            tell(
-                f"The sample weights have a mean magnitude of {size:.3g}, and the gradients are as "
-                "small, so the model may learn nothing. Rescale them, as with_unit_weights() does."
-            )
-
     def name_the_model(self) -> None:
         model = self.stepper.model
         if features := self._feature_names():
@@ -162,7 +153,7 @@ class Source:
                 if self.from_arrays:
                     yield batch
                 else:
-                    yield replace(batch, x=samples.with_channel_axes(self.stepper.model, batch.x))
+                    yield replace(batch, x=with_channel_axes(self.stepper.model, batch.x))
 
     def inference_size(self) -> int:
         """As `predict` would choose it."""

@@ -17,7 +17,7 @@ from lamella.optim import Adam, Optimizer
 from lamella.parallel import world
 from lamella.parallel.layout import Layout, Parallel
 from lamella.plan.plan import PlanOptions
-from lamella.train import samples
+from lamella.train import doubts, samples
 from lamella.train.callbacks import Callback
 from lamella.train.history import History, Record
 from lamella.train.loop import Loop
@@ -168,7 +168,7 @@ class Trainer:
                     "call lm.seed before it splits or generates any"
                 )
             if team.leads:
-                training.point_out_tiny_weights()
+                doubts.about_data(training)
             if folder:
                 team.on_leader(lambda: stack.enter_context(folder.claimed()))
             if not (resume and loop.resume()):

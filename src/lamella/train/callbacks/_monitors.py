@@ -1,6 +1,8 @@
 """Callbacks that act when a metric improves, or fails to."""
 
 import math
+from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 from lamella.core import checks
@@ -48,6 +50,10 @@ class _Monitor(Callback):
             unvalidated = name.startswith("val_") and "val_loss" not in record
             remedy = "give fit validation data" if unvalidated else suggest(name, record)
             raise ArgumentError(f"{type(self).__name__} finds no metric {name!r}; {remedy}")
+        if not isinstance(record[name], Real):
+            raise ArgumentError(
+                f"{type(self).__name__} needs a single number, and {name!r} is none"
+            )
         return name
 
     def _observe(self, record: Record) -> bool:
@@ -58,6 +64,15 @@ class _Monitor(Callback):
         if value < self._best - self.min_delta:
             self.best_epoch, self._best = int(record["epoch"]), value
         return True
+
+
+def check_monitors(callbacks: Iterable[Callback], expected: Record) -> None:
+    """Finds a misspelt name before an epoch is spent on it."""
+    for callback in callbacks:
+        if not type(callback).on_epoch.__module__.startswith("lamella."):
+            return  # It may add what a later one watches.
+        if isinstance(callback, _Monitor):
+            callback._metric(expected)
 
 
 class EarlyStopping(_Monitor):

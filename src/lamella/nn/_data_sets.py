@@ -1,0 +1,106 @@
+"""A data set's batches as a model's inputs. Any object with its `batches` will do."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError
+from lamella.core.spelling import suggest
+from lamella.nn._graph import by_name
+from lamella.nn._mask import TIME_AXIS
+from lamella.nn._prediction import batch_size_for
+from lamella.nn._symbol import Input
+
+if TYPE_CHECKING:
+    from lamella.nn._model import Model
+
+
+def is_data_set(x: Any) -> bool:
+    return hasattr(x, "batches") and hasattr(x, "feature_names")
+
+
+def predict_data_set(
+    model: "Model", data: Any, *, mask: Any = None, batch_size: int | None = None, **options: Any
+) -> Any:
+    """`predict` for all samples in their order, with columns matched by name. It may stream."""
+    if mask is not None:
+        raise ArgumentError("a data set brings its own mask; make it with Dataset(..., mask=)")
+    if not len(data):
+        raise ArgumentError("there are no samples")
+    if batch_size is None and model.carries_state():
+        batch_size = len(data)  # A second part would go on from where the first one ended.
+    with closing(data.batches(1)) as batches:
+        first = next(batches).x
+    samples = list(first.values()) if isinstance(first, Mapping) else [first]
+    parts = []
+    with closing(data.batches(batch_size_for(samples, batch_size))) as batches:
+        for batch in batches:
+            x = with_channel_axes(model, _matched(model, batch.x, data.feature_names))
+            parts.append(model.predict(x, mask=batch.mask, batch_size=len(batch), **options))
+    if isinstance(parts[0], Mapping):
+        return {name: _joined([part[name] for part in parts]) for name in parts[0]}
+    return _joined(parts)
+
+
+def _matched(model: "Model", x: Any, names: Any) -> Any:
+    if not (names and model.feature_names):
+        return x
+    inputs = model.graph.input_names
+    named = names if isinstance(names, Mapping) else {inputs[0]: names}
+    return {
+        name: _columns(values, named.get(name), model.feature_names.get(name))
+        for name, values in zip(inputs, by_name("x", inputs, x), strict=True)
+    }
+
+
+def _columns(values: Buffer, names: Sequence[str] | None, wanted: Sequence[str] | None) -> Buffer:
+    if not names or not wanted:
+        return values
+    have, want = ([name.casefold() for name in each] for each in (names, wanted))
+    if len(set(have)) < len(have):  # Such as E and e.
+        have, want = list(names), list(wanted)
+    if have == want:
+        return values
+    for name, sought in zip(wanted, want, strict=True):
+        if sought not in have:
+            raise ArgumentError(
+                f"the data lacks the model's feature {name!r}; {suggest(name, names)}"
+            )
+    if values.shape[1:2] != (len(names),):
+        raise ArgumentError(
+            f"the features are {list(names)}, but {list(wanted)} in the model; "
+            "load the data with model="
+        )
+    return values[:, [have.index(name) for name in want]]
+
+
+def _joined(parts: list[Buffer]) -> Buffer:
+    """Sequences are padded batch by batch, so their results may differ in length."""
+    if parts[0].ndim <= TIME_AXIS:
+        return np.concatenate(parts)
+    *leading, longest = max(part.shape[1 : TIME_AXIS + 1] for part in parts)
+    shape = (sum(map(len, parts)), *leading, longest, *parts[0].shape[TIME_AXIS + 1 :])
+    whole, start = np.zeros(shape, parts[0].dtype), 0
+    for part in parts:
+        whole[start : start + len(part), :, : part.shape[TIME_AXIS]] = part
+        start += len(part)
+    return whole
+
+
+def with_channel_axes(model: "Model", x: Any) -> Any:
+    """Files often leave out the channel axis of samples that have a single channel."""
+    if not model.built:
+        return x
+    inputs = dict(zip(model.graph.input_names, model.graph.inputs, strict=True))
+    if isinstance(x, Mapping):
+        return {name: _with_channel_axis(inputs.get(name), values) for name, values in x.items()}
+    return _with_channel_axis(model.graph.inputs[0], x)
+
+
+def _with_channel_axis(wanted: Input | None, values: Buffer) -> Buffer:
+    if wanted is None or wanted.shape[0] != 1 or values.ndim != len(wanted.shape):
+        return values
+    return np.expand_dims(values, -1 if wanted.channels_last else 1)

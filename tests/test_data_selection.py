@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from lamella.core.errors import ArgumentError
+from lamella.core.errors import ArgumentError, FormatError
 from lamella.data import load, write
 
 ROWS = np.arange(200)
@@ -56,3 +56,11 @@ def test_hdf5_names_may_begin_with_a_slash(tmp_path):
         file["raw/a"], file["kind"] = NOISE.T, ROWS % 2
     data = load(tmp_path / "a.h5", features=["/raw/a"], label="/kind")
     np.testing.assert_equal((data.x, data.y), (NOISE.T, ROWS % 2))
+
+
+def test_cuts_on_any_or_all_of_a_samples_values():
+    table = {"row": [0, 1, 2, 3], "hits": [[1.0, 9.0], [], [7.0], [2.0, 3.0]]}
+    for cut, rows in (("any(hits > 5)", [0, 2]), ("all(hits > 5)", [1, 2])):
+        assert load(table, features="row", cut=cut).x[:, 0].tolist() == rows
+    with pytest.raises(FormatError, match="row 1.*missing"):
+        load({"a": np.array([[1, 2], [np.nan, 2]])}, features="a[1]", cut="all(a > 0)")

@@ -108,3 +108,18 @@ def test_predict_pads_the_sequences_of_a_data_set_to_the_longest():
     model = nn.Sequential(nn.Input((1, None), kind="sequence"), nn.GRU(3))
     found = predict_data_set(model, data, batch_size=2)
     np.testing.assert_allclose(found, model.predict(data.x, mask=data.mask), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "layer"), [("cross_entropy", nn.Softmax), ("binary_cross_entropy", nn.Sigmoid)]
+)
+def test_an_activation_that_is_doubled_or_dropped_is_pointed_out(caplog, loss, layer):
+    model = nn.Sequential(nn.Input(2), nn.Dense(2, name="logits"), layer(), nn.Reshape((2,)))
+    lm.Trainer(model, "mse")
+    cut = lm.Trainer(model.cut("logits"), loss).model
+    assert not caplog.text
+    lm.Trainer(model, loss)
+    assert "done twice" in caplog.text
+    assert "model.cut('logits')" in caplog.text
+    lm.Trainer(cut, "mse")
+    assert f"no longer applies the model's {layer.__name__.lower()}" in caplog.text

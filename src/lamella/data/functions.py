@@ -128,6 +128,12 @@ _UNARY = "abs sqrt exp log log2 log10 log1p sin cos tan sinh cosh tanh floor cei
 _INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _sum = _reduction(np.add, 0.0)
 
+
+def _true_cells(values: Values) -> Buffer:
+    counts: Buffer = _sum(cellwise(OPERATORS[ast.NotEq], values, np.zeros(())))
+    return counts
+
+
 #: By name and number of arguments.
 CELLWISE: dict[tuple[str, int], Function] = {
     **{(name, 1): getattr(np, name) for name in _UNARY.split()},
@@ -151,6 +157,8 @@ REDUCTIONS: dict[str, Function] = {
     "length": _count,
     "sum": _sum,
     "mean": lambda values: _sum(values) / _count(values),
+    "any": lambda values: np.sign(_true_cells(values)),
+    "all": lambda values: 1 - np.sign(_count(values) - _true_cells(values)),
     "min": _reduction(np.minimum, np.nan),
     "max": _reduction(np.maximum, np.nan),
 }

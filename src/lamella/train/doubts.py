@@ -1,5 +1,6 @@
-"""Training data that is valid, but from which a model would silently learn less than it could."""
+"""Data and models that are valid, but with which training would silently go worse than it could."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from lamella.core.dtypes import FLOAT32, Buffer
 from lamella.core.notices import tell
 from lamella.data.fields import Key, keyed, title
+from lamella.nn import Identity, Model, Permute, Reshape, Sigmoid, Softmax
 from lamella.train.source import Source
 
 _TINY_WEIGHT = 1e-5
@@ -25,6 +27,29 @@ def about_data(source: Source) -> None:
     if source.data.in_memory and source.stepper.model.dtype == FLOAT32:
         for key, (low, high) in _ranges(source).items():
             _about_rounding(key, low, high, keyed("x", source.data.feature_names).get(key, ()))
+
+
+def about_activations(model: Model, activations: Sequence[str | None]) -> None:
+    """`activations` are what the losses, by output, are about to give the model."""
+    graph, before = model.graph, model.output_activation
+    for name, output, activation in zip(
+        graph.output_names, graph.outputs, activations, strict=True
+    ):
+        dropped = before.get(name) if isinstance(before, Mapping) else before
+        if dropped and not activation:
+            tell(
+                f"This loss fits the raw values of {name!r}, so predict no longer applies the "
+                f"model's {dropped}. To fit probabilities, set output_activation to None and end "
+                f"the model in nn.{dropped.title()}()."
+            )
+        while isinstance(output.layer, Identity | Permute | Reshape):
+            (output,) = output.parents
+        if activation and isinstance(output.layer, Softmax | Sigmoid):
+            tell(
+                f"This loss takes logits, but {graph.name_of(output)!r} has made probabilities of "
+                "them, so that would be done twice. Leave the layer out, as "
+                f"model.cut({graph.name_of(output.parents[0])!r}) does."
+            )
 
 
 def _ranges(source: Source) -> dict[Key, Buffer]:

@@ -83,6 +83,7 @@ class Trainer:
         )
         if precision is not None and self.model.dtype != precision:
             self.model.astype(precision)
+        self._doubts_told = False
         self._set_output_activation()
         # Ranks would have to wait for the loss before they update, and a GPU for the copies.
         self._stepper.guarded = self._stepper.team.size == 1 and self.device == "cpu"
@@ -243,6 +244,9 @@ class Trainer:
             if len(activations) == 1
             else dict(zip(model.graph.output_names, activations, strict=True))
         )
+        if self._stepper.team.leads and not self._doubts_told and model.built:
+            self._doubts_told = True
+            doubts.about_activations(model, activations)
         if chosen != model.output_activation:  # Setting it would discard the plans.
             model.output_activation = chosen
 

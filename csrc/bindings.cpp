@@ -5,7 +5,11 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <pthread.h>
 
+#include <chrono>
+
+#include "runtime/interrupt.h"
 #include "runtime/isa.h"
 #include "runtime/kernel.h"
 #include "runtime/thread_pool.h"
@@ -65,8 +69,13 @@ class BoundKernel {
   void run() const {
     // Scratch memory holds offsets, so two runs at once could take each other out of bounds.
     if (running_.exchange(true)) throw std::runtime_error("this launch is running already");
-    kernel_->run({pointers_.data(), scratch_, scratch_ + kernel_->shared.bytes(),
-                  kernel_->per_worker.bytes(), workers_, parallel_for});
+    try {
+      kernel_->run({pointers_.data(), scratch_, scratch_ + kernel_->shared.bytes(),
+                    kernel_->per_worker.bytes(), workers_, parallel_for, check_interrupt});
+    } catch (...) {
+      running_ = false;
+      throw;
+    }
     running_ = false;
   }
 
@@ -125,7 +134,21 @@ Launch join(const std::vector<Launch>& launches) {
   return all;
 }
 
+// The only thread on which Python runs signal handlers.
+unsigned long main_thread;
+
+// A launch that is shorter than this is never cut off.
+constexpr std::chrono::milliseconds kSignalInterval{250};
+
 void run(const Launch& launch) {
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point due = Clock::now() + kSignalInterval;
+  const InterruptWatch watch([&due, on_main = PyThread_get_thread_ident() == main_thread] {
+    if (!on_main || Clock::now() < due) return;
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    due = Clock::now() + kSignalInterval;
+  });
   const nb::gil_scoped_release unlocked;
   for (const auto& kernel : launch.kernels) kernel->run();
 }
@@ -151,6 +174,9 @@ std::vector<std::optional<std::pair<Index, int>>> operands(const KernelHandle& h
 NB_MODULE(_native, module) {
   using namespace lamella;
   nb::set_leak_warnings(false);  // Caches of kernels live until the process ends.
+  const nb::object thread = nb::module_::import_("threading").attr("main_thread")();
+  main_thread = nb::cast<unsigned long>(thread.attr("ident"));
+  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
 
   nb::class_<Launch>(module, "Launch").def("__call__", run);
   nb::class_<KernelHandle>(module, "Kernel")

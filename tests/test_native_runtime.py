@@ -1,17 +1,15 @@
 """Threads, forks, the GIL, and the checks at the border of the native code."""
 
 import contextlib
-import os
-import subprocess
-import sys
-import textwrap
+import linecache
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import cases
 import numpy as np
 import pytest
-from support import assert_equal, normal
+from support import assert_equal, normal, run_python
 
 import lamella as lm
 from lamella import nn, ops
@@ -92,11 +90,74 @@ def test_a_launch_lets_other_python_threads_run():
     assert seen - {0, rounds}
 
 
-def run_python(code, **environment):
-    command = [sys.executable, "-c", textwrap.dedent(code)]
-    return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=120
-    )
+@contextlib.contextmanager
+def interrupted_when(condition):
+    """A signal handler asks again and again, given the running frame, and then acts as Ctrl-C."""
+
+    def handler(_, frame):
+        if condition(frame):
+            raise KeyboardInterrupt
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+
+    earlier = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
+def counting_launch(rounds):
+    count = np.zeros(2**18, np.float32)
+    add = binding.make("add", {"count": count.size, "scalar_b": True})
+    once = add.bind([count, np.ones(1, np.float32), count], None)
+    return count, once, _native.join([once] * rounds)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_ctrl_c_ends_a_replay_and_leaves_its_kernels_usable(threads):
+    lm.set_threads(threads)
+    count, once, launch = counting_launch(rounds := 10**6)
+    with interrupted_when(lambda _: count[0]):
+        launch()
+    assert 0 < count.max() < rounds
+    count[:] = 0
+    once()
+    assert count.min() == count.max() == 1
+
+
+def test_a_handler_that_returns_may_compute_and_the_replay_goes_on():
+    lm.set_threads(3)
+    count, _, launch = counting_launch(10**6)
+    x, seen = normal(2**18), []
+
+    def compute_thrice(_):
+        if count[0]:
+            assert_equal(ops.relu(x), np.maximum(x, 0))
+            seen.append(count[0])
+        return len(set(seen)) == 3
+
+    with interrupted_when(compute_thrice):
+        launch()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_ctrl_c_ends_a_recurrence_whose_tasks_run_through_all_steps(threads):
+    lm.set_threads(threads)
+    model = nn.Sequential(nn.Input((1, None), kind="sequence"), nn.RNN(1024), nn.LastStep())
+    short = normal(40, 1, 3)
+    expected = model.predict(short)
+    # Were the kernel deaf, this would hang for minutes.
+    x = np.ones((40, 1, 200_000), np.float32)
+    with interrupted_when(in_replay):
+        model.predict(x, batch_size=40)
+    assert_equal(model.predict(short), expected)
+
+
+def in_replay(frame):
+    return "self._replay()" in linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
 
 
 def test_a_forked_child_computes_on_threads_of_its_own():

@@ -143,10 +143,11 @@ LAMELLA_INLINE void copy_few(void* target, const void* source, Index count) {
   if constexpr (Step > 1) copy_few<Step / 2, T>(target, source, count);
 }
 
+// AddressSanitizer cannot see masked loads and stores, so its builds do without.
 LAMELLA_INLINE Vec load(const float* source, Index lanes) {
-#if defined(LAMELLA_AVX512)
+#if defined(LAMELLA_AVX512) && !defined(__SANITIZE_ADDRESS__)
   return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1u << lanes) - 1), source);
-#elif defined(LAMELLA_AVX2)
+#elif defined(LAMELLA_AVX2) && !defined(__SANITIZE_ADDRESS__)
   return _mm256_maskload_ps(source, (__m256i)(lane_numbers(Lanes{}) < splat_int(lanes)));
 #else
   Vec value{};
@@ -156,7 +157,7 @@ LAMELLA_INLINE Vec load(const float* source, Index lanes) {
 }
 
 LAMELLA_INLINE void store(float* target, Vec value, Index lanes) {
-#if defined(LAMELLA_AVX512)
+#if defined(LAMELLA_AVX512) && !defined(__SANITIZE_ADDRESS__)
   _mm512_mask_storeu_ps(target, static_cast<__mmask16>((1u << lanes) - 1), value);
 #else
   copy_few<kLanes, float>(target, &value, lanes);  // AVX2's masked store is very slow on AMD.

@@ -86,6 +86,9 @@ class Settings {
 // Runs `body(context, task, worker)` for each task on at most `workers` threads.
 using TaskBody = void (*)(const void* context, Index task, int worker);
 using ParallelFor = void (*)(Index tasks, int workers, TaskBody body, const void* context);
+// Throws if the run is to be given up. It is called between tasks, and a task that may last long
+// calls it too.
+using CheckInterrupt = void (*)();
 
 // One run of a kernel: its buffers, its scratch memory and its threads.
 struct Run {
@@ -95,6 +98,7 @@ struct Run {
   Index worker_bytes;
   int workers;
   ParallelFor parallel_for;
+  CheckInterrupt check_interrupt;
 
   // The buffer of an operand; null for an absent one.
   template <class T = float>

@@ -5,9 +5,12 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <mutex>
 #include <system_error>
 #include <thread>
+
+#include "runtime/interrupt.h"
 
 namespace lamella {
 namespace {
@@ -50,8 +53,7 @@ void set_float_mode(std::uint64_t mode) {
 class Pool {
  public:
   bool try_run(Index tasks, int workers, TaskBody body, const void* context) {
-    const std::unique_lock<std::mutex> turn(turn_, std::try_to_lock);
-    if (!turn) return false;
+    if (taken_.exchange(true, std::memory_order_acquire)) return false;
     workers_ = start_threads(workers);
     body_ = body;
     context_ = context;
@@ -64,10 +66,22 @@ class Pool {
     for (int worker = 1; worker < workers_; ++worker) {
       if (asleep_[worker]) wake(worker);
     }
-    work(0);
+    std::exception_ptr interruption;
+    const auto until_interrupted = [&](const auto& action) {
+      try {
+        if (!interruption) action();
+      } catch (...) {
+        interruption = std::current_exception();
+        abandoned_ = true;
+      }
+    };
+    until_interrupted([&] { work(0); });
     // Every task is taken. Wait for those who joined, but not for those still waking up.
     ++phase_;
-    for (int spins = 0; joined_ > 0;) relax(spins);
+    for (int spins = 0; joined_ > 0; relax(spins)) until_interrupted(check_interrupt);
+    if (interruption) abandoned_ = false;
+    taken_.store(false, std::memory_order_release);
+    if (interruption) std::rethrow_exception(interruption);
     return true;
   }
 
@@ -84,11 +98,17 @@ class Pool {
       while (share.next.load(std::memory_order_relaxed) < share.end) {
         const Index task = share.next.fetch_add(1, std::memory_order_relaxed);
         if (task < share.end) body_(context_, task, worker);
+        check_interrupt();
       }
     }
   }
 
+  struct Abandoned {};
+
   void serve(int worker) {
+    const InterruptWatch watch([this] {
+      if (abandoned_) throw Abandoned();
+    });
     std::uint64_t served = 0;
     auto last_work = std::chrono::steady_clock::now();
     for (int spins = 0;;) {
@@ -99,7 +119,10 @@ class Pool {
         const bool wanted = phase_ == phase && worker < workers_;
         if (wanted) {
           set_float_mode(float_mode_);
-          work(worker);
+          try {
+            work(worker);
+          } catch (const Abandoned&) {
+          }
         }
         --joined_;
         if (wanted) last_work = std::chrono::steady_clock::now(), spins = 0;
@@ -143,7 +166,9 @@ class Pool {
     return started_;
   }
 
-  std::mutex turn_;
+  // Not a mutex, since a signal handler may ask for the pool on the thread that has it.
+  std::atomic<bool> taken_{false};
+  std::atomic<bool> abandoned_{false};
   int started_ = 1;
 
   // Odd while a job is open. The job's fields change only while it is even and nobody has joined.
@@ -172,7 +197,10 @@ Pool* pool = [] {
 void parallel_for(Index tasks, int workers, TaskBody body, const void* context) {
   workers = static_cast<int>(std::min<Index>(workers, tasks));
   if (workers > 1 && pool->try_run(tasks, workers, body, context)) return;
-  for (Index task = 0; task < tasks; ++task) body(context, task, 0);
+  for (Index task = 0; task < tasks; ++task) {
+    body(context, task, 0);
+    check_interrupt();
+  }
 }
 
 }  // namespace lamella

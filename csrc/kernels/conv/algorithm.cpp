@@ -134,8 +134,8 @@ bool WeightGradient::run(const Run& run, const ConvBuffers& buffers) const {
     const Index first = boxes_ * slot / slots;
     const Range boxes{first, boxes_ * (slot + 1) / slots - first};
     const GradientBlock sums = parts_.block(run.shared, scratch, slot, group, depth, targets);
-    compute(
-        {buffers, boxes, group, piece, conv_.lanewise ? targets : depth, targets, sums, scratch});
+    compute({buffers, boxes, group, piece, conv_.lanewise ? targets : depth, targets, sums, scratch,
+             run.check_interrupt});
     if (!parts_.deliver(sums, group, buffers.weights)) finite = false;
   });
   return parts_.reduce(run, buffers.weights) && finite;

@@ -129,6 +129,7 @@ class WeightGradient : public Algorithm {
     Range sources, targets;
     GradientBlock sums;
     std::byte* scratch;
+    CheckInterrupt check_interrupt;
   };
 
   // Writes the task's sums.

@@ -203,6 +203,7 @@ class DirectWeightGradient : public WeightGradient {
     product.terms = terms_of(conv_);
 
     for (Index number = task.boxes.first; number < task.boxes.end(); ++number) {
+      task.check_interrupt();
       const Box box = conv_.box(tiling_.box, number);
       const Extents extents = box.targets().extents();
       if (!volume(extents)) continue;

@@ -189,6 +189,7 @@ class WinogradWeightGradient : public WeightGradient {
     product.c_step = target_width;
 
     for (Index number = task.boxes.first; number < task.boxes.end(); ++number) {
+      task.check_interrupt();
       const Box box = conv_.box(tiling_.box, number);
       const Extents tiles = scheme_.tiles_for(box.targets().extents());
       if (!volume(tiles)) continue;

@@ -137,7 +137,10 @@ class RecurrenceGradient : public Kernel {
       store(own + s_.width - kLanes, Vec{});
       copy_or_zero(own, advanced(given[state], at), s_.hidden);
     });
-    for (Index step = s_.time; step-- > 0;) retreat(run, block, step, scratch);
+    for (Index step = s_.time; step-- > 0;) {
+      retreat(run, block, step, scratch);
+      if (step % kStepsPerCheck == kStepsPerCheck - 1) run.check_interrupt();
+    }
     each_state([&](int state, float* own, Index at) {
       if (results[state]) copy_or_zero(results[state] + at, own, s_.hidden);
     });

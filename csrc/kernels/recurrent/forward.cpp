@@ -101,7 +101,10 @@ class Recurrence : public Kernel {
     run.for_each(s_.samples.parts(), [&](Index task, std::byte* scratch) {
       const Range block = s_.samples[task];
       start(run, block, scratch);
-      for (Index step = 0; step < s_.time; ++step) advance(run, block, s_.time_of(step), scratch);
+      for (Index step = 0; step < s_.time; ++step) {
+        advance(run, block, s_.time_of(step), scratch);
+        if (step % kStepsPerCheck == kStepsPerCheck - 1) run.check_interrupt();
+      }
       for (Index row = 0; row < block.count; ++row) {
         const Index to = (block.first + row) * s_.hidden, from = row * state_pitch_;
         copy_or_zero(run.at(last_h_) + to, h_.in(scratch) + from, s_.hidden);

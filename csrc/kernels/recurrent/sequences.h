@@ -8,6 +8,9 @@
 
 namespace lamella {
 
+// A task takes its samples through all steps, and looks for an interrupt after this many.
+constexpr Index kStepsPerCheck = 8;
+
 enum class Cell { kTanh, kRelu, kLstm, kGruResetAfter, kGruResetBefore };
 
 // The parts of the trace, after the hidden state in part 0.

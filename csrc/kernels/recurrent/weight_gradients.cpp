@@ -37,7 +37,7 @@ void WeightGradients::run(const Run& run, const Arrays& arrays) const {
   const Index blocks = s_.gates * units_.parts();
   run.for_each(blocks * rows_.parts(), [&](Index task, std::byte* scratch) {
     const Index block = pop_digit(task, blocks);
-    add_up(arrays, block / units_.parts(), units_[block % units_.parts()], rows_[task],
+    add_up(run, arrays, block / units_.parts(), units_[block % units_.parts()], rows_[task],
            sums + (block * rows_.parts() + task) * task_floats_, staged_.in(scratch));
   });
   run.for_each(blocks, [&](Index block, std::byte*) {
@@ -47,8 +47,8 @@ void WeightGradients::run(const Run& run, const Arrays& arrays) const {
 }
 
 // sums[source, unit] = the sum over the rows of source * delta.
-void WeightGradients::add_up(const Arrays& arrays, Index gate, Range units, Range rows, float* sums,
-                             float* staged) const {
+void WeightGradients::add_up(const Run& run, const Arrays& arrays, Index gate, Range units,
+                             Range rows, float* sums, float* staged) const {
   // A GRU's reset gate stands between h and its last gate, on one side of the product or the other.
   const bool reset = s_.is_gru() && gate == 2, after = reset && s_.cell == Cell::kGruResetAfter;
   const float* h = arrays.trace + (reset && !after ? gru::kReset * s_.hidden : 0);
@@ -57,6 +57,7 @@ void WeightGradients::add_up(const Arrays& arrays, Index gate, Range units, Rang
 
   const Split chunks = Split::even(rows.count, kChunkRows);
   for (Index chunk = 0; chunk < chunks.parts(); ++chunk) {
+    run.check_interrupt();
     const Index first = rows.first + chunks[chunk].first, count = chunks[chunk].count;
     Index t = first, sample = pop_digit(t, s_.batch);
     for (Index i = 0; i < count; ++i) {

@@ -19,8 +19,8 @@ class WeightGradients {
   void run(const Run& run, const Arrays& arrays) const;
 
  private:
-  void add_up(const Arrays& arrays, Index gate, Range units, Range rows, float* sums,
-              float* staged) const;
+  void add_up(const Run& run, const Arrays& arrays, Index gate, Range units, Range rows,
+              float* sums, float* staged) const;
   void merge(const Arrays& arrays, Index gate, Range units, const float* sums) const;
 
   const Sequences s_;

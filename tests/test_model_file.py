@@ -448,6 +448,6 @@ def test_missing_files_and_folders(tmp_path):
 
 
 def test_importing_lamella_leaves_out_the_heavy_packages():
-    heavy = {"typer", "rich", "safetensors", "msgspec"}
+    heavy = {"typer", "rich", "safetensors", "msgspec", "lamella.train", "lamella.models"}
     code = f"import sys, lamella; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

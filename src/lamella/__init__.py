@@ -1,6 +1,9 @@
 """Fast training of convolutional networks on scientific data."""
 
-from lamella import data, models, nn, ops, optim
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from lamella import nn, ops, optim
 from lamella.autograd.custom import custom_op
 from lamella.autograd.gradcheck import gradcheck
 from lamella.autograd.tape import no_grad
@@ -11,16 +14,45 @@ from lamella.core.context import Context
 from lamella.core.errors import LamellaError
 from lamella.core.random import seed
 from lamella.core.workspace import Workspace
-from lamella.formats import load, save
 from lamella.parallel.layout import Parallel
 from lamella.parallel.world import rank
 from lamella.parallel.world import size as ranks
 from lamella.plan.plan import PlanOptions
-from lamella.train import callbacks, metrics
-from lamella.train.objective import Objective
-from lamella.train.report import write_report
-from lamella.train.tensorboard import TensorBoard
-from lamella.train.trainer import Trainer
+
+# Few programs need all of these, so each is imported when it is first used.
+_LAZY = {
+    "Objective": "train.objective",
+    "TensorBoard": "train.tensorboard",
+    "Trainer": "train.trainer",
+    "callbacks": "train.callbacks",
+    "data": "data",
+    "load": "formats",
+    "metrics": "train.metrics",
+    "models": "models",
+    "save": "formats",
+    "write_report": "train.report",
+}
+
+if TYPE_CHECKING:
+    from lamella import data, models
+    from lamella.formats import load, save
+    from lamella.train import callbacks, metrics
+    from lamella.train.objective import Objective
+    from lamella.train.report import write_report
+    from lamella.train.tensorboard import TensorBoard
+    from lamella.train.trainer import Trainer
+else:
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'lamella' has no attribute {name!r}")
+        module = _import_module(f"lamella.{_LAZY[name]}")
+        globals()[name] = module if _LAZY[name].endswith(name) else getattr(module, name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})
+
 
 __version__ = "0.1.0"
 

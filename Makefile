@@ -1,21 +1,59 @@
 # Every target sets up what it needs in $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+BUILD ?= build
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := $(shell find csrc -type f)
 CXX_SOURCES := $(NATIVE) benchmarks/roofline.cpp
 
-.PHONY: run test test-pytorch lint format bench install clean
+ROOT_PREFIX ?= $(VENV)/root
+
+# The tests that reach native code, and need nothing but pytest and hypothesis.
+KERNEL_TESTS := $(wildcard tests/test_native_*.py) tests/test_recurrent_native.py \
+	tests/test_properties.py tests/test_plan.py tests/test_bfloat16.py
+
+.PHONY: run test test-pytorch test-root test-huge test-install test-asan test-tsan test-neon \
+	fuzz lint format bench bench-streaming bench-ranks install clean
 
 run: install
 	$(BIN)/lamella train demo
 
 test: install $(VENV)/.has-test
-	$(BIN)/pytest -q --ignore=tests/pytorch $(ARGS)
+	$(BIN)/pytest -q -n 2 --ignore=tests/pytorch --ignore=tests/root $(ARGS)
 
 test-pytorch: install $(VENV)/.has-test $(VENV)/.has-pytorch
 	$(BIN)/pytest -q tests/pytorch $(ARGS)
+
+test-root: install $(VENV)/.has-test $(ROOT_PREFIX)/bin/root
+	ROOT_PREFIX=$(abspath $(ROOT_PREFIX)) $(BIN)/pytest -q tests/root $(ARGS)
+
+test-huge: install $(VENV)/.has-kernel-tests
+	$(BIN)/pytest -q tests/huge $(ARGS)
+
+test-install: $(VENV)/.has-release
+	$(BIN)/pytest -q --noconftest tests/install $(ARGS)
+
+# Python itself is not built with the sanitizers, so their run times are loaded ahead of it.
+# Each build has an environment of its own, and is not stripped.
+test-asan: SANITIZE := address,undefined
+test-asan: RUNTIME := libasan.so
+test-tsan: SANITIZE := thread
+test-tsan: RUNTIME := libtsan.so
+test-asan test-tsan:
+	$(MAKE) install $(VENV)/$@/.has-kernel-tests VENV=$(VENV)/$@ BUILD=$(BUILD)/$@ \
+		SETTINGS="-Ccmake.define.LAMELLA_SANITIZE=$(SANITIZE) -Cinstall.strip=false"
+	LD_PRELOAD="$$($(CXX) -print-file-name=$(RUNTIME)) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+		TSAN_OPTIONS=halt_on_error=1:die_after_fork=0:allocator_may_return_null=1 \
+		LAMELLA_THREADS=3 OPENBLAS_NUM_THREADS=1 \
+		$(VENV)/$@/bin/python -m pytest -q --capture=sys $(KERNEL_TESTS) $(ARGS)
+
+test-neon: $(VENV)/.has-build
+	PATH="$(abspath $(BIN)):$$PATH" tools/under_qemu.sh $(BUILD)/$@ -q $(KERNEL_TESTS) -k neon $(ARGS)
+
+fuzz: install $(VENV)/.has-test $(VENV)/.has-fuzz
+	$(BIN)/python -m fuzz $(ARGS)
 
 lint: install $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -31,10 +69,13 @@ format: $(VENV)/.has-lint
 bench: install $(VENV)/.has-pytorch $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+bench-streaming bench-ranks: bench-%: install $(VENV)/.has-test
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks.$* $(ARGS)
+
 install: $(VENV)/.installed
 
 clean:
-	rm -rf $(VENV) build
+	rm -rf $(VENV) $(BUILD)
 
 $(VENV)/.created:
 	@$(PYTHON) -c 'import sys; sys.exit("Lamella needs Python 3.11 or newer; try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
@@ -45,10 +86,16 @@ $(VENV)/.has-%: requirements/%.txt $(VENV)/.created
 	$(INSTALL) -r $<
 	touch $@
 
+$(VENV)/.has-test: requirements/kernel-tests.txt
+
 $(VENV)/.installed: $(VENV)/.has-build pyproject.toml CMakeLists.txt $(NATIVE)
 	@command -v $(firstword $(CXX)) >/dev/null || { echo "Lamella needs a C++17 compiler, and $(CXX) was not found"; exit 1; }
 	@echo "Compiling the kernels, which takes a minute or two the first time."
-	PATH="$(abspath $(BIN)):$$PATH" $(INSTALL) --no-build-isolation -Cbuild-dir=build --editable .
+	PATH="$(abspath $(BIN)):$$PATH" $(INSTALL) --no-build-isolation -Cbuild-dir=$(BUILD) $(SETTINGS) --editable .
 	touch $@
+
+$(ROOT_PREFIX)/bin/root:
+	@command -v micromamba >/dev/null || { echo "This needs micromamba, or ROOT_PREFIX= a conda environment with root_base"; exit 1; }
+	micromamba create -y -q -p $(abspath $(ROOT_PREFIX)) -c conda-forge root_base=6.40
 
 .PRECIOUS: $(VENV)/.has-%

@@ -3,6 +3,7 @@
 import sys
 
 import numpy as np
+import test_every_layer
 from support import FLOAT64_TOLERANCE, TOLERANCE, normal
 
 import lamella as lm
@@ -26,7 +27,7 @@ def check(what, model, x, y, parallel, loss="mse", dtype="float64", optimizer=No
         own = model.clone().astype(dtype)
         rule = optimizer() if optimizer else lm.optim.SGD(0.05, momentum=0.5)
         trainer = lm.Trainer(own, loss, rule, parallel=way, plan=lm.PlanOptions(poison=True))
-        lm.seed(1)
+        lm.seed(1 + lm.rank() * bool(way))  # The first rank's keys count.
         try:
             losses = [trainer.step(x, y, **data) for _ in range(steps)]
         except lm.LamellaError as error:
@@ -184,6 +185,19 @@ def geometries(count=40):
                 P(spatial=spatial.tolist()),
                 dtype=dtype,
             )
+
+
+def every_layer():
+    for case in test_every_layer.CASES:
+        body, x = test_every_layer.built(case)
+        source = body.graph.inputs[0]
+        # A convolution in front, so that the layer's input is split in every way.
+        front = nn.Conv(source.shape[0], 1) if len(source.shape) == 2 else nn.PReLU()
+        tokens = source is test_every_layer.TOKENS
+        model = nn.Model(source, body(source if tokens else front(source)))
+        for parallel in layouts(min(len(source.shape) - 1, 1)):
+            if not (parallel.shard or parallel.channel > 1):
+                check(case, model, x, targets_for(model, x), parallel)
 
 
 def norm_groups():

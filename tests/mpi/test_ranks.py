@@ -38,6 +38,7 @@ def assert_same_run(first, second):
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_every_way_of_splitting_equals_one_process(ranks):
     cases = ["classifier", "segmenter", "sequences", "branches", "geometries", "norm_groups"]
+    cases += ["every_layer"] * (ranks == 2)
     printed = mpiexec(ranks, HERE / "equal_steps.py", *cases).stdout
     assert printed.splitlines() == [f"{case} agree" for case in cases]
 

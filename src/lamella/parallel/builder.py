@@ -80,6 +80,15 @@ class Builder:
     def finish(self, program: Program) -> None:
         """Gives `program` the calls, with their tokens chained."""
         program.calls = [call for _, call in sorted(self._calls, key=lambda pair: pair[0])]
+        ops: list[Any] = [call.op for call in program.calls]
+        started, finished = (
+            {op.transfer for op in ops if isinstance(op, kinds)}
+            for kinds in (
+                (messages.StartSum, messages.StartExchange),
+                (messages.FinishSum, messages.FinishExchange),
+            )
+        )
+        assert started <= finished, "a message was left open"
         token = Value(TOKEN)
         program.feeds.append((token, int))
         for call in program.calls:

@@ -60,7 +60,6 @@ class Holdings:
             scatters = (
                 held.placement.grid == target.grid and held.placement.partial & target.dimensions
             )
-            # A sum that has started must be finished, as MPI writes into its buffer until then.
             if not scatters or self.is_being_summed(value):
                 held = self.summed(value)
             # Sent at once, or the ranks of a branch would wait for another branch to finish.
@@ -85,6 +84,12 @@ class Holdings:
             for member, local in zip(bucket.values, bucket.finish(), strict=True):
                 self.define(member, self.placement(member).summed(), local)
         return self._held[value]
+
+    def unless_under_way(self, value: Value) -> Placement:
+        """Its placement, for a call that could work on its terms. A sum that has been arranged is
+        finished instead, as MPI writes into its buffer until then.
+        """
+        return (self.summed(value) if value in self._buckets else self._held[value]).placement
 
     def is_being_summed(self, value: Value) -> bool:
         return value in self._buckets

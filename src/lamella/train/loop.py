@@ -132,7 +132,7 @@ class Loop:
     def _epoch(self) -> Record:
         run = self.run
         if not run.step:
-            self._order = random.next_key()
+            self._order = self._team.broadcast(random.next_key())
         if run.stopped is None:
             self._steps()
         self._check_state()
@@ -235,6 +235,7 @@ class Loop:
         if answered and self._team.leads:
             names = " and ".join(signal.Signals(number).name for number in answered)
             tell(f"{names}: wrote a checkpoint into {folder.path}, from {self._place()}.")
+        self._team.barrier()  # A launcher kills all ranks once the first has exited.
         self._signals.pass_on(answered)
 
     def _take_checkpoint(self) -> None:

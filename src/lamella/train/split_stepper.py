@@ -51,12 +51,13 @@ class SplitStepper(Stepper):
     def _split(self) -> ParallelPlanner:
         """It is made once the model is built, and starts all ranks from where the first is."""
         layout = Layout(self.parallel, self.model, world.size())
-        state, keys = self.team.broadcast(
-            (self.model.state(), random.state()) if self.team.leads else None
-        )
-        self.model.load_state(state)
-        random.load_state(keys)
+        self.model.load_state(self.team.broadcast(self.team.leads and self.model.state()))
+        self._share_keys()
         return ParallelPlanner(layout, self.team, self.planner.options)
+
+    def _share_keys(self) -> None:
+        """A key that one rank has drawn alone would give copies of a value different dropout."""
+        random.load_state(self.team.broadcast(random.state()))
 
     def gather(self, *, everywhere: bool = True) -> None:
         if "_split" in vars(self):
@@ -126,6 +127,7 @@ class SplitStepper(Stepper):
 
     def _execute(self, batch: Batch, **request: Any) -> list[Buffer]:
         assert isinstance(batch, SharedBatch)
+        self._share_keys()
         key, function, arrays, dtypes = self.request(batch, **request)
         rows = self._rows(batch.total) if len(batch.inputs[0]) == batch.total else slice(None)
         spaces = [*batch.space, *[{}] * (len(arrays) - len(batch.space))]

@@ -107,7 +107,7 @@ def labelled(context: Context, call: Call) -> None:
 
 def addition(context: Context, call: Call) -> None:
     """The terms of two sums are added before they travel, as for a weight that is used twice."""
-    first, second = (context.holdings.placement(value) for value in call.reads)
+    first, second = map(context.holdings.unless_under_way, call.reads)
     shapes = {value.spec.shape for value in call.reads}
     if not (
         first == second
@@ -126,7 +126,7 @@ def addition(context: Context, call: Call) -> None:
 def reshape(context: Context, call: Call) -> None:
     """A split is kept where its cells are a digit of one new axis."""
     x, y = call.reads[0], call.outputs[0]
-    before = context.holdings.placement(x)
+    before = context.holdings.unless_under_way(x)
     # A reshape has no work to share out, so it stays where its input is.
     extents = before.grid.extents
     old: list[Split | None] = [None] * len(x.spec.shape)

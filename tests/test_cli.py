@@ -1,7 +1,6 @@
 """The command line."""
 
 import gzip
-import io
 import json
 import os
 import pty
@@ -13,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from commands import logged, run, table
 
 import lamella as lm
 from lamella import nn
 from lamella.backends.cpu import machine
-from lamella.cli import main
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "fashion_mnist.toml"
 COMMAND = [sys.executable, "-m", "lamella"]
@@ -36,6 +35,7 @@ lr = 0.02
 [train]
 epochs = 2
 batch_size = 10
+report = false
 """
 X = np.random.default_rng(0).normal(size=(40, 4, 4)).astype("float32")
 Y = (X[:, 1, 1] > 0).astype(int)
@@ -46,21 +46,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("net.toml").write_text(CONFIG)
     np.savez("events.npz", x=X, y=Y)
-
-
-@pytest.fixture
-def run(capsys):
-    """The standard output of a command that must succeed, or the message of one that must fail."""
-
-    def run(line, *more, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main([*line.split(), *map(str, more)])
-        out, err = capsys.readouterr()
-        assert stop.value.code == status, err
-        assert status == 2 or len(err.splitlines()) == status
-        return err if status else out
-
-    return run
 
 
 @pytest.fixture
@@ -76,15 +61,7 @@ def edit(old, new):
     Path("net.toml").write_text(CONFIG.replace(old, new))
 
 
-def logged(folder="runs/net"):
-    return list(map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines()))
-
-
-def table(text):
-    return np.loadtxt(io.StringIO(text), "float32", delimiter=",", skiprows=1)
-
-
-def test_train_shows_plain_lines_and_writes_its_results(run):
+def test_train_shows_plain_lines_and_writes_its_results():
     out = run("train net.toml --epochs 3")
     assert "30 samples for training, 10 for validation" in out
     assert f"epoch 3/3  loss {logged()[2]['loss']:.4f}" in out
@@ -108,7 +85,7 @@ def test_a_terminal_gets_a_bar():
     assert b"val_accuracy" in shown
 
 
-def test_a_second_run_repeats_the_first_and_keeps_it(run):
+def test_a_second_run_repeats_the_first_and_keeps_it():
     run("train net.toml --out a")
     run("train net.toml --out a --restart")
     assert Path("a/model.lamella").read_bytes() == Path("a/earlier-1/model.lamella").read_bytes()
@@ -117,7 +94,7 @@ def test_a_second_run_repeats_the_first_and_keeps_it(run):
         assert logged("b") != logged("a")
 
 
-def test_named_arrays_and_tiny_weights(run):
+def test_named_arrays_and_tiny_weights():
     np.savez("named.npz", cells=X, kind=Y, w=np.full(40, 1e-12), other=X)
     run("train net.toml --data named.npz --features cells --label kind --weight w --out named")
     run("train net.toml")
@@ -125,7 +102,7 @@ def test_named_arrays_and_tiny_weights(run):
     assert table(run("predict named/model.lamella named.npz")).shape == (40, 2)
 
 
-def test_a_config_finds_its_files_from_any_working_folder(run):
+def test_a_config_finds_its_files_from_any_working_folder():
     Path("project").mkdir()
     for name, values in {"x": X, "y": Y, "vx": X[:7], "vy": Y[:7]}.items():
         np.save(f"project/{name}.npy", values)
@@ -139,7 +116,7 @@ def test_a_config_finds_its_files_from_any_working_folder(run):
     assert "40 samples for training, 7 for validation" in run("train project/a.toml")
 
 
-def test_branches_and_flat_rows(run):
+def test_branches_and_flat_rows():
     np.savez("events.npz", x=X.reshape(40, 16), y=Y)
     branch = '3, name = "a" }, { type = "relu", name = "b" }, { type = "Add", from = ["a", "b"] },'
     config = CONFIG.replace("3 },", branch).replace("[model]", "[model]\ninput = [1, 4, 4]")
@@ -149,7 +126,7 @@ def test_branches_and_flat_rows(run):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_config_saved_on_windows(run, encoding):
+def test_a_config_saved_on_windows(encoding):
     Path("net.toml").write_text(CONFIG, encoding, newline="\r\n")
     assert "epoch 2/2" in run("train net.toml")
 
@@ -165,30 +142,37 @@ def test_a_config_saved_on_windows(run, encoding):
         ('type = "ReLU"', "", "layer 2 needs a type"),
         ('"ReLU"', '"ReLU", from = "inptu"', "did you mean 'input'"),
         ('"ReLU"', '"ReLU", from = "input"', "nothing uses the result of layer 1"),
-        ("kernel = 3", "kernel = 9", "conv_1"),
+        ("kernel = 3", "kernel = 9", "layer 1: Conv(channels=4, kernel=9)"),
         ("features = 2", 'features = "2"', "layer 3 (Dense)"),
         ("lr = 0.02", 'type = "Adma"', "did you mean 'Adam'"),
         ("lr = 0.02", "lr = 1e30", "diverged"),
         ("epochs = 2", "epochs = 0", "train.epochs"),
         ("epochs = 2", "epochs = ", "line 14"),
         ("epochs = 2", 'loss = "crossentropy"', "'cross_entropy'"),
+        ("lr = 0.02", 'lr = { type = "Cosin", lr = 1 }', "did you mean 'Cosine'"),
+        ("lr = 0.02", 'configure = [{ layers = "conv1", l2 = 1 }]', "did you mean 'conv_1'"),
+        ("epochs = 2", 'callbacks = [{ type = "KeepBest", monitr = "loss" }]', "'monitor'"),
+        ("epochs = 2", 'metrics = ["roc_aux"]', "did you mean 'roc_auc'"),
+        ("[optimizer]", "[parallel]\nspacial = 2\n[optimizer]", "did you mean 'spatial'"),
+        ("[optimizer]", "[tmva]\n[optimizer]", "remove [model]"),
         ('path = "events.npz"', "", "--data"),
-        ("events.npz", "absent.npz", "absent.npz does not exist"),
+        ("events.npz", "absent.npz", "absent.npz: No such file"),
     ],
 )
-def test_a_mistake_in_the_config_is_one_line(run, old, new, message):
+def test_a_mistake_in_the_config_is_one_line(old, new, message):
     edit(old, new)
-    assert message in run("train net.toml", status=1)
+    (line,) = run("train net.toml", status=1).splitlines()
+    assert message in line
     assert not Path("runs/net/model.lamella").exists()
 
 
-def test_the_example_trains_on_idx_files_and_predicts_from_raw_pixels(run):
+def test_the_example_trains_on_idx_files_and_predicts_from_raw_pixels():
     images = np.random.default_rng(0).integers(0, 256, (6, 28, 28), "uint8")
     for part in ("train", "t10k"):
         content = struct.pack(">4I", 0x803, 6, 28, 28) + images.tobytes()
         Path(f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(content))
         Path(f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2I6B", 0x801, 6, *range(6)))
-    assert "421,738 parameters" in run("train --data . --epochs 1 --out .", EXAMPLE)
+    assert "421,738 parameters" in run("train --data . --epochs 1 --no-report --out .", EXAMPLE)
     scaled = nn.Sequential(lm.load("model.lamella").layers[1:]).predict(images[:, None] / 255)
     logits = table(run("predict model.lamella t10k-images-idx3-ubyte.gz --raw"))
     np.testing.assert_allclose(logits, scaled, atol=1e-4)
@@ -196,7 +180,7 @@ def test_the_example_trains_on_idx_files_and_predicts_from_raw_pixels(run):
     assert metrics["loss"] == pytest.approx(logged(".")[0]["val_loss"], rel=1e-4)
 
 
-def test_predict_gives_the_same_bits_in_every_form(run, model):
+def test_predict_gives_the_same_bits_in_every_form(model):
     expected = model.predict(X[:, None])
     printed = run("predict m.lamella events.npz")
     assert printed.startswith("probability_0,probability_1\n")
@@ -207,7 +191,7 @@ def test_predict_gives_the_same_bits_in_every_form(run, model):
         np.testing.assert_equal(found, expected)
 
 
-def test_predict_with_several_inputs_and_outputs(run):
+def test_predict_with_several_inputs_and_outputs():
     a, b = nn.Input(1, name="a"), nn.Input(2, name="b")
     lm.save(nn.Model([a, b], [nn.ReLU(name="p,q")(a), nn.ReLU(name="r")(b)]), "m.lamella")
     np.savez("two.npz", b=[[1, 2]], a=[3])
@@ -216,13 +200,13 @@ def test_predict_with_several_inputs_and_outputs(run):
     assert np.load("out.npy")["r"].tolist() == [[1, 2]]
 
 
-def test_evaluate(run, model):
+def test_evaluate(model):
     accuracy = (model.predict(X[:, None]).argmax(axis=1) == Y).mean()
     printed = dict(map(str.split, run("evaluate m.lamella events.npz").splitlines()))
     assert (printed["samples"], float(printed["accuracy"])) == ("40", pytest.approx(accuracy))
 
 
-def test_inspect_info_and_version(run, model):
+def test_inspect_info_and_version(model):
     inspected = run("inspect m.lamella")
     assert model.summary() in inspected
     assert "Conv(channels=2, kernel=3, stride=2)" in inspected
@@ -235,7 +219,11 @@ def test_inspect_info_and_version(run, model):
     ("line", "message"),
     [
         ("train absent.toml", "cannot read absent.toml"),
-        ("train events.npz", "data files go after --data"),
+        ("train events.npz --data events.npz", "a config ends in .toml"),
+        ("train events.npz --label yy", "did you mean 'y'"),
+        ("train events.npz --target onxx", "'onnx'"),
+        ("train net.toml --device tpu", "tpu"),
+        ("train .", "is a folder"),
         ("train net.toml --data wide.npy", "--label"),
         ("inspect events.npz", "not a Lamella model"),
         ("predict m.lamella nan.npy", "nan.npy, row 1: the value at [0, 0] is missing or nan"),
@@ -246,10 +234,11 @@ def test_inspect_info_and_version(run, model):
         ("evaluate m.lamella wide.npy", "--label"),
     ],
 )
-def test_a_mistake_on_the_command_line_is_one_line(run, model, line, message):
+def test_a_mistake_on_the_command_line_is_one_line(model, line, message):
     np.save("nan.npy", np.stack([X[0], X[1] * np.nan]))
     np.save("wide.npy", np.zeros((2, 5, 5)))
-    assert message in run(line, status=1)
+    (said,) = run(line, status=1).splitlines()
+    assert message in said
 
 
 @pytest.mark.parametrize("line", ["predict m.lamella many.npy", "info"])

@@ -1,6 +1,7 @@
 """The simulated showers, and `lamella train demo`."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -30,11 +31,14 @@ def test_the_demo_says_that_it_is_simulated_and_can_run_twice(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sources, "DEMO_TRAINING_EVENTS", 8)
     monkeypatch.setattr(sources, "DEMO_VALIDATION_EVENTS", 4)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)  # As in an install with no extras.
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     lines = ["train demo --epochs 1"] * 2 + ["evaluate runs/demo/model.lamella demo --json"]
     for line in lines:
         with pytest.raises(SystemExit, match="^0$"):
             main(line.split())
     out = capsys.readouterr().out
     assert "simulated" in out
+    assert "pip install 'lamella[report]'" in out
     earlier = json.loads((tmp_path / "runs/demo/metrics.jsonl").read_text())
     assert json.loads(out.splitlines()[-1])["loss"] == pytest.approx(earlier["val_loss"], rel=1e-4)

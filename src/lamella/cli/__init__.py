@@ -2,17 +2,24 @@
 
 import os
 import sys
+import time
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
 import lamella
-from lamella.cli import convert, evaluate, info, inspect, predict, profile, train
+from lamella.cli import convert, evaluate, info, inspect, options, predict, profile, train
 from lamella.core.errors import LamellaError
+from lamella.parallel import world
+
+# The library's remedies name arguments of Python, for which the command line has options.
+_AS_OPTIONS = {"resume=False": "--restart", "input_shape=": "--input-shape "}
+# Most errors happen on all ranks, and the first should be the one to tell.
+_SECONDS_FOR_THE_FIRST_RANK = 0.5
 
 app = typer.Typer(
-    help="Train convolutional networks on scientific data.",
+    help="Train convolutional and sequence networks on scientific data.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -48,9 +55,12 @@ def _common_options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    words = list(options.spread_features(sys.argv[1:] if arguments is None else arguments))
+    if world.rank():
+        _discard_output()
     try:
         try:
-            app(arguments, prog_name="lamella")
+            app(words, prog_name="lamella")
         finally:
             sys.stdout.flush()  # Here, where a failure can still be handled.
     except LamellaError as error:
@@ -59,12 +69,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"out of memory: {error}")
     except OSError as error:
         # Python flushes again on exit, and would report the same failure a second time.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         if isinstance(error, BrokenPipeError):
             sys.exit(1)
         _fail(str(error))
 
 
+def _discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _fail(message: str) -> NoReturn:
+    for argument, option in _AS_OPTIONS.items():
+        message = message.replace(argument, option)
+    if ranks := world.started():
+        time.sleep(_SECONDS_FOR_THE_FIRST_RANK if world.rank() else 0)
+        ranks.abort(message)
     print(f"error: {message}", file=sys.stderr)
     sys.exit(1)

@@ -4,59 +4,102 @@ import codecs
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from lamella.core.errors import ArgumentError, FormatError
 from lamella.core.spelling import suggest
-from lamella.data.paths import file_errors
+from lamella.data.paths import as_path, file_errors
 
 Count = Annotated[int, Meta(ge=1)]
+Seed = Annotated[int, Meta(ge=0)]
+Names = str | list[str]
 #: A class by its `type`, beside the arguments of its constructor.
 Table = dict[str, Any]
+#: One sample's shape, in which "free" is a length that varies.
+Extents = list[Count | Literal["free"]]
+#: A share of the samples, a file, or a file for each class.
+HeldBack = Annotated[float, Meta(ge=0, lt=1)] | str | dict[str, Names]
 
 _LARGEST_CONFIG = 2**22
 
 
-class DataSection(Struct):
-    #: The training file, or the folder that holds `train`.
-    path: str | None = None
+class DataSection(Struct, omit_defaults=True):
+    #: The training files, or the folder that holds `train`.
+    path: Names | None = None
     train: str | None = None
-    #: A file beside the training file, or the fraction of the samples to hold back.
-    validation: str | Annotated[float, Meta(gt=0, lt=1)] | None = None
-    features: str | list[str] | None = None
-    label: str | None = None
+    #: The files of each class, or else the labels' names in order.
+    classes: dict[str, Names] | list[str] | None = None
+    features: Names | dict[str, Names] | None = None
+    shapes: Extents | dict[str, Extents] | None = None
+    label: Names | dict[str, Names] | None = None
     weight: str | None = None
+    cut: str | None = None
+    memory: str | Count | None = None
+    validation: HeldBack | None = None
     validation_label: str | None = None
     validation_weight: str | None = None
+    test: HeldBack | None = None
+    test_label: str | None = None
+    test_weight: str | None = None
+    split_seed: Seed = 0
+    balance: str | None = None
+    flip: int | list[int] | None = None
+    crop: Count | list[Count] | None = None
 
 
-class ModelSection(Struct):
-    layers: Annotated[list[Table], Meta(min_length=1)]
-    #: One sample's shape. By default the data decides.
-    input: list[Count] | None = None
-    channels_last: bool = False
+class ModelSection(Struct, omit_defaults=True):
+    #: A model to start from, and the layer at which it is to end.
+    file: str | None = None
+    cut: str | None = None
+    #: By default the data decides.
+    input: Extents | dict[str, Extents] | None = None
+    #: For all inputs, or the names of some.
+    channels_last: bool | list[str] = False
+    sequence: bool | list[str] = False
+    layers: list[Table] = []
+    outputs: list[str] | None = None
+    freeze: Names = []
+    #: The arguments of `models.load_weights`.
+    weights: Table | None = None
 
 
-class TrainSection(Struct):
-    loss: str = "cross_entropy"
-    epochs: Count = 10
-    batch_size: Count = 128
-    seed: Annotated[int, Meta(ge=0)] = 0
-    precision: str = "float32"
+class TrainSection(Struct, omit_defaults=True):
+    """What is None is chosen once the data is known."""
+
+    loss: str | Table | None = None
+    metrics: list[str] | dict[str, list[str]] | None = None
+    epochs: Count | None = None
+    batch_size: Count | None = None
+    accumulate: Count = 1
+    shuffle: bool = True
+    seed: Seed | None = None
+    precision: str | None = None
+    device: str = "cpu"
+    callbacks: list[Table] | None = None
+    checkpoint_steps: Count | None = None
+    checkpoint_seconds: Annotated[float, Meta(ge=0)] = 300
+    report: bool = True
+    target: str | None = None
 
 
-class Config(Struct):
-    model: ModelSection
+class Config(Struct, omit_defaults=True):
     data: DataSection = field(default_factory=DataSection)
-    train: TrainSection = field(default_factory=TrainSection)
+    model: ModelSection = field(default_factory=ModelSection)
+    tmva: dict[str, str | int | float | bool] | None = None
     optimizer: Table = {}
+    train: TrainSection = field(default_factory=TrainSection)
+    parallel: Table = {}
+
+    @property
+    def names_a_net(self) -> bool:
+        return bool(self.model.layers or self.model.file) or self.tmva is not None
 
 
 def read_config(path: Path) -> Config:
-    """The checked config, in which `data.path` is counted from the file's own folder."""
+    """The checked config, whose paths are counted from the file's own folder."""
     with file_errors("read", path), path.open("rb") as stream:
         content = stream.read(_LARGEST_CONFIG + 1)
     try:
@@ -72,9 +115,29 @@ def read_config(path: Path) -> Config:
         config = msgspec.convert(tables, Config)
     except ValueError as error:
         raise FormatError(f"{path}: {str(error).replace('`$.', '`')}") from None
-    if config.data.path is not None:
-        config.data.path = str(path.parent / Path(config.data.path).expanduser())
+    data, model = config.data, config.model
+    data.path, model.file = anchored(data.path, path.parent), anchored(model.file, path.parent)
+    for key in ("classes", "validation", "test"):
+        if isinstance(getattr(data, key), dict):
+            setattr(data, key, anchored(getattr(data, key), path.parent))
+    if model.weights and "path" in model.weights:
+        model.weights["path"] = anchored(model.weights["path"], path.parent)
     return config
+
+
+def anchored(paths: Any, folder: Path = Path()) -> Any:
+    """Absolute paths, so that a config that is written elsewhere finds the same files."""
+    if isinstance(paths, dict):
+        return {name: anchored(item, folder) for name, item in paths.items()}
+    if isinstance(paths, list):
+        return [anchored(item, folder) for item in paths]
+    if not isinstance(paths, str) or "://" in paths:
+        return paths
+    return str(folder.absolute() / as_path(paths))
+
+
+def shape_of(extents: Extents) -> tuple[int | None, ...]:
+    return tuple(None if extent == "free" else extent for extent in extents)
 
 
 def check_keys(table: Mapping[str, Any], known: Collection[str], where: str) -> None:
@@ -91,8 +154,13 @@ def _parsed(content: bytes) -> dict[str, Any]:
     except UnicodeDecodeError:
         text = None
     if text is None or "\0" in text or len(content) > _LARGEST_CONFIG:
-        raise FormatError("a config is a TOML text file in UTF-8; data files go after --data")
+        raise FormatError("a config is a TOML text file in UTF-8")
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise FormatError(f"it is not valid TOML: {error}") from None
+
+
+def listed(value: Any) -> list[Any]:
+    """Where a config takes a list, it takes a single item too."""
+    return value if isinstance(value, list) else [value]

@@ -1,92 +1,128 @@
-"""Models and optimizers from the tables of a config."""
+"""Optimizers, losses, callbacks and layouts from the tables of a config."""
 
-from collections.abc import Mapping
-from inspect import isabstract
+import fnmatch
+from collections.abc import Callable, Collection, Mapping
+from inspect import Parameter, isabstract, signature
 from typing import Any
 
 from lamella import nn, optim
-from lamella.cli.config import ModelSection, Table, check_keys
-from lamella.core.dtypes import Shape
-from lamella.core.errors import ArgumentError
+from lamella.cli.config import Table, check_keys, listed
+from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
-from lamella.formats.catalog import built_in_layers, parameters_of
+from lamella.formats.catalog import parameters_of
+from lamella.parallel import world
+from lamella.parallel.layout import Parallel
+from lamella.train import callbacks
+from lamella.train.objective import Objective
+from lamella.train.tensorboard import TensorBoard
 
-# In a layer's table, the names of the layers that feed it; and the name of the model's input there.
-_FROM, _INPUT = "from", "input"
+Maker = Callable[..., Any]
+
+# In [optimizer], the settings of single layers.
+_CONFIGURE = "configure"
 
 
-def make_optimizer(table: Table) -> optim.Optimizer:
-    exported = {name: getattr(optim, name) for name in optim.__all__}
-    kinds = {name: kind for name, kind in exported.items() if not isabstract(kind)}
-    optimizer: optim.Optimizer = _instance({"type": "Adam"} | table, kinds, "[optimizer]")
+def make_optimizer(table: Table, model: nn.Model | None = None) -> optim.Optimizer:
+    """Without a `model`, the settings of single layers are left out."""
+    settings = {"type": "Adam"} | {key: _rate(value) for key, value in table.items()}
+    kinds = _exported(optim)
+    optimizer: optim.Optimizer = instance(settings, kinds, "[optimizer]", [_CONFIGURE])
+    for own in listed(table.get(_CONFIGURE, [])):
+        if not isinstance(own, dict) or "layers" not in own:
+            raise ArgumentError(
+                'optimizer.configure lists tables such as { layers = "conv*", lr_factor = 0.1 }'
+            )
+        if model is not None:
+            layers = layers_matching(model, own["layers"], "optimizer.configure")
+            optimizer.configure(layers, **{key: own[key] for key in own if key != "layers"})
     return optimizer
 
 
-def make_layers(section: ModelSection) -> list[nn.Layer]:
-    kinds = {
-        name: kind for name, kind in built_in_layers().items() if not issubclass(kind, nn.Model)
-    }
-    return [
-        _instance(table, kinds, f"layer {number}", ignore=(_FROM,))
-        for number, table in enumerate(section.layers, start=1)
-    ]
+def make_callbacks(tables: list[Table]) -> list[callbacks.Callback]:
+    kinds = _exported(callbacks) | {"TensorBoard": TensorBoard}
+    kinds = {name: kind for name, kind in kinds.items() if name not in ("Callback", "Run")}
+    return [instance(table, kinds, f"callback {n}") for n, table in enumerate(tables, start=1)]
 
 
-def make_model(
-    section: ModelSection, layers: list[nn.Layer], sample: Shape, input_name: str | None
-) -> nn.Model:
-    """Connects `layers`, for data whose samples have the shape `sample`."""
-    if any(layer.name == input_name for layer in layers):
-        input_name = None
-    shape = section.input or _input_shape(sample, layers, section.channels_last)
-    first = nn.Input(shape, channels_last=section.channels_last, name=input_name)
-    if all(_FROM not in table for table in section.layers):
-        return nn.Sequential(first, *layers)
-    named: dict[str, nn.Symbol] = {_INPUT: first}
-    latest: nn.Symbol = first
-    for number, (table, layer) in enumerate(zip(section.layers, layers, strict=True), start=1):
-        sources = table.get(_FROM, [])
-        sources = sources if isinstance(sources, list) else [sources]
-        for name in map(str, sources):
-            if name not in named:
-                raise ArgumentError(f"layer {number} follows no {name!r}; {suggest(name, named)}")
-        latest = layer(*([named[str(name)] for name in sources] or [latest]))
-        if layer.name:
-            named[layer.name] = latest
-    model = nn.Model(first, latest)
-    for number, layer in enumerate(layers, start=1):
-        if layer not in model.layers:
-            raise ArgumentError(f"nothing uses the result of layer {number}")
-    return model
+def make_loss(given: str | Table) -> Any:
+    """A name, a table of `type` and options, or a table of either by output."""
+    if isinstance(given, dict) and "type" not in given:
+        return {name: make_loss(item) for name, item in given.items()}
+    options = dict(given) if isinstance(given, dict) else {"type": given}
+    return Objective(options.pop("type"), **options)
 
 
-def _input_shape(sample: Shape, layers: list[nn.Layer], channels_last: bool) -> Shape:
-    """Signals and images without a channel axis get one, if a window is to slide over them."""
-    kernel = next((vars(layer)["kernel"] for layer in layers if "kernel" in vars(layer)), None)
-    if kernel is None:
-        return sample or (1,)
-    spatial = len(kernel) if isinstance(kernel, list) else min(len(sample), 2)
-    if len(sample) != spatial:
-        return sample
-    return (*sample, 1) if channels_last else (1, *sample)
+def make_layout(table: Table) -> Parallel | None:
+    """From [parallel]. Under a launcher, an empty table splits the samples."""
+    return _parallel(table, "[parallel]") if table or world.size() > 1 else None
 
 
-def _instance(
-    table: Table, kinds: Mapping[str, type], where: str, ignore: tuple[str, ...] = ()
-) -> Any:
+def _parallel(table: Any, where: str) -> Parallel:
+    if not isinstance(table, dict):
+        raise ArgumentError(f"{where} must be a table, such as {{ channel = 2 }}, got {table!r}")
+    if isinstance(layers := table.get("layers"), dict):
+        own = {name: _parallel(item, f"{where}, {name!r}") for name, item in layers.items()}
+        table = table | {"layers": own}
+    parallel: Parallel = called(Parallel, table, where)
+    return parallel
+
+
+def layers_matching(model: nn.Model, patterns: Any, where: str) -> list[nn.Layer]:
+    named = {path[:-1]: layer for path, layer in model.walk() if path}
+    found = []
+    for pattern in map(str, listed(patterns)):
+        names = [name for name in named if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+        if not names:
+            raise ArgumentError(f"{where}: no layer matches {pattern!r}; {suggest(pattern, named)}")
+        found += [named[name] for name in names]
+    return found
+
+
+def kind_of(table: Table, kinds: Mapping[str, Maker], where: str) -> Maker:
     name = table.get("type")
     if not isinstance(name, str):
         raise ArgumentError(f"{where} needs a type, such as type = {next(iter(kinds))!r}")
-    kind = next((kinds[known] for known in kinds if known.casefold() == name.casefold()), None)
-    if kind is None:
-        raise ArgumentError(f"{where} has the unknown type {name!r}; {suggest(name, kinds)}")
-    where = f"{where} ({kind.__name__})"
-    parameters = parameters_of(kind)
-    check_keys(table, [*parameters, "type", *ignore], where)
+    for known, kind in kinds.items():
+        if known.casefold() == name.casefold():
+            return kind
+    raise ArgumentError(f"{where} has the unknown type {name!r}; {suggest(name, kinds)}")
+
+
+def instance(
+    table: Table, kinds: Mapping[str, Maker], where: str, ignore: Collection[str] = ()
+) -> Any:
+    kind = kind_of(table, kinds, where)
+    return called(kind, table, f"{where} ({kind.__name__})", ["type", *ignore])
+
+
+def called(maker: Maker, table: Table, where: str, ignore: Collection[str] = ()) -> Any:
+    """`maker` with the table's settings. TOML has no None, so "none" stands for it."""
+    parameters = parameters_for(maker)
+    check_keys(table, [*parameters, *ignore], where)
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in table:
             raise ArgumentError(f"{where} needs the setting {key!r}")
+    given = {key: table[key] for key in parameters if key in table}
     try:
-        return kind(**{key: value for key, value in table.items() if key in parameters})
-    except ArgumentError as error:
+        return maker(**{key: None if value == "none" else value for key, value in given.items()})
+    except (ArgumentError, ArgumentTypeError) as error:
         raise ArgumentError(f"{where}: {error}") from None
+
+
+def parameters_for(maker: Maker) -> Mapping[str, Parameter]:
+    return parameters_of(maker) if isinstance(maker, type) else signature(maker).parameters
+
+
+def _rate(value: Any) -> Any:
+    """A table with a type is a schedule, which may hold others."""
+    if isinstance(value, list):
+        return [_rate(item) for item in value]
+    if not isinstance(value, dict) or "layers" in value:
+        return value
+    settings = {key: _rate(item) for key, item in value.items()}
+    return instance(settings, _exported(optim.schedules), "the schedule")
+
+
+def _exported(module: Any) -> dict[str, Maker]:
+    exported = {name: getattr(module, name) for name in module.__all__}
+    return {name: kind for name, kind in exported.items() if not isabstract(kind)}

@@ -1,15 +1,15 @@
 """`lamella evaluate`."""
 
-import json
-import math
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from msgspec.structs import replace
+from typer import Argument, BadParameter, Option
 
-from lamella.cli import options, sources
+from lamella import nn
+from lamella.cli import construct, options, results, sources
+from lamella.cli.automatic.tasks import loss_name, usual_metrics
+from lamella.cli.job import LABEL, LOSS
 from lamella.cli.models import load_model
-from lamella.core.errors import ArgumentError
-from lamella.data import load
 from lamella.primitives.loss import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, MSE
 from lamella.train.trainer import Trainer
 
@@ -18,35 +18,71 @@ _LOSS_FOR_ACTIVATION = {"softmax": CROSS_ENTROPY, "sigmoid": BINARY_CROSS_ENTROP
 
 def evaluate(
     model_file: options.ModelFile,
-    data_file: options.DataFile,
-    features: options.Features = None,
+    data_file: Annotated[str | None, Argument(metavar="DATA", help=options.DATA_HELP)] = None,
+    classes: options.Classes = None,
     label: options.Label = None,
+    features: options.Features = None,
+    shapes: options.Shapes = None,
     weight: options.Weight = None,
+    cut: options.Cut = None,
     loss: Annotated[
         str | None,
-        Option(metavar="NAME", help="By default, the one that suits the model's output."),
+        Option(metavar="NAME", help="By default, the one that the model was trained with."),
+    ] = None,
+    metrics: Annotated[
+        str | None, Option(metavar="NAMES", help="Such as roc_auc,rejection@0.9,confusion.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    input_shape: options.InputShape = None,
     batch_size: options.BatchSize = None,
+    memory: options.Memory = None,
+    device: options.Device = None,
+    spatial: options.Spatial = None,
     threads: options.Threads = None,
 ) -> None:
-    """Print a model's loss and accuracy on labelled data."""
-    options.use_threads(threads)
-    model = load_model(model_file)
-    if len(model.graph.outputs) > 1:
-        raise ArgumentError("a model with several outputs is evaluated in Python, by its Trainer")
-    trainer = Trainer(model, loss or _LOSS_FOR_ACTIVATION[model._activations()[0]])
+    """Print a model's loss and metrics on labelled data."""
+    if data_file is None and not classes:
+        raise BadParameter("give a data file, or --class NAME=PATH for each class")
+    options.use_machine(threads)
+    model = load_model(model_file, input_shape)
     if data_file == sources.DEMO:
         data = sources.demo_validation_data()
     else:
-        names = options.feature_names(features)
-        data = load(data_file, features=names, label=label, weight=weight, model=model)
-    data = sources.shaped_for(model, sources.labelled(data, data_file).with_unit_weights())
-    metrics = {"samples": len(data), **trainer.evaluate(data, batch_size=batch_size)}
-    if as_json:
-        print(
-            json.dumps({k: value if math.isfinite(value) else None for k, value in metrics.items()})
+        section = options.data_section(
+            path=data_file,
+            classes=classes,
+            features=features,
+            shapes=shapes,
+            label=label,
+            weight=weight,
+            cut=cut,
+            memory=memory,
         )
-    else:
-        for name, value in metrics.items():
-            print(f"{name:<10}{value if isinstance(value, int) else format(value, '.6g')}")
+        if not label and not classes:
+            section = replace(section, label=model.metadata.get(LABEL))
+        data = sources.read(section, model).with_unit_weights()
+    chosen = loss or model.metadata.get(LOSS) or _loss_for(model)
+    wanted = metrics.replace(",", " ").split() if metrics else _metrics_for(model, chosen)
+    trainer = Trainer(
+        model,
+        construct.make_loss(chosen),
+        parallel=construct.make_layout(options.layout(spatial)),
+        metrics=wanted,
+        device=device or "cpu",
+    )
+    scores = {"samples": len(data), **trainer.evaluate(data, batch_size=batch_size)}
+    print(results.as_json(scores) if as_json else results.as_table({"": scores}))
+
+
+def _loss_for(model: nn.Model) -> dict[str, str]:
+    pairs = zip(model.graph.output_names, model._activations(), strict=True)
+    return {name: _LOSS_FOR_ACTIVATION[activation] for name, activation in pairs}
+
+
+def _metrics_for(model: nn.Model, loss: Any) -> Any:
+    graph = model.graph
+    each = {
+        name: usual_metrics(loss_name(loss, name), len(output.shape) > 1)
+        for name, output in zip(graph.output_names, graph.outputs, strict=True)
+    }
+    return each if len(each) > 1 else next(iter(each.values()))

@@ -16,9 +16,10 @@ def inspect(
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="Write the drawing to this file.")
     ] = None,
+    input_shape: options.InputShape = None,
 ) -> None:
     """Check a model file, and show its layers, shapes and settings."""
-    model = load_model(model_file)
+    model = load_model(model_file, input_shape)
     if output is not None:
         write_atomically(output, model.draw().encode())
         return
@@ -26,6 +27,10 @@ def inspect(
         print(model.draw(), end="")
         return
     print(f"{model_file}: {model.dtype}, output activation {model.output_activation or 'none'}")
+    for name, features in (model.feature_names or {}).items():
+        print(f"features of {name}: {', '.join(features)}")
+    if model.class_names:
+        print(f"classes: {', '.join(model.class_names)}")
     print(f"\n{model.summary()}")
     configured = {path[:-1]: layer for path, layer in model.walk() if layer.config()}
     width = max(map(len, configured), default=0)

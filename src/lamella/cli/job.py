@@ -1,62 +1,244 @@
-"""From a config to a model, its trainer and its data."""
+"""From a config to a model, its data and the phases of its training."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
-from lamella.cli import construct, sources
-from lamella.cli.config import Config, read_config
-from lamella.core import random
+from lamella import nn
+from lamella.cli import construct, sources, wiring
+from lamella.cli.automatic import choosing, tasks
+from lamella.cli.config import Config, DataSection, ModelSection, anchored, listed, read_config
+from lamella.cli.models import load_model
+from lamella.cli.sources import Parts
+from lamella.core import checks, random
+from lamella.core.errors import ArgumentError
 from lamella.data import Dataset
-from lamella.train.trainer import Trainer
+from lamella.optim import Optimizer
+from lamella.primitives import loss as losses
+from lamella.train.callbacks import Callback, EarlyStopping, KeepBest
+
+#: In a model's metadata, what `evaluate` would otherwise have to be told again.
+LABEL, LOSS = "label", "loss"
+#: The formats of `--target`, and their files.
+EXPORTS = {"onnx": "model.onnx", "tmva": "model.weights.xml"}
 
 _DEMO_CONFIG = Path(__file__).with_name("demo.toml")
+_EPOCHS, _BATCH_SIZE = 10, 128
+
+
+@dataclass(frozen=True)
+class Phase:
+    optimizer: Optimizer
+    epochs: int
+    batch_size: int
+    callbacks: list[Callback]
+    begin: Callable[[nn.Model], object] | None = None
 
 
 @dataclass(frozen=True)
 class Job:
+    #: With all that was chosen, so that it gives the same job again.
     config: Config
-    trainer: Trainer
-    training: Dataset
-    validation: Dataset | None
-    simulated: bool
+    model: nn.Model
+    loss: Any
+    phases: list[Phase]
+    parts: Parts
+    #: What the user should know about the data and the choices.
+    findings: list[str] = field(default_factory=list)
 
 
-def prepare(source: str, **overrides: Any) -> Job:
-    """`source` is a config's path, or "demo". `overrides` are keys of [data] and [train]."""
-    config = read_config(_DEMO_CONFIG if source == sources.DEMO else Path(source))
-    given = {key: value for key, value in overrides.items() if value is not None}
-    for_data = {key: given.pop(key) for key in config.data.__struct_fields__ if key in given}
-    config = replace(config, data=replace(config.data, **for_data))
-    config = replace(config, train=replace(config.train, **given))
+def is_config(source: str) -> bool:
+    return source == sources.DEMO or Path(source).suffix.lower() == ".toml"
 
-    # These come before the data, so that a slip in the config does not wait for a large file.
-    random.seed(config.train.seed)
-    layers = construct.make_layers(config.model)
-    optimizer = construct.make_optimizer(config.optimizer)
 
-    validation: Dataset | None
-    simulated = source == sources.DEMO and not for_data
-    if simulated:
-        training, validation = sources.demo_training_data(), sources.demo_validation_data()
+def configured(source: str | None, data: Mapping[str, Any], train: Mapping[str, Any]) -> Config:
+    """`source` is a config, "demo" or data. `data` and `train` replace keys of those sections."""
+    if source is not None and is_config(source):
+        config = read_config(_DEMO_CONFIG if source == sources.DEMO else Path(source))
+    elif source is not None and "path" in data:
+        raise ArgumentError(f"{source} is taken for data, beside --data; a config ends in .toml")
     else:
-        training, validation = sources.configured_data(config.data, config.train.seed)
-    assert isinstance(training.x, np.ndarray)
-    model = construct.make_model(config.model, layers, training.x.shape[1:], _input_name(config))
-    return Job(
-        config,
-        Trainer(model, config.train.loss, optimizer, precision=config.train.precision),
-        sources.shaped_for(model, training),
-        validation and sources.shaped_for(model, validation),
-        simulated,
+        config = Config(DataSection(path=anchored(source)))
+    section = config.data
+    if "classes" in data:
+        section = replace(
+            section, label=None, path=None if is_config(source or "") else section.path
+        )
+    elif "label" in data and isinstance(section.classes, dict):
+        section = replace(section, classes=None)
+    given = {key: value for key, value in train.items() if value is not None}
+    settings = replace(config.train, **{"seed": config.train.seed or 0} | given)
+    return replace(config, data=replace(section, **data), train=settings)
+
+
+def prepare(config: Config, demo: bool = False) -> Job:
+    _check(config)
+    findings: list[str] = []
+    start = _model_to_start_from(config.model)
+    simulated = demo and config.data.path is None and config.data.classes is None
+    if simulated:
+        data = sources.demo_training_data()
+        findings = [
+            "The data is simulated: toy 3-D calorimeter showers.",
+            f"Classes: {', '.join(data.classes or ())}.",
+        ]
+    else:
+        config = replace(config, data=sources.located(config.data))
+        if config.tmva is not None:
+            return _booked(config)
+        if config.names_a_net:
+            config, data = _read(config, start)
+        else:
+            config, data, findings = choosing.completed(config)
+    parts = sources.divided(config.data, data, start, config.model.channels_last is True)
+    if simulated and config.data.validation is None:
+        parts = Parts(parts.training, parts.learnt, sources.demo_validation_data(), parts.test)
+
+    random.seed(config.train.seed or 0)
+    section = config.model
+    if section.outputs is None and isinstance(data.label_shape, dict) and section.layers:
+        section = replace(section, outputs=list(data.label_shape))
+    shapes = sources.input_shapes(parts.learnt)
+    model = wiring.make_model(section, start or _inputs(section, shapes))
+    settings = replace(
+        config.train,
+        loss=config.train.loss or _loss_for(model, data),
+        epochs=config.train.epochs or _EPOCHS,
+        batch_size=config.train.batch_size or _BATCH_SIZE,
     )
+    assert settings.loss and settings.epochs and settings.batch_size
+    optimizer = construct.make_optimizer(config.optimizer, model)
+    callbacks = construct.make_callbacks(settings.callbacks or [])
+    phase = Phase(optimizer, settings.epochs, settings.batch_size, callbacks)
+    _remember(model, config.data, data, settings.loss)
+    loss = construct.make_loss(settings.loss)
+    return Job(replace(config, train=settings), model, loss, [phase], parts, findings)
 
 
-def _input_name(config: Config) -> str | None:
-    """An input that is named after its array lets `predict` find that array by itself."""
-    features = config.data.features
-    names = [features] if isinstance(features, str) else features or []
-    return names[0] if len(names) == 1 and "." not in names[0] else None
+def _check(config: Config) -> None:
+    """These come before the data, so that a slip in the config does not wait for a large file."""
+    wiring.check_layers(config.model)
+    construct.make_optimizer(config.optimizer)
+    construct.make_callbacks(config.train.callbacks or [])
+    construct.make_layout(config.parallel)
+    if config.train.loss is not None:
+        construct.make_loss(config.train.loss)
+    if config.train.target is not None:
+        checks.choice("the target", config.train.target, EXPORTS)
+    if config.tmva is not None and (config.model != ModelSection() or config.optimizer):
+        raise ArgumentError("[tmva] sets the net and the optimizer; remove [model] and [optimizer]")
+    if not config.names_a_net and config.model != ModelSection():
+        raise ArgumentError("[model] needs layers or a file; without that section a net is chosen")
+    if config.model.cut is not None and config.model.file is None:
+        raise ArgumentError("model.cut shortens the model in model.file; a cut on rows is data.cut")
+
+
+def _model_to_start_from(section: ModelSection) -> nn.Model | None:
+    if section.file is None:
+        return None
+    shape = "x".join(map(str, section.input)) if isinstance(section.input, list) else None
+    model = load_model(Path(section.file), shape)
+    return model if section.cut is None else model.cut(section.cut)
+
+
+def _read(config: Config, start: nn.Model | None) -> tuple[Config, Dataset]:
+    if start is not None and config.model.layers:
+        start.class_names = None  # Those of its old head.
+    section, data = config.data, sources.read(config.data, start)
+    if start is not None:
+        return config, data
+    changed = sources.folded(section, data, config.model.input)
+    if config.train.target == "tmva" and sources.signal_comes_first(data.classes):
+        task = tasks.tasks(data, config.train.loss)[0]
+        changed = choosing.with_classes(changed, data, task, tmva=True)
+    section, data = sources.reread(section, data, changed)
+    return replace(config, data=section), data
+
+
+def _inputs(section: ModelSection, shapes: Mapping[str, Any]) -> list[nn.Input]:
+    if len(shapes) == 1 and any(table.get("name") in shapes for table in section.layers):
+        shapes = {wiring.INPUT: next(iter(shapes.values()))}
+    return wiring.make_inputs(section, shapes)
+
+
+def _loss_for(model: nn.Model, data: Dataset) -> Any:
+    """By the label, and by whether its output has a channel for each class."""
+    graph, chosen = model.graph, {}
+    outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
+    for task in tasks.tasks(data, None):
+        output = outputs.get(str(task.name), graph.outputs[0])
+        loss = task.loss
+        if isinstance(output.layer, nn.TargetScale):
+            loss = losses.MSE
+        elif task.values and output.shape in (task.shape, (1, *task.shape)):
+            loss = losses.BINARY_CROSS_ENTROPY if set(task.values) <= {0, 1} else losses.MSE
+        chosen[task.name] = loss
+    return chosen.get(None, chosen)
+
+
+def _booked(config: Config) -> Job:
+    """The net and the phases of TMVA's option strings."""
+    from lamella.formats.tmva.options import book
+
+    section, data, settings = config.data, sources.read(config.data), config.train
+    task, *others = tasks.tasks(data, settings.loss)
+    shape = data.shapes
+    if others or isinstance(shape, dict) or len(shape) > 1 or len(task.shape) > 1:
+        raise ArgumentError(
+            f"a TMVA net takes one flat row of variables, got {shape}; list them all in `features` "
+            "with no `shapes`, and fold them with InputLayout"
+        )
+    section, data = sources.reread(section, data, choosing.with_classes(section, data, task, True))
+    options: Any = dict(config.tmva or {})
+    if "options" in options:
+        pairs = [f"{key}={value}" for key, value in options.items() if key != "options"]
+        options = ":".join([str(options["options"]), *pairs])
+    count, names = (shape or (1,))[0] or 1, list(data.feature_names or ())
+    classes = 0 if task.shape or task.loss in tasks.REGRESSIONS else len(task.values)
+    kind = "regression" if not classes else "binary" if classes == 2 else "multiclass"
+    random.seed(settings.seed or 0)
+    outputs = classes or (task.shape or (1,))[0] or 1
+    booking = book(options, names if len(names) == count else count, kind, outputs)
+
+    validation = section.validation
+    if validation is None:
+        left = len(data) * (1 - section.test if isinstance(section.test, float) else 1)
+        size = booking.validation
+        validation = size if isinstance(size, float) else size / left
+    parts = sources.divided(replace(section, validation=validation), data, None)
+    if booking.ignore_negative_weights and parts.learnt.weights is not None:
+        learnt = parts.learnt.with_weights(parts.learnt.weights.clip(min=0))
+        parts = Parts(parts.training, learnt, parts.validation, parts.test)
+    phases = [
+        Phase(
+            phase.optimizer,
+            settings.epochs or phase.epochs,
+            settings.batch_size or phase.batch_size,
+            [
+                EarlyStopping(phase.patience, every=phase.validate_every),
+                KeepBest(every=phase.validate_every),
+                *construct.make_callbacks(settings.callbacks or []),
+            ],
+            phase.set_dropout,
+        )
+        for phase in booking.phases
+    ]
+    loss = settings.loss or booking.loss
+    _remember(booking.model, section, data, loss)
+    config = replace(config, data=section)
+    return Job(config, booking.model, construct.make_loss(loss), phases, parts)
+
+
+def _remember(model: nn.Model, section: DataSection, data: Dataset, loss: Any) -> None:
+    model.metadata[LOSS] = loss
+    model.metadata.pop(LABEL, None)
+    if section.label is None or data.feature_names is None:  # Then the label is no column.
+        return
+    model.metadata[LABEL] = section.label
+    if tasks.loss_name(loss, None) in tasks.REGRESSIONS and not isinstance(section.label, dict):
+        names = listed(section.label)
+        if model.graph.outputs[0].shape == (len(names),):
+            model.metadata["target_names"] = names

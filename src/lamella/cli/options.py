@@ -1,42 +1,173 @@
 """The arguments and options that several commands take."""
 
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from lamella.backends.cpu.machine import set_threads
+from lamella.cli import sources
+from lamella.cli.config import DataSection, Extents, Table, anchored
+from lamella.core.errors import ArgumentError
+from lamella.parallel import world
 
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .lamella file.")]
-DataFile = Annotated[
-    str,
-    Argument(metavar="DATA", help="An IDX, .npy or .npz file, or 'demo' for simulated showers."),
+ModelFile = Annotated[
+    Path,
+    Argument(metavar="MODEL", help="A Lamella, ONNX, TMVA, nnabla, Deeplearning4j or LBANN file."),
 ]
+InputShape = Annotated[
+    str | None,
+    Option(metavar="SHAPE", help="As in 1x28x28, for a model file that leaves it open."),
+]
+DATA_HELP = "A data file, FILE:TREE, a quoted pattern, or 'demo' for simulated showers."
 TrainingData = Annotated[
     str | None, Option(metavar="PATH", help="The data file, or the folder of the config's files.")
 ]
+Classes = Annotated[
+    list[str] | None,
+    Option("--class", metavar="NAME=PATH", help="A class and its file or tree, once for each."),
+]
 Features = Annotated[
     list[str] | None,
-    Option(metavar="NAMES", help="The input arrays of a .npz file, separated by commas."),
+    Option(metavar="NAMES", help="The input columns or formulas. INPUT=a,b names an input."),
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="SHAPE", help="Folds a flat array: 1x8x8, or image=1x8x8."),
 ]
 Label = Annotated[
     str | None,
-    Option(metavar="NAME", help="The labels: an array of a .npz file, or else a second file."),
+    Option(metavar="NAME", help="The column or columns to learn; beside a single array, a file."),
 ]
 Weight = Annotated[
     str | None, Option(metavar="NAME", help="The samples' weights, given as for --label.")
 ]
+Cut = Annotated[str | None, Option(metavar="EXPR", help="Use only the rows that pass: 'pt > 20'.")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="Stream data beyond this, as in 2GB.")]
 BatchSize = Annotated[int | None, Option(min=1, metavar="N", help="Samples per batch.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="Where to compute; by default cpu.")]
+Spatial = Annotated[
+    str | None,
+    Option(metavar="RANKS", help="Under MPI, the ranks along each spatial axis: 2, or 2x2x1."),
+]
 Threads = Annotated[
     int | None, Option(min=1, metavar="N", help="Threads to use; by default all that are allowed.")
 ]
 
-
-def feature_names(given: list[str] | None) -> list[str] | None:
-    """`--features a,b` and `--features a --features b` are the same."""
-    return [name.strip() for item in given for name in item.split(",")] if given else None
+_NAMED = re.compile(r"(\w+)=(?!=)(.*)", re.DOTALL)
 
 
-def use_threads(count: int | None) -> None:
-    if count is not None:
-        set_threads(count)
+def spread_features(arguments: Sequence[str]) -> Iterator[str]:
+    """Lets `--features` take all words up to the next option or file, which Click cannot."""
+    taken = None
+    for word in arguments:
+        if word == "--features":
+            taken = 0
+        elif taken is not None:
+            if taken and (word.startswith("-") or word == sources.DEMO or sources.is_data(word)):
+                taken = None
+            else:
+                yield from ["--features"] * bool(taken)
+                taken += 1
+        yield word
+
+
+def data_settings(
+    *,
+    path: str | None = None,
+    classes: list[str] | None = None,
+    features: list[str] | None = None,
+    shapes: list[str] | None = None,
+    label: str | None = None,
+    **plain: Any,
+) -> dict[str, Any]:
+    """The keys of [data] that the options set."""
+    labels = _names(label or "")
+    settings = plain | {
+        "path": anchored(path),
+        "classes": classes and _by_class(classes, "--class"),
+        "features": features and _features(features),
+        "shapes": shapes and _shapes(shapes),
+        "label": labels if len(labels) > 1 else label,
+    }
+    return {key: value for key, value in settings.items() if value not in (None, [])}
+
+
+def data_section(**given: Any) -> DataSection:
+    return sources.located(DataSection(**data_settings(**given)))
+
+
+def held_back(given: list[str] | None, option: str) -> Any:
+    """A share, a file, or NAME=PATH for each class."""
+    if not given:
+        return None
+    if len(given) > 1 or ("=" in given[0] and not sources.is_data(given[0])):
+        return _by_class(given, option)
+    if not (found := re.fullmatch(r"(-?\d*\.?\d+)(%?)", given[0])):
+        return anchored(given[0])
+    share = float(found[1]) / (100 if found[2] else 1)
+    if not 0 <= share < 1:
+        raise BadParameter(
+            f"a share is below 1, as in 0.2 or 20%; got {given[0]}", param_hint=option
+        )
+    return share
+
+
+def extents(text: str, option: str) -> Extents:
+    parts = re.split(r"\s*[x, ]\s*", text.strip("()[] ,").lower())
+    if not all(part == "free" or (part.isdecimal() and int(part)) for part in parts):
+        raise BadParameter(f"expected sizes such as 1x8x8, got {text!r}", param_hint=option)
+    return ["free" if part == "free" else int(part) for part in parts]
+
+
+def layout(spatial: str | None) -> Table:
+    """The keys of [parallel] that the options set."""
+    return {} if spatial is None else {"spatial": extents(spatial, "--spatial")}
+
+
+def use_machine(threads: int | None) -> None:
+    if world.size() > 1:
+        world.world()  # Joins the other ranks now, so that any error from here on ends them too.
+    if threads is not None:
+        set_threads(threads)
+
+
+def _by_class(given: list[str], option: str) -> dict[str, Any]:
+    paths: dict[str, list[str]] = {}
+    for item in given:
+        name, _, path = item.partition("=")
+        if not name or not path:
+            raise BadParameter(f"expected NAME=PATH, got {item!r}", param_hint=option)
+        paths.setdefault(name, []).append(anchored(path))
+    return {name: each[0] if len(each) == 1 else each for name, each in paths.items()}
+
+
+def _features(given: list[str]) -> list[str] | dict[str, list[str]]:
+    groups: dict[str | None, list[str]] = {}
+    for item in given:
+        named = _NAMED.fullmatch(item)
+        groups.setdefault(named and named[1], []).extend(_names(named[2] if named else item))
+    if None in groups and len(groups) > 1:
+        raise ArgumentError(f"name the input of {groups[None]} too, as in --features INPUT=a,b")
+    return groups.get(None) or {str(name): names for name, names in groups.items()}
+
+
+def _shapes(given: list[str]) -> Extents | dict[str, Extents]:
+    if len(given) == 1 and "=" not in given[0]:
+        return extents(given[0], "--shape")
+    pairs = (item.rpartition("=") for item in given)
+    return {name: extents(text, "--shape") for name, _, text in pairs}
+
+
+def _names(text: str) -> list[str]:
+    """Commas separate names, but for those within a formula's brackets or quotes."""
+    names, depth = [""], 0
+    for token in re.findall(r"`[^`]*`|\"[^\"]*\"|.", text, re.DOTALL):
+        depth += (token in "([") - (token in ")]")
+        if token == "," and depth <= 0:
+            names.append("")
+        else:
+            names[-1] += token
+    return [name.strip() for name in names if name.strip()]

@@ -1,53 +1,158 @@
 """`lamella predict`."""
 
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+import numpy as np
+from typer import Argument, Option
 
-from lamella.cli import options, sources
+from lamella import nn
+from lamella.cli import construct, options, sources
+from lamella.cli.boxes import Boxes
 from lamella.cli.models import load_model
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
-from lamella.data import load, write
+from lamella.data import Dataset, files, write
 from lamella.data.writing import output_path
+from lamella.parallel import world
+from lamella.plan.planner import Planner
 from lamella.train.samples import check_finite, with_channel_axes
+from lamella.train.target_masks import target_masks
+
+# So many input numbers are read at a time.
+_BLOCK = 2**22
 
 
 def predict(
     model_file: options.ModelFile,
-    data_file: options.DataFile,
+    data_file: Annotated[str, Argument(metavar="DATA", help=options.DATA_HELP)],
     output: Annotated[
-        Path | None,
+        str | None,
         Option(
-            "--output", "-o", metavar="FILE", help="A file to write; its suffix sets the format."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .csv, .tsv, .parquet, .h5, .npy, .npz or .root file to write.",
         ),
     ] = None,
     raw: Annotated[bool, Option("--raw", help="Give logits, not probabilities.")] = False,
     features: options.Features = None,
+    shapes: options.Shapes = None,
+    cut: options.Cut = None,
+    input_shape: options.InputShape = None,
     batch_size: options.BatchSize = None,
+    memory: options.Memory = None,
+    device: options.Device = None,
+    spatial: options.Spatial = None,
     threads: options.Threads = None,
 ) -> None:
-    """Write a model's outputs, as CSV unless -o says otherwise."""
-    options.use_threads(threads)
-    model = load_model(model_file)
-    graph = model.graph
-    if output is not None:
-        _check_output(output_path(output), Path(data_file))
+    """Write a model's outputs row by row, as CSV unless -o says otherwise."""
+    options.use_machine(threads)
+    model = load_model(model_file, input_shape)
+    path = None if output in (None, "-") else output_path(output)
     if data_file == sources.DEMO:
         data = sources.demo_validation_data()
     else:
-        data = load(data_file, features=options.feature_names(features), label=False, model=model)
-    inputs = model.checked_inputs(with_channel_axes(model, sources.shaped_for(model, data).x))
-    x = dict(zip(graph.input_names, inputs, strict=True))
-    for name, values in x.items():
-        check_finite(f"input {name!r}", values, model.dtype)
+        section = options.data_section(
+            path=data_file, features=features, shapes=shapes, cut=cut, memory=memory
+        )
+        for source, _ in files.located(section.path):
+            if path is not None and path.exists() and path.samefile(source):
+                raise ArgumentError(
+                    f"writing to {path} would destroy the data; choose another name"
+                )
+        data = sources.read(section, model, labels=False)
+    if not len(data):
+        raise ArgumentError(f"{data_file} holds no samples")
+    settings: dict[str, Any] = {"raw": raw, "batch_size": batch_size, "device": device or "cpu"}
+    if layout := construct.make_layout(options.layout(spatial)):
+        settings["parallel"] = layout
+        if path is not None and path.suffix.lower() in (".h5", ".hdf5") and _has_cells(model, data):
+            _write_in_parts(model, data, settings, path)
+            return
+    # A .npy file is most useful as one plain array.
+    named = path is None or path.suffix.lower() != ".npy"
+    results = _results(model, data, settings)
+    if world.rank() == 0:
+        write(output or "-", (_columns(model, result, raw, named) for result in results))
+    deque(results, maxlen=0)  # The other ranks only do their share.
 
-    results = model.predict(x, raw=raw, batch_size=batch_size)
-    if not isinstance(results, dict):
-        results = {"probability" if model.output_activation and not raw else "output": results}
-    write(output or "-", results)
+
+def _has_cells(model: nn.Model, data: Dataset) -> bool:
+    graph = model.graph
+    return data.mask is None and all(len(output.shape) > 1 for output in graph.outputs)
 
 
-def _check_output(output: Path, data: Path) -> None:
-    if output.exists() and data.exists() and output.samefile(data):
-        raise ArgumentError(f"writing to {output} would destroy the data; choose another name")
+def _write_in_parts(model: nn.Model, data: Dataset, settings: dict[str, Any], path: Path) -> None:
+    """No rank holds a whole sample, of the inputs or of the results."""
+    graph = model.graph
+    if len(graph.outputs) == 1:  # The file's array takes the name of the output.
+        (last,), name = graph.output_names, _array_name(model, settings["raw"])
+        activation = model._activations()[0]
+        model = model if last == name else model.insert(nn.Identity(name=name), after=last)
+        model.output_activation = activation
+    inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
+    given = data.x if isinstance(data.x, dict) else {graph.input_names[0]: data.x}
+    x = {name: Boxes(values, inputs.get(name)) for name, values in given.items()}
+    model.predict(x, out=path, **settings)
+
+
+def _array_name(model: nn.Model, raw: bool) -> str:
+    return "probability" if model.output_activation and not raw else "output"
+
+
+def _results(
+    model: nn.Model, data: Dataset, settings: dict[str, Any]
+) -> Iterator[dict[str, Buffer]]:
+    """By output. One of free length is as long as the longest sample, and NaN after its end."""
+    graph, planner = model.graph, Planner()
+    longest = _longest(data) if any(None in y.shape for y in graph.outputs) else 0
+    unit = settings["batch_size"] or 1
+    batches: Any = data.batches(max(_BLOCK // sources.sample_size(data) // unit, 1) * unit)
+    with closing(batches):
+        for batch in batches:
+            inputs = model.checked_inputs(with_channel_axes(model, batch.x))
+            x = dict(zip(graph.input_names, inputs, strict=True))
+            for name, values in x.items():
+                check_finite(f"input {name!r}", values, model.dtype)
+            found = model.predict(x, mask=batch.mask, **settings)
+            results = found if isinstance(found, dict) else {graph.output_names[0]: found}
+            if longest:
+                real = target_masks(model, planner, inputs, model.checked_masks(batch.mask, inputs))
+                for (name, values), mask in zip(list(results.items()), real, strict=True):
+                    results[name] = values if mask is None else _padded(values, mask, longest)
+            yield results
+
+
+def _longest(data: Dataset) -> int:
+    masks = data.mask.values() if isinstance(data.mask, dict) else [data.mask]
+    return max((int(mask.shape[1]) for mask in masks if mask is not None), default=0)
+
+
+def _padded(values: Buffer, mask: Buffer, length: int) -> Buffer:
+    if values.shape[2] > length:
+        raise ArgumentError("the model makes sequences longer; predict with it in Python")
+    padded = np.full((*values.shape[:2], length, *values.shape[3:]), np.nan, values.dtype)
+    rows, steps = np.nonzero(mask)
+    padded[rows, :, steps] = values[rows, :, steps]
+    return padded
+
+
+def _columns(
+    model: nn.Model, results: dict[str, Buffer], raw: bool, named: bool
+) -> dict[str, Buffer]:
+    """A column for each class or target, where the model knows their names."""
+    if len(results) > 1:
+        return results
+    (values,) = results.values()
+    names = model.class_names or model.metadata.get("target_names") or ()
+    probabilities = bool(model.output_activation) and not raw
+    if named and values.ndim == 2:
+        if len(names) == 2 and values.shape[1] == 1 and probabilities:
+            values = np.concatenate([1 - values, values], axis=1)
+        if len(set(names)) == values.shape[1]:
+            return dict(zip(names, values.T, strict=True))
+    return {_array_name(model, raw): values}

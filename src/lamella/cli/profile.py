@@ -1,16 +1,20 @@
 """`lamella profile`."""
 
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Argument, Option
 
-from lamella.cli import options
-from lamella.cli.job import prepare
+from lamella import nn
+from lamella.cli import options, running, sources
+from lamella.cli.job import Job, configured, is_config, prepare
 from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError
+from lamella.nn._transforms import fit_transforms
 from lamella.train.profiling import Profile
+from lamella.train.source import Source
 from lamella.train.trainer import Trainer
 
 _BATCH_SIZE = 32
@@ -18,34 +22,46 @@ _BATCH_SIZE = 32
 
 def profile(
     source: Annotated[
-        str, Argument(metavar="CONFIG_OR_MODEL", help="A TOML file, 'demo', or a model file.")
+        str, Argument(metavar="CONFIG_OR_MODEL", help="A .toml file, 'demo', or a model file.")
     ],
     data: options.TrainingData = None,
     batch_size: options.BatchSize = None,
+    input_shape: options.InputShape = None,
+    length: Annotated[
+        int, Option(min=1, metavar="N", help="For the axes that a model file leaves free.")
+    ] = 64,
+    device: options.Device = None,
     threads: options.Threads = None,
     seconds: Annotated[float, Option(min=0, metavar="S", help="How long to measure for.")] = 2,
 ) -> None:
     """Show each layer's time, algorithm and memory in a training step."""
-    options.use_threads(threads)
-    if source == "demo" or Path(source).suffix.lower() == ".toml":
-        job = prepare(source, path=data, batch_size=batch_size)
-        first = next(iter(job.training.batches(job.config.train.batch_size)))
-        print(job.trainer.profile(first, seconds=seconds))
+    options.use_machine(threads)
+    if is_config(source):
+        settings = {"batch_size": batch_size, "device": device}
+        config = configured(source, options.data_settings(path=data), settings)
+        print(_on_its_data(prepare(config, demo=source == sources.DEMO), seconds))
     elif data is not None:
         raise ArgumentError("a model file is profiled on random numbers; --data goes with a config")
     else:
-        print(_on_random_numbers(Path(source), batch_size or _BATCH_SIZE, seconds))
+        trainer = Trainer(load_model(Path(source), input_shape), "mse", device=device or "cpu")
+        x = _random_inputs(trainer.model, batch_size or _BATCH_SIZE, length)
+        print(trainer.profile(x, trainer.model.predict(x, raw=True), seconds=seconds))
 
 
-def _on_random_numbers(path: Path, batch_size: int, seconds: float) -> Profile:
-    model = load_model(path)
+def _on_its_data(job: Job, seconds: float) -> Profile:
+    trainer = running.trainer_for(job, job.phases[0])
+    source = Source.of(trainer._stepper, job.parts.learnt)
+    fit_transforms(job.model, lambda: source.samples(source.inference_size()))
+    batches: Any = job.parts.learnt.batches(job.phases[0].batch_size)
+    with closing(batches):
+        return trainer.profile(next(batches), seconds=seconds)
+
+
+def _random_inputs(model: nn.Model, count: int, length: int) -> dict[str, Any]:
     graph, generator = model.graph, np.random.default_rng(0)
-    if any(None in item.data_shape for item in graph.inputs):
-        raise ArgumentError(f"{path} has an input of free length; profile its config, with data")
-
-    def noise(shape: tuple[int | None, ...]) -> np.ndarray:
-        return generator.standard_normal((batch_size, *(n or 0 for n in shape)), np.float32)
-
-    x = {name: noise(s.data_shape) for name, s in zip(graph.input_names, graph.inputs, strict=True)}
-    y = {name: noise(s.shape) for name, s in zip(graph.output_names, graph.outputs, strict=True)}
-    return Trainer(model, "mse").profile(x, y, seconds=seconds)
+    # Zero is an index that every embedding has.
+    scale = not any(isinstance(layer, nn.Embedding) for _, layer in model.walk())
+    return {
+        name: scale * generator.random((count, *(n or length for n in x.data_shape)), np.float32)
+        for name, x in zip(graph.input_names, graph.inputs, strict=True)
+    }

@@ -3,67 +3,107 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
-from lamella.cli import options
-from lamella.cli.job import Job, prepare
-from lamella.train.callbacks import Progress
-from lamella.train.run_folder import METRICS_FILE, MODEL_FILE
+from lamella.cli import options, running, sources
+from lamella.cli.config import Config
+from lamella.cli.config_text import CONFIG_FILE
+from lamella.cli.job import configured, is_config, prepare
+from lamella.train.run_folder import CHECKPOINTS
+
+_HELD_BACK = "SHARE|PATH"
 
 
 def train(
-    config: Annotated[
-        str, Argument(metavar="CONFIG", help="A TOML file, or 'demo' for the built-in example.")
-    ],
+    source: Annotated[
+        str | None,
+        Argument(
+            metavar="CONFIG_OR_DATA",
+            help="A .toml file; a data file, for which a net is chosen; or 'demo'.",
+        ),
+    ] = None,
     data: options.TrainingData = None,
-    features: options.Features = None,
+    classes: options.Classes = None,
     label: options.Label = None,
+    features: options.Features = None,
+    shapes: options.Shapes = None,
     weight: options.Weight = None,
-    epochs: Annotated[int | None, Option(min=1, metavar="N", help="Passes over the data.")] = None,
+    cut: options.Cut = None,
+    validation: Annotated[
+        list[str] | None,
+        Option(metavar=_HELD_BACK, help="The data that decides when to stop, as for --test."),
+    ] = None,
+    test: Annotated[
+        list[str] | None,
+        Option(
+            metavar=_HELD_BACK,
+            help="The data for the final figures: 0.2, a file, or NAME=PATH for each class.",
+        ),
+    ] = None,
+    loss: Annotated[
+        str | None, Option(metavar="NAME", help="Such as mse; by default the label decides.")
+    ] = None,
+    epochs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Passes over the data, at most.")
+    ] = None,
     batch_size: options.BatchSize = None,
     seed: Annotated[
         int | None, Option(min=0, metavar="N", help="Decides the weights' start and the shuffling.")
     ] = None,
-    threads: options.Threads = None,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="For the results; runs/<config name> by default.")
+        Path | None, Option(metavar="DIR", help="For the results; runs/<file name> by default.")
     ] = None,
     restart: Annotated[
         bool, Option("--restart", help="Move an earlier run aside, rather than resume it.")
     ] = False,
+    target: Annotated[
+        str | None,
+        Option(metavar="onnx|tmva", help="Check first that the net can be exported; then do so."),
+    ] = None,
+    no_report: Annotated[bool, Option("--no-report", help="Write no report.html.")] = False,
+    memory: options.Memory = None,
+    device: options.Device = None,
+    spatial: options.Spatial = None,
+    threads: options.Threads = None,
 ) -> None:
-    """Train a network, and write model.lamella and metrics.jsonl."""
-    options.use_threads(threads)
-    job = prepare(
-        config,
+    """Train a network. The same command again resumes the run."""
+    if source is None and data is None and not classes:
+        raise BadParameter("give a config, a data file, --class NAME=PATH or 'demo'")
+    options.use_machine(threads)
+    for_data = options.data_settings(
         path=data,
-        features=options.feature_names(features),
+        classes=classes,
+        features=features,
+        shapes=shapes,
         label=label,
         weight=weight,
-        epochs=epochs,
-        batch_size=batch_size,
-        seed=seed,
+        cut=cut,
+        memory=memory,
+        validation=options.held_back(validation, "--validation"),
+        test=options.held_back(test, "--test"),
     )
-    folder = out or Path("runs", Path(config).stem)
-    settings = job.config.train
-    summary = job.trainer.model.summary(settings.batch_size)
-    print(_describe_data(job), summary, sep="\n\n", end="\n\n", flush=True)
-    job.trainer.fit(
-        job.training,
-        validation=job.validation,
-        epochs=settings.epochs,
-        batch_size=settings.batch_size,
-        out=folder,
-        resume=not restart,
-        callbacks=[Progress()],
-    )
-    print(f"\nWrote {folder / MODEL_FILE} and {folder / METRICS_FILE}.")
+    for_training = {
+        "loss": loss,
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "seed": seed,
+        "device": device,
+        "target": target,
+        "report": False if no_report else None,
+    }
+    config = configured(source, for_data, for_training)
+    config.parallel = config.parallel | options.layout(spatial)
+    job = prepare(config, demo=source == sources.DEMO)
+    running.run(job, out or _default_folder(source, job.config), restart)
 
 
-def _describe_data(job: Job) -> str:
-    held_back = "none" if job.validation is None else f"{len(job.validation):,}"
-    counts = f"{len(job.training):,} samples for training, {held_back} for validation."
-    if not job.simulated:
-        return counts
-    classes = ", ".join(job.training.classes or ())
-    return f"The data is simulated: toy 3-D calorimeter showers.\nClasses: {classes}.\n{counts}"
+def _default_folder(source: str | None, config: Config) -> Path:
+    if source is not None and is_config(source):
+        path = Path(source)
+        # The config of a run names that run, and must not share runs/config with all others.
+        return (
+            path.parent
+            if path.name == CONFIG_FILE and (path.parent / CHECKPOINTS).is_dir()
+            else Path("runs", path.stem)
+        )
+    return Path("runs", sources.first_file(config.data).name.partition(".")[0] or "data")

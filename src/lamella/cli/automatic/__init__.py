@@ -1,0 +1,1 @@
+"""What `lamella train` chooses from the data, where no config says."""

@@ -1,0 +1,179 @@
+"""Fills in a config that names no net."""
+
+import math
+from dataclasses import replace as changed
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from lamella.cli import sources
+from lamella.cli.automatic import inputs
+from lamella.cli.automatic.inputs import Feed
+from lamella.cli.automatic.nets import Net
+from lamella.cli.automatic.tasks import REGRESSIONS, Task, loss_name, tasks, usual_metrics
+from lamella.cli.config import Config, DataSection, Extents, Table, TrainSection
+from lamella.core.errors import ArgumentError
+from lamella.data import Dataset
+from lamella.primitives import loss as losses
+
+_VALIDATION = 0.2
+_MOST_VALIDATED = 100_000
+# A batch holds at most this many cells, so that volumes fit into memory.
+_CELLS = 2**17
+_ON_EACH_CHANNEL = (losses.BINARY_CROSS_ENTROPY, losses.BINARY_DICE)
+
+
+def completed(config: Config) -> tuple[Config, Dataset, list[str]]:
+    """The config with a net and all that it left open, its data, and what was found, in words."""
+    section, data = inputs.grouped(config.data)
+    tmva, given = config.train.target == "tmva", config.train.loss
+    wanted = tasks(data, given)
+    section, data = sources.reread(section, data, with_classes(section, data, wanted[0], tmva))
+    wanted = wanted if wanted[0].shape else tasks(data, given)
+    if section.validation is None:
+        share = min(_VALIDATION, _MOST_VALIDATED / len(data))
+        section = replace(section, validation=float(f"{share:.1g}"))
+    parts = sources.divided(replace(section, **_unread(section)), data, None)
+    grid = wanted[0].shape or None
+    feeds = inputs.feeds(parts.learnt, inputs.glance(parts.learnt), grid)
+    shapes = {feed.name: _extents(feed) for feed in feeds}
+    section, data = sources.reread(section, data, sources.folded(section, data, shapes))
+
+    net = Net(feeds, len(parts.learnt), tmva)
+    per_cell = all(_is_per_cell(task, feeds) for task in wanted)
+    net.per_cell() if per_cell else net.pooled()
+    body = [net.named("features")] if len(wanted) > 1 else []
+    wanted = [_fitted(task, feeds[0], per_cell, tmva, given) for task in wanted]
+    for task in wanted:
+        _head(net, task, body, feeds[0] if per_cell else None)
+    single = len(feeds) == 1
+    last = [feed.name for feed in feeds if feed.channels_last]
+    model = replace(
+        config.model,
+        input=shapes[feeds[0].name] if single else shapes,
+        channels_last=bool(last) if single or not last else last,
+        layers=net.layers,
+        outputs=[str(task.name) for task in wanted] if body else None,
+    )
+    chosen = _training(wanted, per_cell, feeds, len(parts.learnt), config.train.batch_size)
+    own = {key: value for key, value in asdict(config.train).items() if value is not None}
+    optimizer = config.optimizer or {"type": "AdamW", "lr": 0.002, "weight_decay": 0.01}
+    config = replace(
+        config, data=section, model=model, optimizer=optimizer, train=TrainSection(**chosen | own)
+    )
+    findings = [f"Input {feed.name!r} is taken for {feed}." for feed in feeds]
+    return config, data, findings + [_in_words(task, data, per_cell) for task in wanted]
+
+
+def with_classes(section: DataSection, data: Dataset, task: Task, tmva: bool) -> DataSection:
+    """Labels such as -1 and 1 become the classes' names. For TMVA, the signal comes second."""
+    if task.name is not None or task.shape or not task.values:
+        return section
+    if len(task.values) < 2:
+        raise ArgumentError("all samples have the same label, so there is nothing to learn")
+    if data.classes is None:
+        numbered = task.values == list(range(len(task.values)))
+        return section if numbered else replace(section, classes=list(map(str, task.values)))
+    if not (tmva and sources.signal_comes_first(data.classes)):
+        return section
+    if isinstance(section.classes, dict):
+        return replace(section, classes=dict(reversed(section.classes.items())))
+    return replace(section, classes=list(reversed(data.classes)))
+
+
+def _unread(section: DataSection) -> dict[str, None]:
+    """Files that are held back have no say in the choice."""
+    parts = ("validation", "test")
+    return {part: None for part in parts if not isinstance(getattr(section, part), float)}
+
+
+def _extents(feed: Feed) -> Extents:
+    return ["free" if extent is None else extent for extent in feed.shape]
+
+
+def _is_per_cell(task: Task, feeds: list[Feed]) -> bool:
+    space = feeds[0].space
+    on_grid = bool(space) and space in (task.shape, task.shape[1:])
+    # A few targets may happen to be as many as a short sequence has steps.
+    if on_grid and math.prod(n or _CELLS for n in space) >= 16:
+        if all(feed.space == space for feed in feeds):
+            return True
+    elif len(task.shape) < 2 and None not in task.shape:
+        return False
+    raise ArgumentError(
+        f"no net is known for labels of shape {task.shape} from {' and '.join(map(str, feeds))}; "
+        "give the input's axes with --shape, or write the layers into a config"
+    )
+
+
+def _fitted(task: Task, feed: Feed, per_cell: bool, tmva: bool, given: Any) -> Task:
+    """With the loss that suits the labels, now that their axes are known."""
+    if loss_name(given, task.name) is not None:
+        return task
+    if not task.shape:
+        binary = tmva and len(task.values) == 2
+        return changed(task, loss=losses.BINARY_CROSS_ENTROPY) if binary else task
+    if per_cell and task.shape == feed.space:
+        if task.loss == losses.SOFT_CROSS_ENTROPY:  # Each line has one cell set.
+            return changed(task, loss=losses.CROSS_ENTROPY, values=[0, 1])
+        return task
+    if not task.values:
+        return task
+    loss = losses.BINARY_CROSS_ENTROPY if task.values[-1] <= 1 else losses.MSE
+    return changed(task, loss=loss, values=[])
+
+
+def _head(net: Net, task: Task, body: list[str], feed: Feed | None) -> None:
+    """`feed` gives the grid, if each of its cells has a label."""
+    own_axis = len(task.shape) > (len(feed.space) if feed else 0)
+    count = task.shape[0] if own_axis else 1
+    if task.values and task.loss not in (*REGRESSIONS, *_ON_EACH_CHANNEL):
+        count = max(task.values[-1] + 1, 2)
+    if feed:
+        net.add("Conv", body, channels=count, kernel=1)
+    else:
+        net.add("Dense", body, features=count)
+    if task.loss in REGRESSIONS:
+        net.add("TargetScale", **({"method": "log"} if task.logarithmic and not net.tmva else {}))
+    if task.name is not None:
+        net.named(task.name)
+
+
+def _training(
+    wanted: list[Task], per_cell: bool, feeds: list[Feed], samples: int, batch_size: int | None
+) -> Table:
+    def by_output(values: list[Any]) -> Any:
+        named = {task.name: value for task, value in zip(wanted, values, strict=True)}
+        return named.get(None, named)
+
+    cells = sum(math.prod(n or round(feed.steps or 1) or 1 for n in feed.space) for feed in feeds)
+    # Powers of two, which give few samples about 32 updates an epoch, and many up to 256 a batch.
+    most = min(max(samples // 32, 2 if per_cell else 8), max(math.isqrt(samples) // 2, 32), 256)
+    batch_size = batch_size or 2 ** int(math.log2(max(min(most, _CELLS // cells), 2)))
+    # Short epochs are noisy, and so need more patience.
+    patience = min(max(round(200 * batch_size / samples), 2), 10)
+    return {
+        "loss": by_output([task.loss for task in wanted]),
+        "metrics": by_output([usual_metrics(task.loss, per_cell) for task in wanted]),
+        "epochs": 200,
+        "batch_size": batch_size,
+        "callbacks": [
+            {"type": "ReduceOnPlateau", "factor": 0.3, "patience": patience},
+            {"type": "EarlyStopping", "patience": 2 * patience + 1, "min_delta": 1e-4},
+            {"type": "KeepBest"},
+        ],
+    }
+
+
+def _in_words(task: Task, data: Dataset, per_cell: bool) -> str:
+    start = "The task" if task.name is None else f"The task of {task.name!r}"
+    each = " for each cell" * per_cell
+    if task.loss in REGRESSIONS:
+        return f"{start} is a regression{each}, with the loss {task.loss}."
+    names = data.classes if task.name is None and data.classes else task.values
+    shown = ", ".join(map(str, names[:12])) + ", ..." * (len(names) > 12)
+    numbers = len(names) > 2 and all(str(name).lstrip("-").isdecimal() for name in names)
+    return (
+        f"{start} is a classification{each}{f' ({shown})' * bool(names)}, with the loss "
+        f"{task.loss}.{' For a regression, give --loss mse.' * numbers}"
+    )

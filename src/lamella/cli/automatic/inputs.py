@@ -1,0 +1,186 @@
+"""Which columns belong to one input, and what kind of thing each input is."""
+
+import math
+import os
+import re
+from collections.abc import Hashable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from lamella.cli import sources
+from lamella.cli.config import DataSection, listed
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import LamellaError
+from lamella.data import Dataset, Samples
+from lamella.data.columns import SampleShape
+from lamella.data.selection import SCALARS
+
+# Statistics come from this many samples, or from so many numbers if that is fewer.
+_SAMPLES, _NUMBERS = 2000, 2**22
+# An axis that is shorter than this is taken for channels.
+_SHORTEST_AXIS = 8
+_SHORTEST_SIGNAL, _LONGEST_ROW = 32, 512
+# Tails are heavy if they make the deviation this many times the interquartile range.
+_HEAVY = 2
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One input of the net."""
+
+    name: str
+    #: As stored, with a channel axis unless it is a row of numbers.
+    shape: SampleShape
+    channels_last: bool
+    #: Whether most cells are zero.
+    sparse: bool
+    #: The features that have heavy tails.
+    heavy: list[int]
+    #: The mean number of steps, if that varies.
+    steps: float | None
+
+    @property
+    def space(self) -> SampleShape:
+        return self.shape[:-1] if self.channels_last else self.shape[1:]
+
+    def __str__(self) -> str:
+        if not self.space:
+            return f"{self.shape[0]} number{'s' * (self.shape[0] != 1)}"
+        channels = self.shape[-1 if self.channels_last else 0]
+        size = " x ".join(str(extent or "any length") for extent in self.space)
+        kind = ("a sequence", "an image", "a volume")[min(len(self.space), 3) - 1]
+        return f"{kind} of {size}, with {channels} channel{'s' * (channels != 1)}"
+
+
+def grouped(section: DataSection) -> tuple[DataSection, Dataset]:
+    """Single numbers form one input, and so do arrays on one grid or sequences of one length."""
+    if isinstance(section.features, dict):
+        return section, sources.read(section)
+    plain, data = replace(section, shapes=None), None
+    names = listed(section.features or [])
+    if len(names) < 2:
+        data = sources.read(plain)
+    else:
+        with suppress(LamellaError):  # They may not fit into one input. Other errors come again.
+            data = sources.read(plain)
+    if data is not None:
+        found = data.feature_names or []
+        found = [n for each in found.values() for n in each] if isinstance(found, dict) else found
+        if len(found) < 2 or data.shapes == (len(found),):
+            return section, sources.read(section) if section.shapes else data
+        names, data = names or found, None
+    groups = _groups(plain, names)
+    section = replace(section, features=groups if len(groups) > 1 else names)
+    arrays = [name for name in groups if name != SCALARS]
+    if isinstance(section.shapes, list) and len(groups) > 1 and len(arrays) == 1:
+        section = replace(section, shapes={arrays[0]: section.shapes})
+    return section, sources.read(section)
+
+
+def glance(data: Dataset) -> Samples:
+    """One batch from all over the data, and the same one each time."""
+    size = sources.sample_size(data)
+    batches: Any = data.batches(min(_SAMPLES, max(_NUMBERS // size, 1)), True, seed=0)
+    with closing(batches):
+        batch: Samples = next(batches)
+    return batch
+
+
+def feeds(data: Dataset, batch: Samples, grid: SampleShape | None) -> list[Feed]:
+    """`grid` is the shape of the labels, which may tell the spatial axes from the channels."""
+    found = []
+    for name, shape in sources.input_shapes(data).items():
+        x, mask, columns = (_of(item, name) for item in (batch.x, batch.mask, data.feature_names))
+        x = np.asarray(x, np.float64).reshape(len(x), *(x.shape[1:] or (1,)))
+        if len(shape) < 2:
+            shape, last = _unflattened(x, grid, named=len(columns or ()) > 1), False
+        else:
+            shape, last = _with_channels(shape, grid)
+        steps, heavy = None, []
+        if mask is not None and x.ndim == 3:
+            steps, x = float(mask.sum(axis=1).mean()), x.transpose(0, 2, 1)[mask]
+        if x.ndim == 2 and (steps is not None or len(shape) == 1):
+            heavy = np.flatnonzero(has_heavy_tails(x)).tolist()
+        sparse = len(shape) > 1 and steps is None and bool((x == 0).mean() > 0.4)
+        found.append(Feed(name, shape, last, sparse, heavy, steps))
+    return found
+
+
+def has_heavy_tails(rows: Buffer) -> Buffer:
+    if not len(rows):
+        return np.zeros(rows.shape[1], bool)
+    low, high = np.quantile(rows, [0.25, 0.75], axis=0)
+    heavy: Buffer = (high > low) & (rows.std(axis=0) > _HEAVY * (high - low))
+    return heavy
+
+
+def _of(values: Any, name: str) -> Any:
+    return values.get(name) if isinstance(values, dict) else values
+
+
+def _groups(section: DataSection, names: Sequence[str]) -> dict[str, list[str]]:
+    apart = sources.read(replace(section, features={str(i): [n] for i, n in enumerate(names)}))
+    masks, shapes = glance(apart).mask, sources.input_shapes(apart)
+    alike: dict[Hashable, list[str]] = {}
+    for (key, shape), name in zip(shapes.items(), names, strict=True):
+        mark: Hashable = shape if len(shape) > 1 else key
+        if None in shape:
+            mark = _of(masks, key).sum(axis=1).tobytes()
+        elif shape in ((), (len(_of(apart.feature_names, key)),)):
+            mark = SCALARS
+        alike.setdefault(mark, []).append(name)
+    groups: dict[str, list[str]] = {}
+    for mark, members in alike.items():
+        common = os.path.commonprefix(members)  # noqa: RUF071 (these are no paths)
+        name = SCALARS if mark == SCALARS else common if len(common) > 2 else members[0]
+        name = re.sub(r"\W+", "_", name).strip("_") or "array"
+        while name in groups:
+            name += "_"
+        groups[name] = members
+    return groups
+
+
+def _with_channels(shape: SampleShape, grid: SampleShape | None) -> tuple[SampleShape, bool]:
+    """The shape with a channel axis, and whether that is the last."""
+    first, last = shape[0], shape[-1]
+    if first is None or last is None or first == 1:
+        return shape, False
+    if grid is not None and len(grid) > 1 and grid in (shape[1:], shape[:-1]):
+        return shape, grid != shape[1:]
+    if grid == (1, *shape) or (grid == shape and min(first, last) >= _SHORTEST_AXIS):
+        return (1, *shape), False
+    elongated = len(shape) == 2 and max(first, last) >= _SHORTEST_AXIS * min(first, last)
+    small_square = len(shape) == 2 and first == last
+    if len(shape) > 3 or elongated or (min(first, last) < _SHORTEST_AXIS and not small_square):
+        return shape, last < first
+    return (1, *shape), False
+
+
+def _unflattened(rows: Buffer, grid: SampleShape | None, named: bool) -> SampleShape:
+    """Flat rows are a square image, a cube or a signal if neighbours there go together."""
+    size = rows.shape[1]
+    if size < _SHORTEST_SIGNAL:
+        return (size,)
+    if grid == (size,):
+        return (1, size)
+    centred = rows - rows.mean(axis=0)
+    scaled = centred / np.maximum(centred.std(axis=0), np.finfo(float).tiny)
+
+    def correlation(lag: int) -> float:
+        return float((scaled[:, lag:] * scaled[:, :-lag]).mean())
+
+    noise = 0.01 + 4 / math.sqrt(scaled.size)
+    for axes in (2, 3):
+        side = round(size ** (1 / axes))
+        # Along a line the correlation falls, and in a grid it is back after each row or plane.
+        lags = [side**axis for axis in range(1, axes)]
+        if side**axes == size and all(
+            min(correlation(1), correlation(lag)) > correlation(lag // 2) + noise for lag in lags
+        ):
+            return (1, *[side] * axes)
+    ordered = correlation(1) > abs(correlation(size // 3)) + noise
+    return (1, size) if not named and (ordered or size > _LONGEST_ROW) else (size,)

@@ -1,0 +1,89 @@
+"""What the labels ask for: classes or numbers, for each sample or for each cell."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lamella.cli.automatic.inputs import has_heavy_tails
+from lamella.core.dtypes import Buffer
+from lamella.data import Dataset
+from lamella.data.columns import SampleShape
+from lamella.primitives import loss as losses
+
+REGRESSIONS = (losses.MSE, losses.MAE, losses.HUBER)
+
+# More whole numbers than this are taken for counts, unless they are 0, 1, 2 and so on.
+_MOST_CLASSES = 32
+_CELLS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Task:
+    #: The output's name, if there are several.
+    name: str | None
+    loss: str
+    #: One sample's label.
+    shape: SampleShape
+    #: The classes' numbers, if each label is one.
+    values: list[int]
+    #: Whether the targets are positive and span orders of magnitude.
+    logarithmic: bool = False
+
+
+def tasks(data: Dataset, given: Any) -> list[Task]:
+    """`given` is the config's loss, which may be None."""
+    shapes: Any = data.label_shape
+    kinds: Any = data.label_kind
+    if not isinstance(shapes, dict):
+        return [_task(data, None, shapes, kinds, loss_name(given, None))]
+    return [_task(data, name, shapes[name], kinds[name], loss_name(given, name)) for name in shapes]
+
+
+def loss_name(given: Any, output: str | None) -> str | None:
+    if isinstance(given, dict):
+        return loss_name(given.get("type", given.get(output)), None)
+    return None if given is None else str(given)
+
+
+def usual_metrics(loss: str | None, per_cell: bool) -> list[str]:
+    if loss in REGRESSIONS:
+        return ["mae", "r2"]
+    return ["accuracy", "dice" if per_cell else "roc_auc"]
+
+
+def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: str | None) -> Task:
+    single = shape in ((), (1,))
+    if (single and loss in REGRESSIONS) or (single and kind == "number" and loss is None):
+        y = next(_labels(data, name, shape)).astype(np.float64).reshape(-1, 1)
+        wide = bool(y.min() > 0 and has_heavy_tails(y)[0])
+        return Task(name, loss or losses.MSE, (), [], wide)
+    values: set[float] = set()
+    one_hot = True
+    for y in () if loss in REGRESSIONS else _labels(data, name, shape):
+        values.update(np.unique(y).tolist())
+        one_hot = one_hot and y.ndim > 1 and bool((y.sum(axis=1) == 1).all())
+        if not single and len(values) > _MOST_CLASSES:
+            break
+    whole = bool(values) and all(float(value).is_integer() for value in values)
+    if single:
+        numbers = range(len(data.classes)) if data.classes and name is None else sorted(values)
+        return Task(name, loss or losses.CROSS_ENTROPY, (), list(map(int, numbers)) * whole)
+    if whole and values <= {0, 1} and one_hot and shape[0] != 1 and None not in shape:
+        return Task(name, loss or losses.SOFT_CROSS_ENTROPY, shape, [])
+    if whole and min(values) >= 0 and max(values) < _MOST_CLASSES:
+        return Task(name, loss or losses.CROSS_ENTROPY, shape, list(map(int, sorted(values))))
+    return Task(name, loss or losses.MSE, shape, [])
+
+
+def _labels(data: Dataset, name: str | None, shape: SampleShape) -> Iterator[Buffer]:
+    if shape in ((), (1,)) or (data.in_memory and None not in shape):
+        yield np.asarray(data.y if name is None else data.y[name])
+        return
+    batches: Any = data.batches(max(_CELLS_AT_ONCE // math.prod(n or 1024 for n in shape), 1))
+    with closing(batches):
+        for batch in batches:
+            yield batch.y if name is None else batch.y[name]

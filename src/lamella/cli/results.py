@@ -1,0 +1,33 @@
+"""The figures that a command reports, as a table or as JSON."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from lamella.train.history import Record
+
+
+def as_json(record: Mapping[str, Any]) -> str:
+    return json.dumps(_valid(record))
+
+
+def as_table(columns: Mapping[str, Record]) -> str:
+    """A row for each metric. A single column has no heading."""
+    names = list(next(iter(columns.values())))
+    rows = [["", *columns]] if len(columns) > 1 else []
+    rows += [[name, *(_text(record[name]) for record in columns.values())] for name in names]
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value))}]"
+    return str(value) if isinstance(value, int) else f"{value:.6g}"
+
+
+def _valid(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _valid(item) for name, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

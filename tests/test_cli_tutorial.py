@@ -1,0 +1,48 @@
+"""The commands of docs/tutorial.md, as they stand there."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import uproot
+from commands import results, run
+from sklearn.metrics import roc_auc_score
+
+import lamella as lm
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "tests/data/events.root", ".")
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    for line in "".join(blocks).replace("\\\n", "").splitlines():
+        unread = line.startswith("lamella train") and not line.endswith("runs/both")
+        run(line.removeprefix("lamella ") + " --no-report" * unread)
+
+    scalars, image, both = (
+        results(f"runs/{name}")["test"] for name in ("scalars", "image", "both")
+    )
+    assert both["samples"] == 1000
+    assert scalars["roc_auc"] > 0.93 - 0.01
+    assert image["roc_auc"] > 0.97 - 0.01
+    assert both["roc_auc"] > max(scalars["roc_auc"], image["roc_auc"])
+    assert "signal" in Path("runs/both/report.html").read_text()
+
+    # The figure once more, by other people's code from the exported net.
+    trees = {name: f"events.root:{name}" for name in ("signal", "background")}
+    data = lm.data.load(trees, model=lm.load("runs/both/model.lamella"), weight="weight")
+    _, test = data.split(0.5, seed=0)
+    session = onnxruntime.InferenceSession("both.onnx")
+    (found,) = session.run(None, {name: x.astype("float32") for name, x in data.x.items()})
+    with uproot.open("scores.root:predictions") as tree:
+        np.testing.assert_allclose(tree["signal"].array(), found[:1000, 0], atol=1e-4)
+    (found,) = session.run(None, {name: x.astype("float32") for name, x in test.x.items()})
+    pairs = np.sign(found[test.y == 0, :1] - found[test.y == 1, 0]) / 2 + 0.5
+    weights = np.outer(test.weights[test.y == 0], test.weights[test.y == 1])
+    assert both["roc_auc"] == pytest.approx(np.average(pairs, weights=weights), abs=1e-3)
+    assert roc_auc_score(test.y, found[:, 1]) > 0.98

@@ -17,9 +17,10 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset, files, write
 from lamella.data.writing import output_path
+from lamella.nn._data_sets import with_channel_axes
 from lamella.parallel import world
 from lamella.plan.planner import Planner
-from lamella.train.samples import check_finite, with_channel_axes
+from lamella.train.samples import check_finite
 from lamella.train.target_masks import target_masks
 
 # So many input numbers are read at a time.

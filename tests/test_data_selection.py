@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lamella.core.errors import ArgumentError, FormatError
-from lamella.data import load, write
+from lamella.data import Dataset, load, write
 
 ROWS = np.arange(200)
 NOISE = np.random.default_rng(0).normal(size=(2, 200))
@@ -64,3 +64,20 @@ def test_cuts_on_any_or_all_of_a_samples_values():
         assert load(table, features="row", cut=cut).x[:, 0].tolist() == rows
     with pytest.raises(FormatError, match="row 1.*missing"):
         load({"a": np.array([[1, 2], [np.nan, 2]])}, features="a[1]", cut="all(a > 0)")
+
+
+def test_shapes_may_name_columns():
+    table, shapes = TABLE | {"image": np.ones((200, 6))}, {"image": (1, 2, 3)}
+    data = load(table, features=["x1", "image", "x2"], shapes=shapes)
+    assert data.shapes == {"scalars": (2,), "image": (1, 2, 3)}
+    assert data.feature_names == {"scalars": ["x1", "x2"], "image": ["image"]}
+    data = load(table, features={"a": ["x1"], "b": ["image"]}, shapes=shapes)
+    assert data.shapes == {"a": (1,), "b": (1, 2, 3)}
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_text_labels_beside_an_array_point_to_load(form):
+    x, y = np.eye(2), form(["b", "a"])
+    with pytest.raises(ArgumentError, match=r"lm.data.load\(\(x, y\)\)"):
+        Dataset(x, y)
+    assert load((x, y)).y.tolist() == [1, 0]

@@ -68,6 +68,10 @@ def as_field(values: Any, key: Key) -> Field:
         field = values
     elif on_disk(values) and values.shape:
         field = Sliced(values, title(key))
+    elif key[0] == "y" and _is_text(values):
+        raise ArgumentTypeError(
+            f"{title(key)} must hold real numbers, got text; lm.data.load((x, y)) numbers the classes"
+        )
     else:
         field = as_numbers(values, title(key))
     if field.dtype.kind not in "biuf":
@@ -75,6 +79,11 @@ def as_field(values: Any, key: Key) -> Field:
     if not field.shape:
         raise ShapeError(f"{title(key)} must have one row per sample, got a single number")
     return field
+
+
+def _is_text(values: Any) -> bool:
+    several = isinstance(values, list | tuple) or np.ndim(values) == 1
+    return several and isinstance(next(iter(values), None), str | bytes)
 
 
 def lengths_of(field: Field) -> Buffer | None:

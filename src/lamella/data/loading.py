@@ -17,6 +17,7 @@ from lamella.data.memory import budget, fits
 from lamella.data.parts import LABEL, WEIGHT, Part, Request, read_parts
 from lamella.data.readers.table import Resources
 from lamella.data.scratch import Scratch, has_room
+from lamella.data.selection import SCALARS
 
 Names = str | Sequence[str]
 Features = Names | Mapping[str, Names]
@@ -49,6 +50,7 @@ def load(
     """
     expected, allowed = expectations(model), budget(memory)
     classes = labels.checked_classes(expected.classes if classes is None else classes)
+    features, shapes = _by_input(features, shapes)
     resources = Resources(allowed // _MINOR_SHARE)
     parts, chosen = read_parts(source, Request(features, label, weight, cut, expected), resources)
     fields: dict[Key, Any] = {}
@@ -81,6 +83,26 @@ def load(
     if data.in_memory:
         resources.close()
     return data
+
+
+def _by_input(features: Any, shapes: Any) -> tuple[Any, Any]:
+    """A key of `shapes` may name a column, and not an input. That column is then an input."""
+    if not isinstance(shapes, Mapping):
+        return features, shapes
+    if isinstance(features, Mapping):
+        lone = {
+            str(names[0]): name
+            for name, given in features.items()
+            if len(names := given if checks.is_sequence(given) else [given]) == 1
+        }
+        return features, {
+            key if key in features else lone.get(key, key): shape for key, shape in shapes.items()
+        }
+    listed = checks.is_sequence(features) and len(features) > 1
+    if not (listed and shapes and all(key in features for key in shapes)):
+        return features, shapes
+    scalars = [name for name in features if not (isinstance(name, str) and name in shapes)]
+    return ({SCALARS: scalars} if scalars else {}) | {key: [key] for key in shapes}, shapes
 
 
 def _shape(shapes: Any, key: Key, fields: Mapping[Key, Column]) -> SampleShape | None:

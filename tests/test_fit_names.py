@@ -7,7 +7,6 @@ import lamella as lm
 from lamella import nn
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset
-from lamella.nn._data_sets import predict_data_set
 
 X = np.random.default_rng(0).lognormal(size=(200, 2))
 Y = (X.sum(1) * np.random.default_rng(1).uniform(size=200) > 1).astype(int)
@@ -97,16 +96,18 @@ def test_predict_matches_the_columns_of_a_data_set_by_name(tmp_path, memory):
     trainer.fit(DATA)
     lm.data.write(tmp_path / "a.h5", {"run": np.ones(200), "Eta": X[:, 1], "pt": X[:, 0]})
     data = lm.data.load(tmp_path / "a.h5", memory=memory)
-    found = predict_data_set(trainer.model, data, batch_size=64)
+    found = trainer.model.predict(data, batch_size=64)
     np.testing.assert_allclose(found, trainer.model.predict(X), atol=1e-6)
+    with pytest.raises(ArgumentError, match="out= is for arrays"):
+        trainer.model.predict(data, out=tmp_path / "b.npy")
     with pytest.raises(ArgumentError, match="lacks the model's feature 'eta'"):
-        predict_data_set(trainer.model, lm.data.load(tmp_path / "a.h5", features=["run", "pt"]))
+        trainer.model.predict(lm.data.load(tmp_path / "a.h5", features=["run", "pt"]))
 
 
 def test_predict_pads_the_sequences_of_a_data_set_to_the_longest():
     data = lm.data.load([X[:length, 0] for length in (1, 2, 7, 3, 1)])
     model = nn.Sequential(nn.Input((1, None), kind="sequence"), nn.GRU(3))
-    found = predict_data_set(model, data, batch_size=2)
+    found = model.predict(data, batch_size=2)
     np.testing.assert_allclose(found, model.predict(data.x, mask=data.mask), atol=1e-6)
 
 

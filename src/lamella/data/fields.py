@@ -70,7 +70,7 @@ def as_field(values: Any, key: Key) -> Field:
         field = Sliced(values, title(key))
     elif key[0] == "y" and _is_text(values):
         raise ArgumentTypeError(
-            f"{title(key)} must hold real numbers, got text; lm.data.load((x, y)) numbers the classes"
+            f"{title(key)} must hold real numbers, got text; lm.data.load((x, y)) numbers it"
         )
     else:
         field = as_numbers(values, title(key))

@@ -23,11 +23,16 @@ def is_data_set(x: Any) -> bool:
 
 
 def predict_data_set(
-    model: "Model", data: Any, *, mask: Any = None, batch_size: int | None = None, **options: Any
+    model: "Model", data: Any, mask: Any, batch_size: int | None, out: Any, options: dict[str, Any]
 ) -> Any:
     """`predict` for all samples in their order, with columns matched by name. It may stream."""
     if mask is not None:
         raise ArgumentError("a data set brings its own mask; make it with Dataset(..., mask=)")
+    if out is not None:
+        raise ArgumentError(
+            "out= is for arrays; of a data set, hand the predictions for its batches to "
+            "lm.data.write, or use `lamella predict`"
+        )
     if not len(data):
         raise ArgumentError("there are no samples")
     if batch_size is None and model.carries_state():

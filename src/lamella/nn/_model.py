@@ -19,6 +19,7 @@ from lamella.core.errors import (
 )
 from lamella.nn import _editing
 from lamella.nn._calling import in_mode, resolved_mode
+from lamella.nn._data_sets import is_data_set, predict_data_set
 from lamella.nn._drawing import svg
 from lamella.nn._footprint import describe_memory
 from lamella.nn._graph import Graph, by_name
@@ -223,8 +224,12 @@ class Model(Layer):
         """The outputs in inference mode as NumPy arrays, after `output_activation` unless `raw`.
 
         With `parallel`, all ranks call it and share the work. With `out`, an HDF5 or .npy path or
-        an array, the outputs go there batch by batch, and None is returned.
+        an array, the outputs go there batch by batch, and None is returned. Of a data set, the
+        columns are matched by name.
         """
+        if type(x) is not np.ndarray and is_data_set(x):
+            options = {"raw": raw, "device": device, "parallel": parallel}
+            return predict_data_set(self, x, mask, batch_size, out, options)
         if parallel is not None or out is not None:
             checks.choice("device", device, DEVICES)
             raw = checks.flag("raw", raw)

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Hashable
 
-from lamella.autograd.variable import Variable
 from lamella.core import random
 from lamella.core.errors import StateError
+from lamella.core.storage import Storage
 from lamella.nn import BatchNorm
 from lamella.train import carried, divergence, samples
 from lamella.train.batch import Batch
@@ -20,7 +20,7 @@ class SingleSteps:
     def __init__(self, stepper: Stepper) -> None:
         self._stepper = stepper
         self._signature: Hashable | None = None
-        self._statistics: list[Variable] = []
+        self._statistics: list[Storage] = []
         self._stateful = False
 
     def take(self, batch: Batch) -> float:
@@ -28,13 +28,13 @@ class SingleSteps:
         if not stepper.guarded:
             return self._take_unguarded(batch)
         self._survey()
-        statistics = [variable.data.read().copy() for variable in self._statistics]
+        statistics = [storage.home().copy() for storage in self._statistics]
         states = carried.state(model) if self._stateful else {}
         keys, steps = random.state(), stepper.optimizer.steps
         if math.isfinite(loss := stepper.step(batch)):
             return loss
-        for variable, values in zip(self._statistics, statistics, strict=True):
-            variable.assign(values)
+        for storage, values in zip(self._statistics, statistics, strict=True):
+            storage.home_for_writing()[...] = values
         carried.load_state(model, states)
         stepper.optimizer.steps = steps
         try:
@@ -70,7 +70,7 @@ class SingleSteps:
         if (signature := model.signature()) is None or signature != self._signature:
             norms = [layer for _, layer in model.walk() if isinstance(layer, BatchNorm)]
             self._statistics = [
-                variable
+                variable.data.storage
                 for norm in norms
                 if norm.built
                 for variable in (norm.running_mean, norm.running_variance, norm.batches)

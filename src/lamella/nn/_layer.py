@@ -1,12 +1,9 @@
 """The base of all layers: building, calling and shape inference."""
 
-import copy
-import inspect
 import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -18,13 +15,11 @@ from lamella.core.recording import (
     active_recorder,
     current_origin,
     on_behalf_of,
-    refuse_while_recording,
     unrecorded,
 )
 from lamella.core.timers import timed
 from lamella.nn import _masking
 from lamella.nn._calling import (
-    Constructed,
     accepts,
     in_mode,
     invoke,
@@ -32,12 +27,12 @@ from lamella.nn._calling import (
     probing,
     resolved_mode,
 )
+from lamella.nn._configured import Configured
 from lamella.nn._mask import Mask, mask_for
 from lamella.nn._probing import probed_shape
 from lamella.nn._sequences import SequenceScope, note_type, type_of
-from lamella.nn._stateful import Stateful
 from lamella.nn._summary import describe
-from lamella.nn._symbol import InputType, SampleShape, Symbol, checked_name
+from lamella.nn._symbol import InputType, SampleShape, Symbol
 from lamella.nn._watch import Watch
 
 _AS_INPUT = "as its input"
@@ -49,7 +44,7 @@ class _NotBuiltError(StateError, AttributeError):
     """`hasattr` still answers."""
 
 
-class Layer(Stateful, metaclass=Constructed):
+class Layer(Configured):
     """Subclass this, with `build` to make the weights and `forward` to use them.
 
         class Scale(nn.Layer):
@@ -64,7 +59,6 @@ class Layer(Stateful, metaclass=Constructed):
     its weights.
     """
 
-    name: str | None = None
     #: True if `forward` makes the same op calls for all inputs of one shape and reads no value.
     #: A model is recorded and replayed only if all of its layers say so.
     plannable = False
@@ -95,10 +89,6 @@ class Layer(Stateful, metaclass=Constructed):
     #: The sample shape of its first result.
     result_shape: SampleShape | None = None
     watched: Watch | None = None
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    #: Constructor arguments that live on as attributes, and those of them that were set again.
-    _settings: ClassVar[tuple[str, ...]] = ()
-    _changed: tuple[str, ...] = ()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -108,28 +98,6 @@ class Layer(Stateful, metaclass=Constructed):
             for promise in ("plannable", "output_shape", "stepwise"):
                 if not any(promise in vars(base) for base in cls.__mro__[: position + 1]):
                     setattr(cls, promise, getattr(Layer, promise))
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        layer = super().__new__(cls)
-        layer._arguments = (args, kwargs)
-        return layer
-
-    def __init__(self, *, name: str | None = None) -> None:
-        self.name = checked_name(name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        current = vars(self).get(name)
-        if isinstance(current, Variable) and isinstance(value, np.ndarray | list):
-            raise ArgumentTypeError(
-                f"{name} is a Variable, and an array in its place would be neither trained nor "
-                f"saved; write layer.{name}.assign(values)"
-            )
-        was_set = name in vars(self) or isinstance(getattr(type(self), name, None), property)
-        again = was_set and name in self._settings and name not in self._changed
-        # Only a constructor of ours is known to take the setting under that name.
-        if again and type(self).__init__.__module__.startswith("lamella."):
-            self.__dict__["_changed"] = (*self._changed, name)
-        super().__setattr__(name, value)
 
     if not TYPE_CHECKING:  # Else every misspelt attribute would pass the type checker.
 
@@ -172,17 +140,6 @@ class Layer(Stateful, metaclass=Constructed):
         """The option that tells `forward` the size of the model's batch, if it asks."""
         asks = batch_size is not None and accepts(self.forward, "batch_size")
         return {"batch_size": batch_size} if asks and batch_size is not None else {}
-
-    def config(self) -> dict[str, Any]:
-        """The constructor's arguments, but for `name`: they make a layer like this one."""
-        args, kwargs = self._arguments
-        signature = inspect.signature(type(self).__init__)
-        given = dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
-        for parameter in signature.parameters.values():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                given |= given.pop(parameter.name, {})
-        given.pop("name", None)
-        return given | {name: getattr(self, name) for name in self._changed}
 
     @property
     def built(self) -> bool:
@@ -307,25 +264,10 @@ class Layer(Stateful, metaclass=Constructed):
             if not self.watched or probing.get():
                 result = in_mode(self.forward, arguments, training, **options)
             else:
-                result = self._run_watched(self.watched, arguments, training, options)
+                result = self.watched.run(self, arguments, training, options)
             if self.result_shape is None and isinstance(result, Variable):
                 self.__dict__["result_shape"] = result.shape[1:]
             return result
-
-    def _run_watched(
-        self, watch: Watch, inputs: Sequence[Any], training: bool, options: dict[str, Any]
-    ) -> Any:
-        refuse_while_recording("watch a layer")
-        watch.time_updates(self.parameters())
-        tapped, outer = watch.tap_inputs(inputs), current_origin.get()
-        _masking.note_aliases(tapped, inputs)
-        with (
-            on_behalf_of(outer._replace(timers=(*outer.timers, watch.timers))),
-            timed([watch.timers], "forward"),
-        ):
-            result = in_mode(self.forward, tapped, training, **options)
-        watch.tap_output(result)
-        return result
 
     def reinitialize(self) -> None:
         """Draws new weights and resets the running statistics, in the same Variables."""
@@ -369,10 +311,6 @@ class Layer(Stateful, metaclass=Constructed):
             self.watched.end()
             self.watched = None
 
-    def __repr__(self) -> str:
-        settings = ", ".join(f"{key}={_brief(value)}" for key, value in self.config().items())
-        return f"{type(self).__name__}({settings})"
-
     def _adapt(self, parent: Symbol) -> Symbol:
         """The input as this layer needs it in a graph, through an inserted layer if need be."""
         return parent if self.wants is None else _inserted(parent, self.wants)
@@ -413,16 +351,6 @@ class Layer(Stateful, metaclass=Constructed):
             return found
         return replace(found, kind=seen.kind, backward_features=seen.backward_features)
 
-    def _new_twin(self) -> Self:
-        """A layer like this one was before it was built, and so are the layers it was given."""
-        args, kwargs = self._arguments
-        given = [item for item in (*args, *kwargs.values()) if isinstance(item, Layer)]
-        args, kwargs = copy.deepcopy((args, kwargs), {id(item): item._new_twin() for item in given})
-        twin = type(self)(*args, **kwargs)
-        for name in self._changed:
-            setattr(twin, name, getattr(self, name))
-        return twin
-
     def _build_once(self, shapes: Sequence[SampleShape]) -> None:
         if self.built:
             return
@@ -448,20 +376,6 @@ class Layer(Stateful, metaclass=Constructed):
             block = next(_recomputed_blocks)
         return Origin((*outer.path, name) if name else outer.path, outer.phase, block)
 
-    @contextmanager
-    def _blamed(self, name: str | None) -> Iterator[None]:
-        """Puts the layer's name in front of the message of an error from within."""
-        try:
-            yield
-        except ArgumentError as error:
-            label = f"layer {name!r} ({type(self).__name__})" if name else self._unnamed_label()
-            if label:
-                error.args = (f"{label}: {error}",)
-            raise
-
-    def _unnamed_label(self) -> str:
-        return f"layer {self!r}"
-
 
 def _inserted(parent: Symbol, wants: str) -> Symbol:
     from lamella.nn._preprocessors.insertion import adapted  # Preprocessors are layers.
@@ -478,9 +392,3 @@ def _checked_shape(shape: Any) -> SampleShape:
         None if extent is None else checks.integer("each extent of output_shape", extent, 0)
         for extent in checks.listed(shape)
     )
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        return f"array{value.shape}"
-    return str(getattr(value, "__name__", repr(value)))

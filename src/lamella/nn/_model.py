@@ -205,7 +205,7 @@ class Model(Layer):
     def run_outputs(self, inputs: Sequence[Variable], *, training: bool) -> list[Variable]:
         """The outputs in order. It goes through `forward`, which a subclass may have wrapped."""
         if self.watched:
-            result = self._run_watched(self.watched, inputs, training, {})
+            result = self.watched.run(self, inputs, training, {})
         else:
             result = in_mode(self.forward, inputs, training)
         return by_name("the result of forward", self.graph.output_names, result)

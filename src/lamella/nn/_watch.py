@@ -10,8 +10,11 @@ from lamella.autograd.variable import Variable
 from lamella.core.array import Array
 from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.core.errors import StateError
+from lamella.core.recording import current_origin, on_behalf_of, refuse_while_recording
 from lamella.core.storage import Storage
-from lamella.core.timers import Timers, timers_of_weights
+from lamella.core.timers import Timers, timed, timers_of_weights
+from lamella.nn._calling import in_mode
+from lamella.nn._masking import note_aliases
 
 
 class Watch:
@@ -53,7 +56,23 @@ class Watch:
             if region is not None and region.size and (region is self._output or region.version)
         }
 
-    def tap_inputs(self, inputs: Sequence[Any]) -> list[Any]:
+    def run(
+        self, layer: Any, inputs: Sequence[Any], training: bool, options: dict[str, Any]
+    ) -> Any:
+        """Calls the layer's `forward`, and records it."""
+        refuse_while_recording("watch a layer")
+        self._time_updates(layer.parameters())
+        tapped, outer = self._tap_inputs(inputs), current_origin.get()
+        note_aliases(tapped, inputs)
+        with (
+            on_behalf_of(outer._replace(timers=(*outer.timers, self.timers))),
+            timed([self.timers], "forward"),
+        ):
+            result = in_mode(layer.forward, tapped, training, **options)
+        self._tap_output(result)
+        return result
+
+    def _tap_inputs(self, inputs: Sequence[Any]) -> list[Any]:
         if not self.keep:
             return list(inputs)
         tapped = [_tapped(x) for x in inputs]
@@ -61,13 +80,13 @@ class Watch:
         self._input_gradients = [new.grad for new, old in pairs if new is not old]
         return tapped
 
-    def tap_output(self, y: Any) -> None:
+    def _tap_output(self, y: Any) -> None:
         if self.keep and isinstance(y, Variable):
             y.persistent = True
             self._output = Array.owning(y.numpy())
             self._output_gradient = None if y.is_leaf else y.grad
 
-    def time_updates(self, parameters: Sequence[Variable]) -> None:
+    def _time_updates(self, parameters: Sequence[Variable]) -> None:
         for parameter in parameters:
             others = timers_of_weights.get(parameter.data.storage, ())
             if self.timers not in others:

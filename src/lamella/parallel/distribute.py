@@ -12,9 +12,12 @@ from lamella.core.recording import Origin
 from lamella.parallel.builder import Builder
 from lamella.parallel.layout import Layout
 from lamella.parallel.placement import SPACE, Placement, Region, shape_of
-from lamella.parallel.rules import labelled, windows
+from lamella.parallel.rules import labelled
 from lamella.parallel.rules.context import Context
+from lamella.parallel.rules.convolution import convolution, weight_gradient
 from lamella.parallel.rules.expansions import Expansion, expansion_of
+from lamella.parallel.rules.pooling import pooling
+from lamella.parallel.rules.resampling import resampling
 from lamella.parallel.sharding import Shards
 from lamella.plan.order import prune
 from lamella.plan.program import Call, Program, Value
@@ -26,14 +29,14 @@ from lamella.primitives.movement import Reshape
 from lamella.primitives.resample import Resample
 
 _RULES: dict[type[Op], Callable[[Context, Call], None]] = {
-    conv.Conv: windows.convolution,
-    conv.ConvTranspose: windows.convolution,
-    conv.ConvWeightGradient: windows.weight_gradient,
-    pool.MaxPool: windows.pooling,
-    pool.MaxPoolGradient: windows.pooling,
-    pool.AvgPool: windows.pooling,
-    pool.AvgPoolGradient: windows.pooling,
-    Resample: windows.resampling,
+    conv.Conv: convolution,
+    conv.ConvTranspose: convolution,
+    conv.ConvWeightGradient: weight_gradient,
+    pool.MaxPool: pooling,
+    pool.MaxPoolGradient: pooling,
+    pool.AvgPool: pooling,
+    pool.AvgPoolGradient: pooling,
+    Resample: resampling,
     Reshape: labelled.reshape,
     Add: labelled.addition,
     norm.Moments: labelled.moments,

@@ -5,7 +5,8 @@ BUILD ?= build
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := $(shell find csrc -type f)
-CXX_SOURCES := $(NATIVE) benchmarks/roofline.cpp
+CXX_SOURCES := $(NATIVE) benchmarks/roofline.cpp \
+	$(wildcard src/lamella/backends/cuda/kernels/*.cu* tests/cuda_double/*.h)
 
 ROOT_PREFIX ?= $(VENV)/root
 
@@ -14,7 +15,7 @@ KERNEL_TESTS := $(wildcard tests/test_native_*.py) tests/test_recurrent_native.p
 	tests/test_properties.py tests/test_plan.py tests/test_bfloat16.py
 
 .PHONY: run test test-pytorch test-root test-huge test-install test-asan test-tsan test-neon \
-	fuzz lint format bench bench-streaming bench-ranks install clean
+	gpu docs fuzz lint format bench bench-streaming bench-ranks install clean
 
 run: install
 	$(BIN)/lamella train demo
@@ -51,6 +52,13 @@ test-asan test-tsan:
 
 test-neon: $(VENV)/.has-build
 	PATH="$(abspath $(BIN)):$$PATH" tools/under_qemu.sh $(BUILD)/$@ -q $(KERNEL_TESTS) -k neon $(ARGS)
+
+gpu: install $(VENV)/.has-test $(VENV)/.has-gpu
+	$(BIN)/pytest -q tests/cuda -k "real or libraries"
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
+
+docs: $(VENV)/.has-docs
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/mkdocs build --strict
 
 fuzz: install $(VENV)/.has-test $(VENV)/.has-fuzz
 	$(BIN)/python -m fuzz $(ARGS)

@@ -22,7 +22,7 @@ from lamella.parallel import messages
 from lamella.parallel.distribute import distribute
 from lamella.parallel.layout import Layout
 from lamella.parallel.sharding import Shards
-from lamella.plan.plan import Plan
+from lamella.plan.offload import make_plan
 from lamella.plan.record import record
 
 RESNET = Task("resnet20", True, 128, 1)
@@ -115,12 +115,12 @@ def rank_plan(task, parallel, count, rank):
             [range(2, 1 + len(task.shape)), range(1, len(labels))],
         )
         program = distribute(program, layout, rank, axes, [], Shards(layout.everyone, rank)).program
-    return Plan(program, lm.PlanOptions())
+    return make_plan(program, lm.PlanOptions())
 
 
 def _without_messages(plan):
     """A step in which ones stand for all that would arrive."""
-    plan.bind(allocate_bytes(plan.placement.nbytes))
+    plan.bind({"cpu": allocate_bytes(plan.placement.nbytes)})
     plan.refresh_constants()
     launches = []
     for step in (step for step in plan.lowered.steps if not step.constant):

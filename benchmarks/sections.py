@@ -40,27 +40,25 @@ class Bench:
 
     def training(self):
         """Training steps in float32, in ms."""
-        yield from _heading("net", "Lamella", *PEERS, "speed-up")
+        yield from heading("net", "Lamella", *PEERS, "speed-up")
         for net in self.nets:
             self.trained[net] = self.compare(
                 [(name, self.task(net)) for name in ("lamella", *PEERS)]
             )
-            yield _row(net, *self.trained[net], f"**{speed_up(self.trained[net]):.2f}x**")
+            yield row(net, *self.trained[net], f"**{speed_up(self.trained[net]):.2f}x**")
         mean = geometric_mean(map(speed_up, self.trained.values()))
-        yield _row("geometric mean", *[""] * (1 + len(PEERS)), f"**{mean:.2f}x**")
+        yield row("geometric mean", *[""] * (1 + len(PEERS)), f"**{mean:.2f}x**")
 
         peak, bandwidth = _roofline(self.threads)
         yield f"\nThe machine's peak is {peak:.0f} GFLOP/s, and it copies {bandwidth:.0f} GB/s.\n"
-        yield from _heading(
-            "net", "GFLOP", "of the peak", "MB", "of the bandwidth", "first step, s"
-        )
+        yield from heading("net", "GFLOP", "of the peak", "MB", "of the bandwidth", "first step, s")
         for net, (ours, *_) in self.trained.items():
             trainer, x, y = lamella.training(self.task(net))
             layers = trainer.profile(x, y, seconds=0).layers
             flops, traffic = (
                 sum(getattr(it, name) for it in layers) for name in ("flops", "traffic")
             )
-            yield _row(
+            yield row(
                 net,
                 f"{flops / 1e9:.1f}",
                 f"{flops / 1e9 / ours.median / peak:.0%}",
@@ -71,7 +69,7 @@ class Bench:
 
     def memory(self):
         """Peak process memory in training, in MB, and its growth since the import."""
-        yield from _heading("net", "Lamella", "PyTorch", "ratio", "Lamella's growth", "PyTorch's")
+        yield from heading("net", "Lamella", "PyTorch", "ratio", "Lamella's growth", "PyTorch's")
         ratios = []
         for net in self.nets:
             ours, *theirs = (_report(name, self.task(net)) for name in ("lamella", *_EAGER_PYTORCH))
@@ -79,37 +77,37 @@ class Bench:
             ratios.append(ours["peak"] / pair[1]["peak"])
             peaks = [f"{report['peak'] / 1e6:.0f}" for report in pair]
             growths = [f"{(report['peak'] - report['imported']) / 1e6:.0f}" for report in pair]
-            yield _row(net, *peaks, f"{ratios[-1]:.2f}", *growths)
-        yield _row("geometric mean", "", "", f"**{geometric_mean(ratios):.2f}**", "", "")
+            yield row(net, *peaks, f"{ratios[-1]:.2f}", *growths)
+        yield row("geometric mean", "", "", f"**{geometric_mean(ratios):.2f}**", "", "")
 
     def inference(self):
         """Inference in ms, at batch 1 and at the training batch."""
         columns = ("onnxruntime", "speed-up")
-        yield from _heading("net", "Lamella, 1", *columns, "Lamella, batch", *columns)
+        yield from heading("net", "Lamella, 1", *columns, "Lamella, batch", *columns)
         for net in self.nets:
             cells, task = [], self.task(net, training=False)
             for sized in (replace(task, batch=1), task):
                 timings = self.compare([("lamella", sized), ("onnxruntime", sized)])
                 cells += [*timings, f"**{speed_up(timings):.2f}x**"]
-            yield _row(net, *cells)
+            yield row(net, *cells)
 
     def cores(self):
         """Training steps in ms on one thread and on all, taking turns step by step."""
-        yield from _heading("net", "1 thread", f"{self.threads} threads", "speed-up")
+        yield from heading("net", "1 thread", f"{self.threads} threads", "speed-up")
         for net in self.nets:
             step = lamella.prepare(self.task(net), "")
             one, many = compare_threads(step, (1, self.threads), 3 * self.turns * self.seconds)
-            yield _row(net, one, many, f"{speed_up([many, one]):.2f}x")
+            yield row(net, one, many, f"{speed_up([many, one]):.2f}x")
 
     def scaling(self):
         """The cost of ten times the work."""
-        yield from _heading("net", "from", "to", "time", "memory growth")
+        yield from heading("net", "from", "to", "time", "memory growth")
         for net in (net for net in _GROWN if net in self.nets):
             tasks = [replace(self.task(net), **change) for change in _GROWN[net]]
             small, large = self.compare([("lamella", task) for task in tasks])
             growth = [it.report["peak"] - it.report["imported"] for it in (small, large)]
             sizes = ("x".join(map(str, (task.batch, *task.shape))) for task in tasks)
-            yield _row(
+            yield row(
                 net, *sizes, f"{speed_up([small, large]):.1f}x", f"{growth[1] / growth[0]:.1f}x"
             )
 
@@ -119,10 +117,10 @@ class Bench:
             yield "Not measured: there are no bfloat16 instructions."
             return
         runners = ("lamella:bfloat16", "torch:autocast")
-        yield from _heading("net", *runners, "speed-up")
+        yield from heading("net", *runners, "speed-up")
         for net in self.nets:
             timings = self.compare([(name, self.task(net)) for name in runners])
-            yield _row(net, *timings, f"**{speed_up(timings):.2f}x**")
+            yield row(net, *timings, f"**{speed_up(timings):.2f}x**")
 
 
 def speed_up(timings):
@@ -145,10 +143,10 @@ def _roofline(threads):
         return map(float, subprocess.check_output([program, str(threads)]).split())
 
 
-def _row(*cells):
+def row(*cells):
     return f"| {' | '.join(map(str, cells))} |"
 
 
-def _heading(*names):
-    yield _row(*names)
+def heading(*names):
+    yield row(*names)
     yield "|---|" + "--:|" * (len(names) - 1)

@@ -9,7 +9,7 @@ from support import assert_all_close, assert_equal, normal, trainable
 import lamella as lm
 from lamella import nn, ops
 from lamella.backends.cpu import machine
-from lamella.ops._conv import products_in_bfloat16
+from lamella.ops._conv import products_in
 
 CONVOLUTIONS = [pair for pair in cases.seeds(without=["4d"]) if "conv" in pair[0]][::3]
 
@@ -30,7 +30,7 @@ def rounded(values):
 def test_each_op_is_within_one_percent(family, seed, bfloat16):
     case = cases.make(family, seed)
     expected = cases.run(case, np.float64)
-    with products_in_bfloat16(True):
+    with products_in("bfloat16"):
         assert_all_close(cases.run(case, np.float32, algorithm="direct"), expected, 1e-2)
 
 
@@ -43,14 +43,14 @@ def test_only_the_factors_are_rounded(inputs, width, stride, bfloat16):
 
     w = normal(19, inputs, 3, 3)
     expected = results(rounded, np.float64, "im2col")
-    with products_in_bfloat16(True):
+    with products_in("bfloat16"):
         assert_all_close(results(np.asarray, np.float32, "direct"), expected)
 
 
 def test_nan_and_infinity_survive_the_rounding(bfloat16):
     x = np.zeros((3, 16), np.float32)
     x[0, 3], x[1, 12], x[2, 5] = np.frombuffer(b"\xff" * 4, np.float32)[0], np.inf, -np.inf
-    with products_in_bfloat16(True):
+    with products_in("bfloat16"):
         assert_equal(ops.dense(x, np.ones((1, 16), np.float32)), [[np.nan], [np.inf], [-np.inf]])
 
 
@@ -79,5 +79,5 @@ def test_without_the_instructions_it_is_refused_before_the_model_changes():
 def test_an_infinity_reaches_only_the_taps_that_read_it(bfloat16):
     x, w = np.ones((1, 8, 5), np.float32), trainable(np.ones((16, 8, 3)))
     x[0, 0, 4] = np.inf
-    with products_in_bfloat16(True):
+    with products_in("bfloat16"):
         assert_equal(lm.grad(ops.conv(x, w, algorithm="direct"), w)[0, 0], [3, 3, np.inf])

@@ -242,7 +242,7 @@ def test_an_eager_step_cannot_be_profiled():
 def test_a_repeated_prediction_sees_every_change(change):
     model = small_net()
     first = model.predict(X)
-    assert model._planner.repeat((X.shape, X.dtype, False, None, "cpu"), X) is not None
+    assert model._planner.repeat((X.shape, X.dtype, False, None, None), X) is not None
     assert_equal(model.predict(X), first)
     change(model)
     found = model.predict(X)

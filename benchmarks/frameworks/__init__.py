@@ -20,6 +20,7 @@ class Task:
     #: The MPI ranks that share each step, and whether they cut the samples or deal them out.
     ranks: int = 1
     by_space: bool = False
+    device: str = "cpu"
 
     @property
     def shape(self):

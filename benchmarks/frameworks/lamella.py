@@ -36,9 +36,10 @@ _LAYERS = {
 
 
 def prepare(task, variant):
-    """The one variant is "bfloat16"."""
+    """The variant is a precision."""
     lm.seed(0)
     lm.set_threads(task.threads)
+    lm.configure_cuda(deterministic=False)  # As PyTorch is by default.
     if task.training:
         trainer, x, y = training(task, variant or "float32")
         return lambda: trainer.step(x, y)
@@ -51,5 +52,12 @@ def training(task, precision="float32"):
     optimizer = lm.optim.SGD(RATE, momentum=MOMENTUM)
     y = task.labels((task.batch, *model.graph.outputs[0].shape))
     parallel = lm.Parallel(spatial=[task.ranks] * task.by_space)
-    trainer = lm.Trainer(model, "cross_entropy", optimizer, precision=precision, parallel=parallel)
+    trainer = lm.Trainer(
+        model,
+        "cross_entropy",
+        optimizer,
+        device=task.device,
+        precision=precision,
+        parallel=parallel,
+    )
     return trainer, task.inputs(), y

@@ -11,7 +11,7 @@ from torch import nn
 from benchmarks.frameworks import MOMENTUM, RATE
 from lamella.parallel.world import team
 
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class _Residual(nn.Module):
@@ -89,10 +89,10 @@ def prepare(task, variant):
     model, x = build(task.shape, task.net), torch.from_numpy(task.inputs())
     with torch.no_grad():
         y = torch.from_numpy(task.labels(model(x[:1]).shape))
-    if variant != "plain" and x.ndim in _CHANNELS_LAST:
+    if variant != "plain" and x.ndim in CHANNELS_LAST:
         # The peer is handed its input in its best layout, outside the timing.
-        model = model.to(memory_format=_CHANNELS_LAST[x.ndim])
-        x = x.to(memory_format=_CHANNELS_LAST[x.ndim])
+        model = model.to(memory_format=CHANNELS_LAST[x.ndim])
+        x = x.to(memory_format=CHANNELS_LAST[x.ndim])
     elif variant != "plain" and task.net[0][0] == "lstm":
         x = x.permute(2, 0, 1).contiguous().permute(1, 2, 0)  # Time first.
     model.train()

@@ -25,6 +25,7 @@ _LAZY = {
     "TensorBoard": "train.tensorboard",
     "Trainer": "train.trainer",
     "callbacks": "train.callbacks",
+    "configure_cuda": "backends.cuda",
     "data": "data",
     "load": "formats",
     "metrics": "train.metrics",
@@ -35,6 +36,7 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from lamella import data, models
+    from lamella.backends.cuda import configure_cuda
     from lamella.formats import load, save
     from lamella.train import callbacks, metrics
     from lamella.train.objective import Objective
@@ -68,6 +70,7 @@ __all__ = [
     "Workspace",
     "backward",
     "callbacks",
+    "configure_cuda",
     "constant",
     "custom_op",
     "data",

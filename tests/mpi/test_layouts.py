@@ -12,7 +12,7 @@ from lamella.parallel import holdings
 from lamella.parallel.distribute import distribute
 from lamella.parallel.layout import Layout
 from lamella.parallel.sharding import Shards
-from lamella.plan.plan import Plan
+from lamella.plan.offload import make_plan
 from lamella.plan.record import record
 
 P = lm.Parallel
@@ -29,7 +29,7 @@ def training_plan(model, parallel, ranks, batch, rank=0):
     shape, layout = (batch, *model.input_shapes[0]), Layout(parallel, model, ranks)
     whole = record(step, [Spec(shape, model.dtype)])
     own = distribute(whole, layout, rank, [range(2, len(shape))], [], Shards(layout.everyone, rank))
-    return Plan(own.program, lm.PlanOptions())
+    return make_plan(own.program, lm.PlanOptions())
 
 
 def steps_of(plan):

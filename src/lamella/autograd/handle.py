@@ -9,6 +9,7 @@ import numpy as np
 from lamella.autograd.tape import Edge, Node, Result, grad_enabled
 from lamella.core import changes, checks
 from lamella.core.array import Array
+from lamella.core.devices import exports_from_gpu
 from lamella.core.dtypes import (
     FLOAT32,
     Buffer,
@@ -53,6 +54,8 @@ class Handle:
             data = Array.zeros(extents, FLOAT32 if chosen is None else chosen)
         elif isinstance(array, Handle | Array) and (chosen is None or chosen == array.dtype):
             data = array.data if isinstance(array, Handle) else array
+        elif not isinstance(array, Handle | Array) and exports_from_gpu(array):
+            data = Array.borrowing(array, chosen)
         else:
             values = as_numbers(array)
             data = Array.wrapping(values, float_dtype_for(values) if chosen is None else chosen)

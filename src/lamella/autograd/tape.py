@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from lamella.core.array import Array, Spec
+from lamella.core.devices import CUDA
 from lamella.core.errors import StateError
 from lamella.core.execute import call, cast, update
 from lamella.core.op import Backward, Copy, Op
@@ -95,6 +96,8 @@ class Node:
         self.edges = edges
         self.order = next(_creation_order)
         self.origin = current_origin.get()
+        if self.origin.device is None and outputs and outputs[0].storage.on_gpu:
+            self.origin = self.origin._replace(device=CUDA)  # The first delta comes from the host.
         self.specs = [None if array is None else array.spec for array in inputs]
         self.output_count = len(outputs)
         self.inputs = {

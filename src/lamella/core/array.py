@@ -8,12 +8,11 @@ import numpy as np
 
 from lamella.core import checks
 from lamella.core.context import Context
-from lamella.core.dtypes import Buffer, DType, Shape, as_numbers
+from lamella.core.devices import DLPACK_CPU, gpu, on_host
+from lamella.core.dtypes import Buffer, DType, Shape, as_dtype, as_numbers, float_dtype_for
 from lamella.core.errors import ArgumentTypeError, ShapeError
 from lamella.core.recording import refuse_while_recording
 from lamella.core.storage import Storage
-
-_DLPACK_CPU = (1, 0)
 
 
 class Spec(NamedTuple):
@@ -61,7 +60,9 @@ class Array:
     @classmethod
     def owning(cls, buffer: Buffer) -> "Array":
         """Takes over a buffer that nothing else will write."""
-        return cls(Storage(buffer.shape, buffer.dtype, buffer))
+        if on_host(buffer):
+            return cls(Storage(buffer.shape, buffer.dtype, buffer))
+        return cls(Storage.on_gpu_buffer(buffer))
 
     @classmethod
     def scalar(cls, value: float, dtype: DType) -> "Array":
@@ -76,6 +77,21 @@ class Array:
             return cls(Storage(values.shape, dtype, values.view(np.ndarray), lent=True))
         with np.errstate(all="ignore"):
             return cls.owning(np.array(values, dtype, order="C"))
+
+    @classmethod
+    def borrowing(cls, exporter: Any, dtype: DType | None) -> "Array":
+        """`wrapping`, for another library's array on the GPU. With no dtype, it becomes a float."""
+        try:
+            values, shared = gpu().borrow(exporter)
+        except (TypeError, ValueError, BufferError) as error:
+            raise ArgumentTypeError(f"cannot take this array through DLPack: {error}") from None
+        as_dtype(values.dtype)
+        dtype = float_dtype_for(values) if dtype is None else dtype
+        if values.dtype == dtype:
+            return cls(Storage.on_gpu_buffer(values, lent=shared))
+        converted = gpu().allocate(values.shape, dtype)
+        gpu().copy(converted, values)
+        return cls.owning(converted)
 
     @property
     def dtype(self) -> DType:
@@ -113,14 +129,18 @@ class Array:
         return Array(self.storage, shape)
 
     def read(self, context: Context | None = None) -> Buffer:
-        """The values as a read-only NumPy array, converted once and cached until the next write."""
+        """The values as a read-only NumPy array, converted once and cached until the next write.
+
+        On the GPU it is a CuPy array, which must not be written although CuPy cannot forbid it.
+        """
         refuse_while_recording("read a value")
         view = self.storage.read(self._resolve(context), self.shape).view()
-        view.flags.writeable = False
+        if on_host(view):
+            view.flags.writeable = False
         return view
 
     def write(self, context: Context | None = None, write_only: bool = False) -> Buffer:
-        """The values as a writable NumPy array; the copies in all other Contexts become invalid.
+        """The values as a writable NumPy or CuPy array; those in other Contexts become invalid.
 
         With `write_only` nothing is converted or filled first: the caller must set every element.
         """
@@ -137,6 +157,7 @@ class Array:
         home = self.storage.home_for_writing(write_only=True)
         with np.errstate(all="ignore"):
             np.copyto(home, source.reshape(home.shape) if source.ndim else source, casting="unsafe")
+        self.storage.finish_write()
 
     def fill(self, value: float) -> None:
         """Sets every element, when the region is next used."""
@@ -162,10 +183,13 @@ class Array:
 
     def __dlpack__(self, **options: Any) -> Any:
         refuse_while_recording("export a value")
-        return self.storage.lend(self.shape).__dlpack__(**options)
+        lend = self.storage.lend_resident if self.storage.exports_from_gpu else self.storage.lend
+        return lend(self.shape).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU
+        if self.storage.exports_from_gpu:
+            return self.storage.resident().__dlpack_device__()
+        return DLPACK_CPU, 0
 
     def __repr__(self) -> str:
         return f"Array(shape={self.shape}, dtype={self.dtype})"

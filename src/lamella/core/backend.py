@@ -2,13 +2,14 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from lamella.core.array import Spec
+from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import OutOfMemoryError
 from lamella.core.layout import Layout, channels_last, row_major, same_order
@@ -30,6 +31,7 @@ class Request:
     target: Layout | None = None
     #: The inputs that stay the same over many runs, so that packing them costs nothing.
     constants: tuple[int, ...] = ()
+    device: str = CPU
 
     def shared_layout(self, output: Spec) -> Layout:
         """The layout in which an element-wise op should work: its inputs', if they have one."""
@@ -55,6 +57,8 @@ class Kernel:
     scratch_bytes: int = 0
     #: Inputs whose memory the first output may take over.
     overwrites: tuple[int, ...] = ()
+    #: Where its buffers are.
+    device: str = CPU
 
 
 class Backend(Protocol):
@@ -71,12 +75,22 @@ class Backend(Protocol):
 
 
 @cache
-def find_backend(device: str = "cpu") -> Backend:
+def find_backend(device: str = CPU) -> Backend:
     backend: Any = importlib.import_module(f"lamella.backends.{device}")
     return backend  # type: ignore[no-any-return]
 
 
+def run_all(launches: Sequence[Launch]) -> None:
+    for launch in launches:
+        launch()
+
+
 def select_kernel(request: Request) -> Kernel:
+    """What another device has no kernel for runs on the host."""
+    if request.device != CPU:
+        if kernel := find_backend(request.device).select(request):
+            return kernel
+        request = replace(request, device=CPU)
     return find_backend().select(request) or numpy_kernel(request)
 
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lamella.core import checks
+from lamella.core.devices import DEVICES
 from lamella.core.dtypes import DType, as_dtype
-
-DEVICES = ("cpu",)
 
 
 @dataclass(frozen=True, init=False)

@@ -37,6 +37,10 @@ class OutOfMemoryError(LamellaError, MemoryError):
     """An array is too large for the machine."""
 
 
+class DeviceError(LamellaError, RuntimeError):
+    """There is no GPU to use, or one of its libraries has failed."""
+
+
 class MissingExtraError(LamellaError, ImportError):
     """An optional dependency is not installed."""
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from lamella.core.array import Array, Spec
 from lamella.core.backend import Request, select_kernel
-from lamella.core.dtypes import Buffer, DType
+from lamella.core.devices import CPU, CUDA, gpu, on_host
+from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.layout import Layout, layout_of, row_major, same_order
 from lamella.core.op import Copy, Op
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
@@ -38,7 +39,7 @@ def call_all(op: Op, *inputs: Array | None) -> list[Array]:
     specs = op.infer(*[None if array is None else array.spec for array in inputs])
     recorder: Recorder | None = active_recorder.get()
     if recorder is None:
-        return [Array.owning(buffer) for buffer in _run(op, inputs, specs)]
+        return [Array.owning(buffer) for buffer in _run(op, inputs, specs, _device_for(inputs))]
     outputs = [Array.zeros(*spec) for spec in specs]
     recorder.call(op, inputs, outputs)
     return outputs
@@ -50,11 +51,14 @@ def update(op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> 
     specs = [array.spec for array in outputs]
     if recorder is not None:
         recorder.update(op, inputs, outputs)
-    elif timers_of_weights and (timers := timers_of_weights.get(outputs[0].storage)):
+        return
+    # The first input is the news, such as a gradient. The state follows it to its device.
+    device = _device_for(inputs[:1])
+    if timers_of_weights and (timers := timers_of_weights.get(outputs[0].storage)):
         with on_behalf_of(Origin(phase="update", timers=tuple(timers))), timed(timers, "update"):
-            _run(op, inputs, specs, outputs)
+            _run(op, inputs, specs, device, outputs)
     else:
-        _run(op, inputs, specs, outputs)
+        _run(op, inputs, specs, device, outputs)
 
 
 def feed(spec: Spec, source: Callable[[], Any]) -> Array:
@@ -72,7 +76,10 @@ def cast(array: Array, dtype: DType) -> Array:
 
 
 def copy_into(target: Buffer, source: Buffer) -> None:
-    """Copies between buffers of one shape, with the fastest kernel for their layouts."""
+    """Copies between buffers of one shape and device, with the fastest kernel for their layouts."""
+    if not on_host(target):
+        gpu().copy(target, source)
+        return
     layout = layout_of(target)
     if layout is None:
         np.copyto(target, source, casting="unsafe")
@@ -88,40 +95,63 @@ def copy_into(target: Buffer, source: Buffer) -> None:
         launch()
 
 
+def _device_for(inputs: Sequence[Array | None]) -> str:
+    """The layer's device or, outside layers, the GPU if an input was computed there."""
+    device = current_origin.get().device
+    if device is not None:
+        return device
+    for array in inputs:
+        if array is not None and array.storage.on_gpu:
+            return CUDA
+    return CPU
+
+
 def _run(
     op: Op,
     inputs: Sequence[Array | None],
     specs: Sequence[Spec],
+    device: str,
     targets: Sequence[Array] | None = None,
 ) -> list[Buffer]:
-    buffers = [None if array is None else _buffer(array) for array in inputs]
+    buffers = [None if array is None else _buffer(array, device) for array in inputs]
     layouts = tuple([None if buffer is None else layout_of(buffer) for buffer in buffers])
     input_specs = tuple([None if array is None else array.spec for array in inputs])
-    kernel = select_kernel(Request(op, input_specs, layouts, tuple(specs)))
+    kernel = select_kernel(Request(op, input_specs, layouts, tuple(specs), device=device))
+    if kernel.device != device:
+        return _run(op, inputs, specs, kernel.device, targets)
 
     for slot, (array, buffer, form) in enumerate(zip(inputs, buffers, kernel.forms, strict=True)):
         if array is None or buffer is None or form is None:
             continue
         if isinstance(form, Op):
-            buffers[slot] = _packed(array, form)
+            buffers[slot] = _packed(array, form, device)
         elif not same_order(buffer.shape, layouts[slot], form):
             buffers[slot] = _rearranged(buffer, form)
 
-    homes = [array.storage.home_for_writing() for array in targets or ()]
+    new: Callable[[Shape, DType, Layout], Buffer]
+    if device == CPU:
+        homes = [array.storage.home_for_writing() for array in targets or ()]
+        new, new_bytes = allocate, allocate_bytes
+    else:
+        homes = [array.storage.resident_for_writing() for array in targets or ()]
+        new, new_bytes = gpu().allocate, gpu().allocate_bytes
     outputs = [
         homes[slot]
         if homes and _fits(homes[slot], spec, layout)
-        else allocate(spec.shape, spec.dtype, layout)
+        else new(spec.shape, spec.dtype, layout)
         for slot, (spec, layout) in enumerate(zip(specs, kernel.layouts, strict=True))
     ]
-    scratch = allocate_bytes(kernel.scratch_bytes) if kernel.scratch_bytes else None
+    scratch = new_bytes(kernel.scratch_bytes) if kernel.scratch_bytes else None
     launches, origin = kernel.bind(buffers, outputs, scratch), current_origin.get()
     with timed(origin.timers, f"{origin.phase}_compute") if origin.timers else _UNTIMED:
         for launch in launches:
             launch()
-    for home, output in zip(homes, outputs, strict=False):
+        if origin.timers and device != CPU:
+            gpu().synchronize()
+    for array, home, output in zip(targets or (), homes, outputs, strict=False):
         if home is not output:
-            np.copyto(home, output.reshape(home.shape))
+            copy_into(home, output.reshape(home.shape))
+        array.storage.finish_write()
     return outputs
 
 
@@ -129,8 +159,8 @@ def _fits(buffer: Buffer, spec: Spec, layout: Layout) -> bool:
     return buffer.shape == spec.shape and same_order(spec.shape, layout_of(buffer), layout)
 
 
-def _buffer(array: Array) -> Buffer:
-    home = array.storage.home()
+def _buffer(array: Array, device: str) -> Buffer:
+    home = array.storage.buffer_on(device)
     if home.shape == array.shape:
         return home
     if not home.flags.c_contiguous:
@@ -139,16 +169,18 @@ def _buffer(array: Array) -> Buffer:
 
 
 def _rearranged(buffer: Buffer, layout: Layout) -> Buffer:
-    result = allocate(buffer.shape, buffer.dtype, layout)
+    result = (allocate if on_host(buffer) else gpu().allocate)(buffer.shape, buffer.dtype, layout)
     copy_into(result, buffer)
     return result
 
 
-def _packed(array: Array, packing: Op) -> Buffer:
-    storage = array.storage
-    packed: Buffer | None = None if storage.lent else storage.derived.get(packing)
+def _packed(array: Array, packing: Op, device: str) -> Buffer:
+    storage, key = array.storage, (packing, array.shape, device)
+    packed: Buffer | None = None if storage.lent else storage.derived.get(key)
     if packed is None:
-        packed = _run(packing, [array], packing.infer(array.spec))[0]
+        packed = _run(packing, [array], packing.infer(array.spec), device)[0]
+        if device != CPU and on_host(packed):
+            packed = Array.owning(packed).storage.resident()
         if not storage.lent:
-            storage.derived[packing] = packed
+            storage.derived[key] = packed
     return packed

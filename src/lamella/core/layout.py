@@ -17,6 +17,8 @@ Layout = tuple[int, ...]
 
 # One cache line, which is also the widest vector.
 ALIGNMENT = 64
+#: What cuBLAS wants of a workspace.
+GPU_ALIGNMENT = 256
 _ALIGN_FROM_BYTES = 1024
 # The allocator hands smaller arrays out again and again, far faster than limits can be read.
 _CHECK_FROM_BYTES = 2**25

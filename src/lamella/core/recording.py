@@ -20,6 +20,8 @@ class Origin(NamedTuple):
     recompute: int | None = None
     #: The `core.timers.Timers` of the watched layers among those.
     timers: tuple[Any, ...] = ()
+    #: That of the innermost layer. Outside layers, a call runs where its inputs were computed.
+    device: str | None = None
 
 
 current_origin: ContextVar[Origin] = ContextVar("lamella_origin", default=Origin())  # noqa: B039

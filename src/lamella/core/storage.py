@@ -1,15 +1,29 @@
 """The elements behind an array: one home buffer, converted mirrors of it, and a version."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lamella.core import changes
 from lamella.core.context import Context
+from lamella.core.devices import CPU, gpu, on_host, transfer
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import StateError
-from lamella.core.layout import allocate
+from lamella.core.layout import Layout, allocate, layout_of, row_major
+
+
+@dataclass(slots=True)
+class _Resident:
+    """The home buffer's counterpart on the GPU. Its address lasts, so that a graph can keep it."""
+
+    buffer: Buffer
+    current: bool = False
+    #: Whether the latest write went here.
+    written: bool = False
+    #: Whether another library can write it. It is then the head for good, but for our own writes.
+    lent: bool = False
 
 
 class Storage:
@@ -17,7 +31,8 @@ class Storage:
 
     The *home* buffer has the storage's own dtype and any layout; ops work on it. A *mirror* is a
     row-major copy for another Context. After a write to a mirror, that one is the *head*, and the
-    home is refreshed from it when it is next needed.
+    home is refreshed from it when it is next needed. Ops on the GPU work on the *resident* buffer,
+    which can be the head too. Each is copied to the other only when that is read and out of date.
 
     Memory is *lent* once NumPy or DLPack can write it. Such writes raise no version, so nothing
     derived from lent memory is trusted to be current.
@@ -29,6 +44,7 @@ class Storage:
         "_head",
         "_home",
         "_mirrors",
+        "_resident",
         "away",
         "before_lending",
         "derived",
@@ -60,10 +76,30 @@ class Storage:
         self._fill: float | None = 0 if home is None else None
         self._mirrors: dict[Context, Buffer] = {}
         self._head: Buffer | None = None
+        self._resident: _Resident | None = None
+
+    @classmethod
+    def on_gpu_buffer(cls, buffer: Buffer, *, lent: bool = False) -> "Storage":
+        storage = cls(buffer.shape, buffer.dtype, lent=lent)
+        storage.zeroed, storage._fill, storage._head = False, None, buffer
+        storage._resident = _Resident(buffer, current=True, written=True, lent=lent)
+        return storage
 
     @property
     def allocated(self) -> bool:
-        return self._home is not None or bool(self._mirrors)
+        return self._home is not None or bool(self._mirrors) or self._resident is not None
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether its values were written there, or another library shares them there."""
+        resident = self._resident
+        return resident is not None and (resident.written or resident.lent)
+
+    @property
+    def exports_from_gpu(self) -> bool:
+        """Memory is lent on one device only."""
+        resident = self._resident
+        return resident is not None and (resident.lent if self.lent else resident.written)
 
     @property
     def untouched(self) -> bool:
@@ -77,7 +113,51 @@ class Storage:
         home = self._writable_home()
         self._convert_into(home)
         self._head = self._fill = None
+        if self._resident and self._resident.lent and self._resident.current:
+            self._head = self._resident.buffer
         return home
+
+    def resident(self) -> Buffer:
+        """The buffer on the GPU, brought up to date."""
+        resident = self._writable_resident()
+        lent_on_host = self.lent and not resident.lent and self._head is not resident.buffer
+        if lent_on_host or not resident.current:
+            if self._fill is None:
+                gpu().upload(resident.buffer, self.home())
+            else:
+                gpu().fill(resident.buffer, self._fill)
+            resident.current = True
+            if resident.lent:
+                self._head, self._fill = resident.buffer, None
+        return resident.buffer
+
+    def resident_for_writing(self, *, write_only: bool = False) -> Buffer:
+        if not write_only:
+            self.resident()
+        resident = self._writable_resident()
+        self.changed()
+        self._head, resident.current, resident.written = resident.buffer, True, True
+        return resident.buffer
+
+    def buffer_on(self, device: str) -> Buffer:
+        return self.home() if device == CPU else self.resident()
+
+    def layout_on(self, device: str) -> Layout | None:
+        """That of `buffer_on`, found without making the buffer."""
+        buffer = self._held_on(device)
+        return row_major(len(self.shape)) if buffer is None else layout_of(buffer)
+
+    def finish_write(self) -> None:
+        """Takes new values to the device on which a borrower reads them without asking us."""
+        if self.lent and self._resident:
+            self.resident() if self._resident.lent else self.home()
+
+    def leave_gpu(self) -> None:
+        """Frees its memory there, unless another library shares that."""
+        if self._resident and not self._resident.lent:
+            self.home()
+            self._resident, self._mirrors = None, {}
+            changes.note()
 
     def home_for_writing(self, *, write_only: bool = False) -> Buffer:
         """The home buffer, for a caller that is about to change it."""
@@ -91,25 +171,25 @@ class Storage:
         """A quicker `home_for_writing`, for a caller that calls `changes.note` itself."""
         home = self._home
         attached = self.lent or self.saved or self.zeroed or self._mirrors or self.derived
-        if home is None or attached or not home.flags.writeable:
+        if home is None or attached or self._resident or not home.flags.writeable:
             return self.home_for_writing()
         self.version += 1
         return home
 
     def read(self, context: Context, shape: Shape) -> Buffer:
-        if self._home_serves(context, shape):
-            return self.home().reshape(shape)
+        if self._serves(context, shape):
+            return self.buffer_on(context.device).reshape(shape)
         mirror = self._mirrors.get(context)
         if mirror is None:
-            mirror = self._mirrors[context] = self._convert_into(
-                allocate(self.shape, context.dtype)
-            )
+            mirror = self._mirrors[context] = self._convert_into(self._new_mirror(context))
         elif self.lent and mirror is not self._head:
             self._convert_into(mirror)
         return mirror.reshape(shape)
 
     def write(self, context: Context, shape: Shape, *, write_only: bool) -> Buffer:
-        if self._home_serves(context, shape):
+        if self._serves(context, shape):
+            if context.device != CPU:
+                return self.resident_for_writing(write_only=write_only).reshape(shape)
             home = self.home_for_writing(write_only=write_only)
             self.lent = True
             return home.reshape(shape)
@@ -117,9 +197,9 @@ class Storage:
             self.read(context, shape)
         mirror = self._mirrors.get(context)
         if mirror is None:
-            mirror = allocate(self.shape, context.dtype)
+            mirror = self._new_mirror(context)
         self.changed()
-        if context.dtype == self.dtype and not self.lent:
+        if context.dtype == self.dtype and context.device == CPU and not self.lent:
             self._home, self.lent = mirror, True
         else:
             self._head = self._mirrors[context] = mirror
@@ -136,19 +216,35 @@ class Storage:
         self.zeroed = False
         return self.home().reshape(shape)
 
+    def lend_resident(self, shape: Shape) -> Buffer:
+        """The same for the buffer on the GPU."""
+        changes.note()
+        self.resident()
+        resident = self._writable_resident()
+        if not resident.lent:
+            if self.saved:
+                self.before_lending = self.home().copy()
+            if not resident.buffer.flags.c_contiguous:
+                resident.buffer = resident.buffer.copy(order="C")
+            self._head, self._fill, self._mirrors = resident.buffer, None, {}
+            self.lent = resident.lent = True
+        self.zeroed = False
+        return resident.buffer.reshape(shape)
+
     def fill(self, value: float) -> None:
         self.changed()
         self.zeroed = value == 0
         self._fill = value
         if self.lent:
             self.home()  # The borrower reads this memory without asking us.
+            self.finish_write()
         else:
-            self._home = None
+            self._home = self._resident = None
 
     def send_away(self, reason: str) -> None:
         """Frees the memory. Until `away` is cleared, any use of the elements is an error."""
         self.changed()
-        self._home, self.lent, self.away = None, False, reason
+        self._home, self._resident, self.lent, self.away = None, None, False, reason
 
     def changed(self) -> None:
         """Notes that the home buffer is being given new values."""
@@ -156,6 +252,8 @@ class Storage:
         self.version += 1
         self.zeroed = self.saved = False
         self._head = self._fill = self.before_lending = None
+        if self._resident:
+            self._resident.current = self._resident.written = False
         if self._mirrors or self.derived:
             self._mirrors = {}
             self.derived = {}
@@ -164,12 +262,29 @@ class Storage:
         """A deep copy or a pickle owns its memory. Arrays that shared the storage share it too."""
         return Storage, (self.shape, self.dtype, None if self.untouched else self.home().copy())
 
-    def _home_serves(self, context: Context, shape: Shape) -> bool:
-        """Whether users can be shown the home buffer itself: they never see a private layout."""
+    def _serves(self, context: Context, shape: Shape) -> bool:
+        """Whether users can be shown the ops' own buffer: they never see a private layout."""
         if context.dtype != self.dtype:
             return False
-        home = self._home
-        return home is None or home.flags.c_contiguous or (self.lent and shape == self.shape)
+        own = self._held_on(context.device)
+        if own is None or own.flags.c_contiguous:
+            return True
+        lent_there = self.lent and self.exports_from_gpu == (context.device != CPU)
+        return lent_there and shape == self.shape
+
+    def _held_on(self, device: str) -> Buffer | None:
+        if device == CPU:
+            return self._home
+        return self._resident.buffer if self._resident else None
+
+    def _new_mirror(self, context: Context) -> Buffer:
+        return (allocate if context.device == CPU else gpu().allocate)(self.shape, context.dtype)
+
+    def _writable_resident(self) -> _Resident:
+        self._check_present()
+        if self._resident is None:
+            self._resident = _Resident(gpu().allocate(self.shape, self.dtype))
+        return self._resident
 
     def _writable_home(self) -> Buffer:
         self._check_present()
@@ -186,6 +301,12 @@ class Storage:
     def _convert_into(self, target: Buffer) -> Buffer:
         self._check_present()
         source = self._head if self._head is not None else self._home
+        if not on_host(target):
+            transfer(target, self.resident())
+            return target
+        if self._head is not None and not on_host(self._head):
+            transfer(target, self._head)
+            return target
         values: Any = self._fill if self._fill is not None else source
         with np.errstate(all="ignore"):
             np.copyto(target, np.asarray(values), casting="unsafe")

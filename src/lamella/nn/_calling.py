@@ -15,6 +15,8 @@ from lamella.core.errors import ArgumentTypeError, LamellaError
 _enclosing_mode: ContextVar[bool] = ContextVar("lamella_training", default=False)
 #: True while `forward` is tried on zeros for its shape, which must leave no trace in a layer.
 probing: ContextVar[bool] = ContextVar("lamella_probing", default=False)
+#: Where all layers compute whatever they were told, during a `predict` that names a device.
+forced_device: ContextVar[str | None] = ContextVar("lamella_device", default=None)
 
 
 class Constructed(ABCMeta):
@@ -65,6 +67,15 @@ def as_probe() -> Iterator[None]:
         yield
     finally:
         probing.reset(token)
+
+
+@contextmanager
+def all_on(device: str | None) -> Iterator[None]:
+    token = forced_device.set(device)
+    try:
+        yield
+    finally:
+        forced_device.reset(token)
 
 
 def accepts(method: Callable[..., Any], argument: str) -> bool:

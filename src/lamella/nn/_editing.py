@@ -96,6 +96,8 @@ def wire(inputs: Sequence[Any], edges: Any, outputs: Sequence[str]) -> Graph:
 def pass_on(old: Any, new: Any) -> None:
     """Gives an edited model what still holds of the old one's settings."""
     new.dtype, new.name, new.metadata = old.dtype, old.name, copy.deepcopy(old.metadata)
+    new.device = old.device
+    new._pass_on_device([layer for _, layer in new.walk() if layer not in old.graph.names])
     for layer in new.layers:
         if layer not in old.graph.names and old.dtype == FLOAT64:
             layer.astype(FLOAT64)

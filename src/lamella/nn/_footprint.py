@@ -12,7 +12,8 @@ from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import LamellaError
 from lamella.core.execute import update
 from lamella.nn._summary import megabytes
-from lamella.plan.plan import Plan, PlanOptions
+from lamella.plan.offload import make_plan
+from lamella.plan.plan import PlanOptions
 from lamella.plan.record import record
 from lamella.primitives.update import SGDUpdate
 
@@ -43,7 +44,7 @@ def _plan_bytes(model: Any, batch_size: int, training: bool) -> int:
         return [output.data for output in outputs]
 
     inputs = [Spec((batch_size, *shape), model.dtype) for shape in model.input_shapes]
-    plan = Plan(record(step, inputs), PlanOptions())
+    plan = make_plan(record(step, inputs), PlanOptions())
     return plan.placement.nbytes + plan.constant_bytes
 
 

@@ -21,6 +21,7 @@ from lamella.core.timers import timed
 from lamella.nn import _masking
 from lamella.nn._calling import (
     accepts,
+    forced_device,
     in_mode,
     invoke,
     is_built_in,
@@ -368,13 +369,13 @@ class Layer(Configured):
             raise ArgumentError(f"it takes {self.input_count} input, got {len(inputs)}")
 
     def _origin(self, name: str | None) -> Origin:
-        outer = current_origin.get()
+        outer, device = current_origin.get(), forced_device.get() or self.device
         if active_recorder.get() is None:
-            return outer
+            return outer if outer.device == device else outer._replace(device=device)
         block = outer.recompute
         if block is None and self.recompute:
             block = next(_recomputed_blocks)
-        return Origin((*outer.path, name) if name else outer.path, outer.phase, block)
+        return Origin((*outer.path, name) if name else outer.path, outer.phase, block, (), device)
 
 
 def _inserted(parent: Symbol, wants: str) -> Symbol:

@@ -3,13 +3,14 @@
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
+from types import NoneType
 from typing import Any, Self
 
 import numpy as np
 
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core import changes, checks
-from lamella.core.context import DEVICES
+from lamella.core.devices import usable
 from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
 from lamella.core.errors import (
     ArgumentError,
@@ -39,7 +40,7 @@ from lamella.parallel.inspection import fitted_layout, layer_shards
 from lamella.parallel.layout import Parallel
 from lamella.plan.planner import Planner
 
-_PLAIN_TYPES = ((bool, type(None), str), (bool, int, str))
+_PLAIN_TYPES = {(bool, size, device) for size in (NoneType, int) for device in (NoneType, str)}
 _trainable_of = attrgetter("_trainable")
 _NO_GRAPH = (
     "a Model is made by Model(inputs, outputs), or by passing those to super().__init__; "
@@ -217,12 +218,13 @@ class Model(Layer):
         mask: Any = None,
         raw: bool = False,
         batch_size: int | None = None,
-        device: str = "cpu",
+        device: str | None = None,
         parallel: Parallel | None = None,
         out: Any = None,
     ) -> Any:
         """The outputs in inference mode as NumPy arrays, after `output_activation` unless `raw`.
 
+        Each layer computes on its own device, or for this call on `device`.
         With `parallel`, all ranks call it and share the work. With `out`, an HDF5 or .npy path or
         an array, the outputs go there batch by batch, and None is returned. Of a data set, the
         columns are matched by name.
@@ -231,9 +233,8 @@ class Model(Layer):
             options = {"raw": raw, "device": device, "parallel": parallel}
             return predict_data_set(self, x, mask, batch_size, out, options)
         if parallel is not None or out is not None:
-            checks.choice("device", device, DEVICES)
-            raw = checks.flag("raw", raw)
-            results = predict_in_pieces(self, x, mask, raw, batch_size, parallel, out)
+            raw, device = checks.flag("raw", raw), device if device is None else usable(device)
+            results = predict_in_pieces(self, x, mask, raw, batch_size, device, parallel, out)
             return results and self._named(results)
         shortcut = None
         # Only for plain arguments does an equal call mean one that passes the same checks.
@@ -244,11 +245,11 @@ class Model(Layer):
                 return repeated[0]
             if not isinstance(self.output_activation, dict):
                 shortcut = (call, changes.stamp)
-        checks.choice("device", device, DEVICES)
+        device = device if device is None else usable(device)
         inputs, raw = self.checked_inputs(x), checks.flag("raw", raw)
         activations = (None,) * len(self.graph.outputs) if raw else self._activations()
         masks = self.checked_masks(mask, inputs)
-        return self._named(predict(self, inputs, masks, activations, batch_size, shortcut))
+        return self._named(predict(self, inputs, masks, activations, batch_size, device, shortcut))
 
     def parents_of(self, name: str) -> list[str]:
         """The names of the layers and inputs that feed this layer."""

@@ -11,6 +11,7 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.dtypes import BOOL, Buffer
+from lamella.nn._calling import all_on
 from lamella.nn._mask import Mask
 from lamella.plan.planner import Shortcut
 from lamella.plan.record import StepFunction
@@ -30,7 +31,10 @@ def batch_size_for(inputs: Sequence[Buffer], batch_size: int | None) -> int:
 
 
 def inference(
-    model: Any, masks: Sequence[Buffer | None], activations: tuple[str | None, ...]
+    model: Any,
+    masks: Sequence[Buffer | None],
+    activations: tuple[str | None, ...],
+    device: str | None,
 ) -> tuple[Hashable | None, StepFunction]:
     """The key of a plan, and its function of the inputs and of the masks that there are."""
     masked = tuple(item is not None for item in masks)
@@ -39,12 +43,12 @@ def inference(
         variables = iter([Variable(array) for array in arrays])
         values = [next(variables) for _ in masked]
         given = [next(variables) if present else None for present in masked]
-        with no_grad():
+        with no_grad(), all_on(device):
             outputs, own = model.run_masked(values, given, training=False)
             return [_activated(*each).data for each in zip(outputs, own, activations, strict=True)]
 
     signature = model.signature()
-    return None if signature is None else (signature, activations, masked), infer
+    return None if signature is None else (signature, activations, masked, device), infer
 
 
 def predict(
@@ -53,10 +57,11 @@ def predict(
     masks: Sequence[Buffer | None],
     activations: tuple[str | None, ...],
     batch_size: int | None,
+    device: str | None,
     shortcut: Shortcut | None,
 ) -> list[Buffer]:
     """One array for each output, from checked inputs and masks."""
-    (key, infer), planner = inference(model, masks, activations), model._planner
+    (key, infer), planner = inference(model, masks, activations, device), model._planner
     arrays = [*inputs, *(item for item in masks if item is not None)]
     dtypes = [model.dtype] * len(inputs) + [BOOL] * (len(arrays) - len(inputs))
     count, step = len(inputs[0]), batch_size_for(inputs, batch_size)

@@ -23,7 +23,14 @@ Key = tuple[slice, ...]
 
 
 def predict_in_pieces(
-    model: Any, x: Any, mask: Any, raw: bool, batch_size: int | None, parallel: Any, out: Any
+    model: Any,
+    x: Any,
+    mask: Any,
+    raw: bool,
+    batch_size: int | None,
+    device: str | None,
+    parallel: Any,
+    out: Any,
 ) -> list[Any] | None:
     """Every rank gets the whole results, unless they go to `out`."""
     if not isinstance(parallel, Parallel | None):
@@ -48,6 +55,7 @@ def predict_in_pieces(
         shapes,
         raw,
         batch_size,
+        device,
     )
     if out is None:
         results = [np.empty(shape, model.dtype) for shape in shapes]
@@ -81,12 +89,13 @@ def _pieces(
     shapes: Sequence[Shape],
     raw: bool,
     batch_size: int | None,
+    device: str | None,
 ) -> Iterator[list[tuple[int, Key, Buffer]]]:
     """For each batch, this rank's parts: which output, where in it, and the values."""
     if team.size > 1:
         model.load_state(team.broadcast(model.state() if team.leads else None))
     activations = (None,) * len(shapes) if raw else model._activations()
-    key, infer = inference(model, masks, activations)
+    key, infer = inference(model, masks, activations, device)
     arrays = [*inputs, *(mask for mask in masks if mask is not None)]
     dtypes = [model.dtype] * len(inputs) + [BOOL] * (len(arrays) - len(inputs))
     axes = [input_space_axes(item) for item in model.graph.inputs] + [()] * len(masks)

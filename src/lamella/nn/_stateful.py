@@ -12,6 +12,7 @@ from lamella.autograd.variable import Variable
 from lamella.core import changes
 from lamella.core.array import Array
 from lamella.core.context import Context
+from lamella.core.devices import CPU, usable
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, as_dtype, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.storage import Storage
@@ -26,7 +27,7 @@ class Stateful:
 
     #: The type of the weights, to which a model converts NumPy input.
     dtype: DType = FLOAT32
-    device = "cpu"
+    device = CPU
     frozen = False
     #: Whether a call goes on from where the last one ended.
     stateful = False
@@ -143,10 +144,11 @@ class Stateful:
         return copy.deepcopy(self)
 
     def to(self, device: str) -> Self:
-        """Chooses the device that this layer and those below it compute on."""
-        chosen = Context(device).device
-        for _, layer in self.walk():
-            layer.device = chosen
+        """Chooses the device that this layer and those below it compute on.
+
+        The weights go to the GPU when they are first used, and come back from it at once.
+        """
+        _move([layer for _, layer in self.walk()], usable(device))
         return self
 
     def freeze(self) -> Self:
@@ -175,11 +177,17 @@ class Stateful:
         return self
 
     def _pass_on(self, layers: Sequence["Stateful"]) -> None:
-        """Catches up on the `freeze` and `astype` that these layers' new weights have missed."""
+        """Catches up on the `freeze`, `astype` and `to` that these new layers have missed."""
         if self.frozen:
             _set_frozen(layers, True)
         if self.dtype != Stateful.dtype:
             _convert(layers, self.dtype)
+        self._pass_on_device(layers)
+
+    def _pass_on_device(self, layers: Sequence["Stateful"]) -> None:
+        """To those that have not been given one of their own."""
+        if self.device != CPU:
+            _move([layer for layer in layers if "device" not in vars(layer)], self.device)
 
     def _own_parameters(self) -> list[Variable]:
         known = set(map(id, self._known_parameters))
@@ -213,6 +221,15 @@ def _set_frozen(layers: Sequence[Stateful], frozen: bool) -> None:
         layer.frozen = frozen
         for parameter in layer._own_parameters():
             parameter.requires_grad = not frozen
+
+
+def _move(layers: Sequence[Stateful], device: str) -> None:
+    for layer in layers:
+        if vars(layer).get("device") != device:  # Setting it would discard the plans.
+            layer.device = device
+        for _, variable in layer._own_leaves() if device == CPU else ():
+            variable.data.storage.leave_gpu()
+            variable.grad.storage.leave_gpu()
 
 
 def _convert(layers: Sequence[Stateful], dtype: DType) -> None:

@@ -15,17 +15,17 @@ from lamella.primitives.conv import ALGORITHMS, Conv, ConvGeometry, ConvTranspos
 from lamella.primitives.resample import PADDING_MODES
 from lamella.primitives.window import Padding, Window, sliding_window, transposed_window
 
-_in_bfloat16 = ContextVar("lamella_bfloat16", default=False)
+_precision = ContextVar("lamella_precision", default="float32")
 
 
 @contextmanager
-def products_in_bfloat16(enabled: bool) -> Iterator[None]:
+def products_in(precision: str) -> Iterator[None]:
     """Marks the convolutions that are made within. Their gradients follow the mark."""
-    token = _in_bfloat16.set(enabled)
+    token = _precision.set(precision)
     try:
         yield
     finally:
-        _in_bfloat16.reset(token)
+        _precision.reset(token)
 
 
 def conv(
@@ -128,4 +128,4 @@ def _check_bias(name: str, bias: Variable | None, channels: int) -> None:
 
 def _geometry(window: Window, inputs: int, outputs: int, groups: int, name: str) -> ConvGeometry:
     algorithm = checks.choice("algorithm", name, ALGORITHMS)
-    return ConvGeometry(window, inputs, outputs, groups, algorithm, _in_bfloat16.get())
+    return ConvGeometry(window, inputs, outputs, groups, algorithm, _precision.get())

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer
 from lamella.core.op import Copy
 from lamella.core.recording import Origin
@@ -45,10 +46,12 @@ def measure(plan: Plan, inputs: Sequence[Buffer], seconds: float) -> list[StepRe
     deadline, rounds = time.perf_counter() + seconds, 0
     while rounds < 3 or time.perf_counter() < deadline:
         plan.load(inputs)
+        plan.wait()
         for group, taken in zip(launches, times, strict=True):
             start = time.perf_counter()
             for launch in group:
                 launch()
+            plan.wait()
             taken.append(time.perf_counter() - start)
         rounds += 1
     return [_report(plan, *pair) for pair in zip(steps, map(statistics.median, times), strict=True)]
@@ -69,6 +72,10 @@ def _report(plan: Plan, step: Step, seconds: float = 0.0) -> StepReport:
     nbytes = sum(lease.nbytes for lease in made if lease not in held)
     traffic = sum(tensor.spec.nbytes for tensor in (*step.reads, *step.outputs))
     writes = call.outputs[0].storage
+    algorithm = step.kernel.name
+    on_host = all(tensor.block.device == CPU for tensor in (*step.reads, *step.outputs))
+    if on_host and plan.lowered.uses_gpu:
+        algorithm = f"{step.op.name} on the host"
     return StepReport(
-        call.origin, parts, step.kernel.name, in_place, flops, traffic, nbytes, writes, seconds
+        call.origin, parts, algorithm, in_place, flops, traffic, nbytes, writes, seconds
     )

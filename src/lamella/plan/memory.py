@@ -1,11 +1,12 @@
-"""Gives each block an offset in one arena, so that blocks alive together never overlap."""
+"""Gives each block an offset in its device's arena, so that blocks alive together never overlap."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer
-from lamella.core.layout import ALIGNMENT, same_order
+from lamella.core.layout import ALIGNMENT, GPU_ALIGNMENT, same_order
 from lamella.plan.lower import Block, Lowered, Step
 
 
@@ -16,6 +17,7 @@ class Lease:
     nbytes: int
     first: int
     last: int
+    device: str
     offset: int = 0
 
 
@@ -23,7 +25,12 @@ class Lease:
 class Placement:
     #: Blocks that are computed in place of each other share a lease.
     leases: dict[Block, Lease]
-    nbytes: int
+    #: The bytes of each arena that it needs.
+    sizes: dict[str, int]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.sizes.values())
 
 
 def place(lowered: Lowered, *, in_place: bool = True, reuse: bool = True) -> Placement:
@@ -31,7 +38,14 @@ def place(lowered: Lowered, *, in_place: bool = True, reuse: bool = True) -> Pla
     if in_place:
         for position, step in enumerate(lowered.steps):
             _overwrite_dying_input(step, position, leases)
-    largest_first = sorted(dict.fromkeys(leases.values()), key=lambda lease: -lease.nbytes)
+    by_device: dict[str, list[Lease]] = {}
+    for lease in sorted(dict.fromkeys(leases.values()), key=lambda lease: -lease.nbytes):
+        by_device.setdefault(lease.device, []).append(lease)
+    return Placement(leases, {device: _pack(own, reuse) for device, own in by_device.items()})
+
+
+def _pack(largest_first: list[Lease], reuse: bool) -> int:
+    """Sets their offsets, and returns the size of their arena."""
     # Those placed so far, by offset. Arrays, since a lease in a deep net has thousands of rivals.
     # An estimate may be asked for a batch whose offsets pass 64 bits.
     total = sum(lease.nbytes for lease in largest_first)
@@ -43,7 +57,7 @@ def place(lowered: Lowered, *, in_place: bool = True, reuse: bool = True) -> Pla
         at = int(starts.searchsorted(lease.offset, "right"))
         placed[:, at + 1 : count + 1] = placed[:, at:count]
         placed[:, at] = lease.offset, lease.offset + lease.nbytes, lease.first, lease.last
-    return Placement(leases, max((each.offset + each.nbytes for each in largest_first), default=0))
+    return max(each.offset + each.nbytes for each in largest_first)
 
 
 def _lifetimes(lowered: Lowered) -> dict[Block, Lease]:
@@ -51,10 +65,13 @@ def _lifetimes(lowered: Lowered) -> dict[Block, Lease]:
 
     def hold(block: Block | None, position: int) -> None:
         if block is not None and block.storage is None and not block.constant:
-            nbytes = -(-block.nbytes // ALIGNMENT) * ALIGNMENT
-            leases.setdefault(block, Lease(nbytes, position, position)).last = position
+            grain = ALIGNMENT if block.device == CPU else GPU_ALIGNMENT
+            nbytes = -(-block.nbytes // grain) * grain
+            leases.setdefault(
+                block, Lease(nbytes, position, position, block.device)
+            ).last = position
 
-    for tensor in (*lowered.inputs, *lowered.feeds):
+    for tensor in (*lowered.inputs, *(tensor for tensor, _ in lowered.feeds)):
         hold(tensor.block, -1)
     for position, step in enumerate(lowered.steps):
         for tensor in (*step.reads, *step.outputs):

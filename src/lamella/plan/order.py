@@ -56,7 +56,10 @@ def schedule(program: Program, *, early_updates: bool = False) -> Program:
 def shares_memory(program: Program) -> bool:
     """Whether two outside arrays wrap the same NumPy memory, which `schedule` cannot see."""
     storages = {value.storage for value in program.consumers()}
-    homes = [storage.home() for storage in storages if storage is not None and storage.lent]
+    lent = [storage for storage in storages if storage is not None and storage.lent]
+    homes = [storage.home() for storage in lent if not storage.exports_from_gpu]
+    if len(lent) - len(homes) > 1:
+        return True  # Two arrays that are borrowed on the GPU may.
     return any(np.may_share_memory(*pair) for pair in itertools.combinations(homes, 2))
 
 

@@ -1,6 +1,6 @@
 """A program made ready to run, and its replay."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import is_
@@ -10,19 +10,23 @@ import numpy as np
 
 from lamella.core import changes
 from lamella.core.backend import Launch, find_backend
+from lamella.core.devices import CPU, gpu
 from lamella.core.dtypes import Buffer
 from lamella.core.execute import copy_into
 from lamella.core.layout import allocate_bytes, arrange, layout_of
 from lamella.core.storage import Storage
 from lamella.plan.fuse import fuse
-from lamella.plan.lower import LARGE_INPUT_BYTES, Block, Step, Tensor, lower
-from lamella.plan.memory import place
+from lamella.plan.lower import LARGE_INPUT_BYTES, Block, Lowered, Step, Tensor, lower
+from lamella.plan.memory import Lease, place
 from lamella.plan.order import prune, schedule, shares_memory
 from lamella.plan.program import Program
 from lamella.plan.recompute import recompute
 
 # As a float of either width, this byte repeated is NaN.
 _POISON = 0xFF
+
+#: The memory that plans share, by device.
+Arenas = Mapping[str, Buffer]
 
 
 @dataclass(frozen=True)
@@ -41,20 +45,26 @@ class PlanOptions:
     poison: bool = False
 
 
+def rewrite(program: Program, options: PlanOptions) -> Lowered:
+    """All the passes but the placing of memory."""
+    program = prune(recompute(program))
+    if options.fuse:
+        program = fuse(program)
+    early_updates = options.early_updates and not shares_memory(program)
+    return lower(schedule(program, early_updates=early_updates))
+
+
+def memory_on(device: str, count: int) -> Buffer:
+    return allocate_bytes(count) if device == CPU else gpu().allocate_bytes(count)
+
+
 class Plan:
     """Kernels and memory for one program. `bind` ties them to an arena, and `run` replays them."""
 
-    def __init__(self, program: Program, options: PlanOptions) -> None:
-        program = prune(recompute(program))
-        if options.fuse:
-            program = fuse(program)
-        program = schedule(
-            program, early_updates=options.early_updates and not shares_memory(program)
-        )
-        self.lowered = lower(program)
+    def __init__(self, lowered: Lowered, options: PlanOptions) -> None:
+        self.lowered = lowered
         self.placement = place(self.lowered, in_place=options.in_place, reuse=options.reuse_memory)
         self._poison = options.poison
-        self._sources = [source for _, source in program.feeds]
         steps = self.lowered.steps
         written = {tensor.block.storage for step in steps for tensor in step.outputs}
         self._written = [storage for storage in self.lowered.outside if storage in written]
@@ -70,7 +80,7 @@ class Plan:
         return sum(out.block.nbytes for step in steps if step.constant for out in step.outputs)
 
     def unbind(self) -> None:
-        self._arena: Buffer | None = None
+        self._arenas: Arenas = {}
         self._homes: list[Buffer] = []
         self._constants: dict[Block, Buffer] = {}
         self._versions: list[int] | None = None
@@ -80,10 +90,14 @@ class Plan:
         self._prepare: Launch | None = None
         self._replay: Launch | None = None
 
-    def bind(self, arena: Buffer) -> bool:
+    def bind(self, arenas: Arenas) -> bool:
         """Makes the plan ready to run. False if an outside array now has another layout."""
-        homes = [*self._mark_written(), *map(Storage.home, self._only_read)]
-        if self._replay is not None and arena is self._arena and all(map(is_, homes, self._homes)):
+        homes = self._outside_buffers()
+        if (
+            self._replay is not None
+            and arenas is self._arenas
+            and all(map(is_, homes, self._homes))
+        ):
             return True
         if (
             dict(zip(self._written + self._only_read, map(layout_of, homes), strict=True))
@@ -91,17 +105,21 @@ class Plan:
         ):
             return False
         self.unbind()
-        self._arena, self._homes = arena, homes
+        self._arenas, self._homes = arenas, homes
         self._inputs = [self._buffer(tensor) for tensor in self.lowered.inputs]
-        self._feeds = list(zip(map(self._buffer, self.lowered.feeds), self._sources, strict=True))
+        self._feeds = [(self._buffer(tensor), source) for tensor, source in self.lowered.feeds]
         self._results = [self._buffer(tensor) for tensor in self.lowered.results]
-        constant: list[Launch] = []
-        varying: list[Launch] = []
+        constant: list[tuple[str, Launch]] = []
+        varying: list[tuple[str, Launch]] = []
         for position, step in enumerate(self.lowered.steps):
-            (constant if step.constant else varying).extend(self.launches(step))
+            launches = [(step.kernel.device, launch) for launch in self.launches(step)]
+            (constant if step.constant else varying).extend(launches)
             if self._poison:
                 varying.extend(self._poison_after(position))
-        self._prepare, self._replay = map(find_backend().join, (constant, varying))
+        self._prepare, self._replay = (
+            self._join(constant, often=False),
+            self._join(varying, often=True),
+        )
         return True
 
     def refresh_constants(self) -> bool:
@@ -129,13 +147,19 @@ class Plan:
         for target, supply in self._feeds:
             target[...] = supply()
 
-    def run(self, inputs: Sequence[Buffer]) -> list[Buffer]:
+    def run(self, inputs: Sequence[Buffer], upcoming: Sequence[Buffer] = ()) -> list[Buffer]:
+        """`upcoming` is the first inputs of the next run, which only a GPU gains from."""
         assert self._replay is not None
         self.load(inputs)
         self._replay()
         if self._written:
             self._mark_written()  # Another thread may have cached what it read meanwhile.
+            for storage in self._written:
+                storage.finish_write()
         return [result.copy() for result in self._results]
+
+    def wait(self) -> None:
+        """Returns once the launches made so far have run. On the host, they have."""
 
     def launches(self, step: Step) -> Sequence[Launch]:
         return step.kernel.bind(
@@ -144,6 +168,13 @@ class Plan:
             None if step.scratch is None else self._memory(step.scratch),
         )
 
+    def _outside_buffers(self) -> list[Buffer]:
+        return [*self._mark_written(), *map(Storage.home, self._only_read)]
+
+    def _join(self, launches: Sequence[tuple[str, Launch]], *, often: bool) -> Launch:
+        """One launch, of launches that each come with their device."""
+        return find_backend().join([launch for _, launch in launches])
+
     def _mark_written(self) -> list[Buffer]:
         homes = list(map(Storage.overwrite, self._written))
         if homes:
@@ -151,24 +182,26 @@ class Plan:
         return homes
 
     def _buffer(self, tensor: Tensor) -> Buffer:
-        if tensor.block.storage is not None:
-            return tensor.block.storage.home().reshape(tensor.spec.shape)
+        block = tensor.block
+        if block.storage is not None:
+            return block.storage.buffer_on(block.device).reshape(tensor.spec.shape)
         assert tensor.layout is not None
-        return arrange(self._memory(tensor.block), *tensor.spec, tensor.layout)
+        view = arrange if block.device == CPU else gpu().arrange
+        return view(self._memory(block), *tensor.spec, tensor.layout)
 
     def _memory(self, block: Block) -> Buffer:
         if block.constant:
             if block not in self._constants:
-                self._constants[block] = allocate_bytes(block.nbytes)
+                self._constants[block] = memory_on(block.device, block.nbytes)
             return self._constants[block]
-        assert self._arena is not None
-        offset = self.placement.leases[block].offset
-        return self._arena[offset : offset + block.nbytes]
+        return self._leased(self.placement.leases[block])[: block.nbytes]
 
-    def _poison_after(self, position: int) -> list[Launch]:
-        assert self._arena is not None
+    def _leased(self, lease: Lease) -> Buffer:
+        return self._arenas[lease.device][lease.offset : lease.offset + lease.nbytes]
+
+    def _poison_after(self, position: int) -> list[tuple[str, Launch]]:
         return [
-            partial(self._arena[lease.offset : lease.offset + lease.nbytes].fill, _POISON)
+            (lease.device, partial(self._leased(lease).fill, _POISON))
             for lease in self.placement.leases.values()
             if lease.last == position
         ]

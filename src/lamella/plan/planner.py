@@ -1,4 +1,4 @@
-"""A bounded cache of plans that share one arena."""
+"""A bounded cache of plans that share one arena on each device."""
 
 import os
 import threading
@@ -10,10 +10,11 @@ from typing import Any
 from lamella.core import changes
 from lamella.core.array import Array, Spec
 from lamella.core.backend import find_backend
+from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer, DType
-from lamella.core.layout import allocate_bytes
 from lamella.core.memory import require_room
-from lamella.plan.plan import Plan, PlanOptions
+from lamella.plan.offload import make_plan
+from lamella.plan.plan import Arenas, Plan, PlanOptions, memory_on
 from lamella.plan.program import Program
 from lamella.plan.record import StepFunction, record
 
@@ -31,7 +32,7 @@ class Planner:
     def __init__(self, options: PlanOptions | None = None) -> None:
         self.options = options or PlanOptions()
         self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
-        self._arena = allocate_bytes(0)
+        self._arenas: dict[str, Buffer] = {}
         self._latest: tuple[Hashable, object, Plan] | None = None
         self._lock = threading.Lock()
         _planners.add(self)
@@ -43,11 +44,12 @@ class Planner:
         inputs: Sequence[Buffer],
         dtypes: Sequence[DType],
         shortcut: Shortcut | None = None,
+        upcoming: Sequence[Buffer] = (),
     ) -> list[Buffer]:
         """The results of `function` on the inputs, converted to `dtypes`.
 
         `key` stands for everything else that decides which calls the function makes. With None,
-        it is not recorded but run eagerly.
+        it is not recorded but run eagerly. `upcoming` is the first inputs of the next run.
         """
         if key is None:
             arrays = [Array.wrapping(*pair) for pair in zip(inputs, dtypes, strict=True)]
@@ -56,7 +58,7 @@ class Planner:
             plan = self.prepare(key, function, inputs, dtypes)
             if plan.refresh_constants() and shortcut:
                 self._latest = (*shortcut, plan)
-            return plan.run(inputs)
+            return plan.run(inputs, upcoming)
 
     def run_program(
         self, key: Hashable, program: Program, inputs: Sequence[Buffer]
@@ -92,15 +94,18 @@ class Planner:
         self._latest = None
         key = (key, find_backend().settings())
         plan = self.plans.get(key)
-        while plan is None or not plan.bind(self._arena_for(plan)):
-            plan = self.plans[key] = self._affordable(Plan(make(), self.options))
+        while plan is None or not plan.bind(self._arenas_for(plan)):
+            plan = self.plans[key] = self._affordable(make_plan(make(), self.options))
         self.plans.move_to_end(key)
         if len(self.plans) > CAPACITY:
             self.plans.popitem(last=False)
         return plan
 
     def _affordable(self, plan: Plan) -> Plan:
-        growth = max(plan.placement.nbytes - self._arena.nbytes, 0)
+        if plan.lowered.uses_gpu:
+            return plan  # A GPU refuses at once what it cannot hold.
+        held = sum(arena.nbytes for device, arena in self._arenas.items() if device == CPU)
+        growth = max(plan.placement.nbytes - held, 0)
         # An optimizer's state is allocated by the first step.
         waiting = sum(
             Spec(storage.shape, storage.dtype).nbytes
@@ -111,13 +116,15 @@ class Planner:
         require_room(growth + plan.constant_bytes + waiting, "a step of the model", remedy)
         return plan
 
-    def _arena_for(self, plan: Plan) -> Buffer:
-        if plan.placement.nbytes > self._arena.nbytes:
-            for other in self.plans.values():
-                other.unbind()
-            self._arena = allocate_bytes(0)  # The old arena goes before the new one comes.
-            self._arena = allocate_bytes(plan.placement.nbytes)
-        return self._arena
+    def _arenas_for(self, plan: Plan) -> Arenas:
+        for device, nbytes in plan.placement.sizes.items():
+            if device not in self._arenas or nbytes > self._arenas[device].nbytes:
+                for other in self.plans.values():
+                    other.unbind()
+                # The old arena goes before the new one comes.
+                self._arenas = {name: self._arenas[name] for name in self._arenas.keys() - {device}}
+                self._arenas[device] = memory_on(device, nbytes)
+        return self._arenas
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty, since plans point at the original's weights."""

@@ -33,8 +33,12 @@ class ConvGeometry:
     out_channels: int
     groups: int = 1
     algorithm: str = "auto"
-    #: Whether a kernel may round the factors of its products to bfloat16.
-    bfloat16: bool = False
+    #: What a kernel may round the factors of its products to: "float32", "tf32" or "bfloat16".
+    precision: str = "float32"
+
+    @property
+    def bfloat16(self) -> bool:
+        return self.precision == "bfloat16"
 
     @property
     def weight_shape(self) -> Shape:

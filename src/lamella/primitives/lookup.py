@@ -12,6 +12,18 @@ from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
 
 
+def checked_ids(ids: Buffer, count: int) -> Buffer:
+    valid = (ids >= 0) & (ids < count) & (ids % 1 == 0)
+    if not valid.all():
+        place = tuple(np.argwhere(~valid)[0])
+        raise IndexingError(
+            f"an embedding of {count} rows takes whole numbers from 0 to "
+            f"{count - 1} as ids, got {ids[place]} in sample {place[0]} of the batch; "
+            "ids must not be rescaled, and the count must be above the largest"
+        )
+    return ids.astype(INT64)
+
+
 @dataclass(frozen=True)
 class Lookup(Op):
     """(ids, table): ids (batch, *space) and a table (count, features) to (batch, features, *space).
@@ -25,15 +37,7 @@ class Lookup(Op):
         return [Spec((ids.shape[0], table.shape[1], *ids.shape[1:]), table.dtype)]
 
     def compute(self, out: Outputs, ids: Buffer, table: Buffer) -> None:
-        valid = (ids >= 0) & (ids < len(table)) & (ids % 1 == 0)
-        if not valid.all():
-            place = tuple(np.argwhere(~valid)[0])
-            raise IndexingError(
-                f"an embedding of {len(table)} rows takes whole numbers from 0 to "
-                f"{len(table) - 1} as ids, got {ids[place]} in sample {place[0]} of the batch; "
-                "ids must not be rescaled, and the count must be above the largest"
-            )
-        out[0][...] = np.moveaxis(table[ids.astype(INT64)], -1, 1)
+        out[0][...] = np.moveaxis(table[checked_ids(ids, len(table))], -1, 1)
 
     def gradient(self, step: Backward) -> Gradients:
         if not step.wanted[1]:

@@ -1,7 +1,8 @@
 """A batch, checked against a model and its losses."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 
 from lamella.core.dtypes import Buffer
 
@@ -18,6 +19,8 @@ class Batch:
     #: For each input and for each output, a (batch, time) mask or None. Empty if there is none.
     masks: Masks = ()
     target_masks: Masks = ()
+    #: The inputs of the batch after it, which a GPU is sent while it works on this one.
+    upcoming: Sequence[Buffer] = field(default=(), kw_only=True)
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -35,3 +38,18 @@ class Batch:
             masks=[None if mask is None else mask[rows] for mask in self.masks],
             target_masks=[None if mask is None else mask[rows] for mask in self.target_masks],
         )
+
+
+def looking_ahead(batches: Generator[Batch]) -> Generator[Batch]:
+    """The same batches, each with its `upcoming`. An error still comes in its own batch's turn."""
+    with closing(batches):
+        batch = next(batches, None)
+        while batch is not None:
+            try:
+                following = next(batches, None)
+            except Exception:
+                yield batch
+                raise
+            batch.upcoming = () if following is None else following.inputs
+            yield batch
+            batch = following

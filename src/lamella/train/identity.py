@@ -31,7 +31,7 @@ def of_run(
     found = _of_model(model) | {
         "the loss": ", ".join(map(repr, stepper.objectives)),
         _OPTIMIZER: of_optimizer(stepper.optimizer),
-        "the precision": "bfloat16" if stepper.bfloat16 else model.dtype.name,
+        "the precision": stepper.rounding or model.dtype.name,
         _DATA[0]: training.describe(),
         _DATA[1]: "none" if validation is None else validation.describe(),
     }

@@ -8,11 +8,12 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from lamella.core import random
+from lamella.core.devices import CPU
 from lamella.core.errors import ArgumentError, StateError
 from lamella.core.notices import tell
 from lamella.data.order import Mixing
 from lamella.train import carried, divergence, identity
-from lamella.train.batch import Batch
+from lamella.train.batch import Batch, looking_ahead
 from lamella.train.callbacks import Callback, Run
 from lamella.train.callbacks._monitors import check_monitors
 from lamella.train.checkpoint import Checkpoint, plain_copy
@@ -151,7 +152,8 @@ class Loop:
     def _steps(self) -> None:
         run, settings = self.run, self._settings
         every, seconds = settings.checkpoint_steps, settings.checkpoint_seconds
-        with closing(self._batches()) as batches:
+        on_gpu = any(layer.device != CPU for _, layer in run.model.walk())
+        with closing(looking_ahead(self._batches()) if on_gpu else self._batches()) as batches:
             for batch in batches:
                 if not self._scores.learn(batch, settings.batch_size):
                     run.step += 1

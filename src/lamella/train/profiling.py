@@ -14,6 +14,8 @@ from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper
 
 PHASES = ("forward", "backward", "update")
+# Kernels that go without saying.
+_USUAL = ("native", "cuda", "cupy")
 
 
 @dataclass
@@ -28,7 +30,7 @@ class LayerProfile:
     traffic: int = 0
     #: Arena memory that its forward results take.
     nbytes: int = 0
-    #: The convolution algorithms and NumPy fallbacks of its steps, in order.
+    #: The convolution algorithms, fallbacks and transfers of its steps, in order.
     algorithms: list[str] = field(default_factory=list)
     fused_into: list[str] = field(default_factory=list)
     in_place: list[str] = field(default_factory=list)
@@ -89,7 +91,7 @@ def _by_layer(reports: Sequence[StepReport], names: Sequence[str]) -> list[Layer
         layer.flops += report.flops
         layer.traffic += report.traffic
         layer.nbytes += report.nbytes if phase == "forward" else 0
-        if report.algorithm != "native":
+        if report.algorithm not in _USUAL:
             layer.algorithms.append(report.algorithm)
         if report.in_place:
             layer.in_place.append(phase)

@@ -24,7 +24,7 @@ from lamella.nn._graph import by_name
 from lamella.nn._mask import TIME_AXIS, Mask
 from lamella.nn._transforms import target_scales
 from lamella.nn._watch import keep_gradients
-from lamella.ops._conv import products_in_bfloat16
+from lamella.ops._conv import products_in
 from lamella.ops._loss import checked_weights
 from lamella.optim import Optimizer
 from lamella.parallel.world import ALONE, Team
@@ -67,12 +67,13 @@ class Stepper:
         loss: Loss | Mapping[str, Loss],
         optimizer: Optimizer,
         options: PlanOptions | None,
-        bfloat16: bool = False,
+        rounding: str | None = None,
     ) -> None:
         """With no `options`, every step runs eagerly."""
         self.model = model
         self.optimizer = optimizer
-        self.bfloat16 = bfloat16
+        #: "tf32" or "bfloat16", if the factors of products may be rounded in training.
+        self.rounding = rounding
         names = model.graph.output_names if model.built else ["output"]
         losses = by_name("loss", names, loss) if isinstance(loss, Mapping) else [loss] * len(names)
         self.objectives = [Objective(item) for item in losses]
@@ -189,7 +190,7 @@ class Stepper:
         return key, step, [*batch.inputs, *exact], dtypes
 
     def _execute(self, batch: Batch, **request: Any) -> list[Buffer]:
-        return self.planner.run(*self.request(batch, **request))
+        return self.planner.run(*self.request(batch, **request), upcoming=batch.upcoming)
 
     def eager_loss(self, batch: Batch, *, train: bool) -> Variable:
         """The loss with its tape, and no update."""
@@ -209,7 +210,7 @@ class Stepper:
         inputs, targets, (weights,) = map(taken, (batch.inputs, batch.targets, [batch.weights]))
         masks, real = taken(batch.masks), taken(batch.target_masks)
         losses, counts = [], []
-        with grad_mode(train), products_in_bfloat16(train and self.bfloat16):
+        with grad_mode(train), products_in((train and self.rounding) or "float32"):
             if masks:
                 results, found = model.run_masked(inputs, masks, training=train)
                 self._check_masks(found)

@@ -7,7 +7,7 @@ from typing import Any
 
 from lamella.backends.cpu.machine import require_bfloat16
 from lamella.core import checks
-from lamella.core.context import Context
+from lamella.core.devices import CPU, CUDA, usable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.data import Dataset
 from lamella.data.paths import PathLike
@@ -33,14 +33,16 @@ from lamella.train.source import Source
 from lamella.train.split_stepper import SplitStepper
 from lamella.train.stepper import Stepper
 
-PRECISIONS = ("float32", "float64", "bfloat16")
+_ROUNDINGS = ("bfloat16", "tf32")
+PRECISIONS = ("float32", "float64", *_ROUNDINGS)
 
 
 class Trainer:
     """Trains `model` on a loss: a name, a function of (outputs, targets), or a dict by output.
 
-    `precision` converts the model, and defaults to the model's own; "bfloat16" keeps float32
-    weights and sums, and rounds the factors in training. A classification loss sets the model's
+    `device` and `precision` move and convert the model, and default to the layers' own; "bfloat16"
+    and a GPU's "tf32" keep float32 weights, and round the factors in training.
+    A classification loss sets the model's
     `output_activation`. `plan=False` runs every op eagerly, and `PlanOptions` switch off
     single passes of the planner.
 
@@ -54,7 +56,7 @@ class Trainer:
         loss: Loss | Mapping[str, Loss],
         optimizer: Optimizer | None = None,
         *,
-        device: str = "cpu",
+        device: str | None = None,
         precision: str | None = None,
         plan: bool | PlanOptions = True,
         metrics: Any = None,
@@ -64,20 +66,24 @@ class Trainer:
             raise ArgumentTypeError(f"Trainer takes a model or a layer, got {model!r}")
         if not isinstance(optimizer, Optimizer | None):
             raise ArgumentTypeError(f"expected an optimizer, such as Adam(1e-3), got {optimizer!r}")
-        self.device = Context(device).device
+        device = device if device is None else usable(device)
         if precision is not None:
             checks.choice("precision", precision, PRECISIONS)
-        bfloat16 = precision == "bfloat16"
-        if bfloat16:
-            require_bfloat16()
+        rounding = precision if precision in _ROUNDINGS else None
+        if rounding:
+            _check_rounding(rounding, {device or layer.device for _, layer in model.walk()})
             precision = "float32"
         if not isinstance(plan, PlanOptions):
             options = PlanOptions() if checks.flag("plan", plan) else None
         else:
             options = plan
         self.model = model if isinstance(model, Model) else Sequential(model).astype(model.dtype)
+        if device is not None:
+            self.model.to(device)
+        elif model.device != self.model.device:
+            self.model.device = model.device  # For the layers that it will insert.
         split = _checked_parallel(parallel, self.model)
-        arguments = (self.model, loss, optimizer or Adam(), options, bfloat16)
+        arguments = (self.model, loss, optimizer or Adam(), options, rounding)
         self._stepper = (
             SplitStepper(split, *arguments) if split and world.size() > 1 else Stepper(*arguments)
         )
@@ -86,10 +92,14 @@ class Trainer:
         self._doubts_told = False
         self._set_output_activation()
         # Ranks would have to wait for the loss before they update, and a GPU for the copies.
-        self._stepper.guarded = self._stepper.team.size == 1 and self.device == "cpu"
+        self._stepper.guarded = self._stepper.team.size == 1 and self.device == CPU
         self._single_steps = SingleSteps(self._stepper)
         #: What `fit` and `evaluate` report unless they are told; None for the loss's usual ones.
         self.metrics = metrics
+
+    @property
+    def device(self) -> str:
+        return self.model.device
 
     @property
     def optimizer(self) -> Optimizer:
@@ -263,3 +273,10 @@ def _checked_parallel(parallel: Any, model: Model) -> Parallel | None:
     if model.built:
         Layout(parallel, model, world.size())
     return parallel
+
+
+def _check_rounding(rounding: str, devices: set[str]) -> None:
+    if rounding == "tf32" and CUDA not in devices:
+        raise ArgumentError("precision 'tf32' is a GPU's; give device='cuda', or use 'float32'")
+    if rounding == "bfloat16" and devices == {CPU}:
+        require_bfloat16()

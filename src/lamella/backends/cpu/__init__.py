@@ -18,7 +18,7 @@ from lamella.backends.cpu import (
     sample_norm,
 )
 from lamella.backends.cpu.binding import ADAPTERS
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import Kernel, Launch, Request, run_all
 
 # Importing an adapter module registers its adapters.
 __all__ = [
@@ -57,9 +57,4 @@ def join(launches: Sequence[Launch]) -> Launch:
         alike = list(group)
         natives = [launch for launch in alike if isinstance(launch, _native.Launch)]
         runs += [_native.join(natives)] if natives else alike
-    return runs[0] if len(runs) == 1 else partial(_run_all, runs)
-
-
-def _run_all(launches: Sequence[Launch]) -> None:
-    for launch in launches:
-        launch()
+    return runs[0] if len(runs) == 1 else partial(run_all, runs)

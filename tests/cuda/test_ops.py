@@ -1,0 +1,238 @@
+"""The shared op cases, and the other ops, on the GPU against their float64 meaning on the CPU."""
+
+import os
+from contextlib import contextmanager
+
+import cases
+import nets
+import numpy as np
+import pytest
+import recurrent_cases
+from cuda_double import shim
+from support import (
+    FLOAT64_TOLERANCE,
+    LAYOUTS,
+    TOLERANCE,
+    assert_all_close,
+    assert_close,
+    assert_equal,
+    laid_out,
+    normal,
+    trainable,
+)
+
+import lamella as lm
+from lamella import ops
+from lamella.autograd.variable import apply
+from lamella.core import execute
+from lamella.core.recording import Origin, on_behalf_of
+from lamella.primitives import activation, loss
+from lamella.primitives.recurrent_activations import FORMULAS
+
+#: The stand-in is slow, so it runs this many cases of each family unless it is asked for all.
+CASES_ON_THE_DOUBLE = 10**6 if os.environ.get("LAMELLA_EVERY_CASE") else 4
+
+
+@contextmanager
+def on_gpu(*, only=True):
+    """With `only`, an op that has elements may not fall back on the host."""
+    select = execute.select_kernel
+
+    def checking(request):
+        kernel = select(request)
+        empty = not all(spec is None or spec.size for spec in (*request.inputs, *request.outputs))
+        assert kernel.device == request.device or empty or not only, f"{request.op} ran on the host"
+        return kernel
+
+    with pytest.MonkeyPatch.context() as patch, on_behalf_of(Origin(device="cuda")):
+        patch.setattr(execute, "select_kernel", checking)
+        yield
+
+
+def check(run, **options):
+    """`run(dtype)` gives results by name."""
+    expected = run(np.float64)
+    with on_gpu(**options):
+        assert_all_close(run(np.float64), expected, FLOAT64_TOLERANCE)
+        assert_all_close(run(np.float32), expected, TOLERANCE)
+
+
+def check_function(function, *arrays, **options):
+    def run(dtype):
+        leaves = [trainable(values, dtype) for values in arrays]
+        result = function(*leaves)
+        result.backward(normal(*result.shape, seed=9) + 1)
+        return {"value": result.numpy()} | {n: np.array(x.grad) for n, x in enumerate(leaves)}
+
+    check(run, **options)
+
+
+@pytest.mark.parametrize("family", cases.FAMILIES)
+def test_the_shared_cases(family, gpu):
+    count = cases.FAMILIES[family][1]
+    if gpu == "double":
+        count = min(count, CASES_ON_THE_DOUBLE // 4 if "large" in family else CASES_ON_THE_DOUBLE)
+    for seed in range(count):
+        case = cases.make(family, seed)
+        expected = cases.run(case, np.float64)
+        with on_gpu(only="4d" not in family):
+            assert_all_close(cases.run(case, np.float64), expected, FLOAT64_TOLERANCE, case)
+            cases.check(case, expected)
+
+
+ACTIVATIONS = [
+    *(activation.ReLU(), activation.Tanh(), activation.Sigmoid(), activation.LeakyReLU(0.1)),
+    *(activation.ELU(1.5, 1.1), activation.Softplus(), activation.SoftSign(), activation.Gauss()),
+    *(activation.HardSigmoid(0.3, 0.4), activation.Clip(-1, 2), activation.GELU()),
+    *(activation.TanhGELU(), activation.SiLU(), activation.Mish(), activation.HardSwish()),
+]
+
+
+@pytest.mark.parametrize("op", ACTIVATIONS, ids=lambda op: op.name)
+def test_activations_and_their_extremes(op, gpu):
+    check_function(lambda x: apply(op, x), 3 * normal(5, 7, 9))
+    results = []
+    for place in (on_behalf_of(Origin()), on_gpu()):
+        x = trainable([np.nan, np.inf, -np.inf, 0, 1e30, -1e30])
+        with place:
+            y = apply(op, x)
+            y.backward()
+        results.append([y.numpy(), np.array(x.grad)])
+    np.testing.assert_allclose(*results, rtol=TOLERANCE)
+
+
+FUNCTIONS = {
+    "arithmetic": lambda a, b: (a + b) * a / (b * b + 1) - abs(-a) ** 1.5 + b**2,
+    "ufuncs": lambda a, b: np.exp(a) + np.log(b * b + 1) + np.sin(a) * np.cos(b) + np.sqrt(a * a),
+    "extremes": lambda a, b: np.maximum(a, b) * np.minimum(a, b).max(1, True) + a.min((0, 2), True),
+    "where": lambda a, b: ops.where((a > b) & ~(a > 1), a, b),
+    "moments": lambda a, b: a.var((0, 2), True) + (a * b).mean(),
+    "views": lambda a, b: a.transpose(2, 0, 1)[::-2, 1:, None, 3] + b[2, 0],
+    "stacked product": lambda a, b: a.transpose(0, 2, 1) @ b,
+    "crossed stacks": lambda a, b: a.reshape(3, 1, 4, 5) @ a.reshape(1, 3, 5, 4) * b[0, 0],
+    "vector product": lambda a, b: (b[:, 0] @ a) @ a[0, 0],
+    "log softmax": lambda a, b: ops.log_softmax(a * b, axis=2),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_arithmetic(name, gpu):
+    check_function(FUNCTIONS[name], normal(3, 4, 5), normal(4, 1))
+
+
+def test_an_op_without_a_kernel_runs_on_the_host_and_the_rest_goes_on(gpu):
+    check_function(lambda x: (x * x)[np.array([2, 0, 2])] * 3, normal(3, 4), only=False)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        loss.Formula(loss.SOFT_CROSS_ENTROPY),
+        loss.Formula(loss.MAE),
+        loss.Formula(loss.HUBER, delta=0.7),
+        loss.Formula(loss.CROSS_ENTROPY, label_smoothing=0.2),
+    ],
+    ids=lambda kind: kind.name,
+)
+def test_the_other_losses_with_weights_for_each_step(kind, gpu):
+    labels = lm.Variable(np.arange(15).reshape(3, 5) % 4, dtype=int)
+
+    def total(x, targets):
+        weights = lm.Variable(np.abs(normal(3, 5)), dtype=x.dtype)
+        wanted = labels if kind.name == loss.CROSS_ENTROPY else targets
+        return apply(loss.LossSum(kind), x, wanted, weights)
+
+    check_function(total, normal(3, 4, 5), np.maximum(normal(3, 4, 5, seed=1), 0))
+
+
+@pytest.mark.parametrize("cell", recurrent_cases.CELLS)
+@pytest.mark.parametrize("sizes", [(3, 5, 7, 6), (1, 1, 1, 1), (1, 4, 3, 5), (4, 1, 2, 1)], ids=str)
+def test_recurrent_cells(cell, sizes, gpu):
+    mask = np.random.default_rng(0).random((sizes[0], sizes[3])) < 0.7
+    for present, options in (
+        (True, {"mask": mask, "reverse": True}),
+        (False, {"through": "y"}),
+        (True, {"through": "h", "fixed": ("x", "weight", "h")}),
+    ):
+        arrays = recurrent_cases.problem(cell, *sizes, bias=present, state=present)
+        if "mask" in options:
+            arrays["x"].swapaxes(1, 2)[~mask] = np.nan
+        check(lambda dtype, a=arrays, o=options: recurrent_cases.results(cell, a, dtype, **o))
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_an_lstm_with_peepholes_and_each_activation(formula, gpu):
+    arrays = recurrent_cases.problem("lstm", 3, 4, 5, 3) | {"peephole_weight": normal(3, 5)}
+    check(lambda dtype: recurrent_cases.results("lstm", arrays, dtype, activation=formula))
+
+
+OPTIMIZERS = {
+    "sgd": lambda: lm.optim.SGD(0.1),
+    "nesterov": lambda: lm.optim.SGD(0.1, momentum=0.9, nesterov=True, l1=0.01, l2=0.02),
+    "adam": lambda: lm.optim.Adam(0.01, clip_norm=2),
+    "adamw": lambda: lm.optim.AdamW(0.01, weight_decay=0.1, clip_value=0.5),
+    "adagrad": lambda: lm.optim.Adagrad(0.1),
+    "rmsprop": lambda: lm.optim.RMSprop(0.01),
+    "rmsprop with momentum": lambda: lm.optim.RMSprop(0.01, momentum=0.5),
+    "adadelta": lambda: lm.optim.Adadelta(1.0),
+}
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("shape", [(), (33, 7, 5)], ids=str)
+def test_optimizers(name, shape, gpu):
+    def run(dtype):
+        start, gradients = nets.updates(shape)
+        parameter, optimizer = trainable(start, dtype), OPTIMIZERS[name]()
+        for gradient in gradients:
+            parameter.grad.assign(gradient)
+            optimizer.step([parameter])
+        return {"parameter": parameter.numpy()} | optimizer.state({"w": parameter})
+
+    check(run)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_dropout_draws_the_cpus_mask(layout, gpu):
+    x = laid_out(normal(3, 5, 7), layout)
+    lm.seed(2**40 + 1)
+    expected = ops.dropout(x, 0.3).numpy()
+    lm.seed(2**40 + 1)
+    with on_gpu():
+        assert_equal(ops.dropout(ops.avg_pool(x, 1), 0.3), expected)
+
+
+def test_a_large_mean_does_not_cancel_in_batch_norm(gpu):
+    x = np.array([[9999, 1e4], [10001, 1e4]] * 2, np.float32)
+    with on_gpu():
+        y = ops.batch_norm(x, np.ones(2, np.float32), np.zeros(2, np.float32))
+    assert_close(y, [[-1, 0], [1, 0]] * 2)
+
+
+def test_max_pool_keeps_nan_and_gives_a_tie_to_the_first(gpu):
+    x = trainable([[[1, np.nan, np.nan, 1, -np.inf, -np.inf, 5, 5]]])
+    with on_gpu():
+        y = ops.max_pool(x, 2)
+        y.backward()
+    assert_equal(y, [[[np.nan, np.nan, -np.inf, 5]]])
+    assert_equal(x.grad, [[[0, 1, 1, 0, 1, 0, 1, 0]]])
+
+
+def test_a_long_sum_is_folded_several_times(double):
+    x = normal(40_000) + 1
+    with on_gpu():
+        assert_close(lm.Variable(x).sum(), x.sum(dtype=np.float64))
+    assert double.counts["fold_parts"] == 2
+
+
+def test_the_bits_do_not_depend_on_the_order_of_threads(double, monkeypatch):
+    def trained():
+        model, name = nets.build("unet", np.float32)
+        trainer = lm.Trainer(model, name, device="cuda")
+        return [trainer.step(x, y) for x, y, _ in nets.batches(model, name)], model.state()
+
+    losses, state = trained()
+    monkeypatch.setattr(shim, "backwards", True)
+    again, other = trained()
+    assert again == losses
+    assert_all_close(other, state, 0)

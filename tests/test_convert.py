@@ -15,7 +15,7 @@ from lamella import formats, nn
 from lamella.cli import convert, main
 from lamella.core.errors import FormatError
 from lamella.data.atomic import write_all_atomically
-from lamella.formats.importing import Node, build_model
+from lamella.formats.importing import Builder, Node
 from lamella.formats.recognising import format_of
 
 DATA = Path(__file__).parent / "data"
@@ -170,4 +170,11 @@ def test_loading_leaves_the_random_numbers_alone(model):
 def test_weights_are_vetted_before_they_are_allocated(stored, message):
     converters = {"dense": lambda builder, node, x: builder.add(nn.Dense(2**29), x, **stored)}
     with pytest.raises(FormatError, match=message):
-        build_model({"x": nn.Input(2**29)}, [Node("wide", "dense", ["x"])], ["wide"], converters)
+        Builder({"x": nn.Input(2**29)}).convert([Node("wide", "dense", ["x"])], converters)
+
+
+def test_huge_samples_are_written_but_not_run(run, monkeypatch):
+    lm.save(nn.Sequential(nn.Input(2**29), nn.ReLU()), "huge.lamella")
+    assert "written but not compared" in run("huge.lamella", "copy.lamella", status=1)
+    monkeypatch.setattr(convert, "_MOST_BATCH_CELLS", 100)
+    assert "2 random samples" in run("m.lamella", "copy.lamella")

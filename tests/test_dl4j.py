@@ -423,6 +423,16 @@ def test_strides_must_stay_inside_the_numbers(strides):
         DataStream("it", nd4j(np.ones((2, 3)), strides=strides)).array()
 
 
+def test_unknown_options_pass_only_if_they_are_about_training_or_are_vouched_for(load):
+    harmless = {"gainInitFn": "ONES", "mkldnnAllowFallback": True, "gainUpdater": {"rate": 1}}
+    x = normal(4, 3)
+    assert_agree(load(listed(DENSE | harmless), W.T, B).predict(x), x @ W + B)
+    network = listed(DENSE | {"initialState": 1, "note": "mine"})
+    with pytest.raises(FormatError, match=r"pass ignore=\['initialState'\]"):
+        load(network, W.T, B, ignore="note")
+    assert_agree(load(network, W.T, B, ignore=["initialState", "note"]).predict(x), x @ W + B)
+
+
 def test_one_error_names_all_that_is_unknown(load):
     layers = (
         DENSE,

@@ -1,6 +1,7 @@
 """LBANN's prototext files and weight dumps. tests/pytorch/test_lbann_layers.py has the answers."""
 
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -140,6 +141,39 @@ def test_the_parallel_strategy_is_kept_and_written_back(load, tmp_path):
     assert kept["model"] == {"num_epochs": 7, "callback": {"print": {}}}
     assert kept["file"] == {"trainer": {"mini_batch_size": 9}}
     assert "datatype: FP16\n" in (tmp_path / "out.prototext").read_text()
+
+
+def test_the_parallel_strategy_becomes_a_layout(load):
+    def conv(name, parent, strategy):
+        return f"""layer {{ name: "{name}" parents: "{parent}" parallel_strategy {{ {strategy} }}
+            convolution {{ num_dims: 2 out_channels: 4 kernel_size: 3 padding: 1 }} }}"""
+
+    def image(*parts):
+        return load(*parts, input_shape=(1, 8, 8))
+
+    def norm(name, parent, size):
+        return f"""layer {{ name: "{name}" parents: "{parent}"
+            batch_normalization {{ statistics_group_size: {size} }} }}"""
+
+    first = conv("a", "x", "sample_groups: 2 width_groups: 2 width_splits: 2")
+    assert repr(lbann.parallel(image(first, norm("n", "a", -1)))) == "Parallel(spatial=(1, 2))"
+    dense = (FC % 'data_layout: "model_parallel"').replace('"x"', '"n"')
+    model = image(first, norm("n", "a", 4), dense)
+    layout = lbann.parallel(model, ranks=4)
+    assert (layout.spatial, layout.norm_group, layout.layers["fc"].filter) == ((1, 2), 2, 4)
+    assert "fc" in model.summary(parallel=layout, ranks=4)
+
+    tagged = [conv(name, "x", f"grid_tag {{ value: {n} }}") for n, name in enumerate("ab", 1)]
+    model = image(*tagged, 'layer { name: "s" parents: ["a", "b"] sum {} }')
+    assert lbann.parallel(model, ranks=2).branches == [["a"], ["b"]]
+    for refused, message in (
+        (model, "on 1 ranks, a grid_tag"),
+        (image(conv("a", "x", "replications: 2")), "'a' has replications"),
+        (image(first, norm("n", "a", -1), norm("m", "n", 1)), "differ in statistics_group_size"),
+        (nn.Sequential(nn.Input(2), nn.ReLU()), "not read from an LBANN file"),
+    ):
+        with pytest.raises(ArgumentError, match=message):
+            lbann.parallel(refused)
 
 
 def test_a_step_follows_the_objective_and_the_optimizers(load):
@@ -306,6 +340,26 @@ def test_a_metric_that_is_not_understood_is_announced(load):
 def test_inconsistent_files_are_refused(parts, message, load):
     with pytest.raises(FormatError, match=message):
         load(*parts)
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("fully_connected { num_neurons: 4096 }", "weights without values"),
+        ("odd {}", "not supported"),
+    ],
+)
+def test_a_refusal_comes_before_any_weights_are_made(last, message, load):
+    load(FC % "")  # Its imports take memory too.
+    wide = 'layer { name: "l%d" parents: "%s" fully_connected { num_neurons: 4096 } }'
+    layers = [wide % (n, f"l{n - 1}" if n else "x") for n in range(16)]
+    tracemalloc.start()
+    try:
+        with pytest.raises(FormatError, match=message):
+            load(*layers, f'layer {{ name: "end" parents: "l15" {last} }}')
+        assert tracemalloc.get_traced_memory()[1] < 2**22
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_input_shape_is_asked_for(load):

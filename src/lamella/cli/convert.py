@@ -12,12 +12,13 @@ from typer import Argument, Option
 from lamella import formats, nn
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, FormatError, ShapeError
-from lamella.formats.exporting import FlatModel
 
 _SAMPLES = 8
 # What a free length is given: the first of these that the model takes.
 _LENGTHS = (32, 256, 4096, 65536)
 _MOST_CELLS = 2**22
+# The cells of a batch at any layer. A small file can describe samples of gigabytes.
+_MOST_BATCH_CELLS = 2**27
 
 
 def convert(
@@ -53,14 +54,17 @@ def convert(
     if written_as == "onnx" and importlib.util.find_spec("onnxruntime"):
         judge, found = "run by onnxruntime", _runtime_answers(target, inputs)
     else:
-        inputs = [_as_tmva_rows(model, inputs[0])] if written_as == "tmva" else inputs
+        if written_as == "tmva":
+            from lamella.formats import tmva
+
+            inputs = [tmva.as_rows(model, inputs[0])]
         # What the format has to say about itself was said when it was written, or first read.
         with warnings.catch_warnings(action="ignore"):
             judge, found = "read back", _answers(formats.load(target), inputs)
     ours, theirs = (np.concatenate([y.reshape(-1) for y in ys]) for ys in (expected, found))
     print(f"wrote {target}")
     print(f"largest difference: {_largest_difference(ours, theirs):.3g}", end=" ")
-    print(f"({judge}; {_SAMPLES} random samples, outputs up to {_largest(ours):.3g})")
+    print(f"({judge}; {len(inputs[0])} random samples, outputs up to {_largest(ours):.3g})")
 
 
 def _sizes(text: str | None) -> tuple[int, ...] | None:
@@ -73,13 +77,26 @@ def _sizes(text: str | None) -> tuple[int, ...] | None:
 def _random_inputs(model: nn.Model) -> list[Buffer]:
     generator, inputs = np.random.default_rng(0), []
     tables = [layer.count for _, layer in model.walk() if isinstance(layer, nn.Embedding)]
-    for shape in _sample_shapes(model):
-        x = generator.standard_normal((_SAMPLES, *shape), np.float32)
+    shapes = _sample_shapes(model)
+    count = _sample_count(model, shapes)
+    for shape in shapes:
+        x = generator.standard_normal((count, *shape), np.float32)
         x[::2] = abs(x[::2])  # For a logarithm or a root.
         inputs.append(
             generator.integers(min(tables), size=x.shape).astype(x.dtype) if tables else x
         )
     return inputs
+
+
+def _sample_count(model: nn.Model, shapes: list[tuple[int, ...]]) -> int:
+    every = [*shapes, *(call.shape for call in model.graph.calls)]
+    cells = max(math.prod(extent or 1 for extent in shape) for shape in every)
+    if cells > _MOST_BATCH_CELLS:
+        raise ShapeError(
+            f"the file is written but not compared: one sample has {cells:,} cells, and the limit "
+            f"is {_MOST_BATCH_CELLS:,}"
+        )
+    return min(_SAMPLES, _MOST_BATCH_CELLS // cells)
 
 
 def _sample_shapes(model: nn.Model) -> list[tuple[int, ...]]:
@@ -96,15 +113,6 @@ def _sample_shapes(model: nn.Model) -> list[tuple[int, ...]]:
     raise ShapeError(
         f"the file is written but not compared: no length of {_LENGTHS} fits the inputs {declared}"
     )
-
-
-def _as_tmva_rows(model: nn.Model, x: Buffer) -> Buffer:
-    from lamella.formats.tmva.writing import _variable_order
-
-    flat = FlatModel(model, "TMVA")
-    first = np.moveaxis(x, -1, 1) if flat.inputs[0].channels_last else x
-    order = _variable_order(flat.inputs[0], flat.calls)
-    return first.reshape(len(x), -1)[:, np.argsort(order, axis=None)]
 
 
 def _answers(model: nn.Model, inputs: list[Buffer]) -> list[Buffer]:

@@ -170,20 +170,6 @@ class Builder:
         return chosen
 
 
-def build_model(
-    inputs: Mapping[str, nn.Input],
-    nodes: Sequence[Node],
-    outputs: Sequence[str],
-    converters: Mapping[str, Converter],
-) -> nn.Model:
-    """The model of `nodes`, which are in running order. Inputs and layers take the file's names."""
-    builder = Builder(inputs)
-    builder.convert(nodes, converters)
-    if missing := [name for name in outputs if name not in builder.values]:
-        raise FormatError(f"nothing gives its output {missing[0]!r}")
-    return builder.model(inputs, {name: builder.values[name] for name in outputs})
-
-
 def _legal(name: str) -> str:
     return name.replace(".", "_") or "unnamed"
 

@@ -1,6 +1,7 @@
 """Reading Deeplearning4j's model zips; docs/formats/dl4j.md says what is supported."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,13 @@ def read(
     input_shape: Any = None,
     normalizer: bool | PathLike = True,
     conv1d_weights: str | None = None,
+    ignore: str | Sequence[str] = (),
 ) -> nn.Model:
     """The network, behind its normalizer. Entries that hold Java objects are never opened.
 
     `normalizer` is False to leave the zip's own out, or the path of one that was saved beside it.
     `conv1d_weights` is the order of a 1-D kernel's axes: "oik" up to 1.0.0-beta7, then "kio".
+    `ignore` names unknown options of layers that leave the answers alone.
     """
     if conv1d_weights is not None:
         checks.choice("conv1d_weights", conv1d_weights, ("oik", "kio"))
@@ -45,4 +48,7 @@ def read(
         with file_errors("read", beside), beside.open("rb") as stream:
             content = limits.read_whole(stream)
     scaling = normalizers.Normalizer() if content is None else normalizers.parse(content)
-    return assemble(parse_network(network), coefficients, scaling, input_shape, conv1d_weights)
+    ignored = [ignore] if isinstance(ignore, str) else checks.listed(ignore)
+    return assemble(
+        parse_network(network), coefficients, scaling, input_shape, conv1d_weights, ignored
+    )

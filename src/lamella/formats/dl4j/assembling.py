@@ -1,7 +1,7 @@
 """From a network's vertices, parameters and normalizer to a model."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ def assemble(
     normalizer: Normalizer,
     input_shape: Any,
     conv1d_weights: str | None,
+    ignored: Collection[str],
 ) -> nn.Model:
     for role, scalers, names in (
         ("inputs", normalizer.inputs, network.inputs),
@@ -37,7 +38,7 @@ def assemble(
     while True:
         inputs = {name: layout.input() for name, layout in layouts.items()}
         values = {name: Value(item, layouts[name].last) for name, item in inputs.items()}
-        context = Context(Builder(values), coefficients, conv1d_weights)
+        context = Context(Builder(values), coefficients, conv1d_weights, ignored)
         try:
             _convert(context, network, normalizer)
             break

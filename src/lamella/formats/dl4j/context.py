@@ -1,6 +1,8 @@
 """What the converters of one network share: its parameters, and arrays in either layout."""
 
 import math
+import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -16,18 +18,19 @@ from lamella.formats.refusals import UnsupportedError
 # which library ran it.
 _TRAINING_KEYS = frozenset(
     """
-    layerName weightInit weightInitFn weightInitRecurrent weightInitFnRecurrent dist distRecurrent
-    biasInit gainInit forgetGateBiasInit visibleBiasInit
-    updater iupdater biasUpdater learningRate biasLearningRate learningRateSchedule momentum
-    momentumSchedule learningRateAfter momentumAfter rho epsilon rmsDecay adamMeanDecay adamVarDecay
-    l1 l2 l1Bias l2Bias biasL1 biasL2 regularization regularizationBias gradientNormalization
-    gradientNormalizationThreshold lossFn lossFunction customLossFunction
-    corruptionLevel sparsity preTrainIterations pretrain
-    cudnnAlgoMode cudnnFwdAlgo cudnnBwdFilterAlgo cudnnBwdDataAlgo cudnnAllowFallback
-    helperAllowFallback convolutionType convolutionDim defaultValueOverriden
-    defaultValueOverridden defaultValueOverRidden timeDistributedFormat
+    layerName weightInitRecurrent weightInitFnRecurrent dist distRecurrent momentum momentumSchedule
+    momentumAfter rho epsilon rmsDecay adamMeanDecay adamVarDecay l1 l2 l1Bias l2Bias biasL1 biasL2
+    weightDecay lossFn lossFunction customLossFunction corruptionLevel sparsity
+    convolutionType convolutionDim timeDistributedFormat dataType
     nin nout cnn2dDataFormat cnn2DFormat rnnDataFormat rnndataFormat dataFormat format
     """.split()  # noqa: SIM905
+)
+
+
+# The same, for families of keys, whose members differ between releases.
+_TRAINING_WORDS = re.compile(
+    r"Init(Fn)?$|(?i:updater|learningrate|regulari[sz]|gradient|pretrain|cudnn|dnnl|onednn|mkldnn"
+    r"|helper|workspace|cachemode|^defaultvalue)"
 )
 
 
@@ -49,6 +52,8 @@ class Context:
     builder: Builder
     coefficients: Buffer
     conv1d_weights: str | None
+    #: Unknown keys that the user has declared harmless.
+    ignored: Collection[str]
     #: How many of the coefficients have been handed out.
     taken: int = 0
     #: The layer that is being converted.
@@ -118,5 +123,11 @@ class Context:
         for key in ("constraints", "weightNoise"):
             if settings.get(key):
                 self.remark(f"further training will go without their {key}")
-        if unknown := [key for key in settings.unread() if key not in _TRAINING_KEYS]:
-            self.builder.refuse(f"the options {', '.join(unknown)} are not supported")
+        if unknown := [key for key in settings.unread() if not self._is_harmless(key)]:
+            self.builder.refuse(
+                f"the options {', '.join(unknown)} are not supported; if they leave its answers "
+                f"alone, pass ignore={unknown}"
+            )
+
+    def _is_harmless(self, key: str) -> bool:
+        return key in _TRAINING_KEYS or key in self.ignored or bool(_TRAINING_WORDS.search(key))

@@ -8,9 +8,10 @@ from lamella.core import checks
 from lamella.data.paths import PathLike, as_path
 from lamella.formats.lbann import description, reading, writing
 from lamella.formats.lbann.objective import training
+from lamella.formats.lbann.strategy import parallel
 from lamella.optim import Optimizer
 
-__all__ = ["check", "files", "read", "training"]
+__all__ = ["check", "files", "parallel", "read", "training"]
 
 
 def read(path: Path, *, input_shape: Any = None, weights: PathLike | None = None) -> nn.Model:

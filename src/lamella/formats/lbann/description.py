@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from lamella.core.errors import FormatError
+from lamella import nn
+from lamella.core.errors import ArgumentError, FormatError
 from lamella.formats import limits, protobuf
 from lamella.formats.protobuf import Message
 
@@ -31,6 +32,16 @@ class Layer:
     placement: dict[str, Any]
     #: Fields beside the block that are not known.
     unknown: list[str] = field(default_factory=list)
+
+
+def kept_by(model: nn.Model) -> dict[str, Any]:
+    """What reading has noted of the model's file."""
+    kept = model.metadata.get("lbann") if isinstance(model, nn.Model) else None
+    if not kept:
+        raise ArgumentError(
+            "this model was not read from an LBANN file, so it has no objective and no strategy"
+        )
+    return dict(kept)
 
 
 def read_text(path: Path) -> str:

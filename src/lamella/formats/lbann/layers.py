@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from lamella import nn
+from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Shape
 from lamella.core.errors import FormatError
@@ -16,11 +17,24 @@ from lamella.formats.importing import Builder
 from lamella.formats.lbann.description import Layer, numbers
 from lamella.formats.lbann.weights import Slot, Store
 from lamella.formats.protobuf import Message
+from lamella.nn._symbol import SampleShape
 
 Converter = Callable[..., Any]
 
 #: Options that LBANN needs back, and that do not change a layer's answers here.
 KEPT_OPTIONS = ("conv_tensor_op_mode", "statistics_group_size", "no_bessel_correction")
+
+
+class _Rehearsed(nn.Layer):
+    """Gives the shape that a layer would, and takes no memory for its weights."""
+
+    def __init__(self, layer: Any, shape: Shape) -> None:
+        super().__init__()
+        self.weight = layer.weight = Variable(shape=shape, requires_grad=True)
+        self._rule = tuple if isinstance(layer, nn.BatchNorm) else layer.output_shape
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        return self._rule(shape)
 
 
 @dataclass
@@ -46,6 +60,8 @@ class Context:
             listed = position < len(spec.weights)
             name = spec.weights[position] if listed else spec.name + slot.suffix
             found[slot] = self.store.get(name, listed, slot, spec.frozen)
+        if self.store.rehearsal:
+            return self.add(_Rehearsed(layer, slots[0].shape), x)
         values = {slot.attribute: item.values.reshape(slot.shape) for slot, item in found.items()}
         y = self.add(layer, x, **values)
         for slot, item in found.items():

@@ -11,7 +11,7 @@ from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
 from lamella.data.paths import PathLike, as_path, file_errors
 from lamella.formats import protobuf
-from lamella.formats.lbann.description import read_text
+from lamella.formats.lbann.description import kept_by, read_text
 
 Loss = Callable[[Variable, Variable], Variable]
 
@@ -56,9 +56,7 @@ def training(
     `optimizer` is one of Lamella's, or the path of a prototext file that holds one. By default it
     is that of the model's own file, or else Adam. It is given the objective's L2 penalties.
     """
-    kept = model.metadata.get("lbann") if isinstance(model, nn.Model) else None
-    if not kept:
-        raise ArgumentError("this model was not read from an LBANN file, so it has no objective")
+    kept = kept_by(model)
     block = kept["file"].get("optimizer")
     if optimizer is not None and not isinstance(optimizer, optim.Optimizer):
         path = as_path(optimizer)

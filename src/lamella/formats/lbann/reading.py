@@ -35,12 +35,23 @@ def build(text: str, input_shape: Any, folder: Path, dumped: Path | None) -> nn.
         raise FormatError("it has no model with layers")
     roles = layer_roles.assign(layers, message)
     nodes = _nodes(roles, layers)
-    used = _ancestors(roles, hints=False)
     if input_shape is None and (noted := re.search(f"^{SHAPES_COMMENT}(.*)", text, re.MULTILINE)):
         input_shape = limits.parse_json("its comment on shapes", noted[1].encode())
-    data = _data(roles, nodes, input_shape)
 
-    context = Context(Builder(data), Store(message, folder, dumped))
+    store = Store(message, folder, dumped)
+    # A few bytes can ask for a gigabyte of weights, so every refusal comes before any is made.
+    _model(file, roles, nodes, input_shape, store)
+    store.end_rehearsal()
+    model = _model(file, roles, nodes, input_shape, store)
+    if roles.left_out:
+        warnings.warn(f"the metrics {', '.join(roles.left_out)} are left out", stacklevel=4)
+    return model
+
+
+def _model(file: Message, roles: Roles, nodes: list[Node], shapes: Any, store: Store) -> nn.Model:
+    message, used = file.message("model"), _ancestors(roles, hints=False)
+    data = _data(roles, nodes, shapes)
+    context = Context(Builder(data), store)
     made: dict[nn.Layer, dict[str, Any]] = {}
     refused = [Node(name, "objective", [], reason) for name, reason in roles.refused.items()]
     converters = dict.fromkeys(LAYERS, partial(_convert, context, made))
@@ -65,8 +76,6 @@ def build(text: str, input_shape: Any, folder: Path, dumped: Path | None) -> nn.
         **_objective(message, roles, outputs, context.store),
         **_settings(file, message),
     }
-    if roles.left_out:
-        warnings.warn(f"the metrics {', '.join(roles.left_out)} are left out", stacklevel=4)
     return model
 
 

@@ -1,6 +1,7 @@
 """LBANN's weights: named objects that a model owns, and that any of its layers may list."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,12 @@ class Store:
                 raise FormatError(f"two weights are named {message.text('name')!r}")
         self.used: dict[str, Weights] = {}
         self._made = 0
+        #: In a rehearsal all is checked and counted, but no weights are drawn.
+        self.rehearsal = True
+        self._stored: dict[str, Buffer] = {}
+
+    def end_rehearsal(self) -> None:
+        self.used, self._made, self.rehearsal = {}, 0, False
 
     def get(self, name: str, listed: bool, slot: Slot, frozen: bool) -> Weights:
         limits.check_shape(f"the weights {name!r}", slot.shape)
@@ -88,8 +95,10 @@ class Store:
         keys = [key for key in holder.fields if key.endswith(_SUFFIX)][:1]
         kind = keys[0].removesuffix(_SUFFIX) if keys else ""
         block = holder.message(keys[0] if keys else "")
-        if self._dumped is not None:
-            values = dumps.read(self._dumped, name, slot.matrix_shape)
+        if name in self._stored:
+            values = self._stored.pop(name)
+        elif self._dumped is not None:
+            values = self._stored[name] = dumps.read(self._dumped, name, slot.matrix_shape)
         else:
             values = self._initial(kind or (0.0 if listed else slot.default), block, slot)
             if unknown := block.unread():
@@ -110,18 +119,24 @@ class Store:
                 raise FormatError(f"it needs weights {slot.shape}, but has {values.size:,} numbers")
             return np.array(values).reshape(shape, order="F" if kind == "value" else "C")
         self._count(slot)
+        draw = self._drawing(kind, block, slot)
+        return np.broadcast_to(FLOAT32.type(0), shape) if self.rehearsal else draw()
+
+    @staticmethod
+    def _drawing(kind: str | float, block: Message, slot: Slot) -> Callable[[], Buffer]:
+        shape = slot.matrix_shape
         if kind == "uniform":
             low, high = (checks.number(key, block.number(key), -math.inf) for key in ("min", "max"))
-            return random.next_generator().uniform(low, high or float(not low), shape)
+            return lambda: random.next_generator().uniform(low, high or float(not low), shape)
         if kind == "normal":
             mean, spread = block.number("mean"), block.number("standard_deviation")
             checks.number("standard_deviation", spread, 0)
-            return random.next_generator().normal(mean, spread or float(not mean), shape)
+            return lambda: random.next_generator().normal(mean, spread or float(not mean), shape)
         if kind == "constant":
-            kind = block.number("value")
+            kind = checks.number("value", block.number("value"), -math.inf)
         if isinstance(kind, str) and kind not in _SCHEMES:
             raise UnsupportedError(f"the {kind} initializer is not supported")
-        return new_weight(kind, shape, FLOAT32, slot.fans).numpy()
+        return lambda: new_weight(kind, shape, FLOAT32, slot.fans).numpy()
 
     @staticmethod
     def _listed_values(block: Message) -> Buffer:

@@ -5,9 +5,9 @@ from pathlib import Path
 from lamella import nn
 from lamella.formats import limits
 from lamella.formats.tmva.reading import decode
-from lamella.formats.tmva.writing import check, encode
+from lamella.formats.tmva.writing import as_rows, check, encode
 
-__all__ = ["check", "decode", "encode", "files", "read"]
+__all__ = ["as_rows", "check", "decode", "encode", "files", "read"]
 
 
 def read(path: Path) -> nn.Model:

@@ -135,6 +135,14 @@ def _finish(net: Net, sigmoid: bool) -> None:
         net.affine(0, 1, 0)
 
 
+def as_rows(model: nn.Model, x: Buffer) -> Buffer:
+    """A batch of the model's input, as the rows of variables that its weight file takes."""
+    flat = FlatModel(model, "TMVA")
+    first = np.moveaxis(x, -1, 1) if flat.inputs[0].channels_last else x
+    order = _variable_order(flat.inputs[0], flat.calls)
+    return first.reshape(len(x), -1)[:, np.argsort(order, axis=None)]
+
+
 def _variable_order(first: nn.Input, calls: Sequence[nn.Symbol]) -> Buffer:
     """The variable of each element: channel by channel, but step by step for a recurrent layer."""
     shape, positions = _fixed(first), np.arange(first.type.size)

@@ -107,6 +107,11 @@ def volume():
     ), (1, 4, 4, 4)
 
 
+def adaptive():
+    """The windows overlap, and along one axis they differ in size. Only dynamo exports that."""
+    return nn.Sequential(nn.Conv2d(1, 2, 3), nn.AdaptiveAvgPool2d((4, 3))), (1, 9, 7)
+
+
 def lstm():
     layers = {"rnn": nn.LSTM(3, 4, 2, batch_first=True), "dense": nn.Linear(4, 2)}
     return Net(lambda net, x: net.dense(net.rnn(x)[0][:, -1]), **layers), (None, 3)

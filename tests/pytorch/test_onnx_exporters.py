@@ -20,6 +20,7 @@ TORCHSCRIPT = {
 }
 #: Dynamo is slow, so it gets a few.
 DYNAMO = [(nets.unet, True), (nets.frames, True), (nets.attention, False), (nets.temporal, False)]
+DYNAMO += [(nets.adaptive, True)]
 
 
 def sample(make, shape, count, length):

@@ -198,6 +198,20 @@ def _unbroadcast(net: Net, inputs: Sequence[Any]) -> list[Any]:
     return results
 
 
+def _where(net: Net, op: Operation) -> Tensor:
+    """A constant mask, which fills some cells of the data with a constant."""
+    mask, *choices = op.inputs
+    constants = [item for item in choices if isinstance(item, np.ndarray)]
+    if not isinstance(mask, np.ndarray) or not constants:
+        return _elementwise(net, op)
+    x, kept = (choices[0], mask) if isinstance(choices[0], Tensor) else (choices[1], ~mask)
+    if x.whole or constants[0].size != 1 or not np.isfinite(constants[0]).all():
+        raise UnsupportedError("a mask can only fill floats, and with one finite number")
+    x = x.of_rank(max(x.rank, mask.ndim, constants[0].ndim))
+    weight = spread(x, kept).astype(np.float64)
+    return net.mapped(nn.Affine(weight, (1 - weight) * constants[0].item(), trainable=False), x)
+
+
 def _elementwise(net: Net, op: Operation) -> Tensor:
     inputs = _unbroadcast(net, op.inputs)
     for position, x in enumerate(inputs if op.kind == "Mul" else ()):
@@ -314,4 +328,5 @@ READERS: Readers = {
     "PRelu": _prelu,
     "Selu": _selu,
     "Swish": _activation(_swish),
+    "Where": _where,
 }

@@ -9,6 +9,7 @@ import numpy as np
 
 from lamella import nn
 from lamella.core import checks
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.onnx.reader.folding import split_points
@@ -173,7 +174,24 @@ def _split(net: Net, op: Operation) -> list[Tensor]:
 def _gather(net: Net, op: Operation) -> Tensor:
     if not isinstance(x := op.inputs[0], Tensor):
         return _lookup(net, op)
-    axis, indices = op.axis(0, x.rank), op.weight(1, "indices")
+    return _taken(net, x, op.axis(0, x.rank), op.weight(1, "indices"))
+
+
+def _gather_nd(net: Net, op: Operation) -> Tensor:
+    """PyTorch picks the windows of an adaptive pool so, if they overlap."""
+    x, indices = op.inputs[0], op.weight(1, "indices")
+    op.only("batch_dims", 0)
+    depth = indices.shape[-1]
+    extents = [fixed(size_of(x.sample_axis(axis))) for axis in range(depth)]
+    if None in extents:
+        raise FormatError(f"it picks cells along a free length; {FIX_LENGTHS}")
+    if ((indices >= extents) | (indices < np.negative(extents))).any():
+        raise FormatError(f"an index is out of range for axes of the sizes {extents}")
+    cells = np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), extents, "wrap")
+    return _taken(net, x.viewed([joined(x.axes[:depth]), *x.axes[depth:]]), 0, np.asarray(cells))
+
+
+def _taken(net: Net, x: Tensor, axis: int, indices: Buffer) -> Tensor:
     limits.check_count("indices", indices.size, limits.MAX_LAYERS)
     runs: list[list[int]] = []
     for index in indices.reshape(-1).tolist():
@@ -286,6 +304,7 @@ READERS: Readers = {
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,
+    "GatherND": _gather_nd,
     "Reshape": _reshape,
     "ReverseSequence": _reverse_sequence,
     "Slice": _slice,

@@ -25,8 +25,8 @@ def golden(*parts):
 
 def assert_trains_and_saves(model, x, folder):
     """It gives the same answers from a .lamella file, and a few steps lower a loss."""
-    answers = model.predict(x)
     lm.save(model, folder / "copy.lamella")
+    answers = model.predict(x)
     np.testing.assert_array_equal(lm.load(folder / "copy.lamella").predict(x), answers)
     if model.output_activation == "softmax":
         loss, targets = "cross_entropy", answers.argmin(1)

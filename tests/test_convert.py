@@ -178,3 +178,11 @@ def test_huge_samples_are_written_but_not_run(run, monkeypatch):
     assert "written but not compared" in run("huge.lamella", "copy.lamella", status=1)
     monkeypatch.setattr(convert, "_MOST_BATCH_CELLS", 100)
     assert "2 random samples" in run("m.lamella", "copy.lamella")
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "xml", "prototext"])
+def test_an_output_of_one_number_without_an_axis(suffix, run):
+    model = nn.Sequential(nn.Input(3), nn.Dense(1), nn.Reshape(()))
+    model.output_activation = "sigmoid"
+    lm.save(model, "m.lamella")
+    assert difference(run("m.lamella", f"out.{suffix}")) < 1e-6

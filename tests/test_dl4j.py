@@ -226,6 +226,8 @@ def test_preprocessors_tell_the_input_and_rearrange_it(preprocessor, shape, expe
     model, x = load(listed(NOTHING, preprocessors={"0": preprocessor})), normal(5, *shape)
     assert model.input_shapes == (shape,)
     assert_agree(model.predict(x), expected(x))
+    if "eedForwardToCnn" in str(preprocessor):
+        assert_agree(model.predict(expected(x)), expected(x))
 
 
 @pytest.mark.parametrize("layout", ["NCW", "NWC"])
@@ -398,6 +400,17 @@ def test_normalizers_let_the_model_take_raw_values(load, tmp_path):
         assert_agree(model.predict(x), expected)
     model = load(listed(DENSE), W.T, B, extra={"normalizer.bin": content}, normalizer=False)
     assert_agree(model.predict(x), x @ W + B)
+
+
+def test_a_flat_input_takes_images_behind_a_normalizer_too(load, tmp_path):
+    mean, x = normal(24), normal(4, 2, 3, 4)
+    extra = {"normalizer.bin": normalizer("STANDARDIZE", b"\0", nd4j(mean), nd4j(np.ones(24)))}
+    layers = layer("ActivationLayer"), layer("DenseLayer", nin=24, nout=2)
+    network = listed(*layers, preprocessors={"0": before("FeedForwardToCnn", **IMAGE)})
+    model = load(network, weight := normal(2, 24), B, extra=extra)
+    assert_agree(model.predict(x), (x.reshape(4, 24) - mean) @ weight.T + B)
+    assert_agree(through_onnx(model, x.reshape(4, 24), tmp_path), model.predict(x))
+    assert_trains_and_saves(model, x, tmp_path)
 
 
 def test_java_objects_are_never_read(load):

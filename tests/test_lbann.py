@@ -289,6 +289,12 @@ def test_one_error_names_all_that_cannot_be_written():
         assert f"({name})" in str(caught.value)
 
 
+def test_a_free_length_is_refused_as_such():
+    model = nn.Sequential(nn.Input((1, None)), nn.Conv(2, 5), nn.MaxPool(2), nn.GELU())
+    with pytest.raises(ArgumentError, match=r"(?s)must have fixed sizes.*GELU"):
+        check_exportable(model, "lbann")
+
+
 def test_one_error_names_all_that_is_unknown(load):
     with pytest.raises(FormatError) as caught:
         load(

@@ -20,7 +20,6 @@ TORCHSCRIPT = {
 }
 #: Dynamo is slow, so it gets a few.
 DYNAMO = [(nets.unet, True), (nets.frames, True), (nets.attention, False), (nets.temporal, False)]
-DYNAMO += [(nets.adaptive, True)]
 
 
 def sample(make, shape, count, length):
@@ -49,8 +48,8 @@ def check(make, folder, free, **options):
     net, x = exported(make, folder / "net.onnx", free, **options)
     model, expected = lm.load(folder / "net.onnx"), net(torch.from_numpy(x)).detach().numpy()
     x = x[:, None] if make is nets.words and free else x
+    lm.save(model, folder / "net.lamella")  # First, as a run would build what loading has not.
     assert_agree(model.predict(x), expected)
-    lm.save(model, folder / "net.lamella")
     assert_agree(lm.load(folder / "net.lamella").predict(x), expected)
 
 
@@ -65,6 +64,11 @@ def test_torchscript(make, how, tmp_path):
 def test_dynamo(make, free, tmp_path):
     check(make, tmp_path, free, dynamo=True)
     assert (tmp_path / "net.onnx.data").exists()
+
+
+def test_the_cell_counts_of_an_adaptive_pool_are_not_trained(tmp_path):
+    check(nets.adaptive, tmp_path, True, dynamo=True)
+    assert len(lm.load(tmp_path / "net.onnx").trainable_parameters()) == 2
 
 
 def test_norms_and_activations_that_were_taken_apart_are_whole_again(tmp_path):

@@ -247,6 +247,8 @@ class Model(Layer):
                 shortcut = (call, changes.stamp)
         device = device if device is None else usable(device)
         inputs, raw = self.checked_inputs(x), checks.flag("raw", raw)
+        if shortcut and inputs[0].shape != x.shape:  # Images that became flat rows.
+            shortcut = None
         activations = (None,) * len(self.graph.outputs) if raw else self._activations()
         masks = self.checked_masks(mask, inputs)
         return self._named(predict(self, inputs, masks, activations, batch_size, device, shortcut))
@@ -351,11 +353,17 @@ class Model(Layer):
         return layer_shards(self, layout, own, checks.integer("batch_size", batch_size, 1))
 
     def checked_inputs(self, x: Any) -> list[Buffer]:
-        """One NumPy array per input, of the right shape and in whatever dtype it came."""
+        """One NumPy array per input, of the right shape and in whatever dtype it came.
+
+        A flat input also takes its images unfolded.
+        """
         if not self.built and not isinstance(x, Mapping):
             self._build_once([as_numbers(x, "the input").shape[1:]])
         graph = self.graph
         inputs = [as_numbers(item, "the input") for item in by_name("x", graph.input_names, x)]
+        for position, (item, values) in enumerate(zip(graph.inputs, inputs, strict=True)):
+            if item.type.image and values.shape[1:] == item.type.image[0]:
+                inputs[position] = values.reshape(len(values), item.type.size)
         graph.check_batch([values.shape for values in inputs])
         return inputs
 

@@ -29,6 +29,8 @@ class Layout:
 
     shape: SampleShape
     last: bool = False
+    #: For flat rows, the image that they hold, with its axes as DL4J has them.
+    image: SampleShape | None = None
 
     @property
     def data_shape(self) -> SampleShape:
@@ -36,6 +38,8 @@ class Layout:
 
     def input(self) -> nn.Input:
         limits.check_shape("its input", self.shape)
+        if self.image:
+            return nn.Input(self.image, flat=True)
         kind = SEQUENCE if len(self.shape) == 2 else None
         return nn.Input(self.data_shape, kind=kind, channels_last=self.last)
 
@@ -70,7 +74,9 @@ def _implied(name: str, readers: Mapping[str, list[Vertex]]) -> Layout | None:
         before = layer.part("preProcessor") if "preProcessor" in layer else vertex.preprocessor
         if first := preprocessors.members(before)[:1] if before else []:
             if found := _implied_by_preprocessor(first[0], layer, last):
-                return found
+                # For any other layer, the graph would unfold the rows by itself.
+                alone = [item.key for item in readers[name]] == [vertex.key]
+                return found if alone else replace(found, image=None)
             continue
         rank = _rank(vertex.settings) if rank is None else rank
         if rank is not None and last is None:
@@ -123,7 +129,8 @@ def _implied_by_preprocessor(
     if not channels or not all(lengths):
         return None
     if kind.startswith("FeedForward"):
-        return Layout((channels * math.prod(lengths),))
+        stored = (*lengths, channels) if settings.channels_last(3) else (channels, *lengths)
+        return Layout((math.prod(stored),), image=stored)
     if kind == "RnnToCnn":
         return Layout((channels * math.prod(lengths), None), bool(settings.channels_last(1)))
     last = settings.channels_last(len(lengths)) if last is None else last

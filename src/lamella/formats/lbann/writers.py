@@ -24,7 +24,8 @@ def operator(name: str, **fields: float) -> Block:
 
 
 def _shape(symbol: nn.Symbol) -> tuple[int, ...]:
-    return tuple(extent or 1 for extent in symbol.shape)
+    """A free length is refused at its input. A long one in its place lets every window fit."""
+    return tuple(extent or 2**16 for extent in symbol.shape)
 
 
 def _even_padding(geometry: Window) -> list[int]:
@@ -138,7 +139,7 @@ def _softmax(file: File, call: nn.Symbol) -> None:
 def _reshape(file: File, call: nn.Symbol) -> None:
     if getattr(call.layer, "channels_last", False):
         raise UnsupportedError("channels_last is not supported")
-    file.add(call, {"reshape": {"dims": call.shape}})
+    file.add(call, {"reshape": {"dims": call.shape or (1,)}})
 
 
 def _slice(file: File, call: nn.Symbol) -> None:

@@ -13,9 +13,10 @@ from lamella.autograd.variable import Variable
 from lamella.core import random
 from lamella.core.array import Array
 from lamella.core.dtypes import Buffer, Shape, as_dtype
-from lamella.core.errors import FormatError
+from lamella.core.errors import FormatError, LamellaError
 from lamella.formats.catalog import Classes, built_in_layers, is_built_in
 from lamella.formats.native import attributes, settings
+from lamella.formats.native.references import check_references
 from lamella.formats.native.schema import GraphRecord, LayerRecord, ModelRecord
 from lamella.nn._graph import Graph, _Automatic
 
@@ -24,6 +25,7 @@ _MOST_CALLS = 1_000_000
 
 
 def rebuild(model: ModelRecord, tensors: Mapping[str, Buffer], classes: Classes) -> nn.Layer:
+    check_references(model, tensors)
     try:
         with random.keys_kept():  # Custom layers draw initial weights.
             builder = _Builder(model, tensors, classes)
@@ -31,6 +33,8 @@ def rebuild(model: ModelRecord, tensors: Mapping[str, Buffer], classes: Classes)
             builder.finish()
     except FormatError:
         raise
+    except LamellaError as error:
+        raise FormatError(f"its graph cannot be built: {error}") from error
     except Exception as error:
         # Constructors, users' among them, were given a stranger's values and can raise anything.
         raise FormatError(f"its graph cannot be built: {type(error).__name__}: {error}") from error
@@ -135,6 +139,13 @@ class _Builder:
         return {key: settings.decode(value, self._resolve) for key, value in stored.items()}
 
     def _resolve(self, tag: str, content: Any) -> Any:
+        known: dict[str, Any] = {
+            "layer": range(len(self._model.layers)),
+            "variable": self._model.variables,
+            "array": self._tensors,
+        }
+        if tag in known and (type(content) not in (int, str) or content not in known[tag]):
+            raise FormatError(f"a setting refers to the {tag} {content!r:.80}, which it lacks")
         if tag == "layer":
             return self.layer(content)
         if tag == "variable":

@@ -122,7 +122,7 @@ def _ranks_targets(layer: nn.Layer) -> bool:
 
 
 def _fixed(symbol: nn.Symbol) -> tuple[int, ...]:
-    return tuple(extent or 0 for extent in symbol.shape)
+    return tuple(extent or 0 for extent in symbol.shape) or (1,)
 
 
 def _finish(net: Net, sigmoid: bool) -> None:

@@ -34,7 +34,7 @@ def _move(net: Net, layer: nn.Layer) -> None:
     """The layer itself, run on the positions, tells where each element goes."""
     with no_grad():
         moved = layer(Variable(net.order[None].astype(FLOAT64))).numpy()
-    net.order = moved[0].astype(int)
+    net.order = np.atleast_1d(moved[0]).astype(int)
 
 
 def _last_step(net: Net, layer: nn.LastStep) -> None:

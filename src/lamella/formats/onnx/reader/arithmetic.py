@@ -66,14 +66,21 @@ def spread(x: Tensor, values: Buffer) -> Buffer:
     return np.broadcast_to(values, full).reshape(shape)
 
 
-def affine(net: Net, x: Tensor, weight: Any = 1.0, bias: Any = 0.0, stored: Any = None) -> Tensor:
+def affine(
+    net: Net,
+    x: Tensor,
+    weight: Any = 1.0,
+    bias: Any = 0.0,
+    stored: Any = None,
+    trainable: bool = True,
+) -> Tensor:
     """x * weight + bias, for constants that broadcast over x. Uses of one `stored` share them."""
     weight, bias = np.asarray(weight), np.asarray(bias)
     if weight.size == bias.size == 1:
         return net.mapped(nn.Rescale(float(weight.item()), offset=float(bias.item())), x)
     net.folder.charge(weight.size + bias.size)
     arrays = [spread(x, item) if item.size != 1 else item.reshape(()) for item in (weight, bias)]
-    layer = nn.Affine(*arrays, trainable=x.symbol in net.learned)
+    layer = nn.Affine(*arrays, trainable=trainable and x.symbol in net.learned)
     return net.mapped(layer if stored is None else net.shared(layer, stored, *arrays), x)
 
 
@@ -121,9 +128,11 @@ def _with_constant(net: Net, kind: str, x: Tensor, values: Buffer, first: bool) 
         return net.mapped(nn.Clip(**{"low" if kind == "Max" else "high": values.item()}), x)
     if kind == "Div" and first:
         return affine(net, net.mapped(nn.Power(-1), x), values)
-    if kind in ("Mul", "Div"):
+    if kind == "Mul":
+        return affine(net, x, values)
+    if kind == "Div":  # A divisor is a count or a deviation, and no weight.
         with np.errstate(all="ignore"):
-            return affine(net, x, values if kind == "Mul" else 1 / values)
+            return affine(net, x, 1 / values, trainable=False)
     if kind == "Sub":
         return affine(net, x, -1.0, values) if first else affine(net, x, bias=-values)
     return affine(net, x, bias=values, stored=stored)

@@ -43,7 +43,8 @@ def _shortened(call: nn.Symbol) -> nn.Symbol | None:
         is_global = layer.axes == tuple(range(2, len(parent.shape) + 1)) and parent.shape[0]
         if is_global and not (call.kind and len(parent.shape) > 2):
             pooled = _POOLS[layer.kind](name=layer.name).connect(parent)
-            return nn.Symbol(call.type, nn.Reshape([n or 0 for n in call.shape]), [pooled])
+            kept = nn.Reshape([n or 0 for n in call.shape]).connect(pooled)
+            return nn.Symbol(call.type, kept.layer, kept.parents)
     if isinstance(layer, _RESHAPES) and isinstance(before, _RESHAPES):
         source = parent.parents[0]
         if source.shape == call.shape and call.shape.count(None) < 2:

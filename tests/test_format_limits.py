@@ -100,5 +100,7 @@ def test_json_is_bounded_in_depth_and_strings_do_not_count():
     assert limits.parse_json("it", b'["\\"' + b"[" * 100 + b'"]') == ['"' + "[" * 100]
     with pytest.raises(FormatError, match="64 levels"):
         limits.parse_json("it", b"[" * 100_000)
+    with pytest.raises(FormatError, match="500,001 lists and objects"):
+        limits.parse_json("it", b"[" + b"[]," * 500_000)
     with pytest.raises(FormatError, match="not UTF-8"):
         limits.parse_json("it", b"\xff")

@@ -340,6 +340,7 @@ def test_a_metric_that_is_not_understood_is_announced(load):
         ([" " * 10_000], "10,000 blanks"),
         (['name: "' + "\\n" * 100_001], "100,001 backslashes"),
         (['name: "' + "\\" * 100 + '"'], "100 backslashes"),
+        (["layer {} " * 500_000], "blocks, and the limit"),
         (["layer {"], "not closed"),
     ],
 )

@@ -1,7 +1,7 @@
 """What several frameworks have as one layer or one option, made of Lamella's layers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +75,16 @@ def summed_pool(builder: Builder, x: nn.Symbol, kernel: Sequence[int], **options
 def check_inputs(inputs: Sequence[Any], *counts: int) -> None:
     if len(inputs) not in counts:
         raise FormatError(f"it takes {' or '.join(map(str, counts))} inputs, got {len(inputs)}")
+
+
+def unary(convert: Callable[..., Any]) -> Callable[..., Any]:
+    """A converter `(context, settings, x)`, which then refuses any other number of inputs."""
+
+    def checked(context: Any, settings: Any, *inputs: Any) -> Any:
+        check_inputs(inputs, 1)
+        return convert(context, settings, *inputs)
+
+    return checked
 
 
 def given_shapes(input_shape: Any, names: Sequence[str]) -> dict[str, SampleShape]:

@@ -20,6 +20,8 @@ MAX_ELEMENTS = 2**30
 MAX_AXES = 8
 MAX_LAYERS = 10_000
 MAX_NESTING = 64
+#: The blocks of protobuf text, or the lists and objects of JSON. A tiny zip can hold millions.
+MAX_BLOCKS = 50 * MAX_LAYERS
 MAX_ENTRIES = 10_000
 #: An archive may unpack to this many times its size, or to `ALWAYS_UNPACKED` if that is more.
 MAX_RATIO = 100
@@ -75,7 +77,9 @@ def as_text(what: str, content: bytes) -> str:
 
 def parse_json(what: str, content: bytes) -> Any:
     text, depth = as_text(what, content), 0
-    for bracket in _JSON_BRACKET.finditer(_JSON_STRING.sub("", text)):
+    bare = _JSON_STRING.sub("", text)
+    check_count(f"lists and objects in {what}", bare.count("[") + bare.count("{"), MAX_BLOCKS)
+    for bracket in _JSON_BRACKET.finditer(bare):
         depth += 1 if bracket[0] in "[{" else -1
         check_nesting(depth)
     try:

@@ -121,6 +121,7 @@ def _module(name: str) -> Any:
 def from_text(name: str, text: str) -> Message:
     text_format = _module("text_format")
     limits.check_count("backslashes", text.count("\\"), _MOST_ESCAPES)
+    limits.check_count("blocks", text.count("{") + text.count("<"), limits.MAX_BLOCKS)
     if _LONG_RUN.search(text):
         raise FormatError(f"{name} has 10,000 blanks or 100 backslashes in a row, past the limit")
     try:

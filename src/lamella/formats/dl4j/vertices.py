@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from lamella import nn
 from lamella.core import checks
-from lamella.formats.composing import check_inputs, moved
+from lamella.formats.composing import check_inputs, moved, unary
 from lamella.formats.dl4j.configuration import Settings
 from lamella.formats.dl4j.context import Context, Value
 from lamella.formats.dl4j.preprocessors import preprocess, reshaped_to
@@ -96,24 +96,16 @@ def _duplicate_to_time_series(context: Context, settings: Settings, *inputs: Val
     return Value(context.add(nn.BroadcastAdd(), zeros.symbol, inputs[0].symbol))
 
 
-def _unary(convert: Converter) -> Converter:
-    def checked(context: Context, settings: Settings, *inputs: Value) -> Value:
-        check_inputs(inputs, 1)
-        return convert(context, settings, inputs[0])
-
-    return checked
-
-
 VERTICES: dict[str, Converter] = {
     "MergeVertex": _merge,
     "ElementWiseVertex": _elementwise,
-    "SubsetVertex": _unary(_subset),
-    "ScaleVertex": _unary(_scale),
-    "ShiftVertex": _unary(_shift),
-    "L2NormalizeVertex": _unary(_l2_normalize),
-    "ReshapeVertex": _unary(_reshape),
-    "PreprocessorVertex": _unary(_preprocessor),
-    "LastTimeStepVertex": _unary(_last_time_step),
-    "ReverseTimeSeriesVertex": _unary(_reverse_time_series),
+    "SubsetVertex": unary(_subset),
+    "ScaleVertex": unary(_scale),
+    "ShiftVertex": unary(_shift),
+    "L2NormalizeVertex": unary(_l2_normalize),
+    "ReshapeVertex": unary(_reshape),
+    "PreprocessorVertex": unary(_preprocessor),
+    "LastTimeStepVertex": unary(_last_time_step),
+    "ReverseTimeSeriesVertex": unary(_reverse_time_series),
     "DuplicateToTimeSeriesVertex": _duplicate_to_time_series,
 }

@@ -12,7 +12,7 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Shape
 from lamella.core.errors import FormatError
-from lamella.formats.composing import check_inputs, fixed, reshaped
+from lamella.formats.composing import check_inputs, fixed, reshaped, unary
 from lamella.formats.importing import Builder
 from lamella.formats.lbann.description import Layer, numbers
 from lamella.formats.lbann.weights import Slot, Store
@@ -247,21 +247,13 @@ def _unchanged(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:
     return context.add(nn.Identity(), x) if placed else x
 
 
-def _unary(convert: Converter) -> Converter:
-    def checked(context: Context, spec: Layer, *parents: nn.Symbol) -> Any:
-        check_inputs(parents, 1)
-        return convert(context, spec, parents[0])
-
-    return checked
-
-
 def _chain(*makers: Callable[[Message], nn.Layer]) -> Converter:
     def convert(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:
         for make in makers:
             x = context.add(make(spec.block), x)
         return x
 
-    return _unary(convert)
+    return unary(convert)
 
 
 def _clamp(block: Message) -> nn.Layer:
@@ -276,15 +268,15 @@ def _dropout(block: Message) -> nn.Layer:
 
 
 LAYERS: dict[str, Converter] = {
-    "convolution": _unary(_convolution),
-    "deconvolution": _unary(_convolution),
-    "fully_connected": _unary(_fully_connected),
-    "batch_normalization": _unary(_batch_normalization),
-    "pooling": _unary(_pooling),
+    "convolution": unary(_convolution),
+    "deconvolution": unary(_convolution),
+    "fully_connected": unary(_fully_connected),
+    "batch_normalization": unary(_batch_normalization),
+    "pooling": unary(_pooling),
     "channelwise_mean": _chain(lambda _: nn.GlobalAvgPool()),
     "dropout": _chain(_dropout),
-    "softmax": _unary(partial(_softmax, nn.Softmax)),
-    "log_softmax": _unary(partial(_softmax, nn.LogSoftmax)),
+    "softmax": unary(partial(_softmax, nn.Softmax)),
+    "log_softmax": unary(partial(_softmax, nn.LogSoftmax)),
     "relu": _chain(lambda _: nn.ReLU()),
     "leaky_relu": _chain(lambda block: nn.LeakyReLU(block.number("negative_slope") or 0.01)),
     "elu": _chain(lambda block: nn.ELU(block.number("alpha") or 1)),
@@ -312,7 +304,7 @@ LAYERS: dict[str, Converter] = {
     "weighted_sum": _weighted_sum,
     "cross_grid_sum_slice": _sum_slice,
     "concatenation": _concatenation,
-    "slice": _unary(_slice),
-    "reshape": _unary(_reshape),
-    **dict.fromkeys(("identity", "split", "dummy", "evaluation"), _unary(_unchanged)),
+    "slice": unary(_slice),
+    "reshape": unary(_reshape),
+    **dict.fromkeys(("identity", "split", "dummy", "evaluation"), unary(_unchanged)),
 }

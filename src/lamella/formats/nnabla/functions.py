@@ -9,7 +9,7 @@ import numpy as np
 
 from lamella import nn
 from lamella.core.errors import FormatError
-from lamella.formats.composing import check_inputs, fixed, reshaped
+from lamella.formats.composing import check_inputs, fixed, reshaped, unary
 from lamella.formats.importing import Builder
 from lamella.formats.nnabla import pooling, weighted
 from lamella.formats.nnabla.container import Parameter
@@ -24,11 +24,7 @@ _PAD_MODES = {"constant": "zeros", "reflect": "reflect", "repeat": "replicate"}
 
 
 def _unary(convert: Converter) -> Converter:
-    def checked(builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
-        check_inputs(inputs, 1)
-        return convert(builder, arguments, symbol(inputs[0]))
-
-    return checked
+    return unary(lambda builder, arguments, x: convert(builder, arguments, symbol(x)))
 
 
 def _layer(make: Callable[[Message], nn.Layer]) -> Converter:

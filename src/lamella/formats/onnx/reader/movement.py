@@ -182,7 +182,7 @@ def _gather_nd(net: Net, op: Operation) -> Tensor:
     x, indices = op.inputs[0], op.weight(1, "indices")
     op.only("batch_dims", 0)
     depth = indices.shape[-1]
-    extents = [fixed(size_of(x.sample_axis(axis))) for axis in range(depth)]
+    extents: Any = [fixed(size_of(x.sample_axis(axis))) for axis in range(depth)]
     if None in extents:
         raise FormatError(f"it picks cells along a free length; {FIX_LENGTHS}")
     if ((indices >= extents) | (indices < np.negative(extents))).any():

@@ -123,7 +123,8 @@ def _recurrent(net: Net, op: Operation) -> list[Any]:
         ys.append(net.changed(layer, x, {2: 1}, **weights))
     steps = _side_by_side(net, ys).transposed([2, 1, 0, 3] if batch_first else [1, 0, 2, 3])
     state = _side_by_side(net, [last_state(net, y) for y in ys])
-    return [steps, state.transposed([1, 0, 2]) if batch_first else state]
+    final = state.transposed([1, 0, 2]) if batch_first else state
+    return [steps, final, Missing("the cell state of an LSTM")]
 
 
 READERS: Readers = dict.fromkeys(LAYERS, _recurrent)

@@ -167,3 +167,15 @@ def test_layers_are_found_by_path_and_by_name():
     assert model[np.int64(0)] in model
     assert "block" in model
     assert "inner" not in model
+
+
+def test_an_edit_takes_a_position_or_the_layer_for_its_name(model):
+    for head in (-1, model["head"]):
+        assert model.replace(head, nn.Dense(7))["head"].features == 7
+        assert model.insert(nn.Dropout(name="drop"), before=head).parents_of("drop") == ["sum"]
+        assert model.insert(nn.Tanh(name="last"), after=head).parents_of("last") == ["head"]
+    assert_equal(model.cut(1).predict(X), model.cut("relu").predict(X))
+    assert model.remove(model["relu"]).parents_of("body") == ["stem"]
+    for stranger in (99, nn.Dense(2)):
+        with pytest.raises(lm.LamellaError, match="there is no layer"):
+            model.replace(stranger, nn.Dense(7))

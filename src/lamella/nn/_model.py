@@ -47,6 +47,9 @@ _NO_GRAPH = (
     "for a forward of your own, subclass nn.Layer"
 )
 
+#: For an edit: a name, a position in `layers`, or the layer itself.
+Place = str | int | Layer
+
 
 class Model(Layer):
     """The graph from `inputs` to `outputs`, each one item or a list. It is a layer itself.
@@ -271,36 +274,42 @@ class Model(Layer):
         """
         return _model_of(_editing.wire(_listed(inputs), edges, _listed(outputs)))
 
-    def replace(self, name: str, layer: Layer, *, reinitialize: bool = False) -> "Model":
+    def replace(self, name: Place, layer: Layer, *, reinitialize: bool = False) -> "Model":
         """A new model with `layer` in place of the named one. It shares all others with this one.
 
         Later layers whose weights no longer fit are an error, or with `reinitialize` get new ones.
         """
-        return self._edited(_editing.replace(self.graph, name, layer, reinitialize))
+        return self._edited(_editing.replace(self.graph, self._name_at(name), layer, reinitialize))
 
     def insert(
         self,
         layer: Layer,
         *,
-        after: str | None = None,
-        before: str | None = None,
+        after: Place | None = None,
+        before: Place | None = None,
         reinitialize: bool = False,
     ) -> "Model":
         """A new model with `layer` after a layer or an input, or before a layer; see `replace`."""
+        after, before = self._name_at(after), self._name_at(before)
         return self._edited(_editing.insert(self.graph, layer, after, before, reinitialize))
 
-    def remove(self, name: str, *, reinitialize: bool = False) -> "Model":
+    def remove(self, name: Place, *, reinitialize: bool = False) -> "Model":
         """A new model in which this layer's input goes straight to its children; see `replace`."""
-        return self._edited(_editing.remove(self.graph, name, reinitialize))
+        return self._edited(_editing.remove(self.graph, self._name_at(name), reinitialize))
 
-    def cut(self, *names: str) -> "Model":
+    def cut(self, *names: Place) -> "Model":
         """A new model whose outputs are those of these layers, which it shares with this one."""
-        model = self._edited(
-            _editing.cut(self.graph, _listed(names[0]) if len(names) == 1 else names)
-        )
+        places = _listed(names[0]) if len(names) == 1 else names
+        model = self._edited(_editing.cut(self.graph, [self._name_at(place) for place in places]))
         if model.graph.outputs != self.graph.outputs:
             model.output_activation = model.class_names = None
         return model
+
+    def _name_at(self, place: Any) -> Any:
+        """What is no position and none of the layers is left for the edit to refuse."""
+        if isinstance(place, int | np.integer) and not isinstance(place, bool):
+            place = self[int(place)]
+        return self.graph.names.get(place, place) if isinstance(place, Layer) else place
 
     def _edited(self, graph: Graph) -> "Model":
         if type(self).forward is not Model.forward:

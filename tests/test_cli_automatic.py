@@ -63,7 +63,7 @@ def test_predict_goes_by_name_and_keeps_the_rows_in_every_format(columns, monkey
     lm.data.write(
         "new.parquet", {"id": range(200), "E (GeV)": columns["E (GeV)"], "A": columns["a"]}
     )
-    monkeypatch.setattr("lamella.cli.predict._BLOCK", 128)
+    monkeypatch.setattr("lamella.nn._prediction._BATCH_ROWS", 8)
     printed = run("predict run new.parquet --memory 2KB")
     assert printed.startswith("other,signal\n")
     np.testing.assert_allclose(table(printed), expected, atol=1e-6)
@@ -213,3 +213,25 @@ def test_a_net_that_cannot_be_exported_is_refused_before_training(rng):
 )
 def test_a_wrong_option(line):
     assert "Invalid value" in run(line, status=2)
+
+
+def test_features_that_are_the_models_own_never_change_places(columns):
+    assert "as the label" in run("train t.csv", status=1)
+    run(f"train t.csv --label kind {QUICK}")
+    expected = run("predict run t.csv")
+    for features in ("'E (GeV)' a", "'input=E (GeV),a'"):
+        run(f"predict run t.csv --features {features} --out p.csv")
+        assert Path("p.csv").read_text() == expected
+    assert run("predict run t.csv --features 'a * 1' 'E (GeV)'") == expected
+    assert "same place" in run("predict run t.csv --features 'a * 0' a", status=1)
+    assert "[model]" in run("train run/model.lamella --data t.csv", status=1)
+
+
+def test_a_model_with_state_starts_each_row_afresh(rng, monkeypatch):
+    x = rng.normal(size=(40, 2, 3)).astype("float32")
+    layers = lm.nn.Input((2, 3), kind="sequence"), lm.nn.GRU(2, stateful=True), lm.nn.LastStep()
+    model = lm.nn.Sequential(*layers)
+    lm.save(model, "net.lamella")
+    np.save("x.npy", x)
+    monkeypatch.setattr("lamella.nn._prediction._BATCH_ROWS", 2)
+    np.testing.assert_allclose(table(run("predict net.lamella x.npy")), model.predict(x), atol=1e-6)

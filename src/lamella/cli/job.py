@@ -59,7 +59,10 @@ def configured(source: str | None, data: Mapping[str, Any], train: Mapping[str, 
     if source is not None and is_config(source):
         config = read_config(_DEMO_CONFIG if source == sources.DEMO else Path(source))
     elif source is not None and "path" in data:
-        raise ArgumentError(f"{source} is taken for data, beside --data; a config ends in .toml")
+        raise ArgumentError(
+            f"{source} is taken for data, beside --data; a config ends in .toml, and names a "
+            'model to train further as file = "..." under [model]'
+        )
     else:
         config = Config(DataSection(path=anchored(source)))
     section = config.data

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,14 +16,11 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset, files, write
 from lamella.data.writing import output_path
-from lamella.nn._data_sets import with_channel_axes
+from lamella.nn._data_sets import input_blocks
 from lamella.parallel import world
 from lamella.plan.planner import Planner
 from lamella.train.samples import check_finite
 from lamella.train.target_masks import target_masks
-
-# So many input numbers are read at a time.
-_BLOCK = 2**22
 
 
 def predict(
@@ -34,6 +30,7 @@ def predict(
         str | None,
         Option(
             "--output",
+            "--out",
             "-o",
             metavar="FILE",
             help="A .csv, .tsv, .parquet, .h5, .npy, .npz or .root file to write.",
@@ -111,21 +108,19 @@ def _results(
     """By output. One of free length is as long as the longest sample, and NaN after its end."""
     graph, planner = model.graph, Planner()
     longest = _longest(data) if any(None in y.shape for y in graph.outputs) else 0
-    unit = settings["batch_size"] or 1
-    batches: Any = data.batches(max(_BLOCK // sources.sample_size(data) // unit, 1) * unit)
-    with closing(batches):
-        for batch in batches:
-            inputs = model.checked_inputs(with_channel_axes(model, batch.x))
-            x = dict(zip(graph.input_names, inputs, strict=True))
-            for name, values in x.items():
-                check_finite(f"input {name!r}", values, model.dtype)
-            found = model.predict(x, mask=batch.mask, **settings)
-            results = found if isinstance(found, dict) else {graph.output_names[0]: found}
-            if longest:
-                real = target_masks(model, planner, inputs, model.checked_masks(batch.mask, inputs))
-                for (name, values), mask in zip(list(results.items()), real, strict=True):
-                    results[name] = values if mask is None else _padded(values, mask, longest)
-            yield results
+    # Loading has put the columns in the model's order, or --features has named others for them.
+    for block, masks in input_blocks(model, data, settings["batch_size"]):
+        inputs = model.checked_inputs(block)
+        x = dict(zip(graph.input_names, inputs, strict=True))
+        for name, values in x.items():
+            check_finite(f"input {name!r}", values, model.dtype)
+        found = model.predict(x, mask=masks, **settings)
+        results = found if isinstance(found, dict) else {graph.output_names[0]: found}
+        if longest:
+            real = target_masks(model, planner, inputs, model.checked_masks(masks, inputs))
+            for (name, values), mask in zip(list(results.items()), real, strict=True):
+                results[name] = values if mask is None else _padded(values, mask, longest)
+        yield results
 
 
 def _longest(data: Dataset) -> int:

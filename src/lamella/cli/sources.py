@@ -15,6 +15,7 @@ from lamella.data import Dataset, files, idx, load, showers
 from lamella.data.columns import SampleShape
 from lamella.nn import Model
 from lamella.train.metrics._metric import signal_among
+from lamella.train.source import check_order
 
 #: In place of a config or a data file, the built-in example.
 DEMO = "demo"
@@ -67,7 +68,7 @@ def read(section: DataSection, model: Model | None = None, *, labels: bool = Tru
     by_class, shapes = isinstance(section.classes, dict), section.shapes
     data = load(
         section.classes if by_class else section.path,
-        features=section.features,
+        features=_in_the_models_order(section.features, model),
         shapes=_shapes(shapes),
         label=section.label if labels else False,
         weight=section.weight,
@@ -82,6 +83,24 @@ def read(section: DataSection, model: Model | None = None, *, labels: bool = Tru
             "or a tree for each class with --class NAME=PATH"
         )
     return data
+
+
+def _in_the_models_order(features: Any, model: Model | None) -> Any:
+    """Other names stand for the model's by position, but its own must keep their places."""
+    known = dict(model.feature_names or {}) if model is not None else {}
+    if isinstance(features, dict):
+        return {name: _placed(columns, known.get(name)) for name, columns in features.items()}
+    return _placed(features, *known.values()) if len(known) == 1 else features
+
+
+def _placed(columns: Any, known: Sequence[str] | None) -> Any:
+    if not known or not isinstance(columns, list):
+        return columns
+    if sorted(columns) == sorted(known):
+        return list(known)
+    if len(columns) == len(known):  # Else there are patterns, or the shapes will not fit.
+        check_order("features", known, columns, "the model")
+    return columns
 
 
 def reread(

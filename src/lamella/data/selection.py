@@ -193,7 +193,7 @@ def _text_error(table: Table, name: str, column: Column) -> FormatError:
                 row = start + position * len(piece) // cells(piece).size
                 message = f"{column.place(row)}, column {name!r}: {text!r} {objection}"
                 if all(map(table.objection, texts[:_TEXTS_TRIED].tolist())):
-                    message += "; if the column is no feature, name those that are"
+                    message += "; if it is no feature, name it as the label, or name the features"
                 return FormatError(message)
         start += len(piece)
     return FormatError(f"{table.origin}: {name!r} must hold real numbers, but is stored as text")

@@ -1,6 +1,6 @@
 """A data set's batches as a model's inputs. Any object with its `batches` will do."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,9 @@ from lamella.nn._symbol import Input
 
 if TYPE_CHECKING:
     from lamella.nn._model import Model
+
+# Of the usual size. Files are read and written faster in blocks than batch by batch.
+_BATCHES_IN_A_BLOCK = 8
 
 
 def is_data_set(x: Any) -> bool:
@@ -35,19 +38,31 @@ def predict_data_set(
         )
     if not len(data):
         raise ArgumentError("there are no samples")
-    if batch_size is None and model.carries_state():
-        batch_size = len(data)  # A second part would go on from where the first one ended.
-    with closing(data.batches(1)) as batches:
-        first = next(batches).x
-    samples = list(first.values()) if isinstance(first, Mapping) else [first]
-    parts = []
-    with closing(data.batches(batch_size_for(samples, batch_size))) as batches:
-        for batch in batches:
-            x = with_channel_axes(model, _matched(model, batch.x, data.feature_names))
-            parts.append(model.predict(x, mask=batch.mask, batch_size=len(batch), **options))
+    options = options | {"batch_size": batch_size}
+    parts = [
+        model.predict(x, mask=own, **options)
+        for x, own in input_blocks(model, data, batch_size, data.feature_names)
+    ]
     if isinstance(parts[0], Mapping):
         return {name: _joined([part[name] for part in parts]) for name in parts[0]}
     return _joined(parts)
+
+
+def input_blocks(
+    model: "Model", data: Any, batch_size: int | None, names: Any = None
+) -> Iterator[tuple[Any, Any]]:
+    """`x` and `mask` for `predict`, some batches at a time. With `names`, columns go by name."""
+    if batch_size is None and model.carries_state():
+        rows = len(data)  # A second part would go on from where the first one ended.
+    else:
+        with closing(data.batches(1)) as batches:
+            first = next(batches).x
+        samples = list(first.values()) if isinstance(first, Mapping) else [first]
+        size = batch_size_for(samples, batch_size)
+        rows = max(_BATCHES_IN_A_BLOCK * batch_size_for(samples, None) // size, 1) * size
+    with closing(data.batches(rows)) as batches:
+        for batch in batches:
+            yield with_channel_axes(model, _matched(model, batch.x, names)), batch.mask
 
 
 def _matched(model: "Model", x: Any, names: Any) -> Any:

@@ -80,11 +80,11 @@ class Source:
             )
         with _explained(label):
             validation = Source.of(self.stepper, *arguments)
-            _check_order("classes", self.data.classes, validation.data.classes, "the training data")
+            check_order("classes", self.data.classes, validation.data.classes, "the training data")
             _check_known(self.data.classes, validation.data.classes, "the training data")
             for name, columns in validation._feature_names().items():
                 known = self._feature_names().get(name)
-                _check_order("features", known, columns, "the training data")
+                check_order("features", known, columns, "the training data")
             validation.check()
         return self, replace(validation, label=label)
 
@@ -98,10 +98,10 @@ class Source:
     def check_names(self) -> None:
         model = self.stepper.model
         remedy = "the model (set its {} to None to disregard that)"
-        _check_order("classes", model.class_names, self.data.classes, remedy.format("class_names"))
+        check_order("classes", model.class_names, self.data.classes, remedy.format("class_names"))
         for name, columns in self._feature_names().items():
             known = (model.feature_names or {}).get(name)
-            _check_order("features", known, columns, remedy.format("feature_names"))
+            check_order("features", known, columns, remedy.format("feature_names"))
 
     def check_for_evaluation(self) -> None:
         """Training may give a model other classes and features, but a score needs its own."""
@@ -180,7 +180,7 @@ def _named(what: str, names: Sequence[str], given: Any) -> Any:
     return given
 
 
-def _check_order(what: str, known: Any, given: Any, where: str) -> None:
+def check_order(what: str, known: Any, given: Any, where: str) -> None:
     """Columns and labels go by position, so a name in another place gives silent nonsense."""
     places = {name: place for place, name in enumerate(known or ())}
     for place, name in enumerate(given or ()):

@@ -1,0 +1,78 @@
+site_name: Lamella
+site_dir: build/site
+use_directory_urls: false # So that the pages open from disk.
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 2 }
+
+hooks: [tools/docs_hooks.py]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src] # The source is read, not imported, so nothing need be compiled.
+          options:
+            docstring_style: null
+            filters: ["!^_"]
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
+
+nav:
+  - Home: index.md
+  - Starting: [install.md, tutorial.md, command-line.md]
+  - Building a net:
+      - layers.md
+      - layer-reference.md
+      - recurrent.md
+      - graphs.md
+      - models.md
+      - custom-layers.md
+      - variables.md
+  - Training: [data.md, transforms.md, training.md, optimizers.md, metrics.md, checkpoints.md]
+  - Hardware: [cpu.md, parallel.md, cuda.md, performance.md]
+  - Files:
+      - model-file.md
+      - formats/index.md
+      - formats/onnx.md
+      - formats/tmva.md
+      - formats/nnabla.md
+      - formats/dl4j.md
+      - formats/lbann.md
+      - formats/limits.md
+  - Coming from:
+      - coming-from/pytorch.md
+      - coming-from/tmva.md
+      - coming-from/nnabla.md
+      - coming-from/deeplearning4j.md
+      - coming-from/lbann.md
+      - coming-from/deeplearning-scala.md
+  - API reference:
+      - api/lamella.md
+      - api/nn.md
+      - api/ops.md
+      - api/optim.md
+      - api/data.md
+      - api/callbacks.md
+      - api/metrics.md
+      - api/models.md
+      - api/sklearn.md
+  - Changing it: [architecture.md, CONTRIBUTING.md]

@@ -1,6 +1,7 @@
 """nvidia-cudnn-frontend: graphs of one convolution, evaluated from the dims and strides given."""
 
 import itertools
+import weakref
 from enum import Enum
 from types import SimpleNamespace
 
@@ -29,7 +30,7 @@ def create_handle():
 
 
 def set_stream(handle, stream):
-    handle.stream = device.current.stream_at(stream)
+    handle.stream = weakref.ref(device.current.stream_at(stream))
 
 
 class Tensor:
@@ -51,6 +52,7 @@ class Tensor:
 
 class pygraph:  # noqa: N801
     def __init__(self, *, io_data_type, intermediate_data_type, compute_data_type, handle):
+        check(handle.stream is None or handle.stream(), "the handle's stream has been destroyed")
         self._narrow, self._stage = io_data_type is data_type.BFLOAT16, "made"
         self._barred, self._limit = set(), np.inf
         device.current.cudnn_graphs.append(self)
@@ -118,7 +120,7 @@ class pygraph:  # noqa: N801
             narrow = rounded(result, BFLOAT16).view(np.uint32) >> 16
             buffers[self._result][...] = narrow if self._narrow else result
 
-        device.current.queue("cudnn", run, allocations, handle.stream)
+        device.current.queue("cudnn", run, allocations, handle.stream())
 
     def _convolution(self, tensors, *window):
         self._result, self._tensors, self._window = tensors.index(None), tensors, window

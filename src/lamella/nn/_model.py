@@ -40,7 +40,7 @@ from lamella.parallel.inspection import fitted_layout, layer_shards
 from lamella.parallel.layout import Parallel
 from lamella.plan.planner import Planner
 
-_PLAIN_TYPES = {(bool, size, device) for size in (NoneType, int) for device in (NoneType, str)}
+_PLAIN_TYPES = [(bool, size, device) for device in (NoneType, str) for size in (NoneType, int)]
 _trainable_of = attrgetter("_trainable")
 _NO_GRAPH = (
     "a Model is made by Model(inputs, outputs), or by passing those to super().__init__; "

@@ -155,7 +155,8 @@ class Plan:
         if self._written:
             self._mark_written()  # Another thread may have cached what it read meanwhile.
             for storage in self._written:
-                storage.finish_write()
+                if storage.lent:
+                    storage.finish_write()
         return [result.copy() for result in self._results]
 
     def wait(self) -> None:

@@ -59,6 +59,7 @@ def _engine_for(problem: Problem, session: Session, chosen: Settings) -> Engine 
     cudnn = session.cudnn
     try:
         with session.handles:
+            cudnn.set_stream(handle=session.cudnn_handle, stream=session.stream.ptr)
             graph, tensors = _graph(problem, session)
             graph.validate()
             graph.build_operation_graph()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from lamella.backends.cuda.session import start
+from lamella.backends.cuda.session import Session, start
 from lamella.core.backend import Launch, run_all
 from lamella.core.errors import DeviceError
 
@@ -23,11 +23,12 @@ class _Graph:
             self._has_run = True
             return
         if self._graph is None:
-            self._graph = self._captured(session.cupy.cuda)
+            self._graph = self._captured(session)
         self._graph.launch(stream=session.stream)
 
-    def _captured(self, cuda: Any) -> Any:
-        with cuda.Stream(non_blocking=True) as stream, cuda.using_allocator(_refuse):
+    def _captured(self, session: Session) -> Any:
+        refusing = session.cupy.cuda.using_allocator(_refuse)
+        with session.capturing, session.capture_stream as stream, refusing:
             stream.begin_capture()
             try:
                 run_all(self._launches)

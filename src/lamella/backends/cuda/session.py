@@ -79,6 +79,8 @@ class Session:
             self.device.use()
             self.cudnn_handle = self.cudnn.create_handle()
             self.cublas_handle = self.cublas.create()
+            #: The handles remember their last stream, so the one for captures is never destroyed.
+            self.capture_stream = self.cupy.cuda.Stream(non_blocking=True)
         except Exception as error:  # Each library has its own kinds, with no common base.
             raise DeviceError(
                 f"cannot start cuDNN and cuBLAS on GPU {self.device.id}: {error}; it may be out of "
@@ -86,6 +88,7 @@ class Session:
             ) from error
         #: A handle takes one call at a time, together with the choice of its stream.
         self.handles = threading.Lock()
+        self.capturing = threading.Lock()
         self._modules: dict[DType, Any] = {}
         self._thread = threading.local()
         warnings.warn(

@@ -174,3 +174,13 @@ def test_copies_and_pickles_are_on_the_host_and_leaving_frees_the_gpu(double):
     model.to("cpu")
     assert weight.data.storage._resident is None
     assert_equal(weight, twin)
+
+
+def test_a_batch_sent_ahead_overwrites_none_that_is_still_on_its_way(gpu):
+    batches = [normal(3, 4, seed=seed) for seed in range(4)]
+    staging = cuda.Staging(owned(batches[0]).data.spec)
+    targets = [cuda.allocate(values.shape, values.dtype) for values in batches]
+    for values, target in zip(batches, targets, strict=True):
+        staging.send(-values)  # It is never asked for.
+        staging.deliver(values, target)
+    assert_equal([fetched(target) for target in targets], batches)

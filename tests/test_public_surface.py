@@ -1,0 +1,104 @@
+"""The public names, signatures and command-line flags, which users' programs depend on.
+
+After a change that is meant, rewrite the list with `python tests/test_public_surface.py`.
+"""
+
+import importlib
+import inspect
+from pathlib import Path
+
+import typer
+
+import lamella
+from lamella.cli import app
+
+LISTED = Path(__file__).with_name("public_surface.txt")
+MODULES = [
+    "lamella",
+    "lamella.data",
+    "lamella.formats",
+    "lamella.models",
+    "lamella.nn",
+    "lamella.ops",
+    "lamella.optim",
+    "lamella.optim.schedules",
+    "lamella.sklearn",
+    "lamella.train.callbacks",
+    "lamella.train.metrics",
+]
+
+
+def signature(function):
+    """Without annotations, whose text depends on the versions of Python and NumPy."""
+    given = inspect.signature(function)
+    parameters = [each.replace(annotation=each.empty) for each in given.parameters.values()]
+    return str(inspect.Signature(parameters))
+
+
+def is_ours(kind):
+    return kind.__module__.startswith("lamella.")
+
+
+def members(path, kind, public):
+    """Those that a public base class has are listed there."""
+    bases = [base for base in kind.__mro__[1:] if base in public]
+    ours = [each for each in kind.__mro__ if is_ours(each)]
+    constructors = [vars(each)["__init__"] for each in ours if "__init__" in vars(each)]
+    line = f"class {path}{signature(constructors[0]) if constructors else ''}"
+    yield line + (f" is a {bases[0].__name__}" if bases else "")
+    for name in sorted({name for each in ours for name in vars(each)}):
+        member = inspect.getattr_static(kind, name)
+        if name.startswith("_") and not (name.endswith("__") and is_operator(name, member)):
+            continue
+        if any(hasattr(base, name) for base in bases):
+            continue
+        function = getattr(member, "__func__", member)
+        yield f"  {path}.{name}{signature(function) if inspect.isfunction(function) else ''}"
+
+
+def is_operator(name, member):
+    # Python and dataclasses add functions of their own, which differ between versions.
+    if not inspect.isfunction(member) or name.startswith(("__init__", "__repr__", "__annotate")):
+        return False
+    return Path(member.__code__.co_filename).is_relative_to(Path(lamella.__file__).parent)
+
+
+def names():
+    modules = map(importlib.import_module, MODULES)
+    found = {
+        f"{module.__name__}.{name}": getattr(module, name)
+        for module in modules
+        for name in sorted(module.__all__)
+    }
+    classes = [value for value in found.values() if inspect.isclass(value)]
+    for path, value in found.items():
+        if inspect.isclass(value):
+            yield from members(path, value, classes)
+        else:
+            yield path + (signature(value) if callable(value) else "")
+
+
+def flags():
+    group = typer.main.get_command(app)
+    commands = {f"lamella {name}": command for name, command in group.commands.items()}
+    for title, command in {"lamella": group, **commands}.items():
+        for each in command.params:
+            words = each.opts if each.param_type_name == "option" else []
+            value = [each.metavar] if each.metavar else []
+            marks = ["(required)"] * each.required + ["(repeats)"] * each.multiple
+            yield " ".join([title, *words, *value, *marks])
+
+
+def surface():
+    return [*names(), *flags()]
+
+
+def test_the_surface_is_the_listed_one():
+    found, listed = surface(), LISTED.read_text("utf-8").splitlines()
+    changes = [f"- {line}" for line in listed if line not in found]
+    changes += [f"+ {line}" for line in found if line not in listed]
+    assert not changes, "\n".join([__doc__, *changes])
+
+
+if __name__ == "__main__":
+    LISTED.write_text("\n".join(surface()) + "\n", "utf-8")

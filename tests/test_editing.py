@@ -179,3 +179,8 @@ def test_an_edit_takes_a_position_or_the_layer_for_its_name(model):
     for stranger in (99, nn.Dense(2)):
         with pytest.raises(lm.LamellaError, match="there is no layer"):
             model.replace(stranger, nn.Dense(7))
+
+
+def test_a_model_whose_output_has_no_axis_is_edited():
+    model = nn.Sequential(nn.Input(3), nn.Dense(1, name="head"), nn.Reshape(()))
+    assert model.insert(nn.ReLU(), before="head").predict(normal(2, 3)).shape == (2,)

@@ -115,7 +115,7 @@ def pass_on(old: Any, new: Any) -> None:
 
 def _heads(graph: Graph) -> list[tuple[Any, ...]]:
     pairs = zip(graph.output_names, graph.outputs, strict=True)
-    return [(name, type(output.layer), output.shape[0]) for name, output in pairs]
+    return [(name, type(output.layer), output.shape[:1]) for name, output in pairs]
 
 
 def _rebuilt(graph: Graph, target: Any, change: Change, reinitialize: bool) -> Graph:

@@ -1,7 +1,6 @@
 """The executor: runs an op call at once, or hands it to the recorder."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,8 +14,6 @@ from lamella.core.op import Copy, Op
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
 from lamella.core.timers import timed, timers_of_weights
 from lamella.core.workspace import allocate, allocate_bytes
-
-_UNTIMED = nullcontext()
 
 
 class Recorder(Protocol):
@@ -143,7 +140,7 @@ def _run(
     ]
     scratch = new_bytes(kernel.scratch_bytes) if kernel.scratch_bytes else None
     launches, origin = kernel.bind(buffers, outputs, scratch), current_origin.get()
-    with timed(origin.timers, f"{origin.phase}_compute") if origin.timers else _UNTIMED:
+    with timed(origin.timers, f"{origin.phase}_compute"):
         for launch in launches:
             launch()
         if origin.timers and device != CPU:

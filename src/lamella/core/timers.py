@@ -3,10 +3,12 @@
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, fields
 
 from lamella.core.storage import Storage
+
+_UNTIMED = nullcontext()
 
 
 @dataclass(eq=False)
@@ -32,8 +34,13 @@ timers_of_weights: "weakref.WeakKeyDictionary[Storage, Sequence[Timers]]" = (
 )
 
 
+def timed(timers: Sequence[Timers], field: str) -> AbstractContextManager[None]:
+    """Adds the time of a block to a field of these timers. With none it costs next to nothing."""
+    return _timed(timers, field) if timers else _UNTIMED
+
+
 @contextmanager
-def timed(timers: Sequence[Timers], field: str) -> Iterator[None]:
+def _timed(timers: Sequence[Timers], field: str) -> Iterator[None]:
     start = time.perf_counter()
     try:
         yield

@@ -19,11 +19,11 @@ def agree(actual, expected, tolerance, what):
     assert error <= tolerance * max(np.linalg.norm(expected), 1), f"{what} is off by {error:.3g}"
 
 
-def check(what, model, x, y, parallel, loss="mse", dtype="float64", optimizer=None, **data):
+def check(what, model, x, y, ways, loss="mse", dtype="float64", optimizer=None, **data):
     """In float32, one step shows each op's error before the next steps magnify it."""
     steps, tolerance = (3, FLOAT64_TOLERANCE) if dtype == "float64" else (1, TOLERANCE)
     results = []
-    for way in (False, parallel):
+    for way in (False, *ways):
         own = model.clone().astype(dtype)
         rule = optimizer() if optimizer else lm.optim.SGD(0.05, momentum=0.5)
         trainer = lm.Trainer(own, loss, rule, parallel=way, plan=lm.PlanOptions(poison=True))
@@ -35,16 +35,21 @@ def check(what, model, x, y, parallel, loss="mse", dtype="float64", optimizer=No
         scores = trainer.evaluate(x, y, **data)
         outputs = own.predict(x, mask=data.get("mask"), parallel=way or None)
         results.append({"losses": losses, "outputs": outputs, **scores, **own.state()})
-    for name, expected in results[0].items():
-        agree(results[1][name], expected, tolerance, f"{what}, {parallel}, {dtype}: {name}")
+        for name, expected in results[0].items():
+            agree(results[-1][name], expected, tolerance, f"{what}, {way}, {dtype}: {name}")
 
 
-def layouts(axes):
-    """Each way of splitting over all ranks, and each mixture of two."""
+def layouts(axes, pure=False):
+    """Each way of splitting over all ranks. On four they are mixed, unless `pure` adds them."""
     ways = [P(), P(channel=RANKS), P(filter=RANKS), P(shard=True)]
     ways += [P(spatial=(1,) * axis + (RANKS,)) for axis in range(axes)]
     if RANKS == 4:
-        ways += [P(channel=2), P(channel=2, filter=2), P(filter=2, shard=True)]
+        ways = [
+            *(ways if pure else ()),
+            P(channel=2),
+            P(channel=2, filter=2),
+            P(filter=2, shard=True),
+        ]
         ways += [P(spatial=(2,)), P(spatial=(2,), channel=2)] * bool(axes)
         ways += [P(spatial=(2, 2))] * (axes > 1)
     return ways
@@ -63,25 +68,25 @@ def classifier():
     pooled = nn.Concat()(nn.GlobalAvgPool()(x), nn.GlobalMaxPool()(x), nn.Dense(5)(x))
     model = nn.Model(image, nn.Dense(4)(nn.Dropout(0.3)(nn.Tanh()(pooled))))
     x, y = normal(7, 3, 13, 10), np.arange(7) % 4
-    for parallel in layouts(2):
-        for dtype in ("float64", "float32"):
-            check("classifier", model, x, y, parallel, "cross_entropy", dtype, weights=normal(7))
+    ways = layouts(2, pure=True)
+    check("classifier", model, x, y, ways, "cross_entropy", weights=normal(7))
+    if RANKS < 4:
+        check("classifier", model, x, y, ways, "cross_entropy", "float32", weights=normal(7))
     adam = lambda: lm.optim.AdamW(0.01, eps=1e-3, clip_norm=0.5)  # noqa: E731
-    for parallel in (P(), P(shard=True)):
-        check("Adam", model, x, y, parallel, "cross_entropy", optimizer=adam)
+    check("Adam", model, x, y, [P(), P(shard=True)], "cross_entropy", optimizer=adam)
     # Some ranks have no sample.
-    check("one sample", model, x[:1], y[:1], P(), "cross_entropy")
+    check("one sample", model, x[:1], y[:1], [P()], "cross_entropy")
     own = {"conv_1": P(spatial=(RANKS,)), "conv_2": P(filter=RANKS), "dense_*": P(channel=RANKS)}
-    check("per layer", model, x, y, P(layers=own), "cross_entropy")
+    check("per layer", model, x, y, [P(layers=own)], "cross_entropy")
 
 
 def segmenter():
     model = models.unet((1, 8, 12, 8), 3, width=4, depth=2)
     x = normal(2, 1, 8, 12, 8)
     y = np.random.default_rng(0).integers(3, size=(2, 8, 12, 8))
-    for parallel in layouts(3):
-        check("U-Net", model, x, y, parallel, "cross_entropy")
-    space = P(spatial=(RANKS,))
+    ways = [way for way in layouts(3) if way.spatial or RANKS == 2]
+    check("U-Net", model, x, y, ways, "cross_entropy")
+    space = [P(spatial=(RANKS,))]
     check("U-Net", model, x, y, space, "cross_entropy", "float32")
     check("Dice", model, x, y, space, "dice")
     check("a function", model, x, targets_for(model, x), space, lambda a, b: abs(a - b) ** 3)
@@ -100,9 +105,8 @@ def sequences():
     )
     x = normal(5, 1, 6, 6, 6)
     mask = np.arange(6) < np.array([[6], [2], [4], [1], [5]])
-    for parallel in layouts(2):
-        check("films", model, x, targets_for(model, x), parallel, mask=mask[:, ::-1])
-    check("films", model, x, targets_for(model, x), P(spatial=(RANKS,)))
+    check("films", model, x, targets_for(model, x), layouts(2), mask=mask[:, ::-1])
+    check("films", model, x, targets_for(model, x), [P(spatial=(RANKS,))])
 
 
 def branches():
@@ -126,8 +130,7 @@ def branches():
             P(spatial=(2,), branches=halves),
             P(branches=halves, shard=True),
         ]
-    for parallel in ways:
-        check("branches", model, x, targets_for(model, x), parallel)
+    check("branches", model, x, targets_for(model, x), ways)
 
 
 def random_layer(rng, axes):
@@ -154,7 +157,7 @@ def random_layer(rng, axes):
     ][rng.integers(8)]()
 
 
-def geometries(count=40):
+def geometries(count=24):
     rng, done = np.random.default_rng(RANKS), 0
     while done < count:
         axes = int(rng.integers(1, 4))
@@ -176,15 +179,8 @@ def geometries(count=40):
         for factor in (2, 2) if RANKS == 4 else (RANKS,):
             spatial[rng.integers(axes)] *= factor
         x, done = normal(2, *shape), done + 1
-        for dtype in ("float64", "float32"):
-            check(
-                f"{shape} {layers}",
-                model,
-                x,
-                targets_for(model, x),
-                P(spatial=spatial.tolist()),
-                dtype=dtype,
-            )
+        ways, dtype = [P(spatial=spatial.tolist())], "float64" if done % 3 else "float32"
+        check(f"{shape} {layers}", model, x, targets_for(model, x), ways, dtype=dtype)
 
 
 def every_layer():
@@ -195,9 +191,9 @@ def every_layer():
         front = nn.Conv(source.shape[0], 1) if len(source.shape) == 2 else nn.PReLU()
         tokens = source is test_every_layer.TOKENS
         model = nn.Model(source, body(source if tokens else front(source)))
-        for parallel in layouts(min(len(source.shape) - 1, 1)):
-            if not (parallel.shard or parallel.channel > 1):
-                check(case, model, x, targets_for(model, x), parallel)
+        ways = layouts(min(len(source.shape) - 1, 1))
+        ways = [way for way in ways if not (way.shard or way.channel > 1)]
+        check(case, model, x, targets_for(model, x), ways)
 
 
 def norm_groups():

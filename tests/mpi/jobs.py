@@ -1,5 +1,6 @@
 """Whole jobs, as a user would write them: `jobs.py NAME FOLDER [ARGUMENT]`."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -130,16 +131,32 @@ def five_losses(folder):
 
 def fail(folder, how):
     lm.seed(0)
+    if how == "early" and lm.rank() == 1:
+        raise OSError("before it has joined the others")
     trainer, (x, y) = lm.Trainer(segmenter(), "cross_entropy"), volumes()
     for step in range(10**6):
         if step == 2 and lm.rank() == 1:
             if how == "label":
                 y[:] = 7
+            elif how == "error":
+                raise ValueError("of its own")
             elif how == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
             else:
                 sys.exit(int(how))
         trainer.step(x[:, None], y)
+
+
+def failing_callback(folder):
+    """The first rank catches the error, and so exits as if all were well."""
+
+    def on_step(*_):
+        if lm.rank() == 0:
+            raise ValueError
+
+    trainer = lm.Trainer(nn.Sequential(nn.Input(3), nn.Dense(1)), "mse")
+    with contextlib.suppress(ValueError):
+        trainer.fit(normal(40, 3), normal(40), on_step=on_step)
 
 
 def unseeded_split(folder):

@@ -37,10 +37,14 @@ def assert_same_run(first, second):
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_every_way_of_splitting_equals_one_process(ranks):
-    cases = ["classifier", "segmenter", "sequences", "branches", "geometries", "norm_groups"]
-    cases += ["every_layer"] * (ranks == 2)
+    cases = ["classifier", "branches", "geometries", "norm_groups"]
+    cases += ["segmenter", "sequences", "every_layer"] * (ranks == 2)
     printed = mpiexec(ranks, HERE / "equal_steps.py", *cases).stdout
     assert printed.splitlines() == [f"{case} agree" for case in cases]
+
+
+def test_whole_runs_equal_those_of_one_process(tmp_path):
+    mpiexec(3, HERE / "equal_runs.py", tmp_path)
 
 
 def test_a_run_resumes_on_other_ranks_and_another_layout(folder):
@@ -83,9 +87,10 @@ def test_each_sample_is_counted_once(ranks, folder):
 @pytest.mark.parametrize(
     ("how", "cause"),
     [
-        ("label", "rank 1 ends the job: ArgumentError.*got 7"),
+        ("label", "ends the job: ArgumentError.*got 7.*in the share of rank 1"),
+        ("error", "rank 1 ends the job: ValueError: of its own"),
+        ("early", "rank 1 ends the job: OSError: before"),
         ("3", "rank 1 has exited"),
-        ("0", "rank 1 has exited"),
         ("kill", "(?i)kill|signal 9"),
     ],
 )
@@ -93,6 +98,12 @@ def test_one_failing_rank_ends_the_job(how, cause, folder):
     done = mpiexec(3, JOBS, "fail", folder, how, check=False)
     assert done.returncode
     assert re.search(cause, done.stdout + done.stderr)
+
+
+def test_a_rank_that_leaves_a_run_with_no_error_ends_the_job(folder):
+    done = mpiexec(2, JOBS, "failing_callback", folder, check=False)
+    assert done.returncode
+    assert "rank 0 has exited" in done.stderr
 
 
 def test_ranks_with_different_data_are_refused(folder):

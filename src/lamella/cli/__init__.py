@@ -82,8 +82,8 @@ def _discard_output() -> None:
 def _fail(message: str) -> NoReturn:
     for argument, option in _AS_OPTIONS.items():
         message = message.replace(argument, option)
-    if ranks := world.started():
+    if world.size() > 1:
         time.sleep(_SECONDS_FOR_THE_FIRST_RANK if world.rank() else 0)
-        ranks.abort(message)
+        world.end_job(message)
     print(f"error: {message}", file=sys.stderr)
     sys.exit(1)

@@ -115,13 +115,14 @@ class Dataset:
         """It is "class" for named classes, labels 0, 1, ... or a few whole numbers, or "number"."""
         return of_role("y", {key: self._kind(key) for key in self._fields if key[0] == "y"})
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, *, glance: bool = False) -> str:
         """A digest by which a resumed run notices other data, the same whether or not it streams.
 
         It covers shapes, labels, weights and lengths, but only a selection of very large inputs.
+        A `glance` reads just one cell of some images or volumes.
         """
         described = (len(self), self._shapes(), self.classes, self._augmentation)
-        return fingerprint(repr(described), self._fields)
+        return fingerprint(repr(described), self._fields, glance)
 
     def mixing(self) -> order.Mixing:
         """How `batches` shuffles, which for a stream depends on the memory and on the files."""

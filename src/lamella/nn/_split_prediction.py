@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,15 @@ from lamella.core.dtypes import BOOL, Buffer, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FileError, ShapeError
 from lamella.nn._graph import by_name
 from lamella.nn._prediction import batch_size_for, inference
-from lamella.parallel import world
+from lamella.parallel import replicas, world
 from lamella.parallel.layout import Layout, Parallel, input_space_axes
 from lamella.parallel.planner import ParallelPlanner, Share
+from lamella.parallel.world import Team
 
 _HDF5 = (".h5", ".hdf5")
 Key = tuple[slice, ...]
+#: Which output, where in it, and the values.
+Piece = tuple[int, Key, Buffer]
 
 
 def predict_in_pieces(
@@ -37,12 +41,13 @@ def predict_in_pieces(
         raise ArgumentTypeError(f"parallel takes an lm.Parallel, got {parallel!r}")
     team = world.ALONE if parallel is None else world.team()
     if not model.built:
-        model.checked_inputs(x[:1])
+        model.checked_inputs(np.broadcast_to(0, x.shape) if hasattr(x, "chunks") else x)
     graph = model.graph
     inputs = [
         item if hasattr(item, "chunks") else as_numbers(item, "the input")
         for item in by_name("x", graph.input_names, x)
     ]
+    team.require_same_data(f"the shapes {[item.shape for item in inputs]}")
     graph.check_batch([item.shape for item in inputs])
     count, masks = len(inputs[0]), model.checked_masks(mask, inputs)
     shapes = [(count, *shape) for shape in model.output_shapes([item.shape[1:] for item in inputs])]
@@ -57,43 +62,44 @@ def predict_in_pieces(
         batch_size,
         device,
     )
+    if isinstance(out, str | os.PathLike):
+        _write(Path(out), dict(zip(graph.output_names, shapes, strict=True)), model, team, pieces)
+        return None
     if out is None:
-        results = [np.empty(shape, model.dtype) for shape in shapes]
-        for batch in pieces:
-            _store(results, [piece for theirs in team.allgather(batch) for piece in theirs])
-        return results
-    if not isinstance(out, str | os.PathLike):
+        targets = [np.empty(shape, model.dtype) for shape in shapes]
+    else:
         targets = by_name("out", graph.output_names, out)
         if [getattr(item, "shape", None) for item in targets] != shapes:
             raise ShapeError(f"out must be a path, or arrays of the shapes {shapes}")
-        for batch in pieces:
-            _store(targets, batch)
-        return None
+    for batch in pieces:
+        team.hand_over(batch, partial(_store, targets, "out"), to_all=True)
+    return targets if out is None else None
+
+
+def _write(
+    path: Path, shapes: Mapping[str, Shape], model: Any, team: Team, pieces: Iterator[list[Piece]]
+) -> None:
+    """The leader writes, and all ranks hear of it if that fails."""
     with ExitStack() as stack:
-        arrays = _file(Path(out), dict(zip(graph.output_names, shapes, strict=True)), model.dtype)
-        targets = []
-        team.on_leader(lambda: targets.extend(stack.enter_context(arrays)))
+        with team.jointly():
+            targets = stack.enter_context(_file(path, shapes, model.dtype)) if team.leads else []
         for batch in pieces:
-            for theirs in team.one_by_one(batch):
-                _store(targets, theirs)
-    team.barrier()
-    return None
+            team.hand_over(batch, partial(_store, targets, path), to_all=False)
+        team.on_leader(stack.close)
 
 
 def _pieces(
     model: Any,
     layout: Layout,
-    team: Any,
+    team: Team,
     inputs: Sequence[Any],
     masks: Sequence[Buffer | None],
     shapes: Sequence[Shape],
     raw: bool,
     batch_size: int | None,
     device: str | None,
-) -> Iterator[list[tuple[int, Key, Buffer]]]:
-    """For each batch, this rank's parts: which output, where in it, and the values."""
-    if team.size > 1:
-        model.load_state(team.broadcast(model.state() if team.leads else None))
+) -> Iterator[list[Piece]]:
+    """For each batch, this rank's pieces."""
     activations = (None,) * len(shapes) if raw else model._activations()
     key, infer = inference(model, masks, activations, device)
     arrays = [*inputs, *(mask for mask in masks if mask is not None)]
@@ -102,13 +108,16 @@ def _pieces(
     result_axes = [tuple(range(2, len(shape))) for shape in shapes]
     planner, count = ParallelPlanner(layout, team), len(inputs[0])
     step = batch_size_for(inputs, batch_size) * (1 if batch_size else layout.grid(()).extents[0])
+    if batch_size is None and model.carries_state():
+        step = count or 1  # A second part would go on from where the first one ended.
     for start in range(0, count, step):
         size, shares = min(step, count - start), []
         for values, dtype, space in zip(arrays, dtypes, axes, strict=False):
             whole = (size, *values.shape[1:])
             cells = _moved(layout.key_of_data(whole, space, team.rank), start)
             shares.append(Share(np.asarray(values[cells]), Spec(whole, dtype), space))
-        results = planner.run(key, infer, shares, result_axes)
+        with replicas.kept_alike(team, model):
+            results = planner.run(key, infer, shares, result_axes)
         yield [
             (slot, _moved(layout.key_of_data((size, *shape[1:]), space, team.rank), start), values)
             for slot, (shape, space, values) in enumerate(
@@ -122,28 +131,34 @@ def _moved(key: Key, rows: int) -> Key:
     return (slice(key[0].start + rows, key[0].stop + rows), *key[1:])
 
 
-def _store(targets: Sequence[Any], pieces: Sequence[tuple[int, Key, Buffer]]) -> None:
-    for slot, key, values in pieces:
-        targets[slot][key] = values
+def _store(targets: Sequence[Any], name: object, _: int, pieces: Sequence[Piece]) -> None:
+    try:
+        for slot, key, values in pieces:
+            targets[slot][key] = values
+    except OSError as error:
+        raise FileError(f"cannot write {name}: {error}") from error
 
 
 @contextmanager
 def _file(path: Path, shapes: Mapping[str, Shape], dtype: Any) -> Iterator[list[Any]]:
     """Arrays in a file that takes its name only once it is complete."""
-    suffix, partial = path.suffix.lower(), path.with_name(f".{path.name}.{os.getpid()}.partial")
+    suffix, draft = path.suffix.lower(), path.with_name(f".{path.name}.{os.getpid()}.partial")
     if suffix not in _HDF5 and (suffix != ".npy" or len(shapes) > 1):
         raise ArgumentError(f"out must end in .h5 or .hdf5, or for one output in .npy; got {path}")
     try:
         if suffix in _HDF5:
-            with extras.require("h5py", "hdf5", "writing HDF5").File(partial, "w") as file:
+            with extras.require("h5py", "hdf5", "writing HDF5").File(draft, "w") as file:
                 yield [file.create_dataset(name, shape, dtype) for name, shape in shapes.items()]
         else:
             (shape,) = shapes.values()
-            array = np.lib.format.open_memmap(partial, "w+", dtype, shape)
+            array = np.lib.format.open_memmap(draft, "w+", dtype, shape)
+            if hasattr(os, "posix_fallocate"):  # Under a memory map, a full disk is a crash.
+                with draft.open("r+b") as stream:
+                    os.posix_fallocate(stream.fileno(), 0, draft.stat().st_size)
             yield [array]
             array.flush()
-        partial.replace(path)
+        draft.replace(path)
     except OSError as error:
         raise FileError(f"cannot write {path}: {error}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)

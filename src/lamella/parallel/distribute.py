@@ -9,6 +9,7 @@ from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Shape
 from lamella.core.op import Op
 from lamella.core.recording import Origin
+from lamella.core.storage import Storage
 from lamella.parallel.builder import Builder
 from lamella.parallel.layout import Layout
 from lamella.parallel.placement import SPACE, Placement, Region, shape_of
@@ -58,6 +59,8 @@ class Shard(NamedTuple):
 @dataclass(eq=False)
 class Distributed:
     program: Program
+    #: The arrays from outside that the whole program uses, in the same order on all ranks.
+    outside: Sequence[Storage]
     #: Each layer's result, and the layers that join what was split in space.
     layers: dict[tuple[str, ...], Shard] = field(default_factory=dict)
     gathered: set[tuple[str, ...]] = field(default_factory=set)
@@ -115,7 +118,9 @@ class _Distribution:
             assert local is not None
             program.results.append(local)
         builder.finish(program)
-        return Distributed(program, self._layers, holdings.gathered)
+        used = (value for call in whole.calls for value in (*call.reads, *call.outputs))
+        outside = list(dict.fromkeys(value.storage for value in used if value.storage))
+        return Distributed(program, outside, self._layers, holdings.gathered)
 
     def _can_wait(self, call: Call) -> bool:
         """All ranks keep a branch's running statistics, but need not stop for them meanwhile."""

@@ -47,7 +47,7 @@ class ParallelPlanner:
         self._team.begin_round()
         specs, axes = [item.whole for item in inputs], [item.space_axes for item in inputs]
         call = (key, *specs, *axes, *result_axes)
-        own = self._programs.pop((call, len(self.shards)), None)
+        own = self._programs.pop((call, len(self.shards.chosen)), None)
         if own is None:
             try:
                 whole = record(function, specs)
@@ -58,8 +58,8 @@ class ParallelPlanner:
                 ) from error
             own = distribute(whole, self.layout, self._team.rank, axes, result_axes, self.shards)
         if key is not None:
-            self._programs[call, len(self.shards)] = own
+            self._programs[call, len(self.shards.chosen)] = own
         if len(self._programs) > CAPACITY:
             del self._programs[next(iter(self._programs))]
-        self.shards.scatter()
+        self.shards.prepare(self._team, own.outside)
         return self._planner.run_program(own, own.program, [item.values for item in inputs])

@@ -1,11 +1,14 @@
 """Weights and optimizer state of which each rank keeps only a part."""
 
 import weakref
+from collections.abc import Iterable
+from functools import partial
 
 from lamella.core.array import Array, Spec
+from lamella.core.dtypes import Buffer, Shape
 from lamella.core.storage import Storage
-from lamella.parallel.placement import SAMPLE, Grid, Placement, Split, key_of, shape_of
-from lamella.parallel.world import world
+from lamella.parallel.placement import SAMPLE, Grid, Placement, Region, Split, key_of, shape_of
+from lamella.parallel.world import Team
 from lamella.plan.program import Program, Value
 from lamella.primitives.update import Update
 
@@ -13,77 +16,73 @@ _AWAY = (
     "these values are sharded over the ranks; call trainer.gather() on every rank before reading "
     "or saving them"
 )
+# These belong to the arrays and not to a planner, since several trainers may share an array.
+#: This rank's rows of each array.
+_parts: "weakref.WeakKeyDictionary[Storage, Storage]" = weakref.WeakKeyDictionary()
+#: The arrays that some rank has only rows of, and whether the leader has them whole.
+_scattered: "weakref.WeakKeyDictionary[Storage, bool]" = weakref.WeakKeyDictionary()
 
 
 class Shards:
-    """Each rank has some rows of a sharded array, and the array itself is empty until `gather`."""
+    """The arrays of which one planner's programs use just this rank's rows."""
 
     def __init__(self, everyone: Grid, rank: int) -> None:
         self._everyone, self._rank = everyone, rank
-        self._parts: weakref.WeakKeyDictionary[Storage, Storage] = weakref.WeakKeyDictionary()
-        self._weights: weakref.WeakSet[Storage] = weakref.WeakSet()
-        self.scattered = False
+        #: They are held, so that the garbage collector cannot make the ranks' lists differ.
+        self.chosen: dict[Storage, Storage] = {}
 
     def choose(self, program: Program) -> None:
         """Shards the matrices and kernels that this program updates, and the optimizer's state."""
+        ranks = len(self._everyone.ranks)
         for call in program.calls:
             shape = call.outputs[0].spec.shape
-            if (
-                isinstance(call.op, Update)
-                and len(shape) > 1
-                and shape[0] >= len(self._everyone.ranks)
-            ):
-                self._weights.add(call.outputs[0].storage)  # type: ignore[arg-type]
-                for value in call.outputs:
-                    if (
-                        value.storage
-                        and value.spec.shape == shape
-                        and value.storage not in self._parts
-                    ):
-                        self._parts[value.storage] = Storage(
-                            shape_of(self._rows(shape, self._rank)), value.spec.dtype
-                        )
-                        self.scattered = False
+            if not isinstance(call.op, Update) or len(shape) < 2 or shape[0] < ranks:
+                continue
+            own = shape_of(_rows(shape, self._rank, ranks))
+            for value in call.outputs:
+                if value.storage and value.spec.shape == shape:
+                    part = _parts.setdefault(value.storage, Storage(own, value.spec.dtype))
+                    self.chosen[value.storage] = part
 
     def at_home(self, value: Value) -> tuple[Placement, Value]:
         """Where a value from outside the program is, and this rank's array of it."""
-        part = value.storage and self._parts.get(value.storage)
+        part = value.storage and self.chosen.get(value.storage)
         if part is None:
             return Placement.copies(self._everyone, len(value.spec.shape)), value
-        return self._placement(len(part.shape)), Value(Spec(part.shape, part.dtype), part)
+        return _by_rows(self._everyone, len(part.shape)), Value(Spec(part.shape, part.dtype), part)
 
-    def __len__(self) -> int:
-        return len(self._parts)
-
-    def scatter(self) -> None:
-        for whole, part in () if self.scattered else self._parts.items():
+    def prepare(self, team: Team, used: Iterable[Storage]) -> None:
+        """Before a program runs. The arrays that are chosen are empty until they are gathered."""
+        if _scattered:
+            gather(team, (whole for whole in used if whole not in self.chosen))
+        for whole, part in self.chosen.items():
             if whole.away is None:
-                Array(part).assign(whole.home()[key_of(self._rows(whole.shape, self._rank))])
+                Array(part).assign(whole.home()[key_of(_rows(whole.shape, team.rank, team.size))])
                 whole.send_away(_AWAY)
-        self.scattered = True
+            _scattered[whole] = False
 
-    def gather(self, *, state_everywhere: bool = True) -> None:
-        """Makes the weights whole on every rank, and the optimizer's state at least on one."""
-        for whole, part in self._parts.items():
-            if not world().union(whole.away is not None):
-                continue
-            everywhere = state_everywhere or whole in self._weights
-            own = (
-                part.home()
-                if whole.away
-                else whole.home()[key_of(self._rows(whole.shape, self._rank))].copy()
-            )
-            if everywhere or world().leads:
-                whole.away = None
-                home = whole.home_for_writing(write_only=True)
-            for rank, rows in enumerate(
-                (world().allgather if everywhere else world().one_by_one)(own)
-            ):
-                home[key_of(self._rows(whole.shape, rank))] = rows
-        self.scattered = False
 
-    def _placement(self, ndim: int) -> Placement:
-        return Placement(self._everyone, (Split(SAMPLE), *(None,) * (ndim - 1)))
+def gather(team: Team, arrays: Iterable[Storage], *, everywhere: bool = True) -> None:
+    """Makes those that are sharded whole, `everywhere` or on the leader."""
+    for whole in arrays:
+        if whole not in _scattered or (_scattered[whole] and not everywhere):
+            continue
+        own = _parts[whole].home()
+        if _scattered.pop(whole) and team.leads:  # It may have been changed there.
+            own = whole.home()[key_of(_rows(whole.shape, team.rank, team.size))].copy()
+        team.hand_over(own, partial(_put_back, whole, team.size), to_all=everywhere)
+        if not everywhere:
+            _scattered[whole] = True
 
-    def _rows(self, shape: tuple[int, ...], rank: int) -> tuple[range | tuple[int, ...], ...]:
-        return self._placement(len(shape)).region(shape, rank) or ()
+
+def _put_back(whole: Storage, ranks: int, rank: int, rows: Buffer) -> None:
+    whole.away = None
+    whole.home_for_writing(write_only=True)[key_of(_rows(whole.shape, rank, ranks))] = rows
+
+
+def _by_rows(everyone: Grid, ndim: int) -> Placement:
+    return Placement(everyone, (Split(SAMPLE), *(None,) * (ndim - 1)))
+
+
+def _rows(shape: Shape, rank: int, ranks: int) -> Region:
+    return _by_rows(Grid(0, (ranks,)), len(shape)).region(shape, rank) or ()

@@ -2,17 +2,20 @@
 
 import atexit
 import os
+import signal
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from lamella.backends.cpu import cores, machine
 from lamella.core import extras
-from lamella.core.errors import LamellaError, StateError
+from lamella.core.errors import ArgumentError, LamellaError, StateError
 
 # How MPICH's and Open MPI's launchers and srun tell a process the number of ranks, and its own.
 _LAUNCHERS = (
@@ -68,13 +71,45 @@ class Team:
     def union(self, bits: int) -> int:
         return bits
 
-    def one_by_one(self, value: Any) -> Iterator[Any]:
-        """On the leader each rank's value, of which it holds one at a time. On the others none."""
-        yield value
+    def hand_over(self, value: Any, take: Callable[[int, Any], None], *, to_all: bool) -> None:
+        """Calls `take(rank, value)` on all or on the leader, who hold one rank's value at once."""
+        take(self.rank, value)
+
+    def alike(self, value: Any) -> bool:
+        """Whether its repr is the same on all ranks. It takes one small message."""
+        ones, digest = 2**32 - 1, zlib.crc32(repr(value).encode())
+        seen = self.union(digest << 32 | digest ^ ones)
+        return not seen >> 32 & seen  # No bit was set on one rank and clear on another.
+
+    def require_same_data(self, description: Any) -> None:
+        if not self.alike(description):
+            raise ArgumentError(
+                f"the ranks were given different data, and rank {self.rank} has {description}; "
+                "each must name the whole of it, and call lm.seed before it splits or generates any"
+            )
+
+    @contextmanager
+    def jointly(self, note: str = "") -> Iterator[None]:
+        """Around work that each rank does alone. If any fails, all raise the first one's error
+        with its `note`, so that a program which catches it stays in step.
+        """
+        failure = None
+        try:
+            yield
+        except LamellaError as error:
+            if note and self.size > 1:
+                error.args = (f"{error} ({note})",)
+            failure = error
+        if self.union(failure is not None):
+            failures = self.allgather(failure)
+            first = next(rank for rank, theirs in enumerate(failures) if theirs is not None)
+            raise failure if failure and first == self.rank else failures[first]
 
     def on_leader(self, action: Callable[[], Any]) -> Any:
         """Runs `action` on the leader alone. All ranks get its result, or its error."""
-        return action()
+        with self.jointly():
+            result = action() if self.leads else None
+        return self.broadcast(result)
 
 
 ALONE = Team()
@@ -100,7 +135,7 @@ class World(Team):
         self._rounds = 0
         self._left_after: int | None = None
         self._pid = os.getpid()
-        self._report_exception, sys.excepthook = sys.excepthook, self._end_by_exception
+        _hook_exceptions()  # The program may have set a hook of its own since the import.
         atexit.register(self._leave)
         self._share_cores()
 
@@ -142,39 +177,32 @@ class World(Team):
         self.wait([self.comm.Iallreduce(self.mpi.IN_PLACE, word, self.mpi.BOR)])
         return int(word[0])
 
-    def one_by_one(self, value: Any) -> Iterator[Any]:
+    def hand_over(self, value: Any, take: Callable[[int, Any], None], *, to_all: bool) -> None:
         self.barrier()
-        if not self.leads:
-            self._objects.ssend(value, 0)
-            return
-        yield value
-        for other in range(1, self.size):
-            yield self._objects.recv(source=other)
+        values = self._in_turn(value, to_all)
+        with self.jointly():
+            try:
+                for sender, theirs in enumerate(values):
+                    take(sender, theirs)
+            finally:
+                for _ in values:  # After an error, the others still wait to send.
+                    pass
 
-    def on_leader(self, action: Callable[[], Any]) -> Any:
-        result, failure = None, None
-        try:
-            result = action() if self.leads else None
-        except LamellaError as error:
-            failure = error
-        result, theirs = self.broadcast((result, failure))
-        if theirs is not None:
-            raise failure or theirs
-        return result
+    def _in_turn(self, value: Any, to_all: bool) -> Iterator[Any]:
+        if to_all:
+            for sender in range(self.size):
+                yield self._objects.bcast(value, sender)
+        elif self.leads:
+            yield value
+            for sender in range(1, self.size):
+                yield self._objects.recv(source=sender)
+        else:
+            self._objects.ssend(value, 0)
 
     def abort(self, cause: str, status: int = 1) -> NoReturn:
-        print(f"lamella: rank {rank()} ends the job: {cause}", file=sys.stderr, flush=True)
-        sys.stdout.flush()
-        time.sleep(0.1)  # Launchers drop the output that they have not yet passed on.
+        _announce_the_end(cause)
         self.mpi.COMM_WORLD.Abort(status)
         os._exit(status)
-
-    def _end_by_exception(
-        self, kind: type[BaseException], error: BaseException, trace: Any
-    ) -> None:
-        self._report_exception(kind, error, trace)
-        if os.getpid() == self._pid:
-            self.abort(f"{kind.__name__}: {error}")
 
     def _leave(self) -> None:
         """Tells the next rank how far this one got. Were it waiting for more, it would hang."""
@@ -212,3 +240,36 @@ def team() -> Team:
 def started() -> World | None:
     """The world, if this process has joined one."""
     return world() if world.cache_info().currsize else None
+
+
+def _announce_the_end(cause: str) -> None:
+    print(f"lamella: rank {rank()} ends the job: {cause}", file=sys.stderr, flush=True)
+    sys.stdout.flush()
+    time.sleep(0.1)  # Launchers drop the output that they have not yet passed on.
+
+
+def end_job(cause: str) -> None:
+    """Ends all ranks, if there are several."""
+    if joined := started():
+        joined.abort(cause)
+    if size() > 1:
+        _announce_the_end(cause)
+        # The others would wait for this one to join, and not every launcher heeds a mere exit.
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _end_by_exception(
+    report: Callable[..., Any], pid: int, kind: type, error: BaseException, trace: Any
+) -> None:
+    report(kind, error, trace)
+    if os.getpid() == pid:
+        end_job(f"{kind.__name__}: {error}")
+
+
+def _hook_exceptions() -> None:
+    if getattr(sys.excepthook, "func", None) is not _end_by_exception:
+        sys.excepthook = partial(_end_by_exception, sys.excepthook, os.getpid())
+
+
+if size() > 1:
+    _hook_exceptions()

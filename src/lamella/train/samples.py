@@ -1,6 +1,10 @@
 """From what a user hands the Trainer to checked arrays."""
 
 import itertools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +26,12 @@ def as_batch(stepper: Stepper, x: Any, y: Any, weights: Any, mask: Any) -> Batch
         check_beside_data_set(x, y, weights, mask)
         if isinstance(x, Dataset):
             data = x if weights is None else x.with_weights(weights)
-            x, weights = next(data.batches(len(data) or 1), data), None
+            if len(data):
+                (given,) = data.batches(len(data), **stepper.reading(data, every_row=False))
+                given = replace(given, x=with_channel_axes(stepper.model, given.x))
+                with stepper.checking(len(data)):
+                    return stepper.checked_samples(given, data)
+            x, weights = data, None
         weights = x.weights if weights is None else weights
         x, y, mask = with_channel_axes(stepper.model, x.x), x.y, x.mask
     elif y is None:
@@ -39,6 +48,19 @@ def check_beside_data_set(data: Dataset | Samples, y: Any, weights: Any, mask: A
         raise ArgumentError("a data set brings its own mask; make it with Dataset(..., mask=)")
     if (data.label_shape if isinstance(data, Dataset) else data.y) is None:
         raise ArgumentError("the data has no labels; name them with `label`")
+
+
+@contextmanager
+def explained(label: str, rows: Buffer | None = None) -> Iterator[None]:
+    """A check counts samples within its batch, and users count them within their data."""
+    try:
+        yield
+    except ArgumentError as error:
+        text = str(error)
+        if rows is not None:
+            text = re.sub(r"(?<=in sample )\d+", lambda found: str(rows[int(found[0])]), text)
+        error.args = (label + text,)
+        raise
 
 
 def check_batch_finite(model: Model, batch: Batch) -> None:

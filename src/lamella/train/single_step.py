@@ -59,7 +59,8 @@ class SingleSteps:
     def _take_unguarded(self, batch: Batch) -> float:
         if math.isfinite(loss := self._stepper.step(batch)):
             return loss
-        samples.check_batch_finite(self._stepper.model, batch)
+        with self._stepper.checking(len(batch)):
+            samples.check_batch_finite(self._stepper.model, batch)
         raise StateError(
             f"training diverged: the loss is not finite ({loss}); start again, and {_REMEDY}. "
             "Unlike step, fit goes back to its latest checkpoint"

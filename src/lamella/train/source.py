@@ -2,16 +2,14 @@
 
 import itertools
 import math
-import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from lamella.core import checks
-from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.notices import tell
 from lamella.data import Dataset, Samples
@@ -78,7 +76,7 @@ class Source:
                 "validation must be a fraction such as 0.2, a data set, (x, y), (x, y, weights) "
                 "or (x, y, weights, mask)"
             )
-        with _explained(label):
+        with samples.explained(label):
             validation = Source.of(self.stepper, *arguments)
             check_order("classes", self.data.classes, validation.data.classes, "the training data")
             _check_known(self.data.classes, validation.data.classes, "the training data")
@@ -90,8 +88,9 @@ class Source:
 
     def check(self) -> None:
         """Reads all that is in memory. Of a stream it reads the start, and the rest in use."""
+        streams = self.stepper.team.union(not self.data.in_memory)  # Nodes may differ in that.
         with closing(self.batches(self.inference_size(), strict=True)) as batches:
-            for _ in batches if self.data.in_memory else itertools.islice(batches, 1):
+            for _ in itertools.islice(batches, 1) if streams else batches:
                 pass
         self.check_names()
 
@@ -140,7 +139,11 @@ class Source:
         with closing(self.samples(size, shuffle, **position)) as batches:
             for given in batches:
                 # What overflows in a conversion is reported by the check.
-                with _explained(self.label, given.rows), np.errstate(over="ignore"):
+                with (
+                    stepper.checking(),
+                    samples.explained(self.label, given.rows),
+                    np.errstate(over="ignore"),
+                ):
                     batch = stepper.checked_samples(given, self.data)
                     if strict:
                         samples.check_batch_finite(stepper.model, batch)
@@ -162,8 +165,9 @@ class Source:
         sizes = [math.prod(_FREE_LENGTH if n is None else n for n in shape) for shape in each]
         return Model.batch_size_for([np.broadcast_to(0, (1, sum(sizes)))], None)
 
-    def describe(self) -> str:
-        return f"{len(self):,} samples with the fingerprint {self.data.fingerprint()[:16]}"
+    def describe(self, *, glance: bool = False) -> str:
+        digest = self.data.fingerprint(glance=glance)
+        return f"{len(self):,} samples with the fingerprint {digest[:16]}"
 
     def _feature_names(self) -> dict[str, list[str]]:
         names = self.data.feature_names
@@ -198,16 +202,3 @@ def _check_known(known: Sequence[str] | None, given: Sequence[str] | None, where
             f"the class {unknown[0]!r} is not among {list(known)} of {where}; leave it out with a "
             "cut, or give it one of those names"
         )
-
-
-@contextmanager
-def _explained(label: str, rows: Buffer | None = None) -> Iterator[None]:
-    """A check counts samples within its batch, and users count them within their data."""
-    try:
-        yield
-    except ArgumentError as error:
-        text = str(error)
-        if rows is not None:
-            text = re.sub(r"(?<=in sample )\d+", lambda found: str(rows[int(found[0])]), text)
-        error.args = (label + text,)
-        raise

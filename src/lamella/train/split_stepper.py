@@ -1,6 +1,7 @@
 """One batch through a model that is split over ranks. Each rank reads and checks only its share."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,10 +14,11 @@ from lamella.core.dtypes import Buffer, Shape, as_numbers
 from lamella.core.errors import ShapeError
 from lamella.data import Dataset, Samples
 from lamella.nn._graph import by_name
-from lamella.parallel import world
+from lamella.parallel import replicas, sharding, world
 from lamella.parallel.layout import Layout, Parallel, input_space_axes
 from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE
 from lamella.parallel.planner import Axes, ParallelPlanner, Share
+from lamella.train import samples
 from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper
 
@@ -49,19 +51,23 @@ class SplitStepper(Stepper):
 
     @cached_property
     def _split(self) -> ParallelPlanner:
-        """It is made once the model is built, and starts all ranks from where the first is."""
-        layout = Layout(self.parallel, self.model, world.size())
-        self.model.load_state(self.team.broadcast(self.team.leads and self.model.state()))
-        self._share_keys()
+        """It is made once the model is built."""
+        layout = Layout(self.parallel, self.model, self.team.size)
         return ParallelPlanner(layout, self.team, self.planner.options)
 
-    def _share_keys(self) -> None:
-        """A key that one rank has drawn alone would give copies of a value different dropout."""
-        random.load_state(self.team.broadcast(random.state()))
-
     def gather(self, *, everywhere: bool = True) -> None:
-        if "_split" in vars(self):
-            self._split.shards.gather(state_everywhere=everywhere)
+        if self.model.built:
+            sharding.gather(self.team, replicas.weights_of(self.model))
+            sharding.gather(self.team, self._split.shards.chosen, everywhere=everywhere)
+
+    @contextmanager
+    def checking(self, total: int | None = None) -> Iterator[None]:
+        rows = None if total is None else np.arange(total)[self._rows(total)]
+        with (
+            self.team.jointly(f"in the share of rank {self.team.rank}"),
+            samples.explained("", rows),
+        ):
+            yield
 
     def checked(self, x: Any, y: Any, weights: Any, mask: Any = None) -> Batch:
         """The arrays may be memory maps or HDF5 data sets, of which only the share is read."""
@@ -70,6 +76,7 @@ class SplitStepper(Stepper):
         graph = self.model.graph
         inputs = [_sliceable(item) for item in by_name("x", graph.input_names, x)]
         targets = [_sliceable(item) for item in by_name("y", graph.output_names, y)]
+        self.team.require_same_data(f"the shapes {[item.shape for item in inputs + targets]}")
         graph.check_batch([item.shape for item in inputs])
         total, masks = len(inputs[0]), self.model.checked_masks(mask, inputs)
         weights = None if weights is None else _sliceable(weights)
@@ -81,31 +88,26 @@ class SplitStepper(Stepper):
         shapes = [item.shape[1:] for item in inputs + targets]
         rows, boxes = self._rows(total), self._boxes(shapes, mask is not None)
         parts = [item[rows, *box] for item, box in zip(inputs + targets, boxes, strict=True)]
-        own = (
-            None
-            if mask is None
-            else {
-                name: None if m is None else m[rows]
-                for name, m in zip(graph.input_names, masks, strict=True)
-            }
-        )
-        return self._shared(parts, shapes, total, None if weights is None else weights[rows], own)
+        if mask is not None:
+            named = zip(graph.input_names, masks, strict=True)
+            mask = {name: None if values is None else values[rows] for name, values in named}
+        with self.checking(total):
+            return self._shared(
+                parts, shapes, total, weights if weights is None else weights[rows], mask
+            )
 
     def reading(self, data: Dataset, *, every_row: bool) -> dict[str, Any]:
+        self.team.require_same_data(f"{len(data)} samples of the shape {data.shapes}")
         if not self.model.built and not isinstance(data.shapes, Mapping):
-            self.model.checked_inputs(next(data.batches(1)).x)
-        graph, options = self.model.graph, {}
-        boxes = self._boxes(self._stored_shapes(data), _is_masked(data))
-        for key, given, names, own in (
-            ("x_box", data.shapes, graph.input_names, boxes[: len(graph.inputs)]),
-            ("y_box", data.label_shape, graph.output_names, boxes[len(graph.inputs) :]),
-        ):
-            options[key] = (
-                dict(zip(names, own, strict=True)) if isinstance(given, Mapping) else own[0]
-            )
-        return options | (
-            {} if every_row else {"part": (self._place[SAMPLE], self._grid.extents[SAMPLE])}
-        )
+            shape: Any = (1, *data.shapes)
+            self.model.checked_inputs(next(data.batches(1)).x if None in shape else _blank(shape))
+        graph = self.model.graph
+        boxes, count = self._boxes(self._stored_shapes(data), _is_masked(data)), len(graph.inputs)
+        return {
+            "x_box": _keyed_like(data.shapes, graph.input_names, boxes[:count]),
+            "y_box": _keyed_like(data.label_shape, graph.output_names, boxes[count:]),
+            "part": (0, 1) if every_row else (self._place[SAMPLE], self._grid.extents[SAMPLE]),
+        }
 
     def checked_samples(self, given: Samples, data: Dataset) -> Batch:
         graph = self.model.graph
@@ -120,21 +122,30 @@ class SplitStepper(Stepper):
         assert isinstance(batch, SharedBatch)
         layout = self._split.layout
         for values, space in zip(batch.targets, batch.space[len(batch.inputs) :], strict=True):
-            cut = layout.of_data(self._whole(batch, values, space), tuple(space)).dimensions
+            cut = layout.of_data(_whole_shape(batch.total, values, space), tuple(space)).dimensions
             if any(self._place[d] for d in (FILTER, CHANNEL, *SPACE) if d not in cut):
                 return None
         return batch.rows(self._rows(batch.total)) if len(batch.inputs[0]) == batch.total else batch
 
     def _execute(self, batch: Batch, **request: Any) -> list[Buffer]:
         assert isinstance(batch, SharedBatch)
-        self._share_keys()
+        # A key that one rank has drawn alone would give copies of a value different dropout.
+        if not self.team.alike(random.state()):
+            random.load_state(self.team.broadcast(random.state()))
+        with replicas.kept_alike(self.team, self.model):
+            results = self._execute_share(batch, **request)
+        if request["train"] and self.model._inventory().hooked:  # Hooks see whole weights.
+            sharding.gather(self.team, replicas.weights_of(self.model))
+        return results
+
+    def _execute_share(self, batch: SharedBatch, **request: Any) -> list[Buffer]:
         key, function, arrays, dtypes = self.request(batch, **request)
         rows = self._rows(batch.total) if len(batch.inputs[0]) == batch.total else slice(None)
         spaces = [*batch.space, *[{}] * (len(arrays) - len(batch.space))]
         shares = [
             Share(
                 values[rows] if values.ndim else values,
-                Spec(self._whole(batch, values, space), dtype),
+                Spec(_whole_shape(batch.total, values, space), dtype),
                 tuple(space),
             )
             for values, dtype, space in zip(arrays, dtypes, spaces, strict=True)
@@ -143,10 +154,6 @@ class SplitStepper(Stepper):
         return self._split.run(
             key, function, shares, outputs if request.get("detail") == "outputs" else ()
         )
-
-    @staticmethod
-    def _whole(batch: SharedBatch, values: Buffer, space: dict[int, int]) -> Shape:
-        return tuple(({0: batch.total} | space).get(axis, n) for axis, n in enumerate(values.shape))
 
     def _rows(self, total: int) -> slice:
         return self._split.layout.key_of_data((total,), (), self.team.rank)[0]
@@ -165,21 +172,18 @@ class SplitStepper(Stepper):
         if masked or not any(self._grid.extents[dimension] > 1 for dimension in SPACE):
             return [()] * len(shapes)
         graph = self.model.graph
-        inputs, targets = shapes[: len(graph.inputs)], shapes[len(graph.inputs) :]
-        axes, full = [], []
-        for item, shape in zip(graph.inputs, inputs, strict=True):
-            lacking = len(item.data_shape) - len(shape)
-            axes.append(
-                tuple(axis - lacking * (not item.channels_last) for axis in input_space_axes(item))
-            )
-            full.append(shape + (1,) * lacking if item.channels_last else (1,) * lacking + shape)
-        graph.check_batch([(1, *shape) for shape in full])
-        grids = [shape[1:] for shape in self.model.output_shapes(full)]
-        pairs = list(zip(targets, grids, strict=True))
-        cut = len(set(grids)) == 1 and all(grid in (shape, shape[1:]) for shape, grid in pairs)
-        return axes + [
-            tuple(range(1 + len(shape) - len(grid), 1 + len(shape))) * cut for shape, grid in pairs
-        ]
+        axes, samples_in_full = [], []
+        for item, shape in zip(graph.inputs, shapes, strict=False):
+            channel = (1,) * (len(item.data_shape) - len(shape))
+            shift = 0 if item.channels_last else len(channel)
+            axes.append(tuple(axis - shift for axis in input_space_axes(item)))
+            samples_in_full.append(shape + channel if item.channels_last else channel + shape)
+        graph.check_batch([(1, *shape) for shape in samples_in_full])
+        grids = [shape[1:] for shape in self.model.output_shapes(samples_in_full)]
+        targets = shapes[len(graph.inputs) :]
+        if len(set(grids)) > 1 or any(grids[0] not in (shape, shape[1:]) for shape in targets):
+            return axes + [()] * len(targets)
+        return axes + [_last_axes(1 + len(shape), len(grids[0])) for shape in targets]
 
     def _boxes(self, shapes: Sequence[Shape], masked: bool) -> list[Box]:
         layout = self._split.layout
@@ -194,42 +198,40 @@ class SplitStepper(Stepper):
         """From this rank's inputs and targets, and the shapes of whole samples as stored."""
         graph = self.model.graph
         count, spaces = len(graph.inputs), self._spaces(shapes, mask is not None)
-        extents = [
+        grids = [
             [shape[axis - 1] for axis in axes] for shape, axes in zip(shapes, spaces, strict=True)
         ]
-        inputs = [as_numbers(values, "the input") for values in parts[:count]]
+        inputs, targets = [as_numbers(x, "the input") for x in parts[:count]], parts[count:]
         space = [
-            dict(zip(input_space_axes(item), own, strict=False))
-            for item, own in zip(graph.inputs, extents, strict=False)
+            dict(zip(input_space_axes(item), grid, strict=False))
+            for item, grid in zip(graph.inputs, grids, strict=False)
         ]
-        whole = [
-            tuple(own.get(axis, n) for axis, n in enumerate(x.shape))
-            for x, own in zip(inputs, space, strict=True)
-        ]
+        whole = [_whole_shape(total, x, extents) for x, extents in zip(inputs, space, strict=True)]
         graph.check_batch(whole)
-        outputs = [
-            (shape[0], *y.shape[-len(own) :]) if own else shape
-            for shape, y, own in zip(
-                self.model.output_shapes([s[1:] for s in whole]),
-                parts[count:],
-                extents[count:],
-                strict=True,
-            )
-        ]
-        batch = self._checked(inputs, outputs, parts[count:], weights, mask)
-        space += [
-            dict(enumerate(own, y.ndim - len(own)))
-            for y, own in zip(batch.targets, extents[count:], strict=True)
-        ]
-        return SharedBatch(
-            batch.inputs,
-            batch.targets,
-            batch.weights,
-            batch.masks,
-            batch.target_masks,
-            total,
-            space,
-        )
+        # Targets that are cut are checked against the same cut of the outputs.
+        outputs = list(self.model.output_shapes([shape[1:] for shape in whole]))
+        for slot, (y, grid) in enumerate(zip(targets, grids[count:], strict=True)):
+            if grid:
+                outputs[slot] = (outputs[slot][0], *y.shape[-len(grid) :])
+        batch = self._checked(inputs, outputs, targets, weights, mask)
+        for y, grid in zip(batch.targets, grids[count:], strict=True):
+            space.append(dict(zip(_last_axes(y.ndim, len(grid)), grid, strict=True)))
+        masks = batch.masks, batch.target_masks
+        return SharedBatch(batch.inputs, batch.targets, batch.weights, *masks, total, space)
+
+
+def _whole_shape(total: int, share: Buffer, space: Mapping[int, int]) -> Shape:
+    """Of the batch of `total` samples that this is a share of."""
+    extents = {0: total, **space}
+    return tuple(extents.get(axis, own) for axis, own in enumerate(share.shape))
+
+
+def _last_axes(ndim: int, count: int) -> Axes:
+    return tuple(range(ndim - count, ndim))
+
+
+def _keyed_like(given: Any, names: Sequence[str], boxes: Sequence[Box]) -> Any:
+    return dict(zip(names, boxes, strict=True)) if isinstance(given, Mapping) else boxes[0]
 
 
 def _sliceable(given: Any) -> Any:

@@ -5,6 +5,7 @@ import itertools
 import math
 import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,6 +99,11 @@ class Stepper:
 
     def checked_samples(self, given: Samples, data: Dataset) -> Batch:
         return self.checked(given.x, given.y, given.weights, given.mask)
+
+    @contextmanager
+    def checking(self, total: int | None = None) -> Iterator[None]:
+        """Around checks of this rank's share of a batch, of `total` samples if they are counted."""
+        yield
 
     def own_share(self, batch: Batch) -> Batch | None:
         """What goes with the outputs that `run` gave, if this rank is the one to score them."""

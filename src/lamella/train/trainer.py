@@ -173,11 +173,8 @@ class Trainer:
             self._set_output_activation()
             loop = Loop(self._stepper, training, held_out, settings, watchers, folder, signals)
             team = self._stepper.team
-            if team.size > 1 and len(set(team.allgather(training.describe()))) > 1:
-                raise ArgumentError(
-                    "the ranks were given different data; each must name the whole of it, and "
-                    "call lm.seed before it splits or generates any"
-                )
+            if team.size > 1:
+                team.require_same_data(training.describe(glance=True))
             if team.leads:
                 doubts.about_data(training)
             if folder:

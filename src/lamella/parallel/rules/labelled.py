@@ -5,6 +5,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lamella.core.dtypes import Shape
 from lamella.parallel.messages import JoinMoments
 from lamella.parallel.placement import SAMPLE, Placement, Split, shape_of
@@ -15,26 +17,27 @@ from lamella.primitives import norm
 from lamella.primitives.elementwise import Add
 from lamella.primitives.movement import Reshape
 
+#: How the axes with each label are split.
 Cut = dict[Hashable, Split]
+_NORMALIZING = (norm.Normalize, norm.NormalizeSums, norm.NormalizeGradient)
 
 
 def signature_of(call: Call) -> Signature:
     """With labels for every operand, and for each of its axes."""
-    shapes = [
-        [value and value.spec.shape for value in side] for side in (call.inputs, call.outputs)
-    ]
-    rule = signature(call.op, *shapes)
-
-    def filled(given: Sequence[Labels], side: Sequence[Any]) -> list[Labels]:
-        listed = [*given, *[()] * len(side)]
-        return [
-            None if labels is None else (*labels, *[None] * len(shape or ()))[: len(shape or ())]
-            for labels, shape in zip(listed, side, strict=False)
-        ]
-
+    inputs, outputs = ([v and v.spec.shape for v in side] for side in (call.inputs, call.outputs))
+    rule = signature(call.op, inputs, outputs)
     return rule._replace(
-        inputs=filled(rule.inputs, shapes[0]), outputs=filled(rule.outputs, shapes[1])
+        inputs=_filled(rule.inputs, inputs), outputs=_filled(rule.outputs, outputs)
     )
+
+
+def _filled(given: Sequence[Labels], shapes: Sequence[Any]) -> list[Labels]:
+    """The operands and the axes that a signature leaves out have no label."""
+    filled: list[Labels] = []
+    for slot, shape in enumerate(shapes):
+        labels, ndim = given[slot] if slot < len(given) else (), len(shape or ())
+        filled.append(None if labels is None else (*labels, *[None] * ndim)[:ndim])
+    return filled
 
 
 def choose_cut(context: Context, call: Call, rule: Signature) -> Cut:
@@ -43,21 +46,22 @@ def choose_cut(context: Context, call: Call, rule: Signature) -> Cut:
     for value, labels in operands:
         if labels is None:
             return context.cuts[value]
-    votes = [
-        (labels, context.following(value))
-        for value, labels in sorted(operands, key=lambda operand: -operand[0].spec.size)
-    ]
+    largest_first = sorted(operands, key=lambda operand: -operand[0].spec.size)
+    models = [(labels, context.following(value)) for value, labels in largest_first]
     shape = call.outputs[0].spec.shape
     if call.origin.phase == "backward" and (was := context.forward.get((call.origin.path, shape))):
-        votes.insert(0, (rule.outputs[0], context.feasible(was, shape)))
-    ballots = [pair for labels, splits in votes for pair in zip(labels or (), splits, strict=False)]
-    cut: Cut = {}
+        models.insert(0, (rule.outputs[0], context.feasible(was, shape)))
+    wishes = [
+        (label, split)
+        for labels, splits in models
+        for label, split in zip(labels or (), splits, strict=False)
+        if label is not None and split
+    ]
     # A dimension of one rank only says what an axis means, so it gives way to any that cuts.
-    for label, split in sorted(
-        ballots, key=lambda pair: not pair[1] or context.grid.extents[pair[1].dimension] == 1
-    ):
-        taken = {other.dimension for other in cut.values()}
-        if label is not None and split and label not in cut and split.dimension not in taken:
+    wishes.sort(key=lambda wish: context.grid.extents[wish[1].dimension] == 1)
+    cut: Cut = {}
+    for label, split in wishes:
+        if label not in cut and all(split.dimension != other.dimension for other in cut.values()):
             cut[label] = split
     return cut
 
@@ -73,20 +77,20 @@ def apply_cut(
             return Placement.copies(grid, len(value.spec.shape))
         return Placement(grid, tuple(None if label is None else cut.get(label) for label in labels))
 
+    def share_of(value: Value, labels: Labels) -> Value | None:
+        if labels is None:  # It is cut as this call is already.
+            return holdings.local(value)
+        if isinstance(call.op, _NORMALIZING) and value in context.of_group:
+            return context.of_group[value]
+        return holdings.get(value, placed(labels, value))
+
     operands = [
-        value
-        and (
-            holdings.local(value)
-            if labels is None
-            else _operand(context, call, value, placed(labels, value))
-        )
-        for value, labels in zip(call.inputs, rule.inputs, strict=True)
+        v and share_of(v, labels) for v, labels in zip(call.inputs, rule.inputs, strict=True)
     ]
     placements = [placed(*pair) for pair in zip(rule.outputs, call.outputs, strict=True)]
     results: list[Any] = [None] * len(placements)
-    if (
-        region := placements[0].region(call.outputs[0].spec.shape, context.builder.rank)
-    ) is not None:
+    region = placements[0].region(call.outputs[0].spec.shape, context.builder.rank)
+    if region is not None:
         op = rule.localise(region) if rule.localise else call.op
         results = context.builder.emit(op, *operands, outputs=homes)
     used = {split.dimension for split in cut.values() if grid.extents[split.dimension] > 1}
@@ -108,19 +112,13 @@ def labelled(context: Context, call: Call) -> None:
 def addition(context: Context, call: Call) -> None:
     """The terms of two sums are added before they travel, as for a weight that is used twice."""
     first, second = map(context.holdings.unless_under_way, call.reads)
-    shapes = {value.spec.shape for value in call.reads}
-    if not (
-        first == second
-        and first.partial
-        and first.combine is first.summed().combine
-        and len(shapes) == 1
-    ):
+    are_sums = first == second and first.partial and first.combine is np.add
+    if are_sums and call.reads[0].spec.shape == call.reads[1].spec.shape:
+        terms = [context.holdings.local(value) for value in call.reads]
+        total = terms[0] and context.builder.emit(Add(), *terms)[0]
+        context.holdings.define(call.outputs[0], first, total)
+    else:
         labelled(context, call)
-        return
-    terms = [context.holdings.local(value) for value in call.reads]
-    context.holdings.define(
-        call.outputs[0], first, terms[0] and context.builder.emit(Add(), *terms)[0]
-    )
 
 
 def reshape(context: Context, call: Call) -> None:
@@ -128,31 +126,30 @@ def reshape(context: Context, call: Call) -> None:
     x, y = call.reads[0], call.outputs[0]
     before = context.holdings.unless_under_way(x)
     # A reshape has no work to share out, so it stays where its input is.
-    extents = before.grid.extents
-    old: list[Split | None] = [None] * len(x.spec.shape)
-    new: list[Split | None] = [None] * len(y.spec.shape)
-    splits = [(axis, split) for axis, split in enumerate(before.splits) if split and x.spec.size]
-    for axis, split in sorted(
-        splits, key=lambda pair: (extents[pair[1].dimension] == 1, pair[1].dimension)
-    ):
-        outer = math.prod(x.spec.shape[:axis]) * split.outer
-        inner = math.prod(x.spec.shape[axis + 1 :]) * split.inner
-        for slot, moved in _digits(y.spec.shape, split.dimension, outer, inner):
-            if new[slot] is None:
-                old[axis], new[slot] = split, moved
-                break
-    source = replace(before, splits=tuple(old))
-    if source.dimensions == before.dimensions and context.holdings.local(x) is not None:
-        local = context.holdings.local(x)
-    elif source.dimensions == before.dimensions and before.partial:
-        local = None
-    else:
-        source = source.summed()
+    source, target = _across_reshape(before, x.spec.shape, y.spec.shape)
+    local = context.holdings.local(x)
+    if source.dimensions != before.dimensions or (local is None and not before.partial):
+        source, target = source.summed(), target.summed()
         local = context.holdings.get(x, source)
-    target = replace(source, splits=tuple(new))
     region = target.region(y.spec.shape, context.builder.rank)
     result = None if region is None else context.builder.emit(Reshape(shape_of(region)), local)[0]
     context.holdings.define(y, target, result)
+
+
+def _across_reshape(placement: Placement, old: Shape, new: Shape) -> tuple[Placement, Placement]:
+    """The placement with just the splits that can be kept, in the old shape and in the new."""
+    before: list[Split | None] = [None] * len(old)
+    after: list[Split | None] = [None] * len(new)
+    extents = placement.grid.extents
+    splits = [(axis, split) for axis, split in enumerate(placement.splits) if split and all(old)]
+    splits.sort(key=lambda pair: (extents[pair[1].dimension] == 1, pair[1].dimension))
+    for axis, split in splits:
+        outer, inner = math.prod(old[:axis]) * split.outer, math.prod(old[axis + 1 :]) * split.inner
+        for slot, moved in _digits(new, split.dimension, outer, inner):
+            if after[slot] is None:
+                before[axis], after[slot] = split, moved
+                break
+    return replace(placement, splits=tuple(before)), replace(placement, splits=tuple(after))
 
 
 def _digits(shape: Shape, dimension: int, outer: int, inner: int) -> list[tuple[int, Split]]:
@@ -198,13 +195,6 @@ def normalize_sums(context: Context, call: Call) -> None:
         context.of_group.update(zip(call.outputs, sums, strict=True))
     if placement.partial:
         context.holdings.sum_together(call.outputs)
-
-
-def _operand(context: Context, call: Call, value: Value, placement: Placement) -> Value | None:
-    normalizes = isinstance(call.op, norm.Normalize | norm.NormalizeSums | norm.NormalizeGradient)
-    if normalizes and value in context.of_group:
-        return context.of_group[value]
-    return context.holdings.get(value, placement)
 
 
 def _group(context: Context, placement: Placement) -> tuple[int, ...]:

@@ -115,3 +115,12 @@ def test_one_process_is_a_group_of_one(tmp_path):
     model.predict(x, out=tmp_path / "y.npy", batch_size=2, parallel=P())
     assert_equal(np.load(tmp_path / "y.npy"), model.predict(x, batch_size=2))
     assert (lm.rank(), lm.ranks()) == (0, 1)
+
+
+def test_the_fingerprint_of_large_samples_sees_every_slab(tmp_path):
+    x = normal(2, 1, 50, 40, 40)
+    np.save(tmp_path / "x.npy", x)
+    before = lm.data.Dataset(x).fingerprint()
+    assert lm.data.Dataset(np.load(tmp_path / "x.npy", "r")).fingerprint() == before
+    x[-1, 0, -1, -1, -1] += 1
+    assert lm.data.Dataset(x).fingerprint() != before

@@ -77,6 +77,7 @@ format: $(VENV)/.has-lint
 bench: install $(VENV)/.has-pytorch $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+bench-ranks: $(VENV)/.has-pytorch
 bench-streaming bench-ranks: bench-%: install $(VENV)/.has-test
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks.$* $(ARGS)
 

@@ -98,20 +98,32 @@ CASES = {
     "gru": (SEQUENCE, lambda: nn.GRU(3)),
     "gru reset before": (SEQUENCE, lambda: nn.GRU(3, reset_after=False)),
     "bidirectional": (SEQUENCE, lambda: row(nn.Bidirectional(nn.LSTM(2)), nn.LastStep())),
-    "time distributed": (MOVIE, lambda: nn.TimeDistributed(nn.Sequential(nn.Conv(2, 2), nn.BatchNorm()))),
+    "time distributed": (
+        MOVIE,
+        lambda: nn.TimeDistributed(nn.Sequential(nn.Conv(2, 2), nn.BatchNorm())),
+    ),
     "flatten": (IMAGE, lambda: nn.Flatten(channels_last=True)),
     "cnn to flat": (IMAGE, nn.CnnToFeedForward),
     "cnn 3-D to flat": (VOLUME, nn.Cnn3DToFeedForward),
     "keras flatten": (FIXED, nn.KerasFlattenRnn),
     "flat to cnn": (FLAT, lambda: nn.FeedForwardToCnn((3, 1, 2), channels_last=True)),
     "flat to cnn 3-D": (FLAT, lambda: nn.FeedForwardToCnn3D((1, 3, 1, 2))),
-    "rnn to flat and back": (SEQUENCE, lambda: row(nn.RnnToFeedForward(), nn.Dense(2), nn.FeedForwardToRnn())),
-    "rnn to cnn and back": (SEQUENCE, lambda: row(nn.RnnToCnn((1, 2, 2)), nn.Conv(3, 2), nn.CnnToRnn())),
-    "composable": (SEQUENCE, lambda: nn.Composable(nn.RnnToCnn((1, 2, 2)), nn.Permute((1, 3, 2)), nn.CnnToRnn())),
+    "rnn to flat and back": (
+        SEQUENCE,
+        lambda: row(nn.RnnToFeedForward(), nn.Dense(2), nn.FeedForwardToRnn()),
+    ),
+    "rnn to cnn and back": (
+        SEQUENCE,
+        lambda: row(nn.RnnToCnn((1, 2, 2)), nn.Conv(3, 2), nn.CnnToRnn()),
+    ),
+    "composable": (
+        SEQUENCE,
+        lambda: nn.Composable(nn.RnnToCnn((1, 2, 2)), nn.Permute((1, 3, 2)), nn.CnnToRnn()),
+    ),
     "permute": (VOLUME, lambda: nn.Permute((3, 1, 4, 2))),
     "reshape": (IMAGE, lambda: nn.Reshape((5, -1))),
     "sequential": (SEQUENCE, lambda: nn.Sequential(nn.Conv(3, 2), nn.Tanh(), nn.MaxPool(2))),
-}  # fmt: skip
+}
 every_case = pytest.mark.parametrize("case", CASES)
 
 

@@ -1,4 +1,4 @@
-"""Input types and preprocessors, against the NumPy expressions of Deeplearning4j's element order."""
+"""Input types and preprocessors, against Deeplearning4j's element order in NumPy."""
 
 import numpy as np
 import pytest
@@ -13,23 +13,39 @@ F = C * H * W
 EXPRESSIONS = [
     (nn.Preprocessor, (B, F), lambda x: x),
     (nn.CnnToFeedForward, (B, C, H, W), lambda x: x.reshape(B, -1)),
-    (lambda: nn.CnnToFeedForward(channels_last=True), (B, C, H, W), lambda x: x.transpose(0, 2, 3, 1).reshape(B, -1)),
+    (
+        lambda: nn.CnnToFeedForward(channels_last=True),
+        (B, C, H, W),
+        lambda x: x.transpose(0, 2, 3, 1).reshape(B, -1),
+    ),
     (lambda: nn.FeedForwardToCnn((C, H, W)), (B, F), lambda x: x.reshape(B, C, H, W)),
     (lambda: nn.FeedForwardToCnn((C, H, W)), (B, C, H, W), lambda x: x),
     (nn.Cnn3DToFeedForward, (B, C, D, H, W), lambda x: x.reshape(B, -1)),
     (lambda: nn.FeedForwardToCnn3D((C, D, H, W)), (B, D * F), lambda x: x.reshape(B, C, D, H, W)),
     (lambda: nn.FeedForwardToCnn3D((C, 1, H, W)), (B, C, H, W), lambda x: x[:, :, None]),
-    (lambda: nn.FeedForwardToCnn3D((D, H, W, C), channels_last=True), (B, D * F), lambda x: np.moveaxis(x.reshape(B, D, H, W, C), -1, 1)),
+    (
+        lambda: nn.FeedForwardToCnn3D((D, H, W, C), channels_last=True),
+        (B, D * F),
+        lambda x: np.moveaxis(x.reshape(B, D, H, W, C), -1, 1),
+    ),
     (nn.RnnToFeedForward, (B, F, T), lambda x: x.transpose(2, 0, 1).reshape(T * B, F)),
     (nn.RnnToFeedForward, (B, F), lambda x: x),
     (nn.FeedForwardToRnn, (T * B, F), lambda x: x.reshape(T, B, F).transpose(1, 2, 0)),
-    (lambda: nn.RnnToCnn((C, H, W)), (B, F, T), lambda x: x.transpose(2, 0, 1).reshape(T * B, C, H, W)),
+    (
+        lambda: nn.RnnToCnn((C, H, W)),
+        (B, F, T),
+        lambda x: x.transpose(2, 0, 1).reshape(T * B, C, H, W),
+    ),
     (nn.CnnToRnn, (T * B, C, H, W), lambda x: x.reshape(T, B, F).transpose(1, 2, 0)),
     (nn.KerasFlattenRnn, (B, F, T), lambda x: x.reshape(B, -1)),
     (lambda: nn.Permute((2, 3, 1)), (B, C, H, W), lambda x: x.transpose(0, 2, 3, 1)),
     (lambda: nn.Reshape((H, -1)), (B, C, H, W), lambda x: x.reshape(B, H, -1)),
-    (lambda: nn.Composable(nn.RnnToFeedForward(), nn.Reshape((H, -1))), (B, F, T), lambda x: x.transpose(2, 0, 1).reshape(T * B, H, -1)),
-]  # fmt: skip
+    (
+        lambda: nn.Composable(nn.RnnToFeedForward(), nn.Reshape((H, -1))),
+        (B, F, T),
+        lambda x: x.transpose(2, 0, 1).reshape(T * B, H, -1),
+    ),
+]
 
 
 @pytest.mark.parametrize(("make", "shape", "expression"), EXPRESSIONS)
@@ -55,9 +71,12 @@ def test_masks_are_merged_time_first_and_keep_their_state(state):
 
 def test_input_types():
     types = [
-        nn.Input(4), nn.Input((4, None), kind="sequence"), nn.Input((8, 8, 3), channels_last=True),
-        nn.Input((1, 8, 8), flat=True), nn.Input.like(np.zeros((5, 1, 2, 3, 4))),
-    ]  # fmt: skip
+        nn.Input(4),
+        nn.Input((4, None), kind="sequence"),
+        nn.Input((8, 8, 3), channels_last=True),
+        nn.Input((1, 8, 8), flat=True),
+        nn.Input.like(np.zeros((5, 1, 2, 3, 4))),
+    ]
     names = ["feed-forward", "recurrent", "convolutional", "flat convolutional", "3-D"]
     assert [item.type.name for item in types] == names
     assert [types[slot].type.size for slot in (0, 2, 3, 4)] == [4, 192, 64, 24]
@@ -69,16 +88,36 @@ def test_input_types():
 @pytest.mark.parametrize(
     ("source", "layers", "inserted"),
     [
-        (nn.Input((1, 4, 4), flat=True), [nn.Dropout(), nn.Conv(2, 3), nn.Dense(2)], ["FeedForwardToCnn", "Flatten"]),
+        (
+            nn.Input((1, 4, 4), flat=True),
+            [nn.Dropout(), nn.Conv(2, 3), nn.Dense(2)],
+            ["FeedForwardToCnn", "Flatten"],
+        ),
         (nn.Input((1, 4, 4), flat=True), [nn.BatchNorm()], ["FeedForwardToCnn"]),
         (nn.Input((1, 4, 4), flat=True), [nn.Dense(2)], []),
         (nn.Input((1, 3, 4, 4), flat=True), [nn.MaxPool(2)], ["FeedForwardToCnn3D"]),
-        (nn.Input((3, 5), kind="sequence"), [nn.Dense(2), nn.Conv(2, 3), nn.LSTM(2), nn.Dense(2)], []),
-        (nn.Input((3, 5), kind="sequence"), [nn.RnnToFeedForward(), nn.Dense(2), nn.GRU(2)], ["FeedForwardToRnn"]),
-        (nn.Input((1, 5, 4, 4), kind="sequence"), [nn.Dense(2)], ["RnnToCnn", "Flatten", "FeedForwardToRnn"]),
-        (nn.Input((1, 5, 4, 4), kind="sequence"), [nn.Conv(2, 3), nn.GlobalAvgPool(), nn.GlobalMaxPool()], ["RnnToCnn", "FeedForwardToRnn"]),
+        (
+            nn.Input((3, 5), kind="sequence"),
+            [nn.Dense(2), nn.Conv(2, 3), nn.LSTM(2), nn.Dense(2)],
+            [],
+        ),
+        (
+            nn.Input((3, 5), kind="sequence"),
+            [nn.RnnToFeedForward(), nn.Dense(2), nn.GRU(2)],
+            ["FeedForwardToRnn"],
+        ),
+        (
+            nn.Input((1, 5, 4, 4), kind="sequence"),
+            [nn.Dense(2)],
+            ["RnnToCnn", "Flatten", "FeedForwardToRnn"],
+        ),
+        (
+            nn.Input((1, 5, 4, 4), kind="sequence"),
+            [nn.Conv(2, 3), nn.GlobalAvgPool(), nn.GlobalMaxPool()],
+            ["RnnToCnn", "FeedForwardToRnn"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_insertion(source, layers, inserted):
     model = nn.Sequential(source, *layers)
     assert [type(layer).__name__ for layer in model.layers if layer not in layers] == inserted
@@ -128,7 +167,10 @@ def test_preprocessors_are_views_in_a_plan():
     ("build", "message"),
     [
         (lambda: nn.Sequential(nn.Input(16), nn.Conv(2, 3)), "'conv_1'.*ambiguous; put nn.Reshape"),
-        (lambda: nn.Sequential(nn.Input((1, 4, 4)), nn.LSTM(2)), "'lstm_1'.*ambiguous; put nn.Reshape"),
+        (
+            lambda: nn.Sequential(nn.Input((1, 4, 4)), nn.LSTM(2)),
+            "'lstm_1'.*ambiguous; put nn.Reshape",
+        ),
         (lambda: nn.Sequential(nn.Input(4), nn.GRU(2, name="g")), "'g'.*ambiguous"),
         (lambda: nn.Sequential(nn.Input((2, None)), nn.Dense(2)), "fix the length on nn.Input"),
         (lambda: nn.Sequential(nn.Input((2, None)), nn.Reshape((4, 2))), "'reshape_1'.*put -1"),
@@ -143,7 +185,7 @@ def test_preprocessors_are_views_in_a_plan():
         (lambda: nn.Flatten().backprop(normal(2, 2)), "call it first"),
         (lambda: nn.Input((1, None), flat=True), "flat=True is for the fixed shape"),
     ],
-)  # fmt: skip
+)
 def test_errors(build, message):
     with pytest.raises(lm.LamellaError, match=message):
         build()

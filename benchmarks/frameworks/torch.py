@@ -79,7 +79,7 @@ def _data_parallel(model):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", store, rank=ranks.rank, world_size=ranks.size)
     return nn.parallel.DistributedDataParallel(
-        model, broadcast_buffers=False, gradient_as_bucket_view=True
+        model, forward_sync_buffers=False, gradient_as_bucket_view=True
     )
 
 

@@ -8,6 +8,7 @@ import nets
 import numpy as np
 import pytest
 import recurrent_cases
+import test_native_windows as windows
 from cuda_double import shim
 from support import (
     FLOAT64_TOLERANCE,
@@ -27,6 +28,7 @@ from lamella.autograd.variable import apply
 from lamella.core import execute
 from lamella.core.recording import Origin, on_behalf_of
 from lamella.primitives import activation, loss
+from lamella.primitives.conv import ConvGeometry
 from lamella.primitives.recurrent_activations import FORMULAS
 
 #: The stand-in is slow, so it runs this many cases of each family unless it is asked for all.
@@ -236,3 +238,9 @@ def test_the_bits_do_not_depend_on_the_order_of_threads(double, monkeypatch):
     again, other = trained()
     assert again == losses
     assert_all_close(other, state, 0)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_windows_between_the_parts_of_a_split_sample(seed, gpu):
+    window = windows.random_window(np.random.default_rng(seed), 1 + seed % 2, overlapping=True)
+    check(lambda dtype: windows.results(ConvGeometry(window, 2, 3), 1, dtype))

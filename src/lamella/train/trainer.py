@@ -41,10 +41,9 @@ class Trainer:
     """Trains `model` on a loss: a name, a function of (outputs, targets), or a dict by output.
 
     `device` and `precision` move and convert the model, and default to the layers' own; "bfloat16"
-    and a GPU's "tf32" keep float32 weights, and round the factors in training.
-    A classification loss sets the model's
-    `output_activation`. `plan=False` runs every op eagerly, and `PlanOptions` switch off
-    single passes of the planner.
+    and a GPU's "tf32" keep float32 weights, and round the factors in training. A classification
+    loss sets the model's `output_activation`. `plan=False` runs every op eagerly, and `PlanOptions`
+    switch off single passes of the planner.
 
     Under an MPI launcher the ranks train one model, split as `parallel` says, or else by sample.
     All of them then make the same calls. With `parallel=False` each trains on its own.

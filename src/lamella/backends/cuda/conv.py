@@ -40,7 +40,7 @@ def _convolve(request: Request, op: Any) -> Kernel:
     real, result, batch = real_type(*request.inputs), roles[2], request.inputs[0].shape[0]
     plain = _plainly(geometry, result, real)
     method, name = None, "cudnn"
-    if geometry.pointwise and not any(geometry.window.before):
+    if geometry.pointwise:
         method, name = _as_product(Products(scratch, request, geometry.precision), result), "cublas"
     elif real == FLOAT32 and geometry.algorithm != "im2col":
         method = _through_cudnn(geometry, batch, result, scratch)
@@ -138,13 +138,9 @@ def _through_cudnn(
     return method
 
 
-def _reach(window: Window) -> list[int]:
-    return [d * (k - 1) + 1 for k, d in zip(window.kernel, window.dilation, strict=True)]
-
-
 def _span(window: Window) -> Shape:
     """From the first cell that is read to the last, padding included."""
-    axes = zip(window.output, window.stride, _reach(window), strict=True)
+    axes = zip(window.output, window.stride, window.reach, strict=True)
     return tuple((count - 1) * stride + reach for count, stride, reach in axes)
 
 
@@ -152,13 +148,17 @@ def _is_symmetric(window: Window) -> bool:
     """Whether the padding in front, put on both sides, gives this window's output."""
     axes = zip(window.input, window.before, _span(window), window.stride, strict=True)
     fits = all(0 <= size + 2 * padding - span < stride for size, padding, span, stride in axes)
-    return fits and all(p < reach for p, reach in zip(window.before, _reach(window), strict=True))
+    return fits and all(
+        0 <= p < reach for p, reach in zip(window.before, window.reach, strict=True)
+    )
 
 
 def _overlap(window: Window, x: Buffer, padded: Buffer) -> tuple[Buffer, Buffer]:
-    """The cells that the two have in common, in each."""
-    axes = zip(window.input, window.before, padded.shape[2:], strict=True)
-    spans = [(before, max(min(size, span - before), 0)) for size, before, span in axes]
-    whole = (slice(None),) * 2
-    own = x[whole + tuple(slice(count) for _, count in spans)]
-    return own, padded[whole + tuple(slice(before, before + count) for before, count in spans)]
+    """The cells that the two have in common, in each. On ranks, `before` can be negative."""
+    own, in_padded = [slice(None)] * 2, [slice(None)] * 2
+    for size, before, span in zip(window.input, window.before, padded.shape[2:], strict=True):
+        skipped, start = max(-before, 0), max(before, 0)
+        count = max(min(size - skipped, span - start), 0)
+        own.append(slice(skipped, skipped + count))
+        in_padded.append(slice(start, start + count))
+    return x[tuple(own)], padded[tuple(in_padded)]

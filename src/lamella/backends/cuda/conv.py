@@ -154,7 +154,7 @@ def _is_symmetric(window: Window) -> bool:
 
 
 def _overlap(window: Window, x: Buffer, padded: Buffer) -> tuple[Buffer, Buffer]:
-    """The cells that the two have in common, in each. On ranks, `before` can be negative."""
+    """The cells that the two share, in each. On ranks, `before` can be negative."""
     own, in_padded = [slice(None)] * 2, [slice(None)] * 2
     for size, before, span in zip(window.input, window.before, padded.shape[2:], strict=True):
         skipped, start = max(-before, 0), max(before, 0)

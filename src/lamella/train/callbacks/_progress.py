@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from lamella.core import checks
+from lamella.parallel import world
 from lamella.train.callbacks._base import Callback, Run
 from lamella.train.history import Record
 
@@ -17,7 +18,7 @@ _SECONDS_BETWEEN_FRAMES = 0.1
 class Progress(Callback):
     """Prints a line after each epoch. In between, a terminal gets a bar.
 
-    A log gets a plain line every `seconds` instead.
+    A log, and a run on several ranks, gets a plain line every `seconds` instead.
     """
 
     first_rank_only = True
@@ -27,7 +28,8 @@ class Progress(Callback):
         self._bar: rich.progress.Progress | None = None
 
     def on_start(self, run: Run) -> None:
-        self._bar = _started_bar() if sys.stdout.isatty() else None
+        # Open MPI gives each rank a terminal, even where the job's output goes to a file.
+        self._bar = _started_bar() if sys.stdout.isatty() and world.size() == 1 else None
         self._started = self._shown = time.monotonic()
 
     def on_step(self, run: Run) -> None:

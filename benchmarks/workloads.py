@@ -78,3 +78,30 @@ WORKLOADS = {
     "unet3d": (2, (1, 32, 32, 32), unet(16, 2) + [conv(3, 1)]),
     "lstm": (64, (16, 50), [("lstm", 128), ("dense", 2)]),
 }
+
+# Ragged channels, 5- and 7-wide kernels and odd sizes, as detectors have.
+WORKLOADS |= {
+    "calo2d": (
+        48,
+        (5, 45, 37),
+        [*cbr(20, 7), *cbr(20, 5), POOL, *cbr(44, 5), *cbr(52, s=2), *cbr(100), *head(7)],
+    ),
+    "pulse1d": (
+        64,
+        (3, 777),
+        [*cbr(12, 7), *cbr(28, 7, 2), *cbr(36, 5), POOL, *cbr(70, 5, d=3), *cbr(70, 7), *head(3)],
+    ),
+    "shower3d": (
+        4,
+        (1, 25, 51, 51),
+        [*cbr(10, 5), POOL, *cbr(18, 5), *cbr(26, s=2)]
+        + [("flatten",), ("dense", 100), RELU, ("dense", 2)],
+    ),
+    "tracks2d": (
+        8,
+        (2, 95, 71),
+        cbr(22, 5)
+        + [("res", [*cbr(22, 7, g=22), *cbr(66, 1), conv(22, 1), BN], []), RELU] * 2
+        + [*cbr(13, 5), conv(3, 1)],
+    ),
+}

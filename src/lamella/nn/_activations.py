@@ -196,7 +196,7 @@ class Clip(_SameShape):
 class _Unbounded(_SameShape):
     """A function that could turn the padding, or its gradient of zero, into NaN."""
 
-    needs_row_mask = True
+    _needs_row_mask = True
 
     def _function(self, x: Variable) -> Variable:
         raise NotImplementedError

@@ -82,6 +82,22 @@ def accepts(method: Callable[..., Any], argument: str) -> bool:
     return argument in _parameters(getattr(method, "__func__", method))
 
 
+@lru_cache(maxsize=1024)
+def parameters_of(kind: type) -> dict[str, inspect.Parameter]:
+    """The constructor's named arguments, with those that it hands to its base as `**options`."""
+    found: dict[str, inspect.Parameter] = {}
+    for base in kind.__mro__[:-1]:
+        if "__init__" not in vars(base):
+            continue
+        _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+        for parameter in parameters:
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                found.setdefault(parameter.name, parameter)
+        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return found
+
+
 def is_built_in(method: Callable[..., Any]) -> bool:
     return str(method.__module__).startswith("lamella.")
 

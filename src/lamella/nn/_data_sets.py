@@ -52,7 +52,7 @@ def input_blocks(
     model: "Model", data: Any, batch_size: int | None, names: Any = None
 ) -> Iterator[tuple[Any, Any]]:
     """`x` and `mask` for `predict`, some batches at a time. With `names`, columns go by name."""
-    if batch_size is None and model.carries_state():
+    if batch_size is None and model._carries_state():
         rows = len(data)  # A second part would go on from where the first one ended.
     else:
         with closing(data.batches(1)) as batches:

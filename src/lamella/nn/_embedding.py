@@ -20,7 +20,7 @@ class Embedding(Layer):
 
     plannable = True
     input_count = 1
-    takes_any_time_axis = True
+    _takes_any_time_axis = True
 
     def __init__(
         self, count: int, features: int, *, init: Init = "normal", name: str | None = None
@@ -50,7 +50,7 @@ class Embedding(Layer):
         return SEQUENCE if stepped else parents[0].kind
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
-        return mask.active().changed(axis=TIME_AXIS) if y.ndim > TIME_AXIS else None
+        return mask.active()._changed(axis=TIME_AXIS) if y.ndim > TIME_AXIS else None
 
     def forward(self, ids: Variable, mask: Mask | None = None) -> Variable:
         steps = self.output_shape(ids.shape[1:])[1:]

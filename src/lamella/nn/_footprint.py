@@ -19,7 +19,7 @@ from lamella.primitives.update import SGDUpdate
 
 
 def describe_memory(model: Any, batch_size: int) -> str:
-    if model.signature() is None:
+    if model._signature() is None:
         return "Peak memory is not known ahead, as a hand-written or watched layer runs eagerly."
     if any(None in shape for shape in model.input_shapes):
         return "Peak memory depends on the free length of the input."
@@ -38,7 +38,7 @@ def describe_memory(model: Any, batch_size: int) -> str:
 def _plan_bytes(model: Any, batch_size: int, training: bool) -> int:
     def step(arrays: Sequence[Array]) -> list[Array]:
         with grad_mode(training):
-            outputs = model.run_outputs([Variable(array) for array in arrays], training=training)
+            outputs = model._run_outputs([Variable(array) for array in arrays], training=training)
             if training:
                 _train_on(outputs, model.trainable_parameters())
         return [output.data for output in outputs]

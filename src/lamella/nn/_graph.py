@@ -82,7 +82,7 @@ class Graph:
             arguments, given = zip(*(values[parent] for parent in symbol.parents), strict=True)
             if layer in own_dtype:
                 arguments = tuple(converted(x, layer.dtype) for x in arguments)
-            options = layer.told_of_batch(batch_size)
+            options = layer._told_of_batch(batch_size)
             if not batch_size:
                 options |= _told_of_steps(symbol, arguments[0], merged_steps)
             with SequenceScope(parent.type for parent in symbol.parents):
@@ -126,7 +126,7 @@ class Graph:
         wanted = self.inputs[index].data_shape
         if not self.lengths_declared:
             channels = len(wanted) - 1 if self.inputs[index].channels_last else 0
-            if len(wanted) == 1 and self.calls and self.calls[0].layer.takes_any_time_axis:
+            if len(wanted) == 1 and self.calls and self.calls[0].layer._takes_any_time_axis:
                 channels = -1  # Ids, whose only axis is time.
             wanted = tuple(n if axis == channels else None for axis, n in enumerate(wanted))
         if shape != wanted and (
@@ -184,7 +184,7 @@ def _told_of_steps(symbol: Symbol, x: Variable, known: dict[Symbol, int]) -> dic
     steps = known.get(symbol.parents[0])
     if symbol.type.merged:
         known[symbol] = x.shape[TIME_AXIS] if steps is None else steps
-    return {"steps": steps} if symbol.layer.folds_time and steps and not symbol.type.merged else {}
+    return {"steps": steps} if symbol.layer._folds_time and steps and not symbol.type.merged else {}
 
 
 def by_name(what: str, names: Sequence[str], given: Any) -> list[Any]:
@@ -230,7 +230,7 @@ class _Automatic(str):
 
 def _before_insertions(symbol: Symbol) -> Symbol:
     """An output goes by the name of the layer that the user put there."""
-    unfolded = getattr(symbol.layer, "inserted", False) and symbol.layer.folds_time
+    unfolded = getattr(symbol.layer, "inserted", False) and symbol.layer._folds_time
     return symbol.parents[0] if unfolded else symbol
 
 

@@ -72,16 +72,16 @@ class Layer(Configured):
     #: the padding need not be zeroed for it.
     stepwise = False
     #: Each sample's real steps are moved to the front for it. False if they may lie anywhere.
-    needs_packed_steps = True
+    _needs_packed_steps = True
     #: Where time steps are merged into the batch, it is told which rows are padding. Other
     #: built-in layers treat those rows as samples like any other.
-    needs_row_mask = False
+    _needs_row_mask = False
     #: It takes a mask with a value for each cell, (batch, *space).
-    takes_cell_mask = False
+    _takes_cell_mask = False
     #: It takes a mask whose steps are on another axis than 2.
-    takes_any_time_axis = False
+    _takes_any_time_axis = False
     #: It moves time into the batch axis, or out of it.
-    folds_time = False
+    _folds_time = False
 
     #: In planned training, compute this layer's inner results again for backward, not keep them.
     recompute = False
@@ -137,10 +137,10 @@ class Layer(Configured):
         """One mask from those of its inputs, of which some may have none."""
         return _masking.common_mask(masks)
 
-    def told_of_batch(self, batch_size: int | None) -> dict[str, Any]:
+    def _told_of_batch(self, batch_size: int | None) -> dict[str, Any]:
         """The option that tells `forward` the size of the model's batch, if it asks."""
         asks = batch_size is not None and accepts(self.forward, "batch_size")
-        return {"batch_size": batch_size} if asks and batch_size is not None else {}
+        return {"batch_size": batch_size} if asks else {}
 
     @property
     def built(self) -> bool:
@@ -176,7 +176,7 @@ class Layer(Configured):
         return_mask: bool = False,
         **options: Any,
     ) -> Any:
-        def run(values: Sequence[Any], masks: _masking.Masks) -> _masking.Masked:
+        def _run_forward(values: Sequence[Any], masks: _masking.Masks) -> _masking.Masked:
             y, own = _masking.run_masked(self, self.name, values, masks, training, **options)
             return [y], [own]
 
@@ -187,7 +187,7 @@ class Layer(Configured):
             with self._blamed(self.name):
                 values = [as_variable(x) if isinstance(x, np.ndarray | list) else x for x in inputs]
                 masks = self._given_masks(values, mask)
-        packs = self.needs_packed_steps and any(masks)
+        packs = self._needs_packed_steps and any(masks)
         types = [type_of(x) for x in inputs]
         with SequenceScope(types) as scope:
             for given in types:
@@ -250,7 +250,7 @@ class Layer(Configured):
             raise ShapeError(f"its hint has shape {shape}, but it gives {result.shape}")
         return result
 
-    def run(
+    def _run_forward(
         self, name: str | None, inputs: Sequence[Any], training: bool, /, **options: Any
     ) -> Any:
         """Calls `forward`. Errors and profiles speak of the layer by `name`."""

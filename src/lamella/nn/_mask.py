@@ -36,16 +36,16 @@ class Mask:
         #: The mask that it was packed from, which knows where the steps were.
         self.origin: Mask | None = None
 
-    def changed(self, **fields: Any) -> "Mask":
+    def _changed(self, **fields: Any) -> "Mask":
         other = copy.copy(self)
         vars(other).update(fields)
         return other
 
     def active(self) -> "Mask":
-        return self.changed(state=ACTIVE)
+        return self._changed(state=ACTIVE)
 
     def passthrough(self) -> "Mask":
-        return self.changed(state=PASSTHROUGH)
+        return self._changed(state=PASSTHROUGH)
 
     def over(self, x: Variable) -> Variable:
         """The values, shaped to broadcast over x."""
@@ -71,7 +71,7 @@ class Mask:
         """The number of real steps, (batch, 1)."""
         return self.values.astype(dtype).sum(1, keepdims=True)
 
-    def take_steps(
+    def _take_steps(
         self, x: Variable, sources: Callable[[int], Buffer], length: int, fill: float = 0
     ) -> Variable:
         """`length` steps. In a sample of n, `sources(n)` gives each one's input step, or -1."""
@@ -87,22 +87,22 @@ class Mask:
         chosen = apply(steps.SourcesByLength(checked_sources, length), self.values)
         return apply(steps.TakeSteps(self.axis, fill), x, chosen)
 
-    def resized(self, rule: Callable[[int], int], length: int) -> "Mask":
+    def _resized(self, rule: Callable[[int], int], length: int) -> "Mask":
         """A mask of `length` steps, in which a sample that had n real ones has `rule(n)`."""
         values = apply(steps.ResizeMask(rule, length), self.values)
-        return self.changed(values=values, state=ACTIVE)
+        return self._changed(values=values, state=ACTIVE)
 
-    def pack(self, x: Variable) -> tuple[Variable, "Mask"]:
+    def _pack(self, x: Variable) -> tuple[Variable, "Mask"]:
         """Moves each sample's real steps to the front, and zeroes the rest."""
         self.over(x)
         sources, values = apply_all(steps.PackedSources(), self.values)
-        packed = self.changed(values=values, state=PASSTHROUGH, packed=True, origin=self)
+        packed = self._changed(values=values, state=PASSTHROUGH, packed=True, origin=self)
         return apply(steps.TakeSteps(self.axis), x, sources), packed
 
-    def unpack(self, y: Variable, original: "Mask") -> tuple[Variable, "Mask"]:
-        """Undoes `original.pack` in each sample that is as long as it was."""
+    def _unpack(self, y: Variable, original: "Mask") -> tuple[Variable, "Mask"]:
+        """Undoes `original._pack` in each sample that is as long as it was."""
         sources, values = apply_all(steps.UnpackedSources(), original.values, self.values)
-        unpacked = self.changed(values=values, state=PASSTHROUGH, packed=False, origin=None)
+        unpacked = self._changed(values=values, state=PASSTHROUGH, packed=False, origin=None)
         return apply(steps.TakeSteps(self.axis), y, sources), unpacked
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
@@ -117,4 +117,4 @@ def mask_for(x: Any, given: Any) -> Mask | None:
     if given is None or isinstance(given, Mask):
         return given
     mask = Mask(given)
-    return mask.changed(axis=1) if getattr(x, "ndim", 0) == mask.values.ndim == 2 else mask
+    return mask._changed(axis=1) if getattr(x, "ndim", 0) == mask.values.ndim == 2 else mask

@@ -95,7 +95,7 @@ def check_none_is_lost(layer: Any, inputs: Sequence[Any], masks: Masks) -> None:
             continue
         resized = any(value.shape[:2] == shape[:2] for shape in scope.masked_shapes)
         permuted = any(sorted(value.shape) == sorted(shape) for shape in scope.masked_shapes)
-        if resized or (permuted and layer.takes_any_time_axis):
+        if resized or (permuted and layer._takes_any_time_axis):
             raise ShapeError(
                 f"it changes the time axis without knowing the mask, so the padding would count in "
                 f"the {value.shape} that it gives to {layer!r}; do that by a layer, such as "
@@ -119,14 +119,14 @@ def from_outside(
     values, inner = list(inputs), list(masks)
     for slot, mask in enumerate(masks):
         if mask is not None and mask in originals:
-            values[slot], inner[slot] = mask.pack(values[slot])
+            values[slot], inner[slot] = mask._pack(values[slot])
     results, outer = run(values, inner)
     for slot, mask in enumerate(outer if originals else ()):
         if mask is None:
             continue
         origin = mask.origin
         if origin and origin in originals and origin.values.shape == mask.values.shape:
-            results[slot], outer[slot] = mask.unpack(results[slot], origin)
+            results[slot], outer[slot] = mask._unpack(results[slot], origin)
         else:
             results[slot], outer[slot] = mask.apply(results[slot]), mask.passthrough()
     return results, outer
@@ -144,14 +144,14 @@ def run_masked(
     """One call of a layer, and the mask of its result."""
     if not any(masks):
         if _scope.get() is None:
-            return layer.run(name, inputs, training, **options), None
+            return layer._run_forward(name, inputs, training, **options), None
         with mask_scope():
-            return layer.run(name, inputs, training, **options), None
+            return layer._run_forward(name, inputs, training, **options), None
     x = next(value for value, mask in zip(inputs, masks, strict=True) if mask)
     with layer._blamed(name):
         mask = layer.merge_masks(masks)
         _check(layer, mask, x)
-    concerned = mask.values.ndim > 1 or layer.needs_row_mask or not is_built_in(layer.forward)
+    concerned = mask.values.ndim > 1 or layer._needs_row_mask or not is_built_in(layer.forward)
     told = accepts(layer.forward, "mask") or accepts(layer.forward, "masks")
     if layer.stepwise:
         inputs = aligned(inputs, masks, mask)
@@ -162,10 +162,10 @@ def run_masked(
         inputs = [value if own is None else own.apply(value) for value, own in pairs]
     with mask_scope(inputs, masks if concerned else [None] * len(masks)) as scope:
         scope.unaware = not (told or layer.stepwise or is_built_in(layer.forward))
-        y = layer.run(name, inputs, training, **options)
+        y = layer._run_forward(name, inputs, training, **options)
     if not isinstance(y, Variable):
         return y, None
-    if not concerned and not layer.folds_time:
+    if not concerned and not layer._folds_time:
         return y, mask.active()
     if scope.has_results and type(layer).output_mask.__qualname__ == "Layer.output_mask":
         found = scope.mask_of(y)
@@ -185,9 +185,9 @@ def aligned(inputs: Sequence[Any], masks: Masks, mask: Mask) -> list[Any]:
     """Moves the steps of the inputs without a mask as packing has moved those of the others."""
     if mask.origin is None or mask.origin.values.shape != mask.values.shape:
         return list(inputs)
-    origin = mask.origin.changed(axis=mask.axis)
+    origin = mask.origin._changed(axis=mask.axis)
     return [
-        origin.pack(x)[0] if own is None and isinstance(x, Variable) and mask.fits(x.shape) else x
+        origin._pack(x)[0] if own is None and isinstance(x, Variable) and mask.fits(x.shape) else x
         for x, own in zip(inputs, masks, strict=True)
     ]
 
@@ -201,7 +201,7 @@ def common_mask(masks: Masks) -> Mask:
     for mask in (first, *others):
         if mask.values is not longest.values and mask.values.shape == values.shape:
             values = values & mask.values
-    return longest if len(masks) == 1 else longest.changed(values=values, state=ACTIVE)
+    return longest if len(masks) == 1 else longest._changed(values=values, state=ACTIVE)
 
 
 def mask_by_shape(layer: Any, mask: Mask, x: Variable, y: Variable) -> Mask | None:
@@ -226,14 +226,14 @@ def mask_by_shape(layer: Any, mask: Mask, x: Variable, y: Variable) -> Mask | No
             except ShapeError as error:
                 raise ShapeError(f"a sample has {count} real step(s): {error}") from None
 
-    return mask.resized(length, y.shape[axis]).changed(axis=axis)
+    return mask._resized(length, y.shape[axis])._changed(axis=axis)
 
 
 def _check(layer: Any, mask: Mask, x: Any) -> None:
-    if mask.axis != TIME_AXIS and not layer.takes_any_time_axis:
+    if mask.axis != TIME_AXIS and not layer._takes_any_time_axis:
         raise ShapeError(
             f"a mask needs (batch, features, time), but time is axis {mask.axis} of {x.shape}; "
             "declare nn.Input((features, time)), or put it back by nn.Permute"
         )
-    if mask.values.ndim > 2 and not layer.takes_cell_mask and is_built_in(layer.forward):
+    if mask.values.ndim > 2 and not layer._takes_cell_mask and is_built_in(layer.forward):
         raise ShapeError(f"it takes a mask of shape (batch, time), got {mask.values.shape}")

@@ -70,7 +70,7 @@ class Divide(_Merge):
     """The first input over the second."""
 
     input_count = 2
-    needs_row_mask = True
+    _needs_row_mask = True
 
     def forward(self, first: Variable, second: Variable, mask: Mask | None = None) -> Variable:
         def divide(above: Variable, below: Variable) -> Variable:

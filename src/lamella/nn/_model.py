@@ -57,9 +57,9 @@ class Model(Layer):
     With several inputs or outputs, data and results are dicts by layer name.
     """
 
-    plannable = needs_row_mask = takes_cell_mask = takes_any_time_axis = True
+    plannable = _needs_row_mask = _takes_cell_mask = _takes_any_time_axis = True
     # `forward` packs them itself, once channels-last inputs have their time on axis 2.
-    needs_packed_steps = False
+    _needs_packed_steps = False
     #: The columns that each input is made of, by its name, and the names of the classes.
     feature_names: dict[str, list[str]] | None = None
     class_names: tuple[str, ...] | None = None
@@ -149,7 +149,7 @@ class Model(Layer):
             graph.check_sample(index, shape)
         return graph.output_shapes(shapes)[0]
 
-    def output_shapes(self, shapes: Sequence[SampleShape]) -> list[SampleShape]:
+    def _output_shapes(self, shapes: Sequence[SampleShape]) -> list[SampleShape]:
         """The sample shape of each output."""
         graph = self.graph
         single = len(graph.outputs) == 1
@@ -171,7 +171,7 @@ class Model(Layer):
         for slot, (item, mask) in enumerate(zip(graph.inputs, masks, strict=True)):
             if item.channels_last:
                 values[slot] = inputs[slot].transpose(0, -1, *range(1, inputs[slot].ndim - 1))
-                masks[slot] = mask and mask.changed(axis=mask.axis + 1)
+                masks[slot] = mask and mask._changed(axis=mask.axis + 1)
         mode = resolved_mode(training)
         outputs, masks = from_outside(partial(graph.run, training=mode), values, masks)
         note_masks(outputs, masks)
@@ -182,31 +182,31 @@ class Model(Layer):
             self._build_once([x.shape[1:] for x in inputs])
         if isinstance(mask, Mask) and mask.packed:
             return super()._given_masks(inputs, mask)
-        return self._wrapped(inputs, self.checked_masks(mask, inputs))
+        return self._wrapped(inputs, self._checked_masks(mask, inputs))
 
     def _wrapped(self, inputs: Sequence[Variable], masks: Sequence[Any]) -> list[Mask | None]:
         wrapped = [mask_for(x, mask) for x, mask in zip(inputs, masks, strict=True)]
         return [
-            mask.changed(axis=1) if mask and item.channels_last else mask
+            mask._changed(axis=1) if mask and item.channels_last else mask
             for item, mask in zip(self.graph.inputs, wrapped, strict=True)
         ]
 
-    def checked_masks(self, mask: Any, inputs: Sequence[Any]) -> list[Buffer | None]:
+    def _checked_masks(self, mask: Any, inputs: Sequence[Any]) -> list[Buffer | None]:
         """For each input, its boolean (batch, time) mask or None.
 
         `mask` is a dict by input name, or one array for every input that has so many steps.
         """
         return self.graph.checked_masks(mask, [x.shape for x in inputs])
 
-    def run_masked(
+    def _run_masked(
         self, inputs: Sequence[Variable], masks: Sequence[Any], *, training: bool
     ) -> Masked:
         """The outputs in order and their masks, from a bool Variable or None for each input."""
         with mask_scope(inputs, self._wrapped(inputs, masks)) as scope:
-            outputs = self.run_outputs(inputs, training=training)
+            outputs = self._run_outputs(inputs, training=training)
         return outputs, [scope.mask_of(y) for y in outputs]
 
-    def run_outputs(self, inputs: Sequence[Variable], *, training: bool) -> list[Variable]:
+    def _run_outputs(self, inputs: Sequence[Variable], *, training: bool) -> list[Variable]:
         """The outputs in order. It goes through `forward`, which a subclass may have wrapped."""
         if self.watched:
             result = self.watched.run(self, inputs, training, {})
@@ -249,11 +249,11 @@ class Model(Layer):
             if not isinstance(self.output_activation, dict):
                 shortcut = (call, changes.stamp)
         device = device if device is None else usable(device)
-        inputs, raw = self.checked_inputs(x), checks.flag("raw", raw)
+        inputs, raw = self._checked_inputs(x), checks.flag("raw", raw)
         if shortcut and inputs[0].shape != x.shape:  # Images that became flat rows.
             shortcut = None
         activations = (None,) * len(self.graph.outputs) if raw else self._activations()
-        masks = self.checked_masks(mask, inputs)
+        masks = self._checked_masks(mask, inputs)
         return self._named(predict(self, inputs, masks, activations, batch_size, device, shortcut))
 
     def parents_of(self, name: str) -> list[str]:
@@ -325,7 +325,7 @@ class Model(Layer):
         if self._inventory().hooked:
             super().update_layers()
 
-    def carries_state(self) -> bool:
+    def _carries_state(self) -> bool:
         return any(layer.stateful for layer in self._inventory().layers)
 
     def draw(self) -> str:
@@ -361,7 +361,7 @@ class Model(Layer):
         own = checks.integer("rank", world.rank() if rank is None else rank, 0, layout.size - 1)
         return layer_shards(self, layout, own, checks.integer("batch_size", batch_size, 1))
 
-    def checked_inputs(self, x: Any) -> list[Buffer]:
+    def _checked_inputs(self, x: Any) -> list[Buffer]:
         """One NumPy array per input, of the right shape and in whatever dtype it came.
 
         A flat input also takes its images unfolded.
@@ -378,7 +378,7 @@ class Model(Layer):
 
     batch_size_for = staticmethod(batch_size_for)
 
-    def signature(self, *, training: bool = False) -> Hashable | None:
+    def _signature(self, *, training: bool = False) -> Hashable | None:
         """Changes whenever a plan of this model would; None if it cannot be planned."""
         found = self._inventory()
         if found.signature is None or not training:
@@ -426,6 +426,14 @@ class Model(Layer):
     def _new_twin(self) -> Self:
         """A graph's sizes are settled by its Inputs, so no twin of it can be built for others."""
         return self.clone() if type(self).__init__ is Model.__init__ else super()._new_twin()
+
+    checked_inputs = _checked_inputs  # ALIAS
+    checked_masks = _checked_masks  # ALIAS
+    run_masked = _run_masked  # ALIAS
+    run_outputs = _run_outputs  # ALIAS
+    carries_state = _carries_state  # ALIAS
+    output_shapes = _output_shapes  # ALIAS
+    signature = _signature  # ALIAS
 
     def _unnamed_label(self) -> str:
         return ""

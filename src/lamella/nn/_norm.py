@@ -38,8 +38,8 @@ class BatchNorm(Layer):
     `eps_in_count`: the variance is made unbiased by n / (n - 1 + eps).
     """
 
-    plannable = stepwise = needs_row_mask = takes_cell_mask = True
-    needs_packed_steps = False
+    plannable = stepwise = _needs_row_mask = _takes_cell_mask = True
+    _needs_packed_steps = False
     input_count = 1
     _settings = ("momentum", "eps", "overwrite_first", "restart_on_inference", "eps_in_count")
 

@@ -99,8 +99,8 @@ class Concat(Layer):
                 np.ones(x.shape[:3:2]) if own is None else own.values
                 for x, own in zip(inputs, masks, strict=True)
             ]
-            joined, mask = Mask(ops.concat(parts, 1) > 0).pack(joined)
-            mask = mask.changed(origin=None)
+            joined, mask = Mask(ops.concat(parts, 1) > 0)._pack(joined)
+            mask = mask._changed(origin=None)
         else:
             joined = ops.concat(aligned(inputs, masks, mask), self.axis)
         note_masks([joined], [mask])

@@ -44,10 +44,10 @@ def inference(
         values = [next(variables) for _ in masked]
         given = [next(variables) if present else None for present in masked]
         with no_grad(), all_on(device):
-            outputs, own = model.run_masked(values, given, training=False)
+            outputs, own = model._run_masked(values, given, training=False)
             return [_activated(*each).data for each in zip(outputs, own, activations, strict=True)]
 
-    signature = model.signature()
+    signature = model._signature()
     return None if signature is None else (signature, activations, masked, device), infer
 
 
@@ -66,7 +66,7 @@ def predict(
     dtypes = [model.dtype] * len(inputs) + [BOOL] * (len(arrays) - len(inputs))
     count, step = len(inputs[0]), batch_size_for(inputs, batch_size)
     # In a stateful model, a second part would go on from where the first one ended.
-    if count <= step or (batch_size is None and model.carries_state()):
+    if count <= step or (batch_size is None and model._carries_state()):
         return list(
             planner.run(key, infer, arrays, dtypes, shortcut if len(activations) == 1 else None)
         )

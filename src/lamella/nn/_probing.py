@@ -31,7 +31,7 @@ def _probe(layer: Any, shapes: Sequence[SampleShape], length: int) -> tuple[int,
         for shape in shapes
     ]
     with no_grad(), unrecorded(), as_probe(), mask_scope():
-        result = in_mode(layer.forward, map(Variable, batches), False, **layer.told_of_batch(2))
+        result = in_mode(layer.forward, map(Variable, batches), False, **layer._told_of_batch(2))
     if not isinstance(result, Variable) or result.shape[:1] != (2,):
         raise ShapeError(
             "in a graph, forward must return one Variable with the batch on axis 0; "

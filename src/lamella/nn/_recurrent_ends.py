@@ -31,7 +31,7 @@ class Bidirectional(Layer):
     plannable = True
     input_count = 1
     wants = SEQUENCE
-    needs_packed_steps = False
+    _needs_packed_steps = False
     _settings = ("merge",)
 
     def __init__(
@@ -96,7 +96,7 @@ class LastStep(Layer):
     plannable = True
     input_count = 1
     wants = SEQUENCE
-    needs_packed_steps = False
+    _needs_packed_steps = False
 
     def __init__(self, *, backward: int | str = "auto", name: str | None = None) -> None:
         super().__init__(name=name)

@@ -39,18 +39,20 @@ class Reduce(Layer):
         self.axes = None if axes is None else checks.integers("axes", axes)
         self.keepdims = checks.flag("keepdims", keepdims)
 
-    def reduced_axes(self, shape: SampleShape) -> tuple[int, ...]:
+    def _reduced_axes(self, shape: SampleShape) -> tuple[int, ...]:
         """The axes of a batch of such samples that it reduces, in rising order."""
         return sample_axes(range(2, len(shape) + 1) if self.axes is None else self.axes, shape)
 
+    reduced_axes = _reduced_axes  # ALIAS
+
     def output_shape(self, shape: SampleShape) -> SampleShape:
-        axes = self.reduced_axes(shape)
+        axes = self._reduced_axes(shape)
         if self.keepdims:
             return tuple(1 if axis in axes else n for axis, n in enumerate(shape, 1))
         return tuple(n for axis, n in enumerate(shape, 1) if axis not in axes)
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
-        axes = self.reduced_axes(x.shape[1:])
+        axes = self._reduced_axes(x.shape[1:])
         if mask and TIME_AXIS in axes:
             return self._over_real_steps(x, axes, mask)
         if mask and 1 in axes and not self.keepdims:

@@ -164,9 +164,9 @@ def _along_time(x: Variable, mask: Mask, rule: Callable[[int], Any], fill: float
         return own
 
     if not isinstance(whole, Linear):
-        return mask.take_steps(x, lambda count: own_map(count).sources(), whole.length, fill)
-    below = mask.take_steps(x, lambda count: own_map(count).neighbours()[0], whole.length)
-    above = mask.take_steps(x, lambda count: own_map(count).neighbours()[1], whole.length)
+        return mask._take_steps(x, lambda count: own_map(count).sources(), whole.length, fill)
+    below = mask._take_steps(x, lambda count: own_map(count).neighbours()[0], whole.length)
+    above = mask._take_steps(x, lambda count: own_map(count).neighbours()[1], whole.length)
     # The table by length holds integers, so the shares go through it in fixed point.
     table = SourcesByLength(lambda count: own_map(count).neighbours()[2] * _ONE, whole.length)
     shares = apply(table, mask.values).astype(x.dtype) / float(_ONE)

@@ -41,7 +41,7 @@ def predict_in_pieces(
         raise ArgumentTypeError(f"parallel takes an lm.Parallel, got {parallel!r}")
     team = world.ALONE if parallel is None else world.team()
     if not model.built:
-        model.checked_inputs(np.broadcast_to(0, x.shape) if hasattr(x, "chunks") else x)
+        model._checked_inputs(np.broadcast_to(0, x.shape) if hasattr(x, "chunks") else x)
     graph = model.graph
     inputs = [
         item if hasattr(item, "chunks") else as_numbers(item, "the input")
@@ -49,8 +49,10 @@ def predict_in_pieces(
     ]
     team.require_same_data(f"the shapes {[item.shape for item in inputs]}")
     graph.check_batch([item.shape for item in inputs])
-    count, masks = len(inputs[0]), model.checked_masks(mask, inputs)
-    shapes = [(count, *shape) for shape in model.output_shapes([item.shape[1:] for item in inputs])]
+    count, masks = len(inputs[0]), model._checked_masks(mask, inputs)
+    shapes = [
+        (count, *shape) for shape in model._output_shapes([item.shape[1:] for item in inputs])
+    ]
     pieces = _pieces(
         model,
         Layout(parallel or Parallel(), model, team.size),
@@ -108,7 +110,7 @@ def _pieces(
     result_axes = [tuple(range(2, len(shape))) for shape in shapes]
     planner, count = ParallelPlanner(layout, team), len(inputs[0])
     step = batch_size_for(inputs, batch_size) * (1 if batch_size else layout.grid(()).extents[0])
-    if batch_size is None and model.carries_state():
+    if batch_size is None and model._carries_state():
         step = count or 1  # A second part would go on from where the first one ended.
     for start in range(0, count, step):
         size, shares = min(step, count - start), []

@@ -82,4 +82,4 @@ def pad_each_sample(
 
     window = window_at(x.shape[2:])
     length = (window.output[0] - 1) * window.stride[0] + window.reach[0]
-    return mask.take_steps(x, sources, length, fill), ((0, 0), *Geometry.of(window).padding[1:])
+    return mask._take_steps(x, sources, length, fill), ((0, 0), *Geometry.of(window).padding[1:])

@@ -85,7 +85,7 @@ class Optimizer(ABC):
 
     def step(self, parameters: Iterable[Variable]) -> None:
         """Updates each parameter once, unless it is frozen or has had no gradient since zeroing."""
-        self.apply(
+        self._apply(
             (parameter, parameter.grad)
             for parameter in _each_once(parameters)
             if parameter.requires_grad and not parameter.grad.storage.untouched
@@ -95,7 +95,9 @@ class Optimizer(ABC):
         for parameter in _each_once(parameters):
             parameter.grad.zero()
 
-    def apply(self, gradients: Iterable[tuple[Variable, Array]], loss: Array | None = None) -> None:
+    def _apply(
+        self, gradients: Iterable[tuple[Variable, Array]], loss: Array | None = None
+    ) -> None:
         """Updates each parameter with the gradient beside it, which counts as one step.
 
         If a `loss` is given and is not finite, only the count of steps changes.
@@ -119,10 +121,13 @@ class Optimizer(ABC):
                 inputs = [gradient.reshaped(whole.shape), fed[key], whole, *state, *norm, *guard]
                 update(op, inputs, [whole, *state])
 
-    def signature(self) -> Hashable:
+    def _signature(self) -> Hashable:
         """Changes whenever a recorded update would."""
         rule = self._variant(), len(self._state_specs(_SCALAR))
         return self, rule, self._adjusts({}), self.clip_norm is None, len(self._configured)
+
+    apply = _apply  # ALIAS
+    signature = _signature  # ALIAS
 
     def state(self, named_parameters: Mapping[str, Variable]) -> dict[str, Buffer]:
         """NumPy copies of all that has changed in training; `model.variables()` gives the names."""

@@ -25,7 +25,7 @@ class Preprocessor(Layer):
 
     plannable = True
     input_count = 1
-    needs_packed_steps = False
+    _needs_packed_steps = False
     #: Whether a graph put it in. Editing the graph decides that anew.
     inserted = False
 
@@ -60,7 +60,7 @@ class Preprocessor(Layer):
         )
 
     def __call__(self, *inputs: Any, batch_size: int | None = None, **options: Any) -> Any:
-        return super().__call__(*inputs, **options, **self.told_of_batch(batch_size))
+        return super().__call__(*inputs, **options, **self._told_of_batch(batch_size))
 
     def _input_shape(self, sample: SampleShape, output: Shape, batch_size: int | None) -> Shape:
         """The shape of the batch that gave this output. One extent may be -1."""
@@ -70,7 +70,7 @@ class Preprocessor(Layer):
 class Composable(Preprocessor):
     """Several preprocessors as one: first to last, and their gradients last to first."""
 
-    needs_row_mask = takes_any_time_axis = True
+    _needs_row_mask = _takes_any_time_axis = True
 
     def __init__(self, *members: Preprocessor, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -84,7 +84,7 @@ class Composable(Preprocessor):
 
     def forward(self, x: Variable, batch_size: int | None = None, mask: Any = None) -> Variable:
         for member in self.members:
-            options = member.told_of_batch(batch_size)
+            options = member._told_of_batch(batch_size)
             x, mask = run_masked(member, member.name, [x], [mask], False, **options)
         note_masks([x], [mask])
         return x

@@ -29,11 +29,11 @@ def split_steps(rows: Variable, batch: int, time: int) -> Variable:
 
 
 def merge_mask(mask: Mask) -> Mask:
-    return mask if mask.values.ndim == 1 else mask.changed(values=mask.values.T.reshape(-1))
+    return mask if mask.values.ndim == 1 else mask._changed(values=mask.values.T.reshape(-1))
 
 
 class _Merging(Preprocessor):
-    folds_time = True
+    _folds_time = True
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
         return merge_mask(mask)
@@ -93,7 +93,7 @@ class RnnToCnn(_Merging):
 
 
 class _Splitting(Preprocessor):
-    folds_time = True
+    _folds_time = True
     flatten = True
     _steps: int | None = None
 
@@ -114,7 +114,7 @@ class _Splitting(Preprocessor):
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
         if mask.values.ndim != 1:
             raise ShapeError(f"merged rows have a mask of shape (rows,), got {mask.values.shape}")
-        return mask.changed(values=mask.values.reshape(y.shape[2], len(y)).T)
+        return mask._changed(values=mask.values.reshape(y.shape[2], len(y)).T)
 
     def output_kind(self, *parents: Symbol) -> str | None:
         return SEQUENCE
@@ -154,7 +154,7 @@ class TimeDistributed(Layer):
 
     plannable = True
     input_count = 1
-    needs_packed_steps = False
+    _needs_packed_steps = False
 
     def __init__(self, layer: Layer, *, name: str | None = None) -> None:
         super().__init__(name=name)

@@ -51,7 +51,7 @@ class Transform(Layer):
 
     plannable = True
     stepwise = True
-    needs_row_mask = True  # For fitting.
+    _needs_row_mask = True  # For fitting.
     input_count = 1
 
     def __init__(self, *, columns: Ints | None = None, name: str | None = None) -> None:
@@ -100,9 +100,9 @@ class Transform(Layer):
     def fit(self, x: Any, *, weights: Any = None, mask: Any = None) -> Self:
         """Fits it, or fits it again, to one array. `Trainer.fit` does this for a whole model."""
         batch = checked_batch(x, weights, mask)
-        return self.fit_batches(lambda: [batch])
+        return self._fit_batches(lambda: [batch])
 
-    def fit_batches(self, batches: Callable[[], Iterable[Batch]]) -> Self:
+    def _fit_batches(self, batches: Callable[[], Iterable[Batch]]) -> Self:
         with self._blamed(self.name):
             self._fit(lambda: self._pieces(batches()))
         return self

@@ -26,17 +26,17 @@ def fit_transforms(model: Model, batches: Batches) -> None:
     first = next(iter(batches()), None)
     if first is None:
         raise ArgumentError("the model's transforms cannot be fitted: the data holds no samples")
-    model.checked_inputs(first.x)  # Builds a model that has no Input.
+    model._checked_inputs(first.x)  # Builds a model that has no Input.
     for index, scale in enumerate(target_scales(model)):
         if scale is not None:
-            scale.fit_batches(partial(_targets, model, index, scale, batches))
+            scale._fit_batches(partial(_targets, model, index, scale, batches))
     for _, layer in model.walk():
         if isinstance(layer, TargetScale) and not layer.fitted:
             raise ArgumentError(
                 f"layer {layer.name!r} (TargetScale) must be the last layer before an output"
             )
     while _unfitted(model) and (reached := _run(model, first)):
-        reached.transform.fit_batches(partial(_inputs, model, reached.transform, batches))
+        reached.transform._fit_batches(partial(_inputs, model, reached.transform, batches))
 
 
 def _unfitted(model: Model) -> bool:
@@ -45,16 +45,16 @@ def _unfitted(model: Model) -> bool:
 
 def _run(model: Model, batch: Any) -> Reached | None:
     """Runs the model as far as its first unfitted transform."""
-    arrays = model.checked_inputs(batch.x)
+    arrays = model._checked_inputs(batch.x)
     inputs = [Variable(array, dtype=model.dtype) for array in arrays]
     masks = [
         None if mask is None else Variable(mask, dtype=BOOL)
-        for mask in model.checked_masks(batch.mask, arrays)
+        for mask in model._checked_masks(batch.mask, arrays)
     ]
     token = seeking.set(True)
     try:
         with no_grad():
-            model.run_masked(inputs, masks, training=False)
+            model._run_masked(inputs, masks, training=False)
     except Reached as reached:
         return reached.with_traceback(None)
     finally:
@@ -75,8 +75,8 @@ def _inputs(model: Model, transform: Transform, batches: Batches) -> Iterator[Ba
 def _targets(model: Model, index: int, scale: TargetScale, batches: Batches) -> Iterator[Batch]:
     for batch in batches():
         y = as_numbers(by_name("y", model.graph.output_names, batch.y)[index], "the targets")
-        targets = scale.checked_batch(y, batch.weights, None)
+        targets = scale._checked_batch(y, batch.weights, None)
         steps = targets.x.shape[:3:2]
-        masks = model.checked_masks(batch.mask, model.checked_inputs(batch.x))
+        masks = model._checked_masks(batch.mask, model._checked_inputs(batch.x))
         fitting = (mask for mask in masks if mask is not None and mask.shape == steps)
         yield targets._replace(mask=next(fitting, None))

@@ -18,16 +18,18 @@ class Ranking(Transform):
     """The share p of the training data that lies below x, with ties counted half.
 
     p follows straight lines through `points` points (`knots`, `levels`) per feature, is flat
-    beyond them, and is held `MARGIN` away from 0 and 1. The knots are quantiles of the data, or
+    beyond them, and is held `_MARGIN` away from 0 and 1. The knots are quantiles of the data, or
     with `even` are evenly spaced over its range, which is coarser but is what TMVA can hold.
     """
 
-    MARGIN: ClassVar[float]
+    _MARGIN: ClassVar[float]
 
     def __init__(self, points: int = 1000, *, even: bool = False, **options: Any) -> None:
         super().__init__(**options)
         self.even = checks.flag("even", even)
         self.points = checks.integer("points", points, 4, 100_000)
+
+    MARGIN = property(lambda self: self._MARGIN)  # ALIAS
 
     def set(self, knots: Any, levels: Any) -> Self:
         """Takes known curves, each of shape (columns, points), in place of a fit."""
@@ -59,7 +61,7 @@ class Ranking(Transform):
 
     def _map(self, x: Variable) -> Variable:
         share = apply(Interpolate(), x, self._checked(self.knots), self.levels)
-        held = ops.minimum(ops.maximum(share, self.MARGIN), 1 - self.MARGIN)
+        held = ops.minimum(ops.maximum(share, self._MARGIN), 1 - self._MARGIN)
         return self._only_chosen(converted(self._from_share(held), x.dtype), x)
 
     def _unmap(self, y: Variable) -> Variable:
@@ -77,13 +79,13 @@ class Ranking(Transform):
 class Uniformize(Ranking):
     """To a uniform distribution between 0 and 1. A value beyond the fitted range gets its end's."""
 
-    MARGIN = 1e-9
+    _MARGIN = 1e-9
 
 
 class Gaussianize(Ranking):
     """To a standard normal distribution. A value beyond the fitted range gets its end's."""
 
-    MARGIN = 5e-9
+    _MARGIN = 5e-9
 
     def _from_share(self, share: Variable) -> Variable:
         return apply(NormalQuantile(), share)

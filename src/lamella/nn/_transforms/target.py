@@ -75,18 +75,18 @@ class TargetScale(Layer):
 
     def fit(self, y: Any, *, weights: Any = None, mask: Any = None) -> Self:
         """Fits it, or fits it again, to one array of targets."""
-        batch = self.checked_batch(y, weights, mask)
-        return self.fit_batches(lambda: [batch], again=True)
+        batch = self._checked_batch(y, weights, mask)
+        return self._fit_batches(lambda: [batch], again=True)
 
-    def fit_batches(self, batches: Callable[[], Iterable[Batch]], again: bool = False) -> Self:
+    def _fit_batches(self, batches: Callable[[], Iterable[Batch]], again: bool = False) -> Self:
         with self._blamed(self.name), no_grad():
             for step in self.steps:
                 if again or not step.fitted:
-                    step.fit_batches(batches)
+                    step._fit_batches(batches)
                 batches = _through(step, batches)
         return self
 
-    def checked_batch(self, y: Any, weights: Any, mask: Any) -> Batch:
+    def _checked_batch(self, y: Any, weights: Any, mask: Any) -> Batch:
         values: Buffer = as_numbers(y, "the targets")
         return checked_batch(values.reshape(self._with_features(values.shape)), weights, mask)
 

@@ -176,7 +176,7 @@ class Layer(Configured):
         return_mask: bool = False,
         **options: Any,
     ) -> Any:
-        def _run_forward(values: Sequence[Any], masks: _masking.Masks) -> _masking.Masked:
+        def run(values: Sequence[Any], masks: _masking.Masks) -> _masking.Masked:
             y, own = _masking.run_masked(self, self.name, values, masks, training, **options)
             return [y], [own]
 

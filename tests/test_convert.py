@@ -13,8 +13,8 @@ import pytest
 import lamella as lm
 from lamella import formats, nn
 from lamella.cli import convert, main
+from lamella.core.atomic import write_all_atomically
 from lamella.core.errors import FormatError
-from lamella.data.atomic import write_all_atomically
 from lamella.formats.importing import Builder, Node
 from lamella.formats.recognising import format_of
 

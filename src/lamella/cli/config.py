@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from lamella.core.errors import ArgumentError, FormatError
+from lamella.core.paths import as_path, file_errors
 from lamella.core.spelling import suggest
-from lamella.data.paths import as_path, file_errors
 
 Count = Annotated[int, Meta(ge=1)]
 Seed = Annotated[int, Meta(ge=0)]

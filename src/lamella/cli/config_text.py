@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from lamella.cli.config import Config, read_config
+from lamella.core.atomic import write_atomically
 from lamella.core.errors import FormatError
-from lamella.data.atomic import write_atomically
-from lamella.data.paths import file_errors
+from lamella.core.paths import file_errors
 
 CONFIG_FILE = "config.toml"
 

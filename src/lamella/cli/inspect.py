@@ -7,7 +7,7 @@ import typer
 
 from lamella.cli import options
 from lamella.cli.models import load_model
-from lamella.data.atomic import write_atomically
+from lamella.core.atomic import write_atomically
 
 
 def inspect(

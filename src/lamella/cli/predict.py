@@ -110,14 +110,14 @@ def _results(
     longest = _longest(data) if any(None in y.shape for y in graph.outputs) else 0
     # Loading has put the columns in the model's order, or --features has named others for them.
     for block, masks in input_blocks(model, data, settings["batch_size"]):
-        inputs = model.checked_inputs(block)
+        inputs = model._checked_inputs(block)
         x = dict(zip(graph.input_names, inputs, strict=True))
         for name, values in x.items():
             check_finite(f"input {name!r}", values, model.dtype)
         found = model.predict(x, mask=masks, **settings)
         results = found if isinstance(found, dict) else {graph.output_names[0]: found}
         if longest:
-            real = target_masks(model, planner, inputs, model.checked_masks(masks, inputs))
+            real = target_masks(model, planner, inputs, model._checked_masks(masks, inputs))
             for (name, values), mask in zip(list(results.items()), real, strict=True):
                 results[name] = values if mask is None else _padded(values, mask, longest)
         yield results

@@ -8,8 +8,9 @@ from lamella.cli import construct, results
 from lamella.cli.config import Config
 from lamella.cli.config_text import CONFIG_FILE, write_config
 from lamella.cli.job import EXPORTS, Job, Phase
+from lamella.core.atomic import write_atomically
 from lamella.core.errors import MissingExtraError
-from lamella.data.atomic import write_atomically
+from lamella.core.listing import abridged
 from lamella.parallel import world
 from lamella.train.callbacks import Callback, Progress, Run
 from lamella.train.history import Record
@@ -133,8 +134,7 @@ def _description(job: Job) -> str:
     parts, lines = job.parts, []
     found = parts.training.feature_names
     for name, features in (found if isinstance(found, dict) else {"": found or []}).items():
-        more = len(features) - _FEATURES_SHOWN
-        listing = ", ".join(features[:_FEATURES_SHOWN]) + f" and {more} more" * (more > 0)
+        listing = abridged(features, _FEATURES_SHOWN)
         if features and features != [name]:
             lines.append(f"Features{name and f' of {name!r}'}: {listing}.")
     counts = f"{len(parts.learnt):,} samples for training, "

@@ -13,7 +13,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.errors import ArgumentTypeError, IndexingError
-from lamella.data.paths import reading
+from lamella.core.paths import reading
 from lamella.data.ragged import Ragged, Values, joined, mapped, starts_of
 
 #: A part of each sample: slices of its first axes. () is the whole sample.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer
+from lamella.core.listing import abridged
 from lamella.core.notices import tell
 from lamella.data.dataset import Dataset
 from lamella.data.fields import Key, keyed
@@ -69,5 +70,4 @@ def _separate(columns: Buffer, labels: Buffer) -> Buffer:
 
 
 def _shown(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMES_SHOWN
-    return ", ".join(map(repr, names[:_MOST_NAMES_SHOWN])) + f" and {more} more" * (more > 0)
+    return abridged(map(repr, names), _MOST_NAMES_SHOWN)

@@ -8,6 +8,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentTypeError, ShapeError
+from lamella.core.sliceable import on_disk
 from lamella.data.columns import Column, SampleShape, Sliced
 from lamella.data.ragged import Ragged
 
@@ -53,13 +54,6 @@ def of_role(role: str, fields: Mapping[Key, T]) -> T | dict[str, T] | None:
 def title(key: Key) -> str:
     role, name = key
     return role if name is None else f"{role}[{name!r}]"
-
-
-def on_disk(values: object) -> bool:
-    """Whether this is a memory map, or an array such as HDF5's that is read by slicing it."""
-    return isinstance(values, np.memmap) or all(
-        hasattr(type(values), name) for name in ("chunks", "shape", "dtype", "__getitem__")
-    )
 
 
 def as_field(values: Any, key: Key) -> Field:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from lamella.core.errors import ArgumentError, FileError
+from lamella.core.paths import as_path, reading, unreadable
 from lamella.data import idx
-from lamella.data.paths import as_path, reading, unreadable
 from lamella.data.readers import arrays, arrow, hdf5, root, text
 from lamella.data.readers.table import Content, Resources, unzipped
 

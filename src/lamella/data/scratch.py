@@ -14,8 +14,8 @@ from typing import IO
 import numpy as np
 
 from lamella.core.dtypes import Buffer, DType, Shape
+from lamella.core.paths import file_errors, reading, unreadable
 from lamella.data.columns import Box, Column, Joined, Sliced, Stored, cut, rows_of
-from lamella.data.paths import file_errors, reading, unreadable
 from lamella.data.ragged import Ragged, Values, starts_of
 
 Opened = Callable[[], AbstractContextManager[IO[bytes]]]

@@ -12,14 +12,14 @@ from typing import IO, Any, cast
 
 import numpy as np
 
+from lamella.core.atomic import replacing
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.extras import require
-from lamella.data.atomic import replacing
+from lamella.core.paths import as_path
 from lamella.data.columns import PIECE_BYTES, Column, Joined
 from lamella.data.derived import Derived
 from lamella.data.memory import budget
-from lamella.data.paths import as_path
 from lamella.data.ragged import cells
 from lamella.data.readers.arrow import pyarrow
 from lamella.data.readers.table import NUMBER

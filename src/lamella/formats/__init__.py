@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lamella.core import checks, random
+from lamella.core.atomic import write_all_atomically
 from lamella.core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -23,8 +24,7 @@ from lamella.core.errors import (
     LamellaError,
     MissingExtraError,
 )
-from lamella.data.atomic import write_all_atomically
-from lamella.data.paths import PathLike, as_path, file_errors
+from lamella.core.paths import PathLike, as_path, file_errors
 from lamella.formats import native
 from lamella.formats.catalog import custom_layers
 from lamella.formats.recognising import TITLES, format_of

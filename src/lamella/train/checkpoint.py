@@ -13,7 +13,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentTypeError, FormatError, StateError
-from lamella.data.paths import file_errors
+from lamella.core.paths import file_errors
 from lamella.nn import Model
 from lamella.train.history import Record
 

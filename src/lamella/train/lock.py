@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lamella.core.errors import FileError
-from lamella.data.paths import file_errors
+from lamella.core.paths import file_errors
 
 _FILE = ".lock"
 # What this process holds, since its own id in a file does not say whether that run has ended.

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from lamella.core.atomic import remove_leftovers, sync_folder, write_atomically
 from lamella.core.errors import FileError, FormatError
 from lamella.core.notices import tell
-from lamella.data.atomic import remove_leftovers, sync_folder, write_atomically
-from lamella.data.paths import PathLike, as_path, file_errors
+from lamella.core.paths import PathLike, as_path, file_errors
 from lamella.formats import native
 from lamella.nn import Model
 from lamella.train import checkpoint

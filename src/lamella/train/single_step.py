@@ -68,7 +68,7 @@ class SingleSteps:
 
     def _survey(self) -> None:
         model = self._stepper.model
-        if (signature := model.signature()) is None or signature != self._signature:
+        if (signature := model._signature()) is None or signature != self._signature:
             norms = [layer for _, layer in model.walk() if isinstance(layer, BatchNorm)]
             self._statistics = [
                 variable.data.storage
@@ -76,4 +76,4 @@ class SingleSteps:
                 if norm.built
                 for variable in (norm.running_mean, norm.running_variance, norm.batches)
             ]
-            self._signature, self._stateful = signature, model.carries_state()
+            self._signature, self._stateful = signature, model._carries_state()

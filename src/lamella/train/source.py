@@ -13,9 +13,9 @@ from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.notices import tell
 from lamella.data import Dataset, Samples
-from lamella.nn import Model
 from lamella.nn._data_sets import with_channel_axes
 from lamella.nn._graph import by_name
+from lamella.nn._prediction import batch_size_for
 from lamella.train import samples
 from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper
@@ -163,7 +163,7 @@ class Source:
         shapes = self.data.shapes
         each = shapes.values() if isinstance(shapes, dict) else [shapes]
         sizes = [math.prod(_FREE_LENGTH if n is None else n for n in shape) for shape in each]
-        return Model.batch_size_for([np.broadcast_to(0, (1, sum(sizes)))], None)
+        return batch_size_for([np.broadcast_to(0, (1, sum(sizes)))], None)
 
     def describe(self, *, glance: bool = False) -> str:
         digest = self.data.fingerprint(glance=glance)

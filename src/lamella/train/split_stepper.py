@@ -12,6 +12,7 @@ from lamella.core import random
 from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer, Shape, as_numbers
 from lamella.core.errors import ShapeError
+from lamella.core.sliceable import sliceable
 from lamella.data import Dataset, Samples
 from lamella.nn._graph import by_name
 from lamella.parallel import replicas, sharding, world
@@ -72,14 +73,14 @@ class SplitStepper(Stepper):
     def checked(self, x: Any, y: Any, weights: Any, mask: Any = None) -> Batch:
         """The arrays may be memory maps or HDF5 data sets, of which only the share is read."""
         if not self.model.built and not isinstance(x, Mapping):
-            self.model.checked_inputs(_blank(_sliceable(x).shape))
+            self.model._checked_inputs(_blank(sliceable(x, "the input").shape))
         graph = self.model.graph
-        inputs = [_sliceable(item) for item in by_name("x", graph.input_names, x)]
-        targets = [_sliceable(item) for item in by_name("y", graph.output_names, y)]
+        inputs = [sliceable(item, "the input") for item in by_name("x", graph.input_names, x)]
+        targets = [sliceable(item, "the targets") for item in by_name("y", graph.output_names, y)]
         self.team.require_same_data(f"the shapes {[item.shape for item in inputs + targets]}")
         graph.check_batch([item.shape for item in inputs])
-        total, masks = len(inputs[0]), self.model.checked_masks(mask, inputs)
-        weights = None if weights is None else _sliceable(weights)
+        total, masks = len(inputs[0]), self.model._checked_masks(mask, inputs)
+        weights = None if weights is None else sliceable(weights, "the weights")
         for item in (*targets, *([] if weights is None else [weights])):
             if item.shape[:1] != (total,):
                 raise ShapeError(
@@ -100,7 +101,7 @@ class SplitStepper(Stepper):
         self.team.require_same_data(f"{len(data)} samples of the shape {data.shapes}")
         if not self.model.built and not isinstance(data.shapes, Mapping):
             shape: Any = (1, *data.shapes)
-            self.model.checked_inputs(next(data.batches(1)).x if None in shape else _blank(shape))
+            self.model._checked_inputs(next(data.batches(1)).x if None in shape else _blank(shape))
         graph = self.model.graph
         boxes, count = self._boxes(self._stored_shapes(data), _is_masked(data)), len(graph.inputs)
         return {
@@ -179,7 +180,7 @@ class SplitStepper(Stepper):
             axes.append(tuple(axis - shift for axis in input_space_axes(item)))
             samples_in_full.append(shape + channel if item.channels_last else channel + shape)
         graph.check_batch([(1, *shape) for shape in samples_in_full])
-        grids = [shape[1:] for shape in self.model.output_shapes(samples_in_full)]
+        grids = [shape[1:] for shape in self.model._output_shapes(samples_in_full)]
         targets = shapes[len(graph.inputs) :]
         if len(set(grids)) > 1 or any(grids[0] not in (shape, shape[1:]) for shape in targets):
             return axes + [()] * len(targets)
@@ -209,7 +210,7 @@ class SplitStepper(Stepper):
         whole = [_whole_shape(total, x, extents) for x, extents in zip(inputs, space, strict=True)]
         graph.check_batch(whole)
         # Targets that are cut are checked against the same cut of the outputs.
-        outputs = list(self.model.output_shapes([shape[1:] for shape in whole]))
+        outputs = list(self.model._output_shapes([shape[1:] for shape in whole]))
         for slot, (y, grid) in enumerate(zip(targets, grids[count:], strict=True)):
             if grid:
                 outputs[slot] = (outputs[slot][0], *y.shape[-len(grid) :])
@@ -232,11 +233,6 @@ def _last_axes(ndim: int, count: int) -> Axes:
 
 def _keyed_like(given: Any, names: Sequence[str], boxes: Sequence[Box]) -> Any:
     return dict(zip(names, boxes, strict=True)) if isinstance(given, Mapping) else boxes[0]
-
-
-def _sliceable(given: Any) -> Any:
-    lazy = hasattr(given, "chunks") and hasattr(given, "shape")
-    return given if lazy else as_numbers(given)
 
 
 def _blank(shape: Shape) -> Buffer:

@@ -87,8 +87,8 @@ class Stepper:
     def checked(self, x: Any, y: Any, weights: Any, mask: Any = None) -> Batch:
         """Checks shapes, labels, weights and masks, before anything runs."""
         model = self.model
-        inputs = model.checked_inputs(x)
-        shapes = model.output_shapes([values.shape[1:] for values in inputs])
+        inputs = model._checked_inputs(x)
+        shapes = model._output_shapes([values.shape[1:] for values in inputs])
         return self._checked(
             inputs, shapes, by_name("y", model.graph.output_names, y), weights, mask
         )
@@ -120,7 +120,7 @@ class Stepper:
         masks: Any = ()
         real: Any = ()
         if mask is not None:
-            masks = model.checked_masks(mask, inputs)
+            masks = model._checked_masks(mask, inputs)
             real = target_masks(model, self._mask_planner, inputs, masks)
         targets = [
             objective.checked_targets(values, (count, *shape), model.dtype, kept)
@@ -189,8 +189,8 @@ class Stepper:
         if part:
             exact += [np.array(share, model.dtype) for share in part.shares]
         key = None
-        if self._planned and (signature := model.signature(training=train)) is not None:
-            rule = self.optimizer.signature() if train else None
+        if self._planned and (signature := model._signature(training=train)) is not None:
+            rule = self.optimizer._signature() if train else None
             key = (signature, rule, batch.weights is None, detail, masked, part and part[:2])
         dtypes = [model.dtype] * len(batch.inputs) + [values.dtype for values in exact]
         return key, step, [*batch.inputs, *exact], dtypes
@@ -218,10 +218,10 @@ class Stepper:
         losses, counts = [], []
         with grad_mode(train), products_in((train and self.rounding) or "float32"):
             if masks:
-                results, found = model.run_masked(inputs, masks, training=train)
+                results, found = model._run_masked(inputs, masks, training=train)
                 self._check_masks(found)
             else:
-                results = model.run_outputs(inputs, training=train)
+                results = model._run_outputs(inputs, training=train)
             self._check_outputs(inputs, results)
             with on_behalf_of(Origin(("loss",))):
                 for objective, y, target, scale, mask in itertools.zip_longest(
@@ -246,7 +246,7 @@ class Stepper:
 
     def _check_outputs(self, inputs: Sequence[Variable], results: Sequence[Variable]) -> None:
         """The targets were checked against the inferred shapes."""
-        shapes = self.model.output_shapes([x.shape[1:] for x in inputs])
+        shapes = self.model._output_shapes([x.shape[1:] for x in inputs])
         for name, shape, result in zip(self.model.graph.output_names, shapes, results, strict=True):
             wanted = (len(inputs[0]), *shape)
             if not isinstance(result, Variable) or result.shape != wanted:
@@ -277,7 +277,7 @@ class Stepper:
             for parameter in parameters
             if parameter.grad.storage in gradients
         )
-        self.optimizer.apply(pairs, loss.data if guarded else None)
+        self.optimizer._apply(pairs, loss.data if guarded else None)
 
     def _accumulated(self, gradients: dict[Storage, Array], part: Part) -> dict[Storage, Array]:
         """Adds a part's gradients to the sums. Eager parts need not all reach the same weights."""

@@ -29,11 +29,11 @@ def target_masks(model: Model, planner: Planner, inputs: Sequence[Buffer], masks
         blanks = [Variable(shape=shape, dtype=model.dtype) for shape in shapes]
         with no_grad():
             own = [None if mask is None else next(given) for mask in masks]
-            _, found = _stand_in(model).run_masked(blanks, own, training=False)
+            _, found = _stand_in(model)._run_masked(blanks, own, training=False)
         nothing = Array.scalar(0, BOOL)
         return [nothing if mask is None else mask.values.data for mask in found]
 
-    signature = model.signature()
+    signature = model._signature()
     key = signature and (signature, shapes, *(mask is None for mask in masks))
     present = [mask for mask in masks if mask is not None]
     with keys_kept():

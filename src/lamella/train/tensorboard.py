@@ -5,7 +5,7 @@ from typing import Any
 from lamella.core import checks
 from lamella.core.errors import ArgumentError
 from lamella.core.extras import require
-from lamella.data.paths import PathLike, as_path, file_errors
+from lamella.core.paths import PathLike, as_path, file_errors
 from lamella.train.callbacks._base import Callback, Run
 from lamella.train.history import Record
 

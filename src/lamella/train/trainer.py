@@ -9,8 +9,8 @@ from lamella.backends.cpu.machine import require_bfloat16
 from lamella.core import checks
 from lamella.core.devices import CPU, CUDA, usable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
+from lamella.core.paths import PathLike
 from lamella.data import Dataset
-from lamella.data.paths import PathLike
 from lamella.nn import Layer, Model, Sequential
 from lamella.nn._transforms import fit_transforms
 from lamella.optim import Adam, Optimizer
@@ -204,7 +204,7 @@ class Trainer:
         source.check_for_evaluation()
         if batch_size is None:
             # In parts, each would go on from the state that the one before has left.
-            whole = self.model.carries_state()
+            whole = self.model._carries_state()
             batch_size = len(source) if whole else source.inference_size()
         scores = None
         size = checks.integer("batch_size", batch_size, 1)

@@ -13,10 +13,10 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import ShapeError
+from lamella.core.paths import reading, unreadable
 from lamella.data import idx
 from lamella.data.columns import PIECE_BYTES, Column
 from lamella.data.derived import Derived
-from lamella.data.paths import reading, unreadable
 from lamella.data.readers.table import Content, Resources, Table, unzipped
 from lamella.data.scratch import Binary
 

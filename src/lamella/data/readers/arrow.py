@@ -8,9 +8,9 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.extras import require
+from lamella.core.paths import reading, unreadable
 from lamella.data.columns import PIECE_BYTES, Column
 from lamella.data.derived import Derived
-from lamella.data.paths import reading, unreadable
 from lamella.data.ragged import Ragged, Values
 from lamella.data.readers.table import Resources, Table
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from lamella.data.paths import unreadable
+from lamella.core.paths import unreadable
 from lamella.data.readers.numerals import has_decimal_commas, is_number
 from lamella.data.readers.table import MISSING
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.core.sliceable import on_disk
 from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
 from lamella.data.derived import concatenated, gathered
-from lamella.data.fields import on_disk
 from lamella.data.readers import arrow, hdf5
 from lamella.data.readers.arrays import Records, decoded
 from lamella.data.readers.table import Content, Resources, Table

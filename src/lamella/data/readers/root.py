@@ -10,9 +10,9 @@ import numpy as np
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.core.extras import require
+from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
 from lamella.data.columns import Box, Column, Stored, coarsened, cut
-from lamella.data.paths import reading, unreadable
 from lamella.data.ragged import Ragged, Values
 from lamella.data.readers.table import Resources, Table
 

@@ -13,9 +13,9 @@ from threading import RLock
 from typing import Any, BinaryIO, cast
 
 from lamella.core.errors import ArgumentError, FormatError
+from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
 from lamella.data.columns import Column
-from lamella.data.paths import reading, unreadable
 from lamella.data.scratch import Scratch
 
 NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|inf|infinity)", re.IGNORECASE)

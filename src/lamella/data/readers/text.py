@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from lamella.core.errors import FormatError
+from lamella.core.paths import unreadable
 from lamella.data.columns import Column, Joined
-from lamella.data.paths import unreadable
 from lamella.data.readers import dialect
 from lamella.data.readers.arrow import pyarrow, texts
 from lamella.data.readers.dialect import Record

@@ -7,7 +7,7 @@ from typing import Any
 
 from lamella import nn
 from lamella.core import checks
-from lamella.data.paths import PathLike, as_path, file_errors
+from lamella.core.paths import PathLike, as_path, file_errors
 from lamella.formats import limits
 from lamella.formats.dl4j import nd4j, normalizers
 from lamella.formats.dl4j.assembling import assemble

@@ -5,7 +5,7 @@ from typing import Any
 
 from lamella import nn
 from lamella.core import checks
-from lamella.data.paths import PathLike, as_path
+from lamella.core.paths import PathLike, as_path
 from lamella.formats.lbann import description, reading, writing
 from lamella.formats.lbann.objective import training
 from lamella.formats.lbann.strategy import parallel

@@ -9,7 +9,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.data.paths import file_errors
+from lamella.core.paths import file_errors
 from lamella.formats import limits
 
 SUFFIXES = {"text": ".txt", "binary": ".bin"}

@@ -9,7 +9,7 @@ import numpy as np
 from lamella import nn, ops, optim
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
-from lamella.data.paths import PathLike, as_path, file_errors
+from lamella.core.paths import PathLike, as_path, file_errors
 from lamella.formats import protobuf
 from lamella.formats.lbann.description import kept_by, read_text
 

@@ -5,11 +5,12 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from lamella.core import checks
+from lamella.core.atomic import write_atomically
 from lamella.core.errors import ArgumentTypeError, StateError
+from lamella.core.listing import abridged
+from lamella.core.paths import PathLike, as_path
 from lamella.core.random import keys_kept
 from lamella.data import Dataset
-from lamella.data.atomic import write_atomically
-from lamella.data.paths import PathLike, as_path
 from lamella.nn._drawing import svg
 from lamella.train import carried
 from lamella.train.history import Record
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _PROFILE_SECONDS = 0.3
 #: Of more layers than this, the slowest are drawn.
 _LAYERS = 30
+_FEATURES = 20
 
 
 def write_report(
@@ -106,13 +108,8 @@ def _summary(
         ["parameters", sum(parameter.size for parameter in trainer.model.parameters())],
     ]
     for name, features in (trainer.model.feature_names or {}).items():
-        more = f" and {len(features) - 20} more" if len(features) > 20 else ""
-        settings.append(
-            [
-                f"features of {name}" if len(trainer.model.graph.inputs) > 1 else "features",
-                ", ".join(features[:20]) + more,
-            ]
-        )
+        heading = f"features of {name}" if len(trainer.model.graph.inputs) > 1 else "features"
+        settings.append([heading, abridged(features, _FEATURES)])
     halves = [
         [page.text("h2", "Results"), page.table(["", *data], scores)],
         [page.text("h2", "The run"), page.table([], settings)],

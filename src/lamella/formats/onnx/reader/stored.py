@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.data.paths import file_errors
+from lamella.core.paths import file_errors
 from lamella.formats import limits
 
 FLOATS = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16}

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from lamella.data.paths import file_errors
+from lamella.core.paths import file_errors
 
 
 def write_atomically(path: Path, content: bytes) -> None:

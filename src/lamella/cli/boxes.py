@@ -6,21 +6,34 @@ from typing import Any
 import numpy as np
 
 from lamella import nn
+from lamella.core.dtypes import DType, Shape
 from lamella.data.columns import Column
 
 
 class Boxes:
     """It is sliced as an HDF5 data set is, and has the channel axis that files omit."""
 
+    #: With `shape` and `dtype`, this is how `on_disk` knows it.
     chunks = None
 
     def __init__(self, values: Any, wanted: nn.Input | None) -> None:
         self._values, self._added = values, None
-        self.shape = values.shape
-        if wanted is not None and wanted.shape[0] == 1 and len(self.shape) == len(wanted.shape):
-            self._added = len(self.shape) if wanted.channels_last else 1
-            self.shape = (*self.shape[: self._added], 1, *self.shape[self._added :])
-        self.size = math.prod(self.shape)
+        if wanted is not None and wanted.shape[0] == 1 and len(values.shape) == len(wanted.shape):
+            self._added = len(values.shape) if wanted.channels_last else 1
+
+    @property
+    def shape(self) -> Shape:
+        stored: Shape = self._values.shape
+        at = self._added
+        return stored if at is None else (*stored[:at], 1, *stored[at:])
+
+    @property
+    def dtype(self) -> DType:
+        return np.dtype(self._values.dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     def __len__(self) -> int:
         return len(self._values)

@@ -102,7 +102,7 @@ class _Watch:
         self.loss_at_fault = False
 
     def attach(self, path: str, layer: Layer) -> None:
-        label, run = f"layer {path!r} ({type(layer).__name__})", layer.run
+        label, run = f"layer {path!r} ({type(layer).__name__})", layer._run_forward
 
         def watched(name: str | None, inputs: Any, training: bool, /, **options: Any) -> Any:
             call = _Call(label, layer)
@@ -113,7 +113,7 @@ class _Watch:
                 self.first_forward = self.first_forward or label
             return _tapped(result, self._note_arrival)
 
-        vars(layer)["run"] = watched
+        vars(layer)["_run_forward"] = watched
 
     def _note_arrival(self) -> None:
         """An unsound gradient that no layer has sent has come from the loss."""

@@ -67,7 +67,7 @@ def test_inferred_shapes_are_the_real_ones(make, space):
         ((3, 2), lambda: nn.MaxPool(3, name="pool"), r"'pool'.*kernel \(3,\).*input \(2,\)"),
         ((3, 2), lambda: nn.ConvTranspose(1, 1, padding=1), "'conv_transpose_1'.*no output"),
         ((3, None), lambda: nn.Dense(2), r"'dense_1'.*fixed sizes, got \(3, None\)"),
-        ((3, None), lambda: nn.BatchNorm(axis=2), r"'batch_norm_1'.*fixed size.*\(3, None\)"),
+        ((3, None), lambda: nn.BatchNorm(axis=2), r"'batch_norm_1'.*must be fixed.*\(3, None\)"),
         ((3, 2, None), lambda: nn.Conv(1, 3), r"'conv_1'.*input \(2, None\)"),
         ((3,), lambda: nn.Dense(2, init=np.ones((3, 2))), r"'dense_1'.*\(2, 3\), got \(3, 2\)"),
         ((3, 2), lambda: nn.Sequential(nn.MaxPool(3), name="inner"), "'inner'.*'max_pool_1'"),
@@ -196,3 +196,16 @@ def test_a_model_of_float64_layers_does_not_round_its_input():
 def test_mistakes_in_describing_a_graph(mistake, message):
     with pytest.raises(lm.LamellaError, match=message):
         mistake(nn.Input(3))
+
+
+def test_a_flat_input_takes_its_images_also_when_the_result_goes_to_out():
+    model = nn.Sequential(nn.Input((1, 3, 3), flat=True), nn.Conv(2, 2), nn.Dense(2))
+    images, out = normal(5, 1, 3, 3), np.empty((5, 2), np.float32)
+    model.predict(images, out=out)
+    assert_close(out, model.predict(images.reshape(5, 9)))
+
+
+@pytest.mark.parametrize("out", [np.zeros((5, 2), int), np.broadcast_to(0.0, (5, 2))])
+def test_an_out_that_cannot_hold_the_result_is_refused(out):
+    with pytest.raises(lm.LamellaError, match="writable and of a float type"):
+        nn.Sequential(nn.Input(3), nn.Dense(2)).predict(normal(5, 3), out=out)

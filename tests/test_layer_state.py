@@ -2,10 +2,12 @@
 
 import copy
 import pickle
+from collections import OrderedDict, namedtuple
+from functools import partial
 
 import numpy as np
 import pytest
-from support import assert_close, assert_equal, normal
+from support import assert_close, assert_equal, normal, trainable
 
 import lamella as lm
 from lamella import nn
@@ -199,3 +201,42 @@ def test_weights_before_the_build_and_arrays_in_their_place():
 
 def test_a_layer_shows_only_the_settings_that_it_was_given():
     assert repr(nn.LSTM(3)) == "LSTM(hidden=3)"
+
+
+@pytest.mark.parametrize(
+    ("make", "setting", "first", "then"),
+    [
+        (nn.Rescale, "scale", 2.0, 3.0),
+        (nn.Softmax, "axis", 1, 2),
+        (partial(nn.Pad, 1), "value", 1.0, 2.0),
+        (partial(nn.Slice, 2), "step", 1, -1),
+        (partial(nn.Reduce, axes=2, keepdims=True), "kind", "sum", "max"),
+        (nn.LastStep, "backward", 0, 1),
+    ],
+)
+def test_any_setting_that_is_changed_holds_in_files_and_in_refitted_models(
+    make, setting, first, then, tmp_path
+):
+    layer, fresh = make(**{setting: first}), make(**{setting: then})
+    inner = nn.Sequential(layer, nn.Dense(2, init="ones"))
+    model = nn.Sequential(nn.Input((2, 5)), nn.Conv(2, 1, name="front"), inner)
+    setattr(layer, setting, then)
+    assert layer.config() == fresh.config()
+    assert_equal(layer(X), fresh(X))
+    lm.save(model, tmp_path / "model.lamella")
+    assert_equal(lm.load(tmp_path / "model.lamella").predict(X), model.predict(X))
+    wider = model.replace("front", nn.Conv(3, 1), reinitialize=True)
+    assert getattr(wider[1][0], setting) == then
+
+
+@pytest.mark.parametrize("holder", [namedtuple("Pair", "first second"), OrderedDict])
+def test_weights_are_shared_inside_any_container_that_they_are_found_in(holder):
+    class Held(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.held = holder(first=trainable([1]), second=trainable([2]))
+
+    own, other = Held(), Held()
+    own.share_weights(other)
+    assert list(map(id, own.parameters())) == list(map(id, other.parameters()))
+    assert type(own.held) is holder

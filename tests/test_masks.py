@@ -1,5 +1,7 @@
 """Masks through whole models. Single layers are in test_every_layer.py."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_equal, normal
 
 import lamella as lm
-from lamella import nn
+from lamella import nn, ops
 
 
 def mask_of(lengths, time):
@@ -197,3 +199,12 @@ def test_training_does_not_depend_on_the_padding():
 def test_errors(layers, mask, message):
     with pytest.raises(lm.LamellaError, match=message):
         nn.Sequential(nn.Input((2, 6)), *layers).predict(normal(2, 2, 6), mask=mask)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [ops.last_step, ops.batch_norm, partial(ops.rnn, weight=[[1]], recurrent_weight=[[1]])],
+)
+def test_ops_refuse_a_mask_of_other_numbers_than_0_and_1(op):
+    with pytest.raises(lm.LamellaError, match="a mask holds 1 or True"):
+        op(normal(1, 1, 3), mask=[[1, 0.5, 0]])

@@ -6,7 +6,7 @@ cycles, so a graph's memory goes at the moment its last handle does.
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import _GeneratorContextManager, contextmanager
+from contextlib import _GeneratorContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from lamella.core.errors import StateError
 from lamella.core.execute import call, cast, update
 from lamella.core.op import Backward, Copy, Op
 from lamella.core.recording import active_recorder, current_origin, on_behalf_of
+from lamella.core.scoped import assigned
 from lamella.core.storage import Storage
 from lamella.core.timers import timed
 from lamella.primitives.elementwise import Add
@@ -25,13 +26,8 @@ grad_enabled: ContextVar[bool] = ContextVar("lamella_grad_enabled", default=True
 _creation_order = itertools.count()
 
 
-@contextmanager
-def grad_mode(enabled: bool) -> Iterator[None]:
-    token = grad_enabled.set(enabled)
-    try:
-        yield
-    finally:
-        grad_enabled.reset(token)
+def grad_mode(enabled: bool) -> "_GeneratorContextManager[None]":
+    return assigned(grad_enabled, enabled)
 
 
 def no_grad() -> "_GeneratorContextManager[None]":

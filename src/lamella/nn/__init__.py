@@ -17,6 +17,7 @@ from lamella.nn._activations import (
     Mish,
     Power,
     PReLU,
+    ReLU,
     Sigmoid,
     SiLU,
     Softmax,
@@ -25,15 +26,15 @@ from lamella.nn._activations import (
     Sqrt,
     Tanh,
 )
-from lamella.nn._channel_dropout import ChannelDropout
 from lamella.nn._conv import Conv, ConvTranspose, Dense
+from lamella.nn._dropout import ChannelDropout, Dropout
 from lamella.nn._embedding import Embedding
+from lamella.nn._joining import Add, Concat
 from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask
 from lamella.nn._merge import Average, BroadcastAdd, Divide, Maximum, Minimum, Multiply, Subtract
 from lamella.nn._model import Model
 from lamella.nn._norm import BatchNorm
-from lamella.nn._plain import Add, Concat, Dropout, ReLU
 from lamella.nn._pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
 from lamella.nn._preprocessors.base import Composable, Preprocessor
 from lamella.nn._preprocessors.folding import (

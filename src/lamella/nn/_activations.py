@@ -1,6 +1,7 @@
 """Layers that apply a function to each element, and the softmax."""
 
 import math
+from abc import abstractmethod
 
 import numpy as np
 
@@ -12,37 +13,42 @@ from lamella.nn._axes import check_weight_shape, includes_time, sample_axes, wei
 from lamella.nn._init import Init, checked_init, new_weight
 from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask
-from lamella.nn._plain import _SameShape
+from lamella.nn._same_shape import SameShape
 from lamella.nn._symbol import SampleShape
 from lamella.ops._activations import clip_bounds
 from lamella.primitives.reduce import reduced_shape
 
 
-class Identity(_SameShape):
+class Identity(SameShape):
     """x."""
 
     def forward(self, x: Variable) -> Variable:
         return x
 
 
-class Tanh(_SameShape):
+class ReLU(SameShape):
+    """max(x, 0)."""
+
+    def forward(self, x: Variable) -> Variable:
+        return ops.relu(x)
+
+
+class Tanh(SameShape):
     """tanh(x)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.tanh(x)
 
 
-class Sigmoid(_SameShape):
+class Sigmoid(SameShape):
     """1 / (1 + exp(-x))."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.sigmoid(x)
 
 
-class LeakyReLU(_SameShape):
+class LeakyReLU(SameShape):
     """x where it is positive, and slope * x elsewhere."""
-
-    _settings = ("slope",)
 
     def __init__(self, slope: float = 0.01, *, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -52,7 +58,7 @@ class LeakyReLU(_SameShape):
         return ops.leaky_relu(x, self.slope)
 
 
-class PReLU(_SameShape):
+class PReLU(SameShape):
     """A leaky ReLU with a trained slope, `weight`, for each position along `axis`.
 
     `axis` counts the batch as axis 0 and may name several; () gives one slope for all.
@@ -75,10 +81,8 @@ class PReLU(_SameShape):
         return ops.prelu(x, self.weight.reshape(reduced_shape(x.shape, shared)))
 
 
-class ELU(_SameShape):
+class ELU(SameShape):
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
-
-    _settings = ("alpha",)
 
     def __init__(self, alpha: float = 1.0, *, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -88,17 +92,15 @@ class ELU(_SameShape):
         return ops.elu(x, self.alpha)
 
 
-class SELU(_SameShape):
+class SELU(SameShape):
     """1.0507 * elu(x, 1.6733)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.selu(x)
 
 
-class GELU(_SameShape):
+class GELU(SameShape):
     """x times the normal distribution function of x, or times its approximation by a tanh."""
-
-    _settings = ("approximate",)
 
     def __init__(self, approximate: bool = False, *, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -108,42 +110,42 @@ class GELU(_SameShape):
         return ops.gelu(x, self.approximate)
 
 
-class SiLU(_SameShape):
+class SiLU(SameShape):
     """x * sigmoid(x), also called swish."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.silu(x)
 
 
-class Mish(_SameShape):
+class Mish(SameShape):
     """x * tanh(softplus(x))."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.mish(x)
 
 
-class Softplus(_SameShape):
+class Softplus(SameShape):
     """log(1 + exp(x))."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.softplus(x)
 
 
-class SoftSign(_SameShape):
+class SoftSign(SameShape):
     """x / (1 + |x|)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.softsign(x)
 
 
-class Gauss(_SameShape):
+class Gauss(SameShape):
     """exp(-x**2)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.gauss(x)
 
 
-class Abs(_SameShape):
+class Abs(SameShape):
     """|x|. `slope_at_zero` is 0, or 1 as in TMVA's SYMMRELU."""
 
     def __init__(self, *, slope_at_zero: int = 0, name: str | None = None) -> None:
@@ -154,10 +156,8 @@ class Abs(_SameShape):
         return ops.where(x < 0, -x, x) if self.slope_at_zero else ops.abs(x)
 
 
-class HardSigmoid(_SameShape):
+class HardSigmoid(SameShape):
     """slope * x + offset, clipped to [0, 1]. The defaults are PyTorch's; ONNX's slope is 0.2."""
-
-    _settings = ("slope", "offset")
 
     def __init__(
         self, slope: float = 1 / 6, offset: float = 0.5, *, name: str | None = None
@@ -170,17 +170,15 @@ class HardSigmoid(_SameShape):
         return ops.hard_sigmoid(x, self.slope, self.offset)
 
 
-class HardSwish(_SameShape):
+class HardSwish(SameShape):
     """x * clip(x / 6 + 1 / 2, 0, 1)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.hard_swish(x)
 
 
-class Clip(_SameShape):
+class Clip(SameShape):
     """x limited to [low, high], where None is no limit. The slope at both bounds is 1."""
-
-    _settings = ("low", "high")
 
     def __init__(
         self, low: float | None = None, high: float | None = None, *, name: str | None = None
@@ -193,13 +191,13 @@ class Clip(_SameShape):
         return ops.clip(x, self.low, self.high)
 
 
-class _Unbounded(_SameShape):
+class _Unbounded(SameShape):
     """A function that could turn the padding, or its gradient of zero, into NaN."""
 
     _needs_row_mask = True
 
-    def _function(self, x: Variable) -> Variable:
-        raise NotImplementedError
+    @abstractmethod
+    def _function(self, x: Variable) -> Variable: ...
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         return self._function(x if mask is None else mask.apply(x, 1))
@@ -228,8 +226,6 @@ class Sqrt(_Unbounded):
 
 class Power(_Unbounded):
     """x ** exponent."""
-
-    _settings = ("exponent",)
 
     def __init__(self, exponent: float, *, name: str | None = None) -> None:
         super().__init__(name=name)

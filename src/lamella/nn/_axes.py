@@ -25,7 +25,7 @@ def includes_time(axis: Ints, x: Variable) -> bool:
 def weight_shape(axis: Ints, shape: SampleShape) -> Shape:
     """The shape of a weight with one value for each position along these axes."""
     extents = [shape[position - 1] for position in sample_axes(axis, shape)]
-    if None in extents:
+    if not all(extents):
         raise ShapeError(f"it has weights along axis {axis}, which must be fixed, got {shape}")
     return tuple(extent or 0 for extent in extents)
 

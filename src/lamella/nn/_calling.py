@@ -2,8 +2,7 @@
 
 import inspect
 from abc import ABCMeta
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
@@ -58,24 +57,6 @@ def invoke(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
         raise ArgumentTypeError(str(error)) from None
-
-
-@contextmanager
-def as_probe() -> Iterator[None]:
-    token = probing.set(True)
-    try:
-        yield
-    finally:
-        probing.reset(token)
-
-
-@contextmanager
-def all_on(device: str | None) -> Iterator[None]:
-    token = forced_device.set(device)
-    try:
-        yield
-    finally:
-        forced_device.reset(token)
 
 
 def accepts(method: Callable[..., Any], argument: str) -> bool:

@@ -4,15 +4,13 @@ import copy
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError, ArgumentTypeError
-from lamella.nn._calling import (
-    Constructed,
-)
+from lamella.nn._calling import Constructed, is_built_in, parameters_of
 from lamella.nn._stateful import Stateful
 from lamella.nn._symbol import checked_name
 
@@ -20,8 +18,7 @@ from lamella.nn._symbol import checked_name
 class Configured(Stateful, metaclass=Constructed):
     name: str | None = None
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    #: Constructor arguments that live on as attributes, and those of them that were set again.
-    _settings: ClassVar[tuple[str, ...]] = ()
+    #: The constructor's arguments that live on as attributes, and were set again.
     _changed: tuple[str, ...] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -40,11 +37,17 @@ class Configured(Stateful, metaclass=Constructed):
                 f"saved; write layer.{name}.assign(values)"
             )
         was_set = name in vars(self) or isinstance(getattr(type(self), name, None), property)
-        again = was_set and name in self._settings and name not in self._changed
-        # Only a constructor of ours is known to take the setting under that name.
-        if again and type(self).__init__.__module__.startswith("lamella."):
+        if was_set and name not in self._changed and self._is_setting(name, current, value):
             self.__dict__["_changed"] = (*self._changed, name)
         super().__setattr__(name, value)
+
+    def _is_setting(self, name: str, old: Any, new: Any) -> bool:
+        kind = type(self)
+        # Only a constructor of ours is known to keep an argument under its own name.
+        if name == "name" or not is_built_in(kind.__init__) or name not in parameters_of(kind):
+            return False
+        # `bias` is a flag in a constructor, but a weight on the layer.
+        return name != "bias" and not any(isinstance(x, Variable | Stateful) for x in (old, new))
 
     def config(self) -> dict[str, Any]:
         """The constructor's arguments, but for `name`: they make a layer like this one."""

@@ -1,6 +1,7 @@
 """The layers that multiply by weights: convolution, its transpose, and dense."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -43,7 +44,6 @@ class _Weighted(Layer):
 
 class _Convolution(_Weighted):
     wants = "image"
-    _settings = ("stride", "padding", "dilation", "algorithm", "padding_mode", "output_padding")
 
     def __init__(
         self,
@@ -76,8 +76,8 @@ class _Convolution(_Weighted):
         """The kernel, stride, dilation and padding on each axis, as its input resolved them."""
         return Geometry.of(self._window(built_sizes(self), self.padding))
 
-    def _window(self, size: Shape, padding: Padding) -> Window:
-        raise NotImplementedError
+    @abstractmethod
+    def _window(self, size: Shape, padding: Padding) -> Window: ...
 
     def _kernel_for(self, shape: SampleShape) -> tuple[int, Shape]:
         """The input channels, and the kernel on each axis."""
@@ -191,7 +191,6 @@ class Dense(_Weighted):
     """
 
     wants = "flat"
-    _settings = ("features",)
 
     def __init__(
         self,

@@ -145,6 +145,16 @@ class Graph:
             counts = {name: shape[0] for name, shape in zip(self.input_names, shapes, strict=True)}
             raise ShapeError(f"the inputs must hold the same number of samples, got {counts}")
 
+    def checked_inputs(self, given: Sequence[Any]) -> list[Any]:
+        """The arrays, if they fit. The images for a flat input become its rows."""
+        inputs = list(given)
+        for slot, (item, values) in enumerate(zip(self.inputs, given, strict=True)):
+            unfolded = item.type.image and values.shape[1:] == item.type.image[0]
+            if unfolded and isinstance(values, np.ndarray):
+                inputs[slot] = values.reshape(len(values), item.type.size)
+        self.check_batch([values.shape for values in inputs])
+        return inputs
+
     def checked_masks(self, mask: Any, shapes: Sequence[Shape]) -> list[Buffer | None]:
         if mask is None:
             return [None] * len(shapes)

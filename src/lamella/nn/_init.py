@@ -1,8 +1,8 @@
 """Initial weights."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -16,6 +16,7 @@ from lamella.core.dtypes import Buffer, DType, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.layout import allocate
 from lamella.core.memory import require_room
+from lamella.core.scoped import assigned
 from lamella.nn._calling import invoke
 
 #: A scheme's name, a number, an array of the weight's shape, or a function of that shape.
@@ -53,14 +54,9 @@ def checked_init(init: Any) -> Any:
     return init if callable(init) else np.array(as_numbers(init, "init"))
 
 
-@contextmanager
-def weights_vetted(vet: Callable[[Shape], None]) -> Iterator[None]:
+def weights_vetted(vet: Callable[[Shape], None]) -> AbstractContextManager[None]:
     """Within, `vet` sees the shape of each new weight before it is allocated, and may raise."""
-    token = _vet.set(vet)
-    try:
-        yield
-    finally:
-        _vet.reset(token)
+    return assigned(_vet, vet)
 
 
 def new_weight(init: Any, shape: Shape, dtype: DType, fans: tuple[int, int] = (1, 1)) -> Variable:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from lamella import ops
-from lamella.autograd.variable import Variable, apply, apply_all, converted
+from lamella.autograd.variable import Variable, apply, apply_all
 from lamella.core import checks
-from lamella.core.dtypes import BOOL, Buffer, Shape
+from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ShapeError
 from lamella.core.recording import current_origin
-from lamella.ops._masks import mask_values
+from lamella.ops._masks import as_mask
 from lamella.primitives import steps
 
 ACTIVE, PASSTHROUGH = "active", "passthrough"
@@ -25,9 +25,7 @@ class Mask:
     """
 
     def __init__(self, values: Any, state: str = ACTIVE) -> None:
-        if not isinstance(values, Variable):
-            values = Variable(mask_values(values), dtype=BOOL)
-        self.values: Variable = converted(values, BOOL)
+        self.values = as_mask(values)
         self.state = checks.choice("the mask's state", state, (ACTIVE, PASSTHROUGH))
         #: The axis of the data that holds the steps.
         self.axis = TIME_AXIS

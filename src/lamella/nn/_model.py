@@ -252,8 +252,7 @@ class Model(Layer):
         inputs, raw = self._checked_inputs(x), checks.flag("raw", raw)
         if shortcut and inputs[0].shape != x.shape:  # Images that became flat rows.
             shortcut = None
-        activations = (None,) * len(self.graph.outputs) if raw else self._activations()
-        masks = self._checked_masks(mask, inputs)
+        activations, masks = self._activations(raw), self._checked_masks(mask, inputs)
         return self._named(predict(self, inputs, masks, activations, batch_size, device, shortcut))
 
     def parents_of(self, name: str) -> list[str]:
@@ -362,19 +361,11 @@ class Model(Layer):
         return layer_shards(self, layout, own, checks.integer("batch_size", batch_size, 1))
 
     def _checked_inputs(self, x: Any) -> list[Buffer]:
-        """One NumPy array per input, of the right shape and in whatever dtype it came.
-
-        A flat input also takes its images unfolded.
-        """
+        """One NumPy array per input, of the right shape and in whatever dtype it came."""
         if not self.built and not isinstance(x, Mapping):
             self._build_once([as_numbers(x, "the input").shape[1:]])
-        graph = self.graph
-        inputs = [as_numbers(item, "the input") for item in by_name("x", graph.input_names, x)]
-        for position, (item, values) in enumerate(zip(graph.inputs, inputs, strict=True)):
-            if item.type.image and values.shape[1:] == item.type.image[0]:
-                inputs[position] = values.reshape(len(values), item.type.size)
-        graph.check_batch([values.shape for values in inputs])
-        return inputs
+        given = by_name("x", self.graph.input_names, x)
+        return self.graph.checked_inputs([as_numbers(item, "the input") for item in given])
 
     batch_size_for = staticmethod(batch_size_for)
 
@@ -394,8 +385,9 @@ class Model(Layer):
             found = self.__dict__["_found"] = Inventory(self)
         return found
 
-    def _activations(self) -> tuple[str | None, ...]:
-        names, chosen = self.graph.output_names, self.output_activation
+    def _activations(self, raw: bool = False) -> tuple[str | None, ...]:
+        """What `predict` applies to each output."""
+        names, chosen = self.graph.output_names, None if raw else self.output_activation
         each = by_name("output_activation", names, chosen) if isinstance(chosen, dict) else None
         return tuple(
             None if name is None else checks.choice("output_activation", name, ACTIVATIONS)

@@ -8,10 +8,11 @@ from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.checks import Ints
-from lamella.core.dtypes import FLOAT64, INT64, Buffer, Shape
-from lamella.core.errors import ShapeError, StateError
+from lamella.core.dtypes import FLOAT64, INT64, Buffer
+from lamella.core.errors import StateError
 from lamella.core.execute import call, update
 from lamella.core.op import Copy
+from lamella.nn._axes import check_weight_shape, sample_axes, weight_shape
 from lamella.nn._calling import resolved_mode
 from lamella.nn._init import Init, checked_init, new_weight
 from lamella.nn._layer import Layer
@@ -41,7 +42,6 @@ class BatchNorm(Layer):
     plannable = stepwise = _needs_row_mask = _takes_cell_mask = True
     _needs_packed_steps = False
     input_count = 1
-    _settings = ("momentum", "eps", "overwrite_first", "restart_on_inference", "eps_in_count")
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class BatchNorm(Layer):
         self.init = checked_init(init)
 
     def build(self, shape: SampleShape) -> None:
-        _, units = self._units(shape)
+        units = weight_shape(self.axis, shape)
         self.weight = new_weight(self.init, units, self.dtype)
         self.bias = new_weight(0, units, self.dtype)
         self.running_mean = Variable(shape=units, dtype=self.dtype)
@@ -131,21 +131,6 @@ class BatchNorm(Layer):
             raise StateError("this BatchNorm has not seen a training batch yet")
         return np.array(self._last.read()[row], self.dtype).reshape(self.weight.shape)
 
-    def _units(self, shape: SampleShape) -> tuple[tuple[int, ...], Shape]:
-        axes = tuple(sorted(checks.axes(self.axis, len(shape) + 1)))
-        units = tuple((None, *shape)[axis] or 0 for axis in axes)
-        if not all(units):
-            raise ShapeError(
-                f"axis={self.axis} must name axes of fixed size, not the batch axis 0 or a free "
-                f"length; got samples of shape {shape}"
-            )
-        return axes, units
-
     def _checked_axes(self, shape: SampleShape) -> tuple[int, ...]:
-        axes, units = self._units(shape)
-        if units != self.weight.shape:
-            raise ShapeError(
-                f"it was built for size {self.weight.shape} along axis {self.axis}, "
-                f"got {units} in samples of shape {shape}"
-            )
-        return axes
+        check_weight_shape(self.weight.shape, self.axis, shape)
+        return sample_axes(self.axis, shape)

@@ -23,7 +23,6 @@ class _Pool(Layer):
     plannable = True
     input_count = 1
     wants = "image"
-    _settings = ("kernel", "stride", "padding", "ceil_mode", "count_padding")
 
     def __init__(
         self,

@@ -10,8 +10,9 @@ from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.array import Array
-from lamella.core.dtypes import BOOL, Buffer
-from lamella.nn._calling import all_on
+from lamella.core.dtypes import BOOL, Buffer, DType
+from lamella.core.scoped import assigned
+from lamella.nn._calling import forced_device
 from lamella.nn._mask import Mask
 from lamella.plan.planner import Shortcut
 from lamella.plan.record import StepFunction
@@ -43,12 +44,20 @@ def inference(
         variables = iter([Variable(array) for array in arrays])
         values = [next(variables) for _ in masked]
         given = [next(variables) if present else None for present in masked]
-        with no_grad(), all_on(device):
+        with no_grad(), assigned(forced_device, device):
             outputs, own = model._run_masked(values, given, training=False)
             return [_activated(*each).data for each in zip(outputs, own, activations, strict=True)]
 
     signature = model._signature()
     return None if signature is None else (signature, activations, masked, device), infer
+
+
+def operands(
+    model: Any, inputs: Sequence[Any], masks: Sequence[Buffer | None]
+) -> tuple[list[Any], list[DType]]:
+    """The arguments of `inference`'s function, and the types that it takes them in."""
+    given = [item for item in masks if item is not None]
+    return [*inputs, *given], [model.dtype] * len(inputs) + [BOOL] * len(given)
 
 
 def predict(
@@ -62,8 +71,7 @@ def predict(
 ) -> list[Buffer]:
     """One array for each output, from checked inputs and masks."""
     (key, infer), planner = inference(model, masks, activations, device), model._planner
-    arrays = [*inputs, *(item for item in masks if item is not None)]
-    dtypes = [model.dtype] * len(inputs) + [BOOL] * (len(arrays) - len(inputs))
+    arrays, dtypes = operands(model, inputs, masks)
     count, step = len(inputs[0]), batch_size_for(inputs, batch_size)
     # In a stateful model, a second part would go on from where the first one ended.
     if count <= step or (batch_size is None and model._carries_state()):

@@ -9,7 +9,8 @@ from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ShapeError
 from lamella.core.recording import unrecorded
-from lamella.nn._calling import as_probe, in_mode
+from lamella.core.scoped import assigned
+from lamella.nn._calling import in_mode, probing
 from lamella.nn._masking import mask_scope
 from lamella.nn._symbol import SampleShape
 
@@ -30,7 +31,7 @@ def _probe(layer: Any, shapes: Sequence[SampleShape], length: int) -> tuple[int,
         np.zeros((2, *(length if extent is None else extent for extent in shape)), layer.dtype)
         for shape in shapes
     ]
-    with no_grad(), unrecorded(), as_probe(), mask_scope():
+    with no_grad(), unrecorded(), assigned(probing, True), mask_scope():
         result = in_mode(layer.forward, map(Variable, batches), False, **layer._told_of_batch(2))
     if not isinstance(result, Variable) or result.shape[:1] != (2,):
         raise ShapeError(

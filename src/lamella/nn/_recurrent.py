@@ -29,7 +29,6 @@ class Recurrent(Layer):
     input_count = 1
     wants = SEQUENCE
     _needs_packed_steps = False
-    _settings = ("activation", "gate_activation", "cell_activation", "reverse", "stateful")
 
     def __init__(
         self,

@@ -32,7 +32,6 @@ class Bidirectional(Layer):
     input_count = 1
     wants = SEQUENCE
     _needs_packed_steps = False
-    _settings = ("merge",)
 
     def __init__(
         self,
@@ -100,17 +99,19 @@ class LastStep(Layer):
 
     def __init__(self, *, backward: int | str = "auto", name: str | None = None) -> None:
         super().__init__(name=name)
-        #: The number as given or as found in a graph, and that of the latest call outside one.
+        #: For "auto": the number as found in a graph, and that of the latest call outside one.
         self._counted: int | None = None
         self._latest = 0
         if isinstance(backward, str):
             self.backward: int | str = checks.choice("backward", backward, ["auto"])
         else:
-            self.backward = self._counted = checks.integer("backward", backward, 0)
+            self.backward = checks.integer("backward", backward, 0)
 
     @property
     def backward_features(self) -> int:
         """`backward` as a number."""
+        if not isinstance(self.backward, str):
+            return self.backward
         return self._latest if self._counted is None else self._counted
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
@@ -139,7 +140,7 @@ class LastStep(Layer):
         return super().connect(*parents, name=name, hint=hint)
 
     def _expect(self, given: InputType) -> None:
-        if self._counted is None:
+        if self.backward == "auto" and self._counted is None:
             # Not a change of the layer, which would have its plans recorded again.
             vars(self)["_latest"] = _backward_features(given)
 

@@ -1,5 +1,6 @@
 """Layers that pad, crop, slice and resize."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,10 +27,13 @@ class _Resampling(Layer):
     plannable = True
     input_count = 1
     wants = "image"
-    _fill = 0.0
 
-    def _maps(self, sizes: Shape) -> Sequence[AxisMap]:
-        raise NotImplementedError
+    @property
+    def _fill(self) -> float:
+        return 0.0
+
+    @abstractmethod
+    def _maps(self, sizes: Shape) -> Sequence[AxisMap]: ...
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         def rule(sizes: Shape, _: Any) -> Shape:
@@ -57,7 +61,11 @@ class Pad(_Resampling):
         super().__init__(name=name)
         resizing.sides("padding", padding)
         self.padding, self.mode = padding, mode
-        self.value = self._fill = resizing.padding_value(mode, value)
+        self.value = resizing.padding_value(mode, value)
+
+    @property
+    def _fill(self) -> float:
+        return self.value
 
     def _maps(self, sizes: Shape) -> Sequence[AxisMap]:
         return resizing.padding_maps(sizes, self.padding, self.mode)

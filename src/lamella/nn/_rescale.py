@@ -10,39 +10,28 @@ from lamella.core import checks
 from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ShapeError
 from lamella.nn._init import new_weight
-from lamella.nn._layer import Layer
+from lamella.nn._same_shape import SameShape
 from lamella.nn._symbol import SampleShape
 
 
-class Rescale(Layer):
+class Rescale(SameShape):
     """x * scale + offset. Neither number is trained."""
-
-    plannable = True
-    input_count = 1
-    stepwise = True
 
     def __init__(self, scale: float, *, offset: float = 0.0, name: str | None = None) -> None:
         super().__init__(name=name)
         self.scale = checks.number("scale", scale, -math.inf)
         self.offset = checks.number("offset", offset, -math.inf)
 
-    def output_shape(self, shape: SampleShape) -> SampleShape:
-        return shape
-
     def forward(self, x: Variable) -> Variable:
         scaled = x * self.scale
         return scaled + self.offset if self.offset else scaled
 
 
-class Affine(Layer):
+class Affine(SameShape):
     """x * weight + bias, for arrays that broadcast over one sample as in NumPy.
 
     One value per channel of an image has shape (channels, 1, 1).
     """
-
-    plannable = True
-    input_count = 1
-    stepwise = True
 
     def __init__(
         self,

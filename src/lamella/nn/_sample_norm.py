@@ -1,5 +1,7 @@
 """Layers that normalise within each sample, and so train and predict alike."""
 
+from abc import abstractmethod
+
 from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
@@ -8,7 +10,7 @@ from lamella.nn._axes import check_weight_shape, includes_time, sample_axes, wei
 from lamella.nn._init import Init, checked_init, new_weight
 from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask
-from lamella.nn._plain import _SameShape
+from lamella.nn._same_shape import SameShape
 from lamella.nn._symbol import SampleShape
 from lamella.ops._sample_norm import checked_groups, normalized
 from lamella.primitives import sample_norm
@@ -17,7 +19,6 @@ from lamella.primitives import sample_norm
 class _SampleNorm(Layer):
     plannable = True
     input_count = 1
-    _settings = ("eps",)
     weight: Variable | None = None
     bias: Variable | None = None
 
@@ -43,8 +44,8 @@ class _SampleNorm(Layer):
             check_weight_shape(self.weight.shape, self.axis, shape)
         return shape
 
-    def _op(self, shape: SampleShape) -> sample_norm.SampleNorm:
-        raise NotImplementedError
+    @abstractmethod
+    def _op(self, shape: SampleShape) -> sample_norm.SampleNorm: ...
 
     def _normalized(self, x: Variable, mask: Mask | None) -> Variable:
         op = self._op(self.output_shape(x.shape[1:]))
@@ -107,11 +108,10 @@ class LayerNorm(_SampleNorm):
         return self._normalized(x, mask if includes_time(self.axis, x) else None)
 
 
-class LocalResponseNorm(_SameShape):
+class LocalResponseNorm(SameShape):
     """x / (k + alpha / size * s) ** beta, where s sums x**2 over `size` neighbouring channels."""
 
     wants = "image"
-    _settings = ("size", "alpha", "beta", "k")
 
     def __init__(
         self,

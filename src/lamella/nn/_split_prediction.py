@@ -11,10 +11,11 @@ import numpy as np
 
 from lamella.core import extras
 from lamella.core.array import Spec
-from lamella.core.dtypes import BOOL, Buffer, Shape, as_numbers
+from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FileError, ShapeError
+from lamella.core.sliceable import on_disk, sliceable
 from lamella.nn._graph import by_name
-from lamella.nn._prediction import batch_size_for, inference
+from lamella.nn._prediction import batch_size_for, inference, operands
 from lamella.parallel import replicas, world
 from lamella.parallel.layout import Layout, Parallel, input_space_axes
 from lamella.parallel.planner import ParallelPlanner, Share
@@ -41,41 +42,39 @@ def predict_in_pieces(
         raise ArgumentTypeError(f"parallel takes an lm.Parallel, got {parallel!r}")
     team = world.ALONE if parallel is None else world.team()
     if not model.built:
-        model._checked_inputs(np.broadcast_to(0, x.shape) if hasattr(x, "chunks") else x)
+        model._checked_inputs(np.broadcast_to(0, x.shape) if on_disk(x) else x)
     graph = model.graph
-    inputs = [
-        item if hasattr(item, "chunks") else as_numbers(item, "the input")
-        for item in by_name("x", graph.input_names, x)
-    ]
+    inputs = [sliceable(item, "the input") for item in by_name("x", graph.input_names, x)]
     team.require_same_data(f"the shapes {[item.shape for item in inputs]}")
-    graph.check_batch([item.shape for item in inputs])
+    inputs = graph.checked_inputs(inputs)
     count, masks = len(inputs[0]), model._checked_masks(mask, inputs)
-    shapes = [
-        (count, *shape) for shape in model._output_shapes([item.shape[1:] for item in inputs])
-    ]
-    pieces = _pieces(
-        model,
-        Layout(parallel or Parallel(), model, team.size),
-        team,
-        inputs,
-        masks,
-        shapes,
-        raw,
-        batch_size,
-        device,
-    )
+    samples = model._output_shapes([item.shape[1:] for item in inputs])
+    shapes = [(count, *shape) for shape in samples]
+    layout = Layout(parallel or Parallel(), model, team.size)
+    pieces = _pieces(model, layout, team, inputs, masks, shapes, raw, batch_size, device)
     if isinstance(out, str | os.PathLike):
         _write(Path(out), dict(zip(graph.output_names, shapes, strict=True)), model, team, pieces)
         return None
     if out is None:
         targets = [np.empty(shape, model.dtype) for shape in shapes]
     else:
-        targets = by_name("out", graph.output_names, out)
-        if [getattr(item, "shape", None) for item in targets] != shapes:
-            raise ShapeError(f"out must be a path, or arrays of the shapes {shapes}")
+        targets = _checked_targets(by_name("out", graph.output_names, out), shapes)
     for batch in pieces:
         team.hand_over(batch, partial(_store, targets, "out"), to_all=True)
     return targets if out is None else None
+
+
+def _checked_targets(targets: list[Any], shapes: Sequence[Shape]) -> list[Any]:
+    if [getattr(item, "shape", None) for item in targets] != shapes:
+        raise ShapeError(f"out must be a path, or arrays of the shapes {shapes}")
+    for item in targets:
+        locked = isinstance(item, np.ndarray) and not item.flags.writeable
+        dtype = getattr(item, "dtype", None)
+        if locked or (isinstance(dtype, np.dtype) and dtype.kind != "f"):
+            raise ArgumentError(
+                f"out must be writable and of a float type, got {'read-only ' * locked}{dtype}"
+            )
+    return targets
 
 
 def _write(
@@ -102,10 +101,8 @@ def _pieces(
     device: str | None,
 ) -> Iterator[list[Piece]]:
     """For each batch, this rank's pieces."""
-    activations = (None,) * len(shapes) if raw else model._activations()
-    key, infer = inference(model, masks, activations, device)
-    arrays = [*inputs, *(mask for mask in masks if mask is not None)]
-    dtypes = [model.dtype] * len(inputs) + [BOOL] * (len(arrays) - len(inputs))
+    key, infer = inference(model, masks, model._activations(raw), device)
+    arrays, dtypes = operands(model, inputs, masks)
     axes = [input_space_axes(item) for item in model.graph.inputs] + [()] * len(masks)
     result_axes = [tuple(range(2, len(shape))) for shape in shapes]
     planner, count = ParallelPlanner(layout, team), len(inputs[0])

@@ -250,15 +250,15 @@ def _with_item(holder: Any, path: str, wanted: str, item: Variable) -> Any:
     """An attribute's value, with `item` at the path `wanted` of those that `_unpack` gives."""
     if path == wanted:
         return item
-    if isinstance(holder, dict):
-        return {
-            key: _with_item(each, f"{path}.{key}", wanted, item) for key, each in holder.items()
-        }
-    if type(holder) in (list, tuple):
-        return type(holder)(
-            _with_item(each, f"{path}.{n}", wanted, item) for n, each in enumerate(holder)
-        )
-    return holder
+    if not (wanted.startswith(f"{path}.") and isinstance(holder, dict | list | tuple)):
+        return holder
+    if isinstance(holder, tuple):
+        items = _with_item(list(holder), path, wanted, item)
+        return getattr(type(holder), "_make", type(holder))(items)
+    changed = copy.copy(holder)
+    for key, each in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        changed[key] = _with_item(each, f"{path}.{key}", wanted, item)
+    return changed
 
 
 def _unpack(name: str, value: Any) -> Iterator[tuple[str, Any]]:

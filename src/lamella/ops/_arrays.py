@@ -25,6 +25,15 @@ def as_float(value: Any) -> Variable:
     return converted(variable, common_float(variable.dtype))
 
 
+def as_batch(name: str, value: Any, *, spatial: bool) -> Variable:
+    """Floats with a batch axis and channels, and if `spatial` at least one more axis."""
+    variable = as_float(value)
+    if variable.ndim < 2 + spatial:
+        rest = "*space" if spatial else "..."
+        raise ShapeError(f"{name} wants (batch, channels, {rest}), got shape {variable.shape}")
+    return variable
+
+
 def abs(x: Any) -> Variable:
     return elementwise(each.Absolute(), x)
 

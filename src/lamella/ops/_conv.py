@@ -1,7 +1,6 @@
 """Convolution, transposed convolution and the dense product."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any
 
@@ -9,6 +8,7 @@ from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
+from lamella.core.scoped import assigned
 from lamella.ops._arrays import as_float, as_floats
 from lamella.ops._resample import pad
 from lamella.primitives.conv import ALGORITHMS, Conv, ConvGeometry, ConvTranspose
@@ -18,14 +18,9 @@ from lamella.primitives.window import Padding, Window, sliding_window, transpose
 _precision = ContextVar("lamella_precision", default="float32")
 
 
-@contextmanager
-def products_in(precision: str) -> Iterator[None]:
+def products_in(precision: str) -> AbstractContextManager[None]:
     """Marks the convolutions that are made within. Their gradients follow the mark."""
-    token = _precision.set(precision)
-    try:
-        yield
-    finally:
-        _precision.reset(token)
+    return assigned(_precision, precision)
 
 
 def conv(

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lamella.autograd.variable import Variable, converted
 from lamella.core.dtypes import BOOL, Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 
@@ -19,3 +20,10 @@ def mask_values(given: Any) -> Buffer:
             f"{values[wrong][0]}; from lengths, make it by np.arange(time) < lengths[:, None]"
         )
     return np.asarray(values, BOOL)
+
+
+def as_mask(given: Any) -> Variable:
+    """A boolean Variable. One that is a Variable already is not read, as it may be recorded."""
+    if isinstance(given, Variable):
+        return converted(given, BOOL)
+    return Variable(mask_values(given), dtype=BOOL)

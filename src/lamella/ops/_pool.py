@@ -8,7 +8,7 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ShapeError
-from lamella.ops._arrays import as_float
+from lamella.ops._arrays import as_batch
 from lamella.primitives.pool import AvgPool, MaxPool
 from lamella.primitives.window import Padding, Window, sliding_window
 
@@ -28,7 +28,7 @@ def max_pool(
 
     The first maximum gets the whole gradient, NaN beats every number, and padding never wins.
     """
-    x = _spatial(x)
+    x = as_batch("pooling", x, spatial=True)
     return apply(MaxPool(pooling_window(x.shape[2:], kernel, stride, padding, ceil_mode)), x)
 
 
@@ -42,20 +42,20 @@ def avg_pool(
     count_padding: bool = False,
 ) -> Variable:
     """The mean of each window; with `count_padding`, padded cells count as zeros."""
-    x = _spatial(x)
+    x = as_batch("pooling", x, spatial=True)
     window = pooling_window(x.shape[2:], kernel, stride, padding, ceil_mode)
     return apply(AvgPool(window, checks.flag("count_padding", count_padding)), x)
 
 
 def global_avg_pool(x: Any) -> Variable:
     """(batch, channels, *space) to its mean over space, (batch, channels)."""
-    variable = _spatial(x)
+    variable = as_batch("pooling", x, spatial=True)
     return avg_pool(variable, [max(n, 1) for n in variable.shape[2:]]).reshape(variable.shape[:2])
 
 
 def global_max_pool(x: Any) -> Variable:
     """(batch, channels, *space) to its maximum over space, (batch, channels)."""
-    variable = _spatial(x)
+    variable = as_batch("pooling", x, spatial=True)
     return max_pool(variable, [max(n, 1) for n in variable.shape[2:]]).reshape(variable.shape[:2])
 
 
@@ -75,10 +75,3 @@ def pooling_window(size: Shape, kernel: Any, stride: Any, padding: Any, ceil_mod
     if window.tap_count > max(_ALWAYS_ALLOWED_TAPS, 8 * math.prod(size)):
         raise ShapeError(f"the kernel {window.kernel} is far larger than the input {size}")
     return window
-
-
-def _spatial(x: Any) -> Variable:
-    variable = as_float(x)
-    if variable.ndim < 3:
-        raise ShapeError(f"pooling wants (batch, channels, *space), got shape {variable.shape}")
-    return variable

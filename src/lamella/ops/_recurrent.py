@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamella.autograd.tape import grad_enabled
-from lamella.autograd.variable import Variable, apply, apply_all, as_variable, converted
+from lamella.autograd.variable import Variable, apply, apply_all, as_variable
 from lamella.core import checks
-from lamella.core.dtypes import BOOL
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.ops._arrays import as_float, as_floats
+from lamella.ops._masks import as_mask
 from lamella.primitives.recurrent import LastStep, Recurrence
 from lamella.primitives.recurrent_activations import Activation, ActivationSetting
 from lamella.primitives.recurrent_cells import Cell, GRUCell, LSTMCell, PlainCell
@@ -153,7 +153,7 @@ def _check_shapes(cell: Cell, x: Variable, *others: Any) -> None:
 def _step_mask(mask: Any, x: Variable) -> Variable | None:
     if mask is None:
         return None
-    variable, wanted = converted(as_variable(mask, BOOL), BOOL), (x.shape[0], x.shape[2])
+    variable, wanted = as_mask(mask), (x.shape[0], x.shape[2])
     if variable.shape != wanted:
         raise ShapeError(
             f"the mask for shape {x.shape} must be (batch, time), {wanted}, got {variable.shape}"

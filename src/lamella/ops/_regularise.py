@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from lamella.autograd.variable import Variable, apply, as_variable, converted
+from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.checks import Ints
-from lamella.core.dtypes import BOOL
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.execute import call, feed
-from lamella.ops._arrays import as_float, as_floats
+from lamella.ops._arrays import as_float
+from lamella.ops._masks import as_mask
+from lamella.ops._sample_norm import with_unit_weights
 from lamella.primitives.dropout import DRAW, Dropout, next_draw
 from lamella.primitives.norm import MergeMoments, Moments, Normalize, StoredStatistics
 
@@ -36,19 +35,12 @@ def batch_norm(
     x = as_float(x)
     axes = tuple(sorted(checks.axes(axis, x.ndim)))
     units = tuple(x.shape[position] for position in axes)
-    scale = np.ones(units, x.dtype) if scale is None else scale
-    shift = np.zeros(units, x.dtype) if shift is None else shift
     if (mean is None) != (variance is None):
         raise ArgumentError("batch_norm takes both of mean and variance, or neither")
-    x, scale, shift, mean, variance = as_floats(x, scale, shift, mean, variance)
-    per_unit = {"scale": scale, "shift": shift, "mean": mean, "variance": variance}
-    for name, values in per_unit.items():
-        if values is not None and values.shape != units:
-            raise ShapeError(
-                f"batch_norm of shape {x.shape} along {axes} wants a {name} "
-                f"of shape {units}, got {values.shape}"
-            )
-    eps, mask = checks.number("eps", eps, 0), cell_mask(mask, x)
+    x, scale, shift, mean, variance = with_unit_weights(
+        f"batch_norm along {axes}", x, units, scale, shift, mean=mean, variance=variance
+    )
+    eps, mask = checks.number("eps", eps, 0), _cell_mask(mask, x)
     if mean is None:
         statistics = batch_statistics(x, axes, eps, mask)
     else:
@@ -62,11 +54,11 @@ def batch_statistics(
     return call(MergeMoments(eps), call(Moments(axes), x.data, None if mask is None else mask.data))
 
 
-def cell_mask(mask: Any, x: Variable) -> Variable | None:
+def _cell_mask(mask: Any, x: Variable) -> Variable | None:
     """A (batch, *space) mask, shaped to broadcast over the channels of x."""
     if mask is None:
         return None
-    variable = converted(as_variable(mask, BOOL), BOOL)
+    variable = as_mask(mask)
     wanted = x.shape[:1] + x.shape[2:]
     if x.ndim < 2 or variable.shape != wanted:
         raise ShapeError(

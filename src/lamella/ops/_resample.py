@@ -9,7 +9,7 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.ops._arrays import as_float
+from lamella.ops._arrays import as_batch
 from lamella.primitives import resample
 from lamella.primitives.resample import AxisMap
 from lamella.primitives.window import per_axis
@@ -29,14 +29,14 @@ def pad(x: Any, padding: Sides, mode: str = "zeros", value: float = 0.0) -> Vari
     The mode "zeros" fills them with `value`; "reflect" mirrors about the edge cell; "replicate"
     repeats it; "circular" wraps around, as an azimuthal axis does.
     """
-    x = _spatial("pad", x)
+    x = as_batch("pad", x, spatial=True)
     fill = padding_value(mode, value)
     return resampled(x, 2, padding_maps(x.shape[2:], padding, mode), fill)
 
 
 def crop(x: Any, cropping: Sides) -> Variable:
     """Takes cells off the ends of the spatial axes of x (batch, channels, *space)."""
-    x = _spatial("crop", x)
+    x = as_batch("crop", x, spatial=True)
     return resampled(x, 2, cropping_maps(x.shape[2:], cropping))
 
 
@@ -53,7 +53,7 @@ def upsample(
     "nearest" takes cell floor(i / scale). "linear" interpolates between the cells' centres; with
     `align_corners`, the first and last centres of the input and of the result coincide.
     """
-    x = _spatial("upsample", x)
+    x = as_batch("upsample", x, spatial=True)
     check_upsampling(scale, mode, size, align_corners)
     return resampled(x, 2, upsampling_maps(x.shape[2:], scale, mode, size, align_corners))
 
@@ -141,10 +141,3 @@ def _cells(name: str, value: Any, minimum: int) -> list[int]:
 def _scales(scale: Any, rank: int) -> list[float]:
     factors = scale if checks.is_sequence(scale) else [scale] * rank
     return [checks.number("scale", factor, 0, MOST_CELLS) for factor in factors]
-
-
-def _spatial(name: str, x: Any) -> Variable:
-    variable = as_float(x)
-    if variable.ndim < 3:
-        raise ShapeError(f"{name} wants (batch, channels, *space), got shape {variable.shape}")
-    return variable

@@ -7,8 +7,9 @@ import numpy as np
 from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.checks import Ints
+from lamella.core.dtypes import Shape
 from lamella.core.errors import ShapeError
-from lamella.ops._arrays import as_float, as_floats
+from lamella.ops._arrays import as_batch, as_float, as_floats
 from lamella.ops._resample import MOST_CELLS, resampled
 from lamella.primitives.resample import WindowSum
 from lamella.primitives.sample_norm import GroupNorm, LayerNorm, SampleNorm
@@ -22,7 +23,7 @@ def group_norm(
     Each group of neighbouring channels in each sample has a mean and a biased variance of its own.
     `scale` and `shift` have one value per channel.
     """
-    x = _with_channels("group_norm", x)
+    x = as_batch("group_norm", x, spatial=False)
     op = GroupNorm(checks.number("eps", eps, 0), checked_groups(groups, x.shape[1]))
     return normalized(op, x, scale, shift)
 
@@ -46,7 +47,7 @@ def local_response_norm(
 
     An even window has its spare channel above, as in ONNX.
     """
-    x = _with_channels("local_response_norm", x)
+    x = as_batch("local_response_norm", x, spatial=False)
     size, channels = checks.integer("size", size, 1, MOST_CELLS), x.shape[1]
     squares = resampled(x * x, 1, [WindowSum(channels, channels, (size - 1) // 2, size // 2)])
     base = squares * (checks.number("alpha", alpha, 0) / size) + checks.number("k", k, 0)
@@ -64,20 +65,23 @@ def checked_groups(groups: Any, channels: int) -> int:
 def normalized(
     op: SampleNorm, x: Variable, scale: Any, shift: Any, mask: Variable | None = None
 ) -> Variable:
-    wanted = tuple(x.shape[axis] for axis in op.weight_axes())
-    scale = np.ones(wanted, x.dtype) if scale is None else scale
-    shift = np.zeros(wanted, x.dtype) if shift is None else shift
-    x, scale, shift = as_floats(x, scale, shift)
-    for name, values in (("scale", scale), ("shift", shift)):
-        if values.shape != wanted:
+    units = tuple(x.shape[axis] for axis in op.weight_axes())
+    return apply(op, *with_unit_weights(op.name, x, units, scale, shift), mask)
+
+
+def with_unit_weights(
+    name: str, x: Variable, units: Shape, scale: Any, shift: Any, **others: Any
+) -> list[Any]:
+    """x and a norm's arrays of shape `units`, in one type. Scale defaults to 1, and shift to 0."""
+    arrays = {
+        "scale": np.ones(units, x.dtype) if scale is None else scale,
+        "shift": np.zeros(units, x.dtype) if shift is None else shift,
+        **others,
+    }
+    floats = as_floats(x, *arrays.values())
+    for label, values in zip(arrays, floats[1:], strict=True):
+        if values is not None and values.shape != units:
             raise ShapeError(
-                f"{op.name} of shape {x.shape} wants a {name} of shape {wanted}, got {values.shape}"
+                f"{name} of shape {x.shape} wants a {label} of shape {units}, got {values.shape}"
             )
-    return apply(op, x, scale, shift, mask)
-
-
-def _with_channels(name: str, x: Any) -> Variable:
-    variable = as_float(x)
-    if variable.ndim < 2:
-        raise ShapeError(f"{name} wants (batch, channels, ...), got shape {variable.shape}")
-    return variable
+    return floats

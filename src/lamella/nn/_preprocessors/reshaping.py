@@ -114,8 +114,6 @@ class Reshape(Preprocessor):
     Without a shape it takes that of its hint: `Reshape()(x, hint=encoded)`.
     """
 
-    _settings = ("shape",)
-
     def __init__(self, shape: Ints | None = None, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self.shape = None if shape is None else checks.integers("each extent of shape", shape, -1)

@@ -1,6 +1,7 @@
 """What all transforms share: chosen columns, fitted state, and the way to their data."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
@@ -110,15 +111,15 @@ class Transform(Layer):
     def _make_state(self, features: int) -> None:
         """Makes the Variables, with values that leave a column as it is."""
 
+    @abstractmethod
     def _fit(self, pieces: Pieces) -> None:
         """Ends in `_store`. `pieces` holds the chosen columns alone."""
-        raise NotImplementedError
 
-    def _map(self, x: Variable) -> Variable:
-        raise NotImplementedError
+    @abstractmethod
+    def _map(self, x: Variable) -> Variable: ...
 
-    def _unmap(self, y: Variable) -> Variable:
-        raise NotImplementedError
+    @abstractmethod
+    def _unmap(self, y: Variable) -> Variable: ...
 
     def _inside_domain(self, x: Variable, mask: Mask | None) -> Variable:
         """For a map that padding could send out of the finite numbers."""

@@ -10,6 +10,7 @@ from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
 from lamella.core.dtypes import BOOL, as_numbers
 from lamella.core.errors import ArgumentError
+from lamella.core.scoped import assigned
 from lamella.nn._graph import by_name
 from lamella.nn._model import Model
 from lamella.nn._transforms.base import Batch, Reached, Transform, checked_batch, seeking
@@ -51,14 +52,11 @@ def _run(model: Model, batch: Any) -> Reached | None:
         None if mask is None else Variable(mask, dtype=BOOL)
         for mask in model._checked_masks(batch.mask, arrays)
     ]
-    token = seeking.set(True)
     try:
-        with no_grad():
+        with no_grad(), assigned(seeking, True):
             model._run_masked(inputs, masks, training=False)
     except Reached as reached:
         return reached.with_traceback(None)
-    finally:
-        seeking.reset(token)
     return None
 
 

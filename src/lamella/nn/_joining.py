@@ -1,4 +1,4 @@
-"""Layers with neither weights nor a window."""
+"""Layers that join inputs without broadcasting."""
 
 import functools
 import operator
@@ -10,48 +10,10 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn._calling import resolved_mode
 from lamella.nn._layer import Layer
 from lamella.nn._mask import TIME_AXIS, Mask
 from lamella.nn._masking import Masks, aligned, common_mask, note_masks
 from lamella.nn._symbol import SampleShape
-from lamella.ops._arrays import as_float
-from lamella.ops._regularise import dropout_with
-
-
-class _SameShape(Layer):
-    plannable = stepwise = True
-    input_count = 1
-
-    def output_shape(self, shape: SampleShape) -> SampleShape:
-        return shape
-
-
-class ReLU(_SameShape):
-    def forward(self, x: Variable) -> Variable:
-        return ops.relu(x)
-
-
-class Dropout(_SameShape):
-    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""
-
-    _settings = ("p",)
-
-    def __init__(self, p: float = 0.5, *, name: str | None = None) -> None:
-        super().__init__(name=name)
-        self._p = checks.number("the dropout probability", p, 0, 1)
-
-    @property
-    def p(self) -> float:
-        """It can be changed between steps: a replay asks for it every time."""
-        return self._p
-
-    @p.setter
-    def p(self, value: float) -> None:
-        self.__dict__["_p"] = checks.number("the dropout probability", value, 0, 1)
-
-    def forward(self, x: Variable, training: bool | None = None) -> Variable:
-        return dropout_with(as_float(x), lambda: self.p) if resolved_mode(training) else x
 
 
 class Add(Layer):

@@ -1,0 +1,43 @@
+"""Dropout, of elements and of whole channels."""
+
+import numpy as np
+
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.nn._calling import resolved_mode
+from lamella.nn._same_shape import SameShape
+from lamella.ops._arrays import as_float
+from lamella.ops._regularise import dropout_with
+from lamella.primitives.reduce import reduced_shape
+
+
+class Dropout(SameShape):
+    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""
+
+    def __init__(self, p: float = 0.5, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self._p = checks.number("the dropout probability", p, 0, 1)
+
+    @property
+    def p(self) -> float:
+        """It can be changed between steps: a replay asks for it every time."""
+        return self._p
+
+    @p.setter
+    def p(self, value: float) -> None:
+        self.__dict__["_p"] = checks.number("the dropout probability", value, 0, 1)
+
+    def forward(self, x: Variable, training: bool | None = None) -> Variable:
+        return dropout_with(as_float(x), lambda: self.p) if resolved_mode(training) else x
+
+
+class ChannelDropout(Dropout):
+    """In training, zeroes each channel of each sample with probability `p`, and scales the rest."""
+
+    wants = "image"
+
+    def forward(self, x: Variable, training: bool | None = None) -> Variable:
+        if not resolved_mode(training):
+            return x
+        ones = np.ones(reduced_shape(x.shape, tuple(range(2, x.ndim))), self.dtype)
+        return x * super().forward(Variable(ones), True)

@@ -18,7 +18,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true, toc_depth: 2 }
 
-hooks: [tools/docs_hooks.py]
+hooks: [tools/docs_hooks.py, tools/docs_reference.py]
 
 plugins:
   - search
@@ -28,9 +28,11 @@ plugins:
           paths: [src] # The source is read, not imported, so nothing need be compiled.
           options:
             docstring_style: null
+            extensions: [tools/docs_reference.py]
             filters: ["!^_"]
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
             show_if_no_docstring: true
             show_root_toc_entry: false
             show_signature_annotations: true
@@ -74,5 +76,6 @@ nav:
       - api/callbacks.md
       - api/metrics.md
       - api/models.md
+      - api/formats.md
       - api/sklearn.md
   - Changing it: [architecture.md, CONTRIBUTING.md]

@@ -1,9 +1,9 @@
 """The commands of docs/tutorial.md, as they stand there."""
 
-import re
 import shutil
 from pathlib import Path
 
+import manual
 import numpy as np
 import onnxruntime
 import pytest
@@ -13,14 +13,13 @@ from sklearn.metrics import roc_auc_score
 
 import lamella as lm
 
-ROOT = Path(__file__).parents[1]
-
 
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "tests/data/events.root", ".")
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
-    for line in "".join(blocks).replace("\\\n", "").splitlines():
+    shutil.copy(manual.ROOT / "tests/data/events.root", ".")
+    languages, scripts = zip(*manual.blocks("docs/tutorial.md"), strict=True)
+    assert set(languages) == {"sh"}
+    for line in manual.commands("".join(scripts)):
         unread = line.startswith("lamella train") and not line.endswith("runs/both")
         run(line.removeprefix("lamella ") + " --no-report" * unread)
 

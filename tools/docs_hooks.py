@@ -1,4 +1,4 @@
-"""Gives mkdocs what lies outside docs/, so that the same links work there and in a checkout."""
+"""Makes pages that are written for a checkout work in mkdocs, with what lies outside docs/."""
 
 import os
 import re
@@ -10,6 +10,8 @@ ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
 PAGES_AT_THE_ROOT = {"README.md": "index.md", "CONTRIBUTING.md": "CONTRIBUTING.md"}
 RELATIVE_LINK = re.compile(r"(?<=\]\()[\w./-]+(?=[#)])")
+TABLE_ROW = re.compile(r"^\|.*", re.MULTILINE)
+CODE = re.compile(r"(`+).+?\1")
 
 
 def place(path):
@@ -38,4 +40,9 @@ def on_page_markdown(markdown, page, **_):
             return link[0]  # For mkdocs to report.
         return os.path.relpath(DOCS / place(target), (DOCS / place(source)).parent)
 
-    return RELATIVE_LINK.sub(moved, markdown)
+    return TABLE_ROW.sub(with_plain_bars, RELATIVE_LINK.sub(moved, markdown))
+
+
+def with_plain_bars(row):
+    """GitHub needs a backslash before a bar in a table's code, and mkdocs would print it."""
+    return CODE.sub(lambda code: code[0].replace("\\|", "|"), row[0])

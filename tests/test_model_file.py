@@ -417,6 +417,8 @@ def test_foreign_files(path, content, message):
         (lambda graph: graph.layers[1].settings.update(features=10**8), "weights .* file lacks"),
         (lambda graph: graph.layers[1].settings.update(features=10**30), "cannot allocate"),
         (lambda graph: graph.layers[1].settings.update(features={"op": "__class__"}), "newer"),
+        (lambda graph: graph.layers[1].settings.update(rank=None), "setting 'rank'.*newer"),
+        (lambda graph: graph.layers[0].settings.update(rank=2), "setting 'rank'.*newer"),
         (lambda graph: graph.layers[1].variables.update(forward="dense_1.bias"), "'forward'"),
         (lambda graph: graph.layers[1].variables.pop("bias"), "bias"),
         (lambda graph: setattr(graph.layers[1], "type", "os.system"), "'os.system'"),

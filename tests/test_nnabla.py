@@ -150,8 +150,11 @@ def test_the_executor_or_the_user_picks_the_network(tmp_path):
 
 
 def test_a_network_for_training_says_so(tmp_path):
-    with pytest.warns(UserWarning, match="BatchNormalization_1 by each batch's statistics"):
+    with pytest.warns(
+        UserWarning, match="BatchNormalization_1 by each batch's statistics"
+    ) as caught:
         load(tmp_path, edited("lenet_bn", ("axes: 1", "axes: 1 batch_stat: true")))
+    assert caught[0].filename == __file__
 
 
 def test_one_error_names_all_that_is_unknown(tmp_path):

@@ -330,6 +330,24 @@ def test_a_float64_model_is_written_in_float32(path):
     assert_agree(runtime_answers(path, x := normal(2, 2, 5))[0], model.predict(x))
 
 
+@pytest.mark.parametrize(
+    ("make", "settings"),
+    [
+        (lambda: nn.Rescale(0.5), {"scale": 2, "offset": 1}),
+        (nn.LeakyReLU, {"slope": 2}),
+        (nn.HardSigmoid, {"slope": 1, "offset": 0}),
+        (nn.BatchNorm, {"momentum": 1, "eps": 1}),
+        (lambda: nn.LocalResponseNorm(2), {"k": 2, "beta": 1}),
+    ],
+)
+def test_settings_that_were_changed_to_whole_numbers(make, settings, path):
+    model = nn.Sequential(nn.Input((2, 5)), make())
+    for name, value in settings.items():
+        setattr(model[0], name, value)
+    lm.save(model, path)
+    assert_agree(runtime_answers(path, x := normal(2, 2, 5))[0], model.predict(x))
+
+
 class Doubled(nn.ReLU):
     def forward(self, x):
         return 2 * super().forward(x)

@@ -17,6 +17,8 @@ MODULES = [
     "lamella",
     "lamella.data",
     "lamella.formats",
+    "lamella.formats.lbann",
+    "lamella.formats.tmva.options",
     "lamella.models",
     "lamella.nn",
     "lamella.ops",
@@ -78,6 +80,15 @@ def names():
             yield path + (signature(value) if callable(value) else "")
 
 
+def file_options():
+    """Those that `load` and `save` hand on to a format."""
+    for name in ("dl4j", "lbann", "nnabla", "onnx", "tmva"):
+        package = importlib.import_module(f"lamella.formats.{name}")
+        for title, function in (("load", "read"), ("save", "files")):
+            if hasattr(package, function):
+                yield f"lamella.{title}, for {name}: {signature(getattr(package, function))}"
+
+
 def flags():
     group = typer.main.get_command(app)
     commands = {f"lamella {name}": command for name, command in group.commands.items()}
@@ -90,7 +101,7 @@ def flags():
 
 
 def surface():
-    return [*names(), *flags()]
+    return [*names(), *file_options(), *flags()]
 
 
 def test_the_surface_is_the_listed_one():

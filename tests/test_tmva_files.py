@@ -288,5 +288,6 @@ def test_a_mutated_file_is_refused_or_works(name):
 def test_a_signal_that_is_class_0_is_warned_of():
     model, _ = arbitrary("dense", "binary")
     model.class_names = ("Signal", "Background")
-    with pytest.warns(UserWarning, match="probability of 'Background'"):
-        tmva.check(model)
+    with pytest.warns(UserWarning, match="probability of 'Background'") as caught:
+        check_exportable(model, "tmva")
+    assert caught[0].filename == __file__

@@ -77,7 +77,7 @@ def test_phases():
         3,
     )
     first, second = booking.phases
-    assert (first.optimizer.momentum, first.batch_size, first.weight_decay) == (0.9, 100, 0)
+    assert (first.optimizer.momentum, first.batch_size) == (0.9, 100)
     assert (second.optimizer.rho, second.optimizer.momentum, second.epochs) == (0.5, 0.3, 3)
     assert booking.validation == 100
     layers = booking.model.layers
@@ -86,7 +86,7 @@ def test_phases():
     assert (layers[0].p, layers[4].p) == (0.1, 0)
 
 
-@pytest.mark.parametrize(("word", "slope"), [("L1", np.sign), ("L2", lambda w: 2 * w)])
+@pytest.mark.parametrize(("word", "slope"), [("L1", np.sign), ("L2", lambda w: 2 * w), ("None", np.zeros_like)])
 def test_the_penalty_is_on_dense_weights_alone(word, slope):
     strategy = f"Optimizer=SGD,LearningRate=1,Regularization={word},WeightDecay=0.01"
     booking = book(f"Layout=4,BNORM,LINEAR:TrainingStrategy={strategy}", 3)

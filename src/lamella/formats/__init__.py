@@ -54,7 +54,7 @@ def save(model: Layer, path: PathLike, **options: Any) -> None:
 
 
 def load(
-    path: PathLike, layers: Iterable[type[Layer]] = (), *, input_shape: Any = None, **options: Any
+    path: PathLike, *, layers: Iterable[type[Layer]] = (), input_shape: Any = None, **options: Any
 ) -> Any:
     """The model in a Lamella, ONNX, TMVA, nnabla, Deeplearning4j or LBANN file of any name.
 

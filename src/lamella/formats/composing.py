@@ -16,6 +16,9 @@ from lamella.formats.importing import Builder
 from lamella.formats.refusals import UnsupportedError
 from lamella.nn._symbol import SampleShape
 
+#: The alpha and the scale of `nn.SELU`.
+SELU = (1.6732632423543772, 1.0507009873554805)
+
 
 @dataclass
 class NamedWeights:
@@ -72,6 +75,17 @@ def summed_pool(builder: Builder, x: nn.Symbol, kernel: Sequence[int], **options
     return builder.add(nn.Rescale(math.prod(kernel)), mean)
 
 
+def is_selu(alpha: float, scale: float) -> bool:
+    """Whether these are its numbers, as far as float32 holds them."""
+    return bool(np.allclose((alpha, scale), SELU, 2e-7, 0))
+
+
+def merge_for(kind: type[nn.Layer], *parents: nn.Symbol) -> nn.Layer:
+    """A sum that broadcasts nothing is a plain `Add`, as it would be in a model written here."""
+    plain = kind is nn.BroadcastAdd and len({x.shape for x in parents}) == 1
+    return nn.Add() if plain else kind()
+
+
 def check_inputs(inputs: Sequence[Any], *counts: int) -> None:
     if len(inputs) not in counts:
         raise FormatError(f"it takes {' or '.join(map(str, counts))} inputs, got {len(inputs)}")
@@ -103,4 +117,5 @@ def given_shapes(input_shape: Any, names: Sequence[str]) -> dict[str, SampleShap
             for extent in (shape if checks.is_sequence(shape) else [shape])
         )
         for name, shape in input_shape.items()
+        if shape is not None
     }

@@ -15,8 +15,6 @@ from lamella.formats.refusals import Refusals, UnsupportedError
 from lamella.nn._graph import _ordered_calls
 from lamella.nn._init import weights_vetted
 
-#: Weights that a file may ask for without holding their values.
-MOST_UNSTORED_WEIGHTS = 2**28
 # Beside its stored weights, a layer may make a bias or statistics that the file leaves out.
 _ALLOWANCE_PER_STORED_WEIGHT = 8
 
@@ -64,8 +62,8 @@ class Builder:
             self._unstored += 0 if arrays else size
             if arrays and size > _ALLOWANCE_PER_STORED_WEIGHT * stored:
                 raise FormatError(f"it needs weights {shape}, but the file has {stored} numbers")
-            if self._unstored > MOST_UNSTORED_WEIGHTS:
-                raise FormatError(f"weights {shape} pass the limit of {MOST_UNSTORED_WEIGHTS:,}")
+            if self._unstored > (most := limits.MAX_UNSTORED_WEIGHTS):
+                raise FormatError(f"weights {shape} pass the limit of {most:,}")
 
         with weights_vetted(vet):
             symbol = layer.connect(*parents)
@@ -163,15 +161,11 @@ class Builder:
         return list(result) if len(node.outputs) > 1 else [result]
 
     def _free_name(self, name: str) -> str:
-        chosen = _legal(name)
+        chosen = name.replace(".", "_") or "unnamed"
         while chosen in self._names:
             chosen = f"{chosen}_{len(self._names)}"
         self._names.add(chosen)
         return chosen
-
-
-def _legal(name: str) -> str:
-    return name.replace(".", "_") or "unnamed"
 
 
 def _without_activation(symbol: nn.Symbol) -> tuple[nn.Symbol, str | None]:

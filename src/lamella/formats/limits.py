@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO
 
 from lamella.core.errors import FormatError
+from lamella.core.paths import file_errors
 
 #: The bytes of a file, or of all that is unpacked from an archive.
 MAX_BYTES = 2**32
@@ -17,6 +18,8 @@ MAX_BYTES = 2**32
 MAX_TEXT_BYTES = 2**28
 #: The elements of one weight, or of one sample's value at any layer.
 MAX_ELEMENTS = 2**30
+#: The weights that a file may ask for without holding their values.
+MAX_UNSTORED_WEIGHTS = 2**28
 MAX_AXES = 8
 MAX_LAYERS = 10_000
 MAX_NESTING = 64
@@ -61,10 +64,11 @@ def size_of(stream: BinaryIO) -> int:
     return size
 
 
-def read_whole(stream: BinaryIO, limit: int = MAX_BYTES) -> bytes:
-    size = size_of(stream)
-    check_count("bytes", size, limit)
-    return stream.read(size)
+def read_whole(path: Path, limit: int = MAX_BYTES) -> bytes:
+    with file_errors("read", path), path.open("rb") as stream:
+        size = size_of(stream)
+        check_count("bytes", size, limit)
+        return stream.read(size)
 
 
 def as_text(what: str, content: bytes) -> str:
@@ -98,10 +102,6 @@ def side_file(folder: Path, name: str) -> Path:
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise FormatError(f"it needs the file {name!r}, which is not in {folder}")
     return path
-
-
-def is_zip(start: bytes) -> bool:
-    return start.startswith(b"PK\x03\x04")
 
 
 class Archive:

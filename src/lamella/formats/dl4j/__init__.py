@@ -1,17 +1,17 @@
 """Reading Deeplearning4j's model zips; docs/formats/dl4j.md says what is supported."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from lamella import nn
 from lamella.core import checks
-from lamella.core.paths import PathLike, as_path, file_errors
+from lamella.core.paths import PathLike, as_path
 from lamella.formats import limits
 from lamella.formats.dl4j import nd4j, normalizers
 from lamella.formats.dl4j.assembling import assemble
 from lamella.formats.dl4j.configuration import parse_network
+from lamella.formats.notices import warn
 
 
 def read(
@@ -38,15 +38,12 @@ def read(
         own = normalizer is True and "normalizer.bin" in archive.names
         content = archive.read("normalizer.bin") if own else None
     if normalizer is True and not own and "preprocessor.bin" in archive.names:
-        warnings.warn(
+        warn(
             "preprocessor.bin is a Java object, which is never read: the model takes values that "
-            "are normalised already. normalizer=False silences this",
-            stacklevel=3,
+            "are normalised already. normalizer=False silences this"
         )
     if not isinstance(normalizer, bool):
-        beside = as_path(normalizer)
-        with file_errors("read", beside), beside.open("rb") as stream:
-            content = limits.read_whole(stream)
+        content = limits.read_whole(as_path(normalizer))
     scaling = normalizers.Normalizer() if content is None else normalizers.parse(content)
     ignored = [ignore] if isinstance(ignore, str) else checks.listed(ignore)
     return assemble(

@@ -1,6 +1,5 @@
 """From a network's vertices, parameters and normalizer to a model."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
@@ -17,6 +16,7 @@ from lamella.formats.dl4j.normalizers import Normalizer, Scaler
 from lamella.formats.dl4j.preprocessors import preprocess
 from lamella.formats.dl4j.vertices import VERTICES
 from lamella.formats.importing import Builder, Node
+from lamella.formats.notices import warn
 
 
 def assemble(
@@ -58,7 +58,7 @@ def assemble(
     model = context.builder.model(inputs, _outputs(context, network, normalizer))
     model.graph.lengths_declared = exact
     for text, names in context.remarks.items():
-        warnings.warn(f"layers {', '.join(dict.fromkeys(names))}: {text}", stacklevel=4)
+        warn(f"layers {', '.join(dict.fromkeys(names))}: {text}")
     return model
 
 

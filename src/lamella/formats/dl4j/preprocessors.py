@@ -93,8 +93,7 @@ def _permute(context: Context, settings: Settings, x: Value) -> Value:
 
 
 def _reshape(context: Context, settings: Settings, x: Value) -> Value:
-    settings.skip("miniBatchSize")
-    settings.skip("inputShape")
+    settings.skip("miniBatchSize", "inputShape")
     return reshaped_to(context, x, sample_shape(settings, "targetShape"))
 
 

@@ -16,6 +16,7 @@ from lamella.formats.dl4j.context import Context, Value
 from lamella.formats.refusals import UnsupportedError
 
 _MODES = ("Truncate", "Strict", "Same", "Causal")
+_FAR_APART = "mode Same with a stride far beyond the kernel is not supported"
 _POOLS = ("MAX", "AVG", "SUM", "PNORM")
 # Keeps the root in a p-norm, whose slope at zero is infinite, from giving NaN gradients.
 _TINY = float(np.finfo(np.float32).tiny)
@@ -45,7 +46,7 @@ def _sliding(settings: Settings, x: Value) -> tuple[tuple[int, ...], dict[str, A
     if mode == "Same":
         # Where windows are this far apart, DL4J's padding turns negative, and it skips cells.
         if any((stride if n is None else (n - 1) % stride + 1) - e > 1 for n, e, stride in axes):
-            raise UnsupportedError("mode Same with a stride far beyond the kernel is not supported")
+            raise UnsupportedError(_FAR_APART)
         options["padding"] = "same"
     elif mode == "Causal":
         options["padding"] = "causal"
@@ -106,11 +107,9 @@ def deconvolution(context: Context, settings: Settings, x: Value) -> Value:
     inputs, outputs = settings.integer("nin"), settings.integer("nout")
     kernel, mode, options = _window(settings, 2)
     if mode == "Same":
-        spare = [e - s for e, s in zip(_spans(kernel, options), options["stride"], strict=True)]
-        if min(spare) < -1:
-            raise UnsupportedError("mode Same with a stride far beyond the kernel is not supported")
-        options["padding"] = tuple((max(n, 0) // 2, (max(n, 0) + 1) // 2) for n in spare)
-        options["output_padding"] = tuple(int(n < 0) for n in spare)
+        if any(s - e > 1 for e, s in zip(_spans(kernel, options), options["stride"], strict=True)):
+            raise UnsupportedError(_FAR_APART)
+        options["padding"] = "same"
     bias = context.take_bias(settings, outputs)
     layer = nn.ConvTranspose(outputs, kernel, bias=bias is not None, **options)
     y = context.add(layer, x.symbol, weight=context.take(inputs, outputs, *kernel), bias=bias)

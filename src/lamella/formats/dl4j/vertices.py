@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from lamella import nn
 from lamella.core import checks
-from lamella.formats.composing import check_inputs, moved, unary
+from lamella.formats.composing import check_inputs, merge_for, moved, unary
 from lamella.formats.dl4j.configuration import Settings
 from lamella.formats.dl4j.context import Context, Value
 from lamella.formats.dl4j.preprocessors import preprocess, reshaped_to
@@ -12,7 +12,7 @@ from lamella.formats.refusals import UnsupportedError
 
 Converter = Callable[..., Value]
 
-_OPERATIONS = {
+_OPERATIONS: dict[str, type[nn.Layer]] = {
     "Add": nn.BroadcastAdd,
     "Subtract": nn.Subtract,
     "Product": nn.Multiply,
@@ -42,8 +42,7 @@ def _merge(context: Context, settings: Settings, *inputs: Value) -> Value:
 def _elementwise(context: Context, settings: Settings, *inputs: Value) -> Value:
     operation = checks.choice("op", settings.get("op"), _OPERATIONS)
     symbols, last = _aligned(context, inputs)
-    plain = operation == "Add" and len({x.shape for x in symbols}) == 1
-    return Value(context.add(nn.Add() if plain else _OPERATIONS[operation](), *symbols), last)
+    return Value(context.add(merge_for(_OPERATIONS[operation], *symbols), *symbols), last)
 
 
 def _subset(context: Context, settings: Settings, x: Value) -> Value:

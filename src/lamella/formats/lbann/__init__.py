@@ -11,7 +11,7 @@ from lamella.formats.lbann.objective import training
 from lamella.formats.lbann.strategy import parallel
 from lamella.optim import Optimizer
 
-__all__ = ["check", "files", "parallel", "read", "training"]
+__all__ = ["parallel", "training"]
 
 
 def read(path: Path, *, input_shape: Any = None, weights: PathLike | None = None) -> nn.Model:

@@ -12,6 +12,8 @@ from lamella.formats.protobuf import Message
 
 #: A layer's fields that say where and in what precision LBANN runs it.
 PLACEMENT = ("data_layout", "device_allocation", "datatype", "grid_tag", "parallel_strategy")
+#: The layers that only hand their input on.
+PASSING = ("identity", "split", "dummy", "evaluation")
 OPERATOR_URL = "type.googleapis.com/lbann_data.{}Operator"
 
 _COMMON = ("name", "parents", "children", "weights", "hint_layer", "freeze", *PLACEMENT)
@@ -45,8 +47,7 @@ def kept_by(model: nn.Model) -> dict[str, Any]:
 
 
 def read_text(path: Path) -> str:
-    with path.open("rb") as stream:
-        return limits.as_text("it", limits.read_whole(stream, limits.MAX_TEXT_BYTES))
+    return limits.as_text("it", limits.read_whole(path, limits.MAX_TEXT_BYTES))
 
 
 def names(message: Message, key: str) -> list[str]:

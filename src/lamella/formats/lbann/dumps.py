@@ -9,7 +9,6 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.core.paths import file_errors
 from lamella.formats import limits
 
 SUFFIXES = {"text": ".txt", "binary": ".bin"}
@@ -20,8 +19,7 @@ _READ_SUFFIXES = (".bin", ".txt", "_rank0.bin")
 def read(folder: Path, name: str, shape: tuple[int, int]) -> Buffer:
     found = [name + end for end in _READ_SUFFIXES if os.path.lexists(folder / (name + end))]
     path = limits.side_file(folder, found[0] if found else f"{name}.txt")
-    with file_errors("read", path), path.open("rb") as stream:
-        content = limits.read_whole(stream)
+    content = limits.read_whole(path)
     matrix = _binary(content, shape) if path.suffix == ".bin" else _text(path.name, content)
     if matrix is None or matrix.shape != shape:
         parts = "; weights divided among ranks are not supported" if "_rank0" in path.name else ""

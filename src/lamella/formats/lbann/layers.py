@@ -14,7 +14,7 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import FormatError
 from lamella.formats.composing import check_inputs, fixed, reshaped, unary
 from lamella.formats.importing import Builder
-from lamella.formats.lbann.description import Layer, numbers
+from lamella.formats.lbann.description import PASSING, Layer, numbers
 from lamella.formats.lbann.weights import Slot, Store
 from lamella.formats.protobuf import Message
 from lamella.nn._symbol import SampleShape
@@ -306,5 +306,5 @@ LAYERS: dict[str, Converter] = {
     "concatenation": _concatenation,
     "slice": unary(_slice),
     "reshape": unary(_reshape),
-    **dict.fromkeys(("identity", "split", "dummy", "evaluation"), unary(_unchanged)),
+    **dict.fromkeys(PASSING, unary(_unchanged)),
 }

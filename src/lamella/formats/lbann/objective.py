@@ -9,7 +9,7 @@ import numpy as np
 from lamella import nn, ops, optim
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
-from lamella.core.paths import PathLike, as_path, file_errors
+from lamella.core.paths import PathLike, as_path
 from lamella.formats import protobuf
 from lamella.formats.lbann.description import kept_by, read_text
 
@@ -60,8 +60,7 @@ def training(
     block = kept["file"].get("optimizer")
     if optimizer is not None and not isinstance(optimizer, optim.Optimizer):
         path = as_path(optimizer)
-        with file_errors("read", path):
-            block = protobuf.from_text(str(path), read_text(path)).message("optimizer").plain()
+        block = protobuf.from_text(str(path), read_text(path)).message("optimizer").plain()
         if not block:
             raise FormatError(f"{path} holds no optimizer")
     if not isinstance(optimizer, optim.Optimizer):

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from lamella.formats.lbann.description import Layer, names, plain_fields
 from lamella.formats.lbann.layers import KEPT_OPTIONS, LAYERS, Context
 from lamella.formats.lbann.roles import Roles, Score
 from lamella.formats.lbann.weights import Store
+from lamella.formats.notices import warn
 from lamella.formats.protobuf import Message
 from lamella.nn._wiring import ordered
 
@@ -44,7 +44,7 @@ def build(text: str, input_shape: Any, folder: Path, dumped: Path | None) -> nn.
     store.end_rehearsal()
     model = _model(file, roles, nodes, input_shape, store)
     if roles.left_out:
-        warnings.warn(f"the metrics {', '.join(roles.left_out)} are left out", stacklevel=4)
+        warn(f"the metrics {', '.join(roles.left_out)} are left out")
     return model
 
 
@@ -200,17 +200,13 @@ def _objective(model: Message, roles: Roles, outputs: dict[str, str], store: Sto
         _score(roles.scores[item.text("layer")], outputs) | {"scale_factor": _scale_factor(item)}
         for item in objective.messages("layer_term")
     ]
-    penalties = [
+    penalties: list[dict[str, Any]] = [
         {"scale_factor": _scale_factor(item), "weights": names(item, "weights")}
         for item in objective.messages("l2_weight_regularization")
     ]
     if unknown := objective.unread():
         raise FormatError(f"the terms {', '.join(unknown)} of its objective are not supported")
-    listed = [
-        name
-        for item in objective.messages("l2_weight_regularization")
-        for name in names(item, "weights")
-    ]
+    listed = [name for penalty in penalties for name in penalty["weights"]]
     if missing := [name for name in listed if name not in store.used]:
         raise FormatError(f"its objective names the weights {missing[0]!r}, which no layer has")
     metrics = [

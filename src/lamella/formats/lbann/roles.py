@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from lamella.core.errors import FormatError
-from lamella.formats.lbann.description import Layer
+from lamella.formats.lbann.description import PASSING, Layer
 from lamella.formats.protobuf import Message
 
 LOSSES = (
@@ -19,7 +19,6 @@ LOSSES = (
     "sigmoid_binary_cross_entropy",
 )
 SCORES = (*LOSSES, "categorical_accuracy", "top_k_categorical_accuracy")
-_PASSING = ("identity", "split", "dummy", "evaluation")
 # These give each child a value of its own.
 _DIVIDING = ("slice", "cross_grid_sum_slice")
 
@@ -101,7 +100,7 @@ def _fields(layer: Layer, values: list[str]) -> dict[str, str]:
     return dict(zip(values, ("samples", second), strict=False))
 
 
-def origin(roles: Roles, value: str, through: Iterable[str] = _PASSING) -> str:
+def _origin(roles: Roles, value: str, through: Iterable[str] = PASSING) -> str:
     """The value that has only been handed on to become this one."""
     for _ in roles.makers:  # A bound, since cycles are reported later.
         maker = roles.makers[value]
@@ -112,14 +111,14 @@ def origin(roles: Roles, value: str, through: Iterable[str] = _PASSING) -> str:
 
 
 def _classify(roles: Roles, named: Layer, is_term: bool, is_metric: bool) -> None:
-    value = origin(roles, values_of(named)[0])
+    value = _origin(roles, values_of(named)[0])
     layer = roles.makers[value]
     if layer.kind in SCORES and len(layer.parents) == 2:
         sources = roles.sources[layer.name]
-        data = [roles.fields.get(origin(roles, item, (*_PASSING, "reshape"))) for item in sources]
+        data = [roles.fields.get(_origin(roles, item, (*PASSING, "reshape"))) for item in sources]
         # Squared and absolute errors are symmetric, and files give their parents in either order.
         position = int(data[0] is not None and data[1] is None and "error" in layer.kind)
-        prediction, target = origin(roles, sources[position]), data[1 - position]
+        prediction, target = _origin(roles, sources[position]), data[1 - position]
         if target is not None and (layer.kind in LOSSES or not is_term):
             roles.scores[named.name] = Score(layer, prediction, target)
             roles.predictions.append(prediction)

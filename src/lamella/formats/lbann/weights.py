@@ -13,7 +13,6 @@ from lamella.core.dtypes import FLOAT32, Buffer, Shape
 from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.composing import NamedWeights
-from lamella.formats.importing import MOST_UNSTORED_WEIGHTS
 from lamella.formats.lbann import dumps
 from lamella.formats.lbann.description import numbers, plain_fields
 from lamella.formats.protobuf import Message
@@ -86,7 +85,7 @@ class Store:
 
     def _count(self, slot: Slot) -> None:
         self._made += math.prod(slot.shape)
-        limits.check_count("weights without values", self._made, MOST_UNSTORED_WEIGHTS)
+        limits.check_count("weights without values", self._made, limits.MAX_UNSTORED_WEIGHTS)
 
     def _new(self, name: str, listed: bool, slot: Slot, frozen: bool) -> Weights:
         message = self._declared[name] if listed else Message("weights")

@@ -10,8 +10,6 @@ from lamella.core import checks
 from lamella.formats.lbann.description import OPERATOR_URL
 from lamella.formats.lbann.file import File
 from lamella.formats.refusals import UnsupportedError
-from lamella.ops._pool import pooling_window
-from lamella.primitives import window
 from lamella.primitives.window import Window
 
 Writer = Callable[[File, nn.Symbol], None]
@@ -30,11 +28,8 @@ def _shape(symbol: nn.Symbol) -> tuple[int, ...]:
 
 def _even_padding(geometry: Window) -> list[int]:
     """Padding at the end beyond what the last window reaches makes no difference."""
-    axes = zip(
-        geometry.input, geometry.before, geometry.kernel, geometry.dilation, geometry.stride,
-        strict=True,
-    )  # fmt: skip
-    sizes = tuple((n + 2 * p - (k - 1) * d - 1) // s + 1 for n, p, k, d, s in axes)
+    axes = zip(geometry.input, geometry.before, geometry.reach, geometry.stride, strict=True)
+    sizes = tuple((n + 2 * p - reach) // s + 1 for n, p, reach, s in axes)
     if sizes != geometry.output:
         raise UnsupportedError("its padding must be the same at both ends, and sizes round down")
     return list(geometry.before)
@@ -44,8 +39,7 @@ def _convolution(file: File, call: nn.Symbol) -> None:
     layer, sizes = call.layer, _shape(call.parents[0])[1:]
     if layer.padding_mode != "zeros":
         raise UnsupportedError(f"padding_mode={layer.padding_mode!r} is not supported")
-    settings = (sizes, layer.kernel, layer.stride, layer.padding, layer.dilation)
-    geometry = window.sliding_window(*settings)
+    geometry = layer._window(sizes, layer.padding)
     _add_convolution(file, call, "convolution", geometry, padding=_even_padding(geometry))
 
 
@@ -54,8 +48,7 @@ def _deconvolution(file: File, call: nn.Symbol) -> None:
     if file.kept_for(call).get("transpose") and layer.weight.shape[2:] == sizes == (1,):
         _dense(file, call, transpose=True)
         return
-    settings = (sizes, layer.kernel, layer.stride, layer.padding, layer.dilation)
-    geometry = window.transposed_window(*settings, layer.output_padding)
+    geometry = layer._window(sizes, layer.padding)
     if layer.groups != 1 or set(geometry.dilation) != {1}:
         raise UnsupportedError("LBANN's deconvolution runs with neither groups nor dilation")
     axes = zip(
@@ -111,7 +104,7 @@ def _pooling_block(mode: str, kernel: Any, stride: Any, padding: Any) -> Block:
 
 def _pool(file: File, call: nn.Symbol) -> None:
     layer, sizes = call.layer, _shape(call.parents[0])[1:]
-    geometry = pooling_window(sizes, layer.kernel, layer.stride, layer.padding, layer.ceil_mode)
+    geometry = layer._window(sizes)
     padding, mode = _even_padding(geometry), "max"
     if isinstance(layer, nn.AvgPool):
         mode = "average" if layer.count_padding or not any(padding) else "average_no_pad"

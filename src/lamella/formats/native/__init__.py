@@ -26,10 +26,3 @@ def read(stream: BinaryIO, classes: Classes) -> Layer:
     from lamella.formats.native import container, rebuild
 
     return rebuild.rebuild(*container.unpack(stream), classes)
-
-
-def check_storable(model: Layer) -> None:
-    """Raises what saving `model` would."""
-    from lamella.formats.native import describe
-
-    describe.describe(model)

@@ -10,7 +10,6 @@ from typing import Any
 
 from lamella import nn
 from lamella.autograd.variable import Variable
-from lamella.core import random
 from lamella.core.array import Array
 from lamella.core.dtypes import Buffer, Shape, as_dtype
 from lamella.core.errors import FormatError, LamellaError
@@ -27,10 +26,9 @@ _MOST_CALLS = 1_000_000
 def rebuild(model: ModelRecord, tensors: Mapping[str, Buffer], classes: Classes) -> nn.Layer:
     check_references(model, tensors)
     try:
-        with random.keys_kept():  # Custom layers draw initial weights.
-            builder = _Builder(model, tensors, classes)
-            root = builder.layer(0)
-            builder.finish()
+        rebuilder = _Rebuilder(model, tensors, classes)
+        root = rebuilder.layer(0)
+        rebuilder.finish()
     except FormatError:
         raise
     except LamellaError as error:
@@ -41,7 +39,7 @@ def rebuild(model: ModelRecord, tensors: Mapping[str, Buffer], classes: Classes)
     return root
 
 
-class _Builder:
+class _Rebuilder:
     def __init__(self, model: ModelRecord, tensors: Mapping[str, Buffer], classes: Classes) -> None:
         self._model, self._tensors, self._classes = model, tensors, classes
         self._layers: dict[int, nn.Layer] = {}
@@ -54,6 +52,7 @@ class _Builder:
         if position in self._layers:
             return self._layers[position]
         record = self._model.layers[position]
+        _check_is_known(record)
         layer: nn.Layer = offered if self._fits(offered, record) else self._construct(record)
         self._layers[position] = layer
         self._taken.add(id(layer))
@@ -116,13 +115,11 @@ class _Builder:
 
     def _construct(self, record: LayerRecord) -> nn.Layer:
         kind = (self._classes if record.custom else built_in_layers()).get(record.type)
-        if kind is None and record.custom:
+        if kind is None:
             raise FormatError(
                 f"it uses the custom layer {record.type}; pass that class in Python, "
                 f"as in lm.load(path, layers=[{record.type}])"
             )
-        if kind is None:
-            raise FormatError(f"it uses the layer {record.type!r}, which needs a newer Lamella")
         if record.settings is None:
             raise FormatError(f"{_label(record)} is no longer made by the layer that holds it")
         if not settings.has_stock_constructor(kind):
@@ -255,6 +252,18 @@ class _Builder:
         for item, stored in zip(inputs, record.inputs, strict=True):
             item.name = _name(stored.name, stored.automatic_name)
         return graph
+
+
+def _check_is_known(record: LayerRecord) -> None:
+    """Later releases add layers and settings without raising the format's version."""
+    if record.custom:
+        return
+    if (kind := built_in_layers().get(record.type)) is None:
+        raise FormatError(f"it uses the layer {record.type!r}, which needs a newer Lamella")
+    if unknown := [key for key in record.settings or () if key not in settings.names_of(kind)]:
+        raise FormatError(
+            f"{_label(record)} has the setting {unknown[0]!r:.80}, which needs a newer Lamella"
+        )
 
 
 def _name(name: str | None, automatic: bool) -> str | None:

@@ -35,6 +35,14 @@ def settings_of(layer: nn.Layer) -> dict[str, Any]:
     return settings
 
 
+def names_of(kind: type[nn.Layer]) -> set[str]:
+    """The settings that a file may hold for a built-in layer."""
+    if has_stock_constructor(kind):
+        return set()
+    parameters = inspect.signature(kind.__init__).parameters.values()
+    return {*parameters_of(kind), *(p.name for p in parameters if p.kind is p.VAR_POSITIONAL)}
+
+
 def has_stock_constructor(kind: type[nn.Layer]) -> bool:
     """Whether this is a model that its graph describes in full."""
     return kind.__init__ in (nn.Model.__init__, nn.Sequential.__init__)

@@ -5,11 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from lamella import nn
 from lamella.core.errors import FormatError
-from lamella.formats.composing import check_inputs, fixed, reshaped, unary
+from lamella.formats.composing import check_inputs, fixed, is_selu, merge_for, reshaped, unary
 from lamella.formats.importing import Builder
 from lamella.formats.nnabla import pooling, weighted
 from lamella.formats.nnabla.container import Parameter
@@ -19,7 +17,6 @@ from lamella.formats.refusals import UnsupportedError
 
 Converter = Callable[..., nn.Symbol]
 
-_SELU = {"scale": 1.0507009873554805, "alpha": 1.6732632423543772}
 _PAD_MODES = {"constant": "zeros", "reflect": "reflect", "repeat": "replicate"}
 
 
@@ -42,8 +39,8 @@ def _dropout(arguments: Message) -> nn.Layer:
 
 
 def _selu(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
-    scale, alpha = map(arguments.number, _SELU)
-    if np.allclose([scale, alpha], [*_SELU.values()], rtol=1e-7):
+    scale, alpha = arguments.number("scale"), arguments.number("alpha")
+    if is_selu(alpha, scale):
         return builder.add(nn.SELU(), x)
     return builder.add(nn.Rescale(scale), builder.add(nn.ELU(alpha), x))
 
@@ -65,8 +62,7 @@ def _binary(kind: type[nn.Layer], builder: Builder, arguments: Message, *inputs:
     first, second = map(symbol, inputs)
     if len(first.shape) != len(second.shape):
         raise FormatError(f"its inputs differ in rank: {first.shape} and {second.shape}")
-    plain = kind is nn.BroadcastAdd and first.shape == second.shape
-    return builder.add(nn.Add() if plain else kind(), first, second)
+    return builder.add(merge_for(kind, first, second), first, second)
 
 
 def _with_parameter(builder: Builder, x: nn.Symbol, parameter: Parameter, role: str) -> nn.Symbol:

@@ -1,6 +1,5 @@
 """From the messages of a file to a model: which network, its two ends, and its functions."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from lamella.formats.importing import Builder, Node
 from lamella.formats.nnabla import schema
 from lamella.formats.nnabla.container import Content, Parameter
 from lamella.formats.nnabla.functions import FUNCTIONS
+from lamella.formats.notices import warn
 from lamella.formats.protobuf import Message
 from lamella.formats.refusals import UnsupportedError
 from lamella.nn._wiring import ordered
@@ -173,8 +173,7 @@ def _convert(shapes: Mapping[str, Shape], builder: Builder, node: Node, *inputs:
 def _warn_of_batch_statistics(nodes: Sequence[Node]) -> None:
     norms = [node for node in nodes if node.kind == "BatchNormalization"]
     if names := [node.name for node in norms if _arguments(node).flag("batch_stat")]:
-        warnings.warn(
+        warn(
             f"this is a network for training: nnabla normalises {', '.join(names)} by each "
-            "batch's statistics, which Lamella does only in training; predict uses running ones",
-            stacklevel=4,
+            "batch's statistics, which Lamella does only in training; predict uses running ones"
         )

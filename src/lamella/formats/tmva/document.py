@@ -32,7 +32,6 @@ class _BoundedTree(TreeBuilder):
 
 
 def parse(content: bytes) -> Element:
-    limits.check_count("bytes", len(content), limits.MAX_TEXT_BYTES)
     xml = require("defusedxml.ElementTree", "formats", "reading TMVA files")
     defused = require("defusedxml", "formats", "reading TMVA files")
     parser = xml.DefusedXMLParser(target=_BoundedTree(), forbid_dtd=True)

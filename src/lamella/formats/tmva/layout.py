@@ -45,9 +45,9 @@ class Layout:
         self.dropouts: dict[int, nn.Dropout] = {}
 
     def connect(self, text: str, x: nn.Symbol) -> nn.Symbol:
-        for self._position, layer in enumerate(fields.parts(text, ",")):
-            with fields.within(f"layer {self._position + 1} ({layer})"):
-                x = self._layer(fields.parts(layer, "|") or [layer], x)
+        for position, layer in enumerate(fields.parts(text, ",")):
+            with fields.within(f"layer {position + 1} ({layer})"):
+                x = self._layer(fields.parts(layer, "|") or [layer], x, position)
         x = as_row(_add, x)
         if x.shape != (self._outputs,) or not text.strip(", "):
             raise ArgumentError(
@@ -56,10 +56,10 @@ class Layout:
             )
         return x
 
-    def _layer(self, words: Sequence[str], x: nn.Symbol) -> nn.Symbol:
+    def _layer(self, words: Sequence[str], x: nn.Symbol, position: int) -> nn.Symbol:
         kind, *rest = words
         if kind == "DENSE" or kind not in _FORMS:
-            return self._dense([word for word in words if word != "DENSE"], x)
+            return self._dense([word for word in words if word != "DENSE"], x, position)
         if kind == "CONV":
             named = len(rest) == 8
             activation = fields.word("activation", rest.pop(), ACTIVATIONS) if named else "TANH"
@@ -79,7 +79,7 @@ class Layout:
             return self._batch_norm(rest, x)
         return self._recurrent(kind, rest, x)
 
-    def _dense(self, words: Sequence[str], x: nn.Symbol) -> nn.Symbol:
+    def _dense(self, words: Sequence[str], x: nn.Symbol, position: int) -> nn.Symbol:
         """Its fields come in any order."""
         names = [word for word in words if word.isidentifier() and word not in ("N", "n")]
         for name in names:
@@ -89,8 +89,8 @@ class Layout:
             raise ArgumentError(f"the form is {_FORMS['DENSE']}")
         width = fields.formula(widths[0], math.prod(self._shape)) if widths else 0
         x = as_row(_add, x)
-        if self._position in self._dropped:
-            x = _add(self.dropouts.setdefault(self._position, nn.Dropout(0)), x)
+        if position in self._dropped:
+            x = _add(self.dropouts.setdefault(position, nn.Dropout(0)), x)
         x = _add(nn.Dense(width or self._outputs, init=self._init), x)
         return vocabulary.activated(_add, x, names[0] if names else "TANH")
 

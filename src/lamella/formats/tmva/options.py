@@ -11,7 +11,7 @@ from lamella.formats.tmva import fields, layout, strategy, var_transform
 from lamella.formats.tmva.strategy import Phase
 from lamella.formats.tmva.vocabulary import INPUT
 
-__all__ = ["OPTIONS", "Booking", "Phase", "book"]
+__all__ = ["Booking", "Phase", "book"]
 
 _DEFAULTS = {
     "Layout": "DENSE|(N+100)*2|SOFTSIGN,DENSE|0|LINEAR",
@@ -26,8 +26,6 @@ _DEFAULTS = {
 }
 # They are about TMVA's own output and machinery, and change no answer.
 _IDLE = ("H", "V", "VerbosityLevel", "CreateMVAPdfs", "Architecture", "BatchLayout")
-#: Every option's name.
-OPTIONS = (*_DEFAULTS, *_IDLE)
 
 _INITS = {
     "XAVIER": "tmva_xavier",
@@ -49,6 +47,8 @@ _FLAGS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": F
 
 @dataclass(frozen=True)
 class Booking:
+    """What a booking string of TMVA asks for: the untrained model, and how to train it."""
+
     #: It takes flat rows of variables. Its dropout is that of the first phase.
     model: nn.Model
     loss: str
@@ -66,12 +66,13 @@ def book(
     task: str = "binary",
     outputs: int = 1,
 ) -> Booking:
-    """`options` is a booking string, "!V:Layout=...:VarTransform=N", or a dict of such options.
+    """The untrained model and the phases of training that TMVA's options for MethodDL describe.
 
+    `options` is a booking string, "!V:Layout=...:VarTransform=N", or a dict of such options.
     `variables` is their names or their number. `task` is "binary", "multiclass" or "regression",
     and `outputs` the number of classes or of targets. A `RandomSeed` above 0 calls `lm.seed`.
     """
-    given = _DEFAULTS | fields.settings("option of TMVA", _pairs(options), OPTIONS)
+    given = _DEFAULTS | fields.settings("option of TMVA", _pairs(options), [*_DEFAULTS, *_IDLE])
     activation, losses = _TASKS[checks.choice("task", task, _TASKS)]
     outputs = 1 if task == "binary" else checks.integer("outputs", outputs, 1)
     named = checks.is_sequence(variables)

@@ -1,17 +1,15 @@
 """From a weight file to a model that takes rows of variables."""
 
 import re
-import warnings
 from collections import Counter
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from lamella import nn
-from lamella.core import random
 from lamella.core.errors import FormatError
-from lamella.formats import limits
 from lamella.formats.importing import Builder, Node
+from lamella.formats.notices import warn
 from lamella.formats.tmva import document, reading_layers, reading_transforms
 from lamella.formats.tmva.document import integer, last, listed, text
 from lamella.formats.tmva.vocabulary import INPUT, as_row
@@ -29,7 +27,6 @@ def decode(content: bytes) -> nn.Model:
     targets = _optional(setup, "Targets", "Target", "NTrgt")
     transforms = _transformations(setup)
     layers = listed(net, None, "NetDepth")
-    limits.check_count("layers", len(layers) + len(transforms), limits.MAX_LAYERS)
     if not layers:
         raise FormatError("its net has no layers")
     shape = tuple(integer(net, f"Input{axis}") for axis in ("Depth", "Height", "Width"))
@@ -45,7 +42,7 @@ def decode(content: bytes) -> nn.Model:
     builder = Builder({INPUT: first})
     nodes = _chained([*transforms, *layers])
     # Absurd tables overflow, and are then refused as not finite.
-    with random.keys_kept(), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         builder.convert(nodes, converters)
     x = as_row(builder.add, builder.values[nodes[-1].name])
     classes = _class_names(setup, function, x.type.size)
@@ -64,7 +61,7 @@ def decode(content: bytes) -> nn.Model:
     if targets:
         model.metadata["target_names"] = _column_names(targets)
     for notice in dict.fromkeys(notices):
-        warnings.warn(notice, stacklevel=4)
+        warn(notice)
     return model
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from lamella import nn
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import FormatError
-from lamella.formats import limits
 from lamella.formats.importing import Builder, Converter, Node
 from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva import document, vocabulary
@@ -62,7 +61,6 @@ class Net:
             weight=weight.reshape(depth, -1, *kernel),
             bias=_matrix(node, "Biases", depth, 1)[:, 0],
         )
-        limits.check_shape("its result", y.shape)
         return _activated(builder, node, y)
 
     def _max_pool(self, builder: Builder, node: Node, x: nn.Symbol) -> nn.Symbol:

@@ -48,11 +48,9 @@ class Phase:
     validate_every: int
     #: The probability of each of the model's dropout layers, by name.
     dropout: dict[str, float]
-    #: None, "l1" or "l2", and its factor.
-    regularization: str | None
-    weight_decay: float
 
     def set_dropout(self, model: nn.Model) -> None:
+        """Gives the dropout layers of the booking's model this phase's probabilities."""
         for name, probability in self.dropout.items():
             model[name].p = probability
 
@@ -75,12 +73,10 @@ def phase(
 ) -> Phase:
     optimizer, chosen = _optimizer(settings), drop_probabilities(settings)
     decay = fields.number("WeightDecay", settings["WeightDecay"])
-    penalty = None
     if settings["Regularization"].upper() != "NONE":
         penalty = fields.word("Regularization", settings["Regularization"], ["NONE", "L1", "L2"])
-        penalty = penalty.lower()
         weights = [item.weight for item in model.layers if isinstance(item, nn.Dense | nn.Conv)]
-        optimizer.configure(weights, **{penalty: decay})
+        optimizer.configure(weights, **{penalty.lower(): decay})
     return Phase(
         optimizer,
         batch_size=fields.whole("BatchSize", settings["BatchSize"]),
@@ -88,8 +84,6 @@ def phase(
         patience=fields.whole("ConvergenceSteps", settings["ConvergenceSteps"], 0) + 1,
         validate_every=fields.whole("TestRepetitions", settings["TestRepetitions"]),
         dropout={model.graph.names[item]: chosen.get(at, 0.0) for at, item in dropouts.items()},
-        regularization=penalty,
-        weight_decay=decay if penalty else 0.0,
     )
 
 

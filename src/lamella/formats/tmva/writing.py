@@ -1,7 +1,6 @@
 """From a model to a weight file."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -13,6 +12,7 @@ from lamella import nn
 from lamella.core.dtypes import FLOAT32, Buffer
 from lamella.core.errors import ArgumentError
 from lamella.formats.exporting import FlatModel, entry_for
+from lamella.formats.notices import warn
 from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva.document import add
 from lamella.formats.tmva.net import Net
@@ -206,10 +206,9 @@ def _class_names(model: nn.Model, function: str, outputs: int) -> list[str]:
         raise ArgumentError(f"the model tells {len(usual)} classes apart, but names {names}")
     _check_names(names)
     if function == "S" and names[0] == "Signal":
-        warnings.warn(
+        warn(
             f"this model gives the probability of {names[1]!r}, and so will the Reader, but TMVA's "
-            "tools take an output for that of 'Signal'; train with the signal as class 1",
-            stacklevel=2,
+            "tools take an output for that of 'Signal'; train with the signal as class 1"
         )
     return names[::-1] if function == "S" else names
 

@@ -55,8 +55,7 @@ def _dense(net: Net, layer: nn.Dense) -> None:
 
 
 def _conv(net: Net, layer: nn.Conv) -> None:
-    size = net.order.shape[1:]
-    window = sliding_window(size, layer.kernel, layer.stride, layer.padding, layer.dilation)
+    window = layer._window(net.order.shape[1:], layer.padding)
     if layer.padding_mode != "zeros" and any(window.before + window.after):
         raise UnsupportedError("TMVA pads with zeros only")
     net.convolve(_ungrouped(values_of(layer.weight), layer.groups), values_of(layer.bias), window)

@@ -1,6 +1,5 @@
 """From an ONNX file to a model."""
 
-import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +15,7 @@ from lamella.core.dtypes import FLOAT32, FLOAT64
 from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.importing import Node
+from lamella.formats.notices import warn
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader import inputs, recurrent
 from lamella.formats.onnx.reader.folding import Folder
@@ -50,19 +50,17 @@ def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> 
             model.graph.lengths_declared = False
         elif FIX_LENGTHS in str(error) and (found := _for_round_lengths(file, input_shape)):
             model, multiple = found
-            warnings.warn(
+            warn(
                 f"{path}: the model gives the file's answers only where its free lengths are "
-                f"multiples of {multiple}; for other lengths, {FIX_LENGTHS}",
-                stacklevel=3,
+                f"multiples of {multiple}; for other lengths, {FIX_LENGTHS}"
             )
         else:
             raise
     _set_names(model, file)
     if file.lengths:
-        warnings.warn(
+        warn(
             f"{path}: the input {min(file.lengths)!r} only gives the lengths of sequences, so the "
-            "model does without it: pass mask=, which all later layers respect too",
-            stacklevel=3,
+            "model does without it: pass mask=, which all later layers respect too"
         )
     return model
 
@@ -79,8 +77,7 @@ def _for_round_lengths(file: "_File", input_shape: Any) -> tuple[nn.Model, int] 
 
 class _File:
     def __init__(self, path: Path, batch_axis: int | None) -> None:
-        with path.open("rb") as stream:
-            content = limits.read_whole(stream)
+        content = limits.read_whole(path)
         try:
             self._proto = onnx.ModelProto.FromString(content)
         except DecodeError:

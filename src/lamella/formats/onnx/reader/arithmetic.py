@@ -12,6 +12,7 @@ from onnx import TensorProto
 from lamella import nn
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
+from lamella.formats.composing import SELU, is_selu, merge_for
 from lamella.formats.onnx.reader.folding import ELEMENTWISE
 from lamella.formats.onnx.reader.movement import Broadcast, repeated
 from lamella.formats.onnx.reader.net import Net, Readers, resized
@@ -21,7 +22,6 @@ from lamella.formats.onnx.reader.stored import FLOATS
 from lamella.formats.onnx.reader.tensors import MIXES_SAMPLES, Tensor, joined, size_of
 from lamella.formats.refusals import UnsupportedError
 
-_SELU = (1.6732632423543772, 1.0507009873554805)
 _MERGES: dict[str, type[nn.Layer]] = {
     "Add": nn.BroadcastAdd,
     "Sub": nn.Subtract,
@@ -88,8 +88,8 @@ def merged(net: Net, kind: str, x: Tensor, y: Tensor) -> Tensor:
     rank = max(x.rank, y.rank)
     (x, y), places = net.together([x.of_rank(rank), y.of_rank(rank)])
     sizes = [y.sizes[axis] if x.sizes[axis] == ONE else x.sizes[axis] for axis in places]
-    plain = kind == "Add" and x.symbol.shape == y.symbol.shape
-    return resized(net.mapped(nn.Add() if plain else _MERGES[kind](), x, y), places, sizes)
+    layer = merge_for(_MERGES[kind], x.symbol, y.symbol)
+    return resized(net.mapped(layer, x, y), places, sizes)
 
 
 def compact(net: Net, value: Any, x: Tensor) -> Buffer:
@@ -281,8 +281,8 @@ def _cast_like(net: Net, op: Operation) -> Any:
 
 
 def _selu(net: Net, op: Operation) -> Tensor:
-    x, alpha, gain = op.inputs[0], op.get("alpha", _SELU[0]), op.get("gamma", _SELU[1])
-    if np.allclose((alpha, gain), _SELU, 2e-7, 0):
+    x, alpha, gain = op.inputs[0], op.get("alpha", SELU[0]), op.get("gamma", SELU[1])
+    if is_selu(alpha, gain):
         return net.mapped(nn.SELU(), x)
     return affine(net, net.mapped(nn.ELU(alpha), x), gain)
 

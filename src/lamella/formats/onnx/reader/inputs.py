@@ -1,15 +1,15 @@
 """The inputs of a file as those of a model."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from onnx import TensorProto
 
 from lamella import nn
-from lamella.core import checks
 from lamella.core.errors import FormatError
 from lamella.formats import limits
+from lamella.formats.composing import given_shapes
 from lamella.formats.onnx.reader.sizes import (
     FIX_LENGTHS,
     FREE_BATCH,
@@ -21,8 +21,7 @@ from lamella.formats.onnx.reader.sizes import (
 )
 from lamella.formats.onnx.reader.stored import WHOLE, dtype_of
 from lamella.formats.onnx.reader.tensors import Group, Part, Tensor, group_of
-from lamella.nn._graph import by_name
-from lamella.nn._symbol import SEQUENCE
+from lamella.nn._symbol import SEQUENCE, SampleShape
 
 
 @dataclass(frozen=True)
@@ -60,14 +59,11 @@ def declared(
     """`shapes` are the user's sample shapes, which take the place of the file's. Free lengths are
     taken to be multiples of `multiple`.
     """
-    names = [item.name for item in items]
-    if isinstance(shapes, Mapping) and set(shapes) < set(names):
-        shapes = dict.fromkeys(names) | dict(shapes)
-    given = [None] * len(names) if shapes is None else by_name("input_shape", names, shapes)
+    given = given_shapes(shapes, [item.name for item in items])
     lengths: dict[Any, Size] = {}
     samples, batches = [], set()
-    for item, shape in zip(items, given, strict=True):
-        extents = _extents(item, shape, batch_axis)
+    for item in items:
+        extents = _extents(item, given.get(item.name), batch_axis)
         batch = 1 if batch_axis is None else extents.pop(batch_axis)
         batches.add(batch if isinstance(batch, int) else 0)
         for key in (key for key in extents if not isinstance(key, int)):
@@ -86,7 +82,7 @@ def declared(
     }
 
 
-def _extents(item: Any, wanted: Any, batch_axis: int | None) -> list[Any]:
+def _extents(item: Any, wanted: SampleShape | None, batch_axis: int | None) -> list[Any]:
     """Each axis as its size, or as a key that is the same for free lengths of the same name."""
     what, described = f"the input {item.name!r}", item.type.tensor_type
     if not item.type.HasField("tensor_type"):
@@ -99,10 +95,7 @@ def _extents(item: Any, wanted: Any, batch_axis: int | None) -> list[Any]:
     if any(dim.HasField("dim_value") and not dim.dim_value for dim in described.shape.dim):
         raise FormatError(f"{what} is empty")
     if wanted is not None:
-        sample: list[Any] = [
-            (item.name, axis) if n is None else checks.integer("each extent of input_shape", n, 1)
-            for axis, n in enumerate(wanted if checks.is_sequence(wanted) else [wanted])
-        ]
+        sample: list[Any] = [n or (item.name, axis) for axis, n in enumerate(wanted)]
         if batch_axis is not None:
             sample.insert(batch_axis, extents[batch_axis] if batch_axis < len(extents) else "")
         pairs = zip(extents, sample, strict=False)

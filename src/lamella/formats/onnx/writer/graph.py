@@ -18,6 +18,8 @@ _ACTIVATIONS: dict[str | None, tuple[str, dict[str, int]]] = {
     "softmax": ("Softmax", {"axis": 1}),
     "sigmoid": ("Sigmoid", {}),
 }
+# ONNX takes no integer for these, and a setting that was changed on a layer can be one.
+_FLOAT_ATTRIBUTES = ("alpha", "beta", "bias", "epsilon", "momentum")
 END = np.iinfo(np.int64).max
 
 
@@ -52,6 +54,9 @@ class Graph:
         """Adds a node. Numbers and arrays among its inputs become constants."""
         names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
         name = self._new_name(kind)
+        attributes |= {
+            key: float(attributes[key]) for key in _FLOAT_ATTRIBUTES if key in attributes
+        }
         self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return name
 

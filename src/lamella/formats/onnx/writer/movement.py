@@ -33,7 +33,7 @@ def padded(graph: Graph, x: str, pairs: Pairs, mode: str = "zeros", value: float
 
 def _pad(graph: Graph, layer: nn.Pad, x: str) -> str:
     pairs = sides("padding", layer.padding, len(graph.shape) - 1)
-    return padded(graph, x, pairs, layer.mode, layer.value)
+    return padded(graph, x, pairs, layer.mode, float(layer.value))
 
 
 def _crop(graph: Graph, layer: nn.Crop, x: str) -> str:

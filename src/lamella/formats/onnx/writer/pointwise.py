@@ -54,8 +54,8 @@ def _clip(graph: Graph, layer: nn.Clip, x: str) -> str:
 
 
 def _rescale(graph: Graph, layer: nn.Rescale, x: str) -> str:
-    scaled = graph.op("Mul", x, layer.scale)
-    return graph.op("Add", scaled, layer.offset) if layer.offset else scaled
+    scaled = graph.op("Mul", x, float(layer.scale))
+    return graph.op("Add", scaled, float(layer.offset)) if layer.offset else scaled
 
 
 def _affine(graph: Graph, layer: nn.Affine, x: str) -> str:
@@ -114,7 +114,7 @@ WRITERS: Writers = {
     nn.Exp: _plain("Exp"),
     nn.Log: _plain("Log"),
     nn.Sqrt: _plain("Sqrt"),
-    nn.Power: lambda graph, layer, x: graph.op("Pow", x, layer.exponent),
+    nn.Power: lambda graph, layer, x: graph.op("Pow", x, float(layer.exponent)),
     nn.Softmax: _plain("Softmax", axis="axis"),
     nn.LogSoftmax: _plain("LogSoftmax", axis="axis"),
     nn.Rescale: _rescale,

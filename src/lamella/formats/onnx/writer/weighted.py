@@ -61,7 +61,7 @@ def _suits_auto_pad(window: Window) -> bool:
 def _padded_same(graph: Graph, x: str, window: Window, mode: str, value: float) -> str:
     """Works the padding "same" out from the shape, when the model runs."""
     op = graph.op
-    beyond = [d * (k - 1) for k, d in zip(window.kernel, window.dilation, strict=True)]
+    beyond = [reach - 1 for reach in window.reach]
     spare = op("Mod", op("Sub", op("Shape", x, start=2), 1), window.stride)
     total = op("Max", op("Sub", beyond, spare), 0)
     before = op("Div", total, 2)
@@ -176,8 +176,8 @@ def _local_response_norm(graph: Graph, layer: nn.LocalResponseNorm, x: str) -> s
     squares = op("Pad", op("Mul", x, x), [before, after], "", [1])
     shifted = [graph.slice(squares, 1, n, n + channels) for n in range(before + after + 1)]
     total = functools.reduce(functools.partial(op, "Add"), shifted)
-    base = op("Add", op("Mul", total, layer.alpha / size), layer.k)
-    return op("Mul", x, op("Pow", base, -layer.beta))
+    base = op("Add", op("Mul", total, layer.alpha / size), float(layer.k))
+    return op("Mul", x, op("Pow", base, -float(layer.beta)))
 
 
 def _embedding(graph: Graph, layer: nn.Embedding, x: str) -> str:

@@ -1,0 +1,16 @@
+"""Warnings about a file that is read or written all the same."""
+
+import inspect
+import warnings
+
+
+def warn(message: str) -> None:
+    """It points at the call of `load` or `save`, however deep a format has gone since.
+
+    Python shows a warning once for each place, so one that pointed in here would be shown for
+    the first file alone.
+    """
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("lamella.formats"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -1,6 +1,5 @@
-"""The layers that model files and configs can name, and the settings that each one takes."""
+"""The layers that model files and configs can name."""
 
-import inspect
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -32,22 +31,6 @@ def custom_layers(given: Any) -> Classes:
         if classes.setdefault(kind.__name__, kind) is not kind:
             raise ArgumentError(f"layers= holds two classes named {kind.__name__}")
     return classes
-
-
-@cache
-def parameters_of(kind: type) -> dict[str, inspect.Parameter]:
-    """The constructor's named arguments, with those that it hands to its base as `**options`."""
-    found: dict[str, inspect.Parameter] = {}
-    for base in kind.__mro__[:-1]:
-        if "__init__" not in vars(base):
-            continue
-        _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
-        for parameter in parameters:
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                found.setdefault(parameter.name, parameter)
-        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
-            break
-    return found
 
 
 def _is_layer(item: Any) -> bool:

@@ -15,6 +15,8 @@ from lamella.formats.refusals import Refusals, UnsupportedError
 from lamella.nn._graph import _ordered_calls
 from lamella.nn._init import weights_vetted
 
+#: Heads the list of all that was refused.
+UNREADABLE = "these layers cannot be read"
 # Beside its stored weights, a layer may make a bias or statistics that the file leaves out.
 _ALLOWANCE_PER_STORED_WEIGHT = 8
 
@@ -112,7 +114,7 @@ class Builder:
             # The input stands in for a refused layer, so that those after it are looked at too.
             results = results or [inputs[0] if inputs else None] * len(outputs)
             self.values.update(zip(outputs, results, strict=False))
-        self._refusals.raise_if_any("these layers cannot be read", FormatError)
+        self._refusals.raise_if_any(UNREADABLE, FormatError)
 
     def model(self, inputs: Mapping[str, nn.Input], outputs: Mapping[str, nn.Symbol]) -> nn.Model:
         """The model, whose final softmax or sigmoid has become its output activation."""

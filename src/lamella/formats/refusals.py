@@ -1,6 +1,7 @@
 """Collecting all that a reader or a writer cannot handle, so that one error names it."""
 
 from lamella.core.errors import FormatError, LamellaError
+from lamella.core.listing import abridged
 
 # A hostile file can hold any number of layers, with names of any length.
 _MOST_NAMES = 200
@@ -20,13 +21,8 @@ class Refusals:
 
     def raise_if_any(self, heading: str, error: type[LamellaError]) -> None:
         lines = [
-            f"  {_listed([*map(repr, names)], ', ')} ({kind}): {reason}"
+            f"  {abridged(map(repr, names), _MOST_NAMES)} ({kind}): {reason}"
             for (kind, reason), names in self._names.items()
         ]
         if lines:
-            raise error(f"{heading}:\n" + _listed(lines, "\n"))
-
-
-def _listed(items: list[str], separator: str) -> str:
-    rest = len(items) - _MOST_NAMES
-    return separator.join(items[:_MOST_NAMES]) + (f" and {rest} more" if rest > 0 else "")
+            raise error(f"{heading}:\n" + abridged(lines, _MOST_NAMES, "\n"))

@@ -11,7 +11,7 @@ from lamella.formats import protobuf
 from lamella.formats.exporting import FlatModel
 from lamella.formats.lbann import dumps
 from lamella.formats.lbann.file import File
-from lamella.formats.lbann.objective import described
+from lamella.formats.lbann.optimizers import described
 from lamella.formats.lbann.reading import SHAPES_COMMENT
 from lamella.formats.lbann.writers import WRITERS, operator, softmax_block
 from lamella.optim import Optimizer

@@ -12,7 +12,8 @@ import numpy as np
 
 from lamella import nn, ops
 from lamella.core.errors import ArgumentError, FormatError
-from lamella.formats.catalog import is_built_in, parameters_of
+from lamella.formats.catalog import is_built_in
+from lamella.nn._calling import parameters_of
 
 
 class UnstorableError(ArgumentError):

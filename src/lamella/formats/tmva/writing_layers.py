@@ -146,7 +146,7 @@ def undo_steps(net: Net, steps: Sequence[Transform]) -> None:
 def _recurrent(word: str, net: Net, layer: Any) -> None:
     cell, hidden = CELLS[word], layer.hidden
     usual = cell.layer(hidden, **({"reset_after": layer.reset_after} if word == "GRU" else {}))
-    if layer.reverse or getattr(layer, "peepholes", False) or layer.cell() != usual.cell():
+    if layer.reverse or getattr(layer, "peepholes", False) or layer._cell() != usual._cell():
         raise UnsupportedError("TMVA has no reverse, no peepholes and no other activations")
     if word == "GRU" and np.any(values_of(layer.recurrent_bias)):
         raise UnsupportedError(NO_SECOND_BIAS)

@@ -11,13 +11,14 @@ from lamella.core.errors import FormatError
 from lamella.formats.importing import Node
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader import (
-    arithmetic,
     dense,
+    elementwise,
     loops,
     movement,
     norms,
     recurrent,
     resizing,
+    slicing,
     windows,
 )
 from lamella.formats.onnx.reader.folding import FOLDS
@@ -112,13 +113,14 @@ def _if(net: Net, op: Operation) -> list[Any]:
 
 
 READERS: Readers = {
-    **arithmetic.READERS,
     **dense.READERS,
+    **elementwise.READERS,
     **loops.READERS,
     **movement.READERS,
     **norms.READERS,
     **recurrent.READERS,
     **resizing.READERS,
+    **slicing.READERS,
     **windows.READERS,
     "If": _if,
 }

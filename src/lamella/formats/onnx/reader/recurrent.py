@@ -10,10 +10,10 @@ from lamella import nn
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.formats.onnx.conventions import GATES, PEEPHOLES, RECURRENT_ACTIVATIONS, in_blocks
-from lamella.formats.onnx.reader.movement import check_whole_lengths
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import Missing, Operation
 from lamella.formats.onnx.reader.sizes import constant_size, in_trial
+from lamella.formats.onnx.reader.slicing import check_whole_lengths
 from lamella.formats.onnx.reader.tensors import Tensor, group_of, has_batch, without_batch
 from lamella.formats.refusals import UnsupportedError
 

@@ -81,7 +81,7 @@ def _average(graph: Graph, layer: nn.Average, *inputs: str) -> str:
 
 
 def _reduce(graph: Graph, layer: nn.Reduce, x: str) -> str:
-    axes = layer.reduced_axes(graph.shape)
+    axes = layer._reduced_axes(graph.shape)
     kind = f"Reduce{layer.kind.title()}"
     return graph.op(kind, x, axes, keepdims=int(layer.keepdims)) if axes else x
 

@@ -97,7 +97,7 @@ def _ranking(op: _Doubles, layer: Ranking, x: str, inverse: bool) -> str:
     if inverse:
         y = op.interpolated(_normal_probability(op, y) if normal else y, levels, knots)
     else:
-        y = op.clipped(op.interpolated(y, knots, levels), layer.MARGIN, 1 - layer.MARGIN)
+        y = op.clipped(op.interpolated(y, knots, levels), layer._MARGIN, 1 - layer._MARGIN)
         y = _normal_quantile(op, y) if normal else y
     return op.only_chosen(layer, y, x)
 

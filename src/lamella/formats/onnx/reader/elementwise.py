@@ -1,0 +1,222 @@
+"""Readers of the operators that work element by element."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from lamella import nn
+from lamella.core.errors import FormatError
+from lamella.formats.composing import SELU, is_selu
+from lamella.formats.onnx.reader.arithmetic import (
+    MERGES,
+    Scaled,
+    affine,
+    combined_with,
+    compact,
+    spread,
+    with_constant,
+)
+from lamella.formats.onnx.reader.movement import Broadcast
+from lamella.formats.onnx.reader.net import Net, Readers
+from lamella.formats.onnx.reader.operation import Operation
+from lamella.formats.onnx.reader.stored import FLOATS
+from lamella.formats.onnx.reader.tensors import Tensor, joined
+from lamella.formats.refusals import UnsupportedError
+
+
+def _chain(kind: str) -> Callable[..., Any]:
+    return lambda net, op, *inputs: functools.reduce(
+        functools.partial(combined_with, net, kind), inputs
+    )
+
+
+def _layer(make: Callable[[Operation], nn.Layer]) -> Callable[..., Tensor]:
+    return lambda net, op, x, *_: net.mapped(make(op), x)
+
+
+def _number(op: Operation, position: int, name: str) -> Any:
+    value = op.constant(position, name)
+    if value is not None and value.size != 1:
+        raise FormatError(f"its {name} must be a single number, got shape {value.shape}")
+    return None if value is None else float(value.item())
+
+
+def _clip(op: Operation) -> nn.Layer:
+    low, high = _number(op, 1, "min"), _number(op, 2, "max")
+    if low is not None and high is not None:
+        low = min(low, high)
+    return nn.Clip(None if low == -math.inf else low, None if high == math.inf else high)
+
+
+_COMPOSED: dict[str, Callable[..., Any]] = {
+    **{kind: _chain(kind) for kind in MERGES},
+    "Sum": _chain("Add"),
+    "Abs": _layer(lambda op: nn.Abs()),
+    "Clip": _layer(_clip),
+    "Elu": _layer(lambda op: nn.ELU(op.get("alpha", 1.0))),
+    "Exp": _layer(lambda op: nn.Exp()),
+    "Expm1": lambda net, op, x: affine(net, net.mapped(nn.Exp(), x), bias=-1.0),
+    "HardSigmoid": _layer(lambda op: nn.HardSigmoid(op.get("alpha", 0.2), op.get("beta", 0.5))),
+    "Log": _layer(lambda op: nn.Log()),
+    "Neg": _layer(lambda op: nn.Rescale(-1)),
+    "Pow": _layer(lambda op: nn.Power(_number(op, 1, "exponent"))),
+    "Reciprocal": _layer(lambda op: nn.Power(-1)),
+    "Relu": _layer(lambda op: nn.ReLU()),
+    "Sigmoid": _layer(lambda op: nn.Sigmoid()),
+    "Softplus": _layer(lambda op: nn.Softplus()),
+    "Softsign": _layer(lambda op: nn.SoftSign()),
+    "Sqrt": _layer(lambda op: nn.Sqrt()),
+    "Tanh": _layer(lambda op: nn.Tanh()),
+}
+#: Operators that have no layer, but that exporters use inside an activation.
+_ONLY_INSIDE = ("Erf", "Erfc", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Where")
+
+
+def _unbroadcast(net: Net, inputs: Sequence[Any]) -> list[Any]:
+    """Drops an Expand where another operand makes the node broadcast anyway."""
+    results = list(inputs)
+    for position, x in enumerate(inputs):
+        origin = net.origins.get(x) if isinstance(x, Tensor) else None
+        others = [y for y in results if isinstance(y, Tensor) and y is not x]
+        if isinstance(origin, Broadcast) and any(y.sizes == x.sizes for y in others):
+            results[position] = origin.source
+    return results
+
+
+def _where(net: Net, op: Operation) -> Tensor:
+    """A constant mask, which fills some cells of the data with a constant."""
+    mask, *choices = op.inputs
+    constants = [item for item in choices if isinstance(item, np.ndarray)]
+    if not isinstance(mask, np.ndarray) or not constants:
+        return _elementwise(net, op)
+    x, kept = (choices[0], mask) if isinstance(choices[0], Tensor) else (choices[1], ~mask)
+    if x.whole or constants[0].size != 1 or not np.isfinite(constants[0]).all():
+        raise UnsupportedError("a mask can only fill floats, and with one finite number")
+    x = x.of_rank(max(x.rank, mask.ndim, constants[0].ndim))
+    weight = spread(x, kept).astype(np.float64)
+    return net.mapped(nn.Affine(weight, (1 - weight) * constants[0].item(), trainable=False), x)
+
+
+def _elementwise(net: Net, op: Operation) -> Tensor:
+    inputs = _unbroadcast(net, op.inputs)
+    for position, x in enumerate(inputs if op.kind == "Mul" else ()):
+        origin = net.origins.get(x) if isinstance(x, Tensor) else None
+        if isinstance(origin, Scaled) and isinstance(inputs[1 - position], Tensor):
+            # Keras scales a norm's inverse deviation; the norm shows if the scale comes last.
+            product = _followed(net, op, [inputs[1 - position], origin.source])
+            return with_constant(net, "Mul", product, origin.factor, first=False)
+    return _followed(net, op, inputs)
+
+
+def _followed(net: Net, op: Operation, inputs: Sequence[Any]) -> Tensor:
+    """Composes the node of layers, unless it completes one that was taken apart."""
+    found = [x for x in inputs if isinstance(x, Tensor)]
+    rank = max(x.rank for x in found)
+    aligned, _ = net.together([x.of_rank(rank) for x in found])
+    x, waiting = max(aligned, key=lambda x: len(joined(x.axes))), iter(aligned)
+    inputs = [
+        next(waiting) if isinstance(y, Tensor) else y if y is None else compact(net, y, x)
+        for y in inputs
+    ]
+    if op.kind in _ONLY_INSIDE:
+        result = net.unresolved(op, "it is read only as a part of a known activation", x)
+        result = replace(result, whole=op.kind not in ("Erf", "Erfc", "Where"))
+    elif any(y.whole for y in aligned):
+        op.ignore("min", "max")
+        result = net.unresolved(op, "arithmetic on integer data is not supported", x)
+    else:
+        result = _COMPOSED[op.kind](net, op, *inputs)
+    if any(result.symbol is y.symbol for y in aligned):
+        return result
+    net.curves.note(op, inputs, result.symbol)
+    if not result.whole and (known := net.curves.recognised(result.symbol)):
+        net.curves.adopt(symbol := net.add(*known), result.symbol)
+        return replace(result, symbol=symbol)
+    return result
+
+
+def _cast(net: Net, op: Operation) -> Tensor:
+    x: Tensor = op.inputs[0]
+    code = op.get("to")
+    op.ignore("saturate", "round_mode")
+    if code not in {*FLOATS, TensorProto.INT32, TensorProto.INT64}:
+        raise UnsupportedError("data can be cast only to floats, and to integers for a lookup")
+    if code in FLOATS or x.whole:
+        return replace(x, whole=code not in FLOATS)
+    result = net.unresolved(op, "data can be cast to integers only for a lookup", x)
+    net.curves.note(op, [x], result.symbol)
+    return replace(result, whole=True)
+
+
+def _cast_like(net: Net, op: Operation) -> Any:
+    x, like = op.inputs
+    op.ignore("saturate", "round_mode")
+    if like.whole if isinstance(like, Tensor) else like.dtype.kind != "f":
+        raise UnsupportedError("data can be cast only to floats")
+    return replace(x, whole=False) if isinstance(x, Tensor) else x.astype(net.dtype)
+
+
+def _selu(net: Net, op: Operation) -> Tensor:
+    x, alpha, gain = op.inputs[0], op.get("alpha", SELU[0]), op.get("gamma", SELU[1])
+    if is_selu(alpha, gain):
+        return net.mapped(nn.SELU(), x)
+    return affine(net, net.mapped(nn.ELU(alpha), x), gain)
+
+
+def _celu(net: Net, op: Operation) -> Tensor:
+    alpha = op.get("alpha", 1.0)
+    if alpha <= 0:
+        raise UnsupportedError("its alpha must be positive")
+    return affine(net, net.mapped(nn.ELU(), affine(net, op.inputs[0], 1 / alpha)), alpha)
+
+
+def _prelu(net: Net, op: Operation) -> Tensor:
+    x = op.inputs[0]
+    slopes = spread(x, op.weight(1, "slope"))
+    axes = [axis for axis, extent in enumerate(slopes.shape, 1) if extent > 1]
+    return net.mapped(nn.PReLU(axis=axes), x, weight=slopes.squeeze())
+
+
+def _dropout(net: Net, op: Operation) -> Any:
+    ratio = _number(op, 1, "ratio")
+    op.ignore("seed")
+    if _number(op, 2, "training_mode") and ratio != 0:
+        raise UnsupportedError("it drops values in inference too; export in evaluation mode")
+    return net.mapped(nn.Dropout(0.5 if ratio is None else float(f"{ratio:.7g}")), op.inputs[0])
+
+
+def _mean(net: Net, op: Operation) -> Tensor:
+    return affine(net, _chain("Add")(net, op, *op.inputs), 1 / len(op.inputs))
+
+
+def _activation(make: Callable[[Operation], nn.Layer]) -> Callable[..., Tensor]:
+    return lambda net, op: net.mapped(make(op), op.inputs[0])
+
+
+def _swish(op: Operation) -> nn.Layer:
+    op.only("alpha", 1.0)
+    return nn.SiLU()
+
+
+READERS: Readers = {
+    **dict.fromkeys([*_COMPOSED, *_ONLY_INSIDE], _elementwise),
+    "Cast": _cast,
+    "CastLike": _cast_like,
+    "Celu": _celu,
+    "Dropout": _dropout,
+    "Gelu": _activation(lambda op: nn.GELU(op.only("approximate", "none", "tanh") == "tanh")),
+    "HardSwish": _activation(lambda op: nn.HardSwish()),
+    "Identity": lambda net, op: op.inputs[0],
+    "LeakyRelu": _activation(lambda op: nn.LeakyReLU(op.get("alpha", 0.01))),
+    "Mean": _mean,
+    "Mish": _activation(lambda op: nn.Mish()),
+    "PRelu": _prelu,
+    "Selu": _selu,
+    "Swish": _activation(_swish),
+    "Where": _where,
+}

@@ -1,0 +1,154 @@
+"""A parsed file, which can be converted several times, each on other assumptions."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from lamella import nn
+from lamella.core.dtypes import FLOAT32, FLOAT64
+from lamella.core.errors import FormatError
+from lamella.formats import limits
+from lamella.formats.importing import UNREADABLE, Node
+from lamella.formats.onnx.reader import inputs, recurrent
+from lamella.formats.onnx.reader.folding import Folder
+from lamella.formats.onnx.reader.net import Net, Unresolved
+from lamella.formats.onnx.reader.nodes import CONVERTERS, needed_nodes
+from lamella.formats.onnx.reader.operation import Missing, graphs_of
+from lamella.formats.onnx.reader.simplifying import simplified
+from lamella.formats.onnx.reader.stored import Stored
+from lamella.formats.onnx.reader.tensors import Tensor, has_batch, without_batch
+from lamella.formats.refusals import Refusals
+from lamella.nn._graph import _ordered_calls
+
+_OLDEST_OPSET = 7
+_DEEPEST_GRAPH = 8
+# Most of a file's nodes can be constants and arithmetic on shapes.
+_MOST_NODES = 10 * limits.MAX_LAYERS
+
+
+class File:
+    def __init__(self, path: Path, batch_axis: int | None) -> None:
+        content = limits.read_whole(path)
+        try:
+            self._proto = onnx.ModelProto.FromString(content)
+        except DecodeError:
+            raise FormatError("it is an ONNX file that is truncated or damaged") from None
+        graph = self._graph = self._proto.graph
+        versions = [
+            item.version for item in self._proto.opset_import if item.domain in ("", "ai.onnx")
+        ]
+        if not versions or not graph.output:
+            raise FormatError("it is truncated or damaged: it has no graph, or no operator set")
+        self._opset, self._batch_axis = versions[0], batch_axis
+        if self._opset < _OLDEST_OPSET:
+            raise FormatError(
+                f"it uses operator set {self._opset}, and the oldest that is read is "
+                f"{_OLDEST_OPSET}; onnx.version_converter brings it up to date"
+            )
+        limits.check_count("nodes", _count_nodes(graph, 0), _MOST_NODES)
+        for what, items in (
+            ("arrays", graph.initializer),
+            ("inputs", graph.input),
+            ("outputs", graph.output),
+        ):
+            limits.check_count(what, len(items), limits.MAX_LAYERS)
+        self._stored = Stored(path.parent)
+        self._arrays = {item.name: self._stored.array(item) for item in graph.initializer}
+        self._numbers = len(content) + sum(array.size for array in self._arrays.values())
+        self._nodes = needed_nodes(graph)
+        free = [item for item in graph.input if item.name not in self._arrays]
+        self.lengths = _length_inputs({item.name for item in free}, self._nodes)
+        self._inputs = [item for item in free if item.name not in self.lengths]
+        self.input_names = [item.name for item in self._inputs]
+
+    def metadata(self, key: str) -> Any:
+        entries = {item.key: item.value for item in self._proto.metadata_props}
+        try:
+            return limits.parse_json(key, entries[key].encode())
+        except (KeyError, FormatError):  # Other programs may use the key in their own way.
+            return None
+
+    def model(self, input_shape: Any, multiple: int = 1) -> nn.Model:
+        if not self._inputs:
+            raise FormatError("it has no input")
+        declared = inputs.declared(self._inputs, input_shape, self._batch_axis, multiple)
+        net, given, ends = self._converted(declared, ())
+        channels = net.first_channels
+        if moved := [name for name, x in given.items() if inputs.has_channels_last(x, channels)]:
+            net, given, ends = self._converted(declared, moved)
+        starts: dict[str, Any] = {name: x.symbol for name, x in given.items()}
+        outputs = simplified(list(starts.values()), list(ends.values()))
+        refusals = Refusals()
+        for call in _ordered_calls(list(starts.values()), outputs):
+            if isinstance(call.layer, Unresolved):
+                refusals.add(call.layer.node, call.layer.kind, call.layer.reason)
+        refusals.raise_if_any(UNREADABLE, FormatError)
+        model = net.model(starts, dict(zip(ends, outputs, strict=True)))
+        return model.astype(FLOAT64) if net.dtype == FLOAT64 else model
+
+    def _converted(
+        self, declared: dict[str, inputs.Declared], channels_last: Collection[str]
+    ) -> tuple[Net, dict[str, Tensor], dict[str, nn.Symbol]]:
+        recurs = any(node.kind in (*recurrent.LAYERS, "Loop") for node in self._nodes)
+        starts = {
+            name: item.tensor(name in channels_last, recurs) for name, item in declared.items()
+        }
+        values = {
+            "": None,
+            **self._arrays,
+            **dict.fromkeys(self.lengths, recurrent.LENGTHS),
+            **starts,
+        }
+        net = Net(values, self._opset, self._stored, Folder(self._numbers))
+        net.dtype = FLOAT64 if any(item.is_double for item in declared.values()) else FLOAT32
+        net.convert(self._nodes, CONVERTERS, most=_MOST_NODES)
+        ends = {item.name: self._output(net, item.name) for item in self._graph.output}
+        return net, starts, ends
+
+    def _output(self, net: Net, name: str) -> nn.Symbol:
+        """The output with its batch first, and with a final activation still last."""
+        y = net.values.get(name)
+        if not isinstance(y, Tensor):
+            what = f"is {y.what}, which no layer gives" if isinstance(y, Missing) else "is constant"
+            raise FormatError(f"its output {name!r} {'is missing' if y is None else what}")
+        batch = [axis for axis, group in enumerate(y.axes) if has_batch(group)]
+        if not batch and self._batch_axis is not None:  # It has size 1.
+            batch = [n for n in (self._batch_axis, 0, 1, 2) if y.axes[n : n + 1] == ((),)][:1]
+        if any(without_batch(y.axes[axis]) for axis in batch):
+            raise FormatError(f"its output {name!r} has several rows for each sample")
+        own = [group for axis, group in enumerate(y.axes) if axis not in batch]
+        layer = y.symbol.layer
+        last: nn.Layer | None = None
+        if isinstance(layer, nn.Sigmoid):
+            last = nn.Sigmoid()
+        elif isinstance(layer, nn.Softmax) and own[:1] == [y.own[layer.axis - 1]]:
+            last = nn.Softmax()
+        symbol = net.laid_out(replace(y, symbol=y.symbol.parents[0]) if last else y, own).symbol
+        symbol = symbol if own else net.add(nn.Reshape(()), symbol)
+        return net.add(last, symbol) if last else symbol
+
+
+def _count_nodes(graph: Any, depth: int) -> int:
+    limits.check_count("graphs inside each other", depth, _DEEPEST_GRAPH)
+    if len(graph.node) > _MOST_NODES:
+        return len(graph.node)
+    inner = (inner for node in graph.node for inner in graphs_of(node))
+    return len(graph.node) + sum(_count_nodes(item, depth + 1) for item in inner)
+
+
+def _length_inputs(names: set[str], nodes: list[Node]) -> set[str]:
+    """The inputs that recurrent layers read as the lengths of their sequences."""
+    casts = {
+        node.outputs[0]: node.inputs[0] for node in nodes if node.kind == "Cast" and node.inputs
+    }
+    position = slice(recurrent.LENGTHS_POSITION, recurrent.LENGTHS_POSITION + 1)
+    read = {
+        name for node in nodes if node.kind in recurrent.LAYERS for name in node.inputs[position]
+    }
+    for _ in range(2):
+        read |= {casts[name] for name in read & casts.keys()}
+    return names & read

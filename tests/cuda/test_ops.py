@@ -29,6 +29,7 @@ from lamella.core import execute
 from lamella.core.recording import Origin, on_behalf_of
 from lamella.primitives import activation, loss
 from lamella.primitives.conv import ConvGeometry
+from lamella.primitives.dropout import Dropout
 from lamella.primitives.recurrent_activations import FORMULAS
 
 #: The stand-in is slow, so it runs this many cases of each family unless it is asked for all.
@@ -202,6 +203,17 @@ def test_dropout_draws_the_cpus_mask(layout, gpu):
     lm.seed(2**40 + 1)
     with on_gpu():
         assert_equal(ops.dropout(ops.avg_pool(x, 1), 0.3), expected)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("channels", [range(5), range(2, 4), (0, 1, 4)])
+def test_dropout_on_a_ranks_cells_draws_their_part_of_the_mask(channels, layout, gpu):
+    x, part = normal(3, 5, 7), (range(1, 3), channels, range(3, 7))
+    draw, cells = lm.Variable(np.array([0.5, 11, 12])), np.ix_(*part)
+    expected = apply(Dropout(), lm.Variable(x), draw).numpy()[cells]
+    with on_gpu(only=isinstance(channels, range)):
+        own = lm.Variable(laid_out(x[cells], layout))
+        assert_equal(apply(Dropout(x.shape, part), own, draw), expected)
 
 
 def test_a_large_mean_does_not_cancel_in_batch_norm(gpu):

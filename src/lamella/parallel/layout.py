@@ -39,10 +39,8 @@ class Parallel:
     ) -> None:
         self.sample = None if sample is None else checks.integer("sample", sample, 1)
         self.spatial = checks.integers("each of spatial", spatial, 1)
-        self.channel, self.filter = (
-            checks.integer("channel", channel, 1),
-            checks.integer("filter", filter, 1),
-        )
+        self.channel = checks.integer("channel", channel, 1)
+        self.filter = checks.integer("filter", filter, 1)
         self.norm_group = (
             None if norm_group is None else checks.integer("norm_group", norm_group, 1)
         )
@@ -65,21 +63,7 @@ class Parallel:
         ]
 
     def grid(self, ranks: range) -> Grid:
-        """These ranks, laid out as asked."""
-        others = (
-            self.filter,
-            self.channel,
-            *self.spatial,
-            *(1 for _ in SPACE[len(self.spatial) :]),
-        )
-        each = math.prod(others)
-        if len(ranks) % each or self.sample not in (None, len(ranks) // each):
-            needed = f"a multiple of {each}" if self.sample is None else self.sample * each
-            raise ArgumentError(
-                f"{self!r} needs {needed} ranks, and has {len(ranks)}; change it, or the number of "
-                "ranks, as in mpiexec -n 4"
-            )
-        return Grid(ranks.start, (len(ranks) // each, *others))
+        return grid_of(self, ranks)
 
     def __repr__(self) -> str:
         defaults = vars(Parallel())
@@ -89,13 +73,27 @@ class Parallel:
         return f"Parallel({', '.join(given)})"
 
 
+def grid_of(parallel: Parallel, ranks: range) -> Grid:
+    """These ranks, laid out as asked."""
+    unsplit = (1,) * (len(SPACE) - len(parallel.spatial))
+    others = (parallel.filter, parallel.channel, *parallel.spatial, *unsplit)
+    each = math.prod(others)
+    if len(ranks) % each or parallel.sample not in (None, len(ranks) // each):
+        needed = f"a multiple of {each}" if parallel.sample is None else parallel.sample * each
+        raise ArgumentError(
+            f"{parallel!r} needs {needed} ranks, and has {len(ranks)}; change it, or the number of "
+            "ranks, as in mpiexec -n 4"
+        )
+    return Grid(ranks.start, (len(ranks) // each, *others))
+
+
 class Layout:
     """A Parallel fitted to a model and a number of ranks."""
 
     def __init__(self, parallel: Parallel, model: Any, size: int) -> None:
         self.parallel, self.size = parallel, size
-        self.everyone = Parallel().grid(range(size))
-        self._grids: dict[Path, Grid] = {(): parallel.grid(range(size))}
+        self.everyone = grid_of(Parallel(), range(size))
+        self._grids: dict[Path, Grid] = {(): grid_of(parallel, range(size))}
         count = len(parallel.branches)
         if count and size % count:
             raise ArgumentError(
@@ -171,7 +169,7 @@ def _on_block(strategy: Parallel, block: range, fewer: bool) -> Grid:
     """A branch has fewer ranks than the model, and so fewer are left over for its samples."""
     if fewer:
         strategy = Parallel(None, strategy.spatial, strategy.channel, filter=strategy.filter)
-    return strategy.grid(block)
+    return grid_of(strategy, block)
 
 
 def _matching(pattern: str, paths: Sequence[Path]) -> list[Path]:

@@ -32,6 +32,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Engine:
+    problem: Problem
     graph: Any
     tensors: Sequence[Any]
     workspace_bytes: int
@@ -42,9 +43,12 @@ class Engine:
 
         def execute() -> None:
             addresses = dict(zip(self.tensors, map(address, buffers), strict=True))
-            with session.handles:
-                cudnn.set_stream(handle=handle, stream=session.stream.ptr)
-                self.graph.execute(addresses, address(workspace), handle=handle)
+            try:
+                with session.handles:
+                    cudnn.set_stream(handle=handle, stream=session.stream.ptr)
+                    self.graph.execute(addresses, address(workspace), handle=handle)
+            except (cudnn.cudnnGraphNotSupportedError, RuntimeError) as error:
+                raise DeviceError(f"cuDNN failed to run {self.problem}: {error}") from error
 
         return execute
 
@@ -69,7 +73,7 @@ def _engine_for(problem: Problem, session: Session, chosen: Settings) -> Engine 
             graph.deselect_workspace_greater_than(chosen.workspace_bytes)
             graph.check_support()
             graph.build_plans()
-            return Engine(graph, tensors, graph.get_workspace_size())
+            return Engine(problem, graph, tensors, graph.get_workspace_size())
     except (cudnn.cudnnGraphNotSupportedError, NotImplementedError) as error:
         warnings.warn(
             f"cuDNN has no algorithm for {problem} with {chosen} ({error}), so a much slower "

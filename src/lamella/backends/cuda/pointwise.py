@@ -76,9 +76,13 @@ def _where(request: Request, op: Where) -> Kernel:
 def _dropout(request: Request, op: Dropout) -> Kernel:
     x = request.inputs[0]
     real, layout = real_type(x), request.shared_layout(x)
-    counters = walk(x.shape, element_strides(x.shape, row_major(len(x.shape))), layout)
+    # On ranks, an element's counter is its index in the whole array.
+    require(all(isinstance(cells, range) for cells in op.part))
+    steps = element_strides(op.whole or x.shape, row_major(len(x.shape)))
+    first = sum(cells[0] * step for cells, step in zip(op.part, steps, strict=False))
+    counters = walk(x.shape, steps, layout)
 
     def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
-        return [launch("dropout", real, x.size, *inputs, counters, *outputs)]
+        return [launch("dropout", real, x.size, *inputs, first, counters, *outputs)]
 
     return offer(request, bind, {0: layout}, {0: layout}, overwrites=(0,))

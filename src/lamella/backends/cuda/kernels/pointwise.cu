@@ -31,13 +31,13 @@ __device__ inline unsigned threefry(unsigned low, unsigned high, Int counter) {
   return first;
 }
 
-extern "C" __global__ void dropout(Int count, const real* x, const double* draw, Walk row_major,
-                                   real* y) {
+extern "C" __global__ void dropout(Int count, const real* x, const double* draw, Int first,
+                                   Walk in_whole, real* y) {
   const double probability = draw[0];
   const unsigned low = draw[1], high = draw[2], threshold = probability * (1 << 24);
   const real gain = probability < 1 ? 1 / (1 - probability) : 0;
   FOR_EACH(i, count) {
-    y[i] = threefry(low, high, row_major.at(i)) >> 8 >= threshold ? x[i] * gain : real(0);
+    y[i] = threefry(low, high, first + in_whole.at(i)) >> 8 >= threshold ? x[i] * gain : real(0);
   }
 }
 

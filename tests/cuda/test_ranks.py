@@ -11,6 +11,7 @@ from mpi.launch import mpiexec
 from support import FLOAT64_TOLERANCE, assert_all_close
 
 import lamella as lm
+from lamella import nn
 from lamella.backends import cuda
 
 
@@ -19,7 +20,8 @@ def test_split_steps_are_staged_through_the_host(gpu, shim_folder):
 
 
 def trained(**options):
-    model, loss = nets.build("unet", np.float64)
+    body, loss = nets.build("unet", np.float64)
+    model = nn.Sequential(nn.Input(body.input_shapes[0]), nn.Dropout(0.2), body).astype("float64")
     trainer = lm.Trainer(
         model, loss, lm.optim.Adam(0.01), plan=lm.PlanOptions(poison=True), **options
     )

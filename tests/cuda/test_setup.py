@@ -52,6 +52,16 @@ def test_no_memory_left_is_an_error_after_which_a_smaller_batch_works(plan, doub
     assert trainer.step(normal(4, 3), normal(4, 2)) > 0
 
 
+def test_a_failure_of_cudnn_is_an_error_that_names_the_convolution(double, monkeypatch):
+    def fail(*arguments, **options):
+        raise RuntimeError("CUDNN_STATUS_EXECUTION_FAILED")
+
+    monkeypatch.setattr(cuda_double.cudnn.pygraph, "execute", fail)
+    model = nn.Sequential(nn.Input((2, 5)), nn.Conv(4, 3))
+    with pytest.raises(lm.LamellaError, match=r"cuDNN.*\(4, 2, 1, 3\).*EXECUTION_FAILED"):
+        model.predict(normal(1, 2, 5), device="cuda")
+
+
 @pytest.mark.parametrize("name", ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"])
 @pytest.mark.filterwarnings("ignore:.*never run on a GPU")
 def test_a_rank_takes_its_local_gpu_in_every_thread(name, shim_folder, monkeypatch):

@@ -107,6 +107,11 @@ def test_a_layout_that_does_not_fit_is_refused(parallel, message):
         model.summary(parallel=parallel, ranks=4)
 
 
+def test_layers_are_named_by_strings():
+    with pytest.raises(lm.LamellaError, match="a dict from names"):
+        P(layers={1: P()})
+
+
 def test_one_process_is_a_group_of_one(tmp_path):
     model, x = nn.Sequential(nn.Input((1, 8)), nn.Conv(2, 3)), normal(5, 1, 8)
     with pytest.raises(lm.LamellaError, match="multiple of 2 ranks, and has 1"):

@@ -165,9 +165,11 @@ class Array:
         self.storage.fill(checks.real("the value to fill with", value))
 
     def zero(self) -> None:
+        """`fill(0)`."""
         self.fill(0)
 
     def item(self) -> Any:
+        """Its one element, as a Python number."""
         if self.size != 1:
             raise ShapeError(f"only a value of one element is a number; got shape {self.shape}")
         return self.read().item()

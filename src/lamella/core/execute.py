@@ -125,12 +125,11 @@ def _run(
         elif not same_order(buffer.shape, layouts[slot], form):
             buffers[slot] = _rearranged(buffer, form)
 
+    homes = [array.storage.for_writing_on(device) for array in targets or ()]
     new: Callable[[Shape, DType, Layout], Buffer]
     if device == CPU:
-        homes = [array.storage.home_for_writing() for array in targets or ()]
         new, new_bytes = allocate, allocate_bytes
     else:
-        homes = [array.storage.resident_for_writing() for array in targets or ()]
         new, new_bytes = gpu().allocate, gpu().allocate_bytes
     outputs = [
         homes[slot]

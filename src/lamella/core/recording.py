@@ -15,7 +15,7 @@ class Origin(NamedTuple):
     """On whose behalf a call is recorded."""
 
     path: tuple[str, ...] = ()  # layer names, outermost first
-    phase: str = "forward"  # or "backward", or "update"
+    phase: str = "forward"  # or "backward", "update" or, on ranks, "results"
     #: Calls of one block that trades time for memory share a number.
     recompute: int | None = None
     #: The `core.timers.Timers` of the watched layers among those.

@@ -131,16 +131,13 @@ class Storage:
                 self._head, self._fill = resident.buffer, None
         return resident.buffer
 
-    def resident_for_writing(self, *, write_only: bool = False) -> Buffer:
-        if not write_only:
-            self.resident()
-        resident = self._writable_resident()
-        self.changed()
-        self._head, resident.current, resident.written = resident.buffer, True, True
-        return resident.buffer
-
     def buffer_on(self, device: str) -> Buffer:
         return self.home() if device == CPU else self.resident()
+
+    def for_writing_on(self, device: str, *, write_only: bool = False) -> Buffer:
+        if device == CPU:
+            return self.home_for_writing(write_only=write_only)
+        return self._resident_for_writing(write_only=write_only)
 
     def layout_on(self, device: str) -> Layout | None:
         """That of `buffer_on`, found without making the buffer."""
@@ -188,11 +185,9 @@ class Storage:
 
     def write(self, context: Context, shape: Shape, *, write_only: bool) -> Buffer:
         if self._serves(context, shape):
-            if context.device != CPU:
-                return self.resident_for_writing(write_only=write_only).reshape(shape)
-            home = self.home_for_writing(write_only=write_only)
-            self.lent = True
-            return home.reshape(shape)
+            own = self.for_writing_on(context.device, write_only=write_only)
+            self.lent |= context.device == CPU
+            return own.reshape(shape)
         if not write_only:
             self.read(context, shape)
         mirror = self._mirrors.get(context)
@@ -279,6 +274,14 @@ class Storage:
 
     def _new_mirror(self, context: Context) -> Buffer:
         return (allocate if context.device == CPU else gpu().allocate)(self.shape, context.dtype)
+
+    def _resident_for_writing(self, *, write_only: bool) -> Buffer:
+        if not write_only:
+            self.resident()
+        resident = self._writable_resident()
+        self.changed()
+        self._head, resident.current, resident.written = resident.buffer, True, True
+        return resident.buffer
 
     def _writable_resident(self) -> _Resident:
         self._check_present()

@@ -52,6 +52,7 @@ class Workspace:
 
     @property
     def is_open(self) -> bool:
+        """Whether this thread is within a `with` block of it."""
         return self in _open.get()
 
     @staticmethod
@@ -66,6 +67,7 @@ class Workspace:
         return self._take(spec.nbytes).view(spec.dtype).reshape(spec.shape)
 
     def zeros(self, shape: checks.Ints, dtype: Any = "float32") -> Buffer:
+        """As `empty`, but filled with zeros."""
         array = self.empty(shape, dtype)
         array.fill(0)
         return array

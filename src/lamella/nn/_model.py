@@ -35,8 +35,7 @@ from lamella.nn._stateful import Stateful
 from lamella.nn._summary import describe_split, summarise
 from lamella.nn._symbol import Input, SampleShape, Symbol
 from lamella.parallel import world
-from lamella.parallel.distribute import Shard
-from lamella.parallel.inspection import fitted_layout, layer_shards
+from lamella.parallel.inspection import Shard, fitted_layout, layer_shards
 from lamella.parallel.layout import Parallel
 from lamella.plan.planner import Planner
 

@@ -46,7 +46,8 @@ class Exchange:
     """Pieces that are on their way to this rank."""
 
     transfer: Transfer = field(default_factory=Transfer)
-    arriving: list[Piece] = field(default_factory=list)
+    #: By the rank that sends each, in rising order.
+    arriving: dict[int, Piece] = field(default_factory=dict)
     sent: list[Value] = field(default_factory=list)
 
 
@@ -126,14 +127,13 @@ class Builder:
             specs = tuple((other, Spec(shape_of(part), held.spec.dtype)) for other, part in senders)
             op = messages.StartExchange(exchange.transfer, tag, tuple(receivers), specs)
             buffers = self.emit(op, *exchange.sent)
-            exchange.arriving = [
-                Piece(part, b) for (_, part), b in zip(senders, buffers, strict=True)
-            ]
+            for (other, part), buffer in zip(senders, buffers, strict=True):
+                exchange.arriving[other] = Piece(part, buffer)
         return exchange
 
     def finish_exchange(self, exchange: Exchange) -> list[Piece]:
         """The other ranks' pieces, each on its own."""
-        arriving = exchange.arriving
+        arriving = list(exchange.arriving.values())
         if not (arriving or exchange.sent):
             return []
         specs = tuple(piece.value.spec for piece in arriving)
@@ -146,7 +146,7 @@ class Builder:
         """The cells that this rank wants, as one array."""
         own, mine = held.placement.region(held.spec.shape, self.rank), wanted(self.rank)
         exchange = self.start_exchange(held, wanted)
-        pieces, part = list(exchange.arriving), common(own, mine)
+        pieces, part = list(exchange.arriving.values()), common(own, mine)
         if part is not None or (mine is not None and own == mine):
             assert own is not None and held.local is not None
             part = own if part is None else part
@@ -155,8 +155,8 @@ class Builder:
                 self.finish_exchange(exchange)
                 return kept
             # In the order of the ranks, so that all who add the same terms get the same bits.
-            earlier = [other for other in range(self.rank) if self._brings(held, other, mine)]
-            pieces.insert(len(earlier), Piece(part, kept))
+            earlier = sum(other < self.rank for other in exchange.arriving)
+            pieces.insert(earlier, Piece(part, kept))
         if mine is None:
             self.finish_exchange(exchange)
             return None
@@ -167,10 +167,6 @@ class Builder:
             held.placement.combine,
         )
         return self.emit(op, *(piece.value for piece in pieces), *exchange.sent)[0]
-
-    def _brings(self, held: Held, other: int, mine: Region | None) -> bool:
-        theirs = held.placement.region(held.spec.shape, other)
-        return held.placement.supplies(other, self.rank) and common(mine, theirs) is not None
 
     def start_sum(self, terms: Sequence[Any], ranks: tuple[int, ...]) -> Callable[[], list[Any]]:
         """Starts summing over `ranks`, if this is one of them. What it gives waits for the sums."""

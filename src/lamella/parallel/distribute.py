@@ -1,8 +1,7 @@
 """The pass that turns the program of a whole step into that of one rank."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from lamella.autograd.variable import Variable, converted
 from lamella.core.array import Array, Spec
@@ -11,8 +10,8 @@ from lamella.core.op import Op
 from lamella.core.recording import Origin
 from lamella.core.storage import Storage
 from lamella.parallel.builder import Builder
-from lamella.parallel.layout import Layout
-from lamella.parallel.placement import SPACE, Placement, Region, shape_of
+from lamella.parallel.layout import Layout, Path
+from lamella.parallel.placement import SPACE, Placement, shape_of
 from lamella.parallel.rules import labelled
 from lamella.parallel.rules.context import Context
 from lamella.parallel.rules.convolution import convolution, weight_gradient
@@ -46,24 +45,15 @@ _RULES: dict[type[Op], Callable[[Context, Call], None]] = {
 }
 
 
-class Shard(NamedTuple):
-    """The part of a value that one rank holds."""
-
-    #: The shape of the whole.
-    shape: Shape
-    #: For each axis the positions in the whole, as a range. None if this rank holds nothing.
-    region: Region | None
-    placement: Placement
-
-
 @dataclass(eq=False)
 class Distributed:
     program: Program
     #: The arrays from outside that the whole program uses, in the same order on all ranks.
     outside: Sequence[Storage]
-    #: Each layer's result, and the layers that join what was split in space.
-    layers: dict[tuple[str, ...], Shard] = field(default_factory=dict)
-    gathered: set[tuple[str, ...]] = field(default_factory=set)
+    #: The shape and the placement of each layer's result.
+    layers: dict[Path, tuple[Shape, Placement]]
+    #: The layers that join what was split in space.
+    gathered: set[Path]
 
 
 def distribute(
@@ -87,7 +77,7 @@ class _Distribution:
         self._builder = Builder(rank, layout.size)
         self._context = Context(self._builder, layout.grid(()), layout.parallel.norm_group)
         self._holdings = self._context.holdings
-        self._layers: dict[tuple[str, ...], Shard] = {}
+        self._layers: dict[Path, tuple[Shape, Placement]] = {}
         if layout.parallel.shard:
             shards.choose(whole)
 
@@ -168,7 +158,7 @@ class _Distribution:
             if any(placement.splits):
                 self._context.forward.setdefault((path, value.spec.shape), placement.summed())
         if result.spec.dtype.kind == "f":
-            self._layers[path] = self._shard(result, self._holdings.placement(result).summed())
+            self._layers[path] = result.spec.shape, self._holdings.placement(result).summed()
 
     def _sum_early(self, value: Value) -> None:
         """A gradient that only the optimizer reads is summed while backward goes on."""
@@ -176,10 +166,6 @@ class _Distribution:
             readers, placement = self._consumers.get(value), self._holdings.placement(value)
             if placement.partial and readers and all(c.origin.phase == "update" for c in readers):
                 self._holdings.sum_in_bucket(value)
-
-    def _shard(self, value: Value, placement: Placement) -> Shard:
-        shape = value.spec.shape
-        return Shard(shape, placement.region(shape, self._builder.rank), placement)
 
 
 def _expanded(call: Call, expansion: Expansion) -> list[Call]:

@@ -49,9 +49,7 @@ class Holdings:
     def get(self, value: Value, target: Placement) -> Value | None:
         """This rank's share of the value, when that is placed as `target`."""
         held, builder = self._held[value], self._builder
-        split_in_space = held.placement.dimensions.intersection(SPACE)
-        if split_in_space - target.dimensions and builder.origin.phase == "forward":
-            self.gathered.add(builder.origin.path)
+        self.note_gathering(value, target)
         if held.placement == target:
             return held.local
         # A weight that was gathered for the forward pass is not kept for the backward one.
@@ -69,6 +67,11 @@ class Holdings:
                     held, lambda rank: target.region(value.spec.shape, rank)
                 )
         return self._moved[key]
+
+    def note_gathering(self, value: Value, target: Placement) -> None:
+        origin, before = self._builder.origin, self.placement(value)
+        if origin.phase == "forward" and before.dimensions.intersection(SPACE) - target.dimensions:
+            self.gathered.add(origin.path)
 
     def cells(self, value: Value, wanted: Wanted) -> Value | None:
         """Any cells of the value, which other ranks may want too."""

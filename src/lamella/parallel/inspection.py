@@ -1,19 +1,29 @@
 """What a layout does to a model, worked out for any rank of any number, with nothing run."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.array import Array, Spec
+from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentTypeError, ShapeError
 from lamella.parallel import world
-from lamella.parallel.distribute import Distributed, Shard, distribute
+from lamella.parallel.distribute import Distributed, distribute
 from lamella.parallel.layout import Layout, Parallel, input_space_axes
-from lamella.parallel.placement import DIMENSION_NAMES
+from lamella.parallel.placement import DIMENSION_NAMES, Region
 from lamella.parallel.sharding import Shards
 from lamella.plan.record import record
+
+
+class Shard(NamedTuple):
+    """The part of a value that one rank holds."""
+
+    #: The shape of the whole.
+    shape: Shape
+    #: For each axis the positions in the whole, as a range. None if this rank holds nothing.
+    region: Region | None
 
 
 def fitted_layout(parallel: Any, model: Any, ranks: int | None) -> Layout:
@@ -24,7 +34,7 @@ def fitted_layout(parallel: Any, model: Any, ranks: int | None) -> Layout:
     )
 
 
-def forward_pass(model: Any, layout: Layout, rank: int, batch_size: int) -> Distributed:
+def _forward_pass(model: Any, layout: Layout, rank: int, batch_size: int) -> Distributed:
     if any(None in shape for shape in model.input_shapes):
         raise ShapeError(f"how a model is split depends on its free lengths: {model.input_shapes}")
 
@@ -41,17 +51,21 @@ def forward_pass(model: Any, layout: Layout, rank: int, batch_size: int) -> Dist
 
 
 def layer_shards(model: Any, layout: Layout, rank: int, batch_size: int) -> dict[str, Shard]:
-    layers = forward_pass(model, layout, rank, batch_size).layers
-    return {".".join(path): shard for path, shard in layers.items() if path}
+    layers = _forward_pass(model, layout, rank, batch_size).layers
+    return {
+        ".".join(path): Shard(shape, placement.region(shape, rank))
+        for path, (shape, placement) in layers.items()
+        if path
+    }
 
 
 def layer_rows(model: Any, layout: Layout, batch_size: int) -> Sequence[Sequence[str]]:
     """For each layer that computes: its name, ranks, cuts, largest share, and a note."""
-    whole, rows = forward_pass(model, layout, 0, batch_size), []
-    for path, shard in whole.layers.items():
-        grid, placement = shard.placement.grid, shard.placement
+    whole, rows = _forward_pass(model, layout, 0, batch_size), []
+    for path, (shape, placement) in whole.layers.items():
+        grid = placement.grid
         cuts = [f"{grid.extents[d]} by {DIMENSION_NAMES[d]}" for d in sorted(placement.dimensions)]
-        share = tuple(map(len, placement.region(shard.shape, grid.first) or ()))
+        share = tuple(map(len, placement.region(shape, grid.first) or ()))
         note = "gathered here" if path in whole.gathered else ""
         ranks = f"{grid.ranks[0]}-{grid.ranks[-1]}"
         rows.append((".".join(path), ranks, ", ".join(cuts) or "whole", str(share), note))

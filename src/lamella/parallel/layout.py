@@ -48,9 +48,10 @@ class Parallel:
         if len(self.spatial) > len(SPACE):
             raise ArgumentError(f"at most {len(SPACE)} spatial axes can be split, got {spatial}")
         if not isinstance(layers, Mapping | None) or not all(
-            isinstance(item, Parallel)
+            isinstance(name, str)
+            and isinstance(item, Parallel)
             and not (item.layers or item.branches or item.shard or item.norm_group)
-            for item in (layers or {}).values()
+            for name, item in (layers or {}).items()
         ):
             raise ArgumentTypeError(
                 "layers takes a dict from names to Parallels of sample, spatial, channel and "

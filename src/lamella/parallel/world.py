@@ -222,8 +222,6 @@ class World(Team):
         node = self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
         mine = cores.allowed_cores()
         everyone = node.allgather(mine)
-        #: This rank's number among those on its node.
-        self.local_rank: int = node.rank
         node.Free()
         machine.share_cores(sum(bool(mine & theirs) for theirs in everyone), len(everyone))
 

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer
@@ -39,9 +39,8 @@ def explain(plan: Plan) -> list[StepReport]:
 
 def measure(plan: Plan, inputs: Sequence[Buffer], seconds: float) -> list[StepReport]:
     """Runs a bound plan for about this long, and gives each step's median time."""
-    steps = [step for step in plan.lowered.steps if not step.constant]
-    launches = [plan.launches(step) for step in steps]
-    times: list[list[float]] = [[] for _ in steps]
+    launches = [plan.launches(step) for step in plan.lowered.steps if not step.constant]
+    times: list[list[float]] = [[] for _ in launches]
     plan.refresh_constants()
     deadline, rounds = time.perf_counter() + seconds, 0
     while rounds < 3 or time.perf_counter() < deadline:
@@ -54,10 +53,13 @@ def measure(plan: Plan, inputs: Sequence[Buffer], seconds: float) -> list[StepRe
             plan.wait()
             taken.append(time.perf_counter() - start)
         rounds += 1
-    return [_report(plan, *pair) for pair in zip(steps, map(statistics.median, times), strict=True)]
+    return [
+        replace(report, seconds=statistics.median(taken))
+        for report, taken in zip(explain(plan), times, strict=True)
+    ]
 
 
-def _report(plan: Plan, step: Step, seconds: float = 0.0) -> StepReport:
+def _report(plan: Plan, step: Step) -> StepReport:
     call, leases = step.call, plan.placement.leases
     if step.op is call.op:
         calls = call.replaces or (call,)
@@ -76,6 +78,4 @@ def _report(plan: Plan, step: Step, seconds: float = 0.0) -> StepReport:
     on_host = all(tensor.block.device == CPU for tensor in (*step.reads, *step.outputs))
     if on_host and plan.lowered.uses_gpu:
         algorithm = f"{step.op.name} on the host"
-    return StepReport(
-        call.origin, parts, algorithm, in_place, flops, traffic, nbytes, writes, seconds
-    )
+    return StepReport(call.origin, parts, algorithm, in_place, flops, traffic, nbytes, writes)

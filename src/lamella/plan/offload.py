@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lamella.core.backend import Launch, find_backend, run_all
-from lamella.core.devices import CPU, CUDA, Staging, gpu, on_host, transfer
+from lamella.core.devices import CUDA, Staging, gpu, on_host, transfer
 from lamella.core.dtypes import Buffer
 from lamella.plan.lower import Lowered
 from lamella.plan.plan import Arenas, Plan, PlanOptions, rewrite
@@ -64,18 +64,12 @@ class GPUPlan(Plan):
 
     def _outside_buffers(self) -> list[Buffer]:
         places = self.lowered.places
-        written = [
-            storage.home_for_writing() if places[storage] == CPU else storage.resident_for_writing()
-            for storage in self._written
-        ]
+        written = [storage.for_writing_on(places[storage]) for storage in self._written]
         return written + [storage.buffer_on(places[storage]) for storage in self._only_read]
 
     def _finish_writes(self) -> None:
         for storage in self._written:
-            if self.lowered.places[storage] == CPU:
-                storage.home_for_writing(write_only=True)
-            else:
-                storage.resident_for_writing(write_only=True)
+            storage.for_writing_on(self.lowered.places[storage], write_only=True)
             storage.finish_write()
 
     def _join(self, launches: Sequence[tuple[str, Launch]], *, often: bool) -> Launch:

@@ -29,7 +29,7 @@ _POISON = 0xFF
 Arenas = Mapping[str, Buffer]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PlanOptions:
     """The planner's passes, each of which can be switched off. Only rounding depends on them."""
 
@@ -116,10 +116,8 @@ class Plan:
             (constant if step.constant else varying).extend(launches)
             if self._poison:
                 varying.extend(self._poison_after(position))
-        self._prepare, self._replay = (
-            self._join(constant, often=False),
-            self._join(varying, often=True),
-        )
+        self._prepare = self._join(constant, often=False)
+        self._replay = self._join(varying, often=True)
         return True
 
     def refresh_constants(self) -> bool:

@@ -85,7 +85,7 @@ class ActivationGradient(Elementwise):
 
 
 class Tanh(Activation):
-    ufunc = np.tanh
+    ufunc = np.tanh  # So that `np.tanh(variable)` finds it.
     needs_outputs = (0,)
 
     def value(self, x: Buffer) -> Any:

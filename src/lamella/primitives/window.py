@@ -39,7 +39,7 @@ class Window:
     @property
     def reach(self) -> Shape:
         """How many cells the dilated kernel spans."""
-        return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+        return _reach(self.kernel, self.dilation)
 
     @property
     def tap_count(self) -> int:
@@ -175,8 +175,11 @@ def _resolve(size: Shape, kernel: Any, stride: Any, dilation: Any) -> tuple[Shap
     rank = len(size)
     kernel = per_axis("kernel", kernel, rank, 1)
     dilation = per_axis("dilation", dilation, rank, 1)
-    reach = tuple(d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True))
-    return kernel, per_axis("stride", stride, rank, 1), dilation, reach
+    return kernel, per_axis("stride", stride, rank, 1), dilation, _reach(kernel, dilation)
+
+
+def _reach(kernel: Shape, dilation: Shape) -> Shape:
+    return tuple(d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True))
 
 
 def _explicit_pairs(

@@ -68,6 +68,11 @@ def real_type(*specs: Any) -> DType:
     return dtypes.pop()
 
 
+def own_layout(request: Request) -> Layout:
+    """That of the first input, or row-major if it has gaps."""
+    return request.layouts[0] or row_major(len(request.inputs[0].shape))
+
+
 def offer(
     request: Request,
     bind: Bind,

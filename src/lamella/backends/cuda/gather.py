@@ -12,6 +12,7 @@ from lamella.backends.cuda.binding import (
     launch,
     numbering,
     offer,
+    own_layout,
     real_type,
     require,
     walk,
@@ -38,13 +39,9 @@ def _lines(items: Sequence[int], layout: Layout, position: int, lined: Buffer, a
     return (*fields, lined.shape[axis], stride)
 
 
-def _own_layout(request: Request) -> Layout:
-    return request.layouts[0] or row_major(len(request.inputs[0].shape))
-
-
 @adapts(TakeSteps, ReturnSteps)
 def _steps(request: Request, op: TakeSteps | ReturnSteps) -> Kernel:
-    result, layout = request.outputs[0], _own_layout(request)
+    result, layout = request.outputs[0], own_layout(request)
     real = real_type(result)
 
     def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
@@ -75,7 +72,7 @@ def _last_step(request: Request, op: LastStep | LastStepGradient) -> Kernel:
 
 @adapts(Resample)
 def _resample(request: Request, op: Resample) -> Kernel:
-    real, layout, scratch = real_type(*request.inputs), _own_layout(request), Scratch()
+    real, layout, scratch = real_type(*request.inputs), own_layout(request), Scratch()
     maps = [(axis, rule) for axis, rule in enumerate(op.maps) if rule is not None]
     # The axes take turns, and only a selection leaves an earlier one's fill as it is.
     require(maps and (not op.fill or all(isinstance(rule, Selection) for _, rule in maps)))

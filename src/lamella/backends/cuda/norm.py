@@ -130,10 +130,8 @@ def _sums(request: Request, op: Any) -> Kernel:
 
 @adapts(norm.NormalizeGradient, fused.GatedNormalizeGradient)
 def _gradient(request: Request, op: Any) -> Kernel:
-    gated, matrix = (
-        isinstance(op, fused.GatedNormalizeGradient),
-        _Matrix(request.inputs[0], op.axes),
-    )
+    gated = isinstance(op, fused.GatedNormalizeGradient)
+    matrix = _Matrix(request.inputs[0], op.axes)
     real = real_type(*request.inputs[:2], *request.inputs[3 : 6 + gated])
 
     def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from lamella.backends.cuda.binding import adapts, offer, require
+from lamella.backends.cuda.binding import adapts, offer, own_layout, require
 from lamella.backends.cuda.memory import copying, in_memory_order
 from lamella.core.backend import Kernel, Launch, Request
 from lamella.core.dtypes import Buffer
-from lamella.core.layout import Layout, layout_of, row_major
+from lamella.core.layout import layout_of
 from lamella.core.op import Copy
 from lamella.primitives import elementwise as each
 from lamella.primitives.movement import Concat, Index, IndexGradient, Narrow, Transpose
@@ -61,10 +61,6 @@ def _transpose(request: Request, op: Transpose) -> Kernel:
     return offer(request, bind, _as_they_are(request), name="cupy")
 
 
-def _kept_layout(request: Request) -> dict[int, Layout]:
-    return {0: request.layouts[0] or row_major(len(request.outputs[0].shape))}
-
-
 def _part(buffer: Buffer, axis: int, start: int, stop: int) -> Buffer:
     return buffer[(slice(None),) * axis + (slice(start, stop),)]
 
@@ -74,7 +70,7 @@ def _narrow(request: Request, op: Narrow) -> Kernel:
     def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[Launch]:
         return [copying(outputs[0], _part(inputs[0], op.axis, op.start, op.stop))]
 
-    return offer(request, bind, _as_they_are(request), _kept_layout(request), name="cupy")
+    return offer(request, bind, _as_they_are(request), {0: own_layout(request)}, name="cupy")
 
 
 @adapts(Concat)
@@ -86,7 +82,7 @@ def _concat(request: Request, op: Concat) -> Kernel:
             for span, part in zip(itertools.pairwise(edges), inputs, strict=True)
         ]
 
-    return offer(request, bind, _as_they_are(request), _kept_layout(request), name="cupy")
+    return offer(request, bind, _as_they_are(request), {0: own_layout(request)}, name="cupy")
 
 
 @adapts(Index, IndexGradient)

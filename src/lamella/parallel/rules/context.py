@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from lamella.core.dtypes import Shape
 from lamella.parallel.builder import Builder, Held, Piece
 from lamella.parallel.holdings import Holdings
-from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE, Grid, Placement, Split
+from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, Grid, Placement, Split
 from lamella.plan.program import Value
 
 
@@ -48,8 +48,3 @@ class Context:
             else None
             for split, extent in zip(splits, shape, strict=True)
         )
-
-    def note_gathering(self, value: Value, target: Placement) -> None:
-        origin, before = self.builder.origin, self.holdings.placement(value)
-        if origin.phase == "forward" and before.dimensions.intersection(SPACE) - target.dimensions:
-            self.holdings.gathered.add(origin.path)

@@ -4,12 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from lamella.parallel.messages import Take
-from lamella.parallel.placement import (
-    Cells,
-    Placement,
-    Region,
-    within,
-)
+from lamella.parallel.placement import Cells, Placement, Region, within
 from lamella.parallel.rules.context import Context
 from lamella.parallel.rules.windows import (
     inputs_read,
@@ -45,7 +40,7 @@ def pooling(context: Context, call: Call) -> None:
         both = sides(rank)
         return both and both[0 if forward else 1]
 
-    context.note_gathering(call.reads[0], placement)
+    context.holdings.note_gathering(call.reads[0], placement)
     operands = [context.holdings.cells(value, wanted) for value in call.reads]
     results: list[Any] = [None] * len(call.outputs)
     if (both := sides(rank)) is not None:

@@ -4,16 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lamella.parallel.placement import (
-    Cells,
-    Placement,
-    Region,
-    cells_of,
-)
+from lamella.parallel.placement import Cells, Placement, Region, cells_of
 from lamella.parallel.rules.context import Context
-from lamella.parallel.rules.windows import (
-    space_splits,
-)
+from lamella.parallel.rules.windows import space_splits
 from lamella.plan.program import Call
 from lamella.primitives.resample import AxisMap, Resample, Taps
 
@@ -60,7 +53,7 @@ def resampling(context: Context, call: Call) -> None:
             for rule, cells, targets in zip(cut, own, share, strict=True)
         )
 
-    context.note_gathering(x, placement)
+    context.holdings.note_gathering(x, placement)
     operand, result = context.holdings.cells(x, wanted), None
     if (sources := wanted(rank)) and (share := placement.region(y.spec.shape, rank)):
         local = tuple(

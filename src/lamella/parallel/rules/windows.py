@@ -3,12 +3,7 @@
 from dataclasses import replace
 
 from lamella.core.dtypes import Shape
-from lamella.parallel.placement import (
-    SPACE,
-    Grid,
-    Region,
-    Split,
-)
+from lamella.parallel.placement import SPACE, Grid, Region, Split
 from lamella.primitives.window import Window
 
 

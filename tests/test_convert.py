@@ -4,11 +4,11 @@ import io
 import re
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from foreign_files import zipped
 
 import lamella as lm
 from lamella import formats, nn
@@ -101,12 +101,6 @@ def test_mistakes(line, message, run):
     assert [path.name for path in Path().iterdir()] == ["m.lamella"]
 
 
-def zipped(name):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
-        archive.writestr(name, "")
-    return stream.getvalue()
-
-
 @pytest.mark.parametrize(
     ("content", "name"),
     [
@@ -116,8 +110,8 @@ def zipped(name):
         (b'\x08\x12\0\0\0\0\0\0{"', "native"),  # Its length starts as an ONNX file does.
         (b' <\0\0\0\0\0\0{"', "native"),
         (b"\x08\x08\x12\x07pytorch", "onnx"),
-        (zipped("configuration.json"), "dl4j"),
-        (zipped("network.nntxt"), "nnabla"),
+        (zipped({"configuration.json": ""}), "dl4j"),
+        (zipped({"network.nntxt": ""}), "nnabla"),
     ],
     ids=range(8),
 )
@@ -126,7 +120,7 @@ def test_formats_are_told_by_content(content, name):
 
 
 def test_a_pytorch_file_gets_the_remedy():
-    Path("net.pt").write_bytes(zipped("net/data.pkl"))
+    Path("net.pt").write_bytes(zipped({"net/data.pkl": ""}))
     with pytest.raises(FormatError, match="export the model to ONNX"):
         lm.load("net.pt")
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from commands import logged
 
 import lamella as lm
 from lamella import nn
@@ -118,3 +119,12 @@ def test_state_that_a_checkpoint_would_change_is_refused_before_training(tmp_pat
     with pytest.raises(ArgumentError, match="Counting.*keys are text"):
         fit(counting, out=tmp_path)
     assert not counting.weights
+
+
+def test_the_log_is_valid_json_whatever_a_callback_adds(tmp_path):
+    class Adding(Callback):
+        def on_epoch(self, run, record):
+            record["by_class"] = {"recall": np.array([0.5, np.nan])}
+
+    fit(Adding(), epochs=1, out=tmp_path)
+    assert logged(tmp_path)[0]["by_class"] == {"recall": [0.5, None]}

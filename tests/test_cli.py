@@ -249,3 +249,10 @@ def test_a_closed_pipe_is_quiet(model, line):
     result = subprocess.run([*COMMAND, *line.split()], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (result.returncode, result.stderr) == (1, b"")
+
+
+def test_predict_counts_a_bad_sample_within_the_whole_file(model):
+    x = np.zeros((9000, 4, 4))
+    x[8500] = 1e300
+    np.save("x.npy", x)
+    assert "in sample 8500 " in run("predict m.lamella x.npy -o p.npy", status=1)

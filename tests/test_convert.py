@@ -6,13 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import commands
 import numpy as np
 import pytest
 from foreign_files import zipped
 
 import lamella as lm
 from lamella import formats, nn
-from lamella.cli import convert, main
+from lamella.cli import convert
 from lamella.core.atomic import write_all_atomically
 from lamella.core.errors import FormatError
 from lamella.formats.importing import Builder, Node
@@ -30,16 +31,8 @@ def model(tmp_path, monkeypatch):
     return model
 
 
-@pytest.fixture
-def run(capsys):
-    def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(["convert", *map(str, arguments)])
-        out, err = capsys.readouterr()
-        assert stop.value.code == status, err
-        return err if status else out
-
-    return run
+def run(*arguments, status=0):
+    return commands.run("convert", *arguments, status=status)
 
 
 def difference(output):
@@ -47,7 +40,7 @@ def difference(output):
 
 
 @pytest.mark.parametrize("suffix", ["lamella", "onnx", "xml", "prototext"])
-def test_there_and_back(suffix, run):
+def test_there_and_back(suffix):
     output = run("m.lamella", f"out.{suffix}")
     assert ("onnxruntime" if suffix == "onnx" else "read back") in output
     assert difference(output) < 1e-6
@@ -56,25 +49,25 @@ def test_there_and_back(suffix, run):
 
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("layer", [nn.Tanh, lambda: nn.LSTM(2)])
-def test_tmva_gets_its_rows_in_its_own_order(layer, channels_last, run):
+def test_tmva_gets_its_rows_in_its_own_order(layer, channels_last):
     first = nn.Input((4, 3), channels_last=channels_last)
     lm.save(nn.Sequential(first, layer(), nn.Flatten(), nn.Dense(2)), "steps.lamella")
     assert difference(run("steps.lamella", "steps.xml")) < 1e-6
 
 
-def test_without_onnxruntime_the_file_is_read_back(run, monkeypatch):
+def test_without_onnxruntime_the_file_is_read_back(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "read back" in run("m.lamella", "out.onnx")
 
 
 @pytest.mark.parametrize(("change", "expected"), [(0.25, 0.25), (np.nan, np.inf)])
-def test_a_wrong_file_shows(change, expected, run, monkeypatch):
+def test_a_wrong_file_shows(change, expected, monkeypatch):
     right = convert._runtime_answers
     monkeypatch.setattr(convert, "_runtime_answers", lambda *given: [right(*given)[0] + change])
     assert difference(run("m.lamella", "out.onnx")) == expected
 
 
-def test_the_random_input_suits_the_model(run):
+def test_the_random_input_suits_the_model():
     layers = [nn.Embedding(3, 2), nn.Conv(2, 100), nn.GlobalAvgPool()]
     lm.save(nn.Sequential(nn.Input((1, None)), *layers), "ids.lamella")
     assert difference(run("ids.lamella", "ids.onnx")) < 1e-6
@@ -82,9 +75,16 @@ def test_the_random_input_suits_the_model(run):
     assert difference(run("log.lamella", "log.onnx")) < 1e-6
 
 
-def test_input_shape(run):
+def test_input_shape():
     run(DATA / "keras" / "lstm.onnx", "fixed.lamella", "--input-shape", "6,3")
     assert lm.load("fixed.lamella").input_shapes == ((6, 3),)
+    assert "expected sizes" in run("m.lamella", "out.onnx", "--input-shape", "wide", status=2)
+
+
+def test_the_folder_of_a_run_stands_for_its_model(model):
+    Path("run").mkdir()
+    lm.save(model, "run/model.lamella")
+    assert difference(run("run", "out.lamella")) == 0
 
 
 @pytest.mark.parametrize(
@@ -92,11 +92,10 @@ def test_input_shape(run):
     [
         ("m.lamella out.pt", "must end in"),
         ("absent.onnx out.lamella", "cannot read"),
-        ("m.lamella out.onnx --input-shape wide", "1,28,28"),
         ("m.lamella out.onnx --batch-axis 1", "batch_axis= does not apply to Lamella files"),
     ],
 )
-def test_mistakes(line, message, run):
+def test_mistakes(line, message):
     assert message in run(*line.split(), status=1)
     assert [path.name for path in Path().iterdir()] == ["m.lamella"]
 
@@ -167,7 +166,7 @@ def test_weights_are_vetted_before_they_are_allocated(stored, message):
         Builder({"x": nn.Input(2**29)}).convert([Node("wide", "dense", ["x"])], converters)
 
 
-def test_huge_samples_are_written_but_not_run(run, monkeypatch):
+def test_huge_samples_are_written_but_not_run(monkeypatch):
     lm.save(nn.Sequential(nn.Input(2**29), nn.ReLU()), "huge.lamella")
     assert "written but not compared" in run("huge.lamella", "copy.lamella", status=1)
     monkeypatch.setattr(convert, "_MOST_BATCH_CELLS", 100)
@@ -175,7 +174,7 @@ def test_huge_samples_are_written_but_not_run(run, monkeypatch):
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "xml", "prototext"])
-def test_an_output_of_one_number_without_an_axis(suffix, run):
+def test_an_output_of_one_number_without_an_axis(suffix):
     model = nn.Sequential(nn.Input(3), nn.Dense(1), nn.Reshape(()))
     model.output_activation = "sigmoid"
     lm.save(model, "m.lamella")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import tempfile
 
 import h5py
 import numpy as np
@@ -120,3 +121,16 @@ def test_rows_are_written_before_the_last_batch_is_made():
 
     write(stream, watched())
     assert stream.getvalue().count("\n") == 51
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("w+", "a\n1\n"), ("w+b", b"a\n1\n")])
+def test_a_wrapped_stream_gets_text_or_bytes_by_its_mode(mode, expected, tmp_path):
+    with tempfile.NamedTemporaryFile(mode, dir=tmp_path) as stream:
+        write(stream, {"a": [1]})
+        stream.seek(0)
+        assert stream.read() == expected
+
+
+def test_rows_of_different_lengths_are_refused():
+    with pytest.raises(lm.LamellaError, match="rows of 'hits' must have one shape"):
+        write(io.StringIO(), {"hits": [[1], [2, 3]]})

@@ -1,9 +1,8 @@
 """`Trainer.fit` and `Trainer.evaluate`."""
 
-import json
-
 import numpy as np
 import pytest
+from commands import logged
 
 import lamella as lm
 from lamella import nn
@@ -32,10 +31,6 @@ def classifier():
 
 def identity(shape, loss):
     return lm.Trainer(nn.Sequential(nn.Input(shape), nn.Rescale(1)), loss)
-
-
-def logged(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
 def test_fit_learns_quietly_and_reports_each_epoch(capsys):

@@ -124,3 +124,17 @@ def test_an_activation_that_is_doubled_or_dropped_is_pointed_out(caplog, loss, l
     assert "model.cut('logits')" in caplog.text
     lm.Trainer(cut, "mse")
     assert f"no longer applies the model's {layer.__name__.lower()}" in caplog.text
+
+
+def test_names_that_are_numbers_become_text():
+    trainer, data = new_trainer(), Dataset(X, Y, classes=np.unique(Y), feature_names=range(2))
+    trainer.fit(data)
+    assert trainer.evaluate(data) == trainer.evaluate(X, Y)
+    assert (trainer.model.class_names, data.feature_names) == (("0", "1"), ["0", "1"])
+
+
+@pytest.mark.parametrize("argument", ["classes", "feature_names"])
+@pytest.mark.parametrize("names", ["pt", 2, {"a", "b"}])
+def test_names_come_in_a_list(argument, names):
+    with pytest.raises(lm.LamellaError, match=f"{argument} must be a list of names"):
+        Dataset(X, Y, **{argument: names})

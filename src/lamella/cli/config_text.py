@@ -1,6 +1,5 @@
 """A config as text to edit. Libraries that write TOML would not keep a layer to one line."""
 
-import itertools
 import json
 import re
 import textwrap
@@ -13,7 +12,7 @@ import msgspec
 from lamella.cli.config import Config, read_config
 from lamella.core.atomic import write_atomically
 from lamella.core.errors import FormatError
-from lamella.core.paths import file_errors
+from lamella.core.paths import file_errors, numbered_anew
 
 CONFIG_FILE = "config.toml"
 
@@ -29,9 +28,8 @@ def write_config(config: Config, folder: Path) -> None:
         with suppress(FormatError):
             if as_text(read_config(path)) == as_text(config):
                 return
-        names = (folder / f"earlier-config-{number}.toml" for number in itertools.count(1))
         with file_errors("rename", path):
-            path.rename(next(name for name in names if not name.exists()))
+            path.rename(numbered_anew(folder, "earlier-config-", ".toml"))
     write_atomically(path, as_text(config).encode(errors="replace"))
 
 

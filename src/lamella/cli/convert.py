@@ -10,8 +10,9 @@ import numpy as np
 from typer import Argument, Option
 
 from lamella import formats, nn
+from lamella.cli.models import load_model
 from lamella.core.dtypes import Buffer
-from lamella.core.errors import ArgumentError, FormatError, ShapeError
+from lamella.core.errors import ShapeError
 
 _SAMPLES = 8
 # What a free length is given: the first of these that the model takes.
@@ -28,7 +29,7 @@ def convert(
     ],
     input_shape: Annotated[
         str | None,
-        Option(metavar="SIZES", help="A sample's shape, as in 1,28,28, if IN leaves it open."),
+        Option(metavar="SIZES", help="A sample's shape, as in 1x28x28, if IN leaves it open."),
     ] = None,
     weights: Annotated[
         Path | None, Option(metavar="DIR", help="The weight dumps of an LBANN model.")
@@ -40,14 +41,7 @@ def convert(
 ) -> None:
     """Write a model in another format, and compare the two on random input."""
     written_as = formats.format_for(target)
-    given: dict[str, Any] = {
-        "input_shape": _sizes(input_shape),
-        "weights": weights,
-        "batch_axis": batch_axis,
-    }
-    model = formats.load(source, **{key: item for key, item in given.items() if item is not None})
-    if not isinstance(model, nn.Model):
-        raise FormatError(f"{source} holds a single {type(model).__name__} layer, not a model")
+    model = load_model(source, input_shape, weights=weights, batch_axis=batch_axis)
     formats.save(model, target)
     inputs = _random_inputs(model)
     expected = _answers(model, inputs)
@@ -65,13 +59,6 @@ def convert(
     print(f"wrote {target}")
     print(f"largest difference: {_largest_difference(ours, theirs):.3g}", end=" ")
     print(f"({judge}; {len(inputs[0])} random samples, outputs up to {_largest(ours):.3g})")
-
-
-def _sizes(text: str | None) -> tuple[int, ...] | None:
-    try:
-        return None if text is None else tuple(map(int, text.replace("x", ",").split(",")))
-    except ValueError:
-        raise ArgumentError(f"--input-shape takes sizes such as 1,28,28, got {text!r}") from None
 
 
 def _random_inputs(model: nn.Model) -> list[Buffer]:

@@ -8,9 +8,9 @@ from typer import Argument, BadParameter, Option
 from lamella import nn
 from lamella.cli import construct, options, results, sources
 from lamella.cli.automatic.tasks import loss_name, usual_metrics
-from lamella.cli.job import LABEL, LOSS
-from lamella.cli.models import load_model
+from lamella.cli.models import LABEL, LOSS, load_model
 from lamella.primitives.loss import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, MSE
+from lamella.train.history import as_json
 from lamella.train.trainer import Trainer
 
 _LOSS_FOR_ACTIVATION = {"softmax": CROSS_ENTROPY, "sigmoid": BINARY_CROSS_ENTROPY, None: MSE}
@@ -32,7 +32,7 @@ def evaluate(
     metrics: Annotated[
         str | None, Option(metavar="NAMES", help="Such as roc_auc,rejection@0.9,confusion.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    in_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     input_shape: options.InputShape = None,
     batch_size: options.BatchSize = None,
     memory: options.Memory = None,
@@ -71,7 +71,7 @@ def evaluate(
         device=device or "cpu",
     )
     scores = {"samples": len(data), **trainer.evaluate(data, batch_size=batch_size)}
-    print(results.as_json(scores) if as_json else results.as_table({"": scores}))
+    print(as_json(scores) if in_json else results.as_table({"": scores}))
 
 
 def _loss_for(model: nn.Model) -> dict[str, str]:

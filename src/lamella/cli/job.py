@@ -11,7 +11,7 @@ from lamella import nn
 from lamella.cli import construct, sources, wiring
 from lamella.cli.automatic import choosing, tasks
 from lamella.cli.config import Config, DataSection, ModelSection, anchored, listed, read_config
-from lamella.cli.models import load_model
+from lamella.cli.models import LABEL, LOSS, TARGET_NAMES, load_model
 from lamella.cli.sources import Parts
 from lamella.core import checks, random
 from lamella.core.errors import ArgumentError
@@ -20,8 +20,6 @@ from lamella.optim import Optimizer
 from lamella.primitives import loss as losses
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest
 
-#: In a model's metadata, what `evaluate` would otherwise have to be told again.
-LABEL, LOSS = "label", "loss"
 #: The formats of `--target`, and their files.
 EXPORTS = {"onnx": "model.onnx", "tmva": "model.weights.xml"}
 
@@ -244,4 +242,4 @@ def _remember(model: nn.Model, section: DataSection, data: Dataset, loss: Any) -
     if tasks.loss_name(loss, None) in tasks.REGRESSIONS and not isinstance(section.label, dict):
         names = listed(section.label)
         if model.graph.outputs[0].shape == (len(names),):
-            model.metadata["target_names"] = names
+            model.metadata[TARGET_NAMES] = names

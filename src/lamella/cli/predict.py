@@ -11,7 +11,7 @@ from typer import Argument, Option
 from lamella import nn
 from lamella.cli import construct, options, sources
 from lamella.cli.boxes import Boxes
-from lamella.cli.models import load_model
+from lamella.cli.models import TARGET_NAMES, load_model
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset, files, write
@@ -19,7 +19,7 @@ from lamella.data.writing import output_path
 from lamella.nn._data_sets import input_blocks
 from lamella.parallel import world
 from lamella.plan.planner import Planner
-from lamella.train.samples import check_finite
+from lamella.train.samples import check_finite, explained
 from lamella.train.target_masks import target_masks
 
 
@@ -108,12 +108,16 @@ def _results(
     """By output. One of free length is as long as the longest sample, and NaN after its end."""
     graph, planner = model.graph, Planner()
     longest = _longest(data) if any(None in y.shape for y in graph.outputs) else 0
+    start = 0
     # Loading has put the columns in the model's order, or --features has named others for them.
     for block, masks in input_blocks(model, data, settings["batch_size"]):
         inputs = model._checked_inputs(block)
         x = dict(zip(graph.input_names, inputs, strict=True))
-        for name, values in x.items():
-            check_finite(f"input {name!r}", values, model.dtype)
+        rows = start + np.arange(len(inputs[0]))
+        start += len(rows)
+        with explained("", rows):
+            for name, values in x.items():
+                check_finite(f"input {name!r}", values, model.dtype)
         found = model.predict(x, mask=masks, **settings)
         results = found if isinstance(found, dict) else {graph.output_names[0]: found}
         if longest:
@@ -144,7 +148,7 @@ def _columns(
     if len(results) > 1:
         return results
     (values,) = results.values()
-    names = model.class_names or model.metadata.get("target_names") or ()
+    names = model.class_names or model.metadata.get(TARGET_NAMES) or ()
     probabilities = bool(model.output_activation) and not raw
     if named and values.ndim == 2:
         if len(names) == 2 and values.shape[1] == 1 and probabilities:

@@ -1,15 +1,9 @@
-"""The figures that a command reports, as a table or as JSON."""
+"""The figures that a command reports, as a table."""
 
-import json
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from lamella.train.history import Record
-
-
-def as_json(record: Mapping[str, Any]) -> str:
-    return json.dumps(_valid(record))
 
 
 def as_table(columns: Mapping[str, Record]) -> str:
@@ -25,9 +19,3 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_text, value))}]"
     return str(value) if isinstance(value, int) else f"{value:.6g}"
-
-
-def _valid(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _valid(item) for name, item in value.items()}
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -13,7 +13,7 @@ from lamella.core.errors import MissingExtraError
 from lamella.core.listing import abridged
 from lamella.parallel import world
 from lamella.train.callbacks import Callback, Progress, Run
-from lamella.train.history import Record
+from lamella.train.history import Record, as_json
 from lamella.train.report import load_matplotlib, write_report
 from lamella.train.run_folder import METRICS_FILE, MODEL_FILE, REPORT_FILE
 from lamella.train.trainer import Trainer
@@ -98,7 +98,7 @@ def _finish(
         print(f"\n{heading}{results.as_table(scores)}", flush=True)
         written.append(RESULTS_FILE)
     if world.rank() == 0 and scores:
-        write_atomically(folder / RESULTS_FILE, f"{results.as_json(scores)}\n".encode())
+        write_atomically(folder / RESULTS_FILE, f"{as_json(scores)}\n".encode())
     if world.rank() == 0 and target is not None:
         formats.save(job.model, folder / EXPORTS[target])
         written.append(EXPORTS[target])

@@ -1,6 +1,7 @@
 """Paths from users, and the errors that come with them."""
 
 import errno
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,12 @@ def as_path(value: Any) -> Path:
     if not text or "\0" in text:
         raise ArgumentError(f"{text!r} is not a path")
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on "~name")
+
+
+def numbered_anew(folder: Path, stem: str, suffix: str = "") -> Path:
+    """The first of <stem>1<suffix>, <stem>2<suffix>, ... that the folder does not hold."""
+    paths = (folder / f"{stem}{number}{suffix}" for number in itertools.count(1))
+    return next(path for path in paths if not os.path.lexists(path))
 
 
 @contextmanager

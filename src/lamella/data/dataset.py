@@ -18,6 +18,8 @@ from lamella.data.fields import (
     Key,
     Samples,
     as_field,
+    checked_classes,
+    checked_names,
     keyed,
     lengths_of,
     of_role,
@@ -67,8 +69,11 @@ class Dataset:
                 self._fields[key] = field[:]
         if weights is not None:
             self._fields["weights", None] = _checked_weights(self.weights, len(self))
-        self.classes = None if classes is None else tuple(classes)
-        names = {key: list(names) for key, names in keyed("x", feature_names).items()}
+        self.classes = checked_classes(classes)
+        names = {
+            key: checked_names("feature_names", listed)
+            for key, listed in keyed("x", feature_names).items()
+        }
         self.feature_names = of_role("x", names)
         self._budget = None if memory is None else budget(memory)
         self._augmentation: augment.Augmentation | None = None

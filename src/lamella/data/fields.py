@@ -1,13 +1,13 @@
 """The parts of a data set, and of one of its batches."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from lamella.core.dtypes import Buffer, as_numbers
-from lamella.core.errors import ArgumentTypeError, ShapeError
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.sliceable import on_disk
 from lamella.data.columns import Column, SampleShape, Sliced
 from lamella.data.ragged import Ragged
@@ -17,6 +17,7 @@ Arrays = Buffer | dict[str, Buffer]
 #: A field's role ("x", "y", "weights" or "mask") and, where a role has several, its name.
 Key = tuple[str, str | None]
 Field = Buffer | Ragged | Column
+Classes = tuple[str, ...]
 
 T = TypeVar("T")
 
@@ -54,6 +55,22 @@ def of_role(role: str, fields: Mapping[Key, T]) -> T | dict[str, T] | None:
 def title(key: Key) -> str:
     role, name = key
     return role if name is None else f"{role}[{name!r}]"
+
+
+def checked_names(what: str, given: Any) -> list[str]:
+    """They go by position, which a set does not have."""
+    if isinstance(given, str | bytes | set | frozenset) or not isinstance(given, Iterable):
+        raise ArgumentTypeError(f"{what} must be a list of names, got {given!r}")
+    return list(map(str, given))
+
+
+def checked_classes(classes: Any) -> Classes | None:
+    if classes is None:
+        return None
+    names = checked_names("classes", classes)
+    if len(set(names)) != len(names):
+        raise ArgumentError(f"a class is named twice in {names}")
+    return tuple(names)
 
 
 def as_field(values: Any, key: Key) -> Field:

@@ -7,26 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core import checks
 from lamella.core.dtypes import Buffer
-from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
+from lamella.core.errors import FormatError
 from lamella.core.spelling import suggest
 from lamella.data.columns import Column
+from lamella.data.fields import Classes
 from lamella.data.ragged import cells
 from lamella.data.readers.table import MISSING, NUMBER
-
-Classes = tuple[str, ...]
-
-
-def checked_classes(classes: Any) -> Classes | None:
-    if classes is None:
-        return None
-    if not checks.is_sequence(classes):
-        raise ArgumentTypeError(f"classes must be a list of names, got {classes!r}")
-    names = tuple(map(str, classes))
-    if len(set(names)) != len(names):
-        raise ArgumentError(f"a class is named twice in {list(names)}")
-    return names
 
 
 def position(name: str, classes: Classes, where: str) -> int:

@@ -12,7 +12,7 @@ from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import Dataset
 from lamella.data.derived import concatenated, reshaped
 from lamella.data.expected import expectations
-from lamella.data.fields import Key, keyed, of_role, title
+from lamella.data.fields import Classes, Key, checked_classes, keyed, of_role, title
 from lamella.data.memory import budget, fits
 from lamella.data.parts import LABEL, WEIGHT, Part, Request, read_parts
 from lamella.data.readers.table import Resources
@@ -49,7 +49,7 @@ def load(
     more than `memory` (such as "2GB") streams.
     """
     expected, allowed = expectations(model), budget(memory)
-    classes = labels.checked_classes(expected.classes if classes is None else classes)
+    classes = checked_classes(expected.classes if classes is None else classes)
     features, shapes = _by_input(features, shapes)
     resources = Resources(allowed // _MINOR_SHARE)
     parts, chosen = read_parts(source, Request(features, label, weight, cut, expected), resources)
@@ -123,12 +123,12 @@ def _shape(shapes: Any, key: Key, fields: Mapping[Key, Column]) -> SampleShape |
     return tuple(None if n is None else checks.integer("each extent", n, 1) for n in extents)
 
 
-def _are_classes(key: Key, columns: Sequence[Column], classes: labels.Classes | None) -> bool:
+def _are_classes(key: Key, columns: Sequence[Column], classes: Classes | None) -> bool:
     textual = any(column.dtype.kind == "U" for column in columns)
     return textual or (classes is not None and key == LABEL)
 
 
-def _class_labels(parts: Sequence[Part], classes: labels.Classes | None) -> tuple[Any, Any]:
+def _class_labels(parts: Sequence[Part], classes: Classes | None) -> tuple[Any, Any]:
     names = [str(part.class_name) for part in parts]
     counts = [len(next(iter(part.fields.values()))) for part in parts]
     for name, part in zip(names, parts, strict=True):

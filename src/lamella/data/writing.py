@@ -8,7 +8,7 @@ import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
 
@@ -43,8 +43,8 @@ def write(target: Any, columns: Mapping[str, Any] | Iterable[Mapping[str, Any]])
         sys.stdout.flush()
         # UTF-8 as in a file, whatever the locale. A notebook's output has no bytes beneath it.
         target = getattr(sys.stdout, "buffer", sys.stdout)
-    if isinstance(target, io.RawIOBase | io.BufferedIOBase):
-        _csv(cast(IO[bytes], target), blocks)
+    if _takes_bytes(target):
+        _csv(target, blocks)
     elif hasattr(target, "write"):
         target.writelines(_lines(blocks, ","))
     else:
@@ -56,6 +56,12 @@ def write(target: Any, columns: Mapping[str, Any] | Iterable[Mapping[str, Any]])
 def output_path(target: Any) -> Path:
     """The file that `write` would make. Raises if its format is unknown."""
     return _writer(target)[0]
+
+
+def _takes_bytes(target: Any) -> bool:
+    """Temporary files only wrap a stream, and show its mode."""
+    plain = isinstance(target, io.RawIOBase | io.BufferedIOBase)
+    return plain or (hasattr(target, "write") and "b" in str(getattr(target, "mode", "")))
 
 
 def _writer(target: Any) -> tuple[Path, Callable[[IO[bytes], Iterator[Block]], None]]:
@@ -96,7 +102,7 @@ def _blocks(batches: Iterable[Any]) -> Iterator[Block]:
 def _checked(batch: Any) -> Block:
     if not isinstance(batch, Mapping) or not batch:
         raise ArgumentTypeError(f"expected a dict of arrays by name, got {type(batch).__name__}")
-    block = {str(name): np.asarray(values) for name, values in batch.items()}
+    block = {str(name): _array(name, values) for name, values in batch.items()}
     for name, values in block.items():
         if not name or values.dtype.kind not in ("biufU" if values.ndim == 1 else "biuf"):
             raise ArgumentTypeError(
@@ -106,6 +112,13 @@ def _checked(batch: Any) -> Block:
     if len(set(counts.values())) > 1 or () in counts.values():
         raise ShapeError(f"all columns must have one row per sample, got {counts}")
     return block
+
+
+def _array(name: object, values: Any) -> Buffer:
+    try:
+        return np.asarray(values)
+    except ValueError:
+        raise ShapeError(f"all rows of {name!r} must have one shape; pad them") from None
 
 
 def _layout(block: Block) -> dict[str, str]:

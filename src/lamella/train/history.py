@@ -1,5 +1,6 @@
-"""What `fit` returns."""
+"""What `fit` returns, and its records as text."""
 
+import json
 import math
 from typing import Any, SupportsIndex
 
@@ -24,3 +25,16 @@ class History(list[Record]):
         if isinstance(item, str):
             return any(item in record for record in self)
         return super().__contains__(item)
+
+
+def as_json(record: Record) -> str:
+    """One line, with null for NaN and the infinities, which JSON does not have."""
+    return json.dumps(_valid(record))
+
+
+def _valid(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _valid(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_valid(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,8 +1,5 @@
 """The folder into which `fit` writes its checkpoints, its model and its metrics."""
 
-import itertools
-import json
-import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,12 +8,12 @@ from pathlib import Path
 from lamella.core.atomic import remove_leftovers, sync_folder, write_atomically
 from lamella.core.errors import FileError, FormatError
 from lamella.core.notices import tell
-from lamella.core.paths import PathLike, as_path, file_errors
+from lamella.core.paths import PathLike, as_path, file_errors, numbered_anew
 from lamella.formats import native
 from lamella.nn import Model
 from lamella.train import checkpoint
 from lamella.train.checkpoint import Checkpoint
-from lamella.train.history import Record
+from lamella.train.history import Record, as_json
 from lamella.train.lock import FolderLock
 
 MODEL_FILE = "model.lamella"
@@ -74,7 +71,7 @@ class RunFolder:
         """Goes on with the run that `latest` found."""
         self._ours = True
         for path, fault in self._damaged.items():
-            aside = _free(path.with_suffix(f".damaged-{number}") for number in itertools.count(1))
+            aside = numbered_anew(path.parent, f"{path.stem}.damaged-")
             with file_errors("rename", path):
                 path.rename(aside)
             tell(
@@ -102,7 +99,7 @@ class RunFolder:
 
     def publish(self, model: Model, history: Sequence[Record]) -> None:
         """Brings the model and the metrics up to date. A file that is right is left alone."""
-        lines = "".join(json.dumps(_valid_json(record)) + "\n" for record in history)
+        lines = "".join(as_json(record) + "\n" for record in history)
         self._lock.check()
         for name, content in ((MODEL_FILE, native.encode(model)), (METRICS_FILE, lines.encode())):
             with suppress(OSError):
@@ -134,21 +131,10 @@ class RunFolder:
             names.remove(CHECKPOINTS)
         if not names:
             return
-        place = _free(self.path / f"earlier-{number}" for number in itertools.count(1))
+        place = numbered_anew(self.path, "earlier-")
         with file_errors("move the earlier results to", place):
             place.mkdir()
             for name in names:
                 (self.path / name).rename(place / name)
         sync_folder(place)
         tell(f"The earlier results in {self.path} have moved to {place.name}.")
-
-
-def _free(paths: Iterator[Path]) -> Path:
-    return next(path for path in paths if not os.path.lexists(path))
-
-
-def _valid_json(record: Record) -> Record:
-    return {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in record.items()
-    }

@@ -289,8 +289,9 @@ def test_the_model_takes_the_names_and_refuses_them_in_another_order():
     assert list(trainer.model.feature_names.values()) == [columns]
     with pytest.raises(ArgumentError, match="features are .'d'"):
         trainer.evaluate(Dataset(X, Y, feature_names=columns[::-1]))
+    training, validation = (Dataset(X, Y, classes=list(order)) for order in ("ab", "ba"))
     with pytest.raises(ArgumentError, match="validation data: the classes"):
-        classifier().fit(Dataset(X, Y, classes="ab"), validation=Dataset(X, Y, classes="ba"))
+        classifier().fit(training, validation=validation)
 
 
 def test_metrics_are_the_trainers_unless_a_call_names_others():

@@ -8,7 +8,8 @@ from support import assert_close, normal
 
 import lamella as lm
 from lamella.train import metrics
-from lamella.train.metrics import Tally, _ranking
+from lamella.train.metrics import _ranking
+from lamella.train.metrics._tally import Tally, higher_is_better
 from lamella.train.objective import Objective
 
 COUNT = 90
@@ -147,8 +148,8 @@ def test_defaults_follow_the_losses():
 
 def test_which_way_is_better():
     rising = ["accuracy", "val_kind_roc_auc", "roc_auc_2", "val_r2", "val_rejection_0@0.9"]
-    assert all(map(metrics.higher_is_better, rising))
-    assert not any(map(metrics.higher_is_better, ["loss", "val_dice_loss", "val_mae", "error2"]))
+    assert all(map(higher_is_better, rising))
+    assert not any(map(higher_is_better, ["loss", "val_dice_loss", "val_mae", "error2"]))
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,10 @@ from tensorboardX.proto.event_pb2 import Event
 
 import lamella as lm
 from lamella import nn
+from lamella.train.callbacks import TensorBoard
 from lamella.train.metrics import Rejection
 from lamella.train.report import _findings, _sections, write_report
 from lamella.train.report._overtraining import Distribution, compare
-from lamella.train.tensorboard import TensorBoard
 
 X = normal(400, 4)
 LABELS = (X[:, 0] + normal(400) > 0).astype(int)

@@ -22,7 +22,6 @@ from lamella.plan.plan import PlanOptions
 # Few programs need all of these, so each is imported when it is first used.
 _LAZY = {
     "Objective": "train.objective",
-    "TensorBoard": "train.tensorboard",
     "Trainer": "train.trainer",
     "callbacks": "train.callbacks",
     "configure_cuda": "backends.cuda",
@@ -41,7 +40,6 @@ if TYPE_CHECKING:
     from lamella.train import callbacks, metrics
     from lamella.train.objective import Objective
     from lamella.train.report import write_report
-    from lamella.train.tensorboard import TensorBoard
     from lamella.train.trainer import Trainer
 else:
 
@@ -64,7 +62,6 @@ __all__ = [
     "Objective",
     "Parallel",
     "PlanOptions",
-    "TensorBoard",
     "Trainer",
     "Variable",
     "Workspace",

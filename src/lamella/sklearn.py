@@ -156,6 +156,7 @@ class LamellaClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     {_Estimator.__doc__}"""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+        """Trains a new net. Samples of weight zero are left out."""
         x, y = validate_data(self, X, y, **_INPUT_RULES)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
@@ -167,12 +168,15 @@ class LamellaClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict_log_proba(self, X: Any) -> Buffer:  # noqa: N803
+        """The logarithms of `predict_proba`, without its rounding to zero."""
         return log_softmax(self._outputs(X), 1)
 
     def predict_proba(self, X: Any) -> Buffer:  # noqa: N803
+        """A column for each of `classes_`."""
         return np.asarray(np.exp(self.predict_log_proba(X)))
 
     def predict(self, X: Any) -> Buffer:  # noqa: N803
+        """The likeliest of `classes_` for each sample."""
         best = self._outputs(X).argmax(1)
         return np.asarray(self.classes_[best])
 
@@ -188,6 +192,7 @@ class LamellaRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+        """Trains a new net. Samples of weight zero are left out."""
         x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_INPUT_RULES)
         self._target_shape = y.shape[1:]
         y = y.reshape(len(y), -1)
@@ -195,6 +200,7 @@ class LamellaRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Buffer:  # noqa: N803
+        """Shaped as the targets were, and in their units."""
         return self._outputs(X).reshape(-1, *self._target_shape)
 
 

@@ -29,7 +29,8 @@ class Boxes:
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(self._values.dtype)
+        dtype: DType = self._values.dtype
+        return dtype
 
     @property
     def size(self) -> int:

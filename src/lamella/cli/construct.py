@@ -14,7 +14,6 @@ from lamella.parallel import world
 from lamella.parallel.layout import Parallel
 from lamella.train import callbacks
 from lamella.train.objective import Objective
-from lamella.train.tensorboard import TensorBoard
 
 Maker = Callable[..., Any]
 
@@ -39,7 +38,7 @@ def make_optimizer(table: Table, model: nn.Model | None = None) -> optim.Optimiz
 
 
 def make_callbacks(tables: list[Table]) -> list[callbacks.Callback]:
-    kinds = _exported(callbacks) | {"TensorBoard": TensorBoard}
+    kinds = _exported(callbacks)
     kinds = {name: kind for name, kind in kinds.items() if name not in ("Callback", "Run")}
     return [instance(table, kinds, f"callback {n}") for n, table in enumerate(tables, start=1)]
 

@@ -19,6 +19,7 @@ from lamella.data import Dataset
 from lamella.optim import Optimizer
 from lamella.primitives import loss as losses
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest
+from lamella.train.objective import REGRESSIONS
 
 #: The formats of `--target`, and their files.
 EXPORTS = {"onnx": "model.onnx", "tmva": "model.weights.xml"}
@@ -198,7 +199,7 @@ def _booked(config: Config) -> Job:
         pairs = [f"{key}={value}" for key, value in options.items() if key != "options"]
         options = ":".join([str(options["options"]), *pairs])
     count, names = (shape or (1,))[0] or 1, list(data.feature_names or ())
-    classes = 0 if task.shape or task.loss in tasks.REGRESSIONS else len(task.values)
+    classes = 0 if task.shape or task.loss in REGRESSIONS else len(task.values)
     kind = "regression" if not classes else "binary" if classes == 2 else "multiclass"
     random.seed(settings.seed or 0)
     outputs = classes or (task.shape or (1,))[0] or 1
@@ -239,7 +240,7 @@ def _remember(model: nn.Model, section: DataSection, data: Dataset, loss: Any) -
     if section.label is None or data.feature_names is None:  # Then the label is no column.
         return
     model.metadata[LABEL] = section.label
-    if tasks.loss_name(loss, None) in tasks.REGRESSIONS and not isinstance(section.label, dict):
+    if tasks.loss_name(loss, None) in REGRESSIONS and not isinstance(section.label, dict):
         names = listed(section.label)
         if model.graph.outputs[0].shape == (len(names),):
             model.metadata[TARGET_NAMES] = names

@@ -19,7 +19,7 @@ from lamella.data.writing import output_path
 from lamella.nn._data_sets import input_blocks
 from lamella.parallel import world
 from lamella.plan.planner import Planner
-from lamella.train.samples import check_finite, explained
+from lamella.train.checking import check_finite, explained
 from lamella.train.target_masks import target_masks
 
 

@@ -1,6 +1,5 @@
 """`lamella profile`."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +11,6 @@ from lamella.cli import options, running, sources
 from lamella.cli.job import Job, configured, is_config, prepare
 from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError
-from lamella.nn._transforms import fit_transforms
 from lamella.train.profiling import Profile
 from lamella.train.source import Source
 from lamella.train.trainer import Trainer
@@ -50,11 +48,9 @@ def profile(
 
 def _on_its_data(job: Job, seconds: float) -> Profile:
     trainer = running.trainer_for(job, job.phases[0])
-    source = Source.of(trainer._stepper, job.parts.learnt)
-    fit_transforms(job.model, lambda: source.samples(source.inference_size()))
-    batches: Any = job.parts.learnt.batches(job.phases[0].batch_size)
-    with closing(batches):
-        return trainer.profile(next(batches), seconds=seconds)
+    Source.of(trainer._stepper, job.parts.learnt).fit_transforms()
+    batch = next(job.parts.learnt.batches(job.phases[0].batch_size))
+    return trainer.profile(batch, seconds=seconds)
 
 
 def _random_inputs(model: nn.Model, count: int, length: int) -> dict[str, Any]:

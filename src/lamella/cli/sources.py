@@ -146,11 +146,6 @@ def input_shapes(data: Dataset) -> dict[str, SampleShape]:
     return {names[0] if usable else "input": data.shapes}
 
 
-def sample_size(data: Dataset) -> int:
-    """Roughly how many numbers the inputs of a sample hold."""
-    return sum(math.prod(n or 64 for n in shape) for shape in input_shapes(data).values())
-
-
 def folded(section: DataSection, data: Dataset, wanted: Any) -> DataSection:
     """With `shapes` for flat rows that have the size of an input in `wanted`, as model.input is."""
     found = input_shapes(data)

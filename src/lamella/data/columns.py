@@ -54,7 +54,7 @@ class Column(ABC):
     def edges(self) -> Buffer:
         """The rows between the chunks in which it is stored, from 0 to its length."""
         step = max(SMALLEST_READ // self.row_bytes, len(self) // _MOST_EDGES, 1)
-        return np.append(np.arange(0, len(self), step), len(self))
+        return evenly(len(self), step)
 
     @cached_property
     def lengths(self) -> Buffer:
@@ -151,7 +151,7 @@ class Sliced(Stored):
         self.array = array
         chunks = getattr(array, "chunks", None)
         if isinstance(chunks, tuple) and isinstance(chunks[0], int):
-            self.edges = np.append(np.arange(0, len(self), chunks[0]), len(self))
+            self.edges = evenly(len(self), chunks[0])
         if isinstance(array, Ragged):
             self.lengths = array.lengths
 
@@ -233,6 +233,11 @@ def rows_of(origin: str) -> Place:
 
 def cut(values: Buffer, box: Box) -> Buffer:
     return values[:, *box]
+
+
+def evenly(count: int, step: int) -> Buffer:
+    """The edges of `count` rows in chunks of `step`."""
+    return np.append(np.arange(0, count, step), count)
 
 
 def coarsened(edges: Buffer, rows: int) -> Buffer:

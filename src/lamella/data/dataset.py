@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from lamella.data.fields import (
     as_field,
     checked_classes,
     checked_names,
+    is_single,
     keyed,
     lengths_of,
     of_role,
@@ -34,7 +35,8 @@ from lamella.data.ragged import Ragged
 Shapes = SampleShape | dict[str, SampleShape]
 Boxes = Box | Mapping[str, Box]
 
-_MOST_UNNAMED_CLASSES = 32
+#: More whole numbers than this are taken for counts, unless they are 0, 1, 2 and so on.
+MOST_UNNAMED_CLASSES = 32
 
 
 class Dataset:
@@ -99,6 +101,7 @@ class Dataset:
 
     @property
     def mask(self) -> Any:
+        """(samples, time) and true for real steps, by input if `x` is, or None."""
         return of_role("mask", self._whole("mask")) if self._has("mask") else self._masks()
 
     @property
@@ -113,6 +116,7 @@ class Dataset:
 
     @property
     def label_shape(self) -> Shapes | None:
+        """One sample's target, by output if `y` is, or None."""
         return of_role("y", self._shapes())
 
     @property
@@ -120,14 +124,12 @@ class Dataset:
         """It is "class" for named classes, labels 0, 1, ... or a few whole numbers, or "number"."""
         return of_role("y", {key: self._kind(key) for key in self._fields if key[0] == "y"})
 
-    def fingerprint(self, *, glance: bool = False) -> str:
+    def fingerprint(self) -> str:
         """A digest by which a resumed run notices other data, the same whether or not it streams.
 
         It covers shapes, labels, weights and lengths, but only a selection of very large inputs.
-        A `glance` reads just one cell of some images or volumes.
         """
-        described = (len(self), self._shapes(), self.classes, self._augmentation)
-        return fingerprint(repr(described), self._fields, glance)
+        return self._fingerprint(glance=False)
 
     def mixing(self) -> order.Mixing:
         """How `batches` shuffles, which for a stream depends on the memory and on the files."""
@@ -145,7 +147,7 @@ class Dataset:
         x_box: Boxes | None = None,
         y_box: Boxes | None = None,
         mixing: order.Mixing | None = None,
-    ) -> Iterator[Samples]:
+    ) -> Generator[Samples]:
         """Every sample once, less the first `start` batches. The last batch may be short.
 
         The order and the augmentation follow from `seed` and `size`; `lm.seed` decides if a shuffle
@@ -244,6 +246,10 @@ class Dataset:
         # The Trainer names the sample whose weight is not finite.
         return self.with_weights(self.weights / magnitude) if math.isfinite(magnitude) else self
 
+    def _fingerprint(self, *, glance: bool) -> str:
+        described = (len(self), self._shapes(), self.classes, self._augmentation)
+        return fingerprint(repr(described), self._fields, glance)
+
     def _memory(self) -> int:
         return 0 if self.in_memory else budget(self._budget)
 
@@ -303,7 +309,7 @@ class Dataset:
         if not isinstance(field, np.ndarray) or not _is_small(field, key):
             return "class" if whole else "number"
         values = np.unique(field)
-        few = len(values) <= _MOST_UNNAMED_CLASSES and (values == np.trunc(values)).all()
+        few = len(values) <= MOST_UNNAMED_CLASSES and (values == np.trunc(values)).all()
         numbered = whole and np.array_equal(values, np.arange(len(values)))
         return "class" if few or numbered else "number"
 
@@ -311,7 +317,7 @@ class Dataset:
         """The first target that is one class label for each sample."""
         if checks.flag("stratify", stratify):
             for key, field in self._fields.items():
-                single = key[0] == "y" and field.shape[1:] in ((), (1,))
+                single = key[0] == "y" and is_single(field.shape[1:])
                 if single and self._kind(key) == "class":
                     return np.ravel(np.asarray(field))
         return None
@@ -332,7 +338,7 @@ def _checked_weights(given: Any, count: int) -> Buffer:
 
 
 def _is_small(field: Field, key: Key) -> bool:
-    return key[0] == "weights" or field.shape[1:] in ((), (1,))
+    return key[0] == "weights" or is_single(field.shape[1:])
 
 
 def _padded(key: Key, sequences: Ragged) -> Buffer:

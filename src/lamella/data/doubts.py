@@ -10,7 +10,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.listing import abridged
 from lamella.core.notices import tell
 from lamella.data.dataset import Dataset
-from lamella.data.fields import Key, keyed
+from lamella.data.fields import Key, is_single, keyed
 
 _WEIGHT = re.compile(r"^w$|weight|wgt", re.IGNORECASE)
 _CELLS_LOOKED_AT = 2**20
@@ -38,7 +38,7 @@ def about_features(data: Dataset, fields: Mapping[Key, Any]) -> None:
 
 def _telling(data: Dataset, fields: Mapping[Key, Any]) -> Iterator[str]:
     """The single numbers from which the label can be read off."""
-    if data.label_shape not in ((), (1,)) or len(data) < _FEWEST_ROWS:
+    if not is_single(data.label_shape) or len(data) < _FEWEST_ROWS:
         return
     names, shapes = keyed("x", data.feature_names), keyed("x", data.shapes)
     for key, shape in shapes.items():

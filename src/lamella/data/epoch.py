@@ -1,6 +1,6 @@
 """One pass over a data set's fields, batch by batch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from threading import Event
 from typing import Any
@@ -45,7 +45,7 @@ class Epoch:
 
     def batches(
         self, shuffle: bool, start: int, budget: int, mixing: order.Mixing
-    ) -> Iterator[Samples]:
+    ) -> Generator[Samples]:
         orders = order.windows(mixing, self.size, self.seed if shuffle else None, start)
         if streamed := list(self._streamed.values()):
             windows = read_ahead(self._read, order.affordable(orders, streamed, budget, self.size))
@@ -108,7 +108,7 @@ class Epoch:
                 values = cut(values, self.boxes[key])
             arrays[key] = values
         x, y, weights, masks = (of_role(role, arrays) for role in ("x", "y", "weights", "mask"))
-        return Samples(x, y, weights, masks, mine, len(rows))  # type: ignore[arg-type]
+        return Samples(x, y, weights, masks, rows=mine, total=len(rows))  # type: ignore[arg-type]
 
 
 def checked_part(part: Any) -> tuple[int, int]:

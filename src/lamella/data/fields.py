@@ -1,7 +1,8 @@
 """The parts of a data set, and of one of its batches."""
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +22,8 @@ Classes = tuple[str, ...]
 
 T = TypeVar("T")
 
+_USUAL_LENGTH = 64
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:
@@ -30,6 +33,7 @@ class Samples:
     y: Arrays | None
     weights: Buffer | None
     mask: Arrays | None = None
+    _: KW_ONLY
     #: Which of the data set's samples these are.
     rows: Buffer | None = None
     #: The size of the whole batch, of which this may be one rank's part.
@@ -95,6 +99,17 @@ def as_field(values: Any, key: Key) -> Field:
 def _is_text(values: Any) -> bool:
     several = isinstance(values, list | tuple) or np.ndim(values) == 1
     return several and isinstance(next(iter(values), None), str | bytes)
+
+
+def is_single(shape: object) -> bool:
+    """Whether a sample of this shape is one value."""
+    return shape in ((), (1,))
+
+
+def rough_size(shapes: SampleShape | Mapping[str, SampleShape]) -> int:
+    """About how many numbers one sample holds, in all of its inputs."""
+    each = keyed("x", shapes).values()
+    return sum(math.prod(_USUAL_LENGTH if n is None else n for n in shape) for shape in each)
 
 
 def lengths_of(field: Field) -> Buffer | None:

@@ -18,7 +18,7 @@ _CELLS_AT_ONCE = 2**19
 _LARGEST_SAMPLE_AT_ONCE, _CELLS_IN_A_SLAB, _SLABS_OTHERWISE = 2**16, 2**15, 8
 
 
-def fingerprint(description: str, fields: Mapping[Key, Field], glance: bool = False) -> str:
+def fingerprint(description: str, fields: Mapping[Key, Field], glance: bool) -> str:
     """A `glance` takes just the middle of some images or volumes, which ranks may have to share."""
     digest = hashlib.sha256(description.encode())
     for field in fields.values():

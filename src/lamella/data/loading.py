@@ -12,7 +12,7 @@ from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import Dataset
 from lamella.data.derived import concatenated, reshaped
 from lamella.data.expected import expectations
-from lamella.data.fields import Classes, Key, checked_classes, keyed, of_role, title
+from lamella.data.fields import Classes, Key, checked_classes, is_single, keyed, of_role, title
 from lamella.data.memory import budget, fits
 from lamella.data.parts import LABEL, WEIGHT, Part, Request, read_parts
 from lamella.data.readers.table import Resources
@@ -61,7 +61,7 @@ def load(
             wanted = expected.shape(key, column.sample_shape) if shape is None else shape
             if wanted is not None:
                 columns[index] = reshaped(column, wanted, f"{title(key)} of {part.origin}")
-        single = key[0] == "y" and columns[0].sample_shape in ((), (1,))
+        single = key[0] == "y" and is_single(columns[0].sample_shape)
         if single and _are_classes(key, columns, classes):
             name = chosen.texts[key][0] if chosen else None
             fields[key], classes = labels.numbered(columns, name, classes)

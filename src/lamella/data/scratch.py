@@ -16,7 +16,7 @@ import numpy as np
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.paths import file_errors, reading, unreadable
 from lamella.data.columns import Box, Column, Joined, Sliced, Stored, cut, rows_of
-from lamella.data.ragged import Ragged, Values, starts_of
+from lamella.data.ragged import Ragged, Values, cells, starts_of
 
 Opened = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -76,7 +76,7 @@ class Scratch:
         return Joined([self.keep(block, origin) for block in blocks], rows_of(origin))
 
     def keep(self, block: Values, origin: str) -> Column:
-        size = (block.values if isinstance(block, Ragged) else block).nbytes
+        size = cells(block).nbytes
         if size <= self._allowance:
             self._allowance -= size
             return Sliced(block, origin)

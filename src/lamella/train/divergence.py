@@ -22,6 +22,8 @@ from lamella.train.batch import Batch
 from lamella.train.scores import Scores
 from lamella.train.stepper import Stepper
 
+REMEDY = "try a lower learning rate, clip_norm=, or scale the data"
+
 
 def spoilt(stepper: Stepper, before: Mapping[str, Buffer]) -> str | None:
     """The first variable that is no longer finite. A layer may hold infinities on purpose."""

@@ -53,7 +53,13 @@ class Loop:
         self._samples_per_update = settings.batch_size * settings.accumulate
         steps = math.ceil(len(training) / self._samples_per_update)
         path = None if folder is None else folder.path
-        self.run = Run(stepper.model, stepper.optimizer, path, settings.epochs, steps)
+        self.run = Run(
+            model=stepper.model,
+            optimizer=stepper.optimizer,
+            folder=path,
+            epochs=settings.epochs,
+            steps=steps,
+        )
         classes = training.data.classes or stepper.model.class_names
         self._new_scores = partial(Scores, stepper, settings.metrics, classes)
         self._scores = self._new_scores()
@@ -301,7 +307,7 @@ class Loop:
         cause = f" It began {culprit}." if culprit else ""
         return StateError(
             f"training diverged in {where}: {symptom}.{cause} The weights and the optimizer are "
-            f"back at {self._place()}; try a lower learning rate, clip_norm=, or scale the data"
+            f"back at {self._place()}; {divergence.REMEDY}"
         )
 
     def _place(self) -> str:

@@ -9,9 +9,13 @@ from lamella.core.errors import ArgumentError, ShapeError
 from lamella.ops import _loss as losses
 from lamella.ops._arrays import as_floats
 from lamella.ops._loss import Count
-from lamella.primitives.loss import Formula
+from lamella.primitives.loss import BINARY_DICE, DICE, HUBER, MAE, MSE, Formula
 
 Loss = str | Callable[..., Variable]
+
+REGRESSIONS = (MSE, MAE, HUBER)
+#: Each of these counts once for a sample, however many cells that has.
+OVERLAPS = (DICE, BINARY_DICE)
 
 
 class Objective:
@@ -35,14 +39,14 @@ class Objective:
         self.kind = self._rule.name if isinstance(self._rule, Formula) else None
 
     @property
-    def plannable(self) -> bool:
+    def _plannable(self) -> bool:
         return self.kind is not None or bool(getattr(self._rule, "plannable", False))
 
-    def activation_for(self, output_shape: Shape) -> str | None:
+    def _activation_for(self, output_shape: Shape) -> str | None:
         """What turns a batch of logits into probabilities, for a classification loss."""
         return None if self.kind is None else losses.activation_of(self.kind, output_shape)
 
-    def checked_targets(
+    def _checked_targets(
         self, targets: Any, output_shape: Shape, dtype: DType, mask: Buffer | None = None
     ) -> Buffer:
         """Masked targets may hold anything, and become zero."""
@@ -64,9 +68,9 @@ class Objective:
         mask: Variable | None = None,
     ) -> Variable:
         """sum(weight * element) / count, over the elements that the mask keeps."""
-        return self.with_count(outputs, targets, weights, mask)[0]
+        return self._with_count(outputs, targets, weights, mask)[0]
 
-    def with_count(
+    def _with_count(
         self,
         outputs: Variable,
         targets: Variable,

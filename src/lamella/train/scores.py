@@ -7,7 +7,7 @@ from typing import Any
 
 from lamella.train.batch import Batch
 from lamella.train.history import Record
-from lamella.train.metrics import Tally
+from lamella.train.metrics._tally import Tally
 from lamella.train.stepper import Part, Stepper
 
 

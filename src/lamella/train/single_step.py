@@ -7,11 +7,10 @@ from lamella.core import random
 from lamella.core.errors import StateError
 from lamella.core.storage import Storage
 from lamella.nn import BatchNorm
-from lamella.train import carried, divergence, samples
+from lamella.train import carried, checking, divergence
 from lamella.train.batch import Batch
+from lamella.train.divergence import REMEDY
 from lamella.train.stepper import Stepper
-
-_REMEDY = "try a lower learning rate, clip_norm=, or scale the data"
 
 
 class SingleSteps:
@@ -39,7 +38,7 @@ class SingleSteps:
         stepper.optimizer.steps = steps
         try:
             random.load_state(keys)
-            samples.check_batch_finite(model, batch)
+            checking.check_batch_finite(model, batch)
             raise StateError(
                 f"training diverged: the loss is not finite ({loss}).{self._why(batch)}"
             )
@@ -50,19 +49,19 @@ class SingleSteps:
         if name := divergence.spoilt(self._stepper, {}):
             return (
                 f" {name} was not finite before this step, and cannot be restored; start again, "
-                f"and {_REMEDY}. Unlike step, fit goes back to its latest checkpoint"
+                f"and {REMEDY}. Unlike step, fit goes back to its latest checkpoint"
             )
         culprit = divergence.in_pass(self._stepper, batch, train=True)
         cause = f" It began {culprit}." if culprit else ""
-        return f"{cause} The weights and the optimizer are as before this step; {_REMEDY}"
+        return f"{cause} The weights and the optimizer are as before this step; {REMEDY}"
 
     def _take_unguarded(self, batch: Batch) -> float:
         if math.isfinite(loss := self._stepper.step(batch)):
             return loss
         with self._stepper.checking(len(batch)):
-            samples.check_batch_finite(self._stepper.model, batch)
+            checking.check_batch_finite(self._stepper.model, batch)
         raise StateError(
-            f"training diverged: the loss is not finite ({loss}); start again, and {_REMEDY}. "
+            f"training diverged: the loss is not finite ({loss}); start again, and {REMEDY}. "
             "Unlike step, fit goes back to its latest checkpoint"
         )
 

@@ -1,7 +1,6 @@
 """Whole passes over what a user hands the Trainer: arrays, or a data set that may stream."""
 
 import itertools
-import math
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -13,16 +12,17 @@ from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.notices import tell
 from lamella.data import Dataset, Samples
+from lamella.data.fields import rough_size
 from lamella.nn._data_sets import with_channel_axes
 from lamella.nn._graph import by_name
 from lamella.nn._prediction import batch_size_for
-from lamella.train import samples
+from lamella.nn._transforms import fit_transforms
+from lamella.train import checking
 from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper
 
 # Not drawn from `lm.seed`: a run's phases and resumptions must hold out the same samples.
 _SPLIT_SEED = 0
-_FREE_LENGTH = 64
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class Source:
         cls, stepper: Stepper, x: Any, y: Any = None, weights: Any = None, mask: Any = None
     ) -> "Source":
         if isinstance(x, Dataset | Samples):
-            samples.check_beside_data_set(x, y, weights, mask)
+            checking.check_beside_data_set(x, y, weights, mask)
             data = x if isinstance(x, Dataset) else Dataset(x.x, x.y, x.weights, mask=x.mask)
             source = cls(stepper, data if weights is None else data.with_weights(weights), False)
         elif y is None:
-            raise ArgumentTypeError(samples.NO_TARGETS)
+            raise ArgumentTypeError(checking.NO_TARGETS)
         else:
             if stepper.model.built:
                 inputs, outputs = stepper.model.graph.input_names, stepper.model.graph.output_names
@@ -70,13 +70,8 @@ class Source:
             share = checks.number("the validation fraction", given, 0, 1)
             training, held_out = self.data.split(1 - share, seed=_SPLIT_SEED)
             return replace(self, data=training), replace(self, data=held_out, label=label)
-        arguments = (given,) if isinstance(given, Dataset | Samples) else given
-        if arguments is given and not (isinstance(given, tuple | list) and 2 <= len(given) <= 4):
-            raise ArgumentTypeError(
-                "validation must be a fraction such as 0.2, a data set, (x, y), (x, y, weights) "
-                "or (x, y, weights, mask)"
-            )
-        with samples.explained(label):
+        arguments = as_arguments(given, "validation must be a fraction such as 0.2,")
+        with checking.explained(label):
             validation = Source.of(self.stepper, *arguments)
             check_order("classes", self.data.classes, validation.data.classes, "the training data")
             _check_known(self.data.classes, validation.data.classes, "the training data")
@@ -121,6 +116,9 @@ class Source:
         if self.data.classes is not None:
             model.class_names = self.data.classes
 
+    def fit_transforms(self) -> None:
+        fit_transforms(self.stepper.model, lambda: self.samples(self.inference_size()))
+
     def batches(
         self,
         size: int,
@@ -141,17 +139,16 @@ class Source:
                 # What overflows in a conversion is reported by the check.
                 with (
                     stepper.checking(),
-                    samples.explained(self.label, given.rows),
+                    checking.explained(self.label, given.rows),
                     np.errstate(over="ignore"),
                 ):
                     batch = stepper.checked_samples(given, self.data)
                     if strict:
-                        samples.check_batch_finite(stepper.model, batch)
+                        checking.check_batch_finite(stepper.model, batch)
                 yield batch
 
     def samples(self, size: int, shuffle: bool = False, **position: Any) -> Generator[Samples]:
-        batches: Any = self.data.batches(size, shuffle, **position)
-        with closing(batches):
+        with closing(self.data.batches(size, shuffle, **position)) as batches:
             for batch in batches:
                 if self.from_arrays:
                     yield batch
@@ -160,13 +157,10 @@ class Source:
 
     def inference_size(self) -> int:
         """As `predict` would choose it."""
-        shapes = self.data.shapes
-        each = shapes.values() if isinstance(shapes, dict) else [shapes]
-        sizes = [math.prod(_FREE_LENGTH if n is None else n for n in shape) for shape in each]
-        return batch_size_for([np.broadcast_to(0, (1, sum(sizes)))], None)
+        return batch_size_for([np.broadcast_to(0, (1, rough_size(self.data.shapes)))], None)
 
     def describe(self, *, glance: bool = False) -> str:
-        digest = self.data.fingerprint(glance=glance)
+        digest = self.data._fingerprint(glance=glance)
         return f"{len(self):,} samples with the fingerprint {digest[:16]}"
 
     def _feature_names(self) -> dict[str, list[str]]:
@@ -175,6 +169,17 @@ class Source:
             return dict(names or {})
         model = self.stepper.model
         return {model.graph.input_names[0]: names} if model.built else {}
+
+
+def as_arguments(given: Any, refusal: str) -> Sequence[Any]:
+    """Those of `Source.of`, from data that came as one value. `refusal` begins the error."""
+    if isinstance(given, Dataset | Samples):
+        return [given]
+    if not (isinstance(given, tuple | list) and 2 <= len(given) <= 4):
+        raise ArgumentTypeError(
+            f"{refusal} a data set, (x, y), (x, y, weights) or (x, y, weights, mask)"
+        )
+    return given
 
 
 def _named(what: str, names: Sequence[str], given: Any) -> Any:

@@ -14,16 +14,16 @@ from lamella.core.dtypes import Buffer, Shape, as_numbers
 from lamella.core.errors import ShapeError
 from lamella.core.sliceable import sliceable
 from lamella.data import Dataset, Samples
+from lamella.data.columns import Box
+from lamella.data.fields import keyed
 from lamella.nn._graph import by_name
 from lamella.parallel import replicas, sharding, world
-from lamella.parallel.layout import Layout, Parallel, input_space_axes
+from lamella.parallel.layout import Layout, Parallel, grid_of, input_space_axes
 from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE
 from lamella.parallel.planner import Axes, ParallelPlanner, Share
-from lamella.train import samples
+from lamella.train import checking
 from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper
-
-Box = tuple[slice, ...]
 
 
 @dataclass(slots=True)
@@ -47,7 +47,7 @@ class SplitStepper(Stepper):
     def __init__(self, parallel: Parallel, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.parallel, self.team = parallel, world.team()
-        self._grid = parallel.grid(range(world.size()))
+        self._grid = grid_of(parallel, range(world.size()))
         self._place = self._grid.coordinates(world.rank())
 
     @cached_property
@@ -66,7 +66,7 @@ class SplitStepper(Stepper):
         rows = None if total is None else np.arange(total)[self._rows(total)]
         with (
             self.team.jointly(f"in the share of rank {self.team.rank}"),
-            samples.explained("", rows),
+            checking.explained("", rows),
         ):
             yield
 
@@ -240,5 +240,5 @@ def _blank(shape: Shape) -> Buffer:
 
 
 def _is_masked(data: Dataset) -> bool:
-    shapes = data.shapes.values() if isinstance(data.shapes, Mapping) else [data.shapes]
+    shapes = keyed("x", data.shapes).values()
     return any(None in shape for shape in shapes) or data.mask is not None

@@ -33,9 +33,8 @@ from lamella.plan.plan import PlanOptions
 from lamella.plan.planner import Planner
 from lamella.plan.record import StepFunction
 from lamella.primitives.elementwise import Add
-from lamella.primitives.loss import BINARY_DICE, DICE
 from lamella.train.batch import Batch
-from lamella.train.objective import Loss, Objective
+from lamella.train.objective import OVERLAPS, Loss, Objective
 from lamella.train.target_masks import target_masks
 
 
@@ -79,7 +78,7 @@ class Stepper:
         losses = by_name("loss", names, loss) if isinstance(loss, Mapping) else [loss] * len(names)
         self.objectives = [Objective(item) for item in losses]
         self.planner, self._mask_planner = Planner(options), Planner()
-        self._planned = options is not None and all(item.plannable for item in self.objectives)
+        self._planned = options is not None and all(item._plannable for item in self.objectives)
         #: Where parts add up their gradients, by the storage of the parameter's `grad`.
         self._sums: dict[Storage, Array] = {}
         self._summed: set[Storage] = set()
@@ -123,7 +122,7 @@ class Stepper:
             masks = model._checked_masks(mask, inputs)
             real = target_masks(model, self._mask_planner, inputs, masks)
         targets = [
-            objective.checked_targets(values, (count, *shape), model.dtype, kept)
+            objective._checked_targets(values, (count, *shape), model.dtype, kept)
             for objective, values, shape, kept in itertools.zip_longest(
                 self.objectives, given, shapes, real
             )
@@ -228,7 +227,7 @@ class Stepper:
                     self.objectives, results, targets, target_scales(model), real
                 ):
                     pair = (y, target) if scale is None else (scale.scaled(y), scale.scaled(target))
-                    loss, count = objective.with_count(*pair, weights, mask)
+                    loss, count = objective._with_count(*pair, weights, mask)
                     losses.append(loss)
                     counts.append(count)
         return losses, counts, results
@@ -240,7 +239,7 @@ class Stepper:
             if mask is None:
                 counts.append(len(part))
             else:
-                per_sample = objective.kind in (DICE, BINARY_DICE)
+                per_sample = objective.kind in OVERLAPS
                 counts.append(int(np.count_nonzero(mask.any(axis=1) if per_sample else mask)))
         return counts
 

@@ -12,12 +12,11 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.core.paths import PathLike
 from lamella.data import Dataset
 from lamella.nn import Layer, Model, Sequential
-from lamella.nn._transforms import fit_transforms
 from lamella.optim import Adam, Optimizer
 from lamella.parallel import world
-from lamella.parallel.layout import Layout, Parallel
+from lamella.parallel.layout import Layout, Parallel, grid_of
 from lamella.plan.plan import PlanOptions
-from lamella.train import doubts, samples
+from lamella.train import checking, doubts
 from lamella.train.callbacks import Callback
 from lamella.train.history import History, Record
 from lamella.train.loop import Loop
@@ -72,10 +71,7 @@ class Trainer:
         if rounding:
             _check_rounding(rounding, {device or layer.device for _, layer in model.walk()})
             precision = "float32"
-        if not isinstance(plan, PlanOptions):
-            options = PlanOptions() if checks.flag("plan", plan) else None
-        else:
-            options = plan
+        options = _checked_plan(plan)
         self.model = model if isinstance(model, Model) else Sequential(model).astype(model.dtype)
         if device is not None:
             self.model.to(device)
@@ -98,10 +94,12 @@ class Trainer:
 
     @property
     def device(self) -> str:
+        """The model's."""
         return self.model.device
 
     @property
     def optimizer(self) -> Optimizer:
+        """The one that it was given, or else an Adam."""
         return self._stepper.optimizer
 
     def step(self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None) -> float:
@@ -110,7 +108,7 @@ class Trainer:
         If the loss is not finite it raises, and on one process's CPU changes nothing. For speed,
         values are searched for NaN only then.
         """
-        batch = samples.as_batch(self._stepper, x, y, weights, mask)
+        batch = checking.as_batch(self._stepper, x, y, weights, mask)
         if isinstance(x, Dataset) and len(batch):
             Source.of(self._stepper, x).check_names()
         return self._single_steps.take(batch) if len(batch) else 0.0
@@ -179,7 +177,7 @@ class Trainer:
             if folder:
                 team.on_leader(lambda: stack.enter_context(folder.claimed()))
             if not (resume and loop.resume()):
-                fit_transforms(self.model, lambda: training.samples(training.inference_size()))
+                training.fit_transforms()
             training.name_the_model()
             loop.train(on_epoch)
             if folder and report:
@@ -226,7 +224,7 @@ class Trainer:
         """Each layer's time, algorithm and memory in a step on this batch. Nothing is trained."""
         if self._stepper.team.size > 1:
             raise StateError("a step that is split over ranks has no profile; run on one process")
-        batch = samples.as_batch(self._stepper, x, y, weights, mask)
+        batch = checking.as_batch(self._stepper, x, y, weights, mask)
         if not len(batch):
             raise ArgumentError("an empty batch has no step to profile")
         return profile(self._stepper, batch, checks.number("seconds", seconds, 0))
@@ -242,7 +240,7 @@ class Trainer:
         model = self.model
         shapes: Any = [output.shape for output in model.graph.outputs] if model.built else [()]
         activations = [
-            objective.activation_for((1, *shape))
+            objective._activation_for((1, *shape))
             for objective, shape in zip(objectives, shapes, strict=True)
         ]
         chosen = (
@@ -257,6 +255,12 @@ class Trainer:
             model.output_activation = chosen
 
 
+def _checked_plan(plan: Any) -> PlanOptions | None:
+    if isinstance(plan, PlanOptions):
+        return plan
+    return PlanOptions() if checks.flag("plan", plan) else None
+
+
 def _checked_parallel(parallel: Any, model: Model) -> Parallel | None:
     """A layout that does not fit the ranks or the model is refused here, before any training."""
     if parallel is False:
@@ -265,7 +269,7 @@ def _checked_parallel(parallel: Any, model: Model) -> Parallel | None:
         raise ArgumentTypeError(f"parallel takes an lm.Parallel or False, got {parallel!r}")
     if not isinstance(parallel, Parallel):
         return Parallel()
-    parallel.grid(range(world.size()))
+    grid_of(parallel, range(world.size()))
     if model.built:
         Layout(parallel, model, world.size())
     return parallel

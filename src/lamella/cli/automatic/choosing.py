@@ -10,11 +10,12 @@ from lamella.cli import sources
 from lamella.cli.automatic import inputs
 from lamella.cli.automatic.inputs import Feed
 from lamella.cli.automatic.nets import Net
-from lamella.cli.automatic.tasks import REGRESSIONS, Task, loss_name, tasks, usual_metrics
+from lamella.cli.automatic.tasks import Task, loss_name, tasks, usual_metrics
 from lamella.cli.config import Config, DataSection, Extents, Table, TrainSection
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset
 from lamella.primitives import loss as losses
+from lamella.train.objective import REGRESSIONS
 
 _VALIDATION = 0.2
 _MOST_VALIDATED = 100_000

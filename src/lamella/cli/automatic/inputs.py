@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Hashable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import LamellaError
 from lamella.data import Dataset, Samples
 from lamella.data.columns import SampleShape
+from lamella.data.fields import rough_size
 from lamella.data.selection import SCALARS
 
 # Statistics come from this many samples, or from so many numbers if that is fewer.
@@ -83,11 +84,8 @@ def grouped(section: DataSection) -> tuple[DataSection, Dataset]:
 
 def glance(data: Dataset) -> Samples:
     """One batch from all over the data, and the same one each time."""
-    size = sources.sample_size(data)
-    batches: Any = data.batches(min(_SAMPLES, max(_NUMBERS // size, 1)), True, seed=0)
-    with closing(batches):
-        batch: Samples = next(batches)
-    return batch
+    size = min(_SAMPLES, max(_NUMBERS // rough_size(data.shapes), 1))
+    return next(data.batches(size, shuffle=True, seed=0))
 
 
 def feeds(data: Dataset, batch: Samples, grid: SampleShape | None) -> list[Feed]:

@@ -12,12 +12,11 @@ from lamella.cli.automatic.inputs import has_heavy_tails
 from lamella.core.dtypes import Buffer
 from lamella.data import Dataset
 from lamella.data.columns import SampleShape
+from lamella.data.dataset import MOST_UNNAMED_CLASSES
+from lamella.data.fields import is_single
 from lamella.primitives import loss as losses
+from lamella.train.objective import REGRESSIONS
 
-REGRESSIONS = (losses.MSE, losses.MAE, losses.HUBER)
-
-# More whole numbers than this are taken for counts, unless they are 0, 1, 2 and so on.
-_MOST_CLASSES = 32
 _CELLS_AT_ONCE = 2**20
 
 
@@ -56,7 +55,7 @@ def usual_metrics(loss: str | None, per_cell: bool) -> list[str]:
 
 
 def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: str | None) -> Task:
-    single = shape in ((), (1,))
+    single = is_single(shape)
     if (single and loss in REGRESSIONS) or (single and kind == "number" and loss is None):
         y = next(_labels(data, name, shape)).astype(np.float64).reshape(-1, 1)
         wide = bool(y.min() > 0 and has_heavy_tails(y)[0])
@@ -66,7 +65,7 @@ def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: 
     for y in () if loss in REGRESSIONS else _labels(data, name, shape):
         values.update(np.unique(y).tolist())
         one_hot = one_hot and y.ndim > 1 and bool((y.sum(axis=1) == 1).all())
-        if not single and len(values) > _MOST_CLASSES:
+        if not single and len(values) > MOST_UNNAMED_CLASSES:
             break
     whole = bool(values) and all(float(value).is_integer() for value in values)
     if single:
@@ -74,16 +73,17 @@ def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: 
         return Task(name, loss or losses.CROSS_ENTROPY, (), list(map(int, numbers)) * whole)
     if whole and values <= {0, 1} and one_hot and shape[0] != 1 and None not in shape:
         return Task(name, loss or losses.SOFT_CROSS_ENTROPY, shape, [])
-    if whole and min(values) >= 0 and max(values) < _MOST_CLASSES:
+    if whole and min(values) >= 0 and max(values) < MOST_UNNAMED_CLASSES:
         return Task(name, loss or losses.CROSS_ENTROPY, shape, list(map(int, sorted(values))))
     return Task(name, loss or losses.MSE, shape, [])
 
 
 def _labels(data: Dataset, name: str | None, shape: SampleShape) -> Iterator[Buffer]:
-    if shape in ((), (1,)) or (data.in_memory and None not in shape):
+    if is_single(shape) or (data.in_memory and None not in shape):
         yield np.asarray(data.y if name is None else data.y[name])
         return
-    batches: Any = data.batches(max(_CELLS_AT_ONCE // math.prod(n or 1024 for n in shape), 1))
-    with closing(batches):
+    size = max(_CELLS_AT_ONCE // math.prod(n or 1024 for n in shape), 1)
+    with closing(data.batches(size)) as batches:
         for batch in batches:
-            yield batch.y if name is None else batch.y[name]
+            y: Any = batch.y
+            yield y if name is None else y[name]

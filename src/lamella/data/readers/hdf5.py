@@ -13,7 +13,7 @@ from lamella.core.errors import ArgumentError
 from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
-from lamella.data.columns import PIECE_BYTES, Box, Column, Stored
+from lamella.data.columns import PIECE_BYTES, Box, Column, Stored, evenly
 from lamella.data.ragged import Ragged, Values
 from lamella.data.readers.arrays import decoded, field_of
 from lamella.data.readers.table import Resources, Table
@@ -109,7 +109,7 @@ class _DataSet(Stored):
         else:
             super().__init__(origin, count, (*extents, *values.dtype.shape), values.dtype.base)
         if step:
-            self.edges = np.append(np.arange(0, count, step), count)
+            self.edges = evenly(count, step)
         self._opened, self._path = opened, path
 
     def span(self, start: int, stop: int, box: Box) -> Values:

@@ -10,7 +10,7 @@ from lamella.optim import Optimizer
 from lamella.train.history import History, Record
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Run:
     """One call of `fit`, as far as it has come."""
 

@@ -3,7 +3,6 @@
 from lamella.train.metrics._metric import Mean, Metric, Predictions
 from lamella.train.metrics._ranking import Rejection, RocArea
 from lamella.train.metrics._sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
-from lamella.train.metrics._tally import Tally, higher_is_better
 
 __all__ = [
     "MAE",
@@ -17,6 +16,4 @@ __all__ = [
     "Predictions",
     "Rejection",
     "RocArea",
-    "Tally",
-    "higher_is_better",
 ]

@@ -15,7 +15,7 @@ from lamella.ops._loss import mask_shape
 from lamella.primitives.activation import log_softmax, sigmoid
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Predictions:
     """One output of one batch. Its *rows* are the samples, or their voxels or unmasked steps."""
 
@@ -115,16 +115,19 @@ class Metric(ABC):
     decides = False
 
     def reset(self) -> None:
+        """Forgets all batches."""
         self.sums: dict[str, Any] = {}
 
     @abstractmethod
-    def add(self, seen: Predictions) -> None: ...
+    def add(self, seen: Predictions) -> None:
+        """Takes in one batch."""
 
     @abstractmethod
     def result(self) -> Any:
         """Called only if something was added."""
 
     def accumulate(self, **terms: Any) -> None:
+        """Adds each term to the entry of its name in `sums`."""
         for name, term in terms.items():
             self.sums[name] = self.sums.get(name, 0) + term
 
@@ -137,9 +140,11 @@ class Metric(ABC):
         self.accumulate(**gathered)
 
     def state(self) -> dict[str, Buffer]:
+        """What a checkpoint within an epoch must hold."""
         return {name: np.array(values) for name, values in self.sums.items()}
 
     def load_state(self, state: Mapping[str, Any]) -> None:
+        """Takes back what `state` gave."""
         self.sums = {name: np.array(values) for name, values in state.items()}
 
     def __repr__(self) -> str:

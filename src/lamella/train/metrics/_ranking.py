@@ -1,6 +1,7 @@
 """The metrics that depend on the order of the scores."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -63,11 +64,8 @@ class _Table:
             while len(curve.scores) > self.capacity:
                 self.dropped_bits = max(self.dropped_bits + 1, 29)  # What float32 lacks.
                 curve = self._merged(*curve)
-            self.scores, self.weights, self.size = (
-                [curve.scores],
-                [curve.weights],
-                len(curve.scores),
-            )
+            self.scores, self.weights = [curve.scores], [curve.weights]
+            self.size = len(curve.scores)
 
     def curve(self) -> Curve:
         return self._merged(np.concatenate(self.scores), np.concatenate(self.weights))
@@ -79,16 +77,12 @@ class _Table:
         return Curve(different[::-1], sums[::-1])
 
 
-class RocArea(Metric):
-    """The area under the ROC curve, in which a tie counts half.
+class _Ranking(Metric):
+    """A table of scores for each class that it looks at."""
 
-    Of two classes, 1 is the signal, or 0 if it is named so. More are each taken against the rest,
-    and those that occur are averaged, unless `signal` picks one.
-    """
-
-    def __init__(self, *, signal: int | None = None) -> None:
+    def __init__(self, stem: str, signal: int | None) -> None:
         self.signal = None if signal is None else checks.integer("signal", signal, 0)
-        self.name = "roc_auc" if signal is None else f"roc_auc_{signal}"
+        self.name = stem if signal is None else f"{stem}_{signal}"
 
     def reset(self) -> None:
         self._tables: dict[int, _Table] = {}
@@ -113,9 +107,6 @@ class RocArea(Metric):
             sides = np.stack([actual[:, label], ~actual[:, label]], 1)
             table.add(odds[:, label].copy(), sides * seen.row_weights[:, None])
 
-    def curve(self, label: int) -> Curve:
-        return self._tables[label].curve()
-
     def gathered(self) -> Any:
         return self._tables
 
@@ -125,17 +116,14 @@ class RocArea(Metric):
             table.dropped_bits = max(table.dropped_bits, theirs.dropped_bits)
             table.add(*theirs.curve())
 
-    def curves(self) -> dict[int, Curve]:
-        return {label: self.curve(label) for label in sorted(self._tables)}
-
     def result(self) -> float:
-        curves = self.curves().values()
+        curves = curves_of(self).values()
         if any(np.isnan(curve.scores).any() for curve in curves):
             return math.nan
         return self._summary(list(curves))
 
-    def _summary(self, curves: list[Curve]) -> float:
-        return mean_of_known(curve.area() for curve in curves)
+    @abstractmethod
+    def _summary(self, curves: list[Curve]) -> float: ...
 
     def state(self) -> dict[str, Buffer]:
         state: dict[str, Buffer] = {}
@@ -155,7 +143,26 @@ class RocArea(Metric):
                 table.add(np.array(state[f"scores{label}"]), np.array(state[f"weights{label}"]))
 
 
-class Rejection(RocArea):
+def curves_of(metric: _Ranking) -> dict[int, Curve]:
+    """By class."""
+    return {label: table.curve() for label, table in sorted(metric._tables.items())}
+
+
+class RocArea(_Ranking):
+    """The area under the ROC curve, in which a tie counts half.
+
+    Of two classes, 1 is the signal, or 0 if it is named so. More are each taken against the rest,
+    and those that occur are averaged, unless `signal` picks one.
+    """
+
+    def __init__(self, *, signal: int | None = None) -> None:
+        super().__init__("roc_auc", signal)
+
+    def _summary(self, curves: list[Curve]) -> float:
+        return mean_of_known(curve.area() for curve in curves)
+
+
+class Rejection(_Ranking):
     """The share of background that fails the cut which keeps the share `efficiency` of signal.
 
     With `inverse` it is 1 / (the share that passes). Classes are taken as in `RocArea`.
@@ -164,13 +171,12 @@ class Rejection(RocArea):
     def __init__(
         self, efficiency: float, *, signal: int | None = None, inverse: bool = False
     ) -> None:
-        super().__init__(signal=signal)
         self.efficiency = checks.number("the signal efficiency", efficiency, 0, 1)
         if not self.efficiency:
             raise ArgumentError("the signal efficiency must be above 0")
         self.inverse = checks.flag("inverse", inverse)
-        stem = self.name.replace("roc_auc", "rejection_factor" if inverse else "rejection")
-        self.name = f"{stem}@{self.efficiency:g}"
+        super().__init__("rejection_factor" if inverse else "rejection", signal)
+        self.name += f"@{self.efficiency:g}"
 
     def _summary(self, curves: list[Curve]) -> float:
         passed = mean_of_known(curve.background_at(self.efficiency) for curve in curves)

@@ -68,11 +68,8 @@ class Dice(Metric):
         return mean_of_known(map(ratio, 2 * self.sums["overlap"], self.sums["sizes"]))
 
 
-class MAE(Metric):
-    """The mean absolute error."""
-
-    name = "mae"
-    _power = 1
+class _MeanDistance(Metric):
+    _power: int
 
     def add(self, seen: Predictions) -> None:
         errors = np.abs(np.subtract(*seen.pairs)) ** self._power
@@ -83,7 +80,14 @@ class MAE(Metric):
         return ratio(self.sums["total"], self.sums["weight"])
 
 
-class RMSE(MAE):
+class MAE(_MeanDistance):
+    """The mean absolute error."""
+
+    name = "mae"
+    _power = 1
+
+
+class RMSE(_MeanDistance):
     """The root of the mean squared error, which negative weights can make NaN."""
 
     name = "rmse"

@@ -11,11 +11,10 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
-from lamella.primitives import loss as losses
 from lamella.train.metrics._metric import Mean, Metric, Predictions, signal_among
 from lamella.train.metrics._ranking import Rejection, RocArea
 from lamella.train.metrics._sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
-from lamella.train.objective import Objective
+from lamella.train.objective import OVERLAPS, REGRESSIONS, Objective
 
 _NAMED: dict[str, Callable[[], Metric]] = {
     "accuracy": Accuracy,
@@ -76,9 +75,14 @@ class Tally:
             if not values.size or (mask is not None and not mask.any()):
                 continue
             if slot not in seen:
-                activation = self._objectives[slot].activation_for(values.shape)
+                activation = self._objectives[slot]._activation_for(values.shape)
                 seen[slot] = Predictions(
-                    values, targets[slot], weights, mask, activation, self._signal
+                    outputs=values,
+                    targets=targets[slot],
+                    weights=weights,
+                    mask=mask,
+                    activation=activation,
+                    signal=self._signal,
                 )
                 self._seen[slot] += 1
             with np.errstate(all="ignore"):
@@ -125,9 +129,9 @@ def higher_is_better(name: str) -> bool:
 
 
 def _chosen(given: Any, output: str, objective: Objective) -> list[Metric]:
-    regression = objective.kind in (losses.MSE, losses.MAE, losses.HUBER)
+    regression = objective.kind in REGRESSIONS
     if given is None:
-        overlap = objective.kind in (losses.DICE, losses.BINARY_DICE)
+        overlap = objective.kind in OVERLAPS
         default = "mae" if regression else "dice" if overlap else "accuracy"
         given = [] if objective.kind is None else [default]
     metrics = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from lamella.core.errors import ArgumentError
 from lamella.train import metrics
 from lamella.train.metrics import Metric, Predictions
 from lamella.train.metrics._metric import ratio, signal_among
+from lamella.train.metrics._ranking import Curve, curves_of
 from lamella.train.report._overtraining import Distribution
 
 #: Residuals are drawn for this many channels, from a random choice of this many rows.
@@ -99,8 +101,8 @@ class Classified(_Gathered):
         self.names = names
         self.signal = signal_among(names)
         signal = self.signal if self.binary else None
-        self.roc, self.confusion = metrics.RocArea(signal=signal), metrics.Confusion()
-        scores: dict[str, Metric] = {"accuracy": metrics.Accuracy(), "roc_auc": self.roc}
+        self._roc, self.confusion = metrics.RocArea(signal=signal), metrics.Confusion()
+        scores: dict[str, Metric] = {"accuracy": metrics.Accuracy(), "roc_auc": self._roc}
         if seen.outputs.ndim > 2:
             scores["dice"] = metrics.Dice()
         elif self.binary:
@@ -113,9 +115,14 @@ class Classified(_Gathered):
         members = seen.actual == (1 if self.overlapping else np.arange(self.classes))
         self._count(seen, np.hstack([members, ~members]))
 
+    @cached_property
+    def curves(self) -> dict[int, Curve]:
+        """By class, once all has been added."""
+        return curves_of(self._roc)
+
     def distributions(self, label: int) -> tuple[Distribution, Distribution]:
         """A class's log-odds, for its members and for the rest."""
-        scores, weights = self.roc.curve(label)
+        scores, weights = self.curves[label]
         return (
             Distribution(scores, weights[:, 0], self._effective_count(label)),
             Distribution(scores, weights[:, 1], self._effective_count(self.classes + label)),

@@ -21,12 +21,12 @@ Groups = dict[str, Sequence[Distribution]]
 def classification(found: Mapping[str, Classified]) -> Iterator[str]:
     side, last = list(found.items())[-1]
     names = last.names
-    curves = {label: curve for label, curve in last.roc.curves().items() if curve.defined}
+    curves = {label: curve for label, curve in last.curves.items() if curve.defined}
     labels = sorted(sorted(curves, key=lambda label: curves[label].area())[:_CLASSES])
     drawn = []
     if labels and last.binary:
         yield page.text("p", f"The signal is {names[last.signal]}.")
-        each = {key: one.roc.curve(last.signal) for key, one in found.items()}
+        each = {key: one.curves[last.signal] for key, one in found.items()}
         each = {key: curve for key, curve in each.items() if curve.defined}
         drawn += [plots.roc(each, "ROC"), plots.roc(each, "Rejection factor", logarithmic=True)]
     elif labels:

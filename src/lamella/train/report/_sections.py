@@ -1,12 +1,11 @@
 """The report's sections, and the passes over the data that they need."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from lamella.core import checks
 from lamella.core.atomic import write_atomically
-from lamella.core.errors import ArgumentTypeError, StateError
+from lamella.core.errors import StateError
 from lamella.core.listing import abridged
 from lamella.core.paths import PathLike, as_path
 from lamella.core.random import keys_kept
@@ -18,7 +17,7 @@ from lamella.train.report import _outputs as outputs
 from lamella.train.report import _page as page
 from lamella.train.report import _plots as plots
 from lamella.train.report._findings import Classified, Findings, Regressed
-from lamella.train.source import Source
+from lamella.train.source import Source, as_arguments
 
 if TYPE_CHECKING:
     from lamella.train.trainer import Trainer
@@ -77,13 +76,7 @@ def write_report(
 
 
 def _data_set(trainer: "Trainer", side: str, given: Any) -> Dataset:
-    if isinstance(given, Dataset):
-        return given
-    if not (isinstance(given, tuple | list) and 2 <= len(given) <= 4):
-        raise ArgumentTypeError(
-            f"the {side} data must be a data set, (x, y), (x, y, weights) or (x, y, weights, mask)"
-        )
-    return Source.of(trainer._stepper, *given).data
+    return Source.of(trainer._stepper, *as_arguments(given, f"the {side} data must be")).data
 
 
 def _summary(
@@ -137,9 +130,7 @@ def _timing(trainer: "Trainer", data: Dataset, batch_size: int) -> Iterator[str]
     if trainer._stepper.team.size > 1:
         yield page.text("p", "Not measured, as the run is split over ranks.")
         return
-    batches: Any = data.batches(batch_size)
-    with closing(batches):
-        batch = next(batches)
+    batch = next(data.batches(batch_size))
     try:
         profile = trainer.profile(batch, seconds=_PROFILE_SECONDS)
     except StateError as error:

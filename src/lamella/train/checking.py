@@ -65,11 +65,12 @@ def explained(label: str, rows: Buffer | None = None) -> Iterator[None]:
 
 def check_batch_finite(model: Model, batch: Batch) -> None:
     graph = model.graph
-    for name, values, mask in itertools.zip_longest(graph.input_names, batch.inputs, batch.masks):
+    for name, given, values, mask in itertools.zip_longest(
+        graph.input_names, graph.inputs, batch.inputs, batch.masks
+    ):
         real = values
         if mask is not None:
-            time = 1 if graph.inputs[graph.input_names.index(name)].channels_last else 2
-            time = min(time, values.ndim - 1)
+            time = min(1 if given.channels_last else 2, values.ndim - 1)
             others = [axis for axis in range(1, values.ndim) if axis != time]
             real = np.where(np.expand_dims(mask, others), values, 0)
         check_finite(f"input {name!r}", real, model.dtype)

@@ -13,7 +13,8 @@ from benchmarks.compare import compare
 from benchmarks.frameworks import MOMENTUM, Task
 from benchmarks.frameworks.lamella import build
 from benchmarks.worker import timed
-from lamella.autograd.variable import Variable, leaf_gradients
+from lamella.autograd.gradients import leaf_gradients
+from lamella.autograd.variable import Variable
 from lamella.core.array import Spec
 from lamella.core.dtypes import FLOAT32, INT64
 from lamella.core.layout import allocate_bytes

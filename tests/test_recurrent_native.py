@@ -9,7 +9,7 @@ from support import assert_all_close, assert_equal, normal, trainable
 
 import lamella as lm
 from lamella import nn, ops
-from lamella.autograd.variable import leaf_gradients
+from lamella.autograd.gradients import leaf_gradients
 from lamella.backends.cpu import _native
 from lamella.plan.plan import PlanOptions
 from lamella.plan.planner import Planner

@@ -4,11 +4,12 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from lamella import nn, ops, optim
+from lamella.autograd.constants import constant, lazy
 from lamella.autograd.custom import custom_op
 from lamella.autograd.gradcheck import gradcheck
 from lamella.autograd.tape import no_grad
 from lamella.autograd.tree import backward, grad
-from lamella.autograd.variable import Variable, constant, lazy
+from lamella.autograd.variable import Variable
 from lamella.backends.cpu.machine import get_threads, set_threads
 from lamella.core.context import Context
 from lamella.core.errors import LamellaError

@@ -6,7 +6,8 @@ from support import assert_equal, normal
 
 import lamella as lm
 from lamella import models, nn
-from lamella.autograd.variable import Variable, leaf_gradients
+from lamella.autograd.gradients import leaf_gradients
+from lamella.autograd.variable import Variable
 from lamella.core.array import Spec
 from lamella.parallel import holdings
 from lamella.parallel.distribute import distribute

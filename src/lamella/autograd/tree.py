@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lamella.autograd import tape
-from lamella.autograd.variable import Variable, leaf_gradients
+from lamella.autograd.gradients import add_gradients, leaf_gradients
+from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 
 
@@ -35,8 +35,7 @@ def backward(outputs: Any, deltas: Any = None, *, wrt: Any = None) -> None:
     nothing back. With no `deltas` at all, each result sends ones.
     """
     only = None if wrt is None else list(leaves(wrt))
-    for storage, gradient in leaf_gradients(_seeds(outputs, deltas), only).items():
-        tape.accumulate(storage, gradient)
+    add_gradients(_seeds(outputs, deltas), only)
 
 
 def grad(outputs: Any, wrt: Any, deltas: Any = None) -> Any:

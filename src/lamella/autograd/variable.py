@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lamella.autograd import tape
+from lamella.autograd.gradients import add_gradients
 from lamella.autograd.handle import Handle, resolve_shape
 from lamella.core import checks
 from lamella.core.array import Array
@@ -22,8 +23,6 @@ from lamella.core.dtypes import (
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from lamella.core.execute import call_all
 from lamella.core.op import Copy, Op
-from lamella.core.recording import unrecorded
-from lamella.core.storage import Storage
 from lamella.primitives import elementwise as each
 from lamella.primitives.activation import Tanh
 from lamella.primitives.matmul import MatMul
@@ -49,8 +48,7 @@ class Variable(Handle):
         `delta` is this value's own gradient: an array, a number for every element, or a function
         that returns one, which is not called if no such leaf exists. It defaults to ones.
         """
-        for storage, gradient in leaf_gradients([(self, delta)], wrt).items():
-            tape.accumulate(storage, gradient)
+        add_gradients([(self, delta)], wrt)
 
     def __add__(self, other: Any) -> "Variable":
         return elementwise(each.Add(), self, other)
@@ -341,41 +339,6 @@ def matmul(a: Any, b: Any) -> Variable:
     return product.reshape(product.shape[:-2] + rows + columns)
 
 
-def leaf_gradients(
-    seeds: Iterable[tuple[Variable, Any]], wrt: Iterable[Variable] | None
-) -> dict[Storage, Array]:
-    """Walks back from (result, delta) pairs; see `tape.propagate`."""
-    only = None
-    if wrt is not None:
-        leaves = checks.listed(wrt)
-        if not all(isinstance(leaf, Variable) and leaf.is_leaf for leaf in leaves):
-            raise ArgumentError(
-                "wrt takes leaf Variables, such as parameters; for the gradient of an "
-                "intermediate result, set its `persistent` to True"
-            )
-        only = {leaf.grad.storage for leaf in leaves}
-    starts = []
-    for result, delta in seeds:
-        result._check_open()
-        if (edge := result._edge()) is not None:
-            starts.append((edge, _seed(result.data, delta)))
-    return tape.propagate(starts, only)
-
-
-def _seed(result: Array, delta: Any) -> Callable[[], Array]:
-    def evaluate() -> Array:
-        given = delta() if callable(delta) else 1 if delta is None else delta
-        values = as_numbers(given, "delta")
-        if values.ndim and values.shape != result.shape:
-            raise ShapeError(f"delta has shape {values.shape}, but the result has {result.shape}")
-        # A copy, since delta may be a `grad` region that this very walk is about to change.
-        with np.errstate(all="ignore"):
-            copied = np.array(np.broadcast_to(values, result.shape), result.dtype)
-        return Array.owning(copied)
-
-    return evaluate
-
-
 def _index_part(part: Any) -> Any:
     """Arrays in a key are copied, so that changing them later cannot redirect the gradient."""
     if isinstance(part, Variable) and part.dtype.kind == "f":
@@ -386,28 +349,3 @@ def _index_part(part: Any) -> Any:
         return part
     values = np.array(as_numbers(part, "an index"))
     return values if values.size or values.dtype.kind != "f" else values.astype(INT64)
-
-
-def constant(value: Any) -> Variable:
-    """A Variable that carries no gradient. Given a function, it is a `lazy` one."""
-    return lazy(value) if callable(value) else Variable(value)
-
-
-def lazy(compute: Callable[[], Any]) -> Variable:
-    """A constant that calls `compute` when it is first read, and never if it is not.
-
-    If `compute` raises, so does every read: it can stand in a branch that must not be taken.
-    """
-    if not callable(compute):
-        raise ArgumentTypeError(f"lazy takes a function of no arguments, got {compute!r}")
-    value: list[Array] = []
-
-    def read() -> Array:
-        if not value:
-            with tape.no_grad(), unrecorded():
-                value.append(as_variable(compute()).data)
-        return value[0]
-
-    variable = Variable._of(None)
-    variable._compute = read
-    return variable

@@ -1,6 +1,7 @@
 """Calls into constructors and into `build` and `forward`: their mode, and their mistakes."""
 
 import inspect
+import itertools
 from abc import ABCMeta
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -9,6 +10,7 @@ from typing import Any
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentTypeError, LamellaError
+from lamella.core.recording import Origin, active_recorder, current_origin
 
 # Without it, a sublayer whose caller forgot to pass `training` on would silently never train.
 _enclosing_mode: ContextVar[bool] = ContextVar("lamella_training", default=False)
@@ -16,6 +18,7 @@ _enclosing_mode: ContextVar[bool] = ContextVar("lamella_training", default=False
 probing: ContextVar[bool] = ContextVar("lamella_probing", default=False)
 #: Where all layers compute whatever they were told, during a `predict` that names a device.
 forced_device: ContextVar[str | None] = ContextVar("lamella_device", default=None)
+_recomputed_blocks = itertools.count()
 
 
 class Constructed(ABCMeta):
@@ -59,6 +62,17 @@ def invoke(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         raise ArgumentTypeError(str(error)) from None
 
 
+def origin_of(layer: Any, name: str | None) -> Origin:
+    """On whose behalf the ops of this call run. Only a recording needs more than the device."""
+    outer, device = current_origin.get(), forced_device.get() or layer.device
+    if active_recorder.get() is None:
+        return outer if outer.device == device else outer._replace(device=device)
+    block = outer.recompute
+    if block is None and layer.recompute:
+        block = next(_recomputed_blocks)
+    return Origin((*outer.path, name) if name else outer.path, outer.phase, block, (), device)
+
+
 def accepts(method: Callable[..., Any], argument: str) -> bool:
     return argument in _parameters(getattr(method, "__func__", method))
 
@@ -77,6 +91,11 @@ def parameters_of(kind: type) -> dict[str, inspect.Parameter]:
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
             break
     return found
+
+
+def overrides(layer: Any, hook: str) -> bool:
+    """Whether its class has another `hook` than `Layer`, which cannot be imported from here."""
+    return bool(getattr(type(layer), hook).__qualname__ != f"Layer.{hook}")
 
 
 def is_built_in(method: Callable[..., Any]) -> bool:

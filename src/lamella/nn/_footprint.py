@@ -5,8 +5,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode
-from lamella.autograd.variable import Variable, leaf_gradients
+from lamella.autograd.variable import Variable
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import LamellaError

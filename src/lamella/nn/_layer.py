@@ -1,6 +1,5 @@
 """The base of all layers: building, calling and shape inference."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,34 +10,30 @@ from lamella.autograd.variable import Variable, as_variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from lamella.core.recording import (
-    Origin,
-    active_recorder,
-    current_origin,
     on_behalf_of,
     unrecorded,
 )
 from lamella.core.timers import timed
-from lamella.nn import _masking
+from lamella.nn import _eager, _masking
 from lamella.nn._calling import (
     accepts,
-    forced_device,
     in_mode,
     invoke,
     is_built_in,
+    origin_of,
     probing,
     resolved_mode,
 )
 from lamella.nn._configured import Configured
 from lamella.nn._mask import Mask, mask_for
 from lamella.nn._probing import probed_shape
-from lamella.nn._sequences import SequenceScope, note_type, type_of
+from lamella.nn._sequences import SequenceScope
 from lamella.nn._summary import describe
 from lamella.nn._symbol import InputType, SampleShape, Symbol
 from lamella.nn._watch import Watch
 
 _AS_INPUT = "as its input"
 _MADE_BY_BUILD = ("weight", "bias", "running_mean", "running_variance")
-_recomputed_blocks = itertools.count()
 
 
 class _NotBuiltError(StateError, AttributeError):
@@ -126,7 +121,7 @@ class Layer(Configured):
         return probed_shape(self, args)
 
     def output_kind(self, *parents: Symbol) -> str | None:
-        """ "sequence" if its result has time on axis 2. By default as an input of its rank."""
+        """Gives "sequence" if its result has time on axis 2. By default as an input of its rank."""
         return _AS_INPUT
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
@@ -157,7 +152,7 @@ class Layer(Configured):
         if listed and (self.input_count is None or _any_symbol(inputs[0])):
             inputs = tuple(inputs[0])
         if not _any_symbol(inputs):
-            return self._call(inputs, resolved_mode(training), **options)
+            return _eager.call(self, inputs, resolved_mode(training), **options)
         hint = options.pop("hint", None)
         with self._blamed(self.name):
             if options or training is not None:
@@ -166,43 +161,6 @@ class Layer(Configured):
                     "give settings to the constructor, and the mode to the model"
                 )
         return self.connect(*inputs, hint=hint)
-
-    def _call(
-        self,
-        inputs: Sequence[Any],
-        training: bool,
-        /,
-        mask: Any = None,
-        return_mask: bool = False,
-        **options: Any,
-    ) -> Any:
-        def run(values: Sequence[Any], masks: _masking.Masks) -> _masking.Masked:
-            y, own = _masking.run_masked(self, self.name, values, masks, training, **options)
-            return [y], [own]
-
-        values, masks = list(inputs), _masking.inherited_masks(inputs)
-        if mask is None:
-            _masking.check_none_is_lost(self, inputs, masks)
-        else:
-            with self._blamed(self.name):
-                values = [as_variable(x) if isinstance(x, np.ndarray | list) else x for x in inputs]
-                masks = self._given_masks(values, mask)
-        packs = self._needs_packed_steps and any(masks)
-        types = [type_of(x) for x in inputs]
-        with SequenceScope(types) as scope:
-            for given in types:
-                self._expect(given)
-            (result,), (own,) = (
-                _masking.from_outside(run, values, masks) if packs else run(values, masks)
-            )
-        # The caller may close the result, which must not close an input.
-        if isinstance(result, Variable) and any(result is item for item in inputs):
-            result = result.retain()
-        result, own = _masking.handed_to_caller(result, own)
-        if isinstance(result, Variable) and result.ndim > 2 and types:
-            found = Layer._type_of(self, result.shape[1:], [Symbol(given) for given in types])
-            note_type(result, self._as_seen(found, scope))
-        return (result, own) if return_mask else result
 
     def _given_masks(self, inputs: Sequence[Any], mask: Any) -> list[Mask | None]:
         """One mask goes with each input that it fits, and must fit one."""
@@ -254,7 +212,7 @@ class Layer(Configured):
         self, name: str | None, inputs: Sequence[Any], training: bool, /, **options: Any
     ) -> Any:
         """Calls `forward`. Errors and profiles speak of the layer by `name`."""
-        with self._blamed(name), on_behalf_of(self._origin(name)):
+        with self._blamed(name), on_behalf_of(origin_of(self, name)):
             self._check_count(inputs)
             arguments = [
                 as_variable(item) if self.input_count != 0 or isinstance(item, np.ndarray) else item
@@ -323,6 +281,10 @@ class Layer(Configured):
         """Settles what the constructor left open, so that the result has this shape."""
 
     def _type_of(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
+        """The type of its result in a graph, where some layers also merge or split time steps."""
+        return self._type_by_rule(shape, parents)
+
+    def _type_by_rule(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
         given, kind = parents[0].type, self.output_kind(*parents)
         if kind == _AS_INPUT:
             kinds = (parent.kind for parent in parents if len(parent.shape) == len(shape))
@@ -367,15 +329,6 @@ class Layer(Configured):
             raise ArgumentError("it takes at least 1 input, got none")
         if self.input_count and len(inputs) != self.input_count:
             raise ArgumentError(f"it takes {self.input_count} input, got {len(inputs)}")
-
-    def _origin(self, name: str | None) -> Origin:
-        outer, device = current_origin.get(), forced_device.get() or self.device
-        if active_recorder.get() is None:
-            return outer if outer.device == device else outer._replace(device=device)
-        block = outer.recompute
-        if block is None and self.recompute:
-            block = next(_recomputed_blocks)
-        return Origin((*outer.path, name) if name else outer.path, outer.phase, block, (), device)
 
 
 def _inserted(parent: Symbol, wants: str) -> Symbol:

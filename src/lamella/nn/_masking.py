@@ -12,7 +12,7 @@ from typing import Any
 
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ShapeError
-from lamella.nn._calling import accepts, is_built_in
+from lamella.nn._calling import accepts, is_built_in, overrides
 from lamella.nn._mask import ACTIVE, TIME_AXIS, Mask
 
 Masks = Sequence[Mask | None]
@@ -167,7 +167,7 @@ def run_masked(
         return y, None
     if not concerned and not layer._folds_time:
         return y, mask.active()
-    if scope.has_results and type(layer).output_mask.__qualname__ == "Layer.output_mask":
+    if scope.has_results and not overrides(layer, "output_mask"):
         found = scope.mask_of(y)
         if found or scope.has_unmasked or not scope.unaware:
             return y, found
@@ -206,7 +206,7 @@ def common_mask(masks: Masks) -> Mask:
 
 def mask_by_shape(layer: Any, mask: Mask, x: Variable, y: Variable) -> Mask | None:
     """The mask that follows from a layer's shape rule, at each sample's own length."""
-    ruled = type(layer).output_shape.__qualname__ != "Layer.output_shape"
+    ruled = overrides(layer, "output_shape")
     if mask.fits(y.shape) and (layer.stepwise or mask.values.ndim != 2 or not ruled):
         return mask.active()
     if mask.values.ndim != 2 or y.ndim <= TIME_AXIS:

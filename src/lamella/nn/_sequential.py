@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from lamella.core.errors import ArgumentTypeError
 from lamella.nn._graph import Graph, assign_names
+from lamella.nn._graph_layer import joined
 from lamella.nn._layer import Layer
-from lamella.nn._model import Model, joined
+from lamella.nn._model import Model
 from lamella.nn._preprocessors.insertion import adapted
 from lamella.nn._stateful import Stateful
 from lamella.nn._symbol import SEQUENCE, Input, InputType, SampleShape, Symbol

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from lamella.autograd.variable import Variable, apply, leaf_gradients
+from lamella.autograd.gradients import leaf_gradients
+from lamella.autograd.variable import Variable, apply
 from lamella.core import random
 from lamella.core.dtypes import Buffer
 from lamella.core.op import Backward, Copy, Gradients

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_enabled, grad_mode
-from lamella.autograd.variable import Variable, leaf_gradients
+from lamella.autograd.variable import Variable
 from lamella.core.array import Array
 from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import ShapeError, StateError

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode
-from lamella.autograd.variable import Variable, as_variable, leaf_gradients
+from lamella.autograd.variable import Variable, as_variable
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentTypeError, ShapeError, StateError
 from lamella.nn._layer import Layer

@@ -1,0 +1,57 @@
+"""From results and their deltas, as users give them, to the gradients of leaves."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from lamella.autograd import tape
+from lamella.autograd.handle import Handle
+from lamella.core import checks
+from lamella.core.array import Array
+from lamella.core.dtypes import (
+    as_numbers,
+)
+from lamella.core.errors import ArgumentError, ShapeError
+from lamella.core.storage import Storage
+
+
+def leaf_gradients(
+    seeds: Iterable[tuple[Handle, Any]], wrt: Iterable[Handle] | None
+) -> dict[Storage, Array]:
+    """Walks back from (result, delta) pairs; see `tape.propagate`."""
+    only = None
+    if wrt is not None:
+        leaves = checks.listed(wrt)
+        if not all(isinstance(leaf, Handle) and leaf.is_leaf for leaf in leaves):
+            raise ArgumentError(
+                "wrt takes leaf Variables, such as parameters; for the gradient of an "
+                "intermediate result, set its `persistent` to True"
+            )
+        only = {leaf.grad.storage for leaf in leaves}
+    starts = []
+    for result, delta in seeds:
+        result._check_open()
+        if (edge := result._edge()) is not None:
+            starts.append((edge, _seed(result.data, delta)))
+    return tape.propagate(starts, only)
+
+
+def add_gradients(seeds: Iterable[tuple[Handle, Any]], wrt: Iterable[Handle] | None) -> None:
+    """Adds what `leaf_gradients` finds to the leaves' `grad` regions."""
+    for storage, gradient in leaf_gradients(seeds, wrt).items():
+        tape.accumulate(storage, gradient)
+
+
+def _seed(result: Array, delta: Any) -> Callable[[], Array]:
+    def evaluate() -> Array:
+        given = delta() if callable(delta) else 1 if delta is None else delta
+        values = as_numbers(given, "delta")
+        if values.ndim and values.shape != result.shape:
+            raise ShapeError(f"delta has shape {values.shape}, but the result has {result.shape}")
+        # A copy, since delta may be a `grad` region that this very walk is about to change.
+        with np.errstate(all="ignore"):
+            copied = np.array(np.broadcast_to(values, result.shape), result.dtype)
+        return Array.owning(copied)
+
+    return evaluate

@@ -209,3 +209,22 @@ def test_a_flat_input_takes_its_images_also_when_the_result_goes_to_out():
 def test_an_out_that_cannot_hold_the_result_is_refused(out):
     with pytest.raises(lm.LamellaError, match="writable and of a float type"):
         nn.Sequential(nn.Input(3), nn.Dense(2)).predict(normal(5, 3), out=out)
+
+
+def test_a_model_knows_the_shape_of_its_result_before_it_is_called():
+    assert nn.Sequential(nn.Input((2, None)), nn.Conv(4, 3)).result_shape == (4, None)
+
+
+@pytest.mark.parametrize("name", ["y.npy", "y.h5"])
+def test_predictions_go_to_a_file_and_leave_no_other(name, tmp_path):
+    model, x = nn.Sequential(nn.Input(3), nn.Dense(2, name="y")), normal(5, 3)
+    model.predict(x, out=tmp_path / name, batch_size=2)
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    if name == "y.npy":
+        written = np.load(tmp_path / name)
+    else:
+        with pytest.importorskip("h5py").File(tmp_path / name) as file:
+            written = file["y"][:]
+    assert_close(written, model.predict(x))
+    with pytest.raises(lm.LamellaError, match="cannot write"):
+        model.predict(x, out=tmp_path / "missing" / name)

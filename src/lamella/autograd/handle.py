@@ -230,6 +230,7 @@ class Handle:
         return self.data.read().copy()
 
     def item(self) -> Any:
+        """The only element, as a Python number."""
         return self.data.item()
 
     def __float__(self) -> float:

@@ -162,15 +162,18 @@ class Variable(Handle):
         return getattr(ufunc, method)(*values, **options)
 
     def sum(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
+        """The sum over one axis or several; by default over all."""
         return self._reduce(Sum, axis, keepdims, unset)
 
     def mean(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
+        """The mean over one axis or several; by default over all."""
         count = math.prod(self.shape[position] for position in checks.axes(axis, self.ndim))
         return self.sum(axis, keepdims, **unset) / count
 
     def var(
         self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0, **unset: None
     ) -> "Variable":
+        """The sum of squared deviations from the mean, over the count less `ddof`."""
         count = math.prod(self.shape[position] for position in checks.axes(axis, self.ndim))
         centred = self - self.mean(axis, keepdims=True)
         divisor = max(count - checks.integer("ddof", ddof), 0)
@@ -179,18 +182,23 @@ class Variable(Handle):
     def std(
         self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0, **unset: None
     ) -> "Variable":
+        """The square root of `var`."""
         return apply(each.Sqrt(), self.var(axis, keepdims, ddof=ddof, **unset))
 
     def max(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
+        """The largest values. Ties share the gradient equally."""
         return self._reduce(lambda axes: Extremum(axes, largest=True), axis, keepdims, unset)
 
     def min(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
+        """The smallest values. Ties share the gradient equally."""
         return self._reduce(lambda axes: Extremum(axes, largest=False), axis, keepdims, unset)
 
     def argmax(self, axis: int | None = None, keepdims: bool = False, **unset: None) -> "Variable":
+        """The position of the largest value along `axis`, or in the flattened array."""
         return self._position(axis, keepdims, unset, largest=True)
 
     def argmin(self, axis: int | None = None, keepdims: bool = False, **unset: None) -> "Variable":
+        """The position of the smallest value along `axis`, or in the flattened array."""
         return self._position(axis, keepdims, unset, largest=False)
 
     def _position(
@@ -228,12 +236,14 @@ class Variable(Handle):
         return _tape(Reshape(extents), [self], [self.data.reshaped(extents)])[0]
 
     def transpose(self, *axes: Any) -> "Variable":
+        """A copy with its axes in this order; by default reversed."""
         order = axes[0] if len(axes) == 1 else axes or None
         positions = checks.axes(order, self.ndim)
         return apply(Transpose(positions[::-1] if order is None else positions), self)
 
     @property
     def T(self) -> "Variable":  # noqa: N802
+        """`transpose()`."""
         return self.transpose()
 
     def astype(self, dtype: Any) -> "Variable":

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FileError, FormatError, ShapeError
+from lamella.core.listing import abridged
 from lamella.nn import Layer
 
 Names = Mapping[str, str] | Callable[[str], str]
@@ -22,7 +24,7 @@ _DTYPES = {
     "BOOL": "?",
     "BF16": "<u2",
 }
-_MOST_LISTED = 8
+_listing = partial(abridged, most=8)
 
 
 def load_weights(
@@ -94,7 +96,7 @@ def _sources(wanted: list[str], names: Names | None, known: Collection[str]) -> 
     if unknown := [str(name) for name in renamed if name not in known]:
         raise ArgumentError(
             f"the keys of `names` are names in model.state(), which has no {_listing(unknown)}; "
-            f"it has {_listing(list(known))}"
+            f"it has {_listing(known)}"
         )
     return {name: str(renamed.get(name, name)) for name in wanted}
 
@@ -103,7 +105,7 @@ def _matching(option: str, patterns: Any, names: Collection[str]) -> set[str]:
     found: set[str] = set()
     for pattern in [patterns] if isinstance(patterns, str) else checks.listed(patterns):
         if not (matches := {name for name in names if fnmatchcase(name, str(pattern))}):
-            raise ArgumentError(f"{option}={pattern!r} matches none of {_listing(list(names))}")
+            raise ArgumentError(f"{option}={pattern!r} matches none of {_listing(names)}")
         found |= matches
     return found
 
@@ -113,8 +115,3 @@ def _decoded(path: object, name: str, tensor: Mapping[str, Any]) -> Buffer:
         raise FormatError(f"{path}: {name} has type {kind}; convert it to one of {list(_DTYPES)}")
     values = np.frombuffer(tensor["data"], _DTYPES[kind]).reshape(tensor["shape"])
     return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if kind == "BF16" else values
-
-
-def _listing(items: list[str]) -> str:
-    more = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

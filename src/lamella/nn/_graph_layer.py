@@ -40,11 +40,13 @@ class GraphLayer(Layer):
     def _set_graph(self, graph: Graph) -> None:
         self._graph = graph
         self.input_shapes = tuple(item.data_shape for item in graph.inputs)
+        self.result_shape = graph.outputs[0].shape
         if any(layer.dtype == FLOAT64 for layer in graph.layers.values()):
             self.dtype = FLOAT64
 
     @property
     def graph(self) -> Graph:
+        """Its `inputs`, its `outputs`, and the `calls` between them."""
         if self._graph is None:
             raise StateError(self._unbuilt)
         return self._graph
@@ -157,6 +159,7 @@ class GraphLayer(Layer):
             super().update_layers()
 
     def trainable_parameters(self) -> list[Variable]:
+        """Those of `parameters()` that require a gradient."""
         return [parameter for parameter in self._inventory().parameters if parameter.requires_grad]
 
     def _carries_state(self) -> bool:

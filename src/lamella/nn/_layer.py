@@ -139,6 +139,7 @@ class Layer(Configured):
 
     @property
     def built(self) -> bool:
+        """Whether a first call has made its weights."""
         return self.input_shapes is not None
 
     def __call__(self, *inputs: Any, training: bool | None = None, **options: Any) -> Any:
@@ -266,6 +267,7 @@ class Layer(Configured):
         return self.watched
 
     def unwatch(self) -> None:
+        """Ends `watch`, so that a model that holds the layer can be planned again."""
         if self.watched:
             self.watched.end()
             self.watched = None

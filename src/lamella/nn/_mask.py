@@ -40,9 +40,11 @@ class Mask:
         return other
 
     def active(self) -> "Mask":
+        """The same steps, for values whose padding may hold anything."""
         return self._changed(state=ACTIVE)
 
     def passthrough(self) -> "Mask":
+        """The same steps, for values whose padding is zero."""
         return self._changed(state=PASSTHROUGH)
 
     def over(self, x: Variable) -> Variable:
@@ -57,6 +59,7 @@ class Mask:
         return self.values.reshape(*leading, *(1,) * (x.ndim - len(leading)))
 
     def fits(self, shape: Shape) -> bool:
+        """Whether a batch of this shape has its samples and steps."""
         return self.values.shape == shape[:1] + shape[self.axis :][: self.values.ndim - 1]
 
     def apply(self, x: Variable, fill: float = 0) -> Variable:

@@ -8,10 +8,7 @@ import numpy as np
 
 from lamella.core import changes, checks
 from lamella.core.devices import usable
-from lamella.core.errors import (
-    ArgumentTypeError,
-    StateError,
-)
+from lamella.core.errors import ArgumentTypeError, StateError
 from lamella.nn import _editing
 from lamella.nn._data_sets import is_data_set, predict_data_set
 from lamella.nn._drawing import svg

@@ -11,6 +11,7 @@ import numpy as np
 
 from lamella.core import extras
 from lamella.core.array import Spec
+from lamella.core.atomic import replacing
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FileError, ShapeError
 from lamella.core.sliceable import on_disk, sliceable
@@ -141,23 +142,17 @@ def _store(targets: Sequence[Any], name: object, _: int, pieces: Sequence[Piece]
 @contextmanager
 def _file(path: Path, shapes: Mapping[str, Shape], dtype: Any) -> Iterator[list[Any]]:
     """Arrays in a file that takes its name only once it is complete."""
-    suffix, draft = path.suffix.lower(), path.with_name(f".{path.name}.{os.getpid()}.partial")
+    suffix = path.suffix.lower()
     if suffix not in _HDF5 and (suffix != ".npy" or len(shapes) > 1):
         raise ArgumentError(f"out must end in .h5 or .hdf5, or for one output in .npy; got {path}")
-    try:
+    with replacing(path) as draft:
         if suffix in _HDF5:
-            with extras.require("h5py", "hdf5", "writing HDF5").File(draft, "w") as file:
+            with extras.require("h5py", "hdf5", "writing HDF5").File(draft.name, "w") as file:
                 yield [file.create_dataset(name, shape, dtype) for name, shape in shapes.items()]
         else:
             (shape,) = shapes.values()
-            array = np.lib.format.open_memmap(draft, "w+", dtype, shape)
+            array = np.lib.format.open_memmap(draft.name, "w+", dtype, shape)
             if hasattr(os, "posix_fallocate"):  # Under a memory map, a full disk is a crash.
-                with draft.open("r+b") as stream:
-                    os.posix_fallocate(stream.fileno(), 0, draft.stat().st_size)
+                os.posix_fallocate(draft.fileno(), 0, os.fstat(draft.fileno()).st_size)
             yield [array]
             array.flush()
-        draft.replace(path)
-    except OSError as error:
-        raise FileError(f"cannot write {path}: {error}") from error
-    finally:
-        draft.unlink(missing_ok=True)

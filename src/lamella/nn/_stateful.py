@@ -157,6 +157,7 @@ class Stateful:
         return self
 
     def unfreeze(self) -> Self:
+        """Trains the weights here and below again."""
         _set_frozen([layer for _, layer in self.walk()], False)
         return self
 

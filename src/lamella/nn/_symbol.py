@@ -139,6 +139,7 @@ class Input(Symbol, metaclass=Constructed):
         return cls(np.shape(batch)[1:], **options)
 
     def config(self) -> dict[str, Any]:
+        """The constructor's arguments, but for `name`."""
         return dict(self._config)
 
     def __repr__(self) -> str:

@@ -38,7 +38,7 @@ from lamella.ops._arrays import (
 )
 from lamella.ops._conv import conv, conv_transpose, dense
 from lamella.ops._embedding import embedding
-from lamella.ops._loss import (
+from lamella.ops._named_losses import (
     binary_cross_entropy,
     binary_dice,
     cross_entropy,

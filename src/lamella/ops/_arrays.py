@@ -35,34 +35,42 @@ def as_batch(name: str, value: Any, *, spatial: bool) -> Variable:
 
 
 def abs(x: Any) -> Variable:
+    """|x|, whose slope at 0 is 0."""
     return elementwise(each.Absolute(), x)
 
 
 def exp(x: Any) -> Variable:
+    """e to the power of x."""
     return elementwise(each.Exp(), x)
 
 
 def log(x: Any) -> Variable:
+    """The natural logarithm."""
     return elementwise(each.Log(), x)
 
 
 def sqrt(x: Any) -> Variable:
+    """The square root."""
     return elementwise(each.Sqrt(), x)
 
 
 def sin(x: Any) -> Variable:
+    """The sine, of radians."""
     return elementwise(each.Sin(), x)
 
 
 def cos(x: Any) -> Variable:
+    """The cosine, of radians."""
     return elementwise(each.Cos(), x)
 
 
 def tanh(x: Any) -> Variable:
+    """The hyperbolic tangent."""
     return elementwise(activation.Tanh(), x)
 
 
 def sigmoid(x: Any) -> Variable:
+    """1 / (1 + exp(-x))."""
     return elementwise(activation.Sigmoid(), x)
 
 
@@ -72,11 +80,13 @@ def relu(x: Any) -> Variable:
 
 
 def softmax(x: Any, axis: int = 1) -> Variable:
+    """exp(x) / sum(exp(x)) along `axis`: the channels, by default."""
     x = as_float(x)
     return apply(activation.Softmax(checks.axis(axis, x.ndim)), x)
 
 
 def log_softmax(x: Any, axis: int = 1) -> Variable:
+    """The logarithm of `softmax`, which stays finite where that rounds to zero."""
     x = as_float(x)
     return apply(activation.LogSoftmax(checks.axis(axis, x.ndim)), x)
 
@@ -97,6 +107,7 @@ def where(condition: Any, a: Any, b: Any) -> Variable:
 
 
 def broadcast_to(x: Any, shape: checks.Ints) -> Variable:
+    """x repeated to fill `shape`, by NumPy's rules."""
     return apply(Broadcast(checks.shape(shape)), as_float(x))
 
 

@@ -92,6 +92,7 @@ class Optimizer(ABC):
         )
 
     def zero_grad(self, parameters: Iterable[Variable]) -> None:
+        """Clears the gradients, to which each `backward` otherwise goes on adding."""
         for parameter in _each_once(parameters):
             parameter.grad.zero()
 

@@ -63,6 +63,7 @@ class Transform(Layer):
 
     @property
     def fitted(self) -> bool:
+        """Whether it has its statistics, from a fit or from `set`."""
         return self.built and bool(self.is_fitted)
 
     def build(self, shape: SampleShape) -> None:

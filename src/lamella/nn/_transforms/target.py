@@ -49,6 +49,7 @@ class TargetScale(Layer):
 
     @property
     def fitted(self) -> bool:
+        """Whether all of its transforms are."""
         return all(step.fitted for step in self.steps)
 
     def build(self, shape: SampleShape) -> None:

@@ -186,14 +186,6 @@ class GraphLayer(Layer):
         first, *others = self.graph.inputs
         return parent if others else adapted_to_input(parent, first)
 
-    checked_inputs = _checked_inputs  # ALIAS
-    checked_masks = _checked_masks  # ALIAS
-    run_masked = _run_masked  # ALIAS
-    run_outputs = _run_outputs  # ALIAS
-    carries_state = _carries_state  # ALIAS
-    output_shapes = _output_shapes  # ALIAS
-    signature = _signature  # ALIAS
-
 
 def joined(layers: Mapping[str, Layer], attributes: dict[str, Stateful]) -> dict[str, Stateful]:
     """A graph's layers, and those that a subclass keeps beside them."""

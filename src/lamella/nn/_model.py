@@ -16,7 +16,7 @@ from lamella.nn._footprint import describe_memory
 from lamella.nn._graph import Graph, by_name
 from lamella.nn._graph_layer import GraphLayer
 from lamella.nn._layer import Layer
-from lamella.nn._prediction import ACTIVATIONS, batch_size_for, predict
+from lamella.nn._prediction import ACTIVATIONS, predict
 from lamella.nn._split_prediction import predict_in_pieces
 from lamella.nn._summary import describe_split, summarise
 from lamella.nn._symbol import Input, Symbol
@@ -41,6 +41,8 @@ class Model(GraphLayer):
     With several inputs or outputs, data and results are dicts by layer name.
     """
 
+    #: What `predict` applies to the logits: None, "softmax", "sigmoid", or a dict by output.
+    output_activation: str | dict[str, str | None] | None = None
     #: The columns that each input is made of, by its name, and the names of the classes.
     feature_names: dict[str, list[str]] | None = None
     class_names: tuple[str, ...] | None = None
@@ -63,8 +65,6 @@ class Model(GraphLayer):
 
     def _start(self, name: str | None) -> None:
         Layer.__init__(self, name=name)
-        #: What `predict` applies to the logits: None, "softmax", "sigmoid", or a dict by output.
-        self.output_activation: str | dict[str, str | None] | None = None
         self.metadata = {}
         self._planner = Planner()
 
@@ -229,8 +229,6 @@ class Model(GraphLayer):
         layout = fitted_layout(parallel, self, ranks)
         own = checks.integer("rank", world.rank() if rank is None else rank, 0, layout.size - 1)
         return layer_shards(self, layout, own, checks.integer("batch_size", batch_size, 1))
-
-    batch_size_for = staticmethod(batch_size_for)
 
     def _activations(self, raw: bool = False) -> tuple[str | None, ...]:
         """What `predict` applies to each output."""

@@ -61,9 +61,6 @@ class Recurrent(Layer):
     def _cell(self) -> Cell:
         """The checked settings of one step."""
 
-    def cell(self) -> Cell:  # ALIAS
-        return self._cell()  # ALIAS
-
     def build(self, shape: SampleShape) -> None:
         features, hidden = self._features(shape), self.hidden
         units = self._cell().gate_count * hidden

@@ -43,8 +43,6 @@ class Reduce(Layer):
         """The axes of a batch of such samples that it reduces, in rising order."""
         return sample_axes(range(2, len(shape) + 1) if self.axes is None else self.axes, shape)
 
-    reduced_axes = _reduced_axes  # ALIAS
-
     def output_shape(self, shape: SampleShape) -> SampleShape:
         axes = self._reduced_axes(shape)
         if self.keepdims:

@@ -127,9 +127,6 @@ class Optimizer(ABC):
         rule = self._variant(), len(self._state_specs(_SCALAR))
         return self, rule, self._adjusts({}), self.clip_norm is None, len(self._configured)
 
-    apply = _apply  # ALIAS
-    signature = _signature  # ALIAS
-
     def state(self, named_parameters: Mapping[str, Variable]) -> dict[str, Buffer]:
         """NumPy copies of all that has changed in training; `model.variables()` gives the names."""
         prefix = type(self).__name__

@@ -95,6 +95,7 @@ class RnnToCnn(_Merging):
 class _Splitting(Preprocessor):
     _folds_time = True
     flatten = True
+    #: The latest length that it was typed for, in case an empty batch comes without `steps`.
     _steps: int | None = None
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
@@ -102,13 +103,13 @@ class _Splitting(Preprocessor):
             return (shape[0], None, *shape[1:])
         return (InputType(shape).size, None)
 
-    def forward(self, x: Variable, batch_size: int | None = None, steps: int = 1) -> Variable:
+    def forward(self, x: Variable, batch_size: int | None = None, steps: int = 0) -> Variable:
         """`steps` counts only for an empty batch, whose rows do not tell it."""
         self.output_shape(x.shape[1:])
         batch = _checked_batch(batch_size)
         if len(x) % batch if batch else len(x):
             raise ShapeError(f"{len(x)} rows are not whole time steps of a batch of {batch}")
-        time = len(x) // batch if batch else self._steps or steps
+        time = len(x) // batch if batch else steps or self._steps or 1
         return split_steps(ops.flatten(x) if self.flatten else x, batch, time)
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
@@ -122,7 +123,8 @@ class _Splitting(Preprocessor):
     def _type_of(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
         """Rows that were never merged are sequences of one step."""
         given = parents[0].type
-        self._steps = given.steps if given.merged else 1
+        # Not a change of the layer, which would have its plans recorded again.
+        vars(self)["_steps"] = given.steps if given.merged else 1
         return InputType((shape[0], self._steps, *shape[2:]), SEQUENCE)
 
     def _input_shape(self, sample: SampleShape, output: Shape, batch_size: int | None) -> Shape:

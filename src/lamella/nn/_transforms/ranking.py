@@ -29,8 +29,6 @@ class Ranking(Transform):
         self.even = checks.flag("even", even)
         self.points = checks.integer("points", points, 4, 100_000)
 
-    MARGIN = property(lambda self: self._MARGIN)  # ALIAS
-
     def set(self, knots: Any, levels: Any) -> Self:
         """Takes known curves, each of shape (columns, points), in place of a fit."""
         knots, levels = self._given("knots", knots, 2), self._given("levels", levels, 2)

@@ -1,11 +1,11 @@
 """The switch between running op calls at once and recording them for a plan."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from lamella.core.errors import RecordingError
+from lamella.core.scoped import assigned
 
 # Holds a `core.execute.Recorder`. Storage needs only to know whether there is one.
 active_recorder: ContextVar[Any] = ContextVar("lamella_recorder", default=None)
@@ -27,23 +27,13 @@ class Origin(NamedTuple):
 current_origin: ContextVar[Origin] = ContextVar("lamella_origin", default=Origin())  # noqa: B039
 
 
-@contextmanager
-def on_behalf_of(origin: Origin) -> Iterator[None]:
-    token = current_origin.set(origin)
-    try:
-        yield
-    finally:
-        current_origin.reset(token)
+def on_behalf_of(origin: Origin) -> AbstractContextManager[None]:
+    return assigned(current_origin, origin)
 
 
-@contextmanager
-def unrecorded() -> Iterator[None]:
+def unrecorded() -> AbstractContextManager[None]:
     """Runs op calls at once, for work that is done a single time and must not be replayed."""
-    token = active_recorder.set(None)
-    try:
-        yield
-    finally:
-        active_recorder.reset(token)
+    return assigned(active_recorder, None)
 
 
 def refuse_while_recording(action: str) -> None:

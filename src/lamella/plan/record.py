@@ -6,6 +6,7 @@ from typing import Any
 from lamella.core.array import Array, Spec
 from lamella.core.op import Op
 from lamella.core.recording import active_recorder, current_origin
+from lamella.core.scoped import assigned
 from lamella.core.storage import Storage
 from lamella.plan.program import Call, Program, Value
 from lamella.primitives.movement import Reshape
@@ -17,11 +18,8 @@ def record(function: StepFunction, specs: Sequence[Spec]) -> Program:
     recorder = _Recorder()
     arrays = [Array.zeros(*spec) for spec in specs]
     recorder.program.inputs = [recorder.define(array) for array in arrays]
-    token = active_recorder.set(recorder)
-    try:
+    with assigned(active_recorder, recorder):
         recorder.program.results = [recorder.value(array) for array in function(arrays)]
-    finally:
-        active_recorder.reset(token)
     return recorder.program
 
 

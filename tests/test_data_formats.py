@@ -26,7 +26,7 @@ TABLE = {
 }
 IMAGES = np.arange(COUNT * 6, dtype="f4").reshape(COUNT, 2, 3)
 HITS = [[row + step / 4 for step in range(row % 11)] for row in range(COUNT)]
-EVENTS = Path(__file__).parent.parent.parent / "shared/golden/tmva/events.root"
+EVENTS = Path(__file__).parent / "data" / "events.root"
 
 either_way = pytest.mark.parametrize("memory", [None, 200], ids=["in memory", "streaming"])
 
@@ -174,7 +174,6 @@ def test_one_tree_per_class(path):
             load(source, **options)
 
 
-@pytest.mark.skipif(not EVENTS.exists(), reason="the shared golden files are absent")
 @pytest.mark.parametrize("memory", [None, "100kB"])
 def test_a_file_that_root_itself_wrote(memory):
     trees = ("signal", "background")

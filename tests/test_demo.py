@@ -5,8 +5,9 @@ import sys
 
 import numpy as np
 import pytest
+from commands import logged, run
 
-from lamella.cli import main, sources
+from lamella.cli import sources
 from lamella.data import showers
 
 
@@ -27,18 +28,16 @@ def test_the_classes_differ_as_the_particles_do():
     assert electron + 0.5 < photon < pion - 0.5
 
 
-def test_the_demo_says_that_it_is_simulated_and_can_run_twice(tmp_path, monkeypatch, capsys):
+def test_the_demo_says_that_it_is_simulated_and_can_run_twice(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sources, "DEMO_TRAINING_EVENTS", 8)
     monkeypatch.setattr(sources, "DEMO_VALIDATION_EVENTS", 4)
     monkeypatch.setitem(sys.modules, "matplotlib", None)  # As in an install with no extras.
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    lines = ["train demo --epochs 1"] * 2 + ["evaluate runs/demo/model.lamella demo --json"]
-    for line in lines:
-        with pytest.raises(SystemExit, match="^0$"):
-            main(line.split())
-    out = capsys.readouterr().out
+    out = run("train demo --epochs 1")
     assert "simulated" in out
     assert "pip install 'lamella[report]'" in out
-    earlier = json.loads((tmp_path / "runs/demo/metrics.jsonl").read_text())
-    assert json.loads(out.splitlines()[-1])["loss"] == pytest.approx(earlier["val_loss"], rel=1e-4)
+    assert "epoch 1/1" not in run("train demo --epochs 1")
+    (record,) = logged("runs/demo")
+    scores = json.loads(run("evaluate runs/demo/model.lamella demo --json"))
+    assert scores["loss"] == pytest.approx(record["val_loss"], rel=1e-4)

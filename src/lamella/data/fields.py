@@ -109,7 +109,7 @@ def is_single(shape: object) -> bool:
 def rough_size(shapes: SampleShape | Mapping[str, SampleShape]) -> int:
     """About how many numbers one sample holds, in all of its inputs."""
     each = keyed("x", shapes).values()
-    return sum(math.prod(_USUAL_LENGTH if n is None else n for n in shape) for shape in each)
+    return sum(math.prod(n or _USUAL_LENGTH for n in shape) for shape in each)
 
 
 def lengths_of(field: Field) -> Buffer | None:

@@ -214,7 +214,7 @@ def a_full_disk_reaches_every_rank():
             pytest.raises(lm.LamellaError, match="No space"),
         ):
             model.predict(X, parallel=SPACE, out=FOLDER / name)
-    assert RANK or not list(FOLDER.glob("*y.*"))
+    assert RANK or not [*FOLDER.glob("*y.*"), *FOLDER.glob(".lamella-*.tmp")]
 
 
 def no_whole_sample_is_read():

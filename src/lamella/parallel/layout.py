@@ -63,9 +63,6 @@ class Parallel:
             for names in checks.listed(branches)
         ]
 
-    def grid(self, ranks: range) -> Grid:
-        return grid_of(self, ranks)
-
     def __repr__(self) -> str:
         defaults = vars(Parallel())
         given = [

@@ -3,7 +3,7 @@
 | A block | Is |
 |---|---|
 | `pycon` | A doctest |
-| `python` | Run, with the names that the blocks before it have left |
+| `python` | Run, with `lm`, `nn` and the names that the blocks before it have left |
 | `sh` | Run line by line, but for the commands in `NOT_RUN` |
 | Headed by a comment such as `# net.toml` | That file, for a command on the same page |
 | `text` | Output, and not code |
@@ -18,6 +18,8 @@ from pathlib import Path
 
 from commands import run
 from mpi.launch import mpiexec
+
+import lamella as lm
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(
@@ -75,6 +77,7 @@ def _run_doctest(text, names, page):
 
 
 def _run_python(text, names, page):
+    names.update(lm=lm, nn=lm.nn)
     exec(compile(_shortened(text), page, "exec"), names)
 
 

@@ -133,7 +133,7 @@ GIVEN = {
     "page", [page for page in manual.PAGES if manual.blocks(page) and page not in ELSEWHERE]
 )
 def test_the_page_runs(page, request):
-    names = {"lm": lm, "nn": nn}
+    names = {}
     for fixture in GIVEN.get(page, []):
         names |= request.getfixturevalue(fixture) or {}
     manual.run_page(page, **names)

@@ -21,7 +21,7 @@ def test_the_page_runs(gpu, tmp_path, monkeypatch):
     model = nn.Sequential(nn.Input(3), nn.Dense(4), nn.Dense(2, name="head"))
     batch = cuda.allocate(x.shape, x.dtype)
     cuda.upload(batch, x)
-    given = {"lm": lm, "cupy": importlib.import_module("cupy"), "model": model, "x": x}
+    given = {"cupy": importlib.import_module("cupy"), "model": model, "x": x}
 
     names = manual.run_page("docs/cuda.md", batch_on_gpu=batch, **given)
     assert [layer.device for layer in model.layers] == ["cpu", "cuda"]

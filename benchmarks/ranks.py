@@ -105,7 +105,7 @@ def rank_plan(task, parallel, count, rank):
         loss = mean_loss("cross_entropy", model(x, training=True), labels, None)
         gradients = leaf_gradients([(loss, None)], model.parameters())
         pairs = [(weight, gradients[weight.grad.storage]) for weight in model.parameters()]
-        lm.optim.SGD(0, momentum=MOMENTUM).apply(pairs)
+        lm.optim.SGD(0, momentum=MOMENTUM)._apply(pairs)
         return [loss.data]
 
     labels = (task.batch, *model.graph.outputs[0].shape[1:])

@@ -1,5 +1,8 @@
 """The convolution algorithms at the sizes where they differ: accuracy, exact zeros and NaN."""
 
+import itertools
+import re
+
 import numpy as np
 import pytest
 from support import assert_all_close, assert_close, assert_equal, normal, trainable
@@ -102,17 +105,40 @@ def test_padding_alone_gives_exactly_zero_beside_dense_data(isa):
 @pytest.mark.parametrize("norm", [False, True])
 @pytest.mark.parametrize("space", [(40, 44), (14, 16, 18)], ids=str)
 def test_whole_net_gradients_at_one_percent_occupancy(space, norm, isa):
-    def gradients(dtype, algorithm):
+    def gradients(dtype, algorithm, rectify):
         lm.seed(1)
-        layers = [nn.Input((4, *space))]
-        for channels in (16, 24, 16):
-            layers.append(nn.Conv(channels, 3, padding=1, bias=not norm, algorithm=algorithm))
-            layers += [nn.BatchNorm(), nn.ReLU()] if norm else [nn.ReLU()]
-        model = nn.Sequential(*layers, nn.MaxPool(2), nn.Dense(3)).astype(dtype)
-        loss = ops.cross_entropy(model(sparse(3, 4, *space), training=True), [0, 0, 2])
+        blocks = [
+            nn.Sequential(
+                nn.Conv(channels, 3, padding=1, bias=not norm, algorithm=algorithm),
+                nn.BatchNorm() if norm else nn.Identity(),
+            )
+            for channels in (16, 24, 16)
+        ]
+        head = nn.Sequential(nn.MaxPool(2), nn.Dense(3))
+        model = nn.Sequential(nn.Input((4, *space)), *blocks, head).astype(dtype)
+        x = sparse(3, 4, *space).astype(dtype)
+        for block in blocks:
+            x = rectify(block(x, training=True))
+        loss = ops.cross_entropy(head(x), [0, 0, 2])
         return lm.grad(loss, {k: v for k, v in model.variables().items() if v.requires_grad})
 
-    assert_all_close(gradients(np.float32, "winograd"), gradients(np.float64, "im2col"))
+    signs = []
+
+    def relu(x):
+        signs.append(x.numpy() > 0)
+        return ops.relu(x)
+
+    def exact_relu(x):
+        # The sign of a value within rounding of zero is chance, and decides a whole gradient. So
+        # there the oracle follows float32, but never where the true value is exactly zero.
+        values, theirs = x.numpy(), signs.pop(0)
+        unsure = (values != 0) & (np.abs(values) < 1e-5 * values.std())
+        passes = np.where(unsure, theirs, values > 0)
+        assert np.count_nonzero(passes != (values > 0)) <= 2
+        return x * passes
+
+    actual = gradients(np.float32, "winograd", relu)
+    assert_all_close(actual, gradients(np.float64, "im2col", exact_relu))
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -187,3 +213,54 @@ def test_large_weights_on_a_small_batch_are_packed_by_each_task(space, isa):
 def test_taps_that_meet_only_padding_have_exactly_no_gradient(isa):
     found = results(normal(8, 16, 2, 40), normal(16, 16, 5, 5), np.float32, "winograd", padding=2)
     assert found["weight gradient"].any((0, 1, 3)).tolist() == [False, True, True, True, False]
+
+
+def test_each_count_of_points_is_used_and_right(isa):
+    counts = set()
+    for length, taps in itertools.product(range(2, 9), (2, 3, 5)):
+        x, w = normal(24, 32, length + taps - 1), normal(32, 32, taps)
+        geometry = ConvGeometry(sliding_window(x.shape[2:], taps), 32, 32, 1, "winograd")
+        chosen = binding.make("conv", conv._settings(geometry, 24, transposed=False)).algorithm
+        counts.add(sum(map(int, re.findall(r"\d+", chosen))) - 1)
+        expected = results(x, w, np.float64, "im2col")
+        assert_all_close(results(x, w, np.float32, "winograd"), expected)
+    assert counts == set(range(4, 11))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("shape", "taps"),
+    [((6, 3, 45, 37), 7), ((2, 1, 13, 21, 35), 5), ((2, 10, 12, 14, 19), 5)],
+    ids=str,
+)
+def test_thin_inputs_under_wide_kernels(shape, taps, stride, isa):
+    x, w = normal(*shape), normal(21, shape[1], *[taps] * (len(shape) - 2))
+    options = {"padding": "same", "stride": stride}
+    expected = results(x, w, np.float64, "im2col", **options)
+    assert_all_close(results(x, w, np.float32, "winograd", **options), expected)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("space", [(40,), (11, 14), (5, 6, 7)], ids=str)
+def test_one_empty_window_in_dense_data_is_found_wherever_it_lies(space, stride, isa):
+    dense, w = normal(1, 11, *space), normal(9, 11, *[3] * len(space))
+    options = {"padding": 1, "stride": stride, "algorithm": "winograd"}
+    for at in np.ndindex(ops.conv(dense, w, **options).shape[2:]):
+        x = dense.copy()
+        x[(..., *(slice(max(i * stride - 1, 0), i * stride + 2) for i in at))] = 0
+        assert not ops.conv(x, w, **options).numpy()[(..., *at)].any(), at
+
+
+@pytest.mark.parametrize("channels", [3, 16, 21])
+def test_fused_moments_survive_a_large_mean_and_an_outlier(channels, isa):
+    x = normal(2, 2, 64, 64) + np.float32(100)
+    x[0, :, 0, 0] = 1e4  # The kernel samples this cell for its guess at the mean.
+
+    def statistics(dtype):
+        lm.seed(0)
+        layers = nn.Conv(channels, 1), nn.BatchNorm(momentum=None), nn.GlobalAvgPool()
+        model = nn.Sequential(nn.Input(x.shape[1:]), *layers).astype(dtype)
+        lm.Trainer(model, "cross_entropy", lm.optim.SGD(1e-9)).step(x, [0, 1])
+        return {name: values for name, values in model.state().items() if "running" in name}
+
+    assert_all_close(statistics(np.float32), statistics(np.float64))

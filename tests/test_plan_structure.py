@@ -56,6 +56,21 @@ def test_a_block_takes_two_passes_forward_and_a_training_step_is_one_native_call
     assert isinstance(plans(trainer)[0]._replay, _native.Launch)
 
 
+def test_a_norms_sums_join_an_input_gradient_that_a_skip_connection_shares(isa):
+    def stack():
+        lm.seed(0)
+        first = nn.Input((3, 16, 16))
+        x = nn.Conv(12, 1)(first)
+        for _ in range(3):
+            x = nn.Add()(nn.Sequential(*block(12))(x), x)
+        return nn.Model(first, nn.Dense(4)(x))
+
+    trainer = stepped(stack())
+    assert steps_of(trainer).count(("ConvTranspose", "Add", "NormalizeSums", "ReLUGradient")) == 2
+    exact = stepped(stack().astype(np.float64), plan=False)
+    assert_all_close(trainer.model.state(), exact.model.state())
+
+
 def test_one_layout_is_kept_up_to_the_flatten():
     steps = explain(plans(stepped(small_net(*block(), nn.Dropout(0.1), *block(5))))[0])
     relayouts = [step.origin for step in steps if step.parts[0][0] == "Relayout"]

@@ -126,12 +126,14 @@ class CrossEntropy : public Loss<Index> {
   double compute(const Part& part, std::byte* scratch) const override {
     float *maxima = per_row_.in(scratch), *powers = powers_.in(scratch);
     exponentiate_rows(part.x, part.rows, classes_, maxima, powers);
-    double loss = 0;
+    // One logarithm serves many rows. Each total is from 1 to the number of classes.
+    double loss = 0, totals = 1;
     for (Index row = 0; row < part.rows; ++row, powers += classes_) {
       const Index label = part.targets[row];
       const bool known = label >= 0 && label < classes_;
       const double total = sum_of(powers, classes_);
-      loss += known ? std::log(total) + (maxima[row] - part.x[row * classes_ + label]) : NAN;
+      if ((totals *= total) > 1e200) loss += std::log(std::exchange(totals, 1));
+      loss += known ? maxima[row] - part.x[row * classes_ + label] : NAN;
       if (smoothing_ && known) {
         const float* logits = part.x + row * classes_;
         loss += smoothing_ * (logits[label] - sum_of(logits, classes_) / classes_);
@@ -145,7 +147,7 @@ class CrossEntropy : public Loss<Index> {
       const float share = part.scale * smoothing_ / classes_;
       for (Index i = 0; i < classes_; ++i) gradient[i] -= share;
     }
-    return loss;
+    return loss + std::log(totals);
   }
 
   const double smoothing_;

@@ -25,6 +25,22 @@ LAMELLA_INLINE Vec join(const Vec (&chains)[4]) {
   return (chains[0] + chains[1]) + (chains[2] + chains[3]);
 }
 
+// A centre must be finite, so that an infinite sum stays one.
+LAMELLA_INLINE Vec finite_or_zero(Vec x) { return x - x == 0 ? x : Vec{}; }
+
+// The rounded mean of one vector of channels, and the sums about it.
+template <class Count>
+std::array<Vec, 3> about_mean(const Grid& grid, Index channel, Count lanes) {
+  Vec totals[4] = {}, sums[4] = {}, squares[4] = {};
+  for_cells(grid, channel, lanes, [&](int chain, Vec x) LAMELLA_LAMBDA { totals[chain] += x; });
+  const Vec centre = finite_or_zero(join(totals) / static_cast<float>(volume(grid.extents)));
+  for_cells(grid, channel, lanes, [&](int chain, Vec x) LAMELLA_LAMBDA {
+    sums[chain] += x - centre;
+    squares[chain] = fma(x - centre, x - centre, squares[chain]);
+  });
+  return {centre, join(sums), join(squares)};
+}
+
 }  // namespace
 
 MomentParts::MomentParts(Scratch& shared, Index blocks, Index channels)
@@ -34,23 +50,56 @@ MomentParts::MomentParts(Scratch& shared, Index blocks, Index channels)
       parts_(shared.add(product({blocks, 3, channels}))),
       merged_(shared.add<double>(3 * channels)) {}
 
-void MomentParts::measure(std::byte* shared, Index block, const Grid& grid, Range channels) const {
-  const Index cells = volume(grid.extents), stride = channels_;
+template <class Moments>
+void MomentParts::store_block(std::byte* shared, Index block, Index cells, Range channels,
+                              const Moments& moments) const {
   if (channels.first == 0) counts_.in(shared)[block] = cells;
-  float* part = parts_.in(shared) + block * 3 * stride + channels.first;
+  float* part = parts_.in(shared) + block * 3 * channels_ + channels.first;
   for_vectors(channels.count, [&](Index channel, auto lanes) {
-    Vec totals[4] = {}, sums[4] = {}, squares[4] = {};
-    for_cells(grid, channel, lanes, [&](int chain, Vec x) LAMELLA_LAMBDA { totals[chain] += x; });
-    const Vec mean = join(totals) / static_cast<float>(cells);
-    const Vec centre = mean - mean == 0 ? mean : Vec{};  // An infinite sum must stay one.
-    for_cells(grid, channel, lanes, [&](int chain, Vec x) LAMELLA_LAMBDA {
-      sums[chain] += x - centre;
-      squares[chain] = fma(x - centre, x - centre, squares[chain]);
-    });
-    store(part + channel, centre, lanes);
-    store(part + stride + channel, join(sums), lanes);
-    store(part + 2 * stride + channel, join(squares), lanes);
+    const std::array<Vec, 3> rows = moments(channel, lanes);
+    for (int row = 0; row < 3; ++row) store(part + row * channels_ + channel, rows[row], lanes);
   });
+}
+
+void MomentParts::measure(std::byte* shared, Index block, const Grid& grid, Range channels) const {
+  store_block(shared, block, volume(grid.extents), channels,
+              [&](Index channel, auto lanes) { return about_mean(grid, channel, lanes); });
+}
+
+void MomentParts::keep(std::byte* shared, Index block, const Grid& grid, Range channels,
+                       const float* centres, const float* sums) const {
+  // The share of the squares that may be due to the centre. It cancels, with its rounding errors.
+  constexpr float kMostOffset = 0.75;
+  const Index cells = volume(grid.extents);
+  const float* squares = sums + round_up(channels.count, kLanes);
+  store_block(shared, block, cells, channels, [&](Index channel, auto lanes) {
+    std::array<Vec, 3> rows{load(centres + channel), load(sums + channel, lanes),
+                            load(squares + channel, lanes)};
+    const IntVec far = rows[1] / static_cast<float>(cells) * rows[1] > kMostOffset * rows[2];
+    if (!any_nonzero((Vec)far)) return rows;
+    const std::array<Vec, 3> exact = about_mean(grid, channel, lanes);
+    for (int row = 0; row < 3; ++row) rows[row] = far ? exact[row] : rows[row];
+    return rows;
+  });
+}
+
+const float* guess_centres(const Grid& grid, Index channels, float* centres) {
+  constexpr Index kSamples = 16;
+  const float* cells[kSamples];
+  const Index count = volume(grid.extents) ? kSamples : 0;
+  for (Index i = 0; i < count; ++i) {
+    // Each axis is walked in an order of its own, which scatters the samples.
+    cells[i] = grid.data;
+    for (int axis = 0; axis < 4; ++axis)
+      cells[i] +=
+          i * (2 * axis + 1) % kSamples * grid.extents[axis] / kSamples * grid.strides[axis];
+  }
+  for (Index c = 0; c < channels; c += kLanes) {
+    Vec total{};
+    for (Index i = 0; i < count; ++i) total += load(cells[i] + c);
+    store(centres + c, finite_or_zero(total / float{kSamples}));
+  }
+  return centres;
 }
 
 void MomentParts::merge(std::byte* shared, const float* bias, double* moments) const {

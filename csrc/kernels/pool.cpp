@@ -27,64 +27,89 @@ class MaxPool : public Pooling {
     const auto loop = [&](auto normalize) {
       for_pieces(run, window_.outputs(),
                  [&](Index n, Index z, Index y, Range part, std::byte* scratch) {
-                   pool_line<normalize>(run, affine, n, z, y, part, rows_.in(scratch));
+                   pool_line<normalize>(run, affine, n, z, y, part, taps_.in(scratch));
                  });
     };
     specialise(loop, normalize_);
   }
 
  private:
-  // A line of the input that a line of windows reads, and the tap that its cell 0 has in window 0.
-  struct Row {
-    const float* cells;
-    Index tap;
+  // A real cell of a window, and where it lies in its sample.
+  struct Tap {
+    Index offset;
+    std::int32_t number;
+  };
+
+  // Neighbouring windows with the same real cells.
+  struct Windows {
+    const Tap* taps;
+    Index first_input, first_output, count;
   };
 
   template <bool Normalize>
-  void pool_line(const Run& run, const Affine affine, Index n, Index z, Index y, Range part,
-                 Row* rows) const {
-    Row* rows_end = rows;
-    for (Index d = reach(0, z).first; d < reach(0, z).end(); ++d) {
-      for (Index h = reach(1, y).first; h < reach(1, y).end(); ++h) {
-        *rows_end++ = {run.at(x_) + line_offset(input_strides_, n, d, h),
-                       tap({z, y, 0}, {d, h, 0})};
+  void pool_line(const Run& run, const Affine& affine, Index n, Index z, Index y, Range part,
+                 Tap* taps) const {
+    const WindowAxis& axis = window_.axes[2];
+    const Range planes = reach(0, z), rows = reach(1, y);
+    const Index whole_end = (axis.input + axis.before - axis.kernel) / axis.stride + 1;
+    for (Index x = part.first, count; x < part.end(); x += count) {
+      const Range columns = reach(2, x);
+      count = columns.count == axis.kernel ? std::min(whole_end, part.end()) - x : 1;
+      Index listed = 0;
+      for (Index d = planes.first; d < planes.end(); ++d) {
+        for (Index h = rows.first; h < rows.end(); ++h) {
+          for (Index w = columns.first; w < columns.end(); ++w) {
+            taps[listed++] = {line_offset(input_strides_, 0, d, h) + w * channels_,
+                              static_cast<std::int32_t>(tap({z, y, x}, {d, h, w}))};
+          }
+        }
       }
+      const Windows windows{taps, n * input_strides_[0],
+                            line_offset(output_strides_, n, z, y) + x * channels_, count};
+      const auto pool = [&](auto size) { pool_windows<Normalize>(run, affine, windows, size); };
+      // The usual windows get unrolled loops.
+      if (listed == 2)
+        pool(Fixed<2>{});
+      else if (listed == 4)
+        pool(Fixed<4>{});
+      else if (listed == 8)
+        pool(Fixed<8>{});
+      else
+        pool(listed);
     }
-    const Index channels = channels_, stride = window_.axes[2].stride;
+  }
+
+  template <bool Normalize, class Size>
+  void pool_windows(const Run& run, const Affine affine, const Windows windows, Size size) const {
+    const Index channels = channels_, step = window_.axes[2].stride * channels;
+    const float* cells = run.at(x_) + windows.first_input;
     float *maxima = run.at(y_), *kept = run.at(kept_);
     Winner* winners = run.at<Winner>(winners_);
-    Index out = line_offset(output_strides_, n, z, y) + part.first * channels;
-    for (Index x = part.first; x < part.end(); ++x, out += channels) {
-      const Range columns = reach(2, x);
-      const Index tap_shift = columns.first - x * stride;
-      for_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
-        Vec best = splat(-INFINITY), source{}, poison{};
-        IntVec winner = splat_int(rows->tap + tap_shift);
-        const auto for_taps = [&](const auto& body) LAMELLA_LAMBDA {
-          for (const Row* row = rows; row != rows_end; ++row) {
-            const float* cell = row->cells + columns.first * channels + c;
-            IntVec number = splat_int(row->tap + tap_shift);
-            for (Index i = 0; i < columns.count; ++i, cell += channels, number += 1) {
-              const Vec raw = load(cell, lanes);
-              body(Normalize ? relu(affine.apply(c, raw)) : raw, raw, number);
-            }
+    for (Index i = 0, out = windows.first_output; i < windows.count;
+         ++i, cells += step, out += channels) {
+      for_overlapping_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
+        const Affine::Lanes norm = Normalize ? affine.at(c) : Affine::Lanes{};
+        // Starting from zero is the ReLU.
+        Vec best = splat(Normalize ? 0 : -INFINITY), poison{};
+        Vec source = load(cells + windows.taps->offset + c, lanes);
+        IntVec winner = splat_int(windows.taps->number);
+        const auto take_where = [&](const auto& wins) LAMELLA_LAMBDA {
+          const Index taps = size;
+          LAMELLA_UNROLL_FEW
+          for (Index t = 0; t < taps; ++t) {
+            const Vec raw = load(cells + windows.taps[t].offset + c, lanes);
+            const Vec value = Normalize ? norm.apply(raw) : raw;
+            const IntVec won = wins(value);
+            best = won ? value : best;
+            source = won ? raw : source;
+            winner = won ? splat_int(windows.taps[t].number) : winner;
+            poison += value;
           }
         };
-        const auto take = [&](IntVec wins, Vec value, Vec raw, IntVec number) LAMELLA_LAMBDA {
-          best = wins ? value : best;
-          source = wins ? raw : source;
-          winner = wins ? number : winner;
-        };
-        for_taps([&](Vec value, Vec raw, IntVec number) LAMELLA_LAMBDA {
-          take(value > best, value, raw, number);
-          poison += value;
-        });
+        take_where([&](Vec value) LAMELLA_LAMBDA { return value > best; });
         // NaN is rare, so it gets a pass of its own.
-        if (any_nonzero((Vec)(poison != poison))) {
-          for_taps([&](Vec value, Vec raw, IntVec number) LAMELLA_LAMBDA {
-            take((value != value) & (best == best), value, raw, number);
-          });
-        }
+        if (__builtin_expect(any_nonzero((Vec)(poison != poison)), false))
+          take_where([&](Vec value) LAMELLA_LAMBDA { return (value != value) & (best == best); });
         store(maxima + out + c, best, lanes);
         if (winners) store_ints(winners + out + c, winner, lanes);
         if (kept) store(kept + out + c, source, lanes);
@@ -98,9 +123,8 @@ class MaxPool : public Pooling {
   const int y_ = output(output_count_), winners_ = output<Winner>(output_count_, winners_wanted_);
   const int kept_ = output(output_count_, keep_);
   const AffineTable table_{shared, channels_, channels_};
-  const Area<Row> rows_ =
-      per_worker.template add<Row>(std::min(window_.axes[0].kernel, window_.axes[0].input) *
-                                   std::min(window_.axes[1].kernel, window_.axes[1].input));
+  const Area<Tap> taps_ =
+      per_worker.template add<Tap>(std::min(window_.taps(), volume(window_.inputs())));
 };
 
 class AvgPool : public Pooling {

@@ -116,40 +116,78 @@ class MaxPoolGradient : public PoolingGradient {
     });
   }
 
+  // Windows that lie side by side in one line. Without `delta` they stand for cells in no window.
+  struct Strip {
+    const float* delta;
+    const Winner* winners;
+    const float* values;
+    float* result;
+    Index windows, first_tap;
+  };
+
   // Then a window's delta and winners are read once for all of its cells in a line.
   template <bool Normalize>
-  void spread_tiles(const Run& run, const Affine& coefficients) const {
+  void spread_tiles(const Run& run, const Affine& affine) const {
     const auto& axes = window_.axes;
-    const Index length = axes[2].input;
-    const Extents strips{window_.batch, axes[0].input, axes[1].input,
-                         ceil_div(length, axes[2].kernel)};
+    const Index kernel = axes[2].kernel, length = axes[2].input;
+    const Index together = std::max<Index>(1024 / (kernel * channels_), 4);
+    const Extents strips{window_.batch, axes[0].input, axes[1].input, ceil_div(length, kernel)};
     for_pieces(run, strips, [&](Index n, Index z, Index y, Range part, std::byte*) {
-      const Affine affine = coefficients;
-      const Index channels = channels_, kernel = axes[2].kernel;
       const Index d = z / axes[0].kernel, h = y / axes[1].kernel;
       const Index covered = d < axes[0].output && h < axes[1].output ? axes[2].output : 0;
-      const IntVec first_tap = splat_int(tap({d, h, 0}, {z, y, 0}));
-      const Index line = line_offset(input_strides_, n, z, y),
-                  out = line_offset(output_strides_, n, d, h);
-      const float *delta = run.at(delta_), *values = run.at(x_);
-      const Winner* winners = run.at<Winner>(winners_);
-      float* result = run.at(result_);
-      for (Index x = part.first; x < part.end(); ++x) {
+      for (Index x = part.first; x < part.end();) {
+        const Index from = line_offset(output_strides_, n, d, h) + x * channels_;
+        const Index at = line_offset(input_strides_, n, z, y) + x * kernel * channels_;
         const Index cells = std::min(kernel, length - x * kernel);
-        for_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
-          const Index from = out + x * channels + c;
-          const Vec share = x < covered ? load(delta + from, lanes) : Vec{};
-          IntVec ahead = (x < covered ? load_ints(winners + from, lanes) : IntVec{}) - first_tap;
-          for (Index i = 0, at = line + x * kernel * channels + c; i < cells;
-               ++i, at += channels, ahead -= 1) {
-            const Vec passed = ahead == 0 ? share : Vec{};
-            store(result + at,
-                  Normalize ? affine.input_gradient(c, load(values + at, lanes), passed) : passed,
-                  lanes);
-          }
-        });
+        const Index end = std::min({part.end(), length / kernel, x < covered ? covered : length});
+        const Strip strip{x < covered ? run.at(delta_) + from : nullptr,
+                          x < covered ? run.at<Winner>(winners_) + from : nullptr,
+                          Normalize ? run.at(x_) + at : nullptr,
+                          run.at(result_) + at,
+                          std::clamp<Index>(end - x, 1, together),
+                          tap({d, h, 0}, {z, y, 0})};
+        cells == 2 ? spread_strip<Normalize>(strip, affine, Fixed<2>{})
+                   : spread_strip<Normalize>(strip, affine, cells);
+        x += strip.windows;
       }
     });
+  }
+
+  // A vector of channels at a time, so that their coefficients stay in registers.
+  template <bool Normalize, class Cells>
+  __attribute__((noinline)) void spread_strip(const Strip strip, const Affine& affine,
+                                              Cells count) const {
+    const Index channels = channels_, cells = count;
+    const IntVec first_tap = splat_int(strip.first_tap);
+    // That order hides the stream from the processor, so the next strip is fetched on the way.
+    Index ahead = strip.windows * cells * channels;
+    // The lanes before `kept` keep their x.
+    const auto spread = [&](Index c, auto lanes, auto kept) LAMELLA_LAMBDA {
+      const Affine::Slopes slopes = Normalize ? affine.slopes_at(c) : Affine::Slopes{};
+      for (Index from = c, at = c; from < strip.windows * channels; from += channels) {
+        const Vec share = strip.delta ? load(strip.delta + from, lanes) : Vec{};
+        const IntVec winner =
+            strip.delta ? load_ints(strip.winners + from, lanes) - first_tap : IntVec{};
+        LAMELLA_UNROLL_FEW
+        for (Index i = 0; i < cells; ++i, at += channels) {
+          if (i % 2 == 0) __builtin_prefetch((Normalize ? strip.values : strip.result) + ahead);
+          ahead += kLanes;
+          Vec gradient = winner == splat_int(i) ? share : Vec{};
+          if (Normalize) {
+            const Vec value = load(strip.values + at, lanes);
+            gradient = slopes.input_gradient(value, gradient);
+            if (kept) gradient = lane_numbers(Lanes{}) < splat_int(kept) ? value : gradient;
+          }
+          store(strip.result + at, gradient, lanes);
+        }
+      }
+    };
+    if (channels < kLanes) return spread(0, channels, Fixed<0>{});
+    // A ragged cell ends in a whole vector that overlaps the one before it. That goes first, and
+    // leaves the overlap as it is, since the result may be the memory of x.
+    const Index rest = channels % kLanes;
+    if (rest) spread(channels - kLanes, Full{}, kLanes - rest);
+    for (Index c = 0; c < channels - rest; c += kLanes) spread(c, Full{}, Fixed<0>{});
   }
 
   const bool normalize_;

@@ -18,14 +18,27 @@ struct Affine {
     LAMELLA_INLINE Vec apply(Vec x) const { return fma(x - mean, gain, shift); }
   };
 
+  // With this position as the first.
+  Affine from(Index i) const { return {mean + i, gain + i, shift + i, pull + i, drag + i}; }
+
   LAMELLA_INLINE Lanes at(Index i) const {
     return {load(mean + i), load(gain + i), load(shift + i)};
   }
   LAMELLA_INLINE Vec apply(Index i, Vec x) const { return at(i).apply(x); }
   LAMELLA_INLINE Vec centre(Index i, Vec x) const { return x - load(mean + i); }
 
+  struct Slopes {
+    Vec mean, gain, pull, drag;
+    LAMELLA_INLINE Vec input_gradient(Vec x, Vec delta) const {
+      return fma(delta, gain, fma(x - mean, pull, drag));
+    }
+  };
+
+  LAMELLA_INLINE Slopes slopes_at(Index i) const {
+    return {load(mean + i), load(gain + i), load(pull + i), load(drag + i)};
+  }
   LAMELLA_INLINE Vec input_gradient(Index i, Vec x, Vec delta) const {
-    return fma(delta, load(gain + i), fma(centre(i, x), load(pull + i), load(drag + i)));
+    return slopes_at(i).input_gradient(x, delta);
   }
 };
 

@@ -18,6 +18,7 @@
 #define LAMELLA_INLINE inline __attribute__((always_inline))
 #define LAMELLA_LAMBDA __attribute__((always_inline))
 #define LAMELLA_UNROLL _Pragma("GCC unroll 32")
+#define LAMELLA_UNROLL_FEW _Pragma("GCC unroll 8")  // for a count that may not be a constant
 
 namespace lamella {
 
@@ -40,8 +41,10 @@ typedef std::int32_t IntVec __attribute__((vector_size(kLanes * 4)));
 typedef std::uint32_t WordVec __attribute__((vector_size(kLanes * 4)));
 typedef std::uint8_t ByteVec __attribute__((vector_size(kLanes)));
 
-// A lane count that is known at compile time to be the whole vector.
-using Full = std::integral_constant<Index, kLanes>;
+// A count that is known at compile time, and the lane count of a whole vector.
+template <Index Count>
+using Fixed = std::integral_constant<Index, Count>;
+using Full = Fixed<kLanes>;
 using Lanes = std::make_index_sequence<kLanes>;
 
 LAMELLA_INLINE Vec splat(float value) { return value - Vec{}; }
@@ -159,8 +162,15 @@ LAMELLA_INLINE Vec load(const float* source, Index lanes) {
 LAMELLA_INLINE void store(float* target, Vec value, Index lanes) {
 #if defined(LAMELLA_AVX512) && !defined(__SANITIZE_ADDRESS__)
   _mm512_mask_storeu_ps(target, static_cast<__mmask16>((1u << lanes) - 1), value);
+#elif defined(LAMELLA_AVX2)
+  // The masked store is very slow on AMD.
+  if (lanes == kLanes) return store(target, value);
+  __m128 rest = _mm256_castps256_ps128(value);
+  if (lanes & 4) _mm_storeu_ps(target, rest), target += 4, rest = _mm256_extractf128_ps(value, 1);
+  if (lanes & 2) std::memcpy(target, &rest, 8), target += 2, rest = _mm_movehl_ps(rest, rest);
+  if (lanes & 1) *target = rest[0];
 #else
-  copy_few<kLanes, float>(target, &value, lanes);  // AVX2's masked store is very slow on AMD.
+  copy_few<kLanes, float>(target, &value, lanes);
 #endif
 }
 
@@ -215,6 +225,15 @@ LAMELLA_INLINE void for_vectors(Index count, const Body& body) {
   Index offset = 0;
   for (; offset + kLanes <= count; offset += kLanes) body(offset, Full{});
   if (offset < count) body(offset, count - offset);
+}
+
+// As `for_vectors`, but the last vector steps back to be whole where it can, since a store of part
+// of one is slow. So `body` must be one that can do some lanes twice.
+template <class Body>
+LAMELLA_INLINE void for_overlapping_vectors(Index count, const Body& body) {
+  if (count < kLanes) return body(Index{0}, count & (kLanes - 1));
+  for (Index offset = 0; offset < count; offset += kLanes)
+    body(std::min(offset, count - kLanes), Full{});
 }
 
 // Zeroes the other lanes.

@@ -5,13 +5,14 @@ namespace lamella {
 double Algorithm::work(const Box& box, Index sources, Index targets) const {
   const Scheme& scheme = tiling_.scheme;
   const double pairs = 1.0 * (conv_.lanewise ? 1 : sources) * ceil_div(targets, kLanes);
-  const Index steps = scheme.points() == 1 ? volume(box.taps()) : scheme.points();
+  const Index steps = scheme.points() == 1 ? volume(box.taps()) : scheme.points() * pieces_.count();
   return 1 + pairs * steps * volume(scheme.tiles_for(box.targets().extents()));
 }
 
 Forward::Forward(const Conv& conv, const Tiling& tiling, const Scratch& taken, bool with_sums)
     : Algorithm(conv, tiling, taken),
       biases_(per_worker.add(padded(tiling.targets.size))),
+      centres_(per_worker.add(padded(tiling.targets.size))),
       sums_(per_worker.add(2 * padded(tiling.targets.size))) {
   if (!with_sums) return;
   Scratch instead = shared;
@@ -48,8 +49,12 @@ bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
         store(result.data + c, buffers.finish.relu && !finish.relu ? relu(value) : value);
       });
     }
-    if (buffers.moments) moments_.measure(run.shared, box, result, image.channels);
-    if (needs_drain && !drain(result, finish, image, targets, sums_.in(scratch))) finite = false;
+    Finish own = finish;
+    float *centres = centres_.in(scratch), *sums = sums_.in(scratch);
+    if (buffers.moments) own.centres = guess_centres(result, channels.count, centres);
+    if ((needs_drain || buffers.moments) && !drain(result, own, image, targets, sums, ahead))
+      finite = false;
+    if (buffers.moments) moments_.keep(run.shared, box, result, image.channels, centres, sums);
     if (buffers.finish.x) keep_sums(task, box, image.channels);
   });
   if (buffers.moments) moments_.merge(run.shared, finish.bias, buffers.moments);
@@ -68,8 +73,8 @@ void Forward::look_ahead(const Task& task, Index number) const {
   for (const float* data : {finish.addend, finish.x, finish.activation}) {
     task.ahead.add(target, targets, data);
   }
-  // Winograd writes its targets at the end; the other methods, from the start.
-  const bool writes_late = tiling_.scheme.points() > 1;
+  // The direct method writes whole vectors straight to the target, from the start.
+  const bool writes_late = tiling_.scheme.points() > 1 || task.channels.count % kLanes != 0;
   if (writes_late) task.ahead.add(target, targets, target.data);
 
   Index next = number + 1;
@@ -85,7 +90,17 @@ void Forward::look_ahead(const Task& task, Index number) const {
       task.ahead.add(target_image(task.buffers, group, channels), box.targets(), target.data);
     }
   }
-  task.ahead.pace(work(task.box, conv_.source_channels, task.channels.count));
+  task.ahead.pace(work(task.box, conv_.source_channels, task.channels.count) + copying_work(task));
+}
+
+double Forward::copying_work(const Task& task, Index staged) const {
+  const bool drains = task.channels.count % kLanes != 0 || task.buffers.moments ||
+                      !remaining(task.buffers.finish).empty();
+  const Index targets = drains ? padded(task.channels.count) : 0;
+  return 1.0 *
+         (kStageWork * staged * volume(task.box.sources().extents()) +
+          kDrainWork * targets * volume(task.box.targets().extents())) /
+         kLanes;
 }
 
 Lookahead* Forward::look_past(const Task& task, Range panel, Index chunk, Lookahead& ahead) const {
@@ -125,16 +140,16 @@ Lookahead WeightGradient::look_ahead(const Task& task, Index number, const Box& 
 bool WeightGradient::run(const Run& run, const ConvBuffers& buffers) const {
   const Index slots = tiling_.slots, blocks = tiling_.targets.parts();
   const Index chunks = conv_.lanewise ? 1 : tiling_.sources.parts();
-  const Index tasks = slots * conv_.groups * pieces_ * chunks * blocks;
+  const Index tasks = slots * conv_.groups * chunks * blocks;
   std::atomic<bool> finite{true};
   run.for_each(tasks, [&](Index slot, std::byte* scratch) {
     const Range targets = tiling_.targets[pop_digit(slot, blocks)];
     const Range depth = conv_.lanewise ? Range{0, 1} : tiling_.sources[pop_digit(slot, chunks)];
-    const Index piece = pop_digit(slot, pieces_), group = pop_digit(slot, conv_.groups);
+    const Index group = pop_digit(slot, conv_.groups);
     const Index first = boxes_ * slot / slots;
     const Range boxes{first, boxes_ * (slot + 1) / slots - first};
     const GradientBlock sums = parts_.block(run.shared, scratch, slot, group, depth, targets);
-    compute({buffers, boxes, group, piece, conv_.lanewise ? targets : depth, targets, sums, scratch,
+    compute({buffers, boxes, group, conv_.lanewise ? targets : depth, targets, sums, scratch,
              run.check_interrupt});
     if (!parts_.deliver(sums, group, buffers.weights)) finite = false;
   });

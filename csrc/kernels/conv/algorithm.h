@@ -3,6 +3,7 @@
 
 #include "kernels/conv/drain.h"
 #include "kernels/conv/gradient_parts.h"
+#include "kernels/conv/pieces.h"
 #include "kernels/conv/staging.h"
 #include "kernels/conv/tiling.h"
 #include "kernels/conv/weights.h"
@@ -70,6 +71,7 @@ class Algorithm {
   const Tiling tiling_;
   const PackedWeights layout_;
   const Index boxes_;
+  const Pieces pieces_{conv_, tiling_.scheme};
   // Images this small come from the cache, and fetching them ahead only costs time.
   const bool cached_ = conv_.source_count() + conv_.target_count() <= 1 << 17;
   const Split panels_ = panels_of(conv_.target_channels);
@@ -97,6 +99,10 @@ class Forward : public Algorithm {
 
   // The result, in scratch memory or in the target itself. The box has targets and taps.
   virtual Grid compute(const Task& task) const = 0;
+  // The work besides its products during which a task fetches ahead.
+  virtual double copying_work(const Task&) const { return 0; }
+  // That of a task that drains its targets if it must, and stages this many source channels.
+  double copying_work(const Task& task, Index staged) const;
   // What is left to do after `compute`.
   virtual Finish remaining(const Finish& finish) const { return finish; }
 
@@ -107,7 +113,7 @@ class Forward : public Algorithm {
   const Index channels_ = conv_.groups * conv_.target_channels;
   const Index tasks_ = boxes_ * conv_.groups * tiling_.targets.parts();
   MomentParts moments_;
-  Area<float> biases_, sums_, sum_parts_;
+  Area<float> biases_, centres_, sums_, sum_parts_;
   Area<double> sum_totals_;
 };
 
@@ -117,15 +123,13 @@ class WeightGradient : public Algorithm {
   bool run(const Run& run, const ConvBuffers& buffers) const override;
 
  protected:
-  WeightGradient(const Conv& conv, const Tiling& tiling, const Scratch& taken, Index pieces)
-      : Algorithm(conv, tiling, taken),
-        parts_(shared, per_worker, conv, tiling, pieces),
-        pieces_(pieces) {}
+  WeightGradient(const Conv& conv, const Tiling& tiling, const Scratch& taken)
+      : Algorithm(conv, tiling, taken), parts_(shared, per_worker, conv, tiling) {}
 
   struct Task {
     const ConvBuffers& buffers;
     Range boxes;
-    Index group, piece;
+    Index group;
     Range sources, targets;
     GradientBlock sums;
     std::byte* scratch;
@@ -140,7 +144,6 @@ class WeightGradient : public Algorithm {
 
  private:
   const GradientParts parts_;
-  const Index pieces_;
 };
 
 // `with_sums` makes room for moments, or for the sums of a norm's gradients.

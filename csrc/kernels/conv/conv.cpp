@@ -109,6 +109,8 @@ class ForwardKernel : public Convolution {
       : Convolution(settings),
         relu_(settings.flag("relu")),
         sums_(settings.flag("sums")),
+        gates_only_sums_(sums_ && !settings.flag("stored_gate") &&
+                         settings.flag("gates_only_sums")),
         weights_(input(0)),  // Its size is known once the algorithm is.
         bias_(input(channels_, settings.flag("bias"))),
         addend_(input(conv_.target_count(), settings.flag("add"))),
@@ -120,7 +122,9 @@ class ForwardKernel : public Convolution {
         scale_gradient_(output(channels_, sums_)),
         shift_gradient_(output(channels_, sums_)) {
     const bool with_sums = sums_ || settings.flag("moments");
-    require(!(sums_ && settings.flag("moments")), "there are moments or sums, not both");
+    require(!settings.flag("moments") ||
+                !(sums_ || relu_ || settings.flag("add") || settings.flag("stored_gate")),
+            "moments go with nothing but a bias");
     choose(settings, Direction::kForward, [&](const Conv& conv, const Tiling& tiling) {
       const auto make = tiling.scheme.points() > 1 ? winograd_forward
                         : tiling.merged > 1        ? merged_forward
@@ -134,8 +138,8 @@ class ForwardKernel : public Convolution {
 
   void run(const Run& run) const override {
     ConvBuffers buffers{nullptr, run.at(target_), run.at(weights_)};
-    buffers.finish = {run.at(bias_),       run.at(addend_), relu_,
-                      run.at(activation_), run.at(x_),      norm_.fill(run)};
+    buffers.finish = {run.at(bias_), run.at(addend_), relu_,           run.at(activation_),
+                      run.at(x_),    norm_.fill(run), gates_only_sums_};
     buffers.moments = run.at<double>(moments_);
     buffers.statistics = run.at<double>(norm_.statistics);
     buffers.scale_gradient = run.at(scale_gradient_);
@@ -145,7 +149,7 @@ class ForwardKernel : public Convolution {
 
  private:
   const Index channels_ = conv_.groups * conv_.target_channels;
-  const bool relu_, sums_;
+  const bool relu_, sums_, gates_only_sums_;
   const int weights_, bias_, addend_, activation_, x_;
   const NormSlots norm_;
   const int target_, moments_, scale_gradient_, shift_gradient_;

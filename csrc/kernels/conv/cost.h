@@ -11,4 +11,7 @@ constexpr Index kAnyWorkers = 0;
 // The cycles of all threads together, waiting included.
 double estimate_cycles(const Conv& conv, Direction direction, const Tiling& tiling, Index workers);
 
+// A first guess for a Winograd scheme, whatever the tiling. It serves to rank them.
+double rough_cycles(const Conv& conv, const Scheme& scheme);
+
 }  // namespace lamella

@@ -90,14 +90,14 @@ struct Sources {
 };
 
 // From the image itself, unless it must be normalised or ends in part of a vector.
-Sources read_sources(const Image& image, const Region& region, float* patch) {
+Sources read_sources(const Image& image, const Region& region, float* patch, Lookahead& ahead) {
   const Index width = padded(image.channels.count);
   if (!image.norm && width == image.channels.count) {
     return {image.data, image.offset(region, 0, 0, 0, 0), image.strides(region),
             image.inside(region)};
   }
   const Extents extents = region.extents(), strides = dense_strides(extents, width);
-  stage(image, region, patch, strides);
+  stage(image, region, patch, strides, &ahead);
   return {patch, 0, strides, {Range{0, extents[1]}, Range{0, extents[2]}, Range{0, extents[3]}}};
 }
 
@@ -125,10 +125,10 @@ void slide_line(const Conv& conv, const Box& box, const Sources& sources, Index 
   };
   const Extents steps = conv.target_strides(sources.strides);
   const Index taps = spans[2].taps.count, count = result.extents[3];
-  const Index lines = ahead.lines_for(volume(box.taps()) * strip.width / kLanes);
+  const Index work = volume(box.taps()) * strip.width / kLanes;
   Index x = 0;
   const auto advance = [&](void (*slide_strip)(const Strip&), Index length) {
-    ahead.fetch(length * lines);
+    ahead.advance(length * work);
     strip.first_source = sources.origin + line_offset(steps, n, z, y) + x * steps[3];
     strip.targets = result.line(n, z, y) + x * result.strides[3];
     slide_strip(strip);
@@ -157,6 +157,11 @@ class DepthwiseForward : public Forward {
 
  private:
   Finish remaining(const Finish& finish) const override { return finish.after_bias(); }
+
+  double copying_work(const Task& task) const override {
+    const bool staged = task.buffers.source_norm || task.channels.count % kLanes != 0;
+    return Forward::copying_work(task, staged ? task.channels.count : 0);
+  }
 
   Grid compute(const Task& task) const override {
     const Index width = padded(task.channels.count);
@@ -187,7 +192,7 @@ Depthwise::Depthwise(Scratch& per_worker, const Conv& conv, const Extents& box, 
 void Depthwise::compute(const Image& source, const Box& box, const Filter& filter,
                         const Grid& result, Lookahead& ahead, std::byte* scratch) const {
   const Range channels = source.channels;
-  const Sources sources = read_sources(source, box.sources(), patch_.in(scratch));
+  const Sources sources = read_sources(source, box.sources(), patch_.in(scratch), ahead);
   float* bias = bias_.in(scratch);
   for_vectors(channels.count, [&](Index c, auto lanes) {
     store(bias + c, filter.bias ? load(filter.bias + channels.first + c, lanes) : Vec{});

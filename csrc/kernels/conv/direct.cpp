@@ -5,23 +5,6 @@
 namespace lamella {
 namespace {
 
-// One product reads about this much of its panel, which then stays in the first-level cache.
-constexpr Index kPanelFloats = 4096;
-
-// Multiplies the product's segments a few at a time.
-void multiply_in_blocks(Product product, Index columns) {
-  const Split blocks =
-      Split::even(product.segment_count, kPanelFloats / (product.depth * padded(columns)));
-  const Vec* bias = product.bias;
-  for (Index block = 0; block < blocks.parts(); ++block) {
-    product.bias = block == blocks.parts() - 1 ? bias : nullptr;
-    product.segment_count = blocks[block].count;
-    multiply(product, columns);
-    product.segments += product.segment_count;
-    product.accumulate = true;
-  }
-}
-
 Terms terms_of(const Conv& conv) {
   return conv.lanewise ? Terms::kLanewise : conv.pairs ? Terms::kPairs : Terms::kPlain;
 }
@@ -53,6 +36,11 @@ class DirectForward : public Forward {
  private:
   Finish remaining(const Finish& finish) const override { return finish.after_bias(); }
 
+  double copying_work(const Task& task) const override {
+    const bool staged = task.buffers.source_norm || conv_.taps() > 1;
+    return Forward::copying_work(task, staged ? conv_.source_channels : 0);
+  }
+
   Grid compute(const Task& task) const override {
     const Grid result = place_result(task);
     const Finish& finish = task.buffers.finish;
@@ -71,7 +59,8 @@ class DirectForward : public Forward {
       const Range sources = tiling_.sources[chunk];
       const Grid patch = read_sources(task, sources);
       if (chunk == 0)
-        product.rows = list_targets(result.extents, patch.strides, rows_.in(task.scratch));
+        product.rows =
+            list_cells(result.extents, conv_.target_strides(patch.strides), rows_.in(task.scratch));
       // The taps along a line make one segment, where both their cells and their weights touch.
       const Stretch across = task.box.spans[2].taps;
       const bool joined = chunks == 1 && !conv_.pairs && across.step == 1 &&
@@ -127,13 +116,10 @@ class DirectForward : public Forward {
   Grid read_sources(const Task& task, Range channels) const {
     const Image image = source_image(task.buffers, task.group, channels);
     const Region region = task.box.sources();
-    const std::array<Range, 3> inside = image.inside(region);
-    const Extents real{region.samples.count, inside[0].count, inside[1].count, inside[2].count};
-    if (!conv_.pairs && !image.norm && volume(task.box.taps()) == 1 && real == region.extents()) {
+    if (!conv_.pairs && volume(task.box.taps()) == 1 && image.holds(region))
       return image.view(region);
-    }
     const Grid patch{patch_.in(task.scratch), region.extents(), patch_strides_};
-    stage(image, region, patch.data, patch.strides);
+    stage(image, region, patch.data, patch.strides, &task.ahead);
     if (conv_.pairs) {
       const Index half = ceil_div(channels.count, 2);
       for_lines(patch.extents, [&](Index n, Index z, Index y) {
@@ -143,17 +129,6 @@ class DirectForward : public Forward {
       });
     }
     return patch;
-  }
-
-  const Index* list_targets(const Extents& extents, const Extents& patch_strides,
-                            Index* rows) const {
-    const Extents strides = conv_.target_strides(patch_strides);
-    Index* row = rows;
-    for_lines(extents, [&](Index n, Index z, Index y) {
-      const Index first = line_offset(strides, n, z, y), count = extents[3];
-      for (Index x = 0; x < count; ++x) *row++ = first + x * strides[3];
-    });
-    return rows;
   }
 
   void list_taps(const Box& box, const Extents& patch_strides, Index run, Index tap_floats,
@@ -186,18 +161,17 @@ class DirectForward : public Forward {
 class DirectWeightGradient : public WeightGradient {
  public:
   DirectWeightGradient(const Conv& conv, const Tiling& tiling, const Scratch& taken)
-      : WeightGradient(conv, tiling, taken, 1) {}
+      : WeightGradient(conv, tiling, taken) {}
 
  private:
   void compute(const Task& task) const override {
-    float *patch = patch_.in(task.scratch), *deltas = deltas_.in(task.scratch);
+    float* patch = patch_.in(task.scratch);
     const Range depth = task.sums.sources;
     const Extents strides = conv_.target_strides(patch_strides_);
     Product product;
     product.rows = list_rows(depth.count, rows_.in(task.scratch));
     product.row_count = depth.count * conv_.taps();
     product.a_step = strides[3];
-    product.b_step = delta_strides_[3];
     product.segments = segments_.in(task.scratch);
     product.c_step = task.sums.pitch;
     product.terms = terms_of(conv_);
@@ -211,18 +185,15 @@ class DirectWeightGradient : public WeightGradient {
       product.ahead = &ahead;
       stage(source_image(task.buffers, task.group, task.sources), box.sources(), patch,
             patch_strides_);
-      stage(target_image(task.buffers, task.group, task.targets), box.targets(), deltas,
-            delta_strides_);
-      Segment* segment = segments_.in(task.scratch);
-      for_lines(extents, [&](Index n, Index z, Index y) {
-        *segment++ = {line_offset(strides, n, z, y), line_offset(delta_strides_, n, z, y)};
-      });
-      product.segment_count = segment - product.segments;
-      product.depth = conv_.pairs ? pair_lines(box, patch, deltas) : extents[3];
+      const Grid deltas = read_deltas(task, box.targets());
+      product.b_step = deltas.strides[3];
+      product.segment_count =
+          list_lines(extents, strides, deltas.strides, segments_.in(task.scratch));
+      product.depth = conv_.pairs ? pair_lines(box, patch, deltas.data) : extents[3];
       for_panels(panels_, task.targets, [&](Range panel) {
         const Index column = panel.first - task.targets.first;
         product.a = patch + (conv_.lanewise ? column : 0);
-        product.b = deltas + column;
+        product.b = deltas.data + column;
         product.c = task.sums.data + column;
         multiply_in_blocks(product, panel.count);
       });
@@ -232,6 +203,24 @@ class DirectWeightGradient : public WeightGradient {
     for (Index row = 0; row < product.row_count; ++row) {
       std::fill_n(task.sums.row(0, row), padded(task.targets.count), 0.f);
     }
+  }
+
+  // From the image itself, unless a walk down its cells would keep to a small part of the cache, or
+  // would often load vectors that straddle cache lines.
+  Grid read_deltas(const Task& task, const Region& region) const {
+    const Image image = target_image(task.buffers, task.group, task.targets);
+    const Grid own = image.view(region);
+    const auto [n, z, y, x] = own.extents;
+    const Index last = image.offset(region, n - 1, z - 1, y - 1, x - 1);
+    const Index pitch = own.strides[3], rereads = conv_.taps() * task.sums.sources.count;
+    const bool fast = conv_.lanewise ||
+                      (pitch % (8 * kLineFloats) != 0 && (pitch % kLanes == 0 || rereads <= 64));
+    // Products read whole vectors. What lies past a cell's channels only reaches unused sums.
+    if (fast && !conv_.pairs && last + padded(task.targets.count) <= conv_.target_count())
+      return own;
+    const Grid staged{deltas_.in(task.scratch), own.extents, delta_strides_};
+    stage(image, region, staged.data, staged.strides);
+    return staged;
   }
 
   // Pairs the first half of each line of targets with the second. Returns the length of a half.

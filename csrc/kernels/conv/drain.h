@@ -2,7 +2,7 @@
 // convolution happens here.
 #pragma once
 
-#include "kernels/conv/image.h"
+#include "kernels/conv/lookahead.h"
 
 namespace lamella {
 
@@ -17,6 +17,11 @@ struct Finish {
   // Given the x of a batch norm, the sums of delta and of delta * (x - mean) are gathered too.
   const float* x = nullptr;
   Affine norm = {};
+  // Then the delta may pass the ReLU only on its way to the sums, and be stored as it came.
+  bool gates_only_sums = false;
+  // Or, with nothing but a bias: the sums of result - centre and of its square are gathered. These
+  // are for the image's channels alone, and padded to vectors.
+  const float* centres = nullptr;
 
   // What is left once the bias has been added, and the ReLU applied unless an addend comes first.
   Finish after_bias() const {
@@ -26,11 +31,11 @@ struct Finish {
     return rest;
   }
 
-  bool empty() const { return !(bias || addend || relu || activation || x); }
+  bool empty() const { return !(bias || addend || relu || activation || x || centres); }
 };
 
 // Returns whether all of the result was finite. `sums` has room for two rows of padded channels.
 bool drain(const Grid& result, const Finish& finish, const Image& image, const Region& region,
-           float* sums);
+           float* sums, Lookahead& ahead);
 
 }  // namespace lamella

@@ -90,10 +90,10 @@ LAMELLA_INLINE void multiply_tile(const Product& p, const float* a, const Index*
 template <int Rows, int Vectors, Terms Kind>
 __attribute__((noinline)) void multiply_tiles(const Product& p, Index tiles, const float* a,
                                               const Index* rows, const float* b, float* c) {
-  const Index work = Rows * Vectors * p.depth * p.segment_count, lines = p.ahead->lines_for(work);
+  const Index work = Rows * Vectors * p.depth * p.segment_count;
   for (; tiles > 0; --tiles, rows += Rows, c += Rows * p.c_step) {
-    if (p.next_weights) p.next_weights->fetch(p.next_weights->lines_for(work));
-    p.ahead->fetch(lines);
+    if (p.next_weights) p.next_weights->advance(work);
+    p.ahead->advance(work);
     multiply_tile<Rows, Vectors, Kind>(p, a, rows, b, c);
   }
 }
@@ -132,6 +132,21 @@ void multiply_up_to(const Product& p, Index vectors) {
 void multiply(const Product& product, Index columns) {
   if (product.row_count && product.segment_count && product.depth) {
     multiply_up_to<kMaxVectors>(product, ceil_div(columns, kLanes));
+  }
+}
+
+void multiply_in_blocks(const Product& whole, Index columns, Index longest_chain) {
+  if (whole.segment_count == 1) return multiply(whole, columns);
+  Product product = whole;
+  const Index terms = std::min(kPanelFloats / padded(columns), longest_chain);
+  const Split blocks = Split::even(product.segment_count, terms / product.depth);
+  const Vec* bias = product.bias;
+  for (Index block = 0; block < blocks.parts(); ++block) {
+    product.bias = block == blocks.parts() - 1 ? bias : nullptr;
+    product.segment_count = blocks[block].count;
+    multiply(product, columns);
+    product.segments += product.segment_count;
+    product.accumulate = true;
   }
 }
 

@@ -15,7 +15,9 @@ constexpr int rows_for(Index vectors) {
 // Cuts channels into panels, each as wide as a register tile. Only the last may be narrower.
 inline Split panels_of(Index channels) {
   const Index vectors = ceil_div(channels, kLanes), best = kRegisters == 32 ? 4 : 2;
-  const bool in_threes = vectors % best != 0 && vectors % 3 == 0;
+  // A last panel of one vector would be bound by its loads.
+  const bool in_threes =
+      vectors % best != 0 && (vectors % 3 == 0 || (vectors % best == 1 && vectors % 3 == 2));
   return {channels, std::min(vectors, in_threes ? 3 : best) * kLanes};
 }
 
@@ -83,6 +85,26 @@ inline const Index* list_rows(Index count, Index step, Index* rows) {
   return rows;
 }
 
+// The `rows` for the cells of a box.
+inline const Index* list_cells(const Extents& extents, const Extents& strides, Index* rows) {
+  Index* row = rows;
+  for_lines(extents, [&](Index n, Index z, Index y) {
+    const Index first = line_offset(strides, n, z, y), count = extents[3], step = strides[3];
+    for (Index x = 0; x < count; ++x) *row++ = first + x * step;
+  });
+  return rows;
+}
+
+// A segment for each line of a box that lies in both a and b. Returns their number.
+inline Index list_lines(const Extents& extents, const Extents& a_strides, const Extents& b_strides,
+                        Segment* segments) {
+  Segment* segment = segments;
+  for_lines(extents, [&](Index n, Index z, Index y) {
+    *segment++ = {line_offset(a_strides, n, z, y), line_offset(b_strides, n, z, y)};
+  });
+  return segment - segments;
+}
+
 // A panel's `bias`, which is zero if there are no biases.
 struct PanelBias {
   Vec vectors[kMaxVectors] = {};
@@ -95,5 +117,12 @@ struct PanelBias {
 };
 
 void multiply(const Product& product, Index columns);
+
+// This much of a panel stays in the first-level cache.
+constexpr Index kPanelFloats = 4096;
+
+// Takes the segments a few at a time, so that their part of b stays in that cache, and
+// no more of them make one chain of additions than fit in `longest_chain` terms.
+void multiply_in_blocks(const Product& product, Index columns, Index longest_chain = INT32_MAX);
 
 }  // namespace lamella

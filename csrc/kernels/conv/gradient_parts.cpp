@@ -5,13 +5,13 @@
 namespace lamella {
 
 GradientParts::GradientParts(Scratch& shared, Scratch& per_worker, const Conv& conv,
-                             const Tiling& tiling, Index pieces)
+                             const Tiling& tiling)
     : chunks_{conv.depth(), tiling.sources.size},
       slots_(tiling.slots),
       groups_(conv.groups),
       taps_(conv.taps()),
       channels_(conv.target_channels),
-      own_blocks_(slots_ * pieces == 1),
+      own_blocks_(slots_ == 1),
       pitch_(column_friendly_pitch(own_blocks_ ? tiling.targets.largest() : channels_)),
       slot_floats_(product({groups_, chunks_.total, taps_, pitch_})),
       parts_(own_blocks_ ? per_worker.add(product({chunks_.largest(), taps_, pitch_}))

@@ -22,8 +22,7 @@ struct GradientBlock {
 // while it is in the cache. Both return whether all was finite.
 class GradientParts {
  public:
-  GradientParts(Scratch& shared, Scratch& per_worker, const Conv& conv, const Tiling& tiling,
-                Index pieces);
+  GradientParts(Scratch& shared, Scratch& per_worker, const Conv& conv, const Tiling& tiling);
 
   GradientBlock block(std::byte* shared, std::byte* scratch, Index slot, Index group, Range sources,
                       Range targets) const;

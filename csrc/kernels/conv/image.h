@@ -36,11 +36,41 @@ struct Image {
     return {data + offset(region, 0, 0, 0, 0), region.extents(), strides(region)};
   }
 
+  // Whether a region can be read as it lies: it has no padding, and needs no norm.
+  bool holds(const Region& region) const {
+    const auto [planes, rows, columns] = inside(region);
+    return !norm && region.extents() ==
+                        Extents{region.samples.count, planes.count, rows.count, columns.count};
+  }
+
   // The positions in a region that are not padding.
   std::array<Range, 3> inside(const Region& region) const {
     return {region.axes[0].inside(extents[1]), region.axes[1].inside(extents[2]),
             region.axes[2].inside(extents[3])};
   }
 };
+
+// Readers give one vector of a cell's channels, with zeros in the other lanes.
+struct PlainReader {
+  template <class Count>
+  LAMELLA_INLINE Vec operator()(const float* cell, Index c, Count lanes) const {
+    return load(cell + c, lanes);
+  }
+};
+
+struct NormalisingReader {
+  Affine norm;
+
+  template <class Count>
+  LAMELLA_INLINE Vec operator()(const float* cell, Index c, Count lanes) const {
+    return first_lanes(relu(norm.apply(c, load(cell + c, lanes))), lanes);
+  }
+};
+
+template <class Body>
+LAMELLA_INLINE auto with_reader(const Image& image, const Body& body) {
+  if (!image.norm) return body(PlainReader{});
+  return body(NormalisingReader{image.norm->from(image.channels.first)});
+}
 
 }  // namespace lamella

@@ -2,9 +2,6 @@
 
 namespace lamella {
 
-// More than this would push what is in use out of the second-level cache.
-constexpr Index kMostLines = 4096;
-
 void Lookahead::add(const Image& image, const Region& region, const float* data) {
   const auto [planes, rows, columns] = image.inside(region);
   Runs runs{nullptr,
@@ -33,18 +30,37 @@ void Lookahead::add(Runs runs) {
   regions_[added_++] = runs;
 }
 
-bool Lookahead::next_run() {
+LAMELLA_INLINE bool Lookahead::next_run() {
   if (current_ == added_) return false;
   const Runs& runs = regions_[current_];
-  const Index offset = line_offset(runs.steps, position_[0], position_[1], position_[2]);
-  at_ = reinterpret_cast<const char*>(runs.first + offset + position_[3] * runs.steps[3]);
   left_ = ceil_div(runs.bytes, kCacheLine);
+  if (position_[3] == 0) {
+    run_ = runs.first + line_offset(runs.steps, position_[0], position_[1], position_[2]);
+  } else {
+    run_ += runs.steps[3];
+  }
+  at_ = reinterpret_cast<const char*>(run_);
   for (int axis = 3; axis >= 0; --axis) {
     if (++position_[axis] < runs.counts[axis]) return true;
     position_[axis] = 0;
   }
   ++current_;
   return true;
+}
+
+void Lookahead::fetch() {
+  for (; until_burst_ < 0; until_burst_ += burst_work_) {
+    if (left_ >= kBurst) {
+      LAMELLA_UNROLL
+      for (Index i = 0; i < kBurst; ++i) __builtin_prefetch(at_ + i * kCacheLine, 0, 2);
+      at_ += kBurst * kCacheLine, left_ -= kBurst;
+      continue;
+    }
+    for (Index i = 0; i < kBurst; ++i, at_ += kCacheLine, --left_) {
+      if (left_ == 0 && !next_run()) return void(until_burst_ = kNever);
+      __builtin_prefetch(at_, 0, 2);
+    }
+  }
 }
 
 }  // namespace lamella

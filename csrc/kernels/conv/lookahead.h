@@ -4,8 +4,14 @@
 
 namespace lamella {
 
-// Memory that will be staged or drained next. Products fetch it a few lines at a time, so that the
-// wait for memory passes while they multiply.
+// To fetch more lines than this would push what is in use out of the second-level cache.
+constexpr Index kMostLines = 4096;
+
+// The work of staging and of draining one vector, counted in multiplications of vectors.
+constexpr Index kStageWork = 4, kDrainWork = 6;
+
+// Memory that will be staged or drained next. A task fetches it a few lines at a time, so that the
+// wait for memory passes while it works.
 class Lookahead {
  public:
   // Adds a region of an image, or the same region of another array like it.
@@ -14,17 +20,15 @@ class Lookahead {
   // Adds `count` runs of `floats`, `step` apart.
   void add(const float* first, Index floats, Index count, Index step);
 
-  // Spreads all that was added over this many multiplications of vectors.
-  void pace(double work) { lines_per_work_ = lines_ / (0.9 * work); }
+  // Spreads all that was added over this much work.
+  void pace(double work) {
+    burst_work_ = std::max<Index>(0.95 * work * kBurst / std::max<Index>(lines_, 1), 1);
+    until_burst_ = 0;
+  }
 
-  Index lines_for(Index work) const { return static_cast<Index>(lines_per_work_ * work) + 1; }
-
-  LAMELLA_INLINE void fetch(Index lines) {
-    while (lines > 0 && (left_ > 0 || next_run())) {
-      const Index count = std::min(lines, left_);
-      for (Index i = 0; i < count; ++i) __builtin_prefetch(at_ + i * kCacheLine, 0, 2);
-      at_ += count * kCacheLine, left_ -= count, lines -= count;
-    }
+  // Fetches the lines that are due in this much more work.
+  LAMELLA_INLINE void advance(Index work) {
+    if ((until_burst_ -= work) < 0) fetch();
   }
 
  private:
@@ -35,15 +39,20 @@ class Lookahead {
     Extents counts, steps;
   };
 
+  // Lines are fetched this many at a time, which keeps the counting out of the products' loops.
+  static constexpr Index kBurst = 8, kNever = Index{1} << 62;
+
   void add(Runs runs);
+  void fetch();
   bool next_run();
 
   std::array<Runs, 5> regions_;
   std::size_t added_ = 0, current_ = 0;
   Extents position_{};
+  const float* run_ = nullptr;
   const char* at_ = nullptr;
   Index left_ = 0, lines_ = 0;
-  double lines_per_work_ = 0;
+  Index until_burst_ = kNever, burst_work_ = 0;
 };
 
 }  // namespace lamella

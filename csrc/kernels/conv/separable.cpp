@@ -94,7 +94,8 @@ class Separable : public Kernel {
       product.c = result.data + panel.first;
       multiply(product, panel.count);
     });
-    if (!in_place || finish.addend) drain(result, finish.after_bias(), target, region, nullptr);
+    if (!in_place || finish.addend)
+      drain(result, finish.after_bias(), target, region, nullptr, ahead);
   }
 
   const Conv conv_;

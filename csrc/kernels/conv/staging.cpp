@@ -11,161 +11,94 @@ LAMELLA_INLINE void clear(float* target, Index count) {
   }
 }
 
-// Reads one vector of a cell.
-struct Plain {
-  template <class Count>
-  LAMELLA_INLINE Vec operator()(const float* cell, Index c, Count lanes) const {
-    return load(cell + c, lanes);
-  }
+// Lines that have `cells` of the image between two runs of padding. All steps count floats.
+struct Lines {
+  Index count, from_step, to_step;
+  Index cells, from_pitch, to_pitch;
+  Index before, after;
 };
 
-struct Normalised {
-  Affine norm;
-  Index first;
-
-  template <class Count>
-  LAMELLA_INLINE Vec operator()(const float* cell, Index c, Count lanes) const {
-    return first_lanes(relu(norm.at(first + c).apply(load(cell + c, lanes))), lanes);
+// A cell has `whole` floats in whole vectors, and `rest` more. This is a function of its own, so
+// that what the reader needs can stay in registers.
+template <class Reader, class Whole, class Rest>
+__attribute__((noinline)) void copy_lines(const float* from, float* __restrict to,
+                                          const Lines& given, Whole whole, Rest rest,
+                                          const Reader read, Lookahead* ahead) {
+  const Lines lines = given;
+  const Index floats = whole;
+  for (Index line = 0; line < lines.count; ++line, from += lines.from_step, to += lines.to_step) {
+    if (ahead) ahead->advance(kStageWork * lines.cells * lines.to_pitch / kLanes);
+    clear(to, lines.before);
+    const float* source = from;
+    float* target = to + lines.before;
+    for (Index x = 0; x < lines.cells; ++x, source += lines.from_pitch, target += lines.to_pitch) {
+      LAMELLA_UNROLL_FEW
+      for (Index c = 0; c < floats; c += kLanes) {
+        if constexpr (std::is_same_v<Whole, Index>)
+          asm("" : "+r"(source));  // Not a call of memmove.
+        store(target + c, read(source, c, Full{}));
+      }
+      if (rest) store(target + whole, read(source, whole, Index{rest}));
+    }
+    clear(target, lines.after);
   }
-};
-
-template <class Body>
-LAMELLA_INLINE auto with_reader(const Image& image, const Body& body) {
-  return image.norm ? body(Normalised{*image.norm, image.channels.first}) : body(Plain{});
 }
 
-template <bool WatchZeros, class Reader, class Count>
-bool copy_cells(const float* from, Index from_step, float* to, Index to_step, Index cells,
-                Count channels, const Reader read) {
-  bool all_nonzero = true;
-  for (; cells > 0; --cells, from += from_step, to += to_step) {
-    Vec bits{};
-    for_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
-      const Vec value = read(from, c, lanes);
-      store(to + c, value);
-      bits = bit_or(bits, value);
+// Calls `body` with a count of floats, which is a constant if it is only a few vectors. A loop over
+// those would cost more than the copy.
+template <Index Most = 4 * kLanes, class Body>
+void with_few_vectors(Index floats, const Body& body) {
+  if (floats == Most) return body(Fixed<Most>{});
+  if constexpr (Most > 0) return with_few_vectors<Most - kLanes>(floats, body);
+  body(floats);
+}
+
+void copy_lines(const Image& image, const float* from, float* to, Lines lines, Lookahead* ahead) {
+  Index channels = image.channels.count;
+  // Cells that touch on both sides are copied as one.
+  if (!image.norm && lines.from_pitch == channels && lines.to_pitch == channels) {
+    lines.to_pitch = channels *= std::exchange(lines.cells, 1);
+  }
+  const Index rest = channels % kLanes;
+  with_reader(image, [&](const auto& read) {
+    with_few_vectors(channels - rest, [&](auto whole) {
+      if (rest) return copy_lines(from, to, lines, whole, rest, read, ahead);
+      copy_lines(from, to, lines, whole, Fixed<0>{}, read, ahead);
     });
-    if (WatchZeros) all_nonzero &= any_nonzero(bits);
-  }
-  return !all_nonzero;
-}
-
-// Copies cells that touch on both sides. Returns whether any single value was zero.
-LAMELLA_INLINE bool copy_run(const float* from, float* to, Index count) {
-  IntVec zeros{};
-  for_vectors(count, [&](Index at, auto lanes) LAMELLA_LAMBDA {
-    const Vec value = load(from + at, lanes);
-    store(to + at, value);
-    zeros |= (value == 0) & (lane_numbers(Lanes{}) < splat_int(lanes));
   });
-  return any_nonzero((Vec)zeros);
-}
-
-bool contains(const Range& range, Index i) { return i >= range.first && i < range.end(); }
-
-template <class Reader, class Count>
-bool stage_lines(const Image& image, const Region& region, float* patch, const Extents& strides,
-                 bool watch_zeros, Count channels, const Reader& read) {
-  const std::array<Range, 3> inside = image.inside(region);
-  const Range columns = inside[2];
-  const Index pitch = strides[3], step = region.axes[2].step * image.pitch;
-  const Index cells = region.axes[2].count;
-  // In a thin image that comes straight from the data, one zero value is rare enough to go by.
-  const bool one_run =
-      !image.norm && pitch == channels && step == channels && (!watch_zeros || channels < kLanes);
-  bool saw_zero = false;
-  for_lines(region.extents(), [&](Index n, Index z, Index y) {
-    float* line = patch + line_offset(strides, n, z, y);
-    if (!contains(inside[0], z) || !contains(inside[1], y) || !columns.count) {
-      return clear(line, cells * pitch);
-    }
-    const float* from = image.data + image.offset(region, n, z, y, columns.first);
-    float* to = line + columns.first * pitch;
-    clear(line, columns.first * pitch);
-    if (one_run) {
-      saw_zero |= copy_run(from, to, columns.count * channels);
-    } else if (watch_zeros && !saw_zero) {
-      saw_zero = copy_cells<true>(from, step, to, pitch, columns.count, channels, read);
-    } else {
-      copy_cells<false>(from, step, to, pitch, columns.count, channels, read);
-    }
-    clear(line + columns.end() * pitch, (cells - columns.end()) * pitch);
-  });
-  return watch_zeros && saw_zero;
 }
 
 }  // namespace
 
-bool stage(const Image& image, const Region& region, float* patch, const Extents& strides,
-           bool watch_zeros) {
-  return with_reader(image, [&](const auto& read) {
-    const auto run = [&](auto channels) {
-      return stage_lines(image, region, patch, strides, watch_zeros, channels, read);
-    };
-    // For cells of a few vectors, a loop over them would cost more than the copy.
-    const Index channels = image.channels.count;
-    if (channels == kLanes) return run(Full{});
-    if (channels == 2 * kLanes) return run(std::integral_constant<Index, 2 * kLanes>{});
-    if (channels == 4 * kLanes) return run(std::integral_constant<Index, 4 * kLanes>{});
-    return run(channels);
-  });
-}
-
-void restore_zeros(const Conv& conv, const Box& box, const Image& source, const Grid& result,
-                   Index channels, std::uint8_t* flags) {
-  const Region region = box.sources();
-  Extents extents = region.extents();
-  const Extents strides = dense_strides(extents, 1);
-  const std::array<Range, 3> inside = source.inside(region);
-  std::fill_n(flags, volume(extents), 0);
-  with_reader(source, [&](const auto& read) {
-    for_lines(extents, [&](Index n, Index z, Index y) {
-      if (!contains(inside[0], z) || !contains(inside[1], y)) return;
-      for (Index x = inside[2].first; x < inside[2].end(); ++x) {
-        const float* cell = source.data + source.offset(region, n, z, y, x);
-        Vec bits{};
-        for_vectors(source.channels.count, [&](Index c, auto lanes) LAMELLA_LAMBDA {
-          bits = bit_or(bits, read(cell, c, lanes));
-        });
-        flags[line_offset(strides, n, z, y) + x] = any_nonzero(bits);
+void stage(const Image& image, const Region& region, float* patch, const Extents& strides,
+           Lookahead* ahead) {
+  const auto [planes, rows, columns] = image.inside(region);
+  const Extents extents = region.extents(), steps = image.strides(region);
+  const Index pitch = strides[3];
+  const Lines lines{rows.count,
+                    steps[2],
+                    strides[2],
+                    columns.count,
+                    steps[3],
+                    pitch,
+                    columns.first * pitch,
+                    (extents[3] - columns.end()) * pitch};
+  for (Index n = 0; n < extents[0]; ++n) {
+    for (Index z = 0; z < extents[1]; ++z) {
+      float* plane = patch + line_offset(strides, n, z, 0);
+      const auto clear_rows = [&](Index y, Index end) {
+        for (; y < end; ++y) clear(plane + y * strides[2], extents[3] * pitch);
+      };
+      if (z < planes.first || z >= planes.end() || !rows.count || !columns.count) {
+        clear_rows(0, extents[2]);
+        continue;
       }
-    });
-  });
-
-  // An axis at a time, each flag becomes the "or" of its window. No cell is read after it is
-  // written.
-  for (int axis = 0; axis < 3; ++axis) {
-    const Index taps = box.spans[axis].taps.count, skip = conv.axes[axis].stride - 1;
-    const Index step = strides[axis + 1];
-    extents[axis + 1] = result.extents[axis + 1];
-    if (taps == 1 && skip == 0) continue;
-    for_lines(extents, [&](Index n, Index z, Index y) {
-      std::uint8_t* line = flags + line_offset(strides, n, z, y);
-      for (Index x = 0; x < extents[3]; ++x) {
-        const std::uint8_t* window = line + x + (axis == 0 ? z : axis == 1 ? y : x) * skip * step;
-        std::uint8_t any = 0;
-        for (Index tap = 0; tap < taps; ++tap) any |= window[tap * step];
-        line[x] = any;
-      }
-    });
-  }
-
-  for_lines(result.extents, [&](Index n, Index z, Index y) {
-    for (Index x = 0; x < result.extents[3]; ++x) {
-      if (flags[line_offset(strides, n, z, y) + x]) continue;
-      clear(result.line(n, z, y) + x * result.strides[3], channels);
+      clear_rows(0, rows.first);
+      copy_lines(image, image.data + image.offset(region, n, z, rows.first, columns.first),
+                 plane + rows.first * strides[2], lines, ahead);
+      clear_rows(rows.end(), extents[2]);
     }
-  });
-}
-
-bool reads_only_padding(const Conv& conv, const Box& box) {
-  for (int axis = 0; axis < 3; ++axis) {
-    const Span& span = box.spans[axis];
-    const Range real = span.sources.inside(conv.sources[axis + 1]);
-    const Index last_start = span.sources.count - span.taps.count;
-    if (!real.count || real.first >= span.taps.count || real.end() <= last_start) return true;
   }
-  return false;
 }
 
 }  // namespace lamella

@@ -2,17 +2,13 @@
 
 #include "kernels/conv/cost.h"
 #include "kernels/conv/gemm.h"
+#include "kernels/conv/pieces.h"
+#include "kernels/conv/rounding.h"
 
 namespace lamella {
 namespace {
 
 constexpr Index kMaxCells = 8192;
-
-// How much each point count multiplies the rounding error, and how much all axes together may.
-constexpr double error_growth(Index points) {
-  return points == 1 ? 1 : points == 4 ? 1.5 : points == 6 ? 2.7 : 5.5;
-}
-constexpr double kMaxErrorGrowth = 20;
 
 // Sizes that cut `total` evenly, each in whole granules, from small to large.
 std::vector<Index> even_sizes(Index total, Index granule, Index smallest, Index largest) {
@@ -62,9 +58,8 @@ std::vector<Split> candidate_splits(Index channels, Index granule, Index largest
 }
 
 std::vector<Split> candidate_sources(const Conv& conv, const Scheme& scheme) {
-  // Winograd's error grows with the length of a chain of additions, which is a chunk's channels.
   std::vector<Split> splits =
-      candidate_splits(conv.source_channels, kLanes, scheme.points() == 1 ? 256 : 128);
+      candidate_splits(conv.source_channels, kLanes, scheme.points() == 1 ? 256 : kLongestChain);
   if (conv.lanewise) splits.resize(1);
   return splits;
 }
@@ -81,7 +76,8 @@ class Search {
   // Returns its cost.
   double offer(const Tiling& tiling) {
     const double cycles = estimate_cycles(conv_, direction_, tiling, workers_);
-    if (cycles < best.cycles) best = tiling, best.cycles = cycles;
+    if (cycles < best.cycles && exact_enough(conv_, direction_, tiling))
+      best = tiling, best.cycles = cycles;
     return cycles;
   }
 
@@ -100,7 +96,9 @@ class Search {
     double previous = INFINITY;
     for (tiling.slots = 1; tiling.slots <= std::min<Index>(boxes, 256); tiling.slots *= 2) {
       const double cycles = offer(tiling);
-      if (cycles > 1.05 * previous) return;
+      if (cycles > 1.05 * previous &&
+          (cycles > best.cycles || exact_enough(conv_, direction_, tiling)))
+        return;
       previous = cycles;
     }
   }
@@ -122,18 +120,20 @@ Tiling search(const Conv& conv, Direction direction, const Scheme& scheme, bool 
         search.offer_variants({scheme, box, sources, targets}, may_pack);
     }
   }
-  if (direction == Direction::kForward) return search.best;
+  if (direction == Direction::kForward || search.best.cycles == INFINITY) return search.best;
   // A slot is one chain of float32 additions, so a near tie goes to more and shorter ones.
   Tiling best = search.best;
   for (Tiling more = best; (more.slots *= 2) <= std::min<Index>(conv.box_count(more.box), 256);) {
-    if (estimate_cycles(conv, direction, more, kAnyWorkers) < 1.004 * best.cycles) best = more;
+    if (estimate_cycles(conv, direction, more, kAnyWorkers) < 1.004 * best.cycles &&
+        exact_enough(conv, direction, more))
+      best = more;
   }
   return best;
 }
 
 // The multiplications that a scheme spends on one axis of one phase.
 double multiplications(const Lattice& axis, const AxisScheme& scheme) {
-  return 1.0 * Pieces::along(axis, scheme.taps) * scheme.points *
+  return 1.0 * Pieces::along(axis, scheme) * scheme.points *
          ceil_div(axis.targets, scheme.outputs());
 }
 
@@ -141,14 +141,31 @@ double multiplications(const Lattice& axis, const AxisScheme& scheme) {
 std::vector<AxisScheme> candidate_schemes(const Lattice& axis) {
   std::vector<AxisScheme> schemes(1);
   if (axis.taps <= axis.stride) return schemes;
-  for (Index points : kPointCounts) {
+  for (Index points = kFewestPoints; points <= kMostPoints; ++points) {
     AxisScheme best{points, 2};
     for (Index taps = 3; taps < points; ++taps) {
       if (multiplications(axis, {points, taps}) < multiplications(axis, best)) best.taps = taps;
     }
-    schemes.push_back(best);
+    // More points round more and take longer to transform, so they must save something.
+    if (schemes.size() == 1 || multiplications(axis, best) < multiplications(axis, schemes.back()))
+      schemes.push_back(best);
   }
   return schemes;
+}
+
+// From the one that looks best at a glance.
+std::multimap<double, Scheme> ranked_schemes(const Conv& conv, Direction direction) {
+  std::multimap<double, Scheme> ranked;
+  for (const AxisScheme& z : candidate_schemes(conv.axes[0])) {
+    for (const AxisScheme& y : candidate_schemes(conv.axes[1])) {
+      for (const AxisScheme& x : candidate_schemes(conv.axes[2])) {
+        const Scheme scheme{{z, y, x}};
+        if (scheme.points() > 1 && may_be_exact_enough(scheme, direction))
+          ranked.emplace(rough_cycles(conv, scheme), scheme);
+      }
+    }
+  }
+  return ranked;
 }
 
 }  // namespace
@@ -174,27 +191,14 @@ std::optional<Tiling> tile_merged(const Conv& conv, Direction direction) {
 std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction) {
   if (conv.lanewise) return std::nullopt;
   // Searching takes time, so only the schemes that look best at a glance are searched.
-  constexpr std::size_t kSearched = 4;
-  std::multimap<double, Scheme> ranked;
-  for (const AxisScheme& z : candidate_schemes(conv.axes[0])) {
-    for (const AxisScheme& y : candidate_schemes(conv.axes[1])) {
-      for (const AxisScheme& x : candidate_schemes(conv.axes[2])) {
-        const Scheme scheme{{z, y, x}};
-        const double growth =
-            error_growth(z.points) * error_growth(y.points) * error_growth(x.points);
-        if (scheme.points() == 1 || growth > kMaxErrorGrowth) continue;
-        const double products = multiplications(conv.axes[0], z) *
-                                multiplications(conv.axes[1], y) * multiplications(conv.axes[2], x);
-        const double filters = 6.0 * scheme.points() * Pieces(conv, scheme).count();
-        ranked.emplace(conv.targets[0] * products + filters, scheme);
-      }
-    }
-  }
+  constexpr int kSearched = 6;
   std::optional<Tiling> best;
-  auto entry = ranked.begin();
-  for (std::size_t i = 0; i < std::min(kSearched, ranked.size()); ++i, ++entry) {
-    const Tiling tiling = search(conv, direction, entry->second, false);
+  int searched = 0;
+  for (const auto& [cycles, scheme] : ranked_schemes(conv, direction)) {
+    const Tiling tiling = search(conv, direction, scheme, false);
+    if (tiling.cycles == INFINITY) continue;
     if (!best || tiling.cycles < best->cycles) best = tiling;
+    if (++searched == kSearched) break;
   }
   return best;
 }

@@ -116,12 +116,15 @@ class GatedConv(Fused):
     """
 
     conv: Conv | ConvTranspose
+    #: Whether the first output is the delta that passed. If not, it is the delta before the ReLU.
+    keep: bool = True
 
     def expand(self, run: Run, delta: Any, weight: Any, addend: Any, *rest: Any) -> Sequence[Any]:
         delta = _finish(run, run(self.conv, delta, weight, None)[0], addend, relu=False)
         if rest[0] is None:
             return run(ReLUGradient(), delta, rest[-1])
-        return run(GatedSums(CHANNELS, keep=True), delta, *rest)
+        outputs = run(GatedSums(CHANNELS, self.keep), delta, *rest)
+        return outputs if self.keep else [delta, *outputs]
 
 
 @dataclass(frozen=True)

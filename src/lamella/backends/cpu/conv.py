@@ -82,6 +82,7 @@ def _conv(request: Request, op: Any) -> Kernel | None:
     settings = _settings(geometry, shape[0], transposed=transposed)
     settings |= {flag: role in slots for flag, role in _FLAGS.items()}
     settings["relu"] = isinstance(op, FusedConv) and op.relu
+    settings["gates_only_sums"] = isinstance(op, GatedConv) and not op.keep
     settings["constant_weights"] = slots["weight"] in request.constants
     made = make("conv", settings)
     layouts = {slots[role]: channels_last(len(shape)) for role in _IMAGES if role in slots}

@@ -59,6 +59,7 @@ def share_cores(ranks_on_these: int, ranks_on_node: int) -> None:
 
 
 def get_threads() -> int:
+    """How many threads the kernels use."""
     return current().threads
 
 

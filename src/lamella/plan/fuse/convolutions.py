@@ -59,7 +59,12 @@ def _gate_convolution(edit: Rewriter, chain: list[Call], addend: Value | None) -
         else next(iter(edit.readers(delta, fused.GatedNormalizeGradient)), None)
     )
     if not edit.read_only_by(delta, sums, gradient):
-        return False
+        if sums.op.keep:
+            return False
+        # A skip connection needs the delta as it is.
+        op = fused.GatedConv(conv.op, keep=False)
+        edit.replace([*chain, sums], op, [*inputs, *sums.inputs[1:]], [delta, *sums.outputs])
+        return True
     outputs = sums.outputs if sums.op.keep else [Value(delta.spec), *sums.outputs]
     edit.replace([*chain, sums], op, [*inputs, *sums.inputs[1:]], outputs)
     if gradient is not None:

@@ -11,7 +11,7 @@ from lamella import nn
 from lamella.core.dtypes import Shape
 from lamella.core.errors import FileError, FormatError, LamellaError, MissingExtraError
 from lamella.formats import limits
-from lamella.formats.refusals import Refusals, UnsupportedError
+from lamella.formats.refusals import FreeLengthError, Refusals, UnsupportedError
 from lamella.nn._graph import _ordered_calls
 from lamella.nn._init import weights_vetted
 
@@ -46,6 +46,7 @@ class Builder:
         #: What each name stands for so far.
         self.values: dict[str, Any] = dict(inputs)
         self._refusals = Refusals()
+        self._error = FormatError
         self._names: set[str] = set()
         self._unstored = 0
         self._node = Node("", "", ())
@@ -114,7 +115,7 @@ class Builder:
             # The input stands in for a refused layer, so that those after it are looked at too.
             results = results or [inputs[0] if inputs else None] * len(outputs)
             self.values.update(zip(outputs, results, strict=False))
-        self._refusals.raise_if_any(UNREADABLE, FormatError)
+        self._refusals.raise_if_any(UNREADABLE, self._error)
 
     def model(self, inputs: Mapping[str, nn.Input], outputs: Mapping[str, nn.Symbol]) -> nn.Model:
         """The model, whose final softmax or sigmoid has become its output activation."""
@@ -155,6 +156,8 @@ class Builder:
             if isinstance(error, UnsupportedError) or not in_doubt:
                 known = isinstance(error, LamellaError)
                 self.refuse(str(error) if known else f"it is malformed ({error!r})")
+                if isinstance(error, FreeLengthError):
+                    self._error = FreeLengthError
             return None
         # The layer with the weights is the one that users will look for under this name.
         unnamed = [layer for layer in self._added if layer.name is None]

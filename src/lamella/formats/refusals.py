@@ -12,6 +12,10 @@ class UnsupportedError(FormatError):
     """Says why one layer cannot be converted, without naming it: "dilation is not supported"."""
 
 
+class FreeLengthError(FormatError):
+    """A file needs something that is known only once the lengths of its inputs are."""
+
+
 class Refusals:
     def __init__(self) -> None:
         self._names: dict[tuple[str, str], dict[str, None]] = {}

@@ -11,6 +11,7 @@ from lamella.formats.notices import warn
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader.file import File
 from lamella.formats.onnx.reader.sizes import FIX_LENGTHS
+from lamella.formats.refusals import FreeLengthError
 
 _LARGEST_STRIDE = 128
 
@@ -27,7 +28,9 @@ def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> 
         if usual is not None and input_shape is None:
             model = file.model(usual)
             model.graph.lengths_declared = False
-        elif FIX_LENGTHS in str(error) and (found := _for_round_lengths(file, input_shape)):
+        elif isinstance(error, FreeLengthError) and (
+            found := _for_round_lengths(file, input_shape)
+        ):
             model, multiple = found
             warn(
                 f"{path}: the model gives the file's answers only where its free lengths are "

@@ -12,7 +12,7 @@ from lamella.formats.composing import merge_for
 from lamella.formats.onnx.reader.folding import ELEMENTWISE
 from lamella.formats.onnx.reader.movement import repeated
 from lamella.formats.onnx.reader.net import Net, resized
-from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, ONE, Varying, combined, fixed
+from lamella.formats.onnx.reader.sizes import ONE, Varying, combined, fixed, needs_fixed_lengths
 from lamella.formats.onnx.reader.tensors import MIXES_SAMPLES, Tensor, joined, size_of
 
 MERGES: dict[str, type[nn.Layer]] = {
@@ -52,7 +52,7 @@ def spread(x: Tensor, values: Buffer) -> Buffer:
         own = [next(found) for _ in group]
         if math.prod(own) > 1:
             if fixed(size_of(group)) is None:
-                raise FormatError(f"a constant varies along a free length; {FIX_LENGTHS}")
+                raise needs_fixed_lengths("a constant varies along a free length")
             own = [part.size[0] for part in group]
         full += own
         shape.append(math.prod(own))
@@ -99,7 +99,7 @@ def compact(net: Net, value: Any, x: Tensor) -> Buffer:
         net.folder.charge(array.size if len(arrays) > 1 else 0)
         results.append(array)
     if isinstance(result := combined(results), Varying):
-        raise FormatError(f"it computes with the value of a free size; {FIX_LENGTHS}")
+        raise needs_fixed_lengths("it computes with the value of a free size")
     return result
 
 

@@ -124,11 +124,15 @@ def _followed(net: Net, op: Operation, inputs: Sequence[Any]) -> Tensor:
         for y in inputs
     ]
     if op.kind in _ONLY_INSIDE:
-        result = net.unresolved(op, "it is read only as a part of a known activation", x)
+        result = net.unresolved(
+            op, UnsupportedError("it is read only as a part of a known activation"), x
+        )
         result = replace(result, whole=op.kind not in ("Erf", "Erfc", "Where"))
     elif any(y.whole for y in aligned):
         op.ignore("min", "max")
-        result = net.unresolved(op, "arithmetic on integer data is not supported", x)
+        result = net.unresolved(
+            op, UnsupportedError("arithmetic on integer data is not supported"), x
+        )
     else:
         result = _COMPOSED[op.kind](net, op, *inputs)
     if any(result.symbol is y.symbol for y in aligned):
@@ -148,7 +152,9 @@ def _cast(net: Net, op: Operation) -> Tensor:
         raise UnsupportedError("data can be cast only to floats, and to integers for a lookup")
     if code in FLOATS or x.whole:
         return replace(x, whole=code not in FLOATS)
-    result = net.unresolved(op, "data can be cast to integers only for a lookup", x)
+    result = net.unresolved(
+        op, UnsupportedError("data can be cast to integers only for a lookup"), x
+    )
     net.curves.note(op, [x], result.symbol)
     return replace(result, whole=True)
 

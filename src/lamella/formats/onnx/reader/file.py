@@ -21,7 +21,7 @@ from lamella.formats.onnx.reader.operation import Missing, graphs_of
 from lamella.formats.onnx.reader.simplifying import simplified
 from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.onnx.reader.tensors import Tensor, has_batch, without_batch
-from lamella.formats.refusals import Refusals
+from lamella.formats.refusals import FreeLengthError, Refusals
 from lamella.nn._graph import _ordered_calls
 
 _OLDEST_OPSET = 7
@@ -82,11 +82,13 @@ class File:
             net, given, ends = self._converted(declared, moved)
         starts: dict[str, Any] = {name: x.symbol for name, x in given.items()}
         outputs = simplified(list(starts.values()), list(ends.values()))
-        refusals = Refusals()
+        refusals, error = Refusals(), FormatError
         for call in _ordered_calls(list(starts.values()), outputs):
             if isinstance(call.layer, Unresolved):
-                refusals.add(call.layer.node, call.layer.kind, call.layer.reason)
-        refusals.raise_if_any(UNREADABLE, FormatError)
+                refusals.add(call.layer.node, call.layer.kind, str(call.layer.reason))
+                if isinstance(call.layer.reason, FreeLengthError):
+                    error = FreeLengthError
+        refusals.raise_if_any(UNREADABLE, error)
         model = net.model(starts, dict(zip(ends, outputs, strict=True)))
         return model.astype(FLOAT64) if net.dtype == FLOAT64 else model
 

@@ -11,13 +11,13 @@ from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.composing import given_shapes
 from lamella.formats.onnx.reader.sizes import (
-    FIX_LENGTHS,
     FREE_BATCH,
     ONE,
     Size,
     constant_size,
     fixed,
     free_length,
+    needs_fixed_lengths,
 )
 from lamella.formats.onnx.reader.stored import WHOLE, dtype_of
 from lamella.formats.onnx.reader.tensors import Group, Part, Tensor, group_of
@@ -43,7 +43,7 @@ class Declared:
         if shape in ([], [None]):  # A model's input has features, so these get one.
             own, shape = ((), *own), [1, *shape]
         elif shape[0] is None and shape[-1] is None:
-            raise FormatError(f"an input has no fixed number of channels in {shape}; {FIX_LENGTHS}")
+            raise needs_fixed_lengths(f"an input has no fixed number of channels in {shape}")
         elif channels_last := channels_last or shape[0] is None:
             own = (own[-1], *own[:-1])
         kind = SEQUENCE if recurrent and len(shape) == 2 else None

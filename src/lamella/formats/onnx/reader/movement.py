@@ -11,13 +11,13 @@ from lamella.formats import limits
 from lamella.formats.onnx.reader.net import Net, Readers, resized
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import (
-    FIX_LENGTHS,
     ONE,
     TRIALS,
     as_sizes,
     constant_size,
     fixed,
     in_trial,
+    needs_fixed_lengths,
     product,
 )
 from lamella.formats.onnx.reader.tensors import Tensor, group_of, joined, size_of
@@ -147,7 +147,7 @@ def _expand(net: Net, op: Operation) -> Tensor:
             x = repeated(net, x, axis, count, upsample=None not in x.symbol.shape)
         else:
             x = x.viewed((*x.axes[:axis], new := group_of(size), *x.axes[axis + 1 :]))
-            reason = f"it repeats a value along a free length; {FIX_LENGTHS}"
+            reason = needs_fixed_lengths("it repeats a value along a free length")
             x = net.unresolved(op, reason, replace(x, own=(*x.own, new)))
     if x is not source:
         net.origins[x] = Broadcast(source)

@@ -18,6 +18,7 @@ from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, TRIALS, Size, fixed
 from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.onnx.reader.tensors import Group, Groups, Tensor, group_of, joined, size_of
+from lamella.formats.refusals import FreeLengthError
 from lamella.nn._symbol import SampleShape
 
 #: `reader(net, operation)` gives its value, or a list of them.
@@ -32,7 +33,7 @@ class Unresolved(nn.Layer):
 
     input_count = None
 
-    def __init__(self, op: Operation, reason: str, shape: SampleShape) -> None:
+    def __init__(self, op: Operation, reason: FormatError, shape: SampleShape) -> None:
         super().__init__()
         self.node, self.kind, self.reason = op.proto.name or op.proto.output[0], op.kind, reason
         self._shape = shape
@@ -92,7 +93,7 @@ class Net(Builder):
         sizes = [tuple(shape[place - 1] or 0 for shape in shapes) for place in places.values()]
         return resized(y, places, sizes)
 
-    def unresolved(self, op: Operation, reason: str, x: Tensor) -> Tensor:
+    def unresolved(self, op: Operation, reason: FormatError, x: Tensor) -> Tensor:
         shape = tuple(fixed(size_of(group)) for group in x.own)
         return self.mapped(Unresolved(op, reason, shape), x)
 
@@ -158,7 +159,7 @@ class Net(Builder):
         own: Groups = tuple(side for side in (before, after) if side) or ((),)
         result = tensors.regrouped(replace(x, own=own, axes=(before + batch + after,)), sizes)
         if result is None:
-            raise FormatError(
+            raise FreeLengthError(
                 f"it reshapes {x.shape} to {tuple(map(fixed, sizes))}, which mixes samples or "
                 f"does not fit every length; in the second case, {FIX_LENGTHS}"
             )

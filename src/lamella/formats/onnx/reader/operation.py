@@ -11,7 +11,7 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.formats import limits
-from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, Varying
+from lamella.formats.onnx.reader.sizes import Varying, needs_fixed_lengths
 from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.refusals import UnsupportedError
 
@@ -68,7 +68,7 @@ class Operation:
         """An argument that must be known when the file is read, as an array."""
         value = self.argument(position, name, default)
         if isinstance(value, Varying):
-            raise FormatError(f"its {name} depends on a free size; {FIX_LENGTHS}")
+            raise needs_fixed_lengths(f"its {name} depends on a free size")
         if not isinstance(value, np.ndarray | list | int | float | None):
             raise FormatError(f"its {name} must be a constant, but depends on the model's input")
         return None if value is None else np.asarray(value)

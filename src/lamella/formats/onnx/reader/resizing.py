@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from lamella import nn
-from lamella.core.errors import FormatError
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import Operation
-from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, TRIALS, as_sizes, fixed
+from lamella.formats.onnx.reader.sizes import TRIALS, as_sizes, fixed, needs_fixed_lengths
 from lamella.formats.onnx.reader.tensors import Tensor
 from lamella.formats.refusals import UnsupportedError
 
@@ -49,7 +48,7 @@ def _resize(net: Net, op: Operation) -> Tensor:
     for axis, place in places.items():
         settings[place - 2] = scales[axis][0] if sizes is None else sizes[axis]
     if None in settings:
-        raise FormatError(f"it resizes only some free lengths to a fixed size; {FIX_LENGTHS}")
+        raise needs_fixed_lengths("it resizes only some free lengths to a fixed size")
     target: dict[str, Any] = {"scale" if sizes is None else "size": tuple(settings)}
     corners = rule == "align_corners" and mode == "linear"
     layer = nn.Upsample(mode=mode, align_corners=corners, **target)
@@ -85,7 +84,7 @@ def _resize_targets(op: Operation, x: Tensor, old: bool) -> tuple[dict[int, Any]
     if all(len(set(scale)) == 1 and scale[0] % 1 == 0 for scale in scales.values()):
         return scales, None
     if any(fixed(size) is None for size in sizes.values()):
-        raise FormatError(f"the size that it resizes to depends on a free length; {FIX_LENGTHS}")
+        raise needs_fixed_lengths("the size that it resizes to depends on a free length")
     return scales, {axis: size[0] for axis, size in sizes.items()}
 
 

@@ -14,12 +14,17 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
+from lamella.formats.refusals import FreeLengthError
 
 TRIALS = 16
 #: A size's value in each trial.
 Size = tuple[int, ...]
 FREE_BATCH: Size = tuple(range(2, 2 + TRIALS))
 FIX_LENGTHS = "give lm.load an input_shape= with fixed lengths"
+
+
+def needs_fixed_lengths(reason: str) -> FreeLengthError:
+    return FreeLengthError(f"{reason}; {FIX_LENGTHS}")
 
 
 def free_length(number: int, multiple: int) -> Size:

@@ -15,13 +15,13 @@ from lamella.formats.onnx.reader.movement import concatenated
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import (
-    FIX_LENGTHS,
     TRIALS,
     Size,
     as_sizes,
     constant_size,
     fixed,
     in_trial,
+    needs_fixed_lengths,
 )
 from lamella.formats.onnx.reader.tensors import Tensor, group_of, joined, size_of
 
@@ -61,7 +61,7 @@ def _bound(bound: Size, size: Size, step: int, is_start: bool) -> int | None:
         return None if beyond else value
     value = fixed(tuple(a - b for a, b in zip(bound, size, strict=True)))
     if value is None:
-        raise FormatError(f"where it cuts depends on a free length; {FIX_LENGTHS}")
+        raise needs_fixed_lengths("where it cuts depends on a free length")
     return value if value < 0 else None if (step > 0) != is_start else _OPEN_END
 
 
@@ -81,7 +81,7 @@ def _split(net: Net, op: Operation) -> list[Tensor]:
     x = op.inputs[0]
     axis = op.axis(0, x.rank)
     if (extent := fixed(size_of(x.sample_axis(axis)))) is None:
-        raise FormatError(f"it splits a free length; {FIX_LENGTHS}")
+        raise needs_fixed_lengths("it splits a free length")
     return [sliced(net, x, axis, *ends) for ends in itertools.pairwise(split_points(op, extent))]
 
 
@@ -98,7 +98,7 @@ def _gather_nd(net: Net, op: Operation) -> Tensor:
     depth = indices.shape[-1]
     extents: Any = [fixed(size_of(x.sample_axis(axis))) for axis in range(depth)]
     if None in extents:
-        raise FormatError(f"it picks cells along a free length; {FIX_LENGTHS}")
+        raise needs_fixed_lengths("it picks cells along a free length")
     if ((indices >= extents) | (indices < np.negative(extents))).any():
         raise FormatError(f"an index is out of range for axes of the sizes {extents}")
     cells = np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), extents, "wrap")

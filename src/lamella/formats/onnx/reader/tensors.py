@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from lamella import nn
 from lamella.core.errors import FormatError
-from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, ONE, Size, fixed, product
+from lamella.formats.onnx.reader.sizes import ONE, Size, fixed, needs_fixed_lengths, product
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,5 +171,5 @@ def _reshape(old: Groups, new: Groups) -> nn.Layer:
     if shape.count(-1) > 1 and tuple(filter(None, old)) == new:
         return nn.Reduce("sum", [place for place, group in enumerate(old, 1) if not group])
     if shape.count(-1) > 1:
-        raise FormatError(f"it needs a reshape with several free lengths; {FIX_LENGTHS}")
+        raise needs_fixed_lengths("it needs a reshape with several free lengths")
     return nn.Flatten() if len(shape) == 1 and shape != [-1] else nn.Reshape(shape)

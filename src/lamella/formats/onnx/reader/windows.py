@@ -13,11 +13,11 @@ from lamella.formats.onnx.reader.dense import dense
 from lamella.formats.onnx.reader.net import Net, Readers, resized
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import (
-    FIX_LENGTHS,
     Size,
     as_sizes,
     constant_size,
     fixed,
+    needs_fixed_lengths,
 )
 from lamella.formats.onnx.reader.slicing import sliced
 from lamella.formats.onnx.reader.tensors import Tensor, without_batch
@@ -72,7 +72,7 @@ class _Window:
         elif self.auto_pad == "SAME_LOWER":
             pairs: Any = [(fixed(end), fixed(start)) for start, end in self._same_pairs(self.x)]
             if any(None in pair for pair in pairs):
-                raise FormatError(f"SAME_LOWER with a stride needs a fixed length; {FIX_LENGTHS}")
+                raise needs_fixed_lengths("SAME_LOWER with a stride needs a fixed length")
             self.pairs = pairs
         return False
 
@@ -136,7 +136,7 @@ def _conv_transpose(net: Net, op: Operation) -> Tensor:
     if wanted or window.auto_pad.startswith("SAME"):
         for n, (size, stride) in enumerate(zip(window.x.shape[2:], window.stride, strict=True)):
             if wanted and size is None:
-                raise FormatError(f"its output_shape needs a fixed length; {FIX_LENGTHS}")
+                raise needs_fixed_lengths("its output_shape needs a fixed length")
             grown = (wanted[n - rank] - (size or 0) * stride) if wanted else 0
             total = window.reach[n] - stride + extra[n] - grown
             half = max(total, 0) // 2
@@ -184,7 +184,7 @@ def _pad(net: Net, op: Operation) -> Tensor:
     if any(None in pair for pair in amounts.values()):
         y, places = net.exposed(x, list(pairs))
         sizes = [tuple(map(sum, zip(x.sizes[axis], *pairs[axis], strict=True))) for axis in pairs]
-        reason = f'padding by a free length is read only if it is "same"; {FIX_LENGTHS}'
+        reason = needs_fixed_lengths('padding by a free length is read only if it is "same"')
         y = net.unresolved(op, reason, resized(y, places, sizes))
         everywhere = [pairs.get(axis, (_ZERO, _ZERO)) for axis in range(x.rank)]
         net.origins[y] = _PaddedByLength(x, everywhere, mode, value)

@@ -19,6 +19,7 @@ import lamella as lm
 from lamella import nn
 from lamella.core import random
 from lamella.core.errors import ArgumentError, FileError, FormatError, StateError
+from lamella.nn._calling import parameters_of
 from lamella.train import checkpoint
 from lamella.train.callbacks import Callback, KeepBest, Progress
 
@@ -214,6 +215,46 @@ def test_another_run_is_refused(tmp_path, change, message):
     with pytest.raises(ArgumentError, match=f"(?s){message}.*resume=False"):
         fit(tmp_path, **change())
     assert listing(tmp_path) == before
+
+
+class LaterAdam(lm.optim.Adam):
+    _arguments = (*lm.optim.Adam._arguments, "later")
+
+    def __init__(self, lr, *, later=0.5):
+        super().__init__(lr)
+        self.later = later
+
+
+LaterAdam.__name__ = "Adam"
+
+
+@pytest.mark.parametrize("owner", ["layer", "optimizer"])
+def test_a_setting_from_a_later_release_resumes_at_its_default(
+    tmp_path, unbroken, monkeypatch, owner
+):
+    def later_init(self, p=0.5, *, later=0.5, name=None):
+        earlier_init(self, p, name=name)
+        self.later = later
+
+    def trainer_with(later):
+        trainer = new_trainer()
+        (trainer.model["dropout_1"] if owner == "layer" else trainer.optimizer).later = later
+        return trainer
+
+    broken_off(tmp_path)
+    earlier_init, later_init.__module__ = nn.Dropout.__init__, nn.Dropout.__module__
+    if owner == "layer":
+        monkeypatch.setattr(nn.Dropout, "__init__", later_init)
+    else:
+        monkeypatch.setattr(lm.optim, "Adam", LaterAdam)
+    parameters_of.cache_clear()
+    try:
+        with pytest.raises(ArgumentError, match=r"(?s)differs.*later.*0\.55"):
+            fit(tmp_path, trainer_with(0.55))
+        fit(tmp_path, trainer_with(0.5))
+    finally:
+        parameters_of.cache_clear()
+    assert results(tmp_path)[1] == results(unbroken)[1]
 
 
 def test_phases_resume(tmp_path):

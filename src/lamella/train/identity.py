@@ -2,12 +2,14 @@
 
 import copy
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from lamella.core import random
 from lamella.nn import Model
+from lamella.nn._calling import parameters_of
 from lamella.optim import Optimizer
 from lamella.train.callbacks import Callback
 from lamella.train.checkpoint import Checkpoint
@@ -28,7 +30,7 @@ def of_run(
     stepper: Stepper, training: Source, validation: Source | None, out: Path
 ) -> dict[str, str]:
     model = stepper.model
-    found = _of_model(model) | {
+    found = {name: text for name, text, _ in _of_model(model)} | {
         "the loss": ", ".join(map(repr, stepper.objectives)),
         _OPTIMIZER: of_optimizer(stepper.optimizer),
         "the precision": stepper.rounding or model.dtype.name,
@@ -61,14 +63,21 @@ def note_result(model: Model, out: Path) -> None:
     _results[model] = out.resolve(), f"weights {digest.hexdigest()[:12]}"
 
 
-def differences(saved: Checkpoint, now: Mapping[str, str]) -> str:
+def differences(saved: Checkpoint, now: Mapping[str, str], stepper: Stepper) -> str:
     """A line for each, and nothing if this is the same run."""
     before = saved.settings
     names = [name for name in {**before, **now} if before.get(name) != now.get(name)]
     # These two are not always known. The checkpoint has the keys and the weights in any case.
     names = [n for n in names if n not in (_SEED, _START) or (n in before and n in now)]
+    # A setting that is newer than the run has a default that means what the run meant.
+    if any(name not in before for name in names):
+        defaults = {name for name, _, is_default in _of_model(stepper.model) if is_default}
+        names = [name for name in names if name in before or name not in defaults]
     # The trainer that made the checkpoint has the rate that its callbacks have set since.
-    if _OPTIMIZER in names and now[_OPTIMIZER] == saved.optimizer_settings:
+    if _OPTIMIZER in names and any(
+        text == _without_newer_settings(now[_OPTIMIZER], text, stepper.optimizer)
+        for text in (before[_OPTIMIZER], saved.optimizer_settings)
+    ):
         names.remove(_OPTIMIZER)
     lines = [
         f"  {name}: was {before.get(name, 'absent')}, is now {now.get(name, 'absent')}"
@@ -81,21 +90,36 @@ def differences(saved: Checkpoint, now: Mapping[str, str]) -> str:
     return "\n".join(lines)
 
 
-def _of_model(model: Model) -> dict[str, str]:
-    """From the model file's records, whose meaning no release changes."""
-    from lamella.formats.native.describe import describe
+def _without_newer_settings(text: str, older: str, optimizer: Optimizer) -> str:
+    """Drops those that `older` lacks, if they have their default."""
+    for name, parameter in parameters_of(type(optimizer)).items():
+        # A flag is also missing where it was False.
+        if f", {name}=" not in older and parameter.default is not True:
+            text = re.sub(re.escape(f", {name}={parameter.default}") + "(?=[,)])", "", text)
+    return text
+
+
+def _of_model(model: Model) -> Iterator[tuple[str, str, bool]]:
+    """Each fact's name and text, and whether it is a setting with its default.
+
+    They come from the model file's records, whose meaning no release changes.
+    """
+    from lamella.formats.native.describe import describe, has_default
 
     record, _ = describe(model)
-    found = {"the input": " and ".join(map(str, model.input_shapes or ()))}
+    yield "the input", " and ".join(map(str, model.input_shapes or ())), False
+    taken = set()
     for position, layer in enumerate(record.layers):
         name = f"layer {layer.name or position!r}" if position else "the model"
-        if name in found:
+        if name in taken:
             name = f"layer {position}"
-        found[name] = f"{'a frozen ' * layer.frozen}{layer.type}"
-        found |= {f"{key} of {name}": str(value) for key, value in (layer.settings or {}).items()}
+        taken.add(name)
+        yield name, f"{'a frozen ' * layer.frozen}{layer.type}", False
+        for key, value in (layer.settings or {}).items():
+            yield f"{key} of {name}", str(value), has_default(layer, key)
         if layer.graph:
             calls = (f"{call.layer}{call.inputs}" for call in layer.graph.calls)
-            found[f"the wiring of {name}"] = " ".join(calls)
+            yield f"the wiring of {name}", " ".join(calls), False
     for name, variable in model.variables().items():
-        found[f"the variable {name}"] = f"{variable.shape}{', trained' * variable.requires_grad}"
-    return found
+        trained = ", trained" * variable.requires_grad
+        yield f"the variable {name}", f"{variable.shape}{trained}", False

@@ -81,7 +81,7 @@ class Loop:
         run, folder = self.run, self._folder
         if folder is None or (saved := self._team.on_leader(folder.latest)) is None:
             return False
-        if differences := identity.differences(saved, self._identity):
+        if differences := identity.differences(saved, self._identity, self._stepper):
             raise ArgumentError(
                 f"{folder.path} holds a run that differs from this one:\n{differences}\n"
                 f"To resume it, call as before. Otherwise {START_OVER}"

@@ -10,7 +10,7 @@ from lamella.autograd.variable import Variable
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, StateError
 from lamella.core.storage import Storage
-from lamella.formats.catalog import is_built_in
+from lamella.formats.catalog import built_in_layers, is_built_in
 from lamella.formats.native import attributes, settings
 from lamella.formats.native.schema import (
     CallRecord,
@@ -21,6 +21,7 @@ from lamella.formats.native.schema import (
     VariableRecord,
 )
 from lamella.formats.native.settings import UnstorableError
+from lamella.nn._calling import parameters_of
 from lamella.nn._graph import Graph, _Automatic
 
 
@@ -37,6 +38,15 @@ def describe(model: nn.Layer) -> tuple[ModelRecord, dict[str, Buffer]]:
             "cannot save a model whose layers or settings nest without end"
         ) from None
     return ModelRecord(description.layers, description.variables), description.tensors
+
+
+def has_default(record: LayerRecord, key: str) -> bool:
+    """Whether it is a built-in layer, and this one of its settings is at the default."""
+    kind = None if record.custom else built_in_layers().get(record.type)
+    if kind is None or not record.settings or key not in parameters_of(kind):
+        return False
+    default = settings.encode(parameters_of(kind)[key].default, lambda _: {})
+    return bool(record.settings[key] == default)
 
 
 class _Description:

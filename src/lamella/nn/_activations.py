@@ -64,6 +64,8 @@ class PReLU(SameShape):
     `axis` counts the batch as axis 0 and may name several; () gives one slope for all.
     """
 
+    _deciding = ("axis",)
+
     def __init__(self, *, axis: Ints = 1, init: Init = 0.25, name: str | None = None) -> None:
         super().__init__(name=name)
         self.axis, self.init = checks.integers("axis", axis), checked_init(init)

@@ -4,12 +4,12 @@ import copy
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from lamella.autograd.variable import Variable
-from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.nn._calling import Constructed, is_built_in, parameters_of
 from lamella.nn._stateful import Stateful
 from lamella.nn._symbol import checked_name
@@ -20,6 +20,10 @@ class Configured(Stateful, metaclass=Constructed):
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     #: The constructor's arguments that live on as attributes, and were set again.
     _changed: tuple[str, ...] = ()
+    #: The attributes that its weights were made for, and that cannot change once it is built.
+    _deciding: ClassVar[tuple[str, ...]] = ()
+    #: The constructor's arguments that it makes sublayers from, and does not keep.
+    _consumed: ClassVar[tuple[str, ...]] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
@@ -36,10 +40,28 @@ class Configured(Stateful, metaclass=Constructed):
                 f"{name} is a Variable, and an array in its place would be neither trained nor "
                 f"saved; write layer.{name}.assign(values)"
             )
+        if self._is_settled(name, current, value):
+            raise StateError(
+                f"cannot change {name} of {self!r}: its weights depend on that. Make a new "
+                "layer, and put it in this one's place with model.replace"
+            )
         was_set = name in vars(self) or isinstance(getattr(type(self), name, None), property)
         if was_set and name not in self._changed and self._is_setting(name, current, value):
             self.__dict__["_changed"] = (*self._changed, name)
         super().__setattr__(name, value)
+
+    def _is_settled(self, name: str, old: Any, new: Any) -> bool:
+        """Whether the change would leave it with other weights than its settings make."""
+        kind = type(self)
+        if not (self._deciding or self._consumed) or not is_built_in(kind.__init__):
+            return False
+        if name in self._consumed or (name == "bias" and isinstance(new, bool)):
+            return True
+        if vars(self).get("input_shapes") is None:
+            return False
+        if isinstance(old, Variable) and is_built_in(kind):
+            return not isinstance(new, Variable) or new.shape != old.shape
+        return name in self._deciding and not (type(new) is type(old) and new == old)
 
     def _is_setting(self, name: str, old: Any, new: Any) -> bool:
         kind = type(self)

@@ -44,6 +44,7 @@ class _Weighted(Layer):
 
 class _Convolution(_Weighted):
     wants = "image"
+    _deciding = ("channels", "kernel", "groups", "has_bias")
 
     def __init__(
         self,
@@ -191,6 +192,7 @@ class Dense(_Weighted):
     """
 
     wants = "flat"
+    _deciding = ("features", "has_bias")
 
     def __init__(
         self,

@@ -21,6 +21,7 @@ class Embedding(Layer):
     plannable = True
     input_count = 1
     _takes_any_time_axis = True
+    _deciding = ("count", "features")
 
     def __init__(
         self, count: int, features: int, *, init: Init = "normal", name: str | None = None

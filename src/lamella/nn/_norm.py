@@ -42,6 +42,7 @@ class BatchNorm(Layer):
     plannable = stepwise = _needs_row_mask = _takes_cell_mask = True
     _needs_packed_steps = False
     input_count = 1
+    _deciding = ("axis",)
 
     def __init__(
         self,

@@ -29,6 +29,7 @@ class Recurrent(Layer):
     input_count = 1
     wants = SEQUENCE
     _needs_packed_steps = False
+    _deciding = ("hidden", "has_bias", "peepholes", "reset_after", "reverse")
 
     def __init__(
         self,

@@ -32,6 +32,7 @@ class Bidirectional(Layer):
     input_count = 1
     wants = SEQUENCE
     _needs_packed_steps = False
+    _consumed = ("layer",)
 
     def __init__(
         self,

@@ -33,6 +33,8 @@ class Affine(SameShape):
     One value per channel of an image has shape (channels, 1, 1).
     """
 
+    _deciding = ("trainable",)
+
     def __init__(
         self,
         weight: ArrayLike = 1.0,

@@ -21,6 +21,7 @@ class _SampleNorm(Layer):
     input_count = 1
     weight: Variable | None = None
     bias: Variable | None = None
+    _deciding = ("axis", "affine", "has_bias")
 
     def __init__(
         self, axis: Ints, eps: float, affine: bool, bias: bool, init: Init, name: str | None

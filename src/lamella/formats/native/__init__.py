@@ -17,9 +17,11 @@ def recognises(start: bytes) -> bool:
 
 
 def encode(model: Layer) -> bytes:
-    from lamella.formats.native import container, describe
+    from lamella.formats.native import changed, container, describe
 
-    return container.pack(*describe.describe(model))
+    record, tensors = describe.describe(model)
+    changed.check_it_opens(model, record, tensors)
+    return container.pack(record, tensors)
 
 
 def read(stream: BinaryIO, classes: Classes) -> Layer:

@@ -162,9 +162,10 @@ class _Rebuilder:
                 raise FormatError(f"{_label(record)} needs weights {shape} that the file lacks")
             return 0.0
 
-        init, layer.init = layer.init, stored_only
+        # Past `__setattr__`, which would note `init` as changed.
+        init, vars(layer)["init"] = layer.init, stored_only
         layer._build_once(shapes)
-        layer.init = init
+        vars(layer)["init"] = init
 
     def _bind_sublayers(self, layer: nn.Layer, record: LayerRecord, paths: list[str]) -> None:
         made = attributes.sublayers(layer)

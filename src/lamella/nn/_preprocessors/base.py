@@ -72,6 +72,7 @@ class Composable(Preprocessor):
     """Several preprocessors as one: first to last, and their gradients last to first."""
 
     _needs_row_mask = _takes_any_time_axis = True
+    _deciding = ("members",)
 
     def __init__(self, *members: Preprocessor, name: str | None = None) -> None:
         super().__init__(name=name)

@@ -157,6 +157,7 @@ class TimeDistributed(Layer):
     plannable = True
     input_count = 1
     _needs_packed_steps = False
+    _deciding = ("layer",)
 
     def __init__(self, layer: Layer, *, name: str | None = None) -> None:
         super().__init__(name=name)

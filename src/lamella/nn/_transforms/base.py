@@ -54,6 +54,7 @@ class Transform(Layer):
     stepwise = True
     _needs_row_mask = True  # For fitting.
     input_count = 1
+    _deciding = ("columns", "points")
 
     def __init__(self, *, columns: Ints | None = None, name: str | None = None) -> None:
         super().__init__(name=name)

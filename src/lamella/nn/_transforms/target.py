@@ -32,6 +32,7 @@ class TargetScale(Layer):
     plannable = True
     stepwise = True
     input_count = 1
+    _consumed = ("method",)
 
     def __init__(
         self,

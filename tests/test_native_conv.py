@@ -171,6 +171,12 @@ def test_an_algorithm_that_cannot_apply_is_refused(x, w, options, message):
         ops.conv(x, w, **options)
 
 
+def test_winograd_is_refused_where_its_sums_would_be_too_long():
+    x = np.zeros((1, 96, 2**16), np.float32)
+    with pytest.raises(lm.LamellaError, match="sums short enough"):
+        ops.conv(x, x, algorithm="winograd")
+
+
 def kernel_for(name, size, channels, batch=2):
     geometry = ConvGeometry(sliding_window(size, 3, padding=1), channels, channels)
     return binding.make(name, conv._settings(geometry, batch, transposed=False))

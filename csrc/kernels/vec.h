@@ -1,5 +1,5 @@
-// The vector type that every kernel is written over. This is the only file that knows which
-// instruction set it is compiled for.
+// The vector type that every kernel is written over. Only this file and bfloat16.h know which
+// instruction set they are compiled for.
 #pragma once
 
 #include <cstdint>

@@ -36,7 +36,7 @@ Tiling tile_direct(const Conv& conv, Direction direction, bool packed);
 // The direct method with several groups run as one; nothing, if they are not narrow.
 std::optional<Tiling> tile_merged(const Conv& conv, Direction direction);
 
-// Nothing, if no axis has taps that a transform could save on.
+// Nothing, if no axis has taps that a transform could save on, or no tiling is exact enough.
 std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction);
 
 // Chooses the blocks of channels again, for this many threads. Each element of the result belongs

@@ -169,8 +169,9 @@ def _runs_natively(request: Request, geometry: ConvGeometry) -> bool:
 def _checked(kernel: Kernel, geometry: ConvGeometry) -> Kernel:
     if geometry.algorithm == "winograd" and not kernel.name.startswith("winograd"):
         raise ArgumentError(
-            "algorithm 'winograd' needs windows that overlap and a convolution that is not "
-            f"depthwise, got kernel {geometry.window.kernel}, stride {geometry.window.stride} "
-            f"and {geometry.groups} group(s); use 'auto' or 'direct'"
+            "algorithm 'winograd' needs windows that overlap, a convolution that is not "
+            "depthwise, and sums short enough to stay accurate; got kernel "
+            f"{geometry.window.kernel}, stride {geometry.window.stride}, {geometry.in_channels} "
+            f"input channel(s) and {geometry.groups} group(s); use 'auto' or 'direct'"
         )
     return kernel

@@ -1,6 +1,7 @@
 """The convolution algorithms at the sizes where they differ: accuracy, exact zeros and NaN."""
 
 import itertools
+import math
 import re
 
 import numpy as np
@@ -185,6 +186,16 @@ def kernel_for(name, size, channels, batch=2):
 @pytest.mark.parametrize("name", ["conv", "conv_weight_gradient"])
 def test_scratch_does_not_grow_with_the_volume(name, isa):
     assert kernel_for(name, (512, 512, 512), 32).scratch_bytes < 2**24 + 2**23 * lm.get_threads()
+
+
+@pytest.mark.parametrize("name", ["conv", "conv_weight_gradient"])
+@pytest.mark.parametrize("algorithm", ["auto", "winograd"])
+@pytest.mark.parametrize("size", [(256, 256), (64, 64, 64)], ids=str)
+def test_a_kernel_too_large_for_the_usual_scratch_takes_little_more(size, algorithm, name, isa):
+    geometry = ConvGeometry(sliding_window(size, 31, padding=15), 64, 64, 1, algorithm)
+    kernel = binding.make(name, conv._settings(geometry, 2, transposed=False))
+    weight_bytes = 4 * math.prod(geometry.weight_shape)
+    assert kernel.scratch_bytes < (2**24 + 2 * weight_bytes) * (1 + lm.get_threads())
 
 
 @pytest.mark.parametrize("name", ["conv", "conv_weight_gradient"])

@@ -12,6 +12,14 @@ constexpr double kTask = 1300, kPackVector = 3.6, kPartByte = 0.26, kPreparedByt
 constexpr double kHandOverByte = 0.87;
 constexpr double kRereadShare = 1.5, kCrowding = 0.69, kSumShare = 0.31;
 
+// Dearer than any tiling that fits. Where none does, the smallest wins.
+double oversized(double scratch_bytes) { return 1e20 * scratch_bytes; }
+
+// For the weight gradient: the cycles of one box and of finishing a task, and a task's scratch.
+struct GradientCosts {
+  double box, finish, scratch_bytes;
+};
+
 class Model {
  public:
   Model(const Conv& conv, const Tiling& tiling, Index workers)
@@ -33,6 +41,7 @@ class Model {
     const Index depth = conv_.lanewise ? 1 : sources_;
     const double weights = taps * depth * targets_ * 4;
     const double bytes = 4 * (cells(patch) * staged_ + cells(tiling_.box) * padded(targets_));
+    if (bytes > kMaxScratchBytes) return oversized(bytes);
     double chunk = stage_cycles(patch) +
                    product_cycles({fill_ * cells(tiling_.box), targets_, steps(depth), taps, false,
                                    chunks_ > 1}) +
@@ -40,6 +49,7 @@ class Model {
                    spill_cycles(bytes + std::min(weights, 4.0 * kPanelFloats * 8), 2 * bytes);
     if (!tiling_.packs_itself) return packing_cycles() + forward_total(chunks_ * chunk);
     const double own = conv_.taps() * sources_ * targets_ * 4.0;
+    if (bytes + own > kMaxScratchBytes) return oversized(bytes + own);
     chunk += own / kVectorBytes * kPackVector + weight_cycles(own, 4.0 * conv_.weight_count()) +
              (conv_.transposed ? spill_cycles(bytes + own, 2 * own) : 0);
     return forward_total(chunks_ * chunk);
@@ -63,6 +73,7 @@ class Model {
     const double filters = tiling_.prepared ? weights : weights / panels;
     const double slice = (slab + box.source_bytes + sums + filters) / slices;
     const double whole = slab + (box.source_bytes + sums) / slices + filters;
+    if (whole > kMaxScratchBytes) return oversized(whole);
     double chunk = box.source_cycles +
                    points * product_cycles({box.tiles, targets_, run * sources_, pieces / run,
                                             false, chunks_ > 1, kLongestChain}) +
@@ -86,8 +97,7 @@ class Model {
            forward_total(chunks_ * chunk + panels * target_transform_cycles(panel));
   }
 
-  // The cost of one box, and of finishing a task, for the weight gradient.
-  std::pair<double, double> direct_gradient() const {
+  GradientCosts direct_gradient() const {
     const Extents patch = conv_.sources_for(tiling_.box), &box = tiling_.box;
     const double rows = conv_.taps() * (conv_.lanewise ? 1 : sources_);
     const double bytes = 4 * (cells(patch) * staged_ + (cells(box) + rows) * padded(targets_));
@@ -95,10 +105,10 @@ class Model {
     return {stage_cycles(patch) + target_cycles() +
                 product_cycles({rows, targets_, steps(box[3]), lines, true, true}) +
                 spill_cycles(bytes, 2 * bytes),
-            0};
+            0, bytes};
   }
 
-  std::pair<double, double> winograd_gradient() const {
+  GradientCosts winograd_gradient() const {
     const Scheme& scheme = tiling_.scheme;
     const Transforms box = transforms();
     const double points = scheme.points(), pieces = box.pieces.count();
@@ -113,16 +123,17 @@ class Model {
                                          true, true, kLongestChain}) +
                 spill_cycles((sums + slabs + factors) / slices, 2 * factors) +
                 spill_cycles(whole, 2 * slabs + kSumShare * sums),
-            pieces * filter_cycles(scheme, sources_, targets_) + spill_cycles(whole, sums)};
+            pieces * filter_cycles(scheme, sources_, targets_) + spill_cycles(whole, sums), whole};
   }
 
   // More slots make more tasks, and more to add up at the end.
-  double gradient_total(std::pair<double, double> costs) const {
+  double gradient_total(const GradientCosts& costs) const {
     const Index slots = tiling_.slots, tasks = slots * chunks_ * blocks_;
     const double bytes =
         4.0 * slots * conv_.groups * conv_.depth() * conv_.taps() * padded(conv_.target_channels);
     if (slots > 1 && bytes > 2 * kSharedCacheBytes) return INFINITY;
-    const double task = ceil_div(boxes_, slots) * (costs.first + kTask) + costs.second;
+    if (costs.scratch_bytes > kMaxScratchBytes) return oversized(costs.scratch_bytes);
+    const double task = ceil_div(boxes_, slots) * (costs.box + kTask) + costs.finish;
     return with_waiting(task * tasks, tasks, workers_) + bytes * kPartByte;
   }
 

@@ -8,7 +8,6 @@ namespace {
 
 // The second-level cache is the one that is usual for the instruction set.
 constexpr double kFirstCacheBytes = 1 << 15, kCacheBytes = kLanes == 16 ? 1 << 20 : 1 << 19;
-constexpr double kMaxScratchBytes = 8 << 20;
 
 // From 0 at `low` to 1 at `high`.
 double ramp(double value, double low, double high) {
@@ -85,7 +84,6 @@ double filter_cycles(const Scheme& scheme, Index sources, Index targets) {
 double spill_cycles(double footprint, double traffic) {
   constexpr double kSecondPerByte = 0.0035, kSharedPerByte = 0.025, kRoom = 0.068, kSpan = 2.5,
                    kFarPerByte = 0.024;
-  if (footprint > kMaxScratchBytes) return 1e6 * footprint;
   const double share = footprint / kCacheBytes;
   return traffic * (kSecondPerByte * ramp(footprint / kFirstCacheBytes, 0.5, 2) +
                     kSharedPerByte * ramp(share, kRoom, kRoom + kSpan) +

@@ -7,6 +7,7 @@
 namespace lamella {
 
 constexpr double kVectorBytes = kLanes * sizeof(float), kSharedCacheBytes = 8 << 20;
+constexpr double kMaxScratchBytes = 8 << 20;  // for each thread
 constexpr double kBarrierCycles = 3000;
 
 inline double cells(const Extents& extents) {

@@ -26,6 +26,14 @@ def fixed_seed():
     lm.seed(0)
 
 
+@pytest.fixture
+def restored_threads():
+    """For a test that sets the number of threads."""
+    before = lm.get_threads()
+    yield
+    lm.set_threads(before)
+
+
 @pytest.fixture(autouse=True)
 def poisoned_buffers(monkeypatch):
     """Fills new outputs and scratch with 0xFF bytes, so an element that a kernel skips is NaN."""

@@ -16,12 +16,7 @@ from lamella import nn, ops
 from lamella.backends.cpu import _native, binding, machine
 from lamella.core.layout import allocate_bytes
 
-
-@pytest.fixture(autouse=True)
-def restored_threads():
-    before = lm.get_threads()
-    yield
-    lm.set_threads(before)
+pytestmark = pytest.mark.usefixtures("restored_threads")
 
 
 def wide_net():

@@ -169,7 +169,11 @@ def test_dropping_a_trainer_frees_its_arena_without_the_cycle_collector():
         gc.enable()
 
 
-def test_recomputing_saves_memory_and_changes_no_bit():
+def test_recomputing_saves_memory_and_changes_no_bit(restored_threads):
+    lm.set_threads(
+        1
+    )  # The arena also holds scratch for each thread, which recomputing cannot save.
+
     def run(recompute):
         lm.seed(0)
         blocks = [nn.Sequential(*block(), nn.Dropout(0.1), *block(), *block()) for _ in range(6)]

@@ -24,14 +24,10 @@ def test_nan_wins_and_each_gradient_stays_in_its_window(channels, isa):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_the_first_maximum_gets_the_gradient(threads, isa):
-    before = lm.get_threads()
+def test_the_first_maximum_gets_the_gradient(threads, isa, restored_threads):
     lm.set_threads(threads)
-    try:
-        x = signal([5, 5, 1, 5] * 2000, 19)
-        assert_equal(lm.grad(ops.max_pool(x, 4), x), signal([1, 0, 0, 0] * 2000, 19))
-    finally:
-        lm.set_threads(before)
+    x = signal([5, 5, 1, 5] * 2000, 19)
+    assert_equal(lm.grad(ops.max_pool(x, 4), x), signal([1, 0, 0, 0] * 2000, 19))
 
 
 def test_padding_never_wins(isa):

@@ -86,7 +86,9 @@ def test_phases():
     assert (layers[0].p, layers[4].p) == (0.1, 0)
 
 
-@pytest.mark.parametrize(("word", "slope"), [("L1", np.sign), ("L2", lambda w: 2 * w), ("None", np.zeros_like)])
+@pytest.mark.parametrize(
+    ("word", "slope"), [("L1", np.sign), ("L2", lambda w: 2 * w), ("None", np.zeros_like)]
+)
 def test_the_penalty_is_on_dense_weights_alone(word, slope):
     strategy = f"Optimizer=SGD,LearningRate=1,Regularization={word},WeightDecay=0.01"
     booking = book(f"Layout=4,BNORM,LINEAR:TrainingStrategy={strategy}", 3)

@@ -8,8 +8,12 @@
 namespace lamella {
 namespace {
 
+// Fitted with those of step_costs.h. In cycles: for a task, for a vector of weights packed, and for
+// a byte of partial gradients added up, of filters prepared, and of weights that change cores.
 constexpr double kTask = 1300, kPackVector = 3.6, kPartByte = 0.26, kPreparedByte = 0.2;
 constexpr double kHandOverByte = 0.87;
+// The shares that count as cache traffic: of inputs read again for each panel, of scratch that
+// crowds out the weights, and of a gradient's sums.
 constexpr double kRereadShare = 1.5, kCrowding = 0.69, kSumShare = 0.31;
 
 // Dearer than any tiling that fits. Where none does, the smallest wins.

@@ -17,6 +17,8 @@ double ramp(double value, double low, double high) {
 // Of one panel that is `width` vectors wide.
 double panel_cycles(const ProductShape& shape, double width) {
   constexpr double kCall = 14, kTile = 14, kSegment = 0.56, kStore = 0.52, kReload = 0.22;
+  // A panel's first read misses the first-level cache. Later ones do too, and strain each step,
+  // once it takes more than `kFits` of that cache.
   constexpr double kFirstRead = 0.23, kStrain = 0.28, kFits = 0.46, kLoadShare = 0.0054;
   const double tiles = std::ceil(shape.rows / rows_for(width)), height = shape.rows / tiles;
   const double terms = std::min(kPanelFloats / (width * kLanes), shape.longest_chain);
@@ -82,6 +84,7 @@ double filter_cycles(const Scheme& scheme, Index sources, Index targets) {
 }
 
 double spill_cycles(double footprint, double traffic) {
+  // Each level of the cache adds to a byte's cost, as the footprint outgrows the level before it.
   constexpr double kSecondPerByte = 0.0035, kSharedPerByte = 0.025, kRoom = 0.068, kSpan = 2.5,
                    kFarPerByte = 0.024;
   const double share = footprint / kCacheBytes;

@@ -1,7 +1,7 @@
 """What a layout does to a model, worked out for any rank of any number, with nothing run."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
@@ -10,11 +10,13 @@ from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentTypeError, ShapeError
 from lamella.parallel import world
-from lamella.parallel.distribute import Distributed, distribute
 from lamella.parallel.layout import Layout, Parallel, input_space_axes
 from lamella.parallel.placement import DIMENSION_NAMES, Region
 from lamella.parallel.sharding import Shards
 from lamella.plan.record import record
+
+if TYPE_CHECKING:
+    from lamella.parallel.distribute import Distributed
 
 
 class Shard(NamedTuple):
@@ -34,7 +36,9 @@ def fitted_layout(parallel: Any, model: Any, ranks: int | None) -> Layout:
     )
 
 
-def _forward_pass(model: Any, layout: Layout, rank: int, batch_size: int) -> Distributed:
+def _forward_pass(model: Any, layout: Layout, rank: int, batch_size: int) -> "Distributed":
+    from lamella.parallel.distribute import distribute  # It would slow every `import lamella`.
+
     if any(None in shape for shape in model.input_shapes):
         raise ShapeError(f"how a model is split depends on its free lengths: {model.input_shapes}")
 

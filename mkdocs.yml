@@ -49,7 +49,8 @@ nav:
       - models.md
       - custom-layers.md
       - variables.md
-  - Training: [data.md, transforms.md, training.md, optimizers.md, metrics.md, checkpoints.md]
+  - Data: [data.md, data-formats.md, text-tables.md, writing.md]
+  - Training: [transforms.md, training.md, optimizers.md, metrics.md, checkpoints.md]
   - Hardware: [cpu.md, parallel.md, cuda.md, performance.md]
   - Files:
       - model-file.md

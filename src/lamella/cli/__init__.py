@@ -11,6 +11,7 @@ import typer
 import lamella
 from lamella.cli import convert, evaluate, info, inspect, options, predict, profile, train
 from lamella.core.errors import LamellaError
+from lamella.core.notices import printable_lines
 from lamella.parallel import world
 
 # The library's remedies name arguments of Python, for which the command line has options.
@@ -80,6 +81,7 @@ def _discard_output() -> None:
 
 
 def _fail(message: str) -> NoReturn:
+    message = printable_lines(message)
     for argument, option in _AS_OPTIONS.items():
         message = message.replace(argument, option)
     if world.size() > 1:

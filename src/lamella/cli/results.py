@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lamella.core.notices import printable
 from lamella.train.history import Record
 
 
@@ -10,7 +11,7 @@ def as_table(columns: Mapping[str, Record]) -> str:
     """A row for each metric. A single column has no heading."""
     names = list(next(iter(columns.values())))
     rows = [["", *columns]] if len(columns) > 1 else []
-    rows += [[name, *(_text(record[name]) for record in columns.values())] for name in names]
+    rows += [[printable(name), *(_text(each[name]) for each in columns.values())] for name in names]
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
     return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

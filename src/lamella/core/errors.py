@@ -1,8 +1,13 @@
 """Every error that a user can cause. Each is also the built-in error that one would expect."""
 
+from lamella.core.notices import printable_lines
+
 
 class LamellaError(Exception):
     """The base of all of Lamella's errors."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())  # It quotes names, and ends up in a terminal.
 
 
 class ArgumentError(LamellaError, ValueError):

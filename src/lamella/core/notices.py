@@ -1,6 +1,26 @@
-"""Telling users what they should know, where it is no error."""
+"""Text for the terminal. Names come from users' files, and must not be able to steer it."""
 
 import logging
 
-#: As a warning it reaches stderr with no setting up.
-tell = logging.getLogger("lamella").warning
+
+def printable(text: str) -> str:
+    """One line, with control, bidirectional and other invisible characters as `repr` shows them."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> str:
+    """Keeps the line breaks. A name in `text` stays on its line if it was made `printable`."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def show(text: object = "") -> None:
+    """Prints to standard output at once, so that a queue's log is up to date."""
+    print(printable_lines(str(text)), flush=True)
+
+
+def tell(message: str) -> None:
+    """One line that users should know, where it is no error."""
+    # As a warning it reaches stderr with no setting up.
+    logging.getLogger("lamella").warning(printable(message), stacklevel=2)

@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 from lamella.core import checks
+from lamella.core.notices import printable, show
 from lamella.parallel import world
 from lamella.train.callbacks._base import Callback, Run
 from lamella.train.history import Record
@@ -39,7 +40,7 @@ class Progress(Callback):
         self._shown = now
         loss = f"loss {run.loss:.4f}"
         if bar is None:
-            print(f"{_heading(run)}  step {run.step}/{run.steps}  {loss}", flush=True)
+            show(f"{_heading(run)}  step {run.step}/{run.steps}  {loss}")
             return
         if not bar.task_ids:
             bar.add_task(_heading(run), total=run.steps, completed=run.step, loss=loss)
@@ -51,12 +52,12 @@ class Progress(Callback):
             self._bar.refresh()
         now = time.monotonic()
         metrics = "  ".join(f"{key} {x:.4f}" for key, x in record.items() if isinstance(x, float))
-        print(f"{_heading(run)}  {metrics}  {now - self._started:.1f} s", flush=True)
+        show(f"{_heading(run)}  {printable(metrics)}  {now - self._started:.1f} s")
         self._started = self._shown = now
 
     def on_end(self, run: Run) -> None:
         if run.stopped:
-            print(f"Stopped after epoch {len(run.history)}: {run.stopped}.", flush=True)
+            show(f"Stopped after epoch {len(run.history)}: {printable(run.stopped)}.")
 
     def close(self) -> None:
         if self._bar is not None:
@@ -73,7 +74,10 @@ def _started_bar() -> "rich.progress.Progress | None":
     from rich import progress
     from rich.console import Console
 
-    console = Console(force_terminal=True, highlight=False, soft_wrap=True)
+    # All that is printed beside the bar passes through this console, and is to stay as it is.
+    console = Console(
+        force_terminal=True, highlight=False, markup=False, emoji=False, soft_wrap=True
+    )
     if not console.is_interactive:
         return None
     bar = progress.Progress(

@@ -19,7 +19,7 @@ from lamella.data.fields import (
     Samples,
     as_field,
     checked_classes,
-    checked_names,
+    column_names,
     is_single,
     keyed,
     lengths_of,
@@ -43,7 +43,8 @@ class Dataset:
     """Inputs `x` and, optionally, targets `y`, `weights` and a `mask`, with one row per sample.
 
     Arrays are neither copied nor converted; memory maps and HDF5 data sets stream within `memory`.
-    `classes` names the labels 0, 1, ... `feature_names` is a list, or a dict of lists like `x`.
+    `classes` names the labels 0, 1, ... `feature_names` and `label_names` are lists, or dicts of
+    lists like `x` and `y`. A data frame brings its own.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Dataset:
         mask: Any = None,
         classes: Sequence[str] | None = None,
         feature_names: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+        label_names: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
         memory: float | str | None = None,
     ) -> None:
         for role, arrays in (("x", {} if x is None else x), ("y", y)):
@@ -72,11 +74,8 @@ class Dataset:
         if weights is not None:
             self._fields["weights", None] = _checked_weights(self.weights, len(self))
         self.classes = checked_classes(classes)
-        names = {
-            key: checked_names("feature_names", listed)
-            for key, listed in keyed("x", feature_names).items()
-        }
-        self.feature_names = of_role("x", names)
+        self.feature_names = column_names("x", x, "feature_names", feature_names)
+        self.label_names = column_names("y", y, "label_names", label_names)
         self._budget = None if memory is None else budget(memory)
         self._augmentation: augment.Augmentation | None = None
         self._oversampled = False

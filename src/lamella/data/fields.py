@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lamella.core import frames
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.sliceable import on_disk
 from lamella.data.columns import Column, SampleShape, Sliced
+from lamella.data.derived import Derived
 from lamella.data.ragged import Ragged
 
 #: One array, or one for each input or output of a model, by name.
@@ -68,6 +70,20 @@ def checked_names(what: str, given: Any) -> list[str]:
     return list(map(str, given))
 
 
+def column_names(role: str, arrays: Any, what: str, given: Any) -> Any:
+    """The names that are `given` for the arrays of a role, or else those of their data frames."""
+    own = {key: frames.names_of(values) for key, values in keyed(role, arrays).items()}
+    names = {key: checked_names(what, listed) for key, listed in keyed(role, given).items()}
+    for key, listed in names.items():
+        places = {name: place for place, name in enumerate(own.get(key) or ())}
+        if any(places.get(name, place) != place for place, name in enumerate(listed)):
+            raise ArgumentError(
+                f"{what} are {listed}, but the columns of {title(key)} are {own[key]}; "
+                f"put the columns in that order, or leave {what} out"
+            )
+    return of_role(role, {key: found for key, found in own.items() if found} | names)
+
+
 def checked_classes(classes: Any) -> Classes | None:
     if classes is None:
         return None
@@ -83,6 +99,10 @@ def as_field(values: Any, key: Key) -> Field:
         field = values
     elif on_disk(values) and values.shape:
         field = Sliced(values, title(key))
+        if field.dtype.names:
+            field = Derived([field], lambda records: frames.named_array(records, title(key))[0])
+    elif frames.is_frame(values) or frames.is_series(values):
+        field = frames.named_array(values, title(key))[0]
     elif key[0] == "y" and _is_text(values):
         raise ArgumentTypeError(
             f"{title(key)} must hold real numbers, got text; lm.data.load((x, y)) numbers it"

@@ -76,6 +76,7 @@ def load(
         *(of_role(role, fields) for role in ("x", "y", "weights")),
         classes=classes,
         feature_names=chosen.feature_names if chosen else None,
+        label_names=of_role("y", chosen.texts) if chosen else None,
         memory=allowed,
     )
     if chosen and chosen.by_default and label is not False:

@@ -1,0 +1,109 @@
+"""Telling the slices of a volume from a stack of images, and splitting volumes file by file.
+
+`edges` are the rows between a data set's files, from 0 to its length.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError
+from lamella.data import sampling
+from lamella.data.columns import PIECE_BYTES
+from lamella.data.fields import Field, Key
+
+# An axis that is shorter than this is taken for channels.
+_SHORTEST_AXIS = 8
+# What is looked at: runs of consecutive slices in some of the files, and some cells of each slice.
+_FILES, _RUNS, _RUN_LENGTH, _CELLS = 3, 3, 24, 4096
+# Fewer slices are in a smooth order by chance too often.
+_FEWEST_SLICES = 6
+_SHUFFLES = 2000
+
+
+def are_slices(fields: Mapping[Key, Field], edges: Buffer) -> bool:
+    """Whether the samples are images with a label for each cell, and each file is one object."""
+    planes = {key: _plane(field) for key, field in fields.items()}
+    inputs, labels = ({planes[key] for key in planes if key[0] == role} for role in "xy")
+    if not (shared := inputs & labels - {()}):
+        return False
+    depths = np.diff(edges)
+    # Keeping files whole costs little where there are several, so their proportions are enough.
+    if len(depths) > 1 and depths.max() <= 2 * max(map(max, shared)):
+        return True
+    return any(
+        _changes_gradually(field, int(edges[file]), int(edges[file + 1]))
+        for file in np.argsort(-depths, kind="stable")[:_FILES]
+        for key, field in fields.items()
+        if planes[key] in shared
+    )
+
+
+def split(edges: Buffer, first: int, seed: int | None) -> Buffer:
+    """Marks the rows of some of the files, which together have about `first` rows."""
+    depths = np.diff(edges)
+    order = _shuffled(len(depths), 2, seed)
+    taken = 1 + np.abs(np.cumsum(depths[order])[:-1] - first).argmin()
+    return np.repeat(np.isin(np.arange(len(depths)), order[:taken]), depths)
+
+
+def folds(edges: Buffer, number: int, seed: int | None) -> Buffer:
+    """The fold of each row, which is that of its file."""
+    depths = np.diff(edges)
+    return np.repeat(_shuffled(len(depths), number, seed) % number, depths)
+
+
+def _shuffled(files: int, parts: int, seed: int | None) -> Buffer:
+    if files < parts:
+        found = "one volume" if files == 1 else f"only {files} volumes"
+        raise ArgumentError(
+            f"the samples to be split into {parts} parts are the slices of {found}: neighbours "
+            "resemble each other, so a held-out slice would be all but trained on. Give more "
+            "volumes, a file each; name another file as the validation or test data; or hold "
+            "nothing back (--validation 0). In Python, split(shuffle=False) cuts off one end"
+        )
+    return sampling.generator(seed).permutation(files)
+
+
+def _plane(field: Field) -> tuple[int, ...]:
+    """The extents of a sample that is an image, without its channels. Otherwise ()."""
+    shape = [extent or 0 for extent in field.shape[1:]]
+    if len(shape) == 3 and min(shape[0], shape[-1]) < _SHORTEST_AXIS:
+        del shape[0 if shape[0] <= shape[-1] else -1]
+    return tuple(shape) if len(shape) == 2 and min(shape) > 1 else ()
+
+
+def _changes_gradually(field: Field, start: int, stop: int) -> bool:
+    """Whether neighbours are clearly more alike than slices a little apart, and not by chance.
+
+    Images that share a background, or that are sorted by kind, are alike at any small distance.
+    """
+    length = min(stop - start, _RUN_LENGTH)
+    if length < _FEWEST_SLICES:
+        return False
+    runs = min((stop - start) // length, _RUNS)
+    firsts = np.linspace(start, stop - length, 2 * runs + 1, dtype=int)[1::2]
+    generator = np.random.default_rng(0)
+    near, far, shuffled = 0.0, 0.0, np.zeros(_SHUFFLES)
+    for first in firsts.tolist():
+        cells = _some_cells(field, first, first + length)
+        distances = np.array([np.square(cells - row).sum(axis=1) for row in cells])
+        near += distances.diagonal(1).mean()
+        far += distances.diagonal(min(4, length // 2)).mean()
+        orders = generator.permuted(np.tile(np.arange(length), (_SHUFFLES, 1)), axis=1)
+        shuffled += distances[orders[:, :-1], orders[:, 1:]].mean(axis=1)
+    # A shuffle of few slices may be their own order, summed with another rounding.
+    chance = (shuffled < near * (1 - 1e-9)).mean()
+    return bool((near < 0.8 * far and chance == 0) or (near < 0.5 * far and chance < 0.02))
+
+
+def _some_cells(field: Field, start: int, stop: int) -> Buffer:
+    size = math.prod(extent or 0 for extent in field.shape[1:])
+    cells = np.random.default_rng(0).choice(size, min(size, _CELLS), replace=False)
+    step = max(PIECE_BYTES // (size * field.dtype.itemsize), 1)
+    pieces = (np.asarray(field[row : min(row + step, stop)]) for row in range(start, stop, step))
+    found = np.concatenate([piece.reshape(-1, size)[:, cells] for piece in pieces], dtype=float)
+    # What is not finite, or too large for a model, is reported when it is trained on.
+    return np.where(np.abs(found) < 1e100, found, 0)

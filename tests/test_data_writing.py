@@ -92,10 +92,11 @@ def test_names_order_and_bits_are_kept(tmp_path, suffix, count):
 @pytest.mark.parametrize("suffix", READERS)
 def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path, suffix):
     path = tmp_path / f"out{suffix}"
-    path.write_text("old")
+    write(path, batches(3))
+    old = path.read_bytes()
     with pytest.raises(lm.LamellaError, match="but the first held"):
         write(path, [*batches(), {"other": [1]}])
-    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], old)
 
 
 def test_one_column_is_a_plain_npy_and_a_tree_can_be_named(tmp_path):

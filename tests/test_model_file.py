@@ -17,6 +17,7 @@ from lamella import nn, ops
 from lamella.core import random
 from lamella.core.errors import FileError, FormatError
 from lamella.formats.native import container
+from lamella.formats.native.describe import describe
 
 VERSION_1 = Path(__file__).parent / "data" / "version_1.lamella"
 
@@ -358,11 +359,12 @@ def test_a_failed_write_leaves_the_old_file(path, monkeypatch):
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    path.write_bytes(b"old")
+    lm.save(nn.Sequential(nn.Input(1), nn.ReLU()), path)
+    old = path.read_bytes()
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(FileError, match="No space left"):
         lm.save(small_model(), path)
-    assert [item.read_bytes() for item in path.parent.iterdir()] == [b"old"]
+    assert [item.read_bytes() for item in path.parent.iterdir()] == [old]
 
 
 def test_permissions_are_those_of_any_file_and_links_are_kept(path, tmp_path):
@@ -398,7 +400,7 @@ def test_any_truncation_and_any_flipped_bit_is_noticed(path):
     [
         (b"", "empty"),
         (b"PK\3\4" + bytes(64), "not a Lamella model"),
-        (b"\xff" * 8 + b"{}", "header does not fit"),
+        (b"\xff" * 4 + bytes(4) + b"{}", "header does not fit"),
         ((10**5).to_bytes(8, "little") + b'{"a":' + b"[" * 10**5, "not a JSON object"),
         (safetensors.numpy.save({"w": np.ones(2)}), "holds no Lamella model"),
         (safetensors.numpy.save({}, {"lamella": '{"format_version":2}'}), "version 2.*newer"),
@@ -445,7 +447,9 @@ def test_a_graph_of_exponentially_many_calls_is_refused(path):
     model = nn.Sequential(nn.Input(1), nn.ReLU())
     for _ in range(25):
         model = nn.Sequential(nn.Input(1), model, model)
-    lm.save(model, path)
+    with pytest.raises(lm.LamellaError, match=r"would not open.*1,000,000 calls"):
+        lm.save(model, path)
+    path.write_bytes(container.pack(*describe(model)))
     with pytest.raises(FormatError, match="1,000,000 calls"):
         lm.load(path)
 

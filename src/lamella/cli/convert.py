@@ -13,6 +13,10 @@ from lamella import formats, nn
 from lamella.cli.models import load_model
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ShapeError
+from lamella.core.notices import printable, show
+from lamella.core.overwriting import check_not_read
+from lamella.formats.overwriting import check_main_file
+from lamella.train.run_folder import MODEL_FILE
 
 _SAMPLES = 8
 # What a free length is given: the first of these that the model takes.
@@ -41,6 +45,10 @@ def convert(
 ) -> None:
     """Write a model in another format, and compare the two on random input."""
     written_as = formats.format_for(target)
+    check_not_read(
+        target, "the model that is read", [source / MODEL_FILE if source.is_dir() else source]
+    )
+    check_main_file(target, written_as)
     model = load_model(source, input_shape, weights=weights, batch_axis=batch_axis)
     formats.save(model, target)
     inputs = _random_inputs(model)
@@ -56,7 +64,7 @@ def convert(
         with warnings.catch_warnings(action="ignore"):
             judge, found = "read back", _answers(formats.load(target), inputs)
     ours, theirs = (np.concatenate([y.reshape(-1) for y in ys]) for ys in (expected, found))
-    print(f"wrote {target}")
+    show(f"wrote {printable(str(target))}")
     print(f"largest difference: {_largest_difference(ours, theirs):.3g}", end=" ")
     print(f"({judge}; {len(inputs[0])} random samples, outputs up to {_largest(ours):.3g})")
 
@@ -110,8 +118,11 @@ def _answers(model: nn.Model, inputs: list[Buffer]) -> list[Buffer]:
 def _runtime_answers(path: Path, inputs: list[Buffer]) -> list[Buffer]:
     runtime: Any = importlib.import_module("onnxruntime")
     session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    names = [item.name for item in session.get_inputs()]
-    return list(session.run(None, dict(zip(names, inputs, strict=True))))
+    given = {
+        item.name: x.astype(np.float64) if item.type == "tensor(double)" else x
+        for item, x in zip(session.get_inputs(), inputs, strict=True)
+    }
+    return list(session.run(None, given))
 
 
 def _largest_difference(ours: Buffer, theirs: Buffer) -> float:

@@ -1,13 +1,20 @@
 """`lamella inspect`."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
 from lamella.cli import options
 from lamella.cli.models import load_model
 from lamella.core.atomic import write_atomically
+from lamella.core.notices import printable, show
+from lamella.core.overwriting import check_replaceable
+
+_DRAWING_START = re.compile(
+    rb'<svg .* font-family="monospace" font-size="12" text-anchor="middle">'
+)
 
 
 def inspect(
@@ -19,20 +26,29 @@ def inspect(
     input_shape: options.InputShape = None,
 ) -> None:
     """Check a model file, and show its layers, shapes and settings."""
+    if output is not None:
+        check_replaceable(output, "a drawing of a net", _is_drawing)
     model = load_model(model_file, input_shape)
     if output is not None:
         write_atomically(output, model.draw().encode())
         return
     if graph:
-        print(model.draw(), end="")
+        show(model.draw().removesuffix("\n"))
         return
-    print(f"{model_file}: {model.dtype}, output activation {model.output_activation or 'none'}")
+    activation = model.output_activation or "none"
+    show(printable(f"{model_file}: {model.dtype}, output activation {activation}"))
     for name, features in (model.feature_names or {}).items():
-        print(f"features of {name}: {', '.join(features)}")
+        show(printable(f"features of {name}: {', '.join(features)}"))
     if model.class_names:
-        print(f"classes: {', '.join(model.class_names)}")
-    print(f"\n{model.summary()}")
-    configured = {path[:-1]: layer for path, layer in model.walk() if layer.config()}
+        show(printable(f"classes: {', '.join(model.class_names)}"))
+    show(f"\n{model.summary()}")
+    configured = {printable(path[:-1]): layer for path, layer in model.walk() if layer.config()}
     width = max(map(len, configured), default=0)
     if configured:
-        print("", *(f"{name:<{width}}  {layer!r}" for name, layer in configured.items()), sep="\n")
+        show()
+    for name, layer in configured.items():
+        show(printable(f"{name:<{width}}  {layer!r}"))
+
+
+def _is_drawing(stream: BinaryIO) -> bool:
+    return bool(_DRAWING_START.match(stream.readline(2**10)))

@@ -11,16 +11,21 @@ from typer import Argument, Option
 from lamella import nn
 from lamella.cli import construct, options, sources
 from lamella.cli.boxes import Boxes
-from lamella.cli.models import TARGET_NAMES, load_model
+from lamella.cli.models import label_map, load_model, target_names
+from lamella.core.array_files import HDF5_SUFFIXES
+from lamella.core.atomic import check_writable
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
-from lamella.data import Dataset, files, write
-from lamella.data.writing import output_path
+from lamella.core.overwriting import PREDICTIONS, Destination, check_not_read
+from lamella.data import Dataset, files
+from lamella.data.writing import output_location, write_marked
 from lamella.nn._data_sets import input_blocks
 from lamella.parallel import world
 from lamella.plan.planner import Planner
 from lamella.train.checking import check_finite, explained
 from lamella.train.target_masks import target_masks
+
+_OVERWRITE = "--overwrite"
 
 
 def predict(
@@ -36,6 +41,9 @@ def predict(
             help="A .csv, .tsv, .parquet, .h5, .npy, .npz or .root file to write.",
         ),
     ] = None,
+    overwrite: Annotated[
+        bool, Option(_OVERWRITE, help="Replace a table or an array that is no earlier prediction.")
+    ] = False,
     raw: Annotated[bool, Option("--raw", help="Give logits, not probabilities.")] = False,
     features: options.Features = None,
     shapes: options.Shapes = None,
@@ -50,33 +58,43 @@ def predict(
     """Write a model's outputs row by row, as CSV unless -o says otherwise."""
     options.use_machine(threads)
     model = load_model(model_file, input_shape)
-    path = None if output in (None, "-") else output_path(output)
+    path, tree = (None, None) if output in (None, "-") else output_location(output)
+    if path is not None:
+        check_writable(path)
+        check_not_read(path, "the model", [] if model_file.is_dir() else [model_file])
     if data_file == sources.DEMO:
         data = sources.demo_validation_data()
     else:
         section = options.data_section(
             path=data_file, features=features, shapes=shapes, cut=cut, memory=memory
         )
-        for source, _ in files.located(section.path):
-            if path is not None and path.exists() and path.samefile(source):
-                raise ArgumentError(
-                    f"writing to {path} would destroy the data; choose another name"
-                )
+        if path is not None:
+            _check_data_is_kept(path, tree, section.path)
         data = sources.read(section, model, labels=False)
     if not len(data):
         raise ArgumentError(f"{data_file} holds no samples")
     settings: dict[str, Any] = {"raw": raw, "batch_size": batch_size, "device": device or "cpu"}
     if layout := construct.make_layout(options.layout(spatial)):
         settings["parallel"] = layout
-        if path is not None and path.suffix.lower() in (".h5", ".hdf5") and _has_cells(model, data):
-            _write_in_parts(model, data, settings, path)
+        if path is not None and path.suffix.lower() in HDF5_SUFFIXES and _has_cells(model, data):
+            destination = Destination(path, PREDICTIONS, overwrite, _OVERWRITE)
+            _write_in_parts(model, data, settings, destination)
             return
     # A .npy file is most useful as one plain array.
     named = path is None or path.suffix.lower() != ".npy"
     results = _results(model, data, settings)
     if world.rank() == 0:
-        write(output or "-", (_columns(model, result, raw, named) for result in results))
+        batches = (_columns(model, result, raw, named) for result in results)
+        write_marked(output or "-", batches, PREDICTIONS, overwrite, _OVERWRITE)
     deque(results, maxlen=0)  # The other ranks only do their share.
+
+
+def _check_data_is_kept(path: Path, tree: str | None, source: Any) -> None:
+    """A further tree changes nothing in a tree that is read by its name."""
+    for file, part in files.located(source):
+        if not (tree and part) or part.partition(";")[0].strip("/") == tree:
+            advice = ", unless two different trees are named" if tree else ""
+            check_not_read(path, f"the data{advice}", [file])
 
 
 def _has_cells(model: nn.Model, data: Dataset) -> bool:
@@ -84,7 +102,9 @@ def _has_cells(model: nn.Model, data: Dataset) -> bool:
     return data.mask is None and all(len(output.shape) > 1 for output in graph.outputs)
 
 
-def _write_in_parts(model: nn.Model, data: Dataset, settings: dict[str, Any], path: Path) -> None:
+def _write_in_parts(
+    model: nn.Model, data: Dataset, settings: dict[str, Any], out: Destination
+) -> None:
     """No rank holds a whole sample, of the inputs or of the results."""
     graph = model.graph
     if len(graph.outputs) == 1:  # The file's array takes the name of the output.
@@ -95,7 +115,7 @@ def _write_in_parts(model: nn.Model, data: Dataset, settings: dict[str, Any], pa
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     given = data.x if isinstance(data.x, dict) else {graph.input_names[0]: data.x}
     x = {name: Boxes(values, inputs.get(name)) for name, values in given.items()}
-    model.predict(x, out=path, **settings)
+    model.predict(x, out=out, **settings)
 
 
 def _array_name(model: nn.Model, raw: bool) -> str:
@@ -148,11 +168,12 @@ def _columns(
     if len(results) > 1:
         return results
     (values,) = results.values()
-    names = model.class_names or model.metadata.get(TARGET_NAMES) or ()
+    names = model.class_names or target_names(model) or ()
     probabilities = bool(model.output_activation) and not raw
     if named and values.ndim == 2:
         if len(names) == 2 and values.shape[1] == 1 and probabilities:
             values = np.concatenate([1 - values, values], axis=1)
         if len(set(names)) == values.shape[1]:
             return dict(zip(names, values.T, strict=True))
-    return {_array_name(model, raw): values}
+    labels = label_map(model, values) if named and not raw else {}
+    return {_array_name(model, raw): values} | labels

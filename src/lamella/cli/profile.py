@@ -11,6 +11,7 @@ from lamella.cli import options, running, sources
 from lamella.cli.job import Job, configured, is_config, prepare
 from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError
+from lamella.core.notices import show
 from lamella.train.profiling import Profile
 from lamella.train.source import Source
 from lamella.train.trainer import Trainer
@@ -37,13 +38,13 @@ def profile(
     if is_config(source):
         settings = {"batch_size": batch_size, "device": device}
         config = configured(source, options.data_settings(path=data), settings)
-        print(_on_its_data(prepare(config, demo=source == sources.DEMO), seconds))
+        show(_on_its_data(prepare(config, demo=source == sources.DEMO), seconds))
     elif data is not None:
         raise ArgumentError("a model file is profiled on random numbers; --data goes with a config")
     else:
         trainer = Trainer(load_model(Path(source), input_shape), "mse", device=device or "cpu")
         x = _random_inputs(trainer.model, batch_size or _BATCH_SIZE, length)
-        print(trainer.profile(x, trainer.model.predict(x, raw=True), seconds=seconds))
+        show(trainer.profile(x, trainer.model.predict(x, raw=True), seconds=seconds))
 
 
 def _on_its_data(job: Job, seconds: float) -> Profile:

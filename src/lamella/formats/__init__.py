@@ -9,6 +9,7 @@ Each foreign format is a package here, imported on first use, with these functio
 
 import importlib
 import inspect
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,7 +28,9 @@ from lamella.core.errors import (
 from lamella.core.paths import PathLike, as_path, file_errors
 from lamella.formats import native
 from lamella.formats.catalog import custom_layers
-from lamella.formats.recognising import TITLES, format_of
+from lamella.formats.overwriting import check_main_file, check_side_files
+from lamella.formats.recognising import TITLES, check_is_no_folder, format_of
+from lamella.formats.refusals import FreeLengthError
 from lamella.nn import Layer, Model
 
 __all__ = ["check_exportable", "load", "save"]
@@ -37,18 +40,25 @@ WRITTEN = {native.SUFFIX: "native", ".onnx": "onnx", ".xml": "tmva", ".prototext
 
 
 def save(model: Layer, path: PathLike, **options: Any) -> None:
-    """Writes `model` in the format that the suffix names. A failure leaves the old file whole."""
+    """Writes `model` in the format that the suffix names. A failure leaves the old file whole.
+
+    It replaces only a model of that format, and only by a file that has been seen to open.
+    """
     if not isinstance(model, Layer):
         raise ArgumentTypeError(f"save takes a model and then a path, got {type(model).__name__}")
     target = as_path(path)
     name = format_for(target)
+    check_main_file(target, name)
     if name == "native":
         _check_options(native.encode, options, name)
         contents = {target: native.encode(model)}
     else:
         files = _package(name).files
         _check_options(files, options, name)
+        native.check_consistent(model)
         contents = files(_whole_model(model, name), target, **options)
+        check_side_files(target, contents)
+        _check_it_opens(name, target, contents)
     # The main file comes last, so that it never refers to side files that are not there yet.
     write_all_atomically(dict(sorted(contents.items(), key=lambda item: item[0] == target)))
 
@@ -66,6 +76,8 @@ def load(
     source, classes = as_path(path), custom_layers(layers)
     if input_shape is not None:
         options["input_shape"] = input_shape
+    with _refusing(source), file_errors("read", source):
+        check_is_no_folder(source)
     with file_errors("read", source), source.open("rb") as stream:
         with _refusing(source):
             name = format_of(stream)
@@ -89,6 +101,29 @@ def format_for(path: Path) -> str:
     if path.suffix.lower() not in WRITTEN:
         raise ArgumentError(f"cannot save to {path}: the name must end in {', '.join(WRITTEN)}")
     return WRITTEN[path.suffix.lower()]
+
+
+def _check_it_opens(name: str, target: Path, contents: dict[Path, bytes]) -> None:
+    """Beside the target, where there has to be room for the files in any case."""
+    import tempfile
+
+    with (
+        file_errors("write", target),
+        tempfile.TemporaryDirectory(".tmp", ".lamella-", target.parent) as folder,
+    ):
+        for path, content in contents.items():
+            Path(folder, path.name).write_bytes(content)
+        options = {"weights": folder} if name == "lbann" and len(contents) > 1 else {}
+        try:
+            with random.keys_kept(), warnings.catch_warnings(action="ignore"):
+                _package(name).read(Path(folder, target.name), **options)
+        except FreeLengthError:
+            pass  # It opens with input_shape=.
+        except FormatError as error:
+            raise ArgumentError(
+                f"cannot save the model to {target}. The file would not open, because {error}. "
+                f"Save it as {native.SUFFIX}"
+            ) from None
 
 
 def _package(name: str) -> Any:

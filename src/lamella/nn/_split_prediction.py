@@ -1,19 +1,27 @@
 """Predictions that are split over ranks, or written to a file piece by piece."""
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lamella.core import extras
 from lamella.core.array import Spec
-from lamella.core.atomic import replacing
-from lamella.core.dtypes import Buffer, Shape
+from lamella.core.array_files import (
+    HDF5_RESERVED,
+    HDF5_SUFFIXES,
+    adding_to_hdf5,
+    npy_header,
+    renamed,
+    replacing_npy,
+)
+from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FileError, ShapeError
+from lamella.core.overwriting import PREDICTIONS, Destination, check_not_read, files_behind, overlap
+from lamella.core.paths import as_path
 from lamella.core.sliceable import on_disk, sliceable
 from lamella.nn._graph import by_name
 from lamella.nn._prediction import batch_size_for, inference, operands
@@ -22,7 +30,6 @@ from lamella.parallel.layout import Layout, Parallel, input_space_axes
 from lamella.parallel.planner import ParallelPlanner, Share
 from lamella.parallel.world import Team
 
-_HDF5 = (".h5", ".hdf5")
 Key = tuple[slice, ...]
 #: Which output, where in it, and the values.
 Piece = tuple[int, Key, Buffer]
@@ -45,7 +52,8 @@ def predict_in_pieces(
     if not model.built:
         model._checked_inputs(np.broadcast_to(0, x.shape) if on_disk(x) else x)
     graph = model.graph
-    inputs = [sliceable(item, "the input") for item in by_name("x", graph.input_names, x)]
+    given = by_name("x", graph.input_names, x)
+    inputs = [sliceable(item, "the input") for item in given]
     team.require_same_data(f"the shapes {[item.shape for item in inputs]}")
     inputs = graph.checked_inputs(inputs)
     count, masks = len(inputs[0]), model._checked_masks(mask, inputs)
@@ -53,40 +61,68 @@ def predict_in_pieces(
     shapes = [(count, *shape) for shape in samples]
     layout = Layout(parallel or Parallel(), model, team.size)
     pieces = _pieces(model, layout, team, inputs, masks, shapes, raw, batch_size, device)
+    dtypes, read = model._output_dtypes(), [*given, *_listed(mask)]
     if isinstance(out, str | os.PathLike):
-        _write(Path(out), dict(zip(graph.output_names, shapes, strict=True)), model, team, pieces)
+        out = Destination(as_path(out), PREDICTIONS)
+    if isinstance(out, Destination):
+        specs = dict(zip(graph.output_names, map(Spec, shapes, dtypes), strict=True))
+        _write(out, specs, read, team, pieces)
         return None
     if out is None:
-        targets = [np.empty(shape, model.dtype) for shape in shapes]
+        targets = list(map(np.empty, shapes, dtypes))
     else:
-        targets = _checked_targets(by_name("out", graph.output_names, out), shapes)
+        targets = by_name("out", graph.output_names, out)
+        with team.jointly():
+            _check_targets(targets, shapes, dtypes, model.dtype)
+            _check_apart(targets, read)
     for batch in pieces:
         team.hand_over(batch, partial(_store, targets, "out"), to_all=True)
     return targets if out is None else None
 
 
-def _checked_targets(targets: list[Any], shapes: Sequence[Shape]) -> list[Any]:
+def _listed(mask: Any) -> list[Any]:
+    if isinstance(mask, Mapping):
+        return list(mask.values())
+    return list(mask) if isinstance(mask, list | tuple) else [mask]
+
+
+def _check_targets(
+    targets: list[Any], shapes: Sequence[Shape], dtypes: Sequence[DType], usual: DType
+) -> None:
     if [getattr(item, "shape", None) for item in targets] != shapes:
         raise ShapeError(f"out must be a path, or arrays of the shapes {shapes}")
-    for item in targets:
+    for item, needed in zip(targets, dtypes, strict=True):
         locked = isinstance(item, np.ndarray) and not item.flags.writeable
         dtype = getattr(item, "dtype", None)
         if locked or (isinstance(dtype, np.dtype) and dtype.kind != "f"):
             raise ArgumentError(
                 f"out must be writable and of a float type, got {'read-only ' * locked}{dtype}"
             )
-    return targets
+        if needed != usual and isinstance(dtype, np.dtype) and dtype.itemsize < needed.itemsize:
+            raise ArgumentError(f"out must be {needed}, since {dtype} would round these results")
+
+
+def _check_apart(targets: list[Any], read: list[Any]) -> None:
+    if any(itertools.starmap(overlap, itertools.product(targets, read))):
+        raise ArgumentError("writing to out would destroy the input; give it an array of its own")
+    if any(itertools.starmap(overlap, itertools.combinations(targets, 2))):
+        raise ArgumentError("the arrays of out overlap; give each output an array of its own")
 
 
 def _write(
-    path: Path, shapes: Mapping[str, Shape], model: Any, team: Team, pieces: Iterator[list[Piece]]
+    out: Destination,
+    specs: Mapping[str, Spec],
+    read: list[Any],
+    team: Team,
+    pieces: Iterator[list[Piece]],
 ) -> None:
     """The leader writes, and all ranks hear of it if that fails."""
     with ExitStack() as stack:
         with team.jointly():
-            targets = stack.enter_context(_file(path, shapes, model.dtype)) if team.leads else []
+            check_not_read(out.path, "the input", files_behind(read))
+            targets = stack.enter_context(_file(out, specs)) if team.leads else []
         for batch in pieces:
-            team.hand_over(batch, partial(_store, targets, path), to_all=False)
+            team.hand_over(batch, partial(_store, targets, out.path), to_all=False)
         team.on_leader(stack.close)
 
 
@@ -140,19 +176,26 @@ def _store(targets: Sequence[Any], name: object, _: int, pieces: Sequence[Piece]
 
 
 @contextmanager
-def _file(path: Path, shapes: Mapping[str, Shape], dtype: Any) -> Iterator[list[Any]]:
+def _file(out: Destination, specs: Mapping[str, Spec]) -> Iterator[list[Any]]:
     """Arrays in a file that takes its name only once it is complete."""
-    suffix = path.suffix.lower()
-    if suffix not in _HDF5 and (suffix != ".npy" or len(shapes) > 1):
-        raise ArgumentError(f"out must end in .h5 or .hdf5, or for one output in .npy; got {path}")
-    with replacing(path) as draft:
-        if suffix in _HDF5:
-            with extras.require("h5py", "hdf5", "writing HDF5").File(draft.name, "w") as file:
-                yield [file.create_dataset(name, shape, dtype) for name, shape in shapes.items()]
-        else:
-            (shape,) = shapes.values()
-            array = np.lib.format.open_memmap(draft.name, "w+", dtype, shape)
+    suffix = out.path.suffix.lower()
+    if suffix in HDF5_SUFFIXES:
+        names = renamed(specs, HDF5_RESERVED)
+        with adding_to_hdf5(out, names) as file:
+            yield [
+                file.create_dataset(name, spec.shape, spec.dtype)
+                for name, spec in zip(names, specs.values(), strict=True)
+            ]
+    elif suffix == ".npy" and len(specs) == 1:
+        (spec,) = specs.values()
+        with replacing_npy(out, spec.dtype, spec.shape[1:]) as draft:
+            offset = draft.write(npy_header(spec.dtype, spec.shape, out.mark))
+            array = np.memmap(draft, spec.dtype, "r+", offset, spec.shape)
             if hasattr(os, "posix_fallocate"):  # Under a memory map, a full disk is a crash.
                 os.posix_fallocate(draft.fileno(), 0, os.fstat(draft.fileno()).st_size)
             yield [array]
             array.flush()
+    else:
+        raise ArgumentError(
+            f"out must end in .h5 or .hdf5, or for one output in .npy; got {out.path}"
+        )

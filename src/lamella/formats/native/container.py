@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -12,6 +11,7 @@ import safetensors.numpy
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
+from lamella.formats.limits import size_of
 from lamella.formats.native.schema import VERSION, Document, ModelRecord
 
 # One key only: safetensors writes several in a random order.
@@ -25,9 +25,12 @@ def pack(graph: ModelRecord, tensors: Mapping[str, Buffer]) -> bytes:
     # safetensors writes an array's memory as it lies, whatever the strides.
     plain = {name: np.asarray(values, order="C") for name, values in tensors.items()}
     document = msgspec.to_builtins(Document(VERSION, _BLANK_CHECKSUM, graph))
-    text = json.dumps(document, separators=(",", ":"), allow_nan=False)
-    text = text.replace(_BLANK_CHECKSUM, _checksum(text, plain), 1)
-    return safetensors.numpy.save(plain, {_KEY: text})
+    try:
+        text = json.dumps(document, separators=(",", ":"), allow_nan=False)
+        text = text.replace(_BLANK_CHECKSUM, _checksum(text, plain), 1)
+        return safetensors.numpy.save(plain, {_KEY: text})
+    except (safetensors.SafetensorError, ValueError) as error:
+        raise FormatError(f"its graph does not fit in a safetensors header ({error})") from None
 
 
 def unpack(stream: BinaryIO) -> tuple[ModelRecord, dict[str, Buffer]]:
@@ -56,13 +59,17 @@ def unpack(stream: BinaryIO) -> tuple[ModelRecord, dict[str, Buffer]]:
 
 
 def _metadata(stream: BinaryIO) -> str:
-    length = int.from_bytes(stream.read(8), "little")
-    if length > min(_LARGEST_HEADER, os.fstat(stream.fileno()).st_size - 8):
+    size, length = size_of(stream), int.from_bytes(stream.read(8), "little")
+    if length > min(_LARGEST_HEADER, size - 8):
         raise FormatError("it is truncated or damaged: its header does not fit in it")
     metadata = _json_object(stream.read(length)).get("__metadata__")
     text = metadata.get(_KEY) if isinstance(metadata, dict) else None
     if not isinstance(text, str):
-        raise FormatError("it is a safetensors file, but holds no Lamella model")
+        raise FormatError(
+            "it is a safetensors file, but holds no Lamella model; weights alone do not tell the "
+            "network, so put them into the net in its own framework, export that to ONNX, and "
+            "load the export"
+        )
     return text
 
 

@@ -1,6 +1,7 @@
 """From a model to its records and tensors."""
 
 import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class _Description:
         self._positions: dict[int, int] = {}
         self._classes: dict[str, type] = {}
         self._first_on: dict[Storage, str] = {}
-        self._parameters = set(map(id, model.parameters()))
+        self._parameters = set(map(id, model._weights()))
         # Tensors have the names of `state()`; a tied weight has the first of its names.
         self._names = {id(item): name for name, item in reversed(model.variables().items())}
 
@@ -96,9 +97,8 @@ class _Description:
 
     def _add_model(self, record: LayerRecord, model: nn.Model, owned: bool) -> None:
         record.output_activation = model.output_activation
-        if model.feature_names is not None:
-            columns = model.feature_names.items()
-            record.feature_names = {str(key): list(map(str, names)) for key, names in columns}
+        record.feature_names = _columns(model.feature_names)
+        record.target_names = _columns(model.target_names)
         if model.class_names is not None:
             record.class_names = list(map(str, model.class_names))
         record.metadata = _plain(model.metadata)
@@ -172,6 +172,10 @@ class _Description:
     def _spare_name(self) -> str:
         """No name in `state()` starts with a dot."""
         return f".argument.{len(self.tensors)}"
+
+
+def _columns(names: Mapping[str, Iterable[str]] | None) -> dict[str, list[str]] | None:
+    return None if names is None else {str(key): list(map(str, names[key])) for key in names}
 
 
 def _plain(metadata: Any) -> dict[str, Any]:

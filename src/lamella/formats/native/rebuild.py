@@ -208,7 +208,7 @@ class _Rebuilder:
             offers = dict(zip(record.graph.layers.values(), model.layers, strict=False))
         model.output_activation = record.output_activation
         model.metadata = dict(record.metadata)
-        model.feature_names = record.feature_names
+        model.feature_names, model.target_names = record.feature_names, record.target_names
         model.class_names = None if record.class_names is None else tuple(record.class_names)
         if record.graph:
             model._set_graph(self._graph(model, record.graph, offers))

@@ -72,6 +72,8 @@ class LayerRecord(_Record):
     feature_names: dict[str, list[str]] | None = None
     class_names: list[str] | None = None
     metadata: dict[str, Any] = {}
+    #: By output. None until the model is fitted, and empty if its targets had no names.
+    target_names: dict[str, list[str]] | None = None
 
 
 class VariableRecord(_Record):

@@ -1,5 +1,6 @@
 """Event files for TensorBoard."""
 
+import secrets
 from typing import Any
 
 from lamella.core import checks
@@ -35,7 +36,8 @@ class TensorBoard(Callback):
                 # Hides what an earlier attempt logged after the checkpoint that this one starts at.
                 purge_step=run.updates + 1,
                 # Files are named by the second, and one of the same name would be overwritten.
-                filename_suffix=f".{len(list(folder.iterdir())):04}",
+                # The count keeps them in order, and the token keeps simultaneous runs apart.
+                filename_suffix=f".{len(list(folder.iterdir())):04}.{secrets.token_hex(4)}",
                 flush_secs=10,
             )
 

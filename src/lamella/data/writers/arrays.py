@@ -1,0 +1,113 @@
+"""HDF5, .npy and .npz files."""
+
+import copy
+import zipfile
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from lamella.core.array_files import (
+    HDF5_RESERVED,
+    adding_to_hdf5,
+    npy_header,
+    renamed,
+    replacing_npy,
+)
+from lamella.core.atomic import replacing
+from lamella.core.dtypes import Buffer, DType
+from lamella.core.extras import require
+from lamella.core.overwriting import Destination, has_content, inspecting
+from lamella.data.columns import PIECE_BYTES, Column, Joined
+from lamella.data.derived import Derived
+from lamella.data.memory import budget
+from lamella.data.ragged import cells
+from lamella.data.scratch import Scratch
+from lamella.data.writers import Block
+
+
+def write_hdf5(destination: Destination, empty: Block, blocks: Iterator[Block]) -> None:
+    h5py, names = require("h5py", "hdf5", "writing HDF5"), renamed(empty, HDF5_RESERVED)
+    with adding_to_hdf5(destination, names) as file:
+        for block in blocks:
+            for name, values in zip(names, block.values(), strict=True):
+                text, extents = values.dtype.kind == "U", values.shape[1:]
+                if name not in file:
+                    dtype = h5py.string_dtype() if text else values.dtype
+                    chunks = (max(len(values), 1), *extents)
+                    file.create_dataset(
+                        name, (0, *extents), dtype, maxshape=(None, *extents), chunks=chunks
+                    )
+                start = len(file[name])
+                file[name].resize(start + len(values), 0)
+                file[name][start:] = values.astype(object) if text else values
+
+
+def write_npy(destination: Destination, empty: Block, blocks: Iterator[Block]) -> None:
+    """One column is a plain array, and several are a record array."""
+
+    def record_type(columns: Iterable[Buffer | Column]) -> DType:
+        fields = zip(empty, columns, strict=True)
+        return np.dtype([(name, item.dtype, item.shape[1:]) for name, item in fields])
+
+    def records(*parts: Buffer) -> Buffer:
+        rows = np.empty(len(parts[0]), record_type(columns))
+        for name, values in zip(empty, parts, strict=True):
+            rows[name] = values
+        return rows
+
+    first, *others = empty.values()
+    row = np.empty(0, record_type(empty.values())) if others else first
+    with replacing_npy(destination, row.dtype, row.shape[1:]) as stream:
+        columns = _collected(blocks)
+        _write_array(stream, Derived(columns, records) if others else columns[0], destination.mark)
+
+
+def write_npz(destination: Destination, empty: Block, blocks: Iterator[Block]) -> None:
+    names = renamed(empty, r"[/\0]")
+    with replacing(destination.path, adding=True) as stream, zipfile.ZipFile(stream, "w") as new:
+        if has_content(destination.path):
+            _copy_others(destination, set(names), new)
+        for name, column in zip(names, _collected(blocks), strict=True):
+            entry = zipfile.ZipInfo(f"{name}.npy")
+            entry.comment = destination.mark.encode()
+            with new.open(entry, "w", force_zip64=True) as member:
+                _write_array(member, column)
+
+
+def _copy_others(destination: Destination, names: Collection[str], new: zipfile.ZipFile) -> None:
+    path = destination.path
+    with inspecting(path, "a .npz file"):
+        old = zipfile.ZipFile(path)
+    with old:
+        entries = [(entry.filename.removesuffix(".npy"), entry) for entry in old.infolist()]
+        marks = {name: entry.comment.decode(errors="replace") for name, entry in entries}
+        destination.check_arrays(marks, names)
+        new.comment = old.comment
+        for entry in (entry for name, entry in entries if name not in names):
+            with new.open(copy.copy(entry), "w", force_zip64=True) as member:
+                member.writelines(_unpacked(old, entry, path))
+
+
+def _unpacked(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) -> Iterator[bytes]:
+    with inspecting(path, "a .npz file"), archive.open(entry) as stream:
+        yield from iter(partial(stream.read, PIECE_BYTES), b"")
+
+
+def _collected(blocks: Iterable[Block]) -> list[Column]:
+    """NumPy's header comes first, and needs the number of rows and the width of text."""
+    scratch = Scratch(budget(None) // 4)
+    parts: dict[str, list[Column]] = {}
+    for block in blocks:
+        for name, values in block.items():
+            parts.setdefault(name, []).append(scratch.keep(values, "the results"))
+    return [Joined(columns) for columns in parts.values()]
+
+
+def _write_array(stream: IO[bytes], column: Column, mark: str | None = None) -> None:
+    shape: Any = column.shape
+    stream.write(npy_header(column.dtype, shape, mark))
+    for piece in column.pieces():
+        stream.write(cells(piece).tobytes())

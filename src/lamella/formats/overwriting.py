@@ -1,0 +1,76 @@
+"""A model takes the place of a model of its own format, and of that model's side files alone."""
+
+import mmap
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from lamella.core.errors import ArgumentError, FormatError
+from lamella.core.overwriting import check_replaceable, has_content
+from lamella.core.paths import file_errors
+from lamella.formats.recognising import TITLES, format_of
+
+#: What sets a model apart from other safetensors, protobuf, XML and prototext files.
+_SIGNS = {
+    "native": rb'\A.{8}\{"__metadata__":\{"lamella":',
+    "onnx": rb"\A",
+    "tmva": rb"<MethodSetup\s+Method=.DL::",
+    "lbann": rb"(?m)^[ \t]*model\s*:?\s*[{<]",
+}
+
+
+def check_main_file(path: Path, name: str) -> None:
+    check_replaceable(path, f"a model in {TITLES[name]}'s format", partial(_is_model, name))
+    if name == "native" and has_content(path) and _is_checkpoint(path):
+        raise ArgumentError(
+            f"writing to {path} would destroy the run that this checkpoint holds; choose another "
+            "name"
+        )
+
+
+def check_side_files(path: Path, contents: Mapping[Path, bytes]) -> None:
+    """Their names are not the user's choice, and another model may have taken them."""
+    for side, content in contents.items():
+        if side != path:
+            kind = f"a part of the model in {path.name}"
+            check_replaceable(side, kind, partial(_may_go, path, side, content))
+            # Of two dumps of the same weights, LBANN's reader takes the binary one.
+            if side.suffix == ".txt" and has_content(binary := side.with_suffix(".bin")):
+                raise ArgumentError(
+                    f"{binary} would be read in place of {side.name}; choose another folder, or "
+                    "delete the binary dumps"
+                )
+
+
+def _is_model(name: str, stream: BinaryIO) -> bool:
+    try:
+        return format_of(stream) == name and _holds(stream, _SIGNS[name])
+    except FormatError:
+        return False
+
+
+def _is_checkpoint(path: Path) -> bool:
+    with file_errors("read", path), path.open("rb") as stream:
+        length = int.from_bytes(stream.read(8), "little")
+        # Within the graph's text, every quote has a backslash before it.
+        return b'".run":{' in stream.read(min(length, path.stat().st_size))
+
+
+def _may_go(main: Path, side: Path, content: bytes, stream: BinaryIO) -> bool:
+    if stream.read(len(content) + 1) == content:
+        return True
+    if not has_content(main):
+        return False
+    with main.open("rb") as old:
+        if side.suffix == ".data":
+            return _holds(old, rb"location\x12..?" + re.escape(side.name.encode()))
+        # LBANN's dumps are named after their weights, unless the file has the values itself.
+        named = _holds(old, re.escape(f'name: "{side.stem}"'.encode()))
+        return named and not _holds(old, b"value_initializer")
+
+
+def _holds(stream: BinaryIO, pattern: bytes) -> bool:
+    with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return bool(re.search(pattern, content, re.DOTALL))

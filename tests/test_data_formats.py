@@ -309,7 +309,7 @@ def test_a_model_finds_its_columns_and_classes_by_name(path):
     ("labels", "classes", "expected"),
     [
         ([" b", "a ", "b"], None, [1, 0, 1]),
-        (["Cat", "cat", "DOG"], ["dog", "cat"], [1, 1, 0]),
+        (["cat", "cat", "DOG"], ["dog", "cat"], "row 2.*no class 'DOG'"),
         (["Aa", "AA", "NA"], ["AA", "Aa", "NA"], [1, 0, 2]),
         ([1.0, 0.0, 1.0], ["a", "b"], [1, 0, 1]),
         ([1, -1, 1], [-1, 1], [1, 0, 1]),

@@ -3,9 +3,9 @@
 import io
 import math
 import zipfile
-from collections.abc import Collection, Iterator
-from functools import partial
-from operator import itemgetter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,11 +16,16 @@ from lamella.core.errors import ShapeError
 from lamella.core.paths import reading, unreadable
 from lamella.data import idx
 from lamella.data.columns import PIECE_BYTES, Column
-from lamella.data.derived import Derived
-from lamella.data.readers.table import Content, Resources, Table, unzipped
+from lamella.data.readers.catalog import Entry, Reader, Separate
+from lamella.data.readers.cells import Shared, field_paths
+from lamella.data.readers.cells import decoded as decoded
+from lamella.data.readers.table import Content, Resources, unzipped
 from lamella.data.scratch import Binary
 
 NPY = b"\x93NUMPY"
+
+# Enough for 100,000 fields.
+_LONGEST_HEADER = 2**22
 
 
 def read(path: Path, resources: Resources) -> Content:
@@ -33,78 +38,91 @@ def read(path: Path, resources: Resources) -> Content:
     return Records(str(path), column) if column.dtype.names else decoded(column)
 
 
-class Records(Table):
+class Records(Separate):
     """An array with named fields."""
 
     def __init__(self, origin: str, records: Column) -> None:
-        super().__init__(origin, list(records.dtype.names or ()))
-        self._records = records
+        shared = Shared(records)
+        entries = (
+            Entry[Reader](".".join(path), partial(_field, lambda: shared, path))
+            for path in field_paths(records.dtype)
+        )
+        super().__init__(origin, entries)
 
-    def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
-        return {name: field_of(self._records, name) for name in names}
 
-
-class Archive(Table):
+class Archive(Separate):
     """A .npz file. Only the arrays that are asked for are read."""
 
     noun = "array"
 
     def __init__(self, path: Path, resources: Resources) -> None:
-        with reading(path), zipfile.ZipFile(path) as archive:
+        self._path, self._absolute, self._resources = path, path.absolute(), resources
+        with reading(path), resources.opened(self._absolute, zipfile.ZipFile) as archive:
             members = archive.namelist()
-        super().__init__(str(path), [name[:-4] for name in members if name.endswith(".npy")])
-        if not self.names:
+        names = [name[:-4] for name in dict.fromkeys(members) if name.endswith(".npy")]
+        if not names:
             workbook = any(name.startswith("xl/") or name == "content.xml" for name in members)
             found = "a spreadsheet; save it as CSV" if workbook else "a zip with no NumPy arrays"
             raise unreadable(path, f"it is {found}")
-        self._path, self._resources = path, resources
+        entries = (entry for name in names for entry in self._entries(name, len(names) == 1))
+        super().__init__(str(path), entries)
 
-    def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
-        return {name: self._column(name) for name in names}
+    def _entries(self, name: str, alone: bool) -> Iterator[Entry[Reader]]:
+        with self._member(name) as stream:
+            shape, dtype, _ = _header(stream)
+        whole = cache(lambda: Shared(self._column(name)))
+        for path in field_paths(dtype):
+            # A single number or text describes the file. A single object may be a dict of arrays.
+            listed = bool(shape) or dtype.hasobject or alone
+            yield Entry(".".join((name, *path)), partial(_field, whole, path), listed)
 
     def _column(self, name: str) -> Column:
-        origin = f"{self._path}:{name}"
+        with self._member(name) as stream:
+            return _unpacked(stream, f"{self._path}:{name}", self._resources)
+
+    @contextmanager
+    def _member(self, name: str) -> Iterator[IO[bytes]]:
         with (
-            reading(origin),
-            zipfile.ZipFile(self._path) as archive,
+            reading(f"{self._path}:{name}"),
+            self._resources.opened(self._absolute, zipfile.ZipFile) as archive,
             archive.open(f"{name}.npy") as stream,
         ):
-            return decoded(_unpacked(stream, origin, self._resources))
+            yield stream
 
 
-def field_of(records: Column, name: str) -> Column:
-    return decoded(Derived([records], itemgetter(name)))
+def _field(whole: Callable[[], Shared], path: tuple[str, ...]) -> Column:
+    return decoded(whole().part(*path))
 
 
-def decoded(column: Column) -> Column:
-    """Bytes become text."""
-    if column.dtype.kind != "S":
-        return column
-    text = f"U{column.dtype.itemsize}"
-    return Derived([column], lambda values: np.char.decode(values, "utf-8", "replace").astype(text))
-
-
-def _header(stream: IO[bytes], origin: str) -> tuple[Shape, DType, bool]:
+def _header(stream: IO[bytes]) -> tuple[Shape, DType, bool]:
     """The shape, the type, and whether the values are in row-major order."""
-    start, by_column = stream.read(len(NPY)), False
+    start = stream.read(len(NPY))
     stream.seek(0)
-    if start == NPY:
-        npy: Any = np.lib.format
-        first = npy.read_magic(stream) == (1, 0)
-        header = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(stream)
-        shape, by_column, dtype = header
-    else:
-        shape, dtype = idx.read_header(stream)
-    if dtype.hasobject:
-        reason = "it holds pickled Python objects, which could run code; save plain numbers"
-        raise unreadable(origin, reason)
-    if not shape:
-        raise ShapeError(f"{origin} must have one row per sample, but is a single value")
+    if start != NPY:
+        return *idx.read_header(stream), True
+    npy: Any = np.lib.format
+    version, _ = npy.read_magic(stream)
+    size = int.from_bytes(stream.read(2 if version == 1 else 4), "little")
+    # NumPy offers no reader of version 3, which differs only in its encoding.
+    text = stream.read(min(size, _LONGEST_HEADER)).decode("utf-8" if version == 3 else "latin-1")
+    header = text.encode("ascii", "backslashreplace")
+    again = io.BytesIO(len(header).to_bytes(4, "little") + header)
+    shape, by_column, dtype = npy.read_array_header_2_0(again, max_header_size=len(header))
     return shape, dtype, not by_column
 
 
+def _rows_header(stream: IO[bytes], origin: str) -> tuple[Shape, DType, bool]:
+    shape, dtype, by_row = _header(stream)
+    if dtype.hasobject:
+        reason = "it holds pickled Python objects, which could run code; save plain numbers or text"
+        raise unreadable(origin, reason)
+    if not shape:
+        raise ShapeError(f"{origin} must have one row per sample, but is a single value")
+    return shape, dtype, by_row
+
+
 def _in_place(stream: IO[bytes], path: Path, resources: Resources) -> Column:
-    shape, dtype, by_row = _header(stream, str(path))
+    shape, dtype, by_row = _rows_header(stream, str(path))
     offset = stream.tell()
     found = stream.seek(0, io.SEEK_END) - offset
     _check_size(str(path), shape, found - math.prod(shape) * dtype.itemsize)
@@ -117,7 +135,7 @@ def _open(path: Path) -> IO[bytes]:
 
 
 def _unpacked(stream: IO[bytes], origin: str, resources: Resources) -> Column:
-    shape, dtype, by_row = _header(stream, origin)
+    shape, dtype, by_row = _rows_header(stream, origin)
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
     step = max(PIECE_BYTES // max(row_bytes, 1) if by_row else shape[0], 1)
 

@@ -1,132 +1,182 @@
-"""Parquet files and Arrow tables."""
+"""Parquet and Feather files, and Arrow tables."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from lamella.core.dtypes import Buffer
-from lamella.core.extras import require
-from lamella.core.paths import reading, unreadable
-from lamella.data.columns import PIECE_BYTES, Column
-from lamella.data.derived import Derived
-from lamella.data.ragged import Ragged, Values
+from lamella.core.paths import reading
+from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
+from lamella.data.readers.arrow_values import Converter, leaves
+from lamella.data.readers.arrow_values import pyarrow as pyarrow
+from lamella.data.readers.arrow_values import texts as texts
+from lamella.data.readers.catalog import Catalog, Entry, naming
+from lamella.data.readers.partitions import Key
 from lamella.data.readers.table import Resources, Table
 
-PARQUET = b"PAR1"
+_PARQUET = b"PAR1"
+_FEATHER = b"ARROW1\0\0"
+_STREAM = b"\xff\xff\xff\xff"
 
-#: Gives the record batches of one column, at least one.
-Batches = Callable[[str], Iterable[Any]]
+#: Given the positions of some fields, gives their arrays: the position, and its next batch.
+Batches = Callable[[list[int]], Iterable[tuple[int, Any]]]
+#: A field's position, and the way to a leaf of its records.
+Leaf = tuple[int, tuple[str, ...]]
 
 
-def pyarrow(part: str = "") -> Any:
-    return require(f"pyarrow{part}", "tables", "reading and writing CSV or Parquet")
+def recognises(start: bytes) -> bool:
+    """Text may begin with PAR1 too, but has no NUL."""
+    return start.startswith((_PARQUET, _FEATHER, _STREAM)) and b"\0" in start
 
 
-def read_parquet(path: Path, resources: Resources) -> Table:
-    absolute = path.absolute()
-    with reading(path), resources.opened(absolute, _open) as file:
-        schema = file.schema_arrow
-
-    def batches(name: str) -> Iterator[Any]:
-        with resources.opened(absolute, _open) as file:
-            # A first look shows how many rows make a piece.
-            first = next(file.iter_batches(16, columns=[name], use_threads=False), None)
-            if first is None:
-                yield pyarrow().array([], schema.field(name).type)
-                return
-            rows = max(PIECE_BYTES * len(first) // max(first.nbytes, 1), 1)
-            for batch in file.iter_batches(rows, columns=[name], use_threads=False):
-                yield batch.column(name)
-
-    return _Arrow(str(path), schema, batches, resources)
+def read(path: Path, start: bytes, keys: Mapping[str, Key], resources: Resources) -> Table:
+    reader = _parquet if start.startswith(_PARQUET) else _feather
+    with reading(path):
+        return _Arrow(str(path), *reader(path.absolute(), resources), keys, resources)
 
 
 def adopt(table: Any, resources: Resources) -> Table:
-    def batches(name: str) -> list[Any]:
-        column = table.column(name)
-        return [column.combine_chunks() if hasattr(column, "chunks") else column]
+    def batches(positions: list[int]) -> Iterator[tuple[int, Any]]:
+        for position in positions:
+            column = table.column(position)
+            yield position, column.combine_chunks() if hasattr(column, "chunks") else column
 
-    return _Arrow("the table", table.schema, batches, resources)
+    return _Arrow("the table", table.schema, batches, {}, resources)
 
 
-def _open(path: Path) -> Any:
+def _parquet(path: Path, resources: Resources) -> tuple[Any, Batches]:
+    with resources.opened(path, _open_parquet) as file:
+        schema = file.schema_arrow
+
+    def batches(positions: list[int]) -> Iterator[tuple[int, Any]]:
+        for position in positions:
+            name = schema.field(position).name
+            with resources.opened(path, _open_parquet) as file:
+                # A first look shows how many rows make a piece.
+                first = next(file.iter_batches(16, columns=[name], use_threads=False), None)
+                if first is None:
+                    continue
+                rows = max(PIECE_BYTES * len(first) // max(first.nbytes, 1), 1)
+                for batch in file.iter_batches(rows, columns=[name], use_threads=False):
+                    yield position, batch.column(name)
+
+    return schema, batches
+
+
+def _open_parquet(path: Path) -> Any:
     return pyarrow(".parquet").ParquetFile(
         path, buffer_size=PIECE_BYTES, pre_buffer=False, page_checksum_verification=True
     )
 
 
-class _Arrow(Table):
-    def __init__(self, origin: str, schema: Any, batches: Batches, resources: Resources) -> None:
-        # pandas stores its row index as a column.
-        fields = [field for field in schema if not field.name.startswith("__index_level_")]
-        paths = [(field.name, *rest) for field in fields for rest in _leaves(field.type)]
-        super().__init__(origin, [".".join(path) for path in paths])
-        self._paths = dict(zip(self.names, paths, strict=True))
-        self._batches, self._scratch = batches, resources.scratch
+def _feather(path: Path, resources: Resources) -> tuple[Any, Batches]:
+    """Arrow's IPC format, as a file or as a stream."""
+    ipc = pyarrow(".ipc")
+
+    def reader(file: Any, positions: list[int] | None) -> Any:
+        whole = file.read_at(len(_FEATHER), 0) == _FEATHER
+        file.seek(0)
+        options = ipc.IpcReadOptions(included_fields=positions, use_threads=False)
+        return (ipc.open_file if whole else ipc.open_stream)(file, options=options)
+
+    def batches(positions: list[int]) -> Iterator[tuple[int, Any]]:
+        with resources.opened(path, _open_feather) as file:
+            stored = reader(file, positions)
+            if isinstance(stored, ipc.RecordBatchFileReader):
+                stored = map(stored.get_batch, range(stored.num_record_batches))
+            for batch in stored:
+                batch.validate(full=True)  # Reading takes the file's offsets on trust.
+                yield from zip(positions, batch.columns, strict=True)
+
+    with resources.opened(path, _open_feather) as file:
+        return reader(file, None).schema, batches
+
+
+def _open_feather(path: Path) -> Any:
+    return pyarrow().OSFile(str(path))
+
+
+class _Arrow(Catalog[Leaf | Key]):
+    def __init__(
+        self,
+        origin: str,
+        schema: Any,
+        batches: Batches,
+        keys: Mapping[str, Key],
+        resources: Resources,
+    ) -> None:
+        notes = schema.pandas_metadata or {}
+        index = {name for name in notes.get("index_columns", ()) if isinstance(name, str)}
+        entries = [
+            Entry[Leaf | Key](
+                ".".join((field.name, *path)),
+                (position, path),
+                listed=field.name not in index and not field.name.startswith("__index_level_"),
+            )
+            for position, field in enumerate(schema)
+            for path in leaves(field.type)
+        ]
+        stored = {entry.name for entry in entries}
+        entries += [
+            Entry(name, key, key.listed and name not in index)
+            for name, key in keys.items()
+            if name not in stored
+        ]
+        super().__init__(origin, entries)
+        self._schema, self._batches, self._scratch = schema, batches, resources.scratch
 
     def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
-        return {name: self._column(name) for name in names}
+        sources = {name: self._sources[name] for name in names}
+        columns = self._stored({n: s for n, s in sources.items() if not isinstance(s, Key)})
+        for name, key in sources.items():
+            if isinstance(key, Key):
+                count = len(next(iter(columns.values()))) if columns else self._count
+                columns[name] = Sliced(np.broadcast_to(key.value, count), self.origin)
+        return columns
 
-    def _column(self, name: str) -> Column:
+    @cached_property
+    def _count(self) -> int:
         with reading(self.origin):
-            outer, *inner = self._paths[name]
-            blocks = (self._values(array, name, inner) for array in self._batches(outer))
-            column = self._scratch.column(blocks, self.origin)
-        if not column.ragged or len(lengths := np.unique(column.lengths)) != 1:
-            return column
-        # Lists of one length are how images are usually stored.
-        features, _, *rest = column.sample_shape
-        shape = (int(lengths[0]), *([features, *rest] if features != 1 or rest else []))
-        return Derived([column], lambda lists: lists.values.reshape(len(lists), *shape))
+            return sum(len(array) for _, array in self._batches([0]))
 
-    def _values(self, array: Any, name: str, inner: list[str]) -> Values:
-        """`inner` leads through records to one of their fields."""
-        arrow = pyarrow()
-        types = arrow.types
-        if types.is_dictionary(array.type):
-            array = array.dictionary_decode()
-        if isinstance(array.type, arrow.BaseExtensionType):
-            array = array.storage
-        kind = array.type
-        if hasattr(array, "value_lengths"):
-            return self._lists(array, name, inner)
-        if inner:
-            return self._values(pyarrow(".compute").struct_field(array, inner[0]), name, inner[1:])
-        if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
-            return texts(array)
-        if types.is_decimal(kind) or types.is_null(kind) or types.is_boolean(kind):
-            exact = types.is_boolean(kind) and not array.null_count
-            array = array if exact else array.cast(arrow.float64())
-        elif not (types.is_integer(kind) or types.is_floating(kind)):
-            raise unreadable(self.origin, f"the column {name!r} holds {kind}, and not numbers")
-        numbers: Buffer = array.to_numpy(zero_copy_only=False)  # A null becomes NaN.
-        return numbers
+    def _stored(self, wanted: Mapping[str, Leaf]) -> dict[str, Column]:
+        """All in one pass, since the fields of records lie together, and so do Feather's."""
+        converters = {
+            name: Converter(self._schema.field(position), path)
+            for name, (position, path) in wanted.items()
+        }
+        by_field: dict[int, list[str]] = {}
+        for name, (position, _) in wanted.items():
+            by_field.setdefault(position, []).append(name)
+        blocks: dict[str, list[Column]] = {name: [] for name in wanted}
+        waiting: dict[str, list[Any]] = {name: [] for name in wanted}
 
-    def _lists(self, array: Any, name: str, inner: list[str]) -> Ragged:
-        if array.null_count:  # As one missing value, which is reported if its row is used.
-            missing = [None] * getattr(array.type, "list_size", 1)
-            array = array.fill_null(pyarrow().scalar(missing, array.type))
-        steps = self._values(array.flatten(), name, inner)
-        if isinstance(steps, Ragged):
-            if len(lengths := np.unique(steps.lengths)) > 1:
-                raise unreadable(self.origin, f"the inner lists of {name!r} differ in length")
-            extents = steps.values.shape[1:] if steps.values.shape[1:] != (1,) else ()
-            steps = steps.values.reshape(len(steps), lengths.max(initial=0), *extents)
-        return Ragged(steps, array.value_lengths().to_numpy().astype(np.int32))
+        def keep(name: str, values: Any) -> None:
+            blocks[name].append(self._scratch.keep(values, self.origin))
+
+        columns = {}
+        with reading(self.origin):
+            for position, array in self._batches(sorted(by_field)) if by_field else ():
+                for name in by_field[position]:
+                    with naming(self.origin, self.noun, name):
+                        values = converters[name].values(array)
+                        if not converters[name].is_settled():
+                            waiting[name].append(array)
+                            continue
+                        while waiting[name]:
+                            keep(name, converters[name].values(waiting[name].pop(0)))
+                        keep(name, values)
+            for name, (position, _) in wanted.items():
+                with naming(self.origin, self.noun, name):
+                    nothing = [] if blocks[name] else [_nothing(self._schema.field(position))]
+                    for array in waiting[name] or nothing:
+                        keep(name, converters[name].values(array))
+                    joined = Joined(blocks[name], rows_of(self.origin))
+                    columns[name] = converters[name].finished(joined)
+        return columns
 
 
-def _leaves(kind: Any) -> list[tuple[str, ...]]:
-    """The path to each field of records, or of lists of them."""
-    kind = getattr(kind, "storage_type", kind)
-    if pyarrow().types.is_struct(kind):
-        return [(field.name, *rest) for field in kind for rest in _leaves(field.type)]
-    return _leaves(kind.value_type) if hasattr(kind, "value_field") else [()]
-
-
-def texts(array: Any) -> Buffer:
-    """A null becomes empty text."""
-    coded = array.cast(pyarrow().large_string()).fill_null("").dictionary_encode()
-    values: Buffer = np.array(coded.dictionary.to_pylist(), "U")[coded.indices.to_numpy()]
-    return values
+def _nothing(field: Any) -> Any:
+    return pyarrow().nulls(0, field.type)

@@ -1,7 +1,10 @@
 """ROOT trees and RNTuples."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +16,39 @@ from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
 from lamella.data.columns import Box, Column, Stored, coarsened, cut
+from lamella.data.expressions import Expression
 from lamella.data.ragged import Ragged, Values
-from lamella.data.readers.table import Resources, Table
+from lamella.data.readers.catalog import Entry, Reader, Separate, naming, refuse
+from lamella.data.readers.cells import with_missing
+from lamella.data.readers.table import Resources
 
 SIGNATURE = b"root\0"
 
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+# What every TObject carries for ROOT's own use.
+_BOOKKEEPING = ("fUniqueID", "fBits")
 
 
-class Tree(Table):
+@dataclass(frozen=True)
+class _Leaf:
+    #: The way to its branch. A tree's goes by position, since names may repeat.
+    steps: tuple[int | str, ...]
+    #: The way on from there, if the branch holds records: a leaf list, or an unsplit object.
+    fields: tuple[str, ...]
+    #: From the shortest to the fullest.
+    names: tuple[str, ...]
+    #: The branch above a split collection holds just the number of its items.
+    is_count: bool = False
+
+
+class Tree(Separate):
     noun = "branch"
 
     def __init__(self, path: Path, name: str | None, resources: Resources) -> None:
         self._path, self._resources = path.absolute(), resources
         with reading(path), resources.opened(self._path, _open) as file:
-            classes = file.classnames(cycle=False)
-        trees = [key for key, kind in classes.items() if kind in _TREES]
+            cycles = [key for key, kind in file.classnames().items() if kind in _TREES]
+        trees = list(dict.fromkeys(key.rpartition(";")[0] for key in cycles))
         if not trees:
             raise unreadable(path, "it has no tree and no RNTuple")
         if name is None and len(trees) > 1:
@@ -37,28 +57,48 @@ class Tree(Table):
                 "or one for each class"
             )
         self._name = trees[0] if name is None else name.strip("/")
-        if self._name.partition(";")[0] not in trees:
-            raise ArgumentError(f"{path} has no tree {name!r}; {suggest(self._name, trees)}")
-        super().__init__(f"{path}:{self._name}", [])
+        if self._name not in (known := cycles if ";" in self._name else trees):
+            raise ArgumentError(f"{path} has no tree {name!r}; {suggest(self._name, known)}")
+        self.origin = f"{path}:{self._name}"
         with self.opened() as tree:
-            #: Each branch's path, by the name that ROOT itself shows.
-            self._keys = {
-                key.rpartition("/")[2]: key
-                for key in tree.keys()  # noqa: SIM118 (iterating gives the branches)
-                if not getattr(tree[key], "branches", None)
-            }
-        self.names = list(self._keys)
+            leaves = list(_fields(tree) if _is_rntuple(tree) else _leaves(tree))
+            aliases = {} if _is_rntuple(tree) else tree.aliases
+        entries = [
+            Entry[Reader](
+                name,
+                partial(self._column, name, leaf),
+                listed=not leaf.is_count and name.rpartition(".")[2] not in _BOOKKEEPING,
+                aliases=leaf.names,
+            )
+            for name, leaf in zip(_distinct_names(leaves), leaves, strict=True)
+        ]
+        taken = {entry.name for entry in entries}
+        entries += [
+            Entry(alias, partial(self._alias, alias, formula), listed=False)
+            for alias, formula in aliases.items()
+            if alias not in taken
+        ]
+        self._expanding: set[str] = set()
+        super().__init__(self.origin, entries)
+        self.part = self._name.partition(";")[0]
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
         with reading(self.origin), self._resources.opened(self._path, _open) as file:
             yield file[self._name]
 
-    def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
-        return {name: self._column(self._keys[name]) for name in names}
+    def _alias(self, name: str, formula: str) -> Column:
+        if name in self._expanding:
+            refuse("is an alias that is defined by itself")
+        self._expanding.add(name)
+        try:
+            expression = Expression(formula, self)
+            return expression.column(self.columns(expression.names))
+        finally:
+            self._expanding.remove(name)
 
-    def _column(self, key: str) -> Column:
-        branch = _Branch(self, key)
+    def _column(self, name: str, leaf: _Leaf) -> Column:
+        branch = _Branch(self, name, leaf)
         if branch.dtype.kind != "U":
             return branch
         # The width of text is known only once all of it has been read.
@@ -67,51 +107,152 @@ class Tree(Table):
         return self._resources.scratch.column(blocks, self.origin)
 
 
+def _is_rntuple(tree: Any) -> bool:
+    return hasattr(tree, "cluster_summaries")
+
+
+def _fields(rntuple: Any) -> Iterator[_Leaf]:
+    keys = rntuple.keys()
+    records = {key.rpartition(".")[0] for key in keys}
+    return (_Leaf((key,), (), (key,)) for key in keys if key not in records)
+
+
+def _leaves(
+    parent: Any, steps: tuple[int, ...] = (), above: tuple[str, ...] = ()
+) -> Iterator[_Leaf]:
+    for position, branch in enumerate(parent.branches):
+        place, path = (*steps, position), (*above, branch.name)
+        # As TBranch::GetFullName has it.
+        top = f"{path[0].rstrip('.')}."
+        full = branch.name if not above or branch.name.startswith(top) else top + branch.name
+        names = (branch.name, full, "/".join(path))
+        if not branch.branches:
+            for fields in _record_fields(branch):
+                dotted = (".".join((name.rstrip("."), *fields)) for name in names)
+                yield _Leaf(place, fields, tuple(dotted) if fields else names)
+            continue
+        yield from _leaves(branch, place, path)
+        if branch.member("fType", none_if_missing=True) in (3, 4):  # TClonesArray, STL container.
+            yield _Leaf(place, (), names, is_count=True)
+
+
+def _record_fields(branch: Any) -> list[tuple[str, ...]]:
+    if branch.classname == "TBranch" and len(branch.member("fLeaves")) == 1:
+        return [()]
+    try:
+        form = branch.interpretation.awkward_form(branch.file)
+    except Exception:  # uproot has many ways to give up. It is said when the branch is asked for.
+        return [()]
+    return list(_form_fields(form)) or [()]
+
+
+def _form_fields(form: Any) -> Iterator[tuple[str, ...]]:
+    while not form.is_record and hasattr(form, "content"):
+        form = form.content
+    if not form.is_record:
+        yield ()
+        return
+    for name, content in zip(form.fields, form.contents, strict=True):
+        if not name.startswith("@"):  # uproot's name for an object's header.
+            yield from ((name, *rest) for rest in _form_fields(content))
+
+
+def _distinct_names(leaves: list[_Leaf]) -> Iterator[str]:
+    """For each, the shortest name that no other goes by. A branch that comes again is numbered."""
+    distinct = dict.fromkeys(leaf.names for leaf in leaves)
+    users = Counter(name for names in distinct for name in set(names))
+    seen: Counter[str] = Counter()
+    for leaf in leaves:
+        name = next((name for name in leaf.names if users[name] == 1), leaf.names[-1])
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name}#{seen[name]}"
+
+
 class _Branch(Stored):
-    def __init__(self, tree: Tree, key: str) -> None:
-        self._tree, self._key = tree, key
+    def __init__(self, tree: Tree, name: str, leaf: _Leaf) -> None:
+        self._tree, self._name, self._leaf = tree, name, leaf
         with tree.opened() as opened:
-            count = opened.num_entries
-            if hasattr(opened, "cluster_summaries"):
+            count = int(opened.num_entries)  # Geant4 writes it as a float.
+            if _is_rntuple(opened):
                 starts = [cluster.num_first_entry for cluster in opened.cluster_summaries]
             else:
-                starts = opened[key].entry_offsets
+                branch = self._branch(opened)
+                # Branches may be filled one by one, and the tree's count left as it was.
+                count = min(count or int(branch.num_entries), int(branch.num_entries))
+                with _interpreting(branch, 0, 0):
+                    starts = branch.entry_offsets
         first = self.span(0, min(count, 1))
         super().__init__(tree.origin, count, first.shape[1:], first.dtype)
         self.edges = np.unique(np.clip([0, *starts, count], 0, count))
 
-    def span(self, start: int, stop: int, box: Box = ()) -> Values:
-        with self._tree.opened() as tree:
-            branch = tree[self._key]
-            plain = type(getattr(branch, "interpretation", None)).__name__ == "AsDtype"
-            # Through NumPy where that is possible, as it is much the cheaper.
-            array = branch.array(
-                entry_start=start, entry_stop=stop, library="np" if plain else "ak"
-            )
-            values = array if plain else self._converted(array)
-        return values if isinstance(values, Ragged) else cut(values, box)
+    def _branch(self, item: Any) -> Any:
+        for step in self._leaf.steps:
+            item = item[step]
+        return item
 
-    def _converted(self, array: Any) -> Values:
-        awkward = require("awkward", "root", "reading ROOT files")
-        kind = array.type.content
-        if kind.parameter("__array__") == "string":
-            return np.array(array.to_list(), "U")
-        try:
-            if isinstance(kind, awkward.types.ListType):
-                lengths = awkward.to_numpy(awkward.num(array)).astype(np.int32)
-                steps: Buffer = awkward.to_numpy(awkward.flatten(array), allow_missing=False)
-                if not isinstance(kind.content, awkward.types.ListType):
-                    return Ragged(steps, lengths)
-            else:
-                values: Buffer = awkward.to_numpy(array, allow_missing=False)
-                return values
-        except ValueError:
-            pass
-        reason = f"the branch {self._key!r} holds {kind}, and not numbers or lists of them"
-        raise unreadable(self._tree.origin, reason)
+    def span(self, start: int, stop: int, box: Box = ()) -> Values:
+        with naming(self._tree.origin, "branch", self._name), self._tree.opened() as tree:
+            branch = self._branch(tree)
+            with _interpreting(branch, start, stop):
+                plain = type(getattr(branch, "interpretation", None)).__name__ == "AsDtype"
+                # Through NumPy where that is possible, as it is much the cheaper.
+                array = branch.array(
+                    entry_start=start, entry_stop=stop, library="np" if plain else "ak"
+                )
+                for field in self._leaf.fields:
+                    array = array[field]
+            values = array if plain else _converted(array)
+        return values if isinstance(values, Ragged) else cut(values, box)
 
     def place(self, row: int) -> str:
         return f"{self.origin}, entry {row}"
+
+
+@contextmanager
+def _interpreting(branch: Any, start: int, stop: int) -> Iterator[None]:
+    """Tells what uproot does not understand from damage, which shows in the bytes themselves."""
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        if hasattr(branch, "basket"):
+            baskets = branch.entries_to_ranges_or_baskets(start, stop) if stop else ()
+            for number, _ in baskets:
+                branch.basket(number)
+        elif not isinstance(error, NotImplementedError):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        refuse(f"is stored in a way that uproot cannot interpret ({cause})")
+
+
+def _converted(array: Any) -> Values:
+    awkward = require("awkward", "root", "reading ROOT files")
+    kind, lengths = array.type.content, None
+    optional = isinstance(kind, awkward.types.OptionType)
+    rows = kind.content if optional else kind
+    if isinstance(rows, awkward.types.ListType) and not _is_text(rows):
+        if optional:  # As one missing value, which is reported if its row is used.
+            array = awkward.fill_none(array, [None], axis=0)
+        lengths = awkward.to_numpy(awkward.num(array)).astype(np.int32)
+        array, rows = awkward.flatten(array), rows.content
+    while hasattr(rows, "content") and not isinstance(rows, awkward.types.ListType):
+        optional, rows = optional or isinstance(rows, awkward.types.OptionType), rows.content
+    values: Buffer
+    if _is_text(rows):
+        values = np.array(awkward.fill_none(array, "", axis=None).to_list(), "U")
+    elif not isinstance(rows, awkward.types.NumpyType):
+        refuse(f"holds {kind}, and not numbers, text or lists of numbers")
+    elif optional:
+        masked = awkward.to_numpy(array)
+        values = with_missing(np.ma.getdata(masked), np.ma.getmaskarray(masked))
+    else:
+        values = awkward.to_numpy(array)
+    return values if lengths is None else Ragged(values, lengths)
+
+
+def _is_text(kind: Any) -> bool:
+    return bool(kind.parameter("__array__") == "string")
 
 
 @contextmanager

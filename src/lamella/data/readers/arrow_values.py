@@ -1,0 +1,192 @@
+"""From Arrow's arrays to NumPy's."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.core.extras import require
+from lamella.data.columns import Column
+from lamella.data.derived import Derived
+from lamella.data.ragged import Ragged, Values, starts_of
+from lamella.data.readers.catalog import refuse
+from lamella.data.readers.cells import NULL_LIST, decoded, refuse_rounding, too_large
+
+# pandas counts periods from 1970, as NumPy counts these units.
+_PERIODS = {
+    name: unit
+    for unit, names in {
+        "Y": "Y-DEC A-DEC",
+        "3M": "Q-DEC",
+        "h": "h H",
+        "m": "min T",
+        "s": "s S",
+    }.items()
+    for name in names.split()
+} | {unit: unit for unit in ("M", "D", "ms", "us", "ns")}
+
+
+def pyarrow(part: str = "") -> Any:
+    return require(f"pyarrow{part}", "tables", "reading and writing CSV or Parquet")
+
+
+def texts(array: Any) -> Buffer:
+    """A null becomes empty text."""
+    coded = array.cast(pyarrow().large_string()).fill_null("").dictionary_encode()
+    values: Buffer = np.array(coded.dictionary.to_pylist(), "U")[coded.indices.to_numpy()]
+    return values
+
+
+def leaves(kind: Any) -> Iterator[tuple[str, ...]]:
+    """The path to each field of records, or of lists of them."""
+    types = pyarrow().types
+    kind = getattr(kind, "storage_type", kind)
+    if types.is_struct(kind):
+        yield from ((field.name, *rest) for field in kind for rest in leaves(field.type))
+    elif hasattr(kind, "value_type") and not types.is_map(kind):
+        yield from leaves(kind.value_type)
+    else:
+        yield ()
+
+
+class Converter:
+    """Of the batches of one column. `path` leads through its records to one of their fields."""
+
+    def __init__(self, field: Any, path: tuple[str, ...]) -> None:
+        self._field, self._path = field, path
+        #: The lengths that the lists at each depth have had, nulls aside.
+        self._lengths: dict[int, set[int]] = {}
+        self._large: int | None = None
+
+    def values(self, array: Any) -> Values:
+        if (unit := self._period()) is not None:
+            ordinals = getattr(array, "storage", array).fill_null(np.iinfo(np.int64).min)
+            periods: Buffer = ordinals.to_numpy().view(f"M8[{unit}]")
+            return periods
+        return self._values(array, self._path, 0)
+
+    def is_settled(self) -> bool:
+        """Whether the lengths of inner lists are known. Until they are, a batch has no shape."""
+        return all(lengths for depth, lengths in self._lengths.items() if depth)
+
+    def finished(self, column: Column) -> Column:
+        """From the values of all batches."""
+        if self._large is not None and column.dtype.kind == "f":
+            refuse_rounding(self._large)
+        if column.ragged and len(lengths := self._lengths[0]) == 1 and (length := max(lengths)):
+            # Lists of one length are how images are usually stored.
+            column = Derived([column], lambda lists: _dense(lists, length))
+        return decoded(column)
+
+    def _period(self) -> str | None:
+        """NumPy's unit. pyarrow knows the type only once pandas has told it."""
+        kind, notes = self._field.type, self._field.metadata or {}
+        if getattr(kind, "extension_name", None) == "pandas.period":
+            frequency = kind.freq
+        elif notes.get(b"ARROW:extension:name") == b"pandas.period":
+            frequency = json.loads(notes[b"ARROW:extension:metadata"])["freq"]
+        else:
+            return None
+        if frequency not in _PERIODS:
+            refuse(f"holds periods of the frequency {frequency}; store their start_time")
+        return _PERIODS[frequency]
+
+    def _values(self, array: Any, path: tuple[str, ...], depth: int) -> Values:
+        arrow, kind = pyarrow(), array.type
+        if isinstance(kind, arrow.BaseExtensionType):
+            return self._extension(array, path, depth)
+        if arrow.types.is_dictionary(kind):
+            return self._values(array.dictionary_decode(), path, depth)
+        if arrow.types.is_run_end_encoded(kind):
+            return self._values(pyarrow(".compute").run_end_decode(array), path, depth)
+        if arrow.types.is_map(kind):
+            refuse(f"holds a {kind}, and not numbers; store a column for each key")
+        if hasattr(array, "value_lengths"):
+            return self._lists(array, path, depth)
+        if path:
+            return self._values(pyarrow(".compute").struct_field(array, [path[0]]), path[1:], depth)
+        return self._cells(array)
+
+    def _extension(self, array: Any, path: tuple[str, ...], depth: int) -> Values:
+        """A type that is not named here means what its storage means."""
+        kind, arrow = array.type, pyarrow()
+        match kind.extension_name:
+            case "arrow.bool8":
+                return self._cells(array.storage.cast(arrow.bool_()))
+            case "arrow.uuid":
+                return np.array([str(each or "") for each in array.to_pylist()], "U")
+            case "arrow.variable_shape_tensor":
+                refuse("holds tensors that differ in shape; pad them to one")
+            case "arrow.fixed_shape_tensor":
+                flat = np.asarray(self._values(array.storage, path, depth))
+                order = kind.permutation or range(len(kind.shape))
+                stored = flat.reshape(len(flat), *kind.shape)
+                return np.ascontiguousarray(stored.transpose(0, *(axis + 1 for axis in order)))
+        return self._values(array.storage, path, depth)
+
+    def _lists(self, array: Any, path: tuple[str, ...], depth: int) -> Values:
+        steps = np.asarray(self._values(array.flatten(), path, depth + 1))
+        null = array.is_null().to_numpy(zero_copy_only=False)
+        lengths = array.value_lengths().fill_null(0).to_numpy().astype(np.int32)
+        seen = self._lengths.setdefault(depth, set())
+        fixed = hasattr(array.type, "list_size")
+        seen |= {array.type.list_size} if fixed else set(np.unique(lengths[~null]).tolist())
+        if depth and len(seen) > 1:
+            refuse(f"holds lists of lists, and the inner ones have the lengths {sorted(seen)[:5]}")
+        dense = bool(depth or fixed)
+        length = max(seen, default=0) if dense else 1
+        if null.any():  # As missing values, which are reported if their row is used.
+            if steps.dtype.kind in "biuf":
+                steps = steps.astype(np.result_type(steps, np.float32))
+            absent = {"f": NULL_LIST, "U": ""}.get(steps.dtype.kind, "NaT")
+            gap = np.array(absent, steps.dtype)
+            steps = np.insert(steps, np.repeat(starts_of(lengths)[null], length), gap, axis=0)
+            lengths[null] = length
+        if dense:
+            return steps.reshape(len(array), length, *steps.shape[1:])
+        return Ragged(steps, lengths)
+
+    def _cells(self, array: Any) -> Buffer:
+        arrow, kind = pyarrow(), array.type
+        types = arrow.types
+        if "string" in str(kind) and not types.is_nested(kind):
+            return texts(array)
+        if "binary" in str(kind) and not types.is_nested(kind):
+            try:  # Some writers do not mark their text as such.
+                return texts(array)
+            except arrow.ArrowInvalid:
+                refuse("holds bytes that are no text, such as encoded images; store the numbers")
+        if types.is_time(kind):
+            ticks = array.view(arrow.int32() if types.is_time32(kind) else arrow.int64())
+            array = ticks.cast(arrow.int64()).cast(arrow.duration(kind.unit))
+        elif types.is_decimal(kind):
+            array = _from_decimal(array)
+        elif types.is_null(kind) or (types.is_boolean(kind) and array.null_count):
+            array = array.cast(arrow.float64())
+        elif not types.is_primitive(kind) or types.is_interval(kind):
+            refuse(f"holds {kind}, and not numbers")
+        if types.is_integer(array.type):
+            self._large = self._large or too_large(array.drop_null().to_numpy())
+        # A null becomes NaN or NaT. The copy lets go of the rest of the batch.
+        numbers: Buffer = array.to_numpy(zero_copy_only=False, writable=True)
+        return numbers
+
+
+def _from_decimal(array: Any) -> Any:
+    arrow = pyarrow()
+    if array.type.scale == 0:
+        try:
+            return array.cast(arrow.int64())
+        except arrow.ArrowInvalid:
+            pass
+    # Through text, as the direct cast may miss the nearest double.
+    return array.cast(arrow.string()).cast(arrow.float64())
+
+
+def _dense(lists: Ragged, length: int) -> Buffer:
+    """A null list, which is one missing step, becomes `length` of them."""
+    repeats = np.repeat(np.where(lists.lengths == length, 1, length), lists.lengths)
+    steps = lists.values if (repeats == 1).all() else np.repeat(lists.values, repeats, axis=0)
+    return steps.reshape(len(lists), length, *(steps.shape[1:] if steps.shape[1:] != (1,) else ()))

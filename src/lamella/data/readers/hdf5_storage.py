@@ -1,0 +1,124 @@
+"""Where the bytes of an HDF5 data set lie. In place of those that are lost, HDF5 gives zeros."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from lamella.core.extras import require
+from lamella.data.readers.catalog import UnreadableError, refuse
+
+_DEEPEST_NESTING = 16
+
+
+def h5py() -> Any:
+    return require("h5py", "hdf5", "reading HDF5")
+
+
+def filters(values: Any) -> dict[int, str]:
+    """How messages call each filter of a data set, by its registered number."""
+    settings = values.id.get_create_plist()
+    found = (settings.get_filter(index) for index in range(settings.get_nfilters()))
+    return {
+        number: f"{name.decode(errors='replace').partition(';')[0]} (number {number})".strip()
+        for number, _, _, name in found
+    }
+
+
+def checked_storage(values: Any, depth: int = 0) -> set[Path]:
+    """The other files that hold its values. Refuses a data set that cannot be read in full."""
+    for number, name in filters(values).items():
+        if not h5py().h5z.filter_avail(number):
+            require("hdf5plugin", "hdf5", f"the HDF5 filter {name}")  # It registers its filters.
+        if not h5py().h5z.filter_avail(number):
+            refuse(
+                f"needs the filter {name}, which neither h5py nor hdf5plugin has; "
+                "put its plugin in a folder on HDF5_PLUGIN_PATH"
+            )
+    if values.is_virtual:
+        if depth > _DEEPEST_NESTING:
+            refuse(f"is virtual, and its sources nest more than {_DEEPEST_NESTING} deep")
+        return _virtual_sources(values, depth)
+    return _raw_files(values) if values.external else set()
+
+
+def _raw_files(values: Any) -> set[Path]:
+    folder = Path(os.fsdecode(values.id.get_access_plist().get_efile_prefix()))
+    left, paths = values.size * values.id.get_type().get_size(), set()
+    for name, offset, size in values.external:
+        if not (size := min(size, left)):
+            continue
+        path, left = (folder / name).absolute(), left - size
+        if not path.is_file():
+            refuse(f"keeps its values in {path}, which is not there")
+        if (lacking := offset + size - path.stat().st_size) > 0:
+            refuse(f"keeps its values in {path}, which is {lacking:,} bytes too short")
+        paths.add(path)
+    return paths
+
+
+def _virtual_sources(values: Any, depth: int) -> set[Path]:
+    settings = values.id.get_create_plist()
+    mappings: dict[tuple[str, str], list[int]] = {}
+    for index in range(settings.get_virtual_count()):
+        names = (settings.get_virtual_filename(index), settings.get_virtual_dsetname(index))
+        # A %b numbers the sources, and the data set ends with the last one that exists.
+        if settings.get_virtual_vspace(index).get_select_type() != h5py().h5s.SEL_NONE and (
+            "%b" not in "".join(names).replace("%%", "")
+        ):
+            file_name, name = (text.replace("%%", "%") for text in names)
+            mappings.setdefault((file_name, name), []).append(index)
+    paths = set()
+    for (file_name, name), indices in mappings.items():
+        spaces = [
+            (settings.get_virtual_vspace(i), settings.get_virtual_srcspace(i)) for i in indices
+        ]
+        try:
+            if file_name == ".":
+                paths |= _checked_source(values.file, name, spaces, depth)
+                continue
+            path = _source_file(values, file_name)
+            with h5py().File(path, "r") as file:
+                paths |= {path, *_checked_source(file, name, spaces, depth)}
+        except (UnreadableError, OSError) as error:
+            cause = error if isinstance(error, UnreadableError) else f"does not open ({error})"
+            refuse(f"is virtual, and its source {file_name}:{name} {cause}")
+    return paths
+
+
+def _source_file(values: Any, name: str) -> Path:
+    """The first of the places where HDF5 looks."""
+    path, own = Path(name), Path(values.file.filename)
+    prefixes = os.environ.get("HDF5_VDS_PREFIX", "").split(os.pathsep)
+    prefixes.append(os.fsdecode(values.id.get_access_plist().get_virtual_prefix()))
+    folders = [*map(Path, filter(None, prefixes)), own.parent, Path(), own.resolve().parent]
+    places = [folder / (path.name if path.is_absolute() else path) for folder in folders]
+    for place in [path, *places] if path.is_absolute() else places:
+        if place.is_file():
+            return place.absolute()
+    refuse(f"is not there; put it back, or into {own.parent}")
+
+
+def _checked_source(file: Any, name: str, spaces: list[tuple[Any, Any]], depth: int) -> set[Path]:
+    source, h5s = file.get(name), h5py().h5s
+    if getattr(source, "shape", None) is None:
+        refuse("is no data set of that file")
+    for target, selection in spaces:
+        if _is_unlimited(target):
+            continue
+        if selection.get_select_type() == h5s.SEL_ALL:
+            fitting = source.size == target.get_select_npoints()
+        else:
+            last = selection.get_select_bounds()[1]
+            fitting = len(last) == source.ndim and all(map(int.__lt__, last, source.shape))
+        if not fitting:
+            refuse(f"has the shape {source.shape}, which does not fit the part that it is to fill")
+    return checked_storage(source, depth + 1)
+
+
+def _is_unlimited(space: Any) -> bool:
+    """Such a part grows with its source."""
+    h5s = h5py().h5s
+    if space.get_select_type() != h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
+        return False
+    _, _, counts, blocks = space.get_regular_hyperslab()
+    return h5s.UNLIMITED in (*counts, *blocks)

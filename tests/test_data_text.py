@@ -97,7 +97,6 @@ def test_an_empty_cell_is_never_a_zero_and_nothing_is_cut_to_an_integer(saved, e
         ("0,1,2\n3,4,5\n", "line 1 may be data or a header"),
         ("a,a\n1,2\n", "more than one column 'a'"),
         ("a,b\n", "no rows"),
-        ("a,\xb5\n1,2\n".encode("latin-1"), "line 1 is not UTF-8"),
     ],
 )
 def test_what_is_wrong_is_named(saved, content, message):

@@ -1,8 +1,10 @@
 """From the labels in files to class numbers."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -13,23 +15,38 @@ from lamella.core.spelling import suggest
 from lamella.data.columns import Column
 from lamella.data.fields import Classes
 from lamella.data.ragged import cells
+from lamella.data.readers.numerals import padded_pair
 from lamella.data.readers.table import MISSING, NUMBER
+
+#: Gives the place of the first label that is spelt so.
+Where = Callable[[str], str]
+
+_TRUTHS = {"true": "1", "false": "0"}
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 
 
 def position(name: str, classes: Classes, where: str) -> int:
-    """That of the class of this name, or else of the only one that is spelt alike."""
-    alike = [at for at, known in enumerate(classes) if _folded(known) == _folded(name)]
-    if name in classes:
-        return classes.index(name)
-    if len(alike) != 1:
+    """That of the class of this name, or else of the only one that is the same number."""
+    names = list(map(_text, classes))
+    if name in classes or _text(name) in names:
+        return classes.index(name) if name in classes else names.index(_text(name))
+    number = _number(name)
+    equal = [
+        at for at, known in enumerate(names) if number is not None and _number(known) == number
+    ]
+    # 1.10 may be the section after 1.9.
+    if len(equal) != 1 or (number != round(number or 0) and padded_pair([name, names[equal[0]]])):
         raise FormatError(f"{where}: there is no class {name!r}; {suggest(name, classes)}")
-    return alike[0]
+    return equal[0]
 
 
 def numbered(
-    parts: Sequence[Column], name: str | None, classes: Classes | None
+    parts: Sequence[Column], name: str | None, classes: Classes | None, positions: bool = True
 ) -> tuple[Buffer, Classes]:
-    """Single labels as 0, 1, ..., and the classes: those given, or else in alphabetical order."""
+    """Single labels as 0, 1, ..., and the classes: those given, or else in alphabetical order.
+
+    With `positions`, the labels 0, 1, ... may stand for the given classes in their order.
+    """
     suffix = "" if name is None else f", column {name!r}"
     first_places: dict[str, tuple[Column, int]] = {}
     counts: Counter[str] = Counter()
@@ -38,7 +55,7 @@ def numbered(
         start = 0
         for piece in part.pieces():
             values, rows, codes, sizes = np.unique_all(np.ravel(cells(piece)))
-            texts = [_text(value) for value in values.tolist()]
+            texts = [_text(value) for value in values]
             for text, row, size in zip(texts, rows.tolist(), sizes.tolist(), strict=True):
                 first_places.setdefault(text, (part, start + row))
                 counts[text] += size
@@ -53,17 +70,49 @@ def numbered(
         if text.lower() in MISSING and text not in (classes or ()):
             raise FormatError(f"{where(text)}: the label is missing ({text!r})")
     classes = classes or _found(counts, where)
-    # Numbers are positions among the classes, unless the classes are named by numbers.
-    positions = () if all(map(NUMBER.fullmatch, classes)) else map(str, range(len(classes)))
-    known = {text: at for at, text in enumerate(positions)} | {c: i for i, c in enumerate(classes)}
-    known |= {text: position(text, classes, where(text)) for text in counts if text not in known}
+    known = _matched(list(counts), classes, positions, where)
     numbers = [
         np.array([known[text] for text in texts], np.int64)[codes] for texts, codes in blocks
     ]
     return np.concatenate([np.empty(0, np.int64), *numbers]), classes
 
 
-def _found(counts: Counter[str], where: Any) -> Classes:
+def are_names(parts: Sequence[Column]) -> bool:
+    """Whether single labels are words. A text table gives numbers as text too, as they are spelt."""
+    firsts = (np.ravel(cells(part[:1]))[0] for part in parts if len(part))
+    return all(isinstance(first, str) and _number(_text(first)) is None for first in firsts)
+
+
+def _matched(texts: list[str], classes: Classes, positions: bool, where: Where) -> dict[str, int]:
+    values = [_number(text) for text in texts]
+    if None not in values and all(_number(name) is None for name in classes):
+        for text, value in zip(texts, values, strict=True):
+            if not positions:
+                raise FormatError(
+                    f"{where(text)}: the label is {text}, but the classes have the names "
+                    f"{list(classes)}; use the names as labels, or, if the labels number them from "
+                    f"0 in this order, say so with classes={list(classes)}"
+                )
+            if value not in range(len(classes)):
+                raise FormatError(
+                    f"{where(text)}: there is no class {text!r}; labels that are numbers must "
+                    f"count {list(classes)} from 0"
+                )
+        return {text: int(value or 0) for text, value in zip(texts, values, strict=True)}
+    known = {name: at for at, name in enumerate(classes)}
+    known |= {text: position(text, classes, where(text)) for text in texts if text not in known}
+    by_class: dict[int, list[str]] = {}
+    for text in texts:
+        by_class.setdefault(known[text], []).append(text)
+    for pair in filter(None, map(padded_pair, by_class.values())):
+        raise FormatError(
+            f"{where(pair[1])}: the labels {pair[0]!r} and {pair[1]!r} would be one class; list "
+            "both in `classes`, or give the label as a formula, such as 1 * label, if they are"
+        )
+    return known
+
+
+def _found(counts: Counter[str], where: Where) -> Classes:
     words = [text for text in counts if not NUMBER.fullmatch(text.replace(",", "."))]
     if words and 2 * sum(counts[text] for text in words) < counts.total():
         raise FormatError(
@@ -75,7 +124,7 @@ def _found(counts: Counter[str], where: Any) -> Classes:
         if (other := spellings.setdefault(_folded(text), text)) != text:
             raise FormatError(
                 f"{where(text)}: the label {text!r} is spelt almost as {other!r} is; "
-                "list the names in `classes`, with one spelling if they are one class"
+                "correct it, or list both in `classes` if they are two classes"
             )
     return tuple(spellings[folded] for folded in sorted(spellings))
 
@@ -87,5 +136,11 @@ def _folded(text: str) -> str:
 
 def _text(value: Any) -> str:
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip())
+        return unicodedata.normalize("NFC", str(value).strip())
     return str(int(value)) if float(value).is_integer() else str(value)
+
+
+def _number(text: str) -> Decimal | None:
+    """Exactly, as long whole numbers differ in digits that a float lacks. True is 1."""
+    text = _TRUTHS.get(text.lower(), text).replace("\u2212", "-").replace(",", ".")
+    return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None

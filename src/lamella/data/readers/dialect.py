@@ -1,25 +1,30 @@
 """How a text table is laid out, found from its first lines."""
 
-import csv
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from lamella.core.errors import FormatError
 from lamella.core.paths import unreadable
-from lamella.data.readers.numerals import has_decimal_commas, is_number
-from lamella.data.readers.table import MISSING
+from lamella.data.readers import header
+from lamella.data.readers.decoding import Line
+from lamella.data.readers.header import Row
+from lamella.data.readers.numerals import Kind, has_decimal_commas, kind_of
+from lamella.data.readers.records import MARKED, SPACES, records, split, width
 
-#: A line's number, and its text. A quoted cell may continue it over several lines.
-Record = tuple[int, str]
-
-#: Stands for any run of spaces and tabs.
-SPACES = " "
 _DELIMITERS = "\t;,|"
-_BLANK = f" \t\n\xa0\x1a{_DELIMITERS}"
-_QUOTED = re.compile(rf'(?:^|(?<=[ {_DELIMITERS}]))"(?:[^"]|"")*+("?)')
-_LONGEST_RECORD = 2**24
-_SURELY_NUMBERED = 8
+#: A line of these alone has nothing in its cells.
+EMPTY = f' \xa0\x1a"{_DELIMITERS}'
+
+_HEAD_LINES = 200
+_HEAD_CHARACTERS = 2**17
+_FEWEST_HEAD_LINES = 20
+_LONGEST_PREAMBLE = 2**14
+_EXCEL_HINT = re.compile(r'"?sep=(\\t|[^\w"])"?[\t;,]*', re.ASCII)
+_COLOUR = re.compile(r"#([\da-f]{3}|[\da-f]{6}|[\da-f]{8})", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,125 +33,230 @@ class Dialect:
     decimal_comma: bool
     #: One for each cell of a row, and empty where a column has none.
     names: list[str]
+    kinds: list[Kind]
     #: The line on which the data begins.
     first_line: int
     #: Repeats of it are skipped, as files are often joined end to end.
     header: str | None
+    #: What the first cells of the rows look like. None if they all begin with # or %.
+    first_cells: frozenset[str] | None
+    #: In a table of one column, spreadsheets write a missing value as a blank line.
+    blank_is_row: bool
+
+    def is_comment(self, text: str) -> bool | None:
+        """For a record that begins with # or %. None if it could as well be data."""
+        text = text.lstrip()
+        cell, count = text.partition(self.delimiter)[0].strip(), len(self.names)
+        needed = next(n for n in range(count, 0, -1) if self.names[n - 1] or n == 1)
+        too_wide = width(text.rstrip(self.delimiter), self.delimiter) > count
+        if too_wide or width(text, self.delimiter) < needed or text[1:2] in (" ", '"'):
+            return True
+        if self.first_cells is None:
+            return False
+        if header.is_typed(self.kinds[0]) or _pattern(cell.lstrip("#%")) in self.first_cells:
+            return True
+        if _COLOUR.fullmatch(cell):
+            return False
+        # Where spaces separate the cells, R, NumPy and MATLAB all take it for a comment.
+        return True if self.delimiter == SPACES else False if cell[0] == "%" else None
 
 
-def records(lines: Iterable[str], origin: str) -> Iterator[Record]:
-    """The lines that are not blank, as those of empty cells alone are."""
-    numbered = enumerate(lines, start=1)
-    for number, text in numbered:
-        if '"' in text:
-            while text.count('"') % 2 and "" in _QUOTED.findall(text):
-                more = next(numbered, None)
-                if more is None or len(text) > _LONGEST_RECORD:
-                    raise unreadable(origin, f"the quote that opens on line {number} never closes")
-                text += more[1]
-            # A lone "" is how a missing value is written in a table of one column.
-            if text.count('"') > 2 and not text.strip(f'"{_BLANK}'):
-                continue
-        if text.strip(_BLANK):
-            yield number, text.rstrip("\n")
-
-
-def split(text: str, delimiter: str) -> list[str]:
-    if delimiter == SPACES:
-        text = " ".join(text.split())
-    cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
-
-
-def detect(head: Sequence[Record], origin: str) -> Dialect:
-    # A title may come first, so the later lines show what the data looks like.
-    later = [text for _, text in head[len(head) // 2 :] if not is_comment(text)]
-    if not later:
+def detect(lines: Iterator[Line], origin: str) -> Dialect:
+    start = _head(lines)
+    if start and (hint := _EXCEL_HINT.fullmatch(start[0][1])):
+        delimiter, start = hint[1].replace(r"\t", "\t"), start[1:]
+    else:
+        delimiter = _delimiter(start)
+    head = _filled(_head(records(itertools.chain(start, lines), delimiter, origin)))
+    if not (later := _later(head)):
         raise unreadable(origin, "it has no rows of data")
-    delimiter = _delimiter(later)
-    body = _usual_rows(later, delimiter)
-    columns = list(zip(*body, strict=True))
-    cells = [cell for _, text in head if not is_comment(text) for cell in split(text, delimiter)]
-    comma = has_decimal_commas(cells, delimiter == ";")
-    for index, (number, text) in enumerate(head):
-        # NumPy writes the header as a comment.
-        commented = is_comment(text)
-        cells = split(text.lstrip("# ") if commented else text, delimiter)
-        following = head[index + 1 : index + 2]
-        if commented and following and not _is_data(split(following[0][1], delimiter), columns):
-            continue
-        if following and _is_prose(text, following[0][1], delimiter, columns):
-            continue
-        if _counts(cells) and 2 < len(cells) < _SURELY_NUMBERED and not commented:
-            raise unreadable(origin, f"line {number} may be data or a header; name the columns")
-        if _is_header(cells, columns) and following:
-            names = (cells + [""] * len(columns))[: len(columns)]
-            return Dialect(delimiter, comma, names, number + 1, text)
-        if not commented and _is_data(cells, columns):
-            if index and not is_comment(head[index - 1][1]):
-                raise unreadable(
-                    origin,
-                    f"line {head[index - 1][0]} does not name the {len(columns)} columns that "
-                    f"{delimiter!r} separates below it; if it is a title, begin it with #",
-                )
-            names = [f"c{at}" if any(column) else "" for at, column in enumerate(columns)]
-            return Dialect(delimiter, comma, names, number, None)
-    raise unreadable(origin, "it has no rows of numbers under a header")
-
-
-def is_comment(text: str) -> bool:
-    return text.startswith("#") and not text.upper().startswith("#N/A")
-
-
-def _usual_rows(texts: Sequence[str], delimiter: str) -> list[list[str]]:
-    rows = [split(text, delimiter) for text in texts]
-    width = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1])[0]
-    return [row for row in rows if len(row) == width]
-
-
-def _delimiter(texts: Sequence[str]) -> str:
-    """Of those that split most lines alike, the one that leaves most cells as numbers."""
-    shares: dict[str, float] = {}
-    for delimiter in _DELIMITERS + SPACES:
-        rows = _usual_rows(texts, delimiter)
-        if len(rows[0]) > 1 and 2 * len(rows) >= len(texts) and (delimiter != SPACES or not shares):
-            filled = [cell for row in rows for cell in row if cell]
-            shares[delimiter] = sum(map(is_number, filled)) / max(len(filled), 1)
-    return max(shares, key=shares.__getitem__, default=",")
-
-
-def _holds_numbers(column: Sequence[str]) -> bool:
-    return 2 * sum(map(is_number, column)) > sum(cell.lower() not in MISSING for cell in column)
-
-
-def _counts(cells: Sequence[str]) -> bool:
-    """Whether they are 0, 1, 2, ..., as pandas calls columns that have no names."""
-    return list(cells) == [str(number) for number in range(len(cells))]
-
-
-def _is_header(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
-    """It names every column that is used but perhaps the first, a row index."""
-    used = [at for at, column in enumerate(columns) if any(column) and (at or len(columns) == 1)]
-    if any(cells[len(columns) :]) or not all(at < len(cells) and cells[at] for at in used):
-        return False
-    numbers = [cell for cell in cells if is_number(cell)]
-    if len(numbers) > 2 and _counts(numbers):
-        return True
-    return not numbers or any(
-        _holds_numbers(column) and not is_number(cell) and cell.lower() not in MISSING
-        for cell, column in zip(cells, columns, strict=False)
+    cells = split([text for _, text in head], delimiter)
+    rows = {number: row for (number, _), row in zip(head, cells, strict=True)}
+    usual = _usual([rows[number] for number, _ in later])
+    kinds = [header.column_kind(column) for column in zip(*usual, strict=True)]
+    found = _header(head, rows, usual, kinds, delimiter, origin)
+    first_line = found[0][0] + 1 if found else start[0][0]
+    body = [(number, text) for number, text in head if number >= first_line]
+    data = [rows[number] for number, _ in _unmarked(body) or body]
+    if found:
+        names = [*found[1], *[""] * len(kinds)][: len(kinds)]
+    else:
+        used = {at for row in data for at, cell in enumerate(row) if cell}
+        names = [f"c{at}" if at in used else "" for at in range(len(kinds))]
+    # A blank line after every line is how Python's csv module writes on Windows.
+    spaced = len(head) > 2 and all(b[0] - a[0] > 1 for a, b in itertools.pairwise(head))
+    return Dialect(
+        delimiter,
+        has_decimal_commas([cell for row in data for cell in row], delimiter == ";"),
+        names,
+        kinds,
+        first_line,
+        found[0][1] if found else None,
+        frozenset(_pattern(row[0]) for row in data) if _unmarked(later) else None,
+        blank_is_row=len(kinds) == 1 and not spaced,
     )
 
 
-def _is_prose(text: str, below: str, delimiter: str, columns: Sequence[Sequence[str]]) -> bool:
+def _head(lines: Iterable[Line]) -> list[Line]:
+    """Comments and blank lines do not count towards its length, and long lines count for more."""
+    head, count, size = [], 0, 0
+    for number, text in itertools.islice(lines, _LONGEST_PREAMBLE):
+        head.append((number, text))
+        count += bool(text.strip(EMPTY)) and not MARKED.match(text)
+        size += len(text)
+        enough = _FEWEST_HEAD_LINES if size > _HEAD_CHARACTERS else _HEAD_LINES
+        if count >= enough or (len(head) > _HEAD_LINES and size > _HEAD_CHARACTERS * 2**5):
+            break
+    return head
+
+
+def _filled(lines: Iterable[Line]) -> list[Line]:
+    return [line for line in lines if line[1].strip(EMPTY)]
+
+
+def _unmarked(lines: Iterable[Line]) -> list[Line]:
+    return [line for line in lines if not MARKED.match(line[1])]
+
+
+def _later(head: Sequence[Line]) -> list[Line]:
+    """A title may come first, so the later lines show what the data looks like."""
+    lines = _unmarked(head)
+    if len(lines) == 1 and not re.search(r"(?<![\w.])\d", lines[0][1]):
+        # All rows under a header may begin with #, as colours do.
+        lines += [line for line in head if line > lines[0] and re.match(r"[#%]\S", line[1])]
+    return lines[len(lines) // 2 :]
+
+
+def _usual(rows: Sequence[Row]) -> list[Row]:
+    count = max(Counter(map(len, rows)).items(), key=lambda item: item[::-1])[0]
+    return [row for row in rows if len(row) == count]
+
+
+def _pattern(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
+
+
+def _delimiter(lines: Sequence[Line]) -> str:
+    """Of those that split most lines alike, the one that leaves most cells as numbers."""
+    shares: dict[str, float] = {}
+    for delimiter in _DELIMITERS + SPACES:
+        if not any(delimiter in text for _, text in lines):
+            continue
+        head: list[Line] = []
+        with suppress(FormatError):  # These lines may end inside a quoted cell.
+            head.extend(records(lines, delimiter, ""))
+        texts = [text for _, text in _later(_filled(head))]
+        rows = _usual(split(texts, delimiter)) if texts else [[]]
+        if len(rows[0]) < 2 or 2 * len(rows) < len(texts):
+            continue
+        kinds = Counter(kind_of(cell) for row in rows for cell in row if cell)
+        share = kinds["number"] / max(kinds.total(), 1)
+        if delimiter == SPACES:
+            # Words and time stamps have spaces too, so these must explain more than the others.
+            quoted = '"' in texts[0] and not any(shares.values())
+            if (shares and share < 1 and not quoted) or kind_of(texts[0]) == "date":
+                continue
+        shares[delimiter] = share
+    return max(shares, key=shares.__getitem__, default=",")
+
+
+def _header(
+    head: Sequence[Line],
+    rows: dict[int, list[str]],
+    usual: Sequence[Row],
+    kinds: Sequence[Kind],
+    delimiter: str,
+    origin: str,
+) -> tuple[Line, Row] | None:
+    """Its line and its names. None if the data comes first."""
+    typed, title = any(map(header.is_typed, kinds)), None
+    for index, (number, text) in enumerate(head):
+        cells: Row = rows[number]
+        if MARKED.match(text):
+            # NumPy writes the header as the last comment, above rows that may be commented out.
+            following = (head[at] for at in range(index + 1, len(head)))
+            below = next((line for line in following if not _is_off(line[1], rows[line[0]])), None)
+            if _is_off(text, cells) or not below or not header.is_data(rows[below[0]], kinds):
+                continue
+            if index or text[0] == "#" or len(cells) != len(kinds):  # Else it is "%fat,age".
+                first = cells[0].lstrip("#% ")
+                cells = [first, *cells[1:]] if first or delimiter != SPACES else cells[1:]
+                cells = [cell.strip('"') for cell in cells]
+            if _names_all(cells, usual) and header.has_names(cells, kinds):
+                return (number, text), cells
+            continue
+        rest = _unmarked(head[index + 1 :]) or head[index + 1 :]
+        others = [rows[at] for at, _ in rest if len(rows[at]) == len(kinds)]
+        if rest and _is_prose(text, rest[0][1], rows[rest[0][0]], usual, kinds, delimiter):
+            title = number
+            continue
+        short = len(cells) == len(kinds) - 1 and not _names_all(cells, usual)
+        above_data = bool(others) and (not typed or header.is_data(rows[rest[0][0]], kinds))
+        quoted = _all_quoted(text, cells, delimiter)
+        if short and above_data and _has_row_names(cells, quoted, rest, others):
+            cells = ["", *cells]
+        if rest and _names_all(cells, usual):
+            alone = quoted and not any(_all_quoted(t, rows[at], delimiter) for at, t in rest)
+            if header.has_names(cells, kinds) or (alone and above_data):
+                return (number, text), cells
+            if others and header.is_data(cells, kinds):
+                verdict = header.of_numbers(cells[: len(kinds)], others, kinds)
+                if verdict == "header":
+                    return (number, text), cells
+                if verdict == "either":
+                    raise unreadable(
+                        origin,
+                        f"line {number} may be data or a header, {text[:60]!r}; if it is data, put "
+                        "a header above it, and if not, put a letter into one of its names",
+                    )
+        if header.is_data(cells, kinds):
+            if title is None:
+                return None
+            raise unreadable(
+                origin,
+                f"line {title} does not name the {len(kinds)} columns that {delimiter!r} separates "
+                f"below it, {dict(head)[title][:60]!r}; if it is a title, begin it with #, and if "
+                "another character separates the cells, say so in a first line such as sep=;",
+            )
+        title = number
+    raise unreadable(origin, "it has no rows of numbers under a header")
+
+
+def _is_off(text: str, cells: Row) -> bool:
+    """Whether it is a row of numbers that is commented out."""
+    words = [cells[0].lstrip("#% "), *cells[1:]]
+    return bool(MARKED.match(text)) and {"number"} == set(map(kind_of, words)) - {"missing"}
+
+
+def _names_all(cells: Row, usual: Sequence[Row]) -> bool:
+    """It has a cell for every column that is used but perhaps the first, a row index."""
+    count = len(usual[0])
+    gaps = (at for at in range(count > 1, count) if at >= len(cells) or not cells[at])
+    return not any(cells[count:]) and not any(row[at] for at in gaps for row in usual)
+
+
+def _all_quoted(text: str, cells: Row, delimiter: str) -> bool:
+    """Quotes that no delimiter calls for say that numbers are meant as names."""
+    return text == delimiter.join(f'"{cell}"' for cell in cells) and delimiter not in "".join(cells)
+
+
+def _has_row_names(cells: Row, quoted: bool, rest: Sequence[Line], others: Sequence[Row]) -> bool:
+    """R's write.table gives each row a name, and leaves that column out of the header."""
+    names = [row[0] for row in others]
+    if len(set(names)) < len(names):
+        return False
+    if all(text.startswith('"') for _, text in rest):
+        return quoted or "number" not in map(kind_of, cells)
+    words = header.column_kind(names) in ("text", "date")
+    numbered = header.counts(names) or header.counts(names, 1)
+    return len(cells) > 1 and "number" not in map(kind_of, cells) and (words or numbered)
+
+
+def _is_prose(
+    text: str, below: str, cells: Row, usual: Sequence[Row], kinds: Sequence[Kind], delimiter: str
+) -> bool:
     """A title may have as many commas as the header below it, but has spaces after them."""
-    spaced, cells = f"{delimiter} ", split(below, delimiter)
-    named = any(map(_holds_numbers, columns)) and not any(map(is_number, cells))
-    return spaced in text and spaced not in below and named and _is_header(cells, columns)
-
-
-def _is_data(cells: Sequence[str], columns: Sequence[Sequence[str]]) -> bool:
-    """It has numbers, and no text where the columns hold numbers."""
-    numeric = [cell for cell, column in zip(cells, columns, strict=False) if _holds_numbers(column)]
-    filled = [cell for cell in numeric if cell.lower() not in MISSING]
-    return bool(filled) and all(map(is_number, filled))
+    if f"{delimiter} " not in text or f"{delimiter} " in below or not _names_all(cells, usual):
+        return False
+    named = any(map(header.is_typed, kinds)) and "number" not in map(kind_of, cells)
+    return named and header.has_names(cells, kinds)

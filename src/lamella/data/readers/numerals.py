@@ -1,12 +1,19 @@
-"""Numbers as they are spelt in text tables."""
+"""Numbers and dates as they are spelt in text tables."""
 
+import math
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Literal
 
+import numpy as np
+
+from lamella.core import frames
 from lamella.core.dtypes import Buffer
 from lamella.data.readers.arrow import pyarrow
 from lamella.data.readers.table import MISSING, NUMBER
+
+Kind = Literal["number", "date", "truth", "missing", "text"]
 
 _MINUS = "\u2212"
 _SPACES = "' \xa0\u202f"
@@ -19,11 +26,37 @@ _GROUPED = {
     for comma, group, mark in ((True, ".", ","), (False, ",", "."))
 }
 _SPELLINGS = ((_MINUS, "-"), (r"(\d\.?)d([+-]?\d)", r"\1e\2"), ("^true$", "1"), ("^false$", "0"))
+_DATE = r"^\d{4}[-/]\d\d[-/]\d\d([T ]\d\d(:\d\d(:\d\d([.,]\d+)?)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?$"
+_DATE_SPELLINGS = (("/", "-"), (r"[.,](\d{1,6})\d*", r".\1"), ("UTC", "Z"), (" ([Z+-])", r"\1"))
+_DECIMAL = re.compile(r"(-?)0*(\d+?)(?:[.,](\d*?)0*)?")
 
 
-def is_number(cell: str) -> bool:
-    """With either decimal mark."""
-    return _fits(cell, True) or _fits(cell, False)
+def kind_of(cell: str) -> Kind:
+    """A number may have either decimal mark."""
+    if NUMBER.fullmatch(cell) or _fits(cell, True) or _fits(cell, False):
+        return "number"
+    if (lower := cell.lower()) in MISSING:
+        return "missing"
+    return "truth" if lower in ("true", "false") else "date" if re.match(_DATE, cell) else "text"
+
+
+def value_of(cell: str) -> float:
+    """Roughly, for a look at the first lines. NaN if it has none."""
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def padded_pair(spellings: Iterable[str]) -> tuple[str, str] | None:
+    """Two that differ only in leading or trailing zeros: 1 and 01, or 1.1 and 1.10, but not 1.0."""
+    seen: dict[tuple[str, ...], str] = {}
+    for text in spellings:
+        if match := _DECIMAL.fullmatch(text):
+            other = seen.setdefault(match.groups(""), text)
+            if len({re.sub(r"\.0*$", "", each.replace(",", ".")) for each in (text, other)}) > 1:
+                return other, text
+    return None
 
 
 def _fits(cell: str, comma: bool) -> bool:
@@ -69,5 +102,34 @@ def _cast(cells: Any, comma: bool) -> Buffer | None:
             values: Buffer = cells.cast(kind).to_numpy(zero_copy_only=False)
         except arrow.ArrowInvalid:
             continue
+        if values.dtype.kind == "f" and values.max() >= 2**63:
+            with suppress(arrow.ArrowInvalid):
+                values = cells.cast(arrow.uint64()).to_numpy(zero_copy_only=False)
         return values
     return None
+
+
+def dates(cells: Any) -> Buffer | None:
+    """From Arrow's text: seconds since 1970, NaN where one is missing. None if any is no date."""
+    arrow, compute = pyarrow(), pyarrow(".compute")
+    cells = compute.utf8_trim_whitespace(cells)
+    missing = compute.is_in(compute.utf8_lower(cells), arrow.array(MISSING))
+    cells = compute.if_else(missing, None, cells)
+    if compute.all(compute.match_substring_regex(cells, _DATE)).as_py() is False:
+        return None
+    for pattern, plain in _DATE_SPELLINGS:
+        cells = compute.replace_substring_regex(cells, pattern, plain)
+    # Either all name their time zone, or none does and they count as UTC.
+    for kind in (arrow.timestamp("us"), arrow.timestamp("us", "UTC")):
+        with suppress(arrow.ArrowInvalid):
+            cells[:16].cast(kind)
+            return frames.seconds(cells.cast(kind).to_numpy(zero_copy_only=False))
+    return None
+
+
+def seconds(text: str) -> float | None:
+    """Those since 1970, of a date in a formula. A month or a year stands for its beginning."""
+    if re.fullmatch(r"\d{4}(-\d\d)?", text):
+        text = f"{text}-01-01"[:10]
+    values = dates(pyarrow().array([text]))
+    return None if values is None or np.isnan(values[0]) else float(values[0])

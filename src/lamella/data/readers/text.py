@@ -1,143 +1,259 @@
-"""CSV, TSV and the like, as people and spreadsheets save them."""
+"""CSV, TSV and the like, as people, spreadsheets, R and MATLAB save them."""
 
-import codecs
-import io
-import itertools
 import re
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.paths import unreadable
 from lamella.data.columns import Column, Joined
-from lamella.data.readers import dialect
+from lamella.data.derived import Derived
+from lamella.data.readers import decoding, dialect, numerals, records
 from lamella.data.readers.arrow import pyarrow, texts
-from lamella.data.readers.dialect import Record
-from lamella.data.readers.numerals import numbers
-from lamella.data.readers.table import Resources, Table, unzipped
+from lamella.data.readers.decoding import Line
+from lamella.data.readers.header import is_typed
+from lamella.data.readers.table import Resources, Table
 
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-
-_HEAD_LINES = 200
 _BLOCK_CHARACTERS = 2**22
 _BLOCK_LINES = 2**15
+# Each column of each block takes some time, so a wide table needs larger blocks.
+_BLOCK_CHARACTERS_PER_COLUMN = 2**11
+_LARGEST_BLOCK = 2**26
 _ROW_INDEX = "Unnamed: 0"  # What pandas calls it after a round trip.
+# Labels with more spellings than this are measurements, as are fractions with more than a few.
+_MOST_SPELLINGS = 2**14
+_MOST_FRACTIONS = 32
+
+
+def recognises(start: bytes) -> bool:
+    """Whether a file that begins so is text, which has no NUL characters."""
+    if b"\0" not in start:
+        return bool(start)
+    encoding = decoding.encoding_of(start)
+    return encoding is not None and "\0" not in start.decode(encoding)
 
 
 class Text(Table):
     def __init__(self, path: Path, resources: Resources) -> None:
         self._path, self._scratch = path, resources.scratch
-        with closing(self._records()) as records:
-            head = list(itertools.islice(records, _HEAD_LINES))
-        self._dialect = dialect.detect(head, str(path))
+        self._encoding = decoding.file_encoding(path)
+        with closing(decoding.lines(path, self._encoding)) as lines:
+            self._dialect = dialect.detect(lines, str(path))
+        self._positions = {name: at for at, name in enumerate(self._dialect.names)}
+        self._label_names: set[str] = set()
+        #: Labels that are numbers, as they are spelt, and the first line with each spelling.
+        self._spelt: dict[str, tuple[Column, dict[str, int]] | None] = {}
+        self._has_empty_rows = self._skips_empty_rows = False
         names = [name for name in self._dialect.names if name not in ("", _ROW_INDEX)]
         super().__init__(str(path), names)
 
-    def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
-        textual: set[str] = set()
-        while (columns := self._read(names, textual)) is None:
-            pass
-        return columns
+    def expect_labels(self, names: Collection[str]) -> None:
+        """A row with nothing in it, not even a label, is no sample to learn from."""
+        self._label_names |= self._positions.keys() & names
+        if self._label_names and not self._skips_empty_rows:
+            self._skips_empty_rows = True
+            for name in self._positions if self._has_empty_rows else ():
+                self._known.pop(name, None)
+
+    def labels(self, name: str, named: bool) -> Column:
+        if name in self._positions and name not in self._spelt:
+            self._label_names.add(name)
+            self._known |= self._read_columns([name])
+        if (spelt := self._spelt.get(name)) is None:
+            return self.columns([name])[name]
+        column, lines = spelt
+        if named:
+            return column
+        pair = numerals.padded_pair(lines)
+        if pair and (len(lines) <= _MOST_FRACTIONS or all(map(str.isdigit, pair))):
+            raise FormatError(
+                f"{self.origin}, line {lines[pair[1]]}, column {name!r}: the label {pair[1]!r} is "
+                f"the same number as {pair[0]!r} on line {lines[pair[0]]}; if they are two classes, "
+                f"list all in `classes`, and if not, give the label as the formula 1 * `{name}`"
+            )
+        return self.columns([name])[name]
 
     def objection(self, text: str) -> str | None:
-        if numbers(pyarrow().array([text]), self._dialect.decimal_comma) is not None:
+        cell, comma = pyarrow().array([text]), self._dialect.decimal_comma
+        dated = "date" in self._dialect.kinds and numerals.dates(cell) is not None
+        if dated or numerals.numbers(cell, comma) is not None:
             return None
+        if re.match(r"\d+([-./])\d\d?\1\d+( |T|$)", text):
+            return "is not a number, or one of a column of dates written as 2024-01-31 12:00:00"
         if not re.fullmatch(r"[+-]?\d[\d.,]*", text):
             return "is not a number"
-        mark = "comma" if self._dialect.decimal_comma else "point"
-        return f"is not a number with a decimal {mark} and no thousands separator"
+        mark, example = ("comma", "1234,5") if comma else ("point", "1234.5")
+        return f"is not a number with a decimal {mark} and no thousands separator, as {example} is"
 
-    def _read(self, names: Collection[str], textual: set[str]) -> dict[str, Column] | None:
-        """None if a column turned out late to hold text. That is then among the `textual`."""
+    def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
+        columns = self._read(names, set())
+        if late := [name for name in names if name not in columns]:
+            columns |= self._read(late, set(late))
+        return columns
+
+    def _read(self, names: Collection[str], textual: set[str]) -> dict[str, Column]:
+        """Leaves out the columns that turn out to hold text only after the first block."""
         blocks: dict[str, list[Column]] = {name: [] for name in names}
-        positions = {name: self._dialect.names.index(name) for name in names}
+        spelt: dict[str, tuple[list[Column], dict[str, int]]] = {
+            name: ([], {}) for name in names if name in self._label_names
+        }
+        self._spelt |= dict.fromkeys(spelt)
         lines: list[Column] = []
         for block in self._blocks():
-            table, late = self._parsed(block), False
-            for name, position in positions.items():
-                cells = table.column(position).combine_chunks()
-                values = None if name in textual else numbers(cells, self._dialect.decimal_comma)
+            numbers = np.array([number for number, _ in block])
+            wanted = [self._positions[name] for name in blocks]
+            for name, cells in zip(list(blocks), self._parsed(block, wanted), strict=True):
+                values = None if name in textual else self._numbers(name, cells)
                 if values is None:
-                    late |= bool(lines) and name not in textual
+                    spelt.pop(name, None)
+                    if lines and name not in textual:
+                        del blocks[name]
+                        continue
                     textual.add(name)
                     values = np.char.strip(texts(cells))
                 blocks[name].append(self._scratch.keep(values, self.origin))
-            if late:
-                return None
-            lines.append(self._scratch.keep(np.array([line for line, _ in block]), self.origin))
+                if name in spelt and not self._note_spellings(cells, numbers, *spelt[name]):
+                    del spelt[name]
+            if not blocks:
+                return {}
+            lines.append(self._scratch.keep(numbers, self.origin))
         if not lines:
             raise unreadable(self._path, "it has no rows of data")
         joined: Any = Joined(lines)
+        origin = self.origin
 
         def place(row: int) -> str:
-            return f"{self.origin}, line {joined[row : row + 1][0]}"
+            return f"{origin}, line {joined[row : row + 1][0]}"
 
-        return {name: Joined(parts, place) for name, parts in blocks.items()}
+        self._spelt |= {name: (Joined(parts, place), at) for name, (parts, at) in spelt.items()}
+        return {name: Joined(_exact(parts), place) for name, parts in blocks.items()}
 
-    def _records(self) -> Generator[Record]:
-        with unzipped(self._path) as stream:
-            encoding = "utf-16" if stream.read(2) in UTF16_MARKS else "utf-8-sig"
-            stream.seek(0)
-            with io.TextIOWrapper(stream, encoding, "surrogateescape") as lines:
-                for number, text in dialect.records(lines, str(self._path)):
-                    if not text.isascii() and any("\udc80" <= sign <= "\udcff" for sign in text):
-                        raise unreadable(self._path, f"line {number} is not UTF-8; save it as that")
-                    yield number, text.lstrip("\ufeff")
+    def _numbers(self, name: str, cells: Any) -> Buffer | None:
+        kind = self._dialect.kinds[self._positions[name]]
+        values = None if kind == "date" else numerals.numbers(cells, self._dialect.decimal_comma)
+        return numerals.dates(cells) if values is None and kind in ("date", "missing") else values
 
-    def _blocks(self) -> Iterator[list[Record]]:
-        layout = self._dialect
+    def _note_spellings(
+        self, cells: Any, numbers: Buffer, parts: list[Column], lines: dict[str, int]
+    ) -> bool:
+        """False if there are too many to be classes."""
+        if len(cells.unique()) > _MOST_SPELLINGS:
+            return False
+        spellings = np.char.strip(texts(cells))
+        parts.append(self._scratch.keep(spellings, self.origin))
+        for row in np.sort(np.unique(spellings, return_index=True)[1]):
+            lines.setdefault(str(spellings[row]), int(numbers[row]))
+        return len(lines) <= _MOST_SPELLINGS
+
+    def _blocks(self) -> Iterator[list[Line]]:
+        wide = min(len(self._dialect.names) * _BLOCK_CHARACTERS_PER_COLUMN, _LARGEST_BLOCK)
+        most = max(_BLOCK_CHARACTERS, wide)
         block, size = [], 0
-        for number, text in self._records():
-            if number < layout.first_line or text == layout.header:
-                continue
-            if text.startswith("#") and self._is_comment(text):
-                continue
-            block.append((number, text))
-            size += len(text)
-            if size >= _BLOCK_CHARACTERS or len(block) >= _BLOCK_LINES:
+        for row in self._rows():
+            block.append(row)
+            size += len(row[1])
+            if size >= most or len(block) >= _BLOCK_LINES:
                 yield block
                 block, size = [], 0
         if block:
             yield block
 
-    def _is_comment(self, text: str) -> bool:
-        """A full row whose first cell begins with # is data."""
-        width = len(dialect.split(text, self._dialect.delimiter))
-        full = width == len(self._dialect.names) > 1 and self._dialect.delimiter != dialect.SPACES
-        return dialect.is_comment(text) and not full
+    def _rows(self) -> Iterator[Line]:
+        """The records that are rows of data."""
+        layout, delimiter = self._dialect, self._dialect.delimiter
+        no_cells = delimiter.join(['""'] * len(layout.names))
+        started = layout.header is not None
+        blanks: list[int] = []  # They are rows only if another row follows.
+        lines = decoding.lines(self._path, self._encoding)
+        for number, text in records.records(lines, delimiter, self.origin):
+            if number < layout.first_line:
+                continue
+            if text == layout.header:
+                self._check_repeated_header(number)
+                blanks.clear()
+                continue
+            if not text.strip(dialect.EMPTY) and self._is_empty(text):
+                if '"' not in text and (delimiter not in text or delimiter == records.SPACES):
+                    blanks += [number] * (layout.blank_is_row and started)
+                    continue
+                blanks.append(number)
+                text = ""
+            elif ("#" in text or "%" in text) and self._is_comment(number, text):
+                continue
+            if blanks:
+                self._has_empty_rows = True
+                if not self._skips_empty_rows:
+                    yield from ((blank, no_cells) for blank in blanks)
+                blanks.clear()
+            if text:
+                started = True
+                yield number, text
 
-    def _parsed(self, block: Sequence[Record]) -> Any:
-        """An Arrow table of text."""
-        arrow, csv, delimiter = pyarrow(), pyarrow(".csv"), self._dialect.delimiter
-        lines = [
-            " ".join(text.split()) if delimiter == dialect.SPACES else text for _, text in block
-        ]
-        content = "\n".join([*lines, ""]).encode()
-        names = [str(position) for position in range(len(self._dialect.names))]
-        try:
-            table = csv.read_csv(
-                arrow.BufferReader(content),
-                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content)),
-                csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-                csv.ConvertOptions(column_types=dict.fromkeys(names, arrow.string())),
-            )
-            if len(table) == len(block) and b' "' not in content:
-                return table
-        except arrow.ArrowInvalid:
-            pass
-        # Arrow takes neither spaces before a quote nor stray delimiters at the end of a line.
-        rows = [self._cells(*record) for record in block]
-        return arrow.table([list(cells) for cells in zip(*rows, strict=True)], names)
+    def _is_empty(self, text: str) -> bool:
+        """A cell may hold a quoted delimiter."""
+        return '"' not in text.replace('""', "").replace('" "', "") and '"""' not in text
 
-    def _cells(self, line: int, text: str) -> list[str]:
-        names, cells = self._dialect.names, dialect.split(text, self._dialect.delimiter)
-        if any(cells[len(names) :]) or any(names[len(cells) :]):
+    def _check_repeated_header(self, number: int) -> None:
+        if not any(map(is_typed, self._dialect.kinds)):
             raise FormatError(
-                f"{self.origin}, line {line}: expected {len(names)} cells separated by "
-                f"{self._dialect.delimiter!r}, got {len(cells)} in {text[:80]!r}"
+                f"{self.origin}, line {number}: {self._dialect.header!r} is also on line "
+                f"{self._dialect.first_line - 1}; if it is data, put a header above that line, and "
+                "if it is the header, delete the repeat"
             )
-        return (cells + [""] * len(names))[: len(names)]
+
+    def _is_comment(self, number: int, text: str) -> bool:
+        verdict = bool(records.MARKED.match(text)) and self._dialect.is_comment(text)
+        if verdict is None:
+            raise FormatError(
+                f"{self.origin}, line {number}: {text[:80]!r} may be a comment or a row; put a "
+                "space after the # if it is a comment, and its first cell in quotes if it is not"
+            )
+        return verdict
+
+    def _parsed(self, block: Sequence[Line], wanted: list[int]) -> list[Any]:
+        layout = self._dialect
+        # Without a header, a column is left out because it is empty at first. It must stay so.
+        unnamed = [at for at, name in enumerate(layout.names) if not (name or layout.header)]
+        shape = (layout.delimiter, len(layout.names), wanted + unnamed)
+        try:
+            columns = records.parsed([text for _, text in block], *shape)
+        except pyarrow().ArrowInvalid:
+            columns = records.parsed([self._fitted(*row) for row in block], *shape)
+        for at, cells in zip(unnamed, columns[len(wanted) :], strict=True):
+            if len(rows := np.flatnonzero(np.char.strip(texts(cells)))):
+                raise FormatError(
+                    f"{self.origin}, line {block[rows[0]][0]}: {cells[rows[0]].as_py()!r} is the "
+                    f"first value in column {at + 1}; name the columns in a header"
+                )
+        return columns[: len(wanted)]
+
+    def _fitted(self, number: int, text: str) -> str:
+        """With as many cells as the table has columns, if those that differ hold nothing."""
+        names, delimiter = self._dialect.names, self._dialect.delimiter
+        count = records.width(text, delimiter)
+        if count <= len(names) and not any(names[count:]):
+            return text + delimiter * (len(names) - count)
+        kept, *surplus = text.rsplit(delimiter, max(count - len(names), 0))
+        remark = delimiter == records.SPACES and records.MARKED.match("".join(surplus))
+        if surplus and (remark or all(cell.strip() in ("", '""') for cell in surplus)):
+            if records.width(kept, delimiter) == len(names):
+                return kept
+        remedy = "add the missing ones" if count < len(names) else "quote a cell that holds one"
+        raise FormatError(
+            f"{self.origin}, line {number}: expected {len(names)} cells separated by "
+            f"{delimiter!r}, got {count} in {text[:80]!r}; {remedy}, or begin the line with '# '"
+        )
+
+
+def _exact(parts: list[Column]) -> list[Column]:
+    """NumPy would join signed and unsigned integers as floats."""
+    if {part.dtype.kind for part in parts} != {"i", "u"}:
+        return parts
+    if any(np.min(np.asarray(part)) < 0 for part in parts):
+        return parts
+    return [Derived([part], lambda values: values.astype(np.uint64)) for part in parts]

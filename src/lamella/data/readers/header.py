@@ -1,0 +1,117 @@
+"""Whether a row of a text table names its columns, or holds data."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from lamella.data.readers.numerals import Kind, kind_of, value_of
+
+Row = Sequence[str]
+
+# Fewer rows say little about what a column usually holds.
+_ENOUGH_ROWS = 8
+# So many numbers are hardly ever in order by chance.
+_MANY_COLUMNS = 8
+_NO_NAME = re.compile(r"[\W\d_]*|None|#.*[!?]")
+
+
+def column_kind(column: Sequence[str]) -> Kind:
+    """That of most cells, missing ones aside."""
+    counts = Counter(map(kind_of, column))
+    del counts["missing"]
+    if not counts:
+        return "missing"
+    ((kind, count),) = counts.most_common(1)
+    return kind if 2 * count > counts.total() else "text"
+
+
+def is_typed(kind: Kind) -> bool:
+    return kind not in ("text", "missing")
+
+
+def _misfits(cells: Row, kinds: Sequence[Kind]) -> list[str]:
+    """The cells that their columns could not hold. Na is sodium, where NA is a missing value."""
+    return [
+        cell
+        for cell, kind in zip(cells, kinds, strict=False)
+        if is_typed(kind) and (kind_of(cell) not in (kind, "number", "missing") or cell == "Na")
+    ]
+
+
+def is_data(cells: Row, kinds: Sequence[Kind]) -> bool:
+    """Columns of numbers or dates have something in it, and nothing that does not fit."""
+    filled = any(cell and is_typed(kind) for cell, kind in zip(cells, kinds, strict=False))
+    return filled and not _misfits(cells, kinds)
+
+
+def has_names(cells: Row, kinds: Sequence[Kind]) -> bool:
+    """Beside numbers, it takes a word to make a header: a dash may well stand for no value."""
+    if is_data(cells, kinds):
+        return False
+    if "number" not in map(kind_of, cells) or not any(map(is_typed, kinds)):
+        return True
+    misfits = _misfits(cells, kinds)
+    return any(kind_of(cell) == "date" or not _NO_NAME.fullmatch(cell) for cell in misfits)
+
+
+def counts(cells: Row, start: int = 0) -> bool:
+    """Whether they are 0, 1, 2, ..., as pandas calls rows and columns that have no names."""
+    return list(cells) == [str(start + number) for number in range(len(cells))]
+
+
+def of_numbers(
+    cells: Row, below: Sequence[Row], kinds: Sequence[Kind]
+) -> Literal["header", "data", "either"]:
+    """A first row of numbers may be wavelengths or years, which differ and are unlike the rest."""
+    numeric = [at for at, cell in enumerate(cells) if kind_of(cell) == kinds[at] == "number"]
+    names = [cells[at] for at in numeric]
+    corner = not cells[0] and all(row[0] for row in below)  # Above a row index.
+    numbered = counts(names)
+    if numbered and len(names) >= (3 if corner else _MANY_COLUMNS):
+        return "header"
+    first = np.array(list(map(value_of, names)))
+    if not names or len(set(names)) < len(names) or not np.isfinite(first).all():
+        return "data"
+    ordered, whole = len(names) > 2 and _ordered(first), all(map(str.isdigit, names))
+    if not (ordered or whole):
+        return "data"
+    values = np.array([[value_of(row[at]) for at in numeric] for row in below])
+    values[~np.isfinite(values)] = np.nan
+    others = [row[at] for row in below for at in numeric]
+    far = _is_far(first, values)
+    fractions = len(below) >= _ENOUGH_ROWS and 10 * sum(map(str.isdigit, others)) < len(others)
+    signs = far + corner + (whole and fractions) + (ordered and _is_alone_in_order(first, values))
+    if ordered and len(names) > 3 and signs > 1 and (far or corner):
+        return "header"
+    doubtful = signs >= (1 if ordered or numbered else 2) or (numbered and ordered)
+    return "either" if doubtful else "data"
+
+
+def _ordered(row: np.ndarray) -> bool:
+    steps = np.diff(row)
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _is_far(first: np.ndarray, values: np.ndarray) -> bool:
+    """Whether most of its cells lie far outside the range of their columns."""
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    size = np.maximum(-low, high)
+    far = (size > 0) & (abs(first) / 10 > size)
+    if len(values) >= _ENOUGH_ROWS:
+        far |= (high > low) & (np.maximum(first - high, low - first) / 3 > high - low)
+    return bool(far.mean() > 0.5)
+
+
+def _is_alone_in_order(first: np.ndarray, values: np.ndarray) -> bool:
+    """Whether it is too regular for chance, and the other rows are not."""
+
+    def even(row: np.ndarray) -> bool:
+        return _ordered(row) and np.allclose(np.diff(row), row[1] - row[0], rtol=1e-3, atol=0)
+
+    if len(first) >= _MANY_COLUMNS and 10 * sum(map(_ordered, values)) < len(values):
+        return True
+    unlikely = len(first) > 4 or abs(first).max() >= 100
+    return bool(unlikely) and even(first) and not any(map(even, values))

@@ -1,4 +1,4 @@
-"""A label or a weight does not become a feature unnoticed."""
+"""A label, a weight or an identifier does not become a feature unasked."""
 
 import h5py
 import numpy as np
@@ -22,25 +22,70 @@ def test_a_pattern_leaves_out_the_label_and_the_weight(pattern, label):
         load(TABLE, features=["lab*"], label=label)
 
 
-@pytest.mark.parametrize("name", ["weight", "w", "genWeight", "evt_wgt"])
-def test_a_feature_that_is_named_like_a_weight_is_pointed_out(name, caplog):
-    table = {"width": NOISE[0], name: NOISE[1], "label": ROWS % 2}
-    load(table, weight=name)
-    load(table, features=["width", name])
+IDENTIFIERS = [
+    *("event", "event_id", "EventId", "eventNumber", "EventInfo.eventNumber", "fRunNumber", "run"),
+    *("lumi", "id", "ID", "luminosityBlock", "index", "idx", "entry", "PassengerId", "patient_no"),
+    *("objid", "galaxy_id", "meta/id", "Unnamed: 0", "lumi block", "level_0"),
+]
+WEIGHTS = ["weight", "Weight", "w", "genWeight", "evt_wgt", "weight_mc", "mcEventWeights", "mc_w"]
+FEATURES = [
+    *("width", "valid", "pid", "pdgId", "Jet_jetId", "layer_id", "molecular_weight", "birthweight"),
+    *("weight_kg", "Weight (g)", "W", "refractive_index", "n_events", "runtime", "humidity"),
+    *("acid", "weighted_mean", "row", "Δw"),
+]
+
+
+@pytest.mark.parametrize("name", IDENTIFIERS + WEIGHTS)
+def test_identifiers_and_weights_are_features_only_if_asked_for(name, caplog):
+    table = {"a": NOISE[0], name: NOISE[1], "label": ROWS % 2}
+    for features in (["a", name], "*"):
+        np.testing.assert_equal(load(table, features=features).x, NOISE.T)
     assert not caplog.text
-    assert load(table).feature_names == ["width", name]
-    assert f"like a sample weight: {name!r}." in caplog.text
+    for label in (None, "label", False):
+        np.testing.assert_equal(load(table, label=label).x, NOISE.T[:, :1])
+    assert len(caplog.messages) == 3
+    assert f"{'weights' if name in WEIGHTS else 'identifiers'} ({name!r})" in caplog.text
+
+
+def test_features_with_similar_names_stay(caplog):
+    assert load(dict.fromkeys(FEATURES, NOISE[0])).feature_names == FEATURES
+    assert load(dict.fromkeys("uvw", NOISE[0])).feature_names == ["u", "v", "w"]
+    assert not caplog.text
+
+
+def test_a_patients_weight_is_a_feature():
+    table = {"age": 50 + NOISE[0], "weight": 70 + NOISE[1], "label": ROWS % 2}
+    assert load(table).feature_names == ["age", "weight"]
+    assert load(table | {"weight": np.where(ROWS % 2, 0.01, 1)}).feature_names == ["age"]
 
 
 @pytest.mark.parametrize("memory", [None, 1000])
-def test_a_feature_that_gives_the_label_away_is_pointed_out(tmp_path, caplog, memory):
+def test_a_column_that_counts_the_rows_is_an_identifier(tmp_path, memory):
+    counters = {"n": ROWS, "k": np.random.default_rng(0).permutation(ROWS) + 1}
+    features = {"a": NOISE[0], "year": 1800 + ROWS, "hits": ROWS % 150}
+    write(tmp_path / "a.h5", counters | features | {"label": ROWS // 100})
+    for label in (None, False):
+        assert set(load(tmp_path / "a.h5", label=label, memory=memory).feature_names) == {*features}
+    assert load({"step": ROWS, "target": NOISE[0]}).feature_names == ["step"]
+
+
+def test_identifiers_alone_are_refused():
+    with pytest.raises(ArgumentError, match=r"only identifiers \('event'\)"):
+        load({"event": ROWS, "label": ROWS // 100})
+
+
+@pytest.mark.parametrize("memory", [None, 1000])
+def test_the_label_in_disguise_is_refused_but_a_good_feature_is_not(tmp_path, caplog, memory):
     write(tmp_path / "a.h5", TABLE | {"is_background": 1 - TABLE["label"]})
-    load(tmp_path / "a.h5", features=["x1", "xs"], memory=memory)
+    with pytest.raises(ArgumentError, match="read off 'is_background', which"):
+        load(tmp_path / "a.h5", memory=memory)
+    assert load(tmp_path / "a.h5", features="*", memory=memory).shapes == (4,)
+    table = {"a": NOISE[0], "copy": NOISE[1], "p": NOISE[1], "q": ROWS / 3}
+    for label in ("p", ["q", "p"]):
+        with pytest.raises(ArgumentError, match="read off 'copy'"):
+            load(table, label=label, memory=memory)
+    assert load(TABLE, memory=memory).feature_names == ["x1", "x2", "xs"]
     assert not caplog.text
-    load(tmp_path / "a.h5", memory=memory)
-    assert "gives the label away: 'xs', 'is_background'." in caplog.text
-    load({"a": NOISE[0], "copy": NOISE[1], "target": NOISE[1]}, memory=memory)
-    assert "gives the label away: 'copy'." in caplog.text
 
 
 def test_classes_that_are_named_by_their_numbers_keep_them(tmp_path):

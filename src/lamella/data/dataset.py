@@ -10,7 +10,7 @@ import numpy as np
 from lamella.core import checks, random
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.data import augment, order, sampling
+from lamella.data import augment, order, provenance, sampling, volumes
 from lamella.data.columns import Box, Column, Picked, SampleShape
 from lamella.data.epoch import Epoch, checked_boxes, checked_part
 from lamella.data.fields import (
@@ -79,6 +79,9 @@ class Dataset:
         self._budget = None if memory is None else budget(memory)
         self._augmentation: augment.Augmentation | None = None
         self._oversampled = False
+        self._provenance = [provenance.Rows("the samples", range(len(self)))]
+        #: Whether the labels came as text or by class, and not as numbers that `classes` names.
+        self._labels_are_names = False
 
     def __len__(self) -> int:
         return len(next(iter(self._fields.values())))
@@ -126,9 +129,15 @@ class Dataset:
     def fingerprint(self) -> str:
         """A digest by which a resumed run notices other data, the same whether or not it streams.
 
-        It covers shapes, labels, weights and lengths, but only a selection of very large inputs.
+        It covers every value, and so reads all of the data once.
         """
-        return self._fingerprint(glance=False)
+        return self._fingerprint()
+
+    def shared_rows(self, other: "Dataset") -> str | None:
+        """The rows of files that both hold, in words such as "160 rows of a.csv", or None."""
+        if not isinstance(other, Dataset):
+            raise ArgumentTypeError(f"expected a data set, got {type(other).__name__}")
+        return provenance.shared(self._provenance, other._provenance)
 
     def mixing(self) -> order.Mixing:
         """How `batches` shuffles, which for a stream depends on the memory and on the files."""
@@ -182,6 +191,8 @@ class Dataset:
             raise ArgumentError(f"a split of {len(self)} samples at {fraction} leaves a part empty")
         if not checks.flag("shuffle", shuffle):
             return self._parts(np.arange(len(self)) < count)
+        if volumes.are_slices(self._fields, edges := self._file_edges):
+            return self._parts(volumes.split(edges, count, seed))
         return self._parts(sampling.split(len(self), count, self._strata(stratify), seed))
 
     def folds(
@@ -189,7 +200,10 @@ class Dataset:
     ) -> Iterator[tuple["Dataset", "Dataset"]]:
         """The training and the held-out part of each fold. Each sample is held out once."""
         number = checks.integer("the number of folds", number, 2, max(len(self), 1))
-        fold = sampling.folds(len(self), number, self._strata(stratify), seed)
+        if volumes.are_slices(self._fields, edges := self._file_edges):
+            fold = volumes.folds(edges, number, seed)
+        else:
+            fold = sampling.folds(len(self), number, self._strata(stratify), seed)
         return (self._parts(fold != index) for index in range(number))
 
     def balanced(self, method: str = "weights", *, seed: int | None = None) -> "Dataset":
@@ -245,9 +259,13 @@ class Dataset:
         # The Trainer names the sample whose weight is not finite.
         return self.with_weights(self.weights / magnitude) if math.isfinite(magnitude) else self
 
-    def _fingerprint(self, *, glance: bool) -> str:
+    def _fingerprint(self, **options: Any) -> str:
         described = (len(self), self._shapes(), self.classes, self._augmentation)
-        return fingerprint(repr(described), self._fields, glance)
+        return fingerprint(repr(described), self._fields, **options)
+
+    @property
+    def _file_edges(self) -> Buffer:
+        return np.unique(provenance.edges(self._provenance))
 
     def _memory(self) -> int:
         return 0 if self.in_memory else budget(self._budget)
@@ -258,12 +276,14 @@ class Dataset:
         return result
 
     def _subset(self, rows: Buffer) -> "Dataset":
-        return self._with(
+        result = self._with(
             {
                 key: Picked(field, rows) if isinstance(field, Column) else field[rows]
                 for key, field in self._fields.items()
             }
         )
+        result._provenance = provenance.subset(self._provenance, rows)
+        return result
 
     def _parts(self, first: Buffer) -> tuple["Dataset", "Dataset"]:
         if self._oversampled:

@@ -1,73 +1,60 @@
-"""Columns that became features because none were named, and that hardly are any."""
+"""Refusing a column that became a feature because none were named, and is the label in disguise."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError
 from lamella.core.listing import abridged
-from lamella.core.notices import tell
 from lamella.data.dataset import Dataset
-from lamella.data.fields import Key, is_single, keyed
+from lamella.data.fields import Key, keyed
 
-_WEIGHT = re.compile(r"^w$|weight|wgt", re.IGNORECASE)
 _CELLS_LOOKED_AT = 2**20
 _ROWS_OF_A_STREAM = 256
-# With fewer, a column may well separate the classes by chance.
+# With fewer, a column may well follow the label by chance.
 _FEWEST_ROWS = 40
 _MOST_NAMES_SHOWN = 5
 
 
-def about_features(data: Dataset, fields: Mapping[Key, Any]) -> None:
-    """Says so, and leaves them in: a `weight` may be a patient's."""
-    names = [name for each in keyed("x", data.feature_names).values() for name in each]
-    if weights := list(filter(_WEIGHT.search, names)):
-        remedy = "weight or name the features" if data.weights is None else "features"
-        tell(
-            f"Taken as a feature, though named like a sample weight: {_shown(weights)}. "
-            f"If that is not meant, name the {remedy}."
-        )
-    if telling := list(_telling(data, fields)):
-        tell(
-            f"Taken as a feature, though it alone gives the label away: {_shown(telling)}. "
-            "If it will not be known in prediction, name the features."
+def refuse_copies_of_labels(data: Dataset, fields: Mapping[Key, Any]) -> None:
+    """A measurement that merely separates the classes well is a good feature, and passes."""
+    if copies := list(dict.fromkeys(_copies(data, fields))):
+        raise ArgumentError(
+            f"the label can be read off {abridged(map(repr, copies), _MOST_NAMES_SHOWN)}, which "
+            "would be a feature as no features are named; name them, with such a column only if "
+            "it will be known in prediction ('*' is all columns)"
         )
 
 
-def _telling(data: Dataset, fields: Mapping[Key, Any]) -> Iterator[str]:
-    """The single numbers from which the label can be read off."""
-    if not is_single(data.label_shape) or len(data) < _FEWEST_ROWS:
+def _copies(data: Dataset, fields: Mapping[Key, Any]) -> Iterator[str]:
+    names, kinds = keyed("x", data.feature_names), keyed("y", data.label_kind)
+    if len(data) < _FEWEST_ROWS or sum(map(len, names.values())) < 2:
         return
-    names, shapes = keyed("x", data.feature_names), keyed("x", data.shapes)
-    for key, shape in shapes.items():
-        if shape != (len(names[key]),):
-            continue
+    for key, listed in names.items():
         values = fields[key]
-        most = _CELLS_LOOKED_AT // shape[0] if isinstance(values, np.ndarray) else _ROWS_OF_A_STREAM
+        if values.shape[1:] != (len(listed),):
+            continue
+        most = _CELLS_LOOKED_AT // len(listed) if data.in_memory else _ROWS_OF_A_STREAM
         rows = np.linspace(0, len(data) - 1, min(len(data), max(most, _FEWEST_ROWS)), dtype=int)
-        test = _separate if data.label_kind == "class" else _equal
-        yield from np.compress(test(values[rows], np.ravel(data.y)[rows]), names[key]).tolist()
+        columns = values[rows]
+        for output, kind in kinds.items():
+            shape = fields[output].shape[1:]
+            if shape not in ((), (1,), (len(keyed("y", data.label_names).get(output, ())),)):
+                continue
+            for labels in fields[output][rows].reshape(len(rows), -1).T:
+                copied = _follow(columns, labels, kind == "class")
+                yield from np.compress(copied, listed).tolist()
 
 
-def _equal(columns: Buffer, labels: Buffer) -> Buffer:
-    return np.asarray((columns == labels[:, None]).all(axis=0))
-
-
-def _separate(columns: Buffer, labels: Buffer) -> Buffer:
-    """For each column, whether no two classes' ranges overlap."""
-    order = np.argsort(labels)
-    _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
-    # The classes beside the largest must be no chance either.
+def _follow(columns: Buffer, labels: Buffer, classes: bool) -> Buffer:
+    """For each column, whether it equals the labels, or has one value of its own for each class."""
+    _, first, which, counts = np.unique_all(labels)
+    # The rows beside the commonest label must be no chance either.
     if 4 * (len(labels) - counts.max()) < _FEWEST_ROWS:
         return np.zeros(columns.shape[1], bool)
-    lows, highs = (
-        np.sort(extreme.reduceat(columns[order], starts), axis=0)
-        for extreme in (np.minimum, np.maximum)
-    )
-    return np.asarray((highs[:-1] < lows[1:]).all(axis=0))
-
-
-def _shown(names: list[str]) -> str:
-    return abridged(map(repr, names), _MOST_NAMES_SHOWN)
+    if not classes or 2 * len(first) > len(labels):
+        return np.asarray((columns == labels[:, None]).all(axis=0))
+    distinct = np.diff(np.sort(columns[first], axis=0), axis=0).all(axis=0)
+    return np.asarray(distinct & (columns == columns[first][which]).all(axis=0))

@@ -17,6 +17,8 @@ class Expectations:
     shapes: Mapping[str, SampleShape]
     feature_names: Mapping[str, Sequence[str]] | None
     classes: Sequence[str] | None
+    #: By output, under the keys that a data set's labels have.
+    targets: Mapping[Key, Sequence[str]]
 
     def features(self, table: Table) -> Any:
         """The model's own, or else the arrays that are named as its inputs are, or None."""
@@ -26,6 +28,17 @@ class Expectations:
         if not names:
             return None
         return names if len(self.shapes) > 1 else next(iter(names.values()))
+
+    @property
+    def column_names(self) -> set[str]:
+        lists = [*(self.feature_names or {}).values(), *self.targets.values()]
+        return {name for names in lists for name in names}
+
+    def features_of(self, key: Key) -> Sequence[str] | None:
+        return (self.feature_names or {}).get(key[1] or next(iter(self.shapes), ""))
+
+    def targets_of(self, key: Key) -> Sequence[str] | None:
+        return self.targets.get(key) or self.targets.get(("y", None))
 
     def shape(self, key: Key, found: SampleShape) -> SampleShape | None:
         """The input's shape, if flat samples are to be folded into it."""
@@ -39,11 +52,16 @@ class Expectations:
 
 def expectations(model: Any) -> Expectations:
     if model is None:
-        return Expectations({}, None, None)
+        return Expectations({}, None, None, {})
     if not hasattr(type(model), "graph"):
         raise ArgumentTypeError(f"model must be a Model, as lm.load gives, got {model!r}")
     graph = model.graph
     shapes = {
         name: given.data_shape for name, given in zip(graph.input_names, graph.inputs, strict=True)
     }
-    return Expectations(shapes, model.feature_names, model.class_names)
+    several = len(graph.output_names) > 1
+    targets: dict[Key, Sequence[str]] = {
+        ("y", output if several else None): names
+        for output, names in (model.target_names or {}).items()
+    }
+    return Expectations(shapes, model.feature_names, model.class_names, targets)

@@ -98,7 +98,7 @@ def as_field(values: Any, key: Key) -> Field:
     if isinstance(values, Column | Ragged):
         field = values
     elif on_disk(values) and values.shape:
-        field = Sliced(values, title(key))
+        field = _from_hdf5(values) if is_hdf5(values) else Sliced(values, title(key))
         if field.dtype.names:
             field = Derived([field], lambda records: frames.named_array(records, title(key))[0])
     elif frames.is_frame(values) or frames.is_series(values):
@@ -114,6 +114,17 @@ def as_field(values: Any, key: Key) -> Field:
     if not field.shape:
         raise ShapeError(f"{title(key)} must have one row per sample, got a single number")
     return field
+
+
+def is_hdf5(source: object) -> bool:
+    return type(source).__module__.startswith("h5py")
+
+
+def _from_hdf5(values: Any) -> Column:
+    """As `load` reads it. The readers are imported late, as they slow down `import lamella`."""
+    from lamella.data.readers import hdf5, table
+
+    return hdf5.column(values, table.Resources(0))
 
 
 def _is_text(values: Any) -> bool:

@@ -6,17 +6,16 @@ for a number, and `isfinite(x) && x > 0` is simply false for it.
 
 import ast
 import math
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from lamella.core.dtypes import Buffer
+from lamella.data import integers
 from lamella.data.derived import check_lengths
-from lamella.data.ragged import Ragged, Values, cells, ranges
-
-Function = Callable[..., Any]
+from lamella.data.integers import Function, exactly, in_floats, is_large, rounded
+from lamella.data.ragged import Ragged, Values, cells, mapped, ranges
 
 
 def cellwise(function: Function, *arguments: Any) -> Values:
@@ -32,12 +31,12 @@ def cellwise(function: Function, *arguments: Any) -> Values:
                 plain[at] = np.repeat(item, sequences[0].lengths)
     ndim = max(map(np.ndim, plain))
     aligned = [item[:, *[None] * (ndim - 1)] if np.ndim(item) == 1 else item for item in plain]
-    result: Buffer = function(*aligned)
+    result = integers.widened(function(*aligned))
     return Ragged(result, sequences[0].lengths) if sequences else result
 
 
 def _truth(known: Buffer, *operands: Buffer) -> Buffer:
-    missing = [np.isnan(item) if item.dtype.kind != "U" else item == "" for item in operands]
+    missing = [item == "" if item.dtype.kind == "U" else item != item for item in operands]
     return np.where(reduce(np.logical_or, missing), np.nan, known)
 
 
@@ -57,18 +56,58 @@ def either(a: Buffer, b: Buffer) -> Buffer:
     return negation(both(negation(a), negation(b)))
 
 
+def _extreme(function: Function) -> Function:
+    """Among Python's numbers, a missing one would lose or win by its position."""
+    return lambda *them: _truth(function(*them), *them) if is_large(*them) else function(*them)
+
+
+def _power(base: Buffer, exponent: Buffer) -> Buffer:
+    """A float, unless whole numbers give one that is too large to be exact, as in 2**60 + 1."""
+    rough = _truth(np.float_power(rounded(base), rounded(exponent)), base, exponent)
+    whole = base.dtype.kind != "f" and exponent.dtype.kind != "f" and (exponent >= 0).all()
+    if whole and (not rough.ndim or integers.magnitude(rough) >= integers.EXACT_IN_FLOAT64):
+        return _whole_power(base, exponent)  # type: ignore[no-any-return]
+    return rough
+
+
+def _shift(function: np.ufunc, direction: int) -> Function:
+    shifted = exactly(function, lambda values, count: values * 2.0 ** (direction * count))
+
+    def checked(values: Buffer, count: Buffer) -> Any:
+        if (count < 0).any():
+            raise ValueError("bits cannot be shifted by a negative number")
+        return shifted(values, count)
+
+    return checked
+
+
+def _remainder(a: Buffer, b: Buffer) -> Buffer:
+    return np.where(b == 0, np.nan, np.fmod(a, b))
+
+
 def _reduction(function: np.ufunc, empty: float) -> Function:
     def over_each_sample(values: Values) -> Buffer:
         flat = cells(values)
         flat = flat.reshape(len(flat), math.prod(flat.shape[1:]))
+        if flat.dtype.kind == "i" and function is np.add:
+            steps = values.lengths.max(initial=0) if isinstance(values, Ragged) else 1
+            if integers.magnitude(flat) * flat.shape[1] * steps >= integers.EXACT_IN_FLOAT64:
+                flat = flat.astype(object)
         totals: Buffer = function.reduce(flat, axis=1)
-        if not isinstance(values, Ragged):
-            return totals
-        result, filled = np.full(len(values), empty), values.lengths > 0
-        result[filled] = function.reduceat(totals, values.starts[filled])
-        return result
+        if isinstance(values, Ragged):
+            result, filled = _filled(len(values), empty, flat), values.lengths > 0
+            result[filled] = function.reduceat(totals, values.starts[filled])
+            totals = result
+        if is_large(flat) and (flat != flat).any():
+            return _truth(totals, _sum(mapped(values, rounded)))
+        return totals
 
     return over_each_sample
+
+
+def _filled(shape: int | tuple[int, ...], value: float, like: Buffer) -> Buffer:
+    """Of a type that holds a missing value as well as the numbers of `like`."""
+    return np.full(shape, value, object if is_large(like) else np.float64)
 
 
 def _count(values: Values) -> Buffer:
@@ -94,22 +133,24 @@ def indexed(values: Values, index: tuple[int | slice, ...]) -> Values:
         kept = (stop - start).astype(np.int32)
         return Ragged(values.values[ranges(values.starts + start, kept)], kept)
     present = (position(step) >= 0) & (position(step) < lengths)
-    result = np.full((len(values), *values.values.shape[1:]), np.nan)
+    result = _filled((len(values), *values.values.shape[1:]), np.nan, values.values)
     result[present] = values.values[(values.starts + position(step))[present]]
     return result[:, 0] if result.shape[1:] == (1,) else result
 
 
+_whole_power = exactly(np.power, np.float_power)
+
 OPERATORS: dict[type, Function] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.true_divide,
-    ast.Mod: lambda a, b: np.where(b == 0, np.nan, np.fmod(a, b)),
-    ast.Pow: lambda a, b: _truth(np.float_power(a, b), a, b),
+    ast.Add: exactly(np.add, np.add),
+    ast.Sub: exactly(np.subtract, np.subtract),
+    ast.Mult: exactly(np.multiply, np.multiply),
+    ast.Div: in_floats(np.true_divide),
+    ast.Mod: exactly(_remainder, np.fmod, np.frompyfunc(integers.remainder, 2, 1)),
+    ast.Pow: _power,
     ast.BitAnd: np.bitwise_and,
     ast.BitOr: np.bitwise_or,
-    ast.RShift: np.right_shift,
-    ast.LShift: np.left_shift,
+    ast.RShift: _shift(np.right_shift, -1),
+    ast.LShift: _shift(np.left_shift, 1),
     ast.USub: np.negative,
     ast.UAdd: np.positive,
     ast.Not: negation,
@@ -124,9 +165,9 @@ OPERATORS: dict[type, Function] = {
     ast.GtE: _comparison(np.greater_equal),
 }
 
-_UNARY = "abs sqrt exp log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil sign"
+_UNARY = "sqrt exp log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil sign"
 _INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-_sum = _reduction(np.add, 0.0)
+_sum = _reduction(np.add, 0)
 
 
 def _true_cells(values: Values) -> Buffer:
@@ -136,27 +177,30 @@ def _true_cells(values: Values) -> Buffer:
 
 #: By name and number of arguments.
 CELLWISE: dict[tuple[str, int], Function] = {
-    **{(name, 1): getattr(np, name) for name in _UNARY.split()},
-    **{(f"a{name}", 1): getattr(np, f"arc{name}") for name in _INVERSES},
+    **{(name, 1): in_floats(getattr(np, name)) for name in _UNARY.split()},
+    **{(f"a{name}", 1): in_floats(getattr(np, f"arc{name}")) for name in _INVERSES},
+    ("abs", 1): np.abs,
     ("fabs", 1): np.abs,
-    ("atan2", 2): np.arctan2,
-    ("hypot", 2): np.hypot,
+    ("atan2", 2): in_floats(np.arctan2),
+    ("hypot", 2): in_floats(np.hypot),
     ("pow", 2): OPERATORS[ast.Pow],
     ("power", 2): OPERATORS[ast.Pow],
-    ("min", 2): np.minimum,
-    ("max", 2): np.maximum,
-    ("clip", 3): np.clip,
-    ("isnan", 1): np.isnan,
-    ("isfinite", 1): np.isfinite,
-    ("fill", 2): lambda x, value: np.where(np.isfinite(x), x, value),
-    ("where", 3): lambda condition, a, b: _truth(np.asarray(np.where(condition, a, b)), condition),
+    ("min", 2): _extreme(np.minimum),
+    ("max", 2): _extreme(np.maximum),
+    ("clip", 3): _extreme(np.clip),
+    ("isnan", 1): in_floats(np.isnan),
+    ("isfinite", 1): in_floats(np.isfinite),
+    ("fill", 2): lambda x, value: np.where(np.isfinite(rounded(x)), x, value),
+    ("where", 3): lambda condition, a, b: _truth(
+        np.asarray(np.where(condition != 0, a, b)), condition
+    ),
 }
 #: Functions of all of a sample's cells.
 REDUCTIONS: dict[str, Function] = {
     "len": _count,
     "length": _count,
     "sum": _sum,
-    "mean": lambda values: _sum(values) / _count(values),
+    "mean": lambda values: rounded(_sum(values)) / _count(values),
     "any": lambda values: np.sign(_true_cells(values)),
     "all": lambda values: 1 - np.sign(_count(values) - _true_cells(values)),
     "min": _reduction(np.minimum, np.nan),

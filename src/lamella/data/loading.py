@@ -7,7 +7,7 @@ import numpy as np
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
-from lamella.data import doubts, labels, order
+from lamella.data import doubts, labels, masks, order
 from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import Dataset
 from lamella.data.derived import concatenated, reshaped
@@ -52,8 +52,10 @@ def load(
     classes = checked_classes(expected.classes if classes is None else classes)
     features, shapes = _by_input(features, shapes)
     resources = Resources(allowed // _MINOR_SHARE)
-    parts, chosen = read_parts(source, Request(features, label, weight, cut, expected), resources)
+    request = Request(features, label, weight, cut, expected, classes is not None)
+    parts, names, features_are_named = read_parts(source, request, resources)
     fields: dict[Key, Any] = {}
+    labels_are_names = parts[0].class_name is not None
     for key in parts[0].fields:
         shape = () if key == WEIGHT else _shape(shapes, key, parts[0].fields)
         columns = [part.fields[key] for part in parts]
@@ -63,10 +65,13 @@ def load(
                 columns[index] = reshaped(column, wanted, f"{title(key)} of {part.origin}")
         single = key[0] == "y" and is_single(columns[0].sample_shape)
         if single and _are_classes(key, columns, classes):
-            name = chosen.texts[key][0] if chosen else None
+            name = names[key][0] if key in names else None
+            labels_are_names |= any(column.dtype.kind == "U" for column in columns)
             fields[key], classes = labels.numbered(columns, name, classes)
         else:
             fields[key] = concatenated(columns)
+            if key == LABEL and classes:
+                fields[key] = masks.numbered(fields[key], classes)
     if cut is not None and not len(next(iter(fields.values()))):
         raise ArgumentError(f"no sample passes the cut {cut!r}")
     if parts[0].class_name is not None and label is None:
@@ -75,12 +80,13 @@ def load(
     data = Dataset(
         *(of_role(role, fields) for role in ("x", "y", "weights")),
         classes=classes,
-        feature_names=chosen.feature_names if chosen else None,
-        label_names=of_role("y", chosen.texts) if chosen else None,
+        feature_names=of_role("x", names),
+        label_names=of_role("y", names),
         memory=allowed,
     )
-    if chosen and chosen.by_default and label is not False:
-        doubts.about_features(data, fields)
+    data._provenance, data._labels_are_names = [part.rows for part in parts], labels_are_names
+    if not features_are_named:
+        doubts.refuse_copies_of_labels(data, fields)
     if data.in_memory:
         resources.close()
     return data
@@ -141,6 +147,13 @@ def _class_labels(parts: Sequence[Part], classes: Classes | None) -> tuple[Any, 
         own_numbers if set(names) == set(own_numbers) else tuple(dict.fromkeys(names))
     )
     numbers = [labels.position(name, classes, "the dict of classes") for name in names]
+    first: dict[int, str] = {}
+    for name, number in zip(names, numbers, strict=True):
+        if (other := first.setdefault(number, name)) != name:
+            raise ArgumentError(
+                f"the classes {other!r} and {name!r} would both be {classes[number]!r}; "
+                f"name each as one of {list(classes)}"
+            )
     return np.repeat(numbers, counts), classes
 
 

@@ -1,17 +1,25 @@
 """The fields of each file, tree or object that a source names."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from lamella.core import frames
 from lamella.core.errors import ArgumentError, FormatError
-from lamella.data import files, idx
+from lamella.data import files, idx, provenance
 from lamella.data.columns import Column
 from lamella.data.derived import finite
 from lamella.data.expected import Expectations
-from lamella.data.fields import Key, title
+from lamella.data.fields import Key, is_hdf5, keyed, of_role, title
+from lamella.data.provenance import File, Rows
 from lamella.data.readers import objects
 from lamella.data.readers.table import Content, Resources, Table
-from lamella.data.selection import Selection, check_counts, selection
+from lamella.data.selection import Selection, check_counts, in_order, selection
+
+#: The columns that each field is made of, where they have names.
+Names = dict[Key, list[str]]
 
 INPUT: Key = ("x", None)
 LABEL: Key = ("y", None)
@@ -27,23 +35,30 @@ class Request:
     weight: Any
     cut: Any
     expected: Expectations
+    #: Whether the labels are to be matched with a list of classes.
+    named_classes: bool
 
 
 @dataclass(frozen=True)
 class Part:
-    origin: str
+    rows: Rows
     fields: dict[Key, Column]
     class_name: str | None
+
+    @property
+    def origin(self) -> str:
+        return self.rows.origin
 
 
 def read_parts(
     source: Any, request: Request, resources: Resources
-) -> tuple[list[Part], Selection | None]:
-    """The parts, which all have the same fields, and their names if they have any."""
-    by_class, label = _is_by_class(source), request.label
-    if by_class and label is not None and label is not False:
+) -> tuple[list[Part], Names, bool]:
+    """The parts, which all have the same fields, their names, and whether features were named."""
+    by_class = _is_by_class(source)
+    if by_class and request.label is not None and request.label is not False:
         raise ArgumentError("with one source per class, the class is the label; leave `label` out")
-    label = False if by_class else label
+    request = replace(request, label=False) if by_class else request
+    source, request, names = _without_frames(source, request, resources)
     items = [
         (str(name) if by_class else None, location, given)
         for name, given in (source if by_class else {"": source}).items()
@@ -54,36 +69,104 @@ def read_parts(
     for index, (class_name, location, given) in enumerate(items):
         content = files.read(location, resources) if location else objects.adopt(given, resources)
         origin = str(location[0]) if location else "the array"
+        file = File(location[0]) if location else _file_of(given)
         if parts and isinstance(content, Table) != bool(chosen):
             raise FormatError(f"only one of {parts[0].origin} and {origin} has named columns")
+        companion = partial(_companion, index=index, count=len(items), resources=resources)
         if isinstance(content, Table):
+            content.part = content.part or (location and location[1]) or ""
             # Arrays may come beside a table, as labels do beside a data frame.
-            names = [
-                content.attach(f"the {role}", _companion(value, index, len(items), resources))
+            label, weight = (
+                content.attach(f"the {role}", companion(value, named))
                 if hasattr(value, "shape")
                 else value
-                for role, value in (("label", label), ("weight", request.weight))
-            ]
+                for role, value, named in (
+                    ("label", request.label, request.named_classes),
+                    ("weight", request.weight, False),
+                )
+            )
             if chosen is None:
-                features = request.features
-                features = request.expected.features(content) if features is None else features
-                chosen = selection(features, names[0], names[1], request.cut).settled(content)
-            parts.append(Part(content.origin, chosen.fields(content), class_name))
+                chosen = _settled(content, replace(request, label=label, weight=weight), by_class)
+                beside = hasattr(request.label, "shape")
+                names = {
+                    key: texts
+                    for key, texts in chosen.texts.items()
+                    if not (objects.is_nameless(content, texts) or (beside and key == LABEL))
+                } | names
+            selected = chosen.of(content, request.named_classes)
+            rows = Rows(content.origin, selected.rows, file, selected.inputs)
+            parts.append(Part(rows, selected.fields, class_name))
             continue
         for name, value in (("features", request.features), ("cut", request.cut)):
             if value is not None:
                 raise ArgumentError(f"{origin} is one array with no name, so it takes no `{name}`")
         fields = {INPUT: finite(content, None)}
-        for key, beside in ((LABEL, label), (WEIGHT, request.weight)):
-            if beside is not None and beside is not False:
-                fields[key] = _companion(beside, index, len(items), resources)
-            elif key == LABEL and beside is None and location:
+        for key, given_beside in ((LABEL, request.label), (WEIGHT, request.weight)):
+            if given_beside is not None and given_beside is not False:
+                fields[key] = companion(given_beside, key == LABEL and request.named_classes)
+            elif key == LABEL and given_beside is None and location:
                 fields |= _idx_labels(location, resources)
         check_counts(origin, {title(key): column for key, column in fields.items()})
         if parts and fields.keys() != parts[0].fields.keys():
             raise FormatError(f"only one of {parts[0].origin} and {origin} has labels beside it")
-        parts.append(Part(origin, fields, class_name))
-    return parts, chosen
+        parts.append(Part(Rows(origin, range(len(content)), file), fields, class_name))
+    repeated = provenance.repeats([part.rows for part in parts], [item[0] for item in items])
+    parts = [part for index, part in enumerate(parts) if index not in repeated]
+    return parts, names, not (chosen and chosen.by_default)
+
+
+def _settled(table: Table, request: Request, by_class: bool) -> Selection:
+    features, label = request.features, request.label
+    if isinstance(table, objects.Parts):
+        label = (table.outputs or None) if label is None else label
+    elif features is None:
+        features = request.expected.features(table)
+    chosen = selection(features, label, request.weight, request.cut)
+    return chosen.settled(table, request.expected, by_class)
+
+
+def _without_frames(
+    source: Any, request: Request, resources: Resources
+) -> tuple[Any, Request, Names]:
+    """Turns each data frame that is a whole input or label into one column, by its names."""
+    names: Names = {}
+    features, expected = keyed("x", request.features), request.expected
+
+    def column(key: Key, values: Any) -> Any:
+        if (own := frames.names_of(values)) is None:
+            return values
+        names[key] = own
+        if not frames.is_frame(values):
+            return values
+        table: Any = objects.adopt(values, resources)
+        if key[0] == "y":
+            chosen = Selection({key: in_order(own, expected.targets_of(key))}, None, False)
+        else:
+            wanted = features.pop(key, None) or expected.features_of(key) or own
+            chosen = selection(of_role("x", {key: wanted}), False, None, None)
+            chosen = chosen.settled(table, expected)
+        names[key] = chosen.texts[key]
+        return chosen.of(table).fields[key]
+
+    def columns(role: str, given: Any) -> Any:
+        return of_role(role, {key: column(key, item) for key, item in keyed(role, given).items()})
+
+    if objects.is_tuple_of_arrays(source):
+        source = (columns("x", source[0]), columns("y", source[1]), *source[2:])
+        if not features:
+            request = replace(request, features=None)
+        if request.label is not None:
+            names = {key: listed for key, listed in names.items() if key[0] != "y"}
+    if not isinstance(request.label, Mapping):
+        request = replace(request, label=column(LABEL, request.label))
+    return source, request, names
+
+
+def _file_of(source: Any) -> File | None:
+    """That of an open HDF5 object."""
+    if is_hdf5(source) and (path := Path(source.file.filename)).is_file():
+        return File(path)
+    return None
 
 
 def _is_by_class(source: Any) -> bool:
@@ -92,15 +175,21 @@ def _is_by_class(source: Any) -> bool:
         return False
     if not source:
         raise ArgumentError("the dict of classes is empty")
-    return all(files.are_paths(item) or objects.is_frame(item) for item in source.values())
+    if not all(files.are_paths(item) or frames.is_frame(item) for item in source.values()):
+        return False
+    first: dict[int, Any] = {}
+    for name, item in source.items():
+        if frames.is_frame(item) and (other := first.setdefault(id(item), name)) != name:
+            raise ArgumentError(f"one data frame is given for both classes {other!r} and {name!r}")
+    return True
 
 
 def _idx_labels(location: files.Location, resources: Resources) -> dict[Key, Column]:
     found = idx.labels_beside(location[0])
-    return {LABEL: _companion(found, 0, 1, resources)} if found else {}
+    return {LABEL: _companion(found, False, 0, 1, resources)} if found else {}
 
 
-def _companion(given: Any, index: int, count: int, resources: Resources) -> Column:
+def _companion(given: Any, named: bool, index: int, count: int, resources: Resources) -> Column:
     """The labels or weights of the `index`th of `count` arrays that have no names."""
     content: Content
     if files.is_path(given) or (count > 1 and files.are_paths(given)):
@@ -114,5 +203,5 @@ def _companion(given: Any, index: int, count: int, resources: Resources) -> Colu
     if isinstance(content, Table):
         if len(names := content.chosen or content.names) != 1:
             raise FormatError(f"{content.origin} must hold a single column, not {content.names}")
-        (content,) = content.columns(names).values()
+        content = content.labels(names[0], named)
     return finite(content, None)

@@ -3,8 +3,8 @@
 import fnmatch
 import itertools
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,11 @@ import numpy as np
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError, ShapeError
+from lamella.core.spelling import matched, near_misses
+from lamella.data import bookkeeping
 from lamella.data.columns import Column, Picked
 from lamella.data.derived import Derived, finite, stacked
+from lamella.data.expected import Expectations
 from lamella.data.expressions import Expression
 from lamella.data.fields import Key, keyed, of_role
 from lamella.data.ragged import cells, mapped
@@ -28,6 +31,17 @@ _TEXTS_TRIED = 20
 
 
 @dataclass(frozen=True)
+class Selected:
+    """What a selection gives of one table."""
+
+    fields: dict[Key, Column]
+    #: The rows that pass the cut.
+    rows: range | Buffer
+    #: The addresses of the columns that the inputs are made of.
+    inputs: frozenset[Hashable]
+
+
+@dataclass(frozen=True)
 class Selection:
     """The expressions of each field. The first table settles what the user left open."""
 
@@ -37,17 +51,19 @@ class Selection:
     seeks_label: bool
     #: Whether the features are simply the columns that were left over.
     by_default: bool = False
+    #: Names that are known to be different columns: the model's, and the first table's.
+    distinct: tuple[Collection[str], ...] = ()
 
-    @property
-    def feature_names(self) -> Any:
-        return of_role("x", self.texts)
-
-    def settled(self, table: Table) -> "Selection":
+    def settled(self, table: Table, expected: Expectations, by_class: bool = False) -> "Selection":
         others = {
             key: _expanded(names, table, table.names)
             for key, names in self.texts.items()
             if key[0] != "x"
         }
+        for key, names in others.items():
+            others[key] = in_order(names, expected.targets_of(key)) if key[0] == "y" else names
+        if self.seeks_label and _holds(table, itertools.chain(*expected.targets.values())):
+            others |= {key: list(names) for key, names in expected.targets.items()}
         if table.weight is not None:
             others.setdefault(("weights", None), [table.weight])
         free = _unused(table.names, itertools.chain(*others.values()), table)
@@ -58,35 +74,55 @@ class Selection:
         label = None if of_role("y", others) else _usual(spare, _USUAL_LABELS)
         matchable = [name for name in free if name != label]
         texts = {key: _expanded(names, table, matchable) for key, names in inputs.items()}
-        texts = (texts or keyed("x", self._features(table, free, label))) | others
         if label is not None and self.seeks_label:
-            texts["y", None] = [label]
+            others["y", None] = [label]
+        _expect_labels(table, others)
+        labelled = by_class or of_role("y", others) is not None
+        texts = (texts or keyed("x", self._features(table, free, label, labelled))) | others
         by_default = not inputs and table.chosen is None
-        return replace(self, texts=texts, seeks_label=False, by_default=by_default)
+        distinct = (expected.column_names, set(table.names))
+        return Selection(texts, self.cut, False, by_default, distinct)
 
-    def fields(self, table: Table) -> dict[Key, Column]:
+    def of(self, table: Table, named_classes: bool = False) -> Selected:
+        _expect_labels(table, self.texts)
         expressions = {
             key: [Expression(text, table) for text in texts] for key, texts in self.texts.items()
         }
         cuts = [] if self.cut is None else [Expression(self.cut, table)]
         every = [*itertools.chain(*expressions.values()), *cuts]
+        found = {wanted: name for each in every for wanted, name in each.spellings.items()}
+        for wanted in near_misses(found, *self.distinct):
+            raise ArgumentError(
+                f"{table.origin} has no {table.noun} {wanted!r}, and {found[wanted]!r} may be "
+                "another quantity; if it is not, spell the two alike"
+            )
         columns = table.columns([name for expression in every for name in expression.names])
         check_counts(table.origin, {repr(name): column for name, column in columns.items()})
+        inputs = frozenset(
+            table.address(name)
+            for key, parts in expressions.items()
+            if key[0] == "x"
+            for part in parts
+            for name in part.names
+        )
         fields = {}
         for key, parts in expressions.items():
             if key[0] == "y" and len(parts) == 1 and parts[0].is_name:
-                fields[key] = finite(parts[0].column(columns), parts[0].text)
+                (name,) = parts[0].names
+                named = named_classes and key[1] is None
+                column = columns[name] if table.is_attached(name) else table.labels(name, named)
+                fields[key] = finite(column, parts[0].text)
                 continue
             numbers = [_numbers(part, table, columns) for part in parts]
             single = key[0] != "x" and len(parts) == 1
             names = self.texts[key]
             fields[key] = numbers[0] if single else stacked(numbers, names, table.origin)
         if not cuts:
-            return fields
+            return Selected(fields, range(len(next(iter(fields.values())))), inputs)
         rows = _passing(_numbers(cuts[0], table, columns), cuts[0].text)
-        return {key: Picked(column, rows) for key, column in fields.items()}
+        return Selected({key: Picked(column, rows) for key, column in fields.items()}, rows, inputs)
 
-    def _features(self, table: Table, free: list[str], label: str | None) -> Any:
+    def _features(self, table: Table, free: list[str], label: str | None, labelled: bool) -> Any:
         """All columns that are not used otherwise, unless one has a usual name for the input."""
         if table.chosen is not None:
             return table.chosen
@@ -97,16 +133,19 @@ class Selection:
         # A y among single numbers may well be a coordinate.
         if label is not None and label.lower() == "y" and not self.seeks_label:
             others = free if usual else others
-        columns = table.columns([table.require(name) for name in others])
+        columns, left_out = _without_bookkeeping(table, others, labelled)
+        others = list(columns)
         arrays = [name for name in others if columns[name].sample_shape]
         unlabelled = self.seeks_label and label is None and len(arrays) > 1
         coordinate = self.seeks_label and usual and label is not None and label.lower() == "y"
-        if not others or unlabelled or coordinate:
+        if not others or unlabelled or (coordinate and len(others) > 1):
             raise ArgumentError(
                 f"{table.origin} holds {table.names}; "
                 "say which are the features and which is the label"
             )
-        scalars = [name for name in others if name not in arrays]
+        if left_out:
+            bookkeeping.announce(left_out)
+        scalars = [name for name in others if not columns[name].sample_shape]
         inputs = ({SCALARS: scalars} if scalars else {}) | {name: [name] for name in arrays}
         return inputs if len(inputs) > 1 else others
 
@@ -129,6 +168,12 @@ def selection(features: Any, label: Any, weight: Any, cut: Any) -> Selection:
     return Selection(texts, cut if cut and cut.strip() else None, label is None)
 
 
+def in_order(names: list[str], wanted: Sequence[str] | None) -> list[str]:
+    """The `wanted` names, if they are these in any order."""
+    same = wanted and len(wanted) == len(names) and set(matched(wanted, names)) == set(names)
+    return list(wanted) if wanted and same else names
+
+
 def check_counts(origin: str, columns: Mapping[str, Column]) -> None:
     (first, leading), *others = columns.items()
     for name, column in others:
@@ -136,6 +181,45 @@ def check_counts(origin: str, columns: Mapping[str, Column]) -> None:
             raise ShapeError(
                 f"{origin}: {len(leading)} rows of {first} came with {len(column)} rows of {name}"
             )
+
+
+def _expect_labels(table: Table, texts: Mapping[Key, list[str]]) -> None:
+    labels = (text for key, listed in texts.items() if key[0] == "y" for text in listed)
+    names = [name for text in labels for name in Expression(text, table).names]
+    if own := [name for name in names if not table.is_attached(name)]:
+        table.expect_labels(own)
+
+
+def _holds(table: Table, texts: Iterable[str]) -> bool:
+    """Whether the table has all the columns that these names and formulas need."""
+    try:
+        expressions = [Expression(text, table) for text in texts]
+    except ArgumentError:
+        return False
+    return not near_misses({a: b for each in expressions for a, b in each.spellings.items()})
+
+
+def _without_bookkeeping(
+    table: Table, names: list[str], labelled: bool
+) -> tuple[dict[str, Column], dict[str, str]]:
+    """The columns that may be features, and what the others are."""
+    named = bookkeeping.by_name(names)
+    columns = table.columns([table.require(name) for name in names if name not in named])
+    if named and not columns:
+        columns = table.columns(names)
+        arrays = {name: column for name, column in columns.items() if column.sample_shape}
+        if not arrays and not labelled:  # There is nothing to give away.
+            return columns, {}
+        if not arrays:
+            raise ArgumentError(
+                f"{table.origin} has no features, but only {bookkeeping.described(named)}; "
+                "to learn from those, name them as the features"
+            )
+        return arrays, {name: kind for name, kind in named.items() if name not in arrays}
+    found = bookkeeping.by_values(columns)
+    if len(found) == len(columns):  # A curve is sampled at 0, 1, 2, ...
+        return columns, named
+    return {name: column for name, column in columns.items() if name not in found}, named | found
 
 
 def _usual(names: list[str], usual: tuple[str, ...]) -> str | None:

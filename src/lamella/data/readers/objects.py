@@ -1,17 +1,18 @@
 """Data that is in Python already: arrays, data frames, dicts of columns, and any iterable."""
 
 import itertools
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from lamella.core import frames
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.sliceable import on_disk
 from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
 from lamella.data.derived import concatenated, gathered
+from lamella.data.fields import is_hdf5
 from lamella.data.readers import arrow, hdf5
 from lamella.data.readers.arrays import Records, decoded
 from lamella.data.readers.table import Content, Resources, Table
@@ -22,19 +23,18 @@ _SAMPLES_AT_ONCE = 4096
 
 
 def adopt(source: Any, resources: Resources) -> Content:
-    if type(source).__module__.startswith("h5py"):
+    if is_hdf5(source):
         return hdf5.adopt(source, resources)
-    if hasattr(source, "column_names") and hasattr(source, "column"):
+    if hasattr(type(source), "column_names") and hasattr(source, "column"):
         return arrow.adopt(source, resources)
-    if is_frame(source) or getattr(source, "fields", None):  # The second is Awkward's records.
-        names = list(source.columns if is_frame(source) else source.fields)
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise ArgumentError(f"the data frame has more than one column {repeated[0]!r}")
-        return _Columns("the data frame", {name: source[name] for name in names}, resources)
+    if frames.is_frame(source):
+        return _Columns("the data frame", frames.columns_of(source), resources)
+    if not frames.is_series(source) and getattr(source, "fields", None):  # Awkward's records.
+        return _Columns("the records", {name: source[name] for name in source.fields}, resources)
     if isinstance(source, Mapping):
         return _Columns("the dict of columns", source, resources)
-    if _is_tuple_of_parts(source) and hasattr(next(iter(_named(source).values())), "shape"):
-        return _Parts(_named(source), resources)
+    if is_tuple_of_arrays(source):
+        return Parts(_named(source), resources)
     if hasattr(source, "shape"):
         column = column_of(source, "the array", resources)
         return Records("the array", column) if column.dtype.names else column
@@ -43,18 +43,27 @@ def adopt(source: Any, resources: Resources) -> Content:
     return _from_samples(source, resources)
 
 
-def is_frame(source: object) -> bool:
-    return hasattr(source, "columns") and hasattr(source, "__getitem__")
+def is_tuple_of_arrays(source: Any) -> bool:
+    """Whether it is (x, y) or (x, y, weights) of all samples."""
+    return _is_tuple_of_parts(source) and hasattr(next(iter(_named(source).values())), "shape")
+
+
+def is_nameless(table: Table, texts: Sequence[str]) -> bool:
+    """Whether these are just places in a tuple, which say nothing of what they hold."""
+    return isinstance(table, Parts) and len(texts) == 1 and texts[0] in table.names
 
 
 def column_of(values: Any, origin: str, resources: Resources) -> Column:
     if isinstance(values, Column):
         return values
+    if is_hdf5(values) and hasattr(values, "shape"):
+        return hdf5.column(values, resources)
     if on_disk(values) and values.shape and values.dtype.kind != "O":
         return decoded(Sliced(values, origin))
     if not isinstance(values, Iterable) or isinstance(values, str) or _shape(values) == ():
         raise ShapeError(f"{origin} must have one row per sample, but is a single value")
-    if hasattr(values, "shape") and (values := _array(values)).dtype.kind != "O":
+    whole = hasattr(values, "shape") or frames.is_series(values)
+    if whole and (values := _array(values)).dtype.kind != "O":
         return decoded(Sliced(values, origin))
     collector = _Collector(origin, resources)
     for value in values:
@@ -75,11 +84,14 @@ class _Columns(Table):
         return {name: Joined([column], rows_of(self.origin)) for name, column in columns.items()}
 
 
-class _Parts(_Columns):
+class Parts(_Columns):
+    """The parts of a tuple (x, y, weights), where `x` and `y` may be dicts."""
+
     def __init__(self, parts: Mapping[str, Any], resources: Resources) -> None:
         super().__init__("the samples", parts, resources)
         inputs = {name[2:]: [name] for name in parts if name.startswith("x.")}
         self.chosen = inputs or ["x"]
+        self.outputs = {name[2:]: [name] for name in parts if name.startswith("y.")}
         self.weight = "weight" if "weight" in parts else None
 
 
@@ -99,7 +111,7 @@ def _from_samples(source: Any, resources: Resources) -> Content:
     if "" in columns:
         return columns[""]
     if type(first[0]) is tuple:
-        return _Parts(columns, resources)
+        return Parts(columns, resources)
     return _Columns("the samples", columns, resources)
 
 
@@ -109,9 +121,10 @@ def _named(sample: Any) -> Mapping[str, Any]:
     if isinstance(sample, Mapping):
         return sample
     if _is_tuple_of_parts(sample):
-        parts = dict(zip(_PARTS, sample, strict=False))
-        if isinstance(parts["x"], Mapping):
-            return {f"x.{name}": values for name, values in parts.pop("x").items()} | parts
+        parts = {}
+        for role, value in zip(_PARTS, sample, strict=False):
+            several = isinstance(value, Mapping)
+            parts |= {f"{role}.{name}": value[name] for name in value} if several else {role: value}
         return parts
     return {"": sample}
 
@@ -129,17 +142,24 @@ class _Collector:
         self._waiting: list[Buffer] = []
         self._size = self._count = 0
         self._first: Buffer | None = None
+        self._names: list[str] | None = None
 
     def add(self, value: Any) -> None:
-        missing = value is None or type(value).__name__ == "NAType"
         try:
             # A copy, since a generator may fill one buffer again and again.
-            array = np.array(np.nan) if missing else _array(value).copy()
+            array = np.array(np.nan) if frames.is_null(value) else _array(value).copy()
             array = array.astype(float) if array.dtype.kind == "O" else array
         except (TypeError, ValueError) as error:
             place = rows_of(self._origin)(self._count)
             raise ArgumentTypeError(f"{place} is not an array of numbers: {error}") from None
-        first = self._first = array if self._first is None else self._first
+        if self._first is None:
+            self._first, self._names = array, _names(value)
+        if _names(value) != self._names:
+            raise ArgumentError(
+                f"{rows_of(self._origin)(self._count)} holds {_names(value)}, but the first holds "
+                f"{self._names}; give every sample the same names in the same order"
+            )
+        first = self._first
         if array.ndim != first.ndim or _fixed_extents(array) != _fixed_extents(first):
             raise ShapeError(
                 f"{rows_of(self._origin)(self._count)} has the shape {array.shape}, but the first "
@@ -170,7 +190,16 @@ def _shape(values: Any) -> Any:
     return getattr(values, "shape", None)
 
 
+def _names(sample: Any) -> list[str] | None:
+    """Those of a sample that is a data frame, or a row of one."""
+    if not hasattr(sample, "to_numpy"):
+        return None
+    keys = list(sample.keys()) if frames.is_series(sample) and hasattr(sample, "keys") else []
+    if keys and all(isinstance(key, str) for key in keys):
+        return keys
+    return frames.names_of(sample) if frames.is_frame(sample) else None
+
+
 def _array(values: Any) -> Buffer:
-    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
-        return np.where(values.mask, np.nan, values.data)
-    return np.asarray(values)
+    several = hasattr(values, "columns") and frames.is_frame(values)
+    return frames.plain_array(frames.named_array(values, "the frame")[0] if several else values)

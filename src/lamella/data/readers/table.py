@@ -2,11 +2,10 @@
 
 import gzip
 import re
-import unicodedata
 import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from threading import RLock
@@ -14,7 +13,7 @@ from typing import Any, BinaryIO, cast
 
 from lamella.core.errors import ArgumentError, FormatError
 from lamella.core.paths import reading, unreadable
-from lamella.core.spelling import suggest
+from lamella.core.spelling import folded, suggest
 from lamella.data.columns import Column
 from lamella.data.scratch import Scratch
 
@@ -35,21 +34,51 @@ class Table(ABC):
     #: The input and the weight, where the source itself says which they are.
     chosen: Any = None
     weight: str | None = None
+    #: Which of the file's tables it is.
+    part = ""
 
     def __init__(self, origin: str, names: list[str]) -> None:
         self.origin, self.names = origin, names
         self._known: dict[str, Column] = {}
+        self._attached: dict[str, Column] = {}
+
+    @property
+    def names(self) -> list[str]:
+        """To change them, assign a new list."""
+        return self._names
+
+    @names.setter
+    def names(self, names: list[str]) -> None:
+        self._names = names
+        self._spellings: dict[str, list[str]] = {}
+        for name in names:
+            self._spellings.setdefault(folded(name), []).append(name)
+
+    def address(self, name: str) -> Hashable:
+        """What a column is within its file, by whichever path the table was opened."""
+        return self.part, name
 
     def columns(self, names: Collection[str]) -> dict[str, Column]:
         """Ask for all that are wanted at once, as some formats are read from end to end."""
+        self._known |= self._attached
         if missing := [name for name in dict.fromkeys(names) if name not in self._known]:
             self._known |= self._read_columns(missing)
         return {name: self._known[name] for name in names}
 
+    def expect_labels(self, names: Collection[str]) -> None:  # noqa: B027
+        """Says, before they are read, that the labels come from these columns."""
+
+    def labels(self, name: str, named: bool) -> Column:
+        """A column as labels. `named` if they are to be matched with a list of classes."""
+        return self.columns([name])[name]
+
+    def is_attached(self, name: str) -> bool:
+        return name in self._attached
+
     def attach(self, name: str, column: Column) -> str:
         """Adds a column from elsewhere, and returns its name."""
-        self.names.append(name)
-        self._known[name] = column
+        self.names = [*self.names, name]
+        self._attached[name] = column
         return name
 
     @abstractmethod
@@ -61,9 +90,8 @@ class Table(ABC):
 
     def find(self, name: str) -> str | None:
         """The column of this name, or else the only one that differs just in case or spaces."""
-        found = [known for known in self.names if known == name] or [
-            known for known in self.names if _folded(known) == _folded(name)
-        ]
+        alike = self._spellings.get(folded(name), [])
+        found = [known for known in alike if known == name] or alike
         if len(found) > 1:
             raise FormatError(f"{self.origin} has more than one {self.noun} {name!r}: {found}")
         return found[0] if found else None
@@ -121,7 +149,3 @@ def unzipped(path: Path) -> Iterator[BinaryIO]:
     with reading(path), path.open("rb") as stream:
         packed = stream.peek(2).startswith(_GZIP)
         yield cast(BinaryIO, gzip.GzipFile(fileobj=stream)) if packed else stream
-
-
-def _folded(name: str) -> str:
-    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())

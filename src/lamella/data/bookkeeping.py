@@ -1,0 +1,125 @@
+"""Columns that identify or weigh the samples. They give labels away, so are no default features.
+
+Names decide wherever they can, since they are the same in every file of a kind.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from lamella.core.listing import abridged
+from lamella.core.notices import tell
+from lamella.data.columns import Column
+
+IDENTIFIER, WEIGHT = "identifiers", "weights"
+
+_RECORD = (
+    "event|evt|ev|run|subrun|lumi|lumiblock|entry|row|record|sample|serial|patient|subject|case"
+    "|participant|obj|object|specobj|user|customer|file|image|dataset|mcchannel|unique|id"
+)
+_NUMBERED = re.compile(rf"({_RECORD})(id|number|num|no|nr|index|idx)")
+_IDENTIFIER = re.compile(
+    r"(g|u|uu|gu|ds)?id|ids|idx|index|event|evt|ievent|ievt|run|subrun|entry|ientry|serial|patient"
+    r"|subject|lumi|(lumi|luminosity)(block|section|sec)|unnamed\d+|(index)?level0|indexlevel\d+"
+)
+#: With these words an "id" says what kind of thing was measured, or where, and not which sample.
+_KIND = re.compile(
+    r"p|pdg|particle|parent|mother|jet|pu|ele|electron|mu|muon|tau|photon|lep|lepton|tight|medium"
+    r"|loose|soft|veto|mva|cell|layer|module|det|detector|sensor|token|word|type|category|element"
+)
+_WEIGHT = re.compile(r"\w*(weights?|wgts?|wght)")
+_SHORT_WEIGHT = re.compile(r"w|(event|evt|mc|sample)_(w|wt)|(w|wt)_(event|evt|mc|sample)")
+#: With these words a weight is a mass.
+_MASS = re.compile(
+    r"(mol|molecular|molar|atomic|formula|body|birth|over|under|patient|dry|wet|fresh|net|gross"
+    r"|curb|kerb|vehicle|shell|shucked|viscera|whole|brain|heart|seed|fruit|item|unit)(weight)?"
+    r"|loss|gain|percent|pct|fraction|kg|g|mg|grams?|kilograms?|lbs?|pounds|oz|tons|tonnes|k?da"
+)
+#: Beside these columns a plain "weight" may be a mass too.
+_OF_A_BODY = re.compile(r"age|sex|gender|height|bmi|waist|length|diameter|horsepower|size")
+# Fewer numbers may be 1, 2, 3, ... by chance.
+_FEWEST_COUNTED = 30
+_ROWS_LOOKED_AT = 64
+_MOST_NAMES_SHOWN = 5
+
+
+def by_name(names: Iterable[str]) -> dict[str, str]:
+    """What each of the columns is that its name shows to be no feature."""
+    words = {name: _words(name) for name in names}
+    of_bodies = any(_OF_A_BODY.fullmatch(word) for each in words.values() for word in each)
+    # A width beside a height, or a velocity beside u and v.
+    sized = "h" in words or {"u", "v"} <= words.keys()
+    found = {}
+    for name, each in words.items():
+        if _is_identifier(name, each):
+            found[name] = IDENTIFIER
+        elif _is_weight(each):
+            spared = name == "W" or (name == "w" and sized) or (each == ["weight"] and of_bodies)
+            found |= {} if spared else {name: WEIGHT}
+    return found
+
+
+def by_values(columns: Mapping[str, Column]) -> dict[str, str]:
+    """The same, of the columns that `by_name` has spared."""
+    found = {}
+    for name, column in columns.items():
+        if column.sample_shape or column.dtype.kind not in "iuf":
+            continue
+        if column.dtype.kind != "f" and _counts_rows(column):
+            found[name] = IDENTIFIER
+        # A mass is given in a unit that makes it more than 1, which few sample weights all are.
+        elif _words(name) == ["weight"] and (np.asarray(column[:_ROWS_LOOKED_AT]) <= 1).any():
+            found[name] = WEIGHT
+    return found
+
+
+def described(found: Mapping[str, str]) -> str:
+    groups = {
+        kind: [name for name in found if found[name] == kind] for kind in (IDENTIFIER, WEIGHT)
+    }
+    return " and ".join(
+        f"{kind} ({abridged(map(repr, names), _MOST_NAMES_SHOWN)})"
+        for kind, names in groups.items()
+        if names
+    )
+
+
+def announce(found: Mapping[str, str]) -> None:
+    weighing = " To weigh the samples, name the weight." * (WEIGHT in found.values())
+    tell(
+        f"Left out of the features as {described(found)}. To learn from them, name the features; "
+        f"'*' is all columns.{weighing}"
+    )
+
+
+def _words(name: str) -> list[str]:
+    """Of snake_case, camelCase and the like, in lower case."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return re.findall(r"[^\W\d_]+|\d+", spaced.lower())
+
+
+def _is_identifier(name: str, words: list[str]) -> bool:
+    leaf = _words(re.split(r"[./]", name)[-1])
+    if any(_NUMBERED.fullmatch("".join(words[-count:])) for count in (1, 2, 3)):
+        return True
+    if any(map(_KIND.fullmatch, words)):
+        return False
+    tagged = not {"id", "uid", "uuid"}.isdisjoint(words[:1] + words[-1:])
+    return tagged or any(_IDENTIFIER.fullmatch("".join(each)) for each in (words, leaf))
+
+
+def _is_weight(words: list[str]) -> bool:
+    named = any(map(_WEIGHT.fullmatch, words)) and not any(map(_MASS.fullmatch, words))
+    return named or bool(_SHORT_WEIGHT.fullmatch("_".join(words)))
+
+
+def _counts_rows(column: Column) -> bool:
+    """Whether it holds each number from 0 or 1 on once, in any order. Years and times do not."""
+    if len(column) < _FEWEST_COUNTED:
+        return False
+    for count in (_ROWS_LOOKED_AT, len(column)):  # The first rows mostly settle it.
+        values = np.sort(np.asarray(column[:count]))
+        if values[0] < 0 or values[-1] > len(column) or (values[1:] == values[:-1]).any():
+            return False
+    return int(values[-1]) - int(values[0]) == len(column) - 1

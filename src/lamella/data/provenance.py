@@ -1,0 +1,176 @@
+"""Which rows of which files a data set holds, so that none is on both sides of a split."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError
+from lamella.core.listing import abridged
+from lamella.core.paths import file_errors
+
+_BLOCKS_COMPARED, _BLOCK_BYTES = 16, 4096
+# Files of fewer rows may be equal by chance.
+_FEWEST_ROWS_OF_A_COPY = 10
+
+
+class File:
+    """A file as it was when it was read, whatever name or link led to it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        with file_errors("read", path):
+            self.stamp = _stamp(self._path.stat())
+        self.size = self.stamp[0]
+
+    @cached_property
+    def sampled_digest(self) -> Hashable:
+        return self._digest(self.size // _BLOCKS_COMPARED + 1)
+
+    @cached_property
+    def digest(self) -> Hashable:
+        return self._digest(_BLOCK_BYTES)
+
+    def _digest(self, step: int) -> Hashable:
+        """A file that has since been changed or removed is the copy of no other."""
+        with suppress(OSError), self._path.open("rb") as stream:
+            if _stamp(os.fstat(stream.fileno())) == self.stamp:
+                digest = hashlib.sha256()
+                for start in range(0, self.size, max(step, _BLOCK_BYTES)):
+                    stream.seek(start)
+                    digest.update(stream.read(_BLOCK_BYTES))
+                return self.size, digest.digest()
+        return self.stamp
+
+
+def identities(files: Sequence[File]) -> list[Hashable]:
+    """Equal for one file and for its copies. A file is read only as far as it resembles another."""
+    distinct = {file.stamp: file for file in files}
+    keys: dict[Hashable, Hashable] = {stamp: file.size for stamp, file in distinct.items()}
+    for closer in (lambda file: file.sampled_digest, lambda file: file.digest):
+        counts = Counter(keys.values())
+        keys |= {stamp: closer(file) for stamp, file in distinct.items() if counts[keys[stamp]] > 1}
+    return [keys[file.stamp] for file in files]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Consecutive samples of a data set that come from one file, tree or object."""
+
+    origin: str
+    #: Their places in it, in ascending order.
+    numbers: range | Buffer
+    file: File | None = None
+    #: The addresses of the inputs within the file, which may hold x_train beside x_test.
+    columns: frozenset[Hashable] = frozenset([None])
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def array(self) -> Buffer:
+        return np.arange(len(self)) if isinstance(self.numbers, range) else self.numbers
+
+
+def edges(provenance: Sequence[Rows]) -> Buffer:
+    """The samples at which one file ends and the next begins, from 0 to the number of all."""
+    return np.cumsum([0, *map(len, provenance)])
+
+
+def subset(provenance: Sequence[Rows], samples: Buffer) -> list[Rows]:
+    """`samples` ascend."""
+    starts = edges(provenance)
+    shares = np.split(samples, np.searchsorted(samples, starts[1:-1]))
+    return [
+        replace(rows, numbers=rows.array()[share - start])
+        for rows, share, start in zip(provenance, shares, starts, strict=False)
+        if len(share)
+    ]
+
+
+def shared(ours: Sequence[Rows], theirs: Sequence[Rows]) -> str | None:
+    """In words, the rows that both hold."""
+    both = [*ours, *theirs]
+    counts: Counter[str] = Counter()
+    for first, second in _of_one_table(both):
+        if first < len(ours) <= second:
+            a, b = both[first], both[second]
+            name = a.origin if a.origin == b.origin else f"{a.origin} (which is also {b.origin})"
+            counts[name] += len(np.intersect1d(a.array(), b.array()))
+    return abridged((f"{n:,} rows of {name}" for name, n in (+counts).items()), 3) or None
+
+
+def repeats(provenance: Sequence[Rows], classes: Sequence[str | None]) -> set[int]:
+    """The positions of the tables that have been named before. None may be in two classes."""
+    repeated = set()
+    for first, second in _of_one_table(provenance):
+        a, b = provenance[first], provenance[second]
+        if classes[first] != classes[second]:
+            also = "" if a.origin == b.origin else f", as {b.origin},"
+            raise ArgumentError(
+                f"{a.origin} is in the class {classes[first]!r} and{also} in {classes[second]!r}; "
+                "name the files so that each is in one class"
+            )
+        if not _same_file(a, b):
+            raise ArgumentError(
+                f"{b.origin} is a copy of {a.origin}, so a split would put the same samples on "
+                "both sides; leave one of them out"
+            )
+        repeated.add(second)
+    return repeated
+
+
+def _of_one_table(provenance: Sequence[Rows]) -> list[tuple[int, int]]:
+    """The pairs of positions that read the same column of one file, or of its copy."""
+    files = {at: rows.file for at, rows in enumerate(provenance) if rows.file and len(rows)}
+    earlier: dict[Hashable, list[int]] = {}
+    pairs = []
+    for at, identity in zip(files, identities(list(files.values())), strict=True):
+        rows = provenance[at]
+        for other in earlier.setdefault(identity, []):
+            before = provenance[other]
+            telling = max(len(before), len(rows)) >= _FEWEST_ROWS_OF_A_COPY
+            if (telling or _same_file(before, rows)) and before.columns & rows.columns:
+                pairs.append((other, at))
+        earlier[identity].append(at)
+    return pairs
+
+
+def _same_file(a: Rows, b: Rows) -> bool:
+    return a.file is not None and b.file is not None and a.file.stamp == b.file.stamp
+
+
+def without(source: Any, other: Any) -> list[tuple[Path, str | None]]:
+    """The locations that one path, pattern or list of them names, and another does not."""
+    from lamella.data.files import located  # The readers would slow down `import lamella`.
+
+    ours, theirs = located(source), located(other)
+    keys = identities([File(path) for path, _ in (*ours, *theirs)])
+    taken: dict[Hashable, list[str]] = {}
+    for (_, name), key in zip(theirs, keys[len(ours) :], strict=True):
+        taken.setdefault(key, []).append(_inside(name))
+    return [
+        location
+        for location, key in zip(ours, keys, strict=False)
+        if not any(_nested(_inside(location[1]), name) for name in taken.get(key, ()))
+    ]
+
+
+def _nested(a: str, b: str) -> bool:
+    return a.startswith(b) or b.startswith(a)
+
+
+def _inside(name: str | None) -> str:
+    """Without ROOT's cycle."""
+    return "".join(f"{step}/" for step in (name or "").partition(";")[0].split("/") if step)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_size, status.st_mtime_ns, status.st_dev, status.st_ino

@@ -225,7 +225,7 @@ def test_inspect_info_and_version(model):
         ("train net.toml --device tpu", "tpu"),
         ("train .", "is a folder"),
         ("train net.toml --data wide.npy", "--label"),
-        ("inspect events.npz", "not a Lamella model"),
+        ("inspect events.npz", "arrays and no network"),
         ("predict m.lamella nan.npy", "nan.npy, row 1: the value at [0, 0] is missing or nan"),
         ("predict m.lamella wide.npy", "wants a batch of samples of shape (1, 4, 4)"),
         ("predict m.lamella events.npz -o out.txt", "must end in"),

@@ -61,7 +61,7 @@ def test_predict_goes_by_name_and_keeps_the_rows_in_every_format(columns, monkey
     run(f"train t.csv --label kind {QUICK}")
     expected = lm.load("run/model.lamella").predict(np.c_[columns["a"], columns["E (GeV)"]])
     lm.data.write(
-        "new.parquet", {"id": range(200), "E (GeV)": columns["E (GeV)"], "A": columns["a"]}
+        "new.parquet", {"id": range(200), "E (GeV)": columns["E (GeV)"], "a": columns["a"]}
     )
     monkeypatch.setattr("lamella.nn._prediction._BATCH_ROWS", 8)
     printed = run("predict run new.parquet --memory 2KB")
@@ -179,10 +179,10 @@ def test_sequences_of_one_length_are_one_input_and_padding_changes_nothing(rng):
 
 
 def test_a_file_for_each_class_and_tmva_gets_its_signal_second(rng):
-    for name, mean in {"s": 1, "b": -1}.items():
+    for name, mean in {"s": 1, "b": -1, "s2": 1, "b2": -1}.items():
         lm.data.write(f"{name}.csv", {"a": rng.normal(mean, 1, 100), "b": rng.normal(size=100)})
     classes = "--class signal=s.csv --class background=b.csv"
-    run(f"train {classes} {classes.replace('--class', '--test')} --target tmva {QUICK}")
+    run(f"train {classes} --test signal=s2.csv --test background=b2.csv --target tmva {QUICK}")
     assert results("run")["test"]["samples"] == 200
     ours = table(run("predict run s.csv"))
     assert run("predict run/model.weights.xml s.csv").startswith("background,signal\n")

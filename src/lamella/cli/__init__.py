@@ -11,7 +11,7 @@ import typer
 import lamella
 from lamella.cli import convert, evaluate, info, inspect, options, predict, profile, train
 from lamella.core.errors import LamellaError
-from lamella.core.notices import printable_lines
+from lamella.core.notices import each_told_once, printable_lines
 from lamella.parallel import world
 
 # The library's remedies name arguments of Python, for which the command line has options.
@@ -61,7 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _discard_output()
     try:
         try:
-            app(words, prog_name="lamella")
+            with each_told_once():
+                app(words, prog_name="lamella")
         finally:
             sys.stdout.flush()  # Here, where a failure can still be handled.
     except LamellaError as error:

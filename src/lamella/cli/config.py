@@ -1,6 +1,9 @@
 """The TOML file that describes a training run."""
 
 import codecs
+import glob
+import os
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -20,10 +23,20 @@ Names = str | list[str]
 Table = dict[str, Any]
 #: One sample's shape, in which "free" is a length that varies.
 Extents = list[Count | Literal["free"]]
-#: A share of the samples, a file, or a file for each class.
-HeldBack = Annotated[float, Meta(ge=0, lt=1)] | str | dict[str, Names]
+#: A share of the samples, files, or the files of each class.
+HeldBack = Annotated[float, Meta(ge=0, lt=1)] | Names | dict[str, Names]
 
 _LARGEST_CONFIG = 2**22
+_DEEPEST = 32
+_TOO_DEEP = (
+    f"its tables, lists or dotted keys are nested more than {_DEEPEST} deep; "
+    "list the layers one after the other"
+)
+# Strings of the four kinds, and comments. Each may be left open, so that none is searched twice.
+_QUOTED = re.compile(
+    r'"""(?:[^"\\]|\\.?|"(?!""))*+"{0,5}|"(?:[^"\\\n]|\\.)*+"?'
+    r"|'''(?:[^']|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*",
+)
 
 
 class DataSection(Struct, omit_defaults=True):
@@ -35,15 +48,15 @@ class DataSection(Struct, omit_defaults=True):
     features: Names | dict[str, Names] | None = None
     shapes: Extents | dict[str, Extents] | None = None
     label: Names | dict[str, Names] | None = None
-    weight: str | None = None
+    weight: Names | None = None
     cut: str | None = None
     memory: str | Count | None = None
     validation: HeldBack | None = None
-    validation_label: str | None = None
-    validation_weight: str | None = None
+    validation_label: Names | None = None
+    validation_weight: Names | None = None
     test: HeldBack | None = None
-    test_label: str | None = None
-    test_weight: str | None = None
+    test_label: Names | None = None
+    test_weight: Names | None = None
     split_seed: Seed = 0
     balance: str | None = None
     flip: int | list[int] | None = None
@@ -67,14 +80,14 @@ class ModelSection(Struct, omit_defaults=True):
 
 
 class TrainSection(Struct, omit_defaults=True):
-    """What is None is chosen once the data is known."""
+    """What is None is chosen once the data and the net are known."""
 
     loss: str | Table | None = None
     metrics: list[str] | dict[str, list[str]] | None = None
     epochs: Count | None = None
     batch_size: Count | None = None
     accumulate: Count = 1
-    shuffle: bool = True
+    shuffle: bool | None = None
     seed: Seed | None = None
     precision: str | None = None
     device: str = "cpu"
@@ -133,7 +146,15 @@ def anchored(paths: Any, folder: Path = Path()) -> Any:
         return [anchored(item, folder) for item in paths]
     if not isinstance(paths, str) or "://" in paths:
         return paths
-    return str(folder.absolute() / as_path(paths))
+    folder, path = folder.absolute(), as_path(paths)
+    # The folder's own name is no pattern, though it may look like one.
+    return str((Path(glob.escape(str(folder))) if is_pattern(paths, folder) else folder) / path)
+
+
+def is_pattern(name: str, folder: Path = Path()) -> bool:
+    """A file's own name is none, whatever is in it. Either may end in a tree."""
+    forms = filter(None, (name, name.rpartition(":")[0]))
+    return glob.escape(name) != name and not any(os.path.lexists(folder / form) for form in forms)
 
 
 def shape_of(extents: Extents) -> tuple[int | None, ...]:
@@ -155,10 +176,22 @@ def _parsed(content: bytes) -> dict[str, Any]:
         text = None
     if text is None or "\0" in text or len(content) > _LARGEST_CONFIG:
         raise FormatError("a config is a TOML text file in UTF-8")
+    # Parsing a dotted key takes time and memory that grow as the square of its length.
+    if any(key.count(".") > _DEEPEST for key in re.split(r"[\n=,]", _QUOTED.sub("", text))):
+        raise FormatError(_TOO_DEEP)
     try:
-        return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        tables = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
         raise FormatError(f"it is not valid TOML: {error}") from None
+    except RecursionError:
+        raise FormatError(_TOO_DEEP) from None
+    level: list[Any] = [tables]
+    for _ in range(_DEEPEST + 1):
+        inner = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    if level:
+        raise FormatError(_TOO_DEEP)
+    return tables
 
 
 def listed(value: Any) -> list[Any]:

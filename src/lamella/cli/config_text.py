@@ -1,8 +1,5 @@
-"""A config as text to edit. Libraries that write TOML would not keep a layer to one line."""
+"""A config as text to edit."""
 
-import json
-import re
-import textwrap
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,38 +27,48 @@ def write_config(config: Config, folder: Path) -> None:
                 return
         with file_errors("rename", path):
             path.rename(numbered_anew(folder, "earlier-config-", ".toml"))
-    write_atomically(path, as_text(config).encode(errors="replace"))
+    write_atomically(path, as_text(config).encode())
 
 
 def as_text(config: Config) -> str:
-    parts = [_HEADING]
+    import tomlkit
+
+    document = tomlkit.document()
     for name, section in msgspec.to_builtins(config).items():
         if section or name == "tmva":
-            lines = [_setting(key, value) for key, value in section.items()]
-            parts.append("\n".join([f"[{name}]", *lines, ""]))
-    return "\n".join(parts)
+            document[name] = table = tomlkit.table()
+            for key, value in section.items():
+                _add(table, [key], value)
+    # What is invisible can only be within a string. A file's name need not be valid Unicode.
+    text = tomlkit.dumps(document).encode(errors="replace").decode()
+    escaped = (c if c.isprintable() or c == "\n" else f"\\U{ord(c):08x}" for c in text)
+    return f"{_HEADING}\n{''.join(escaped)}"
 
 
-def _setting(key: str, value: Any) -> str:
-    line = f"{_key(key)} = {_value(value)}"
-    tables = isinstance(value, list) and any(isinstance(item, dict) for item in value)
-    if isinstance(value, dict) and len(line) > _WIDTH:
-        return "\n".join(f"{_key(key)}.{_setting(*item)}" for item in value.items())
-    if isinstance(value, list) and (tables or len(line) > _WIDTH):
-        items = textwrap.indent("".join(f"{_value(item)},\n" for item in value), "    ")
-        return f"{_key(key)} = [\n{items}]"
-    return line
+def _add(table: Any, keys: list[str], value: Any) -> None:
+    """A layer has a line to itself, as does each item of what is too long for one."""
+    import tomlkit
+
+    item = _inline(value)
+    long = len(f"{'.'.join(keys)} = {item.as_string()}") > _WIDTH
+    if isinstance(value, dict) and value and long:
+        for key, inner in value.items():
+            _add(table, [*keys, key], inner)
+        return
+    if isinstance(value, list):
+        item.multiline(long or any(isinstance(each, dict) for each in value))
+    table.append(tomlkit.key(keys), item)
 
 
-def _key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
+def _inline(value: Any) -> Any:
+    import tomlkit
 
-
-def _value(value: Any) -> str:
     if isinstance(value, dict):
-        pairs = (f"{_key(key)} = {_value(item)}" for key, item in value.items())
-        return f"{{ {', '.join(pairs)} }}"
+        table = tomlkit.inline_table()
+        table.update({key: _inline(item) for key, item in value.items()})
+        return table
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_value, value))}]"
-    # JSON's strings, integers and booleans are TOML's too.
-    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+        array = tomlkit.array()
+        array.extend(map(_inline, value))
+        return array
+    return tomlkit.item(value)

@@ -45,10 +45,22 @@ def make_callbacks(tables: list[Table]) -> list[callbacks.Callback]:
 
 def make_loss(given: str | Table) -> Any:
     """A name, a table of `type` and options, or a table of either by output."""
-    if isinstance(given, dict) and "type" not in given:
+    if isinstance(given, dict) and is_by_output(given):
         return {name: make_loss(item) for name, item in given.items()}
     options = dict(given) if isinstance(given, dict) else {"type": given}
     return Objective(options.pop("type"), **options)
+
+
+def is_by_output(loss: Table) -> bool:
+    """The loss of an output that is itself called "type" is a table."""
+    return isinstance(loss.get("type", {}), dict)
+
+
+def by_output(losses: Mapping[Any, str]) -> str | Table:
+    """As a config has them. A lone output's key is None."""
+    if None in losses:
+        return losses[None]
+    return {name: {"type": loss} if name == "type" else loss for name, loss in losses.items()}
 
 
 def make_layout(table: Table) -> Parallel | None:
@@ -95,15 +107,16 @@ def instance(
 
 
 def called(maker: Maker, table: Table, where: str, ignore: Collection[str] = ()) -> Any:
-    """`maker` with the table's settings. TOML has no None, so "none" stands for it."""
+    """`maker` with the settings of a table. Except as a name, "none" stands for None."""
     parameters = parameters_for(maker)
     check_keys(table, [*parameters, *ignore], where)
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in table:
             raise ArgumentError(f"{where} needs the setting {key!r}")
     given = {key: table[key] for key in parameters if key in table}
+    given |= {key: None for key, value in given.items() if value == "none" and key != "name"}
     try:
-        return maker(**{key: None if value == "none" else value for key, value in given.items()})
+        return maker(**given)
     except (ArgumentError, ArgumentTypeError) as error:
         raise ArgumentError(f"{where}: {error}") from None
 

@@ -6,9 +6,14 @@ from msgspec.structs import replace
 from typer import Argument, BadParameter, Option
 
 from lamella import nn
-from lamella.cli import construct, options, results, sources
+from lamella.cli import construct, matching, options, results, sources
 from lamella.cli.automatic.tasks import loss_name, usual_metrics
-from lamella.cli.models import LABEL, LOSS, load_model
+from lamella.cli.config import DataSection
+from lamella.cli.metadata import LABEL, LOSS, has_numbered_classes
+from lamella.cli.models import load_model
+from lamella.core.errors import ArgumentError
+from lamella.core.notices import show
+from lamella.data import Dataset
 from lamella.primitives.loss import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, MSE
 from lamella.train.history import as_json
 from lamella.train.trainer import Trainer
@@ -50,7 +55,7 @@ def evaluate(
     else:
         section = options.data_section(
             path=data_file,
-            classes=classes,
+            classes=None if label else classes,
             features=features,
             shapes=shapes,
             label=label,
@@ -58,9 +63,7 @@ def evaluate(
             cut=cut,
             memory=memory,
         )
-        if not label and not classes:
-            section = replace(section, label=model.metadata.get(LABEL))
-        data = sources.read(section, model).with_unit_weights()
+        data = _labelled(section, model, classes if label else None).with_unit_weights()
     chosen = loss or model.metadata.get(LOSS) or _loss_for(model)
     wanted = metrics.replace(",", " ").split() if metrics else _metrics_for(model, chosen)
     trainer = Trainer(
@@ -71,12 +74,43 @@ def evaluate(
         device=device or "cpu",
     )
     scores = {"samples": len(data), **trainer.evaluate(data, batch_size=batch_size)}
-    print(as_json(scores) if in_json else results.as_table({"": scores}))
+    show(as_json(scores) if in_json else results.as_table({"": scores}))
 
 
-def _loss_for(model: nn.Model) -> dict[str, str]:
+def _labelled(section: DataSection, model: nn.Model, meanings: list[str] | None) -> Dataset:
+    """`meanings` are CLASS=VALUE, for a label whose values are not the model's classes."""
+    known = model.class_names
+    if meanings:
+        values = dict(item.partition("=")[::2] for item in meanings)
+        names = known or tuple(map(str, range(max(len(meanings), 2))))
+        if len(meanings) != len(names) or not all(map(values.get, names)):
+            raise ArgumentError(
+                f"beside --label, give --class NAME=VALUE once for each of {list(names)}, with "
+                f"the label's value in that class; got {meanings}"
+            )
+        data = sources.read(replace(section, classes=[values[name] for name in names]), model)
+        data.classes = known
+        return data
+    if section.label is None and section.classes is None:
+        section = replace(section, label=model.metadata.get(LABEL))
+    if section.classes is None and known:  # Numbers are then refused below, with our own remedy.
+        section = replace(section, classes=list(known))
+    data = sources.read(section, model)
+    if known is None:
+        by_class = "name the classes by those, as in --class 1=PATH"
+        by_label = "say which is which, as in --label NAME --class 0=VALUE --class 1=VALUE"
+        return matching.with_plain_numbers(
+            data, "the model", by_class if section.classes else by_label
+        )
+    if not has_numbered_classes(model):
+        remedy = f"beside --label, give each class's value, as in --class {known[0]}=1"
+        matching.check_named(data, "the model", remedy)
+    return data
+
+
+def _loss_for(model: nn.Model) -> Any:
     pairs = zip(model.graph.output_names, model._activations(), strict=True)
-    return {name: _LOSS_FOR_ACTIVATION[activation] for name, activation in pairs}
+    return construct.by_output({name: _LOSS_FOR_ACTIVATION[kind] for name, kind in pairs})
 
 
 def _metrics_for(model: nn.Model, loss: Any) -> Any:

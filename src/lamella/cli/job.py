@@ -1,5 +1,6 @@
 """From a config to a model, its data and the phases of its training."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from lamella import nn
-from lamella.cli import construct, sources, wiring
+from lamella.cli import construct, overlap, sources, wiring
 from lamella.cli.automatic import choosing, tasks
 from lamella.cli.config import Config, DataSection, ModelSection, anchored, listed, read_config
-from lamella.cli.models import LABEL, LOSS, TARGET_NAMES, load_model
+from lamella.cli.metadata import LABEL, LOSS, TARGET_NAMES, NUMBERED
+from lamella.cli.models import load_model
 from lamella.cli.sources import Parts
 from lamella.core import checks, random
 from lamella.core.errors import ArgumentError
@@ -80,6 +82,7 @@ def prepare(config: Config, demo: bool = False) -> Job:
     _check(config)
     findings: list[str] = []
     start = _model_to_start_from(config.model)
+    named_a_net = config.names_a_net
     simulated = demo and config.data.path is None and config.data.classes is None
     if simulated:
         data = sources.demo_training_data()
@@ -88,23 +91,29 @@ def prepare(config: Config, demo: bool = False) -> Job:
             f"Classes: {', '.join(data.classes or ())}.",
         ]
     else:
-        config = replace(config, data=sources.located(config.data))
+        config = replace(config, data=overlap.separated(sources.located(config.data)))
         if config.tmva is not None:
             return _booked(config)
-        if config.names_a_net:
+        if named_a_net:
             config, data = _read(config, start)
         else:
             config, data, findings = choosing.completed(config)
-    parts = sources.divided(config.data, data, start, config.model.channels_last is True)
-    if simulated and config.data.validation is None:
-        parts = Parts(parts.training, parts.learnt, sources.demo_validation_data(), parts.test)
 
     random.seed(config.train.seed or 0)
-    section = config.model
+    section, last = config.model, config.model.channels_last is True
     if section.outputs is None and isinstance(data.label_shape, dict) and section.layers:
         section = replace(section, outputs=list(data.label_shape))
-    shapes = sources.input_shapes(parts.learnt)
+    shapes = sources.input_shapes(sources.cropped(config.data, data, last))
     model = wiring.make_model(section, start or _inputs(section, shapes))
+    if named_a_net and not simulated:
+        changed = _with_label_values(config.data, data, model, config.train.loss)
+        changed, data = sources.reread(config.data, data, changed, start)
+        config = replace(config, data=changed)
+    # A stateful layer goes on from one sample to the next, so the shares are cut off the end.
+    in_order = model._carries_state() and not config.train.shuffle
+    parts = sources.divided(config.data, data, start, last, in_order=in_order)
+    if simulated and config.data.validation is None:
+        parts = dataclasses.replace(parts, validation=sources.demo_validation_data())
     settings = replace(
         config.train,
         loss=config.train.loss or _loss_for(model, data),
@@ -148,8 +157,8 @@ def _model_to_start_from(section: ModelSection) -> nn.Model | None:
 
 def _read(config: Config, start: nn.Model | None) -> tuple[Config, Dataset]:
     if start is not None and config.model.layers:
-        start.class_names = None  # Those of its old head.
-    section, data = config.data, sources.read(config.data, start)
+        start.class_names = start.target_names = None  # Those of its old head.
+    section, data = config.data, sources.loaded(config.data, start)
     if start is not None:
         return config, data
     changed = sources.folded(section, data, config.model.input)
@@ -166,6 +175,23 @@ def _inputs(section: ModelSection, shapes: Mapping[str, Any]) -> list[nn.Input]:
     return wiring.make_inputs(section, shapes)
 
 
+def _with_label_values(
+    section: DataSection, data: Dataset, model: nn.Model, loss: Any
+) -> DataSection:
+    """Labels such as 0 and 255 name the classes, if the net has an output for each."""
+    output = model.graph.outputs[0]
+    if data.classes or isinstance(output.layer, nn.TargetScale):
+        return section
+    task = tasks.tasks(data, loss)[0]
+    count, has_class_axis = len(task.values), len(output.shape) == len(task.shape) + 1
+    channels = output.shape[0] if has_class_axis else 1
+    # One number for each sample, such as -1 or 1, may as well be the target of a regression.
+    binary = channels == 1 and (len(output.shape) > 1 or (has_class_axis and loss is not None))
+    if count > 1 and count == (2 if binary else channels):
+        return choosing.with_label_values(section, data, task)
+    return section
+
+
 def _loss_for(model: nn.Model, data: Dataset) -> Any:
     """By the label, and by whether its output has a channel for each class."""
     graph, chosen = model.graph, {}
@@ -175,10 +201,10 @@ def _loss_for(model: nn.Model, data: Dataset) -> Any:
         loss = task.loss
         if isinstance(output.layer, nn.TargetScale):
             loss = losses.MSE
-        elif task.values and output.shape in (task.shape, (1, *task.shape)):
+        elif task.values and (len(output.shape) == len(task.shape) or output.shape[0] == 1):
             loss = losses.BINARY_CROSS_ENTROPY if set(task.values) <= {0, 1} else losses.MSE
         chosen[task.name] = loss
-    return chosen.get(None, chosen)
+    return construct.by_output(chosen)
 
 
 def _booked(config: Config) -> Job:
@@ -213,7 +239,7 @@ def _booked(config: Config) -> Job:
     parts = sources.divided(replace(section, validation=validation), data, None)
     if booking.ignore_negative_weights and parts.learnt.weights is not None:
         learnt = parts.learnt.with_weights(parts.learnt.weights.clip(min=0))
-        parts = Parts(parts.training, learnt, parts.validation, parts.test)
+        parts = dataclasses.replace(parts, learnt=learnt)
     phases = [
         Phase(
             phase.optimizer,
@@ -236,11 +262,14 @@ def _booked(config: Config) -> Job:
 
 def _remember(model: nn.Model, section: DataSection, data: Dataset, loss: Any) -> None:
     model.metadata[LOSS] = loss
-    model.metadata.pop(LABEL, None)
+    for key in (LABEL, TARGET_NAMES, NUMBERED):
+        model.metadata.pop(key, None)
+    if sources.has_numbered_classes(section, data):
+        model.metadata[NUMBERED] = True
     if section.label is None or data.feature_names is None:  # Then the label is no column.
         return
     model.metadata[LABEL] = section.label
     if tasks.loss_name(loss, None) in REGRESSIONS and not isinstance(section.label, dict):
-        names = listed(section.label)
+        names = listed(data.label_names)
         if model.graph.outputs[0].shape == (len(names),):
             model.metadata[TARGET_NAMES] = names

@@ -31,7 +31,11 @@ Classes = Annotated[
 ]
 Features = Annotated[
     list[str] | None,
-    Option(metavar="NAMES", help="The input columns or formulas. INPUT=a,b names an input."),
+    Option(
+        metavar="NAMES",
+        help="The input columns or formulas. INPUT=a,b names an input, and 'c as a' replaces a "
+        "column of a trained model.",
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,
@@ -100,11 +104,13 @@ def data_section(**given: Any) -> DataSection:
 
 
 def held_back(given: list[str] | None, option: str) -> Any:
-    """A share, a file, or NAME=PATH for each class."""
+    """A share, files, or NAME=PATH for each class."""
     if not given:
         return None
-    if len(given) > 1 or ("=" in given[0] and not sources.is_data(given[0])):
+    if any("=" in item and not sources.is_data(item) for item in given):
         return _by_class(given, option)
+    if len(given) > 1:
+        return anchored(given)
     if not (found := re.fullmatch(r"(-?\d*\.?\d+)(%?)", given[0])):
         return anchored(given[0])
     share = float(found[1]) / (100 if found[2] else 1)

@@ -2,20 +2,21 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from lamella.cli import matching, metadata, overlap
 from lamella.cli.config import DataSection, anchored, listed, shape_of
 from lamella.core.errors import ArgumentError, FileError
 from lamella.data import Dataset, files, idx, load, showers
 from lamella.data.columns import SampleShape
 from lamella.nn import Model
 from lamella.train.metrics._metric import signal_among
-from lamella.train.source import check_order
 
 #: In place of a config or a data file, the built-in example.
 DEMO = "demo"
@@ -30,6 +31,20 @@ class Parts:
     learnt: Dataset
     validation: Dataset | None
     test: Dataset | None
+    #: The method by which the classes of `learnt` were balanced.
+    balance: str | None = None
+
+    @property
+    def watched(self) -> Dataset | None:
+        """The validation data, in which each class counts as it does in the training loss."""
+        data = self.validation
+        if data is None or self.balance is None:
+            return data
+        if self.balance == "weights" or data.weights is None:
+            return data.balanced().with_unit_weights()
+        # Resampling evens out the numbers of samples, and not the sums of their weights.
+        factors = data.with_weights(None).balanced().weights
+        return data.with_weights(data.weights * factors).with_unit_weights()
 
 
 def demo_training_data() -> Dataset:
@@ -48,32 +63,51 @@ def located(section: DataSection) -> DataSection:
     elif not section.path:
         raise ArgumentError("no data is named: pass --data PATH, or set path under [data]")
     elif isinstance(section.path, str) and Path(section.path).is_dir():
-        if section.train is None:
+        if section.train is not None:
+            path = _in_folder(Path(section.path), section.train)
+            section = replace(section, path=path, train=None)
+        elif first_file(section).is_dir():
             raise FileError(f"{section.path} is a folder; name a file, or a pattern as in 'a/*.h5'")
-        section = replace(section, path=_in_folder(Path(section.path), section.train), train=None)
     first = first_file(section)
-    found: dict[str, Any] = {}
-    for part in ("validation", "test"):
-        if isinstance(name := getattr(section, part), str):
-            found[part] = _in_folder(first.parent, name)
+    # A Parquet data set is a folder, and stands for one file.
+    whole = [Path(name) for name in listed(section.path or []) if Path(name).is_dir()]
+    folder = (whole[0] if whole else first).parent
+    keys = ["validation", "test"]
     if not files.has_names(first):
-        for key in section.__struct_fields__:
-            if key.endswith(("label", "weight")) and isinstance(name := getattr(section, key), str):
-                # Files of labels or weights lie beside the data, or else in the working folder.
-                found[key] = anchored(str(idx.existing_form(first.parent / name) or name))
-    return replace(section, **found)
+        keys += [key for key in section.__struct_fields__ if key.endswith(("label", "weight"))]
+    return replace(section, **{key: _beside(folder, key, getattr(section, key)) for key in keys})
 
 
 def read(section: DataSection, model: Model | None = None, *, labels: bool = True) -> Dataset:
+    """With a trained model, the features and the targets are in its order, under its names."""
+    if model is None:
+        return loaded(section, None, labels=labels)
+    features, targets = model.feature_names or {}, known_targets(model) if labels else {}
+    return _matched(
+        section, features, targets, "the model", partial(loaded, model=model, labels=labels)
+    )
+
+
+def known_targets(model: Model) -> matching.Known:
+    label = model.metadata.get(metadata.LABEL) or {}
+    remembered = label if isinstance(label, dict) else {model.graph.output_names[0]: label}
+    return model.target_names or {name: listed(names) for name, names in remembered.items()}
+
+
+def loaded(section: DataSection, model: Model | None = None, *, labels: bool = True) -> Dataset:
+    """The columns that the section names, or else the model's."""
     by_class, shapes = isinstance(section.classes, dict), section.shapes
+    numbered = (
+        model.class_names if model is not None and metadata.has_numbered_classes(model) else None
+    )
     data = load(
         section.classes if by_class else section.path,
-        features=_in_the_models_order(section.features, model),
+        features=section.features,
         shapes=_shapes(shapes),
         label=section.label if labels else False,
         weight=section.weight,
         cut=section.cut,
-        classes=section.classes if isinstance(section.classes, list) else None,
+        classes=section.classes if isinstance(section.classes, list) else numbered,
         model=model,
         memory=section.memory,
     )
@@ -85,56 +119,93 @@ def read(section: DataSection, model: Model | None = None, *, labels: bool = Tru
     return data
 
 
-def _in_the_models_order(features: Any, model: Model | None) -> Any:
-    """Other names stand for the model's by position, but its own must keep their places."""
-    known = dict(model.feature_names or {}) if model is not None else {}
-    if isinstance(features, dict):
-        return {name: _placed(columns, known.get(name)) for name, columns in features.items()}
-    return _placed(features, *known.values()) if len(known) == 1 else features
+def _matched(
+    section: DataSection,
+    features: matching.Known,
+    targets: matching.Known,
+    whose: str,
+    reader: Callable[[DataSection], Dataset],
+) -> Dataset:
+    def plain(names: dict[str, list[str]]) -> Any:
+        return names if len(names) > 1 else next(iter(names.values()))
 
-
-def _placed(columns: Any, known: Sequence[str] | None) -> Any:
-    if not known or not isinstance(columns, list):
-        return columns
-    if sorted(columns) == sorted(known):
-        return list(known)
-    if len(columns) == len(known):  # Else there are patterns, or the shapes will not fit.
-        check_order("features", known, columns, "the model")
-    return columns
+    roles = {
+        "features": ("features", "feature_names", features),
+        "label": ("targets", "label_names", targets),
+    }
+    stated = {
+        key: plain(names)
+        for key, (_, _, known) in roles.items()
+        if (names := matching.replacing(getattr(section, key), known))
+    }
+    section = replace(section, **stated)
+    data = reader(section)
+    # Only the file can tell what a pattern stands for, and in which order.
+    for key, (what, attribute, known) in roles.items():
+        if key not in stated and known:
+            found = getattr(data, attribute)
+            ordered = matching.in_known_order(what, found, known, whose)
+            if ordered != matching.by_key(found, known):
+                section = replace(section, **{key: plain(ordered)})
+                data = reader(section)
+    for _, attribute, known in roles.values():
+        setattr(data, attribute, matching.renamed(getattr(data, attribute), known))
+    return data
 
 
 def reread(
-    section: DataSection, data: Dataset, changed: DataSection
+    section: DataSection, data: Dataset, changed: DataSection, model: Model | None = None
 ) -> tuple[DataSection, Dataset]:
     """Compares text, since tables are equal whatever the order of their classes."""
-    return changed, data if repr(changed) == repr(section) else read(changed)
+    return changed, data if repr(changed) == repr(section) else loaded(changed, model)
 
 
 def divided(
-    section: DataSection, data: Dataset, model: Model | None, channels_last: bool = False
+    section: DataSection,
+    data: Dataset,
+    model: Model | None,
+    channels_last: bool = False,
+    *,
+    in_order: bool = False,
 ) -> Parts:
-    """The test data is set aside first. A share for validation is one of what is left."""
-    held: dict[str, Dataset | None] = {}
-    for part in ("test", "validation"):
-        given, held[part] = getattr(section, part), None
-        if isinstance(given, float) and given:
-            data, held[part] = data.split(1 - given, seed=section.split_seed)
-        elif given:
-            held[part] = _held_back(section, part, data, model)
+    """The test data is set aside first. A share for validation is one of what is left.
+
+    With `in_order`, the shares are cut off the end.
+    """
+    given = {"validation": section.validation, "test": section.test}
+    held = {
+        part: _held_back(section, part, data, model)
+        for part, names in given.items()
+        if names and not isinstance(names, float)
+    }
+    overlap.check_disjoint({"training": data} | held)
+    for part, share in reversed(given.items()):
+        if share and isinstance(share, float):
+            data, held[part] = data.split(1 - share, shuffle=not in_order, seed=section.split_seed)
     learnt = data = data.with_unit_weights()
     if section.balance is not None:
         learnt = learnt.balanced(section.balance, seed=section.split_seed).with_unit_weights()
     if section.flip is not None or section.crop is not None:
         flip = () if section.flip is None else section.flip
         learnt = learnt.augmented(flip=flip, crop=section.crop, channels_last=channels_last)
+    evaluated = {
+        name: cropped(section, part, channels_last).with_unit_weights()
+        for name, part in ({"training": data} | held).items()
+    }
+    validation, test = map(evaluated.get, given)
+    return Parts(evaluated["training"], learnt, validation, test, section.balance)
 
-    def evaluated(part: Dataset) -> Dataset:
-        if section.crop is not None:  # Central, as these batches are not shuffled.
-            part = part.augmented(crop=section.crop, channels_last=channels_last)
-        return part.with_unit_weights()
 
-    validation, test = (part and evaluated(part) for part in (held["validation"], held["test"]))
-    return Parts(evaluated(data), learnt, validation, test)
+def cropped(section: DataSection, data: Dataset, channels_last: bool) -> Dataset:
+    """Centrally, where the batches are not shuffled."""
+    if section.crop is None:
+        return data
+    return data.augmented(crop=section.crop, channels_last=channels_last)
+
+
+def has_numbered_classes(section: DataSection, data: Dataset) -> bool:
+    """Not so if they came by name alone, with no list to say which is 0."""
+    return isinstance(section.classes, list) or bool(data.classes and not data._labels_are_names)
 
 
 def input_shapes(data: Dataset) -> dict[str, SampleShape]:
@@ -176,20 +247,39 @@ def _held_back(section: DataSection, part: str, training: Dataset, model: Model 
             f"the {part} data needs a file for each class, as in --{part} NAME=PATH, or its "
             f"{part}_label under [data]"
         )
-    data = load(
-        given,
-        features=training.feature_names,
-        shapes=_shapes(section.shapes),
-        label=None if isinstance(given, dict) else own["label"],
-        weight=own["weight"],
-        cut=section.cut,
-        classes=training.classes,
-        model=model,
-        memory=section.memory,
-    )
+    label = None if isinstance(given, dict) else own["label"]
+    if label is not None and label == section.label and _has_several(training.label_names):
+        label = training.label_names  # A pattern would take them in the order of the other file.
+
+    def reader(named: DataSection) -> Dataset:
+        return load(
+            given,
+            features=training.feature_names,
+            shapes=_shapes(section.shapes),
+            label=named.label,
+            weight=own["weight"],
+            cut=section.cut,
+            classes=training.classes,
+            model=model,
+            memory=section.memory,
+        )
+
+    whose, names = "the training data", training.label_names
+    targets = names if isinstance(names, dict) else {"": names} if names else {}
+    data = _matched(DataSection(label=label), {}, targets, whose, reader)
     if data.label_shape is None:
         raise ArgumentError(f"{given} comes with no labels; name them with {part}_label")
+    if training.classes is None:
+        remedy = f"name the {part} data's classes by those, as in --{part} 1=PATH"
+        return matching.with_plain_numbers(data, whose, remedy)
+    if not has_numbered_classes(section, training):
+        remedy = f"give the {part} data a file for each class, as in --{part} NAME=PATH"
+        matching.check_named(data, whose, remedy)
     return data
+
+
+def _has_several(names: Any) -> bool:
+    return isinstance(names, dict) or len(names or ()) > 1
 
 
 def _shapes(shapes: Any) -> Any:
@@ -202,6 +292,16 @@ def first_file(section: DataSection) -> Path:
     classes = section.classes
     paths = next(iter(classes.values())) if isinstance(classes, dict) else section.path
     return files.located(paths)[0][0]
+
+
+def _beside(folder: Path, key: str, given: Any) -> Any:
+    """Files lie beside the data. Those of labels or weights may also be in the working folder."""
+    if isinstance(given, list):
+        return [_beside(folder, key, name) for name in given]
+    if not isinstance(given, str):
+        return given
+    found = _in_folder(folder, given)
+    return found if key in ("validation", "test") or is_data(found) else anchored(given)
 
 
 def _in_folder(folder: Path, name: str) -> str:

@@ -1,6 +1,10 @@
 """Text for the terminal. Names come from users' files, and must not be able to steer it."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_LOGGER = logging.getLogger("lamella")
 
 
 def printable(text: str) -> str:
@@ -23,4 +27,21 @@ def show(text: object = "") -> None:
 def tell(message: str) -> None:
     """One line that users should know, where it is no error."""
     # As a warning it reaches stderr with no setting up.
-    logging.getLogger("lamella").warning(printable(message), stacklevel=2)
+    _LOGGER.warning(printable(message), stacklevel=2)
+
+
+@contextmanager
+def each_told_once() -> Iterator[None]:
+    """Around work that may do the same thing twice, such as reading a file."""
+    told: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in told
+        told.add(record.getMessage())
+        return new
+
+    _LOGGER.addFilter(is_new)
+    try:
+        yield
+    finally:
+        _LOGGER.removeFilter(is_new)

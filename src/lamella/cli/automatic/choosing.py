@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from lamella.cli import sources
+from lamella.cli import construct, sources
 from lamella.cli.automatic import inputs
 from lamella.cli.automatic.inputs import Feed
 from lamella.cli.automatic.nets import Net
@@ -21,6 +21,7 @@ _VALIDATION = 0.2
 _MOST_VALIDATED = 100_000
 # A batch holds at most this many cells, so that volumes fit into memory.
 _CELLS = 2**17
+_MOST_CHANNELS = 256
 _ON_EACH_CHANNEL = (losses.BINARY_CROSS_ENTROPY, losses.BINARY_DICE)
 
 
@@ -42,6 +43,9 @@ def completed(config: Config) -> tuple[Config, Dataset, list[str]]:
 
     net = Net(feeds, len(parts.learnt), tmva)
     per_cell = all(_is_per_cell(task, feeds) for task in wanted)
+    if per_cell and (named := with_label_values(section, data, wanted[0])) != section:
+        section, data = sources.reread(section, data, named)
+        wanted = tasks(data, given)
     net.per_cell() if per_cell else net.pooled()
     body = [net.named("features")] if len(wanted) > 1 else []
     wanted = [_fitted(task, feeds[0], per_cell, tmva, given) for task in wanted]
@@ -70,16 +74,27 @@ def with_classes(section: DataSection, data: Dataset, task: Task, tmva: bool) ->
     """Labels such as -1 and 1 become the classes' names. For TMVA, the signal comes second."""
     if task.name is not None or task.shape or not task.values:
         return section
-    if len(task.values) < 2:
-        raise ArgumentError("all samples have the same label, so there is nothing to learn")
+    _check_varies(task)
     if data.classes is None:
-        numbered = task.values == list(range(len(task.values)))
-        return section if numbered else replace(section, classes=list(map(str, task.values)))
+        return with_label_values(section, data, task)
     if not (tmva and sources.signal_comes_first(data.classes)):
         return section
     if isinstance(section.classes, dict):
         return replace(section, classes=dict(reversed(section.classes.items())))
     return replace(section, classes=list(reversed(data.classes)))
+
+
+def with_label_values(section: DataSection, data: Dataset, task: Task) -> DataSection:
+    """Labels that are not 0, 1, 2 and so on, such as 0 and 255, name the classes."""
+    if task.name is not None or data.classes or task.is_numbered:
+        return section
+    _check_varies(task)
+    return replace(section, classes=list(map(str, task.values)))
+
+
+def _check_varies(task: Task) -> None:
+    if len(task.values) < 2:
+        raise ArgumentError("all samples have the same label, so there is nothing to learn")
 
 
 def _unread(section: DataSection) -> dict[str, None]:
@@ -120,7 +135,7 @@ def _fitted(task: Task, feed: Feed, per_cell: bool, tmva: bool, given: Any) -> T
         return task
     if not task.values:
         return task
-    loss = losses.BINARY_CROSS_ENTROPY if task.values[-1] <= 1 else losses.MSE
+    loss = losses.BINARY_CROSS_ENTROPY if set(task.values) <= {0, 1} else losses.MSE
     return changed(task, loss=loss, values=[])
 
 
@@ -130,6 +145,11 @@ def _head(net: Net, task: Task, body: list[str], feed: Feed | None) -> None:
     count = task.shape[0] if own_axis else 1
     if task.values and task.loss not in (*REGRESSIONS, *_ON_EACH_CHANNEL):
         count = max(task.values[-1] + 1, 2)
+        if task.values[0] < 0 or (feed and count > _MOST_CHANNELS):
+            raise ArgumentError(
+                f"the label {task.name!r} has the values {task.values}, and beside other labels "
+                "its classes must count from 0; give a formula such as 'y > 0', or another loss"
+            )
     if feed:
         net.add("Conv", body, channels=count, kernel=1)
     else:
@@ -143,10 +163,7 @@ def _head(net: Net, task: Task, body: list[str], feed: Feed | None) -> None:
 def _training(
     wanted: list[Task], per_cell: bool, feeds: list[Feed], samples: int, batch_size: int | None
 ) -> Table:
-    def by_output(values: list[Any]) -> Any:
-        named = {task.name: value for task, value in zip(wanted, values, strict=True)}
-        return named.get(None, named)
-
+    metrics = {task.name: usual_metrics(task.loss, per_cell) for task in wanted}
     cells = sum(math.prod(n or round(feed.steps or 1) or 1 for n in feed.space) for feed in feeds)
     # Powers of two, which give few samples about 32 updates an epoch, and many up to 256 a batch.
     most = min(max(samples // 32, 2 if per_cell else 8), max(math.isqrt(samples) // 2, 32), 256)
@@ -154,8 +171,8 @@ def _training(
     # Short epochs are noisy, and so need more patience.
     patience = min(max(round(200 * batch_size / samples), 2), 10)
     return {
-        "loss": by_output([task.loss for task in wanted]),
-        "metrics": by_output([usual_metrics(task.loss, per_cell) for task in wanted]),
+        "loss": construct.by_output({task.name: task.loss for task in wanted}),
+        "metrics": metrics.get(None, metrics),
         "epochs": 200,
         "batch_size": batch_size,
         "callbacks": [

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from lamella.cli.automatic.inputs import has_heavy_tails
+from lamella.cli.construct import is_by_output
 from lamella.core.dtypes import Buffer
 from lamella.data import Dataset
 from lamella.data.columns import SampleShape
 from lamella.data.dataset import MOST_UNNAMED_CLASSES
 from lamella.data.fields import is_single
+from lamella.data.masks import label_values
 from lamella.primitives import loss as losses
 from lamella.train.objective import REGRESSIONS
 
 _CELLS_AT_ONCE = 2**20
+# Whole numbers that are all this large are time stamps or dates, such as 20240131.
+_SMALLEST_STAMP = 2**24
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,15 @@ class Task:
     loss: str
     #: One sample's label.
     shape: SampleShape
-    #: The classes' numbers, if each label is one.
+    #: The different labels, if they are a few whole numbers.
     values: list[int]
     #: Whether the targets are positive and span orders of magnitude.
     logarithmic: bool = False
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the values are 0, 1, 2 and so on, as the losses take them."""
+        return self.values == list(range(len(self.values)))
 
 
 def tasks(data: Dataset, given: Any) -> list[Task]:
@@ -44,7 +53,7 @@ def tasks(data: Dataset, given: Any) -> list[Task]:
 
 def loss_name(given: Any, output: str | None) -> str | None:
     if isinstance(given, dict):
-        return loss_name(given.get("type", given.get(output)), None)
+        return loss_name(given.get(output if is_by_output(given) else "type"), None)
     return None if given is None else str(given)
 
 
@@ -56,10 +65,11 @@ def usual_metrics(loss: str | None, per_cell: bool) -> list[str]:
 
 def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: str | None) -> Task:
     single = is_single(shape)
-    if (single and loss in REGRESSIONS) or (single and kind == "number" and loss is None):
+    if single and (loss is None or loss in REGRESSIONS):
         y = next(_labels(data, name, shape)).astype(np.float64).reshape(-1, 1)
-        wide = bool(y.min() > 0 and has_heavy_tails(y)[0])
-        return Task(name, loss or losses.MSE, (), [], wide)
+        if loss or kind == "number" or np.abs(y).min(initial=np.inf) >= _SMALLEST_STAMP:
+            wide = bool(0 < 10 * y.min() < y.max() and has_heavy_tails(y)[0])
+            return Task(name, loss or losses.MSE, (), [], wide)
     values: set[float] = set()
     one_hot = True
     for y in () if loss in REGRESSIONS else _labels(data, name, shape):
@@ -71,9 +81,11 @@ def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: 
     if single:
         numbers = range(len(data.classes)) if data.classes and name is None else sorted(values)
         return Task(name, loss or losses.CROSS_ENTROPY, (), list(map(int, numbers)) * whole)
+    if name is None and len(shape) > 1 and label_values(data.classes):  # They name a mask's values.
+        values, one_hot = set(range(len(data.classes or ()))), False
     if whole and values <= {0, 1} and one_hot and shape[0] != 1 and None not in shape:
         return Task(name, loss or losses.SOFT_CROSS_ENTROPY, shape, [])
-    if whole and min(values) >= 0 and max(values) < MOST_UNNAMED_CLASSES:
+    if whole and len(values) <= MOST_UNNAMED_CLASSES and min(map(abs, values)) < _SMALLEST_STAMP:
         return Task(name, loss or losses.CROSS_ENTROPY, shape, list(map(int, sorted(values))))
     return Task(name, loss or losses.MSE, shape, [])
 

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import resource
 import zipfile
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from support import assert_equal, normal
 import lamella as lm
 from lamella import nn
 from lamella.data import write
+from lamella.train.report import write_report
 
 X = normal(6, 2).astype("f4")
 TABLES = ("csv", "tsv", "parquet", "npy", "root")
@@ -249,6 +251,27 @@ def test_adding_that_fails_leaves_the_file_as_it_was(target, monkeypatch):
     refused(lambda: write(target, {"y": X}), "No space")
 
 
+@pytest.mark.parametrize("call", ["write", "predict"])
+def test_an_hdf5_file_that_outgrows_the_disk_is_an_error_of_ours(model, call):
+    write("o.h5", {"x": X})
+    x, before = np.ones((10**5, 2)), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def attempt():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10**5, before[1]))
+        try:
+            write("o.h5", {"y": x}) if call == "write" else model.predict(x, out="o.h5")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    refused(attempt, r"cannot write o\.h5.*too large")
+
+
+def test_a_report_replaces_only_a_report(model):
+    trainer = lm.Trainer(model, "mse")
+    Path("index.html").write_text("<!DOCTYPE html>\n<html>mine</html>")
+    refused(lambda: write_report("index.html", trainer, None, (X, X)), "not a report")
+
+
 @pytest.mark.parametrize("suffix", CONTAINERS)
 def test_what_another_writer_adds_meanwhile_is_not_lost(suffix):
     def batches():
@@ -377,7 +400,12 @@ def test_values_come_back_exactly(suffix):
 
 @pytest.mark.parametrize(
     ("values", "message"),
-    [(np.ma.masked_equal([1, -999], -999), "masked"), ([2**53 + 1, 0.5], "exactly")],
+    [
+        (np.ma.masked_equal([1, -999], -999), "masked"),
+        ([2**53 + 1, 0.5], "exactly"),
+        (["\udc80"], "never decoded"),
+        (np.zeros((2, 0)), "are empty"),
+    ],
 )
 def test_values_that_would_change_are_refused(values, message):
     refused(lambda: write(io.StringIO(), {"a": values}), message)

@@ -45,7 +45,9 @@ def adding_to_hdf5(destination: Destination, names: Collection[str]) -> Iterator
     with replacing(path, adding=True) as draft:
         if keeps := has_content(path) and _keeps_more(h5py, destination, names):
             shutil.copyfile(path, draft.name)
-        with h5py.File(draft.name, "r+" if keeps else "w", track_order=True) as file:
+        # Through the stream, a full disk is an OSError. A cache of chunks would be written when a
+        # data set is collected, where h5py ignores errors.
+        with h5py.File(draft, "r+" if keeps else "w", track_order=True, rdcc_nbytes=0) as file:
             for name in names:
                 file.pop(name, None)
             yield file

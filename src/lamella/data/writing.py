@@ -140,10 +140,20 @@ def _checked(batch: Any) -> Block:
             raise ArgumentTypeError(
                 f"a column needs a name, and numbers or one text a row; {name!r} has {values.dtype}"
             )
+        if not _is_unicode(name, values):
+            raise ArgumentError(f"{name!r} has bytes that were never decoded; give it as text")
+        if 0 in values.shape[1:]:
+            raise ShapeError(f"the rows of {name!r} are empty: it has the shape {values.shape}")
     counts = {name: values.shape[:1] for name, values in block.items()}
     if len(set(counts.values())) > 1 or () in counts.values():
         raise ShapeError(f"all columns must have one row per sample, got {counts}")
     return block
+
+
+def _is_unicode(name: str, values: Buffer) -> bool:
+    """Python keeps such bytes, as of a file's name, in surrogates, which UTF-8 cannot spell."""
+    cells = values.ravel().tolist() if values.dtype.kind == "U" else []
+    return not re.search("[\ud800-\udfff]", "".join([name, *cells]))
 
 
 def _array(name: str, values: Any) -> Buffer:

@@ -33,16 +33,18 @@ def write(destination: Destination, empty: Block, blocks: Iterator[Block], name:
         if others:
             shutil.copyfile(path, draft.name)
         # uproot closes the stream that it is given, and ours has yet to be synced.
-        with open(draft.fileno(), "r+b", closefd=False) as own:
-            with _updated(own, path) if others else uproot.recreate(own) as file:
-                folder, _, last = name.rpartition("/")
-                directory = file.mkdir(folder) if folder else file
-                for cycle in cycles if others else ():
-                    del directory[f"{last};{cycle}"]
-                tree = directory.mktree(last, types, title)
-                for block in blocks:
-                    if len(next(iter(block.values()))):
-                        tree.extend(dict(zip(branches, map(_stored, block.values()), strict=True)))
+        with (
+            open(draft.fileno(), "r+b", closefd=False) as own,
+            _updated(own, path) if others else uproot.recreate(own) as file,
+        ):
+            folder, _, last = name.rpartition("/")
+            directory = file.mkdir(folder) if folder else file
+            for cycle in cycles if others else ():
+                del directory[f"{last};{cycle}"]
+            tree = directory.mktree(last, types, title)
+            for block in blocks:
+                if len(next(iter(block.values()))):
+                    tree.extend(dict(zip(branches, map(_stored, block.values()), strict=True)))
 
 
 def _updated(stream: BinaryIO, path: Path) -> Any:

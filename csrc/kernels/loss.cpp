@@ -8,6 +8,7 @@ namespace lamella {
 namespace {
 
 constexpr Index kTaskLogits = 4096;
+constexpr double kCeiling = 7;  // CEILING in primitives/loss.py.
 
 // exp(x - max(x)) for each row of logits. Doing all rows at once fills vectors when rows are short.
 void exponentiate_rows(const float* x, Index rows, Index classes, float* maxima, float* result) {
@@ -86,7 +87,8 @@ class Loss : public Kernel {
         const Part part{run.at(x_) + row * classes_, run.at<Target>(targets_) + row, stop - row,
                         delta ? run.at(gradient_) + row * classes_ : nullptr,
                         delta ? weight * *delta : 0};
-        sums[task] += weight * compute(part, scratch);
+        const bool capped = weight < 0 && has_ceiling();
+        sums[task] += weight * (capped ? compute_capped(part, scratch) : compute(part, scratch));
         row = stop;
       }
     });
@@ -107,12 +109,26 @@ class Loss : public Kernel {
 
   // Returns the sum of the losses, and writes `scale` times their gradient.
   virtual double compute(const Part& part, std::byte* scratch) const = 0;
+  // Whether the elements of a negative weight count only up to kCeiling.
+  virtual bool has_ceiling() const { return true; }
 
   const Index elements_, classes_;
   const Split rows_;
   const Area<float> per_row_ = per_worker.add(rows_.size);
 
  private:
+  double compute_capped(const Part& part, std::byte* scratch) const {
+    double total = 0;
+    for (Index row = 0; row < part.rows; ++row) {
+      float* gradient = part.gradient ? part.gradient + row * classes_ : nullptr;
+      const Part element{part.x + row * classes_, part.targets + row, 1, gradient, part.scale};
+      const double loss = compute(element, scratch);
+      if (loss > kCeiling && gradient) std::fill_n(gradient, classes_, 0.f);
+      total += loss > kCeiling ? kCeiling : loss;
+    }
+    return total;
+  }
+
   const int x_, targets_, weights_, delta_, sum_, gradient_;
   const Area<double> sums_ = shared.add<double>(rows_.parts());
 };
@@ -203,6 +219,8 @@ class Distance : public Loss<float> {
   explicit Distance(const Settings& settings) : Loss(settings), penalty_(settings) {}
 
  private:
+  bool has_ceiling() const override { return false; }
+
   double compute(const Part& part, std::byte* scratch) const override {
     float* losses = per_row_.in(scratch);
     for_vectors(part.rows, [&](Index at, auto lanes) LAMELLA_LAMBDA {

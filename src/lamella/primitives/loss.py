@@ -29,6 +29,10 @@ LOSSES = (
     DICE,
     BINARY_DICE,
 )
+CROSS_ENTROPIES = (CROSS_ENTROPY, SOFT_CROSS_ENTROPY, BINARY_CROSS_ENTROPY)
+#: The most that a cross-entropy of negative weight counts. Such a sample would otherwise gain
+#: without end from being ever more wrong. Down to a probability of 0.001 it cancels as it should.
+CEILING = 7.0
 
 
 @dataclass(frozen=True)
@@ -72,21 +76,8 @@ class LossSum(Op):
         return [Spec((), outputs.dtype)]
 
     def compute(self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None) -> None:
-        name = self.kind.name
-        if name == CROSS_ENTROPY:
-            logarithms = log_softmax(x, 1)
-            losses = -np.take_along_axis(logarithms, targets[:, None], 1)
-            if share := self.kind.label_smoothing:
-                losses = (1 - share) * losses - share * logarithms.mean(1, keepdims=True)
-        elif name == SOFT_CROSS_ENTROPY:
-            losses = np.where(targets == 0, 0, -targets * log_softmax(x, 1))
-        elif name == BINARY_CROSS_ENTROPY:
-            losses = np.maximum(x, 0) - x * targets + np.log1p(np.exp(-np.abs(x)))
-        elif name == HUBER:
-            slope = _distance_slope(self.kind, x - targets)
-            losses = slope * (x - targets - slope / 2)
-        else:
-            losses = np.abs(x - targets) if name == MAE else (x - targets) ** 2
+        losses = _elements(self.kind, x, targets)
+        losses = np.where(_capped(self.kind, x, targets, weights), CEILING, losses)
         out[0][...] = _weighted(losses, weights).sum(dtype=FLOAT64)
 
     def gradient(self, step: Backward) -> Gradients:
@@ -95,6 +86,33 @@ class LossSum(Op):
             call(LossGradient(self.kind), *inputs) if step.wanted[0] else None,
             call(LossTargetGradient(self.kind), *inputs) if step.wanted[1] else None,
         ]
+
+
+def _elements(kind: Formula, x: Buffer, targets: Buffer) -> Buffer:
+    """Shaped like x, but for a softmax with one channel in place of its classes."""
+    if kind.name == CROSS_ENTROPY:
+        logarithms = log_softmax(x, 1)
+        losses = -np.take_along_axis(logarithms, targets[:, None], 1)
+        if share := kind.label_smoothing:
+            losses = (1 - share) * losses - share * logarithms.mean(1, keepdims=True)
+    elif kind.name == SOFT_CROSS_ENTROPY:
+        losses = np.where(targets == 0, 0, -targets * log_softmax(x, 1)).sum(1, keepdims=True)
+    elif kind.name == BINARY_CROSS_ENTROPY:
+        losses = np.maximum(x, 0) - x * targets + np.log1p(np.exp(-np.abs(x)))
+    elif kind.name == HUBER:
+        slope = _distance_slope(kind, x - targets)
+        losses = slope * (x - targets - slope / 2)
+    else:
+        losses = np.abs(x - targets) if kind.name == MAE else (x - targets) ** 2
+    return losses
+
+
+def _capped(kind: Formula, x: Buffer, targets: Buffer, weights: Buffer | None) -> Buffer | bool:
+    """Which elements count as `CEILING`, and have no gradient."""
+    if weights is None or kind.name not in CROSS_ENTROPIES or not (weights < 0).any():
+        return False
+    negative = weights.reshape(spread(weights.shape, x.ndim)) < 0
+    return negative & (_elements(kind, x, targets) > CEILING)
 
 
 def _distance_slope(kind: Formula, error: Buffer) -> Buffer:
@@ -130,6 +148,7 @@ class LossGradient(_LossSlope):
             slope = sigmoid(x) - targets
         else:
             slope = _distance_slope(self.kind, x - targets)
+        slope = np.where(_capped(self.kind, x, targets, weights), 0, slope)
         out[0][...] = _weighted(slope, weights) * delta
 
 
@@ -143,4 +162,5 @@ class LossTargetGradient(_LossSlope):
             slope = -x
         else:
             slope = _distance_slope(self.kind, targets - x)
+        slope = np.where(_capped(self.kind, x, targets, weights), 0, slope)
         out[0][...] = _weighted(slope, weights) * delta

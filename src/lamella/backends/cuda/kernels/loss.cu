@@ -4,6 +4,8 @@ namespace losses {
 
 enum Kind { kCrossEntropy, kSoftCrossEntropy, kBinaryCrossEntropy, kMSE, kMAE, kHuber };
 
+constexpr double kCeiling = 7;  // CEILING in primitives/loss.py.
+
 struct Formula {
   Int kind;
   double delta, smoothing;
@@ -47,7 +49,10 @@ extern "C" __global__ void loss_parts(Int count, Cut cut, double* partial, losse
         if (dtargets) dtargets[i] = term.target_slope * weight * *delta;
       };
       if (formula.kind > losses::kSoftCrossEntropy) {
-        give(row, losses::of_element(formula, x[row], targets[row]));
+        const losses::Term term = losses::of_element(formula, x[row], targets[row]);
+        const bool capped = formula.kind == losses::kBinaryCrossEntropy && weight < 0 &&
+                            term.loss > losses::kCeiling;
+        give(row, capped ? losses::Term{real(losses::kCeiling), 0, 0} : term);
         continue;
       }
       const Int first = row * width;
@@ -55,10 +60,16 @@ extern "C" __global__ void loss_parts(Int count, Cut cut, double* partial, losse
       const real on_label = 1 - formula.smoothing, on_each = formula.smoothing / width;
       real mass = labels ? 1 : 0;
       for (Int c = 0; targets && c < width; ++c) mass += targets[first + c];
-      for (Int c = 0; c < width; ++c) {
+      const auto of_class = [&](Int c) -> losses::Term {
         const real wanted = labels ? (c == labels[row]) * on_label + on_each : targets[first + c];
         const real own = logarithm(x[first + c]);
-        give(first + c, {wanted == 0 ? real(0) : -wanted * own, exp(own) * mass - wanted, -own});
+        return {wanted == 0 ? real(0) : -wanted * own, exp(own) * mass - wanted, -own};
+      };
+      double loss = 0;
+      for (Int c = 0; weight < 0 && c < width; ++c) loss += of_class(c).loss;
+      const losses::Term capped{real(losses::kCeiling / width), 0, 0};
+      for (Int c = 0; c < width; ++c) {
+        give(first + c, loss > losses::kCeiling ? capped : of_class(c));
       }
     }
     partial[item] = sum;

@@ -85,7 +85,7 @@ def test_eager_and_hand_written_calls_do_what_a_graph_does(make):
 def test_dense_in_a_hand_written_layer_acts_on_the_steps_of_a_declared_sequence():
     dense = nn.Dense(4)
     model = nn.Sequential(sequence(), ByHand(lambda x, layer: x + layer(ops.tanh(x)), dense))
-    assert_close(model.predict(X), X + np.einsum("of,bft->bot", dense.weight, np.tanh(X)))
+    assert_close(model.predict(X), X + np.einsum("of,bft->bot", dense.weight.numpy(), np.tanh(X)))
 
 
 def test_a_hand_written_layer_hands_its_sequence_on_also_once_loaded(tmp_path):

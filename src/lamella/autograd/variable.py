@@ -155,11 +155,18 @@ class Variable(Handle):
             if np.asarray(result).dtype.kind != "f":
                 return result
         if tracked:
-            raise ArgumentTypeError(
-                f"np.{ufunc.__name__} used this way would drop the gradient; "
-                "pass variable.detach() or np.asarray(variable) if that is intended"
-            )
+            raise _dropped(f"np.{ufunc.__name__} used this way")
         return getattr(ufunc, method)(*values, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        """Those that call a method, as `np.sum` does, are differentiable. No other drops it."""
+        # An array's own hook runs the function as if there were none.
+        result = np.empty(0).__array_function__(function, (np.ndarray,), args, options)
+        used = (args[1:], options) if function in _SHAPED_LIKE else (args, options)
+        dropping = function not in _ONLY_READING and (result is None or _holds_floats(result))
+        if dropping and _holds_tracked(used):
+            raise _dropped(f"np.{function.__name__}")
+        return result
 
     def sum(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
         """The sum over one axis or several; by default over all."""
@@ -278,6 +285,32 @@ _UFUNC_OPS: dict[np.ufunc, Op] = {
 }
 
 
+_SHAPED_LIKE = (np.empty_like, np.zeros_like, np.ones_like, np.full_like)
+_ONLY_READING = (np.save, np.savez, np.savez_compressed, np.savetxt, np.histogram)
+
+
+def _holds_tracked(values: Any) -> bool:
+    """Whether a gradient would pass through any of these, however they are nested."""
+    if isinstance(values, list | tuple | dict):
+        return any(map(_holds_tracked, values.values() if isinstance(values, dict) else values))
+    return isinstance(values, Variable) and values._is_tracked()
+
+
+def _holds_floats(result: Any) -> bool:
+    if isinstance(result, list | tuple):
+        return any(map(_holds_floats, result))
+    return (
+        isinstance(result, np.ndarray | np.generic | float) and np.result_type(result).kind in "fc"
+    )
+
+
+def _dropped(what: str) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"{what} would drop the gradient; use a function of lamella.ops, such as ops.stack, or "
+        "pass variable.detach() or np.asarray(variable) if that is intended"
+    )
+
+
 def apply(op: Op, *inputs: Variable | None) -> Variable:
     """The first output of an op, on the tape if any input needs a gradient."""
     return apply_all(op, *inputs)[0]
@@ -304,7 +337,11 @@ def as_variable(value: Any, dtype: DType | None = None) -> Variable:
     """A Variable as it is, and anything else as a constant: of `dtype`, if one is given."""
     if value is None:
         raise ArgumentTypeError("expected an array or a Variable, got None")
-    return value if isinstance(value, Variable) else Variable(value, dtype=dtype)
+    if isinstance(value, Variable):
+        return value
+    if isinstance(value, list | tuple) and _holds_tracked(value):
+        raise _dropped("an array made of a list of Variables")
+    return Variable(value, dtype=dtype)
 
 
 def converted(variable: Variable, dtype: DType) -> Variable:

@@ -242,7 +242,9 @@ def test_float64_weights_in_a_float32_model_are_trained():
 def test_other_variables_are_state_unless_they_are_private():
     layer = Scale()
     layer.count, layer._cache = lm.Variable(0), lm.Variable(0)
-    assert (list(layer.state()), layer.parameters()) == (["count"], [])
+    layer(X)
+    assert list(layer.state()) == ["count", "gain"]
+    assert [weight is layer.gain for weight in layer.parameters()] == [True]
 
 
 def test_methods_that_do_not_fit_their_call():

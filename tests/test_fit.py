@@ -282,13 +282,13 @@ def test_transforms_see_the_training_part_alone_and_the_loss_sees_scaled_targets
     assert off == pytest.approx(1, rel=0.05)
 
 
-def test_the_model_takes_the_names_and_refuses_them_in_another_order():
+def test_the_model_takes_the_names_and_refuses_classes_in_another_order():
     trainer, columns = classifier(), list("abcd")
     trainer.fit(Dataset(X, Y, classes=["no", "yes"], feature_names=columns))
     assert trainer.model.class_names == ("no", "yes")
     assert list(trainer.model.feature_names.values()) == [columns]
-    with pytest.raises(ArgumentError, match="features are .'d'"):
-        trainer.evaluate(Dataset(X, Y, feature_names=columns[::-1]))
+    backwards = Dataset(X[:, ::-1], Y, feature_names=columns[::-1])
+    assert trainer.evaluate(backwards) == trainer.evaluate(X, Y)
     training, validation = (Dataset(X, Y, classes=list(order)) for order in ("ab", "ba"))
     with pytest.raises(ArgumentError, match="validation data: the classes"):
         classifier().fit(training, validation=validation)

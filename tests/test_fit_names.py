@@ -1,6 +1,7 @@
 """The names of classes and features, and weights, mean the same wherever they are used."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import lamella as lm
@@ -41,33 +42,86 @@ def test_a_class_is_not_scored_as_another():
     assert trainer.model.class_names == ("signal", "top")
 
 
-def test_other_features_do_not_go_unnoticed(caplog):
+def test_named_classes_are_not_taken_for_the_numbers_that_a_model_was_fitted_to(tmp_path):
     trainer = new_trainer()
+    with pytest.raises(ArgumentError, match="validation data: .* have numbers and no names"):
+        trainer.fit(X, Y, validation=DATA)
+    trainer.fit(X, Y)
+    lm.save(trainer.model, tmp_path / "m.lamella")
+    for model in (trainer.model, lm.load(tmp_path / "m.lamella")):
+        with pytest.raises(ArgumentError, match="have numbers and no names"):
+            lm.Trainer(model, "cross_entropy").evaluate(DATA)
+    assert trainer.evaluate(Dataset(X, Y, classes=["0", "1"])) == trainer.evaluate(X, Y)
+
+
+def test_training_on_some_of_the_classes_keeps_the_names_of_all():
+    trainer = new_trainer(outputs=3)
+    trainer.fit(Dataset(X, Y, classes=["signal", "background", "top"]))
     trainer.fit(DATA)
-    trainer.evaluate(Dataset(X, Y, feature_names=["PT", "eta"]))
-    assert not caplog.text
-    trainer.evaluate(Dataset(X, Y, feature_names=["pt", "phi"]))
-    assert "'phi' where the model was trained on 'eta'" in caplog.text
-    with pytest.raises(ArgumentError, match=r"features=\['pt', 'eta'\]"):
-        trainer.step(Dataset(X, Y, feature_names=["eta", "pt"]))
+    assert trainer.model.class_names == ("signal", "background", "top")
 
 
-def test_weights_too_small_to_learn_from_are_pointed_out(caplog):
-    tiny = DATA.with_weights(np.resize([2e-12, -1e-12], 200))
-    new_trainer().fit(tiny.with_unit_weights())
-    assert not caplog.text
-    new_trainer().fit(tiny)
-    assert "mean magnitude of 1.5e-12" in caplog.text
+FRAME = pd.DataFrame(X, columns=["pt", "eta"])
+WAYS = {
+    "fit": lambda trainer, x: trainer.fit(x, Y, shuffle=False)[0]["loss"],
+    "validation": lambda trainer, x: trainer.fit(FRAME, Y, validation=(x, Y))[0]["val_loss"],
+    "step": lambda trainer, x: trainer.step(x, Y),
+    "evaluate": lambda trainer, x: trainer.evaluate(x, Y)["loss"],
+    "data set": lambda trainer, x: trainer.evaluate(Dataset(x, Y))["loss"],
+    "predict": lambda trainer, x: trainer.model.predict(x),
+    "by input": lambda trainer, x: trainer.model.predict({"input_1": x}),
+    "call": lambda trainer, x: trainer.model(x).numpy(),
+}
 
 
-@pytest.mark.parametrize("offset", [1.7e9, -3e7])
-def test_a_feature_that_float32_rounds_away_is_pointed_out(caplog, offset):
-    late = Dataset(np.add(X, [0, offset]), Y, feature_names=["pt", "time"])
-    new_trainer().fit(Dataset(np.add(X * [1, 0], [0, offset]), Y))
-    lm.Trainer(new_trainer().model, "cross_entropy", precision="float64").fit(late)
-    assert not caplog.text
-    new_trainer().fit(late)
-    assert "The feature 'time' varies by only" in caplog.text
+@pytest.mark.parametrize("first", ["fit", "step"])
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_the_columns_of_a_frame_go_by_name(way, first):
+    def result(frame):
+        lm.seed(0)
+        trainer = new_trainer()
+        getattr(trainer, first)(FRAME, Y)
+        return way(trainer, frame)
+
+    expected = result(X)
+    for frame in (FRAME[["eta", "pt"]], FRAME.assign(run=1)[["run", "eta", "pt"]]):
+        np.testing.assert_allclose(result(frame), expected, rtol=1e-6)
+    with pytest.raises(ArgumentError, match="lacks the model's feature 'eta'"):
+        result(FRAME.rename(columns={"eta": "phi"}))
+
+
+def test_a_symbol_in_another_case_is_another_column():
+    trainer = new_trainer()
+    trainer.fit(FRAME.set_axis(["T", "p"], axis=1), Y)
+    with pytest.raises(ArgumentError, match="lacks the model's feature 'T'"):
+        trainer.model.predict(FRAME.set_axis(["t", "p"], axis=1))
+
+
+def test_predict_leaves_other_columns_of_a_frame_unread():
+    trainer = new_trainer()
+    trainer.fit(FRAME, Y)
+    model = trainer.model
+    np.testing.assert_array_equal(model.predict(FRAME.assign(note="text")), model.predict(X))
+    records = FRAME[["eta", "pt"]].to_records()
+    np.testing.assert_array_equal(model.predict(records), model.predict(X))
+
+
+def test_wholly_other_features_are_a_new_task_for_fit_alone():
+    trainer, other = new_trainer(), FRAME.set_axis(["mass", "width"], axis=1)
+    trainer.fit(FRAME, Y)
+    with pytest.raises(ArgumentError, match="lacks the model's feature 'pt'"):
+        trainer.evaluate(other, Y)
+    trainer.fit(other, Y)
+    assert trainer.model.feature_names == {"input_1": ["mass", "width"]}
+
+
+def test_several_targets_go_by_name():
+    trainer, targets = new_trainer("mse"), pd.DataFrame(X * [1, 50], columns=["mass", "width"])
+    trainer.fit(X, targets)
+    assert trainer.model.target_names == {"dense_1": ["mass", "width"]}
+    assert trainer.evaluate(X, targets[["width", "mass"]]) == trainer.evaluate(X, targets.values)
+    with pytest.raises(ArgumentError, match="lacks the model's target 'width'"):
+        trainer.evaluate(X, targets.rename(columns={"width": "spin"}))
 
 
 def test_weights_may_be_a_column_everywhere():
@@ -109,21 +163,6 @@ def test_predict_pads_the_sequences_of_a_data_set_to_the_longest():
     model = nn.Sequential(nn.Input((1, None), kind="sequence"), nn.GRU(3))
     found = model.predict(data, batch_size=2)
     np.testing.assert_allclose(found, model.predict(data.x, mask=data.mask), atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("loss", "layer"), [("cross_entropy", nn.Softmax), ("binary_cross_entropy", nn.Sigmoid)]
-)
-def test_an_activation_that_is_doubled_or_dropped_is_pointed_out(caplog, loss, layer):
-    model = nn.Sequential(nn.Input(2), nn.Dense(2, name="logits"), layer(), nn.Reshape((2,)))
-    lm.Trainer(model, "mse")
-    cut = lm.Trainer(model.cut("logits"), loss).model
-    assert not caplog.text
-    lm.Trainer(model, loss)
-    assert "done twice" in caplog.text
-    assert "model.cut('logits')" in caplog.text
-    lm.Trainer(cut, "mse")
-    assert f"no longer applies the model's {layer.__name__.lower()}" in caplog.text
 
 
 def test_names_that_are_numbers_become_text():

@@ -114,7 +114,7 @@ def test_free_lengths():
 
 def test_without_an_input_a_model_is_built_by_its_first_call_and_takes_other_lengths():
     model = nn.Sequential(nn.Conv(3, 3), nn.ReLU())
-    assert not model.parameters()
+    assert not model.built
     assert model(normal(1, 2, 8)).shape == (1, 3, 6)
     assert model.predict(normal(1, 2, 12)).shape == (1, 3, 10)
     with pytest.raises(ValueError, match=r"\(2, None\), got samples of shape \(4, 8\)"):

@@ -167,6 +167,11 @@ class LamellaClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.model_.class_names = tuple(map(str, classes))
         return self
 
+    def decision_function(self, X: Any) -> Buffer:  # noqa: N803
+        """Scores that keep their order where probabilities round to 1. Of two classes, one."""
+        logits = self._outputs(X)
+        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
+
     def predict_log_proba(self, X: Any) -> Buffer:  # noqa: N803
         """The logarithms of `predict_proba`, without its rounding to zero."""
         return log_softmax(self._outputs(X), 1)

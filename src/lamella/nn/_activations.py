@@ -262,7 +262,7 @@ class LogSoftmax(_AlongAxis):
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         y = ops.log_softmax(_unlikely_padding(x, self.axis, mask), self.axis)
-        return mask.active().apply(y) if mask and includes_time(self.axis, x) else y
+        return mask.apply(y) if mask and includes_time(self.axis, x) else y
 
 
 def _unlikely_padding(x: Variable, axis: int, mask: Mask | None) -> Variable:

@@ -126,7 +126,7 @@ class Conv(_Convolution):
                     x, mask, lambda size: self._window(size, self.padding), mode
                 )
             else:
-                x = mask.apply(x)
+                x = mask._fill(x)
         return ops.conv(x, self.weight, self.bias, padding_mode=self.padding_mode, **options)
 
     def _window(self, size: Shape, padding: Padding) -> Window:
@@ -219,7 +219,7 @@ class Dense(_Weighted):
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         if x.ndim > 2 and not self._per_step:
-            x = ops.flatten(x if mask is None else mask.apply(x))
+            x = ops.flatten(x if mask is None else mask._fill(x))
         return ops.dense(x, self.weight, self.bias)
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:

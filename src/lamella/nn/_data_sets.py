@@ -1,6 +1,6 @@
 """A data set's batches as a model's inputs. Any object with its `batches` will do."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +8,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
-from lamella.core.spelling import suggest
-from lamella.nn._graph import by_name
+from lamella.nn._columns import arranged
 from lamella.nn._mask import TIME_AXIS
 from lamella.nn._prediction import batch_size_for
 from lamella.nn._symbol import Input
@@ -70,31 +69,7 @@ def _matched(model: "Model", x: Any, names: Any) -> Any:
         return x
     inputs = model.graph.input_names
     named = names if isinstance(names, Mapping) else {inputs[0]: names}
-    return {
-        name: _columns(values, named.get(name), model.feature_names.get(name))
-        for name, values in zip(inputs, by_name("x", inputs, x), strict=True)
-    }
-
-
-def _columns(values: Buffer, names: Sequence[str] | None, wanted: Sequence[str] | None) -> Buffer:
-    if not names or not wanted:
-        return values
-    have, want = ([name.casefold() for name in each] for each in (names, wanted))
-    if len(set(have)) < len(have):  # Such as E and e.
-        have, want = list(names), list(wanted)
-    if have == want:
-        return values
-    for name, sought in zip(wanted, want, strict=True):
-        if sought not in have:
-            raise ArgumentError(
-                f"the data lacks the model's feature {name!r}; {suggest(name, names)}"
-            )
-    if values.shape[1:2] != (len(names),):
-        raise ArgumentError(
-            f"the features are {list(names)}, but {list(wanted)} in the model; "
-            "load the data with model="
-        )
-    return values[:, [have.index(name) for name in want]]
+    return arranged("feature", x, inputs, named, model.feature_names)
 
 
 def _joined(parts: list[Buffer]) -> Buffer:

@@ -90,7 +90,7 @@ def _spread(row: list[_Box]) -> None:
 
 def _label(graph: Graph, symbol: Symbol) -> tuple[str, ...]:
     layer = symbol.layer
-    count = sum(parameter.size for parameter in layer.parameters()) if layer else 0
+    count = sum(parameter.size for parameter in layer._weights()) if layer else 0
     lines = (
         f"{graph.name_of(symbol)}: {type(layer or symbol).__name__}",
         shape_text(symbol) + (f", {count:,} weights" if count else ""),
@@ -120,7 +120,7 @@ def _node(box: _Box) -> str:
     layer = box.symbol.layer
     if layer is None:
         fill = "#dafbe1"
-    elif layer.parameters():
+    elif layer._weights():
         fill = "#d0d7de" if layer.frozen else "#ddf4ff"
     else:
         fill = "#fff8c5" if isinstance(layer, Preprocessor) else "#f6f8fa"

@@ -36,6 +36,8 @@ def call(
         with layer._blamed(layer.name):
             values = [as_variable(x) if isinstance(x, np.ndarray | list) else x for x in inputs]
             masks = layer._given_masks(values, mask)
+        # A mask from another layer vouches for the padding of that layer's result alone.
+        masks = [own.active() if own and own.packed else own for own in masks]
     packs = layer._needs_packed_steps and any(masks)
     types = [type_of(x) for x in inputs]
     with SequenceScope(types) as scope:

@@ -104,6 +104,10 @@ def pass_on(old: Any, new: Any) -> None:
     if old.feature_names is not None:
         kept = old.feature_names.keys() & new.graph.input_names
         new.feature_names = {name: list(old.feature_names[name]) for name in sorted(kept)}
+    if old.target_names is not None:
+        same = {head[0] for head in set(_heads(old.graph)) & set(_heads(new.graph))}
+        named = {name: list(names) for name, names in old.target_names.items() if name in same}
+        new.target_names = named if same else None
     if [y.shape for y in new.graph.outputs] == [y.shape for y in old.graph.outputs]:
         new.class_names = old.class_names
     # Another kind of head gives other things than those logits.

@@ -55,5 +55,5 @@ class Embedding(Layer):
 
     def forward(self, ids: Variable, mask: Mask | None = None) -> Variable:
         steps = self.output_shape(ids.shape[1:])[1:]
-        ids = ids if mask is None else mask.apply(ids)
+        ids = ids if mask is None else mask._fill(ids)
         return ops.embedding(ids.reshape(len(ids), *steps), self.weight)

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, IndexingError,
 from lamella.nn._layer import Layer
 from lamella.nn._mask import TIME_AXIS, Mask
 from lamella.nn._masking import Masked, Masks, run_masked
+from lamella.nn._precision import Float64Part, in_dtype_of
 from lamella.nn._preprocessors.insertion import adapted
 from lamella.nn._sequences import SequenceScope
 from lamella.nn._symbol import Input, SampleShape, Symbol, channels_first
@@ -47,6 +48,7 @@ class Graph:
         self.output_names = _numbered_if_repeated(
             [self.name_of(_before_insertions(item)) for item in self.outputs]
         )
+        self.float64_part = Float64Part(self.calls)
         self._uses = Counter([*self.outputs, *(p for call in self.calls for p in call.parents)])
 
     def name_of(self, symbol: Symbol) -> str:
@@ -69,8 +71,13 @@ class Graph:
         node = self.node(name)
         return [node] if isinstance(node, Input) else [c for c in self.calls if c.layer is node]
 
-    def run(self, inputs: Sequence[Variable], masks: Masks, training: bool) -> Masked:
-        """The outputs and their masks, from inputs that have their channels first."""
+    def run(
+        self, inputs: Sequence[Variable], masks: Masks, training: bool, wide: Set[Symbol]
+    ) -> Masked:
+        """The outputs and their masks, from inputs that have their channels first.
+
+        If any calls are `wide`, those compute in float64 and the others in float32.
+        """
         values: dict[Symbol, tuple[Variable, Mask | None]] = dict(
             zip(self.inputs, zip(inputs, masks, strict=True), strict=True)
         )
@@ -80,7 +87,9 @@ class Graph:
         for symbol in self.calls:
             layer = symbol.layer
             arguments, given = zip(*(values[parent] for parent in symbol.parents), strict=True)
-            if layer in own_dtype:
+            if wide:
+                arguments = tuple(in_dtype_of(symbol, wide, x) for x in arguments)
+            elif layer in own_dtype:
                 arguments = tuple(converted(x, layer.dtype) for x in arguments)
             options = layer._told_of_batch(batch_size)
             if not batch_size:
@@ -94,14 +103,16 @@ class Graph:
                 uses[parent] -= 1
                 if not uses[parent]:
                     del values[parent]
-        results = [values[symbol] for symbol in self.outputs]
-        return [y for y, _ in results], [mask for _, mask in results]
+        results = [values[symbol][0] for symbol in self.outputs]
+        if wide:
+            results = [in_dtype_of(s, wide, y) for s, y in zip(self.outputs, results, strict=True)]
+        return results, [values[symbol][1] for symbol in self.outputs]
 
     def _layers_that_convert(self) -> set[Layer]:
         """Where weights differ in dtype, each layer that has some computes in its own."""
         if len({layer.dtype for layer in self.layers.values()}) < 2:
             return set()
-        return {layer for layer in self.layers.values() if layer.parameters()}
+        return {layer for layer in self.layers.values() if layer._weights()}
 
     def output_shapes(self, data_shapes: Sequence[SampleShape]) -> list[SampleShape]:
         """The outputs' sample shapes, for inputs whose free lengths may now be known."""

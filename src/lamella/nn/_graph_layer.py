@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any, ClassVar
 
 from lamella.autograd.variable import Variable, as_variable
-from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
+from lamella.core.dtypes import FLOAT64, Buffer, DType, as_numbers
 from lamella.core.errors import (
     ArgumentError,
     ShapeError,
@@ -18,6 +18,7 @@ from lamella.nn._inventory import Inventory
 from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask, mask_for
 from lamella.nn._masking import Masked, Masks, from_outside, inherited_masks, mask_scope, note_masks
+from lamella.nn._precision import dtype_of
 from lamella.nn._preprocessors.insertion import adapted_to_input
 from lamella.nn._stateful import Stateful
 from lamella.nn._symbol import SampleShape, Symbol
@@ -31,6 +32,7 @@ class GraphLayer(Layer):
     plannable = _needs_row_mask = _takes_cell_mask = _takes_any_time_axis = True
     # `forward` packs them itself, once channels-last inputs have their time on axis 2.
     _needs_packed_steps = False
+    _builds_weights = False
     _bookkeeping = (*Layer._bookkeeping, "_found")
     #: What to say when there is no graph.
     _unbuilt: ClassVar[str]
@@ -87,8 +89,27 @@ class GraphLayer(Layer):
         if len(inputs) == 1 and self.built:
             inputs = tuple(by_name("the input", self.graph.input_names, inputs[0]))
         if not any(isinstance(item, Symbol) for item in inputs):
-            inputs = tuple(as_variable(item, self.dtype) for item in inputs)
+            inputs = tuple(self._as_variables(inputs))
         return super().__call__(*inputs, training=training, **options)
+
+    def _as_variables(self, inputs: Sequence[Any]) -> list[Variable]:
+        if not self.built or len(inputs) != len(self.graph.inputs):
+            return [as_variable(item, self.dtype) for item in inputs]
+        return list(map(as_variable, inputs, self._input_dtypes()))
+
+    def _wide(self) -> frozenset[Symbol]:
+        """What computes in float64 although the model is float32."""
+        unneeded = self._graph is None or self.dtype == FLOAT64
+        return frozenset() if unneeded else self.graph.float64_part.symbols()
+
+    def _input_dtypes(self) -> list[DType]:
+        """What each input's data is converted to."""
+        wide = self._wide()
+        return [dtype_of(item, wide, self.dtype) for item in self.graph.inputs]
+
+    def _output_dtypes(self) -> list[DType]:
+        wide = self._wide()
+        return [dtype_of(item, wide, self.dtype) for item in self.graph.outputs]
 
     def forward(self, *inputs: Variable, training: bool | None = None) -> Any:
         graph = self.graph
@@ -100,8 +121,8 @@ class GraphLayer(Layer):
             if item.channels_last:
                 values[slot] = inputs[slot].transpose(0, -1, *range(1, inputs[slot].ndim - 1))
                 masks[slot] = mask and mask._changed(axis=mask.axis + 1)
-        mode = resolved_mode(training)
-        outputs, masks = from_outside(partial(graph.run, training=mode), values, masks)
+        run = partial(graph.run, training=resolved_mode(training), wide=self._wide())
+        outputs, masks = from_outside(run, values, masks)
         note_masks(outputs, masks)
         return self._named(outputs)
 
@@ -168,9 +189,9 @@ class GraphLayer(Layer):
     def _signature(self, *, training: bool = False) -> Hashable | None:
         """Changes whenever a plan of this model would; None if it cannot be planned."""
         found = self._inventory()
-        if found.signature is None or not training:
-            return found.signature
-        return found.signature, *map(_trainable_of, found.parameters)
+        if found.signature is None:
+            return None
+        return found.signature, self._wide(), *map(_trainable_of, found.parameters * training)
 
     def _inventory(self) -> Inventory:
         found = self._found

@@ -13,7 +13,7 @@ class Inventory:
     def __init__(self, model: Layer) -> None:
         everything: list[Layer] = [layer for _, layer in model.walk()]
         self.layers = everything[1:]
-        self.parameters = model.parameters()
+        self.parameters = model._weights()
         plannable = all(layer.plannable and not layer.watched for layer in everything)
         #: Stands for the model as it is now in the keys of plans; None if it cannot be planned.
         self.signature: Hashable | None = object() if plannable else None

@@ -21,12 +21,14 @@ from lamella.nn._calling import (
     invoke,
     is_built_in,
     origin_of,
+    overrides,
     probing,
     resolved_mode,
 )
 from lamella.nn._configured import Configured
 from lamella.nn._mask import Mask, mask_for
 from lamella.nn._probing import probed_shape
+from lamella.nn._random_weights import note_as_built
 from lamella.nn._sequences import SequenceScope
 from lamella.nn._summary import describe
 from lamella.nn._symbol import InputType, SampleShape, Symbol
@@ -77,6 +79,8 @@ class Layer(Configured):
     _takes_any_time_axis = False
     #: It moves time into the batch axis, or out of it.
     _folds_time = False
+    #: False if its `build` only builds the layers that it holds.
+    _builds_weights = True
 
     #: In planned training, compute this layer's inner results again for backward, not keep them.
     recompute = False
@@ -141,6 +145,16 @@ class Layer(Configured):
     def built(self) -> bool:
         """Whether a first call has made its weights."""
         return self.input_shapes is not None
+
+    def parameters(self) -> list[Variable]:
+        """Each weight once, frozen or not, however many layers and views share it."""
+        for _, layer in () if self.built else self.walk():
+            if not layer.built and layer._builds_weights and overrides(layer, "build"):
+                raise StateError(
+                    f"{type(layer).__name__} has no weights until it is built, so training these "
+                    "parameters would leave it out; call it on data or on an nn.Input first"
+                )
+        return self._weights()
 
     def __call__(self, *inputs: Any, training: bool | None = None, **options: Any) -> Any:
         """Runs the layer on arrays, or adds it to a graph.
@@ -241,6 +255,7 @@ class Layer(Configured):
                     if name in variables:
                         variables[name].assign(variable)
                         variables[name].grad.zero()
+                note_as_built(layer)
         self.reset_state()
 
     def summary(self) -> str:
@@ -305,7 +320,7 @@ class Layer(Configured):
         count = parents[0].type.backward_features
         if not count or [parent.shape for parent in parents] != [shape]:
             return 0
-        return 0 if any(weight.ndim > 1 for weight in self.parameters()) else count
+        return 0 if any(weight.ndim > 1 for weight in self._weights()) else count
 
     def _as_seen(self, found: InputType, scope: SequenceScope) -> InputType:
         """A hand-written layer gives a sequence where its sublayers gave one like it."""
@@ -324,6 +339,7 @@ class Layer(Configured):
             invoke(self.build, *shapes)
             self.input_shapes = tuple(shapes)
             self._own_parameters()
+            note_as_built(self)
             self._pass_on([layer for _, layer in self.walk() if id(layer) not in older])
 
     def _check_count(self, inputs: Sequence[Any]) -> None:

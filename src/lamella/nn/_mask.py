@@ -20,8 +20,8 @@ TIME_AXIS = 2
 class Mask:
     """True for the real steps, (batch, time). Rows of merged time steps have one of (rows,).
 
-    An "active" mask must be applied. Under a "passthrough" one the padding is zero already, so
-    it only needs handing on.
+    Its `state` speaks of the value that it came with. Under a "passthrough" mask that value's
+    padding is zero already, and under an "active" one it may hold anything.
     """
 
     def __init__(self, values: Any, state: str = ACTIVE) -> None:
@@ -64,9 +64,11 @@ class Mask:
 
     def apply(self, x: Variable, fill: float = 0) -> Variable:
         """x with `fill` in the padding. It selects, so not even NaN gets through."""
-        if self.state == PASSTHROUGH and fill == 0:
-            return x
         return ops.where(self.over(x), x, fill)
+
+    def _fill(self, x: Variable, fill: float = 0) -> Variable:
+        """`apply` for the very value that the mask came with, whose padding may be zero already."""
+        return x if self.state == PASSTHROUGH and fill == 0 else self.apply(x, fill)
 
     def lengths(self, dtype: Any) -> Variable:
         """The number of real steps, (batch, 1)."""

@@ -80,7 +80,7 @@ def handed_to_caller(result: Any, mask: Mask | None) -> tuple[Any, Mask | None]:
     """Notes a sublayer's result. A caller that takes no mask gets zeros in the padding."""
     scope = _scope.get()
     if scope and scope.unaware and mask:
-        result, mask = mask.apply(result), mask.passthrough()
+        result, mask = mask._fill(result), mask.passthrough()
     note_masks([result], [mask])
     return result, mask
 
@@ -128,7 +128,7 @@ def from_outside(
         if origin and origin in originals and origin.values.shape == mask.values.shape:
             results[slot], outer[slot] = mask._unpack(results[slot], origin)
         else:
-            results[slot], outer[slot] = mask.apply(results[slot]), mask.passthrough()
+            results[slot], outer[slot] = mask._fill(results[slot]), mask.passthrough()
     return results, outer
 
 
@@ -155,11 +155,13 @@ def run_masked(
     told = accepts(layer.forward, "mask") or accepts(layer.forward, "masks")
     if layer.stepwise:
         inputs = aligned(inputs, masks, mask)
+    if not is_built_in(layer.forward):  # It may hand the mask on with any value.
+        mask = mask.active()
     if told and concerned:
         options |= {"mask": mask} if accepts(layer.forward, "mask") else {"masks": list(masks)}
     elif concerned and not layer.stepwise:
         pairs = zip(inputs, masks, strict=True)
-        inputs = [value if own is None else own.apply(value) for value, own in pairs]
+        inputs = [value if own is None else own._fill(value) for value, own in pairs]
     with mask_scope(inputs, masks if concerned else [None] * len(masks)) as scope:
         scope.unaware = not (told or layer.stepwise or is_built_in(layer.forward))
         y = layer._run_forward(name, inputs, training, **options)

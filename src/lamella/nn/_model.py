@@ -10,6 +10,7 @@ from lamella.core import changes, checks
 from lamella.core.devices import usable
 from lamella.core.errors import ArgumentTypeError, StateError
 from lamella.nn import _editing
+from lamella.nn._columns import from_frames
 from lamella.nn._data_sets import is_data_set, predict_data_set
 from lamella.nn._drawing import svg
 from lamella.nn._footprint import describe_memory
@@ -46,9 +47,14 @@ class Model(GraphLayer):
     #: The columns that each input is made of, by its name, and the names of the classes.
     feature_names: dict[str, list[str]] | None = None
     class_names: tuple[str, ...] | None = None
+    #: The columns that each output was fitted to, where they had names. None before a fit.
+    target_names: dict[str, list[str]] | None = None
     #: Plain JSON data of your own, or of an importer's, which is saved with the model.
     metadata: dict[str, Any]
-    _bookkeeping = (*GraphLayer._bookkeeping, "_row", "metadata", "feature_names", "class_names")
+    _bookkeeping = (
+        *GraphLayer._bookkeeping,
+        *("_row", "metadata", "feature_names", "class_names", "target_names"),
+    )
     _unbuilt = _NO_GRAPH
 
     def __init__(
@@ -91,6 +97,11 @@ class Model(GraphLayer):
     def config(self) -> dict[str, Any]:
         return {}
 
+    def __call__(self, *inputs: Any, training: bool | None = None, **options: Any) -> Any:
+        """Runs the model, or adds it to a graph. A data frame's columns are matched by name."""
+        inputs = (from_frames(self, inputs[0]),) if len(inputs) == 1 else from_frames(self, inputs)
+        return super().__call__(*inputs, training=training, **options)
+
     def predict(
         self,
         x: Any,
@@ -106,9 +117,10 @@ class Model(GraphLayer):
 
         Each layer computes on its own device, or for this call on `device`.
         With `parallel`, all ranks call it and share the work. With `out`, an HDF5 or .npy path or
-        an array, the outputs go there batch by batch, and None is returned. Of a data set, the
-        columns are matched by name.
+        an array, the outputs go there batch by batch, and None is returned. The columns of a data
+        set or a data frame are matched by name.
         """
+        x = from_frames(self, x)
         if type(x) is not np.ndarray and is_data_set(x):
             options = {"raw": raw, "device": device, "parallel": parallel}
             return predict_data_set(self, x, mask, batch_size, out, options)
@@ -177,8 +189,9 @@ class Model(GraphLayer):
         """A new model whose outputs are those of these layers, which it shares with this one."""
         places = _listed(names[0]) if len(names) == 1 else names
         model = self._edited(_editing.cut(self.graph, [self._name_at(place) for place in places]))
-        if model.graph.outputs != self.graph.outputs:
-            model.output_activation = model.class_names = None
+        before = dict(zip(self.graph.outputs, self._activations(), strict=True))
+        classifying = {output for output in before if before[output]} or set(before)
+        model.class_names = self.class_names if classifying <= set(model.graph.outputs) else None
         return model
 
     def _name_at(self, place: Any) -> Any:

@@ -114,7 +114,7 @@ class GlobalAvgPool(_GlobalPool):
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         if mask is None:
             return ops.global_avg_pool(x)
-        mean = ops.global_avg_pool(mask.apply(x))
+        mean = ops.global_avg_pool(mask._fill(x))
         return mean * (x.shape[2] / ops.maximum(mask.lengths(mean.dtype), 1))
 
 

@@ -57,7 +57,7 @@ def operands(
 ) -> tuple[list[Any], list[DType]]:
     """The arguments of `inference`'s function, and the types that it takes them in."""
     given = [item for item in masks if item is not None]
-    return [*inputs, *given], [model.dtype] * len(inputs) + [BOOL] * len(given)
+    return [*inputs, *given], model._input_dtypes() + [BOOL] * len(given)
 
 
 def predict(
@@ -92,4 +92,4 @@ def _activated(y: Variable, mask: Mask | None, activation: str | None) -> Variab
     if activation is None:
         return y
     probabilities: Variable = ACTIVATIONS[activation](y)
-    return probabilities if mask is None else mask.active().apply(probabilities)
+    return probabilities if mask is None else mask.apply(probabilities)

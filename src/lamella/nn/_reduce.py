@@ -58,7 +58,7 @@ class Reduce(Layer):
         return getattr(x, self.kind)(axes, self.keepdims)  # type: ignore[no-any-return]
 
     def _over_real_steps(self, x: Variable, axes: tuple[int, ...], mask: Mask) -> Variable:
-        filled = mask.apply(x, _NEUTRAL[self.kind])
+        filled = mask._fill(x, _NEUTRAL[self.kind])
         y: Variable = getattr(filled, "sum" if self.kind == "mean" else self.kind)(axes, True)
         steps = mask.over(x).sum(TIME_AXIS, keepdims=True)
         if self.kind == "mean":

@@ -31,6 +31,8 @@ class Stateful:
     frozen = False
     #: Whether a call goes on from where the last one ended.
     stateful = False
+    #: False if `astype` must leave its own Variables as they are.
+    _state_follows_dtype: ClassVar[bool] = True
     #: Raised by every change of an attribute, so that plans made before it are not used.
     _revision = 0
     #: Parameters stay parameters when they stop requiring a gradient.
@@ -67,8 +69,8 @@ class Stateful:
             for name, variable in layer._own_variables().items()
         }
 
-    def parameters(self) -> list[Variable]:
-        """Each weight once, frozen or not, however many layers and views share it."""
+    def _weights(self) -> list[Variable]:
+        """`parameters`, as far as they have been made."""
         unique: dict[Storage, Variable] = {}
         for _, layer in self.walk():
             for parameter in layer._own_parameters():
@@ -241,7 +243,7 @@ def _convert(layers: Sequence[Stateful], dtype: DType) -> None:
 
     for layer in layers:
         layer.dtype = dtype
-        for _, variable in layer._own_leaves():
+        for _, variable in layer._own_leaves() if layer._state_follows_dtype else ():
             if variable.dtype.kind == "f" and variable.dtype != dtype:
                 variable._grad = Array(converted(variable.grad.storage), variable.shape)
                 variable._data = Array(converted(variable.data.storage), variable.shape)

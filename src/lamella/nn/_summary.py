@@ -4,6 +4,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from lamella.autograd.variable import Variable
+from lamella.core.notices import printable
 from lamella.nn._symbol import Symbol
 from lamella.parallel.inspection import fitted_layout, layer_rows
 
@@ -15,7 +16,7 @@ def summarise(graph: Any, parameters: Sequence[Variable]) -> str:
     seen = set()
     for symbol in graph.calls:
         layer = symbol.layer
-        count = sum(parameter.size for parameter in layer.parameters())
+        count = sum(parameter.size for parameter in layer._weights())
         size = "" if not count else "shared" if layer in seen else f"{count:,}"
         seen.add(layer)
         kind = type(layer).__name__ + (" (frozen)" if layer.frozen and count else "")
@@ -48,11 +49,13 @@ def describe(layer: Any) -> str:
             facts |= layer.geometry._asdict()
     facts |= {name: variable.shape for name, variable in layer.variables().items()}
     facts["computes"] = f"in {layer.dtype} on {layer.device}{', frozen' if layer.frozen else ''}"
-    return "\n".join([repr(layer), *(f"  {name}: {value}" for name, value in facts.items())])
+    lines = [repr(layer), *(f"  {name}: {value}" for name, value in facts.items())]
+    return "\n".join(map(printable, lines))
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Container[int]) -> str:
     """Columns between two rules. Those in `right` are aligned to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
 
     def line(cells: Sequence[str]) -> str:

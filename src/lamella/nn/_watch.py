@@ -61,7 +61,7 @@ class Watch:
     ) -> Any:
         """Calls the layer's `forward`, and records it."""
         refuse_while_recording("watch a layer")
-        self._time_updates(layer.parameters())
+        self._time_updates(layer._weights())
         tapped, outer = self._tap_inputs(inputs), current_origin.get()
         note_aliases(tapped, inputs)
         with (

@@ -21,6 +21,8 @@ class Batch:
     target_masks: Masks = ()
     #: The inputs of the batch after it, which a GPU is sent while it works on this one.
     upcoming: Sequence[Buffer] = field(default=(), kw_only=True)
+    #: The loss is computed with the weights divided by this, and reported in their own unit.
+    weight_unit: float = field(default=1, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.inputs[0])

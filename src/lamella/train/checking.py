@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,17 +20,9 @@ NO_TARGETS = "the targets are missing: give x and y, or a data set"
 
 
 def as_batch(stepper: Stepper, x: Any, y: Any, weights: Any, mask: Any) -> Batch:
-    """Checks shapes, labels, weights and masks. `x` may be a data set or one of its batches."""
+    """Checks shapes, labels, weights and masks. `x` may be a batch, or a data set in memory."""
     if isinstance(x, Dataset | Samples):
         check_beside_data_set(x, y, weights, mask)
-        if isinstance(x, Dataset):
-            data = x if weights is None else x.with_weights(weights)
-            if len(data):
-                (given,) = data.batches(len(data), **stepper.reading(data, every_row=False))
-                given = replace(given, x=with_channel_axes(stepper.model, given.x))
-                with stepper.checking(len(data)):
-                    return stepper.checked_samples(given, data)
-            x, weights = data, None
         weights = x.weights if weights is None else weights
         x, y, mask = with_channel_axes(stepper.model, x.x), x.y, x.mask
     elif y is None:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from lamella.autograd.variable import Variable
-from lamella.core.dtypes import Buffer, DType, Shape, as_numbers
+from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.ops import _loss as losses
 from lamella.ops._arrays import as_floats
@@ -47,12 +49,13 @@ class Objective:
         return None if self.kind is None else losses.activation_of(self.kind, output_shape)
 
     def _checked_targets(
-        self, targets: Any, output_shape: Shape, dtype: DType, mask: Buffer | None = None
+        self, targets: Any, output_shape: Shape, mask: Buffer | None = None
     ) -> Buffer:
-        """Masked targets may hold anything, and become zero."""
-        if self.kind is not None:
-            return losses.checked_targets(self.kind, output_shape, targets, dtype, mask)
+        """Unrounded. Masked targets may hold anything, and become zero."""
         values = as_numbers(targets, "the targets")
+        dtype = FLOAT32 if np.can_cast(values.dtype, FLOAT32) else FLOAT64
+        if self.kind is not None:
+            return losses.checked_targets(self.kind, output_shape, values, dtype, mask)
         if values.shape[:1] != output_shape[:1]:
             raise ShapeError(f"{output_shape[0]} samples came with targets of shape {values.shape}")
         if losses.same_but_for_one_channel(output_shape, values.shape):

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from lamella.nn import Sigmoid
+from lamella.primitives.loss import CROSS_ENTROPIES
 from lamella.train.batch import Batch
 from lamella.train.history import Record
+from lamella.train.logits import last_layer
 from lamella.train.metrics._tally import Tally
 from lamella.train.stepper import Part, Stepper
 
@@ -19,7 +22,10 @@ class Scores:
     ) -> None:
         self.stepper = stepper
         self._names = stepper.model.graph.output_names
-        self._new_tally = partial(Tally, self._names, stepper.objectives, metrics, classes)
+        ends = (last_layer(stepper.model, slot) for slot in range(len(self._names)))
+        sigmoids = [slot for slot, layer in enumerate(ends) if isinstance(layer, Sigmoid)]
+        arguments = (self._names, stepper.objectives, metrics, classes, sigmoids)
+        self._new_tally = partial(Tally, *arguments)
         self._tally = self._new_tally()
         self._sums, self._counts = [0.0] * len(self._names), [0.0] * len(self._names)
 
@@ -57,7 +63,12 @@ class Scores:
         return total
 
     def _losses(self) -> list[float]:
-        return [total / (count or 1) for total, count in zip(self._sums, self._counts, strict=True)]
+        """Negative weights can take the estimate of a cross-entropy below 0, where none is."""
+        each = zip(self.stepper.objectives, self._sums, self._counts, strict=True)
+        return [
+            0.0 if total < 0 and objective.kind in CROSS_ENTROPIES else total / (count or 1)
+            for objective, total, count in each
+        ]
 
     def _add(self, batch: Batch, part: Part | None, *, train: bool) -> bool:
         wanted = self._tally.needs_outputs

@@ -1,16 +1,17 @@
 """Whole passes over what a user hands the Trainer: arrays, or a data set that may stream."""
 
 import itertools
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lamella.core import checks
+from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError
-from lamella.core.notices import tell
 from lamella.data import Dataset, Samples
 from lamella.data.fields import rough_size
 from lamella.nn._data_sets import with_channel_axes
@@ -19,10 +20,12 @@ from lamella.nn._prediction import batch_size_for
 from lamella.nn._transforms import fit_transforms
 from lamella.train import checking
 from lamella.train.batch import Batch
+from lamella.train.names import NO_NAMES, Names
 from lamella.train.stepper import Stepper
 
 # Not drawn from `lm.seed`: a run's phases and resumptions must hold out the same samples.
 _SPLIT_SEED = 0
+_SMALL_WEIGHT = 0.01
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Source:
     from_arrays: bool
     #: Put in front of errors.
     label: str = ""
+    #: The names by which columns are put in order: the model's, or those that it is to get.
+    names: Names = NO_NAMES
 
     @classmethod
     def of(
@@ -60,26 +65,41 @@ class Source:
     def __len__(self) -> int:
         return len(self.data)
 
-    def with_validation(self, given: Any) -> tuple["Source", "Source | None"]:
+    def with_validation(self, given: Any, *, shuffle: bool) -> tuple["Source", "Source | None"]:
         """The checked training and validation data, for `fit`'s argument `validation`."""
-        label = "in the validation data: "
-        self.check()
+        label, source = "in the validation data: ", self.for_training()
+        source.check()
         if given is None:
-            return self, None
+            return source, None
         if isinstance(given, float | np.floating):
             share = checks.number("the validation fraction", given, 0, 1)
-            training, held_out = self.data.split(1 - share, seed=_SPLIT_SEED)
-            return replace(self, data=training), replace(self, data=held_out, label=label)
+            training, held_out = self.data.split(1 - share, shuffle=shuffle, seed=_SPLIT_SEED)
+            return replace(source, data=training), replace(source, data=held_out, label=label)
         arguments = as_arguments(given, "validation must be a fraction such as 0.2,")
         with checking.explained(label):
-            validation = Source.of(self.stepper, *arguments)
-            check_order("classes", self.data.classes, validation.data.classes, "the training data")
-            _check_known(self.data.classes, validation.data.classes, "the training data")
-            for name, columns in validation._feature_names().items():
-                known = self._feature_names().get(name)
-                check_order("features", known, columns, "the training data")
+            validation = replace(Source.of(self.stepper, *arguments), names=source.names)
+            source.names.check_classes(validation.data.classes, "the training data")
             validation.check()
-        return self, replace(validation, label=label)
+            if shared := self.data.shared_rows(validation.data):
+                raise ArgumentError(
+                    f"{shared} are in the training data too; give other rows, or a fraction"
+                )
+        return source, replace(validation, label=label)
+
+    def for_training(self) -> "Source":
+        """With the names that the model has once it has been trained on this data."""
+        model = self.stepper.model
+        if not model.built:  # Its inputs and outputs have no names yet.
+            with closing(self.batches(1)) as batches:
+                next(batches)
+        names = Names.of_model(model).after_training_on(Names.of_data(model, self.data))
+        return replace(self, names=names)
+
+    def for_evaluation(self) -> "Source":
+        """Training may give a model other classes and features, but a score needs its own."""
+        names = Names.of_model(self.stepper.model)
+        names.check_classes(self.data.classes, "the model")
+        return replace(self, names=names)
 
     def check(self) -> None:
         """Reads all that is in memory. Of a stream it reads the start, and the rest in use."""
@@ -87,34 +107,10 @@ class Source:
         with closing(self.batches(self.inference_size(), strict=True)) as batches:
             for _ in itertools.islice(batches, 1) if streams else batches:
                 pass
-        self.check_names()
 
-    def check_names(self) -> None:
-        model = self.stepper.model
-        remedy = "the model (set its {} to None to disregard that)"
-        check_order("classes", model.class_names, self.data.classes, remedy.format("class_names"))
-        for name, columns in self._feature_names().items():
-            known = (model.feature_names or {}).get(name)
-            check_order("features", known, columns, remedy.format("feature_names"))
-
-    def check_for_evaluation(self) -> None:
-        """Training may give a model other classes and features, but a score needs its own."""
-        model = self.stepper.model
-        self.check_names()
-        _check_known(model.class_names, self.data.classes, "the model")
-        for name, columns in self._feature_names().items():
-            known = (model.feature_names or {}).get(name, columns)
-            pairs = zip(known, columns, strict=False)
-            if renamed := [(old, new) for old, new in pairs if old.casefold() != new.casefold()]:
-                old, new = renamed[0]
-                tell(f"The data has the feature {new!r} where the model was trained on {old!r}.")
-
-    def name_the_model(self) -> None:
-        model = self.stepper.model
-        if features := self._feature_names():
-            model.feature_names = {**(model.feature_names or {}), **features}
-        if self.data.classes is not None:
-            model.class_names = self.data.classes
+    @cached_property
+    def weight_unit(self) -> float:
+        return weight_unit(weight_size(self.data.weights))
 
     def fit_transforms(self) -> None:
         fit_transforms(self.stepper.model, lambda: self.samples(self.inference_size()))
@@ -145,30 +141,27 @@ class Source:
                     batch = stepper.checked_samples(given, self.data)
                     if strict:
                         checking.check_batch_finite(stepper.model, batch)
+                batch.weight_unit = self.weight_unit
                 yield batch
 
     def samples(self, size: int, shuffle: bool = False, **position: Any) -> Generator[Samples]:
+        model = self.stepper.model
+        own = Names.of_data(model, self.data)
         with closing(self.data.batches(size, shuffle, **position)) as batches:
-            for batch in batches:
+            for given in batches:
+                batch = self.names.arrange(model, given, own) if own.any_columns else given
                 if self.from_arrays:
                     yield batch
                 else:
-                    yield replace(batch, x=with_channel_axes(self.stepper.model, batch.x))
+                    yield replace(batch, x=with_channel_axes(model, batch.x))
 
     def inference_size(self) -> int:
         """As `predict` would choose it."""
         return batch_size_for([np.broadcast_to(0, (1, rough_size(self.data.shapes)))], None)
 
-    def describe(self, *, glance: bool = False) -> str:
-        digest = self.data._fingerprint(glance=glance)
+    def describe(self, **options: Any) -> str:
+        digest = self.data._fingerprint(**options)
         return f"{len(self):,} samples with the fingerprint {digest[:16]}"
-
-    def _feature_names(self) -> dict[str, list[str]]:
-        names = self.data.feature_names
-        if names is None or isinstance(names, Mapping):
-            return dict(names or {})
-        model = self.stepper.model
-        return {model.graph.input_names[0]: names} if model.built else {}
 
 
 def as_arguments(given: Any, refusal: str) -> Sequence[Any]:
@@ -189,21 +182,17 @@ def _named(what: str, names: Sequence[str], given: Any) -> Any:
     return given
 
 
-def check_order(what: str, known: Any, given: Any, where: str) -> None:
-    """Columns and labels go by position, so a name in another place gives silent nonsense."""
-    places = {name: place for place, name in enumerate(known or ())}
-    for place, name in enumerate(given or ()):
-        if places.get(name, place) != place and name not in known[place : place + 1]:
-            raise ArgumentError(
-                f"the {what} are {list(given)}, but {list(known)} in {where}; "
-                f"load the data with {what}={list(known)}, so that {name!r} has the same place"
-            )
+def weight_size(weights: Any) -> float:
+    """The mean magnitude of the sample weights that are not zero."""
+    if weights is None:
+        return 1
+    sizes = np.abs(as_numbers(weights, "the sample weights"), dtype=float)
+    return float(sizes.sum()) / max(int(np.count_nonzero(sizes)), 1)
 
 
-def _check_known(known: Sequence[str] | None, given: Sequence[str] | None, where: str) -> None:
-    """A class of another name would be scored as the one whose number it has."""
-    if known and (unknown := [name for name in given or () if name not in known]):
-        raise ArgumentError(
-            f"the class {unknown[0]!r} is not among {list(known)} of {where}; leave it out with a "
-            "cut, or give it one of those names"
-        )
+def weight_unit(size: float) -> float:
+    """What training divides weights of this size by. Others stay as they are, as in PyTorch.
+
+    Tiny ones, such as cross sections, would give gradients below the optimizer's eps.
+    """
+    return size if 0 < size < _SMALL_WEIGHT else 1

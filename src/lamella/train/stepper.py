@@ -12,7 +12,7 @@ import numpy as np
 
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_enabled, grad_mode
-from lamella.autograd.variable import Variable
+from lamella.autograd.variable import Variable, converted
 from lamella.core.array import Array
 from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import ShapeError, StateError
@@ -34,8 +34,9 @@ from lamella.plan.plan import PlanOptions
 from lamella.plan.planner import Planner
 from lamella.plan.record import StepFunction
 from lamella.primitives.elementwise import Add
+from lamella.train import logits
 from lamella.train.batch import Batch
-from lamella.train.objective import OVERLAPS, Loss, Objective
+from lamella.train.objective import OVERLAPS, REGRESSIONS, Loss, Objective
 from lamella.train.target_masks import target_masks
 
 
@@ -123,13 +124,13 @@ class Stepper:
             masks = model._checked_masks(mask, inputs)
             real = target_masks(model, self._mask_planner, inputs, masks)
         targets = [
-            objective._checked_targets(values, (count, *shape), model.dtype, kept)
+            objective._checked_targets(values, (count, *shape), kept)
             for objective, values, shape, kept in itertools.zip_longest(
                 self.objectives, given, shapes, real
             )
         ]
         if weights is not None:
-            weights = checked_weights(weights, count, model.dtype)
+            weights = checked_weights(weights, count, FLOAT64)
         return Batch(inputs, targets, weights, masks, real)
 
     def step(self, batch: Batch) -> float:
@@ -147,7 +148,8 @@ class Stepper:
             self.model.update_layers()
         count = len(self.objectives)
         numbers = [float(result) for result in results[: 2 * count]]
-        return Outcome(numbers[:count], numbers[count:], results[2 * count :])
+        losses = [loss * batch.weight_unit for loss in numbers[:count]]
+        return Outcome(losses, numbers[count:], results[2 * count :])
 
     def split(self, batch: Batch, size: int) -> Iterator[tuple[Batch, Part | None]]:
         """Batches of at most `size` samples, which together make the update that this one would."""
@@ -180,20 +182,34 @@ class Stepper:
             wanted = [*losses, *counts, *(results if detail == "outputs" else ())]
             return [x.data if isinstance(x, Variable) else Array.scalar(x, FLOAT64) for x in wanted]
 
-        exact = [*batch.targets] if batch.weights is None else [*batch.targets, batch.weights]
+        arrays = [*batch.inputs, *batch.targets]
+        dtypes = [*model._input_dtypes(), *self._target_dtypes(batch, train)]
+        if batch.weights is not None:
+            arrays.append(batch.weights / batch.weight_unit)
+            dtypes.append(model.dtype)
         masked: Hashable = None
         if batch.masks:
             masks = (*batch.masks, *batch.target_masks)
             masked = tuple(mask is None for mask in masks)
-            exact += [mask for mask in masks if mask is not None]
+            arrays += [mask for mask in masks if mask is not None]
         if part:
-            exact += [np.array(share, model.dtype) for share in part.shares]
+            arrays += [np.array(share, model.dtype) for share in part.shares]
+        dtypes += [values.dtype for values in arrays[len(dtypes) :]]
         key = None
         if self._planned and (signature := model._signature(training=train)) is not None:
             rule = self.optimizer._signature() if train else None
             key = (signature, rule, batch.weights is None, detail, masked, part and part[:2])
-        dtypes = [model.dtype] * len(batch.inputs) + [values.dtype for values in exact]
-        return key, step, [*batch.inputs, *exact], dtypes
+        return key, step, arrays, dtypes
+
+    def _target_dtypes(self, batch: Batch, train: bool) -> list[DType]:
+        """A batch keeps its targets unrounded, for the metrics and for a loss that is shown."""
+        dtypes = []
+        for objective, values, dtype in zip(
+            self.objectives, batch.targets, self.model._output_dtypes(), strict=True
+        ):
+            exact = not train and objective.kind in REGRESSIONS and values.dtype == FLOAT64
+            dtypes.append(values.dtype if exact or values.dtype.kind != "f" else dtype)
+        return dtypes
 
     def _execute(self, batch: Batch, **request: Any) -> list[Buffer]:
         return self.planner.run(*self.request(batch, **request), upcoming=batch.upcoming)
@@ -223,12 +239,17 @@ class Stepper:
             else:
                 results = model._run_outputs(inputs, training=train)
             self._check_outputs(inputs, results)
+            for slot, objective in enumerate(self.objectives if train else ()):
+                if objective._activation_for(results[slot].shape):
+                    logits.check_tape(model, slot, results[slot])
             with on_behalf_of(Origin(("loss",))):
                 for objective, y, target, scale, mask in itertools.zip_longest(
                     self.objectives, results, targets, target_scales(model), real
                 ):
-                    pair = (y, target) if scale is None else (scale.scaled(y), scale.scaled(target))
-                    loss, count = objective._with_count(*pair, weights, mask)
+                    pair = [y, target]
+                    if scale is not None:
+                        pair = [converted(scale.scaled(each), model.dtype) for each in pair]
+                    loss, count = objective._with_count(pair[0], pair[1], weights, mask)
                     losses.append(loss)
                     counts.append(count)
         return losses, counts, results

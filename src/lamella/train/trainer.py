@@ -12,23 +12,28 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.core.paths import PathLike
 from lamella.data import Dataset
 from lamella.nn import Layer, Model, Sequential
+from lamella.nn._columns import holds_frames
 from lamella.optim import Adam, Optimizer
 from lamella.parallel import world
 from lamella.parallel.layout import Layout, Parallel, grid_of
 from lamella.plan.plan import PlanOptions
-from lamella.train import checking, doubts
+from lamella.train import carried, checking, logits
+from lamella.train.batch import Batch
 from lamella.train.callbacks import Callback
 from lamella.train.history import History, Record
 from lamella.train.loop import Loop
+from lamella.train.names import Names
 from lamella.train.objective import Loss
 from lamella.train.profiling import Profile, profile
 from lamella.train.report import load_matplotlib, write_report
-from lamella.train.run_folder import REPORT_FILE, RunFolder
+from lamella.train.rounding import check_nothing_is_lost
+from lamella.train.run_files import REPORT_FILE
+from lamella.train.run_folder import RunFolder
 from lamella.train.scores import Scores
 from lamella.train.settings import OnStep, Settings, checked_callbacks
 from lamella.train.signals import Signals
 from lamella.train.single_step import SingleSteps
-from lamella.train.source import Source
+from lamella.train.source import Source, weight_size, weight_unit
 from lamella.train.split_stepper import SplitStepper
 from lamella.train.stepper import Stepper
 
@@ -40,9 +45,9 @@ class Trainer:
     """Trains `model` on a loss: a name, a function of (outputs, targets), or a dict by output.
 
     `device` and `precision` move and convert the model, and default to the layers' own; "bfloat16"
-    and a GPU's "tf32" keep float32 weights, and round the factors in training. A classification
-    loss sets the model's `output_activation`. `plan=False` runs every op eagerly, and `PlanOptions`
-    switch off single passes of the planner.
+    and a GPU's "tf32" keep float32 weights, and round the factors in training. Training with a
+    classification loss sets the model's `output_activation`. `plan=False` runs every op eagerly,
+    and `PlanOptions` switch off single passes of the planner.
 
     Under an MPI launcher the ranks train one model, split as `parallel` says, or else by sample.
     All of them then make the same calls. With `parallel=False` each trains on its own.
@@ -84,8 +89,9 @@ class Trainer:
         )
         if precision is not None and self.model.dtype != precision:
             self.model.astype(precision)
-        self._doubts_told = False
-        self._set_output_activation()
+        self._has_trained = False
+        #: The largest that the weights of a `step` have been, so that all steps have one unit.
+        self._weight_size = 0.0
         # Ranks would have to wait for the loss before they update, and a GPU for the copies.
         self._stepper.guarded = self._stepper.team.size == 1 and self.device == CPU
         self._single_steps = SingleSteps(self._stepper)
@@ -108,10 +114,18 @@ class Trainer:
         If the loss is not finite it raises, and on one process's CPU changes nothing. For speed,
         values are searched for NaN only then.
         """
-        batch = checking.as_batch(self._stepper, x, y, weights, mask)
-        if isinstance(x, Dataset) and len(batch):
-            Source.of(self._stepper, x).check_names()
-        return self._single_steps.take(batch) if len(batch) else 0.0
+        batch, names = self._one_batch(x, y, weights, mask)
+        if not len(batch):
+            return 0.0
+        if not self._has_trained:
+            self._set_output_activation()
+        if names:
+            names.give_to(self.model)
+        if batch.weights is not None:
+            size = weight_size(x.weights if weights is None else weights)
+            self._weight_size = max(self._weight_size, size)
+            batch.weight_unit = weight_unit(self._weight_size)
+        return self._single_steps.take(batch) * batch.weight_unit
 
     def fit(
         self,
@@ -123,7 +137,7 @@ class Trainer:
         validation: Any = None,
         weights: Any = None,
         mask: Any = None,
-        shuffle: bool = True,
+        shuffle: bool | None = None,
         accumulate: int = 1,
         metrics: Any = None,
         callbacks: Callback | Sequence[Callback] = (),
@@ -138,7 +152,8 @@ class Trainer:
         """Trains on (x, y) or on a data set. What is in memory is checked before the first update.
 
         `validation` is a fraction, a data set or (x, y), to which weights and a mask may be added.
-        Each update sums the gradients of `accumulate` batches.
+        Each update sums the gradients of `accumulate` batches. Samples are shuffled, unless a layer
+        is stateful or `shuffle` says otherwise.
 
         The folder `out` gets checkpoints, model.lamella, metrics.jsonl and, with `report`,
         report.html. If it holds this run already, `fit` goes on from there, up to `epochs` in all.
@@ -146,44 +161,46 @@ class Trainer:
 
         `on_step(step, steps, mean_loss)` and `on_epoch(metrics)` are told of the progress.
         """
+        resume, report = checks.flag("resume", resume), checks.flag("report", report)
+        folder = out if out is None or isinstance(out, RunFolder) else RunFolder(out)
+        in_order = self.model._carries_state()
+        if in_order and resume and folder and folder.first_version() == 1:
+            in_order = False  # Such a run began with shuffled samples, and must go on so.
         settings = Settings(
             epochs,
             batch_size,
             accumulate,
-            shuffle,
+            not in_order if shuffle is None else shuffle,
             self.metrics if metrics is None else metrics,
             checkpoint_steps,
             checkpoint_seconds,
         )
         watchers = checked_callbacks(callbacks, on_step, on_epoch)
-        resume, report = checks.flag("resume", resume), checks.flag("report", report)
         if out is None and report:
             raise ArgumentError("report=True needs a folder to write into; give out=")
         if report:
             load_matplotlib()  # Its absence must not come to light after hours of training.
-        folder = None if out is None else RunFolder(out)
         with Signals() as signals, ExitStack() as stack:
             if folder:
                 signals.catch(signal.SIGUSR1)  # Early, as it would otherwise end the process.
             given = Source.of(self._stepper, x, y, weights, mask)
-            training, held_out = given.with_validation(validation)
+            training, held_out = given.with_validation(validation, shuffle=not in_order)
             self._set_output_activation()
             loop = Loop(self._stepper, training, held_out, settings, watchers, folder, signals)
             team = self._stepper.team
             if team.size > 1:
                 team.require_same_data(training.describe(glance=True))
-            if team.leads:
-                doubts.about_data(training)
             if folder:
                 team.on_leader(lambda: stack.enter_context(folder.claimed()))
             if not (resume and loop.resume()):
                 training.fit_transforms()
-            training.name_the_model()
+                team.on_leader(lambda: check_nothing_is_lost(training))
+            training.names.give_to(self.model)
             loop.train(on_epoch)
             if folder and report:
                 data = training.data, None if held_out is None else held_out.data
-                path, size = folder.path / REPORT_FILE, settings.batch_size
-                write_report(path, self, loop.run.history, *data, batch_size=size)
+                with folder.files.writing(REPORT_FILE) as path:
+                    write_report(path, self, loop.run.history, *data, batch_size=batch_size)
         self._stepper.gather(everywhere=False)
         return loop.run.history
 
@@ -197,22 +214,24 @@ class Trainer:
         batch_size: int | None = None,
         metrics: Any = None,
     ) -> Record:
-        """The "loss" in inference mode, and the metrics: these, or else the trainer's."""
-        source = Source.of(self._stepper, x, y, weights, mask)
-        source.check_for_evaluation()
+        """The "loss" in inference mode, and the metrics: these, or else the trainer's.
+
+        The model stays as it is. Stateful layers start afresh, as they do for validation.
+        """
+        source = Source.of(self._stepper, x, y, weights, mask).for_evaluation()
         if batch_size is None:
             # In parts, each would go on from the state that the one before has left.
             whole = self.model._carries_state()
             batch_size = len(source) if whole else source.inference_size()
         scores = None
         size = checks.integer("batch_size", batch_size, 1)
-        with closing(source.batches(size, strict=True)) as batches:
-            for batch in batches:  # The first one may build the model.
-                scores = scores or Scores(
-                    self._stepper,
-                    self.metrics if metrics is None else metrics,
-                    self.model.class_names or source.data.classes,
-                )
+        with carried.set_aside(self.model), closing(source.batches(size, strict=True)) as batches:
+            for batch in batches:
+                if scores is None:  # The first batch may have built the model.
+                    logits.check_layers(self.model, self._activations())
+                    classes = self.model.class_names or source.data.classes
+                    chosen = self.metrics if metrics is None else metrics
+                    scores = Scores(self._stepper, chosen, classes)
                 scores.evaluate(batch)
         assert scores is not None
         self._stepper.gather(everywhere=False)
@@ -224,7 +243,7 @@ class Trainer:
         """Each layer's time, algorithm and memory in a step on this batch. Nothing is trained."""
         if self._stepper.team.size > 1:
             raise StateError("a step that is split over ranks has no profile; run on one process")
-        batch = checking.as_batch(self._stepper, x, y, weights, mask)
+        batch, _ = self._one_batch(x, y, weights, mask)
         if not len(batch):
             raise ArgumentError("an empty batch has no step to profile")
         return profile(self._stepper, batch, checks.number("seconds", seconds, 0))
@@ -233,26 +252,34 @@ class Trainer:
         """After steps with `Parallel(shard=True)`, makes the weights whole. All ranks call it."""
         self._stepper.gather()
 
+    def _one_batch(self, x: Any, y: Any, weights: Any, mask: Any) -> tuple[Batch, Names | None]:
+        """With the names that training on it gives the model, if it can have any."""
+        if not (len(x) if isinstance(x, Dataset) else _has_named_rows(x) or _has_named_rows(y)):
+            return checking.as_batch(self._stepper, x, y, weights, mask), None
+        source = Source.of(self._stepper, x, y, weights, mask).for_training()
+        (batch,) = source.batches(len(source))
+        return batch, source.names
+
+    def _activations(self) -> list[str | None]:
+        """What turns each output into probabilities, by its loss."""
+        shapes: list[Any] = [(1, *output.shape) for output in self.model.graph.outputs]
+        pairs = zip(self._stepper.objectives, shapes, strict=True)
+        return [objective._activation_for(shape) for objective, shape in pairs]
+
     def _set_output_activation(self) -> None:
-        objectives = self._stepper.objectives
-        if all(objective.kind is None for objective in objectives):
+        model, activations = self.model, self._activations()
+        logits.check_layers(model, activations)
+        self._has_trained = True
+        if all(objective.kind is None for objective in self._stepper.objectives):
             return
-        model = self.model
-        shapes: Any = [output.shape for output in model.graph.outputs] if model.built else [()]
-        activations = [
-            objective._activation_for((1, *shape))
-            for objective, shape in zip(objectives, shapes, strict=True)
-        ]
-        chosen = (
-            activations[0]
-            if len(activations) == 1
-            else dict(zip(model.graph.output_names, activations, strict=True))
-        )
-        if self._stepper.team.leads and not self._doubts_told and model.built:
-            self._doubts_told = True
-            doubts.about_activations(model, activations)
+        by_output = dict(zip(model.graph.output_names, activations, strict=True))
+        chosen = by_output if len(activations) > 1 else activations[0]
         if chosen != model.output_activation:  # Setting it would discard the plans.
             model.output_activation = chosen
+
+
+def _has_named_rows(values: Any) -> bool:
+    return holds_frames(values) and len(values) > 0
 
 
 def _checked_plan(plan: Any) -> PlanOptions | None:

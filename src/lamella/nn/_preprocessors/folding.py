@@ -158,6 +158,7 @@ class TimeDistributed(Layer):
     input_count = 1
     _needs_packed_steps = False
     _deciding = ("layer",)
+    _builds_weights = False
 
     def __init__(self, layer: Layer, *, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -178,7 +179,7 @@ class TimeDistributed(Layer):
 
     def forward(self, x: Variable, training: bool = False, mask: Mask | None = None) -> Variable:
         _step_shape(x.shape[1:])
-        rows = merge_steps(x if mask is None else mask.apply(x))
+        rows = merge_steps(x if mask is None else mask._fill(x))
         masks = [None if mask is None else merge_mask(mask.passthrough())]
         y, _ = run_masked(self.layer, self.layer.name, [rows], masks, training)
         return split_steps(y, len(x), x.shape[2])

@@ -15,6 +15,8 @@ from lamella.core.array import Array
 from lamella.core.checks import Ints
 from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
+from lamella.core.recording import unrecorded
+from lamella.nn._calling import probing
 from lamella.nn._layer import Layer
 from lamella.nn._mask import Mask
 from lamella.nn._symbol import SampleShape
@@ -25,6 +27,8 @@ from lamella.primitives.transform import Guarded
 
 # Data is converted to float64 about this many numbers at a time.
 _PIECE = 2**17
+# Of float32's 24 bits, an offset of more spreads than this would take up ten.
+_LARGE_OFFSET = 1024
 
 #: While it is on, an unfitted transform ends the run of its model by raising `Reached`.
 seeking: ContextVar[bool] = ContextVar("lamella_seeking", default=False)
@@ -55,6 +59,7 @@ class Transform(Layer):
     _needs_row_mask = True  # For fitting.
     input_count = 1
     _deciding = ("columns", "points")
+    _state_follows_dtype = False
 
     def __init__(self, *, columns: Ints | None = None, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -66,6 +71,26 @@ class Transform(Layer):
     def fitted(self) -> bool:
         """Whether it has its statistics, from a fit or from `set`."""
         return self.built and bool(self.is_fitted)
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether its data has a large offset, as time stamps do.
+
+        A model then hands it unrounded values, and rounds the result.
+        """
+        # A step asks this each time, so the answer is kept until the state changes.
+        revision, regions, versions, answer = vars(self).get("_precision", (None, (), [], None))
+        if revision != self._revision or versions != [region.version for region in regions]:
+            regions = [variable.data for _, variable in self._own_leaves()]
+            with unrecorded():
+                answer = bool(self._offset_in_spreads() > _LARGE_OFFSET) if self.fitted else None
+            versions = [region.version for region in regions]
+            vars(self)["_precision"] = (self._revision, regions, versions, answer)
+        return seeking.get() if answer is None else answer
+
+    def _offset_in_spreads(self) -> float:
+        """The largest distance of a column's values from zero, in units of their spread."""
+        return 0
 
     def build(self, shape: SampleShape) -> None:
         features = shape[0] if shape else None
@@ -142,7 +167,7 @@ class Transform(Layer):
     def _store(self, **rows: Any) -> Self:
         """Sets the chosen columns' rows of the named Variables."""
         for name, values in rows.items():
-            whole = getattr(self, name).numpy().astype(FLOAT64)  # `astype` may have narrowed it.
+            whole = getattr(self, name).numpy().astype(FLOAT64)  # A file may hold it in float32.
             whole[self.chosen] = values
             setattr(self, name, state(whole))
         self.is_fitted.assign(1)
@@ -150,6 +175,8 @@ class Transform(Layer):
 
     def _checked(self, state: Variable) -> Variable:
         """The same values, through an op that fails if the transform is not fitted."""
+        if probing.get():  # A hand-written layer that holds it is being tried for its shape.
+            return state
         label = f"{self.name!r} " if self.name else ""
         complaint = (
             f"layer {label}({type(self).__name__}) is not fitted: train the model with "

@@ -47,13 +47,14 @@ def _unfitted(model: Model) -> bool:
 def _run(model: Model, batch: Any) -> Reached | None:
     """Runs the model as far as its first unfitted transform."""
     arrays = model._checked_inputs(batch.x)
-    inputs = [Variable(array, dtype=model.dtype) for array in arrays]
     masks = [
         None if mask is None else Variable(mask, dtype=BOOL)
         for mask in model._checked_masks(batch.mask, arrays)
     ]
     try:
         with no_grad(), assigned(seeking, True):
+            pairs = zip(arrays, model._input_dtypes(), strict=True)
+            inputs = [Variable(array, dtype=dtype) for array, dtype in pairs]
             model._run_masked(inputs, masks, training=False)
     except Reached as reached:
         return reached.with_traceback(None)

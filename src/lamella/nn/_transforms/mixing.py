@@ -30,6 +30,9 @@ class Mixing(Transform):
         self.center = state(np.zeros(features))
         self.matrix = state(np.eye(features))
 
+    def _offset_in_spreads(self) -> float:
+        return float(np.max(abs(self.matrix.numpy()) @ abs(self.center.numpy())))
+
     def _map(self, x: Variable) -> Variable:
         centred = converted(x, FLOAT64) - per_feature(self._checked(self.center), x)
         return converted(ops.dense(centred, self.matrix), x.dtype)

@@ -10,7 +10,7 @@ from lamella.core import checks
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn._transforms.base import Transform
-from lamella.nn._transforms.statistics import Pieces, extremes, nonzero, quantiles, ranks
+from lamella.nn._transforms.statistics import Pieces, extremes, is_noise, nonzero, quantiles, ranks
 from lamella.primitives.transform import Interpolate, NormalProbability, NormalQuantile
 
 
@@ -56,6 +56,11 @@ class Ranking(Transform):
         knots = np.linspace(least, np.where(most > least, most, least + 1), self.points - 2, axis=1)
         step = nonzero(most - least)[:, None] / (self.points - 3)
         return np.hstack([knots[:, :1] - step, knots, knots[:, -1:] + step])
+
+    def _offset_in_spreads(self) -> float:
+        curves = zip(self.levels.numpy(), self.knots.numpy(), strict=True)
+        low, high = np.transpose([np.interp([0.25, 0.75], *curve) for curve in curves])
+        return float(np.max(abs(low) / np.where(is_noise(high - low, low), np.inf, high - low)))
 
     def _map(self, x: Variable) -> Variable:
         share = apply(Interpolate(), x, self._checked(self.knots), self.levels)

@@ -12,7 +12,7 @@ from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import ArgumentError
 from lamella.nn._mask import Mask
 from lamella.nn._transforms.base import Transform, state
-from lamella.nn._transforms.statistics import Pieces, extremes, moments, nonzero
+from lamella.nn._transforms.statistics import Pieces, extremes, is_noise, moments, nonzero
 from lamella.primitives.norm import Normalize
 
 
@@ -23,6 +23,9 @@ class Scaling(Transform):
         self.center = state(np.zeros(features))
         self.spread = state(np.ones(features))
         self.shift = state(np.zeros(features))
+
+    def _offset_in_spreads(self) -> float:
+        return float(np.max(abs(self.center.numpy()) / nonzero(abs(self.spread.numpy()))))
 
     def _map(self, x: Variable) -> Variable:
         return _affine(x, self.center, 1 / self._checked(self.spread), self.shift)
@@ -88,7 +91,8 @@ class MinMax(Scaling):
         return self._store(center=minimum, spread=spread, shift=self.low)
 
     def _fit(self, pieces: Pieces) -> None:
-        self.set(*extremes(pieces))
+        least, most = extremes(pieces)
+        self.set(least, np.where(is_noise(most - least, least), least, most))
 
 
 class LogTransform(Transform):

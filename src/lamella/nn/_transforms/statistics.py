@@ -60,7 +60,14 @@ def _sums(centred: Buffer, weights: Buffer, matrix: bool) -> list[Buffer]:
 def _central(origin: Buffer, total: Buffer, first: Buffer, second: Buffer) -> Moments:
     shift = first / total
     square = np.outer(shift, shift) if second.ndim == 2 else shift * shift
-    return Moments(origin + shift, second / total - square)
+    mean, central = origin + shift, second / total - square
+    varying = ~is_noise(np.sqrt(abs(np.diag(central) if central.ndim == 2 else central)), mean)
+    return Moments(mean, central * (np.outer(varying, varying) if central.ndim == 2 else varying))
+
+
+def is_noise(spread: Buffer, center: Buffer) -> Buffer:
+    """Whether values differ by no more than float64's rounding, as sums of fractions do."""
+    return np.asarray(spread <= 64 * np.finfo(np.float64).eps * abs(center))
 
 
 def nonzero(spread: Buffer) -> Buffer:

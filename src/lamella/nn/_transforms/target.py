@@ -53,6 +53,11 @@ class TargetScale(Layer):
         """Whether all of its transforms are."""
         return all(step.fitted for step in self.steps)
 
+    @property
+    def needs_float64(self) -> bool:
+        """Whether the targets have a large offset. A model then answers in float64."""
+        return any(step.needs_float64 for step in self.steps)
+
     def build(self, shape: SampleShape) -> None:
         for step in self.steps:
             step._build_once([shape])

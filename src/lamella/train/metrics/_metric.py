@@ -29,6 +29,8 @@ class Predictions:
     activation: str | None
     #: Of two classes, the one that is the signal.
     signal: int = 1
+    #: The output above which a yes-or-no channel says yes: 0.5 if the model ends in a sigmoid.
+    threshold: float = 0
 
     def rows(self, values: Buffer) -> Buffer:
         """(rows, channels) of values that are shaped like the outputs, or lack their axis 1."""
@@ -87,7 +89,9 @@ class Predictions:
     def chosen(self) -> Buffer:
         """The predicted classes, in the form of `actual`."""
         logits = self.rows(self.outputs)
-        return logits.argmax(1, keepdims=True) if self.exclusive else (logits > 0).astype(np.intp)
+        if self.exclusive:
+            return np.asarray(logits.argmax(1, keepdims=True))
+        return (logits > self.threshold).astype(np.intp)
 
     @cached_property
     def pairs(self) -> tuple[Buffer, Buffer]:
@@ -189,6 +193,11 @@ def signal_among(names: Sequence[str] | None) -> int:
 
 def ratio(above: Any, below: Any) -> float:
     return float(above) / float(below) if below else math.nan
+
+
+def share(estimate: Any) -> float:
+    """Negative weights can take the estimate of a share past 0 or 1, where no share is."""
+    return float(np.clip(estimate, 0, 1))
 
 
 def mean_of_known(values: Any) -> float:

@@ -11,7 +11,7 @@ from lamella.core import checks
 from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.core.errors import ArgumentError
 from lamella.primitives.activation import log_softmax
-from lamella.train.metrics._metric import Metric, Predictions, mean_of_known, ratio
+from lamella.train.metrics._metric import Metric, Predictions, mean_of_known, ratio, share
 
 #: How many different scores are told apart, shared among the classes but for a minimum each.
 CAPACITY, MINIMUM_CAPACITY = 2**18, 2**12
@@ -35,7 +35,7 @@ class Curve(NamedTuple):
         return passed[:, 0] / passed[-1, 0], passed[:, 1] / passed[-1, 1]
 
     def area(self) -> float:
-        return float(np.trapezoid(*self.efficiencies())) if self.defined else math.nan
+        return share(np.trapezoid(*self.efficiencies())) if self.defined else math.nan
 
     def background_at(self, efficiency: float) -> float:
         """Interpolated at the tightest cut that keeps this share of the signal."""
@@ -44,7 +44,7 @@ class Curve(NamedTuple):
         signal, background = self.efficiencies()
         after = int(np.argmax(signal >= efficiency))
         around = slice(after - 1, after + 1)
-        return float(np.interp(efficiency, signal[around], background[around]))
+        return share(np.interp(efficiency, signal[around], background[around]))
 
 
 class _Table:
@@ -190,4 +190,8 @@ def _log_odds(logits: Buffer) -> Buffer:
     if logits.shape[1] == 2:
         return np.asarray(logits - logits[:, ::-1])
     logarithms = log_softmax(logits, 1)
-    return np.asarray(logarithms - np.log(-np.expm1(logarithms)))
+    # For the likeliest class 1 - p can round to nothing, so the other classes are added up.
+    likeliest = logits.argmax(1, keepdims=True) == np.arange(logits.shape[1])
+    others = np.logaddexp.reduce(np.where(likeliest, -np.inf, logarithms), 1, keepdims=True)
+    rest = np.log(-np.expm1(np.where(likeliest, -1, logarithms)))
+    return np.asarray(logarithms - np.where(likeliest, others, rest))

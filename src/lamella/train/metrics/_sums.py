@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer
-from lamella.train.metrics._metric import Metric, Predictions, mean_of_known, ratio
+from lamella.train.metrics._metric import Metric, Predictions, mean_of_known, ratio, share
 
 
 class Accuracy(Metric):
@@ -20,7 +20,7 @@ class Accuracy(Metric):
         self.accumulate(total=(hits * weights[:, None]).sum() / hits.shape[1], weight=weights.sum())
 
     def result(self) -> float:
-        return ratio(self.sums["total"], self.sums["weight"])
+        return share(ratio(self.sums["total"], self.sums["weight"]))
 
 
 class Confusion(Metric):
@@ -65,7 +65,7 @@ class Dice(Metric):
         )
 
     def result(self) -> float:
-        return mean_of_known(map(ratio, 2 * self.sums["overlap"], self.sums["sizes"]))
+        return share(mean_of_known(map(ratio, 2 * self.sums["overlap"], self.sums["sizes"])))
 
 
 class _MeanDistance(Metric):

@@ -4,6 +4,13 @@ import html
 import math
 from collections.abc import Iterable, Sequence
 
+#: How each report begins, by which it is known for one.
+START = (
+    '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">\n"
+)
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff;
   max-width: 1120px; margin: 0 auto; padding: 24px 24px 64px; overflow-wrap: break-word }
@@ -32,11 +39,8 @@ class Alarm(str):
 
 def document(title: str, parts: Iterable[str]) -> str:
     return (
-        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        '<meta http-equiv="Content-Security-Policy" '
-        "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">\n"
-        f"{text('title', title)}\n<style>{_STYLE}</style>\n</head>\n<body>\n{text('h1', title)}\n"
+        START
+        + f"{text('title', title)}\n<style>{_STYLE}</style>\n</head>\n<body>\n{text('h1', title)}\n"
         + "\n".join(parts)
         + "\n</body>\n</html>\n"
     )

@@ -7,11 +7,11 @@ from lamella.core import checks
 from lamella.core.atomic import write_atomically
 from lamella.core.errors import StateError
 from lamella.core.listing import abridged
+from lamella.core.overwriting import check_replaceable, starting_with
 from lamella.core.paths import PathLike, as_path
 from lamella.core.random import keys_kept
 from lamella.data import Dataset
 from lamella.nn._drawing import svg
-from lamella.train import carried
 from lamella.train.history import Record
 from lamella.train.report import _outputs as outputs
 from lamella.train.report import _page as page
@@ -45,13 +45,15 @@ def write_report(
     """
     plots.load_matplotlib()
     target, batch_size = as_path(path), checks.integer("batch_size", batch_size, 1)
+    is_report = starting_with(page.START.encode())
+    trainer._stepper.team.on_leader(lambda: check_replaceable(target, "a report", is_report))
     given = {"training": train} | ({} if test is None else {"test": test})
     data = {side: _data_set(trainer, side, item) for side, item in given.items()}
     model, history = trainer.model, history or []
     findings = Findings(model.class_names or data["training"].classes)
     results = {}
     for side, item in data.items():
-        with keys_kept(), carried.set_aside(model):
+        with keys_kept():
             results[side] = trainer.evaluate(item, metrics=[findings])
     if not trainer._stepper.team.leads:
         return

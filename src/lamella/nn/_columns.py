@@ -1,0 +1,85 @@
+"""Columns that have names go to a model by those names, and never by position."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lamella.core import frames
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError
+from lamella.core.spelling import matched, suggest
+
+if TYPE_CHECKING:
+    from lamella.nn._model import Model
+
+#: The names of the columns, by input or by output.
+Names = Mapping[str, Sequence[str]]
+
+
+@lru_cache(maxsize=16)  # Each batch asks again.
+def _positions(noun: str, names: tuple[str, ...], wanted: tuple[str, ...]) -> list[int]:
+    """Where each of the wanted columns is. `noun` is "feature" or "target"."""
+    places, found = {name: place for place, name in enumerate(names)}, []
+    for name, own in zip(wanted, matched(wanted, names), strict=True):
+        if own is None:
+            raise ArgumentError(
+                f"the data lacks the model's {noun} {name!r} ({suggest(name, names)}); rename the "
+                f"column, or to go by position set the model's {noun}_names to None"
+            )
+        found.append(places[own])
+    return found
+
+
+def arranged(noun: str, arrays: Any, keys: Sequence[str], names: Names, wanted: Names) -> Any:
+    """One array, or a dict of them with these `keys`, with the wanted columns in their order."""
+    if isinstance(arrays, Mapping):
+        return {key: arranged(noun, item, [key], names, wanted) for key, item in arrays.items()}
+    own, others = list(names.get(keys[0], ())), list(wanted.get(keys[0], ()))
+    if not own or not others or own == others or _stands_for_an_array(others, own):
+        return arrays
+    places = _positions(noun, tuple(own), tuple(others))
+    if places == list(range(len(own))):
+        return arrays
+    if arrays.shape[1:2] != (len(own),):
+        raise ArgumentError(
+            f"the {noun}s are {own}, but {others} in the model; load the data with model="
+        )
+    return arrays[:, places]
+
+
+def holds_frames(x: Any) -> bool:
+    """Whether it is a data frame, or a dict or list by input that has one."""
+    if type(x) is np.ndarray:
+        return x.dtype.names is not None
+    items = x.values() if isinstance(x, Mapping) else x[:64] if isinstance(x, list | tuple) else [x]
+    return any(map(frames.is_frame, items))
+
+
+def from_frames(model: "Model", x: Any) -> Any:
+    """`x` with an array of the model's features in place of each data frame."""
+    if not holds_frames(x):
+        return x
+    wanted, inputs = model.feature_names or {}, model.graph.input_names if model.built else [""]
+    if isinstance(x, Mapping):
+        return {name: _features(item, wanted.get(name)) for name, item in x.items()}
+    if isinstance(x, list | tuple) and len(x) == len(inputs) > 1:
+        return [_features(item, wanted.get(name)) for name, item in zip(inputs, x, strict=True)]
+    return _features(x, wanted.get(inputs[0]))
+
+
+def _features(frame: Any, wanted: Sequence[str] | None) -> Buffer:
+    names = frames.names_of(frame) if frames.is_frame(frame) else None
+    if names and wanted and names != list(wanted) and not _stands_for_an_array(wanted, names):
+        # Other columns are left unread, as they may hold text.
+        columns = list(frames.columns_of(frame).items())
+        chosen = (columns[at] for at in _positions("feature", tuple(names), tuple(wanted)))
+        return np.column_stack([frames.named_array(c, f"the column {n!r}")[0] for n, c in chosen])
+    values: Buffer = frames.named_array(frame, "the input")[0]
+    return values
+
+
+def _stands_for_an_array(wanted: Sequence[str], names: Sequence[str]) -> bool:
+    """A model that has one name for its whole input knows nothing of the columns in it."""
+    return len(wanted) == 1 < len(names) and matched(wanted, names) == [None]

@@ -121,6 +121,8 @@ class Model(GraphLayer):
         set or a data frame are matched by name.
         """
         x = from_frames(self, x)
+        if batch_size is None:  # An imported net may give its answers only at one size.
+            batch_size = self.metadata.get("predict_batch_size")
         if type(x) is not np.ndarray and is_data_set(x):
             options = {"raw": raw, "device": device, "parallel": parallel}
             return predict_data_set(self, x, mask, batch_size, out, options)

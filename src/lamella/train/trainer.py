@@ -118,7 +118,7 @@ class Trainer:
         if not len(batch):
             return 0.0
         if not self._has_trained:
-            self._set_output_activation()
+            self._prepare_for_training()
         if names:
             names.give_to(self.model)
         if batch.weights is not None:
@@ -185,7 +185,7 @@ class Trainer:
                 signals.catch(signal.SIGUSR1)  # Early, as it would otherwise end the process.
             given = Source.of(self._stepper, x, y, weights, mask)
             training, held_out = given.with_validation(validation, shuffle=not in_order)
-            self._set_output_activation()
+            self._prepare_for_training()
             loop = Loop(self._stepper, training, held_out, settings, watchers, folder, signals)
             team = self._stepper.team
             if team.size > 1:
@@ -266,8 +266,10 @@ class Trainer:
         pairs = zip(self._stepper.objectives, shapes, strict=True)
         return [objective._activation_for(shape) for objective, shape in pairs]
 
-    def _set_output_activation(self) -> None:
+    def _prepare_for_training(self) -> None:
         model, activations = self.model, self._activations()
+        if reason := model.metadata.get("cannot_train"):  # An importer's verdict.
+            raise StateError(str(reason))
         logits.check_layers(model, activations)
         self._has_trained = True
         if all(objective.kind is None for objective in self._stepper.objectives):

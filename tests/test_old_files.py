@@ -3,13 +3,16 @@ that users hold. `data/run_1` is the folder of `fit` below, stopped in the middl
 
 import logging
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
+import old_runs
 import pytest
 
 import lamella as lm
 from lamella import nn
+from lamella.core.errors import ArgumentError
 
 RUN = Path(__file__).parent / "data" / "run_1"
 CHECKPOINT = "checkpoints/000002.lamella"
@@ -65,3 +68,48 @@ def test_the_run_resumes_and_ends_as_an_unbroken_one_did(given, tmp_path, caplog
     assert "Resuming" in caplog.text
     np.testing.assert_allclose(history["loss"], given["losses"], rtol=1e-4)
     np.testing.assert_allclose(predictions(model, given), given["of_unbroken"], rtol=1e-4)
+
+
+@pytest.fixture
+def old(tmp_path):
+    with zipfile.ZipFile(RUN.with_name("run_1_settings.zip")) as archive:
+        archive.extractall(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("sgd", True, "nesterov=False.*nesterov=True"),
+        ("adam", 0.1, "l2=0,.*l2=0.1"),
+        ("adagrad", 4, "every=3.*every=4"),
+        ("rmsprop", 0.02, "0.01].*0.02]"),
+        ("adadelta", 0.2, "the optimizer's schedule"),
+        ("subclasses", 0.2, "lr=0.1.*lr=0.2"),
+        ("configured", 0.2, "lr_factor=0.1.*lr_factor=0.2"),
+        ("callbacks", 5, "patience=9.*patience=5"),
+        ("own_code", 3, "factors of layer.*2.5.*is now 1, 3"),
+        ("metrics", "confusion", "roc_auc.*confusion"),
+        ("two_outputs", 2, "delta=0.5.*delta=2"),
+        ("pretrained", 0.25, "the starting weights"),
+        ("phase", 2, "the starting weights"),
+        ("stateful", False, "shuffle: was True, is now False"),
+        ("large", 1, "the training data"),
+    ],
+)
+def test_version_1_resumes_with_any_settings_and_is_told_from_others(old, name, change, message):
+    with pytest.raises(ArgumentError, match=f"(?s)differs.*{message}"):
+        old_runs.fit(name, old / name, 3, change)
+    old_runs.fit(name, old / name, 3)
+    with pytest.raises(ArgumentError, match="differs"):  # Its checkpoint now has version 2.
+        old_runs.fit(name, old / name, 4, change)
+    history = old_runs.fit(name, old / name, 4)
+    np.testing.assert_allclose(history["loss"], np.load(old / f"{name}.npy"), rtol=1e-4)
+    assert not list(old.glob("*/earlier-*"))
+
+
+def test_a_model_that_the_user_has_put_into_an_old_folder_is_kept(old):
+    lm.save(old_runs.net(), old / "sgd" / "model.lamella")
+    mine = (old / "sgd" / "model.lamella").read_bytes()
+    old_runs.fit("sgd", old / "sgd", 3)
+    assert (old / "sgd" / "earlier-1" / "model.lamella").read_bytes() == mine

@@ -1,26 +1,38 @@
 """Carrying out a job: its phases, and the files that it leaves."""
 
-import sys
+from contextlib import suppress
 from pathlib import Path
 
 from lamella import formats
 from lamella.cli import construct, results
-from lamella.cli.config import Config
-from lamella.cli.config_text import CONFIG_FILE, write_config
-from lamella.cli.job import EXPORTS, Job, Phase
-from lamella.core.atomic import write_atomically
-from lamella.core.errors import MissingExtraError
+from lamella.cli.config import Config, read_config
+from lamella.cli.config_text import CONFIG_FILE, as_text
+from lamella.cli.job import Job, Phase
+from lamella.core.errors import LamellaError, MissingExtraError
 from lamella.core.listing import abridged
+from lamella.core.notices import printable, show
+from lamella.core.overwriting import same_file
+from lamella.core.paths import as_path, file_errors, numbered_anew
 from lamella.parallel import world
 from lamella.train.callbacks import Callback, Progress, Run
 from lamella.train.history import Record, as_json
 from lamella.train.report import load_matplotlib, write_report
-from lamella.train.run_folder import METRICS_FILE, MODEL_FILE, REPORT_FILE
+from lamella.train.run_files import (
+    EXPORTS,
+    METRICS_FILE,
+    MODEL_FILE,
+    REPORT_FILE,
+    RESULTS_FILE,
+    RunFiles,
+    checkpoints_in,
+)
+from lamella.train.run_folder import RunFolder
 from lamella.train.trainer import Trainer
 
-RESULTS_FILE = "results.json"
+#: Gets the settings where the folder's config.toml is the user's own, and the run starts from it.
+FULL_CONFIG_FILE = "full-config.toml"
 
-_FEATURES_SHOWN = 12
+_FEATURES_SHOWN, _LONGEST_LINE = 12, 1000
 
 
 def trainer_for(job: Job, phase: Phase) -> Trainer:
@@ -36,53 +48,87 @@ def trainer_for(job: Job, phase: Phase) -> Trainer:
     )
 
 
-def run(job: Job, folder: Path, restart: bool) -> None:
+def phases_in(folder: Path) -> list[Path]:
+    """The subfolders that hold checkpoints of earlier phases."""
+    paths = sorted(folder.absolute().glob("phase-*"))
+    return [path for path in paths if path.name[6:].isdecimal() and checkpoints_in(path)]
+
+
+def run(job: Job, folder: Path, restart: bool, source: Path | None = None) -> None:
+    """`source` is the config file that the job comes from."""
     settings = job.config.train
     trainer = trainer_for(job, job.phases[0])  # It sets the activation, which an export needs.
     # How a model is split can be shown only for fixed sizes.
     fixed = all(None not in item.shape for item in job.model.graph.inputs)
     layout = construct.make_layout(job.config.parallel) if fixed else None
     summary = job.model.summary(job.phases[0].batch_size, parallel=layout)
-    print(_description(job), summary, sep="\n\n", end="\n\n")
+    show(f"{_description(job)}\n\n{summary}\n")
     if settings.target is not None:
         formats.check_exportable(job.model, settings.target)
-        print(f"The net can be exported to {settings.target.upper()}.\n")
+        show(f"The net can be exported to {settings.target.upper()}.\n")
     report = settings.report and _can_report()
-    sys.stdout.flush()
 
+    config_file, files = _files_of(job, folder, source)
+    with files.held():
+        trainer, history = _train(
+            job, trainer, _ConfigWriter(job.config, files, config_file), restart
+        )
+        written = _finish(job, trainer, history, files, report)
+    show(f"\nIn {folder}: {', '.join([MODEL_FILE, config_file, METRICS_FILE, *written])}.")
+
+
+def _files_of(job: Job, folder: Path, source: Path | None) -> tuple[str, RunFiles]:
+    """With the name of the file that gets the settings."""
+    folder, name, start = as_path(folder).absolute(), CONFIG_FILE, job.config.model.file
+    generated = [folder / CONFIG_FILE] if _is_generated(folder / CONFIG_FILE, job.config) else []
+    if source is not None and same_file(source, folder / CONFIG_FILE) and not generated:
+        name = FULL_CONFIG_FILE
+    files = RunFiles(folder, phases_in(folder), generated, Path(start) if start else None)
+    if (target := job.config.train.target) is not None:
+        files.check_not_read([folder / EXPORTS[target]])
+    return name, files
+
+
+def _is_generated(path: Path, config: Config) -> bool:
+    """By the comment in its first line."""
+    with suppress(OSError), path.open(errors="replace") as stream:
+        return stream.readline(_LONGEST_LINE) == as_text(config).splitlines(keepends=True)[0]
+    return False
+
+
+def _train(
+    job: Job, trainer: Trainer, writer: "_ConfigWriter", restart: bool
+) -> tuple[Trainer, list[Record]]:
+    """From the first phase's trainer to the last one's, and the history of all."""
+    settings, files = job.config.train, writer.files
     history: list[Record] = []
     for number, phase in enumerate(job.phases, start=1):
+        folder = files.path if number == len(job.phases) else files.path / f"phase-{number}"
         if len(job.phases) > 1:
-            print(f"Phase {number} of {len(job.phases)}", flush=True)
+            show(f"Phase {number} of {len(job.phases)}")
         if phase.begin is not None:
             phase.begin(job.model)
         trainer = trainer if number == 1 else trainer_for(job, phase)
         shown = [] if any(isinstance(item, Progress) for item in phase.callbacks) else [Progress()]
         records = trainer.fit(
             job.parts.learnt,
-            validation=job.parts.validation,
+            validation=job.parts.watched,
             epochs=phase.epochs,
             batch_size=phase.batch_size,
             accumulate=settings.accumulate,
             shuffle=settings.shuffle,
-            callbacks=[*phase.callbacks, *shown, _ConfigWriter(job.config, folder)],
-            out=folder if number == len(job.phases) else folder / f"phase-{number}",
+            callbacks=[*phase.callbacks, *shown, writer],
+            out=RunFolder(folder, files),
             resume=not restart,
             checkpoint_steps=settings.checkpoint_steps,
             checkpoint_seconds=settings.checkpoint_seconds or None,
         )
         history += [record | {"epoch": len(history) + record["epoch"]} for record in records]
-    written = [
-        MODEL_FILE,
-        CONFIG_FILE,
-        METRICS_FILE,
-        *_finish(job, trainer, history, folder, report),
-    ]
-    print(f"\nIn {folder}: {', '.join(written)}.")
+    return trainer, history
 
 
 def _finish(
-    job: Job, trainer: Trainer, history: list[Record], folder: Path, report: bool
+    job: Job, trainer: Trainer, history: list[Record], files: RunFiles, report: bool
 ) -> list[str]:
     """Returns the names of the files that it writes."""
     parts, target, written = job.parts, job.config.train.target, []
@@ -95,37 +141,51 @@ def _finish(
     }
     if scores:
         heading = f"On the {next(iter(scores))} data:\n" if len(scores) == 1 else ""
-        print(f"\n{heading}{results.as_table(scores)}", flush=True)
+        show(f"\n{heading}{results.as_table(scores)}")
         written.append(RESULTS_FILE)
     if world.rank() == 0 and scores:
-        write_atomically(folder / RESULTS_FILE, f"{as_json(scores)}\n".encode())
+        files.write({files.path / RESULTS_FILE: f"{as_json(scores)}\n".encode()})
     if world.rank() == 0 and target is not None:
-        formats.save(job.model, folder / EXPORTS[target])
+        with files.writing(EXPORTS[target]) as path:
+            formats.save(job.model, path)
         written.append(EXPORTS[target])
     if report:
         test = parts.test or parts.validation
-        write_report(folder / REPORT_FILE, trainer, history, parts.training, test, batch_size=size)
+        with files.writing(REPORT_FILE) as path:
+            write_report(path, trainer, history, parts.training, test, batch_size=size)
         written.append(REPORT_FILE)
     return written
 
 
 class _ConfigWriter(Callback):
-    """Writes only once `fit` has locked the folder, and found no other run in it."""
+    """Writes only once `fit` has locked the folder, and no other run is in it."""
 
     first_rank_only = True
 
-    def __init__(self, config: Config, folder: Path) -> None:
-        self._config, self._folder = config, folder
+    def __init__(self, config: Config, files: RunFiles, name: str) -> None:
+        self.files, self._path, self._text = files, files.path / name, as_text(config)
 
     def on_start(self, run: Run) -> None:
-        write_config(self._config, self._folder)
+        self.files.once_ours(self._write)
+
+    def _write(self) -> None:
+        """A file with the same settings is left alone, and one with others is renamed."""
+        path = self._path
+        if path.is_file():
+            with suppress(LamellaError):
+                if as_text(read_config(path)) == self._text:
+                    return
+            aside = numbered_anew(path.parent, "earlier-config-", ".toml")
+            with file_errors("rename", path):
+                path.rename(aside)
+        self.files.write({path: self._text.encode()})
 
 
 def _can_report() -> bool:
     try:
         load_matplotlib()
     except MissingExtraError as error:
-        print(f"There will be no {REPORT_FILE}: {error}\n")
+        show(f"There will be no {REPORT_FILE}: {error}\n")
         return False
     return True
 
@@ -141,4 +201,6 @@ def _description(job: Job) -> str:
     counts += f"{len(parts.validation):,}" if parts.validation else "none"
     tested = f", {len(parts.test):,} for the test" if parts.test else ""
     streams = "" if parts.learnt.in_memory else " They stream from the files."
-    return "\n".join([*lines, *job.findings, f"{counts} for validation{tested}.{streams}"])
+    return "\n".join(
+        map(printable, [*lines, *job.findings, f"{counts} for validation{tested}.{streams}"])
+    )

@@ -9,7 +9,7 @@ from lamella.cli import options, running, sources
 from lamella.cli.config import Config
 from lamella.cli.config_text import CONFIG_FILE
 from lamella.cli.job import configured, is_config, prepare
-from lamella.train.run_folder import CHECKPOINTS
+from lamella.train.run_files import checkpoints_in
 
 _HELD_BACK = "SHARE|PATH"
 
@@ -94,16 +94,16 @@ def train(
     config = configured(source, for_data, for_training)
     config.parallel = config.parallel | options.layout(spatial)
     job = prepare(config, demo=source == sources.DEMO)
-    running.run(job, out or _default_folder(source, job.config), restart)
+    config_file = Path(source) if source is not None and is_config(source) else None
+    running.run(job, out or _default_folder(config_file, job.config), restart, config_file)
 
 
-def _default_folder(source: str | None, config: Config) -> Path:
-    if source is not None and is_config(source):
-        path = Path(source)
+def _default_folder(config_file: Path | None, config: Config) -> Path:
+    if config_file is not None:
+        folder, name = config_file.parent, config_file.name
         # The config of a run names that run, and must not share runs/config with all others.
-        return (
-            path.parent
-            if path.name == CONFIG_FILE and (path.parent / CHECKPOINTS).is_dir()
-            else Path("runs", path.stem)
-        )
+        usual = name in (CONFIG_FILE, running.FULL_CONFIG_FILE)
+        if usual and (checkpoints_in(folder) or running.phases_in(folder)):
+            return folder
+        return Path("runs", config_file.stem)
     return Path("runs", sources.first_file(config.data).name.partition(".")[0] or "data")

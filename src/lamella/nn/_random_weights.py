@@ -10,7 +10,7 @@ import numpy as np
 
 from lamella.autograd.variable import Variable
 from lamella.core import random
-from lamella.nn._calling import is_built_in
+from lamella.nn._calling import is_built_in, parameters_of
 
 _CHECKSUMS = "_checksums_as_built"
 _UNUSUAL_SEED = 0x9E3779B9
@@ -32,7 +32,7 @@ def note_as_chosen(model: Any) -> None:
 def chosen_weights(model: Any, current: Mapping[str, int], *, rebuild: bool) -> dict[str, int]:
     """Of the `current` checksums, those of Variables that no longer are as they were built.
 
-    With `rebuild`, also of those that the user's code builds alike each time, as from a file.
+    With `rebuild`, also of those that come out alike each time from the user's code or arrays.
     """
     chosen = {}
     for path, layer in model.walk():
@@ -61,8 +61,9 @@ def fixed_randomness() -> Iterator[None]:
 
 
 def _built_again(layer: Any) -> dict[str, int]:
-    init = vars(layer).get("init")
-    if is_built_in(type(layer)) and not callable(init) and not np.ndim(init):
+    kind, init = type(layer), vars(layer).get("init")
+    given = callable(init) or np.ndim(init) or "weight" in parameters_of(kind)
+    if is_built_in(kind) and not given:
         return {}
     with fixed_randomness(), suppress(Exception):  # Nothing obliges that code to work twice.
         twin = layer._new_twin()

@@ -5,6 +5,8 @@ So the model file's checksum covers it, and `lm.load` opens a checkpoint like an
 """
 
 import json
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,11 @@ import numpy as np
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentTypeError, FormatError, StateError
 from lamella.core.paths import file_errors
+from lamella.formats import native
 from lamella.nn import Model
 from lamella.train.history import Record
 
-VERSION = 1
+VERSION = 2
 # No name in a model's `state()` starts with a dot.
 _RUN = ".run"
 _TENSOR = ".tensor"
@@ -27,13 +30,16 @@ _TENSOR = ".tensor"
 class Checkpoint:
     """All that decides how a run goes on. Nothing in it depends on threads or processes."""
 
-    #: What must be the same for the run to resume, as text by its description.
-    settings: dict[str, str]
+    version: int
+    #: That with which the run began, whose defaults it keeps.
+    first_version: int
+    #: What must be the same for the run to resume. `identity` makes and compares these three.
+    settings: dict[str, Any]
+    start: dict[str, Any]
+    probes: dict[str, Buffer]
     weights: dict[str, Buffer]
     carried: dict[str, Any]
     optimizer: dict[str, Buffer]
-    #: Its repr at this point, as a callback may have changed the rate.
-    optimizer_settings: str
     random: list[int]
     #: One record for each finished epoch.
     history: list[Record]
@@ -47,11 +53,15 @@ class Checkpoint:
     callbacks: dict[str, Any]
 
 
+def check_can_hold(model: Model) -> None:
+    native.checked_description(model)
+
+
 def encode(checkpoint: Checkpoint, model: Model) -> bytes:
     """The model must hold the checkpoint's weights."""
-    from lamella.formats.native import container, describe
+    from lamella.formats.native import container
 
-    graph, tensors = describe.describe(model)
+    graph, tensors = native.checked_description(model)
     # Most weights are there already. A tied one has several names, of which the model keeps one.
     names = {id(values): name for name, values in checkpoint.weights.items() if name in tensors}
 
@@ -60,29 +70,49 @@ def encode(checkpoint: Checkpoint, model: Model) -> bytes:
         tensors.setdefault(name, values)
         return {_TENSOR: name}
 
-    text = json.dumps({"version": VERSION, **vars(checkpoint)}, default=refer)
+    text = json.dumps(vars(checkpoint), default=refer)
     return container.pack(graph, tensors | {_RUN: np.frombuffer(text.encode(), np.uint8)})
 
 
-def read(path: Path) -> Checkpoint:
-    """Raises a FormatError if it is damaged, and a StateError if it is from a later release."""
+def read(path: Path) -> Checkpoint | None:
+    """None for a plain model. A FormatError if it is damaged, a StateError if it is too new."""
     from lamella.formats.native import container
 
     with file_errors("read", path), path.open("rb") as stream:
         _, tensors = container.unpack(stream)
+    if _RUN not in tensors:
+        return None
     try:
         fields = json.loads(
             tensors[_RUN].tobytes(),
             object_hook=lambda item: tensors[item[_TENSOR]].copy() if _TENSOR in item else item,
         )
-        if (version := fields.pop("version")) > VERSION:
+        if (version := fields["version"]) > VERSION:
             raise StateError(
                 f"the checkpoint {path} has version {version}, and this release reads up to "
                 f"version {VERSION}; a newer Lamella is needed to resume"
             )
+        if version == 1:  # `migration` fills these in, once the run to compare with is known.
+            del fields["optimizer_settings"]
+            fields |= {"first_version": 1, "start": {}, "probes": {}}
         return Checkpoint(**fields)
     except (KeyError, TypeError, ValueError, AttributeError):
-        raise FormatError("it holds a model, but no run") from None
+        raise FormatError("the state of its run is incomplete") from None
+
+
+def weights_in(path: Path) -> dict[str, Buffer]:
+    """The tensors of a model file, and none if it is missing or damaged."""
+    from lamella.formats.native import container
+
+    with suppress(OSError, FormatError), path.open("rb") as stream:
+        return dict(container.unpack(stream)[1])
+    return {}
+
+
+def same_weights(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """A model file has a tied weight under just one of its names."""
+    shared = first.keys() & second.keys()
+    return bool(shared) and all(np.array_equal(first[name], second[name]) for name in shared)
 
 
 def plain_copy(value: Any, owner: str, *, arrays: bool = True) -> Any:

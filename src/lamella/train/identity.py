@@ -1,125 +1,223 @@
 """What makes a run the same run: all that a checkpoint's future depends on, but does not hold."""
 
-import copy
-import hashlib
-import re
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from weakref import WeakKeyDictionary
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from lamella.core import random
+from lamella.core import checks, random
+from lamella.core.dtypes import Buffer
 from lamella.nn import Model
-from lamella.nn._calling import parameters_of
-from lamella.optim import Optimizer
-from lamella.train.callbacks import Callback
-from lamella.train.checkpoint import Checkpoint
+from lamella.train import checkpoint, migration, probes
+from lamella.train.arguments import TYPE, Arguments, arguments_of, differing, name_of, shown
+from lamella.train.callbacks import Callback, EarlyStopping, KeepBest, ReduceOnPlateau
+from lamella.train.checkpoint import Checkpoint, plain_copy, same_weights
+from lamella.train.metrics._metric import Metric
+from lamella.train.run_folder import RunFolder
+from lamella.train.settings import Settings
 from lamella.train.source import Source
+from lamella.train.starting_weights import RANDOM, StartingWeights
 from lamella.train.stepper import Stepper
 
-_OPTIMIZER = "the optimizer"
 _SEED = "the seed"
-_START = "the result of the fit before, from which it starts"
 _DATA = ("the training data", "the validation data")
 _SHOWN = 6
 
-# Random weights say nothing of a run, but those that an earlier phase ended with do.
-_results: "WeakKeyDictionary[Model, tuple[Path, str]]" = WeakKeyDictionary()
+
+@dataclass(frozen=True)
+class _End:
+    """A run's settings when its `fit` ended. Callbacks and hooks may have changed them by then."""
+
+    #: The `settings` and the `start` in its checkpoints.
+    run: tuple[dict[str, Any], dict[str, Any]]
+    settings: dict[str, Any]
+    #: None if it was broken off. Its code is then trusted only in the same trainer.
+    probes: dict[str, Buffer] | None
+    stepper: "weakref.ref[Stepper]"
 
 
-def of_run(
-    stepper: Stepper, training: Source, validation: Source | None, out: Path
-) -> dict[str, str]:
-    model = stepper.model
-    found = {name: text for name, text, _ in _of_model(model)} | {
-        "the loss": ", ".join(map(repr, stepper.objectives)),
-        _OPTIMIZER: of_optimizer(stepper.optimizer),
-        "the precision": stepper.rounding or model.dtype.name,
-        _DATA[0]: training.describe(),
-        _DATA[1]: "none" if validation is None else validation.describe(),
-    }
-    if (seed := random.chosen_seed()) is not None:
-        found[_SEED] = str(seed)
-    if model in _results and _results[model][0] != out.resolve():
-        found[_START] = _results[model][1]
-    return found
+class Identity:
+    """All ranks make it together. Only the first then has its content, and may call its methods."""
+
+    def __init__(
+        self,
+        training: Source,
+        validation: Source | None,
+        settings: Settings,
+        callbacks: Mapping[str, Callback],
+        folder: RunFolder,
+        steps: int,
+    ) -> None:
+        self._stepper = stepper = training.stepper
+        self._training, self._folder, self._steps = training, folder, steps
+        self._fit, self._callbacks = settings, callbacks
+        self._sources = dict(zip(_DATA, (training, validation), strict=True))
+        self._data = self._fingerprints(team=stepper.team)
+        self.first_version = checkpoint.VERSION
+        #: These three are what checkpoints hold.
+        self.settings: dict[str, Any] = {}
+        self.start: dict[str, Any] = {}
+        self.probes: dict[str, Buffer] = {}
+        stepper.gather(everywhere=False)
+        stepper.team.on_leader(self._measure)
+
+    def differences(self, saved: Checkpoint) -> str:
+        """A line for each. If there are none, this takes on the identity of the saved run."""
+        now, model = self._now, self._stepper.model
+        if saved.version == 1:
+            data = self._fingerprints(selection=True)
+            saved = migration.upgraded(saved, now, self._weights, self._stepper, data, self.probes)
+        end: _End | None = self._weights.runs.get(str(self._folder.path.resolve()))
+        if end is not None and end.run != (saved.settings, saved.start):
+            end = None  # Another run has taken the folder since.
+        names = differing(saved.settings, now)
+        edited = probes.differing(saved.probes, self.probes)
+        if _SEED not in now or _SEED not in saved.settings:  # The checkpoint has the keys anyway.
+            names = [name for name in names if name != _SEED]
+        if end is not None:
+            names = [name for name in names if name in differing(end.settings, now)]
+            if end.probes is not None:
+                edited = [
+                    name for name in edited if name in probes.differing(end.probes, self.probes)
+                ]
+            elif end.stepper() is self._stepper:
+                edited = []
+        lines = [
+            f"{name}: was {_shown(saved.settings, name)}, is now {_shown(now, name)}"
+            for name in names
+        ]
+        if not (lines or end or self._weights.match(saved.start) or self._is_from(saved, model)):
+            lines.append(_other_weights(saved.start["weights"], self.start["weights"]))
+        lines = lines or [f"{name}: it computes other values than before" for name in edited]
+        if len(lines) > _SHOWN:
+            lines[_SHOWN:] = [f"and {len(lines) - _SHOWN} more"]
+        if _SEED not in now and any(name in _DATA for name in names):
+            lines.append("If the data is split at random, that needs a seed.")
+        if not lines:
+            longer = {
+                name: values
+                for name, values in self.probes.items()
+                if name == probes.SCHEDULE and len(values) > len(saved.probes.get(name, ()))
+            }
+            self.settings, self.start = saved.settings, saved.start
+            self.probes, self.first_version = saved.probes | longer, saved.first_version
+        return "\n".join(f"  {line}" for line in lines)
+
+    def note_end(self, *, finished: bool) -> None:
+        """Lets the same model, as it is now, go on with this run in a later call."""
+        found = self._probes() if finished else None
+        end = _End(
+            (self.settings, self.start), self._settings()[0], found, weakref.ref(self._stepper)
+        )
+        self._weights.note_run(str(self._folder.path.resolve()), end)
+
+    def _measure(self) -> None:
+        self._now, arrays = self._settings()
+        self._weights = StartingWeights(self._stepper.model, arrays)
+        self.settings, self.start, self.probes = dict(self._now), self._weights.data, self._probes()
+
+    def _is_from(self, saved: Checkpoint, model: Model) -> bool:
+        """Whether the program has loaded the run's own weights, to go on from them."""
+        if self._folder.files.pretrained:  # A config's pretrained file always begins a run.
+            return False
+        weights = model.state()
+        return any(same_weights(weights, own) for own in self._folder.saved_weights())
+
+    def _fingerprints(self, **options: Any) -> dict[str, str]:
+        return {
+            name: "none" if source is None else source.describe(**options)
+            for name, source in self._sources.items()
+        }
+
+    def _probes(self) -> dict[str, Buffer]:
+        metrics, names = self._fit.metrics, self._stepper.model.graph.output_names
+        by_output = metrics if isinstance(metrics, Mapping) else dict.fromkeys(names, metrics)
+        listed = {name: _listed(by_output.get(name)) for name in names}
+        return probes.of_run(self._training, listed, self._steps)
+
+    def _settings(self) -> tuple[Arguments, dict[str, Buffer]]:
+        """With the arrays that they name."""
+        stepper, fit = self._stepper, self._fit
+        model, optimizer = stepper.model, stepper.optimizer
+        found, arrays = _of_model(model)
+        overrides = optimizer._overrides()
+        found |= self._data | {
+            "the loss": [
+                {TYPE: item.kind or name_of(item._rule)} | plain_copy(item._options, "the loss")
+                for item in stepper.objectives
+            ],
+            "the optimizer": arguments_of(optimizer, lr=optimizer._lr),
+            "the optimizer's lr_scale": float(optimizer.lr_scale),
+            "what the optimizer's configure sets": {
+                name: dict(overrides[variable.data.storage])
+                for name, variable in model.variables().items()
+                if variable.data.storage in overrides
+            },
+            "the precision": stepper.rounding or model.dtype.name,
+            "batch_size": int(fit.batch_size),
+            "accumulate": int(fit.accumulate),
+            "shuffle": bool(fit.shuffle),
+            "metrics": _of_metrics(fit.metrics),
+        }
+        if (seed := random.chosen_seed()) is not None:
+            found[_SEED] = seed
+        for name, callback in self._callbacks.items():
+            if type(callback) in (EarlyStopping, KeepBest, ReduceOnPlateau):
+                found[f"the callback {name}"] = arguments_of(callback)
+            elif (text := callback.settings()) is not None:
+                found[f"the callback {name}"] = str(text)
+        return found, arrays
 
 
-def of_optimizer(optimizer: Optimizer) -> str:
-    """With the first rate, since a schedule that is a plain function shows only its name."""
-    fresh = copy.copy(optimizer)
-    fresh.steps = 0
-    return f"{optimizer!r} from a rate of {fresh.lr:.9g}"
+def _shown(settings: Mapping[str, Any], name: str) -> str:
+    return shown(settings[name]) if name in settings else "absent"
 
 
-def of_callbacks(callbacks: Mapping[str, Callback]) -> dict[str, str]:
-    described = {f"the callback {name}": item.settings() for name, item in callbacks.items()}
-    return {name: str(text) for name, text in described.items() if text is not None}
+def _other_weights(before: str, now: str) -> str:
+    before, now = (x if x == RANDOM else f"those with the digest {x}" for x in (before, now))
+    return (
+        f"the starting weights, from a file, from assign or from the fit before: were {before}, "
+        f"are now {now}. If you draw or scale them yourself, that needs a seed."
+    )
 
 
-def note_result(model: Model, out: Path) -> None:
-    digest = hashlib.sha256()
-    for values in model.state().values():
-        digest.update(values.tobytes())
-    _results[model] = out.resolve(), f"weights {digest.hexdigest()[:12]}"
+def _listed(metrics: Any) -> list[Any]:
+    return (
+        [] if metrics is None else [metrics] if isinstance(metrics, str) else checks.listed(metrics)
+    )
 
 
-def differences(saved: Checkpoint, now: Mapping[str, str], stepper: Stepper) -> str:
-    """A line for each, and nothing if this is the same run."""
-    before = saved.settings
-    names = [name for name in {**before, **now} if before.get(name) != now.get(name)]
-    # These two are not always known. The checkpoint has the keys and the weights in any case.
-    names = [n for n in names if n not in (_SEED, _START) or (n in before and n in now)]
-    # A setting that is newer than the run has a default that means what the run meant.
-    if any(name not in before for name in names):
-        defaults = {name for name, _, is_default in _of_model(stepper.model) if is_default}
-        names = [name for name in names if name in before or name not in defaults]
-    # The trainer that made the checkpoint has the rate that its callbacks have set since.
-    if _OPTIMIZER in names and any(
-        text == _without_newer_settings(now[_OPTIMIZER], text, stepper.optimizer)
-        for text in (before[_OPTIMIZER], saved.optimizer_settings)
-    ):
-        names.remove(_OPTIMIZER)
-    lines = [
-        f"  {name}: was {before.get(name, 'absent')}, is now {now.get(name, 'absent')}"
-        for name in names[:_SHOWN]
+def _of_metrics(given: Any) -> Any:
+    """By name. That of a built-in Metric holds its settings."""
+    if isinstance(given, Mapping):
+        return {f"of {name}": _of_metrics(items) for name, items in given.items()}
+    if given is None:
+        return None
+    return [
+        item if isinstance(item, str) else item.name if isinstance(item, Metric) else name_of(item)
+        for item in _listed(given)
     ]
-    if len(names) > _SHOWN:
-        lines.append(f"  and {len(names) - _SHOWN} more")
-    if _SEED not in now and any(name in _DATA for name in names):
-        lines.append("If the data is split at random, that needs a seed.")
-    return "\n".join(lines)
 
 
-def _without_newer_settings(text: str, older: str, optimizer: Optimizer) -> str:
-    """Drops those that `older` lacks, if they have their default."""
-    for name, parameter in parameters_of(type(optimizer)).items():
-        # A flag is also missing where it was False.
-        if f", {name}=" not in older and parameter.default is not True:
-            text = re.sub(re.escape(f", {name}={parameter.default}") + "(?=[,)])", "", text)
-    return text
-
-
-def _of_model(model: Model) -> Iterator[tuple[str, str, bool]]:
-    """Each fact's name and text, and whether it is a setting with its default.
-
-    They come from the model file's records, whose meaning no release changes.
-    """
+def _of_model(model: Model) -> tuple[Arguments, dict[str, Buffer]]:
+    """From the model file's records, whose meaning no release changes."""
     from lamella.formats.native.describe import describe, has_default
 
-    record, _ = describe(model)
-    yield "the input", " and ".join(map(str, model.input_shapes or ())), False
-    taken = set()
+    record, tensors = describe(model)
+    found = Arguments({"the input": " and ".join(map(str, model.input_shapes or ()))})
     for position, layer in enumerate(record.layers):
         name = f"layer {layer.name or position!r}" if position else "the model"
-        if name in taken:
+        if name in found:
             name = f"layer {position}"
-        taken.add(name)
-        yield name, f"{'a frozen ' * layer.frozen}{layer.type}", False
+        found[name] = f"{'a frozen ' * layer.frozen}{layer.type}"
         for key, value in (layer.settings or {}).items():
-            yield f"{key} of {name}", str(value), has_default(layer, key)
+            found[f"{key} of {name}"] = value
+            if has_default(layer, key):
+                found.defaults.add(f"{key} of {name}")
         if layer.graph:
             calls = (f"{call.layer}{call.inputs}" for call in layer.graph.calls)
-            yield f"the wiring of {name}", " ".join(calls), False
+            found[f"the wiring of {name}"] = " ".join(calls)
+            found[f"the outputs of {name}"] = list(layer.graph.outputs)
     for name, variable in model.variables().items():
-        trained = ", trained" * variable.requires_grad
-        yield f"the variable {name}", f"{variable.shape}{trained}", False
+        found[f"the variable {name}"] = f"{variable.shape}{', trained' * variable.requires_grad}"
+    return found, {name: values for name, values in tensors.items() if name not in record.variables}

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import secrets
 import socket
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from lamella.core.errors import FileError
 from lamella.core.paths import file_errors
 
 _FILE = ".lock"
+_NAME = re.compile(r"\S+ \d+ [0-9a-f]+")
+_LONGEST_NAME = 1024
 # What this process holds, since its own id in a file does not say whether that run has ended.
 _held: set[str] = set()
 
@@ -40,7 +43,8 @@ class FolderLock:
 
     def check(self) -> None:
         with file_errors("read", self._path):
-            owner = self._owner()
+            in_place = os.path.samestat(os.fstat(self._descriptor), self._path.stat())
+            owner = self._owner() if in_place else ""
         if owner != self._name:
             raise FileError(
                 f"another run{_described(owner)} has taken over {self._path.parent}, so this one "
@@ -57,13 +61,15 @@ class FolderLock:
         os.close(self._descriptor)
 
     def _take(self, tell: Callable[[str], object]) -> None:
-        folder, owner = self._path.parent, self._owner()
+        folder, owner, busy = self._path.parent, "", False
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            busy = False
-        except BlockingIOError:
+        except (BlockingIOError, PermissionError):
             busy = True
+            with suppress(OSError):  # On SMB, only the lock's holder may read.
+                owner = self._owner()
         except OSError:
+            owner = self._owner()
             busy = _is_running_here(owner)
             if owner and not busy:
                 tell(f"{folder} has no locks. Taking over from a run{_described(owner)}.")
@@ -72,11 +78,17 @@ class FolderLock:
                 f"another run{_described(owner)} is writing into {folder}; wait for it to end, "
                 "or choose another folder"
             )
+        if (content := self._owner()) and not _NAME.fullmatch(content):
+            raise FileError(
+                f"a run needs the name {self._path} for its lock, and another program's file has "
+                "it; move that file, or choose another folder"
+            )
         os.ftruncate(self._descriptor, os.pwrite(self._descriptor, self._name.encode(), 0))
         os.fsync(self._descriptor)
 
     def _owner(self) -> str:
-        return self._path.read_text(errors="replace")
+        """Through the descriptor that holds the lock, since SMB mounts refuse any other."""
+        return os.pread(self._descriptor, _LONGEST_NAME, 0).strip(b"\0").decode(errors="replace")
 
 
 def _described(owner: str) -> str:

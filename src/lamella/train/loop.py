@@ -4,25 +4,27 @@ import math
 import signal
 import time
 from collections.abc import Callable, Generator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from lamella.core import random
 from lamella.core.devices import CPU
-from lamella.core.errors import ArgumentError, StateError
+from lamella.core.errors import ArgumentError, LamellaError, StateError
 from lamella.core.notices import tell
 from lamella.data.order import Mixing
-from lamella.train import carried, divergence, identity
+from lamella.train import carried, checkpoint, divergence
 from lamella.train.batch import Batch, looking_ahead
 from lamella.train.callbacks import Callback, Run
 from lamella.train.callbacks._monitors import check_monitors
 from lamella.train.checkpoint import Checkpoint, plain_copy
 from lamella.train.history import History, Record
+from lamella.train.identity import Identity
 from lamella.train.run_folder import START_OVER, RunFolder
 from lamella.train.scores import Scores
 from lamella.train.settings import Settings
 from lamella.train.signals import FATAL, Signals
 from lamella.train.source import Source
+from lamella.train.starting_weights import StartingWeights
 from lamella.train.stepper import Stepper
 
 # The flags that ranks agree on. Each signal has the bit of its number.
@@ -70,18 +72,21 @@ class Loop:
         self._mixing: Mixing = self._team.broadcast(training.data.mixing())
         #: The signals that the next checkpoint answers.
         self._answering: list[int] = []
-        self._identity: dict[str, str] = {}
+        self._identity: Identity | None = None
         if folder:
-            self._identity = identity.of_run(stepper, training, validation, folder.path)
-            self._identity |= settings.binding()
-            self._identity |= identity.of_callbacks(callbacks)
+            planned = settings.epochs * steps
+            self._identity = Identity(training, validation, settings, callbacks, folder, planned)
+        else:
+            stepper.gather(everywhere=False)
+            self._start = StartingWeights(stepper.model)
 
     def resume(self) -> bool:
         """Takes up the run in the folder, if there is one."""
         run, folder = self.run, self._folder
         if folder is None or (saved := self._team.on_leader(folder.latest)) is None:
             return False
-        if differences := identity.differences(saved, self._identity, self._stepper):
+        assert self._identity is not None
+        if differences := self._team.on_leader(partial(self._identity.differences, saved)):
             raise ArgumentError(
                 f"{folder.path} holds a run that differs from this one:\n{differences}\n"
                 f"To resume it, call as before. Otherwise {START_OVER}"
@@ -92,8 +97,7 @@ class Loop:
                 f"the run in {folder.path} has reached epoch {begun}, and epochs is {run.epochs}; "
                 f"ask for at least {begun}, {START_OVER}"
             )
-        self._team.on_leader(folder.adopt)
-        self._identity = saved.settings
+        self._team.on_leader(partial(folder.adopt, saved))
         self._restore(saved)
         for name, callback in self._callbacks.items():
             if name in saved.callbacks:
@@ -110,7 +114,28 @@ class Loop:
         return True
 
     def train(self, on_epoch: Callable[[Record], object] | None) -> None:
+        try:
+            self._train(on_epoch)
+        except BaseException:
+            with suppress(LamellaError):  # Sharded weights, say, cannot be read here.
+                self._note_end(finished=False)
+            raise
+        self._stepper.gather(everywhere=False)
+        self._team.on_leader(partial(self._note_end, finished=True))
+
+    def _note_end(self, *, finished: bool) -> None:
+        """A later fit of this model then knows where its starting weights come from."""
+        run = self.run
+        if self._identity is None:
+            recipe = f"{run.epochs} epochs of {len(self._training)} samples with {run.optimizer!r}"
+            self._start.note_fit(recipe)
+        elif self._team.leads:
+            self._identity.note_end(finished=finished)
+
+    def _train(self, on_epoch: Callable[[Record], object] | None) -> None:
         run, callbacks = self.run, self._callbacks.values()
+        if self._folder:  # A model that cannot be saved is refused before an epoch is spent on it.
+            self._team.on_leader(partial(checkpoint.check_can_hold, run.model))
         with ExitStack() as stack:
             # What a callback draws here must not depend on how often the run was resumed.
             with random.keys_kept():
@@ -129,7 +154,6 @@ class Loop:
                 callback.on_end(run)
         if self._folder and run.history:
             self._team.on_leader(partial(self._folder.publish, run.model, run.history))
-            identity.note_result(run.model, self._folder.path)
         self._signals.release(*FATAL)
 
     def _unfinished(self) -> bool:
@@ -248,15 +272,18 @@ class Loop:
 
     def _take_checkpoint(self) -> None:
         """Of several ranks, only the first holds the weights and the optimizer in it."""
-        run, leads = self.run, self._team.leads
+        run, leads, identity = self.run, self._team.leads, self._identity
         self._stepper.gather(everywhere=False)
         callbacks = self._callbacks if self._folder else {}
         self._latest = Checkpoint(
-            settings=self._identity,
+            version=checkpoint.VERSION,
+            first_version=identity.first_version if identity else checkpoint.VERSION,
+            settings=identity.settings if identity else {},
+            start=identity.start if identity else {},
+            probes=identity.probes if identity else {},
             weights=run.model.state() if leads else {},
             carried=carried.state(run.model),
             optimizer=run.optimizer.state(run.model.variables()) if leads else {},
-            optimizer_settings=identity.of_optimizer(run.optimizer),
             random=random.state(),
             history=[dict(record) for record in run.history],
             step=run.step,

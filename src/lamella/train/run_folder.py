@@ -1,75 +1,92 @@
 """The folder into which `fit` writes its checkpoints, its model and its metrics."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from lamella.core.atomic import remove_leftovers, sync_folder, write_atomically
-from lamella.core.errors import FileError, FormatError
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError, FileError, FormatError, LamellaError
 from lamella.core.notices import tell
 from lamella.core.paths import PathLike, as_path, file_errors, numbered_anew
 from lamella.formats import native
 from lamella.nn import Model
 from lamella.train import checkpoint
-from lamella.train.checkpoint import Checkpoint
+from lamella.train.checkpoint import Checkpoint, same_weights, weights_in
 from lamella.train.history import Record, as_json
-from lamella.train.lock import FolderLock
+from lamella.train.run_files import (
+    CHECKPOINTS,
+    METRICS_FILE,
+    MODEL_FILE,
+    RunFiles,
+    checkpoint_path,
+    checkpoints_in,
+)
 
-MODEL_FILE = "model.lamella"
-METRICS_FILE = "metrics.jsonl"
-REPORT_FILE = "report.html"
-CHECKPOINTS = "checkpoints"
-# The checkpoints move first: without them, what a kill leaves behind is again an earlier run.
-_RESULTS = (CHECKPOINTS, MODEL_FILE, METRICS_FILE, REPORT_FILE)
 _KEPT = 2
 
 START_OVER = "choose another folder, or start over with resume=False, which keeps the earlier run"
 
 
 class RunFolder:
-    """The checkpoints are the truth. The other files follow them, and are made again from them."""
+    """The checkpoints are the truth. The other files follow them, and are made again from them.
 
-    def __init__(self, path: PathLike) -> None:
+    The phases of a job have a folder each, and share their `files`.
+    """
+
+    def __init__(self, path: PathLike, files: RunFiles | None = None) -> None:
         self.path = as_path(path).absolute()
+        self.files = files or RunFiles(self.path)
         self._checkpoints = self.path / CHECKPOINTS
-        self._lock = FolderLock(self.path)
-        #: Whether the results in the folder are this run's.
-        self._ours = False
+        #: The files that are known to be this run's checkpoints, oldest first.
+        self._own: list[Path] = []
         #: What `latest` had to pass over, and why.
         self._damaged: dict[Path, str] = {}
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        with file_errors("use the folder", self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-        sync_folder(self.path.parent)
-        self._lock.acquire(tell)
-        try:
+        with self.files.held():
+            self.files.claim()
             remove_leftovers(self._checkpoints)
-            for name in _RESULTS:
-                remove_leftovers(self.path, name)
             yield
-        finally:
-            self._lock.release()
 
     def latest(self) -> Checkpoint | None:
         """The newest sound checkpoint, if the folder has any. Nothing is changed."""
-        for path in reversed(self._numbered()):
+        for path in reversed(checkpoints_in(self.path)):
             try:
-                return checkpoint.read(path)
+                if (saved := checkpoint.read(path)) is not None:
+                    self._own = [path]
+                    return saved
             except FormatError as error:
                 self._damaged[path] = str(error)
-        if not self._damaged:
-            return None
-        faults = "; ".join(f"{path.name}: {fault}" for path, fault in self._damaged.items())
-        raise FormatError(
-            f"no checkpoint in {self._checkpoints} can be read ({faults}); {START_OVER}"
-        )
+        if self._damaged:
+            faults = "; ".join(f"{path.name}: {fault}" for path, fault in self._damaged.items())
+            raise FormatError(
+                f"no checkpoint in {self._checkpoints} can be read ({faults}); {START_OVER}"
+            )
+        if not self.files.resumed and self.files.has_checkpoints_beside(self.path):
+            raise ArgumentError(f"{self.files.path} holds a run with other phases; {START_OVER}")
+        return None
 
-    def adopt(self) -> None:
+    def first_version(self) -> int:
+        """Of the checkpoints with which the run in the folder began. It needs no lock."""
+        with suppress(LamellaError):
+            if (saved := RunFolder(self.path).latest()) is not None:
+                return saved.first_version
+        return checkpoint.VERSION
+
+    def saved_weights(self) -> Iterator[dict[str, Buffer]]:
+        """Of the run's model, and of its checkpoints."""
+        model = self.path / MODEL_FILE
+        paths = checkpoints_in(self.path)
+        return map(weights_in, [model, *paths] if self.files.is_own(model) else paths)
+
+    def adopt(self, saved: Checkpoint) -> None:
         """Goes on with the run that `latest` found."""
-        self._ours = True
+        self.files.adopt(self.path)
         for path, fault in self._damaged.items():
             aside = numbered_anew(path.parent, f"{path.stem}.damaged-")
             with file_errors("rename", path):
@@ -78,63 +95,61 @@ class RunFolder:
                 f"The checkpoint {path} cannot be read: {fault}. Falling back to the one before; "
                 f"the damaged file is now {aside.name}."
             )
+        older = [path for path in checkpoints_in(self.path) if path < self._own[-1]]
+        self._own[:0] = filter(_is_checkpoint, older)
+        # Version 1 kept no record of its files, and a copy of a folder may lack it.
+        model, metrics = self.path / MODEL_FILE, self.path / METRICS_FILE
+        if not self.files.is_recorded(model):
+            weights, known = weights_in(model), [saved.weights, *saved.callbacks.values()]
+            if (saved.step and weights) or any(same_weights(weights, own) for own in known):
+                self.files.own(model)
+            with suppress(OSError):
+                if _as_lines(saved.history).startswith(metrics.read_bytes()):
+                    self.files.own(metrics)
 
     def save(self, state: Checkpoint, model: Model) -> None:
         content = checkpoint.encode(state, model)
-        self._lock.check()
-        # Only now, so that a run that fails before its first checkpoint leaves all as it was.
-        if not self._ours:
-            self._move_earlier_run()
-            self._ours = True
-        older = self._numbered()
-        if not older:
-            with file_errors("make the folder", self._checkpoints):
-                self._checkpoints.mkdir(exist_ok=True)
-            sync_folder(self.path)
-        number = int(older[-1].stem) + 1 if older else 1
-        self._write(self._checkpoints / f"{number:06}{native.SUFFIX}", content)
-        for path in older[: 1 - _KEPT]:
+        with _resumable():
+            self.files.make_way()
+            older = checkpoints_in(self.path)
+            if not older:
+                with file_errors("make the folder", self._checkpoints):
+                    self._checkpoints.mkdir(parents=True, exist_ok=True)
+                sync_folder(self.path)
+            path = checkpoint_path(self.path, int(older[-1].stem) + 1 if older else 1)
+            write_atomically(path, content)
+        self._own.append(path)
+        while len(self._own) > _KEPT:
             with suppress(OSError):
-                path.unlink()
+                self._own.pop(0).unlink()
 
     def publish(self, model: Model, history: Sequence[Record]) -> None:
-        """Brings the model and the metrics up to date. A file that is right is left alone."""
-        lines = "".join(as_json(record) + "\n" for record in history)
-        self._lock.check()
-        for name, content in ((MODEL_FILE, native.encode(model)), (METRICS_FILE, lines.encode())):
-            with suppress(OSError):
-                if (self.path / name).read_bytes() == content:
-                    continue
-            self._write(self.path / name, content)
+        """Brings the model and the metrics up to date."""
+        path, content = self.path / MODEL_FILE, native.encode(model)
+        with _resumable():
+            if self.path == self.files.path and not self.files.holds(path, content):
+                self.files.make_way()
+            self.files.write({path: content, self.path / METRICS_FILE: _as_lines(history)})
 
-    def _write(self, path: Path, content: bytes) -> None:
-        try:
-            write_atomically(path, content)
-        except FileError as error:
-            raise FileError(
-                f"{error}. The checkpoints so far are intact; once that is put right, the same "
-                "call resumes from them"
-            ) from error.__cause__
 
-    def _numbered(self) -> list[Path]:
-        """Oldest first."""
-        with file_errors("read", self._checkpoints):
-            # Not `glob`, to which a folder that cannot be read is an empty one.
-            paths = list(self._checkpoints.iterdir()) if self._checkpoints.exists() else []
-        ours = [path for path in paths if path.suffix == native.SUFFIX and path.stem.isdecimal()]
-        return sorted(ours, key=lambda path: int(path.stem))
+def _as_lines(history: Sequence[Record]) -> bytes:
+    return "".join(as_json(record) + "\n" for record in history).encode()
 
-    def _move_earlier_run(self) -> None:
-        names = [name for name in _RESULTS if os.path.lexists(self.path / name)]
-        with suppress(OSError):
-            self._checkpoints.rmdir()  # A kill during the first checkpoint leaves it empty.
-            names.remove(CHECKPOINTS)
-        if not names:
-            return
-        place = numbered_anew(self.path, "earlier-")
-        with file_errors("move the earlier results to", place):
-            place.mkdir()
-            for name in names:
-                (self.path / name).rename(place / name)
-        sync_folder(place)
-        tell(f"The earlier results in {self.path} have moved to {place.name}.")
+
+def _is_checkpoint(path: Path) -> bool:
+    with suppress(LamellaError):
+        return checkpoint.read(path) is not None
+    return False
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except FileError as error:
+        if error.__cause__ is None:  # Not from the system, so waiting does not help.
+            raise
+        raise FileError(
+            f"{error}. The checkpoints so far are intact; once that is put right, the same "
+            "call resumes from them"
+        ) from error.__cause__

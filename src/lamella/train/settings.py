@@ -1,12 +1,9 @@
 """The arguments of `fit`, checked."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentTypeError
@@ -36,11 +33,6 @@ class Settings:
         if self.checkpoint_seconds is not None:
             checks.number("checkpoint_seconds", self.checkpoint_seconds, 0)
 
-    def binding(self) -> dict[str, str]:
-        """Those that cannot change when a run resumes."""
-        names = ("batch_size", "accumulate", "shuffle", "metrics")
-        return {name: _text(getattr(self, name)) for name in names}
-
 
 def checked_callbacks(given: Any, on_step: OnStep | None, on_epoch: Any) -> dict[str, Callback]:
     """By class, so that adding one, a progress bar say, leaves the others their saved state."""
@@ -68,13 +60,3 @@ class _Teller(Callback):
 
     def on_step(self, run: Run) -> None:
         self._function(run.step, run.steps, run.loss)
-
-
-def _text(value: Any) -> str:
-    """Without the addresses of functions and objects, which differ from process to process."""
-    if isinstance(value, Mapping):
-        return "; ".join(f"{name}: {_text(item)}" for name, item in sorted(value.items()))
-    if isinstance(value, list | tuple):
-        return ", ".join(map(_text, value)) or "none"
-    plain = value.item() if isinstance(value, np.generic) else value
-    return str(getattr(plain, "__name__", None) or re.sub(r" at 0x\w+", "", repr(plain)))

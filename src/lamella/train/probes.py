@@ -1,0 +1,332 @@
+"""What the user's own layers, losses, metrics and schedule compute, by which edits are noticed.
+
+Each runs in float64 on fixed inputs and weights, which leaves rounding far below the tolerance on
+any processor. It runs again on slightly different numbers, and a result that does not repeat, as it
+is random or chaotic, is left out. Checkpoints hold these results, so the inputs must never change.
+"""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lamella.autograd.gradients import leaf_gradients
+from lamella.autograd.tape import grad_mode
+from lamella.autograd.variable import Variable
+from lamella.core import changes
+from lamella.core.array import Array
+from lamella.core.devices import CPU
+from lamella.core.dtypes import FLOAT64, Buffer, Shape
+from lamella.core.storage import Storage
+from lamella.data import Dataset
+from lamella.data.fields import keyed, rough_size
+from lamella.nn import Layer, Model
+from lamella.nn._calling import accepts, is_built_in
+from lamella.nn._graph import by_name
+from lamella.nn._random_weights import fixed_randomness
+from lamella.optim import Optimizer
+from lamella.train import carried
+from lamella.train.metrics._metric import Mean, Metric
+from lamella.train.metrics._tally import Tally
+from lamella.train.objective import Objective
+from lamella.train.source import Source
+
+SCHEDULE = "the optimizer's schedule"
+
+_TOLERANCE, _NUDGE = 1e-5, 1e-9
+_SAMPLES, _MOST_TARGETS = 4, 64
+_SMALL_SAMPLE, _MOST_CELLS = 2**12, 2**20
+_SIDES = (16, 64)
+# Code may refuse negative numbers, or want indices. The first kind of input that it takes is used.
+_SIGNED, _FRACTIONS, _BITS = _KINDS = range(3)
+_CONTAINERS = (list, dict, set, np.ndarray)
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+
+#: Gives arrays, from a kind of input and a factor of nearly 1.
+Run = Callable[[int, float], Sequence[Any]]
+Attributes = list[tuple[Layer, dict[str, Any]]]
+
+
+def of_run(training: Source, metrics: Mapping[str, Sequence[Any]], steps: int) -> dict[str, Buffer]:
+    """`metrics` lists those of each output. The model and the random state stay as they are."""
+    stepper, found = training.stepper, {}
+    model = stepper.model
+    own = {name: list(filter(_is_own_metric, items)) for name, items in metrics.items()}
+    functions = any(own.values()) or any(item.kind is None for item in stepper.objectives)
+    if functions or not all(is_built_in(type(layer)) for _, layer in model.walk()):
+        # A loss may read the weights too, or what a layer has kept from its latest call.
+        with _stand_in_state(model), grad_mode(True), np.errstate(all="ignore"):
+            found |= _of_layers(model, "")
+            _set_weights(model, 1)
+            found |= _of_outputs(training, own) if functions else {}
+    if callable(stepper.optimizer._lr):
+        found[SCHEDULE] = _rates(stepper.optimizer, steps)
+    return found
+
+
+def differing(saved: Mapping[str, Buffer], now: Mapping[str, Buffer]) -> list[str]:
+    return [name for name in now if name in saved and not _agree(name, saved[name], now[name])]
+
+
+def _agree(name: str, saved: Buffer, now: Buffer) -> bool:
+    if name == SCHEDULE:  # More epochs add steps.
+        count = min(len(saved), len(now))
+        scale = 1e-12 * saved.max(initial=0)
+        return np.allclose(saved[:count], now[:count], _TOLERANCE**2, scale)
+    return _close(saved, now, _TOLERANCE)
+
+
+def _close(first: Buffer, second: Buffer, tolerance: float) -> bool:
+    """Of rows that `_summary` has made, where NaN stands for unknown."""
+    if first.shape != second.shape:
+        return False
+    return not (abs(first - second) > tolerance * first[:, :1]).any()
+
+
+def _rates(optimizer: Optimizer, count: int) -> Buffer:
+    """At each of the first steps, and later at steps that are a hundredth apart."""
+    twin, rates = copy.copy(optimizer), []
+    twin.steps = 0
+    with suppress(Exception):  # A list of rates may end, if the run is to stop early.
+        while twin.steps < optimizer.steps + count:
+            rates.append(twin.lr)
+            twin.steps += max(twin.steps // 100, 1)
+    return np.array(rates, FLOAT64)
+
+
+def _of_layers(layer: Layer, path: str) -> dict[str, Buffer]:
+    """The outermost of the user's layers that can be run alone."""
+    if (layer.watched or not is_built_in(type(layer))) and layer.input_shapes is not None:
+        saved = _attributes(layer)
+        runs = [partial(_run_layer, saved, shapes) for shapes in _sizes(layer.input_shapes)]
+        if (result := _measured(runs)) is not None:
+            label = f"layer {path[:-1]!r}" if path else "the model"
+            return {} if is_built_in(type(layer)) else {label: result}
+    found = {}
+    for name, child in layer.children().items():
+        assert isinstance(child, Layer)
+        found |= _of_layers(child, f"{path}{name}.")
+    return found
+
+
+def _sizes(shapes: Sequence[Any]) -> Iterator[list[Shape]]:
+    """Large samples are cut down, for a layer that allows it."""
+    whole = [tuple(extent or _SIDES[0] for extent in shape) for shape in shapes]
+    large = sum(map(math.prod, whole)) > _SMALL_SAMPLE
+    for side in (*_SIDES, None) if large else (None,):
+        cut = [(*shape[:1], *(min(n, side or n) for n in shape[1:])) for shape in whole]
+        if sum(map(math.prod, cut)) <= _MOST_CELLS:
+            yield cut
+
+
+def _run_layer(saved: Attributes, shapes: Sequence[Shape], kind: int, factor: float) -> list[Any]:
+    """In training, backward, after the `update` hook, in inference, and with a mask."""
+    layer = saved[0][0]
+    _restore(saved, _CONTAINERS)  # Generators go on, which shows a result to be random.
+    _set_weights(layer, factor)
+    inputs = [_input((_SAMPLES, *shape), kind, factor, n) for n, shape in enumerate(shapes)]
+    trained = layer(*inputs, training=True)
+    results = [_flat(trained), _flat(_gradients(trained, [*inputs, *layer.parameters()]))]
+    layer.update_layers()
+    results += [_flat(layer.variables()), _flat(layer(*inputs, training=False))]
+    masked = np.zeros(0)
+    if len(shapes[0]) > 1 and any(accepts(layer.forward, name) for name in ("mask", "masks")):
+        mask = np.arange(shapes[0][1]) <= np.arange(_SAMPLES)[:, None]
+        with suppress(Exception):
+            masked = _flat(layer(*inputs, training=False, mask=mask))
+    return [*results, masked]
+
+
+def _of_outputs(training: Source, metrics: Mapping[str, Sequence[Any]]) -> dict[str, Buffer]:
+    graph, found = training.stepper.model.graph, {}
+    names = graph.output_names
+    targets = by_name("y", names, _targets(training.data))
+    for name, output, objective, given in zip(
+        names, graph.outputs, training.stepper.objectives, targets, strict=True
+    ):
+        where = f" of output {name!r}" if len(names) > 1 else ""
+        space = len(output.shape) - 1
+        shape = tuple(extent or _SIDES[0] for extent in output.shape)
+        if 0 < space < given.ndim and (None in output.shape or math.prod(shape) > _SMALL_SAMPLE):
+            shape = (shape[0], *given.shape[-space:])
+        functions = {f"the loss{where}": _run_loss} if objective.kind is None else {}
+        for number, metric in enumerate(metrics[name], start=1):
+            functions[f"your metric {number}{where}"] = partial(_run_metric, metric)
+        for label, function in functions.items():
+            runs = [
+                partial(function, objective, shape, values)
+                for values in (given, np.resize(given, (_SAMPLES, *given.shape[1:])))
+                if len(values) * math.prod(shape) <= _SAMPLES * _MOST_CELLS
+            ]
+            if (result := _measured(runs)) is not None:
+                found[label] = result
+    return found
+
+
+def _targets(data: Dataset) -> Any:
+    """Of the first samples, or else labels from across their range, so that each class counts."""
+    size = rough_size(data.shapes) + rough_size(data.label_shape or ())
+    count = min(max(_MOST_CELLS // size, 1), _MOST_TARGETS)
+    boxes = {"x_box": _corners(data.shapes), "y_box": _corners(data.label_shape)}
+    with closing(data.batches(count, **boxes)) as batches:
+        first = next(batches).y
+    targets, stored = keyed("y", first), keyed("y", data.y)
+    for key, values in targets.items():
+        if isinstance(stored[key], np.ndarray) and stored[key].size == len(data):
+            labels = np.unique(stored[key])
+            chosen = labels[np.linspace(0, len(labels) - 1, _MOST_TARGETS).round().astype(int)]
+            values = chosen.reshape(-1, *values.shape[1:])
+        targets[key] = np.nan_to_num(values)  # Padding may hold anything.
+    named = {name: values for (_, name), values in targets.items()}
+    return named if isinstance(first, dict) else named[None]
+
+
+def _corners(shapes: Any) -> Any:
+    """Boxes, since a whole sample may be too large for one rank."""
+    if isinstance(shapes, Mapping):
+        return {name: _corners(shape) for name, shape in shapes.items()}
+    if None in shapes or math.prod(shapes) <= _MOST_CELLS:
+        return ()
+    return (slice(None), *(slice(0, min(extent, _SIDES[0])) for extent in shapes[1:]))
+
+
+def _run_loss(
+    objective: Objective, shape: Shape, given: Buffer, kind: int, factor: float
+) -> list[Any]:
+    outputs = _input((len(given), *shape), kind, factor)
+    targets = objective._checked_targets(given, outputs.shape)
+    dtype = FLOAT64 if targets.dtype.kind == "f" else targets.dtype
+    loss = objective(outputs, Variable(targets.copy(), dtype=dtype), None)
+    return [_flat(loss), _flat(_gradients(loss, [outputs]))]
+
+
+def _run_metric(
+    metric: Any, objective: Objective, shape: Shape, given: Buffer, kind: int, factor: float
+) -> list[Any]:
+    outputs = _input((len(given), *shape), kind, factor).numpy()
+    tally = Tally(["output"], [objective], [metric])
+    tally.add([outputs], [objective._checked_targets(given, outputs.shape).copy()], None)
+    return [_flat(tally.results())]
+
+
+def _is_own_metric(item: Any) -> bool:
+    if isinstance(item, Metric):
+        return isinstance(item, Mean) or not is_built_in(type(item))
+    return callable(item)
+
+
+def _measured(runs: Sequence[Run]) -> Buffer | None:
+    """A summary of the first run and kind of input that give a finite first result."""
+    for run in runs:
+        for kind in _KINDS:
+            # These inputs are made up, so the user's code may refuse them in any way.
+            with suppress(Exception):
+                with fixed_randomness():
+                    results = run(kind, 1)
+                if not np.isfinite(results[0]).all():
+                    continue
+                with fixed_randomness():
+                    again = np.array([_summary(values) for values in run(kind, 1 + _NUDGE)])
+                found = np.array([_summary(values) for values in results])
+                found[(abs(found - again) > _TOLERANCE / 10 * found[:, :1]).any(axis=1)] = np.nan
+                return found
+    return None
+
+
+def _summary(values: Buffer) -> list[float]:
+    """The norm, and two projections. Large values are damped, so as not to hide the others."""
+    damped = np.arcsinh(np.nan_to_num(values))
+    weights = _noise((2, len(damped)), 0)
+    return [math.sqrt(damped @ damped), *(weights @ damped)]
+
+
+def _flat(value: Any) -> Buffer:
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return np.concatenate([np.zeros(0), *map(_flat, items)])
+    return np.array(value.numpy() if isinstance(value, Variable) else value, FLOAT64).ravel()
+
+
+def _gradients(result: Any, leaves: Sequence[Variable]) -> list[Buffer]:
+    results = result.values() if isinstance(result, dict) else result
+    results = [result] if isinstance(result, Variable) else results
+    found = leaf_gradients([(item, _noise(item.shape, 1)) for item in results], leaves)
+    return [found[leaf.grad.storage].read() for leaf in leaves if leaf.grad.storage in found]
+
+
+def _noise(shape: Shape, seed: int) -> Buffer:
+    """From -1 to 1. NumPy promises that this generator stays the same in all its releases."""
+    return np.random.RandomState(seed).uniform(-1, 1, shape)
+
+
+def _input(shape: Shape, kind: int, factor: float, number: int = 0) -> Variable:
+    values = _noise(shape, 2 + number)
+    if kind == _SIGNED:  # Thresholds may lie anywhere, so the samples have sizes from 0.1 to 100.
+        values = (values.T * 10.0 ** (np.arange(len(values)) % 4 - 1)).T
+    elif kind == _FRACTIONS:
+        values = abs(values)
+    values = (values > 0) * 1.0 if kind == _BITS else values * factor
+    return Variable(np.ascontiguousarray(values), requires_grad=True)
+
+
+def _set_weights(root: Layer, factor: float) -> None:
+    """Vectors are positive unless they are known to be biases, as they may be variances."""
+    for number, (name, variable) in enumerate(root.variables().items()):
+        values = _noise(variable.shape, 1000 + number) * factor
+        if variable.dtype.kind != "f":
+            variable.assign(np.ones(variable.shape, variable.dtype))
+        elif variable.ndim > 1:
+            variable.assign(values * math.sqrt(3 / max(math.prod(variable.shape[1:]), 1)))
+        else:
+            variable.assign(values / 2 + (0 if name.endswith("bias") else 1))
+    root.reset_state()
+
+
+@contextmanager
+def _stand_in_state(model: Model) -> Iterator[None]:
+    """Within, the model is in float64 on the CPU, and what changes in it is undone afterwards.
+
+    A copy would not do, as closures would still hold the real weights.
+    """
+    layers = [layer for _, layer in model.walk()]
+    leaves = {id(leaf): leaf for layer in layers for _, leaf in layer._own_leaves()}.values()
+    regions = [(leaf, leaf.data, leaf.grad) for leaf in leaves]
+    stand_ins: dict[Storage, tuple[Storage, Storage]] = {}
+    with carried.set_aside(model):
+        attributes = _attributes(model)
+        try:
+            _restore(attributes, _CONTAINERS + _GENERATORS)
+            for leaf, data, _ in regions:
+                if data.storage not in stand_ins:
+                    dtype = FLOAT64 if data.dtype.kind == "f" else data.dtype
+                    values = np.array(Array(data.storage).read(), dtype, order="C")
+                    gradient = Storage(values.shape, dtype)
+                    stand_ins[data.storage] = Storage(values.shape, dtype, values), gradient
+                leaf._data, leaf._grad = (Array(x, data.shape) for x in stand_ins[data.storage])
+            for layer in layers:
+                layer.dtype, layer.device = FLOAT64, CPU
+            yield
+        finally:
+            for leaf, data, gradient in regions:
+                leaf._data, leaf._grad = data, gradient
+            _restore(attributes)
+
+
+def _attributes(root: Layer) -> Attributes:
+    return [(layer, dict(vars(layer))) for _, layer in root.walk()]
+
+
+def _restore(saved: Attributes, copied: tuple[type, ...] = ()) -> None:
+    """The user's layers get copies of the attributes that have one of the `copied` types."""
+    for layer, attributes in saved:
+        vars(layer).clear()
+        vars(layer).update(attributes)
+        for name, value in () if is_built_in(type(layer)) else attributes.items():
+            if isinstance(value, copied):
+                duplicate = copy.copy if isinstance(value, _CONTAINERS) else copy.deepcopy
+                vars(layer)[name] = duplicate(value)
+    changes.note()

@@ -170,3 +170,8 @@ def test_time_stamps_are_never_rounded_to_float32(memory):
         data = load(table, features=features, label=["t", "a"], memory=memory)
         assert first(data) == data.y[:][:, 0].tolist() == t.tolist()
     assert first(data.augmented(flip=-1)) == t.tolist()
+
+
+def test_a_list_of_event_numbers_on_both_sides_of_the_largest_int64():
+    events = [1] * 5000 + [2**63 + 1]
+    assert load({"e": events}, features="e % 4").x[-2:, 0].tolist() == [1, 1]

@@ -9,6 +9,7 @@ from numpy.testing import assert_equal
 import lamella as lm
 from lamella import nn
 from lamella.data import Dataset, load, write
+from lamella.data.expected import NUMBERED
 
 A, B, P, Q = np.random.default_rng(0).normal(size=(4, 6))
 FRAME = pd.DataFrame({"a": A, "b": B, "p": P, "q": Q})
@@ -146,3 +147,25 @@ def test_classes_in_a_dict_go_by_name():
     assert_equal((data.x, data.y), (FRAME.to_numpy(), [1, 0, 0, 0, 0, 0]))
     with pytest.raises(lm.LamellaError, match="'b'"):
         load(frames, classes=["a", "B"])
+
+
+def test_tables_without_a_header_must_be_equally_wide(tmp_path):
+    (tmp_path / "1.csv").write_text("1.5,2\n3,4\n")
+    (tmp_path / "2.csv").write_text("7,1.5,2\n8,3,4\n")
+    with pytest.raises(lm.LamellaError, match="2.csv has 3 columns and the first file has 2"):
+        load(tmp_path / "*.csv")
+
+
+def test_numbers_count_a_models_classes_only_if_they_did_in_training():
+    model, table = model_of(["a"]), {"a": [1.0, 2.0], "label": [1, 0]}
+    model.class_names = ("signal", "background")
+    with pytest.raises(lm.LamellaError, match="the classes have the names"):
+        load(table, model=model)
+    model.metadata[NUMBERED] = True
+    assert load(table, model=model).y.tolist() == [1, 0]
+
+
+def test_event_numbers_with_gaps_are_not_rounded():
+    frame = pd.DataFrame({"a": [1.0, 2.0], "event": pd.array([2**60 + 1, None], "Int64")})
+    with pytest.raises(lm.LamellaError, match="would be rounded"):
+        load(frame, cut="fill(event, 0) % 2")

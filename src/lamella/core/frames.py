@@ -58,22 +58,27 @@ def columns_of(frame: Any) -> dict[str, Any]:
 
 
 def plain_array(values: Any) -> Buffer:
-    """What is masked or null becomes NaN, or empty text. Times become seconds."""
+    """What is masked or null becomes NaN, NaT or empty text."""
     if is_series(values) and getattr(getattr(values, "dtype", None), "kind", None) == "M":
         # With a time zone, pandas would give objects.
         values = values.to_numpy(f"datetime64[{getattr(values.dtype, 'unit', 'us')}]")
     array = np.asanyarray(values)
-    plain = seconds(np.asarray(array))
+    plain = np.asarray(array)
     if plain.dtype.names or not np.ma.is_masked(array):
         return plain
-    return np.where(np.ma.getmaskarray(array), "" if plain.dtype.kind in "SU" else np.nan, plain)
+    missing = np.array("", plain.dtype) if plain.dtype.kind in "SUMm" else np.nan
+    return np.where(np.ma.getmaskarray(array), missing, plain)
 
 
 def seconds(values: Buffer) -> Buffer:
     """Dates as seconds since 1970 in UTC and durations as seconds, whatever their unit."""
-    if values.dtype.kind == "M":
-        values = values - np.datetime64(0, "s")
-    return np.asarray(values / np.timedelta64(1, "s")) if values.dtype.kind == "m" else values
+    if (kind := values.dtype.kind) not in "Mm":
+        return values
+    if kind == "m" and np.datetime_data(values.dtype)[0] in ("Y", "M"):
+        raise ArgumentTypeError("months and years have no fixed length; give them as numbers")
+    # Through one unit, so that the same time is rounded in the same way.
+    whole = values.astype(f"{kind}8[us]")
+    return np.asarray(whole.astype(np.int64) / 1e6 + (values - whole) / np.timedelta64(1, "s"))
 
 
 def is_null(value: object) -> bool:
@@ -81,8 +86,8 @@ def is_null(value: object) -> bool:
 
 
 def _keys(values: Any) -> list[Any] | None:
-    if isinstance(values, np.ndarray):
-        return list(values.dtype.names) if values.dtype.names else None
+    if isinstance(dtype := getattr(values, "dtype", None), np.dtype):
+        return list(dtype.names) if dtype.names else None
     if not (hasattr(values, "__getitem__") and hasattr(values, "columns")):
         return None
     # Arrow's `columns` are the values.
@@ -97,7 +102,7 @@ def _distinct(keys: list[Any]) -> list[str]:
 
 
 def _numbers(column: Any, what: str) -> Buffer:
-    array = plain_array(column)
+    array = seconds(plain_array(column))
     if array.dtype.kind == "O":  # Such as truth values with gaps, or decimals.
         items = [np.nan if is_null(item) else item for item in array.tolist()]
         if any(isinstance(item, str | bytes) for item in items):

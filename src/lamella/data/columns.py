@@ -197,6 +197,8 @@ class Joined(Column):
 
     @cached_property
     def edges(self) -> Buffer:
+        if len(self._parts) == 1:
+            return self._parts[0].edges
         shifted = (
             part.edges + start for part, start in zip(self._parts, self._starts, strict=True)
         )

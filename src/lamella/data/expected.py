@@ -10,6 +10,9 @@ from lamella.data.columns import SampleShape
 from lamella.data.fields import Key
 from lamella.data.readers.table import Table
 
+#: The key in a model's metadata that says its classes were the names of the labels 0, 1, ...
+NUMBERED = "classes_are_numbered"
+
 
 @dataclass(frozen=True)
 class Expectations:
@@ -19,6 +22,8 @@ class Expectations:
     classes: Sequence[str] | None
     #: By output, under the keys that a data set's labels have.
     targets: Mapping[Key, Sequence[str]]
+    #: Whether a label 0 is known to mean the first class.
+    numbered: bool = False
 
     def features(self, table: Table) -> Any:
         """The model's own, or else the arrays that are named as its inputs are, or None."""
@@ -64,4 +69,8 @@ def expectations(model: Any) -> Expectations:
         ("y", output if several else None): names
         for output, names in (model.target_names or {}).items()
     }
-    return Expectations(shapes, model.feature_names, model.class_names, targets)
+    # A TMVA file always has names for its classes, and these are the ones that say their numbers.
+    classes = [name.lower() for name in model.class_names or ()]
+    usual = classes in (["background", "signal"], [f"class{n}" for n in range(len(classes))])
+    numbered = usual or bool(model.metadata.get(NUMBERED))
+    return Expectations(shapes, model.feature_names, model.class_names, targets, numbered)

@@ -16,6 +16,7 @@ from lamella.data import integers
 from lamella.data.derived import check_lengths
 from lamella.data.integers import Function, exactly, in_floats, is_large, rounded
 from lamella.data.ragged import Ragged, Values, cells, mapped, ranges
+from lamella.data.readers.cells import check_no_null_list
 
 
 def cellwise(function: Function, *arguments: Any) -> Values:
@@ -116,6 +117,11 @@ def _count(values: Values) -> Buffer:
     return np.full(len(values), math.prod(values.shape[1:]))
 
 
+def _length(values: Values) -> Buffer:
+    check_no_null_list(values)
+    return _count(values)
+
+
 def indexed(values: Values, index: tuple[int | slice, ...]) -> Values:
     """Of each sample. A step that a sequence does not have is missing."""
     if not isinstance(values, Ragged):
@@ -197,8 +203,8 @@ CELLWISE: dict[tuple[str, int], Function] = {
 }
 #: Functions of all of a sample's cells.
 REDUCTIONS: dict[str, Function] = {
-    "len": _count,
-    "length": _count,
+    "len": _length,
+    "length": _length,
     "sum": _sum,
     "mean": lambda values: rounded(_sum(values)) / _count(values),
     "any": lambda values: np.sign(_true_cells(values)),

@@ -49,6 +49,7 @@ def load(
     more than `memory` (such as "2GB") streams.
     """
     expected, allowed = expectations(model), budget(memory)
+    positions = classes is not None or expected.numbered
     classes = checked_classes(expected.classes if classes is None else classes)
     features, shapes = _by_input(features, shapes)
     resources = Resources(allowed // _MINOR_SHARE)
@@ -66,8 +67,8 @@ def load(
         single = key[0] == "y" and is_single(columns[0].sample_shape)
         if single and _are_classes(key, columns, classes):
             name = names[key][0] if key in names else None
-            labels_are_names |= any(column.dtype.kind == "U" for column in columns)
-            fields[key], classes = labels.numbered(columns, name, classes)
+            labels_are_names |= labels.are_names(columns)
+            fields[key], classes = labels.numbered(columns, name, classes, positions)
         else:
             fields[key] = concatenated(columns)
             if key == LABEL and classes:

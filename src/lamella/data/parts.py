@@ -1,5 +1,6 @@
 """The fields of each file, tree or object that a source names."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -74,7 +75,6 @@ def read_parts(
             raise FormatError(f"only one of {parts[0].origin} and {origin} has named columns")
         companion = partial(_companion, index=index, count=len(items), resources=resources)
         if isinstance(content, Table):
-            content.part = content.part or (location and location[1]) or ""
             # Arrays may come beside a table, as labels do beside a data frame.
             label, weight = (
                 content.attach(f"the {role}", companion(value, named))
@@ -93,6 +93,8 @@ def read_parts(
                     for key, texts in chosen.texts.items()
                     if not (objects.is_nameless(content, texts) or (beside and key == LABEL))
                 } | names
+            if parts and chosen.by_default:
+                _check_width(content, chosen)
             selected = chosen.of(content, request.named_classes)
             rows = Rows(content.origin, selected.rows, file, selected.inputs)
             parts.append(Part(rows, selected.fields, class_name))
@@ -123,6 +125,16 @@ def _settled(table: Table, request: Request, by_class: bool) -> Selection:
         features = request.expected.features(table)
     chosen = selection(features, label, request.weight, request.cut)
     return chosen.settled(table, request.expected, by_class)
+
+
+def _check_width(table: Table, chosen: Selection) -> None:
+    """Without a header, c0, c1, ... are places, which mean nothing in a table of another width."""
+    first, own = chosen.first_names, frozenset(table.names)
+    if own != first and all(re.fullmatch(r"c\d+", name) for name in own | first):
+        raise FormatError(
+            f"{table.origin} has {len(own)} columns and the first file has {len(first)}, with no "
+            "names by which to match them; give each file a header"
+        )
 
 
 def _without_frames(

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ def identities(files: Sequence[File]) -> list[Hashable]:
     """Equal for one file and for its copies. A file is read only as far as it resembles another."""
     distinct = {file.stamp: file for file in files}
     keys: dict[Hashable, Hashable] = {stamp: file.size for stamp, file in distinct.items()}
-    for closer in (lambda file: file.sampled_digest, lambda file: file.digest):
+    for closer in (attrgetter("sampled_digest"), attrgetter("digest")):
         counts = Counter(keys.values())
         keys |= {stamp: closer(file) for stamp, file in distinct.items() if counts[keys[stamp]] > 1}
     return [keys[file.stamp] for file in files]

@@ -3,7 +3,7 @@
 import fnmatch
 import itertools
 import re
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,8 +51,9 @@ class Selection:
     seeks_label: bool
     #: Whether the features are simply the columns that were left over.
     by_default: bool = False
-    #: Names that are known to be different columns: the model's, and the first table's.
-    distinct: tuple[Collection[str], ...] = ()
+    #: Within each of these, two names are known to be two columns, however alike they are.
+    model_names: frozenset[str] = frozenset()
+    first_names: frozenset[str] = frozenset()
 
     def settled(self, table: Table, expected: Expectations, by_class: bool = False) -> "Selection":
         others = {
@@ -80,8 +81,8 @@ class Selection:
         labelled = by_class or of_role("y", others) is not None
         texts = (texts or keyed("x", self._features(table, free, label, labelled))) | others
         by_default = not inputs and table.chosen is None
-        distinct = (expected.column_names, set(table.names))
-        return Selection(texts, self.cut, False, by_default, distinct)
+        known = frozenset(expected.column_names), frozenset(table.names)
+        return Selection(texts, self.cut, False, by_default, *known)
 
     def of(self, table: Table, named_classes: bool = False) -> Selected:
         _expect_labels(table, self.texts)
@@ -91,7 +92,7 @@ class Selection:
         cuts = [] if self.cut is None else [Expression(self.cut, table)]
         every = [*itertools.chain(*expressions.values()), *cuts]
         found = {wanted: name for each in every for wanted, name in each.spellings.items()}
-        for wanted in near_misses(found, *self.distinct):
+        for wanted in near_misses(found, self.model_names, self.first_names):
             raise ArgumentError(
                 f"{table.origin} has no {table.noun} {wanted!r}, and {found[wanted]!r} may be "
                 "another quantity; if it is not, spell the two alike"

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from lamella.core import frames
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import INT64, Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.sliceable import on_disk
 from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
-from lamella.data.derived import concatenated, gathered
+from lamella.data.derived import Derived, concatenated, gathered
 from lamella.data.fields import is_hdf5
+from lamella.data.integers import EXACT_IN_FLOAT64, magnitude
+from lamella.data.ragged import Values, mapped
 from lamella.data.readers import arrow, hdf5
 from lamella.data.readers.arrays import Records, decoded
 from lamella.data.readers.table import Content, Resources, Table
@@ -27,7 +29,8 @@ def adopt(source: Any, resources: Resources) -> Content:
         return hdf5.adopt(source, resources)
     if hasattr(type(source), "column_names") and hasattr(source, "column"):
         return arrow.adopt(source, resources)
-    if frames.is_frame(source):
+    # Records on disk are read a row at a time, and not a field at a time.
+    if frames.is_frame(source) and not on_disk(source):
         return _Columns("the data frame", frames.columns_of(source), resources)
     if not frames.is_series(source) and getattr(source, "fields", None):  # Awkward's records.
         return _Columns("the records", {name: source[name] for name in source.fields}, resources)
@@ -63,7 +66,13 @@ def column_of(values: Any, origin: str, resources: Resources) -> Column:
     if not isinstance(values, Iterable) or isinstance(values, str) or _shape(values) == ():
         raise ShapeError(f"{origin} must have one row per sample, but is a single value")
     whole = hasattr(values, "shape") or frames.is_series(values)
+    declared = str(getattr(values, "dtype", getattr(values, "type", ""))).lower()
     if whole and (values := _array(values)).dtype.kind != "O":
+        if "int" in declared and values.dtype.kind == "f" and magnitude(values) > EXACT_IN_FLOAT64:
+            raise ArgumentError(
+                f"{origin} has missing values, which only floats can mark, and as floats its "
+                "integers would be rounded; fill the gaps first"
+            )
         return decoded(Sliced(values, origin))
     collector = _Collector(origin, resources)
     for value in values:
@@ -121,7 +130,7 @@ def _named(sample: Any) -> Mapping[str, Any]:
     if isinstance(sample, Mapping):
         return sample
     if _is_tuple_of_parts(sample):
-        parts = {}
+        parts: dict[str, Any] = {}
         for role, value in zip(_PARTS, sample, strict=False):
             several = isinstance(value, Mapping)
             parts |= {f"{role}.{name}": value[name] for name in value} if several else {role: value}
@@ -141,13 +150,16 @@ class _Collector:
         self._blocks: list[Column] = []
         self._waiting: list[Buffer] = []
         self._size = self._count = 0
+        self._negative = False
         self._first: Buffer | None = None
         self._names: list[str] | None = None
 
     def add(self, value: Any) -> None:
         try:
             # A copy, since a generator may fill one buffer again and again.
-            array = np.array(np.nan) if frames.is_null(value) else _array(value).copy()
+            array = (
+                np.array(np.nan) if frames.is_null(value) else frames.seconds(_array(value)).copy()
+            )
             array = array.astype(float) if array.dtype.kind == "O" else array
         except (TypeError, ValueError) as error:
             place = rows_of(self._origin)(self._count)
@@ -165,6 +177,8 @@ class _Collector:
                 f"{rows_of(self._origin)(self._count)} has the shape {array.shape}, but the first "
                 f"has {first.shape}; only the time axis of (features, time) may differ"
             )
+        if array.dtype.kind in "iu":
+            self._negative |= array.dtype.kind == "i" and bool((array < 0).any())
         self._waiting.append(array)
         self._size, self._count = self._size + array.nbytes, self._count + 1
         if self._size >= PIECE_BYTES or len(self._waiting) >= _SAMPLES_AT_ONCE:
@@ -173,12 +187,24 @@ class _Collector:
     def column(self) -> Column:
         self._flush()
         blocks = self._blocks or [Sliced(np.empty(0), self._origin)]
+        if self._are_unsigned(blocks):
+            blocks = [Derived([block], _unsigned, same_lengths=True) for block in blocks]
         return Joined([concatenated(blocks, free_length=True)], rows_of(self._origin))
 
+    def _are_unsigned(self, parts: Sequence[Buffer | Column]) -> bool:
+        """Python's integers come as both types, which NumPy would join as rounded floats."""
+        return not self._negative and {part.dtype for part in parts} == {INT64, np.dtype(np.uint64)}
+
     def _flush(self) -> None:
+        if self._are_unsigned(self._waiting):
+            self._waiting = [array.astype(np.uint64) for array in self._waiting]
         if self._waiting:
             self._blocks.append(self._scratch.keep(gathered(self._waiting), self._origin))
         self._waiting, self._size = [], 0
+
+
+def _unsigned(values: Values) -> Values:
+    return mapped(values, lambda numbers: numbers.astype(np.uint64))
 
 
 def _fixed_extents(sample: Buffer) -> tuple[int, ...]:

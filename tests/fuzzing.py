@@ -5,6 +5,7 @@ that predicts or says why not. Checksums would stop nearly every mutation at the
 targets for zips and .lamella files take the content, and pack it themselves.
 """
 
+import gzip
 import json
 import math
 import re
@@ -29,6 +30,7 @@ from foreign_files import (
     unzipped,
     zipped,
 )
+from onnx_support import made, node
 
 import lamella as lm
 from lamella import nn
@@ -189,17 +191,40 @@ def _lbann_seeds(folder):
     weights { name: "k" uniform_initializer { min: -1 max: 1 } }
     objective_function { layer_term { layer: "l" } l2_weight_regularization { weights: "k" } } }"""
     net, optimizer = _nets()[:1], lm.optim.SGD(0.1)
-    return [older, *_saved(folder, ".prototext", net, weights=None, optimizer=optimizer)]
+    tied = b"""# Shapes of one sample: [3]
+    model { weights { name: "w" } layer { name: "x" input { data_field: "samples" } }
+    layer { name: "a" parents: "x" weights: "w" fully_connected { num_neurons: 2 } }
+    layer { name: "b" parents: "a" weights: "w" fully_connected { transpose: true } } }"""
+    return [older, tied, *_saved(folder, ".prototext", net, weights=None, optimizer=optimizer)]
 
 
 def _tmva_seeds(folder):
     paths = sorted(NNABLA.with_name("tmva").glob("*/*.xml"), key=lambda path: path.stat().st_size)
-    return [path.read_bytes() for path in paths[:6]]
+    seeds = [path.read_bytes() for path in paths[:6]]
+    declared = seeds[0].replace(b"?>", b' encoding="ISO-8859-1"?>', 1)
+    return [*seeds, gzip.compress(seeds[0], mtime=0), declared, seeds[0].decode().encode("utf-16")]
+
+
+def _onnx_seeds(folder):
+    """The last is out of order, has a layer twice, and is right for even lengths from 4 alone."""
+    nodes = [
+        node("Resize", "again - - shape", mode="linear"),
+        node("PRelu", "small slope", "once"),
+        node("PRelu", "once equal", "again"),
+        node("MaxPool", "x", "small", kernel_shape=[2], strides=[2]),
+        node("Identity", "slope", "equal"),
+        node("Max", "given least", "shape"),
+        node("Shape", "x", "given"),
+    ]
+    proto = made(nodes, ["batch", 2, "length"], slope=[0.5], least=[1, 1, 4])
+    proto.producer_name = "pytorch"
+    proto.graph.node[1].metadata_props.add(key="pkg.torch.onnx.fx_node", value="(%x, %p_slope)")
+    return [*_saved(folder, ".onnx", _nets()), proto.SerializeToString()]
 
 
 TARGETS = {
     "lamella": Target(_lamella_seeds, _as_lamella),
-    "onnx": Target(lambda folder: _saved(folder, ".onnx", _nets())),
+    "onnx": Target(_onnx_seeds),
     "tmva": Target(_tmva_seeds),
     "nnabla": Target(_nnabla_seeds, _as_zip),
     "dl4j": Target(_dl4j_seeds, _as_zip),

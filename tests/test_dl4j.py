@@ -362,14 +362,17 @@ def test_frozen_layers_stay_frozen_and_drop_nothing(wrapper, load):
     assert_agree(model(x, training=True).numpy(), np.tanh(x @ W + B) + B)
 
 
-def test_what_only_training_would_miss_is_announced(load):
+def test_what_only_training_would_miss_stops_only_training(load):
     noisy = DENSE | {
         "idropout": typed("GaussianNoise", stddev=0.1),
         "constraints": [typed("MaxNorm")],
     }
-    with pytest.warns(UserWarning, match="layer0: further training will go without") as caught:
-        load(listed(noisy), W.T, B)
-    assert [str(item.message).split()[-1] for item in caught] == ["GaussianNoise", "constraints"]
+    model, x = load(listed(noisy), W.T, B), normal(4, 3)
+    assert_agree(model.predict(x), x @ W + B)
+    with pytest.raises(lm.LamellaError, match=r"ignore=\['GaussianNoise', 'constraints'\]"):
+        lm.Trainer(model, "mse").step(x, x @ W)
+    model = load(listed(noisy), W.T, B, ignore=["GaussianNoise", "constraints"])
+    assert_agree(lm.Trainer(model, "mse").step(x, x @ W), np.square(B).mean())
 
 
 def test_normalizers_let_the_model_take_raw_values(load, tmp_path):
@@ -416,8 +419,9 @@ def test_a_flat_input_takes_images_behind_a_normalizer_too(load, tmp_path):
 def test_java_objects_are_never_read(load):
     serialized = b"\xac\xed\0\5sr"
     extra = dict.fromkeys(("updater.bin", "preprocessor.bin", "objects/labels"), serialized)
-    with pytest.warns(UserWarning, match="preprocessor.bin"):
-        assert load(listed(DENSE), W.T, B, extra=extra).input_shapes == ((3,),)
+    with pytest.raises(FormatError, match="preprocessor.bin.*normalizer=False"):
+        load(listed(DENSE), W.T, B, extra=extra)
+    assert load(listed(DENSE), W.T, B, extra=extra, normalizer=False).input_shapes == ((3,),)
     for content in (serialized, normalizer("CUSTOM")):
         with pytest.raises(FormatError, match="normalizer=False"):
             load(listed(DENSE), W.T, B, extra={"normalizer.bin": content})

@@ -68,6 +68,7 @@ CASES = {
             *("Standardize", "MinMax", "Decorrelate", "PCA", "Gaussianize", "Uniformize"),
         )
     },
+    "check length": (SEQUENCE, lambda: nn.CheckLength(1, least=2, multiple=2)),
     "clip": (SEQUENCE, lambda: nn.Clip(-0.5, 1)),
     "log": (SEQUENCE, lambda: positive(nn.Log())),
     "sqrt": (SEQUENCE, lambda: positive(nn.Sqrt())),

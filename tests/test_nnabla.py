@@ -149,12 +149,13 @@ def test_the_executor_or_the_user_picks_the_network(tmp_path):
         load(tmp_path, entries, executor="runtim")
 
 
-def test_a_network_for_training_says_so(tmp_path):
-    with pytest.warns(
-        UserWarning, match="BatchNormalization_1 by each batch's statistics"
-    ) as caught:
-        load(tmp_path, edited("lenet_bn", ("axes: 1", "axes: 1 batch_stat: true")))
-    assert caught[0].filename == __file__
+def test_a_network_for_training_is_read_only_when_asked(tmp_path):
+    entries = edited("lenet_bn", ("axes: 1", "axes: 1 batch_stat: true"))
+    with pytest.raises(FormatError, match="BatchNormalization_1 by each batch's statistics"):
+        load(tmp_path, entries)
+    model = load(tmp_path, entries, running_statistics=True)
+    x = np.random.default_rng(0).normal(size=(2, *model.input_shapes[0]))
+    assert np.array_equal(model.predict(x), load(tmp_path, edited("lenet_bn")).predict(x))
 
 
 def test_one_error_names_all_that_is_unknown(tmp_path):

@@ -148,6 +148,7 @@ CASES = {
     "cuts": row(
         (4, FREE, 6),
         *(nn.Pad(1, value=2), nn.Crop(((1, 0), (2, 1))), nn.Slice(1, 1, 3)),
+        nn.CheckLength(2, least=2),
         *(nn.Slice(2, None, None, -2), nn.Slice(-1, -4)),
     ),
     "reductions": row(

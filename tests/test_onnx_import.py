@@ -241,28 +241,12 @@ def test_an_input_of_lengths_becomes_the_mask(tmp_path):
 
 
 def test_input_shape_fixes_what_a_free_length_cannot_do(load):
-    proto = made([node("Reshape", "x new")], [B, 2, T], new=[0, -1, 3])
+    proto = made([node("Reshape", "x new")], [B, 2, T], new=[0, 12])
     with pytest.raises(lm.LamellaError, match="input_shape="):
         load(proto)
-    assert load(proto, input_shape=(2, 6)).predict(normal(5, 2, 6)).shape == (5, 4, 3)
+    assert load(proto, input_shape=(2, 6)).predict(normal(5, 2, 6)).shape == (5, 12)
     with pytest.raises(lm.LamellaError, match="does not fit the input 'x'"):
         load(proto, input_shape=(3, 6))
-
-
-def test_resizing_to_a_skip_holds_for_lengths_that_the_strides_divide(tmp_path):
-    nodes = [
-        node("MaxPool", "x", "small", kernel_shape=[4, 2], strides=[4, 2]),
-        node("Shape", "x", "shape"),
-        node("Resize", "small - - shape", "wide", mode="linear"),
-        node("Squeeze", "wide one"),
-    ]
-    path, x = (
-        written(made(nodes, [B, 1, "height", "width"], one=[1]), tmp_path),
-        normal(2, 1, 8, 12),
-    )
-    with pytest.warns(UserWarning, match="multiples of 4;"):
-        model = lm.load(path)
-    assert_agree(model.predict(x), runtime_answers(path, x)[0])
 
 
 def test_an_output_of_one_number_per_sample_keeps_its_shape(load):

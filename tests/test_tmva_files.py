@@ -30,7 +30,7 @@ NOTICES = {
     "array_norm": "the first element alone",
     "array_decorr": "the first element alone",
     "regression_twice": "undoes only the first",
-    "remember_state": "batch_size=1",
+    "remember_state": "one at a time",
 }
 
 
@@ -285,9 +285,8 @@ def test_a_mutated_file_is_refused_or_works(name):
     assert outcomes == {"refused", "works"}
 
 
-def test_a_signal_that_is_class_0_is_warned_of():
+def test_a_signal_that_is_class_0_is_refused():
     model, _ = arbitrary("dense", "binary")
     model.class_names = ("Signal", "Background")
-    with pytest.warns(UserWarning, match="probability of 'Background'") as caught:
+    with pytest.raises(lm.LamellaError, match="probability of 'Background'"):
         check_exportable(model, "tmva")
-    assert caught[0].filename == __file__

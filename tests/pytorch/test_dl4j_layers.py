@@ -74,7 +74,7 @@ def test_convolution(rank, mode, check):
     check(settings, [b, w], x, expected, conv1d_weights="oik")
     if rank == 1:
         check(settings, [b, w.permute(2, 1, 0)], x, expected, conv1d_weights="kio")
-        with pytest.warns(UserWarning, match="conv1d_weights"):
+        with pytest.raises(lm.LamellaError, match="conv1d_weights"):
             check(settings, [b, w], x, expected)
 
 
@@ -207,10 +207,10 @@ def test_recurrent_layers_and_their_wrappers(name, kind, check):
 
     check(inner(), stored(module), x, ahead)
     check(typed("LastTimeStep", underlying=inner()), stored(module), x, ahead[..., -1])
-    with pytest.warns(UserWarning, match="pass mask="):
-        check(
-            typed("MaskZeroLayer", underlying=inner(), maskingValue=0.0), stored(module), x, ahead
-        )
+    masking = typed("MaskZeroLayer", underlying=inner(), maskingValue=0.0)
+    with pytest.raises(lm.LamellaError, match="mask="):
+        check(masking, stored(module), x, ahead)
+    check(masking, stored(module), x, ahead, ignore="MaskZeroLayer")
     merged = {"CONCAT": torch.cat([ahead, back], 1), "ADD": ahead + back, "MUL": ahead * back}
     for mode, expected in (merged | {"AVERAGE": (ahead + back) / 2}).items():
         check(typed("Bidirectional", fwd=inner(), bwd=inner(), mode=mode), both, x, expected)

@@ -5,11 +5,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from lamella import nn
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.formats.refusals import Refusals, UnsupportedError
+from lamella.nn._transforms import Scaling, Transform
 
 Entry = TypeVar("Entry")
+# This many spreads from zero, rounding to float32 moves a value by a thousandth of a spread.
+_LARGEST_OFFSET = 2**14
 
 
 class FlatModel:
@@ -114,6 +119,22 @@ def entry_for(layer: nn.Layer, table: Mapping[type, Entry]) -> Entry:
             return table[kind]
     built_in = type(layer).forward.__module__.startswith("lamella.")
     raise UnsupportedError("there is no such layer" if built_in else _OWN_CODE)
+
+
+def has_large_offset(layer: nn.Layer) -> bool:
+    """Whether it holds a transform that was fitted to values which float32 would spoil."""
+    steps = [step for _, step in layer.walk() if isinstance(step, Transform) and step.fitted]
+    return any(_offset_in_spreads(step) > _LARGEST_OFFSET for step in steps)
+
+
+def _offset_in_spreads(step: Transform) -> float:
+    if not isinstance(step, Scaling):
+        return step._offset_in_spreads()
+    center, spread = step.center.numpy(), abs(step.spread.numpy())
+    with np.errstate(all="ignore"):
+        # A constant column has been given a spread of 1, and loses nothing if float32 holds it.
+        exact = (spread == 1) & (center.astype(np.float32) == center)
+        return float(np.max(abs(center) / spread, where=~exact, initial=0))
 
 
 _OWN_CODE = "it has a forward of its own, and code cannot be exported"

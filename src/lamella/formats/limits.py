@@ -71,6 +71,42 @@ def read_whole(path: Path, limit: int = MAX_BYTES) -> bytes:
         return stream.read(size)
 
 
+def gunzipped(stream: BinaryIO) -> BinaryIO:
+    """What a gzip file holds, within the limits. Any other stream is given back, at its start."""
+    start, size = stream.read(10), size_of(stream)
+    # A Lamella file can start in the same way, but then has zeros and the brace of its header.
+    if not start.startswith(b"\x1f\x8b\x08") or start[4:] == b'\0\0\0\0{"':
+        return stream
+    import gzip
+    import zlib
+
+    content, allowance = io.BytesIO(), _allowance(size)
+    try:
+        with gzip.GzipFile(fileobj=stream, mode="rb") as packed:
+            while content.tell() <= allowance and (piece := packed.read(2**20)):
+                content.write(piece)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise FormatError(f"it is a truncated or damaged gzip file ({error})") from None
+    if content.tell() > allowance:
+        raise FormatError(
+            f"it unpacks to more than the {allowance:,} bytes that a gzip file of this size may; "
+            "if you trust it, unpack it first"
+        )
+    content.seek(0)
+    return content
+
+
+def read_model(path: Path, limit: int = MAX_BYTES) -> bytes:
+    """The content of a model's main file, which may be gzipped."""
+    content = gunzipped(io.BytesIO(read_whole(path, limit))).read()
+    check_count("bytes", len(content), limit)
+    return content
+
+
+def _allowance(packed_bytes: int) -> int:
+    return min(MAX_BYTES, max(ALWAYS_UNPACKED, MAX_RATIO * packed_bytes))
+
+
 def as_text(what: str, content: bytes) -> str:
     check_count(f"bytes of text in {what}", len(content), MAX_TEXT_BYTES)
     try:
@@ -112,7 +148,7 @@ class Archive:
 
         size = size_of(stream)
         check_count("bytes", size, MAX_BYTES)
-        self._allowance = min(MAX_BYTES, max(ALWAYS_UNPACKED, MAX_RATIO * size))
+        self._allowance = _allowance(size)
         try:
             self._zip = zipfile.ZipFile(stream)
         except Exception as error:  # On damaged files, zipfile raises far more than BadZipFile.

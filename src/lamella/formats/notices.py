@@ -3,6 +3,8 @@
 import inspect
 import warnings
 
+from lamella.core.notices import printable_lines
+
 
 def warn(message: str) -> None:
     """It points at the call of `load` or `save`, however deep a format has gone since.
@@ -13,4 +15,4 @@ def warn(message: str) -> None:
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("lamella.formats"):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(printable_lines(message), stacklevel=level)

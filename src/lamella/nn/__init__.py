@@ -26,6 +26,7 @@ from lamella.nn._activations import (
     Sqrt,
     Tanh,
 )
+from lamella.nn._check_length import CheckLength
 from lamella.nn._conv import Conv, ConvTranspose, Dense
 from lamella.nn._dropout import ChannelDropout, Dropout
 from lamella.nn._embedding import Embedding
@@ -90,6 +91,7 @@ __all__ = [
     "Bidirectional",
     "BroadcastAdd",
     "ChannelDropout",
+    "CheckLength",
     "Clip",
     "Cnn3DToFeedForward",
     "CnnToFeedForward",

@@ -97,7 +97,7 @@ def dropped(context: Context, settings: Settings, x: Value) -> Value:
     if kept and context.drop_connect:
         kind = "DropConnect"
     if kind not in ("Dropout", "SpatialDropout"):
-        context.remark(f"further training will go without their {kind}")
+        context.lacks_in_training(kind)
         return x
     if kept in (0, 1):
         return x

@@ -16,7 +16,6 @@ from lamella.formats.dl4j.normalizers import Normalizer, Scaler
 from lamella.formats.dl4j.preprocessors import preprocess
 from lamella.formats.dl4j.vertices import VERTICES
 from lamella.formats.importing import Builder, Node
-from lamella.formats.notices import warn
 
 
 def assemble(
@@ -56,9 +55,12 @@ def assemble(
             f"but coefficients.bin has {coefficients.size:,}"
         )
     model = context.builder.model(inputs, _outputs(context, network, normalizer))
-    model.graph.lengths_declared = exact
-    for text, names in context.remarks.items():
-        warn(f"layers {', '.join(dict.fromkeys(names))}: {text}")
+    model.graph.lengths_declared = exact or context.needs_its_lengths
+    if options := list(context.training_options):
+        model.metadata["cannot_train"] = (
+            f"Deeplearning4j trains this net with {', '.join(options)}, which Lamella lacks; to "
+            f"train without, load it with ignore={options} or delete model.metadata['cannot_train']"
+        )
     return model
 
 
@@ -78,7 +80,7 @@ def _convert(context: Context, network: Network, normalizer: Normalizer) -> None
 
 def _vertex(context: Context, builder: Builder, node: Node, *inputs: Value) -> Value:
     vertex: Vertex = node.spec
-    context.name, context.drop_connect = vertex.name, vertex.drop_connect
+    context.drop_connect = vertex.drop_connect
     if not inputs:
         raise FormatError("it has no input")
     if node.kind in VERTICES:

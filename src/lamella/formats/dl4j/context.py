@@ -52,17 +52,17 @@ class Context:
     builder: Builder
     coefficients: Buffer
     conv1d_weights: str | None
-    #: Unknown keys that the user has declared harmless.
+    #: The options that the user will go without.
     ignored: Collection[str]
     #: How many of the coefficients have been handed out.
     taken: int = 0
-    #: The layer that is being converted.
-    name: str = ""
     drop_connect: bool = False
     #: Values with free lengths, and the sizes that a later layer needs them to have.
     wanted_sizes: list[tuple[nn.Symbol, tuple[int, ...]]] = field(default_factory=list)
-    #: The names of the layers that each warning is about.
-    remarks: dict[str, list[str]] = field(default_factory=dict)
+    #: Whether a layer would be wrong at other lengths than those that it has been given.
+    needs_its_lengths: bool = False
+    #: The options that act in training alone, and that the model lacks.
+    training_options: dict[str, None] = field(default_factory=dict)
 
     def add(self, layer: nn.Layer, *parents: nn.Symbol, **weights: Any) -> nn.Symbol:
         return self.builder.add(layer, *parents, **weights)
@@ -116,13 +116,14 @@ class Context:
             self.wanted_sizes.append((x.symbol, lengths))
         raise UnsupportedError("the file does not tell the size of its input; pass input_shape=")
 
-    def remark(self, text: str) -> None:
-        self.remarks.setdefault(text, []).append(self.name)
+    def lacks_in_training(self, option: str) -> None:
+        if option not in self.ignored:
+            self.training_options[option] = None
 
     def check_read(self, settings: Settings) -> None:
         for key in ("constraints", "weightNoise"):
             if settings.get(key):
-                self.remark(f"further training will go without their {key}")
+                self.lacks_in_training(key)
         if unknown := [key for key in settings.unread() if not self._is_harmless(key)]:
             self.builder.refuse(
                 f"the options {', '.join(unknown)} are not supported; if they leave its answers "

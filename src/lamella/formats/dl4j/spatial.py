@@ -40,13 +40,16 @@ def _spans(kernel: tuple[int, ...], options: dict[str, Any]) -> list[int]:
     return [(k - 1) * d + 1 for k, d in zip(kernel, options["dilation"], strict=True)]
 
 
-def _sliding(settings: Settings, x: Value) -> tuple[tuple[int, ...], dict[str, Any]]:
+def _sliding(
+    context: Context, settings: Settings, x: Value
+) -> tuple[tuple[int, ...], dict[str, Any]]:
     kernel, mode, options = _window(settings, x.rank)
     axes = list(zip(x.symbol.shape[1:], _spans(kernel, options), options["stride"], strict=True))
     if mode == "Same":
         # Where windows are this far apart, DL4J's padding turns negative, and it skips cells.
         if any((stride if n is None else (n - 1) % stride + 1) - e > 1 for n, e, stride in axes):
             raise UnsupportedError(_FAR_APART)
+        context.needs_its_lengths |= any(stride - span > 1 for _, span, stride in axes)
         options["padding"] = "same"
     elif mode == "Causal":
         options["padding"] = "causal"
@@ -67,16 +70,18 @@ def _convolved(
 def convolution(rank: int, context: Context, settings: Settings, x: Value) -> Value:
     x = context.arranged(x, settings, rank)
     inputs, outputs = settings.integer("nin"), settings.integer("nout")
-    kernel, options = _sliding(settings, x)
+    kernel, options = _sliding(context, settings, x)
     bias = context.take_bias(settings, outputs)
     if rank == 1 and context.conv1d_weights == "kio":
         weight = context.take(*kernel, inputs, outputs).T
     else:
         weight = context.take(outputs, inputs, *kernel)
-    if rank == 1 and context.conv1d_weights is None and "rnnDataFormat" in settings:
-        context.remark(
-            'their kernels are read as 1.0.0-beta7 stored them (conv1d_weights="oik"); a later '
-            'release, which the file does not tell from it, may need conv1d_weights="kio"'
+    # This key came with the last release that has the older order.
+    in_doubt = rank == 1 and context.conv1d_weights is None and "rnnDataFormat" in settings
+    if in_doubt and weight.size != max(weight.shape):
+        context.builder.refuse(
+            'the file does not tell the order of its kernel; pass conv1d_weights="oik" if release '
+            '1.0.0-beta7 wrote it, and "kio" for a later one'
         )
     return activated(context, settings, _convolved(context, x, weight, bias, **options))
 
@@ -84,7 +89,7 @@ def convolution(rank: int, context: Context, settings: Settings, x: Value) -> Va
 def depthwise(context: Context, settings: Settings, x: Value) -> Value:
     x = context.arranged(x, settings, 2)
     inputs, multiplier = settings.integer("nin"), settings.integer("depthMultiplier", 1)
-    kernel, options = _sliding(settings, x)
+    kernel, options = _sliding(context, settings, x)
     bias = context.take_bias(settings, inputs * multiplier)
     weight = context.take(*kernel, inputs * multiplier, 1).transpose(2, 3, 0, 1)
     y = _convolved(context, x, weight, bias, groups=inputs, **options)
@@ -94,7 +99,7 @@ def depthwise(context: Context, settings: Settings, x: Value) -> Value:
 def separable(context: Context, settings: Settings, x: Value) -> Value:
     x = context.arranged(x, settings, 2)
     inputs, multiplier = settings.integer("nin"), settings.integer("depthMultiplier", 1)
-    outputs, (kernel, options) = settings.integer("nout"), _sliding(settings, x)
+    outputs, (kernel, options) = settings.integer("nout"), _sliding(context, settings, x)
     bias = context.take_bias(settings, outputs)
     spatial = context.take(multiplier, inputs, *kernel).swapaxes(0, 1).reshape(-1, 1, *kernel)
     y = _convolved(context, x, spatial, None, groups=inputs, **options)
@@ -133,7 +138,7 @@ def _root(context: Context, x: Value, exponent: float) -> Value:
 
 def pooling(rank: int, context: Context, settings: Settings, x: Value) -> Value:
     x = context.arranged(x, settings, rank)
-    (kind, exponent), (kernel, options) = _pool_kind(settings), _sliding(settings, x)
+    (kind, exponent), (kernel, options) = _pool_kind(settings), _sliding(context, settings, x)
     counted = settings.flag("avgPoolIncludePadInDivisor", True)
     if math.prod(options.pop("dilation")) != 1:
         raise UnsupportedError("pooling with a dilation is not supported")

@@ -47,7 +47,8 @@ def kept_by(model: nn.Model) -> dict[str, Any]:
 
 
 def read_text(path: Path) -> str:
-    return limits.as_text("it", limits.read_whole(path, limits.MAX_TEXT_BYTES))
+    # LBANN skips comments, whatever their encoding.
+    return limits.read_model(path, limits.MAX_TEXT_BYTES).decode("utf-8-sig", "replace")
 
 
 def names(message: Message, key: str) -> list[str]:

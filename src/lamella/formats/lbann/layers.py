@@ -86,7 +86,7 @@ def _convolution(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:
 
 def _fully_connected(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:
     block = spec.block
-    result = context.hint or (block.integer("num_neurons"),)
+    result = context.hint or (block.integer("num_neurons") or _tied_neurons(context, spec),)
     block.skip("num_neurons")
     inputs, outputs, biased = math.prod(fixed(x.shape)), math.prod(result), block.flag("has_bias")
     if block.flag("transpose"):
@@ -99,6 +99,14 @@ def _fully_connected(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:
     slots = [Slot("weight", "_linearity_weights", shape, "he_normal", (inputs, outputs), True)]
     slots += [Slot("bias", "_bias_weights", (outputs,), 0.0)] * biased
     return reshaped(context.builder, context.add_weighted(spec, layer, x, slots), result)
+
+
+def _tied_neurons(context: Context, spec: Layer) -> int:
+    """A tied decoder need not state its size, since the matrix that it shares has one."""
+    shared = context.store.used.get(spec.weights[0]) if spec.weights else None
+    if shared is None:
+        raise FormatError("it needs num_neurons, a hint_layer, or the weights of an earlier layer")
+    return int(shared.values.shape[spec.block.flag("transpose")])
 
 
 def _batch_normalization(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:

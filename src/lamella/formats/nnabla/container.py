@@ -30,7 +30,7 @@ class Content:
 
 def unpack(stream: BinaryIO) -> Content:
     """As nnabla does, it goes by each entry's extension and merges them all."""
-    archive, content = limits.Archive(stream), Content()
+    archive, content = limits.Archive(limits.gunzipped(stream)), Content()
     for name in archive.names:
         if name.endswith((".nntxt", ".prototxt")):
             _merge(content, protobuf.from_text(name, limits.as_text(name, archive.read(name))))

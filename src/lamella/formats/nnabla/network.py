@@ -8,19 +8,21 @@ import numpy as np
 from lamella import nn
 from lamella.core.dtypes import Shape
 from lamella.core.errors import FormatError
+from lamella.core.listing import abridged
 from lamella.core.spelling import suggest
 from lamella.formats import limits, protobuf
 from lamella.formats.importing import Builder, Node
 from lamella.formats.nnabla import schema
 from lamella.formats.nnabla.container import Content, Parameter
 from lamella.formats.nnabla.functions import FUNCTIONS
-from lamella.formats.notices import warn
 from lamella.formats.protobuf import Message
 from lamella.formats.refusals import UnsupportedError
 from lamella.nn._wiring import ordered
 
 
-def build(content: Content, executor_name: str | None, network_name: str | None) -> nn.Model:
+def build(
+    content: Content, executor_name: str | None, network_name: str | None, running_statistics: bool
+) -> nn.Model:
     network, executor = _chosen(content, executor_name, network_name)
     variables = {item.text("name"): item for item in network.messages("variable")}
     shapes = {
@@ -52,7 +54,8 @@ def build(content: Content, executor_name: str | None, network_name: str | None)
 
     builder = Builder({**inputs, **constants})
     builder.convert(nodes, dict.fromkeys(FUNCTIONS, lambda *given: _convert(shapes, *given)))
-    _warn_of_batch_statistics(nodes)
+    if not running_statistics:
+        _refuse_batch_statistics(nodes)
     return builder.model(inputs, {name: builder.values[name] for name in outputs})
 
 
@@ -170,10 +173,11 @@ def _convert(shapes: Mapping[str, Shape], builder: Builder, node: Node, *inputs:
     return result
 
 
-def _warn_of_batch_statistics(nodes: Sequence[Node]) -> None:
+def _refuse_batch_statistics(nodes: Sequence[Node]) -> None:
     norms = [node for node in nodes if node.kind == "BatchNormalization"]
     if names := [node.name for node in norms if _arguments(node).flag("batch_stat")]:
-        warn(
-            f"this is a network for training: nnabla normalises {', '.join(names)} by each "
-            "batch's statistics, which Lamella does only in training; predict uses running ones"
+        raise FormatError(
+            f"it is a network for training: nnabla normalises {abridged(names, 5)} by each batch's "
+            "statistics even to predict, and Lamella only in training; choose another executor= "
+            "or network=, or pass running_statistics=True to predict with the running ones"
         )

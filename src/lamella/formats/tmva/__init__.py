@@ -11,7 +11,7 @@ __all__ = ["as_rows", "check", "decode", "encode", "files", "read"]
 
 
 def read(path: Path) -> nn.Model:
-    return decode(limits.read_whole(path, limits.MAX_TEXT_BYTES))
+    return decode(limits.read_model(path, limits.MAX_TEXT_BYTES))
 
 
 def files(model: nn.Model, path: Path) -> dict[Path, bytes]:

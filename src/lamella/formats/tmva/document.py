@@ -1,5 +1,6 @@
 """XML elements: reading them within the limits, and making them."""
 
+import re
 import reprlib
 from collections.abc import Collection
 from typing import Any
@@ -14,6 +15,10 @@ from lamella.formats import limits
 
 MOST_ELEMENTS = 1_000_000
 _LARGEST = float(np.finfo(FLOAT32).max)
+# UTF-16, or a declaration of an encoding that is not Unicode's.
+_STATES_ENCODING = re.compile(
+    rb"\xff\xfe|\xfe\xff|<?\0|<\?xml[^>]*encoding\s*=\s*[\"'](?!(?i:utf))"
+)
 
 
 class _BoundedTree(TreeBuilder):
@@ -36,11 +41,16 @@ def parse(content: bytes) -> Element:
     defused = require("defusedxml", "formats", "reading TMVA files")
     parser = xml.DefusedXMLParser(target=_BoundedTree(), forbid_dtd=True)
     try:
-        # ROOT copies the bytes of titles and paths, in whatever encoding they are.
-        parser.feed(content.decode("utf-8-sig", "replace").lstrip())
+        # ROOT states no encoding, and copies the bytes of titles and paths as they are.
+        stated = _STATES_ENCODING.match(content)
+        parser.feed(content if stated else content.decode("utf-8-sig", "replace").lstrip())
         root: Element = parser.close()
     except defused.DefusedXmlException:
         raise FormatError("it has a DOCTYPE or entities, which no TMVA file needs") from None
+    except FormatError:
+        raise
+    except (LookupError, ValueError) as error:
+        raise FormatError(f"its encoding is not supported ({error}); save it as UTF-8") from None
     except ParseError as error:
         raise FormatError(f"it is truncated or is not XML: {error}") from None
     return root

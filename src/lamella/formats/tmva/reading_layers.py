@@ -25,7 +25,7 @@ _BANDED = (
 )
 _REMEMBERING = (
     "this TMVA model has RememberState=1, so each answer depends on the events before it. "
-    "To get the Reader's answers, call predict with batch_size=1; reset_state() starts afresh"
+    "As the Reader does, predict takes them one at a time; reset_state() starts afresh"
 )
 
 

@@ -11,8 +11,7 @@ import numpy as np
 from lamella import nn
 from lamella.core.dtypes import FLOAT32, Buffer
 from lamella.core.errors import ArgumentError
-from lamella.formats.exporting import FlatModel, entry_for
-from lamella.formats.notices import warn
+from lamella.formats.exporting import FlatModel, entry_for, has_large_offset
 from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva.document import add
 from lamella.formats.tmva.net import Net
@@ -108,6 +107,12 @@ def _refuse_by_state(flat: FlatModel, call: nn.Symbol, trained: bool) -> None:
     layer = call.layer
     if trained and not getattr(layer, "fitted", True):
         flat.refuse(call, "it is not fitted; train the model first")
+    if has_large_offset(layer):
+        flat.refuse(
+            call,
+            "its values have so large an offset that the Reader, which takes and gives float32, "
+            "would lose their differences; subtract the offset from the data, or export to ONNX",
+        )
     second_bias = layer.recurrent_bias if isinstance(layer, nn.GRU) else None
     if not trained and second_bias is not None and second_bias.requires_grad:
         flat.refuse(call, NO_SECOND_BIAS)
@@ -176,7 +181,8 @@ def _variable_names(model: nn.Model, name: str, first: nn.Input, order: Buffer) 
 
 
 def _target_names(model: nn.Model, outputs: int) -> list[str]:
-    names = model.metadata.get("target_names")
+    fitted = (model.target_names or {}).get(model.graph.output_names[0])
+    names = fitted or model.metadata.get("target_names")
     if not isinstance(names, list) or len(names) != outputs:
         names = [f"target{index}" for index in range(outputs)]
     return _expressions(names)
@@ -206,9 +212,9 @@ def _class_names(model: nn.Model, function: str, outputs: int) -> list[str]:
         raise ArgumentError(f"the model tells {len(usual)} classes apart, but names {names}")
     _check_names(names)
     if function == "S" and names[0] == "Signal":
-        warn(
-            f"this model gives the probability of {names[1]!r}, and so will the Reader, but TMVA's "
-            "tools take an output for that of 'Signal'; train with the signal as class 1"
+        raise ArgumentError(
+            f"this model gives the probability of {names[1]!r}, but TMVA takes an output for that "
+            "of 'Signal'; train with the signal as class 1, or give model.class_names other names"
         )
     return names[::-1] if function == "S" else names
 

@@ -1,6 +1,5 @@
 """From an ONNX file to a model."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,7 @@ from lamella.core.errors import FormatError
 from lamella.formats.notices import warn
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader.file import File
-from lamella.formats.onnx.reader.sizes import FIX_LENGTHS
-from lamella.formats.refusals import FreeLengthError
-
-_LARGEST_STRIDE = 128
+from lamella.formats.onnx.reader.free_lengths import Search
 
 
 def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> nn.Model:
@@ -23,21 +19,11 @@ def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> 
     file = File(path, batch_axis)
     usual = file.metadata(conventions.USUAL_SHAPES)
     try:
-        model = file.model(input_shape)
-    except FormatError as error:
-        if usual is not None and input_shape is None:
-            model = file.model(usual)
-            model.graph.lengths_declared = False
-        elif isinstance(error, FreeLengthError) and (
-            found := _for_round_lengths(file, input_shape)
-        ):
-            model, multiple = found
-            warn(
-                f"{path}: the model gives the file's answers only where its free lengths are "
-                f"multiples of {multiple}; for other lengths, {FIX_LENGTHS}"
-            )
-        else:
+        model = Search(file, input_shape).model()
+    except FormatError:
+        if usual is None or input_shape is not None:
             raise
+        model = Search(file, usual).model()
     _set_names(model, file)
     if file.lengths:
         warn(
@@ -45,16 +31,6 @@ def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> 
             "model does without it: pass mask=, which all later layers respect too"
         )
     return model
-
-
-def _for_round_lengths(file: File, input_shape: Any) -> tuple[nn.Model, int] | None:
-    """A U-Net that pads or resizes to its skips does neither if its strides divide the lengths."""
-    found, multiple = None, _LARGEST_STRIDE
-    with suppress(FormatError):
-        while multiple > 1:
-            found = file.model(input_shape, multiple), multiple
-            multiple //= 2
-    return found
 
 
 def _set_names(model: nn.Model, file: File) -> None:

@@ -1,6 +1,7 @@
 """Sums and products of data with data or with constants, broadcast as ONNX does."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ def affine(
     x: Tensor,
     weight: Any = 1.0,
     bias: Any = 0.0,
-    stored: Any = None,
+    stored: Sequence[Any] = (),
     trainable: bool = True,
 ) -> Tensor:
     """x * weight + bias, for constants that broadcast over x. Uses of one `stored` share them."""
@@ -74,7 +75,7 @@ def affine(
     net.folder.charge(weight.size + bias.size)
     arrays = [spread(x, item) if item.size != 1 else item.reshape(()) for item in (weight, bias)]
     layer = nn.Affine(*arrays, trainable=trainable and x.symbol in net.learned)
-    return net.mapped(layer if stored is None else net.shared(layer, stored, *arrays), x)
+    return net.mapped(net.shared(layer, stored, *arrays) if stored else layer, x)
 
 
 def merged(net: Net, kind: str, x: Tensor, y: Tensor) -> Tensor:
@@ -110,7 +111,7 @@ def with_constant(net: Net, kind: str, x: Tensor, values: Buffer, first: bool) -
     for axis in range(-values.ndim, 0):
         if values.shape[axis] != 1 and x.sizes[axis] == ONE:
             x = repeated(net, x, x.rank + axis, values.shape[axis], None not in x.symbol.shape)
-    stored, values = values, values.astype(np.float64)
+    stored, values = [values], values.astype(np.float64)
     if kind == "Mul" and x is not source:
         result = affine(net, x, values)
         net.origins[result] = Scaled(source, values)
@@ -122,7 +123,7 @@ def with_constant(net: Net, kind: str, x: Tensor, values: Buffer, first: bool) -
     if kind == "Div" and first:
         return affine(net, net.mapped(nn.Power(-1), x), values)
     if kind == "Mul":
-        return affine(net, x, values)
+        return affine(net, x, values, stored=stored)
     if kind == "Div":  # A divisor is a count or a deviation, and no weight.
         with np.errstate(all="ignore"):
             return affine(net, x, 1 / values, trainable=False)

@@ -1,5 +1,6 @@
 """Readers of matrix products."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.tensors import Tensor, joined
 
 
-def dense(net: Net, x: Tensor, stored: Buffer, weight: Buffer, bias: Any = None) -> Tensor:
-    """x @ weight.T + bias, along its last axis. `stored` is what `weight` was made from."""
+def dense(net: Net, x: Tensor, stored: Sequence[Any], weight: Buffer, bias: Any = None) -> Tensor:
+    """x @ weight.T + bias, along its last axis. `stored` is what the two were made from."""
     features = x.sample_axis(-1)
     if x.shape[-1] != weight.shape[1]:
         raise FormatError(f"its weights want {weight.shape[1]} features, got shape {x.shape}")
@@ -31,7 +32,7 @@ def dense(net: Net, x: Tensor, stored: Buffer, weight: Buffer, bias: Any = None)
         layer, space = nn.Dense(len(weight), bias=bias is not None), ()
     layer = net.shared(layer, stored, bias, weight.strides, columns.shape, *order, len(x.own))
     values = columns.reshape(*weight.shape, *space)
-    return net.changed(layer, x, {x.rank - 1: 1}, weight=values, bias=bias)
+    return net.tied(net.changed(layer, x, {x.rank - 1: 1}, weight=values, bias=bias), stored[0])
 
 
 def _swapped(x: Any) -> Any:
@@ -53,9 +54,10 @@ def _product(net: Net, op: Operation, a: Any, b: Any, gain: float = 1, bias: Any
         raise FormatError(f"its weights must be a matrix or a vector, got shape {weight.shape}")
     matrix = np.atleast_2d(weight.T if x is a else weight)
     turned = x is b and x.rank > 1
-    y = dense(
-        net, _swapped(x) if turned else x, stored, matrix * gain if gain != 1 else matrix, bias
-    )
+    if gain != 1:
+        stored = matrix = matrix * gain
+    arrays = stored, None if bias is None else op.input(2)
+    y = dense(net, _swapped(x) if turned else x, arrays, matrix, bias)
     return y.viewed(y.axes[:-1]) if weight.ndim == 1 else _swapped(y) if turned else y
 
 

@@ -185,7 +185,8 @@ def _prelu(net: Net, op: Operation) -> Tensor:
     x = op.inputs[0]
     slopes = spread(x, op.weight(1, "slope"))
     axes = [axis for axis, extent in enumerate(slopes.shape, 1) if extent > 1]
-    return net.mapped(nn.PReLU(axis=axes), x, weight=slopes.squeeze())
+    layer = net.shared(nn.PReLU(axis=axes), op.inputs[1:], slopes)
+    return net.mapped(layer, x, weight=slopes.squeeze())
 
 
 def _dropout(net: Net, op: Operation) -> Any:

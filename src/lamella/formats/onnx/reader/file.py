@@ -1,6 +1,6 @@
 """A parsed file, which can be converted several times, each on other assumptions."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,16 @@ from lamella.formats.onnx.reader.folding import Folder
 from lamella.formats.onnx.reader.net import Net, Unresolved
 from lamella.formats.onnx.reader.nodes import CONVERTERS, needed_nodes
 from lamella.formats.onnx.reader.operation import Missing, graphs_of
+from lamella.formats.onnx.reader.sharing import Sharing
 from lamella.formats.onnx.reader.simplifying import simplified
+from lamella.formats.onnx.reader.sizes import Size
 from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.onnx.reader.tensors import Tensor, has_batch, without_batch
 from lamella.formats.refusals import FreeLengthError, Refusals
 from lamella.nn._graph import _ordered_calls
 
 _OLDEST_OPSET = 7
+_FIRST_WITH_OPSETS = 3
 _DEEPEST_GRAPH = 8
 # Most of a file's nodes can be constants and arithmetic on shapes.
 _MOST_NODES = 10 * limits.MAX_LAYERS
@@ -32,7 +35,7 @@ _MOST_NODES = 10 * limits.MAX_LAYERS
 
 class File:
     def __init__(self, path: Path, batch_axis: int | None) -> None:
-        content = limits.read_whole(path)
+        content = limits.read_model(path)
         try:
             self._proto = onnx.ModelProto.FromString(content)
         except DecodeError:
@@ -41,8 +44,14 @@ class File:
         versions = [
             item.version for item in self._proto.opset_import if item.domain in ("", "ai.onnx")
         ]
+        if not versions and graph.output and self._proto.ir_version < _FIRST_WITH_OPSETS:
+            versions = [1]
+        elif not versions and self._proto.opset_import:  # Its nodes will be refused by name.
+            versions = [_OLDEST_OPSET]
         if not versions or not graph.output:
             raise FormatError("it is truncated or damaged: it has no graph, or no operator set")
+        if graph.sparse_initializer:
+            raise FormatError("it holds sparse arrays, which are not supported; store them dense")
         self._opset, self._batch_axis = versions[0], batch_axis
         if self._opset < _OLDEST_OPSET:
             raise FormatError(
@@ -56,8 +65,8 @@ class File:
             ("outputs", graph.output),
         ):
             limits.check_count(what, len(items), limits.MAX_LAYERS)
-        self._stored = Stored(path.parent)
-        self._arrays = {item.name: self._stored.array(item) for item in graph.initializer}
+        self._folder, stored = path.parent, Stored(path.parent)
+        self._arrays = {item.name: stored.array(item) for item in graph.initializer}
         self._numbers = len(content) + sum(array.size for array in self._arrays.values())
         self._nodes = needed_nodes(graph)
         free = [item for item in graph.input if item.name not in self._arrays]
@@ -72,10 +81,13 @@ class File:
         except (KeyError, FormatError):  # Other programs may use the key in their own way.
             return None
 
-    def model(self, input_shape: Any, multiple: int = 1) -> nn.Model:
+    def free_lengths(self, input_shape: Any) -> dict[str, list[Hashable]]:
         if not self._inputs:
             raise FormatError("it has no input")
-        declared = inputs.declared(self._inputs, input_shape, self._batch_axis, multiple)
+        return inputs.free_lengths(self._inputs, input_shape, self._batch_axis)
+
+    def model(self, input_shape: Any, lengths: Mapping[str, list[Size]]) -> nn.Model:
+        declared = inputs.declared(self._inputs, input_shape, self._batch_axis, lengths)
         net, given, ends = self._converted(declared, ())
         channels = net.first_channels
         if moved := [name for name, x in given.items() if inputs.has_channels_last(x, channels)]:
@@ -105,7 +117,8 @@ class File:
             **dict.fromkeys(self.lengths, recurrent.LENGTHS),
             **starts,
         }
-        net = Net(values, self._opset, self._stored, Folder(self._numbers))
+        stored, folder = Stored(self._folder), Folder(self._numbers)
+        net = Net(values, self._opset, stored, folder, Sharing(self._proto))
         net.dtype = FLOAT64 if any(item.is_double for item in declared.values()) else FLOAT32
         net.convert(self._nodes, CONVERTERS, most=_MOST_NODES)
         ends = {item.name: self._output(net, item.name) for item in self._graph.output}

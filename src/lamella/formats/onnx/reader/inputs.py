@@ -1,6 +1,6 @@
 """The inputs of a file as those of a model."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,6 @@ from lamella.formats.onnx.reader.sizes import (
     Size,
     constant_size,
     fixed,
-    free_length,
     needs_fixed_lengths,
 )
 from lamella.formats.onnx.reader.stored import WHOLE, dtype_of
@@ -53,22 +52,35 @@ class Declared:
         return Tensor(symbol, own, tuple(groups), self.code in WHOLE)
 
 
+def free_lengths(
+    items: Sequence[Any], shapes: Any, batch_axis: int | None
+) -> dict[str, list[Hashable]]:
+    """For each input, the names of its free lengths."""
+    given = given_shapes(shapes, [item.name for item in items])
+    return {
+        item.name: [
+            extent
+            for axis, extent in enumerate(_extents(item, given.get(item.name), batch_axis))
+            if axis != batch_axis and not isinstance(extent, int)
+        ]
+        for item in items
+    }
+
+
 def declared(
-    items: Sequence[Any], shapes: Any, batch_axis: int | None, multiple: int
+    items: Sequence[Any], shapes: Any, batch_axis: int | None, lengths: Mapping[str, list[Size]]
 ) -> dict[str, Declared]:
-    """`shapes` are the user's sample shapes, which take the place of the file's. Free lengths are
-    taken to be multiples of `multiple`.
+    """`shapes` are the user's sample shapes, which take the place of the file's. `lengths` has the
+    trial values of what is still free.
     """
     given = given_shapes(shapes, [item.name for item in items])
-    lengths: dict[Any, Size] = {}
     samples, batches = [], set()
     for item in items:
         extents = _extents(item, given.get(item.name), batch_axis)
         batch = 1 if batch_axis is None else extents.pop(batch_axis)
         batches.add(batch if isinstance(batch, int) else 0)
-        for key in (key for key in extents if not isinstance(key, int)):
-            lengths.setdefault(key, free_length(len(lengths), multiple))
-        samples.append([lengths.get(key) or constant_size(key) for key in extents])
+        free = iter(lengths[item.name])
+        samples.append([constant_size(n) if isinstance(n, int) else next(free) for n in extents])
     if len(counts := sorted(batches - {0})) > 1:
         raise FormatError(
             f"its inputs have different batch sizes, {counts}; if they have no batch axis, "

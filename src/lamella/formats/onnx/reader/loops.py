@@ -18,7 +18,7 @@ from lamella.formats.onnx.conventions import GATES, in_blocks
 from lamella.formats.onnx.reader import recurrent
 from lamella.formats.onnx.reader.folding import FOLDS
 from lamella.formats.onnx.reader.net import Net, Readers
-from lamella.formats.onnx.reader.operation import Missing, Operation
+from lamella.formats.onnx.reader.operation import Missing, Operation, in_running_order
 from lamella.formats.onnx.reader.sizes import in_trial
 from lamella.formats.onnx.reader.tensors import Tensor
 from lamella.formats.refusals import UnsupportedError
@@ -35,6 +35,7 @@ class _Run:
 
     def __init__(self, net: Net, op: Operation, x: Tensor, trial: int, at_end: bool) -> None:
         self._net, self._body = net, op.get("body")
+        self._nodes = in_running_order(self._body)
         data = _random(net, [size[trial] for size in x.sizes])
 
         def concrete(value: Any) -> Any:
@@ -74,7 +75,7 @@ class _Run:
         given = [np.array(number), np.array(True), *carried]
         names = [item.name for item in self._body.input]
         values = {"": None, **self.scope, **dict(zip(names, given, strict=True))}
-        for node in self._body.node:
+        for node in self._nodes:
             inputs = [values[name] for name in node.input]
             op = Operation(node, inputs, self._net.opset, self._net.stored)
             if op.kind not in FOLDS:

@@ -15,6 +15,7 @@ from lamella.formats.onnx.reader import tensors
 from lamella.formats.onnx.reader.curves import Curves
 from lamella.formats.onnx.reader.folding import Folder
 from lamella.formats.onnx.reader.operation import Operation
+from lamella.formats.onnx.reader.sharing import Sharing
 from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, TRIALS, Size, fixed
 from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.onnx.reader.tensors import Group, Groups, Tensor, group_of, joined, size_of
@@ -44,10 +45,16 @@ class Unresolved(nn.Layer):
 
 class Net(Builder):
     def __init__(
-        self, values: Mapping[str, Any], opset: int, stored: Stored, folder: Folder
+        self,
+        values: Mapping[str, Any],
+        opset: int,
+        stored: Stored,
+        folder: Folder,
+        sharing: Sharing,
     ) -> None:
         super().__init__(values)
         self.opset, self.stored, self.folder = opset, stored, folder
+        self.sharing = sharing
         self.dtype: DType = FLOAT32
         self.curves = Curves()
         #: What a padded or broadcast Tensor was made from, for the nodes that can use that.
@@ -70,11 +77,20 @@ class Net(Builder):
             self.learned.add(symbol)
         return symbol
 
-    def shared(self, layer: nn.Layer, stored: Buffer, *details: Any) -> Any:
-        """This layer, or an equal one that an earlier node made from the same stored array."""
+    def shared(self, layer: nn.Layer, stored: Sequence[Any], *details: Any) -> Any:
+        """This layer, or an equal one that an earlier node made from the same stored arrays."""
         details = tuple(x.tobytes() if isinstance(x, np.ndarray) else x for x in details)
-        # The array is kept, so that no other takes its id.
-        return self._known.setdefault((id(stored), repr(layer), details), (layer, stored))[0]
+        # The arrays are kept, so that no others take their ids.
+        key = (*map(id, stored), repr(layer), details)
+        return self._known.setdefault(key, (layer, stored))[0]
+
+    def tied(self, y: Tensor, stored: Buffer) -> Tensor:
+        """y, whose layer shares its weight with an earlier one of another bias or stride."""
+        layer = y.symbol.layer
+        first = self._known.setdefault((id(stored), layer.weight.shape), (layer.weight, stored))[0]
+        if first is not layer.weight and np.array_equal(first.numpy(), layer.weight.numpy()):
+            layer.weight = first
+        return y
 
     def mapped(self, layer: nn.Layer, x: Tensor, *others: Tensor, **weights: Any) -> Tensor:
         """x after a layer that keeps its shape."""

@@ -1,6 +1,7 @@
 """What becomes of each node: a constant if it reads no data, and otherwise layers."""
 
 import copy
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from onnx import helper
 
 from lamella.core.errors import FormatError
+from lamella.formats import limits
 from lamella.formats.importing import Node
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader import (
@@ -23,19 +25,33 @@ from lamella.formats.onnx.reader import (
 )
 from lamella.formats.onnx.reader.folding import FOLDS
 from lamella.formats.onnx.reader.net import Net, Readers
-from lamella.formats.onnx.reader.operation import Missing, Operation, captured_names, kind_of
-from lamella.formats.onnx.reader.sizes import TRIALS, Varying, combined, in_trial
+from lamella.formats.onnx.reader.operation import (
+    Missing,
+    Operation,
+    captured_names,
+    in_running_order,
+    kind_of,
+)
+from lamella.formats.onnx.reader.sizes import (
+    OPEN_END,
+    TRIALS,
+    Varying,
+    combined,
+    in_trial,
+    needs_fixed_lengths,
+)
 from lamella.formats.onnx.reader.tensors import Tensor
 from lamella.formats.refusals import UnsupportedError
 
 # Reading a stored array counts as this much less than making one.
 _USES_PER_COPY = 64
+_COMPARING = ("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min")
 
 
 def needed_nodes(graph: Any) -> list[Node]:
     """The nodes that the outputs depend on."""
     wanted, nodes = {item.name for item in graph.output}, []
-    for position, proto in reversed(list(enumerate(graph.node))):
+    for position, proto in reversed(list(enumerate(in_running_order(graph)))):
         if wanted.isdisjoint(name for name in proto.output if name):
             continue
         if proto.doc_string.startswith(conventions.TRANSFORM_MARK):
@@ -78,6 +94,7 @@ def _results(net: Net, node: Node, inputs: Sequence[Any]) -> list[Any]:
         for array in (value for value in inputs if isinstance(value, np.ndarray)):
             # A broadcast constant takes no memory until it is used.
             net.folder.charge(array.size if 0 in array.strides else array.size / _USES_PER_COPY)
+        op.inputs = net.sharing.separated(op.proto, op.inputs)
         given = READERS[op.kind](net, op)
         op.check_all_read()
         results = given if isinstance(given, list) else [given]
@@ -88,6 +105,8 @@ def _results(net: Net, node: Node, inputs: Sequence[Any]) -> list[Any]:
 def _folded(net: Net, op: Operation) -> list[Any]:
     if not any(isinstance(value, Varying) for value in op.inputs):
         return net.folder.results(op)
+    if op.kind in _COMPARING:
+        _check_comparison(op)
     trials = []
     for trial in range(TRIALS):
         each = copy.copy(op)
@@ -97,6 +116,24 @@ def _folded(net: Net, op: Operation) -> list[Any]:
         alike = len({array.shape for array in arrays}) == 1
         net.folder.charge(arrays[0].size * TRIALS if alike else 0)
     return [combined(arrays) for arrays in zip(*trials, strict=True)]
+
+
+def _check_comparison(op: Operation) -> None:
+    """The trials cannot show what happens beyond the longest of them, or at a single length."""
+    varying = [value.arrays for value in op.inputs if isinstance(value, Varying)]
+    bounds = [value for value in op.inputs if isinstance(value, np.ndarray)]
+    for arrays, bound in itertools.product(varying, bounds):
+        if (
+            max(bound.size, *map(np.size, arrays)) > limits.MAX_AXES
+            or len({*map(np.shape, arrays)}) > 1
+        ):
+            continue
+        low, high = np.min(arrays, 0), np.max(arrays, 0)
+        # A remainder does not grow with the length, and is zero in some trial.
+        grows = (low > 0) & (low < high)
+        missed = bound > (1 if op.kind == "Equal" else high)
+        if (grows & missed & (bound < OPEN_END)).any():
+            raise needs_fixed_lengths(f"it compares a free size with {bound.tolist()}")
 
 
 def _if(net: Net, op: Operation) -> list[Any]:

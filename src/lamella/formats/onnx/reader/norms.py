@@ -86,6 +86,7 @@ def _batch_norm(net: Net, op: Operation) -> Tensor:
     layer = nn.BatchNorm(
         axis=places[1], momentum=op.get("momentum", 0.9), eps=op.get("epsilon", 1e-5)
     )
+    layer = net.shared(layer, op.inputs[1:])
     names = ("weight", "bias", "running_mean", "running_variance")
     return net.mapped(layer, x, **{name: op.weight(n, name) for n, name in enumerate(names, 1)})
 
@@ -111,7 +112,9 @@ def _scaled_by_channel(net: Net, op: Operation, x: Tensor) -> Tensor:
     if len(scale) != x.shape[1] or len(bias) != x.shape[1]:
         raise FormatError(f"it has {len(scale)} scales and {len(bias)} biases for {x.shape}")
     # Exporters write these for a norm without weights.
-    return x if (scale == 1).all() and not bias.any() else affine(net, x, scale, bias)
+    return (
+        x if (scale == 1).all() and not bias.any() else affine(net, x, scale, bias, op.inputs[1:])
+    )
 
 
 def _instance_norm(net: Net, op: Operation) -> Tensor:
@@ -132,7 +135,8 @@ def _group_norm(net: Net, op: Operation) -> Tensor:
 def _layer_norm(net: Net, op: Operation) -> Tensor:
     x = op.inputs[0]
     y = _normalized(net, op, x, range(op.axis(-1, x.rank), x.rank))
-    return affine(net, y, compact(net, op.inputs[1], y), op.constant(2, "bias", 0.0))
+    weight, bias = compact(net, op.inputs[1], y), op.constant(2, "bias", 0.0)
+    return affine(net, y, weight, bias, op.inputs[1:])
 
 
 def _channels_first(net: Net, x: Tensor) -> Tensor:

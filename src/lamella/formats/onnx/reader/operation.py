@@ -1,5 +1,6 @@
 """One node of a file: its attributes, and the values of its inputs."""
 
+import graphlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from onnx import AttributeProto, helper
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
+from lamella.core.listing import abridged
 from lamella.formats import limits
 from lamella.formats.onnx.reader.sizes import Varying, needs_fixed_lengths
 from lamella.formats.onnx.reader.stored import Stored
@@ -111,6 +113,23 @@ def captured_names(proto: Any) -> list[str]:
         read += [item.name for item in graph.output]
         found.update(dict.fromkeys(name for name in read if name not in inner))
     return list(found)
+
+
+def in_running_order(graph: Any) -> list[Any]:
+    """Its nodes. ONNX asks for this order, but runtimes do not, and some exporters ignore it."""
+    nodes = list(graph.node)
+    makers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
+    parents = {
+        at: [makers[name] for name in (*node.input, *captured_names(node)) if name in makers]
+        for at, node in enumerate(nodes)
+    }
+    if all(parent < at for at, found in parents.items() for parent in found):
+        return nodes
+    try:
+        return [nodes[at] for at in graphlib.TopologicalSorter(parents).static_order()]
+    except graphlib.CycleError as error:
+        names = [repr(nodes[at].name or max(nodes[at].output)) for at in error.args[1]]
+        raise FormatError(f"its nodes form a cycle: {abridged(names, 10, ' -> ')}") from None
 
 
 def graphs_of(proto: Any) -> Iterator[Any]:

@@ -119,7 +119,7 @@ def _recurrent(net: Net, op: Operation) -> list[Any]:
             options["peepholes"] = True
             weights["peephole_weight"] = peepholes[n].reshape(3, -1)[PEEPHOLES]
         layer = LAYERS[kind](hidden, bias=bias is not None, reverse=reversals[n], **options)
-        layer = net.shared(layer, kernel, recurrent, biases, peepholes)
+        layer = net.shared(layer, (kernel, recurrent, biases, peepholes))
         ys.append(net.changed(layer, x, {2: 1}, **weights))
     steps = _side_by_side(net, ys).transposed([2, 1, 0, 3] if batch_first else [1, 0, 2, 3])
     state = _side_by_side(net, [last_state(net, y) for y in ys])

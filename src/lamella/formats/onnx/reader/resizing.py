@@ -54,14 +54,15 @@ def _resize(net: Net, op: Operation) -> Tensor:
     layer = nn.Upsample(mode=mode, align_corners=corners, **target)
     y = net.changed(layer, x, places)
     # There are many conventions, some of which coincide for some scales. So the cells are compared.
-    for trial in range(2 if None in x.symbol.shape else 1):
+    free = None in x.symbol.shape
+    for trial in range(TRIALS if free else 1):
         given = [1] * len(settings)
         for axis, place in places.items():
             given[place - 2] = x.sizes[axis][trial]
         maps: Any = layer._maps(tuple(given))
         for axis, place in places.items():
             ours = maps[place - 2]
-            net.folder.charge(ours.length)
+            net.folder.charge(ours.length / TRIALS if free else ours.length)
             at = _POSITIONS[rule](
                 np.arange(ours.length), scales[axis][trial], ours.size, ours.length
             )
@@ -69,7 +70,8 @@ def _resize(net: Net, op: Operation) -> Tensor:
             found = ours.sources() if mode == "nearest" else np.add(*ours.neighbours()[::2])
             if not np.allclose(found, at, 0, 1e-5):
                 how = f"{rule} and {rounding}" if mode == "nearest" else rule
-                raise UnsupportedError(f"{mode} resizing by {how} is not supported at this scale")
+                reason = f"{mode} resizing by {how} is not supported at this scale"
+                raise needs_fixed_lengths(reason) if free else UnsupportedError(reason)
     return y
 
 

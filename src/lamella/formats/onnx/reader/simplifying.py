@@ -80,7 +80,7 @@ class _Joiner:
             unpadded = layer.padding != "same" and not np.any(padding_setting(layer.padding))
             if unpadded and np.max(before.padding) < 2**16:
                 options = {"padding": tuple(before.padding), "padding_mode": before.mode}  # type: ignore[arg-type]
-                return self._remade(layer, parent.parents[0], options, {})
+                return self._remade(layer, parent.parents[0], options, {}, layer)
         if isinstance(layer, nn.Upsample) and isinstance(before, nn.Upsample):
             scales: Any = [item.scale for item in (layer, before) if item.mode == "nearest"]
             if len(scales) == 2 and None not in scales and not np.mod(scales, 1).any():
@@ -94,6 +94,11 @@ class _Joiner:
             first, offset = _numbers(parent)
             if not only_adds or offset.any():
                 return None
+            # A Rescale is a new layer in each call, and has no weights to share.
+            pair = before, call.layer
+            key = tuple(repr(item) if isinstance(item, nn.Rescale) else item for item in pair)
+            if key in self._made and self._made[key].parameters():
+                return self._made[key].connect(parent.parents[0])
             options: Any = {"name": before.name}
             before.name = None
             joined: nn.Layer
@@ -102,6 +107,7 @@ class _Joiner:
             else:
                 options["trainable"] = bool(before.parameters() or call.layer.parameters())
                 joined = nn.Affine(first, bias, **options)
+            self._made[key] = joined
             return joined.astype(before.dtype).connect(parent.parents[0])
         normalizes = isinstance(before, nn.LayerNorm | nn.GroupNorm)
         if not normalizes and not isinstance(before, nn.Dense | nn.Conv | nn.ConvTranspose):
@@ -119,11 +125,15 @@ class _Joiner:
         elif not (only_adds and values and before.weight is not None):
             return None
         options = {"bias": "bias" in values} | ({"affine": True} if normalizes else {})
-        return self._remade(before, parent.parents[0], options, values)
+        # A norm without weights is a new layer in each call, and its Affine tells what is shared.
+        owner = before if before.parameters() else (repr(before), call.layer)
+        return self._remade(before, parent.parents[0], options, values, owner)
 
-    def _remade(self, old: Any, x: nn.Symbol, options: Any, values: dict[str, Buffer]) -> nn.Symbol:
+    def _remade(
+        self, old: Any, x: nn.Symbol, options: Any, values: dict[str, Buffer], owner: Any
+    ) -> nn.Symbol:
         """A call of a layer like `old` but for some options and new weights. The rest are tied."""
-        key = (old, repr(options), *(array.tobytes() for array in values.values()))
+        key = (owner, repr(options), *(array.tobytes() for array in values.values()))
         if key in self._made:
             return self._made[key].connect(x)
         layer = self._made[key] = type(old)(**old.config() | options).astype(old.dtype)

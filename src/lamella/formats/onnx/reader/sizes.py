@@ -20,6 +20,11 @@ TRIALS = 16
 #: A size's value in each trial.
 Size = tuple[int, ...]
 FREE_BATCH: Size = tuple(range(2, 2 + TRIALS))
+#: Long enough for any receptive field.
+LONG = 2**14
+_VERY_ROUND = (2**13 * 3, 2**4 * 3**2 * 5**2 * 7)
+#: Exporters write an open end as the largest integer, or as a round billion.
+OPEN_END = 10**9
 FIX_LENGTHS = "give lm.load an input_shape= with fixed lengths"
 
 
@@ -27,9 +32,26 @@ def needs_fixed_lengths(reason: str) -> FreeLengthError:
     return FreeLengthError(f"{reason}; {FIX_LENGTHS}")
 
 
-def free_length(number: int, multiple: int) -> Size:
-    """Long enough for any receptive field, and with all sorts of remainders."""
-    return tuple(random.Random(number).sample(range(2**14, 2**15, multiple), TRIALS))
+@dataclass(frozen=True)
+class FreeLength:
+    """The values that a free length is tried at. `least` is a multiple of `multiple`."""
+
+    seed: int
+    least: int = LONG
+    multiple: int = 1
+
+    def size(self) -> Size:
+        """Random lengths have all sorts of remainders. The rest are those that chance misses."""
+        step, least = self.multiple, self.least
+        long = random.Random(self.seed).sample(range(LONG - LONG % -step, 2 * LONG, step), TRIALS)
+        if least >= LONG:
+            chosen = [n - n % step + offset for n in _VERY_ROUND for offset in (-step, 0, step)]
+        else:
+            chosen = [least + step * n for n in range(6)]
+            chosen += [int(n) // step * step for n in np.geomspace(least + 6 * step, LONG, 7)[:-1]]
+            turn = self.seed % len(chosen)
+            chosen = chosen[turn:] + chosen[:turn]
+        return (*long[len(chosen) :], *chosen)
 
 
 def constant_size(extent: int) -> Size:

@@ -15,6 +15,7 @@ from lamella.formats.onnx.reader.movement import concatenated
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import (
+    OPEN_END,
     TRIALS,
     Size,
     as_sizes,
@@ -24,9 +25,6 @@ from lamella.formats.onnx.reader.sizes import (
     needs_fixed_lengths,
 )
 from lamella.formats.onnx.reader.tensors import Tensor, group_of, joined, size_of
-
-# Exporters write an open end as the largest integer, or as a round billion.
-_OPEN_END = 10**9
 
 
 def sliced(net: Net, x: Tensor, axis: int, start: Any, stop: Any, step: int = 1) -> Tensor:
@@ -57,12 +55,13 @@ def sliced(net: Net, x: Tensor, axis: int, start: Any, stop: Any, step: int = 1)
 def _bound(bound: Size, size: Size, step: int, is_start: bool) -> int | None:
     """As Python has it: counted from the front, counted from the end, or open."""
     if (value := fixed(bound)) is not None:
-        beyond = abs(value) >= _OPEN_END and (value > 0) == ((step > 0) != is_start)
+        beyond = abs(value) >= OPEN_END and (value > 0) == ((step > 0) != is_start)
         return None if beyond else value
     value = fixed(tuple(a - b for a, b in zip(bound, size, strict=True)))
-    if value is None:
+    # A bound that has turned negative counts from the end a second time.
+    if value is None or min(bound) < 0:
         raise needs_fixed_lengths("where it cuts depends on a free length")
-    return value if value < 0 else None if (step > 0) != is_start else _OPEN_END
+    return value if value < 0 else None if (step > 0) != is_start else OPEN_END
 
 
 def _slice(net: Net, op: Operation) -> Tensor:
@@ -126,8 +125,9 @@ def _lookup(net: Net, op: Operation) -> Tensor:
         raise FormatError("data can only select rows of a matrix")
     ids = replace(ids, symbol=net.curves.source_of_ids(ids.symbol), whole=False)
     ids = net.laid_out(ids, [(), *(group for group in ids.own if group)])
-    layer = net.shared(nn.Embedding(*table.shape), table)
-    return net.changed(layer, ids.viewed([*ids.axes, ()]), {ids.rank: 1}, weight=table)
+    layer = net.shared(nn.Embedding(*table.shape), [table])
+    y = net.changed(layer, ids.viewed([*ids.axes, ()]), {ids.rank: 1}, weight=table)
+    return net.tied(y, table)
 
 
 def check_whole_lengths(lengths: Any, steps: Size) -> None:

@@ -111,15 +111,15 @@ def _convolved(net: Net, op: Operation, window: _Window, kind: Any, **options: A
         if groups == 1:
             matrix = weight.reshape(weight.shape[:2])
             x = window.x.transposed([0, *range(2, window.x.rank), 1])
-            y = dense(net, x, weight, matrix if kind is nn.Conv else matrix.T, bias)
+            y = dense(net, x, (weight, bias), matrix if kind is nn.Conv else matrix.T, bias)
             return y.transposed([0, y.rank - 1, *range(1, y.rank - 1)])
         window.lay_out(net, [True] * len(window.kernel))
     kernel = window.each(window.kernel, 1)
     channels = weight.shape[0] if kind is nn.Conv else weight.shape[1] * groups
     options |= window.options() | {"dilation": window.each(window.dilation, 1), "groups": groups}
-    layer = net.shared(kind(channels, kernel, bias=bias is not None, **options), weight, bias)
+    layer = net.shared(kind(channels, kernel, bias=bias is not None, **options), (weight, bias))
     values = weight.reshape(*weight.shape[:2], *kernel)
-    return net.changed(layer, window.x, window.places, weight=values, bias=bias)
+    return net.tied(net.changed(layer, window.x, window.places, weight=values, bias=bias), weight)
 
 
 def _conv(net: Net, op: Operation) -> Tensor:

@@ -1,5 +1,6 @@
 """The ONNX graph under construction."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from lamella import nn
 from lamella.formats.exporting import FlatModel, entry_for
+from lamella.formats.onnx.writer.precision import in_float64, is_transform
 from lamella.nn._symbol import SampleShape
 
 #: `writer(graph, layer, *inputs)` gives the name of the result. `graph.call` is the call at hand.
@@ -30,6 +32,8 @@ class Graph:
         self.initializers: list[Any] = []
         #: The name of the ONNX value of each Symbol.
         self.values: dict[nn.Symbol, str] = {}
+        #: The Symbols whose values are doubles.
+        self.doubles = in_float64(flat)
         self._constants: dict[Any, str] = {}
         self._taken = {*(flat.names[item] for item in flat.inputs), *flat.output_names}
         for item in flat.inputs:
@@ -47,8 +51,17 @@ class Graph:
         for call in calls:
             self.call, self.values[call] = call, ""
             with self.flat.writing(call):
-                inputs = [self.values[parent] for parent in call.parents]
+                inputs = [self._as_input(parent) for parent in call.parents]
                 self.values[call] = entry_for(call.layer, self._writers)(self, call.layer, *inputs)
+
+    def type_of(self, symbol: nn.Symbol) -> int:
+        return int(TensorProto.DOUBLE if symbol in self.doubles else TensorProto.FLOAT)
+
+    def _as_input(self, parent: nn.Symbol) -> str:
+        """Its value in the type of the call at hand. A transform takes either."""
+        x, wanted = self.values[parent], self.type_of(self.call)
+        fits = self.type_of(parent) == wanted or is_transform(self.call)
+        return x if fits else self.op("Cast", x, to=wanted)
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Adds a node. Numbers and arrays among its inputs become constants."""
@@ -68,12 +81,15 @@ class Graph:
         return self._stored((array.dtype, array.shape, array.tobytes()), "constant", array)
 
     def weight(self, layer: nn.Layer, label: str, values: Any = None) -> str:
-        """An attribute of a layer, or what was made of it. Calls of one layer share it."""
+        """An attribute of a layer, or what was made of it. Uses of one Variable share it."""
         given = getattr(layer, label) if values is None else values
         if given is None:
             return ""
         array = np.asarray(given, np.float32)
-        return self._stored((layer, label, array.shape), label, array)
+        source = getattr(layer, "weight" if label == "transposed" else label, layer)
+        # Tied layers can lay one Variable out in different ways.
+        key = (id(source), label, array.shape, zlib.crc32(np.ascontiguousarray(array).data))
+        return self._stored(key, label, array)
 
     def transpose(self, x: str, order: Sequence[int]) -> str:
         return x if list(order) == sorted(order) else self.op("Transpose", x, perm=list(order))
@@ -83,7 +99,9 @@ class Graph:
 
     def finished(self, name: str) -> Any:
         flat = self.flat
-        inputs = [_declared(flat.names[item], item.data_shape) for item in flat.inputs]
+        inputs = [
+            _declared(flat.names[item], item.data_shape, self.type_of(item)) for item in flat.inputs
+        ]
         outputs = []
         for call, label, activation in zip(
             flat.outputs, flat.output_names, flat.activations, strict=True
@@ -92,7 +110,7 @@ class Graph:
             kind, attributes = _ACTIVATIONS[activation]
             node = helper.make_node(kind, [self.values[call]], [label], label, **attributes)
             self.nodes.append(node)
-            outputs.append(_declared(label, call.shape))
+            outputs.append(_declared(label, call.shape, self.type_of(call)))
         return helper.make_graph(self.nodes, name, inputs, outputs, self.initializers)
 
     def _stored(self, key: Any, label: str, array: Any) -> str:
@@ -109,6 +127,6 @@ class Graph:
         return name
 
 
-def _declared(name: str, shape: SampleShape) -> Any:
+def _declared(name: str, shape: SampleShape, code: int) -> Any:
     extents = [f"{name}_length_{axis}" if n is None else n for axis, n in enumerate(shape, 1)]
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *extents])
+    return helper.make_tensor_value_info(name, code, ["batch", *extents])

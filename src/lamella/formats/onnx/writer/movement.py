@@ -86,6 +86,19 @@ def _nearest_cells(graph: Graph, layer: nn.Upsample, x: str, axis: int) -> Any:
     return op("Cast", op("Div", op("Range", zero, length, one), scale), to=TensorProto.INT64)
 
 
+def _check_length(graph: Graph, layer: nn.CheckLength, x: str, *others: str) -> str:
+    """ONNX has no assertion, so a wrong length leads to a Reshape that cannot be done."""
+    op = graph.op
+    length = op("Gather", op("Shape", x), layer.axis)
+    excess = op(
+        "Add", op("Mod", length, layer.multiple), op("Max", op("Sub", layer.least, length), 0)
+    )
+    for other in others:
+        difference = op("Sub", length, op("Gather", op("Shape", other), layer.same_as))
+        excess = op("Add", excess, op("Abs", difference))
+    return op("Reshape", x, op("Add", op("Shape", x), excess))
+
+
 def _reshaped(graph: Graph, x: str, shape: SampleShape) -> str:
     return graph.op("Reshape", x, [0, *(extent or -1 for extent in shape)])
 
@@ -152,6 +165,7 @@ def _time_distributed(graph: Graph, layer: nn.TimeDistributed, x: str) -> str:
 
 
 WRITERS: Writers = {
+    nn.CheckLength: _check_length,
     nn.Pad: _pad,
     nn.Crop: _crop,
     nn.Slice: _slice,

@@ -136,7 +136,8 @@ def _transform(graph: Graph, layer: Any, x: str) -> str:
     for step in reversed(layer.steps) if inverse else [layer]:
         y = entry_for(step, _FAMILIES)(_Doubles(graph), step, y, inverse)
     y = graph.transpose(y, [0, rank, *range(1, rank)])
-    return graph.op("Cast", y, to=TensorProto.FLOAT, doc_string=describe_transform(layer, x))
+    code = graph.type_of(graph.call)
+    return graph.op("Cast", y, to=code, doc_string=describe_transform(layer, x))
 
 
 WRITERS: Writers = dict.fromkeys([*_FAMILIES, nn.TargetScale], _transform)

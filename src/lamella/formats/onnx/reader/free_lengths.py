@@ -1,0 +1,174 @@
+"""Finding the lengths for which an imported net gives the file's answers, and refusing the others.
+
+A conversion that succeeds is right at the lengths that it tried. So the file is converted for long
+lengths, for round ones if that fails, and then for the shortest that the layers take.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from lamella import nn
+from lamella.core.errors import FormatError, ShapeError
+from lamella.formats import limits
+from lamella.formats.onnx.reader.file import File
+from lamella.formats.onnx.reader.sizes import LONG, FreeLength
+from lamella.formats.refusals import FreeLengthError
+from lamella.nn._symbol import SampleShape
+
+#: Multiples of the strides and windows that nets have, and their prime factors.
+_ROUND_LENGTHS, _PRIMES = (2**7, 2**4 * 3**2 * 5, 2**5 * 7), (2, 3, 5, 7)
+_MOST_FREE_LENGTHS = 4 * limits.MAX_AXES
+Lengths = dict[Hashable, FreeLength]
+
+
+class Search:
+    def __init__(self, file: File, input_shape: Any) -> None:
+        self._file, self._input_shape = file, input_shape
+        #: For each input, the names of its free lengths.
+        self._names = file.free_lengths(input_shape)
+        counts = Counter(name for names in self._names.values() for name in names)
+        limits.check_count("free lengths", len(counts), _MOST_FREE_LENGTHS)
+        self._repeated = [name for name, count in counts.items() if count > 1]
+        #: What `_model` is known to be right for.
+        self._lengths: Lengths = {name: FreeLength(seed) for seed, name in enumerate(counts)}
+        self._model: nn.Model
+
+    def model(self) -> nn.Model:
+        try:
+            self._model = self._converted(self._lengths)
+        except FreeLengthError:
+            if not self._find_multiples():
+                raise
+        equal = [name for name in self._repeated if not self._may_differ(name)]
+        shortest = {name: self._shortest_taken(name) for name in self._lengths}
+        self._find_least(shortest)
+        rules = {
+            name: replace(length, least=1) if length.least == shortest[name] else length
+            for name, length in self._lengths.items()
+        }
+        return self._guarded(rules, equal)
+
+    def _converted(self, lengths: Lengths, apart: Hashable = None) -> nn.Model:
+        """The axes that have the name `apart` get different lengths."""
+        seeds = iter(range(len(lengths), 2**62))
+        sizes = {
+            item: [
+                replace(lengths[name], seed=next(seeds)).size()
+                if name == apart
+                else lengths[name].size()
+                for name in names
+            ]
+            for item, names in self._names.items()
+        }
+        return self._file.model(self._input_shape, sizes)
+
+    def _adopts(self, changes: Mapping[Hashable, FreeLength]) -> bool:
+        """Goes over to these lengths, if the file can be read for them."""
+        lengths = self._lengths | dict(changes)
+        try:
+            self._model, self._lengths = self._converted(lengths), lengths
+        except FormatError:
+            return False
+        return True
+
+    def _find_multiples(self) -> bool:
+        """A U-Net that pads or resizes to its skips does neither if its strides divide a length."""
+        if not self._lengths or not any(
+            self._adopts({name: replace(old, multiple=n) for name, old in self._lengths.items()})
+            for n in _ROUND_LENGTHS
+        ):
+            return False
+        for names in dict.fromkeys([tuple(self._lengths), *((name,) for name in self._lengths)]):
+            for prime in _PRIMES:
+                while not (multiple := self._lengths[names[0]].multiple) % prime and self._adopts(
+                    {
+                        name: replace(self._lengths[name], multiple=multiple // prime)
+                        for name in names
+                    }
+                ):
+                    pass
+        return True
+
+    def _find_least(self, shortest: Mapping[Hashable, int]) -> None:
+        """Short lengths can change a Min, an If, or where a slice ends."""
+        wanted = {name: replace(old, least=shortest[name]) for name, old in self._lengths.items()}
+        if not wanted or self._adopts(wanted):
+            return
+        for name, length in wanted.items():
+            # Doubling and then halving, since the answer is mostly small.
+            failed, least = length.least - length.multiple, length.least
+            while least < LONG and not self._adopts({name: replace(length, least=least)}):
+                failed, least = least, 2 * least
+            between = range(failed + length.multiple, min(least, LONG), length.multiple)
+            bisect_left(
+                between,
+                True,
+                key=lambda n, name=name, length=length: self._adopts(  # type: ignore[misc]
+                    {name: replace(length, least=n)}
+                ),
+            )
+
+    def _may_differ(self, name: Hashable) -> bool:
+        """Whether the reading would stand if the axes of this name had different lengths."""
+        try:
+            self._converted(self._lengths, apart=name)
+        except FormatError:
+            return False
+        return True
+
+    def _shortest_taken(self, name: Hashable) -> int:
+        """Below this length, a layer of the model refuses by itself."""
+        long = {key: length.size()[0] for key, length in self._lengths.items()}
+        multiple = self._lengths[name].multiple
+        tried = range(multiple, LONG + multiple, multiple)
+        at = bisect_left(tried[:-1], True, key=lambda n: self._takes(long | {name: n}))
+        return tried[at]
+
+    def _takes(self, lengths: Mapping[Hashable, int]) -> bool:
+        graph = self._model.graph
+        shapes: dict[nn.Symbol, SampleShape] = {}
+        for item, names in zip(graph.inputs, self._names.values(), strict=True):
+            free = (lengths[name] for name in names)
+            shapes[item] = tuple(extent or next(free) for extent in item.shape)
+        for call in graph.calls:
+            given = [shapes[parent] for parent in call.parents]
+            try:
+                shapes[call] = call.layer.output_shape(*given)
+            except ShapeError:
+                if len(given) == 1:
+                    return False
+                # Branches that do not meet have an odd length, which need not be a short one.
+                widest = [*map(max, zip(*given, strict=False))]
+                shapes[call] = tuple(a or b for a, b in zip(call.shape, widest, strict=False))
+        return True
+
+    def _guarded(self, rules: Lengths, equal: list[Hashable]) -> nn.Model:
+        """The model, with checks on the inputs that need any."""
+        graph = self._model.graph
+        checked: dict[nn.Symbol, nn.Symbol] = {}
+        first: dict[Hashable, tuple[nn.Symbol, int]] = {}
+        for item, names in zip(graph.inputs, self._names.values(), strict=True):
+            axes = [axis for axis, extent in enumerate(item.shape, 1) if extent is None]
+            for axis, name in zip(axes, names, strict=True):
+                x, rule = checked.get(item, item), rules[name]
+                if name in equal and name in first:
+                    # Both are checked, since the net may use only the shape of either.
+                    other, same_as = first[name]
+                    checked[item] = nn.CheckLength(axis, same_as=same_as)(x, other)
+                    check = nn.CheckLength(same_as, same_as=axis)
+                    checked[other] = check(checked.get(other, other), item)
+                elif max(rule.least, rule.multiple) > 1:
+                    layer = nn.CheckLength(axis, least=rule.least, multiple=rule.multiple)
+                    checked[item] = layer(x)
+                first.setdefault(name, (item, axis))
+        if not checked:
+            return self._model
+        outputs = [checked.get(output, output) for output in graph.outputs]
+        for call in graph.calls:
+            call.parents = tuple(checked.get(parent, parent) for parent in call.parents)
+        model = nn.Model(graph.inputs, outputs).astype(self._model.dtype)
+        model.output_activation = self._model.output_activation
+        return model

@@ -11,7 +11,6 @@ from sklearn.metrics import f1_score, log_loss
 from sklearn.utils.class_weight import compute_sample_weight
 
 import lamella as lm
-from lamella import nn
 from lamella.cli.job import configured, prepare
 
 QUICK = "--epochs 1 --no-report --out run"
@@ -69,6 +68,14 @@ def test_held_back_files_have_the_classes_of_the_training_data():
         assert results(test)["test"]["accuracy"] == 1
 
 
+def test_tmvas_order_never_renames_labels_that_are_numbers():
+    Path("c.toml").write_text('[data]\npath = "numbers.csv"\nclasses = ["signal", "other"]')
+    assert "1 - label" in run("train c.toml --target tmva", status=1)
+    run(f"train c.toml {QUICK}")
+    expected = (table(run("predict run numbers.csv")).argmax(axis=1) == (A > 0)).mean()
+    assert scores("numbers.csv")["accuracy"] == expected
+
+
 def test_targets_and_features_go_by_name():
     columns = {"f1": A, "f2": B, "t1": 100 + A, "t2": B - 100}
     lm.data.write("d.csv", columns)
@@ -110,7 +117,7 @@ def test_a_mask_keeps_its_values(values, axes):
     np.savez(
         "m.npz", x=(classes + rng.normal(0, 0.05, y.shape))[:, None], y=y.reshape(20, *axes, 4, 6)
     )
-    run(f"train m.npz --epochs 15 --out run {'--no-report' * int(values[0] != -1)}")
+    run("train m.npz --epochs 15 --no-report --out run")
     assert lm.load("run/model.lamella").class_names == tuple(str(int(n)) for n in values)
     run("predict run m.npz -o p.npz")
     found = np.load("p.npz")["label"]
@@ -121,6 +128,17 @@ def test_a_mask_keeps_its_values(values, axes):
         "odd.npz", x=classes[:, None], y=np.where(y == values[0], 7, y).reshape(20, *axes, 4, 6)
     )
     assert "is not among the classes" in run("evaluate run odd.npz", status=1)
+
+
+def test_the_padding_of_sequences_is_no_class():
+    import awkward
+    import uproot
+
+    steps = awkward.unflatten(A, [5, 15] * 10)
+    with uproot.recreate("d.root") as file:
+        file["t"] = {"v": steps, "hit": 2 * (steps > 0) - 1}
+    job = prepare(configured("d.root", {"features": "v", "label": "hit"}, {}))
+    assert job.parts.training.classes == ("-1", "1")
 
 
 @pytest.mark.parametrize(
@@ -165,10 +183,7 @@ def test_time_stamps_are_numbers_and_are_scaled_before_they_are_rounded():
     columns = {"start": 1_700_000_000 + seconds, "E": np.exp(3 * B), "end": 1_800_000_000 + seconds}
     lm.data.write("d.csv", columns)
     run("train d.csv --label end --features start,E --epochs 10 --no-report --out run")
-    assert [layer["type"] for layer in config()["model"]["layers"][:2]] == [
-        "Standardize",
-        "Gaussianize",
-    ]
+    assert config()["model"]["layers"][0] == {"type": "Gaussianize", "columns": [1]}
     found = np.array(run("predict run d.csv").split()[1:], float)
     error = np.abs(found - columns["end"]).mean()
     assert error < 0.5

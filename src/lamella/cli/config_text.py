@@ -1,33 +1,16 @@
 """A config as text to edit."""
 
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from lamella.cli.config import Config, read_config
-from lamella.core.atomic import write_atomically
-from lamella.core.errors import FormatError
-from lamella.core.paths import file_errors, numbered_anew
+from lamella.cli.config import Config
 
 CONFIG_FILE = "config.toml"
 
 _HEADING = "# The settings of this run. To train with others, edit this file and give it to\n"
 _HEADING += "# `lamella train`, with another --out.\n"
 _WIDTH = 100
-
-
-def write_config(config: Config, folder: Path) -> None:
-    """A file with the same settings is left alone, and one with others is renamed."""
-    path = folder / CONFIG_FILE
-    if path.exists():
-        with suppress(FormatError):
-            if as_text(read_config(path)) == as_text(config):
-                return
-        with file_errors("rename", path):
-            path.rename(numbered_anew(folder, "earlier-config-", ".toml"))
-    write_atomically(path, as_text(config).encode())
 
 
 def as_text(config: Config) -> str:

@@ -12,7 +12,7 @@ from lamella import nn
 from lamella.cli import construct, overlap, sources, wiring
 from lamella.cli.automatic import choosing, tasks
 from lamella.cli.config import Config, DataSection, ModelSection, anchored, listed, read_config
-from lamella.cli.metadata import LABEL, LOSS, TARGET_NAMES, NUMBERED
+from lamella.cli.metadata import LABEL, LOSS, NUMBERED, TARGET_NAMES
 from lamella.cli.models import load_model
 from lamella.cli.sources import Parts
 from lamella.core import checks, random
@@ -22,9 +22,7 @@ from lamella.optim import Optimizer
 from lamella.primitives import loss as losses
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest
 from lamella.train.objective import REGRESSIONS
-
-#: The formats of `--target`, and their files.
-EXPORTS = {"onnx": "model.onnx", "tmva": "model.weights.xml"}
+from lamella.train.run_files import EXPORTS
 
 _DEMO_CONFIG = Path(__file__).with_name("demo.toml")
 _EPOCHS, _BATCH_SIZE = 10, 128

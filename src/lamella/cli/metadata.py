@@ -8,7 +8,7 @@ NUMBERED = "classes_are_numbered"
 
 
 def has_numbered_classes(model: Model) -> bool:
-    """Whether the labels 0, 1, ... stand for its classes. In TMVA the signal is 1."""
+    """Whether the labels 0, 1, ... stand for its classes. A TMVA file always has names for them."""
     names = [name.lower() for name in model.class_names or ()]
-    usual = names == ["background", "signal"] and LOSS not in model.metadata
-    return usual or bool(model.metadata.get(NUMBERED))
+    usual = names in (["background", "signal"], [f"class{n}" for n in range(len(names))])
+    return bool(model.metadata.get(NUMBERED)) or (usual and LOSS not in model.metadata)

@@ -27,8 +27,6 @@ _SHORTEST_AXIS = 8
 _SHORTEST_SIGNAL, _LONGEST_ROW = 32, 512
 # Tails are heavy if they make the deviation this many times the interquartile range.
 _HEAVY = 2
-# An offset is large if it is this many times the deviation.
-_LARGE_OFFSET = 100
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,6 @@ class Feed:
     sparse: bool
     #: The features that have heavy tails.
     heavy: list[int]
-    #: Whether one of the others lies far from zero, as time stamps do.
-    offset: bool
     #: The mean number of steps, if that varies.
     steps: float | None
 
@@ -102,14 +98,13 @@ def feeds(data: Dataset, batch: Samples, grid: SampleShape | None) -> list[Feed]
             shape, last = _unflattened(x, grid, named=len(columns or ()) > 1), False
         else:
             shape, last = _with_channels(shape, grid)
-        steps, heavy, offset = None, [], False
+        steps, heavy = None, []
         if mask is not None and x.ndim == 3:
             steps, x = float(mask.sum(axis=1).mean()), x.transpose(0, 2, 1)[mask]
         if x.ndim == 2 and (steps is not None or len(shape) == 1):
             heavy = np.flatnonzero(has_heavy_tails(x)).tolist()
-            offset = bool(heavy) and _has_offset(np.delete(x, heavy, axis=1))
         sparse = len(shape) > 1 and steps is None and bool((x == 0).mean() > 0.4)
-        found.append(Feed(name, shape, last, sparse, heavy, offset, steps))
+        found.append(Feed(name, shape, last, sparse, heavy, steps))
     return found
 
 
@@ -119,11 +114,6 @@ def has_heavy_tails(rows: Buffer) -> Buffer:
     low, high = np.quantile(rows, [0.25, 0.75], axis=0)
     heavy: Buffer = (high > low) & (rows.std(axis=0) > _HEAVY * (high - low))
     return heavy
-
-
-def _has_offset(rows: Buffer) -> bool:
-    spread = rows.std(axis=0)
-    return bool(((spread > 0) & (np.abs(rows.mean(axis=0)) > _LARGE_OFFSET * spread)).any())
 
 
 def _of(values: Any, name: str) -> Any:

@@ -70,14 +70,10 @@ class Net:
 
     def _start(self, feed: Feed) -> None:
         self._parents = [feed.name] if len(self._feeds) > 1 else []
-        # Only the first layer sees the values before they are rounded to float32.
-        if feed.offset:
-            self.add("Standardize")
         if feed.heavy:
             table = {"points": 10000, "even": True} if self.tmva else {}
             self.add("Gaussianize", columns=feed.heavy, **table)
-        if not feed.offset:
-            self.add("Standardize", **({"keep_zero": True} if feed.sparse else {}))
+        self.add("Standardize", **({"keep_zero": True} if feed.sparse else {}))
 
     def _width(self) -> int:
         return _HIDDEN * (1 if self._samples < 20_000 else 2 if self._samples < 500_000 else 4)

@@ -1,8 +1,6 @@
 """What the labels ask for: classes or numbers, for each sample or for each cell."""
 
-import math
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +10,14 @@ from lamella.cli.automatic.inputs import has_heavy_tails
 from lamella.cli.construct import is_by_output
 from lamella.core.dtypes import Buffer
 from lamella.data import Dataset
-from lamella.data.columns import SampleShape
+from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import MOST_UNNAMED_CLASSES
 from lamella.data.fields import is_single
 from lamella.data.masks import label_values
+from lamella.data.ragged import cells
 from lamella.primitives import loss as losses
 from lamella.train.objective import REGRESSIONS
 
-_CELLS_AT_ONCE = 2**20
 # Whole numbers that are all this large are time stamps or dates, such as 20240131.
 _SMALLEST_STAMP = 2**24
 
@@ -66,13 +64,13 @@ def usual_metrics(loss: str | None, per_cell: bool) -> list[str]:
 def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: str | None) -> Task:
     single = is_single(shape)
     if single and (loss is None or loss in REGRESSIONS):
-        y = next(_labels(data, name, shape)).astype(np.float64).reshape(-1, 1)
+        y = next(_labels(data, name)).astype(np.float64).reshape(-1, 1)
         if loss or kind == "number" or np.abs(y).min(initial=np.inf) >= _SMALLEST_STAMP:
             wide = bool(0 < 10 * y.min() < y.max() and has_heavy_tails(y)[0])
             return Task(name, loss or losses.MSE, (), [], wide)
     values: set[float] = set()
     one_hot = True
-    for y in () if loss in REGRESSIONS else _labels(data, name, shape):
+    for y in () if loss in REGRESSIONS else _labels(data, name):
         values.update(np.unique(y).tolist())
         one_hot = one_hot and y.ndim > 1 and bool((y.sum(axis=1) == 1).all())
         if not single and len(values) > MOST_UNNAMED_CLASSES:
@@ -90,12 +88,7 @@ def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: 
     return Task(name, loss or losses.MSE, shape, [])
 
 
-def _labels(data: Dataset, name: str | None, shape: SampleShape) -> Iterator[Buffer]:
-    if is_single(shape) or (data.in_memory and None not in shape):
-        yield np.asarray(data.y if name is None else data.y[name])
-        return
-    size = max(_CELLS_AT_ONCE // math.prod(n or 1024 for n in shape), 1)
-    with closing(data.batches(size)) as batches:
-        for batch in batches:
-            y: Any = batch.y
-            yield y if name is None else y[name]
+def _labels(data: Dataset, name: str | None) -> Iterator[Buffer]:
+    """As they are stored: batches would pad sequences with a label of their own."""
+    field = data._fields["y", name]
+    return map(cells, field.pieces() if isinstance(field, Column) else [field])

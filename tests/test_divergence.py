@@ -137,10 +137,3 @@ def test_a_step_that_fails_keeps_the_carried_state():
     with pytest.raises(StateError, match="root_1"):
         trainer.step(with_value(-1)[:, None], X[:, :2])
     np.testing.assert_equal(recurrent.carried_state, before)
-
-
-def test_a_step_does_not_call_weights_good_that_the_one_before_has_spoilt():
-    trainer = trainer_of(Root())
-    trainer.step(with_value(0), X[:, 0])
-    with pytest.raises(StateError, match="root_1.gain was not finite before this step"):
-        trainer.step(X, X[:, 0])

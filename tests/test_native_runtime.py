@@ -224,12 +224,13 @@ def test_a_kernel_refuses_scratch_that_does_not_fit():
 KERNELS = """relu add copy dropout sgd adam softmax cross_entropy mse moments column_sums normalize
     normalize_sums normalize_gradient merge_moments track_statistics max_pool max_pool_gradient
     avg_pool avg_pool_gradient conv conv_weight_gradient separable adagrad rmsprop adadelta
-    add_squares mae huber"""
+    add_squares mae huber check_sgd check_adam check_float32 check_float64 restore_32 restore_64"""
 SCALARS = """count rows classes channels batch cells elements parts eps count_offset in_channels
-    out_channels point_channels source_count target_count delta first sample_step channel_step"""
+    out_channels point_channels source_count target_count delta first sample_step channel_step
+    place"""
 FLAGS = """scalar_a momentum weighted gradient sum add relu recompute_gate stored_gate keep_gated
     from_batch normalize winners keep count_padding transposed winograd bias moments source_offset
-    target_offset variant adjusted clipped"""
+    target_offset variant adjusted clipped guarded judged"""
 LISTS = "input output kernel stride dilation before after shape source_strides target_strides"
 
 

@@ -1,6 +1,7 @@
 // Optimizer updates, each in one pass. The outputs are normally the inputs' own memory.
 #include "kernels/registry.h"
 #include "kernels/tasks.h"
+#include "kernels/verdict.h"
 
 namespace lamella {
 namespace {
@@ -126,13 +127,12 @@ struct Adadelta : RuleDefaults {
   }
 };
 
-// Operands: gradient, settings, weight, the states, the count of steps if the rule has one, the
-// squared norm if clipping by it, the loss if guarded by it; then the next weight, states and
-// count.
+// The first operands: gradient, settings, weight, the states, the count of steps if the rule has
+// one, the squared norm if clipping by it, and the verdict if guarded by it.
 template <class Rule>
-class Update : public Kernel {
- public:
-  explicit Update(const Settings& settings)
+class RuleKernel : public Kernel {
+ protected:
+  explicit RuleKernel(const Settings& settings)
       : count_(settings.count("count")),
         variant_(settings.flag("variant")),
         adjusted_(settings.flag("adjusted")),
@@ -143,68 +143,145 @@ class Update : public Kernel {
     for (Index i = 0; i < Rule::kStates; ++i) states_[i] = input(count_, i < used(velocity_));
     if (Rule::kCountsSteps) steps_ = input<Index>(1);
     if (settings.flag("clipped")) norm_ = input<double>(1);
-    if (settings.flag("guarded")) loss_ = input(1);
-    next_weight_ = output(count_);
-    for (Index i = 0; i < Rule::kStates; ++i) next_states_[i] = output(count_, i < used(velocity_));
-    if (Rule::kCountsSteps) next_steps_ = output<Index>(1);
+    if (settings.flag("guarded")) verdict_ = input<double>(1);
   }
 
-  void run(const Run& run) const override {
-    if (loss_ >= 0 && !std::isfinite(*run.at(loss_))) return leave_unchanged(run);
+  static constexpr Index used(bool velocity) {
+    return Rule::kStates - (Rule::kMomentum && !velocity);
+  }
+
+  // Calls `pass(advance, rate, adjusted, count of states)`. For one vector, `advance(at, lanes, w,
+  // state)` adjusts the weight, gives the next state, and returns the step that `rate` multiplies.
+  template <class Pass>
+  void with_rule(const Run& run, const Pass& pass) const {
     const double* settings = run.at<double>(settings_);
     const double steps = Rule::kCountsSteps ? static_cast<double>(*run.at<Index>(steps_)) + 1 : 0;
     const Rule rule(settings, steps, variant_);
     const double* norm = norm_ < 0 ? nullptr : run.at<double>(norm_);
     const Adjustment adjust =
         adjusted_ ? Adjustment(settings + Rule::kSettings, norm) : Adjustment();
-    specialise([&](auto... flags) { pass(run, rule, adjust, flags...); }, adjusted_, variant_,
-               velocity_);
+    const float* gradient = run.at(gradient_);
+    const auto states = buffers(run, states_);
+    const auto specialised = [&](auto adjusted, auto variant, auto velocity) {
+      using Used = Fixed<used(decltype(velocity)::value)>;
+      const auto advance = [=](Index at, auto lanes, Vec& w, Vec* state) LAMELLA_LAMBDA {
+        Vec g = load(gradient + at, lanes);
+        if (decltype(adjusted)::value) adjust(g, w);
+        LAMELLA_UNROLL
+        for (Index i = 0; i < Used::value; ++i) state[i] = load(states[i] + at, lanes);
+        return rule(g, state, decltype(variant)::value, decltype(velocity)::value);
+      };
+      pass(advance, rule.rate, adjusted, Used{});
+    };
+    specialise(specialised, adjusted_, variant_, velocity_);
+  }
+
+  static auto buffers(const Run& run, const std::array<int, Rule::kStates>& operands) {
+    std::array<float*, Rule::kStates> found;
+    for (Index i = 0; i < Rule::kStates; ++i) found[i] = run.at(operands[i]);
+    return found;
+  }
+
+  const Index count_;
+  const bool variant_, adjusted_, velocity_;
+  int gradient_, settings_, weight_, steps_ = -1, norm_ = -1, verdict_ = -1;
+  std::array<int, Rule::kStates> states_;
+};
+
+// The outputs are the next weight, states and count.
+template <class Rule>
+class Update : public RuleKernel<Rule> {
+  using Base = RuleKernel<Rule>;
+  using Base::count_, Base::steps_, Base::used, Base::velocity_, Base::verdict_, Base::weight_;
+
+ public:
+  explicit Update(const Settings& settings) : Base(settings) {
+    next_weight_ = Kernel::output(count_);
+    for (Index i = 0; i < Rule::kStates; ++i) {
+      next_states_[i] = Kernel::output(count_, i < used(velocity_));
+    }
+    if (Rule::kCountsSteps) next_steps_ = Kernel::output<Index>(1);
+  }
+
+  void run(const Run& run) const override {
+    if (verdict_ >= 0 && !(*run.at<double>(verdict_) > 0)) return leave_unchanged(run);
+    const float* weight = run.at(weight_);
+    float* next_weight = run.at(next_weight_);
+    const auto next_states = Base::buffers(run, next_states_);
+    Base::with_rule(run, [&](auto advance, float rate, auto, auto states) {
+      stream(run, count_, [=](Index at, auto lanes) LAMELLA_LAMBDA {
+        Vec w = load(weight + at, lanes), state[Rule::kStates] = {};
+        const Vec step = advance(at, lanes, w, state);
+        store(next_weight + at, fma(-rate, step, w), lanes);
+        LAMELLA_UNROLL
+        for (Index i = 0; i < decltype(states)::value; ++i) {
+          store(next_states[i] + at, state[i], lanes);
+        }
+      });
+    });
     if (Rule::kCountsSteps) {
       *run.at<std::uint64_t>(next_steps_) = *run.at<std::uint64_t>(steps_) + 1;
     }
   }
 
  private:
-  static constexpr Index used(bool velocity) {
-    return Rule::kStates - (Rule::kMomentum && !velocity);
-  }
-
   void leave_unchanged(const Run& run) const {
     const auto keep = [&](int from, int to) {
       if (run.at(from) != run.at(to)) std::copy_n(run.at(from), count_, run.at(to));
     };
     keep(weight_, next_weight_);
-    for (Index i = 0; i < used(velocity_); ++i) keep(states_[i], next_states_[i]);
+    for (Index i = 0; i < used(velocity_); ++i) keep(Base::states_[i], next_states_[i]);
     if (Rule::kCountsSteps) *run.at<Index>(next_steps_) = *run.at<Index>(steps_);
   }
 
-  template <class Adjusted, class Variant, class Velocity>
-  void pass(const Run& run, Rule rule, Adjustment adjust, Adjusted, Variant, Velocity) const {
-    constexpr Index kUsed = used(Velocity::value);
-    const float *gradient = run.at(gradient_), *weight = run.at(weight_);
-    float* next_weight = run.at(next_weight_);
-    std::array<float*, Rule::kStates> states, next_states;
-    for (Index i = 0; i < Rule::kStates; ++i) {
-      states[i] = run.at(states_[i]);
-      next_states[i] = run.at(next_states_[i]);
-    }
-    stream(run, count_, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-      Vec g = load(gradient + at, lanes), w = load(weight + at, lanes), state[Rule::kStates] = {};
-      if (Adjusted::value) adjust(g, w);
-      LAMELLA_UNROLL
-      for (Index i = 0; i < kUsed; ++i) state[i] = load(states[i] + at, lanes);
-      const Vec step = rule(g, state, Variant::value, Velocity::value);
-      store(next_weight + at, fma(-rule.rate, step, w), lanes);
-      LAMELLA_UNROLL
-      for (Index i = 0; i < kUsed; ++i) store(next_states[i] + at, state[i], lanes);
-    });
+  int next_weight_, next_steps_ = -1;
+  std::array<int, Rule::kStates> next_states_;
+};
+
+// Works out an update and stores nothing. The output is the next verdict.
+template <class Rule>
+class CheckUpdate : public RuleKernel<Rule> {
+  using Base = RuleKernel<Rule>;
+  // No finite float overflows by a smaller change, so the weights need not be read.
+  static constexpr double kLargestChange = 0x1p102;
+
+ public:
+  explicit CheckUpdate(const Settings& settings) : Base(settings), place_(settings.count("place")) {
+    require(Base::verdict_ >= 0, "a check needs a verdict");
   }
 
-  const Index count_;
-  const bool variant_, adjusted_, velocity_;
-  int gradient_, settings_, weight_, next_weight_;
-  int steps_ = -1, next_steps_ = -1, norm_ = -1, loss_ = -1;
-  std::array<int, Rule::kStates> states_, next_states_;
+  void run(const Run& run) const override {
+    const double verdict = *run.at<double>(Base::verdict_);
+    const float* weight = run.at(Base::weight_);
+    bool* passed = passed_.in(run.shared);
+    Base::with_rule(run, [&](auto advance, float rate, auto adjusted, auto states) {
+      run.for_each(split_.parts(), [&](Index task, std::byte*) {
+        const Range range = split_[task];
+        Largest changes, values;
+        for_vectors(range.count, [=, &changes, &values](Index offset, auto lanes) LAMELLA_LAMBDA {
+          constexpr bool kAdjusted = decltype(adjusted)::value;
+          const Index at = range.first + offset;
+          const Vec before = kAdjusted ? load(weight + at, lanes) : Vec{};
+          Vec w = before, state[Rule::kStates] = {};
+          const Vec change = rate * advance(at, lanes, w, state);
+          changes.add(first_lanes(kAdjusted ? change + (before - w) : change, lanes));
+          LAMELLA_UNROLL
+          for (Index i = 0; i < decltype(states)::value; ++i) {
+            values.add(first_lanes(state[i], lanes));
+          }
+        });
+        passed[task] = changes.below(std::min(verdict, kLargestChange)) && values.below(verdict);
+      });
+    });
+    const bool all = std::all_of(passed, passed + split_.parts(), [](bool each) { return each; });
+    *run.at<double>(next_verdict_) = next_verdict(verdict, all, place_);
+  }
+
+ private:
+  const Index place_;
+  const Split split_ = Split::even(Base::count_, 2 * kTaskFloats, kCacheLine);
+  const int next_verdict_ = Kernel::output<double>(1);
+  const Area<bool> passed_ = Kernel::shared.add<bool>(split_.parts());
 };
 
 // Adds the squares of an array to a running total. It works in double, since the gradients that
@@ -239,9 +316,12 @@ class AddSquares : public Kernel {
 };
 
 const Registration registrations[] = {
-    {"sgd", construct<Update<SGD>>},           {"adam", construct<Update<Adam>>},
-    {"adagrad", construct<Update<Adagrad>>},   {"rmsprop", construct<Update<RMSprop>>},
-    {"adadelta", construct<Update<Adadelta>>}, {"add_squares", construct<AddSquares>},
+    {"sgd", construct<Update<SGD>>},           {"check_sgd", construct<CheckUpdate<SGD>>},
+    {"adam", construct<Update<Adam>>},         {"check_adam", construct<CheckUpdate<Adam>>},
+    {"adagrad", construct<Update<Adagrad>>},   {"check_adagrad", construct<CheckUpdate<Adagrad>>},
+    {"rmsprop", construct<Update<RMSprop>>},   {"check_rmsprop", construct<CheckUpdate<RMSprop>>},
+    {"adadelta", construct<Update<Adadelta>>}, {"check_adadelta", construct<CheckUpdate<Adadelta>>},
+    {"add_squares", construct<AddSquares>},
 };
 
 }  // namespace

@@ -6,6 +6,7 @@ import nets
 import numpy as np
 import pytest
 import test_every_layer as layers
+from refused_steps import FAULTS, OPTIMIZERS, refused_step
 from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_equal, normal
 
 import lamella as lm
@@ -173,19 +174,15 @@ def test_a_run_resumes_on_another_device(gpu, tmp_path):
     assert_equal(loaded.predict(x), model.to("cpu").predict(x))
 
 
-def test_a_guarded_update_changes_nothing_after_a_loss_that_is_not_finite(gpu):
-    model, loss = nets.build("temporal", np.float64)
-    x, y, _ = next(nets.batches(model, loss))
-    trainer = lm.Trainer(model, loss, lm.optim.AdamW(0.01, clip_norm=1))
-    twin = copy.deepcopy(trainer)
-    model.to("cuda")  # A trainer that was made for the CPU guards its updates.
-    for each in (trainer, twin):
-        each.step(x, y)
-        with pytest.raises(lm.LamellaError, match="finite|NaN"):
-            each.step(x * np.nan, y)
-        each.step(x, y)
-    assert model.parameters()[0].data.storage.on_gpu
-    assert_all_close(model.state(), twin.model.state(), FLOAT64_TOLERANCE)
+@pytest.mark.parametrize("plan", [True, False])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_refused_step_is_as_if_never_taken(gpu, fault, plan):
+    refused_step(fault, device="cuda", plan=plan)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_every_optimizer_refuses_a_gradient_that_is_not_finite(gpu, optimizer):
+    refused_step("gradient", OPTIMIZERS[optimizer], device="cuda", precision="float64")
 
 
 def test_edits_keep_the_device(gpu):

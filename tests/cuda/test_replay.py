@@ -27,13 +27,14 @@ def latest_plan(trainer):
 
 
 @pytest.mark.parametrize("name", nets.NETS)
-def test_a_step_is_one_graph_and_moves_only_the_batch_the_rate_and_the_loss(name, double):
+def test_a_step_is_one_graph_and_moves_only_the_batch_and_a_few_numbers(name, double):
     model, loss = nets.build(name, np.float32)
     x, y, _ = next(nets.batches(model, loss))
     trainer = warmed(model, loss, x, y, device="cuda")
     trainer.step(x, y)
     # The two copies are from where the batch lands into the arena.
-    assert double.counts == {"graph": 1, "pinned": 2, "cupy": 2, "upload": 1, "download": 1}
+    # The rate and the limit go up, and the loss and the verdict come down.
+    assert double.counts == {"graph": 1, "pinned": 2, "cupy": 2, "upload": 2, "download": 2}
 
 
 def test_the_benchmark_networks_need_neither_the_host_nor_a_plain_kernel(double, monkeypatch):

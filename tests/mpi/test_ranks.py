@@ -43,6 +43,10 @@ def test_every_way_of_splitting_equals_one_process(ranks):
     assert printed.splitlines() == [f"{case} agree" for case in cases]
 
 
+def test_a_refused_step_changes_nothing():
+    mpiexec(2, HERE / "refusals.py")
+
+
 def test_whole_runs_equal_those_of_one_process(tmp_path):
     mpiexec(3, HERE / "equal_runs.py", tmp_path)
 

@@ -1,6 +1,7 @@
 """The executor: runs an op call at once, or hands it to the recorder."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +15,11 @@ from lamella.core.op import Copy, Op
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
 from lamella.core.timers import timed, timers_of_weights
 from lamella.core.workspace import allocate, allocate_bytes
+
+#: Is shown each array that `update` is about to overwrite.
+before_update: ContextVar[Callable[[Array], None] | None] = ContextVar(
+    "lamella_before_update", default=None
+)
 
 
 class Recorder(Protocol):
@@ -44,6 +50,9 @@ def call_all(op: Op, *inputs: Array | None) -> list[Array]:
 
 def update(op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
     """Runs an op into arrays that exist already. They may be among its inputs."""
+    if (notify := before_update.get()) is not None:
+        for array in outputs:
+            notify(array)
     recorder: Recorder | None = active_recorder.get()
     specs = [array.spec for array in outputs]
     if recorder is not None:

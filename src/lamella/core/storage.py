@@ -1,6 +1,6 @@
 """The elements behind an array: one home buffer, converted mirrors of it, and a version."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -164,14 +164,15 @@ class Storage:
         self.changed()
         return home
 
-    def overwrite(self) -> Buffer:
-        """A quicker `home_for_writing`, for a caller that calls `changes.note` itself."""
-        home = self._home
-        attached = self.lent or self.saved or self.zeroed or self._mirrors or self.derived
-        if home is None or attached or self._resident or not home.flags.writeable:
-            return self.home_for_writing()
-        self.version += 1
-        return home
+    @staticmethod
+    def overwritten(storages: Iterable["Storage"]) -> None:
+        """`changed` for each, but quicker. A plan has written the homes of these."""
+        changes.note()
+        for each in storages:
+            if each.saved or each.lent or each._mirrors or each.derived or each._resident:
+                each.changed()
+            else:
+                each.version += 1
 
     def read(self, context: Context, shape: Shape) -> Buffer:
         if self._serves(context, shape):

@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,6 +23,14 @@ from lamella.primitives.update import AddSquares, Update
 
 #: Settings that hold for some parameters in place of the optimizer's own.
 Overrides = Mapping[str, Any]
+
+
+class Pending(NamedTuple):
+    """One parameter's update, before it is made. The inputs lack the verdict of a guarded one."""
+
+    op: Update
+    inputs: list[Array]
+    outputs: list[Array]
 
 
 class Optimizer(ABC):
@@ -97,19 +105,20 @@ class Optimizer(ABC):
             parameter.grad.zero()
 
     def _apply(
-        self, gradients: Iterable[tuple[Variable, Array]], loss: Array | None = None
-    ) -> None:
+        self,
+        gradients: Iterable[tuple[Variable, Array]],
+        judge: Callable[[Sequence[Pending]], Array] | None = None,
+    ) -> list[Array]:
         """Updates each parameter with the gradient beside it, which counts as one step.
 
-        If a `loss` is given and is not finite, only the count of steps changes.
+        With a `judge` it returns the verdict. If that is bad, only the count of steps changes.
         """
-        guard = [] if loss is None else [loss]
         with on_behalf_of(current_origin.get()._replace(phase="update")):
             pairs = list(gradients)
             norm = [] if self.clip_norm is None else [_squared_norm(pairs)]
             # Feeds are asked for in order, so the first one begins the step for them all.
             fed = {(): feed(self._settings_spec({}), self._begin_step)}
-            by_storage = self._overrides()
+            by_storage, pending = self._overrides(), []
             for parameter, gradient in pairs:
                 whole = Array(parameter.data.storage)
                 overrides = by_storage.get(whole.storage, {})
@@ -118,9 +127,13 @@ class Optimizer(ABC):
                     source = partial(self._settings, overrides)
                     fed[key] = feed(self._settings_spec(overrides), source)
                 state = list(self._state_of(whole).values())
-                op = self._rule(self._variant(), self._adjusts(overrides), bool(norm), bool(guard))
-                inputs = [gradient.reshaped(whole.shape), fed[key], whole, *state, *norm, *guard]
-                update(op, inputs, [whole, *state])
+                op = self._rule(self._variant(), self._adjusts(overrides), bool(norm), bool(judge))
+                inputs = [gradient.reshaped(whole.shape), fed[key], whole, *state, *norm]
+                pending.append(Pending(op, inputs, [whole, *state]))
+            verdict = [] if judge is None else [judge(pending)]
+            for op, inputs, outputs in pending:
+                update(op, inputs + verdict, outputs)
+        return verdict
 
     def _signature(self) -> Hashable:
         """Changes whenever a recorded update would."""
@@ -137,9 +150,10 @@ class Optimizer(ABC):
         if not callable(self._lr):
             state[f"{prefix}/lr"] = np.array(self._lr)
         for name, whole in _named_once(named_parameters):
-            if whole.storage in self._state:
-                for part, array in self._state_of(whole).items():
-                    state[f"{prefix}/{name}/{part}"] = array.read().copy()
+            own = self._state_of(whole) if whole.storage in self._state else {}
+            # A first step that was undone has left zeros, which are as good as no state.
+            if self.steps or any(array.read().any() for array in own.values()):
+                state |= {f"{prefix}/{name}/{part}": own[part].read().copy() for part in own}
         return state
 
     def load_state(
@@ -175,6 +189,13 @@ class Optimizer(ABC):
             if whole.storage in self._state or any(key in arrays for key in keys.values()):
                 for part, array in self._state_of(whole).items():
                     array.assign(arrays.get(keys[part], 0))  # In place, so plans stay valid.
+
+    def _first_not_finite(self, named_parameters: Mapping[str, Variable]) -> str | None:
+        for name, whole in _named_once(named_parameters):
+            for part, array in self._state.get(whole.storage, {}).items():
+                if not np.isfinite(array.read()).all():
+                    return f"{part} of {name}"
+        return None
 
     def __getstate__(self) -> dict[str, Any]:
         """Copied or pickled together with a model, the state follows the new parameters."""

@@ -115,13 +115,16 @@ class Builder:
         own, mine = placement.region(shape, self.rank), wanted(self.rank)
         exchange, receivers, senders = Exchange(), [], []
         for other in (*range(self.rank), *range(self.rank + 1, self.size)):
-            if placement.supplies(self.rank, other) and (part := common(own, wanted(other))):
+            # The region of a single number is the empty tuple.
+            part = common(own, wanted(other)) if placement.supplies(self.rank, other) else None
+            if part is not None:
                 assert own is not None and held.local is not None
                 exchange.sent.append(self.take(held.local, within(part, own)))
                 receivers.append(other)
-            if placement.supplies(other, self.rank) and (
-                part := common(mine, placement.region(shape, other))
-            ):
+            theirs = (
+                placement.region(shape, other) if placement.supplies(other, self.rank) else None
+            )
+            if (part := common(mine, theirs)) is not None:
                 senders.append((other, part))
         if receivers or senders:
             specs = tuple((other, Spec(shape_of(part), held.spec.dtype)) for other, part in senders)

@@ -1,7 +1,9 @@
 """The pass that turns the program of a whole step into that of one rank."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from lamella.autograd.variable import Variable, converted
 from lamella.core.array import Array, Spec
@@ -27,6 +29,7 @@ from lamella.primitives import conv, norm, pool
 from lamella.primitives.elementwise import Add
 from lamella.primitives.movement import Reshape
 from lamella.primitives.resample import Resample
+from lamella.primitives.update import CheckUpdate
 
 _RULES: dict[type[Op], Callable[[Context, Call], None]] = {
     conv.Conv: convolution,
@@ -93,7 +96,7 @@ class _Distribution:
                 Value(Spec(shape_of(placement.region(shape, builder.rank) or ()), dtype))
             )
             holdings.define(value, placement, program.inputs[-1])
-        for position, call in enumerate(sorted(whole.calls, key=self._can_wait)):
+        for position, call in enumerate(sorted(whole.calls, key=self._turn)):
             builder.position = position + 1
             if call.origin.phase == "update":
                 holdings.start_sums()
@@ -112,10 +115,13 @@ class _Distribution:
         outside = list(dict.fromkeys(value.storage for value in used if value.storage))
         return Distributed(program, outside, self._layers, holdings.gathered)
 
-    def _can_wait(self, call: Call) -> bool:
+    def _turn(self, call: Call) -> int:
         """All ranks keep a branch's running statistics, but need not stop for them meanwhile."""
+        if call.origin.phase == "update":
+            return 2
         in_branch = len(self._layout.grid(call.origin.path).ranks) < self._layout.size
-        unread = not any(self._consumers.get(value) for value in call.outputs)
+        readers = (reader for value in call.outputs for reader in self._consumers.get(value, ()))
+        unread = all(reader.origin.phase == "update" for reader in readers)
         return call.origin.phase == "forward" and call.writes_state and in_branch and unread
 
     def _distribute(self, call: Call) -> None:
@@ -129,6 +135,8 @@ class _Distribution:
         self._know(call.reads)
         if call.writes_state:
             self._write_state(call)
+        elif isinstance(call.op, CheckUpdate):
+            self._check_update(call)
         else:
             _RULES.get(type(call.op), labelled.labelled)(context, call)
         if call.origin.phase == "backward":
@@ -151,6 +159,18 @@ class _Distribution:
             self._context, call, rule, {label: split for label, split in pairs if split}, homes
         )
 
+    def _check_update(self, call: Call) -> None:
+        """Each rank checks the rows that it will update. The worst of their verdicts counts."""
+        holdings, home = self._holdings, self._shards.at_home(call.reads[2])[0]
+        self._context.grid = home.grid
+        rule = labelled.signature_of(call)
+        pairs = zip(rule.inputs[2] or (), home.splits, strict=True)
+        labelled.apply_cut(self._context, call, rule, {label: cut for label, cut in pairs if cut})
+        verdict, placement = call.outputs[0], holdings.placement(call.outputs[0])
+        if partial := placement.partial | holdings.placement(call.reads[-1]).partial:
+            placement = replace(placement, partial=partial, combine=np.minimum)
+            holdings.define(verdict, placement, holdings.local(verdict))
+
     def _note_forward(self, call: Call) -> None:
         path, result = call.origin.path, call.outputs[0]
         for value in (*call.reads, *call.outputs):
@@ -164,7 +184,8 @@ class _Distribution:
         """A gradient that only the optimizer reads is summed while backward goes on."""
         if value in self._holdings and not self._holdings.is_being_summed(value):
             readers, placement = self._consumers.get(value), self._holdings.placement(value)
-            if placement.partial and readers and all(c.origin.phase == "update" for c in readers):
+            is_sum = placement.partial and placement.combine is np.add
+            if is_sum and readers and all(c.origin.phase == "update" for c in readers):
                 self._holdings.sum_in_bucket(value)
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from lamella.plan.program import Call, Program, Value
+from lamella.primitives.guard import Check
 from lamella.primitives.movement import Reshape
 
 
@@ -29,7 +30,7 @@ def schedule(program: Program, *, early_updates: bool = False) -> Program:
     """Orders calls after all that they wait for, and otherwise leaves them as they are.
 
     With `early_updates`, a weight is updated as soon as it can be, which frees its gradient while
-    that is still in the cache.
+    that is still in the cache. A guarded update is checked then, and has to wait for all checks.
     """
     waits = prerequisites(program)
     followers: dict[Call, list[Call]] = defaultdict(list)
@@ -37,7 +38,7 @@ def schedule(program: Program, *, early_updates: bool = False) -> Program:
         for other in earlier:
             followers[other].append(call)
     rank = {
-        call: (not (early_updates and call.writes_state), position)
+        call: (not (early_updates and (call.writes_state or isinstance(call.op, Check))), position)
         for position, call in enumerate(program.calls)
     }
     ready = sorted(rank[call] for call in program.calls if not waits[call])

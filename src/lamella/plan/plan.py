@@ -71,6 +71,7 @@ class Plan:
         self._only_read = [storage for storage in self.lowered.outside if storage not in written]
         watched = {tensor.block.storage for step in steps if step.constant for tensor in step.reads}
         self._watched = [storage for storage in self.lowered.outside if storage in watched]
+        self._lent = False
         self.unbind()
 
     @property
@@ -89,10 +90,15 @@ class Plan:
         self._results: list[Buffer] = []
         self._prepare: Launch | None = None
         self._replay: Launch | None = None
+        #: The `changes.stamp` after its latest run, at which its outside arrays were as bound.
+        self._settled: object = None
 
     def bind(self, arenas: Arenas) -> bool:
         """Makes the plan ready to run. False if an outside array now has another layout."""
+        if self._settled is changes.stamp and arenas is self._arenas:
+            return True
         homes = self._outside_buffers()
+        self._lent = any(storage.lent for storage in self.lowered.outside)
         if (
             self._replay is not None
             and arenas is self._arenas
@@ -149,12 +155,16 @@ class Plan:
         """`upcoming` is the first inputs of the next run, which only a GPU gains from."""
         assert self._replay is not None
         self.load(inputs)
-        self._replay()
-        if self._written:
-            self._mark_written()  # Another thread may have cached what it read meanwhile.
+        try:
+            self._replay()
+        finally:
+            if self._written:  # What has been read since they were bound is out of date.
+                Storage.overwritten(self._written)
+        if self._lent:
             for storage in self._written:
-                if storage.lent:
-                    storage.finish_write()
+                storage.finish_write()
+        elif self._written:
+            self._settled = changes.stamp
         return [result.copy() for result in self._results]
 
     def wait(self) -> None:
@@ -168,17 +178,11 @@ class Plan:
         )
 
     def _outside_buffers(self) -> list[Buffer]:
-        return [*self._mark_written(), *map(Storage.home, self._only_read)]
+        return [*map(Storage.home_for_writing, self._written), *map(Storage.home, self._only_read)]
 
     def _join(self, launches: Sequence[tuple[str, Launch]], *, often: bool) -> Launch:
         """One launch, of launches that each come with their device."""
         return find_backend().join([launch for _, launch in launches])
-
-    def _mark_written(self) -> list[Buffer]:
-        homes = list(map(Storage.overwrite, self._written))
-        if homes:
-            changes.note()
-        return homes
 
     def _buffer(self, tensor: Tensor) -> Buffer:
         block = tensor.block

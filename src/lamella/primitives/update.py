@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from lamella.core.array import Spec
-from lamella.core.dtypes import FLOAT64, Buffer
+from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.op import Op, Outputs
+from lamella.primitives.guard import Check, below
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Update(Op):
     adjusted: bool = False
     #: A further input holds the squared norm of all gradients.
     clipped: bool = False
-    #: A last input holds the loss. Unless that is finite, everything stays as it is.
+    #: A last input holds a verdict. If that is bad, everything stays as it is.
     guarded: bool = False
 
     def infer(self, gradient: Spec, settings: Spec, *updated: Spec) -> Sequence[Spec]:
@@ -31,20 +32,28 @@ class Update(Op):
     def compute(
         self, out: Outputs, gradient: Buffer, settings: Buffer, parameter: Buffer, *others: Buffer
     ) -> None:
-        if self.guarded and not np.isfinite(others[-1]):
-            for target, values in zip(out, [parameter, *others], strict=False):
-                target[...] = values
-            return
+        if self.guarded and not others[-1] > 0:
+            results = [parameter, *others[: len(out) - 1]]
+        else:
+            others = others[: len(others) - self.guarded]
+            decayed, change, *state = self.propose(gradient, settings, parameter, *others)
+            results = [decayed - change, *state]
+        for target, values in zip(out, results, strict=True):
+            target[...] = values
+
+    def propose(
+        self, gradient: Buffer, settings: Buffer, parameter: Buffer, *others: Buffer
+    ) -> list[Buffer]:
+        """The parameter after its decay, what is then taken from it, and the next state."""
         own = settings.tolist()
         if self.adjusted:
             *own, largest_norm, limit, l1, l2, keep = own
-            if self.clipped and not (norm := float(np.sqrt(others[len(out) - 1]))) <= largest_norm:
+            if self.clipped and not (norm := float(np.sqrt(others[-1]))) <= largest_norm:
                 gradient = gradient * (largest_norm / norm)
             gradient = gradient.clip(-limit, limit) + l1 * np.sign(parameter) + 2 * l2 * parameter
             parameter = parameter * keep
-        step, *state = self.advance(gradient, own[1:], *others[: len(out) - 1])
-        for target, values in zip(out, [parameter - own[0] * step, *state], strict=True):
-            target[...] = values
+        step, *state = self.advance(gradient, own[1:], *others[: len(others) - self.clipped])
+        return [parameter, own[0] * step, *state]
 
     @abstractmethod
     def advance(self, gradient: Buffer, settings: list[float], *state: Buffer) -> list[Buffer]:
@@ -110,6 +119,28 @@ class AdadeltaUpdate(Update):
         square = _mean_square(state[0], gradient, rho)
         step = gradient * np.sqrt((state[1] + eps) / (square + eps))
         return [step, square, _mean_square(state[1], step, rho)]
+
+
+@dataclass(frozen=True)
+class CheckUpdate(Check):
+    """The inputs of a guarded update: judges the change of the parameter, and the next state."""
+
+    update: Update
+
+    def passes(self, limit: float, *inputs: Buffer) -> bool:
+        parameter = inputs[2]
+        decayed, change, *state = self.update.propose(*inputs)
+        if self.update.adjusted:
+            change = change + (parameter - decayed)
+        return below(change, min(limit, largest_change(parameter.dtype))) and super().passes(
+            limit, *(values for values in state if values.dtype.kind == "f")
+        )
+
+
+def largest_change(dtype: DType) -> float:
+    """No finite number overflows by less than this, which is a quarter of the last one's step."""
+    info = np.finfo(dtype)
+    return 2.0 ** (info.maxexp - info.nmant - 3)
 
 
 @dataclass(frozen=True)

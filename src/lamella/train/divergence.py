@@ -1,4 +1,4 @@
-"""Finding the layer in which numbers first stopped being finite.
+"""Finding the value or the layer with which a divergence began.
 
 Nothing here runs while all is well. A run that has diverged goes back to its latest checkpoint and
 takes the same steps again, and the first unsound one is then taken apart, eagerly, on a copy.
@@ -14,23 +14,68 @@ import numpy as np
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.variable import Variable, apply
 from lamella.core import random
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import FLOAT64, Buffer, DType
+from lamella.core.errors import ArgumentError
 from lamella.core.op import Backward, Copy, Gradients
 from lamella.nn import Layer
 from lamella.nn._masking import inherited_masks, note_masks
-from lamella.train import carried
+from lamella.train import carried, checking
 from lamella.train.batch import Batch
 from lamella.train.scores import Scores
 from lamella.train.stepper import Stepper
 
 REMEDY = "try a lower learning rate, clip_norm=, or scale the data"
+#: A loss, a change of a weight, a statistic or optimizer state of this size calls for a look at
+#: the data. Adam would take 20,000 steps to forget such a mean square, and Adagrad never would.
+HUGE = 2.0**32
+# A value this many times those below it drowns them in any float32 sum.
+_GAP = 1e8
+# Below this, such a value in every sample is taken for a feature with a large unit.
+_LARGEST_FEATURE = 1e15
+
+
+def check_no_fill_value(what: str, values: Buffer, _: DType) -> None:
+    """Refuses values such as 1e20 for "missing", in a batch that has given huge numbers."""
+    magnitudes = np.maximum(np.abs(values, dtype=FLOAT64), 1)
+    rising = np.unique(magnitudes)
+    for edge in np.flatnonzero(rising[1:] >= _GAP * rising[:-1]):
+        beyond = magnitudes > rising[edge]
+        if rising[edge + 1] >= _LARGEST_FEATURE or (beyond != beyond[:1]).any():
+            sample, *cell = map(int, np.unravel_index(beyond.argmax(), beyond.shape))
+            place = f" at {cell}" if cell else ""
+            raise ArgumentError(
+                f"{what} is {values[sample, *cell]:.6g} in sample {sample}{place}, so far beyond "
+                "the other values that it would ruin the training; if it stands for a missing "
+                "value, replace it or leave the sample out, and otherwise scale the data"
+            )
+
+
+def fill_value(stepper: Stepper, batch: Batch, loss: float) -> str | None:
+    """Where a batch has such a value, if the loss is huge."""
+    if abs(loss) < HUGE:
+        return None
+    try:
+        with stepper.checking(len(batch)):
+            checking.check_values(stepper.model, batch, check_no_fill_value)
+    except ArgumentError as error:
+        return f"in that step's batch, where {error}"
+    return None
 
 
 def spoilt(stepper: Stepper, before: Mapping[str, Buffer]) -> str | None:
-    """The first variable that is no longer finite. A layer may hold infinities on purpose."""
-    for name, variable in stepper.model.variables().items():
-        if not _finite(variable.data.read()) and _finite(before.get(name, np.zeros(0))):
+    """The first variable or state that is no longer finite.
+
+    A layer may hold infinities on purpose, so one that was not finite `before` does not count.
+    """
+    model, variables = stepper.model, stepper.model.variables()
+    for name, variable in variables.items():
+        if not finite(variable.data.read()) and finite(before.get(name, np.zeros(0))):
             return name
+    if name := stepper.optimizer._first_not_finite(variables):
+        return f"the optimizer's {name}"
+    for path, state in carried.state(model).items():
+        if state is not None and not finite(np.asarray(state)):
+            return f"the state of layer {path[:-1]!r}"
     return None
 
 
@@ -39,9 +84,9 @@ def in_steps(scores: Scores, steps: Iterable[tuple[int, Batch]], size: int) -> s
     stepper, model = scores.stepper, scores.stepper.model
     for step, batch in steps:
         weights, keys, states = model.state(), random.state(), carried.state(model)
-        finite = scores.learn(batch, size)
+        sound = scores.learn(batch, size)
         name = spoilt(stepper, weights)
-        if finite and name is None:
+        if sound and name is None:
             continue
         model.load_state(weights)
         carried.load_state(model, states)
@@ -53,9 +98,21 @@ def in_steps(scores: Scores, steps: Iterable[tuple[int, Batch]], size: int) -> s
     return None
 
 
+def in_shares(stepper: Stepper, batch: Batch) -> str | None:
+    """`in_pass` of a training step, on each rank's samples. A part of a sample will not do, nor
+    a part of the batch whose state a layer carries.
+    """
+    rows = len(batch.inputs[0])
+    whole = rows and not any(getattr(batch, "space", ()))
+    whole = whole and (rows == len(batch) or not stepper.model._carries_state())
+    own = in_pass(stepper, batch, train=True) if whole else None
+    return next(filter(None, stepper.team.allgather(own)), None)
+
+
 def in_pass(stepper: Stepper, batch: Batch, *, train: bool) -> str | None:
     """Where a forward pass, or in training a backward pass, first makes such a number."""
-    stepper = copy.deepcopy(stepper)
+    stepper = copy.copy(stepper)
+    stepper.model, stepper.objectives = copy.deepcopy((stepper.model, stepper.objectives))
     model, watch = stepper.model, _Watch()
     for path, layer in list(model.walk())[1:]:
         watch.attach(path[:-1], layer)
@@ -63,14 +120,14 @@ def in_pass(stepper: Stepper, batch: Batch, *, train: bool) -> str | None:
         loss = stepper.eager_loss(batch, train=train)
         if watch.first_forward:
             return f"in the forward pass of {watch.first_forward}"
-        if not _finite(loss.data.read()):
+        if not finite(loss.data.read()):
             return "in the loss itself, on finite outputs"
         if not train:
             return None
         gradients = leaf_gradients([(loss, None)], None)
     if watch.loss_at_fault:
         return "in the gradient of the loss itself"
-    unsound = {storage for storage, gradient in gradients.items() if not _finite(gradient.read())}
+    unsound = {storage for storage, gradient in gradients.items() if not finite(gradient.read())}
     for call in reversed(watch.calls):
         if call.unsound or any(p.grad.storage in unsound for p in call.layer._own_parameters()):
             return f"in the backward pass of {call.label}"
@@ -92,7 +149,7 @@ class _Tap(Copy):
     report: Any
 
     def gradient(self, step: Backward) -> Gradients:
-        if not _finite(step.delta.read()):
+        if not finite(step.delta.read()):
             self.report()
         return [step.delta]
 
@@ -112,7 +169,7 @@ class _Watch:
             self.calls.append(call)
             tapped = [_tapped(x, lambda: setattr(call, "unsound", True)) for x in inputs]
             result = run(name, tapped, training, **options)
-            if isinstance(result, Variable) and not _finite(result.data.read()):
+            if isinstance(result, Variable) and not finite(result.data.read()):
                 self.first_forward = self.first_forward or label
             return _tapped(result, self._note_arrival)
 
@@ -131,5 +188,5 @@ def _tapped(value: Any, report: Any) -> Any:
     return tapped
 
 
-def _finite(values: Buffer) -> bool:
+def finite(values: Buffer) -> bool:
     return values.dtype.kind != "f" or bool(np.isfinite(values).all())

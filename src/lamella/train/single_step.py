@@ -1,78 +1,98 @@
-"""`Trainer.step`, which has no checkpoint to go back to when its loss is not finite."""
+"""`Trainer.step`, which has no checkpoint to go back to, and so is taken whole or not at all."""
 
 import math
-from collections.abc import Hashable
 
 from lamella.core import random
 from lamella.core.errors import StateError
 from lamella.core.storage import Storage
-from lamella.nn import BatchNorm
 from lamella.train import carried, checking, divergence
 from lamella.train.batch import Batch
-from lamella.train.divergence import REMEDY
+from lamella.train.divergence import HUGE, REMEDY
+from lamella.train.guard import Guard
+from lamella.train.snapshot import Snapshot
 from lamella.train.stepper import Stepper
+
+_HEADROOM = 2.0**16
 
 
 class SingleSteps:
-    """The update kernels stand still by themselves. The little else that changes is copied."""
+    """The guard sees to all that op calls write. What a layer's own code writes is copied."""
 
     def __init__(self, stepper: Stepper) -> None:
-        self._stepper = stepper
-        self._signature: Hashable | None = None
-        self._statistics: list[Storage] = []
+        self._stepper, self._snapshot = stepper, Snapshot(stepper)
+        self._guard = Guard(self._snapshot.spoilt)
+        self._usual_limit = HUGE
+        self._inventory: object = None
         self._stateful = False
 
     def take(self, batch: Batch) -> float:
-        stepper, model = self._stepper, self._stepper.model
-        if not stepper.guarded:
-            return self._take_unguarded(batch)
-        self._survey()
-        statistics = [storage.home().copy() for storage in self._statistics]
-        states = carried.state(model) if self._stateful else {}
+        """A step with huge numbers is taken only after a look at the data."""
+        loss, culprit = self._attempt(batch, self._usual_limit)
+        if culprit is None:
+            return loss
+        stepper = self._stepper
+        with stepper.checking(len(batch)):
+            checking.check_batch_finite(stepper.model, batch)
+            checking.check_values(stepper.model, batch, divergence.check_no_fill_value)
+        loss, culprit = self._attempt(batch, math.inf)
+        if culprit is None:
+            self._usual_limit *= _HEADROOM  # Or each step on data of this scale would run twice.
+            return loss
+        raise StateError(f"training diverged: {self._explanation(batch, loss, culprit)}")
+
+    def _attempt(self, batch: Batch, limit: float) -> tuple[float, str | None]:
+        """The loss and, if the step has been undone, what was beyond the limit."""
+        stepper, model, snapshot = self._stepper, self._stepper.model, self._snapshot
+        if (inventory := model._inventory()) is not self._inventory:
+            self._inventory, self._stateful = inventory, model._carries_state()
         keys, steps = random.state(), stepper.optimizer.steps
-        if math.isfinite(loss := stepper.step(batch)):
-            return loss
-        for storage, values in zip(self._statistics, statistics, strict=True):
-            storage.home_for_writing()[...] = values
-        carried.load_state(model, states)
-        stepper.optimizer.steps = steps
+        states = carried.state(model) if self._stateful else {}
+        snapshot.take(inventory)
+        self._guard.limit = limit
+
+        def undo() -> None:
+            snapshot.restore()
+            carried.load_state(model, states)
+            random.load_state(keys)
+            stepper.optimizer.steps = steps
+
         try:
-            random.load_state(keys)
-            checking.check_batch_finite(model, batch)
-            raise StateError(
-                f"training diverged: the loss is not finite ({loss}).{self._why(batch)}"
-            )
-        finally:
-            random.load_state(keys)
+            loss, verdict = stepper.step(batch, self._guard)
+            culprit = None if verdict > 0 else snapshot.spoilt() or self._name(verdict)
+            if culprit is None and inventory.hooked:
+                model.update_layers()
+                culprit = next(filter(None, stepper.team.allgather(snapshot.spoilt())), None)
+        except Exception:
+            if stepper.team.size == 1:  # Ranks undo together, and the others may have gone on.
+                undo()
+            raise
+        if culprit:
+            undo()
+        return loss, culprit
 
-    def _why(self, batch: Batch) -> str:
-        if name := divergence.spoilt(self._stepper, {}):
-            return (
-                f" {name} was not finite before this step, and cannot be restored; start again, "
-                f"and {REMEDY}. Unlike step, fit goes back to its latest checkpoint"
-            )
-        culprit = divergence.in_pass(self._stepper, batch, train=True)
-        cause = f" It began {culprit}." if culprit else ""
-        return f"{cause} The weights and the optimizer are as before this step; {REMEDY}"
+    def _name(self, verdict: float) -> str:
+        subject = self._guard.subject(verdict)
+        if isinstance(subject, Storage):
+            variables = self._stepper.model.variables().items()
+            names = (name for name, variable in variables if variable.data.storage is subject)
+            return f"the update of {next(names, 'a weight')}"
+        return "the loss" if subject is None else f"the state of layer {'.'.join(subject)!r}"
 
-    def _take_unguarded(self, batch: Batch) -> float:
-        if math.isfinite(loss := self._stepper.step(batch)):
-            return loss
-        with self._stepper.checking(len(batch)):
-            checking.check_batch_finite(self._stepper.model, batch)
-        raise StateError(
-            f"training diverged: the loss is not finite ({loss}); start again, and {REMEDY}. "
-            "Unlike step, fit goes back to its latest checkpoint"
+    def _explanation(self, batch: Batch, loss: float, culprit: str) -> str:
+        stepper = self._stepper
+        symptom = (
+            f"{culprit} would not be finite"
+            if math.isfinite(loss)
+            else f"the loss is not finite ({loss})"
         )
-
-    def _survey(self) -> None:
-        model = self._stepper.model
-        if (signature := model._signature()) is None or signature != self._signature:
-            norms = [layer for _, layer in model.walk() if isinstance(layer, BatchNorm)]
-            self._statistics = [
-                variable.data.storage
-                for norm in norms
-                if norm.built
-                for variable in (norm.running_mean, norm.running_variance, norm.batches)
-            ]
-            self._signature, self._stateful = signature, model._carries_state()
+        stepper.gather()
+        with random.keys_kept():
+            origin = divergence.in_shares(stepper, batch)
+        variables = stepper.model.variables().items()
+        constants = {name: v.data.read() for name, v in variables if not v.requires_grad}
+        if name := divergence.spoilt(stepper, constants):
+            return (
+                f"{symptom}. {name} was not finite before this step; load or build the model anew"
+            )
+        cause = f" It began {origin}." if origin else ""
+        return f"{symptom}.{cause} The weights and the optimizer are as before this step; {REMEDY}"

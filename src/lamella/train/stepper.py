@@ -2,10 +2,9 @@
 
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +35,7 @@ from lamella.plan.record import StepFunction
 from lamella.primitives.elementwise import Add
 from lamella.train import logits
 from lamella.train.batch import Batch
+from lamella.train.guard import Guard
 from lamella.train.objective import OVERLAPS, REGRESSIONS, Loss, Objective
 from lamella.train.target_masks import target_masks
 
@@ -60,8 +60,6 @@ class Outcome(NamedTuple):
 class Stepper:
     #: The ranks that take each step together.
     team: Team = ALONE
-    #: Whether `step` leaves the weights and the optimizer's state alone if its loss is not finite.
-    guarded = False
 
     def __init__(
         self,
@@ -133,12 +131,10 @@ class Stepper:
             weights = checked_weights(weights, count, FLOAT64)
         return Batch(inputs, targets, weights, masks, real)
 
-    def step(self, batch: Batch) -> float:
-        """One update. Returns the loss from before it."""
-        (loss,) = self._execute(batch, train=True)
-        if math.isfinite(loss):
-            self.model.update_layers()
-        return float(loss)
+    def step(self, batch: Batch, guard: Guard) -> tuple[float, float]:
+        """The loss, and the guard's verdict, on which the update depends. It calls no hooks."""
+        loss, verdict = self._execute(batch, train=True, guard=guard)
+        return float(loss), float(verdict)
 
     def run(self, batch: Batch, *, train: bool, outputs: bool, part: Part | None = None) -> Outcome:
         """With the details that metrics need. The values of the `outputs` only if asked for."""
@@ -162,7 +158,13 @@ class Stepper:
             yield parts[index], Part(index == 0, index == len(parts) - 1, shares)
 
     def request(
-        self, batch: Batch, *, train: bool, detail: str | None = None, part: Part | None = None
+        self,
+        batch: Batch,
+        *,
+        train: bool,
+        detail: str | None = None,
+        part: Part | None = None,
+        guard: Guard | None = None,
     ) -> tuple[Hashable | None, StepFunction, list[Buffer], list[DType]]:
         """The arguments of `Planner.run` for this batch."""
         model = self.model
@@ -171,14 +173,14 @@ class Stepper:
 
         def step(arrays: Sequence[Array]) -> list[Array]:
             variables = map(Variable, arrays)
-            losses, counts, results = self._forward(batch, variables, train)
+            with guard.forward_pass() if guard else nullcontext():
+                losses, counts, results = self._forward(batch, variables, train)
             with grad_mode(train), on_behalf_of(Origin(("loss",))):
                 terms = losses if part is None else list(map(operator.mul, losses, variables))
                 loss = functools.reduce(operator.add, terms)
-            if train:
-                self._update(loss, part, self.guarded and detail is None)
+            verdict = self._update(loss, part, guard) if train else []
             if detail is None:
-                return [loss.data]
+                return [loss.data, *verdict]
             wanted = [*losses, *counts, *(results if detail == "outputs" else ())]
             return [x.data if isinstance(x, Variable) else Array.scalar(x, FLOAT64) for x in wanted]
 
@@ -198,7 +200,7 @@ class Stepper:
         key = None
         if self._planned and (signature := model._signature(training=train)) is not None:
             rule = self.optimizer._signature() if train else None
-            key = (signature, rule, batch.weights is None, detail, masked, part and part[:2])
+            key = (signature, rule, batch.weights is None, detail, masked, part and part[:2], guard)
         return key, step, arrays, dtypes
 
     def _target_dtypes(self, batch: Batch, train: bool) -> list[DType]:
@@ -284,21 +286,21 @@ class Stepper:
                     f"steps are on axis {mask.axis}; end the model with the steps on axis 2"
                 )
 
-    def _update(self, loss: Variable, part: Part | None, guarded: bool) -> None:
+    def _update(self, loss: Variable, part: Part | None, guard: Guard | None) -> list[Array]:
         parameters = self.model.trainable_parameters()  # The forward pass may have built some.
         gradients = leaf_gradients([(loss, None)], parameters)
         if part:
             with on_behalf_of(Origin(phase="update")):
                 gradients = self._accumulated(gradients, part)
             if not part.last:
-                return
+                return []
         keep_gradients(parameters, gradients)
         pairs = (
             (parameter, gradients.pop(parameter.grad.storage))
             for parameter in parameters
             if parameter.grad.storage in gradients
         )
-        self.optimizer._apply(pairs, loss.data if guarded else None)
+        return self.optimizer._apply(pairs, guard and functools.partial(guard.verdict, loss.data))
 
     def _accumulated(self, gradients: dict[Storage, Array], part: Part) -> dict[Storage, Array]:
         """Adds a part's gradients to the sums. Eager parts need not all reach the same weights."""

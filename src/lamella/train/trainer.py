@@ -92,8 +92,6 @@ class Trainer:
         self._has_trained = False
         #: The largest that the weights of a `step` have been, so that all steps have one unit.
         self._weight_size = 0.0
-        # Ranks would have to wait for the loss before they update, and a GPU for the copies.
-        self._stepper.guarded = self._stepper.team.size == 1 and self.device == CPU
         self._single_steps = SingleSteps(self._stepper)
         #: What `fit` and `evaluate` report unless they are told; None for the loss's usual ones.
         self.metrics = metrics
@@ -111,8 +109,8 @@ class Trainer:
     def step(self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None) -> float:
         """One update on one batch. Returns the loss from before it. An empty batch changes nothing.
 
-        If the loss is not finite it raises, and on one process's CPU changes nothing. For speed,
-        values are searched for NaN only then.
+        If the loss, a weight, a statistic or the optimizer's state would not be finite, it raises
+        and changes nothing. For speed, the data is searched for the cause only then.
         """
         batch, names = self._one_batch(x, y, weights, mask)
         if not len(batch):

@@ -16,6 +16,7 @@ from lamella.backends.cpu import (
     pool,
     recurrent,
     sample_norm,
+    update,
 )
 from lamella.backends.cpu.binding import ADAPTERS
 from lamella.core.backend import Kernel, Launch, Request, run_all
@@ -34,6 +35,7 @@ __all__ = [
     "sample_norm",
     "select",
     "settings",
+    "update",
 ]
 
 settings = machine.current

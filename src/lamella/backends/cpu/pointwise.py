@@ -1,6 +1,5 @@
-"""Adapters for element-wise ops, dropout, losses and optimizer updates."""
+"""Adapters for element-wise ops, dropout and losses."""
 
-from dataclasses import asdict
 from typing import Any
 
 from lamella.backends.cpu.binding import adapts, all_float32, native
@@ -8,7 +7,7 @@ from lamella.backends.cpu.broadcast import broadcasting
 from lamella.core.backend import Kernel, Request
 from lamella.core.layout import axes_last, channels_last, element_strides, row_major
 from lamella.core.op import Op
-from lamella.primitives import activation, elementwise, loss, update
+from lamella.primitives import activation, elementwise, loss
 from lamella.primitives.dropout import Dropout
 from lamella.primitives.fused import LossWithGradient
 
@@ -103,34 +102,3 @@ def _loss(request: Request, op: Any) -> Kernel | None:
     }
     layout = channels_last(len(x.shape))
     return native(request, formula.name, settings, layout=layout, slots=slots, overwrites=(0,))
-
-
-# Each rule's kernel, and the place in its state of a velocity that may be absent.
-_UPDATES: dict[type[Op], tuple[str, int | None]] = {
-    update.SGDUpdate: ("sgd", 0),
-    update.AdamUpdate: ("adam", None),
-    update.AdagradUpdate: ("adagrad", None),
-    update.RMSpropUpdate: ("rmsprop", 1),
-    update.AdadeltaUpdate: ("adadelta", None),
-}
-
-
-@adapts(*_UPDATES)
-def _update(request: Request, op: update.Update) -> Kernel | None:
-    gradient, _, parameter = request.inputs[:3]
-    if not all_float32(gradient, parameter, request.inputs[-1] if op.guarded else parameter):
-        return None
-    name, velocity = _UPDATES[type(op)]
-    slots: list[int | None] = list(range(len(request.inputs) + len(request.outputs)))
-    absent = velocity == len(request.outputs) - 1
-    if velocity is not None and absent:
-        slots.insert(3 + velocity, None)
-        slots.append(None)
-    settings = {"count": gradient.size, "momentum": not absent, **asdict(op)}
-    return native(request, name, settings, slots=slots)
-
-
-@adapts(update.AddSquares)
-def _add_squares(request: Request, op: update.AddSquares) -> Kernel | None:
-    x = request.inputs[0]
-    return native(request, "add_squares", {"count": x.size}) if all_float32(x) else None

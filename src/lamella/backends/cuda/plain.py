@@ -17,6 +17,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.layout import layout_of
 from lamella.core.op import Copy
 from lamella.primitives import elementwise as each
+from lamella.primitives.guard import Backup
 from lamella.primitives.movement import Concat, Index, IndexGradient, Narrow, Transpose
 from lamella.primitives.reduce import Broadcast
 
@@ -43,7 +44,7 @@ def _ufunc(request: Request, op: Any) -> Kernel:
     return offer(request, bind, _as_they_are(request), layouts, overwrites=slots, name="cupy")
 
 
-@adapts(Copy, Broadcast)
+@adapts(Copy, Backup, Broadcast)
 def _copy(request: Request, op: Any) -> Kernel:
     def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[Launch]:
         return [copying(outputs[0], inputs[0])]

@@ -1,10 +1,12 @@
-"""The adapter for the optimizers."""
+"""Adapters for the optimizers, and for the ops that guard them."""
 
 from typing import Any
 
 from lamella.backends.cuda.binding import adapts, launch, offer, real_type
+from lamella.backends.cuda.memory import copying
 from lamella.core.backend import Kernel, Launch, Request
-from lamella.primitives import update
+from lamella.core.dtypes import FLOAT64, INT64
+from lamella.primitives import guard, update
 
 # In the order of `Kind` in kernels/update.cu.
 _KINDS = (
@@ -17,29 +19,55 @@ _KINDS = (
 _ADJUSTMENTS = 5
 
 
-@adapts(*_KINDS)
+@adapts(*_KINDS, update.CheckUpdate)
 def _update(request: Request, op: Any) -> Kernel:
-    counts = isinstance(op, update.AdamUpdate)
+    own: Any = getattr(op, "update", op)
+    counts = isinstance(own, update.AdamUpdate)
     # The parameter, and the state that has its shape.
-    arrays = len(request.outputs) - counts
+    arrays = len(own.infer(*request.inputs)) - counts
     gradient = request.inputs[0]
-    real = real_type(
-        gradient, *request.outputs[:arrays], request.inputs[-1] if op.guarded else None
-    )
-    rule = (_KINDS.index(type(op)), op.variant, arrays > 1, arrays > 2)
+    real = real_type(gradient, *request.inputs[2 : 2 + arrays])
+    rule = (_KINDS.index(type(own)), own.variant, arrays > 1, arrays > 2)
     absent = [None] * (3 - arrays)
 
     def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
         settings, steps = inputs[1], inputs[2 + arrays] if counts else None
-        loss = inputs[-1] if op.guarded else None
+        verdict = inputs[-1] if own.guarded else None
         operands = (
-            *(inputs[0], settings, settings[-_ADJUSTMENTS:] if op.adjusted else None),
-            *(inputs[-1 - op.guarded] if op.clipped else None, loss, steps),
-            *(*inputs[2 : 2 + arrays], *absent, *outputs[:arrays], *absent),
+            *(rule, inputs[0], settings, settings[-_ADJUSTMENTS:] if own.adjusted else None),
+            *(inputs[-1 - own.guarded] if own.clipped else None, verdict, steps),
+            *(*inputs[2 : 2 + arrays], *absent),
         )
-        launches = [launch("update", real, gradient.size, rule, *operands)]
+        if op is not own:
+            judging = (update.largest_change(real), op.place, outputs[0])
+            check = launch("check_update", real, gradient.size, *operands, *judging)
+            return [copying(outputs[0], inputs[-1]), check]
+        launches = [launch("update", real, gradient.size, *operands, *outputs[:arrays], *absent)]
         if counts:
-            launches.append(launch("count_step", real, 1, loss, steps, outputs[-1]))
+            launches.append(launch("count_step", real, 1, verdict, steps, outputs[-1]))
         return launches
+
+    return offer(request, bind)
+
+
+@adapts(guard.CheckValues)
+def _check_values(request: Request, op: guard.CheckValues) -> Kernel:
+    x = request.inputs[0]
+    real = real_type(x)
+
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+        check = launch("check_values", real, x.size, *inputs, op.place, *outputs)
+        return [copying(outputs[0], inputs[-1]), check]
+
+    return offer(request, bind)
+
+
+@adapts(guard.Restore)
+def _restore(request: Request, op: guard.Restore) -> Kernel:
+    x = request.inputs[0]
+    name, real = ("restore_count", FLOAT64) if x.dtype == INT64 else ("restore", real_type(x))
+
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+        return [launch(name, real, x.size, *inputs, *outputs)]
 
     return offer(request, bind)

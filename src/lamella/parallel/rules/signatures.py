@@ -103,6 +103,11 @@ def _update(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
     return Signature(given, [labels if shape == weight else () for shape in outputs])
 
 
+@_of(update.CheckUpdate)
+def _check_update(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
+    return Signature([*_update(op, inputs[:-1], ()).inputs, None], [()])
+
+
 @_of(
     activation.Softmax, activation.LogSoftmax, reduce.ArgExtremum, movement.Concat, movement.Narrow
 )

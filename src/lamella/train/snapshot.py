@@ -1,0 +1,74 @@
+"""Copies of what hand-written layers can change during a step, out of the guard's sight."""
+
+from typing import NamedTuple
+
+from lamella.autograd.variable import Variable
+from lamella.core.dtypes import Buffer
+from lamella.core.storage import Storage
+from lamella.nn._inventory import Inventory
+from lamella.train.divergence import finite
+from lamella.train.stepper import Stepper
+
+
+class _Saved(NamedTuple):
+    storage: Storage
+    version: int
+    values: Buffer
+
+    def holds_for(self, variable: Variable) -> bool:
+        storage = variable.data.storage
+        return storage is self.storage and storage.version == self.version and not storage.lent
+
+
+class Snapshot:
+    """A `forward` that runs eagerly can assign to state. An `update` hook comes after the
+    optimizer, so with one the weights and the optimizer's state are copied too.
+    """
+
+    def __init__(self, stepper: Stepper) -> None:
+        self._stepper = stepper
+        self._saved: dict[str, _Saved] = {}
+        self._optimizer: dict[str, Buffer] | None = None
+
+    def take(self, inventory: Inventory) -> None:
+        stepper, earlier = self._stepper, self._saved
+        self._saved, self._optimizer = {}, None
+        if inventory.hooked:
+            stepper.gather()
+            self._optimizer = stepper.optimizer.state(stepper.model.variables())
+        elif inventory.signature is not None or stepper.team.size > 1:
+            return  # The step is recorded, and so cannot assign.
+        for name, variable in self._variables().items():
+            if name in earlier and earlier[name].holds_for(variable):
+                self._saved[name] = earlier[name]
+            elif inventory.hooked or not variable.requires_grad:
+                storage = variable.data.storage
+                self._saved[name] = _Saved(storage, storage.version, variable.numpy())
+
+    def spoilt(self) -> str | None:
+        """The first that is no longer finite. A layer may hold infinities on purpose."""
+        for name, variable in self._changed():
+            if not finite(variable.data.read()) and finite(self._saved[name].values):
+                return name
+        return None
+
+    def restore(self) -> None:
+        if self._optimizer is not None:
+            self._stepper.gather()
+            self._stepper.optimizer.load_state(self._optimizer, self._stepper.model.variables())
+        for name, variable in self._changed():
+            if variable.shape == self._saved[name].values.shape:
+                variable.assign(self._saved[name].values)
+
+    def _changed(self) -> list[tuple[str, Variable]]:
+        """By name, since a layer may have put a new Variable in the place of the old."""
+        now = self._variables() if self._saved else {}
+        return [
+            (name, now[name])
+            for name, saved in self._saved.items()
+            if name in now and not saved.holds_for(now[name])
+        ]
+
+    def _variables(self) -> dict[str, Variable]:
+        layers = self._stepper.model.walk()
+        return {path + name: leaf for path, layer in layers for name, leaf in layer._own_leaves()}

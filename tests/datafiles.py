@@ -1,12 +1,19 @@
 """Writes tables in each format with that format's own library."""
 
+from pathlib import Path
+
 import awkward as ak
 import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+import pytest
 import uproot
+
+from lamella.data import load
+
+_PUBLIC = Path(__file__).parent.parent.parent / "shared" / "faults" / "files"
 
 
 def _is_ragged(values):
@@ -78,6 +85,18 @@ def records(path, columns, chunk=None):
 WITH_SEQUENCES = [tree, rntuple, hdf5, parquet]
 WITH_ARRAYS = [*WITH_SEQUENCES, npz, records]
 ALL = [*WITH_ARRAYS, csv]
+
+
+def public(name):
+    """Other people's files, which are kept beside the repository."""
+    if not (_PUBLIC / name).exists():
+        pytest.skip(f"../shared/faults/files/{name} is not there")
+    return _PUBLIC / name
+
+
+def values(source, formula, **options):
+    """Of one column or formula, as a list."""
+    return load(source, features=[formula], label=False, **options).x.squeeze().tolist()
 
 
 def whole(data, field="x", size=7, **options):

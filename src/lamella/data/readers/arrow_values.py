@@ -106,7 +106,10 @@ class Converter:
         if hasattr(array, "value_lengths"):
             return self._lists(array, path, depth)
         if path:
-            return self._values(pyarrow(".compute").struct_field(array, [path[0]]), path[1:], depth)
+            field = array.field(path[0])
+            if array.null_count:
+                field = field.take(arrow.array(np.arange(len(array)), mask=_nulls(array)))
+            return self._values(field, path[1:], depth)
         return self._cells(array)
 
     def _extension(self, array: Any, path: tuple[str, ...], depth: int) -> Values:
@@ -128,7 +131,7 @@ class Converter:
 
     def _lists(self, array: Any, path: tuple[str, ...], depth: int) -> Values:
         steps = np.asarray(self._values(array.flatten(), path, depth + 1))
-        null = array.is_null().to_numpy(zero_copy_only=False)
+        null = _nulls(array)
         lengths = array.value_lengths().fill_null(0).to_numpy().astype(np.int32)
         seen = self._lengths.setdefault(depth, set())
         fixed = hasattr(array.type, "list_size")
@@ -172,6 +175,10 @@ class Converter:
         # A null becomes NaN or NaT. The copy lets go of the rest of the batch.
         numbers: Buffer = array.to_numpy(zero_copy_only=False, writable=True)
         return numbers
+
+
+def _nulls(array: Any) -> Buffer:
+    return np.asarray(array.is_null())
 
 
 def _from_decimal(array: Any) -> Any:

@@ -1,5 +1,6 @@
 """ROOT trees and RNTuples."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer
-from lamella.core.errors import ArgumentError
+from lamella.core.errors import ArgumentError, LamellaError
 from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
 from lamella.data.columns import Box, Column, Stored, coarsened, cut
 from lamella.data.expressions import Expression
-from lamella.data.ragged import Ragged, Values
+from lamella.data.ragged import Ragged, Values, starts_of
 from lamella.data.readers.catalog import Entry, Reader, Separate, naming, refuse
-from lamella.data.readers.cells import with_missing
+from lamella.data.readers.cells import NULL_LIST, with_missing
 from lamella.data.readers.table import Resources
 
 SIGNATURE = b"root\0"
@@ -37,8 +38,6 @@ class _Leaf:
     fields: tuple[str, ...]
     #: From the shortest to the fullest.
     names: tuple[str, ...]
-    #: The branch above a split collection holds just the number of its items.
-    is_count: bool = False
 
 
 class Tree(Separate):
@@ -67,7 +66,7 @@ class Tree(Separate):
             Entry[Reader](
                 name,
                 partial(self._column, name, leaf),
-                listed=not leaf.is_count and name.rpartition(".")[2] not in _BOOKKEEPING,
+                listed=name.rpartition(".")[2] not in _BOOKKEEPING,
                 aliases=leaf.names,
             )
             for name, leaf in zip(_distinct_names(leaves), leaves, strict=True)
@@ -126,24 +125,34 @@ def _leaves(
         top = f"{path[0].rstrip('.')}."
         full = branch.name if not above or branch.name.startswith(top) else top + branch.name
         names = (branch.name, full, "/".join(path))
-        if not branch.branches:
-            for fields in _record_fields(branch):
-                dotted = (".".join((name.rstrip("."), *fields)) for name in names)
-                yield _Leaf(place, fields, tuple(dotted) if fields else names)
+        if branch.branches:
+            yield from _leaves(branch, place, path)
             continue
-        yield from _leaves(branch, place, path)
-        if branch.member("fType", none_if_missing=True) in (3, 4):  # TClonesArray, STL container.
-            yield _Leaf(place, (), names, is_count=True)
+        for fields in _record_fields(branch):
+            dotted = (".".join((name.rstrip("."), *fields)) for name in names)
+            yield _Leaf(place, fields, tuple(dotted) if fields else names)
 
 
 def _record_fields(branch: Any) -> list[tuple[str, ...]]:
     if branch.classname == "TBranch" and len(branch.member("fLeaves")) == 1:
         return [()]
     try:
+        if (leaf_list := _leaf_list(branch)) is not None:
+            return [(name,) for name in leaf_list.from_dtype.names]
         form = branch.interpretation.awkward_form(branch.file)
     except Exception:  # uproot has many ways to give up. It is said when the branch is asked for.
         return [()]
     return list(_form_fields(form)) or [()]
+
+
+def _leaf_list(branch: Any) -> Any:
+    """The interpretation of a list of leaves of fixed size. uproot's own mistakes their extents."""
+    guess = getattr(branch, "interpretation", None)
+    if type(guess).__name__ != "AsDtype" or not (stored := guess.from_dtype.base).names:
+        return None
+    extents = (re.findall(r"\[(\d+)\]", leaf.member("fTitle")) for leaf in branch.member("fLeaves"))
+    fields = zip(stored.names, extents, strict=True)
+    return type(guess)([(name, stored[name].base, tuple(map(int, n))) for name, n in fields])
 
 
 def _form_fields(form: Any) -> Iterator[tuple[str, ...]]:
@@ -197,11 +206,14 @@ class _Branch(Stored):
                 plain = type(getattr(branch, "interpretation", None)).__name__ == "AsDtype"
                 # Through NumPy where that is possible, as it is much the cheaper.
                 array = branch.array(
-                    entry_start=start, entry_stop=stop, library="np" if plain else "ak"
+                    interpretation=_leaf_list(branch),
+                    entry_start=start,
+                    entry_stop=stop,
+                    library="np" if plain else "ak",
                 )
                 for field in self._leaf.fields:
                     array = array[field]
-            values = array if plain else _converted(array)
+                values = array if plain else _converted(array)
         return values if isinstance(values, Ragged) else cut(values, box)
 
     def place(self, row: int) -> str:
@@ -213,7 +225,7 @@ def _interpreting(branch: Any, start: int, stop: int) -> Iterator[None]:
     """Tells what uproot does not understand from damage, which shows in the bytes themselves."""
     try:
         yield
-    except (OSError, MemoryError):
+    except (LamellaError, OSError, MemoryError):
         raise
     except Exception as error:
         if hasattr(branch, "basket"):
@@ -222,17 +234,18 @@ def _interpreting(branch: Any, start: int, stop: int) -> Iterator[None]:
                 branch.basket(number)
         elif not isinstance(error, NotImplementedError):
             raise
-        cause = str(error).strip().partition("\n")[0]
+        cause = str(error.args[0] if error.args else repr(error)).strip().partition("\n")[0]
         refuse(f"is stored in a way that uproot cannot interpret ({cause})")
 
 
 def _converted(array: Any) -> Values:
     awkward = require("awkward", "root", "reading ROOT files")
-    kind, lengths = array.type.content, None
+    kind, lengths, null = array.type.content, None, None
     optional = isinstance(kind, awkward.types.OptionType)
     rows = kind.content if optional else kind
     if isinstance(rows, awkward.types.ListType) and not _is_text(rows):
         if optional:  # As one missing value, which is reported if its row is used.
+            null = awkward.to_numpy(awkward.is_none(array))
             array = awkward.fill_none(array, [None], axis=0)
         lengths = awkward.to_numpy(awkward.num(array)).astype(np.int32)
         array, rows = awkward.flatten(array), rows.content
@@ -248,7 +261,11 @@ def _converted(array: Any) -> Values:
         values = with_missing(np.ma.getdata(masked), np.ma.getmaskarray(masked))
     else:
         values = awkward.to_numpy(array)
-    return values if lengths is None else Ragged(values, lengths)
+    if lengths is None:
+        return values
+    if null is not None and values.dtype.kind == "f":
+        values[starts_of(lengths)[null]] = NULL_LIST
+    return Ragged(values, lengths)
 
 
 def _is_text(kind: Any) -> bool:

@@ -170,8 +170,7 @@ def checked_targets(
     values = without_masked(values.reshape(shape), mask, len(output_shape))
     if takes_labels(kind, output_shape):
         classes = output_shape[1]
-        fractional = values.dtype.kind == "f" and (values != np.floor(values)).any()
-        if fractional or (values.size and (values.min() < 0 or values.max() >= classes)):
+        if values.size and not _are_labels(values, classes):
             wrong = (values != np.floor(values)) | (values < 0) | (values >= classes)
             raise ArgumentError(
                 f"{kind} wants whole-number labels from 0 to {classes - 1}, as the output "
@@ -181,6 +180,13 @@ def checked_targets(
     if activation_of(kind, output_shape) and (wrong := ~((values >= 0) & (values <= 1))).any():
         raise ArgumentError(f"{kind} wants targets from 0 to 1; got {_first(values, wrong)}")
     return values.astype(dtype, copy=False)
+
+
+def _are_labels(values: Buffer, classes: int) -> bool:
+    if values.dtype == INT64:  # Without a sign a negative one is huge, so one pass is enough.
+        return bool(values.view(np.uint64).max() < classes)
+    whole = values.dtype.kind != "f" or (values == np.floor(values)).all()
+    return bool(whole and values.min() >= 0 and values.max() < classes)
 
 
 def without_masked(values: Buffer, mask: Buffer | None, output_ndim: int) -> Buffer:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -55,6 +55,11 @@ def explained(label: str, rows: Buffer | None = None) -> Iterator[None]:
 
 
 def check_batch_finite(model: Model, batch: Batch) -> None:
+    check_values(model, batch, check_finite)
+
+
+def check_values(model: Model, batch: Batch, check: Callable[[str, Buffer, DType], None]) -> None:
+    """Calls `check(what, values, dtype)` on each input, without its padding, target and weight."""
     graph = model.graph
     for name, given, values, mask in itertools.zip_longest(
         graph.input_names, graph.inputs, batch.inputs, batch.masks
@@ -64,11 +69,11 @@ def check_batch_finite(model: Model, batch: Batch) -> None:
             time = min(1 if given.channels_last else 2, values.ndim - 1)
             others = [axis for axis in range(1, values.ndim) if axis != time]
             real = np.where(np.expand_dims(mask, others), values, 0)
-        check_finite(f"input {name!r}", real, model.dtype)
+        check(f"input {name!r}", real, model.dtype)
     for name, values in zip(graph.output_names, batch.targets, strict=True):
-        check_finite(f"the target of {name!r}", values, model.dtype)
+        check(f"the target of {name!r}", values, model.dtype)
     if batch.weights is not None:
-        check_finite("the weight", batch.weights, model.dtype)
+        check("the weight", batch.weights, model.dtype)
 
 
 def check_finite(what: str, values: Buffer, dtype: DType) -> None:

@@ -13,6 +13,7 @@ from lamella.core import checks
 from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
+from lamella.data.expected import NUMBERED
 from lamella.data.fields import rough_size
 from lamella.nn._data_sets import with_channel_axes
 from lamella.nn._graph import by_name
@@ -107,6 +108,14 @@ class Source:
         with closing(self.batches(self.inference_size(), strict=True)) as batches:
             for _ in itertools.islice(batches, 1) if streams else batches:
                 pass
+
+    def name_the_model(self) -> None:
+        model = self.stepper.model
+        self.names.give_to(model)
+        if self.data._labels_are_names:
+            model.metadata.pop(NUMBERED, None)
+        elif self.data.classes is not None:
+            model.metadata[NUMBERED] = True
 
     @cached_property
     def weight_unit(self) -> float:

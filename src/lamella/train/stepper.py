@@ -82,6 +82,7 @@ class Stepper:
         #: Where parts add up their gradients, by the storage of the parameter's `grad`.
         self._sums: dict[Storage, Array] = {}
         self._summed: set[Storage] = set()
+        self._latest_dtypes: tuple[object, list[DType]] = (None, [])
 
     def checked(self, x: Any, y: Any, weights: Any, mask: Any = None) -> Batch:
         """Checks shapes, labels, weights and masks, before anything runs."""
@@ -185,10 +186,8 @@ class Stepper:
             return [x.data if isinstance(x, Variable) else Array.scalar(x, FLOAT64) for x in wanted]
 
         arrays = [*batch.inputs, *batch.targets]
-        dtypes = [*model._input_dtypes(), *self._target_dtypes(batch, train)]
         if batch.weights is not None:
             arrays.append(batch.weights / batch.weight_unit)
-            dtypes.append(model.dtype)
         masked: Hashable = None
         if batch.masks:
             masks = (*batch.masks, *batch.target_masks)
@@ -196,22 +195,28 @@ class Stepper:
             arrays += [mask for mask in masks if mask is not None]
         if part:
             arrays += [np.array(share, model.dtype) for share in part.shares]
-        dtypes += [values.dtype for values in arrays[len(dtypes) :]]
         key = None
         if self._planned and (signature := model._signature(training=train)) is not None:
             rule = self.optimizer._signature() if train else None
             key = (signature, rule, batch.weights is None, detail, masked, part and part[:2], guard)
-        return key, step, arrays, dtypes
+        # A small model's step is short enough for this to be worth remembering.
+        question = (key, [values.dtype for values in arrays])
+        if key is None or question != self._latest_dtypes[0]:
+            dtypes = self._dtypes(batch, train)
+            self._latest_dtypes = question, dtypes + question[1][len(dtypes) :]
+        return key, step, arrays, self._latest_dtypes[1]
 
-    def _target_dtypes(self, batch: Batch, train: bool) -> list[DType]:
-        """A batch keeps its targets unrounded, for the metrics and for a loss that is shown."""
-        dtypes = []
+    def _dtypes(self, batch: Batch, train: bool) -> list[DType]:
+        """What the inputs, targets and weights are converted to. A batch holds them unrounded."""
+        model = self.model
+        dtypes = model._input_dtypes()
         for objective, values, dtype in zip(
-            self.objectives, batch.targets, self.model._output_dtypes(), strict=True
+            self.objectives, batch.targets, model._output_dtypes(), strict=True
         ):
+            # A loss that is only reported can afford float64.
             exact = not train and objective.kind in REGRESSIONS and values.dtype == FLOAT64
             dtypes.append(values.dtype if exact or values.dtype.kind != "f" else dtype)
-        return dtypes
+        return dtypes if batch.weights is None else [*dtypes, model.dtype]
 
     def _execute(self, batch: Batch, **request: Any) -> list[Buffer]:
         return self.planner.run(*self.request(batch, **request), upcoming=batch.upcoming)

@@ -22,7 +22,6 @@ from lamella.train.batch import Batch
 from lamella.train.callbacks import Callback
 from lamella.train.history import History, Record
 from lamella.train.loop import Loop
-from lamella.train.names import Names
 from lamella.train.objective import Loss
 from lamella.train.profiling import Profile, profile
 from lamella.train.report import load_matplotlib, write_report
@@ -112,18 +111,20 @@ class Trainer:
         If the loss, a weight, a statistic or the optimizer's state would not be finite, it raises
         and changes nothing. For speed, the data is searched for the cause only then.
         """
-        batch, names = self._one_batch(x, y, weights, mask)
+        batch, source = self._one_batch(x, y, weights, mask)
         if not len(batch):
             return 0.0
         if not self._has_trained:
             self._prepare_for_training()
-        if names:
-            names.give_to(self.model)
+        size = self._weight_size
         if batch.weights is not None:
-            size = weight_size(x.weights if weights is None else weights)
-            self._weight_size = max(self._weight_size, size)
-            batch.weight_unit = weight_unit(self._weight_size)
-        return self._single_steps.take(batch) * batch.weight_unit
+            size = max(size, weight_size(x.weights if weights is None else weights))
+            batch.weight_unit = weight_unit(size)
+        loss = self._single_steps.take(batch)
+        self._weight_size = size
+        if source:
+            source.name_the_model()
+        return loss * batch.weight_unit
 
     def fit(
         self,
@@ -193,7 +194,7 @@ class Trainer:
             if not (resume and loop.resume()):
                 training.fit_transforms()
                 team.on_leader(lambda: check_nothing_is_lost(training))
-            training.names.give_to(self.model)
+            training.name_the_model()
             loop.train(on_epoch)
             if folder and report:
                 data = training.data, None if held_out is None else held_out.data
@@ -250,13 +251,14 @@ class Trainer:
         """After steps with `Parallel(shard=True)`, makes the weights whole. All ranks call it."""
         self._stepper.gather()
 
-    def _one_batch(self, x: Any, y: Any, weights: Any, mask: Any) -> tuple[Batch, Names | None]:
-        """With the names that training on it gives the model, if it can have any."""
-        if not (len(x) if isinstance(x, Dataset) else _has_named_rows(x) or _has_named_rows(y)):
+    def _one_batch(self, x: Any, y: Any, weights: Any, mask: Any) -> tuple[Batch, Source | None]:
+        """With its source, if the data is of a kind that has names."""
+        named = isinstance(x, Dataset) or holds_frames(x) or holds_frames(y)
+        if not (named and len(x)):
             return checking.as_batch(self._stepper, x, y, weights, mask), None
         source = Source.of(self._stepper, x, y, weights, mask).for_training()
         (batch,) = source.batches(len(source))
-        return batch, source.names
+        return batch, source
 
     def _activations(self) -> list[str | None]:
         """What turns each output into probabilities, by its loss."""
@@ -276,10 +278,6 @@ class Trainer:
         chosen = by_output if len(activations) > 1 else activations[0]
         if chosen != model.output_activation:  # Setting it would discard the plans.
             model.output_activation = chosen
-
-
-def _has_named_rows(values: Any) -> bool:
-    return holds_frames(values) and len(values) > 0
 
 
 def _checked_plan(plan: Any) -> PlanOptions | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from support import normal
+from support import FLOAT64_TOLERANCE, assert_all_close, normal
 
 import lamella as lm
 from lamella import nn
@@ -145,6 +145,22 @@ def fail(folder, how):
             else:
                 sys.exit(int(how))
         trainer.step(x[:, None], y)
+
+
+def small_messages(folder):
+    """Halos and sums travel in pieces, of which the last is short."""
+    from lamella.parallel import holdings, world
+
+    world.MESSAGE_BYTES, holdings.BUCKET_BYTES = 40, 1
+    (x, y), states = volumes(), []
+    for parallel in (False, lm.Parallel(spatial=(2,)), lm.Parallel(shard=True)):
+        lm.seed(0)
+        trainer = lm.Trainer(segmenter(), "cross_entropy", lm.optim.SGD(0.1), parallel=parallel)
+        trainer.step(x[:, None], y)
+        trainer.gather()
+        states.append(trainer.model.state())
+        del states[-1]["conv_1.bias"]  # A norm follows, so its gradient is all rounding.
+        assert_all_close(states[-1], states[0], FLOAT64_TOLERANCE)
 
 
 def failing_callback(folder):

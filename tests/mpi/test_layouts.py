@@ -50,6 +50,16 @@ def test_the_interior_is_computed_while_halos_travel():
     assert "FusedConv" in names[names.index("StartExchange") : names.index("FinishExchange")]
 
 
+def test_mpi_gets_a_turn_before_each_kernel_while_a_sum_is_under_way(monkeypatch):
+    monkeypatch.setattr(holdings, "BUCKET_BYTES", 1)
+    model = nn.Sequential(nn.Input(8), *(nn.Dense(8, bias=False) for _ in range(4)))
+    names = [name for name, _ in steps_of(training_plan(model, P(), 2, 4))]
+    during = names[names.index("StartSum") : names.index("FinishSum")]
+    kernels = [position for position, name in enumerate(during) if "Conv" in name]
+    assert len(kernels) >= 5
+    assert {during[position - 1] for position in kernels} == {"Poll"}
+
+
 def test_gradients_are_summed_in_buckets_while_backward_runs(monkeypatch):
     monkeypatch.setattr(holdings, "BUCKET_BYTES", 2 * 4 * 8 * 8)
     model = nn.Sequential(nn.Input(8), *(nn.Dense(8, bias=False) for _ in range(6)))

@@ -47,6 +47,10 @@ def test_a_refused_step_changes_nothing():
     mpiexec(2, HERE / "refusals.py")
 
 
+def test_large_messages_travel_in_pieces(folder):
+    mpiexec(2, JOBS, "small_messages", folder)
+
+
 def test_whole_runs_equal_those_of_one_process(tmp_path):
     mpiexec(3, HERE / "equal_runs.py", tmp_path)
 
@@ -120,7 +124,7 @@ def test_ranks_share_the_cores(folder):
 
 
 def test_a_launcher_from_another_mpi_is_noticed(folder):
-    pretence = environment() | {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0"}
+    pretence = environment() | {"PMI_SIZE": "2", "PMI_RANK": "0"}
     done = subprocess.run(
         [sys.executable, JOBS, "threads", folder],
         env=pretence,

@@ -80,7 +80,8 @@ class Builder:
 
     def finish(self, program: Program) -> None:
         """Gives `program` the calls, with their tokens chained."""
-        program.calls = [call for _, call in sorted(self._calls, key=lambda pair: pair[0])]
+        calls = [call for _, call in sorted(self._calls, key=lambda pair: pair[0])]
+        program.calls = list(_with_polls(calls))
         ops: list[Any] = [call.op for call in program.calls]
         started, finished = (
             {op.transfer for op in ops if isinstance(op, kinds)}
@@ -179,3 +180,16 @@ class Builder:
         (buffer,) = self.emit(messages.StartSum(transfer, ranks), *terms)
         finish = messages.FinishSum(transfer, tuple(term.spec for term in terms))
         return lambda: self.emit(finish, buffer)
+
+
+def _with_polls(calls: Sequence[Call]) -> Iterator[Call]:
+    """While sums are under way, MPI gets a turn before each product or convolution."""
+    under_way: list[Transfer] = []
+    for call in calls:
+        if isinstance(call.op, messages.StartSum):
+            under_way.append(call.op.transfer)
+        elif isinstance(call.op, messages.FinishSum):
+            under_way.remove(call.op.transfer)
+        elif under_way and call.op.flops(*(value and value.spec for value in call.inputs)):
+            yield Call.new(messages.Poll(tuple(under_way)), [Value(TOKEN)], call.origin)
+        yield call

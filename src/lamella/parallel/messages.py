@@ -84,14 +84,11 @@ class StartExchange(Message):
         return [TOKEN, *(spec for _, spec in self.senders)]
 
     def compute(self, out: Outputs, _: Buffer, *pieces: Buffer) -> None:
-        comm, arriving = world().comm, zip(self.senders, out[1:], strict=True)
-        self.transfer.requests = [
-            *(comm.Irecv(_bytes(buffer), rank, self.tag) for (rank, _), buffer in arriving),
-            *(
-                comm.Isend(_bytes(piece), rank, self.tag)
-                for rank, piece in zip(self.receivers, pieces, strict=True)
-            ),
-        ]
+        requests = self.transfer.requests = []
+        for (rank, _spec), buffer in zip(self.senders, out[1:], strict=True):
+            requests += world().start_receive(_bytes(buffer), rank, self.tag)
+        for rank, piece in zip(self.receivers, pieces, strict=True):
+            requests += world().start_send(_bytes(piece), rank, self.tag)
 
     def sent_bytes(self, *specs: Spec) -> float:
         return sum(spec.nbytes for spec in specs[1:])
@@ -135,10 +132,23 @@ class StartSum(Message):
 
     def compute(self, out: Outputs, _: Buffer, *terms: Buffer) -> None:
         np.concatenate(terms, axis=None, out=out[1])
-        self.transfer.requests = [world().start_sum(out[1], self.ranks)]
+        self.transfer.requests = world().start_sum(out[1], self.ranks)
 
     def sent_bytes(self, *specs: Spec) -> float:
         return _ring_bytes(specs[1:], self.ranks)
+
+
+@dataclass(frozen=True)
+class Poll(Message):
+    """(token): lets sums that are under way advance."""
+
+    transfers: tuple[Transfer, ...]
+
+    def infer(self, token: Spec) -> Sequence[Spec]:
+        return [TOKEN]
+
+    def compute(self, out: Outputs, _: Buffer) -> None:
+        world().poll([request for transfer in self.transfers for request in transfer.requests])
 
 
 @dataclass(frozen=True)
@@ -174,10 +184,10 @@ class JoinMoments(Message):
         # Two rounds, since squares that are not taken about the common mean would cancel.
         (count, mean, squares), joined = moments[0], out[1][0]
         joined[:2] = count, count * mean
-        world().wait([world().start_sum(joined[:2], self.ranks)])
+        world().wait(world().start_sum(joined[:2], self.ranks))
         joined[1] /= np.maximum(joined[0], 1)
         joined[2] = squares + count * (mean - joined[1]) ** 2
-        world().wait([world().start_sum(joined[2], self.ranks)])
+        world().wait(world().start_sum(joined[2], self.ranks))
 
     def sent_bytes(self, *specs: Spec) -> float:
         return _ring_bytes(specs[1:], self.ranks)

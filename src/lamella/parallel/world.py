@@ -3,11 +3,12 @@
 import atexit
 import os
 import signal
+import subprocess
 import sys
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, NoReturn
 
@@ -15,25 +16,19 @@ import numpy as np
 
 from lamella.backends.cpu import cores, machine
 from lamella.core import extras
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, LamellaError, StateError
+from lamella.core.notices import tell
+from lamella.parallel import launcher
 
-# How MPICH's and Open MPI's launchers and srun tell a process the number of ranks, and its own.
-_LAUNCHERS = (
-    ("PMI_SIZE", "PMI_RANK"),
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
-)
 # A wait spins for this long, and then sleeps between looks.
 _SPIN_SECONDS, _NAP_SECONDS = 0.2, 0.0005
+#: Larger arrays travel in pieces, since MPI counts in 32 bits.
+MESSAGE_BYTES = 2**30
+# The hardware threads of one core.
+_ONE_CORE = 2
 
-
-@cache
-def _launched() -> tuple[int, int]:
-    for names in _LAUNCHERS:
-        values = [os.environ.get(name, "") for name in names]
-        if all(value.isdecimal() for value in values):
-            return int(values[0]), int(values[1])
-    return 1, 0
+_launched = cache(launcher.size_and_rank)
 
 
 def size() -> int:
@@ -85,7 +80,8 @@ class Team:
         if not self.alike(description):
             raise ArgumentError(
                 f"the ranks were given different data, and rank {self.rank} has {description}; "
-                "each must name the whole of it, and call lm.seed before it splits or generates any"
+                "each must name the whole of it, and call lm.seed before it splits or generates "
+                f"any; {launcher.TASK_FARM}"
             )
 
     @contextmanager
@@ -120,12 +116,13 @@ class World(Team):
 
     def __init__(self) -> None:
         self.size, self.rank = _launched()
-        self.mpi = extras.require("mpi4py.MPI", "mpi", f"running on {size()} ranks")
+        purpose = f"training as one of {size()} ranks, and not alone as with {launcher.SWITCH}=0,"
+        self.mpi = extras.require("mpi4py.MPI", "mpi", purpose)
         if (self.mpi.COMM_WORLD.size, self.mpi.COMM_WORLD.rank) != _launched():
             raise StateError(
                 f"the launcher started {size()} ranks, but MPI sees {self.mpi.COMM_WORLD.size}: "
                 "the launcher and the library that mpi4py uses come from different MPIs, or srun "
-                "needs --mpi=pmix or --mpi=pmi2"
+                f"needs another --mpi=; {launcher.TASK_FARM}"
             )
         self.comm, self._farewells = self.mpi.COMM_WORLD.Dup(), self.mpi.COMM_WORLD.Dup()
         # Unlike the plain communicator, it takes objects of more than 2 GB.
@@ -136,14 +133,26 @@ class World(Team):
         self._left_after: int | None = None
         self._pid = os.getpid()
         _hook_exceptions()  # The program may have set a hook of its own since the import.
+        atexit.unregister(_leave_unjoined)
         atexit.register(self._leave)
         self._share_cores()
 
-    def start_sum(self, values: Any, ranks: tuple[int, ...]) -> Any:
-        """A request that sums an array in place over these ranks, who alone call this."""
+    def start_sum(self, values: Buffer, ranks: tuple[int, ...]) -> list[Any]:
+        """Requests that sum a dense array in place over these ranks, who alone call this."""
         if ranks not in self._groups:
             self._groups[ranks] = self.comm.Create_group(self.comm.group.Incl(ranks))
-        return self._groups[ranks].Iallreduce(self.mpi.IN_PLACE, values)
+        group = self._groups[ranks]
+        return [group.Iallreduce(self.mpi.IN_PLACE, piece) for piece in _pieces(values)]
+
+    def start_send(self, values: Buffer, receiver: int, tag: int) -> list[Any]:
+        return [self.comm.Isend(piece, receiver, tag) for piece in _pieces(values)]
+
+    def start_receive(self, values: Buffer, sender: int, tag: int) -> list[Any]:
+        return [self.comm.Irecv(piece, sender, tag) for piece in _pieces(values)]
+
+    def poll(self, requests: Sequence[Any]) -> None:
+        """Most MPIs move messages on only during a call of theirs."""
+        self.mpi.Request.Testall(requests)
 
     def wait(self, requests: Sequence[Any]) -> None:
         """Unlike MPI's wait, it yields a shared core, hears signals and notices a rank's exit."""
@@ -224,6 +233,18 @@ class World(Team):
         everyone = node.allgather(mine)
         node.Free()
         machine.share_cores(sum(bool(mine & theirs) for theirs in everyone), len(everyone))
+        if self.leads and launcher.by_open_mpi() and len(mine) <= _ONE_CORE:
+            idle = cores.allowed_cores(os.getppid()).difference(*everyone)
+            if idle and not os.environ.get(machine.THREADS_VARIABLE):
+                tell(
+                    f"Open MPI has bound each rank to one core, which leaves {len(idle)} CPUs of "
+                    "this node idle. To use them, start it with mpiexec --bind-to none."
+                )
+
+
+def _pieces(values: Buffer) -> list[Buffer]:
+    flat, count = values.reshape(-1, copy=False), MESSAGE_BYTES // values.itemsize
+    return [flat[start : start + count] for start in range(0, flat.size, count)]
 
 
 @cache
@@ -260,7 +281,8 @@ def _end_by_exception(
     report: Callable[..., Any], pid: int, kind: type, error: BaseException, trace: Any
 ) -> None:
     report(kind, error, trace)
-    if os.getpid() == pid:
+    at_prompt = sys.flags.interactive or hasattr(sys, "ps1")
+    if os.getpid() == pid and not at_prompt:
         end_job(f"{kind.__name__}: {error}")
 
 
@@ -269,5 +291,33 @@ def _hook_exceptions() -> None:
         sys.excepthook = partial(_end_by_exception, sys.excepthook, os.getpid())
 
 
-if size() > 1:
+def stay_out() -> None:
+    """For a program that has done what all its ranks do, so that none waits for this one.
+
+    A launcher lets each rank join once, which this leaves to the next program of a script.
+    """
+    atexit.unregister(_leave_unjoined)
+
+
+def _leave_unjoined(pid: int) -> None:
+    """Other ranks may wait for this one to join, now or later. So it joins, to tell them it left.
+
+    A process of its own does that, since an MPI that does not fit the launcher may abort, and
+    tasks that have never used MPI must not fail for it.
+    """
+    if os.getpid() != pid:
+        return
+    if (mpi := sys.modules.get("mpi4py.MPI")) is None or not mpi.Is_initialized():
+        join = [sys.executable, "-P", "-c", f"from {__name__} import world; world()"]
+        sys.stdout.flush()
+        subprocess.run(join, stderr=subprocess.DEVNULL, close_fds=False, check=False)
+    elif not mpi.Is_finalized():
+        with suppress(LamellaError):
+            joined = world()
+            atexit.unregister(joined._leave)
+            joined._leave()
+
+
+if size() > 1 and launcher.is_the_rank():
     _hook_exceptions()
+    atexit.register(_leave_unjoined, os.getpid())

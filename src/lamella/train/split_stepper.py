@@ -1,5 +1,6 @@
 """One batch through a model that is split over ranks. Each rank reads and checks only its share."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,13 +12,13 @@ import numpy as np
 from lamella.core import random
 from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer, Shape, as_numbers
-from lamella.core.errors import ShapeError
+from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.sliceable import sliceable
 from lamella.data import Dataset, Samples
 from lamella.data.columns import Box
 from lamella.data.fields import keyed
 from lamella.nn._graph import by_name
-from lamella.parallel import replicas, sharding, world
+from lamella.parallel import launcher, replicas, sharding, world
 from lamella.parallel.layout import Layout, Parallel, grid_of, input_space_axes
 from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE
 from lamella.parallel.planner import Axes, ParallelPlanner, Share
@@ -49,6 +50,13 @@ class SplitStepper(Stepper):
         self.parallel, self.team = parallel, world.team()
         self._grid = grid_of(parallel, range(world.size()))
         self._place = self._grid.coordinates(world.rank())
+        # Where srun sets up MPI by default, a task farm differs from an MPI job only in these.
+        command = sys.argv[1:] if launcher.by_slurm() else ""
+        if not self.team.alike(job := f"{self.optimizer!r} on {self.objectives} {command}".strip()):
+            raise ArgumentError(
+                f"the ranks are to train one model, but differ in their optimizer, loss or "
+                f"arguments: rank {self.team.rank} has {job}; {launcher.TASK_FARM}"
+            )
 
     @cached_property
     def _split(self) -> ParallelPlanner:

@@ -8,9 +8,9 @@ from pathlib import Path
 from lamella.core import cgroups
 
 
-def allowed_cores() -> set[int]:
+def allowed_cores(process: int = 0) -> set[int]:
     affinity = getattr(os, "sched_getaffinity", None)
-    return set(affinity(0) if affinity else range(os.cpu_count() or 1))
+    return set(affinity(process) if affinity else range(os.cpu_count() or 1))
 
 
 def core_limits(

@@ -14,8 +14,8 @@ ROOT_PREFIX ?= $(VENV)/root
 KERNEL_TESTS := $(wildcard tests/test_native_*.py) tests/test_recurrent_native.py \
 	tests/test_properties.py tests/test_plan.py tests/test_bfloat16.py
 
-.PHONY: run test test-pytorch test-root test-huge test-install test-asan test-tsan test-neon \
-	gpu docs fuzz lint format bench bench-streaming bench-ranks install clean
+.PHONY: run test test-pytorch test-root test-huge test-install test-oldest test-asan test-tsan \
+	test-neon gpu docs fuzz lint format bench bench-loading bench-streaming bench-ranks install clean
 
 run: install
 	$(BIN)/lamella train demo
@@ -34,6 +34,20 @@ test-huge: install $(VENV)/.has-kernel-tests
 
 test-install: $(VENV)/.has-release
 	$(BIN)/pytest -q --noconftest tests/install $(ARGS)
+
+# The wheel is made from the kernels that are compiled already. Old releases use what newer ones of
+# their own dependencies deprecate.
+test-oldest: OLDEST := $(VENV)/test-oldest
+test-oldest: install
+	$(MAKE) $(OLDEST)/.created VENV=$(OLDEST)
+	rm -f $(OLDEST)/*.whl
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip wheel --quiet --no-deps \
+		--no-build-isolation -Cbuild-dir=$(BUILD) --wheel-dir $(OLDEST) .
+	$(BIN)/python tools/oldest.py > $(OLDEST)/oldest.txt
+	$(OLDEST)/bin/python -m pip install --quiet --force-reinstall --no-deps $(OLDEST)/*.whl
+	$(OLDEST)/bin/python -m pip install --quiet -c $(OLDEST)/oldest.txt -r requirements/test.txt \
+		"$$(echo $(OLDEST)/*.whl)[all]"
+	$(OLDEST)/bin/pytest -q -n 2 --ignore=tests/pytorch --ignore=tests/root -W ignore::DeprecationWarning $(ARGS)
 
 # Python itself is not built with the sanitizers, so their run times are loaded ahead of it.
 # Each build has an environment of its own, and is not stripped.
@@ -78,7 +92,7 @@ bench: install $(VENV)/.has-pytorch $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-ranks: $(VENV)/.has-pytorch
-bench-streaming bench-ranks: bench-%: install $(VENV)/.has-test
+bench-loading bench-streaming bench-ranks: bench-%: install $(VENV)/.has-test
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks.$* $(ARGS)
 
 install: $(VENV)/.installed

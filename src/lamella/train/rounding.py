@@ -16,8 +16,8 @@ from lamella.train.source import Source
 _FEWEST_LEVELS = 64
 #: A smaller share of a column's size is the rounding error of whatever computed it.
 _NOISE = 1e-12
-#: A streamed sample with more values may be one that ranks share, and is not read whole.
-_LARGEST_SAMPLE = 2**20
+#: A sample with more values may be one that ranks share, and no rank may then read it whole.
+_LARGEST_SHARED_SAMPLE = 2**16
 _INPUT_REMEDY = "begin the model with nn.Standardize()"
 _TARGET_REMEDY = "end the model in nn.TargetScale()"
 
@@ -25,7 +25,7 @@ _TARGET_REMEDY = "end the model in nn.TargetScale()"
 def check_nothing_is_lost(source: Source) -> None:
     """The model's transforms must be fitted. Most data is cleared by its first batch."""
     model, data = source.stepper.model, source.data
-    if not data.in_memory and rough_size(data.shapes) > _LARGEST_SAMPLE:
+    if source.stepper.team.size > 1 and rough_size(data.shapes) > _LARGEST_SHARED_SAMPLE:
         return
     dtypes = [*model._input_dtypes(), *model._output_dtypes()]
     suspects = {slot for slot, dtype in enumerate(dtypes) if dtype == FLOAT32}

@@ -1,7 +1,8 @@
 """Runs with each kind of setting that a checkpoint of version 1 holds as text.
 
 `data/run_1_settings.zip` has the folders that the first release made of them: for each, two epochs
-in NAME/, and what four unbroken epochs gave in NAME.npy. Never write it again.
+in NAME/, and what four unbroken epochs gave in NAME.npy. `data/run_2.zip` has the same for some of
+them at version 2. Never write either again.
 """
 
 from functools import partial

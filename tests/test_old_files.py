@@ -1,6 +1,7 @@
 """What this release wrote must go on working. Never write these files again: they stand for those
 that users hold. `data/run_1` is the folder of `fit` below, stopped in the middle of epoch 2."""
 
+import json
 import logging
 import shutil
 import zipfile
@@ -11,8 +12,10 @@ import old_runs
 import pytest
 
 import lamella as lm
+import lamella.cli
 from lamella import nn
 from lamella.core.errors import ArgumentError
+from lamella.train import checkpoint
 
 RUN = Path(__file__).parent / "data" / "run_1"
 CHECKPOINT = "checkpoints/000002.lamella"
@@ -113,3 +116,31 @@ def test_a_model_that_the_user_has_put_into_an_old_folder_is_kept(old):
     mine = (old / "sgd" / "model.lamella").read_bytes()
     old_runs.fit("sgd", old / "sgd", 3)
     assert (old / "sgd" / "earlier-1" / "model.lamella").read_bytes() == mine
+
+
+@pytest.mark.parametrize("name", ["own_code", "adadelta", "two_outputs", "pretrained"])
+def test_version_2_resumes_and_is_told_from_others(name, tmp_path):
+    with zipfile.ZipFile(RUN.with_name("run_2.zip")) as archive:
+        archive.extractall(tmp_path)
+    saved = checkpoint.read(tmp_path / name / CHECKPOINT)
+    assert (saved.version, bool(saved.probes)) == (2, name != "pretrained")
+    with pytest.raises(ArgumentError, match="differs"):
+        old_runs.fit(name, tmp_path / name, 4, 0.75)
+    history = old_runs.fit(name, tmp_path / name, 4)
+    np.testing.assert_allclose(history["loss"], np.load(tmp_path / f"{name}.npy"), rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["identifiers", "balanced"])
+def test_a_run_of_the_command_line_keeps_the_defaults_that_it_began_with(name, tmp_path):
+    """The archive has each config, its run after one epoch, and the metrics of three epochs."""
+    with zipfile.ZipFile(RUN.with_name("run_1_command_line.zip")) as archive:
+        archive.extractall(tmp_path)
+    words = ["train", str(tmp_path / f"{name}.toml"), "--out", str(tmp_path / name), "--no-report"]
+    for epochs in ("2", "3"):
+        with pytest.raises(SystemExit, match="0"):
+            lamella.cli.main([*words, "--epochs", epochs])
+    found, expected = (
+        [json.loads(line)["val_loss"] for line in (tmp_path / file).read_text().splitlines()]
+        for file in (f"{name}/metrics.jsonl", f"{name}.jsonl")
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-4)

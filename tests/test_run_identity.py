@@ -122,7 +122,21 @@ def with_new_head():
     return nn.Sequential(nn.Input(3), model["body"], nn.Dense(1))
 
 
+def tied():
+    model = net(nn.Dense(4, name="first"), nn.Dense(4, name="second"))
+    model["second"].share_weights(model["first"])
+    return model
+
+
+def scaled(factor=0.1):
+    model = nn.Sequential(nn.Input(3), nn.Dense(16), nn.Dense(1))
+    model[0].weight.assign(model[0].weight * factor)
+    return model
+
+
 RANDOM_STARTS = {
+    "tied": tied,
+    "scaled": scaled,
     "own layer": lambda: net(Table()),
     "init function": lambda: net(init=lambda shape: np.random.normal(size=shape)),
     "converted": lambda: net(nn.BatchNorm(), nn.Standardize()).clone().astype("float64"),
@@ -137,6 +151,14 @@ RANDOM_STARTS = {
 def test_random_starting_weights_resume(start):
     first = fit(start())
     assert fit(start(), epochs=2)[0] == first[0]
+
+
+def test_under_one_seed_another_scale_of_the_draws_is_another_run():
+    def run(factor, **options):
+        lm.seed(0)
+        return fit(scaled(factor), **options)
+
+    check_told_apart(run, 0.1, 0.2, "the starting weights")
 
 
 def test_another_fit_before_it_is_another_run():

@@ -50,8 +50,14 @@ def trainer_for(job: Job, phase: Phase) -> Trainer:
 
 def phases_in(folder: Path) -> list[Path]:
     """The subfolders that hold checkpoints of earlier phases."""
-    paths = sorted(folder.absolute().glob("phase-*"))
+    paths = sorted(as_path(folder).absolute().glob("phase-*"))
     return [path for path in paths if path.name[6:].isdecimal() and checkpoints_in(path)]
+
+
+def began_at_version_1(folder: Path) -> Path | None:
+    """The newest checkpoint of such a run, which keeps the defaults that it began with."""
+    first = RunFolder(next(iter(phases_in(folder)), folder))
+    return checkpoints_in(first.path)[-1] if first.first_version() == 1 else None
 
 
 def run(job: Job, folder: Path, restart: bool, source: Path | None = None) -> None:
@@ -101,6 +107,9 @@ def _train(
 ) -> tuple[Trainer, list[Record]]:
     """From the first phase's trainer to the last one's, and the history of all."""
     settings, files = job.config.train, writer.files
+    watched = job.parts.watched
+    if watched is not job.parts.validation and not restart and began_at_version_1(files.path):
+        watched = job.parts.validation
     history: list[Record] = []
     for number, phase in enumerate(job.phases, start=1):
         folder = files.path if number == len(job.phases) else files.path / f"phase-{number}"
@@ -112,7 +121,7 @@ def _train(
         shown = [] if any(isinstance(item, Progress) for item in phase.callbacks) else [Progress()]
         records = trainer.fit(
             job.parts.learnt,
-            validation=job.parts.watched,
+            validation=watched,
             epochs=phase.epochs,
             batch_size=phase.batch_size,
             accumulate=settings.accumulate,

@@ -1,5 +1,6 @@
 """`lamella train`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,8 @@ from lamella.cli import options, running, sources
 from lamella.cli.config import Config
 from lamella.cli.config_text import CONFIG_FILE
 from lamella.cli.job import configured, is_config, prepare
+from lamella.cli.models import load_model
+from lamella.core.errors import FileError, LamellaError
 from lamella.train.run_files import checkpoints_in
 
 _HELD_BACK = "SHARE|PATH"
@@ -93,9 +96,23 @@ def train(
     }
     config = configured(source, for_data, for_training)
     config.parallel = config.parallel | options.layout(spatial)
-    job = prepare(config, demo=source == sources.DEMO)
     config_file = Path(source) if source is not None and is_config(source) else None
-    running.run(job, out or _default_folder(config_file, job.config), restart, config_file)
+    folder = out or _default_folder(config_file, config)
+    if config.data.features is None and config.model.file is None and not restart:
+        config.data.features = _features_of_old_run(folder)
+    running.run(prepare(config, demo=source == sources.DEMO), folder, restart, config_file)
+
+
+def _features_of_old_run(folder: Path) -> list[str] | None:
+    """A run of version 1 took identifiers and weights for features too, and has their names."""
+    with suppress(LamellaError):
+        if path := running.began_at_version_1(folder):
+            model = load_model(path, None)
+            names = [name for listed in (model.feature_names or {}).values() for name in listed]
+            single = len(names) > 1 and not any(name.endswith("]") for name in names)
+            if single and model.input_shapes == ((len(names),),):
+                return names
+    return None
 
 
 def _default_folder(config_file: Path | None, config: Config) -> Path:
@@ -103,7 +120,10 @@ def _default_folder(config_file: Path | None, config: Config) -> Path:
         folder, name = config_file.parent, config_file.name
         # The config of a run names that run, and must not share runs/config with all others.
         usual = name in (CONFIG_FILE, running.FULL_CONFIG_FILE)
-        if usual and (checkpoints_in(folder) or running.phases_in(folder)):
-            return folder
+        with suppress(FileError):
+            if usual and (checkpoints_in(folder) or running.phases_in(folder)):
+                return folder
         return Path("runs", config_file.stem)
-    return Path("runs", sources.first_file(config.data).name.partition(".")[0] or "data")
+    return Path(
+        "runs", sources.first_file(sources.located(config.data)).name.partition(".")[0] or "data"
+    )

@@ -4,7 +4,7 @@ import random as python_random
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from lamella.nn._calling import is_built_in, parameters_of
 
 _CHECKSUMS = "_checksums_as_built"
 _UNUSUAL_SEED = 0x9E3779B9
+_FEWEST_SIGNS = 8
+
+
+class Checksum(NamedTuple):
+    values: int
+    #: Of the signs alone, which a draw keeps when it is scaled. None if they tell too little.
+    signs: int | None = None
 
 
 def note_as_built(layer: Any) -> None:
@@ -26,23 +33,25 @@ def note_as_chosen(model: Any) -> None:
     """From here on, none of its weights counts as random."""
     for _, layer in model.walk():
         if variables := layer._own_variables():
-            vars(layer)[_CHECKSUMS] = dict.fromkeys(variables, -1)
+            vars(layer)[_CHECKSUMS] = dict.fromkeys(variables, Checksum(-1))
 
 
-def chosen_weights(model: Any, current: Mapping[str, int], *, rebuild: bool) -> dict[str, int]:
-    """Of the `current` checksums, those of Variables that no longer are as they were built.
+def chosen_weights(
+    model: Any, current: Mapping[str, Checksum], *, rebuild: bool
+) -> tuple[dict[str, int], set[str]]:
+    """Of the `current` checksums, those that no layer was built with, and which are scaled draws.
 
-    With `rebuild`, also of those that come out alike each time from the user's code or arrays.
+    With `rebuild`, also those that come out alike each time from the user's code or arrays.
     """
-    chosen = {}
+    names, drawn = [], set()  # A tied weight holds what another layer has drawn.
     for path, layer in model.walk():
         if built := vars(layer).get(_CHECKSUMS):
             again = _built_again(layer) if rebuild else {}
-            for name, first in built.items():
-                checksum = current.get(path + name)
-                if checksum is not None and (checksum != first or checksum == again.get(name)):
-                    chosen[path + name] = checksum
-    return chosen
+            names += [path + name for name in built if path + name in current]
+            drawn |= {first for name, first in built.items() if first != again.get(name)}
+    chosen = {name: current[name].values for name in names if current[name] not in drawn}
+    signs = {first.signs for first in drawn} - {None}
+    return chosen, {name for name in chosen if current[name].signs in signs}
 
 
 @contextmanager
@@ -60,8 +69,9 @@ def fixed_randomness() -> Iterator[None]:
         python_random.setstate(of_python)
 
 
-def _built_again(layer: Any) -> dict[str, int]:
-    kind, init = type(layer), vars(layer).get("init")
+def _built_again(layer: Any) -> dict[str, Checksum]:
+    kind: type = type(layer)
+    init = vars(layer).get("init")
     given = callable(init) or np.ndim(init) or "weight" in parameters_of(kind)
     if is_built_in(kind) and not given:
         return {}
@@ -72,13 +82,16 @@ def _built_again(layer: Any) -> dict[str, int]:
     return {}
 
 
-def checksums(variables: Mapping[str, Variable]) -> dict[str, int]:
+def checksums(variables: Mapping[str, Variable]) -> dict[str, Checksum]:
     return {name: _checksum(variable) for name, variable in variables.items()}
 
 
-def _checksum(variable: Variable) -> int:
+def _checksum(variable: Variable) -> Checksum:
     """Zeros give 0, without being allocated."""
     if variable.data.storage.untouched or not (values := variable.data.read()).any():
-        return 0
+        return Checksum(0)
     with np.errstate(all="ignore"):
-        return zlib.crc32(np.ascontiguousarray(values, np.float32).data) + 1
+        values = np.ascontiguousarray(values, np.float32)
+    positive = values > 0
+    telling = values.size >= _FEWEST_SIGNS and positive.any() and not positive.all()
+    return Checksum(zlib.crc32(values.data) + 1, zlib.crc32(positive.data) if telling else None)

@@ -27,7 +27,9 @@ def arguments_of(item: Any, **kept_elsewhere: Any) -> Arguments:
     """Its type, and those arguments of its constructors that it keeps under their own names."""
     found, attributes = Arguments({TYPE: type(item).__name__}), vars(item) | kept_elsewhere
     for base in type(item).__mro__[:-1]:
-        for name, parameter in inspect.signature(base.__init__).parameters.items():
+        for name, parameter in inspect.signature(
+            vars(base).get("__init__", lambda: None)
+        ).parameters.items():
             if name in found or (value := _data(attributes.get(name, _NO_DATA))) is _NO_DATA:
                 continue
             found[name] = value

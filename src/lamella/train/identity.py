@@ -177,7 +177,7 @@ def _other_weights(before: str, now: str) -> str:
     before, now = (x if x == RANDOM else f"those with the digest {x}" for x in (before, now))
     return (
         f"the starting weights, from a file, from assign or from the fit before: were {before}, "
-        f"are now {now}. If you draw or scale them yourself, that needs a seed."
+        f"are now {now}. If you draw them yourself, that needs a seed."
     )
 
 

@@ -64,7 +64,7 @@ class FolderLock:
         folder, owner, busy = self._path.parent, "", False
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
+        except BlockingIOError:
             busy = True
             with suppress(OSError):  # On SMB, only the lock's holder may read.
                 owner = self._owner()

@@ -189,6 +189,8 @@ class Loop:
                     run.step += 1
                     raise self._rolled_back("the loss is not finite")
                 run.step, run.loss = run.step + 1, self._scores.loss
+                if fill := divergence.fill_value(self._stepper, batch, run.loss):
+                    raise self._rolled_back(f"the loss is {run.loss:.3g}", fill)
                 for callback in self._callbacks.values():
                     callback.on_step(run)
                 due = (every is not None and run.updates % every == 0) or (

@@ -40,7 +40,7 @@ SCHEDULE = "the optimizer's schedule"
 _TOLERANCE, _NUDGE = 1e-5, 1e-9
 _SAMPLES, _MOST_TARGETS = 4, 64
 _SMALL_SAMPLE, _MOST_CELLS = 2**12, 2**20
-_SIDES = (16, 64)
+_SIDES, _USUAL_SIDE = (8, 16, 64), 16
 # Code may refuse negative numbers, or want indices. The first kind of input that it takes is used.
 _SIGNED, _FRACTIONS, _BITS = _KINDS = range(3)
 _CONTAINERS = (list, dict, set, np.ndarray)
@@ -53,8 +53,8 @@ Attributes = list[tuple[Layer, dict[str, Any]]]
 
 def of_run(training: Source, metrics: Mapping[str, Sequence[Any]], steps: int) -> dict[str, Buffer]:
     """`metrics` lists those of each output. The model and the random state stay as they are."""
-    stepper, found = training.stepper, {}
-    model = stepper.model
+    stepper, model = training.stepper, training.stepper.model
+    found: dict[str, Buffer] = {}
     own = {name: list(filter(_is_own_metric, items)) for name, items in metrics.items()}
     functions = any(own.values()) or any(item.kind is None for item in stepper.objectives)
     if functions or not all(is_built_in(type(layer)) for _, layer in model.walk()):
@@ -106,7 +106,7 @@ def _of_layers(layer: Layer, path: str) -> dict[str, Buffer]:
         if (result := _measured(runs)) is not None:
             label = f"layer {path[:-1]!r}" if path else "the model"
             return {} if is_built_in(type(layer)) else {label: result}
-    found = {}
+    found: dict[str, Buffer] = {}
     for name, child in layer.children().items():
         assert isinstance(child, Layer)
         found |= _of_layers(child, f"{path}{name}.")
@@ -115,7 +115,7 @@ def _of_layers(layer: Layer, path: str) -> dict[str, Buffer]:
 
 def _sizes(shapes: Sequence[Any]) -> Iterator[list[Shape]]:
     """Large samples are cut down, for a layer that allows it."""
-    whole = [tuple(extent or _SIDES[0] for extent in shape) for shape in shapes]
+    whole = [tuple(extent or _USUAL_SIDE for extent in shape) for shape in shapes]
     large = sum(map(math.prod, whole)) > _SMALL_SAMPLE
     for side in (*_SIDES, None) if large else (None,):
         cut = [(*shape[:1], *(min(n, side or n) for n in shape[1:])) for shape in whole]
@@ -150,7 +150,7 @@ def _of_outputs(training: Source, metrics: Mapping[str, Sequence[Any]]) -> dict[
     ):
         where = f" of output {name!r}" if len(names) > 1 else ""
         space = len(output.shape) - 1
-        shape = tuple(extent or _SIDES[0] for extent in output.shape)
+        shape = tuple(extent or _USUAL_SIDE for extent in output.shape)
         if 0 < space < given.ndim and (None in output.shape or math.prod(shape) > _SMALL_SAMPLE):
             shape = (shape[0], *given.shape[-space:])
         functions = {f"the loss{where}": _run_loss} if objective.kind is None else {}
@@ -191,7 +191,7 @@ def _corners(shapes: Any) -> Any:
         return {name: _corners(shape) for name, shape in shapes.items()}
     if None in shapes or math.prod(shapes) <= _MOST_CELLS:
         return ()
-    return (slice(None), *(slice(0, min(extent, _SIDES[0])) for extent in shapes[1:]))
+    return (slice(None), *(slice(0, min(extent, _USUAL_SIDE)) for extent in shapes[1:]))
 
 
 def _run_loss(

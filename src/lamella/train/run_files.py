@@ -59,7 +59,7 @@ class RunFiles:
         self._waiting: list[Callable[[], object]] = []
         self._place: Path | None = None
         #: Whether this call goes on with a run that was there, and whether it has made way.
-        self.resumed = self._begun = False
+        self.resumed = self.made_way = False
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -131,17 +131,14 @@ class RunFiles:
     def make_way(self) -> None:
         """Just before the model changes, so that a run that fails at once leaves all as it was."""
         self._lock.check()
-        if not self._begun:
+        if not self.made_way:
             self._set_aside(self._earlier)
-            self._begun, self._earlier = True, []
+            self.made_way, self._earlier = True, []
             left = [name for name in _DERIVED if os.path.lexists(self.path / name)]
             self._unrelated = [name for name in left if name not in self._written]
             self._record()
         while self._waiting:
             self._waiting.pop()()
-
-    def holds(self, path: Path, content: bytes) -> bool:
-        return _digest_of(path) == _digest(content)
 
     def write(self, contents: Mapping[Path, bytes]) -> None:
         """A file that is right is left alone."""

@@ -127,7 +127,9 @@ class RunFolder:
         """Brings the model and the metrics up to date."""
         path, content = self.path / MODEL_FILE, native.encode(model)
         with _resumable():
-            if self.path == self.files.path and not self.files.holds(path, content):
+            # A run that had ended may still get other weights here, from a callback's `on_end`.
+            last = self.path == self.files.path and not self.files.made_way
+            if last and not same_weights(weights_in(path), model.state()):
                 self.files.make_way()
             self.files.write({path: content, self.path / METRICS_FILE: _as_lines(history)})
 

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from lamella.core import random
 from lamella.core.dtypes import Buffer
 from lamella.nn import Model
-from lamella.nn._random_weights import checksums, chosen_weights, note_as_chosen
+from lamella.nn._random_weights import Checksum, checksums, chosen_weights, note_as_chosen
 
 RANDOM = "random"
 
@@ -18,7 +18,7 @@ RANDOM = "random"
 class _Result:
     """What the latest `fit` left in a model."""
 
-    checksums: dict[str, int]
+    checksums: dict[str, Checksum]
     #: If it had no folder, and so may end otherwise each time: how it came about.
     recipe: str | None
     #: What each run on the way to it has left to be remembered, by its folder.
@@ -38,25 +38,23 @@ class StartingWeights:
         #: The runs that these very weights have come from, in this process.
         self.runs = before.runs
         #: The Variables that were loaded, assigned or trained.
-        self.chosen = chosen_weights(model, current, rebuild=arrays is not None)
-        digest = hashlib.sha256(repr(sorted(self.chosen.items())).encode())
-        for values in (arrays or {}).values():
-            digest.update(values.tobytes())
-        weights = digest.hexdigest()[:12] if self.chosen or arrays else RANDOM
-        #: What a checkpoint holds.
-        self.data = {"weights": weights, "recipe": before.recipe, "random": random.state()}
+        self.chosen, scaled = chosen_weights(model, current, rebuild=arrays is not None)
+        unscaled = {name: value for name, value in self.chosen.items() if name not in scaled}
+        #: What a checkpoint holds. The recipe is what stays the same under other random numbers.
+        self.data: dict[str, Any] = {
+            "weights": _digest(self.chosen, arrays or {}),
+            "recipe": before.recipe or _digest(unscaled, arrays or {}),
+            "random": random.state(),
+        }
 
     def match(self, saved: Mapping[str, Any]) -> bool:
-        """An earlier fit that drew other random numbers can only be known by its recipe."""
         now = self.data
-        alike = now["recipe"] and now["recipe"] == saved["recipe"]
-        return bool(
-            now["weights"] == saved["weights"] or (alike and now["random"] != saved["random"])
-        )
+        by_recipe = now["random"] != saved["random"] and now["recipe"] == saved["recipe"]
+        return bool(now["weights"] == saved["weights"] or by_recipe)
 
     def note_fit(self, description: str) -> None:
         """At the end of a fit with no folder."""
-        recipe = f"{self.data['recipe'] or self.data['weights']}, {description}"
+        recipe = f"{self.data['recipe']}, {description}"
         self._note(hashlib.sha256(recipe.encode()).hexdigest()[:12], self.runs)
 
     def note_run(self, folder: str, remembered: Any) -> None:
@@ -66,3 +64,10 @@ class StartingWeights:
 
     def _note(self, recipe: str | None, runs: dict[str, Any]) -> None:
         _results[self._model] = _Result(checksums(self._model.variables()), recipe, runs)
+
+
+def _digest(chosen: Mapping[str, int], arrays: Mapping[str, Buffer]) -> str:
+    digest = hashlib.sha256(repr(sorted(chosen.items())).encode())
+    for values in arrays.values():
+        digest.update(values.tobytes())
+    return digest.hexdigest()[:12] if chosen or arrays else RANDOM

@@ -172,6 +172,24 @@ def test_a_comparison_that_no_trial_would_meet_needs_fixed_lengths(kind, bound, 
     assert_agree(lm.load(path, input_shape=(1, bound)).predict(x), runtime_answers(path, x)[0])
 
 
+def test_the_search_for_rules_is_bounded(tmp_path):
+    names = [f"z{n}" for n in range(12)]
+    inputs = [helper.make_tensor_value_info(name, 1, ["batch", 1, name]) for name in names]
+    nodes = [
+        item
+        for name in names
+        for item in (
+            node("Shape", name, f"{name}_length", start=2),
+            node("Min", f"{name}_length end", f"{name}_held"),
+            node("Cast", f"{name}_held", f"{name}_term", to=TensorProto.FLOAT),
+        )
+    ]
+    nodes.append(node("Sum", " ".join(["x", *(f"{name}_term" for name in names)])))
+    proto = made(nodes, ["batch", 1], inputs=inputs, end=[999])
+    with pytest.raises(lm.LamellaError, match="too many rules.*input_shape="):
+        lm.load(written(proto, tmp_path))
+
+
 def test_our_own_export_is_held_to_the_length_that_it_was_read_for(tmp_path):
     model, x = lm.nn.Sequential(lm.nn.Upsample(size=5)), normal(2, 2, 8)
     expected = model.predict(x)

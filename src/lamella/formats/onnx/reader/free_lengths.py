@@ -14,13 +14,13 @@ from lamella import nn
 from lamella.core.errors import FormatError, ShapeError
 from lamella.formats import limits
 from lamella.formats.onnx.reader.file import File
-from lamella.formats.onnx.reader.sizes import LONG, FreeLength
+from lamella.formats.onnx.reader.sizes import LONG, FreeLength, needs_fixed_lengths
 from lamella.formats.refusals import FreeLengthError
 from lamella.nn._symbol import SampleShape
 
 #: Multiples of the strides and windows that nets have, and their prime factors.
 _ROUND_LENGTHS, _PRIMES = (2**7, 2**4 * 3**2 * 5, 2**5 * 7), (2, 3, 5, 7)
-_MOST_FREE_LENGTHS = 4 * limits.MAX_AXES
+_MOST_FREE_LENGTHS, _MOST_CONVERSIONS = 256, 128
 Lengths = dict[Hashable, FreeLength]
 
 
@@ -35,6 +35,7 @@ class Search:
         #: What `_model` is known to be right for.
         self._lengths: Lengths = {name: FreeLength(seed) for seed, name in enumerate(counts)}
         self._model: nn.Model
+        self._conversions = 0
 
     def model(self) -> nn.Model:
         try:
@@ -42,7 +43,8 @@ class Search:
         except FreeLengthError:
             if not self._find_multiples():
                 raise
-        equal = [name for name in self._repeated if not self._may_differ(name)]
+        # Runtimes let axes of one name differ, but the reading may have relied on their equality.
+        equal = [name for name in self._repeated if self._attempt(self._lengths, name) is None]
         shortest = {name: self._shortest_taken(name) for name in self._lengths}
         self._find_least(shortest)
         rules = {
@@ -68,11 +70,18 @@ class Search:
     def _adopts(self, changes: Mapping[Hashable, FreeLength]) -> bool:
         """Goes over to these lengths, if the file can be read for them."""
         lengths = self._lengths | dict(changes)
+        if (model := self._attempt(lengths)) is not None:
+            self._model, self._lengths = model, lengths
+        return model is not None
+
+    def _attempt(self, lengths: Lengths, apart: Hashable = None) -> nn.Model | None:
+        self._conversions += 1
+        if self._conversions > _MOST_CONVERSIONS:
+            raise needs_fixed_lengths("its free lengths follow too many rules")
         try:
-            self._model, self._lengths = self._converted(lengths), lengths
+            return self._converted(lengths, apart)
         except FormatError:
-            return False
-        return True
+            return None
 
     def _find_multiples(self) -> bool:
         """A U-Net that pads or resizes to its skips does neither if its strides divide a length."""
@@ -98,26 +107,19 @@ class Search:
         if not wanted or self._adopts(wanted):
             return
         for name, length in wanted.items():
-            # Doubling and then halving, since the answer is mostly small.
-            failed, least = length.least - length.multiple, length.least
-            while least < LONG and not self._adopts({name: replace(length, least=least)}):
-                failed, least = least, 2 * least
-            between = range(failed + length.multiple, min(least, LONG), length.multiple)
-            bisect_left(
-                between,
-                True,
-                key=lambda n, name=name, length=length: self._adopts(  # type: ignore[misc]
-                    {name: replace(length, least=n)}
-                ),
-            )
+            self._lower(name, length)
 
-    def _may_differ(self, name: Hashable) -> bool:
-        """Whether the reading would stand if the axes of this name had different lengths."""
-        try:
-            self._converted(self._lengths, apart=name)
-        except FormatError:
-            return False
-        return True
+    def _lower(self, name: Hashable, shortest: FreeLength) -> None:
+        """By doubling and then halving, since the least length is mostly small."""
+
+        def works(least: int) -> bool:
+            return self._adopts({name: replace(shortest, least=least)})
+
+        step, least = shortest.multiple, shortest.least
+        failed = least - step
+        while least < LONG and not works(least):
+            failed, least = least, 2 * least
+        bisect_left(range(failed + step, min(least, LONG), step), True, key=works)
 
     def _shortest_taken(self, name: Hashable) -> int:
         """Below this length, a layer of the model refuses by itself."""

@@ -103,6 +103,9 @@ def test_what_numpy_saves(tmp_path):
         ("c0,b\n1,2\n,\n\n5,6\n,\n", [1, -1, 5, -1]),
         ('c0;b\n"";""\n1;2\n ; \n', [-1, 1, -1]),
         ("c0\tb\n1\t2\n\t\n5\t6\n", [1, -1, 5]),
+        ("c0;b\n1;2\n;\n;\n;\n", [1]),
+        ("1.5\nnan\n", [1.5, -1]),
+        ("c0\n1\nc0\n3\n", [1, 3]),
         ("c0\n1\n\n3\n\n\n", [1, -1, 3]),
         ('c0\n\n1\n""\n', [-1, 1, -1]),
         ("c0\r\r\n1\r\r\n3\r\r\n", [1, 3]),
@@ -167,6 +170,7 @@ def test_an_unusual_first_row_is_data(saved, first):
     [
         ("7157,672,1956,33\n" + lines_of(SPECTRA), "line 1 may be data or a header, '7157"),
         ("0,1\n" + lines_of(SPECTRA[:, :2]), "line 1 may be data or a header"),
+        ("about 1.5,2,-3.25\n1,2,3\n4,5,6\n", "line 1 may be data or a header"),
         ("1.5,-,3\n1,2,3\n4,5,6\n", "line 1 does not name the 3 columns"),
         ("name,a\nann,1\n#bob,2\ncy,3\n", "line 3: '#bob,2' may be a comment or a row; put"),
         ("a,b\n1,2\n#DIV/0!,4\n5,6\n", "line 3, column 'a': '#DIV/0!' is not a number"),
@@ -176,7 +180,7 @@ def test_an_unusual_first_row_is_data(saved, first):
         ("t,a\n01/02/2024,1\n", "line 2, column 't': '01/02/2024' .* written as 2024-01-31"),
         ("t,a\n2024-02-29,1\n2024-02-30,1\n", "line 3, column 't': '2024-02-30'"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_is_ambiguous_is_refused(saved, content, message):
     with pytest.raises(FormatError, match=message):

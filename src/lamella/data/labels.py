@@ -78,7 +78,7 @@ def numbered(
 
 
 def are_names(parts: Sequence[Column]) -> bool:
-    """Whether single labels are words. A text table gives numbers as text too, as they are spelt."""
+    """Whether single labels are words. A text table gives numbers as text too."""
     firsts = (np.ravel(cells(part[:1]))[0] for part in parts if len(part))
     return all(isinstance(first, str) and _number(_text(first)) is None for first in firsts)
 

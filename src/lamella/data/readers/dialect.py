@@ -24,6 +24,7 @@ _HEAD_CHARACTERS = 2**17
 _FEWEST_HEAD_LINES = 20
 _LONGEST_PREAMBLE = 2**14
 _EXCEL_HINT = re.compile(r'"?sep=(\\t|[^\w"])"?[\t;,]*', re.ASCII)
+_SURELY_COMMENT = re.compile(r'[#%][ "]|##|#[-=*]*$')
 _COLOUR = re.compile(r"#([\da-f]{3}|[\da-f]{6}|[\da-f]{8})", re.IGNORECASE)
 
 
@@ -49,7 +50,7 @@ class Dialect:
         cell, count = text.partition(self.delimiter)[0].strip(), len(self.names)
         needed = next(n for n in range(count, 0, -1) if self.names[n - 1] or n == 1)
         too_wide = width(text.rstrip(self.delimiter), self.delimiter) > count
-        if too_wide or width(text, self.delimiter) < needed or text[1:2] in (" ", '"'):
+        if too_wide or width(text, self.delimiter) < needed or _SURELY_COMMENT.match(text):
             return True
         if self.first_cells is None:
             return False
@@ -121,9 +122,12 @@ def _unmarked(lines: Iterable[Line]) -> list[Line]:
 def _later(head: Sequence[Line]) -> list[Line]:
     """A title may come first, so the later lines show what the data looks like."""
     lines = _unmarked(head)
-    if len(lines) == 1 and not re.search(r"(?<![\w.])\d", lines[0][1]):
-        # All rows under a header may begin with #, as colours do.
-        lines += [line for line in head if line > lines[0] and re.match(r"[#%]\S", line[1])]
+    if lines and not re.search(r"(?<![\w.])\d", lines[0][1]):  # It may be the header.
+        lines[1:] = [line for line in lines if line[1] != lines[0][1]]
+        # All rows under it may begin with #, as colours do.
+        lines[1:] = lines[1:] or [
+            line for line in head if line > lines[0] and re.match(r"[#%]\S", line[1])
+        ]
     return lines[len(lines) // 2 :]
 
 
@@ -150,11 +154,12 @@ def _delimiter(lines: Sequence[Line]) -> str:
         if len(rows[0]) < 2 or 2 * len(rows) < len(texts):
             continue
         kinds = Counter(kind_of(cell) for row in rows for cell in row if cell)
-        share = kinds["number"] / max(kinds.total(), 1)
+        share = (kinds["number"] + kinds["date"] + kinds["truth"]) / max(kinds.total(), 1)
         if delimiter == SPACES:
             # Words and time stamps have spaces too, so these must explain more than the others.
             quoted = '"' in texts[0] and not any(shares.values())
-            if (shares and share < 1 and not quoted) or kind_of(texts[0]) == "date":
+            words = not share and SPACES not in _unmarked(_filled(head))[0][1]
+            if (shares and share < 1 and not quoted) or words or kind_of(texts[0]) == "date":
                 continue
         shares[delimiter] = share
     return max(shares, key=shares.__getitem__, default=",")
@@ -174,9 +179,11 @@ def _header(
         cells: Row = rows[number]
         if MARKED.match(text):
             # NumPy writes the header as the last comment, above rows that may be commented out.
+            if _is_off(text, cells):
+                continue
             following = (head[at] for at in range(index + 1, len(head)))
             below = next((line for line in following if not _is_off(line[1], rows[line[0]])), None)
-            if _is_off(text, cells) or not below or not header.is_data(rows[below[0]], kinds):
+            if not below or not header.is_data(rows[below[0]], kinds):
                 continue
             if index or text[0] == "#" or len(cells) != len(kinds):  # Else it is "%fat,age".
                 first = cells[0].lstrip("#% ")
@@ -193,22 +200,24 @@ def _header(
         short = len(cells) == len(kinds) - 1 and not _names_all(cells, usual)
         above_data = bool(others) and (not typed or header.is_data(rows[rest[0][0]], kinds))
         quoted = _all_quoted(text, cells, delimiter)
-        if short and above_data and _has_row_names(cells, quoted, rest, others):
+        if (
+            short
+            and above_data
+            and (typed or quoted)
+            and _has_row_names(cells, quoted, rest, others)
+        ):
             cells = ["", *cells]
         if rest and _names_all(cells, usual):
             alone = quoted and not any(_all_quoted(t, rows[at], delimiter) for at, t in rest)
-            if header.has_names(cells, kinds) or (alone and above_data):
+            verdict = "header" if alone and above_data else header.verdict(cells, others, kinds)
+            if verdict == "header":
                 return (number, text), cells
-            if others and header.is_data(cells, kinds):
-                verdict = header.of_numbers(cells[: len(kinds)], others, kinds)
-                if verdict == "header":
-                    return (number, text), cells
-                if verdict == "either":
-                    raise unreadable(
-                        origin,
-                        f"line {number} may be data or a header, {text[:60]!r}; if it is data, put "
-                        "a header above it, and if not, put a letter into one of its names",
-                    )
+            if verdict == "either":
+                raise unreadable(
+                    origin,
+                    f"line {number} may be data or a header, {text[:60]!r}; if it is data, put a "
+                    "header above it, and if not, put a letter into each of its names",
+                )
         if header.is_data(cells, kinds):
             if title is None:
                 return None

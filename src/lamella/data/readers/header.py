@@ -7,9 +7,11 @@ from typing import Literal
 
 import numpy as np
 
+from lamella.core.dtypes import Buffer
 from lamella.data.readers.numerals import Kind, kind_of, value_of
 
 Row = Sequence[str]
+Verdict = Literal["header", "no header", "either"]
 
 # Fewer rows say little about what a column usually holds.
 _ENOUGH_ROWS = 8
@@ -24,8 +26,8 @@ def column_kind(column: Sequence[str]) -> Kind:
     del counts["missing"]
     if not counts:
         return "missing"
-    ((kind, count),) = counts.most_common(1)
-    return kind if 2 * count > counts.total() else "text"
+    kind = max(counts, key=lambda kind: (counts[kind], kind != "text"))
+    return kind if 2 * counts[kind] >= counts.total() else "text"
 
 
 def is_typed(kind: Kind) -> bool:
@@ -43,7 +45,9 @@ def _misfits(cells: Row, kinds: Sequence[Kind]) -> list[str]:
 
 def is_data(cells: Row, kinds: Sequence[Kind]) -> bool:
     """Columns of numbers or dates have something in it, and nothing that does not fit."""
-    filled = any(cell and is_typed(kind) for cell, kind in zip(cells, kinds, strict=False))
+    pairs = zip(cells, kinds, strict=False)
+    filled = any(cell and is_typed(kind) for cell, kind in pairs)
+    filled = filled or (set(map(kind_of, cells)) == {"number"} and set(kinds) == {"missing"})
     return filled and not _misfits(cells, kinds)
 
 
@@ -57,14 +61,31 @@ def has_names(cells: Row, kinds: Sequence[Kind]) -> bool:
     return any(kind_of(cell) == "date" or not _NO_NAME.fullmatch(cell) for cell in misfits)
 
 
+def _is_doubtful(cells: Row, kinds: Sequence[Kind]) -> bool:
+    """Whether it has more measurements than names, as a first row with a slip in one cell has."""
+    numbers = [cell for cell in cells if kind_of(cell) == "number"]
+    if len(numbers) < max(len(_misfits(cells, kinds)), 1) or all(map(str.isdigit, numbers)):
+        return False
+    values = np.array(list(map(value_of, numbers)))
+    return len(values) < (2 if (values > 0).all() else 3) or not _ordered(values)
+
+
 def counts(cells: Row, start: int = 0) -> bool:
     """Whether they are 0, 1, 2, ..., as pandas calls rows and columns that have no names."""
     return list(cells) == [str(start + number) for number in range(len(cells))]
 
 
-def of_numbers(
-    cells: Row, below: Sequence[Row], kinds: Sequence[Kind]
-) -> Literal["header", "data", "either"]:
+def verdict(cells: Row, below: Sequence[Row], kinds: Sequence[Kind]) -> Verdict:
+    """For a first row that has a cell for each column."""
+    if has_names(cells, kinds):
+        return "either" if _is_doubtful(cells, kinds) else "header"
+    if not (below and is_data(cells, kinds)):
+        return "no header"
+    with np.errstate(all="ignore"):  # Fill values may be as large as floats go.
+        return _of_numbers(cells[: len(kinds)], below, kinds)
+
+
+def _of_numbers(cells: Row, below: Sequence[Row], kinds: Sequence[Kind]) -> Verdict:
     """A first row of numbers may be wavelengths or years, which differ and are unlike the rest."""
     numeric = [at for at, cell in enumerate(cells) if kind_of(cell) == kinds[at] == "number"]
     names = [cells[at] for at in numeric]
@@ -74,10 +95,10 @@ def of_numbers(
         return "header"
     first = np.array(list(map(value_of, names)))
     if not names or len(set(names)) < len(names) or not np.isfinite(first).all():
-        return "data"
+        return "no header"
     ordered, whole = len(names) > 2 and _ordered(first), all(map(str.isdigit, names))
     if not (ordered or whole):
-        return "data"
+        return "no header"
     values = np.array([[value_of(row[at]) for at in numeric] for row in below])
     values[~np.isfinite(values)] = np.nan
     others = [row[at] for row in below for at in numeric]
@@ -87,15 +108,15 @@ def of_numbers(
     if ordered and len(names) > 3 and signs > 1 and (far or corner):
         return "header"
     doubtful = signs >= (1 if ordered or numbered else 2) or (numbered and ordered)
-    return "either" if doubtful else "data"
+    return "either" if doubtful else "no header"
 
 
-def _ordered(row: np.ndarray) -> bool:
+def _ordered(row: Buffer) -> bool:
     steps = np.diff(row)
     return bool((steps > 0).all() or (steps < 0).all())
 
 
-def _is_far(first: np.ndarray, values: np.ndarray) -> bool:
+def _is_far(first: Buffer, values: Buffer) -> bool:
     """Whether most of its cells lie far outside the range of their columns."""
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     size = np.maximum(-low, high)
@@ -105,10 +126,10 @@ def _is_far(first: np.ndarray, values: np.ndarray) -> bool:
     return bool(far.mean() > 0.5)
 
 
-def _is_alone_in_order(first: np.ndarray, values: np.ndarray) -> bool:
+def _is_alone_in_order(first: Buffer, values: Buffer) -> bool:
     """Whether it is too regular for chance, and the other rows are not."""
 
-    def even(row: np.ndarray) -> bool:
+    def even(row: Buffer) -> bool:
         return _ordered(row) and np.allclose(np.diff(row), row[1] - row[0], rtol=1e-3, atol=0)
 
     if len(first) >= _MANY_COLUMNS and 10 * sum(map(_ordered, values)) < len(values):

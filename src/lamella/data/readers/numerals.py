@@ -68,6 +68,8 @@ def _fits(cell: str, comma: bool) -> bool:
 def has_decimal_commas(cells: Sequence[str], semicolons: bool) -> bool:
     """Where commas could as well group thousands, only semicolons speak for decimals."""
     commas = [cell for cell in cells if "," in cell and _fits(cell, True)]
+    if not (commas or semicolons):
+        return False
     points = [cell for cell in cells if "." in cell and _fits(cell, False)]
     sure_commas, sure_points = (
         sum(not _AMBIGUOUS.fullmatch(cell) for cell in found) for found in (commas, points)
@@ -96,7 +98,8 @@ def _cast(cells: Any, comma: bool) -> Buffer | None:
         if compute.any(compute.match_substring(cells, ".")).as_py():
             return None
         cells = compute.replace_substring(cells, ",", ".")
-    for kind in (arrow.int64(), arrow.float64()):
+    fraction = "." in (cells[0].as_py() or "")
+    for kind in (arrow.float64(),) if fraction else (arrow.int64(), arrow.float64()):
         try:
             cells[:16].cast(kind)  # Failing is slow in proportion to the length.
             values: Buffer = cells.cast(kind).to_numpy(zero_copy_only=False)

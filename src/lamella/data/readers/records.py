@@ -22,7 +22,7 @@ _LONGEST_RECORD = 2**24
 
 
 class _Quoting:
-    """A quote opens a cell only at its start. Inside, one is doubled, or has a backslash as in R."""
+    """A quote opens a cell only at its start. Inside, one is doubled, or in R has a backslash."""
 
     def __init__(self, delimiter: str) -> None:
         self._delimiter = delimiter
@@ -32,6 +32,7 @@ class _Quoting:
         escaped, doubled = r'(?:\\"|[^"])*+', r'(?:[^"]|"")*+'
         #: Matches a line that is standard as it is.
         self.plain = re.compile(rf'(?:[^"]*+{start}"[^"\\]*+"(?![^{between}]))*+[^"]*+').fullmatch
+        self.standard_cell = re.compile(rf'(?<![^{re.escape(delimiter)}])"{doubled}"')
         self.cell = re.compile(
             rf'{start}{padding}"(?:(?P<escaped>{escaped})"{end}|(?P<doubled>{doubled})"{end}'
             rf'|(?P<open>(?:{doubled}|{escaped})\Z)|(?P<stray>{doubled})")'
@@ -86,7 +87,7 @@ def records(lines: Iterable[Line], delimiter: str, origin: str) -> Iterator[Line
 def width(text: str, delimiter: str) -> int:
     """The number of cells in a record."""
     if '"' in text:
-        text = _quoting(delimiter).cell.sub(lambda match: "x" if match.lastgroup else " ", text)
+        text = _quoting(delimiter).standard_cell.sub("", text)
     return text.count(delimiter) + 1
 
 

@@ -73,8 +73,8 @@ class Text(Table):
         if pair and (len(lines) <= _MOST_FRACTIONS or all(map(str.isdigit, pair))):
             raise FormatError(
                 f"{self.origin}, line {lines[pair[1]]}, column {name!r}: the label {pair[1]!r} is "
-                f"the same number as {pair[0]!r} on line {lines[pair[0]]}; if they are two classes, "
-                f"list all in `classes`, and if not, give the label as the formula 1 * `{name}`"
+                f"the same number as {pair[0]!r} on line {lines[pair[0]]}; if they are two "
+                f"classes, list all in `classes`, and if not, give the label as 1 * `{name}`"
             )
         return self.columns([name])[name]
 
@@ -166,37 +166,32 @@ class Text(Table):
     def _rows(self) -> Iterator[Line]:
         """The records that are rows of data."""
         layout, delimiter = self._dialect, self._dialect.delimiter
-        no_cells = delimiter.join(['""'] * len(layout.names))
         started = layout.header is not None
-        blanks: list[int] = []  # They are rows only if another row follows.
+        empty: list[Line] = []  # Those since the last row that has something in it.
         lines = decoding.lines(self._path, self._encoding)
         for number, text in records.records(lines, delimiter, self.origin):
             if number < layout.first_line:
                 continue
             if text == layout.header:
                 self._check_repeated_header(number)
-                blanks.clear()
-                continue
-            if not text.strip(dialect.EMPTY) and self._is_empty(text):
-                if '"' not in text and (delimiter not in text or delimiter == records.SPACES):
-                    blanks += [number] * (layout.blank_is_row and started)
-                    continue
-                blanks.append(number)
-                text = ""
-            elif ("#" in text or "%" in text) and self._is_comment(number, text):
-                continue
-            if blanks:
-                self._has_empty_rows = True
-                if not self._skips_empty_rows:
-                    yield from ((blank, no_cells) for blank in blanks)
-                blanks.clear()
-            if text:
+                yield from self._empty_rows(_without_padding(empty))
+                empty = []
+            elif not text.strip(dialect.EMPTY) and not _quotes_something(text):
+                has_cells = '"' in text or delimiter in text
+                if has_cells or (layout.blank_is_row and started):
+                    empty.append((number, text if has_cells else ""))
+            elif not (("#" in text or "%" in text) and self._is_comment(number, text)):
+                if empty:
+                    yield from self._empty_rows(empty)
+                    empty = []
                 started = True
                 yield number, text
+        yield from self._empty_rows(_without_padding(empty))
 
-    def _is_empty(self, text: str) -> bool:
-        """A cell may hold a quoted delimiter."""
-        return '"' not in text.replace('""', "").replace('" "', "") and '"""' not in text
+    def _empty_rows(self, empty: Sequence[Line]) -> Iterator[Line]:
+        self._has_empty_rows |= bool(empty)
+        no_cells = self._dialect.delimiter.join(['""'] * len(self._dialect.names))
+        return ((number, no_cells) for number, _ in empty if not self._skips_empty_rows)
 
     def _check_repeated_header(self, number: int) -> None:
         if not any(map(is_typed, self._dialect.kinds)):
@@ -240,14 +235,25 @@ class Text(Table):
             return text + delimiter * (len(names) - count)
         kept, *surplus = text.rsplit(delimiter, max(count - len(names), 0))
         remark = delimiter == records.SPACES and records.MARKED.match("".join(surplus))
-        if surplus and (remark or all(cell.strip() in ("", '""') for cell in surplus)):
-            if records.width(kept, delimiter) == len(names):
-                return kept
+        spare = remark or all(cell.strip() in ("", '""') for cell in surplus)
+        if spare and records.width(kept, delimiter) == len(names):
+            return kept
         remedy = "add the missing ones" if count < len(names) else "quote a cell that holds one"
         raise FormatError(
             f"{self.origin}, line {number}: expected {len(names)} cells separated by "
             f"{delimiter!r}, got {count} in {text[:80]!r}; {remedy}, or begin the line with '# '"
         )
+
+
+def _without_padding(empty: Sequence[Line]) -> list[Line]:
+    """Of the empty rows at the end. A spreadsheet leaves several rows of bare delimiters there."""
+    rows = [line for line in empty if line[1]]
+    return rows if len(rows) == 1 else [line for line in rows if '"' in line[1]]
+
+
+def _quotes_something(text: str) -> bool:
+    """Of a record of quotes and delimiters alone, whether one of them is a cell's content."""
+    return '"' in re.sub(r'(?<!")" *"(?!")', "", text)
 
 
 def _exact(parts: list[Column]) -> list[Column]:

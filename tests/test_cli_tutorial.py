@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import uproot
-from commands import results, run
+from commands import logged, results, run
 from sklearn.metrics import roc_auc_score
 
 import lamella as lm
@@ -31,6 +31,9 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert image["roc_auc"] > 0.97 - 0.01
     assert both["roc_auc"] > max(scalars["roc_auc"], image["roc_auc"])
     assert "signal" in Path("runs/both/report.html").read_text()
+    for epoch in logged("runs/both"):  # Some of the weights are negative.
+        assert min(epoch["loss"], epoch["val_loss"]) >= 0
+        assert max(epoch["roc_auc"], epoch["val_roc_auc"]) <= 1
 
     # The figure once more, by other people's code from the exported net.
     trees = {name: f"events.root:{name}" for name in ("signal", "background")}

@@ -65,6 +65,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 app(words, prog_name="lamella")
         finally:
             sys.stdout.flush()  # Here, where a failure can still be handled.
+    except SystemExit as end:
+        if not end.code:  # A rank can join only once, and the script's next command may need to.
+            world.stay_out()
+        raise
     except LamellaError as error:
         _fail(str(error))
     except MemoryError as error:

@@ -12,12 +12,13 @@ from lamella import nn
 from lamella.cli import construct, overlap, sources, wiring
 from lamella.cli.automatic import choosing, tasks
 from lamella.cli.config import Config, DataSection, ModelSection, anchored, listed, read_config
-from lamella.cli.metadata import LABEL, LOSS, NUMBERED, TARGET_NAMES
+from lamella.cli.metadata import LABEL, LOSS, TARGET_NAMES
 from lamella.cli.models import load_model
 from lamella.cli.sources import Parts
 from lamella.core import checks, random
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset
+from lamella.data.expected import NUMBERED
 from lamella.optim import Optimizer
 from lamella.primitives import loss as losses
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest
@@ -262,8 +263,8 @@ def _remember(model: nn.Model, section: DataSection, data: Dataset, loss: Any) -
     model.metadata[LOSS] = loss
     for key in (LABEL, TARGET_NAMES, NUMBERED):
         model.metadata.pop(key, None)
-    if sources.has_numbered_classes(section, data):
-        model.metadata[NUMBERED] = True
+    if data.classes:
+        model.metadata[NUMBERED] = sources.has_numbered_classes(section, data)
     if section.label is None or data.feature_names is None:  # Then the label is no column.
         return
     model.metadata[LABEL] = section.label

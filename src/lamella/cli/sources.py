@@ -97,9 +97,6 @@ def known_targets(model: Model) -> matching.Known:
 def loaded(section: DataSection, model: Model | None = None, *, labels: bool = True) -> Dataset:
     """The columns that the section names, or else the model's."""
     by_class, shapes = isinstance(section.classes, dict), section.shapes
-    numbered = (
-        model.class_names if model is not None and metadata.has_numbered_classes(model) else None
-    )
     data = load(
         section.classes if by_class else section.path,
         features=section.features,
@@ -107,7 +104,7 @@ def loaded(section: DataSection, model: Model | None = None, *, labels: bool = T
         label=section.label if labels else False,
         weight=section.weight,
         cut=section.cut,
-        classes=section.classes if isinstance(section.classes, list) else numbered,
+        classes=section.classes if isinstance(section.classes, list) else None,
         model=model,
         memory=section.memory,
     )

@@ -72,5 +72,5 @@ def expectations(model: Any) -> Expectations:
     # A TMVA file always has names for its classes, and these are the ones that say their numbers.
     classes = [name.lower() for name in model.class_names or ()]
     usual = classes in (["background", "signal"], [f"class{n}" for n in range(len(classes))])
-    numbered = usual or bool(model.metadata.get(NUMBERED))
+    numbered = bool(model.metadata.get(NUMBERED, usual))
     return Expectations(shapes, model.feature_names, model.class_names, targets, numbered)

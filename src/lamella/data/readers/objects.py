@@ -67,15 +67,16 @@ def column_of(values: Any, origin: str, resources: Resources) -> Column:
         raise ShapeError(f"{origin} must have one row per sample, but is a single value")
     whole = hasattr(values, "shape") or frames.is_series(values)
     declared = str(getattr(values, "dtype", getattr(values, "type", ""))).lower()
-    if whole and (values := _array(values)).dtype.kind != "O":
-        if "int" in declared and values.dtype.kind == "f" and magnitude(values) > EXACT_IN_FLOAT64:
+    array = _array(values) if whole else None
+    if array is not None and array.dtype.kind != "O":
+        if "int" in declared and array.dtype.kind == "f" and magnitude(array) > EXACT_IN_FLOAT64:
             raise ArgumentError(
                 f"{origin} has missing values, which only floats can mark, and as floats its "
                 "integers would be rounded; fill the gaps first"
             )
-        return decoded(Sliced(values, origin))
+        return decoded(Sliced(array, origin))
     collector = _Collector(origin, resources)
-    for value in values:
+    for value in values if array is None else array:
         collector.add(value)
     return collector.column()
 

@@ -82,6 +82,12 @@ def test_habits(saved, habit):
     assert (data.feature_names, data.x.tolist()) == (["a", "b"], X)
 
 
+@pytest.mark.parametrize("last", ["1.5;2", "1,5;2", "1,5\t2"])
+def test_the_first_decimal_mark_may_come_late(saved, last):
+    path = saved(f"a{last[3]}b\n" + f"1{last[3]}2\n" * 300 + last)
+    assert load(path).x[-1].tolist() == [1.5, 2]
+
+
 def test_what_numpy_saves(tmp_path):
     for options in ({}, {"header": "a b c d"}, {"header": "a,b,c,d", "delimiter": ","}):
         np.savetxt(tmp_path / "a.txt", SPECTRA, **options)

@@ -31,7 +31,8 @@ _COLOUR = re.compile(r"#([\da-f]{3}|[\da-f]{6}|[\da-f]{8})", re.IGNORECASE)
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
-    decimal_comma: bool
+    #: None if the first lines have only whole numbers.
+    decimal_comma: bool | None
     #: One for each cell of a row, and empty where a column has none.
     names: list[str]
     kinds: list[Kind]

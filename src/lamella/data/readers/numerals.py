@@ -65,14 +65,18 @@ def _fits(cell: str, comma: bool) -> bool:
     return bool(plain or re.match(_GROUPED[comma], cell))
 
 
-def has_decimal_commas(cells: Sequence[str], semicolons: bool) -> bool:
-    """Where commas could as well group thousands, only semicolons speak for decimals."""
+def has_decimal_commas(cells: Sequence[str], semicolons: bool) -> bool | None:
+    """Where commas could as well group thousands, only semicolons speak for decimals.
+
+    None if no number has a mark.
+    """
     commas = [cell for cell in cells if "," in cell and _fits(cell, True)]
-    if not (commas or semicolons):
-        return False
-    points = [cell for cell in cells if "." in cell and _fits(cell, False)]
+    found = (cell for cell in cells if "." in cell and _fits(cell, False))
+    if not commas:
+        return False if any(found) else None
+    points = list(found)
     sure_commas, sure_points = (
-        sum(not _AMBIGUOUS.fullmatch(cell) for cell in found) for found in (commas, points)
+        sum(not _AMBIGUOUS.fullmatch(cell) for cell in each) for each in (commas, points)
     )
     if sure_commas or sure_points:
         return sure_commas > sure_points

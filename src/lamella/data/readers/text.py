@@ -24,6 +24,7 @@ _BLOCK_LINES = 2**15
 # Each column of each block takes some time, so a wide table needs larger blocks.
 _BLOCK_CHARACTERS_PER_COLUMN = 2**11
 _LARGEST_BLOCK = 2**26
+_CELLS_TRIED = 200
 _ROW_INDEX = "Unnamed: 0"  # What pandas calls it after a round trip.
 # Labels with more spellings than this are measurements, as are fractions with more than a few.
 _MOST_SPELLINGS = 2**14
@@ -44,6 +45,7 @@ class Text(Table):
         self._encoding = decoding.file_encoding(path)
         with closing(decoding.lines(path, self._encoding)) as lines:
             self._dialect = dialect.detect(lines, str(path))
+        self._comma = self._dialect.decimal_comma
         self._positions = {name: at for at, name in enumerate(self._dialect.names)}
         self._label_names: set[str] = set()
         #: Labels that are numbers, as they are spelt, and the first line with each spelling.
@@ -79,7 +81,7 @@ class Text(Table):
         return self.columns([name])[name]
 
     def objection(self, text: str) -> str | None:
-        cell, comma = pyarrow().array([text]), self._dialect.decimal_comma
+        cell, comma = pyarrow().array([text]), bool(self._comma)
         dated = "date" in self._dialect.kinds and numerals.dates(cell) is not None
         if dated or numerals.numbers(cell, comma) is not None:
             return None
@@ -135,7 +137,12 @@ class Text(Table):
 
     def _numbers(self, name: str, cells: Any) -> Buffer | None:
         kind = self._dialect.kinds[self._positions[name]]
-        values = None if kind == "date" else numerals.numbers(cells, self._dialect.decimal_comma)
+        values = None if kind == "date" else numerals.numbers(cells, bool(self._comma))
+        if self._comma is None and (values is None or values.dtype.kind == "f"):
+            marked = cells.filter(pyarrow(".compute").match_substring_regex(cells, r"[.,]\d"))
+            sample = [cell.strip() for cell in marked[:_CELLS_TRIED].to_pylist()]
+            self._comma = numerals.has_decimal_commas(sample, self._dialect.delimiter == ";")
+            values = numerals.numbers(cells, True) if self._comma else values
         return numerals.dates(cells) if values is None and kind in ("date", "missing") else values
 
     def _note_spellings(

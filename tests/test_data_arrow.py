@@ -154,14 +154,13 @@ def test_the_index_periods_and_intervals_of_pandas():
 
 
 @pytest.mark.parametrize("kind", ["parquet", "feather"])
-def test_a_partitioned_folder_keeps_its_columns(kind):
+def test_a_partitioned_folder_keeps_its_columns(kind, tmp_path):
     table = pa.table({"a": [1, 2, 3], "year": [9, 10, 10], "kind": ["a/b", "1", "a/b"]})
     options = {"partitioning": ["year", "kind"], "partitioning_flavor": "hive"}
     pyarrow.dataset.write_dataset(table, "rate=5/ds", format=kind, **options)
-    with open("rate=5/ds/_SUCCESS", "w"):  # noqa: PTH123
-        pass
+    (tmp_path / "rate=5/ds/_SUCCESS").touch()
     years = ["rate=5/ds/year=9", "rate=5/ds/year=10"]
-    for source in ("rate=5/ds", "rate=5/ds/*/*/*", "rate=5/ds/year=*", "rate=5/ds/**/part*", years):
+    for source in ("rate=5/ds", "rate=5/ds/*/*/*", "rate=5/ds/year=*", "rate=5/ds/**", years):
         data = load(source, label="kind")
         assert data.x.tolist() == [[1, 9], [2, 10], [3, 10]]
         assert (data.classes, data.y.tolist()) == (("1", "a/b"), [1, 0, 1])

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import resource
 import subprocess
 import sys
 
@@ -132,6 +133,18 @@ def test_a_filter_that_is_missing_or_fails_is_named():
             load("t.h5", features=name)
 
 
+def test_a_filter_without_its_parameters_does_not_crash():
+    h5py.h5z.unregister_filter(hdf5plugin.BLOSC_ID)
+    try:
+        with h5py.File("t.h5", "w") as file:
+            options = {"compression": hdf5plugin.BLOSC_ID, "allow_unknown_filter": True}
+            file.create_dataset("x", (6,), "f4", **options).id.write_direct_chunk((0,), b"x" * 24)
+    finally:
+        hdf5plugin.register("blosc")
+    with pytest.raises(FormatError, match="32001.* lacks its parameters"):
+        load("t.h5")
+
+
 def test_open_objects_mean_what_their_files_do():
     with h5py.File("t.h5", "w") as file:
         file["x"], file["y"] = np.array([[1], [2]], "i2"), np.array([4, 6], "i2")
@@ -185,6 +198,22 @@ def test_a_source_that_is_lost_while_the_data_streams(tmp_path):
     (tmp_path / "a.h5").unlink()
     with pytest.raises(FormatError, match="a.h5, which is gone"):
         whole(data)
+
+
+def test_more_sources_than_may_be_open_do_not_read_as_zeros():
+    names = [f"{at}.h5" for at in range(20)]
+    for name in names:
+        save_part(name, ROWS[3:])
+    save_virtual("all.h5", *names)
+    assert values("all.h5", "e") == [3, 4, 5] * 20
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    os.close(lowest_free := os.open(os.devnull, os.O_RDONLY))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free + 10, limits[1]))
+    try:
+        with pytest.raises(FormatError, match="20 files.*ulimit -n"):
+            load("all.h5", features="e")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 def test_raw_files_beside_it_must_be_whole(tmp_path):
@@ -279,6 +308,18 @@ def test_a_frame_of_pandas(layout, monkeypatch):
     assert values("two.h5", "levels.n + series.b") == [12, 14, 16]
     assert load("two.h5:levels").feature_names == ["é", "b", "on", "when", "long"]
     np.testing.assert_equal(load("numbered.h5").x, np.eye(2, 3))
+
+
+@pytest.mark.parametrize("layout", ["fixed", "table"])
+def test_periods_and_column_names_of_several_levels(layout):
+    quarters = pd.period_range("2020", periods=2, freq="Q")
+    pd.DataFrame({"q": quarters}).to_hdf("t.h5", key="plain", format=layout)
+    levels = pd.DataFrame(np.eye(2), columns=pd.MultiIndex.from_product([["p"], ["x", "y"]]))
+    levels.to_hdf("t.h5", key="levels", format=layout)
+    assert values("t.h5", "plain.q") == [quarter.start_time.timestamp() for quarter in quarters]
+    for source in ("t.h5", "t.h5:levels"):
+        with pytest.raises(FormatError, match="pandas with column names of several levels"):
+            load(source)
 
 
 def test_text_and_categories_of_pandas():

@@ -24,10 +24,16 @@ def test_objects_whose_members_share_their_names_keep_all_of_them():
         load(path, features=["fCoordinates.fX"])
 
 
-def test_roots_own_bits_are_no_features_and_a_plain_branch_keeps_its_name():
+def test_a_plain_branch_keeps_its_name_beside_members_of_that_name():
     assert load(VECTORS).x[2].tolist() == [2, 1, 2, 3, 12, 11, 12, 13, 7, 8, 22]
     assert values(VECTORS, "fE - p2.fE") == [7, 8, 9]
-    assert values(VECTORS, "v.fUniqueID") == [0, 0, 0]
+
+
+def test_roots_own_bits_are_read_only_if_they_are_named():
+    path = public("uproot-issue513.root")
+    with pytest.raises(ArgumentError, match="no branch that matches"):
+        load(path, features=["Event.f*"])
+    assert values(path, "len(Event.fBits)") == [1] * 10
 
 
 @pytest.mark.parametrize(

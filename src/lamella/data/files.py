@@ -95,7 +95,7 @@ def _matches(pattern: str) -> list[Path]:
         paths = []
         for path in map(Path, glob.glob(pattern, recursive=True)):  # noqa: PTH207 (may be absolute)
             if path.is_file():
-                paths.append(path)
+                paths += [path] if path.name not in partitions.NOTES else []
             elif "=" in path.name or path.suffix == ".parquet":
                 paths += _parts(path)
     return sorted(set(paths), key=_natural)

@@ -12,20 +12,7 @@ from lamella.data.columns import Column
 from lamella.data.derived import Derived
 from lamella.data.ragged import Ragged, Values, starts_of
 from lamella.data.readers.catalog import refuse
-from lamella.data.readers.cells import NULL_LIST, decoded, refuse_rounding, too_large
-
-# pandas counts periods from 1970, as NumPy counts these units.
-_PERIODS = {
-    name: unit
-    for unit, names in {
-        "Y": "Y-DEC A-DEC",
-        "3M": "Q-DEC",
-        "h": "h H",
-        "m": "min T",
-        "s": "s S",
-    }.items()
-    for name in names.split()
-} | {unit: unit for unit in ("M", "D", "ms", "us", "ns")}
+from lamella.data.readers.cells import NULL_LIST, decoded, period_dtype, refuse_rounding, too_large
 
 
 def pyarrow(part: str = "") -> Any:
@@ -61,9 +48,9 @@ class Converter:
         self._large: int | None = None
 
     def values(self, array: Any) -> Values:
-        if (unit := self._period()) is not None:
+        if (frequency := self._frequency()) is not None:
             ordinals = getattr(array, "storage", array).fill_null(np.iinfo(np.int64).min)
-            periods: Buffer = ordinals.to_numpy().view(f"M8[{unit}]")
+            periods: Buffer = ordinals.to_numpy().view(period_dtype(frequency))
             return periods
         return self._values(array, self._path, 0)
 
@@ -80,18 +67,14 @@ class Converter:
             column = Derived([column], lambda lists: _dense(lists, length))
         return decoded(column)
 
-    def _period(self) -> str | None:
-        """NumPy's unit. pyarrow knows the type only once pandas has told it."""
+    def _frequency(self) -> str | None:
+        """Of pandas' periods. pyarrow knows the type only once pandas has told it."""
         kind, notes = self._field.type, self._field.metadata or {}
         if getattr(kind, "extension_name", None) == "pandas.period":
-            frequency = kind.freq
-        elif notes.get(b"ARROW:extension:name") == b"pandas.period":
-            frequency = json.loads(notes[b"ARROW:extension:metadata"])["freq"]
-        else:
-            return None
-        if frequency not in _PERIODS:
-            refuse(f"holds periods of the frequency {frequency}; store their start_time")
-        return _PERIODS[frequency]
+            return str(kind.freq)
+        if notes.get(b"ARROW:extension:name") == b"pandas.period":
+            return str(json.loads(notes[b"ARROW:extension:metadata"])["freq"])
+        return None
 
     def _values(self, array: Any, path: tuple[str, ...], depth: int) -> Values:
         arrow, kind = pyarrow(), array.type

@@ -18,6 +18,8 @@ NULL_LIST = np.uint64(0x7FFC << 48).view(np.float64)
 
 #: The integers up to this are all doubles.
 _EXACT = 2**53
+# The frequencies of pandas, old and new, that NumPy spells otherwise.
+_UNITS = {"Y-DEC": "Y", "A-DEC": "Y", "Q-DEC": "3M", "H": "h", "min": "m", "T": "m", "S": "s"}
 
 
 def decoded(column: Column) -> Column:
@@ -51,9 +53,16 @@ def _seconds(values: Values) -> Values:
         )
     seconds = np.where(np.isnat(times), np.nan, microseconds.astype(np.int64) / 1e6)
     if finer.any():
-        unit = np.datetime_data(times.dtype)
+        unit: Any = np.datetime_data(times.dtype)
         seconds[finer] = ticks[finer] / (np.timedelta64(1, "s") / np.timedelta64(1, unit))
     return mapped(values, lambda _: seconds)
+
+
+def period_dtype(frequency: str) -> DType:
+    """pandas counts periods from 1970, as NumPy counts dates. A period stands for its start."""
+    if frequency not in (*_UNITS, "M", "D", "h", "s", "ms", "us", "ns"):
+        refuse(f"holds periods of the frequency {frequency}; store their start_time")
+    return np.dtype(f"M8[{_UNITS.get(frequency, frequency)}]")
 
 
 def with_missing(values: Buffer, missing: Buffer) -> Buffer:

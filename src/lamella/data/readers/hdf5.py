@@ -18,9 +18,9 @@ from lamella.data.columns import PIECE_BYTES, Box, Column, Stored, cut, evenly
 from lamella.data.derived import Derived
 from lamella.data.ragged import Ragged, Values
 from lamella.data.readers import hdf5_pandas, netcdf
-from lamella.data.readers.catalog import Entry, Reader, Separate, naming, refuse
+from lamella.data.readers.catalog import Entry, Reader, Separate, UnreadableError, naming, refuse
 from lamella.data.readers.cells import Shared, as_text, decoded, field_paths
-from lamella.data.readers.hdf5_storage import checked_storage, filters, h5py
+from lamella.data.readers.hdf5_storage import check_were_read, checked_storage, filters, h5py
 from lamella.data.readers.table import Resources, Table
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -37,6 +37,7 @@ _NO_VARIABLE = "This is a netCDF dimension but not a netCDF variable"
 # Before the name of a variable that is called as a dimension is.
 _NO_COORDINATE = "_nc4_non_coord_"
 _MATLAB_STORES = ("#refs#", "#subsystem#")
+_PYTABLES_INDEX = b"TINDEX"
 
 
 def recognises(path: Path) -> bool:
@@ -106,10 +107,15 @@ class Group(Separate):
                 inside, name = posixpath.split(inside)
                 with file.opened(inside or "/") as parent:
                     found, self.chosen = _members(parent), [_shown(name)]
-            members = {
-                name: list(file.entries(_joined(inside, name), member))
-                for name, member in found.items()
-            }
+            members = {}
+            for name, member in found.items():
+                with naming(file.origin, _NOUN, name or inside):
+                    try:
+                        members[name] = list(file.entries(_joined(inside, name), member))
+                    except UnreadableError as error:
+                        if len(found) == 1:
+                            raise
+                        members[name] = [Entry("", partial(refuse, str(error)))]
         several = sum(any(entry.listed for entry in own) for own in members.values()) > 1
         entries = []
         self._file, self._places = file, dict[str, tuple[str, str]]()
@@ -174,12 +180,14 @@ class _File:
     def _part(self, path: str, keys: tuple[Any, ...]) -> Column:
         if path not in self._shared:
             with self.opened(path) as values:
-                self._shared[path] = Shared(_DataSet(self, path, values))
+                self._shared[path] = Shared(_DataSet(self.origin, self.opened, path, values))
         return self._shared[path].part(*keys)
 
     def _variable_length(
         self, path: str, values: Any, fields: tuple[str, ...], dtype: np.dtype[Any]
     ) -> Column:
+        if "PSEUDOATOM" in values.attrs:
+            refuse("holds objects that PyTables has pickled or encoded; store a plain array")
         column = self._part(path, fields)
         if h5py().check_string_dtype(dtype.base):
             # The width of text is known only once all of it has been read.
@@ -205,10 +213,10 @@ class _File:
 
 
 class _DataSet(Stored):
-    def __init__(self, file: _File, path: str, values: Any) -> None:
+    def __init__(self, origin: str, opened: Opened, path: str, values: Any) -> None:
         count, *extents = _shape(values)
-        super().__init__(file.origin, count, (*extents, *values.dtype.shape), values.dtype.base)
-        self._file, self._path, self._sources = file, path, checked_storage(values)
+        super().__init__(origin, count, (*extents, *values.dtype.shape), values.dtype.base)
+        self._opened, self._path, self._sources = opened, path, checked_storage(values)
         #: MATLAB's axes are in reverse order.
         self._reversed = "MATLAB_class" in values.attrs
         self._axis = values.shape.index(count) if not extents else -1 if self._reversed else 0
@@ -217,24 +225,25 @@ class _DataSet(Stored):
             self.edges = evenly(count, step)
 
     def span(self, start: int, stop: int, box: Box) -> Values:
-        with naming(self.origin, _NOUN, self._path), self._file.opened(self._path) as stored:
-            for source in self._sources:
-                if not source.exists():
-                    refuse(f"has values in {source}, which is gone")
+        with naming(self.origin, _NOUN, self._path), self._opened(self._path) as stored:
             try:
-                if not self._reversed:
-                    values: Buffer = stored[start:stop, *box]
-                    return values
-                rows = np.s_[start:stop, ...] if self._axis == 0 else np.s_[..., start:stop]
-                return cut(stored[rows].T.reshape(stop - start, *self.sample_shape), box)
+                values = self._rows(stored, start, stop, box)
             except OSError as error:
-                plugins = [name for code, name in filters(stored).items() if code >= _FIRST_PLUGIN]
+                plugins = [each.name for each in filters(stored) if each.number >= _FIRST_PLUGIN]
                 if not plugins:
                     raise
                 refuse(
                     f"cannot be unpacked by the filter {', '.join(plugins)}: the chunk is damaged, "
                     f"or needs another version of h5py or hdf5plugin ({error})"
                 )
+            check_were_read(self._sources)
+        return values
+
+    def _rows(self, stored: Any, start: int, stop: int, box: Box) -> Buffer:
+        if not self._reversed:
+            return np.asarray(stored[start:stop, *box])
+        rows = np.s_[start:stop, ...] if self._axis == 0 else np.s_[..., start:stop]
+        return cut(stored[rows].T.reshape(stop - start, *self.sample_shape), box)
 
 
 def _decoded(reader: Reader) -> Column:
@@ -243,6 +252,8 @@ def _decoded(reader: Reader) -> Column:
 
 def _by_convention(column: Column, values: Any) -> Column:
     """What netCDF makes of a data set."""
+    if not len(values.attrs):
+        return column
     fill = netcdf.default_fill(column.dtype) if values.dtype.kind in "iuf" else None
     if fill is not None and values.fillvalue != fill and "_NCProperties" not in values.file.attrs:
         fill = None
@@ -341,7 +352,8 @@ def _members(group: Any, ancestors: tuple[Any, ...] = ()) -> dict[str, Any]:
     for name in group:
         item = _member(group, name)
         if _is_plain_group(item):
-            if item not in inside and name not in _MATLAB_STORES:
+            internal = name in _MATLAB_STORES or _attribute(item, "CLASS") == _PYTABLES_INDEX
+            if item not in inside and not internal:
                 found |= {f"{name}/{path}": each for path, each in _members(item, inside).items()}
         elif not isinstance(item, h5py().Datatype):
             found[name] = item

@@ -1,5 +1,6 @@
 """Data frames and series as pandas' `to_hdf` stores them, in the fixed or the table layout."""
 
+import math
 import pickletools
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,13 +11,14 @@ import numpy as np
 from lamella.data.columns import Column, Sliced
 from lamella.data.derived import Derived
 from lamella.data.readers.catalog import Entry, Reader, refuse
-from lamella.data.readers.cells import as_text
+from lamella.data.readers.cells import as_text, period_dtype
 
 #: From the path of a data set inside the frame's group, and keys to index its rows with.
 Part = Callable[..., Column]
 
 _LITERALS = ("UNICODE", "STRING", "BINSTRING", "INT", "INT1", "INT2", "LONG", "LONG1", "FLOAT")
 _FIRST_FIELD = "index"
+_ODD_NAMES = "is a frame of pandas with column names of several levels or types; make them text"
 
 
 def is_frame(item: Any) -> bool:
@@ -31,10 +33,10 @@ def entries(group: Any, part: Part) -> list[Entry[Reader]]:
     if kind == "series":
         name = _text(group.attrs, "name") or "values"
         return [Entry(name, _block(group, "values", part)), *_index(group, "index", part)]
-    if kind != "frame" or _text(group.attrs, "axis0_variety") != "regular":
-        found = "frame whose columns have several levels" if kind == "frame" else kind
-        reason = f"is a pandas {found}; store a data frame with plain column names"
-        return [Entry("values", partial(refuse, reason))]
+    if kind != "frame":
+        refuse(f"is a {kind} of pandas; store a data frame")
+    if "axis0" not in group or group["axis0"].dtype.kind == "O":
+        refuse(_ODD_NAMES)
     found_by_name = {}
     for block in range(group.attrs["nblocks"]):
         for position, name in enumerate(_names(group, f"block{block}_items")):
@@ -55,8 +57,6 @@ def _names(group: Any, path: str) -> list[str]:
     values = group[path]
     if "shape" in values.attrs:  # pandas stores a stand-in for an empty array.
         return []
-    if values.dtype.kind == "O":
-        return [str(name) for name in _literals(values[0].tobytes())]
     names = values[:]
     return list(map(str, as_text(names, _encoding(group)) if names.dtype.kind == "S" else names))
 
@@ -90,14 +90,13 @@ def _index(group: Any, axis: str, part: Part) -> list[Entry[Reader]]:
 
 
 def _table(group: Any, part: Part) -> list[Entry[Reader]]:
-    # The first number of each is the axis.
+    # The names follow the number of their axis.
     order = [str(name) for name in _literals(group.attrs["non_index_axes"])[1:]]
     levels = group.attrs.get("levels")
     index = set(map(str, _literals(levels))) if isinstance(levels, bytes) else set()
     readers = dict(_table_columns(group, "", part))
-    if "table" not in group or sorted(order) != sorted(readers):
-        reason = "is a pandas table whose column names are not plain text or numbers; rename them"
-        return [Entry("values", partial(refuse, reason))]
+    if sorted(order) != sorted(readers):
+        refuse(_ODD_NAMES)
     columns = [Entry(name, readers[name], name not in index) for name in order]
     kind = _text(group["table"].attrs, "index_kind")
     rows = partial(_typed, partial(part, "table", _FIRST_FIELD), kind, _encoding(group))
@@ -116,7 +115,10 @@ def _table_columns(group: Any, inside: str, part: Part) -> Iterator[tuple[str, R
     for field in dtype.names[1:]:
         kind = _text(attributes, f"{field}_dtype")
         missing = _text(attributes, f"{field}_nan_rep") or _text(frame.attrs, "nan_rep") or "nan"
-        for position, name in enumerate(_literals(attributes[f"{field}_kind"])):
+        names = _literals(attributes[f"{field}_kind"])
+        if len(names) != math.prod(dtype[field].shape):  # They are tuples, or other objects.
+            return
+        for position, name in enumerate(names):
             keys = (field, np.s_[:, position]) if dtype[field].shape else (field,)
             stored = partial(part, f"{inside}table", *keys)
             reader: Reader = partial(_typed, stored, kind, _encoding(frame), missing)
@@ -131,10 +133,11 @@ def _table_columns(group: Any, inside: str, part: Part) -> Iterator[tuple[str, R
 
 def _typed(stored: Reader, kind: str, encoding: str, missing: str = "") -> Column:
     column = stored()
-    if kind.startswith(("datetime64", "timedelta64")):
+    name, _, detail = kind.rstrip("]").partition("[")
+    if name in ("datetime64", "timedelta64", "period"):
         # Old files name no unit. A time zone changes how a time is shown, but not the time.
-        name, _, unit = kind.partition("[")
-        dtype = f"{name}[{unit.rstrip(']').partition(',')[0] or 'ns'}]"
+        unit = detail.partition(",")[0] or "ns"
+        dtype = period_dtype(unit) if name == "period" else np.dtype(f"{name}[{unit}]")
         return Derived([column], lambda ticks: ticks.astype(np.int64).view(dtype))
     if column.dtype.kind != "S":
         return column

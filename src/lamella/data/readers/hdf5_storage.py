@@ -1,32 +1,40 @@
 """Where the bytes of an HDF5 data set lie. In place of those that are lost, HDF5 gives zeros."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lamella.core.extras import require
 from lamella.data.readers.catalog import UnreadableError, refuse
 
 _DEEPEST_NESTING = 16
+#: Blosc, SZ, SZ3 and SPERR take it on trust that they have so many parameters, and crash without.
+_FEWEST_PARAMETERS = {32001: 4, 32017: 1, 32024: 1, 32028: 1}
 
 
 def h5py() -> Any:
     return require("h5py", "hdf5", "reading HDF5")
 
 
-def filters(values: Any) -> dict[int, str]:
-    """How messages call each filter of a data set, by its registered number."""
+class Filter(NamedTuple):
+    number: int
+    #: For messages.
+    name: str
+    parameters: tuple[int, ...]
+
+
+def filters(values: Any) -> Iterator[Filter]:
     settings = values.id.get_create_plist()
-    found = (settings.get_filter(index) for index in range(settings.get_nfilters()))
-    return {
-        number: f"{name.decode(errors='replace').partition(';')[0]} (number {number})".strip()
-        for number, _, _, name in found
-    }
+    for index in range(settings.get_nfilters()):
+        number, _, parameters, description = settings.get_filter(index)
+        name = description.decode(errors="replace").partition(";")[0]
+        yield Filter(number, f"{name} (number {number})".strip(), parameters)
 
 
 def checked_storage(values: Any, depth: int = 0) -> set[Path]:
     """The other files that hold its values. Refuses a data set that cannot be read in full."""
-    for number, name in filters(values).items():
+    for number, name, parameters in filters(values):
         if not h5py().h5z.filter_avail(number):
             require("hdf5plugin", "hdf5", f"the HDF5 filter {name}")  # It registers its filters.
         if not h5py().h5z.filter_avail(number):
@@ -34,11 +42,28 @@ def checked_storage(values: Any, depth: int = 0) -> set[Path]:
                 f"needs the filter {name}, which neither h5py nor hdf5plugin has; "
                 "put its plugin in a folder on HDF5_PLUGIN_PATH"
             )
+        if len(parameters) < _FEWEST_PARAMETERS.get(number, 0):
+            refuse(
+                f"names the filter {name} but lacks its parameters; "
+                "write it again, with hdf5plugin imported"
+            )
     if values.is_virtual:
         if depth > _DEEPEST_NESTING:
             refuse(f"is virtual, and its sources nest more than {_DEEPEST_NESTING} deep")
         return _virtual_sources(values, depth)
     return _raw_files(values) if values.external else set()
+
+
+def check_were_read(sources: set[Path]) -> None:
+    """After a read. HDF5 keeps each source open, and passes over one that it cannot open."""
+    for source in sources:
+        if not source.exists():
+            refuse(f"has values in {source}, which is gone")
+    try:
+        if sources:
+            os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError:
+        refuse(f"lies in {len(sources):,} files, more than may be open at once; raise ulimit -n")
 
 
 def _raw_files(values: Any) -> set[Path]:

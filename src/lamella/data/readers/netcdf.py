@@ -62,7 +62,8 @@ def unpacked(column: Column, attributes: Mapping[str, Any], fill: float | None) 
         with np.errstate(all="ignore"):
             held = given.astype(dtype)
             fitting = (held == given) | (given.astype(stored) == given) | (dtype.kind == "f")
-            return np.where(given < 0, given.astype(stored).astype(dtype), held)[fitting]
+            held = np.where(given < 0, given.astype(stored).astype(dtype), held)
+        return np.compress(fitting, held)
 
     absent = [*marks("_FillValue", fill), *marks("missing_value")]
     limits = marks("valid_range")

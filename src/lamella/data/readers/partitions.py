@@ -10,8 +10,11 @@ from urllib.parse import unquote
 
 from lamella.core.paths import unreadable
 
+#: The files that writers put beside the parts. They hold no rows.
+NOTES = ("_SUCCESS", "_metadata", "_common_metadata")
+
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-# Writers keep their own notes in such files, as in _SUCCESS.
+# pyarrow passes over names that begin so.
 _HIDDEN = ("_", ".")
 
 

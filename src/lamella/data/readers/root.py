@@ -111,7 +111,13 @@ def _is_rntuple(tree: Any) -> bool:
 
 
 def _fields(rntuple: Any) -> Iterator[_Leaf]:
-    keys = rntuple.keys()
+    # uproot goes through all fields to find those inside one, so it is asked only where some are.
+    described = enumerate(rntuple.field_records)
+    outer = {field.parent_field_id for at, field in described if field.parent_field_id != at}
+    keys = []
+    for field in rntuple.fields:
+        inner = field.keys() if field.field_id in outer else ()
+        keys += [field.name, *(f"{field.name}.{key}" for key in inner)]
     records = {key.rpartition(".")[0] for key in keys}
     return (_Leaf((key,), (), (key,)) for key in keys if key not in records)
 
@@ -147,12 +153,13 @@ def _record_fields(branch: Any) -> list[tuple[str, ...]]:
 
 def _leaf_list(branch: Any) -> Any:
     """The interpretation of a list of leaves of fixed size. uproot's own mistakes their extents."""
-    guess = getattr(branch, "interpretation", None)
+    guess: Any = getattr(branch, "interpretation", None)
     if type(guess).__name__ != "AsDtype" or not (stored := guess.from_dtype.base).names:
         return None
     extents = (re.findall(r"\[(\d+)\]", leaf.member("fTitle")) for leaf in branch.member("fLeaves"))
     fields = zip(stored.names, extents, strict=True)
-    return type(guess)([(name, stored[name].base, tuple(map(int, n))) for name, n in fields])
+    uproot = require("uproot", "root", "reading ROOT files")
+    return uproot.AsDtype([(name, stored[name].base, tuple(map(int, n))) for name, n in fields])
 
 
 def _form_fields(form: Any) -> Iterator[tuple[str, ...]]:

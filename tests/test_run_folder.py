@@ -226,6 +226,13 @@ def test_a_run_does_not_take_the_place_of_its_pretrained_file(name, options, cap
     assert files(".") == before
 
 
+def test_a_run_does_not_start_over_in_the_folder_that_it_starts_from(capsys):
+    fit()
+    Path("tune.toml").write_text(f'{DATA}[model]\nfile = "run"\n')
+    assert train("tune.toml --out run --restart") == 1
+    assert "start from a copy" in capsys.readouterr().err
+
+
 def test_a_copy_of_the_result_as_the_pretrained_file_is_another_run(capsys):
     lm.save(net(), "start.lamella")
     Path("tune.toml").write_text(f'{DATA}[model]\nfile = "start.lamella"\n')

@@ -89,7 +89,10 @@ def _files_of(job: Job, folder: Path, source: Path | None) -> tuple[str, RunFile
     generated = [folder / CONFIG_FILE] if _is_generated(folder / CONFIG_FILE, job.config) else []
     if source is not None and same_file(source, folder / CONFIG_FILE) and not generated:
         name = FULL_CONFIG_FILE
-    files = RunFiles(folder, phases_in(folder), generated, Path(start) if start else None)
+    pretrained = None if start is None else Path(start)
+    if pretrained is not None and (pretrained / MODEL_FILE).is_file():  # The folder of a run.
+        pretrained /= MODEL_FILE
+    files = RunFiles(folder, phases_in(folder), generated, pretrained)
     if (target := job.config.train.target) is not None:
         files.check_not_read([folder / EXPORTS[target]])
     return name, files

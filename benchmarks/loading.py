@@ -21,6 +21,9 @@ import uproot
 
 import lamella as lm
 
+#: uproot takes time in proportion to the square of the branches to write a tree.
+MOST_BRANCHES = 2000
+
 
 def as_csv(columns, folder):
     path = folder / "table.csv"
@@ -101,7 +104,7 @@ def measure(save, values, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--columns", type=int, nargs="+", default=[1250, 5000, 20_000])
+    parser.add_argument("--columns", type=int, nargs="+", default=[500, 2000, 20_000])
     parser.add_argument("--rows", type=int, default=100)
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--repeats", type=int, default=2)
@@ -112,6 +115,8 @@ def main():
     for name in options.formats:
         library, save = FORMATS[name]
         for count in options.columns:
+            if name == "root" and count > MOST_BRANCHES:
+                continue
             values = np.random.default_rng(0).normal(size=(count, options.rows))
             ours, theirs = measure(save, values, options.repeats)
             print(

@@ -126,3 +126,13 @@ def test_text_labels_beside_an_array_point_to_load(form):
     with pytest.raises(ArgumentError, match=r"lm.data.load\(\(x, y\)\)"):
         Dataset(x, y)
     assert load((x, y)).y.tolist() == [1, 0]
+
+
+def test_a_refusal_leaves_the_file_free_to_be_mended(tmp_path):
+    write(tmp_path / "a.h5", TABLE)
+    with pytest.raises(ArgumentError) as kept:
+        load(tmp_path / "a.h5", label="kind")
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        file["kind"] = ROWS % 2
+    assert "no data set 'kind'" in str(kept.value)
+    assert load(tmp_path / "a.h5", label="kind").y.tolist() == (ROWS % 2).tolist()

@@ -52,8 +52,29 @@ def load(
     positions = classes is not None or expected.numbered
     classes = checked_classes(expected.classes if classes is None else classes)
     features, shapes = _by_input(features, shapes)
-    resources = Resources(allowed // _MINOR_SHARE)
     request = Request(features, label, weight, cut, expected, classes is not None)
+    resources = Resources(allowed // _MINOR_SHARE)
+    try:
+        data = _data_set(source, request, resources, shapes, classes, positions, allowed)
+    except BaseException:
+        resources.close()  # Or a notebook's traceback would keep the file locked.
+        raise
+    if data.in_memory:
+        resources.close()
+    return data
+
+
+def _data_set(
+    source: Any,
+    request: Request,
+    resources: Resources,
+    shapes: Any,
+    classes: Classes | None,
+    positions: bool,
+    allowed: int,
+) -> Dataset:
+    """With `positions`, the labels 0, 1, ... may count the `classes`."""
+    expected, label, cut = request.expected, request.label, request.cut
     parts, names, features_are_named = read_parts(source, request, resources)
     fields: dict[Key, Any] = {}
     labels_are_names = parts[0].class_name is not None
@@ -88,8 +109,6 @@ def load(
     data._provenance, data._labels_are_names = [part.rows for part in parts], labels_are_names
     if not features_are_named:
         doubts.refuse_copies_of_labels(data, fields)
-    if data.in_memory:
-        resources.close()
     return data
 
 

@@ -98,6 +98,11 @@ def test_a_truncated_netcdf_3_file_does_not_end_in_zeros(netcdf, kind, tmp_path)
     os.truncate("t.nc", (tmp_path / "t.nc").stat().st_size - 1)
     with pytest.raises(FormatError, match="truncated: 1 bytes"):
         load("t.nc")
+    with (tmp_path / "t.nc").open("r+b") as stream:
+        stream.seek(16 if kind == "NETCDF3_64BIT_DATA" else 12)  # The number of dimensions.
+        stream.write(b"\x10")
+    with pytest.raises(FormatError, match="damaged.*its header"):
+        load("t.nc")
 
 
 def test_a_satellite_product_agrees_with_netcdf4(netcdf):
@@ -238,6 +243,14 @@ def test_a_link_that_leads_nowhere_does_not_vanish(link):
     for source in ("t.h5", "t.h5:b"):
         with pytest.raises(FormatError, match="'b' is a link to .*gone"):
             load(source)
+
+
+def test_links_to_the_same_place_in_two_files_are_different_samples():
+    with h5py.File("t.h5", "w") as file:
+        for name, numbers in {"a": ROWS[:3], "b": ROWS[3:]}.items():
+            save_part(f"{name}.h5", numbers)
+            file[name] = h5py.ExternalLink(f"{name}.h5", "/")
+    assert values(["t.h5:a", "t.h5:b"], "e") == ROWS.tolist()
 
 
 def test_a_user_block_may_hold_anything(tmp_path):

@@ -33,7 +33,7 @@ def test_roots_own_bits_are_read_only_if_they_are_named():
     path = public("uproot-issue513.root")
     with pytest.raises(ArgumentError, match="no branch that matches"):
         load(path, features=["Event.f*"])
-    assert values(path, "len(Event.fBits)") == [1] * 10
+    assert values(path, "len(Event.fBits) + len(Jet.Tau) - len(Jet.PT)") == [1] * 10
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,13 @@ def test_a_branch_that_cannot_be_read_says_why(source, features, message):
 def test_a_cycle_that_is_not_there():
     with pytest.raises(ArgumentError, match="has no tree 'inner/kinds;7'"):
         load(f"{KINDS};7")
+
+
+def test_cycles_that_were_written_apart_are_different_samples(tmp_path):
+    with uproot.recreate(tmp_path / "t.root") as file:
+        file.mktree("t", {"x": np.array([1, 2])})
+        file.mktree("t", {"x": np.array([3])})
+    assert values([f"{tmp_path}/t.root:t;{cycle}" for cycle in (1, 2)], "x") == [1, 2, 3]
 
 
 def test_a_damaged_basket_is_called_so(tmp_path):

@@ -135,8 +135,9 @@ class Group(Separate):
         if name not in self._places:
             return super().address(name)
         path, field = self._places[name]
-        with self._file.opened(path) as item:
-            return h5py().h5o.get_info(item.id).addr, field
+        with self._file.opened(path) as item, self._file.opened("/") as top:
+            linked = None if item.id.fileno == top.id.fileno else Path(item.file.filename).resolve()
+            return linked, h5py().h5o.get_info(item.id).addr, field
 
 
 class _File:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from threading import RLock
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -37,6 +37,8 @@ _DEFAULT_FILLS = {
     "f4": 9.969209968386869e36,
     "f8": 9.969209968386869e36,
 }
+_TYPE_SIZES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))
+_LONGEST_NAME = 256
 # The netCDF library must not be entered by two threads, even for different files.
 _LIBRARY = RLock()
 _PLUGIN_PATH = "HDF5_PLUGIN_PATH"
@@ -141,7 +143,8 @@ class Classic(Separate):
             variable = file.variables[name]
             if not variable.shape:
                 refuse("is a single value, and has no rows")
-            column, attributes = _Variable(self, variable), _attributes(variable)
+            column = _Variable(self, variable)
+            attributes = {key: variable.getncattr(key) for key in variable.ncattrs()}
         return decoded(joined_characters(unpacked(column, attributes, default_fill(column.dtype))))
 
 
@@ -157,6 +160,9 @@ class _Variable(Stored):
 
 @contextmanager
 def _open(path: Path) -> Iterator[Any]:
+    size = path.stat().st_size
+    with path.open("rb") as stream:
+        header = _header_size(stream, size)
     with _LIBRARY:
         plugins = os.environ.get(_PLUGIN_PATH)
         try:
@@ -170,7 +176,8 @@ def _open(path: Path) -> Iterator[Any]:
         with _LIBRARY:
             file.set_auto_maskandscale(False)
             file.set_auto_chartostring(False)
-            lacking = _least_size(file) - path.stat().st_size
+            values = (math.prod(v.shape) * v.dtype.itemsize for v in file.variables.values())
+            lacking = header + sum(values) - size
         if lacking > 0:  # The library would read zeros.
             raise unreadable(path, f"it is truncated: {lacking:,} bytes are missing")
         yield file
@@ -179,25 +186,41 @@ def _open(path: Path) -> Iterator[Any]:
             file.close()
 
 
-def _attributes(item: Any) -> dict[str, Any]:
-    return {name: item.getncattr(name) for name in item.ncattrs()}
+def _header_size(stream: IO[bytes], file_size: int) -> int:
+    """By the grammar of the format. The library crashes on a count that the file cannot hold."""
+    version = stream.read(4)[3]
+    word = 8 if version == 5 else 4
 
+    def skip(size: int) -> None:
+        if stream.tell() + size > file_size:
+            raise EOFError("its header goes on past its end")
+        stream.seek(size + -size % 4, os.SEEK_CUR)
 
-def _least_size(file: Any) -> int:
-    """The bytes that the header and the values take, by the grammar in netCDF's file format."""
-    word = 8 if file.data_model == "NETCDF3_64BIT_DATA" else 4
-    address = 4 if file.data_model == "NETCDF3_CLASSIC" else 8
+    def number(size: int = word) -> int:
+        if len(digits := stream.read(size)) < size:
+            raise EOFError("its header goes on past its end")
+        return int.from_bytes(digits, "big")
 
-    def counted(value: Any) -> int:
-        size = len(value) if isinstance(value, str | bytes) else np.asarray(value).nbytes
-        return word + size + -size % 4
+    def named_items() -> Iterator[None]:
+        skip(4)  # Which kind of list it is.
+        for _ in range(number()):
+            if not 0 < (length := number()) <= _LONGEST_NAME:
+                raise ValueError(f"its header has a name of {length} bytes")
+            skip(length)
+            yield
 
-    def attributes(item: Any) -> int:
-        each = (counted(name) + 4 + counted(value) for name, value in _attributes(item).items())
-        return 4 + word + sum(each)
+    def skip_attributes() -> None:
+        for _ in named_items():
+            skip(_TYPE_SIZES[number(4)] * number())
 
-    size = 3 * (4 + word) + sum(counted(name) + word for name in file.dimensions) + attributes(file)
-    for name, variable in file.variables.items():
-        size += counted(name) + (2 + variable.ndim) * word + attributes(variable) + 4 + address
-        size += math.prod(variable.shape) * variable.dtype.itemsize
-    return size
+    skip(word)  # The number of records.
+    for _ in named_items():  # Dimensions.
+        skip(word)
+    skip_attributes()
+    for _ in named_items():  # Variables: their dimensions, attributes, type, size and address.
+        skip(number() * word)
+        skip_attributes()
+        if (kind := number(4)) not in _TYPE_SIZES:
+            raise ValueError(f"its header has the unknown type {kind}")
+        skip(word + (4 if version == 1 else 8))
+    return stream.tell()

@@ -62,12 +62,13 @@ class Tree(Separate):
         with self.opened() as tree:
             leaves = list(_fields(tree) if _is_rntuple(tree) else _leaves(tree))
             aliases = {} if _is_rntuple(tree) else tree.aliases
+            first_basket = None if _is_rntuple(tree) else _first_basket(tree)
         entries = [
             Entry[Reader](
                 name,
                 partial(self._column, name, leaf),
                 listed=name.rpartition(".")[2] not in _BOOKKEEPING,
-                aliases=leaf.names,
+                aliases=(*leaf.names, name.partition("[")[0]),  # An array's name has its extents.
             )
             for name, leaf in zip(_distinct_names(leaves), leaves, strict=True)
         ]
@@ -79,7 +80,8 @@ class Tree(Separate):
         ]
         self._expanding: set[str] = set()
         super().__init__(self.origin, entries)
-        self.part = self._name.partition(";")[0]
+        # Cycles that were saved as one tree grew begin with the same basket. Others are unrelated.
+        self.part = f"{self._name.partition(';')[0]} at {first_basket}"
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
@@ -108,6 +110,12 @@ class Tree(Separate):
 
 def _is_rntuple(tree: Any) -> bool:
     return hasattr(tree, "cluster_summaries")
+
+
+def _first_basket(item: Any) -> list[int]:
+    while item.branches:
+        item = item.branches[0]
+    return list(map(int, item.member("fBasketSeek")[:1])) if hasattr(item, "basket") else []
 
 
 def _fields(rntuple: Any) -> Iterator[_Leaf]:

@@ -1,6 +1,7 @@
 """`Trainer.step` is taken whole or not at all, and `fit` notices the same faults."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -155,6 +156,15 @@ def test_a_weight_may_be_infinite_on_purpose():
     trainer.model["gated"].bias.assign([-np.inf, 5])
     trainer.step(X, Y)
     assert abs(trainer.model["gated"].bias.numpy()[1] - 5) == pytest.approx(0.1, rel=1e-4)
+
+
+def test_a_copy_of_a_trainer_is_guarded_on_its_own():
+    trainer = linear(lm.optim.Adam(), "mae", nn.BatchNorm())
+    trainer.step(X, Y)
+    for twin in (copy.deepcopy(trainer), pickle.loads(pickle.dumps(trainer))):
+        with pytest.raises(StateError, match="state of layer 'batch_norm_1'"):
+            twin.step(X * 1e25, Y)
+        np.testing.assert_equal(everything(twin), everything(trainer))
 
 
 def test_a_weight_that_came_spoilt_is_named():

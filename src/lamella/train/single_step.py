@@ -19,7 +19,7 @@ class SingleSteps:
     """The guard sees to all that op calls write. What a layer's own code writes is copied."""
 
     def __init__(self, stepper: Stepper) -> None:
-        self._stepper, self._snapshot = stepper, Snapshot(stepper)
+        self._stepper, self._snapshot = stepper, Snapshot(stepper.model)
         self._guard = Guard(self._snapshot.spoilt)
         self._usual_limit = HUGE
         self._inventory: object = None
@@ -47,11 +47,11 @@ class SingleSteps:
             self._inventory, self._stateful = inventory, model._carries_state()
         keys, steps = random.state(), stepper.optimizer.steps
         states = carried.state(model) if self._stateful else {}
-        snapshot.take(inventory)
+        snapshot.take(stepper, inventory)
         self._guard.limit = limit
 
         def undo() -> None:
-            snapshot.restore()
+            snapshot.restore(stepper)
             carried.load_state(model, states)
             random.load_state(keys)
             stepper.optimizer.steps = steps

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from lamella.autograd.variable import Variable
 from lamella.core.dtypes import Buffer
 from lamella.core.storage import Storage
+from lamella.nn import Model
 from lamella.nn._inventory import Inventory
 from lamella.train.divergence import finite
 from lamella.train.stepper import Stepper
@@ -25,17 +26,18 @@ class Snapshot:
     optimizer, so with one the weights and the optimizer's state are copied too.
     """
 
-    def __init__(self, stepper: Stepper) -> None:
-        self._stepper = stepper
+    def __init__(self, model: Model) -> None:
+        # Plans refer to this through the guard, so holding the stepper would make a cycle.
+        self._model = model
         self._saved: dict[str, _Saved] = {}
         self._optimizer: dict[str, Buffer] | None = None
 
-    def take(self, inventory: Inventory) -> None:
-        stepper, earlier = self._stepper, self._saved
+    def take(self, stepper: Stepper, inventory: Inventory) -> None:
+        earlier = self._saved
         self._saved, self._optimizer = {}, None
         if inventory.hooked:
             stepper.gather()
-            self._optimizer = stepper.optimizer.state(stepper.model.variables())
+            self._optimizer = stepper.optimizer.state(self._model.variables())
         elif inventory.signature is not None or stepper.team.size > 1:
             return  # The step is recorded, and so cannot assign.
         for name, variable in self._variables().items():
@@ -52,10 +54,10 @@ class Snapshot:
                 return name
         return None
 
-    def restore(self) -> None:
+    def restore(self, stepper: Stepper) -> None:
         if self._optimizer is not None:
-            self._stepper.gather()
-            self._stepper.optimizer.load_state(self._optimizer, self._stepper.model.variables())
+            stepper.gather()
+            stepper.optimizer.load_state(self._optimizer, self._model.variables())
         for name, variable in self._changed():
             if variable.shape == self._saved[name].values.shape:
                 variable.assign(self._saved[name].values)
@@ -70,5 +72,5 @@ class Snapshot:
         ]
 
     def _variables(self) -> dict[str, Variable]:
-        layers = self._stepper.model.walk()
+        layers = self._model.walk()
         return {path + name: leaf for path, layer in layers for name, leaf in layer._own_leaves()}

@@ -40,7 +40,7 @@ plugins:
 
 nav:
   - Home: index.md
-  - Starting: [install.md, tutorial.md, command-line.md]
+  - Starting: [install.md, tutorial.md, command-line.md, CHANGELOG.md]
   - Building a net:
       - layers.md
       - layer-reference.md

@@ -8,7 +8,11 @@ from mkdocs.structure.files import File
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"
-PAGES_AT_THE_ROOT = {"README.md": "index.md", "CONTRIBUTING.md": "CONTRIBUTING.md"}
+PAGES_AT_THE_ROOT = {
+    "README.md": "index.md",
+    "CHANGELOG.md": "CHANGELOG.md",
+    "CONTRIBUTING.md": "CONTRIBUTING.md",
+}
 RELATIVE_LINK = re.compile(r"(?<=\]\()[\w./-]+(?=[#)])")
 TABLE_ROW = re.compile(r"^\|.*", re.MULTILINE)
 CODE = re.compile(r"(`+).+?\1")

@@ -18,7 +18,7 @@ from lamella.autograd.variable import Variable
 from lamella.core.array import Spec
 from lamella.core.dtypes import FLOAT32, INT64
 from lamella.core.layout import allocate_bytes
-from lamella.ops._loss import mean_loss
+from lamella.ops.losses import mean_loss
 from lamella.parallel import messages
 from lamella.parallel.distribute import distribute
 from lamella.parallel.layout import Layout

@@ -9,7 +9,7 @@ from support import assert_all_close, assert_equal, normal, trainable
 import lamella as lm
 from lamella import nn, ops
 from lamella.backends.cpu import machine
-from lamella.ops._conv import products_in
+from lamella.ops.convolution import products_in
 
 CONVOLUTIONS = [pair for pair in cases.seeds(without=["4d"]) if "conv" in pair[0]][::3]
 

@@ -27,7 +27,7 @@ def changes(model):
         for name, value in settings_of(layer).items():
             for other in other_values(value):
                 yield position, name, other
-        for name in layer._own_variables():
+        for name in layer.own_variables():
             yield position, name, None
             yield position, name, lm.Variable(np.ones(11))
 

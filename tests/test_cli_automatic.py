@@ -63,7 +63,7 @@ def test_predict_goes_by_name_and_keeps_the_rows_in_every_format(columns, monkey
     lm.data.write(
         "new.parquet", {"id": range(200), "E (GeV)": columns["E (GeV)"], "a": columns["a"]}
     )
-    monkeypatch.setattr("lamella.nn._prediction._BATCH_ROWS", 8)
+    monkeypatch.setattr("lamella.nn.prediction.batches._BATCH_ROWS", 8)
     printed = run("predict run new.parquet --memory 2KB")
     assert printed.startswith("other,signal\n")
     np.testing.assert_allclose(table(printed), expected, atol=1e-6)
@@ -233,5 +233,5 @@ def test_a_model_with_state_starts_each_row_afresh(rng, monkeypatch):
     model = lm.nn.Sequential(*layers)
     lm.save(model, "net.lamella")
     np.save("x.npy", x)
-    monkeypatch.setattr("lamella.nn._prediction._BATCH_ROWS", 2)
+    monkeypatch.setattr("lamella.nn.prediction.batches._BATCH_ROWS", 2)
     np.testing.assert_allclose(table(run("predict net.lamella x.npy")), model.predict(x), atol=1e-6)

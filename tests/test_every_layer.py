@@ -10,7 +10,7 @@ import lamella as lm
 from lamella import nn
 from lamella.data import Dataset
 from lamella.formats.catalog import built_in_layers
-from lamella.nn._transforms import fit_transforms
+from lamella.nn.transforms import fit_transforms
 
 FLAT, IMAGE, VOLUME = nn.Input(6), nn.Input((2, 4, 5)), nn.Input((2, 3, 2, 4))
 SEQUENCE = nn.Input((4, None), kind="sequence")
@@ -177,7 +177,7 @@ def test_a_planned_step_equals_an_eager_one(case):
         lm.seed(1)
         trainer = lm.Trainer(model, "mse", lm.optim.SGD(0.01), plan=plan)
         results.append({"losses": [trainer.step(x, y) for _ in range(2)], **model.state()})
-    assert model._signature() is not None
+    assert model.plan_key() is not None
     assert len(trainer._stepper.planner.plans) == 1
     assert_all_close(*results, FLOAT64_TOLERANCE)
     assert_close(model.predict(x), model(x), FLOAT64_TOLERANCE)

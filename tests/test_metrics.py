@@ -8,8 +8,8 @@ from support import assert_close, normal
 
 import lamella as lm
 from lamella.train import metrics
-from lamella.train.metrics import _ranking
-from lamella.train.metrics._tally import Tally, higher_is_better
+from lamella.train.metrics import ranking
+from lamella.train.metrics.tally import Tally, higher_is_better
 from lamella.train.objective import Objective
 
 COUNT = 90
@@ -111,13 +111,13 @@ def test_scores_that_a_sigmoid_would_round_to_one_keep_their_order():
 
 
 def test_the_roc_area_of_a_long_stream_takes_bounded_memory(monkeypatch):
-    monkeypatch.setattr(_ranking, "CAPACITY", _ranking.MINIMUM_CAPACITY)
+    monkeypatch.setattr(ranking, "CAPACITY", ranking.MINIMUM_CAPACITY)
     targets = (normal(100_000, 1) > 1).astype(float)
     logits = normal(100_000, 1, seed=1) + 2 * targets
     tally = Tally(["y"], [Objective("binary_cross_entropy")], ["roc_auc"])
     for x, y in zip(np.split(logits, 100), np.split(targets, 100), strict=True):
         tally.add([x], [y], None)
-        assert len(tally.state()["0.scores1"]) <= 2 * _ranking.MINIMUM_CAPACITY
+        assert len(tally.state()["0.scores1"]) <= 2 * ranking.MINIMUM_CAPACITY
     assert_close(tally.results()["roc_auc"], theirs.roc_auc_score(targets, logits))
 
 

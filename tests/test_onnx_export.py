@@ -11,7 +11,7 @@ from support import normal
 import lamella as lm
 from lamella import formats, nn
 from lamella.formats.catalog import built_in_layers
-from lamella.nn._transforms import Transform
+from lamella.nn.transforms import Transform
 
 FREE = None
 
@@ -230,7 +230,7 @@ def trained(model):
             features = len(layer.chosen)
             layer.fit(np.exp(normal(300, features) @ normal(features, features) / 4))
             continue
-        for name, variable in layer._own_variables().items():
+        for name, variable in layer.own_variables().items():
             if variable.dtype.kind == "f":
                 noise = 0.3 * normal(*variable.shape, seed=len(name))
                 variable.assign(variable.numpy() + (abs(noise) if "variance" in name else noise))

@@ -38,7 +38,7 @@ def stepped(model, **options):
 
 
 def plans(owner):
-    cache = owner._stepper.planner if isinstance(owner, lm.Trainer) else owner._planner
+    cache = owner._stepper.planner if isinstance(owner, lm.Trainer) else owner.planner
     return list(cache.plans.values())
 
 
@@ -261,7 +261,7 @@ def test_an_eager_step_cannot_be_profiled():
 def test_a_repeated_prediction_sees_every_change(change):
     model = small_net()
     first = model.predict(X)
-    assert model._planner.repeat((X.shape, X.dtype, False, None, None), X) is not None
+    assert model.planner.repeat((X.shape, X.dtype, False, None, None), X) is not None
     assert_equal(model.predict(X), first)
     change(model)
     found = model.predict(X)

@@ -15,8 +15,8 @@ import lamella as lm
 from lamella import nn
 from lamella.train.callbacks import TensorBoard
 from lamella.train.metrics import Rejection
-from lamella.train.report import _findings, _sections, write_report
-from lamella.train.report._overtraining import Distribution, compare
+from lamella.train.report import findings, sections, write_report
+from lamella.train.report.overtraining import Distribution, compare
 
 X = normal(400, 4)
 LABELS = (X[:, 0] + normal(400) > 0).astype(int)
@@ -45,7 +45,7 @@ class Page(HTMLParser):
 
 @pytest.fixture
 def reported(tmp_path, monkeypatch):
-    monkeypatch.setattr(_sections, "_PROFILE_SECONDS", 0)
+    monkeypatch.setattr(sections, "_PROFILE_SECONDS", 0)
 
     def report(trainer, train, test=None, history=None):
         write_report(tmp_path / "report.html", trainer, history, train, test)
@@ -88,7 +88,7 @@ def test_a_net_that_learnt_its_samples_is_found_out(reported):
 
 
 def test_several_outputs_without_test_data_or_a_plan(reported, monkeypatch):
-    monkeypatch.setattr(_findings, "ROWS", 50)
+    monkeypatch.setattr(findings, "ROWS", 50)
     start = nn.Input(4)
     sizes = {"kind": 3, "energy": 1, "other": 2}
     model = nn.Model(start, [nn.Dense(size, name=name)(start) for name, size in sizes.items()])

@@ -19,7 +19,7 @@ import lamella as lm
 from lamella import nn
 from lamella.core import random
 from lamella.core.errors import ArgumentError, FileError, FormatError, StateError
-from lamella.nn._calling import parameters_of
+from lamella.nn.signatures import parameters_of
 from lamella.train import checkpoint
 from lamella.train.callbacks import Callback, KeepBest, Progress
 

@@ -1,14 +1,11 @@
 """Sequences and their masks where no single graph sees everything: nested, eager, hand-written."""
 
-import gc
-
 import numpy as np
 import pytest
 from support import assert_close, assert_equal, normal
 
 import lamella as lm
 from lamella import nn, ops
-from lamella.nn import _sequences
 
 X, MOVIE = normal(3, 4, 8), normal(3, 1, 8, 5, 5)
 TRAILING = np.arange(8) < np.array([[8], [4], [6]])
@@ -103,13 +100,6 @@ def test_a_nested_last_step_takes_both_final_states_also_once_loaded(tmp_path):
     assert_close(reloaded(model, tmp_path).predict(X), final)
 
 
-def test_nothing_is_remembered_of_a_sequence_that_is_gone():
-    gc.collect()
-    before = len(_sequences._results)
-    nn.LSTM(2)(X)
-    assert len(_sequences._results) == before
-
-
 def test_a_refused_sequence_leaves_a_dense_layer_as_it_was():
     dense = nn.Dense(2)
     before = dense(X)
@@ -191,10 +181,10 @@ def test_a_sample_that_is_too_short_names_the_layer():
         model.predict(X, mask=TRAILING)
 
 
-def test_a_mask_is_not_lost_on_the_way_to_a_channels_last_model():
+def test_a_mask_follows_a_transposition_into_a_channels_last_model():
     inner = nn.Sequential(nn.Input((None, 4), kind="sequence", channels_last=True), nn.GRU(2))
-    with pytest.raises(lm.LamellaError, match="without knowing the mask"):
-        ByHand(lambda x, layer: layer(x.transpose(0, 2, 1)), inner)(X, mask=TRAILING)
+    by_hand = ByHand(lambda x, layer: layer(x.transpose(0, 2, 1)), inner)
+    assert_as_alone(nn.Sequential(sequence(), by_hand), X, LEADING)
 
 
 @pytest.mark.parametrize("length", [8, None])

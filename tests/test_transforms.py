@@ -12,7 +12,7 @@ from support import assert_close, assert_equal, normal
 import lamella as lm
 from lamella import nn
 from lamella.backends.cpu import _native
-from lamella.nn._transforms import fit_transforms
+from lamella.nn.transforms import fit_transforms
 
 KINDS = [
     nn.Standardize,
@@ -312,6 +312,6 @@ def test_standardizing_images_leaves_a_prediction_one_native_call():
     x = normal(8, 3, 6, 6)
     model = nn.Sequential(nn.Input((3, 6, 6)), nn.Standardize().fit(x), nn.Conv(4, 3), nn.Dense(2))
     model.predict(x)
-    (plan,) = model._planner.plans.values()
+    (plan,) = model.planner.plans.values()
     assert isinstance(plan._replay, _native.Launch)
     assert plan.refresh_constants()  # The statistics are prepared once.

@@ -43,7 +43,7 @@ def test_watching_changes_no_weight_and_ends(model):
     with pytest.raises(lm.LamellaError, match="no activations are kept"):
         watch.activations  # noqa: B018
     model["a"].unwatch()
-    assert model._signature() is not None
+    assert model.plan_key() is not None
 
 
 def test_timers(model):

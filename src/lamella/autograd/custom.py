@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lamella.autograd import tape
-from lamella.autograd.variable import Variable, operands
+from lamella.autograd.variable import Variable, operands, with_time_axes
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import as_numbers, float_dtype_for
 from lamella.core.errors import ArgumentTypeError, ShapeError, StateError
@@ -32,15 +32,15 @@ def custom_op(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
         returned = forward(*(array.read() for array in arrays), **options)
         several = isinstance(returned, tuple)
         outputs = [_own(item) for item in (returned if several else (returned,))]
-        node = None
+        op, node = _Custom(forward, backward, options, len(inputs), len(outputs), several), None
         if any(variable._is_tracked() for variable in inputs):
-            op = _Custom(forward, backward, options, len(inputs), len(outputs), several)
             node = tape.Node(op, [variable._edge() for variable in inputs], arrays, outputs)
-        results = tuple(
+        results = [
             Variable._of(array, None if node is None else tape.Result(node, slot))
             for slot, array in enumerate(outputs)
-        )
-        return results if several else results[0]
+        ]
+        with_time_axes(op, inputs, results)
+        return tuple(results) if several else results[0]
 
     return function
 

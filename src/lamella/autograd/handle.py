@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from lamella.autograd.tape import Edge, Node, Result, grad_enabled
+from lamella.autograd.time_axes import TimeAxes
 from lamella.core import changes, checks
 from lamella.core.array import Array
 from lamella.core.devices import exports_from_gpu
@@ -34,7 +35,12 @@ from lamella.primitives.movement import Reshape
 class Handle:
     """One counted handle on a value. `Variable` adds the arithmetic."""
 
-    __slots__ = ("__weakref__", "_closed", "_compute", "_data", "_grad", "_result", "_trainable")
+    __slots__ = (
+        *("__weakref__", "_closed", "_compute", "_data", "_grad", "_result", "_trainable"),
+        "time_axes",
+    )
+    #: Where it has time steps, and their masks.
+    time_axes: TimeAxes
 
     def __init__(
         self,
@@ -61,6 +67,8 @@ class Handle:
             data = Array.wrapping(values, float_dtype_for(values) if chosen is None else chosen)
         self._start(data)
         self.requires_grad = requires_grad
+        if isinstance(array, Handle):
+            self.time_axes = array.time_axes
 
     def _start(self, data: Array | None, result: Result | None = None) -> None:
         self._data = data
@@ -69,6 +77,7 @@ class Handle:
         self._trainable = result is not None
         self._compute: Callable[[], Array] | None = None
         self._closed = False
+        self.time_axes = ()
 
     @classmethod
     def _of(cls, data: Array | None, result: Result | None = None) -> Self:
@@ -170,7 +179,7 @@ class Handle:
             result = Result(Node(Reshape(extents), [result], [self.data], [data]), 0)
         other = self._of(data, result)
         other._grad = self.grad.reshaped(extents)
-        other._trainable = self._trainable
+        other._trainable, other.time_axes = self._trainable, self.time_axes
         return other
 
     def resize(self, shape: checks.Ints, force: bool = False) -> None:
@@ -183,6 +192,7 @@ class Handle:
         elif force:
             self._trainable = self._trainable and self.is_leaf
             self._data, self._grad, self._result = Array.zeros(extents, self.dtype), None, None
+            self.time_axes = ()
         else:
             raise ShapeError(
                 f"cannot resize shape {self.shape} ({self.size} elements) to {extents} "
@@ -195,7 +205,7 @@ class Handle:
 
     def detach(self) -> Self:
         """A constant on the same `data`."""
-        return self._of(self.data)
+        return type(self)(self)
 
     def retain(self) -> Self:
         """Another handle on this value and its graph, which has its own `close`."""
@@ -259,7 +269,7 @@ class Handle:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Deep copies and pickles are leaves. Views that are copied together stay views."""
-        return _restore, (type(self), self.data, self.grad, self._trainable)
+        return _restore, (type(self), self.data, self.grad, self._trainable, self.time_axes)
 
     def __repr__(self) -> str:
         if self._data is None:
@@ -284,9 +294,11 @@ class Handle:
             )
 
 
-def _restore(kind: type[Handle], data: Array, grad: Array, trainable: bool) -> Handle:
+def _restore(
+    kind: type[Handle], data: Array, grad: Array, trainable: bool, axes: TimeAxes
+) -> Handle:
     handle = kind(data, trainable)
-    handle._grad = grad
+    handle._grad, handle.time_axes = grad, axes
     return handle
 
 

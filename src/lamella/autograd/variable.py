@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lamella.autograd import tape
+from lamella.autograd import tape, time_axes
 from lamella.autograd.gradients import add_gradients
 from lamella.autograd.handle import Handle, resolve_shape
 from lamella.core import checks
@@ -324,13 +324,26 @@ def apply_all(op: Op, *inputs: Variable | None) -> list[Variable]:
 def _tape(op: Op, inputs: Sequence[Variable | None], outputs: Sequence[Array]) -> list[Variable]:
     edges = [None if variable is None else variable._edge() for variable in inputs]
     if not (any(edges) and tape.grad_enabled.get() and outputs[0].dtype.kind == "f"):
-        return [Variable._of(array) for array in outputs]
+        return with_time_axes(op, inputs, [Variable._of(array) for array in outputs])
     arrays = [None if variable is None else variable.data for variable in inputs]
     node = tape.Node(op, edges, arrays, outputs)
-    return [
+    results = [
         Variable._of(array, tape.Result(node, slot) if array.dtype.kind == "f" else None)
         for slot, array in enumerate(outputs)
     ]
+    return with_time_axes(op, inputs, results)
+
+
+def with_time_axes(
+    op: Op, inputs: Sequence[Variable | None], results: list[Variable]
+) -> list[Variable]:
+    """Gives an op's results the time axes that follow from those of its inputs."""
+    timed = [
+        (n, x.shape, x.time_axes) for n, x in enumerate(inputs) if x is not None and x.time_axes
+    ]
+    for result in results if timed else ():
+        result.time_axes = time_axes.follow(op, timed, result.shape)
+    return results
 
 
 def as_variable(value: Any, dtype: DType | None = None) -> Variable:

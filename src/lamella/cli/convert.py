@@ -101,7 +101,7 @@ def _sample_shapes(model: nn.Model) -> list[tuple[int, ...]]:
         if length > _LENGTHS[0] and max(map(math.prod, shapes)) > _MOST_CELLS:
             break
         try:
-            model._output_shapes(shapes)
+            model.output_shapes(shapes)
         except ShapeError:
             continue
         return shapes

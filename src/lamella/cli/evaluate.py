@@ -110,7 +110,7 @@ def _labelled(section: DataSection, model: nn.Model, meanings: list[str] | None)
 
 
 def _loss_for(model: nn.Model) -> Any:
-    pairs = zip(model.graph.output_names, model._activations(), strict=True)
+    pairs = zip(model.graph.output_names, model.activation_names(), strict=True)
     return construct.by_output({name: _LOSS_FOR_ACTIVATION[kind] for name, kind in pairs})
 
 

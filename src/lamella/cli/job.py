@@ -109,7 +109,7 @@ def prepare(config: Config, demo: bool = False) -> Job:
         changed, data = sources.reread(config.data, data, changed, start)
         config = replace(config, data=changed)
     # A stateful layer goes on from one sample to the next, so the shares are cut off the end.
-    in_order = model._carries_state() and not config.train.shuffle
+    in_order = model.carries_state() and not config.train.shuffle
     parts = sources.divided(config.data, data, start, last, in_order=in_order)
     if simulated and config.data.validation is None:
         parts = dataclasses.replace(parts, validation=sources.demo_validation_data())

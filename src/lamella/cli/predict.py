@@ -19,7 +19,7 @@ from lamella.core.errors import ArgumentError
 from lamella.core.overwriting import PREDICTIONS, Destination, check_not_read
 from lamella.data import Dataset, files
 from lamella.data.writing import output_location, write_marked
-from lamella.nn._data_sets import input_blocks
+from lamella.nn.prediction.data_sets import input_blocks
 from lamella.parallel import world
 from lamella.plan.planner import Planner
 from lamella.train.checking import check_finite, explained
@@ -109,7 +109,7 @@ def _write_in_parts(
     graph = model.graph
     if len(graph.outputs) == 1:  # The file's array takes the name of the output.
         (last,), name = graph.output_names, _array_name(model, settings["raw"])
-        activation = model._activations()[0]
+        activation = model.activation_names()[0]
         model = model if last == name else model.insert(nn.Identity(name=name), after=last)
         model.output_activation = activation
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
@@ -131,7 +131,7 @@ def _results(
     start = 0
     # Loading has put the columns in the model's order, or --features has named others for them.
     for block, masks in input_blocks(model, data, settings["batch_size"]):
-        inputs = model._checked_inputs(block)
+        inputs = model.checked_inputs(block)
         x = dict(zip(graph.input_names, inputs, strict=True))
         rows = start + np.arange(len(inputs[0]))
         start += len(rows)
@@ -141,7 +141,7 @@ def _results(
         found = model.predict(x, mask=masks, **settings)
         results = found if isinstance(found, dict) else {graph.output_names[0]: found}
         if longest:
-            real = target_masks(model, planner, inputs, model._checked_masks(masks, inputs))
+            real = target_masks(model, planner, inputs, model.checked_masks(masks, inputs))
             for (name, values), mask in zip(list(results.items()), real, strict=True):
                 results[name] = values if mask is None else _padded(values, mask, longest)
         yield results

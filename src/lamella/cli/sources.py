@@ -16,7 +16,7 @@ from lamella.core.errors import ArgumentError, FileError
 from lamella.data import Dataset, files, idx, load, showers
 from lamella.data.columns import SampleShape
 from lamella.nn import Model
-from lamella.train.metrics._metric import signal_among
+from lamella.train.metrics.metric import signal_among
 
 #: In place of a config or a data file, the built-in example.
 DEMO = "demo"

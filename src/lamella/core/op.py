@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lamella.core.array import Array, Spec
-from lamella.core.dtypes import Buffer, DType
+from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import StateError
 
 Outputs = Sequence[Buffer]
@@ -67,6 +67,10 @@ class Op(ABC):
     def flops(self, *specs: Any) -> int:
         """Multiplications and additions, for the ops in which they are what takes the time."""
         return 0
+
+    def kept_axis(self, operand: int, axis: int, before: Shape, after: Shape) -> int | None:
+        """The output axis that an input axis becomes, if any. By default as in broadcasting."""
+        return axis + len(after) - len(before) if len(after) >= len(before) else None
 
     def gradient(self, step: Backward) -> Gradients:
         """One gradient per input, written with ops; missing ones at the end are None.

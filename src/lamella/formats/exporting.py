@@ -10,7 +10,7 @@ import numpy as np
 from lamella import nn
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.formats.refusals import Refusals, UnsupportedError
-from lamella.nn._transforms import Scaling, Transform
+from lamella.nn.transforms import Scaling, Transform
 
 Entry = TypeVar("Entry")
 # This many spreads from zero, rounding to float32 moves a value by a thousandth of a spread.
@@ -35,7 +35,7 @@ class FlatModel:
         self.names: dict[nn.Symbol, str] = dict(zip(self.inputs, graph.input_names, strict=True))
         self.output_names: list[str] = graph.output_names
         #: What `predict` applies to each output: None, "softmax" (on axis 1) or "sigmoid".
-        self.activations = model._activations()
+        self.activations = model.activation_names()
         self._target, self._refusals = target, Refusals()
         self._taken = set(graph.input_names)
         if not _is_plain(model):
@@ -124,12 +124,12 @@ def entry_for(layer: nn.Layer, table: Mapping[type, Entry]) -> Entry:
 def has_large_offset(layer: nn.Layer) -> bool:
     """Whether it holds a transform that was fitted to values which float32 would spoil."""
     steps = [step for _, step in layer.walk() if isinstance(step, Transform) and step.fitted]
-    return any(_offset_in_spreads(step) > _LARGEST_OFFSET for step in steps)
+    return any(offset_in_spreads(step) > _LARGEST_OFFSET for step in steps)
 
 
-def _offset_in_spreads(step: Transform) -> float:
+def offset_in_spreads(step: Transform) -> float:
     if not isinstance(step, Scaling):
-        return step._offset_in_spreads()
+        return step.offset_in_spreads()
     center, spread = step.center.numpy(), abs(step.spread.numpy())
     with np.errstate(all="ignore"):
         # A constant column has been given a spread of 1, and loses nothing if float32 holds it.

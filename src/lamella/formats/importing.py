@@ -12,8 +12,8 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import FileError, FormatError, LamellaError, MissingExtraError
 from lamella.formats import limits
 from lamella.formats.refusals import FreeLengthError, Refusals, UnsupportedError
-from lamella.nn._graph import _ordered_calls
-from lamella.nn._init import weights_vetted
+from lamella.nn.graph.graph import ordered_calls
+from lamella.nn.initializers import weights_vetted
 
 #: Heads the list of all that was refused.
 UNREADABLE = "these layers cannot be read"
@@ -130,7 +130,7 @@ class Builder:
                 if symbol.layer is None or symbol.layer in named:
                     symbols[position] = nn.Identity().connect(symbol)
                 named[symbols[position].layer] = name
-        others = [call.layer for call in _ordered_calls(list(inputs.values()), symbols)]
+        others = [call.layer for call in ordered_calls(list(inputs.values()), symbols)]
         named |= {layer: layer.name for layer in others if layer.name and layer not in named}
         self._names.clear()
         for item, name in named.items():

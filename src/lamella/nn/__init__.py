@@ -1,6 +1,8 @@
 """Layers and models."""
 
-from lamella.nn._activations import (
+from lamella.nn.graph.symbol import Input, InputType, Symbol
+from lamella.nn.layer import Layer
+from lamella.nn.layers.activations import (
     ELU,
     GELU,
     SELU,
@@ -26,26 +28,41 @@ from lamella.nn._activations import (
     Sqrt,
     Tanh,
 )
-from lamella.nn._check_length import CheckLength
-from lamella.nn._conv import Conv, ConvTranspose, Dense
-from lamella.nn._dropout import ChannelDropout, Dropout
-from lamella.nn._embedding import Embedding
-from lamella.nn._joining import Add, Concat
-from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
-from lamella.nn._merge import Average, BroadcastAdd, Divide, Maximum, Minimum, Multiply, Subtract
-from lamella.nn._model import Model
-from lamella.nn._norm import BatchNorm
-from lamella.nn._pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
-from lamella.nn._preprocessors.base import Composable, Preprocessor
-from lamella.nn._preprocessors.folding import (
+from lamella.nn.layers.batch_norm import BatchNorm
+from lamella.nn.layers.bidirectional import Bidirectional, LastStep
+from lamella.nn.layers.check_length import CheckLength
+from lamella.nn.layers.convolution import Conv, ConvTranspose
+from lamella.nn.layers.dense import Dense
+from lamella.nn.layers.dropout import ChannelDropout, Dropout
+from lamella.nn.layers.embedding import Embedding
+from lamella.nn.layers.merge import (
+    Add,
+    Average,
+    BroadcastAdd,
+    Concat,
+    Divide,
+    Maximum,
+    Minimum,
+    Multiply,
+    Subtract,
+)
+from lamella.nn.layers.normalization import GroupNorm, LayerNorm, LocalResponseNorm
+from lamella.nn.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
+from lamella.nn.layers.recurrent import GRU, LSTM, RNN
+from lamella.nn.layers.reduce import Reduce
+from lamella.nn.layers.resample import Crop, Pad, Slice, Upsample
+from lamella.nn.layers.rescale import Affine, Rescale
+from lamella.nn.layers.time_distributed import TimeDistributed
+from lamella.nn.masks import Mask
+from lamella.nn.model import Model
+from lamella.nn.preprocessors.base import Composable, Preprocessor
+from lamella.nn.preprocessors.folding import (
     CnnToRnn,
     FeedForwardToRnn,
     RnnToCnn,
     RnnToFeedForward,
-    TimeDistributed,
 )
-from lamella.nn._preprocessors.reshaping import (
+from lamella.nn.preprocessors.reshaping import (
     Cnn3DToFeedForward,
     CnnToFeedForward,
     FeedForwardToCnn,
@@ -55,15 +72,8 @@ from lamella.nn._preprocessors.reshaping import (
     Permute,
     Reshape,
 )
-from lamella.nn._recurrent import GRU, LSTM, RNN
-from lamella.nn._recurrent_ends import Bidirectional, LastStep
-from lamella.nn._reduce import Reduce
-from lamella.nn._resample import Crop, Pad, Slice, Upsample
-from lamella.nn._rescale import Affine, Rescale
-from lamella.nn._sample_norm import GroupNorm, LayerNorm, LocalResponseNorm
-from lamella.nn._sequential import Sequential
-from lamella.nn._symbol import Input, InputType, Symbol
-from lamella.nn._transforms import (
+from lamella.nn.sequential import Sequential
+from lamella.nn.transforms import (
     PCA,
     Decorrelate,
     Gaussianize,

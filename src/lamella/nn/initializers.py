@@ -17,7 +17,7 @@ from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.layout import allocate
 from lamella.core.memory import require_room
 from lamella.core.scoped import assigned
-from lamella.nn._calling import invoke
+from lamella.nn.signatures import invoke
 
 #: A scheme's name, a number, an array of the weight's shape, or a function of that shape.
 Init = str | ArrayLike | Callable[[Shape], ArrayLike]

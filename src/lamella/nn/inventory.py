@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from operator import attrgetter
 from typing import Any
 
-from lamella.nn._layer import Layer
+from lamella.nn.layer import Layer
 
 _revision_of, _data_of = attrgetter("_revision"), attrgetter("_data")
 
@@ -13,13 +13,13 @@ class Inventory:
     def __init__(self, model: Layer) -> None:
         everything: list[Layer] = [layer for _, layer in model.walk()]
         self.layers = everything[1:]
-        self.parameters = model._weights()
+        self.parameters = model.existing_parameters()
         plannable = all(layer.plannable and not layer.watched for layer in everything)
         #: Stands for the model as it is now in the keys of plans; None if it cannot be planned.
         self.signature: Hashable | None = object() if plannable else None
         #: Whether any layer has an `update` hook.
         self.hooked = any(type(layer).update is not Layer.update for layer in everything)
-        self._variables = [leaf for layer in everything for _, leaf in layer._own_leaves()]
+        self._variables = [leaf for layer in everything for _, leaf in layer.own_leaves()]
         self._marks = self._current_marks(model)
 
     def holds_for(self, model: Layer) -> bool:

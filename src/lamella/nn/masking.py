@@ -1,220 +1,201 @@
-"""How masks travel through layers.
+"""How masks and sequences pass through layers.
 
-Where a mask comes in from a user, each sample's real steps are moved to the front, and they are
-moved back where it leaves. In between, a mask says no more than each sample's length.
+A value carries both in its `time_axes`, which ops hand on. A layer's call reads them from its
+inputs, and sets them on its result.
+
+Where a mask comes in from a user, each sample's real steps are moved to the front, which is called
+packing, and they are moved back where it leaves. In between, a mask says no more than each sample's
+length.
 """
 
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar, cast
 
+from lamella.autograd.time_axes import TimeAxis, merged, serial_numbers
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ShapeError
-from lamella.nn._calling import accepts, is_built_in, overrides
-from lamella.nn._mask import ACTIVE, TIME_AXIS, Mask
+from lamella.nn.graph.symbol import SEQUENCE, InputType, SampleShape
+from lamella.nn.masks import TIME_AXIS, Mask, Masks, aligned, common_mask
+from lamella.nn.signatures import accepts, is_built_in
 
-Masks = Sequence[Mask | None]
-Masked = tuple[list[Any], list[Mask | None]]
-
-
-class _Scope:
-    """The masks of the values within one `forward`, for sublayers that are not handed any."""
-
-    def __init__(self, values: Sequence[Any], masks: Masks) -> None:
-        self._known: list[tuple[weakref.ref[Variable], Mask | None]] = []
-        self.masked_shapes: set[tuple[int, ...]] = set()
-        #: Whether any value has no mask, from which others may then rightly come.
-        self.has_unmasked = False
-        #: Whether the `forward` is hand-written and takes no mask.
-        self.unaware = False
-        self.note(values, masks)
-        self.has_results = False
-
-    def note(self, values: Sequence[Any], masks: Masks) -> None:
-        self.has_results = True
-        for value, mask in zip(values, masks, strict=True):
-            if isinstance(value, Variable):
-                self._known.append((weakref.ref(value), mask))
-                if mask is None:
-                    self.has_unmasked = True
-                else:
-                    self.masked_shapes.add(value.shape)
-
-    def mask_of(self, value: Any) -> Mask | None:
-        """The one it came with. A result of arithmetic gets the latest that fits its shape."""
-        if not isinstance(value, Variable):
-            return None
-        for reference, mask in reversed(self._known):
-            if reference() is value:
-                return mask
-        fitting = (mask for _, mask in reversed(self._known) if mask and mask.fits(value.shape))
-        return next((mask.active() for mask in fitting), None)
+_T = TypeVar("_T")
+# Marks what a layer has computed to have no mask, as against what comes from outside any op.
+_UNMASKED = TimeAxis(0, 0)
+_UNAWARE = (
+    "it changes or removes the time axis without knowing the mask, so the padding would count; do "
+    "that by a layer, such as nn.Slice or nn.LastStep, or give its forward a `mask` argument"
+)
 
 
-_scope: ContextVar[_Scope | None] = ContextVar("lamella_masks", default=None)
+class Maskable(Protocol):
+    """What a masked call needs of a layer. `Layer` explains each."""
+
+    name: str | None
+    stepwise: bool
+    needs_row_mask: bool
+    takes_cell_mask: bool
+    takes_any_time_axis: bool
+    folds_time: bool
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any: ...
+    def output_shape(self, *args: Any, **kwargs: Any) -> SampleShape: ...
+    def naming_errors(self, name: str | None) -> AbstractContextManager[None]: ...
+    def merge_masks(self, masks: Masks) -> Mask: ...
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None: ...
 
 
-@contextmanager
-def mask_scope(values: Sequence[Any] = (), masks: Masks = ()) -> Iterator[_Scope]:
-    scope = _Scope(values, masks)
-    token = _scope.set(scope if any(masks) else None)
-    try:
-        yield scope
-    finally:
-        _scope.reset(token)
+class MaskedCall:
+    """One call of a layer with a masked input: what `forward` is given, and its result's mask."""
+
+    def __init__(self, layer: Maskable, inputs: Sequence[Any], masks: Masks) -> None:
+        self._layer, self._serial = layer, next(serial_numbers)
+        self._x = next(x for x, mask in zip(inputs, masks, strict=True) if mask)
+        self._removed = [time for time in _time_axes(inputs) if time.masks and not time.stride]
+        mask, built_in = layer.merge_masks(masks), is_built_in(layer.forward)
+        _check(layer, mask, self._x)
+        # A hand-written `forward` may pass the mask on with any value.
+        self._mask = mask if built_in else mask.active()
+        # Most built-in layers take the rows of merged steps for samples like any other.
+        self._concerned = mask.values.ndim > 1 or layer.needs_row_mask or not built_in
+        told = accepts(layer.forward, "mask") or accepts(layer.forward, "masks")
+        self._unaware = not (told or built_in)
+        self.options: dict[str, Any] = {}
+        if told and self._concerned:
+            one = accepts(layer.forward, "mask")
+            self.options = {"mask": self._mask} if one else {"masks": list(masks)}
+        if layer.stepwise:
+            inputs = aligned(inputs, masks, mask)
+        elif self._concerned and not told:
+            pairs = zip(inputs, masks, strict=True)
+            inputs = [own.apply_unless_zero(x) if own else x for x, own in pairs]
+        self.inputs = [with_mask(x, own) for x, own in zip(inputs, masks, strict=True)]
+
+    def result(self, y: Any) -> Any:
+        """What `forward` gave, with its mask."""
+        if not isinstance(y, Variable):
+            return y
+        if not self._concerned and not self._layer.folds_time:
+            return with_mask(y, self._mask.active(), self._removed)
+        removed = (time for time in y.time_axes if time.masks and not time.stride)
+        declared = self._layer.stepwise or not is_built_in(self._layer.output_mask)
+        if self._unaware and not declared and any(time.serial > self._serial for time in removed):
+            raise ShapeError(_UNAWARE)
+        mask = self._layer.output_mask(self._mask, self._x, y)
+        if mask is None and self._unaware and not has_no_mask(y):
+            raise ShapeError(_UNAWARE)
+        return with_mask(y, mask, self._removed)
 
 
-def inherited_masks(values: Sequence[Any]) -> list[Mask | None]:
-    scope = _scope.get()
-    return [None if scope is None else scope.mask_of(value) for value in values]
+class Packing:
+    """Moves the real steps of inputs to the front, and those of results back."""
 
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        self.inputs = list(inputs)
+        self._originals: list[Mask] = []
+        for slot, mask in enumerate(map(mask_of, inputs)):
+            if mask and not mask.packed and mask.values.ndim == 2:
+                self._originals.append(mask)
+                packed, own = mask.pack(inputs[slot])
+                self.inputs[slot] = with_mask(packed, own)
 
-def note_masks(values: Sequence[Any], masks: Masks) -> None:
-    if (scope := _scope.get()) is not None:
-        scope.note(values, masks)
-
-
-def handed_to_caller(result: Any, mask: Mask | None) -> tuple[Any, Mask | None]:
-    """Notes a sublayer's result. A caller that takes no mask gets zeros in the padding."""
-    scope = _scope.get()
-    if scope and scope.unaware and mask:
-        result, mask = mask._fill(result), mask.passthrough()
-    note_masks([result], [mask])
-    return result, mask
-
-
-def check_none_is_lost(layer: Any, inputs: Sequence[Any], masks: Masks) -> None:
-    """Refuses a masked value whose time axis its caller has changed without knowing the mask."""
-    scope = _scope.get()
-    if scope is None or not scope.unaware or scope.has_unmasked:
-        return
-    for value, mask in zip(inputs, masks, strict=True):
-        if mask or not isinstance(value, Variable):
-            continue
-        resized = any(value.shape[:2] == shape[:2] for shape in scope.masked_shapes)
-        permuted = any(sorted(value.shape) == sorted(shape) for shape in scope.masked_shapes)
-        if resized or (permuted and layer._takes_any_time_axis):
-            raise ShapeError(
-                f"it changes the time axis without knowing the mask, so the padding would count in "
-                f"the {value.shape} that it gives to {layer!r}; do that by a layer, such as "
-                "nn.Slice or nn.LastStep, or give its forward a `mask` argument"
-            )
-
-
-def note_aliases(aliases: Sequence[Any], values: Sequence[Any]) -> None:
-    """Each alias has the mask of the value that it stands for."""
-    if (scope := _scope.get()) is not None:
-        had_results = scope.has_results
-        scope.note(aliases, [scope.mask_of(value) for value in values])
-        scope.has_results = had_results
-
-
-def from_outside(
-    run: Callable[[list[Any], list[Mask | None]], Masked], inputs: Sequence[Any], masks: Masks
-) -> Masked:
-    """Runs on packed inputs. The results have zeros in their padding, which is where it was."""
-    originals = [mask for mask in masks if mask and not mask.packed and mask.values.ndim == 2]
-    values, inner = list(inputs), list(masks)
-    for slot, mask in enumerate(masks):
-        if mask is not None and mask in originals:
-            values[slot], inner[slot] = mask._pack(values[slot])
-    results, outer = run(values, inner)
-    for slot, mask in enumerate(outer if originals else ()):
-        if mask is None:
-            continue
+    def unpacked(self, y: Any) -> Any:
+        """With zeros in its padding, which is where it was in each sample that kept its length."""
+        if not self._originals or not (mask := mask_of(y)):
+            return y
         origin = mask.origin
-        if origin and origin in originals and origin.values.shape == mask.values.shape:
-            results[slot], outer[slot] = mask._unpack(results[slot], origin)
-        else:
-            results[slot], outer[slot] = mask._fill(results[slot]), mask.passthrough()
-    return results, outer
+        if origin and origin in self._originals and origin.values.shape == mask.values.shape:
+            unpacked, own = mask.unpack(y, origin)
+            return with_mask(unpacked, own)
+        return with_zero_padding(y)
 
 
-def run_masked(
-    layer: Any,
-    name: str | None,
-    inputs: Sequence[Any],
-    masks: Masks,
-    training: bool,
-    /,
-    **options: Any,
-) -> tuple[Any, Mask | None]:
-    """One call of a layer, and the mask of its result."""
-    if not any(masks):
-        if _scope.get() is None:
-            return layer._run_forward(name, inputs, training, **options), None
-        with mask_scope():
-            return layer._run_forward(name, inputs, training, **options), None
-    x = next(value for value, mask in zip(inputs, masks, strict=True) if mask)
-    with layer._blamed(name):
-        mask = layer.merge_masks(masks)
-        _check(layer, mask, x)
-    concerned = mask.values.ndim > 1 or layer._needs_row_mask or not is_built_in(layer.forward)
-    told = accepts(layer.forward, "mask") or accepts(layer.forward, "masks")
-    if layer.stepwise:
-        inputs = aligned(inputs, masks, mask)
-    if not is_built_in(layer.forward):  # It may hand the mask on with any value.
-        mask = mask.active()
-    if told and concerned:
-        options |= {"mask": mask} if accepts(layer.forward, "mask") else {"masks": list(masks)}
-    elif concerned and not layer.stepwise:
-        pairs = zip(inputs, masks, strict=True)
-        inputs = [value if own is None else own._fill(value) for value, own in pairs]
-    with mask_scope(inputs, masks if concerned else [None] * len(masks)) as scope:
-        scope.unaware = not (told or layer.stepwise or is_built_in(layer.forward))
-        y = layer._run_forward(name, inputs, training, **options)
-    if not isinstance(y, Variable):
-        return y, None
-    if not concerned and not layer._folds_time:
-        return y, mask.active()
-    if scope.has_results and not overrides(layer, "output_mask"):
-        found = scope.mask_of(y)
-        if found or scope.has_unmasked or not scope.unaware:
-            return y, found
-    with layer._blamed(name):
-        result = layer.output_mask(mask, x, y)
-        if result is None and not told and not is_built_in(layer.forward):
-            raise ShapeError(
-                "it removes the time axis without knowing the mask, so the padding would count; "
-                "give its forward a `mask` argument"
-            )
-    return y, result
+def mask_of(value: Any, *, any_axis: bool = False) -> Mask | None:
+    """The mask that it carries, if its steps are on that mask's axis, or on `any_axis`."""
+    for time in _time_axes([value]):
+        masks = [mask.active() if time.computed else mask for mask in time.masks]
+        if not masks:
+            continue
+        shape = value.shape
+        if any_axis and len(shape) > TIME_AXIS and not time.is_on(shape, masks[0].steps_axis):
+            axis = next((axis for axis in range(1, len(shape)) if time.is_on(shape, axis)), 0)
+            masks = [mask.replace(axis=axis) for mask in masks]
+        if all(time.is_on(shape, mask.steps_axis) and mask.fits(shape) for mask in masks):
+            return common_mask(masks)
+    return None
 
 
-def aligned(inputs: Sequence[Any], masks: Masks, mask: Mask) -> list[Any]:
-    """Moves the steps of the inputs without a mask as packing has moved those of the others."""
-    if mask.origin is None or mask.origin.values.shape != mask.values.shape:
-        return list(inputs)
-    origin = mask.origin._changed(axis=mask.axis)
-    return [
-        origin._pack(x)[0] if own is None and isinstance(x, Variable) and mask.fits(x.shape) else x
-        for x, own in zip(inputs, masks, strict=True)
+def with_mask(value: _T, mask: Mask | None, others: Iterable[TimeAxis] = ()) -> _T:
+    """Another handle on the value, which has this mask and none that it had before."""
+    if not isinstance(value, Variable):
+        return value
+    if mask and not mask.fits(value.shape):
+        mask.over(value)  # It says what is wrong.
+    own = TimeAxis.on(value.shape, mask.steps_axis, masks=(mask,)) if mask else _UNMASKED
+    sequences = [time._replace(masks=()) for time in value.time_axes if time.type and time.stride]
+    return cast(_T, _with(value, [*sequences, own, *others]))
+
+
+def with_zero_padding(value: Any) -> Any:
+    if not (mask := mask_of(value)) or value.dtype.kind != "f":
+        return value
+    removed = [time for time in value.time_axes if not time.stride]
+    return with_mask(mask.apply_unless_zero(value), mask.passthrough(), removed)
+
+
+def has_no_mask(value: Variable) -> bool:
+    """Whether its mask has ended in a layer, and was not lost on the way."""
+    masked = any(time.masks and time.is_on(value.shape, TIME_AXIS) for time in value.time_axes)
+    return not masked and any(time[:2] == _UNMASKED[:2] for time in value.time_axes)
+
+
+def unmasked_result(y: Any, inputs: Sequence[Any]) -> Any:
+    """The result of a layer that was given no mask, although its inputs have time axes.
+
+    A mask goes on if time lies elsewhere for a while, as when a caller has transposed it.
+    """
+    given = _time_axes(inputs)
+    if not isinstance(y, Variable) or not any(time.masks for time in given):
+        return y
+    lengths = {time.length for time in given}
+    kept = [time for time in y.time_axes if time.length in lengths or not time.masks]
+    # The layer has counted the padding of steps that its caller had resized.
+    resized = [
+        time.removed()
+        for time in given
+        if any(time.length not in mask.values.shape for mask in time.masks)
     ]
+    return _with(y, [*kept, *resized, _UNMASKED])
 
 
-def common_mask(masks: Masks) -> Mask:
-    """A step is real if it is so in each input that has a mask."""
-    first, *others = (mask for mask in masks if mask is not None)
-    # An input that is broadcast along time has no say in the lengths.
-    longest = max([first, *others], key=lambda mask: mask.values.size)
-    values = longest.values
-    for mask in (first, *others):
-        if mask.values is not longest.values and mask.values.shape == values.shape:
-            values = values & mask.values
-    return longest if len(masks) == 1 else longest._changed(values=values, state=ACTIVE)
+def type_of(value: Any) -> InputType:
+    """A sequence if the steps of one lie on axis 2, and it has that one's number of axes."""
+    shape = tuple(getattr(value, "shape", ()))
+    for time in _time_axes([value]):
+        if time.type and len(time.type.shape) == len(shape) - 1 and time.is_on(shape, TIME_AXIS):
+            backward = time.type.backward_features if time.type.shape[0] == shape[1] else 0
+            return InputType(shape[1:], SEQUENCE, backward_features=backward)
+    return InputType(shape[1:])
 
 
-def mask_by_shape(layer: Any, mask: Mask, x: Variable, y: Variable) -> Mask | None:
-    """The mask that follows from a layer's shape rule, at each sample's own length."""
-    ruled = overrides(layer, "output_shape")
-    if mask.fits(y.shape) and (layer.stepwise or mask.values.ndim != 2 or not ruled):
-        return mask.active()
+def with_type(value: Any, wanted: InputType) -> Any:
+    """The value, or another handle on it, which is a sequence if and only if `wanted` is."""
+    if not isinstance(value, Variable) or not (wanted.kind or value.time_axes):
+        return value
+    found = type_of(value)
+    same = (found.kind, found.backward_features) == (wanted.kind, wanted.backward_features)
+    if same or value.ndim <= TIME_AXIS:
+        return value
+    shape = value.shape
+    axes = [t._replace(type=None) if t.is_on(shape, TIME_AXIS) else t for t in value.time_axes]
+    return _with(value, [*axes, TimeAxis.on(shape, TIME_AXIS, type=wanted.kind and wanted)])
+
+
+def mask_by_shape(layer: Maskable, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+    """The mask of y that follows from a layer's shape rule, at each sample's own length."""
     if mask.values.ndim != 2 or y.ndim <= TIME_AXIS:
         return None
-    before, after = x.shape[1 : mask.axis], x.shape[mask.axis + 1 :]
-    label, axis = layer.name, TIME_AXIS
+    before, after, axis = x.shape[1 : mask.axis], x.shape[mask.axis + 1 :], TIME_AXIS
     if y.ndim != x.ndim:
         free = layer.output_shape((*before, None, *after))
         if None not in free:
@@ -222,20 +203,30 @@ def mask_by_shape(layer: Any, mask: Mask, x: Variable, y: Variable) -> Mask | No
         axis = free.index(None) + 1
 
     def length(count: int) -> int:
-        with layer._blamed(label):
+        with layer.naming_errors(layer.name):  # A replay asks this outside any call of the layer.
             try:
-                return int(layer.output_shape((*before, count, *after))[axis - 1])
+                return layer.output_shape((*before, count, *after))[axis - 1] or 0
             except ShapeError as error:
                 raise ShapeError(f"a sample has {count} real step(s): {error}") from None
 
-    return mask._resized(length, y.shape[axis])._changed(axis=axis)
+    return mask.resized(length, y.shape[axis]).replace(axis=axis)
 
 
-def _check(layer: Any, mask: Mask, x: Any) -> None:
-    if mask.axis != TIME_AXIS and not layer._takes_any_time_axis:
+def _time_axes(values: Iterable[Any]) -> list[TimeAxis]:
+    return [time for value in values if isinstance(value, Variable) for time in value.time_axes]
+
+
+def _with(value: Variable, axes: Iterable[TimeAxis]) -> Variable:
+    other = value.view()
+    other.time_axes = merged(time for time in axes if time.type or time.masks or not time.stride)
+    return other
+
+
+def _check(layer: Maskable, mask: Mask, x: Variable) -> None:
+    if mask.axis != TIME_AXIS and not layer.takes_any_time_axis:
         raise ShapeError(
             f"a mask needs (batch, features, time), but time is axis {mask.axis} of {x.shape}; "
             "declare nn.Input((features, time)), or put it back by nn.Permute"
         )
-    if mask.values.ndim > 2 and not layer._takes_cell_mask and is_built_in(layer.forward):
+    if mask.values.ndim > 2 and not layer.takes_cell_mask and is_built_in(layer.forward):
         raise ShapeError(f"it takes a mask of shape (batch, time), got {mask.values.shape}")

@@ -1,7 +1,7 @@
 """Which steps of a padded batch are real."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamella import ops
@@ -10,7 +10,7 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ShapeError
 from lamella.core.recording import current_origin
-from lamella.ops._masks import as_mask
+from lamella.ops.masks import as_mask
 from lamella.primitives import steps
 
 ACTIVE, PASSTHROUGH = "active", "passthrough"
@@ -34,18 +34,23 @@ class Mask:
         #: The mask that it was packed from, which knows where the steps were.
         self.origin: Mask | None = None
 
-    def _changed(self, **fields: Any) -> "Mask":
+    @property
+    def steps_axis(self) -> int:
+        """`axis`, or for rows of merged steps 0."""
+        return self.axis if self.values.ndim > 1 else 0
+
+    def replace(self, **fields: Any) -> "Mask":
         other = copy.copy(self)
         vars(other).update(fields)
         return other
 
     def active(self) -> "Mask":
         """The same steps, for values whose padding may hold anything."""
-        return self._changed(state=ACTIVE)
+        return self.replace(state=ACTIVE)
 
     def passthrough(self) -> "Mask":
         """The same steps, for values whose padding is zero."""
-        return self._changed(state=PASSTHROUGH)
+        return self.replace(state=PASSTHROUGH)
 
     def over(self, x: Variable) -> Variable:
         """The values, shaped to broadcast over x."""
@@ -66,7 +71,7 @@ class Mask:
         """x with `fill` in the padding. It selects, so not even NaN gets through."""
         return ops.where(self.over(x), x, fill)
 
-    def _fill(self, x: Variable, fill: float = 0) -> Variable:
+    def apply_unless_zero(self, x: Variable, fill: float = 0) -> Variable:
         """`apply` for the very value that the mask came with, whose padding may be zero already."""
         return x if self.state == PASSTHROUGH and fill == 0 else self.apply(x, fill)
 
@@ -74,7 +79,7 @@ class Mask:
         """The number of real steps, (batch, 1)."""
         return self.values.astype(dtype).sum(1, keepdims=True)
 
-    def _take_steps(
+    def take_steps(
         self, x: Variable, sources: Callable[[int], Buffer], length: int, fill: float = 0
     ) -> Variable:
         """`length` steps. In a sample of n, `sources(n)` gives each one's input step, or -1."""
@@ -90,22 +95,22 @@ class Mask:
         chosen = apply(steps.SourcesByLength(checked_sources, length), self.values)
         return apply(steps.TakeSteps(self.axis, fill), x, chosen)
 
-    def _resized(self, rule: Callable[[int], int], length: int) -> "Mask":
+    def resized(self, rule: Callable[[int], int], length: int) -> "Mask":
         """A mask of `length` steps, in which a sample that had n real ones has `rule(n)`."""
         values = apply(steps.ResizeMask(rule, length), self.values)
-        return self._changed(values=values, state=ACTIVE)
+        return self.replace(values=values, state=ACTIVE)
 
-    def _pack(self, x: Variable) -> tuple[Variable, "Mask"]:
+    def pack(self, x: Variable) -> tuple[Variable, "Mask"]:
         """Moves each sample's real steps to the front, and zeroes the rest."""
         self.over(x)
         sources, values = apply_all(steps.PackedSources(), self.values)
-        packed = self._changed(values=values, state=PASSTHROUGH, packed=True, origin=self)
+        packed = self.replace(values=values, state=PASSTHROUGH, packed=True, origin=self)
         return apply(steps.TakeSteps(self.axis), x, sources), packed
 
-    def _unpack(self, y: Variable, original: "Mask") -> tuple[Variable, "Mask"]:
+    def unpack(self, y: Variable, original: "Mask") -> tuple[Variable, "Mask"]:
         """Undoes `original._pack` in each sample that is as long as it was."""
         sources, values = apply_all(steps.UnpackedSources(), original.values, self.values)
-        unpacked = self._changed(values=values, state=PASSTHROUGH, packed=False, origin=None)
+        unpacked = self.replace(values=values, state=PASSTHROUGH, packed=False, origin=None)
         return apply(steps.TakeSteps(self.axis), y, sources), unpacked
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
@@ -115,9 +120,35 @@ class Mask:
         return f"Mask(shape={self.values.shape}, state={self.state!r})"
 
 
+Masks = Sequence[Mask | None]
+
+
 def mask_for(x: Any, given: Any) -> Mask | None:
     """A user's mask as a Mask. On (batch, time) numbers, such as tokens, time is axis 1."""
     if given is None or isinstance(given, Mask):
         return given
     mask = Mask(given)
-    return mask._changed(axis=1) if getattr(x, "ndim", 0) == mask.values.ndim == 2 else mask
+    return mask.replace(axis=1) if getattr(x, "ndim", 0) == mask.values.ndim == 2 else mask
+
+
+def aligned(inputs: Sequence[Any], masks: Masks, mask: Mask) -> list[Any]:
+    """Moves the steps of the inputs without a mask as packing has moved those of the others."""
+    if mask.origin is None or mask.origin.values.shape != mask.values.shape:
+        return list(inputs)
+    origin = mask.origin.replace(axis=mask.axis)
+    return [
+        origin.pack(x)[0] if own is None and isinstance(x, Variable) and mask.fits(x.shape) else x
+        for x, own in zip(inputs, masks, strict=True)
+    ]
+
+
+def common_mask(masks: Masks) -> Mask:
+    """A step is real if it is so in each input that has a mask."""
+    first, *others = (mask for mask in masks if mask is not None)
+    # An input that is broadcast along time has no say in the lengths.
+    longest = max([first, *others], key=lambda mask: mask.values.size)
+    values = longest.values
+    for mask in (first, *others):
+        if mask.values is not longest.values and mask.values.shape == values.shape:
+            values = values & mask.values
+    return longest if len(masks) == 1 else longest.replace(values=values, state=ACTIVE)

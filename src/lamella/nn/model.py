@@ -1,31 +1,40 @@
-"""Models: graphs of layers that can be called, nested and asked for predictions."""
+"""Models: graphs of layers that can be called, nested, edited and asked for predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from operator import attrgetter
 from types import NoneType
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from lamella.autograd.variable import Variable, as_variable
 from lamella.core import changes, checks
 from lamella.core.devices import usable
-from lamella.core.errors import ArgumentTypeError, StateError
-from lamella.nn import _editing
-from lamella.nn._columns import from_frames
-from lamella.nn._data_sets import is_data_set, predict_data_set
-from lamella.nn._drawing import svg
-from lamella.nn._footprint import describe_memory
-from lamella.nn._graph import Graph, by_name
-from lamella.nn._graph_layer import GraphLayer
-from lamella.nn._layer import Layer
-from lamella.nn._prediction import ACTIVATIONS, predict
-from lamella.nn._split_prediction import predict_in_pieces
-from lamella.nn._summary import describe_split, summarise
-from lamella.nn._symbol import Input, Symbol
+from lamella.core.dtypes import FLOAT64, Buffer, DType, as_numbers
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from lamella.nn import masking
+from lamella.nn.graph import editing
+from lamella.nn.graph.drawing import svg
+from lamella.nn.graph.footprint import describe_memory
+from lamella.nn.graph.graph import Graph
+from lamella.nn.graph.names import by_name
+from lamella.nn.graph.precision import dtype_of
+from lamella.nn.graph.summary import describe_split, summarise
+from lamella.nn.graph.symbol import SEQUENCE, Input, SampleShape, Symbol
+from lamella.nn.inventory import Inventory
+from lamella.nn.layer import Layer, adapted, any_symbol, inserted
+from lamella.nn.masks import Mask, Masks, mask_for
+from lamella.nn.mode import is_training
+from lamella.nn.prediction.batches import ACTIVATIONS, predict
+from lamella.nn.prediction.columns import from_frames
+from lamella.nn.prediction.data_sets import is_data_set, predict_data_set
+from lamella.nn.prediction.split import predict_in_pieces
 from lamella.parallel import world
 from lamella.parallel.inspection import Shard, fitted_layout, layer_shards
 from lamella.parallel.layout import Parallel
 from lamella.plan.planner import Planner
 
+_trainable_of = attrgetter("_trainable")
 _PLAIN_TYPES = [(bool, size, device) for device in (NoneType, str) for size in (NoneType, int)]
 _NO_GRAPH = (
     "a Model is made by Model(inputs, outputs), or by passing those to super().__init__; "
@@ -36,11 +45,22 @@ _NO_GRAPH = (
 Place = str | int | Layer
 
 
-class Model(GraphLayer):
+class Model(Layer):
     """The graph from `inputs` to `outputs`, each one item or a list. It is a layer itself.
 
     With several inputs or outputs, data and results are dicts by layer name.
     """
+
+    plannable = needs_row_mask = takes_cell_mask = takes_any_time_axis = True
+    # `forward` packs them itself, once channels-last inputs have their time on axis 2.
+    needs_packed_steps = False
+    builds_weights = False
+    _not_members = (
+        *("_known_parameters", "given_layers", "metadata"),
+        *("feature_names", "class_names", "target_names"),
+    )
+    #: What to say when there is no graph.
+    _unbuilt: ClassVar[str] = _NO_GRAPH
 
     #: What `predict` applies to the logits: None, "softmax", "sigmoid", or a dict by output.
     output_activation: str | dict[str, str | None] | None = None
@@ -51,11 +71,10 @@ class Model(GraphLayer):
     target_names: dict[str, list[str]] | None = None
     #: Plain JSON data of your own, or of an importer's, which is saved with the model.
     metadata: dict[str, Any]
-    _bookkeeping = (
-        *GraphLayer._bookkeeping,
-        *("_row", "metadata", "feature_names", "class_names", "target_names"),
-    )
-    _unbuilt = _NO_GRAPH
+    #: Keeps the plans of `predict`.
+    planner: Planner
+    _graph: Graph | None = None
+    _inventory: Inventory | None = None
 
     def __init__(
         self,
@@ -67,12 +86,35 @@ class Model(GraphLayer):
         if not _listed(inputs):
             raise ArgumentTypeError(_NO_GRAPH)
         self._start(name)
-        self._set_graph(Graph(_listed(inputs), _listed(outputs)))
+        self.set_graph(Graph(_listed(inputs), _listed(outputs)))
 
     def _start(self, name: str | None) -> None:
         Layer.__init__(self, name=name)
         self.metadata = {}
-        self._planner = Planner()
+        self.planner = Planner()
+
+    @classmethod
+    def without_graph(cls) -> Self:
+        """One that waits for `set_graph`."""
+        model = cls.__new__(cls)
+        model._start(None)
+        return model
+
+    # Its graph and its layers.
+
+    def set_graph(self, graph: Graph) -> None:
+        self._graph = graph
+        self.input_shapes = tuple(item.data_shape for item in graph.inputs)
+        self.result_shape = graph.outputs[0].shape
+        if any(layer.dtype == FLOAT64 for layer in graph.layers.values()):
+            self.dtype = FLOAT64
+
+    @property
+    def graph(self) -> Graph:
+        """Its `inputs`, its `outputs`, and the `calls` between them."""
+        if self._graph is None:
+            raise StateError(self._unbuilt)
+        return self._graph
 
     @property
     def layers(self) -> list[Layer]:
@@ -94,13 +136,69 @@ class Model(GraphLayer):
         layers = self.graph.layers
         return item in layers if isinstance(item, str) else any(item is x for x in layers.values())
 
-    def config(self) -> dict[str, Any]:
-        return {}
+    def parents_of(self, name: str) -> list[str]:
+        """The names of the layers and inputs that feed this layer."""
+        calls = self.graph.results_of(name)
+        return [self.graph.name_of(parent) for call in calls for parent in call.parents]
+
+    def children_of(self, name: str) -> list[str]:
+        """The names of the layers that this layer or input feeds."""
+        graph, results = self.graph, set(self.graph.results_of(name))
+        return [graph.name_of(call) for call in graph.calls if results.intersection(call.parents)]
+
+    def children(self) -> dict[str, Layer]:
+        """The graph's layers, and those that a subclass keeps beside them."""
+        layers = self._named_layers()
+        others = {name: x for name, x in super().children().items() if x not in layers.values()}
+        if clash := others.keys() & layers.keys():
+            raise ArgumentError(f"a layer and an attribute are both named {min(clash)!r}")
+        return {**layers, **others}
+
+    def _named_layers(self) -> dict[str, Layer]:
+        return self.graph.layers
+
+    def trainable_parameters(self) -> list[Variable]:
+        """Those of `parameters()` that require a gradient."""
+        every = self.inventory().parameters if self.built else self.parameters()
+        return [parameter for parameter in every if parameter.requires_grad]
+
+    def update_layers(self) -> None:
+        if self.inventory().hooked:
+            super().update_layers()
+
+    # Running it.
 
     def __call__(self, *inputs: Any, training: bool | None = None, **options: Any) -> Any:
         """Runs the model, or adds it to a graph. A data frame's columns are matched by name."""
         inputs = (from_frames(self, inputs[0]),) if len(inputs) == 1 else from_frames(self, inputs)
+        if len(inputs) == 1 and self.built:
+            inputs = tuple(by_name("the input", self.graph.input_names, inputs[0]))
+        if not any_symbol(inputs):
+            fits = self.built and len(inputs) == len(self.graph.inputs)
+            dtypes = self.input_dtypes() if fits else [self.dtype] * len(inputs)
+            inputs = tuple(map(as_variable, inputs, dtypes))
         return super().__call__(*inputs, training=training, **options)
+
+    def run_outputs(
+        self, inputs: Sequence[Variable], masks: Sequence[Any] = (), *, training: bool
+    ) -> list[Variable]:
+        """The outputs in order, from checked inputs and for each a bool Variable or None.
+
+        Training and prediction come this way. It goes through `forward`, which a subclass may wrap.
+        """
+        if any(mask is not None for mask in masks):
+            inputs = list(map(masking.with_mask, inputs, self._as_masks(inputs, masks)))
+        result = self._forward(inputs, training, {})
+        return by_name("the result of forward", self.graph.output_names, result)
+
+    def forward(self, *inputs: Variable, training: bool | None = None) -> Any:
+        graph = self.graph
+        if len(inputs) != len(graph.inputs):
+            raise ArgumentError(f"the model takes {graph.input_names}, got {len(inputs)} input(s)")
+        graph.check_batch([x.shape for x in inputs])
+        packing = masking.Packing(list(map(_with_channels_first, graph.inputs, inputs)))
+        outputs = graph.run(packing.inputs, is_training(training), self._float64_part())
+        return self._named([packing.unpacked(y) for y in outputs])
 
     def predict(
         self,
@@ -135,26 +233,139 @@ class Model(GraphLayer):
         plain = (type(raw), type(batch_size), type(device)) in _PLAIN_TYPES
         if plain and type(x) is np.ndarray and mask is None:
             call = (x.shape, x.dtype, raw, batch_size, device)
-            if repeated := self._planner.repeat(call, x):
+            if repeated := self.planner.repeat(call, x):
                 return repeated[0]
             if not isinstance(self.output_activation, dict):
                 shortcut = (call, changes.stamp)
         device = device if device is None else usable(device)
-        inputs, raw = self._checked_inputs(x), checks.flag("raw", raw)
+        inputs, raw = self.checked_inputs(x), checks.flag("raw", raw)
         if shortcut and inputs[0].shape != x.shape:  # Images that became flat rows.
             shortcut = None
-        activations, masks = self._activations(raw), self._checked_masks(mask, inputs)
+        activations, masks = self.activation_names(raw), self.checked_masks(mask, inputs)
         return self._named(predict(self, inputs, masks, activations, batch_size, device, shortcut))
 
-    def parents_of(self, name: str) -> list[str]:
-        """The names of the layers and inputs that feed this layer."""
-        calls = self.graph.results_of(name)
-        return [self.graph.name_of(parent) for call in calls for parent in call.parents]
+    def _named(self, outputs: Sequence[Any]) -> Any:
+        if len(outputs) == 1:
+            return outputs[0]
+        return dict(zip(self.graph.output_names, outputs, strict=True))
 
-    def children_of(self, name: str) -> list[str]:
-        """The names of the layers that this layer or input feeds."""
-        graph, results = self.graph, set(self.graph.results_of(name))
-        return [graph.name_of(call) for call in graph.calls if results.intersection(call.parents)]
+    # What training and prediction ask before they run it.
+
+    def checked_inputs(self, x: Any) -> list[Buffer]:
+        """One NumPy array per input, of the right shape and in whatever dtype it came."""
+        if not self.built and not isinstance(x, Mapping):
+            self.build_once([as_numbers(x, "the input").shape[1:]])
+        given = by_name("x", self.graph.input_names, x)
+        return self.graph.checked_inputs([as_numbers(item, "the input") for item in given])
+
+    def checked_masks(self, mask: Any, inputs: Sequence[Any]) -> list[Buffer | None]:
+        """For each input, its boolean (batch, time) mask or None.
+
+        `mask` is a dict by input name, or one array for every input that has so many steps.
+        """
+        return self.graph.checked_masks(mask, [x.shape for x in inputs])
+
+    def input_dtypes(self) -> list[DType]:
+        """What each input's data is converted to."""
+        part = self._float64_part()
+        return [dtype_of(item, part, self.dtype) for item in self.graph.inputs]
+
+    def output_dtypes(self) -> list[DType]:
+        part = self._float64_part()
+        return [dtype_of(item, part, self.dtype) for item in self.graph.outputs]
+
+    def output_shapes(self, shapes: Sequence[SampleShape]) -> list[SampleShape]:
+        """The sample shape of each output."""
+        single = len(self.graph.outputs) == 1
+        return [self.output_shape(*shapes)] if single else self.graph.output_shapes(shapes)
+
+    def activation_names(self, raw: bool = False) -> tuple[str | None, ...]:
+        """What `predict` applies to each output."""
+        names, chosen = self.graph.output_names, None if raw else self.output_activation
+        each = by_name("output_activation", names, chosen) if isinstance(chosen, dict) else None
+        return tuple(
+            None if name is None else checks.choice("output_activation", name, ACTIVATIONS)
+            for name in each or [chosen] * len(names)
+        )
+
+    def carries_state(self) -> bool:
+        return any(layer.stateful for layer in self.inventory().layers)
+
+    def plan_key(self, *, training: bool = False) -> Hashable | None:
+        """Changes whenever a plan of this model would; None if it cannot be planned."""
+        found = self.inventory()
+        if found.signature is None:
+            return None
+        trainable = map(_trainable_of, found.parameters * training)
+        return found.signature, self._float64_part(), *trainable
+
+    def inventory(self) -> Inventory:
+        found = self._inventory
+        if found is None or not found.holds_for(self):
+            found = vars(self)["_inventory"] = Inventory(self)
+        return found
+
+    def _float64_part(self) -> frozenset[Symbol]:
+        """What computes in float64 although the model is float32."""
+        unneeded = self._graph is None or self.dtype == FLOAT64
+        return frozenset() if unneeded else self.graph.float64_part.symbols()
+
+    # As a layer of another model.
+
+    def output_shape(self, *shapes: SampleShape) -> SampleShape:
+        graph = self.graph
+        if len(shapes) != len(graph.inputs) or len(graph.outputs) != 1:
+            raise ShapeError(
+                f"within a graph a model has one output and is given all its {len(graph.inputs)} "
+                f"input(s); got {len(graph.outputs)} output(s) and {len(shapes)} input(s)"
+            )
+        for index, shape in enumerate(shapes):
+            graph.check_sample(index, shape)
+        return graph.output_shapes(shapes)[0]
+
+    def output_kind(self, *parents: Symbol) -> str | None:
+        same_rank = len(self.graph.outputs[0].shape) == len(parents[0].shape)
+        return self.graph.outputs[0].kind or (parents[0].kind if same_rank else None)
+
+    def merge_masks(self, masks: Masks) -> Mask:
+        """Each input keeps its own."""
+        return next(mask for mask in masks if mask is not None)
+
+    def _given_masks(self, inputs: Sequence[Any], mask: Any) -> Masks:
+        self.build_once([x.shape[1:] for x in inputs])
+        if isinstance(mask, Mask) and mask.packed:
+            return super()._given_masks(inputs, mask)
+        return self._as_masks(inputs, self.checked_masks(mask, inputs))
+
+    def _as_masks(self, inputs: Sequence[Variable], masks: Sequence[Any]) -> Masks:
+        found = [mask_for(x, mask) for x, mask in zip(inputs, masks, strict=True)]
+        return [
+            mask.replace(axis=1) if mask and item.channels_last else mask
+            for item, mask in zip(self.graph.inputs, found, strict=True)
+        ]
+
+    def _adapt(self, parent: Symbol) -> Symbol:
+        """Steps are merged or taken apart as its one Input asks."""
+        declared, *others = self.graph.inputs
+        given, rank = parent.type, len(declared.shape)
+        if others:
+            return parent
+        if declared.kind == SEQUENCE and given.merged:
+            return adapted(parent, "sequence" if rank == 2 else "output")
+        if given.image and rank > 1:
+            return adapted(parent, "image")
+        if not declared.kind and given.kind == SEQUENCE and len(given.shape) == rank + 1:
+            return inserted(parent, ("RnnToCnn" if rank > 1 else "RnnToFeedForward", {}))
+        return parent
+
+    def _backward_features(self, shape: SampleShape, parents: Sequence[Symbol]) -> int:
+        own = self.graph.outputs[0].type.backward_features
+        return own or super()._backward_features(shape, parents)
+
+    def _unnamed_label(self) -> str:
+        return ""
+
+    # New models from this one.
 
     @staticmethod
     def from_edges(inputs: Any, edges: Any, outputs: str | Sequence[str] = ()) -> "Model":
@@ -162,14 +373,14 @@ class Model(GraphLayer):
 
         By default the outputs are the layers that feed no other.
         """
-        return _model_of(_editing.wire(_listed(inputs), edges, _listed(outputs)))
+        return _model_of(editing.wire(_listed(inputs), edges, _listed(outputs)))
 
     def replace(self, name: Place, layer: Layer, *, reinitialize: bool = False) -> "Model":
         """A new model with `layer` in place of the named one. It shares all others with this one.
 
         Later layers whose weights no longer fit are an error, or with `reinitialize` get new ones.
         """
-        return self._edited(_editing.replace(self.graph, self._name_at(name), layer, reinitialize))
+        return self._edited(editing.replace(self.graph, self._name_at(name), layer, reinitialize))
 
     def insert(
         self,
@@ -181,17 +392,17 @@ class Model(GraphLayer):
     ) -> "Model":
         """A new model with `layer` after a layer or an input, or before a layer; see `replace`."""
         after, before = self._name_at(after), self._name_at(before)
-        return self._edited(_editing.insert(self.graph, layer, after, before, reinitialize))
+        return self._edited(editing.insert(self.graph, layer, after, before, reinitialize))
 
     def remove(self, name: Place, *, reinitialize: bool = False) -> "Model":
         """A new model in which this layer's input goes straight to its children; see `replace`."""
-        return self._edited(_editing.remove(self.graph, self._name_at(name), reinitialize))
+        return self._edited(editing.remove(self.graph, self._name_at(name), reinitialize))
 
     def cut(self, *names: Place) -> "Model":
         """A new model whose outputs are those of these layers, which it shares with this one."""
         places = _listed(names[0]) if len(names) == 1 else names
-        model = self._edited(_editing.cut(self.graph, [self._name_at(place) for place in places]))
-        before = dict(zip(self.graph.outputs, self._activations(), strict=True))
+        model = self._edited(editing.cut(self.graph, [self._name_at(place) for place in places]))
+        before = dict(zip(self.graph.outputs, self.activation_names(), strict=True))
         classifying = {output for output in before if before[output]} or set(before)
         model.class_names = self.class_names if classifying <= set(model.graph.outputs) else None
         return model
@@ -209,8 +420,21 @@ class Model(GraphLayer):
                 "lose; edit nn.Model(model.graph.inputs, model.graph.outputs) instead"
             )
         model = _model_of(graph)
-        _editing.pass_on(self, model)
+        editing.pass_on(self, model)
         return model
+
+    def config(self) -> dict[str, Any]:
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The graph goes first, for the sake of its order. The inventory is taken anew."""
+        return {"_graph": self._graph} | super().__getstate__() | {"_inventory": None}
+
+    def unbuilt_copy(self) -> Self:
+        """A graph's sizes are settled by its Inputs, so no twin of it can be built for others."""
+        return self.clone() if type(self).__init__ is Model.__init__ else super().unbuilt_copy()
+
+    # Looking at it.
 
     def draw(self) -> str:
         """The graph as SVG text."""
@@ -245,28 +469,19 @@ class Model(GraphLayer):
         own = checks.integer("rank", world.rank() if rank is None else rank, 0, layout.size - 1)
         return layer_shards(self, layout, own, checks.integer("batch_size", batch_size, 1))
 
-    def _activations(self, raw: bool = False) -> tuple[str | None, ...]:
-        """What `predict` applies to each output."""
-        names, chosen = self.graph.output_names, None if raw else self.output_activation
-        each = by_name("output_activation", names, chosen) if isinstance(chosen, dict) else None
-        return tuple(
-            None if name is None else checks.choice("output_activation", name, ACTIVATIONS)
-            for name in each or [chosen] * len(names)
-        )
-
-    def _new_twin(self) -> Self:
-        """A graph's sizes are settled by its Inputs, so no twin of it can be built for others."""
-        return self.clone() if type(self).__init__ is Model.__init__ else super()._new_twin()
-
-    def _unnamed_label(self) -> str:
-        return ""
-
 
 def _model_of(graph: Graph) -> Model:
-    model = Model.__new__(Model)
-    model._start(None)
-    model._set_graph(graph)
+    model = Model.without_graph()
+    model.set_graph(graph)
     return model
+
+
+def _with_channels_first(item: Input, x: Variable) -> Variable:
+    if not item.channels_last:
+        return x
+    x = x.transpose(0, -1, *range(1, x.ndim - 1))
+    mask = masking.mask_of(x, any_axis=True)
+    return masking.with_mask(x, mask) if mask else x
 
 
 def _listed(items: Any) -> list[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from lamella.autograd.variable import Variable
 from lamella.core import random
-from lamella.nn._calling import is_built_in, parameters_of
+from lamella.nn.signatures import is_built_in, parameters_of
 
 _CHECKSUMS = "_checksums_as_built"
 _UNUSUAL_SEED = 0x9E3779B9
@@ -25,14 +25,14 @@ class Checksum(NamedTuple):
 
 def note_as_built(layer: Any) -> None:
     """Notes what its own Variables hold, in a way that survives `clone` and `astype`."""
-    if variables := layer._own_variables():
+    if variables := layer.own_variables():
         vars(layer)[_CHECKSUMS] = checksums(variables)
 
 
 def note_as_chosen(model: Any) -> None:
     """From here on, none of its weights counts as random."""
     for _, layer in model.walk():
-        if variables := layer._own_variables():
+        if variables := layer.own_variables():
             vars(layer)[_CHECKSUMS] = dict.fromkeys(variables, Checksum(-1))
 
 
@@ -76,9 +76,9 @@ def _built_again(layer: Any) -> dict[str, Checksum]:
     if is_built_in(kind) and not given:
         return {}
     with fixed_randomness(), suppress(Exception):  # Nothing obliges that code to work twice.
-        twin = layer._new_twin()
-        twin._build_once(layer.input_shapes)
-        return checksums(twin._own_variables())
+        twin = layer.unbuilt_copy()
+        twin.build_once(layer.input_shapes)
+        return checksums(twin.own_variables())
     return {}
 
 

@@ -4,13 +4,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 from lamella.core.errors import ArgumentTypeError
-from lamella.nn._graph import Graph, assign_names
-from lamella.nn._graph_layer import joined
-from lamella.nn._layer import Layer
-from lamella.nn._model import Model
-from lamella.nn._preprocessors.insertion import adapted
-from lamella.nn._stateful import Stateful
-from lamella.nn._symbol import SEQUENCE, Input, InputType, SampleShape, Symbol
+from lamella.nn.graph.graph import Graph
+from lamella.nn.graph.names import assign_names
+from lamella.nn.graph.symbol import SEQUENCE, Input, InputType, SampleShape, Symbol
+from lamella.nn.layer import Layer, adapted
+from lamella.nn.model import Model
 
 
 class Sequential(Model):
@@ -23,8 +21,8 @@ class Sequential(Model):
         if len(layers) == 1 and isinstance(layers[0], list | tuple):
             layers = tuple(layers[0])
         first = layers[0] if layers and isinstance(layers[0], Input) else None
-        self._row: tuple[Layer, ...] = layers[1:] if first else layers
-        for position, layer in enumerate(self._row, start=bool(first)):
+        self.given_layers: tuple[Layer, ...] = layers[1:] if first else layers
+        for position, layer in enumerate(self.given_layers, start=bool(first)):
             if not isinstance(layer, Layer):
                 raise ArgumentTypeError(
                     f"Sequential takes an nn.Input and then layers, such as nn.ReLU(); "
@@ -40,11 +38,10 @@ class Sequential(Model):
         self._chain(first)
         self.graph.lengths_declared = False
 
-    def children(self) -> dict[str, Stateful]:
+    def _named_layers(self) -> dict[str, Layer]:
         if self.built:
-            return super().children()
-        row = {str(position): layer for position, layer in enumerate(self._row)}
-        return joined(row, Layer.children(self))
+            return super()._named_layers()
+        return {str(position): layer for position, layer in enumerate(self.given_layers)}
 
     def _adapt(self, parent: Symbol) -> Symbol:
         if self.built:
@@ -59,16 +56,18 @@ class Sequential(Model):
         if not self.built:
             self._given = given
 
-    def _new_twin(self) -> Self:
+    def unbuilt_copy(self) -> Self:
         if type(self).__init__ is not Sequential.__init__:
-            return super()._new_twin()
+            return super().unbuilt_copy()
         declared = self.graph.inputs if self.built and self.graph.lengths_declared else []
-        twins = {layer: layer._new_twin() for layer in self._row}
-        return type(self)(*declared, *(twins[layer] for layer in self._row), name=self.name)
+        copies = {layer: layer.unbuilt_copy() for layer in self.given_layers}
+        return type(self)(
+            *declared, *(copies[layer] for layer in self.given_layers), name=self.name
+        )
 
     def _chain(self, first: Input) -> None:
-        names = assign_names([first, *dict.fromkeys(self._row)])
+        names = assign_names([first, *dict.fromkeys(self.given_layers)])
         symbol: Symbol = first
-        for layer in self._row:
+        for layer in self.given_layers:
             symbol = layer.connect(symbol, name=names[layer])
-        self._set_graph(Graph([first], [symbol]))
+        self.set_graph(Graph([first], [symbol]))

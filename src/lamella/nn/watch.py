@@ -1,6 +1,6 @@
 """What a layer saw and how long it took, kept on request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,6 @@ from lamella.core.errors import StateError
 from lamella.core.recording import current_origin, on_behalf_of, refuse_while_recording
 from lamella.core.storage import Storage
 from lamella.core.timers import Timers, timed, timers_of_weights
-from lamella.nn._calling import in_mode
-from lamella.nn._masking import note_aliases
 
 
 class Watch:
@@ -57,18 +55,17 @@ class Watch:
         }
 
     def run(
-        self, layer: Any, inputs: Sequence[Any], training: bool, options: dict[str, Any]
+        self, forward: Callable[..., Any], inputs: Sequence[Any], parameters: Sequence[Variable]
     ) -> Any:
         """Calls the layer's `forward`, and records it."""
         refuse_while_recording("watch a layer")
-        self._time_updates(layer._weights())
+        self._time_updates(parameters)
         tapped, outer = self._tap_inputs(inputs), current_origin.get()
-        note_aliases(tapped, inputs)
         with (
             on_behalf_of(outer._replace(timers=(*outer.timers, self.timers))),
             timed([self.timers], "forward"),
         ):
-            result = in_mode(layer.forward, tapped, training, **options)
+            result = forward(*tapped)
         self._tap_output(result)
         return result
 

@@ -1,7 +1,7 @@
 """Differentiable functions of Variables and arrays."""
 
 from lamella.autograd.variable import matmul
-from lamella.ops._activations import (
+from lamella.ops.activations import (
     clip,
     elu,
     gauss,
@@ -16,7 +16,7 @@ from lamella.ops._activations import (
     softplus,
     softsign,
 )
-from lamella.ops._arrays import (
+from lamella.ops.arrays import (
     abs,
     broadcast_to,
     concat,
@@ -36,9 +36,10 @@ from lamella.ops._arrays import (
     tanh,
     where,
 )
-from lamella.ops._conv import conv, conv_transpose, dense
-from lamella.ops._embedding import embedding
-from lamella.ops._named_losses import (
+from lamella.ops.convolution import conv, conv_transpose, dense
+from lamella.ops.dropouts import dropout
+from lamella.ops.embeddings import embedding
+from lamella.ops.named_losses import (
     binary_cross_entropy,
     binary_dice,
     cross_entropy,
@@ -48,11 +49,10 @@ from lamella.ops._named_losses import (
     mse,
     soft_cross_entropy,
 )
-from lamella.ops._pool import avg_pool, global_avg_pool, global_max_pool, max_pool
-from lamella.ops._recurrent import gru, last_step, lstm, rnn
-from lamella.ops._regularise import batch_norm, dropout
-from lamella.ops._resample import crop, pad, upsample
-from lamella.ops._sample_norm import group_norm, layer_norm, local_response_norm
+from lamella.ops.normalization import batch_norm, group_norm, layer_norm, local_response_norm
+from lamella.ops.pooling import avg_pool, global_avg_pool, global_max_pool, max_pool
+from lamella.ops.recurrent import gru, last_step, lstm, rnn
+from lamella.ops.resample import crop, pad, upsample
 
 __all__ = [
     "abs",

@@ -6,7 +6,7 @@ from typing import Any
 from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.errors import ArgumentError
-from lamella.ops._arrays import as_float, where
+from lamella.ops.arrays import as_float, where
 from lamella.primitives import activation
 
 _SELU = activation.ELU(alpha=1.6732632423543772, scale=1.0507009873554805)

@@ -9,8 +9,8 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
 from lamella.core.scoped import assigned
-from lamella.ops._arrays import as_float, as_floats
-from lamella.ops._resample import pad
+from lamella.ops.arrays import as_float, as_floats
+from lamella.ops.resample import pad
 from lamella.primitives.conv import ALGORITHMS, Conv, ConvGeometry, ConvTranspose
 from lamella.primitives.resample import PADDING_MODES
 from lamella.primitives.window import Padding, Window, sliding_window, transposed_window

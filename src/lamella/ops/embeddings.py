@@ -4,7 +4,7 @@ from typing import Any
 
 from lamella.autograd.variable import Variable, apply, as_variable
 from lamella.core.errors import ShapeError
-from lamella.ops._arrays import as_float
+from lamella.ops.arrays import as_float
 from lamella.primitives.lookup import Lookup
 
 

@@ -8,7 +8,7 @@ from lamella.autograd.variable import Variable, apply, converted
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT64, INT64, Buffer, DType, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.ops._arrays import maximum, sigmoid, softmax, where
+from lamella.ops.arrays import maximum, sigmoid, softmax, where
 from lamella.primitives import loss as kinds
 from lamella.primitives.loss import Formula, LossSum, spread
 

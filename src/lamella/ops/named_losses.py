@@ -5,8 +5,8 @@ from typing import Any
 from lamella.autograd.variable import Variable, as_variable, converted
 from lamella.core.dtypes import BOOL
 from lamella.core.errors import ShapeError
-from lamella.ops._arrays import as_float
-from lamella.ops._loss import (
+from lamella.ops.arrays import as_float
+from lamella.ops.losses import (
     checked_formula,
     checked_target_shape,
     checked_targets,
@@ -14,7 +14,7 @@ from lamella.ops._loss import (
     mean_loss,
     takes_labels,
 )
-from lamella.ops._masks import mask_values
+from lamella.ops.masks import mask_values
 from lamella.primitives import loss as kinds
 from lamella.primitives.loss import Formula
 

@@ -8,7 +8,7 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ShapeError
-from lamella.ops._arrays import as_batch
+from lamella.ops.arrays import as_batch
 from lamella.primitives.pool import AvgPool, MaxPool
 from lamella.primitives.window import Padding, Window, sliding_window
 

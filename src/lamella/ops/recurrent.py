@@ -7,8 +7,8 @@ from lamella.autograd.tape import grad_enabled
 from lamella.autograd.variable import Variable, apply, apply_all, as_variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.ops._arrays import as_float, as_floats
-from lamella.ops._masks import as_mask
+from lamella.ops.arrays import as_float, as_floats
+from lamella.ops.masks import as_mask
 from lamella.primitives.recurrent import LastStep, Recurrence
 from lamella.primitives.recurrent_activations import Activation, ActivationSetting
 from lamella.primitives.recurrent_cells import Cell, GRUCell, LSTMCell, PlainCell

@@ -9,7 +9,7 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.ops._arrays import as_batch
+from lamella.ops.arrays import as_batch
 from lamella.primitives import resample
 from lamella.primitives.resample import AxisMap
 from lamella.primitives.window import per_axis

@@ -135,7 +135,7 @@ class Optimizer(ABC):
                 update(op, inputs + verdict, outputs)
         return verdict
 
-    def _signature(self) -> Hashable:
+    def plan_key(self) -> Hashable:
         """Changes whenever a recorded update would."""
         rule = self._variant(), len(self._state_specs(_SCALAR))
         return self, rule, self._adjusts({}), self.clip_norm is None, len(self._configured)

@@ -7,7 +7,7 @@ from lamella.core import checks
 from lamella.core.array import Spec
 from lamella.core.dtypes import INT64
 from lamella.core.errors import ArgumentError
-from lamella.optim._optimizer import Optimizer
+from lamella.optim.optimizer import Optimizer
 from lamella.optim.schedules import Rate
 from lamella.primitives import update
 

@@ -44,7 +44,7 @@ def _forward_pass(model: Any, layout: Layout, rank: int, batch_size: int) -> "Di
 
     def infer(arrays: Sequence[Array]) -> list[Array]:
         with no_grad():
-            return [y.data for y in model._run_outputs([*map(Variable, arrays)], training=False)]
+            return [y.data for y in model.run_outputs([*map(Variable, arrays)], training=False)]
 
     program = record(
         infer, [Spec((batch_size, *shape), model.dtype) for shape in model.input_shapes]

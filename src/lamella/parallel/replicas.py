@@ -14,7 +14,7 @@ _agreed: "weakref.WeakKeyDictionary[Storage, int]" = weakref.WeakKeyDictionary()
 
 
 def weights_of(model: Any) -> list[Storage]:
-    return [parameter.data.storage for parameter in model._inventory().parameters]
+    return [parameter.data.storage for parameter in model.inventory().parameters]
 
 
 @contextmanager

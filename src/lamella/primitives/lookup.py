@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lamella.core.array import Spec
-from lamella.core.dtypes import FLOAT64, INT64, Buffer
+from lamella.core.dtypes import FLOAT64, INT64, Buffer, Shape
 from lamella.core.errors import IndexingError
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
@@ -38,6 +38,9 @@ class Lookup(Op):
 
     def compute(self, out: Outputs, ids: Buffer, table: Buffer) -> None:
         out[0][...] = np.moveaxis(table[checked_ids(ids, len(table))], -1, 1)
+
+    def kept_axis(self, operand: int, axis: int, before: Shape, after: Shape) -> int | None:
+        return None if operand else axis and axis + 1
 
     def gradient(self, step: Backward) -> Gradients:
         if not step.wanted[1]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lamella.core.array import Spec
-from lamella.core.dtypes import Buffer, common_float
+from lamella.core.dtypes import Buffer, Shape, common_float
 from lamella.core.errors import ShapeError
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
@@ -36,6 +36,10 @@ class MatMul(Op):
         a = a.mT if self.transpose_a else a
         b = b.mT if self.transpose_b else b
         np.matmul(a, b, out=out[0], dtype=out[0].dtype)
+
+    def kept_axis(self, operand: int, axis: int, before: Shape, after: Shape) -> int | None:
+        contracted = axis == len(before) - 1 - operand
+        return None if contracted else axis + len(after) - len(before)
 
     def gradient(self, step: Backward) -> Gradients:
         return [

@@ -42,6 +42,9 @@ class Transpose(Op):
     def compute(self, out: Outputs, x: Buffer) -> None:
         out[0][...] = x.transpose(self.axes)
 
+    def kept_axis(self, operand: int, axis: int, before: Shape, after: Shape) -> int | None:
+        return self.axes.index(axis)
+
     def gradient(self, step: Backward) -> Gradients:
         inverse = tuple(self.axes.index(axis) for axis in range(len(self.axes)))
         return [call(Transpose(inverse), step.delta)]
@@ -62,6 +65,19 @@ class Index(Op):
 
     def compute(self, out: Outputs, x: Buffer) -> None:
         out[0][...] = x[self.key]
+
+    def kept_axis(self, operand: int, axis: int, before: Shape, after: Shape) -> int | None:
+        # An empty axis shows where a slice puts it, and refuses any other index.
+        marked = np.empty([0 if n == axis else extent or 1 for n, extent in enumerate(before)])
+        try:
+            return int(marked[self.key].shape.index(0))
+        except IndexError:
+            gathered = any(isinstance(part, np.ndarray) and part.ndim for part in self.key)
+            return axis if gathered and len(after) == len(before) else None
+
+    def takes_only_first(self, axis: int, shape: Shape) -> bool:
+        later = (np.arange(shape[axis]) > 0).reshape(-1, *(1,) * (len(shape) - axis - 1))
+        return not np.broadcast_to(later, shape)[self.key].any()
 
     def gradient(self, step: Backward) -> Gradients:
         return [call(IndexGradient(self.key, step.specs[0].shape), step.delta)]

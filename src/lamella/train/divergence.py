@@ -18,7 +18,6 @@ from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import ArgumentError
 from lamella.core.op import Backward, Copy, Gradients
 from lamella.nn import Layer
-from lamella.nn._masking import inherited_masks, note_masks
 from lamella.train import carried, checking
 from lamella.train.batch import Batch
 from lamella.train.scores import Scores
@@ -104,7 +103,7 @@ def in_shares(stepper: Stepper, batch: Batch) -> str | None:
     """
     rows = len(batch.inputs[0])
     whole = rows and not any(getattr(batch, "space", ()))
-    whole = whole and (rows == len(batch) or not stepper.model._carries_state())
+    whole = whole and (rows == len(batch) or not stepper.model.carries_state())
     own = in_pass(stepper, batch, train=True) if whole else None
     return next(filter(None, stepper.team.allgather(own)), None)
 
@@ -129,7 +128,7 @@ def in_pass(stepper: Stepper, batch: Batch, *, train: bool) -> str | None:
         return "in the gradient of the loss itself"
     unsound = {storage for storage, gradient in gradients.items() if not finite(gradient.read())}
     for call in reversed(watch.calls):
-        if call.unsound or any(p.grad.storage in unsound for p in call.layer._own_parameters()):
+        if call.unsound or any(p.grad.storage in unsound for p in call.layer.own_parameters()):
             return f"in the backward pass of {call.label}"
     return None
 
@@ -162,7 +161,7 @@ class _Watch:
         self.loss_at_fault = False
 
     def attach(self, path: str, layer: Layer) -> None:
-        label, run = f"layer {path!r} ({type(layer).__name__})", layer._run_forward
+        label, run = f"layer {path!r} ({type(layer).__name__})", layer.run_forward
 
         def watched(name: str | None, inputs: Any, training: bool, /, **options: Any) -> Any:
             call = _Call(label, layer)
@@ -173,7 +172,7 @@ class _Watch:
                 self.first_forward = self.first_forward or label
             return _tapped(result, self._note_arrival)
 
-        vars(layer)["_run_forward"] = watched
+        vars(layer)["run_forward"] = watched
 
     def _note_arrival(self) -> None:
         """An unsound gradient that no layer has sent has come from the loss."""
@@ -181,11 +180,7 @@ class _Watch:
 
 
 def _tapped(value: Any, report: Any) -> Any:
-    if not isinstance(value, Variable):
-        return value
-    tapped = apply(_Tap(value.dtype, report), value)
-    note_masks([tapped], inherited_masks([value]))
-    return tapped
+    return apply(_Tap(value.dtype, report), value) if isinstance(value, Variable) else value
 
 
 def finite(values: Buffer) -> bool:

@@ -14,7 +14,7 @@ from lamella.core.op import Copy
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
 from lamella.core.scoped import assigned
 from lamella.core.storage import Storage
-from lamella.optim._optimizer import Pending
+from lamella.optim.optimizer import Pending
 from lamella.primitives.guard import VERDICT, Backup, CheckValues, Restore
 from lamella.primitives.update import CheckUpdate
 

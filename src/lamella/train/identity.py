@@ -12,7 +12,7 @@ from lamella.train import checkpoint, migration, probes
 from lamella.train.arguments import TYPE, Arguments, arguments_of, differing, name_of, shown
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest, ReduceOnPlateau
 from lamella.train.checkpoint import Checkpoint, plain_copy, same_weights
-from lamella.train.metrics._metric import Metric
+from lamella.train.metrics.metric import Metric
 from lamella.train.run_folder import RunFolder
 from lamella.train.settings import Settings
 from lamella.train.source import Source

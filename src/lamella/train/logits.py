@@ -8,8 +8,8 @@ from lamella.autograd.tape import Result
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError
 from lamella.core.op import Copy
-from lamella.nn._calling import is_built_in
-from lamella.nn._preprocessors.base import Preprocessor
+from lamella.nn.preprocessors.base import Preprocessor
+from lamella.nn.signatures import is_built_in
 from lamella.primitives import activation, dropout, movement, pool, resample, steps
 
 # What makes probabilities of probabilities: as layers, and as the ops of a hand-written layer.
@@ -42,7 +42,9 @@ def last_layer(model: nn.Model, output: int) -> nn.Layer | None:
 
 def check_layers(model: nn.Model, activations: Sequence[str | None]) -> None:
     """`activations` are those of the losses. A model that has them already is meant to be so."""
-    for slot, (wanted, present) in enumerate(zip(activations, model._activations(), strict=True)):
+    for slot, (wanted, present) in enumerate(
+        zip(activations, model.activation_names(), strict=True)
+    ):
         layer = last_layer(model, slot) if wanted and wanted != present else None
         if isinstance(layer, nn.Softmax | nn.Sigmoid):
             kind = type(layer).__name__

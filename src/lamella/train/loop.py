@@ -15,7 +15,7 @@ from lamella.data.order import Mixing
 from lamella.train import carried, checkpoint, divergence
 from lamella.train.batch import Batch, looking_ahead
 from lamella.train.callbacks import Callback, Run
-from lamella.train.callbacks._monitors import check_monitors
+from lamella.train.callbacks.monitors import check_monitors
 from lamella.train.checkpoint import Checkpoint, plain_copy
 from lamella.train.history import History, Record
 from lamella.train.identity import Identity

@@ -8,9 +8,9 @@ import numpy as np
 from lamella.autograd.variable import Variable
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.ops import _loss as losses
-from lamella.ops._arrays import as_floats
-from lamella.ops._loss import Count
+from lamella.ops import losses
+from lamella.ops.arrays import as_floats
+from lamella.ops.losses import Count
 from lamella.primitives.loss import BINARY_DICE, DICE, HUBER, MAE, MSE, Formula
 
 Loss = str | Callable[..., Variable]

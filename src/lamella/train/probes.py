@@ -25,13 +25,13 @@ from lamella.core.storage import Storage
 from lamella.data import Dataset
 from lamella.data.fields import keyed, rough_size
 from lamella.nn import Layer, Model
-from lamella.nn._calling import accepts, is_built_in
-from lamella.nn._graph import by_name
-from lamella.nn._random_weights import fixed_randomness
+from lamella.nn.graph.names import by_name
+from lamella.nn.random_weights import fixed_randomness
+from lamella.nn.signatures import accepts, is_built_in
 from lamella.optim import Optimizer
 from lamella.train import carried
-from lamella.train.metrics._metric import Mean, Metric
-from lamella.train.metrics._tally import Tally
+from lamella.train.metrics.metric import Mean, Metric
+from lamella.train.metrics.tally import Tally
 from lamella.train.objective import Objective
 from lamella.train.source import Source
 
@@ -293,7 +293,7 @@ def _stand_in_state(model: Model) -> Iterator[None]:
     A copy would not do, as closures would still hold the real weights.
     """
     layers = [layer for _, layer in model.walk()]
-    leaves = {id(leaf): leaf for layer in layers for _, leaf in layer._own_leaves()}.values()
+    leaves = {id(leaf): leaf for layer in layers for _, leaf in layer.own_leaves()}.values()
     regions = [(leaf, leaf.data, leaf.grad) for leaf in leaves]
     stand_ins: dict[Storage, tuple[Storage, Storage]] = {}
     with carried.set_aside(model):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from lamella.core.errors import StateError
 from lamella.core.random import keys_kept
 from lamella.core.recording import Origin
-from lamella.nn._summary import megabytes, table
+from lamella.nn.graph.summary import megabytes, table
 from lamella.plan.explain import StepReport, measure
 from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper
@@ -73,7 +73,7 @@ def profile(stepper: Stepper, batch: Batch, seconds: float) -> Profile:
     owners: dict[object, str] = {
         variable.data.storage: path[:-1]
         for path, layer in stepper.model.walk()
-        for variable in layer._own_parameters()
+        for variable in layer.own_parameters()
     }
     names = [owners.get(report.writes) or _name(report.origin) for report in reports]
     return Profile(_by_layer(reports, names), len(batch), plan.placement.nbytes)

@@ -9,7 +9,7 @@ from lamella.core.dtypes import FLOAT32, Buffer
 from lamella.core.errors import ArgumentError
 from lamella.data import Samples
 from lamella.data.fields import rough_size
-from lamella.nn._graph import by_name
+from lamella.nn.graph.names import by_name
 from lamella.train.source import Source
 
 #: A column whose whole range has fewer float32 numbers in it is mostly rounded away.
@@ -27,7 +27,7 @@ def check_nothing_is_lost(source: Source) -> None:
     model, data = source.stepper.model, source.data
     if source.stepper.team.size > 1 and rough_size(data.shapes) > _LARGEST_SHARED_SAMPLE:
         return
-    dtypes = [*model._input_dtypes(), *model._output_dtypes()]
+    dtypes = [*model.input_dtypes(), *model.output_dtypes()]
     suspects = {slot for slot, dtype in enumerate(dtypes) if dtype == FLOAT32}
     ranges: dict[int, Buffer] = {}
     with closing(source.samples(source.inference_size())) as batches:
@@ -55,8 +55,8 @@ def check_nothing_is_lost(source: Source) -> None:
 def _columns(source: Source, batch: Samples, slots: set[int]) -> Iterator[tuple[int, Buffer]]:
     """The inputs and targets in these slots as (columns, values), with padding left out."""
     model = source.stepper.model
-    inputs = model._checked_inputs(batch.x)
-    masks = model._checked_masks(batch.mask, inputs)
+    inputs = model.checked_inputs(batch.x)
+    masks = model.checked_masks(batch.mask, inputs)
     arrays = [*inputs, *by_name("y", model.graph.output_names, batch.y)]
     last = [item.channels_last for item in model.graph.inputs]
     for slot in sorted(slots):

@@ -10,7 +10,7 @@ from lamella.primitives.loss import CROSS_ENTROPIES
 from lamella.train.batch import Batch
 from lamella.train.history import Record
 from lamella.train.logits import last_layer
-from lamella.train.metrics._tally import Tally
+from lamella.train.metrics.tally import Tally
 from lamella.train.stepper import Part, Stepper
 
 

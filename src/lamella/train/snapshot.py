@@ -6,7 +6,7 @@ from lamella.autograd.variable import Variable
 from lamella.core.dtypes import Buffer
 from lamella.core.storage import Storage
 from lamella.nn import Model
-from lamella.nn._inventory import Inventory
+from lamella.nn.inventory import Inventory
 from lamella.train.divergence import finite
 from lamella.train.stepper import Stepper
 
@@ -73,4 +73,4 @@ class Snapshot:
 
     def _variables(self) -> dict[str, Variable]:
         layers = self._model.walk()
-        return {path + name: leaf for path, layer in layers for name, leaf in layer._own_leaves()}
+        return {path + name: leaf for path, layer in layers for name, leaf in layer.own_leaves()}

@@ -15,10 +15,10 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
 from lamella.data.expected import NUMBERED
 from lamella.data.fields import rough_size
-from lamella.nn._data_sets import with_channel_axes
-from lamella.nn._graph import by_name
-from lamella.nn._prediction import batch_size_for
-from lamella.nn._transforms import fit_transforms
+from lamella.nn.graph.names import by_name
+from lamella.nn.prediction.batches import batch_size_for
+from lamella.nn.prediction.data_sets import with_channel_axes
+from lamella.nn.transforms import fit_transforms
 from lamella.train import checking
 from lamella.train.batch import Batch
 from lamella.train.names import NO_NAMES, Names

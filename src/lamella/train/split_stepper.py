@@ -17,7 +17,7 @@ from lamella.core.sliceable import sliceable
 from lamella.data import Dataset, Samples
 from lamella.data.columns import Box
 from lamella.data.fields import keyed
-from lamella.nn._graph import by_name
+from lamella.nn.graph.names import by_name
 from lamella.parallel import launcher, replicas, sharding, world
 from lamella.parallel.layout import Layout, Parallel, grid_of, input_space_axes
 from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE
@@ -81,13 +81,13 @@ class SplitStepper(Stepper):
     def checked(self, x: Any, y: Any, weights: Any, mask: Any = None) -> Batch:
         """The arrays may be memory maps or HDF5 data sets, of which only the share is read."""
         if not self.model.built and not isinstance(x, Mapping):
-            self.model._checked_inputs(_blank(sliceable(x, "the input").shape))
+            self.model.checked_inputs(_blank(sliceable(x, "the input").shape))
         graph = self.model.graph
         inputs = [sliceable(item, "the input") for item in by_name("x", graph.input_names, x)]
         targets = [sliceable(item, "the targets") for item in by_name("y", graph.output_names, y)]
         self.team.require_same_data(f"the shapes {[item.shape for item in inputs + targets]}")
         graph.check_batch([item.shape for item in inputs])
-        total, masks = len(inputs[0]), self.model._checked_masks(mask, inputs)
+        total, masks = len(inputs[0]), self.model.checked_masks(mask, inputs)
         weights = None if weights is None else sliceable(weights, "the weights")
         for item in (*targets, *([] if weights is None else [weights])):
             if item.shape[:1] != (total,):
@@ -109,7 +109,7 @@ class SplitStepper(Stepper):
         self.team.require_same_data(f"{len(data)} samples of the shape {data.shapes}")
         if not self.model.built and not isinstance(data.shapes, Mapping):
             shape: Any = (1, *data.shapes)
-            self.model._checked_inputs(next(data.batches(1)).x if None in shape else _blank(shape))
+            self.model.checked_inputs(next(data.batches(1)).x if None in shape else _blank(shape))
         graph = self.model.graph
         boxes, count = self._boxes(self._stored_shapes(data), _is_masked(data)), len(graph.inputs)
         return {
@@ -143,7 +143,7 @@ class SplitStepper(Stepper):
             random.load_state(self.team.broadcast(random.state()))
         with replicas.kept_alike(self.team, self.model):
             results = self._execute_share(batch, **request)
-        if request["train"] and self.model._inventory().hooked:  # Hooks see whole weights.
+        if request["train"] and self.model.inventory().hooked:  # Hooks see whole weights.
             sharding.gather(self.team, replicas.weights_of(self.model))
         return results
 
@@ -188,7 +188,7 @@ class SplitStepper(Stepper):
             axes.append(tuple(axis - shift for axis in input_space_axes(item)))
             samples_in_full.append(shape + channel if item.channels_last else channel + shape)
         graph.check_batch([(1, *shape) for shape in samples_in_full])
-        grids = [shape[1:] for shape in self.model._output_shapes(samples_in_full)]
+        grids = [shape[1:] for shape in self.model.output_shapes(samples_in_full)]
         targets = shapes[len(graph.inputs) :]
         if len(set(grids)) > 1 or any(grids[0] not in (shape, shape[1:]) for shape in targets):
             return axes + [()] * len(targets)
@@ -218,7 +218,7 @@ class SplitStepper(Stepper):
         whole = [_whole_shape(total, x, extents) for x, extents in zip(inputs, space, strict=True)]
         graph.check_batch(whole)
         # Targets that are cut are checked against the same cut of the outputs.
-        outputs = list(self.model._output_shapes([shape[1:] for shape in whole]))
+        outputs = list(self.model.output_shapes([shape[1:] for shape in whole]))
         for slot, (y, grid) in enumerate(zip(targets, grids[count:], strict=True)):
             if grid:
                 outputs[slot] = (outputs[slot][0], *y.shape[-len(grid) :])

@@ -21,12 +21,13 @@ from lamella.core.recording import Origin, active_recorder, on_behalf_of
 from lamella.core.storage import Storage
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
-from lamella.nn._graph import by_name
-from lamella.nn._mask import TIME_AXIS, Mask
-from lamella.nn._transforms import target_scales
-from lamella.nn._watch import keep_gradients
-from lamella.ops._conv import products_in
-from lamella.ops._loss import checked_weights
+from lamella.nn.graph.names import by_name
+from lamella.nn.masking import mask_of
+from lamella.nn.masks import TIME_AXIS, Mask
+from lamella.nn.transforms import target_scales
+from lamella.nn.watch import keep_gradients
+from lamella.ops.convolution import products_in
+from lamella.ops.losses import checked_weights
 from lamella.optim import Optimizer
 from lamella.parallel.world import ALONE, Team
 from lamella.plan.plan import PlanOptions
@@ -87,8 +88,8 @@ class Stepper:
     def checked(self, x: Any, y: Any, weights: Any, mask: Any = None) -> Batch:
         """Checks shapes, labels, weights and masks, before anything runs."""
         model = self.model
-        inputs = model._checked_inputs(x)
-        shapes = model._output_shapes([values.shape[1:] for values in inputs])
+        inputs = model.checked_inputs(x)
+        shapes = model.output_shapes([values.shape[1:] for values in inputs])
         return self._checked(
             inputs, shapes, by_name("y", model.graph.output_names, y), weights, mask
         )
@@ -120,7 +121,7 @@ class Stepper:
         masks: Any = ()
         real: Any = ()
         if mask is not None:
-            masks = model._checked_masks(mask, inputs)
+            masks = model.checked_masks(mask, inputs)
             real = target_masks(model, self._mask_planner, inputs, masks)
         targets = [
             objective._checked_targets(values, (count, *shape), kept)
@@ -196,8 +197,8 @@ class Stepper:
         if part:
             arrays += [np.array(share, model.dtype) for share in part.shares]
         key = None
-        if self._planned and (signature := model._signature(training=train)) is not None:
-            rule = self.optimizer._signature() if train else None
+        if self._planned and (signature := model.plan_key(training=train)) is not None:
+            rule = self.optimizer.plan_key() if train else None
             key = (signature, rule, batch.weights is None, detail, masked, part and part[:2], guard)
         # A small model's step is short enough for this to be worth remembering.
         question = (key, [values.dtype for values in arrays])
@@ -209,9 +210,9 @@ class Stepper:
     def _dtypes(self, batch: Batch, train: bool) -> list[DType]:
         """What the inputs, targets and weights are converted to. A batch holds them unrounded."""
         model = self.model
-        dtypes = model._input_dtypes()
+        dtypes = model.input_dtypes()
         for objective, values, dtype in zip(
-            self.objectives, batch.targets, model._output_dtypes(), strict=True
+            self.objectives, batch.targets, model.output_dtypes(), strict=True
         ):
             # A loss that is only reported can afford float64.
             exact = not train and objective.kind in REGRESSIONS and values.dtype == FLOAT64
@@ -240,11 +241,9 @@ class Stepper:
         masks, real = taken(batch.masks), taken(batch.target_masks)
         losses, counts = [], []
         with grad_mode(train), products_in((train and self.rounding) or "float32"):
+            results = model.run_outputs(inputs, masks, training=train)
             if masks:
-                results, found = model._run_masked(inputs, masks, training=train)
-                self._check_masks(found)
-            else:
-                results = model._run_outputs(inputs, training=train)
+                self._check_masks([mask_of(y) for y in results])
             self._check_outputs(inputs, results)
             for slot, objective in enumerate(self.objectives if train else ()):
                 if objective._activation_for(results[slot].shape):
@@ -274,7 +273,7 @@ class Stepper:
 
     def _check_outputs(self, inputs: Sequence[Variable], results: Sequence[Variable]) -> None:
         """The targets were checked against the inferred shapes."""
-        shapes = self.model._output_shapes([x.shape[1:] for x in inputs])
+        shapes = self.model.output_shapes([x.shape[1:] for x in inputs])
         for name, shape, result in zip(self.model.graph.output_names, shapes, results, strict=True):
             wanted = (len(inputs[0]), *shape)
             if not isinstance(result, Variable) or result.shape != wanted:

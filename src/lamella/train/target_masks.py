@@ -11,8 +11,9 @@ from lamella.core.random import keys_kept
 from lamella.core.recording import unrecorded
 from lamella.core.storage import Storage
 from lamella.nn import Model
-from lamella.nn._mask import TIME_AXIS
-from lamella.nn._transforms import Transform
+from lamella.nn.masking import mask_of
+from lamella.nn.masks import TIME_AXIS
+from lamella.nn.transforms import Transform
 from lamella.plan.planner import Planner
 from lamella.train.batch import Masks
 
@@ -29,11 +30,11 @@ def target_masks(model: Model, planner: Planner, inputs: Sequence[Buffer], masks
         blanks = [Variable(shape=shape, dtype=model.dtype) for shape in shapes]
         with no_grad():
             own = [None if mask is None else next(given) for mask in masks]
-            _, found = _stand_in(model)._run_masked(blanks, own, training=False)
+            found = map(mask_of, _stand_in(model).run_outputs(blanks, own, training=False))
         nothing = Array.scalar(0, BOOL)
         return [nothing if mask is None else mask.values.data for mask in found]
 
-    signature = model._signature()
+    signature = model.plan_key()
     key = signature and (signature, shapes, *(mask is None for mask in masks))
     present = [mask for mask in masks if mask is not None]
     with keys_kept():

@@ -12,7 +12,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.core.paths import PathLike
 from lamella.data import Dataset
 from lamella.nn import Layer, Model, Sequential
-from lamella.nn._columns import holds_frames
+from lamella.nn.prediction.columns import holds_frames
 from lamella.optim import Adam, Optimizer
 from lamella.parallel import world
 from lamella.parallel.layout import Layout, Parallel, grid_of
@@ -162,7 +162,7 @@ class Trainer:
         """
         resume, report = checks.flag("resume", resume), checks.flag("report", report)
         folder = out if out is None or isinstance(out, RunFolder) else RunFolder(out)
-        in_order = self.model._carries_state()
+        in_order = self.model.carries_state()
         if in_order and resume and folder and folder.first_version() == 1:
             in_order = False  # Such a run began with shuffled samples, and must go on so.
         settings = Settings(
@@ -220,7 +220,7 @@ class Trainer:
         source = Source.of(self._stepper, x, y, weights, mask).for_evaluation()
         if batch_size is None:
             # In parts, each would go on from the state that the one before has left.
-            whole = self.model._carries_state()
+            whole = self.model.carries_state()
             batch_size = len(source) if whole else source.inference_size()
         scores = None
         size = checks.integer("batch_size", batch_size, 1)

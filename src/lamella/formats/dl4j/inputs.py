@@ -12,8 +12,8 @@ from lamella.core.errors import FormatError, ShapeError
 from lamella.formats import limits
 from lamella.formats.dl4j import preprocessors, recurrent
 from lamella.formats.dl4j.configuration import Network, Settings, Vertex
-from lamella.nn._graph import Graph
-from lamella.nn._symbol import SEQUENCE, SampleShape, channels_first
+from lamella.nn.graph.graph import Graph
+from lamella.nn.graph.symbol import SEQUENCE, SampleShape, channels_first
 
 _LONGEST = 2**20
 _SEQUENCE_LAYERS = (*recurrent.KINDS, "GravesBidirectionalLSTM", "EmbeddingSequenceLayer")

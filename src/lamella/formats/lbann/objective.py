@@ -74,7 +74,7 @@ def _losses(model: nn.Model, terms: list[dict[str, Any]]) -> Any:
     for term in terms:
         position = graph.output_names.index(term["output"])
         shape = [extent or 1 for extent in graph.outputs[position].shape]
-        losses[term["output"]] = _loss(term, model._activations()[position], shape)
+        losses[term["output"]] = _loss(term, model.activation_names()[position], shape)
     return losses if len(losses) > 1 else losses[terms[0]["output"]]
 
 

@@ -39,7 +39,7 @@ def _convolution(file: File, call: nn.Symbol) -> None:
     layer, sizes = call.layer, _shape(call.parents[0])[1:]
     if layer.padding_mode != "zeros":
         raise UnsupportedError(f"padding_mode={layer.padding_mode!r} is not supported")
-    geometry = layer._window(sizes, layer.padding)
+    geometry = layer.window_at(sizes, layer.padding)
     _add_convolution(file, call, "convolution", geometry, padding=_even_padding(geometry))
 
 
@@ -48,7 +48,7 @@ def _deconvolution(file: File, call: nn.Symbol) -> None:
     if file.kept_for(call).get("transpose") and layer.weight.shape[2:] == sizes == (1,):
         _dense(file, call, transpose=True)
         return
-    geometry = layer._window(sizes, layer.padding)
+    geometry = layer.window_at(sizes, layer.padding)
     if layer.groups != 1 or set(geometry.dilation) != {1}:
         raise UnsupportedError("LBANN's deconvolution runs with neither groups nor dilation")
     axes = zip(
@@ -104,7 +104,7 @@ def _pooling_block(mode: str, kernel: Any, stride: Any, padding: Any) -> Block:
 
 def _pool(file: File, call: nn.Symbol) -> None:
     layer, sizes = call.layer, _shape(call.parents[0])[1:]
-    geometry = layer._window(sizes)
+    geometry = layer.window_at(sizes)
     padding, mode = _even_padding(geometry), "max"
     if isinstance(layer, nn.AvgPool):
         mode = "average" if layer.count_padding or not any(padding) else "average_no_pad"

@@ -22,8 +22,9 @@ from lamella.formats.native.schema import (
     VariableRecord,
 )
 from lamella.formats.native.settings import UnstorableError
-from lamella.nn._calling import parameters_of
-from lamella.nn._graph import Graph, _Automatic
+from lamella.nn.graph.graph import Graph
+from lamella.nn.graph.names import AutomaticName
+from lamella.nn.signatures import parameters_of
 
 
 def describe(model: nn.Layer) -> tuple[ModelRecord, dict[str, Buffer]]:
@@ -60,7 +61,7 @@ class _Description:
         self._positions: dict[int, int] = {}
         self._classes: dict[str, type] = {}
         self._first_on: dict[Storage, str] = {}
-        self._parameters = set(map(id, model._weights()))
+        self._parameters = set(map(id, model.existing_parameters()))
         # Tensors have the names of `state()`; a tied weight has the first of its names.
         self._names = {id(item): name for name, item in reversed(model.variables().items())}
 
@@ -73,12 +74,12 @@ class _Description:
             kind.__name__,
             custom=not is_built_in(kind),
             name=layer.name and str(layer.name),
-            automatic_name=isinstance(layer.name, _Automatic),
+            automatic_name=isinstance(layer.name, AutomaticName),
             input_shapes=list(layer.input_shapes) if layer.built else None,
             dtype=layer.dtype.name,
             frozen=bool(layer.frozen),
             recompute=bool(layer.recompute),
-            per_step=isinstance(layer, nn.Dense) and layer._per_step,
+            per_step=isinstance(layer, nn.Dense) and layer.per_step,
             inserted=isinstance(layer, nn.Preprocessor) and layer.inserted,
         )
         if record.custom and not owned and self._classes.setdefault(record.type, kind) is not kind:
@@ -90,8 +91,8 @@ class _Description:
             self._add_model(record, layer, owned or not settings.has_stock_constructor(kind))
         for path, child in attributes.sublayers(layer).items():
             record.sublayers[path] = self.add_layer(child, owned=record.custom)
-        self._parameters.update(map(id, layer._own_parameters()))
-        for path, variable in layer._own_variables().items():
+        self._parameters.update(map(id, layer.own_parameters()))
+        for path, variable in layer.own_variables().items():
             record.variables[path] = self._add_variable(variable)
         return position
 
@@ -103,10 +104,10 @@ class _Description:
             record.class_names = list(map(str, model.class_names))
         record.metadata = _plain(model.metadata)
         if model.built:
-            model._activations()  # Refuses an activation that `predict` would refuse.
+            model.activation_names()  # Refuses an activation that `predict` would refuse.
             record.graph = self._graph(model.graph, owned)
         if isinstance(model, nn.Sequential):
-            record.row = [self.add_layer(layer, owned=owned) for layer in model._row]
+            record.row = [self.add_layer(layer, owned=owned) for layer in model.given_layers]
 
     def _graph(self, graph: Graph, owned: bool) -> GraphRecord:
         numbers = {symbol: number for number, symbol in enumerate([*graph.inputs, *graph.calls])}
@@ -115,7 +116,7 @@ class _Description:
                 name,
                 **item.config(),
                 backward_features=item.type.backward_features,
-                automatic_name=isinstance(item.name, _Automatic),
+                automatic_name=isinstance(item.name, AutomaticName),
             )
             for name, item in zip(graph.input_names, graph.inputs, strict=True)
         ]

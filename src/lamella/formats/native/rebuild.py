@@ -17,7 +17,8 @@ from lamella.formats.catalog import Classes, built_in_layers, is_built_in
 from lamella.formats.native import attributes, settings
 from lamella.formats.native.references import check_references
 from lamella.formats.native.schema import GraphRecord, LayerRecord, ModelRecord
-from lamella.nn._graph import Graph, _Automatic
+from lamella.nn.graph.graph import Graph
+from lamella.nn.graph.names import AutomaticName
 
 # Models that each call the next one twice describe 2**n calls in n records.
 _MOST_CALLS = 1_000_000
@@ -63,7 +64,7 @@ class _Rebuilder:
             self._fill_model(layer, record)
         elif record.input_shapes is not None and not layer.built:
             if isinstance(layer, nn.Dense):
-                layer._per_step = record.per_step
+                layer.per_step = record.per_step
             self._build(layer, record, record.input_shapes)
         # Those that it makes in its first `forward` have to wait until it is connected.
         made = attributes.sublayers(layer)
@@ -84,7 +85,7 @@ class _Rebuilder:
             record = self._model.layers[position]
             self._bind_variables(layer, record)
             for kind, found, stored in (
-                ("weights", layer._own_variables(), record.variables),
+                ("weights", layer.own_variables(), record.variables),
                 ("layers", attributes.sublayers(layer), record.sublayers),
             ):
                 if missing := [path for path in found if path not in stored]:
@@ -98,7 +99,7 @@ class _Rebuilder:
             variable.assign(self._tensors[name])
             variable.requires_grad = self._model.variables[name].parameter
         for layer in self._layers.values():
-            layer._own_parameters()  # Remembers them as parameters, before some stop training.
+            layer.own_parameters()  # Remembers them as parameters, before some stop training.
         for name, variable in self._variables.items():
             variable.requires_grad = self._model.variables[name].requires_grad
 
@@ -126,10 +127,8 @@ class _Rebuilder:
             return settings.construct(kind, self._settings(record))
         if issubclass(kind, nn.Sequential):
             return kind()
-        model: Any = kind.__new__(kind)
-        model._start(None)
-        assert isinstance(model, nn.Model)
-        return model
+        assert issubclass(kind, nn.Model)
+        return kind.without_graph()
 
     def _settings(self, record: LayerRecord) -> dict[str, Any]:
         stored = record.settings or {}
@@ -153,7 +152,7 @@ class _Rebuilder:
 
     def _build(self, layer: Any, record: LayerRecord, shapes: Sequence[Any]) -> None:
         if record.custom or not hasattr(layer, "init"):
-            layer._build_once(shapes)
+            layer.build_once(shapes)
             return
 
         def stored_only(shape: Shape) -> float:
@@ -164,7 +163,7 @@ class _Rebuilder:
 
         # Past `__setattr__`, which would note `init` as changed.
         init, vars(layer)["init"] = layer.init, stored_only
-        layer._build_once(shapes)
+        layer.build_once(shapes)
         vars(layer)["init"] = init
 
     def _bind_sublayers(self, layer: nn.Layer, record: LayerRecord, paths: list[str]) -> None:
@@ -175,7 +174,7 @@ class _Rebuilder:
                 attributes.replace(layer, path, child)
 
     def _bind_variables(self, layer: nn.Layer, record: LayerRecord) -> None:
-        made = dict(layer._own_leaves())
+        made = dict(layer.own_leaves())
         for path, name in record.variables.items():
             own, shape = made.get(path), self._tensors[name].shape
             if own is not None and own.shape != shape:
@@ -203,7 +202,7 @@ class _Rebuilder:
     def _fill_model(self, model: nn.Model, record: LayerRecord) -> None:
         offers: dict[int, nn.Layer] = {}
         if isinstance(model, nn.Sequential):
-            offers = dict(zip(record.row, model._row, strict=False))
+            offers = dict(zip(record.row, model.given_layers, strict=False))
         elif model.built and record.graph:
             offers = dict(zip(record.graph.layers.values(), model.layers, strict=False))
         model.output_activation = record.output_activation
@@ -211,12 +210,12 @@ class _Rebuilder:
         model.feature_names, model.target_names = record.feature_names, record.target_names
         model.class_names = None if record.class_names is None else tuple(record.class_names)
         if record.graph:
-            model._set_graph(self._graph(model, record.graph, offers))
-            model._activations()
+            model.set_graph(self._graph(model, record.graph, offers))
+            model.activation_names()
         elif model is self._layers.get(0) or not isinstance(model, nn.Sequential):
             raise FormatError(f"{_label(record)} has no graph")
         if isinstance(model, nn.Sequential):
-            model._row = tuple(self.layer(item, offers.get(item)) for item in record.row)
+            model.given_layers = tuple(self.layer(item, offers.get(item)) for item in record.row)
 
     def _graph(self, model: nn.Model, record: GraphRecord, offers: dict[int, nn.Layer]) -> Graph:
         inputs = [
@@ -268,7 +267,7 @@ def _check_is_known(record: LayerRecord) -> None:
 
 
 def _name(name: str | None, automatic: bool) -> str | None:
-    return _Automatic(name) if name and automatic else name
+    return AutomaticName(name) if name and automatic else name
 
 
 def _label(record: LayerRecord) -> str:

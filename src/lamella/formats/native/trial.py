@@ -35,7 +35,8 @@ def check_it_opens(model: nn.Layer, record: ModelRecord, tensors: Mapping[str, B
                 stream = io.BytesIO(container.pack(record, tensors))
                 rebuild.rebuild(*container.unpack(stream), classes)
     except FormatError as error:
-        changes = [f"{', '.join(item._changed)} of {item!r}" for item in layers if item._changed]
+        changed = ((layer, layer.constructor_call.changed) for layer in layers)
+        changes = [f"{', '.join(names)} of {layer!r}" for layer, names in changed if names]
         after = f" after the change to {'; '.join(changes)}" if changes else ""
         raise ArgumentError(
             f"cannot save the model{after}. The file would not open, because {error}. Keep each "

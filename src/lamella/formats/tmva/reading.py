@@ -60,7 +60,7 @@ def decode(content: bytes) -> nn.Model:
     model.feature_names, model.class_names = {INPUT: _column_names(variables)}, classes
     if targets:
         model.metadata["target_names"] = _column_names(targets)
-    if model._carries_state():
+    if model.carries_state():
         model.metadata["predict_batch_size"] = 1
     for notice in dict.fromkeys(notices):
         warn(notice)

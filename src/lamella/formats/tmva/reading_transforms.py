@@ -15,7 +15,7 @@ from lamella.formats.importing import Builder, Node
 from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva import curves
 from lamella.formats.tmva.document import flag, integer, last, listed, matrix, numbers, real, text
-from lamella.nn._transforms import Transform
+from lamella.nn.transforms import Transform
 
 #: A few bytes of a file can ask for a large table.
 MOST_STATE = 2**25
@@ -104,7 +104,7 @@ class Preparation:
         self._state += state * count
         limits.check_count("numbers in transformations", self._state, MOST_STATE)
         layer = make(columns=None if len(routes) == count else tuple(routes))
-        layer._build_once([(count,)])
+        layer.build_once([(count,)])
         return layer
 
     def _scaling(self, element: Element, count: int, kind: str, routes: Routes) -> Transform:

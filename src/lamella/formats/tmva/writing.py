@@ -18,8 +18,8 @@ from lamella.formats.tmva.net import Net
 from lamella.formats.tmva.vocabulary import ACTIVATIONS
 from lamella.formats.tmva.writing_layers import NO_SECOND_BIAS, WRITERS, undo_steps
 from lamella.formats.tmva.writing_transforms import add_transform, leading
-from lamella.nn._recurrent import Recurrent
-from lamella.nn._transforms import Ranking
+from lamella.nn.layers.recurrent import Recurrent
+from lamella.nn.transforms import Ranking
 
 # The analysis type and the loss that go with each output function.
 _TASKS = {"S": ("Classification", "C"), "M": ("Multiclass", "S"), "I": ("Regression", "R")}

@@ -13,7 +13,7 @@ from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva.net import Layer, Net
 from lamella.formats.tmva.vocabulary import ACTIVATIONS, CELLS
-from lamella.nn._transforms import Mixing, Ranking, Scaling, Transform
+from lamella.nn.transforms import Mixing, Ranking, Scaling, Transform
 from lamella.primitives.window import sliding_window
 
 
@@ -49,13 +49,11 @@ def _activate(number: int, net: Net, layer: nn.Layer) -> None:
 
 
 def _dense(net: Net, layer: nn.Dense) -> None:
-    (net.pointwise if layer._per_step else net.dense)(
-        values_of(layer.weight), values_of(layer.bias)
-    )
+    (net.pointwise if layer.per_step else net.dense)(values_of(layer.weight), values_of(layer.bias))
 
 
 def _conv(net: Net, layer: nn.Conv) -> None:
-    window = layer._window(net.order.shape[1:], layer.padding)
+    window = layer.window_at(net.order.shape[1:], layer.padding)
     if layer.padding_mode != "zeros" and any(window.before + window.after):
         raise UnsupportedError("TMVA pads with zeros only")
     net.convolve(_ungrouped(values_of(layer.weight), layer.groups), values_of(layer.bias), window)
@@ -69,13 +67,13 @@ def _ungrouped(weight: Buffer, groups: int) -> Buffer:
 
 
 def _max_pool(net: Net, layer: nn.MaxPool) -> None:
-    net.max_pool(layer._window(net.order.shape[1:]))
+    net.max_pool(layer.window_at(net.order.shape[1:]))
 
 
 def _avg_pool(net: Net, layer: nn.AvgPool) -> None:
     """A convolution that sums, and a scale that each window's own count decides."""
     size, channels = net.order.shape[1:], len(net.order)
-    window = layer._window(size)
+    window = layer.window_at(size)
     reach = np.multiply(window.stride, np.subtract(window.output, 1)) + window.kernel
     after = np.maximum(reach - window.before - size, 0).tolist()
     padding = [*zip(window.before, after, strict=True)]
@@ -99,7 +97,7 @@ def _global_avg_pool(net: Net, layer: nn.GlobalAvgPool) -> None:
 
 
 def _batch_norm(net: Net, layer: nn.BatchNorm) -> None:
-    axes = layer._checked_axes(net.order.shape)
+    axes = layer.checked_axes(net.order.shape)
     shape = [n if axis in axes else 1 for axis, n in enumerate(net.order.shape, start=1)]
     state = (layer.running_mean, layer.running_variance, layer.weight, layer.bias)
     mean, variance, weight, bias = (values_of(item).reshape(shape) for item in state)
@@ -146,7 +144,7 @@ def undo_steps(net: Net, steps: Sequence[Transform]) -> None:
 def _recurrent(word: str, net: Net, layer: Any) -> None:
     cell, hidden = CELLS[word], layer.hidden
     usual = cell.layer(hidden, **({"reset_after": layer.reset_after} if word == "GRU" else {}))
-    if layer.reverse or getattr(layer, "peepholes", False) or layer._cell() != usual._cell():
+    if layer.reverse or getattr(layer, "peepholes", False) or layer.cell() != usual.cell():
         raise UnsupportedError("TMVA has no reverse, no peepholes and no other activations")
     if word == "GRU" and np.any(values_of(layer.recurrent_bias)):
         raise UnsupportedError(NO_SECOND_BIAS)

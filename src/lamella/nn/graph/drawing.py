@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from lamella.nn._graph import Graph
-from lamella.nn._preprocessors.base import Preprocessor
-from lamella.nn._summary import shape_text
-from lamella.nn._symbol import Symbol
+from lamella.nn.graph.graph import Graph
+from lamella.nn.graph.summary import shape_text
+from lamella.nn.graph.symbol import Symbol
+from lamella.nn.preprocessors.base import Preprocessor
 
 _HEIGHT, _ROW_GAP, _COLUMN_GAP, _MARGIN = 42, 24, 18, 12
 # A monospaced font at 12 px is no wider than this.
@@ -90,7 +90,7 @@ def _spread(row: list[_Box]) -> None:
 
 def _label(graph: Graph, symbol: Symbol) -> tuple[str, ...]:
     layer = symbol.layer
-    count = sum(parameter.size for parameter in layer._weights()) if layer else 0
+    count = sum(parameter.size for parameter in layer.existing_parameters()) if layer else 0
     lines = (
         f"{graph.name_of(symbol)}: {type(layer or symbol).__name__}",
         shape_text(symbol) + (f", {count:,} weights" if count else ""),
@@ -120,7 +120,7 @@ def _node(box: _Box) -> str:
     layer = box.symbol.layer
     if layer is None:
         fill = "#dafbe1"
-    elif layer._weights():
+    elif layer.existing_parameters():
         fill = "#d0d7de" if layer.frozen else "#ddf4ff"
     else:
         fill = "#fff8c5" if isinstance(layer, Preprocessor) else "#f6f8fa"

@@ -7,10 +7,11 @@ from typing import Any
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.nn._graph import Graph, assign_names
-from lamella.nn._layer import Layer
-from lamella.nn._symbol import Input, Symbol
-from lamella.nn._wiring import ordered
+from lamella.nn.graph.graph import Graph
+from lamella.nn.graph.names import assign_names
+from lamella.nn.graph.symbol import Input, Symbol
+from lamella.nn.graph.wiring import ordered
+from lamella.nn.layer import Layer
 
 #: Given a call's new parents, and a function that calls its own layer again, gives its new result.
 Change = Callable[[list[Symbol], Callable[[list[Symbol]], Symbol]], Symbol]
@@ -97,7 +98,7 @@ def pass_on(old: Any, new: Any) -> None:
     """Gives an edited model what still holds of the old one's settings."""
     new.dtype, new.name, new.metadata = old.dtype, old.name, copy.deepcopy(old.metadata)
     new.device = old.device
-    new._pass_on_device([layer for _, layer in new.walk() if layer not in old.graph.names])
+    new.pass_device_to([layer for _, layer in new.walk() if layer not in old.graph.names])
     for layer in new.layers:
         if layer not in old.graph.names and old.dtype == FLOAT64:
             layer.astype(FLOAT64)
@@ -111,7 +112,7 @@ def pass_on(old: Any, new: Any) -> None:
     if [y.shape for y in new.graph.outputs] == [y.shape for y in old.graph.outputs]:
         new.class_names = old.class_names
     # Another kind of head gives other things than those logits.
-    activations = dict(zip(_heads(old.graph), old._activations(), strict=True))
+    activations = dict(zip(_heads(old.graph), old.activation_names(), strict=True))
     each = [activations.get(head) for head in _heads(new.graph)]
     by_output = dict(zip(new.graph.output_names, each, strict=True))
     new.output_activation = by_output if len(set(each)) > 1 else each[0]
@@ -140,7 +141,7 @@ def _rebuilt(graph: Graph, target: Any, change: Change, reinitialize: bool) -> G
                     f"after this edit, {error}; pass reinitialize=True for new weights in the "
                     "layers that no longer fit"
                 ) from None
-        twin = refitted[call.layer] = layer._new_twin()
+        twin = refitted[call.layer] = layer.unbuilt_copy()
         twin.name, twin.dtype = layer.name, layer.dtype
         return twin.connect(*parents, name=name)
 

@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode
@@ -12,17 +11,19 @@ from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import LamellaError
 from lamella.core.execute import update
-from lamella.nn._summary import megabytes
+from lamella.nn.graph.summary import megabytes
+from lamella.nn.runnable import Runnable
 from lamella.plan.offload import make_plan
 from lamella.plan.plan import PlanOptions
 from lamella.plan.record import record
 from lamella.primitives.update import SGDUpdate
 
 
-def describe_memory(model: Any, batch_size: int) -> str:
-    if model._signature() is None:
+def describe_memory(model: Runnable, batch_size: int) -> str:
+    if model.plan_key() is None:
         return "Peak memory is not known ahead, as a hand-written or watched layer runs eagerly."
-    if any(None in shape for shape in model.input_shapes):
+    shapes = [item.data_shape for item in model.graph.inputs]
+    if any(None in shape for shape in shapes):
         return "Peak memory depends on the free length of the input."
     try:
         training, inference = (_plan_bytes(model, batch_size, mode) for mode in (True, False))
@@ -36,15 +37,16 @@ def describe_memory(model: Any, batch_size: int) -> str:
     )
 
 
-def _plan_bytes(model: Any, batch_size: int, training: bool) -> int:
+def _plan_bytes(model: Runnable, batch_size: int, training: bool) -> int:
     def step(arrays: Sequence[Array]) -> list[Array]:
         with grad_mode(training):
-            outputs = model._run_outputs([Variable(array) for array in arrays], training=training)
+            outputs = model.run_outputs([Variable(array) for array in arrays], training=training)
             if training:
                 _train_on(outputs, model.trainable_parameters())
         return [output.data for output in outputs]
 
-    inputs = [Spec((batch_size, *shape), model.dtype) for shape in model.input_shapes]
+    shapes: list[Any] = [item.data_shape for item in model.graph.inputs]
+    inputs = [Spec((batch_size, *shape), model.dtype) for shape in shapes]
     plan = make_plan(record(step, inputs), PlanOptions())
     return plan.placement.nbytes + plan.constant_bytes
 

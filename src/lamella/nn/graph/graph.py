@@ -1,9 +1,7 @@
 """A checked, ordered and named graph of layer calls."""
 
-import itertools
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +11,13 @@ from lamella.autograd.variable import Variable, converted
 from lamella.core import checks
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
-from lamella.nn._layer import Layer
-from lamella.nn._mask import TIME_AXIS, Mask
-from lamella.nn._masking import Masked, Masks, run_masked
-from lamella.nn._precision import Float64Part, in_dtype_of
-from lamella.nn._preprocessors.insertion import adapted
-from lamella.nn._sequences import SequenceScope
-from lamella.nn._symbol import Input, SampleShape, Symbol, channels_first
-from lamella.ops._masks import mask_values
+from lamella.nn.graph.names import assign_names, numbered_if_repeated
+from lamella.nn.graph.precision import Float64Part, in_dtype_of
+from lamella.nn.graph.symbol import Input, SampleShape, Symbol, channels_first
+from lamella.nn.layer import Layer, adapted
+from lamella.nn.masking import with_type
+from lamella.nn.masks import TIME_AXIS
+from lamella.ops.masks import mask_values
 
 
 class Graph:
@@ -35,7 +32,7 @@ class Graph:
             )
         outputs = [adapted(item, "output") for item in outputs]
         # First, so that copying or pickling meets parents before children and never recurses far.
-        self.calls = _ordered_calls(inputs, outputs)
+        self.calls = ordered_calls(inputs, outputs)
         self.inputs: list[Input] = list(inputs)
         self.outputs: list[Symbol] = list(outputs)
         #: False if the inputs' lengths are merely those of a first call: the layers then decide.
@@ -45,7 +42,7 @@ class Graph:
         self.names = assign_names([*self.inputs, *layers])
         self.layers: dict[str, Layer] = {self.names[layer]: layer for layer in layers}
         self.input_names = [self.names[item] for item in self.inputs]
-        self.output_names = _numbered_if_repeated(
+        self.output_names = numbered_if_repeated(
             [self.name_of(_before_insertions(item)) for item in self.outputs]
         )
         self.float64_part = Float64Part(self.calls)
@@ -72,47 +69,43 @@ class Graph:
         return [node] if isinstance(node, Input) else [c for c in self.calls if c.layer is node]
 
     def run(
-        self, inputs: Sequence[Variable], masks: Masks, training: bool, wide: Set[Symbol]
-    ) -> Masked:
-        """The outputs and their masks, from inputs that have their channels first.
+        self, inputs: Sequence[Variable], training: bool, float64_part: Set[Symbol]
+    ) -> list[Variable]:
+        """The outputs, from inputs that have their channels first.
 
-        If any calls are `wide`, those compute in float64 and the others in float32.
+        If there is a `float64_part`, its calls compute in float64 and the others in float32.
         """
-        values: dict[Symbol, tuple[Variable, Mask | None]] = dict(
-            zip(self.inputs, zip(inputs, masks, strict=True), strict=True)
-        )
+        values: dict[Symbol, Variable] = {
+            item: with_type(x, item.type) for item, x in zip(self.inputs, inputs, strict=True)
+        }
         uses, batch_size = self._uses.copy(), inputs[0].shape[0]
         own_dtype = self._layers_that_convert()
         merged_steps: dict[Symbol, int] = {}
         for symbol in self.calls:
-            layer = symbol.layer
-            arguments, given = zip(*(values[parent] for parent in symbol.parents), strict=True)
-            if wide:
-                arguments = tuple(in_dtype_of(symbol, wide, x) for x in arguments)
+            layer, arguments = symbol.layer, [values[parent] for parent in symbol.parents]
+            if float64_part:
+                arguments = [in_dtype_of(symbol, float64_part, x) for x in arguments]
             elif layer in own_dtype:
-                arguments = tuple(converted(x, layer.dtype) for x in arguments)
-            options = layer._told_of_batch(batch_size)
+                arguments = [converted(x, layer.dtype) for x in arguments]
+            options = layer.batch_size_option(batch_size)
             if not batch_size:
-                options |= _told_of_steps(symbol, arguments[0], merged_steps)
-            with SequenceScope(parent.type for parent in symbol.parents):
-                values[symbol] = run_masked(
-                    layer, self.name_of(symbol), arguments, given, training, **options
-                )
-            del arguments
+                options |= _steps_option(symbol, arguments[0], merged_steps)
+            y = layer.run_forward(self.name_of(symbol), arguments, training, **options)
+            values[symbol] = with_type(y, symbol.type)
+            del arguments, y
             for parent in symbol.parents:
                 uses[parent] -= 1
                 if not uses[parent]:
                     del values[parent]
-        results = [values[symbol][0] for symbol in self.outputs]
-        if wide:
-            results = [in_dtype_of(s, wide, y) for s, y in zip(self.outputs, results, strict=True)]
-        return results, [values[symbol][1] for symbol in self.outputs]
+        if float64_part:
+            return [in_dtype_of(symbol, float64_part, values[symbol]) for symbol in self.outputs]
+        return [values[symbol] for symbol in self.outputs]
 
     def _layers_that_convert(self) -> set[Layer]:
         """Where weights differ in dtype, each layer that has some computes in its own."""
         if len({layer.dtype for layer in self.layers.values()}) < 2:
             return set()
-        return {layer for layer in self.layers.values() if layer._weights()}
+        return {layer for layer in self.layers.values() if layer.existing_parameters()}
 
     def output_shapes(self, data_shapes: Sequence[SampleShape]) -> list[SampleShape]:
         """The outputs' sample shapes, for inputs whose free lengths may now be known."""
@@ -128,16 +121,16 @@ class Graph:
         }
         for symbol in self.calls:
             layer, parents = symbol.layer, [known[parent] for parent in symbol.parents]
-            with layer._blamed(self.name_of(symbol)):
+            with layer.naming_errors(self.name_of(symbol)):
                 shape = layer.output_shape(*(parent.shape for parent in parents))
-                known[symbol] = Symbol(layer._type_of(shape, parents))
+                known[symbol] = Symbol(layer.result_type(shape, parents))
         return [known[symbol].shape for symbol in self.outputs]
 
     def check_sample(self, index: int, shape: SampleShape) -> None:
         wanted = self.inputs[index].data_shape
         if not self.lengths_declared:
             channels = len(wanted) - 1 if self.inputs[index].channels_last else 0
-            if len(wanted) == 1 and self.calls and self.calls[0].layer._takes_any_time_axis:
+            if len(wanted) == 1 and self.calls and self.calls[0].layer.takes_any_time_axis:
                 channels = -1  # Ids, whose only axis is time.
             wanted = tuple(n if axis == channels else None for axis, n in enumerate(wanted))
         if shape != wanted and (
@@ -200,76 +193,21 @@ class Graph:
         return bool(item.kind) or item.shape == (None,) or any(call.kind for call in readers)
 
 
-def _told_of_steps(symbol: Symbol, x: Variable, known: dict[Symbol, int]) -> dict[str, Any]:
+def _steps_option(symbol: Symbol, x: Variable, known: dict[Symbol, int]) -> dict[str, Any]:
     """Follows the number of merged steps through an empty batch, whose rows do not tell it."""
     steps = known.get(symbol.parents[0])
     if symbol.type.merged:
         known[symbol] = x.shape[TIME_AXIS] if steps is None else steps
-    return {"steps": steps} if symbol.layer._folds_time and steps and not symbol.type.merged else {}
-
-
-def by_name(what: str, names: Sequence[str], given: Any) -> list[Any]:
-    """One item per name, from a dict; or from a list, if there are several; or the item itself."""
-    if isinstance(given, Mapping):
-        if set(given) != set(names):
-            raise ArgumentError(f"{what} must have the keys {list(names)}, got {list(given)}")
-        return [given[name] for name in names]
-    if len(names) == 1:
-        return [given]
-    if not isinstance(given, list | tuple) or len(given) != len(names):
-        raise ArgumentError(f"{what} must be a dict with the keys {list(names)}")
-    return list(given)
-
-
-def assign_names(items: Sequence[Any]) -> dict[Any, str]:
-    """Keeps the names that users gave, and numbers the rest: conv_1, conv_2."""
-    chosen = [item for item in items if item.name and not isinstance(item.name, _Automatic)]
-    taken = Counter(item.name for item in chosen)
-    if repeated := [name for name, count in taken.items() if count > 1]:
-        raise ArgumentError(f"two layers are named {repeated[0]!r}; give one of them another name")
-    names = {item: item.name for item in chosen}
-    for item in items:
-        # A name from another model is kept if it is free here.
-        if item not in names and item.name and item.name not in taken:
-            names[item] = item.name
-            taken[item.name] += 1
-    for item in items:
-        if item not in names:
-            stem = _stem(type(item).__name__)
-            numbered = (f"{stem}_{number}" for number in itertools.count(1))
-            names[item] = _Automatic(next(name for name in numbered if name not in taken))
-            taken[names[item]] += 1
-            item.name = item.name or names[item]
-    return {item: str(name) for item, name in names.items()}
-
-
-class _Automatic(str):
-    """A name that no user chose, and so one that another model may change."""
-
-    __slots__ = ()
+    return {"steps": steps} if symbol.layer.folds_time and steps and not symbol.type.merged else {}
 
 
 def _before_insertions(symbol: Symbol) -> Symbol:
     """An output goes by the name of the layer that the user put there."""
-    unfolded = getattr(symbol.layer, "inserted", False) and symbol.layer._folds_time
+    unfolded = getattr(symbol.layer, "inserted", False) and symbol.layer.folds_time
     return symbol.parents[0] if unfolded else symbol
 
 
-def _stem(class_name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", class_name).lower()
-
-
-def _numbered_if_repeated(names: Iterable[str]) -> list[str]:
-    """A shared layer can give several outputs: tower, tower:2."""
-    seen: Counter[str] = Counter()
-    unique = []
-    for name in names:
-        seen[name] += 1
-        unique.append(name if seen[name] == 1 else f"{name}:{seen[name]}")
-    return unique
-
-
-def _ordered_calls(inputs: Sequence[Input], outputs: Sequence[Symbol]) -> list[Symbol]:
+def ordered_calls(inputs: Sequence[Input], outputs: Sequence[Symbol]) -> list[Symbol]:
     done: set[Symbol] = set(inputs)
     if len(done) != len(inputs):
         raise ArgumentError("the same Input is listed twice")

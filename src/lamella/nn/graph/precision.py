@@ -8,7 +8,7 @@ from collections.abc import Sequence, Set
 
 from lamella.autograd.variable import Variable, converted
 from lamella.core.dtypes import FLOAT32, FLOAT64, DType
-from lamella.nn._symbol import Symbol
+from lamella.nn.graph.symbol import Symbol
 
 
 class Float64Part:
@@ -33,13 +33,15 @@ class Float64Part:
         found = set(starts)
         for call in reversed(self._calls):
             if call in found:
-                found.update(p for p in call.parents if not (p.layer and p.layer._weights()))
+                found.update(
+                    p for p in call.parents if not (p.layer and p.layer.existing_parameters())
+                )
         return frozenset(found)
 
 
-def dtype_of(symbol: Symbol, wide: Set[Symbol], usual: DType = FLOAT32) -> DType:
-    return FLOAT64 if symbol in wide else usual
+def dtype_of(symbol: Symbol, part: Set[Symbol], usual: DType = FLOAT32) -> DType:
+    return FLOAT64 if symbol in part else usual
 
 
-def in_dtype_of(symbol: Symbol, wide: Set[Symbol], x: Variable) -> Variable:
-    return converted(x, dtype_of(symbol, wide)) if x.dtype.kind == "f" else x
+def in_dtype_of(symbol: Symbol, part: Set[Symbol], x: Variable) -> Variable:
+    return converted(x, dtype_of(symbol, part)) if x.dtype.kind == "f" else x

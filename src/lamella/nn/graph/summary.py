@@ -5,7 +5,7 @@ from typing import Any
 
 from lamella.autograd.variable import Variable
 from lamella.core.notices import printable
-from lamella.nn._symbol import Symbol
+from lamella.nn.graph.symbol import Symbol
 from lamella.parallel.inspection import fitted_layout, layer_rows
 
 _HEADINGS = ("layer", "type", "from", "output shape", "parameters")
@@ -16,7 +16,7 @@ def summarise(graph: Any, parameters: Sequence[Variable]) -> str:
     seen = set()
     for symbol in graph.calls:
         layer = symbol.layer
-        count = sum(parameter.size for parameter in layer._weights())
+        count = sum(parameter.size for parameter in layer.existing_parameters())
         size = "" if not count else "shared" if layer in seen else f"{count:,}"
         seen.add(layer)
         kind = type(layer).__name__ + (" (frozen)" if layer.frozen and count else "")

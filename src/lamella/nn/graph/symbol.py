@@ -9,7 +9,7 @@ import numpy as np
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.nn._calling import Constructed
+from lamella.nn.signatures import Constructed
 
 #: One sample's shape, channels first. None is a free length.
 SampleShape = tuple[int | None, ...]

@@ -9,13 +9,13 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
-from lamella.nn._axes import check_weight_shape, includes_time, sample_axes, weight_shape
-from lamella.nn._init import Init, checked_init, new_weight
-from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
-from lamella.nn._same_shape import SameShape
-from lamella.nn._symbol import SampleShape
-from lamella.ops._activations import clip_bounds
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.initializers import Init, checked_init, new_weight
+from lamella.nn.layer import Layer
+from lamella.nn.layers.axes import check_weight_shape, includes_time, sample_axes, weight_shape
+from lamella.nn.layers.same_shape import SameShape
+from lamella.nn.masks import Mask
+from lamella.ops.activations import clip_bounds
 from lamella.primitives.reduce import reduced_shape
 
 
@@ -64,7 +64,7 @@ class PReLU(SameShape):
     `axis` counts the batch as axis 0 and may name several; () gives one slope for all.
     """
 
-    _deciding = ("axis",)
+    fixed_settings = ("axis",)
 
     def __init__(self, *, axis: Ints = 1, init: Init = 0.25, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -196,7 +196,7 @@ class Clip(SameShape):
 class _Unbounded(SameShape):
     """A function that could turn the padding, or its gradient of zero, into NaN."""
 
-    _needs_row_mask = True
+    needs_row_mask = True
 
     @abstractmethod
     def _function(self, x: Variable) -> Variable: ...

@@ -12,15 +12,14 @@ from lamella.core.dtypes import FLOAT64, INT64, Buffer
 from lamella.core.errors import StateError
 from lamella.core.execute import call, update
 from lamella.core.op import Copy
-from lamella.nn._axes import check_weight_shape, sample_axes, weight_shape
-from lamella.nn._calling import resolved_mode
-from lamella.nn._init import Init, checked_init, new_weight
-from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
-from lamella.nn._preprocessors.insertion import adapted
-from lamella.nn._symbol import SampleShape, Symbol
-from lamella.ops._arrays import as_floats
-from lamella.ops._regularise import batch_statistics
+from lamella.nn.graph.symbol import SampleShape, Symbol
+from lamella.nn.initializers import Init, checked_init, new_weight
+from lamella.nn.layer import Layer, adapted
+from lamella.nn.layers.axes import check_weight_shape, sample_axes, weight_shape
+from lamella.nn.masks import Mask
+from lamella.nn.mode import is_training
+from lamella.ops.arrays import as_floats
+from lamella.ops.normalization import batch_statistics
 from lamella.primitives import norm
 
 
@@ -39,10 +38,10 @@ class BatchNorm(Layer):
     `eps_in_count`: the variance is made unbiased by n / (n - 1 + eps).
     """
 
-    plannable = stepwise = _needs_row_mask = _takes_cell_mask = True
-    _needs_packed_steps = False
+    plannable = stepwise = needs_row_mask = takes_cell_mask = True
+    needs_packed_steps = False
     input_count = 1
-    _deciding = ("axis",)
+    fixed_settings = ("axis",)
 
     def __init__(
         self,
@@ -77,15 +76,15 @@ class BatchNorm(Layer):
         self._last = Array.zeros((4, math.prod(units)), FLOAT64)
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
-        self._checked_axes(shape)
+        self.checked_axes(shape)
         return shape
 
     def forward(
         self, x: Variable, training: bool | None = None, mask: Mask | None = None
     ) -> Variable:
-        training = resolved_mode(training)
+        training = is_training(training)
         x, weight, bias = as_floats(x, self.weight, self.bias)
-        axes, cells = self._checked_axes(x.shape[1:]), None if mask is None else mask.over(x)
+        axes, cells = self.checked_axes(x.shape[1:]), None if mask is None else mask.over(x)
         running = [self.running_mean.data, self.running_variance.data, self.batches.data]
         from_batch = training and not self.frozen and x.size > weight.size
         if from_batch:
@@ -132,6 +131,6 @@ class BatchNorm(Layer):
             raise StateError("this BatchNorm has not seen a training batch yet")
         return np.array(self._last.read()[row], self.dtype).reshape(self.weight.shape)
 
-    def _checked_axes(self, shape: SampleShape) -> tuple[int, ...]:
+    def checked_axes(self, shape: SampleShape) -> tuple[int, ...]:
         check_weight_shape(self.weight.shape, self.axis, shape)
         return sample_axes(self.axis, shape)

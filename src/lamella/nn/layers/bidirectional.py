@@ -8,10 +8,10 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
-from lamella.nn._recurrent import Recurrent
-from lamella.nn._symbol import MIXED_DIRECTIONS, SEQUENCE, InputType, SampleShape, Symbol
+from lamella.nn.graph.symbol import MIXED_DIRECTIONS, SEQUENCE, InputType, SampleShape, Symbol
+from lamella.nn.layer import Layer
+from lamella.nn.layers.recurrent import Recurrent
+from lamella.nn.masks import Mask
 
 _MERGES: dict[str, Callable[[Variable, Variable], Variable]] = {
     "concat": lambda a, b: ops.concat([a, b], axis=1),
@@ -31,8 +31,8 @@ class Bidirectional(Layer):
     plannable = True
     input_count = 1
     wants = SEQUENCE
-    _needs_packed_steps = False
-    _consumed = ("layer",)
+    needs_packed_steps = False
+    consumed_settings = ("layer",)
 
     def __init__(
         self,
@@ -55,11 +55,11 @@ class Bidirectional(Layer):
         settings = copy.deepcopy(layer.config())
         settings["reverse"] = True
         self.backward_layer = type(layer)(**settings)
-        layer._pass_on([self.backward_layer])
+        layer.pass_settings_to([self.backward_layer])
 
     def build(self, shape: SampleShape) -> None:
-        self.forward_layer._build_once([shape])
-        self.backward_layer._build_once([shape])
+        self.forward_layer.build_once([shape])
+        self.backward_layer.build_once([shape])
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         time = self.forward_layer.output_shape(shape)[1]
@@ -96,7 +96,7 @@ class LastStep(Layer):
     plannable = True
     input_count = 1
     wants = SEQUENCE
-    _needs_packed_steps = False
+    needs_packed_steps = False
 
     def __init__(self, *, backward: int | str = "auto", name: str | None = None) -> None:
         super().__init__(name=name)
@@ -132,7 +132,7 @@ class LastStep(Layer):
 
     def connect(self, *parents: Any, name: str | None = None, hint: Symbol | None = None) -> Symbol:
         if self.backward == "auto" and len(parents) == 1 and isinstance(parents[0], Symbol):
-            with self._blamed(name or self.name):
+            with self.naming_errors(name or self.name):
                 count = _backward_features(parents[0].type)
             if self._counted not in (None, count):
                 # Its earlier places, as in a model from which this one was edited, keep theirs.

@@ -3,9 +3,9 @@
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn._axes import sample_axes
-from lamella.nn._layer import Layer
-from lamella.nn._symbol import SampleShape
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.layer import Layer
+from lamella.nn.layers.axes import sample_axes
 
 _REMEDY = (
     "pad or crop the data, or if the model was imported, load its file again with an "
@@ -20,7 +20,7 @@ class CheckLength(Layer):
     mask, each sample's own number of steps is checked too.
     """
 
-    plannable = _takes_any_time_axis = True
+    plannable = takes_any_time_axis = True
     input_count = None
 
     def __init__(

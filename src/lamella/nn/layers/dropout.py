@@ -4,10 +4,10 @@ import numpy as np
 
 from lamella.autograd.variable import Variable
 from lamella.core import checks
-from lamella.nn._calling import resolved_mode
-from lamella.nn._same_shape import SameShape
-from lamella.ops._arrays import as_float
-from lamella.ops._regularise import dropout_with
+from lamella.nn.layers.same_shape import SameShape
+from lamella.nn.mode import is_training
+from lamella.ops.arrays import as_float
+from lamella.ops.dropouts import dropout_with
 from lamella.primitives.reduce import reduced_shape
 
 
@@ -28,7 +28,7 @@ class Dropout(SameShape):
         self.__dict__["_p"] = checks.number("the dropout probability", value, 0, 1)
 
     def forward(self, x: Variable, training: bool | None = None) -> Variable:
-        return dropout_with(as_float(x), lambda: self.p) if resolved_mode(training) else x
+        return dropout_with(as_float(x), lambda: self.p) if is_training(training) else x
 
 
 class ChannelDropout(Dropout):
@@ -37,7 +37,7 @@ class ChannelDropout(Dropout):
     wants = "image"
 
     def forward(self, x: Variable, training: bool | None = None) -> Variable:
-        if not resolved_mode(training):
+        if not is_training(training):
             return x
         ones = np.ones(reduced_shape(x.shape, tuple(range(2, x.ndim))), self.dtype)
         return x * super().forward(Variable(ones), True)

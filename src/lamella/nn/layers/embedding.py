@@ -5,10 +5,10 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import LARGEST_EXACT_IN_FLOAT32
 from lamella.core.errors import ShapeError
-from lamella.nn._init import Init, checked_init, new_weight
-from lamella.nn._layer import Layer
-from lamella.nn._mask import TIME_AXIS, Mask
-from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
+from lamella.nn.graph.symbol import SEQUENCE, SampleShape, Symbol
+from lamella.nn.initializers import Init, checked_init, new_weight
+from lamella.nn.layer import Layer
+from lamella.nn.masks import TIME_AXIS, Mask
 
 
 class Embedding(Layer):
@@ -20,8 +20,8 @@ class Embedding(Layer):
 
     plannable = True
     input_count = 1
-    _takes_any_time_axis = True
-    _deciding = ("count", "features")
+    takes_any_time_axis = True
+    fixed_settings = ("count", "features")
 
     def __init__(
         self, count: int, features: int, *, init: Init = "normal", name: str | None = None
@@ -51,9 +51,9 @@ class Embedding(Layer):
         return SEQUENCE if stepped else parents[0].kind
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
-        return mask.active()._changed(axis=TIME_AXIS) if y.ndim > TIME_AXIS else None
+        return mask.active().replace(axis=TIME_AXIS) if y.ndim > TIME_AXIS else None
 
     def forward(self, ids: Variable, mask: Mask | None = None) -> Variable:
         steps = self.output_shape(ids.shape[1:])[1:]
-        ids = ids if mask is None else mask._fill(ids)
+        ids = ids if mask is None else mask.apply_unless_zero(ids)
         return ops.embedding(ids.reshape(len(ids), *steps), self.weight)

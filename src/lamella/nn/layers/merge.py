@@ -1,23 +1,83 @@
-"""Layers that combine their inputs element by element, with broadcasting.
+"""Layers that make one result of several inputs.
 
-An extent of 1 stretches to the others', and a vector (channels,) stands for one value per channel.
-So a gate of shape (channels,) or (channels, 1, 1) can multiply an image.
+All but `Add` and `Concat` broadcast: an extent of 1 stretches to the others', and a vector
+(channels,) stands for one value per channel. So a gate of shape (channels,) or (channels, 1, 1) can
+multiply an image.
 """
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
+
+import numpy as np
 
 from lamella import ops
 from lamella.autograd.variable import Variable
-from lamella.core.errors import ShapeError
-from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
-from lamella.nn._symbol import SampleShape
+from lamella.core import checks
+from lamella.core.errors import ArgumentError, ShapeError
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.layer import Layer
+from lamella.nn.masking import mask_of, with_mask
+from lamella.nn.masks import TIME_AXIS, Mask, Masks, aligned, common_mask
 
 
-class _Merge(Layer):
+class Add(Layer):
+    """The sum of inputs of one shape. Nothing is broadcast."""
+
+    plannable = stepwise = True
+    input_count = None
+
+    def output_shape(self, *shapes: SampleShape) -> SampleShape:
+        return _common_shape(shapes, "it wants inputs of one shape")
+
+    def forward(self, *inputs: Variable) -> Variable:
+        self.output_shape(*(x.shape for x in inputs))
+        return functools.reduce(operator.add, inputs)
+
+
+class Concat(Layer):
+    """Joins inputs along `axis`, counted with the batch as axis 0: the channels, by default."""
+
+    plannable = True
+    input_count = None
+
+    def __init__(self, axis: int = 1, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.axis = checks.integer("axis", axis)
+
+    def output_shape(self, *shapes: SampleShape) -> SampleShape:
+        axis = checks.axis(self.axis, len(shapes[0]) + 1) - 1
+        if axis < 0:
+            raise ArgumentError("it cannot join along the batch axis")
+        wish = f"it wants shapes that differ only on axis {self.axis}"
+        shape = _common_shape(shapes, wish, ignore=axis)
+        extents = [other[axis] for other in shapes]
+        total = None if None in extents else sum(extent or 0 for extent in extents)
+        return (*shape[:axis], total, *shape[axis + 1 :])
+
+    def forward(self, *inputs: Variable, masks: Masks = ()) -> Variable:
+        if not any(masks):
+            return ops.concat(inputs, self.axis)
+        mask = common_mask(masks)
+        if checks.axis(self.axis, inputs[0].ndim) == TIME_AXIS:
+            # The padding between two parts moves to the end.
+            joined = ops.concat(inputs, self.axis)
+            parts = [
+                np.ones(x.shape[:3:2]) if own is None else own.values
+                for x, own in zip(inputs, masks, strict=True)
+            ]
+            joined, mask = Mask(ops.concat(parts, 1) > 0).pack(joined)
+            mask = mask.replace(origin=None)
+        else:
+            joined = ops.concat(aligned(inputs, masks, mask), self.axis)
+        return with_mask(joined, mask)
+
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        return mask_of(y)
+
+
+class _Broadcasting(Layer):
     plannable = True
     input_count: ClassVar[int | None] = None
     stepwise = True
@@ -43,14 +103,14 @@ class _Merge(Layer):
         return functools.reduce(combine, [x.reshape(len(x), *shape) for x, shape in pairs])
 
 
-class BroadcastAdd(_Merge):
+class BroadcastAdd(_Broadcasting):
     """The sum of the inputs. Unlike `Add`, it broadcasts."""
 
     def forward(self, *inputs: Variable) -> Variable:
         return self._combined(operator.add, *inputs)
 
 
-class Subtract(_Merge):
+class Subtract(_Broadcasting):
     """The first input minus the second."""
 
     input_count = 2
@@ -59,18 +119,18 @@ class Subtract(_Merge):
         return self._combined(operator.sub, first, second)
 
 
-class Multiply(_Merge):
+class Multiply(_Broadcasting):
     """The product of the inputs."""
 
     def forward(self, *inputs: Variable) -> Variable:
         return self._combined(operator.mul, *inputs)
 
 
-class Divide(_Merge):
+class Divide(_Broadcasting):
     """The first input over the second."""
 
     input_count = 2
-    _needs_row_mask = True
+    needs_row_mask = True
 
     def forward(self, first: Variable, second: Variable, mask: Mask | None = None) -> Variable:
         def divide(above: Variable, below: Variable) -> Variable:
@@ -79,21 +139,21 @@ class Divide(_Merge):
         return self._combined(divide, first, second)
 
 
-class Average(_Merge):
+class Average(_Broadcasting):
     """The mean of the inputs."""
 
     def forward(self, *inputs: Variable) -> Variable:
         return self._combined(operator.add, *inputs) / len(inputs)
 
 
-class Maximum(_Merge):
+class Maximum(_Broadcasting):
     """The largest of the inputs."""
 
     def forward(self, *inputs: Variable) -> Variable:
         return self._combined(ops.maximum, *inputs)
 
 
-class Minimum(_Merge):
+class Minimum(_Broadcasting):
     """The smallest of the inputs."""
 
     def forward(self, *inputs: Variable) -> Variable:
@@ -103,3 +163,12 @@ class Minimum(_Merge):
 def _widened(shapes: tuple[SampleShape, ...]) -> list[SampleShape]:
     rank = max(map(len, shapes))
     return [shape + (1,) * (rank - 1) if len(shape) == 1 else shape for shape in shapes]
+
+
+def _common_shape(shapes: Sequence[SampleShape], wish: str, ignore: int = -1) -> SampleShape:
+    """The shape that all agree on, where a free length agrees with any."""
+    extents = [set(axis) - {None} for axis in zip(*shapes, strict=False)]
+    clash = any(len(found) > 1 for axis, found in enumerate(extents) if axis != ignore)
+    if clash or len(set(map(len, shapes))) > 1:
+        raise ShapeError(f"{wish}, got {' and '.join(map(str, shapes))}")
+    return tuple(found.pop() if found else None for found in extents)

@@ -6,13 +6,13 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
-from lamella.nn._axes import check_weight_shape, includes_time, sample_axes, weight_shape
-from lamella.nn._init import Init, checked_init, new_weight
-from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
-from lamella.nn._same_shape import SameShape
-from lamella.nn._symbol import SampleShape
-from lamella.ops._sample_norm import checked_groups, normalized
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.initializers import Init, checked_init, new_weight
+from lamella.nn.layer import Layer
+from lamella.nn.layers.axes import check_weight_shape, includes_time, sample_axes, weight_shape
+from lamella.nn.layers.same_shape import SameShape
+from lamella.nn.masks import Mask
+from lamella.ops.normalization import checked_groups, normalized
 from lamella.primitives import sample_norm
 
 
@@ -21,7 +21,7 @@ class _SampleNorm(Layer):
     input_count = 1
     weight: Variable | None = None
     bias: Variable | None = None
-    _deciding = ("axis", "affine", "has_bias")
+    fixed_settings = ("axis", "affine", "has_bias")
 
     def __init__(
         self, axis: Ints, eps: float, affine: bool, bias: bool, init: Init, name: str | None

@@ -10,11 +10,17 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
-from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
-from lamella.nn._symbol import SampleShape
-from lamella.nn._windowed import Geometry, built_sizes, check_spatial, infer_sizes, pad_each_sample
-from lamella.ops._pool import pooling_window
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.layer import Layer
+from lamella.nn.layers.window import (
+    Geometry,
+    built_sizes,
+    check_spatial,
+    infer_sizes,
+    pad_each_sample,
+)
+from lamella.nn.masks import Mask
+from lamella.ops.pooling import pooling_window
 from lamella.primitives import window
 from lamella.primitives.window import Padding, Window
 
@@ -50,9 +56,9 @@ class _Pool(Layer):
     @property
     def geometry(self) -> Geometry:
         """The kernel, stride and padding on each axis, as its input resolved them."""
-        return Geometry.of(self._window(built_sizes(self)))
+        return Geometry.of(self.window_at(built_sizes(self)))
 
-    def _window(self, size: Shape) -> Window:
+    def window_at(self, size: Shape) -> Window:
         return pooling_window(size, self.kernel, self.stride, self.padding, self.ceil_mode)
 
     def _options(self) -> dict[str, Any]:
@@ -65,7 +71,7 @@ class MaxPool(_Pool):
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         if mask is None:
             return ops.max_pool(x, self.kernel, **self._options())
-        padded, padding = pad_each_sample(x, mask, self._window, fill=-math.inf)
+        padded, padding = pad_each_sample(x, mask, self.window_at, fill=-math.inf)
         y = ops.max_pool(
             padded, self.kernel, stride=self.stride, padding=padding, ceil_mode=self.ceil_mode
         )
@@ -86,15 +92,15 @@ class AvgPool(_Pool):
         options = {"count_padding": self.count_padding, **self._options()}
         if mask is None:
             return ops.avg_pool(x, self.kernel, **options)
-        padded, options["padding"] = pad_each_sample(x, mask, self._window)
+        padded, options["padding"] = pad_each_sample(x, mask, self.window_at)
         return ops.avg_pool(padded, self.kernel, **options) / self._share_counted(x, mask)
 
     def _share_counted(self, x: Variable, mask: Mask) -> Variable:
         """How much of each window's span in time counts, shaped to broadcast over the result."""
-        space, window = x.shape[3:], self._window(x.shape[2:])
+        space, window = x.shape[3:], self.window_at(x.shape[2:])
         ones = Variable(np.ones((len(x), 1, x.shape[2]), x.dtype))
         mode = "edge" if self.count_padding else None
-        counted, _ = pad_each_sample(ones, mask, lambda size: self._window(size + space), mode)
+        counted, _ = pad_each_sample(ones, mask, lambda size: self.window_at(size + space), mode)
         share = ops.avg_pool(counted, window.kernel[0], stride=window.stride[0])
         return ops.where(share > 0, share, 1).reshape(share.shape + (1,) * len(space))
 
@@ -114,7 +120,7 @@ class GlobalAvgPool(_GlobalPool):
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         if mask is None:
             return ops.global_avg_pool(x)
-        mean = ops.global_avg_pool(mask._fill(x))
+        mean = ops.global_avg_pool(mask.apply_unless_zero(x))
         return mean * (x.shape[2] / ops.maximum(mask.lengths(mean.dtype), 1))
 
 

@@ -11,13 +11,13 @@ from lamella.core import checks
 from lamella.core.array import Spec
 from lamella.core.dtypes import as_numbers, common_float
 from lamella.core.errors import ArgumentError, ShapeError, StateError
-from lamella.nn._calling import probing
-from lamella.nn._init import DEFAULT, Init, checked_init, new_weight
-from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
-from lamella.nn._recurrent_state import CarriedState
-from lamella.nn._symbol import SEQUENCE, SampleShape, Symbol
-from lamella.ops._recurrent import gru_cell, lstm_cell, plain_cell, run_cell
+from lamella.nn.graph.symbol import SEQUENCE, SampleShape, Symbol
+from lamella.nn.initializers import DEFAULT, Init, checked_init, new_weight
+from lamella.nn.layer import Layer
+from lamella.nn.layers.recurrent_state import CarriedState
+from lamella.nn.masks import Mask
+from lamella.nn.mode import current_mode
+from lamella.ops.recurrent import gru_cell, lstm_cell, plain_cell, run_cell
 from lamella.primitives.recurrent_activations import ActivationSetting
 from lamella.primitives.recurrent_cells import Cell
 
@@ -28,8 +28,8 @@ class Recurrent(Layer):
     plannable = True
     input_count = 1
     wants = SEQUENCE
-    _needs_packed_steps = False
-    _deciding = ("hidden", "has_bias", "peepholes", "reset_after", "reverse")
+    needs_packed_steps = False
+    fixed_settings = ("hidden", "has_bias", "peepholes", "reset_after", "reverse")
 
     def __init__(
         self,
@@ -56,15 +56,15 @@ class Recurrent(Layer):
         self.init = checked_init(init)
         self.recurrent_init = None if recurrent_init is None else checked_init(recurrent_init)
         self._carried = CarriedState()
-        self._cell()
+        self.cell()
 
     @abstractmethod
-    def _cell(self) -> Cell:
+    def cell(self) -> Cell:
         """The checked settings of one step."""
 
     def build(self, shape: SampleShape) -> None:
         features, hidden = self._features(shape), self.hidden
-        units = self._cell().gate_count * hidden
+        units = self.cell().gate_count * hidden
         self.weight = new_weight(self.init, (units, features), self.dtype, (features, hidden))
         init = self.init if self.recurrent_init is None else self.recurrent_init
         if self.recurrent_init is None and np.ndim(init):
@@ -85,8 +85,8 @@ class Recurrent(Layer):
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         self.output_shape(x.shape[1:])
-        cell, states = self._cell(), []
-        carries = self.stateful and not probing.get()
+        cell, states = self.cell(), []
+        carries = self.stateful and not current_mode().probing
         if carries:
             spec = Spec((len(x), self.hidden), common_float(x.dtype, self.weight.dtype))
             states = self._carried.initial(spec, cell.state_count)
@@ -109,7 +109,7 @@ class Recurrent(Layer):
         if state is None:
             self.reset_state()
             return
-        count = self._cell().state_count
+        count = self.cell().state_count
         parts = checks.listed(state) if count > 1 else [state]
         arrays = [as_numbers(part, "the state").astype(self.dtype) for part in parts]
         shapes = [array.shape for array in arrays]
@@ -122,7 +122,7 @@ class Recurrent(Layer):
     def _backward_features(self, shape: SampleShape, parents: Sequence[Symbol]) -> int:
         return self.hidden if self.reverse else 0
 
-    def _reset_state(self) -> None:
+    def reset_own_state(self) -> None:
         self._carried.reset()
 
     def _extra_weight(self) -> Variable | None:
@@ -157,7 +157,7 @@ class RNN(Recurrent):
     ) -> None:
         super().__init__(hidden, activation, bias, reverse, stateful, init, recurrent_init, name)
 
-    def _cell(self) -> Cell:
+    def cell(self) -> Cell:
         return plain_cell(self.activation)
 
 
@@ -190,7 +190,7 @@ class LSTM(Recurrent):
         self.peepholes = checks.flag("peepholes", peepholes)
         super().__init__(hidden, activation, bias, reverse, stateful, init, recurrent_init, name)
 
-    def _cell(self) -> Cell:
+    def cell(self) -> Cell:
         return lstm_cell(self.activation, self.gate_activation, self.cell_activation)
 
     def build(self, shape: SampleShape) -> None:
@@ -230,7 +230,7 @@ class GRU(Recurrent):
         self.gate_activation, self.reset_after = gate_activation, reset_after
         super().__init__(hidden, activation, bias, reverse, stateful, init, recurrent_init, name)
 
-    def _cell(self) -> Cell:
+    def cell(self) -> Cell:
         return gru_cell(self.activation, self.gate_activation, self.reset_after)
 
     def build(self, shape: SampleShape) -> None:

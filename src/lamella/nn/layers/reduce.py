@@ -7,10 +7,10 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
-from lamella.nn._axes import sample_axes
-from lamella.nn._layer import Layer
-from lamella.nn._mask import TIME_AXIS, Mask
-from lamella.nn._symbol import SampleShape
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.layer import Layer
+from lamella.nn.layers.axes import sample_axes
+from lamella.nn.masks import TIME_AXIS, Mask
 
 # What stands in for padding, so that it changes nothing.
 _NEUTRAL = {"sum": 0.0, "mean": 0.0, "max": -math.inf, "min": math.inf}
@@ -39,18 +39,18 @@ class Reduce(Layer):
         self.axes = None if axes is None else checks.integers("axes", axes)
         self.keepdims = checks.flag("keepdims", keepdims)
 
-    def _reduced_axes(self, shape: SampleShape) -> tuple[int, ...]:
+    def reduced_axes(self, shape: SampleShape) -> tuple[int, ...]:
         """The axes of a batch of such samples that it reduces, in rising order."""
         return sample_axes(range(2, len(shape) + 1) if self.axes is None else self.axes, shape)
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
-        axes = self._reduced_axes(shape)
+        axes = self.reduced_axes(shape)
         if self.keepdims:
             return tuple(1 if axis in axes else n for axis, n in enumerate(shape, 1))
         return tuple(n for axis, n in enumerate(shape, 1) if axis not in axes)
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
-        axes = self._reduced_axes(x.shape[1:])
+        axes = self.reduced_axes(x.shape[1:])
         if mask and TIME_AXIS in axes:
             return self._over_real_steps(x, axes, mask)
         if mask and 1 in axes and not self.keepdims:
@@ -58,7 +58,7 @@ class Reduce(Layer):
         return getattr(x, self.kind)(axes, self.keepdims)  # type: ignore[no-any-return]
 
     def _over_real_steps(self, x: Variable, axes: tuple[int, ...], mask: Mask) -> Variable:
-        filled = mask._fill(x, _NEUTRAL[self.kind])
+        filled = mask.apply_unless_zero(x, _NEUTRAL[self.kind])
         y: Variable = getattr(filled, "sum" if self.kind == "mean" else self.kind)(axes, True)
         steps = mask.over(x).sum(TIME_AXIS, keepdims=True)
         if self.kind == "mean":

@@ -9,14 +9,14 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn._axes import sample_axes
-from lamella.nn._layer import Layer
-from lamella.nn._mask import TIME_AXIS, Mask
-from lamella.nn._symbol import SampleShape
-from lamella.nn._windowed import check_spatial, infer_sizes
-from lamella.ops import _resample as resizing
-from lamella.ops._arrays import as_float
-from lamella.ops._resample import Scales, Sides
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.layer import Layer
+from lamella.nn.layers.axes import sample_axes
+from lamella.nn.layers.window import check_spatial, infer_sizes
+from lamella.nn.masks import TIME_AXIS, Mask
+from lamella.ops import resample as resizing
+from lamella.ops.arrays import as_float
+from lamella.ops.resample import Scales, Sides
 from lamella.primitives.resample import AxisMap, Linear, Sliced
 from lamella.primitives.steps import SourcesByLength
 
@@ -33,22 +33,22 @@ class _Resampling(Layer):
         return 0.0
 
     @abstractmethod
-    def _maps(self, sizes: Shape) -> Sequence[AxisMap]: ...
+    def index_maps(self, sizes: Shape) -> Sequence[AxisMap]: ...
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         def rule(sizes: Shape, _: Any) -> Shape:
-            return tuple(axis.length for axis in self._maps(sizes))
+            return tuple(axis.length for axis in self.index_maps(sizes))
 
         return (check_spatial(shape), *infer_sizes(shape[1:], rule, 0))
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         x = as_float(x)
         check_spatial(x.shape[1:])
-        maps = self._maps(x.shape[TIME_AXIS:])
+        maps = self.index_maps(x.shape[TIME_AXIS:])
         if mask is None:
             return resizing.resampled(x, TIME_AXIS, maps, self._fill)
         others = x.shape[TIME_AXIS + 1 :]
-        y = _along_time(x, mask, lambda steps: self._maps((steps, *others))[0], self._fill)
+        y = _along_time(x, mask, lambda steps: self.index_maps((steps, *others))[0], self._fill)
         return resizing.resampled(y, TIME_AXIS + 1, maps[1:], self._fill) if others else y
 
 
@@ -67,7 +67,7 @@ class Pad(_Resampling):
     def _fill(self) -> float:
         return self.value
 
-    def _maps(self, sizes: Shape) -> Sequence[AxisMap]:
+    def index_maps(self, sizes: Shape) -> Sequence[AxisMap]:
         return resizing.padding_maps(sizes, self.padding, self.mode)
 
 
@@ -79,7 +79,7 @@ class Crop(_Resampling):
         resizing.sides("cropping", cropping)
         self.cropping = cropping
 
-    def _maps(self, sizes: Shape) -> Sequence[AxisMap]:
+    def index_maps(self, sizes: Shape) -> Sequence[AxisMap]:
         return resizing.cropping_maps(sizes, self.cropping)
 
 
@@ -99,7 +99,7 @@ class Upsample(_Resampling):
         resizing.check_upsampling(scale, mode, size, align_corners)
         self.scale, self.mode, self.size, self.align_corners = scale, mode, size, align_corners
 
-    def _maps(self, sizes: Shape) -> Sequence[AxisMap]:
+    def index_maps(self, sizes: Shape) -> Sequence[AxisMap]:
         return resizing.upsampling_maps(sizes, self.scale, self.mode, self.size, self.align_corners)
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
@@ -172,9 +172,9 @@ def _along_time(x: Variable, mask: Mask, rule: Callable[[int], Any], fill: float
         return own
 
     if not isinstance(whole, Linear):
-        return mask._take_steps(x, lambda count: own_map(count).sources(), whole.length, fill)
-    below = mask._take_steps(x, lambda count: own_map(count).neighbours()[0], whole.length)
-    above = mask._take_steps(x, lambda count: own_map(count).neighbours()[1], whole.length)
+        return mask.take_steps(x, lambda count: own_map(count).sources(), whole.length, fill)
+    below = mask.take_steps(x, lambda count: own_map(count).neighbours()[0], whole.length)
+    above = mask.take_steps(x, lambda count: own_map(count).neighbours()[1], whole.length)
     # The table by length holds integers, so the shares go through it in fixed point.
     table = SourcesByLength(lambda count: own_map(count).neighbours()[2] * _ONE, whole.length)
     shares = apply(table, mask.values).astype(x.dtype) / float(_ONE)

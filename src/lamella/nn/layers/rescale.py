@@ -9,9 +9,9 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ShapeError
-from lamella.nn._init import new_weight
-from lamella.nn._same_shape import SameShape
-from lamella.nn._symbol import SampleShape
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.initializers import new_weight
+from lamella.nn.layers.same_shape import SameShape
 
 
 class Rescale(SameShape):
@@ -33,7 +33,7 @@ class Affine(SameShape):
     One value per channel of an image has shape (channels, 1, 1).
     """
 
-    _deciding = ("trainable",)
+    fixed_settings = ("trainable",)
 
     def __init__(
         self,

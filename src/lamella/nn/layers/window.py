@@ -10,8 +10,8 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ShapeError, StateError
-from lamella.nn._mask import Mask
-from lamella.nn._symbol import SampleShape
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.masks import Mask
 from lamella.primitives.window import Padding, Window
 
 # Stands for a free length. It is longer than any kernel can be.
@@ -82,4 +82,4 @@ def pad_each_sample(
 
     window = window_at(x.shape[2:])
     length = (window.output[0] - 1) * window.stride[0] + window.reach[0]
-    return mask._take_steps(x, sources, length, fill), ((0, 0), *Geometry.of(window).padding[1:])
+    return mask.take_steps(x, sources, length, fill), ((0, 0), *Geometry.of(window).padding[1:])

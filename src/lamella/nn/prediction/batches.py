@@ -11,9 +11,9 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.dtypes import BOOL, Buffer, DType
-from lamella.core.scoped import assigned
-from lamella.nn._calling import forced_device
-from lamella.nn._mask import Mask
+from lamella.nn.masking import mask_of
+from lamella.nn.mode import in_mode
+from lamella.nn.runnable import Runnable
 from lamella.plan.planner import Shortcut
 from lamella.plan.record import StepFunction
 
@@ -32,7 +32,7 @@ def batch_size_for(inputs: Sequence[Buffer], batch_size: int | None) -> int:
 
 
 def inference(
-    model: Any,
+    model: Runnable,
     masks: Sequence[Buffer | None],
     activations: tuple[str | None, ...],
     device: str | None,
@@ -44,24 +44,24 @@ def inference(
         variables = iter([Variable(array) for array in arrays])
         values = [next(variables) for _ in masked]
         given = [next(variables) if present else None for present in masked]
-        with no_grad(), assigned(forced_device, device):
-            outputs, own = model._run_masked(values, given, training=False)
-            return [_activated(*each).data for each in zip(outputs, own, activations, strict=True)]
+        with no_grad(), in_mode(device=device):
+            outputs = model.run_outputs(values, given, training=False)
+            return [_activated(*each).data for each in zip(outputs, activations, strict=True)]
 
-    signature = model._signature()
+    signature = model.plan_key()
     return None if signature is None else (signature, activations, masked, device), infer
 
 
 def operands(
-    model: Any, inputs: Sequence[Any], masks: Sequence[Buffer | None]
+    model: Runnable, inputs: Sequence[Any], masks: Sequence[Buffer | None]
 ) -> tuple[list[Any], list[DType]]:
     """The arguments of `inference`'s function, and the types that it takes them in."""
     given = [item for item in masks if item is not None]
-    return [*inputs, *given], model._input_dtypes() + [BOOL] * len(given)
+    return [*inputs, *given], model.input_dtypes() + [BOOL] * len(given)
 
 
 def predict(
-    model: Any,
+    model: Runnable,
     inputs: Sequence[Buffer],
     masks: Sequence[Buffer | None],
     activations: tuple[str | None, ...],
@@ -70,11 +70,11 @@ def predict(
     shortcut: Shortcut | None,
 ) -> list[Buffer]:
     """One array for each output, from checked inputs and masks."""
-    (key, infer), planner = inference(model, masks, activations, device), model._planner
+    (key, infer), planner = inference(model, masks, activations, device), model.planner
     arrays, dtypes = operands(model, inputs, masks)
     count, step = len(inputs[0]), batch_size_for(inputs, batch_size)
     # In a stateful model, a second part would go on from where the first one ended.
-    if count <= step or (batch_size is None and model._carries_state()):
+    if count <= step or (batch_size is None and model.carries_state()):
         return list(
             planner.run(key, infer, arrays, dtypes, shortcut if len(activations) == 1 else None)
         )
@@ -88,8 +88,9 @@ def predict(
     return results
 
 
-def _activated(y: Variable, mask: Mask | None, activation: str | None) -> Variable:
+def _activated(y: Variable, activation: str | None) -> Variable:
     if activation is None:
         return y
     probabilities: Variable = ACTIVATIONS[activation](y)
-    return probabilities if mask is None else mask.apply(probabilities)
+    mask = mask_of(y)
+    return mask.apply(probabilities) if mask else probabilities

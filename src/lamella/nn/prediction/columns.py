@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +10,7 @@ from lamella.core import frames
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.core.spelling import matched, suggest
-
-if TYPE_CHECKING:
-    from lamella.nn._model import Model
+from lamella.nn.runnable import Runnable
 
 #: The names of the columns, by input or by output.
 Names = Mapping[str, Sequence[str]]
@@ -57,7 +55,7 @@ def holds_frames(x: Any) -> bool:
     return any(map(frames.is_frame, items))
 
 
-def from_frames(model: "Model", x: Any) -> Any:
+def from_frames(model: Runnable, x: Any) -> Any:
     """`x` with an array of the model's features in place of each data frame."""
     if not holds_frames(x):
         return x

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
-from lamella.nn._columns import arranged
-from lamella.nn._mask import TIME_AXIS
-from lamella.nn._prediction import batch_size_for
-from lamella.nn._symbol import Input
-
-if TYPE_CHECKING:
-    from lamella.nn._model import Model
+from lamella.nn.graph.symbol import Input
+from lamella.nn.masks import TIME_AXIS
+from lamella.nn.prediction.batches import batch_size_for
+from lamella.nn.prediction.columns import arranged
+from lamella.nn.runnable import Runnable
 
 # Of the usual size. Files are read and written faster in blocks than batch by batch.
 _BATCHES_IN_A_BLOCK = 8
@@ -25,7 +23,7 @@ def is_data_set(x: Any) -> bool:
 
 
 def predict_data_set(
-    model: "Model", data: Any, mask: Any, batch_size: int | None, out: Any, options: dict[str, Any]
+    model: Runnable, data: Any, mask: Any, batch_size: int | None, out: Any, options: dict[str, Any]
 ) -> Any:
     """`predict` for all samples in their order, with columns matched by name. It may stream."""
     if mask is not None:
@@ -48,10 +46,10 @@ def predict_data_set(
 
 
 def input_blocks(
-    model: "Model", data: Any, batch_size: int | None, names: Any = None
+    model: Runnable, data: Any, batch_size: int | None, names: Any = None
 ) -> Iterator[tuple[Any, Any]]:
     """`x` and `mask` for `predict`, some batches at a time. With `names`, columns go by name."""
-    if batch_size is None and model._carries_state():
+    if batch_size is None and model.carries_state():
         rows = len(data)  # A second part would go on from where the first one ended.
     else:
         with closing(data.batches(1)) as batches:
@@ -64,7 +62,7 @@ def input_blocks(
             yield with_channel_axes(model, _matched(model, batch.x, names)), batch.mask
 
 
-def _matched(model: "Model", x: Any, names: Any) -> Any:
+def _matched(model: Runnable, x: Any, names: Any) -> Any:
     if not (names and model.feature_names):
         return x
     inputs = model.graph.input_names
@@ -85,7 +83,7 @@ def _joined(parts: list[Buffer]) -> Buffer:
     return whole
 
 
-def with_channel_axes(model: "Model", x: Any) -> Any:
+def with_channel_axes(model: Runnable, x: Any) -> Any:
     """Files often leave out the channel axis of samples that have a single channel."""
     if not model.built:
         return x

@@ -23,8 +23,9 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, FileError, Sha
 from lamella.core.overwriting import PREDICTIONS, Destination, check_not_read, files_behind, overlap
 from lamella.core.paths import as_path
 from lamella.core.sliceable import on_disk, sliceable
-from lamella.nn._graph import by_name
-from lamella.nn._prediction import batch_size_for, inference, operands
+from lamella.nn.graph.names import by_name
+from lamella.nn.prediction.batches import batch_size_for, inference, operands
+from lamella.nn.runnable import Runnable
 from lamella.parallel import replicas, world
 from lamella.parallel.layout import Layout, Parallel, input_space_axes
 from lamella.parallel.planner import ParallelPlanner, Share
@@ -36,7 +37,7 @@ Piece = tuple[int, Key, Buffer]
 
 
 def predict_in_pieces(
-    model: Any,
+    model: Runnable,
     x: Any,
     mask: Any,
     raw: bool,
@@ -50,18 +51,18 @@ def predict_in_pieces(
         raise ArgumentTypeError(f"parallel takes an lm.Parallel, got {parallel!r}")
     team = world.ALONE if parallel is None else world.team()
     if not model.built:
-        model._checked_inputs(np.broadcast_to(0, x.shape) if on_disk(x) else x)
+        model.checked_inputs(np.broadcast_to(0, x.shape) if on_disk(x) else x)
     graph = model.graph
     given = by_name("x", graph.input_names, x)
     inputs = [sliceable(item, "the input") for item in given]
     team.require_same_data(f"the shapes {[item.shape for item in inputs]}")
     inputs = graph.checked_inputs(inputs)
-    count, masks = len(inputs[0]), model._checked_masks(mask, inputs)
-    samples = model._output_shapes([item.shape[1:] for item in inputs])
+    count, masks = len(inputs[0]), model.checked_masks(mask, inputs)
+    samples = model.output_shapes([item.shape[1:] for item in inputs])
     shapes = [(count, *shape) for shape in samples]
     layout = Layout(parallel or Parallel(), model, team.size)
     pieces = _pieces(model, layout, team, inputs, masks, shapes, raw, batch_size, device)
-    dtypes, read = model._output_dtypes(), [*given, *_listed(mask)]
+    dtypes, read = model.output_dtypes(), [*given, *_listed(mask)]
     if isinstance(out, str | os.PathLike):
         out = Destination(as_path(out), PREDICTIONS)
     if isinstance(out, Destination):
@@ -127,7 +128,7 @@ def _write(
 
 
 def _pieces(
-    model: Any,
+    model: Runnable,
     layout: Layout,
     team: Team,
     inputs: Sequence[Any],
@@ -138,13 +139,13 @@ def _pieces(
     device: str | None,
 ) -> Iterator[list[Piece]]:
     """For each batch, this rank's pieces."""
-    key, infer = inference(model, masks, model._activations(raw), device)
+    key, infer = inference(model, masks, model.activation_names(raw), device)
     arrays, dtypes = operands(model, inputs, masks)
     axes = [input_space_axes(item) for item in model.graph.inputs] + [()] * len(masks)
     result_axes = [tuple(range(2, len(shape))) for shape in shapes]
     planner, count = ParallelPlanner(layout, team), len(inputs[0])
     step = batch_size_for(inputs, batch_size) * (1 if batch_size else layout.grid(()).extents[0])
-    if batch_size is None and model._carries_state():
+    if batch_size is None and model.carries_state():
         step = count or 1  # A second part would go on from where the first one ended.
     for start in range(0, count, step):
         size, shares = min(step, count - start), []

@@ -11,10 +11,9 @@ from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentTypeError, ShapeError, StateError
-from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
-from lamella.nn._masking import note_masks, run_masked
-from lamella.nn._symbol import InputType, SampleShape, Symbol
+from lamella.nn.graph.symbol import InputType, SampleShape, Symbol
+from lamella.nn.layer import Layer
+from lamella.nn.masks import Mask
 
 
 class Preprocessor(Layer):
@@ -26,7 +25,7 @@ class Preprocessor(Layer):
 
     plannable = True
     input_count = 1
-    _needs_packed_steps = False
+    needs_packed_steps = False
     #: Whether a graph put it in. Editing the graph decides that anew.
     inserted = False
 
@@ -38,7 +37,7 @@ class Preprocessor(Layer):
         if self.input_shapes is None:
             raise StateError(f"{self!r} does not know its input's shape yet; call it first")
         given = as_variable(delta)
-        with self._blamed(self.name):
+        with self.naming_errors(self.name):
             shape = self._input_shape(self.input_shapes[0], given.shape, batch_size)
             x = Variable(np.zeros(given.size, given.dtype)).reshape(shape)
         x = Variable(x, requires_grad=True)
@@ -61,7 +60,7 @@ class Preprocessor(Layer):
         )
 
     def __call__(self, *inputs: Any, batch_size: int | None = None, **options: Any) -> Any:
-        return super().__call__(*inputs, **options, **self._told_of_batch(batch_size))
+        return super().__call__(*inputs, **options, **self.batch_size_option(batch_size))
 
     def _input_shape(self, sample: SampleShape, output: Shape, batch_size: int | None) -> Shape:
         """The shape of the batch that gave this output. One extent may be -1."""
@@ -71,8 +70,8 @@ class Preprocessor(Layer):
 class Composable(Preprocessor):
     """Several preprocessors as one: first to last, and their gradients last to first."""
 
-    _needs_row_mask = _takes_any_time_axis = True
-    _deciding = ("members",)
+    needs_row_mask = takes_any_time_axis = True
+    fixed_settings = ("members",)
 
     def __init__(self, *members: Preprocessor, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -82,13 +81,12 @@ class Composable(Preprocessor):
         self.members = members
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
-        return self._type_of(shape, [Symbol(InputType(shape))]).shape
+        return self.result_type(shape, [Symbol(InputType(shape))]).shape
 
     def forward(self, x: Variable, batch_size: int | None = None, mask: Any = None) -> Variable:
+        """It takes `mask` only so that the padding is left to its members."""
         for member in self.members:
-            options = member._told_of_batch(batch_size)
-            x, mask = run_masked(member, member.name, [x], [mask], False, **options)
-        note_masks([x], [mask])
+            x = member.run_forward(member.name, [x], False, **member.batch_size_option(batch_size))
         return x
 
     def backprop(self, delta: Any, batch_size: int | None = None) -> Variable:
@@ -99,7 +97,7 @@ class Composable(Preprocessor):
 
     output_mask = Layer.output_mask
 
-    def _type_of(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
+    def result_type(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
         return functools.reduce(
             lambda given, member: member.output_type(given), self.members, parents[0].type
         )

@@ -10,12 +10,10 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Shape
-from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.nn._layer import Layer, _inserted
-from lamella.nn._mask import Mask
-from lamella.nn._masking import run_masked
-from lamella.nn._preprocessors.base import Preprocessor
-from lamella.nn._symbol import SEQUENCE, InputType, SampleShape, Symbol
+from lamella.core.errors import ArgumentError, ShapeError
+from lamella.nn.graph.symbol import SEQUENCE, InputType, SampleShape, Symbol
+from lamella.nn.masks import Mask
+from lamella.nn.preprocessors.base import Preprocessor
 
 
 def merge_steps(x: Variable) -> Variable:
@@ -29,16 +27,16 @@ def split_steps(rows: Variable, batch: int, time: int) -> Variable:
 
 
 def merge_mask(mask: Mask) -> Mask:
-    return mask if mask.values.ndim == 1 else mask._changed(values=mask.values.T.reshape(-1))
+    return mask if mask.values.ndim == 1 else mask.replace(values=mask.values.T.reshape(-1))
 
 
 class _Merging(Preprocessor):
-    _folds_time = True
+    folds_time = True
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
         return merge_mask(mask)
 
-    def _type_of(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
+    def result_type(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
         given = parents[0].type
         if len(given.shape) == 1:
             return given
@@ -93,7 +91,7 @@ class RnnToCnn(_Merging):
 
 
 class _Splitting(Preprocessor):
-    _folds_time = True
+    folds_time = True
     flatten = True
     #: The latest length that it was typed for, in case an empty batch comes without `steps`.
     _steps: int | None = None
@@ -115,12 +113,12 @@ class _Splitting(Preprocessor):
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
         if mask.values.ndim != 1:
             raise ShapeError(f"merged rows have a mask of shape (rows,), got {mask.values.shape}")
-        return mask._changed(values=mask.values.reshape(y.shape[2], len(y)).T)
+        return mask.replace(values=mask.values.reshape(y.shape[2], len(y)).T)
 
     def output_kind(self, *parents: Symbol) -> str | None:
         return SEQUENCE
 
-    def _type_of(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
+    def result_type(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
         """Rows that were never merged are sequences of one step."""
         given = parents[0].type
         # Not a change of the layer, which would have its plans recorded again.
@@ -149,53 +147,6 @@ class CnnToRnn(_Splitting):
     def __init__(self, *, flatten: bool = True, name: str | None = None) -> None:
         super().__init__(name=name)
         self.flatten = checks.flag("flatten", flatten)
-
-
-class TimeDistributed(Layer):
-    """Applies a layer or a model to each step of (batch, channels, time, *space)."""
-
-    plannable = True
-    input_count = 1
-    _needs_packed_steps = False
-    _deciding = ("layer",)
-    _builds_weights = False
-
-    def __init__(self, layer: Layer, *, name: str | None = None) -> None:
-        super().__init__(name=name)
-        if not isinstance(layer, Layer):
-            raise ArgumentTypeError(f"TimeDistributed takes a layer, got {layer!r}")
-        self.layer = layer
-
-    def build(self, shape: SampleShape) -> None:
-        self.layer._build_once([_step_shape(shape)])
-
-    def output_shape(self, shape: SampleShape) -> SampleShape:
-        with self.layer._blamed(self.layer.name):
-            step = self.layer.output_shape(_step_shape(shape))
-        return (step[0], shape[1], *step[1:])
-
-    def output_kind(self, *parents: Symbol) -> str | None:
-        return SEQUENCE
-
-    def forward(self, x: Variable, training: bool = False, mask: Mask | None = None) -> Variable:
-        _step_shape(x.shape[1:])
-        rows = merge_steps(x if mask is None else mask._fill(x))
-        masks = [None if mask is None else merge_mask(mask.passthrough())]
-        y, _ = run_masked(self.layer, self.layer.name, [rows], masks, training)
-        return split_steps(y, len(x), x.shape[2])
-
-    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
-        return mask.active()
-
-    def _adapt(self, parent: Symbol) -> Symbol:
-        """In merged steps, axis 2 is no longer time."""
-        return _inserted(parent, "output")
-
-
-def _step_shape(shape: SampleShape) -> SampleShape:
-    if len(shape) < 2:
-        raise ShapeError(f"it wants a sequence, (features, time, ...), got shape {shape}")
-    return (shape[0], *shape[2:])
 
 
 def _checked_batch(batch_size: int | None) -> int:

@@ -10,9 +10,9 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn._mask import TIME_AXIS, Mask
-from lamella.nn._preprocessors.base import Preprocessor
-from lamella.nn._symbol import SEQUENCE, InputType, SampleShape, Symbol, channels_first
+from lamella.nn.graph.symbol import SEQUENCE, InputType, SampleShape, Symbol, channels_first
+from lamella.nn.masks import TIME_AXIS, Mask
+from lamella.nn.preprocessors.base import Preprocessor
 
 
 class Flatten(Preprocessor):
@@ -21,7 +21,7 @@ class Flatten(Preprocessor):
     A masked sequence has its real steps first and then zeros, and the mask ends.
     """
 
-    _needs_packed_steps = True
+    needs_packed_steps = True
     #: The axes that a sample must have, if not any number. A flat one always passes.
     _axes: ClassVar[tuple[str, ...]] = ()
 
@@ -117,7 +117,7 @@ class Reshape(Preprocessor):
     def __init__(self, shape: Ints | None = None, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self.shape = None if shape is None else checks.integers("each extent of shape", shape, -1)
-        self._needs_packed_steps = len(self.shape or ()) == 1  # Then it flattens.
+        self.needs_packed_steps = len(self.shape or ()) == 1  # Then it flattens.
         if self.shape is not None and (self.shape.count(-1) > 1 or 0 in self.shape):
             raise ArgumentError(
                 f"the shape {self.shape} is ambiguous: give every extent but one, which may be -1"
@@ -159,7 +159,7 @@ class Reshape(Preprocessor):
 class Permute(Preprocessor):
     """Reorders a sample's axes, which count from 1 as the batch is axis 0: (2, 1) swaps two."""
 
-    _takes_any_time_axis = True
+    takes_any_time_axis = True
 
     def __init__(self, order: Sequence[int], *, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -185,4 +185,4 @@ class Permute(Preprocessor):
         return x.transpose(0, *self.order)
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
-        return mask._changed(axis=self.order.index(mask.axis) + 1) if mask.values.ndim > 1 else mask
+        return mask.replace(axis=self.order.index(mask.axis) + 1) if mask.values.ndim > 1 else mask

@@ -1,11 +1,11 @@
 """Layers that are fitted to the training data, so that a model takes and gives raw values."""
 
-from lamella.nn._transforms.base import Transform
-from lamella.nn._transforms.fitting import fit_transforms
-from lamella.nn._transforms.mixing import PCA, Decorrelate, Mixing
-from lamella.nn._transforms.ranking import Gaussianize, Ranking, Uniformize
-from lamella.nn._transforms.scaling import LogTransform, MinMax, Scaling, Standardize
-from lamella.nn._transforms.target import TargetScale, target_scales
+from lamella.nn.transforms.base import Transform
+from lamella.nn.transforms.fitting import fit_transforms
+from lamella.nn.transforms.mixing import PCA, Decorrelate, Mixing
+from lamella.nn.transforms.ranking import Gaussianize, Ranking, Uniformize
+from lamella.nn.transforms.scaling import LogTransform, MinMax, Scaling, Standardize
+from lamella.nn.transforms.target import TargetScale, target_scales
 
 __all__ = [
     "PCA",

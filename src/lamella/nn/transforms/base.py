@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,22 +15,19 @@ from lamella.core.checks import Ints
 from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.recording import unrecorded
-from lamella.nn._calling import probing
-from lamella.nn._layer import Layer
-from lamella.nn._mask import Mask
-from lamella.nn._symbol import SampleShape
-from lamella.nn._transforms.statistics import Pieces
-from lamella.ops._arrays import as_float
-from lamella.ops._masks import mask_values
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.layer import Layer
+from lamella.nn.masks import Mask
+from lamella.nn.mode import current_mode
+from lamella.nn.transforms.statistics import Pieces
+from lamella.ops.arrays import as_float
+from lamella.ops.masks import mask_values
 from lamella.primitives.transform import Guarded
 
 # Data is converted to float64 about this many numbers at a time.
 _PIECE = 2**17
 # Of float32's 24 bits, an offset of more spreads than this would take up ten.
 _LARGE_OFFSET = 1024
-
-#: While it is on, an unfitted transform ends the run of its model by raising `Reached`.
-seeking: ContextVar[bool] = ContextVar("lamella_seeking", default=False)
 
 
 class Reached(BaseException):
@@ -56,10 +52,10 @@ class Transform(Layer):
 
     plannable = True
     stepwise = True
-    _needs_row_mask = True  # For fitting.
+    needs_row_mask = True  # For fitting.
     input_count = 1
-    _deciding = ("columns", "points")
-    _state_follows_dtype = False
+    fixed_settings = ("columns", "points")
+    state_follows_dtype = False
 
     def __init__(self, *, columns: Ints | None = None, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -81,14 +77,14 @@ class Transform(Layer):
         # A step asks this each time, so the answer is kept until the state changes.
         revision, regions, versions, answer = vars(self).get("_precision", (None, (), [], None))
         if revision != self._revision or versions != [region.version for region in regions]:
-            regions = [variable.data for _, variable in self._own_leaves()]
+            regions = [variable.data for _, variable in self.own_leaves()]
             with unrecorded():
-                answer = bool(self._offset_in_spreads() > _LARGE_OFFSET) if self.fitted else None
+                answer = bool(self.offset_in_spreads() > _LARGE_OFFSET) if self.fitted else None
             versions = [region.version for region in regions]
             vars(self)["_precision"] = (self._revision, regions, versions, answer)
-        return seeking.get() if answer is None else answer
+        return current_mode().fitting if answer is None else answer
 
-    def _offset_in_spreads(self) -> float:
+    def offset_in_spreads(self) -> float:
         """The largest distance of a column's values from zero, in units of their spread."""
         return 0
 
@@ -114,24 +110,24 @@ class Transform(Layer):
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         self.output_shape(x.shape[1:])
-        if seeking.get() and not self.fitted:
+        if current_mode().fitting and not self.fitted:
             raise Reached(self, x.numpy(), None if mask is None else mask.values.numpy())
         return self._map(self._inside_domain(as_float(x), mask))
 
     def inverse(self, y: Any) -> Variable:
         """The input that gives `y`."""
         y = as_float(y)
-        self._build_once([y.shape[1:]])
+        self.build_once([y.shape[1:]])
         self.output_shape(y.shape[1:])
         return self._unmap(y)
 
     def fit(self, x: Any, *, weights: Any = None, mask: Any = None) -> Self:
         """Fits it, or fits it again, to one array. `Trainer.fit` does this for a whole model."""
         batch = checked_batch(x, weights, mask)
-        return self._fit_batches(lambda: [batch])
+        return self.fit_batches(lambda: [batch])
 
-    def _fit_batches(self, batches: Callable[[], Iterable[Batch]]) -> Self:
-        with self._blamed(self.name):
+    def fit_batches(self, batches: Callable[[], Iterable[Batch]]) -> Self:
+        with self.naming_errors(self.name):
             self._fit(lambda: self._pieces(batches()))
         return self
 
@@ -159,7 +155,7 @@ class Transform(Layer):
             raise ArgumentError(f"{what} must be finite numbers on {ndim} axes, got {array!r}")
         if not self.built and self.columns is not None:
             raise ArgumentError("a transform with columns must be built, by a call, before set")
-        self._build_once([array.shape[:1]])
+        self.build_once([array.shape[:1]])
         if len(array) != self.chosen.sum():
             raise ShapeError(f"{what} must cover {self.chosen.sum()} columns, got {len(array)}")
         return array
@@ -175,7 +171,9 @@ class Transform(Layer):
 
     def _checked(self, state: Variable) -> Variable:
         """The same values, through an op that fails if the transform is not fitted."""
-        if probing.get():  # A hand-written layer that holds it is being tried for its shape.
+        if (
+            current_mode().probing
+        ):  # A hand-written layer that holds it is being tried for its shape.
             return state
         label = f"{self.name!r} " if self.name else ""
         complaint = (
@@ -192,7 +190,7 @@ class Transform(Layer):
     def _pieces(self, batches: Iterable[Batch]) -> Iterator[tuple[Buffer, Buffer]]:
         empty = True
         for batch in batches:
-            self._build_once([batch.x.shape[1:]])
+            self.build_once([batch.x.shape[1:]])
             self.output_shape(batch.x.shape[1:])
             for values, weights in _cells(batch, self.chosen):
                 self._refuse(~np.isfinite(values), values, "cut such rows, or fill them in")

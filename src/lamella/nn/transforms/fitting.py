@@ -10,11 +10,11 @@ from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
 from lamella.core.dtypes import BOOL, as_numbers
 from lamella.core.errors import ArgumentError
-from lamella.core.scoped import assigned
-from lamella.nn._graph import by_name
-from lamella.nn._model import Model
-from lamella.nn._transforms.base import Batch, Reached, Transform, checked_batch, seeking
-from lamella.nn._transforms.target import TargetScale, target_scales
+from lamella.nn.graph.names import by_name
+from lamella.nn.mode import in_mode
+from lamella.nn.model import Model
+from lamella.nn.transforms.base import Batch, Reached, Transform, checked_batch
+from lamella.nn.transforms.target import TargetScale, target_scales
 
 #: Each call goes through the data again, and yields objects with x, y, weights and mask.
 Batches = Callable[[], Iterable[Any]]
@@ -27,17 +27,17 @@ def fit_transforms(model: Model, batches: Batches) -> None:
     first = next(iter(batches()), None)
     if first is None:
         raise ArgumentError("the model's transforms cannot be fitted: the data holds no samples")
-    model._checked_inputs(first.x)  # Builds a model that has no Input.
+    model.checked_inputs(first.x)  # Builds a model that has no Input.
     for index, scale in enumerate(target_scales(model)):
         if scale is not None:
-            scale._fit_batches(partial(_targets, model, index, scale, batches))
+            scale.fit_batches(partial(_targets, model, index, scale, batches))
     for _, layer in model.walk():
         if isinstance(layer, TargetScale) and not layer.fitted:
             raise ArgumentError(
                 f"layer {layer.name!r} (TargetScale) must be the last layer before an output"
             )
     while _unfitted(model) and (reached := _run(model, first)):
-        reached.transform._fit_batches(partial(_inputs, model, reached.transform, batches))
+        reached.transform.fit_batches(partial(_inputs, model, reached.transform, batches))
 
 
 def _unfitted(model: Model) -> bool:
@@ -46,16 +46,16 @@ def _unfitted(model: Model) -> bool:
 
 def _run(model: Model, batch: Any) -> Reached | None:
     """Runs the model as far as its first unfitted transform."""
-    arrays = model._checked_inputs(batch.x)
+    arrays = model.checked_inputs(batch.x)
     masks = [
         None if mask is None else Variable(mask, dtype=BOOL)
-        for mask in model._checked_masks(batch.mask, arrays)
+        for mask in model.checked_masks(batch.mask, arrays)
     ]
     try:
-        with no_grad(), assigned(seeking, True):
-            pairs = zip(arrays, model._input_dtypes(), strict=True)
+        with no_grad(), in_mode(fitting=True):
+            pairs = zip(arrays, model.input_dtypes(), strict=True)
             inputs = [Variable(array, dtype=dtype) for array, dtype in pairs]
-            model._run_masked(inputs, masks, training=False)
+            model.run_outputs(inputs, masks, training=False)
     except Reached as reached:
         return reached.with_traceback(None)
     return None
@@ -74,8 +74,8 @@ def _inputs(model: Model, transform: Transform, batches: Batches) -> Iterator[Ba
 def _targets(model: Model, index: int, scale: TargetScale, batches: Batches) -> Iterator[Batch]:
     for batch in batches():
         y = as_numbers(by_name("y", model.graph.output_names, batch.y)[index], "the targets")
-        targets = scale._checked_batch(y, batch.weights, None)
+        targets = scale.checked_targets(y, batch.weights, None)
         steps = targets.x.shape[:3:2]
-        masks = model._checked_masks(batch.mask, model._checked_inputs(batch.x))
+        masks = model.checked_masks(batch.mask, model.checked_inputs(batch.x))
         fitting = (mask for mask in masks if mask is not None and mask.shape == steps)
         yield targets._replace(mask=next(fitting, None))

@@ -9,8 +9,8 @@ from lamella.autograd.variable import Variable, apply, converted
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.core.errors import ShapeError
-from lamella.nn._transforms.base import Transform, per_feature, state
-from lamella.nn._transforms.statistics import NOISE, Pieces, moments, nonzero
+from lamella.nn.transforms.base import Transform, per_feature, state
+from lamella.nn.transforms.statistics import NOISE, Pieces, moments, nonzero
 from lamella.primitives.transform import Inverse
 
 
@@ -30,7 +30,7 @@ class Mixing(Transform):
         self.center = state(np.zeros(features))
         self.matrix = state(np.eye(features))
 
-    def _offset_in_spreads(self) -> float:
+    def offset_in_spreads(self) -> float:
         return float(np.max(abs(self.matrix.numpy()) @ abs(self.center.numpy())))
 
     def _map(self, x: Variable) -> Variable:

@@ -9,8 +9,8 @@ from lamella.autograd.variable import Variable, apply, converted
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn._transforms.base import Transform
-from lamella.nn._transforms.statistics import Pieces, extremes, is_noise, nonzero, quantiles, ranks
+from lamella.nn.transforms.base import Transform
+from lamella.nn.transforms.statistics import Pieces, extremes, is_noise, nonzero, quantiles, ranks
 from lamella.primitives.transform import Interpolate, NormalProbability, NormalQuantile
 
 
@@ -18,11 +18,11 @@ class Ranking(Transform):
     """The share p of the training data that lies below x, with ties counted half.
 
     p follows straight lines through `points` points (`knots`, `levels`) per feature, is flat
-    beyond them, and is held `_MARGIN` away from 0 and 1. The knots are quantiles of the data, or
+    beyond them, and is held `MARGIN` away from 0 and 1. The knots are quantiles of the data, or
     with `even` are evenly spaced over its range, which is coarser but is what TMVA can hold.
     """
 
-    _MARGIN: ClassVar[float]
+    MARGIN: ClassVar[float]
 
     def __init__(self, points: int = 1000, *, even: bool = False, **options: Any) -> None:
         super().__init__(**options)
@@ -57,14 +57,14 @@ class Ranking(Transform):
         step = nonzero(most - least)[:, None] / (self.points - 3)
         return np.hstack([knots[:, :1] - step, knots, knots[:, -1:] + step])
 
-    def _offset_in_spreads(self) -> float:
+    def offset_in_spreads(self) -> float:
         curves = zip(self.levels.numpy(), self.knots.numpy(), strict=True)
         low, high = np.transpose([np.interp([0.25, 0.75], *curve) for curve in curves])
         return float(np.max(abs(low) / np.where(is_noise(high - low, low), np.inf, high - low)))
 
     def _map(self, x: Variable) -> Variable:
         share = apply(Interpolate(), x, self._checked(self.knots), self.levels)
-        held = ops.minimum(ops.maximum(share, self._MARGIN), 1 - self._MARGIN)
+        held = ops.minimum(ops.maximum(share, self.MARGIN), 1 - self.MARGIN)
         return self._only_chosen(converted(self._from_share(held), x.dtype), x)
 
     def _unmap(self, y: Variable) -> Variable:
@@ -82,13 +82,13 @@ class Ranking(Transform):
 class Uniformize(Ranking):
     """To a uniform distribution between 0 and 1. A value beyond the fitted range gets its end's."""
 
-    _MARGIN = 1e-9
+    MARGIN = 1e-9
 
 
 class Gaussianize(Ranking):
     """To a standard normal distribution. A value beyond the fitted range gets its end's."""
 
-    _MARGIN = 5e-9
+    MARGIN = 5e-9
 
     def _from_share(self, share: Variable) -> Variable:
         return apply(NormalQuantile(), share)

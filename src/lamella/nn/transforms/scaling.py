@@ -10,9 +10,9 @@ from lamella.autograd.variable import Variable, apply, converted
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import ArgumentError
-from lamella.nn._mask import Mask
-from lamella.nn._transforms.base import Transform, state
-from lamella.nn._transforms.statistics import Pieces, extremes, is_noise, moments, nonzero
+from lamella.nn.masks import Mask
+from lamella.nn.transforms.base import Transform, state
+from lamella.nn.transforms.statistics import Pieces, extremes, is_noise, moments, nonzero
 from lamella.primitives.norm import Normalize
 
 
@@ -24,7 +24,7 @@ class Scaling(Transform):
         self.spread = state(np.ones(features))
         self.shift = state(np.zeros(features))
 
-    def _offset_in_spreads(self) -> float:
+    def offset_in_spreads(self) -> float:
         return float(np.max(abs(self.center.numpy()) / nonzero(abs(self.spread.numpy()))))
 
     def _map(self, x: Variable) -> Variable:

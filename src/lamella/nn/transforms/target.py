@@ -8,12 +8,12 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentTypeError
-from lamella.nn._layer import Layer
-from lamella.nn._model import Model
-from lamella.nn._symbol import SampleShape
-from lamella.nn._transforms.base import Batch, Transform, checked_batch
-from lamella.nn._transforms.scaling import LogTransform, MinMax, Standardize
-from lamella.ops._arrays import as_float
+from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.layer import Layer
+from lamella.nn.model import Model
+from lamella.nn.transforms.base import Batch, Transform, checked_batch
+from lamella.nn.transforms.scaling import LogTransform, MinMax, Standardize
+from lamella.ops.arrays import as_float
 
 METHODS: dict[str, tuple[type[Transform], ...]] = {
     "standardize": (Standardize,),
@@ -32,7 +32,7 @@ class TargetScale(Layer):
     plannable = True
     stepwise = True
     input_count = 1
-    _consumed = ("method",)
+    consumed_settings = ("method",)
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class TargetScale(Layer):
 
     def build(self, shape: SampleShape) -> None:
         for step in self.steps:
-            step._build_once([shape])
+            step.build_once([shape])
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         for step in self.steps:
@@ -82,18 +82,18 @@ class TargetScale(Layer):
 
     def fit(self, y: Any, *, weights: Any = None, mask: Any = None) -> Self:
         """Fits it, or fits it again, to one array of targets."""
-        batch = self._checked_batch(y, weights, mask)
-        return self._fit_batches(lambda: [batch], again=True)
+        batch = self.checked_targets(y, weights, mask)
+        return self.fit_batches(lambda: [batch], again=True)
 
-    def _fit_batches(self, batches: Callable[[], Iterable[Batch]], again: bool = False) -> Self:
-        with self._blamed(self.name), no_grad():
+    def fit_batches(self, batches: Callable[[], Iterable[Batch]], again: bool = False) -> Self:
+        with self.naming_errors(self.name), no_grad():
             for step in self.steps:
                 if again or not step.fitted:
-                    step._fit_batches(batches)
+                    step.fit_batches(batches)
                 batches = _through(step, batches)
         return self
 
-    def _checked_batch(self, y: Any, weights: Any, mask: Any) -> Batch:
+    def checked_targets(self, y: Any, weights: Any, mask: Any) -> Batch:
         values: Buffer = as_numbers(y, "the targets")
         return checked_batch(values.reshape(self._with_features(values.shape)), weights, mask)
 

@@ -1,9 +1,9 @@
 """Objects that watch and steer `Trainer.fit`."""
 
-from lamella.train.callbacks._base import Callback, Run
-from lamella.train.callbacks._monitors import EarlyStopping, KeepBest, ReduceOnPlateau
-from lamella.train.callbacks._progress import Progress
-from lamella.train.callbacks._tensorboard import TensorBoard
+from lamella.train.callbacks.base import Callback, Run
+from lamella.train.callbacks.monitors import EarlyStopping, KeepBest, ReduceOnPlateau
+from lamella.train.callbacks.progress import Progress
+from lamella.train.callbacks.tensorboard import TensorBoard
 
 __all__ = [
     "Callback",

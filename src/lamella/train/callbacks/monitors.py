@@ -9,9 +9,9 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
-from lamella.train.callbacks._base import Callback, Run
+from lamella.train.callbacks.base import Callback, Run
 from lamella.train.history import Record
-from lamella.train.metrics._tally import higher_is_better
+from lamella.train.metrics.tally import higher_is_better
 
 
 class _Monitor(Callback):

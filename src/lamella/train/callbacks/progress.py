@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from lamella.core import checks
 from lamella.core.notices import printable, show
 from lamella.parallel import world
-from lamella.train.callbacks._base import Callback, Run
+from lamella.train.callbacks.base import Callback, Run
 from lamella.train.history import Record
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from lamella.core import checks
 from lamella.core.errors import ArgumentError
 from lamella.core.extras import require
 from lamella.core.paths import PathLike, as_path, file_errors
-from lamella.train.callbacks._base import Callback, Run
+from lamella.train.callbacks.base import Callback, Run
 from lamella.train.history import Record
 
 

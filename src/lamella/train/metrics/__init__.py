@@ -1,8 +1,8 @@
 """Metrics, which take signed sample weights and masks, and bounded memory."""
 
-from lamella.train.metrics._metric import Mean, Metric, Predictions
-from lamella.train.metrics._ranking import Rejection, RocArea
-from lamella.train.metrics._sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
+from lamella.train.metrics.metric import Mean, Metric, Predictions
+from lamella.train.metrics.ranking import Rejection, RocArea
+from lamella.train.metrics.sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
 
 __all__ = [
     "MAE",

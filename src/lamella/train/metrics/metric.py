@@ -11,7 +11,7 @@ import numpy as np
 
 from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.ops._loss import mask_shape
+from lamella.ops.losses import mask_shape
 from lamella.primitives.activation import log_softmax, sigmoid
 
 

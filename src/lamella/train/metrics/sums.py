@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer
-from lamella.train.metrics._metric import Metric, Predictions, mean_of_known, ratio, share
+from lamella.train.metrics.metric import Metric, Predictions, mean_of_known, ratio, share
 
 
 class Accuracy(Metric):

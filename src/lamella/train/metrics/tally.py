@@ -11,9 +11,9 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
-from lamella.train.metrics._metric import Mean, Metric, Predictions, signal_among
-from lamella.train.metrics._ranking import Rejection, RocArea
-from lamella.train.metrics._sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
+from lamella.train.metrics.metric import Mean, Metric, Predictions, signal_among
+from lamella.train.metrics.ranking import Rejection, RocArea
+from lamella.train.metrics.sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
 from lamella.train.objective import OVERLAPS, REGRESSIONS, Objective
 
 _NAMED: dict[str, Callable[[], Metric]] = {

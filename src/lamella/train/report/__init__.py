@@ -1,6 +1,6 @@
 """One HTML file about a trained model, which needs no other file and no network."""
 
-from lamella.train.report._plots import load_matplotlib
-from lamella.train.report._sections import write_report
+from lamella.train.report.plots import load_matplotlib
+from lamella.train.report.sections import write_report
 
 __all__ = ["load_matplotlib", "write_report"]

@@ -11,9 +11,9 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.train import metrics
 from lamella.train.metrics import Metric, Predictions
-from lamella.train.metrics._metric import ratio, signal_among
-from lamella.train.metrics._ranking import Curve, curves_of
-from lamella.train.report._overtraining import Distribution
+from lamella.train.metrics.metric import ratio, signal_among
+from lamella.train.metrics.ranking import Curve, curves_of
+from lamella.train.report.overtraining import Distribution
 
 #: Residuals are drawn for this many channels, from a random choice of this many rows.
 CHANNELS, ROWS = 4, 200_000

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from lamella.primitives.activation import sigmoid
-from lamella.train.report import _page as page
-from lamella.train.report import _plots as plots
-from lamella.train.report._findings import Classified, Regressed
-from lamella.train.report._overtraining import Distribution, compare
+from lamella.train.report import page, plots
+from lamella.train.report.findings import Classified, Regressed
+from lamella.train.report.overtraining import Distribution, compare
 
 #: Of more classes than this, those with the smallest ROC area are drawn.
 _CLASSES = 6

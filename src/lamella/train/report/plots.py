@@ -10,9 +10,9 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.extras import require
-from lamella.train.metrics._ranking import Curve
+from lamella.train.metrics.ranking import Curve
 from lamella.train.profiling import PHASES, LayerProfile
-from lamella.train.report._overtraining import Distribution
+from lamella.train.report.overtraining import Distribution
 
 # Told apart with any common kind of colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4fa3", "#555555")

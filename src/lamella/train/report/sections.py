@@ -11,12 +11,10 @@ from lamella.core.overwriting import check_replaceable, starting_with
 from lamella.core.paths import PathLike, as_path
 from lamella.core.random import keys_kept
 from lamella.data import Dataset
-from lamella.nn._drawing import svg
+from lamella.nn.graph.drawing import svg
 from lamella.train.history import Record
-from lamella.train.report import _outputs as outputs
-from lamella.train.report import _page as page
-from lamella.train.report import _plots as plots
-from lamella.train.report._findings import Classified, Findings, Regressed
+from lamella.train.report import outputs, page, plots
+from lamella.train.report.findings import Classified, Findings, Regressed
 from lamella.train.source import Source, as_arguments
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from lamella.formats.onnx.reader.sizes import Size
 from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.onnx.reader.tensors import Tensor, has_batch, without_batch
 from lamella.formats.refusals import FreeLengthError, Refusals
-from lamella.nn._graph import _ordered_calls
+from lamella.nn.graph.graph import ordered_calls
 
 _OLDEST_OPSET = 7
 _FIRST_WITH_OPSETS = 3
@@ -95,7 +95,7 @@ class File:
         starts: dict[str, Any] = {name: x.symbol for name, x in given.items()}
         outputs = simplified(list(starts.values()), list(ends.values()))
         refusals, error = Refusals(), FormatError
-        for call in _ordered_calls(list(starts.values()), outputs):
+        for call in ordered_calls(list(starts.values()), outputs):
             if isinstance(call.layer, Unresolved):
                 refusals.add(call.layer.node, call.layer.kind, str(call.layer.reason))
                 if isinstance(call.layer.reason, FreeLengthError):

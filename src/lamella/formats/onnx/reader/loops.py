@@ -128,7 +128,7 @@ def _cells(run: _Run) -> Iterator[tuple[str, dict[str, Any], dict[str, Buffer]]]
 
 def _answers(net: Net, layer: nn.Layer, weights: dict[str, Buffer], steps: Buffer) -> Buffer:
     net.folder.charge(sum(x.size for x in weights.values()) / 16 + 2**14)
-    layer.astype(np.float64)._build_once([(steps.shape[-1], None)])
+    layer.astype(np.float64).build_once([(steps.shape[-1], None)])
     layer.load_state(weights)
     with np.errstate(all="ignore"):
         return np.asarray(layer(steps.transpose(1, 2, 0).copy())).transpose(2, 0, 1)

@@ -160,7 +160,7 @@ def _transform(net: Net, op: Operation) -> Tensor:
         if any(values.shape[:1] not in ((), x.symbol.shape[:1]) for values in state.values()):
             raise FormatError(f"the state of a transform does not fit a value of shape {x.shape}")
         net.folder.charge(x.sizes[1][0] * getattr(layer, "points", 1))
-        layer._build_once([x.symbol.shape])
+        layer.build_once([x.symbol.shape])
         layer.load_state(state)
         steps.append(layer)
     return net.mapped(nn.TargetScale(steps) if record["target"] else steps[0], x)

@@ -59,7 +59,7 @@ def _resize(net: Net, op: Operation) -> Tensor:
         given = [1] * len(settings)
         for axis, place in places.items():
             given[place - 2] = x.sizes[axis][trial]
-        maps: Any = layer._maps(tuple(given))
+        maps: Any = layer.index_maps(tuple(given))
         for axis, place in places.items():
             ours = maps[place - 2]
             net.folder.charge(ours.length / TRIALS if free else ours.length)

@@ -8,8 +8,8 @@ import numpy as np
 
 from lamella import nn
 from lamella.core.dtypes import Buffer
-from lamella.nn._axes import sample_axes
-from lamella.nn._graph import _ordered_calls
+from lamella.nn.graph.graph import ordered_calls
+from lamella.nn.layers.axes import sample_axes
 from lamella.primitives.window import padding_setting
 
 _RESHAPES = (nn.Reshape, nn.Flatten)
@@ -17,7 +17,7 @@ _POOLS = {"mean": nn.GlobalAvgPool, "max": nn.GlobalMaxPool}
 
 
 def simplified(inputs: Sequence[nn.Input], outputs: Sequence[nn.Symbol]) -> list[nn.Symbol]:
-    calls = _ordered_calls(inputs, outputs)
+    calls = ordered_calls(inputs, outputs)
     uses = Counter([*outputs, *(parent for call in calls for parent in call.parents)])
     joiner = _Joiner()
     new: dict[nn.Symbol, nn.Symbol] = {item: item for item in inputs}

@@ -11,8 +11,8 @@ from lamella import nn
 from lamella.formats.onnx.conventions import PAD_MODES
 from lamella.formats.onnx.writer.graph import END, Graph, Writers
 from lamella.formats.onnx.writer.pointwise import unchanged
-from lamella.nn._symbol import SampleShape
-from lamella.ops._resample import sides
+from lamella.nn.graph.symbol import SampleShape
+from lamella.ops.resample import sides
 from lamella.primitives.resample import Padded
 
 Pairs = Sequence[tuple[int, int]]
@@ -74,7 +74,7 @@ def _upsample(graph: Graph, layer: nn.Upsample, x: str) -> str:
 
 def _nearest_cells(graph: Graph, layer: nn.Upsample, x: str, axis: int) -> Any:
     op, given = graph.op, graph.shape[1:]
-    maps: Any = layer._maps(tuple(size or 2**16 for size in given))
+    maps: Any = layer.index_maps(tuple(size or 2**16 for size in given))
     rule = maps[axis]
     if given[axis]:
         return rule.sources()

@@ -6,7 +6,7 @@ from typing import Any
 
 from lamella import nn
 from lamella.formats.onnx.writer.graph import Graph, Writer, Writers
-from lamella.nn._axes import sample_axes
+from lamella.nn.layers.axes import sample_axes
 
 
 def _plain(kind: str, **settings: str) -> Writer:
@@ -81,7 +81,7 @@ def _average(graph: Graph, layer: nn.Average, *inputs: str) -> str:
 
 
 def _reduce(graph: Graph, layer: nn.Reduce, x: str) -> str:
-    axes = layer._reduced_axes(graph.shape)
+    axes = layer.reduced_axes(graph.shape)
     kind = f"Reduce{layer.kind.title()}"
     return graph.op(kind, x, axes, keepdims=int(layer.keepdims)) if axes else x
 

@@ -2,7 +2,7 @@
 
 from lamella import nn
 from lamella.formats.exporting import FlatModel, has_large_offset
-from lamella.nn._transforms import Transform
+from lamella.nn.transforms import Transform
 
 #: Their nodes take any type.
 _MOVING = (

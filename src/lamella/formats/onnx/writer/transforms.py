@@ -11,7 +11,7 @@ from lamella import nn
 from lamella.formats.exporting import entry_for
 from lamella.formats.onnx.conventions import describe_transform
 from lamella.formats.onnx.writer.graph import Graph, Writers
-from lamella.nn._transforms import Mixing, Ranking, Scaling, Transform
+from lamella.nn.transforms import Mixing, Ranking, Scaling, Transform
 from lamella.primitives.transform import QUANTILE_MIDDLE, QUANTILE_TAIL, QUANTILE_TAIL_START
 
 
@@ -97,7 +97,7 @@ def _ranking(op: _Doubles, layer: Ranking, x: str, inverse: bool) -> str:
     if inverse:
         y = op.interpolated(_normal_probability(op, y) if normal else y, levels, knots)
     else:
-        y = op.clipped(op.interpolated(y, knots, levels), layer._MARGIN, 1 - layer._MARGIN)
+        y = op.clipped(op.interpolated(y, knots, levels), layer.MARGIN, 1 - layer.MARGIN)
         y = _normal_quantile(op, y) if normal else y
     return op.only_chosen(layer, y, x)
 

@@ -13,7 +13,7 @@ from lamella.formats.onnx.writer.graph import Graph, Writers
 from lamella.formats.onnx.writer.movement import padded
 from lamella.formats.onnx.writer.pointwise import spread_along
 from lamella.formats.refusals import UnsupportedError
-from lamella.nn._axes import sample_axes
+from lamella.nn.layers.axes import sample_axes
 from lamella.primitives.window import Window, sliding_window
 
 # Stands for a free length, where the padding does not depend on it.
@@ -85,7 +85,7 @@ def _conv(graph: Graph, layer: nn.Conv, x: str) -> str:
 
 
 def _conv_transpose(graph: Graph, layer: nn.ConvTranspose, x: str) -> str:
-    window = layer._window(_sizes(graph), layer.padding)
+    window = layer.window_at(_sizes(graph), layer.padding)
     # Cells beyond the last tap are ONNX's output padding, and cells cut off are its pads.
     grown = np.broadcast_to(layer.output_padding, window.rank) - np.array(window.after)
     if (grown >= np.maximum(window.stride, window.dilation)).any():

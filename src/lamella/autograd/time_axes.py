@@ -1,0 +1,119 @@
+"""Where a value has its time steps. Each op works that out for its result from its operands.
+
+This is how a sequence stays a sequence, and keeps its mask, through any arithmetic. What the type
+and the masks mean is the business of `nn.masking`.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from lamella.core.dtypes import Shape
+from lamella.core.op import Op
+from lamella.primitives.movement import Concat, Index, Reshape
+
+serial_numbers = itertools.count()
+
+
+class TimeAxis(NamedTuple):
+    """Time as a stride and not as an axis, so that it survives being merged with other axes."""
+
+    #: The elements from one step to the next in row-major order. Zero once the steps have been
+    #: reduced, or one has been picked.
+    stride: int
+    length: int
+    #: The `nn.InputType` that a layer gave it, if it is a sequence.
+    type: Any = None
+    #: A step is real if it is so in all of these.
+    masks: tuple[Any, ...] = ()
+    #: Whether an op has computed on it, after which the padding may hold anything.
+    computed: bool = False
+    #: Rises with each one that is made, which tells a call's own from older ones.
+    serial: int = -1
+
+    @classmethod
+    def on(cls, shape: Shape, axis: int, **fields: Any) -> "TimeAxis":
+        return cls(_stride(shape, axis), shape[axis], serial=next(serial_numbers), **fields)
+
+    def is_on(self, shape: Shape, axis: int) -> bool:
+        """Whether it is this axis, and all of it."""
+        return shape[axis : axis + 1] == (self.length,) and self.stride == _stride(shape, axis)
+
+    def removed(self) -> "TimeAxis":
+        return self._replace(stride=0)
+
+    def after(self, op: Op, operand: int, before: Shape, after: Shape) -> "TimeAxis | None":
+        """Its place in the result of an op. None if it has been mixed into features."""
+        if isinstance(op, Reshape):
+            return self
+        time = self if self.computed else self._replace(computed=True)
+        if not self.stride:
+            return time
+        axis = self._within(before)
+        if axis is None:  # It is spread over several axes.
+            kept = (op.kept_axis(operand, n, before, after) == n for n in range(len(before)))
+            return time if before == after and all(kept) else time.removed()
+        new = op.kept_axis(operand, axis, before, after)
+        if new is None or after[new] == 1 < before[axis]:
+            # Real steps come first, so no padding goes into the first of them.
+            first = time.masks and isinstance(op, Index) and op.takes_only_first(axis, before)
+            return time.removed()._replace(masks=()) if first else time.removed()
+        stride = self.stride // _stride(before, axis) * _stride(after, new)
+        if self.is_on(before, axis):
+            return time._replace(stride=stride, length=after[new])
+        return time._replace(stride=stride) if after[new] == before[axis] else None
+
+    def _within(self, shape: Shape) -> int | None:
+        """The axis that holds it, perhaps with something else."""
+        # A single step fits several axes, of which the usual one is tried first.
+        for axis in (2, *range(len(shape))):
+            if self.is_on(shape, axis):
+                return axis
+        span = self.stride * max(self.length, 1)
+        for axis in range(len(shape)):
+            if not self.stride % _stride(shape, axis) and not _stride(shape, axis - 1) % span:
+                return axis
+        return None
+
+
+TimeAxes = tuple[TimeAxis, ...]
+
+
+def follow(op: Op, operands: Sequence[tuple[int, Shape, TimeAxes]], shape: Shape) -> TimeAxes:
+    """Those of a result of this shape, from each operand's position, shape and time axes."""
+    found = (
+        time.after(op, operand, before, shape)
+        for operand, before, axes in operands
+        for time in axes
+    )
+    axes = merged(filter(None, found))
+    if isinstance(op, Concat) and all(before[op.axis] == 1 for _, before, _ in operands):
+        # A loop over the steps stacks them again.
+        stride, length = _stride(shape, op.axis), shape[op.axis]
+        return merged(t._replace(stride=stride) if t[:2] == (0, length) else t for t in axes)
+    return axes
+
+
+def merged(axes: Iterable[TimeAxis]) -> TimeAxes:
+    """One for each place."""
+    places: dict[tuple[int, int, bool], TimeAxis] = {}
+    for time in axes:
+        place = (time.stride, time.length, not time.stride and bool(time.masks))
+        other = places.setdefault(place, time)
+        if other is time:
+            continue
+        older, newer = (other, time) if other.serial <= time.serial else (time, other)
+        if time.stride:  # Else the older one is state that a layer has kept from another batch.
+            masks = {id(mask.values): mask for mask in (*older.masks, *newer.masks)}
+            newer = newer._replace(
+                type=newer.type or older.type,
+                masks=tuple(masks.values()),
+                computed=any(each.computed and each.masks for each in (older, newer)),
+            )
+        places[place] = newer
+    return tuple(places.values())
+
+
+def _stride(shape: Shape, axis: int) -> int:
+    return math.prod([extent or 1 for extent in shape[axis + 1 :]])

@@ -1,0 +1,1 @@
+"""Graphs of layer calls: their symbols, names, edits and descriptions."""

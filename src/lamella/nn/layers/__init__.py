@@ -1,0 +1,1 @@
+"""The built-in layers, a family to a file."""

@@ -1,0 +1,27 @@
+"""The base of the layers that multiply by a weight and add a bias."""
+
+import math
+
+from lamella.autograd.variable import Variable
+from lamella.core import checks
+from lamella.core.dtypes import Shape
+from lamella.nn.initializers import Init, checked_init, new_weight
+from lamella.nn.layer import Layer
+
+
+class Weighted(Layer):
+    plannable = True
+    input_count = 1
+    weight: Variable
+    bias: Variable | None
+
+    def __init__(self, bias: bool, init: Init, name: str | None) -> None:
+        super().__init__(name=name)
+        self.has_bias = checks.flag("bias", bias)
+        self.init = checked_init(init)
+
+    def _make_weights(self, shape: Shape, inputs: int, outputs: int, groups: int = 1) -> None:
+        taps = math.prod(shape[2:])
+        fans = (inputs // groups * taps, outputs // groups * taps)
+        self.weight = new_weight(self.init, shape, self.dtype, fans)
+        self.bias = new_weight(0, (outputs,), self.dtype) if self.has_bias else None

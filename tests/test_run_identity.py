@@ -4,6 +4,7 @@ import inspect
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import h5py
@@ -17,7 +18,7 @@ from lamella.data import fingerprint
 from lamella.data.ragged import Ragged
 from lamella.parallel.world import Team
 from lamella.train import checkpoint
-from lamella.train.callbacks import EarlyStopping
+from lamella.train.callbacks import Callback, EarlyStopping
 from lamella.train.metrics import Metric
 
 X = np.random.default_rng(0).normal(size=(40, 3)).astype("float32")
@@ -300,6 +301,12 @@ def only_the_bias(n):
 
 FUNCTIONS = {
     "loss": (lambda n: {"loss": lambda y, t: abs(y - t) ** (1 + n / 1000)}, "the loss"),
+    "small term": (lambda n: {"loss": lambda y, t: ops.sqrt((y - t) ** 2 + n * 1e-7)}, "the loss"),
+    "weak penalty": (lambda n: penalised(n * 1e-7), "the loss"),
+    "margin": (
+        lambda n: {"y": Y + 1000, "loss": lambda y, t: ops.maximum(abs(y - t), n / 10)},
+        "the loss near the targets",
+    ),
     "rare class": (by_class, "the loss"),
     "penalty": (penalised, "the loss"),
     "kept term": (with_kept_term, "the loss"),
@@ -317,6 +324,81 @@ FUNCTIONS = {
 @pytest.mark.parametrize(("options", "message"), FUNCTIONS.values(), ids=FUNCTIONS)
 def test_an_edited_function_is_another_run(options, message):
     check_told_apart(lambda n, **o: fit(**options(n), **o), 1, 2, message)
+
+
+def jittered(size):
+    def forward(self, x):
+        return x + size * np.random.default_rng().normal(size=x.shape).astype("float32")
+
+    return {"model": net(layer_with(forward=forward))}
+
+
+def in_float32(factor):
+    def forward(self, x):
+        assert x.dtype == np.float32
+        return x * factor
+
+    return {"model": net(layer_with(forward=forward))}
+
+
+class Decay(Callback):
+    def __init__(self, factor):
+        self._by, self.epochs = factor, 0
+
+    def on_epoch(self, run, record):
+        self.epochs += 1
+        run.optimizer.lr_scale *= self._by
+
+
+class Limit(Callback):
+    def __init__(self, updates):
+        self.updates = updates
+
+    def on_step(self, run):
+        if run.updates == self.updates:
+            run.stop()
+
+
+def hook(body, option="on_epoch"):
+    """As a script has it, before and after an edit."""
+    scope = {"model": net(nn.Dropout()), "optimizer": optim.SGD(0.1), "time": time}
+    scope["start"] = time.time()
+    exec(f"def hook(*told):\n    {body}", scope)
+    return {"model": scope["model"], "optimizer": scope["optimizer"], option: scope["hook"]}
+
+
+NOT_TRIED = {
+    "own generator": (jittered, "code of layer 'own_1'"),
+    "faint noise": (lambda n: jittered(n * 1e-8), "code of layer 'own_1'"),
+    "refused input": (in_float32, "code of layer 'own_1'"),
+    "argument": (lambda n: {"callbacks": Decay(1 / n)}, "code of the callback Decay"),
+    "added": (lambda n: {"callbacks": [Decay(0.5)][: n - 1]}, "Decay: was absent"),
+    "removed": (lambda n: {"callbacks": [Decay(0.5)][n - 1 :]}, "Decay: was present"),
+    "stopped": (lambda n: {"callbacks": Limit(n)}, "code of the callback Limit"),
+    "operator": (lambda n: hook(f"optimizer.lr {'*/'[n - 1]}= 0.5"), "code of on_epoch"),
+    "layer": (lambda n: hook(f"model[1].p = 0.{n}", "on_step"), "code of on_step"),
+    "frozen": (lambda n: hook(f"model[{2 * n - 2}].freeze(); time.time() - start"), "on_epoch"),
+}
+
+
+@pytest.mark.parametrize(("options", "message"), NOT_TRIED.values(), ids=NOT_TRIED)
+def test_code_that_cannot_be_tried_out_is_compared_itself(options, message):
+    check_told_apart(lambda n, **o: fit(**options(n), **o), 1, 2, message)
+
+
+def test_code_that_does_not_steer_may_change_and_so_may_comments():
+    class Counter(Callback):
+        steps = lr = 0
+
+        def on_step(self, run):
+            self.steps += 1
+            self.lr = run.optimizer.lr
+
+    decay = Decay(0.5)
+    first = fit(callbacks=[decay, Counter(), Limit(100)], **hook("optimizer.lr /= 2"))
+    again = hook("'Halves it.'\n    optimizer.lr /= 2  # As before.")
+    history = fit(callbacks=[decay, Limit(200)], epochs=2, on_step=print, **again)
+    assert (len(history), history[0]) == (2, first[0])
 
 
 class Restless(nn.Layer):
@@ -360,7 +442,7 @@ def test_what_a_callback_has_changed_does_not_stop_the_same_model():
         )
     assert (len(history), strength) == (2, [0.25])
     with pytest.raises(ArgumentError, match="the loss"):
-        fit(model, lambda y, t: abs(y - t), epochs=3)
+        fit(model, lambda y, t: abs(y - t), epochs=3, on_epoch=anneal)
 
 
 def in_another_process():
@@ -377,8 +459,7 @@ def in_another_process():
 def test_a_run_with_code_of_its_own_resumes_on_another_instruction_set():
     history = in_another_process()
     probes = checkpoint.read(max(Path("run/checkpoints").iterdir())).probes
-    assert len(probes) == 2
-    assert all(np.isfinite(values).all() for values in probes.values())
+    assert all(np.isfinite(probes[name]).all() for name in ("the loss", "layer 'own_1'"))
     script = "import test_run_identity as t; print(t.in_another_process())"
     environment = os.environ | {"LAMELLA_ISA": "portable", "PYTHONPATH": str(Path(__file__).parent)}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)

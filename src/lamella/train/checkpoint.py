@@ -36,7 +36,7 @@ class Checkpoint:
     #: What must be the same for the run to resume. `identity` makes and compares these three.
     settings: dict[str, Any]
     start: dict[str, Any]
-    probes: dict[str, Buffer]
+    probes: dict[str, Any]
     weights: dict[str, Buffer]
     carried: dict[str, Any]
     optimizer: dict[str, Buffer]

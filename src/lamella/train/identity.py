@@ -1,20 +1,24 @@
 """What makes a run the same run: all that a checkpoint's future depends on, but does not hold."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from lamella.core import checks, random
 from lamella.core.dtypes import Buffer
 from lamella.nn import Model
+from lamella.nn._calling import is_built_in
 from lamella.train import checkpoint, migration, probes
 from lamella.train.arguments import TYPE, Arguments, arguments_of, differing, name_of, shown
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest, ReduceOnPlateau
 from lamella.train.checkpoint import Checkpoint, plain_copy, same_weights
+from lamella.train.code import Code
 from lamella.train.metrics._metric import Metric
+from lamella.train.probes import CODE_OF, Probes
 from lamella.train.run_folder import RunFolder
-from lamella.train.settings import Settings
+from lamella.train.settings import Settings, Teller
 from lamella.train.source import Source
 from lamella.train.starting_weights import RANDOM, StartingWeights
 from lamella.train.stepper import Stepper
@@ -22,6 +26,8 @@ from lamella.train.stepper import Stepper
 _SEED = "the seed"
 _DATA = ("the training data", "the validation data")
 _SHOWN = 6
+_STEERING_BY = "steering by "
+_STEERING_CALLS = {"assign", "configure", "freeze", "unfreeze", "reinitialize"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class _End:
     run: tuple[dict[str, Any], dict[str, Any]]
     settings: dict[str, Any]
     #: None if it was broken off. Its code is then trusted only in the same trainer.
-    probes: dict[str, Buffer] | None
+    probes: Probes | None
     stepper: "weakref.ref[Stepper]"
 
 
@@ -45,19 +51,20 @@ class Identity:
         validation: Source | None,
         settings: Settings,
         callbacks: Mapping[str, Callback],
+        on_epoch: Callable[..., object] | None,
         folder: RunFolder,
         steps: int,
     ) -> None:
         self._stepper = stepper = training.stepper
         self._training, self._folder, self._steps = training, folder, steps
-        self._fit, self._callbacks = settings, callbacks
+        self._fit, self._callbacks, self._on_epoch = settings, callbacks, on_epoch
         self._sources = dict(zip(_DATA, (training, validation), strict=True))
         self._data = self._fingerprints(team=stepper.team)
         self.first_version = checkpoint.VERSION
         #: These three are what checkpoints hold.
         self.settings: dict[str, Any] = {}
         self.start: dict[str, Any] = {}
-        self.probes: dict[str, Buffer] = {}
+        self.probes: Probes = {}
         stepper.gather(everywhere=False)
         stepper.team.on_leader(self._measure)
 
@@ -72,6 +79,9 @@ class Identity:
             end = None  # Another run has taken the folder since.
         names = differing(saved.settings, now)
         edited = probes.differing(saved.probes, self.probes)
+        if not saved.stopped:  # A time limit, say, may change until it has struck.
+            idle = [CODE_OF + name for name in self._hooks() if _STEERING_BY + name not in now]
+            edited = [name for name in edited if name not in idle]
         if _SEED not in now or _SEED not in saved.settings:  # The checkpoint has the keys anyway.
             names = [name for name in names if name != _SEED]
         if end is not None:
@@ -88,7 +98,7 @@ class Identity:
         ]
         if not (lines or end or self._weights.match(saved.start) or self._is_from(saved, model)):
             lines.append(_other_weights(saved.start["weights"], self.start["weights"]))
-        lines = lines or [f"{name}: it computes other values than before" for name in edited]
+        lines = lines or list(map(_edit, edited))
         if len(lines) > _SHOWN:
             lines[_SHOWN:] = [f"and {len(lines) - _SHOWN} more"]
         if _SEED not in now and any(name in _DATA for name in names):
@@ -129,11 +139,34 @@ class Identity:
             for name, source in self._sources.items()
         }
 
-    def _probes(self) -> dict[str, Buffer]:
+    def _probes(self) -> Probes:
         metrics, names = self._fit.metrics, self._stepper.model.graph.output_names
         by_output = metrics if isinstance(metrics, Mapping) else dict.fromkeys(names, metrics)
         listed = {name: _listed(by_output.get(name)) for name in names}
-        return probes.of_run(self._training, listed, self._steps)
+        return probes.of_run(self._training, listed, self._steps) | {
+            CODE_OF + name: code.digest()
+            for name, code in self._hooks().items()
+            if "stop" in code.names or self._steers(code)
+        }
+
+    def _hooks(self) -> dict[str, Code]:
+        """The user's, unless they state their settings. They may write files, so none is run."""
+        found = {} if self._on_epoch is None else {"on_epoch": Code(self._on_epoch)}
+        for name, callback in self._callbacks.items():
+            if isinstance(callback, Teller):
+                found["on_step"] = Code(callback.function)
+            elif not is_built_in(type(callback)) and callback.settings() is None:
+                found[f"the callback {name}"] = Code(callback)
+        return found
+
+    def _steers(self, code: Code) -> bool:
+        """Whether it changes weights, or a number that the optimizer or a layer holds."""
+        holders = [self._stepper.optimizer, *(layer for _, layer in self._stepper.model.walk())]
+        return bool(code.names & _STEERING_CALLS or "requires_grad" in code.assigned) or any(
+            isinstance(getattr(holder, name, None), Real)
+            for name in code.assigned - {"steps"}
+            for holder in holders
+        )
 
     def _settings(self) -> tuple[Arguments, dict[str, Buffer]]:
         """With the arrays that they name."""
@@ -166,11 +199,20 @@ class Identity:
                 found[f"the callback {name}"] = arguments_of(callback)
             elif (text := callback.settings()) is not None:
                 found[f"the callback {name}"] = str(text)
+        for name, code in self._hooks().items():
+            if self._steers(code):
+                found[_STEERING_BY + name] = "present"
         return found, arrays
 
 
 def _shown(settings: Mapping[str, Any], name: str) -> str:
     return shown(settings[name]) if name in settings else "absent"
+
+
+def _edit(name: str) -> str:
+    if name.startswith(CODE_OF):
+        return f"{name}: it has been edited, or reads other numbers than before"
+    return f"{name}: it computes other values than before"
 
 
 def _other_weights(before: str, now: str) -> str:

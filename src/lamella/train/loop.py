@@ -41,12 +41,13 @@ class Loop:
         validation: Source | None,
         settings: Settings,
         callbacks: Mapping[str, Callback],
+        on_epoch: Callable[[Record], object] | None,
         folder: RunFolder | None,
         signals: Signals,
     ) -> None:
         self._stepper, self._training, self._validation = stepper, training, validation
         self._settings, self._folder, self._signals = settings, folder, signals
-        self._team = stepper.team
+        self._team, self._on_epoch = stepper.team, on_epoch
         self._callbacks = {
             name: item
             for name, item in callbacks.items()
@@ -75,7 +76,9 @@ class Loop:
         self._identity: Identity | None = None
         if folder:
             planned = settings.epochs * steps
-            self._identity = Identity(training, validation, settings, callbacks, folder, planned)
+            self._identity = Identity(
+                training, validation, settings, callbacks, on_epoch, folder, planned
+            )
         else:
             stepper.gather(everywhere=False)
             self._start = StartingWeights(stepper.model)
@@ -113,9 +116,9 @@ class Loop:
             tell(f"The run in {folder.path} ended after epoch {begun}{why}. Loaded its result.")
         return True
 
-    def train(self, on_epoch: Callable[[Record], object] | None) -> None:
+    def train(self) -> None:
         try:
-            self._train(on_epoch)
+            self._train()
         except BaseException:
             with suppress(LamellaError):  # Sharded weights, say, cannot be read here.
                 self._note_end(finished=False)
@@ -132,7 +135,7 @@ class Loop:
         elif self._team.leads:
             self._identity.note_end(finished=finished)
 
-    def _train(self, on_epoch: Callable[[Record], object] | None) -> None:
+    def _train(self) -> None:
         run, callbacks = self.run, self._callbacks.values()
         if self._folder:  # A model that cannot be saved is refused before an epoch is spent on it.
             self._team.on_leader(partial(checkpoint.check_can_hold, run.model))
@@ -147,8 +150,8 @@ class Loop:
             self._take_checkpoint()
             while self._unfinished():
                 record = self._epoch()
-                if on_epoch:
-                    on_epoch(record)
+                if self._on_epoch:
+                    self._on_epoch(record)
                     self._take_checkpoint()  # It may have set another rate, say.
             for callback in callbacks:
                 callback.on_end(run)

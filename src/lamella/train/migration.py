@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core.dtypes import Buffer
 from lamella.train.arguments import TYPE, Arguments
 from lamella.train.checkpoint import Checkpoint
 from lamella.train.probes import SCHEDULE
@@ -21,7 +20,7 @@ from lamella.train.stepper import Stepper
 
 _OPTIMIZER, _CONFIGURE = "the optimizer", "what the optimizer's configure sets"
 _START = "the result of the fit before, from which it starts"
-_NOT_RECORDED = ("the optimizer's lr_scale", _CONFIGURE, "the outputs of ")
+_NOT_RECORDED = ("the optimizer's lr_scale", _CONFIGURE, "the outputs of ", "steering by ")
 _BUILT_IN = {"SGD", "Adam", "AdamW", "Adagrad", "RMSprop", "Adadelta"}
 _BUILT_IN |= {"Cosine", "Exponential", "Linear", "OneCycle", "Piecewise", "Step", "Warmup"}
 _BUILT_IN |= {"EarlyStopping", "KeepBest", "ReduceOnPlateau"}
@@ -36,7 +35,7 @@ def upgraded(
     weights: StartingWeights,
     stepper: Stepper,
     data: Mapping[str, str],
-    probes: Mapping[str, Buffer],
+    probes: Mapping[str, Any],
 ) -> Checkpoint:
     """`now` and `probes` are of the present run, and `data` has its fingerprints of version 1."""
     texts = dict(saved.settings)

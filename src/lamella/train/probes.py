@@ -1,12 +1,15 @@
 """What the user's own layers, losses, metrics and schedule compute, by which edits are noticed.
 
 Each runs in float64 on fixed inputs and weights, which leaves rounding far below the tolerance on
-any processor. It runs again on slightly different numbers, and a result that does not repeat, as it
-is random or chaotic, is left out. Checkpoints hold these results, so the inputs must never change.
+any processor. It runs again on the same and on slightly different numbers. A result that does not
+repeat, as it is random or chaotic, is left out, and the code itself is compared in its place.
+Checkpoints hold these results, so the inputs must never change.
 """
 
 import copy
 import math
+import random
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -14,9 +17,11 @@ from typing import Any
 
 import numpy as np
 
+import lamella
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
+from lamella.backends.cpu.machine import current_isa
 from lamella.core import changes
 from lamella.core.array import Array
 from lamella.core.devices import CPU
@@ -29,32 +34,42 @@ from lamella.nn._calling import accepts, is_built_in
 from lamella.nn._graph import by_name
 from lamella.nn._random_weights import fixed_randomness
 from lamella.optim import Optimizer
-from lamella.train import carried
+from lamella.train import carried, code
+from lamella.train.code import Code
 from lamella.train.metrics._metric import Mean, Metric
 from lamella.train.metrics._tally import Tally
 from lamella.train.objective import Objective
 from lamella.train.source import Source
 
 SCHEDULE = "the optimizer's schedule"
+#: With the name of its owner, the name of a digest.
+CODE_OF = "the code of "
 
-_TOLERANCE, _NUDGE = 1e-5, 1e-9
+_ARITHMETIC = "the arithmetic"
+# The user's code may round to float32, which another processor does in another way.
+_TOLERANCE, _ON_SAME_ARITHMETIC, _NUDGE = 1e-5, 1e-11, 1e-9
+_NEAR = 0.01
+# Beyond so many, noise repeats and results are added up. It is prime, so that rows still differ.
+_MOST_NUMBERS = 65521
 _SAMPLES, _MOST_TARGETS = 4, 64
 _SMALL_SAMPLE, _MOST_CELLS = 2**12, 2**20
 _SIDES, _USUAL_SIDE = (8, 16, 64), 16
 # Code may refuse negative numbers, or want indices. The first kind of input that it takes is used.
 _SIGNED, _FRACTIONS, _BITS = _KINDS = range(3)
 _CONTAINERS = (list, dict, set, np.ndarray)
-_GENERATORS = (np.random.Generator, np.random.RandomState)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 #: Gives arrays, from a kind of input and a factor of nearly 1.
 Run = Callable[[int, float], Sequence[Any]]
+#: Summaries of results, and digests.
+Probes = dict[str, Any]
 Attributes = list[tuple[Layer, dict[str, Any]]]
 
 
-def of_run(training: Source, metrics: Mapping[str, Sequence[Any]], steps: int) -> dict[str, Buffer]:
+def of_run(training: Source, metrics: Mapping[str, Sequence[Any]], steps: int) -> Probes:
     """`metrics` lists those of each output. The model and the random state stay as they are."""
     stepper, model = training.stepper, training.stepper.model
-    found: dict[str, Buffer] = {}
+    found: Probes = {}
     own = {name: list(filter(_is_own_metric, items)) for name, items in metrics.items()}
     functions = any(own.values()) or any(item.kind is None for item in stepper.objectives)
     if functions or not all(is_built_in(type(layer)) for _, layer in model.walk()):
@@ -63,28 +78,43 @@ def of_run(training: Source, metrics: Mapping[str, Sequence[Any]], steps: int) -
             found |= _of_layers(model, "")
             _set_weights(model, 1)
             found |= _of_outputs(training, own) if functions else {}
+        found[_ARITHMETIC] = _arithmetic()
     if callable(stepper.optimizer._lr):
         found[SCHEDULE] = _rates(stepper.optimizer, steps)
     return found
 
 
-def differing(saved: Mapping[str, Buffer], now: Mapping[str, Buffer]) -> list[str]:
-    return [name for name in now if name in saved and not _agree(name, saved[name], now[name])]
+def differing(saved: Probes, now: Probes) -> list[str]:
+    return [name for name in now if name in saved and _differs(name, saved, now)]
 
 
-def _agree(name: str, saved: Buffer, now: Buffer) -> bool:
-    if name == SCHEDULE:  # More epochs add steps.
-        count = min(len(saved), len(now))
-        scale = 1e-12 * saved.max(initial=0)
-        return np.allclose(saved[:count], now[:count], _TOLERANCE**2, scale)
-    return _close(saved, now, _TOLERANCE)
-
-
-def _close(first: Buffer, second: Buffer, tolerance: float) -> bool:
-    """Of rows that `_summary` has made, where NaN stands for unknown."""
-    if first.shape != second.shape:
+def _differs(name: str, saved: Probes, now: Probes) -> bool:
+    first, second = saved[name], now[name]
+    if name == _ARITHMETIC:
         return False
-    return not (abs(first - second) > tolerance * first[:, :1]).any()
+    if name == SCHEDULE:  # More epochs add steps.
+        count = min(len(first), len(second))
+        scale = 1e-12 * first.max(initial=0)
+        return not np.allclose(first[:count], second[:count], _TOLERANCE**2, scale)
+    if name.startswith(CODE_OF):
+        results = (side.get(name.removeprefix(CODE_OF), np.nan) for side in (saved, now))
+        return any(np.isnan(rows).any() for rows in results) and code.differ(first, second)
+    alike = saved.get(_ARITHMETIC) == now[_ARITHMETIC]
+    return first.shape != second.shape or bool(
+        _apart(first, second, _ON_SAME_ARITHMETIC if alike else _TOLERANCE).any()
+    )
+
+
+def _apart(first: Buffer, second: Buffer, tolerance: float) -> Any:
+    """For each row that `_summary` has made, where NaN stands for unknown."""
+    return (abs(first - second) > tolerance * first[:, :1]).any(axis=1)
+
+
+def _arithmetic() -> str:
+    """The same wherever the kernels and NumPy round alike."""
+    x = _noise((64, 64), 0).astype(np.float32)
+    results = np.array([np.exp(x), np.log(x + 2), np.sin(x), np.tanh(x), x @ x])
+    return f"{lamella.__version__} {current_isa()} {zlib.crc32(results.tobytes())}"
 
 
 def _rates(optimizer: Optimizer, count: int) -> Buffer:
@@ -98,15 +128,16 @@ def _rates(optimizer: Optimizer, count: int) -> Buffer:
     return np.array(rates, FLOAT64)
 
 
-def _of_layers(layer: Layer, path: str) -> dict[str, Buffer]:
+def _of_layers(layer: Layer, path: str) -> Probes:
     """The outermost of the user's layers that can be run alone."""
+    label, found = f"layer {path[:-1]!r}" if path else "the model", Probes()
+    if not is_built_in(type(layer)):
+        found[CODE_OF + label] = Code(*(type(item) for _, item in layer.walk())).digest()
     if (layer.watched or not is_built_in(type(layer))) and layer.input_shapes is not None:
         saved = _attributes(layer)
         runs = [partial(_run_layer, saved, shapes) for shapes in _sizes(layer.input_shapes)]
         if (result := _measured(runs)) is not None:
-            label = f"layer {path[:-1]!r}" if path else "the model"
-            return {} if is_built_in(type(layer)) else {label: result}
-    found: dict[str, Buffer] = {}
+            return {} if is_built_in(type(layer)) else found | {label: result}
     for name, child in layer.children().items():
         assert isinstance(child, Layer)
         found |= _of_layers(child, f"{path}{name}.")
@@ -141,8 +172,8 @@ def _run_layer(saved: Attributes, shapes: Sequence[Shape], kind: int, factor: fl
     return [*results, masked]
 
 
-def _of_outputs(training: Source, metrics: Mapping[str, Sequence[Any]]) -> dict[str, Buffer]:
-    graph, found = training.stepper.model.graph, {}
+def _of_outputs(training: Source, metrics: Mapping[str, Sequence[Any]]) -> Probes:
+    graph, found = training.stepper.model.graph, Probes()
     names = graph.output_names
     targets = by_name("y", names, _targets(training.data))
     for name, output, objective, given in zip(
@@ -153,9 +184,14 @@ def _of_outputs(training: Source, metrics: Mapping[str, Sequence[Any]]) -> dict[
         shape = tuple(extent or _USUAL_SIDE for extent in output.shape)
         if 0 < space < given.ndim and (None in output.shape or math.prod(shape) > _SMALL_SAMPLE):
             shape = (shape[0], *given.shape[-space:])
-        functions = {f"the loss{where}": _run_loss} if objective.kind is None else {}
+        functions = {}
+        if objective.kind is None:
+            functions[f"the loss{where}"] = partial(_run_loss, False)
+            functions[f"the loss{where} near the targets"] = partial(_run_loss, True)
+            found[f"{CODE_OF}the loss{where}"] = Code(objective._rule).digest()
         for number, metric in enumerate(metrics[name], start=1):
             functions[f"your metric {number}{where}"] = partial(_run_metric, metric)
+            found[f"{CODE_OF}your metric {number}{where}"] = Code(metric).digest()
         for label, function in functions.items():
             runs = [
                 partial(function, objective, shape, values)
@@ -195,10 +231,14 @@ def _corners(shapes: Any) -> Any:
 
 
 def _run_loss(
-    objective: Objective, shape: Shape, given: Buffer, kind: int, factor: float
+    near: bool, objective: Objective, shape: Shape, given: Buffer, kind: int, factor: float
 ) -> list[Any]:
+    """Outputs `near` the targets show small terms and thresholds, which large errors hide."""
     outputs = _input((len(given), *shape), kind, factor)
     targets = objective._checked_targets(given, outputs.shape)
+    if near:
+        centre = targets if targets.shape == outputs.shape else 0
+        outputs = Variable(centre + _NEAR * outputs.numpy(), requires_grad=True)
     dtype = FLOAT64 if targets.dtype.kind == "f" else targets.dtype
     loss = objective(outputs, Variable(targets.copy(), dtype=dtype), None)
     return [_flat(loss), _flat(_gradients(loss, [outputs]))]
@@ -229,17 +269,19 @@ def _measured(runs: Sequence[Run]) -> Buffer | None:
                     results = run(kind, 1)
                 if not np.isfinite(results[0]).all():
                     continue
-                with fixed_randomness():
-                    again = np.array([_summary(values) for values in run(kind, 1 + _NUDGE)])
                 found = np.array([_summary(values) for values in results])
-                found[(abs(found - again) > _TOLERANCE / 10 * found[:, :1]).any(axis=1)] = np.nan
+                for factor, tolerance in ((1, _ON_SAME_ARITHMETIC), (1 + _NUDGE, _TOLERANCE)):
+                    with fixed_randomness():
+                        again = np.array([_summary(values) for values in run(kind, factor)])
+                    found[_apart(found, again, tolerance / 10)] = np.nan
                 return found
     return None
 
 
 def _summary(values: Buffer) -> list[float]:
     """The norm, and two projections. Large values are damped, so as not to hide the others."""
-    damped = np.arcsinh(np.nan_to_num(values))
+    starts = np.arange(0, len(values), len(values) // _MOST_NUMBERS + 1)
+    damped = np.arcsinh(np.nan_to_num(np.add.reduceat(values, starts)))
     weights = _noise((2, len(damped)), 0)
     return [math.sqrt(damped @ damped), *(weights @ damped)]
 
@@ -260,7 +302,8 @@ def _gradients(result: Any, leaves: Sequence[Variable]) -> list[Buffer]:
 
 def _noise(shape: Shape, seed: int) -> Buffer:
     """From -1 to 1. NumPy promises that this generator stays the same in all its releases."""
-    return np.random.RandomState(seed).uniform(-1, 1, shape)
+    count = min(math.prod(shape), _MOST_NUMBERS)
+    return np.resize(np.random.RandomState(seed).uniform(-1, 1, count), shape)
 
 
 def _input(shape: Shape, kind: int, factor: float, number: int = 0) -> Variable:

@@ -42,7 +42,7 @@ def checked_callbacks(given: Any, on_step: OnStep | None, on_epoch: Any) -> dict
     callbacks = [] if given is None else checks.listed(given)
     seen: Counter[str] = Counter()
     named = {}
-    for callback in callbacks if on_step is None else [*callbacks, _Teller(on_step)]:
+    for callback in callbacks if on_step is None else [*callbacks, Teller(on_step)]:
         if not isinstance(callback, Callback):
             raise ArgumentTypeError(
                 f"callbacks takes objects such as EarlyStopping(5), got {callback!r}; "
@@ -54,9 +54,11 @@ def checked_callbacks(given: Any, on_step: OnStep | None, on_epoch: Any) -> dict
     return named
 
 
-class _Teller(Callback):
+class Teller(Callback):
+    """Calls the function `on_step`."""
+
     def __init__(self, function: OnStep) -> None:
-        self._function = function
+        self.function = function
 
     def on_step(self, run: Run) -> None:
-        self._function(run.step, run.steps, run.loss)
+        self.function(run.step, run.steps, run.loss)

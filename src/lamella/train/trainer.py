@@ -185,7 +185,9 @@ class Trainer:
             given = Source.of(self._stepper, x, y, weights, mask)
             training, held_out = given.with_validation(validation, shuffle=not in_order)
             self._prepare_for_training()
-            loop = Loop(self._stepper, training, held_out, settings, watchers, folder, signals)
+            loop = Loop(
+                self._stepper, training, held_out, settings, watchers, on_epoch, folder, signals
+            )
             team = self._stepper.team
             if team.size > 1:
                 team.require_same_data(training.describe(glance=True))
@@ -195,7 +197,7 @@ class Trainer:
                 training.fit_transforms()
                 team.on_leader(lambda: check_nothing_is_lost(training))
             training.name_the_model()
-            loop.train(on_epoch)
+            loop.train()
             if folder and report:
                 data = training.data, None if held_out is None else held_out.data
                 with folder.files.writing(REPORT_FILE) as path:

@@ -34,6 +34,8 @@ def leaf_gradients(
         result._check_open()
         if (edge := result._edge()) is not None:
             starts.append((edge, _seed(result.data, delta)))
+            if isinstance(edge, tape.Result):
+                edge.node.spent = True
     return tape.propagate(starts, only)
 
 

@@ -79,6 +79,7 @@ class Node:
         "output_count",
         "outputs",
         "specs",
+        "spent",
     )
 
     def __init__(
@@ -103,6 +104,8 @@ class Node:
         self.outputs = {slot: _Saved(outputs[slot]) for slot in op.needs_outputs}
         #: The `grad` regions of persistent outputs.
         self.kept: dict[int, Array] = {}
+        #: Whether a backward pass has started here.
+        self.spent = False
 
     def check_unchanged(self, wanted: Sequence[bool]) -> None:
         needed = [(f"input {slot}", self.inputs[slot]) for slot in self._reads(wanted)]

@@ -1,7 +1,9 @@
 """Variable, with NumPy's arithmetic, and `apply`, which puts an op call on the tape."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from lamella.core.dtypes import (
     FLOAT64,
     INT64,
     LARGEST_EXACT_IN_FLOAT32,
+    Buffer,
     DType,
     as_dtype,
     as_numbers,
@@ -23,6 +26,7 @@ from lamella.core.dtypes import (
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from lamella.core.execute import call_all
 from lamella.core.op import Copy, Op
+from lamella.core.scoped import assigned
 from lamella.primitives import elementwise as each
 from lamella.primitives.activation import Tanh
 from lamella.primitives.matmul import MatMul
@@ -158,10 +162,24 @@ class Variable(Handle):
             raise _dropped(f"np.{ufunc.__name__} used this way")
         return getattr(ufunc, method)(*values, **options)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
+        """`np.asarray(v)` means to leave the tape, and `np.sum([v, w])` or SciPy's functions do
+        not. They pass by the other hooks, so only the caller tells them apart. A loss that has
+        been differentiated already may go into a mean for a log.
+        """
+        spent = self._result is not None and self._result.node.spent
+        if self._is_tracked() and not (spent or _in_array_function.get()):
+            caller = sys._getframe(1)
+            library = caller.f_globals.get("__name__", "").partition(".")[0]
+            if library == "scipy" or (library == "numpy" and caller.f_code.co_name in _REDUCING):
+                raise _dropped(f"this function of {library}")
+        return super().__array__(dtype, copy)
+
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         """Those that call a method, as `np.sum` does, are differentiable. No other drops it."""
         # An array's own hook runs the function as if there were none.
-        result = np.empty(0).__array_function__(function, (np.ndarray,), args, options)
+        with assigned(_in_array_function, True):
+            result = np.empty(0).__array_function__(function, (np.ndarray,), args, options)
         used = (args[1:], options) if function in _SHAPED_LIKE else (args, options)
         dropping = function not in _ONLY_READING and (result is None or _holds_floats(result))
         if dropping and _holds_tracked(used):
@@ -285,6 +303,9 @@ _UFUNC_OPS: dict[np.ufunc, Op] = {
 }
 
 
+_in_array_function = ContextVar("lamella_in_array_function", default=False)
+# Where NumPy's sum, mean and their kin make an array of a list.
+_REDUCING = ("_wrapreduction", "_mean", "_var", "average")
 _SHAPED_LIKE = (np.empty_like, np.zeros_like, np.ones_like, np.full_like)
 _ONLY_READING = (np.save, np.savez, np.savez_compressed, np.savetxt, np.histogram)
 
@@ -307,7 +328,7 @@ def _holds_floats(result: Any) -> bool:
 def _dropped(what: str) -> ArgumentTypeError:
     return ArgumentTypeError(
         f"{what} would drop the gradient; use a function of lamella.ops, such as ops.stack, or "
-        "pass variable.detach() or np.asarray(variable) if that is intended"
+        "pass variable.detach() or float(variable) if that is intended"
     )
 
 

@@ -17,6 +17,8 @@ from lamella.core.errors import FormatError
 from lamella.data import load
 
 ROWS = np.arange(6.0)
+# PyTables says so of the notes that pandas gives it to write.
+pytestmark = pytest.mark.filterwarnings("ignore:serializing objects with pickle")
 
 
 @pytest.fixture(autouse=True)
@@ -333,6 +335,23 @@ def test_periods_and_column_names_of_several_levels(layout):
     for source in ("t.h5", "t.h5:levels"):
         with pytest.raises(FormatError, match="pandas with column names of several levels"):
             load(source)
+
+
+@pytest.mark.parametrize("layout", ["fixed", "table"])
+def test_a_series_with_no_name_goes_by_its_key(layout):
+    FRAME[["é", "b"]].to_hdf("t.h5", key="x", format=layout)
+    pd.Series([1, 0, 1]).to_hdf("t.h5", key="y", format=layout)
+    data = load("t.h5")
+    assert (data.feature_names, data.y.tolist()) == (["x.é", "x.b"], [1, 0, 1])
+    assert values("t.h5:y", "y") == [1, 0, 1]
+
+
+def test_a_name_in_latin_1_blocks_no_other():
+    with h5py.File("t.h5", "w") as file:
+        file["x"], file[b"caf\xe9"] = [1, 2], [3, 4]
+    assert values("t.h5", "x") == [1, 2]
+    with pytest.raises(FormatError, match="caf.*xe9' has a name that is not UTF-8"):
+        load("t.h5")
 
 
 def test_text_and_categories_of_pandas():

@@ -81,6 +81,38 @@ def test_arrays_in_one_file_are_told_apart_however_they_are_named():
             assert training.shared_rows(same).startswith("20 rows of a.h5")
 
 
+def virtual(path, *parts):
+    """Of these rows of x in a.h5."""
+    shown = [h5py.VirtualSource("a.h5", "x", (20, 2))[rows] for rows in parts]
+    ends = np.cumsum([0, *(each.shape[0] for each in shown)])
+    layout = h5py.VirtualLayout((ends[-1], 2), float)
+    for each, start, stop in zip(shown, ends, ends[1:], strict=False):
+        layout[start:stop] = each
+    with h5py.File(path, "w") as file:
+        file.create_virtual_dataset("x", layout)
+    return load(path)
+
+
+def test_rows_are_followed_through_links_and_virtual_data_sets():
+    with h5py.File("a.h5", "w") as file, h5py.File("link.h5", "w") as link:
+        file["x"], file["other"] = np.c_[A, A], np.c_[-A, A]
+        link["x"] = h5py.ExternalLink("a.h5", "x")
+    source, ends = load("a.h5:x"), virtual("ends.h5", np.s_[15:], np.s_[:5])
+    assert load("link.h5").shared_rows(source) == "20 rows of link.h5 (which is also a.h5)"
+    assert ends.shared_rows(source).startswith("10 rows")
+    assert ends.shared_rows(load("link.h5")).startswith("10 rows")
+    assert ends.shared_rows(load("a.h5:other")) is None
+    assert ends.shared_rows(virtual("middle.h5", np.s_[5:15])) is None
+    assert ends.shared_rows(virtual("even.h5", np.s_[::2])).startswith("5 rows")
+    assert ends.shared_rows(virtual("picked.h5", [3, 4, 9, 19])).startswith("3 rows")
+    assert ends.shared_rows(virtual("all.h5", ...)).startswith("10 rows")
+    assert ends.split(0.5, shuffle=False)[0].shared_rows(load("a.h5:x", cut="x[0] < 7")) is None
+    assert len(load(["ends.h5", "middle.h5"])) == 20
+    for other in ("link.h5", "ends.h5"):
+        with pytest.raises(lm.LamellaError, match="come twice, through a link or a virtual"):
+            load(["a.h5:x", other])
+
+
 @pytest.mark.parametrize("memory", [None, 50])
 def test_rows_are_followed_through_cuts_splits_and_balancing(memory):
     data = load(["d.csv", "e.csv"], memory=memory)

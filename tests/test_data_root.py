@@ -72,6 +72,7 @@ def test_optional_fields_stream():
     [
         (KINDS, None, "'whole.fCoordinates.fX' is stored in a way that uproot cannot interpret"),
         (KINDS, "nested", r"'nested' holds var \* var \* float32"),
+        (KINDS, "ranged", "'ranged' is an array that is packed into a range"),
         (FIELDS, "either", "'either' holds union"),
         (FIELDS, "len(some)", "entry 1: a null list has no length"),
     ],

@@ -31,6 +31,7 @@ void objects() {
     std::vector<std::vector<float>> nested;
     Long64_t big;
     Double32_t packed;
+    Double32_t ranged[2] = {1, 2};
     char word[8];
     tree.Branch("list", &list, "grid[2][3]/F:n/I");
     tree.Branch("whole", &whole, 32000, 0);
@@ -39,6 +40,7 @@ void objects() {
     tree.Branch("nested", &nested);
     tree.Branch("big", &big, "big/L");
     tree.Branch("per/cent", &packed, "packed/d[0,256,16]");
+    tree.Branch("ranged", ranged, "ranged[2]/d[0,256,16]");
     tree.Branch("word", word, "word/C");
     tree.SetAlias("twice", "2*list.n");
     tree.SetAlias("more", "twice+TMath::Abs(-1)");

@@ -96,7 +96,9 @@ def read_parts(
             if parts and chosen.by_default:
                 _check_width(content, chosen)
             selected = chosen.of(content, request.named_classes)
-            rows = Rows(content.origin, selected.rows, file, selected.inputs)
+            inputs = frozenset(map(content.address, selected.inputs))
+            sources = content.sources(selected.inputs)
+            rows = Rows(content.origin, selected.rows, file, inputs, sources)
             parts.append(Part(rows, selected.fields, class_name))
             continue
         for name, value in (("features", request.features), ("cut", request.cut)):

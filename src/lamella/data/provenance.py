@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -63,6 +63,16 @@ def identities(files: Sequence[File]) -> list[Hashable]:
 
 
 @dataclass(frozen=True, eq=False)
+class Source:
+    """The columns that a link or a virtual data set takes its values from."""
+
+    file: File
+    columns: frozenset[Hashable]
+    #: Rows of the table above the rows of the source that they show. None if they are the same.
+    mapping: Buffer | None
+
+
+@dataclass(frozen=True, eq=False)
 class Rows:
     """Consecutive samples of a data set that come from one file, tree or object."""
 
@@ -72,12 +82,22 @@ class Rows:
     file: File | None = None
     #: The addresses of the inputs within the file, which may hold x_train beside x_test.
     columns: frozenset[Hashable] = frozenset([None])
+    sources: Sequence[Source] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def array(self) -> Buffer:
         return np.arange(len(self)) if isinstance(self.numbers, range) else self.numbers
+
+    def in_sources(self) -> Iterator["Rows"]:
+        own = self.array()
+        for source in self.sources if len(own) else ():
+            numbers = own
+            if source.mapping is not None:
+                shown, stored = source.mapping
+                numbers = np.unique(stored[own.take(own.searchsorted(shown), mode="clip") == shown])
+            yield Rows(self.origin, numbers, source.file, source.columns)
 
 
 def edges(provenance: Sequence[Rows]) -> Buffer:
@@ -96,13 +116,21 @@ def subset(provenance: Sequence[Rows], samples: Buffer) -> list[Rows]:
     ]
 
 
-def shared(ours: Sequence[Rows], theirs: Sequence[Rows]) -> str | None:
-    """In words, the rows that both hold."""
-    both = [*ours, *theirs]
+def shared(*sides: Sequence[Rows]) -> str | None:
+    """In words, the rows that several sides hold."""
+    found = _shared(sides)
+    if found or len(sides) < 2 or not any(rows.sources for side in sides for rows in side):
+        return found
+    return _shared([[each for r in side for each in (r, *r.in_sources())] for side in sides])
+
+
+def _shared(sides: Sequence[Sequence[Rows]]) -> str | None:
+    every = [rows for side in sides for rows in side]
+    side_of = [at for at, side in enumerate(sides) for _ in side]
     counts: Counter[str] = Counter()
-    for first, second in _of_one_table(both):
-        if first < len(ours) <= second:
-            a, b = both[first], both[second]
+    for first, second in _of_one_table(every):
+        if side_of[first] != side_of[second]:
+            a, b = every[first], every[second]
             name = a.origin if a.origin == b.origin else f"{a.origin} (which is also {b.origin})"
             counts[name] += len(np.intersect1d(a.array(), b.array()))
     return abridged((f"{n:,} rows of {name}" for name, n in (+counts).items()), 3) or None
@@ -125,6 +153,11 @@ def repeats(provenance: Sequence[Rows], classes: Sequence[str | None]) -> set[in
                 "both sides; leave one of them out"
             )
         repeated.add(second)
+    if twice := shared(*([rows] for at, rows in enumerate(provenance) if at not in repeated)):
+        raise ArgumentError(
+            f"{twice} come twice, through a link or a virtual data set, so a split would put the "
+            "same samples on both sides; name either that file or its sources"
+        )
     return repeated
 
 

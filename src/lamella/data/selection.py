@@ -3,7 +3,7 @@
 import fnmatch
 import itertools
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,8 +37,8 @@ class Selected:
     fields: dict[Key, Column]
     #: The rows that pass the cut.
     rows: range | Buffer
-    #: The addresses of the columns that the inputs are made of.
-    inputs: frozenset[Hashable]
+    #: The columns that the inputs are made of.
+    inputs: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Selection:
         columns = table.columns([name for expression in every for name in expression.names])
         check_counts(table.origin, {repr(name): column for name, column in columns.items()})
         inputs = frozenset(
-            table.address(name)
+            name
             for key, parts in expressions.items()
             if key[0] == "x"
             for part in parts

@@ -1,7 +1,7 @@
 """HDF5 files, with those of netCDF-4, pandas and MATLAB, and objects that are open already."""
 
 import posixpath
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -16,11 +16,18 @@ from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
 from lamella.data.columns import PIECE_BYTES, Box, Column, Stored, cut, evenly
 from lamella.data.derived import Derived
+from lamella.data.provenance import File, Source
 from lamella.data.ragged import Ragged, Values
 from lamella.data.readers import hdf5_pandas, netcdf
 from lamella.data.readers.catalog import Entry, Reader, Separate, UnreadableError, naming, refuse
 from lamella.data.readers.cells import Shared, as_text, decoded, field_paths
-from lamella.data.readers.hdf5_storage import check_were_read, checked_storage, filters, h5py
+from lamella.data.readers.hdf5_storage import (
+    check_were_read,
+    checked_storage,
+    filters,
+    h5py,
+    mapped_rows,
+)
 from lamella.data.readers.table import Resources, Table
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -122,7 +129,7 @@ class Group(Separate):
         for path, own in members.items():
             for entry in own:
                 whole = ".".join(filter(None, (_shown(path), entry.name)))
-                name = whole if several else entry.name or whole
+                name = whole if several else entry.name or whole or posixpath.basename(inside)
                 self._places[name] = (_joined(inside, path), entry.name)
                 # h5ls and h5py show a path with a slash in front.
                 entries.append(replace(entry, name=name, aliases=(whole, f"/{whole}", f"/{name}")))
@@ -138,6 +145,19 @@ class Group(Separate):
         with self._file.opened(path) as item, self._file.opened("/") as top:
             linked = None if item.id.fileno == top.id.fileno else Path(item.file.filename).resolve()
             return linked, h5py().h5o.get_info(item.id).addr, field
+
+    def sources(self, names: Collection[str]) -> list[Source]:
+        # Columns that show the same rows of one file go together.
+        found: dict[tuple[Path, bytes], tuple[set[Hashable], Buffer | None]] = {}
+        for name in self._places.keys() & names:
+            address: Any = self.address(name)
+            linked, place, field = address
+            with self._file.opened(self._places[name][0]) as item:
+                shown: list[Any] = [*mapped_rows(item)] if getattr(item, "is_virtual", 0) else []
+            for path, at, mapping in [(linked, place, None), *shown] if linked else shown:
+                key = (path, b"" if mapping is None else mapping.tobytes())
+                found.setdefault(key, (set(), mapping))[0].add((None, at, field))
+        return [Source(File(path), frozenset(at), rows) for (path, _), (at, rows) in found.items()]
 
 
 class _File:
@@ -220,6 +240,8 @@ class _DataSet(Stored):
         self._opened, self._path, self._sources = opened, path, checked_storage(values)
         #: MATLAB's axes are in reverse order.
         self._reversed = "MATLAB_class" in values.attrs
+        bits = values.id.get_type().detect_class(h5py().h5t.BITFIELD)
+        self._has_bits = bits and not values.dtype.hasobject
         self._axis = values.shape.index(count) if not extents else -1 if self._reversed else 0
         if values.chunks or values.dtype.hasobject:
             step = values.chunks[self._axis] if values.chunks else _VARIABLE_ROWS_AT_ONCE
@@ -241,10 +263,22 @@ class _DataSet(Stored):
         return values
 
     def _rows(self, stored: Any, start: int, stop: int, box: Box) -> Buffer:
+        if self._has_bits:
+            return cut(_unconverted(stored, start, stop), box)
         if not self._reversed:
             return np.asarray(stored[start:stop, *box])
         rows = np.s_[start:stop, ...] if self._axis == 0 else np.s_[..., start:stop]
         return cut(stored[rows].T.reshape(stop - start, *self.sample_shape), box)
+
+
+def _unconverted(stored: Any, start: int, stop: int) -> Buffer:
+    """PyTables stores a bool as a field of one bit in a byte, which h5py cannot convert."""
+    shape, space = (stop - start, *stored.shape[1:]), stored.id.get_space()
+    values = np.zeros(shape, stored.dtype)
+    if values.size:
+        space.select_hyperslab((start, *(0 for _ in shape[1:])), shape)
+        stored.id.read(h5py().h5s.create_simple(shape), space, values, stored.id.get_type())
+    return values
 
 
 def _decoded(reader: Reader) -> Column:
@@ -329,6 +363,8 @@ def _shown(path: str) -> str:
 
 
 def _no_array(item: Any) -> str:
+    if isinstance(item, bytes):
+        return "has a name that is not UTF-8; rename it"
     if hasattr(item, "keys"):
         return f"is a sparse MATLAB matrix or an object ({_matlab_class(item)}); save a full matrix"
     file = f"{item.filename}:" if hasattr(item, "filename") else ""
@@ -344,15 +380,16 @@ def _is_plain_group(item: Any) -> bool:
 
 
 def _members(group: Any, ancestors: tuple[Any, ...] = ()) -> dict[str, Any]:
-    """By path: data sets, groups that stand for one thing, and links that lead nowhere.
+    """By path: data sets, groups that stand for one thing, dead links, and names that are no text.
 
     Unlike h5py's own walk, this follows links.
     """
     found: dict[str, Any] = {}
     inside = (*ancestors, group)
     for name in group:
-        item = _member(group, name)
-        if _is_plain_group(item):
+        if isinstance(name, bytes):
+            found[name.decode(errors="backslashreplace")] = name
+        elif _is_plain_group(item := _member(group, name)):
             internal = name in _MATLAB_STORES or _attribute(item, "CLASS") == _PYTABLES_INDEX
             if item not in inside and not internal:
                 found |= {f"{name}/{path}": each for path, each in _members(item, inside).items()}

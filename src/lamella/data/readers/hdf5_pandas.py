@@ -31,7 +31,7 @@ def entries(group: Any, part: Part) -> list[Entry[Reader]]:
     if kind in ("frame_table", "series_table"):
         return _table(group, part)
     if kind == "series":
-        name = _text(group.attrs, "name") or "values"
+        name = _text(group.attrs, "name")  # With none, it goes by its key.
         return [Entry(name, _block(group, "values", part)), *_index(group, "index", part)]
     if kind != "frame":
         refuse(f"is a {kind} of pandas; store a data frame")
@@ -97,7 +97,9 @@ def _table(group: Any, part: Part) -> list[Entry[Reader]]:
     readers = dict(_table_columns(group, "", part))
     if sorted(order) != sorted(readers):
         refuse(_ODD_NAMES)
-    columns = [Entry(name, readers[name], name not in index) for name in order]
+    # A series with no name is stored as "values", and goes by its key.
+    unnamed = "values" if _text(group.attrs, "pandas_type") == "series_table" else None
+    columns = [Entry("" if n == unnamed else n, readers[n], n not in index) for n in order]
     kind = _text(group["table"].attrs, "index_kind")
     rows = partial(_typed, partial(part, "table", _FIRST_FIELD), kind, _encoding(group))
     return _with_index(columns, [Entry(_index_name(group), rows, listed=False)])

@@ -2,9 +2,13 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from lamella.core.dtypes import Buffer
 from lamella.core.extras import require
 from lamella.data.readers.catalog import UnreadableError, refuse
 
@@ -81,7 +85,8 @@ def _raw_files(values: Any) -> set[Path]:
     return paths
 
 
-def _virtual_sources(values: Any, depth: int) -> set[Path]:
+def _mappings(values: Any) -> Iterator[tuple[str, str, list[tuple[Any, Any]]]]:
+    """Each source's file and name, with the pairs of what it fills and what is taken from it."""
     settings = values.id.get_create_plist()
     mappings: dict[tuple[str, str], list[int]] = {}
     for index in range(settings.get_virtual_count()):
@@ -92,11 +97,43 @@ def _virtual_sources(values: Any, depth: int) -> set[Path]:
         ):
             file_name, name = (text.replace("%%", "%") for text in names)
             mappings.setdefault((file_name, name), []).append(index)
-    paths = set()
     for (file_name, name), indices in mappings.items():
         spaces = [
             (settings.get_virtual_vspace(i), settings.get_virtual_srcspace(i)) for i in indices
         ]
+        yield file_name, name, spaces
+
+
+def mapped_rows(values: Any) -> Iterator[tuple[Path, int, Buffer]]:
+    """Of a virtual data set: each source's file and address, and which rows show which of its."""
+    for file_name, name, spaces in _mappings(values):
+        path = Path(values.file.filename) if file_name == "." else _source_file(values, file_name)
+        with nullcontext(values.file) if file_name == "." else h5py().File(path, "r") as file:
+            shape, address = file[name].shape, h5py().h5o.get_info(file[name].id).addr
+        pairs = []
+        for target, selection in spaces:
+            if shape and not _is_unlimited(target):
+                shown, stored = _rows(target, values.shape[0]), _rows(selection, shape[0])
+                # One row may show a whole source, as where each file is an image.
+                if len(shown) == len(stored) or (len(shown), len(stored)) == (1, shape[0]):
+                    pairs.append(np.stack(np.broadcast_arrays(shown, stored)))
+        if pairs:
+            yield path, address, np.concatenate(pairs, 1)
+
+
+def _rows(space: Any, count: int) -> Buffer:
+    if space.get_select_type() != h5py().h5s.SEL_HYPERSLABS:
+        return np.arange(count)
+    if space.is_regular_hyperslab():
+        start, stride, blocks, size = (each[0] for each in space.get_regular_hyperslab())
+        return np.add.outer(start + stride * np.arange(blocks), np.arange(size)).ravel()
+    ends = space.get_select_hyper_blocklist()[:, :, 0].tolist()
+    return np.unique([row for first, last in ends for row in range(first, last + 1)])
+
+
+def _virtual_sources(values: Any, depth: int) -> set[Path]:
+    paths = set()
+    for file_name, name, spaces in _mappings(values):
         try:
             if file_name == ".":
                 paths |= _checked_source(values.file, name, spaces, depth)

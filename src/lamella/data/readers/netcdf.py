@@ -105,7 +105,10 @@ def _factor(attributes: Mapping[str, Any], name: str, neutral: int) -> Any:
         return neutral
     given = np.ravel(attributes[name])
     if given.dtype.kind not in "iuf" or len(given) != 1:
-        refuse(f"has the {name} {attributes[name]!r}, which is not one number")
+        refuse(
+            f"has the {name} {attributes[name]!r}, which is not one number; "
+            "for the numbers as they are stored, rename that attribute"
+        )
     return given[0]
 
 

@@ -28,6 +28,8 @@ SIGNATURE = b"root\0"
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 # What every TObject carries for ROOT's own use.
 _BOOKKEEPING = ("fUniqueID", "fBits")
+# Extents and then a range, as in "x[3]/d[0,100,20]".
+_PACKED = re.compile(r"^[^\[]*\[[^,\]]*\].*\[[^\]]*,")
 
 
 @dataclass(frozen=True)
@@ -119,13 +121,12 @@ def _first_basket(item: Any) -> list[int]:
 
 
 def _fields(rntuple: Any) -> Iterator[_Leaf]:
-    # uproot goes through all fields to find those inside one, so it is asked only where some are.
     described = enumerate(rntuple.field_records)
     outer = {field.parent_field_id for at, field in described if field.parent_field_id != at}
-    keys = []
-    for field in rntuple.fields:
-        inner = field.keys() if field.field_id in outer else ()
-        keys += [field.name, *(f"{field.name}.{key}" for key in inner)]
+    for field in rntuple.all_fields:
+        if field.field_id not in outer:
+            field._fields = []  # Or uproot goes through all fields to find that it has none inside.
+    keys = rntuple.keys()
     records = {key.rpartition(".")[0] for key in keys}
     return (_Leaf((key,), (), (key,)) for key in keys if key not in records)
 
@@ -201,6 +202,7 @@ class _Branch(Stored):
                 starts = [cluster.num_first_entry for cluster in opened.cluster_summaries]
             else:
                 branch = self._branch(opened)
+                _check_packing(branch)
                 # Branches may be filled one by one, and the tree's count left as it was.
                 count = min(count or int(branch.num_entries), int(branch.num_entries))
                 with _interpreting(branch, 0, 0):
@@ -233,6 +235,18 @@ class _Branch(Stored):
 
     def place(self, row: int) -> str:
         return f"{self.origin}, entry {row}"
+
+
+def _check_packing(branch: Any) -> None:
+    """uproot takes an array's extents for the range that its numbers are packed into."""
+    for leaf in branch.member("fLeaves"):
+        described = getattr(branch, "streamer", None) or leaf
+        kind, title = getattr(described, "typename", leaf.classname), described.member("fTitle")
+        if re.match("Double32_t|Float16_t|TLeafD32|TLeafF16", kind) and _PACKED.search(title):
+            refuse(
+                f"is an array that is packed into a range ({title}), which uproot misreads; "
+                "copy it to a branch of floats"
+            )
 
 
 @contextmanager

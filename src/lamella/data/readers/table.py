@@ -15,6 +15,7 @@ from lamella.core.errors import ArgumentError, FormatError
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import folded, suggest
 from lamella.data.columns import Column
+from lamella.data.provenance import Source
 from lamella.data.scratch import Scratch
 
 NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|inf|infinity)", re.IGNORECASE)
@@ -57,6 +58,10 @@ class Table(ABC):
     def address(self, name: str) -> Hashable:
         """What a column is within its file, by whichever path the table was opened."""
         return self.part, name
+
+    def sources(self, names: Collection[str]) -> list[Source]:
+        """Where the values of these columns lie, if that is elsewhere."""
+        return []
 
     def columns(self, names: Collection[str]) -> dict[str, Column]:
         """Ask for all that are wanted at once, as some formats are read from end to end."""

@@ -90,6 +90,40 @@ def test_the_columns_of_a_frame_go_by_name(way, first):
         result(FRAME.rename(columns={"eta": "phi"}))
 
 
+def beside_another_output(model):
+    source = nn.Input(2)
+    return nn.Model(source, [nn.Dense(3)(source), model(source)]).cut(-1)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: nn.Sequential(model),
+        lambda model: nn.Sequential(nn.Input(2), nn.Dropout(0.1), nn.Sequential(model)),
+        lambda model: model.insert(nn.Identity(), after=-1),
+        lambda model: model.insert(nn.Dropout(0.1), after=-1).remove(-1),
+        beside_another_output,
+    ],
+)
+def test_a_model_means_the_same_within_another(wrap):
+    trainer = new_trainer()
+    trainer.fit(DATA)
+    wrapped = wrap(trainer.model)
+    np.testing.assert_allclose(wrapped.predict(FRAME[["eta", "pt"]]), trainer.model.predict(X))
+    assert wrapped.class_names == ("signal", "background")
+
+
+def test_a_model_with_a_new_head_keeps_only_the_names_of_its_features(tmp_path):
+    trainer = new_trainer()
+    trainer.fit(DATA)
+    model = nn.Sequential(nn.Input(2), trainer.model, nn.Dense(2))
+    assert model.feature_names == {"input_1": ["pt", "eta"]}
+    assert (model.output_activation, model.class_names, model.target_names) == (None, None, None)
+    model.feature_names = None
+    lm.save(model, tmp_path / "m.lamella")
+    assert lm.load(tmp_path / "m.lamella").feature_names is None
+
+
 def test_a_symbol_in_another_case_is_another_column():
     trainer = new_trainer()
     trainer.fit(FRAME.set_axis(["T", "p"], axis=1), Y)

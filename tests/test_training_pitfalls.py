@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import lamella as lm
 from lamella import nn, ops
@@ -30,7 +31,7 @@ ENDINGS = {
 }
 
 
-@pytest.mark.parametrize("way", ["fit", "step"])
+@pytest.mark.parametrize("way", ["fit", "step", "evaluate"])
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
 def test_probabilities_are_not_taken_for_logits(ending, way):
     model = nn.Sequential(nn.Input(4), nn.Dense(2), *ending())
@@ -38,6 +39,23 @@ def test_probabilities_are_not_taken_for_logits(ending, way):
     with pytest.raises(ArgumentError, match="probabilities would be made twice"):
         getattr(lm.Trainer(model, "cross_entropy"), way)(X, Y)
     np.testing.assert_array_equal(model[0].weight.numpy(), before)
+
+
+def test_nor_are_they_in_a_loop_of_ones_own():
+    logits = nn.Dense(2)(X)
+    with pytest.raises(ArgumentError, match="made twice"):
+        ops.cross_entropy(ops.softmax(logits), Y)
+    with pytest.raises(ArgumentError, match="made twice"):
+        ops.binary_cross_entropy(ops.sigmoid(logits)[:, 0], Y)
+
+
+def test_a_softmax_in_a_head_that_replaces_a_trained_one_is_noticed():
+    model = nn.Sequential(nn.Input(4), nn.Sequential(nn.Dense(2), name="head"))
+    lm.Trainer(model, "cross_entropy").fit(X, Y)
+    edited = model.replace("head", nn.Sequential(nn.Dense(2), nn.Softmax()))
+    assert edited.output_activation is None
+    with pytest.raises(ArgumentError, match="made twice"):
+        lm.Trainer(edited, "cross_entropy").fit(X, Y)
 
 
 def test_a_sigmoid_at_the_end_is_scored_as_a_probability_or_not_at_all():
@@ -150,6 +168,11 @@ def test_a_mask_that_a_layer_gave_fills_the_padding_of_any_value():
         lambda w: np.full_like(np.ones(4), w),
         lambda w: np.copyto(np.ones(4), w),
         lambda w: ops.tanh([w, w]),
+        lambda w: np.sum([w.sum(), w.max()]),
+        lambda w: np.mean([w, w], axis=0),
+        lambda w: np.std([w, w]),
+        lambda w: np.average([w, w]),
+        lambda w: scipy.special.logsumexp(w),
     ],
 )
 def test_numpy_does_not_drop_a_gradient(function):
@@ -167,12 +190,28 @@ def test_numpy_functions_that_lose_no_gradient_work():
     assert np.allclose(w.grad, 0.25) and np.allclose(w, np.arange(4)) and np.shape(w) == (4,)
 
 
+def test_losses_can_be_averaged_once_they_have_been_differentiated():
+    w = lm.Variable(np.arange(4.0), requires_grad=True)
+    losses = [w.sum(), w.max()]
+    lm.backward(losses)
+    assert np.mean(losses) == 4.5
+
+
+def test_a_layer_can_be_configured_before_it_is_built():
+    still, moving = nn.Dense(3), nn.Dense(2)
+    optimizer = lm.optim.SGD(0.1).configure(still, lr_factor=0)
+    lm.Trainer(nn.Sequential(still, moving), "cross_entropy", optimizer).fit(X, Y)
+    assert moving.bias.numpy().any() and not still.bias.numpy().any()
+
+
 def test_parameters_are_refused_until_they_are_made():
     built = nn.Dense(2)
     built(X)
     for layer in (nn.Dense(1), nn.Sequential(built, nn.GRU(1)), ByHand(None, nn.BatchNorm())):
         with pytest.raises(StateError, match="no weights until it is built"):
             layer.parameters()
+    with pytest.raises(StateError, match="no weights until it is built"):
+        nn.Sequential(nn.Dense(1)).trainable_parameters()
     assert len(nn.Sequential(built, nn.ReLU()).parameters()) == 2
 
 

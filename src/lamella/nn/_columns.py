@@ -61,7 +61,9 @@ def from_frames(model: "Model", x: Any) -> Any:
     """`x` with an array of the model's features in place of each data frame."""
     if not holds_frames(x):
         return x
-    wanted, inputs = model.feature_names or {}, model.graph.input_names if model.built else [""]
+    if not model.built:  # The models within it may know names.
+        model._checked_inputs(_features(x, None))
+    wanted, inputs = model.feature_names or {}, model.graph.input_names
     if isinstance(x, Mapping):
         return {name: _features(item, wanted.get(name)) for name, item in x.items()}
     if isinstance(x, list | tuple) and len(x) == len(inputs) > 1:

@@ -9,6 +9,7 @@ from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.nn._graph import Graph, assign_names
 from lamella.nn._layer import Layer
+from lamella.nn._meaning import inherit
 from lamella.nn._symbol import Input, Symbol
 from lamella.nn._wiring import ordered
 
@@ -101,25 +102,7 @@ def pass_on(old: Any, new: Any) -> None:
     for layer in new.layers:
         if layer not in old.graph.names and old.dtype == FLOAT64:
             layer.astype(FLOAT64)
-    if old.feature_names is not None:
-        kept = old.feature_names.keys() & new.graph.input_names
-        new.feature_names = {name: list(old.feature_names[name]) for name in sorted(kept)}
-    if old.target_names is not None:
-        same = {head[0] for head in set(_heads(old.graph)) & set(_heads(new.graph))}
-        named = {name: list(names) for name, names in old.target_names.items() if name in same}
-        new.target_names = named if same else None
-    if [y.shape for y in new.graph.outputs] == [y.shape for y in old.graph.outputs]:
-        new.class_names = old.class_names
-    # Another kind of head gives other things than those logits.
-    activations = dict(zip(_heads(old.graph), old._activations(), strict=True))
-    each = [activations.get(head) for head in _heads(new.graph)]
-    by_output = dict(zip(new.graph.output_names, each, strict=True))
-    new.output_activation = by_output if len(set(each)) > 1 else each[0]
-
-
-def _heads(graph: Graph) -> list[tuple[Any, ...]]:
-    pairs = zip(graph.output_names, graph.outputs, strict=True)
-    return [(name, type(output.layer), output.shape[:1]) for name, output in pairs]
+    inherit(new, old)
 
 
 def _rebuilt(graph: Graph, target: Any, change: Change, reinitialize: bool) -> Graph:

@@ -181,7 +181,8 @@ class GraphLayer(Layer):
 
     def trainable_parameters(self) -> list[Variable]:
         """Those of `parameters()` that require a gradient."""
-        return [parameter for parameter in self._inventory().parameters if parameter.requires_grad]
+        every = self._inventory().parameters if self.built else self.parameters()
+        return [parameter for parameter in every if parameter.requires_grad]
 
     def _carries_state(self) -> bool:
         return any(layer.stateful for layer in self._inventory().layers)

@@ -17,6 +17,7 @@ from lamella.nn._footprint import describe_memory
 from lamella.nn._graph import Graph, by_name
 from lamella.nn._graph_layer import GraphLayer
 from lamella.nn._layer import Layer
+from lamella.nn._meaning import inherit
 from lamella.nn._prediction import ACTIVATIONS, predict
 from lamella.nn._split_prediction import predict_in_pieces
 from lamella.nn._summary import describe_split, summarise
@@ -68,6 +69,7 @@ class Model(GraphLayer):
             raise ArgumentTypeError(_NO_GRAPH)
         self._start(name)
         self._set_graph(Graph(_listed(inputs), _listed(outputs)))
+        inherit(self)
 
     def _start(self, name: str | None) -> None:
         Layer.__init__(self, name=name)
@@ -162,7 +164,9 @@ class Model(GraphLayer):
 
         By default the outputs are the layers that feed no other.
         """
-        return _model_of(_editing.wire(_listed(inputs), edges, _listed(outputs)))
+        model = _model_of(_editing.wire(_listed(inputs), edges, _listed(outputs)))
+        inherit(model)
+        return model
 
     def replace(self, name: Place, layer: Layer, *, reinitialize: bool = False) -> "Model":
         """A new model with `layer` in place of the named one. It shares all others with this one.
@@ -190,11 +194,7 @@ class Model(GraphLayer):
     def cut(self, *names: Place) -> "Model":
         """A new model whose outputs are those of these layers, which it shares with this one."""
         places = _listed(names[0]) if len(names) == 1 else names
-        model = self._edited(_editing.cut(self.graph, [self._name_at(place) for place in places]))
-        before = dict(zip(self.graph.outputs, self._activations(), strict=True))
-        classifying = {output for output in before if before[output]} or set(before)
-        model.class_names = self.class_names if classifying <= set(model.graph.outputs) else None
-        return model
+        return self._edited(_editing.cut(self.graph, [self._name_at(place) for place in places]))
 
     def _name_at(self, place: Any) -> Any:
         """What is no position and none of the layers is left for the edit to refuse."""

@@ -7,6 +7,7 @@ from lamella.core.errors import ArgumentTypeError
 from lamella.nn._graph import Graph, assign_names
 from lamella.nn._graph_layer import joined
 from lamella.nn._layer import Layer
+from lamella.nn._meaning import inherit
 from lamella.nn._model import Model
 from lamella.nn._preprocessors.insertion import adapted
 from lamella.nn._stateful import Stateful
@@ -72,3 +73,4 @@ class Sequential(Model):
         for layer in self._row:
             symbol = layer.connect(symbol, name=names[layer])
         self._set_graph(Graph([first], [symbol]))
+        inherit(self)

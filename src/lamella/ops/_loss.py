@@ -4,17 +4,26 @@ from typing import Any
 
 import numpy as np
 
+from lamella.autograd.tape import Result
 from lamella.autograd.variable import Variable, apply, converted
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT64, INT64, Buffer, DType, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
+from lamella.core.op import Copy
 from lamella.ops._arrays import maximum, sigmoid, softmax, where
+from lamella.primitives import dropout, movement, pool, resample, steps
 from lamella.primitives import loss as kinds
+from lamella.primitives.activation import Sigmoid, Softmax
 from lamella.primitives.loss import Formula, LossSum, spread
 
 #: The number of loss elements. Under a mask it is computed along with the loss, in float64.
 Count = int | Variable
 
+# These make probabilities of probabilities.
+_PASSING_OPS = (
+    *(Copy, movement.Reshape, movement.Transpose, movement.Index, movement.Narrow),
+    *(dropout.Dropout, pool.MaxPool, pool.AvgPool, resample.Resample, steps.TakeSteps),
+)
 _OPTIONS = {
     kinds.CROSS_ENTROPY: "label_smoothing",
     kinds.HUBER: "delta",
@@ -48,6 +57,15 @@ def activation_of(name: str, output_shape: Shape) -> str | None:
     if name == kinds.SOFT_CROSS_ENTROPY or takes_labels(name, output_shape):
         return "softmax"
     return None if name in (kinds.MSE, kinds.MAE, kinds.HUBER) else "sigmoid"
+
+
+def activation_behind(y: Variable) -> str | None:
+    """The softmax or the sigmoid that has made these values, as far as the tape shows."""
+    edge = y._edge()
+    while isinstance(edge, Result) and isinstance(edge.node.op, _PASSING_OPS):
+        edge = edge.node.edges[0]
+    op = edge.node.op if isinstance(edge, Result) else None
+    return type(op).__name__.lower() if isinstance(op, Softmax | Sigmoid) else None
 
 
 def mean_loss(

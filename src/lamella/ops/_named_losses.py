@@ -4,9 +4,11 @@ from typing import Any
 
 from lamella.autograd.variable import Variable, as_variable, converted
 from lamella.core.dtypes import BOOL
-from lamella.core.errors import ShapeError
+from lamella.core.errors import ArgumentError, ShapeError
 from lamella.ops._arrays import as_float
 from lamella.ops._loss import (
+    activation_behind,
+    activation_of,
     checked_formula,
     checked_target_shape,
     checked_targets,
@@ -84,6 +86,11 @@ def binary_dice(
 
 def _checked_loss(kind: Formula, outputs: Any, targets: Any, weights: Any, mask: Any) -> Variable:
     outputs = as_float(outputs)
+    if (made := activation_behind(outputs)) and made == activation_of(kind.name, outputs.shape):
+        raise ArgumentError(
+            f"{kind.name} takes logits, but these values come from a {made}, so probabilities "
+            f"would be made twice; give it what the {made} was given"
+        )
     real = None if mask is None else mask_values(mask)
     if real is not None and real.shape not in (outputs.shape[:1], outputs.shape[:3:2]):
         raise ShapeError(

@@ -295,8 +295,12 @@ def _squared_norm(pairs: Sequence[tuple[Variable, Array]]) -> Array:
 
 
 def _parameters_in(items: Sequence[Any]) -> list[Variable]:
-    groups = (item.parameters() if hasattr(item, "parameters") else [item] for item in items)
-    return list(_each_once([parameter for group in groups for parameter in group]))
+    """A layer may be configured before it is built, when it would refuse `parameters`."""
+    found: list[Variable] = []
+    for item in items:
+        listing = getattr(item, "_weights", None) or getattr(item, "parameters", None)
+        found += listing() if listing else [item]
+    return list(_each_once(found))
 
 
 def _named_once(named: Any) -> list[tuple[str, Array]]:

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from lamella.nn import Sigmoid
-from lamella.primitives.loss import CROSS_ENTROPIES
+from lamella.nn._meaning import last_layer
 from lamella.train.batch import Batch
 from lamella.train.history import Record
-from lamella.train.logits import last_layer
 from lamella.train.metrics._tally import Tally
+from lamella.train.objective import REGRESSIONS
 from lamella.train.stepper import Part, Stepper
 
 
@@ -63,10 +63,10 @@ class Scores:
         return total
 
     def _losses(self) -> list[float]:
-        """Negative weights can take the estimate of a cross-entropy below 0, where none is."""
+        """Negative weights can take the estimate of a classification loss below its least, 0."""
         each = zip(self.stepper.objectives, self._sums, self._counts, strict=True)
         return [
-            0.0 if total < 0 and objective.kind in CROSS_ENTROPIES else total / (count or 1)
+            (total if objective.kind in (None, *REGRESSIONS) else max(total, 0.0)) / (count or 1)
             for objective, total, count in each
         ]
 

@@ -82,6 +82,8 @@ class Stepper:
         #: Where parts add up their gradients, by the storage of the parameter's `grad`.
         self._sums: dict[Storage, Array] = {}
         self._summed: set[Storage] = set()
+        #: Whether a forward pass has shown that no output gives probabilities already.
+        self._ends_in_logits = False
         self._latest_dtypes: tuple[object, list[DType]] = (None, [])
 
     def checked(self, x: Any, y: Any, weights: Any, mask: Any = None) -> Batch:
@@ -210,12 +212,17 @@ class Stepper:
         """What the inputs, targets and weights are converted to. A batch holds them unrounded."""
         model = self.model
         dtypes = model._input_dtypes()
-        for objective, values, dtype in zip(
-            self.objectives, batch.targets, model._output_dtypes(), strict=True
+        for objective, values, dtype, scale in zip(
+            self.objectives,
+            batch.targets,
+            model._output_dtypes(),
+            target_scales(model),
+            strict=True,
         ):
             # A loss that is only reported can afford float64.
             exact = not train and objective.kind in REGRESSIONS and values.dtype == FLOAT64
-            dtypes.append(values.dtype if exact or values.dtype.kind != "f" else dtype)
+            labels = values.dtype.kind != "f" and scale is None
+            dtypes.append(values.dtype if exact or labels else dtype)
         return dtypes if batch.weights is None else [*dtypes, model.dtype]
 
     def _execute(self, batch: Batch, **request: Any) -> list[Buffer]:
@@ -239,16 +246,21 @@ class Stepper:
         inputs, targets, (weights,) = map(taken, (batch.inputs, batch.targets, [batch.weights]))
         masks, real = taken(batch.masks), taken(batch.target_masks)
         losses, counts = [], []
-        with grad_mode(train), products_in((train and self.rounding) or "float32"):
+        taped = train or (
+            not self._ends_in_logits
+            and any(logits.ends_by_hand(model, slot) for slot in range(len(targets)))
+        )
+        with grad_mode(taped), products_in((train and self.rounding) or "float32"):
             if masks:
                 results, found = model._run_masked(inputs, masks, training=train)
                 self._check_masks(found)
             else:
                 results = model._run_outputs(inputs, training=train)
             self._check_outputs(inputs, results)
-            for slot, objective in enumerate(self.objectives if train else ()):
+            for slot, objective in enumerate(self.objectives if taped else ()):
                 if objective._activation_for(results[slot].shape):
                     logits.check_tape(model, slot, results[slot])
+            self._ends_in_logits = True
             with on_behalf_of(Origin(("loss",))):
                 for objective, y, target, scale, mask in itertools.zip_longest(
                     self.objectives, results, targets, target_scales(model), real

@@ -119,6 +119,15 @@ def test_a_file_that_uproot_cannot_update_is_kept():
     refused(lambda: write(f"{name}:scores", {"p": [0.25]}), "such as Geant4's")
 
 
+@pytest.mark.parametrize("fault", ["unclosed", "cut short"])
+def test_a_root_file_that_is_not_whole_is_kept(fault):
+    content = bytearray((Path(__file__).parent / "data" / "objects.root").read_bytes())
+    if fault == "unclosed":  # The header's fSeekFree, which ROOT fills in when it closes the file.
+        content[16:20] = bytes(4)
+    Path("job.root").write_bytes(content[:-4] if fault == "cut short" else content)
+    refused(lambda: write("job.root:scores", {"p": [0.25]}), "has not closed it")
+
+
 def test_a_tree_joins_a_file_that_root_wrote():
     name = public("two_split_vectors.root")
     write(f"{name}:scores", {"p": [0.25]})
@@ -200,10 +209,19 @@ def test_a_table_of_other_columns_is_kept(model, suffix):
     assert_equal(lm.data.load(name, label=False).x.astype("f4"), model.predict(X))
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "npy", "root"])
+@pytest.mark.parametrize("suffix", TABLES)
 def test_targets_that_look_like_predictions_are_kept(suffix):
     write(f"truth.{suffix}", {"output": X})
     refused(f"predict m.lamella d.csv -o truth.{suffix}", "would destroy")
+
+
+def test_text_predictions_are_replaced_until_they_are_edited():
+    run("predict m.lamella d.csv -o p.csv")
+    Path("p.csv").rename("q.csv")
+    run("predict m.lamella d.csv -o q.csv")
+    with open("q.csv", "a") as table:
+        table.write("1,2\n")
+    refused("predict m.lamella d.csv -o q.csv", "--overwrite")
 
 
 def test_predictions_replace_predictions_of_another_shape_but_no_added_column(model):

@@ -62,6 +62,12 @@ def _held(destination: Destination, name: str, branches: Collection[str]) -> tup
     uproot, path = require("uproot", "root", "writing ROOT"), destination.path
     cycles, others, names = [], False, set(branches)
     with inspecting(path, "a ROOT file"), path.open("rb") as stream, uproot.open(stream) as file:
+        # ROOT can still recover trees that such a file does not list, and adding would erase them.
+        if not file.file.fSeekFree or file.file.fEND > path.stat().st_size:
+            raise ArgumentError(
+                f"cannot add to {path}: it is cut short, or the program that writes it has not "
+                "closed it; write the tree to a file of its own"
+            )
         for key, kind in file.classnames().items():
             place, _, cycle = key.rpartition(";")
             above = name.startswith(f"{place}/") and kind not in _DIRECTORIES

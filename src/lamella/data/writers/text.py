@@ -2,8 +2,10 @@
 
 import csv
 import math
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -17,6 +19,9 @@ from lamella.data.writers import Block
 # Readers find the delimiter by themselves, skip comments, and strip cells.
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]|^[#%\s]|\s$|^$')
 _STEERS_A_TERMINAL = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Text has no room for a mark, so that of predictions is in the nanoseconds of the file's time,
+# from which any edit removes it.
+_MILLISECOND, _MARK = 10**6, 271_900
 
 
 def write(destination: Destination, empty: Block, blocks: Iterator[Block], delimiter: str) -> None:
@@ -24,12 +29,16 @@ def write(destination: Destination, empty: Block, blocks: Iterator[Block], delim
     if has_content(path) and not destination.overwrite:
         with inspecting(path, "a text table"), path.open(encoding="utf-8-sig", newline="") as old:
             header = next(csv.reader(old, delimiter=delimiter)) or ["the text"]
-        # Text has no room for a mark, so earlier predictions are known by their header.
-        mark = PREDICTIONS if set(header) == names else None
-        destination.check_table(dict.fromkeys(header, mark), names)
+            marked = set(header) == names and path.stat().st_mtime_ns % _MILLISECOND == _MARK
+        destination.check_table(dict.fromkeys(header, PREDICTIONS if marked else None), names)
     with replacing(path) as stream:
         for text in lines(empty, blocks, delimiter, in_file=True):
             stream.write(text.encode())
+        if destination.mark == PREDICTIONS:
+            stream.flush()
+            with suppress(OSError):  # Without the mark, the file is only harder to replace.
+                written = os.stat(stream.name).st_mtime_ns
+                os.utime(stream.name, ns=(written, written + (_MARK - written) % _MILLISECOND))
 
 
 def lines(

@@ -89,7 +89,8 @@ def test_a_restart_moves_the_whole_run_and_nothing_else():
 def test_python_moves_exports_and_logs_of_the_earlier_run_too():
     pytest.importorskip("tensorboardX")
     fit(model=(model := net()), report=True, callbacks=TensorBoard())
-    lm.save(model, "run/model.onnx")
+    lm.save(model, "run/model.onnx", external_data=True)
+    lm.save(model, "run/model.xml")
     before = files("run")
     fit(resume=False, callbacks=TensorBoard())
     assert files("run/earlier-1") == before

@@ -26,7 +26,7 @@ CHECKPOINTS = "checkpoints"
 EXPORTS = {"onnx": "model.onnx", "tmva": "model.weights.xml"}
 
 # These describe one state of the model, and so must not outlast it.
-_DERIVED = (RESULTS_FILE, REPORT_FILE, *EXPORTS.values())
+_DERIVED = (RESULTS_FILE, REPORT_FILE, *EXPORTS.values(), "model.onnx.data", "model.xml")
 _RECORD = ".written.json"
 _NAMES_SHOWN = 8
 

@@ -137,6 +137,7 @@ def test_an_empty_row_is_skipped_only_where_labels_are_read(saved):
         (["red", "#ff0000", "blue"], [0, 1, 2]),
         (["ann", '"#bob"', "%"], [0, 1, 2]),
         (["ann", "# bob", "cy"], [0, 2]),
+        (["ash", "% fat", "salt"], [0, 1, 2]),
         (["run1", "#run2", "run3"], [0, 2]),
         (['"ann"', '#"bob"', '"cy"'], [0, 2]),
     ],
@@ -149,6 +150,27 @@ def test_a_first_cell_that_begins_like_a_comment(saved, names, expected):
 @pytest.mark.parametrize("first", ["%fat", "Na"])
 def test_names_that_look_like_something_else(saved, first):
     assert load(saved(f"{first}\n1\n2\n")).feature_names == [first]
+    assert load(saved(f"# Meat\n{first},inf\n1,2\n3,4\n")).feature_names == [first, "inf"]
+
+
+def test_spaces_within_cells_do_not_separate_them(saved):
+    assert load(saved("a,pixels\n1,1 2 3\n0,4 5 6\n"), features="a").x.tolist() == [[1], [0]]
+
+
+TIME = np.arange(30) / 8
+
+
+@pytest.mark.parametrize(
+    "rows", [np.arange(240).reshape(30, 8), np.c_[TIME, 10 * np.exp(-TIME), 28 + np.sin(TIME)]]
+)
+def test_a_series_may_start_from_round_numbers(saved, rows):
+    path = saved(lines_of([f"{value:g}" for value in row] for row in rows))
+    np.testing.assert_allclose(load(path, features="*").x, rows, rtol=1e-5)
+
+
+def test_wavelengths_above_counts_of_their_own_size(saved):
+    counts = np.random.default_rng(0).integers(900, size=(20, 10))
+    np.testing.assert_equal(load(saved(lines_of([range(400, 500, 10), *counts]))).x, counts)
 
 
 @pytest.mark.parametrize(
@@ -176,6 +198,7 @@ def test_an_unusual_first_row_is_data(saved, first):
     [
         ("7157,672,1956,33\n" + lines_of(SPECTRA), "line 1 may be data or a header, '7157"),
         ("0,1\n" + lines_of(SPECTRA[:, :2]), "line 1 may be data or a header"),
+        (lines_of(np.roll(range(8), n) for n in range(5)), "line 1 may be data or a header"),
         ("about 1.5,2,-3.25\n1,2,3\n4,5,6\n", "line 1 may be data or a header"),
         ("1.5,-,3\n1,2,3\n4,5,6\n", "line 1 does not name the 3 columns"),
         ("name,a\nann,1\n#bob,2\ncy,3\n", "line 3: '#bob,2' may be a comment or a row; put"),
@@ -186,7 +209,7 @@ def test_an_unusual_first_row_is_data(saved, first):
         ("t,a\n01/02/2024,1\n", "line 2, column 't': '01/02/2024' .* written as 2024-01-31"),
         ("t,a\n2024-02-29,1\n2024-02-30,1\n", "line 3, column 't': '2024-02-30'"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_is_ambiguous_is_refused(saved, content, message):
     with pytest.raises(FormatError, match=message):

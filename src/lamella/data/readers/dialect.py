@@ -24,7 +24,7 @@ _HEAD_CHARACTERS = 2**17
 _FEWEST_HEAD_LINES = 20
 _LONGEST_PREAMBLE = 2**14
 _EXCEL_HINT = re.compile(r'"?sep=(\\t|[^\w"])"?[\t;,]*', re.ASCII)
-_SURELY_COMMENT = re.compile(r'[#%][ "]|##|#[-=*]*$')
+_SURELY_COMMENT = re.compile(r'#[ "#]|%"|#[-=*]*$')
 _COLOUR = re.compile(r"#([\da-f]{3}|[\da-f]{6}|[\da-f]{8})", re.IGNORECASE)
 
 
@@ -54,8 +54,8 @@ class Dialect:
         if too_wide or width(text, self.delimiter) < needed or _SURELY_COMMENT.match(text):
             return True
         if self.first_cells is None:
-            return False
-        if header.is_typed(self.kinds[0]) or _pattern(cell.lstrip("#%")) in self.first_cells:
+            return text.startswith("% ")
+        if header.is_typed(self.kinds[0]) or _pattern(cell.lstrip("#% ")) in self.first_cells:
             return True
         if _COLOUR.fullmatch(cell):
             return False
@@ -159,7 +159,7 @@ def _delimiter(lines: Sequence[Line]) -> str:
         if delimiter == SPACES:
             # Words and time stamps have spaces too, so these must explain more than the others.
             quoted = '"' in texts[0] and not any(shares.values())
-            words = not share and SPACES not in _unmarked(_filled(head))[0][1]
+            words = (shares or not share) and SPACES not in _unmarked(_filled(head))[0][1]
             if (shares and share < 1 and not quoted) or words or kind_of(texts[0]) == "date":
                 continue
         shares[delimiter] = share
@@ -186,7 +186,8 @@ def _header(
             below = next((line for line in following if not _is_off(line[1], rows[line[0]])), None)
             if not below or not header.is_data(rows[below[0]], kinds):
                 continue
-            if index or text[0] == "#" or len(cells) != len(kinds):  # Else it is "%fat,age".
+            in_comments = index and head[index - 1][1].lstrip().startswith("%")
+            if in_comments or text[0] == "#" or len(cells) != len(kinds):  # Else it is "%fat,age".
                 first = cells[0].lstrip("#% ")
                 cells = [first, *cells[1:]] if first or delimiter != SPACES else cells[1:]
                 cells = [cell.strip('"') for cell in cells]
@@ -217,7 +218,7 @@ def _header(
                 raise unreadable(
                     origin,
                     f"line {number} may be data or a header, {text[:60]!r}; if it is data, put a "
-                    "header above it, and if not, put a letter into each of its names",
+                    "header above it, and if not, put its names in quotes or a letter into each",
                 )
         if header.is_data(cells, kinds):
             if title is None:

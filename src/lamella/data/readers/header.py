@@ -63,7 +63,7 @@ def has_names(cells: Row, kinds: Sequence[Kind]) -> bool:
 
 def _is_doubtful(cells: Row, kinds: Sequence[Kind]) -> bool:
     """Whether it has more measurements than names, as a first row with a slip in one cell has."""
-    numbers = [cell for cell in cells if kind_of(cell) == "number"]
+    numbers = [cell for cell in cells if kind_of(cell) == "number" and not cell.isalpha()]
     if len(numbers) < max(len(_misfits(cells, kinds)), 1) or all(map(str.isdigit, numbers)):
         return False
     values = np.array(list(map(value_of, numbers)))
@@ -91,7 +91,7 @@ def _of_numbers(cells: Row, below: Sequence[Row], kinds: Sequence[Kind]) -> Verd
     names = [cells[at] for at in numeric]
     corner = not cells[0] and all(row[0] for row in below)  # Above a row index.
     numbered = counts(names)
-    if numbered and len(names) >= (3 if corner else _MANY_COLUMNS):
+    if numbered and corner and len(names) > 2:
         return "header"
     first = np.array(list(map(value_of, names)))
     if not names or len(set(names)) < len(names) or not np.isfinite(first).all():
@@ -101,11 +101,18 @@ def _of_numbers(cells: Row, below: Sequence[Row], kinds: Sequence[Kind]) -> Verd
         return "no header"
     values = np.array([[value_of(row[at]) for at in numeric] for row in below])
     values[~np.isfinite(values)] = np.nan
+    if not corner and _begins_a_series(first, values):
+        return "no header"
+    if numbered and len(names) >= _MANY_COLUMNS:
+        ranks = (np.sort(values) == first).all(axis=1).any()
+        return "either" if ranks else "header"
     others = [row[at] for row in below for at in numeric]
-    far = _is_far(first, values)
+    far, alone = _is_far(first, values), ordered and _is_alone_in_order(first, values)
     fractions = len(below) >= _ENOUGH_ROWS and 10 * sum(map(str.isdigit, others)) < len(others)
-    signs = far + corner + (whole and fractions) + (ordered and _is_alone_in_order(first, values))
-    if ordered and len(names) > 3 and signs > 1 and (far or corner):
+    signs = far + corner + (whole and fractions) + alone
+    if ordered and (signs > 2 or (len(names) > 3 and signs > 1 and (far or corner))):
+        return "header"
+    if alone and _even(first) and min(len(names), len(below)) >= _MANY_COLUMNS:
         return "header"
     doubtful = signs >= (1 if ordered or numbered else 2) or (numbered and ordered)
     return "either" if doubtful else "no header"
@@ -114,6 +121,19 @@ def _of_numbers(cells: Row, below: Sequence[Row], kinds: Sequence[Kind]) -> Verd
 def _ordered(row: Buffer) -> bool:
     steps = np.diff(row)
     return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _even(row: Buffer) -> bool:
+    return _ordered(row) and np.allclose(np.diff(row), row[1] - row[0], rtol=1e-3, atol=0)
+
+
+def _begins_a_series(first: Buffer, values: Buffer) -> bool:
+    """A simulation starts from round numbers. Its time then runs evenly, and nothing jumps."""
+    if len(values) < _ENOUGH_ROWS:
+        return False
+    start = np.vstack([first, values[:_ENOUGH_ROWS]])
+    steps = abs(np.diff(start, axis=0))
+    return any(map(_even, start.T)) and bool((steps[0] <= 3 * steps[1:].max(axis=0)).all())
 
 
 def _is_far(first: Buffer, values: Buffer) -> bool:
@@ -128,11 +148,7 @@ def _is_far(first: Buffer, values: Buffer) -> bool:
 
 def _is_alone_in_order(first: Buffer, values: Buffer) -> bool:
     """Whether it is too regular for chance, and the other rows are not."""
-
-    def even(row: Buffer) -> bool:
-        return _ordered(row) and np.allclose(np.diff(row), row[1] - row[0], rtol=1e-3, atol=0)
-
     if len(first) >= _MANY_COLUMNS and 10 * sum(map(_ordered, values)) < len(values):
         return True
     unlikely = len(first) > 4 or abs(first).max() >= 100
-    return bool(unlikely) and even(first) and not any(map(even, values))
+    return bool(unlikely) and _even(first) and 10 * sum(map(_even, values)) < len(values)

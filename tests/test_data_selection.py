@@ -28,6 +28,7 @@ IDENTIFIERS = [
     *("objid", "galaxy_id", "meta/id", "Unnamed: 0", "lumi block", "level_0"),
 ]
 WEIGHTS = ["weight", "Weight", "w", "genWeight", "evt_wgt", "weight_mc", "mcEventWeights", "mc_w"]
+WEIGHTS += ["w_total", "evtw", "xsec"]
 FEATURES = [
     *("width", "valid", "pid", "pdgId", "Jet_jetId", "layer_id", "molecular_weight", "birthweight"),
     *("weight_kg", "Weight (g)", "W", "refractive_index", "n_events", "runtime", "humidity"),
@@ -57,6 +58,16 @@ def test_a_patients_weight_is_a_feature():
     table = {"age": 50 + NOISE[0], "weight": 70 + NOISE[1], "label": ROWS % 2}
     assert load(table).feature_names == ["age", "weight"]
     assert load(table | {"weight": np.where(ROWS % 2, 0.01, 1)}).feature_names == ["age"]
+    table["decay_length"] = table.pop("age")
+    assert load(table).feature_names == ["decay_length"]
+
+
+@pytest.mark.parametrize("name", ["No.", "Sr.No", "shot_number", "trackid", "sample", "row"])
+def test_a_doubtful_name_is_an_identifier_if_no_number_is_there_twice(name):
+    table = {"reynolds_number": 7 * ROWS + 1000, "label": ROWS // 100}
+    assert load(table | {name: 3.0 * ROWS + 5000}).feature_names == ["reynolds_number"]
+    for values in (ROWS % 150, ROWS / 2):
+        assert name in load(table | {name: values}).feature_names
 
 
 @pytest.mark.parametrize("memory", [None, 1000])

@@ -28,8 +28,14 @@ _KIND = re.compile(
     r"p|pdg|particle|parent|mother|jet|pu|ele|electron|mu|muon|tau|photon|lep|lepton|tight|medium"
     r"|loose|soft|veto|mva|cell|layer|module|det|detector|sensor|token|word|type|category|element"
 )
+#: Such a column is an identifier if each row has a whole number of its own.
+_PERHAPS_IDENTIFIER = re.compile(
+    r"\w*(id|key|code)|ident(ifier)?|pk|(s[rl]?)?no"
+    r"|(row|record|sample|case|instance|shot|trial|frame|seq|ev)?(no|nr|num|number|index|idx)?"
+)
 _WEIGHT = re.compile(r"\w*(weights?|wgts?|wght)")
-_SHORT_WEIGHT = re.compile(r"w|(event|evt|mc|sample)_(w|wt)|(w|wt)_(event|evt|mc|sample)")
+_WEIGHED = "event|evt|ev|mc|gen|sample|total|nominal"
+_SHORT_WEIGHT = re.compile(rf"w|({_WEIGHED})_?wt?|wt?_({_WEIGHED})|n?sig_sw|x_?sec(tion)?")
 #: With these words a weight is a mass.
 _MASS = re.compile(
     r"(mol|molecular|molar|atomic|formula|body|birth|over|under|patient|dry|wet|fresh|net|gross"
@@ -37,7 +43,7 @@ _MASS = re.compile(
     r"|loss|gain|percent|pct|fraction|kg|g|mg|grams?|kilograms?|lbs?|pounds|oz|tons|tonnes|k?da"
 )
 #: Beside these columns a plain "weight" may be a mass too.
-_OF_A_BODY = re.compile(r"age|sex|gender|height|bmi|waist|length|diameter|horsepower|size")
+_OF_A_BODY = re.compile(r"(.* )?(age|sex|gender|bmi|waist|horsepower)\b|(height|length|diameter)\b")
 # Fewer numbers may be 1, 2, 3, ... by chance.
 _FEWEST_COUNTED = 30
 _ROWS_LOOKED_AT = 64
@@ -47,7 +53,7 @@ _MOST_NAMES_SHOWN = 5
 def by_name(names: Iterable[str]) -> dict[str, str]:
     """What each of the columns is that its name shows to be no feature."""
     words = {name: _words(name) for name in names}
-    of_bodies = any(_OF_A_BODY.fullmatch(word) for each in words.values() for word in each)
+    of_bodies = any(_OF_A_BODY.match(" ".join(each)) for each in words.values())
     # A width beside a height, or a velocity beside u and v.
     sized = "h" in words or {"u", "v"} <= words.keys()
     found = {}
@@ -66,10 +72,12 @@ def by_values(columns: Mapping[str, Column]) -> dict[str, str]:
     for name, column in columns.items():
         if column.sample_shape or column.dtype.kind not in "iuf":
             continue
-        if column.dtype.kind != "f" and _counts_rows(column):
+        words = _words(name)
+        hinted = bool(words and _PERHAPS_IDENTIFIER.fullmatch("".join(words)))
+        if (hinted or column.dtype.kind != "f") and _numbers_rows(column, with_gaps=hinted):
             found[name] = IDENTIFIER
         # A mass is given in a unit that makes it more than 1, which few sample weights all are.
-        elif _words(name) == ["weight"] and (np.asarray(column[:_ROWS_LOOKED_AT]) <= 1).any():
+        elif words == ["weight"] and (np.asarray(column[:_ROWS_LOOKED_AT]) <= 1).any():
             found[name] = WEIGHT
     return found
 
@@ -114,12 +122,17 @@ def _is_weight(words: list[str]) -> bool:
     return named or bool(_SHORT_WEIGHT.fullmatch("_".join(words)))
 
 
-def _counts_rows(column: Column) -> bool:
-    """Whether it holds each number from 0 or 1 on once, in any order. Years and times do not."""
+def _numbers_rows(column: Column, with_gaps: bool) -> bool:
+    """Whether no two rows have the same whole number.
+
+    Years and times have none twice either, so unless `with_gaps` they must count from 0 or 1.
+    """
     if len(column) < _FEWEST_COUNTED:
         return False
     for count in (_ROWS_LOOKED_AT, len(column)):  # The first rows mostly settle it.
         values = np.sort(np.asarray(column[:count]))
-        if values[0] < 0 or values[-1] > len(column) or (values[1:] == values[:-1]).any():
+        if (values[1:] == values[:-1]).any() or (values != np.trunc(values)).any():
             return False
-    return int(values[-1]) - int(values[0]) == len(column) - 1
+        if not with_gaps and (values[0] < 0 or values[-1] > len(column)):
+            return False
+    return with_gaps or int(values[-1]) - int(values[0]) == len(column) - 1

@@ -13,7 +13,7 @@ import lamella as lm
 from lamella import nn
 from lamella.cli.config import Config, DataSection, ModelSection, read_config
 from lamella.cli.config_text import as_text
-from lamella.core.notices import tell
+from lamella.core.notices import show, tell
 from lamella.train.callbacks import Progress
 
 QUICK = "--epochs 1 --no-report --out run"
@@ -30,6 +30,12 @@ def folder(tmp_path, monkeypatch):
 
 def is_plain(text):
     return text.replace("\n", "").isprintable()
+
+
+def test_a_letter_that_the_terminal_lacks_is_shown_as_an_escape(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    show("\xb5 \u03b7")
+    assert sys.stdout.buffer.getvalue() == b"\xb5 \\u03b7\n"
 
 
 def test_no_command_prints_control_characters(caplog):

@@ -1,6 +1,7 @@
 """Text for the terminal. Names come from users' files, and must not be able to steer it."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,7 +22,9 @@ def printable_lines(text: str) -> str:
 
 def show(text: object = "") -> None:
     """Prints to standard output at once, so that a queue's log is up to date."""
-    print(printable_lines(str(text)), flush=True)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    encoded = printable_lines(str(text)).encode(encoding, "backslashreplace")
+    print(encoded.decode(encoding), flush=True)
 
 
 def tell(message: str) -> None:

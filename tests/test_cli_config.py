@@ -68,7 +68,7 @@ def test_a_config_trains_what_python_does():
     optimizer = lm.optim.SGD(Warmup(Cosine(0.1, 5), 2)).configure(layers[0], lr_factor=0.5)
     history = lm.Trainer(model, Objective("cross_entropy", label_smoothing=0.1), optimizer).fit(
         training.balanced("oversample", seed=0).augmented(flip=-1, crop=[6, 6]),
-        validation=validation.augmented(crop=[6, 6]).balanced().with_unit_weights(),
+        validation=validation.augmented(crop=[6, 6]),
         epochs=2,
         batch_size=5,
         accumulate=2,

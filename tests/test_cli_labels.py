@@ -178,6 +178,32 @@ def test_with_balance_the_watched_loss_is_balanced_and_the_result_is_not(method)
     assert reported == pytest.approx(log_loss(y, found, sample_weight=w), rel=1e-4)
 
 
+@pytest.mark.parametrize("method", ["weights", "undersample"])
+def test_fit_on_balanced_data_watches_a_balanced_loss_though_a_class_is_absent(method):
+    y, held = np.arange(200) % 40, np.maximum(np.arange(200) - 165, 0)
+    model = lm.nn.Sequential(lm.nn.Input(1), lm.nn.Dense(40))
+    trainer, data = lm.Trainer(model, "cross_entropy"), lm.data.Dataset(A[:, None], y)
+    watched = trainer.fit(data.balanced(method), validation=(B[:, None], held))[-1]["val_loss"]
+    even = compute_sample_weight("balanced", held)
+    expected = log_loss(held, model.predict(B[:, None]), sample_weight=even, labels=range(40))
+    assert watched == pytest.approx(expected, rel=1e-4)
+    plain = trainer.fit(data.balanced().with_weights(None), validation=(B[:, None], held))
+    assert plain[-1]["val_loss"] == pytest.approx(trainer.evaluate(B[:, None], held)["loss"])
+
+
+def test_masks_beside_other_labels_get_a_channel_for_each_value():
+    x = A[:192].reshape(12, 4, 4).repeat(2, axis=1).repeat(2, axis=2)
+    masks = {"cell mask": (x > 0) * 255, "b": np.digitize(x, [0, 1]) * 127, "c": (x > 1) * 255}
+    np.savez("m.npz", x=x, **masks)
+    label = '{ one = "cell mask", three = "b", flags = ["cell mask", "c"] }'
+    Path("c.toml").write_text(f'[data]\npath = "m.npz"\nlabel = {label}\nvalidation = 0.0')
+    job = prepare(configured("c.toml", {}, {}))
+    assert [output.shape[0] for output in job.model.graph.outputs] == [2, 3, 2]
+    assert job.config.train.loss["flags"] == "binary_cross_entropy"
+    np.testing.assert_equal(job.parts.training.y["one"], x > 0)
+    np.testing.assert_equal(job.parts.training.y["three"], np.digitize(x, [0, 1]))
+
+
 def test_time_stamps_are_numbers_and_are_scaled_before_they_are_rounded():
     seconds = np.round(3 * A).astype(int)
     columns = {"start": 1_700_000_000 + seconds, "E": np.exp(3 * B), "end": 1_800_000_000 + seconds}

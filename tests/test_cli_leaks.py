@@ -144,6 +144,23 @@ def test_volumes_are_split_by_file():
     assert sorted(map(sorted, held)) == [[1], [2], [3], [4], [5]]
 
 
+def test_volumes_with_one_label_each_are_split_by_file_and_by_class():
+    for number in range(8):
+        np.save(f"v{number}.npy", volume(number, 20)["x"])
+    data = lm.data.load({"ill": "v[01].npy", "well": "v[2-7].npy"})
+    for parts in [*(data.split(0.7, seed=seed) for seed in range(5)), *data.folds(2)]:
+        first, second = (set(part.x.astype(int).flat) for part in parts)
+        assert first.isdisjoint(second)
+        assert all(set(part.y) == {0, 1} for part in parts)
+    with pytest.raises(lm.LamellaError, match="one volume in a class"):
+        lm.data.load({"ill": "v0.npy", "well": "v[2-7].npy"}).split()
+    for label in (None, np.arange(20) // 10):
+        with pytest.raises(lm.LamellaError, match="one volume"):
+            lm.data.load("v0.npy", label=label).split()
+    np.save("digits.npy", load_digits().images[:16])
+    assert len(lm.data.load("digits.npy").split(0.75)[1]) == 4
+
+
 def test_fit_does_not_split_a_volume_whose_labels_alone_show_it():
     z, y, x = np.indices((16, 16, 16))
     ball = (z - 8) ** 2 + (y - 8) ** 2 + (x - 7) ** 2 < 25

@@ -237,7 +237,7 @@ def _booked(config: Config) -> Job:
         validation = size if isinstance(size, float) else size / left
     parts = sources.divided(replace(section, validation=validation), data, None)
     if booking.ignore_negative_weights and parts.learnt.weights is not None:
-        learnt = parts.learnt.with_weights(parts.learnt.weights.clip(min=0))
+        learnt = parts.learnt._reweighted(parts.learnt.weights.clip(min=0))
         parts = dataclasses.replace(parts, learnt=learnt)
     phases = [
         Phase(

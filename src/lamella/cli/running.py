@@ -110,9 +110,6 @@ def _train(
 ) -> tuple[Trainer, list[Record]]:
     """From the first phase's trainer to the last one's, and the history of all."""
     settings, files = job.config.train, writer.files
-    watched = job.parts.watched
-    if watched is not job.parts.validation and not restart and began_at_version_1(files.path):
-        watched = job.parts.validation
     history: list[Record] = []
     for number, phase in enumerate(job.phases, start=1):
         folder = files.path if number == len(job.phases) else files.path / f"phase-{number}"
@@ -124,7 +121,7 @@ def _train(
         shown = [] if any(isinstance(item, Progress) for item in phase.callbacks) else [Progress()]
         records = trainer.fit(
             job.parts.learnt,
-            validation=watched,
+            validation=job.parts.validation,
             epochs=phase.epochs,
             batch_size=phase.batch_size,
             accumulate=settings.accumulate,

@@ -31,20 +31,6 @@ class Parts:
     learnt: Dataset
     validation: Dataset | None
     test: Dataset | None
-    #: The method by which the classes of `learnt` were balanced.
-    balance: str | None = None
-
-    @property
-    def watched(self) -> Dataset | None:
-        """The validation data, in which each class counts as it does in the training loss."""
-        data = self.validation
-        if data is None or self.balance is None:
-            return data
-        if self.balance == "weights" or data.weights is None:
-            return data.balanced().with_unit_weights()
-        # Resampling evens out the numbers of samples, and not the sums of their weights.
-        factors = data.with_weights(None).balanced().weights
-        return data.with_weights(data.weights * factors).with_unit_weights()
 
 
 def demo_training_data() -> Dataset:
@@ -190,7 +176,7 @@ def divided(
         for name, part in ({"training": data} | held).items()
     }
     validation, test = map(evaluated.get, given)
-    return Parts(evaluated["training"], learnt, validation, test, section.balance)
+    return Parts(evaluated["training"], learnt, validation, test)
 
 
 def cropped(section: DataSection, data: Dataset, channels_last: bool) -> Dataset:

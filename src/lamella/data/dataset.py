@@ -79,6 +79,8 @@ class Dataset:
         self._budget = None if memory is None else budget(memory)
         self._augmentation: augment.Augmentation | None = None
         self._oversampled = False
+        #: The method by which the classes were balanced.
+        self._balance: str | None = None
         self._provenance = [provenance.Rows("the samples", range(len(self)))]
         #: Whether the labels came as text or by class, and not as numbers that `classes` names.
         self._labels_are_names = False
@@ -191,17 +193,18 @@ class Dataset:
             raise ArgumentError(f"a split of {len(self)} samples at {fraction} leaves a part empty")
         if not checks.flag("shuffle", shuffle):
             return self._parts(np.arange(len(self)) < count)
-        if volumes.are_slices(self._fields, edges := self._file_edges):
-            return self._parts(volumes.split(edges, count, seed))
-        return self._parts(sampling.split(len(self), count, self._strata(stratify), seed))
+        labels = self._strata(stratify)
+        if (edges := self._volume_edges()) is not None:
+            return self._parts(volumes.split(edges, count, labels, seed))
+        return self._parts(sampling.split(len(self), count, labels, seed))
 
     def folds(
         self, number: int = 5, *, stratify: bool = True, seed: int | None = None
     ) -> Iterator[tuple["Dataset", "Dataset"]]:
         """The training and the held-out part of each fold. Each sample is held out once."""
         number = checks.integer("the number of folds", number, 2, max(len(self), 1))
-        if volumes.are_slices(self._fields, edges := self._file_edges):
-            fold = volumes.folds(edges, number, seed)
+        if (edges := self._volume_edges()) is not None:
+            fold = volumes.folds(edges, number, self._strata(stratify), seed)
         else:
             fold = sampling.folds(len(self), number, self._strata(stratify), seed)
         return (self._parts(fold != index) for index in range(number))
@@ -212,10 +215,11 @@ class Dataset:
         if (labels := self._strata(True)) is None:
             raise ArgumentError("balancing needs one class label for each sample")
         if method == "weights":
-            return self.with_weights(sampling.balancing_weights(labels, self.weights))
-        rows = sampling.resampled(labels, method == "oversample", seed)
-        result = self._subset(rows)
-        result._oversampled |= len(rows) > len(self)
+            result = self.with_weights(sampling.balancing_weights(labels, self.weights))
+        else:
+            result = self._subset(sampling.resampled(labels, method == "oversample", seed))
+        result._oversampled |= len(result) > len(self)
+        result._balance = method
         return result
 
     def augmented(
@@ -247,7 +251,9 @@ class Dataset:
         fields = {key: field for key, field in self._fields.items() if key[0] != "weights"}
         if weights is not None:
             fields["weights", None] = _checked_weights(weights, len(self))
-        return self._with(fields)
+        result = self._with(fields)
+        result._balance = None if self._balance == "weights" else self._balance
+        return result
 
     def with_unit_weights(self) -> "Dataset":
         """Rescales weights to a mean magnitude of 1, since cross sections make them tiny."""
@@ -257,15 +263,36 @@ class Dataset:
         if magnitude == 0:
             raise ArgumentError("all of the samples' weights are zero")
         # The Trainer names the sample whose weight is not finite.
-        return self.with_weights(self.weights / magnitude) if math.isfinite(magnitude) else self
+        return self._reweighted(self.weights / magnitude) if math.isfinite(magnitude) else self
 
     def _fingerprint(self, **options: Any) -> str:
         described = (len(self), self._shapes(), self.classes, self._augmentation)
         return fingerprint(repr(described), self._fields, **options)
 
-    @property
-    def _file_edges(self) -> Buffer:
-        return np.unique(provenance.edges(self._provenance))
+    def _volume_edges(self) -> Buffer | None:
+        """The rows between the files, if each is a volume and the samples are its slices."""
+        edges = np.unique(provenance.edges(self._provenance))
+        from_files = all(rows.file for rows in self._provenance)
+        return edges if volumes.are_slices(self._fields, edges, from_files) else None
+
+    def _balanced_like(self, training: "Dataset") -> "Dataset":
+        """Held-out data in which each class counts as it does in the loss on `training`."""
+        if training._balance is None or self._balance is not None:
+            return self
+        # A lone target has a key only if it came in a dict.
+        targets = {key: field for key, field in self._fields.items() if key[0] == "y"}
+        labels = np.ravel(targets.get(training._class_key(), next(iter(targets.values()))))
+        if training._balance == "weights" or self.weights is None:
+            return self.with_weights(sampling.balancing_weights(labels, self.weights))
+        # Resampling evens out the numbers of samples, and not the sums of their weights.
+        weights = self.weights * sampling.balancing_weights(labels, None)
+        return self.with_weights(weights * (abs(self.weights).sum() / abs(weights).sum()))
+
+    def _reweighted(self, weights: Any) -> "Dataset":
+        """With weights that are derived from its own, so that it still counts as balanced."""
+        result = self.with_weights(weights)
+        result._balance = self._balance
+        return result
 
     def _memory(self) -> int:
         return 0 if self.in_memory else budget(self._budget)
@@ -333,13 +360,14 @@ class Dataset:
         return "class" if few or numbered else "number"
 
     def _strata(self, stratify: bool) -> Buffer | None:
-        """The first target that is one class label for each sample."""
-        if checks.flag("stratify", stratify):
-            for key, field in self._fields.items():
-                single = key[0] == "y" and is_single(field.shape[1:])
-                if single and self._kind(key) == "class":
-                    return np.ravel(np.asarray(field))
-        return None
+        key = self._class_key() if checks.flag("stratify", stratify) else None
+        return None if key is None else np.ravel(np.asarray(self._fields[key]))
+
+    def _class_key(self) -> Any:
+        """That of the first target that is one class label for each sample, or None."""
+        targets = (key for key in self._fields if key[0] == "y")
+        single = (key for key in targets if is_single(self._fields[key].shape[1:]))
+        return next((key for key in single if self._kind(key) == "class"), None)
 
     def __repr__(self) -> str:
         shapes = " and ".join(str(shape) for key, shape in self._shapes().items() if key[0] == "x")

@@ -87,6 +87,10 @@ class Source:
                 )
         return source, replace(validation, label=label)
 
+    def balanced_like(self, training: "Source") -> "Source":
+        with checking.explained(self.label):
+            return replace(self, data=self.data._balanced_like(training.data))
+
     def for_training(self) -> "Source":
         """With the names that the model has once it has been trained on this data."""
         model = self.stepper.model

@@ -151,6 +151,7 @@ class Trainer:
         """Trains on (x, y) or on a data set. What is in memory is checked before the first update.
 
         `validation` is a fraction, a data set or (x, y), to which weights and a mask may be added.
+        If the training data is balanced, its classes count alike too.
         Each update sums the gradients of `accumulate` batches. Samples are shuffled, unless a layer
         is stateful or `shuffle` says otherwise.
 
@@ -162,9 +163,9 @@ class Trainer:
         """
         resume, report = checks.flag("resume", resume), checks.flag("report", report)
         folder = out if out is None or isinstance(out, RunFolder) else RunFolder(out)
-        in_order = self.model._carries_state()
-        if in_order and resume and folder and folder.first_version() == 1:
-            in_order = False  # Such a run began with shuffled samples, and must go on so.
+        # Such a run must go on as it began: shuffled, and watching an unbalanced loss.
+        old = bool(resume and folder and folder.first_version() == 1)
+        in_order = self.model._carries_state() and not old
         settings = Settings(
             epochs,
             batch_size,
@@ -184,9 +185,10 @@ class Trainer:
                 signals.catch(signal.SIGUSR1)  # Early, as it would otherwise end the process.
             given = Source.of(self._stepper, x, y, weights, mask)
             training, held_out = given.with_validation(validation, shuffle=not in_order)
+            watched = held_out if old or held_out is None else held_out.balanced_like(training)
             self._prepare_for_training()
             loop = Loop(
-                self._stepper, training, held_out, settings, watchers, on_epoch, folder, signals
+                self._stepper, training, watched, settings, watchers, on_epoch, folder, signals
             )
             team = self._stepper.team
             if team.size > 1:

@@ -1,6 +1,7 @@
 """Fills in a config that names no net."""
 
 import math
+import re
 from dataclasses import replace as changed
 from typing import Any
 
@@ -14,6 +15,8 @@ from lamella.cli.automatic.tasks import Task, loss_name, tasks, usual_metrics
 from lamella.cli.config import Config, DataSection, Extents, Table, TrainSection
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset
+from lamella.data.dataset import MOST_UNNAMED_CLASSES
+from lamella.data.fields import keyed
 from lamella.primitives import loss as losses
 from lamella.train.objective import REGRESSIONS
 
@@ -21,7 +24,6 @@ _VALIDATION = 0.2
 _MOST_VALIDATED = 100_000
 # A batch holds at most this many cells, so that volumes fit into memory.
 _CELLS = 2**17
-_MOST_CHANNELS = 256
 _ON_EACH_CHANNEL = (losses.BINARY_CROSS_ENTROPY, losses.BINARY_DICE)
 
 
@@ -45,6 +47,9 @@ def completed(config: Config) -> tuple[Config, Dataset, list[str]]:
     per_cell = all(_is_per_cell(task, feeds) for task in wanted)
     if per_cell and (named := with_label_values(section, data, wanted[0])) != section:
         section, data = sources.reread(section, data, named)
+        wanted = tasks(data, given)
+    if (counted := _with_counted_labels(section, data, wanted, per_cell)) != section:
+        section, data = sources.reread(section, data, counted)
         wanted = tasks(data, given)
     net.per_cell() if per_cell else net.pooled()
     body = [net.named("features")] if len(wanted) > 1 else []
@@ -95,6 +100,29 @@ def with_label_values(section: DataSection, data: Dataset, task: Task) -> DataSe
         return section
     _check_varies(task)
     return replace(section, classes=list(map(str, task.values)))
+
+
+def _with_counted_labels(
+    section: DataSection, data: Dataset, wanted: list[Task], per_cell: bool
+) -> DataSection:
+    """Several labels cannot all name the classes, so formulas number a mask of 0 and 255."""
+    if not isinstance(section.label, dict):
+        return section
+    label, names = dict(section.label), keyed("y", data.label_names)
+    for task in wanted:
+        values = task.values
+        if len(values) > 1 and (values[0] < 0 or (per_cell and values[-1] > MOST_UNNAMED_CLASSES)):
+            formulas = [
+                " + ".join(f"({_operand(text)} > {value})" for value in values[:-1])
+                for text in names["y", task.name]
+            ]
+            label[str(task.name)] = formulas if len(formulas) > 1 else formulas[0]
+    return replace(section, label=label)
+
+
+def _operand(text: str) -> str:
+    """Of a column's name or a formula."""
+    return f"`{text}`" if re.fullmatch(r"[\w. ]+", text) else f"({text})"
 
 
 def _check_varies(task: Task) -> None:
@@ -150,7 +178,7 @@ def _head(net: Net, task: Task, body: list[str], feed: Feed | None) -> None:
     count = task.shape[0] if own_axis else 1
     if task.values and task.loss not in (*REGRESSIONS, *_ON_EACH_CHANNEL):
         count = max(task.values[-1] + 1, 2)
-        if task.values[0] < 0 or (feed and count > _MOST_CHANNELS):
+        if task.values[0] < 0:
             raise ArgumentError(
                 f"the label {task.name!r} has the values {task.values}, and beside other labels "
                 "its classes must count from 0; give a formula such as 'y > 0', or another loss"

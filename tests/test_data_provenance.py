@@ -1,5 +1,6 @@
 """No file is read twice, is in two classes, or is on both sides of a split unnoticed."""
 
+import gzip
 import shutil
 from pathlib import Path
 
@@ -50,6 +51,12 @@ def test_copies_and_one_frame_in_two_classes_are_refused():
         load("d*.csv")
     with pytest.raises(lm.LamellaError, match="both classes 'p' and 'q'"):
         load(dict.fromkeys("pq", pd.DataFrame(TABLE)))
+
+
+def test_a_gzipped_file_is_a_copy_too():
+    Path("d.csv.gz").write_bytes(gzip.compress(Path("d.csv").read_bytes()))
+    assert "20 rows of d.csv" in load("d.csv").shared_rows(load("d.csv.gz"))
+    assert load("e.csv").shared_rows(load("d.csv.gz")) is None
 
 
 def test_large_files_that_differ_in_one_cell_are_no_copies():

@@ -109,7 +109,7 @@ def test_what_numpy_saves(tmp_path):
         ("c0,b\n1,2\n,\n\n5,6\n,\n", [1, -1, 5, -1]),
         ('c0;b\n"";""\n1;2\n ; \n', [-1, 1, -1]),
         ("c0\tb\n1\t2\n\t\n5\t6\n", [1, -1, 5]),
-        ("c0;b\n1;2\n;\n;\n;\n", [1]),
+        ("c0;b\n1;2\n;\n;\n;\n", [1, -1, -1, -1]),
         ("1.5\nnan\n", [1.5, -1]),
         ("c0\n1\nc0\n3\n", [1, 3]),
         ("c0\n1\n\n3\n\n\n", [1, -1, 3]),
@@ -120,6 +120,15 @@ def test_what_numpy_saves(tmp_path):
 )
 def test_each_row_is_kept(saved, content, expected):
     assert load(saved(content), features="fill(c0, -1)").x.ravel().tolist() == expected
+
+
+def test_padding_at_the_end_is_skipped_only_where_no_row_moves_up(saved, tmp_path):
+    path, other = saved("a,b\n1,2\n,\n,\n"), tmp_path / "other.csv"
+    other.write_text("a,b\n3,4\n,\n")
+    assert load(path).x.tolist() == [[1, 2]]
+    with pytest.raises(FormatError, match="table.csv, line 3"):
+        load([path, other])
+    assert load({"p": path, "q": other}).x.tolist() == [[1, 2], [3, 4]]
 
 
 def test_an_empty_row_is_skipped_only_where_labels_are_read(saved):

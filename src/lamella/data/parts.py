@@ -75,6 +75,9 @@ def read_parts(
             raise FormatError(f"only one of {parts[0].origin} and {origin} has named columns")
         companion = partial(_companion, index=index, count=len(items), resources=resources)
         if isinstance(content, Table):
+            content.keeps_padding = index < len(items) - 1
+            if by_class:
+                content.expect_labels(())
             # Arrays may come beside a table, as labels do beside a data frame.
             label, weight = (
                 content.attach(f"the {role}", companion(value, named))

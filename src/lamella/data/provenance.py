@@ -1,7 +1,9 @@
 """Which rows of which files a data set holds, so that none is on both sides of a split."""
 
+import gzip
 import hashlib
 import os
+import zlib
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -30,30 +32,40 @@ class File:
         self._path = path.absolute()
         with file_errors("read", path):
             self.stamp = _stamp(self._path.stat())
-        self.size = self.stamp[0]
+
+    @cached_property
+    def size(self) -> int:
+        """That of the content, modulo 2**32 as the end of a gzipped file gives it."""
+        if self._path.suffix != ".gz":
+            return self.stamp[0] % 2**32
+        with suppress(OSError), self._path.open("rb") as stream:
+            stream.seek(-4, os.SEEK_END)
+            return int.from_bytes(stream.read(), "little")
+        return self.stamp[0]
 
     @cached_property
     def sampled_digest(self) -> Hashable:
-        return self._digest(self.size // _BLOCKS_COMPARED + 1)
+        return self._digest(self.size // _BLOCKS_COMPARED)
 
     @cached_property
     def digest(self) -> Hashable:
-        return self._digest(_BLOCK_BYTES)
+        return self._digest(0)
 
-    def _digest(self, step: int) -> Hashable:
+    def _digest(self, gap: int) -> Hashable:
         """A file that has since been changed or removed is the copy of no other."""
-        with suppress(OSError), self._path.open("rb") as stream:
+        opened: Any = gzip.open if self._path.suffix == ".gz" else open
+        with suppress(OSError, EOFError, zlib.error), opened(self._path, "rb") as stream:
             if _stamp(os.fstat(stream.fileno())) == self.stamp:
                 digest = hashlib.sha256()
-                for start in range(0, self.size, max(step, _BLOCK_BYTES)):
-                    stream.seek(start)
-                    digest.update(stream.read(_BLOCK_BYTES))
+                while block := stream.read(_BLOCK_BYTES):
+                    digest.update(block)
+                    stream.seek(gap, os.SEEK_CUR)
                 return self.size, digest.digest()
         return self.stamp
 
 
 def identities(files: Sequence[File]) -> list[Hashable]:
-    """Equal for one file and for its copies. A file is read only as far as it resembles another."""
+    """Equal for a file and its copies, gzipped or not. Each is read as far as it is like others."""
     distinct = {file.stamp: file for file in files}
     keys: dict[Hashable, Hashable] = {stamp: file.size for stamp, file in distinct.items()}
     for closer in (attrgetter("sampled_digest"), attrgetter("digest")):

@@ -91,6 +91,8 @@ class Selection:
         }
         cuts = [] if self.cut is None else [Expression(self.cut, table)]
         every = [*itertools.chain(*expressions.values()), *cuts]
+        features = (text for key, texts in self.texts.items() if key[0] == "x" for text in texts)
+        table.keeps_padding |= any("fill(" in text for text in features)
         found = {wanted: name for each in every for wanted, name in each.spellings.items()}
         for wanted in near_misses(found, self.model_names, self.first_names):
             raise ArgumentError(

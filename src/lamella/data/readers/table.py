@@ -37,6 +37,8 @@ class Table(ABC):
     weight: str | None = None
     #: Which of the file's tables it is.
     part = ""
+    #: Whether a run of empty rows at the end counts, as it must if they are filled or more follow.
+    keeps_padding = False
 
     def __init__(self, origin: str, names: list[str]) -> None:
         self.origin, self.names = origin, names
@@ -71,7 +73,7 @@ class Table(ABC):
         return {name: self._known[name] for name in names}
 
     def expect_labels(self, names: Collection[str]) -> None:  # noqa: B027
-        """Says, before they are read, that the labels come from these columns."""
+        """Says, before any is read, that the rows have labels, from these columns if any."""
 
     def labels(self, name: str, named: bool) -> Column:
         """A column as labels. `named` if they are to be matched with a list of classes."""

@@ -57,7 +57,7 @@ class Text(Table):
     def expect_labels(self, names: Collection[str]) -> None:
         """A row with nothing in it, not even a label, is no sample to learn from."""
         self._label_names |= self._positions.keys() & names
-        if self._label_names and not self._skips_empty_rows:
+        if not self._skips_empty_rows:
             self._skips_empty_rows = True
             for name in self._positions if self._has_empty_rows else ():
                 self._known.pop(name, None)
@@ -181,7 +181,7 @@ class Text(Table):
                 continue
             if text == layout.header:
                 self._check_repeated_header(number)
-                yield from self._empty_rows(_without_padding(empty))
+                yield from self._empty_rows([line for line in empty if line[1]])
                 empty = []
             elif not text.strip(dialect.EMPTY) and not _quotes_something(text):
                 has_cells = '"' in text or delimiter in text
@@ -193,7 +193,11 @@ class Text(Table):
                     empty = []
                 started = True
                 yield number, text
-        yield from self._empty_rows(_without_padding(empty))
+        empty = [line for line in empty if line[1]]
+        # A spreadsheet leaves several rows of bare delimiters at the end.
+        if len(empty) > 1 and not self.keeps_padding:
+            empty = [line for line in empty if '"' in line[1]]
+        yield from self._empty_rows(empty)
 
     def _empty_rows(self, empty: Sequence[Line]) -> Iterator[Line]:
         self._has_empty_rows |= bool(empty)
@@ -250,12 +254,6 @@ class Text(Table):
             f"{self.origin}, line {number}: expected {len(names)} cells separated by "
             f"{delimiter!r}, got {count} in {text[:80]!r}; {remedy}, or begin the line with '# '"
         )
-
-
-def _without_padding(empty: Sequence[Line]) -> list[Line]:
-    """Of the empty rows at the end. A spreadsheet leaves several rows of bare delimiters there."""
-    rows = [line for line in empty if line[1]]
-    return rows if len(rows) == 1 else [line for line in rows if '"' in line[1]]
 
 
 def _quotes_something(text: str) -> bool:

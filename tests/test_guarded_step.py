@@ -55,6 +55,18 @@ def test_a_fill_value_in_every_sample_or_in_the_targets_is_named():
         linear(lm.optim.Adam(), "mse").step(X, with_value(1e12)[:, 0])
 
 
+@pytest.mark.parametrize("way", ["fit", "step"])
+def test_what_the_model_scales_and_heavy_weights_are_no_fill_values(way):
+    x = X * [1, 1, 1, 2e30]
+    x[::2, 0] *= 1e12
+    trainer = linear(lm.optim.Adam(), "mse", nn.Standardize().fit(x))
+    getattr(trainer, way)(x, 1e6 * Y, weights=[1, 1e9] * 4)
+    assert trainer.optimizer.steps == 1
+    x[5, 1] = 1e14
+    with pytest.raises(lm.LamellaError, match=r"1e\+14 in sample \d at \[1\]"):
+        getattr(trainer, way)(x, Y)
+
+
 @pytest.mark.parametrize("x", [X * 1e6, X + np.float32([0, 0, 0, 1.7e9])])
 def test_data_that_is_merely_large_trains_as_in_a_loop_of_ones_own(x):
     trainer = linear(lm.optim.Adam(0.01), "mse", nn.Dropout(0.1))

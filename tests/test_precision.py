@@ -124,6 +124,34 @@ def test_what_nothing_scales_is_refused(tmp_path, memory):
     assert len(fit(None, None, precision="float64")) == 1
 
 
+def test_so_is_a_column_that_the_transform_leaves_out():
+    model = nn.Sequential(nn.Input(2), nn.Standardize(columns=[1]), nn.Dense(1))
+    with pytest.raises(ArgumentError, match="feature 0 .* varies by only"):
+        lm.Trainer(model, "mae").fit(np.stack([STAMPS, STAMPS], 1), NOISE[:, 0])
+
+
+@pytest.mark.parametrize("kind", [nn.Standardize, nn.MinMax, nn.Decorrelate, nn.Gaussianize])
+def test_values_too_tiny_for_float32_are_scaled_first(kind):
+    def predicted(unit):
+        lm.seed(0)
+        model = nn.Sequential(nn.Input(1), kind(), nn.Dense(1), nn.TargetScale())
+        lm.Trainer(model, "mse").fit(unit * NOISE[:, :1], unit * NOISE[:, 1])
+        return model.predict(unit * NOISE[:, :1]) / unit
+
+    np.testing.assert_allclose(predicted(1e-50), predicted(1), atol=1e-4)
+
+
+def test_whole_number_targets_are_scaled_for_a_loss_function_too():
+    def predicted(dtype):
+        lm.seed(0)
+        model = nn.Sequential(nn.Input(1), nn.Dense(1), nn.TargetScale())
+        trainer = lm.Trainer(model, lambda y, targets: (y - targets) ** 2, lm.optim.SGD(0.1))
+        trainer.fit(NOISE[:, :1], STAMPS.round().astype(dtype))
+        return model.predict(NOISE[:, :1])
+
+    np.testing.assert_array_equal(predicted(int), predicted(float))
+
+
 def test_a_constant_or_a_long_span_loses_nothing():
     x = np.stack([np.full(4000, 1.7e9 + 0.1), 1.7e9 + 5 * np.arange(4000)], 1)
     trainer = lm.Trainer(nn.Sequential(nn.Input(2), nn.Dense(1)), "mae")

@@ -76,3 +76,44 @@ def test_a_net_that_can_single_out_the_negative_samples_stays_in_bounds():
     assert abs(model.predict(X, raw=True)).max() < 100
     assert min(history["loss"]) >= 0
     assert all(0 <= min(history[name]) <= max(history[name]) <= 1 for name in metrics)
+
+
+NEGATIVE = np.resize([1.0, 1, 1, -1], 64)
+
+
+def overfitting(loss):
+    lm.seed(0)
+    model = nn.Sequential(nn.Input(4), nn.Dense(64), nn.ReLU(), nn.Dense(1))
+    return lm.Trainer(model, loss, lm.optim.Adam(0.02))
+
+
+@pytest.mark.parametrize("loss", ["mse", "mae", lambda y, targets: (y - targets) ** 2])
+def test_a_loss_without_a_cap_does_not_run_away_in_silence(loss):
+    with pytest.raises(lm.LamellaError, match="negative weights have driven the loss down"):
+        overfitting(loss).fit(X, X[:, 0], weights=NEGATIVE, epochs=300, batch_size=64)
+
+
+def test_with_a_best_epoch_to_keep_such_a_run_ends_there():
+    trainer, other = overfitting("mse"), X[::-1] + 0.1
+    options = {"validation": (other, other[:, 0]), "callbacks": lm.callbacks.KeepBest()}
+    history = trainer.fit(X, X[:, 0], weights=NEGATIVE, epochs=300, batch_size=64, **options)
+    assert len(history) < 300
+    assert trainer.evaluate(other, other[:, 0])["loss"] == pytest.approx(min(history["val_loss"]))
+
+
+def test_an_error_that_negative_weights_take_below_zero_is_not_defined():
+    model = nn.Sequential(nn.Input(1), nn.Dense(1, init=0))
+    found = lm.Trainer(model, "mse").evaluate([[0], [0]], [1, 5], weights=[2, -1])
+    assert np.isnan(found["mae"])
+
+
+def test_a_loss_function_may_be_negative():
+    trainer = overfitting(lambda y, targets: (y - targets) ** 2 - 30)
+    assert trainer.fit(X, X[:, 0], weights=NEGATIVE, epochs=3)[-1]["loss"] < -10
+
+
+def test_progress_shows_the_loss_of_tiny_weights(capsys):
+    (record,) = overfitting("mse").fit(
+        X, X[:, 0], weights=1e-12 * WEIGHTS, callbacks=lm.callbacks.Progress()
+    )
+    assert float(capsys.readouterr().out.split()[3]) / record["loss"] == pytest.approx(1, 0.01)

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.datasets import load_digits, load_iris
@@ -87,3 +88,11 @@ def test_it_leaves_the_seed_by_which_a_later_run_resumes():
     lm.seed(5)
     LamellaRegressor(epochs=1).fit(np.eye(3), [1, 2, 3])
     assert random.chosen_seed() == 5
+
+
+def test_score_matches_several_targets_by_name():
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    targets = pd.DataFrame(x * [1, 50], columns=["mass", "width"])
+    regressor = LamellaRegressor(epochs=1).fit(x, targets)
+    expected = regressor.score(x, targets.to_numpy())
+    assert regressor.score(x, targets[["width", "mass"]]) == pytest.approx(expected)

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from lamella import nn, optim
-from lamella.core import checks, random
+from lamella.core import checks, frames, random
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.extras import require
+from lamella.nn._columns import by_names
 from lamella.ops._loss import checked_weights
 from lamella.primitives.activation import log_softmax
 from lamella.train.callbacks import EarlyStopping, KeepBest
@@ -198,11 +199,21 @@ class LamellaRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
         """Trains a new net. Samples of weight zero are left out."""
+        names = frames.names_of(y)
         x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **_INPUT_RULES)
         self._target_shape = y.shape[1:]
         y = y.reshape(len(y), -1)
         self._train(x, y, sample_weight, [nn.Dense(y.shape[1]), nn.TargetScale()], "mse")
+        self.model_.target_names = {self.model_.graph.output_names[0]: names} if names else {}
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:  # noqa: N803
+        """R², with several targets matched by name if they have names."""
+        check_is_fitted(self, "model_")
+        wanted = next(iter((self.model_.target_names or {}).values()), [])
+        if len(wanted) > 1:
+            y = by_names(y, wanted, "target")
+        return float(super().score(X, y, sample_weight))
 
     def predict(self, X: Any) -> Buffer:  # noqa: N803
         """Shaped as the targets were, and in their units."""

@@ -62,23 +62,24 @@ def from_frames(model: "Model", x: Any) -> Any:
     if not holds_frames(x):
         return x
     if not model.built:  # The models within it may know names.
-        model._checked_inputs(_features(x, None))
+        model._checked_inputs(by_names(x, None))
     wanted, inputs = model.feature_names or {}, model.graph.input_names
     if isinstance(x, Mapping):
-        return {name: _features(item, wanted.get(name)) for name, item in x.items()}
+        return {name: by_names(item, wanted.get(name)) for name, item in x.items()}
     if isinstance(x, list | tuple) and len(x) == len(inputs) > 1:
-        return [_features(item, wanted.get(name)) for name, item in zip(inputs, x, strict=True)]
-    return _features(x, wanted.get(inputs[0]))
+        return [by_names(item, wanted.get(name)) for name, item in zip(inputs, x, strict=True)]
+    return by_names(x, wanted.get(inputs[0]))
 
 
-def _features(frame: Any, wanted: Sequence[str] | None) -> Buffer:
+def by_names(frame: Any, wanted: Sequence[str] | None, noun: str = "feature") -> Buffer:
+    """The wanted columns of a data frame. Anything else is left as it is."""
     names = frames.names_of(frame) if frames.is_frame(frame) else None
     if names and wanted and names != list(wanted) and not _stands_for_an_array(wanted, names):
         # Other columns are left unread, as they may hold text.
         columns = list(frames.columns_of(frame).items())
-        chosen = (columns[at] for at in _positions("feature", tuple(names), tuple(wanted)))
+        chosen = (columns[at] for at in _positions(noun, tuple(names), tuple(wanted)))
         return np.column_stack([frames.named_array(c, f"the column {n!r}")[0] for n, c in chosen])
-    values: Buffer = frames.named_array(frame, "the input")[0]
+    values: Buffer = frames.named_array(frame, f"the {noun}s")[0]
     return values
 
 

@@ -87,7 +87,9 @@ def check_finite(what: str, values: Buffer, dtype: DType) -> None:
     wrong = ~(np.abs(values) <= largest)
     sample, *cell = map(int, np.unravel_index(wrong.argmax(), wrong.shape))
     place = f" at {cell}" if cell else ""
+    large = np.isfinite(values[sample, *cell])
+    remedy = ', so take a larger unit or train with precision="float64"' if large else ""
     raise ArgumentError(
         f"{what} is {values[sample, *cell]} in sample {sample}{place}; "
-        f"all values must be finite {dtype} numbers"
+        f"all values must be finite {dtype} numbers{remedy}"
     )

@@ -5,8 +5,8 @@ takes the same steps again, and the first unsound one is then taken apart, eager
 """
 
 import copy
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from lamella.core.errors import ArgumentError
 from lamella.core.op import Backward, Copy, Gradients
 from lamella.nn import Layer
 from lamella.nn._masking import inherited_masks, note_masks
+from lamella.nn._transforms import Transform, first_transforms, target_scales
 from lamella.train import carried, checking
 from lamella.train.batch import Batch
 from lamella.train.scores import Scores
@@ -32,10 +33,39 @@ HUGE = 2.0**32
 _GAP = 1e8
 # Below this, such a value in every sample is taken for a feature with a large unit.
 _LARGEST_FEATURE = 1e15
+# A transform that has been fitted to a value brings it below this.
+_SCALED = 1e6
 
 
-def check_no_fill_value(what: str, values: Buffer, _: DType) -> None:
-    """Refuses values such as 1e20 for "missing", in a batch that has given huge numbers."""
+def check_no_fill_value(stepper: Stepper, batch: Batch) -> None:
+    """Refuses values such as 1e20 for "missing", in a batch that has given huge numbers.
+
+    Sample weights may lie any way apart, and so may values that the model scales.
+    """
+    model = stepper.model
+
+    def as_scaled(values: Buffer, layers: Sequence[Transform]) -> Buffer:
+        if not layers or not values.size:
+            return values
+        scaled = Variable(values[:, None] if values.ndim < 2 else values, dtype=FLOAT64)
+        with np.errstate(all="ignore"):
+            for layer in layers:
+                scaled = layer(scaled)
+        return np.where(abs(scaled.numpy().reshape(values.shape)) < _SCALED, 0, values)
+
+    inputs = [
+        values if item.channels_last else as_scaled(values, first_transforms(model, slot))
+        for slot, (item, values) in enumerate(zip(model.graph.inputs, batch.inputs, strict=True))
+    ]
+    targets = [
+        as_scaled(values, scale.steps if scale else ())
+        for values, scale in zip(batch.targets, target_scales(model), strict=True)
+    ]
+    suspect = replace(batch, inputs=inputs, targets=targets, weights=None)
+    checking.check_values(model, suspect, _check_no_gap)
+
+
+def _check_no_gap(what: str, values: Buffer, _: DType) -> None:
     magnitudes = np.maximum(np.abs(values, dtype=FLOAT64), 1)
     rising = np.unique(magnitudes)
     for edge in np.flatnonzero(rising[1:] >= _GAP * rising[:-1]):
@@ -56,10 +86,21 @@ def fill_value(stepper: Stepper, batch: Batch, loss: float) -> str | None:
         return None
     try:
         with stepper.checking(len(batch)):
-            checking.check_values(stepper.model, batch, check_no_fill_value)
+            check_no_fill_value(stepper, batch)
     except ArgumentError as error:
         return f"in that step's batch, where {error}"
     return None
+
+
+def runs_away(stepper: Stepper, weights: Buffer | None, first: float, loss: float) -> bool:
+    """Whether a net gains by missing samples of negative weight ever further, as epochs show.
+
+    A regression has no scale at which to cap that, and a loss function may be negative anyway.
+    """
+    if loss >= -3 * abs(first) or weights is None or weights.min() >= 0:
+        return False
+    by_name = all(objective.kind for objective in stepper.objectives)
+    return by_name or bool(loss < -10 * max(abs(first), abs(weights).mean()))
 
 
 def spoilt(stepper: Stepper, before: Mapping[str, Buffer]) -> str | None:

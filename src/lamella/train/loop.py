@@ -14,7 +14,7 @@ from lamella.core.notices import tell
 from lamella.data.order import Mixing
 from lamella.train import carried, checkpoint, divergence
 from lamella.train.batch import Batch, looking_ahead
-from lamella.train.callbacks import Callback, Run
+from lamella.train.callbacks import Callback, KeepBest, Run
 from lamella.train.callbacks._monitors import check_monitors
 from lamella.train.checkpoint import Checkpoint, plain_copy
 from lamella.train.history import History, Record
@@ -172,6 +172,7 @@ class Loop:
         self._check_state()
         record: Record = {"epoch": run.epoch} | self._scores.results() | self._validate()
         run.history.append(record)
+        self._check_bounded()
         self._stepper.gather(everywhere=False)
         for callback in self._callbacks.values():
             callback.on_epoch(run, record)
@@ -312,6 +313,22 @@ class Loop:
         self._order, self._mixing = saved.order, Mixing(*saved.mixing)
         self._scores.load_state(saved.sums)
         run.loss = self._scores.loss if run.step else math.nan
+
+    def _check_bounded(self) -> None:
+        run, losses = self.run, self.run.history["loss"]
+        if not divergence.runs_away(
+            self._stepper, self._training.data.weights, losses[0], losses[-1]
+        ):
+            return
+        symptom = f"negative weights have driven the loss down to {losses[-1]:.3g}"
+        keeps_best = any(isinstance(item, KeepBest) for item in self._callbacks.values())
+        if self._validation is None or not keeps_best:
+            raise StateError(
+                f"training diverged in epoch {run.epoch}: {symptom}, as the net gains by missing "
+                "those samples; give validation data and the callback KeepBest(), or use more "
+                "data, a smaller net or the weights' magnitudes"
+            )
+        run.stop(symptom)
 
     def _check_state(self) -> None:
         """A step's loss is from before its update, so it does not vouch for the last one."""

@@ -1,6 +1,6 @@
 """Refusing data that float32 would round away before any layer has scaled it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -9,7 +9,11 @@ from lamella.core.dtypes import FLOAT32, Buffer
 from lamella.core.errors import ArgumentError
 from lamella.data import Samples
 from lamella.data.fields import rough_size
+from lamella.nn import Model
 from lamella.nn._graph import by_name
+from lamella.nn._transforms import first_transforms
+from lamella.train.batch import Batch
+from lamella.train.names import Names
 from lamella.train.source import Source
 
 #: A column whose whole range has fewer float32 numbers in it is mostly rounded away.
@@ -23,28 +27,36 @@ _TARGET_REMEDY = "end the model in nn.TargetScale()"
 
 
 def check_nothing_is_lost(source: Source) -> None:
-    """The model's transforms must be fitted. Most data is cleared by its first batch."""
-    model, data = source.stepper.model, source.data
-    if source.stepper.team.size > 1 and rough_size(data.shapes) > _LARGEST_SHARED_SAMPLE:
+    """The model's transforms must be fitted."""
+    model = source.stepper.model
+    if source.stepper.team.size > 1 and rough_size(source.data.shapes) > _LARGEST_SHARED_SAMPLE:
         return
-    dtypes = [*model._input_dtypes(), *model._output_dtypes()]
-    suspects = {slot for slot, dtype in enumerate(dtypes) if dtype == FLOAT32}
+
+    def as_batch(given: Samples) -> Batch:
+        inputs = model._checked_inputs(given.x)
+        targets = by_name("y", model.graph.output_names, given.y)
+        return Batch(inputs, targets, None, model._checked_masks(given.mask, inputs))
+
+    with closing(source.samples(source.inference_size())) as samples:
+        check_batches(model, map(as_batch, samples), source.names)
+
+
+def check_batches(model: Model, batches: Iterable[Batch], names: Names) -> None:
+    """Most data is cleared by its first batch."""
+    suspects = _rounded_columns(model)
     ranges: dict[int, Buffer] = {}
-    with closing(source.samples(source.inference_size())) as batches:
-        for batch in batches:
-            for slot, columns in _columns(source, batch, suspects):
-                low, high, error = _measured(columns, ranges.get(slot))
-                ranges[slot] = np.array([low, high, error])
-                if not _is_coarse(low, high, error).any():
-                    suspects.remove(slot)
-            if not suspects:
-                return
-    for slot in sorted(suspects):
+    for batch in batches:
+        for slot in list(suspects):
+            ranges[slot] = np.array(_measured(_columns(model, batch, slot), ranges.get(slot)))
+            if not (len(ranges[slot][0]) and (_is_coarse(*ranges[slot]) & suspects[slot]).any()):
+                del suspects[slot]
+        if not suspects:
+            return
+    for slot, rounded in suspects.items():
         low, high, error = ranges[slot]
-        for column in np.flatnonzero(
-            _is_coarse(low, high, error) & (high - low > _NOISE * abs(high))
-        ):
-            what, remedy = _described(source, slot, int(column), len(low))
+        lost = _is_coarse(low, high, error) & rounded & (high - low > _NOISE * abs(high))
+        for column in np.flatnonzero(lost):
+            what, remedy = _described(model, names, slot, int(column), len(low))
             raise ArgumentError(
                 f"{what} varies by only {high[column] - low[column]:.3g} around "
                 f"{high[column]:.10g}, which float32 would mostly round away; {remedy}, subtract "
@@ -52,23 +64,28 @@ def check_nothing_is_lost(source: Source) -> None:
             )
 
 
-def _columns(source: Source, batch: Samples, slots: set[int]) -> Iterator[tuple[int, Buffer]]:
-    """The inputs and targets in these slots as (columns, values), with padding left out."""
-    model = source.stepper.model
-    inputs = model._checked_inputs(batch.x)
-    masks = model._checked_masks(batch.mask, inputs)
-    arrays = [*inputs, *by_name("y", model.graph.output_names, batch.y)]
-    last = [item.channels_last for item in model.graph.inputs]
-    for slot in sorted(slots):
-        values = arrays[slot].reshape(len(batch), 1) if arrays[slot].ndim < 2 else arrays[slot]
-        if np.can_cast(values.dtype, FLOAT32):
-            yield slot, np.zeros((0, 1))
-            continue
-        values = np.moveaxis(values, -1 if slot < len(last) and last[slot] else 1, 0)
-        own = masks[slot : slot + 1] if slot < len(masks) else masks
-        if real := [m for m in own if m is not None and m.shape == values.shape[1:3]]:
-            values = values[:, real[0]]
-        yield slot, values.reshape(len(values), -1)
+def _rounded_columns(model: Model) -> dict[int, Buffer]:
+    """For each input and target that has any, which of its columns are rounded as they are."""
+    dtypes = [*model._input_dtypes(), *model._output_dtypes()]
+    found = {slot: np.array(True) for slot, dtype in enumerate(dtypes) if dtype == FLOAT32}
+    for slot in range(len(model.graph.inputs)) if model.dtype == FLOAT32 else ():
+        layers = first_transforms(model, slot)
+        if any(layer.needs_float64 for layer in layers):
+            found[slot] = ~np.any([layer.chosen for layer in layers], 0)
+    return found
+
+
+def _columns(model: Model, batch: Batch, slot: int) -> Buffer:
+    """An input or a target as (columns, values), with padding left out."""
+    values, inputs = [*batch.inputs, *batch.targets][slot], model.graph.inputs
+    if np.can_cast(values.dtype, FLOAT32) or not values.size:
+        return np.zeros((0, 1))
+    axis = -1 if slot < len(inputs) and inputs[slot].channels_last else 1
+    values = np.moveaxis(values[:, None] if values.ndim < 2 else values, axis, 0)
+    masks = batch.masks[slot : slot + 1] if slot < len(inputs) else batch.masks
+    if real := [mask for mask in masks if mask is not None and mask.shape == values.shape[1:3]]:
+        values = values[:, real[0]]
+    return values.reshape(len(values), -1)
 
 
 def _measured(columns: Buffer, before: Buffer | None) -> Sequence[Buffer]:
@@ -87,12 +104,12 @@ def _is_coarse(low: Buffer, high: Buffer, error: Buffer) -> Buffer:
     return np.asarray((error > 0) & (high - low < _FEWEST_LEVELS * step))
 
 
-def _described(source: Source, slot: int, column: int, count: int) -> tuple[str, str]:
-    graph = source.stepper.model.graph
+def _described(model: Model, names: Names, slot: int, column: int, count: int) -> tuple[str, str]:
+    graph = model.graph
     name = [*graph.input_names, *graph.output_names][slot]
     if slot < len(graph.inputs):
-        noun, names, remedy = "feature", source.names.features.get(name, []), _INPUT_REMEDY
+        noun, own, remedy = "feature", names.features.get(name, []), _INPUT_REMEDY
     else:
-        noun, names, remedy = "target", source.names.targets.get(name, []), _TARGET_REMEDY
-    named = len(names) == count
-    return f"the {noun} {names[column]!r}" if named else f"{noun} {column} of {name!r}", remedy
+        noun, own, remedy = "target", names.targets.get(name, []), _TARGET_REMEDY
+    named = len(own) == count
+    return f"the {noun} {own[column]!r}" if named else f"{noun} {column} of {name!r}", remedy

@@ -33,7 +33,7 @@ class SingleSteps:
         stepper = self._stepper
         with stepper.checking(len(batch)):
             checking.check_batch_finite(stepper.model, batch)
-            checking.check_values(stepper.model, batch, divergence.check_no_fill_value)
+            divergence.check_no_fill_value(stepper, batch)
         loss, culprit = self._attempt(batch, math.inf)
         if culprit is None:
             self._usual_limit *= _HEADROOM  # Or each step on data of this scale would run twice.

@@ -1,7 +1,7 @@
 """Layers that are fitted to the training data, so that a model takes and gives raw values."""
 
 from lamella.nn._transforms.base import Transform
-from lamella.nn._transforms.fitting import fit_transforms
+from lamella.nn._transforms.fitting import first_transforms, fit_transforms
 from lamella.nn._transforms.mixing import PCA, Decorrelate, Mixing
 from lamella.nn._transforms.ranking import Gaussianize, Ranking, Uniformize
 from lamella.nn._transforms.scaling import LogTransform, MinMax, Scaling, Standardize
@@ -20,6 +20,7 @@ __all__ = [
     "TargetScale",
     "Transform",
     "Uniformize",
+    "first_transforms",
     "fit_transforms",
     "target_scales",
 ]

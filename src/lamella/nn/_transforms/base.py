@@ -29,6 +29,7 @@ from lamella.primitives.transform import Guarded
 _PIECE = 2**17
 # Of float32's 24 bits, an offset of more spreads than this would take up ten.
 _LARGE_OFFSET = 1024
+_SMALLEST = 1e-30
 
 #: While it is on, an unfitted transform ends the run of its model by raising `Reached`.
 seeking: ContextVar[bool] = ContextVar("lamella_seeking", default=False)
@@ -243,6 +244,11 @@ def _cells(batch: Batch, chosen: Buffer) -> Iterator[tuple[Buffer, Buffer]]:
             values, weights = values[:, weights != 0], weights[weights != 0]
         if weights.size:
             yield values, weights
+
+
+def from_zero(center: Buffer) -> Buffer:
+    """The distance from zero. float32 ends at tiny values, so these count as offset too."""
+    return np.asarray(abs(center) + _SMALLEST)
 
 
 def state(values: Buffer, dtype: DType = FLOAT64) -> Variable:

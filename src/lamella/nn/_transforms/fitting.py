@@ -13,6 +13,7 @@ from lamella.core.errors import ArgumentError
 from lamella.core.scoped import assigned
 from lamella.nn._graph import by_name
 from lamella.nn._model import Model
+from lamella.nn._symbol import Symbol
 from lamella.nn._transforms.base import Batch, Reached, Transform, checked_batch, seeking
 from lamella.nn._transforms.target import TargetScale, target_scales
 
@@ -38,6 +39,18 @@ def fit_transforms(model: Model, batches: Batches) -> None:
             )
     while _unfitted(model) and (reached := _run(model, first)):
         reached.transform._fit_batches(partial(_inputs, model, reached.transform, batches))
+
+
+def first_transforms(model: Model, slot: int) -> list[Transform]:
+    """Those that an input goes through before any other layer has it."""
+    found: list[Transform] = []
+    symbol: Symbol = model.graph.inputs[slot]
+    while len(users := [call for call in model.graph.calls if symbol in call.parents]) == 1:
+        if not isinstance(layer := users[0].layer, Transform):
+            break
+        found.append(layer)
+        symbol = users[0]
+    return found
 
 
 def _unfitted(model: Model) -> bool:

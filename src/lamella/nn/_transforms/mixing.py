@@ -9,7 +9,7 @@ from lamella.autograd.variable import Variable, apply, converted
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.core.errors import ShapeError
-from lamella.nn._transforms.base import Transform, per_feature, state
+from lamella.nn._transforms.base import Transform, from_zero, per_feature, state
 from lamella.nn._transforms.statistics import NOISE, Pieces, moments, nonzero
 from lamella.primitives.transform import Inverse
 
@@ -31,7 +31,7 @@ class Mixing(Transform):
         self.matrix = state(np.eye(features))
 
     def _offset_in_spreads(self) -> float:
-        return float(np.max(abs(self.matrix.numpy()) @ abs(self.center.numpy())))
+        return float(np.max(abs(self.matrix.numpy()) @ from_zero(self.center.numpy())))
 
     def _map(self, x: Variable) -> Variable:
         centred = converted(x, FLOAT64) - per_feature(self._checked(self.center), x)

@@ -9,7 +9,7 @@ from lamella.autograd.variable import Variable, apply, converted
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn._transforms.base import Transform
+from lamella.nn._transforms.base import Transform, from_zero
 from lamella.nn._transforms.statistics import Pieces, extremes, is_noise, nonzero, quantiles, ranks
 from lamella.primitives.transform import Interpolate, NormalProbability, NormalQuantile
 
@@ -60,7 +60,8 @@ class Ranking(Transform):
     def _offset_in_spreads(self) -> float:
         curves = zip(self.levels.numpy(), self.knots.numpy(), strict=True)
         low, high = np.transpose([np.interp([0.25, 0.75], *curve) for curve in curves])
-        return float(np.max(abs(low) / np.where(is_noise(high - low, low), np.inf, high - low)))
+        spread = np.where(is_noise(high - low, low), np.inf, high - low)
+        return float(np.max(from_zero(low) / spread))
 
     def _map(self, x: Variable) -> Variable:
         share = apply(Interpolate(), x, self._checked(self.knots), self.levels)

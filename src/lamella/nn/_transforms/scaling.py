@@ -11,7 +11,7 @@ from lamella.core import checks
 from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import ArgumentError
 from lamella.nn._mask import Mask
-from lamella.nn._transforms.base import Transform, state
+from lamella.nn._transforms.base import Transform, from_zero, state
 from lamella.nn._transforms.statistics import Pieces, extremes, is_noise, moments, nonzero
 from lamella.primitives.norm import Normalize
 
@@ -25,7 +25,7 @@ class Scaling(Transform):
         self.shift = state(np.zeros(features))
 
     def _offset_in_spreads(self) -> float:
-        return float(np.max(abs(self.center.numpy()) / nonzero(abs(self.spread.numpy()))))
+        return float(np.max(from_zero(self.center.numpy()) / nonzero(abs(self.spread.numpy()))))
 
     def _map(self, x: Variable) -> Variable:
         return _affine(x, self.center, 1 / self._checked(self.spread), self.shift)

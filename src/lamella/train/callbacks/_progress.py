@@ -38,7 +38,7 @@ class Progress(Callback):
         if now - self._shown < (self.seconds if bar is None else _SECONDS_BETWEEN_FRAMES):
             return
         self._shown = now
-        loss = f"loss {run.loss:.4f}"
+        loss = f"loss {_figure(run.loss)}"
         if bar is None:
             show(f"{_heading(run)}  step {run.step}/{run.steps}  {loss}")
             return
@@ -51,7 +51,8 @@ class Progress(Callback):
             self._bar.remove_task(self._bar.task_ids[0])
             self._bar.refresh()
         now = time.monotonic()
-        metrics = "  ".join(f"{key} {x:.4f}" for key, x in record.items() if isinstance(x, float))
+        figures = {key: x for key, x in record.items() if isinstance(x, float)}
+        metrics = "  ".join(f"{key} {_figure(x)}" for key, x in figures.items())
         show(f"{_heading(run)}  {printable(metrics)}  {now - self._started:.1f} s")
         self._started = self._shown = now
 
@@ -63,6 +64,11 @@ class Progress(Callback):
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
+
+
+def _figure(value: float) -> str:
+    """A small unit or tiny weights must not show as a perfect 0.0000."""
+    return f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
 
 
 def _heading(run: Run) -> str:

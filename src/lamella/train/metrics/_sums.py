@@ -77,7 +77,9 @@ class _MeanDistance(Metric):
         self.accumulate(total=(errors.mean(1) * weights).sum(), weight=weights.sum())
 
     def result(self) -> float:
-        return ratio(self.sums["total"], self.sums["weight"])
+        """Negative weights can take the mean below 0, which says nothing of the error."""
+        mean = ratio(self.sums["total"], self.sums["weight"])
+        return float(mean ** (1 / self._power)) if mean >= 0 else math.nan
 
 
 class MAE(_MeanDistance):
@@ -88,14 +90,10 @@ class MAE(_MeanDistance):
 
 
 class RMSE(_MeanDistance):
-    """The root of the mean squared error, which negative weights can make NaN."""
+    """The root of the mean squared error."""
 
     name = "rmse"
     _power = 2
-
-    def result(self) -> float:
-        mean = super().result()
-        return math.sqrt(mean) if mean >= 0 else math.nan
 
 
 class R2(Metric):

@@ -26,6 +26,10 @@ _PROFILE_SECONDS = 0.3
 #: Of more layers than this, the slowest are drawn.
 _LAYERS = 30
 _FEATURES = 20
+_NO_LOSS = (
+    "A loss of 0 or less is no perfect fit here: the errors on samples of negative weight cancel "
+    "those on the others. Go by data that was not trained on, and enough of it."
+)
 
 
 def write_report(
@@ -105,8 +109,16 @@ def _summary(
     for name, features in (trainer.model.feature_names or {}).items():
         heading = f"features of {name}" if len(trainer.model.graph.inputs) > 1 else "features"
         settings.append([heading, abridged(features, _FEATURES)])
+    notes = (
+        [page.text("p", _NO_LOSS)]
+        if any(
+            result["loss"] <= 0 and data[side].weights is not None and data[side].weights.min() < 0
+            for side, result in results.items()
+        )
+        else []
+    )
     halves = [
-        [page.text("h2", "Results"), page.table(["", *data], scores)],
+        [page.text("h2", "Results"), page.table(["", *data], scores), *notes],
         [page.text("h2", "The run"), page.table([], settings)],
     ]
     yield page.block(map(page.block, halves), "columns")

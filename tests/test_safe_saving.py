@@ -50,6 +50,12 @@ def test_a_file_that_is_no_model_is_kept(name, content):
     refused(lambda: lm.save(net(), name), "destroy a file that is not a model")
 
 
+def test_an_lbann_experiment_is_kept():
+    lm.save(net(), path := Path("net.prototext"))
+    path.write_text(path.read_text() + "optimizer {\n  adam { learn_rate: 0.01 }\n}\n")
+    refused(lambda: lm.save(net(), path), "optimizer or data reader")
+
+
 def test_a_checkpoint_is_kept():
     lm.Trainer(net(), "mse").fit(X, X[:, :1], out="run")
     path = next(Path("run/checkpoints").glob("*.lamella"))

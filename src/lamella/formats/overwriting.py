@@ -19,6 +19,7 @@ _SIGNS = {
     "tmva": rb"<MethodSetup\s+Method=.DL::",
     "lbann": rb"(?m)^[ \t]*model\s*:?\s*[{<]",
 }
+_LBANN_EXPERIMENT = rb"(?m)^(trainer|optimizer|data_reader)\s*:?\s*[{<]"
 
 
 def check_main_file(path: Path, name: str) -> None:
@@ -28,6 +29,13 @@ def check_main_file(path: Path, name: str) -> None:
             f"writing to {path} would destroy the run that this checkpoint holds; choose another "
             "name"
         )
+    if name == "lbann" and has_content(path):
+        with file_errors("read", path), path.open("rb") as stream:
+            if _holds(stream, _LBANN_EXPERIMENT):
+                raise ArgumentError(
+                    f"writing to {path} would destroy the trainer, optimizer or data reader that "
+                    "it holds beside a model; choose another name"
+                )
 
 
 def check_side_files(path: Path, contents: Mapping[Path, bytes]) -> None:

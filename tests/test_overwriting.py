@@ -219,7 +219,7 @@ def test_text_predictions_are_replaced_until_they_are_edited():
     run("predict m.lamella d.csv -o p.csv")
     Path("p.csv").rename("q.csv")
     run("predict m.lamella d.csv -o q.csv")
-    with open("q.csv", "a") as table:
+    with Path("q.csv").open("a") as table:
         table.write("1,2\n")
     refused("predict m.lamella d.csv -o q.csv", "--overwrite")
 

@@ -35,7 +35,8 @@ class Code:
 
     def digest(self) -> str:
         """Counters, logs and starting times differ between calls, and so are left out."""
-        varying = (list,) * ("append" in self.names) + (float,) * bool(_CLOCKS & self.names)
+        logs = "append" in self.names or ("STORE_SUBSCR", None) in self._steps
+        varying = (list,) * logs + (float,) * bool(_CLOCKS & self.names)
         numbers = [
             (name, value)
             for name, value in self._read

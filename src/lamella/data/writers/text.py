@@ -37,7 +37,7 @@ def write(destination: Destination, empty: Block, blocks: Iterator[Block], delim
         if destination.mark == PREDICTIONS:
             stream.flush()
             with suppress(OSError):  # Without the mark, the file is only harder to replace.
-                written = os.stat(stream.name).st_mtime_ns
+                written = os.fstat(stream.fileno()).st_mtime_ns
                 os.utime(stream.name, ns=(written, written + (_MARK - written) % _MILLISECOND))
 
 

@@ -216,6 +216,24 @@ def test_wide_records_with_any_names_are_read_once(monkeypatch):
     np.testing.assert_equal(whole(load("t.npy", label=False, memory=20_000), size=1), table)
 
 
+def test_the_text_views_and_wide_integers_of_polars():
+    polars = pytest.importorskip("polars")
+    kinds = polars.Series(["u", "v", "u"], dtype=polars.Categorical)
+    frame = polars.DataFrame({"kind": kinds, "jet": [{"tag": "b"}, None, {"tag": "c"}]})
+    frame.write_ipc("t")
+    assert values("t", "kind == 'v'") == [0, 1, 0]
+    assert values("t", "fill(jet.tag == 'b', -1)") == [1, -1, 0]
+    polars.DataFrame({"n": polars.Series([1], dtype=polars.Int128)}).write_ipc("t")
+    with pytest.raises(FormatError, match="does not support .*64 bits"):
+        load("t")
+
+
+def test_the_far_dates_of_spark():
+    days = [datetime.datetime(year, 1, 1, tzinfo=datetime.UTC) for year in (1, 2020, 9999)]
+    pq.write_table(pa.table({"day": days}), "t", use_deprecated_int96_timestamps=True)
+    assert values("t", "day") == [day.timestamp() for day in days]
+
+
 def test_sound_files_of_other_kinds_are_not_called_damaged(tmp_path):
     packed = gzip.compress((tmp_path / parquet(pa.table({"a": [1]}))).read_bytes())
     for content, advice in {packed: "gunzip it", b"MATLAB 5.0 MAT-file\0": "-v7.3"}.items():

@@ -55,6 +55,8 @@ def reading(what: object) -> Iterator[None]:
         raise
     except MemoryError as error:
         raise OutOfMemoryError(f"{what} is damaged or too large: {error}") from None
+    except NotImplementedError as error:
+        raise unreadable(what, f"it uses what its library does not support ({error})") from error
     except Exception as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise FileError(f"cannot read {what}: {error.strerror}") from error

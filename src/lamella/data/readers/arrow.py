@@ -67,7 +67,11 @@ def _parquet(path: Path, resources: Resources) -> tuple[Any, Batches]:
 
 def _open_parquet(path: Path) -> Any:
     return pyarrow(".parquet").ParquetFile(
-        path, buffer_size=PIECE_BYTES, pre_buffer=False, page_checksum_verification=True
+        path,
+        buffer_size=PIECE_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit="us",  # As Spark counts. Nanoseconds wrap round after 2262.
     )
 
 

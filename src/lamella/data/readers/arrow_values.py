@@ -81,7 +81,10 @@ class Converter:
         if isinstance(kind, arrow.BaseExtensionType):
             return self._extension(array, path, depth)
         if arrow.types.is_dictionary(kind):
-            return self._values(array.dictionary_decode(), path, depth)
+            values = array.dictionary
+            if str(values.type) == "string_view":  # As polars has text. Arrow cannot pick from it.
+                values = values.cast(arrow.large_string())
+            return self._values(values.take(array.indices), path, depth)
         if arrow.types.is_run_end_encoded(kind):
             return self._values(pyarrow(".compute").run_end_decode(array), path, depth)
         if arrow.types.is_map(kind):
@@ -89,9 +92,8 @@ class Converter:
         if hasattr(array, "value_lengths"):
             return self._lists(array, path, depth)
         if path:
-            field = array.field(path[0])
-            if array.null_count:
-                field = field.take(arrow.array(np.arange(len(array)), mask=_nulls(array)))
+            # Unlike `array.field`, this is null wherever the record is.
+            field = pyarrow(".compute").struct_field(array, [kind.get_field_index(path[0])])
             return self._values(field, path[1:], depth)
         return self._cells(array)
 

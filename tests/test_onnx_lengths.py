@@ -129,6 +129,22 @@ def test_the_remedy_gives_the_right_answer(tmp_path):
     assert_agree(lm.load(path, input_shape=(2, 9)).predict(x), runtime_answers(path, x)[0])
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [node("Flatten", "x", "flat"), node("MatMul", "flat matrix")],
+        [node("Add", "x row")],
+        [HALVED, node("Squeeze", "small two")],
+    ],
+)
+def test_a_net_for_one_length_that_leaves_it_free_asks_for_it(nodes, tmp_path):
+    arrays = NUMBERS | {"matrix": normal(6, 2), "row": normal(3)}
+    path, x = written(made(nodes, ["batch", 2, "length"], **arrays), tmp_path), normal(4, 2, 3)
+    with pytest.raises(lm.LamellaError, match="input_shape="):
+        lm.load(path)
+    assert_agree(lm.load(path, input_shape=(2, 3)).predict(x), runtime_answers(path, x)[0])
+
+
 def test_a_net_that_refuses_by_itself_gets_no_check(tmp_path):
     assert layer_types(lm.load(net("no padding", tmp_path))) == ["Conv"]
 

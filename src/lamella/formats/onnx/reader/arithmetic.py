@@ -13,7 +13,14 @@ from lamella.formats.composing import merge_for
 from lamella.formats.onnx.reader.folding import ELEMENTWISE
 from lamella.formats.onnx.reader.movement import repeated
 from lamella.formats.onnx.reader.net import Net, resized
-from lamella.formats.onnx.reader.sizes import ONE, Varying, combined, fixed, needs_fixed_lengths
+from lamella.formats.onnx.reader.sizes import (
+    ONE,
+    Varying,
+    combined,
+    fixed,
+    misfit,
+    needs_fixed_lengths,
+)
 from lamella.formats.onnx.reader.tensors import MIXES_SAMPLES, Tensor, joined, size_of
 
 MERGES: dict[str, type[nn.Layer]] = {
@@ -39,7 +46,8 @@ def spread(x: Tensor, values: Buffer) -> Buffer:
     extents = []
     for extent, group in zip(values.shape, x.axes, strict=True):
         if extent != 1 and fixed(size_of(group)) != extent:
-            raise FormatError(f"a constant of shape {values.shape} does not fit a value {x.shape}")
+            reason = f"a constant of shape {values.shape} does not fit a value {x.shape}"
+            raise misfit(reason, size_of(group))
         extents += [part.size[0] if extent > 1 else 1 for part in group]
     parts, values = list(joined(x.axes)), values.reshape(extents)
     for position in [n for n, part in enumerate(parts) if part.is_batch]:

@@ -12,6 +12,7 @@ from lamella.formats.onnx.reader.arithmetic import combined_with, merged
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.norms import reduced
 from lamella.formats.onnx.reader.operation import Operation
+from lamella.formats.onnx.reader.sizes import misfit
 from lamella.formats.onnx.reader.tensors import Tensor, joined
 
 
@@ -19,7 +20,8 @@ def dense(net: Net, x: Tensor, stored: Sequence[Any], weight: Buffer, bias: Any 
     """x @ weight.T + bias, along its last axis. `stored` is what the two were made from."""
     features = x.sample_axis(-1)
     if x.shape[-1] != weight.shape[1]:
-        raise FormatError(f"its weights want {weight.shape[1]} features, got shape {x.shape}")
+        reason = f"its weights want {weight.shape[1]} features, got shape {x.shape}"
+        raise misfit(reason, x.sizes[-1])
     # The weights follow the data, so a channels-last flatten moves nothing.
     ours = tuple(part for part in joined(x.own) if part in features)
     order = [0, *(1 + features.index(part) for part in ours)]

@@ -17,10 +17,11 @@ from lamella.formats.onnx.reader.sizes import (
     constant_size,
     fixed,
     in_trial,
+    misfit,
     needs_fixed_lengths,
     product,
 )
-from lamella.formats.onnx.reader.tensors import Tensor, group_of, joined, size_of
+from lamella.formats.onnx.reader.tensors import Tensor, group_of, joined, size_of, without_batch
 
 
 class Broadcast(NamedTuple):
@@ -51,7 +52,8 @@ def _squeeze(net: Net, op: Operation) -> Tensor:
     x: Tensor = op.inputs[0]
     axes = op.axes(1, x.rank) or [axis for axis, group in enumerate(x.axes) if not group]
     if any(x.axes[axis] for axis in axes):
-        raise FormatError(f"it drops the axes {axes} of {x.shape}, which are not all of size 1")
+        reason = f"it drops the axes {axes} of {x.shape}, which are not all of size 1"
+        raise misfit(reason, *(size_of(without_batch(x.axes[axis])) for axis in axes))
     return x.viewed(group for axis, group in enumerate(x.axes) if axis not in axes)
 
 

@@ -61,8 +61,10 @@ def test_two_ranks_train_and_predict_as_one_process_does():
 
 def test_ranks_choose_the_same_net():
     line = "train d.h5 --epochs 1 --no-report --out"
+    with h5py.File("d.h5", "a") as file:
+        file["image"], file["event"] = file.pop("x")[:], np.arange(40)
     run(f"{line} one")
-    on_two(f"{line} two")
+    assert on_two(f"{line} two").stderr.count("Left out of the features") == 1
     assert Path("two/config.toml").read_text() == Path("one/config.toml").read_text()
     assert logged("two")[0]["loss"] == pytest.approx(logged("one")[0]["loss"], rel=0.01)
 

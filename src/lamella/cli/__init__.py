@@ -1,5 +1,6 @@
 """The `lamella` command. Each subcommand is a function in a module of its name."""
 
+import logging
 import os
 import sys
 import time
@@ -59,6 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     words = list(options.spread_features(sys.argv[1:] if arguments is None else arguments))
     if world.rank():
         _discard_output()
+        logging.getLogger("lamella").disabled = True
     try:
         try:
             with each_told_once():

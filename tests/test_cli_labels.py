@@ -202,6 +202,12 @@ def test_masks_beside_other_labels_get_a_channel_for_each_value():
     assert job.config.train.loss["flags"] == "binary_cross_entropy"
     np.testing.assert_equal(job.parts.training.y["one"], x > 0)
     np.testing.assert_equal(job.parts.training.y["three"], np.digitize(x, [0, 1]))
+    head = '{ type = "Conv", kernel = 1, from = "x", name = "%s", channels = %d }'
+    layers = f"[model]\nlayers = [{head % ('c', 1)}, {head % ('b', 3)}]"
+    data = 'path = "m.npz"\nfeatures = "x"\nlabel = { c = "c", b = "b" }'
+    Path("c.toml").write_text(f"[data]\n{data}\n{layers}")
+    losses = prepare(configured("c.toml", {}, {})).config.train.loss
+    assert losses == {"c": "binary_cross_entropy", "b": "cross_entropy"}
 
 
 def test_time_stamps_are_numbers_and_are_scaled_before_they_are_rounded():

@@ -178,17 +178,22 @@ def _with_label_values(
     section: DataSection, data: Dataset, model: nn.Model, loss: Any
 ) -> DataSection:
     """Labels such as 0 and 255 name the classes, if the net has an output for each."""
-    output = model.graph.outputs[0]
-    if data.classes or isinstance(output.layer, nn.TargetScale):
-        return section
-    task = tasks.tasks(data, loss)[0]
+    graph = model.graph
+    outputs = dict(zip(graph.output_names, graph.outputs, strict=True))
+    for task in [] if data.classes else tasks.tasks(data, loss):
+        output = outputs.get(str(task.name), graph.outputs[0])
+        if not isinstance(output.layer, nn.TargetScale) and _fits(task, output, loss):
+            section = choosing.with_label_values(section, data, task)
+            section = choosing.with_counted_labels(section, data, [task], len(output.shape) > 1)
+    return section
+
+
+def _fits(task: tasks.Task, output: Any, loss: Any) -> bool:
     count, has_class_axis = len(task.values), len(output.shape) == len(task.shape) + 1
     channels = output.shape[0] if has_class_axis else 1
     # One number for each sample, such as -1 or 1, may as well be the target of a regression.
     binary = channels == 1 and (len(output.shape) > 1 or (has_class_axis and loss is not None))
-    if count > 1 and count == (2 if binary else channels):
-        return choosing.with_label_values(section, data, task)
-    return section
+    return count > 1 and count == (2 if binary else channels)
 
 
 def _loss_for(model: nn.Model, data: Dataset) -> Any:

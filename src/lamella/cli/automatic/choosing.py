@@ -48,7 +48,7 @@ def completed(config: Config) -> tuple[Config, Dataset, list[str]]:
     if per_cell and (named := with_label_values(section, data, wanted[0])) != section:
         section, data = sources.reread(section, data, named)
         wanted = tasks(data, given)
-    if (counted := _with_counted_labels(section, data, wanted, per_cell)) != section:
+    if (counted := with_counted_labels(section, data, wanted, per_cell)) != section:
         section, data = sources.reread(section, data, counted)
         wanted = tasks(data, given)
     net.per_cell() if per_cell else net.pooled()
@@ -102,7 +102,7 @@ def with_label_values(section: DataSection, data: Dataset, task: Task) -> DataSe
     return replace(section, classes=list(map(str, task.values)))
 
 
-def _with_counted_labels(
+def with_counted_labels(
     section: DataSection, data: Dataset, wanted: list[Task], per_cell: bool
 ) -> DataSection:
     """Several labels cannot all name the classes, so formulas number a mask of 0 and 255."""

@@ -68,6 +68,16 @@ def test_a_rank_that_exits_before_its_trainer_ends_the_job(before, rank):
     assert f"rank {rank} has exited" in done.stderr
 
 
+def test_so_does_one_that_catches_an_error_of_its_own_in_a_step():
+    script = """
+try:
+    lm.Trainer(model, lambda y, targets: y * (1 / (1 - lm.rank()))).step(x, x[:, 0])
+except ZeroDivisionError:
+    pass
+"""
+    assert "rank 1 has exited" in mpiexec(2, "-c", START + script, check=False).stderr
+
+
 def test_ranks_that_never_join_end_well_and_their_children_take_no_part():
     script = """
 if lm.rank():

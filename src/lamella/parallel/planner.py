@@ -44,7 +44,6 @@ class ParallelPlanner:
         """Numbers among the results come whole. Arrays come last, and as shares like the inputs,
         with space on their `result_axes`. With no `key`, the function is recorded anew.
         """
-        self._team.begin_round()
         specs, axes = [item.whole for item in inputs], [item.space_axes for item in inputs]
         call = (key, *specs, *axes, *result_axes)
         own = self._programs.pop((call, len(self.shards.chosen)), None)
@@ -61,5 +60,6 @@ class ParallelPlanner:
             self._programs[call, len(self.shards.chosen)] = own
         if len(self._programs) > CAPACITY:
             del self._programs[next(iter(self._programs))]
+        self._team.begin_round()  # Not before a layer's or a loss's own code has had its say.
         self.shards.prepare(self._team, own.outside)
         return self._planner.run_program(own, own.program, [item.values for item in inputs])

@@ -54,6 +54,17 @@ def test_named_classes_are_not_taken_for_the_numbers_that_a_model_was_fitted_to(
     assert trainer.evaluate(Dataset(X, Y, classes=["0", "1"])) == trainer.evaluate(X, Y)
 
 
+def test_steps_name_the_model_as_fit_does():
+    on_arrays, on_batches = new_trainer(), new_trainer()
+    on_arrays.step(X, Y)
+    with pytest.raises(ArgumentError, match="have numbers and no names"):
+        on_arrays.evaluate(DATA)
+    on_batches.step(next(DATA.batches(8)))
+    assert on_batches.model.class_names == ("signal", "background")
+    expected, swapped = on_batches.evaluate(DATA)["loss"], Dataset(FRAME[["eta", "pt"]], Y)
+    assert on_batches.step(next(swapped.batches(200))) == pytest.approx(expected)
+
+
 def test_training_on_some_of_the_classes_keeps_the_names_of_all():
     trainer = new_trainer(outputs=3)
     trainer.fit(Dataset(X, Y, classes=["signal", "background", "top"]))
@@ -68,6 +79,7 @@ WAYS = {
     "step": lambda trainer, x: trainer.step(x, Y),
     "evaluate": lambda trainer, x: trainer.evaluate(x, Y)["loss"],
     "data set": lambda trainer, x: trainer.evaluate(Dataset(x, Y))["loss"],
+    "batch": lambda trainer, x: trainer.step(next(Dataset(x, Y).batches(200))),
     "predict": lambda trainer, x: trainer.model.predict(x),
     "by input": lambda trainer, x: trainer.model.predict({"input_1": x}),
     "call": lambda trainer, x: trainer.model(x).numpy(),
@@ -122,6 +134,15 @@ def test_a_model_with_a_new_head_keeps_only_the_names_of_its_features(tmp_path):
     model.feature_names = None
     lm.save(model, tmp_path / "m.lamella")
     assert lm.load(tmp_path / "m.lamella").feature_names is None
+
+
+@pytest.mark.parametrize("way", ["predict", "evaluate"])
+def test_numbered_columns_in_another_order_are_refused(way):
+    trainer, frame = new_trainer(), pd.DataFrame(X)
+    trainer.fit(frame, Y)
+    np.testing.assert_array_equal(WAYS[way](trainer, frame), WAYS[way](trainer, X))
+    with pytest.raises(ArgumentError, match="the order of training"):
+        WAYS[way](trainer, frame[[1, 0]])
 
 
 def test_a_symbol_in_another_case_is_another_column():

@@ -124,6 +124,12 @@ def test_what_nothing_scales_is_refused(tmp_path, memory):
     assert len(fit(None, None, precision="float64")) == 1
 
 
+def test_so_it_is_in_a_first_step():
+    trainer = lm.Trainer(nn.Sequential(nn.Input(1), nn.Dense(1)), "mae")
+    with pytest.raises(ArgumentError, match="feature 0 .* varies by only"):
+        trainer.step(STAMPS[:, None], NOISE[:, 0])
+
+
 def test_so_is_a_column_that_the_transform_leaves_out():
     model = nn.Sequential(nn.Input(2), nn.Standardize(columns=[1]), nn.Dense(1))
     with pytest.raises(ArgumentError, match="feature 0 .* varies by only"):

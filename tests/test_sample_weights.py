@@ -103,8 +103,10 @@ def test_with_a_best_epoch_to_keep_such_a_run_ends_there():
 
 def test_an_error_that_negative_weights_take_below_zero_is_not_defined():
     model = nn.Sequential(nn.Input(1), nn.Dense(1, init=0))
-    found = lm.Trainer(model, "mse").evaluate([[0], [0]], [1, 5], weights=[2, -1])
-    assert np.isnan(found["mae"])
+    found = lm.Trainer(model, "mse", metrics=["mae", "r2"]).evaluate(
+        [[0], [0]], [1, 5], weights=[2, -1]
+    )
+    assert np.isnan(found["mae"]) and np.isnan(found["r2"])
 
 
 def test_a_loss_function_may_be_negative():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
+from sklearn.metrics import roc_auc_score
 
 import lamella as lm
 from lamella import nn, ops
@@ -66,6 +67,13 @@ def test_a_sigmoid_at_the_end_is_scored_as_a_probability_or_not_at_all():
     assert trainer.evaluate(X, Y)["accuracy"] == 1
 
 
+def test_a_softmax_at_the_end_is_ranked_as_it_is():
+    model, labels = nn.Sequential(nn.Input(4), nn.Dense(3), nn.Softmax()), X[:, :3].argmax(1)
+    trainer = lm.Trainer(model, lambda p, _: p, metrics=["roc_auc"])
+    expected = roc_auc_score(labels, model.predict(X), multi_class="ovr")
+    assert trainer.evaluate(X, labels)["roc_auc"] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("ending", [[nn.LogSoftmax], [nn.Sigmoid, lambda: nn.Rescale(30)]])
 def test_other_endings_give_logits(ending):
     model = nn.Sequential(nn.Input(4), nn.Dense(2), *(make() for make in ending))
@@ -103,6 +111,21 @@ def test_a_stateful_layer_gets_its_pieces_in_order():
         PIECES[:8], NEXT[:8], batch_size=1, shuffle=False, validation=(PIECES[8:], NEXT[8:])
     )
     assert found == expected
+
+
+def test_so_does_one_that_is_made_by_the_first_call():
+    class Late(nn.Layer):
+        def build(self, shape):
+            self.cell = nn.GRU(1, stateful=True)
+
+        def forward(self, x):
+            return self.cell(x)
+
+    def history(**options):
+        lm.seed(0)
+        return lm.Trainer(Late(), "mse").fit(PIECES, NEXT, batch_size=1, **options)
+
+    assert history() == history(shuffle=False)
 
 
 def test_evaluating_leaves_the_carried_state_alone():
@@ -186,7 +209,7 @@ def test_numpy_does_not_drop_a_gradient(function):
 
 def test_numpy_functions_that_lose_no_gradient_work():
     w = lm.Variable(np.arange(4.0), requires_grad=True)
-    np.mean(np.reshape(w, (2, 2)) + np.zeros_like(w)[:2]).backward()
+    np.mean(np.reshape(np.ravel(w), (2, 2)) + np.zeros_like(w)[:2]).backward()
     assert np.allclose(w.grad, 0.25) and np.allclose(w, np.arange(4)) and np.shape(w) == (4,)
 
 
@@ -195,6 +218,13 @@ def test_losses_can_be_averaged_once_they_have_been_differentiated():
     losses = [w.sum(), w.max()]
     lm.backward(losses)
     assert np.mean(losses) == 4.5
+
+
+@pytest.mark.parametrize("way", ["fit", "step"])
+def test_a_model_that_is_all_frozen_is_not_trained(way):
+    trainer = lm.Trainer(nn.Sequential(nn.Input(4), nn.Dense(2)).freeze(), "cross_entropy")
+    with pytest.raises(StateError, match="all of the model's weights are frozen"):
+        getattr(trainer, way)(X, Y)
 
 
 def test_a_layer_can_be_configured_before_it_is_built():

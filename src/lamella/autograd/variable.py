@@ -177,6 +177,8 @@ class Variable(Handle):
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         """Those that call a method, as `np.sum` does, are differentiable. No other drops it."""
+        if function is np.ravel and len(args) == 1 and not options and self._is_tracked():
+            return self.reshape(-1)
         # An array's own hook runs the function as if there were none.
         with assigned(_in_array_function, True):
             result = np.empty(0).__array_function__(function, (np.ndarray,), args, options)

@@ -37,6 +37,7 @@ Boxes = Box | Mapping[str, Box]
 
 #: More whole numbers than this are taken for counts, unless they are 0, 1, 2 and so on.
 MOST_UNNAMED_CLASSES = 32
+_NAMING = ("feature_names", "label_names", "classes", "_labels_are_names")
 
 
 class Dataset:
@@ -176,7 +177,10 @@ class Dataset:
         mixing = self.mixing() if mixing is None else mixing
         if not isinstance(mixing, order.Mixing) or mixing.edges[-1] != len(self):
             raise ArgumentError(f"mixing must be the mixing() of a data set of {len(self)} samples")
-        epoch = Epoch(self._fields, self._augmentation, size, seed, checked_part(part), boxes)
+        names = {name: value for name in _NAMING if (value := getattr(self, name))}
+        epoch = Epoch(
+            self._fields, self._augmentation, size, seed, checked_part(part), boxes, names
+        )
         return epoch.batches(shuffle, start, self._memory(), mixing)
 
     def split(
@@ -280,7 +284,7 @@ class Dataset:
         if training._balance is None or self._balance is not None:
             return self
         # A lone target has a key only if it came in a dict.
-        targets = {key: field for key, field in self._fields.items() if key[0] == "y"}
+        targets: Any = {key: field for key, field in self._fields.items() if key[0] == "y"}
         labels = np.ravel(targets.get(training._class_key(), next(iter(targets.values()))))
         if training._balance == "weights" or self.weights is None:
             return self.with_weights(sampling.balancing_weights(labels, self.weights))

@@ -35,6 +35,7 @@ class Epoch:
     seed: int | None
     part: tuple[int, int]
     boxes: Mapping[Key, Box]
+    names: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         self._streamed = {k: field for k, field in self.fields.items() if isinstance(field, Column)}
@@ -108,7 +109,9 @@ class Epoch:
                 values = cut(values, self.boxes[key])
             arrays[key] = values
         x, y, weights, masks = (of_role(role, arrays) for role in ("x", "y", "weights", "mask"))
-        return Samples(x, y, weights, masks, rows=mine, total=len(rows))  # type: ignore[arg-type]
+        batch = Samples(x, y, weights, masks, rows=mine, total=len(rows))  # type: ignore[arg-type]
+        batch._names.update({} if self.boxes else self.names)
+        return batch
 
 
 def checked_part(part: Any) -> tuple[int, int]:

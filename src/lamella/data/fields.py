@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -40,6 +40,8 @@ class Samples:
     rows: Buffer | None = None
     #: The size of the whole batch, of which this may be one rank's part.
     total: int | None = None
+    #: The data set's attributes that name its columns and classes. `replace` drops them.
+    _names: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(next(iter(self.x.values())) if isinstance(self.x, dict) else self.x)

@@ -37,6 +37,8 @@ def arranged(noun: str, arrays: Any, keys: Sequence[str], names: Names, wanted: 
     if isinstance(arrays, Mapping):
         return {key: arranged(noun, item, [key], names, wanted) for key, item in arrays.items()}
     own, others = list(names.get(keys[0], ())), list(wanted.get(keys[0], ()))
+    if not others:
+        _check_numbers_in_order(noun, own)
     if not own or not others or own == others or _stands_for_an_array(others, own):
         return arrays
     places = _positions(noun, tuple(own), tuple(others))
@@ -74,6 +76,8 @@ def from_frames(model: "Model", x: Any) -> Any:
 def by_names(frame: Any, wanted: Sequence[str] | None, noun: str = "feature") -> Buffer:
     """The wanted columns of a data frame. Anything else is left as it is."""
     names = frames.names_of(frame) if frames.is_frame(frame) else None
+    if frames.is_frame(frame) and not (names and wanted):
+        _check_numbers_in_order(noun, names or wanted or ())
     if names and wanted and names != list(wanted) and not _stands_for_an_array(wanted, names):
         # Other columns are left unread, as they may hold text.
         columns = list(frames.columns_of(frame).items())
@@ -81,6 +85,16 @@ def by_names(frame: Any, wanted: Sequence[str] | None, noun: str = "feature") ->
         return np.column_stack([frames.named_array(c, f"the column {n!r}")[0] for n, c in chosen])
     values: Buffer = frames.named_array(frame, f"the {noun}s")[0]
     return values
+
+
+def _check_numbers_in_order(noun: str, names: Sequence[str]) -> None:
+    """pandas' 0, 1, 2 are no names, but in another order they may be meant as such."""
+    numbers = list(map(str, range(len(names))))
+    if list(names) != numbers and set(names) == set(numbers):
+        raise ArgumentError(
+            f"of the data and the model, one has the {noun}s {list(names)}, and the other has them "
+            "by position; put the columns in the order of training, and give them as an array"
+        )
 
 
 def _stands_for_an_array(wanted: Sequence[str], names: Sequence[str]) -> bool:

@@ -112,8 +112,8 @@ def spoilt(stepper: Stepper, before: Mapping[str, Buffer]) -> str | None:
     for name, variable in variables.items():
         if not finite(variable.data.read()) and finite(before.get(name, np.zeros(0))):
             return name
-    if name := stepper.optimizer._first_not_finite(variables):
-        return f"the optimizer's {name}"
+    if part := stepper.optimizer._first_not_finite(variables):
+        return f"the optimizer's {part}"
     for path, state in carried.state(model).items():
         if state is not None and not finite(np.asarray(state)):
             return f"the state of layer {path[:-1]!r}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from lamella.nn import Sigmoid
+from lamella.nn import Sigmoid, Softmax
 from lamella.nn._meaning import last_layer
 from lamella.train.batch import Batch
 from lamella.train.history import Record
@@ -23,8 +23,8 @@ class Scores:
         self.stepper = stepper
         self._names = stepper.model.graph.output_names
         ends = (last_layer(stepper.model, slot) for slot in range(len(self._names)))
-        sigmoids = [slot for slot, layer in enumerate(ends) if isinstance(layer, Sigmoid)]
-        arguments = (self._names, stepper.objectives, metrics, classes, sigmoids)
+        activated = [slot for slot, end in enumerate(ends) if isinstance(end, Sigmoid | Softmax)]
+        arguments = (self._names, stepper.objectives, metrics, classes, activated)
         self._new_tally = partial(Tally, *arguments)
         self._tally = self._new_tally()
         self._sums, self._counts = [0.0] * len(self._names), [0.0] * len(self._names)

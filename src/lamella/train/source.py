@@ -15,6 +15,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
 from lamella.data.expected import NUMBERED
 from lamella.data.fields import rough_size
+from lamella.nn import Model
 from lamella.nn._data_sets import with_channel_axes
 from lamella.nn._graph import by_name
 from lamella.nn._prediction import batch_size_for
@@ -46,7 +47,7 @@ class Source:
     ) -> "Source":
         if isinstance(x, Dataset | Samples):
             checking.check_beside_data_set(x, y, weights, mask)
-            data = x if isinstance(x, Dataset) else Dataset(x.x, x.y, x.weights, mask=x.mask)
+            data = x if isinstance(x, Dataset) else _as_data_set(x)
             source = cls(stepper, data if weights is None else data.with_weights(weights), False)
         elif y is None:
             raise ArgumentTypeError(checking.NO_TARGETS)
@@ -93,18 +94,22 @@ class Source:
 
     def for_training(self) -> "Source":
         """With the names that the model has once it has been trained on this data."""
-        model = self.stepper.model
-        if not model.built:  # Its inputs and outputs have no names yet.
-            with closing(self.batches(1)) as batches:
-                next(batches)
+        model = self.built_model()
         names = Names.of_model(model).after_training_on(Names.of_data(model, self.data))
         return replace(self, names=names)
 
     def for_evaluation(self) -> "Source":
         """Training may give a model other classes and features, but a score needs its own."""
-        names = Names.of_model(self.stepper.model)
+        names = Names.of_model(self.built_model())
         names.check_classes(self.data.classes, "the model")
         return replace(self, names=names)
+
+    def built_model(self) -> Model:
+        """Before that, its inputs and outputs have no names."""
+        if not self.stepper.model.built:
+            with closing(self.batches(1)) as batches:
+                next(batches)
+        return self.stepper.model
 
     def check(self) -> None:
         """Reads all that is in memory. Of a stream it reads the start, and the rest in use."""
@@ -186,6 +191,12 @@ def as_arguments(given: Any, refusal: str) -> Sequence[Any]:
             f"{refusal} a data set, (x, y), (x, y, weights) or (x, y, weights, mask)"
         )
     return given
+
+
+def _as_data_set(batch: Samples) -> Dataset:
+    data = Dataset(batch.x, batch.y, batch.weights, mask=batch.mask)
+    vars(data).update(batch._names)
+    return data
 
 
 def _named(what: str, names: Sequence[str], given: Any) -> Any:

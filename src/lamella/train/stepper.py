@@ -317,7 +317,8 @@ class Stepper:
             for parameter in parameters
             if parameter.grad.storage in gradients
         )
-        return self.optimizer._apply(pairs, guard and functools.partial(guard.verdict, loss.data))
+        judge = functools.partial(guard.verdict, loss.data) if guard else None
+        return self.optimizer._apply(pairs, judge)
 
     def _accumulated(self, gradients: dict[Storage, Array], part: Part) -> dict[Storage, Array]:
         """Adds a part's gradients to the sums. Eager parts need not all reach the same weights."""

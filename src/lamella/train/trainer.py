@@ -10,7 +10,7 @@ from lamella.core import checks
 from lamella.core.devices import CPU, CUDA, usable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.core.paths import PathLike
-from lamella.data import Dataset
+from lamella.data import Dataset, Samples
 from lamella.nn import Layer, Model, Sequential
 from lamella.nn._columns import holds_frames
 from lamella.optim import Adam, Optimizer
@@ -22,10 +22,11 @@ from lamella.train.batch import Batch
 from lamella.train.callbacks import Callback
 from lamella.train.history import History, Record
 from lamella.train.loop import Loop
+from lamella.train.names import NO_NAMES, Names
 from lamella.train.objective import Loss
 from lamella.train.profiling import Profile, profile
 from lamella.train.report import load_matplotlib, write_report
-from lamella.train.rounding import check_nothing_is_lost
+from lamella.train.rounding import check_batches, check_nothing_is_lost
 from lamella.train.run_files import REPORT_FILE
 from lamella.train.run_folder import RunFolder
 from lamella.train.scores import Scores
@@ -91,6 +92,8 @@ class Trainer:
         self._has_trained = False
         #: The largest that the weights of a `step` have been, so that all steps have one unit.
         self._weight_size = 0.0
+        #: The names of a batch and of the model, if they agree. The next such batch is quicker.
+        self._matching: object = None
         self._single_steps = SingleSteps(self._stepper)
         #: What `fit` and `evaluate` report unless they are told; None for the loss's usual ones.
         self.metrics = metrics
@@ -115,7 +118,11 @@ class Trainer:
         if not len(batch):
             return 0.0
         if not self._has_trained:
+            with self._stepper.checking():
+                check_batches(self.model, [batch], source.names if source else NO_NAMES)
             self._prepare_for_training()
+            if not source and self.model.target_names is None:
+                self.model.target_names = {}  # From now on its classes are numbers.
         size = self._weight_size
         if batch.weights is not None:
             size = max(size, weight_size(x.weights if weights is None else weights))
@@ -124,6 +131,8 @@ class Trainer:
         self._weight_size = size
         if source:
             source.name_the_model()
+            if isinstance(x, Samples) and source.names == Names.of_data(self.model, source.data):
+                self._matching = x._names, Names.of_model(self.model)
         return loss * batch.weight_unit
 
     def fit(
@@ -163,6 +172,8 @@ class Trainer:
         """
         resume, report = checks.flag("resume", resume), checks.flag("report", report)
         folder = out if out is None or isinstance(out, RunFolder) else RunFolder(out)
+        if not self.model.built:  # Building may make a stateful layer.
+            Source.of(self._stepper, x, y, weights, mask).built_model()
         # Such a run must go on as it began: shuffled, and watching an unbalanced loss.
         old = bool(resume and folder and folder.first_version() == 1)
         in_order = self.model._carries_state() and not old
@@ -258,6 +269,8 @@ class Trainer:
     def _one_batch(self, x: Any, y: Any, weights: Any, mask: Any) -> tuple[Batch, Source | None]:
         """With its source, if the data is of a kind that has names."""
         named = isinstance(x, Dataset) or holds_frames(x) or holds_frames(y)
+        if isinstance(x, Samples) and x._names:
+            named = self._matching != (x._names, Names.of_model(self.model))
         if not (named and len(x)):
             return checking.as_batch(self._stepper, x, y, weights, mask), None
         source = Source.of(self._stepper, x, y, weights, mask).for_training()
@@ -274,6 +287,12 @@ class Trainer:
         model, activations = self.model, self._activations()
         if reason := model.metadata.get("cannot_train"):  # An importer's verdict.
             raise StateError(str(reason))
+        learns = any(weight.requires_grad for weight in model._weights())
+        if not learns and any(layer.frozen for _, layer in model.walk()) and model.built:
+            raise StateError(
+                "all of the model's weights are frozen, so training would change nothing; "
+                "unfreeze() the layers that are to learn"
+            )
         logits.check_layers(model, activations)
         self._has_trained = True
         if all(objective.kind is None for objective in self._stepper.objectives):

@@ -29,7 +29,7 @@ class Predictions:
     activation: str | None
     #: Of two classes, the one that is the signal.
     signal: int = 1
-    #: The output above which a yes-or-no channel says yes: 0.5 if the model ends in a sigmoid.
+    #: The output above which a yes-or-no channel says yes: 0.5 if it is a probability already.
     threshold: float = 0
 
     def rows(self, values: Buffer) -> Buffer:

@@ -94,7 +94,8 @@ class _Ranking(Metric):
         elif not seen.exclusive:
             odds, actual = logits, seen.actual == 1
         else:
-            odds, actual = _log_odds(logits), seen.actual == np.arange(seen.channels)
+            odds = logits if seen.threshold else _log_odds(logits)  # Probabilities are in order.
+            actual = seen.actual == np.arange(seen.channels)
         classes = list(range(odds.shape[1]))
         if self.signal is not None:
             classes = [checks.integer("signal", self.signal, 0, classes[-1])]

@@ -124,7 +124,7 @@ class R2(Metric):
 
     def result(self) -> float:
         sums = self.sums
-        if not sums["weight"] or np.isnan(sums["error"]).any():
+        if not (sums["weight"] and (sums["error"] / sums["weight"] >= 0).all()):
             return math.nan
         variations = sums["second"] - sums["first"] ** 2 / sums["weight"]
         return 1 - mean_of_known(map(ratio, sums["error"], variations))

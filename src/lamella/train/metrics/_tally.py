@@ -30,7 +30,7 @@ _NAMED: dict[str, Callable[[], Metric]] = {
 class Tally:
     """`metrics` is a list of names, Metrics and functions, or a dict of such lists by output.
 
-    An output that is given none has the default of its loss. Those in the slots `after_sigmoid`
+    An output that is given none has the default of its loss. Those in the slots `activated`
     are probabilities, and no logits.
     """
 
@@ -40,7 +40,7 @@ class Tally:
         objectives: Sequence[Objective],
         metrics: Any = None,
         classes: Sequence[str] | None = None,
-        after_sigmoid: Container[int] = (),
+        activated: Container[int] = (),
     ) -> None:
         if not isinstance(metrics, Mapping):
             metrics = dict.fromkeys(output_names, metrics)
@@ -50,7 +50,7 @@ class Tally:
                     f"metrics names no output {name!r}; {suggest(str(name), output_names)}"
                 )
         self._objectives, self._signal = objectives, signal_among(classes)
-        self._after_sigmoid = after_sigmoid
+        self._activated = activated
         self._metrics: dict[str, tuple[int, Metric]] = {}
         self._seen = np.zeros(len(objectives), np.int64)
         for slot, (name, objective) in enumerate(zip(output_names, objectives, strict=True)):
@@ -86,7 +86,7 @@ class Tally:
                     mask=mask,
                     activation=activation,
                     signal=self._signal,
-                    threshold=0.5 if slot in self._after_sigmoid and not activation else 0,
+                    threshold=0.5 if slot in self._activated and not activation else 0,
                 )
                 self._seen[slot] += 1
             with np.errstate(all="ignore"):

@@ -194,7 +194,9 @@ def test_a_tmva_net_that_remembers_takes_event_after_event(tmp_path):
     with pytest.warns(UserWarning, match="RememberState"):
         again = lm.load(tmp_path / "net.xml")
     steps = [model(event[None]) for event in x]
-    assert_agree(again.predict(x[:, 0]), np.concatenate([y.numpy() for y in steps]))
+    expected = np.concatenate([y.numpy() for y in steps])
+    assert lm.Trainer(again, "mse").evaluate(x[:, 0], expected)["loss"] < 1e-10
+    assert_agree(again.predict(x[:, 0]), expected)
 
 
 def fitted(center, *layers, target=0.0):

@@ -233,6 +233,8 @@ class Trainer:
         The model stays as it is. Stateful layers start afresh, as they do for validation.
         """
         source = Source.of(self._stepper, x, y, weights, mask).for_evaluation()
+        if batch_size is None:  # As for `predict`.
+            batch_size = self.model.metadata.get("predict_batch_size")
         if batch_size is None:
             # In parts, each would go on from the state that the one before has left.
             whole = self.model._carries_state()

@@ -126,7 +126,7 @@ def _rows(space: Any, count: int) -> Buffer:
         return np.arange(count)
     if space.is_regular_hyperslab():
         start, stride, blocks, size = (each[0] for each in space.get_regular_hyperslab())
-        return np.add.outer(start + stride * np.arange(blocks), np.arange(size)).ravel()
+        return np.ravel(np.add.outer(start + stride * np.arange(blocks), np.arange(size)))
     ends = space.get_select_hyper_blocklist()[:, :, 0].tolist()
     return np.unique([row for first, last in ends for row in range(first, last + 1)])
 

@@ -54,6 +54,17 @@ def test_named_classes_are_not_taken_for_the_numbers_that_a_model_was_fitted_to(
     assert trainer.evaluate(Dataset(X, Y, classes=["0", "1"])) == trainer.evaluate(X, Y)
 
 
+def test_steps_name_the_model_as_fit_does():
+    on_arrays, on_batches = new_trainer(), new_trainer()
+    on_arrays.step(X, Y)
+    with pytest.raises(ArgumentError, match="have numbers and no names"):
+        on_arrays.evaluate(DATA)
+    on_batches.step(next(DATA.batches(8)))
+    assert on_batches.model.class_names == ("signal", "background")
+    expected, swapped = on_batches.evaluate(DATA)["loss"], Dataset(FRAME[["eta", "pt"]], Y)
+    assert on_batches.step(next(swapped.batches(200))) == pytest.approx(expected)
+
+
 def test_training_on_some_of_the_classes_keeps_the_names_of_all():
     trainer = new_trainer(outputs=3)
     trainer.fit(Dataset(X, Y, classes=["signal", "background", "top"]))
@@ -68,6 +79,7 @@ WAYS = {
     "step": lambda trainer, x: trainer.step(x, Y),
     "evaluate": lambda trainer, x: trainer.evaluate(x, Y)["loss"],
     "data set": lambda trainer, x: trainer.evaluate(Dataset(x, Y))["loss"],
+    "batch": lambda trainer, x: trainer.step(next(Dataset(x, Y).batches(200))),
     "predict": lambda trainer, x: trainer.model.predict(x),
     "by input": lambda trainer, x: trainer.model.predict({"input_1": x}),
     "call": lambda trainer, x: trainer.model(x).numpy(),
@@ -88,6 +100,49 @@ def test_the_columns_of_a_frame_go_by_name(way, first):
         np.testing.assert_allclose(result(frame), expected, rtol=1e-6)
     with pytest.raises(ArgumentError, match="lacks the model's feature 'eta'"):
         result(FRAME.rename(columns={"eta": "phi"}))
+
+
+def beside_another_output(model):
+    source = nn.Input(2)
+    return nn.Model(source, [nn.Dense(3)(source), model(source)]).cut(-1)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: nn.Sequential(model),
+        lambda model: nn.Sequential(nn.Input(2), nn.Dropout(0.1), nn.Sequential(model)),
+        lambda model: model.insert(nn.Identity(), after=-1),
+        lambda model: model.insert(nn.Dropout(0.1), after=-1).remove(-1),
+        beside_another_output,
+    ],
+)
+def test_a_model_means_the_same_within_another(wrap):
+    trainer = new_trainer()
+    trainer.fit(DATA)
+    wrapped = wrap(trainer.model)
+    np.testing.assert_allclose(wrapped.predict(FRAME[["eta", "pt"]]), trainer.model.predict(X))
+    assert wrapped.class_names == ("signal", "background")
+
+
+def test_a_model_with_a_new_head_keeps_only_the_names_of_its_features(tmp_path):
+    trainer = new_trainer()
+    trainer.fit(DATA)
+    model = nn.Sequential(nn.Input(2), trainer.model, nn.Dense(2))
+    assert model.feature_names == {"input_1": ["pt", "eta"]}
+    assert (model.output_activation, model.class_names, model.target_names) == (None, None, None)
+    model.feature_names = None
+    lm.save(model, tmp_path / "m.lamella")
+    assert lm.load(tmp_path / "m.lamella").feature_names is None
+
+
+@pytest.mark.parametrize("way", ["predict", "evaluate"])
+def test_numbered_columns_in_another_order_are_refused(way):
+    trainer, frame = new_trainer(), pd.DataFrame(X)
+    trainer.fit(frame, Y)
+    np.testing.assert_array_equal(WAYS[way](trainer, frame), WAYS[way](trainer, X))
+    with pytest.raises(ArgumentError, match="the order of training"):
+        WAYS[way](trainer, frame[[1, 0]])
 
 
 def test_a_symbol_in_another_case_is_another_column():

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import scipy.special
+from sklearn.metrics import roc_auc_score
 
 import lamella as lm
 from lamella import nn, ops
@@ -30,7 +32,7 @@ ENDINGS = {
 }
 
 
-@pytest.mark.parametrize("way", ["fit", "step"])
+@pytest.mark.parametrize("way", ["fit", "step", "evaluate"])
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
 def test_probabilities_are_not_taken_for_logits(ending, way):
     model = nn.Sequential(nn.Input(4), nn.Dense(2), *ending())
@@ -40,12 +42,36 @@ def test_probabilities_are_not_taken_for_logits(ending, way):
     np.testing.assert_array_equal(model[0].weight.numpy(), before)
 
 
+def test_nor_are_they_in_a_loop_of_ones_own():
+    logits = nn.Dense(2)(X)
+    with pytest.raises(ArgumentError, match="made twice"):
+        ops.cross_entropy(ops.softmax(logits), Y)
+    with pytest.raises(ArgumentError, match="made twice"):
+        ops.binary_cross_entropy(ops.sigmoid(logits)[:, 0], Y)
+
+
+def test_a_softmax_in_a_head_that_replaces_a_trained_one_is_noticed():
+    model = nn.Sequential(nn.Input(4), nn.Sequential(nn.Dense(2), name="head"))
+    lm.Trainer(model, "cross_entropy").fit(X, Y)
+    edited = model.replace("head", nn.Sequential(nn.Dense(2), nn.Softmax()))
+    assert edited.output_activation is None
+    with pytest.raises(ArgumentError, match="made twice"):
+        lm.Trainer(edited, "cross_entropy").fit(X, Y)
+
+
 def test_a_sigmoid_at_the_end_is_scored_as_a_probability_or_not_at_all():
     model = nn.Sequential(nn.Input(4), nn.Dense(1, init=np.eye(1, 4)), nn.Sigmoid())
     with pytest.raises(ArgumentError, match="made twice"):
         lm.Trainer(model, "binary_cross_entropy").evaluate(X, Y)
     trainer = lm.Trainer(model, lambda p, y: (p - y) ** 2, metrics=["accuracy"])
     assert trainer.evaluate(X, Y)["accuracy"] == 1
+
+
+def test_a_softmax_at_the_end_is_ranked_as_it_is():
+    model, labels = nn.Sequential(nn.Input(4), nn.Dense(3), nn.Softmax()), X[:, :3].argmax(1)
+    trainer = lm.Trainer(model, lambda p, _: p, metrics=["roc_auc"])
+    expected = roc_auc_score(labels, model.predict(X), multi_class="ovr")
+    assert trainer.evaluate(X, labels)["roc_auc"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("ending", [[nn.LogSoftmax], [nn.Sigmoid, lambda: nn.Rescale(30)]])
@@ -85,6 +111,21 @@ def test_a_stateful_layer_gets_its_pieces_in_order():
         PIECES[:8], NEXT[:8], batch_size=1, shuffle=False, validation=(PIECES[8:], NEXT[8:])
     )
     assert found == expected
+
+
+def test_so_does_one_that_is_made_by_the_first_call():
+    class Late(nn.Layer):
+        def build(self, shape):
+            self.cell = nn.GRU(1, stateful=True)
+
+        def forward(self, x):
+            return self.cell(x)
+
+    def history(**options):
+        lm.seed(0)
+        return lm.Trainer(Late(), "mse").fit(PIECES, NEXT, batch_size=1, **options)
+
+    assert history() == history(shuffle=False)
 
 
 def test_evaluating_leaves_the_carried_state_alone():
@@ -150,6 +191,11 @@ def test_a_mask_that_a_layer_gave_fills_the_padding_of_any_value():
         lambda w: np.full_like(np.ones(4), w),
         lambda w: np.copyto(np.ones(4), w),
         lambda w: ops.tanh([w, w]),
+        lambda w: np.sum([w.sum(), w.max()]),
+        lambda w: np.mean([w, w], axis=0),
+        lambda w: np.std([w, w]),
+        lambda w: np.average([w, w]),
+        lambda w: scipy.special.logsumexp(w),
     ],
 )
 def test_numpy_does_not_drop_a_gradient(function):
@@ -163,8 +209,29 @@ def test_numpy_does_not_drop_a_gradient(function):
 
 def test_numpy_functions_that_lose_no_gradient_work():
     w = lm.Variable(np.arange(4.0), requires_grad=True)
-    np.mean(np.reshape(w, (2, 2)) + np.zeros_like(w)[:2]).backward()
+    np.mean(np.reshape(np.ravel(w), (2, 2)) + np.zeros_like(w)[:2]).backward()
     assert np.allclose(w.grad, 0.25) and np.allclose(w, np.arange(4)) and np.shape(w) == (4,)
+
+
+def test_losses_can_be_averaged_once_they_have_been_differentiated():
+    w = lm.Variable(np.arange(4.0), requires_grad=True)
+    losses = [w.sum(), w.max()]
+    lm.backward(losses)
+    assert np.mean(losses) == 4.5
+
+
+@pytest.mark.parametrize("way", ["fit", "step"])
+def test_a_model_that_is_all_frozen_is_not_trained(way):
+    trainer = lm.Trainer(nn.Sequential(nn.Input(4), nn.Dense(2)).freeze(), "cross_entropy")
+    with pytest.raises(StateError, match="all of the model's weights are frozen"):
+        getattr(trainer, way)(X, Y)
+
+
+def test_a_layer_can_be_configured_before_it_is_built():
+    still, moving = nn.Dense(3), nn.Dense(2)
+    optimizer = lm.optim.SGD(0.1).configure(still, lr_factor=0)
+    lm.Trainer(nn.Sequential(still, moving), "cross_entropy", optimizer).fit(X, Y)
+    assert moving.bias.numpy().any() and not still.bias.numpy().any()
 
 
 def test_parameters_are_refused_until_they_are_made():
@@ -173,6 +240,8 @@ def test_parameters_are_refused_until_they_are_made():
     for layer in (nn.Dense(1), nn.Sequential(built, nn.GRU(1)), ByHand(None, nn.BatchNorm())):
         with pytest.raises(StateError, match="no weights until it is built"):
             layer.parameters()
+    with pytest.raises(StateError, match="no weights until it is built"):
+        nn.Sequential(nn.Dense(1)).trainable_parameters()
     assert len(nn.Sequential(built, nn.ReLU()).parameters()) == 2
 
 

@@ -75,6 +75,9 @@ def read_parts(
             raise FormatError(f"only one of {parts[0].origin} and {origin} has named columns")
         companion = partial(_companion, index=index, count=len(items), resources=resources)
         if isinstance(content, Table):
+            content.keeps_padding = index < len(items) - 1
+            if by_class:
+                content.expect_labels(())
             # Arrays may come beside a table, as labels do beside a data frame.
             label, weight = (
                 content.attach(f"the {role}", companion(value, named))
@@ -96,7 +99,9 @@ def read_parts(
             if parts and chosen.by_default:
                 _check_width(content, chosen)
             selected = chosen.of(content, request.named_classes)
-            rows = Rows(content.origin, selected.rows, file, selected.inputs)
+            inputs = frozenset(map(content.address, selected.inputs))
+            sources = content.sources(selected.inputs)
+            rows = Rows(content.origin, selected.rows, file, inputs, sources)
             parts.append(Part(rows, selected.fields, class_name))
             continue
         for name, value in (("features", request.features), ("cut", request.cut)):

@@ -1,9 +1,11 @@
 """Which rows of which files a data set holds, so that none is on both sides of a split."""
 
+import gzip
 import hashlib
 import os
+import zlib
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,36 +32,56 @@ class File:
         self._path = path.absolute()
         with file_errors("read", path):
             self.stamp = _stamp(self._path.stat())
-        self.size = self.stamp[0]
+
+    @cached_property
+    def size(self) -> int:
+        """That of the content, modulo 2**32 as the end of a gzipped file gives it."""
+        if self._path.suffix != ".gz":
+            return self.stamp[0] % 2**32
+        with suppress(OSError), self._path.open("rb") as stream:
+            stream.seek(-4, os.SEEK_END)
+            return int.from_bytes(stream.read(), "little")
+        return self.stamp[0]
 
     @cached_property
     def sampled_digest(self) -> Hashable:
-        return self._digest(self.size // _BLOCKS_COMPARED + 1)
+        return self._digest(self.size // _BLOCKS_COMPARED)
 
     @cached_property
     def digest(self) -> Hashable:
-        return self._digest(_BLOCK_BYTES)
+        return self._digest(0)
 
-    def _digest(self, step: int) -> Hashable:
+    def _digest(self, gap: int) -> Hashable:
         """A file that has since been changed or removed is the copy of no other."""
-        with suppress(OSError), self._path.open("rb") as stream:
+        opened: Any = gzip.open if self._path.suffix == ".gz" else open
+        with suppress(OSError, EOFError, zlib.error), opened(self._path, "rb") as stream:
             if _stamp(os.fstat(stream.fileno())) == self.stamp:
                 digest = hashlib.sha256()
-                for start in range(0, self.size, max(step, _BLOCK_BYTES)):
-                    stream.seek(start)
-                    digest.update(stream.read(_BLOCK_BYTES))
+                while block := stream.read(_BLOCK_BYTES):
+                    digest.update(block)
+                    stream.seek(gap, os.SEEK_CUR)
                 return self.size, digest.digest()
         return self.stamp
 
 
 def identities(files: Sequence[File]) -> list[Hashable]:
-    """Equal for one file and for its copies. A file is read only as far as it resembles another."""
+    """Equal for a file and its copies, gzipped or not. Each is read as far as it is like others."""
     distinct = {file.stamp: file for file in files}
     keys: dict[Hashable, Hashable] = {stamp: file.size for stamp, file in distinct.items()}
     for closer in (attrgetter("sampled_digest"), attrgetter("digest")):
         counts = Counter(keys.values())
         keys |= {stamp: closer(file) for stamp, file in distinct.items() if counts[keys[stamp]] > 1}
     return [keys[file.stamp] for file in files]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The columns that a link or a virtual data set takes its values from."""
+
+    file: File
+    columns: frozenset[Hashable]
+    #: Rows of the table above the rows of the source that they show. None if they are the same.
+    mapping: Buffer | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,12 +94,22 @@ class Rows:
     file: File | None = None
     #: The addresses of the inputs within the file, which may hold x_train beside x_test.
     columns: frozenset[Hashable] = frozenset([None])
+    sources: Sequence[Source] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def array(self) -> Buffer:
         return np.arange(len(self)) if isinstance(self.numbers, range) else self.numbers
+
+    def in_sources(self) -> Iterator["Rows"]:
+        own = self.array()
+        for source in self.sources if len(own) else ():
+            numbers = own
+            if source.mapping is not None:
+                shown, stored = source.mapping
+                numbers = np.unique(stored[own.take(own.searchsorted(shown), mode="clip") == shown])
+            yield Rows(self.origin, numbers, source.file, source.columns)
 
 
 def edges(provenance: Sequence[Rows]) -> Buffer:
@@ -96,13 +128,21 @@ def subset(provenance: Sequence[Rows], samples: Buffer) -> list[Rows]:
     ]
 
 
-def shared(ours: Sequence[Rows], theirs: Sequence[Rows]) -> str | None:
-    """In words, the rows that both hold."""
-    both = [*ours, *theirs]
+def shared(*sides: Sequence[Rows]) -> str | None:
+    """In words, the rows that several sides hold."""
+    found = _shared(sides)
+    if found or len(sides) < 2 or not any(rows.sources for side in sides for rows in side):
+        return found
+    return _shared([[each for r in side for each in (r, *r.in_sources())] for side in sides])
+
+
+def _shared(sides: Sequence[Sequence[Rows]]) -> str | None:
+    every = [rows for side in sides for rows in side]
+    side_of = [at for at, side in enumerate(sides) for _ in side]
     counts: Counter[str] = Counter()
-    for first, second in _of_one_table(both):
-        if first < len(ours) <= second:
-            a, b = both[first], both[second]
+    for first, second in _of_one_table(every):
+        if side_of[first] != side_of[second]:
+            a, b = every[first], every[second]
             name = a.origin if a.origin == b.origin else f"{a.origin} (which is also {b.origin})"
             counts[name] += len(np.intersect1d(a.array(), b.array()))
     return abridged((f"{n:,} rows of {name}" for name, n in (+counts).items()), 3) or None
@@ -125,6 +165,11 @@ def repeats(provenance: Sequence[Rows], classes: Sequence[str | None]) -> set[in
                 "both sides; leave one of them out"
             )
         repeated.add(second)
+    if twice := shared(*([rows] for at, rows in enumerate(provenance) if at not in repeated)):
+        raise ArgumentError(
+            f"{twice} come twice, through a link or a virtual data set, so a split would put the "
+            "same samples on both sides; name either that file or its sources"
+        )
     return repeated
 
 

@@ -84,6 +84,8 @@ class Layer(metaclass=Constructed):
     takes_any_time_axis = False
     #: It moves time into the batch axis, or out of it.
     folds_time = False
+    #: True for a model.
+    has_graph = False
     #: False if its `build` only builds the layers that it holds.
     builds_weights = True
     #: False if `astype` must leave its own Variables as they are.

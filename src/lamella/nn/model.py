@@ -17,6 +17,7 @@ from lamella.nn.graph import editing
 from lamella.nn.graph.drawing import svg
 from lamella.nn.graph.footprint import describe_memory
 from lamella.nn.graph.graph import Graph
+from lamella.nn.graph.meaning import inherit
 from lamella.nn.graph.names import by_name
 from lamella.nn.graph.precision import dtype_of
 from lamella.nn.graph.summary import describe_split, summarise
@@ -51,7 +52,7 @@ class Model(Layer):
     With several inputs or outputs, data and results are dicts by layer name.
     """
 
-    plannable = needs_row_mask = takes_cell_mask = takes_any_time_axis = True
+    has_graph = plannable = needs_row_mask = takes_cell_mask = takes_any_time_axis = True
     # `forward` packs them itself, once channels-last inputs have their time on axis 2.
     needs_packed_steps = False
     builds_weights = False
@@ -87,6 +88,7 @@ class Model(Layer):
             raise ArgumentTypeError(_NO_GRAPH)
         self._start(name)
         self.set_graph(Graph(_listed(inputs), _listed(outputs)))
+        inherit(self)
 
     def _start(self, name: str | None) -> None:
         Layer.__init__(self, name=name)
@@ -373,7 +375,9 @@ class Model(Layer):
 
         By default the outputs are the layers that feed no other.
         """
-        return _model_of(editing.wire(_listed(inputs), edges, _listed(outputs)))
+        model = _model_of(editing.wire(_listed(inputs), edges, _listed(outputs)))
+        inherit(model)
+        return model
 
     def replace(self, name: Place, layer: Layer, *, reinitialize: bool = False) -> "Model":
         """A new model with `layer` in place of the named one. It shares all others with this one.
@@ -401,11 +405,7 @@ class Model(Layer):
     def cut(self, *names: Place) -> "Model":
         """A new model whose outputs are those of these layers, which it shares with this one."""
         places = _listed(names[0]) if len(names) == 1 else names
-        model = self._edited(editing.cut(self.graph, [self._name_at(place) for place in places]))
-        before = dict(zip(self.graph.outputs, self.activation_names(), strict=True))
-        classifying = {output for output in before if before[output]} or set(before)
-        model.class_names = self.class_names if classifying <= set(model.graph.outputs) else None
-        return model
+        return self._edited(editing.cut(self.graph, [self._name_at(place) for place in places]))
 
     def _name_at(self, place: Any) -> Any:
         """What is no position and none of the layers is left for the edit to refuse."""

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from lamella.core.errors import ArgumentTypeError
 from lamella.nn.graph.graph import Graph
+from lamella.nn.graph.meaning import inherit
 from lamella.nn.graph.names import assign_names
 from lamella.nn.graph.symbol import SEQUENCE, Input, InputType, SampleShape, Symbol
 from lamella.nn.layer import Layer, adapted
@@ -71,3 +72,4 @@ class Sequential(Model):
         for layer in self.given_layers:
             symbol = layer.connect(symbol, name=names[layer])
         self.set_graph(Graph([first], [symbol]))
+        inherit(self)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from lamella.nn import Sigmoid
-from lamella.primitives.loss import CROSS_ENTROPIES
+from lamella.nn import Sigmoid, Softmax
+from lamella.nn.graph.meaning import last_layer
 from lamella.train.batch import Batch
 from lamella.train.history import Record
-from lamella.train.logits import last_layer
 from lamella.train.metrics.tally import Tally
+from lamella.train.objective import REGRESSIONS
 from lamella.train.stepper import Part, Stepper
 
 
@@ -23,8 +23,8 @@ class Scores:
         self.stepper = stepper
         self._names = stepper.model.graph.output_names
         ends = (last_layer(stepper.model, slot) for slot in range(len(self._names)))
-        sigmoids = [slot for slot, layer in enumerate(ends) if isinstance(layer, Sigmoid)]
-        arguments = (self._names, stepper.objectives, metrics, classes, sigmoids)
+        activated = [slot for slot, end in enumerate(ends) if isinstance(end, Sigmoid | Softmax)]
+        arguments = (self._names, stepper.objectives, metrics, classes, activated)
         self._new_tally = partial(Tally, *arguments)
         self._tally = self._new_tally()
         self._sums, self._counts = [0.0] * len(self._names), [0.0] * len(self._names)
@@ -63,10 +63,10 @@ class Scores:
         return total
 
     def _losses(self) -> list[float]:
-        """Negative weights can take the estimate of a cross-entropy below 0, where none is."""
+        """Negative weights can take the estimate of a classification loss below its least, 0."""
         each = zip(self.stepper.objectives, self._sums, self._counts, strict=True)
         return [
-            0.0 if total < 0 and objective.kind in CROSS_ENTROPIES else total / (count or 1)
+            (total if objective.kind in (None, *REGRESSIONS) else max(total, 0.0)) / (count or 1)
             for objective, total, count in each
         ]
 

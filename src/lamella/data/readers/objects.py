@@ -16,7 +16,8 @@ from lamella.data.fields import is_hdf5
 from lamella.data.integers import EXACT_IN_FLOAT64, magnitude
 from lamella.data.ragged import Values, mapped
 from lamella.data.readers import arrow, hdf5
-from lamella.data.readers.arrays import Records, decoded
+from lamella.data.readers.arrays import Records
+from lamella.data.readers.cells import decoded
 from lamella.data.readers.table import Content, Resources, Table
 
 #: The names of the parts of a sample that is a tuple.

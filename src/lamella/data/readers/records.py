@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from lamella.core.paths import unreadable
-from lamella.data.readers.arrow import pyarrow
+from lamella.data.readers.arrow_values import pyarrow
 from lamella.data.readers.decoding import Line
 
 #: Stands for any run of spaces and tabs.

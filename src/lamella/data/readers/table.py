@@ -15,6 +15,7 @@ from lamella.core.errors import ArgumentError, FormatError
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import folded, suggest
 from lamella.data.columns import Column
+from lamella.data.provenance import Source
 from lamella.data.scratch import Scratch
 
 NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|inf|infinity)", re.IGNORECASE)
@@ -36,6 +37,8 @@ class Table(ABC):
     weight: str | None = None
     #: Which of the file's tables it is.
     part = ""
+    #: Whether a run of empty rows at the end counts, as it must if they are filled or more follow.
+    keeps_padding = False
 
     def __init__(self, origin: str, names: list[str]) -> None:
         self.origin, self.names = origin, names
@@ -58,6 +61,10 @@ class Table(ABC):
         """What a column is within its file, by whichever path the table was opened."""
         return self.part, name
 
+    def sources(self, names: Collection[str]) -> list[Source]:
+        """Where the values of these columns lie, if that is elsewhere."""
+        return []
+
     def columns(self, names: Collection[str]) -> dict[str, Column]:
         """Ask for all that are wanted at once, as some formats are read from end to end."""
         self._known |= self._attached
@@ -66,7 +73,7 @@ class Table(ABC):
         return {name: self._known[name] for name in names}
 
     def expect_labels(self, names: Collection[str]) -> None:  # noqa: B027
-        """Says, before they are read, that the labels come from these columns."""
+        """Says, before any is read, that the rows have labels, from these columns if any."""
 
     def labels(self, name: str, named: bool) -> Column:
         """A column as labels. `named` if they are to be matched with a list of classes."""

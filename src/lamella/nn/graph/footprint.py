@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode

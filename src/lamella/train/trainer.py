@@ -289,7 +289,7 @@ class Trainer:
         model, activations = self.model, self._activations()
         if reason := model.metadata.get("cannot_train"):  # An importer's verdict.
             raise StateError(str(reason))
-        learns = any(weight.requires_grad for weight in model._weights())
+        learns = any(weight.requires_grad for weight in model.existing_parameters())
         if not learns and any(layer.frozen for _, layer in model.walk()) and model.built:
             raise StateError(
                 "all of the model's weights are frozen, so training would change nothing; "

@@ -12,7 +12,7 @@ from lamella.core import checks, frames, random
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.extras import require
-from lamella.nn.prediction.columns import by_names
+from lamella.nn.interface import by_names
 from lamella.ops.losses import checked_weights
 from lamella.primitives.activation import log_softmax
 from lamella.train.callbacks import EarlyStopping, KeepBest

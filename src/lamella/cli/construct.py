@@ -9,7 +9,7 @@ from lamella import nn, optim
 from lamella.cli.config import Table, check_keys, listed
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
-from lamella.nn.signatures import parameters_of
+from lamella.nn.interface import parameters_of
 from lamella.parallel import world
 from lamella.parallel.layout import Parallel
 from lamella.train import callbacks

@@ -19,7 +19,7 @@ from lamella.core.errors import ArgumentError
 from lamella.core.overwriting import PREDICTIONS, Destination, check_not_read
 from lamella.data import Dataset, files
 from lamella.data.writing import output_location, write_marked
-from lamella.nn.prediction.data_sets import input_blocks
+from lamella.nn.interface import input_blocks
 from lamella.parallel import world
 from lamella.plan.planner import Planner
 from lamella.train.checking import check_finite, explained

@@ -14,7 +14,7 @@ from lamella.core.errors import ArgumentError, FormatError
 from lamella.core.spelling import suggest
 from lamella.formats.importing import Builder
 from lamella.formats.refusals import UnsupportedError
-from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.interface import SampleShape
 
 #: The alpha and the scale of `nn.SELU`.
 SELU = (1.6732632423543772, 1.0507009873554805)

@@ -10,7 +10,7 @@ import numpy as np
 from lamella import nn
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.formats.refusals import Refusals, UnsupportedError
-from lamella.nn.transforms import Scaling, Transform
+from lamella.nn.interface import Scaling, Transform
 
 Entry = TypeVar("Entry")
 # This many spreads from zero, rounding to float32 moves a value by a thousandth of a spread.

@@ -12,8 +12,7 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import FileError, FormatError, LamellaError, MissingExtraError
 from lamella.formats import limits
 from lamella.formats.refusals import FreeLengthError, Refusals, UnsupportedError
-from lamella.nn.graph.graph import ordered_calls
-from lamella.nn.initializers import weights_vetted
+from lamella.nn.interface import ordered_calls, weights_vetted
 
 #: Heads the list of all that was refused.
 UNREADABLE = "these layers cannot be read"

@@ -12,7 +12,7 @@ from lamella.core.dtypes import Buffer, DType
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
-from lamella.nn.prediction.data_sets import with_channel_axes
+from lamella.nn.interface import with_channel_axes
 from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lamella.nn.signatures import is_built_in
+from lamella.nn.interface import is_built_in
 
 _CLOCKS = {"time", "monotonic", "perf_counter"}
 

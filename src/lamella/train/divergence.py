@@ -18,7 +18,7 @@ from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import ArgumentError
 from lamella.core.op import Backward, Copy, Gradients
 from lamella.nn import Layer
-from lamella.nn.transforms import Transform, first_transforms, target_scales
+from lamella.nn.interface import Transform, first_transforms, target_scales
 from lamella.train import carried, checking
 from lamella.train.batch import Batch
 from lamella.train.scores import Scores

@@ -9,7 +9,7 @@ from typing import Any
 from lamella.core import checks, random
 from lamella.core.dtypes import Buffer
 from lamella.nn import Model
-from lamella.nn.signatures import is_built_in
+from lamella.nn.interface import is_built_in
 from lamella.train import checkpoint, migration, probes
 from lamella.train.arguments import TYPE, Arguments, arguments_of, differing, name_of, shown
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest, ReduceOnPlateau

@@ -6,8 +6,7 @@ from typing import NoReturn
 from lamella import nn
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError
-from lamella.nn.graph.meaning import last_layer
-from lamella.nn.signatures import is_built_in
+from lamella.nn.interface import is_built_in, last_layer
 from lamella.ops.losses import activation_behind
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
-from lamella.nn.prediction.columns import arranged
+from lamella.nn.interface import arranged
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,7 @@ from lamella.core.storage import Storage
 from lamella.data import Dataset
 from lamella.data.fields import keyed, rough_size
 from lamella.nn import Layer, Model
-from lamella.nn.graph.names import by_name
-from lamella.nn.random_weights import fixed_randomness
-from lamella.nn.signatures import accepts, is_built_in
+from lamella.nn.interface import accepts, by_name, fixed_randomness, is_built_in
 from lamella.optim import Optimizer
 from lamella.train import carried, code
 from lamella.train.code import Code

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from lamella.core.errors import StateError
 from lamella.core.random import keys_kept
 from lamella.core.recording import Origin
-from lamella.nn.graph.summary import megabytes, table
+from lamella.nn.interface import megabytes, table
 from lamella.plan.explain import StepReport, measure
 from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper

@@ -10,8 +10,7 @@ from lamella.core.errors import ArgumentError
 from lamella.data import Samples
 from lamella.data.fields import rough_size
 from lamella.nn import Model
-from lamella.nn.graph.names import by_name
-from lamella.nn.transforms import first_transforms
+from lamella.nn.interface import by_name, first_transforms
 from lamella.train.batch import Batch
 from lamella.train.names import Names
 from lamella.train.source import Source

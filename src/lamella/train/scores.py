@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from lamella.nn import Sigmoid, Softmax
-from lamella.nn.graph.meaning import last_layer
+from lamella.nn.interface import last_layer
 from lamella.train.batch import Batch
 from lamella.train.history import Record
 from lamella.train.metrics.tally import Tally

@@ -6,7 +6,7 @@ from lamella.autograd.variable import Variable
 from lamella.core.dtypes import Buffer
 from lamella.core.storage import Storage
 from lamella.nn import Model
-from lamella.nn.inventory import Inventory
+from lamella.nn.interface import Inventory
 from lamella.train.divergence import finite
 from lamella.train.stepper import Stepper
 

@@ -16,10 +16,7 @@ from lamella.data import Dataset, Samples
 from lamella.data.expected import NUMBERED
 from lamella.data.fields import rough_size
 from lamella.nn import Model
-from lamella.nn.graph.names import by_name
-from lamella.nn.prediction.batches import batch_size_for
-from lamella.nn.prediction.data_sets import with_channel_axes
-from lamella.nn.transforms import fit_transforms
+from lamella.nn.interface import batch_size_for, by_name, fit_transforms, with_channel_axes
 from lamella.train import checking
 from lamella.train.batch import Batch
 from lamella.train.names import NO_NAMES, Names

@@ -17,7 +17,7 @@ from lamella.core.sliceable import sliceable
 from lamella.data import Dataset, Samples
 from lamella.data.columns import Box
 from lamella.data.fields import keyed
-from lamella.nn.graph.names import by_name
+from lamella.nn.interface import by_name
 from lamella.parallel import launcher, replicas, sharding, world
 from lamella.parallel.layout import Layout, Parallel, grid_of, input_space_axes
 from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from lamella.core import random
 from lamella.core.dtypes import Buffer
 from lamella.nn import Model
-from lamella.nn.random_weights import Checksum, checksums, chosen_weights, note_as_chosen
+from lamella.nn.interface import Checksum, checksums, chosen_weights, note_as_chosen
 
 RANDOM = "random"
 

@@ -20,12 +20,8 @@ from lamella.core.op import Copy
 from lamella.core.recording import Origin, active_recorder, on_behalf_of
 from lamella.core.storage import Storage
 from lamella.data import Dataset, Samples
-from lamella.nn import Model
-from lamella.nn.graph.names import by_name
-from lamella.nn.masking import mask_of
-from lamella.nn.masks import TIME_AXIS, Mask
-from lamella.nn.transforms import target_scales
-from lamella.nn.watch import keep_gradients
+from lamella.nn import Mask, Model
+from lamella.nn.interface import TIME_AXIS, by_name, keep_gradients, mask_of, target_scales
 from lamella.ops.convolution import products_in
 from lamella.ops.losses import checked_weights
 from lamella.optim import Optimizer

@@ -11,9 +11,7 @@ from lamella.core.random import keys_kept
 from lamella.core.recording import unrecorded
 from lamella.core.storage import Storage
 from lamella.nn import Model
-from lamella.nn.masking import mask_of
-from lamella.nn.masks import TIME_AXIS
-from lamella.nn.transforms import Transform
+from lamella.nn.interface import TIME_AXIS, Transform, mask_of
 from lamella.plan.planner import Planner
 from lamella.train.batch import Masks
 

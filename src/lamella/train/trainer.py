@@ -12,7 +12,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.core.paths import PathLike
 from lamella.data import Dataset, Samples
 from lamella.nn import Layer, Model, Sequential
-from lamella.nn.prediction.columns import holds_frames
+from lamella.nn.interface import holds_frames
 from lamella.optim import Adam, Optimizer
 from lamella.parallel import world
 from lamella.parallel.layout import Layout, Parallel, grid_of

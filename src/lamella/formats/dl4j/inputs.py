@@ -12,8 +12,7 @@ from lamella.core.errors import FormatError, ShapeError
 from lamella.formats import limits
 from lamella.formats.dl4j import preprocessors, recurrent
 from lamella.formats.dl4j.configuration import Network, Settings, Vertex
-from lamella.nn.graph.graph import Graph
-from lamella.nn.graph.symbol import SEQUENCE, SampleShape, channels_first
+from lamella.nn.interface import SEQUENCE, Graph, SampleShape, channels_first
 
 _LONGEST = 2**20
 _SEQUENCE_LAYERS = (*recurrent.KINDS, "GravesBidirectionalLSTM", "EmbeddingSequenceLayer")

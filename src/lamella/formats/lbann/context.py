@@ -11,7 +11,7 @@ from lamella.core.errors import FormatError
 from lamella.formats.importing import Builder
 from lamella.formats.lbann.description import Layer
 from lamella.formats.lbann.weights import Slot, Store
-from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.interface import SampleShape
 
 
 class _Rehearsed(nn.Layer):

@@ -21,7 +21,7 @@ from lamella.formats.lbann.roles import Roles, Score
 from lamella.formats.lbann.weights import Store
 from lamella.formats.notices import warn
 from lamella.formats.protobuf import Message
-from lamella.nn.graph.wiring import ordered
+from lamella.nn.interface import ordered
 
 #: Starts the comment in which a file of ours notes the shapes that LBANN's own leave to the data.
 SHAPES_COMMENT = "# Shapes of one sample: "

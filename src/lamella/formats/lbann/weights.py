@@ -17,7 +17,7 @@ from lamella.formats.lbann import dumps
 from lamella.formats.lbann.description import numbers, plain_fields
 from lamella.formats.protobuf import Message
 from lamella.formats.refusals import UnsupportedError
-from lamella.nn.initializers import new_weight
+from lamella.nn.interface import new_weight
 
 _SCHEMES = [
     f"{family}_{law}" for family in ("glorot", "he", "lecun") for law in ("normal", "uniform")

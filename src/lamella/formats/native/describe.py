@@ -22,9 +22,7 @@ from lamella.formats.native.schema import (
     VariableRecord,
 )
 from lamella.formats.native.settings import UnstorableError
-from lamella.nn.graph.graph import Graph
-from lamella.nn.graph.names import AutomaticName
-from lamella.nn.signatures import parameters_of
+from lamella.nn.interface import AutomaticName, Graph, parameters_of
 
 
 def describe(model: nn.Layer) -> tuple[ModelRecord, dict[str, Buffer]]:

@@ -17,8 +17,7 @@ from lamella.formats.catalog import Classes, built_in_layers, is_built_in
 from lamella.formats.native import attributes, settings
 from lamella.formats.native.references import check_references
 from lamella.formats.native.schema import GraphRecord, LayerRecord, ModelRecord
-from lamella.nn.graph.graph import Graph
-from lamella.nn.graph.names import AutomaticName
+from lamella.nn.interface import AutomaticName, Graph
 
 # Models that each call the next one twice describe 2**n calls in n records.
 _MOST_CALLS = 1_000_000

@@ -13,7 +13,7 @@ import numpy as np
 from lamella import nn, ops
 from lamella.core.errors import ArgumentError, FormatError
 from lamella.formats.catalog import is_built_in
-from lamella.nn.signatures import parameters_of
+from lamella.nn.interface import parameters_of
 
 
 class UnstorableError(ArgumentError):

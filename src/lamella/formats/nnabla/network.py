@@ -17,7 +17,7 @@ from lamella.formats.nnabla.container import Content, Parameter
 from lamella.formats.nnabla.functions import FUNCTIONS
 from lamella.formats.protobuf import Message
 from lamella.formats.refusals import UnsupportedError
-from lamella.nn.graph.wiring import ordered
+from lamella.nn.interface import ordered
 
 
 def build(

@@ -10,7 +10,7 @@ from lamella import nn
 from lamella.core.dtypes import Buffer
 from lamella.formats import limits
 from lamella.formats.catalog import built_in_layers, is_built_in
-from lamella.nn.transforms import Transform
+from lamella.nn.interface import Transform
 
 # Keys of a file's metadata, whose values are JSON.
 FEATURE_NAMES, CLASS_NAMES = "feature_names", "class_names"

@@ -16,7 +16,7 @@ from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva import document, vocabulary
 from lamella.formats.tmva.document import flag, integer, real
 from lamella.formats.tmva.vocabulary import ACTIVATIONS, CELLS, Cell, as_image, as_row, as_sequence
-from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.interface import SampleShape
 
 _BANDED = (
     "this TMVA model has a batch norm after a convolution or a pooling. TMVA's Reader applies "

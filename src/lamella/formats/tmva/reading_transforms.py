@@ -15,7 +15,7 @@ from lamella.formats.importing import Builder, Node
 from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva import curves
 from lamella.formats.tmva.document import flag, integer, last, listed, matrix, numbers, real, text
-from lamella.nn.transforms import Transform
+from lamella.nn.interface import Transform
 
 #: A few bytes of a file can ask for a large table.
 MOST_STATE = 2**25

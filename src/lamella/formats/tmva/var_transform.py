@@ -8,7 +8,7 @@ from lamella import nn
 from lamella.core.errors import ArgumentError
 from lamella.formats.tmva import fields
 from lamella.formats.tmva.vocabulary import CURVE_SAMPLES
-from lamella.nn.transforms import Transform
+from lamella.nn.interface import Transform
 
 _LAYERS: dict[str, Callable[..., Transform]] = {
     "N": partial(nn.MinMax, -1, 1),

@@ -18,8 +18,7 @@ from lamella.formats.tmva.net import Net
 from lamella.formats.tmva.vocabulary import ACTIVATIONS
 from lamella.formats.tmva.writing_layers import NO_SECOND_BIAS, WRITERS, undo_steps
 from lamella.formats.tmva.writing_transforms import add_transform, leading
-from lamella.nn.layers.recurrent import Recurrent
-from lamella.nn.transforms import Ranking
+from lamella.nn.interface import Ranking, Recurrent
 
 # The analysis type and the loss that go with each output function.
 _TASKS = {"S": ("Classification", "C"), "M": ("Multiclass", "S"), "I": ("Regression", "R")}

@@ -13,7 +13,7 @@ from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva.net import Layer, Net
 from lamella.formats.tmva.vocabulary import ACTIVATIONS, CELLS
-from lamella.nn.transforms import Mixing, Ranking, Scaling, Transform
+from lamella.nn.interface import Mixing, Ranking, Scaling, Transform
 from lamella.primitives.window import sliding_window
 
 

@@ -12,7 +12,7 @@ from lamella.formats.tmva import curves
 from lamella.formats.tmva.document import add
 from lamella.formats.tmva.vocabulary import CURVE_SAMPLES
 from lamella.formats.tmva.writing_layers import values_of
-from lamella.nn.transforms import Mixing, Ranking, Scaling, Transform
+from lamella.nn.interface import Mixing, Ranking, Scaling, Transform
 
 # Differences below this, in values near 1, are those of rounding to float32.
 _ROUNDING = 3e-7

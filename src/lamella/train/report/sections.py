@@ -11,7 +11,7 @@ from lamella.core.overwriting import check_replaceable, starting_with
 from lamella.core.paths import PathLike, as_path
 from lamella.core.random import keys_kept
 from lamella.data import Dataset
-from lamella.nn.graph.drawing import svg
+from lamella.nn.interface import svg
 from lamella.train.history import Record
 from lamella.train.report import outputs, page, plots
 from lamella.train.report.findings import Classified, Findings, Regressed

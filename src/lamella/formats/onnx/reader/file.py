@@ -24,7 +24,7 @@ from lamella.formats.onnx.reader.sizes import Size
 from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.onnx.reader.tensors import Tensor, has_batch, without_batch
 from lamella.formats.refusals import FreeLengthError, Refusals
-from lamella.nn.graph.graph import ordered_calls
+from lamella.nn.interface import ordered_calls
 
 _OLDEST_OPSET = 7
 _FIRST_WITH_OPSETS = 3

@@ -16,7 +16,7 @@ from lamella.formats import limits
 from lamella.formats.onnx.reader.file import File
 from lamella.formats.onnx.reader.sizes import LONG, FreeLength, needs_fixed_lengths
 from lamella.formats.refusals import FreeLengthError
-from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.interface import SampleShape
 
 #: Multiples of the strides and windows that nets have, and their prime factors.
 _ROUND_LENGTHS, _PRIMES = (2**7, 2**4 * 3**2 * 5, 2**5 * 7), (2, 3, 5, 7)

@@ -20,7 +20,7 @@ from lamella.formats.onnx.reader.sizes import (
 )
 from lamella.formats.onnx.reader.stored import WHOLE, dtype_of
 from lamella.formats.onnx.reader.tensors import Group, Part, Tensor, group_of
-from lamella.nn.graph.symbol import SEQUENCE, SampleShape
+from lamella.nn.interface import SEQUENCE, SampleShape
 
 
 @dataclass(frozen=True)

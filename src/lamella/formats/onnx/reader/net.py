@@ -20,7 +20,7 @@ from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, TRIALS, Size, fixed
 from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.onnx.reader.tensors import Group, Groups, Tensor, group_of, joined, size_of
 from lamella.formats.refusals import FreeLengthError
-from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.interface import SampleShape
 
 #: `reader(net, operation)` gives its value, or a list of them.
 Readers = dict[str, Callable[..., Any]]

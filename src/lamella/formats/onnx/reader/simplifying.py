@@ -8,8 +8,7 @@ import numpy as np
 
 from lamella import nn
 from lamella.core.dtypes import Buffer
-from lamella.nn.graph.graph import ordered_calls
-from lamella.nn.layers.axes import sample_axes
+from lamella.nn.interface import ordered_calls, sample_axes
 from lamella.primitives.window import padding_setting
 
 _RESHAPES = (nn.Reshape, nn.Flatten)

@@ -14,7 +14,7 @@ from lamella.formats.exporting import FlatModel
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.writer import movement, pointwise, recurrent, transforms, weighted
 from lamella.formats.onnx.writer.graph import Graph
-from lamella.nn.transforms import Transform
+from lamella.nn.interface import Transform
 
 # The oldest that has circular padding. Deployed runtimes are often years old.
 OPSET, _IR_VERSION = 19, 9

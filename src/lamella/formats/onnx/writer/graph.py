@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from lamella import nn
 from lamella.formats.exporting import FlatModel, entry_for
 from lamella.formats.onnx.writer.precision import in_float64, is_transform
-from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.interface import SampleShape
 
 #: `writer(graph, layer, *inputs)` gives the name of the result. `graph.call` is the call at hand.
 Writer = Callable[..., str]

@@ -11,7 +11,7 @@ from lamella import nn
 from lamella.formats.onnx.conventions import PAD_MODES
 from lamella.formats.onnx.writer.graph import END, Graph, Writers
 from lamella.formats.onnx.writer.pointwise import unchanged
-from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.interface import SampleShape
 from lamella.ops.resample import sides
 from lamella.primitives.resample import Padded
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from lamella import nn
 from lamella.formats.onnx.writer.graph import Graph, Writer, Writers
-from lamella.nn.layers.axes import sample_axes
+from lamella.nn.interface import sample_axes
 
 
 def _plain(kind: str, **settings: str) -> Writer:

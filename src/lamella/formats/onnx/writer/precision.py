@@ -2,7 +2,7 @@
 
 from lamella import nn
 from lamella.formats.exporting import FlatModel, has_large_offset
-from lamella.nn.transforms import Transform
+from lamella.nn.interface import Transform
 
 #: Their nodes take any type.
 _MOVING = (

@@ -11,7 +11,7 @@ from lamella import nn
 from lamella.formats.exporting import entry_for
 from lamella.formats.onnx.conventions import describe_transform
 from lamella.formats.onnx.writer.graph import Graph, Writers
-from lamella.nn.transforms import Mixing, Ranking, Scaling, Transform
+from lamella.nn.interface import Mixing, Ranking, Scaling, Transform
 from lamella.primitives.transform import QUANTILE_MIDDLE, QUANTILE_TAIL, QUANTILE_TAIL_START
 
 

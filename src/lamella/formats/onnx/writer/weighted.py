@@ -13,7 +13,7 @@ from lamella.formats.onnx.writer.graph import Graph, Writers
 from lamella.formats.onnx.writer.movement import padded
 from lamella.formats.onnx.writer.pointwise import spread_along
 from lamella.formats.refusals import UnsupportedError
-from lamella.nn.layers.axes import sample_axes
+from lamella.nn.interface import sample_axes
 from lamella.primitives.window import Window, sliding_window
 
 # Stands for a free length, where the padding does not depend on it.

@@ -68,8 +68,10 @@ TYPES = {
 
 @each_way
 def test_types_of_numbers(saved):
-    source = saved(pa.table({name: array for name, (array, _) in TYPES.items()}))
-    for name, (_, expected) in TYPES.items():
+    # Older releases of pyarrow cannot write list views to Parquet.
+    types = {name: TYPES[name] for name in TYPES if name != "view" or saved is not parquet}
+    source = saved(pa.table({name: array for name, (array, _) in types.items()}))
+    for name, (_, expected) in types.items():
         assert values(source, name) == expected, name
 
 

@@ -99,7 +99,7 @@ def outcome(case, folder):
 
 def test_no_case_is_wrong_and_the_page_has_the_counts(cases, tmp_path):
     results = {case.name: outcome(case, tmp_path) for case in cases}
-    assert {kind_of(case) for case in cases} == CLAIMED
+    assert {kind_of(case) for case in cases} == set(filter(onnx.defs.has, CLAIMED))
     assert [name for name, verdict in results.items() if verdict == "wrong"] == []
     counts = Counter(results.values())
     version, total, passed, refused = re.search(

@@ -126,7 +126,7 @@ def read_config(path: Path) -> Config:
             if isinstance(tables.get(name), dict):
                 check_keys(tables[name], section.__struct_fields__, f"[{name}]")
         config = msgspec.convert(tables, Config)
-    except ValueError as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise FormatError(f"{path}: {str(error).replace('`$.', '`')}") from None
     data, model = config.data, config.model
     data.path, model.file = anchored(data.path, path.parent), anchored(model.file, path.parent)

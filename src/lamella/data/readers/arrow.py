@@ -58,7 +58,7 @@ def _parquet(path: Path, resources: Resources) -> tuple[Any, Batches]:
                 first = next(file.iter_batches(16, columns=[name], use_threads=False), None)
                 if first is None:
                     continue
-                rows = max(PIECE_BYTES * len(first) // max(first.nbytes, 1), 1)
+                rows = max(PIECE_BYTES * len(first) // max(first.get_total_buffer_size(), 1), 1)
                 for batch in file.iter_batches(rows, columns=[name], use_threads=False):
                     yield position, batch.column(name)
 

@@ -15,7 +15,8 @@ KERNEL_TESTS := $(wildcard tests/test_native_*.py) tests/test_recurrent_native.p
 	tests/test_properties.py tests/test_plan.py tests/test_bfloat16.py
 
 .PHONY: run test test-pytorch test-root test-huge test-install test-oldest test-asan test-tsan \
-	test-neon gpu docs fuzz lint format bench bench-loading bench-streaming bench-ranks install clean
+	test-neon gpu docs fuzz lint format compare bench bench-loading bench-streaming bench-ranks \
+	install clean
 
 run: install
 	$(BIN)/lamella train demo
@@ -87,6 +88,14 @@ lint: install $(VENV)/.has-lint
 format: $(VENV)/.has-lint
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(CXX_SOURCES)
+
+BASE ?= HEAD
+compare: OTHER = $(BUILD)/compare/$(shell git rev-parse --short $(BASE))
+compare: install
+	test -d $(OTHER) || { mkdir -p $(OTHER) && git archive $(BASE) | tar -x -C $(OTHER); }
+	$(MAKE) -C $(OTHER) install VENV=.venv BUILD=build
+	$(OTHER)/.venv/bin/python -m tools.compare_commits record $(OTHER)/seen.json $(ARGS)
+	$(BIN)/python -m tools.compare_commits check $(OTHER)/seen.json $(ARGS)
 
 bench: install $(VENV)/.has-pytorch $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -35,7 +35,7 @@ if(LAMELLA_SANITIZE)
 endif()
 
 nanobind_add_module(_native NOMINSIZE NOSTRIP
-  csrc/bindings.cpp csrc/runtime/interrupt.cpp csrc/runtime/isa.cpp csrc/runtime/thread_pool.cpp)
+  csrc/python/bindings.cpp csrc/runtime/interrupt.cpp csrc/runtime/isa.cpp csrc/runtime/thread_pool.cpp)
 target_include_directories(_native PRIVATE csrc)
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 install(TARGETS _native LIBRARY DESTINATION lamella/backends/cpu)

@@ -15,6 +15,8 @@ from benchmarks.frameworks.lamella import build
 from benchmarks.worker import timed
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.variable import Variable
+from lamella.compiler.gpu_plan import make_plan
+from lamella.compiler.tracing import record
 from lamella.core.array import Spec
 from lamella.core.dtypes import FLOAT32, INT64
 from lamella.core.layout import allocate_bytes
@@ -23,8 +25,6 @@ from lamella.parallel import messages
 from lamella.parallel.distribute import distribute
 from lamella.parallel.layout import Layout
 from lamella.parallel.sharding import Shards
-from lamella.plan.offload import make_plan
-from lamella.plan.record import record
 
 RESNET = Task("resnet20", True, 128, 1)
 UNET = Task("unet3d", True, 2, 1, (1, 64, 64, 64), by_space=True)

@@ -9,10 +9,10 @@ from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_eq
 
 import lamella as lm
 from lamella import nn
+from lamella.compiler import lowering
 from lamella.core.backend import Request, numpy_kernel
 from lamella.core.execute import call
 from lamella.core.op import Op
-from lamella.plan import lower
 from lamella.primitives.fused import Fused, GatedConv, GatedSums, SummedGradient
 
 POISONED = lm.PlanOptions(poison=True)
@@ -59,7 +59,7 @@ def test_memory_passes_change_no_bit_in_float32(seed, isa):
 @pytest.mark.parametrize("seed", range(40))
 def test_fused_kernels_agree_with_their_definitions_op_by_op(seed, isa, monkeypatch):
     """Each native kernel of a plan is run beside its NumPy meaning, on the same inputs."""
-    select, checked = lower.select_kernel, []
+    select, checked = lowering.select_kernel, []
 
     def checking(request):
         kernel = select(request)
@@ -92,7 +92,7 @@ def test_fused_kernels_agree_with_their_definitions_op_by_op(seed, isa, monkeypa
         forms = tuple(None if op else form for form, op in zip(kernel.forms, packings, strict=True))
         return dataclasses.replace(kernel, forms=forms, bind=bind)
 
-    monkeypatch.setattr(lower, "select_kernel", checking)
+    monkeypatch.setattr(lowering, "select_kernel", checking)
     train(lambda: nets.random_net(seed), np.float32, POISONED, sizes=(6,))
     assert checked
 

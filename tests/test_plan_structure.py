@@ -16,9 +16,9 @@ import lamella as lm
 from lamella import nn
 from lamella.backends.cpu import _native
 from lamella.cli import main
-from lamella.plan import planner
-from lamella.plan.explain import explain
-from lamella.plan.plan import Plan
+from lamella.compiler import planner
+from lamella.compiler.explain import explain
+from lamella.compiler.plan import Plan
 
 X, Y = normal(8, 3, 16, 16), np.arange(8) % 4
 

@@ -6,7 +6,7 @@ from support import assert_close, assert_equal, normal
 
 import lamella as lm
 from lamella import nn
-from lamella.plan.explain import explain
+from lamella.compiler.explain import explain
 
 B, T, C, D, H, W = 2, 7, 3, 2, 4, 5
 F = C * H * W

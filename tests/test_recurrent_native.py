@@ -11,8 +11,8 @@ import lamella as lm
 from lamella import nn, ops
 from lamella.autograd.gradients import leaf_gradients
 from lamella.backends.cpu import _native
-from lamella.plan.plan import PlanOptions
-from lamella.plan.planner import Planner
+from lamella.compiler.plan import PlanOptions
+from lamella.compiler.planner import Planner
 from lamella.primitives.recurrent import LastStepGradient, Recurrence
 
 # (batch, features, hidden, time): single rows and steps, several tasks, panels and blocks of units.

@@ -11,6 +11,7 @@ from lamella.autograd.tape import no_grad
 from lamella.autograd.tree import backward, grad
 from lamella.autograd.variable import Variable
 from lamella.backends.cpu.machine import get_threads, set_threads
+from lamella.compiler.plan import PlanOptions
 from lamella.core.context import Context
 from lamella.core.errors import LamellaError
 from lamella.core.random import seed
@@ -18,7 +19,6 @@ from lamella.core.workspace import Workspace
 from lamella.parallel.layout import Parallel
 from lamella.parallel.world import rank
 from lamella.parallel.world import size as ranks
-from lamella.plan.plan import PlanOptions
 
 # Few programs need all of these, so each is imported when it is first used.
 _LAZY = {

@@ -11,7 +11,7 @@ from support import assert_all_close, assert_close, normal
 import lamella as lm
 from lamella import nn
 from lamella.backends import cuda
-from lamella.plan.explain import explain
+from lamella.compiler.explain import explain
 from lamella.train.batch import Batch, looking_ahead
 
 

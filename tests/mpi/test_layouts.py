@@ -8,13 +8,13 @@ import lamella as lm
 from lamella import models, nn
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.variable import Variable
+from lamella.compiler.gpu_plan import make_plan
+from lamella.compiler.tracing import record
 from lamella.core.array import Spec
 from lamella.parallel import holdings
 from lamella.parallel.distribute import distribute
 from lamella.parallel.layout import Layout
 from lamella.parallel.sharding import Shards
-from lamella.plan.offload import make_plan
-from lamella.plan.record import record
 
 P = lm.Parallel
 

@@ -7,7 +7,7 @@
 #include "kernels/conv/staging.h"
 #include "kernels/conv/tiling.h"
 #include "kernels/conv/weights.h"
-#include "kernels/moments.h"
+#include "kernels/norm/moments.h"
 
 namespace lamella {
 

@@ -1,6 +1,6 @@
 #include "kernels/conv/cost.h"
 
-#include "kernels/conv/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/conv/pieces.h"
 #include "kernels/conv/rounding.h"
 #include "kernels/conv/step_costs.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/conv/lookahead.h"
+#include "kernels/gemm/prefetcher.h"
 
 namespace lamella {
 

@@ -2,7 +2,7 @@
 // convolution happens here.
 #pragma once
 
-#include "kernels/conv/lookahead.h"
+#include "kernels/gemm/prefetcher.h"
 
 namespace lamella {
 

@@ -1,7 +1,7 @@
 // Sums of the weights' gradient, on their way to the public layout.
 #pragma once
 
-#include "kernels/conv/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/conv/tiling.h"
 
 namespace lamella {

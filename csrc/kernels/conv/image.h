@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/conv/geometry.h"
-#include "kernels/statistics.h"
+#include "kernels/norm/statistics.h"
 
 namespace lamella {
 

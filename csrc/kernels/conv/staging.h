@@ -2,7 +2,7 @@
 // then compute in whole vectors, with no edge cases.
 #pragma once
 
-#include "kernels/conv/lookahead.h"
+#include "kernels/gemm/prefetcher.h"
 
 namespace lamella {
 

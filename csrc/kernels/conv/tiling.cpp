@@ -1,7 +1,7 @@
 #include "kernels/conv/tiling.h"
 
 #include "kernels/conv/cost.h"
-#include "kernels/conv/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/conv/pieces.h"
 #include "kernels/conv/rounding.h"
 

@@ -1,7 +1,7 @@
 // Packing weights from their public layout into the panels that products read.
 #pragma once
 
-#include "kernels/conv/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/conv/geometry.h"
 
 namespace lamella {

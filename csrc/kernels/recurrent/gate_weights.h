@@ -1,7 +1,7 @@
 // A matrix for each gate, packed as the second factor of a product.
 #pragma once
 
-#include "kernels/conv/gemm.h"
+#include "kernels/gemm/gemm.h"
 
 namespace lamella {
 

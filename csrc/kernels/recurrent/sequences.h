@@ -4,7 +4,7 @@
 // (time, batch, parts, hidden). lamella.primitives.recurrent says what they mean.
 #pragma once
 
-#include "kernels/conv/gemm.h"
+#include "kernels/gemm/gemm.h"
 
 namespace lamella {
 

@@ -12,6 +12,7 @@ from lamella import nn
 from lamella.cli import construct, options, sources
 from lamella.cli.boxes import Boxes
 from lamella.cli.models import label_map, load_model, target_names
+from lamella.compiler.planner import Planner
 from lamella.core.array_files import HDF5_SUFFIXES
 from lamella.core.atomic import check_writable
 from lamella.core.dtypes import Buffer
@@ -21,7 +22,6 @@ from lamella.data import Dataset, files
 from lamella.data.writing import output_location, write_marked
 from lamella.nn._data_sets import input_blocks
 from lamella.parallel import world
-from lamella.plan.planner import Planner
 from lamella.train.checking import check_finite, explained
 from lamella.train.target_masks import target_masks
 

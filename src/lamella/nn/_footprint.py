@@ -8,14 +8,14 @@ from typing import Any
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
+from lamella.compiler.gpu_plan import make_plan
+from lamella.compiler.plan import PlanOptions
+from lamella.compiler.tracing import record
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import LamellaError
 from lamella.core.execute import update
 from lamella.nn._summary import megabytes
-from lamella.plan.offload import make_plan
-from lamella.plan.plan import PlanOptions
-from lamella.plan.record import record
 from lamella.primitives.update import SGDUpdate
 
 

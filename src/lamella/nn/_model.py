@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from lamella.compiler.planner import Planner
 from lamella.core import changes, checks
 from lamella.core.devices import usable
 from lamella.core.errors import ArgumentTypeError, StateError
@@ -24,7 +25,6 @@ from lamella.nn._symbol import Input, Symbol
 from lamella.parallel import world
 from lamella.parallel.inspection import Shard, fitted_layout, layer_shards
 from lamella.parallel.layout import Parallel
-from lamella.plan.planner import Planner
 
 _PLAIN_TYPES = [(bool, size, device) for device in (NoneType, str) for size in (NoneType, int)]
 _NO_GRAPH = (

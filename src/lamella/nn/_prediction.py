@@ -8,14 +8,14 @@ import numpy as np
 from lamella import ops
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
+from lamella.compiler.planner import Shortcut
+from lamella.compiler.tracing import StepFunction
 from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.dtypes import BOOL, Buffer, DType
 from lamella.core.scoped import assigned
 from lamella.nn._calling import forced_device
 from lamella.nn._mask import Mask
-from lamella.plan.planner import Shortcut
-from lamella.plan.record import StepFunction
 
 ACTIVATIONS = {"softmax": ops.softmax, "sigmoid": ops.sigmoid}
 # Unless told, `predict` takes about this many input elements at a time, and at most this many rows.

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from lamella.compiler.program import Call, Program, Value
 from lamella.core.array import Spec
 from lamella.core.op import Op
 from lamella.core.recording import Origin
 from lamella.parallel import messages
 from lamella.parallel.messages import TOKEN, Message, Take, Transfer
 from lamella.parallel.placement import Placement, Region, common, shape_of, within
-from lamella.plan.program import Call, Program, Value
 from lamella.primitives.activation import ReLU
 from lamella.primitives.norm import Normalize
 

@@ -6,6 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lamella.autograd.variable import Variable, converted
+from lamella.compiler.passes.order import prune
+from lamella.compiler.passes.recompute import recompute
+from lamella.compiler.program import Call, Program, Value
+from lamella.compiler.tracing import record
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Shape
 from lamella.core.op import Op
@@ -21,10 +25,6 @@ from lamella.parallel.rules.expansions import Expansion, expansion_of
 from lamella.parallel.rules.pooling import pooling
 from lamella.parallel.rules.resampling import resampling
 from lamella.parallel.sharding import Shards
-from lamella.plan.order import prune
-from lamella.plan.program import Call, Program, Value
-from lamella.plan.recompute import recompute
-from lamella.plan.record import record
 from lamella.primitives import conv, norm, pool
 from lamella.primitives.elementwise import Add
 from lamella.primitives.movement import Reshape

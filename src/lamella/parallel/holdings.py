@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from lamella.compiler.program import Value
 from lamella.parallel.builder import Builder, Held, Wanted
 from lamella.parallel.placement import SPACE, Placement
-from lamella.plan.program import Value
 
 # Gradients are summed in buckets of this size, each as soon as it is full.
 BUCKET_BYTES = 2**22

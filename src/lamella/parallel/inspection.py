@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
+from lamella.compiler.tracing import record
 from lamella.core import checks
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Shape
@@ -13,7 +14,6 @@ from lamella.parallel import world
 from lamella.parallel.layout import Layout, Parallel, input_space_axes
 from lamella.parallel.placement import DIMENSION_NAMES, Region
 from lamella.parallel.sharding import Shards
-from lamella.plan.record import record
 
 if TYPE_CHECKING:
     from lamella.parallel.distribute import Distributed

@@ -3,6 +3,9 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from lamella.compiler.plan import PlanOptions
+from lamella.compiler.planner import CAPACITY, Planner
+from lamella.compiler.tracing import StepFunction, record
 from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import RecordingError, StateError
@@ -10,9 +13,6 @@ from lamella.parallel.distribute import Distributed, distribute
 from lamella.parallel.layout import Layout
 from lamella.parallel.sharding import Shards
 from lamella.parallel.world import Team
-from lamella.plan.plan import PlanOptions
-from lamella.plan.planner import CAPACITY, Planner
-from lamella.plan.record import StepFunction, record
 
 Axes = tuple[int, ...]
 

@@ -4,12 +4,12 @@ import weakref
 from collections.abc import Iterable
 from functools import partial
 
+from lamella.compiler.program import Program, Value
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.storage import Storage
 from lamella.parallel.placement import SAMPLE, Grid, Placement, Region, Split, key_of, shape_of
 from lamella.parallel.world import Team
-from lamella.plan.program import Program, Value
 from lamella.primitives.update import Update
 
 _AWAY = (

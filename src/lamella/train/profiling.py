@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from lamella.compiler.explain import StepReport, measure
 from lamella.core.errors import StateError
 from lamella.core.random import keys_kept
 from lamella.core.recording import Origin
 from lamella.nn._summary import megabytes, table
-from lamella.plan.explain import StepReport, measure
 from lamella.train.batch import Batch
 from lamella.train.stepper import Stepper
 

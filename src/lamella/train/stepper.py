@@ -12,6 +12,9 @@ import numpy as np
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_enabled, grad_mode
 from lamella.autograd.variable import Variable, converted
+from lamella.compiler.plan import PlanOptions
+from lamella.compiler.planner import Planner
+from lamella.compiler.tracing import StepFunction
 from lamella.core.array import Array
 from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import ShapeError, StateError
@@ -29,9 +32,6 @@ from lamella.ops._conv import products_in
 from lamella.ops._loss import checked_weights
 from lamella.optim import Optimizer
 from lamella.parallel.world import ALONE, Team
-from lamella.plan.plan import PlanOptions
-from lamella.plan.planner import Planner
-from lamella.plan.record import StepFunction
 from lamella.primitives.elementwise import Add
 from lamella.train import logits
 from lamella.train.batch import Batch

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
+from lamella.compiler.planner import Planner
 from lamella.core.array import Array
 from lamella.core.dtypes import BOOL, Buffer
 from lamella.core.random import keys_kept
@@ -13,7 +14,6 @@ from lamella.core.storage import Storage
 from lamella.nn import Model
 from lamella.nn._mask import TIME_AXIS
 from lamella.nn._transforms import Transform
-from lamella.plan.planner import Planner
 from lamella.train.batch import Masks
 
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from lamella.backends.cpu.machine import require_bfloat16
+from lamella.compiler.plan import PlanOptions
 from lamella.core import checks
 from lamella.core.devices import CPU, CUDA, usable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
@@ -16,7 +17,6 @@ from lamella.nn._columns import holds_frames
 from lamella.optim import Adam, Optimizer
 from lamella.parallel import world
 from lamella.parallel.layout import Layout, Parallel, grid_of
-from lamella.plan.plan import PlanOptions
 from lamella.train import carried, checking, logits
 from lamella.train.batch import Batch
 from lamella.train.callbacks import Callback

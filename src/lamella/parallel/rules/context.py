@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable
 
+from lamella.compiler.program import Value
 from lamella.core.dtypes import Shape
 from lamella.parallel.builder import Builder, Held, Piece
 from lamella.parallel.holdings import Holdings
 from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, Grid, Placement, Split
-from lamella.plan.program import Value
 
 
 class Context:

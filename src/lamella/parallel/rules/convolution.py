@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from lamella.compiler.program import Call, Value
 from lamella.core.dtypes import Shape
 from lamella.parallel.builder import Piece
 from lamella.parallel.messages import AddInto
@@ -24,7 +25,6 @@ from lamella.parallel.rules.windows import (
     space_splits,
     window_between,
 )
-from lamella.plan.program import Call, Value
 from lamella.primitives.conv import ConvGeometry, ConvTranspose, ConvWeightGradient
 from lamella.primitives.elementwise import Add
 from lamella.primitives.window import Window

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from lamella.compiler.program import Call, Value
 from lamella.core.dtypes import Shape
 from lamella.parallel.messages import JoinMoments
 from lamella.parallel.placement import SAMPLE, Placement, Split, shape_of
 from lamella.parallel.rules.context import Context
 from lamella.parallel.rules.signatures import Labels, Signature, signature
-from lamella.plan.program import Call, Value
 from lamella.primitives import norm
 from lamella.primitives.elementwise import Add
 from lamella.primitives.movement import Reshape

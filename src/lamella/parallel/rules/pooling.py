@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from lamella.compiler.program import Call
 from lamella.parallel.messages import Take
 from lamella.parallel.placement import Cells, Placement, Region, within
 from lamella.parallel.rules.context import Context
@@ -12,7 +13,6 @@ from lamella.parallel.rules.windows import (
     space_splits,
     window_between,
 )
-from lamella.plan.program import Call
 from lamella.primitives.pool import AvgPool, MaxPool
 from lamella.primitives.window import Window
 

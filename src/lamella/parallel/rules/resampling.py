@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lamella.compiler.program import Call
 from lamella.parallel.placement import Cells, Placement, Region, cells_of
 from lamella.parallel.rules.context import Context
 from lamella.parallel.rules.windows import space_splits
-from lamella.plan.program import Call
 from lamella.primitives.resample import AxisMap, Resample, Taps
 
 

@@ -1,0 +1,237 @@
+"""Chooses a device and a kernel for each call, a layout for each value, and the copies between."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+from lamella.compiler.program import Call, Program, Value
+from lamella.core.array import Spec
+from lamella.core.backend import Kernel, Launch, Request, numpy_kernel, select_kernel
+from lamella.core.devices import CPU, CUDA, transfer
+from lamella.core.layout import Layout, reshaped_layout, row_major, same_order
+from lamella.core.op import Copy, Op
+from lamella.core.storage import Storage
+from lamella.primitives.movement import Reshape, Transpose
+
+#: Below this, NumPy has copied an input in before a threaded kernel has been chosen for it.
+LARGE_INPUT_BYTES = 2**18
+
+
+@dataclass(eq=False)
+class Block:
+    """A stretch of memory: in the arena, unless it is an outside array or holds a constant."""
+
+    nbytes: int
+    storage: Storage | None = None
+    constant: bool = False
+    device: str = CPU
+
+
+@dataclass(eq=False)
+class Tensor:
+    """A value, laid out in a block. Several may view the same block."""
+
+    spec: Spec
+    layout: Layout | None  # None for an outside array with gaps
+    block: Block
+
+
+@dataclass(eq=False)
+class Step:
+    #: The op of `call`, or a copy, a transfer or a packing that it needs.
+    op: Op
+    kernel: Kernel
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor]
+    scratch: Block | None
+    call: Call
+    #: Constant steps run only when an outside array that they read has changed.
+    constant: bool
+
+    @property
+    def reads(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+
+@dataclass
+class Lowered:
+    inputs: list[Tensor] = field(default_factory=list)
+    feeds: list[tuple[Tensor, Callable[[], Any]]] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    results: list[Tensor] = field(default_factory=list)
+    #: The layout that each outside array was found in.
+    outside: dict[Storage, Layout | None] = field(default_factory=dict)
+    #: The one device on which the plan reaches each of them: that of its first user.
+    places: dict[Storage, str] = field(default_factory=dict)
+
+    @cached_property
+    def uses_gpu(self) -> bool:
+        tensors = [tensor for step in self.steps for tensor in (*step.reads, *step.outputs)]
+        return any(tensor.block.device != CPU for tensor in (*tensors, *self.results))
+
+
+def lower(program: Program) -> Lowered:
+    return _Lowering(program).lowered
+
+
+class _Lowering:
+    def __init__(self, program: Program) -> None:
+        self.lowered = Lowered()
+        self._tensors: dict[Value, Tensor] = {}
+        self._converted: dict[tuple[Tensor, Layout | str], Tensor] = {}
+        self._written = {value.storage for call in program.calls for value in call.outputs}
+        self.lowered.inputs = [self._define(value) for value in program.inputs]
+        self.lowered.feeds = [(self._define(value), source) for value, source in program.feeds]
+        # Inputs and feeds are copied straight to the device of their first reader.
+        self._unplaced = {tensor.block for tensor in self._tensors.values()}
+        self._all_on_gpu = {call.origin.device for call in program.calls} - {None} == {CUDA}
+        # An input has to be copied in anyway, so its first reader chooses its layout. A small one
+        # is rearranged faster within the replay.
+        self._unsettled = {x for x in self.lowered.inputs if x.spec.nbytes >= LARGE_INPUT_BYTES}
+        for call in program.calls:
+            self._lower(call)
+        self.lowered.results = [self._tensor(value, CPU) for value in program.results]
+
+    def _define(self, value: Value) -> Tensor:
+        self._tensors[value] = _new_tensor(value.spec, row_major(len(value.spec.shape)))
+        return self._tensors[value]
+
+    def _device_of(self, call: Call) -> str:
+        """Its layer's. The loss and the optimizer have none, and go where their operands are."""
+        if call.origin.device is not None:
+            return call.origin.device
+        if self._all_on_gpu:
+            return CUDA
+        for value in call.outputs:
+            if value.storage in self.lowered.places:
+                return self.lowered.places[value.storage]
+        known = [self._tensors[value] for value in call.reads if value in self._tensors]
+        return CUDA if any(tensor.block.device == CUDA for tensor in known) else CPU
+
+    def _tensor(self, value: Value, device: str) -> Tensor:
+        if value not in self._tensors:
+            storage = value.storage
+            assert storage is not None
+            device = self.lowered.places.setdefault(storage, device)
+            layout = self.lowered.outside[storage] = storage.layout_on(device)
+            block = Block(value.spec.nbytes, storage, storage not in self._written, device)
+            self._tensors[value] = Tensor(value.spec, layout, block)
+        return self._tensors[value]
+
+    def _lower(self, call: Call) -> None:
+        device = self._device_of(call)
+        inputs = [None if value is None else self._tensor(value, device) for value in call.inputs]
+        if inputs and inputs[0] and (view := self._view(call, inputs[0], device)):
+            self._tensors[call.outputs[0]] = view
+            return
+        homes = [self._tensor(value, device) if value.storage else None for value in call.outputs]
+        specs = [value.spec for value in call.outputs]
+        outputs = self._emit(call.op, inputs, specs, call, device, homes)
+        for value, home, output in zip(call.outputs, homes, outputs, strict=True):
+            if home is None:
+                self._tensors[value] = output
+            elif home is not output:
+                copy, place = Copy(value.spec.dtype), home.block.device
+                self._emit(copy, [output], [value.spec], call, place, [home], home.layout)
+
+    def _view(self, call: Call, x: Tensor, device: str) -> Tensor | None:
+        """A reshape or a transpose in the memory of its input. A reshape may need a copy first."""
+        spec, op = call.outputs[0].spec, call.op
+        if not isinstance(op, Reshape | Transpose):
+            return None
+        self._unsettled.discard(x)
+        # A plan reaches an outside array only in row-major order.
+        own = None if x.block.storage else x.layout
+        if isinstance(op, Transpose):
+            return Tensor(spec, tuple(map(op.axes.index, own)), x.block) if own else None
+        if own and (layout := reshaped_layout(x.spec.shape, own, spec.shape)):
+            return Tensor(spec, layout, x.block)
+        source = self._in_layout(x, row_major(len(x.spec.shape)), call, device)
+        return Tensor(spec, row_major(len(spec.shape)), source.block)
+
+    def _emit(
+        self,
+        op: Op,
+        inputs: Sequence[Tensor | None],
+        specs: Sequence[Spec],
+        call: Call,
+        device: str,
+        homes: Sequence[Tensor | None] = (None,),
+        target: Layout | None = None,
+    ) -> list[Tensor]:
+        """Adds a step, which writes straight into those of `homes` whose layout suits it."""
+        request = Request(
+            op,
+            tuple(tensor and tensor.spec for tensor in inputs),
+            tuple(None if tensor is None else tensor.layout for tensor in inputs),
+            tuple(specs),
+            target,
+            tuple(slot for slot, tensor in enumerate(inputs) if tensor and tensor.block.constant),
+            device,
+        )
+        strided_copy = isinstance(op, Copy) and homes[0] is not None and target is None
+        kernel = numpy_kernel(request) if strided_copy and device == CPU else select_kernel(request)
+        device = kernel.device
+        inputs = [
+            tensor and self._on(self._in_form(tensor, form, call, device), device, call)
+            for tensor, form in zip(inputs, kernel.forms, strict=True)
+        ]
+        constant = not any(homes) and all(tensor.block.constant for tensor in inputs if tensor)
+        outputs = [
+            home
+            if home
+            and home.block.device == device
+            and (strided_copy or same_order(spec.shape, home.layout, layout))
+            else _new_tensor(spec, layout, constant, device)
+            for spec, layout, home in zip(specs, kernel.layouts, homes, strict=True)
+        ]
+        scratch = Block(kernel.scratch_bytes, device=device) if kernel.scratch_bytes else None
+        self.lowered.steps.append(Step(op, kernel, inputs, outputs, scratch, call, constant))
+        return outputs
+
+    def _in_form(self, tensor: Tensor, form: Layout | Op | None, call: Call, device: str) -> Tensor:
+        if isinstance(form, Op):
+            return self._emit(form, [tensor], form.infer(tensor.spec), call, device)[0]
+        return self._in_layout(self._on(tensor, device, call), form, call, device)
+
+    def _in_layout(self, tensor: Tensor, layout: Layout | None, call: Call, device: str) -> Tensor:
+        if tensor in self._unsettled:
+            self._unsettled.remove(tensor)
+            tensor.layout = layout or tensor.layout
+        if layout is None or same_order(tensor.spec.shape, tensor.layout, layout):
+            return tensor
+        if (tensor, layout) not in self._converted:
+            copy = Copy(tensor.spec.dtype)
+            self._converted[tensor, layout] = self._emit(
+                copy, [tensor], [tensor.spec], call, device, target=layout
+            )[0]
+        return self._converted[tensor, layout]
+
+    def _on(self, tensor: Tensor, device: str, call: Call) -> Tensor:
+        """The value on a device, in the same layout. One transfer serves all its readers there."""
+        block = tensor.block
+        if block in self._unplaced:
+            self._unplaced.remove(block)
+            block.device = device
+        if block.device == device:
+            return tensor
+        if (tensor, device) not in self._converted:
+            layout = tensor.layout or row_major(len(tensor.spec.shape))
+            moved = _new_tensor(tensor.spec, layout, block.constant, device)
+            # The host waits for a transfer, so it is a step of the host's and no graph holds it.
+            kernel = Kernel("download" if device == CPU else "upload", (None,), (layout,), _move)
+            copy = Copy(tensor.spec.dtype)
+            self.lowered.steps.append(
+                Step(copy, kernel, [tensor], [moved], None, call, block.constant)
+            )
+            self._converted[tensor, device] = moved
+        return self._converted[tensor, device]
+
+
+def _move(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    return [partial(transfer, outputs[0], inputs[0])]
+
+
+def _new_tensor(spec: Spec, layout: Layout, constant: bool = False, device: str = CPU) -> Tensor:
+    return Tensor(spec, layout, Block(spec.nbytes, None, constant, device))

@@ -1,0 +1,95 @@
+"""Passes that drop calls and put the rest in order."""
+
+import heapq
+import itertools
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from lamella.compiler.program import Call, Program, Value
+from lamella.primitives.guard import Check
+from lamella.primitives.movement import Reshape
+
+
+def prune(program: Program) -> Program:
+    """Drops the calls whose outputs nobody needs."""
+    producers = program.producers()
+    stack = [call for call in program.calls if call.writes_state or call.op.has_effects]
+    stack += [producers[value] for value in program.results if value in producers]
+    needed: set[Call] = set()
+    while stack:
+        call = stack.pop()
+        if call not in needed:
+            needed.add(call)
+            stack += [producers[value] for value in call.reads if value in producers]
+    return replace(program, calls=[call for call in program.calls if call in needed])
+
+
+def schedule(program: Program, *, early_updates: bool = False) -> Program:
+    """Orders calls after all that they wait for, and otherwise leaves them as they are.
+
+    With `early_updates`, a weight is updated as soon as it can be, which frees its gradient while
+    that is still in the cache. A guarded update is checked then, and has to wait for all checks.
+    """
+    waits = prerequisites(program)
+    followers: dict[Call, list[Call]] = defaultdict(list)
+    for call, earlier in waits.items():
+        for other in earlier:
+            followers[other].append(call)
+    rank = {
+        call: (not (early_updates and (call.writes_state or isinstance(call.op, Check))), position)
+        for position, call in enumerate(program.calls)
+    }
+    ready = sorted(rank[call] for call in program.calls if not waits[call])
+    calls = []
+    while ready:
+        call = program.calls[heapq.heappop(ready)[1]]
+        calls.append(call)
+        for follower in followers[call]:
+            waits[follower].remove(call)
+            if not waits[follower]:
+                heapq.heappush(ready, rank[follower])
+    assert len(calls) == len(program.calls), "a pass made a cycle"
+    return replace(program, calls=calls)
+
+
+def shares_memory(program: Program) -> bool:
+    """Whether two outside arrays wrap the same NumPy memory, which `schedule` cannot see."""
+    storages = {value.storage for value in program.consumers()}
+    lent = [storage for storage in storages if storage is not None and storage.lent]
+    homes = [storage.home() for storage in lent if not storage.exports_from_gpu]
+    if len(lent) - len(homes) > 1:
+        return True  # Two arrays that are borrowed on the GPU may.
+    return any(np.may_share_memory(*pair) for pair in itertools.combinations(homes, 2))
+
+
+def prerequisites(program: Program) -> dict[Call, set[Call]]:
+    """What each call waits for: its inputs, and the readers of any state that it overwrites."""
+    producers, consumers = program.producers(), program.consumers()
+    waits = {
+        call: {producers[value] for value in call.reads if value in producers}
+        for call in program.calls
+    }
+    latest: dict[object, Value] = {
+        value.storage: value for value in consumers if value.storage and value not in producers
+    }
+    for call in program.calls:
+        for value in call.outputs:
+            if value.storage is None:
+                continue
+            if (old := latest.get(value.storage)) is not None:
+                waits[call] |= _readers(old, consumers) - {call}
+                if old in producers:
+                    waits[call].add(producers[old])
+            latest[value.storage] = value
+    return waits
+
+
+def _readers(value: Value, consumers: dict[Value, list[Call]]) -> set[Call]:
+    """The calls that read a value's memory, directly or through a view."""
+    found = set(consumers.get(value, ()))
+    for call in list(found):
+        if isinstance(call.op, Reshape):
+            found |= _readers(call.outputs[0], consumers)
+    return found

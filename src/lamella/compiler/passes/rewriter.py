@@ -1,0 +1,83 @@
+"""A program under edit, which knows who makes and who reads each value."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from lamella.compiler.program import Call, Program, Value
+from lamella.core.op import Op
+from lamella.primitives.movement import Reshape
+from lamella.primitives.norm import StoredStatistics
+
+
+class Rewriter:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._positions = {call: position for position, call in enumerate(program.calls)}
+        self._producers = program.producers()
+        self._consumers = program.consumers()
+        self._written = {value.storage for value in self._producers}
+
+    def result(self) -> Program:
+        """The edited program, in roughly its old order; `schedule` makes that exact."""
+        calls = sorted(self._positions, key=self._positions.__getitem__)
+        return dataclasses.replace(self._program, calls=calls)
+
+    def calls(self, kind: Any) -> list[Call]:
+        """The calls of ops of a type, the last first."""
+        return [call for call in self.result().calls[::-1] if isinstance(call.op, kind)]
+
+    def holds(self, call: Call) -> bool:
+        return call in self._positions
+
+    def producer(self, value: Value | None, kind: Any) -> Call | None:
+        call = None if value is None else self._producers.get(value)
+        return call if call is not None and isinstance(call.op, kind) else None
+
+    def readers(self, value: Value, kind: Any = Op) -> list[Call]:
+        return [call for call in self._consumers[value] if isinstance(call.op, kind)]
+
+    def read_only_by(self, value: Value, *calls: Call | None) -> bool:
+        """Whether a value can be done away with, once these calls have stopped reading it."""
+        return value not in self._program.results and all(
+            reader in calls for reader in self._consumers[value]
+        )
+
+    def sole_reader(self, value: Value, kind: Any) -> Call | None:
+        found = self.readers(value, kind)
+        alone = found and self.read_only_by(value, found[0]) and not found[0].writes_state
+        return found[0] if alone else None
+
+    def is_constant(self, value: Value | None) -> bool:
+        """Whether it is an outside array that the program never writes, or a mere form of those."""
+        if form := self.producer(value, Reshape | StoredStatistics):
+            return all(map(self.is_constant, form.inputs))
+        return value is None or (value.storage is not None and value.storage not in self._written)
+
+    def replace(
+        self, old: Sequence[Call], op: Op, inputs: Sequence[Value | None], outputs: Sequence[Value]
+    ) -> Call:
+        """Puts one call where the latest of `old` was, on behalf of the first one's layer."""
+        parts = tuple(part for call in old for part in call.replaces or (call,))
+        new = Call(op, inputs, outputs, old[0].origin, parts)
+        position = max(self._positions[call] for call in old)
+        for call in old:
+            self.remove(call)
+        self._insert(new, position)
+        return new
+
+    def insert_before(self, anchor: Call, new: Call) -> None:
+        self._insert(new, self._positions[anchor])
+
+    def remove(self, call: Call) -> None:
+        del self._positions[call]
+        for value in call.outputs:
+            del self._producers[value]
+        for value in set(call.reads):
+            self._consumers[value].remove(call)
+
+    def _insert(self, call: Call, position: int) -> None:
+        self._positions[call] = position
+        self._producers.update(dict.fromkeys(call.outputs, call))
+        for value in dict.fromkeys(call.reads):
+            self._consumers[value].append(call)

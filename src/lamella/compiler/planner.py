@@ -1,0 +1,140 @@
+"""A bounded cache of plans that share one arena on each device."""
+
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from lamella.compiler.gpu_plan import make_plan
+from lamella.compiler.plan import Arenas, Plan, PlanOptions, memory_on
+from lamella.compiler.program import Program
+from lamella.compiler.tracing import StepFunction, record
+from lamella.core import changes
+from lamella.core.array import Array, Spec
+from lamella.core.backend import find_backend
+from lamella.core.devices import CPU
+from lamella.core.dtypes import Buffer, DType
+from lamella.core.memory import require_room
+
+CAPACITY = 16
+
+#: A description of a call, and the `changes.stamp` from before its arguments were checked.
+Shortcut = tuple[Hashable, object]
+
+_planners: "weakref.WeakSet[Planner]" = weakref.WeakSet()
+
+
+class Planner:
+    """Runs step functions on NumPy arrays, recording each once per key and input shape."""
+
+    def __init__(self, options: PlanOptions | None = None) -> None:
+        self.options = options or PlanOptions()
+        self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._arenas: dict[str, Buffer] = {}
+        self._latest: tuple[Hashable, object, Plan] | None = None
+        self._lock = threading.Lock()
+        _planners.add(self)
+
+    def run(
+        self,
+        key: Hashable | None,
+        function: StepFunction,
+        inputs: Sequence[Buffer],
+        dtypes: Sequence[DType],
+        shortcut: Shortcut | None = None,
+        upcoming: Sequence[Buffer] = (),
+    ) -> list[Buffer]:
+        """The results of `function` on the inputs, converted to `dtypes`.
+
+        `key` stands for everything else that decides which calls the function makes. With None,
+        it is not recorded but run eagerly. `upcoming` is the first inputs of the next run.
+        """
+        if key is None:
+            arrays = [Array.wrapping(*pair) for pair in zip(inputs, dtypes, strict=True)]
+            return [result.read().copy() for result in function(arrays)]
+        with self._lock:
+            plan = self.prepare(key, function, inputs, dtypes)
+            if plan.refresh_constants() and shortcut:
+                self._latest = (*shortcut, plan)
+            return plan.run(inputs, upcoming)
+
+    def run_program(
+        self, key: Hashable, program: Program, inputs: Sequence[Buffer]
+    ) -> list[Buffer]:
+        """The results of a program that another pass makes."""
+        with self._lock:
+            plan = self._bound(key, lambda: program)
+            plan.refresh_constants()
+            return plan.run(inputs)
+
+    def repeat(self, call: Hashable, values: Buffer) -> list[Buffer] | None:
+        """Runs the latest plan again, if it was for an equal call and nothing has changed since."""
+        with self._lock:
+            latest = self._latest
+            if latest is None or latest[1] is not changes.stamp or latest[0] != call:
+                return None
+            return latest[2].run((values,))
+
+    def prepare(
+        self,
+        key: Hashable,
+        function: StepFunction,
+        inputs: Sequence[Buffer],
+        dtypes: Sequence[DType],
+    ) -> Plan:
+        """The plan for these inputs, bound and ready to run."""
+        shapes = [values.shape for values in inputs]
+        return self._bound(
+            (key, *shapes, *dtypes), lambda: record(function, list(map(Spec, shapes, dtypes)))
+        )
+
+    def _bound(self, key: Hashable, make: Callable[[], Program]) -> Plan:
+        self._latest = None
+        key = (key, find_backend().settings())
+        plan = self.plans.get(key)
+        while plan is None or not plan.bind(self._arenas_for(plan)):
+            plan = self.plans[key] = self._affordable(make_plan(make(), self.options))
+        self.plans.move_to_end(key)
+        if len(self.plans) > CAPACITY:
+            self.plans.popitem(last=False)
+        return plan
+
+    def _affordable(self, plan: Plan) -> Plan:
+        if plan.lowered.uses_gpu:
+            return plan  # A GPU refuses at once what it cannot hold.
+        held = sum(arena.nbytes for device, arena in self._arenas.items() if device == CPU)
+        growth = max(plan.placement.nbytes - held, 0)
+        # An optimizer's state is allocated by the first step.
+        waiting = sum(
+            Spec(storage.shape, storage.dtype).nbytes
+            for storage in plan.lowered.outside
+            if not storage.allocated
+        )
+        remedy = "use a smaller batch or a smaller model; model.summary() estimates the peak"
+        require_room(growth + plan.constant_bytes + waiting, "a step of the model", remedy)
+        return plan
+
+    def _arenas_for(self, plan: Plan) -> Arenas:
+        for device, nbytes in plan.placement.sizes.items():
+            if device not in self._arenas or nbytes > self._arenas[device].nbytes:
+                for other in self.plans.values():
+                    other.unbind()
+                # The old arena goes before the new one comes.
+                self._arenas = {name: self._arenas[name] for name in self._arenas.keys() - {device}}
+                self._arenas[device] = memory_on(device, nbytes)
+        return self._arenas
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty, since plans point at the original's weights."""
+        return Planner, (self.options,)
+
+
+def _unlock_in_child() -> None:
+    """A thread that held a lock during a fork does not exist in the child to release it."""
+    for planner in _planners:
+        planner._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_in_child)

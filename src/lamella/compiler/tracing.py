@@ -1,0 +1,66 @@
+"""Runs a function on placeholders and keeps the op calls that it makes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lamella.compiler.program import Call, Program, Value
+from lamella.core.array import Array, Spec
+from lamella.core.op import Op
+from lamella.core.recording import active_recorder, current_origin
+from lamella.core.scoped import assigned
+from lamella.core.storage import Storage
+from lamella.primitives.movement import Reshape
+
+StepFunction = Callable[[Sequence[Array]], Sequence[Array]]
+
+
+def record(function: StepFunction, specs: Sequence[Spec]) -> Program:
+    recorder = _Recorder()
+    arrays = [Array.zeros(*spec) for spec in specs]
+    recorder.program.inputs = [recorder.define(array) for array in arrays]
+    with assigned(active_recorder, recorder):
+        recorder.program.results = [recorder.value(array) for array in function(arrays)]
+    return recorder.program
+
+
+class _Recorder:
+    def __init__(self) -> None:
+        self.program = Program()
+        self._values: dict[Storage, Value] = {}
+        self._views: dict[tuple[Value, tuple[int, ...]], Value] = {}
+
+    def define(self, array: Array, storage: Storage | None = None) -> Value:
+        value = self._values[array.storage] = Value(Spec(array.storage.shape, array.dtype), storage)
+        return value
+
+    def value(self, array: Array) -> Value:
+        """The current value of an array. One that the program did not make comes from outside."""
+        whole = self._values.get(array.storage) or self.define(array, array.storage)
+        if array.shape == whole.spec.shape:
+            return whole
+        if (whole, array.shape) not in self._views:
+            view = Call.new(Reshape(array.shape), [whole], current_origin.get())
+            self.program.calls.append(view)
+            self._views[whole, array.shape] = view.outputs[0]
+        return self._views[whole, array.shape]
+
+    def call(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
+        read = self._read(inputs)
+        self._append(op, read, [self.define(array) for array in outputs])
+
+    def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
+        read = self._read(inputs)
+        written = []
+        for array in outputs:
+            before = self._values.get(array.storage)
+            written.append(self.define(array, array.storage if before is None else before.storage))
+        self._append(op, read, written)
+
+    def feed(self, array: Array, source: Callable[[], Any]) -> None:
+        self.program.feeds.append((self.define(array), source))
+
+    def _read(self, inputs: Sequence[Array | None]) -> list[Value | None]:
+        return [None if array is None else self.value(array) for array in inputs]
+
+    def _append(self, op: Op, inputs: list[Value | None], outputs: list[Value]) -> None:
+        self.program.calls.append(Call(op, inputs, outputs, current_origin.get()))

@@ -79,7 +79,7 @@ class _Custom(Op):
         outputs = tuple(step.outputs[slot].read() for slot in range(self.output_count))
         deltas = tuple(
             np.zeros_like(output) if delta is None else delta.read()
-            for output, delta in zip(outputs, step.deltas, strict=True)
+            for output, delta in zip(outputs, step.grads, strict=True)
         )
         inputs = [step.inputs[slot].read() for slot in range(self.input_count)]
         head = (deltas, outputs) if self.several else (deltas[0], outputs[0])

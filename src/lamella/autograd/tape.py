@@ -93,7 +93,9 @@ class Node:
         self.order = next(_creation_order)
         self.origin = current_origin.get()
         if self.origin.device is None and outputs and outputs[0].storage.on_gpu:
-            self.origin = self.origin._replace(device=CUDA)  # The first delta comes from the host.
+            self.origin = self.origin._replace(
+                device=CUDA
+            )  # The first gradient comes from the host.
         self.specs = [None if array is None else array.spec for array in inputs]
         self.output_count = len(outputs)
         self.inputs = {
@@ -116,11 +118,11 @@ class Node:
                 )
 
     def gradients(
-        self, deltas: Sequence[Array | None], wanted: Sequence[bool]
+        self, grads: Sequence[Array | None], wanted: Sequence[bool]
     ) -> Iterator[tuple[Edge, Array]]:
         inputs = {slot: saved and saved.restore() for slot, saved in self.inputs.items()}
         outputs = {slot: saved.restore() for slot, saved in self.outputs.items()}
-        results = self.op.gradient(Backward(deltas, wanted, self.specs, inputs, outputs))
+        results = self.op.gradient(Backward(grads, wanted, self.specs, inputs, outputs))
         for edge, spec, is_wanted, result in zip(
             self.edges, self.specs, wanted, results, strict=False
         ):
@@ -155,38 +157,38 @@ def propagate(
     leaves: dict[Storage, Array] = {}
     pending: dict[Result, Array] = {}
 
-    def send(edge: Edge, delta: Array) -> None:
+    def send(edge: Edge, grad: Array) -> None:
         if isinstance(edge, Array):
-            delta = delta.reshaped(edge.storage.shape)
-            leaves[edge.storage] = _plus(leaves.get(edge.storage), delta)
+            grad = grad.reshaped(edge.storage.shape)
+            leaves[edge.storage] = _plus(leaves.get(edge.storage), grad)
         else:
-            pending[edge] = _plus(pending.get(edge), delta)
+            pending[edge] = _plus(pending.get(edge), grad)
 
-    for edge, delta in seeds:
+    for edge, grad in seeds:
         if leads_to_leaf(edge):
-            send(edge, delta())
+            send(edge, grad())
     for node, flags in reversed(wanted.items()):
-        deltas = [pending.pop(Result(node, slot), None) for slot in range(node.output_count)]
+        grads = [pending.pop(Result(node, slot), None) for slot in range(node.output_count)]
         for slot, region in node.kept.items():
             region.zero()
-            accumulate(region.storage, deltas[slot])
-        if any(deltas) and any(flags):
+            accumulate(region.storage, grads[slot])
+        if any(grads) and any(flags):
             origin = node.origin._replace(phase="backward")
             with on_behalf_of(origin), timed(origin.timers, "backward"):
-                for edge, gradient in node.gradients(deltas, flags):
+                for edge, gradient in node.gradients(grads, flags):
                     send(edge, gradient)
     return leaves
 
 
-def accumulate(storage: Storage, delta: Array | None) -> None:
+def accumulate(storage: Storage, grad: Array | None) -> None:
     """Adds to a `grad` region, which is simply overwritten if it is known to be zero."""
-    if delta is None:
+    if grad is None:
         return
-    region, delta = Array(storage), delta.reshaped(storage.shape)
+    region, grad = Array(storage), grad.reshaped(storage.shape)
     if storage.zeroed and not storage.lent:
-        update(Copy(region.dtype), [delta], [region])
+        update(Copy(region.dtype), [grad], [region])
     else:
-        update(Add(), [region, delta], [region])
+        update(Add(), [region, grad], [region])
 
 
 def _upstream(edges: Sequence[Edge]) -> list[Node]:
@@ -201,8 +203,8 @@ def _upstream(edges: Sequence[Edge]) -> list[Node]:
     return sorted(seen, key=lambda node: node.order)
 
 
-def _plus(total: Array | None, delta: Array) -> Array:
-    return delta if total is None else call(Add(), total, delta)
+def _plus(total: Array | None, grad: Array) -> Array:
+    return grad if total is None else call(Add(), total, grad)
 
 
 def _conform(gradient: Array, spec: Spec) -> Array:

@@ -37,6 +37,17 @@ class Call:
         specs = op.infer(*(None if value is None else value.spec for value in inputs))
         return cls(op, inputs, [Value(spec) for spec in specs], origin)
 
+    def __getitem__(self, operand: str) -> Any:
+        """The input that the op calls so: a Value, or None if it is absent."""
+        return self.inputs[self.op.operands.index(operand)]
+
+    def named(self, *operands: str) -> dict[str, Any]:
+        """These inputs by name, or all of them."""
+        return {name: self[name] for name in operands or self.op.operands}
+
+    def reads_only_as(self, value: Value, operand: str) -> bool:
+        return self[operand] is value and self.reads.count(value) == 1
+
     @property
     def reads(self) -> list[Value]:
         return [value for value in self.inputs if value is not None]

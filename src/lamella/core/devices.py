@@ -21,7 +21,7 @@ class Staging(Protocol):
     """The way of one input onto the GPU."""
 
     def send(self, values: Buffer) -> None:
-        """Starts an upload ahead of its `deliver`."""
+        """Starts an upload before its `deliver`."""
 
     def deliver(self, values: Buffer, target: Buffer) -> None: ...
 

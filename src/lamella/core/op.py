@@ -19,18 +19,18 @@ Gradients = Sequence[Array | None]
 class Backward:
     """What a gradient rule is given. `inputs` and `outputs` hold only what the op declared."""
 
-    deltas: Sequence[Array | None]
+    grads: Sequence[Array | None]
     wanted: Sequence[bool]
     specs: Sequence[Any]
     inputs: Mapping[int, Any]
     outputs: Mapping[int, Array]
 
     @property
-    def delta(self) -> Array:
+    def grad(self) -> Array:
         """The gradient of the first output, which for most ops is the only one to have any."""
-        delta = self.deltas[0]
-        assert delta is not None
-        return delta
+        grad = self.grads[0]
+        assert grad is not None
+        return grad
 
 
 class Op(ABC):
@@ -39,6 +39,8 @@ class Op(ABC):
     Ops are frozen dataclasses whose fields are their settings. An optional input is None.
     """
 
+    #: The names of its inputs, in order, where a pass refers to them.
+    operands: ClassVar[tuple[str, ...]] = ()
     #: For each differentiable input, the inputs that its gradient reads.
     needs_inputs: ClassVar[Mapping[int, tuple[int, ...]]] = {}
     #: The outputs that the gradient reads.
@@ -55,6 +57,14 @@ class Op(ABC):
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    def named(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self.operands, inputs, strict=True))
+
+    def ordered(self, **named: Any) -> list[Any]:
+        """Its inputs, of which those that are not named are absent."""
+        assert named.keys() <= set(self.operands), f"{self.name} takes {self.operands}"
+        return [named.get(name) for name in self.operands]
 
     @abstractmethod
     def infer(self, *args: Any, **kwargs: Any) -> Sequence[Spec]:
@@ -90,4 +100,4 @@ class Copy(Op):
         np.copyto(out[0], x, casting="unsafe")
 
     def gradient(self, step: Backward) -> Gradients:
-        return [step.delta]
+        return [step.grad]

@@ -40,15 +40,17 @@ class ReLU(Elementwise):
         np.maximum(inputs[0], 0, out=out[0], dtype=out[0].dtype)
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(ReLUGradient(), step.delta, step.outputs[0])]
+        return [call(ReLUGradient(), step.grad, step.outputs[0])]
 
 
 class ReLUGradient(Elementwise):
-    """(delta, y): zero where y <= 0, else delta."""
+    """Zero where the ReLU gave zero, and elsewhere the gradient."""
+
+    operands = ("grad", "activation")
 
     def compute(self, out: Outputs, *inputs: Buffer) -> None:
-        delta, y = inputs
-        out[0][...] = np.where(y <= 0, 0, delta)
+        grad, y = inputs
+        out[0][...] = np.where(y <= 0, 0, grad)
 
 
 class Activation(Elementwise):
@@ -66,12 +68,12 @@ class Activation(Elementwise):
 
     def gradient(self, step: Backward) -> Gradients:
         saved = step.outputs[0] if self.needs_outputs else step.inputs[0]
-        return [call(ActivationGradient(self), step.delta, saved)]
+        return [call(ActivationGradient(self), step.grad, saved)]
 
 
 @dataclass(frozen=True)
 class ActivationGradient(Elementwise):
-    """(delta, the saved input or output): delta times the slope."""
+    """(grad, the saved input or output): grad times the slope."""
 
     function: Activation
 
@@ -80,8 +82,8 @@ class ActivationGradient(Elementwise):
         return f"{self.function.name}Gradient"
 
     def compute(self, out: Outputs, *inputs: Buffer) -> None:
-        delta, saved = inputs
-        np.multiply(delta, self.function.derivative(saved), out=out[0])
+        grad, saved = inputs
+        np.multiply(grad, self.function.derivative(saved), out=out[0])
 
 
 class Tanh(Activation):
@@ -255,8 +257,8 @@ class Softmax(_AlongAxis):
 
     def gradient(self, step: Backward) -> Gradients:
         y = step.outputs[0]
-        mean = call(Sum((self.axis,)), call(Multiply(), step.delta, y))
-        return [call(Multiply(), y, call(Subtract(), step.delta, mean))]
+        mean = call(Sum((self.axis,)), call(Multiply(), step.grad, y))
+        return [call(Multiply(), y, call(Subtract(), step.grad, mean))]
 
 
 class LogSoftmax(_AlongAxis):
@@ -264,5 +266,5 @@ class LogSoftmax(_AlongAxis):
         out[0][...] = log_softmax(x.astype(out[0].dtype, copy=False), self.axis)
 
     def gradient(self, step: Backward) -> Gradients:
-        share = call(Multiply(), call(Exp(), step.outputs[0]), call(Sum((self.axis,)), step.delta))
-        return [call(Subtract(), step.delta, share)]
+        share = call(Multiply(), call(Exp(), step.outputs[0]), call(Sum((self.axis,)), step.grad))
+        return [call(Subtract(), step.grad, share)]

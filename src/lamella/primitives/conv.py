@@ -89,8 +89,8 @@ def _add_bias(y: Buffer, bias: Buffer | None) -> None:
 def _bias_gradient(step: Backward) -> Array | None:
     if not step.wanted[2]:
         return None
-    delta = step.delta
-    return call(Sum((0, *range(2, delta.ndim))), delta).reshaped(delta.shape[1:2])
+    grad = step.grad
+    return call(Sum((0, *range(2, grad.ndim))), grad).reshaped(grad.shape[1:2])
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,9 @@ class _Convolving(Op):
 
 
 class Conv(_Convolving):
-    """(x, weight, bias): cross-correlation."""
+    """Cross-correlation."""
 
+    operands = ("x", "weight", "bias")
     needs_inputs = {0: (1,), 1: (0,)}
 
     def infer(self, x: Spec, weight: Spec, bias: Spec | None) -> Sequence[Spec]:
@@ -120,19 +121,20 @@ class Conv(_Convolving):
         _add_bias(out[0], bias)
 
     def gradient(self, step: Backward) -> Gradients:
-        geometry, delta = self.geometry, step.delta
+        geometry, grad = self.geometry, step.grad
         # The weights go first: it is the last use of x, whose memory the other can then have.
         weight = (
-            call(ConvWeightGradient(geometry), step.inputs[0], delta) if step.wanted[1] else None
+            call(ConvWeightGradient(geometry), step.inputs[0], grad) if step.wanted[1] else None
         )
         bias = _bias_gradient(step)
-        x = call(ConvTranspose(geometry), delta, step.inputs[1], None) if step.wanted[0] else None
+        x = call(ConvTranspose(geometry), grad, step.inputs[1], None) if step.wanted[0] else None
         return [x, weight, bias]
 
 
 class ConvTranspose(_Convolving):
-    """(y, weight, bias): the adjoint of `Conv`, and so its input gradient."""
+    """The adjoint of `Conv`, and so its input gradient."""
 
+    operands = ("x", "weight", "bias")
     needs_inputs = {0: (1,), 1: (0,)}
 
     def infer(self, y: Spec, weight: Spec, bias: Spec | None) -> Sequence[Spec]:
@@ -147,24 +149,26 @@ class ConvTranspose(_Convolving):
         _add_bias(out[0], bias)
 
     def gradient(self, step: Backward) -> Gradients:
-        geometry, delta = self.geometry, step.delta
+        geometry, grad = self.geometry, step.grad
         weight = (
-            call(ConvWeightGradient(geometry), delta, step.inputs[0]) if step.wanted[1] else None
+            call(ConvWeightGradient(geometry), grad, step.inputs[0]) if step.wanted[1] else None
         )
         bias = _bias_gradient(step)
-        y = call(Conv(geometry), delta, step.inputs[1], None) if step.wanted[0] else None
+        y = call(Conv(geometry), grad, step.inputs[1], None) if step.wanted[0] else None
         return [y, weight, bias]
 
 
 class ConvWeightGradient(_Convolving):
-    """(x, delta): the gradient of `Conv` for its weight."""
+    """The gradient of `Conv` for its weight."""
 
-    def infer(self, x: Spec, delta: Spec) -> Sequence[Spec]:
+    operands = ("x", "grad")
+
+    def infer(self, x: Spec, grad: Spec) -> Sequence[Spec]:
         return [Spec(self.geometry.weight_shape, x.dtype)]
 
-    def compute(self, out: Outputs, x: Buffer, delta: Buffer) -> None:
+    def compute(self, out: Outputs, x: Buffer, grad: Buffer) -> None:
         geometry, total = self.geometry, out[0]
         total.fill(0)
         for samples in geometry.sample_ranges(len(x)):
-            rows = geometry.by_group(delta[samples].swapaxes(0, 1))
+            rows = geometry.by_group(grad[samples].swapaxes(0, 1))
             total += (rows @ geometry.unfold(x[samples]).mT).reshape(total.shape)

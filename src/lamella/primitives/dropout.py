@@ -47,4 +47,4 @@ class Dropout(Op):
         return np.ravel(np.ravel_multi_index(cells, self.whole)).astype(np.uint64)
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(self, step.delta, step.inputs[1])]
+        return [call(self, step.grad, step.inputs[1])]

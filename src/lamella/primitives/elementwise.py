@@ -48,14 +48,14 @@ class Add(Elementwise):
     ufunc = np.add
 
     def gradient(self, step: Backward) -> Gradients:
-        return [step.delta, step.delta]
+        return [step.grad, step.grad]
 
 
 class Subtract(Elementwise):
     ufunc = np.subtract
 
     def gradient(self, step: Backward) -> Gradients:
-        return [step.delta, call(Negative(), step.delta) if step.wanted[1] else None]
+        return [step.grad, call(Negative(), step.grad) if step.wanted[1] else None]
 
 
 class Multiply(Elementwise):
@@ -64,7 +64,7 @@ class Multiply(Elementwise):
 
     def gradient(self, step: Backward) -> Gradients:
         return [
-            call(self, step.delta, step.inputs[1 - slot]) if wanted else None
+            call(self, step.grad, step.inputs[1 - slot]) if wanted else None
             for slot, wanted in enumerate(step.wanted)
         ]
 
@@ -74,7 +74,7 @@ class Divide(Elementwise):
     needs_inputs = {0: (1,), 1: (0, 1)}
 
     def gradient(self, step: Backward) -> Gradients:
-        scaled = call(self, step.delta, step.inputs[1])
+        scaled = call(self, step.grad, step.inputs[1])
         if not step.wanted[1]:
             return [scaled]
         quotient = call(self, step.inputs[0], step.inputs[1])
@@ -93,20 +93,20 @@ class Power(Elementwise):
             super().compute(out, base, exponent)
 
     def gradient(self, step: Backward) -> Gradients:
-        base, exponent, delta = step.inputs[0], step.inputs[1], step.delta
-        zero, one = like(delta, 0), like(delta, 1)
+        base, exponent, grad = step.inputs[0], step.inputs[1], step.grad
+        zero, one = like(grad, 0), like(grad, 1)
         gradients: list[Array | None] = [None, None]
         if step.wanted[0]:
             # x**0 is flat even at x = 0, where 0 * x**-1 would be NaN.
             constant = call(Compare(np.equal), exponent, zero)
             lowered = call(Where(), constant, zero, call(Subtract(), exponent, one))
             slope = call(Multiply(), exponent, call(self, base, lowered))
-            gradients[0] = call(Multiply(), delta, slope)
+            gradients[0] = call(Multiply(), grad, slope)
         if step.wanted[1]:
             # Likewise 0**y is flat, where 0 * log(0) would be NaN.
             safe_base = call(Where(), call(Compare(np.equal), base, zero), one, base)
             slope = call(Multiply(), call(self, base, exponent), call(Log(), safe_base))
-            gradients[1] = call(Multiply(), delta, slope)
+            gradients[1] = call(Multiply(), grad, slope)
         return gradients
 
 
@@ -117,11 +117,11 @@ class _Extreme(Elementwise):
     needs_inputs = {0: (0, 1), 1: (0, 1)}
 
     def gradient(self, step: Backward) -> Gradients:
-        first, second, delta = step.inputs[0], step.inputs[1], step.delta
-        half = call(Multiply(), delta, like(delta, 0.5))
-        tied = call(Where(), call(Compare(np.equal), first, second), half, like(delta, 0))
+        first, second, grad = step.inputs[0], step.inputs[1], step.grad
+        half = call(Multiply(), grad, like(grad, 0.5))
+        tied = call(Where(), call(Compare(np.equal), first, second), half, like(grad, 0))
         return [
-            call(Where(), call(Compare(self.wins), own, other), delta, tied)
+            call(Where(), call(Compare(self.wins), own, other), grad, tied)
             for own, other in ((first, second), (second, first))
         ]
 
@@ -140,7 +140,7 @@ class Negative(Elementwise):
     ufunc = np.negative
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(self, step.delta)]
+        return [call(self, step.grad)]
 
 
 class Sign(Elementwise):
@@ -152,7 +152,7 @@ class Absolute(Elementwise):
     needs_inputs = {0: (0,)}
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(Multiply(), step.delta, call(Sign(), step.inputs[0]))]
+        return [call(Multiply(), step.grad, call(Sign(), step.inputs[0]))]
 
 
 class Exp(Elementwise):
@@ -160,7 +160,7 @@ class Exp(Elementwise):
     needs_outputs = (0,)
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(Multiply(), step.delta, step.outputs[0])]
+        return [call(Multiply(), step.grad, step.outputs[0])]
 
 
 class Log(Elementwise):
@@ -168,7 +168,7 @@ class Log(Elementwise):
     needs_inputs = {0: (0,)}
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(Divide(), step.delta, step.inputs[0])]
+        return [call(Divide(), step.grad, step.inputs[0])]
 
 
 class Sqrt(Elementwise):
@@ -177,7 +177,7 @@ class Sqrt(Elementwise):
 
     def gradient(self, step: Backward) -> Gradients:
         root = step.outputs[0]
-        return [call(Divide(), step.delta, call(Add(), root, root))]
+        return [call(Divide(), step.grad, call(Add(), root, root))]
 
 
 class Sin(Elementwise):
@@ -185,7 +185,7 @@ class Sin(Elementwise):
     needs_inputs = {0: (0,)}
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(Multiply(), step.delta, call(Cos(), step.inputs[0]))]
+        return [call(Multiply(), step.grad, call(Cos(), step.inputs[0]))]
 
 
 class Cos(Elementwise):
@@ -193,7 +193,7 @@ class Cos(Elementwise):
     needs_inputs = {0: (0,)}
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(Negative(), call(Multiply(), step.delta, call(Sin(), step.inputs[0])))]
+        return [call(Negative(), call(Multiply(), step.grad, call(Sin(), step.inputs[0])))]
 
 
 @dataclass(frozen=True)
@@ -225,9 +225,9 @@ class Where(Op):
         out[0][...] = np.where(condition, first, second)
 
     def gradient(self, step: Backward) -> Gradients:
-        condition, delta, zero = step.inputs[0], step.delta, like(step.delta, 0)
+        condition, grad, zero = step.inputs[0], step.grad, like(step.grad, 0)
         return [
             None,
-            call(self, condition, delta, zero) if step.wanted[1] else None,
-            call(self, condition, zero, delta) if step.wanted[2] else None,
+            call(self, condition, grad, zero) if step.wanted[1] else None,
+            call(self, condition, zero, grad) if step.wanted[2] else None,
         ]

@@ -29,28 +29,37 @@ from lamella.primitives.pool import MaxPool, MaxPoolGradient
 from lamella.primitives.reduce import Sum
 from lamella.primitives.window import Window
 
-#: `run(op, *inputs)` gives an op's outputs: as specs, or as values.
+#: `run(op, *inputs)` or `run(op, **operands)` gives an op's outputs: as specs, or as values.
 Run = Callable[..., Sequence[Any]]
 CHANNELS = (1,)
+#: The operands from which a batch norm's result is computed.
+NORM = ("x", "statistics", "scale", "shift")
+#: Those from which its input's gradient is, besides that of its result.
+NORM_GRADIENT = ("x", "statistics", "scale", "scale_gradient", "shift_gradient")
 
 
 class Fused(Op):
     @abstractmethod
     def expand(self, *args: Any, **kwargs: Any) -> Sequence[Any]:
-        """`expand(run, *inputs)`: the outputs, in terms of other ops."""
+        """`expand(run, **operands)`: the outputs, in terms of other ops."""
 
     def infer(self, *specs: Spec | None) -> Sequence[Spec]:
-        return self.expand(lambda op, *inputs: op.infer(*inputs), *specs)
+        return self.expand(_infer, **self.named(specs))
 
     def compute(self, out: Outputs, *inputs: Buffer | None) -> None:
-        for target, result in zip(out, self.expand(_compute, *inputs), strict=True):
+        for target, result in zip(out, self.expand(_compute, **self.named(inputs)), strict=True):
             target[...] = result
 
 
-def _compute(op: Op, *inputs: Buffer | None) -> list[Buffer]:
-    specs = op.infer(*(None if x is None else Spec(x.shape, x.dtype) for x in inputs))
+def _infer(op: Op, *specs: Spec | None, **named: Spec | None) -> Sequence[Spec]:
+    return op.infer(*(specs or op.ordered(**named)))
+
+
+def _compute(op: Op, *inputs: Buffer | None, **named: Buffer | None) -> list[Buffer]:
+    given = inputs or op.ordered(**named)
+    specs = op.infer(*(None if x is None else Spec(x.shape, x.dtype) for x in given))
     outputs = [np.empty(*spec) for spec in specs]
-    op.compute(outputs, *inputs)
+    op.compute(outputs, *given)
     return outputs
 
 
@@ -60,84 +69,91 @@ def _finish(run: Run, y: Any, addend: Any, relu: bool) -> Any:
     return run(ReLU(), y)[0] if relu else y
 
 
-def _normalized(run: Run, axes: tuple[int, ...], *inputs: Any) -> Any:
-    """From (x, statistics, scale, shift). A fused op has no gradient, so `from_batch` is moot."""
-    return run(Normalize(axes, from_batch=False), *inputs, None)[0]
+def _normalized(run: Run, axes: tuple[int, ...], given: dict[str, Any]) -> Any:
+    """A fused op has no gradient, so `from_batch` is moot."""
+    return run(Normalize(axes, from_batch=False), **{name: given[name] for name in NORM})[0]
 
 
-def _activated(run: Run, x: Any, *norm: Any) -> Any:
-    """x itself or, given (statistics, scale, shift), relu(normalised x)."""
-    return x if norm[0] is None else run(ReLU(), _normalized(run, CHANNELS, x, *norm))[0]
+def _activated(run: Run, norm: dict[str, Any]) -> Any:
+    """x itself or, given statistics, relu(normalised x)."""
+    if norm["statistics"] is None:
+        return norm["x"]
+    return run(ReLU(), _normalized(run, CHANNELS, norm))[0]
 
 
 @dataclass(frozen=True)
 class FusedConv(Fused):
-    """(x, statistics, scale, shift, weight, bias, addend): a convolution with an add and a ReLU, or
-    with its moments. Given statistics, it reads relu(normalised x).
+    """A convolution with an add and a ReLU, or with its moments.
+
+    Given statistics, it reads relu(normalised x).
     """
 
+    operands = (*NORM, "weight", "bias", "addend")
     conv: Conv | ConvTranspose
     relu: bool = False
     moments: bool = False
 
-    def expand(self, run: Run, *inputs: Any) -> Sequence[Any]:
-        weight, bias, addend = inputs[4:]
-        (y,) = run(self.conv, _activated(run, *inputs[:4]), weight, bias)
+    def expand(self, run: Run, weight: Any, bias: Any, addend: Any, **norm: Any) -> Sequence[Any]:
+        (y,) = run(self.conv, _activated(run, norm), weight, bias)
         y = _finish(run, y, addend, self.relu)
-        return [y, *run(Moments(CHANNELS), y, None)] if self.moments else [y]
+        return [y, *run(Moments(CHANNELS), x=y)] if self.moments else [y]
 
 
 @dataclass(frozen=True)
 class Separable(Fused):
-    """(x, weight, bias, weight, bias, addend): a depthwise convolution, then a pointwise one."""
+    """A depthwise convolution, which has the inner weight and bias, and then a pointwise one."""
 
+    operands = ("x", "inner_weight", "inner_bias", "weight", "bias", "addend")
     depthwise: FusedConv
     pointwise: FusedConv
 
-    def expand(self, run: Run, x: Any, *inputs: Any) -> Sequence[Any]:
-        (between,) = run(self.depthwise, x, None, None, None, *inputs[:2], None)
-        return run(self.pointwise, between, None, None, None, *inputs[2:])
+    def expand(
+        self, run: Run, x: Any, inner_weight: Any, inner_bias: Any, **outer: Any
+    ) -> Sequence[Any]:
+        (between,) = run(self.depthwise, x=x, weight=inner_weight, bias=inner_bias)
+        return run(self.pointwise, x=between, **outer)
 
 
 @dataclass(frozen=True)
 class FusedWeightGradient(Fused):
-    """(x, statistics, scale, shift, delta): the weight gradient for relu(normalised x)."""
+    """The weight gradient of a convolution of relu(normalised x)."""
 
+    operands = (*NORM, "grad")
     conv: ConvWeightGradient
 
-    def expand(self, run: Run, *inputs: Any) -> Sequence[Any]:
-        return run(self.conv, _activated(run, *inputs[:4]), inputs[4])
+    def expand(self, run: Run, grad: Any, **norm: Any) -> Sequence[Any]:
+        return run(self.conv, _activated(run, norm), grad)
 
 
 @dataclass(frozen=True)
 class GatedConv(Fused):
-    """(delta, weight, addend, x, statistics, scale, shift, activation): an input gradient that goes
-    on through a ReLU. Given x, it goes on as in `GatedSums`.
-    """
+    """An input gradient that goes on through a ReLU. Given x, it goes on as in `GatedSums`."""
 
+    operands = ("grad", "weight", "addend", *NORM, "activation")
     conv: Conv | ConvTranspose
-    #: Whether the first output is the delta that passed. If not, it is the delta before the ReLU.
+    #: Whether the first output is the gradient that passed. If not, it is that before the ReLU.
     keep: bool = True
 
-    def expand(self, run: Run, delta: Any, weight: Any, addend: Any, *rest: Any) -> Sequence[Any]:
-        delta = _finish(run, run(self.conv, delta, weight, None)[0], addend, relu=False)
-        if rest[0] is None:
-            return run(ReLUGradient(), delta, rest[-1])
-        outputs = run(GatedSums(CHANNELS, self.keep), delta, *rest)
-        return outputs if self.keep else [delta, *outputs]
+    def expand(self, run: Run, grad: Any, weight: Any, addend: Any, **gate: Any) -> Sequence[Any]:
+        grad = _finish(run, run(self.conv, x=grad, weight=weight)[0], addend, relu=False)
+        if gate["x"] is None:
+            return run(ReLUGradient(), grad, gate["activation"])
+        outputs = run(GatedSums(CHANNELS, self.keep), grad=grad, **gate)
+        return outputs if self.keep else [grad, *outputs]
 
 
 @dataclass(frozen=True)
 class FusedNormalize(Fused):
-    """(x, statistics, scale, shift, addend): normalised, added to and rectified."""
+    """Normalised, added to and rectified."""
 
+    operands = (*NORM, "addend")
     axes: tuple[int, ...]
     relu: bool
     #: The addend comes after the ReLU.
     add_last: bool = False
 
-    def expand(self, run: Run, *inputs: Any) -> Sequence[Any]:
-        y, addend = _normalized(run, self.axes, *inputs[:4]), inputs[4]
+    def expand(self, run: Run, addend: Any, **norm: Any) -> Sequence[Any]:
+        y = _normalized(run, self.axes, norm)
         if self.add_last:
             return [_finish(run, _finish(run, y, None, self.relu), addend, relu=False)]
         return [_finish(run, y, addend, self.relu)]
@@ -145,17 +161,18 @@ class FusedNormalize(Fused):
 
 @dataclass(frozen=True)
 class FusedMaxPool(Fused):
-    """(x, statistics, scale, shift): max pooling; given statistics, of relu(normalised x).
+    """Max pooling; given statistics, of relu(normalised x).
 
     It gives the first `outputs` of: the maxima, their taps, and x at those taps.
     """
 
+    operands = NORM
     window: Window
     outputs: int
 
-    def expand(self, run: Run, x: Any, *norm: Any) -> Sequence[Any]:
-        maxima, winners = run(MaxPool(self.window), _activated(run, x, *norm))
-        return [maxima, winners, *run(_AtWinners(self.window), x, winners)][: self.outputs]
+    def expand(self, run: Run, **norm: Any) -> Sequence[Any]:
+        maxima, winners = run(MaxPool(self.window), _activated(run, norm))
+        return [maxima, winners, *run(_AtWinners(self.window), norm["x"], winners)][: self.outputs]
 
 
 @dataclass(frozen=True)
@@ -172,76 +189,81 @@ class _AtWinners(Op):
 
 @dataclass(frozen=True)
 class GatedSums(Fused):
-    """(delta, x, statistics, scale, shift, activation): `NormalizeSums` behind a ReLU's gradient.
+    """`NormalizeSums` behind a ReLU's gradient.
 
-    Without the ReLU's `activation`, it is computed again from x. With `keep`, the delta that passed
-    is the first output.
+    Without the ReLU's `activation`, it is computed again from x. With `keep`, the gradient that
+    passed is the first output.
     """
 
+    operands = ("grad", *NORM, "activation")
     axes: tuple[int, ...]
     keep: bool
 
-    def expand(self, run: Run, delta: Any, x: Any, statistics: Any, *rest: Any) -> Sequence[Any]:
-        scale, shift, activation = rest
+    def expand(self, run: Run, grad: Any, activation: Any, **norm: Any) -> Sequence[Any]:
         if activation is None:
-            activation = _normalized(run, self.axes, x, statistics, scale, shift)
-        (gated,) = run(ReLUGradient(), delta, activation)
-        sums = run(NormalizeSums(self.axes), gated, x, statistics, None)
+            activation = _normalized(run, self.axes, norm)
+        (gated,) = run(ReLUGradient(), grad, activation)
+        sums = run(NormalizeSums(self.axes), grad=gated, x=norm["x"], statistics=norm["statistics"])
         return [gated, *sums] if self.keep else sums
 
 
 @dataclass(frozen=True)
 class GatedNormalizeGradient(Fused):
-    """`NormalizeGradient` behind the gradient of a ReLU that is computed again from x.
+    """`NormalizeGradient` behind the gradient of a ReLU that is computed again from x."""
 
-    It takes the shift in place of the mask.
-    """
-
+    operands = ("grad", *NORM_GRADIENT, "shift")
     axes: tuple[int, ...]
 
-    def expand(self, run: Run, delta: Any, *inputs: Any) -> Sequence[Any]:
-        activation = _normalized(run, self.axes, *inputs[:3], inputs[5])
-        (gated,) = run(ReLUGradient(), delta, activation)
-        return run(NormalizeGradient(self.axes), gated, *inputs[:5], None)
+    def expand(self, run: Run, grad: Any, shift: Any, **norm: Any) -> Sequence[Any]:
+        activation = _normalized(run, self.axes, norm | {"shift": shift})
+        (gated,) = run(ReLUGradient(), grad, activation)
+        return run(NormalizeGradient(self.axes), grad=gated, **norm)
 
 
 @dataclass(frozen=True)
 class SummedGradient(Fused):
-    """A norm's gradient, and its sum over all axes but the kept ones: the gradient of a bias."""
+    """A norm's gradient, and its sum over all axes but the kept ones: the gradient of a bias.
 
+    Given the shift, it is a `GatedNormalizeGradient`.
+    """
+
+    operands = GatedNormalizeGradient.operands
     norm: NormalizeGradient | GatedNormalizeGradient
     total: Sum
 
-    def expand(self, run: Run, *inputs: Any) -> Sequence[Any]:
-        (result,) = run(self.norm, *inputs)
+    def expand(self, run: Run, **given: Any) -> Sequence[Any]:
+        (result,) = run(self.norm, **{name: x for name, x in given.items() if x is not None})
         return [result, *run(self.total, result)]
 
 
 @dataclass(frozen=True)
 class PooledNormalizeGradient(Fused):
-    """(delta, winners, x, statistics, scale, its gradient, the shift's): through pool and norm."""
+    """The gradient through a max pool and the norm before it."""
 
+    operands = ("grad", "winners", *NORM_GRADIENT)
     window: Window
 
-    def expand(self, run: Run, delta: Any, winners: Any, *inputs: Any) -> Sequence[Any]:
-        (spread,) = run(MaxPoolGradient(self.window), delta, winners)
-        return run(NormalizeGradient(CHANNELS), spread, *inputs, None)
+    def expand(self, run: Run, grad: Any, winners: Any, **norm: Any) -> Sequence[Any]:
+        (spread,) = run(MaxPoolGradient(self.window), grad, winners)
+        return run(NormalizeGradient(CHANNELS), grad=spread, **norm)
 
 
 @dataclass(frozen=True)
 class LossWithGradient(Fused):
-    """(outputs, targets, weights, delta): the gradient, and the sum."""
+    """The gradient, and the sum."""
 
+    operands = LossGradient.operands
     kind: Formula
 
-    def expand(self, run: Run, *inputs: Any) -> Sequence[Any]:
-        return [*run(LossGradient(self.kind), *inputs), *run(LossSum(self.kind), *inputs[:3])]
+    def expand(self, run: Run, grad: Any, **loss: Any) -> Sequence[Any]:
+        return [*run(LossGradient(self.kind), grad=grad, **loss), *run(LossSum(self.kind), **loss)]
 
 
 @dataclass(frozen=True)
 class FoldNorm(Op):
-    """(weight, bias, statistics, scale, shift): a weight and a bias that normalise as well."""
+    """A weight and a bias that normalise as well."""
 
+    operands = ("weight", "bias", "statistics", "scale", "shift")
     conv: Conv | ConvTranspose
 
     def infer(self, weight: Spec, bias: Spec | None, *norm: Spec) -> Sequence[Spec]:

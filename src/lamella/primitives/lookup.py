@@ -42,22 +42,22 @@ class Lookup(Op):
     def gradient(self, step: Backward) -> Gradients:
         if not step.wanted[1]:
             return []
-        return [None, call(LookupGradient(step.specs[1].shape[0]), step.delta, step.inputs[0])]
+        return [None, call(LookupGradient(step.specs[1].shape[0]), step.grad, step.inputs[0])]
 
 
 @dataclass(frozen=True)
 class LookupGradient(Op):
-    """(delta, ids): the gradient of a table of `count` rows."""
+    """(grad, ids): the gradient of a table of `count` rows."""
 
     count: int
 
-    def infer(self, delta: Spec, ids: Spec) -> Sequence[Spec]:
-        return [Spec((self.count, delta.shape[1]), delta.dtype)]
+    def infer(self, grad: Spec, ids: Spec) -> Sequence[Spec]:
+        return [Spec((self.count, grad.shape[1]), grad.dtype)]
 
-    def compute(self, out: Outputs, delta: Buffer, ids: Buffer) -> None:
+    def compute(self, out: Outputs, grad: Buffer, ids: Buffer) -> None:
         rows, slots = np.unique(ids.astype(INT64).ravel(), return_inverse=True)
-        sums = np.empty((delta.shape[1], rows.size), FLOAT64)
+        sums = np.empty((grad.shape[1], rows.size), FLOAT64)
         for feature, total in enumerate(sums):  # np.add.at is many times slower on whole rows.
-            total[...] = np.bincount(slots, delta[:, feature].ravel(), rows.size)
+            total[...] = np.bincount(slots, grad[:, feature].ravel(), rows.size)
         out[0].fill(0)
         out[0][rows] = sums.T

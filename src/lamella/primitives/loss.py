@@ -62,13 +62,14 @@ def _weighted(values: Buffer, weights: Buffer | None) -> Buffer:
 
 @dataclass(frozen=True)
 class LossSum(Op):
-    """(outputs, targets, weights): the sum of each loss element times its weight.
+    """The sum of each loss element times its weight.
 
     Weights are (batch,), or (batch, time) for outputs (batch, channels, time, ...). Cross-entropy
     takes logits on axis 1 and int64 labels without that axis. The others take targets of the
     outputs' shape. Dice is no sum over elements, and is composed of other ops.
     """
 
+    operands = ("x", "targets", "weights")
     kind: Formula
     needs_inputs = {0: (0, 1, 2), 1: (0, 1, 2)}
 
@@ -81,7 +82,7 @@ class LossSum(Op):
         out[0][...] = _weighted(losses, weights).sum(dtype=FLOAT64)
 
     def gradient(self, step: Backward) -> Gradients:
-        inputs = (step.inputs[0], step.inputs[1], step.inputs[2], step.delta)
+        inputs = (step.inputs[0], step.inputs[1], step.inputs[2], step.grad)
         return [
             call(LossGradient(self.kind), *inputs) if step.wanted[0] else None,
             call(LossTargetGradient(self.kind), *inputs) if step.wanted[1] else None,
@@ -123,8 +124,7 @@ def _distance_slope(kind: Formula, error: Buffer) -> Buffer:
 
 @dataclass(frozen=True)
 class _LossSlope(Op):
-    """(outputs, targets, weights, delta)."""
-
+    operands = ("x", "targets", "weights", "grad")
     kind: Formula
     keeps_layout = True
 
@@ -134,7 +134,7 @@ class _LossSlope(Op):
 
 class LossGradient(_LossSlope):
     def compute(
-        self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None, delta: Buffer
+        self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None, grad: Buffer
     ) -> None:
         name = self.kind.name
         if name == CROSS_ENTROPY:
@@ -149,12 +149,12 @@ class LossGradient(_LossSlope):
         else:
             slope = _distance_slope(self.kind, x - targets)
         slope = np.where(_capped(self.kind, x, targets, weights), 0, slope)
-        out[0][...] = _weighted(slope, weights) * delta
+        out[0][...] = _weighted(slope, weights) * grad
 
 
 class LossTargetGradient(_LossSlope):
     def compute(
-        self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None, delta: Buffer
+        self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None, grad: Buffer
     ) -> None:
         if self.kind.name == SOFT_CROSS_ENTROPY:
             slope = -log_softmax(x, 1)
@@ -163,4 +163,4 @@ class LossTargetGradient(_LossSlope):
         else:
             slope = _distance_slope(self.kind, targets - x)
         slope = np.where(_capped(self.kind, x, targets, weights), 0, slope)
-        out[0][...] = _weighted(slope, weights) * delta
+        out[0][...] = _weighted(slope, weights) * grad

@@ -39,6 +39,6 @@ class MatMul(Op):
 
     def gradient(self, step: Backward) -> Gradients:
         return [
-            call(MatMul(transpose_b=True), step.delta, step.inputs[1]) if step.wanted[0] else None,
-            call(MatMul(transpose_a=True), step.inputs[0], step.delta) if step.wanted[1] else None,
+            call(MatMul(transpose_b=True), step.grad, step.inputs[1]) if step.wanted[0] else None,
+            call(MatMul(transpose_a=True), step.inputs[0], step.grad) if step.wanted[1] else None,
         ]

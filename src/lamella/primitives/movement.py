@@ -27,7 +27,7 @@ class Reshape(Op):
         out[0][...] = x.reshape(self.shape)
 
     def gradient(self, step: Backward) -> Gradients:
-        return [step.delta.reshaped(step.specs[0].shape)]
+        return [step.grad.reshaped(step.specs[0].shape)]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Transpose(Op):
 
     def gradient(self, step: Backward) -> Gradients:
         inverse = tuple(self.axes.index(axis) for axis in range(len(self.axes)))
-        return [call(Transpose(inverse), step.delta)]
+        return [call(Transpose(inverse), step.grad)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Index(Op):
         out[0][...] = x[self.key]
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(IndexGradient(self.key, step.specs[0].shape), step.delta)]
+        return [call(IndexGradient(self.key, step.specs[0].shape), step.grad)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +72,15 @@ class IndexGradient(Op):
     key: tuple[Any, ...]
     shape: Shape
 
-    def infer(self, delta: Spec) -> Sequence[Spec]:
-        return [Spec(self.shape, delta.dtype)]
+    def infer(self, grad: Spec) -> Sequence[Spec]:
+        return [Spec(self.shape, grad.dtype)]
 
-    def compute(self, out: Outputs, delta: Buffer) -> None:
+    def compute(self, out: Outputs, grad: Buffer) -> None:
         out[0].fill(0)
         if any(isinstance(part, np.ndarray) for part in self.key):
-            np.add.at(out[0], self.key, delta)  # An element can be picked more than once.
+            np.add.at(out[0], self.key, grad)  # An element can be picked more than once.
         else:
-            out[0][self.key] = delta
+            out[0][self.key] = grad
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Concat(Op):
     def gradient(self, step: Backward) -> Gradients:
         edges = itertools.accumulate((spec.shape[self.axis] for spec in step.specs), initial=0)
         return [
-            call(Narrow(self.axis, start, stop), step.delta) if wanted else None
+            call(Narrow(self.axis, start, stop), step.grad) if wanted else None
             for (start, stop), wanted in zip(itertools.pairwise(edges), step.wanted, strict=True)
         ]
 

@@ -49,7 +49,9 @@ class _PerUnit(Op):
 
 
 class Moments(_PerUnit):
-    """(x, mask): the moments of one part of a batch."""
+    """The moments of one part of a batch."""
+
+    operands = ("x", "mask")
 
     def infer(self, x: Spec, mask: Spec | None) -> Sequence[Spec]:
         return [Spec((1, 3, math.prod(self.unit_shape(x.shape))), FLOAT64)]
@@ -127,11 +129,12 @@ class TrackStatistics(Op):
 
 @dataclass(frozen=True)
 class Normalize(_PerUnit):
-    """(x, statistics, scale, shift, mask): (x - mean) * inverse deviation * scale + shift.
+    """(x - mean) * inverse deviation * scale + shift.
 
     With `from_batch` the statistics are those of x, and the gradient goes through them too.
     """
 
+    operands = ("x", "statistics", "scale", "shift", "mask")
     from_batch: bool
     needs_inputs = {0: (0, 1, 2, 4), 2: (0, 1, 4), 3: (0, 1, 4)}
     keeps_layout = True
@@ -154,48 +157,49 @@ class Normalize(_PerUnit):
         out[0][...] = _select(mask, y)
 
     def gradient(self, step: Backward) -> Gradients:
-        delta, x, statistics, mask = step.delta, step.inputs[0], step.inputs[1], step.inputs[4]
+        grad, x, statistics, mask = step.grad, step.inputs[0], step.inputs[1], step.inputs[4]
         sums: Gradients = [None, None]
         if self.from_batch or step.wanted[2] or step.wanted[3]:
-            sums = call_all(NormalizeSums(self.axes), delta, x, statistics, mask)
+            sums = call_all(NormalizeSums(self.axes), grad, x, statistics, mask)
         if not step.wanted[0]:
             return [None, None, *sums]
         terms = sums if self.from_batch else [None, None]
         scale = step.inputs[2]
-        dx = call(NormalizeGradient(self.axes), delta, x, statistics, scale, *terms, mask)
+        dx = call(NormalizeGradient(self.axes), grad, x, statistics, scale, *terms, mask)
         return [dx, None, *sums]
 
 
 class NormalizeSums(_PerUnit):
-    """(delta, x, statistics, mask): the gradients of the scale and of the shift."""
+    """The gradients of the scale and of the shift."""
 
-    def infer(self, delta: Spec, x: Spec, statistics: Spec, mask: Spec | None) -> Sequence[Spec]:
+    operands = ("grad", "x", "statistics", "mask")
+
+    def infer(self, grad: Spec, x: Spec, statistics: Spec, mask: Spec | None) -> Sequence[Spec]:
         return [Spec(self.unit_shape(x.shape), x.dtype)] * 2
 
     def compute(
-        self, out: Outputs, delta: Buffer, x: Buffer, statistics: Buffer, mask: Buffer | None
+        self, out: Outputs, grad: Buffer, x: Buffer, statistics: Buffer, mask: Buffer | None
     ) -> None:
-        for target, values in zip(
-            out, (delta * self.standardise(x, statistics), delta), strict=True
-        ):
+        for target, values in zip(out, (grad * self.standardise(x, statistics), grad), strict=True):
             target[...] = self.total(_select(mask, values)).reshape(target.shape)
 
 
 class NormalizeGradient(_PerUnit):
-    """(delta, x, statistics, scale, scale gradient, shift gradient, mask): the gradient of x.
+    """The gradient of x.
 
     The two gradients are None when the statistics did not come from x.
     """
 
+    operands = ("grad", "x", "statistics", "scale", "scale_gradient", "shift_gradient", "mask")
     keeps_layout = True
 
-    def infer(self, delta: Spec, *others: Spec | None) -> Sequence[Spec]:
-        return [delta]
+    def infer(self, grad: Spec, *others: Spec | None) -> Sequence[Spec]:
+        return [grad]
 
     def compute(
         self,
         out: Outputs,
-        delta: Buffer,
+        grad: Buffer,
         x: Buffer,
         statistics: Buffer,
         scale: Buffer,
@@ -206,6 +210,6 @@ class NormalizeGradient(_PerUnit):
         if scale_gradient is not None and shift_gradient is not None:
             pull = self.standardise(x, statistics) * self.spread(scale_gradient, x)
             count = self.spread(np.maximum(statistics[COUNT], 1), x)
-            delta = delta - (pull + self.spread(shift_gradient, x)) / count
+            grad = grad - (pull + self.spread(shift_gradient, x)) / count
         gain = self.spread(statistics[INVERSE_DEVIATION], x) * self.spread(scale, x)
-        out[0][...] = _select(mask, delta * gain)
+        out[0][...] = _select(mask, grad * gain)

@@ -20,6 +20,7 @@ class MaxPool(Op):
     The first maximum in row-major order wins, NaN beats every number, and padding never wins.
     """
 
+    operands = ("x",)
     window: Window
     needs_outputs = (1,)
 
@@ -40,20 +41,21 @@ class MaxPool(Op):
             empty[outputs] = False
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(MaxPoolGradient(self.window), step.delta, step.outputs[1])]
+        return [call(MaxPoolGradient(self.window), step.grad, step.outputs[1])]
 
 
 @dataclass(frozen=True)
 class MaxPoolGradient(Op):
+    operands = ("grad", "winners")
     window: Window
 
-    def infer(self, delta: Spec, winner: Spec) -> Sequence[Spec]:
-        return [Spec((*delta.shape[:2], *self.window.input), delta.dtype)]
+    def infer(self, grad: Spec, winner: Spec) -> Sequence[Spec]:
+        return [Spec((*grad.shape[:2], *self.window.input), grad.dtype)]
 
-    def compute(self, out: Outputs, delta: Buffer, winner: Buffer) -> None:
+    def compute(self, out: Outputs, grad: Buffer, winner: Buffer) -> None:
         out[0].fill(0)
         for tap, outputs, inputs in self.window.taps():
-            out[0][inputs] += np.where(winner[outputs] == tap, delta[outputs], 0)
+            out[0][inputs] += np.where(winner[outputs] == tap, grad[outputs], 0)
 
 
 @dataclass(frozen=True)
@@ -84,15 +86,15 @@ class AvgPool(_Averaging):
         out[0][...] = total / self.divisors()
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(AvgPoolGradient(self.window, self.count_padding), step.delta)]
+        return [call(AvgPoolGradient(self.window, self.count_padding), step.grad)]
 
 
 class AvgPoolGradient(_Averaging):
-    def infer(self, delta: Spec) -> Sequence[Spec]:
-        return [Spec((*delta.shape[:2], *self.window.input), delta.dtype)]
+    def infer(self, grad: Spec) -> Sequence[Spec]:
+        return [Spec((*grad.shape[:2], *self.window.input), grad.dtype)]
 
-    def compute(self, out: Outputs, delta: Buffer) -> None:
-        share = (delta / self.divisors()).astype(delta.dtype)
+    def compute(self, out: Outputs, grad: Buffer) -> None:
+        share = (grad / self.divisors()).astype(grad.dtype)
         out[0].fill(0)
         for _, outputs, inputs in self.window.taps():
             out[0][inputs] += share[outputs]

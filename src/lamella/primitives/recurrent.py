@@ -47,6 +47,7 @@ class Recurrence(_OverTime):
     keeps. It is zero at masked steps.
     """
 
+    operands = ("x", "weight", "recurrent", "bias", "extra", "mask", "h", "c")
     #: Whether it gives the trace, without which there is no gradient.
     traced: bool
     #: Whether it gives the output sequence.
@@ -85,8 +86,8 @@ class Recurrence(_OverTime):
 
     def gradient(self, step: Backward) -> Gradients:
         wanted = tuple(slot for slot in _DIFFERENTIABLE if step.wanted[slot])
-        dy = step.deltas[0] if self.sequence else None
-        dh, dc = [*step.deltas[self.sequence : -1], None][:2]
+        dy = step.grads[0] if self.sequence else None
+        dh, dc = [*step.grads[self.sequence : -1], None][:2]
         saved = [step.inputs[slot] for slot in range(HIDDEN_STATE)]
         op = RecurrenceGradient(self.cell, self.reverse, wanted)
         results = dict(zip(wanted, call_all(op, *saved, dh, dc, dy, step.outputs[-1]), strict=True))
@@ -99,6 +100,7 @@ class RecurrenceGradient(_OverTime):
     and then the output's gradient and the trace. Absent gradients are zero.
     """
 
+    operands = ("x", "weight", "recurrent", "bias", "extra", "mask", "dh", "dc", "dy", "trace")
     #: The inputs whose gradients it gives.
     wanted: tuple[int, ...]
 
@@ -117,14 +119,19 @@ class RecurrenceGradient(_OverTime):
         x, weight, recurrent, bias, extra, mask, *final, dy, trace = inputs
         real, steps, driven = _driven(x, weight, bias, mask)
         count, zero = self.cell.state_count, np.zeros((len(x), recurrent.shape[1]), x.dtype)
-        carried = [zero if delta is None else delta for delta in final[:count]]
+        state_grads = [zero if grad is None else grad for grad in final[:count]]
         ddriven, drecurrent = np.empty_like(driven), np.zeros_like(recurrent)
         dextra = None if extra is None else np.zeros_like(extra)
         for t in reversed(self.times(x)):
-            deltas = [carried[0] if dy is None else carried[0] + dy[:, :, t], *carried[1:]]
+            grads = [
+                state_grads[0] if dy is None else state_grads[0] + dy[:, :, t],
+                *state_grads[1:],
+            ]
             step = self.cell.step(driven[t], trace[t].swapaxes(0, 1)[:count], recurrent, extra)
-            own = step.backward(*(np.where(real[t], delta, 0) for delta in deltas))
-            carried = [np.where(real[t], *pair) for pair in zip(own.states, carried, strict=True)]
+            own = step.backward(*(np.where(real[t], grad, 0) for grad in grads))
+            state_grads = [
+                np.where(real[t], *pair) for pair in zip(own.states, state_grads, strict=True)
+            ]
             ddriven[t] = own.driven
             drecurrent += own.recurrent
             if dextra is not None:
@@ -135,7 +142,7 @@ class RecurrenceGradient(_OverTime):
             RECURRENT: drecurrent,
             BIAS: ddriven.sum((0, 1)),
             EXTRA: dextra,
-            **dict(enumerate(carried, HIDDEN_STATE)),
+            **dict(enumerate(state_grads, HIDDEN_STATE)),
         }
         for target, slot in zip(out, self.wanted, strict=True):
             target[...] = results[slot]
@@ -157,8 +164,9 @@ class _AtEnds(Op):
 
 
 class LastStep(_AtEnds):
-    """(x, mask): each sample's last real step, or zero if it has none."""
+    """Each sample's last real step, or zero if it has none."""
 
+    operands = ("x", "mask")
     needs_inputs = {0: (1,)}
 
     def infer(self, x: Spec, mask: Spec | None) -> Sequence[Spec]:
@@ -169,15 +177,16 @@ class LastStep(_AtEnds):
 
     def gradient(self, step: Backward) -> Gradients:
         op = LastStepGradient(self.backward, step.specs[0].shape[2])
-        return [call(op, step.delta, step.inputs[1])]
+        return [call(op, step.grad, step.inputs[1])]
 
 
 @dataclass(frozen=True)
 class LastStepGradient(_AtEnds):
+    operands = ("grad", "mask")
     time: int
 
-    def infer(self, delta: Spec, mask: Spec | None) -> Sequence[Spec]:
-        return [Spec((*delta.shape[:2], self.time, *delta.shape[2:]), delta.dtype)]
+    def infer(self, grad: Spec, mask: Spec | None) -> Sequence[Spec]:
+        return [Spec((*grad.shape[:2], self.time, *grad.shape[2:]), grad.dtype)]
 
-    def compute(self, out: Outputs, delta: Buffer, mask: Buffer | None) -> None:
-        out[0][...] = np.where(self.picked(out[0].shape, mask), delta[:, :, None], 0)
+    def compute(self, out: Outputs, grad: Buffer, mask: Buffer | None) -> None:
+        out[0][...] = np.where(self.picked(out[0].shape, mask), grad[:, :, None], 0)

@@ -69,9 +69,9 @@ class Activation(NamedTuple):
         result: Buffer = FORMULAS[self.name].value(x, *self.numbers)
         return result
 
-    def backward(self, delta: Buffer, x: Buffer) -> Buffer:
+    def backward(self, grad: Buffer, x: Buffer) -> Buffer:
         """The gradient of x, given that of the result."""
-        result: Buffer = delta * FORMULAS[self.name].slope(x, self(x), *self.numbers)
+        result: Buffer = grad * FORMULAS[self.name].slope(x, self(x), *self.numbers)
         return result.astype(x.dtype, copy=False)
 
 

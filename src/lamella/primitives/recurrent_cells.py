@@ -60,8 +60,8 @@ class PlainCell(Cell):
         total = driven + h @ recurrent.T
 
         def backward(dh: Buffer) -> StepGradients:
-            delta = self.activation.backward(dh, total)
-            return StepGradients(delta, [delta @ recurrent], delta.T @ h)
+            grad = self.activation.backward(dh, total)
+            return StepGradients(grad, [grad @ recurrent], grad.T @ h)
 
         new_h = self.activation(total)
         return Step([new_h], [new_h], backward)
@@ -98,12 +98,12 @@ class LSTMCell(Cell):
             if extra is not None:
                 dc = dc + do * extra[2]
             di, df = gate.backward(dc * g, to_i), gate.backward(dc * c, to_f)
-            delta = np.hstack([di, df, self.activation.backward(dc * i, to_g), do])
+            grad = np.hstack([di, df, self.activation.backward(dc * i, to_g), do])
             dc, peepholes = dc * f, None
             if extra is not None:
                 dc = dc + di * extra[0] + df * extra[1]
                 peepholes = np.sum([di * c, df * c, do * new_c], axis=1)
-            return StepGradients(delta, [delta @ recurrent, dc], delta.T @ h, peepholes)
+            return StepGradients(grad, [grad @ recurrent, dc], grad.T @ h, peepholes)
 
         return Step([o * shown, new_c], [i, f, g, o], backward)
 

@@ -43,7 +43,7 @@ class Sum(Op):
         out[0][...] = x.sum(self.axes, dtype=FLOAT64, keepdims=True)
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(Broadcast(step.specs[0].shape), step.delta)]
+        return [call(Broadcast(step.specs[0].shape), step.grad)]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Broadcast(Op):
         out[0][...] = x
 
     def gradient(self, step: Backward) -> Gradients:
-        return [step.delta]
+        return [step.grad]
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Extremum(Op):
         x = step.inputs[0]
         equal = call(Compare(np.equal), x, step.outputs[0])
         hit = call(Compare(np.logical_or), equal, call(Compare(np.isnan), x))
-        share = call(Divide(), step.delta, call(Sum(self.axes), hit))
+        share = call(Divide(), step.grad, call(Sum(self.axes), hit))
         return [call(Where(), hit, share, like(share, 0))]
 
 

@@ -157,7 +157,7 @@ class Resample(Op):
 
     def gradient(self, step: Backward) -> Gradients:
         adjoints = tuple(rule and Adjoint(rule.length, rule.size, rule) for rule in self.maps)
-        return [call(Resample(adjoints), step.delta)]
+        return [call(Resample(adjoints), step.grad)]
 
 
 def _along(x: Buffer, axis: int, taps: Taps, length: int) -> Buffer:

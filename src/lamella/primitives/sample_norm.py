@@ -62,7 +62,7 @@ class SampleNorm(Op):
 
     def gradient(self, step: Backward) -> Gradients:
         x, scale, mask = step.inputs[0], step.inputs[1], step.inputs[3]
-        return call_all(SampleNormGradient(self), step.delta, x, step.outputs[1], scale, mask)
+        return call_all(SampleNormGradient(self), step.grad, x, step.outputs[1], scale, mask)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class LayerNorm(SampleNorm):
 
 @dataclass(frozen=True)
 class SampleNormGradient(Op):
-    """(delta, x, statistics, scale, mask): the gradients of x, of the scale and of the shift."""
+    """(grad, x, statistics, scale, mask): the gradients of x, of the scale and of the shift."""
 
     norm: SampleNorm
     keeps_layout = True
@@ -99,14 +99,14 @@ class SampleNormGradient(Op):
         return f"{self.norm.name}Gradient"
 
     def infer(
-        self, delta: Spec, x: Spec, statistics: Spec, scale: Spec, mask: Spec | None
+        self, grad: Spec, x: Spec, statistics: Spec, scale: Spec, mask: Spec | None
     ) -> Sequence[Spec]:
         return [x, scale, scale]
 
     def compute(
         self,
         out: Outputs,
-        delta: Buffer,
+        grad: Buffer,
         x: Buffer,
         statistics: Buffer,
         scale: Buffer,
@@ -115,15 +115,15 @@ class SampleNormGradient(Op):
         view, axes = self.norm.units(x.shape)
         count, mean, inverse = statistics.reshape(3, *reduced_shape(view, axes))
         real = _real_cells(mask, x.shape)
-        delta = np.where(real, delta, 0).astype(FLOAT64)
+        grad = np.where(real, grad, 0).astype(FLOAT64)
         standard = np.where(real.reshape(view), (x.reshape(view) - mean) * inverse, 0)
-        scaled = (delta * self.norm.spread(scale, x.shape)).reshape(view)
+        scaled = (grad * self.norm.spread(scale, x.shape)).reshape(view)
         pull = standard * (scaled * standard).sum(axes, keepdims=True)
         dx = (scaled - (pull + scaled.sum(axes, keepdims=True)) / count) * inverse
         shared = self.norm.shared_axes(x.ndim)
         out[0][...] = np.where(real, dx.reshape(x.shape), 0)
-        out[1][...] = (delta * standard.reshape(x.shape)).sum(shared)
-        out[2][...] = delta.sum(shared)
+        out[1][...] = (grad * standard.reshape(x.shape)).sum(shared)
+        out[2][...] = grad.sum(shared)
 
 
 def _real_cells(mask: Buffer | None, shape: Shape) -> Buffer:

@@ -37,22 +37,22 @@ class TakeSteps(Op):
 
     def gradient(self, step: Backward) -> Gradients:
         op = ReturnSteps(self.axis, step.specs[0].shape[self.axis])
-        return [call(op, step.delta, step.inputs[1])]
+        return [call(op, step.grad, step.inputs[1])]
 
 
 @dataclass(frozen=True)
 class ReturnSteps(Op):
-    """(delta, sources): the adjoint of `TakeSteps`, for an input of `length` steps."""
+    """(grad, sources): the adjoint of `TakeSteps`, for an input of `length` steps."""
 
     axis: int
     length: int
     keeps_layout = True
 
-    def infer(self, delta: Spec, sources: Spec) -> Sequence[Spec]:
-        return [_with_steps(delta, self.axis, self.length)]
+    def infer(self, grad: Spec, sources: Spec) -> Sequence[Spec]:
+        return [_with_steps(grad, self.axis, self.length)]
 
-    def compute(self, out: Outputs, delta: Buffer, sources: Buffer) -> None:
-        result, given = np.moveaxis(out[0], self.axis, 1), np.moveaxis(delta, self.axis, 1)
+    def compute(self, out: Outputs, grad: Buffer, sources: Buffer) -> None:
+        result, given = np.moveaxis(out[0], self.axis, 1), np.moveaxis(grad, self.axis, 1)
         result.fill(0)
         # A step may have been taken several times, but not twice within one column of sources.
         for step, column in enumerate(sources.T):

@@ -81,7 +81,7 @@ class Interpolate(_OnCurve):
 
     def gradient(self, step: Backward) -> Gradients:
         slope = call(Slope(), *(step.inputs[slot] for slot in range(3)))
-        return [call(Multiply(), step.delta, slope)]
+        return [call(Multiply(), step.grad, slope)]
 
 
 class Slope(_OnCurve):
@@ -110,7 +110,7 @@ class NormalQuantile(_Normal):
         out[0][...] = np.where(rest < QUANTILE_TAIL_START, tail, middle)
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(Divide(), step.delta, _density(step.outputs[0]))]
+        return [call(Divide(), step.grad, _density(step.outputs[0]))]
 
 
 class NormalProbability(_Normal):
@@ -122,7 +122,7 @@ class NormalProbability(_Normal):
         out[0][...] = np.vectorize(math.erfc, otypes=[FLOAT64])(z / -math.sqrt(2)) / 2
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(Multiply(), step.delta, _density(step.inputs[0]))]
+        return [call(Multiply(), step.grad, _density(step.inputs[0]))]
 
 
 def _ratio(polynomials: tuple[Sequence[float], Sequence[float]], x: Buffer) -> Buffer:

@@ -149,9 +149,9 @@ class _Tap(Copy):
     report: Any
 
     def gradient(self, step: Backward) -> Gradients:
-        if not finite(step.delta.read()):
+        if not finite(step.grad.read()):
             self.report()
-        return [step.delta]
+        return [step.grad]
 
 
 class _Watch:

@@ -140,10 +140,10 @@ def _lookup(request: Request, op: Lookup) -> Kernel:
 
 @adapts(LookupGradient)
 def _lookup_gradient(request: Request, op: LookupGradient) -> Kernel:
-    (table,), (delta, ids) = request.outputs, request.inputs
-    head = (real_type(delta), table.size, table.shape[1], ids.size)
+    (table,), (grad, ids) = request.outputs, request.inputs
+    head = (real_type(grad), table.size, table.shape[1], ids.size)
 
     def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
         return [launch("lookup_gradient", *head, *inputs, *outputs)]
 
-    return offer(request, bind, {0: channels_last(len(delta.shape)), 1: SortedIds()})
+    return offer(request, bind, {0: channels_last(len(grad.shape)), 1: SortedIds()})

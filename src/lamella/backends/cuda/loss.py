@@ -36,13 +36,13 @@ def _loss(request: Request, op: Any) -> Kernel:
     partials = Partials(scratch, real, x.size // width, 1, grain=1)
 
     def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
-        values, wanted, weights, delta = [*inputs, None][:4]
+        values, wanted, weights, grad = [*inputs, None][:4]
         if weights is not None:
             weights = weights.reshape(loss.spread(weights.shape, len(rows)))
         results = dict(zip(roles, outputs, strict=True))
         operands = (
             *((values, None, wanted) if labelled else (values, wanted, None)),
-            *(weights, walk_of(weights, rows, layout), delta),
+            *(weights, walk_of(weights, rows, layout), grad),
             *(results.get("dx"), results.get("dtargets")),
         )
         launches = [partials.gathering("loss_parts", memory, formula, width, *operands)]

@@ -158,7 +158,7 @@ class Staging:
         self._sent = values
 
     def deliver(self, values: Buffer, target: Buffer) -> None:
-        """Queues the copy into `target`, after an upload unless this very array was sent ahead."""
+        """Queues the copy into `target`, after an upload unless this very array was prefetched."""
         stream = start().stream
         if values is not self._sent:
             self.send(values)

@@ -129,7 +129,9 @@ def _backward(request: Request, op: RecurrenceGradient) -> Kernel:
     sweep = _Sweep(request, op)
     scratch, real, batch, direct = sweep.scratch, sweep.real, sweep.batch, sweep.direct
     all_products = scratch.take((sweep.time, batch, sweep.width), real)
-    own_carried = [scratch.take((batch, sweep.hidden), real) for _ in range(op.cell.state_count)]
+    own_state_grads = [
+        scratch.take((batch, sweep.hidden), real) for _ in range(op.cell.state_count)
+    ]
     extras = request.inputs[EXTRA].size if EXTRA in op.wanted else 1
     own_dextra = scratch.take((batch, extras), real)
     bias_sums = Partials(scratch, real, sweep.time * batch, sweep.width)
@@ -138,11 +140,11 @@ def _backward(request: Request, op: RecurrenceGradient) -> Kernel:
     def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
         _, weight, recurrent, bias, extra, mask, *final, dy, trace = inputs
         results = dict(zip(op.wanted, outputs, strict=True))
-        carried = [
+        state_grads = [
             results[slot] if slot in results else piece(memory)
-            for slot, piece in zip((HIDDEN_STATE, CELL_STATE), own_carried, strict=False)
+            for slot, piece in zip((HIDDEN_STATE, CELL_STATE), own_state_grads, strict=False)
         ]
-        dh, dc = carried[0], [*carried, None][1]
+        dh, dc = state_grads[0], [*state_grads, None][1]
         dextra = own_dextra(memory) if EXTRA in results else None
         driven, product = sweep.driven(memory), all_products(memory)
         traced = trace.reshape(-1, *trace.shape[2:])
@@ -155,12 +157,12 @@ def _backward(request: Request, op: RecurrenceGradient) -> Kernel:
             return sweep.products.of(memory, a, b, c, add=add)
 
         launches, steps = sweep.drive(inputs, memory)
-        launches += map(_starting, carried, final)
+        launches += map(_starting, state_grads, final)
         launches += [] if dextra is None else [zeroing(dextra)]
         launches += [multiply(h, recurrent[rows].T, _rows(product)[:, rows]) for h, rows in factors]
         for t in reversed(sweep.times):
-            own, deltas = (t, driven[t], product[t], bias), (_at(dy, t), dh, dc, dextra)
-            launches.append(sweep.launch("cell_gradient", *own, extra, mask, trace[t], *deltas))
+            own, grads = (t, driven[t], product[t], bias), (_at(dy, t), dh, dc, dextra)
+            launches.append(sweep.launch("cell_gradient", *own, extra, mask, trace[t], *grads))
             if sweep.resets_before:
                 dsource = sweep.spare_state(memory)
                 launches += [

@@ -37,6 +37,10 @@ class Rewriter:
     def readers(self, value: Value, kind: Any = Op) -> list[Call]:
         return [call for call in self._consumers[value] if isinstance(call.op, kind)]
 
+    def reader(self, value: Value, kind: Any) -> Call | None:
+        """The first of its readers of this type."""
+        return next(iter(self.readers(value, kind)), None)
+
     def read_only_by(self, value: Value, *calls: Call | None) -> bool:
         """Whether a value can be done away with, once these calls have stopped reading it."""
         return value not in self._program.results and all(
@@ -55,16 +59,15 @@ class Rewriter:
         return value is None or (value.storage is not None and value.storage not in self._written)
 
     def replace(
-        self, old: Sequence[Call], op: Op, inputs: Sequence[Value | None], outputs: Sequence[Value]
-    ) -> Call:
+        self, old: Sequence[Call], op: Op, outputs: Sequence[Value], /, **operands: Value | None
+    ) -> None:
         """Puts one call where the latest of `old` was, on behalf of the first one's layer."""
         parts = tuple(part for call in old for part in call.replaces or (call,))
-        new = Call(op, inputs, outputs, old[0].origin, parts)
+        new = Call(op, op.ordered(**operands), outputs, old[0].origin, parts)
         position = max(self._positions[call] for call in old)
         for call in old:
             self.remove(call)
         self._insert(new, position)
-        return new
 
     def insert_before(self, anchor: Call, new: Call) -> None:
         self._insert(new, self._positions[anchor])

@@ -42,8 +42,8 @@ def _mean(op: pool.AvgPool, x: Variable) -> Sequence[Variable]:
     return [x.mean(_space(x), keepdims=True)]
 
 
-def _mean_gradient(op: pool.AvgPoolGradient, delta: Variable) -> Sequence[Variable]:
-    return [ops.broadcast_to(delta / op.window.tap_count, delta.shape[:2] + op.window.input)]
+def _mean_gradient(op: pool.AvgPoolGradient, grad: Variable) -> Sequence[Variable]:
+    return [ops.broadcast_to(grad / op.window.tap_count, grad.shape[:2] + op.window.input)]
 
 
 def _taps(window: Window) -> Variable:
@@ -58,9 +58,9 @@ def _maximum(op: pool.MaxPool, x: Variable) -> Sequence[Variable]:
 
 
 def _maximum_gradient(
-    op: pool.MaxPoolGradient, delta: Variable, winner: Variable
+    op: pool.MaxPoolGradient, grad: Variable, winner: Variable
 ) -> Sequence[Variable]:
-    return [ops.where(winner == _taps(op.window), delta, 0)]
+    return [ops.where(winner == _taps(op.window), grad, 0)]
 
 
 class _Groups:
@@ -102,15 +102,15 @@ def _group_norm(
 
 
 def _group_norm_gradient(
-    op: Any, delta: Variable, x: Variable, _: Any, scale: Variable, mask: Any
+    op: Any, grad: Variable, x: Variable, _: Any, scale: Variable, mask: Any
 ) -> Sequence[Variable]:
     groups = _Groups(op.norm, x, mask)
     standard, inverse = groups.standardised(op.norm.eps)
-    delta = groups.real(delta.reshape(groups.shape))
-    scaled = delta * groups.per_channel(scale)
+    grad = groups.real(grad.reshape(groups.shape))
+    scaled = grad * groups.per_channel(scale)
     dx = (scaled - standard * groups.mean(scaled * standard) - groups.mean(scaled)) * inverse
-    shared = (0, *_space(delta, 3))
-    sums = [values.sum(shared).reshape(scale.shape) for values in (delta * standard, delta)]
+    shared = (0, *_space(grad, 3))
+    sums = [values.sum(shared).reshape(scale.shape) for values in (grad * standard, grad)]
     return [groups.real(dx).reshape(x.shape), *sums]
 
 

@@ -114,12 +114,12 @@ extern "C" __global__ void activate(Int count, Int kind, double a, double b, con
 }
 
 extern "C" __global__ void activation_gradient(Int count, Int kind, double a, double b,
-                                               const real* delta, const real* saved, real* dx) {
+                                               const real* grad, const real* saved, real* dx) {
   FOR_EACH(i, count) {
     if (kind == activation::kReLU) {
-      dx[i] = saved[i] <= 0 ? real(0) : delta[i];
+      dx[i] = saved[i] <= 0 ? real(0) : grad[i];
     } else {
-      dx[i] = delta[i] * activation::slope(kind, a, b, saved[i]);
+      dx[i] = grad[i] * activation::slope(kind, a, b, saved[i]);
     }
   }
 }

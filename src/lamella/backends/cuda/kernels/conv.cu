@@ -39,7 +39,7 @@ extern "C" __global__ void plain_conv_transpose(Int count, Window window, Groupi
 
 // A weight meets the cells that the window of its tap alone would read.
 extern "C" __global__ void plain_weight_gradient(Int count, Window window, Grouping each, Int cells,
-                                                 const real* x, const real* delta, real* weight) {
+                                                 const real* x, const real* grad, real* weight) {
   FOR_EACH(i, count) {
     const Int channel = i / each.inputs / window.taps();
     const real* values = x + channel / each.outputs * each.inputs + i % each.inputs;
@@ -55,7 +55,7 @@ extern "C" __global__ void plain_weight_gradient(Int count, Window window, Group
     for (Int output = 0; output < cells; ++output) {
       single.inputs_of(output, [&](Int, Int cell) {
         sum += values[cell * each.groups * each.inputs] *
-               delta[output * each.groups * each.outputs + channel];
+               grad[output * each.groups * each.outputs + channel];
       });
     }
     weight[i] = sum;

@@ -14,14 +14,14 @@ extern "C" __global__ void take_steps(Int count, Lines lines, Int steps, double 
   }
 }
 
-extern "C" __global__ void return_steps(Int count, Lines lines, const real* delta,
+extern "C" __global__ void return_steps(Int count, Lines lines, const real* grad,
                                         const Int* sources, real* dx) {
   FOR_EACH(i, count) {
     const Int* own = sources + lines.sample.at(i) * lines.length;
     const Int position = lines.position.at(i), start = lines.start.at(i);
     real sum = 0;
     for (Int step = 0; step < lines.length; ++step) {
-      if (own[step] == position) sum += delta[start + step * lines.stride];
+      if (own[step] == position) sum += grad[start + step * lines.stride];
     }
     dx[i] = sum;
   }
@@ -46,13 +46,13 @@ extern "C" __global__ void last_step(Int count, Lines lines, Int forward, const 
   }
 }
 
-// The items are the elements of delta, and the lines those of dx, which holds zeros.
-extern "C" __global__ void last_step_gradient(Int count, Lines lines, Int forward,
-                                              const real* delta, const bool* mask, real* dx) {
+// The items are the elements of grad, and the lines those of dx, which holds zeros.
+extern "C" __global__ void last_step_gradient(Int count, Lines lines, Int forward, const real* grad,
+                                              const bool* mask, real* dx) {
   FOR_EACH(i, count) {
     const Int step =
         end_of(mask, lines.sample.at(i), lines.length, lines.position.at(i) >= forward);
-    if (step >= 0) dx[lines.start.at(i) + step * lines.stride] = delta[i];
+    if (step >= 0) dx[lines.start.at(i) + step * lines.stride] = grad[i];
   }
 }
 
@@ -76,7 +76,7 @@ extern "C" __global__ void lookup(Int count, Int features, const Int* ids, const
 }
 
 // `sorted` is the ids in rising order, and then the cell that each came from.
-extern "C" __global__ void lookup_gradient(Int count, Int features, Int cells, const real* delta,
+extern "C" __global__ void lookup_gradient(Int count, Int features, Int cells, const real* grad,
                                            const Int* sorted, real* table) {
   FOR_EACH(i, count) {
     const Int id = i / features;
@@ -91,7 +91,7 @@ extern "C" __global__ void lookup_gradient(Int count, Int features, Int cells, c
     }
     double sum = 0;
     for (; low < cells && sorted[low] == id; ++low) {
-      sum += delta[sorted[cells + low] * features + i % features];
+      sum += grad[sorted[cells + low] * features + i % features];
     }
     table[i] = sum;
   }

@@ -38,15 +38,15 @@ __device__ inline Term of_element(const Formula& formula, real x, real target) {
 extern "C" __global__ void loss_parts(Int count, Cut cut, double* partial, losses::Formula formula,
                                       Int width, const real* x, const real* targets,
                                       const Int* labels, const real* weights, Walk in_weights,
-                                      const real* delta, real* dx, real* dtargets) {
+                                      const real* grad, real* dx, real* dtargets) {
   FOR_EACH(item, count) {
     double sum = 0;
     FOR_ROWS(row, item, cut) {
       const real weight = weights ? weights[in_weights.at(row)] : real(1);
       const auto give = [&](Int i, losses::Term term) {
         sum += term.loss * weight;
-        if (dx) dx[i] = term.slope * weight * *delta;
-        if (dtargets) dtargets[i] = term.target_slope * weight * *delta;
+        if (dx) dx[i] = term.slope * weight * *grad;
+        if (dtargets) dtargets[i] = term.target_slope * weight * *grad;
       };
       if (formula.kind > losses::kSoftCrossEntropy) {
         const losses::Term term = losses::of_element(formula, x[row], targets[row]);

@@ -122,10 +122,10 @@ extern "C" __global__ void normalize(Int count, Int units, const real* x, const 
   }
 }
 
-// Two lanes: the gradients of the scale and of the shift. The delta first passes a ReLU's gradient,
-// given that ReLU's `activation`, or the scale and the shift to compute it again.
+// Two lanes: the gradients of the scale and of the shift. The gradient first passes a ReLU's
+// gradient, given that ReLU's `activation`, or the scale and the shift to compute it again.
 extern "C" __global__ void normalize_sum_parts(Int count, Cut cut, double* partial,
-                                               const real* delta, const real* x,
+                                               const real* grad, const real* x,
                                                const double* statistics, const real* scale,
                                                const real* shift, const real* activation,
                                                const bool* mask, Walk in_mask, real* gated) {
@@ -139,7 +139,7 @@ extern "C" __global__ void normalize_sum_parts(Int count, Cut cut, double* parti
       const real gate = activation ? activation[i]
                         : shift    ? scaled(standard, scale, shift, unit)
                                    : real(1);
-      const real passed = gate <= 0 ? real(0) : delta[i];
+      const real passed = gate <= 0 ? real(0) : grad[i];
       if (gated) gated[i] = passed;
       products += passed * standard;
       sum += passed;
@@ -149,16 +149,16 @@ extern "C" __global__ void normalize_sum_parts(Int count, Cut cut, double* parti
   }
 }
 
-// Given the shift, the delta first passes the gradient of a ReLU that is computed again.
-extern "C" __global__ void normalize_gradient(Int count, Int units, const real* delta,
-                                              const real* x, const double* statistics,
-                                              const real* scale, const real* scale_gradient,
+// Given the shift, the gradient first passes the gradient of a ReLU that is computed again.
+extern "C" __global__ void normalize_gradient(Int count, Int units, const real* grad, const real* x,
+                                              const double* statistics, const real* scale,
+                                              const real* scale_gradient,
                                               const real* shift_gradient, const real* shift,
                                               const bool* mask, Walk in_mask, real* dx) {
   FOR_EACH(i, count) {
     const Int unit = i % units;
     const double standard = standardised(x[i], statistics, units, unit);
-    double passed = shift && scaled(standard, scale, shift, unit) <= 0 ? real(0) : delta[i];
+    double passed = shift && scaled(standard, scale, shift, unit) <= 0 ? real(0) : grad[i];
     if (scale_gradient && shift_gradient) {
       const real pull = standard * scale_gradient[unit] + shift_gradient[unit];
       passed -= pull / at_least(statistics[unit], 1);

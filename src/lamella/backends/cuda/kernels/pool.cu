@@ -22,14 +22,14 @@ extern "C" __global__ void max_pool(Int count, Int channels, Window window, cons
 }
 
 extern "C" __global__ void max_pool_gradient(Int count, Int channels, Window window,
-                                             const real* delta, const unsigned char* narrow,
+                                             const real* grad, const unsigned char* narrow,
                                              const int* wide, real* dx) {
   FOR_EACH(i, count) {
     const Int channel = i % channels;
     real sum = 0;
     window.outputs_of(i / channels, [&](Int tap, Int cell) {
       const Int j = cell * channels + channel;
-      if ((narrow ? narrow[j] : wide[j]) == tap) sum += delta[j];
+      if ((narrow ? narrow[j] : wide[j]) == tap) sum += grad[j];
     });
     dx[i] = sum;
   }
@@ -60,9 +60,9 @@ extern "C" __global__ void avg_pool(Int count, Int channels, Window window, Int 
 }
 
 extern "C" __global__ void avg_pool_gradient(Int count, Int channels, Window window,
-                                             Int count_padding, const real* delta, real* dx) {
+                                             Int count_padding, const real* grad, real* dx) {
   FOR_EACH(i, count) {
-    const real* channel = delta + i % channels;
+    const real* channel = grad + i % channels;
     real sum = 0;
     window.outputs_of(i / channels, [&](Int, Int cell) {
       sum += channel[cell * channels] / cells_counted(window, cell, count_padding);

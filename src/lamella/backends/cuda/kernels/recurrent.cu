@@ -211,15 +211,15 @@ extern "C" __global__ void cell_gradient(Int count, cells::Cell cell, Int t, rea
       for (Int gate = 0; gate < cell.gates; ++gate) u.give(gate, 0);
       continue;
     }
-    const real delta = dy ? dh[item] + dy[item] : dh[item];
+    const real grad = dy ? dh[item] + dy[item] : dh[item];
     dh[item] = 0;
     if (cell.kind == cells::kPlain) {
-      u.give(0, delta * cell.main.slope(u.total(0)));
+      u.give(0, grad * cell.main.slope(u.total(0)));
     } else if (cell.kind == cells::kLSTM) {
       const real c = trace[u.at(cell.traced_parts, 1)];
       const cells::LSTM s(u, c);
-      const real d_o = delta * s.shown * cell.gate.slope(s.to_o);
-      const real d_c = dc[item] + delta * s.o * cell.shown.slope(s.new_c) + d_o * u.own(extra, 2);
+      const real d_o = grad * s.shown * cell.gate.slope(s.to_o);
+      const real d_c = dc[item] + grad * s.o * cell.shown.slope(s.new_c) + d_o * u.own(extra, 2);
       const real d_i = d_c * s.g * cell.gate.slope(s.to_i), d_f = d_c * c * cell.gate.slope(s.to_f);
       u.give(0, d_i), u.give(1, d_f), u.give(2, d_c * s.i * cell.main.slope(s.to_g)),
           u.give(3, d_o);
@@ -231,9 +231,9 @@ extern "C" __global__ void cell_gradient(Int count, cells::Cell cell, Int t, rea
       }
     } else {
       const cells::GRU s(u);
-      const real d_n = delta * (1 - s.z) * cell.main.slope(s.to_n);
-      u.give(1, delta * (trace[u.at(cell.traced_parts, 0)] - s.n) * cell.gate.slope(s.to_z));
-      dh[item] = delta * s.z;
+      const real d_n = grad * (1 - s.z) * cell.main.slope(s.to_n);
+      u.give(1, grad * (trace[u.at(cell.traced_parts, 0)] - s.n) * cell.gate.slope(s.to_z));
+      dh[item] = grad * s.z;
       if (cell.kind == cells::kGRUResetBefore) {
         u.give(2, d_n);  // The reset gate's turn comes in `reset_gradient`.
         continue;

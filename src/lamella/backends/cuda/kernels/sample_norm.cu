@@ -29,20 +29,19 @@ extern "C" __global__ void sample_normalize(Int count, Int units, Places places,
   }
 }
 
-// Two lanes: the sums of delta times standardised x, and of delta. Given the scale, of scaled
-// delta.
+// Two lanes: the sums of grad times standardised x, and of grad. Given the scale, of scaled
+// gradient.
 extern "C" __global__ void sample_sum_parts(Int count, Cut cut, double* partial, Walk kept,
-                                            Walk summed, Int units, Places places,
-                                            const real* delta, const real* x,
-                                            const double* statistics, const real* scale,
-                                            const bool* mask) {
+                                            Walk summed, Int units, Places places, const real* grad,
+                                            const real* x, const double* statistics,
+                                            const real* scale, const bool* mask) {
   FOR_EACH(item, count) {
     const Int first = kept.at(item % cut.columns);
     double products = 0, sum = 0;
     FOR_ROWS(row, item, cut) {
       const Int i = first + summed.at(row);
       if (!is_real(mask, places.mask, i)) continue;
-      const double term = double(delta[i]) * (scale ? scale[places.weight.at(i)] : real(1));
+      const double term = double(grad[i]) * (scale ? scale[places.weight.at(i)] : real(1));
       products += term * sample_standardised(x[i], statistics, units, places.unit.at(i));
       sum += term;
     }
@@ -52,14 +51,14 @@ extern "C" __global__ void sample_sum_parts(Int count, Cut cut, double* partial,
 }
 
 extern "C" __global__ void sample_norm_gradient(Int count, Int units, Places places,
-                                                const double* sums, const real* delta,
-                                                const real* x, const double* statistics,
-                                                const real* scale, const bool* mask, real* dx) {
+                                                const double* sums, const real* grad, const real* x,
+                                                const double* statistics, const real* scale,
+                                                const bool* mask, real* dx) {
   FOR_EACH(i, count) {
     const Int unit = places.unit.at(i);
     const double standard = sample_standardised(x[i], statistics, units, unit);
     const double pull = (standard * sums[unit] + sums[units + unit]) / statistics[unit];
-    const double term = double(delta[i]) * scale[places.weight.at(i)];
+    const double term = double(grad[i]) * scale[places.weight.at(i)];
     dx[i] = is_real(mask, places.mask, i) ? (term - pull) * statistics[2 * units + unit] : 0;
   }
 }

@@ -8,7 +8,7 @@ from lamella.compiler.program import Call, Value
 from lamella.primitives import fused
 from lamella.primitives.activation import ReLUGradient
 from lamella.primitives.conv import Conv, ConvTranspose, ConvWeightGradient
-from lamella.primitives.fused import CHANNELS
+from lamella.primitives.fused import CHANNELS, NORM, NORM_GRADIENT
 from lamella.primitives.norm import Moments, NormalizeGradient
 
 CONVOLUTIONS = Conv | ConvTranspose
@@ -16,91 +16,92 @@ CONVOLUTIONS = Conv | ConvTranspose
 
 def fold_into_weights(edit: Rewriter, norm: Call, op: Any) -> None:
     """Constant statistics, scale and shift go into a constant convolution's weights."""
-    conv = edit.producer(norm.inputs[0], CONVOLUTIONS)
-    if conv is None or op.axes != CHANNELS or norm.inputs[4] is not None:
+    conv = edit.producer(norm["x"], CONVOLUTIONS)
+    if conv is None or op.axes != CHANNELS or norm["mask"] is not None:
         return
-    constants = [*conv.inputs[1:], *norm.inputs[1:4]]
-    if edit.read_only_by(conv.outputs[0], norm) and all(map(edit.is_constant, constants)):
+    constants = conv.named("weight", "bias") | norm.named("statistics", "scale", "shift")
+    if edit.read_only_by(conv.outputs[0], norm) and all(map(edit.is_constant, constants.values())):
         assert isinstance(conv.op, CONVOLUTIONS)
-        fold = Call.new(fused.FoldNorm(conv.op), constants, conv.origin)
+        folding = fused.FoldNorm(conv.op)
+        fold = Call.new(folding, folding.ordered(**constants), conv.origin)
         edit.insert_before(conv, fold)
-        edit.replace([conv, norm], conv.op, [conv.inputs[0], *fold.outputs], norm.outputs)
+        weight, bias = fold.outputs
+        edit.replace([conv, norm], conv.op, norm.outputs, x=conv["x"], weight=weight, bias=bias)
 
 
 def finish_convolution(edit: Rewriter, conv: Call, op: Any) -> None:
-    inputs = [conv.inputs[0], None, None, None, *conv.inputs[1:]]
     for moments in edit.readers(conv.outputs[0], Moments):
-        if moments.op == Moments(CHANNELS) and moments.inputs[1] is None:
-            outputs = [*conv.outputs, *moments.outputs]
-            edit.replace(
-                [conv, moments], fused.FusedConv(op, moments=True), [*inputs, None], outputs
-            )
+        if moments.op == Moments(CHANNELS) and moments["mask"] is None:
+            fusion, outputs = fused.FusedConv(op, moments=True), [*conv.outputs, *moments.outputs]
+            edit.replace([conv, moments], fusion, outputs, **conv.named())
             return
     chain, addend, relu = tail(edit, conv)
-    if relu or conv.inputs[2] is not None or not _gate_convolution(edit, chain, addend):
-        edit.replace(chain, fused.FusedConv(op, relu), [*inputs, addend], chain[-1].outputs)
+    if relu or conv["bias"] is not None or not _gate_convolution(edit, chain, addend):
+        fusion = fused.FusedConv(op, relu)
+        edit.replace(chain, fusion, chain[-1].outputs, **conv.named(), addend=addend)
 
 
 def _gate_convolution(edit: Rewriter, chain: list[Call], addend: Value | None) -> bool:
     """An input gradient goes on through a ReLU, and into the sums of a norm, as it is written."""
-    delta, conv = chain[-1].outputs[0], chain[0]
+    grad, conv = chain[-1].outputs[0], chain[0]
     assert isinstance(conv.op, CONVOLUTIONS)
-    op, inputs = fused.GatedConv(conv.op), [*conv.inputs[:2], addend]
-    if (gate := edit.sole_reader(delta, ReLUGradient)) and gate.inputs[1] is not delta:
-        edit.replace([*chain, gate], op, [*inputs, *[None] * 4, gate.inputs[1]], gate.outputs)
+    op = fused.GatedConv(conv.op)
+    operands = {"grad": conv["x"], "weight": conv["weight"], "addend": addend}
+    if (gate := edit.sole_reader(grad, ReLUGradient)) and gate.reads_only_as(grad, "grad"):
+        edit.replace([*chain, gate], op, gate.outputs, **operands, activation=gate["activation"])
         return True
-    sums: Any = next(iter(edit.readers(delta, fused.GatedSums)), None)
-    if sums is None or sums.op.axes != CHANNELS or delta in sums.inputs[1:]:
+    sums: Any = edit.reader(grad, fused.GatedSums)
+    if sums is None or sums.op.axes != CHANNELS or not sums.reads_only_as(grad, "grad"):
         return False
-    # Where the sums did not keep the delta that passed, the norm's gradient can now read it.
-    gradient = (
-        None
-        if sums.op.keep
-        else next(iter(edit.readers(delta, fused.GatedNormalizeGradient)), None)
-    )
-    if not edit.read_only_by(delta, sums, gradient):
+    operands |= sums.named(*NORM, "activation")
+    # Where the sums did not keep the gradient that passed, the norm's gradient can now read it.
+    gradient = None if sums.op.keep else edit.reader(grad, fused.GatedNormalizeGradient)
+    if not edit.read_only_by(grad, sums, gradient):
         if sums.op.keep:
             return False
-        # A skip connection needs the delta as it is.
+        # A skip connection needs the gradient as it is.
         op = fused.GatedConv(conv.op, keep=False)
-        edit.replace([*chain, sums], op, [*inputs, *sums.inputs[1:]], [delta, *sums.outputs])
+        edit.replace([*chain, sums], op, [grad, *sums.outputs], **operands)
         return True
-    outputs = sums.outputs if sums.op.keep else [Value(delta.spec), *sums.outputs]
-    edit.replace([*chain, sums], op, [*inputs, *sums.inputs[1:]], outputs)
+    outputs = sums.outputs if sums.op.keep else [Value(grad.spec), *sums.outputs]
+    edit.replace([*chain, sums], op, outputs, **operands)
     if gradient is not None:
-        plain = [outputs[0], *gradient.inputs[1:6], None]
-        edit.replace([gradient], NormalizeGradient(CHANNELS), plain, gradient.outputs)
+        plain, norm = NormalizeGradient(CHANNELS), gradient.named(*NORM_GRADIENT)
+        edit.replace([gradient], plain, gradient.outputs, grad=outputs[0], **norm)
     return True
 
 
 def normalize_on_reading(edit: Rewriter, norm: Call, op: Any) -> None:
     """If just one convolution and its weight gradient read relu(normalised x), none is stored."""
     y = norm.outputs[0]
-    convs = [call for call in edit.readers(y, fused.FusedConv) if call.inputs[1] is None][:1]
+    convs = [call for call in edit.readers(y, fused.FusedConv) if call["statistics"] is None][:1]
     readers = convs + edit.readers(y, ConvWeightGradient)
-    if (op, norm.inputs[4]) != (fused.FusedNormalize(CHANNELS, relu=True), None) or not convs:
+    if op != fused.FusedNormalize(CHANNELS, relu=True) or norm["addend"] is not None or not convs:
         return
-    if not edit.read_only_by(y, *readers) or any(y in call.inputs[1:] for call in readers):
+    if not edit.read_only_by(y, *readers) or not all(c.reads_only_as(y, "x") for c in readers):
         return
     for call in readers:
+        operands = call.named() | norm.named(*NORM)
         if isinstance(call.op, ConvWeightGradient):
-            inputs = [*norm.inputs[:4], call.inputs[1]]
-            edit.replace([call], fused.FusedWeightGradient(call.op), inputs, call.outputs)
+            edit.replace([call], fused.FusedWeightGradient(call.op), call.outputs, **operands)
         else:
-            edit.replace([call, norm], call.op, [*norm.inputs[:4], *call.inputs[4:]], call.outputs)
+            edit.replace([call, norm], call.op, call.outputs, **operands)
 
 
 def join_separable(edit: Rewriter, first: Any, op: Any) -> None:
     """Where only a pointwise convolution needs the result of a depthwise one, as in inference."""
-    second: Any = edit.sole_reader(first.outputs[0], fused.FusedConv)
-    if second is None or first.inputs[6] is not None or first.outputs[0] in second.inputs[1:]:
+    between = first.outputs[0]
+    second: Any = edit.sole_reader(between, fused.FusedConv)
+    if second is None or first["addend"] is not None or not second.reads_only_as(between, "x"):
         return
     plain = all(
         type(call.op.conv) is Conv
-        and (call.op.conv.geometry.algorithm, call.op.moments, call.inputs[1])
-        == ("auto", False, None)
+        and call.op.conv.geometry.algorithm == "auto"
+        and not call.op.moments
+        and call["statistics"] is None
         for call in (first, second)
     )
     if plain and op.conv.geometry.depthwise and second.op.conv.geometry.pointwise:
-        inputs = [first.inputs[0], *first.inputs[4:6], *second.inputs[4:]]
-        edit.replace([first, second], fused.Separable(op, second.op), inputs, second.outputs)
+        inner = {"x": first["x"], "inner_weight": first["weight"], "inner_bias": first["bias"]}
+        fusion, outer = fused.Separable(op, second.op), second.named("weight", "bias", "addend")
+        edit.replace([first, second], fusion, second.outputs, **inner, **outer)

@@ -9,13 +9,11 @@ from lamella.primitives.loss import LossSum
 
 
 def join_loss(edit: Rewriter, gradient: Call, op: Any) -> None:
-    for total in edit.readers(gradient.reads[0], LossSum):
-        same = total.op == LossSum(op.kind) and list(total.inputs) == list(gradient.inputs[:3])
-        if same and not _depends_on(edit, gradient.reads[-1], total):
-            outputs = [*gradient.outputs, *total.outputs]
-            edit.replace(
-                [total, gradient], fused.LossWithGradient(op.kind), gradient.inputs, outputs
-            )
+    for total in edit.readers(gradient["x"], LossSum):
+        same = total.op == LossSum(op.kind) and total.named() == gradient.named(*LossSum.operands)
+        if same and not _depends_on(edit, gradient["grad"], total):
+            fusion, outputs = fused.LossWithGradient(op.kind), [*gradient.outputs, *total.outputs]
+            edit.replace([total, gradient], fusion, outputs, **gradient.named())
             return
 
 

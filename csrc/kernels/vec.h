@@ -91,7 +91,7 @@ LAMELLA_INLINE Vec clamp(Vec x, float low, float high) {
 }
 
 // The gradient of `relu`, from either its input or its output.
-LAMELLA_INLINE Vec gate(Vec delta, Vec activation) { return activation <= 0 ? Vec{} : delta; }
+LAMELLA_INLINE Vec gate(Vec grad, Vec activation) { return activation <= 0 ? Vec{} : grad; }
 
 LAMELLA_INLINE Vec sqrt(Vec x) {
 #if defined(LAMELLA_AVX512)

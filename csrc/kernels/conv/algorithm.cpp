@@ -29,15 +29,15 @@ bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
     Index box = number;
     const Range channels = tiling_.targets[pop_digit(box, tiling_.targets.parts())];
     const Index group = pop_digit(box, conv_.groups);
-    Lookahead ahead;
-    const Task task{buffers, conv_.box(tiling_.box, box), group, channels, run.shared, scratch,
-                    ahead};
+    Prefetcher prefetcher;
+    const Task task{buffers,   conv_.box(tiling_.box, box), group, channels, run.shared, scratch,
+                    prefetcher};
     const Region targets = task.box.targets();
     const Image image = target_image(buffers, group, channels);
     Grid result{biases_.in(scratch), targets.extents(), {0, 0, 0, 0}};
     bool needs_drain = true;
     if (volume(result.extents) && volume(task.box.taps())) {
-      if (!cached_) look_ahead(task, number);
+      if (!cached_) plan_prefetch(task, number);
       result = compute(task);
       needs_drain =
           !finish.empty() || tiling_.merged > 1 || result.data != image.view(targets).data;
@@ -52,7 +52,7 @@ bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
     Finish own = finish;
     float *centres = centres_.in(scratch), *sums = sums_.in(scratch);
     if (buffers.moments) own.centres = guess_centres(result, channels.count, centres);
-    if ((needs_drain || buffers.moments) && !drain(result, own, image, targets, sums, ahead))
+    if ((needs_drain || buffers.moments) && !drain(result, own, image, targets, sums, prefetcher))
       finite = false;
     if (buffers.moments) moments_.keep(run.shared, box, result, image.channels, centres, sums);
     if (buffers.finish.x) keep_sums(task, box, image.channels);
@@ -66,16 +66,16 @@ bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
 }
 
 // What this task drains, and what the next one starts with. That is most likely this thread's too.
-void Forward::look_ahead(const Task& task, Index number) const {
+void Forward::plan_prefetch(const Task& task, Index number) const {
   const Finish& finish = task.buffers.finish;
   const Image target = target_image(task.buffers, task.group, task.channels);
   const Region targets = task.box.targets();
   for (const float* data : {finish.addend, finish.x, finish.activation}) {
-    task.ahead.add(target, targets, data);
+    prefetch(task.prefetcher, target, targets, data);
   }
   // The direct method writes whole vectors straight to the target, from the start.
   const bool writes_late = tiling_.scheme.points() > 1 || task.channels.count % kLanes != 0;
-  if (writes_late) task.ahead.add(target, targets, target.data);
+  if (writes_late) prefetch(task.prefetcher, target, targets, target.data);
 
   Index next = number + 1;
   const Index block = pop_digit(next, tiling_.targets.parts());
@@ -85,12 +85,14 @@ void Forward::look_ahead(const Task& task, Index number) const {
     const Range channels = tiling_.targets[block];
     const Image source =
         source_image(task.buffers, group, conv_.lanewise ? channels : tiling_.sources[0]);
-    if (block == 0 || conv_.lanewise) task.ahead.add(source, box.sources(), source.data);
+    if (block == 0 || conv_.lanewise) prefetch(task.prefetcher, source, box.sources(), source.data);
     if (!writes_late) {
-      task.ahead.add(target_image(task.buffers, group, channels), box.targets(), target.data);
+      prefetch(task.prefetcher, target_image(task.buffers, group, channels), box.targets(),
+               target.data);
     }
   }
-  task.ahead.pace(work(task.box, conv_.source_channels, task.channels.count) + copying_work(task));
+  task.prefetcher.pace(work(task.box, conv_.source_channels, task.channels.count) +
+                       copying_work(task));
 }
 
 double Forward::copying_work(const Task& task, Index staged) const {
@@ -103,7 +105,8 @@ double Forward::copying_work(const Task& task, Index staged) const {
          kLanes;
 }
 
-Lookahead* Forward::look_past(const Task& task, Range panel, Index chunk, Lookahead& ahead) const {
+Prefetcher* Forward::prefetch_next_panel(const Task& task, Range panel, Index chunk,
+                                         Prefetcher& prefetcher) const {
   constexpr Index kCachedFloats = 1 << 19;
   if (conv_.weight_count() < kCachedFloats || tiling_.packs_itself) return nullptr;
   const bool last = panel.end() == task.channels.end();
@@ -113,10 +116,10 @@ Lookahead* Forward::look_past(const Task& task, Range panel, Index chunk, Lookah
   const Range sources = tiling_.sources[chunk + last];
   const Index width = padded(next.count);
   if (volume(task.box.taps()) < layout_.taps) return nullptr;
-  ahead.add(layout_.block(task.buffers.weights, task.group).at(next, 0, sources.first),
-            sources.count * width, layout_.taps, layout_.depth * width);
-  ahead.pace(work(task.box, tiling_.sources[chunk].count, panel.count));
-  return &ahead;
+  prefetcher.add(layout_.block(task.buffers.weights, task.group).at(next, 0, sources.first),
+                 sources.count * width, layout_.taps, layout_.depth * width);
+  prefetcher.pace(work(task.box, tiling_.sources[chunk].count, panel.count));
+  return &prefetcher;
 }
 
 void Forward::keep_sums(const Task& task, Index box, Range channels) const {
@@ -125,16 +128,16 @@ void Forward::keep_sums(const Task& task, Index box, Range channels) const {
   std::copy_n(sums_.in(task.scratch) + padded(channels.count), channels.count, part + channels_);
 }
 
-Lookahead WeightGradient::look_ahead(const Task& task, Index number, const Box& box) const {
-  Lookahead ahead;
-  if (cached_ || number + 1 == boxes_) return ahead;
+Prefetcher WeightGradient::plan_prefetch(const Task& task, Index number, const Box& box) const {
+  Prefetcher prefetcher;
+  if (cached_ || number + 1 == boxes_) return prefetcher;
   const Box next = conv_.box(tiling_.box, number + 1);
-  ahead.add(source_image(task.buffers, task.group, task.sources), next.sources(),
-            task.buffers.source);
-  ahead.add(target_image(task.buffers, task.group, task.targets), next.targets(),
-            task.buffers.target);
-  ahead.pace(work(box, task.sources.count, task.targets.count));
-  return ahead;
+  prefetch(prefetcher, source_image(task.buffers, task.group, task.sources), next.sources(),
+           task.buffers.source);
+  prefetch(prefetcher, target_image(task.buffers, task.group, task.targets), next.targets(),
+           task.buffers.target);
+  prefetcher.pace(work(box, task.sources.count, task.targets.count));
+  return prefetcher;
 }
 
 bool WeightGradient::run(const Run& run, const ConvBuffers& buffers) const {

@@ -13,7 +13,7 @@ namespace lamella {
 
 struct ConvBuffers {
   float* source;
-  float* target;   // For the weight gradient, this is the target's delta, and is read.
+  float* target;   // For the weight gradient, this is the target's gradient, and is read.
   float* weights;  // Packed, unless tasks pack their own. For the weight gradient, the result.
   const Affine* source_norm = nullptr;
   Finish finish = {};
@@ -72,7 +72,7 @@ class Algorithm {
   const PackedWeights layout_;
   const Index boxes_;
   const Pieces pieces_{conv_, tiling_.scheme};
-  // Images this small come from the cache, and fetching them ahead only costs time.
+  // Images this small come from the cache, and prefetching them only costs time.
   const bool cached_ = conv_.source_count() + conv_.target_count() <= 1 << 17;
   const Split panels_ = panels_of(conv_.target_channels);
 };
@@ -91,15 +91,16 @@ class Forward : public Algorithm {
     Index group;
     Range channels;
     std::byte *shared, *scratch;
-    Lookahead& ahead;
+    Prefetcher& prefetcher;
   };
 
   // Large weights do not stay in the cache, so each panel's product fetches the next panel.
-  Lookahead* look_past(const Task& task, Range panel, Index chunk, Lookahead& ahead) const;
+  Prefetcher* prefetch_next_panel(const Task& task, Range panel, Index chunk,
+                                  Prefetcher& prefetcher) const;
 
   // The result, in scratch memory or in the target itself. The box has targets and taps.
   virtual Grid compute(const Task& task) const = 0;
-  // The work besides its products during which a task fetches ahead.
+  // The work besides its products during which a task prefetches.
   virtual double copying_work(const Task&) const { return 0; }
   // That of a task that drains its targets if it must, and stages this many source channels.
   double copying_work(const Task& task, Index staged) const;
@@ -107,7 +108,7 @@ class Forward : public Algorithm {
   virtual Finish remaining(const Finish& finish) const { return finish; }
 
  private:
-  void look_ahead(const Task& task, Index number) const;
+  void plan_prefetch(const Task& task, Index number) const;
   void keep_sums(const Task& task, Index box, Range channels) const;
 
   const Index channels_ = conv_.groups * conv_.target_channels;
@@ -140,7 +141,7 @@ class WeightGradient : public Algorithm {
   virtual void compute(const Task& task) const = 0;
 
   // What the box after this one will stage.
-  Lookahead look_ahead(const Task& task, Index number, const Box& box) const;
+  Prefetcher plan_prefetch(const Task& task, Index number, const Box& box) const;
 
  private:
   const GradientParts parts_;

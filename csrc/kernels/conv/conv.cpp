@@ -169,7 +169,7 @@ class WeightGradientKernel : public Convolution {
   }
 
   void run(const Run& run) const override {
-    compute(run, {nullptr, run.at(deltas_), run.at(gradient_)});
+    compute(run, {nullptr, run.at(grads_), run.at(gradient_)});
     // Winograd leaves noise there, which an adaptive optimizer would take for a gradient.
     for (Index filter = 0; !idle_taps_.empty() && filter < conv_.weight_count();
          filter += conv_.taps()) {
@@ -195,7 +195,7 @@ class WeightGradientKernel : public Convolution {
   }
 
   std::vector<Index> idle_taps_;
-  const int deltas_ = input(conv_.target_count()), gradient_ = output(conv_.weight_count());
+  const int grads_ = input(conv_.target_count()), gradient_ = output(conv_.weight_count());
 };
 
 // It can be made only where the setting "bfloat16" can be used.

@@ -90,19 +90,20 @@ struct Sources {
 };
 
 // From the image itself, unless it must be normalised or ends in part of a vector.
-Sources read_sources(const Image& image, const Region& region, float* patch, Lookahead& ahead) {
+Sources read_sources(const Image& image, const Region& region, float* patch,
+                     Prefetcher& prefetcher) {
   const Index width = padded(image.channels.count);
   if (!image.norm && width == image.channels.count) {
     return {image.data, image.offset(region, 0, 0, 0, 0), image.strides(region),
             image.inside(region)};
   }
   const Extents extents = region.extents(), strides = dense_strides(extents, width);
-  stage(image, region, patch, strides, &ahead);
+  stage(image, region, patch, strides, &prefetcher);
   return {patch, 0, strides, {Range{0, extents[1]}, Range{0, extents[2]}, Range{0, extents[3]}}};
 }
 
 void slide_line(const Conv& conv, const Box& box, const Sources& sources, Index n, Index z, Index y,
-                const Grid& result, Lookahead& ahead, Strip& strip) {
+                const Grid& result, Prefetcher& prefetcher, Strip& strip) {
   const auto& spans = box.spans;
   const auto present_taps = [&](int axis, Index target) {
     const Index start = target * conv.axes[axis].stride;
@@ -128,7 +129,7 @@ void slide_line(const Conv& conv, const Box& box, const Sources& sources, Index 
   const Index work = volume(box.taps()) * strip.width / kLanes;
   Index x = 0;
   const auto advance = [&](void (*slide_strip)(const Strip&), Index length) {
-    ahead.advance(length * work);
+    prefetcher.advance(length * work);
     strip.first_source = sources.origin + line_offset(steps, n, z, y) + x * steps[3];
     strip.targets = result.line(n, z, y) + x * result.strides[3];
     slide_strip(strip);
@@ -172,7 +173,7 @@ class DepthwiseForward : public Forward {
     const Finish& finish = task.buffers.finish;
     depthwise_.compute(source_image(task.buffers, 0, task.channels), task.box,
                        {task.buffers.weights, finish.bias, finish.relu && !finish.addend}, result,
-                       task.ahead, task.scratch);
+                       task.prefetcher, task.scratch);
     return result;
   }
 
@@ -190,9 +191,9 @@ Depthwise::Depthwise(Scratch& per_worker, const Conv& conv, const Extents& box, 
       runs_(per_worker.add<TapRun>(conv.taps())) {}
 
 void Depthwise::compute(const Image& source, const Box& box, const Filter& filter,
-                        const Grid& result, Lookahead& ahead, std::byte* scratch) const {
+                        const Grid& result, Prefetcher& prefetcher, std::byte* scratch) const {
   const Range channels = source.channels;
-  const Sources sources = read_sources(source, box.sources(), patch_.in(scratch), ahead);
+  const Sources sources = read_sources(source, box.sources(), patch_.in(scratch), prefetcher);
   float* bias = bias_.in(scratch);
   for_vectors(channels.count, [&](Index c, auto lanes) {
     store(bias + c, filter.bias ? load(filter.bias + channels.first + c, lanes) : Vec{});
@@ -210,7 +211,7 @@ void Depthwise::compute(const Image& source, const Box& box, const Filter& filte
   strip.target_step = result.strides[3];
   strip.width = padded(channels.count);
   for_lines(result.extents, [&](Index n, Index z, Index y) {
-    slide_line(conv_, box, sources, n, z, y, result, ahead, strip);
+    slide_line(conv_, box, sources, n, z, y, result, prefetcher, strip);
   });
 }
 

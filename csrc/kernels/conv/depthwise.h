@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/gemm/prefetcher.h"
+#include "kernels/conv/staging.h"
 
 namespace lamella {
 
@@ -20,7 +20,7 @@ class Depthwise {
 
   // Writes whole vectors of the source's channels to each cell of `result`.
   void compute(const Image& source, const Box& box, const Filter& filter, const Grid& result,
-               Lookahead& ahead, std::byte* scratch) const;
+               Prefetcher& prefetcher, std::byte* scratch) const;
 
   // Neighbouring taps along a line: where the first reads for target 0, and where its weights are.
   struct TapRun {

@@ -46,7 +46,7 @@ class DirectForward : public Forward {
     const Finish& finish = task.buffers.finish;
     Segment* segments = segments_.in(task.scratch);
     Product product;
-    product.ahead = &task.ahead;
+    product.prefetcher = &task.prefetcher;
     product.reorder = true;
     product.row_count = volume(result.extents);
     product.segments = segments;
@@ -77,8 +77,8 @@ class DirectForward : public Forward {
           product.b_step = padded(panel.count);
           list_taps(task.box, patch.strides, run, weights.sources.count * product.b_step, segments);
         }
-        Lookahead next_weights;
-        product.next_weights = look_past(task, panel, chunk, next_weights);
+        Prefetcher next_weights;
+        product.next_weights = prefetch_next_panel(task, panel, chunk, next_weights);
         product.b = weights.at(panel, 0, sources.first);
         product.c = result.data + panel.first - task.channels.first;
         const PanelBias bias(finish.bias,
@@ -119,7 +119,7 @@ class DirectForward : public Forward {
     if (!conv_.pairs && volume(task.box.taps()) == 1 && image.holds(region))
       return image.view(region);
     const Grid patch{patch_.in(task.scratch), region.extents(), patch_strides_};
-    stage(image, region, patch.data, patch.strides, &task.ahead);
+    stage(image, region, patch.data, patch.strides, &task.prefetcher);
     if (conv_.pairs) {
       const Index half = ceil_div(channels.count, 2);
       for_lines(patch.extents, [&](Index n, Index z, Index y) {
@@ -181,19 +181,19 @@ class DirectWeightGradient : public WeightGradient {
       const Box box = conv_.box(tiling_.box, number);
       const Extents extents = box.targets().extents();
       if (!volume(extents)) continue;
-      Lookahead ahead = look_ahead(task, number, box);
-      product.ahead = &ahead;
+      Prefetcher prefetcher = plan_prefetch(task, number, box);
+      product.prefetcher = &prefetcher;
       stage(source_image(task.buffers, task.group, task.sources), box.sources(), patch,
             patch_strides_);
-      const Grid deltas = read_deltas(task, box.targets());
-      product.b_step = deltas.strides[3];
+      const Grid grads = read_grads(task, box.targets());
+      product.b_step = grads.strides[3];
       product.segment_count =
-          list_lines(extents, strides, deltas.strides, segments_.in(task.scratch));
-      product.depth = conv_.pairs ? pair_lines(box, patch, deltas.data) : extents[3];
+          list_lines(extents, strides, grads.strides, segments_.in(task.scratch));
+      product.depth = conv_.pairs ? pair_lines(box, patch, grads.data) : extents[3];
       for_panels(panels_, task.targets, [&](Range panel) {
         const Index column = panel.first - task.targets.first;
         product.a = patch + (conv_.lanewise ? column : 0);
-        product.b = deltas.data + column;
+        product.b = grads.data + column;
         product.c = task.sums.data + column;
         multiply_in_blocks(product, panel.count);
       });
@@ -207,7 +207,7 @@ class DirectWeightGradient : public WeightGradient {
 
   // From the image itself, unless a walk down its cells would keep to a small part of the cache, or
   // would often load vectors that straddle cache lines.
-  Grid read_deltas(const Task& task, const Region& region) const {
+  Grid read_grads(const Task& task, const Region& region) const {
     const Image image = target_image(task.buffers, task.group, task.targets);
     const Grid own = image.view(region);
     const auto [n, z, y, x] = own.extents;
@@ -218,23 +218,23 @@ class DirectWeightGradient : public WeightGradient {
     // Products read whole vectors. What lies past a cell's channels only reaches unused sums.
     if (fast && !conv_.pairs && last + padded(task.targets.count) <= conv_.target_count())
       return own;
-    const Grid staged{deltas_.in(task.scratch), own.extents, delta_strides_};
+    const Grid staged{grads_.in(task.scratch), own.extents, grad_strides_};
     stage(image, region, staged.data, staged.strides);
     return staged;
   }
 
   // Pairs the first half of each line of targets with the second. Returns the length of a half.
-  Index pair_lines(const Box& box, float* patch, float* deltas) const {
+  Index pair_lines(const Box& box, float* patch, float* grads) const {
     const Extents sources = box.sources().extents(), targets = box.targets().extents();
-    const Index half = ceil_div(targets[3], 2), delta_pitch = delta_strides_[3];
+    const Index half = ceil_div(targets[3], 2), grad_pitch = grad_strides_[3];
     for_lines(sources, [&](Index n, Index z, Index y) {
       float* line = patch + line_offset(patch_strides_, n, z, y);
       pair_up(line, line, conv_.axes[2].sources_for(half) * pitch_,
               half * conv_.axes[2].stride * pitch_, sources[3] * pitch_);
     });
     for_lines(targets, [&](Index n, Index z, Index y) {
-      float* line = deltas + line_offset(delta_strides_, n, z, y);
-      pair_up(line, line, half * delta_pitch, half * delta_pitch, targets[3] * delta_pitch);
+      float* line = grads + line_offset(grad_strides_, n, z, y);
+      pair_up(line, line, half * grad_pitch, half * grad_pitch, targets[3] * grad_pitch);
     });
     return half;
   }
@@ -256,9 +256,9 @@ class DirectWeightGradient : public WeightGradient {
   const Extents patch_extents_ = conv_.sources_for(tiling_.box);
   const Area<float> patch_ = per_worker.add(product({volume(patch_extents_), pitch_}));
   const Extents patch_strides_ = dense_strides(patch_extents_, pitch_);
-  const Extents delta_strides_ =
+  const Extents grad_strides_ =
       dense_strides(tiling_.box, column_friendly_pitch(tiling_.targets.largest()));
-  const Area<float> deltas_ = per_worker.add(volume(tiling_.box) * delta_strides_[3]);
+  const Area<float> grads_ = per_worker.add(volume(tiling_.box) * grad_strides_[3]);
   const Area<Index> rows_ =
       per_worker.add<Index>(product({conv_.lanewise ? 1 : staged_, conv_.taps()}));
   const Area<Segment> segments_ = per_worker.add<Segment>(volume(tiling_.box) / tiling_.box[3]);

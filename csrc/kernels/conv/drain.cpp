@@ -68,26 +68,27 @@ struct ValueDrain {
 };
 
 template <bool Add, bool Stored, bool WithSums, bool OnlySums = false>
-struct DeltaDrain {
+struct GradientDrain {
   static constexpr bool kSums = WithSums, kSumsShowAll = false;
   const float *addend, *activation, *values;
   Affine::Lanes norm;
   Sums sums;
 
   template <class Count>
-  LAMELLA_INLINE DeltaDrain(const Cells& cells, const Finish& finish, const Column<Count>& column)
+  LAMELLA_INLINE GradientDrain(const Cells& cells, const Finish& finish,
+                               const Column<Count>& column)
       : addend(finish.addend),
         activation(finish.activation),
         values(finish.x),
         norm(WithSums ? finish.norm.at(cells.channels.first + column.first) : Affine::Lanes{}) {}
 
   template <class Count>
-  LAMELLA_INLINE Vec operator()(Vec delta, Index at, Count lanes) {
-    if (Add) delta += load(addend + at, lanes);
+  LAMELLA_INLINE Vec operator()(Vec grad, Index at, Count lanes) {
+    if (Add) grad += load(addend + at, lanes);
     const Vec x = WithSums ? load(values + at, lanes) : Vec{};
-    const Vec passed = gate(delta, Stored ? load(activation + at, lanes) : norm.apply(x));
+    const Vec passed = gate(grad, Stored ? load(activation + at, lanes) : norm.apply(x));
     if (WithSums) sums.add(passed, x - norm.mean);
-    return OnlySums ? delta : passed;
+    return OnlySums ? grad : passed;
   }
 };
 
@@ -144,11 +145,11 @@ using DrainCells = Vec (*)(const Cells&, const Finish&);
 DrainCells loop_for(const Finish& finish) {
   DrainCells loop = drain_cells<ValueDrain<false, false, true>>;
   if (finish.gates_only_sums) {
-    specialise([&](auto add) { loop = drain_cells<DeltaDrain<add, false, true, true>>; },
+    specialise([&](auto add) { loop = drain_cells<GradientDrain<add, false, true, true>>; },
                finish.addend != nullptr);
   } else if (finish.activation || finish.x) {
     specialise([&](auto add, auto stored,
-                   auto sums) { loop = drain_cells<DeltaDrain<add, stored, sums>>; },
+                   auto sums) { loop = drain_cells<GradientDrain<add, stored, sums>>; },
                finish.addend != nullptr, finish.activation != nullptr, finish.x != nullptr);
   } else if (!finish.centres) {
     specialise([&](auto add, auto rectify) { loop = drain_cells<ValueDrain<add, rectify, false>>; },
@@ -160,7 +161,7 @@ DrainCells loop_for(const Finish& finish) {
 }  // namespace
 
 bool drain(const Grid& result, const Finish& finish, const Image& image, const Region& region,
-           float* sums, Lookahead& ahead) {
+           float* sums, Prefetcher& prefetcher) {
   const DrainCells loop = loop_for(finish);
   const Extents &extents = result.extents, steps = image.strides(region);
   const Index together = std::clamp<Index>(1024 / steps[3], 8, 64);
@@ -184,8 +185,8 @@ bool drain(const Grid& result, const Finish& finish, const Image& image, const R
                             image.channels,
                             image.data,
                             sums};
-          ahead.advance(kDrainWork * cells.lines * cells.count *
-                        ceil_div(image.channels.count, kLanes));
+          prefetcher.advance(kDrainWork * cells.lines * cells.count *
+                             ceil_div(image.channels.count, kLanes));
           poison = bit_or(poison, loop(cells, finish));
         }
       }

@@ -2,7 +2,7 @@
 // convolution happens here.
 #pragma once
 
-#include "kernels/gemm/prefetcher.h"
+#include "kernels/conv/staging.h"
 
 namespace lamella {
 
@@ -12,12 +12,14 @@ struct Finish {
   const float* bias = nullptr;
   const float* addend = nullptr;
   bool relu = false;
-  // Or the target is a delta. It passes a ReLU whose output was `activation`, or else normalised x.
+  // Or the target is a gradient. It passes a ReLU whose output was `activation`, or else normalised
+  // x.
   const float* activation = nullptr;
-  // Given the x of a batch norm, the sums of delta and of delta * (x - mean) are gathered too.
+  // Given the x of a batch norm, the sums of gradient and of gradient * (x - mean) are gathered
+  // too.
   const float* x = nullptr;
   Affine norm = {};
-  // Then the delta may pass the ReLU only on its way to the sums, and be stored as it came.
+  // Then the gradient may pass the ReLU only on its way to the sums, and be stored as it came.
   bool gates_only_sums = false;
   // Or, with nothing but a bias: the sums of result - centre and of its square are gathered. These
   // are for the image's channels alone, and padded to vectors.
@@ -36,6 +38,6 @@ struct Finish {
 
 // Returns whether all of the result was finite. `sums` has room for two rows of padded channels.
 bool drain(const Grid& result, const Finish& finish, const Image& image, const Region& region,
-           float* sums, Lookahead& ahead);
+           float* sums, Prefetcher& prefetcher);
 
 }  // namespace lamella

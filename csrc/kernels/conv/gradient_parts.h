@@ -1,8 +1,8 @@
 // Sums of the weights' gradient, on their way to the public layout.
 #pragma once
 
-#include "kernels/gemm/gemm.h"
 #include "kernels/conv/tiling.h"
+#include "kernels/gemm/gemm.h"
 
 namespace lamella {
 

@@ -5,7 +5,8 @@
 namespace lamella {
 namespace {
 
-// The errors of activations and deltas add up from layer to layer, and a weight gradient's do not.
+// The errors of activations and gradients add up from layer to layer, and a weight gradient's do
+// not.
 constexpr double kMaxError = 2.6e-6, kMaxGradientError = 4e-6;
 
 // The root mean square by which the transforms of one axis multiply errors that are independent.

@@ -52,24 +52,24 @@ class Separable : public Kernel {
       const Extents extents = box.targets().extents();
       if (!volume(extents)) return;
       const Grid between{between_.in(scratch), extents, dense_strides(extents, width)};
-      Lookahead ahead;
+      Prefetcher prefetcher;
       depthwise_.compute(source, box, {run.at(inner_weights_), run.at(inner_bias_), inner_relu_},
-                         between, ahead, scratch);
+                         between, prefetcher, scratch);
 
-      ahead.add(target, box.targets(), run.at(addend_));
+      prefetch(prefetcher, target, box.targets(), run.at(addend_));
       if (number + 1 < boxes) {
         const Box next = conv_.box(box_, number + 1);
-        ahead.add(source, next.sources(), source.data);
-        ahead.add(target, next.targets(), target.data);
+        prefetch(prefetcher, source, next.sources(), source.data);
+        prefetch(prefetcher, target, next.targets(), target.data);
       }
-      ahead.pace(1.0 * volume(extents) * channels * ceil_div(panels_.total, kLanes));
-      mix_channels(run, between, target, box.targets(), ahead, scratch);
+      prefetcher.pace(1.0 * volume(extents) * channels * ceil_div(panels_.total, kLanes));
+      mix_channels(run, between, target, box.targets(), prefetcher, scratch);
     });
   }
 
  private:
   void mix_channels(const Run& run, const Grid& between, const Image& target, const Region& region,
-                    Lookahead& ahead, std::byte* scratch) const {
+                    Prefetcher& prefetcher, std::byte* scratch) const {
     const Finish finish{run.at(bias_), run.at(addend_), relu_};
     Grid result = target.view(region);
     const bool in_place = panels_.total % kLanes == 0 && result.evenly_spaced();
@@ -78,7 +78,7 @@ class Separable : public Kernel {
                 dense_strides(result.extents, padded(panels_.total))};
 
     Product product;
-    product.ahead = &ahead;
+    product.prefetcher = &prefetcher;
     product.a = between.data;
     product.row_count = volume(between.extents);
     product.rows = list_rows(product.row_count, between.strides[3], rows_.in(scratch));
@@ -95,7 +95,7 @@ class Separable : public Kernel {
       multiply(product, panel.count);
     });
     if (!in_place || finish.addend)
-      drain(result, finish.after_bias(), target, region, nullptr, ahead);
+      drain(result, finish.after_bias(), target, region, nullptr, prefetcher);
   }
 
   const Conv conv_;

@@ -23,11 +23,11 @@ struct Lines {
 template <class Reader, class Whole, class Rest>
 __attribute__((noinline)) void copy_lines(const float* from, float* __restrict to,
                                           const Lines& given, Whole whole, Rest rest,
-                                          const Reader read, Lookahead* ahead) {
+                                          const Reader read, Prefetcher* prefetcher) {
   const Lines lines = given;
   const Index floats = whole;
   for (Index line = 0; line < lines.count; ++line, from += lines.from_step, to += lines.to_step) {
-    if (ahead) ahead->advance(kStageWork * lines.cells * lines.to_pitch / kLanes);
+    if (prefetcher) prefetcher->advance(kStageWork * lines.cells * lines.to_pitch / kLanes);
     clear(to, lines.before);
     const float* source = from;
     float* target = to + lines.before;
@@ -53,7 +53,8 @@ void with_few_vectors(Index floats, const Body& body) {
   body(floats);
 }
 
-void copy_lines(const Image& image, const float* from, float* to, Lines lines, Lookahead* ahead) {
+void copy_lines(const Image& image, const float* from, float* to, Lines lines,
+                Prefetcher* prefetcher) {
   Index channels = image.channels.count;
   // Cells that touch on both sides are copied as one.
   if (!image.norm && lines.from_pitch == channels && lines.to_pitch == channels) {
@@ -62,8 +63,8 @@ void copy_lines(const Image& image, const float* from, float* to, Lines lines, L
   const Index rest = channels % kLanes;
   with_reader(image, [&](const auto& read) {
     with_few_vectors(channels - rest, [&](auto whole) {
-      if (rest) return copy_lines(from, to, lines, whole, rest, read, ahead);
-      copy_lines(from, to, lines, whole, Fixed<0>{}, read, ahead);
+      if (rest) return copy_lines(from, to, lines, whole, rest, read, prefetcher);
+      copy_lines(from, to, lines, whole, Fixed<0>{}, read, prefetcher);
     });
   });
 }
@@ -71,7 +72,7 @@ void copy_lines(const Image& image, const float* from, float* to, Lines lines, L
 }  // namespace
 
 void stage(const Image& image, const Region& region, float* patch, const Extents& strides,
-           Lookahead* ahead) {
+           Prefetcher* prefetcher) {
   const auto [planes, rows, columns] = image.inside(region);
   const Extents extents = region.extents(), steps = image.strides(region);
   const Index pitch = strides[3];
@@ -95,10 +96,21 @@ void stage(const Image& image, const Region& region, float* patch, const Extents
       }
       clear_rows(0, rows.first);
       copy_lines(image, image.data + image.offset(region, n, z, rows.first, columns.first),
-                 plane + rows.first * strides[2], lines, ahead);
+                 plane + rows.first * strides[2], lines, prefetcher);
       clear_rows(rows.end(), extents[2]);
     }
   }
+}
+
+void prefetch(Prefetcher& prefetcher, const Image& image, const Region& region, const float* data) {
+  const auto [planes, rows, columns] = image.inside(region);
+  Prefetcher::Runs runs{nullptr,
+                        image.channels.count * Index{sizeof(float)},
+                        {region.samples.count, planes.count, rows.count, columns.count},
+                        image.strides(region)};
+  if (!data || !volume(runs.counts)) return;
+  runs.first = data + image.offset(region, 0, planes.first, rows.first, columns.first);
+  prefetcher.add(runs);
 }
 
 }  // namespace lamella

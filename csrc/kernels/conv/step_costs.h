@@ -20,7 +20,7 @@ inline double vectors(Index channels) { return static_cast<double>(ceil_div(chan
 double copy_cycles(const Extents& extents, Index channels);
 
 // Waiting for a box of an image. That takes longer unless it lies in `whole_lines`, and longer
-// again if all that a task touches, `task_bytes`, is too much to be fetched ahead.
+// again if all that a task touches, `task_bytes`, is too much to be prefetched.
 double image_cycles(const Extents& extents, Index channels, bool whole_lines, double task_bytes);
 
 struct ProductShape {

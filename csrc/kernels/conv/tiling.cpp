@@ -1,9 +1,9 @@
 #include "kernels/conv/tiling.h"
 
 #include "kernels/conv/cost.h"
-#include "kernels/gemm/gemm.h"
 #include "kernels/conv/pieces.h"
 #include "kernels/conv/rounding.h"
+#include "kernels/gemm/gemm.h"
 
 namespace lamella {
 namespace {

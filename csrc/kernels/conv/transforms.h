@@ -4,7 +4,7 @@
 // each interpolation point:
 //
 //   outputs         = A' ((G filter) * (B' inputs))
-//   filter gradient = G' sum over tiles of ((A deltas) * (B' inputs))
+//   filter gradient = G' sum over tiles of ((A gradients) * (B' inputs))
 #pragma once
 
 #include "kernels/conv/geometry.h"

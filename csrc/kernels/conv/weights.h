@@ -1,8 +1,8 @@
 // Packing weights from their public layout into the panels that products read.
 #pragma once
 
-#include "kernels/gemm/gemm.h"
 #include "kernels/conv/geometry.h"
+#include "kernels/gemm/gemm.h"
 
 namespace lamella {
 

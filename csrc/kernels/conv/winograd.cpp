@@ -79,7 +79,7 @@ class WinogradForward : public Forward {
     const Index first_point = slices.first * scheme_.plane_points();
     const Extents strides = dense_strides(tiles.patch, scheme_.cell_width(channels));
     Product product;
-    product.ahead = &task.ahead;
+    product.prefetcher = &task.prefetcher;
     product.reorder = true;
     product.a = inputs_.in(task.scratch);
     product.rows =
@@ -95,8 +95,9 @@ class WinogradForward : public Forward {
         product.b_step = product.c_step = width;
         list_pieces(task, channels, strides, tiles.patch[0] * strides[0], product);
       }
-      Lookahead weights;
-      product.next_weights = tiling_.prepared ? nullptr : look_past(task, panel, chunk, weights);
+      Prefetcher weights;
+      product.next_weights =
+          tiling_.prepared ? nullptr : prefetch_next_panel(task, panel, chunk, weights);
       product.b = filters_for(task, chunk, panel) + first_point * filter_stride_;
       product.c = sums_.in(task.scratch);
       if (chunks_ > 1)

@@ -1,5 +1,5 @@
-// The weights' gradient by Winograd's method: transform sources and deltas, add up their products
-// at each point over many boxes, and transform back once.
+// The weights' gradient by Winograd's method: transform sources and gradients, add up their
+// products at each point over many boxes, and transform back once.
 #include "kernels/conv/algorithm.h"
 #include "kernels/conv/filters.h"
 #include "kernels/conv/rounding.h"
@@ -49,24 +49,24 @@ class WinogradWeightGradient : public WeightGradient {
       task.check_interrupt();
       const Box box = conv_.box(tiling_.box, number);
       if (!volume(box.targets().extents())) continue;
-      Lookahead ahead = look_ahead(task, number, box);
-      add_box(task, box, std::exchange(started, true), ahead);
+      Prefetcher prefetcher = plan_prefetch(task, number, box);
+      add_box(task, box, std::exchange(started, true), prefetcher);
     }
     float* sums = sums_.in(task.scratch);
     if (!started) std::fill_n(sums, scheme_.points() * sum_stride_, 0.f);
     filters_.transform_out(sums, sum_stride_, conv_.box(tiling_.box, 0), task.sums, task.scratch);
   }
 
-  void add_box(const Task& task, const Box& box, bool accumulate, Lookahead& ahead) const {
+  void add_box(const Task& task, const Box& box, bool accumulate, Prefetcher& prefetcher) const {
     const Extents tiles = scheme_.tiles_for(box.targets().extents());
     const Side inputs(scheme_, Role::kInputs, pieces_.patch_tiles(tiles), task.sources.count);
-    const Side deltas(scheme_, Role::kOutputs, tiles, task.targets.count);
+    const Side grads(scheme_, Role::kOutputs, tiles, task.targets.count);
     // Boxes are whole tiles, so what a last tile adds lies outside the image and is staged as zero.
     Region targets = box.targets();
-    for (int axis = 0; axis < 3; ++axis) targets.axes[axis].count = deltas.cells[axis + 1];
+    for (int axis = 0; axis < 3; ++axis) targets.axes[axis].count = grads.cells[axis + 1];
 
-    Product product = describe_product(task, inputs, deltas);
-    product.accumulate = accumulate, product.ahead = &ahead;
+    Product product = describe_product(task, inputs, grads);
+    product.accumulate = accumulate, product.prefetcher = &prefetcher;
     for (Index slice = 0; slice < scheme_.axes[0].points; ++slice) {
       // Slabs are kept for the next slice. With only one, they all share their memory.
       float* slab = slabs_.in(task.scratch);
@@ -78,8 +78,8 @@ class WinogradWeightGradient : public WeightGradient {
                   task.scratch);
         if (deep_) slab += inputs.slab.floats();
       }
-      transform(target_image(task.buffers, task.group, task.targets), targets, deltas, slice, slab,
-                {deltas_.in(task.scratch), delta_stride_, deltas.strides[3]}, task.scratch);
+      transform(target_image(task.buffers, task.group, task.targets), targets, grads, slice, slab,
+                {grads_.in(task.scratch), grad_stride_, grads.strides[3]}, task.scratch);
       multiply_slice(task, product, slice);
     }
   }
@@ -100,21 +100,21 @@ class WinogradWeightGradient : public WeightGradient {
                         work_.in(scratch));
   }
 
-  Product describe_product(const Task& task, const Side& inputs, const Side& deltas) const {
+  Product describe_product(const Task& task, const Side& inputs, const Side& grads) const {
     Index* row = rows_.in(task.scratch);
     for (Index piece = 0; piece < pieces_.count(); ++piece) {
       const Index first = pieces_.offset(piece, inputs.strides, inputs.transformed_floats());
       for (Index channel = 0; channel < task.sources.count; ++channel) *row++ = first + channel;
     }
     const Extents steps = pieces_.target_strides(inputs.strides);
-    const Extents lines = join_lines(deltas.tiles, steps);
+    const Extents lines = join_lines(grads.tiles, steps);
     Product product;
     product.rows = rows_.in(task.scratch), product.row_count = row - product.rows;
     product.segments = segments_.in(task.scratch);
-    product.segment_count = list_lines(lines, steps, deltas.strides, segments_.in(task.scratch));
+    product.segment_count = list_lines(lines, steps, grads.strides, segments_.in(task.scratch));
     product.depth = lines[3];
-    product.a_step = steps[3], product.b_step = deltas.strides[3], product.c_step = deltas.width;
-    product.a_repeat = input_stride_, product.b_repeat = delta_stride_,
+    product.a_step = steps[3], product.b_step = grads.strides[3], product.c_step = grads.width;
+    product.a_repeat = input_stride_, product.b_repeat = grad_stride_,
     product.c_repeat = sum_stride_;
     return product;
   }
@@ -126,7 +126,7 @@ class WinogradWeightGradient : public WeightGradient {
     for (Index point = 0; point < points; point += product.repeats) {
       product.a = inputs_.in(task.scratch) + point * input_stride_;
       for_panels(panels_, {0, task.targets.count}, [&](Range panel) {
-        product.b = deltas_.in(task.scratch) + point * delta_stride_ + panel.first;
+        product.b = grads_.in(task.scratch) + point * grad_stride_ + panel.first;
         product.c = sums_.in(task.scratch) + (slice * points + point) * sum_stride_ + panel.first;
         multiply_in_blocks(product, panel.count, kLongestChain);
       });
@@ -138,21 +138,21 @@ class WinogradWeightGradient : public WeightGradient {
   const Extents tiles_ = scheme_.tiles_for(tiling_.box);
   const Side most_inputs_{scheme_, Role::kInputs, pieces_.patch_tiles(tiles_),
                           tiling_.sources.largest()};
-  const Side most_deltas_{scheme_, Role::kOutputs, tiles_, tiling_.targets.largest()};
+  const Side most_grads_{scheme_, Role::kOutputs, tiles_, tiling_.targets.largest()};
   const Index row_count_ = pieces_.count() * tiling_.sources.largest();
   const Index input_stride_ = point_stride(pieces_.patches(), most_inputs_.transformed_floats());
-  const Index delta_stride_ = point_stride(1, most_deltas_.transformed_floats());
-  const Index sum_stride_ = point_stride(row_count_, most_deltas_.width);
+  const Index grad_stride_ = point_stride(1, most_grads_.transformed_floats());
+  const Index sum_stride_ = point_stride(row_count_, most_grads_.width);
 
   const Filters filters_{per_worker, conv_, scheme_, tiling_.targets.largest()};
   const Area<float> slabs_ = per_worker.add(
-      deep_ ? product({pieces_.patches(), most_inputs_.slab.floats()}) + most_deltas_.slab.floats()
-            : std::max(most_inputs_.slab.floats(), most_deltas_.slab.floats()));
+      deep_ ? product({pieces_.patches(), most_inputs_.slab.floats()}) + most_grads_.slab.floats()
+            : std::max(most_inputs_.slab.floats(), most_grads_.slab.floats()));
   const Area<float> work_ =
       per_worker.add(transform_work(scheme_, std::max(most_inputs_.cells[3] * most_inputs_.width,
-                                                      most_deltas_.cells[3] * most_deltas_.width)));
+                                                      most_grads_.cells[3] * most_grads_.width)));
   const Area<float> inputs_ = per_worker.add(scheme_.plane_points() * input_stride_);
-  const Area<float> deltas_ = per_worker.add(scheme_.plane_points() * delta_stride_);
+  const Area<float> grads_ = per_worker.add(scheme_.plane_points() * grad_stride_);
   const Area<float> sums_ = per_worker.add(scheme_.points() * sum_stride_);
   const Area<Index> rows_ = per_worker.add<Index>(row_count_);
   const Area<Segment> segments_ = per_worker.add<Segment>(volume(tiles_) / tiles_[3]);

@@ -93,7 +93,7 @@ __attribute__((noinline)) void multiply_tiles(const Product& p, Index tiles, con
   const Index work = Rows * Vectors * p.depth * p.segment_count;
   for (; tiles > 0; --tiles, rows += Rows, c += Rows * p.c_step) {
     if (p.next_weights) p.next_weights->advance(work);
-    p.ahead->advance(work);
+    p.prefetcher->advance(work);
     multiply_tile<Rows, Vectors, Kind>(p, a, rows, b, c);
   }
 }

@@ -1,4 +1,4 @@
-// The one matrix product behind every convolution algorithm.
+// The one matrix product behind convolutions, dense layers and recurrent cells.
 #pragma once
 
 #include "kernels/gemm/prefetcher.h"
@@ -73,8 +73,8 @@ struct Product {
   bool reorder = false;
   Terms terms = Terms::kPlain;
   Index repeats = 1, a_repeat = 0, b_repeat = 0, c_repeat = 0;
-  Lookahead* ahead = nullptr;
-  Lookahead* next_weights = nullptr;  // Optional.
+  Prefetcher* prefetcher = nullptr;
+  Prefetcher* next_weights = nullptr;  // Optional.
 
   static constexpr Segment kWhole{0, 0};
 };

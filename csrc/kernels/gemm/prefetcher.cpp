@@ -2,22 +2,11 @@
 
 namespace lamella {
 
-void Lookahead::add(const Image& image, const Region& region, const float* data) {
-  const auto [planes, rows, columns] = image.inside(region);
-  Runs runs{nullptr,
-            image.channels.count * Index{sizeof(float)},
-            {region.samples.count, planes.count, rows.count, columns.count},
-            image.strides(region)};
-  if (!data || !volume(runs.counts)) return;
-  runs.first = data + image.offset(region, 0, planes.first, rows.first, columns.first);
-  add(runs);
-}
-
-void Lookahead::add(const float* first, Index floats, Index count, Index step) {
+void Prefetcher::add(const float* first, Index floats, Index count, Index step) {
   add({first, floats * Index{sizeof(float)}, {1, 1, 1, count}, {0, 0, 0, step}});
 }
 
-void Lookahead::add(Runs runs) {
+void Prefetcher::add(Runs runs) {
   for (int axis = 3; axis >= 0; --axis) {
     const Index step = runs.steps[axis] * sizeof(float);
     if (runs.counts[axis] > 1 && step >= runs.bytes + kCacheLine) break;
@@ -30,7 +19,7 @@ void Lookahead::add(Runs runs) {
   regions_[added_++] = runs;
 }
 
-LAMELLA_INLINE bool Lookahead::next_run() {
+LAMELLA_INLINE bool Prefetcher::next_run() {
   if (current_ == added_) return false;
   const Runs& runs = regions_[current_];
   left_ = ceil_div(runs.bytes, kCacheLine);
@@ -48,7 +37,7 @@ LAMELLA_INLINE bool Lookahead::next_run() {
   return true;
 }
 
-void Lookahead::fetch() {
+void Prefetcher::fetch() {
   for (; until_burst_ < 0; until_burst_ += burst_work_) {
     if (left_ >= kBurst) {
       LAMELLA_UNROLL

@@ -1,21 +1,24 @@
 #pragma once
 
-#include "kernels/conv/image.h"
+#include "kernels/grid.h"
 
 namespace lamella {
 
 // To fetch more lines than this would push what is in use out of the second-level cache.
 constexpr Index kMostLines = 4096;
 
-// The work of staging and of draining one vector, counted in multiplications of vectors.
-constexpr Index kStageWork = 4, kDrainWork = 6;
-
-// Memory that will be staged or drained next. A task fetches it a few lines at a time, so that the
+// Memory that will be read or written next. A task fetches it a few lines at a time, so that the
 // wait for memory passes while it works.
-class Lookahead {
+class Prefetcher {
  public:
-  // Adds a region of an image, or the same region of another array like it.
-  void add(const Image& image, const Region& region, const float* data);
+  // Runs of `bytes`, in four nested loops.
+  struct Runs {
+    const float* first;
+    Index bytes;
+    Extents counts, steps;
+  };
+
+  void add(Runs runs);
 
   // Adds `count` runs of `floats`, `step` apart.
   void add(const float* first, Index floats, Index count, Index step);
@@ -32,17 +35,9 @@ class Lookahead {
   }
 
  private:
-  // Runs of `bytes`, in four nested loops.
-  struct Runs {
-    const float* first;
-    Index bytes;
-    Extents counts, steps;
-  };
-
   // Lines are fetched this many at a time, which keeps the counting out of the products' loops.
   static constexpr Index kBurst = 8, kNever = Index{1} << 62;
 
-  void add(Runs runs);
   void fetch();
   bool next_run();
 

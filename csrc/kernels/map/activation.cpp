@@ -161,17 +161,17 @@ class Gradient : public Kernel {
       : function_(settings), count_(settings.count("count")) {}
 
   void run(const Run& run) const override {
-    const float *delta = run.at(delta_), *saved = run.at(saved_);
+    const float *grad = run.at(grad_), *saved = run.at(saved_);
     float* dx = run.at(dx_);
     stream(run, count_, [=, function = function_](Index at, auto lanes) LAMELLA_LAMBDA {
-      store(dx + at, load(delta + at, lanes) * function.derivative(load(saved + at, lanes)), lanes);
+      store(dx + at, load(grad + at, lanes) * function.derivative(load(saved + at, lanes)), lanes);
     });
   }
 
  private:
   const Function function_;
   const Index count_;
-  const int delta_ = input(count_), saved_ = input(count_), dx_ = output(count_);
+  const int grad_ = input(count_), saved_ = input(count_), dx_ = output(count_);
 };
 
 template <class Function>

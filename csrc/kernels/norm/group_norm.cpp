@@ -200,7 +200,7 @@ class GroupNormGradient : public Grouped {
   explicit GroupNormGradient(const Settings& settings) : Grouped(settings) {}
 
   void run(const Run& run) const override {
-    const float *delta = run.at(delta_), *x = run.at(x_);
+    const float *grad = run.at(grad_), *x = run.at(x_);
     for_units(run, [&](Index sample, Index unit, Range own) {
       const float centre = run.at<double>(statistics_)[units_ + unit];
       std::fill_n(terms(run, sample, kCentre) + own.first, own.count, centre);
@@ -214,7 +214,7 @@ class GroupNormGradient : public Grouped {
                   *pull = terms(run, block.sample, kPull);
       block.write(run.at(dx_), [=](Index at, Index c, auto lanes) LAMELLA_LAMBDA {
         const Vec centred = load(x + at, lanes) - load(centre + c, lanes);
-        return fma(load(delta + at, lanes), load(gain + c, lanes),
+        return fma(load(grad + at, lanes), load(gain + c, lanes),
                    fma(centred, load(pull + c, lanes), load(offset + c, lanes)));
       });
     });
@@ -228,10 +228,10 @@ class GroupNormGradient : public Grouped {
 
  private:
   void measure(const Run& run, const Block& block, Index number) const {
-    const float *delta = run.at(delta_), *x = run.at(x_);
+    const float *grad = run.at(grad_), *x = run.at(x_);
     for_vectors(channels_, [&](Index channel, auto lanes) {
       const Vec centre = load(terms(run, block.sample, kCentre) + channel, lanes);
-      const auto own = [=](Index at, auto n) LAMELLA_LAMBDA { return load(delta + at, n); };
+      const auto own = [=](Index at, auto n) LAMELLA_LAMBDA { return load(grad + at, n); };
       const auto along = [=](Index at, auto n)
                              LAMELLA_LAMBDA { return own(at, n) * (load(x + at, n) - centre); };
       store(sums(run, number, 0) + channel, block.sum(channel, lanes, own), lanes);
@@ -267,7 +267,7 @@ class GroupNormGradient : public Grouped {
     }
   }
 
-  const int delta_ = input(size_), x_ = input(size_), statistics_ = input<double>(3 * units_);
+  const int grad_ = input(size_), x_ = input(size_), statistics_ = input<double>(3 * units_);
   const int scale_ = input(channels_), mask_ = mask_input();
   const int dx_ = output(size_), dscale_ = output(channels_), dshift_ = output(channels_);
   const Area<double> totals_ = shared.add<double>(product({batch_, 2, channels_}));

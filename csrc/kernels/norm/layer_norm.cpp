@@ -117,20 +117,20 @@ class LayerNormGradient : public Kernel {
   // Writes a row of dx, and adds its terms to the sums for the scale and the shift.
   void one_row(const Run& run, Index row, float* sums) const {
     const Index count = columns_, pitch = pitch_;
-    const float *delta = run.at(delta_) + row * count, *x = run.at(x_) + row * count;
+    const float *grad = run.at(grad_) + row * count, *x = run.at(x_) + row * count;
     const float* scale = run.at(scale_);
     float* dx = run.at(dx_) + row * count;
     const double* statistics = run.at<double>(statistics_) + row;
     const Standard standard(statistics[rows_.total], statistics[2 * rows_.total]);
     const auto scaled = [=](Index at, auto lanes) LAMELLA_LAMBDA {
-      return load(delta + at, lanes) * load(scale + at, lanes);
+      return load(grad + at, lanes) * load(scale + at, lanes);
     };
     const auto along = [=](Index at, auto lanes) LAMELLA_LAMBDA {
       return scaled(at, lanes) * standard(load(x + at, lanes));
     };
     const float mean = row_sum(count, scaled) / count, pull = row_sum(count, along) / count;
     for_vectors(count, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-      const Vec own = load(delta + at, lanes), value = standard(load(x + at, lanes));
+      const Vec own = load(grad + at, lanes), value = standard(load(x + at, lanes));
       store(sums + at, fma(own, value, load(sums + at)));
       store(sums + pitch + at, own + load(sums + pitch + at));
       store(dx + at, fma(-pull, value, scaled(at, lanes) - mean) * standard.gain, lanes);
@@ -140,7 +140,7 @@ class LayerNormGradient : public Kernel {
   const Index columns_;
   const Split rows_;
   const Index size_ = product({rows_.total, columns_}), pitch_ = round_up(columns_, kLineFloats);
-  const int delta_ = input(size_), x_ = input(size_);
+  const int grad_ = input(size_), x_ = input(size_);
   const int statistics_ = input<double>(3 * rows_.total), scale_ = input(columns_);
   const int dx_ = output(size_), dscale_ = output(columns_), dshift_ = output(columns_);
   const Area<float> sums_ = shared.add(product({rows_.parts(), 2, pitch_}));

@@ -1,8 +1,8 @@
 // Batch normalisation of a (rows, channels) matrix and its gradients, with what is fused into them.
 #include <numeric>
 
-#include "kernels/registry.h"
 #include "kernels/norm/statistics.h"
+#include "kernels/registry.h"
 #include "kernels/tasks.h"
 
 namespace lamella {
@@ -107,8 +107,8 @@ class Normalize : public Periodic {
   const int addend_ = input(count_, add_), y_ = output(count_);
 };
 
-// The gradients of scale and shift. The delta may first have to pass a ReLU, whose output is either
-// given or recomputed from x; the delta that passed can be written out.
+// The gradients of scale and shift. The gradient may first have to pass a ReLU, whose output is
+// either given or recomputed from x; the gradient that passed can be written out.
 class NormalizeSums : public Periodic {
  public:
   explicit NormalizeSums(const Settings& settings)
@@ -133,16 +133,16 @@ class NormalizeSums : public Periodic {
   }
 
  private:
-  // Writes (2, channels): the sums of delta and of delta * (x - mean).
+  // Writes (2, channels): the sums of gradient and of gradient * (x - mean).
   template <bool Recompute, bool Stored, bool Keep>
   void sum_range(const Run& run, const Affine affine, Range range, std::byte* scratch,
                  double* part) const {
-    const float *delta = run.at(delta_), *x = run.at(x_), *activation = run.at(activation_);
+    const float *grad = run.at(grad_), *x = run.at(x_), *activation = run.at(activation_);
     float* gated = run.at(gated_);
     sweep_and_sum<2>(range, scratch, part,
                      [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
                        const Vec value = load(x + at, lanes);
-                       Vec passed = load(delta + at, lanes);
+                       Vec passed = load(grad + at, lanes);
                        if (Recompute) passed = gate(passed, affine.apply(position, value));
                        if (Stored) passed = gate(passed, load(activation + at, lanes));
                        if (Keep) store(gated + at, passed, lanes);
@@ -151,7 +151,7 @@ class NormalizeSums : public Periodic {
   }
 
   const bool recompute_, stored_, keep_;
-  const int delta_ = input(count_), x_ = input(count_), statistics_ = input<double>(4 * channels_);
+  const int grad_ = input(count_), x_ = input(count_), statistics_ = input<double>(4 * channels_);
   const int scale_ = input(channels_, recompute_), shift_ = input(channels_, recompute_);
   const int activation_ = input(count_, stored_), gated_ = output(count_, keep_);
   const int scale_gradient_ = output(channels_), shift_gradient_ = output(channels_);
@@ -159,7 +159,7 @@ class NormalizeSums : public Periodic {
   const Area<double> totals_ = shared.add<double>(2 * channels_);
 };
 
-// The gradient of x. Given the shift, the delta first passes a ReLU that is recomputed from x.
+// The gradient of x. Given the shift, the gradient first passes a ReLU that is recomputed from x.
 // With "sums" it also adds up each channel of the result, which is the gradient of a bias.
 class NormalizeGradient : public Periodic {
  public:
@@ -173,13 +173,13 @@ class NormalizeGradient : public Periodic {
     const Affine affine =
         table_.fill(run.shared, {run.at<double>(statistics_), run.at(scale_), run.at(shift_),
                                  run.at(scale_gradient_), run.at(shift_gradient_)});
-    const float *delta = run.at(delta_), *x = run.at(x_);
+    const float *grad = run.at(grad_), *x = run.at(x_);
     float* result = run.at(result_);
     double* parts = parts_.in(run.shared);
     const auto loop = [&](auto from_batch, auto recompute) {
       const auto write = [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
         const Vec value = load(x + at, lanes);
-        Vec passed = load(delta + at, lanes);
+        Vec passed = load(grad + at, lanes);
         if (recompute) passed = gate(passed, affine.apply(position, value));
         const Vec gradient = from_batch ? affine.input_gradient(position, value, passed)
                                         : passed * load(affine.gain + position);
@@ -201,7 +201,7 @@ class NormalizeGradient : public Periodic {
 
  private:
   const bool from_batch_, recompute_, with_sums_;
-  const int delta_ = input(count_), x_ = input(count_), statistics_ = input<double>(4 * channels_);
+  const int grad_ = input(count_), x_ = input(count_), statistics_ = input<double>(4 * channels_);
   const int scale_ = input(channels_), scale_gradient_ = input(channels_, from_batch_);
   const int shift_gradient_ = input(channels_, from_batch_), shift_ = input(channels_, recompute_);
   const int result_ = output(count_), sums_ = output(channels_, with_sums_);

@@ -29,16 +29,16 @@ struct Affine {
 
   struct Slopes {
     Vec mean, gain, pull, drag;
-    LAMELLA_INLINE Vec input_gradient(Vec x, Vec delta) const {
-      return fma(delta, gain, fma(x - mean, pull, drag));
+    LAMELLA_INLINE Vec input_gradient(Vec x, Vec grad) const {
+      return fma(grad, gain, fma(x - mean, pull, drag));
     }
   };
 
   LAMELLA_INLINE Slopes slopes_at(Index i) const {
     return {load(mean + i), load(gain + i), load(pull + i), load(drag + i)};
   }
-  LAMELLA_INLINE Vec input_gradient(Index i, Vec x, Vec delta) const {
-    return slopes_at(i).input_gradient(x, delta);
+  LAMELLA_INLINE Vec input_gradient(Index i, Vec x, Vec grad) const {
+    return slopes_at(i).input_gradient(x, grad);
   }
 };
 
@@ -51,8 +51,8 @@ struct NormOperands {
   const float* shift_gradient = nullptr;
 };
 
-// Adds up (parts, 2, channels) sums of delta and of delta * (x - the rounded mean), in order, and
-// makes the gradients of scale and shift of them. `totals` is room for one part.
+// Adds up (parts, 2, channels) sums of gradient and of gradient * (x - the rounded mean), in order,
+// and makes the gradients of scale and shift of them. `totals` is room for one part.
 template <class T>
 void finish_norm_sums(const T* parts, Index count, Index channels, const double* statistics,
                       double* totals, float* scale_gradient, float* shift_gradient) {

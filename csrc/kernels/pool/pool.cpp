@@ -1,8 +1,8 @@
 // Max and average pooling.
 #include "kernels/pool/pool.h"
 
-#include "kernels/registry.h"
 #include "kernels/norm/statistics.h"
+#include "kernels/registry.h"
 
 namespace lamella {
 namespace {

@@ -1,8 +1,8 @@
 // The gradients of pooling. Each input cell gathers from the windows that cover it, so no two
 // threads add to one place.
+#include "kernels/norm/statistics.h"
 #include "kernels/pool/pool.h"
 #include "kernels/registry.h"
-#include "kernels/norm/statistics.h"
 
 namespace lamella {
 namespace {
@@ -84,7 +84,7 @@ class MaxPoolGradient : public PoolingGradient {
       affine = table_.fill(run.shared, {run.at<double>(statistics_), run.at(scale_), nullptr,
                                         run.at(scale_gradient_), run.at(shift_gradient_)});
     }
-    const float *delta = run.at(delta_), *values = run.at(x_);
+    const float *grad = run.at(grad_), *values = run.at(x_);
     const Winner* winners = run.at<Winner>(winners_);
     float* result = run.at(result_);
     const Index channels = channels_, stride = window_.axes[2].stride;
@@ -95,7 +95,7 @@ class MaxPoolGradient : public PoolingGradient {
           Vec sum{};
           windows([&](const Row& row, Index output) LAMELLA_LAMBDA {
             const Index at = row.offset + output * channels + c;
-            const Vec share = load(delta + at, lanes);
+            const Vec share = load(grad + at, lanes);
             sum += load_ints(winners + at, lanes) == splat_int(row.tap + x - output * stride)
                        ? share
                        : Vec{};
@@ -116,16 +116,16 @@ class MaxPoolGradient : public PoolingGradient {
     });
   }
 
-  // Windows that lie side by side in one line. Without `delta` they stand for cells in no window.
+  // Windows that lie side by side in one line. Without `grad` they stand for cells in no window.
   struct Strip {
-    const float* delta;
+    const float* grad;
     const Winner* winners;
     const float* values;
     float* result;
     Index windows, first_tap;
   };
 
-  // Then a window's delta and winners are read once for all of its cells in a line.
+  // Then a window's gradient and winners are read once for all of its cells in a line.
   template <bool Normalize>
   void spread_tiles(const Run& run, const Affine& affine) const {
     const auto& axes = window_.axes;
@@ -140,7 +140,7 @@ class MaxPoolGradient : public PoolingGradient {
         const Index at = line_offset(input_strides_, n, z, y) + x * kernel * channels_;
         const Index cells = std::min(kernel, length - x * kernel);
         const Index end = std::min({part.end(), length / kernel, x < covered ? covered : length});
-        const Strip strip{x < covered ? run.at(delta_) + from : nullptr,
+        const Strip strip{x < covered ? run.at(grad_) + from : nullptr,
                           x < covered ? run.at<Winner>(winners_) + from : nullptr,
                           Normalize ? run.at(x_) + at : nullptr,
                           run.at(result_) + at,
@@ -160,18 +160,19 @@ class MaxPoolGradient : public PoolingGradient {
     const Index channels = channels_, cells = count;
     const IntVec first_tap = splat_int(strip.first_tap);
     // That order hides the stream from the processor, so the next strip is fetched on the way.
-    Index ahead = strip.windows * cells * channels;
+    Index prefetch_offset = strip.windows * cells * channels;
     // The lanes before `kept` keep their x.
     const auto spread = [&](Index c, auto lanes, auto kept) LAMELLA_LAMBDA {
       const Affine::Slopes slopes = Normalize ? affine.slopes_at(c) : Affine::Slopes{};
       for (Index from = c, at = c; from < strip.windows * channels; from += channels) {
-        const Vec share = strip.delta ? load(strip.delta + from, lanes) : Vec{};
+        const Vec share = strip.grad ? load(strip.grad + from, lanes) : Vec{};
         const IntVec winner =
-            strip.delta ? load_ints(strip.winners + from, lanes) - first_tap : IntVec{};
+            strip.grad ? load_ints(strip.winners + from, lanes) - first_tap : IntVec{};
         LAMELLA_UNROLL_FEW
         for (Index i = 0; i < cells; ++i, at += channels) {
-          if (i % 2 == 0) __builtin_prefetch((Normalize ? strip.values : strip.result) + ahead);
-          ahead += kLanes;
+          if (i % 2 == 0)
+            __builtin_prefetch((Normalize ? strip.values : strip.result) + prefetch_offset);
+          prefetch_offset += kLanes;
           Vec gradient = winner == splat_int(i) ? share : Vec{};
           if (Normalize) {
             const Vec value = load(strip.values + at, lanes);
@@ -191,7 +192,7 @@ class MaxPoolGradient : public PoolingGradient {
   }
 
   const bool normalize_;
-  const int delta_ = input(output_count_), winners_ = input<Winner>(output_count_);
+  const int grad_ = input(output_count_), winners_ = input<Winner>(output_count_);
   const int x_ = input(input_count_, normalize_);
   const int statistics_ = input<double>(4 * channels_, normalize_);
   const int scale_ = input(channels_, normalize_), scale_gradient_ = input(channels_, normalize_);
@@ -204,7 +205,7 @@ class AvgPoolGradient : public PoolingGradient {
   explicit AvgPoolGradient(const Settings& settings) : PoolingGradient(settings) {}
 
   void run(const Run& run) const override {
-    const float* delta = run.at(delta_);
+    const float* grad = run.at(grad_);
     float* result = run.at(result_);
     const Index channels = channels_;
     for_inputs(run, [=](Index offset, Index, const auto& windows) LAMELLA_LAMBDA {
@@ -212,7 +213,7 @@ class AvgPoolGradient : public PoolingGradient {
       bool started = false;
       windows([&](const Row& row, Index output) LAMELLA_LAMBDA {
         const Vec share = splat(1 / (row.area * divisor(2, output, count_padding_)));
-        const float* source = delta + row.offset + output * channels;
+        const float* source = grad + row.offset + output * channels;
         for_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
           store(cell + c,
                 fma(share, load(source + c, lanes), started ? load(cell + c, lanes) : Vec{}),
@@ -225,7 +226,7 @@ class AvgPoolGradient : public PoolingGradient {
   }
 
  private:
-  const int delta_ = input(output_count_), result_ = output(input_count_);
+  const int grad_ = input(output_count_), result_ = output(input_count_);
 };
 
 const Registration registrations[] = {

@@ -18,7 +18,7 @@ LAMELLA_INLINE Vec unless_faded(Vec x) { return bit_or(x, splat(-0.f)) > -0x1p-1
 struct Sample {
   Index hidden, width;
   const float* trace;
-  float *deltas, *dh, *dc;
+  float *grads, *dh, *dc;
   const float* product;
 
   template <class Count>
@@ -26,8 +26,8 @@ struct Sample {
     return load(trace + part * hidden + at, lanes);
   }
 
-  LAMELLA_INLINE void put(Index slot, Index at, Vec delta) const {
-    store(deltas + slot * width + at, delta);
+  LAMELLA_INLINE void put(Index slot, Index at, Vec grad) const {
+    store(grads + slot * width + at, grad);
   }
 };
 
@@ -49,7 +49,7 @@ void lstm_step(const Sample s) {
   for_vectors(s.hidden, [&](Index at, auto lanes) LAMELLA_LAMBDA {
     const auto kept = [&](Index part) LAMELLA_LAMBDA { return s.kept(part, at, lanes); };
     const Vec i = kept(lstm::kI), f = kept(lstm::kF), g = kept(lstm::kG), o = kept(lstm::kO);
-    const Vec shown = load(s.deltas + 3 * s.width + at), dh = load(s.dh + at);
+    const Vec shown = load(s.grads + 3 * s.width + at), dh = load(s.dh + at);
     const Vec dc = fma(dh * o, tanh_slope(shown), load(s.dc + at));
     s.put(0, at, dc * g * sigmoid_slope(i));
     s.put(1, at, dc * kept(lstm::kC) * sigmoid_slope(f));
@@ -79,9 +79,9 @@ void gru_step(const Sample s) {
 // `product` is the gradient of r * h.
 void gru_reset_before(const Sample s) {
   for_vectors(s.hidden, [&](Index at, auto lanes) LAMELLA_LAMBDA {
-    const Vec delta = load(s.product + at), r = s.kept(gru::kR, at, lanes);
-    s.put(0, at, delta * s.kept(0, at, lanes) * sigmoid_slope(r));
-    store(s.dh + at, fma(delta, r, load(s.dh + at)));
+    const Vec grad = load(s.product + at), r = s.kept(gru::kR, at, lanes);
+    s.put(0, at, grad * s.kept(0, at, lanes) * sigmoid_slope(r));
+    store(s.dh + at, fma(grad, r, load(s.dh + at)));
   });
 }
 
@@ -116,20 +116,20 @@ class RecurrenceGradient : public Kernel {
                  [&](Index task, std::byte* scratch) { walk(run, s_.samples[task], scratch); });
     if (run.at(dweight_) || run.at(drecurrent_) || run.at(dbias_) || run.at(drecurrent_bias_)) {
       weights_.run(
-          run, {run.at(x_), run.at(trace_), run.at<std::uint8_t>(mask_), deltas_.in(run.shared),
+          run, {run.at(x_), run.at(trace_), run.at<std::uint8_t>(mask_), grads_.in(run.shared),
                 run.at(dweight_), run.at(drecurrent_), run.at(dbias_), run.at(drecurrent_bias_)});
     }
   }
 
  private:
   void walk(const Run& run, Range block, std::byte* scratch) const {
-    float* carried[] = {dh_.in(scratch), dc_.in(scratch)};
+    float* state_grads[] = {dh_.in(scratch), dc_.in(scratch)};
     const float* given[] = {run.at(last_dh_), run.at(last_dc_)};
     float* results[] = {run.at(first_dh_), run.at(first_dc_)};
     const auto each_state = [&](const auto& body) {
       for (int state = 0; state < 2; ++state) {
         for (Index row = 0; row < block.count; ++row) {
-          body(state, carried[state] + row * s_.width, (block.first + row) * s_.hidden);
+          body(state, state_grads[state] + row * s_.width, (block.first + row) * s_.hidden);
         }
       }
     };
@@ -153,38 +153,37 @@ class RecurrenceGradient : public Kernel {
     const float* trace = run.at(trace_) + first_row * s_.trace_row();
     const float* dy = advanced(run.at(dy_), block.first * y_pitch + t * hidden);
     float* dx = advanced(run.at(dx_), block.first * x_pitch + t * s_.features);
-    float *deltas = deltas_.in(run.shared) + first_row * s_.pitch,
-          *products = products_.in(scratch);
+    float *grads = grads_.in(run.shared) + first_row * s_.pitch, *products = products_.in(scratch);
     const Live live = s_.live(run.at<std::uint8_t>(mask_), block, t, [&](Index row) {
-      copy_or_zero(deltas + row * s_.pitch, nullptr, s_.pitch);
+      copy_or_zero(grads + row * s_.pitch, nullptr, s_.pitch);
       if (dx) copy_or_zero(dx + row * x_pitch, nullptr, s_.features);
     });
     if (!live.count) return;
     const auto each = [&](const auto& body) {
       for (Index i = 0; i < live.count; ++i) {
         const Index row = live.rows[i];
-        body(Sample{hidden, width, trace + row * s_.trace_row(), deltas + row * s_.pitch,
+        body(Sample{hidden, width, trace + row * s_.trace_row(), grads + row * s_.pitch,
                     dh_.in(scratch) + row * width, dc_.in(scratch) + row * width,
                     products + i * product_pitch_});
       }
     };
 
-    Lookahead ahead;
+    Prefetcher prefetcher;
     if (step > 0) {
       const Index next = s_.time_of(step - 1) - t, rows = next * s_.batch;
-      ahead.add(trace + rows * s_.trace_row(), block.count * s_.trace_row(), 1, 0);
-      ahead.add(deltas + rows * s_.pitch, block.count * s_.pitch, 1, 0);
-      if (dy) ahead.add(dy + next * hidden, hidden, block.count, y_pitch);
+      prefetcher.add(trace + rows * s_.trace_row(), block.count * s_.trace_row(), 1, 0);
+      prefetcher.add(grads + rows * s_.pitch, block.count * s_.pitch, 1, 0);
+      if (dy) prefetcher.add(dy + next * hidden, hidden, block.count, y_pitch);
     }
-    ahead.pace(live.count * s_.gates * to_h_.work());
+    prefetcher.pace(live.count * s_.gates * to_h_.work());
     const auto rows = live.offsets(s_.pitch);
     Product p;
     p.rows = rows.data(), p.row_count = live.count, p.c = products, p.c_step = product_pitch_;
-    p.reorder = s_.tiny_batch(), p.ahead = &ahead;
-    // Sums the products of some gates' deltas. `last_slot` holds those of the last of them.
+    p.reorder = s_.tiny_batch(), p.prefetcher = &prefetcher;
+    // Sums the products of some gates' gradients. `last_slot` holds those of the last of them.
     const auto multiply = [&](const GateWeights& form, int weights, Range gates, Index last_slot) {
       for (Index gate = gates.first; gate < gates.end(); ++gate) {
-        p.a = deltas + (gate == gates.end() - 1 ? last_slot : gate) * width;
+        p.a = grads + (gate == gates.end() - 1 ? last_slot : gate) * width;
         p.accumulate = gate > gates.first;
         form.multiply(p, run.at(weights), gate);
       }
@@ -231,7 +230,7 @@ class RecurrenceGradient : public Kernel {
   const int x_, weight_, recurrent_, mask_, last_dh_, last_dc_, dy_, trace_;
   const int dx_, dweight_, drecurrent_, dbias_, drecurrent_bias_, first_dh_, first_dc_;
   const Index product_pitch_ = odd_lines(std::max(s_.hidden, s_.features));
-  const Area<float> deltas_ = shared.add(product({s_.time, s_.batch, s_.pitch}));
+  const Area<float> grads_ = shared.add(product({s_.time, s_.batch, s_.pitch}));
   const Area<float> dh_ = per_worker.add(product({s_.samples.size, s_.width}));
   const Area<float> dc_ = per_worker.add(product({s_.samples.size, s_.width}));
   const Area<float> products_ = per_worker.add(product({s_.samples.size, product_pitch_}));

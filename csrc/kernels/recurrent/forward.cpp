@@ -148,14 +148,14 @@ class Recurrence : public Kernel {
       }
     };
 
-    Lookahead ahead;
-    if (trace) ahead.add(trace, block.count * s_.trace_row(), 1, 0);
-    if (y) ahead.add(y, hidden, block.count, y_pitch);
-    ahead.pace(live.count * s_.gates * (from_x_.work() + from_h_.work()));
+    Prefetcher prefetcher;
+    if (trace) prefetcher.add(trace, block.count * s_.trace_row(), 1, 0);
+    if (y) prefetcher.add(y, hidden, block.count, y_pitch);
+    prefetcher.pace(live.count * s_.gates * (from_x_.work() + from_h_.work()));
     const auto x_rows = live.offsets(s_.time * s_.features), h_rows = live.offsets(state_pitch_);
     Product of_x;
     of_x.row_count = live.count, of_x.c_step = s_.pitch;
-    of_x.reorder = s_.tiny_batch(), of_x.ahead = &ahead;
+    of_x.reorder = s_.tiny_batch(), of_x.prefetcher = &prefetcher;
     Product of_h = of_x;
     of_x.a = run.at(x_) + (block.first * s_.time + t) * s_.features, of_x.rows = x_rows.data();
     of_h.a = h, of_h.rows = h_rows.data(), of_h.accumulate = true;

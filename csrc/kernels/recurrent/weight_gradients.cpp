@@ -5,7 +5,7 @@
 namespace lamella {
 namespace {
 
-// The rows of one product: few enough that a panel of deltas stays in the first-level cache.
+// The rows of one product: few enough that a panel of gradients stays in the first-level cache.
 constexpr Index kChunkRows = 128;
 constexpr Index kMostUnits = 128;
 // Rows are cut until there are this many tasks, or a part is too short to be worth its own sums.
@@ -46,7 +46,7 @@ void WeightGradients::run(const Run& run, const Arrays& arrays) const {
   });
 }
 
-// sums[source, unit] = the sum over the rows of source * delta.
+// sums[source, unit] = the sum over the rows of source * gradient.
 void WeightGradients::add_up(const Run& run, const Arrays& arrays, Index gate, Range units,
                              Range rows, float* sums, float* staged) const {
   // A GRU's reset gate stands between h and its last gate, on one side of the product or the other.
@@ -70,21 +70,21 @@ void WeightGradients::add_up(const Run& run, const Arrays& arrays, Index gate, R
       if (++sample == s_.batch) sample = 0, ++t;
     }
 
-    Lookahead ahead;
+    Prefetcher prefetcher;
     if (const Index next = first + count; next < rows.end()) {
       const Index coming = chunks[chunk + 1].count;
-      ahead.add(arrays.deltas + next * s_.pitch + gate * s_.width + units.first, units.count,
-                coming, s_.pitch);
-      ahead.add(h + next * s_.trace_row(), s_.hidden, coming, s_.trace_row());
+      prefetcher.add(arrays.grads + next * s_.pitch + gate * s_.width + units.first, units.count,
+                     coming, s_.pitch);
+      prefetcher.add(h + next * s_.trace_row(), s_.hidden, coming, s_.trace_row());
     }
-    ahead.pace(count * sources_ * ceil_div(units.count, kLanes));
+    prefetcher.pace(count * sources_ * ceil_div(units.count, kLanes));
     Product p;
     p.a = staged, p.a_step = source_pitch_, p.b_step = s_.pitch, p.depth = count;
-    p.c_step = sum_pitch_, p.accumulate = chunk > 0, p.ahead = &ahead;
+    p.c_step = sum_pitch_, p.accumulate = chunk > 0, p.prefetcher = &prefetcher;
     for (int side = 0; side < 2; ++side) {
       p.rows = source_offsets_.data() + sides[side].first, p.row_count = sides[side].count;
       for_panels(panels_of(s_.hidden), units, [&](Range panel) {
-        p.b = arrays.deltas + first * s_.pitch + slots[side] * s_.width + panel.first;
+        p.b = arrays.grads + first * s_.pitch + slots[side] * s_.width + panel.first;
         p.c = sums + sides[side].first * sum_pitch_ + panel.first - units.first;
         multiply(p, panel.count);
       });

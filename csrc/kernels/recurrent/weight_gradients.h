@@ -10,7 +10,7 @@ class WeightGradients {
   struct Arrays {
     const float *x, *trace;
     const std::uint8_t* mask;
-    const float* deltas;  // (time, batch, pitch): the gradients of the gates' sums, in their slots
+    const float* grads;  // (time, batch, pitch): the gradients of the gates' sums, in their slots
     float *weight, *recurrent, *bias, *recurrent_bias;  // Each is optional.
   };
 

@@ -59,8 +59,8 @@ class Softmax : public Kernel {
   const Area<float> powers_ = per_worker.add(rows_.size * classes_);
 };
 
-// Operands: outputs, targets, sample weights, the delta of the sum; then the sum and the gradient.
-// A sample has `elements` loss elements, and an element has `classes` outputs.
+// Operands: outputs, targets, sample weights, the gradient of the sum; then the sum and the
+// gradient. A sample has `elements` loss elements, and an element has `classes` outputs.
 template <class Target>
 class Loss : public Kernel {
  public:
@@ -71,13 +71,13 @@ class Loss : public Kernel {
         x_(input(product({rows_.total, classes_}))),
         targets_(input<Target>(rows_.total)),
         weights_(input(settings.count("batch"), settings.flag("weighted"))),
-        delta_(input(1, settings.flag("gradient"))),
+        grad_(input(1, settings.flag("gradient"))),
         sum_(output(1, settings.flag("sum"))),
         gradient_(output(rows_.total * classes_, settings.flag("gradient"))) {}
 
   void run(const Run& run) const final {
     double* sums = sums_.in(run.shared);
-    const float *weights = run.at(weights_), *delta = run.at(delta_);
+    const float *weights = run.at(weights_), *grad = run.at(grad_);
     run.for_each(rows_.parts(), [&](Index task, std::byte* scratch) {
       sums[task] = 0;
       for (Index row = rows_[task].first, end = rows_[task].end(); row < end;) {
@@ -85,8 +85,8 @@ class Loss : public Kernel {
         const Index stop = weights ? std::min(end, (sample + 1) * elements_) : end;
         const float weight = weights ? weights[sample] : 1;
         const Part part{run.at(x_) + row * classes_, run.at<Target>(targets_) + row, stop - row,
-                        delta ? run.at(gradient_) + row * classes_ : nullptr,
-                        delta ? weight * *delta : 0};
+                        grad ? run.at(gradient_) + row * classes_ : nullptr,
+                        grad ? weight * *grad : 0};
         const bool capped = weight < 0 && has_ceiling();
         sums[task] += weight * (capped ? compute_capped(part, scratch) : compute(part, scratch));
         row = stop;
@@ -129,7 +129,7 @@ class Loss : public Kernel {
     return total;
   }
 
-  const int x_, targets_, weights_, delta_, sum_, gradient_;
+  const int x_, targets_, weights_, grad_, sum_, gradient_;
   const Area<double> sums_ = shared.add<double>(rows_.parts());
 };
 

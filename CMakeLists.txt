@@ -34,11 +34,16 @@ if(LAMELLA_SANITIZE)
   add_link_options(-fsanitize=${LAMELLA_SANITIZE})
 endif()
 
-nanobind_add_module(_native NOMINSIZE NOSTRIP
-  csrc/python/bindings.cpp csrc/runtime/interrupt.cpp csrc/runtime/isa.cpp csrc/runtime/thread_pool.cpp)
-target_include_directories(_native PRIVATE csrc)
-target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-install(TARGETS _native LIBRARY DESTINATION lamella/backends/cpu)
+# The threads and the runner are built without Python's headers.
+file(GLOB RUNTIME_SOURCES CONFIGURE_DEPENDS csrc/runtime/*.cpp)
+add_library(runner STATIC ${RUNTIME_SOURCES})
+set_target_properties(runner PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(runner PUBLIC csrc)
+target_link_libraries(runner PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+nanobind_add_module(runtime NOMINSIZE NOSTRIP csrc/python/bindings.cpp)
+target_link_libraries(runtime PRIVATE runner)
+install(TARGETS runtime LIBRARY DESTINATION lamella/backends/cpu)
 
 # Each instruction set gets a library of its own. In a shared one, the linker could pick the
 # AVX-512 copy of an inline function for all of them.

@@ -5,7 +5,7 @@ BUILD ?= build
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := $(shell find csrc -type f)
-CXX_SOURCES := $(NATIVE) benchmarks/roofline.cpp \
+CXX_SOURCES := $(NATIVE) benchmarks/roofline.cpp $(wildcard tests/*.cpp tests/*/*.cpp) \
 	$(wildcard src/lamella/backends/cuda/kernels/*.cu* tests/cuda_double/*.h)
 
 ROOT_PREFIX ?= $(VENV)/root

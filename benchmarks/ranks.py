@@ -15,7 +15,7 @@ from benchmarks.frameworks.lamella import build
 from benchmarks.worker import timed
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.variable import Variable
-from lamella.compiler.gpu_plan import make_plan
+from lamella.compiler.planner import make_plan
 from lamella.compiler.tracing import record
 from lamella.core.array import Spec
 from lamella.core.dtypes import FLOAT32, INT64
@@ -124,11 +124,12 @@ def _without_messages(plan):
     plan.bind({"cpu": allocate_bytes(plan.placement.nbytes)})
     plan.refresh_constants()
     launches = []
-    for step in (step for step in plan.lowered.steps if not step.constant):
-        if isinstance(step.op, messages.Message):
-            launches += [partial(plan._buffer(out).fill, 1) for out in step.outputs]
+    for launch in plan.executable.launches:
+        if isinstance(launch.settings, messages.Message):
+            outputs = launch.operands[len(plan.lowered.steps[launch.step].inputs) :]
+            launches += [partial(plan.view(out).fill, 1) for out in outputs]
         else:
-            launches += plan.launches(step)
+            launches += plan.bound([launch])
     x, labels = (tensor.spec.shape for tensor in plan.lowered.inputs)
     inputs = [np.random.default_rng(0).standard_normal(x, np.float32), np.zeros(labels, INT64)]
 

@@ -8,6 +8,7 @@ import textwrap
 import numpy as np
 
 import lamella as lm
+from lamella.backends.cpu import binding, runtime
 
 #: The relative error in norm that float32 is allowed.
 TOLERANCE = 1e-5
@@ -63,6 +64,14 @@ def normal(*shape, seed=0, dtype=np.float32):
 def trainable(values, dtype=np.float32):
     """A leaf on a copy of the values."""
     return lm.Variable(np.array(values, dtype), requires_grad=True)
+
+
+def native_kernel(name, settings):
+    return binding.make(binding.routine(name, settings))
+
+
+def is_one_native_call(plan):
+    return [type(part) for part in plan.replay] == [runtime.Runner]
 
 
 def run_python(code, **environment):

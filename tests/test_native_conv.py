@@ -6,11 +6,18 @@ import re
 
 import numpy as np
 import pytest
-from support import assert_all_close, assert_close, assert_equal, normal, trainable
+from support import (
+    assert_all_close,
+    assert_close,
+    assert_equal,
+    native_kernel,
+    normal,
+    trainable,
+)
 
 import lamella as lm
 from lamella import nn, ops
-from lamella.backends.cpu import binding, conv
+from lamella.backends.cpu import conv
 from lamella.primitives.conv import ConvGeometry
 from lamella.primitives.window import sliding_window
 
@@ -180,7 +187,7 @@ def test_winograd_is_refused_where_its_sums_would_be_too_long():
 
 def kernel_for(name, size, channels, batch=2):
     geometry = ConvGeometry(sliding_window(size, 3, padding=1), channels, channels)
-    return binding.make(name, conv._settings(geometry, batch, transposed=False))
+    return native_kernel(name, conv._settings(geometry, batch, transposed=False))
 
 
 @pytest.mark.parametrize("name", ["conv", "conv_weight_gradient"])
@@ -193,7 +200,7 @@ def test_scratch_does_not_grow_with_the_volume(name, isa):
 @pytest.mark.parametrize("size", [(256, 256), (64, 64, 64)], ids=str)
 def test_a_kernel_too_large_for_the_usual_scratch_takes_little_more(size, algorithm, name, isa):
     geometry = ConvGeometry(sliding_window(size, 31, padding=15), 64, 64, 1, algorithm)
-    kernel = binding.make(name, conv._settings(geometry, 2, transposed=False))
+    kernel = native_kernel(name, conv._settings(geometry, 2, transposed=False))
     weight_bytes = 4 * math.prod(geometry.weight_shape)
     assert kernel.scratch_bytes < (2**24 + 2 * weight_bytes) * (1 + lm.get_threads())
 
@@ -210,7 +217,7 @@ def test_narrow_groups_run_as_one_and_stay_apart(inputs, outputs, groups, bad, i
     x, w = normal(4, inputs * groups, 21, 19), normal(outputs * groups, inputs, 3, 3)
     x[2, 0, 0, 0] = bad
     geometry = ConvGeometry(sliding_window((21, 19), 3), x.shape[1], len(w), groups, "direct")
-    chosen = binding.make("conv", conv._settings(geometry, 4, transposed=False)).algorithm
+    chosen = native_kernel("conv", conv._settings(geometry, 4, transposed=False)).algorithm
     assert "groups as one" in chosen or min(inputs, outputs) > 1
     expected = results(x, w, np.float64, "im2col", groups=groups)
     for name, actual in results(x, w, np.float32, "direct", groups=groups).items():
@@ -223,7 +230,7 @@ def test_narrow_groups_run_as_one_and_stay_apart(inputs, outputs, groups, bad, i
 def test_large_weights_on_a_small_batch_are_packed_by_each_task(space, isa):
     x, w = normal(5, 1100, *space), normal(530, 1100, *space)
     geometry = ConvGeometry(sliding_window(space, space), 1100, 530, 1, "direct")
-    assert binding.make("conv", conv._settings(geometry, 5, transposed=False)).packer is None
+    assert native_kernel("conv", conv._settings(geometry, 5, transposed=False)).packer is None
     assert_all_close(results(x, w, np.float32, "direct"), results(x, w, np.float64, "im2col"))
 
 
@@ -237,7 +244,7 @@ def test_each_count_of_points_is_used_and_right(isa):
     for length, taps in itertools.product(range(2, 9), (2, 3, 5)):
         x, w = normal(24, 32, length + taps - 1), normal(32, 32, taps)
         geometry = ConvGeometry(sliding_window(x.shape[2:], taps), 32, 32, 1, "winograd")
-        chosen = binding.make("conv", conv._settings(geometry, 24, transposed=False)).algorithm
+        chosen = native_kernel("conv", conv._settings(geometry, 24, transposed=False)).algorithm
         counts.add(sum(map(int, re.findall(r"\d+", chosen))) - 1)
         expected = results(x, w, np.float64, "im2col")
         assert_all_close(results(x, w, np.float32, "winograd"), expected)

@@ -1,7 +1,6 @@
 """Threads, forks, the GIL, and the checks at the border of the native code."""
 
 import contextlib
-import linecache
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import cases
 import numpy as np
 import pytest
-from support import assert_equal, normal, run_python
+from support import assert_equal, native_kernel, normal, run_python
 
 import lamella as lm
 from lamella import nn, ops
-from lamella.backends.cpu import _native, binding, machine
+from lamella.backends.cpu import machine, runtime
+from lamella.compiler.plan import Plan
 from lamella.core.layout import allocate_bytes
 
 pytestmark = pytest.mark.usefixtures("restored_threads")
@@ -70,9 +70,7 @@ def test_python_threads_can_share_a_model_and_the_pool():
 
 def test_a_launch_lets_other_python_threads_run():
     # The launch counts in memory, and only a thread that runs meanwhile can see it half way.
-    count, rounds = np.zeros(4096, np.float32), 200_000
-    add = binding.make("add", {"count": count.size, "scalar_b": True})
-    launch = _native.join([add.bind([count, np.ones(1, np.float32), count], None)] * rounds)
+    count, _, launch = counting_launch(rounds := 200_000, size=4096)
     seen = set()
     for _ in range(20):
         count[:] = 0
@@ -104,11 +102,11 @@ def interrupted_when(condition):
         signal.signal(signal.SIGALRM, earlier)
 
 
-def counting_launch(rounds):
-    count = np.zeros(2**18, np.float32)
-    add = binding.make("add", {"count": count.size, "scalar_b": True})
-    once = add.bind([count, np.ones(1, np.float32), count], None)
-    return count, once, _native.join([once] * rounds)
+def counting_launch(rounds, size=2**18):
+    count = np.zeros(size, np.float32)
+    add = native_kernel("add", {"count": size, "scalar_b": True})
+    launch, blocks = (add, [(0, 0), (1, 0), (0, 0)], None), {0: count, 1: np.ones(1, np.float32)}
+    return count, runtime.Runner([launch], blocks), runtime.Runner([launch] * rounds, blocks)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -152,7 +150,7 @@ def test_ctrl_c_ends_a_recurrence_whose_tasks_run_through_all_steps(threads):
 
 
 def in_replay(frame):
-    return "self._replay()" in linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
+    return frame.f_code is Plan.execute.__code__
 
 
 def test_a_forked_child_computes_on_threads_of_its_own():
@@ -205,11 +203,11 @@ GOOD = np.zeros(64, np.float32)
 )
 def test_a_kernel_refuses_buffers_that_do_not_fit(buffers):
     with pytest.raises((ValueError, TypeError)):
-        binding.make("relu", {"count": 64}).bind(buffers, None)
+        native_kernel("relu", {"count": 64}).bind(buffers, None)
 
 
 def test_a_kernel_refuses_scratch_that_does_not_fit():
-    kernel = binding.make("softmax", {"rows": 8, "classes": 8})
+    kernel = native_kernel("softmax", {"rows": 8, "classes": 8})
     memory = allocate_bytes(kernel.scratch_bytes + 64)
     inside = memory[:256].view(np.float32)
     for buffers, scratch in (
@@ -219,6 +217,21 @@ def test_a_kernel_refuses_scratch_that_does_not_fit():
     ):
         with pytest.raises(ValueError, match="scratch"):
             kernel.bind(buffers, scratch)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [None, (0, 4), (0, -4), (0, 2**62), (1, 2), (2, 0), (3, 0), (9, 0)],
+    ids=["absent", "over", "before", "far", "misaligned", "read-only", "unbound", "no block"],
+)
+def test_a_runner_refuses_an_operand_that_does_not_lie_in_its_block(target):
+    relu = native_kernel("relu", {"count": 64})
+    blocks = {0: GOOD, 1: allocate_bytes(512), 2: np.broadcast_to(GOOD, 64), 4: GOOD}
+    runner = runtime.Runner([(relu, [(2, 0), (1, 256)], None)], blocks)
+    with pytest.raises(ValueError, match="operand"):
+        runtime.Runner([(relu, [(2, 0), target], None)], blocks)
+    with pytest.raises(ValueError, match="operand"):
+        runner.run_on({1: GOOD})
 
 
 KERNELS = """relu add copy dropout sgd adam softmax cross_entropy mse moments column_sums normalize
@@ -274,7 +287,7 @@ def test_no_settings_or_contents_crash_a_kernel(name, isa):
         if ran == 25:
             break
         with contextlib.suppress(ValueError, MemoryError):
-            kernel = _native.make_kernel(machine.current_isa(), 2, name, wild_settings(rng))
+            kernel = runtime.make_kernel(machine.current_isa(), 2, name, wild_settings(rng))
             if sum(size[0] for size in kernel.operands if size) + kernel.scratch_bytes < 2**24:
                 bound_to_junk(kernel, rng)()
                 ran += 1

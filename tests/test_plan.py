@@ -90,7 +90,7 @@ def test_fused_kernels_agree_with_their_definitions_op_by_op(seed, isa, monkeypa
             return [run]
 
         forms = tuple(None if op else form for form, op in zip(kernel.forms, packings, strict=True))
-        return dataclasses.replace(kernel, forms=forms, bind=bind)
+        return dataclasses.replace(kernel, forms=forms, bind=bind, routines=())
 
     monkeypatch.setattr(lowering, "select_kernel", checking)
     train(lambda: nets.random_net(seed), np.float32, POISONED, sizes=(6,))

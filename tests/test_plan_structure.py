@@ -10,11 +10,16 @@ from collections import Counter
 import numpy as np
 import pytest
 from nets import random_net
-from support import assert_all_close, assert_close, assert_equal, normal
+from support import (
+    assert_all_close,
+    assert_close,
+    assert_equal,
+    is_one_native_call,
+    normal,
+)
 
 import lamella as lm
 from lamella import nn
-from lamella.backends.cpu import _native
 from lamella.cli import main
 from lamella.compiler import planner
 from lamella.compiler.explain import explain
@@ -53,7 +58,7 @@ def test_a_block_takes_two_passes_forward_and_a_training_step_is_one_native_call
     assert ("Normalize", "ReLU", "MaxPool") in steps
     assert ("MaxPoolGradient", "NormalizeGradient") in steps
     assert ("LossSum", "LossGradient") in steps
-    assert isinstance(plans(trainer)[0]._replay, _native.Launch)
+    assert is_one_native_call(plans(trainer)[0])
 
 
 def test_a_norms_sums_join_an_input_gradient_that_a_skip_connection_shares(isa):
@@ -255,13 +260,15 @@ def test_an_eager_step_cannot_be_profiled():
         lambda model: setattr(model, "output_activation", "sigmoid"),
         lambda model: model.astype("float64"),
         lambda model: model.reinitialize(),
+        lambda model: model["dense_1"].bias.data.fill(2),
+        lambda model: setattr(model["dense_1"], "bias", lm.Variable(normal(4), True)),
         lambda model: (model.predict(np.concatenate([X] * 9)), stepped(model)),
     ],
 )
 def test_a_repeated_prediction_sees_every_change(change):
     model = small_net()
     first = model.predict(X)
-    assert model._planner.repeat((X.shape, X.dtype, False, None, None), X) is not None
+    assert repeats(model)
     assert_equal(model.predict(X), first)
     change(model)
     found = model.predict(X)
@@ -269,12 +276,52 @@ def test_a_repeated_prediction_sees_every_change(change):
     assert_equal(found, model.predict(X.tolist()))
 
 
+def repeats(model):
+    return model._planner.repeat((X.shape, X.dtype, False, None, None), X) is not None
+
+
+def test_other_models_leave_a_prediction_and_a_step_their_shortcuts():
+    model, trainer = small_net(), stepped(small_net())
+    model.predict(X)
+    stepped(model.clone()).model.predict(X)
+    nn.Dense(3)(lm.Variable(normal(2, 5))).close()
+    trainer.model.predict(X)
+    trainer.step(X, Y)
+    assert repeats(model)
+    assert plans(trainer)[0].watch.valid
+    assert not repeats(trainer.model)
+
+
+def test_a_new_thread_count_ends_a_shortcut(restored_threads):
+    model = small_net()
+    model.predict(X)
+    lm.set_threads(lm.get_threads() + 1)
+    assert not repeats(model)
+
+
+def test_a_shared_weight_that_another_model_converts_ends_a_shortcut():
+    model, other = small_net(), small_net()
+    other.share_weights(model)
+    model.predict(X)
+    other.astype("float64")
+    assert not repeats(model)
+
+
+def test_a_weight_forgets_the_plans_that_have_gone():
+    model = small_net()
+    watchers, part = model["dense_1"].weight.data.storage.watchers, model.cut("dense_1")
+    part.predict(X)
+    assert watchers
+    del part
+    gc.collect()
+    assert not watchers
+
+
 def test_what_is_cached_during_a_step_is_dropped_after_it():
     model = small_net()
     trainer = stepped(model)
     plan = plans(trainer)[0]
-    replay = plan._replay
-    plan._replay = lambda: (model.predict(X), model(X), replay())  # As another thread might.
+    plan.replay.insert(0, lambda: (model.predict(X), model(X)))  # As another thread might.
     trainer.step(X, Y)
     fresh = copy.deepcopy(model)
     assert_equal(model.predict(X), fresh.predict(X))
@@ -287,7 +334,7 @@ def test_an_interrupt_while_a_plan_is_bound_does_no_harm(monkeypatch):
 
     model = small_net()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Plan, "launches", interrupted)
+        patch.setattr(Plan, "bound", interrupted)
         model.predict(X)
     assert_close(model.predict(X), model(X))
 

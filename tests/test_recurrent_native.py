@@ -5,13 +5,18 @@ import copy
 import numpy as np
 import pytest
 from recurrent_cases import CELLS, problem, results, run
-from support import assert_all_close, assert_equal, normal, trainable
+from support import (
+    assert_all_close,
+    assert_equal,
+    is_one_native_call,
+    normal,
+    trainable,
+)
 
 import lamella as lm
 from lamella import nn, ops
 from lamella.autograd.gradients import leaf_gradients
-from lamella.backends.cpu import _native
-from lamella.compiler.plan import PlanOptions
+from lamella.compiler.options import PlanOptions
 from lamella.compiler.planner import Planner
 from lamella.primitives.recurrent import LastStepGradient, Recurrence
 
@@ -108,7 +113,7 @@ def test_a_step_is_one_native_call_which_stores_no_sequence_for_its_last_step(la
     assert_all_close(trainer.model.state(), plain.model.state())
 
     (plan,) = trainer._stepper.planner.plans.values()
-    assert isinstance(plan._replay, _native.Launch)
+    assert is_one_native_call(plan)
     used = [step.op for step in plan.lowered.steps]
     assert sum(isinstance(op, Recurrence) and not op.sequence for op in used) == fused
     assert any(isinstance(op, LastStepGradient) for op in used) == (not fused)

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn import decomposition, preprocessing
-from support import assert_close, assert_equal, normal
+from support import assert_close, assert_equal, is_one_native_call, normal
 
 import lamella as lm
 from lamella import nn
-from lamella.backends.cpu import _native
 from lamella.nn._transforms import fit_transforms
 
 KINDS = [
@@ -313,5 +312,5 @@ def test_standardizing_images_leaves_a_prediction_one_native_call():
     model = nn.Sequential(nn.Input((3, 6, 6)), nn.Standardize().fit(x), nn.Conv(4, 3), nn.Dense(2))
     model.predict(x)
     (plan,) = model._planner.plans.values()
-    assert isinstance(plan._replay, _native.Launch)
+    assert is_one_native_call(plan)
     assert plan.refresh_constants()  # The statistics are prepared once.

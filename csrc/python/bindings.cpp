@@ -1,9 +1,10 @@
-// The Python module: makes kernels, checks buffers against them, and runs them without the GIL.
+// The Python module: hands Python's buffers to the runner, and runs it without the GIL.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <pthread.h>
 
@@ -11,7 +12,7 @@
 
 #include "runtime/interrupt.h"
 #include "runtime/isa.h"
-#include "runtime/kernel.h"
+#include "runtime/runner.h"
 #include "runtime/thread_pool.h"
 
 namespace nb = nanobind;
@@ -19,128 +20,44 @@ namespace nb = nanobind;
 namespace lamella {
 namespace {
 
-// Holds a dense buffer of a Python object, which keeps the object alive and its memory in place.
-class HeldBuffer {
+// Blocks that are dense buffers of Python objects, which stay alive and in place while they are
+// held.
+class HeldBlocks {
  public:
-  HeldBuffer(nb::handle object, bool writable) {
-    const int flags = PyBUF_C_CONTIGUOUS | (writable ? PyBUF_WRITABLE : 0);
-    if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) throw nb::python_error();
-  }
-  HeldBuffer(const HeldBuffer&) = delete;
-  ~HeldBuffer() { PyBuffer_Release(&view_); }
+  explicit HeldBlocks(std::vector<Block> start = {}) : blocks(std::move(start)) {}
 
-  std::byte* data() const { return static_cast<std::byte*>(view_.buf); }
-  Index bytes() const { return view_.len; }
-  Index item_bytes() const { return view_.itemsize; }
-  bool aligned_to(Index step) const { return reinterpret_cast<std::uintptr_t>(data()) % step == 0; }
-
-  bool overlaps(const HeldBuffer& other) const {
-    return data() < other.data() + other.bytes() && other.data() < data() + bytes();
+  const Py_buffer& hold(std::size_t number, nb::handle object) {
+    Py_buffer& view = *views_.emplace_back(new Py_buffer{});
+    if (PyObject_GetBuffer(object.ptr(), &view, PyBUF_C_CONTIGUOUS) != 0) throw nb::python_error();
+    if (number >= blocks.size()) blocks.resize(number + 1);
+    blocks[number] = {view.buf, view.len, !view.readonly};
+    return view;
   }
+
+  void hold(const nb::dict& memory) {
+    for (const auto [number, object] : memory) hold(nb::cast<std::uint32_t>(number), object);
+  }
+
+  std::vector<Block> blocks;
 
  private:
-  Py_buffer view_;
-};
-
-struct KernelHandle {
-  std::shared_ptr<const Kernel> kernel;
-  int workers;
-
-  Index scratch_bytes() const {
-    return kernel->shared.bytes() + product({workers, kernel->per_worker.bytes()});
-  }
-};
-
-// A kernel with all of its buffers.
-class BoundKernel {
- public:
-  BoundKernel(const KernelHandle& handle, const nb::list& buffers, nb::handle scratch)
-      : kernel_(handle.kernel), workers_(handle.workers) {
-    require(buffers.size() == kernel_->operands.size(), "wrong number of buffers");
-    for (std::size_t slot = 0; slot < kernel_->operands.size(); ++slot) {
-      const Operand& operand = kernel_->operands[slot];
-      const nb::object object = buffers[slot];
-      require(object.is_none() != operand.present, "a buffer is missing or not expected");
-      pointers_.push_back(operand.present ? hold(object, operand) : nullptr);
+  struct Release {
+    void operator()(Py_buffer* view) const {
+      PyBuffer_Release(view);
+      delete view;
     }
-    if (handle.scratch_bytes() > 0) hold_scratch(scratch, handle.scratch_bytes());
-  }
+  };
 
-  void run() const {
-    // Scratch memory holds offsets, so two runs at once could take each other out of bounds.
-    if (running_.exchange(true)) throw std::runtime_error("this launch is running already");
-    try {
-      kernel_->run({pointers_.data(), scratch_, scratch_ + kernel_->shared.bytes(),
-                    kernel_->per_worker.bytes(), workers_, parallel_for, check_interrupt});
-    } catch (...) {
-      running_ = false;
-      throw;
-    }
-    running_ = false;
-  }
-
- private:
-  void* hold(nb::handle object, const Operand& operand) {
-    const HeldBuffer& buffer =
-        *held_.emplace_back(std::make_unique<HeldBuffer>(object, operand.written));
-    require(buffer.item_bytes() == operand.item_bytes &&
-                buffer.bytes() == operand.count * operand.item_bytes &&
-                buffer.aligned_to(operand.item_bytes),
-            "a buffer has the wrong size, type or alignment");
-    return buffer.data();
-  }
-
-  void hold_scratch(nb::handle object, Index bytes) {
-    auto scratch = std::make_unique<HeldBuffer>(object, true);
-    require(scratch->bytes() >= bytes && scratch->aligned_to(kCacheLine),
-            "the scratch memory is too small or not aligned");
-    for (const auto& buffer : held_) {
-      require(!buffer->overlaps(*scratch), "the scratch memory overlaps a buffer");
-    }
-    scratch_ = scratch->data();
-    held_.push_back(std::move(scratch));
-  }
-
-  std::shared_ptr<const Kernel> kernel_;
-  int workers_;
-  std::vector<std::unique_ptr<HeldBuffer>> held_;
-  std::vector<void*> pointers_;
-  std::byte* scratch_ = nullptr;
-  mutable std::atomic<bool> running_{false};
+  std::vector<std::unique_ptr<Py_buffer, Release>> views_;
 };
-
-// Any number of bound kernels, run in order by one call.
-struct Launch {
-  std::vector<std::shared_ptr<const BoundKernel>> kernels;
-};
-
-KernelHandle make_kernel(const std::string& isa, int workers, const std::string& name,
-                         Settings::Values settings) {
-  require(workers >= 1 && workers <= kMaxWorkers, "the thread count is out of range");
-  settings["workers"] = {static_cast<double>(workers)};
-  const Settings checked(std::move(settings));
-  return {std::shared_ptr<const Kernel>(kernel_library(isa)(name, checked)), workers};
-}
-
-Launch bind(const KernelHandle& handle, const nb::list& buffers, nb::handle scratch) {
-  return {{std::make_shared<const BoundKernel>(handle, buffers, scratch)}};
-}
-
-Launch join(const std::vector<Launch>& launches) {
-  Launch all;
-  for (const Launch& launch : launches) {
-    all.kernels.insert(all.kernels.end(), launch.kernels.begin(), launch.kernels.end());
-  }
-  return all;
-}
 
 // The only thread on which Python runs signal handlers.
 unsigned long main_thread;
 
-// A launch that is shorter than this is never cut off.
+// A run that is shorter than this is never cut off.
 constexpr std::chrono::milliseconds kSignalInterval{250};
 
-void run(const Launch& launch) {
+void run_without_gil(const Runner& runner) {
   using Clock = std::chrono::steady_clock;
   Clock::time_point due = Clock::now() + kSignalInterval;
   const InterruptWatch watch([&due, on_main = PyThread_get_thread_ident() == main_thread] {
@@ -150,18 +67,85 @@ void run(const Launch& launch) {
     due = Clock::now() + kSignalInterval;
   });
   const nb::gil_scoped_release unlocked;
-  for (const auto& kernel : launch.kernels) kernel->run();
+  runner.run();
 }
 
-std::optional<KernelHandle> packer(const KernelHandle& handle) {
-  if (!handle.kernel->packer) return std::nullopt;
-  return KernelHandle{handle.kernel->packer, handle.workers};
+class PythonRunner {
+ public:
+  PythonRunner(std::vector<Launch> launches, HeldBlocks held)
+      : launches_(std::move(launches)), held_(std::move(held)), runner_(launches_, held_.blocks) {}
+  PythonRunner(const PythonRunner&) = delete;
+
+  void run() { run_alone(runner_); }
+
+  // For this one run, these blocks lie elsewhere.
+  void run_on(const nb::dict& memory) {
+    HeldBlocks moved(held_.blocks);
+    moved.hold(memory);
+    run_alone(Runner(launches_, moved.blocks));
+  }
+
+ private:
+  void run_alone(const Runner& runner) {
+    if (std::exchange(running_, true)) throw std::runtime_error("this runner is running already");
+    try {
+      run_without_gil(runner);
+    } catch (...) {
+      running_ = false;
+      throw;
+    }
+    running_ = false;
+  }
+
+  std::vector<Launch> launches_;
+  HeldBlocks held_;
+  Runner runner_;
+  bool running_ = false;  // Guarded by the GIL.
+};
+
+using Place = std::optional<std::pair<std::size_t, Index>>;
+using LaunchTuple = std::tuple<ThreadedKernel, std::vector<Place>, Place>;
+
+std::optional<Address> address_of(const Place& place) {
+  return place ? std::optional(Address{place->first, place->second}) : std::nullopt;
+}
+
+void make_runner(PythonRunner* self, const std::vector<LaunchTuple>& given,
+                 const nb::dict& memory) {
+  std::vector<Launch> launches;
+  for (const auto& [kernel, operands, scratch] : given) {
+    Launch& launch = launches.emplace_back(Launch{kernel, {}, address_of(scratch)});
+    for (const Place& place : operands) launch.operands.push_back(address_of(place));
+  }
+  HeldBlocks held;
+  held.hold(memory);
+  new (self) PythonRunner(std::move(launches), std::move(held));
+}
+
+// One launch, for eager code. Each buffer is a block, of exactly its operand's size and type.
+PythonRunner* bind(const ThreadedKernel& kernel, const nb::list& buffers, nb::handle scratch) {
+  const std::vector<Operand>& operands = kernel.kernel->operands;
+  const std::size_t count = operands.size();
+  require(buffers.size() == count, "wrong number of buffers");
+  std::vector<Launch> launches{{kernel, std::vector<std::optional<Address>>(count), {{count, 0}}}};
+  HeldBlocks held{std::vector<Block>(count + 1)};
+  for (std::size_t slot = 0; slot < count; ++slot) {
+    const nb::object object = buffers[slot];
+    if (object.is_none()) continue;
+    const Py_buffer& view = held.hold(slot, object);
+    require(view.itemsize == operands[slot].item_bytes &&
+                view.len == operands[slot].count * view.itemsize,
+            "a buffer has the wrong size or type");
+    launches[0].operands[slot] = {slot, 0};
+  }
+  if (!scratch.is_none()) held.hold(count, scratch);
+  return new PythonRunner(std::move(launches), std::move(held));
 }
 
 // The item count and the item size of each operand that is present.
-std::vector<std::optional<std::pair<Index, int>>> operands(const KernelHandle& handle) {
+std::vector<std::optional<std::pair<Index, int>>> operands(const ThreadedKernel& kernel) {
   std::vector<std::optional<std::pair<Index, int>>> sizes;
-  for (const Operand& operand : handle.kernel->operands) {
+  for (const Operand& operand : kernel.kernel->operands) {
     auto& size = sizes.emplace_back();
     if (operand.present) size = {operand.count, operand.item_bytes};
   }
@@ -171,23 +155,25 @@ std::vector<std::optional<std::pair<Index, int>>> operands(const KernelHandle& h
 }  // namespace
 }  // namespace lamella
 
-NB_MODULE(_native, module) {
+NB_MODULE(runtime, module) {
   using namespace lamella;
   nb::set_leak_warnings(false);  // Caches of kernels live until the process ends.
   const nb::object thread = nb::module_::import_("threading").attr("main_thread")();
   main_thread = nb::cast<unsigned long>(thread.attr("ident"));
   pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
 
-  nb::class_<Launch>(module, "Launch").def("__call__", run);
-  nb::class_<KernelHandle>(module, "Kernel")
-      .def_prop_ro("algorithm", [](const KernelHandle& handle) { return handle.kernel->algorithm; })
-      .def_prop_ro("scratch_bytes", &KernelHandle::scratch_bytes)
+  nb::class_<PythonRunner>(module, "Runner")
+      .def("__init__", make_runner)
+      .def("__call__", &PythonRunner::run)
+      .def("run_on", &PythonRunner::run_on);
+  nb::class_<ThreadedKernel>(module, "Kernel")
+      .def_prop_ro("algorithm", [](const ThreadedKernel& self) { return self.kernel->algorithm; })
+      .def_prop_ro("scratch_bytes", &ThreadedKernel::scratch_bytes)
       .def_prop_ro("operands", operands)
-      .def_prop_ro("packer", packer)
+      .def_prop_ro("packer", &ThreadedKernel::packer)
       .def("bind", bind, nb::arg("buffers"), nb::arg("scratch").none());
 
   module.attr("MAX_THREADS") = kMaxWorkers;
   module.def("available_isas", available_isas);
   module.def("make_kernel", make_kernel);
-  module.def("join", join);
 }

@@ -22,7 +22,7 @@ std::vector<std::string> supported_isas() {
   return names;
 }
 
-// The kernel libraries lie beside this module.
+// The kernel libraries lie beside the module or the program that holds this code.
 std::string library_path(const std::string& isa) {
   Dl_info info{};
   dladdr(reinterpret_cast<void*>(&supported_isas), &info);
@@ -41,7 +41,7 @@ std::vector<std::string> available_isas() {
 }
 
 MakeKernel kernel_library(const std::string& isa) {
-  static std::map<std::string, MakeKernel> loaded;  // Guarded by Python's lock.
+  static std::map<std::string, MakeKernel> loaded;  // Callers take turns, as under Python's lock.
   if (!loaded.count(isa)) {
     const std::vector<std::string> names = available_isas();
     require(std::count(names.begin(), names.end(), isa), "that instruction set is not available");

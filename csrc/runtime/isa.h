@@ -7,7 +7,7 @@ namespace lamella {
 // The instruction sets that this processor runs and this build has kernels for, fastest first.
 std::vector<std::string> available_isas();
 
-// The kernel library of one of them, which is loaded on first use.
+// The kernel library of one of them, which is loaded on first use. One thread at a time may ask.
 MakeKernel kernel_library(const std::string& isa);
 
 }  // namespace lamella

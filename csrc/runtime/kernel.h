@@ -1,7 +1,7 @@
-// What the bindings and the kernel libraries agree on.
+// What the runner and the kernel libraries agree on.
 //
 // A kernel is made once from its settings, and declares the size of every buffer that it touches.
-// The bindings check real buffers against that, so no argument can take a kernel out of bounds.
+// The runner checks real memory against that, so no argument can take a kernel out of bounds.
 #pragma once
 
 #include <algorithm>

@@ -3,7 +3,8 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from lamella import nn, ops, optim
+# The back ends register themselves on import, which must come before anything computes.
+from lamella import backends, nn, ops, optim  # noqa: F401
 from lamella.autograd.constants import constant, lazy
 from lamella.autograd.custom import custom_op
 from lamella.autograd.gradcheck import gradcheck
@@ -11,7 +12,7 @@ from lamella.autograd.tape import no_grad
 from lamella.autograd.tree import backward, grad
 from lamella.autograd.variable import Variable
 from lamella.backends.cpu.machine import get_threads, set_threads
-from lamella.compiler.plan import PlanOptions
+from lamella.compiler.options import PlanOptions
 from lamella.core.context import Context
 from lamella.core.errors import LamellaError
 from lamella.core.random import seed

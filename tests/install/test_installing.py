@@ -73,7 +73,7 @@ def test_with_no_compiler_the_install_says_what_is_missing(sdist, tmp_path):
 def test_the_wheel_is_typed_and_holds_only_the_package(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert {"lamella/py.typed", "lamella/backends/cpu/_native.pyi"} <= names
+    assert {"lamella/py.typed", "lamella/backends/cpu/runtime.pyi"} <= names
     assert all(name.startswith("lamella/") for name in names)
 
 

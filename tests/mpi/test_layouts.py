@@ -8,7 +8,7 @@ import lamella as lm
 from lamella import models, nn
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.variable import Variable
-from lamella.compiler.gpu_plan import make_plan
+from lamella.compiler.planner import make_plan
 from lamella.compiler.tracing import record
 from lamella.core.array import Spec
 from lamella.parallel import holdings

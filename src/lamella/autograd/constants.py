@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lamella.autograd import tape
+from lamella.autograd.handle import deferred
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core.array import Array
 from lamella.core.errors import ArgumentTypeError
@@ -30,6 +31,4 @@ def lazy(compute: Callable[[], Any]) -> Variable:
                 value.append(as_variable(compute()).data)
         return value[0]
 
-    variable = Variable._of(None)
-    variable._compute = read
-    return variable
+    return deferred(Variable, read)

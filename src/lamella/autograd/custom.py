@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lamella.autograd import tape
-from lamella.autograd.variable import Variable, operands
+from lamella.autograd.variable import operands, taped
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import as_numbers, float_dtype_for
 from lamella.core.errors import ArgumentTypeError, ShapeError, StateError
@@ -28,18 +27,11 @@ def custom_op(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
 
     def function(*values: Any, **options: Any) -> Any:
         inputs = operands(*values)
-        arrays = [variable.data for variable in inputs]
-        returned = forward(*(array.read() for array in arrays), **options)
+        returned = forward(*(variable.data.read() for variable in inputs), **options)
         several = isinstance(returned, tuple)
         outputs = [_own(item) for item in (returned if several else (returned,))]
-        node = None
-        if any(variable._is_tracked() for variable in inputs):
-            op = _Custom(forward, backward, options, len(inputs), len(outputs), several)
-            node = tape.Node(op, [variable._edge() for variable in inputs], arrays, outputs)
-        results = tuple(
-            Variable._of(array, None if node is None else tape.Result(node, slot))
-            for slot, array in enumerate(outputs)
-        )
+        op = _Custom(forward, backward, options, len(inputs), len(outputs), several)
+        results = tuple(taped(op, inputs, outputs))
         return results if several else results[0]
 
     return function

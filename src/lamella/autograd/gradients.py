@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lamella.autograd import tape
-from lamella.autograd.handle import Handle
+from lamella.autograd.handle import Handle, edge_of
 from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.dtypes import (
@@ -31,8 +31,7 @@ def leaf_gradients(
         only = {leaf.grad.storage for leaf in leaves}
     starts = []
     for result, delta in seeds:
-        result._check_open()
-        if (edge := result._edge()) is not None:
+        if (edge := edge_of(result)) is not None:
             starts.append((edge, _seed(result.data, delta)))
     return tape.propagate(starts, only)
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from lamella.autograd.tape import Edge, Node, Result, grad_enabled
-from lamella.core import changes, checks
+from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.devices import exports_from_gpu
 from lamella.core.dtypes import (
@@ -29,6 +29,8 @@ from lamella.core.errors import (
 )
 from lamella.core.layout import element_strides, row_major
 from lamella.primitives.movement import Reshape
+
+_H = TypeVar("_H", bound="Handle")
 
 
 class Handle:
@@ -176,7 +178,7 @@ class Handle:
     def resize(self, shape: checks.Ints, force: bool = False) -> None:
         """Changes the shape in place. Another element count needs `force`, and starts at zero."""
         extents, force = resolve_shape(shape, self.size), checks.flag("force", force)
-        changes.note()
+        self.data.storage.watchers.notify()
         if math.prod(extents) == self.size:
             other = self.view(extents)
             self._data, self._grad, self._result = other._data, other._grad, other._result
@@ -209,7 +211,8 @@ class Handle:
         """Gives up this handle. What no other handle or result needs is freed now."""
         if self._closed:
             raise StateError("this Variable is closed already; retain() gives a handle to close")
-        changes.note()
+        if self._data is not None:
+            self._data.storage.watchers.notify()
         self._start(None)
         self._closed = True
 
@@ -282,6 +285,19 @@ class Handle:
                 "this Variable was used after it was closed; call retain() for a handle that "
                 "outlives close() or the `with` block"
             )
+
+
+def deferred(kind: type[_H], compute: Callable[[], Array]) -> _H:
+    """A constant whose region `compute` gives, when that is first needed."""
+    handle = kind._of(None)
+    handle._compute = compute
+    return handle
+
+
+def edge_of(handle: Handle) -> Edge | None:
+    """Where the gradient of a handle goes, which must be open."""
+    handle._check_open()
+    return handle._edge()
 
 
 def _restore(kind: type[Handle], data: Array, grad: Array, trainable: bool) -> Handle:

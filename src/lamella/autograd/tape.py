@@ -6,7 +6,6 @@ cycles, so a graph's memory goes at the moment its last handle does.
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import _GeneratorContextManager
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from lamella.core.errors import StateError
 from lamella.core.execute import call, cast, update
 from lamella.core.op import Backward, Copy, Op
 from lamella.core.recording import active_recorder, current_origin, on_behalf_of
-from lamella.core.scoped import assigned
+from lamella.core.scoped import Scope, assigned
 from lamella.core.storage import Storage
 from lamella.core.timers import timed
 from lamella.primitives.elementwise import Add
@@ -26,11 +25,11 @@ grad_enabled: ContextVar[bool] = ContextVar("lamella_grad_enabled", default=True
 _creation_order = itertools.count()
 
 
-def grad_mode(enabled: bool) -> "_GeneratorContextManager[None]":
+def grad_mode(enabled: bool) -> Scope:
     return assigned(grad_enabled, enabled)
 
 
-def no_grad() -> "_GeneratorContextManager[None]":
+def no_grad() -> Scope:
     """Within this block or decorated function, in this thread, results carry no gradient."""
     return grad_mode(False)
 
@@ -93,9 +92,8 @@ class Node:
         self.order = next(_creation_order)
         self.origin = current_origin.get()
         if self.origin.device is None and outputs and outputs[0].storage.on_gpu:
-            self.origin = self.origin._replace(
-                device=CUDA
-            )  # The first gradient comes from the host.
+            # The first gradient comes from the host.
+            self.origin = self.origin._replace(device=CUDA)
         self.specs = [None if array is None else array.spec for array in inputs]
         self.output_count = len(outputs)
         self.inputs = {
@@ -173,7 +171,7 @@ def propagate(
             region.zero()
             accumulate(region.storage, grads[slot])
         if any(grads) and any(flags):
-            origin = node.origin._replace(phase="backward")
+            origin = node.origin._replace(phase="backward", before_update=None)
             with on_behalf_of(origin), timed(origin.timers, "backward"):
                 for edge, gradient in node.gradients(grads, flags):
                     send(edge, gradient)

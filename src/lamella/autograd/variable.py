@@ -240,7 +240,7 @@ class Variable(Handle):
         # If `order` were unknown, np.reshape would fall back on an array and drop the gradient.
         checks.choice("order", order, ["C"])
         extents = resolve_shape(shape[0] if len(shape) == 1 else shape, self.size)
-        return _tape(Reshape(extents), [self], [self.data.reshaped(extents)])[0]
+        return taped(Reshape(extents), [self], [self.data.reshaped(extents)])[0]
 
     def transpose(self, *axes: Any) -> "Variable":
         """A copy with its axes in this order; by default reversed."""
@@ -318,12 +318,13 @@ def apply(op: Op, *inputs: Variable | None) -> Variable:
 
 def apply_all(op: Op, *inputs: Variable | None) -> list[Variable]:
     arrays = [None if variable is None else variable.data for variable in inputs]
-    return _tape(op, inputs, call_all(op, *arrays))
+    return taped(op, inputs, call_all(op, *arrays))
 
 
-def _tape(op: Op, inputs: Sequence[Variable | None], outputs: Sequence[Array]) -> list[Variable]:
+def taped(op: Op, inputs: Sequence[Variable | None], outputs: Sequence[Array]) -> list[Variable]:
+    """The outputs of a call that has been made, on the tape if any input needs a gradient."""
     edges = [None if variable is None else variable._edge() for variable in inputs]
-    if not (any(edges) and tape.grad_enabled.get() and outputs[0].dtype.kind == "f"):
+    if not (any(edges) and tape.grad_enabled.get() and outputs and outputs[0].dtype.kind == "f"):
         return [Variable._of(array) for array in outputs]
     arrays = [None if variable is None else variable.data for variable in inputs]
     node = tape.Node(op, edges, arrays, outputs)

@@ -1,1 +1,5 @@
-"""Records a step as a program, rewrites it, and replays it from one arena."""
+"""Traces a function into a program, rewrites that, and replays it from one arena.
+
+In order: `tracing` gives a `program`, `passes` rewrite it, `lowering` chooses kernels, `placement`
+assigns memory, and the result is an `executable`. A `plan` binds it; the `planner` caches plans.
+"""

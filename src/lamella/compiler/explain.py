@@ -5,8 +5,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from lamella.compiler.executable import POISON, Launch
 from lamella.compiler.lowering import Step
 from lamella.compiler.plan import Plan
+from lamella.core.backend import run_all
 from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer
 from lamella.core.op import Copy
@@ -33,13 +35,17 @@ class StepReport:
 
 
 def explain(plan: Plan) -> list[StepReport]:
-    """The steps of a replay. Constants, which are made ahead of it, are left out."""
+    """The steps of a replay. Those that make its constants are left out."""
     return [_report(plan, step) for step in plan.lowered.steps if not step.constant]
 
 
 def measure(plan: Plan, inputs: Sequence[Buffer], seconds: float) -> list[StepReport]:
     """Runs a bound plan for about this long, and gives each step's median time."""
-    launches = [plan.launches(step) for step in plan.lowered.steps if not step.constant]
+    steps: dict[int, list[Launch]] = {}
+    for launch in plan.executable.launches:
+        if launch.kernel != POISON:
+            steps.setdefault(launch.step, []).append(launch)
+    launches = [plan.bound(group) for group in steps.values()]
     times: list[list[float]] = [[] for _ in launches]
     plan.refresh_constants()
     deadline, rounds = time.perf_counter() + seconds, 0
@@ -48,8 +54,7 @@ def measure(plan: Plan, inputs: Sequence[Buffer], seconds: float) -> list[StepRe
         plan.wait()
         for group, taken in zip(launches, times, strict=True):
             start = time.perf_counter()
-            for launch in group:
-                launch()
+            run_all(group)
             plan.wait()
             taken.append(time.perf_counter() - start)
         rounds += 1

@@ -1,16 +1,14 @@
 """The replay of a plan that has steps on the GPU."""
 
-import itertools
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lamella.compiler.lowering import Lowered
-from lamella.compiler.plan import Arenas, Plan, PlanOptions, rewrite
-from lamella.compiler.program import Program
-from lamella.core.backend import Launch, find_backend, run_all
+from lamella.compiler.options import PlanOptions
+from lamella.compiler.plan import Arenas, Plan
+from lamella.core.backend import find_backend
 from lamella.core.devices import CUDA, Staging, gpu, on_host, transfer
 from lamella.core.dtypes import Buffer
 
@@ -29,12 +27,7 @@ class GPUPlan(Plan):
         super().unbind()
         self._stagings: dict[int, Staging] = {}
 
-    def refresh_constants(self) -> bool:
-        # Only `bind` uploads what a borrower may have written, so no shortcut may skip it.
-        lasting = super().refresh_constants()
-        return lasting and not any(storage.lent for storage in self.lowered.outside)
-
-    def load(self, inputs: Sequence[Buffer]) -> None:
+    def load(self, inputs: Sequence[Buffer], pointers: dict[int, Buffer] | None = None) -> None:
         for slot, (target, source) in enumerate(zip(self._inputs, inputs, strict=True)):
             if on_host(target) or not target.size:
                 _set(target, source)
@@ -45,10 +38,8 @@ class GPUPlan(Plan):
 
     def run(self, inputs: Sequence[Buffer], upcoming: Sequence[Buffer] = ()) -> list[Buffer]:
         """The first inputs of the next run, if `upcoming` has them, go up while this one runs."""
-        assert self._replay is not None
         self.load(inputs)
-        self._replay()
-        self._finish_writes()
+        self.execute({})
         for slot, values in enumerate(upcoming):
             if slot in self._stagings and values.shape == self._inputs[slot].shape:
                 self._stagings[slot].send(values)
@@ -62,24 +53,10 @@ class GPUPlan(Plan):
             self._stagings[slot] = gpu().Staging(self.lowered.inputs[slot].spec)
         return self._stagings[slot]
 
-    def _outside_buffers(self) -> list[Buffer]:
-        places = self.lowered.places
-        written = [storage.for_writing_on(places[storage]) for storage in self._written]
-        return written + [storage.buffer_on(places[storage]) for storage in self._only_read]
-
     def _finish_writes(self) -> None:
-        for storage in self._written:
+        for storage in self.written:
             storage.for_writing_on(self.lowered.places[storage], write_only=True)
             storage.finish_write()
-
-    def _join(self, launches: Sequence[tuple[str, Launch]], *, often: bool) -> Launch:
-        if not often:
-            return partial(run_all, [launch for _, launch in launches])
-        segments = [
-            find_backend(device).join([launch for _, launch in group])
-            for device, group in itertools.groupby(launches, key=lambda pair: pair[0])
-        ]
-        return partial(run_all, segments)
 
 
 def _set(target: Buffer, values: Any) -> None:
@@ -96,8 +73,3 @@ def _fetched(result: Buffer) -> Buffer:
     values = np.empty(result.shape, result.dtype)
     transfer(values, result)
     return values
-
-
-def make_plan(program: Program, options: PlanOptions) -> Plan:
-    lowered = rewrite(program, options)
-    return (GPUPlan if lowered.uses_gpu else Plan)(lowered, options)

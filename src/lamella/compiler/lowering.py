@@ -7,15 +7,15 @@ from typing import Any
 
 from lamella.compiler.program import Call, Program, Value
 from lamella.core.array import Spec
-from lamella.core.backend import Kernel, Launch, Request, numpy_kernel, select_kernel
+from lamella.core.backend import BoundLaunch, Kernel, Request, numpy_kernel, select_kernel
 from lamella.core.devices import CPU, CUDA, transfer
 from lamella.core.layout import Layout, reshaped_layout, row_major, same_order
 from lamella.core.op import Copy, Op
 from lamella.core.storage import Storage
 from lamella.primitives.movement import Reshape, Transpose
 
-#: Below this, NumPy has copied an input in before a threaded kernel has been chosen for it.
-LARGE_INPUT_BYTES = 2**18
+#: Below this, NumPy has copied an array before a threaded kernel or a pointer is set up for it.
+LARGE_BYTES = 2**18
 
 
 @dataclass(eq=False)
@@ -88,7 +88,7 @@ class _Lowering:
         self._all_on_gpu = {call.origin.device for call in program.calls} - {None} == {CUDA}
         # An input has to be copied in anyway, so its first reader chooses its layout. A small one
         # is rearranged faster within the replay.
-        self._unsettled = {x for x in self.lowered.inputs if x.spec.nbytes >= LARGE_INPUT_BYTES}
+        self._unsettled = {x for x in self.lowered.inputs if x.spec.nbytes >= LARGE_BYTES}
         for call in program.calls:
             self._lower(call)
         self.lowered.results = [self._tensor(value, CPU) for value in program.results]
@@ -229,7 +229,7 @@ class _Lowering:
         return self._converted[tensor, device]
 
 
-def _move(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+def _move(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
     return [partial(transfer, outputs[0], inputs[0])]
 
 

@@ -1,57 +1,42 @@
-"""A program made ready to run, and its replay."""
+"""An executable that is bound to memory, and its replay."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from operator import is_
 from typing import Any
 
 import numpy as np
 
-from lamella.compiler.lowering import LARGE_INPUT_BYTES, Block, Lowered, Step, Tensor, lower
-from lamella.compiler.passes.fuse import fuse
-from lamella.compiler.passes.order import prune, schedule, shares_memory
-from lamella.compiler.passes.recompute import recompute
-from lamella.compiler.placement import Lease, place
-from lamella.compiler.program import Program
-from lamella.core import changes
-from lamella.core.backend import Launch, find_backend
+from lamella.backends.cpu.binding import runner
+from lamella.backends.cpu.runtime import Runner
+from lamella.compiler.executable import (
+    CONSTANT,
+    INPUT,
+    POISON,
+    RESULT,
+    BlockSpec,
+    Executable,
+    Launch,
+    Operand,
+    assemble,
+)
+from lamella.compiler.lowering import LARGE_BYTES, Lowered
+from lamella.compiler.options import PlanOptions
+from lamella.compiler.placement import place
+from lamella.core.backend import BoundLaunch, run_all
 from lamella.core.devices import CPU, gpu
 from lamella.core.dtypes import Buffer
 from lamella.core.execute import copy_into
-from lamella.core.layout import allocate_bytes, arrange, layout_of
+from lamella.core.layout import allocate_bytes, arrange, layout_of, row_major, same_order
 from lamella.core.storage import Storage
+from lamella.core.watch import SETTINGS, Watch
 
 # As a float of either width, this byte repeated is NaN.
-_POISON = 0xFF
+_NAN_BYTE = 0xFF
 
 #: The memory that plans share, by device.
 Arenas = Mapping[str, Buffer]
-
-
-@dataclass(frozen=True, kw_only=True)
-class PlanOptions:
-    """The planner's passes, each of which can be switched off. Only rounding depends on them."""
-
-    #: Merge neighbouring ops into one pass over memory.
-    fuse: bool = True
-    #: Update each weight as soon as its gradient is complete.
-    early_updates: bool = True
-    #: Let an op overwrite an input that nothing else needs.
-    in_place: bool = True
-    #: Give the memory of dead values to new ones.
-    reuse_memory: bool = True
-    #: Fill dead memory with NaN after every op, to expose a read of it. Slow.
-    poison: bool = False
-
-
-def rewrite(program: Program, options: PlanOptions) -> Lowered:
-    """All the passes but the placing of memory."""
-    program = prune(recompute(program))
-    if options.fuse:
-        program = fuse(program)
-    early_updates = options.early_updates and not shares_memory(program)
-    return lower(schedule(program, early_updates=early_updates))
 
 
 def memory_on(device: str, count: int) -> Buffer:
@@ -63,16 +48,19 @@ class Plan:
 
     def __init__(self, lowered: Lowered, options: PlanOptions) -> None:
         self.lowered = lowered
-        self.placement = place(self.lowered, in_place=options.in_place, reuse=options.reuse_memory)
+        self.placement = place(lowered, in_place=options.in_place, reuse=options.reuse_memory)
         self._poison = options.poison
-        steps = self.lowered.steps
+        steps = lowered.steps
         written = {tensor.block.storage for step in steps for tensor in step.outputs}
-        self._written = [storage for storage in self.lowered.outside if storage in written]
-        self._only_read = [storage for storage in self.lowered.outside if storage not in written]
-        watched = {tensor.block.storage for step in steps if step.constant for tensor in step.reads}
-        self._watched = [storage for storage in self.lowered.outside if storage in watched]
-        self._lent = False
+        #: The outside arrays that it writes.
+        self.written = [storage for storage in lowered.outside if storage in written]
+        read = {tensor.block.storage for step in steps if step.constant for tensor in step.reads}
+        self._sources_of_constants = [storage for storage in lowered.outside if storage in read]
         self.unbind()
+
+    @cached_property
+    def executable(self) -> Executable:
+        return assemble(self.lowered, self.placement, poison=self._poison)
 
     @property
     def constant_bytes(self) -> int:
@@ -81,68 +69,51 @@ class Plan:
         return sum(out.block.nbytes for step in steps if step.constant for out in step.outputs)
 
     def unbind(self) -> None:
-        self._arenas: Arenas = {}
-        self._homes: list[Buffer] = []
-        self._constants: dict[Block, Buffer] = {}
-        self._versions: list[int] | None = None
+        #: Valid while the outside arrays are as they were bound, but for the plan's own writes.
+        self.watch = Watch()
+        #: What a run does. Native launches in a row are one call, made without the GIL.
+        self.replay: list[BoundLaunch] = []
+        self._setup: list[BoundLaunch] = []
+        self._constants = Watch()
+        self._arenas: Arenas | None = None
+        self._blocks: list[Buffer] = []
         self._inputs: list[Buffer] = []
         self._feeds: list[tuple[Buffer, Callable[[], Any]]] = []
         self._results: list[Buffer] = []
-        self._prepare: Launch | None = None
-        self._replay: Launch | None = None
-        #: The `changes.stamp` after its latest run, at which its outside arrays were as bound.
-        self._settled: object = None
+        self._large_results: list[Operand] = []
 
     def bind(self, arenas: Arenas) -> bool:
         """Makes the plan ready to run. False if an outside array now has another layout."""
-        if self._settled is changes.stamp and arenas is self._arenas:
+        if self.watch.valid and arenas is self._arenas:
             return True
-        homes = self._outside_buffers()
-        self._lent = any(storage.lent for storage in self.lowered.outside)
-        if (
-            self._replay is not None
-            and arenas is self._arenas
-            and all(map(is_, homes, self._homes))
-        ):
-            return True
-        if (
-            dict(zip(self._written + self._only_read, map(layout_of, homes), strict=True))
-            != self.lowered.outside
-        ):
-            return False
-        self.unbind()
-        self._arenas, self._homes = arenas, homes
-        self._inputs = [self._buffer(tensor) for tensor in self.lowered.inputs]
-        self._feeds = [(self._buffer(tensor), source) for tensor, source in self.lowered.feeds]
-        self._results = [self._buffer(tensor) for tensor in self.lowered.results]
-        constant: list[tuple[str, Launch]] = []
-        varying: list[tuple[str, Launch]] = []
-        for position, step in enumerate(self.lowered.steps):
-            launches = [(step.kernel.device, launch) for launch in self.launches(step)]
-            (constant if step.constant else varying).extend(launches)
-            if self._poison:
-                varying.extend(self._poison_after(position))
-        self._prepare = self._join(constant, often=False)
-        self._replay = self._join(varying, often=True)
+        places = self.lowered.places
+        for storage in self.written:
+            storage.for_writing_on(places[storage])
+        watch = _watching(places)
+        homes = [storage.buffer_on(device) for storage, device in places.items()]
+        if arenas is not self._arenas or not all(map(is_, homes, self._blocks)):
+            if list(map(layout_of, homes)) != list(self.lowered.outside.values()):
+                return False
+            self._bind_anew(arenas, homes)
+        self.watch = watch
         return True
 
-    def refresh_constants(self) -> bool:
-        """Returns whether they will hold until the next change that `core.changes` notes."""
-        assert self._prepare is not None
-        # A write to lent memory raises no version, so what is derived from it is never current.
-        versions = [-1 if storage.lent else storage.version for storage in self._watched]
-        lasting = -1 not in versions
-        if versions != self._versions or not lasting:
-            self._prepare()
-            self._versions = versions
-        return lasting
+    def refresh_constants(self) -> None:
+        if not self._constants.valid:
+            watch = _watching(self._sources_of_constants)
+            run_all(self._setup)
+            self._constants = watch
 
-    def load(self, inputs: Sequence[Buffer]) -> None:
-        """Copies in the inputs and the feeds."""
+    def load(self, inputs: Sequence[Buffer], pointers: dict[int, Buffer] | None = None) -> None:
+        """Copies in the inputs and the feeds. Large inputs that need no copy go to `pointers`."""
         for slot, target in enumerate(self._inputs):
             source = inputs[slot]
-            if target.nbytes >= LARGE_INPUT_BYTES:
-                copy_into(target, source)
+            if target.nbytes >= LARGE_BYTES:
+                operand = self.executable.inputs[slot]
+                if pointers is not None and self._can_point(operand, source):
+                    pointers[operand.block] = source.transpose(operand.layout)
+                else:
+                    copy_into(target, source)
             elif source.dtype == target.dtype:
                 target[...] = source
             else:
@@ -152,59 +123,109 @@ class Plan:
             target[...] = supply()
 
     def run(self, inputs: Sequence[Buffer], upcoming: Sequence[Buffer] = ()) -> list[Buffer]:
-        """`upcoming` is the first inputs of the next run, which only a GPU gains from."""
-        assert self._replay is not None
-        self.load(inputs)
+        """`upcoming` is the first inputs of the next run, which only a GPU gains from.
+
+        Large inputs and results are bound by pointer. To copy a small one takes less time.
+        """
+        pointers: dict[int, Buffer] = {}
+        # An input could be a view of state that the run overwrites.
+        self.load(inputs, None if self.written else pointers)
+        for operand in self._large_results:
+            pointers[operand.block] = np.empty(*operand.spec)
+        self.execute(pointers)
+        if not self._large_results:
+            return [result.copy() for result in self._results]
+        return [
+            pointers[operand.block] if operand in self._large_results else result.copy()
+            for operand, result in zip(self.executable.results, self._results, strict=True)
+        ]
+
+    def execute(self, pointers: dict[int, Buffer]) -> None:
+        """Runs the launches. Blocks of inputs and results that `pointers` has lie there."""
         try:
-            self._replay()
+            for part in self.replay:
+                if pointers and isinstance(part, Runner):
+                    part.run_on(pointers)
+                else:
+                    part()
         finally:
-            if self._written:  # What has been read since they were bound is out of date.
-                Storage.overwritten(self._written)
-        if self._lent:
-            for storage in self._written:
-                storage.finish_write()
-        elif self._written:
-            self._settled = changes.stamp
-        return [result.copy() for result in self._results]
+            if self.written:
+                self._finish_writes()
 
     def wait(self) -> None:
         """Returns once the launches made so far have run. On the host, they have."""
 
-    def launches(self, step: Step) -> Sequence[Launch]:
-        return step.kernel.bind(
-            [None if tensor is None else self._buffer(tensor) for tensor in step.inputs],
-            [self._buffer(tensor) for tensor in step.outputs],
-            None if step.scratch is None else self._memory(step.scratch),
+    def bound(self, launches: Iterable[Launch], *, capture: bool = False) -> list[BoundLaunch]:
+        """Calls that carry out these launches. `capture` makes graphs of those on the GPU."""
+        parts: list[BoundLaunch] = []
+        for (native, device), group in itertools.groupby(launches, lambda x: (x.native, x.device)):
+            if native:
+                parts.append(self._runner(list(group)))
+            elif calls := [call for launch in group for call in self._calls(launch)]:
+                parts += [gpu().capture(calls)] if capture and device != CPU else calls
+        return parts
+
+    def view(self, operand: Operand) -> Buffer:
+        memory, spec = self._blocks[operand.block], operand.spec
+        if operand.block < len(self.lowered.outside):
+            return memory.reshape(spec.shape)
+        assert operand.layout is not None
+        viewing = arrange if self.executable.blocks[operand.block].device == CPU else gpu().arrange
+        return viewing(memory[operand.offset : operand.offset + spec.nbytes], *spec, operand.layout)
+
+    def _bind_anew(self, arenas: Arenas, homes: list[Buffer]) -> None:
+        self.unbind()
+        executable = self.executable
+        self._blocks = homes + [_memory(spec, arenas) for spec in executable.blocks[len(homes) :]]
+        self._inputs = list(map(self.view, executable.inputs))
+        self._results = list(map(self.view, executable.results))
+        supplies = (supply for _, supply in self.lowered.feeds)
+        self._feeds = list(zip(map(self.view, executable.feeds), supplies, strict=True))
+        self._large_results = [
+            operand
+            for operand in executable.results
+            if executable.blocks[operand.block].kind == RESULT
+            and operand.spec.nbytes >= LARGE_BYTES
+            and same_order(operand.spec.shape, operand.layout, row_major(len(operand.spec.shape)))
+        ]
+        self._setup = self.bound(executable.setup)
+        self.replay = self.bound(executable.launches, capture=True)
+        self._arenas = arenas  # Last, so that a plan whose binding was interrupted is not bound.
+
+    def _runner(self, launches: Sequence[Launch]) -> BoundLaunch:
+        used = {x.block for launch in launches for x in (*launch.operands, launch.scratch) if x}
+        # Native code takes a block in the order of its memory.
+        dense = {n: self._blocks[n].transpose(layout_of(self._blocks[n])) for n in used}
+        return runner([launch[:4] for launch in launches], dense)
+
+    def _calls(self, launch: Launch) -> Sequence[BoundLaunch]:
+        views: list[Any] = [operand and self.view(operand) for operand in launch.operands]
+        if launch.kernel == POISON:
+            return [partial(views[0].fill, _NAN_BYTE)]
+        step = self.lowered.steps[launch.step]
+        count, scratch = len(step.inputs), launch.scratch and self.view(launch.scratch)
+        return step.kernel.bind(views[:count], views[count:], scratch)
+
+    def _can_point(self, operand: Operand, values: Buffer) -> bool:
+        return (
+            self.executable.blocks[operand.block].kind == INPUT
+            and (values.shape, values.dtype) == operand.spec
+            and values.flags.aligned
+            and values.transpose(operand.layout).flags.c_contiguous
         )
 
-    def _outside_buffers(self) -> list[Buffer]:
-        return [*map(Storage.home_for_writing, self._written), *map(Storage.home, self._only_read)]
+    def _finish_writes(self) -> None:
+        Storage.overwritten(self.written, self.watch)
 
-    def _join(self, launches: Sequence[tuple[str, Launch]], *, often: bool) -> Launch:
-        """One launch, of launches that each come with their device."""
-        return find_backend().join([launch for _, launch in launches])
 
-    def _buffer(self, tensor: Tensor) -> Buffer:
-        block = tensor.block
-        if block.storage is not None:
-            return block.storage.buffer_on(block.device).reshape(tensor.spec.shape)
-        assert tensor.layout is not None
-        view = arrange if block.device == CPU else gpu().arrange
-        return view(self._memory(block), *tensor.spec, tensor.layout)
+def _memory(spec: BlockSpec, arenas: Arenas) -> Buffer:
+    if spec.kind == CONSTANT:
+        return memory_on(spec.device, spec.nbytes)
+    return arenas[spec.device][spec.offset : spec.offset + spec.nbytes]
 
-    def _memory(self, block: Block) -> Buffer:
-        if block.constant:
-            if block not in self._constants:
-                self._constants[block] = memory_on(block.device, block.nbytes)
-            return self._constants[block]
-        return self._leased(self.placement.leases[block])[: block.nbytes]
 
-    def _leased(self, lease: Lease) -> Buffer:
-        return self._arenas[lease.device][lease.offset : lease.offset + lease.nbytes]
-
-    def _poison_after(self, position: int) -> list[tuple[str, Launch]]:
-        return [
-            (lease.device, partial(self._leased(lease).fill, _POISON))
-            for lease in self.placement.leases.values()
-            if lease.last == position
-        ]
+def _watching(storages: Collection[Storage]) -> Watch:
+    """Nobody is notified of a write to lent memory, so no watch on it is valid."""
+    if any(storage.lent for storage in storages):
+        return Watch()
+    return Watch([SETTINGS, *(storage.watchers for storage in storages)])

@@ -7,23 +7,32 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from lamella.compiler.gpu_plan import make_plan
-from lamella.compiler.plan import Arenas, Plan, PlanOptions, memory_on
+from lamella.compiler.gpu_plan import GPUPlan
+from lamella.compiler.lowering import lower
+from lamella.compiler.options import PlanOptions
+from lamella.compiler.passes import optimize
+from lamella.compiler.plan import Arenas, Plan, memory_on
 from lamella.compiler.program import Program
 from lamella.compiler.tracing import StepFunction, record
-from lamella.core import changes
 from lamella.core.array import Array, Spec
 from lamella.core.backend import find_backend
 from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.memory import require_room
+from lamella.core.watch import Watch
 
 CAPACITY = 16
 
-#: A description of a call, and the `changes.stamp` from before its arguments were checked.
-Shortcut = tuple[Hashable, object]
+#: A description of a call, and a watch on all else that was checked for it, such as the layers.
+Shortcut = tuple[Hashable, Watch]
 
 _planners: "weakref.WeakSet[Planner]" = weakref.WeakSet()
+
+
+def make_plan(program: Program, options: PlanOptions) -> Plan:
+    """The whole compiler: the passes, the choice of kernels, and the placing of memory."""
+    lowered = lower(optimize(program, options))
+    return (GPUPlan if lowered.uses_gpu else Plan)(lowered, options)
 
 
 class Planner:
@@ -33,7 +42,7 @@ class Planner:
         self.options = options or PlanOptions()
         self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
         self._arenas: dict[str, Buffer] = {}
-        self._latest: tuple[Hashable, object, Plan] | None = None
+        self._latest: tuple[Hashable, Watch, Plan] | None = None
         self._lock = threading.Lock()
         _planners.add(self)
 
@@ -56,7 +65,8 @@ class Planner:
             return [result.read().copy() for result in function(arrays)]
         with self._lock:
             plan = self.prepare(key, function, inputs, dtypes)
-            if plan.refresh_constants() and shortcut:
+            plan.refresh_constants()
+            if shortcut and not plan.written:
                 self._latest = (*shortcut, plan)
             return plan.run(inputs, upcoming)
 
@@ -72,10 +82,11 @@ class Planner:
     def repeat(self, call: Hashable, values: Buffer) -> list[Buffer] | None:
         """Runs the latest plan again, if it was for an equal call and nothing has changed since."""
         with self._lock:
-            latest = self._latest
-            if latest is None or latest[1] is not changes.stamp or latest[0] != call:
+            if self._latest is None:
                 return None
-            return latest[2].run((values,))
+            latest, watch, plan = self._latest
+            valid = watch.valid and plan.watch.valid and latest == call
+            return plan.run((values,)) if valid else None
 
     def prepare(
         self,
@@ -126,15 +137,18 @@ class Planner:
                 self._arenas[device] = memory_on(device, nbytes)
         return self._arenas
 
+    def unlock(self) -> None:
+        """A thread that held the lock during a fork does not exist in the child to release it."""
+        self._lock = threading.Lock()
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty, since plans point at the original's weights."""
         return Planner, (self.options,)
 
 
 def _unlock_in_child() -> None:
-    """A thread that held a lock during a fork does not exist in the child to release it."""
     for planner in _planners:
-        planner._lock = threading.Lock()
+        planner.unlock()
 
 
 os.register_at_fork(after_in_child=_unlock_in_child)

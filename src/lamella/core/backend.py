@@ -1,22 +1,23 @@
 """What a back end is: a chooser of fast kernels for ops, with NumPy behind it."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from lamella.core.array import Spec
-from lamella.core.devices import CPU
+from lamella.core.devices import CPU, backend_of
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import OutOfMemoryError
 from lamella.core.layout import Layout, channels_last, row_major, same_order
 from lamella.core.op import Op
 
-Launch = Callable[[], None]
+#: A launch that is tied to its memory, and can be run any number of times.
+BoundLaunch = Callable[[], None]
 Buffers = Sequence[Buffer | None]
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,21 @@ class Request:
         return plain
 
 
+class Routine(NamedTuple):
+    """A native kernel, as plain data."""
+
+    name: str
+    settings: tuple[tuple[str, tuple[float, ...]], ...]
+    #: For each of its operands, the position among an op's inputs and outputs, or None for an
+    #: absent one. Without `slots` it takes them all, in order.
+    slots: tuple[int | None, ...] | None = None
+
+    def pick(self, items: Sequence[_T | None]) -> list[_T | None]:
+        if self.slots is None:
+            return list(items)
+        return [None if slot is None else items[slot] for slot in self.slots]
+
+
 @dataclass(frozen=True)
 class Kernel:
     """One way to carry out a Request."""
@@ -52,35 +68,33 @@ class Kernel:
     #: How each input must come: in a layout, as the result of a packing op, or (None) as it is.
     forms: tuple[Layout | Op | None, ...]
     layouts: tuple[Layout, ...]
-    #: `bind(inputs, outputs, scratch)` gives launches that can be run any number of times.
-    bind: Callable[[Buffers, Sequence[Buffer], Buffer | None], Sequence[Launch]]
+    #: `bind(inputs, outputs, scratch)` ties its launches to these buffers.
+    bind: Callable[[Buffers, Sequence[Buffer], Buffer | None], Sequence[BoundLaunch]]
     scratch_bytes: int = 0
     #: Inputs whose memory the first output may take over.
     overwrites: tuple[int, ...] = ()
     #: Where its buffers are.
     device: str = CPU
+    #: What `bind` launches, if all of that is native. A plan then binds these itself.
+    routines: tuple[Routine, ...] = ()
 
 
 class Backend(Protocol):
-    """A module `lamella.backends.<device>` with these functions."""
+    """What a device registers: a module with these functions."""
 
     def select(self, request: Request) -> Kernel | None:
         """A fast kernel, or None to use the op's NumPy meaning."""
-
-    def join(self, launches: Sequence[Launch]) -> Launch:
-        """One launch that runs all of these in order."""
 
     def settings(self) -> object:
         """A value that changes whenever the kernels already selected should be dropped."""
 
 
-@cache
 def find_backend(device: str = CPU) -> Backend:
-    backend: Any = importlib.import_module(f"lamella.backends.{device}")
-    return backend  # type: ignore[no-any-return]
+    backend: Backend = backend_of(device)
+    return backend
 
 
-def run_all(launches: Sequence[Launch]) -> None:
+def run_all(launches: Sequence[BoundLaunch]) -> None:
     for launch in launches:
         launch()
 
@@ -97,7 +111,7 @@ def select_kernel(request: Request) -> Kernel:
 def numpy_kernel(request: Request) -> Kernel:
     op = request.op
 
-    def bind(inputs: Buffers, outputs: Sequence[Buffer], _: Buffer | None) -> Sequence[Launch]:
+    def bind(inputs: Buffers, outputs: Sequence[Buffer], _: Buffer | None) -> Sequence[BoundLaunch]:
         return [partial(_compute, op, outputs, inputs)]
 
     own = channels_last if op.gives_channels_last else row_major

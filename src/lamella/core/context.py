@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from lamella.core import checks
-from lamella.core.devices import DEVICES
+from lamella.core.devices import known
 from lamella.core.dtypes import DType, as_dtype
 
 
@@ -16,5 +15,5 @@ class Context:
     dtype: DType
 
     def __init__(self, device: str = "cpu", dtype: Any = "float32") -> None:
-        object.__setattr__(self, "device", checks.choice("device", device, DEVICES))
+        object.__setattr__(self, "device", known(device))
         object.__setattr__(self, "dtype", as_dtype(dtype))

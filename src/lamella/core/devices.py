@@ -1,7 +1,6 @@
-"""The devices, and what the engine asks of the back end whose memory is not NumPy's."""
+"""The devices and their back ends, and what is asked of one whose memory is not NumPy's."""
 
-import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, Protocol
 
@@ -11,10 +10,26 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.layout import Layout
 
-CPU, CUDA = DEVICES = ("cpu", "cuda")
+CPU, CUDA = "cpu", "cuda"
 #: DLPack's numbers for them.
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 _HOST_TYPES = (np.ndarray, np.generic)
+_loaders: dict[str, Callable[[], Any]] = {}
+
+
+def register(device: str, load: Callable[[], Any]) -> None:
+    """Makes a device known. `load` gives its `Backend`, and is called when that is first needed."""
+    _loaders[device] = load
+
+
+@cache
+def backend_of(device: str) -> Any:
+    return _loaders[device]()
+
+
+def known(device: Any) -> str:
+    """The name of a device that has a back end."""
+    return checks.choice("device", device, tuple(_loaders))
 
 
 class Staging(Protocol):
@@ -27,7 +42,7 @@ class Staging(Protocol):
 
 
 class GPU(Protocol):
-    """The module `lamella.backends.cuda`. Its buffers have NumPy's shapes, strides and views."""
+    """The back end of CUDA. Its buffers have NumPy's shapes, strides and views."""
 
     #: Takes the input's Spec.
     Staging: Callable[[Any], Staging]
@@ -36,6 +51,9 @@ class GPU(Protocol):
         """An error if there is no GPU to use."""
 
     def synchronize(self) -> None: ...
+
+    def capture(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        """One launch that replays all of these in order."""
 
     def allocate_bytes(self, count: int) -> Buffer: ...
 
@@ -55,10 +73,9 @@ class GPU(Protocol):
         """Another library's array, and whether that is its own memory and not a copy."""
 
 
-@cache
 def gpu() -> GPU:
-    backend: Any = importlib.import_module("lamella.backends.cuda")
-    return backend  # type: ignore[no-any-return]
+    backend: GPU = backend_of(CUDA)
+    return backend
 
 
 def on_host(buffer: Any) -> bool:
@@ -82,6 +99,6 @@ def transfer(target: Buffer, source: Buffer) -> None:
 
 def usable(device: Any) -> str:
     """The name of a device, if this machine has it."""
-    if checks.choice("device", device, DEVICES) != CPU:
+    if known(device) != CPU:
         gpu().start()
     return str(device)

@@ -1,7 +1,6 @@
 """The executor: runs an op call at once, or hands it to the recorder."""
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,11 +14,6 @@ from lamella.core.op import Copy, Op
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
 from lamella.core.timers import timed, timers_of_weights
 from lamella.core.workspace import allocate, allocate_bytes
-
-#: Is shown each array that `update` is about to overwrite.
-before_update: ContextVar[Callable[[Array], None] | None] = ContextVar(
-    "lamella_before_update", default=None
-)
 
 
 class Recorder(Protocol):
@@ -50,7 +44,7 @@ def call_all(op: Op, *inputs: Array | None) -> list[Array]:
 
 def update(op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
     """Runs an op into arrays that exist already. They may be among its inputs."""
-    if (notify := before_update.get()) is not None:
+    if (notify := current_origin.get().before_update) is not None:
         for array in outputs:
             notify(array)
     recorder: Recorder | None = active_recorder.get()
@@ -87,7 +81,7 @@ def copy_into(target: Buffer, source: Buffer) -> None:
         gpu().copy(target, source)
         return
     layout = layout_of(target)
-    if layout is None:
+    if layout is None or not source.flags.aligned:
         np.copyto(target, source, casting="unsafe")
         return
     request = Request(

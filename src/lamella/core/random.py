@@ -18,7 +18,7 @@ from lamella.core.dtypes import Buffer
 _MASK = 2**64 - 1
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = 0x1BD11BDA
-# Threefry-2x32 passes BigCrush from 13 rounds on. map/dropout.cpp in csrc has the same number.
+# Threefry-2x32 passes BigCrush from 13 rounds on. The native dropout has the same number.
 _ROUNDS = 13
 
 

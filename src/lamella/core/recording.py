@@ -1,5 +1,6 @@
 """The switch between running op calls at once and recording them for a plan."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ class Origin(NamedTuple):
     timers: tuple[Any, ...] = ()
     #: That of the innermost layer. Outside layers, a call runs where its inputs were computed.
     device: str | None = None
+    #: Is shown each array that an op is about to overwrite, so that a guard can back it up.
+    before_update: Callable[[Any], None] | None = None
 
 
 current_origin: ContextVar[Origin] = ContextVar("lamella_origin", default=Origin())  # noqa: B039

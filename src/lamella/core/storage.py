@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core import changes
 from lamella.core.context import Context
 from lamella.core.devices import CPU, gpu, on_host, transfer
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import StateError
 from lamella.core.layout import Layout, allocate, layout_of, row_major
+from lamella.core.watch import Watch, Watchers
 
 
 @dataclass(slots=True)
@@ -53,6 +53,7 @@ class Storage:
         "saved",
         "shape",
         "version",
+        "watchers",
         "zeroed",
     )
 
@@ -63,6 +64,8 @@ class Storage:
         self.dtype = dtype
         self.lent = lent
         self.version = 0
+        #: Notified of a write, and when its memory is lent or moved.
+        self.watchers = Watchers()
         #: True from creation or `fill(0)` until the next write; reading leaves it set.
         self.zeroed = home is None
         #: Forms that back ends made from this version, such as packed weights.
@@ -154,7 +157,7 @@ class Storage:
         if self._resident and not self._resident.lent:
             self.home()
             self._resident, self._mirrors = None, {}
-            changes.note()
+            self.watchers.notify()
 
     def home_for_writing(self, *, write_only: bool = False) -> Buffer:
         """The home buffer, for a caller that is about to change it."""
@@ -165,12 +168,14 @@ class Storage:
         return home
 
     @staticmethod
-    def overwritten(storages: Iterable["Storage"]) -> None:
-        """`changed` for each, but quicker. A plan has written the homes of these."""
-        changes.note()
+    def overwritten(storages: Iterable["Storage"], author: Watch) -> None:
+        """`changed` for each, but quicker. A plan that watches them has written their homes."""
+        own = author.valid
         for each in storages:
-            if each.saved or each.lent or each._mirrors or each.derived or each._resident:
-                each.changed()
+            seen = each.saved or each.lent or each._mirrors or each.derived or each._resident
+            if seen or len(each.watchers) > own:
+                each.changed(author)
+                each.finish_write()
             else:
                 each.version += 1
 
@@ -203,7 +208,7 @@ class Storage:
 
     def lend(self, shape: Shape) -> Buffer:
         """The home buffer, for a borrower that may write to it at any time."""
-        changes.note()
+        self.watchers.notify()
         if not self.lent:
             if self.saved:
                 self.before_lending = self.home().copy()
@@ -214,7 +219,7 @@ class Storage:
 
     def lend_resident(self, shape: Shape) -> Buffer:
         """The same for the buffer on the GPU."""
-        changes.note()
+        self.watchers.notify()
         self.resident()
         resident = self._writable_resident()
         if not resident.lent:
@@ -242,9 +247,10 @@ class Storage:
         self.changed()
         self._home, self._resident, self.lent, self.away = None, None, False, reason
 
-    def changed(self) -> None:
+    def changed(self, author: Watch | None = None) -> None:
         """Notes that the home buffer is being given new values."""
-        changes.note()
+        if self.watchers:
+            self.watchers.notify(author)
         self.version += 1
         self.zeroed = self.saved = False
         self._head = self._fill = self.before_lending = None

@@ -70,7 +70,8 @@ def origin_of(layer: Any, name: str | None) -> Origin:
     block = outer.recompute
     if block is None and layer.recompute:
         block = next(_recomputed_blocks)
-    return Origin((*outer.path, name) if name else outer.path, outer.phase, block, (), device)
+    path = (*outer.path, name) if name else outer.path
+    return outer._replace(path=path, recompute=block, timers=(), device=device)
 
 
 def accepts(method: Callable[..., Any], argument: str) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
-from lamella.compiler.gpu_plan import make_plan
-from lamella.compiler.plan import PlanOptions
+from lamella.compiler.options import PlanOptions
+from lamella.compiler.planner import make_plan
 from lamella.compiler.tracing import record
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64

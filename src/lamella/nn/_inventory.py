@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from operator import attrgetter
 from typing import Any
 
+from lamella.core.watch import Watch, Watchers
 from lamella.nn._layer import Layer
 
 _revision_of, _data_of = attrgetter("_revision"), attrgetter("_data")
@@ -21,6 +22,14 @@ class Inventory:
         self.hooked = any(type(layer).update is not Layer.update for layer in everything)
         self._variables = [leaf for layer in everything for _, leaf in layer._own_leaves()]
         self._marks = self._current_marks(model)
+        self._watch = Watch()
+
+    def watch(self, model: Layer) -> Watch:
+        """Valid until one of the model's layers or Variables changes."""
+        if not self._watch.valid:
+            layers = [vars(x).setdefault("_watchers", Watchers()) for x in (model, *self.layers)]
+            self._watch = Watch(layers + [leaf.data.storage.watchers for leaf in self._variables])
+        return self._watch
 
     def holds_for(self, model: Layer) -> bool:
         """Never with a hand-written layer, which can change a list of sublayers unseen."""

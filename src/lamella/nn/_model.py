@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from lamella.compiler.planner import Planner
-from lamella.core import changes, checks
+from lamella.core import checks
 from lamella.core.devices import usable
 from lamella.core.errors import ArgumentTypeError, StateError
 from lamella.nn import _editing
@@ -138,7 +138,7 @@ class Model(GraphLayer):
             if repeated := self._planner.repeat(call, x):
                 return repeated[0]
             if not isinstance(self.output_activation, dict):
-                shortcut = (call, changes.stamp)
+                shortcut = call
         device = device if device is None else usable(device)
         inputs, raw = self._checked_inputs(x), checks.flag("raw", raw)
         if shortcut and inputs[0].shape != x.shape:  # Images that became flat rows.

@@ -8,7 +8,6 @@ import numpy as np
 from lamella import ops
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
-from lamella.compiler.planner import Shortcut
 from lamella.compiler.tracing import StepFunction
 from lamella.core import checks
 from lamella.core.array import Array
@@ -67,7 +66,7 @@ def predict(
     activations: tuple[str | None, ...],
     batch_size: int | None,
     device: str | None,
-    shortcut: Shortcut | None,
+    call: Hashable | None,
 ) -> list[Buffer]:
     """One array for each output, from checked inputs and masks."""
     (key, infer), planner = inference(model, masks, activations, device), model._planner
@@ -75,9 +74,9 @@ def predict(
     count, step = len(inputs[0]), batch_size_for(inputs, batch_size)
     # In a stateful model, a second part would go on from where the first one ended.
     if count <= step or (batch_size is None and model._carries_state()):
-        return list(
-            planner.run(key, infer, arrays, dtypes, shortcut if len(activations) == 1 else None)
-        )
+        repeatable = call and key and len(activations) == 1
+        shortcut = (call, model._inventory().watch(model)) if repeatable else None
+        return list(planner.run(key, infer, arrays, dtypes, shortcut))
     results: list[Buffer] = []
     for start in range(0, count, step):
         rows = slice(start, start + step)

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from lamella.autograd.variable import Variable
-from lamella.core import changes
 from lamella.core.array import Array
 from lamella.core.context import Context
 from lamella.core.devices import CPU, usable
@@ -38,13 +37,14 @@ class Stateful:
     #: Parameters stay parameters when they stop requiring a gradient.
     _known_parameters: tuple[Variable, ...] = ()
     #: Attributes that only refer to what is found elsewhere.
-    _bookkeeping: ClassVar[tuple[str, ...]] = ("_known_parameters", "_arguments")
+    _bookkeeping: ClassVar[tuple[str, ...]] = ("_known_parameters", "_arguments", "_watchers")
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
         if not isinstance(getattr(type(self), name, None), property):
             self.__dict__["_revision"] = self._revision + 1
-            changes.note()
+            if watchers := self.__dict__.get("_watchers"):
+                watchers.notify()
 
     def children(self) -> dict[str, "Stateful"]:
         """The direct sublayers, by name."""
@@ -245,6 +245,7 @@ def _convert(layers: Sequence[Stateful], dtype: DType) -> None:
         layer.dtype = dtype
         for _, variable in layer._own_leaves() if layer._state_follows_dtype else ():
             if variable.dtype.kind == "f" and variable.dtype != dtype:
+                variable.data.storage.watchers.notify()  # Another model may share the Variable.
                 variable._grad = Array(converted(variable.grad.storage), variable.shape)
                 variable._data = Array(converted(variable.data.storage), variable.shape)
 

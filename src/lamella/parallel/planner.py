@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from lamella.compiler.plan import PlanOptions
+from lamella.compiler.options import PlanOptions
 from lamella.compiler.planner import CAPACITY, Planner
 from lamella.compiler.tracing import StepFunction, record
 from lamella.core.array import Spec

@@ -134,7 +134,7 @@ class World(Team):
         self._pid = os.getpid()
         _hook_exceptions()  # The program may have set a hook of its own since the import.
         atexit.unregister(_leave_unjoined)
-        atexit.register(self._leave)
+        atexit.register(self.leave)
         self._share_cores()
 
     def start_sum(self, values: Buffer, ranks: tuple[int, ...]) -> list[Any]:
@@ -213,7 +213,7 @@ class World(Team):
         self.mpi.COMM_WORLD.Abort(status)
         os._exit(status)
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
         """Tells the next rank how far this one got. Were it waiting for more, it would hang."""
         if os.getpid() != self._pid or self.mpi.Is_finalized():
             return
@@ -314,8 +314,8 @@ def _leave_unjoined(pid: int) -> None:
     elif not mpi.Is_finalized():
         with suppress(LamellaError):
             joined = world()
-            atexit.unregister(joined._leave)
-            joined._leave()
+            atexit.unregister(joined.leave)
+            joined.leave()
 
 
 if size() > 1 and launcher.is_the_rank():

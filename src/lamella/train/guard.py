@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from lamella.core.array import Array
-from lamella.core.execute import before_update, call, feed, update
+from lamella.core.execute import call, feed, update
 from lamella.core.op import Copy
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
-from lamella.core.scoped import assigned
 from lamella.core.storage import Storage
 from lamella.optim._optimizer import Pending
 from lamella.primitives.guard import VERDICT, Backup, CheckValues, Restore
@@ -37,7 +36,7 @@ class Guard:
     def forward_pass(self) -> Iterator[None]:
         self._backups = {}
         try:
-            with assigned(before_update, self._back_up):
+            with on_behalf_of(current_origin.get()._replace(before_update=self._back_up)):
                 yield
         except Exception:
             if active_recorder.get() is None:

@@ -17,7 +17,6 @@ import numpy as np
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
-from lamella.core import changes
 from lamella.core.array import Array
 from lamella.core.devices import CPU
 from lamella.core.dtypes import FLOAT64, Buffer, Shape
@@ -323,10 +322,11 @@ def _attributes(root: Layer) -> Attributes:
 def _restore(saved: Attributes, copied: tuple[type, ...] = ()) -> None:
     """The user's layers get copies of the attributes that have one of the `copied` types."""
     for layer, attributes in saved:
+        if watchers := vars(layer).get("_watchers"):
+            watchers.notify()
         vars(layer).clear()
         vars(layer).update(attributes)
         for name, value in () if is_built_in(type(layer)) else attributes.items():
             if isinstance(value, copied):
                 duplicate = copy.copy if isinstance(value, _CONTAINERS) else copy.deepcopy
                 vars(layer)[name] = duplicate(value)
-    changes.note()

@@ -12,7 +12,7 @@ import numpy as np
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_enabled, grad_mode
 from lamella.autograd.variable import Variable, converted
-from lamella.compiler.plan import PlanOptions
+from lamella.compiler.options import PlanOptions
 from lamella.compiler.planner import Planner
 from lamella.compiler.tracing import StepFunction
 from lamella.core.array import Array
@@ -20,7 +20,7 @@ from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import ShapeError, StateError
 from lamella.core.execute import update
 from lamella.core.op import Copy
-from lamella.core.recording import Origin, active_recorder, on_behalf_of
+from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
 from lamella.core.storage import Storage
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
@@ -249,7 +249,7 @@ class Stepper:
             for slot, objective in enumerate(self.objectives if train else ()):
                 if objective._activation_for(results[slot].shape):
                     logits.check_tape(model, slot, results[slot])
-            with on_behalf_of(Origin(("loss",))):
+            with on_behalf_of(Origin(("loss",), before_update=current_origin.get().before_update)):
                 for objective, y, target, scale, mask in itertools.zip_longest(
                     self.objectives, results, targets, target_scales(model), real
                 ):

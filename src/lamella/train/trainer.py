@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from lamella.backends.cpu.machine import require_bfloat16
-from lamella.compiler.plan import PlanOptions
+from lamella.compiler.options import PlanOptions
 from lamella.core import checks
 from lamella.core.devices import CPU, CUDA, usable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError

@@ -1,11 +1,11 @@
 """What the adapters between ops and native kernels share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from lamella.backends.cpu import _native, machine
-from lamella.core.backend import Buffers, Kernel, Launch, Request
+from lamella.backends.cpu import machine, runtime
+from lamella.core.backend import BoundLaunch, Buffers, Kernel, Request, Routine
 from lamella.core.dtypes import FLOAT32, Buffer
 from lamella.core.errors import OutOfMemoryError
 from lamella.core.layout import Layout, row_major
@@ -17,6 +17,8 @@ _A = TypeVar("_A", bound=Adapter)
 
 #: For each type of op, the function that gives its native kernel, or None where there is none.
 ADAPTERS: dict[type[Op], Adapter] = {}
+#: After a kernel's name, this names the kernel that packs its weights.
+PACKER = ".packer"
 
 
 def adapts(*kinds: type[Op]) -> Callable[[_A], _A]:
@@ -31,66 +33,92 @@ def all_float32(*specs: Any) -> bool:
     return all(spec is None or spec.dtype == FLOAT32 for spec in specs)
 
 
-def make(name: str, settings: Mapping[str, Any]) -> _native.Kernel:
+def routine(
+    name: str, settings: Mapping[str, Any], slots: Sequence[int | None] | None = None
+) -> Routine:
     lists = tuple(
         (key, tuple(value) if isinstance(value, Sequence) else (value,))
         for key, value in settings.items()
         if value is not None
     )
-    return _make(machine.current(), name, lists)
+    return Routine(name, lists, None if slots is None else tuple(slots))
+
+
+def make(chosen: Routine) -> runtime.Kernel:
+    return _make(machine.current(), chosen.name, chosen.settings)
 
 
 @lru_cache(maxsize=1024)
-def _make(chosen: machine.Machine, name: str, settings: Any) -> _native.Kernel:
+def _make(chosen: machine.Machine, name: str, settings: Any) -> runtime.Kernel:
+    if name.endswith(PACKER):
+        packer = _make(chosen, name.removesuffix(PACKER), settings).packer
+        assert packer is not None
+        return packer
     try:
-        return _native.make_kernel(*chosen, name, dict(settings))
+        return runtime.make_kernel(*chosen, name, dict(settings))
     except (ValueError, MemoryError) as error:
         # Adapters pass only checked geometry, so all that a kernel can refuse is its size.
         raise OutOfMemoryError(f"the sizes are beyond what {name} can take: {error}") from None
 
 
-def native(request: Request, name: str, settings: Mapping[str, Any], **options: Any) -> Kernel:
-    """Makes a native kernel; see `adapted` for the options."""
-    return adapted(request, make(name, settings), **options)
+def runner(launches: Iterable[Any], blocks: dict[int, Buffer]) -> runtime.Runner:
+    """Of (name, settings, operands, scratch), where an operand starts with (block, offset)."""
+    made = [
+        (make(Routine(name, settings)), [x and x[:2] for x in operands], scratch and scratch[:2])
+        for name, settings, operands, scratch in launches
+    ]
+    return runtime.Runner(made, blocks)
+
+
+def native(
+    request: Request,
+    name: str,
+    settings: Mapping[str, Any],
+    *,
+    slots: Sequence[int | None] | None = None,
+    **options: Any,
+) -> Kernel:
+    """One native kernel; see `Routine` for the slots, and `adapted` for the options."""
+    return adapted(request, [routine(name, settings, slots)], **options)
 
 
 def adapted(
     request: Request,
-    kernel: _native.Kernel,
+    routines: Sequence[Routine],
     *,
     layout: Layout | None = None,
-    slots: Sequence[int | None] | None = None,
     forms: Mapping[int, Layout | Op] | None = None,
     overwrites: tuple[int, ...] = (),
 ) -> Kernel:
-    """A native kernel, as the executor and the planner take it.
+    """Native kernels that run in turn, as the executor and the compiler take them.
 
     Arrays with as many axes as `layout` come in it, and the others row-major, except as `forms`
-    says. The kernel's operands are the inputs and then the outputs; `slots` can pick from those in
-    another order, with None for an operand that is not used.
+    says, which counts the inputs and then the outputs.
     """
     chosen: list[Any] = [
         None if spec is None else (forms or {}).get(slot) or _layout_for(len(spec.shape), layout)
         for slot, spec in enumerate((*request.inputs, *request.outputs))
     ]
+    made = [(make(each), each) for each in routines]
 
-    def bind(inputs: Buffers, outputs: Sequence[Buffer], scratch: Buffer | None) -> list[Launch]:
+    def bind(
+        inputs: Buffers, outputs: Sequence[Buffer], scratch: Buffer | None
+    ) -> list[BoundLaunch]:
         dense = [
             buffer if buffer is None or isinstance(form, Op) else buffer.transpose(form)
             for buffer, form in zip((*inputs, *outputs), chosen, strict=True)
         ]
-        if slots is not None:
-            dense = [None if slot is None else dense[slot] for slot in slots]
-        return [kernel.bind(dense, scratch)]
+        return [kernel.bind(each.pick(dense), scratch) for kernel, each in made]
 
     count = len(request.inputs)
     return Kernel(
-        kernel.algorithm or "native",
+        made[0][0].algorithm or "native",
         tuple(chosen[:count]),
         tuple(chosen[count:]),
         bind,
-        kernel.scratch_bytes,
+        max(kernel.scratch_bytes for kernel, _ in made),
         overwrites,
+        routines=tuple(routines),
     )
 
 

@@ -4,10 +4,19 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lamella.backends.cpu import _native, machine
-from lamella.backends.cpu.binding import adapted, adapts, all_float32, make, native, window_settings
+from lamella.backends.cpu import machine
+from lamella.backends.cpu.binding import (
+    PACKER,
+    adapted,
+    adapts,
+    all_float32,
+    make,
+    native,
+    routine,
+    window_settings,
+)
 from lamella.core.array import Spec
-from lamella.core.backend import Kernel, Request
+from lamella.core.backend import Kernel, Request, Routine
 from lamella.core.dtypes import FLOAT32
 from lamella.core.errors import ArgumentError, StateError
 from lamella.core.layout import Layout, channels_last, row_major
@@ -22,10 +31,10 @@ class PackWeights(Op):
 
     #: All that decides the form, so that kernels for other image sizes can share the result.
     form: Hashable
-    packer: _native.Kernel = field(compare=False)
+    packer: Routine = field(compare=False)
 
     def infer(self, weight: Spec) -> Sequence[Spec]:
-        packed = self.packer.operands[1]
+        packed = make(self.packer).operands[1]
         assert packed is not None
         return [Spec(packed[:1], FLOAT32)]
 
@@ -35,7 +44,7 @@ class PackWeights(Op):
 
 @adapts(PackWeights)
 def _pack(request: Request, op: PackWeights) -> Kernel:
-    return replace(adapted(request, op.packer), name="native")
+    return replace(adapted(request, [op.packer]), name="native")
 
 
 # The native kernel's operands, and which of them the inputs and outputs of each op are.
@@ -84,14 +93,10 @@ def _conv(request: Request, op: Any) -> Kernel | None:
     settings["relu"] = isinstance(op, FusedConv) and op.relu
     settings["gates_only_sums"] = isinstance(op, GatedConv) and not op.keep
     settings["constant_weights"] = slots["weight"] in request.constants
-    made = make("conv", settings)
+    chosen = routine("conv", settings, [slots.get(role) for role in _OPERANDS])
     layouts = {slots[role]: channels_last(len(shape)) for role in _IMAGES if role in slots}
-    kernel = adapted(
-        request,
-        made,
-        slots=[slots.get(role) for role in _OPERANDS],
-        forms={**layouts, slots["weight"]: _weight_form(made, geometry, transposed)},
-    )
+    forms = {**layouts, slots["weight"]: _weight_form(chosen, geometry, transposed)}
+    kernel = adapted(request, [chosen], forms=forms)
     return _checked(kernel, geometry)
 
 
@@ -105,7 +110,7 @@ def _separable(request: Request, op: Separable) -> Kernel | None:
     plain = {"direct": True, "constant_weights": True, "bfloat16": False}
     forms: dict[int, Layout | Op] = dict.fromkeys((0, 5, 6), channels_last(len(x.shape)))
     for slot, geometry in ((1, depthwise), (3, pointwise)):
-        alone = make("conv", _settings(geometry, x.shape[0], transposed=False) | plain)
+        alone = routine("conv", _settings(geometry, x.shape[0], transposed=False) | plain)
         forms[slot] = _weight_form(alone, geometry, transposed=False)
     settings = _settings(depthwise, x.shape[0], transposed=False) | {
         "point_channels": pointwise.out_channels,
@@ -118,12 +123,13 @@ def _separable(request: Request, op: Separable) -> Kernel | None:
     return native(request, "separable", settings, forms=forms)
 
 
-def _weight_form(kernel: _native.Kernel, geometry: ConvGeometry, transposed: bool) -> Layout | Op:
-    packer, window = kernel.packer, geometry.window
+def _weight_form(conv: Routine, geometry: ConvGeometry, transposed: bool) -> Layout | Op:
+    packer, window = make(conv).packer, geometry.window
     if packer is None:
         return row_major(len(geometry.weight_shape))
     weights = (geometry.weight_shape, geometry.groups, window.stride, window.dilation, transposed)
-    return PackWeights((machine.current(), packer.algorithm, *weights), packer)
+    form = (machine.current(), packer.algorithm, *weights)
+    return PackWeights(form, Routine(conv.name + PACKER, conv.settings))
 
 
 @adapts(ConvWeightGradient, FusedWeightGradient)

@@ -3,10 +3,11 @@
 import os
 from typing import NamedTuple
 
-from lamella.backends.cpu import _native
+from lamella.backends.cpu import runtime
 from lamella.backends.cpu.cores import core_limits
-from lamella.core import changes, checks
+from lamella.core import checks
 from lamella.core.errors import ArgumentError
+from lamella.core.watch import SETTINGS
 
 ISA_VARIABLE = "LAMELLA_ISA"
 THREADS_VARIABLE = "LAMELLA_THREADS"
@@ -35,7 +36,7 @@ def current() -> Machine:
 
 def available_isas() -> list[str]:
     """The instruction sets that this machine can run, fastest first."""
-    return _native.available_isas()
+    return runtime.available_isas()
 
 
 def current_isa() -> str:
@@ -49,7 +50,7 @@ def set_isa(name: str) -> None:
 
 def set_threads(count: int) -> None:
     """Sets how many threads the kernels use. Results are the same bits for any number."""
-    _Choices.threads = checks.integer("the thread count", count, 1, _native.MAX_THREADS)
+    _Choices.threads = checks.integer("the thread count", count, 1, runtime.MAX_THREADS)
     _forget()
 
 
@@ -65,7 +66,7 @@ def get_threads() -> int:
 
 def has_bfloat16() -> bool:
     try:
-        _native.make_kernel(*current(), "bfloat16", {})
+        runtime.make_kernel(*current(), "bfloat16", {})
     except ValueError:
         return False
     return True
@@ -107,10 +108,10 @@ def _threads() -> tuple[int, str]:
         if not value.isdecimal():
             raise ArgumentError(f"{THREADS_VARIABLE} must be a whole number, got {value!r}")
         return checks.integer(
-            THREADS_VARIABLE, int(value), 1, _native.MAX_THREADS
+            THREADS_VARIABLE, int(value), 1, runtime.MAX_THREADS
         ), THREADS_VARIABLE
     source, count = min(_limits().items(), key=lambda limit: limit[1])
-    return min(count, _native.MAX_THREADS), source
+    return min(count, runtime.MAX_THREADS), source
 
 
 def _limits() -> dict[str, int]:
@@ -127,7 +128,7 @@ def _limits() -> dict[str, int]:
 
 def _forget() -> None:
     _Choices.machine = None
-    changes.note()
+    SETTINGS.notify()
 
 
 # A child is often given other cores than its parent had.

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lamella.backends.cpu import _native
-from lamella.backends.cpu.binding import adapts, all_float32, make, native
+from lamella.backends.cpu.binding import adapted, adapts, all_float32, native, routine
 from lamella.core.array import Spec
-from lamella.core.backend import Buffers, Kernel, Launch, Request
-from lamella.core.dtypes import Buffer, Shape
+from lamella.core.backend import Kernel, Request, Routine
+from lamella.core.dtypes import Shape
 from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order
 from lamella.core.op import Copy
 from lamella.primitives.movement import Concat, Narrow, Transpose
@@ -32,7 +31,8 @@ class _Side(NamedTuple):
         return cls(spec.size, 0 if axis is None else start * strides[axis], strides)
 
 
-def _strided_copy(shape: Shape, source: _Side, target: _Side) -> _native.Kernel:
+def _strided_copy(shape: Shape, source: _Side, target: _Side, slot: int = 0) -> Routine:
+    """From the input in this slot to the output."""
     # (target stride, source stride, extent), outermost first, with neighbours that run on merged.
     axes: list[tuple[int, int, int]] = []
     for to, start, extent in sorted(zip(target.strides, source.strides, shape, strict=True))[::-1]:
@@ -49,25 +49,16 @@ def _strided_copy(shape: Shape, source: _Side, target: _Side) -> _native.Kernel:
     if len(axes) == 1:
         axes.insert(0, (0, 0, 1))
     settings: dict[str, int | list[int]] = {"shape": [axis[2] for axis in axes]}
-    for name, side, slot in (("source", source, 1), ("target", target, 0)):
+    for name, side, column in (("source", source, 1), ("target", target, 0)):
         settings[f"{name}_count"], settings[f"{name}_offset"] = side.elements, side.offset
-        settings[f"{name}_strides"] = [axis[slot] for axis in axes]
-    return make("copy", settings)
+        settings[f"{name}_strides"] = [axis[column] for axis in axes]
+    return routine("copy", settings, (slot, -1))
 
 
 def _copies(
-    kernels: Sequence[_native.Kernel], sources: tuple[Layout, ...], target: Layout
+    request: Request, routines: Sequence[Routine], sources: tuple[Layout, ...], target: Layout
 ) -> Kernel:
-    """Each kernel copies one input to the output."""
-
-    def bind(inputs: Buffers, outputs: Sequence[Buffer], _: Buffer | None) -> list[Launch]:
-        return [
-            kernel.bind([part.transpose(layout), outputs[0].transpose(target)], None)
-            for kernel, part, layout in zip(kernels, inputs, sources, strict=True)
-            if part is not None
-        ]
-
-    return Kernel("native", sources, (target,), bind)
+    return adapted(request, routines, forms=dict(enumerate((*sources, target))))
 
 
 def _source_layouts(request: Request) -> tuple[Layout, ...] | None:
@@ -84,7 +75,7 @@ def _copy(request: Request, op: Copy) -> Kernel | None:
     spec = request.outputs[0]
     target = request.shared_layout(spec)
     kernel = _strided_copy(spec.shape, _Side.of(spec, sources[0]), _Side.of(spec, target))
-    return _copies([kernel], sources, target)
+    return _copies(request, [kernel], sources, target)
 
 
 @adapts(Transpose)
@@ -97,7 +88,9 @@ def _transpose(request: Request, op: Transpose) -> Kernel | None:
     target = channels_last(len(spec.shape))
     if source.strides != element_strides(spec.shape, target):
         target = row_major(len(spec.shape))
-    return _copies([_strided_copy(spec.shape, source, _Side.of(spec, target))], sources, target)
+    return _copies(
+        request, [_strided_copy(spec.shape, source, _Side.of(spec, target))], sources, target
+    )
 
 
 @adapts(Narrow)
@@ -106,7 +99,7 @@ def _narrow(request: Request, op: Narrow) -> Kernel | None:
         return None
     spec, source = request.outputs[0], _Side.of(request.inputs[0], sources[0], op.axis, op.start)
     kernel = _strided_copy(spec.shape, source, _Side.of(spec, sources[0]))
-    return _copies([kernel], sources, sources[0])
+    return _copies(request, [kernel], sources, sources[0])
 
 
 @adapts(Concat)
@@ -118,11 +111,11 @@ def _concat(request: Request, op: Concat) -> Kernel | None:
     parts = list(zip(request.inputs, sources, strict=True))
     target = next((own for part, own in parts if not same_order(part.shape, own, plain)), plain)
     kernels, start = [], 0
-    for part, layout in parts:
+    for slot, (part, layout) in enumerate(parts):
         place = _Side.of(whole, target, op.axis, start)
-        kernels.append(_strided_copy(part.shape, _Side.of(part, layout), place))
+        kernels.append(_strided_copy(part.shape, _Side.of(part, layout), place, slot))
         start += part.shape[op.axis]
-    return _copies(kernels, sources, target)
+    return _copies(request, kernels, sources, target)
 
 
 @adapts(Resample)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lamella.backends.cpu import machine
-from lamella.backends.cpu.binding import adapts, all_float32, make, native
+from lamella.backends.cpu.binding import adapts, all_float32, native, routine
 from lamella.backends.cpu.conv import PackWeights
 from lamella.core.backend import Kernel, Request
 from lamella.core.layout import channels_last
@@ -77,7 +77,8 @@ def _over_time(
 def _packed(gates: int, hidden: int, sources: int, *, forward: bool) -> PackWeights:
     depth, columns = (sources, hidden) if forward else (hidden, sources)
     settings = {"gates": gates, "depth": depth, "columns": columns, "transposed": forward}
-    return PackWeights((machine.current(), *settings.items()), make("pack_gate_weights", settings))
+    packer = routine("pack_gate_weights", settings)
+    return PackWeights((machine.current(), packer), packer)
 
 
 @adapts(recurrent.LastStep, recurrent.LastStepGradient)

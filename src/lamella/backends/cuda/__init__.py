@@ -30,7 +30,7 @@ from lamella.backends.cuda.memory import (
     fill,
     upload,
 )
-from lamella.backends.cuda.replay import join
+from lamella.backends.cuda.replay import capture
 from lamella.backends.cuda.session import (
     UntestedOnGPUWarning,
     configure_cuda,
@@ -47,13 +47,13 @@ __all__ = [
     "allocate_bytes",
     "arrange",
     "borrow",
+    "capture",
     "configure_cuda",
     "conv",
     "copy",
     "download",
     "fill",
     "gather",
-    "join",
     "loss",
     "matmul",
     "norm",

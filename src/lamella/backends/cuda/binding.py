@@ -9,7 +9,7 @@ import numpy as np
 
 from lamella.backends.cuda.memory import Scratch, strides_of
 from lamella.backends.cuda.session import start
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.devices import CUDA
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, Shape
 from lamella.core.layout import Layout, row_major
@@ -17,7 +17,7 @@ from lamella.core.op import Copy, Op
 from lamella.primitives.window import Window
 
 Adapter = Callable[[Request, Any], Kernel]
-Bind = Callable[[Any, Any, Any], Sequence[Launch]]
+Bind = Callable[[Any, Any, Any], Sequence[BoundLaunch]]
 #: The fields of a struct in kernels/, flattened. Each is an Int or a double.
 Struct = tuple[int | float, ...]
 _A = TypeVar("_A", bound=Adapter)
@@ -102,7 +102,7 @@ def offer(
     )
 
 
-def launch(name: str, real: DType, count: int, *arguments: Any) -> Launch:
+def launch(name: str, real: DType, count: int, *arguments: Any) -> BoundLaunch:
     """A kernel of kernels/ on `count` items. Arguments are buffers, None, numbers and Structs."""
     blocks = min(-(-count // _THREADS_PER_BLOCK), _MOST_BLOCKS)
     converted = tuple(map(_argument, (count, *arguments)))

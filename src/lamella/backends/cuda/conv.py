@@ -16,14 +16,14 @@ from lamella.backends.cuda.dnn import WEIGHT, X, Y
 from lamella.backends.cuda.matmul import Products
 from lamella.backends.cuda.memory import Scratch, copying
 from lamella.backends.cuda.plain import zeroing
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT32, UINT8, Buffer, DType, Shape
 from lamella.core.layout import channels_last
 from lamella.primitives.conv import Conv, ConvGeometry, ConvTranspose, ConvWeightGradient
 from lamella.primitives.window import Window
 
 #: Takes (x, weight, y) and the scratch memory.
-_Method = Callable[[Sequence[Buffer], Any], list[Launch]]
+_Method = Callable[[Sequence[Buffer], Any], list[BoundLaunch]]
 # The first two inputs of each op, and its output.
 _ROLES: dict[Any, tuple[int, ...]] = {
     Conv: (X, WEIGHT, Y),
@@ -45,7 +45,7 @@ def _convolve(request: Request, op: Any) -> Kernel:
     elif real == FLOAT32 and geometry.algorithm != "im2col":
         method = _through_cudnn(geometry, batch, result, scratch)
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         by_role = dict(zip(roles, (*inputs[:2], *outputs), strict=True))
         launches = (method or plain)([by_role[role] for role in (X, WEIGHT, Y)], memory)
         if len(inputs) > 2 and inputs[2] is not None:
@@ -58,7 +58,7 @@ def _convolve(request: Request, op: Any) -> Kernel:
 
 
 def _as_product(products: Products, result: int) -> _Method:
-    def method(buffers: Sequence[Buffer], memory: Any) -> list[Launch]:
+    def method(buffers: Sequence[Buffer], memory: Any) -> list[BoundLaunch]:
         x, weight, y = (
             each.transpose(channels_last(each.ndim)).reshape(-1, each.shape[1]) for each in buffers
         )
@@ -73,7 +73,7 @@ def _plainly(geometry: ConvGeometry, result: int, real: DType) -> _Method:
     grouping = (groups, geometry.in_channels // groups, geometry.out_channels // groups)
     head = (window_struct(geometry.window), grouping)
 
-    def method(buffers: Sequence[Buffer], _: Any) -> list[Launch]:
+    def method(buffers: Sequence[Buffer], _: Any) -> list[BoundLaunch]:
         x, weight, y = buffers
         name, *operands = {
             X: ("plain_conv_transpose", y, weight, x),
@@ -116,10 +116,10 @@ def _through_cudnn(
         scratch.take((math.prod(shape),), _BFLOAT16) for shape in shapes if geometry.bfloat16
     ]
 
-    def method(given: Sequence[Buffer], memory: Any) -> list[Launch]:
+    def method(given: Sequence[Buffer], memory: Any) -> list[BoundLaunch]:
         buffers = list(given)
-        before: list[Launch] = []
-        after: list[Launch] = []
+        before: list[BoundLaunch] = []
+        after: list[BoundLaunch] = []
         if padded:
             buffers[X] = padded(memory)
             own, in_padded = _overlap(window, given[X], buffers[X])

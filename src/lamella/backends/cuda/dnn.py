@@ -8,7 +8,7 @@ from typing import Any
 
 from lamella.backends.cuda.memory import address
 from lamella.backends.cuda.session import Session, Settings, settings, start
-from lamella.core.backend import Launch
+from lamella.core.backend import BoundLaunch
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import DeviceError
 from lamella.core.layout import channels_last, element_strides
@@ -37,7 +37,7 @@ class Engine:
     tensors: Sequence[Any]
     workspace_bytes: int
 
-    def running(self, buffers: Sequence[Buffer], workspace: Buffer) -> Launch:
+    def running(self, buffers: Sequence[Buffer], workspace: Buffer) -> BoundLaunch:
         session = start()
         cudnn, handle = session.cudnn, session.cudnn_handle
 

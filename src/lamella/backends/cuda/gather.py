@@ -20,7 +20,7 @@ from lamella.backends.cuda.binding import (
 from lamella.backends.cuda.memory import Scratch, allocate, strides_of, upload
 from lamella.backends.cuda.plain import zeroing
 from lamella.core.array import Spec
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import INT64, Buffer, DType
 from lamella.core.layout import Layout, channels_last, row_major
 from lamella.core.op import Op, Outputs
@@ -44,7 +44,7 @@ def _steps(request: Request, op: TakeSteps | ReturnSteps) -> Kernel:
     result, layout = request.outputs[0], own_layout(request)
     real = real_type(result)
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         head = (real, result.size, _lines(result.shape, layout, op.axis, inputs[0], op.axis))
         if isinstance(op, ReturnSteps):
             return [launch("return_steps", *head, *inputs, *outputs)]
@@ -60,7 +60,7 @@ def _last_step(request: Request, op: LastStep | LastStepGradient) -> Kernel:
     shape = (request.inputs if picks else request.outputs)[0].shape
     items, order = (*shape[:2], 1, *shape[3:]), row_major(len(shape))
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         long, short = (inputs[0], outputs[0]) if picks else (outputs[0], inputs[0])
         operands = (_lines(items, order, 1, long, 2), shape[1] - op.backward, *inputs, *outputs)
         if picks:
@@ -81,7 +81,7 @@ def _resample(request: Request, op: Resample) -> Kernel:
         shape[axis] = rule.length
         between.append(scratch.take(tuple(shape), real, layout))
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         chain = [*inputs, *(piece(memory) for piece in between), *outputs]
         launches = []
         for (axis, rule), x, y in zip(maps, chain, chain[1:], strict=False):
@@ -132,7 +132,7 @@ def _lookup(request: Request, op: Lookup) -> Kernel:
     (result,), (count, features) = request.outputs, request.inputs[1].shape
     real = real_type(result)
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         return [launch("lookup", real, result.size, features, *inputs, *outputs)]
 
     return offer(request, bind, {0: CheckedIds(count)}, {0: channels_last(len(result.shape))})
@@ -143,7 +143,7 @@ def _lookup_gradient(request: Request, op: LookupGradient) -> Kernel:
     (table,), (grad, ids) = request.outputs, request.inputs
     head = (real_type(grad), table.size, table.shape[1], ids.size)
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         return [launch("lookup_gradient", *head, *inputs, *outputs)]
 
     return offer(request, bind, {0: channels_last(len(grad.shape)), 1: SortedIds()})

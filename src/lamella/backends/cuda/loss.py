@@ -5,7 +5,7 @@ from typing import Any
 from lamella.backends.cuda.binding import adapts, offer, real_type, require, walk_of
 from lamella.backends.cuda.memory import Scratch
 from lamella.backends.cuda.reduce import Partials
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.layout import channels_last
 from lamella.primitives import loss
 from lamella.primitives.fused import LossWithGradient
@@ -35,7 +35,7 @@ def _loss(request: Request, op: Any) -> Kernel:
     width, rows = (x.shape[1], (x.shape[0], 1, *x.shape[2:])) if by_class else (1, x.shape)
     partials = Partials(scratch, real, x.size // width, 1, grain=1)
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         values, wanted, weights, grad = [*inputs, None][:4]
         if weights is not None:
             weights = weights.reshape(loss.spread(weights.shape, len(rows)))

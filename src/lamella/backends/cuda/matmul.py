@@ -8,7 +8,7 @@ import numpy as np
 from lamella.backends.cuda.binding import adapts, offer, real_type, require
 from lamella.backends.cuda.memory import Scratch, address, strides_of
 from lamella.backends.cuda.session import start
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT64, UINT8, Buffer
 from lamella.core.errors import DeviceError
 from lamella.primitives.matmul import MatMul
@@ -35,7 +35,7 @@ class Products:
         self._workspace = scratch.take((_WORKSPACE_BYTES,), UINT8)
         self._precision = precision
 
-    def of(self, memory: Any, a: Buffer, b: Buffer, c: Buffer, *, add: bool = False) -> Launch:
+    def of(self, memory: Any, a: Buffer, b: Buffer, c: Buffer, *, add: bool = False) -> BoundLaunch:
         """c = a @ b, or c += a @ b, for matrices or stacks of them.
 
         The rows of c have no gaps; a and b may also be transposes of such matrices.
@@ -86,7 +86,7 @@ def _matmul(request: Request, op: MatMul) -> Kernel:
     stack, scratch = request.outputs[0].shape[:-2], Scratch()
     products = Products(scratch, request)
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         a, b, c = (x.reshape(-1, *x.shape[-2:]) for x in (*inputs, *outputs))
         a, b = a.mT if op.transpose_a else a, b.mT if op.transpose_b else b
         return [products.of(memory, a, b, c)]

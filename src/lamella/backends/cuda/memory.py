@@ -9,7 +9,7 @@ import numpy as np
 
 from lamella.backends.cuda.session import start
 from lamella.core.array import Spec
-from lamella.core.backend import Launch
+from lamella.core.backend import BoundLaunch
 from lamella.core.dtypes import UINT8, Buffer, DType, Shape
 from lamella.core.errors import DeviceError, OutOfMemoryError
 from lamella.core.layout import GPU_ALIGNMENT, Layout, layout_of, row_major
@@ -72,7 +72,7 @@ def in_memory_order(target: Buffer, sources: Sequence[Buffer]) -> list[Buffer]:
     ]
 
 
-def copying(target: Buffer, source: Buffer) -> Launch:
+def copying(target: Buffer, source: Buffer) -> BoundLaunch:
     """A copy on the GPU, which converts and broadcasts."""
     return partial(start().cupy.copyto, *in_memory_order(target, [source]), casting="unsafe")
 

@@ -16,7 +16,7 @@ from lamella.backends.cuda.binding import (
 from lamella.backends.cuda.memory import Scratch
 from lamella.backends.cuda.reduce import Partials
 from lamella.core.array import Spec
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT32, Buffer
 from lamella.core.layout import Layout, axes_last
 from lamella.primitives import fused, norm
@@ -45,7 +45,7 @@ def _moments(request: Request, op: norm.Moments) -> Kernel:
     partials = Partials(scratch, real_type(request.inputs[0]), matrix.rows, matrix.units, lanes=3)
     kept, summed = walk([matrix.units], [1], [0]), walk([matrix.rows], [matrix.units], [0])
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         x, mask = inputs[0], matrix.masked_by(inputs[1])
         return [
             partials.gathering("moment_parts", memory, x, kept, summed, *mask),
@@ -59,7 +59,7 @@ def _moments(request: Request, op: norm.Moments) -> Kernel:
 def _merge(request: Request, op: norm.MergeMoments) -> Kernel:
     parts, _, units = request.inputs[0].shape
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         # It works in double either way, and a float32 model need not compile the other kernels.
         return [launch("merge_moments", FLOAT32, units, parts, float(op.eps), *inputs, *outputs)]
 
@@ -70,7 +70,7 @@ def _merge(request: Request, op: norm.MergeMoments) -> Kernel:
 def _stored(request: Request, op: norm.StoredStatistics) -> Kernel:
     real, units = real_type(*request.inputs), request.inputs[0].size
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         return [launch("stored_statistics", real, units, float(op.eps), *inputs, *outputs)]
 
     return offer(request, bind)
@@ -82,7 +82,7 @@ def _track(request: Request, op: norm.TrackStatistics) -> Kernel:
     momentum = -1.0 if op.momentum is None else float(op.momentum)
     rule = (momentum, op.overwrite_first, float(op.count_offset))
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         mean, variance, batches, copy = outputs
         return [
             launch("track_statistics", real, units, *rule, *inputs, mean, variance, copy),
@@ -99,7 +99,7 @@ def _normalize(request: Request, op: Any) -> Kernel:
     real = real_type(x, scale, shift, last if is_fused else None)
     flags = (op.relu, op.add_last) if is_fused else (False, False)
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         mask, addend = (None, inputs[4]) if is_fused else (inputs[4], None)
         operands = (*inputs[:4], *matrix.masked_by(mask), addend, *flags, *outputs)
         return [launch("normalize", real, x.size, matrix.units, *operands)]
@@ -115,7 +115,7 @@ def _sums(request: Request, op: Any) -> Kernel:
     real = real_type(*request.inputs[:2], *(request.inputs[3:] if gated else ()))
     partials = Partials(scratch, real, matrix.rows, matrix.units, lanes=2)
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         gate, mask = (inputs[3:], None) if gated else ([None] * 3, inputs[3])
         operands = (*inputs[:3], *gate, *matrix.masked_by(mask), outputs[0] if keeps else None)
         return [
@@ -134,7 +134,7 @@ def _gradient(request: Request, op: Any) -> Kernel:
     matrix = _Matrix(request.inputs[0], op.axes)
     real = real_type(*request.inputs[:2], *request.inputs[3 : 6 + gated])
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         shift, mask = (inputs[6], None) if gated else (None, inputs[6])
         operands = (*inputs[:6], shift, *matrix.masked_by(mask), *outputs)
         return [launch("normalize_gradient", real, matrix.size, matrix.units, *operands)]
@@ -150,7 +150,7 @@ def _fold(request: Request, op: fused.FoldNorm) -> Kernel:
     axes = (0, 2) if isinstance(op.conv, ConvTranspose) else (0, 1)
     unit_of = walk(shape, numbering(shape, axes), range(4))
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         return [launch("fold_norm", real, weight.size, scale.size, unit_of, *inputs, *outputs)]
 
     return offer(request, bind)

@@ -12,7 +12,7 @@ import numpy as np
 
 from lamella.backends.cuda.binding import adapts, offer, own_layout, require
 from lamella.backends.cuda.memory import copying, in_memory_order
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import Buffer
 from lamella.core.layout import layout_of
 from lamella.core.op import Copy
@@ -35,7 +35,7 @@ def _ufunc(request: Request, op: Any) -> Kernel:
     # Power's own definition looks at the exponent, which would wait for the GPU.
     compute = partial(each.Elementwise.compute, op) if isinstance(op, each.Power) else op.compute
 
-    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[Launch]:
+    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[BoundLaunch]:
         result, *operands = in_memory_order(outputs[0], inputs)
         return [partial(compute, [result], *operands)]
 
@@ -46,7 +46,7 @@ def _ufunc(request: Request, op: Any) -> Kernel:
 
 @adapts(Copy, Backup, Broadcast)
 def _copy(request: Request, op: Any) -> Kernel:
-    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[Launch]:
+    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[BoundLaunch]:
         return [copying(outputs[0], inputs[0])]
 
     # As a packing, a broadcast has to give a known layout.
@@ -56,7 +56,7 @@ def _copy(request: Request, op: Any) -> Kernel:
 
 @adapts(Transpose)
 def _transpose(request: Request, op: Transpose) -> Kernel:
-    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[Launch]:
+    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[BoundLaunch]:
         return [copying(outputs[0], inputs[0].transpose(op.axes))]
 
     return offer(request, bind, _as_they_are(request), name="cupy")
@@ -68,7 +68,7 @@ def _part(buffer: Buffer, axis: int, start: int, stop: int) -> Buffer:
 
 @adapts(Narrow)
 def _narrow(request: Request, op: Narrow) -> Kernel:
-    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[Launch]:
+    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[BoundLaunch]:
         return [copying(outputs[0], _part(inputs[0], op.axis, op.start, op.stop))]
 
     return offer(request, bind, _as_they_are(request), {0: own_layout(request)}, name="cupy")
@@ -76,7 +76,7 @@ def _narrow(request: Request, op: Narrow) -> Kernel:
 
 @adapts(Concat)
 def _concat(request: Request, op: Concat) -> Kernel:
-    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[Launch]:
+    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[BoundLaunch]:
         edges = itertools.accumulate((part.shape[op.axis] for part in inputs), initial=0)
         return [
             copying(_part(outputs[0], op.axis, *span), part)
@@ -90,7 +90,7 @@ def _concat(request: Request, op: Concat) -> Kernel:
 def _index(request: Request, op: Index | IndexGradient) -> Kernel:
     require(not any(isinstance(part, np.ndarray | bool) for part in op.key))  # Those give no view.
 
-    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[Launch]:
+    def bind(inputs: Sequence[Buffer], outputs: Sequence[Buffer], _: Any) -> list[BoundLaunch]:
         if isinstance(op, Index):
             return [copying(outputs[0], inputs[0][op.key])]
         return [zeroing(outputs[0]), copying(outputs[0][op.key], inputs[0])]
@@ -98,7 +98,7 @@ def _index(request: Request, op: Index | IndexGradient) -> Kernel:
     return offer(request, bind, _as_they_are(request), name="cupy")
 
 
-def zeroing(buffer: Buffer) -> Launch:
+def zeroing(buffer: Buffer) -> BoundLaunch:
     """For a buffer without gaps. In memory order, CuPy makes it a memset."""
     layout = layout_of(buffer)
     assert layout is not None

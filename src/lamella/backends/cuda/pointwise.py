@@ -12,7 +12,7 @@ from lamella.backends.cuda.binding import (
     walk,
     walk_of,
 )
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import BOOL
 from lamella.core.layout import axes_last, element_strides, row_major
 from lamella.core.op import Copy, Op
@@ -37,7 +37,7 @@ def _activation(request: Request, op: Any) -> Kernel:
     name = "activate" if function is op else "activation_gradient"
     real, kind = real_type(result), _KINDS.index(type(function))
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         return [launch(name, real, result.size, kind, *numbers, *inputs, *outputs)]
 
     layout = request.shared_layout(result)
@@ -49,7 +49,7 @@ def _softmax(request: Request, op: Any) -> Kernel:
     x = request.inputs[0]
     real, width, logarithms = real_type(x), x.shape[op.axis], isinstance(op, act.LogSoftmax)
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         return [launch("softmax", real, x.size // width, width, logarithms, *inputs, *outputs)]
 
     rows = {0: axes_last(len(x.shape), (op.axis,))}
@@ -61,7 +61,7 @@ def _where(request: Request, op: Where) -> Kernel:
     (result,) = request.outputs
     real, layout = real_type(result), request.shared_layout(result)
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         operands = [item for x in inputs for item in (x, walk_of(x, result.shape, layout))]
         return [launch("select_where", real, result.size, *operands, *outputs)]
 
@@ -82,7 +82,7 @@ def _dropout(request: Request, op: Dropout) -> Kernel:
     first = sum(cells[0] * step for cells, step in zip(op.part, steps, strict=False))
     counters = walk(x.shape, steps, layout)
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         return [launch("dropout", real, x.size, *inputs, first, counters, *outputs)]
 
     return offer(request, bind, {0: layout}, {0: layout}, overwrites=(0,))

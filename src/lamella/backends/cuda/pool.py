@@ -3,7 +3,7 @@
 from typing import Any
 
 from lamella.backends.cuda.binding import adapts, launch, offer, real_type, window_struct
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import UINT8, Buffer
 from lamella.core.layout import channels_last
 from lamella.primitives.pool import AvgPool, AvgPoolGradient, MaxPool, MaxPoolGradient
@@ -21,7 +21,7 @@ def _pool(request: Request, op: Any) -> Kernel:
     result = request.outputs[0]
     head = (real_type(result), result.size, result.shape[1], window_struct(op.window))
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         if isinstance(op, MaxPool):
             operands = (inputs[0], outputs[0], *_narrow_or_wide(outputs[1]))
         elif isinstance(op, MaxPoolGradient):

@@ -11,7 +11,7 @@ from lamella.backends.cuda.matmul import Products
 from lamella.backends.cuda.memory import Scratch, copying
 from lamella.backends.cuda.plain import zeroing
 from lamella.backends.cuda.reduce import Partials, summing
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import Buffer
 from lamella.primitives.recurrent import (
     BIAS,
@@ -64,7 +64,7 @@ class _Sweep:
             (self.batch, features, self.time), self.real, _TIME_FIRST
         )
 
-    def drive(self, inputs: Any, memory: Any) -> tuple[list[Launch], Buffer]:
+    def drive(self, inputs: Any, memory: Any) -> tuple[list[BoundLaunch], Buffer]:
         """Also gives x as the matrix that was multiplied, in which masked steps are zero."""
         x, launches = inputs[X], []
         if self._real_steps:
@@ -78,7 +78,7 @@ class _Sweep:
         steps, driven = _rows(x.transpose(_TIME_FIRST)), _rows(self.driven(memory))
         return [*launches, self.products.of(memory, steps, inputs[WEIGHT].T, driven)], steps
 
-    def launch(self, name: str, *arguments: Any) -> Launch:
+    def launch(self, name: str, *arguments: Any) -> BoundLaunch:
         return launch(name, self.real, self.batch * self.hidden, self.cell, *arguments)
 
 
@@ -90,7 +90,7 @@ def _at(sequence: Buffer | None, t: int) -> Buffer | None:
     return None if sequence is None else sequence[:, :, t]
 
 
-def _starting(state: Buffer, given: Buffer | None) -> Launch:
+def _starting(state: Buffer, given: Buffer | None) -> BoundLaunch:
     return zeroing(state) if given is None else copying(state, given)
 
 
@@ -99,7 +99,7 @@ def _forward(request: Request, op: Recurrence) -> Kernel:
     sweep = _Sweep(request, op)
     own_product = sweep.scratch.take((sweep.batch, sweep.width), sweep.real)
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         _, _, recurrent, bias, extra, mask, *initial = inputs
         y = outputs[0] if op.sequence else None
         states = outputs[op.sequence :][: op.cell.state_count]
@@ -137,7 +137,7 @@ def _backward(request: Request, op: RecurrenceGradient) -> Kernel:
     bias_sums = Partials(scratch, real, sweep.time * batch, sweep.width)
     extra_sums = Partials(scratch, real, batch, extras)
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         _, weight, recurrent, bias, extra, mask, *final, dy, trace = inputs
         results = dict(zip(op.wanted, outputs, strict=True))
         state_grads = [
@@ -153,7 +153,7 @@ def _backward(request: Request, op: RecurrenceGradient) -> Kernel:
         if sweep.resets_before:
             factors.append((traced[:, _SOURCE_PART], slice(direct, None)))
 
-        def multiply(a: Buffer, b: Buffer, c: Buffer, add: bool = False) -> Launch:
+        def multiply(a: Buffer, b: Buffer, c: Buffer, add: bool = False) -> BoundLaunch:
             return sweep.products.of(memory, a, b, c, add=add)
 
         launches, steps = sweep.drive(inputs, memory)

@@ -6,7 +6,7 @@ from typing import Any
 
 from lamella.backends.cuda.binding import Struct, adapts, launch, offer, real_type, walk
 from lamella.backends.cuda.memory import Scratch, strides_of
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT64, Buffer, DType, Shape
 from lamella.core.op import Copy
 from lamella.primitives.reduce import Extremum, Sum
@@ -32,12 +32,12 @@ class Partials:
     def cut(self, parts: int) -> Struct:
         return parts, self._rows, self._columns
 
-    def gathering(self, name: str, memory: Any, *arguments: Any) -> Launch:
+    def gathering(self, name: str, memory: Any, *arguments: Any) -> BoundLaunch:
         """The kernel that makes the parts."""
         count, cut = self.parts * self._columns, self.cut(self.parts)
         return launch(name, self._real, count, cut, self.sums(memory), *arguments)
 
-    def folding(self, memory: Any, most: int) -> tuple[list[Launch], int]:
+    def folding(self, memory: Any, most: int) -> tuple[list[BoundLaunch], int]:
         """The launches that leave at most so many parts, and how many they leave."""
         parts, launches = self.parts, []
         while parts > most:
@@ -46,7 +46,7 @@ class Partials:
             launches.append(launch("fold_parts", self._real, count, total, self.sums(memory)))
         return launches, parts
 
-    def finishing(self, name: str, memory: Any, *arguments: Any) -> list[Launch]:
+    def finishing(self, name: str, memory: Any, *arguments: Any) -> list[BoundLaunch]:
         """Ends in the kernel that adds up the last parts, with an item for each column."""
         launches, parts = self.folding(memory, _FAN_IN)
         cut, sums = self.cut(parts), self.sums(memory)
@@ -69,7 +69,7 @@ def kept_and_summed(
 
 def summing(
     partials: Partials, memory: Any, x: Buffer, axes: Sequence[int], sums: Buffer
-) -> list[Launch]:
+) -> list[BoundLaunch]:
     walks = kept_and_summed(x.shape, strides_of(x), axes)
     return [
         partials.gathering("sum_parts", memory, x, *walks, False),
@@ -82,7 +82,7 @@ def _sum(request: Request, op: Sum) -> Kernel:
     x, real, scratch = request.inputs[0], real_type(*request.outputs), Scratch()
     partials = Partials(scratch, real, *rows_and_columns(x.shape, op.axes))
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         return summing(partials, memory, inputs[0], op.axes, outputs[0])
 
     return offer(request, bind, {0: None if x.dtype == real else Copy(real)}, scratch=scratch)
@@ -93,7 +93,7 @@ def _add_squares(request: Request, op: AddSquares) -> Kernel:
     x, scratch = request.inputs[0], Scratch()
     partials = Partials(scratch, real_type(x), x.size, 1)
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         walks = kept_and_summed(x.shape, strides_of(inputs[0]), range(len(x.shape)))
         return [
             partials.gathering("sum_parts", memory, inputs[0], *walks, True),
@@ -108,7 +108,7 @@ def _extremum(request: Request, op: Extremum) -> Kernel:
     x = request.inputs[0]
     real, (rows, columns) = real_type(x), rows_and_columns(x.shape, op.axes)
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         walks = kept_and_summed(x.shape, strides_of(inputs[0]), op.axes)
         return [launch("extremum", real, columns, rows, op.largest, *inputs, *walks, *outputs)]
 

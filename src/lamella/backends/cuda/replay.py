@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from lamella.backends.cuda.session import Session, start
-from lamella.core.backend import Launch, run_all
+from lamella.core.backend import BoundLaunch, run_all
 from lamella.core.errors import DeviceError
 
 
 class _Graph:
     """The first run is a plain one, in which kernels are loaded. The second one captures."""
 
-    def __init__(self, launches: Sequence[Launch]) -> None:
+    def __init__(self, launches: Sequence[BoundLaunch]) -> None:
         self._launches = launches  # They also keep the memory alive that the graph points at.
         self._has_run = False
         self._graph: Any = None
@@ -45,5 +45,5 @@ def _refuse(nbytes: int) -> NoReturn:
     )
 
 
-def join(launches: Sequence[Launch]) -> Launch:
+def capture(launches: Sequence[BoundLaunch]) -> BoundLaunch:
     return _Graph(launches)

@@ -15,7 +15,7 @@ from lamella.backends.cuda.binding import (
 )
 from lamella.backends.cuda.memory import Scratch
 from lamella.backends.cuda.reduce import Partials, kept_and_summed, rows_and_columns
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import Buffer
 from lamella.core.layout import element_strides
 from lamella.primitives.sample_norm import GroupNorm, LayerNorm, SampleNorm, SampleNormGradient
@@ -64,7 +64,7 @@ def _normalize(request: Request, op: SampleNorm) -> Kernel:
     partials = Partials(scratch, real, *rows_and_columns(view.shape, view.inner), lanes=3)
     kept, summed = view.walks(view.inner)
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         (x, scale, shift, mask), (y, statistics) = inputs, outputs
         masked, head = (mask, view.in_mask(mask)), (x.size, view.units, view.places(mask))
         return [
@@ -86,7 +86,7 @@ def _gradient(request: Request, op: SampleNormGradient) -> Kernel:
         for axes in (view.inner, view.shared)
     )
 
-    def bind(inputs: Any, outputs: Any, memory: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         mask = inputs[4]
         head, sums = (view.units, view.places(mask)), by_unit.sums(memory)
         unscaled = (*head, *inputs[:3], None, mask)

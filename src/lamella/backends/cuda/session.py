@@ -8,9 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lamella.core import changes, checks, extras
+from lamella.core import checks, extras
 from lamella.core.dtypes import FLOAT32, DType
 from lamella.core.errors import DeviceError
+from lamella.core.watch import SETTINGS
 
 # What the launchers of Open MPI, MPICH, MVAPICH, Cray's PALS and Slurm call the rank on a node.
 _LOCAL_RANKS = (
@@ -56,7 +57,7 @@ def configure_cuda(
         limit = checks.integer("workspace_bytes", workspace_bytes, 0)
         chosen = replace(chosen, workspace_bytes=limit)
     _settings = chosen
-    changes.note()
+    SETTINGS.notify()
 
 
 def kernel_source(real: DType) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 from lamella.backends.cuda.binding import adapts, launch, offer, real_type
 from lamella.backends.cuda.memory import copying
-from lamella.core.backend import Kernel, Launch, Request
+from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT64, INT64
 from lamella.primitives import guard, update
 
@@ -30,7 +30,7 @@ def _update(request: Request, op: Any) -> Kernel:
     rule = (_KINDS.index(type(own)), own.variant, arrays > 1, arrays > 2)
     absent = [None] * (3 - arrays)
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         settings, steps = inputs[1], inputs[2 + arrays] if counts else None
         verdict = inputs[-1] if own.guarded else None
         operands = (
@@ -55,7 +55,7 @@ def _check_values(request: Request, op: guard.CheckValues) -> Kernel:
     x = request.inputs[0]
     real = real_type(x)
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         check = launch("check_values", real, x.size, *inputs, op.place, *outputs)
         return [copying(outputs[0], inputs[-1]), check]
 
@@ -67,7 +67,7 @@ def _restore(request: Request, op: guard.Restore) -> Kernel:
     x = request.inputs[0]
     name, real = ("restore_count", FLOAT64) if x.dtype == INT64 else ("restore", real_type(x))
 
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[Launch]:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         return [launch(name, real, x.size, *inputs, *outputs)]
 
     return offer(request, bind)

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lamella.autograd import tape
-from lamella.autograd.variable import Variable, operands, with_time_axes
+from lamella.autograd.variable import operands, taped
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import as_numbers, float_dtype_for
 from lamella.core.errors import ArgumentTypeError, ShapeError, StateError
@@ -28,19 +27,12 @@ def custom_op(forward: Callable[..., Any], backward: Callable[..., Any]) -> Call
 
     def function(*values: Any, **options: Any) -> Any:
         inputs = operands(*values)
-        arrays = [variable.data for variable in inputs]
-        returned = forward(*(array.read() for array in arrays), **options)
+        returned = forward(*(variable.data.read() for variable in inputs), **options)
         several = isinstance(returned, tuple)
         outputs = [_own(item) for item in (returned if several else (returned,))]
-        op, node = _Custom(forward, backward, options, len(inputs), len(outputs), several), None
-        if any(variable._is_tracked() for variable in inputs):
-            node = tape.Node(op, [variable._edge() for variable in inputs], arrays, outputs)
-        results = [
-            Variable._of(array, None if node is None else tape.Result(node, slot))
-            for slot, array in enumerate(outputs)
-        ]
-        with_time_axes(op, inputs, results)
-        return tuple(results) if several else results[0]
+        op = _Custom(forward, backward, options, len(inputs), len(outputs), several)
+        results = tuple(taped(op, inputs, outputs))
+        return results if several else results[0]
 
     return function
 
@@ -79,7 +71,7 @@ class _Custom(Op):
         outputs = tuple(step.outputs[slot].read() for slot in range(self.output_count))
         deltas = tuple(
             np.zeros_like(output) if delta is None else delta.read()
-            for output, delta in zip(outputs, step.deltas, strict=True)
+            for output, delta in zip(outputs, step.grads, strict=True)
         )
         inputs = [step.inputs[slot].read() for slot in range(self.input_count)]
         head = (deltas, outputs) if self.several else (deltas[0], outputs[0])

@@ -1,12 +1,10 @@
 """What is below a model, which is searched again only when one of its layers has changed."""
 
 from collections.abc import Hashable
-from operator import attrgetter
-from typing import Any
 
+from lamella.autograd.handle import region_of
+from lamella.core.watch import Watch
 from lamella.nn.layer import Layer
-
-_revision_of, _data_of = attrgetter("_revision"), attrgetter("_data")
 
 
 class Inventory:
@@ -20,12 +18,20 @@ class Inventory:
         #: Whether any layer has an `update` hook.
         self.hooked = any(type(layer).update is not Layer.update for layer in everything)
         self._variables = [leaf for layer in everything for _, leaf in layer.own_leaves()]
-        self._marks = self._current_marks(model)
+        self._regions = list(map(region_of, self._variables))
+        self._watchers = [layer.change_watchers for layer in everything]
+        self._layers_watch, self._whole_watch = Watch(self._watchers), Watch()
 
-    def holds_for(self, model: Layer) -> bool:
+    def is_current(self) -> bool:
         """Never with a hand-written layer, which can change a list of sublayers unseen."""
-        return self.signature is not None and self._marks == self._current_marks(model)
+        if self.signature is None or not self._layers_watch.valid:
+            return False
+        # Another model that shares a weight can replace its region.
+        return self._regions == list(map(region_of, self._variables))
 
-    def _current_marks(self, model: Layer) -> list[Any]:
-        """A weight's region counts too: another model that shares the weight can replace it."""
-        return [model._revision, *map(_revision_of, self.layers), *map(_data_of, self._variables)]
+    def watch(self) -> Watch:
+        """Valid until one of the model's layers, or the value of one of its Variables, changes."""
+        if not self._whole_watch.valid:
+            storages = [leaf.data.storage.watchers for leaf in self._variables]
+            self._whole_watch = Watch(self._watchers + storages)
+        return self._whole_watch

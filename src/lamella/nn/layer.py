@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from lamella.autograd.handle import rebind
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable, as_variable
-from lamella.core import changes, checks
+from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.context import Context
 from lamella.core.devices import CPU, usable
@@ -21,6 +22,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, St
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of, unrecorded
 from lamella.core.storage import Storage
 from lamella.core.timers import timed
+from lamella.core.watch import Watchers
 from lamella.nn import masking, members, settings
 from lamella.nn.graph.insertion import Conversion, next_conversion
 from lamella.nn.graph.summary import describe
@@ -95,7 +97,7 @@ class Layer(metaclass=Constructed):
     #: The constructor's arguments that it makes sublayers from, and does not keep.
     consumed_settings: ClassVar[tuple[str, ...]] = ()
     #: The attributes in which no Variables or sublayers are looked for.
-    _not_members: ClassVar[tuple[str, ...]] = ("_known_parameters",)
+    _not_members: ClassVar[tuple[str, ...]] = ("_known_parameters", "change_watchers")
 
     # What a layer holds.
 
@@ -114,8 +116,8 @@ class Layer(metaclass=Constructed):
     #: The sample shape of its first result.
     result_shape: SampleShape | None = None
     watched: Watch | None = None
-    #: Raised by every change of an attribute, so that plans made before it are not used.
-    _revision = 0
+    #: Told of every change of an attribute, so that plans made before it are not used.
+    change_watchers: Watchers
     #: Parameters stay parameters when they stop requiring a gradient.
     _known_parameters: tuple[Variable, ...] = ()
 
@@ -132,6 +134,7 @@ class Layer(metaclass=Constructed):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
+        vars(layer)["change_watchers"] = Watchers()
         layer.constructor_call = settings.ConstructorCall(args, kwargs)
         return layer
 
@@ -285,7 +288,8 @@ class Layer(metaclass=Constructed):
         block = outer.recompute
         if block is None and self.recompute:
             block = next(_recomputed_blocks)
-        return Origin((*outer.path, name) if name else outer.path, outer.phase, block, (), device)
+        path = (*outer.path, name) if name else outer.path
+        return outer._replace(path=path, recompute=block, timers=(), device=device)
 
     def _with_masks(self, inputs: Sequence[Any], mask: Any) -> list[Any]:
         """The inputs with the mask that a caller has given, in place of those that they carry."""
@@ -665,8 +669,7 @@ class Layer(metaclass=Constructed):
             vars(self)["constructor_call"] = self.constructor_call.noting(type(self), name)
         object.__setattr__(self, name, value)
         if not is_property:
-            vars(self)["_revision"] = self._revision + 1
-            changes.note()
+            self.change_watchers.notify()
 
     def _is_fixed(self, name: str, old: Any, new: Any) -> bool:
         """Whether the change would leave it with other weights than its settings make."""
@@ -788,5 +791,5 @@ def _set_dtype(layers: Sequence[Layer], dtype: DType) -> None:
         layer.dtype = dtype
         for _, variable in layer.own_leaves() if layer.state_follows_dtype else ():
             if variable.dtype.kind == "f" and variable.dtype != dtype:
-                variable._grad = Array(converted(variable.grad.storage), variable.shape)
-                variable._data = Array(converted(variable.data.storage), variable.shape)
+                regions = (variable.data, variable.grad)
+                rebind(variable, *(Array(converted(x.storage), variable.shape) for x in regions))

@@ -1,14 +1,15 @@
 """Models: graphs of layers that can be called, nested, edited and asked for predictions."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from operator import attrgetter
 from types import NoneType
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from lamella.autograd.handle import is_trainable
 from lamella.autograd.variable import Variable, as_variable
-from lamella.core import changes, checks
+from lamella.compiler.planner import Planner
+from lamella.core import checks
 from lamella.core.devices import usable
 from lamella.core.dtypes import FLOAT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
@@ -33,9 +34,7 @@ from lamella.nn.prediction.split import predict_in_pieces
 from lamella.parallel import world
 from lamella.parallel.inspection import Shard, fitted_layout, layer_shards
 from lamella.parallel.layout import Parallel
-from lamella.plan.planner import Planner
 
-_trainable_of = attrgetter("_trainable")
 _PLAIN_TYPES = [(bool, size, device) for device in (NoneType, str) for size in (NoneType, int)]
 _NO_GRAPH = (
     "a Model is made by Model(inputs, outputs), or by passing those to super().__init__; "
@@ -57,7 +56,7 @@ class Model(Layer):
     needs_packed_steps = False
     builds_weights = False
     _not_members = (
-        *("_known_parameters", "given_layers", "metadata"),
+        *("_known_parameters", "change_watchers", "given_layers", "metadata"),
         *("feature_names", "class_names", "target_names"),
     )
     #: What to say when there is no graph.
@@ -230,7 +229,7 @@ class Model(Layer):
             raw, device = checks.flag("raw", raw), device if device is None else usable(device)
             results = predict_in_pieces(self, x, mask, raw, batch_size, device, parallel, out)
             return results and self._named(results)
-        shortcut = None
+        repeatable = None
         # Only for plain arguments does an equal call mean one that passes the same checks.
         plain = (type(raw), type(batch_size), type(device)) in _PLAIN_TYPES
         if plain and type(x) is np.ndarray and mask is None:
@@ -238,11 +237,12 @@ class Model(Layer):
             if repeated := self.planner.repeat(call, x):
                 return repeated[0]
             if not isinstance(self.output_activation, dict):
-                shortcut = (call, changes.stamp)
+                repeatable = call
         device = device if device is None else usable(device)
         inputs, raw = self.checked_inputs(x), checks.flag("raw", raw)
-        if shortcut and inputs[0].shape != x.shape:  # Images that became flat rows.
-            shortcut = None
+        # Images that became flat rows need more than a replay, and so do several outputs.
+        single = repeatable and inputs[0].shape == x.shape and len(self.graph.outputs) == 1
+        shortcut = (repeatable, self.inventory().watch()) if single and self.plan_key() else None
         activations, masks = self.activation_names(raw), self.checked_masks(mask, inputs)
         return self._named(predict(self, inputs, masks, activations, batch_size, device, shortcut))
 
@@ -298,12 +298,12 @@ class Model(Layer):
         found = self.inventory()
         if found.signature is None:
             return None
-        trainable = map(_trainable_of, found.parameters * training)
+        trainable = map(is_trainable, found.parameters * training)
         return found.signature, self._float64_part(), *trainable
 
     def inventory(self) -> Inventory:
         found = self._inventory
-        if found is None or not found.holds_for(self):
+        if found is None or not found.is_current():
             found = vars(self)["_inventory"] = Inventory(self)
         return found
 

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Protocol
 
 from lamella.autograd.variable import Variable
+from lamella.compiler.planner import Planner
 from lamella.core.dtypes import Buffer, DType
 from lamella.nn.graph.graph import Graph
 from lamella.nn.graph.symbol import SampleShape
-from lamella.plan.planner import Planner
 
 
 class Runnable(Protocol):

@@ -19,10 +19,10 @@ import numpy as np
 
 import lamella
 from lamella.autograd.gradients import leaf_gradients
+from lamella.autograd.handle import rebind
 from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
 from lamella.backends.cpu.machine import current_isa
-from lamella.core import changes
 from lamella.core.array import Array
 from lamella.core.devices import CPU
 from lamella.core.dtypes import FLOAT64, Buffer, Shape
@@ -347,13 +347,13 @@ def _stand_in_state(model: Model) -> Iterator[None]:
                     values = np.array(Array(data.storage).read(), dtype, order="C")
                     gradient = Storage(values.shape, dtype)
                     stand_ins[data.storage] = Storage(values.shape, dtype, values), gradient
-                leaf._data, leaf._grad = (Array(x, data.shape) for x in stand_ins[data.storage])
+                rebind(leaf, *(Array(x, data.shape) for x in stand_ins[data.storage]))
             for layer in layers:
                 layer.dtype, layer.device = FLOAT64, CPU
             yield
         finally:
             for leaf, data, gradient in regions:
-                leaf._data, leaf._grad = data, gradient
+                rebind(leaf, data, gradient)
             _restore(attributes)
 
 
@@ -364,10 +364,10 @@ def _attributes(root: Layer) -> Attributes:
 def _restore(saved: Attributes, copied: tuple[type, ...] = ()) -> None:
     """The user's layers get copies of the attributes that have one of the `copied` types."""
     for layer, attributes in saved:
+        layer.change_watchers.notify()
         vars(layer).clear()
         vars(layer).update(attributes)
         for name, value in () if is_built_in(type(layer)) else attributes.items():
-            if isinstance(value, copied):
+            if isinstance(value, copied) and value is not layer.change_watchers:
                 duplicate = copy.copy if isinstance(value, _CONTAINERS) else copy.deepcopy
                 vars(layer)[name] = duplicate(value)
-    changes.note()

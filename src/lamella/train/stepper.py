@@ -12,12 +12,15 @@ import numpy as np
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_enabled, grad_mode
 from lamella.autograd.variable import Variable, converted
+from lamella.compiler.options import PlanOptions
+from lamella.compiler.planner import Planner
+from lamella.compiler.tracing import StepFunction
 from lamella.core.array import Array
 from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import ShapeError, StateError
 from lamella.core.execute import update
 from lamella.core.op import Copy
-from lamella.core.recording import Origin, active_recorder, on_behalf_of
+from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
 from lamella.core.storage import Storage
 from lamella.data import Dataset, Samples
 from lamella.nn import Mask, Model
@@ -26,9 +29,6 @@ from lamella.ops.convolution import products_in
 from lamella.ops.losses import checked_weights
 from lamella.optim import Optimizer
 from lamella.parallel.world import ALONE, Team
-from lamella.plan.plan import PlanOptions
-from lamella.plan.planner import Planner
-from lamella.plan.record import StepFunction
 from lamella.primitives.elementwise import Add
 from lamella.train import logits
 from lamella.train.batch import Batch
@@ -256,7 +256,7 @@ class Stepper:
                 if objective._activation_for(results[slot].shape):
                     logits.check_tape(model, slot, results[slot])
             self._ends_in_logits = True
-            with on_behalf_of(Origin(("loss",))):
+            with on_behalf_of(Origin(("loss",), before_update=current_origin.get().before_update)):
                 for objective, y, target, scale, mask in itertools.zip_longest(
                     self.objectives, results, targets, target_scales(model), real
                 ):

@@ -8,15 +8,15 @@ from typing import Any
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
+from lamella.compiler.options import PlanOptions
+from lamella.compiler.planner import make_plan
+from lamella.compiler.tracing import record
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import LamellaError
 from lamella.core.execute import update
 from lamella.nn.graph.summary import megabytes
 from lamella.nn.runnable import Runnable
-from lamella.plan.offload import make_plan
-from lamella.plan.plan import PlanOptions
-from lamella.plan.record import record
 from lamella.primitives.update import SGDUpdate
 
 

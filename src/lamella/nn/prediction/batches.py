@@ -8,14 +8,14 @@ import numpy as np
 from lamella import ops
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable
+from lamella.compiler.planner import Shortcut
+from lamella.compiler.tracing import StepFunction
 from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.dtypes import BOOL, Buffer, DType
 from lamella.nn.masking import mask_of
 from lamella.nn.mode import in_mode
 from lamella.nn.runnable import Runnable
-from lamella.plan.planner import Shortcut
-from lamella.plan.record import StepFunction
 
 ACTIVATIONS = {"softmax": ops.softmax, "sigmoid": ops.sigmoid}
 # Unless told, `predict` takes about this many input elements at a time, and at most this many rows.
@@ -75,9 +75,7 @@ def predict(
     count, step = len(inputs[0]), batch_size_for(inputs, batch_size)
     # In a stateful model, a second part would go on from where the first one ended.
     if count <= step or (batch_size is None and model.carries_state()):
-        return list(
-            planner.run(key, infer, arrays, dtypes, shortcut if len(activations) == 1 else None)
-        )
+        return list(planner.run(key, infer, arrays, dtypes, shortcut))
     results: list[Buffer] = []
     for start in range(0, count, step):
         rows = slice(start, start + step)

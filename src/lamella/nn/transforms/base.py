@@ -15,6 +15,7 @@ from lamella.core.checks import Ints
 from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.recording import unrecorded
+from lamella.core.watch import Watch
 from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.layer import Layer
 from lamella.nn.masks import Mask
@@ -76,13 +77,12 @@ class Transform(Layer):
         A model then hands it unrounded values, and rounds the result.
         """
         # A step asks this each time, so the answer is kept until the state changes.
-        revision, regions, versions, answer = vars(self).get("_precision", (None, (), [], None))
-        if revision != self._revision or versions != [region.version for region in regions]:
-            regions = [variable.data for _, variable in self.own_leaves()]
+        watch, answer = vars(self).get("_precision", (Watch(), None))
+        if not watch.valid:
             with unrecorded():
                 answer = bool(self.offset_in_spreads() > _LARGE_OFFSET) if self.fitted else None
-            versions = [region.version for region in regions]
-            vars(self)["_precision"] = (self._revision, regions, versions, answer)
+            storages = [variable.data.storage.watchers for _, variable in self.own_leaves()]
+            vars(self)["_precision"] = (Watch([self.change_watchers, *storages]), answer)
         return current_mode().fitting if answer is None else answer
 
     def offset_in_spreads(self) -> float:

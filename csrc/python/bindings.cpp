@@ -1,0 +1,179 @@
+// The Python module: hands Python's buffers to the runner, and runs it without the GIL.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+#include <pthread.h>
+
+#include <chrono>
+
+#include "runtime/interrupt.h"
+#include "runtime/isa.h"
+#include "runtime/runner.h"
+#include "runtime/thread_pool.h"
+
+namespace nb = nanobind;
+
+namespace lamella {
+namespace {
+
+// Blocks that are dense buffers of Python objects, which stay alive and in place while they are
+// held.
+class HeldBlocks {
+ public:
+  explicit HeldBlocks(std::vector<Block> start = {}) : blocks(std::move(start)) {}
+
+  const Py_buffer& hold(std::size_t number, nb::handle object) {
+    Py_buffer& view = *views_.emplace_back(new Py_buffer{});
+    if (PyObject_GetBuffer(object.ptr(), &view, PyBUF_C_CONTIGUOUS) != 0) throw nb::python_error();
+    if (number >= blocks.size()) blocks.resize(number + 1);
+    blocks[number] = {view.buf, view.len, !view.readonly};
+    return view;
+  }
+
+  void hold(const nb::dict& memory) {
+    for (const auto [number, object] : memory) hold(nb::cast<std::uint32_t>(number), object);
+  }
+
+  std::vector<Block> blocks;
+
+ private:
+  struct Release {
+    void operator()(Py_buffer* view) const {
+      PyBuffer_Release(view);
+      delete view;
+    }
+  };
+
+  std::vector<std::unique_ptr<Py_buffer, Release>> views_;
+};
+
+// The only thread on which Python runs signal handlers.
+unsigned long main_thread;
+
+// A run that is shorter than this is never cut off.
+constexpr std::chrono::milliseconds kSignalInterval{250};
+
+void run_without_gil(const Runner& runner) {
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point due = Clock::now() + kSignalInterval;
+  const InterruptWatch watch([&due, on_main = PyThread_get_thread_ident() == main_thread] {
+    if (!on_main || Clock::now() < due) return;
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    due = Clock::now() + kSignalInterval;
+  });
+  const nb::gil_scoped_release unlocked;
+  runner.run();
+}
+
+class PythonRunner {
+ public:
+  PythonRunner(std::vector<Launch> launches, HeldBlocks held)
+      : launches_(std::move(launches)), held_(std::move(held)), runner_(launches_, held_.blocks) {}
+  PythonRunner(const PythonRunner&) = delete;
+
+  void run() { run_alone(runner_); }
+
+  // For this one run, these blocks lie elsewhere.
+  void run_on(const nb::dict& memory) {
+    HeldBlocks moved(held_.blocks);
+    moved.hold(memory);
+    run_alone(Runner(launches_, moved.blocks));
+  }
+
+ private:
+  void run_alone(const Runner& runner) {
+    if (std::exchange(running_, true)) throw std::runtime_error("this runner is running already");
+    try {
+      run_without_gil(runner);
+    } catch (...) {
+      running_ = false;
+      throw;
+    }
+    running_ = false;
+  }
+
+  std::vector<Launch> launches_;
+  HeldBlocks held_;
+  Runner runner_;
+  bool running_ = false;  // Guarded by the GIL.
+};
+
+using Place = std::optional<std::pair<std::size_t, Index>>;
+using LaunchTuple = std::tuple<ThreadedKernel, std::vector<Place>, Place>;
+
+std::optional<Address> address_of(const Place& place) {
+  return place ? std::optional(Address{place->first, place->second}) : std::nullopt;
+}
+
+void make_runner(PythonRunner* self, const std::vector<LaunchTuple>& given,
+                 const nb::dict& memory) {
+  std::vector<Launch> launches;
+  for (const auto& [kernel, operands, scratch] : given) {
+    Launch& launch = launches.emplace_back(Launch{kernel, {}, address_of(scratch)});
+    for (const Place& place : operands) launch.operands.push_back(address_of(place));
+  }
+  HeldBlocks held;
+  held.hold(memory);
+  new (self) PythonRunner(std::move(launches), std::move(held));
+}
+
+// One launch, for eager code. Each buffer is a block, of exactly its operand's size and type.
+PythonRunner* bind(const ThreadedKernel& kernel, const nb::list& buffers, nb::handle scratch) {
+  const std::vector<Operand>& operands = kernel.kernel->operands;
+  const std::size_t count = operands.size();
+  require(buffers.size() == count, "wrong number of buffers");
+  std::vector<Launch> launches{{kernel, std::vector<std::optional<Address>>(count), {{count, 0}}}};
+  HeldBlocks held{std::vector<Block>(count + 1)};
+  for (std::size_t slot = 0; slot < count; ++slot) {
+    const nb::object object = buffers[slot];
+    if (object.is_none()) continue;
+    const Py_buffer& view = held.hold(slot, object);
+    require(view.itemsize == operands[slot].item_bytes &&
+                view.len == operands[slot].count * view.itemsize,
+            "a buffer has the wrong size or type");
+    launches[0].operands[slot] = {slot, 0};
+  }
+  if (!scratch.is_none()) held.hold(count, scratch);
+  return new PythonRunner(std::move(launches), std::move(held));
+}
+
+// The item count and the item size of each operand that is present.
+std::vector<std::optional<std::pair<Index, int>>> operands(const ThreadedKernel& kernel) {
+  std::vector<std::optional<std::pair<Index, int>>> sizes;
+  for (const Operand& operand : kernel.kernel->operands) {
+    auto& size = sizes.emplace_back();
+    if (operand.present) size = {operand.count, operand.item_bytes};
+  }
+  return sizes;
+}
+
+}  // namespace
+}  // namespace lamella
+
+NB_MODULE(runtime, module) {
+  using namespace lamella;
+  nb::set_leak_warnings(false);  // Caches of kernels live until the process ends.
+  const nb::object thread = nb::module_::import_("threading").attr("main_thread")();
+  main_thread = nb::cast<unsigned long>(thread.attr("ident"));
+  pthread_atfork(nullptr, nullptr, [] { main_thread = PyThread_get_thread_ident(); });
+
+  nb::class_<PythonRunner>(module, "Runner")
+      .def("__init__", make_runner)
+      .def("__call__", &PythonRunner::run)
+      .def("run_on", &PythonRunner::run_on);
+  nb::class_<ThreadedKernel>(module, "Kernel")
+      .def_prop_ro("algorithm", [](const ThreadedKernel& self) { return self.kernel->algorithm; })
+      .def_prop_ro("scratch_bytes", &ThreadedKernel::scratch_bytes)
+      .def_prop_ro("operands", operands)
+      .def_prop_ro("packer", &ThreadedKernel::packer)
+      .def("bind", bind, nb::arg("buffers"), nb::arg("scratch").none());
+
+  module.attr("MAX_THREADS") = kMaxWorkers;
+  module.def("available_isas", available_isas);
+  module.def("make_kernel", make_kernel);
+}

@@ -1,0 +1,231 @@
+"""An executable that is bound to memory, and its replay."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from operator import is_
+from typing import Any
+
+import numpy as np
+
+from lamella.backends.cpu.binding import runner
+from lamella.backends.cpu.runtime import Runner
+from lamella.compiler.executable import (
+    CONSTANT,
+    INPUT,
+    POISON,
+    RESULT,
+    BlockSpec,
+    Executable,
+    Launch,
+    Operand,
+    assemble,
+)
+from lamella.compiler.lowering import LARGE_BYTES, Lowered
+from lamella.compiler.options import PlanOptions
+from lamella.compiler.placement import place
+from lamella.core.backend import BoundLaunch, run_all
+from lamella.core.devices import CPU, gpu
+from lamella.core.dtypes import Buffer
+from lamella.core.execute import copy_into
+from lamella.core.layout import allocate_bytes, arrange, layout_of, row_major, same_order
+from lamella.core.storage import Storage
+from lamella.core.watch import SETTINGS, Watch
+
+# As a float of either width, this byte repeated is NaN.
+_NAN_BYTE = 0xFF
+
+#: The memory that plans share, by device.
+Arenas = Mapping[str, Buffer]
+
+
+def memory_on(device: str, count: int) -> Buffer:
+    return allocate_bytes(count) if device == CPU else gpu().allocate_bytes(count)
+
+
+class Plan:
+    """Kernels and memory for one program. `bind` ties them to an arena, and `run` replays them."""
+
+    def __init__(self, lowered: Lowered, options: PlanOptions) -> None:
+        self.lowered = lowered
+        self.placement = place(lowered, in_place=options.in_place, reuse=options.reuse_memory)
+        self._poison = options.poison
+        steps = lowered.steps
+        written = {tensor.block.storage for step in steps for tensor in step.outputs}
+        #: The outside arrays that it writes.
+        self.written = [storage for storage in lowered.outside if storage in written]
+        read = {tensor.block.storage for step in steps if step.constant for tensor in step.reads}
+        self._sources_of_constants = [storage for storage in lowered.outside if storage in read]
+        self.unbind()
+
+    @cached_property
+    def executable(self) -> Executable:
+        return assemble(self.lowered, self.placement, poison=self._poison)
+
+    @property
+    def constant_bytes(self) -> int:
+        """Memory beside the arena, for packed weights and the like."""
+        steps = self.lowered.steps
+        return sum(out.block.nbytes for step in steps if step.constant for out in step.outputs)
+
+    def unbind(self) -> None:
+        #: Valid while the outside arrays are as they were bound, but for the plan's own writes.
+        self.watch = Watch()
+        #: What a run does. Native launches in a row are one call, made without the GIL.
+        self.replay: list[BoundLaunch] = []
+        self._setup: list[BoundLaunch] = []
+        self._constants = Watch()
+        self._arenas: Arenas | None = None
+        self._blocks: list[Buffer] = []
+        self._inputs: list[Buffer] = []
+        self._feeds: list[tuple[Buffer, Callable[[], Any]]] = []
+        self._results: list[Buffer] = []
+        self._large_results: list[Operand] = []
+
+    def bind(self, arenas: Arenas) -> bool:
+        """Makes the plan ready to run. False if an outside array now has another layout."""
+        if self.watch.valid and arenas is self._arenas:
+            return True
+        places = self.lowered.places
+        for storage in self.written:
+            storage.for_writing_on(places[storage])
+        watch = _watching(places)
+        homes = [storage.buffer_on(device) for storage, device in places.items()]
+        if arenas is not self._arenas or not all(map(is_, homes, self._blocks)):
+            if list(map(layout_of, homes)) != list(self.lowered.outside.values()):
+                return False
+            self._bind_anew(arenas, homes)
+        self.watch = watch
+        return True
+
+    def refresh_constants(self) -> None:
+        if not self._constants.valid:
+            watch = _watching(self._sources_of_constants)
+            run_all(self._setup)
+            self._constants = watch
+
+    def load(self, inputs: Sequence[Buffer], pointers: dict[int, Buffer] | None = None) -> None:
+        """Copies in the inputs and the feeds. Large inputs that need no copy go to `pointers`."""
+        for slot, target in enumerate(self._inputs):
+            source = inputs[slot]
+            if target.nbytes >= LARGE_BYTES:
+                operand = self.executable.inputs[slot]
+                if pointers is not None and self._can_point(operand, source):
+                    pointers[operand.block] = source.transpose(operand.layout)
+                else:
+                    copy_into(target, source)
+            elif source.dtype == target.dtype:
+                target[...] = source
+            else:
+                with np.errstate(all="ignore"):
+                    target[...] = source
+        for target, supply in self._feeds:
+            target[...] = supply()
+
+    def run(self, inputs: Sequence[Buffer], upcoming: Sequence[Buffer] = ()) -> list[Buffer]:
+        """`upcoming` is the first inputs of the next run, which only a GPU gains from.
+
+        Large inputs and results are bound by pointer. To copy a small one takes less time.
+        """
+        pointers: dict[int, Buffer] = {}
+        # An input could be a view of state that the run overwrites.
+        self.load(inputs, None if self.written else pointers)
+        for operand in self._large_results:
+            pointers[operand.block] = np.empty(*operand.spec)
+        self.execute(pointers)
+        if not self._large_results:
+            return [result.copy() for result in self._results]
+        return [
+            pointers[operand.block] if operand in self._large_results else result.copy()
+            for operand, result in zip(self.executable.results, self._results, strict=True)
+        ]
+
+    def execute(self, pointers: dict[int, Buffer]) -> None:
+        """Runs the launches. Blocks of inputs and results that `pointers` has lie there."""
+        try:
+            for part in self.replay:
+                if pointers and isinstance(part, Runner):
+                    part.run_on(pointers)
+                else:
+                    part()
+        finally:
+            if self.written:
+                self._finish_writes()
+
+    def wait(self) -> None:
+        """Returns once the launches made so far have run. On the host, they have."""
+
+    def bound(self, launches: Iterable[Launch], *, capture: bool = False) -> list[BoundLaunch]:
+        """Calls that carry out these launches. `capture` makes graphs of those on the GPU."""
+        parts: list[BoundLaunch] = []
+        for (native, device), group in itertools.groupby(launches, lambda x: (x.native, x.device)):
+            if native:
+                parts.append(self._runner(list(group)))
+            elif calls := [call for launch in group for call in self._calls(launch)]:
+                parts += [gpu().capture(calls)] if capture and device != CPU else calls
+        return parts
+
+    def view(self, operand: Operand) -> Buffer:
+        memory, spec = self._blocks[operand.block], operand.spec
+        if operand.block < len(self.lowered.outside):
+            return memory.reshape(spec.shape)
+        assert operand.layout is not None
+        viewing = arrange if self.executable.blocks[operand.block].device == CPU else gpu().arrange
+        return viewing(memory[operand.offset : operand.offset + spec.nbytes], *spec, operand.layout)
+
+    def _bind_anew(self, arenas: Arenas, homes: list[Buffer]) -> None:
+        self.unbind()
+        executable = self.executable
+        self._blocks = homes + [_memory(spec, arenas) for spec in executable.blocks[len(homes) :]]
+        self._inputs = list(map(self.view, executable.inputs))
+        self._results = list(map(self.view, executable.results))
+        supplies = (supply for _, supply in self.lowered.feeds)
+        self._feeds = list(zip(map(self.view, executable.feeds), supplies, strict=True))
+        self._large_results = [
+            operand
+            for operand in executable.results
+            if executable.blocks[operand.block].kind == RESULT
+            and operand.spec.nbytes >= LARGE_BYTES
+            and same_order(operand.spec.shape, operand.layout, row_major(len(operand.spec.shape)))
+        ]
+        self._setup = self.bound(executable.setup)
+        self.replay = self.bound(executable.launches, capture=True)
+        self._arenas = arenas  # Last, so that a plan whose binding was interrupted is not bound.
+
+    def _runner(self, launches: Sequence[Launch]) -> BoundLaunch:
+        used = {x.block for launch in launches for x in (*launch.operands, launch.scratch) if x}
+        # Native code takes a block in the order of its memory.
+        dense = {n: self._blocks[n].transpose(layout_of(self._blocks[n])) for n in used}
+        return runner([launch[:4] for launch in launches], dense)
+
+    def _calls(self, launch: Launch) -> Sequence[BoundLaunch]:
+        views: list[Any] = [operand and self.view(operand) for operand in launch.operands]
+        if launch.kernel == POISON:
+            return [partial(views[0].fill, _NAN_BYTE)]
+        step = self.lowered.steps[launch.step]
+        count, scratch = len(step.inputs), launch.scratch and self.view(launch.scratch)
+        return step.kernel.bind(views[:count], views[count:], scratch)
+
+    def _can_point(self, operand: Operand, values: Buffer) -> bool:
+        return (
+            self.executable.blocks[operand.block].kind == INPUT
+            and (values.shape, values.dtype) == operand.spec
+            and values.flags.aligned
+            and values.transpose(operand.layout).flags.c_contiguous
+        )
+
+    def _finish_writes(self) -> None:
+        Storage.overwritten(self.written, self.watch)
+
+
+def _memory(spec: BlockSpec, arenas: Arenas) -> Buffer:
+    if spec.kind == CONSTANT:
+        return memory_on(spec.device, spec.nbytes)
+    return arenas[spec.device][spec.offset : spec.offset + spec.nbytes]
+
+
+def _watching(storages: Collection[Storage]) -> Watch:
+    """Nobody is notified of a write to lent memory, so no watch on it is valid."""
+    if any(storage.lent for storage in storages):
+        return Watch()
+    return Watch([SETTINGS, *(storage.watchers for storage in storages)])

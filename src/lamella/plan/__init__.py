@@ -1,1 +1,0 @@
-"""Records a step as a program, rewrites it, and replays it from one arena."""

@@ -11,8 +11,7 @@ CXX_SOURCES := $(NATIVE) benchmarks/roofline.cpp $(wildcard tests/*.cpp tests/*/
 ROOT_PREFIX ?= $(VENV)/root
 
 # The tests that reach native code, and need nothing but pytest and hypothesis.
-KERNEL_TESTS := $(wildcard tests/test_native_*.py) tests/test_recurrent_native.py \
-	tests/test_properties.py tests/test_plan.py tests/test_bfloat16.py
+KERNEL_TESTS := tests/backends tests/compiler/test_plan.py
 
 .PHONY: run test test-pytorch test-root test-huge test-install test-oldest test-asan test-tsan \
 	test-neon gpu docs fuzz lint format compare bench bench-loading bench-streaming bench-ranks \

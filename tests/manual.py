@@ -17,7 +17,7 @@ import shlex
 from pathlib import Path
 
 from commands import run
-from mpi.launch import mpiexec
+from parallel.launch import mpiexec
 
 import lamella as lm
 
@@ -31,7 +31,7 @@ NOT_RUN = {
     "pip install": "It changes the environment. `make test-install` tests installing",
     "make ": "These targets are what runs the tests, the benchmarks and the fuzzers",
     "srun ": "It needs Slurm",
-    "lamella train demo": "It is slow. tests/test_demo.py runs it on fewer events",
+    "lamella train demo": "It is slow. tests/cli/test_demo.py runs it on fewer events",
 }
 
 _FENCED = re.compile(r"^( *)(```+|~~~+)(.*)\n((?s:.*?))^\1\2$", re.MULTILINE)

@@ -4,11 +4,14 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numpy as np
 
 import lamella as lm
 from lamella.backends.cpu import binding, runtime
+
+TESTS = Path(__file__).parent
 
 #: The relative error in norm that float32 is allowed.
 TOLERANCE = 1e-5

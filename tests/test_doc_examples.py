@@ -24,7 +24,7 @@ DATA = TESTS / "data"
 ELSEWHERE = {
     "docs/coming-from/pytorch.md": "pytorch/test_doc_examples.py",
     "docs/cuda.md": "cuda/test_doc_examples.py",
-    "docs/tutorial.md": "test_cli_tutorial.py",
+    "docs/tutorial.md": "cli/test_tutorial.py",
 }
 
 

@@ -13,12 +13,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from commands import logged, run, table
+from support import TESTS
 
 import lamella as lm
 from lamella import nn
 from lamella.backends.cpu import machine
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "fashion_mnist.toml"
+EXAMPLE = TESTS.parent / "examples" / "fashion_mnist.toml"
 COMMAND = [sys.executable, "-m", "lamella"]
 CONFIG = """
 [data]

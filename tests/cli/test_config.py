@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from commands import logged, results, run, table
 from safetensors.numpy import save_file
+from support import TESTS
 
 import lamella as lm
 from lamella import nn
@@ -15,8 +16,8 @@ from lamella.optim.schedules import Cosine, Warmup
 from lamella.train.callbacks import KeepBest
 from lamella.train.objective import Objective
 
-DATA = Path(__file__).parent / "data"
-EXAMPLES = Path(__file__).parents[1] / "examples"
+DATA = TESTS / "data"
+EXAMPLES = TESTS.parent / "examples"
 _rng = np.random.default_rng(0)
 X, V = _rng.normal(size=(40, 1, 8, 8)), _rng.normal(size=(40, 3))
 Y = (np.arange(40) % 4 == 0).astype(int)

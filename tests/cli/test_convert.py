@@ -10,6 +10,7 @@ import commands
 import numpy as np
 import pytest
 from foreign_files import zipped
+from support import TESTS
 
 import lamella as lm
 from lamella import formats, nn
@@ -19,7 +20,7 @@ from lamella.core.errors import FormatError
 from lamella.formats.importing import Builder, Node
 from lamella.formats.recognising import format_of
 
-DATA = Path(__file__).parent / "data"
+DATA = TESTS / "data"
 
 
 @pytest.fixture(autouse=True)

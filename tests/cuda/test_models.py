@@ -5,7 +5,7 @@ import copy
 import nets
 import numpy as np
 import pytest
-import test_every_layer as layers
+from nn import test_every_layer as layers
 from refused_steps import FAULTS, OPTIMIZERS, refused_step
 from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_equal, normal
 

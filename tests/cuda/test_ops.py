@@ -8,7 +8,7 @@ import nets
 import numpy as np
 import pytest
 import recurrent_cases
-import test_native_windows as windows
+from backends import test_windows as windows
 from cuda_double import shim
 from support import (
     FLOAT64_TOLERANCE,

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import cuda_double
 import nets
 import numpy as np
-from mpi.launch import mpiexec
+from parallel.launch import mpiexec
 from support import FLOAT64_TOLERANCE, assert_all_close
 
 import lamella as lm

@@ -1,7 +1,6 @@
 """Every format gives what its own library wrote, in memory and streaming."""
 
 import collections
-from pathlib import Path
 
 import datafiles
 import h5py
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pytest
 import uproot
 from datafiles import whole
+from support import TESTS
 
 import lamella as lm
 from lamella import nn
@@ -26,7 +26,7 @@ TABLE = {
 }
 IMAGES = np.arange(COUNT * 6, dtype="f4").reshape(COUNT, 2, 3)
 HITS = [[row + step / 4 for step in range(row % 11)] for row in range(COUNT)]
-EVENTS = Path(__file__).parent / "data" / "events.root"
+EVENTS = TESTS / "data" / "events.root"
 
 either_way = pytest.mark.parametrize("memory", [None, 200], ids=["in memory", "streaming"])
 

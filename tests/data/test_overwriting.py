@@ -14,7 +14,7 @@ import pyarrow.parquet
 import pytest
 import uproot
 from commands import run
-from support import assert_equal, normal
+from support import TESTS, assert_equal, normal
 
 import lamella as lm
 from lamella import nn
@@ -24,7 +24,7 @@ from lamella.train.report import write_report
 X = normal(6, 2).astype("f4")
 TABLES = ("csv", "tsv", "parquet", "npy", "root")
 CONTAINERS = ("h5", "npz")
-PUBLIC = Path(__file__).parents[2] / "shared" / "faults" / "files"
+PUBLIC = TESTS.parents[1] / "shared" / "faults" / "files"
 
 
 @pytest.fixture(autouse=True)
@@ -121,7 +121,7 @@ def test_a_file_that_uproot_cannot_update_is_kept():
 
 @pytest.mark.parametrize("fault", ["unclosed", "cut short"])
 def test_a_root_file_that_is_not_whole_is_kept(fault):
-    content = bytearray((Path(__file__).parent / "data" / "objects.root").read_bytes())
+    content = bytearray((TESTS / "data" / "objects.root").read_bytes())
     if fault == "unclosed":  # The header's fSeekFree, which ROOT fills in when it closes the file.
         content[16:20] = bytes(4)
     Path("job.root").write_bytes(content[:-4] if fault == "cut short" else content)

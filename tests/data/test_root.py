@@ -1,16 +1,15 @@
 """ROOT files mean what ROOT wrote. tests/data/objects.C says what objects.root holds."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import uproot
 from datafiles import public, values, whole
+from support import TESTS
 
 from lamella.core.errors import ArgumentError, FormatError
 from lamella.data import load
 
-DATA = Path(__file__).parent / "data"
+DATA = TESTS / "data"
 VECTORS, KINDS, FIELDS = (
     f"{DATA}/objects.root:{name}" for name in ("vectors", "inner/kinds", "fields")
 )

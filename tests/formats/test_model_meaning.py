@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 import pickle
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -13,14 +12,14 @@ import pytest
 from foreign_files import NNABLA, zipped
 from onnx import helper
 from onnx_support import assert_agree, made, node, runtime_answers, written
-from support import normal
+from support import TESTS, normal
 
 import lamella as lm
 from lamella import nn
 from lamella.core.errors import FormatError
 
-DATA = Path(__file__).parent / "data"
-AUTOENCODER = Path(__file__).parents[2] / "shared/faults/files/ae_nodeselect_gdc.prototext"
+DATA = TESTS / "data"
+AUTOENCODER = TESTS.parents[1] / "shared/faults/files/ae_nodeselect_gdc.prototext"
 
 
 def mlp():

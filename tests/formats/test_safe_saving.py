@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from data.test_overwriting import refused
 from support import assert_close, assert_equal, normal
-from test_overwriting import refused
 
 import lamella as lm
 from lamella import nn

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from nn.test_every_layer import built, every_case
 from support import assert_equal, normal
-from test_every_layer import built, every_case
 
 import lamella as lm
 from lamella import nn

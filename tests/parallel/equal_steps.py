@@ -3,7 +3,7 @@
 import sys
 
 import numpy as np
-import test_every_layer
+from nn import test_every_layer
 from support import FLOAT64_TOLERANCE, TOLERANCE, normal
 
 import lamella as lm

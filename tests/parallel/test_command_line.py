@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 from commands import logged, results, run, table
-from mpi.launch import mpiexec
+from parallel.launch import mpiexec
 
 CONFIG = """
 [data]

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from mpi.launch import LIMIT_SECONDS, command, environment, mpiexec
+from parallel.launch import LIMIT_SECONDS, command, environment, mpiexec
 
 from lamella.core.errors import ArgumentError
 from lamella.parallel import launcher

@@ -7,8 +7,8 @@ import sys
 
 import h5py
 import pytest
-from mpi import jobs
-from mpi.launch import HERE, LIMIT_SECONDS, command, environment, mpiexec
+from parallel import jobs
+from parallel.launch import HERE, LIMIT_SECONDS, command, environment, mpiexec
 from support import FLOAT64_TOLERANCE, assert_all_close, assert_close
 
 import lamella as lm

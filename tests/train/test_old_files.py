@@ -5,11 +5,11 @@ import json
 import logging
 import shutil
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import old_runs
 import pytest
+from support import TESTS
 
 import lamella as lm
 import lamella.cli
@@ -17,7 +17,7 @@ from lamella import nn
 from lamella.core.errors import ArgumentError
 from lamella.train import checkpoint
 
-RUN = Path(__file__).parent / "data" / "run_1"
+RUN = TESTS / "data" / "run_1"
 CHECKPOINT = "checkpoints/000002.lamella"
 
 

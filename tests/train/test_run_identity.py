@@ -10,6 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from support import TESTS
 
 import lamella as lm
 from lamella import nn, ops, optim
@@ -461,7 +462,7 @@ def test_a_run_with_code_of_its_own_resumes_on_another_instruction_set():
     probes = checkpoint.read(max(Path("run/checkpoints").iterdir())).probes
     assert all(np.isfinite(probes[name]).all() for name in ("the loss", "layer 'own_1'"))
     script = "import test_run_identity as t; print(t.in_another_process())"
-    environment = os.environ | {"LAMELLA_ISA": "portable", "PYTHONPATH": str(Path(__file__).parent)}
+    environment = os.environ | {"LAMELLA_ISA": "portable", "PYTHONPATH": str(TESTS)}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert printed.strip() == str(history)
 

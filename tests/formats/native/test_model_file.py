@@ -5,12 +5,12 @@ import os
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from safetensors import safe_open
+from support import TESTS
 
 import lamella as lm
 from lamella import nn, ops
@@ -19,7 +19,7 @@ from lamella.core.errors import FileError, FormatError
 from lamella.formats.native import container
 from lamella.formats.native.describe import describe
 
-VERSION_1 = Path(__file__).parent / "data" / "version_1.lamella"
+VERSION_1 = TESTS / "data" / "version_1.lamella"
 
 
 class Scale(nn.Layer):

@@ -2,7 +2,7 @@
 
 A renamed layer, setting or Variable, or a new setting whose default changes the answers, fails
 here. Never write an archive again: it stands for the files that users hold. For new layers,
-`python tests/test_old_layers.py version_NAME_layers.zip` makes one of the cases that have no file.
+`python tests/formats/native/test_old_layers.py version_NAME_layers.zip` makes one of the cases that have no file.
 """
 
 import io
@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import FLOAT64_TOLERANCE, assert_close
+from support import FLOAT64_TOLERANCE, TESTS, assert_close
 
 import lamella as lm
 from lamella.formats import native
 from lamella.formats.catalog import built_in_layers
 
-DATA = Path(__file__).parent / "data"
+DATA = TESTS / "data"
 
 
 def stored_cases():
@@ -52,7 +52,7 @@ def test_no_layer_is_left_out(tmp_path):
 
 
 def write_archive(path):
-    from test_every_layer import CASES, built
+    from nn.test_every_layer import CASES, built
 
     with zipfile.ZipFile(path, "x", zipfile.ZIP_DEFLATED) as archive:
         for case in (case for case in CASES if case not in STORED):

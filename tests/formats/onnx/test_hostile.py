@@ -4,20 +4,19 @@ import itertools
 import random
 import tracemalloc
 import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
 from onnx_support import made, node, written
-from support import normal
+from support import TESTS, normal
 
 import lamella as lm
 from lamella.core.errors import FormatError
 from lamella.formats.onnx.reader import folding
 
-KERAS = Path(__file__).parent / "data" / "keras"
+KERAS = TESTS / "data" / "keras"
 SEEDS = [KERAS / f"{name}.onnx" for name in ("lenet", "residual", "temporal", "lstm", "simple_rnn")]
 SHAPE, HUGE = ["batch", 2, 4], 2**40
 

@@ -1,18 +1,16 @@
 """Reading ONNX: Keras's files, and graphs made by hand that onnxruntime judges."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
 from onnx_support import assert_agree, layer_types, made, node, runtime_answers, written
-from support import normal
+from support import TESTS, normal
 
 import lamella as lm
 from lamella import nn
 
-KERAS = Path(__file__).parent / "data" / "keras"
+KERAS = TESTS / "data" / "keras"
 B, T = "batch", "time"
 
 

@@ -5,7 +5,6 @@ import pkgutil
 import re
 import warnings
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,11 +12,12 @@ import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case import node as node_cases
 from onnx_support import written
+from support import TESTS
 
 import lamella as lm
 from lamella.formats.onnx.reader.nodes import READERS
 
-PAGE = (Path(__file__).parents[1] / "docs/formats/onnx.md").read_text()
+PAGE = (TESTS.parent / "docs/formats/onnx.md").read_text()
 #: The inputs that hold data. The others become weights, as they are in a real file.
 ALL_DATA = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Concat"}
 RECURRENT = ("RNN", "LSTM", "GRU")

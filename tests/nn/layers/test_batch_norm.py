@@ -1,16 +1,14 @@
 """Batch normalisation: its statistics, its modes, and the rules for awkward batches."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
-from support import assert_close, assert_equal, normal, trainable
+from support import TESTS, assert_close, assert_equal, normal, trainable
 
 import lamella as lm
 from lamella import nn, ops
 
 # Made with TMVA's TBatchNormLayer in ROOT 6.40, on synthetic data.
-TMVA_STEPS = Path(__file__).parent / "data" / "batchnorm_steps.npz"
+TMVA_STEPS = TESTS / "data" / "batchnorm_steps.npz"
 
 
 def column(*values):

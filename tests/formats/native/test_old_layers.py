@@ -2,7 +2,8 @@
 
 A renamed layer, setting or Variable, or a new setting whose default changes the answers, fails
 here. Never write an archive again: it stands for the files that users hold. For new layers,
-`python tests/formats/native/test_old_layers.py version_NAME_layers.zip` makes one of the cases that have no file.
+`python tests/formats/native/test_old_layers.py version_NAME_layers.zip` makes one of the cases that
+have no file.
 """
 
 import io

@@ -9,7 +9,7 @@ from numpy.testing import assert_equal
 import lamella as lm
 from lamella import nn
 from lamella.data import Dataset, load, write
-from lamella.data.expected import NUMBERED
+from lamella.data.model_schema import NUMBERED
 
 A, B, P, Q = np.random.default_rng(0).normal(size=(4, 6))
 FRAME = pd.DataFrame({"a": A, "b": B, "p": P, "q": Q})

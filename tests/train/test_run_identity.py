@@ -532,7 +532,7 @@ def test_each_cell_counts_however_it_is_stored_or_shared(small_blocks, shape, mo
         for size in (1, 3, 7):
             shares = []
             counts.clear()
-            found = [stream._fingerprint(team=OneOfSeveral(n, size, shares)) for n in range(size)]
+            found = [stream.digest(team=OneOfSeveral(n, size, shares)) for n in range(size)]
             assert (found[-1], sum(counts)) == (whole, x.size)
 
 

@@ -14,7 +14,7 @@ from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import show
 from lamella.data import Dataset
-from lamella.data.expected import expectations
+from lamella.data.model_schema import schema_of
 from lamella.primitives.loss import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, MSE
 from lamella.train.history import as_json
 from lamella.train.trainer import Trainer
@@ -103,7 +103,7 @@ def _labelled(section: DataSection, model: nn.Model, meanings: list[str] | None)
         return matching.with_plain_numbers(
             data, "the model", by_class if section.classes else by_label
         )
-    if not expectations(model).numbered:
+    if not schema_of(model).numbered:
         remedy = f"beside --label, give each class's value, as in --class {known[0]}=1"
         matching.check_named(data, "the model", remedy)
     return data

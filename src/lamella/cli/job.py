@@ -18,7 +18,7 @@ from lamella.cli.sources import Parts
 from lamella.core import checks, random
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset
-from lamella.data.expected import NUMBERED
+from lamella.data.model_schema import NUMBERED
 from lamella.optim import Optimizer
 from lamella.primitives import loss as losses
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest
@@ -241,9 +241,8 @@ def _booked(config: Config) -> Job:
         size = booking.validation
         validation = size if isinstance(size, float) else size / left
     parts = sources.divided(replace(section, validation=validation), data, None)
-    if booking.ignore_negative_weights and parts.learnt.weights is not None:
-        learnt = parts.learnt._reweighted(parts.learnt.weights.clip(min=0))
-        parts = dataclasses.replace(parts, learnt=learnt)
+    if booking.ignore_negative_weights:
+        parts = dataclasses.replace(parts, learnt=parts.learnt.without_negative_weights())
     phases = [
         Phase(
             phase.optimizer,

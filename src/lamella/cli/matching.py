@@ -76,19 +76,19 @@ def with_plain_numbers(data: Dataset, whose: str, remedy: str) -> Dataset:
     if data.classes is None:
         return data
     values = label_values(data.classes)
-    if values is None or LABEL not in data._fields:
+    if values is None or LABEL not in data.fields:
         raise ArgumentError(
             f"the classes are {_shown(data.classes)}, but the labels of {whose} are numbers with "
             f"no names; {remedy}"
         )
-    result = data._with(data._fields | {LABEL: np.array(values)[data.y]})
+    result = data.with_fields(data.fields | {LABEL: np.array(values)[data.y]})
     result.classes = None
     return result
 
 
 def check_named(data: Dataset, whose: str, remedy: str) -> None:
     """For classes that came by name alone. Which of them is 0 is then an accident."""
-    if data.classes and not data._labels_are_names and label_values(data.classes) is None:
+    if data.classes and not data.labels_are_names and label_values(data.classes) is None:
         raise ArgumentError(
             f"the labels are numbers, but {whose} has the classes {_shown(data.classes)}, and "
             f"nothing says which number is which; {remedy}"

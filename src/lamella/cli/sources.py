@@ -188,7 +188,7 @@ def cropped(section: DataSection, data: Dataset, channels_last: bool) -> Dataset
 
 def has_numbered_classes(section: DataSection, data: Dataset) -> bool:
     """Not so if they came by name alone, with no list to say which is 0."""
-    return isinstance(section.classes, list) or bool(data.classes and not data._labels_are_names)
+    return isinstance(section.classes, list) or bool(data.classes and not data.labels_are_names)
 
 
 def input_shapes(data: Dataset) -> dict[str, SampleShape]:

@@ -74,17 +74,17 @@ class Column(ABC):
         return max(math.ceil(cells * steps * self.dtype.itemsize), 1)
 
     @cached_property
-    def _piece_edges(self) -> Buffer:
+    def piece_edges(self) -> Buffer:
         return coarsened(self.edges, PIECE_BYTES // self.row_bytes)
 
     def pieces(self) -> Iterator[Values]:
         """All rows in order, a few chunks at a time."""
-        for start, stop in itertools.pairwise(self._piece_edges):
+        for start, stop in itertools.pairwise(self.piece_edges):
             yield self.take(np.arange(start, stop))
 
     def read(self, rows: Buffer, box: Box = (), cancelled: Event | None = None) -> Values:
         """`take` for any number of rows, with little memory beside the result."""
-        cuts = np.unique(np.searchsorted(rows, self._piece_edges)) if len(rows) else rows
+        cuts = np.unique(np.searchsorted(rows, self.piece_edges)) if len(rows) else rows
         spans = itertools.takewhile(
             lambda _: not (cancelled and cancelled.is_set()), itertools.pairwise(cuts)
         )
@@ -175,9 +175,9 @@ class Picked(Column):
         return lengths
 
     @cached_property
-    def _piece_edges(self) -> Buffer:
+    def piece_edges(self) -> Buffer:
         # After a tight cut, a piece's worth of these rows would span much more of the file.
-        return np.unique(np.searchsorted(self._rows, self._column._piece_edges))
+        return np.unique(np.searchsorted(self._rows, self._column.piece_edges))
 
     def take(self, rows: Buffer, box: Box = ()) -> Values:
         return self._column.take(self._rows[rows], box)

@@ -37,7 +37,7 @@ Boxes = Box | Mapping[str, Box]
 
 #: More whole numbers than this are taken for counts, unless they are 0, 1, 2 and so on.
 MOST_UNNAMED_CLASSES = 32
-_NAMING = ("feature_names", "label_names", "classes", "_labels_are_names")
+_NAMING = ("feature_names", "label_names", "classes", "labels_are_names")
 
 
 class Dataset:
@@ -66,33 +66,41 @@ class Dataset:
         given = keyed("x", x) | keyed("y", y) | keyed("mask", mask)
         if weights is not None:
             given["weights", None] = weights
-        self._fields: dict[Key, Field] = {key: as_field(item, key) for key, item in given.items()}
-        for key, field in self._fields.items():
+        self.fields: dict[Key, Field] = {key: as_field(item, key) for key, item in given.items()}
+        for key, field in self.fields.items():
             if len(field) != len(self):
                 raise ShapeError(f"{len(self)} samples came with {len(field)} rows of {title(key)}")
             if isinstance(field, Column) and key[0] != "x" and _is_small(field, key):
-                self._fields[key] = field[:]
+                self.fields[key] = field[:]
         if weights is not None:
-            self._fields["weights", None] = _checked_weights(self.weights, len(self))
+            self.fields["weights", None] = _checked_weights(self.weights, len(self))
         self.classes = checked_classes(classes)
         self.feature_names = column_names("x", x, "feature_names", feature_names)
         self.label_names = column_names("y", y, "label_names", label_names)
         self._budget = None if memory is None else budget(memory)
-        self._augmentation: augment.Augmentation | None = None
-        self._oversampled = False
-        #: The method by which the classes were balanced.
-        self._balance: str | None = None
-        self._provenance = [provenance.Rows("the samples", range(len(self)))]
+        self.augmentation: augment.Augmentation | None = None
+        self.oversampled = False
+        self.balance_method: str | None = None
+        #: Which rows of which files the samples are.
+        self.provenance = [provenance.Rows("the samples", range(len(self)))]
         #: Whether the labels came as text or by class, and not as numbers that `classes` names.
-        self._labels_are_names = False
+        self.labels_are_names = False
+
+    @classmethod
+    def of_batch(cls, batch: Samples) -> "Dataset":
+        """Its samples, with the names of the data set that it came from."""
+        data = cls(batch.x, batch.y, batch.weights, mask=batch.mask)
+        for attribute, value in batch.naming.items():
+            setattr(data, attribute, value)
+        return data
 
     def __len__(self) -> int:
-        return len(next(iter(self._fields.values())))
+        return len(next(iter(self.fields.values())))
 
     @property
     def in_memory(self) -> bool:
         """Whether `x`, `y` and `mask` are all plain arrays. If not, use `batches`."""
-        return not any(isinstance(field, Column) for field in self._fields.values())
+        return not any(isinstance(field, Column) for field in self.fields.values())
 
     @property
     def x(self) -> Any:
@@ -112,7 +120,7 @@ class Dataset:
     @property
     def weights(self) -> Any:
         """An array, even when the inputs stream, or None."""
-        return self._fields.get(("weights", None))
+        return self.fields.get(("weights", None))
 
     @property
     def shapes(self) -> Shapes:
@@ -127,24 +135,24 @@ class Dataset:
     @property
     def label_kind(self) -> str | dict[str, str] | None:
         """It is "class" for named classes, labels 0, 1, ... or a few whole numbers, or "number"."""
-        return of_role("y", {key: self._kind(key) for key in self._fields if key[0] == "y"})
+        return of_role("y", {key: self._kind(key) for key in self.fields if key[0] == "y"})
 
     def fingerprint(self) -> str:
         """A digest by which a resumed run notices other data, the same whether or not it streams.
 
         It covers every value, and so reads all of the data once.
         """
-        return self._fingerprint()
+        return self.digest()
 
     def shared_rows(self, other: "Dataset") -> str | None:
         """The rows of files that both hold, in words such as "160 rows of a.csv", or None."""
         if not isinstance(other, Dataset):
             raise ArgumentTypeError(f"expected a data set, got {type(other).__name__}")
-        return provenance.shared(self._provenance, other._provenance)
+        return provenance.shared(self.provenance, other.provenance)
 
     def mixing(self) -> order.Mixing:
         """How `batches` shuffles, which for a stream depends on the memory and on the files."""
-        streamed = [field for field in self._fields.values() if isinstance(field, Column)]
+        streamed = [field for field in self.fields.values() if isinstance(field, Column)]
         return order.mixing(len(self), streamed, self._memory())
 
     def batches(
@@ -169,7 +177,7 @@ class Dataset:
         """
         size, start = checks.integer("the batch size", size, 1), checks.integer("start", start, 0)
         shuffle = checks.flag("shuffle", shuffle)
-        boxes = checked_boxes("x", x_box, self._fields) | checked_boxes("y", y_box, self._fields)
+        boxes = checked_boxes("x", x_box, self.fields) | checked_boxes("y", y_box, self.fields)
         if seed is not None:
             seed = checks.integer("seed", seed, 0)
         elif shuffle:
@@ -178,9 +186,7 @@ class Dataset:
         if not isinstance(mixing, order.Mixing) or mixing.edges[-1] != len(self):
             raise ArgumentError(f"mixing must be the mixing() of a data set of {len(self)} samples")
         names = {name: value for name in _NAMING if (value := getattr(self, name))}
-        epoch = Epoch(
-            self._fields, self._augmentation, size, seed, checked_part(part), boxes, names
-        )
+        epoch = Epoch(self.fields, self.augmentation, size, seed, checked_part(part), boxes, names)
         return epoch.batches(shuffle, start, self._memory(), mixing)
 
     def split(
@@ -222,8 +228,8 @@ class Dataset:
             result = self.with_weights(sampling.balancing_weights(labels, self.weights))
         else:
             result = self._subset(sampling.resampled(labels, method == "oversample", seed))
-        result._oversampled |= len(result) > len(self)
-        result._balance = method
+        result.oversampled |= len(result) > len(self)
+        result.balance_method = method
         return result
 
     def augmented(
@@ -240,23 +246,23 @@ class Dataset:
         """
         shapes = {
             (role, name): field.shape[1:]
-            for (role, name), field in self._fields.items()
+            for (role, name), field in self.fields.items()
             if role in ("x", "y") and None not in field.shape and not self._has("mask", name)
         }
-        if self._augmentation is not None:
+        if self.augmentation is not None:
             raise ArgumentError("the data is augmented already; give flip and crop in one call")
         result = copy.copy(self)
         last = checks.flag("channels_last", channels_last)
-        result._augmentation = augment.planned(shapes, flip, crop, last)
+        result.augmentation = augment.planned(shapes, flip, crop, last)
         return result
 
     def with_weights(self, weights: Any) -> "Dataset":
         """The same samples with other weights, or with none."""
-        fields = {key: field for key, field in self._fields.items() if key[0] != "weights"}
+        fields = {key: field for key, field in self.fields.items() if key[0] != "weights"}
         if weights is not None:
             fields["weights", None] = _checked_weights(weights, len(self))
-        result = self._with(fields)
-        result._balance = None if self._balance == "weights" else self._balance
+        result = self.with_fields(fields)
+        result.balance_method = None if self.balance_method == "weights" else self.balance_method
         return result
 
     def with_unit_weights(self) -> "Dataset":
@@ -269,55 +275,66 @@ class Dataset:
         # The Trainer names the sample whose weight is not finite.
         return self._reweighted(self.weights / magnitude) if math.isfinite(magnitude) else self
 
-    def _fingerprint(self, **options: Any) -> str:
-        described = (len(self), self._shapes(), self.classes, self._augmentation)
-        return fingerprint(repr(described), self._fields, **options)
+    def without_negative_weights(self) -> "Dataset":
+        """They are set to zero."""
+        return self if self.weights is None else self._reweighted(self.weights.clip(min=0))
 
-    def _volume_edges(self) -> Buffer | None:
-        """The rows between the files, if each is a volume and the samples are its slices."""
-        edges = np.unique(provenance.edges(self._provenance))
-        from_files = all(rows.file for rows in self._provenance)
-        return edges if volumes.are_slices(self._fields, edges, from_files) else None
+    def digest(self, **options: Any) -> str:
+        """The fingerprint, with the options of the function of that name."""
+        described = (len(self), self._shapes(), self.classes, self.augmentation)
+        return fingerprint(repr(described), self.fields, **options)
 
-    def _balanced_like(self, training: "Dataset") -> "Dataset":
+    def balanced_like(self, training: "Dataset") -> "Dataset":
         """Held-out data in which each class counts as it does in the loss on `training`."""
-        if training._balance is None or self._balance is not None:
+        if training.balance_method is None or self.balance_method is not None:
             return self
         # A lone target has a key only if it came in a dict.
-        targets: Any = {key: field for key, field in self._fields.items() if key[0] == "y"}
-        labels = np.ravel(targets.get(training._class_key(), next(iter(targets.values()))))
-        if training._balance == "weights" or self.weights is None:
+        targets: Any = {key: field for key, field in self.fields.items() if key[0] == "y"}
+        labels = np.ravel(targets.get(training.class_label_key(), next(iter(targets.values()))))
+        if training.balance_method == "weights" or self.weights is None:
             return self.with_weights(sampling.balancing_weights(labels, self.weights))
         # Resampling evens out the numbers of samples, and not the sums of their weights.
         weights = self.weights * sampling.balancing_weights(labels, None)
         return self.with_weights(weights * (abs(self.weights).sum() / abs(weights).sum()))
 
+    def with_fields(self, fields: dict[Key, Field]) -> "Dataset":
+        result = copy.copy(self)
+        result.fields = fields
+        return result
+
+    def class_label_key(self) -> Any:
+        """That of the first target that is one class label for each sample, or None."""
+        targets = (key for key in self.fields if key[0] == "y")
+        single = (key for key in targets if is_single(self.fields[key].shape[1:]))
+        return next((key for key in single if self._kind(key) == "class"), None)
+
+    def _volume_edges(self) -> Buffer | None:
+        """The rows between the files, if each is a volume and the samples are its slices."""
+        edges = np.unique(provenance.edges(self.provenance))
+        from_files = all(rows.file for rows in self.provenance)
+        return edges if volumes.are_slices(self.fields, edges, from_files) else None
+
     def _reweighted(self, weights: Any) -> "Dataset":
         """With weights that are derived from its own, so that it still counts as balanced."""
         result = self.with_weights(weights)
-        result._balance = self._balance
+        result.balance_method = self.balance_method
         return result
 
     def _memory(self) -> int:
         return 0 if self.in_memory else budget(self._budget)
 
-    def _with(self, fields: dict[Key, Field]) -> "Dataset":
-        result = copy.copy(self)
-        result._fields = fields
-        return result
-
     def _subset(self, rows: Buffer) -> "Dataset":
-        result = self._with(
+        result = self.with_fields(
             {
                 key: Picked(field, rows) if isinstance(field, Column) else field[rows]
-                for key, field in self._fields.items()
+                for key, field in self.fields.items()
             }
         )
-        result._provenance = provenance.subset(self._provenance, rows)
+        result.provenance = provenance.subset(self.provenance, rows)
         return result
 
     def _parts(self, first: Buffer) -> tuple["Dataset", "Dataset"]:
-        if self._oversampled:
+        if self.oversampled:
             raise ArgumentError(
                 "oversampled data cannot be split, as both parts would hold copies of the same "
                 "samples; split first, and balance the training part"
@@ -325,17 +342,17 @@ class Dataset:
         return self._subset(np.flatnonzero(first)), self._subset(np.flatnonzero(~first))
 
     def _has(self, role: str, *name: str | None) -> bool:
-        return any(key[: 1 + len(name)] == (role, *name) for key in self._fields)
+        return any(key[: 1 + len(name)] == (role, *name) for key in self.fields)
 
     def _whole(self, role: str) -> dict[Key, Any]:
         return {
             key: _padded(key, field) if isinstance(field, Ragged) else field
-            for key, field in self._fields.items()
+            for key, field in self.fields.items()
             if key[0] == role
         }
 
     def _masks(self) -> Any:
-        lengths = {key: lengths_of(field) for key, field in self._fields.items()}
+        lengths = {key: lengths_of(field) for key, field in self.fields.items()}
         return of_role(
             "x",
             {
@@ -346,13 +363,13 @@ class Dataset:
         )
 
     def _shapes(self) -> dict[Key, SampleShape]:
-        shapes = {key: sample_shape(key, field) for key, field in self._fields.items()}
-        if self._augmentation is None:
+        shapes = {key: sample_shape(key, field) for key, field in self.fields.items()}
+        if self.augmentation is None:
             return shapes
-        return {key: self._augmentation.shape(key, shape) for key, shape in shapes.items()}
+        return {key: self.augmentation.shape(key, shape) for key, shape in shapes.items()}
 
     def _kind(self, key: Key) -> str:
-        field = self._fields[key]
+        field = self.fields[key]
         whole = field.dtype.kind != "f"
         if self.classes is not None and whole:
             return "class"
@@ -364,14 +381,8 @@ class Dataset:
         return "class" if few or numbered else "number"
 
     def _strata(self, stratify: bool) -> Buffer | None:
-        key = self._class_key() if checks.flag("stratify", stratify) else None
-        return None if key is None else np.ravel(np.asarray(self._fields[key]))
-
-    def _class_key(self) -> Any:
-        """That of the first target that is one class label for each sample, or None."""
-        targets = (key for key in self._fields if key[0] == "y")
-        single = (key for key in targets if is_single(self._fields[key].shape[1:]))
-        return next((key for key in single if self._kind(key) == "class"), None)
+        key = self.class_label_key() if checks.flag("stratify", stratify) else None
+        return None if key is None else np.ravel(np.asarray(self.fields[key]))
 
     def __repr__(self) -> str:
         shapes = " and ".join(str(shape) for key, shape in self._shapes().items() if key[0] == "x")

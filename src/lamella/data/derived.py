@@ -49,9 +49,9 @@ class Derived(Column):
         return self._parts[0].lengths if self._same_lengths else super().lengths
 
     @cached_property
-    def _piece_edges(self) -> Buffer:
+    def piece_edges(self) -> Buffer:
         # A sum over an image is small, but the images that it reads are not.
-        return max(super()._piece_edges, *(part._piece_edges for part in self._parts[:1]), key=len)
+        return max(super().piece_edges, *(part.piece_edges for part in self._parts[:1]), key=len)
 
     def take(self, rows: Buffer, box: Box = ()) -> Values:
         inner = self._inner_box(box) if self._inner_box else ()

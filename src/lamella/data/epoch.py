@@ -11,10 +11,10 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import order
-from lamella.data.ahead import read_ahead
 from lamella.data.augment import Augmentation
 from lamella.data.columns import Box, Column, cut
 from lamella.data.fields import Field, Key, Samples, keyed, lengths_of, of_role, padded, title
+from lamella.data.prefetch import prefetch
 from lamella.data.ragged import Ragged, Values, bucket
 
 
@@ -35,7 +35,7 @@ class Epoch:
     seed: int | None
     part: tuple[int, int]
     boxes: Mapping[Key, Box]
-    names: Mapping[str, Any]
+    naming: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         self._streamed = {k: field for k, field in self.fields.items() if isinstance(field, Column)}
@@ -49,7 +49,7 @@ class Epoch:
     ) -> Generator[Samples]:
         orders = order.windows(mixing, self.size, self.seed if shuffle else None, start)
         if streamed := list(self._streamed.values()):
-            windows = read_ahead(self._read, order.affordable(orders, streamed, budget, self.size))
+            windows = prefetch(self._read, order.affordable(orders, streamed, budget, self.size))
         else:
             windows = (_Window(rows, rows, {}) for rows in orders)
         index = start
@@ -110,7 +110,7 @@ class Epoch:
             arrays[key] = values
         x, y, weights, masks = (of_role(role, arrays) for role in ("x", "y", "weights", "mask"))
         batch = Samples(x, y, weights, masks, rows=mine, total=len(rows))  # type: ignore[arg-type]
-        batch._names.update({} if self.boxes else self.names)
+        batch.naming.update({} if self.boxes else self.naming)
         return batch
 
 

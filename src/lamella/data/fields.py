@@ -41,7 +41,7 @@ class Samples:
     #: The size of the whole batch, of which this may be one rank's part.
     total: int | None = None
     #: The data set's attributes that name its columns and classes. `replace` drops them.
-    _names: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    naming: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(next(iter(self.x.values())) if isinstance(self.x, dict) else self.x)

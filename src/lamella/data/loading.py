@@ -7,13 +7,13 @@ import numpy as np
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
-from lamella.data import doubts, labels, masks, order
+from lamella.data import label_leakage, labels, masks, order
 from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import Dataset
 from lamella.data.derived import concatenated, reshaped
-from lamella.data.expected import expectations
 from lamella.data.fields import Classes, Key, checked_classes, is_single, keyed, of_role, title
 from lamella.data.memory import budget, fits
+from lamella.data.model_schema import schema_of
 from lamella.data.parts import LABEL, WEIGHT, Part, Request, read_parts
 from lamella.data.readers.table import Resources
 from lamella.data.scratch import Scratch, has_room
@@ -48,11 +48,11 @@ def load(
     of the labels. A trained `model` supplies its own features, shapes and classes. Data that needs
     more than `memory` (such as "2GB") streams.
     """
-    expected, allowed = expectations(model), budget(memory)
-    positions = classes is not None or expected.numbered
-    classes = checked_classes(expected.classes if classes is None else classes)
+    schema, allowed = schema_of(model), budget(memory)
+    positions = classes is not None or schema.numbered
+    classes = checked_classes(schema.classes if classes is None else classes)
     features, shapes = _by_input(features, shapes)
-    request = Request(features, label, weight, cut, expected, classes is not None)
+    request = Request(features, label, weight, cut, schema, classes is not None)
     resources = Resources(allowed // _MINOR_SHARE)
     try:
         data = _data_set(source, request, resources, shapes, classes, positions, allowed)
@@ -74,7 +74,7 @@ def _data_set(
     allowed: int,
 ) -> Dataset:
     """With `positions`, the labels 0, 1, ... may count the `classes`."""
-    expected, label, cut = request.expected, request.label, request.cut
+    schema, label, cut = request.schema, request.label, request.cut
     parts, names, features_are_named = read_parts(source, request, resources)
     fields: dict[Key, Any] = {}
     labels_are_names = parts[0].class_name is not None
@@ -82,7 +82,7 @@ def _data_set(
         shape = () if key == WEIGHT else _shape(shapes, key, parts[0].fields)
         columns = [part.fields[key] for part in parts]
         for index, (column, part) in enumerate(zip(columns, parts, strict=True)):
-            wanted = expected.shape(key, column.sample_shape) if shape is None else shape
+            wanted = schema.shape(key, column.sample_shape) if shape is None else shape
             if wanted is not None:
                 columns[index] = reshaped(column, wanted, f"{title(key)} of {part.origin}")
         single = key[0] == "y" and is_single(columns[0].sample_shape)
@@ -106,9 +106,9 @@ def _data_set(
         label_names=of_role("y", names),
         memory=allowed,
     )
-    data._provenance, data._labels_are_names = [part.rows for part in parts], labels_are_names
+    data.provenance, data.labels_are_names = [part.rows for part in parts], labels_are_names
     if not features_are_named:
-        doubts.refuse_copies_of_labels(data, fields)
+        label_leakage.refuse_copies_of_labels(data, fields)
     return data
 
 

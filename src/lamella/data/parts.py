@@ -12,8 +12,8 @@ from lamella.core.errors import ArgumentError, FormatError
 from lamella.data import files, idx, provenance
 from lamella.data.columns import Column
 from lamella.data.derived import finite
-from lamella.data.expected import Expectations
 from lamella.data.fields import Key, is_hdf5, keyed, of_role, title
+from lamella.data.model_schema import ModelSchema
 from lamella.data.provenance import File, Rows
 from lamella.data.readers import objects
 from lamella.data.readers.table import Content, Resources, Table
@@ -35,7 +35,7 @@ class Request:
     label: Any
     weight: Any
     cut: Any
-    expected: Expectations
+    schema: ModelSchema
     #: Whether the labels are to be matched with a list of classes.
     named_classes: bool
 
@@ -127,9 +127,9 @@ def _settled(table: Table, request: Request, by_class: bool) -> Selection:
     if isinstance(table, objects.Parts):
         label = (table.outputs or None) if label is None else label
     elif features is None:
-        features = request.expected.features(table)
+        features = request.schema.features(table)
     chosen = selection(features, label, request.weight, request.cut)
-    return chosen.settled(table, request.expected, by_class)
+    return chosen.settled(table, request.schema, by_class)
 
 
 def _check_width(table: Table, chosen: Selection) -> None:
@@ -147,7 +147,7 @@ def _without_frames(
 ) -> tuple[Any, Request, Names]:
     """Turns each data frame that is a whole input or label into one column, by its names."""
     names: Names = {}
-    features, expected = keyed("x", request.features), request.expected
+    features, schema = keyed("x", request.features), request.schema
 
     def column(key: Key, values: Any) -> Any:
         if (own := frames.names_of(values)) is None:
@@ -157,11 +157,11 @@ def _without_frames(
             return values
         table: Any = objects.adopt(values, resources)
         if key[0] == "y":
-            chosen = Selection({key: in_order(own, expected.targets_of(key))}, None, False)
+            chosen = Selection({key: in_order(own, schema.targets_of(key))}, None, False)
         else:
-            wanted = features.pop(key, None) or expected.features_of(key) or own
+            wanted = features.pop(key, None) or schema.features_of(key) or own
             chosen = selection(of_role("x", {key: wanted}), False, None, None)
-            chosen = chosen.settled(table, expected)
+            chosen = chosen.settled(table, schema)
         names[key] = chosen.texts[key]
         return chosen.of(table).fields[key]
 

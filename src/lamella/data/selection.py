@@ -13,12 +13,12 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError, ShapeError
 from lamella.core.spelling import matched, near_misses
-from lamella.data import bookkeeping
+from lamella.data import non_features
 from lamella.data.columns import Column, Picked
 from lamella.data.derived import Derived, finite, stacked
-from lamella.data.expected import Expectations
 from lamella.data.expressions import Expression
 from lamella.data.fields import Key, keyed, of_role
+from lamella.data.model_schema import ModelSchema
 from lamella.data.ragged import cells, mapped
 from lamella.data.readers.table import MISSING, Table
 
@@ -55,16 +55,16 @@ class Selection:
     model_names: frozenset[str] = frozenset()
     first_names: frozenset[str] = frozenset()
 
-    def settled(self, table: Table, expected: Expectations, by_class: bool = False) -> "Selection":
+    def settled(self, table: Table, schema: ModelSchema, by_class: bool = False) -> "Selection":
         others = {
             key: _expanded(names, table, table.names)
             for key, names in self.texts.items()
             if key[0] != "x"
         }
         for key, names in others.items():
-            others[key] = in_order(names, expected.targets_of(key)) if key[0] == "y" else names
-        if self.seeks_label and _holds(table, itertools.chain(*expected.targets.values())):
-            others |= {key: list(names) for key, names in expected.targets.items()}
+            others[key] = in_order(names, schema.targets_of(key)) if key[0] == "y" else names
+        if self.seeks_label and _holds(table, itertools.chain(*schema.targets.values())):
+            others |= {key: list(names) for key, names in schema.targets.items()}
         if table.weight is not None:
             others.setdefault(("weights", None), [table.weight])
         free = _unused(table.names, itertools.chain(*others.values()), table)
@@ -81,7 +81,7 @@ class Selection:
         labelled = by_class or of_role("y", others) is not None
         texts = (texts or keyed("x", self._features(table, free, label, labelled))) | others
         by_default = not inputs and table.chosen is None
-        known = frozenset(expected.column_names), frozenset(table.names)
+        known = frozenset(schema.column_names), frozenset(table.names)
         return Selection(texts, self.cut, False, by_default, *known)
 
     def of(self, table: Table, named_classes: bool = False) -> Selected:
@@ -136,7 +136,7 @@ class Selection:
         # A y among single numbers may well be a coordinate.
         if label is not None and label.lower() == "y" and not self.seeks_label:
             others = free if usual else others
-        columns, left_out = _without_bookkeeping(table, others, labelled)
+        columns, left_out = _feature_columns(table, others, labelled)
         others = list(columns)
         arrays = [name for name in others if columns[name].sample_shape]
         unlabelled = self.seeks_label and label is None and len(arrays) > 1
@@ -147,7 +147,7 @@ class Selection:
                 "say which are the features and which is the label"
             )
         if left_out:
-            bookkeeping.announce(left_out)
+            non_features.announce(left_out)
         scalars = [name for name in others if not columns[name].sample_shape]
         inputs = ({SCALARS: scalars} if scalars else {}) | {name: [name] for name in arrays}
         return inputs if len(inputs) > 1 else others
@@ -202,11 +202,11 @@ def _holds(table: Table, texts: Iterable[str]) -> bool:
     return not near_misses({a: b for each in expressions for a, b in each.spellings.items()})
 
 
-def _without_bookkeeping(
+def _feature_columns(
     table: Table, names: list[str], labelled: bool
 ) -> tuple[dict[str, Column], dict[str, str]]:
     """The columns that may be features, and what the others are."""
-    named = bookkeeping.by_name(names)
+    named = non_features.by_name(names)
     columns = table.columns([table.require(name) for name in names if name not in named])
     if named and not columns:
         columns = table.columns(names)
@@ -215,11 +215,11 @@ def _without_bookkeeping(
             return columns, {}
         if not arrays:
             raise ArgumentError(
-                f"{table.origin} has no features, but only {bookkeeping.described(named)}; "
+                f"{table.origin} has no features, but only {non_features.described(named)}; "
                 "to learn from those, name them as the features"
             )
         return arrays, {name: kind for name, kind in named.items() if name not in arrays}
-    found = bookkeeping.by_values(columns)
+    found = non_features.by_values(columns)
     if len(found) == len(columns):  # A curve is sampled at 0, 1, 2, ...
         return columns, named
     return {name: column for name, column in columns.items() if name not in found}, named | found

@@ -13,8 +13,8 @@ from lamella.core import checks
 from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
-from lamella.data.expected import NUMBERED
 from lamella.data.fields import rough_size
+from lamella.data.model_schema import NUMBERED
 from lamella.nn import Model
 from lamella.nn.interface import batch_size_for, by_name, fit_transforms, with_channel_axes
 from lamella.train import checking
@@ -44,7 +44,7 @@ class Source:
     ) -> "Source":
         if isinstance(x, Dataset | Samples):
             checking.check_beside_data_set(x, y, weights, mask)
-            data = x if isinstance(x, Dataset) else _as_data_set(x)
+            data = x if isinstance(x, Dataset) else Dataset.of_batch(x)
             source = cls(stepper, data if weights is None else data.with_weights(weights), False)
         elif y is None:
             raise ArgumentTypeError(checking.NO_TARGETS)
@@ -87,7 +87,7 @@ class Source:
 
     def balanced_like(self, training: "Source") -> "Source":
         with checking.explained(self.label):
-            return replace(self, data=self.data._balanced_like(training.data))
+            return replace(self, data=self.data.balanced_like(training.data))
 
     def for_training(self) -> "Source":
         """With the names that the model has once it has been trained on this data."""
@@ -118,7 +118,7 @@ class Source:
     def name_the_model(self) -> None:
         model = self.stepper.model
         self.names.give_to(model)
-        if self.data._labels_are_names:
+        if self.data.labels_are_names:
             model.metadata.pop(NUMBERED, None)
         elif self.data.classes is not None:
             model.metadata[NUMBERED] = True
@@ -175,7 +175,7 @@ class Source:
         return batch_size_for([np.broadcast_to(0, (1, rough_size(self.data.shapes)))], None)
 
     def describe(self, **options: Any) -> str:
-        digest = self.data._fingerprint(**options)
+        digest = self.data.digest(**options)
         return f"{len(self):,} samples with the fingerprint {digest[:16]}"
 
 
@@ -188,12 +188,6 @@ def as_arguments(given: Any, refusal: str) -> Sequence[Any]:
             f"{refusal} a data set, (x, y), (x, y, weights) or (x, y, weights, mask)"
         )
     return given
-
-
-def _as_data_set(batch: Samples) -> Dataset:
-    data = Dataset(batch.x, batch.y, batch.weights, mask=batch.mask)
-    vars(data).update(batch._names)
-    return data
 
 
 def _named(what: str, names: Sequence[str], given: Any) -> Any:

@@ -132,7 +132,7 @@ class Trainer:
         if source:
             source.name_the_model()
             if isinstance(x, Samples) and source.names == Names.of_data(self.model, source.data):
-                self._matching = x._names, Names.of_model(self.model)
+                self._matching = x.naming, Names.of_model(self.model)
         return loss * batch.weight_unit
 
     def fit(
@@ -271,8 +271,8 @@ class Trainer:
     def _one_batch(self, x: Any, y: Any, weights: Any, mask: Any) -> tuple[Batch, Source | None]:
         """With its source, if the data is of a kind that has names."""
         named = isinstance(x, Dataset) or holds_frames(x) or holds_frames(y)
-        if isinstance(x, Samples) and x._names:
-            named = self._matching != (x._names, Names.of_model(self.model))
+        if isinstance(x, Samples) and x.naming:
+            named = self._matching != (x.naming, Names.of_model(self.model))
         if not (named and len(x)):
             return checking.as_batch(self._stepper, x, y, weights, mask), None
         source = Source.of(self._stepper, x, y, weights, mask).for_training()

@@ -86,7 +86,7 @@ def with_classes(section: DataSection, data: Dataset, task: Task, tmva: bool) ->
         return section
     if isinstance(section.classes, dict):
         return replace(section, classes=dict(reversed(section.classes.items())))
-    if not data._labels_are_names:  # In another order, the names would go to other samples.
+    if not data.labels_are_names:  # In another order, the names would go to other samples.
         raise ArgumentError(
             f"TMVA's signal is the label 1, but here {data.classes[0]!r} is 0; list the classes "
             "the other way round, and give the label as a formula such as '1 - label'"

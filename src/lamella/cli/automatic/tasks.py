@@ -90,5 +90,5 @@ def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: 
 
 def _labels(data: Dataset, name: str | None) -> Iterator[Buffer]:
     """As they are stored: batches would pad sequences with a label of their own."""
-    field = data._fields["y", name]
+    field = data.fields["y", name]
     return map(cells, field.pieces() if isinstance(field, Column) else [field])

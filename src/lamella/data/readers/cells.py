@@ -148,8 +148,8 @@ class _Part(Column):
         return self._whole.column.edges
 
     @cached_property
-    def _piece_edges(self) -> Buffer:
-        return self._whole.column._piece_edges
+    def piece_edges(self) -> Buffer:
+        return self._whole.column.piece_edges
 
     def take(self, rows: Buffer, box: Box = ()) -> Buffer:
         return cut(_indexed(self._whole.take(rows), self._keys), box)

@@ -15,7 +15,7 @@ NUMBERED = "classes_are_numbered"
 
 
 @dataclass(frozen=True)
-class Expectations:
+class ModelSchema:
     #: By input.
     shapes: Mapping[str, SampleShape]
     feature_names: Mapping[str, Sequence[str]] | None
@@ -55,9 +55,9 @@ class Expectations:
         return wanted if found == (size,) or found[1:] == (None,) else None
 
 
-def expectations(model: Any) -> Expectations:
+def schema_of(model: Any) -> ModelSchema:
     if model is None:
-        return Expectations({}, None, None, {})
+        return ModelSchema({}, None, None, {})
     if not hasattr(type(model), "graph"):
         raise ArgumentTypeError(f"model must be a Model, as lm.load gives, got {model!r}")
     graph = model.graph
@@ -73,4 +73,4 @@ def expectations(model: Any) -> Expectations:
     classes = [name.lower() for name in model.class_names or ()]
     usual = classes in (["background", "signal"], [f"class{n}" for n in range(len(classes))])
     numbered = bool(model.metadata.get(NUMBERED, usual))
-    return Expectations(shapes, model.feature_names, model.class_names, targets, numbered)
+    return ModelSchema(shapes, model.feature_names, model.class_names, targets, numbered)

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 THREAD_NAME = "lamella-reader"
 
 
-def read_ahead(read: Callable[[Job, Event], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+def prefetch(read: Callable[[Job, Event], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """Each job's result in order, the next being read while this one is used.
 
     An error is raised in place of its result. When the iterator is closed or dropped, the event

@@ -12,7 +12,7 @@ import lamella as lm
 from lamella import nn
 from lamella.backends import cuda
 from lamella.compiler.explain import explain
-from lamella.train.batch import Batch, looking_ahead
+from lamella.train.step.batch import Batch, looking_ahead
 
 
 def warmed(model, loss, x, y, **options):

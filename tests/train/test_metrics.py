@@ -9,7 +9,7 @@ from support import assert_close, normal
 import lamella as lm
 from lamella.train import metrics
 from lamella.train.metrics import ranking
-from lamella.train.metrics.tally import Tally, higher_is_better
+from lamella.train.metrics.collection import Tally, higher_is_better
 from lamella.train.objective import Objective
 
 COUNT = 90

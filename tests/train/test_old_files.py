@@ -15,7 +15,7 @@ import lamella as lm
 import lamella.cli
 from lamella import nn
 from lamella.core.errors import ArgumentError
-from lamella.train import checkpoint
+from lamella.train.checkpointing import checkpoint
 
 RUN = TESTS / "data" / "run_1"
 CHECKPOINT = "checkpoints/000002.lamella"

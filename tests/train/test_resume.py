@@ -20,8 +20,8 @@ from lamella import nn
 from lamella.core import random
 from lamella.core.errors import ArgumentError, FileError, FormatError, StateError
 from lamella.nn.signatures import parameters_of
-from lamella.train import checkpoint
 from lamella.train.callbacks import Callback, KeepBest, Progress
+from lamella.train.checkpointing import checkpoint
 
 
 class CrashError(Exception):

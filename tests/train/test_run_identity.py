@@ -18,8 +18,8 @@ from lamella.core.errors import ArgumentError
 from lamella.data import fingerprint
 from lamella.data.ragged import Ragged
 from lamella.parallel.world import Team
-from lamella.train import checkpoint
 from lamella.train.callbacks import Callback, EarlyStopping
+from lamella.train.checkpointing import checkpoint
 from lamella.train.metrics import Metric
 
 X = np.random.default_rng(0).normal(size=(40, 3)).astype("float32")

@@ -16,7 +16,7 @@ from lamella.core.errors import ShapeError
 from lamella.core.notices import printable, show
 from lamella.core.overwriting import check_not_read
 from lamella.formats.overwriting import check_main_file
-from lamella.train.run_files import MODEL_FILE
+from lamella.train.checkpointing.run_files import MODEL_FILE
 
 _SAMPLES = 8
 # What a free length is given: the first of these that the model takes.

@@ -22,8 +22,8 @@ from lamella.data.model_schema import NUMBERED
 from lamella.optim import Optimizer
 from lamella.primitives import loss as losses
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest
+from lamella.train.checkpointing.run_files import EXPORTS
 from lamella.train.objective import REGRESSIONS
-from lamella.train.run_files import EXPORTS
 
 _DEMO_CONFIG = Path(__file__).with_name("demo.toml")
 _EPOCHS, _BATCH_SIZE = 10, 128

@@ -12,7 +12,7 @@ from lamella.cli.metadata import TARGET_NAMES
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.data.masks import label_values
-from lamella.train.run_files import MODEL_FILE
+from lamella.train.checkpointing.run_files import MODEL_FILE
 
 
 def load_model(path: Path, input_shape: str | None = None, **settings: Any) -> nn.Model:

@@ -22,8 +22,8 @@ from lamella.data import Dataset, files
 from lamella.data.writing import output_location, write_marked
 from lamella.nn.interface import input_blocks
 from lamella.parallel import world
-from lamella.train.checking import check_finite, explained
-from lamella.train.target_masks import target_masks
+from lamella.train.step.checking import check_finite, explained
+from lamella.train.step.target_masks import target_masks
 
 _OVERWRITE = "--overwrite"
 

@@ -15,9 +15,7 @@ from lamella.core.overwriting import same_file
 from lamella.core.paths import as_path, file_errors, numbered_anew
 from lamella.parallel import world
 from lamella.train.callbacks import Callback, Progress, Run
-from lamella.train.history import Record, as_json
-from lamella.train.report import load_matplotlib, write_report
-from lamella.train.run_files import (
+from lamella.train.checkpointing.run_files import (
     EXPORTS,
     METRICS_FILE,
     MODEL_FILE,
@@ -26,7 +24,9 @@ from lamella.train.run_files import (
     RunFiles,
     checkpoints_in,
 )
-from lamella.train.run_folder import RunFolder
+from lamella.train.checkpointing.run_folder import RunFolder
+from lamella.train.history import Record, as_json
+from lamella.train.report import load_matplotlib, write_report
 from lamella.train.trainer import Trainer
 
 #: Gets the settings where the folder's config.toml is the user's own, and the run starts from it.

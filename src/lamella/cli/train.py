@@ -12,7 +12,7 @@ from lamella.cli.config_text import CONFIG_FILE
 from lamella.cli.job import configured, is_config, prepare
 from lamella.cli.models import load_model
 from lamella.core.errors import FileError, LamellaError
-from lamella.train.run_files import checkpoints_in
+from lamella.train.checkpointing.run_files import checkpoints_in
 
 _HELD_BACK = "SHARE|PATH"
 

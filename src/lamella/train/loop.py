@@ -12,20 +12,21 @@ from lamella.core.devices import CPU
 from lamella.core.errors import ArgumentError, LamellaError, StateError
 from lamella.core.notices import tell
 from lamella.data.order import Mixing
-from lamella.train import carried, checkpoint, divergence
-from lamella.train.batch import Batch, looking_ahead
 from lamella.train.callbacks import Callback, KeepBest, Run
 from lamella.train.callbacks.monitors import check_monitors
-from lamella.train.checkpoint import Checkpoint, plain_copy
+from lamella.train.checkpointing import checkpoint
+from lamella.train.checkpointing.checkpoint import Checkpoint, plain_copy
+from lamella.train.checkpointing.identity import Identity
+from lamella.train.checkpointing.run_folder import START_OVER, RunFolder
+from lamella.train.checkpointing.starting_weights import StartingWeights
 from lamella.train.history import History, Record
-from lamella.train.identity import Identity
-from lamella.train.run_folder import START_OVER, RunFolder
-from lamella.train.scores import Scores
+from lamella.train.running_metrics import Scores
 from lamella.train.settings import Settings
 from lamella.train.signals import FATAL, Signals
 from lamella.train.source import Source
-from lamella.train.starting_weights import StartingWeights
-from lamella.train.stepper import Stepper
+from lamella.train.step import divergence, recurrent_state
+from lamella.train.step.batch import Batch, looking_ahead
+from lamella.train.step.stepper import Stepper
 
 # The flags that ranks agree on. Each signal has the bit of its number.
 _DUE, _STOPPED = 1 << 62, 1 << 61
@@ -245,7 +246,7 @@ class Loop:
         """A queue's grace period can be shorter than a validation."""
         scores = self._new_scores()
         batches = validation.batches(self._settings.batch_size)
-        with random.keys_kept(), carried.set_aside(self.run.model), closing(batches):
+        with random.keys_kept(), recurrent_state.set_aside(self.run.model), closing(batches):
             for batch in batches:
                 if self._agree():
                     return None
@@ -288,7 +289,7 @@ class Loop:
             start=identity.start if identity else {},
             probes=identity.probes if identity else {},
             weights=run.model.state() if leads else {},
-            carried=carried.state(run.model),
+            carried=recurrent_state.state(run.model),
             optimizer=run.optimizer.state(run.model.variables()) if leads else {},
             random=random.state(),
             history=[dict(record) for record in run.history],
@@ -305,7 +306,7 @@ class Loop:
         run = self.run
         self._stepper.gather()
         run.model.load_state(saved.weights)
-        carried.load_state(run.model, saved.carried)
+        recurrent_state.load_state(run.model, saved.carried)
         run.optimizer.load_state(saved.optimizer, run.model.variables())
         random.load_state(saved.random)
         run.history = History(map(dict, saved.history))

@@ -10,8 +10,8 @@ from lamella.core.errors import StateError
 from lamella.core.random import keys_kept
 from lamella.core.recording import Origin
 from lamella.nn.interface import megabytes, table
-from lamella.train.batch import Batch
-from lamella.train.stepper import Stepper
+from lamella.train.step.batch import Batch
+from lamella.train.step.stepper import Stepper
 
 PHASES = ("forward", "backward", "update")
 # Kernels that go without saying.

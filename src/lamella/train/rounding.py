@@ -11,9 +11,9 @@ from lamella.data import Samples
 from lamella.data.fields import rough_size
 from lamella.nn import Model
 from lamella.nn.interface import by_name, first_transforms
-from lamella.train.batch import Batch
 from lamella.train.names import Names
 from lamella.train.source import Source
+from lamella.train.step.batch import Batch
 
 #: A column whose whole range has fewer float32 numbers in it is mostly rounded away.
 _FEWEST_LEVELS = 64

@@ -17,10 +17,10 @@ from lamella.data.fields import rough_size
 from lamella.data.model_schema import NUMBERED
 from lamella.nn import Model
 from lamella.nn.interface import batch_size_for, by_name, fit_transforms, with_channel_axes
-from lamella.train import checking
-from lamella.train.batch import Batch
 from lamella.train.names import NO_NAMES, Names
-from lamella.train.stepper import Stepper
+from lamella.train.step import checking
+from lamella.train.step.batch import Batch
+from lamella.train.step.stepper import Stepper
 
 # Not drawn from `lm.seed`: a run's phases and resumptions must hold out the same samples.
 _SPLIT_SEED = 0

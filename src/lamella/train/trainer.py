@@ -17,9 +17,9 @@ from lamella.nn.interface import holds_frames
 from lamella.optim import Adam, Optimizer
 from lamella.parallel import world
 from lamella.parallel.layout import Layout, Parallel, grid_of
-from lamella.train import carried, checking, logits
-from lamella.train.batch import Batch
 from lamella.train.callbacks import Callback
+from lamella.train.checkpointing.run_files import REPORT_FILE
+from lamella.train.checkpointing.run_folder import RunFolder
 from lamella.train.history import History, Record
 from lamella.train.loop import Loop
 from lamella.train.names import NO_NAMES, Names
@@ -27,15 +27,15 @@ from lamella.train.objective import Loss
 from lamella.train.profiling import Profile, profile
 from lamella.train.report import load_matplotlib, write_report
 from lamella.train.rounding import check_batches, check_nothing_is_lost
-from lamella.train.run_files import REPORT_FILE
-from lamella.train.run_folder import RunFolder
-from lamella.train.scores import Scores
+from lamella.train.running_metrics import Scores
 from lamella.train.settings import OnStep, Settings, checked_callbacks
 from lamella.train.signals import Signals
-from lamella.train.single_step import SingleSteps
 from lamella.train.source import Source, weight_size, weight_unit
-from lamella.train.split_stepper import SplitStepper
-from lamella.train.stepper import Stepper
+from lamella.train.step import checking, logits, recurrent_state
+from lamella.train.step.batch import Batch
+from lamella.train.step.guarded_step import SingleSteps
+from lamella.train.step.split_stepper import SplitStepper
+from lamella.train.step.stepper import Stepper
 
 _ROUNDINGS = ("bfloat16", "tf32")
 PRECISIONS = ("float32", "float64", *_ROUNDINGS)
@@ -241,7 +241,10 @@ class Trainer:
             batch_size = len(source) if whole else source.inference_size()
         scores = None
         size = checks.integer("batch_size", batch_size, 1)
-        with carried.set_aside(self.model), closing(source.batches(size, strict=True)) as batches:
+        with (
+            recurrent_state.set_aside(self.model),
+            closing(source.batches(size, strict=True)) as batches,
+        ):
             for batch in batches:
                 if scores is None:  # The first batch may have built the model.
                     logits.check_layers(self.model, self._activations())

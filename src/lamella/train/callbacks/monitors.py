@@ -11,7 +11,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
 from lamella.train.callbacks.base import Callback, Run
 from lamella.train.history import Record
-from lamella.train.metrics.tally import higher_is_better
+from lamella.train.metrics.collection import higher_is_better
 
 
 class _Monitor(Callback):

@@ -19,10 +19,10 @@ from lamella.core.errors import ArgumentError
 from lamella.core.op import Backward, Copy, Gradients
 from lamella.nn import Layer
 from lamella.nn.interface import Transform, first_transforms, target_scales
-from lamella.train import carried, checking
-from lamella.train.batch import Batch
-from lamella.train.scores import Scores
-from lamella.train.stepper import Stepper
+from lamella.train.running_metrics import Scores
+from lamella.train.step import checking, recurrent_state
+from lamella.train.step.batch import Batch
+from lamella.train.step.stepper import Stepper
 
 REMEDY = "try a lower learning rate, clip_norm=, or scale the data"
 #: A loss, a change of a weight, a statistic or optimizer state of this size calls for a look at
@@ -113,7 +113,7 @@ def spoilt(stepper: Stepper, before: Mapping[str, Buffer]) -> str | None:
             return name
     if part := stepper.optimizer._first_not_finite(variables):
         return f"the optimizer's {part}"
-    for path, state in carried.state(model).items():
+    for path, state in recurrent_state.state(model).items():
         if state is not None and not finite(np.asarray(state)):
             return f"the state of layer {path[:-1]!r}"
     return None
@@ -123,13 +123,13 @@ def in_steps(scores: Scores, steps: Iterable[tuple[int, Batch]], size: int) -> s
     """Trains on numbered batches until one goes wrong, and says where it does."""
     stepper, model = scores.stepper, scores.stepper.model
     for step, batch in steps:
-        weights, keys, states = model.state(), random.state(), carried.state(model)
+        weights, keys, states = model.state(), random.state(), recurrent_state.state(model)
         sound = scores.learn(batch, size)
         name = spoilt(stepper, weights)
         if sound and name is None:
             continue
         model.load_state(weights)
-        carried.load_state(model, states)
+        recurrent_state.load_state(model, states)
         random.load_state(keys)
         for part in batch.parts(size):
             if culprit := in_pass(stepper, part, train=True):

@@ -30,11 +30,11 @@ from lamella.ops.losses import checked_weights
 from lamella.optim import Optimizer
 from lamella.parallel.world import ALONE, Team
 from lamella.primitives.elementwise import Add
-from lamella.train import logits
-from lamella.train.batch import Batch
-from lamella.train.guard import Guard
 from lamella.train.objective import OVERLAPS, REGRESSIONS, Loss, Objective
-from lamella.train.target_masks import target_masks
+from lamella.train.step import logits
+from lamella.train.step.batch import Batch
+from lamella.train.step.guard import Guard
+from lamella.train.step.target_masks import target_masks
 
 
 class Part(NamedTuple):

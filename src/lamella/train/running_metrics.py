@@ -7,11 +7,11 @@ from typing import Any
 
 from lamella.nn import Sigmoid, Softmax
 from lamella.nn.interface import last_layer
-from lamella.train.batch import Batch
 from lamella.train.history import Record
-from lamella.train.metrics.tally import Tally
+from lamella.train.metrics.collection import Tally
 from lamella.train.objective import REGRESSIONS
-from lamella.train.stepper import Part, Stepper
+from lamella.train.step.batch import Batch
+from lamella.train.step.stepper import Part, Stepper
 
 
 class Scores:

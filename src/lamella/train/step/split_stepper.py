@@ -22,9 +22,9 @@ from lamella.parallel import launcher, replicas, sharding, world
 from lamella.parallel.layout import Layout, Parallel, grid_of, input_space_axes
 from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE
 from lamella.parallel.planner import Axes, ParallelPlanner, Share
-from lamella.train import checking
-from lamella.train.batch import Batch
-from lamella.train.stepper import Stepper
+from lamella.train.step import checking
+from lamella.train.step.batch import Batch
+from lamella.train.step.stepper import Stepper
 
 
 @dataclass(slots=True)

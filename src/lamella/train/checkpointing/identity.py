@@ -10,18 +10,25 @@ from lamella.core import checks, random
 from lamella.core.dtypes import Buffer
 from lamella.nn import Model
 from lamella.nn.interface import is_built_in
-from lamella.train import checkpoint, migration, probes
-from lamella.train.arguments import TYPE, Arguments, arguments_of, differing, name_of, shown
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest, ReduceOnPlateau
-from lamella.train.checkpoint import Checkpoint, plain_copy, same_weights
-from lamella.train.code import Code
+from lamella.train.checkpointing import checkpoint, migration, probes
+from lamella.train.checkpointing.arguments import (
+    TYPE,
+    Arguments,
+    arguments_of,
+    differing,
+    name_of,
+    shown,
+)
+from lamella.train.checkpointing.bytecode import Code
+from lamella.train.checkpointing.checkpoint import Checkpoint, plain_copy, same_weights
+from lamella.train.checkpointing.probes import CODE_OF, Probes
+from lamella.train.checkpointing.run_folder import RunFolder
+from lamella.train.checkpointing.starting_weights import RANDOM, StartingWeights
 from lamella.train.metrics.metric import Metric
-from lamella.train.probes import CODE_OF, Probes
-from lamella.train.run_folder import RunFolder
 from lamella.train.settings import Settings, Teller
 from lamella.train.source import Source
-from lamella.train.starting_weights import RANDOM, StartingWeights
-from lamella.train.stepper import Stepper
+from lamella.train.step.stepper import Stepper
 
 _SEED = "the seed"
 _DATA = ("the training data", "the validation data")

@@ -13,8 +13,8 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
 from lamella.nn.interface import with_channel_axes
-from lamella.train.batch import Batch
-from lamella.train.stepper import Stepper
+from lamella.train.step.batch import Batch
+from lamella.train.step.stepper import Stepper
 
 NO_TARGETS = "the targets are missing: give x and y, or a data set"
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from lamella.train.arguments import TYPE, Arguments
-from lamella.train.checkpoint import Checkpoint
-from lamella.train.probes import SCHEDULE
-from lamella.train.starting_weights import StartingWeights
-from lamella.train.stepper import Stepper
+from lamella.train.checkpointing.arguments import TYPE, Arguments
+from lamella.train.checkpointing.checkpoint import Checkpoint
+from lamella.train.checkpointing.probes import SCHEDULE
+from lamella.train.checkpointing.starting_weights import StartingWeights
+from lamella.train.step.stepper import Stepper
 
 _OPTIMIZER, _CONFIGURE = "the optimizer", "what the optimizer's configure sets"
 _START = "the result of the fit before, from which it starts"

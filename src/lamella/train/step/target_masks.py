@@ -13,7 +13,7 @@ from lamella.core.recording import unrecorded
 from lamella.core.storage import Storage
 from lamella.nn import Model
 from lamella.nn.interface import TIME_AXIS, Transform, mask_of
-from lamella.train.batch import Masks
+from lamella.train.step.batch import Masks
 
 
 def target_masks(model: Model, planner: Planner, inputs: Sequence[Buffer], masks: Masks) -> Masks:

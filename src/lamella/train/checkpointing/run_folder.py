@@ -11,10 +11,9 @@ from lamella.core.notices import tell
 from lamella.core.paths import PathLike, as_path, file_errors, numbered_anew
 from lamella.formats import native
 from lamella.nn import Model
-from lamella.train import checkpoint
-from lamella.train.checkpoint import Checkpoint, same_weights, weights_in
-from lamella.train.history import Record, as_json
-from lamella.train.run_files import (
+from lamella.train.checkpointing import checkpoint
+from lamella.train.checkpointing.checkpoint import Checkpoint, same_weights, weights_in
+from lamella.train.checkpointing.run_files import (
     CHECKPOINTS,
     METRICS_FILE,
     MODEL_FILE,
@@ -22,6 +21,7 @@ from lamella.train.run_files import (
     checkpoint_path,
     checkpoints_in,
 )
+from lamella.train.history import Record, as_json
 
 _KEPT = 2
 

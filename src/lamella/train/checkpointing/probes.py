@@ -32,12 +32,13 @@ from lamella.data.fields import keyed, rough_size
 from lamella.nn import Layer, Model
 from lamella.nn.interface import accepts, by_name, fixed_randomness, is_built_in
 from lamella.optim import Optimizer
-from lamella.train import carried, code
-from lamella.train.code import Code
+from lamella.train.checkpointing import bytecode
+from lamella.train.checkpointing.bytecode import Code
+from lamella.train.metrics.collection import Tally
 from lamella.train.metrics.metric import Mean, Metric
-from lamella.train.metrics.tally import Tally
 from lamella.train.objective import Objective
 from lamella.train.source import Source
+from lamella.train.step import recurrent_state
 
 SCHEDULE = "the optimizer's schedule"
 #: With the name of its owner, the name of a digest.
@@ -96,7 +97,7 @@ def _differs(name: str, saved: Probes, now: Probes) -> bool:
         return not np.allclose(first[:count], second[:count], _TOLERANCE**2, scale)
     if name.startswith(CODE_OF):
         results = (side.get(name.removeprefix(CODE_OF), np.nan) for side in (saved, now))
-        return any(np.isnan(rows).any() for rows in results) and code.differ(first, second)
+        return any(np.isnan(rows).any() for rows in results) and bytecode.differ(first, second)
     alike = saved.get(_ARITHMETIC) == now[_ARITHMETIC]
     return first.shape != second.shape or bool(
         _apart(first, second, _ON_SAME_ARITHMETIC if alike else _TOLERANCE).any()
@@ -337,7 +338,7 @@ def _stand_in_state(model: Model) -> Iterator[None]:
     leaves = {id(leaf): leaf for layer in layers for _, leaf in layer.own_leaves()}.values()
     regions = [(leaf, leaf.data, leaf.grad) for leaf in leaves]
     stand_ins: dict[Storage, tuple[Storage, Storage]] = {}
-    with carried.set_aside(model):
+    with recurrent_state.set_aside(model):
         attributes = _attributes(model)
         try:
             _restore(attributes, _CONTAINERS + _GENERATORS)

@@ -5,12 +5,12 @@ import math
 from lamella.core import random
 from lamella.core.errors import StateError
 from lamella.core.storage import Storage
-from lamella.train import carried, checking, divergence
-from lamella.train.batch import Batch
-from lamella.train.divergence import HUGE, REMEDY
-from lamella.train.guard import Guard
-from lamella.train.snapshot import Snapshot
-from lamella.train.stepper import Stepper
+from lamella.train.step import checking, divergence, recurrent_state
+from lamella.train.step.batch import Batch
+from lamella.train.step.divergence import HUGE, REMEDY
+from lamella.train.step.guard import Guard
+from lamella.train.step.snapshot import Snapshot
+from lamella.train.step.stepper import Stepper
 
 _HEADROOM = 2.0**16
 
@@ -46,13 +46,13 @@ class SingleSteps:
         if (inventory := model.inventory()) is not self._inventory:
             self._inventory, self._stateful = inventory, model.carries_state()
         keys, steps = random.state(), stepper.optimizer.steps
-        states = carried.state(model) if self._stateful else {}
+        states = recurrent_state.state(model) if self._stateful else {}
         snapshot.take(stepper, inventory)
         self._guard.limit = limit
 
         def undo() -> None:
             snapshot.restore(stepper)
-            carried.load_state(model, states)
+            recurrent_state.load_state(model, states)
             random.load_state(keys)
             stepper.optimizer.steps = steps
 

@@ -7,8 +7,8 @@ from lamella.core.dtypes import Buffer
 from lamella.core.storage import Storage
 from lamella.nn import Model
 from lamella.nn.interface import Inventory
-from lamella.train.divergence import finite
-from lamella.train.stepper import Stepper
+from lamella.train.step.divergence import finite
+from lamella.train.step.stepper import Stepper
 
 
 class _Saved(NamedTuple):

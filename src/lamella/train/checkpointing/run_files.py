@@ -15,7 +15,7 @@ from lamella.core.notices import tell
 from lamella.core.overwriting import same_file
 from lamella.core.paths import PathLike, as_path, file_errors, numbered_anew
 from lamella.formats import native
-from lamella.train.lock import FolderLock
+from lamella.train.checkpointing.lock import FolderLock
 
 MODEL_FILE = "model.lamella"
 METRICS_FILE = "metrics.jsonl"

@@ -179,6 +179,6 @@ def test_tensorboard_needs_a_folder():
 def test_a_missing_matplotlib_is_found_before_training(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     trainer = lm.Trainer(nn.Sequential(nn.Input(4), nn.Dense(1)), "mse")
-    with pytest.raises(lm.LamellaError, match=r"lamella\[report\]"):
+    with pytest.raises(lm.LamellaError, match="pip install 'matplotlib>="):
         trainer.fit(X, X[:, 0], out=tmp_path, report=True)
     assert trainer.optimizer.steps == 0

@@ -298,7 +298,7 @@ def _parameters_in(items: Sequence[Any]) -> list[Variable]:
     """A layer may be configured before it is built, when it would refuse `parameters`."""
     found: list[Variable] = []
     for item in items:
-        listing = getattr(item, "_weights", None) or getattr(item, "parameters", None)
+        listing = getattr(item, "existing_parameters", None) or getattr(item, "parameters", None)
         found += listing() if listing else [item]
     return list(_each_once(found))
 

@@ -61,7 +61,7 @@ def with_value(value):
 
 
 def everything(trainer):
-    trainer._stepper.gather()
+    trainer.stepper.gather()
     model = trainer.model
     carried = [layer.carried_state for _, layer in model.walk() if isinstance(layer, nn.GRU)]
     return model.state(), trainer.optimizer.state(model.variables()), carried

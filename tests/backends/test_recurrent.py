@@ -107,12 +107,12 @@ def trainer_of(*layers):
 def test_a_step_is_one_native_call_which_stores_no_sequence_for_its_last_step(layers, fused):
     trainer, x, y = trainer_of(*layers()), normal(5, 3, 6), np.arange(5) % 2
     plain = copy.deepcopy(trainer)
-    plain._stepper.planner.options = PlanOptions(fuse=False)
+    plain.stepper.planner.options = PlanOptions(fuse=False)
     for _ in range(2):
         trainer.step(x, y), plain.step(x, y)
     assert_all_close(trainer.model.state(), plain.model.state())
 
-    (plan,) = trainer._stepper.planner.plans.values()
+    (plan,) = trainer.stepper.planner.plans.values()
     assert is_one_native_call(plan)
     used = [step.op for step in plan.lowered.steps]
     assert sum(isinstance(op, Recurrence) and not op.sequence for op in used) == fused

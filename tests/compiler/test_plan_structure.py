@@ -43,7 +43,7 @@ def stepped(model, **options):
 
 
 def plans(owner):
-    cache = owner._stepper.planner if isinstance(owner, lm.Trainer) else owner.planner
+    cache = owner.stepper.planner if isinstance(owner, lm.Trainer) else owner.planner
     return list(cache.plans.values())
 
 

@@ -23,7 +23,7 @@ def warmed(model, loss, x, y, **options):
 
 
 def latest_plan(trainer):
-    return list(trainer._stepper.planner.plans.values())[-1]
+    return list(trainer.stepper.planner.plans.values())[-1]
 
 
 @pytest.mark.parametrize("name", nets.NETS)
@@ -45,7 +45,7 @@ def test_the_benchmark_networks_need_neither_the_host_nor_a_plain_kernel(double,
 
     for name in WORKLOADS:
         trainer, x, y = training(Task(name, True, 2, 1, device="cuda"))
-        stepper = trainer._stepper
+        stepper = trainer.stepper
         plan = stepper.planner.prepare(*stepper.request(stepper.checked(x, y, None), train=True))
         assert {step.algorithm for step in explain(plan)} <= {"cuda", "cupy", "cudnn", "cublas"}
         assert set(plan.placement.sizes) == {"cuda"}

@@ -178,7 +178,7 @@ def test_a_planned_step_equals_an_eager_one(case):
         trainer = lm.Trainer(model, "mse", lm.optim.SGD(0.01), plan=plan)
         results.append({"losses": [trainer.step(x, y) for _ in range(2)], **model.state()})
     assert model.plan_key() is not None
-    assert len(trainer._stepper.planner.plans) == 1
+    assert len(trainer.stepper.planner.plans) == 1
     assert_all_close(*results, FLOAT64_TOLERANCE)
     assert_close(model.predict(x), model(x), FLOAT64_TOLERANCE)
 

@@ -84,11 +84,12 @@ def test_losses(ours, channels, kind, theirs, mask, space, isa):
             steps_second = np.moveaxis(values, 2, 1) if values.ndim == x.ndim else values
             steps_second[~mask] = np.nan if values.dtype.kind == "f" else -100
     for dtype, tolerance in ((np.float64, FLOAT64_TOLERANCE), (np.float32, TOLERANCE)):
-        targets = ours._checked_targets(junk, x.shape, np.dtype(dtype), mask)
+        targets = ours.checked_targets(junk, x.shape, mask)
+        targets = targets.astype(dtype) if targets.dtype.kind == "f" else targets
         if ours.kind:  # The loss itself must not mind what is masked either.
             targets = junk.astype(targets.dtype)
         outputs = trainable(x, dtype)
-        loss, found = ours._with_count(
+        loss, found = ours.loss_and_count(
             outputs,
             lm.Variable(targets, dtype=targets.dtype),
             lm.Variable(WEIGHTS.astype(dtype)),

@@ -100,7 +100,7 @@ def test_accumulating_equals_the_large_batch(plan, mask, loss):
         found = parted.fit(data, epochs=2, batch_size=3, accumulate=parts)
         assert found[-1] == pytest.approx(wanted[-1], rel=1e-10)
     assert parted.optimizer.steps == whole.optimizer.steps == 8
-    assert bool(parted._stepper.planner.plans) == plan
+    assert bool(parted.stepper.planner.plans) == plan
     for name, values in whole.model.state().items():
         np.testing.assert_allclose(parted.model.state()[name], values, rtol=0, atol=1e-10)
 

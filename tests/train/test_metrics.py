@@ -9,7 +9,7 @@ from support import assert_close, normal
 import lamella as lm
 from lamella.train import metrics
 from lamella.train.metrics import ranking
-from lamella.train.metrics.collection import Tally, higher_is_better
+from lamella.train.metrics.collection import MetricCollection, higher_is_better
 from lamella.train.objective import Objective
 
 COUNT = 90
@@ -18,16 +18,16 @@ WEIGHTS = np.random.default_rng(1).uniform(0.1, 2, COUNT)
 
 def tallied(loss, chosen, outputs, targets, weights=None, mask=None, size=16):
     """Goes through its saved state after every batch."""
-    tally = Tally(["y"], [Objective(loss)], chosen)
+    collection = MetricCollection(["y"], [Objective(loss)], chosen)
     for start in range(0, len(outputs), size):
         x, y, w, m = (
             None if values is None else values[start : start + size]
             for values in (outputs, targets, weights, mask)
         )
-        tally.add([x], [y], w, [m])
-        state, tally = tally.state(), Tally(["y"], [Objective(loss)], chosen)
-        tally.load_state(state)
-    return tally.results()
+        collection.add([x], [y], w, [m])
+        state, collection = collection.state(), MetricCollection(["y"], [Objective(loss)], chosen)
+        collection.load_state(state)
+    return collection.results()
 
 
 def rows(values, mask):
@@ -114,11 +114,11 @@ def test_the_roc_area_of_a_long_stream_takes_bounded_memory(monkeypatch):
     monkeypatch.setattr(ranking, "CAPACITY", ranking.MINIMUM_CAPACITY)
     targets = (normal(100_000, 1) > 1).astype(float)
     logits = normal(100_000, 1, seed=1) + 2 * targets
-    tally = Tally(["y"], [Objective("binary_cross_entropy")], ["roc_auc"])
+    collection = MetricCollection(["y"], [Objective("binary_cross_entropy")], ["roc_auc"])
     for x, y in zip(np.split(logits, 100), np.split(targets, 100), strict=True):
-        tally.add([x], [y], None)
-        assert len(tally.state()["0.scores1"]) <= 2 * ranking.MINIMUM_CAPACITY
-    assert_close(tally.results()["roc_auc"], theirs.roc_auc_score(targets, logits))
+        collection.add([x], [y], None)
+        assert len(collection.state()["0.scores1"]) <= 2 * ranking.MINIMUM_CAPACITY
+    assert_close(collection.results()["roc_auc"], theirs.roc_auc_score(targets, logits))
 
 
 def test_a_function_gets_probabilities_and_is_weighted_and_masked():
@@ -142,8 +142,8 @@ def test_what_is_not_defined_is_nan():
 
 def test_defaults_follow_the_losses():
     losses = ["cross_entropy", "mse", "dice", lambda x, y: x - y]
-    tally = Tally("abcd", [Objective(loss) for loss in losses], {"b": ["r2"]})
-    assert list(tally.results()) == ["a_accuracy", "b_r2", "c_dice"]
+    collection = MetricCollection("abcd", [Objective(loss) for loss in losses], {"b": ["r2"]})
+    assert list(collection.results()) == ["a_accuracy", "b_r2", "c_dice"]
 
 
 def test_which_way_is_better():

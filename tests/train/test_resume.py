@@ -218,7 +218,7 @@ def test_another_run_is_refused(tmp_path, change, message):
 
 
 class LaterAdam(lm.optim.Adam):
-    _arguments = (*lm.optim.Adam._arguments, "later")
+    rule_arguments = (*lm.optim.Adam.rule_arguments, "later")
 
     def __init__(self, lr, *, later=0.5):
         super().__init__(lr)

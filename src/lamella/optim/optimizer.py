@@ -25,7 +25,7 @@ from lamella.primitives.update import AddSquares, Update
 Overrides = Mapping[str, Any]
 
 
-class Pending(NamedTuple):
+class PendingUpdate(NamedTuple):
     """One parameter's update, before it is made. The inputs lack the verdict of a guarded one."""
 
     op: Update
@@ -41,9 +41,9 @@ class Optimizer(ABC):
     then the gradient of the penalty `l1 * sum(|w|) + l2 * sum(w**2)` is added.
     """
 
-    _rule: ClassVar[type[Update]]
+    update_op: ClassVar[type[Update]]
     #: The constructor's arguments that belong to the rule.
-    _arguments: ClassVar[tuple[str, ...]]
+    rule_arguments: ClassVar[tuple[str, ...]]
     weight_decay = 0.0
 
     def __init__(
@@ -57,7 +57,7 @@ class Optimizer(ABC):
         **unknown: Any,
     ) -> None:
         self._refuse_unknown(
-            unknown, ["lr", *self._arguments, "l1", "l2", "clip_norm", "clip_value"]
+            unknown, ["lr", *self.rule_arguments, "l1", "l2", "clip_norm", "clip_value"]
         )
         #: The number of updates so far, which is what a schedule is a function of.
         self.steps = 0
@@ -67,33 +67,36 @@ class Optimizer(ABC):
         self.l1, self.l2 = _checked("l1", l1), _checked("l2", l2)
         self.clip_norm = _checked("clip_norm", clip_norm)
         self.clip_value = _checked("clip_value", clip_value)
-        self._configured: list[tuple[list[Any], Overrides]] = []
+        #: The targets and the settings of each call of `configure`.
+        self.configured_groups: list[tuple[list[Any], Overrides]] = []
         self._state: WeakKeyDictionary[Storage, dict[str, Array]] = WeakKeyDictionary()
 
     @property
     def lr(self) -> float:
         """The rate of the next update, before `lr_scale`."""
-        return rate_at(self._lr, self.steps)
+        return rate_at(self.lr_or_schedule, self.steps)
 
     @lr.setter
     def lr(self, value: Rate) -> None:
-        self._lr = checked_rate(value)
+        self.lr_or_schedule = checked_rate(value)
 
     def configure(self, targets: Any, **settings: float | None) -> Self:
         """Gives a layer, a parameter or a list of them settings of their own. Later calls win.
 
         They are `lr_factor`, `l1`, `l2` and `clip_value`, and for AdamW `weight_decay`.
         """
-        decay = ["weight_decay"] if "weight_decay" in self._arguments else []
+        decay = ["weight_decay"] if "weight_decay" in self.rule_arguments else []
         self._refuse_unknown(settings, ["lr_factor", "l1", "l2", "clip_value", *decay])
         items = [targets] if hasattr(targets, "parameters") else checks.listed(targets)
         _parameters_in(items)
-        self._configured.append((items, {key: _checked(key, settings[key]) for key in settings}))
+        self.configured_groups.append(
+            (items, {key: _checked(key, settings[key]) for key in settings})
+        )
         return self
 
     def step(self, parameters: Iterable[Variable]) -> None:
         """Updates each parameter once, unless it is frozen or has had no gradient since zeroing."""
-        self._apply(
+        self.apply_gradients(
             (parameter, parameter.grad)
             for parameter in _each_once(parameters)
             if parameter.requires_grad and not parameter.grad.storage.untouched
@@ -104,21 +107,22 @@ class Optimizer(ABC):
         for parameter in _each_once(parameters):
             parameter.grad.zero()
 
-    def _apply(
+    def apply_gradients(
         self,
         gradients: Iterable[tuple[Variable, Array]],
-        judge: Callable[[Sequence[Pending]], Array] | None = None,
+        check: Callable[[Sequence[PendingUpdate]], Array] | None = None,
     ) -> list[Array]:
         """Updates each parameter with the gradient beside it, which counts as one step.
 
-        With a `judge` it returns the verdict. If that is bad, only the count of steps changes.
+        A guarded step gives a `check`, which sees all updates before any is made. Its verdict is
+        returned. If that is bad, only the count of steps changes.
         """
         with on_behalf_of(current_origin.get()._replace(phase="update")):
             pairs = list(gradients)
             norm = [] if self.clip_norm is None else [_squared_norm(pairs)]
             # Feeds are asked for in order, so the first one begins the step for them all.
             fed = {(): feed(self._settings_spec({}), self._begin_step)}
-            by_storage, pending = self._overrides(), []
+            by_storage, pending = self.overrides_by_storage(), []
             for parameter, gradient in pairs:
                 whole = Array(parameter.data.storage)
                 overrides = by_storage.get(whole.storage, {})
@@ -127,18 +131,20 @@ class Optimizer(ABC):
                     source = partial(self._settings, overrides)
                     fed[key] = feed(self._settings_spec(overrides), source)
                 state = list(self._state_of(whole).values())
-                op = self._rule(self._variant(), self._adjusts(overrides), bool(norm), bool(judge))
+                op = self.update_op(
+                    self.rule_variant(), self._adjusts(overrides), bool(norm), bool(check)
+                )
                 inputs = [gradient.reshaped(whole.shape), fed[key], whole, *state, *norm]
-                pending.append(Pending(op, inputs, [whole, *state]))
-            verdict = [] if judge is None else [judge(pending)]
+                pending.append(PendingUpdate(op, inputs, [whole, *state]))
+            verdict = [] if check is None else [check(pending)]
             for op, inputs, outputs in pending:
                 update(op, inputs + verdict, outputs)
         return verdict
 
     def plan_key(self) -> Hashable:
         """Changes whenever a recorded update would."""
-        rule = self._variant(), len(self._state_specs(_SCALAR))
-        return self, rule, self._adjusts({}), self.clip_norm is None, len(self._configured)
+        rule = self.rule_variant(), len(self.state_specs(_SCALAR))
+        return self, rule, self._adjusts({}), self.clip_norm is None, len(self.configured_groups)
 
     def state(self, named_parameters: Mapping[str, Variable]) -> dict[str, Buffer]:
         """NumPy copies of all that has changed in training; `model.variables()` gives the names."""
@@ -147,8 +153,8 @@ class Optimizer(ABC):
             f"{prefix}/steps": np.array(self.steps, np.int64),
             f"{prefix}/lr_scale": np.array(self.lr_scale, FLOAT64),
         }
-        if not callable(self._lr):
-            state[f"{prefix}/lr"] = np.array(self._lr)
+        if not callable(self.lr_or_schedule):
+            state[f"{prefix}/lr"] = np.array(self.lr_or_schedule)
         for name, whole in _named_once(named_parameters):
             own = self._state_of(whole) if whole.storage in self._state else {}
             # A first step that was undone has left zeros, which are as good as no state.
@@ -170,7 +176,7 @@ class Optimizer(ABC):
         shapes = {f"{prefix}/{name}": () for name in ("steps", "lr", "lr_scale")} | {
             f"{prefix}/{name}/{part}": spec.shape
             for name, whole in named
-            for part, spec in self._state_specs(whole.spec).items()
+            for part, spec in self.state_specs(whole.spec).items()
         }
         if f"{prefix}/steps" not in state:
             raise ArgumentError(f"this is not the state of {prefix}: it has no '{prefix}/steps'")
@@ -185,12 +191,12 @@ class Optimizer(ABC):
             self.lr = float(arrays[f"{prefix}/lr"])
         self.steps, self.lr_scale = steps, float(arrays.get(f"{prefix}/lr_scale", 1))
         for name, whole in named:
-            keys = {part: f"{prefix}/{name}/{part}" for part in self._state_specs(whole.spec)}
+            keys = {part: f"{prefix}/{name}/{part}" for part in self.state_specs(whole.spec)}
             if whole.storage in self._state or any(key in arrays for key in keys.values()):
                 for part, array in self._state_of(whole).items():
                     array.assign(arrays.get(keys[part], 0))  # In place, so plans stay valid.
 
-    def _first_not_finite(self, named_parameters: Mapping[str, Variable]) -> str | None:
+    def first_non_finite_state(self, named_parameters: Mapping[str, Variable]) -> str | None:
         for name, whole in _named_once(named_parameters):
             for part, array in self._state.get(whole.storage, {}).items():
                 if not np.isfinite(array.read()).all():
@@ -208,11 +214,11 @@ class Optimizer(ABC):
         shared = [name for name in ("l1", "l2", "clip_norm", "clip_value") if getattr(self, name)]
         shown = [
             f"{name}={getattr(self, name)}"
-            for name in (*self._arguments, *shared)
+            for name in (*self.rule_arguments, *shared)
             if getattr(self, name) is not False
         ]
-        text = f"{type(self).__name__}({', '.join([described(self._lr), *shown])})"
-        for items, overrides in self._configured:
+        text = f"{type(self).__name__}({', '.join([described(self.lr_or_schedule), *shown])})"
+        for items, overrides in self.configured_groups:
             names = [getattr(item, "name", None) or type(item).__name__ for item in items]
             settings = "".join(f", {name}={value}" for name, value in overrides.items())
             text += f".configure([{', '.join(names)}]{settings})"
@@ -226,10 +232,10 @@ class Optimizer(ABC):
                     advice = "use AdamW, or l2=weight_decay / 2 for decay through the gradient"
                 raise ArgumentTypeError(f"{type(self).__name__} has no setting {name!r}; {advice}")
 
-    def _overrides(self) -> dict[Storage, Overrides]:
+    def overrides_by_storage(self) -> dict[Storage, Overrides]:
         """Looked up late, since building or converting a layer gives it new parameters."""
         found: dict[Storage, Overrides] = {}
-        for items, overrides in self._configured:
+        for items, overrides in self.configured_groups:
             for parameter in _parameters_in(items):
                 storage = parameter.data.storage
                 found[storage] = {**found.get(storage, {}), **overrides}
@@ -240,7 +246,7 @@ class Optimizer(ABC):
         return bool(overrides or limits or self.l1 or self.l2 or self.weight_decay)
 
     def _settings_spec(self, overrides: Overrides) -> Spec:
-        count = 1 + len(self._rule_settings()) + 5 * self._adjusts(overrides)
+        count = 1 + len(self.rule_settings()) + 5 * self._adjusts(overrides)
         return Spec((count,), FLOAT64)
 
     def _begin_step(self) -> Sequence[float]:
@@ -250,30 +256,31 @@ class Optimizer(ABC):
 
     def _settings(self, overrides: Overrides) -> Sequence[float]:
         if not self._adjusts(overrides):
-            return self._rate, *self._rule_settings()
+            return self._rate, *self.rule_settings()
         rate = self._rate * overrides.get("lr_factor", 1)
         limit, l1, l2, decay = (
             overrides.get(name, getattr(self, name))
             for name in ("clip_value", "l1", "l2", "weight_decay")
         )
         limits = (math.inf if value is None else value for value in (self.clip_norm, limit))
-        return rate, *self._rule_settings(), *limits, l1, l2, 1 - rate * decay
+        return rate, *self.rule_settings(), *limits, l1, l2, 1 - rate * decay
 
     def _state_of(self, parameter: Array) -> dict[str, Array]:
-        specs = self._state_specs(parameter.spec)
+        specs = self.state_specs(parameter.spec)
         state = self._state.setdefault(parameter.storage, {})
         state |= {name: Array.zeros(*spec) for name, spec in specs.items() if name not in state}
         return {name: state[name] for name in specs}
 
-    def _variant(self) -> bool:
+    def rule_variant(self) -> bool:
+        """Whether the op takes its other form, such as Nesterov's."""
         return False
 
     @abstractmethod
-    def _rule_settings(self) -> Sequence[float]:
-        """Those that follow the rate."""
+    def rule_settings(self) -> Sequence[float]:
+        """The numbers that the op takes after the learning rate."""
 
     @abstractmethod
-    def _state_specs(self, parameter: Spec) -> dict[str, Spec]: ...
+    def state_specs(self, parameter: Spec) -> dict[str, Spec]: ...
 
 
 _SCALAR = Spec((), FLOAT64)

@@ -24,8 +24,8 @@ class SGD(Optimizer):
     With `nesterov`, parameter -= lr * (gradient + momentum * velocity).
     """
 
-    _rule = update.SGDUpdate
-    _arguments = ("momentum", "nesterov")
+    update_op = update.SGDUpdate
+    rule_arguments = ("momentum", "nesterov")
 
     def __init__(
         self, lr: Rate, *, momentum: float = 0, nesterov: bool = False, **options: Any
@@ -36,13 +36,13 @@ class SGD(Optimizer):
         if self.nesterov and not self.momentum:
             raise ArgumentError("nesterov=True needs a momentum above 0, such as momentum=0.9")
 
-    def _variant(self) -> bool:
+    def rule_variant(self) -> bool:
         return self.nesterov
 
-    def _rule_settings(self) -> Sequence[float]:
+    def rule_settings(self) -> Sequence[float]:
         return (self.momentum,)
 
-    def _state_specs(self, parameter: Spec) -> dict[str, Spec]:
+    def state_specs(self, parameter: Spec) -> dict[str, Spec]:
         return {"velocity": parameter} if self.momentum else {}
 
 
@@ -52,8 +52,8 @@ class Adam(Optimizer):
     `eps_uncorrected` adds eps to the root of v before that is corrected, as TMVA and Keras do.
     """
 
-    _rule = update.AdamUpdate
-    _arguments: ClassVar[tuple[str, ...]] = ("betas", "eps", "eps_uncorrected")
+    update_op = update.AdamUpdate
+    rule_arguments: ClassVar[tuple[str, ...]] = ("betas", "eps", "eps_uncorrected")
 
     def __init__(
         self,
@@ -71,20 +71,20 @@ class Adam(Optimizer):
         self.eps = checks.number("eps", eps, 0)
         self.eps_uncorrected = checks.flag("eps_uncorrected", eps_uncorrected)
 
-    def _variant(self) -> bool:
+    def rule_variant(self) -> bool:
         return self.eps_uncorrected
 
-    def _rule_settings(self) -> Sequence[float]:
+    def rule_settings(self) -> Sequence[float]:
         return *self.betas, self.eps
 
-    def _state_specs(self, parameter: Spec) -> dict[str, Spec]:
+    def state_specs(self, parameter: Spec) -> dict[str, Spec]:
         return {"mean": parameter, "mean_square": parameter, "steps": _COUNTER}
 
 
 class AdamW(Adam):
     """Adam, after parameter *= 1 - lr * weight_decay."""
 
-    _arguments = (*Adam._arguments, "weight_decay")
+    rule_arguments = (*Adam.rule_arguments, "weight_decay")
 
     def __init__(self, lr: Rate = 1e-3, *, weight_decay: float = 0.01, **options: Any) -> None:
         super().__init__(lr, **options)
@@ -97,8 +97,8 @@ class Adagrad(Optimizer):
     `eps_inside` divides by sqrt(v + eps), as TMVA and Keras do.
     """
 
-    _rule = update.AdagradUpdate
-    _arguments = ("eps", "eps_inside")
+    update_op = update.AdagradUpdate
+    rule_arguments = ("eps", "eps_inside")
 
     def __init__(
         self, lr: Rate = 1e-2, *, eps: float = 1e-10, eps_inside: bool = False, **options: Any
@@ -107,13 +107,13 @@ class Adagrad(Optimizer):
         self.eps = checks.number("eps", eps, 0)
         self.eps_inside = checks.flag("eps_inside", eps_inside)
 
-    def _variant(self) -> bool:
+    def rule_variant(self) -> bool:
         return self.eps_inside
 
-    def _rule_settings(self) -> Sequence[float]:
+    def rule_settings(self) -> Sequence[float]:
         return (self.eps,)
 
-    def _state_specs(self, parameter: Spec) -> dict[str, Spec]:
+    def state_specs(self, parameter: Spec) -> dict[str, Spec]:
         return {"sum_of_squares": parameter}
 
 
@@ -123,8 +123,8 @@ class RMSprop(Optimizer):
     `eps_inside` divides by sqrt(v + eps), as TMVA and Keras do.
     """
 
-    _rule = update.RMSpropUpdate
-    _arguments = ("rho", "eps", "momentum", "eps_inside")
+    update_op = update.RMSpropUpdate
+    rule_arguments = ("rho", "eps", "momentum", "eps_inside")
 
     def __init__(
         self,
@@ -142,13 +142,13 @@ class RMSprop(Optimizer):
         self.momentum = _decay("momentum", momentum)
         self.eps_inside = checks.flag("eps_inside", eps_inside)
 
-    def _variant(self) -> bool:
+    def rule_variant(self) -> bool:
         return self.eps_inside
 
-    def _rule_settings(self) -> Sequence[float]:
+    def rule_settings(self) -> Sequence[float]:
         return self.rho, self.eps, self.momentum
 
-    def _state_specs(self, parameter: Spec) -> dict[str, Spec]:
+    def state_specs(self, parameter: Spec) -> dict[str, Spec]:
         return {"mean_square": parameter} | ({"velocity": parameter} if self.momentum else {})
 
 
@@ -158,8 +158,8 @@ class Adadelta(Optimizer):
     v and s are running means, with weight `rho`, of the squared gradient and the squared step.
     """
 
-    _rule = update.AdadeltaUpdate
-    _arguments = ("rho", "eps")
+    update_op = update.AdadeltaUpdate
+    rule_arguments = ("rho", "eps")
 
     def __init__(
         self, lr: Rate = 1.0, *, rho: float = 0.9, eps: float = 1e-6, **options: Any
@@ -168,8 +168,8 @@ class Adadelta(Optimizer):
         self.rho = _decay("rho", rho)
         self.eps = checks.number("eps", eps, 0)
 
-    def _rule_settings(self) -> Sequence[float]:
+    def rule_settings(self) -> Sequence[float]:
         return self.rho, self.eps
 
-    def _state_specs(self, parameter: Spec) -> dict[str, Spec]:
+    def state_specs(self, parameter: Spec) -> dict[str, Spec]:
         return {"mean_square": parameter, "mean_square_step": parameter}

@@ -20,7 +20,7 @@ from lamella.train.checkpointing.identity import Identity
 from lamella.train.checkpointing.run_folder import START_OVER, RunFolder
 from lamella.train.checkpointing.starting_weights import StartingWeights
 from lamella.train.history import History, Record
-from lamella.train.running_metrics import Scores
+from lamella.train.running_metrics import RunningMetrics
 from lamella.train.settings import Settings
 from lamella.train.signals import FATAL, Signals
 from lamella.train.source import Source
@@ -65,7 +65,7 @@ class Loop:
             steps=steps,
         )
         classes = training.data.classes or stepper.model.class_names
-        self._new_scores = partial(Scores, stepper, settings.metrics, classes)
+        self._new_scores = partial(RunningMetrics, stepper, settings.metrics, classes)
         self._scores = self._new_scores()
         expected = self._scores.results()
         validated = {} if validation is None else _of_validation(expected)

@@ -27,28 +27,33 @@ class Objective:
     """
 
     def __init__(self, loss: Loss, **options: float) -> None:
-        self._options = options
-        self._rule: Formula | Callable[..., Variable]
+        self.loss_options = options
+        self.loss_function: Formula | Callable[..., Variable]
         if not callable(loss):
-            self._rule = losses.checked_formula(loss, **options)
+            self.loss_function = losses.checked_formula(loss, **options)
         elif options:
             raise ArgumentError(f"only a loss given by name takes options, got {options}")
         elif isinstance(loss, Objective):
-            self._rule, self._options = loss._rule, loss._options
+            self.loss_function, self.loss_options = loss.loss_function, loss.loss_options
         else:
-            self._rule = loss
+            self.loss_function = loss
         #: The name of the loss, or None for a function.
-        self.kind = self._rule.name if isinstance(self._rule, Formula) else None
+        self.kind = self.loss_function.name if isinstance(self.loss_function, Formula) else None
 
     @property
-    def _plannable(self) -> bool:
-        return self.kind is not None or bool(getattr(self._rule, "plannable", False))
+    def loss_name(self) -> str:
+        function = self.loss_function
+        return self.kind or str(getattr(function, "__name__", type(function).__name__))
 
-    def _activation_for(self, output_shape: Shape) -> str | None:
+    @property
+    def plannable(self) -> bool:
+        return self.kind is not None or bool(getattr(self.loss_function, "plannable", False))
+
+    def activation_for(self, output_shape: Shape) -> str | None:
         """What turns a batch of logits into probabilities, for a classification loss."""
         return None if self.kind is None else losses.activation_of(self.kind, output_shape)
 
-    def _checked_targets(
+    def checked_targets(
         self, targets: Any, output_shape: Shape, mask: Buffer | None = None
     ) -> Buffer:
         """Unrounded. Masked targets may hold anything, and become zero."""
@@ -71,9 +76,9 @@ class Objective:
         mask: Variable | None = None,
     ) -> Variable:
         """sum(weight * element) / count, over the elements that the mask keeps."""
-        return self._with_count(outputs, targets, weights, mask)[0]
+        return self.loss_and_count(outputs, targets, weights, mask)[0]
 
-    def _with_count(
+    def loss_and_count(
         self,
         outputs: Variable,
         targets: Variable,
@@ -81,16 +86,16 @@ class Objective:
         mask: Variable | None = None,
     ) -> tuple[Variable, Count]:
         """The loss, and the count of its elements, by which batches are weighed together."""
-        if isinstance(self._rule, Formula):
+        if isinstance(self.loss_function, Formula):
             if targets.dtype.kind != "f":
                 outputs, weights = as_floats(outputs, weights)
             else:  # A layer with float64 weights of its own widens the outputs.
                 outputs, targets, weights = as_floats(outputs, targets, weights)
-            total, count = losses.loss_terms(self._rule, outputs, targets, weights, mask)
+            total, count = losses.loss_terms(self.loss_function, outputs, targets, weights, mask)
         else:
             if mask is not None:  # The function's gradient may be NaN on the padding.
                 outputs = losses.selected(outputs, mask, outputs.ndim)
-            values = self._rule(outputs, targets)
+            values = self.loss_function(outputs, targets)
             if not isinstance(values, Variable) or values.shape[:1] != outputs.shape[:1]:
                 raise ShapeError(
                     "a loss function must return unreduced values: a Variable with the batch "
@@ -100,6 +105,5 @@ class Objective:
         return losses.mean_of(total, count), count
 
     def __repr__(self) -> str:
-        name = self.kind or getattr(self._rule, "__name__", type(self._rule).__name__)
-        options = ", ".join(f"{key}={value}" for key, value in self._options.items())
-        return f"{name}({options})" if options else name
+        options = ", ".join(f"{key}={value}" for key, value in self.loss_options.items())
+        return f"{self.loss_name}({options})" if options else self.loss_name

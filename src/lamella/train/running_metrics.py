@@ -8,13 +8,13 @@ from typing import Any
 from lamella.nn import Sigmoid, Softmax
 from lamella.nn.interface import last_layer
 from lamella.train.history import Record
-from lamella.train.metrics.collection import Tally
+from lamella.train.metrics.collection import MetricCollection
 from lamella.train.objective import REGRESSIONS
 from lamella.train.step.batch import Batch
 from lamella.train.step.stepper import Part, Stepper
 
 
-class Scores:
+class RunningMetrics:
     """Of one pass over a data set. Each output's loss is sum(w * l) / count over the whole pass."""
 
     def __init__(
@@ -25,8 +25,8 @@ class Scores:
         ends = (last_layer(stepper.model, slot) for slot in range(len(self._names)))
         activated = [slot for slot, end in enumerate(ends) if isinstance(end, Sigmoid | Softmax)]
         arguments = (self._names, stepper.objectives, metrics, classes, activated)
-        self._new_tally = partial(Tally, *arguments)
-        self._tally = self._new_tally()
+        self._new_collection = partial(MetricCollection, *arguments)
+        self._collection = self._new_collection()
         self._sums, self._counts = [0.0] * len(self._names), [0.0] * len(self._names)
 
     def learn(self, batch: Batch, size: int) -> bool:
@@ -42,23 +42,29 @@ class Scores:
 
     def results(self) -> Record:
         each = {f"{name}_loss": x for name, x in zip(self._names, self._losses(), strict=True)}
-        return {"loss": self.loss} | (each if len(each) > 1 else {}) | self._of_all().results()
+        return (
+            {"loss": self.loss} | (each if len(each) > 1 else {}) | self._of_all_ranks().results()
+        )
 
     def state(self) -> dict[str, Any]:
-        return {"sums": [*self._sums], "counts": [*self._counts], "tally": self._of_all().state()}
+        return {
+            "sums": [*self._sums],
+            "counts": [*self._counts],
+            "tally": self._of_all_ranks().state(),
+        }
 
     def load_state(self, state: dict[str, Any]) -> None:
         self._sums, self._counts = [*state["sums"]], [*state["counts"]]
-        self._tally = self._new_tally()
+        self._collection = self._new_collection()
         if self.stepper.team.leads:
-            self._tally.load_state(state["tally"])
+            self._collection.load_state(state["tally"])
 
-    def _of_all(self) -> Tally:
-        """Each rank has tallied its own share."""
+    def _of_all_ranks(self) -> MetricCollection:
+        """Each rank has measured its own share."""
         if self.stepper.team.size == 1:
-            return self._tally
-        total = self._new_tally()
-        for gathered in self.stepper.team.allgather(self._tally.gathered()):
+            return self._collection
+        total = self._new_collection()
+        for gathered in self.stepper.team.allgather(self._collection.gathered()):
             total.merge(*gathered)
         return total
 
@@ -71,12 +77,12 @@ class Scores:
         ]
 
     def _add(self, batch: Batch, part: Part | None, *, train: bool) -> bool:
-        wanted = self._tally.needs_outputs
+        wanted = self._collection.needs_outputs
         losses, counts, outputs = self.stepper.run(batch, train=train, outputs=wanted, part=part)
         for slot, (loss, count) in enumerate(zip(losses, counts, strict=True)):
             self._sums[slot] += loss * count
             self._counts[slot] += count
         finite = math.isfinite(sum(losses))
         if wanted and (finite or not train) and (own := self.stepper.own_share(batch)) is not None:
-            self._tally.add(outputs, own.targets, own.weights, own.target_masks)
+            self._collection.add(outputs, own.targets, own.weights, own.target_masks)
         return finite

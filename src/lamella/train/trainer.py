@@ -27,7 +27,7 @@ from lamella.train.objective import Loss
 from lamella.train.profiling import Profile, profile
 from lamella.train.report import load_matplotlib, write_report
 from lamella.train.rounding import check_batches, check_nothing_is_lost
-from lamella.train.running_metrics import Scores
+from lamella.train.running_metrics import RunningMetrics
 from lamella.train.settings import OnStep, Settings, checked_callbacks
 from lamella.train.signals import Signals
 from lamella.train.source import Source, weight_size, weight_unit
@@ -84,7 +84,8 @@ class Trainer:
             self.model.device = model.device  # For the layers that it will insert.
         split = _checked_parallel(parallel, self.model)
         arguments = (self.model, loss, optimizer or Adam(), options, rounding)
-        self._stepper = (
+        #: Takes batches through the model, for the trainer and for the report.
+        self.stepper = (
             SplitStepper(split, *arguments) if split and world.size() > 1 else Stepper(*arguments)
         )
         if precision is not None and self.model.dtype != precision:
@@ -94,7 +95,7 @@ class Trainer:
         self._weight_size = 0.0
         #: The names of a batch and of the model, if they agree. The next such batch is quicker.
         self._matching: object = None
-        self._single_steps = SingleSteps(self._stepper)
+        self._single_steps = SingleSteps(self.stepper)
         #: What `fit` and `evaluate` report unless they are told; None for the loss's usual ones.
         self.metrics = metrics
 
@@ -106,7 +107,7 @@ class Trainer:
     @property
     def optimizer(self) -> Optimizer:
         """The one that it was given, or else an Adam."""
-        return self._stepper.optimizer
+        return self.stepper.optimizer
 
     def step(self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None) -> float:
         """One update on one batch. Returns the loss from before it. An empty batch changes nothing.
@@ -118,7 +119,7 @@ class Trainer:
         if not len(batch):
             return 0.0
         if not self._has_trained:
-            with self._stepper.checking():
+            with self.stepper.checking():
                 check_batches(self.model, [batch], source.names if source else NO_NAMES)
             self._prepare_for_training()
             if not source and self.model.target_names is None:
@@ -173,7 +174,7 @@ class Trainer:
         resume, report = checks.flag("resume", resume), checks.flag("report", report)
         folder = out if out is None or isinstance(out, RunFolder) else RunFolder(out)
         if not self.model.built:  # Building may make a stateful layer.
-            Source.of(self._stepper, x, y, weights, mask).built_model()
+            Source.of(self.stepper, x, y, weights, mask).built_model()
         # Such a run must go on as it began: shuffled, and watching an unbalanced loss.
         old = bool(resume and folder and folder.first_version() == 1)
         in_order = self.model.carries_state() and not old
@@ -194,14 +195,14 @@ class Trainer:
         with Signals() as signals, ExitStack() as stack:
             if folder:
                 signals.catch(signal.SIGUSR1)  # Early, as it would otherwise end the process.
-            given = Source.of(self._stepper, x, y, weights, mask)
+            given = Source.of(self.stepper, x, y, weights, mask)
             training, held_out = given.with_validation(validation, shuffle=not in_order)
             watched = held_out if old or held_out is None else held_out.balanced_like(training)
             self._prepare_for_training()
             loop = Loop(
-                self._stepper, training, watched, settings, watchers, on_epoch, folder, signals
+                self.stepper, training, watched, settings, watchers, on_epoch, folder, signals
             )
-            team = self._stepper.team
+            team = self.stepper.team
             if team.size > 1:
                 team.require_same_data(training.describe(glance=True))
             if folder:
@@ -215,7 +216,7 @@ class Trainer:
                 data = training.data, None if held_out is None else held_out.data
                 with folder.files.writing(REPORT_FILE) as path:
                     write_report(path, self, loop.run.history, *data, batch_size=batch_size)
-        self._stepper.gather(everywhere=False)
+        self.stepper.gather(everywhere=False)
         return loop.run.history
 
     def evaluate(
@@ -232,7 +233,7 @@ class Trainer:
 
         The model stays as it is. Stateful layers start afresh, as they do for validation.
         """
-        source = Source.of(self._stepper, x, y, weights, mask).for_evaluation()
+        source = Source.of(self.stepper, x, y, weights, mask).for_evaluation()
         if batch_size is None:  # As for `predict`.
             batch_size = self.model.metadata.get("predict_batch_size")
         if batch_size is None:
@@ -250,26 +251,26 @@ class Trainer:
                     logits.check_layers(self.model, self._activations())
                     classes = self.model.class_names or source.data.classes
                     chosen = self.metrics if metrics is None else metrics
-                    scores = Scores(self._stepper, chosen, classes)
+                    scores = RunningMetrics(self.stepper, chosen, classes)
                 scores.evaluate(batch)
         assert scores is not None
-        self._stepper.gather(everywhere=False)
+        self.stepper.gather(everywhere=False)
         return scores.results()
 
     def profile(
         self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None, seconds: float = 2
     ) -> Profile:
         """Each layer's time, algorithm and memory in a step on this batch. Nothing is trained."""
-        if self._stepper.team.size > 1:
+        if self.stepper.team.size > 1:
             raise StateError("a step that is split over ranks has no profile; run on one process")
         batch, _ = self._one_batch(x, y, weights, mask)
         if not len(batch):
             raise ArgumentError("an empty batch has no step to profile")
-        return profile(self._stepper, batch, checks.number("seconds", seconds, 0))
+        return profile(self.stepper, batch, checks.number("seconds", seconds, 0))
 
     def gather(self) -> None:
         """After steps with `Parallel(shard=True)`, makes the weights whole. All ranks call it."""
-        self._stepper.gather()
+        self.stepper.gather()
 
     def _one_batch(self, x: Any, y: Any, weights: Any, mask: Any) -> tuple[Batch, Source | None]:
         """With its source, if the data is of a kind that has names."""
@@ -277,16 +278,16 @@ class Trainer:
         if isinstance(x, Samples) and x.naming:
             named = self._matching != (x.naming, Names.of_model(self.model))
         if not (named and len(x)):
-            return checking.as_batch(self._stepper, x, y, weights, mask), None
-        source = Source.of(self._stepper, x, y, weights, mask).for_training()
+            return checking.as_batch(self.stepper, x, y, weights, mask), None
+        source = Source.of(self.stepper, x, y, weights, mask).for_training()
         (batch,) = source.batches(len(source))
         return batch, source
 
     def _activations(self) -> list[str | None]:
         """What turns each output into probabilities, by its loss."""
         shapes: list[Any] = [(1, *output.shape) for output in self.model.graph.outputs]
-        pairs = zip(self._stepper.objectives, shapes, strict=True)
-        return [objective._activation_for(shape) for objective, shape in pairs]
+        pairs = zip(self.stepper.objectives, shapes, strict=True)
+        return [objective.activation_for(shape) for objective, shape in pairs]
 
     def _prepare_for_training(self) -> None:
         model, activations = self.model, self._activations()
@@ -300,7 +301,7 @@ class Trainer:
             )
         logits.check_layers(model, activations)
         self._has_trained = True
-        if all(objective.kind is None for objective in self._stepper.objectives):
+        if all(objective.kind is None for objective in self.stepper.objectives):
             return
         by_output = dict(zip(model.graph.output_names, activations, strict=True))
         chosen = by_output if len(activations) > 1 else activations[0]

@@ -63,7 +63,7 @@ def configure(optimizer: optim.Optimizer, model: nn.Model, kept: dict[str, Any])
 
 
 def _without_rate(optimizer: optim.Optimizer) -> Any:
-    return type(optimizer), [getattr(optimizer, name) for name in optimizer._arguments]
+    return type(optimizer), [getattr(optimizer, name) for name in optimizer.rule_arguments]
 
 
 def described(optimizer: Any) -> dict[str, Any]:
@@ -73,8 +73,8 @@ def described(optimizer: Any) -> dict[str, Any]:
     kind = next((key for key, (make, _) in _OPTIMIZERS.items() if isinstance(optimizer, make)), "")
     lacking = ["l1", "clip_norm", "clip_value", "eps_inside", *["momentum"] * (kind == "rmsprop")]
     unsupported = [name for name in lacking if getattr(optimizer, name, None)]
-    unsupported += ["a schedule"] * callable(optimizer._lr)
-    unsupported += ["settings by parameter"] * bool(optimizer._configured)
+    unsupported += ["a schedule"] * callable(optimizer.lr_or_schedule)
+    unsupported += ["settings by parameter"] * bool(optimizer.configured_groups)
     if unsupported or not kind:
         what = ", ".join(unsupported) or type(optimizer).__name__
         raise ArgumentError(f"LBANN's optimizers cannot express {what}")

@@ -44,7 +44,7 @@ class _Monitor(Callback):
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    def _metric(self, record: Record) -> str:
+    def monitored_name(self, record: Record) -> str:
         name = self.monitor or ("val_loss" if "val_loss" in record else "loss")
         if name not in record:
             unvalidated = name.startswith("val_") and "val_loss" not in record
@@ -58,7 +58,7 @@ class _Monitor(Callback):
 
     def _observe(self, record: Record) -> bool:
         """Returns whether this epoch is one to look at. NaN is never an improvement."""
-        value = record[self._metric(record)] * (1 if self.mode == "min" else -1)
+        value = record[self.monitored_name(record)] * (1 if self.mode == "min" else -1)
         if record["epoch"] % self.every:
             return False
         if value < self._best - self.min_delta:
@@ -72,7 +72,7 @@ def check_monitors(callbacks: Iterable[Callback], expected: Record) -> None:
         if not type(callback).on_epoch.__module__.startswith("lamella."):
             return  # It may add what a later one watches.
         if isinstance(callback, _Monitor):
-            callback._metric(expected)
+            callback.monitored_name(expected)
 
 
 class EarlyStopping(_Monitor):
@@ -97,7 +97,9 @@ class EarlyStopping(_Monitor):
 
     def on_epoch(self, run: Run, record: Record) -> None:
         if self._observe(record) and run.epoch - self.best_epoch >= self.patience:
-            run.stop(f"{self._metric(record)} has not improved since epoch {self.best_epoch}")
+            run.stop(
+                f"{self.monitored_name(record)} has not improved since epoch {self.best_epoch}"
+            )
 
 
 class KeepBest(_Monitor):

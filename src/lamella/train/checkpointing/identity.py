@@ -180,13 +180,13 @@ class Identity:
         stepper, fit = self._stepper, self._fit
         model, optimizer = stepper.model, stepper.optimizer
         found, arrays = _of_model(model)
-        overrides = optimizer._overrides()
+        overrides = optimizer.overrides_by_storage()
         found |= self._data | {
             "the loss": [
-                {TYPE: item.kind or name_of(item._rule)} | plain_copy(item._options, "the loss")
+                {TYPE: item.loss_name} | plain_copy(item.loss_options, "the loss")
                 for item in stepper.objectives
             ],
-            "the optimizer": arguments_of(optimizer, lr=optimizer._lr),
+            "the optimizer": arguments_of(optimizer, lr=optimizer.lr_or_schedule),
             "the optimizer's lr_scale": float(optimizer.lr_scale),
             "what the optimizer's configure sets": {
                 name: dict(overrides[variable.data.storage])

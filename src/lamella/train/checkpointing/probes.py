@@ -34,7 +34,7 @@ from lamella.nn.interface import accepts, by_name, fixed_randomness, is_built_in
 from lamella.optim import Optimizer
 from lamella.train.checkpointing import bytecode
 from lamella.train.checkpointing.bytecode import Code
-from lamella.train.metrics.collection import Tally
+from lamella.train.metrics.collection import MetricCollection
 from lamella.train.metrics.metric import Mean, Metric
 from lamella.train.objective import Objective
 from lamella.train.source import Source
@@ -78,7 +78,7 @@ def of_run(training: Source, metrics: Mapping[str, Sequence[Any]], steps: int) -
             _set_weights(model, 1)
             found |= _of_outputs(training, own) if functions else {}
         found[_ARITHMETIC] = _arithmetic()
-    if callable(stepper.optimizer._lr):
+    if callable(stepper.optimizer.lr_or_schedule):
         found[SCHEDULE] = _rates(stepper.optimizer, steps)
     return found
 
@@ -118,12 +118,12 @@ def _arithmetic() -> str:
 
 def _rates(optimizer: Optimizer, count: int) -> Buffer:
     """At each of the first steps, and later at steps that are a hundredth apart."""
-    twin, rates = copy.copy(optimizer), []
-    twin.steps = 0
+    clone, rates = copy.copy(optimizer), []
+    clone.steps = 0
     with suppress(Exception):  # A list of rates may end, if the run is to stop early.
-        while twin.steps < optimizer.steps + count:
-            rates.append(twin.lr)
-            twin.steps += max(twin.steps // 100, 1)
+        while clone.steps < optimizer.steps + count:
+            rates.append(clone.lr)
+            clone.steps += max(clone.steps // 100, 1)
     return np.array(rates, FLOAT64)
 
 
@@ -187,7 +187,7 @@ def _of_outputs(training: Source, metrics: Mapping[str, Sequence[Any]]) -> Probe
         if objective.kind is None:
             functions[f"the loss{where}"] = partial(_run_loss, False)
             functions[f"the loss{where} near the targets"] = partial(_run_loss, True)
-            found[f"{CODE_OF}the loss{where}"] = Code(objective._rule).digest()
+            found[f"{CODE_OF}the loss{where}"] = Code(objective.loss_function).digest()
         for number, metric in enumerate(metrics[name], start=1):
             functions[f"your metric {number}{where}"] = partial(_run_metric, metric)
             found[f"{CODE_OF}your metric {number}{where}"] = Code(metric).digest()
@@ -234,7 +234,7 @@ def _run_loss(
 ) -> list[Any]:
     """Outputs `near` the targets show small terms and thresholds, which large errors hide."""
     outputs = _input((len(given), *shape), kind, factor)
-    targets = objective._checked_targets(given, outputs.shape)
+    targets = objective.checked_targets(given, outputs.shape)
     if near:
         centre = targets if targets.shape == outputs.shape else 0
         outputs = Variable(centre + _NEAR * outputs.numpy(), requires_grad=True)
@@ -247,9 +247,9 @@ def _run_metric(
     metric: Any, objective: Objective, shape: Shape, given: Buffer, kind: int, factor: float
 ) -> list[Any]:
     outputs = _input((len(given), *shape), kind, factor).numpy()
-    tally = Tally(["output"], [objective], [metric])
-    tally.add([outputs], [objective._checked_targets(given, outputs.shape).copy()], None)
-    return [_flat(tally.results())]
+    collection = MetricCollection(["output"], [objective], [metric])
+    collection.add([outputs], [objective.checked_targets(given, outputs.shape).copy()], None)
+    return [_flat(collection.results())]
 
 
 def _is_own_metric(item: Any) -> bool:

@@ -27,7 +27,7 @@ _NAMED: dict[str, Callable[[], Metric]] = {
 }
 
 
-class Tally:
+class MetricCollection:
     """`metrics` is a list of names, Metrics and functions, or a dict of such lists by output.
 
     An output that is given none has the default of its loss. Those in the slots `activated`
@@ -78,7 +78,7 @@ class Tally:
             if not values.size or (mask is not None and not mask.any()):
                 continue
             if slot not in seen:
-                activation = self._objectives[slot]._activation_for(values.shape)
+                activation = self._objectives[slot].activation_for(values.shape)
                 seen[slot] = Predictions(
                     outputs=values,
                     targets=targets[slot],

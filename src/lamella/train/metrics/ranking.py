@@ -117,8 +117,11 @@ class _Ranking(Metric):
             table.dropped_bits = max(table.dropped_bits, theirs.dropped_bits)
             table.add(*theirs.curve())
 
+    def curves_by_class(self) -> dict[int, Curve]:
+        return {label: table.curve() for label, table in sorted(self._tables.items())}
+
     def result(self) -> float:
-        curves = curves_of(self).values()
+        curves = self.curves_by_class().values()
         if any(np.isnan(curve.scores).any() for curve in curves):
             return math.nan
         return self._summary(list(curves))
@@ -142,11 +145,6 @@ class _Ranking(Metric):
                 table = self._tables[label] = _Table(capacity)
                 table.dropped_bits = dropped_bits
                 table.add(np.array(state[f"scores{label}"]), np.array(state[f"weights{label}"]))
-
-
-def curves_of(metric: _Ranking) -> dict[int, Curve]:
-    """By class."""
-    return {label: table.curve() for label, table in sorted(metric._tables.items())}
 
 
 class RocArea(_Ranking):

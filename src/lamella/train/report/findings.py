@@ -12,7 +12,7 @@ from lamella.core.errors import ArgumentError
 from lamella.train import metrics
 from lamella.train.metrics import Metric, Predictions
 from lamella.train.metrics.metric import ratio, signal_among
-from lamella.train.metrics.ranking import Curve, curves_of
+from lamella.train.metrics.ranking import Curve
 from lamella.train.report.overtraining import Distribution
 
 #: Residuals are drawn for this many channels, from a random choice of this many rows.
@@ -61,34 +61,34 @@ class Findings(Metric):
         return self._found if self._understood else None
 
 
-class _Gathered:
+class _Statistics:
     def __init__(self, scores: dict[str, Metric], others: list[Metric]) -> None:
-        self.scores, self._metrics = scores, [*scores.values(), *others]
-        for metric in self._metrics:
+        self.scores, self.metrics = scores, [*scores.values(), *others]
+        for metric in self.metrics:
             metric.reset()
-        self._sums: Any = 0
+        self.weight_sums: Any = 0
 
     def add(self, seen: Predictions) -> None:
-        for metric in self._metrics:
+        for metric in self.metrics:
             metric.add(seen)
 
     def merge(self, other: Any) -> None:
-        for mine, theirs in zip(self._metrics, other._metrics, strict=True):
+        for mine, theirs in zip(self.metrics, other.metrics, strict=True):
             mine.merge(theirs.gathered())
-        self._sums = self._sums + other._sums
+        self.weight_sums = self.weight_sums + other.weight_sums
 
     def _count(self, seen: Predictions, members: Buffer) -> None:
         """Notes which groups each row is in. The rows of one sample are not independent."""
         owners = replace(seen, weights=np.arange(len(seen.outputs))).row_weights.astype(np.intp)
         totals = np.stack([np.bincount(owners, seen.row_weights * group) for group in members.T])
-        self._sums = self._sums + np.stack([totals.sum(1), (totals**2).sum(1)], 1)
+        self.weight_sums = self.weight_sums + np.stack([totals.sum(1), (totals**2).sum(1)], 1)
 
     def _effective_count(self, group: int) -> float:
-        total, squares = self._sums[group]
+        total, squares = self.weight_sums[group]
         return float(total**2 / squares) if squares else 0
 
 
-class Classified(_Gathered):
+class Classified(_Statistics):
     def __init__(self, seen: Predictions, names: Sequence[str] | None) -> None:
         #: Whether there are just a signal and a background.
         self.binary = seen.channels == (2 if seen.exclusive else 1)
@@ -118,7 +118,7 @@ class Classified(_Gathered):
     @cached_property
     def curves(self) -> dict[int, Curve]:
         """By class, once all has been added."""
-        return curves_of(self._roc)
+        return self._roc.curves_by_class()
 
     def distributions(self, label: int) -> tuple[Distribution, Distribution]:
         """A class's log-odds, for its members and for the rest."""
@@ -129,41 +129,41 @@ class Classified(_Gathered):
         )
 
 
-class Regressed(_Gathered):
+class Regressed(_Statistics):
     def __init__(self, seen: Predictions) -> None:
         super().__init__({"mae": metrics.MAE(), "rmse": metrics.RMSE(), "r2": metrics.R2()}, [])
         self.channels = seen.channels
         self.drawn = min(seen.channels, CHANNELS)
-        # Each row: its lot, its weight, the outputs, the targets.
-        self._rows = [np.zeros((0, 2 + 2 * self.drawn))]
-        self._size, self._chance = 0, 1.0
-        self._lots = np.random.default_rng(0)
+        # Each row: the random number by which it is kept, its weight, the outputs, the targets.
+        self.rows = [np.zeros((0, 2 + 2 * self.drawn))]
+        self._size, self.keep_rate = 0, 1.0
+        self._generator = np.random.default_rng(0)
 
     def add(self, seen: Predictions) -> None:
         super().add(seen)
         weights = seen.row_weights
         self._count(seen, np.ones((len(weights), 1), bool))
         columns = [values[:, : self.drawn] for values in seen.pairs]
-        rows = np.column_stack([self._lots.random(len(weights)), weights, *columns])
+        rows = np.column_stack([self._generator.random(len(weights)), weights, *columns])
         self._keep(rows)
 
     def merge(self, other: Any) -> None:
         super().merge(other)
-        rows = np.concatenate(self._rows + other._rows)
-        self._rows, self._size, self._chance = [], 0, min(self._chance, other._chance)
+        rows = np.concatenate(self.rows + other.rows)
+        self.rows, self._size, self.keep_rate = [], 0, min(self.keep_rate, other.keep_rate)
         self._keep(rows)
 
     def _keep(self, rows: Buffer) -> None:
-        self._rows.append(rows[rows[:, 0] < self._chance])
-        self._size += len(self._rows[-1])
+        self.rows.append(rows[rows[:, 0] < self.keep_rate])
+        self._size += len(self.rows[-1])
         while self._size > ROWS:
-            self._chance /= 2
-            self._rows = [part[part[:, 0] < self._chance] for part in self._rows]
-            self._size = sum(map(len, self._rows))
+            self.keep_rate /= 2
+            self.rows = [part[part[:, 0] < self.keep_rate] for part in self.rows]
+            self._size = sum(map(len, self.rows))
 
     def points(self, channel: int) -> tuple[Buffer, Buffer, Buffer]:
         """The finite targets, outputs and weights."""
-        rows = np.concatenate(self._rows)[:, [2 + self.drawn + channel, 2 + channel, 1]]
+        rows = np.concatenate(self.rows)[:, [2 + self.drawn + channel, 2 + channel, 1]]
         targets, outputs, weights = rows[np.isfinite(rows).all(1)].T
         return targets, outputs, weights
 

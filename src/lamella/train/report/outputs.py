@@ -80,7 +80,7 @@ def _overtraining(groups: Groups, what: str) -> Iterator[str]:
     for name, (parts, (distance, probability)) in results.items():
         differs = probability < _SIGNIFICANCE / len(results)
         verdict = page.Alarm("they differ") if differs else "compatible"
-        counts = [round(part.worth) for part in parts]
+        counts = [round(part.effective_count) for part in parts]
         rows.append([name, *counts, f"{distance:.3f}", f"{probability:.2g}", verdict])
     table = page.table(("", "training", "test", "distance", "p-value", ""), rows)
     note = page.text(

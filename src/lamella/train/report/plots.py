@@ -128,7 +128,7 @@ def distributions(
                 axes.stairs(shares / width, edges, fill=True, fc=colour, alpha=0.25, label=legend)
                 axes.stairs(shares / width, edges, ec=colour, lw=0.8)
             else:
-                errors = np.sqrt(np.abs(shares * (1 - shares)) / part.worth) / width
+                errors = np.sqrt(np.abs(shares * (1 - shares)) / part.effective_count) / width
                 points = [values[shares != 0] for values in (centres, shares / width, errors)]
                 axes.errorbar(*points, fmt="o", c=colour, ms=2.5, lw=0.8, label=legend)
     axes.set(title=title, xlabel=label, ylabel="density", xlim=limits)

@@ -1,7 +1,7 @@
 """The report's sections, and the passes over the data that they need."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from lamella.core import checks
 from lamella.core.atomic import write_atomically
@@ -13,12 +13,11 @@ from lamella.core.random import keys_kept
 from lamella.data import Dataset
 from lamella.nn.interface import svg
 from lamella.train.history import Record
+from lamella.train.profiling import Profile
 from lamella.train.report import outputs, page, plots
 from lamella.train.report.findings import Classified, Findings, Regressed
 from lamella.train.source import Source, as_arguments
-
-if TYPE_CHECKING:
-    from lamella.train.trainer import Trainer
+from lamella.train.step.stepper import Stepper
 
 _PROFILE_SECONDS = 0.3
 #: Of more layers than this, the slowest are drawn.
@@ -30,9 +29,19 @@ _NO_LOSS = (
 )
 
 
+class TrainerLike(Protocol):
+    """What the report needs of a Trainer, whose `fit` in turn writes reports."""
+
+    stepper: Stepper
+
+    def evaluate(self, x: Any, *, metrics: Any) -> Record: ...
+
+    def profile(self, x: Any, *, seconds: float) -> Profile: ...
+
+
 def write_report(
     path: PathLike,
-    trainer: "Trainer",
+    trainer: TrainerLike,
     history: Sequence[Record] | None,
     train: Any,
     test: Any = None,
@@ -48,20 +57,24 @@ def write_report(
     plots.load_matplotlib()
     target, batch_size = as_path(path), checks.integer("batch_size", batch_size, 1)
     is_report = starting_with(page.START.encode())
-    trainer._stepper.team.on_leader(lambda: check_replaceable(target, "a report", is_report))
+    stepper = trainer.stepper
+    stepper.team.on_leader(lambda: check_replaceable(target, "a report", is_report))
     given = {"training": train} | ({} if test is None else {"test": test})
-    data = {side: _data_set(trainer, side, item) for side, item in given.items()}
-    model, history = trainer.model, history or []
+    data = {
+        side: Source.of(stepper, *as_arguments(item, f"the {side} data must be")).data
+        for side, item in given.items()
+    }
+    model, history = stepper.model, history or []
     findings = Findings(model.class_names or data["training"].classes)
     results = {}
     for side, item in data.items():
         with keys_kept():
             results[side] = trainer.evaluate(item, metrics=[findings])
-    if not trainer._stepper.team.leads:
+    if not stepper.team.leads:
         return
     names = model.graph.output_names
     prefixes = {name: f"{name}_" if len(names) > 1 else "" for name in names}
-    parts = [*_summary(trainer, history, data, results, [*prefixes.values()]), *_learning(history)]
+    parts = [*_summary(stepper, history, data, results, [*prefixes.values()]), *_learning(history)]
     for name, prefix in prefixes.items():
         found: Any = {side: result[f"{prefix}findings"] for side, result in results.items()}
         parts.append(page.text("h2", f"Output {name}" if prefix else "Predictions"))
@@ -79,12 +92,8 @@ def write_report(
     write_atomically(target, page.document(str(title), parts).encode(errors="replace"))
 
 
-def _data_set(trainer: "Trainer", side: str, given: Any) -> Dataset:
-    return Source.of(trainer._stepper, *as_arguments(given, f"the {side} data must be")).data
-
-
 def _summary(
-    trainer: "Trainer",
+    stepper: Stepper,
     history: Sequence[Record],
     data: Mapping[str, Dataset],
     results: Mapping[str, Record],
@@ -99,13 +108,13 @@ def _summary(
                 rows.setdefault(prefix + name, {})[side] = metric.result()
     scores = [[name, *(row.get(side, "") for side in data)] for name, row in rows.items()]
     settings: list[list[Any]] = [
-        ["loss", ", ".join(map(repr, trainer._stepper.objectives))],
-        ["optimizer", repr(trainer.optimizer)],
+        ["loss", ", ".join(map(repr, stepper.objectives))],
+        ["optimizer", repr(stepper.optimizer)],
         ["epochs", len(history)],
-        ["parameters", sum(parameter.size for parameter in trainer.model.parameters())],
+        ["parameters", sum(parameter.size for parameter in stepper.model.parameters())],
     ]
-    for name, features in (trainer.model.feature_names or {}).items():
-        heading = f"features of {name}" if len(trainer.model.graph.inputs) > 1 else "features"
+    for name, features in (stepper.model.feature_names or {}).items():
+        heading = f"features of {name}" if len(stepper.model.graph.inputs) > 1 else "features"
         settings.append([heading, abridged(features, _FEATURES)])
     notes = (
         [page.text("p", _NO_LOSS)]
@@ -137,9 +146,9 @@ def _learning(history: Sequence[Record]) -> Iterator[str]:
         yield page.block((plots.learning_curve(*item) for item in curves.items()), "plots")
 
 
-def _timing(trainer: "Trainer", data: Dataset, batch_size: int) -> Iterator[str]:
+def _timing(trainer: TrainerLike, data: Dataset, batch_size: int) -> Iterator[str]:
     yield page.text("h2", "Time per layer")
-    if trainer._stepper.team.size > 1:
+    if trainer.stepper.team.size > 1:
         yield page.text("p", "Not measured, as the run is split over ranks.")
         return
     batch = next(data.batches(batch_size))

@@ -19,7 +19,7 @@ from lamella.core.errors import ArgumentError
 from lamella.core.op import Backward, Copy, Gradients
 from lamella.nn import Layer
 from lamella.nn.interface import Transform, first_transforms, target_scales
-from lamella.train.running_metrics import Scores
+from lamella.train.running_metrics import RunningMetrics
 from lamella.train.step import checking, recurrent_state
 from lamella.train.step.batch import Batch
 from lamella.train.step.stepper import Stepper
@@ -111,7 +111,7 @@ def spoilt(stepper: Stepper, before: Mapping[str, Buffer]) -> str | None:
     for name, variable in variables.items():
         if not finite(variable.data.read()) and finite(before.get(name, np.zeros(0))):
             return name
-    if part := stepper.optimizer._first_not_finite(variables):
+    if part := stepper.optimizer.first_non_finite_state(variables):
         return f"the optimizer's {part}"
     for path, state in recurrent_state.state(model).items():
         if state is not None and not finite(np.asarray(state)):
@@ -119,7 +119,7 @@ def spoilt(stepper: Stepper, before: Mapping[str, Buffer]) -> str | None:
     return None
 
 
-def in_steps(scores: Scores, steps: Iterable[tuple[int, Batch]], size: int) -> str | None:
+def in_steps(scores: RunningMetrics, steps: Iterable[tuple[int, Batch]], size: int) -> str | None:
     """Trains on numbered batches until one goes wrong, and says where it does."""
     stepper, model = scores.stepper, scores.stepper.model
     for step, batch in steps:

@@ -13,7 +13,7 @@ from lamella.core.execute import call, feed, update
 from lamella.core.op import Copy
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
 from lamella.core.storage import Storage
-from lamella.optim.optimizer import Pending
+from lamella.optim.optimizer import PendingUpdate
 from lamella.primitives.guard import VERDICT, Backup, CheckValues, Restore
 from lamella.primitives.update import CheckUpdate
 
@@ -44,7 +44,7 @@ class Guard:
                     update(Copy(backup.dtype), [backup], [Array(storage)])
             raise
 
-    def verdict(self, loss: Array, updates: Sequence[Pending]) -> Array:
+    def verdict(self, loss: Array, updates: Sequence[PendingUpdate]) -> Array:
         """On the forward pass, the loss and the updates, in the order in which they come about."""
         if active_recorder.get() is None and self._spoilt():
             self.limit = 0

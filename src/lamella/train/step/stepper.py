@@ -75,7 +75,7 @@ class Stepper:
         losses = by_name("loss", names, loss) if isinstance(loss, Mapping) else [loss] * len(names)
         self.objectives = [Objective(item) for item in losses]
         self.planner, self._mask_planner = Planner(options), Planner()
-        self._planned = options is not None and all(item._plannable for item in self.objectives)
+        self._planned = options is not None and all(item.plannable for item in self.objectives)
         #: Where parts add up their gradients, by the storage of the parameter's `grad`.
         self._sums: dict[Storage, Array] = {}
         self._summed: set[Storage] = set()
@@ -122,7 +122,7 @@ class Stepper:
             masks = model.checked_masks(mask, inputs)
             real = target_masks(model, self._mask_planner, inputs, masks)
         targets = [
-            objective._checked_targets(values, (count, *shape), kept)
+            objective.checked_targets(values, (count, *shape), kept)
             for objective, values, shape, kept in itertools.zip_longest(
                 self.objectives, given, shapes, real
             )
@@ -253,7 +253,7 @@ class Stepper:
                 self._check_masks([mask_of(y) for y in results])
             self._check_outputs(inputs, results)
             for slot, objective in enumerate(self.objectives if taped else ()):
-                if objective._activation_for(results[slot].shape):
+                if objective.activation_for(results[slot].shape):
                     logits.check_tape(model, slot, results[slot])
             self._ends_in_logits = True
             with on_behalf_of(Origin(("loss",), before_update=current_origin.get().before_update)):
@@ -263,7 +263,7 @@ class Stepper:
                     pair = [y, target]
                     if scale is not None:
                         pair = [converted(scale.scaled(each), model.dtype) for each in pair]
-                    loss, count = objective._with_count(pair[0], pair[1], weights, mask)
+                    loss, count = objective.loss_and_count(pair[0], pair[1], weights, mask)
                     losses.append(loss)
                     counts.append(count)
         return losses, counts, results
@@ -313,7 +313,7 @@ class Stepper:
             if parameter.grad.storage in gradients
         )
         judge = functools.partial(guard.verdict, loss.data) if guard else None
-        return self.optimizer._apply(pairs, judge)
+        return self.optimizer.apply_gradients(pairs, judge)
 
     def _accumulated(self, gradients: dict[Storage, Array], part: Part) -> dict[Storage, Array]:
         """Adds a part's gradients to the sums. Eager parts need not all reach the same weights."""

@@ -45,9 +45,11 @@ def _stand_in(model: Model) -> Model:
     with unrecorded():
         # Its weights are left blank: they may be large, or on other ranks.
         weights = [parameter.data.storage for parameter in model.parameters()]
-        twin = copy.deepcopy(model, {id(each): Storage(each.shape, each.dtype) for each in weights})
-        twin.reset_state()
-        for _, layer in twin.walk():
+        clone = copy.deepcopy(
+            model, {id(each): Storage(each.shape, each.dtype) for each in weights}
+        )
+        clone.reset_state()
+        for _, layer in clone.walk():
             if isinstance(layer, Transform) and layer.built:
                 layer.is_fitted.assign(1)
-    return twin
+    return clone

@@ -1,18 +1,23 @@
-"""The public names, signatures and command-line flags, which users' programs depend on.
+"""The names, signatures and command-line flags that the manual shows, and so programs depend on.
 
-After a change that is meant, rewrite the list with `python tests/test_public_surface.py`.
+After a change that is meant, rewrite the list with `python tests/test_public_surface.py`. That adds
+what a package exports by itself. A class's member is public only once you have listed its name.
 """
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import typer
+from manual import PAGES, ROOT
 
 import lamella
 from lamella.cli import app
 
 LISTED = Path(__file__).with_name("public_surface.txt")
+NAMES = set(re.findall(r"^(?:class | *)(lamella\.[\w.]+)", LISTED.read_text("utf-8"), re.M))
+FOR_DEVELOPERS = ("CONTRIBUTING.md", "CHANGELOG.md", "docs/architecture.md", "docs/adding-an-op.md")
 MODULES = [
     "lamella",
     "lamella.data",
@@ -42,27 +47,17 @@ def is_ours(kind):
 
 
 def members(path, kind, public):
-    """Those that a public base class has are listed there."""
     bases = [base for base in kind.__mro__[1:] if base in public]
     ours = [each for each in kind.__mro__ if is_ours(each)]
     constructors = [vars(each)["__init__"] for each in ours if "__init__" in vars(each)]
     line = f"class {path}{signature(constructors[0]) if constructors else ''}"
     yield line + (f" is a {bases[0].__name__}" if bases else "")
     for name in sorted({name for each in ours for name in vars(each)}):
+        if f"{path}.{name}" not in NAMES:
+            continue
         member = inspect.getattr_static(kind, name)
-        if name.startswith("_") and not (name.endswith("__") and is_operator(name, member)):
-            continue
-        if any(hasattr(base, name) for base in bases):
-            continue
         function = getattr(member, "__func__", member)
         yield f"  {path}.{name}{signature(function) if inspect.isfunction(function) else ''}"
-
-
-def is_operator(name, member):
-    # Python and dataclasses add functions of their own, which differ between versions.
-    if not inspect.isfunction(member) or name.startswith(("__init__", "__repr__", "__annotate")):
-        return False
-    return Path(member.__code__.co_filename).is_relative_to(Path(lamella.__file__).parent)
 
 
 def names():
@@ -109,6 +104,16 @@ def test_the_surface_is_the_listed_one():
     changes = [f"- {line}" for line in listed if line not in found]
     changes += [f"+ {line}" for line in found if line not in listed]
     assert not changes, "\n".join([__doc__, *changes])
+
+
+def test_the_manual_shows_each_listed_name():
+    """The API reference is made from the list, and so has no say."""
+    pages = [page for page in PAGES if page not in FOR_DEVELOPERS and "/api/" not in page]
+    texts = ((ROOT / page).read_text("utf-8") for page in pages)
+    code = " ".join(found[1] for text in texts for found in re.findall(r"(?s)(`+)(.+?)\1", text))
+    shown = set(re.findall(r"\w+", code))
+    named = {name for name in NAMES if not name.endswith("__")}
+    assert not sorted(name for name in named if name.rpartition(".")[2] not in shown)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,12 @@ from mkdocs.exceptions import PluginError
 
 SURFACE = (Path(__file__).resolve().parents[1] / "tests/public_surface.txt").read_text("utf-8")
 NAMES = set(re.findall(r"^(?:class | *)(lamella(?:\.[a-zA-Z]\w*)+)(?![\w.])", SURFACE, re.M))
+MEMBERS = {name.rpartition(".")[2] for name in NAMES}
 CLASSES = re.findall(r"^class lamella\.([\w.]+)", SURFACE, re.M)
-# scikit-learn adds these when the class is made, so the source does not have them.
-GENERATED = ("set_fit_request", "set_score_request")
 
 
 class PublicMembers(griffe.Extension):
-    """A class shows what it has from a private base, and nothing that repeats another entry."""
+    """A class shows what it has from a private base, and nothing that is not in the list."""
 
     def on_package(self, *, pkg, **_):
         # All are planned first, since a change to one class alters what others inherit.
@@ -44,11 +43,12 @@ def _plan(path, kind):
         for name, member in inherited.items()
         if f"{path}.{name}" in NAMES and name not in kind.members
     }
+    # An override stays if it has something of its own to say.
     hidden = [
         name
         for name, member in kind.members.items()
-        if (name in inherited or name in kind.parameters)
-        and not (f"{path}.{name}" in NAMES or name == "__init__" or member.docstring)
+        if not (f"{path}.{name}" in NAMES or name == "__init__")
+        and not (member.docstring and name in inherited and name in MEMBERS)
     ]
     return kind, shown, hidden
 
@@ -59,5 +59,5 @@ def on_post_build(config):
     missing = NAMES - set(re.findall(r'id="([\w.]+)"', text))
     # A module has a page of its own.
     missing -= set(re.findall(r"<h1 [^>]*>([\w.]+)", text))
-    if missing := sorted(name for name in missing if not name.endswith(GENERATED)):
+    if missing := sorted(missing):
         raise PluginError(f"the API reference lacks {', '.join(missing)}")

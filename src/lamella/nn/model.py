@@ -97,7 +97,7 @@ class Model(Layer):
     @classmethod
     def without_graph(cls) -> Self:
         """One that waits for `set_graph`."""
-        model = cls.__new__(cls)
+        model: Self = cls.__new__(cls)
         model._start(None)
         return model
 
@@ -431,7 +431,7 @@ class Model(Layer):
         return {"_graph": self._graph} | super().__getstate__() | {"_inventory": None}
 
     def unbuilt_copy(self) -> Self:
-        """A graph's sizes are settled by its Inputs, so no twin of it can be built for others."""
+        """A graph's sizes are settled by its Inputs, so no copy of it can be built for others."""
         return self.clone() if type(self).__init__ is Model.__init__ else super().unbuilt_copy()
 
     # Looking at it.

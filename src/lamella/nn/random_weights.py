@@ -76,9 +76,9 @@ def _built_again(layer: Any) -> dict[str, Checksum]:
     if is_built_in(kind) and not given:
         return {}
     with fixed_randomness(), suppress(Exception):  # Nothing obliges that code to work twice.
-        twin = layer.unbuilt_copy()
-        twin.build_once(layer.input_shapes)
-        return checksums(twin.own_variables())
+        fresh = layer.unbuilt_copy()
+        fresh.build_once(layer.input_shapes)
+        return checksums(fresh.own_variables())
     return {}
 
 

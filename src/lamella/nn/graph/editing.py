@@ -124,9 +124,9 @@ def _rebuilt(graph: Graph, target: Any, change: Change, reinitialize: bool) -> G
                     f"after this edit, {error}; pass reinitialize=True for new weights in the "
                     "layers that no longer fit"
                 ) from None
-        twin = refitted[call.layer] = layer.unbuilt_copy()
-        twin.name, twin.dtype = layer.name, layer.dtype
-        return twin.connect(*parents, name=name)
+        fresh = refitted[call.layer] = layer.unbuilt_copy()
+        fresh.name, fresh.dtype = layer.name, layer.dtype
+        return fresh.connect(*parents, name=name)
 
     for item in graph.inputs:
         new[item] = change([item], lambda given: given[0]) if item is target else item

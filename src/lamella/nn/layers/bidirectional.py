@@ -73,11 +73,11 @@ class Bidirectional(Layer):
         return None if self.last_step else mask.passthrough()
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
-        ahead, back = self.forward_layer(x, mask=mask), self.backward_layer(x, mask=mask)
+        onward, back = self.forward_layer(x, mask=mask), self.backward_layer(x, mask=mask)
         if self.last_step:
-            ahead = ops.last_step(ahead, mask=mask and mask.values)
+            onward = ops.last_step(onward, mask=mask and mask.values)
             back = ops.last_step(back, mask=mask and mask.values, backward=back.shape[1])
-        return _MERGES[checks.choice("merge", self.merge, _MERGES)](ahead, back)
+        return _MERGES[checks.choice("merge", self.merge, _MERGES)](onward, back)
 
     def _backward_features(self, shape: SampleShape, parents: Sequence[Symbol]) -> int:
         if self.last_step:

@@ -1,13 +1,17 @@
 """The simulated showers, and `lamella train demo`."""
 
 import json
+import shlex
 import sys
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
 from commands import logged, run
 
 from lamella.cli import sources
+from lamella.core.extras import install_command
 from lamella.data import showers
 
 
@@ -36,8 +40,17 @@ def test_the_demo_says_that_it_is_simulated_and_can_run_twice(tmp_path, monkeypa
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     out = run("train demo --epochs 1")
     assert "simulated" in out
-    assert "pip install 'lamella[report]'" in out
+    assert "pip install 'matplotlib>=" in out
     assert "epoch 1/1" not in run("train demo --epochs 1")
     (record,) = logged("runs/demo")
     scores = json.loads(run("evaluate runs/demo/model.lamella demo --json"))
     assert scores["loss"] == pytest.approx(record["val_loss"], rel=1e-4)
+
+
+def test_an_install_command_names_the_packages_of_the_extra():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    for extra in extras.keys() - {"all"}:
+        pip, install, *packages = shlex.split(install_command(extra))
+        found, wanted = ({each.partition(">")[0] for each in x} for x in (packages, extras[extra]))
+        assert (pip, install, found) == ("pip", "install", wanted)

@@ -31,7 +31,7 @@ def test_no_driver_and_no_extra_are_errors(entrance, shim_folder):
         with pytest.raises(lm.LamellaError, match="NVIDIA GPU and its driver.*InsufficientDriver"):
             ENTRANCES[entrance]()
         sys.modules["cupy"] = None
-        with pytest.raises(lm.LamellaError, match=r"pip install 'lamella\[cuda\]'"):
+        with pytest.raises(lm.LamellaError, match="pip install 'cupy-cuda12x"):
             ENTRANCES[entrance]()
 
 

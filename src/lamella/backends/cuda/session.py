@@ -85,7 +85,7 @@ class Session:
         except Exception as error:  # Each library has its own kinds, with no common base.
             raise DeviceError(
                 f"cannot start cuDNN and cuBLAS on GPU {self.device.id}: {error}; it may be out of "
-                "memory, or a library is missing: pip install 'lamella[cuda]'"
+                f"memory, or a library is missing: {extras.install_command('cuda')}"
             ) from error
         #: A handle takes one call at a time, together with the choice of its stream.
         self.handles = threading.Lock()

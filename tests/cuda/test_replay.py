@@ -12,7 +12,8 @@ import lamella as lm
 from lamella import nn
 from lamella.backends import cuda
 from lamella.compiler.explain import explain
-from lamella.train.step.batch import Batch, looking_ahead
+from lamella.train.step.batch import Batch, with_prefetch
+from lamella.train.step.forward_backward import Request
 
 
 def warmed(model, loss, x, y, **options):
@@ -46,7 +47,8 @@ def test_the_benchmark_networks_need_neither_the_host_nor_a_plain_kernel(double,
     for name in WORKLOADS:
         trainer, x, y = training(Task(name, True, 2, 1, device="cuda"))
         stepper = trainer.stepper
-        plan = stepper.planner.prepare(*stepper.request(stepper.checked(x, y, None), train=True))
+        request = Request(stepper.checked(x, y, None), train=True)
+        plan = stepper.planner.prepare(*stepper.planner_arguments(request))
         assert {step.algorithm for step in explain(plan)} <= {"cuda", "cupy", "cudnn", "cublas"}
         assert set(plan.placement.sizes) == {"cuda"}
 
@@ -95,15 +97,15 @@ def test_fit_uploads_the_next_batch_before_it_waits_for_this_one(double):
     assert double.counts["pinned"] == 2 * 6
 
 
-def test_looking_ahead_keeps_an_error_for_its_own_turn():
+def test_prefetch_keeps_an_error_for_its_own_turn():
     def batches():
         yield Batch([np.zeros(1)], [], None)
         raise lm.LamellaError("damaged")
 
-    ahead = looking_ahead(batches())
-    assert len(next(ahead)) == 1
+    prefetched = with_prefetch(batches())
+    assert len(next(prefetched)) == 1
     with pytest.raises(lm.LamellaError, match="damaged"):
-        next(ahead)
+        next(prefetched)
 
 
 def test_new_weights_reach_a_captured_graph_without_another_capture(double):

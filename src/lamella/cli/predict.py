@@ -22,7 +22,7 @@ from lamella.data import Dataset, files
 from lamella.data.writing import output_location, write_marked
 from lamella.nn.interface import input_blocks
 from lamella.parallel import world
-from lamella.train.step.checking import check_finite, explained
+from lamella.train.step.checking import check_finite, locating_errors
 from lamella.train.step.target_masks import target_masks
 
 _OVERWRITE = "--overwrite"
@@ -135,7 +135,7 @@ def _results(
         x = dict(zip(graph.input_names, inputs, strict=True))
         rows = start + np.arange(len(inputs[0]))
         start += len(rows)
-        with explained("", rows):
+        with locating_errors("", rows):
             for name, values in x.items():
                 check_finite(f"input {name!r}", values, model.dtype)
         found = model.predict(x, mask=masks, **settings)

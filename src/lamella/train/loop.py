@@ -9,6 +9,7 @@ from functools import partial
 
 from lamella.core import random
 from lamella.core.devices import CPU
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, LamellaError, StateError
 from lamella.core.notices import tell
 from lamella.data.order import Mixing
@@ -25,7 +26,7 @@ from lamella.train.settings import Settings
 from lamella.train.signals import FATAL, Signals
 from lamella.train.source import Source
 from lamella.train.step import divergence, recurrent_state
-from lamella.train.step.batch import Batch, looking_ahead
+from lamella.train.step.batch import Batch, with_prefetch
 from lamella.train.step.stepper import Stepper
 
 # The flags that ranks agree on. Each signal has the bit of its number.
@@ -65,9 +66,9 @@ class Loop:
             steps=steps,
         )
         classes = training.data.classes or stepper.model.class_names
-        self._new_scores = partial(RunningMetrics, stepper, settings.metrics, classes)
-        self._scores = self._new_scores()
-        expected = self._scores.results()
+        self._new_metrics = partial(RunningMetrics, stepper, settings.metrics, classes)
+        self._metrics = self._new_metrics()
+        expected = self._metrics.results()
         validated = {} if validation is None else _of_validation(expected)
         check_monitors(self._callbacks.values(), {"epoch": 1} | expected | validated)
         self._order = 0
@@ -171,7 +172,7 @@ class Loop:
         if run.stopped is None:
             self._steps()
         self._check_state()
-        record: Record = {"epoch": run.epoch} | self._scores.results() | self._validate()
+        record: Record = {"epoch": run.epoch} | self._metrics.results() | self._validate()
         run.history.append(record)
         self._check_bounded()
         self._stepper.gather(everywhere=False)
@@ -180,7 +181,7 @@ class Loop:
         self._agree()
         record |= plain_copy(record, "an epoch's record", arrays=False)
         run.epoch, run.step = run.epoch + 1, 0
-        self._scores = self._new_scores()
+        self._metrics = self._new_metrics()
         self._save()
         return record
 
@@ -188,13 +189,13 @@ class Loop:
         run, settings = self.run, self._settings
         every, seconds = settings.checkpoint_steps, settings.checkpoint_seconds
         on_gpu = any(layer.device != CPU for _, layer in run.model.walk())
-        with closing(looking_ahead(self._batches()) if on_gpu else self._batches()) as batches:
+        with closing(with_prefetch(self._batches()) if on_gpu else self._batches()) as batches:
             for batch in batches:
-                if not self._scores.learn(batch, settings.batch_size):
+                if not self._metrics.train_on(batch, settings.batch_size):
                     run.step += 1
                     raise self._rolled_back("the loss is not finite")
-                run.step, run.loss = run.step + 1, self._scores.loss
-                if fill := divergence.fill_value(self._stepper, batch, run.loss):
+                run.step, run.loss = run.step + 1, self._metrics.loss
+                if fill := divergence.find_fill_value(self._stepper, batch, run.loss):
                     raise self._rolled_back(f"the loss is {run.loss:.3g}", fill)
                 for callback in self._callbacks.values():
                     callback.on_step(run)
@@ -244,21 +245,23 @@ class Loop:
 
     def _validate_unless_signalled(self, validation: Source) -> Record | None:
         """A queue's grace period can be shorter than a validation."""
-        scores = self._new_scores()
+        metrics = self._new_metrics()
         batches = validation.batches(self._settings.batch_size)
         with random.keys_kept(), recurrent_state.set_aside(self.run.model), closing(batches):
             for batch in batches:
                 if self._agree():
                     return None
-                if not scores.evaluate(batch):
+                if not metrics.evaluate(batch):
                     alone = self._team.size == 1
-                    culprit = (
-                        divergence.in_pass(self._stepper, batch, train=False) if alone else None
+                    origin = (
+                        divergence.locate_in_pass(self._stepper, batch, train=False)
+                        if alone
+                        else None
                     )
                     break
             else:
-                return scores.results()
-        raise self._rolled_back("the validation loss is not finite", culprit)
+                return metrics.results()
+        raise self._rolled_back("the validation loss is not finite", origin)
 
     def _save(self) -> None:
         """Takes a checkpoint, writes it, and lets through the signals that it answers."""
@@ -295,7 +298,7 @@ class Loop:
             history=[dict(record) for record in run.history],
             step=run.step,
             order=self._order,
-            sums=self._scores.state(),
+            sums=self._metrics.state(),
             mixing=list(self._mixing),
             stopped=run.stopped,
             callbacks={name: plain_copy(item.state(), name) for name, item in callbacks.items()},
@@ -312,14 +315,12 @@ class Loop:
         run.history = History(map(dict, saved.history))
         run.epoch, run.step, run.stopped = len(saved.history) + 1, saved.step, saved.stopped
         self._order, self._mixing = saved.order, Mixing(*saved.mixing)
-        self._scores.load_state(saved.sums)
-        run.loss = self._scores.loss if run.step else math.nan
+        self._metrics.load_state(saved.sums)
+        run.loss = self._metrics.loss if run.step else math.nan
 
     def _check_bounded(self) -> None:
         run, losses = self.run, self.run.history["loss"]
-        if not divergence.runs_away(
-            self._stepper, self._training.data.weights, losses[0], losses[-1]
-        ):
+        if not _runs_away(self._stepper, self._training.data.weights, losses[0], losses[-1]):
             return
         symptom = f"negative weights have driven the loss down to {losses[-1]:.3g}"
         keeps_best = any(isinstance(item, KeepBest) for item in self._callbacks.values())
@@ -335,26 +336,27 @@ class Loop:
         """A step's loss is from before its update, so it does not vouch for the last one."""
         self._stepper.gather(everywhere=False)
         if name := self._team.on_leader(
-            partial(divergence.spoilt, self._stepper, self._latest.weights)
+            partial(divergence.first_non_finite, self._stepper, self._latest.weights)
         ):
             raise self._rolled_back(f"{name} is not finite")
 
-    def _rolled_back(self, symptom: str, culprit: str | None = None) -> StateError:
+    def _rolled_back(self, symptom: str, origin: str | None = None) -> StateError:
         """Repeats the steps since the latest checkpoint to find the cause, and goes back there."""
         run, noticed = self.run, self.run.step
         where = f"epoch {run.epoch} at step {noticed}"
         try:
             # The search runs whole batches eagerly, which no one rank need be able to.
-            if culprit is None and self._team.size == 1:
+            if origin is None and self._team.size == 1:
                 self._restore(self._latest)
                 if not run.step:
                     self._order = random.next_key()
                 with closing(self._batches(strict=True)) as batches:
                     steps = zip(range(run.step + 1, noticed + 1), batches, strict=False)
-                    culprit = divergence.in_steps(self._scores, steps, self._settings.batch_size)
+                    train_on, size = self._metrics.train_on, self._settings.batch_size
+                    origin = divergence.locate_in_steps(self._stepper, train_on, steps, size)
         finally:
             self._restore(self._team.broadcast(self._latest))
-        cause = f" It began {culprit}." if culprit else ""
+        cause = f" It began {origin}." if origin else ""
         return StateError(
             f"training diverged in {where}: {symptom}.{cause} The weights and the optimizer are "
             f"back at {self._place()}; {divergence.REMEDY}"
@@ -365,6 +367,17 @@ class Loop:
         if run.step:
             return f"step {run.step} of epoch {run.epoch}"
         return f"the end of epoch {run.epoch - 1}" if run.history else "the start"
+
+
+def _runs_away(stepper: Stepper, weights: Buffer | None, first: float, loss: float) -> bool:
+    """Whether a net gains by missing samples of negative weight ever further, as epochs show.
+
+    A regression has no scale at which to cap that, and a loss function may be negative anyway.
+    """
+    if loss >= -3 * abs(first) or weights is None or weights.min() >= 0:
+        return False
+    by_name = all(objective.kind for objective in stepper.objectives)
+    return by_name or bool(loss < -10 * max(abs(first), abs(weights).mean()))
 
 
 def _of_validation(results: Record) -> Record:

@@ -10,8 +10,10 @@ from lamella.nn.interface import last_layer
 from lamella.train.history import Record
 from lamella.train.metrics.collection import MetricCollection
 from lamella.train.objective import REGRESSIONS
+from lamella.train.step.accumulation import MicroBatch, micro_batches
 from lamella.train.step.batch import Batch
-from lamella.train.step.stepper import Part, Stepper
+from lamella.train.step.forward_backward import Request
+from lamella.train.step.stepper import Stepper
 
 
 class RunningMetrics:
@@ -29,9 +31,10 @@ class RunningMetrics:
         self._collection = self._new_collection()
         self._sums, self._counts = [0.0] * len(self._names), [0.0] * len(self._names)
 
-    def learn(self, batch: Batch, size: int) -> bool:
+    def train_on(self, batch: Batch, size: int) -> bool:
         """One update, from `size` samples at a time. Returns whether the loss was finite."""
-        return all(self._add(*piece, train=True) for piece in self.stepper.split(batch, size))
+        parts = micro_batches(batch, size, self.stepper.objectives)
+        return all(self._add(*part, train=True) for part in parts)
 
     def evaluate(self, batch: Batch) -> bool:
         return self._add(batch, None, train=False)
@@ -76,13 +79,16 @@ class RunningMetrics:
             for objective, total, count in each
         ]
 
-    def _add(self, batch: Batch, part: Part | None, *, train: bool) -> bool:
-        wanted = self._collection.needs_outputs
-        losses, counts, outputs = self.stepper.run(batch, train=train, outputs=wanted, part=part)
-        for slot, (loss, count) in enumerate(zip(losses, counts, strict=True)):
-            self._sums[slot] += loss * count
+    def _add(self, batch: Batch, micro_batch: MicroBatch | None, *, train: bool) -> bool:
+        stepper, wanted, size = self.stepper, self._collection.needs_outputs, len(self._names)
+        results = stepper.run(Request(batch, train, "outputs" if wanted else "losses", micro_batch))
+        if train and (micro_batch is None or micro_batch.last):
+            stepper.model.update_layers()
+        losses = [float(loss) * batch.weight_unit for loss in results[:size]]
+        for slot, count in enumerate(map(float, results[size : 2 * size])):
+            self._sums[slot] += losses[slot] * count
             self._counts[slot] += count
         finite = math.isfinite(sum(losses))
-        if wanted and (finite or not train) and (own := self.stepper.own_share(batch)) is not None:
-            self._collection.add(outputs, own.targets, own.weights, own.target_masks)
+        if wanted and (finite or not train) and (own := stepper.own_share(batch)) is not None:
+            self._collection.add(results[2 * size :], own.targets, own.weights, own.target_masks)
         return finite

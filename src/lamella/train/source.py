@@ -42,12 +42,10 @@ class Source:
     def of(
         cls, stepper: Stepper, x: Any, y: Any = None, weights: Any = None, mask: Any = None
     ) -> "Source":
+        checking.check_arguments(x, y, weights, mask)
         if isinstance(x, Dataset | Samples):
-            checking.check_beside_data_set(x, y, weights, mask)
             data = x if isinstance(x, Dataset) else Dataset.of_batch(x)
             source = cls(stepper, data if weights is None else data.with_weights(weights), False)
-        elif y is None:
-            raise ArgumentTypeError(checking.NO_TARGETS)
         else:
             if stepper.model.built:
                 inputs, outputs = stepper.model.graph.input_names, stepper.model.graph.output_names
@@ -75,7 +73,7 @@ class Source:
             training, held_out = self.data.split(1 - share, shuffle=shuffle, seed=_SPLIT_SEED)
             return replace(source, data=training), replace(source, data=held_out, label=label)
         arguments = as_arguments(given, "validation must be a fraction such as 0.2,")
-        with checking.explained(label):
+        with checking.locating_errors(label):
             validation = replace(Source.of(self.stepper, *arguments), names=source.names)
             source.names.check_classes(validation.data.classes, "the training data")
             validation.check()
@@ -86,7 +84,7 @@ class Source:
         return source, replace(validation, label=label)
 
     def balanced_like(self, training: "Source") -> "Source":
-        with checking.explained(self.label):
+        with checking.locating_errors(self.label):
             return replace(self, data=self.data.balanced_like(training.data))
 
     def for_training(self) -> "Source":
@@ -144,13 +142,13 @@ class Source:
         A rank reads only its own samples, unless it needs `every_row` to cut the batch up.
         """
         stepper, strict = self.stepper, strict or not self.data.in_memory
-        position |= stepper.reading(self.data, every_row=every_row)
+        position |= stepper.read_options(self.data, every_row=every_row)
         with closing(self.samples(size, shuffle, **position)) as batches:
             for given in batches:
                 # What overflows in a conversion is reported by the check.
                 with (
-                    stepper.checking(),
-                    checking.explained(self.label, given.rows),
+                    stepper.checking_share(),
+                    checking.locating_errors(self.label, given.rows),
                     np.errstate(over="ignore"),
                 ):
                     batch = stepper.checked_samples(given, self.data)

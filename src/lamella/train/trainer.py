@@ -13,7 +13,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.core.paths import PathLike
 from lamella.data import Dataset, Samples
 from lamella.nn import Layer, Model, Sequential
-from lamella.nn.interface import holds_frames
+from lamella.nn.interface import holds_frames, with_channel_axes
 from lamella.optim import Adam, Optimizer
 from lamella.parallel import world
 from lamella.parallel.layout import Layout, Parallel, grid_of
@@ -33,7 +33,7 @@ from lamella.train.signals import Signals
 from lamella.train.source import Source, weight_size, weight_unit
 from lamella.train.step import checking, logits, recurrent_state
 from lamella.train.step.batch import Batch
-from lamella.train.step.guarded_step import SingleSteps
+from lamella.train.step.guarded_step import GuardedStep
 from lamella.train.step.split_stepper import SplitStepper
 from lamella.train.step.stepper import Stepper
 
@@ -95,7 +95,7 @@ class Trainer:
         self._weight_size = 0.0
         #: The names of a batch and of the model, if they agree. The next such batch is quicker.
         self._matching: object = None
-        self._single_steps = SingleSteps(self.stepper)
+        self._guarded_step = GuardedStep(self.stepper)
         #: What `fit` and `evaluate` report unless they are told; None for the loss's usual ones.
         self.metrics = metrics
 
@@ -119,7 +119,7 @@ class Trainer:
         if not len(batch):
             return 0.0
         if not self._has_trained:
-            with self.stepper.checking():
+            with self.stepper.checking_share():
                 check_batches(self.model, [batch], source.names if source else NO_NAMES)
             self._prepare_for_training()
             if not source and self.model.target_names is None:
@@ -128,7 +128,7 @@ class Trainer:
         if batch.weights is not None:
             size = max(size, weight_size(x.weights if weights is None else weights))
             batch.weight_unit = weight_unit(size)
-        loss = self._single_steps.take(batch)
+        loss = self._guarded_step.run(batch)
         self._weight_size = size
         if source:
             source.name_the_model()
@@ -240,22 +240,22 @@ class Trainer:
             # In parts, each would go on from the state that the one before has left.
             whole = self.model.carries_state()
             batch_size = len(source) if whole else source.inference_size()
-        scores = None
+        running = None
         size = checks.integer("batch_size", batch_size, 1)
         with (
             recurrent_state.set_aside(self.model),
             closing(source.batches(size, strict=True)) as batches,
         ):
             for batch in batches:
-                if scores is None:  # The first batch may have built the model.
+                if running is None:  # The first batch may have built the model.
                     logits.check_layers(self.model, self._activations())
                     classes = self.model.class_names or source.data.classes
                     chosen = self.metrics if metrics is None else metrics
-                    scores = RunningMetrics(self.stepper, chosen, classes)
-                scores.evaluate(batch)
-        assert scores is not None
+                    running = RunningMetrics(self.stepper, chosen, classes)
+                running.evaluate(batch)
+        assert running is not None
         self.stepper.gather(everywhere=False)
-        return scores.results()
+        return running.results()
 
     def profile(
         self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None, seconds: float = 2
@@ -277,11 +277,15 @@ class Trainer:
         named = isinstance(x, Dataset) or holds_frames(x) or holds_frames(y)
         if isinstance(x, Samples) and x.naming:
             named = self._matching != (x.naming, Names.of_model(self.model))
-        if not (named and len(x)):
-            return checking.as_batch(self.stepper, x, y, weights, mask), None
-        source = Source.of(self.stepper, x, y, weights, mask).for_training()
-        (batch,) = source.batches(len(source))
-        return batch, source
+        if named and len(x):
+            source = Source.of(self.stepper, x, y, weights, mask).for_training()
+            (batch,) = source.batches(len(source))
+            return batch, source
+        checking.check_arguments(x, y, weights, mask)
+        if isinstance(x, Dataset | Samples):
+            weights = x.weights if weights is None else weights
+            x, y, mask = with_channel_axes(self.stepper.model, x.x), x.y, x.mask
+        return self.stepper.checked(x, y, weights, mask), None
 
     def _activations(self) -> list[str | None]:
         """What turns each output into probabilities, by its loss."""

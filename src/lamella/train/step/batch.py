@@ -20,7 +20,7 @@ class Batch:
     masks: Masks = ()
     target_masks: Masks = ()
     #: The inputs of the batch after it, which a GPU is sent while it works on this one.
-    upcoming: Sequence[Buffer] = field(default=(), kw_only=True)
+    next_inputs: Sequence[Buffer] = field(default=(), kw_only=True)
     #: The loss is computed with the weights divided by this, and reported in their own unit.
     weight_unit: float = field(default=1, kw_only=True)
 
@@ -42,8 +42,8 @@ class Batch:
         )
 
 
-def looking_ahead(batches: Generator[Batch]) -> Generator[Batch]:
-    """The same batches, each with its `upcoming`. An error still comes in its own batch's turn."""
+def with_prefetch(batches: Generator[Batch]) -> Generator[Batch]:
+    """The same batches, each with its `next_inputs`. An error comes in its own batch's turn."""
     with closing(batches):
         batch = next(batches, None)
         while batch is not None:
@@ -52,6 +52,6 @@ def looking_ahead(batches: Generator[Batch]) -> Generator[Batch]:
             except Exception:
                 yield batch
                 raise
-            batch.upcoming = () if following is None else following.inputs
+            batch.next_inputs = () if following is None else following.inputs
             yield batch
             batch = following

@@ -1,48 +1,47 @@
-"""From what a user hands the Trainer to checked arrays."""
+"""Checks of the data that a user hands the Trainer."""
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lamella.core.dtypes import Buffer, DType
+from lamella.autograd.variable import Variable
+from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
-from lamella.nn.interface import with_channel_axes
+from lamella.nn.interface import Transform, first_transforms, target_scales
 from lamella.train.step.batch import Batch
-from lamella.train.step.stepper import Stepper
 
-NO_TARGETS = "the targets are missing: give x and y, or a data set"
-
-
-def as_batch(stepper: Stepper, x: Any, y: Any, weights: Any, mask: Any) -> Batch:
-    """Checks shapes, labels, weights and masks. `x` may be a batch, or a data set in memory."""
-    if isinstance(x, Dataset | Samples):
-        check_beside_data_set(x, y, weights, mask)
-        weights = x.weights if weights is None else weights
-        x, y, mask = with_channel_axes(stepper.model, x.x), x.y, x.mask
-    elif y is None:
-        raise ArgumentTypeError(NO_TARGETS)
-    return stepper.checked(x, y, weights, mask)
+# A value this many times those below it drowns them in any float32 sum.
+_GAP = 1e8
+# Below this, such a value in every sample is taken for a feature with a large unit.
+_LARGEST_FEATURE = 1e15
+# A transform that has been fitted to a value brings it below this.
+_SCALED = 1e6
 
 
-def check_beside_data_set(data: Dataset | Samples, y: Any, weights: Any, mask: Any) -> None:
-    if y is not None:
+def check_arguments(x: Any, y: Any, weights: Any, mask: Any) -> None:
+    """Arrays need targets, and a data set must not be given again what it has."""
+    if not isinstance(x, Dataset | Samples):
+        if y is None:
+            raise ArgumentTypeError("the targets are missing: give x and y, or a data set")
+    elif y is not None:
         raise ArgumentError("a data set brings its own targets; leave y out")
-    if weights is not None and data.weights is not None:
+    elif weights is not None and x.weights is not None:
         raise ArgumentError("this data set has weights of its own; leave weights= out")
-    if mask is not None:
+    elif mask is not None:
         raise ArgumentError("a data set brings its own mask; make it with Dataset(..., mask=)")
-    if (data.label_shape if isinstance(data, Dataset) else data.y) is None:
+    elif (x.label_shape if isinstance(x, Dataset) else x.y) is None:
         raise ArgumentError("the data has no labels; name them with `label`")
 
 
 @contextmanager
-def explained(label: str, rows: Buffer | None = None) -> Iterator[None]:
+def locating_errors(label: str, rows: Buffer | None = None) -> Iterator[None]:
     """A check counts samples within its batch, and users count them within their data."""
     try:
         yield
@@ -55,10 +54,10 @@ def explained(label: str, rows: Buffer | None = None) -> Iterator[None]:
 
 
 def check_batch_finite(model: Model, batch: Batch) -> None:
-    check_values(model, batch, check_finite)
+    _check_values(model, batch, check_finite)
 
 
-def check_values(model: Model, batch: Batch, check: Callable[[str, Buffer, DType], None]) -> None:
+def _check_values(model: Model, batch: Batch, check: Callable[[str, Buffer, DType], None]) -> None:
     """Calls `check(what, values, dtype)` on each input, without its padding, target and weight."""
     graph = model.graph
     for name, given, values, mask in itertools.zip_longest(
@@ -84,12 +83,61 @@ def check_finite(what: str, values: Buffer, dtype: DType) -> None:
     # Two reductions need no temporary of the data's size, and NaN fails either comparison.
     if values.min() >= -largest and values.max() <= largest:
         return
-    wrong = ~(np.abs(values) <= largest)
-    sample, *cell = map(int, np.unravel_index(wrong.argmax(), wrong.shape))
-    place = f" at {cell}" if cell else ""
-    large = np.isfinite(values[sample, *cell])
-    remedy = ', so take a larger unit or train with precision="float64"' if large else ""
-    raise ArgumentError(
-        f"{what} is {values[sample, *cell]} in sample {sample}{place}; "
-        f"all values must be finite {dtype} numbers{remedy}"
+    value, place = _first(values, ~(np.abs(values) <= largest))
+    remedy = (
+        ', so take a larger unit or train with precision="float64"' if np.isfinite(value) else ""
     )
+    raise ArgumentError(
+        f"{what} is {value} {place}; all values must be finite {dtype} numbers{remedy}"
+    )
+
+
+def check_no_fill_value(model: Model, batch: Batch) -> None:
+    """Refuses values such as 1e20 for "missing", in a batch that has given huge numbers.
+
+    Sample weights may lie any way apart, and so may values that the model scales.
+    """
+
+    def as_scaled(values: Buffer, layers: Sequence[Transform]) -> Buffer:
+        if not layers or not values.size:
+            return values
+        scaled = Variable(values[:, None] if values.ndim < 2 else values, dtype=FLOAT64)
+        with np.errstate(all="ignore"):
+            for layer in layers:
+                scaled = layer(scaled)
+        return np.where(abs(scaled.numpy().reshape(values.shape)) < _SCALED, 0, values)
+
+    inputs = [
+        values if item.channels_last else as_scaled(values, first_transforms(model, slot))
+        for slot, (item, values) in enumerate(zip(model.graph.inputs, batch.inputs, strict=True))
+    ]
+    targets = [
+        as_scaled(values, scale.steps if scale else ())
+        for values, scale in zip(batch.targets, target_scales(model), strict=True)
+    ]
+    suspect = replace(batch, inputs=inputs, targets=targets, weights=None)
+    _check_values(model, suspect, _check_no_gap)
+
+
+def _check_no_gap(what: str, values: Buffer, _: DType) -> None:
+    magnitudes = np.maximum(np.abs(values, dtype=FLOAT64), 1)
+    rising = np.unique(magnitudes)
+    for edge in np.flatnonzero(rising[1:] >= _GAP * rising[:-1]):
+        beyond = magnitudes > rising[edge]
+        if rising[edge + 1] >= _LARGEST_FEATURE or (beyond != beyond[:1]).any():
+            value, place = _first(values, beyond)
+            raise ArgumentError(
+                f"{what} is {value:.6g} {place}, so far beyond "
+                "the other values that it would ruin the training; if it stands for a missing "
+                "value, replace it or leave the sample out, and otherwise scale the data"
+            )
+
+
+def _first(values: Buffer, wrong: Buffer) -> tuple[Any, str]:
+    """The first wrong value, and its place in words."""
+    sample, *cell = map(int, np.unravel_index(wrong.argmax(), wrong.shape))
+    return values[sample, *cell], f"in sample {sample}" + (f" at {cell}" if cell else "")
+
+
+def all_finite(values: Buffer) -> bool:
+    return values.dtype.kind != "f" or bool(np.isfinite(values).all())

@@ -24,11 +24,11 @@ Subject = Storage | tuple[str, ...] | None
 class Guard:
     """Updates wait for the verdict. What the forward pass has written is put back if it is bad."""
 
-    def __init__(self, spoilt: Callable[[], object]) -> None:
-        """`spoilt` tells whether an eager forward pass has done harm in other ways."""
+    def __init__(self, failed: Callable[[], object]) -> None:
+        """`failed` tells whether an eager forward pass has assigned a non-finite value."""
         #: What magnitudes must stay below in the next step.
         self.limit = math.inf
-        self._spoilt = spoilt
+        self._failed = failed
         self._places: dict[Subject, int] = {}
         self._backups: dict[Storage, tuple[Array, Origin]] = {}
 
@@ -46,7 +46,7 @@ class Guard:
 
     def verdict(self, loss: Array, updates: Sequence[PendingUpdate]) -> Array:
         """On the forward pass, the loss and the updates, in the order in which they come about."""
-        if active_recorder.get() is None and self._spoilt():
+        if active_recorder.get() is None and self._failed():
             self.limit = 0
         verdict = feed(VERDICT, lambda: self.limit)
         for storage, (_, origin) in self._backups.items():

@@ -8,6 +8,7 @@ from lamella.core.storage import Storage
 from lamella.train.step import checking, divergence, recurrent_state
 from lamella.train.step.batch import Batch
 from lamella.train.step.divergence import HUGE, REMEDY
+from lamella.train.step.forward_backward import Request
 from lamella.train.step.guard import Guard
 from lamella.train.step.snapshot import Snapshot
 from lamella.train.step.stepper import Stepper
@@ -15,30 +16,30 @@ from lamella.train.step.stepper import Stepper
 _HEADROOM = 2.0**16
 
 
-class SingleSteps:
-    """The guard sees to all that op calls write. What a layer's own code writes is copied."""
+class GuardedStep:
+    """The guard undoes what ops write, and the snapshot what a layer's own code assigns."""
 
     def __init__(self, stepper: Stepper) -> None:
         self._stepper, self._snapshot = stepper, Snapshot(stepper.model)
-        self._guard = Guard(self._snapshot.spoilt)
+        self._guard = Guard(self._snapshot.first_non_finite)
         self._usual_limit = HUGE
         self._inventory: object = None
         self._stateful = False
 
-    def take(self, batch: Batch) -> float:
-        """A step with huge numbers is taken only after a look at the data."""
-        loss, culprit = self._attempt(batch, self._usual_limit)
-        if culprit is None:
+    def run(self, batch: Batch) -> float:
+        """Returns the loss. A step with huge numbers is undone, and redone if the data is valid."""
+        loss, failure = self._attempt(batch, self._usual_limit)
+        if failure is None:
             return loss
         stepper = self._stepper
-        with stepper.checking(len(batch)):
+        with stepper.checking_share(len(batch)):
             checking.check_batch_finite(stepper.model, batch)
-            divergence.check_no_fill_value(stepper, batch)
-        loss, culprit = self._attempt(batch, math.inf)
-        if culprit is None:
+            checking.check_no_fill_value(stepper.model, batch)
+        loss, failure = self._attempt(batch, math.inf)
+        if failure is None:
             self._usual_limit *= _HEADROOM  # Or each step on data of this scale would run twice.
             return loss
-        raise StateError(f"training diverged: {self._explanation(batch, loss, culprit)}")
+        raise StateError(f"training diverged: {self._explanation(batch, loss, failure)}")
 
     def _attempt(self, batch: Batch, limit: float) -> tuple[float, str | None]:
         """The loss and, if the step has been undone, what was beyond the limit."""
@@ -57,20 +58,24 @@ class SingleSteps:
             stepper.optimizer.steps = steps
 
         try:
-            loss, verdict = stepper.step(batch, self._guard)
-            culprit = None if verdict > 0 else snapshot.spoilt() or self._name(verdict)
-            if culprit is None and inventory.hooked:
+            loss, verdict = map(float, stepper.run(Request(batch, train=True, guard=self._guard)))
+            failure = (
+                None if verdict > 0 else snapshot.first_non_finite() or self._failed_check(verdict)
+            )
+            if failure is None and inventory.hooked:
                 model.update_layers()
-                culprit = next(filter(None, stepper.team.allgather(snapshot.spoilt())), None)
+                failure = next(
+                    filter(None, stepper.team.allgather(snapshot.first_non_finite())), None
+                )
         except Exception:
             if stepper.team.size == 1:  # Ranks undo together, and the others may have gone on.
                 undo()
             raise
-        if culprit:
+        if failure:
             undo()
-        return loss, culprit
+        return loss, failure
 
-    def _name(self, verdict: float) -> str:
+    def _failed_check(self, verdict: float) -> str:
         subject = self._guard.subject(verdict)
         if isinstance(subject, Storage):
             variables = self._stepper.model.variables().items()
@@ -78,19 +83,19 @@ class SingleSteps:
             return f"the update of {next(names, 'a weight')}"
         return "the loss" if subject is None else f"the state of layer {'.'.join(subject)!r}"
 
-    def _explanation(self, batch: Batch, loss: float, culprit: str) -> str:
+    def _explanation(self, batch: Batch, loss: float, failure: str) -> str:
         stepper = self._stepper
         symptom = (
-            f"{culprit} would not be finite"
+            f"{failure} would not be finite"
             if math.isfinite(loss)
             else f"the loss is not finite ({loss})"
         )
         stepper.gather()
         with random.keys_kept():
-            origin = divergence.in_shares(stepper, batch)
+            origin = divergence.locate_on_ranks(stepper, batch)
         variables = stepper.model.variables().items()
         constants = {name: v.data.read() for name, v in variables if not v.requires_grad}
-        if name := divergence.spoilt(stepper, constants):
+        if name := divergence.first_non_finite(stepper, constants):
             return (
                 f"{symptom}. {name} was not finite before this step; load or build the model anew"
             )

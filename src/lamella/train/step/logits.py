@@ -21,14 +21,14 @@ def check_layers(model: nn.Model, activations: Sequence[str | None]) -> None:
             _refuse(model, slot, f"a {kind}", "leave the layer out, or cut the model before it")
 
 
-def ends_by_hand(model: nn.Model, output: int) -> bool:
+def ends_in_custom_layer(model: nn.Model, output: int) -> bool:
     """Such a layer shows what it does only on the tape."""
     layer = last_layer(model, output)
     return layer is not None and not is_built_in(layer.forward)
 
 
 def check_tape(model: nn.Model, output: int, y: Variable) -> None:
-    if ends_by_hand(model, output) and (kind := activation_behind(y)):
+    if ends_in_custom_layer(model, output) and (kind := activation_behind(y)):
         layer = type(last_layer(model, output)).__name__
         _refuse(model, output, f"a {kind}", f"leave it out of {layer}.forward")
 

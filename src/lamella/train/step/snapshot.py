@@ -7,7 +7,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.storage import Storage
 from lamella.nn import Model
 from lamella.nn.interface import Inventory
-from lamella.train.step.divergence import finite
+from lamella.train.step.checking import all_finite
 from lamella.train.step.stepper import Stepper
 
 
@@ -47,10 +47,10 @@ class Snapshot:
                 storage = variable.data.storage
                 self._saved[name] = _Saved(storage, storage.version, variable.numpy())
 
-    def spoilt(self) -> str | None:
+    def first_non_finite(self) -> str | None:
         """The first that is no longer finite. A layer may hold infinities on purpose."""
         for name, variable in self._changed():
-            if not finite(variable.data.read()) and finite(self._saved[name].values):
+            if not all_finite(variable.data.read()) and all_finite(self._saved[name].values):
                 return name
         return None
 

@@ -24,6 +24,7 @@ from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE
 from lamella.parallel.planner import Axes, ParallelPlanner, Share
 from lamella.train.step import checking
 from lamella.train.step.batch import Batch
+from lamella.train.step.forward_backward import Request
 from lamella.train.step.stepper import Stepper
 
 
@@ -59,7 +60,7 @@ class SplitStepper(Stepper):
             )
 
     @cached_property
-    def _split(self) -> ParallelPlanner:
+    def _parallel_planner(self) -> ParallelPlanner:
         """It is made once the model is built."""
         layout = Layout(self.parallel, self.model, self.team.size)
         return ParallelPlanner(layout, self.team, self.planner.options)
@@ -67,14 +68,14 @@ class SplitStepper(Stepper):
     def gather(self, *, everywhere: bool = True) -> None:
         if self.model.built:
             sharding.gather(self.team, replicas.weights_of(self.model))
-            sharding.gather(self.team, self._split.shards.chosen, everywhere=everywhere)
+            sharding.gather(self.team, self._parallel_planner.shards.chosen, everywhere=everywhere)
 
     @contextmanager
-    def checking(self, total: int | None = None) -> Iterator[None]:
+    def checking_share(self, total: int | None = None) -> Iterator[None]:
         rows = None if total is None else np.arange(total)[self._rows(total)]
         with (
             self.team.jointly(f"in the share of rank {self.team.rank}"),
-            checking.explained("", rows),
+            checking.locating_errors("", rows),
         ):
             yield
 
@@ -100,12 +101,12 @@ class SplitStepper(Stepper):
         if mask is not None:
             named = zip(graph.input_names, masks, strict=True)
             mask = {name: None if values is None else values[rows] for name, values in named}
-        with self.checking(total):
+        with self.checking_share(total):
             return self._shared(
                 parts, shapes, total, weights if weights is None else weights[rows], mask
             )
 
-    def reading(self, data: Dataset, *, every_row: bool) -> dict[str, Any]:
+    def read_options(self, data: Dataset, *, every_row: bool) -> dict[str, Any]:
         self.team.require_same_data(f"{len(data)} samples of the shape {data.shapes}")
         if not self.model.built and not isinstance(data.shapes, Mapping):
             shape: Any = (1, *data.shapes)
@@ -129,26 +130,27 @@ class SplitStepper(Stepper):
     def own_share(self, batch: Batch) -> Batch | None:
         """Ranks that hold copies leave them to the first."""
         assert isinstance(batch, SharedBatch)
-        layout = self._split.layout
+        layout = self._parallel_planner.layout
         for values, space in zip(batch.targets, batch.space[len(batch.inputs) :], strict=True):
             cut = layout.of_data(_whole_shape(batch.total, values, space), tuple(space)).dimensions
             if any(self._place[d] for d in (FILTER, CHANNEL, *SPACE) if d not in cut):
                 return None
         return batch.rows(self._rows(batch.total)) if len(batch.inputs[0]) == batch.total else batch
 
-    def _execute(self, batch: Batch, **request: Any) -> list[Buffer]:
-        assert isinstance(batch, SharedBatch)
+    def run(self, request: Request) -> list[Buffer]:
         # A key that one rank has drawn alone would give copies of a value different dropout.
         if not self.team.alike(random.state()):
             random.load_state(self.team.broadcast(random.state()))
         with replicas.kept_alike(self.team, self.model):
-            results = self._execute_share(batch, **request)
-        if request["train"] and self.model.inventory().hooked:  # Hooks see whole weights.
+            results = self._run_share(request)
+        if request.train and self.model.inventory().hooked:  # Hooks see whole weights.
             sharding.gather(self.team, replicas.weights_of(self.model))
         return results
 
-    def _execute_share(self, batch: SharedBatch, **request: Any) -> list[Buffer]:
-        key, function, arrays, dtypes = self.request(batch, **request)
+    def _run_share(self, request: Request) -> list[Buffer]:
+        batch = request.batch
+        assert isinstance(batch, SharedBatch)
+        key, function, arrays, dtypes = self.planner_arguments(request)
         rows = self._rows(batch.total) if len(batch.inputs[0]) == batch.total else slice(None)
         spaces = [*batch.space, *[{}] * (len(arrays) - len(batch.space))]
         shares = [
@@ -160,12 +162,12 @@ class SplitStepper(Stepper):
             for values, dtype, space in zip(arrays, dtypes, spaces, strict=True)
         ]
         outputs = [tuple(range(2, 2 + len(space))) for space in batch.space[len(batch.inputs) :]]
-        return self._split.run(
-            key, function, shares, outputs if request.get("detail") == "outputs" else ()
+        return self._parallel_planner.run(
+            key, function, shares, outputs if request.results == "outputs" else ()
         )
 
     def _rows(self, total: int) -> slice:
-        return self._split.layout.key_of_data((total,), (), self.team.rank)[0]
+        return self._parallel_planner.layout.key_of_data((total,), (), self.team.rank)[0]
 
     def _stored_shapes(self, data: Dataset) -> list[Any]:
         graph = self.model.graph
@@ -195,7 +197,7 @@ class SplitStepper(Stepper):
         return axes + [_last_axes(1 + len(shape), len(grids[0])) for shape in targets]
 
     def _boxes(self, shapes: Sequence[Shape], masked: bool) -> list[Box]:
-        layout = self._split.layout
+        layout = self._parallel_planner.layout
         return [
             layout.key_of_data((1, *shape), axes, self.team.rank)[1:] if axes else ()
             for shape, axes in zip(shapes, self._spaces(shapes, masked), strict=True)
@@ -222,7 +224,7 @@ class SplitStepper(Stepper):
         for slot, (y, grid) in enumerate(zip(targets, grids[count:], strict=True)):
             if grid:
                 outputs[slot] = (outputs[slot][0], *y.shape[-len(grid) :])
-        batch = self._checked(inputs, outputs, targets, weights, mask)
+        batch = self.batch_of(inputs, outputs, targets, weights, mask)
         for y, grid in zip(batch.targets, grids[count:], strict=True):
             space.append(dict(zip(_last_axes(y.ndim, len(grid)), grid, strict=True)))
         masks = batch.masks, batch.target_masks

@@ -3,7 +3,7 @@
 import math
 import signal
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
@@ -13,11 +13,11 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, LamellaError, StateError
 from lamella.core.notices import tell
 from lamella.data.order import Mixing
-from lamella.train.callbacks import Callback, KeepBest, Run
+from lamella.train.callbacks import KeepBest, Run
 from lamella.train.callbacks.monitors import check_monitors
 from lamella.train.checkpointing import checkpoint
 from lamella.train.checkpointing.checkpoint import Checkpoint, plain_copy
-from lamella.train.checkpointing.identity import Identity
+from lamella.train.checkpointing.identity import RunIdentity
 from lamella.train.checkpointing.run_folder import START_OVER, RunFolder
 from lamella.train.checkpointing.starting_weights import StartingWeights
 from lamella.train.history import History, Record
@@ -33,35 +33,31 @@ from lamella.train.step.stepper import Stepper
 _DUE, _STOPPED = 1 << 62, 1 << 61
 
 
-class Loop:
+class FitLoop:
     """One call of `fit`. It takes checkpoints with no folder too, to go back to."""
 
     def __init__(
         self,
-        stepper: Stepper,
         training: Source,
         validation: Source | None,
         settings: Settings,
-        callbacks: Mapping[str, Callback],
-        on_epoch: Callable[[Record], object] | None,
         folder: RunFolder | None,
         signals: Signals,
     ) -> None:
-        self._stepper, self._training, self._validation = stepper, training, validation
+        self._stepper = stepper = training.stepper
+        self._training, self._validation, self._team = training, validation, stepper.team
         self._settings, self._folder, self._signals = settings, folder, signals
-        self._team, self._on_epoch = stepper.team, on_epoch
         self._callbacks = {
             name: item
-            for name, item in callbacks.items()
+            for name, item in settings.callbacks.items()
             if self._team.leads or not item.first_rank_only
         }
         self._samples_per_update = settings.batch_size * settings.accumulate
         steps = math.ceil(len(training) / self._samples_per_update)
-        path = None if folder is None else folder.path
-        self.run = Run(
+        self.run = run = Run(
             model=stepper.model,
             optimizer=stepper.optimizer,
-            folder=path,
+            folder=None if folder is None else folder.path,
             epochs=settings.epochs,
             steps=steps,
         )
@@ -71,16 +67,13 @@ class Loop:
         expected = self._metrics.results()
         validated = {} if validation is None else _of_validation(expected)
         check_monitors(self._callbacks.values(), {"epoch": 1} | expected | validated)
-        self._order = 0
+        self._shuffle_seed = 0
         self._mixing: Mixing = self._team.broadcast(training.data.mixing())
         #: The signals that the next checkpoint answers.
-        self._answering: list[int] = []
-        self._identity: Identity | None = None
+        self._signals_to_answer: list[int] = []
+        self._identity: RunIdentity | None = None
         if folder:
-            planned = settings.epochs * steps
-            self._identity = Identity(
-                training, validation, settings, callbacks, on_epoch, folder, planned
-            )
+            self._identity = RunIdentity(training, validation, settings, folder, run.epochs * steps)
         else:
             stepper.gather(everywhere=False)
             self._start = StartingWeights(stepper.model)
@@ -152,8 +145,8 @@ class Loop:
             self._take_checkpoint()
             while self._unfinished():
                 record = self._epoch()
-                if self._on_epoch:
-                    self._on_epoch(record)
+                if on_epoch := self._settings.on_epoch:
+                    on_epoch(record)
                     self._take_checkpoint()  # It may have set another rate, say.
             for callback in callbacks:
                 callback.on_end(run)
@@ -168,7 +161,7 @@ class Loop:
     def _epoch(self) -> Record:
         run = self.run
         if not run.step:
-            self._order = self._team.broadcast(random.next_key())
+            self._shuffle_seed = self._team.broadcast(random.next_key())
         if run.stopped is None:
             self._steps()
         self._check_state()
@@ -178,7 +171,7 @@ class Loop:
         self._stepper.gather(everywhere=False)
         for callback in self._callbacks.values():
             callback.on_epoch(run, record)
-        self._agree()
+        self._synchronize()
         record |= plain_copy(record, "an epoch's record", arrays=False)
         run.epoch, run.step = run.epoch + 1, 0
         self._metrics = self._new_metrics()
@@ -199,17 +192,19 @@ class Loop:
                     raise self._rolled_back(f"the loss is {run.loss:.3g}", fill)
                 for callback in self._callbacks.values():
                     callback.on_step(run)
+                if settings.on_step is not None:
+                    settings.on_step(run.step, run.steps, run.loss)
                 due = (every is not None and run.updates % every == 0) or (
                     seconds is not None and time.monotonic() - self._taken_at >= seconds
                 )
-                saving = self._agree(due and run.step < run.steps)
+                saving = self._synchronize(due and run.step < run.steps)
                 if run.stopped is not None:
                     break
                 if saving:
                     self._check_state()
                     self._save()
 
-    def _agree(self, due: bool = False) -> bool:
+    def _synchronize(self, due: bool = False) -> bool:
         """Whether to save now. Signals, clocks and callbacks need not be alike on all ranks."""
         run, signals = self.run, self._signals
         flags = self._team.union(
@@ -217,11 +212,13 @@ class Loop:
             | _DUE * due
             | _STOPPED * (run.stopped is not None)
         )
-        self._answering = [number for number in (*FATAL, signal.SIGUSR1) if flags >> number & 1]
-        signals.share(self._answering)
+        self._signals_to_answer = [
+            number for number in (*FATAL, signal.SIGUSR1) if flags >> number & 1
+        ]
+        signals.share(self._signals_to_answer)
         if flags & _STOPPED:
             run.stopped = next(filter(None, self._team.allgather(run.stopped)), "")
-        return bool(self._answering or flags & _DUE)
+        return bool(self._signals_to_answer or flags & _DUE)
 
     def _batches(self, *, strict: bool = False) -> Generator[Batch]:
         size, shuffle, start = self._samples_per_update, self._settings.shuffle, self.run.step
@@ -231,7 +228,7 @@ class Loop:
             shuffle,
             strict=strict,
             every_row=every_row,
-            seed=self._order,
+            seed=self._shuffle_seed,
             mixing=self._mixing,
             start=start,
         )
@@ -249,7 +246,7 @@ class Loop:
         batches = validation.batches(self._settings.batch_size)
         with random.keys_kept(), recurrent_state.set_aside(self.run.model), closing(batches):
             for batch in batches:
-                if self._agree():
+                if self._synchronize():
                     return None
                 if not metrics.evaluate(batch):
                     alone = self._team.size == 1
@@ -265,8 +262,8 @@ class Loop:
 
     def _save(self) -> None:
         """Takes a checkpoint, writes it, and lets through the signals that it answers."""
-        run, folder, answered = self.run, self._folder, self._answering
-        self._answering = []
+        run, folder, answered = self.run, self._folder, self._signals_to_answer
+        self._signals_to_answer = []
         self._take_checkpoint()
         if folder is None:
             return
@@ -297,7 +294,7 @@ class Loop:
             random=random.state(),
             history=[dict(record) for record in run.history],
             step=run.step,
-            order=self._order,
+            order=self._shuffle_seed,
             sums=self._metrics.state(),
             mixing=list(self._mixing),
             stopped=run.stopped,
@@ -314,7 +311,7 @@ class Loop:
         random.load_state(saved.random)
         run.history = History(map(dict, saved.history))
         run.epoch, run.step, run.stopped = len(saved.history) + 1, saved.step, saved.stopped
-        self._order, self._mixing = saved.order, Mixing(*saved.mixing)
+        self._shuffle_seed, self._mixing = saved.order, Mixing(*saved.mixing)
         self._metrics.load_state(saved.sums)
         run.loss = self._metrics.loss if run.step else math.nan
 
@@ -349,7 +346,7 @@ class Loop:
             if origin is None and self._team.size == 1:
                 self._restore(self._latest)
                 if not run.step:
-                    self._order = random.next_key()
+                    self._shuffle_seed = random.next_key()
                 with closing(self._batches(strict=True)) as batches:
                     steps = zip(range(run.step + 1, noticed + 1), batches, strict=False)
                     train_on, size = self._metrics.train_on, self._settings.batch_size

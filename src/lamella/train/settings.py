@@ -7,9 +7,10 @@ from typing import Any
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentTypeError
-from lamella.train.callbacks import Callback, Run
+from lamella.train.callbacks import Callback
+from lamella.train.history import Record
 
-#: Told after each update how many of the epoch's steps are done, their number, and the mean loss.
+#: Called after each update with the steps done in this epoch, their total, and the mean loss.
 OnStep = Callable[[int, int, float], object]
 
 
@@ -22,6 +23,9 @@ class Settings:
     metrics: Any
     checkpoint_steps: int | None
     checkpoint_seconds: float | None
+    callbacks: dict[str, Callback]
+    on_step: OnStep | None
+    on_epoch: Callable[[Record], object] | None
 
     def __post_init__(self) -> None:
         checks.integer("epochs", self.epochs, 0)
@@ -32,17 +36,16 @@ class Settings:
             checks.integer("checkpoint_steps", self.checkpoint_steps, 1)
         if self.checkpoint_seconds is not None:
             checks.number("checkpoint_seconds", self.checkpoint_seconds, 0)
+        for name, function in (("on_step", self.on_step), ("on_epoch", self.on_epoch)):
+            if function is not None and not callable(function):
+                raise ArgumentTypeError(f"{name} must be a function, got {function!r}")
 
 
-def checked_callbacks(given: Any, on_step: OnStep | None, on_epoch: Any) -> dict[str, Callback]:
+def named_callbacks(given: Any) -> dict[str, Callback]:
     """By class, so that adding one, a progress bar say, leaves the others their saved state."""
-    for name, function in (("on_step", on_step), ("on_epoch", on_epoch)):
-        if function is not None and not callable(function):
-            raise ArgumentTypeError(f"{name} must be a function, got {function!r}")
-    callbacks = [] if given is None else checks.listed(given)
     seen: Counter[str] = Counter()
     named = {}
-    for callback in callbacks if on_step is None else [*callbacks, Teller(on_step)]:
+    for callback in [] if given is None else checks.listed(given):
         if not isinstance(callback, Callback):
             raise ArgumentTypeError(
                 f"callbacks takes objects such as EarlyStopping(5), got {callback!r}; "
@@ -52,13 +55,3 @@ def checked_callbacks(given: Any, on_step: OnStep | None, on_epoch: Any) -> dict
         seen[name] += 1
         named[name if seen[name] == 1 else f"{name} {seen[name]}"] = callback
     return named
-
-
-class Teller(Callback):
-    """Calls the function `on_step`."""
-
-    def __init__(self, function: OnStep) -> None:
-        self.function = function
-
-    def on_step(self, run: Run) -> None:
-        self.function(run.step, run.steps, run.loss)

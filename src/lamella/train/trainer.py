@@ -21,14 +21,14 @@ from lamella.train.callbacks import Callback
 from lamella.train.checkpointing.run_files import REPORT_FILE
 from lamella.train.checkpointing.run_folder import RunFolder
 from lamella.train.history import History, Record
-from lamella.train.loop import Loop
+from lamella.train.loop import FitLoop
 from lamella.train.names import NO_NAMES, Names
 from lamella.train.objective import Loss
 from lamella.train.profiling import Profile, profile
 from lamella.train.report import load_matplotlib, write_report
 from lamella.train.rounding import check_batches, check_nothing_is_lost
 from lamella.train.running_metrics import RunningMetrics
-from lamella.train.settings import OnStep, Settings, checked_callbacks
+from lamella.train.settings import OnStep, Settings, named_callbacks
 from lamella.train.signals import Signals
 from lamella.train.source import Source, weight_size, weight_unit
 from lamella.train.step import checking, logits, recurrent_state
@@ -94,7 +94,7 @@ class Trainer:
         #: The largest that the weights of a `step` have been, so that all steps have one unit.
         self._weight_size = 0.0
         #: The names of a batch and of the model, if they agree. The next such batch is quicker.
-        self._matching: object = None
+        self._matching_names: object = None
         self._guarded_step = GuardedStep(self.stepper)
         #: What `fit` and `evaluate` report unless they are told; None for the loss's usual ones.
         self.metrics = metrics
@@ -118,7 +118,7 @@ class Trainer:
         batch, source = self._one_batch(x, y, weights, mask)
         if not len(batch):
             return 0.0
-        if not self._has_trained:
+        if not self._has_trained:  # These checks are too slow to repeat.
             with self.stepper.checking_share():
                 check_batches(self.model, [batch], source.names if source else NO_NAMES)
             self._prepare_for_training()
@@ -133,7 +133,7 @@ class Trainer:
         if source:
             source.name_the_model()
             if isinstance(x, Samples) and source.names == Names.of_data(self.model, source.data):
-                self._matching = x.naming, Names.of_model(self.model)
+                self._matching_names = x.naming, Names.of_model(self.model)
         return loss * batch.weight_unit
 
     def fit(
@@ -175,9 +175,9 @@ class Trainer:
         folder = out if out is None or isinstance(out, RunFolder) else RunFolder(out)
         if not self.model.built:  # Building may make a stateful layer.
             Source.of(self.stepper, x, y, weights, mask).built_model()
-        # Such a run must go on as it began: shuffled, and watching an unbalanced loss.
-        old = bool(resume and folder and folder.first_version() == 1)
-        in_order = self.model.carries_state() and not old
+        # A run of version 1 must go on as it began: shuffled, and monitoring an unbalanced loss.
+        legacy = bool(resume and folder and folder.first_version() == 1)
+        in_order = self.model.carries_state() and not legacy
         settings = Settings(
             epochs,
             batch_size,
@@ -186,8 +186,10 @@ class Trainer:
             self.metrics if metrics is None else metrics,
             checkpoint_steps,
             checkpoint_seconds,
+            named_callbacks(callbacks),
+            on_step,
+            on_epoch,
         )
-        watchers = checked_callbacks(callbacks, on_step, on_epoch)
         if out is None and report:
             raise ArgumentError("report=True needs a folder to write into; give out=")
         if report:
@@ -197,11 +199,9 @@ class Trainer:
                 signals.catch(signal.SIGUSR1)  # Early, as it would otherwise end the process.
             given = Source.of(self.stepper, x, y, weights, mask)
             training, held_out = given.with_validation(validation, shuffle=not in_order)
-            watched = held_out if old or held_out is None else held_out.balanced_like(training)
+            monitored = held_out if legacy or held_out is None else held_out.balanced_like(training)
             self._prepare_for_training()
-            loop = Loop(
-                self.stepper, training, watched, settings, watchers, on_epoch, folder, signals
-            )
+            loop = FitLoop(training, monitored, settings, folder, signals)
             team = self.stepper.team
             if team.size > 1:
                 team.require_same_data(training.describe(glance=True))
@@ -276,7 +276,7 @@ class Trainer:
         """With its source, if the data is of a kind that has names."""
         named = isinstance(x, Dataset) or holds_frames(x) or holds_frames(y)
         if isinstance(x, Samples) and x.naming:
-            named = self._matching != (x.naming, Names.of_model(self.model))
+            named = self._matching_names != (x.naming, Names.of_model(self.model))
         if named and len(x):
             source = Source.of(self.stepper, x, y, weights, mask).for_training()
             (batch,) = source.batches(len(source))

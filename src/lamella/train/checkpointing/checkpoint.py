@@ -38,6 +38,7 @@ class Checkpoint:
     start: dict[str, Any]
     probes: dict[str, Any]
     weights: dict[str, Buffer]
+    #: The recurrent state of stateful layers. The names of these fields are keys in the file.
     carried: dict[str, Any]
     optimizer: dict[str, Buffer]
     random: list[int]

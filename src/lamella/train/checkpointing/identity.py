@@ -1,7 +1,7 @@
 """What makes a run the same run: all that a checkpoint's future depends on, but does not hold."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,7 +10,7 @@ from lamella.core import checks, random
 from lamella.core.dtypes import Buffer
 from lamella.nn import Model
 from lamella.nn.interface import is_built_in
-from lamella.train.callbacks import Callback, EarlyStopping, KeepBest, ReduceOnPlateau
+from lamella.train.callbacks import EarlyStopping, KeepBest, ReduceOnPlateau
 from lamella.train.checkpointing import checkpoint, migration, probes
 from lamella.train.checkpointing.arguments import (
     TYPE,
@@ -26,7 +26,7 @@ from lamella.train.checkpointing.probes import CODE_OF, Probes
 from lamella.train.checkpointing.run_folder import RunFolder
 from lamella.train.checkpointing.starting_weights import RANDOM, StartingWeights
 from lamella.train.metrics.metric import Metric
-from lamella.train.settings import Settings, Teller
+from lamella.train.settings import Settings
 from lamella.train.source import Source
 from lamella.train.step.stepper import Stepper
 
@@ -49,7 +49,7 @@ class _End:
     stepper: "weakref.ref[Stepper]"
 
 
-class Identity:
+class RunIdentity:
     """All ranks make it together. Only the first then has its content, and may call its methods."""
 
     def __init__(
@@ -57,14 +57,12 @@ class Identity:
         training: Source,
         validation: Source | None,
         settings: Settings,
-        callbacks: Mapping[str, Callback],
-        on_epoch: Callable[..., object] | None,
         folder: RunFolder,
         steps: int,
     ) -> None:
         self._stepper = stepper = training.stepper
         self._training, self._folder, self._steps = training, folder, steps
-        self._fit, self._callbacks, self._on_epoch = settings, callbacks, on_epoch
+        self._fit = settings
         self._sources = dict(zip(_DATA, (training, validation), strict=True))
         self._data = self._fingerprints(team=stepper.team)
         self.first_version = checkpoint.VERSION
@@ -158,13 +156,14 @@ class Identity:
 
     def _hooks(self) -> dict[str, Code]:
         """The user's, unless they state their settings. They may write files, so none is run."""
-        found = {} if self._on_epoch is None else {"on_epoch": Code(self._on_epoch)}
-        for name, callback in self._callbacks.items():
-            if isinstance(callback, Teller):
-                found["on_step"] = Code(callback.function)
-            elif not is_built_in(type(callback)) and callback.settings() is None:
-                found[f"the callback {name}"] = Code(callback)
-        return found
+        fit = self._fit
+        callbacks = {
+            f"the callback {name}": callback
+            for name, callback in fit.callbacks.items()
+            if not is_built_in(type(callback)) and callback.settings() is None
+        }
+        hooks = {"on_epoch": fit.on_epoch, **callbacks, "on_step": fit.on_step}
+        return {name: Code(hook) for name, hook in hooks.items() if hook is not None}
 
     def _steers(self, code: Code) -> bool:
         """Whether it changes weights, or a number that the optimizer or a layer holds."""
@@ -201,7 +200,7 @@ class Identity:
         }
         if (seed := random.chosen_seed()) is not None:
             found[_SEED] = seed
-        for name, callback in self._callbacks.items():
+        for name, callback in fit.callbacks.items():
             if type(callback) in (EarlyStopping, KeepBest, ReduceOnPlateau):
                 found[f"the callback {name}"] = arguments_of(callback)
             elif (text := callback.settings()) is not None:

@@ -5,11 +5,11 @@ import os
 import re
 import secrets
 import socket
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from lamella.core.errors import FileError
+from lamella.core.notices import tell
 from lamella.core.paths import file_errors
 
 _FILE = ".lock"
@@ -31,11 +31,11 @@ class FolderLock:
         self._path = folder / _FILE
         self._name = f"{socket.gethostname()} {os.getpid()} {secrets.token_hex(8)}"
 
-    def acquire(self, tell: Callable[[str], object]) -> None:
+    def acquire(self) -> None:
         with file_errors("write into the folder", self._path.parent):
             self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
             try:
-                self._take(tell)
+                self._take()
             except BaseException:
                 os.close(self._descriptor)
                 raise
@@ -60,7 +60,7 @@ class FolderLock:
             fcntl.flock(self._descriptor, fcntl.LOCK_UN)  # A forked child may have the file open.
         os.close(self._descriptor)
 
-    def _take(self, tell: Callable[[str], object]) -> None:
+    def _take(self) -> None:
         folder, owner, busy = self._path.parent, "", False
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

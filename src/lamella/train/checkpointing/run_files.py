@@ -79,7 +79,7 @@ class RunFiles:
         with file_errors("use the folder", self.path):
             self.path.mkdir(parents=True, exist_ok=True)
         sync_folder(self.path.parent)
-        self._lock.acquire(tell)
+        self._lock.acquire()
         self._locked = True
         with suppress(OSError, ValueError, KeyError, TypeError):  # With no record, nothing is ours.
             self._recorded = (self.path / _RECORD).read_text()

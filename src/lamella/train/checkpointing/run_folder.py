@@ -54,7 +54,7 @@ class RunFolder:
             yield
 
     def latest(self) -> Checkpoint | None:
-        """The newest sound checkpoint, if the folder has any. Nothing is changed."""
+        """The newest intact checkpoint, if the folder has any. Nothing is changed."""
         for path in reversed(checkpoints_in(self.path)):
             try:
                 if (saved := checkpoint.read(path)) is not None:

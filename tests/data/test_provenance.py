@@ -11,6 +11,7 @@ import pytest
 
 import lamella as lm
 from lamella.data import load, provenance, write
+from lamella.data.files import located
 
 A = np.arange(20) / 2
 TABLE = {"a": A, "label": np.arange(20) % 2}
@@ -28,7 +29,7 @@ def _files(tmp_path, monkeypatch):
 def test_a_file_is_read_once_under_any_name():
     data = load(["d.csv", "*.csv", Path("d.csv").absolute()])
     assert data.x[:, 0].tolist() == [*A, *A[::-1]]
-    assert provenance.without("*.csv", "soft.csv") == [(Path("e.csv"), None)]
+    assert provenance.without(located("*.csv"), located("soft.csv")) == [(Path("e.csv"), None)]
 
 
 def test_a_repeated_array_keeps_the_labels_of_the_others_in_step():

@@ -17,7 +17,7 @@ _FILES_SHOWN = 5
 
 
 class _File(NamedTuple):
-    location: files.Location
+    location: provenance.Location
     class_name: str | None
     #: Whether a pattern or a folder brought it in, and not its own name.
     matched: bool
@@ -32,8 +32,8 @@ def separated(section: DataSection) -> DataSection:
     # Training gives way first. If that would leave it nothing, the other's pattern is too wide.
     for part, other in itertools.permutations(filter(found.get, _PARTS), 2):
         own = found[part]
-        names = ([_name(file.location) for file in each] for each in (own, found[other]))
-        free = set(provenance.without(*names))
+        locations = ([file.location for file in each] for each in (own, found[other]))
+        free = set(provenance.without(*locations))
         kept = [file.location in free or not file.matched for file in own]
         if all(kept) or _classes(itertools.compress(own, kept)) != _classes(own):
             continue
@@ -75,7 +75,7 @@ def _classes(found: Iterable[_File]) -> set[str | None]:
     return {file.class_name for file in found}
 
 
-def _name(location: files.Location) -> str:
+def _name(location: provenance.Location) -> str:
     path, inside = location
     return f"{path}:{inside}" if inside else str(path)
 

@@ -11,11 +11,9 @@ from typing import Any
 from lamella.core.errors import ArgumentError, FileError
 from lamella.core.paths import as_path, reading, unreadable
 from lamella.data import idx
+from lamella.data.provenance import Location
 from lamella.data.readers import arrays, arrow, hdf5, netcdf, partitions, root, text
 from lamella.data.readers.table import Content, Resources, unzipped
-
-#: A file, and the tree, group or data set inside it.
-Location = tuple[Path, str | None]
 
 _ZIP = b"PK\x03\x04"
 _START_BYTES = 4096

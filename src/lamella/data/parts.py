@@ -14,7 +14,7 @@ from lamella.data.columns import Column
 from lamella.data.derived import finite
 from lamella.data.fields import Key, is_hdf5, keyed, of_role, title
 from lamella.data.model_schema import ModelSchema
-from lamella.data.provenance import File, Rows
+from lamella.data.provenance import File, Location, Rows
 from lamella.data.readers import objects
 from lamella.data.readers.table import Content, Resources, Table
 from lamella.data.selection import Selection, check_counts, in_order, selection
@@ -201,7 +201,7 @@ def _is_by_class(source: Any) -> bool:
     return True
 
 
-def _idx_labels(location: files.Location, resources: Resources) -> dict[Key, Column]:
+def _idx_labels(location: Location, resources: Resources) -> dict[Key, Column]:
     found = idx.labels_beside(location[0])
     return {LABEL: _companion(found, False, 0, 1, resources)} if found else {}
 

@@ -20,6 +20,9 @@ from lamella.core.errors import ArgumentError
 from lamella.core.listing import abridged
 from lamella.core.paths import file_errors
 
+#: A file, and the tree, group or data set inside it.
+Location = tuple[Path, str | None]
+
 _BLOCKS_COMPARED, _BLOCK_BYTES = 16, 4096
 # Files of fewer rows may be equal by chance.
 _FEWEST_ROWS_OF_A_COPY = 10
@@ -193,11 +196,8 @@ def _same_file(a: Rows, b: Rows) -> bool:
     return a.file is not None and b.file is not None and a.file.stamp == b.file.stamp
 
 
-def without(source: Any, other: Any) -> list[tuple[Path, str | None]]:
-    """The locations that one path, pattern or list of them names, and another does not."""
-    from lamella.data.files import located  # The readers would slow down `import lamella`.
-
-    ours, theirs = located(source), located(other)
+def without(ours: Sequence[Location], theirs: Sequence[Location]) -> list[Location]:
+    """Those of `ours` that share no table with any of `theirs`."""
     keys = identities([File(path) for path, _ in (*ours, *theirs)])
     taken: dict[Hashable, list[str]] = {}
     for (_, name), key in zip(theirs, keys[len(ours) :], strict=True):

@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 from commands import logged, run
 
-from lamella.cli import sources
+from lamella.cli import showers, sources
 from lamella.core.extras import install_command
-from lamella.data import showers
 
 
 def test_the_simulation_is_seeded_balanced_and_sparse():

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from lamella import nn
-from lamella.cli import construct, overlap, sources, wiring
+from lamella.cli import construct, model_building, overlap, sources
 from lamella.cli.automatic import choosing, tasks
 from lamella.cli.config import Config, DataSection, ModelSection, anchored, listed, read_config
 from lamella.cli.metadata import LABEL, LOSS, TARGET_NAMES
@@ -103,7 +103,7 @@ def prepare(config: Config, demo: bool = False) -> Job:
     if section.outputs is None and isinstance(data.label_shape, dict) and section.layers:
         section = replace(section, outputs=list(data.label_shape))
     shapes = sources.input_shapes(sources.cropped(config.data, data, last))
-    model = wiring.make_model(section, start or _inputs(section, shapes))
+    model = model_building.make_model(section, start or _inputs(section, shapes))
     if named_a_net and not simulated:
         changed = _with_label_values(config.data, data, model, config.train.loss)
         changed, data = sources.reread(config.data, data, changed, start)
@@ -130,7 +130,7 @@ def prepare(config: Config, demo: bool = False) -> Job:
 
 def _check(config: Config) -> None:
     """These come before the data, so that a slip in the config does not wait for a large file."""
-    wiring.check_layers(config.model)
+    model_building.check_layers(config.model)
     construct.make_optimizer(config.optimizer)
     construct.make_callbacks(config.train.callbacks or [])
     construct.make_layout(config.parallel)
@@ -170,8 +170,8 @@ def _read(config: Config, start: nn.Model | None) -> tuple[Config, Dataset]:
 
 def _inputs(section: ModelSection, shapes: Mapping[str, Any]) -> list[nn.Input]:
     if len(shapes) == 1 and any(table.get("name") in shapes for table in section.layers):
-        shapes = {wiring.INPUT: next(iter(shapes.values()))}
-    return wiring.make_inputs(section, shapes)
+        shapes = {model_building.INPUT: next(iter(shapes.values()))}
+    return model_building.make_inputs(section, shapes)
 
 
 def _with_label_values(

@@ -10,11 +10,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from lamella.cli import matching, metadata, overlap
+from lamella.cli import matching, metadata, overlap, showers
 from lamella.cli.config import DataSection, anchored, listed, shape_of
 from lamella.core.errors import ArgumentError, FileError
-from lamella.data import Dataset, files, idx, load, showers
+from lamella.data import Dataset, files, load
 from lamella.data.columns import SampleShape
+from lamella.data.readers import idx
 from lamella.nn import Model
 from lamella.train.metrics.metric import signal_among
 

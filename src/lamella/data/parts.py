@@ -9,13 +9,13 @@ from typing import Any
 
 from lamella.core import frames
 from lamella.core.errors import ArgumentError, FormatError
-from lamella.data import files, idx, provenance
+from lamella.data import files, provenance
 from lamella.data.columns import Column
 from lamella.data.derived import finite
 from lamella.data.fields import Key, is_hdf5, keyed, of_role, title
 from lamella.data.model_schema import ModelSchema
 from lamella.data.provenance import File, Location, Rows
-from lamella.data.readers import objects
+from lamella.data.readers import idx, objects
 from lamella.data.readers.table import Content, Resources, Table
 from lamella.data.selection import Selection, check_counts, in_order, selection
 

@@ -16,8 +16,8 @@ from lamella.core.spelling import matched, near_misses
 from lamella.data import non_features
 from lamella.data.columns import Column, Picked
 from lamella.data.derived import Derived, finite, stacked
-from lamella.data.expressions import Expression
 from lamella.data.fields import Key, keyed, of_role
+from lamella.data.formulas.expressions import Expression
 from lamella.data.model_schema import ModelSchema
 from lamella.data.ragged import cells, mapped
 from lamella.data.readers.table import MISSING, Table

@@ -6,7 +6,7 @@ from typing import Any
 
 from lamella.cli.automatic.inputs import Feed
 from lamella.cli.config import Table
-from lamella.cli.wiring import FROM
+from lamella.cli.model_building import FROM
 
 _HIDDEN = 64
 # Convolutions halve an image until no axis is longer than this.

@@ -14,8 +14,8 @@ import numpy as np
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import ShapeError
 from lamella.core.paths import reading, unreadable
-from lamella.data import idx
 from lamella.data.columns import PIECE_BYTES, Column
+from lamella.data.readers import idx
 from lamella.data.readers.catalog import Entry, Reader, Separate
 from lamella.data.readers.cells import Shared, field_paths
 from lamella.data.readers.cells import decoded as decoded

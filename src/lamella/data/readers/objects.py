@@ -13,7 +13,7 @@ from lamella.core.sliceable import on_disk
 from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
 from lamella.data.derived import Derived, concatenated, gathered
 from lamella.data.fields import is_hdf5
-from lamella.data.integers import EXACT_IN_FLOAT64, magnitude
+from lamella.data.formulas.integers import EXACT_IN_FLOAT64, magnitude
 from lamella.data.ragged import Values, mapped
 from lamella.data.readers import arrow, hdf5
 from lamella.data.readers.arrays import Records

@@ -17,7 +17,7 @@ from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
 from lamella.data.columns import Box, Column, Stored, coarsened, cut
-from lamella.data.expressions import Expression
+from lamella.data.formulas.expressions import Expression
 from lamella.data.ragged import Ragged, Values, starts_of
 from lamella.data.readers.catalog import Entry, Reader, Separate, naming, refuse
 from lamella.data.readers.cells import NULL_LIST, with_missing

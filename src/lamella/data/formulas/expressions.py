@@ -17,10 +17,10 @@ from lamella.core.dtypes import FLOAT32, FLOAT64, INT64, Buffer, DType
 from lamella.core.errors import ArgumentError
 from lamella.core.listing import abridged
 from lamella.core.spelling import suggest
-from lamella.data import functions, integers
 from lamella.data.columns import Column
 from lamella.data.derived import Derived, RowError
-from lamella.data.functions import CELLWISE, OPERATORS, REDUCTIONS, cellwise
+from lamella.data.formulas import functions, integers
+from lamella.data.formulas.functions import CELLWISE, OPERATORS, REDUCTIONS, cellwise
 from lamella.data.ragged import Values, cells, mapped
 from lamella.data.readers.numerals import seconds
 from lamella.data.readers.table import Table

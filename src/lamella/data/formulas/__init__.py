@@ -1,0 +1,1 @@
+"""Formulas and cuts over a table's columns, such as "log(pt)" or "pt > 20"."""

@@ -63,8 +63,8 @@ def test_without_onnxruntime_the_file_is_read_back(monkeypatch):
 
 @pytest.mark.parametrize(("change", "expected"), [(0.25, 0.25), (np.nan, np.inf)])
 def test_a_wrong_file_shows(change, expected, monkeypatch):
-    right = convert._runtime_answers
-    monkeypatch.setattr(convert, "_runtime_answers", lambda *given: [right(*given)[0] + change])
+    right = convert._runtime_outputs
+    monkeypatch.setattr(convert, "_runtime_outputs", lambda *given: [right(*given)[0] + change])
     assert difference(run("m.lamella", "out.onnx")) == expected
 
 

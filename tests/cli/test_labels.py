@@ -138,7 +138,7 @@ def test_the_padding_of_sequences_is_no_class():
     with uproot.recreate("d.root") as file:
         file["t"] = {"v": steps, "hit": 2 * (steps > 0) - 1}
     job = prepare(configured("d.root", {"features": "v", "label": "hit"}, {}))
-    assert job.parts.training.classes == ("-1", "1")
+    assert job.splits.training.classes == ("-1", "1")
 
 
 @pytest.mark.parametrize(
@@ -200,8 +200,8 @@ def test_masks_beside_other_labels_get_a_channel_for_each_value():
     job = prepare(configured("c.toml", {}, {}))
     assert [output.shape[0] for output in job.model.graph.outputs] == [2, 3, 2]
     assert job.config.train.loss["flags"] == "binary_cross_entropy"
-    np.testing.assert_equal(job.parts.training.y["one"], x > 0)
-    np.testing.assert_equal(job.parts.training.y["three"], np.digitize(x, [0, 1]))
+    np.testing.assert_equal(job.splits.training.y["one"], x > 0)
+    np.testing.assert_equal(job.splits.training.y["three"], np.digitize(x, [0, 1]))
     head = '{ type = "Conv", kernel = 1, from = "x", name = "%s", channels = %d }'
     layers = f"[model]\nlayers = [{head % ('c', 1)}, {head % ('b', 3)}]"
     data = 'path = "m.npz"\nfeatures = "x"\nlabel = { c = "c", b = "b" }'
@@ -229,8 +229,10 @@ def test_a_stateful_net_gets_its_pieces_and_its_shares_in_order():
     text = f"validation = 0.25\ntest = 0.2\n[model]\nsequence = true\nlayers = {layers}"
     Path("c.toml").write_text(f'[data]\npath = "d.npz"\n{text}\n[train]\nbatch_size = 1')
     job = prepare(configured("c.toml", {}, {}))
-    parts = job.parts
-    np.testing.assert_equal([parts.learnt.x, parts.validation.x, parts.test.x], np.split(x, [6, 8]))
+    splits = job.splits
+    np.testing.assert_equal(
+        [splits.prepared.x, splits.validation.x, splits.test.x], np.split(x, [6, 8])
+    )
     run(f"train c.toml {QUICK}")
-    history = lm.Trainer(job.model, "mse").fit(parts.learnt, batch_size=1, shuffle=False)
+    history = lm.Trainer(job.model, "mse").fit(splits.prepared, batch_size=1, shuffle=False)
     assert logged("run")[0]["loss"] == history[0]["loss"]

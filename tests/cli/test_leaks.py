@@ -35,8 +35,8 @@ def rows(number, count=20):
 
 def files_of_each_part(data):
     Path("c.toml").write_text(f"[data]\n{data}")
-    parts = prepare(configured("c.toml", {}, {})).parts
-    each = (parts.training, parts.validation, parts.test)
+    splits = prepare(configured("c.toml", {}, {})).splits
+    each = (splits.training, splits.validation, splits.test)
     return [part and sorted(set(np.ravel(part.x).astype(int).tolist())) for part in each]
 
 
@@ -148,10 +148,10 @@ def test_volumes_with_one_label_each_are_split_by_file_and_by_class():
     for number in range(8):
         np.save(f"v{number}.npy", volume(number, 20)["x"])
     data = lm.data.load({"ill": "v[01].npy", "well": "v[2-7].npy"})
-    for parts in [*(data.split(0.7, seed=seed) for seed in range(5)), *data.folds(2)]:
-        first, second = (set(part.x.astype(int).flat) for part in parts)
+    for splits in [*(data.split(0.7, seed=seed) for seed in range(5)), *data.folds(2)]:
+        first, second = (set(part.x.astype(int).flat) for part in splits)
         assert first.isdisjoint(second)
-        assert all(set(part.y) == {0, 1} for part in parts)
+        assert all(set(part.y) == {0, 1} for part in splits)
     with pytest.raises(lm.LamellaError, match="one volume in a class"):
         lm.data.load({"ill": "v0.npy", "well": "v[2-7].npy"}).split()
     for label in (None, np.arange(20) // 10):

@@ -10,7 +10,7 @@ from datafiles import whole
 
 import lamella as lm
 from lamella.data import Dataset, load, memory, prefetch
-from lamella.data.order import affordable, windows
+from lamella.data.order import windows, within_budget
 
 COUNT = 203
 VOLUMES = np.arange(COUNT * 2 * 4 * 6, dtype="f4").reshape(COUNT, 2, 4, 6)
@@ -233,7 +233,7 @@ def test_a_mixing_gives_its_order_however_the_samples_are_held(size):
 def test_the_mixing_of_a_larger_machine_reads_within_this_ones_budget():
     data = Dataset(Disk(VOLUMES))
     orders = windows(Dataset(VOLUMES).mixing(), 4, 1, 0)
-    read = list(affordable(orders, [data.x], VOLUMES.nbytes // 4, 4))
+    read = list(within_budget(orders, [data.x], VOLUMES.nbytes // 4, 4))
     assert max(map(len, read)) <= COUNT // 12 + 4
     assert sum(map(len, read)) == COUNT
 

@@ -10,7 +10,7 @@ from lamella.core.dtypes import DType, Shape
 from lamella.data.columns import Column
 
 
-class Boxes:
+class BoxReader:
     """It is sliced as an HDF5 data set is, and has the channel axis that files omit."""
 
     #: With `shape` and `dtype`, this is how `on_disk` knows it.

@@ -24,7 +24,7 @@ Table = dict[str, Any]
 #: One sample's shape, in which "free" is a length that varies.
 Extents = list[Count | Literal["free"]]
 #: A share of the samples, files, or the files of each class.
-HeldBack = Annotated[float, Meta(ge=0, lt=1)] | Names | dict[str, Names]
+HeldOut = Annotated[float, Meta(ge=0, lt=1)] | Names | dict[str, Names]
 
 _LARGEST_CONFIG = 2**22
 _DEEPEST = 32
@@ -51,10 +51,10 @@ class DataSection(Struct, omit_defaults=True):
     weight: Names | None = None
     cut: str | None = None
     memory: str | Count | None = None
-    validation: HeldBack | None = None
+    validation: HeldOut | None = None
     validation_label: Names | None = None
     validation_weight: Names | None = None
-    test: HeldBack | None = None
+    test: HeldOut | None = None
     test_label: Names | None = None
     test_weight: Names | None = None
     split_seed: Seed = 0
@@ -129,21 +129,24 @@ def read_config(path: Path) -> Config:
     except (ValueError, msgspec.ValidationError) as error:
         raise FormatError(f"{path}: {str(error).replace('`$.', '`')}") from None
     data, model = config.data, config.model
-    data.path, model.file = anchored(data.path, path.parent), anchored(model.file, path.parent)
+    data.path, model.file = (
+        absolute_paths(data.path, path.parent),
+        absolute_paths(model.file, path.parent),
+    )
     for key in ("classes", "validation", "test"):
         if isinstance(getattr(data, key), dict):
-            setattr(data, key, anchored(getattr(data, key), path.parent))
+            setattr(data, key, absolute_paths(getattr(data, key), path.parent))
     if model.weights and "path" in model.weights:
-        model.weights["path"] = anchored(model.weights["path"], path.parent)
+        model.weights["path"] = absolute_paths(model.weights["path"], path.parent)
     return config
 
 
-def anchored(paths: Any, folder: Path = Path()) -> Any:
+def absolute_paths(paths: Any, folder: Path = Path()) -> Any:
     """Absolute paths, so that a config that is written elsewhere finds the same files."""
     if isinstance(paths, dict):
-        return {name: anchored(item, folder) for name, item in paths.items()}
+        return {name: absolute_paths(item, folder) for name, item in paths.items()}
     if isinstance(paths, list):
-        return [anchored(item, folder) for item in paths]
+        return [absolute_paths(item, folder) for item in paths]
     if not isinstance(paths, str) or "://" in paths:
         return paths
     folder, path = folder.absolute(), as_path(paths)
@@ -194,6 +197,6 @@ def _parsed(content: bytes) -> dict[str, Any]:
     return tables
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """Where a config takes a list, it takes a single item too."""
     return value if isinstance(value, list) else [value]

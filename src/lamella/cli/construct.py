@@ -6,7 +6,7 @@ from inspect import Parameter, isabstract, signature
 from typing import Any
 
 from lamella import nn, optim
-from lamella.cli.config import Table, check_keys, listed
+from lamella.cli.config import Table, as_list, check_keys
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
 from lamella.nn.interface import parameters_of
@@ -26,7 +26,7 @@ def make_optimizer(table: Table, model: nn.Model | None = None) -> optim.Optimiz
     settings = {"type": "Adam"} | {key: _rate(value) for key, value in table.items()}
     kinds = _exported(optim)
     optimizer: optim.Optimizer = instance(settings, kinds, "[optimizer]", [_CONFIGURE])
-    for own in listed(table.get(_CONFIGURE, [])):
+    for own in as_list(table.get(_CONFIGURE, [])):
         if not isinstance(own, dict) or "layers" not in own:
             raise ArgumentError(
                 'optimizer.configure lists tables such as { layers = "conv*", lr_factor = 0.1 }'
@@ -81,7 +81,7 @@ def _parallel(table: Any, where: str) -> Parallel:
 def layers_matching(model: nn.Model, patterns: Any, where: str) -> list[nn.Layer]:
     named = {path[:-1]: layer for path, layer in model.walk() if path}
     found = []
-    for pattern in map(str, listed(patterns)):
+    for pattern in map(str, as_list(patterns)):
         names = [name for name in named if name == pattern or fnmatch.fnmatchcase(name, pattern)]
         if not names:
             raise ArgumentError(f"{where}: no layer matches {pattern!r}; {suggest(pattern, named)}")
@@ -108,7 +108,7 @@ def instance(
 
 def called(maker: Maker, table: Table, where: str, ignore: Collection[str] = ()) -> Any:
     """`maker` with the settings of a table. Except as a name, "none" stands for None."""
-    parameters = parameters_for(maker)
+    parameters = _parameters(maker)
     check_keys(table, [*parameters, *ignore], where)
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in table:
@@ -121,7 +121,7 @@ def called(maker: Maker, table: Table, where: str, ignore: Collection[str] = ())
         raise ArgumentError(f"{where}: {error}") from None
 
 
-def parameters_for(maker: Maker) -> Mapping[str, Parameter]:
+def _parameters(maker: Maker) -> Mapping[str, Parameter]:
     return parameters_of(maker) if isinstance(maker, type) else signature(maker).parameters
 
 

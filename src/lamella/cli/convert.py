@@ -52,9 +52,9 @@ def convert(
     model = load_model(source, input_shape, weights=weights, batch_axis=batch_axis)
     formats.save(model, target)
     inputs = _random_inputs(model)
-    expected = _answers(model, inputs)
+    expected = _outputs(model, inputs)
     if written_as == "onnx" and importlib.util.find_spec("onnxruntime"):
-        judge, found = "run by onnxruntime", _runtime_answers(target, inputs)
+        method, found = "run by onnxruntime", _runtime_outputs(target, inputs)
     else:
         if written_as == "tmva":
             from lamella.formats import tmva
@@ -62,11 +62,11 @@ def convert(
             inputs = [tmva.as_rows(model, inputs[0])]
         # What the format has to say about itself was said when it was written, or first read.
         with warnings.catch_warnings(action="ignore"):
-            judge, found = "read back", _answers(formats.load(target), inputs)
+            method, found = "read back", _outputs(formats.load(target), inputs)
     ours, theirs = (np.concatenate([y.reshape(-1) for y in ys]) for ys in (expected, found))
     show(f"wrote {printable(str(target))}")
     print(f"largest difference: {_largest_difference(ours, theirs):.3g}", end=" ")
-    print(f"({judge}; {len(inputs[0])} random samples, outputs up to {_largest(ours):.3g})")
+    print(f"({method}; {len(inputs[0])} random samples, outputs up to {_largest(ours):.3g})")
 
 
 def _random_inputs(model: nn.Model) -> list[Buffer]:
@@ -110,12 +110,12 @@ def _sample_shapes(model: nn.Model) -> list[tuple[int, ...]]:
     )
 
 
-def _answers(model: nn.Model, inputs: list[Buffer]) -> list[Buffer]:
+def _outputs(model: nn.Model, inputs: list[Buffer]) -> list[Buffer]:
     result = model.predict(dict(zip(model.graph.input_names, inputs, strict=True)))
     return list(result.values()) if isinstance(result, dict) else [result]
 
 
-def _runtime_answers(path: Path, inputs: list[Buffer]) -> list[Buffer]:
+def _runtime_outputs(path: Path, inputs: list[Buffer]) -> list[Buffer]:
     runtime: Any = importlib.import_module("onnxruntime")
     session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
     given = {

@@ -11,10 +11,17 @@ from msgspec.structs import replace
 from lamella import nn
 from lamella.cli import construct, model_building, overlap, sources
 from lamella.cli.automatic import choosing, tasks
-from lamella.cli.config import Config, DataSection, ModelSection, anchored, listed, read_config
+from lamella.cli.config import (
+    Config,
+    DataSection,
+    ModelSection,
+    absolute_paths,
+    as_list,
+    read_config,
+)
 from lamella.cli.metadata import LABEL, LOSS, TARGET_NAMES
 from lamella.cli.models import load_model
-from lamella.cli.sources import Parts
+from lamella.cli.sources import Splits
 from lamella.core import checks, random
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset
@@ -45,7 +52,7 @@ class Job:
     model: nn.Model
     loss: Any
     phases: list[Phase]
-    parts: Parts
+    splits: Splits
     #: What the user should know about the data and the choices.
     findings: list[str] = field(default_factory=list)
 
@@ -64,7 +71,7 @@ def configured(source: str | None, data: Mapping[str, Any], train: Mapping[str, 
             'model to train further as file = "..." under [model]'
         )
     else:
-        config = Config(DataSection(path=anchored(source)))
+        config = Config(DataSection(path=absolute_paths(source)))
     section = config.data
     if "classes" in data:
         section = replace(
@@ -92,7 +99,7 @@ def prepare(config: Config, demo: bool = False) -> Job:
     else:
         config = replace(config, data=overlap.separated(sources.located(config.data)))
         if config.tmva is not None:
-            return _booked(config)
+            return _tmva_job(config)
         if named_a_net:
             config, data = _read(config, start)
         else:
@@ -110,9 +117,9 @@ def prepare(config: Config, demo: bool = False) -> Job:
         config = replace(config, data=changed)
     # A stateful layer goes on from one sample to the next, so the shares are cut off the end.
     in_order = model.carries_state() and not config.train.shuffle
-    parts = sources.divided(config.data, data, start, last, in_order=in_order)
+    splits = sources.split(config.data, data, start, last, in_order=in_order)
     if simulated and config.data.validation is None:
-        parts = dataclasses.replace(parts, validation=sources.demo_validation_data())
+        splits = dataclasses.replace(splits, validation=sources.demo_validation_data())
     settings = replace(
         config.train,
         loss=config.train.loss or _loss_for(model, data),
@@ -123,9 +130,9 @@ def prepare(config: Config, demo: bool = False) -> Job:
     optimizer = construct.make_optimizer(config.optimizer, model)
     callbacks = construct.make_callbacks(settings.callbacks or [])
     phase = Phase(optimizer, settings.epochs, settings.batch_size, callbacks)
-    _remember(model, config.data, data, settings.loss)
+    _store_metadata(model, config.data, data, settings.loss)
     loss = construct.make_loss(settings.loss)
-    return Job(replace(config, train=settings), model, loss, [phase], parts, findings)
+    return Job(replace(config, train=settings), model, loss, [phase], splits, findings)
 
 
 def _check(config: Config) -> None:
@@ -211,7 +218,7 @@ def _loss_for(model: nn.Model, data: Dataset) -> Any:
     return construct.by_output(chosen)
 
 
-def _booked(config: Config) -> Job:
+def _tmva_job(config: Config) -> Job:
     """The net and the phases of TMVA's option strings."""
     from lamella.formats.tmva.options import book
 
@@ -240,9 +247,9 @@ def _booked(config: Config) -> Job:
         left = len(data) * (1 - section.test if isinstance(section.test, float) else 1)
         size = booking.validation
         validation = size if isinstance(size, float) else size / left
-    parts = sources.divided(replace(section, validation=validation), data, None)
+    splits = sources.split(replace(section, validation=validation), data, None)
     if booking.ignore_negative_weights:
-        parts = dataclasses.replace(parts, learnt=parts.learnt.without_negative_weights())
+        splits = dataclasses.replace(splits, prepared=splits.prepared.without_negative_weights())
     phases = [
         Phase(
             phase.optimizer,
@@ -258,12 +265,12 @@ def _booked(config: Config) -> Job:
         for phase in booking.phases
     ]
     loss = settings.loss or booking.loss
-    _remember(booking.model, section, data, loss)
+    _store_metadata(booking.model, section, data, loss)
     config = replace(config, data=section)
-    return Job(config, booking.model, construct.make_loss(loss), phases, parts)
+    return Job(config, booking.model, construct.make_loss(loss), phases, splits)
 
 
-def _remember(model: nn.Model, section: DataSection, data: Dataset, loss: Any) -> None:
+def _store_metadata(model: nn.Model, section: DataSection, data: Dataset, loss: Any) -> None:
     model.metadata[LOSS] = loss
     for key in (LABEL, TARGET_NAMES, NUMBERED):
         model.metadata.pop(key, None)
@@ -273,6 +280,6 @@ def _remember(model: nn.Model, section: DataSection, data: Dataset, loss: Any) -
         return
     model.metadata[LABEL] = section.label
     if tasks.loss_name(loss, None) in REGRESSIONS and not isinstance(section.label, dict):
-        names = listed(data.label_names)
+        names = as_list(data.label_names)
         if model.graph.outputs[0].shape == (len(names),):
             model.metadata[TARGET_NAMES] = names

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lamella.cli.config import listed
+from lamella.cli.config import as_list
 from lamella.core.errors import ArgumentError
 from lamella.core.listing import abridged
 from lamella.data import Dataset
@@ -22,7 +22,7 @@ _NAMES_SHOWN = 12
 def replacing(given: Any, known: Known) -> dict[str, list[str]] | None:
     """The columns to read, if some of those given have the form "NEW as OLD"."""
     groups = given.values() if isinstance(given, dict) else [given or []]
-    items = [item for group in groups for item in listed(group)]
+    items = [item for group in groups for item in as_list(group)]
     own = {name for names in known.values() for name in names}
     pairs = {item: item.rpartition(_AS) for item in items if item not in own}
     if not any(new and old in own for new, _, old in pairs.values()):

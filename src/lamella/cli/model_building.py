@@ -5,7 +5,7 @@ from typing import Any
 
 from lamella import models, nn
 from lamella.cli import construct
-from lamella.cli.config import ModelSection, Table, check_keys, listed, shape_of
+from lamella.cli.config import ModelSection, Table, as_list, check_keys, shape_of
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.spelling import suggest
 from lamella.data.columns import SampleShape
@@ -79,7 +79,7 @@ def _wired(
     results = []
     for number, table in enumerate(section.layers, start=1):
         where = f"layer {number}"
-        parents = [find(name, f"{where} follows") for name in listed(table.get(FROM, []))]
+        parents = [find(name, f"{where} follows") for name in as_list(table.get(FROM, []))]
         parents = parents or [latest]
         if _SHARE in table:
             check_keys(table, (_SHARE, FROM, "name"), where)
@@ -110,7 +110,7 @@ def _layer(table: Table, where: str, parent: nn.Symbol | None) -> Any:
     settings = {key: _nested(value, f"{key} of {where}") for key, value in table.items()}
     if kind in (nn.Sequential, nn.Composable):
         check_keys(table, ("type", "layers", "name", FROM), where)
-        return kind(*listed(settings.get("layers", [])), name=table.get("name"))
+        return kind(*as_list(settings.get("layers", [])), name=table.get("name"))
     if kind not in _READY_MADE.values():
         return construct.instance(settings, kinds, where, [FROM])
     if parent is not None:

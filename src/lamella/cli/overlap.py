@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from lamella.cli.config import DataSection, is_pattern, listed
+from lamella.cli.config import DataSection, as_list, is_pattern
 from lamella.core.errors import ArgumentError
 from lamella.core.listing import abridged
 from lamella.core.notices import tell
@@ -64,7 +64,7 @@ def _files(given: Any) -> list[_File]:
         return []
     found = []
     for class_name, names in (given if isinstance(given, dict) else {None: given}).items():
-        for name in listed(names):
+        for name in as_list(names):
             locations = files.located(name)
             matched = is_pattern(name) or len(locations) > 1
             found += [_File(location, class_name, matched) for location in locations]

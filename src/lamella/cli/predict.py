@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from lamella import nn
 from lamella.cli import construct, options, sources
-from lamella.cli.boxes import Boxes
+from lamella.cli.boxes import BoxReader
 from lamella.cli.models import label_map, load_model, target_names
 from lamella.compiler.planner import Planner
 from lamella.core.array_files import HDF5_SUFFIXES
@@ -114,7 +114,7 @@ def _write_in_parts(
         model.output_activation = activation
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     given = data.x if isinstance(data.x, dict) else {graph.input_names[0]: data.x}
-    x = {name: Boxes(values, inputs.get(name)) for name, values in given.items()}
+    x = {name: BoxReader(values, inputs.get(name)) for name, values in given.items()}
     model.predict(x, out=out, **settings)
 
 

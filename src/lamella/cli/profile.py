@@ -49,8 +49,8 @@ def profile(
 
 def _on_its_data(job: Job, seconds: float) -> Profile:
     trainer = running.trainer_for(job, job.phases[0])
-    Source.of(trainer.stepper, job.parts.learnt).fit_transforms()
-    batch = next(job.parts.learnt.batches(job.phases[0].batch_size))
+    Source.of(trainer.stepper, job.splits.prepared).fit_transforms()
+    batch = next(job.splits.prepared.batches(job.phases[0].batch_size))
     return trainer.profile(batch, seconds=seconds)
 
 

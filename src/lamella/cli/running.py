@@ -120,8 +120,8 @@ def _train(
         trainer = trainer if number == 1 else trainer_for(job, phase)
         shown = [] if any(isinstance(item, Progress) for item in phase.callbacks) else [Progress()]
         records = trainer.fit(
-            job.parts.learnt,
-            validation=job.parts.validation,
+            job.splits.prepared,
+            validation=job.splits.validation,
             epochs=phase.epochs,
             batch_size=phase.batch_size,
             accumulate=settings.accumulate,
@@ -140,8 +140,8 @@ def _finish(
     job: Job, trainer: Trainer, history: list[Record], files: RunFiles, report: bool
 ) -> list[str]:
     """Returns the names of the files that it writes."""
-    parts, target, written = job.parts, job.config.train.target, []
-    held = {"validation": parts.validation, "test": parts.test}
+    splits, target, written = job.splits, job.config.train.target, []
+    held = {"validation": splits.validation, "test": splits.test}
     size = job.phases[-1].batch_size
     scores = {
         name: {"samples": len(data), **trainer.evaluate(data, batch_size=size)}
@@ -159,9 +159,9 @@ def _finish(
             formats.save(job.model, path)
         written.append(EXPORTS[target])
     if report:
-        test = parts.test or parts.validation
+        test = splits.test or splits.validation
         with files.writing(REPORT_FILE) as path:
-            write_report(path, trainer, history, parts.training, test, batch_size=size)
+            write_report(path, trainer, history, splits.training, test, batch_size=size)
         written.append(REPORT_FILE)
     return written
 
@@ -200,16 +200,16 @@ def _can_report() -> bool:
 
 
 def _description(job: Job) -> str:
-    parts, lines = job.parts, []
-    found = parts.training.feature_names
+    splits, lines = job.splits, []
+    found = splits.training.feature_names
     for name, features in (found if isinstance(found, dict) else {"": found or []}).items():
         listing = abridged(features, _FEATURES_SHOWN)
         if features and features != [name]:
             lines.append(f"Features{name and f' of {name!r}'}: {listing}.")
-    counts = f"{len(parts.learnt):,} samples for training, "
-    counts += f"{len(parts.validation):,}" if parts.validation else "none"
-    tested = f", {len(parts.test):,} for the test" if parts.test else ""
-    streams = "" if parts.learnt.in_memory else " They stream from the files."
+    counts = f"{len(splits.prepared):,} samples for training, "
+    counts += f"{len(splits.validation):,}" if splits.validation else "none"
+    tested = f", {len(splits.test):,} for the test" if splits.test else ""
+    streams = "" if splits.prepared.in_memory else " They stream from the files."
     return "\n".join(
         map(printable, [*lines, *job.findings, f"{counts} for validation{tested}.{streams}"])
     )

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from lamella.cli import matching, metadata, overlap, showers
-from lamella.cli.config import DataSection, anchored, listed, shape_of
+from lamella.cli.config import DataSection, absolute_paths, as_list, shape_of
 from lamella.core.errors import ArgumentError, FileError
 from lamella.data import Dataset, files, load
 from lamella.data.columns import SampleShape
@@ -26,10 +26,10 @@ DEMO_VALIDATION_EVENTS = 2000
 
 
 @dataclass(frozen=True)
-class Parts:
-    #: As it is in the files, and as it is learnt from: balanced and augmented.
+class Splits:
+    #: As it is in the files, and as it is trained on: balanced and augmented.
     training: Dataset
-    learnt: Dataset
+    prepared: Dataset
     validation: Dataset | None
     test: Dataset | None
 
@@ -57,7 +57,7 @@ def located(section: DataSection) -> DataSection:
             raise FileError(f"{section.path} is a folder; name a file, or a pattern as in 'a/*.h5'")
     first = first_file(section)
     # A Parquet data set is a folder, and stands for one file.
-    whole = [Path(name) for name in listed(section.path or []) if Path(name).is_dir()]
+    whole = [Path(name) for name in as_list(section.path or []) if Path(name).is_dir()]
     folder = (whole[0] if whole else first).parent
     keys = ["validation", "test"]
     if not files.has_names(first):
@@ -69,16 +69,16 @@ def read(section: DataSection, model: Model | None = None, *, labels: bool = Tru
     """With a trained model, the features and the targets are in its order, under its names."""
     if model is None:
         return loaded(section, None, labels=labels)
-    features, targets = model.feature_names or {}, known_targets(model) if labels else {}
+    features, targets = model.feature_names or {}, _known_targets(model) if labels else {}
     return _matched(
         section, features, targets, "the model", partial(loaded, model=model, labels=labels)
     )
 
 
-def known_targets(model: Model) -> matching.Known:
+def _known_targets(model: Model) -> matching.Known:
     label = model.metadata.get(metadata.LABEL) or {}
     remembered = label if isinstance(label, dict) else {model.graph.output_names[0]: label}
-    return model.target_names or {name: listed(names) for name, names in remembered.items()}
+    return model.target_names or {name: as_list(names) for name, names in remembered.items()}
 
 
 def loaded(section: DataSection, model: Model | None = None, *, labels: bool = True) -> Dataset:
@@ -144,21 +144,21 @@ def reread(
     return changed, data if repr(changed) == repr(section) else loaded(changed, model)
 
 
-def divided(
+def split(
     section: DataSection,
     data: Dataset,
     model: Model | None,
     channels_last: bool = False,
     *,
     in_order: bool = False,
-) -> Parts:
+) -> Splits:
     """The test data is set aside first. A share for validation is one of what is left.
 
     With `in_order`, the shares are cut off the end.
     """
     given = {"validation": section.validation, "test": section.test}
     held = {
-        part: _held_back(section, part, data, model)
+        part: _held_out(section, part, data, model)
         for part, names in given.items()
         if names and not isinstance(names, float)
     }
@@ -166,18 +166,18 @@ def divided(
     for part, share in reversed(given.items()):
         if share and isinstance(share, float):
             data, held[part] = data.split(1 - share, shuffle=not in_order, seed=section.split_seed)
-    learnt = data = data.with_unit_weights()
+    prepared = data = data.with_unit_weights()
     if section.balance is not None:
-        learnt = learnt.balanced(section.balance, seed=section.split_seed).with_unit_weights()
+        prepared = prepared.balanced(section.balance, seed=section.split_seed).with_unit_weights()
     if section.flip is not None or section.crop is not None:
         flip = () if section.flip is None else section.flip
-        learnt = learnt.augmented(flip=flip, crop=section.crop, channels_last=channels_last)
+        prepared = prepared.augmented(flip=flip, crop=section.crop, channels_last=channels_last)
     evaluated = {
         name: cropped(section, part, channels_last).with_unit_weights()
         for name, part in ({"training": data} | held).items()
     }
     validation, test = map(evaluated.get, given)
-    return Parts(evaluated["training"], learnt, validation, test)
+    return Splits(evaluated["training"], prepared, validation, test)
 
 
 def cropped(section: DataSection, data: Dataset, channels_last: bool) -> Dataset:
@@ -217,7 +217,7 @@ def folded(section: DataSection, data: Dataset, wanted: Any) -> DataSection:
     return replace(section, shapes=shapes | dict(section.shapes or {}))  # type: ignore[arg-type]
 
 
-def _held_back(section: DataSection, part: str, training: Dataset, model: Model | None) -> Dataset:
+def _held_out(section: DataSection, part: str, training: Dataset, model: Model | None) -> Dataset:
     """Its columns and classes are in the order of the training data's."""
     given, own = getattr(section, part), {}
     for key in ("label", "weight"):
@@ -285,11 +285,11 @@ def _beside(folder: Path, key: str, given: Any) -> Any:
     if not isinstance(given, str):
         return given
     found = _in_folder(folder, given)
-    return found if key in ("validation", "test") or is_data(found) else anchored(given)
+    return found if key in ("validation", "test") or is_data(found) else absolute_paths(given)
 
 
 def _in_folder(folder: Path, name: str) -> str:
-    return str(idx.existing_form(folder / name) or anchored(name, folder))
+    return str(idx.existing_form(folder / name) or absolute_paths(name, folder))
 
 
 def _inside(data: Any, paths: Any) -> Any:
@@ -298,9 +298,9 @@ def _inside(data: Any, paths: Any) -> Any:
         return paths
     whole = {path for path, _ in files.located(data)}
     inside = []
-    for path in listed(paths):
+    for path in as_list(paths):
         if not is_data(path):
-            inside += [f"{item}:{Path(path).name.rpartition(':')[2]}" for item in listed(data)]
+            inside += [f"{item}:{Path(path).name.rpartition(':')[2]}" for item in as_list(data)]
         elif {found for found, _ in files.located(path)} <= whole:
             inside.append(path)
         else:

@@ -14,7 +14,7 @@ from lamella.cli.models import load_model
 from lamella.core.errors import FileError, LamellaError
 from lamella.train.checkpointing.run_files import checkpoints_in
 
-_HELD_BACK = "SHARE|PATH"
+_HELD_OUT = "SHARE|PATH"
 
 
 def train(
@@ -34,12 +34,12 @@ def train(
     cut: options.Cut = None,
     validation: Annotated[
         list[str] | None,
-        Option(metavar=_HELD_BACK, help="The data that decides when to stop, as for --test."),
+        Option(metavar=_HELD_OUT, help="The data that decides when to stop, as for --test."),
     ] = None,
     test: Annotated[
         list[str] | None,
         Option(
-            metavar=_HELD_BACK,
+            metavar=_HELD_OUT,
             help="The data for the final figures: 0.2, a file, or NAME=PATH for each class.",
         ),
     ] = None,
@@ -82,8 +82,8 @@ def train(
         weight=weight,
         cut=cut,
         memory=memory,
-        validation=options.held_back(validation, "--validation"),
-        test=options.held_back(test, "--test"),
+        validation=options.held_out(validation, "--validation"),
+        test=options.held_out(test, "--test"),
     )
     for_training = {
         "loss": loss,

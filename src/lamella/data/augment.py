@@ -46,7 +46,7 @@ class Augmentation:
         return result
 
 
-def planned(
+def make_augmentation(
     shapes: Mapping[Key, SampleShape], flip: Any, crop: Any, channels_last: bool
 ) -> Augmentation:
     """`shapes` are those of the inputs and labels without masks; the largest input leads."""

@@ -92,7 +92,7 @@ class Column(ABC):
         if self.ragged:
             nothing = Ragged(np.empty((0, *extents), self.dtype), np.empty(0, np.int32))
             return joined([nothing, *(self.take(rows[start:stop]) for start, stop in spans)])
-        boxed = cut(np.empty((0, *extents), self.dtype), box).shape[1:]
+        boxed = in_box(np.empty((0, *extents), self.dtype), box).shape[1:]
         values = np.empty((len(rows), *boxed), self.dtype)
         for start, stop in spans:
             values[start:stop] = self.take(rows[start:stop], box)
@@ -161,7 +161,7 @@ class Sliced(Stored):
         return values
 
 
-class Picked(Column):
+class RowSubset(Column):
     """Some rows of another column, in ascending order."""
 
     def __init__(self, column: Column, rows: Buffer) -> None:
@@ -233,7 +233,7 @@ def rows_of(origin: str) -> Place:
     return lambda row: f"{origin}, row {row}"
 
 
-def cut(values: Buffer, box: Box) -> Buffer:
+def in_box(values: Buffer, box: Box) -> Buffer:
     return values[:, *box]
 
 

@@ -11,7 +11,7 @@ from lamella.core import checks, random
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.data import augment, order, provenance, sampling, volumes
-from lamella.data.columns import Box, Column, Picked, SampleShape
+from lamella.data.columns import Box, Column, RowSubset, SampleShape
 from lamella.data.epoch import Epoch, checked_boxes, checked_part
 from lamella.data.fields import (
     Field,
@@ -253,7 +253,7 @@ class Dataset:
             raise ArgumentError("the data is augmented already; give flip and crop in one call")
         result = copy.copy(self)
         last = checks.flag("channels_last", channels_last)
-        result.augmentation = augment.planned(shapes, flip, crop, last)
+        result.augmentation = augment.make_augmentation(shapes, flip, crop, last)
         return result
 
     def with_weights(self, weights: Any) -> "Dataset":
@@ -326,7 +326,7 @@ class Dataset:
     def _subset(self, rows: Buffer) -> "Dataset":
         result = self.with_fields(
             {
-                key: Picked(field, rows) if isinstance(field, Column) else field[rows]
+                key: RowSubset(field, rows) if isinstance(field, Column) else field[rows]
                 for key, field in self.fields.items()
             }
         )

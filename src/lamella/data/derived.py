@@ -9,7 +9,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError, ShapeError
-from lamella.data.columns import Box, Column, Joined, SampleShape, cut
+from lamella.data.columns import Box, Column, Joined, SampleShape, in_box
 from lamella.data.ragged import Ragged, Values, cells, joined
 
 
@@ -59,7 +59,7 @@ class Derived(Column):
             values = self._function(*(part.take(rows, inner) for part in self._parts))
         except RowError as error:
             raise FormatError(f"{self.place(int(rows[error.position]))}{error.message}") from None
-        return values if self._inner_box or isinstance(values, Ragged) else cut(values, box)
+        return values if self._inner_box or isinstance(values, Ragged) else in_box(values, box)
 
     def place(self, row: int) -> str:
         return self._parts[0].place(row)
@@ -156,10 +156,10 @@ def _of_one_length(column: Column, length: int, shape: SampleShape) -> Column:
 
 
 def _as_sequences(column: Column) -> Column:
-    return column if column.ragged else Derived([column], sequences_of)
+    return column if column.ragged else Derived([column], _sequences_of)
 
 
-def sequences_of(values: Buffer) -> Ragged:
+def _sequences_of(values: Buffer) -> Ragged:
     """From (batch, time) or (batch, features, time, ...)."""
     steps = values if values.ndim == 2 else values.swapaxes(1, 2)
     count, length, *rest = steps.shape
@@ -186,4 +186,4 @@ def gathered(samples: Sequence[Buffer]) -> Values:
     """Single samples as one block: an array, or sequences if their lengths differ."""
     if len({sample.shape for sample in samples}) == 1:
         return np.stack(samples)
-    return joined([sequences_of(sample[None]) for sample in samples])
+    return joined([_sequences_of(sample[None]) for sample in samples])

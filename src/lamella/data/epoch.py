@@ -12,7 +12,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import order
 from lamella.data.augment import Augmentation
-from lamella.data.columns import Box, Column, cut
+from lamella.data.columns import Box, Column, in_box
 from lamella.data.fields import Field, Key, Samples, keyed, lengths_of, of_role, padded, title
 from lamella.data.prefetch import prefetch
 from lamella.data.ragged import Ragged, Values, bucket
@@ -49,7 +49,7 @@ class Epoch:
     ) -> Generator[Samples]:
         orders = order.windows(mixing, self.size, self.seed if shuffle else None, start)
         if streamed := list(self._streamed.values()):
-            windows = prefetch(self._read, order.affordable(orders, streamed, budget, self.size))
+            windows = prefetch(self._read, order.within_budget(orders, streamed, budget, self.size))
         else:
             windows = (_Window(rows, rows, {}) for rows in orders)
         index = start
@@ -94,7 +94,7 @@ class Epoch:
             if key in window.values:
                 values = window.values[key][positions]
             elif isinstance(field, np.ndarray) and self._reads_box(key):
-                values = cut(field, self.boxes[key])[mine]
+                values = in_box(field, self.boxes[key])[mine]
             else:
                 values = field[mine]
             if isinstance(values, Ragged):
@@ -106,7 +106,7 @@ class Epoch:
             elif self.augmentation and key in self._augmented:
                 values = self.augmentation.apply(key, values, draws)
             if key in self.boxes and not self._reads_box(key):
-                values = cut(values, self.boxes[key])
+                values = in_box(values, self.boxes[key])
             arrays[key] = values
         x, y, weights, masks = (of_role(role, arrays) for role in ("x", "y", "weights", "mask"))
         batch = Samples(x, y, weights, masks, rows=mine, total=len(rows))  # type: ignore[arg-type]

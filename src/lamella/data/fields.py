@@ -65,7 +65,7 @@ def title(key: Key) -> str:
     return role if name is None else f"{role}[{name!r}]"
 
 
-def checked_names(what: str, given: Any) -> list[str]:
+def _checked_names(what: str, given: Any) -> list[str]:
     """They go by position, which a set does not have."""
     if isinstance(given, str | bytes | set | frozenset) or not isinstance(given, Iterable):
         raise ArgumentTypeError(f"{what} must be a list of names, got {given!r}")
@@ -75,7 +75,7 @@ def checked_names(what: str, given: Any) -> list[str]:
 def column_names(role: str, arrays: Any, what: str, given: Any) -> Any:
     """The names that are `given` for the arrays of a role, or else those of their data frames."""
     own = {key: frames.names_of(values) for key, values in keyed(role, arrays).items()}
-    names = {key: checked_names(what, listed) for key, listed in keyed(role, given).items()}
+    names = {key: _checked_names(what, listed) for key, listed in keyed(role, given).items()}
     for key, listed in names.items():
         places = {name: place for place, name in enumerate(own.get(key) or ())}
         if any(places.get(name, place) != place for place, name in enumerate(listed)):
@@ -89,7 +89,7 @@ def column_names(role: str, arrays: Any, what: str, given: Any) -> Any:
 def checked_classes(classes: Any) -> Classes | None:
     if classes is None:
         return None
-    names = checked_names("classes", classes)
+    names = _checked_names("classes", classes)
     if len(set(names)) != len(names):
         raise ArgumentError(f"a class is named twice in {names}")
     return tuple(names)

@@ -84,7 +84,7 @@ def windows(mixed: Mixing, size: int, seed: int | None, start: int) -> Iterator[
             yield rows
 
 
-def affordable(
+def within_budget(
     orders: Iterable[Buffer], streamed: Sequence[Column], budget: int, size: int
 ) -> Iterator[Buffer]:
     """Cuts up the windows that were chosen for more memory than there is now."""

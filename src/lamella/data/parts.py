@@ -73,7 +73,7 @@ def read_parts(
         file = File(location[0]) if location else _file_of(given)
         if parts and isinstance(content, Table) != bool(chosen):
             raise FormatError(f"only one of {parts[0].origin} and {origin} has named columns")
-        companion = partial(_companion, index=index, count=len(items), resources=resources)
+        companion = partial(_labels_or_weights, index=index, count=len(items), resources=resources)
         if isinstance(content, Table):
             content.keeps_padding = index < len(items) - 1
             if by_class:
@@ -89,7 +89,7 @@ def read_parts(
                 )
             )
             if chosen is None:
-                chosen = _settled(content, replace(request, label=label, weight=weight), by_class)
+                chosen = _resolved(content, replace(request, label=label, weight=weight), by_class)
                 beside = hasattr(request.label, "shape")
                 names = {
                     key: texts
@@ -98,7 +98,7 @@ def read_parts(
                 } | names
             if parts and chosen.by_default:
                 _check_width(content, chosen)
-            selected = chosen.of(content, request.named_classes)
+            selected = chosen.apply(content, request.named_classes)
             inputs = frozenset(map(content.address, selected.inputs))
             sources = content.sources(selected.inputs)
             rows = Rows(content.origin, selected.rows, file, inputs, sources)
@@ -122,14 +122,14 @@ def read_parts(
     return parts, names, not (chosen and chosen.by_default)
 
 
-def _settled(table: Table, request: Request, by_class: bool) -> Selection:
+def _resolved(table: Table, request: Request, by_class: bool) -> Selection:
     features, label = request.features, request.label
-    if isinstance(table, objects.Parts):
+    if isinstance(table, objects.TupleTable):
         label = (table.outputs or None) if label is None else label
     elif features is None:
         features = request.schema.features(table)
     chosen = selection(features, label, request.weight, request.cut)
-    return chosen.settled(table, request.schema, by_class)
+    return chosen.resolved(table, request.schema, by_class)
 
 
 def _check_width(table: Table, chosen: Selection) -> None:
@@ -161,9 +161,9 @@ def _without_frames(
         else:
             wanted = features.pop(key, None) or schema.features_of(key) or own
             chosen = selection(of_role("x", {key: wanted}), False, None, None)
-            chosen = chosen.settled(table, schema)
+            chosen = chosen.resolved(table, schema)
         names[key] = chosen.texts[key]
-        return chosen.of(table).fields[key]
+        return chosen.apply(table).fields[key]
 
     def columns(role: str, given: Any) -> Any:
         return of_role(role, {key: column(key, item) for key, item in keyed(role, given).items()})
@@ -203,10 +203,12 @@ def _is_by_class(source: Any) -> bool:
 
 def _idx_labels(location: Location, resources: Resources) -> dict[Key, Column]:
     found = idx.labels_beside(location[0])
-    return {LABEL: _companion(found, False, 0, 1, resources)} if found else {}
+    return {LABEL: _labels_or_weights(found, False, 0, 1, resources)} if found else {}
 
 
-def _companion(given: Any, named: bool, index: int, count: int, resources: Resources) -> Column:
+def _labels_or_weights(
+    given: Any, named: bool, index: int, count: int, resources: Resources
+) -> Column:
     """The labels or weights of the `index`th of `count` arrays that have no names."""
     content: Content
     if files.is_path(given) or (count > 1 and files.are_paths(given)):

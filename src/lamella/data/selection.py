@@ -14,7 +14,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError, ShapeError
 from lamella.core.spelling import matched, near_misses
 from lamella.data import non_features
-from lamella.data.columns import Column, Picked
+from lamella.data.columns import Column, RowSubset
 from lamella.data.derived import Derived, finite, stacked
 from lamella.data.fields import Key, keyed, of_role
 from lamella.data.formulas.expressions import Expression
@@ -55,7 +55,7 @@ class Selection:
     model_names: frozenset[str] = frozenset()
     first_names: frozenset[str] = frozenset()
 
-    def settled(self, table: Table, schema: ModelSchema, by_class: bool = False) -> "Selection":
+    def resolved(self, table: Table, schema: ModelSchema, by_class: bool = False) -> "Selection":
         others = {
             key: _expanded(names, table, table.names)
             for key, names in self.texts.items()
@@ -84,7 +84,7 @@ class Selection:
         known = frozenset(schema.column_names), frozenset(table.names)
         return Selection(texts, self.cut, False, by_default, *known)
 
-    def of(self, table: Table, named_classes: bool = False) -> Selected:
+    def apply(self, table: Table, named_classes: bool = False) -> Selected:
         _expect_labels(table, self.texts)
         expressions = {
             key: [Expression(text, table) for text in texts] for key, texts in self.texts.items()
@@ -123,7 +123,9 @@ class Selection:
         if not cuts:
             return Selected(fields, range(len(next(iter(fields.values())))), inputs)
         rows = _passing(_numbers(cuts[0], table, columns), cuts[0].text)
-        return Selected({key: Picked(column, rows) for key, column in fields.items()}, rows, inputs)
+        return Selected(
+            {key: RowSubset(column, rows) for key, column in fields.items()}, rows, inputs
+        )
 
     def _features(self, table: Table, free: list[str], label: str | None, labelled: bool) -> Any:
         """All columns that are not used otherwise, unless one has a usual name for the input."""
@@ -276,10 +278,10 @@ def _text_error(table: Table, name: str, column: Column) -> FormatError:
     for piece in column.pieces():
         texts, first = np.unique(cells(piece), return_index=True)
         for position, text in sorted(zip(first.tolist(), texts.tolist(), strict=True)):
-            if text.lower() not in MISSING and (objection := table.objection(text)):
+            if text.lower() not in MISSING and (reason := table.why_not_a_number(text)):
                 row = start + position * len(piece) // cells(piece).size
-                message = f"{column.place(row)}, column {name!r}: {text!r} {objection}"
-                if all(map(table.objection, texts[:_TEXTS_TRIED].tolist())):
+                message = f"{column.place(row)}, column {name!r}: {text!r} {reason}"
+                if all(map(table.why_not_a_number, texts[:_TEXTS_TRIED].tolist())):
                     message += "; if it is no feature, name it as the label, or name the features"
                 return FormatError(message)
         start += len(piece)

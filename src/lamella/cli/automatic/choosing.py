@@ -9,8 +9,8 @@ from msgspec.structs import asdict, replace
 
 from lamella.cli import construct, sources
 from lamella.cli.automatic import inputs
-from lamella.cli.automatic.inputs import Feed
-from lamella.cli.automatic.nets import Net
+from lamella.cli.automatic.inputs import InputProfile
+from lamella.cli.automatic.nets import NetBuilder
 from lamella.cli.automatic.tasks import Task, loss_name, tasks, usual_metrics
 from lamella.cli.config import Config, DataSection, Extents, Table, TrainSection
 from lamella.core.errors import ArgumentError
@@ -37,14 +37,14 @@ def completed(config: Config) -> tuple[Config, Dataset, list[str]]:
     if section.validation is None:
         share = min(_VALIDATION, _MOST_VALIDATED / len(data))
         section = replace(section, validation=float(f"{share:.1g}"))
-    parts = sources.divided(replace(section, **_unread(section)), data, None)
+    parts = sources.split(replace(section, **_unread(section)), data, None)
     grid = wanted[0].shape or None
-    feeds = inputs.feeds(parts.learnt, inputs.glance(parts.learnt), grid)
-    shapes = {feed.name: _extents(feed) for feed in feeds}
+    profiles = inputs.profiles(parts.prepared, inputs.sample_batch(parts.prepared), grid)
+    shapes = {profile.name: _extents(profile) for profile in profiles}
     section, data = sources.reread(section, data, sources.folded(section, data, shapes))
 
-    net = Net(feeds, len(parts.learnt), tmva)
-    per_cell = all(_is_per_cell(task, feeds) for task in wanted)
+    net = NetBuilder(profiles, len(parts.prepared), tmva)
+    per_cell = all(_is_per_cell(task, profiles) for task in wanted)
     if per_cell and (named := with_label_values(section, data, wanted[0])) != section:
         section, data = sources.reread(section, data, named)
         wanted = tasks(data, given)
@@ -53,25 +53,25 @@ def completed(config: Config) -> tuple[Config, Dataset, list[str]]:
         wanted = tasks(data, given)
     net.per_cell() if per_cell else net.pooled()
     body = [net.named("features")] if len(wanted) > 1 else []
-    wanted = [_fitted(task, feeds[0], per_cell, tmva, given) for task in wanted]
+    wanted = [_fitted(task, profiles[0], per_cell, tmva, given) for task in wanted]
     for task in wanted:
-        _head(net, task, body, feeds[0] if per_cell else None)
-    single = len(feeds) == 1
-    last = [feed.name for feed in feeds if feed.channels_last]
+        _head(net, task, body, profiles[0] if per_cell else None)
+    single = len(profiles) == 1
+    last = [profile.name for profile in profiles if profile.channels_last]
     model = replace(
         config.model,
-        input=shapes[feeds[0].name] if single else shapes,
+        input=shapes[profiles[0].name] if single else shapes,
         channels_last=bool(last) if single or not last else last,
         layers=net.layers,
         outputs=[str(task.name) for task in wanted] if body else None,
     )
-    chosen = _training(wanted, per_cell, feeds, len(parts.learnt), config.train.batch_size)
+    chosen = _training(wanted, per_cell, profiles, len(parts.prepared), config.train.batch_size)
     own = {key: value for key, value in asdict(config.train).items() if value is not None}
     optimizer = config.optimizer or {"type": "AdamW", "lr": 0.002, "weight_decay": 0.01}
     config = replace(
         config, data=section, model=model, optimizer=optimizer, train=TrainSection(**chosen | own)
     )
-    findings = [f"Input {feed.name!r} is taken for {feed}." for feed in feeds]
+    findings = [f"Input {profile.name!r} is taken for {profile}." for profile in profiles]
     return config, data, findings + [_in_words(task, data, per_cell) for task in wanted]
 
 
@@ -136,33 +136,34 @@ def _unread(section: DataSection) -> dict[str, None]:
     return {part: None for part in parts if not isinstance(getattr(section, part), float)}
 
 
-def _extents(feed: Feed) -> Extents:
-    return ["free" if extent is None else extent for extent in feed.shape]
+def _extents(profile: InputProfile) -> Extents:
+    return ["free" if extent is None else extent for extent in profile.shape]
 
 
-def _is_per_cell(task: Task, feeds: list[Feed]) -> bool:
-    space = feeds[0].space
+def _is_per_cell(task: Task, profiles: list[InputProfile]) -> bool:
+    space = profiles[0].space
     on_grid = bool(space) and space in (task.shape, task.shape[1:])
     # A few targets may happen to be as many as a short sequence has steps.
     if on_grid and math.prod(n or _CELLS for n in space) >= 16:
-        if all(feed.space == space for feed in feeds):
+        if all(profile.space == space for profile in profiles):
             return True
     elif len(task.shape) < 2 and None not in task.shape:
         return False
+    given = " and ".join(map(str, profiles))
     raise ArgumentError(
-        f"no net is known for labels of shape {task.shape} from {' and '.join(map(str, feeds))}; "
+        f"no net is known for labels of shape {task.shape} from {given}; "
         "give the input's axes with --shape, or write the layers into a config"
     )
 
 
-def _fitted(task: Task, feed: Feed, per_cell: bool, tmva: bool, given: Any) -> Task:
+def _fitted(task: Task, profile: InputProfile, per_cell: bool, tmva: bool, given: Any) -> Task:
     """With the loss that suits the labels, now that their axes are known."""
     if loss_name(given, task.name) is not None:
         return task
     if not task.shape:
         binary = tmva and len(task.values) == 2
         return changed(task, loss=losses.BINARY_CROSS_ENTROPY) if binary else task
-    if per_cell and task.shape == feed.space:
+    if per_cell and task.shape == profile.space:
         if task.loss == losses.SOFT_CROSS_ENTROPY:  # Each line has one cell set.
             return changed(task, loss=losses.CROSS_ENTROPY, values=[0, 1])
         return task
@@ -172,9 +173,9 @@ def _fitted(task: Task, feed: Feed, per_cell: bool, tmva: bool, given: Any) -> T
     return changed(task, loss=loss, values=[])
 
 
-def _head(net: Net, task: Task, body: list[str], feed: Feed | None) -> None:
-    """`feed` gives the grid, if each of its cells has a label."""
-    own_axis = len(task.shape) > (len(feed.space) if feed else 0)
+def _head(net: NetBuilder, task: Task, body: list[str], profile: InputProfile | None) -> None:
+    """`profile` gives the grid, if each of its cells has a label."""
+    own_axis = len(task.shape) > (len(profile.space) if profile else 0)
     count = task.shape[0] if own_axis else 1
     if task.values and task.loss not in (*REGRESSIONS, *_ON_EACH_CHANNEL):
         count = max(task.values[-1] + 1, 2)
@@ -183,7 +184,7 @@ def _head(net: Net, task: Task, body: list[str], feed: Feed | None) -> None:
                 f"the label {task.name!r} has the values {task.values}, and beside other labels "
                 "its classes must count from 0; give a formula such as 'y > 0', or another loss"
             )
-    if feed:
+    if profile:
         net.add("Conv", body, channels=count, kernel=1)
     else:
         net.add("Dense", body, features=count)
@@ -194,10 +195,17 @@ def _head(net: Net, task: Task, body: list[str], feed: Feed | None) -> None:
 
 
 def _training(
-    wanted: list[Task], per_cell: bool, feeds: list[Feed], samples: int, batch_size: int | None
+    wanted: list[Task],
+    per_cell: bool,
+    profiles: list[InputProfile],
+    samples: int,
+    batch_size: int | None,
 ) -> Table:
     metrics = {task.name: usual_metrics(task.loss, per_cell) for task in wanted}
-    cells = sum(math.prod(n or round(feed.steps or 1) or 1 for n in feed.space) for feed in feeds)
+    cells = sum(
+        math.prod(n or round(profile.steps or 1) or 1 for n in profile.space)
+        for profile in profiles
+    )
     # Powers of two, which give few samples about 32 updates an epoch, and many up to 256 a batch.
     most = min(max(samples // 32, 2 if per_cell else 8), max(math.isqrt(samples) // 2, 32), 256)
     batch_size = batch_size or 2 ** int(math.log2(max(min(most, _CELLS // cells), 2)))

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from lamella.cli import sources
-from lamella.cli.config import DataSection, listed
+from lamella.cli.config import DataSection, as_list
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import LamellaError
 from lamella.data import Dataset, Samples
@@ -30,8 +30,8 @@ _HEAVY = 2
 
 
 @dataclass(frozen=True)
-class Feed:
-    """One input of the net."""
+class InputProfile:
+    """What the data shows of one input of the net."""
 
     name: str
     #: As stored, with a channel axis unless it is a row of numbers.
@@ -62,7 +62,7 @@ def grouped(section: DataSection) -> tuple[DataSection, Dataset]:
     if isinstance(section.features, dict):
         return section, sources.read(section)
     plain, data = replace(section, shapes=None), None
-    names = listed(section.features or [])
+    names = as_list(section.features or [])
     if len(names) < 2:
         data = sources.read(plain)
     else:
@@ -82,13 +82,13 @@ def grouped(section: DataSection) -> tuple[DataSection, Dataset]:
     return section, sources.read(section)
 
 
-def glance(data: Dataset) -> Samples:
+def sample_batch(data: Dataset) -> Samples:
     """One batch from all over the data, and the same one each time."""
     size = min(_SAMPLES, max(_NUMBERS // rough_size(data.shapes), 1))
     return next(data.batches(size, shuffle=True, seed=0))
 
 
-def feeds(data: Dataset, batch: Samples, grid: SampleShape | None) -> list[Feed]:
+def profiles(data: Dataset, batch: Samples, grid: SampleShape | None) -> list[InputProfile]:
     """`grid` is the shape of the labels, which may tell the spatial axes from the channels."""
     found = []
     for name, shape in sources.input_shapes(data).items():
@@ -104,7 +104,7 @@ def feeds(data: Dataset, batch: Samples, grid: SampleShape | None) -> list[Feed]
         if x.ndim == 2 and (steps is not None or len(shape) == 1):
             heavy = np.flatnonzero(has_heavy_tails(x)).tolist()
         sparse = len(shape) > 1 and steps is None and bool((x == 0).mean() > 0.4)
-        found.append(Feed(name, shape, last, sparse, heavy, steps))
+        found.append(InputProfile(name, shape, last, sparse, heavy, steps))
     return found
 
 
@@ -122,7 +122,7 @@ def _of(values: Any, name: str) -> Any:
 
 def _groups(section: DataSection, names: Sequence[str]) -> dict[str, list[str]]:
     apart = sources.read(replace(section, features={str(i): [n] for i, n in enumerate(names)}))
-    masks, shapes = glance(apart).mask, sources.input_shapes(apart)
+    masks, shapes = sample_batch(apart).mask, sources.input_shapes(apart)
     alike: dict[Hashable, list[str]] = {}
     for (key, shape), name in zip(shapes.items(), names, strict=True):
         mark: Hashable = shape if len(shape) > 1 else key

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lamella.cli.automatic.inputs import Feed
+from lamella.cli.automatic.inputs import InputProfile
 from lamella.cli.config import Table
 from lamella.cli.model_building import FROM
 
@@ -15,27 +15,27 @@ _MOST_CHANNELS = 128
 _MOST_HALVINGS = 3
 
 
-class Net:
+class NetBuilder:
     """Writes layers one after the other. For TMVA they are one chain, of layers that it has."""
 
-    def __init__(self, feeds: Sequence[Feed], samples: int, tmva: bool) -> None:
+    def __init__(self, profiles: Sequence[InputProfile], samples: int, tmva: bool) -> None:
         self.layers: list[Table] = []
-        self._feeds, self._samples, self.tmva = feeds, samples, tmva
+        self._profiles, self._samples, self.tmva = profiles, samples, tmva
         self._parents: list[str] = []
 
     def pooled(self) -> None:
         """A branch for each input, and what they have in common: features of the whole sample."""
         ends = []
-        for feed in self._feeds:
-            self._start(feed)
-            if None in feed.space:
-                self._sequence(feed)
-            elif feed.space:
-                self._convolutions(feed)
+        for profile in self._profiles:
+            self._start(profile)
+            if None in profile.space:
+                self._sequence(profile)
+            elif profile.space:
+                self._convolutions(profile)
             else:
                 self._dense(self._width())
-            if len(self._feeds) > 1:
-                ends.append(self.named(f"{feed.name}_features"))
+            if len(self._profiles) > 1:
+                ends.append(self.named(f"{profile.name}_features"))
         if ends:
             self.add("Concat", ends)
         self._dense(self._width())
@@ -43,13 +43,13 @@ class Net:
     def per_cell(self) -> None:
         """Features of each cell of the inputs, which share a grid."""
         ends = []
-        for feed in self._feeds:
-            self._start(feed)
-            if len(self._feeds) > 1:
-                ends.append(self.named(f"{feed.name}_scaled"))
+        for profile in self._profiles:
+            self._start(profile)
+            if len(self._profiles) > 1:
+                ends.append(self.named(f"{profile.name}_scaled"))
         if ends:
             self.add("Concat", ends)
-        space = self._feeds[0].space
+        space = self._profiles[0].space
         if None in space:
             for dilation in (1, 2, 4):
                 self.add("Conv", channels=_HIDDEN, kernel=3, dilation=dilation, padding="same")
@@ -68,12 +68,12 @@ class Net:
         """Gives the latest layer a name, unless it has one."""
         return str(self.layers[-1].setdefault("name", name))
 
-    def _start(self, feed: Feed) -> None:
-        self._parents = [feed.name] if len(self._feeds) > 1 else []
-        if feed.heavy:
+    def _start(self, profile: InputProfile) -> None:
+        self._parents = [profile.name] if len(self._profiles) > 1 else []
+        if profile.heavy:
             table = {"points": 10000, "even": True} if self.tmva else {}
-            self.add("Gaussianize", columns=feed.heavy, **table)
-        self.add("Standardize", **({"keep_zero": True} if feed.sparse else {}))
+            self.add("Gaussianize", columns=profile.heavy, **table)
+        self.add("Standardize", **({"keep_zero": True} if profile.sparse else {}))
 
     def _width(self) -> int:
         return _HIDDEN * (1 if self._samples < 20_000 else 2 if self._samples < 500_000 else 4)
@@ -87,8 +87,8 @@ class Net:
         self.add("BatchNorm")
         self.add("ReLU")
 
-    def _convolutions(self, feed: Feed) -> None:
-        space = [extent or 0 for extent in feed.space]
+    def _convolutions(self, profile: InputProfile) -> None:
+        space = [extent or 0 for extent in profile.space]
         channels = 16 if len(space) > 2 or math.prod(space) > 64**2 else 32
         kernel, longest = (7, 4 * _SMALLEST) if len(space) == 1 else (3, _SMALLEST)
         self._block(channels, kernel)
@@ -102,12 +102,12 @@ class Net:
             self._block(channels, kernel)
         self.add("Flatten")
         self.add("Dropout", p=0.3)
-        if len(self._feeds) > 1:
+        if len(self._profiles) > 1:
             self._dense(self._width())
 
-    def _sequence(self, feed: Feed) -> None:
+    def _sequence(self, profile: InputProfile) -> None:
         """A sum counts steps and a maximum finds a rare one, whether or not their order matters."""
-        steps = max(feed.steps or 1, 1)
+        steps = max(profile.steps or 1, 1)
         self.add("Conv", channels=_HIDDEN // 2, kernel=1)
         self.add("ReLU")
         for dilation in (1, 3, 9, 27):
@@ -115,12 +115,12 @@ class Net:
                 options = {"dilation": dilation} if dilation > 1 else {}
                 self.add("Conv", channels=_HIDDEN // 2, kernel=3, padding="same", **options)
                 self.add("ReLU")
-        each = self.named(f"{feed.name}_steps")
+        each = self.named(f"{profile.name}_steps")
         self.add("Reduce", kind="sum", axes=2)
         self.add("Rescale", scale=float(f"{1 / steps:.2g}"))
-        total = self.named(f"{feed.name}_sum")
+        total = self.named(f"{profile.name}_sum")
         self.add("GlobalMaxPool", [each])
-        self.add("Concat", [total, self.named(f"{feed.name}_max")])
+        self.add("Concat", [total, self.named(f"{profile.name}_max")])
 
     def _unet(self, space: list[int], channels: int, level: int) -> None:
         self._block(channels)

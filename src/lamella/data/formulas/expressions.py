@@ -20,7 +20,7 @@ from lamella.core.spelling import suggest
 from lamella.data.columns import Column
 from lamella.data.derived import Derived, RowError
 from lamella.data.formulas import functions, integers
-from lamella.data.formulas.functions import CELLWISE, OPERATORS, REDUCTIONS, cellwise
+from lamella.data.formulas.functions import ELEMENTWISE, OPERATORS, REDUCTIONS, elementwise
 from lamella.data.ragged import Values, cells, mapped
 from lamella.data.readers.numerals import seconds
 from lamella.data.readers.table import Table
@@ -182,7 +182,7 @@ class Expression:
                     self._apply(test, _comparable(a, b), _comparable(b, a))
                     for test, a, b in zip(node.ops, sides, sides[1:], strict=False)
                 )
-                return reduce(lambda a, b: cellwise(functions.both, a, b), tests)
+                return reduce(lambda a, b: elementwise(functions.both, a, b), tests)
             case ast.Subscript():
                 items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
                 index = tuple(map(self._index, items))
@@ -194,16 +194,16 @@ class Expression:
     def _apply(self, operator: ast.AST, *operands: Any) -> Values:
         if type(operator) not in OPERATORS:
             raise self._error(f"it has no operator {type(operator).__name__}")
-        return cellwise(OPERATORS[type(operator)], *operands)
+        return elementwise(OPERATORS[type(operator)], *operands)
 
     def _call(self, name: str, arguments: list[Any]) -> Any:
-        if (name, len(arguments)) in CELLWISE:
-            return cellwise(CELLWISE[name, len(arguments)], *arguments)
+        if (name, len(arguments)) in ELEMENTWISE:
+            return elementwise(ELEMENTWISE[name, len(arguments)], *arguments)
         if name in REDUCTIONS and len(arguments) == 1:
             return REDUCTIONS[name](*arguments)
         if name in _CONSTANTS and not arguments:
             return np.asarray(_CONSTANTS[name])
-        known = [*REDUCTIONS, *(name for name, _ in CELLWISE)]
+        known = [*REDUCTIONS, *(name for name, _ in ELEMENTWISE)]
         if name in known:
             raise self._error(f"{name} does not take {len(arguments)} arguments")
         raise self._error(f"there is no function {name!r}; {suggest(name, known)}")

@@ -19,7 +19,7 @@ from lamella.data.ragged import Ragged, Values, cells, mapped, ranges
 from lamella.data.readers.cells import check_no_null_list
 
 
-def cellwise(function: Function, *arguments: Any) -> Values:
+def elementwise(function: Function, *arguments: Any) -> Values:
     """A sample's single number goes with each cell of its arrays and sequences."""
     sequences = [item for item in arguments if isinstance(item, Ragged)]
     plain = [cells(item) for item in arguments]
@@ -177,12 +177,12 @@ _sum = _reduction(np.add, 0)
 
 
 def _true_cells(values: Values) -> Buffer:
-    counts: Buffer = _sum(cellwise(OPERATORS[ast.NotEq], values, np.zeros(())))
+    counts: Buffer = _sum(elementwise(OPERATORS[ast.NotEq], values, np.zeros(())))
     return counts
 
 
 #: By name and number of arguments.
-CELLWISE: dict[tuple[str, int], Function] = {
+ELEMENTWISE: dict[tuple[str, int], Function] = {
     **{(name, 1): in_floats(getattr(np, name)) for name in _UNARY.split()},
     **{(f"a{name}", 1): in_floats(getattr(np, f"arc{name}")) for name in _INVERSES},
     ("abs", 1): np.abs,

@@ -16,8 +16,8 @@ from lamella.core.errors import ShapeError
 from lamella.core.paths import reading, unreadable
 from lamella.data.columns import PIECE_BYTES, Column
 from lamella.data.readers import idx
-from lamella.data.readers.catalog import Entry, Reader, Separate
-from lamella.data.readers.cells import Shared, field_paths
+from lamella.data.readers.catalog import ColumnwiseCatalog, Entry, Reader
+from lamella.data.readers.cells import SharedRecords, field_paths
 from lamella.data.readers.cells import decoded as decoded
 from lamella.data.readers.table import Content, Resources, unzipped
 from lamella.data.scratch import Binary
@@ -38,11 +38,11 @@ def read(path: Path, resources: Resources) -> Content:
     return Records(str(path), column) if column.dtype.names else decoded(column)
 
 
-class Records(Separate):
+class Records(ColumnwiseCatalog):
     """An array with named fields."""
 
     def __init__(self, origin: str, records: Column) -> None:
-        shared = Shared(records)
+        shared = SharedRecords(records)
         entries = (
             Entry[Reader](".".join(path), partial(_field, lambda: shared, path))
             for path in field_paths(records.dtype)
@@ -50,7 +50,7 @@ class Records(Separate):
         super().__init__(origin, entries)
 
 
-class Archive(Separate):
+class Archive(ColumnwiseCatalog):
     """A .npz file. Only the arrays that are asked for are read."""
 
     noun = "array"
@@ -70,7 +70,7 @@ class Archive(Separate):
     def _entries(self, name: str, alone: bool) -> Iterator[Entry[Reader]]:
         with self._member(name) as stream:
             shape, dtype, _ = _header(stream)
-        whole = cache(lambda: Shared(self._column(name)))
+        whole = cache(lambda: SharedRecords(self._column(name)))
         for path in field_paths(dtype):
             # A single number or text describes the file. A single object may be a dict of arrays.
             listed = bool(shape) or dtype.hasobject or alone
@@ -90,7 +90,7 @@ class Archive(Separate):
             yield stream
 
 
-def _field(whole: Callable[[], Shared], path: tuple[str, ...]) -> Column:
+def _field(whole: Callable[[], SharedRecords], path: tuple[str, ...]) -> Column:
     return decoded(whole().part(*path))
 
 

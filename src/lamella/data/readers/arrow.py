@@ -166,7 +166,7 @@ class _Arrow(Catalog[Leaf | Key]):
                 for name in by_field[position]:
                     with naming(self.origin, self.noun, name):
                         values = converters[name].values(array)
-                        if not converters[name].is_settled():
+                        if not converters[name].has_shape():
                             waiting[name].append(array)
                             continue
                         while waiting[name]:

@@ -54,7 +54,7 @@ class Converter:
             return periods
         return self._values(array, self._path, 0)
 
-    def is_settled(self) -> bool:
+    def has_shape(self) -> bool:
         """Whether the lengths of inner lists are known. Until they are, a batch has no shape."""
         return all(lengths for depth, lengths in self._lengths.items() if depth)
 

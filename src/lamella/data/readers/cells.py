@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer, DType
-from lamella.data.columns import Box, Column, cut
+from lamella.data.columns import Box, Column, in_box
 from lamella.data.derived import Derived, RowError
 from lamella.data.ragged import Ragged, Values, cells, mapped
 from lamella.data.readers.catalog import refuse
@@ -113,7 +113,7 @@ def field_paths(dtype: DType) -> Iterator[tuple[str, ...]]:
         yield from ((name, *rest) for rest in field_paths(dtype.base[name]))
 
 
-class Shared:
+class SharedRecords:
     """A column that holds many, as records do. Rows are read once for all that are taken."""
 
     def __init__(self, column: Column) -> None:
@@ -139,7 +139,7 @@ class Shared:
 
 
 class _Part(Column):
-    def __init__(self, whole: Shared, keys: tuple[Any, ...], nothing: Buffer) -> None:
+    def __init__(self, whole: SharedRecords, keys: tuple[Any, ...], nothing: Buffer) -> None:
         super().__init__(len(whole.column), nothing.shape[1:], nothing.dtype)
         self._whole, self._keys = whole, keys
 
@@ -152,7 +152,7 @@ class _Part(Column):
         return self._whole.column.piece_edges
 
     def take(self, rows: Buffer, box: Box = ()) -> Buffer:
-        return cut(_indexed(self._whole.take(rows), self._keys), box)
+        return in_box(_indexed(self._whole.take(rows), self._keys), box)
 
     def place(self, row: int) -> str:
         return self._whole.column.place(row)

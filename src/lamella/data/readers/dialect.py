@@ -180,10 +180,12 @@ def _header(
         cells: Row = rows[number]
         if MARKED.match(text):
             # NumPy writes the header as the last comment, above rows that may be commented out.
-            if _is_off(text, cells):
+            if _is_commented_out(text, cells):
                 continue
             following = (head[at] for at in range(index + 1, len(head)))
-            below = next((line for line in following if not _is_off(line[1], rows[line[0]])), None)
+            below = next(
+                (line for line in following if not _is_commented_out(line[1], rows[line[0]])), None
+            )
             if not below or not header.is_data(rows[below[0]], kinds):
                 continue
             in_comments = index and head[index - 1][1].lstrip().startswith("%")
@@ -233,7 +235,7 @@ def _header(
     raise unreadable(origin, "it has no rows of numbers under a header")
 
 
-def _is_off(text: str, cells: Row) -> bool:
+def _is_commented_out(text: str, cells: Row) -> bool:
     """Whether it is a row of numbers that is commented out."""
     words = [cells[0].lstrip("#% "), *cells[1:]]
     return bool(MARKED.match(text)) and {"number"} == set(map(kind_of, words)) - {"missing"}

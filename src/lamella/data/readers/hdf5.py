@@ -14,13 +14,20 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
-from lamella.data.columns import PIECE_BYTES, Box, Column, Stored, cut, evenly
+from lamella.data.columns import PIECE_BYTES, Box, Column, Stored, evenly, in_box
 from lamella.data.derived import Derived
 from lamella.data.provenance import File, Source
 from lamella.data.ragged import Ragged, Values
 from lamella.data.readers import hdf5_pandas, netcdf
-from lamella.data.readers.catalog import Entry, Reader, Separate, UnreadableError, naming, refuse
-from lamella.data.readers.cells import Shared, as_text, decoded, field_paths
+from lamella.data.readers.catalog import (
+    ColumnwiseCatalog,
+    Entry,
+    Reader,
+    UnreadableError,
+    naming,
+    refuse,
+)
+from lamella.data.readers.cells import SharedRecords, as_text, decoded, field_paths
 from lamella.data.readers.hdf5_storage import (
     check_were_read,
     checked_storage,
@@ -95,7 +102,7 @@ def _adopted(item: Any, resources: Resources) -> "_File":
     return _File(origin, opened, resources)
 
 
-class Group(Separate):
+class Group(ColumnwiseCatalog):
     """The data sets in and below a group, the fields of compound ones, and the columns of frames.
 
     Given one plain data set, that is the input, and labels are looked for beside it.
@@ -163,7 +170,7 @@ class Group(Separate):
 class _File:
     def __init__(self, origin: str, opened: Opened, resources: Resources) -> None:
         self.origin, self.opened, self._scratch = origin, opened, resources.scratch
-        self._shared: dict[str, Shared] = {}
+        self._shared: dict[str, SharedRecords] = {}
 
     def entries(self, path: str, item: Any) -> Iterator[Entry[Reader]]:
         """The columns of one member of a group. A member that is one column gives it no name."""
@@ -201,7 +208,7 @@ class _File:
     def _part(self, path: str, keys: tuple[Any, ...]) -> Column:
         if path not in self._shared:
             with self.opened(path) as values:
-                self._shared[path] = Shared(_DataSet(self.origin, self.opened, path, values))
+                self._shared[path] = SharedRecords(_DataSet(self.origin, self.opened, path, values))
         return self._shared[path].part(*keys)
 
     def _variable_length(
@@ -264,11 +271,11 @@ class _DataSet(Stored):
 
     def _rows(self, stored: Any, start: int, stop: int, box: Box) -> Buffer:
         if self._has_bits:
-            return cut(_unconverted(stored, start, stop), box)
+            return in_box(_unconverted(stored, start, stop), box)
         if not self._reversed:
             return np.asarray(stored[start:stop, *box])
         rows = np.s_[start:stop, ...] if self._axis == 0 else np.s_[..., start:stop]
-        return cut(stored[rows].T.reshape(stop - start, *self.sample_shape), box)
+        return in_box(stored[rows].T.reshape(stop - start, *self.sample_shape), box)
 
 
 def _unconverted(stored: Any, start: int, stop: int) -> Buffer:

@@ -61,7 +61,7 @@ def has_names(cells: Row, kinds: Sequence[Kind]) -> bool:
     return any(kind_of(cell) == "date" or not _NO_NAME.fullmatch(cell) for cell in misfits)
 
 
-def _is_doubtful(cells: Row, kinds: Sequence[Kind]) -> bool:
+def _is_ambiguous(cells: Row, kinds: Sequence[Kind]) -> bool:
     """Whether it has more measurements than names, as a first row with a slip in one cell has."""
     numbers = [cell for cell in cells if kind_of(cell) == "number" and not cell.isalpha()]
     if len(numbers) < max(len(_misfits(cells, kinds)), 1) or all(map(str.isdigit, numbers)):
@@ -78,7 +78,7 @@ def counts(cells: Row, start: int = 0) -> bool:
 def verdict(cells: Row, below: Sequence[Row], kinds: Sequence[Kind]) -> Verdict:
     """For a first row that has a cell for each column."""
     if has_names(cells, kinds):
-        return "either" if _is_doubtful(cells, kinds) else "header"
+        return "either" if _is_ambiguous(cells, kinds) else "header"
     if not (below and is_data(cells, kinds)):
         return "no header"
     with np.errstate(all="ignore"):  # Fill values may be as large as floats go.
@@ -114,8 +114,8 @@ def _of_numbers(cells: Row, below: Sequence[Row], kinds: Sequence[Kind]) -> Verd
         return "header"
     if alone and _even(first) and min(len(names), len(below)) >= _MANY_COLUMNS:
         return "header"
-    doubtful = signs >= (1 if ordered or numbered else 2) or (numbered and ordered)
-    return "either" if doubtful else "no header"
+    ambiguous = signs >= (1 if ordered or numbered else 2) or (numbered and ordered)
+    return "either" if ambiguous else "no header"
 
 
 def _ordered(row: Buffer) -> bool:

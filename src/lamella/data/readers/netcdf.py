@@ -20,7 +20,7 @@ from lamella.core.paths import reading, unreadable
 from lamella.data.columns import Box, Column, Stored
 from lamella.data.derived import Derived
 from lamella.data.ragged import cells, mapped
-from lamella.data.readers.catalog import Entry, Reader, Separate, refuse
+from lamella.data.readers.catalog import ColumnwiseCatalog, Entry, Reader, refuse
 from lamella.data.readers.cells import decoded, with_missing
 from lamella.data.readers.table import Resources
 
@@ -120,7 +120,7 @@ def joined_characters(column: Column) -> Column:
     return Derived([column], lambda letters: np.ascontiguousarray(letters).view(text)[..., 0])
 
 
-class Classic(Separate):
+class Classic(ColumnwiseCatalog):
     """A netCDF-3 file."""
 
     noun = "variable"

@@ -38,7 +38,7 @@ def adopt(source: Any, resources: Resources) -> Content:
     if isinstance(source, Mapping):
         return _Columns("the dict of columns", source, resources)
     if is_tuple_of_arrays(source):
-        return Parts(_named(source), resources)
+        return TupleTable(_named(source), resources)
     if hasattr(source, "shape"):
         column = column_of(source, "the array", resources)
         return Records("the array", column) if column.dtype.names else column
@@ -54,7 +54,7 @@ def is_tuple_of_arrays(source: Any) -> bool:
 
 def is_nameless(table: Table, texts: Sequence[str]) -> bool:
     """Whether these are just places in a tuple, which say nothing of what they hold."""
-    return isinstance(table, Parts) and len(texts) == 1 and texts[0] in table.names
+    return isinstance(table, TupleTable) and len(texts) == 1 and texts[0] in table.names
 
 
 def column_of(values: Any, origin: str, resources: Resources) -> Column:
@@ -76,7 +76,7 @@ def column_of(values: Any, origin: str, resources: Resources) -> Column:
                 "integers would be rounded; fill the gaps first"
             )
         return decoded(Sliced(array, origin))
-    collector = _Collector(origin, resources)
+    collector = _ColumnBuilder(origin, resources)
     for value in values if array is None else array:
         collector.add(value)
     return collector.column()
@@ -95,7 +95,7 @@ class _Columns(Table):
         return {name: Joined([column], rows_of(self.origin)) for name, column in columns.items()}
 
 
-class Parts(_Columns):
+class TupleTable(_Columns):
     """The parts of a tuple (x, y, weights), where `x` and `y` may be dicts."""
 
     def __init__(self, parts: Mapping[str, Any], resources: Resources) -> None:
@@ -112,7 +112,7 @@ def _from_samples(source: Any, resources: Resources) -> Content:
     samples: Iterator[Any] = (source[i] for i in range(len(source))) if indexed else iter(source)
     if not (first := list(itertools.islice(samples, 1))):
         raise ArgumentError("there are no samples")
-    collectors = {name: _Collector("the samples", resources) for name in _named(first[0])}
+    collectors = {name: _ColumnBuilder("the samples", resources) for name in _named(first[0])}
     for row, sample in enumerate(itertools.chain(first, samples)):
         if (parts := _named(sample)).keys() != collectors.keys():
             raise ArgumentError(f"sample {row} holds {list(parts)}, the first {list(collectors)}")
@@ -122,7 +122,7 @@ def _from_samples(source: Any, resources: Resources) -> Content:
     if "" in columns:
         return columns[""]
     if type(first[0]) is tuple:
-        return Parts(columns, resources)
+        return TupleTable(columns, resources)
     return _Columns("the samples", columns, resources)
 
 
@@ -144,7 +144,7 @@ def _is_tuple_of_parts(value: object) -> bool:
     return type(value) is tuple and len(value) in (2, 3) and not np.isscalar(value[0])
 
 
-class _Collector:
+class _ColumnBuilder:
     """Gathers one value of each sample into a column, a block at a time."""
 
     def __init__(self, origin: str, resources: Resources) -> None:

@@ -16,10 +16,10 @@ from lamella.core.errors import ArgumentError, LamellaError
 from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
-from lamella.data.columns import Box, Column, Stored, coarsened, cut
+from lamella.data.columns import Box, Column, Stored, coarsened, in_box
 from lamella.data.formulas.expressions import Expression
 from lamella.data.ragged import Ragged, Values, starts_of
-from lamella.data.readers.catalog import Entry, Reader, Separate, naming, refuse
+from lamella.data.readers.catalog import ColumnwiseCatalog, Entry, Reader, naming, refuse
 from lamella.data.readers.cells import NULL_LIST, with_missing
 from lamella.data.readers.table import Resources
 
@@ -27,7 +27,7 @@ SIGNATURE = b"root\0"
 
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 # What every TObject carries for ROOT's own use.
-_BOOKKEEPING = ("fUniqueID", "fBits")
+_TOBJECT_MEMBERS = ("fUniqueID", "fBits")
 # Extents and then a range, as in "x[3]/d[0,100,20]".
 _PACKED = re.compile(r"^[^\[]*\[[^,\]]*\].*\[[^\]]*,")
 
@@ -42,7 +42,7 @@ class _Leaf:
     names: tuple[str, ...]
 
 
-class Tree(Separate):
+class Tree(ColumnwiseCatalog):
     noun = "branch"
 
     def __init__(self, path: Path, name: str | None, resources: Resources) -> None:
@@ -69,7 +69,7 @@ class Tree(Separate):
             Entry[Reader](
                 name,
                 partial(self._column, name, leaf),
-                listed=name.rpartition(".")[2] not in _BOOKKEEPING,
+                listed=name.rpartition(".")[2] not in _TOBJECT_MEMBERS,
                 aliases=(*leaf.names, name.partition("[")[0]),  # An array's name has its extents.
             )
             for name, leaf in zip(_distinct_names(leaves), leaves, strict=True)
@@ -231,7 +231,7 @@ class _Branch(Stored):
                 for field in self._leaf.fields:
                     array = array[field]
                 values = array if plain else _converted(array)
-        return values if isinstance(values, Ragged) else cut(values, box)
+        return values if isinstance(values, Ragged) else in_box(values, box)
 
     def place(self, row: int) -> str:
         return f"{self.origin}, entry {row}"

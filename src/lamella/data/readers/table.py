@@ -91,7 +91,7 @@ class Table(ABC):
     @abstractmethod
     def _read_columns(self, names: Collection[str]) -> dict[str, Column]: ...
 
-    def objection(self, text: str) -> str | None:
+    def why_not_a_number(self, text: str) -> str | None:
         """Why a cell of a text column is not a number, if it is not."""
         return None if NUMBER.fullmatch(text) else "is not a number"
 

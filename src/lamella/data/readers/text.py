@@ -49,7 +49,7 @@ class Text(Table):
         self._positions = {name: at for at, name in enumerate(self._dialect.names)}
         self._label_names: set[str] = set()
         #: Labels that are numbers, as they are spelt, and the first line with each spelling.
-        self._spelt: dict[str, tuple[Column, dict[str, int]] | None] = {}
+        self._spellings_of_labels: dict[str, tuple[Column, dict[str, int]] | None] = {}
         self._has_empty_rows = self._skips_empty_rows = False
         names = [name for name in self._dialect.names if name not in ("", _ROW_INDEX)]
         super().__init__(str(path), names)
@@ -63,10 +63,10 @@ class Text(Table):
                 self._known.pop(name, None)
 
     def labels(self, name: str, named: bool) -> Column:
-        if name in self._positions and name not in self._spelt:
+        if name in self._positions and name not in self._spellings_of_labels:
             self._label_names.add(name)
             self._known |= self._read_columns([name])
-        if (spelt := self._spelt.get(name)) is None:
+        if (spelt := self._spellings_of_labels.get(name)) is None:
             return self.columns([name])[name]
         column, lines = spelt
         if named:
@@ -80,7 +80,7 @@ class Text(Table):
             )
         return self.columns([name])[name]
 
-    def objection(self, text: str) -> str | None:
+    def why_not_a_number(self, text: str) -> str | None:
         cell, comma = pyarrow().array([text]), bool(self._comma)
         dated = "date" in self._dialect.kinds and numerals.dates(cell) is not None
         if dated or numerals.numbers(cell, comma) is not None:
@@ -104,7 +104,7 @@ class Text(Table):
         spelt: dict[str, tuple[list[Column], dict[str, int]]] = {
             name: ([], {}) for name in names if name in self._label_names
         }
-        self._spelt |= dict.fromkeys(spelt)
+        self._spellings_of_labels |= dict.fromkeys(spelt)
         lines: list[Column] = []
         for block in self._blocks():
             numbers = np.array([number for number, _ in block])
@@ -119,7 +119,7 @@ class Text(Table):
                     textual.add(name)
                     values = np.char.strip(texts(cells))
                 blocks[name].append(self._scratch.keep(values, self.origin))
-                if name in spelt and not self._note_spellings(cells, numbers, *spelt[name]):
+                if name in spelt and not self._record_spellings(cells, numbers, *spelt[name]):
                     del spelt[name]
             if not blocks:
                 return {}
@@ -132,7 +132,9 @@ class Text(Table):
         def place(row: int) -> str:
             return f"{origin}, line {joined[row : row + 1][0]}"
 
-        self._spelt |= {name: (Joined(parts, place), at) for name, (parts, at) in spelt.items()}
+        self._spellings_of_labels |= {
+            name: (Joined(parts, place), at) for name, (parts, at) in spelt.items()
+        }
         return {name: Joined(_exact(parts), place) for name, parts in blocks.items()}
 
     def _numbers(self, name: str, cells: Any) -> Buffer | None:
@@ -145,7 +147,7 @@ class Text(Table):
             values = numerals.numbers(cells, True) if self._comma else values
         return numerals.dates(cells) if values is None and kind in ("date", "missing") else values
 
-    def _note_spellings(
+    def _record_spellings(
         self, cells: Any, numbers: Buffer, parts: list[Column], lines: dict[str, int]
     ) -> bool:
         """False if there are too many to be classes."""

@@ -119,6 +119,7 @@ GIVEN = {
     "docs/command-line.md": ["events", "nnabla_file", "volumes"],
     "docs/formats/dl4j.md": ["dl4j_file"],
     "docs/formats/index.md": ["tmva_file"],
+    "docs/formats/limits.md": ["saved_models"],
     "docs/formats/nnabla.md": ["nnabla_file"],
     "docs/formats/onnx.md": ["saved_models"],
     "docs/formats/tmva.md": ["tmva_file"],

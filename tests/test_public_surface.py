@@ -12,7 +12,6 @@ from pathlib import Path
 import typer
 from manual import PAGES, ROOT
 
-import lamella
 from lamella.cli import app
 
 LISTED = Path(__file__).with_name("public_surface.txt")

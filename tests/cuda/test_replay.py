@@ -127,7 +127,7 @@ def test_a_grown_arena_leaves_no_graph_on_freed_memory(double):
 
 
 def test_an_allocation_during_a_capture_is_refused(double):
-    replay = cuda.join([lambda: cuda.allocate_bytes(8)])
+    replay = cuda.capture([lambda: cuda.allocate_bytes(8)])
     replay()
     with pytest.raises(lm.LamellaError, match="8 bytes while a CUDA graph"):
         replay()

@@ -39,7 +39,7 @@ class GPUPlan(Plan):
     def run(self, inputs: Sequence[Buffer], upcoming: Sequence[Buffer] = ()) -> list[Buffer]:
         """The first inputs of the next run, if `upcoming` has them, go up while this one runs."""
         self.load(inputs)
-        self.execute({})
+        self.execute()
         for slot, values in enumerate(upcoming):
             if slot in self._stagings and values.shape == self._inputs[slot].shape:
                 self._stagings[slot].send(values)

@@ -56,6 +56,8 @@ class Plan:
         self.written = [storage for storage in lowered.outside if storage in written]
         read = {tensor.block.storage for step in steps if step.constant for tensor in step.reads}
         self._sources_of_constants = [storage for storage in lowered.outside if storage in read]
+        ends = (*lowered.inputs, *lowered.results)
+        self._has_large_ends = any(tensor.spec.nbytes >= LARGE_BYTES for tensor in ends)
         self.unbind()
 
     @cached_property
@@ -127,20 +129,20 @@ class Plan:
 
         Large inputs and results are bound by pointer. To copy a small one takes less time.
         """
-        pointers: dict[int, Buffer] = {}
+        if not self._has_large_ends:
+            self.load(inputs)
+            self.execute()
+            return [result.copy() for result in self._results]
+        pointers = {operand.block: np.empty(*operand.spec) for operand in self._large_results}
         # An input could be a view of state that the run overwrites.
         self.load(inputs, None if self.written else pointers)
-        for operand in self._large_results:
-            pointers[operand.block] = np.empty(*operand.spec)
         self.execute(pointers)
-        if not self._large_results:
-            return [result.copy() for result in self._results]
         return [
             pointers[operand.block] if operand in self._large_results else result.copy()
             for operand, result in zip(self.executable.results, self._results, strict=True)
         ]
 
-    def execute(self, pointers: dict[int, Buffer]) -> None:
+    def execute(self, pointers: dict[int, Buffer] | None = None) -> None:
         """Runs the launches. Blocks of inputs and results that `pointers` has lie there."""
         try:
             for part in self.replay:

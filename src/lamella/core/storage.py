@@ -170,7 +170,7 @@ class Storage:
     @staticmethod
     def overwritten(storages: Iterable["Storage"], author: Watch) -> None:
         """`changed` for each, but quicker. A plan that watches them has written their homes."""
-        own = author.valid
+        own = author.valid  # An expired watch has left its subjects.
         for each in storages:
             seen = each.saved or each.lent or each._mirrors or each.derived or each._resident
             if seen or len(each.watchers) > own:

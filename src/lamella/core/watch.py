@@ -5,19 +5,27 @@ change has `Watchers`, which it notifies, and whoever has checked many such thin
 """
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 
 class Watch:
     """`valid` until one of its subjects changes. With None it never was, and neither is a copy."""
 
-    __slots__ = ("__weakref__", "valid")
+    __slots__ = ("__weakref__", "_reference", "_subjects", "valid")
 
-    def __init__(self, subjects: Iterable["Watchers"] | None = None) -> None:
-        self.valid = subjects is not None
-        for watchers in subjects or ():
-            watchers.add(weakref.ref(self, watchers.discard))
+    def __init__(self, subjects: Sequence["Watchers"] | None = None) -> None:
+        self.valid, self._subjects = subjects is not None, subjects or ()
+        self._reference = reference = weakref.ref(self)
+        for watchers in self._subjects:
+            watchers.add(reference)
+
+    def expire(self) -> None:
+        self.valid, subjects, self._subjects = False, self._subjects, ()
+        for watchers in subjects:
+            watchers.discard(self._reference)
+
+    __del__ = expire
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Watch, ()
@@ -32,8 +40,7 @@ class Watchers(set["weakref.ref[Watch]"]):
         """The subject has changed. The watch of the change's `author` stays valid."""
         for reference in list(self):
             if (watch := reference()) is not None and watch is not author:
-                watch.valid = False
-                self.discard(reference)
+                watch.expire()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Watchers, ()

@@ -29,6 +29,8 @@ PAGES = sorted(
 #: Commands that are left out, by how they begin, and why.
 NOT_RUN = {
     "pip install": "It changes the environment. `make test-install` tests installing",
+    "python3 -m venv": "It makes an environment to install into",
+    "source ": "It enters that environment",
     "make ": "These targets are what runs the tests, the benchmarks and the fuzzers",
     "srun ": "It needs Slurm",
     "lamella train demo": "It is slow. tests/cli/test_demo.py runs it on fewer events",

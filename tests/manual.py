@@ -52,7 +52,7 @@ def commands(script):
 
 def run_page(page, **given):
     """`given` are the names that the page takes for granted. Gives the names that it leaves."""
-    names, found, to_run = dict(given), blocks(page), []
+    names, found, to_run = {"__name__": "__main__", **given}, blocks(page), []
     scripts = " ".join(text for language, text in found if language == "sh")
     for language, text in found:
         if named := _FILE_NAME.match(text):

@@ -129,24 +129,21 @@ def read_config(path: Path) -> Config:
     except (ValueError, msgspec.ValidationError) as error:
         raise FormatError(f"{path}: {str(error).replace('`$.', '`')}") from None
     data, model = config.data, config.model
-    data.path, model.file = (
-        absolute_paths(data.path, path.parent),
-        absolute_paths(model.file, path.parent),
-    )
+    data.path, model.file = absolute(data.path, path.parent), absolute(model.file, path.parent)
     for key in ("classes", "validation", "test"):
         if isinstance(getattr(data, key), dict):
-            setattr(data, key, absolute_paths(getattr(data, key), path.parent))
+            setattr(data, key, absolute(getattr(data, key), path.parent))
     if model.weights and "path" in model.weights:
-        model.weights["path"] = absolute_paths(model.weights["path"], path.parent)
+        model.weights["path"] = absolute(model.weights["path"], path.parent)
     return config
 
 
-def absolute_paths(paths: Any, folder: Path = Path()) -> Any:
+def absolute(paths: Any, folder: Path = Path()) -> Any:
     """Absolute paths, so that a config that is written elsewhere finds the same files."""
     if isinstance(paths, dict):
-        return {name: absolute_paths(item, folder) for name, item in paths.items()}
+        return {name: absolute(item, folder) for name, item in paths.items()}
     if isinstance(paths, list):
-        return [absolute_paths(item, folder) for item in paths]
+        return [absolute(item, folder) for item in paths]
     if not isinstance(paths, str) or "://" in paths:
         return paths
     folder, path = folder.absolute(), as_path(paths)

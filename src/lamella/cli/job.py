@@ -11,14 +11,7 @@ from msgspec.structs import replace
 from lamella import nn
 from lamella.cli import construct, model_building, overlap, sources
 from lamella.cli.automatic import choosing, tasks
-from lamella.cli.config import (
-    Config,
-    DataSection,
-    ModelSection,
-    absolute_paths,
-    as_list,
-    read_config,
-)
+from lamella.cli.config import Config, DataSection, ModelSection, absolute, as_list, read_config
 from lamella.cli.metadata import LABEL, LOSS, TARGET_NAMES
 from lamella.cli.models import load_model
 from lamella.cli.sources import Splits
@@ -71,7 +64,7 @@ def configured(source: str | None, data: Mapping[str, Any], train: Mapping[str, 
             'model to train further as file = "..." under [model]'
         )
     else:
-        config = Config(DataSection(path=absolute_paths(source)))
+        config = Config(DataSection(path=absolute(source)))
     section = config.data
     if "classes" in data:
         section = replace(

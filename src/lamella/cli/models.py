@@ -15,13 +15,14 @@ from lamella.data.label_maps import label_values
 from lamella.train.checkpointing.run_files import MODEL_FILE
 
 
-def load_model(path: Path, input_shape: str | None = None, **settings: Any) -> nn.Model:
-    """`path` may be the folder of a run. `input_shape` is as it was typed.
+def model_file(path: Path) -> Path:
+    """The folder of a run stands for its model."""
+    return path / MODEL_FILE if (path / MODEL_FILE).is_file() else path
 
-    `settings` are a format's own, and None where they were not given.
-    """
-    if (path / MODEL_FILE).is_file():
-        path = path / MODEL_FILE
+
+def load_model(path: Path, input_shape: str | None = None, **settings: Any) -> nn.Model:
+    """`input_shape` is as it was typed. `settings` are a format's own, or None if not given."""
+    path = model_file(path)
     shape = input_shape and shape_of(options.extents(input_shape, "--input-shape"))
     given = {key: value for key, value in settings.items() if value is not None}
     model = formats.load(path, input_shape=shape or None, **given)

@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 
 from lamella.backends.cpu.machine import set_threads
 from lamella.cli import sources
-from lamella.cli.config import DataSection, Extents, Table, absolute_paths
+from lamella.cli.config import DataSection, Extents, Table, absolute
 from lamella.core.errors import ArgumentError
 from lamella.parallel import world
 
@@ -90,7 +90,7 @@ def data_settings(
     """The keys of [data] that the options set."""
     labels = _names(label or "")
     settings = plain | {
-        "path": absolute_paths(path),
+        "path": absolute(path),
         "classes": classes and _by_class(classes, "--class"),
         "features": features and _features(features),
         "shapes": shapes and _shapes(shapes),
@@ -110,9 +110,9 @@ def held_out(given: list[str] | None, option: str) -> Any:
     if any("=" in item and not sources.is_data(item) for item in given):
         return _by_class(given, option)
     if len(given) > 1:
-        return absolute_paths(given)
+        return absolute(given)
     if not (found := re.fullmatch(r"(-?\d*\.?\d+)(%?)", given[0])):
-        return absolute_paths(given[0])
+        return absolute(given[0])
     share = float(found[1]) / (100 if found[2] else 1)
     if not 0 <= share < 1:
         raise BadParameter(
@@ -146,7 +146,7 @@ def _by_class(given: list[str], option: str) -> dict[str, Any]:
         name, _, path = item.partition("=")
         if not name or not path:
             raise BadParameter(f"expected NAME=PATH, got {item!r}", param_hint=option)
-        paths.setdefault(name, []).append(absolute_paths(path))
+        paths.setdefault(name, []).append(absolute(path))
     return {name: each[0] if len(each) == 1 else each for name, each in paths.items()}
 
 

@@ -8,6 +8,7 @@ from lamella.cli import construct, results
 from lamella.cli.config import Config, read_config
 from lamella.cli.config_text import CONFIG_FILE, as_text
 from lamella.cli.job import Job, Phase
+from lamella.cli.models import model_file
 from lamella.core.errors import LamellaError, MissingExtraError
 from lamella.core.listing import abridged
 from lamella.core.notices import printable, show
@@ -89,9 +90,7 @@ def _files_of(job: Job, folder: Path, source: Path | None) -> tuple[str, RunFile
     generated = [folder / CONFIG_FILE] if _is_generated(folder / CONFIG_FILE, job.config) else []
     if source is not None and same_file(source, folder / CONFIG_FILE) and not generated:
         name = FULL_CONFIG_FILE
-    pretrained = None if start is None else Path(start)
-    if pretrained is not None and (pretrained / MODEL_FILE).is_file():  # The folder of a run.
-        pretrained /= MODEL_FILE
+    pretrained = None if start is None else model_file(Path(start))
     files = RunFiles(folder, phases_in(folder), generated, pretrained)
     if (target := job.config.train.target) is not None:
         files.check_not_read([folder / EXPORTS[target]])

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from lamella.cli import matching, metadata, overlap, showers
-from lamella.cli.config import DataSection, absolute_paths, as_list, shape_of
+from lamella.cli.config import DataSection, absolute, as_list, shape_of
 from lamella.core.errors import ArgumentError, FileError
 from lamella.data import Dataset, files, load
 from lamella.data.columns import SampleShape
@@ -285,11 +285,11 @@ def _beside(folder: Path, key: str, given: Any) -> Any:
     if not isinstance(given, str):
         return given
     found = _in_folder(folder, given)
-    return found if key in ("validation", "test") or is_data(found) else absolute_paths(given)
+    return found if key in ("validation", "test") or is_data(found) else absolute(given)
 
 
 def _in_folder(folder: Path, name: str) -> str:
-    return str(idx.existing_form(folder / name) or absolute_paths(name, folder))
+    return str(idx.existing_form(folder / name) or absolute(name, folder))
 
 
 def _inside(data: Any, paths: Any) -> Any:

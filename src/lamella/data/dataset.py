@@ -345,11 +345,11 @@ class Dataset:
         return any(key[: 1 + len(name)] == (role, *name) for key in self.fields)
 
     def _whole(self, role: str) -> dict[Key, Any]:
-        return {
-            key: _padded(key, field) if isinstance(field, Ragged) else field
-            for key, field in self.fields.items()
-            if key[0] == role
-        }
+        fields = {key: field for key, field in self.fields.items() if key[0] == role}
+        for key, field in fields.items():
+            if isinstance(field, Ragged):
+                fields[key] = padded(key, field, int(field.lengths.max(initial=1)))[0]
+        return fields
 
     def _masks(self) -> Any:
         lengths = {key: lengths_of(field) for key, field in self.fields.items()}
@@ -401,7 +401,3 @@ def _checked_weights(given: Any, count: int) -> Buffer:
 
 def _is_small(field: Field, key: Key) -> bool:
     return key[0] == "weights" or is_single(field.shape[1:])
-
-
-def _padded(key: Key, sequences: Ragged) -> Buffer:
-    return padded(key, sequences, int(sequences.lengths.max(initial=1)))[0]

@@ -10,7 +10,7 @@ import numpy as np
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError, ShapeError
 from lamella.data.columns import Box, Column, Joined, SampleShape, in_box
-from lamella.data.ragged import Ragged, Values, cells, joined
+from lamella.data.ragged import Ragged, Values, cells, joined, mapped, row_of
 
 
 class RowError(Exception):
@@ -65,6 +65,15 @@ class Derived(Column):
         return self._parts[0].place(row)
 
 
+def cell_by_cell(column: Column, function: Callable[[Values], Values]) -> Column:
+    """For a function that keeps the shape, so that boxes and lengths pass through it."""
+    return Derived([column], function, inner_box=lambda box: box, same_lengths=True)
+
+
+def as_type(column: Column, dtype: Any) -> Column:
+    return Derived([column], lambda x: mapped(x, lambda y: y.astype(dtype)), same_lengths=True)
+
+
 def finite(column: Column, name: str | None) -> Column:
     """Refuses missing and non-finite values, in the rows that are read."""
 
@@ -73,9 +82,8 @@ def finite(column: Column, name: str | None) -> Column:
         if np.isfinite(numbers).all():
             return values
         cell = np.argwhere(~np.isfinite(numbers))[0]
-        value, row, inside = numbers[*cell], cell[0], cell[1:].tolist()
+        value, row, inside = numbers[*cell], row_of(values, cell[0]), cell[1:].tolist()
         if isinstance(values, Ragged):
-            row = np.searchsorted(values.starts, cell[0], "right") - 1
             inside = [int(cell[0] - values.starts[row])]
         found = "missing or nan" if np.isnan(value) else value
         remedy = "" if name is None else "; drop such rows with a cut on isfinite(), or use fill()"
@@ -84,9 +92,7 @@ def finite(column: Column, name: str | None) -> Column:
             row, f"{where}: the value{f' at {inside}' * bool(inside)} is {found}{remedy}"
         )
 
-    if column.dtype.kind != "f":
-        return column
-    return Derived([column], check, inner_box=lambda box: box, same_lengths=True)
+    return cell_by_cell(column, check) if column.dtype.kind == "f" else column
 
 
 def stacked(columns: Sequence[Column], names: Sequence[str], origin: str) -> Column:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lamella.core.dtypes import Buffer
 from lamella.data.columns import Column
-from lamella.data.derived import Derived, RowError
-from lamella.data.ragged import Ragged, Values, cells, mapped
+from lamella.data.derived import RowError, cell_by_cell
+from lamella.data.ragged import Values, cells, mapped, row_of
 
 
 def label_values(classes: Sequence[str] | None) -> list[int] | None:
@@ -32,10 +31,8 @@ def numbered(column: Column, classes: Sequence[str]) -> Column:
         places = np.searchsorted(ascending, labels).clip(max=len(values) - 1)
         if (unknown := ascending[places] != labels).any():
             cell = np.unravel_index(unknown.argmax(), unknown.shape)
-            row: Buffer | np.intp = cell[0]
-            if isinstance(given, Ragged):
-                row = np.searchsorted(given.starts, row, "right") - 1
+            row = row_of(given, cell[0])
             raise RowError(row, f": the label {labels[cell]} is not among the classes {values}")
         return mapped(given, lambda _: order[places])
 
-    return Derived([column], positions, inner_box=lambda box: box, same_lengths=True)
+    return cell_by_cell(column, positions)

@@ -98,7 +98,7 @@ def _data_set(
         raise ArgumentError(f"no sample passes the cut {cut!r}")
     if parts[0].class_name is not None and label is None:
         fields[LABEL], classes = _class_labels(parts, classes)
-    fields = _in_memory_or_streaming(fields, allowed, shuffled=label is not False)
+    fields = _read_what_fits(fields, allowed, shuffled=label is not False)
     data = Dataset(
         *(of_role(role, fields) for role in ("x", "y", "weights")),
         classes=classes,
@@ -177,9 +177,7 @@ def _class_labels(parts: Sequence[Part], classes: Classes | None) -> tuple[Any, 
     return np.repeat(numbers, counts), classes
 
 
-def _in_memory_or_streaming(
-    fields: Mapping[Key, Any], allowed: int, shuffled: bool
-) -> dict[Key, Any]:
+def _read_what_fits(fields: Mapping[Key, Any], allowed: int, shuffled: bool) -> dict[Key, Any]:
     """Reads all fields if they fit, and otherwise the small ones."""
     columns = {key: field for key, field in fields.items() if isinstance(field, Column)}
     for key, column in columns.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -60,6 +61,13 @@ def mapped(values: Values, function: Callable[[Buffer], Buffer]) -> Values:
     if isinstance(values, Ragged):
         return Ragged(function(values.values), values.lengths)
     return function(values)
+
+
+def row_of(values: Values, index: Any) -> Any:
+    """The sample that `cells(values)[index]` belongs to."""
+    if isinstance(values, Ragged):
+        return np.searchsorted(values.starts, index, "right") - 1
+    return index
 
 
 def starts_of(lengths: Buffer) -> Buffer:

@@ -15,11 +15,11 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError, S
 from lamella.core.spelling import matched, near_misses
 from lamella.data import non_features
 from lamella.data.columns import Column, RowSubset
-from lamella.data.derived import Derived, finite, stacked
+from lamella.data.derived import as_type, finite, stacked
 from lamella.data.fields import Key, keyed, of_role
 from lamella.data.formulas.expressions import Expression
 from lamella.data.model_schema import ModelSchema
-from lamella.data.ragged import cells, mapped
+from lamella.data.ragged import cells
 from lamella.data.readers.table import MISSING, Table
 
 #: The input that single numbers form beside arrays, when no features are named.
@@ -264,13 +264,7 @@ def _numbers(expression: Expression, table: Table, columns: Mapping[str, Column]
             found = f"got dtype {columns[name].dtype}"
             raise FormatError(f"{table.origin}: {name!r} must hold real numbers, {found}")
     column = finite(expression.column(columns), expression.text)
-    if expression.is_condition:
-        return Derived([column], lambda truth: mapped(truth, _as_bytes), same_lengths=True)
-    return column
-
-
-def _as_bytes(truth: Buffer) -> Buffer:
-    return truth.astype(np.uint8)
+    return as_type(column, np.uint8) if expression.is_condition else column
 
 
 def _text_error(table: Table, name: str, column: Column) -> FormatError:

@@ -14,8 +14,8 @@ from lamella.data import sampling
 from lamella.data.columns import PIECE_BYTES
 from lamella.data.fields import Field, Key
 
-# An axis that is shorter than this is taken for channels.
-_SHORTEST_AXIS = 8
+#: An axis that is shorter than this is taken for channels.
+SHORTEST_AXIS = 8
 # What is looked at: runs of consecutive slices in some of the files, and some cells of each slice.
 _FILES, _RUNS, _RUN_LENGTH, _CELLS = 3, 3, 24, 4096
 # Fewer slices are in a smooth order by chance too often.
@@ -86,7 +86,7 @@ def _check_enough(files: int, parts: int, where: str = "") -> None:
 def _plane(field: Field) -> tuple[int, ...]:
     """The extents of a sample that is an image, without its channels. Otherwise ()."""
     shape = [extent or 0 for extent in field.shape[1:]]
-    if len(shape) == 3 and min(shape[0], shape[-1]) < _SHORTEST_AXIS:
+    if len(shape) == 3 and min(shape[0], shape[-1]) < SHORTEST_AXIS:
         del shape[0 if shape[0] <= shape[-1] else -1]
     return tuple(shape) if len(shape) == 2 and min(shape) > 1 else ()
 

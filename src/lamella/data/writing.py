@@ -61,19 +61,14 @@ def write_marked(
         sys.stdout.flush()
         # UTF-8 as in a file, whatever the locale. A notebook's output has no bytes beneath it.
         stream = getattr(sys.stdout, "buffer", sys.stdout)
-        _write_lines(
-            stream, map(text.for_the_terminal, text.lines(*_header_and_blocks(batches), ","))
-        )
+        _write_lines(stream, map(text.for_the_terminal, text.lines(*_peeked(batches), ",")))
     elif hasattr(target, "write"):
-        _write_lines(target, text.lines(*_header_and_blocks(batches), ","))
+        _write_lines(target, text.lines(*_peeked(batches), ","))
     else:
         path, tree = output_location(target)
         writer = partial(root.write, name=tree) if tree else _WRITERS[path.suffix.lower()]
         check_writable(path)
-        writer(
-            Destination(path, mark, overwrite, option),
-            *_header_and_blocks(_not_read_from(path, batches)),
-        )
+        writer(Destination(path, mark, overwrite, option), *_peeked(_not_read_from(path, batches)))
 
 
 def output_location(target: Any) -> tuple[Path, str | None]:
@@ -102,7 +97,7 @@ def _not_read_from(path: Path, batches: Iterable[Any]) -> Iterator[Any]:
         yield batch
 
 
-def _header_and_blocks(batches: Iterable[Any]) -> tuple[Block, Iterator[Block]]:
+def _peeked(batches: Iterable[Any]) -> tuple[Block, Iterator[Block]]:
     """The columns with no rows, for which only the first batch is needed, and all the rows."""
     checked = map(_checked, batches)
     if (first := next(checked, None)) is None:

@@ -202,10 +202,7 @@ def _training(
     batch_size: int | None,
 ) -> Table:
     metrics = {task.name: usual_metrics(task.loss, per_cell) for task in wanted}
-    cells = sum(
-        math.prod(n or round(profile.steps or 1) or 1 for n in profile.space)
-        for profile in profiles
-    )
+    cells = sum(math.prod(n or round(x.steps or 1) or 1 for n in x.space) for x in profiles)
     # Powers of two, which give few samples about 32 updates an epoch, and many up to 256 a batch.
     most = min(max(samples // 32, 2 if per_cell else 8), max(math.isqrt(samples) // 2, 32), 256)
     batch_size = batch_size or 2 ** int(math.log2(max(min(most, _CELLS // cells), 2)))

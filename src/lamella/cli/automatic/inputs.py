@@ -19,11 +19,10 @@ from lamella.data import Dataset, Samples
 from lamella.data.columns import SampleShape
 from lamella.data.fields import rough_size
 from lamella.data.selection import SCALARS
+from lamella.data.volumes import SHORTEST_AXIS
 
 # Statistics come from this many samples, or from so many numbers if that is fewer.
 _SAMPLES, _NUMBERS = 2000, 2**22
-# An axis that is shorter than this is taken for channels.
-_SHORTEST_AXIS = 8
 _SHORTEST_SIGNAL, _LONGEST_ROW = 32, 512
 # Tails are heavy if they make the deviation this many times the interquartile range.
 _HEAVY = 2
@@ -149,11 +148,11 @@ def _with_channels(shape: SampleShape, grid: SampleShape | None) -> tuple[Sample
         return shape, False
     if grid is not None and len(grid) > 1 and grid in (shape[1:], shape[:-1]):
         return shape, grid != shape[1:]
-    if grid == (1, *shape) or (grid == shape and min(first, last) >= _SHORTEST_AXIS):
+    if grid == (1, *shape) or (grid == shape and min(first, last) >= SHORTEST_AXIS):
         return (1, *shape), False
-    elongated = len(shape) == 2 and max(first, last) >= _SHORTEST_AXIS * min(first, last)
+    elongated = len(shape) == 2 and max(first, last) >= SHORTEST_AXIS * min(first, last)
     small_square = len(shape) == 2 and first == last
-    if len(shape) > 3 or elongated or (min(first, last) < _SHORTEST_AXIS and not small_square):
+    if len(shape) > 3 or elongated or (min(first, last) < SHORTEST_AXIS and not small_square):
         return shape, last < first
     return (1, *shape), False
 

@@ -16,9 +16,8 @@ from lamella.core.errors import ShapeError
 from lamella.core.paths import reading, unreadable
 from lamella.data.columns import PIECE_BYTES, Column
 from lamella.data.readers import idx
-from lamella.data.readers.catalog import ColumnwiseCatalog, Entry, Reader
-from lamella.data.readers.cells import SharedRecords, field_paths
-from lamella.data.readers.cells import decoded as decoded
+from lamella.data.readers.catalog import Columnwise, Entry, Reader
+from lamella.data.readers.cells import SharedRecords, decoded, field_paths
 from lamella.data.readers.table import Content, Resources, unzipped
 from lamella.data.scratch import Binary
 
@@ -38,7 +37,7 @@ def read(path: Path, resources: Resources) -> Content:
     return Records(str(path), column) if column.dtype.names else decoded(column)
 
 
-class Records(ColumnwiseCatalog):
+class Records(Columnwise):
     """An array with named fields."""
 
     def __init__(self, origin: str, records: Column) -> None:
@@ -50,7 +49,7 @@ class Records(ColumnwiseCatalog):
         super().__init__(origin, entries)
 
 
-class Archive(ColumnwiseCatalog):
+class Archive(Columnwise):
     """A .npz file. Only the arrays that are asked for are read."""
 
     noun = "array"

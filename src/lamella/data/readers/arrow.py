@@ -9,9 +9,7 @@ import numpy as np
 
 from lamella.core.paths import reading
 from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
-from lamella.data.readers.arrow_values import Converter, leaves
-from lamella.data.readers.arrow_values import pyarrow as pyarrow
-from lamella.data.readers.arrow_values import texts as texts
+from lamella.data.readers.arrow_values import Converter, leaves, pyarrow
 from lamella.data.readers.catalog import Catalog, Entry, naming
 from lamella.data.readers.partitions import Key
 from lamella.data.readers.table import Resources, Table
@@ -174,13 +172,10 @@ class _Arrow(Catalog[Leaf | Key]):
                         keep(name, values)
             for name, (position, _) in wanted.items():
                 with naming(self.origin, self.noun, name):
-                    nothing = [] if blocks[name] else [_nothing(self._schema.field(position))]
+                    kind = self._schema.field(position).type
+                    nothing = [] if blocks[name] else [pyarrow().nulls(0, kind)]
                     for array in waiting[name] or nothing:
                         keep(name, converters[name].values(array))
                     joined = Joined(blocks[name], rows_of(self.origin))
                     columns[name] = converters[name].finished(joined)
         return columns
-
-
-def _nothing(field: Any) -> Any:
-    return pyarrow().nulls(0, field.type)

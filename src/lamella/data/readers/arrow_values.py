@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -116,7 +117,7 @@ class Converter:
 
     def _lists(self, array: Any, path: tuple[str, ...], depth: int) -> Values:
         steps = np.asarray(self._values(array.flatten(), path, depth + 1))
-        null = _nulls(array)
+        null = np.asarray(array.is_null())
         lengths = array.value_lengths().fill_null(0).to_numpy().astype(np.int32)
         seen = self._lengths.setdefault(depth, set())
         fixed = hasattr(array.type, "list_size")
@@ -162,17 +163,11 @@ class Converter:
         return numbers
 
 
-def _nulls(array: Any) -> Buffer:
-    return np.asarray(array.is_null())
-
-
 def _from_decimal(array: Any) -> Any:
     arrow = pyarrow()
     if array.type.scale == 0:
-        try:
+        with suppress(arrow.ArrowInvalid):
             return array.cast(arrow.int64())
-        except arrow.ArrowInvalid:
-            pass
     # Through text, as the direct cast may miss the nearest double.
     return array.cast(arrow.string()).cast(arrow.float64())
 

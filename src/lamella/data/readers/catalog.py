@@ -64,7 +64,7 @@ class Catalog(Table, Generic[T]):
         return found[0]
 
 
-class ColumnwiseCatalog(Catalog[Reader]):
+class Columnwise(Catalog[Reader]):
     """Each column is read by itself."""
 
     def _read_columns(self, names: Collection[str]) -> dict[str, Column]:

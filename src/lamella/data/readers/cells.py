@@ -9,15 +9,14 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer, DType
 from lamella.data.columns import Box, Column, in_box
-from lamella.data.derived import Derived, RowError
-from lamella.data.ragged import Ragged, Values, cells, mapped
+from lamella.data.derived import Derived, RowError, cell_by_cell
+from lamella.data.formulas.integers import EXACT_IN_FLOAT64
+from lamella.data.ragged import Ragged, Values, cells, mapped, row_of
 from lamella.data.readers.catalog import refuse
 
 #: The cells of a list that is null. It is a NaN, and one that arithmetic does not make.
 NULL_LIST = np.uint64(0x7FFC << 48).view(np.float64)
 
-#: The integers up to this are all doubles.
-_EXACT = 2**53
 # The frequencies of pandas, old and new, that NumPy spells otherwise.
 _UNITS = {"Y-DEC": "Y", "A-DEC": "Y", "Q-DEC": "3M", "H": "h", "min": "m", "T": "m", "S": "s"}
 
@@ -25,7 +24,7 @@ _UNITS = {"Y-DEC": "Y", "A-DEC": "Y", "Q-DEC": "3M", "H": "h", "min": "m", "T": 
 def decoded(column: Column) -> Column:
     """Bytes become text, and dates, times and durations become seconds."""
     if column.dtype.kind in "Mm":
-        return Derived([column], _seconds, inner_box=lambda box: box, same_lengths=True)
+        return cell_by_cell(column, _seconds)
     if column.dtype.kind != "S":
         return column
     widest = f"U{4 * column.dtype.itemsize}"
@@ -45,9 +44,9 @@ def _seconds(values: Values) -> Values:
         refuse("counts months or years, which have no fixed length; store them as numbers")
     microseconds = times.astype(f"{kind}8[us]")
     finer = (microseconds != times) & ~np.isnat(times)
-    if len(rounded := np.argwhere(finer & (np.abs(ticks) > _EXACT // 2))):
+    if len(rounded := np.argwhere(finer & (np.abs(ticks) > int(EXACT_IN_FLOAT64) // 2))):
         raise RowError(
-            _row(values, rounded[0, 0]),
+            row_of(values, rounded[0, 0]),
             f": the time {times[*rounded[0]]} has more digits than a double holds; "
             "round such times to microseconds, or store them as integers",
         )
@@ -76,7 +75,7 @@ def too_large(values: Buffer) -> int | None:
     """An integer that no double equals, if there is one."""
     if values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
         return None
-    large = values[np.abs(values.astype(np.float64)) >= _EXACT].tolist()
+    large = values[np.abs(values.astype(np.float64)) >= EXACT_IN_FLOAT64].tolist()
     return next((value for value in large if float(value) != value), None)
 
 
@@ -98,11 +97,7 @@ def check_no_null_list(values: Values) -> None:
         null &= np.isnan(flat.reshape(len(flat), -1)).all(1)
     if null.any():
         remedy = "drop such rows with a cut on all(isfinite())"
-        raise RowError(_row(values, null.argmax()), f": a null list has no length; {remedy}")
-
-
-def _row(values: Values, step: Any) -> Any:
-    return np.searchsorted(values.starts, step, "right") - 1 if isinstance(values, Ragged) else step
+        raise RowError(row_of(values, null.argmax()), f": a null list has no length; {remedy}")
 
 
 def field_paths(dtype: DType) -> Iterator[tuple[str, ...]]:

@@ -19,14 +19,7 @@ from lamella.data.derived import Derived
 from lamella.data.provenance import File, Source
 from lamella.data.ragged import Ragged, Values
 from lamella.data.readers import hdf5_pandas, netcdf
-from lamella.data.readers.catalog import (
-    ColumnwiseCatalog,
-    Entry,
-    Reader,
-    UnreadableError,
-    naming,
-    refuse,
-)
+from lamella.data.readers.catalog import Columnwise, Entry, Reader, UnreadableError, naming, refuse
 from lamella.data.readers.cells import SharedRecords, as_text, decoded, field_paths
 from lamella.data.readers.hdf5_storage import (
     check_were_read,
@@ -102,7 +95,7 @@ def _adopted(item: Any, resources: Resources) -> "_File":
     return _File(origin, opened, resources)
 
 
-class Group(ColumnwiseCatalog):
+class Group(Columnwise):
     """The data sets in and below a group, the fields of compound ones, and the columns of frames.
 
     Given one plain data set, that is the input, and labels are looked for beside it.

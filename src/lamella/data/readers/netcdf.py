@@ -18,9 +18,9 @@ from lamella.core.dtypes import Buffer, DType
 from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
 from lamella.data.columns import Box, Column, Stored
-from lamella.data.derived import Derived
+from lamella.data.derived import Derived, cell_by_cell
 from lamella.data.ragged import cells, mapped
-from lamella.data.readers.catalog import ColumnwiseCatalog, Entry, Reader, refuse
+from lamella.data.readers.catalog import Columnwise, Entry, Reader, refuse
 from lamella.data.readers.cells import decoded, with_missing
 from lamella.data.readers.table import Resources
 
@@ -95,9 +95,7 @@ def unpacked(column: Column, attributes: Mapping[str, Any], fill: float | None) 
             values = with_missing(values, missing(values))
         return values * scale + offset if packed else values
 
-    return Derived(
-        [column], lambda values: mapped(values, unpack), inner_box=lambda x: x, same_lengths=True
-    )
+    return cell_by_cell(column, lambda values: mapped(values, unpack))
 
 
 def _factor(attributes: Mapping[str, Any], name: str, neutral: int) -> Any:
@@ -120,7 +118,7 @@ def joined_characters(column: Column) -> Column:
     return Derived([column], lambda letters: np.ascontiguousarray(letters).view(text)[..., 0])
 
 
-class Classic(ColumnwiseCatalog):
+class Classic(Columnwise):
     """A netCDF-3 file."""
 
     noun = "variable"

@@ -11,10 +11,9 @@ from lamella.core.dtypes import INT64, Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.sliceable import on_disk
 from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
-from lamella.data.derived import Derived, concatenated, gathered
+from lamella.data.derived import as_type, concatenated, gathered
 from lamella.data.fields import is_hdf5
 from lamella.data.formulas.integers import EXACT_IN_FLOAT64, magnitude
-from lamella.data.ragged import Values, mapped
 from lamella.data.readers import arrow, hdf5
 from lamella.data.readers.arrays import Records
 from lamella.data.readers.cells import decoded
@@ -64,7 +63,8 @@ def column_of(values: Any, origin: str, resources: Resources) -> Column:
         return hdf5.column(values, resources)
     if on_disk(values) and values.shape and values.dtype.kind != "O":
         return decoded(Sliced(values, origin))
-    if not isinstance(values, Iterable) or isinstance(values, str) or _shape(values) == ():
+    single = isinstance(values, str) or getattr(values, "shape", None) == ()
+    if single or not isinstance(values, Iterable):
         raise ShapeError(f"{origin} must have one row per sample, but is a single value")
     whole = hasattr(values, "shape") or frames.is_series(values)
     declared = str(getattr(values, "dtype", getattr(values, "type", ""))).lower()
@@ -190,7 +190,7 @@ class _ColumnBuilder:
         self._flush()
         blocks = self._blocks or [Sliced(np.empty(0), self._origin)]
         if self._are_unsigned(blocks):
-            blocks = [Derived([block], _unsigned, same_lengths=True) for block in blocks]
+            blocks = [as_type(block, np.uint64) for block in blocks]
         return Joined([concatenated(blocks, free_length=True)], rows_of(self._origin))
 
     def _are_unsigned(self, parts: Sequence[Buffer | Column]) -> bool:
@@ -205,17 +205,9 @@ class _ColumnBuilder:
         self._waiting, self._size = [], 0
 
 
-def _unsigned(values: Values) -> Values:
-    return mapped(values, lambda numbers: numbers.astype(np.uint64))
-
-
 def _fixed_extents(sample: Buffer) -> tuple[int, ...]:
     """An image of another size is a mistake, and must not pass for a sequence."""
     return sample.shape if sample.ndim > 2 else sample.shape[:-1]
-
-
-def _shape(values: Any) -> Any:
-    return getattr(values, "shape", None)
 
 
 def _names(sample: Any) -> list[str] | None:

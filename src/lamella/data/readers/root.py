@@ -19,7 +19,7 @@ from lamella.core.spelling import suggest
 from lamella.data.columns import Box, Column, Stored, coarsened, in_box
 from lamella.data.formulas.expressions import Expression
 from lamella.data.ragged import Ragged, Values, starts_of
-from lamella.data.readers.catalog import ColumnwiseCatalog, Entry, Reader, naming, refuse
+from lamella.data.readers.catalog import Columnwise, Entry, Reader, naming, refuse
 from lamella.data.readers.cells import NULL_LIST, with_missing
 from lamella.data.readers.table import Resources
 
@@ -42,7 +42,7 @@ class _Leaf:
     names: tuple[str, ...]
 
 
-class Tree(ColumnwiseCatalog):
+class Tree(Columnwise):
     noun = "branch"
 
     def __init__(self, path: Path, name: str | None, resources: Resources) -> None:

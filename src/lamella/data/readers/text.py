@@ -12,7 +12,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.paths import unreadable
 from lamella.data.columns import Column, Joined
-from lamella.data.derived import Derived
+from lamella.data.derived import as_type
 from lamella.data.readers import decoding, dialect, numerals, records
 from lamella.data.readers.arrow_values import pyarrow, texts
 from lamella.data.readers.decoding import Line
@@ -269,4 +269,4 @@ def _exact(parts: list[Column]) -> list[Column]:
         return parts
     if any(np.min(np.asarray(part)) < 0 for part in parts):
         return parts
-    return [Derived([part], lambda values: values.astype(np.uint64)) for part in parts]
+    return [as_type(part, np.uint64) for part in parts]

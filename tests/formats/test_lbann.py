@@ -12,7 +12,7 @@ from support import assert_equal, normal
 import lamella as lm
 from lamella import nn
 from lamella.core.errors import ArgumentError, FormatError
-from lamella.formats import check_exportable, lbann, protobuf
+from lamella.formats import check_exportable, lbann
 
 GOLDEN = {
     "lenet_mnist_ckpt": ((1, 28, 28), 431_080, "cross_entropy"),
@@ -375,16 +375,8 @@ def test_the_input_shape_is_asked_for(load):
     assert load(FC % "", input_shape={"samples": 5, "responses": 2}).input_shapes == ((5,),)
 
 
-def test_text_has_the_forms_that_protobuf_allows():
-    text = r"""a: 0x10, a: [-2, 3]; b < c: 'x\ty' "z" d: [{e: t}, {e: False}] > # A comment.
-        f: -inf g: 1e-3f h: [] [host.org/p.T] { i: WORD }"""
-    plain = protobuf.from_text("it", text).plain()
-    assert plain == {
-        "a": [16, -2, 3],
-        "b": {"c": "x\tyz", "d": [{"e": True}, {"e": False}]},
-        "f": {"enum": "-inf"},
-        "g": 1e-3,
-        "h": [],
-        "[host.org/p.T]": {"i": {"enum": "WORD"}},
-    }
-    assert protobuf.from_text("it", "\n".join(protobuf.to_text(plain))).plain() | {"h": []} == plain
+def test_an_operator_may_hold_its_settings_in_binary(load):
+    packed = "".join(f"\\{byte:03o}" for byte in struct.pack("<BdBd", 9, -0.5, 17, 0.25))
+    settings = f'type_url: "type.googleapis.com/lbann_data.ClampOperator" value: "{packed}"'
+    block = f"operator_layer {{ ops {{ parameters {{ {settings} }} }} }}"
+    assert_equal(load(f'layer {{ parents: "x" {block} }}').predict(X), X.clip(-0.5, 0.25))

@@ -1,11 +1,13 @@
-"""Protobuf messages without a compiled schema, in text and on the wire.
+"""Protobuf messages without a compiled schema, in the text and the binary format.
 
-protobuf's own tokenizer and wire reader do the parsing. A reader then asks a `Message` for the
-fields that it knows, and is told which others the file has.
+protobuf's tokenizer reads text, and its parser reads binary messages, for which a class is made
+from the few fields that we know. A reader then asks a `Message` for the fields that it wants, and
+is told which others the file has.
 """
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,13 @@ Schema = Mapping[int, tuple[str, Any]]
 
 _CLOSING = {"{": "}", "<": ">"}
 _WORDS = {"true": True, "True": True, "t": True, "false": False, "False": False, "f": False}
-_VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
+_TYPES = {
+    int: "TYPE_INT64",
+    bool: "TYPE_BOOL",
+    "f4": "TYPE_FLOAT",
+    "f8": "TYPE_DOUBLE",
+    **dict.fromkeys((str, bytes), "TYPE_BYTES"),
+}
 _NUMBERS_PER_LINE = 8
 # The tokenizer takes much memory for each blank or escape, and quadratic time for backslashes.
 _MOST_ESCAPES = 100_000
@@ -186,50 +194,45 @@ def _value(field: str, tokens: Any, colon: bool, depth: int) -> Any:
     return tokens.ConsumeFloat()
 
 
-def from_wire(name: str, content: bytes, schema: Schema) -> Message:
-    carrier = _module("empty_pb2").Empty()
+def from_binary(name: str, content: bytes, schema: Schema) -> Message:
+    types = tuple((number, _type_of(kind)) for number, (_, kind) in schema.items())
     try:
-        carrier.ParseFromString(content)
-        found = _module("unknown_fields").UnknownFieldSet(carrier)
+        parsed = _message_class(types).FromString(content)
     except (_module("message").DecodeError, ValueError):
         raise FormatError(f"{name} is truncated or damaged") from None
     fields: dict[str, list[Any]] = {}
-    for item in found:
-        field, kind = schema.get(item.field_number, (str(item.field_number), None))
-        fields.setdefault(field, []).extend(_decoded(field, kind, item.wire_type, item.data))
+    for descriptor, values in parsed.ListFields():
+        field, kind = schema[descriptor.number]
+        fields[field] = _decoded(field, kind, values)
+    for item in _module("unknown_fields").UnknownFieldSet(parsed):
+        if item.field_number in schema:  # It is not encoded as its type would be.
+            raise FormatError(f"the field {schema[item.field_number][0]} is damaged")
+        fields.setdefault(str(item.field_number), []).append(item.data)
     return Message(name, fields)
 
 
-def _decoded(field: str, kind: Any, wire_type: int, data: Any) -> list[Any]:
-    if kind is None or (kind is bytes and wire_type == _BYTES):
-        return [data]
-    if kind in (int, bool) and wire_type in (_VARINT, _BYTES):
-        numbers = [data] if wire_type == _VARINT else _varints(field, data)
-        return [kind(number - 2**64 if number >= 2**63 else number) for number in numbers]
-    if (kind, wire_type) in (("f4", _FIXED32), ("f8", _FIXED64)):
-        return [np.frombuffer(data.to_bytes(int(kind[1]), "little"), f"<{kind}")]
-    if wire_type == _BYTES:
-        if isinstance(kind, Mapping):
-            return [from_wire(field, data, kind)]
-        if kind is str:
-            return [limits.as_text(field, data)]
-        if len(data) % int(kind[1]) == 0:
-            return [np.frombuffer(data, f"<{kind}")]
-    raise FormatError(f"the field {field} is damaged")
+def _type_of(kind: Any) -> str:
+    return "TYPE_BYTES" if isinstance(kind, Mapping) else _TYPES[kind]
 
 
-def _varints(field: str, packed: bytes) -> Iterator[int]:
-    number = shift = 0
-    for byte in packed:
-        number |= (byte & 0x7F) << shift
-        shift += 7
-        if byte < 0x80:
-            yield number % 2**64
-            number = shift = 0
-        elif shift >= 70:
-            break
-    if shift:
-        raise FormatError(f"the field {field} is damaged")
+@cache
+def _message_class(types: tuple[tuple[int, str], ...]) -> Any:
+    """All its fields are repeated, so that one which is given twice can be refused."""
+    fields = [
+        {"name": f"field_{number}", "number": number, "type": kind, "label": "LABEL_REPEATED"}
+        for number, kind in types
+    ]
+    file = _module("descriptor_pb2").FileDescriptorProto(name="schema.proto")
+    file.message_type.add(name="Message", field=fields)
+    return _module("message_factory").GetMessages([file])["Message"]
+
+
+def _decoded(field: str, kind: Any, values: Any) -> list[Any]:
+    if isinstance(kind, Mapping):
+        return [from_binary(field, value, kind) for value in values]
+    if kind is str:
+        return [limits.as_text(field, value) for value in values]
+    return [np.asarray(values, kind)] if kind in ("f4", "f8") else list(values)
 
 
 def to_text(content: Mapping[str, Any], indent: str = "") -> Iterator[str]:

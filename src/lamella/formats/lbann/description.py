@@ -131,4 +131,4 @@ def _operator(parameters: Message) -> tuple[str, Message]:
     parts = parameters.values("value", str | bytes, "bytes")
     content = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
     schema = _OPERATOR_FIELDS.get(kind, {1: ("constant", "f8")})
-    return kind, protobuf.from_wire(kind, content, schema)
+    return kind, protobuf.from_binary(kind, content, schema)

@@ -35,7 +35,7 @@ def unpack(stream: BinaryIO) -> Content:
         if name.endswith((".nntxt", ".prototxt")):
             _merge(content, protobuf.from_text(name, limits.as_text(name, archive.read(name))))
         elif name.endswith(".protobuf"):
-            _merge(content, protobuf.from_wire(name, archive.read(name), schema.FILE))
+            _merge(content, protobuf.from_binary(name, archive.read(name), schema.FILE))
         elif name.endswith(".h5"):
             content.parameters |= _hdf5_parameters(name, archive.read(name))
     return content

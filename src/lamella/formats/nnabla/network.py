@@ -148,7 +148,7 @@ def _arguments(node: Node) -> Message:
         raise UnsupportedError(f"it has several blocks of arguments: {', '.join(blocks)}")
     if blocks and blocks[0].isdecimal():
         content = b"".join(function.values(blocks[0], bytes, "a block"))
-        return protobuf.from_wire(node.kind, content, schema.ARGUMENTS.get(node.kind, {}))
+        return protobuf.from_binary(node.kind, content, schema.ARGUMENTS.get(node.kind, {}))
     return function.message(blocks[0]) if blocks else Message(node.kind)
 
 

@@ -9,7 +9,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.storage import Storage
 from lamella.formats.exporting import FlatModel
 from lamella.formats.lbann.description import PLACEMENT
-from lamella.formats.lbann.layers import KEPT_OPTIONS
+from lamella.formats.lbann.reading_layers import KEPT_OPTIONS
 from lamella.formats.refusals import UnsupportedError
 
 _DEFAULT_VALUES = {"_scale": 1.0, "_running_variance": 1.0}

@@ -16,7 +16,7 @@ from lamella.formats.lbann import description
 from lamella.formats.lbann import roles as layer_roles
 from lamella.formats.lbann.context import Context
 from lamella.formats.lbann.description import Layer, names, plain_fields
-from lamella.formats.lbann.layers import KEPT_OPTIONS, LAYERS
+from lamella.formats.lbann.reading_layers import KEPT_OPTIONS, LAYERS
 from lamella.formats.lbann.roles import Roles, Score
 from lamella.formats.lbann.weights import Store
 from lamella.formats.notices import warn

@@ -29,23 +29,23 @@ def encode(model: Layer) -> bytes:
 
 def checked_description(model: Layer) -> tuple["ModelRecord", dict[str, Buffer]]:
     """The records and tensors of the model's file. Raises if that file would not open."""
-    from lamella.formats.native import describe, trial
+    from lamella.formats.native import describe, round_trip
 
     record, tensors = describe.describe(model)
-    trial.check_it_opens(model, record, tensors)
+    round_trip.check_it_opens(model, record, tensors)
     return record, tensors
 
 
 def check_consistent(model: Layer) -> None:
     """Before an export: raises if built-in layers no longer fit their settings or each other."""
-    from lamella.formats.native import describe, trial
+    from lamella.formats.native import describe, round_trip
 
     try:
         record, tensors = describe.describe(model)
     except LamellaError:
         return  # What only this format has to store, such as metadata, stops no export.
     if not any(layer.custom for layer in record.layers):
-        trial.check_it_opens(model, record, tensors)
+        round_trip.check_it_opens(model, record, tensors)
 
 
 def read(stream: BinaryIO, classes: Classes) -> Layer:

@@ -13,7 +13,7 @@ from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.importing import Builder, Node
 from lamella.formats.refusals import UnsupportedError
-from lamella.formats.tmva import curves
+from lamella.formats.tmva import cdf
 from lamella.formats.tmva.document import flag, integer, last, listed, matrix, numbers, real, text
 from lamella.nn.interface import Transform
 
@@ -127,11 +127,11 @@ class Preparation:
         entries = {integer(item, "VarIndex", 0): item for item in element.iterfind("Variable")}
         if sorted(entries) != list(range(count)):
             raise FormatError(f"it needs a <Variable> for each of its {count} inputs")
-        make = partial(nn.Uniformize if flat else nn.Gaussianize, curves.POINTS)
-        layer: nn.Uniformize = self._built(make, kind, routes, 2 * curves.POINTS)
-        extend = curves.extended if kind == "Variable" else curves.extended_for_inverse
+        make = partial(nn.Uniformize if flat else nn.Gaussianize, cdf.POINTS)
+        layer: nn.Uniformize = self._built(make, kind, routes, 2 * cdf.POINTS)
+        extend = cdf.extended if kind == "Variable" else cdf.extended_for_inverse
         tables = [
-            extend(*curves.sampled(*_histogram(last(entries[entry], "*/PDF"))))
+            extend(*cdf.sampled(*_histogram(last(entries[entry], "*/PDF"))))
             for entry, _ in routes.values()
         ]
         return layer.set(*np.swapaxes(tables, 0, 1))

@@ -8,7 +8,7 @@ import numpy as np
 from lamella import nn
 from lamella.core.dtypes import FLOAT32, Buffer
 from lamella.formats.refusals import UnsupportedError
-from lamella.formats.tmva import curves
+from lamella.formats.tmva import cdf
 from lamella.formats.tmva.document import add
 from lamella.formats.tmva.vocabulary import CURVE_SAMPLES
 from lamella.formats.tmva.writing_layers import values_of
@@ -97,7 +97,7 @@ def _add_mixing(element: Element, mean: Buffer, matrix: Buffer, sets: int) -> No
 def _add_curves(
     element: Element, layer: Ranking, sets: int, histogram: Callable[..., Histogram]
 ) -> None:
-    if layer.points not in (CURVE_SAMPLES, curves.POINTS) or not (layer.fitted or layer.even):
+    if layer.points not in (CURVE_SAMPLES, cdf.POINTS) or not (layer.fitted or layer.even):
         raise UnsupportedError(_UNEVEN)
     if not layer.fitted:
         return
@@ -129,9 +129,9 @@ _PDF = {
 
 def _histogram(knots: Buffer, levels: Buffer) -> Histogram:
     """One from which the Reader makes this curve again."""
-    inner = slice(1, -1) if len(knots) == curves.POINTS else slice(None)
+    inner = slice(1, -1) if len(knots) == cdf.POINTS else slice(None)
     edges = _edges(knots[inner])
-    theirs = curves.extended(*curves.sampled(edges, levels[inner]))
+    theirs = cdf.extended(*cdf.sampled(edges, levels[inner]))
     places = np.append(knots, theirs[0])
     shares = [np.interp(places, *curve).clip(0, 1) for curve in ((knots, levels), theirs)]
     if not abs(shares[0] - shares[1]).max() < _ROUNDING:
@@ -141,9 +141,9 @@ def _histogram(knots: Buffer, levels: Buffer) -> Histogram:
 
 def _target_histogram(knots: Buffer, levels: Buffer) -> Histogram:
     """The Reader's inverse has odd ends, which only a curve that came from TMVA shares."""
-    if len(knots) == curves.POINTS:
+    if len(knots) == cdf.POINTS:
         edges, contents = _edges(knots[1:]), levels[1:-1]
-        theirs = curves.extended_for_inverse(*curves.sampled(edges, contents))
+        theirs = cdf.extended_for_inverse(*cdf.sampled(edges, contents))
         if np.allclose(theirs, (knots, levels), _ROUNDING, _ROUNDING * (edges[-1] - edges[0])):
             return float(edges[0]), float(edges[-1]), contents.astype(FLOAT32)
     raise UnsupportedError("TMVA undoes ranks in another way; standardise the targets")

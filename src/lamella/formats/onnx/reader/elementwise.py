@@ -21,10 +21,10 @@ from lamella.formats.onnx.reader.arithmetic import (
     spread,
     with_constant,
 )
+from lamella.formats.onnx.reader.arrays import FLOATS
 from lamella.formats.onnx.reader.movement import Broadcast
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import Operation
-from lamella.formats.onnx.reader.stored import FLOATS
 from lamella.formats.onnx.reader.tensors import Tensor, joined
 from lamella.formats.refusals import UnsupportedError
 

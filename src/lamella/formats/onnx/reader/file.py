@@ -14,6 +14,7 @@ from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.importing import UNREADABLE, Node
 from lamella.formats.onnx.reader import inputs, recurrent
+from lamella.formats.onnx.reader.arrays import Stored
 from lamella.formats.onnx.reader.folding import Folder
 from lamella.formats.onnx.reader.net import Net, Unresolved
 from lamella.formats.onnx.reader.nodes import CONVERTERS, needed_nodes
@@ -21,7 +22,6 @@ from lamella.formats.onnx.reader.operation import Missing, graphs_of
 from lamella.formats.onnx.reader.sharing import Sharing
 from lamella.formats.onnx.reader.simplifying import simplified
 from lamella.formats.onnx.reader.sizes import Size
-from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.onnx.reader.tensors import Tensor, has_batch, without_batch
 from lamella.formats.refusals import FreeLengthError, Refusals
 from lamella.nn.interface import ordered_calls

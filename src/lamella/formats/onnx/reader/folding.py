@@ -10,8 +10,8 @@ import numpy as np
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.formats import limits
+from lamella.formats.onnx.reader.arrays import dtype_of
 from lamella.formats.onnx.reader.operation import Operation
-from lamella.formats.onnx.reader.stored import dtype_of
 from lamella.primitives.activation import sigmoid
 
 Fold = Callable[..., Any]

@@ -10,6 +10,7 @@ from lamella import nn
 from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.composing import given_shapes
+from lamella.formats.onnx.reader.arrays import WHOLE, dtype_of
 from lamella.formats.onnx.reader.sizes import (
     FREE_BATCH,
     ONE,
@@ -18,7 +19,6 @@ from lamella.formats.onnx.reader.sizes import (
     fixed,
     needs_fixed_lengths,
 )
-from lamella.formats.onnx.reader.stored import WHOLE, dtype_of
 from lamella.formats.onnx.reader.tensors import Group, Part, Tensor, group_of
 from lamella.nn.interface import SEQUENCE, SampleShape
 

@@ -12,12 +12,12 @@ from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.importing import Builder
 from lamella.formats.onnx.reader import tensors
-from lamella.formats.onnx.reader.curves import Curves
+from lamella.formats.onnx.reader.arrays import Stored
 from lamella.formats.onnx.reader.folding import Folder
 from lamella.formats.onnx.reader.operation import Operation
+from lamella.formats.onnx.reader.probing import Curves
 from lamella.formats.onnx.reader.sharing import Sharing
 from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, TRIALS, Size, fixed
-from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.onnx.reader.tensors import Group, Groups, Tensor, group_of, joined, size_of
 from lamella.formats.refusals import FreeLengthError
 from lamella.nn.interface import SampleShape

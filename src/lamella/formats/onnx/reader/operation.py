@@ -13,8 +13,8 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.listing import abridged
 from lamella.formats import limits
+from lamella.formats.onnx.reader.arrays import Stored
 from lamella.formats.onnx.reader.sizes import Varying, needs_fixed_lengths
-from lamella.formats.onnx.reader.stored import Stored
 from lamella.formats.refusals import UnsupportedError
 
 

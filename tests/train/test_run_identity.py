@@ -462,7 +462,8 @@ def test_a_run_with_code_of_its_own_resumes_on_another_instruction_set():
     probes = checkpoint.read(max(Path("run/checkpoints").iterdir())).probes
     assert all(np.isfinite(probes[name]).all() for name in ("the loss", "layer 'own_1'"))
     script = "import test_run_identity as t; print(t.in_another_process())"
-    environment = os.environ | {"LAMELLA_ISA": "portable", "PYTHONPATH": str(TESTS)}
+    path = f"{TESTS}{os.pathsep}{TESTS / 'train'}"
+    environment = os.environ | {"LAMELLA_ISA": "portable", "PYTHONPATH": path}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert printed.strip() == str(history)
 

@@ -39,15 +39,12 @@ class Objective:
             self.loss_function = loss
         #: The name of the loss, or None for a function.
         self.kind = self.loss_function.name if isinstance(self.loss_function, Formula) else None
+        self.plannable = bool(self.kind or getattr(self.loss_function, "plannable", False))
 
     @property
     def loss_name(self) -> str:
         function = self.loss_function
         return self.kind or str(getattr(function, "__name__", type(function).__name__))
-
-    @property
-    def plannable(self) -> bool:
-        return self.kind is not None or bool(getattr(self.loss_function, "plannable", False))
 
     def activation_for(self, output_shape: Shape) -> str | None:
         """What turns a batch of logits into probabilities, for a classification loss."""

@@ -19,7 +19,6 @@ import numpy as np
 
 import lamella
 from lamella.autograd.gradients import leaf_gradients
-from lamella.autograd.handle import rebind
 from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
 from lamella.backends.cpu.machine import current_isa
@@ -348,13 +347,13 @@ def _stand_in_state(model: Model) -> Iterator[None]:
                     values = np.array(Array(data.storage).read(), dtype, order="C")
                     gradient = Storage(values.shape, dtype)
                     stand_ins[data.storage] = Storage(values.shape, dtype, values), gradient
-                rebind(leaf, *(Array(x, data.shape) for x in stand_ins[data.storage]))
+                leaf.rebind(*(Array(x, data.shape) for x in stand_ins[data.storage]))
             for layer in layers:
                 layer.dtype, layer.device = FLOAT64, CPU
             yield
         finally:
             for leaf, data, gradient in regions:
-                rebind(leaf, data, gradient)
+                leaf.rebind(data, gradient)
             _restore(attributes)
 
 

@@ -117,13 +117,9 @@ def locate_in_pass(stepper: Stepper, batch: Batch, *, train: bool) -> str | None
         gradients = leaf_gradients([(loss, None)], None)
     if detector.loss_at_fault:
         return "in the gradient of the loss itself"
-    non_finite = {
-        storage for storage, gradient in gradients.items() if not all_finite(gradient.read())
-    }
+    bad = {storage for storage, gradient in gradients.items() if not all_finite(gradient.read())}
     for call in reversed(detector.calls):
-        if call.non_finite or any(
-            p.grad.storage in non_finite for p in call.layer.own_parameters()
-        ):
+        if call.non_finite or any(p.grad.storage in bad for p in call.layer.own_parameters()):
             return f"in the backward pass of {call.label}"
     return None
 
@@ -174,7 +170,5 @@ class _AnomalyDetector:
         self.loss_at_fault |= not any(call.non_finite for call in self.calls)
 
 
-def _hooked(value: Any, report: Any) -> Any:
-    return (
-        apply(_GradientHook(value.dtype, report), value) if isinstance(value, Variable) else value
-    )
+def _hooked(x: Any, report: Any) -> Any:
+    return apply(_GradientHook(x.dtype, report), x) if isinstance(x, Variable) else x

@@ -13,6 +13,7 @@ from lamella.train.step.guard import Guard
 from lamella.train.step.snapshot import Snapshot
 from lamella.train.step.stepper import Stepper
 
+# By this factor the limit rises once a step with huge numbers has proved valid.
 _HEADROOM = 2.0**16
 
 
@@ -59,14 +60,11 @@ class GuardedStep:
 
         try:
             loss, verdict = map(float, stepper.run(Request(batch, train=True, guard=self._guard)))
-            failure = (
-                None if verdict > 0 else snapshot.first_non_finite() or self._failed_check(verdict)
-            )
+            failure = None if verdict > 0 else self._failure(verdict)
             if failure is None and inventory.hooked:
                 model.update_layers()
-                failure = next(
-                    filter(None, stepper.team.allgather(snapshot.first_non_finite())), None
-                )
+                by_rank = stepper.team.allgather(snapshot.first_non_finite())
+                failure = next(filter(None, by_rank), None)
         except Exception:
             if stepper.team.size == 1:  # Ranks undo together, and the others may have gone on.
                 undo()
@@ -75,7 +73,9 @@ class GuardedStep:
             undo()
         return loss, failure
 
-    def _failed_check(self, verdict: float) -> str:
+    def _failure(self, verdict: float) -> str:
+        if name := self._snapshot.first_non_finite():
+            return name
         subject = self._guard.subject(verdict)
         if isinstance(subject, Storage):
             variables = self._stepper.model.variables().items()

@@ -111,9 +111,8 @@ class Stepper:
         model = self.model
         inputs = model.checked_inputs(x)
         shapes = model.output_shapes([values.shape[1:] for values in inputs])
-        return self.batch_of(
-            inputs, shapes, by_name("y", model.graph.output_names, y), weights, mask
-        )
+        targets = by_name("y", model.graph.output_names, y)
+        return self.batch_of(inputs, shapes, targets, weights, mask)
 
     def batch_of(
         self, inputs: list[Buffer], shapes: Any, given: Sequence[Any], weights: Any, mask: Any

@@ -20,6 +20,7 @@ from lamella.core.workspace import Workspace
 from lamella.parallel.layout import Parallel
 from lamella.parallel.world import rank
 from lamella.parallel.world import size as ranks
+from lamella.version import __version__ as __version__
 
 # Few programs need all of these, so each is imported when it is first used.
 _LAZY = {
@@ -55,8 +56,6 @@ else:
     def __dir__():
         return sorted({*globals(), *_LAZY})
 
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Context",

@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 
-import lamella
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
@@ -38,6 +37,7 @@ from lamella.train.metrics.metric import Mean, Metric
 from lamella.train.objective import Objective
 from lamella.train.source import Source
 from lamella.train.step import recurrent_state
+from lamella.version import __version__
 
 SCHEDULE = "the optimizer's schedule"
 #: With the name of its owner, the name of a digest.
@@ -112,7 +112,7 @@ def _arithmetic() -> str:
     """The same wherever the kernels and NumPy round alike."""
     x = _noise((64, 64), 0).astype(np.float32)
     results = np.array([np.exp(x), np.log(x + 2), np.sin(x), np.tanh(x), x @ x])
-    return f"{lamella.__version__} {current_isa()} {zlib.crc32(results.tobytes())}"
+    return f"{__version__} {current_isa()} {zlib.crc32(results.tobytes())}"
 
 
 def _rates(optimizer: Optimizer, count: int) -> Buffer:

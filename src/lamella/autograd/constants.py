@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from lamella.autograd import tape
-from lamella.autograd.handle import deferred
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core.array import Array
 from lamella.core.errors import ArgumentTypeError
@@ -31,4 +30,4 @@ def lazy(compute: Callable[[], Any]) -> Variable:
                 value.append(as_variable(compute()).data)
         return value[0]
 
-    return deferred(Variable, read)
+    return Variable.deferred(read)

@@ -1,4 +1,4 @@
-"""From results and their deltas, as users give them, to the gradients of leaves."""
+"""From results and their gradients, as users give them, to those of leaves."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -6,24 +6,21 @@ from typing import Any
 import numpy as np
 
 from lamella.autograd import tape
-from lamella.autograd.handle import Handle, edge_of
 from lamella.core import checks
 from lamella.core.array import Array
-from lamella.core.dtypes import (
-    as_numbers,
-)
+from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.storage import Storage
 
 
 def leaf_gradients(
-    seeds: Iterable[tuple[Handle, Any]], wrt: Iterable[Handle] | None
+    seeds: Iterable[tuple[Any, Any]], wrt: Iterable[Any] | None
 ) -> dict[Storage, Array]:
-    """Walks back from (result, delta) pairs; see `tape.propagate`."""
+    """Walks back from pairs of a Variable and its gradient; see `tape.propagate`."""
     only = None
     if wrt is not None:
         leaves = checks.listed(wrt)
-        if not all(isinstance(leaf, Handle) and leaf.is_leaf for leaf in leaves):
+        if not all(hasattr(leaf, "edge") and leaf.is_leaf for leaf in leaves):
             raise ArgumentError(
                 "wrt takes leaf Variables, such as parameters; for the gradient of an "
                 "intermediate result, set its `persistent` to True"
@@ -31,14 +28,14 @@ def leaf_gradients(
         only = {leaf.grad.storage for leaf in leaves}
     starts = []
     for result, delta in seeds:
-        if (edge := edge_of(result)) is not None:
+        if (edge := result.edge) is not None:
             starts.append((edge, _seed(result.data, delta)))
             if isinstance(edge, tape.Result):
                 edge.node.spent = True
     return tape.propagate(starts, only)
 
 
-def add_gradients(seeds: Iterable[tuple[Handle, Any]], wrt: Iterable[Handle] | None) -> None:
+def add_gradients(seeds: Iterable[tuple[Any, Any]], wrt: Iterable[Any] | None) -> None:
     """Adds what `leaf_gradients` finds to the leaves' `grad` regions."""
     for storage, gradient in leaf_gradients(seeds, wrt).items():
         tape.accumulate(storage, gradient)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from lamella.autograd.handle import region_of
+from lamella.autograd.variable import region_of
 from lamella.core.watch import Watch
 from lamella.nn.layer import Layer
 

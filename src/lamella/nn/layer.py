@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from lamella.autograd.handle import rebind
 from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core import checks
@@ -792,4 +791,4 @@ def _set_dtype(layers: Sequence[Layer], dtype: DType) -> None:
         for _, variable in layer.own_leaves() if layer.state_follows_dtype else ():
             if variable.dtype.kind == "f" and variable.dtype != dtype:
                 regions = (variable.data, variable.grad)
-                rebind(variable, *(Array(converted(x.storage), variable.shape) for x in regions))
+                variable.rebind(*(Array(converted(x.storage), variable.shape) for x in regions))

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lamella.autograd.handle import is_trainable
-from lamella.autograd.variable import Variable, as_variable
+from lamella.autograd.variable import Variable, as_variable, is_trainable
 from lamella.compiler.planner import Planner
 from lamella.core import checks
 from lamella.core.devices import usable

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from lamella.autograd.handle import edge_of
 from lamella.autograd.tape import Result
 from lamella.autograd.variable import Variable, apply, converted
 from lamella.core import checks
@@ -62,7 +61,7 @@ def activation_of(name: str, output_shape: Shape) -> str | None:
 
 def activation_behind(y: Variable) -> str | None:
     """The softmax or the sigmoid that has made these values, as far as the tape shows."""
-    edge = edge_of(y)
+    edge = y.edge
     while isinstance(edge, Result) and isinstance(edge.node.op, _PASSING_OPS):
         edge = edge.node.edges[0]
     op = edge.node.op if isinstance(edge, Result) else None

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from lamella import nn
-from lamella.autograd.handle import rebind
 from lamella.autograd.variable import Variable
 from lamella.core.array import Array
 from lamella.core.dtypes import Buffer, Shape, as_dtype
@@ -95,7 +94,7 @@ class _Rebuilder:
             layer.frozen, layer.recompute = record.frozen, record.recompute
         for name, variable in self._variables.items():
             if variable.dtype != self._tensors[name].dtype:
-                rebind(variable, Array.owning(self._tensors[name].copy()))
+                variable.rebind(Array.owning(self._tensors[name].copy()))
             variable.assign(self._tensors[name])
             variable.requires_grad = self._model.variables[name].parameter
         for layer in self._layers.values():

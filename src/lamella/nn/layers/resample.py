@@ -131,11 +131,11 @@ class Slice(Layer):
         if not self.step:
             raise ArgumentError("the step of a Slice must not be 0")
 
-    def _cells(self, size: int) -> range:
+    def selected_indices(self, size: int) -> range:
         return range(size)[self.start : self.stop : self.step]
 
     def _map(self, size: int) -> AxisMap:
-        if not (cells := self._cells(size)):
+        if not (cells := self.selected_indices(size)):
             raise ShapeError(
                 f"{self.start}:{self.stop}:{self.step} takes none of the {size} cells "
                 f"along axis {self.axis}"
@@ -148,7 +148,7 @@ class Slice(Layer):
         if (size := shape[axis - 1]) is not None:
             length = self._map(size).length
         else:  # Any longer slice can be cut short by the end of a sample.
-            length = 1 if len(self._cells(2**62)) == 1 else None
+            length = 1 if len(self.selected_indices(2**62)) == 1 else None
         return (*shape[: axis - 1], length, *shape[axis:])
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:

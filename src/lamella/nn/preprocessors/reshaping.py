@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from lamella import ops
-from lamella.autograd.handle import resolve_shape
-from lamella.autograd.variable import Variable
+from lamella.autograd.variable import Variable, resolve_shape
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ArgumentError, ShapeError

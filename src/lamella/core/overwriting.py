@@ -1,4 +1,4 @@
-"""Which files, and which parts of a file, a write may replace. docs/writing.md has the rules."""
+"""What a write may replace, by the rules in docs/reference/output-files.md."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping

@@ -1,8 +1,10 @@
 """The examples in the README and the manual run, and print what the pages say."""
 
+import re
 import shutil
 import struct
 import sys
+import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -148,6 +150,16 @@ def test_the_other_pages_have_their_tests(page, test):
 @pytest.mark.parametrize("page", manual.PAGES)
 def test_no_fence_is_overlooked(page):
     assert (manual.ROOT / page).read_text("utf-8").count("```") == 2 * len(manual.blocks(page))
+
+
+def test_install_commands_name_the_checkout_and_extras_that_exist():
+    """Lamella is not on PyPI, so pip cannot find it by its name."""
+    project = tomllib.loads((manual.ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    for path in [*manual.PAGES, *manual.ROOT.glob("examples/*.*")]:
+        text = (manual.ROOT / path).read_text("utf-8")
+        assert not re.search(r"lamella\[|pip install\s+['\"]?lamella(?![\w-])", text), path
+        for extras in re.findall(r"'\.\[(.*?)\]'", text):
+            assert set(extras.split(",")) <= set(project["optional-dependencies"]), path
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Layers and models."""
 
-from lamella.nn.graph.symbol import Input, InputType, Symbol
 from lamella.nn.layer import Layer
 from lamella.nn.layers.activations import (
     ELU,
@@ -73,6 +72,7 @@ from lamella.nn.preprocessors.reshaping import (
     Reshape,
 )
 from lamella.nn.sequential import Sequential
+from lamella.nn.symbol import Input, InputType, Symbol
 from lamella.nn.transforms import (
     PCA,
     Decorrelate,

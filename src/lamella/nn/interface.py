@@ -3,14 +3,13 @@
 They import no other module of it, so all that is not listed here can change freely.
 """
 
-from lamella.nn.graph.drawing import svg
 from lamella.nn.graph.graph import Graph, ordered_calls
 from lamella.nn.graph.meaning import last_layer
 from lamella.nn.graph.names import AutomaticName, by_name
-from lamella.nn.graph.summary import megabytes, table
-from lamella.nn.graph.symbol import SEQUENCE, SampleShape, channels_first
 from lamella.nn.graph.wiring import ordered
 from lamella.nn.initializers import new_weight, weights_vetted
+from lamella.nn.inspection.drawing import svg
+from lamella.nn.inspection.summary import megabytes, table
 from lamella.nn.inventory import Inventory
 from lamella.nn.layers.axes import sample_axes
 from lamella.nn.layers.recurrent import Recurrent
@@ -27,6 +26,7 @@ from lamella.nn.random_weights import (
     note_as_chosen,
 )
 from lamella.nn.signatures import accepts, is_built_in, parameters_of
+from lamella.nn.symbol import SEQUENCE, SampleShape, channels_first
 from lamella.nn.transforms import (
     Mixing,
     Ranking,

@@ -18,18 +18,18 @@ from lamella.core.context import Context
 from lamella.core.devices import CPU, usable
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, as_dtype, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from lamella.core.notices import printable
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of, unrecorded
 from lamella.core.storage import Storage
 from lamella.core.timers import timed
 from lamella.core.watch import Watchers
 from lamella.nn import masking, members, settings
-from lamella.nn.graph.insertion import Conversion, next_conversion
-from lamella.nn.graph.summary import describe
-from lamella.nn.graph.symbol import InputType, SampleShape, Symbol, checked_name
+from lamella.nn.insertion import Conversion, next_conversion
 from lamella.nn.masks import Mask, Masks, common_mask, mask_for
 from lamella.nn.mode import current_mode, in_mode, is_training
 from lamella.nn.random_weights import note_as_built
 from lamella.nn.signatures import Constructed, accepts, invoke, is_built_in
+from lamella.nn.symbol import InputType, SampleShape, Symbol, checked_name
 from lamella.nn.watch import Watch
 
 _AS_INPUT = "as its input"
@@ -719,7 +719,17 @@ class Layer(metaclass=Constructed):
 
     def summary(self) -> str:
         """What the layer is: its settings, shapes, geometry and weights."""
-        return describe(self)
+        facts: dict[str, object] = {"name": self.name} if self.name else {}
+        if self.input_shapes is not None:
+            facts["input"] = ", ".join(map(str, self.input_shapes))
+            if self.result_shape is not None:
+                facts["output"] = self.result_shape
+            if hasattr(type(self), "geometry"):
+                facts |= self.geometry._asdict()  # type: ignore[attr-defined]
+        facts |= {name: variable.shape for name, variable in self.variables().items()}
+        facts["computes"] = f"in {self.dtype} on {self.device}{', frozen' if self.frozen else ''}"
+        lines = [repr(self), *(f"  {name}: {value}" for name, value in facts.items())]
+        return "\n".join(map(printable, lines))
 
     def watch(self, *, keep: bool = True) -> Watch:
         """Starts timing this layer and, with `keep`, keeping its activations and gradients.

@@ -15,9 +15,9 @@ from typing import Any, Protocol, TypeVar, cast
 from lamella.autograd.time_axes import TimeAxis, merged, serial_numbers
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ShapeError
-from lamella.nn.graph.symbol import SEQUENCE, InputType, SampleShape
 from lamella.nn.masks import TIME_AXIS, Mask, Masks, aligned, common_mask
 from lamella.nn.signatures import accepts, is_built_in
+from lamella.nn.symbol import SEQUENCE, InputType, SampleShape
 
 _T = TypeVar("_T")
 # Marks what a layer has computed to have no mask, as against what comes from outside any op.

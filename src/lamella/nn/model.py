@@ -14,14 +14,13 @@ from lamella.core.dtypes import FLOAT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from lamella.nn import masking
 from lamella.nn.graph import editing
-from lamella.nn.graph.drawing import svg
-from lamella.nn.graph.footprint import describe_memory
 from lamella.nn.graph.graph import Graph
 from lamella.nn.graph.meaning import inherit
 from lamella.nn.graph.names import by_name
 from lamella.nn.graph.precision import dtype_of
-from lamella.nn.graph.summary import describe_split, summarise
-from lamella.nn.graph.symbol import SEQUENCE, Input, SampleShape, Symbol
+from lamella.nn.inspection.drawing import svg
+from lamella.nn.inspection.footprint import describe_memory
+from lamella.nn.inspection.summary import describe_split, summarise
 from lamella.nn.inventory import Inventory
 from lamella.nn.layer import Layer, adapted, any_symbol, inserted
 from lamella.nn.masks import Mask, Masks, mask_for
@@ -30,6 +29,7 @@ from lamella.nn.prediction.batches import ACTIVATIONS, predict
 from lamella.nn.prediction.columns import from_frames
 from lamella.nn.prediction.data_sets import is_data_set, predict_data_set
 from lamella.nn.prediction.split import predict_in_pieces
+from lamella.nn.symbol import SEQUENCE, Input, SampleShape, Symbol
 from lamella.parallel import world
 from lamella.parallel.inspection import Shard, fitted_layout, layer_shards
 from lamella.parallel.layout import Parallel

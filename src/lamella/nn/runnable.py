@@ -7,7 +7,7 @@ from lamella.autograd.variable import Variable
 from lamella.compiler.planner import Planner
 from lamella.core.dtypes import Buffer, DType
 from lamella.nn.graph.graph import Graph
-from lamella.nn.graph.symbol import SampleShape
+from lamella.nn.symbol import SampleShape
 
 
 class Runnable(Protocol):

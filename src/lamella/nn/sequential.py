@@ -7,9 +7,9 @@ from lamella.core.errors import ArgumentTypeError
 from lamella.nn.graph.graph import Graph
 from lamella.nn.graph.meaning import inherit
 from lamella.nn.graph.names import assign_names
-from lamella.nn.graph.symbol import SEQUENCE, Input, InputType, SampleShape, Symbol
 from lamella.nn.layer import Layer, adapted
 from lamella.nn.model import Model
+from lamella.nn.symbol import SEQUENCE, Input, InputType, SampleShape, Symbol
 
 
 class Sequential(Model):

@@ -10,9 +10,9 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.nn.graph.graph import Graph
 from lamella.nn.graph.meaning import inherit
 from lamella.nn.graph.names import assign_names
-from lamella.nn.graph.symbol import Input, Symbol
 from lamella.nn.graph.wiring import ordered
 from lamella.nn.layer import Layer
+from lamella.nn.symbol import Input, Symbol
 
 #: Given a call's new parents, and a function that calls its own layer again, gives its new result.
 Change = Callable[[list[Symbol], Callable[[list[Symbol]], Symbol]], Symbol]

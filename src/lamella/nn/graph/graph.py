@@ -13,10 +13,10 @@ from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
 from lamella.nn.graph.names import assign_names, numbered_if_repeated
 from lamella.nn.graph.precision import Float64Part, in_dtype_of
-from lamella.nn.graph.symbol import Input, SampleShape, Symbol, channels_first
 from lamella.nn.layer import Layer, adapted
 from lamella.nn.masking import with_type
 from lamella.nn.masks import TIME_AXIS
+from lamella.nn.symbol import Input, SampleShape, Symbol, channels_first
 from lamella.ops.masks import mask_values
 
 

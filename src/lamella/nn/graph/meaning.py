@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lamella.nn.graph.symbol import Symbol
 from lamella.nn.layer import Layer
 from lamella.nn.layers.activations import Identity
 from lamella.nn.layers.bidirectional import LastStep
@@ -14,6 +13,7 @@ from lamella.nn.layers.resample import Crop, Slice, Upsample
 from lamella.nn.layers.time_distributed import TimeDistributed
 from lamella.nn.preprocessors.base import Preprocessor
 from lamella.nn.signatures import is_built_in
+from lamella.nn.symbol import Symbol
 
 # These make logits of logits, and probabilities of probabilities.
 _PASSING = (

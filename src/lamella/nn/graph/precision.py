@@ -8,7 +8,7 @@ from collections.abc import Sequence, Set
 
 from lamella.autograd.variable import Variable, converted
 from lamella.core.dtypes import FLOAT32, FLOAT64, DType
-from lamella.nn.graph.symbol import Symbol
+from lamella.nn.symbol import Symbol
 
 
 class Float64Part:

@@ -9,12 +9,12 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.initializers import Init, checked_init, new_weight
 from lamella.nn.layer import Layer
 from lamella.nn.layers.axes import check_weight_shape, includes_time, sample_axes, weight_shape
 from lamella.nn.layers.same_shape import SameShape
 from lamella.nn.masks import Mask
+from lamella.nn.symbol import SampleShape
 from lamella.ops.activations import clip_bounds
 from lamella.primitives.reduce import reduced_shape
 

@@ -5,8 +5,8 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ShapeError
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.masks import TIME_AXIS
+from lamella.nn.symbol import SampleShape
 
 
 def sample_axes(axis: Ints, shape: SampleShape) -> tuple[int, ...]:

@@ -12,12 +12,12 @@ from lamella.core.dtypes import FLOAT64, INT64, Buffer
 from lamella.core.errors import StateError
 from lamella.core.execute import call, update
 from lamella.core.op import Copy
-from lamella.nn.graph.symbol import SampleShape, Symbol
 from lamella.nn.initializers import Init, checked_init, new_weight
 from lamella.nn.layer import Layer, adapted
 from lamella.nn.layers.axes import check_weight_shape, sample_axes, weight_shape
 from lamella.nn.masks import Mask
 from lamella.nn.mode import is_training
+from lamella.nn.symbol import SampleShape, Symbol
 from lamella.ops.arrays import as_floats
 from lamella.ops.normalization import batch_statistics
 from lamella.primitives import norm

@@ -8,10 +8,10 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.nn.graph.symbol import MIXED_DIRECTIONS, SEQUENCE, InputType, SampleShape, Symbol
 from lamella.nn.layer import Layer
 from lamella.nn.layers.recurrent import Recurrent
 from lamella.nn.masks import Mask
+from lamella.nn.symbol import MIXED_DIRECTIONS, SEQUENCE, InputType, SampleShape, Symbol
 
 _MERGES: dict[str, Callable[[Variable, Variable], Variable]] = {
     "concat": lambda a, b: ops.concat([a, b], axis=1),

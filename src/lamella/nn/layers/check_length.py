@@ -3,9 +3,9 @@
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.layer import Layer
 from lamella.nn.layers.axes import sample_axes
+from lamella.nn.symbol import SampleShape
 
 _REMEDY = (
     "pad or crop the data, or if the model was imported, load its file again with an "

@@ -10,7 +10,6 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn.graph.symbol import SampleShape, Symbol
 from lamella.nn.initializers import DEFAULT, Init
 from lamella.nn.layers.weighted import Weighted
 from lamella.nn.layers.window import (
@@ -21,6 +20,7 @@ from lamella.nn.layers.window import (
     pad_each_sample,
 )
 from lamella.nn.masks import Mask
+from lamella.nn.symbol import SampleShape, Symbol
 from lamella.ops.convolution import check_groups
 from lamella.primitives import window
 from lamella.primitives.conv import ALGORITHMS

@@ -7,11 +7,11 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn.graph.symbol import SEQUENCE, InputType, SampleShape, Symbol
 from lamella.nn.initializers import DEFAULT, Init
 from lamella.nn.layers.weighted import Weighted
 from lamella.nn.masks import Mask
 from lamella.nn.preprocessors.reshaping import Reshape
+from lamella.nn.symbol import SEQUENCE, InputType, SampleShape, Symbol
 
 
 class Dense(Weighted):

@@ -5,10 +5,10 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import LARGEST_EXACT_IN_FLOAT32
 from lamella.core.errors import ShapeError
-from lamella.nn.graph.symbol import SEQUENCE, SampleShape, Symbol
 from lamella.nn.initializers import Init, checked_init, new_weight
 from lamella.nn.layer import Layer
 from lamella.nn.masks import TIME_AXIS, Mask
+from lamella.nn.symbol import SEQUENCE, SampleShape, Symbol
 
 
 class Embedding(Layer):

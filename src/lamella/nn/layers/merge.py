@@ -16,10 +16,10 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.layer import Layer
 from lamella.nn.masking import mask_of, with_mask
 from lamella.nn.masks import TIME_AXIS, Mask, Masks, aligned, common_mask
+from lamella.nn.symbol import SampleShape
 
 
 class Add(Layer):

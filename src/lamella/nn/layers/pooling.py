@@ -10,7 +10,6 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.layer import Layer
 from lamella.nn.layers.window import (
     Geometry,
@@ -20,6 +19,7 @@ from lamella.nn.layers.window import (
     pad_each_sample,
 )
 from lamella.nn.masks import Mask
+from lamella.nn.symbol import SampleShape
 from lamella.ops.pooling import pooling_window
 from lamella.primitives import window
 from lamella.primitives.window import Padding, Window

@@ -11,12 +11,12 @@ from lamella.core import checks
 from lamella.core.array import Spec
 from lamella.core.dtypes import as_numbers, common_float
 from lamella.core.errors import ArgumentError, ShapeError, StateError
-from lamella.nn.graph.symbol import SEQUENCE, SampleShape, Symbol
 from lamella.nn.initializers import DEFAULT, Init, checked_init, new_weight
 from lamella.nn.layer import Layer
 from lamella.nn.layers.recurrent_state import CarriedState
 from lamella.nn.masks import Mask
 from lamella.nn.mode import current_mode
+from lamella.nn.symbol import SEQUENCE, SampleShape, Symbol
 from lamella.ops.recurrent import gru_cell, lstm_cell, plain_cell, run_cell
 from lamella.primitives.recurrent_activations import ActivationSetting
 from lamella.primitives.recurrent_cells import Cell

@@ -7,10 +7,10 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.layer import Layer
 from lamella.nn.layers.axes import sample_axes
 from lamella.nn.masks import TIME_AXIS, Mask
+from lamella.nn.symbol import SampleShape
 
 # What stands in for padding, so that it changes nothing.
 _NEUTRAL = {"sum": 0.0, "mean": 0.0, "max": -math.inf, "min": math.inf}

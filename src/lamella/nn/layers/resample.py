@@ -9,11 +9,11 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.layer import Layer
 from lamella.nn.layers.axes import sample_axes
 from lamella.nn.layers.window import check_spatial, infer_sizes
 from lamella.nn.masks import TIME_AXIS, Mask
+from lamella.nn.symbol import SampleShape
 from lamella.ops import resample as resizing
 from lamella.ops.arrays import as_float
 from lamella.ops.resample import Scales, Sides

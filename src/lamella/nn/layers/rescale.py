@@ -9,9 +9,9 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ShapeError
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.initializers import new_weight
 from lamella.nn.layers.same_shape import SameShape
+from lamella.nn.symbol import SampleShape
 
 
 class Rescale(SameShape):

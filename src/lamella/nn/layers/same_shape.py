@@ -1,7 +1,7 @@
 """The base of the layers that keep their input's shape, and each step to itself."""
 
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.layer import Layer
+from lamella.nn.symbol import SampleShape
 
 
 class SameShape(Layer):

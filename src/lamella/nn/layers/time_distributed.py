@@ -2,11 +2,11 @@
 
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentTypeError, ShapeError
-from lamella.nn.graph.symbol import SEQUENCE, SampleShape, Symbol
 from lamella.nn.layer import Layer, adapted
 from lamella.nn.masking import with_mask
 from lamella.nn.masks import Mask
 from lamella.nn.preprocessors.folding import merge_mask, merge_steps, split_steps
+from lamella.nn.symbol import SEQUENCE, SampleShape, Symbol
 
 
 class TimeDistributed(Layer):

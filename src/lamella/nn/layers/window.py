@@ -10,8 +10,8 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ShapeError, StateError
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.masks import Mask
+from lamella.nn.symbol import SampleShape
 from lamella.primitives.window import Padding, Window
 
 # Stands for a free length. It is longer than any kernel can be.

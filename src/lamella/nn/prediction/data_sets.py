@@ -8,11 +8,11 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
-from lamella.nn.graph.symbol import Input
 from lamella.nn.masks import TIME_AXIS
 from lamella.nn.prediction.batches import batch_size_for
 from lamella.nn.prediction.columns import arranged
 from lamella.nn.runnable import Runnable
+from lamella.nn.symbol import Input
 
 # Of the usual size. Files are read and written faster in blocks than batch by batch.
 _BATCHES_IN_A_BLOCK = 8

@@ -11,9 +11,9 @@ from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentTypeError, ShapeError, StateError
-from lamella.nn.graph.symbol import InputType, SampleShape, Symbol
 from lamella.nn.layer import Layer
 from lamella.nn.masks import Mask
+from lamella.nn.symbol import InputType, SampleShape, Symbol
 
 
 class Preprocessor(Layer):

@@ -11,9 +11,9 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn.graph.symbol import SEQUENCE, InputType, SampleShape, Symbol
 from lamella.nn.masks import Mask
 from lamella.nn.preprocessors.base import Preprocessor
+from lamella.nn.symbol import SEQUENCE, InputType, SampleShape, Symbol
 
 
 def merge_steps(x: Variable) -> Variable:

@@ -9,9 +9,9 @@ from lamella.autograd.variable import Variable, resolve_shape
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn.graph.symbol import SEQUENCE, InputType, SampleShape, Symbol, channels_first
 from lamella.nn.masks import TIME_AXIS, Mask
 from lamella.nn.preprocessors.base import Preprocessor
+from lamella.nn.symbol import SEQUENCE, InputType, SampleShape, Symbol, channels_first
 
 
 class Flatten(Preprocessor):

@@ -16,10 +16,10 @@ from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.recording import unrecorded
 from lamella.core.watch import Watch
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.layer import Layer
 from lamella.nn.masks import Mask
 from lamella.nn.mode import current_mode
+from lamella.nn.symbol import SampleShape
 from lamella.nn.transforms.statistics import Pieces
 from lamella.ops.arrays import as_float
 from lamella.ops.masks import mask_values

@@ -11,9 +11,9 @@ from lamella.autograd.variable import Variable
 from lamella.core.dtypes import BOOL, as_numbers
 from lamella.core.errors import ArgumentError
 from lamella.nn.graph.names import by_name
-from lamella.nn.graph.symbol import Symbol
 from lamella.nn.mode import in_mode
 from lamella.nn.model import Model
+from lamella.nn.symbol import Symbol
 from lamella.nn.transforms.base import Batch, Reached, Transform, checked_batch
 from lamella.nn.transforms.target import TargetScale, target_scales
 

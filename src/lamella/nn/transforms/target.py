@@ -8,9 +8,9 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentTypeError
-from lamella.nn.graph.symbol import SampleShape
 from lamella.nn.layer import Layer
 from lamella.nn.model import Model
+from lamella.nn.symbol import SampleShape
 from lamella.nn.transforms.base import Batch, Transform, checked_batch
 from lamella.nn.transforms.scaling import LogTransform, MinMax, Standardize
 from lamella.ops.arrays import as_float

@@ -5,7 +5,7 @@ from typing import Any
 
 from lamella.autograd.variable import Variable
 from lamella.core.notices import printable
-from lamella.nn.graph.symbol import Symbol
+from lamella.nn.symbol import Symbol
 from lamella.parallel.inspection import fitted_layout, layer_rows
 
 _HEADINGS = ("layer", "type", "from", "output shape", "parameters")
@@ -36,21 +36,6 @@ def describe_split(model: Any, parallel: Any, ranks: int | None, batch_size: int
 
 def shape_text(symbol: Symbol) -> str:
     return f"{symbol.shape}{' per step' if symbol.type.merged else ''}"
-
-
-def describe(layer: Any) -> str:
-    """What one layer is, a line for each fact."""
-    facts: dict[str, object] = {"name": layer.name} if layer.name else {}
-    if layer.built:
-        facts["input"] = ", ".join(map(str, layer.input_shapes))
-        if layer.result_shape is not None:
-            facts["output"] = layer.result_shape
-        if hasattr(type(layer), "geometry"):
-            facts |= layer.geometry._asdict()
-    facts |= {name: variable.shape for name, variable in layer.variables().items()}
-    facts["computes"] = f"in {layer.dtype} on {layer.device}{', frozen' if layer.frozen else ''}"
-    lines = [repr(layer), *(f"  {name}: {value}" for name, value in facts.items())]
-    return "\n".join(map(printable, lines))
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Container[int]) -> str:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lamella.nn.graph.graph import Graph
-from lamella.nn.graph.summary import shape_text
-from lamella.nn.graph.symbol import Symbol
+from lamella.nn.inspection.summary import shape_text
 from lamella.nn.preprocessors.base import Preprocessor
+from lamella.nn.symbol import Symbol
 
 _HEIGHT, _ROW_GAP, _COLUMN_GAP, _MARGIN = 42, 24, 18, 12
 # A monospaced font at 12 px is no wider than this.

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lamella.core.errors import ShapeError
-from lamella.nn.graph.symbol import SEQUENCE, InputType
+from lamella.nn.symbol import SEQUENCE, InputType
 
 #: The name of a preprocessor's class, and its settings.
 Conversion = tuple[str, dict[str, Any]]

@@ -15,7 +15,7 @@ from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import LamellaError
 from lamella.core.execute import update
-from lamella.nn.graph.summary import megabytes
+from lamella.nn.inspection.summary import megabytes
 from lamella.nn.runnable import Runnable
 from lamella.primitives.update import SGDUpdate
 

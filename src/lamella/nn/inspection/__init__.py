@@ -1,0 +1,1 @@
+"""A model as a table, as a drawing, and its peak memory."""

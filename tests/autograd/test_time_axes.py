@@ -133,11 +133,50 @@ def test_a_mask_outlasts_layers_that_are_given_time_on_another_axis():
         lambda x, layer: layer(x - x[:, :, -1:]),
         lambda x, layer: x * layer(ops.global_avg_pool(x)[:, :1])[:, :, None],
         lambda x, layer: x @ ops.softmax(x.transpose(0, 2, 1) @ x, 1),
+        lambda x, layer: ops.softmax(x, 2),
+        lambda x, layer: ops.layer_norm(x, axis=2),
+        lambda x, layer: ops.group_norm(x, 2),
+        lambda x, layer: ops.batch_norm(x),
+        lambda x, layer: x[..., -2:],
+        lambda x, layer: layer(x[:, :, ::-1]),
     ],
 )
 def test_padding_that_would_count_in_a_result_is_refused(function):
     with pytest.raises(lm.LamellaError, match="without knowing the mask"):
         ByHand(function, nn.Tanh())(X, mask=SHORT)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda h: h[[1, 0, 2]],
+        lambda h: h[::-1],
+        lambda h: h[1:],
+        lambda h: h[..., ::-1],
+        lambda h: h[:, :, [0, 0, 1, 2, 3, 4]],
+        lambda h: h[:, :, 1:],
+        lambda h: ops.concat([h, h], 0),
+        lambda h: ops.concat([h, h], 2),
+    ],
+)
+def test_a_mask_that_has_not_followed_its_value_is_neither_used_nor_dropped(function):
+    moved, pool = function(nn.Tanh()(X, mask=SHORT)), nn.GlobalAvgPool()
+    for layer in (pool, nn.BatchNorm(), nn.GRU(2), nn.Sequential(pool)):
+        with pytest.raises(lm.LamellaError, match="without knowing the mask"):
+            layer(nn.ReLU()(moved))
+    assert_close(pool(moved, mask=False), moved.numpy().mean(2))
+
+
+def test_a_shift_in_time_keeps_the_mask():
+    h = nn.LSTM(6)(X, mask=SHORT)
+    shifted = ops.pad(nn.Dense(6)(h[:, :, :-1]), [(1, 0)])
+    assert_close(nn.GlobalAvgPool()(shifted), mean_of_real(shifted, SHORT))
+
+
+def test_predict_uses_a_carried_mask():
+    h, model = nn.Tanh()(X, mask=SHORT), nn.Sequential(nn.GlobalAvgPool())
+    assert_close(model.predict(h), mean_of_real(h, SHORT))
+    assert_close(model.predict(h, mask=False), h.numpy().mean(2))
 
 
 def test_state_from_another_batch_does_not_bring_its_mask():

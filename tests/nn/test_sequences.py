@@ -138,6 +138,7 @@ def test_ids_of_a_free_length(first, tmp_path):
     "function",
     [
         lambda x, layer: layer(x)[:, :, ::2],
+        lambda x, layer: layer(x[:, :, 1:]),
         lambda x, layer: ops.conv(layer(x), np.ones((1, 4, 3), np.float32), padding=1),
     ],
 )
@@ -152,11 +153,11 @@ def test_a_mask_outlasts_arithmetic_after_a_sublayer(function):
         lambda x, layer: layer(x).mean(2),
         lambda x, layer: layer(x)[:, :, -1],
         lambda x, layer: layer(x.mean(2)),
-        lambda x, layer: layer(x[:, :, 1:]),
+        lambda x, layer: nn.Conv(2, 3, padding=1)(x[:, :, 1:]),
     ],
 )
 def test_a_mask_is_not_lost_by_hand(function):
-    with pytest.raises(lm.LamellaError, match=r"time axis without knowing the mask.*`mask` arg"):
+    with pytest.raises(lm.LamellaError, match=r"without knowing the mask.*`mask` arg"):
         ByHand(function, nn.Tanh())(X, mask=TRAILING)
 
 

@@ -9,6 +9,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lamella.core.dtypes import Shape
 from lamella.core.op import Op
 from lamella.primitives.movement import Concat, Index, Reshape
@@ -29,6 +31,8 @@ class TimeAxis(NamedTuple):
     masks: tuple[Any, ...] = ()
     #: Whether an op has computed on it, after which the padding may hold anything.
     computed: bool = False
+    #: Whether its steps or its samples have been reordered, which the masks have not.
+    reordered: bool = False
     #: Rises with each one that is made, which tells a call's own from older ones.
     serial: int = -1
 
@@ -43,26 +47,35 @@ class TimeAxis(NamedTuple):
     def removed(self) -> "TimeAxis":
         return self._replace(stride=0)
 
-    def after(self, op: Op, operand: int, before: Shape, after: Shape) -> "TimeAxis | None":
-        """Its place in the result of an op. None if it has been mixed into features."""
+    def after(self, op: Op, operand: int, before: Shape, after: Shape) -> "TimeAxes":
+        """What becomes of it in the result of an op.
+
+        A `removed` one with masks stays in all later results, as a sign that padding has counted.
+        """
         if isinstance(op, Reshape):
-            return self
-        time = self if self.computed else self._replace(computed=True)
+            return (self,)
+        time = self._replace(computed=True)
         if not self.stride:
-            return time
+            return (time,)
         axis = self._within(before)
         if axis is None:  # It is spread over several axes.
             kept = (op.kept_axis(operand, n, before, after) == n for n in range(len(before)))
-            return time if before == after and all(kept) else time.removed()
+            return (time if before == after and all(kept) else time.removed(),)
+        part = op.part(axis, len(before)) if isinstance(op, Index) else slice(None)
         new = op.kept_axis(operand, axis, before, after)
         if new is None or after[new] == 1 < before[axis]:
             # Real steps come first, so no padding goes into the first of them.
-            first = time.masks and isinstance(op, Index) and op.takes_only_first(axis, before)
-            return time.removed()._replace(masks=()) if first else time.removed()
-        stride = self.stride // _stride(before, axis) * _stride(after, new)
+            first = np.ndim(part) == 0 and not np.arange(before[axis])[part].any()
+            return (time.removed()._replace(masks=()) if first else time.removed(),)
+        time = time._replace(stride=self.stride // _stride(before, axis) * _stride(after, new))
         if self.is_on(before, axis):
-            return time._replace(stride=stride, length=after[new])
-        return time._replace(stride=stride) if after[new] == before[axis] else None
+            time = time._replace(length=after[new])
+        elif after[new] != before[axis]:
+            return ()  # It has been mixed into features.
+        samples = op.part(0, len(before)) if isinstance(op, Index) and axis == 2 else slice(None)
+        if self.masks and (_reorders(part) or _reorders(samples)):
+            return time._replace(reordered=True), self.removed()
+        return (time, self.removed()) if self.masks and op.mixes(axis) else (time,)
 
     def _within(self, shape: Shape) -> int | None:
         """The axis that holds it, perhaps with something else."""
@@ -82,12 +95,12 @@ TimeAxes = tuple[TimeAxis, ...]
 
 def follow(op: Op, operands: Sequence[tuple[int, Shape, TimeAxes]], shape: Shape) -> TimeAxes:
     """Those of a result of this shape, from each operand's position, shape and time axes."""
-    found = (
-        time.after(op, operand, before, shape)
-        for operand, before, axes in operands
-        for time in axes
+    axes = merged(
+        found
+        for operand, before, given in operands
+        for time in given
+        for found in time.after(op, operand, before, shape)
     )
-    axes = merged(filter(None, found))
     if isinstance(op, Concat) and all(before[op.axis] == 1 for _, before, _ in operands):
         # A loop over the steps stacks them again.
         stride, length = _stride(shape, op.axis), shape[op.axis]
@@ -110,9 +123,17 @@ def merged(axes: Iterable[TimeAxis]) -> TimeAxes:
                 type=newer.type or older.type,
                 masks=tuple(masks.values()),
                 computed=any(each.computed and each.masks for each in (older, newer)),
+                reordered=any(each.reordered and each.masks for each in (older, newer)),
             )
         places[place] = newer
     return tuple(places.values())
+
+
+def _reorders(part: Any) -> bool:
+    """Whether a part of an index takes positions out of order, or counts them from the end."""
+    if isinstance(part, slice):
+        return (part.step or 1) < 0 or (part.start or 0) < 0
+    return np.ndim(part) > 0
 
 
 def _stride(shape: Shape, axis: int) -> int:

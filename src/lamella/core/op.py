@@ -82,6 +82,10 @@ class Op(ABC):
         """The output axis that an input axis becomes, if any. By default as in broadcasting."""
         return axis + len(after) - len(before) if len(after) >= len(before) else None
 
+    def mixes(self, axis: int) -> bool:
+        """Whether each result depends on all positions along this axis, which it keeps."""
+        return False
+
     def gradient(self, step: Backward) -> Gradients:
         """One gradient per input, written with ops; missing ones at the end are None.
 

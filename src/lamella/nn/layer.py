@@ -261,6 +261,8 @@ class Layer(metaclass=Constructed):
             if not self.built:
                 self.build_once([x.shape[1:] for x in inputs if isinstance(x, Variable)])
             masks = [masking.mask_of(x, any_axis=self.takes_any_time_axis) for x in inputs]
+            if self.needs_row_mask or not self.stepwise:
+                masking.check_no_mask_is_lost(inputs, masks)
             if any(masks):
                 call = masking.MaskedCall(self, inputs, masks)
                 y = call.result(self._forward(call.inputs, training, options | call.options))
@@ -329,7 +331,7 @@ class Layer(metaclass=Constructed):
             yield
         except ArgumentError as error:
             label = f"layer {name!r} ({type(self).__name__})" if name else self._unnamed_label()
-            if label:
+            if label and not str(error).startswith(label):
                 error.args = (f"{label}: {error}",)
             raise
 

@@ -114,7 +114,7 @@ def mask_of(value: Any, *, any_axis: bool = False) -> Mask | None:
     """The mask that it carries, if its steps are on that mask's axis, or on `any_axis`."""
     for time in _time_axes([value]):
         masks = [mask.active() if time.computed else mask for mask in time.masks]
-        if not masks:
+        if not masks or time.reordered:
             continue
         shape = value.shape
         if any_axis and len(shape) > TIME_AXIS and not time.is_on(shape, masks[0].steps_axis):
@@ -145,27 +145,30 @@ def with_zero_padding(value: Any) -> Any:
 
 def has_no_mask(value: Variable) -> bool:
     """Whether its mask has ended in a layer, and was not lost on the way."""
-    masked = any(time.masks and time.is_on(value.shape, TIME_AXIS) for time in value.time_axes)
-    return not masked and any(time[:2] == _UNMASKED[:2] for time in value.time_axes)
+    ended = any(time[:2] == _UNMASKED[:2] for time in value.time_axes)
+    return ended and not _has_mask_on_time_axis(value)
+
+
+def check_no_mask_is_lost(inputs: Sequence[Any], masks: Masks) -> None:
+    """Refuses a value whose mask no longer fits it, for a layer that would count the padding."""
+    for x, mask in zip(inputs, masks, strict=True):
+        if not mask and isinstance(x, Variable) and _has_mask_on_time_axis(x):
+            raise ShapeError(
+                f"its input of shape {x.shape} has been sliced, reordered or joined without "
+                "knowing the mask, so the padding would count; change the time axis by a layer, "
+                "such as nn.Slice, or pass this one a `mask` argument, which may be False"
+            )
 
 
 def unmasked_result(y: Any, inputs: Sequence[Any]) -> Any:
-    """The result of a layer that was given no mask, although its inputs have time axes.
+    """The result of a layer that was given no mask.
 
     A mask goes on if time lies elsewhere for a while, as when a caller has transposed it.
     """
-    given = _time_axes(inputs)
-    if not isinstance(y, Variable) or not any(time.masks for time in given):
+    lengths = {time.length for time in _time_axes(inputs) if time.masks}
+    if not lengths or not isinstance(y, Variable):
         return y
-    lengths = {time.length for time in given}
-    kept = [time for time in y.time_axes if time.length in lengths or not time.masks]
-    # The layer has counted the padding of steps that its caller had resized.
-    resized = [
-        time.removed()
-        for time in given
-        if any(time.length not in mask.values.shape for mask in time.masks)
-    ]
-    return _with(y, [*kept, *resized, _UNMASKED])
+    return _with(y, [*(t for t in y.time_axes if t.length in lengths or not t.masks), _UNMASKED])
 
 
 def type_of(value: Any) -> InputType:
@@ -210,6 +213,10 @@ def mask_by_shape(layer: Maskable, mask: Mask, x: Variable, y: Variable) -> Mask
                 raise ShapeError(f"a sample has {count} real step(s): {error}") from None
 
     return mask.resized(length, y.shape[axis]).replace(axis=axis)
+
+
+def _has_mask_on_time_axis(value: Variable) -> bool:
+    return any(time.masks and time.is_on(value.shape, TIME_AXIS) for time in value.time_axes)
 
 
 def _time_axes(values: Iterable[Any]) -> list[TimeAxis]:

@@ -219,6 +219,8 @@ class Model(Layer):
         set or a data frame are matched by name.
         """
         x = from_frames(self, x)
+        if isinstance(x, Variable) and mask is None:
+            mask = masking.mask_of(x)
         if batch_size is None:  # An imported net may give its answers only at one size.
             batch_size = self.metadata.get("predict_batch_size")
         if type(x) is not np.ndarray and is_data_set(x):

@@ -247,6 +247,9 @@ class _AlongAxis(Op):
     needs_outputs = (0,)
     keeps_layout = True
 
+    def mixes(self, axis: int) -> bool:
+        return axis == self.axis
+
     def infer(self, x: Spec) -> Sequence[Spec]:
         return [Spec(x.shape, common_float(x.dtype))]
 

@@ -75,9 +75,17 @@ class Index(Op):
             gathered = any(isinstance(part, np.ndarray) and part.ndim for part in self.key)
             return axis if gathered and len(after) == len(before) else None
 
-    def takes_only_first(self, axis: int, shape: Shape) -> bool:
-        later = (np.arange(shape[axis]) > 0).reshape(-1, *(1,) * (len(shape) - axis - 1))
-        return not np.broadcast_to(later, shape)[self.key].any()
+    def part(self, axis: int, ndim: int) -> Any:
+        """What the key takes along one of `ndim` axes."""
+        parts = [
+            part
+            for part in self.key
+            if part is not None
+            for _ in range(part.ndim if getattr(part, "dtype", None) == BOOL else 1)
+        ]
+        gap = next((n for n, part in enumerate(parts) if part is Ellipsis), len(parts))
+        before, after = parts[:gap], parts[gap + 1 :]
+        return [*before, *[slice(None)] * (ndim - len(before) - len(after)), *after][axis]
 
     def gradient(self, step: Backward) -> Gradients:
         return [call(IndexGradient(self.key, step.specs[0].shape), step.grad)]

@@ -139,6 +139,9 @@ class Normalize(_PerUnit):
     needs_inputs = {0: (0, 1, 2, 4), 2: (0, 1, 4), 3: (0, 1, 4)}
     keeps_layout = True
 
+    def mixes(self, axis: int) -> bool:
+        return self.from_batch and axis not in self.axes
+
     def infer(
         self, x: Spec, statistics: Spec, scale: Spec, shift: Spec, mask: Spec | None
     ) -> Sequence[Spec]:

@@ -69,6 +69,9 @@ class SampleNorm(Op):
 class GroupNorm(SampleNorm):
     groups: int
 
+    def mixes(self, axis: int) -> bool:
+        return axis > 0
+
     def units(self, shape: Shape) -> tuple[Shape, tuple[int, ...]]:
         return (shape[0], self.groups, math.prod(shape[1:]) // self.groups), (2,)
 
@@ -79,6 +82,9 @@ class GroupNorm(SampleNorm):
 @dataclass(frozen=True)
 class LayerNorm(SampleNorm):
     axes: tuple[int, ...]  # in rising order
+
+    def mixes(self, axis: int) -> bool:
+        return axis in self.axes
 
     def units(self, shape: Shape) -> tuple[Shape, tuple[int, ...]]:
         return shape, self.axes

@@ -160,7 +160,7 @@ class Graph:
         return inputs
 
     def checked_masks(self, mask: Any, shapes: Sequence[Shape]) -> list[Buffer | None]:
-        if mask is None:
+        if mask is None or mask is False:
             return [None] * len(shapes)
         wanted = {
             name: (shape[0], shape[1 if item.channels_last or len(shape) == 2 else 2])

@@ -36,6 +36,10 @@ class Dense(Weighted):
         self.features = 0 if features is None else checks.integer("Dense's features", features, 1)
         self.per_step = False
 
+    @property
+    def stepwise(self) -> bool:  # type: ignore[override]
+        return self.per_step
+
     def build(self, shape: SampleShape) -> None:
         if not self.features:
             raise ArgumentError("it needs its number of features, as in Dense(10), or a hint")

@@ -76,14 +76,14 @@ def load(
     source, classes = as_path(path), custom_layers(layers)
     if input_shape is not None:
         options["input_shape"] = input_shape
-    with _refusing(source), file_errors("read", source):
+    with _as_format_errors(source), file_errors("read", source):
         check_is_no_folder(source)
     with file_errors("read", source), source.open("rb") as stream:
-        with _refusing(source):
+        with _as_format_errors(source):
             name = format_of(stream)
         read: Any = native.read if name == "native" else _package(name).read
         _check_options(read, options, name)
-        with _refusing(source), random.keys_kept():
+        with _as_format_errors(source), random.keys_kept():
             return read(stream, classes) if name == "native" else read(source, **options)
 
 
@@ -152,7 +152,7 @@ def _check_options(function: Callable[..., Any], options: dict[str, Any], name: 
 
 
 @contextmanager
-def _refusing(source: Path) -> Iterator[None]:
+def _as_format_errors(source: Path) -> Iterator[None]:
     """A stranger's values can make a parser or a constructor raise anything."""
     try:
         yield

@@ -10,6 +10,7 @@ import numpy as np
 from lamella import nn
 from lamella.autograd.variable import Variable
 from lamella.core import checks
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, FormatError
 from lamella.core.spelling import suggest
 from lamella.formats.importing import Builder
@@ -21,11 +22,12 @@ SELU = (1.6732632423543772, 1.0507009873554805)
 
 
 @dataclass
-class NamedWeights:
+class Parameter:
     """Weights that a file knows by name, and that any number of layers may use."""
 
     name: str
     trainable: bool
+    values: Buffer
     variable: Variable | None = None
 
     def attach(self, layer: nn.Layer, attribute: str) -> None:
@@ -45,7 +47,7 @@ class NamedWeights:
             own.requires_grad = False
 
 
-def fixed(shape: Sequence[int | None]) -> tuple[int, ...]:
+def fixed_shape(shape: Sequence[int | None]) -> tuple[int, ...]:
     if None in shape:
         raise UnsupportedError(f"it needs fixed sizes, got {tuple(shape)}; pass input_shape=")
     return tuple(extent or 0 for extent in shape)
@@ -55,7 +57,7 @@ def reshaped(builder: Builder, x: nn.Symbol, shape: Sequence[Any]) -> nn.Symbol:
     return x if x.shape == tuple(shape) else builder.add(nn.Reshape(tuple(shape)), x)
 
 
-def moved(builder: Builder, x: nn.Symbol, source: int, destination: int) -> nn.Symbol:
+def move_axis(builder: Builder, x: nn.Symbol, source: int, destination: int) -> nn.Symbol:
     """As `np.moveaxis`, with the batch as axis 0."""
     rank = len(x.shape) + 1
     order = [axis for axis in range(1, rank) if axis != source % rank]

@@ -10,7 +10,7 @@ import numpy as np
 from lamella import nn
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.formats.refusals import Refusals, UnsupportedError
-from lamella.nn.interface import Scaling, Transform
+from lamella.nn.interface import Scaling, Transform, is_built_in
 
 Entry = TypeVar("Entry")
 # This many spreads from zero, rounding to float32 moves a value by a thousandth of a spread.
@@ -117,17 +117,17 @@ def entry_for(layer: nn.Layer, table: Mapping[type, Entry]) -> Entry:
     for kind in type(layer).__mro__:
         if kind in table and getattr(kind, "forward", None) is type(layer).forward:
             return table[kind]
-    built_in = type(layer).forward.__module__.startswith("lamella.")
+    built_in = is_built_in(type(layer).forward)
     raise UnsupportedError("there is no such layer" if built_in else _OWN_CODE)
 
 
 def has_large_offset(layer: nn.Layer) -> bool:
     """Whether it holds a transform that was fitted to values which float32 would spoil."""
     steps = [step for _, step in layer.walk() if isinstance(step, Transform) and step.fitted]
-    return any(offset_in_spreads(step) > _LARGEST_OFFSET for step in steps)
+    return any(_offset_in_spreads(step) > _LARGEST_OFFSET for step in steps)
 
 
-def offset_in_spreads(step: Transform) -> float:
+def _offset_in_spreads(step: Transform) -> float:
     if not isinstance(step, Scaling):
         return step.offset_in_spreads()
     center, spread = step.center.numpy(), abs(step.spread.numpy())

@@ -11,7 +11,7 @@ from lamella import nn
 from lamella.core.dtypes import Shape
 from lamella.core.errors import FileError, FormatError, LamellaError, MissingExtraError
 from lamella.formats import limits
-from lamella.formats.refusals import FreeLengthError, Refusals, UnsupportedError
+from lamella.formats.refusals import Refusals, UnsupportedError
 from lamella.nn.interface import ordered_calls, weights_vetted
 
 #: Heads the list of all that was refused.
@@ -45,7 +45,6 @@ class Builder:
         #: What each name stands for so far.
         self.values: dict[str, Any] = dict(inputs)
         self._refusals = Refusals()
-        self._error = FormatError
         self._names: set[str] = set()
         self._unstored = 0
         self._node = Node("", "", ())
@@ -59,7 +58,7 @@ class Builder:
         arrays = {key: np.asarray(item) for key, item in weights.items() if item is not None}
         stored = sum(array.size for array in arrays.values())
 
-        def vet(shape: Shape) -> None:
+        def check_size(shape: Shape) -> None:
             size = math.prod(shape)
             self._unstored += 0 if arrays else size
             if arrays and size > _ALLOWANCE_PER_STORED_WEIGHT * stored:
@@ -67,7 +66,7 @@ class Builder:
             if self._unstored > (most := limits.MAX_UNSTORED_WEIGHTS):
                 raise FormatError(f"weights {shape} pass the limit of {most:,}")
 
-        with weights_vetted(vet):
+        with weights_vetted(check_size):
             symbol = layer.connect(*parents)
         limits.check_shape("a sample of its result", symbol.shape)
         variables = layer.variables() if arrays else {}
@@ -81,7 +80,7 @@ class Builder:
         self._added.append(layer)
         return symbol
 
-    def refuse(self, reason: str) -> None:
+    def refuse(self, reason: str | LamellaError) -> None:
         """Like raising `UnsupportedError`, for a converter that can still give the right shape."""
         self._refusals.add(self._node.name, self._node.kind, reason)
 
@@ -96,7 +95,7 @@ class Builder:
         for item in self.values.values():
             if isinstance(item, nn.Input):
                 limits.check_shape("a sample of its input", item.shape)
-        doubtful: set[str] = set()
+        unreliable: set[str] = set()  # The values that follow from a refused layer.
         for node in nodes:
             outputs = node.outputs or [node.name]
             if missing := [name for name in node.inputs if name not in self.values]:
@@ -107,14 +106,14 @@ class Builder:
             if repeated := [name for name in outputs if name in self.values]:
                 raise FormatError(f"two layers give {repeated[0]!r}")
             inputs = [self.values[name] for name in node.inputs]
-            in_doubt = not doubtful.isdisjoint(node.inputs)
-            results = self._convert(node, converters.get(node.kind), inputs, in_doubt)
-            if results is None or in_doubt:
-                doubtful.update(outputs)
+            after_refusal = not unreliable.isdisjoint(node.inputs)
+            results = self._convert(node, converters.get(node.kind), inputs, after_refusal)
+            if results is None or after_refusal:
+                unreliable.update(outputs)
             # The input stands in for a refused layer, so that those after it are looked at too.
             results = results or [inputs[0] if inputs else None] * len(outputs)
             self.values.update(zip(outputs, results, strict=False))
-        self._refusals.raise_if_any(UNREADABLE, self._error)
+        self._refusals.raise_if_any(UNREADABLE, FormatError)
 
     def model(self, inputs: Mapping[str, nn.Input], outputs: Mapping[str, nn.Symbol]) -> nn.Model:
         """The model, whose final softmax or sigmoid has become its output activation."""
@@ -141,7 +140,7 @@ class Builder:
         return model
 
     def _convert(
-        self, node: Node, converter: Converter | None, inputs: list[Any], in_doubt: bool
+        self, node: Node, converter: Converter | None, inputs: list[Any], after_refusal: bool
     ) -> list[Any] | None:
         self._node, self._added = node, []
         try:
@@ -152,11 +151,9 @@ class Builder:
             raise
         except Exception as error:
             # After a stand-in, shapes mean nothing, and so neither do errors about them.
-            if isinstance(error, UnsupportedError) or not in_doubt:
-                known = isinstance(error, LamellaError)
-                self.refuse(str(error) if known else f"it is malformed ({error!r})")
-                if isinstance(error, FreeLengthError):
-                    self._error = FreeLengthError
+            if isinstance(error, UnsupportedError) or not after_refusal:
+                malformed = f"it is malformed ({error!r})"
+                self.refuse(error if isinstance(error, LamellaError) else malformed)
             return None
         # The layer with the weights is the one that users will look for under this name.
         unnamed = [layer for layer in self._added if layer.name is None]

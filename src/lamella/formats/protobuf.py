@@ -23,12 +23,13 @@ Schema = Mapping[int, tuple[str, Any]]
 
 _CLOSING = {"{": "}", "<": ">"}
 _WORDS = {"true": True, "True": True, "t": True, "false": False, "False": False, "f": False}
-_TYPES = {
+_TYPES: dict[Any, str] = {
     int: "TYPE_INT64",
     bool: "TYPE_BOOL",
     "f4": "TYPE_FLOAT",
     "f8": "TYPE_DOUBLE",
-    **dict.fromkeys((str, bytes), "TYPE_BYTES"),
+    str: "TYPE_BYTES",  # Decoded here, within the limit on text.
+    bytes: "TYPE_BYTES",
 }
 _NUMBERS_PER_LINE = 8
 # The tokenizer takes much memory for each blank or escape, and quadratic time for backslashes.

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from lamella.core.errors import FormatError
-from lamella.formats import limits, native
+from lamella.formats import limits
 
 TITLES = {
     "native": "Lamella",
@@ -99,8 +99,8 @@ def _format_of(stream: BinaryIO) -> str:
     start = stream.read(_START_BYTES)
     if not start:
         raise FormatError("it is empty")
-    # A Lamella file starts with a 64-bit length, whose low bytes can look like anything.
-    if start[4:8] == bytes(4) and native.recognises(start):
+    # safetensors starts with the 64-bit length of its JSON, whose low bytes can look like anything.
+    if start[4:9] == b"\0\0\0\0{":
         return "native"
     if start.startswith(b"PK\3\4"):
         return _zip_format(stream)

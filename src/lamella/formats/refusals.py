@@ -19,9 +19,11 @@ class FreeLengthError(FormatError):
 class Refusals:
     def __init__(self) -> None:
         self._names: dict[tuple[str, str], dict[str, None]] = {}
+        self._needs_lengths = False
 
-    def add(self, name: str, kind: str, reason: str) -> None:
-        self._names.setdefault((kind[:_LONGEST_NAME], reason), {})[name[:_LONGEST_NAME]] = None
+    def add(self, name: str, kind: str, reason: str | LamellaError) -> None:
+        self._names.setdefault((kind[:_LONGEST_NAME], str(reason)), {})[name[:_LONGEST_NAME]] = None
+        self._needs_lengths |= isinstance(reason, FreeLengthError)
 
     def raise_if_any(self, heading: str, error: type[LamellaError]) -> None:
         lines = [
@@ -29,4 +31,5 @@ class Refusals:
             for (kind, reason), names in self._names.items()
         ]
         if lines:
+            error = FreeLengthError if self._needs_lengths else error
             raise error(f"{heading}:\n" + abridged(lines, _MOST_NAMES, "\n"))

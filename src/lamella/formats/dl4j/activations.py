@@ -86,7 +86,7 @@ def cell_activation(settings: Settings, key: str, default: str) -> ActivationSet
     return _CELL_NAMES[name]
 
 
-def dropped(context: Context, settings: Settings, x: Value) -> Value:
+def with_dropout(context: Context, settings: Settings, x: Value) -> Value:
     """A layer's dropout acts on its input, and its number is the probability of being kept."""
     kept, kind = settings.number("dropOut", 0), "Dropout"
     for key in ("idropout", "iDropout"):

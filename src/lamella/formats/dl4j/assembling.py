@@ -7,7 +7,7 @@ from typing import Any
 from lamella import nn
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.formats.composing import check_inputs, given_shapes, moved
+from lamella.formats.composing import check_inputs, given_shapes, move_axis
 from lamella.formats.dl4j import inputs as input_shapes
 from lamella.formats.dl4j.configuration import Network, Vertex
 from lamella.formats.dl4j.context import Context, Value
@@ -36,7 +36,7 @@ def assemble(
     exact = True
     while True:
         inputs = {name: layout.input() for name, layout in layouts.items()}
-        values = {name: Value(item, layouts[name].last) for name, item in inputs.items()}
+        values = {name: Value(item, layouts[name].channels_last) for name, item in inputs.items()}
         context = Context(Builder(values), coefficients, conv1d_weights, ignored)
         try:
             _convert(context, network, normalizer)
@@ -45,13 +45,13 @@ def assemble(
             # A flatten has told what size the input has. With that it is built again.
             if not context.wanted_sizes:
                 raise
-            closer, only = input_shapes.solved(inputs, layouts, *context.wanted_sizes[0])
+            closer, only = input_shapes.solve_lengths(inputs, layouts, *context.wanted_sizes[0])
             if closer == layouts:
                 raise
             layouts, exact = closer, exact and only
-    if context.taken != coefficients.size:
+    if context.offset != coefficients.size:
         raise FormatError(
-            f"its layers have {context.taken:,} parameters, "
+            f"its layers have {context.offset:,} parameters, "
             f"but coefficients.bin has {coefficients.size:,}"
         )
     model = context.builder.model(inputs, _outputs(context, network, normalizer))
@@ -74,17 +74,17 @@ def _convert(context: Context, network: Network, normalizer: Normalizer) -> None
         if vertex.settings.kind == "DuplicateToTimeSeriesVertex":
             sources = [*sources, str(vertex.settings.get("inputName"))]
         nodes.append(Node(vertex.name, vertex.settings.kind, sources, vertex, [vertex.key]))
-    converters = dict.fromkeys([*LAYERS, *VERTICES], partial(_vertex, context))
+    converters = dict.fromkeys([*LAYERS, *VERTICES], partial(_convert_vertex, context))
     context.builder.convert(nodes, converters)
 
 
-def _vertex(context: Context, builder: Builder, node: Node, *inputs: Value) -> Value:
+def _convert_vertex(context: Context, builder: Builder, node: Node, *inputs: Value) -> Value:
     vertex: Vertex = node.spec
     context.drop_connect = vertex.drop_connect
     if not inputs:
         raise FormatError("it has no input")
     if node.kind in VERTICES:
-        y = VERTICES[node.kind](context, vertex.settings, *inputs)
+        y: Value = VERTICES[node.kind](context, vertex.settings, *inputs)
         context.check_read(vertex.settings)
         return y
     check_inputs(inputs, 1)
@@ -110,8 +110,8 @@ def _outputs(context: Context, network: Network, normalizer: Normalizer) -> Mapp
 
 def _output(context: Context, y: Value) -> nn.Symbol:
     """In DL4J's layout, unless its last layer is one that losses look for on axis 1."""
-    if not y.last or isinstance(y.symbol.layer, nn.Softmax | nn.TargetScale):
+    if not y.channels_last or isinstance(y.symbol.layer, nn.Softmax | nn.TargetScale):
         return y.symbol
     if isinstance(y.symbol.layer, nn.Sigmoid):
-        return context.add(nn.Sigmoid(), moved(context.builder, y.symbol.parents[0], 1, -1))
-    return context.literal(y)
+        return context.add(nn.Sigmoid(), move_axis(context.builder, y.symbol.parents[0], 1, -1))
+    return context.in_dl4j_layout(y)

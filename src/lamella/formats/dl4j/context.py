@@ -9,7 +9,7 @@ from typing import Any, Literal
 from lamella import nn
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.formats.composing import moved
+from lamella.formats.composing import move_axis
 from lamella.formats.dl4j.configuration import Settings
 from lamella.formats.importing import Builder
 from lamella.formats.refusals import UnsupportedError
@@ -36,10 +36,10 @@ _TRAINING_WORDS = re.compile(
 
 @dataclass(frozen=True)
 class Value:
-    """An array of the network. With `last`, DL4J has the symbol's axis 1 at the end."""
+    """An array of the network. With `channels_last`, DL4J has the symbol's axis 1 at the end."""
 
     symbol: nn.Symbol
-    last: bool = False
+    channels_last: bool = False
 
     @property
     def rank(self) -> int:
@@ -55,7 +55,7 @@ class Context:
     #: The options that the user will go without.
     ignored: Collection[str]
     #: How many of the coefficients have been handed out.
-    taken: int = 0
+    offset: int = 0
     drop_connect: bool = False
     #: Values with free lengths, and the sizes that a later layer needs them to have.
     wanted_sizes: list[tuple[nn.Symbol, tuple[int, ...]]] = field(default_factory=list)
@@ -70,36 +70,39 @@ class Context:
     def apply(self, x: Value, *layers: nn.Layer) -> Value:
         """Layers that keep the layout, one after the other."""
         for layer in layers:
-            x = Value(self.add(layer, x.symbol), x.last)
+            x = Value(self.add(layer, x.symbol), x.channels_last)
         return x
 
     def take(self, *shape: int, order: Literal["C", "F"] = "C") -> Buffer:
         """The next parameter."""
-        start, count = self.taken, math.prod(shape)
+        start, count = self.offset, math.prod(shape)
         if start + count > self.coefficients.size:
             raise FormatError(
                 f"it needs {count:,} numbers from position {start:,}, "
                 f"but coefficients.bin has only {self.coefficients.size:,}"
             )
-        self.taken += count
-        return self.coefficients[start : self.taken].reshape(shape, order=order)
+        self.offset += count
+        return self.coefficients[start : self.offset].reshape(shape, order=order)
 
     def take_bias(self, settings: Settings, count: int, default: bool = True) -> Buffer | None:
         return self.take(count) if settings.flag("hasBias", default) else None
 
-    def literal(self, x: Value) -> nn.Symbol:
+    def in_dl4j_layout(self, x: Value) -> nn.Symbol:
         """The array with its axes as DL4J has them."""
-        return moved(self.builder, x.symbol, 1, -1) if x.last else x.symbol
+        return move_axis(self.builder, x.symbol, 1, -1) if x.channels_last else x.symbol
+
+    def as_channels_last(self, x: Value) -> Value:
+        """The same array, with DL4J's last axis taken for the channels."""
+        return x if x.channels_last else Value(move_axis(self.builder, x.symbol, -1, 1), True)
 
     def arranged(self, x: Value, settings: Settings, rank: int | None = None) -> Value:
         """The array as this layer reads it, with what it takes for channels on axis 1."""
         if rank not in (None, x.rank):
             raise FormatError(f"it wants {rank} axes beside the channels, got {x.symbol.shape}")
         last = settings.channels_last(x.rank)
-        if last in (None, x.last) or not x.rank:
+        if last in (None, x.channels_last) or not x.rank:
             return x
-        literal = self.literal(x)
-        return Value(moved(self.builder, literal, -1, 1) if last else literal, bool(last))
+        return self.as_channels_last(x) if last else Value(self.in_dl4j_layout(x))
 
     def need_size(self, x: Value, count: int, lengths: tuple[int, ...] = ()) -> None:
         """The file fixes the elements of `x`, and perhaps its `lengths`, but not the input's."""

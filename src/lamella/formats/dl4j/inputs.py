@@ -27,20 +27,20 @@ class Layout:
     """One sample of an input, channels first, and whether DL4J takes it with its channels last."""
 
     shape: SampleShape
-    last: bool = False
+    channels_last: bool = False
     #: For flat rows, the image that they hold, with its axes as DL4J has them.
     image: SampleShape | None = None
 
     @property
     def data_shape(self) -> SampleShape:
-        return (*self.shape[1:], *self.shape[:1]) if self.last else self.shape
+        return (*self.shape[1:], *self.shape[:1]) if self.channels_last else self.shape
 
     def input(self) -> nn.Input:
         limits.check_shape("its input", self.shape)
         if self.image:
             return nn.Input(self.image, flat=True)
         kind = SEQUENCE if len(self.shape) == 2 else None
-        return nn.Input(self.data_shape, kind=kind, channels_last=self.last)
+        return nn.Input(self.data_shape, kind=kind, channels_last=self.channels_last)
 
 
 def layouts(network: Network, given: Mapping[str, SampleShape]) -> dict[str, Layout]:
@@ -52,7 +52,7 @@ def layouts(network: Network, given: Mapping[str, SampleShape]) -> dict[str, Lay
     for name in network.inputs:
         implied = _implied(name, readers)
         if name in given:
-            last = implied is not None and implied.last and len(given[name]) > 1
+            last = implied is not None and implied.channels_last and len(given[name]) > 1
             implied = Layout(channels_first(given[name]) if last else given[name], last)
         if implied is None:
             raise FormatError(f"it does not tell the shape of {name!r}; pass input_shape=")
@@ -136,7 +136,7 @@ def _implied_by_preprocessor(
     return Layout((channels, *[None] * len(lengths)), bool(last))
 
 
-def solved(
+def solve_lengths(
     inputs: Mapping[str, nn.Input],
     known: Mapping[str, Layout],
     symbol: nn.Symbol,

@@ -9,9 +9,8 @@ import numpy as np
 from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import FormatError
-from lamella.formats.composing import moved
 from lamella.formats.dl4j import recurrent, spatial
-from lamella.formats.dl4j.activations import activated, dropped, ignore_activation
+from lamella.formats.dl4j.activations import activated, ignore_activation, with_dropout
 from lamella.formats.dl4j.configuration import DROPOUT_KEYS, Settings
 from lamella.formats.dl4j.context import Context, Value
 from lamella.formats.refusals import UnsupportedError
@@ -24,7 +23,7 @@ def convert_layer(context: Context, settings: Settings, x: Value) -> Value:
     if settings.kind not in LAYERS:
         raise UnsupportedError(f"a {settings.kind} inside it is not supported")
     if settings.innermost() is settings:
-        x = dropped(context, settings, x)
+        x = with_dropout(context, settings, x)
     settings.skip(*DROPOUT_KEYS)  # A wrapper repeats the dropout of the layer in it.
     y = LAYERS[settings.kind](context, settings, x)
     context.check_read(settings)
@@ -37,7 +36,7 @@ def _dense(context: Context, settings: Settings, x: Value, per_step: bool = Fals
         x = context.arranged(x, settings, 1)
     elif x.rank:  # Without an input type, DL4J wrote no preprocessor.
         context.need_size(x, inputs)
-        x = Value(context.add(nn.Flatten(), context.literal(x)))
+        x = Value(context.add(nn.Flatten(), context.in_dl4j_layout(x)))
     # A matrix in Fortran's order is its transpose in ours.
     weight, bias = context.take(outputs, inputs), context.take_bias(settings, outputs)
     gain = context.take(outputs) if settings.flag("hasLayerNorm") else None
@@ -51,7 +50,7 @@ def _dense(context: Context, settings: Settings, x: Value, per_step: bool = Fals
     if gain is not None:
         norm = nn.LayerNorm(eps=_LAYER_NORM_EPS, bias=bias is not None)
         y = context.add(norm, y, weight=gain, bias=bias)
-    return activated(context, settings, Value(y, x.last))
+    return activated(context, settings, Value(y, x.channels_last))
 
 
 def _auto_encoder(context: Context, settings: Settings, x: Value) -> Value:
@@ -65,7 +64,7 @@ def _embedding(context: Context, settings: Settings, x: Value) -> Value:
     stepped = settings.kind == "EmbeddingSequenceLayer"
     settings.skip("inputLength", "inferInputLength", "outputFormat")
     table = context.take(features, count).T
-    y = Value(context.add(nn.Embedding(count, features), context.literal(x), weight=table))
+    y = Value(context.add(nn.Embedding(count, features), context.in_dl4j_layout(x), weight=table))
     if (bias := context.take_bias(settings, features, not stepped)) is not None:
         shift = nn.Affine(bias=bias.reshape(-1, *[1] * y.rank), trainable=True)
         y = context.apply(y, shift)
@@ -91,7 +90,7 @@ def _batch_normalization(context: Context, settings: Settings, x: Value) -> Valu
         layer, x.symbol, weight=weight, bias=bias, running_mean=mean, running_variance=variance
     )
     layer.weight.requires_grad = layer.bias.requires_grad = not locked
-    return Value(y, x.last)
+    return Value(y, x.channels_last)
 
 
 def _activation(context: Context, settings: Settings, x: Value) -> Value:
@@ -116,9 +115,9 @@ def _prelu(context: Context, settings: Settings, x: Value) -> Value:
     if len(shape) != x.rank + 1:
         raise FormatError(f"it is made for shape {shape}, got samples of shape {x.symbol.shape}")
     if not shared:
-        context.need_size(x, math.prod(shape), shape[:-1] if x.last else shape[1:])
+        context.need_size(x, math.prod(shape), shape[:-1] if x.channels_last else shape[1:])
     slopes = context.take(*(shape[axis - 1] for axis in own), order="F")
-    return Value(context.add(nn.PReLU(axis=own), context.literal(x), weight=slopes))
+    return Value(context.add(nn.PReLU(axis=own), context.in_dl4j_layout(x), weight=slopes))
 
 
 def _repeat_vector(context: Context, settings: Settings, x: Value) -> Value:
@@ -144,8 +143,8 @@ def _last_time_step(context: Context, settings: Settings, x: Value) -> Value:
 
 
 def _time_distributed(context: Context, settings: Settings, x: Value) -> Value:
-    if settings.integer("timeAxis", 2) == 1 and not x.last:
-        x = Value(moved(context.builder, x.symbol, -1, 1), True)
+    if settings.integer("timeAxis", 2) == 1:
+        x = context.as_channels_last(x)
     x = context.arranged(x, settings, 1)
     inner = settings.part("underlying")
     if inner.innermost().kind not in _STEPWISE:
@@ -197,12 +196,12 @@ LAYERS: dict[str, Callable[[Context, Settings, Value], Value]] = {
     "SubsamplingLayer": partial(spatial.pooling, 2),
     "Subsampling3DLayer": partial(spatial.pooling, 3),
     "GlobalPoolingLayer": spatial.global_pooling,
-    "ZeroPadding1DLayer": partial(spatial.sides, nn.Pad, "padding", 1),
-    "ZeroPaddingLayer": partial(spatial.sides, nn.Pad, "padding", 2),
-    "ZeroPadding3DLayer": partial(spatial.sides, nn.Pad, "padding", 3),
-    **{f"Cropping{n}D": partial(spatial.sides, nn.Crop, "cropping", n) for n in (1, 2, 3)},
+    "ZeroPadding1DLayer": partial(spatial.pad_crop, nn.Pad, "padding", 1),
+    "ZeroPaddingLayer": partial(spatial.pad_crop, nn.Pad, "padding", 2),
+    "ZeroPadding3DLayer": partial(spatial.pad_crop, nn.Pad, "padding", 3),
+    **{f"Cropping{n}D": partial(spatial.pad_crop, nn.Crop, "cropping", n) for n in (1, 2, 3)},
     **{f"Upsampling{n}D": partial(spatial.upsampling, n) for n in (1, 2, 3)},
-    **dict.fromkeys(recurrent.KINDS, recurrent.one_way),
+    **dict.fromkeys(recurrent.KINDS, recurrent.unidirectional),
     "GravesBidirectionalLSTM": recurrent.graves_bidirectional,
     "Bidirectional": recurrent.bidirectional,
     "RepeatVector": _repeat_vector,

@@ -48,15 +48,15 @@ def _flatten(context: Context, settings: Settings, x: Value) -> Value:
     context.need_size(x, math.prod(shape), shape[1:])
     kind = nn.Cnn3DToFeedForward if len(shape) == 4 else nn.CnnToFeedForward
     if settings.kind.startswith("TensorFlow"):
-        return Value(context.add(kind(channels_last=True), context.literal(x)))
-    return Value(context.add(kind(channels_last=x.last), x.symbol))
+        return Value(context.add(kind(channels_last=True), context.in_dl4j_layout(x)))
+    return Value(context.add(kind(channels_last=x.channels_last), x.symbol))
 
 
-def _unfold(context: Context, settings: Settings, x: Value) -> Value:
+def _unflatten(context: Context, settings: Settings, x: Value) -> Value:
     shape = image_shape(settings)
     if x.rank == len(shape) - 1:
         return x
-    rows = context.add(nn.Flatten(), context.literal(x)) if x.rank else x.symbol
+    rows = context.add(nn.Flatten(), context.in_dl4j_layout(x)) if x.rank else x.symbol
     if len(shape) == 3:
         return Value(context.add(nn.FeedForwardToCnn(shape), rows))
     last = bool(settings.channels_last(3))
@@ -77,19 +77,19 @@ def _split_steps(context: Context, settings: Settings, x: Value) -> Value:
     if settings.kind == "CnnToRnn":
         shape = image_shape(settings)
         context.need_size(x, math.prod(shape), shape[1:])
-        return Value(context.add(nn.CnnToRnn(), context.literal(x)), last)
+        return Value(context.add(nn.CnnToRnn(), context.in_dl4j_layout(x)), last)
     return x if x.rank == 1 else Value(context.add(nn.FeedForwardToRnn(), x.symbol), last)
 
 
 def _flatten_sequence(context: Context, settings: Settings, x: Value) -> Value:
     context.need_size(x, settings.integer("depth") * settings.integer("tsLength"))
-    return Value(context.add(nn.KerasFlattenRnn(channels_last=x.last), x.symbol))
+    return Value(context.add(nn.KerasFlattenRnn(channels_last=x.channels_last), x.symbol))
 
 
 def _permute(context: Context, settings: Settings, x: Value) -> Value:
     settings.skip("hasLeadingDimension")
     order = checks.integers("permutationIndices", settings.get("permutationIndices"))
-    return Value(context.add(nn.Permute(order), context.literal(x)))
+    return Value(context.add(nn.Permute(order), context.in_dl4j_layout(x)))
 
 
 def _reshape(context: Context, settings: Settings, x: Value) -> Value:
@@ -100,7 +100,7 @@ def _reshape(context: Context, settings: Settings, x: Value) -> Value:
 def reshaped_to(context: Context, x: Value, target: tuple[int, ...]) -> Value:
     if -1 not in target:
         context.need_size(x, math.prod(target))
-    return Value(context.add(nn.Reshape(target), context.literal(x)))
+    return Value(context.add(nn.Reshape(target), context.in_dl4j_layout(x)))
 
 
 def _chain(context: Context, settings: Settings, x: Value) -> Value:
@@ -113,8 +113,8 @@ PREPROCESSORS: dict[str, Callable[[Context, Settings, Value], Value]] = {
     "CnnToFeedForward": _flatten,
     "Cnn3DToFeedForward": _flatten,
     "TensorFlowCnnToFeedForward": _flatten,
-    "FeedForwardToCnn": _unfold,
-    "FeedForwardToCnn3D": _unfold,
+    "FeedForwardToCnn": _unflatten,
+    "FeedForwardToCnn3D": _unflatten,
     "RnnToFeedForward": _merge_steps,
     "RnnToCnn": _merge_steps,
     "FeedForwardToRnn": _split_steps,

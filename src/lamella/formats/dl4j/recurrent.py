@@ -6,7 +6,7 @@ from lamella import nn
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.formats.dl4j.activations import cell_activation, dropped
+from lamella.formats.dl4j.activations import cell_activation, with_dropout
 from lamella.formats.dl4j.configuration import Settings
 from lamella.formats.dl4j.context import Context, Value
 from lamella.formats.refusals import UnsupportedError
@@ -45,14 +45,14 @@ def _layer(context: Context, settings: Settings) -> tuple[Any, Weights]:
     return layer, weights
 
 
-def one_way(context: Context, settings: Settings, x: Value) -> Value:
+def unidirectional(context: Context, settings: Settings, x: Value) -> Value:
     x = context.arranged(x, settings, 1)
     layer, weights = _layer(context, settings)
-    return Value(context.add(layer, x.symbol, **weights), x.last)
+    return Value(context.add(layer, x.symbol, **weights), x.channels_last)
 
 
 def graves_bidirectional(context: Context, settings: Settings, x: Value) -> Value:
-    return _both_ways(context, settings, settings, "sum", x)
+    return _both_directions(context, settings, settings, "sum", x)
 
 
 def bidirectional(context: Context, settings: Settings, x: Value) -> Value:
@@ -63,13 +63,14 @@ def bidirectional(context: Context, settings: Settings, x: Value) -> Value:
         forward, backward = forward.part("underlying"), backward.part("underlying")
     if forward.kind not in KINDS or backward.kind != forward.kind:
         raise UnsupportedError(f"a {forward.kind} inside it is not supported")
-    y = _both_ways(context, forward, backward, merge, dropped(context, forward, x), last_step)
+    x = with_dropout(context, forward, x)
+    y = _both_directions(context, forward, backward, merge, x, last_step)
     context.check_read(forward)
     context.check_read(backward.without_dropout())
     return y
 
 
-def _both_ways(
+def _both_directions(
     context: Context,
     forward: Settings,
     backward: Settings,
@@ -78,10 +79,11 @@ def _both_ways(
     last_step: bool = False,
 ) -> Value:
     x = context.arranged(x, forward, 1)
-    (layer, ahead), (twin, back) = _layer(context, forward), _layer(context, backward)
-    if twin.config() != layer.config():
+    layer, forward_weights = _layer(context, forward)
+    backward_layer, backward_weights = _layer(context, backward)
+    if backward_layer.config() != layer.config():
         raise FormatError("its two directions differ in their settings")
-    weights = {f"forward_layer.{key}": values for key, values in ahead.items()}
-    weights |= {f"backward_layer.{key}": values for key, values in back.items()}
+    weights = {f"forward_layer.{key}": values for key, values in forward_weights.items()}
+    weights |= {f"backward_layer.{key}": values for key, values in backward_weights.items()}
     y = context.add(nn.Bidirectional(layer, merge, last_step=last_step), x.symbol, **weights)
-    return Value(y, x.last and not last_step)
+    return Value(y, x.channels_last and not last_step)

@@ -9,14 +9,14 @@ from lamella import nn
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.formats.composing import moved, summed_pool
+from lamella.formats.composing import summed_pool
 from lamella.formats.dl4j.activations import activated, ignore_activation
 from lamella.formats.dl4j.configuration import Settings
 from lamella.formats.dl4j.context import Context, Value
 from lamella.formats.refusals import UnsupportedError
 
 _MODES = ("Truncate", "Strict", "Same", "Causal")
-_FAR_APART = "mode Same with a stride far beyond the kernel is not supported"
+_STRIDE_TOO_LARGE = "mode Same with a stride far beyond the kernel is not supported"
 _POOLS = ("MAX", "AVG", "SUM", "PNORM")
 # Keeps the root in a p-norm, whose slope at zero is infinite, from giving NaN gradients.
 _TINY = float(np.finfo(np.float32).tiny)
@@ -48,7 +48,7 @@ def _sliding(
     if mode == "Same":
         # Where windows are this far apart, DL4J's padding turns negative, and it skips cells.
         if any((stride if n is None else (n - 1) % stride + 1) - e > 1 for n, e, stride in axes):
-            raise UnsupportedError(_FAR_APART)
+            raise UnsupportedError(_STRIDE_TOO_LARGE)
         context.needs_its_lengths |= any(stride - span > 1 for _, span, stride in axes)
         options["padding"] = "same"
     elif mode == "Causal":
@@ -64,7 +64,7 @@ def _convolved(
     context: Context, x: Value, weight: Buffer, bias: Buffer | None, **options: Any
 ) -> Value:
     layer = nn.Conv(len(weight), weight.shape[2:], bias=bias is not None, **options)
-    return Value(context.add(layer, x.symbol, weight=weight, bias=bias), x.last)
+    return Value(context.add(layer, x.symbol, weight=weight, bias=bias), x.channels_last)
 
 
 def convolution(rank: int, context: Context, settings: Settings, x: Value) -> Value:
@@ -77,8 +77,8 @@ def convolution(rank: int, context: Context, settings: Settings, x: Value) -> Va
     else:
         weight = context.take(outputs, inputs, *kernel)
     # This key came with the last release that has the older order.
-    in_doubt = rank == 1 and context.conv1d_weights is None and "rnnDataFormat" in settings
-    if in_doubt and weight.size != max(weight.shape):
+    ambiguous = rank == 1 and context.conv1d_weights is None and "rnnDataFormat" in settings
+    if ambiguous and weight.size != max(weight.shape):
         context.builder.refuse(
             'the file does not tell the order of its kernel; pass conv1d_weights="oik" if release '
             '1.0.0-beta7 wrote it, and "kio" for a later one'
@@ -113,12 +113,12 @@ def deconvolution(context: Context, settings: Settings, x: Value) -> Value:
     kernel, mode, options = _window(settings, 2)
     if mode == "Same":
         if any(s - e > 1 for e, s in zip(_spans(kernel, options), options["stride"], strict=True)):
-            raise UnsupportedError(_FAR_APART)
+            raise UnsupportedError(_STRIDE_TOO_LARGE)
         options["padding"] = "same"
     bias = context.take_bias(settings, outputs)
     layer = nn.ConvTranspose(outputs, kernel, bias=bias is not None, **options)
     y = context.add(layer, x.symbol, weight=context.take(inputs, outputs, *kernel), bias=bias)
-    return activated(context, settings, Value(y, x.last))
+    return activated(context, settings, Value(y, x.channels_last))
 
 
 def _pool_kind(settings: Settings) -> tuple[str, float]:
@@ -147,7 +147,7 @@ def pooling(rank: int, context: Context, settings: Settings, x: Value) -> Value:
     if kind == "AVG":
         return context.apply(x, nn.AvgPool(kernel, count_padding=counted, **options))
     x = _powers(context, x, exponent) if kind == "PNORM" else x
-    y = Value(summed_pool(context.builder, x.symbol, kernel, **options), x.last)
+    y = Value(summed_pool(context.builder, x.symbol, kernel, **options), x.channels_last)
     return _root(context, y, exponent) if kind == "PNORM" else y
 
 
@@ -157,19 +157,21 @@ def global_pooling(context: Context, settings: Settings, x: Value) -> Value:
     stated = settings.get("poolingDimensions")
     axes = space if stated is None else tuple(sorted(checks.axes(stated, x.rank + 2)))
     if stated is not None and axes == tuple(range(1, x.rank + 1)):
-        x, axes = x if x.last else Value(moved(context.builder, x.symbol, -1, 1), True), space
+        x, axes = context.as_channels_last(x), space
     elif stated is not None:
-        x = Value(context.literal(x))
+        x = Value(context.in_dl4j_layout(x))
     if axes == space and not keep and kind in ("MAX", "AVG"):
         layer = nn.GlobalMaxPool() if kind == "MAX" else nn.GlobalAvgPool()
         return Value(context.add(layer, x.symbol))
     x = _powers(context, x, exponent) if kind == "PNORM" else x
     reduction = nn.Reduce({"MAX": "max", "AVG": "mean"}.get(kind, "sum"), axes, keep)
-    y = Value(context.add(reduction, x.symbol), x.last and keep)
+    y = Value(context.add(reduction, x.symbol), x.channels_last and keep)
     return _root(context, y, exponent) if kind == "PNORM" else y
 
 
-def sides(kind: Any, key: str, rank: int, context: Context, settings: Settings, x: Value) -> Value:
+def pad_crop(
+    kind: Any, key: str, rank: int, context: Context, settings: Settings, x: Value
+) -> Value:
     """Padding or cropping: two numbers per axis, or one for both of its ends."""
     x, given = context.arranged(x, settings, rank), checks.integers(key, settings.get(key), 0)
     if len(given) not in (rank, 2 * rank):

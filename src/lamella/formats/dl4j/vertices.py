@@ -1,16 +1,13 @@
 """The table of a graph's vertices that are no layers. Each is `(context, settings, *inputs)`."""
 
-from collections.abc import Callable
-
 from lamella import nn
 from lamella.core import checks
-from lamella.formats.composing import check_inputs, merge_for, moved, unary
+from lamella.formats.composing import check_inputs, merge_for, unary
 from lamella.formats.dl4j.configuration import Settings
 from lamella.formats.dl4j.context import Context, Value
 from lamella.formats.dl4j.preprocessors import preprocess, reshaped_to
+from lamella.formats.importing import Converter
 from lamella.formats.refusals import UnsupportedError
-
-Converter = Callable[..., Value]
 
 _OPERATIONS: dict[str, type[nn.Layer]] = {
     "Add": nn.BroadcastAdd,
@@ -23,9 +20,9 @@ _OPERATIONS: dict[str, type[nn.Layer]] = {
 
 def _aligned(context: Context, inputs: tuple[Value, ...]) -> tuple[list[nn.Symbol], bool]:
     """The inputs in one layout, and whether DL4J has their channels last."""
-    if not any(x.last for x in inputs):
+    if not any(x.channels_last for x in inputs):
         return [x.symbol for x in inputs], False
-    return [x.symbol if x.last else moved(context.builder, x.symbol, -1, 1) for x in inputs], True
+    return [context.as_channels_last(x).symbol for x in inputs], True
 
 
 def _merge(context: Context, settings: Settings, *inputs: Value) -> Value:
@@ -47,7 +44,7 @@ def _elementwise(context: Context, settings: Settings, *inputs: Value) -> Value:
 
 def _subset(context: Context, settings: Settings, x: Value) -> Value:
     start, end = settings.integer("from", 0, minimum=0), settings.integer("to", minimum=0)
-    return Value(context.add(nn.Slice(1, start, end + 1), context.literal(x)))
+    return Value(context.add(nn.Slice(1, start, end + 1), context.in_dl4j_layout(x)))
 
 
 def _scale(context: Context, settings: Settings, x: Value) -> Value:
@@ -60,7 +57,7 @@ def _shift(context: Context, settings: Settings, x: Value) -> Value:
 
 def _l2_normalize(context: Context, settings: Settings, x: Value) -> Value:
     axes = settings.get("dimension") or range(1, x.rank + 2)
-    x = Value(context.literal(x))
+    x = Value(context.in_dl4j_layout(x))
     floor = nn.Clip(settings.number("eps", 1e-8) ** 2)
     norm = context.apply(x, nn.Power(2), nn.Reduce("sum", axes, True), floor, nn.Sqrt())
     return Value(context.add(nn.Divide(), x.symbol, norm.symbol))

@@ -10,11 +10,11 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import FormatError
 from lamella.formats.importing import Builder
 from lamella.formats.lbann.description import Layer
-from lamella.formats.lbann.weights import Slot, Store
+from lamella.formats.lbann.weights import Slot, WeightStore
 from lamella.nn.interface import SampleShape
 
 
-class _Rehearsed(nn.Layer):
+class _ShapeOnly(nn.Layer):
     """Gives the shape that a layer would, and takes no memory for its weights."""
 
     def __init__(self, layer: Any, shape: Shape) -> None:
@@ -29,7 +29,7 @@ class _Rehearsed(nn.Layer):
 @dataclass
 class Context:
     builder: Builder
-    store: Store
+    store: WeightStore
     #: The shape of the hint of the layer that is being converted.
     hint: Shape | None = None
     #: The layers of ours that it has become.
@@ -49,8 +49,8 @@ class Context:
             listed = position < len(spec.weights)
             name = spec.weights[position] if listed else spec.name + slot.suffix
             found[slot] = self.store.get(name, listed, slot, spec.frozen)
-        if self.store.rehearsal:
-            return self.add(_Rehearsed(layer, slots[0].shape), x)
+        if self.store.dry_run:
+            return self.add(_ShapeOnly(layer, slots[0].shape), x)
         values = {slot.attribute: item.values.reshape(slot.shape) for slot, item in found.items()}
         y = self.add(layer, x, **values)
         for slot, item in found.items():

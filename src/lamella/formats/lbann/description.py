@@ -13,7 +13,7 @@ from lamella.formats.protobuf import Message
 #: A layer's fields that say where and in what precision LBANN runs it.
 PLACEMENT = ("data_layout", "device_allocation", "datatype", "grid_tag", "parallel_strategy")
 #: The layers that only hand their input on.
-PASSING = ("identity", "split", "dummy", "evaluation")
+PASS_THROUGH = ("identity", "split", "dummy", "evaluation")
 OPERATOR_URL = "type.googleapis.com/lbann_data.{}Operator"
 
 _COMMON = ("name", "parents", "children", "weights", "hint_layer", "freeze", *PLACEMENT)
@@ -36,7 +36,7 @@ class Layer:
     unknown: list[str] = field(default_factory=list)
 
 
-def kept_by(model: nn.Model) -> dict[str, Any]:
+def metadata_of(model: nn.Model) -> dict[str, Any]:
     """What reading has noted of the model's file."""
     kept = model.metadata.get("lbann") if isinstance(model, nn.Model) else None
     if not kept:

@@ -11,7 +11,7 @@ from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError, FormatError
 from lamella.core.paths import PathLike, as_path
 from lamella.formats import protobuf
-from lamella.formats.lbann.description import kept_by, read_text
+from lamella.formats.lbann.description import metadata_of, read_text
 from lamella.formats.lbann.optimizers import configure, optimizer_of
 
 Loss = Callable[[Variable, Variable], Variable]
@@ -50,7 +50,7 @@ def training(
     `optimizer` is one of Lamella's, or the path of a prototext file that holds one. By default it
     is that of the model's own file, or else Adam. It is given the objective's L2 penalties.
     """
-    kept = kept_by(model)
+    kept = metadata_of(model)
     block = kept["file"].get("optimizer")
     if optimizer is not None and not isinstance(optimizer, optim.Optimizer):
         path = as_path(optimizer)

@@ -10,7 +10,7 @@ from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import FormatError
 from lamella.formats import limits, protobuf
-from lamella.formats.composing import fixed, given_shapes
+from lamella.formats.composing import fixed_shape, given_shapes
 from lamella.formats.importing import Builder, Node
 from lamella.formats.lbann import description
 from lamella.formats.lbann import roles as layer_roles
@@ -18,7 +18,7 @@ from lamella.formats.lbann.context import Context
 from lamella.formats.lbann.description import Layer, names, plain_fields
 from lamella.formats.lbann.reading_layers import KEPT_OPTIONS, LAYERS
 from lamella.formats.lbann.roles import Roles, Score
-from lamella.formats.lbann.weights import Store
+from lamella.formats.lbann.weights import WeightStore
 from lamella.formats.notices import warn
 from lamella.formats.protobuf import Message
 from lamella.nn.interface import ordered
@@ -39,17 +39,19 @@ def build(text: str, input_shape: Any, folder: Path, dumped: Path | None) -> nn.
     if input_shape is None and (noted := re.search(f"^{SHAPES_COMMENT}(.*)", text, re.MULTILINE)):
         input_shape = limits.parse_json("its comment on shapes", noted[1].encode())
 
-    store = Store(message, folder, dumped)
+    store = WeightStore(message, folder, dumped)
     # A few bytes can ask for a gigabyte of weights, so every refusal comes before any is made.
     _model(file, roles, nodes, input_shape, store)
-    store.end_rehearsal()
+    store.end_dry_run()
     model = _model(file, roles, nodes, input_shape, store)
     if roles.left_out:
         warn(f"the metrics {', '.join(roles.left_out)} are left out")
     return model
 
 
-def _model(file: Message, roles: Roles, nodes: list[Node], shapes: Any, store: Store) -> nn.Model:
+def _model(
+    file: Message, roles: Roles, nodes: list[Node], shapes: Any, store: WeightStore
+) -> nn.Model:
     message, used = file.message("model"), _ancestors(roles, hints=False)
     data = _data(roles, nodes, shapes)
     context = Context(Builder(data), store)
@@ -66,11 +68,11 @@ def _model(file: Message, roles: Roles, nodes: list[Node], shapes: Any, store: S
     for value, item in data.items():
         if value in used:
             field = {"data_field": roles.fields[value]}
-            kept[model.graph.names[item]] = roles.makers[value].placement | field
+            kept[model.graph.names[item]] = roles.producers[value].placement | field
     model.metadata["lbann"] = {
         "layers": {name: item for name, item in kept.items() if item},
         "outputs": {
-            name: {"name": _label(value), **roles.makers[value].placement}
+            name: {"name": _label(value), **roles.producers[value].placement}
             for value, name in outputs.items()
         },
         "weights": _kept_weights(model, context.store),
@@ -87,7 +89,7 @@ def _ancestors(roles: Roles, hints: bool) -> set[str]:
     while waiting:
         if (value := waiting.pop()) not in found:
             found.add(value)
-            waiting += _inputs_of(roles, roles.makers[value], hints)
+            waiting += _inputs_of(roles, roles.producers[value], hints)
     return found
 
 
@@ -97,7 +99,7 @@ def _inputs_of(roles: Roles, layer: Layer, hints: bool) -> list[str]:
 
 
 def _nodes(roles: Roles, layers: dict[str, Layer]) -> list[Node]:
-    needed = {roles.makers[value].name for value in _ancestors(roles, hints=True)}
+    needed = {roles.producers[value].name for value in _ancestors(roles, hints=True)}
     edges = {
         name: [*layer.parents, *[layer.hint] * bool(layer.hint)] for name, layer in layers.items()
     }
@@ -115,7 +117,7 @@ def _label(value: str) -> str:
 
 def _input_name(roles: Roles, value: str) -> str:
     """The older dialect's one input goes by the name of the child that takes this part."""
-    return value.rpartition(" ")[2] if value != roles.makers[value].name else value
+    return value.rpartition(" ")[2] if value != roles.producers[value].name else value
 
 
 def _data(roles: Roles, nodes: list[Node], given: Any) -> dict[str, nn.Input]:
@@ -136,7 +138,7 @@ def _data(roles: Roles, nodes: list[Node], given: Any) -> dict[str, nn.Input]:
             f"LBANN files hold no shapes, so give that of one sample of {', '.join(missing)}, "
             f"as in input_shape={example}"
         )
-    return {value: nn.Input(fixed(shapes[name])) for name, value in wanted.items()}
+    return {value: nn.Input(fixed_shape(shapes[name])) for name, value in wanted.items()}
 
 
 def _refuse_term(builder: Builder, node: Node) -> None:
@@ -148,7 +150,7 @@ def _convert(
 ) -> Any:
     spec: Layer = node.spec
     parents = inputs[:-1] if spec.hint else inputs
-    context.hint, context.added = fixed(inputs[-1].shape) if spec.hint else None, []
+    context.hint, context.added = fixed_shape(inputs[-1].shape) if spec.hint else None, []
     if not parents:
         raise FormatError("it has no parent")
     result = LAYERS[spec.kind](context, spec, *parents)
@@ -170,7 +172,7 @@ def _end(symbol: nn.Symbol) -> nn.Symbol:
     return symbol
 
 
-def _kept_weights(model: nn.Model, store: Store) -> dict[str, Any]:
+def _kept_weights(model: nn.Model, store: WeightStore) -> dict[str, Any]:
     """By the name of each Variable: what LBANN calls it, and its own settings."""
     named = {
         item.variable.data.storage: item
@@ -195,7 +197,7 @@ def _score(score: Score, outputs: dict[str, str]) -> dict[str, Any]:
     }
 
 
-def _objective(model: Message, roles: Roles, outputs: dict[str, str], store: Store) -> Any:
+def _objective(model: Message, roles: Roles, outputs: dict[str, str], store: WeightStore) -> Any:
     objective = model.message("objective_function")
     terms = [
         _score(roles.scores[item.text("layer")], outputs) | {"scale_factor": _scale_factor(item)}

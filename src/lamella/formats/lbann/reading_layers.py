@@ -10,13 +10,12 @@ from lamella import nn
 from lamella.core import checks
 from lamella.core.dtypes import Shape
 from lamella.core.errors import FormatError
-from lamella.formats.composing import check_inputs, fixed, reshaped, unary
+from lamella.formats.composing import check_inputs, fixed_shape, reshaped, unary
+from lamella.formats.importing import Converter
 from lamella.formats.lbann.context import Context
-from lamella.formats.lbann.description import PASSING, Layer, numbers
+from lamella.formats.lbann.description import PASS_THROUGH, Layer, numbers
 from lamella.formats.lbann.weights import Slot
 from lamella.formats.protobuf import Message
-
-Converter = Callable[..., Any]
 
 #: Options that LBANN needs back, and that do not change a layer's answers here.
 KEPT_OPTIONS = ("conv_tensor_op_mode", "statistics_group_size", "no_bessel_correction")
@@ -66,10 +65,8 @@ def _convolution(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:
         sizes["output_padding"] = _per_axis(
             "output_padding", block.integers("output_padding"), rank, 0
         )
-    inputs, outputs = (
-        fixed(x.shape)[0],
-        block.integer("num_output_channels" if older else "out_channels"),
-    )
+    inputs = fixed_shape(x.shape)[0]
+    outputs = block.integer("num_output_channels" if older else "out_channels")
     groups = (block.integer("num_groups") or 1) if older else _wrapped(block, "groups", 1)
     biased = bool(_wrapped(block, "has_bias", not older))
     kind: Any = nn.ConvTranspose if transposed else nn.Conv
@@ -88,7 +85,8 @@ def _fully_connected(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:
     block = spec.block
     result = context.hint or (block.integer("num_neurons") or _tied_neurons(context, spec),)
     block.skip("num_neurons")
-    inputs, outputs, biased = math.prod(fixed(x.shape)), math.prod(result), block.flag("has_bias")
+    inputs, outputs = math.prod(fixed_shape(x.shape)), math.prod(result)
+    biased = block.flag("has_bias")
     if block.flag("transpose"):
         # Its matrix is (in, out), as a transposed convolution's is, so it can share a dense one.
         layer: nn.Layer = nn.ConvTranspose(outputs, 1, bias=biased, init="he_normal")
@@ -115,7 +113,7 @@ def _batch_normalization(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symb
     if block.text("stats_aggregation") == "global" or block.flag("global_stats"):
         block.fields.setdefault("statistics_group_size", [-1])
     layer = nn.BatchNorm(momentum=block.number("decay") or 0.9, eps=block.number("epsilon") or 1e-5)
-    shape = fixed(x.shape)[:1]
+    shape = fixed_shape(x.shape)[:1]
     slots = [
         Slot("weight", "_scale", shape, 1.0),
         Slot("bias", "_bias", shape, 0.0),
@@ -142,7 +140,7 @@ def _pooling(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:
 def _softmax(kind: Any, context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:
     given = spec.block.text("softmax_mode").lower() or "instance"
     mode = checks.choice("softmax_mode", given, ("instance", "channel"))
-    if mode == "channel" or math.prod(fixed(x.shape[1:])) == 1:
+    if mode == "channel" or math.prod(fixed_shape(x.shape[1:])) == 1:
         return context.add(kind(), x)
     return reshaped(context.builder, context.add(kind(), context.add(nn.Flatten(), x)), x.shape)
 
@@ -155,7 +153,7 @@ def _reshape(context: Context, spec: Layer, x: nn.Symbol) -> nn.Symbol:
 
 def _pieces(context: Context, spec: Layer, x: nn.Symbol, axis: int, points: list[int]) -> Any:
     """One piece for each child."""
-    size = fixed(x.shape)[checks.axis(axis, len(x.shape))]
+    size = fixed_shape(x.shape)[checks.axis(axis, len(x.shape))]
     count = max(len(spec.children), 1)
     if (
         len(points) <= count
@@ -176,7 +174,7 @@ def _slice(context: Context, spec: Layer, x: nn.Symbol) -> Any:
 
 def _sum_slice(context: Context, spec: Layer, *parents: nn.Symbol) -> Any:
     total, count = context.add(nn.Add(), *parents), max(len(spec.children), 1)
-    width, rest = divmod(fixed(total.shape)[-1], count)
+    width, rest = divmod(fixed_shape(total.shape)[-1], count)
     if rest:
         raise FormatError(f"{count} children cannot share the last axis of {total.shape} equally")
     return _pieces(context, spec, total, -1, [width * n for n in range(count + 1)])
@@ -265,5 +263,5 @@ LAYERS: dict[str, Converter] = {
     "concatenation": _concatenation,
     "slice": unary(_slice),
     "reshape": unary(_reshape),
-    **dict.fromkeys(PASSING, unary(_unchanged)),
+    **dict.fromkeys(PASS_THROUGH, unary(_unchanged)),
 }

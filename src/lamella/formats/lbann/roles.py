@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from lamella.core.errors import FormatError
-from lamella.formats.lbann.description import PASSING, Layer
+from lamella.formats.lbann.description import PASS_THROUGH, Layer
 from lamella.formats.protobuf import Message
 
 LOSSES = (
@@ -20,7 +20,7 @@ LOSSES = (
 )
 SCORES = (*LOSSES, "categorical_accuracy", "top_k_categorical_accuracy")
 # These give each child a value of its own.
-_DIVIDING = ("slice", "cross_grid_sum_slice")
+_SLICING = ("slice", "cross_grid_sum_slice")
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Roles:
     #: The data field of each value that comes from the data reader.
     fields: dict[str, str] = field(default_factory=dict)
     #: The layer that gives each value.
-    makers: dict[str, Layer] = field(default_factory=dict)
+    producers: dict[str, Layer] = field(default_factory=dict)
     #: The value that stands for a layer as a hint.
     first_values: dict[str, str] = field(default_factory=dict)
     #: The values that each layer reads.
@@ -54,7 +54,7 @@ class Roles:
 
 def values_of(layer: Layer) -> list[str]:
     """The names of what a layer gives. Layer names hold no spaces, so these are free."""
-    if len(layer.children) > 1 and (layer.kind in _DIVIDING or _is_older_input(layer)):
+    if len(layer.children) > 1 and (layer.kind in _SLICING or _is_older_input(layer)):
         return [f"{layer.name} {child}" for child in dict.fromkeys(layer.children)]
     return [layer.name]
 
@@ -67,14 +67,14 @@ def assign(layers: dict[str, Layer], model: Message) -> Roles:
     roles = Roles()
     for layer in layers.values():
         values = values_of(layer)
-        roles.makers |= dict.fromkeys(values, layer)
+        roles.producers |= dict.fromkeys(values, layer)
         roles.first_values[layer.name] = values[0]
         if layer.kind == "input":
             roles.fields |= _fields(layer, values)
     for layer in layers.values():
         own = [f"{parent} {layer.name}" for parent in layer.parents]
         roles.sources[layer.name] = [
-            value if value in roles.makers else parent
+            value if value in roles.producers else parent
             for value, parent in zip(own, layer.parents, strict=True)
         ]
     terms = [
@@ -100,22 +100,24 @@ def _fields(layer: Layer, values: list[str]) -> dict[str, str]:
     return dict(zip(values, ("samples", second), strict=False))
 
 
-def _origin(roles: Roles, value: str, through: Iterable[str] = PASSING) -> str:
+def _origin(roles: Roles, value: str, through: Iterable[str] = PASS_THROUGH) -> str:
     """The value that has only been handed on to become this one."""
-    for _ in roles.makers:  # A bound, since cycles are reported later.
-        maker = roles.makers[value]
-        if maker.kind not in through or len(maker.parents) != 1:
+    for _ in roles.producers:  # A bound, since cycles are reported later.
+        producer = roles.producers[value]
+        if producer.kind not in through or len(producer.parents) != 1:
             break
-        value = roles.sources[maker.name][0]
+        value = roles.sources[producer.name][0]
     return value
 
 
 def _classify(roles: Roles, named: Layer, is_term: bool, is_metric: bool) -> None:
     value = _origin(roles, values_of(named)[0])
-    layer = roles.makers[value]
+    layer = roles.producers[value]
     if layer.kind in SCORES and len(layer.parents) == 2:
         sources = roles.sources[layer.name]
-        data = [roles.fields.get(_origin(roles, item, (*PASSING, "reshape"))) for item in sources]
+        data = [
+            roles.fields.get(_origin(roles, item, (*PASS_THROUGH, "reshape"))) for item in sources
+        ]
         # Squared and absolute errors are symmetric, and files give their parents in either order.
         position = int(data[0] is not None and data[1] is None and "error" in layer.kind)
         prediction, target = _origin(roles, sources[position]), data[1 - position]

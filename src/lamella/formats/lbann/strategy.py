@@ -6,7 +6,7 @@ from typing import Any
 from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import ArgumentError
-from lamella.formats.lbann.description import kept_by
+from lamella.formats.lbann.description import metadata_of
 from lamella.parallel import world
 from lamella.parallel.layout import Parallel
 
@@ -16,7 +16,7 @@ _AXES = ("sample", *_SPACE, "channel", "filter")
 
 def parallel(model: nn.Model, ranks: int | None = None) -> Parallel:
     """The layout that the model's file asks for, on the job's ranks or on `ranks`."""
-    kept, graph = kept_by(model), model.graph
+    kept, graph = metadata_of(model), model.graph
     size = checks.integer("ranks", world.size() if ranks is None else ranks, 1)
     calls = {graph.name_of(call): call for call in graph.calls}
     placements = {name: kept["layers"].get(name, {}) for name in calls}

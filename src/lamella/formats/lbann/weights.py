@@ -12,7 +12,7 @@ from lamella.core import checks, random
 from lamella.core.dtypes import FLOAT32, Buffer, Shape
 from lamella.core.errors import FormatError
 from lamella.formats import limits
-from lamella.formats.composing import NamedWeights
+from lamella.formats.composing import Parameter
 from lamella.formats.lbann import dumps
 from lamella.formats.lbann.description import numbers, plain_fields
 from lamella.formats.protobuf import Message
@@ -46,14 +46,13 @@ class Slot:
 
 
 @dataclass(kw_only=True)
-class Weights(NamedWeights):
-    values: Buffer
+class Weights(Parameter):
     frozen: bool
     #: The fields that are written back, as plain data.
     kept: dict[str, Any] = field(default_factory=dict)
 
 
-class Store:
+class WeightStore:
     def __init__(self, model: Message, folder: Path, dumped: Path | None) -> None:
         self._folder, self._dumped = folder, dumped
         self._declared: dict[str, Message] = {}
@@ -62,12 +61,12 @@ class Store:
                 raise FormatError(f"two weights are named {message.text('name')!r}")
         self.used: dict[str, Weights] = {}
         self._made = 0
-        #: In a rehearsal all is checked and counted, but no weights are drawn.
-        self.rehearsal = True
+        #: In a dry run all is checked and counted, but no weights are drawn.
+        self.dry_run = True
         self._stored: dict[str, Buffer] = {}
 
-    def end_rehearsal(self) -> None:
-        self.used, self._made, self.rehearsal = {}, 0, False
+    def end_dry_run(self) -> None:
+        self.used, self._made, self.dry_run = {}, 0, False
 
     def get(self, name: str, listed: bool, slot: Slot, frozen: bool) -> Weights:
         limits.check_shape(f"the weights {name!r}", slot.shape)
@@ -108,7 +107,7 @@ class Store:
             kept["initializer"] = plain_fields(holder, *keys)
         if unknown := [*message.unread(), *holder.unread()]:
             raise UnsupportedError(f"{name!r} has the unknown options {', '.join(unknown)}")
-        return Weights(name, trainable, values=values, frozen=frozen, kept=kept)
+        return Weights(name, trainable, values, frozen=frozen, kept=kept)
 
     def _initial(self, kind: str | float, block: Message, slot: Slot) -> Buffer:
         shape = slot.matrix_shape
@@ -118,11 +117,11 @@ class Store:
                 raise FormatError(f"it needs weights {slot.shape}, but has {values.size:,} numbers")
             return np.array(values).reshape(shape, order="F" if kind == "value" else "C")
         self._count(slot)
-        draw = self._drawing(kind, block, slot)
-        return np.broadcast_to(FLOAT32.type(0), shape) if self.rehearsal else draw()
+        draw = self._sampler(kind, block, slot)
+        return np.broadcast_to(FLOAT32.type(0), shape) if self.dry_run else draw()
 
     @staticmethod
-    def _drawing(kind: str | float, block: Message, slot: Slot) -> Callable[[], Buffer]:
+    def _sampler(kind: str | float, block: Message, slot: Slot) -> Callable[[], Buffer]:
         shape = slot.matrix_shape
         if kind == "uniform":
             low, high = (checks.number(key, block.number(key), -math.inf) for key in ("min", "max"))

@@ -101,11 +101,8 @@ def _predictions(flat: FlatModel, file: File, kept: dict[str, Any]) -> dict[str,
 
 def _objective(flat: FlatModel, file: File, kept: Any, fields: dict[str, str]) -> dict[str, Any]:
     """That of the file which the model came from, or else the usual loss for each output."""
-    ends, terms, metrics = (
-        _predictions(flat, file, kept),
-        kept.get("terms"),
-        kept.get("metrics", []),
-    )
+    ends = _predictions(flat, file, kept)
+    terms, metrics = kept.get("terms"), kept.get("metrics", [])
     if terms is None or any(item["output"] not in ends for item in (*terms, *metrics)):
         terms, metrics = [], []
         for name, activation in zip(ends, flat.activations, strict=True):

@@ -16,11 +16,6 @@ if TYPE_CHECKING:
 SUFFIX = ".lamella"
 
 
-def recognises(start: bytes) -> bool:
-    """A safetensors file starts with the length of its JSON header."""
-    return start[8:9] == b"{"
-
-
 def encode(model: Layer) -> bytes:
     from lamella.formats.native import container
 

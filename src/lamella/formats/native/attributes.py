@@ -30,6 +30,7 @@ def replace(layer: Layer, path: str, item: Layer | Variable) -> None:
 
 
 def _replaced(holder: Any, path: str, item: Layer | Variable) -> Any:
+    """Lists and dicts are changed in place, as a custom layer may hold them in a closure too."""
     if not path:
         if not isinstance(holder, Layer | Variable | None):
             raise KeyError(path)

@@ -24,14 +24,14 @@ _opened: weakref.WeakKeyDictionary[nn.Layer, bytes] = weakref.WeakKeyDictionary(
 
 
 def check_it_opens(model: nn.Layer, record: ModelRecord, tensors: Mapping[str, Buffer]) -> None:
-    """Takes what `describe` gave. While only the weights change, one trial does for all."""
+    """Takes what `describe` gave. While only the weights change, one check does for all."""
     layers = [layer for _, layer in model.walk()]
     # Of two classes with one name, the outer one is the one that a user has to pass.
     classes = {type(x).__name__: type(x) for x in reversed(layers) if not is_built_in(type(x))}
     try:
         structure = _structure(record, tensors)
         if _opened.get(model) != structure:
-            with _unnoticed():
+            with _without_side_effects():
                 stream = io.BytesIO(container.pack(record, tensors))
                 rebuild.rebuild(*container.unpack(stream), classes)
     except FormatError as error:
@@ -56,7 +56,7 @@ def _structure(record: ModelRecord, tensors: Mapping[str, Buffer]) -> bytes:
 
 
 @contextmanager
-def _unnoticed() -> Iterator[None]:
+def _without_side_effects() -> Iterator[None]:
     """Custom layers are made again, and what they draw must not change the rest of a run."""
     python, numpy = random.getstate(), np.random.get_state()
     try:

@@ -7,18 +7,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.extras import require
 from lamella.formats import limits, protobuf
-from lamella.formats.composing import NamedWeights
+from lamella.formats.composing import Parameter
 from lamella.formats.nnabla import schema
 from lamella.formats.protobuf import Message
-
-
-@dataclass(kw_only=True)
-class Parameter(NamedWeights):
-    values: Buffer
 
 
 @dataclass
@@ -50,9 +44,7 @@ def _merge(content: Content, message: Message) -> None:
         limits.check_shape(f"parameter {name!r}", shape)
         if values.size != math.prod(shape):
             raise FormatError(f"parameter {name!r} has shape {shape}, but {values.size:,} numbers")
-        content.parameters[name] = Parameter(
-            name, item.flag("need_grad"), values=values.reshape(shape)
-        )
+        content.parameters[name] = Parameter(name, item.flag("need_grad"), values.reshape(shape))
 
 
 def _hdf5_parameters(entry: str, content: bytes) -> dict[str, Parameter]:
@@ -72,7 +64,7 @@ def _hdf5_parameters(entry: str, content: bytes) -> dict[str, Parameter]:
         room -= item.nbytes
         if room < 0 or item.id.get_storage_size() < item.nbytes:
             raise FormatError(f"parameter {name!r} has shape {item.shape}, but too few numbers")
-        parameters[name] = Parameter(name, _needs_gradient(item), values=np.asarray(item[()]))
+        parameters[name] = Parameter(name, _needs_gradient(item), np.asarray(item[()]))
 
     try:
         with h5py.File(io.BytesIO(content), "r") as file:

@@ -7,15 +7,20 @@ from typing import Any
 
 from lamella import nn
 from lamella.core.errors import FormatError
-from lamella.formats.composing import check_inputs, fixed, is_selu, merge_for, reshaped, unary
-from lamella.formats.importing import Builder
+from lamella.formats.composing import (
+    Parameter,
+    check_inputs,
+    fixed_shape,
+    is_selu,
+    merge_for,
+    reshaped,
+    unary,
+)
+from lamella.formats.importing import Builder, Converter
 from lamella.formats.nnabla import pooling, weighted
-from lamella.formats.nnabla.container import Parameter
-from lamella.formats.nnabla.weighted import add_with, sample_axis, sizes, symbol
+from lamella.formats.nnabla.weighted import add_weighted, sample_axis, sizes, symbol
 from lamella.formats.protobuf import Message
 from lamella.formats.refusals import UnsupportedError
-
-Converter = Callable[..., nn.Symbol]
 
 _PAD_MODES = {"constant": "zeros", "reflect": "reflect", "repeat": "replicate"}
 
@@ -70,13 +75,13 @@ def _with_parameter(builder: Builder, x: nn.Symbol, parameter: Parameter, role: 
     if values.ndim != len(x.shape) + 1 or len(values) != 1:
         raise UnsupportedError(f"{parameter.name!r} of shape {values.shape} is not per sample")
     layer = nn.Affine(**{role: values[0]}, trainable=parameter.trainable)
-    y = add_with(builder, layer, x, **{role: (parameter, values[0])})
+    y = add_weighted(builder, layer, x, **{role: (parameter, values[0])})
     (layer.bias if role == "weight" else layer.weight).requires_grad = False
     return y
 
 
 def _reshape(builder: Builder, arguments: Message, x: nn.Symbol) -> nn.Symbol:
-    shape, count = sizes(arguments, "shape"), math.prod(fixed(x.shape))
+    shape, count = sizes(arguments, "shape"), math.prod(fixed_shape(x.shape))
     if -1 not in shape[1:] and math.prod(shape[1:]) != count:
         raise UnsupportedError(f"reshaping samples {x.shape} to {shape} changes the batch axis")
     return builder.add(nn.Reshape(shape[1:]), x)

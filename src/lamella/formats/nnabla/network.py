@@ -11,9 +11,10 @@ from lamella.core.errors import FormatError
 from lamella.core.listing import abridged
 from lamella.core.spelling import suggest
 from lamella.formats import limits, protobuf
+from lamella.formats.composing import Parameter
 from lamella.formats.importing import Builder, Node
 from lamella.formats.nnabla import schema
-from lamella.formats.nnabla.container import Content, Parameter
+from lamella.formats.nnabla.container import Content
 from lamella.formats.nnabla.functions import FUNCTIONS
 from lamella.formats.protobuf import Message
 from lamella.formats.refusals import UnsupportedError
@@ -97,23 +98,23 @@ def _unused_results(functions: Sequence[Message]) -> list[str]:
 
 def _nodes_for(outputs: list[str], functions: Sequence[Message], given: list[str]) -> list[Node]:
     """The functions that the outputs depend on, in running order."""
-    makers: dict[str, Node] = {}
+    producers: dict[str, Node] = {}
     for function in functions:
         results = function.texts("output")
         name, kind = function.text("name"), function.text("type")
         for result in results:
-            if result in makers:
+            if result in producers:
                 raise FormatError(f"two functions give {result!r}")
             if result not in given:
-                makers[result] = Node(name, kind, function.texts("input"), function, results)
+                producers[result] = Node(name, kind, function.texts("input"), function, results)
     parents: dict[str, list[str]] = {}
-    waiting = [name for name in outputs if name in makers]
+    waiting = [name for name in outputs if name in producers]
     while waiting:
         if (name := waiting.pop()) not in parents:
-            parents[name] = [item for item in makers[name].inputs if item in makers]
+            parents[name] = [item for item in producers[name].inputs if item in producers]
             waiting += parents[name]
-    order = ordered({name: parents[name] for name in makers if name in parents}, [])
-    return list({id(makers[name].spec): makers[name] for name in order}.values())
+    order = ordered({name: parents[name] for name in producers if name in parents}, [])
+    return list({id(producers[name].spec): producers[name] for name in order}.values())
 
 
 def _input(name: str, shape: Shape) -> nn.Input:
@@ -135,7 +136,7 @@ def _generated(name: str, generator: Message, shape: Shape) -> Parameter:
     if (kind := generator.text("type")) != "Constant":
         raise FormatError(f"its input {name!r} is {kind} noise; only Constant is supported")
     limits.check_shape(f"input {name!r}", shape[1:])
-    return Parameter(name, False, values=np.full([1] * len(shape), generator.number("multiplier")))
+    return Parameter(name, False, np.full([1] * len(shape), generator.number("multiplier")))
 
 
 def _arguments(node: Node) -> Message:
@@ -156,7 +157,7 @@ def _convert(shapes: Mapping[str, Shape], builder: Builder, node: Node, *inputs:
     arguments = _arguments(node)
     if len(node.outputs) != 1:
         raise UnsupportedError(f"only one output is supported, and it has {len(node.outputs)}")
-    result = FUNCTIONS[node.kind](builder, arguments, *inputs)
+    result: nn.Symbol = FUNCTIONS[node.kind](builder, arguments, *inputs)
     arguments.skip("inplace")
     if unknown := arguments.unread():
         builder.refuse(f"its arguments {', '.join(unknown)} are not supported")

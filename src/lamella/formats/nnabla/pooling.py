@@ -6,7 +6,7 @@ from typing import Any
 from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import FormatError
-from lamella.formats.composing import fixed, moved, reshaped, summed_pool
+from lamella.formats.composing import fixed_shape, move_axis, reshaped, summed_pool
 from lamella.formats.importing import Builder
 from lamella.formats.nnabla.weighted import sizes
 from lamella.formats.protobuf import Message
@@ -58,27 +58,27 @@ def _over_last_axes(
     kernel, last = sizes(arguments, "kernel"), arguments.flag("channel_last")
     if not 0 < len(kernel) <= len(x.shape) - last:
         raise FormatError(f"its kernel {kernel} does not fit samples of shape {x.shape}")
-    x = moved(builder, x, -1, 1) if last else x
+    x = move_axis(builder, x, -1, 1) if last else x
     if len(kernel) == len(x.shape):
         y = apply(reshaped(builder, x, (1, *x.shape)), kernel)
         return reshaped(builder, y, y.shape[1:])
-    y = apply(x, _led_by(1, kernel, x))
-    return moved(builder, y, 1, -1) if last else y
+    y = apply(x, _with_leading(1, kernel, x))
+    return move_axis(builder, y, 1, -1) if last else y
 
 
-def _led_by(value: int, given: tuple[int, ...], x: nn.Symbol) -> tuple[int, ...]:
+def _with_leading(value: int, given: tuple[int, ...], x: nn.Symbol) -> tuple[int, ...]:
     return (value,) * (len(x.shape) - 1 - len(given)) + given
 
 
 def _window(arguments: Message, x: nn.Symbol, kernel: tuple[int, ...]) -> dict[str, Any]:
-    stride = checks.integers("stride", _led_by(1, sizes(arguments, "stride") or kernel, x), 1)
-    before = after = _led_by(0, sizes(arguments, "pad"), x)
+    stride = checks.integers("stride", _with_leading(1, sizes(arguments, "stride") or kernel, x), 1)
+    before = after = _with_leading(0, sizes(arguments, "pad"), x)
     if len(stride) != len(kernel) or len(before) != len(kernel):
         raise FormatError(f"its stride {stride} and pad {before} do not fit its kernel {kernel}")
     if not arguments.flag("ignore_border"):
         # There is a window for each start before the input's end, which is not the usual ceil mode.
         after = tuple(
             max((n + p - 1) // s * s + k - n - p, 0)
-            for n, k, s, p in zip(fixed(x.shape[1:]), kernel, stride, before, strict=True)
+            for n, k, s, p in zip(fixed_shape(x.shape[1:]), kernel, stride, before, strict=True)
         )
     return {"stride": stride, "padding": tuple(zip(before, after, strict=True))}

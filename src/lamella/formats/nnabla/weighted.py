@@ -9,9 +9,8 @@ from lamella import nn
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.formats.composing import check_inputs, fixed, moved, reshaped
+from lamella.formats.composing import Parameter, check_inputs, fixed_shape, move_axis, reshaped
 from lamella.formats.importing import Builder
-from lamella.formats.nnabla.container import Parameter
 from lamella.formats.protobuf import Message
 from lamella.formats.refusals import UnsupportedError
 
@@ -37,7 +36,7 @@ def sizes(arguments: Message, name: str) -> tuple[int, ...]:
     return tuple(arguments.message(name).integers("dim"))
 
 
-def add_with(builder: Builder, layer: nn.Layer, x: nn.Symbol, **weights: Arranged) -> nn.Symbol:
+def add_weighted(builder: Builder, layer: nn.Layer, x: nn.Symbol, **weights: Arranged) -> nn.Symbol:
     result = builder.add(layer, x, **{key: values for key, (_, values) in weights.items()})
     for key, (parameter, _) in weights.items():
         parameter.attach(layer, key)
@@ -46,37 +45,37 @@ def add_with(builder: Builder, layer: nn.Layer, x: nn.Symbol, **weights: Arrange
 
 def affine(builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
     x, weight, bias = _operands(inputs)
-    base, shape = sample_axis(arguments.integer("base_axis"), x), fixed(x.shape)
+    base, shape = sample_axis(arguments.integer("base_axis"), x), fixed_shape(x.shape)
     if weight.values.ndim < 2:
         raise FormatError(f"its weight must have shape (in, out...), got {weight.values.shape}")
     matrix = weight.values.reshape(len(weight.values), -1).T
     if base == 1:
         dense = nn.Dense(len(matrix), bias=bool(bias))
-        y = add_with(builder, dense, x, weight=(weight, matrix), **bias)
+        y = add_weighted(builder, dense, x, weight=(weight, matrix), **bias)
     else:
         rows = reshaped(builder, x, (math.prod(shape[: base - 1]), math.prod(shape[base - 1 :])))
         layer = nn.Conv(len(matrix), 1, bias=bool(bias))
-        columns = moved(builder, rows, 2, 1)
-        y = add_with(builder, layer, columns, weight=(weight, matrix[..., None]), **bias)
-        y = moved(builder, y, 1, 2)
+        columns = move_axis(builder, rows, 2, 1)
+        y = add_weighted(builder, layer, columns, weight=(weight, matrix[..., None]), **bias)
+        y = move_axis(builder, y, 1, 2)
     return reshaped(builder, y, (*shape[: base - 1], *weight.values.shape[1:]))
 
 
 def convolution(builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
     kernel, groups = _kernel(arguments, inputs), arguments.integer("group")
-    return _slide(builder, arguments, inputs, nn.Conv, kernel, len(kernel), groups)
+    return _convolve(builder, arguments, inputs, nn.Conv, kernel, len(kernel), groups)
 
 
 def depthwise(builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
     kernel = _operands(inputs)[1].values[:, None]
     groups = len(kernel) // checks.integer("multiplier", arguments.integer("multiplier"), 1)
-    return _slide(builder, arguments, inputs, nn.Conv, kernel, len(kernel), groups)
+    return _convolve(builder, arguments, inputs, nn.Conv, kernel, len(kernel), groups)
 
 
 def deconvolution(builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
     kernel, groups = _kernel(arguments, inputs), arguments.integer("group")
     channels = kernel.shape[1] * groups
-    return _slide(builder, arguments, inputs, nn.ConvTranspose, kernel, channels, groups)
+    return _convolve(builder, arguments, inputs, nn.ConvTranspose, kernel, channels, groups)
 
 
 def batch_normalization(builder: Builder, arguments: Message, x: Any, *inputs: Any) -> nn.Symbol:
@@ -94,7 +93,7 @@ def batch_normalization(builder: Builder, arguments: Message, x: Any, *inputs: A
         momentum=arguments.number("decay_rate"),
         eps=arguments.number("eps"),
     )
-    y = add_with(builder, layer, x, **weights)
+    y = add_weighted(builder, layer, x, **weights)
     for key in absent.keys() - keys:
         getattr(layer, key).requires_grad = False
     stored = [item for key, (item, _) in weights.items() if key in absent]
@@ -128,7 +127,7 @@ def _kernel(arguments: Message, inputs: tuple[Any, ...]) -> Buffer:
     return np.moveaxis(values, -1, 1) if arguments.flag("channel_last") else values
 
 
-def _slide(
+def _convolve(
     builder: Builder,
     arguments: Message,
     inputs: tuple[Any, ...],
@@ -151,7 +150,7 @@ def _slide(
     kernel = np.expand_dims(kernel, tuple(range(2, 2 + extra)))
     layer = kind(channels, kernel.shape[2:], groups=groups, bias=bool(bias), **options)
     channel_axis = -1 if last else base
-    y = add_with(
-        builder, layer, moved(builder, x, channel_axis, 1), weight=(weight, kernel), **bias
+    y = add_weighted(
+        builder, layer, move_axis(builder, x, channel_axis, 1), weight=(weight, kernel), **bias
     )
-    return moved(builder, y, 1, channel_axis)
+    return move_axis(builder, y, 1, channel_axis)

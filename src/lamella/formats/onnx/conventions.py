@@ -55,7 +55,7 @@ def describe_transform(layer: nn.Layer, source: str) -> str:
         for step in steps
     ]
     record = {"input": source, "target": isinstance(layer, nn.TargetScale), "steps": described}
-    return TRANSFORM_MARK + json.dumps(record, default=_plain)
+    return TRANSFORM_MARK + json.dumps(record, default=lambda item: np.asarray(item).tolist())
 
 
 def parse_transform(text: str) -> dict[str, Any]:
@@ -64,7 +64,3 @@ def parse_transform(text: str) -> dict[str, Any]:
 
 def transform_classes() -> dict[str, type[Transform]]:
     return {name: kind for name, kind in built_in_layers().items() if issubclass(kind, Transform)}
-
-
-def _plain(value: Any) -> Any:
-    return np.asarray(value).tolist()

@@ -37,7 +37,7 @@ def parts(text: str, separator: str) -> list[str]:
     return [part.strip() for part in text.split(separator) if part.strip()]
 
 
-def word(what: str, text: str, known: Collection[str]) -> str:
+def choice(what: str, text: str, known: Collection[str]) -> str:
     if text not in known:
         raise ArgumentError(f"{text!r} is no {what}; {suggest(text, known)}")
     return text
@@ -48,7 +48,7 @@ def settings(what: str, pairs: Iterable[tuple[str, str]], known: Collection[str]
     spellings = {key.casefold(): key for key in known}
     found: dict[str, str] = {}
     for given, value in pairs:
-        key = word(what, spellings.get(given.strip().casefold(), given.strip()), known)
+        key = choice(what, spellings.get(given.strip().casefold(), given.strip()), known)
         if key in found:
             raise ArgumentError(f"{key} is given twice")
         found[key] = value.strip()
@@ -63,7 +63,7 @@ def number(what: str, text: str, least: float = 0, most: float = math.inf) -> fl
     return checks.number(what, value, least, most)
 
 
-def whole(what: str, text: str, least: int = 1, most: float = 2**31) -> int:
+def integer(what: str, text: str, least: int = 1, most: float = 2**31) -> int:
     value = number(what, text, least, most)
     if not value.is_integer():
         raise ArgumentError(f"{what} must be a whole number, got {text!r}")

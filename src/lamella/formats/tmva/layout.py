@@ -22,7 +22,7 @@ _FORMS = {
 
 
 def input_shape(text: str, variables: int) -> Shape:
-    sizes = [fields.whole("each size", part, 0) for part in fields.parts(text, "|")]
+    sizes = [fields.integer("each size", part, 0) for part in fields.parts(text, "|")]
     if not any(sizes):
         return (1, 1, variables)
     if len(sizes) > 3 or math.prod(sizes) != variables:
@@ -38,10 +38,10 @@ def _add(layer: nn.Layer, x: nn.Symbol) -> nn.Symbol:
 
 
 class Layout:
-    """Calls the layers of a `Layout` string. A dropout goes before the positions in `dropped`."""
+    """Calls the layers of a `Layout` string. Those at `dropout_at` get a dropout before them."""
 
-    def __init__(self, shape: Shape, outputs: int, init: str, dropped: Collection[int]) -> None:
-        self._shape, self._outputs, self._init, self._dropped = shape, outputs, init, dropped
+    def __init__(self, shape: Shape, outputs: int, init: str, dropout_at: Collection[int]) -> None:
+        self._shape, self._outputs, self._init, self._dropout_at = shape, outputs, init, dropout_at
         self.dropouts: dict[int, nn.Dropout] = {}
 
     def connect(self, text: str, x: nn.Symbol) -> nn.Symbol:
@@ -62,7 +62,7 @@ class Layout:
             return self._dense([word for word in words if word != "DENSE"], x, position)
         if kind == "CONV":
             named = len(rest) == 8
-            activation = fields.word("activation", rest.pop(), ACTIVATIONS) if named else "TANH"
+            activation = fields.choice("activation", rest.pop(), ACTIVATIONS) if named else "TANH"
             filters, *sizes = _sizes(kind, rest, 7, 7)
             kernel, stride, padding = zip(sizes[::2], sizes[1::2], strict=True)
             conv = nn.Conv(filters, kernel, stride=stride, padding=padding, init=self._init)
@@ -72,7 +72,7 @@ class Layout:
             return _add(nn.MaxPool(tuple(sizes[:2]), stride=tuple(sizes[2:])), self._image(x))
         if kind == "RESHAPE":
             if rest and rest[-1].isalpha():
-                fields.word("way to reshape", rest[-1], ["FLAT"])
+                fields.choice("way to reshape", rest[-1], ["FLAT"])
                 return as_row(_add, x)
             return as_image(_add, x, tuple(_sizes(kind, rest, 3, 3)))
         if kind == "BNORM":
@@ -83,13 +83,13 @@ class Layout:
         """Its fields come in any order."""
         names = [word for word in words if word.isidentifier() and word not in ("N", "n")]
         for name in names:
-            fields.word("layer or activation", name, [*_FORMS, *ACTIVATIONS])
+            fields.choice("layer or activation", name, [*_FORMS, *ACTIVATIONS])
         widths = [word for word in words if word not in names]
         if len(names) > 1 or len(widths) > 1 or not set(names) <= set(ACTIVATIONS):
             raise ArgumentError(f"the form is {_FORMS['DENSE']}")
         width = fields.formula(widths[0], math.prod(self._shape)) if widths else 0
         x = as_row(_add, x)
-        if position in self._dropped:
+        if position in self._dropout_at:
             x = _add(self.dropouts.setdefault(position, nn.Dropout(0)), x)
         x = _add(nn.Dense(width or self._outputs, init=self._init), x)
         return vocabulary.activated(_add, x, names[0] if names else "TANH")
@@ -129,4 +129,4 @@ class Layout:
 def _sizes(kind: str, words: Sequence[str], least: int, most: int) -> list[int]:
     if not least <= len(words) <= most:
         raise ArgumentError(f"the form is {_FORMS[kind]}")
-    return [fields.whole(f"each number of {_FORMS[kind]}", word, 0) for word in words]
+    return [fields.integer(f"each number of {_FORMS[kind]}", word, 0) for word in words]

@@ -140,9 +140,9 @@ class Net:
             raise UnsupportedError("it holds numbers that are not finite")
         units = terms.reshape(3, self.shape[0], -1)
         per_unit = (units == units[:, :, :1]).all()
-        if per_unit and len(self.shape) == 3 and not self._is_open():
+        if per_unit and len(self.shape) == 3 and not self._ends_linear():
             self._append_identity()
-        if per_unit and self._is_open():
+        if per_unit and self._ends_linear():
             center, gain, shift = units[:, :, :1]
             matrices = self.layers[-1].matrices
             matrices["Weights"] = matrices["Weights"] * gain
@@ -157,11 +157,11 @@ class Net:
         self.append(Layer("BatchNormLayer", {"Momentum": -1, "Epsilon": 0}, matrices), self.shape)
 
     def activate(self, number: int) -> None:
-        if not self._is_open():
+        if not self._ends_linear():
             self._append_identity()
         self.layers[-1].attributes["ActivationFunction"] = number
 
-    def _is_open(self) -> bool:
+    def _ends_linear(self) -> bool:
         """Whether the last layer is linear, and so can take in a scale or an activation."""
         return bool(self.layers) and self.layers[-1].attributes.get("ActivationFunction") == 0
 

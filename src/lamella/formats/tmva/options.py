@@ -25,7 +25,7 @@ _DEFAULTS = {
     "IgnoreNegWeightsInTraining": "False",
 }
 # They are about TMVA's own output and machinery, and change no answer.
-_IDLE = ("H", "V", "VerbosityLevel", "CreateMVAPdfs", "Architecture", "BatchLayout")
+_IGNORED = ("H", "V", "VerbosityLevel", "CreateMVAPdfs", "Architecture", "BatchLayout")
 
 _INITS = {
     "XAVIER": "tmva_xavier",
@@ -72,35 +72,35 @@ def book(
     `variables` is their names or their number. `task` is "binary", "multiclass" or "regression",
     and `outputs` the number of classes or of targets. A `RandomSeed` above 0 calls `lm.seed`.
     """
-    given = _DEFAULTS | fields.settings("option of TMVA", _pairs(options), [*_DEFAULTS, *_IDLE])
+    given = _DEFAULTS | fields.settings("option of TMVA", _pairs(options), [*_DEFAULTS, *_IGNORED])
     activation, losses = _TASKS[checks.choice("task", task, _TASKS)]
     outputs = 1 if task == "binary" else checks.integer("outputs", outputs, 1)
     named = checks.is_sequence(variables)
     names = _variable_names(variables)
     wanted = given["ErrorStrategy"] or next(iter(losses))
-    loss = losses[fields.word(f"ErrorStrategy for a {task} task", wanted, losses)]
-    init = _INITS[fields.word("WeightInitialization", given["WeightInitialization"], _INITS)]
+    loss = losses[fields.choice(f"ErrorStrategy for a {task} task", wanted, losses)]
+    init = _INITS[fields.choice("WeightInitialization", given["WeightInitialization"], _INITS)]
     ignoring = given["IgnoreNegWeightsInTraining"].lower()
-    ignores = _FLAGS[fields.word("value of IgnoreNegWeightsInTraining", ignoring, _FLAGS)]
+    ignores = _FLAGS[fields.choice("value of IgnoreNegWeightsInTraining", ignoring, _FLAGS)]
     validation = _validation(given["ValidationSize"])
-    if seed := fields.whole("RandomSeed", given["RandomSeed"], 0, 2**32):
+    if seed := fields.integer("RandomSeed", given["RandomSeed"], 0, 2**32):
         random.seed(seed)
 
-    settings, dropped = [], set[int]()
+    settings, dropout_at = [], set[int]()
     for number, text in enumerate(
         fields.parts(given["TrainingStrategy"], "|") or [strategy.DEFAULT], 1
     ):
         with fields.within(f"TrainingStrategy, phase {number}"):
             settings.append(strategy.settings_of(text))
-            dropped.update(strategy.drop_probabilities(settings[-1]))
+            dropout_at.update(strategy.drop_probabilities(settings[-1]))
     with fields.within("InputLayout"):
         net = layout.Layout(
-            layout.input_shape(given["InputLayout"], len(names)), outputs, init, dropped
+            layout.input_shape(given["InputLayout"], len(names)), outputs, init, dropout_at
         )
     model = _model(given, names, outputs if task == "regression" else 0, net)
     model.output_activation = activation
     model.feature_names = {INPUT: names} if named else None
-    if stray := dropped - set(net.dropouts):
+    if stray := dropout_at - set(net.dropouts):
         raise ArgumentError(
             f"DropConfig has a probability for layer {min(stray) + 1} of the Layout, which is not "
             "a DENSE layer; TMVA ignores it there, so set it to 0"

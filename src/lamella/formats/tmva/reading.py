@@ -35,9 +35,9 @@ def decode(content: bytes) -> nn.Model:
     function = text(net, "OutputFunction", ("S", "M", "I"))
 
     notices: list[str] = []
-    preparation = reading_transforms.Preparation(variables, targets, notices)
-    converters = reading_layers.Net(shape, layers, notices).converters()
-    converters |= {"Transform": preparation.convert}
+    transform_reader = reading_transforms.TransformReader(variables, targets, notices)
+    converters = reading_layers.LayerReader(shape, layers, notices).converters()
+    converters |= {"Transform": transform_reader.convert}
     first = nn.Input(len(variables))
     builder = Builder({INPUT: first})
     nodes = _chained([*transforms, *layers])
@@ -50,8 +50,8 @@ def decode(content: bytes) -> nn.Model:
         x = builder.add(nn.Slice(1, 0, 1), x)  # The Reader looks at the first output alone.
     if function == "I" and targets and x.type.size != len(targets):
         raise FormatError(f"its net has {x.type.size} outputs for {len(targets)} targets")
-    if preparation.target_step is not None:
-        x = builder.add(nn.TargetScale(preparation.target_step), x)
+    if transform_reader.target_step is not None:
+        x = builder.add(nn.TargetScale(transform_reader.target_step), x)
 
     # Not through the builder: a sigmoid on TMVA's last layer is no output activation.
     first.name = INPUT

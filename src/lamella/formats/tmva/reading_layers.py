@@ -23,13 +23,13 @@ _BANDED = (
     "its numbers to bands of pixels, not to channels, and so does this model, to give the same "
     "answers. TMVA trained it in yet another way, so consider training it again"
 )
-_REMEMBERING = (
+_STATEFUL = (
     "this TMVA model has RememberState=1, so each answer depends on the events before it. "
     "As the Reader does, predict takes them one at a time; reset_state() starts afresh"
 )
 
 
-class Net:
+class LayerReader:
     def __init__(self, input_shape: Shape, layers: Sequence[Element], notices: list[str]) -> None:
         self._input_shape, self._notices = input_shape, notices
         self._before = {layer: before.tag for before, layer in pairwise(layers)}
@@ -101,7 +101,7 @@ class Net:
         if cell.layer is nn.GRU:
             options["reset_after"] = flag(element, "ResetGateAfter")
         if options["stateful"]:
-            self._notices.append(_REMEMBERING)
+            self._notices.append(_STATEFUL)
 
         def stacked(names: Sequence[str], columns: int) -> Buffer:
             return np.vstack([_matrix(node, name, size, columns) for name in names])

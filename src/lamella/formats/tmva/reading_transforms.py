@@ -19,7 +19,7 @@ from lamella.nn.interface import Transform
 
 #: A few bytes of a file can ask for a large table.
 MOST_STATE = 2**25
-_ONE_NAME = (
+_ARRAY_VARIABLE = (
     "this TMVA model transforms an array variable. TMVA's Reader finds variables by name, so it "
     "applies the transformation to the first element alone, and so does this model, to give the "
     "same answers. That is not how TMVA trained it, so consider training it again"
@@ -36,7 +36,7 @@ _uncentred = partial(nn.Decorrelate, keep_zero=True)
 Routes = dict[int, tuple[int, int]]
 
 
-class Preparation:
+class TransformReader:
     """Turns transformations into layers for the variables, and into `target_step`."""
 
     def __init__(
@@ -87,7 +87,7 @@ class Preparation:
             if kind in routes:
                 column = self._column(kind, write)
                 if column in routes[kind]:
-                    self._notices.append(_ONE_NAME)
+                    self._notices.append(_ARRAY_VARIABLE)
                 routes[kind][column] = (entry, self._column(kind, read))
             sources.append(self._column(kind, read) if kind == "Variable" else -1)
         return sources, {kind: dict(sorted(found.items())) for kind, found in routes.items()}

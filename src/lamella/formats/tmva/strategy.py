@@ -29,7 +29,7 @@ _DEFAULTS = {
     "ADADELTA_eps": "1e-8",
 }
 # ROOT's tutorials have them, and they do nothing in TMVA either.
-_IDLE = ("Repetitions", "Multithreading", "DropRepetitions")
+_IGNORED = ("Repetitions", "Multithreading", "DropRepetitions")
 _OPTIMIZERS = ("SGD", "ADAM", "ADAGRAD", "RMSPROP", "ADADELTA")
 
 
@@ -58,7 +58,7 @@ class Phase:
 def settings_of(text: str) -> dict[str, str]:
     """Of one phase, with the defaults."""
     pairs = [item.partition("=")[::2] for item in fields.parts(text, ",")]
-    return _DEFAULTS | fields.settings("key", pairs, [*_DEFAULTS, *_IDLE])
+    return _DEFAULTS | fields.settings("key", pairs, [*_DEFAULTS, *_IGNORED])
 
 
 def drop_probabilities(settings: Mapping[str, str]) -> dict[int, float]:
@@ -74,21 +74,21 @@ def phase(
     optimizer, chosen = _optimizer(settings), drop_probabilities(settings)
     decay = fields.number("WeightDecay", settings["WeightDecay"])
     if settings["Regularization"].upper() != "NONE":
-        penalty = fields.word("Regularization", settings["Regularization"], ["NONE", "L1", "L2"])
+        penalty = fields.choice("Regularization", settings["Regularization"], ["NONE", "L1", "L2"])
         weights = [item.weight for item in model.layers if isinstance(item, nn.Dense | nn.Conv)]
         optimizer.configure(weights, **{penalty.lower(): decay})
     return Phase(
         optimizer,
-        batch_size=fields.whole("BatchSize", settings["BatchSize"]),
-        epochs=fields.whole("MaxEpochs", settings["MaxEpochs"]),
-        patience=fields.whole("ConvergenceSteps", settings["ConvergenceSteps"], 0) + 1,
-        validate_every=fields.whole("TestRepetitions", settings["TestRepetitions"]),
+        batch_size=fields.integer("BatchSize", settings["BatchSize"]),
+        epochs=fields.integer("MaxEpochs", settings["MaxEpochs"]),
+        patience=fields.integer("ConvergenceSteps", settings["ConvergenceSteps"], 0) + 1,
+        validate_every=fields.integer("TestRepetitions", settings["TestRepetitions"]),
         dropout={model.graph.names[item]: chosen.get(at, 0.0) for at, item in dropouts.items()},
     )
 
 
 def _optimizer(settings: Mapping[str, str]) -> optim.Optimizer:
-    kind = fields.word("Optimizer", settings["Optimizer"], _OPTIMIZERS)
+    kind = fields.choice("Optimizer", settings["Optimizer"], _OPTIMIZERS)
     lr, momentum = (fields.number(key, settings[key]) for key in ("LearningRate", "Momentum"))
 
     def own(name: str) -> float:

@@ -47,7 +47,7 @@ def transforms(
                 f"{name} is fitted to one class, which TMVA's Reader does not use either; "
                 f"write {name.partition('_')[0]}"
             )
-        letter = _LETTERS[fields.word("transformation", name, _LETTERS)]
+        letter = _LETTERS[fields.choice("transformation", name, _LETTERS)]
         if letter == "I":
             continue
         selection = fields.parts(step[2] or "", ",") or ["_V_", "_T_"][: 1 + (letter in "NSU")]
@@ -69,12 +69,12 @@ def _selected(
     for item in selection:
         if keyword := re.fullmatch(r"_([VT])(\d*)_", item):
             kind, index = keyword.groups()
-            one = [fields.whole(item, index, 0, counts[kind] - 1)] if index else None
+            one = [fields.integer(item, index, 0, counts[kind] - 1)] if index else None
             chosen[kind].update(one or range(counts[kind]))
         else:
             elements = [at for at, name in enumerate(variables) if name.startswith(f"{item}[")]
             chosen["V"].update(
-                elements or [variables.index(fields.word("variable", item, variables))]
+                elements or [variables.index(fields.choice("variable", item, variables))]
             )
     return chosen["V"], chosen["T"]
 

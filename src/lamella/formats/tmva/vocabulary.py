@@ -73,16 +73,16 @@ def as_row(add: Add, x: nn.Symbol) -> nn.Symbol:
 
 
 def as_image(add: Add, x: nn.Symbol, shape: tuple[int, ...]) -> nn.Symbol:
-    return x if x.shape == shape else _unfolded(add, x, shape)
+    return x if x.shape == shape else _unflattened(add, x, shape)
 
 
 def as_sequence(add: Add, x: nn.Symbol, steps: int, features: int) -> nn.Symbol:
     if x.shape == (features, steps):
         return x
-    return add(nn.Permute((2, 1)), _unfolded(add, x, (steps, features)))
+    return add(nn.Permute((2, 1)), _unflattened(add, x, (steps, features)))
 
 
-def _unfolded(add: Add, x: nn.Symbol, shape: tuple[int, ...]) -> nn.Symbol:
+def _unflattened(add: Add, x: nn.Symbol, shape: tuple[int, ...]) -> nn.Symbol:
     if math.prod(shape) != x.type.size:
         raise ShapeError(f"it takes {' x '.join(map(str, shape))} values, but gets {x.type.size}")
     return add(nn.Reshape(shape), as_row(add, x))

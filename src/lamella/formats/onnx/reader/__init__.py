@@ -9,7 +9,7 @@ from lamella.core.errors import FormatError
 from lamella.formats.notices import warn
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader.file import File
-from lamella.formats.onnx.reader.free_lengths import Search
+from lamella.formats.onnx.reader.free_lengths import LengthSearch
 
 
 def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> nn.Model:
@@ -19,11 +19,11 @@ def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> 
     file = File(path, batch_axis)
     usual = file.metadata(conventions.USUAL_SHAPES)
     try:
-        model = Search(file, input_shape).model()
+        model = LengthSearch(file, input_shape).model()
     except FormatError:
         if usual is None or input_shape is not None:
             raise
-        model = Search(file, usual).model()
+        model = LengthSearch(file, usual).model()
     _set_names(model, file)
     if file.lengths:
         warn(

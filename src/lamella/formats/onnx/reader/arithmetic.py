@@ -18,10 +18,10 @@ from lamella.formats.onnx.reader.sizes import (
     Varying,
     combined,
     fixed,
-    misfit,
     needs_fixed_lengths,
+    shape_mismatch,
 )
-from lamella.formats.onnx.reader.tensors import MIXES_SAMPLES, Tensor, joined, size_of
+from lamella.formats.onnx.reader.tensors import MIXES_SAMPLES, Tensor, parts_of, size_of
 
 MERGES: dict[str, type[nn.Layer]] = {
     "Add": nn.BroadcastAdd,
@@ -40,31 +40,31 @@ class Scaled(NamedTuple):
     factor: Buffer
 
 
-def spread(x: Tensor, values: Buffer) -> Buffer:
+def broadcastable(x: Tensor, values: Buffer) -> Buffer:
     """A constant that broadcasts over x in ONNX, laid out to broadcast over a sample of ours."""
     values = values.reshape((1,) * (x.rank - values.ndim) + values.shape)
     extents = []
     for extent, group in zip(values.shape, x.axes, strict=True):
         if extent != 1 and fixed(size_of(group)) != extent:
             reason = f"a constant of shape {values.shape} does not fit a value {x.shape}"
-            raise misfit(reason, size_of(group))
+            raise shape_mismatch(reason, size_of(group))
         extents += [part.size[0] if extent > 1 else 1 for part in group]
-    parts, values = list(joined(x.axes)), values.reshape(extents)
+    parts, values = list(parts_of(x.axes)), values.reshape(extents)
     for position in [n for n, part in enumerate(parts) if part.is_batch]:
         if (values != values.take([0], position)).any():
             raise FormatError(MIXES_SAMPLES)
         values = values.take(0, position)
         del parts[position]
-    values = values.transpose([parts.index(part) for part in joined(x.own)])
+    values = values.transpose([parts.index(part) for part in parts_of(x.layout)])
     full, shape, found = [], [], iter(values.shape)
-    for group in x.own:
-        own = [next(found) for _ in group]
-        if math.prod(own) > 1:
+    for group in x.layout:
+        lengths = [next(found) for _ in group]
+        if math.prod(lengths) > 1:
             if fixed(size_of(group)) is None:
                 raise needs_fixed_lengths("a constant varies along a free length")
-            own = [part.size[0] for part in group]
-        full += own
-        shape.append(math.prod(own))
+            lengths = [part.size[0] for part in group]
+        full += lengths
+        shape.append(math.prod(lengths))
     return np.broadcast_to(values, full).reshape(shape)
 
 
@@ -79,19 +79,21 @@ def affine(
     """x * weight + bias, for constants that broadcast over x. Uses of one `stored` share them."""
     weight, bias = np.asarray(weight), np.asarray(bias)
     if weight.size == bias.size == 1:
-        return net.mapped(nn.Rescale(float(weight.item()), offset=float(bias.item())), x)
-    net.folder.charge(weight.size + bias.size)
-    arrays = [spread(x, item) if item.size != 1 else item.reshape(()) for item in (weight, bias)]
+        return net.apply(nn.Rescale(float(weight.item()), offset=float(bias.item())), x)
+    net.budget.charge(weight.size + bias.size)
+    arrays = [
+        broadcastable(x, item) if item.size != 1 else item.reshape(()) for item in (weight, bias)
+    ]
     layer = nn.Affine(*arrays, trainable=trainable and x.symbol in net.learned)
-    return net.mapped(net.shared(layer, stored, *arrays) if stored else layer, x)
+    return net.apply(net.shared(layer, stored, *arrays) if stored else layer, x)
 
 
 def merged(net: Net, kind: str, x: Tensor, y: Tensor) -> Tensor:
     rank = max(x.rank, y.rank)
-    (x, y), places = net.together([x.of_rank(rank), y.of_rank(rank)])
+    (x, y), places = net.aligned([x.of_rank(rank), y.of_rank(rank)])
     sizes = [y.sizes[axis] if x.sizes[axis] == ONE else x.sizes[axis] for axis in places]
     layer = merge_for(MERGES[kind], x.symbol, y.symbol)
-    return resized(net.mapped(layer, x, y), places, sizes)
+    return resized(net.apply(layer, x, y), places, sizes)
 
 
 def compact(net: Net, value: Any, x: Tensor) -> Buffer:
@@ -103,9 +105,9 @@ def compact(net: Net, value: Any, x: Tensor) -> Buffer:
             free = len({other.shape[axis] for other in arrays}) > 1
             if (free or not array.strides[axis]) and x.sizes[axis][trial] == array.shape[axis]:
                 first = array.swapaxes(0, axis)[:1].swapaxes(0, axis)
-                net.folder.charge(array.size if array.strides[axis] else 0)
+                net.budget.charge(array.size if array.strides[axis] else 0)
                 array = first if not array.strides[axis] or (array == first).all() else array
-        net.folder.charge(array.size if len(arrays) > 1 else 0)
+        net.budget.charge(array.size if len(arrays) > 1 else 0)
         results.append(array)
     if isinstance(result := combined(results), Varying):
         raise needs_fixed_lengths("it computes with the value of a free size")
@@ -115,7 +117,7 @@ def compact(net: Net, value: Any, x: Tensor) -> Buffer:
 def with_constant(net: Net, kind: str, x: Tensor, values: Buffer, first: bool) -> Tensor:
     """`first` says whether the constant is the first operand."""
     source = x = x.of_rank(max(x.rank, values.ndim))
-    net.folder.charge(values.size)
+    net.budget.charge(values.size)
     for axis in range(-values.ndim, 0):
         if values.shape[axis] != 1 and x.sizes[axis] == ONE:
             x = repeated(net, x, x.rank + axis, values.shape[axis], None not in x.symbol.shape)
@@ -126,10 +128,10 @@ def with_constant(net: Net, kind: str, x: Tensor, values: Buffer, first: bool) -
         return result
     if kind in ("Max", "Min"):
         if values.size != 1:
-            return merged(net, kind, x, affine(net, net.mapped(nn.Clip(0, 0), x), bias=values))
-        return net.mapped(nn.Clip(**{"low" if kind == "Max" else "high": values.item()}), x)
+            return merged(net, kind, x, affine(net, net.apply(nn.Clip(0, 0), x), bias=values))
+        return net.apply(nn.Clip(**{"low" if kind == "Max" else "high": values.item()}), x)
     if kind == "Div" and first:
-        return affine(net, net.mapped(nn.Power(-1), x), values)
+        return affine(net, net.apply(nn.Power(-1), x), values)
     if kind == "Mul":
         return affine(net, x, values, stored=stored)
     if kind == "Div":  # A divisor is a count or a deviation, and no weight.

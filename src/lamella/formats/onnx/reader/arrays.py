@@ -13,7 +13,7 @@ from lamella.core.paths import file_errors
 from lamella.formats import limits
 
 FLOATS = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16}
-WHOLE = {
+INTEGERS = {
     TensorProto.BOOL,
     *(getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)),
 }
@@ -21,7 +21,7 @@ WHOLE = {
 
 def dtype_of(code: int) -> Any:
     """Half precision is widened."""
-    if code not in FLOATS | WHOLE:
+    if code not in FLOATS | INTEGERS:
         known = code in TensorProto.DataType.values()
         name = TensorProto.DataType.Name(code) if known else code
         raise FormatError(f"the element type {name} is not supported")
@@ -29,19 +29,21 @@ def dtype_of(code: int) -> Any:
     return np.dtype(np.float32 if narrow else helper.tensor_dtype_to_np_dtype(code))
 
 
-class Stored:
+class ArrayReader:
+    """Reads initializers and tensor attributes, with their external data."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         #: For each side file, how many more bytes may be read: ranges must not pile up on one.
         self._unread: dict[Path, int] = {}
 
-    def array(self, tensor: Any) -> Buffer:
+    def read(self, tensor: Any) -> Buffer:
         what = f"the array {tensor.name!r}"
         limits.check_shape(what, tensor.dims)
         dtype = dtype_of(tensor.data_type)
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
-                values = self._outside(what, tensor)
+                values = self._external(what, tensor)
             else:
                 values = numpy_helper.to_array(tensor)
             return np.asarray(values, dtype).reshape(tensor.dims)
@@ -52,7 +54,7 @@ class Stored:
                 f"{what} does not hold the numbers of its shape {tuple(tensor.dims)} ({error})"
             ) from None
 
-    def _outside(self, what: str, tensor: Any) -> Buffer:
+    def _external(self, what: str, tensor: Any) -> Buffer:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         path = limits.side_file(self._folder, entries.get("location", ""))
         dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)

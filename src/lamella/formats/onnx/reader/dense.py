@@ -12,8 +12,8 @@ from lamella.formats.onnx.reader.arithmetic import combined_with, merged
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.norms import reduced
 from lamella.formats.onnx.reader.operation import Operation
-from lamella.formats.onnx.reader.sizes import misfit
-from lamella.formats.onnx.reader.tensors import Tensor, joined
+from lamella.formats.onnx.reader.sizes import shape_mismatch
+from lamella.formats.onnx.reader.tensors import Tensor, parts_of
 
 
 def dense(net: Net, x: Tensor, stored: Sequence[Any], weight: Buffer, bias: Any = None) -> Tensor:
@@ -21,20 +21,21 @@ def dense(net: Net, x: Tensor, stored: Sequence[Any], weight: Buffer, bias: Any 
     features = x.sample_axis(-1)
     if x.shape[-1] != weight.shape[1]:
         reason = f"its weights want {weight.shape[1]} features, got shape {x.shape}"
-        raise misfit(reason, x.sizes[-1])
+        raise shape_mismatch(reason, x.sizes[-1])
     # The weights follow the data, so a channels-last flatten moves nothing.
-    ours = tuple(part for part in joined(x.own) if part in features)
+    ours = tuple(part for part in parts_of(x.layout) if part in features)
     order = [0, *(1 + features.index(part) for part in ours)]
     columns = weight.reshape(len(weight), *(part.size[0] for part in features)).transpose(order)
-    steps = [tuple(part for part in group if part not in ours) for group in x.own]
+    steps = [tuple(part for part in group if part not in ours) for group in x.layout]
     x = net.laid_out(x.viewed([*x.axes[:-1], ours]), [ours, *(group for group in steps if group)])
-    space = (1,) * (len(x.own) - 1)
+    space = (1,) * (len(x.layout) - 1)
     layer: nn.Layer = nn.Conv(len(weight), space or 1, bias=bias is not None)
     if not space or x.symbol.kind:
         layer, space = nn.Dense(len(weight), bias=bias is not None), ()
-    layer = net.shared(layer, stored, bias, weight.strides, columns.shape, *order, len(x.own))
+    layer = net.shared(layer, stored, bias, weight.strides, columns.shape, *order, len(x.layout))
     values = columns.reshape(*weight.shape, *space)
-    return net.tied(net.changed(layer, x, {x.rank - 1: 1}, weight=values, bias=bias), stored[0])
+    y = net.apply_resizing(layer, x, {x.rank - 1: 1}, weight=values, bias=bias)
+    return net.tied(y, stored[0])
 
 
 def _swapped(x: Any) -> Any:

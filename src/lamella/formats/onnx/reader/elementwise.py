@@ -16,16 +16,16 @@ from lamella.formats.onnx.reader.arithmetic import (
     MERGES,
     Scaled,
     affine,
+    broadcastable,
     combined_with,
     compact,
-    spread,
     with_constant,
 )
 from lamella.formats.onnx.reader.arrays import FLOATS
 from lamella.formats.onnx.reader.movement import Broadcast
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import Operation
-from lamella.formats.onnx.reader.tensors import Tensor, joined
+from lamella.formats.onnx.reader.tensors import Tensor, parts_of
 from lamella.formats.refusals import UnsupportedError
 
 
@@ -36,7 +36,7 @@ def _chain(kind: str) -> Callable[..., Any]:
 
 
 def _layer(make: Callable[[Operation], nn.Layer]) -> Callable[..., Tensor]:
-    return lambda net, op, x, *_: net.mapped(make(op), x)
+    return lambda net, op, x, *_: net.apply(make(op), x)
 
 
 def _number(op: Operation, position: int, name: str) -> Any:
@@ -60,7 +60,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "Clip": _layer(_clip),
     "Elu": _layer(lambda op: nn.ELU(op.get("alpha", 1.0))),
     "Exp": _layer(lambda op: nn.Exp()),
-    "Expm1": lambda net, op, x: affine(net, net.mapped(nn.Exp(), x), bias=-1.0),
+    "Expm1": lambda net, op, x: affine(net, net.apply(nn.Exp(), x), bias=-1.0),
     "HardSigmoid": _layer(lambda op: nn.HardSigmoid(op.get("alpha", 0.2), op.get("beta", 0.5))),
     "Log": _layer(lambda op: nn.Log()),
     "Neg": _layer(lambda op: nn.Rescale(-1)),
@@ -95,11 +95,11 @@ def _where(net: Net, op: Operation) -> Tensor:
     if not isinstance(mask, np.ndarray) or not constants:
         return _elementwise(net, op)
     x, kept = (choices[0], mask) if isinstance(choices[0], Tensor) else (choices[1], ~mask)
-    if x.whole or constants[0].size != 1 or not np.isfinite(constants[0]).all():
+    if x.is_integer or constants[0].size != 1 or not np.isfinite(constants[0]).all():
         raise UnsupportedError("a mask can only fill floats, and with one finite number")
     x = x.of_rank(max(x.rank, mask.ndim, constants[0].ndim))
-    weight = spread(x, kept).astype(np.float64)
-    return net.mapped(nn.Affine(weight, (1 - weight) * constants[0].item(), trainable=False), x)
+    weight = broadcastable(x, kept).astype(np.float64)
+    return net.apply(nn.Affine(weight, (1 - weight) * constants[0].item(), trainable=False), x)
 
 
 def _elementwise(net: Net, op: Operation) -> Tensor:
@@ -108,38 +108,34 @@ def _elementwise(net: Net, op: Operation) -> Tensor:
         origin = net.origins.get(x) if isinstance(x, Tensor) else None
         if isinstance(origin, Scaled) and isinstance(inputs[1 - position], Tensor):
             # Keras scales a norm's inverse deviation; the norm shows if the scale comes last.
-            product = _followed(net, op, [inputs[1 - position], origin.source])
+            product = _composed(net, op, [inputs[1 - position], origin.source])
             return with_constant(net, "Mul", product, origin.factor, first=False)
-    return _followed(net, op, inputs)
+    return _composed(net, op, inputs)
 
 
-def _followed(net: Net, op: Operation, inputs: Sequence[Any]) -> Tensor:
+def _composed(net: Net, op: Operation, inputs: Sequence[Any]) -> Tensor:
     """Composes the node of layers, unless it completes one that was taken apart."""
     found = [x for x in inputs if isinstance(x, Tensor)]
     rank = max(x.rank for x in found)
-    aligned, _ = net.together([x.of_rank(rank) for x in found])
-    x, waiting = max(aligned, key=lambda x: len(joined(x.axes))), iter(aligned)
+    aligned, _ = net.aligned([x.of_rank(rank) for x in found])
+    x, waiting = max(aligned, key=lambda x: len(parts_of(x.axes))), iter(aligned)
     inputs = [
         next(waiting) if isinstance(y, Tensor) else y if y is None else compact(net, y, x)
         for y in inputs
     ]
     if op.kind in _ONLY_INSIDE:
-        result = net.unresolved(
-            op, UnsupportedError("it is read only as a part of a known activation"), x
-        )
-        result = replace(result, whole=op.kind not in ("Erf", "Erfc", "Where"))
-    elif any(y.whole for y in aligned):
-        op.ignore("min", "max")
-        result = net.unresolved(
-            op, UnsupportedError("arithmetic on integer data is not supported"), x
-        )
+        result = net.unresolved(op, "it is read only as a part of a known activation", x)
+        result = replace(result, is_integer=op.kind not in ("Erf", "Erfc", "Where"))
+    elif any(y.is_integer for y in aligned):
+        op.skip("min", "max")
+        result = net.unresolved(op, "arithmetic on integer data is not supported", x)
     else:
         result = _COMPOSED[op.kind](net, op, *inputs)
     if any(result.symbol is y.symbol for y in aligned):
         return result
-    net.curves.note(op, inputs, result.symbol)
-    if not result.whole and (known := net.curves.recognised(result.symbol)):
-        net.curves.adopt(symbol := net.add(*known), result.symbol)
+    net.prober.note(op, inputs, result.symbol)
+    if not result.is_integer and (known := net.prober.recognised(result.symbol)):
+        net.prober.adopt(symbol := net.add(*known), result.symbol)
         return replace(result, symbol=symbol)
     return result
 
@@ -147,54 +143,52 @@ def _followed(net: Net, op: Operation, inputs: Sequence[Any]) -> Tensor:
 def _cast(net: Net, op: Operation) -> Tensor:
     x: Tensor = op.inputs[0]
     code = op.get("to")
-    op.ignore("saturate", "round_mode")
+    op.skip("saturate", "round_mode")
     if code not in {*FLOATS, TensorProto.INT32, TensorProto.INT64}:
         raise UnsupportedError("data can be cast only to floats, and to integers for a lookup")
-    if code in FLOATS or x.whole:
-        return replace(x, whole=code not in FLOATS)
-    result = net.unresolved(
-        op, UnsupportedError("data can be cast to integers only for a lookup"), x
-    )
-    net.curves.note(op, [x], result.symbol)
-    return replace(result, whole=True)
+    if code in FLOATS or x.is_integer:
+        return replace(x, is_integer=code not in FLOATS)
+    result = net.unresolved(op, "data can be cast to integers only for a lookup", x)
+    net.prober.note(op, [x], result.symbol)
+    return replace(result, is_integer=True)
 
 
 def _cast_like(net: Net, op: Operation) -> Any:
     x, like = op.inputs
-    op.ignore("saturate", "round_mode")
-    if like.whole if isinstance(like, Tensor) else like.dtype.kind != "f":
+    op.skip("saturate", "round_mode")
+    if like.is_integer if isinstance(like, Tensor) else like.dtype.kind != "f":
         raise UnsupportedError("data can be cast only to floats")
-    return replace(x, whole=False) if isinstance(x, Tensor) else x.astype(net.dtype)
+    return replace(x, is_integer=False) if isinstance(x, Tensor) else x.astype(net.dtype)
 
 
 def _selu(net: Net, op: Operation) -> Tensor:
     x, alpha, gain = op.inputs[0], op.get("alpha", SELU[0]), op.get("gamma", SELU[1])
     if is_selu(alpha, gain):
-        return net.mapped(nn.SELU(), x)
-    return affine(net, net.mapped(nn.ELU(alpha), x), gain)
+        return net.apply(nn.SELU(), x)
+    return affine(net, net.apply(nn.ELU(alpha), x), gain)
 
 
 def _celu(net: Net, op: Operation) -> Tensor:
     alpha = op.get("alpha", 1.0)
     if alpha <= 0:
         raise UnsupportedError("its alpha must be positive")
-    return affine(net, net.mapped(nn.ELU(), affine(net, op.inputs[0], 1 / alpha)), alpha)
+    return affine(net, net.apply(nn.ELU(), affine(net, op.inputs[0], 1 / alpha)), alpha)
 
 
 def _prelu(net: Net, op: Operation) -> Tensor:
     x = op.inputs[0]
-    slopes = spread(x, op.weight(1, "slope"))
+    slopes = broadcastable(x, op.weight(1, "slope"))
     axes = [axis for axis, extent in enumerate(slopes.shape, 1) if extent > 1]
     layer = net.shared(nn.PReLU(axis=axes), op.inputs[1:], slopes)
-    return net.mapped(layer, x, weight=slopes.squeeze())
+    return net.apply(layer, x, weight=slopes.squeeze())
 
 
 def _dropout(net: Net, op: Operation) -> Any:
     ratio = _number(op, 1, "ratio")
-    op.ignore("seed")
+    op.skip("seed")
     if _number(op, 2, "training_mode") and ratio != 0:
         raise UnsupportedError("it drops values in inference too; export in evaluation mode")
-    return net.mapped(nn.Dropout(0.5 if ratio is None else float(f"{ratio:.7g}")), op.inputs[0])
+    return net.apply(nn.Dropout(0.5 if ratio is None else float(f"{ratio:.7g}")), op.inputs[0])
 
 
 def _mean(net: Net, op: Operation) -> Tensor:
@@ -202,11 +196,11 @@ def _mean(net: Net, op: Operation) -> Tensor:
 
 
 def _activation(make: Callable[[Operation], nn.Layer]) -> Callable[..., Tensor]:
-    return lambda net, op: net.mapped(make(op), op.inputs[0])
+    return lambda net, op: net.apply(make(op), op.inputs[0])
 
 
 def _swish(op: Operation) -> nn.Layer:
-    op.only("alpha", 1.0)
+    op.choice("alpha", 1.0)
     return nn.SiLU()
 
 
@@ -216,7 +210,7 @@ READERS: Readers = {
     "CastLike": _cast_like,
     "Celu": _celu,
     "Dropout": _dropout,
-    "Gelu": _activation(lambda op: nn.GELU(op.only("approximate", "none", "tanh") == "tanh")),
+    "Gelu": _activation(lambda op: nn.GELU(op.choice("approximate", "none", "tanh") == "tanh")),
     "HardSwish": _activation(lambda op: nn.HardSwish()),
     "Identity": lambda net, op: op.inputs[0],
     "LeakyRelu": _activation(lambda op: nn.LeakyReLU(op.get("alpha", 0.01))),

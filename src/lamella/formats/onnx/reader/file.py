@@ -14,16 +14,16 @@ from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.importing import UNREADABLE, Node
 from lamella.formats.onnx.reader import inputs, recurrent
-from lamella.formats.onnx.reader.arrays import Stored
-from lamella.formats.onnx.reader.folding import Folder
+from lamella.formats.onnx.reader.arrays import ArrayReader
+from lamella.formats.onnx.reader.folding import Budget
 from lamella.formats.onnx.reader.net import Net, Unresolved
 from lamella.formats.onnx.reader.nodes import CONVERTERS, needed_nodes
 from lamella.formats.onnx.reader.operation import Missing, graphs_of
-from lamella.formats.onnx.reader.sharing import Sharing
+from lamella.formats.onnx.reader.sharing import WeightSharing
 from lamella.formats.onnx.reader.simplifying import simplified
 from lamella.formats.onnx.reader.sizes import Size
 from lamella.formats.onnx.reader.tensors import Tensor, has_batch, without_batch
-from lamella.formats.refusals import FreeLengthError, Refusals
+from lamella.formats.refusals import Refusals
 from lamella.nn.interface import ordered_calls
 
 _OLDEST_OPSET = 7
@@ -65,8 +65,8 @@ class File:
             ("outputs", graph.output),
         ):
             limits.check_count(what, len(items), limits.MAX_LAYERS)
-        self._folder, stored = path.parent, Stored(path.parent)
-        self._arrays = {item.name: stored.array(item) for item in graph.initializer}
+        self._folder, reader = path.parent, ArrayReader(path.parent)
+        self._arrays = {item.name: reader.read(item) for item in graph.initializer}
         self._numbers = len(content) + sum(array.size for array in self._arrays.values())
         self._nodes = needed_nodes(graph)
         free = [item for item in graph.input if item.name not in self._arrays]
@@ -94,18 +94,16 @@ class File:
             net, given, ends = self._converted(declared, moved)
         starts: dict[str, Any] = {name: x.symbol for name, x in given.items()}
         outputs = simplified(list(starts.values()), list(ends.values()))
-        refusals, error = Refusals(), FormatError
+        refusals = Refusals()
         for call in ordered_calls(list(starts.values()), outputs):
             if isinstance(call.layer, Unresolved):
-                refusals.add(call.layer.node, call.layer.kind, str(call.layer.reason))
-                if isinstance(call.layer.reason, FreeLengthError):
-                    error = FreeLengthError
-        refusals.raise_if_any(UNREADABLE, error)
+                refusals.add(call.layer.node, call.layer.kind, call.layer.reason)
+        refusals.raise_if_any(UNREADABLE, FormatError)
         model = net.model(starts, dict(zip(ends, outputs, strict=True)))
         return model.astype(FLOAT64) if net.dtype == FLOAT64 else model
 
     def _converted(
-        self, declared: dict[str, inputs.Declared], channels_last: Collection[str]
+        self, declared: dict[str, inputs.DeclaredInput], channels_last: Collection[str]
     ) -> tuple[Net, dict[str, Tensor], dict[str, nn.Symbol]]:
         recurs = any(node.kind in (*recurrent.LAYERS, "Loop") for node in self._nodes)
         starts = {
@@ -117,8 +115,8 @@ class File:
             **dict.fromkeys(self.lengths, recurrent.LENGTHS),
             **starts,
         }
-        stored, folder = Stored(self._folder), Folder(self._numbers)
-        net = Net(values, self._opset, stored, folder, Sharing(self._proto))
+        reader, budget = ArrayReader(self._folder), Budget(self._numbers)
+        net = Net(values, self._opset, reader, budget, WeightSharing(self._proto))
         net.dtype = FLOAT64 if any(item.is_double for item in declared.values()) else FLOAT32
         net.convert(self._nodes, CONVERTERS, most=_MOST_NODES)
         ends = {item.name: self._output(net, item.name) for item in self._graph.output}
@@ -135,15 +133,15 @@ class File:
             batch = [n for n in (self._batch_axis, 0, 1, 2) if y.axes[n : n + 1] == ((),)][:1]
         if any(without_batch(y.axes[axis]) for axis in batch):
             raise FormatError(f"its output {name!r} has several rows for each sample")
-        own = [group for axis, group in enumerate(y.axes) if axis not in batch]
+        layout = [group for axis, group in enumerate(y.axes) if axis not in batch]
         layer = y.symbol.layer
         last: nn.Layer | None = None
         if isinstance(layer, nn.Sigmoid):
             last = nn.Sigmoid()
-        elif isinstance(layer, nn.Softmax) and own[:1] == [y.own[layer.axis - 1]]:
+        elif isinstance(layer, nn.Softmax) and layout[:1] == [y.layout[layer.axis - 1]]:
             last = nn.Softmax()
-        symbol = net.laid_out(replace(y, symbol=y.symbol.parents[0]) if last else y, own).symbol
-        symbol = symbol if own else net.add(nn.Reshape(()), symbol)
+        symbol = net.laid_out(replace(y, symbol=y.symbol.parents[0]) if last else y, layout).symbol
+        symbol = symbol if layout else net.add(nn.Reshape(()), symbol)
         return net.add(last, symbol) if last else symbol
 
 

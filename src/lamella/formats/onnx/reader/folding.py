@@ -1,4 +1,4 @@
-"""NumPy's meaning of the operators that compute shapes and constants."""
+"""Constant folding: NumPy's meaning of the operators that compute shapes and constants."""
 
 import functools
 import math
@@ -18,7 +18,7 @@ Fold = Callable[..., Any]
 #: The numbers that folding may make, beside a multiple of those that the file stores.
 _ALLOWANCE, _PER_STORED_NUMBER = 2**26, 8
 # They give views, whatever the size of their input.
-_FREE = {
+_VIEWS = {
     "Expand",
     "Identity",
     "Shape",
@@ -122,7 +122,7 @@ def _slice(op: Operation, x: Buffer, *_: Any) -> Buffer:
 def split_points(op: Operation, extent: int) -> list[int]:
     """Where each piece starts, and where the last one ends."""
     count = len(op.proto.output)
-    op.only("num_outputs", count)
+    op.choice("num_outputs", count)
     given, each = op.constant(1, "split"), -(-extent // count)
     if given is None:
         return [min(each * piece, extent) for piece in range(count + 1)]
@@ -186,18 +186,11 @@ FOLDS: dict[str, Fold] = {
 }
 
 
-class Folder:
-    """Folds operations, as long as their cost stays in proportion to the file."""
+class Budget:
+    """Keeps the numbers that reading computes in proportion to those that the file stores."""
 
     def __init__(self, stored_numbers: int) -> None:
         self._left = _ALLOWANCE + _PER_STORED_NUMBER * stored_numbers
-
-    def results(self, op: Operation) -> list[Buffer]:
-        """The outputs of an operation whose inputs are all arrays."""
-        self.charge(_cost(op))
-        with np.errstate(all="ignore"):
-            result = FOLDS[op.kind](op, *op.inputs)
-        return [np.asarray(item) for item in (result if isinstance(result, list) else [result])]
 
     def charge(self, numbers: float) -> None:
         if not numbers <= self._left:
@@ -205,10 +198,18 @@ class Folder:
         self._left -= max(int(numbers), 0)
 
 
+def fold_constants(op: Operation, budget: Budget) -> list[Buffer]:
+    """The outputs of an operation whose inputs are all arrays."""
+    budget.charge(_cost(op))
+    with np.errstate(all="ignore"):
+        result = FOLDS[op.kind](op, *op.inputs)
+    return [np.asarray(item) for item in (result if isinstance(result, list) else [result])]
+
+
 def _cost(op: Operation) -> Any:
     kind, inputs = op.kind, [x for x in op.inputs if x is not None]
     sizes = [x.size for x in inputs]
-    if kind in _FREE:
+    if kind in _VIEWS:
         return 0
     if kind in ELEMENTWISE:
         return math.prod(np.broadcast_shapes(*(x.shape for x in inputs))) * len(inputs)

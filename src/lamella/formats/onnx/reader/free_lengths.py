@@ -24,7 +24,7 @@ _MOST_FREE_LENGTHS, _MOST_CONVERSIONS = 256, 128
 Lengths = dict[Hashable, FreeLength]
 
 
-class Search:
+class LengthSearch:
     def __init__(self, file: File, input_shape: Any) -> None:
         self._file, self._input_shape = file, input_shape
         #: For each input, the names of its free lengths.
@@ -53,13 +53,13 @@ class Search:
         }
         return self._guarded(rules, equal)
 
-    def _converted(self, lengths: Lengths, apart: Hashable = None) -> nn.Model:
-        """The axes that have the name `apart` get different lengths."""
+    def _converted(self, lengths: Lengths, unequal: Hashable = None) -> nn.Model:
+        """The axes that have the name `unequal` get different lengths."""
         seeds = iter(range(len(lengths), 2**62))
         sizes = {
             item: [
                 replace(lengths[name], seed=next(seeds)).size()
-                if name == apart
+                if name == unequal
                 else lengths[name].size()
                 for name in names
             ]
@@ -74,12 +74,12 @@ class Search:
             self._model, self._lengths = model, lengths
         return model is not None
 
-    def _attempt(self, lengths: Lengths, apart: Hashable = None) -> nn.Model | None:
+    def _attempt(self, lengths: Lengths, unequal: Hashable = None) -> nn.Model | None:
         self._conversions += 1
         if self._conversions > _MOST_CONVERSIONS:
             raise needs_fixed_lengths("its free lengths follow too many rules")
         try:
-            return self._converted(lengths, apart)
+            return self._converted(lengths, unequal)
         except FormatError:
             return None
 

@@ -10,7 +10,7 @@ from lamella import nn
 from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.composing import given_shapes
-from lamella.formats.onnx.reader.arrays import WHOLE, dtype_of
+from lamella.formats.onnx.reader.arrays import INTEGERS, dtype_of
 from lamella.formats.onnx.reader.sizes import (
     FREE_BATCH,
     ONE,
@@ -24,7 +24,7 @@ from lamella.nn.interface import SEQUENCE, SampleShape
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredInput:
     """What a file says of an input."""
 
     sample: list[Size]
@@ -38,18 +38,18 @@ class Declared:
 
     def tensor(self, channels_last: bool, recurrent: bool) -> Tensor:
         groups = [group_of(size) for size in self.sample]
-        own, shape = tuple(groups), [fixed(size) for size in self.sample]
+        layout, shape = tuple(groups), [fixed(size) for size in self.sample]
         if shape in ([], [None]):  # A model's input has features, so these get one.
-            own, shape = ((), *own), [1, *shape]
+            layout, shape = ((), *layout), [1, *shape]
         elif shape[0] is None and shape[-1] is None:
             raise needs_fixed_lengths(f"an input has no fixed number of channels in {shape}")
         elif channels_last := channels_last or shape[0] is None:
-            own = (own[-1], *own[:-1])
+            layout = (layout[-1], *layout[:-1])
         kind = SEQUENCE if recurrent and len(shape) == 2 else None
         symbol = nn.Input(shape, kind=kind, channels_last=channels_last)
         if self.batch_axis is not None:
             groups.insert(self.batch_axis, self.batch)
-        return Tensor(symbol, own, tuple(groups), self.code in WHOLE)
+        return Tensor(symbol, layout, tuple(groups), self.code in INTEGERS)
 
 
 def free_lengths(
@@ -69,7 +69,7 @@ def free_lengths(
 
 def declared(
     items: Sequence[Any], shapes: Any, batch_axis: int | None, lengths: Mapping[str, list[Size]]
-) -> dict[str, Declared]:
+) -> dict[str, DeclaredInput]:
     """`shapes` are the user's sample shapes, which take the place of the file's. `lengths` has the
     trial values of what is still free.
     """
@@ -89,7 +89,7 @@ def declared(
     size = constant_size(counts[0]) if counts else FREE_BATCH
     part = () if size == ONE else (Part(size, is_batch=True),)
     return {
-        item.name: Declared(sample, part, batch_axis, item.type.tensor_type.elem_type)
+        item.name: DeclaredInput(sample, part, batch_axis, item.type.tensor_type.elem_type)
         for item, sample in zip(items, samples, strict=True)
     }
 
@@ -125,4 +125,4 @@ def _extents(item: Any, wanted: SampleShape | None, batch_axis: int | None) -> l
 
 def has_channels_last(x: Tensor, channels: Collection[Group]) -> bool:
     """Whether the first weights that this input meets take its last axis as their channels."""
-    return len(x.own) > 1 and x.own[-1] in channels and x.own[0] not in channels
+    return len(x.layout) > 1 and x.layout[-1] in channels and x.layout[0] not in channels

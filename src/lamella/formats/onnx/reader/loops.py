@@ -16,7 +16,7 @@ from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.onnx.conventions import GATES, in_blocks
 from lamella.formats.onnx.reader import recurrent
-from lamella.formats.onnx.reader.folding import FOLDS
+from lamella.formats.onnx.reader.folding import FOLDS, fold_constants
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import Missing, Operation, in_running_order
 from lamella.formats.onnx.reader.sizes import in_trial
@@ -30,8 +30,8 @@ _GATES = ("sigmoid", ("hard_sigmoid", 1 / 6, 0.5), ("hard_sigmoid", 0.2, 0.5))
 _UNKNOWN = "a loop is read only if it is a Keras SimpleRNN, LSTM or GRU without a mask or a state"
 
 
-class _Run:
-    """A few turns of the loop, in one trial, on its first or its last steps."""
+class _Unrolled:
+    """A few iterations of the loop, in one trial, on its first or its last steps."""
 
     def __init__(self, net: Net, op: Operation, x: Tensor, trial: int, at_end: bool) -> None:
         self._net, self._body = net, op.get("body")
@@ -45,42 +45,43 @@ class _Run:
 
         self.scope = {name: concrete(value) for name, value in op.captured.items()}
         self.scope |= {
-            item.name: concrete(net.stored.array(item)) for item in self._body.initializer
+            item.name: concrete(net.array_reader.read(item)) for item in self._body.initializer
         }
-        trips, goes_on, *carried = map(concrete, op.inputs)
-        self.carried = list(carried)
+        trip_count, keep_going, *states = map(concrete, op.inputs)
+        #: The initial values of its loop-carried dependencies.
+        self.states = list(states)
         total = len(data)
         first = max(total - _STEPS, 0) if at_end else 0
         if first:
-            later = self._turn(0, carried)[1:]
-            carried = [
+            later = self._iterate(0, states)[1:]
+            states = [
                 start + first if start.dtype.kind == "i" and np.all(after == start + 1) else start
-                for start, after in zip(carried, later, strict=False)
+                for start, after in zip(states, later, strict=False)
             ]
         self.steps = data[first : first + _STEPS]
-        turns = []
-        for turn in range(first, first + len(self.steps)):
-            if goes_on is not None and not goes_on:
+        iterations = []
+        for iteration in range(first, first + len(self.steps)):
+            if keep_going is not None and not keep_going:
                 raise UnsupportedError(_UNKNOWN)
-            condition, *results = self._turn(turn, carried)
-            goes_on, carried = None if goes_on is None else condition, results[: len(carried)]
-            turns.append(results)
-        stops = (trips is not None and trips == total) or (goes_on is not None and not goes_on)
-        if (trips is not None and trips < total) or (at_end and not stops):
+            condition, *results = self._iterate(iteration, states)
+            keep_going, states = None if keep_going is None else condition, results[: len(states)]
+            iterations.append(results)
+        stops = trip_count == total or (keep_going is not None and not keep_going)
+        if (trip_count is not None and trip_count < total) or (at_end and not stops):
             raise UnsupportedError(_UNKNOWN)
-        #: For each output of the loop, its value after each turn.
-        self.outputs = list(zip(*turns, strict=True))
+        #: For each output of the loop, its value after each iteration.
+        self.outputs = list(zip(*iterations, strict=True))
 
-    def _turn(self, number: int, carried: Sequence[Any]) -> list[Any]:
-        given = [np.array(number), np.array(True), *carried]
+    def _iterate(self, number: int, states: Sequence[Any]) -> list[Any]:
+        given = [np.array(number), np.array(True), *states]
         names = [item.name for item in self._body.input]
         values = {"": None, **self.scope, **dict(zip(names, given, strict=True))}
         for node in self._nodes:
             inputs = [values[name] for name in node.input]
-            op = Operation(node, inputs, self._net.opset, self._net.stored)
+            op = Operation(node, inputs, self._net.opset, self._net.array_reader)
             if op.kind not in FOLDS:
                 raise UnsupportedError(_UNKNOWN)
-            values.update(zip(node.output, self._net.folder.results(op), strict=False))
+            values.update(zip(node.output, fold_constants(op, self._net.budget), strict=False))
         return [values[item.name] for item in self._body.output]
 
     def gives(self, output: int, wanted: Buffer) -> bool:
@@ -91,15 +92,15 @@ class _Run:
 def _random(net: Net, shape: Sequence[int]) -> Buffer:
     """Steps that overlap in memory, since a trial has very many."""
     step = np.broadcast_to(0.0, shape[1:])
-    net.folder.charge(step.size * _STEPS + shape[0])
+    net.budget.charge(step.size * _STEPS + shape[0])
     numbers = np.random.default_rng(0).normal(size=step.size + shape[0])
     windows = np.lib.stride_tricks.sliding_window_view(numbers, step.size)
     return windows[: shape[0]].reshape(shape)
 
 
-def _cells(run: _Run) -> Iterator[tuple[str, dict[str, Any], dict[str, Buffer]]]:
+def _cells(run: _Unrolled) -> Iterator[tuple[str, dict[str, Any], dict[str, Buffer]]]:
     """The kind, options and weights of each layer that has a use for these arrays."""
-    arrays = [x for x in (*run.carried, *run.scope.values()) if x.dtype.kind == "f" and x.ndim < 3]
+    arrays = [x for x in (*run.states, *run.scope.values()) if x.dtype.kind == "f" and x.ndim < 3]
     arrays = [x for x in arrays if x.ndim and 0 not in x.strides and x.any()]
     if len(arrays) > _MOST_WEIGHTS:
         return
@@ -121,13 +122,13 @@ def _cells(run: _Run) -> Iterator[tuple[str, dict[str, Any], dict[str, Buffer]]]
         kernel, inner, *rows = (in_blocks(x, order) for x in (kernel, inner, *rows))
         options: dict[str, Any] = {"activation": activation, "hidden": inner.shape[1]}
         options |= {} if kind == "RNN" else {"gate_activation": gate}
-        for after in (True, False) if kind == "GRU" else (False,):
-            weights = recurrent.cell_weights(kind, kernel, inner, np.array(rows), after)
-            yield kind, options | ({"reset_after": after} if kind == "GRU" else {}), weights
+        for reset_after in (True, False) if kind == "GRU" else (False,):
+            weights = recurrent.cell_weights(kind, kernel, inner, np.array(rows), reset_after)
+            yield kind, options | ({"reset_after": reset_after} if kind == "GRU" else {}), weights
 
 
-def _answers(net: Net, layer: nn.Layer, weights: dict[str, Buffer], steps: Buffer) -> Buffer:
-    net.folder.charge(sum(x.size for x in weights.values()) / 16 + 2**14)
+def _layer_outputs(net: Net, layer: nn.Layer, weights: dict[str, Buffer], steps: Buffer) -> Buffer:
+    net.budget.charge(sum(x.size for x in weights.values()) / 16 + 2**14)
     layer.astype(np.float64).build_once([(steps.shape[-1], None)])
     layer.load_state(weights)
     with np.errstate(all="ignore"):
@@ -136,27 +137,25 @@ def _answers(net: Net, layer: nn.Layer, weights: dict[str, Buffer], steps: Buffe
 
 def _loop(net: Net, op: Operation) -> list[Any]:
     found = {x for x in (*op.inputs, *op.captured.values()) if isinstance(x, Tensor)}
-    if len(found) != 1 or (x := found.pop()).whole or x.rank != 3:
+    if len(found) != 1 or (x := found.pop()).is_integer or x.rank != 3:
         raise UnsupportedError(_UNKNOWN)
     limits.check_count("nodes in a loop", len(op.get("body").node), _MOST_NODES)
     try:
-        runs = [_Run(net, op, x, 0, at_end=False), _Run(net, op, x, 1, at_end=True)]
+        runs = [_Unrolled(net, op, x, 0, at_end=False), _Unrolled(net, op, x, 1, at_end=True)]
     except FormatError:
         raise
     except (ValueError, IndexError):
         raise UnsupportedError(_UNKNOWN) from None
-    carried, outputs = len(runs[0].carried), range(len(runs[0].outputs))
+    state_count, outputs = len(runs[0].states), range(len(runs[0].outputs))
     results: list[Any] = [Missing("a counter or an inner state of a loop") for _ in outputs]
-
-    def matching(wanted: Sequence[Buffer]) -> list[int]:
-        return [n for n in outputs if all(map(_Run.gives, runs, [n, n], wanted))]
-
     for kind, options, weights in _cells(runs[0]):
         make = recurrent.LAYERS[kind]
-        if states := matching([_answers(net, make(**options), weights, run.steps) for run in runs]):
-            y = net.changed(make(**options), recurrent.as_sequence(net, x), {2: 1}, **weights)
-            for n in states:
-                results[n] = y if n >= carried else recurrent.last_state(net, y)
+        wanted = [_layer_outputs(net, make(**options), weights, run.steps) for run in runs]
+        if matches := [n for n in outputs if all(map(_Unrolled.gives, runs, [n, n], wanted))]:
+            layer = make(**options)
+            y = net.apply_resizing(layer, recurrent.as_sequence(net, x), {2: 1}, **weights)
+            for n in matches:
+                results[n] = y if n >= state_count else recurrent.last_state(net, y)
             return results
     raise UnsupportedError(_UNKNOWN)
 

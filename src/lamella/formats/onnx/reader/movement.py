@@ -17,11 +17,18 @@ from lamella.formats.onnx.reader.sizes import (
     constant_size,
     fixed,
     in_trial,
-    misfit,
     needs_fixed_lengths,
     product,
+    shape_mismatch,
 )
-from lamella.formats.onnx.reader.tensors import Tensor, group_of, joined, size_of, without_batch
+from lamella.formats.onnx.reader.tensors import (
+    Tensor,
+    group_of,
+    parts_of,
+    size_of,
+    with_group,
+    without_batch,
+)
 
 
 class Broadcast(NamedTuple):
@@ -40,7 +47,7 @@ def _reshape(net: Net, op: Operation) -> Tensor:
 
 
 def flattened(x: Tensor, axis: int) -> Tensor:
-    return x.viewed([joined(x.axes[:axis]), joined(x.axes[axis:])])
+    return x.viewed([parts_of(x.axes[:axis]), parts_of(x.axes[axis:])])
 
 
 def _flatten(net: Net, op: Operation) -> Tensor:
@@ -53,7 +60,7 @@ def _squeeze(net: Net, op: Operation) -> Tensor:
     axes = op.axes(1, x.rank) or [axis for axis, group in enumerate(x.axes) if not group]
     if any(x.axes[axis] for axis in axes):
         reason = f"it drops the axes {axes} of {x.shape}, which are not all of size 1"
-        raise misfit(reason, *(size_of(without_batch(x.axes[axis])) for axis in axes))
+        raise shape_mismatch(reason, *(size_of(without_batch(x.axes[axis])) for axis in axes))
     return x.viewed(group for axis, group in enumerate(x.axes) if axis not in axes)
 
 
@@ -76,9 +83,9 @@ def _transpose(net: Net, op: Operation) -> Tensor:
 def concatenated(net: Net, xs: Sequence[Tensor], axis: int) -> Tensor:
     if len(xs) == 1:
         return xs[0]
-    xs, places = net.together(xs, [axis])
+    xs, places = net.aligned(xs, [axis])
     total = tuple(map(sum, zip(*(x.sizes[axis] for x in xs), strict=True)))
-    return resized(net.mapped(nn.Concat(places[axis]), *xs), {axis: places[axis]}, [total])
+    return resized(net.apply(nn.Concat(places[axis]), *xs), {axis: places[axis]}, [total])
 
 
 def _concat(net: Net, op: Operation) -> Tensor:
@@ -99,13 +106,13 @@ def _with_filling(net: Net, x: Tensor, axis: int, value: Any, front: bool, insid
     """A constant block at one end, such as the first state of a hand-written recurrence."""
     arrays = [in_trial(value, trial) for trial in range(TRIALS)]
     width, fill = fixed(tuple(array.shape[axis] for array in arrays)), arrays[0].flat[0]
-    net.folder.charge(arrays[0].size + arrays[1].size)
+    net.budget.charge(arrays[0].size + arrays[1].size)
     if inside or width is None or any((array != fill).any() for array in arrays[:2]):
         raise FormatError("data can be joined only with one constant block of equal numbers")
     x, places = net.exposed_as_space(x, [axis])
-    pairs = [(0, 0)] * (len(x.own) - 1)
+    pairs = [(0, 0)] * (len(x.layout) - 1)
     pairs[places[axis] - 2] = (width, 0) if front else (0, width)
-    return net.changed(nn.Pad(pairs, value=float(fill)), x, places)
+    return net.apply_resizing(nn.Pad(pairs, value=float(fill)), x, places)
 
 
 def repeated(net: Net, x: Tensor, axis: int, count: int, upsample: bool = True) -> Tensor:
@@ -114,18 +121,18 @@ def repeated(net: Net, x: Tensor, axis: int, count: int, upsample: bool = True) 
         return x
     new = group_of(constant_size(checks.integer("a count of copies", count, 1)))
     before = x.axes[axis - 1][-1:] if upsample and axis and not x.axes[axis] else ()
-    for position, own in enumerate(x.own[1:], 1):
-        if before and own[-1:] == before and x.symbol.shape[0]:
+    for position, parts in enumerate(x.layout[1:], 1):
+        if before and parts[-1:] == before and x.symbol.shape[0]:
             # Each cell along the axis before it is repeated, which is upsampling.
-            scales = [count if n == position else 1 for n in range(1, len(x.own))]
-            layout = (*x.own[:position], own + new, *x.own[position + 1 :])
-            y = net.mapped(nn.Upsample(scales), x)
-            return replace(y, own=layout, axes=(*x.axes[:axis], new, *x.axes[axis + 1 :]))
+            scales = [count if n == position else 1 for n in range(1, len(x.layout))]
+            layout = with_group(x.layout, position, parts + new)
+            y = net.apply(nn.Upsample(scales), x)
+            return replace(y, layout=layout, axes=with_group(x.axes, axis, new))
     limits.check_count("copies", count, limits.MAX_LAYERS)
-    net.folder.charge(count * 2**8)
+    net.budget.charge(count * 2**8)
     x, places = net.exposed(x, [axis])
     total = product([x.sizes[axis], size_of(new)])
-    return resized(net.mapped(nn.Concat(places[axis]), *[x] * count), places, [total])
+    return resized(net.apply(nn.Concat(places[axis]), *[x] * count), places, [total])
 
 
 def _tile(net: Net, op: Operation) -> Tensor:
@@ -148,9 +155,9 @@ def _expand(net: Net, op: Operation) -> Tensor:
         if (count := fixed(size)) is not None:
             x = repeated(net, x, axis, count, upsample=None not in x.symbol.shape)
         else:
-            x = x.viewed((*x.axes[:axis], new := group_of(size), *x.axes[axis + 1 :]))
+            x = x.viewed(with_group(x.axes, axis, new := group_of(size)))
             reason = needs_fixed_lengths("it repeats a value along a free length")
-            x = net.unresolved(op, reason, replace(x, own=(*x.own, new)))
+            x = net.unresolved(op, reason, replace(x, layout=(*x.layout, new)))
     if x is not source:
         net.origins[x] = Broadcast(source)
     return x
@@ -160,7 +167,7 @@ def _depth_to_space(net: Net, op: Operation) -> Tensor:
     x, block = op.inputs[0], constant_size(checks.integer("blocksize", op.get("blocksize"), 1))
     batch, channels, *space = x.sizes
     rest = tuple(max(n // block[0] ** 2, 1) for n in channels)
-    if op.only("mode", "DCR", "CRD") == "DCR":
+    if op.choice("mode", "DCR", "CRD") == "DCR":
         y = net.reshaped(x, [batch, block, block, rest, *space]).transposed([0, 3, 1, 2, 4, 5])
     else:
         y = net.reshaped(x, [batch, rest, block, block, *space])
@@ -173,7 +180,7 @@ def _space_to_depth(net: Net, op: Operation) -> Tensor:
     height, width = (tuple(max(n // block[0], 1) for n in size) for size in x.sizes[2:])
     y = net.reshaped(x, [*x.sizes[:2], height, block, width, block])
     n, c, h, i, w, j = y.axes
-    return y.viewed([n, i + j + c if op.only("mode", "DCR", "CRD") == "DCR" else c + i + j, h, w])
+    return y.viewed([n, i + j + c if op.choice("mode", "DCR", "CRD") == "DCR" else c + i + j, h, w])
 
 
 READERS: Readers = {

@@ -12,13 +12,13 @@ from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.importing import Builder
 from lamella.formats.onnx.reader import tensors
-from lamella.formats.onnx.reader.arrays import Stored
-from lamella.formats.onnx.reader.folding import Folder
+from lamella.formats.onnx.reader.arrays import ArrayReader
+from lamella.formats.onnx.reader.folding import Budget
 from lamella.formats.onnx.reader.operation import Operation
-from lamella.formats.onnx.reader.probing import Curves
-from lamella.formats.onnx.reader.sharing import Sharing
+from lamella.formats.onnx.reader.probing import Prober
+from lamella.formats.onnx.reader.sharing import WeightSharing
 from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, TRIALS, Size, fixed
-from lamella.formats.onnx.reader.tensors import Group, Groups, Tensor, group_of, joined, size_of
+from lamella.formats.onnx.reader.tensors import Group, Groups, Tensor, group_of, parts_of, size_of
 from lamella.formats.refusals import FreeLengthError
 from lamella.nn.interface import SampleShape
 
@@ -34,7 +34,7 @@ class Unresolved(nn.Layer):
 
     input_count = None
 
-    def __init__(self, op: Operation, reason: FormatError, shape: SampleShape) -> None:
+    def __init__(self, op: Operation, reason: str | FreeLengthError, shape: SampleShape) -> None:
         super().__init__()
         self.node, self.kind, self.reason = op.proto.name or op.proto.output[0], op.kind, reason
         self._shape = shape
@@ -48,15 +48,15 @@ class Net(Builder):
         self,
         values: Mapping[str, Any],
         opset: int,
-        stored: Stored,
-        folder: Folder,
-        sharing: Sharing,
+        array_reader: ArrayReader,
+        budget: Budget,
+        sharing: WeightSharing,
     ) -> None:
         super().__init__(values)
-        self.opset, self.stored, self.folder = opset, stored, folder
+        self.opset, self.array_reader, self.budget = opset, array_reader, budget
         self.sharing = sharing
         self.dtype: DType = FLOAT32
-        self.curves = Curves()
+        self.prober = Prober()
         #: What a padded or broadcast Tensor was made from, for the nodes that can use that.
         self.origins: dict[Tensor, Any] = {}
         #: The Symbols that depend on weights. Constants that meet the others are not trained.
@@ -70,7 +70,7 @@ class Net(Builder):
         self._calls += 1
         limits.check_count("calls of layers", self._calls, _MOST_CALLS)
         if not layer.built:
-            self.folder.charge(sum(np.size(array) for array in weights.values()))
+            self.budget.charge(sum(np.size(array) for array in weights.values()))
             layer.astype(self.dtype)
         symbol = super().add(layer, *parents, **weights)
         if weights or not self.learned.isdisjoint(parents):
@@ -92,51 +92,53 @@ class Net(Builder):
             layer.weight = first
         return y
 
-    def mapped(self, layer: nn.Layer, x: Tensor, *others: Tensor, **weights: Any) -> Tensor:
+    def apply(self, layer: nn.Layer, x: Tensor, *others: Tensor, **weights: Any) -> Tensor:
         """x after a layer that keeps its shape."""
         if weights and x.symbol not in self.learned:
-            self.first_channels.add(x.own[0])
+            self.first_channels.add(x.layout[0])
         return replace(x, symbol=self.add(layer, x.symbol, *(y.symbol for y in others), **weights))
 
-    def changed(
+    def apply_resizing(
         self, layer: nn.Layer, x: Tensor, places: Mapping[int, int], **weights: Any
     ) -> Tensor:
         """x after a layer that resizes some axes. `places` has those, by their ONNX axis."""
-        y = self.mapped(layer, x, **weights)
+        y = self.apply(layer, x, **weights)
         shapes = [y.symbol.shape] * TRIALS
         if None in y.symbol.shape:
-            shapes = [layer.output_shape(shape) for shape in zip(*map(size_of, x.own), strict=True)]
+            shapes = [
+                layer.output_shape(shape) for shape in zip(*map(size_of, x.layout), strict=True)
+            ]
         sizes = [tuple(shape[place - 1] or 0 for shape in shapes) for place in places.values()]
         return resized(y, places, sizes)
 
-    def unresolved(self, op: Operation, reason: FormatError, x: Tensor) -> Tensor:
-        shape = tuple(fixed(size_of(group)) for group in x.own)
-        return self.mapped(Unresolved(op, reason, shape), x)
+    def unresolved(self, op: Operation, reason: str | FreeLengthError, x: Tensor) -> Tensor:
+        shape = tuple(fixed(size_of(group)) for group in x.layout)
+        return self.apply(Unresolved(op, reason, shape), x)
 
-    def laid_out(self, x: Tensor, own: Sequence[Group]) -> Tensor:
+    def laid_out(self, x: Tensor, layout: Sequence[Group]) -> Tensor:
         """The same value, on a Symbol with these axes."""
-        symbol, layout = x.symbol, tuple(own) or ((),)
-        if tensors.has_batch(joined(layout)):
+        symbol, layout = x.symbol, tuple(layout) or ((),)
+        if tensors.has_batch(parts_of(layout)):
             raise FormatError(tensors.MIXES_SAMPLES)
-        for layer in tensors.moves(x.own, layout):
+        for layer in tensors.moves(x.layout, layout):
             if (key := (symbol, repr(layer))) not in self._known:
                 self._known[key] = self.add(layer, symbol)
             symbol = self._known[key]
-        return replace(x, symbol=symbol, own=layout)
+        return replace(x, symbol=symbol, layout=layout)
 
     def exposed(self, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, dict[int, int]]:
         """x with these axes as axes of its Symbol, and the place of each."""
-        own, places = tensors.exposing(x, axes)
-        return self.laid_out(x, own), dict(zip(axes, places, strict=True))
+        layout, places = tensors.exposing(x, axes)
+        return self.laid_out(x, layout), dict(zip(axes, places, strict=True))
 
     def exposed_as_space(self, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, dict[int, int]]:
         """The same, for layers that leave axis 1 alone."""
-        own, places = tensors.exposing(x, axes)
-        if 1 in places or fixed(size_of(own[0])) is None:
-            own, places = ((), *own), [place + 1 for place in places]
-        return self.laid_out(x, own), dict(zip(axes, places, strict=True))
+        layout, places = tensors.exposing(x, axes)
+        if 1 in places or fixed(size_of(layout[0])) is None:
+            layout, places = ((), *layout), [place + 1 for place in places]
+        return self.laid_out(x, layout), dict(zip(axes, places, strict=True))
 
-    def together(
+    def aligned(
         self, xs: Sequence[Tensor], along: Sequence[int] = ()
     ) -> tuple[list[Tensor], dict[int, int]]:
         """Values of one rank in one layout, exposing `along` and the axes on which they differ."""
@@ -144,21 +146,21 @@ class Net(Builder):
         def structure(group: Group) -> list[Any]:
             return [(part.size, part.is_batch) for part in group]
 
-        lead = max(xs, key=lambda x: len(joined(x.axes)))
+        lead = max(xs, key=lambda x: len(parts_of(x.axes)))
         differing = [
             axis
             for axis, group in enumerate(lead.axes)
             if axis in along or any(structure(x.axes[axis]) != structure(group) for x in xs)
         ]
-        own, found = tensors.exposing(lead, differing)
+        layout, found = tensors.exposing(lead, differing)
         places, results = dict(zip(differing, found, strict=True)), []
         for x in xs:
             alike = [axis for axis in range(lead.rank) if axis not in places]
-            twin = {p: q for n in alike for p, q in zip(lead.axes[n], x.axes[n], strict=True)}
-            layout = [tuple(twin.get(part, part) for part in group) for group in own]
+            matching = {p: q for n in alike for p, q in zip(lead.axes[n], x.axes[n], strict=True)}
+            its_layout = [tuple(matching.get(part, part) for part in group) for group in layout]
             for axis, place in places.items():
-                layout[place - 1] = x.axes[axis]
-            results.append(self.laid_out(x, layout))
+                its_layout[place - 1] = x.axes[axis]
+            results.append(self.laid_out(x, its_layout))
         return results, places
 
     def reshaped(self, x: Tensor, sizes: Sequence[Size]) -> Tensor:
@@ -166,14 +168,14 @@ class Net(Builder):
         if (result := tensors.regrouped(x, sizes)) is not None:
             return result
         # The new axes cut across the parts, so those are fused on each side of the batch.
-        parts = joined(x.axes)
+        parts = parts_of(x.axes)
         cut = next((n for n, part in enumerate(parts) if part.is_batch), 0)
         batch = tuple(part for part in parts if part.is_batch)
         sides = [parts[:cut], parts[cut + len(batch) :]]
         x = self.laid_out(x, [side for side in sides if side])
         before, after = (group_of(size_of(side)) for side in sides)
-        own: Groups = tuple(side for side in (before, after) if side) or ((),)
-        result = tensors.regrouped(replace(x, own=own, axes=(before + batch + after,)), sizes)
+        layout: Groups = tuple(side for side in (before, after) if side) or ((),)
+        result = tensors.regrouped(replace(x, layout=layout, axes=(before + batch + after,)), sizes)
         if result is None:
             raise FreeLengthError(
                 f"it reshapes {x.shape} to {tuple(map(fixed, sizes))}, which mixes samples or "
@@ -184,7 +186,7 @@ class Net(Builder):
 
 def resized(x: Tensor, places: Mapping[int, int], sizes: Sequence[Size]) -> Tensor:
     """x with new sizes for exposed axes."""
-    own, axes = list(x.own), list(x.axes)
+    layout, axes = list(x.layout), list(x.axes)
     for (axis, place), size in zip(places.items(), sizes, strict=True):
-        own[place - 1] = axes[axis] = group_of(size)
-    return replace(x, own=tuple(own), axes=tuple(axes))
+        layout[place - 1] = axes[axis] = group_of(size)
+    return replace(x, layout=tuple(layout), axes=tuple(axes))

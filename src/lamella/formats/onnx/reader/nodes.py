@@ -1,6 +1,5 @@
 """What becomes of each node: a constant if it reads no data, and otherwise layers."""
 
-import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +22,7 @@ from lamella.formats.onnx.reader import (
     slicing,
     windows,
 )
-from lamella.formats.onnx.reader.folding import FOLDS
+from lamella.formats.onnx.reader.folding import FOLDS, fold_constants
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import (
     Missing,
@@ -72,7 +71,7 @@ def _convert(net: Net, node: Node, *inputs: Any) -> Any:
 
 
 def _results(net: Net, node: Node, inputs: Sequence[Any]) -> list[Any]:
-    op = Operation(node.spec, inputs, net.opset, net.stored)
+    op = Operation(node.spec, inputs, net.opset, net.array_reader)
     for position, value in enumerate(inputs):
         expected = op.kind in recurrent.LAYERS and position == recurrent.LENGTHS_POSITION
         if value is recurrent.LENGTHS and op.kind == "Cast":
@@ -93,7 +92,7 @@ def _results(net: Net, node: Node, inputs: Sequence[Any]) -> list[Any]:
     else:
         for array in (value for value in inputs if isinstance(value, np.ndarray)):
             # A broadcast constant takes no memory until it is used.
-            net.folder.charge(array.size if 0 in array.strides else array.size / _USES_PER_COPY)
+            net.budget.charge(array.size if 0 in array.strides else array.size / _USES_PER_COPY)
         op.inputs = net.sharing.separated(op.proto, op.inputs)
         given = READERS[op.kind](net, op)
         op.check_all_read()
@@ -104,17 +103,16 @@ def _results(net: Net, node: Node, inputs: Sequence[Any]) -> list[Any]:
 
 def _folded(net: Net, op: Operation) -> list[Any]:
     if not any(isinstance(value, Varying) for value in op.inputs):
-        return net.folder.results(op)
+        return fold_constants(op, net.budget)
     if op.kind in _COMPARING:
         _check_comparison(op)
-    trials = []
-    for trial in range(TRIALS):
-        each = copy.copy(op)
-        each.inputs = [in_trial(value, trial) for value in op.inputs]
-        trials.append(net.folder.results(each))
+    trials = [
+        fold_constants(op.with_inputs(in_trial(value, trial) for value in op.inputs), net.budget)
+        for trial in range(TRIALS)
+    ]
     for arrays in zip(*trials, strict=True):
         alike = len({array.shape for array in arrays}) == 1
-        net.folder.charge(arrays[0].size * TRIALS if alike else 0)
+        net.budget.charge(arrays[0].size * TRIALS if alike else 0)
     return [combined(arrays) for arrays in zip(*trials, strict=True)]
 
 
@@ -140,7 +138,7 @@ def _if(net: Net, op: Operation) -> list[Any]:
     branches = op.get("else_branch"), op.get("then_branch")
     graph = branches[bool(op.weight(0, "condition"))]
     values = {"": None, **op.captured}
-    values |= {item.name: net.stored.array(item) for item in graph.initializer}
+    values |= {item.name: net.array_reader.read(item) for item in graph.initializer}
     for node in needed_nodes(graph):
         if node.kind not in CONVERTERS:
             raise UnsupportedError(f"its branch holds {node.kind}, which is not supported")

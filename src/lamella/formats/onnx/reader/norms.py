@@ -15,7 +15,7 @@ from lamella.formats.onnx.reader.movement import flattened
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import constant_size
-from lamella.formats.onnx.reader.tensors import Tensor, joined, without_batch
+from lamella.formats.onnx.reader.tensors import Tensor, parts_of, without_batch
 from lamella.formats.refusals import UnsupportedError
 
 #: The kind of the nodes that stand for a whole fitted transform.
@@ -32,25 +32,25 @@ _REDUCTIONS: dict[str, tuple[str, float | None, float]] = {
 }
 
 
-def _whole_axes(net: Net, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, tuple[int, ...]]:
+def _isolated_axes(net: Net, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, tuple[int, ...]]:
     """x laid out so that axes of its Symbol hold just the parts of these axes, and their places."""
-    parts = joined(x.sample_axis(axis) for axis in axes)
-    if any(len({part in parts for part in group}) > 1 for group in x.own):
+    parts = parts_of(x.sample_axis(axis) for axis in axes)
+    if any(len({part in parts for part in group}) > 1 for group in x.layout):
         x, _ = net.exposed(x, [axis for axis in axes if x.axes[axis]])
-    return x, tuple(place for place, own in enumerate(x.own, 1) if own and own[0] in parts)
+    return x, tuple(n for n, group in enumerate(x.layout, 1) if group and group[0] in parts)
 
 
 def reduced(net: Net, x: Tensor, kind: str, axes: Sequence[int], keepdims: bool = True) -> Tensor:
-    if x.whole and kind == "mean":
+    if x.is_integer and kind == "mean":
         raise FormatError("a mean of integer data is not supported")
-    y, places = _whole_axes(net, x, axes)
+    y, places = _isolated_axes(net, x, axes)
     if places:
-        source, y = y.symbol, net.mapped(nn.Reduce(kind, places, keepdims=True), y)
+        source, y = y.symbol, net.apply(nn.Reduce(kind, places, keepdims=True), y)
         if kind == "mean":
-            net.curves.note_mean(source, places, y.symbol)
-    own = tuple(() if place in places else group for place, group in enumerate(y.own, 1))
+            net.prober.note_mean(source, places, y.symbol)
+    layout = tuple(() if place in places else group for place, group in enumerate(y.layout, 1))
     kept = [() if n in axes else g for n, g in enumerate(y.axes) if keepdims or n not in axes]
-    return replace(y, own=own, axes=tuple(kept))
+    return replace(y, layout=layout, axes=tuple(kept))
 
 
 def _reduce(net: Net, op: Operation) -> Tensor:
@@ -58,9 +58,9 @@ def _reduce(net: Net, op: Operation) -> Tensor:
     skips = op.get("noop_with_empty_axes")
     axes = op.axes(1, x.rank) or (() if skips else range(x.rank))
     if before != 1:
-        x = net.mapped(nn.Abs() if before is None else nn.Power(before), x)
+        x = net.apply(nn.Abs() if before is None else nn.Power(before), x)
     y = reduced(net, x, kind, axes, bool(op.get("keepdims", 1)))
-    return y if after == 1 else net.mapped(nn.Power(after), y)
+    return y if after == 1 else net.apply(nn.Power(after), y)
 
 
 def _global_pool(net: Net, op: Operation) -> Tensor:
@@ -75,35 +75,35 @@ def _softmax(net: Net, op: Operation) -> Tensor:
     view, axis = (x, axis) if op.opset >= 13 else (flattened(x, axis), 1)
     view, places = net.exposed(view, [axis])
     layer = (nn.Softmax if op.kind == "Softmax" else nn.LogSoftmax)(places[axis])
-    return net.mapped(layer, view).viewed(x.axes)
+    return net.apply(layer, view).viewed(x.axes)
 
 
 def _batch_norm(net: Net, op: Operation) -> Tensor:
     if op.get("training_mode") or any(op.proto.output[1:]):
         raise UnsupportedError("it is in training mode; export in evaluation mode")
-    op.only("spatial", 1)
+    op.choice("spatial", 1)
     x, places = net.exposed(op.inputs[0], [1])
     layer = nn.BatchNorm(
         axis=places[1], momentum=op.get("momentum", 0.9), eps=op.get("epsilon", 1e-5)
     )
     layer = net.shared(layer, op.inputs[1:])
     names = ("weight", "bias", "running_mean", "running_variance")
-    return net.mapped(layer, x, **{name: op.weight(n, name) for n, name in enumerate(names, 1)})
+    return net.apply(layer, x, **{name: op.weight(n, name) for n, name in enumerate(names, 1)})
 
 
 def _normalized(net: Net, op: Operation, x: Tensor, axes: Sequence[int]) -> Tensor:
     """x with mean 0 and variance 1 over these axes."""
-    eps, parts = op.get("epsilon", 1e-5), joined(x.sample_axis(axis) for axis in axes)
-    op.ignore("stash_type")
-    groups = tuple(part for part in without_batch(joined(x.axes)) if part not in parts)
+    eps, parts = op.get("epsilon", 1e-5), parts_of(x.sample_axis(axis) for axis in axes)
+    op.skip("stash_type")
+    groups = tuple(part for part in without_batch(parts_of(x.axes)) if part not in parts)
     count = x.viewed([groups]).shape[0]
-    by_groups = op.kind != "LayerNormalization" and len(x.own) > 1 and x.symbol.shape[0]
-    if by_groups and count and x.own[0][: len(groups)] == groups:
-        return net.mapped(nn.GroupNorm(count, eps=eps, affine=False), x)
-    x, places = _whole_axes(net, x, axes)
+    by_groups = op.kind != "LayerNormalization" and len(x.layout) > 1 and x.symbol.shape[0]
+    if by_groups and count and x.layout[0][: len(groups)] == groups:
+        return net.apply(nn.GroupNorm(count, eps=eps, affine=False), x)
+    x, places = _isolated_axes(net, x, axes)
     if not places:
         return affine(net, x, 0.0)
-    return net.mapped(nn.LayerNorm(places, eps=eps, affine=False), x)
+    return net.apply(nn.LayerNorm(places, eps=eps, affine=False), x)
 
 
 def _scaled_by_channel(net: Net, op: Operation, x: Tensor) -> Tensor:
@@ -141,14 +141,14 @@ def _layer_norm(net: Net, op: Operation) -> Tensor:
 
 def _channels_first(net: Net, x: Tensor) -> Tensor:
     x, places = net.exposed(x, [1])
-    others = [group for place, group in enumerate(x.own, 1) if place != places[1]]
+    others = [group for place, group in enumerate(x.layout, 1) if place != places[1]]
     return net.laid_out(x, [x.axes[1], *others])
 
 
 def _local_response_norm(net: Net, op: Operation) -> Tensor:
     numbers = {"alpha": op.get("alpha", 1e-4), "beta": op.get("beta", 0.75), "k": op.get("bias", 1)}
     layer = nn.LocalResponseNorm(op.get("size"), **numbers)
-    return net.mapped(layer, _channels_first(net, op.inputs[0]))
+    return net.apply(layer, _channels_first(net, op.inputs[0]))
 
 
 def _transform(net: Net, op: Operation) -> Tensor:
@@ -159,11 +159,11 @@ def _transform(net: Net, op: Operation) -> Tensor:
         layer = conventions.transform_classes()[step["type"]](**step["settings"])
         if any(values.shape[:1] not in ((), x.symbol.shape[:1]) for values in state.values()):
             raise FormatError(f"the state of a transform does not fit a value of shape {x.shape}")
-        net.folder.charge(x.sizes[1][0] * getattr(layer, "points", 1))
+        net.budget.charge(x.sizes[1][0] * getattr(layer, "points", 1))
         layer.build_once([x.symbol.shape])
         layer.load_state(state)
         steps.append(layer)
-    return net.mapped(nn.TargetScale(steps) if record["target"] else steps[0], x)
+    return net.apply(nn.TargetScale(steps) if record["target"] else steps[0], x)
 
 
 READERS: Readers = {

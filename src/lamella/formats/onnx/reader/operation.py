@@ -1,7 +1,8 @@
 """One node of a file: its attributes, and the values of its inputs."""
 
+import copy
 import graphlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.listing import abridged
 from lamella.formats import limits
-from lamella.formats.onnx.reader.arrays import Stored
+from lamella.formats.onnx.reader.arrays import ArrayReader
 from lamella.formats.onnx.reader.sizes import Varying, needs_fixed_lengths
 from lamella.formats.refusals import UnsupportedError
 
@@ -26,8 +27,8 @@ class Missing:
 
 
 class Operation:
-    def __init__(self, proto: Any, inputs: Sequence[Any], opset: int, stored: Stored) -> None:
-        self.proto, self.kind, self.opset, self._stored = proto, kind_of(proto), opset, stored
+    def __init__(self, proto: Any, inputs: Sequence[Any], opset: int, reader: ArrayReader) -> None:
+        self.proto, self.kind, self.opset, self._reader = proto, kind_of(proto), opset, reader
         self.inputs = list(inputs[: len(proto.input)])
         #: The values of the outer graph that its own graphs read.
         self.captured = dict(zip(captured_names(proto), inputs[len(proto.input) :], strict=False))
@@ -37,6 +38,11 @@ class Operation:
     def input(self, position: int) -> Any:
         return self.inputs[position] if position < len(self.inputs) else None
 
+    def with_inputs(self, inputs: Iterable[Any]) -> "Operation":
+        other = copy.copy(self)
+        other.inputs = list(inputs)
+        return other
+
     def get(self, name: str, default: Any = None) -> Any:
         """An attribute."""
         self._unread.discard(name)
@@ -45,16 +51,16 @@ class Operation:
         attribute = self._attributes[name]
         value = helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.TENSOR:
-            return self._stored.array(value)
+            return self._reader.read(value)
         return [*map(_plain, value)] if isinstance(value, list) else _plain(value)
 
-    def only(self, name: str, *allowed: Any) -> Any:
+    def choice(self, name: str, *allowed: Any) -> Any:
         """An attribute that must have one of these values. The first is its default."""
         if (value := self.get(name, allowed[0])) not in allowed:
             raise UnsupportedError(f"{name}={value!r} is not supported")
         return value
 
-    def ignore(self, *names: str) -> None:
+    def skip(self, *names: str) -> None:
         self._unread.difference_update(names)
 
     def check_all_read(self) -> None:

@@ -4,7 +4,6 @@ Each exporter does that in its own way. So no pattern is matched: every chain of
 is run on probes that span all magnitudes, and is replaced if it gives what a layer gives.
 """
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -42,7 +41,7 @@ class _Curve(NamedTuple):
     axes: tuple[int, ...] = ()
 
 
-class Curves:
+class Prober:
     """For each Symbol, what it is as a function of each of those that it alone depends on."""
 
     def __init__(self) -> None:
@@ -60,13 +59,12 @@ class Curves:
         found = {}
         for root in [root for root in first if all(root in c for c in others)][-_LONGEST_CHAIN:]:
             axes = {curves[root].axes for curves in (first, *others)} - {()}
-            probe = copy.copy(op)
-            probe.inputs = [
+            probe = op.with_inputs(
                 curves[root].values if curves else None if x is None else x.reshape(())
                 for x, curves in zip(inputs, known, strict=True)
-            ]
+            )
             if len(axes) < 2:
-                found[root] = _Curve(_followed(probe), next(iter(axes), ()))
+                found[root] = _Curve(_evaluated(probe), next(iter(axes), ()))
         self._curves[result] = found
 
     def note_mean(self, x: nn.Symbol, axes: tuple[int, ...], result: nn.Symbol) -> None:
@@ -98,7 +96,7 @@ class Curves:
         return next(root for root, c in curves if np.array_equal(c.values[_IDS], _PROBES[_IDS]))
 
 
-def _followed(op: Operation) -> Buffer:
+def _evaluated(op: Operation) -> Buffer:
     with np.errstate(all="ignore"):
         if op.kind == "Cast":
             return np.asarray(np.trunc(op.inputs[0]))
@@ -106,13 +104,13 @@ def _followed(op: Operation) -> Buffer:
 
 
 @cache
-def _answers() -> list[Buffer]:
+def _layer_outputs() -> list[Buffer]:
     with np.errstate(all="ignore"):
         return [make()(_PROBES).numpy() for make in _LAYERS]
 
 
 def _activation(values: Buffer) -> nn.Layer | None:
-    for make, wanted in zip(_LAYERS, _answers(), strict=True):
+    for make, wanted in zip(_LAYERS, _layer_outputs(), strict=True):
         if _close(values, wanted):
             return make()
     floor = float(f"{-values.flat[_PROBES.argmin()]:.7g}")

@@ -41,13 +41,15 @@ def as_sequence(net: Net, x: Tensor) -> Tensor:
     return net.laid_out(x, [features, time])
 
 
-def cell_weights(kind: str, kernel: Buffer, recurrent: Buffer, biases: Any, after: bool) -> Any:
+def cell_weights(
+    kind: str, kernel: Buffer, recurrent: Buffer, biases: Any, reset_after: bool
+) -> Any:
     """A layer's weights, from ONNX's order of gates. `biases` has two rows, or is None."""
     order, hidden = np.argsort(GATES[kind]).tolist(), recurrent.shape[1]
     weights = {"weight": in_blocks(kernel, order), "recurrent_weight": in_blocks(recurrent, order)}
     if biases is not None:
         first, second = biases.astype(np.float64)
-        if after:
+        if reset_after:
             weights["recurrent_bias"] = second[-hidden:].copy()
             second[-hidden:] = 0
         weights["bias"] = in_blocks(first + second, order)
@@ -57,8 +59,8 @@ def cell_weights(kind: str, kernel: Buffer, recurrent: Buffer, biases: Any, afte
 def last_state(net: Net, y: Tensor) -> Tensor:
     """The state that a recurrent layer ends in, as (batch, features)."""
     layer = y.symbol.layer
-    last = net.mapped(nn.LastStep(backward=layer.hidden if layer.reverse else 0), y)
-    return replace(last, own=y.own[:1], axes=y.axes[1:])
+    last = net.apply(nn.LastStep(backward=layer.hidden if layer.reverse else 0), y)
+    return replace(last, layout=y.layout[:1], axes=y.axes[1:])
 
 
 def _activations(op: Operation, directions: int) -> list[dict[str, Any]]:
@@ -79,30 +81,30 @@ def _activations(op: Operation, directions: int) -> list[dict[str, Any]]:
     return [dict(zip(roles, settings[n * len(roles) :], strict=False)) for n in range(directions)]
 
 
-def _check_start(net: Net, states: Sequence[Any]) -> None:
+def _check_initial_state(net: Net, states: Sequence[Any]) -> None:
     for state in (in_trial(state, 0) for state in states if state is not None):
         if not isinstance(state, Tensor):
-            net.folder.charge(state.size)
+            net.budget.charge(state.size)
         if isinstance(state, Tensor) or state.any():
             raise UnsupportedError("its initial state must be zero")
 
 
-def _side_by_side(net: Net, ys: Sequence[Tensor]) -> Tensor:
+def _stacked_directions(net: Net, ys: Sequence[Tensor]) -> Tensor:
     """The directions' results, with a new axis in front for the direction."""
-    y, ways = ys[0], group_of(constant_size(len(ys)))
-    y = net.mapped(nn.Concat(), *ys) if ways else y
-    return replace(y, own=(ways + y.own[0], *y.own[1:]), axes=(ways, *y.axes))
+    y, directions = ys[0], group_of(constant_size(len(ys)))
+    y = net.apply(nn.Concat(), *ys) if directions else y
+    return replace(y, layout=(directions + y.layout[0], *y.layout[1:]), axes=(directions, *y.axes))
 
 
 def _recurrent(net: Net, op: Operation) -> list[Any]:
-    kind, batch_first = op.kind, op.only("layout", 0, 1)
-    direction = op.only("direction", "forward", "reverse", "bidirectional")
+    kind, batch_first = op.kind, op.choice("layout", 0, 1)
+    direction = op.choice("direction", "forward", "reverse", "bidirectional")
     reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
-    op.only("input_forget", 0)
-    op.only("clip", None)
-    _check_start(net, op.inputs[5:7])
+    op.choice("input_forget", 0)
+    op.choice("clip", None)
+    _check_initial_state(net, op.inputs[5:7])
     kernel, recurrent, biases = op.weight(1, "W"), op.weight(2, "R"), op.constant(3, "B")
-    peepholes, after = op.constant(7, "P"), bool(op.get("linear_before_reset"))
+    peepholes, reset_after = op.constant(7, "P"), bool(op.get("linear_before_reset"))
     hidden = op.get("hidden_size", recurrent.shape[-1])
     if recurrent.shape != (len(reversals), len(GATES[kind]) * hidden, hidden):
         raise FormatError(f"its R of shape {recurrent.shape} does not fit {hidden} hidden units")
@@ -112,17 +114,17 @@ def _recurrent(net: Net, op: Operation) -> list[Any]:
     ys = []
     for n, options in enumerate(_activations(op, len(reversals))):
         bias = None if biases is None else biases[n].reshape(2, -1)
-        weights = cell_weights(kind, kernel[n], recurrent[n], bias, after)
+        weights = cell_weights(kind, kernel[n], recurrent[n], bias, reset_after)
         if kind == "GRU":
-            options["reset_after"] = after
+            options["reset_after"] = reset_after
         if peepholes is not None:
             options["peepholes"] = True
             weights["peephole_weight"] = peepholes[n].reshape(3, -1)[PEEPHOLES]
         layer = LAYERS[kind](hidden, bias=bias is not None, reverse=reversals[n], **options)
         layer = net.shared(layer, (kernel, recurrent, biases, peepholes))
-        ys.append(net.changed(layer, x, {2: 1}, **weights))
-    steps = _side_by_side(net, ys).transposed([2, 1, 0, 3] if batch_first else [1, 0, 2, 3])
-    state = _side_by_side(net, [last_state(net, y) for y in ys])
+        ys.append(net.apply_resizing(layer, x, {2: 1}, **weights))
+    steps = _stacked_directions(net, ys).transposed([2, 1, 0, 3] if batch_first else [1, 0, 2, 3])
+    state = _stacked_directions(net, [last_state(net, y) for y in ys])
     final = state.transposed([1, 0, 2]) if batch_first else state
     return [steps, final, Missing("the cell state of an LSTM")]
 

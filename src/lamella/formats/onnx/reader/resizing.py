@@ -34,17 +34,17 @@ _ROUNDINGS: dict[str, Any] = {
 def _resize(net: Net, op: Operation) -> Tensor:
     x: Tensor = op.inputs[0]
     old = op.kind == "Upsample" or op.opset < 11
-    mode = op.only("mode", "nearest", "linear")
-    rule = "asymmetric" if old else op.only("coordinate_transformation_mode", *_POSITIONS)
-    rounding = "floor" if old else op.only("nearest_mode", *_ROUNDINGS)
-    op.only("antialias", 0)
-    op.only("keep_aspect_ratio_policy", "stretch")
-    op.ignore("cubic_coeff_a", "exclude_outside", "extrapolation_value")
+    mode = op.choice("mode", "nearest", "linear")
+    rule = "asymmetric" if old else op.choice("coordinate_transformation_mode", *_POSITIONS)
+    rounding = "floor" if old else op.choice("nearest_mode", *_ROUNDINGS)
+    op.choice("antialias", 0)
+    op.choice("keep_aspect_ratio_policy", "stretch")
+    op.skip("cubic_coeff_a", "exclude_outside", "extrapolation_value")
     scales, sizes = _resize_targets(op, x, old)
     if not scales:
         return x
     x, places = net.exposed_as_space(x, list(scales))
-    settings: list[Any] = [1.0] * (len(x.own) - 1) if sizes is None else [*x.symbol.shape[1:]]
+    settings: list[Any] = [1.0] * (len(x.layout) - 1) if sizes is None else [*x.symbol.shape[1:]]
     for axis, place in places.items():
         settings[place - 2] = scales[axis][0] if sizes is None else sizes[axis]
     if None in settings:
@@ -52,7 +52,7 @@ def _resize(net: Net, op: Operation) -> Tensor:
     target: dict[str, Any] = {"scale" if sizes is None else "size": tuple(settings)}
     corners = rule == "align_corners" and mode == "linear"
     layer = nn.Upsample(mode=mode, align_corners=corners, **target)
-    y = net.changed(layer, x, places)
+    y = net.apply_resizing(layer, x, places)
     # There are many conventions, some of which coincide for some scales. So the cells are compared.
     free = None in x.symbol.shape
     for trial in range(TRIALS if free else 1):
@@ -62,7 +62,7 @@ def _resize(net: Net, op: Operation) -> Tensor:
         maps: Any = layer.index_maps(tuple(given))
         for axis, place in places.items():
             ours = maps[place - 2]
-            net.folder.charge(ours.length / TRIALS if free else ours.length)
+            net.budget.charge(ours.length / TRIALS if free else ours.length)
             at = _POSITIONS[rule](
                 np.arange(ours.length), scales[axis][trial], ours.size, ours.length
             )

@@ -20,7 +20,7 @@ _FX_WEIGHT = re.compile(r"%[pbc]_\w+")
 _FOLDED = "onnx::"
 
 
-class Sharing:
+class WeightSharing:
     def __init__(self, proto: Any) -> None:
         nodes = proto.graph.node
         from_pytorch = proto.producer_name == "pytorch"

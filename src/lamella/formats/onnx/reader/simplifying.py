@@ -1,4 +1,4 @@
-"""Joins the layers that ONNX has as several nodes, such as a product and its bias."""
+"""Fuses the layers that ONNX has as several nodes, such as a product and its bias."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,12 +18,12 @@ _POOLS = {"mean": nn.GlobalAvgPool, "max": nn.GlobalMaxPool}
 def simplified(inputs: Sequence[nn.Input], outputs: Sequence[nn.Symbol]) -> list[nn.Symbol]:
     calls = ordered_calls(inputs, outputs)
     uses = Counter([*outputs, *(parent for call in calls for parent in call.parents)])
-    joiner = _Joiner()
+    fuser = _Fuser()
     new: dict[nn.Symbol, nn.Symbol] = {item: item for item in inputs}
     for call in calls:
         alone = uses[call.parents[0]] == 1
         call.parents = tuple(new[parent] for parent in call.parents)
-        result = _shortened(call) or (joiner.joined(call) if alone else None) or call
+        result = _shortcut(call) or (fuser.fused(call) if alone else None) or call
         # What follows was built for this kind, on which a Dense and an insertion depend.
         new[call] = result if result.kind == call.kind or len(call.shape) == 1 else call
         uses[new[call]] += uses[call] if new[call] is not call else 0
@@ -34,7 +34,7 @@ def simplified(inputs: Sequence[nn.Input], outputs: Sequence[nn.Symbol]) -> list
     return [new[output] for output in outputs]
 
 
-def _shortened(call: nn.Symbol) -> nn.Symbol | None:
+def _shortcut(call: nn.Symbol) -> nn.Symbol | None:
     """The same value, without a detour."""
     layer, parent = call.layer, call.parents[0]
     before = parent.layer
@@ -58,23 +58,23 @@ def _shortened(call: nn.Symbol) -> nn.Symbol | None:
         start, total = 0, parent.shape[layer.axis - 1]
         for piece in parent.parents if total else ():
             end = start + (piece.shape[layer.axis - 1] or 0)
-            if layer._cells(total or 0) == range(start, end):
+            if layer.selected_indices(total or 0) == range(start, end):
                 return piece
             start = end
     return None
 
 
-class _Joiner:
+class _Fuser:
     def __init__(self) -> None:
         #: So that calls of a shared layer stay calls of one layer.
         self._made: dict[Any, nn.Layer] = {}
 
-    def joined(self, call: nn.Symbol) -> nn.Symbol | None:
+    def fused(self, call: nn.Symbol) -> nn.Symbol | None:
         """One call for this one and the one before it, which nothing else reads."""
         layer, parent = call.layer, call.parents[0]
         before = parent.layer
         if isinstance(layer, nn.Affine | nn.Rescale):
-            return self._with_weights(call, *_numbers(call))
+            return self._with_weights(call, *_weight_and_bias(call))
         if isinstance(layer, nn.Conv) and isinstance(before, nn.Pad) and not before.value:
             unpadded = layer.padding != "same" and not np.any(padding_setting(layer.padding))
             if unpadded and np.max(before.padding) < 2**16:
@@ -90,7 +90,7 @@ class _Joiner:
         parent = call.parents[0]
         before, only_adds = parent.layer, (weight == 1).all()
         if isinstance(before, nn.Affine | nn.Rescale):
-            first, offset = _numbers(parent)
+            first, offset = _weight_and_bias(parent)
             if not only_adds or offset.any():
                 return None
             # A Rescale is a new layer in each call, and has no weights to share.
@@ -100,14 +100,14 @@ class _Joiner:
                 return self._made[key].connect(parent.parents[0])
             options: Any = {"name": before.name}
             before.name = None
-            joined: nn.Layer
+            fused: nn.Layer
             if isinstance(before, nn.Rescale) and isinstance(call.layer, nn.Rescale):
-                joined = nn.Rescale(before.scale, offset=call.layer.offset, **options)
+                fused = nn.Rescale(before.scale, offset=call.layer.offset, **options)
             else:
                 options["trainable"] = bool(before.parameters() or call.layer.parameters())
-                joined = nn.Affine(first, bias, **options)
-            self._made[key] = joined
-            return joined.astype(before.dtype).connect(parent.parents[0])
+                fused = nn.Affine(first, bias, **options)
+            self._made[key] = fused
+            return fused.astype(before.dtype).connect(parent.parents[0])
         normalizes = isinstance(before, nn.LayerNorm | nn.GroupNorm)
         if not normalizes and not isinstance(before, nn.Dense | nn.Conv | nn.ConvTranspose):
             return None
@@ -145,7 +145,7 @@ class _Joiner:
         return symbol
 
 
-def _numbers(call: nn.Symbol) -> tuple[Buffer, Buffer]:
+def _weight_and_bias(call: nn.Symbol) -> tuple[Buffer, Buffer]:
     """The weight and the bias of an Affine or a Rescale, with the rank of a sample."""
     layer, rank = call.layer, len(call.shape)
     pair = (

@@ -32,7 +32,7 @@ def needs_fixed_lengths(reason: str) -> FreeLengthError:
     return FreeLengthError(f"{reason}; {FIX_LENGTHS}")
 
 
-def misfit(reason: str, *sizes: Size) -> FormatError:
+def shape_mismatch(reason: str, *sizes: Size) -> FormatError:
     """For sizes that are not the wanted ones. Free ones may be, for inputs of some lengths."""
     return needs_fixed_lengths(reason) if None in map(fixed, sizes) else FormatError(reason)
 

@@ -24,7 +24,7 @@ from lamella.formats.onnx.reader.sizes import (
     in_trial,
     needs_fixed_lengths,
 )
-from lamella.formats.onnx.reader.tensors import Tensor, group_of, joined, size_of
+from lamella.formats.onnx.reader.tensors import Tensor, group_of, parts_of, size_of, with_group
 
 
 def sliced(net: Net, x: Tensor, axis: int, start: Any, stop: Any, step: int = 1) -> Tensor:
@@ -33,23 +33,21 @@ def sliced(net: Net, x: Tensor, axis: int, start: Any, stop: Any, step: int = 1)
     cells = range(extent or 2**62)[start:stop:step]
     if cells == range(extent or 2**62):
         return x
-    for position, own in enumerate(x.own):
+    for position, parts in enumerate(x.layout):
         # The slowest parts of an axis can be cut without exposing them.
-        rest = own[len(group) :]
+        rest = parts[len(group) :]
         inner = fixed(size_of(rest))
-        if group and rest and own[: len(group)] == group and extent and inner and step == 1:
-            y = net.mapped(nn.Slice(position + 1, cells.start * inner, cells.stop * inner), x)
+        if group and rest and parts[: len(group)] == group and extent and inner and step == 1:
+            y = net.apply(nn.Slice(position + 1, cells.start * inner, cells.stop * inner), x)
             kept = group_of(constant_size(len(cells)))
-            layout = (*x.own[:position], kept + rest, *x.own[position + 1 :])
-            return replace(y, own=layout, axes=(*x.axes[:axis], kept, *x.axes[axis + 1 :]))
+            layout = with_group(x.layout, position, kept + rest)
+            return replace(y, layout=layout, axes=with_group(x.axes, axis, kept))
     x, places = net.exposed(x, [axis])
     last = len(cells) == 1 and cells[0] == (extent or 2**62) - 1
     if last and places[axis] == 2 and x.symbol.kind:
-        y = net.mapped(nn.LastStep(backward=0), x)
-        return replace(
-            y, own=(x.own[0], *x.own[2:]), axes=(*x.axes[:axis], (), *x.axes[axis + 1 :])
-        )
-    return net.changed(nn.Slice(places[axis], start, stop, step), x, places)
+        y = net.apply(nn.LastStep(backward=0), x)
+        return replace(y, layout=(x.layout[0], *x.layout[2:]), axes=with_group(x.axes, axis, ()))
+    return net.apply_resizing(nn.Slice(places[axis], start, stop, step), x, places)
 
 
 def _bound(bound: Size, size: Size, step: int, is_start: bool) -> int | None:
@@ -93,7 +91,7 @@ def _gather(net: Net, op: Operation) -> Tensor:
 def _gather_nd(net: Net, op: Operation) -> Tensor:
     """PyTorch picks the windows of an adaptive pool so, if they overlap."""
     x, indices = op.inputs[0], op.weight(1, "indices")
-    op.only("batch_dims", 0)
+    op.choice("batch_dims", 0)
     depth = indices.shape[-1]
     extents: Any = [fixed(size_of(x.sample_axis(axis))) for axis in range(depth)]
     if None in extents:
@@ -101,7 +99,7 @@ def _gather_nd(net: Net, op: Operation) -> Tensor:
     if ((indices >= extents) | (indices < np.negative(extents))).any():
         raise FormatError(f"an index is out of range for axes of the sizes {extents}")
     cells = np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), extents, "wrap")
-    return _taken(net, x.viewed([joined(x.axes[:depth]), *x.axes[depth:]]), 0, np.asarray(cells))
+    return _taken(net, x.viewed([parts_of(x.axes[:depth]), *x.axes[depth:]]), 0, np.asarray(cells))
 
 
 def _taken(net: Net, x: Tensor, axis: int, indices: Buffer) -> Tensor:
@@ -123,10 +121,10 @@ def _lookup(net: Net, op: Operation) -> Tensor:
     table, ids = op.weight(0, "table"), op.inputs[1]
     if table.ndim != 2 or op.axis(0, table.ndim):
         raise FormatError("data can only select rows of a matrix")
-    ids = replace(ids, symbol=net.curves.source_of_ids(ids.symbol), whole=False)
-    ids = net.laid_out(ids, [(), *(group for group in ids.own if group)])
+    ids = replace(ids, symbol=net.prober.source_of_ids(ids.symbol), is_integer=False)
+    ids = net.laid_out(ids, [(), *(group for group in ids.layout if group)])
     layer = net.shared(nn.Embedding(*table.shape), [table])
-    y = net.changed(layer, ids.viewed([*ids.axes, ()]), {ids.rank: 1}, weight=table)
+    y = net.apply_resizing(layer, ids.viewed([*ids.axes, ()]), {ids.rank: 1}, weight=table)
     return net.tied(y, table)
 
 
@@ -138,8 +136,8 @@ def check_whole_lengths(lengths: Any, steps: Size) -> None:
 
 
 def _reverse_sequence(net: Net, op: Operation) -> Tensor:
-    x, axis = op.inputs[0], op.only("time_axis", 0, 1)
-    op.ignore("batch_axis")
+    x, axis = op.inputs[0], op.choice("time_axis", 0, 1)
+    op.skip("batch_axis")
     check_whole_lengths(op.inputs[1], x.sizes[axis])
     return sliced(net, x, axis, None, None, -1)
 

@@ -31,11 +31,11 @@ MIXES_SAMPLES = (
 class Tensor:
     symbol: nn.Symbol
     #: The axes of one sample of the Symbol.
-    own: Groups
+    layout: Groups
     #: The axes as ONNX sees them, one of which holds the batch. A batch of 1 is in none.
     axes: Groups
     #: Whether ONNX has it as integers or booleans.
-    whole: bool = False
+    is_integer: bool = False
 
     @property
     def rank(self) -> int:
@@ -66,9 +66,9 @@ class Tensor:
 
     def with_part_split(self, part: Part, pieces: Group) -> "Tensor":
         def swapped(groups: Groups) -> Groups:
-            return tuple(joined(pieces if p is part else (p,) for p in group) for group in groups)
+            return tuple(parts_of(pieces if p is part else (p,) for p in group) for group in groups)
 
-        return replace(self, own=swapped(self.own), axes=swapped(self.axes))
+        return replace(self, layout=swapped(self.layout), axes=swapped(self.axes))
 
 
 def group_of(size: Size) -> Group:
@@ -79,8 +79,12 @@ def size_of(group: Group) -> Size:
     return group[0].size if len(group) == 1 else product(part.size for part in group)
 
 
-def joined(groups: Iterable[Group]) -> Group:
+def parts_of(groups: Iterable[Group]) -> Group:
     return tuple(part for group in groups for part in group)
+
+
+def with_group(groups: Groups, position: int, group: Group) -> Groups:
+    return (*groups[:position], group, *groups[position + 1 :])
 
 
 def has_batch(group: Group) -> bool:
@@ -93,7 +97,7 @@ def without_batch(group: Group) -> Group:
 
 def regrouped(x: Tensor, sizes: Sequence[Size]) -> Tensor | None:
     """x reshaped, if that takes nothing but splitting its parts."""
-    waiting, axes = list(joined(x.axes))[::-1], []
+    waiting, axes = list(parts_of(x.axes))[::-1], []
     for size in sizes:
         group: Group = ()
         while (found := size_of(group)) != size:
@@ -118,8 +122,8 @@ def exposing(x: Tensor, axes: Sequence[int]) -> tuple[Groups, list[int]]:
     A place counts the batch as axis 0, as layers do.
     """
     wanted = [x.sample_axis(axis) for axis in axes]
-    own: list[Group] = []
-    for group in x.own:
+    layout: list[Group] = []
+    for group in x.layout:
         pieces: list[Group] = []
         rest: Group = ()
         for part in group:
@@ -127,27 +131,27 @@ def exposing(x: Tensor, axes: Sequence[int]) -> tuple[Groups, list[int]]:
                 rest += (part,)
             elif part is found[0]:
                 pieces, rest = [*pieces, *([rest] if rest else []), found], ()
-        own += [*pieces, *([rest] if rest or not group else [])]
-    spare = [place for place, group in enumerate(own, 1) if not group]
+        layout += [*pieces, *([rest] if rest or not group else [])]
+    spare = [place for place, group in enumerate(layout, 1) if not group]
     places = []
     for axis, group in zip(axes, wanted, strict=True):
         if group:
-            places.append(own.index(group) + 1)
+            places.append(layout.index(group) + 1)
         elif spare:
             places.append(spare.pop(spare.index(axis) if axis in spare else 0))
         else:
-            own.append(())
-            places.append(len(own))
-    return tuple(own), places
+            layout.append(())
+            places.append(len(layout))
+    return tuple(layout), places
 
 
 def moves(old: Groups, new: Groups) -> list[nn.Layer]:
     """The layers that turn one layout into another."""
     layers: list[nn.Layer] = []
-    target = joined(new)
-    if joined(old) != target:
+    target = parts_of(new)
+    if parts_of(old) != target:
         if not all(_is_run(group, target) for group in old):
-            parts = tuple((part,) for part in joined(old))
+            parts = tuple((part,) for part in parts_of(old))
             layers.append(_reshape(old, parts))
             old = parts
         full = sorted((n for n, g in enumerate(old) if g), key=lambda n: target.index(old[n][0]))

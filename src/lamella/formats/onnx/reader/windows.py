@@ -53,7 +53,7 @@ class _Window:
         self.stride = per_axis("strides", op.get("strides", 1), rank, 1)
         self.dilation = per_axis("dilations", op.get("dilations", 1), rank, 1)
         self.reach = [d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True)]
-        self.auto_pad = op.only("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+        self.auto_pad = op.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
         pads = op.get("pads", [0] * 2 * rank)
         self.pairs = list(zip(pads[:rank], pads[rank:], strict=True))
         self.same, self.mode = False, "zeros"
@@ -76,12 +76,12 @@ class _Window:
             self.pairs = pairs
         return False
 
-    def lay_out(self, net: Net, busy: Sequence[Any] = ()) -> None:
+    def lay_out(self, net: Net, needed: Sequence[Any] = ()) -> None:
         x = self.x
         self.kept = [
             n
             for n, group in enumerate(x.axes[2:])
-            if group or self.kernel[n] > 1 or any(self.pairs[n]) or (busy and busy[n])
+            if group or self.kernel[n] > 1 or any(self.pairs[n]) or (needed and needed[n])
         ]
         rows = [group for group in [without_batch(x.axes[0])] if group]
         self.rows = len(rows)
@@ -119,7 +119,8 @@ def _convolved(net: Net, op: Operation, window: _Window, kind: Any, **options: A
     options |= window.options() | {"dilation": window.each(window.dilation, 1), "groups": groups}
     layer = net.shared(kind(channels, kernel, bias=bias is not None, **options), (weight, bias))
     values = weight.reshape(*weight.shape[:2], *kernel)
-    return net.tied(net.changed(layer, window.x, window.places, weight=values, bias=bias), weight)
+    y = net.apply_resizing(layer, window.x, window.places, weight=values, bias=bias)
+    return net.tied(y, weight)
 
 
 def _conv(net: Net, op: Operation) -> Tensor:
@@ -150,7 +151,7 @@ def _conv_transpose(net: Net, op: Operation) -> Tensor:
 
 def _pool(net: Net, op: Operation) -> Tensor:
     window, average = _Window(op, op.get("kernel_shape", ())), op.kind == "AveragePool"
-    op.ignore("storage_order")
+    op.skip("storage_order")
     if any(k > 1 and d > 1 for k, d in zip(window.kernel, window.dilation, strict=True)):
         raise UnsupportedError("pooling with dilation is not supported")
     options: dict[str, Any] = {
@@ -167,12 +168,12 @@ def _pool(net: Net, op: Operation) -> Tensor:
         return window.x
     kernel = window.each(window.kernel, 1)
     layer = (nn.AvgPool if average else nn.MaxPool)(kernel, **window.options(), **options)
-    return net.changed(layer, window.x, window.places)
+    return net.apply_resizing(layer, window.x, window.places)
 
 
 def _pad(net: Net, op: Operation) -> Tensor:
     x: Tensor = op.inputs[0]
-    pads, mode = as_sizes(op.argument(1, "pads")), _MODES[op.only("mode", *_MODES)]
+    pads, mode = as_sizes(op.argument(1, "pads")), _MODES[op.choice("mode", *_MODES)]
     fill = op.constant(2, "value", 0.0)
     value = float(fill.item()) if mode == "zeros" and fill.size else 0.0
     axes = op.axes(3, x.rank) or range(x.rank)
@@ -192,10 +193,10 @@ def _pad(net: Net, op: Operation) -> Tensor:
     for axis, (start, end) in amounts.items():
         x = sliced(net, x, axis, max(-start, 0), min(end, 0) or None)
     x, places = net.exposed_as_space(x, list(pairs))
-    sides = [(0, 0)] * (len(x.own) - 1)
+    sides = [(0, 0)] * (len(x.layout) - 1)
     for axis, (start, end) in amounts.items():
         sides[places[axis] - 2] = (max(start, 0), max(end, 0))
-    return net.changed(nn.Pad(sides, mode, value), x, places)
+    return net.apply_resizing(nn.Pad(sides, mode, value), x, places)
 
 
 READERS: Readers = {

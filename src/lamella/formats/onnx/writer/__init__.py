@@ -19,8 +19,8 @@ from lamella.nn.interface import Transform
 # The oldest that has circular padding. Deployed runtimes are often years old.
 OPSET, _IR_VERSION = 19, 9
 # Protobuf cannot hold 2 GiB.
-_MOST_BYTES_INSIDE = 2**31 - 2**27
-_LEAST_BYTES_OUTSIDE = 1024
+_MOST_INLINE_BYTES = 2**31 - 2**27
+_LEAST_EXTERNAL_BYTES = 1024
 
 WRITERS = {
     **pointwise.WRITERS,
@@ -32,12 +32,12 @@ WRITERS = {
 
 
 def check(model: nn.Model) -> None:
-    _written(model)
+    _graph_of(model)
 
 
 def files(model: nn.Model, path: Path, *, external_data: bool = False) -> dict[Path, bytes]:
     """With `external_data`, or if they are too large for it, weights go to a file beside it."""
-    graph = _written(model)
+    graph = _graph_of(model)
     for name, layer in model.walk():
         if isinstance(layer, Transform) and not layer.fitted:
             raise StateError(
@@ -46,9 +46,9 @@ def files(model: nn.Model, path: Path, *, external_data: bool = False) -> dict[P
             )
     contents = {}
     size = sum(len(tensor.raw_data) for tensor in graph.initializers)
-    if checks.flag("external_data", external_data) or size > _MOST_BYTES_INSIDE:
+    if checks.flag("external_data", external_data) or size > _MOST_INLINE_BYTES:
         side = path.with_name(f"{path.name}.data")
-        contents[side] = _moved_out(graph.initializers, side.name)
+        contents[side] = _move_to_external_data(graph.initializers, side.name)
     proto = helper.make_model(
         graph.finished(model.name or "model"),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -59,7 +59,7 @@ def files(model: nn.Model, path: Path, *, external_data: bool = False) -> dict[P
     return contents | {path: proto.SerializeToString()}
 
 
-def _written(model: nn.Model) -> Graph:
+def _graph_of(model: nn.Model) -> Graph:
     flat = FlatModel(model, "ONNX", free_lengths=True)
     graph = Graph(flat, WRITERS)
     graph.write(flat.calls)
@@ -77,11 +77,11 @@ def _metadata(model: nn.Model) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in entries.items() if value is not None}
 
 
-def _moved_out(tensors: list[Any], location: str) -> bytes:
+def _move_to_external_data(tensors: list[Any], location: str) -> bytes:
     pieces, offset = [], 0
     for tensor in tensors:
         # Runtimes read the small ones, which may be shapes, while they check the graph.
-        if len(content := tensor.raw_data) >= _LEAST_BYTES_OUTSIDE:
+        if len(content := tensor.raw_data) >= _LEAST_EXTERNAL_BYTES:
             onnx.external_data_helper.set_external_data(tensor, location, offset, len(content))
             tensor.ClearField("raw_data")
             pieces.append(content)

@@ -39,8 +39,7 @@ class Graph:
         for item in flat.inputs:
             self.call: nn.Symbol = item
             name, rank = flat.names[item], len(item.shape)
-            order = [0, rank, *range(1, rank)]
-            self.values[item] = self.transpose(name, order) if item.channels_last else name
+            self.values[item] = self.channels_first(name, rank) if item.channels_last else name
 
     @property
     def shape(self) -> SampleShape:
@@ -78,7 +77,7 @@ class Graph:
         array = np.asarray(values)
         kinds = {"b": np.bool_, "f": np.float32}
         array = array.astype(dtype or kinds.get(array.dtype.kind, np.int64))
-        return self._stored((array.dtype, array.shape, array.tobytes()), "constant", array)
+        return self._initializer((array.dtype, array.shape, array.tobytes()), "constant", array)
 
     def weight(self, layer: nn.Layer, label: str, values: Any = None) -> str:
         """An attribute of a layer, or what was made of it. Uses of one Variable share it."""
@@ -89,10 +88,17 @@ class Graph:
         source = getattr(layer, "weight" if label == "transposed" else label, layer)
         # Tied layers can lay one Variable out in different ways.
         key = (id(source), label, array.shape, zlib.crc32(np.ascontiguousarray(array).data))
-        return self._stored(key, label, array)
+        return self._initializer(key, label, array)
 
     def transpose(self, x: str, order: Sequence[int]) -> str:
         return x if list(order) == sorted(order) else self.op("Transpose", x, perm=list(order))
+
+    def channels_first(self, x: str, rank: int) -> str:
+        """`rank` is that of a sample."""
+        return self.transpose(x, [0, rank, *range(1, rank)])
+
+    def channels_last(self, x: str, rank: int) -> str:
+        return self.transpose(x, [0, *range(2, rank + 1), 1])
 
     def slice(self, x: str, axis: int, start: int, stop: int, step: int = 1) -> str:
         return self.op("Slice", x, [start], [stop], [axis], [step])
@@ -100,7 +106,8 @@ class Graph:
     def finished(self, name: str) -> Any:
         flat = self.flat
         inputs = [
-            _declared(flat.names[item], item.data_shape, self.type_of(item)) for item in flat.inputs
+            _value_info(flat.names[item], item.data_shape, self.type_of(item))
+            for item in flat.inputs
         ]
         outputs = []
         for call, label, activation in zip(
@@ -110,10 +117,10 @@ class Graph:
             kind, attributes = _ACTIVATIONS[activation]
             node = helper.make_node(kind, [self.values[call]], [label], label, **attributes)
             self.nodes.append(node)
-            outputs.append(_declared(label, call.shape, self.type_of(call)))
+            outputs.append(_value_info(label, call.shape, self.type_of(call)))
         return helper.make_graph(self.nodes, name, inputs, outputs, self.initializers)
 
-    def _stored(self, key: Any, label: str, array: Any) -> str:
+    def _initializer(self, key: Any, label: str, array: Any) -> str:
         if key not in self._constants:
             self._constants[key] = self._new_name(label)
             self.initializers.append(numpy_helper.from_array(array, self._constants[key]))
@@ -127,6 +134,6 @@ class Graph:
         return name
 
 
-def _declared(name: str, shape: SampleShape, code: int) -> Any:
+def _value_info(name: str, shape: SampleShape, code: int) -> Any:
     extents = [f"{name}_length_{axis}" if n is None else n for axis, n in enumerate(shape, 1)]
     return helper.make_tensor_value_info(name, code, ["batch", *extents])

@@ -105,15 +105,14 @@ def _reshaped(graph: Graph, x: str, shape: SampleShape) -> str:
 
 def _flatten(graph: Graph, layer: nn.Flatten, x: str) -> str:
     if layer.channels_last:
-        x = graph.transpose(x, [0, *range(2, len(graph.shape) + 1), 1])
+        x = graph.channels_last(x, len(graph.shape))
     return graph.op("Flatten", x)
 
 
-def _unfold(graph: Graph, layer: nn.FeedForwardToCnn, x: str) -> str:
+def _unflatten(graph: Graph, layer: nn.FeedForwardToCnn, x: str) -> str:
     if len(graph.shape) > 1 or not layer.channels_last:
         return _reshaped(graph, x, graph.call.shape)
-    rank = len(layer.shape)
-    return graph.transpose(_reshaped(graph, x, layer.shape), [0, rank, *range(1, rank)])
+    return graph.channels_first(_reshaped(graph, x, layer.shape), len(layer.shape))
 
 
 def _steps_as_rows(graph: Graph, x: str, shape: SampleShape) -> str:
@@ -172,7 +171,7 @@ WRITERS: Writers = {
     nn.Upsample: _upsample,
     nn.Preprocessor: unchanged,
     nn.Flatten: _flatten,
-    nn.FeedForwardToCnn: _unfold,
+    nn.FeedForwardToCnn: _unflatten,
     nn.Reshape: lambda graph, layer, x: _reshaped(graph, x, graph.call.shape),
     nn.Permute: lambda graph, layer, x: graph.transpose(x, [0, *layer.order]),
     nn.RnnToFeedForward: _merge_time,

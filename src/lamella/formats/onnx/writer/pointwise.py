@@ -23,7 +23,7 @@ def unchanged(graph: Graph, layer: nn.Layer, x: str) -> str:
     return x
 
 
-def spread_along(values: Any, axes: Any, shape: Any) -> Any:
+def broadcastable(values: Any, axes: Any, shape: Any) -> Any:
     """Values for each position along these axes, shaped to broadcast over a batch."""
     own = sample_axes(axes, shape)
     return values.numpy().reshape([n if axis in own else 1 for axis, n in enumerate(shape, 1)])
@@ -34,7 +34,7 @@ def _dropout(graph: Graph, layer: nn.Dropout, x: str) -> str:
 
 
 def _prelu(graph: Graph, layer: nn.PReLU, x: str) -> str:
-    slopes = spread_along(layer.weight, layer.axis, graph.shape)
+    slopes = broadcastable(layer.weight, layer.axis, graph.shape)
     return graph.op("PRelu", x, graph.weight(layer, "weight", slopes))
 
 

@@ -61,23 +61,24 @@ def _activations(cell: Any) -> dict[str, Any]:
 
 
 def _bidirectional(graph: Graph, layer: nn.Bidirectional, x: str) -> str:
-    ahead, back = (
+    forward, backward = (
         _recurrent(graph, part, x) for part in (layer.forward_layer, layer.backward_layer)
     )
     if layer.last_step:
-        ahead, back = graph.op("Gather", ahead, -1, axis=2), graph.op("Gather", back, 0, axis=2)
+        forward = graph.op("Gather", forward, -1, axis=2)
+        backward = graph.op("Gather", backward, 0, axis=2)
     if layer.merge == "concat":
-        return graph.op("Concat", ahead, back, axis=1)
-    merged = graph.op("Mul" if layer.merge == "multiply" else "Add", ahead, back)
+        return graph.op("Concat", forward, backward, axis=1)
+    merged = graph.op("Mul" if layer.merge == "multiply" else "Add", forward, backward)
     return graph.op("Mul", merged, 0.5) if layer.merge == "average" else merged
 
 
 def _last_step(graph: Graph, layer: nn.LastStep, x: str) -> str:
-    ahead = (graph.shape[0] or 0) - layer.backward_features
-    if not ahead or not layer.backward_features:
-        return graph.op("Gather", x, -1 if ahead else 0, axis=2)
-    last = graph.op("Gather", graph.slice(x, 1, 0, ahead), -1, axis=2)
-    first = graph.op("Gather", graph.slice(x, 1, ahead, END), 0, axis=2)
+    forward_features = (graph.shape[0] or 0) - layer.backward_features
+    if not forward_features or not layer.backward_features:
+        return graph.op("Gather", x, -1 if forward_features else 0, axis=2)
+    last = graph.op("Gather", graph.slice(x, 1, 0, forward_features), -1, axis=2)
+    first = graph.op("Gather", graph.slice(x, 1, forward_features, END), 0, axis=2)
     return graph.op("Concat", last, first, axis=1)
 
 

@@ -15,7 +15,7 @@ from lamella.nn.interface import Mixing, Ranking, Scaling, Transform
 from lamella.primitives.transform import QUANTILE_MIDDLE, QUANTILE_TAIL, QUANTILE_TAIL_START
 
 
-class _Doubles:
+class _Float64Ops:
     """Arithmetic on values that have their features on the last axis."""
 
     def __init__(self, graph: Graph) -> None:
@@ -68,20 +68,20 @@ class _Doubles:
         return self("Where", self("Greater", x, high), high, x)
 
 
-def _scaling(op: _Doubles, layer: Scaling, x: str, inverse: bool) -> str:
+def _scaling(op: _Float64Ops, layer: Scaling, x: str, inverse: bool) -> str:
     if inverse:
         return op("Add", op("Mul", op("Sub", x, layer.shift), layer.spread), layer.center)
     return op("Add", op("Div", op("Sub", x, layer.center), layer.spread), layer.shift)
 
 
-def _mixing(op: _Doubles, layer: Mixing, x: str, inverse: bool) -> str:
+def _mixing(op: _Float64Ops, layer: Mixing, x: str, inverse: bool) -> str:
     matrix = layer.matrix.numpy()
     if inverse:
         return op("Add", op("MatMul", x, np.linalg.pinv(matrix, rtol=0).T), layer.center)
     return op("MatMul", op("Sub", x, layer.center), matrix.T)
 
 
-def _log(op: _Doubles, layer: nn.LogTransform, x: str, inverse: bool) -> str:
+def _log(op: _Float64Ops, layer: nn.LogTransform, x: str, inverse: bool) -> str:
     if inverse:
         return op.only_chosen(layer, op("Sub", op("Exp", x), layer.offset), x)
     moved = op("Add", x, layer.offset)
@@ -90,7 +90,7 @@ def _log(op: _Doubles, layer: nn.LogTransform, x: str, inverse: bool) -> str:
     )
 
 
-def _ranking(op: _Doubles, layer: Ranking, x: str, inverse: bool) -> str:
+def _ranking(op: _Float64Ops, layer: Ranking, x: str, inverse: bool) -> str:
     knots, levels = layer.knots.numpy(), layer.levels.numpy()
     normal, largest = isinstance(layer, nn.Gaussianize), 1e150
     y = op.clipped(x, -largest, largest)
@@ -102,7 +102,7 @@ def _ranking(op: _Doubles, layer: Ranking, x: str, inverse: bool) -> str:
     return op.only_chosen(layer, y, x)
 
 
-def _normal_quantile(op: _Doubles, p: str) -> str:
+def _normal_quantile(op: _Float64Ops, p: str) -> str:
     q = op("Sub", p, 0.5)
     lower = op("Less", q, 0)
     rest = op("Where", lower, p, op("Sub", 1, p))
@@ -112,7 +112,7 @@ def _normal_quantile(op: _Doubles, p: str) -> str:
     return op("Where", op("Less", rest, QUANTILE_TAIL_START), tail, middle)
 
 
-def _normal_probability(op: _Doubles, z: str) -> str:
+def _normal_probability(op: _Float64Ops, z: str) -> str:
     """Runtimes have no Erf in float64. A tail's logarithm is a parabola plus a smooth rest."""
     points = np.linspace(0, 9, 2**13 - 1)
     tails = np.array([math.erfc(point / math.sqrt(2)) / 2 for point in points])
@@ -132,10 +132,10 @@ _FAMILIES: dict[type, Callable[..., str]] = {
 
 def _transform(graph: Graph, layer: Any, x: str) -> str:
     inverse, rank = isinstance(layer, nn.TargetScale), len(graph.shape)
-    y = graph.op("Cast", graph.transpose(x, [0, *range(2, rank + 1), 1]), to=TensorProto.DOUBLE)
+    y = graph.op("Cast", graph.channels_last(x, rank), to=TensorProto.DOUBLE)
     for step in reversed(layer.steps) if inverse else [layer]:
-        y = entry_for(step, _FAMILIES)(_Doubles(graph), step, y, inverse)
-    y = graph.transpose(y, [0, rank, *range(1, rank)])
+        y = entry_for(step, _FAMILIES)(_Float64Ops(graph), step, y, inverse)
+    y = graph.channels_first(y, rank)
     code = graph.type_of(graph.call)
     return graph.op("Cast", y, to=code, doc_string=describe_transform(layer, x))
 

@@ -11,7 +11,7 @@ from lamella import nn
 from lamella.formats.onnx.conventions import PAD_MODES
 from lamella.formats.onnx.writer.graph import Graph, Writers
 from lamella.formats.onnx.writer.movement import padded
-from lamella.formats.onnx.writer.pointwise import spread_along
+from lamella.formats.onnx.writer.pointwise import broadcastable
 from lamella.formats.refusals import UnsupportedError
 from lamella.nn.interface import sample_axes
 from lamella.primitives.window import Window, sliding_window
@@ -25,10 +25,10 @@ def _dense(graph: Graph, layer: nn.Dense, x: str) -> str:
         x = graph.op("Flatten", x) if len(graph.shape) > 1 else x
         return graph.op("Gemm", x, *_weights(graph, layer), transB=1)
     rank = len(graph.shape)
-    x = graph.transpose(x, [0, *range(2, rank + 1), 1])
+    x = graph.channels_last(x, rank)
     y = graph.op("MatMul", x, graph.weight(layer, "transposed", layer.weight.numpy().T))
     y = graph.op("Add", y, graph.weight(layer, "bias")) if layer.has_bias else y
-    return graph.transpose(y, [0, rank, *range(1, rank)])
+    return graph.channels_first(y, rank)
 
 
 def _weights(graph: Graph, layer: Any) -> list[str]:
@@ -136,7 +136,7 @@ def _batch_norm(graph: Graph, layer: nn.BatchNorm, x: str) -> str:
         weights = [graph.weight(layer, label) for label in labels]
         return graph.op("BatchNormalization", x, *weights, epsilon=layer.eps, **momentum)
     weight, bias, mean, variance = (
-        spread_along(getattr(layer, label), layer.axis, graph.shape) for label in labels
+        broadcastable(getattr(layer, label), layer.axis, graph.shape) for label in labels
     )
     gain = weight / np.sqrt(variance.astype(np.float64) + layer.eps)
     centred = graph.op("Sub", x, graph.weight(layer, "running_mean", mean))
@@ -152,7 +152,7 @@ def _group_norm(graph: Graph, layer: nn.GroupNorm, x: str) -> str:
     y = graph.op("Reshape", y, graph.op("Shape", x))
     for kind, label in (("Mul", "weight"), ("Add", "bias")):
         if (values := getattr(layer, label)) is not None:
-            y = graph.op(kind, y, graph.weight(layer, label, spread_along(values, 1, graph.shape)))
+            y = graph.op(kind, y, graph.weight(layer, label, broadcastable(values, 1, graph.shape)))
     return y
 
 
@@ -183,9 +183,8 @@ def _local_response_norm(graph: Graph, layer: nn.LocalResponseNorm, x: str) -> s
 def _embedding(graph: Graph, layer: nn.Embedding, x: str) -> str:
     ids = graph.op("Cast", x, to=TensorProto.INT64)
     ids = graph.op("Squeeze", ids, [1]) if graph.shape[:1] == (1,) else ids
-    rank = len(graph.call.shape)
     rows = graph.op("Gather", graph.weight(layer, "weight"), ids)
-    return graph.transpose(rows, [0, rank, *range(1, rank)])
+    return graph.channels_first(rows, len(graph.call.shape))
 
 
 WRITERS: Writers = {

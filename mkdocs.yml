@@ -40,12 +40,12 @@ plugins:
 
 nav:
   - Home: index.md
-  - Starting: [install.md, tutorial.md, command-line.md, CHANGELOG.md]
+  - Starting: [install.md, tutorial.md, python-tutorial.md, command-line.md, CHANGELOG.md]
   - Building a net:
       - layers.md
-      - layer-reference.md
-      - recurrent.md
       - graphs.md
+      - sequences.md
+      - recurrent.md
       - models.md
       - custom-layers.md
       - variables.md
@@ -68,6 +68,39 @@ nav:
       - coming-from/deeplearning4j.md
       - coming-from/lbann.md
       - coming-from/deeplearning-scala.md
+  - Reference:
+      - reference/index.md
+      - reference/commands.md
+      - reference/config.md
+      - reference/automatic-nets.md
+      - reference/layers.md
+      - reference/convolution.md
+      - reference/recurrent-cells.md
+      - reference/initialisers.md
+      - reference/layer-members.md
+      - reference/input-types.md
+      - reference/masks.md
+      - reference/variables.md
+      - reference/workspaces.md
+      - reference/loading.md
+      - reference/formulas.md
+      - reference/datasets.md
+      - reference/file-columns.md
+      - reference/text-table-rules.md
+      - reference/output-files.md
+      - reference/training.md
+      - reference/transforms.md
+      - reference/losses.md
+      - reference/optimizers.md
+      - reference/metrics.md
+      - reference/callbacks.md
+      - reference/checkpoints.md
+      - reference/sklearn.md
+      - reference/cpu.md
+      - reference/parallel.md
+      - reference/cuda.md
+      - reference/model-file.md
+      - reference/other-frameworks.md
   - API reference:
       - api/lamella.md
       - api/nn.md
@@ -79,4 +112,4 @@ nav:
       - api/models.md
       - api/formats.md
       - api/sklearn.md
-  - Changing it: [architecture.md, CONTRIBUTING.md]
+  - Changing it: [architecture.md, adding-an-op.md, CONTRIBUTING.md]

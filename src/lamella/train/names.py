@@ -42,7 +42,7 @@ class Names:
     def after_training_on(self, data: "Names") -> "Names":
         """Names that have nothing in common with these are those of a new task."""
         if self.classes and data.classes:
-            check_order("classes", self.classes, data.classes, "the model")
+            _check_class_order(self.classes, data.classes, "the model")
         fewer = set(data.classes or ()) <= set(self.classes or ())
         classes = self.classes if fewer else data.classes
         features, targets = _kept(self.features, data.features), _kept(self.targets, data.targets)
@@ -64,7 +64,7 @@ class Names:
                 f"the classes are {list(given)}, but those of {where} have numbers and no names; "
                 'name the classes "0", "1" and so on, or set the model\'s class_names'
             )
-        check_order("classes", self.classes, given, where)
+        _check_class_order(self.classes, given, where)
         if self.classes and (unknown := [name for name in given or () if name not in self.classes]):
             raise ArgumentError(
                 f"the class {unknown[0]!r} is not among {list(self.classes)} of {where}; leave it "
@@ -86,14 +86,14 @@ class Names:
 NO_NAMES = Names({}, {}, None, False)
 
 
-def check_order(what: str, known: Any, given: Any, where: str) -> None:
+def _check_class_order(known: Any, given: Any, where: str) -> None:
     """Labels are numbers by now, so a name in another place gives silent nonsense."""
     places = {name: place for place, name in enumerate(known or ())}
     for place, name in enumerate(given or ()):
         if places.get(name, place) != place and name not in known[place : place + 1]:
             raise ArgumentError(
-                f"the {what} are {list(given)}, but {list(known)} in {where}; "
-                f"load the data with {what}={list(known)}, so that {name!r} has the same place"
+                f"the classes are {list(given)}, but {list(known)} in {where}; "
+                f"load the data with classes={list(known)}, so that {name!r} has the same place"
             )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from lamella.core import checks, random
+from lamella.core import random
 from lamella.core.dtypes import Buffer
 from lamella.nn import Model
 from lamella.nn.interface import is_built_in
@@ -25,6 +25,7 @@ from lamella.train.checkpointing.checkpoint import Checkpoint, plain_copy, same_
 from lamella.train.checkpointing.probes import CODE_OF, Probes
 from lamella.train.checkpointing.run_folder import RunFolder
 from lamella.train.checkpointing.starting_weights import RANDOM, StartingWeights
+from lamella.train.metrics.collection import listed_metrics
 from lamella.train.metrics.metric import Metric
 from lamella.train.settings import Settings
 from lamella.train.source import Source
@@ -34,7 +35,7 @@ _SEED = "the seed"
 _DATA = ("the training data", "the validation data")
 _SHOWN = 6
 _STEERING_BY = "steering by "
-_STEERING_CALLS = {"assign", "configure", "freeze", "unfreeze", "reinitialize"}
+_MUTATING_CALLS = {"assign", "configure", "freeze", "unfreeze", "reinitialize"}
 
 
 @dataclass(frozen=True)
@@ -147,11 +148,11 @@ class RunIdentity:
     def _probes(self) -> Probes:
         metrics, names = self._fit.metrics, self._stepper.model.graph.output_names
         by_output = metrics if isinstance(metrics, Mapping) else dict.fromkeys(names, metrics)
-        listed = {name: _listed(by_output.get(name)) for name in names}
+        listed = {name: listed_metrics(by_output.get(name)) for name in names}
         return probes.of_run(self._training, listed, self._steps) | {
             CODE_OF + name: code.digest()
             for name, code in self._hooks().items()
-            if "stop" in code.names or self._steers(code)
+            if "stop" in code.names or self._changes_training(code)
         }
 
     def _hooks(self) -> dict[str, Code]:
@@ -165,10 +166,10 @@ class RunIdentity:
         hooks = {"on_epoch": fit.on_epoch, **callbacks, "on_step": fit.on_step}
         return {name: Code(hook) for name, hook in hooks.items() if hook is not None}
 
-    def _steers(self, code: Code) -> bool:
+    def _changes_training(self, code: Code) -> bool:
         """Whether it changes weights, or a number that the optimizer or a layer holds."""
         holders = [self._stepper.optimizer, *(layer for _, layer in self._stepper.model.walk())]
-        return bool(code.names & _STEERING_CALLS or "requires_grad" in code.assigned) or any(
+        return bool(code.names & _MUTATING_CALLS or "requires_grad" in code.assigned) or any(
             isinstance(getattr(holder, name, None), Real)
             for name in code.assigned - {"steps"}
             for holder in holders
@@ -206,7 +207,7 @@ class RunIdentity:
             elif (text := callback.settings()) is not None:
                 found[f"the callback {name}"] = str(text)
         for name, code in self._hooks().items():
-            if self._steers(code):
+            if self._changes_training(code):
                 found[_STEERING_BY + name] = "present"
         return found, arrays
 
@@ -229,12 +230,6 @@ def _other_weights(before: str, now: str) -> str:
     )
 
 
-def _listed(metrics: Any) -> list[Any]:
-    return (
-        [] if metrics is None else [metrics] if isinstance(metrics, str) else checks.listed(metrics)
-    )
-
-
 def _of_metrics(given: Any) -> Any:
     """By name. That of a built-in Metric holds its settings."""
     if isinstance(given, Mapping):
@@ -243,7 +238,7 @@ def _of_metrics(given: Any) -> Any:
         return None
     return [
         item if isinstance(item, str) else item.name if isinstance(item, Metric) else name_of(item)
-        for item in _listed(given)
+        for item in listed_metrics(given)
     ]
 
 

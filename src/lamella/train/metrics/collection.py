@@ -132,15 +132,17 @@ def higher_is_better(name: str) -> bool:
     return f"_{name}".endswith("_r2") or padded.endswith(tuple(f"_{stem}" for stem in rising))
 
 
+def listed_metrics(given: Any) -> list[Any]:
+    return [] if given is None else [given] if isinstance(given, str) else checks.listed(given)
+
+
 def _chosen(given: Any, output: str, objective: Objective) -> list[Metric]:
     regression = objective.kind in REGRESSIONS
     if given is None:
         overlap = objective.kind in OVERLAPS
         default = "mae" if regression else "dice" if overlap else "accuracy"
         given = [] if objective.kind is None else [default]
-    metrics = [
-        _metric(item) for item in ([given] if isinstance(given, str) else checks.listed(given))
-    ]
+    metrics = [_metric(item) for item in listed_metrics(given)]
     for metric in metrics:
         metric.reset()
         if regression and metric.decides:

@@ -112,4 +112,4 @@ nav:
       - api/models.md
       - api/formats.md
       - api/sklearn.md
-  - Changing it: [architecture.md, adding-an-op.md, CONTRIBUTING.md]
+  - Changing it: [architecture.md, kernels.md, adding-an-op.md, CONTRIBUTING.md]

@@ -16,7 +16,7 @@ from lamella.cli import app
 
 LISTED = Path(__file__).with_name("public_surface.txt")
 NAMES = set(re.findall(r"^(?:class | *)(lamella\.[\w.]+)", LISTED.read_text("utf-8"), re.M))
-FOR_DEVELOPERS = ("CONTRIBUTING.md", "CHANGELOG.md", "docs/architecture.md", "docs/adding-an-op.md")
+NO_GUIDES = ("CONTRIBUTING", "CHANGELOG", "docs/api/", "docs/arch", "docs/kernels", "docs/adding")
 MODULES = [
     "lamella",
     "lamella.data",
@@ -107,7 +107,7 @@ def test_the_surface_is_the_listed_one():
 
 def test_the_manual_shows_each_listed_name():
     """The API reference is made from the list, and so has no say."""
-    pages = [page for page in PAGES if page not in FOR_DEVELOPERS and "/api/" not in page]
+    pages = [page for page in PAGES if not page.startswith(NO_GUIDES)]
     texts = ((ROOT / page).read_text("utf-8") for page in pages)
     code = " ".join(found[1] for text in texts for found in re.findall(r"(?s)(`+)(.+?)\1", text))
     shown = set(re.findall(r"\w+", code))

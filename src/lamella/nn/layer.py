@@ -28,7 +28,7 @@ from lamella.nn.insertion import Conversion, next_conversion
 from lamella.nn.masks import Mask, Masks, common_mask, mask_for
 from lamella.nn.mode import current_mode, in_mode, is_training
 from lamella.nn.random_weights import note_as_built
-from lamella.nn.signatures import Constructed, accepts, invoke, is_built_in
+from lamella.nn.signatures import ARGUMENTS_CHECKED, Constructed, accepts, invoke, is_built_in
 from lamella.nn.symbol import InputType, SampleShape, Symbol, checked_name
 from lamella.nn.watch import Watch
 
@@ -279,7 +279,8 @@ class Layer(metaclass=Constructed):
             if self.watched and not current_mode().probing:
                 forward = partial(invoke, self.forward, **options)
                 return self.watched.run(forward, inputs, self.existing_parameters())
-            return invoke(self.forward, *inputs, **options)
+            with ARGUMENTS_CHECKED:
+                return self.forward(*inputs, **options)
 
     def _origin(self, name: str | None) -> Origin:
         """On whose behalf the ops of this call run. Only a recording needs more than the device."""

@@ -24,7 +24,7 @@ from lamella.nn.inspection.summary import describe_split, summarise
 from lamella.nn.inventory import Inventory
 from lamella.nn.layer import Layer, adapted, any_symbol, inserted
 from lamella.nn.masks import Mask, Masks, mask_for
-from lamella.nn.mode import is_training
+from lamella.nn.mode import in_mode, is_training
 from lamella.nn.prediction.batches import ACTIVATIONS, predict
 from lamella.nn.prediction.columns import from_frames
 from lamella.nn.prediction.data_sets import is_data_set, predict_data_set
@@ -188,7 +188,11 @@ class Model(Layer):
         """
         if any(mask is not None for mask in masks):
             inputs = list(map(masking.with_mask, inputs, self._as_masks(inputs, masks)))
-        result = self._forward(inputs, training, {})
+        if self.watched or type(self).forward is not Model.forward:
+            result = self._forward(inputs, training, {})
+        else:
+            with in_mode(training=training):
+                result = self.forward(*inputs)
         return by_name("the result of forward", self.graph.output_names, result)
 
     def forward(self, *inputs: Variable, training: bool | None = None) -> Any:

@@ -24,14 +24,22 @@ class Constructed(ABCMeta):
             raise ArgumentTypeError(f"{error}; the form is {usage}") from error
 
 
+class _ArgumentsChecked:
+    """Around the call of a user's method. A TypeError from within the method is left as it is."""
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: Any, error: Any, trace: Any) -> None:
+        if kind is TypeError and not trace.tb_next:
+            raise ArgumentTypeError(str(error)) from None
+
+
+ARGUMENTS_CHECKED = _ArgumentsChecked()
+
+
 def invoke(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Calls a user's method. A TypeError from within it is left as it is."""
-    try:
+    with ARGUMENTS_CHECKED:
         return method(*args, **kwargs)
-    except TypeError as error:
-        if error.__traceback__ and error.__traceback__.tb_next:
-            raise
-        raise ArgumentTypeError(str(error)) from None
 
 
 def accepts(method: Callable[..., Any], argument: str) -> bool:

@@ -205,3 +205,9 @@ def test_split():
     assert data.split(0.7, shuffle=False)[1].y.tolist() == [7, 8, 9]
     with pytest.raises(lm.LamellaError, match="leaves a part empty"):
         data.split(0.99)
+
+
+def test_sequences_are_padded_to_the_longest_and_negative_weights_can_be_dropped():
+    data = lm.data.load([(np.array([1.0]), 0, -2.0), (np.array([2.0, 3.0]), 1, 5.0)])
+    assert data.x.tolist() == [[[1, 0]], [[2, 3]]]
+    assert data.without_negative_weights().weights.tolist() == [0, 5]

@@ -9,7 +9,7 @@ from lamella.cli.config import as_list
 from lamella.core.errors import ArgumentError
 from lamella.core.listing import abridged
 from lamella.data import Dataset
-from lamella.data.label_maps import label_values
+from lamella.data.labels import label_values
 from lamella.data.parts import LABEL
 
 #: The names of the columns of each input, or of each output.

@@ -11,7 +11,7 @@ from lamella.cli.config import shape_of
 from lamella.cli.metadata import TARGET_NAMES
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.data.label_maps import label_values
+from lamella.data.labels import label_values
 from lamella.train.checkpointing.run_files import MODEL_FILE
 
 

@@ -13,8 +13,9 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.spelling import suggest
 from lamella.data.columns import Column
+from lamella.data.derived import RowError, cell_by_cell
 from lamella.data.fields import Classes
-from lamella.data.ragged import cells
+from lamella.data.ragged import Values, cells, mapped, row_of
 from lamella.data.readers.numerals import padded_pair
 from lamella.data.readers.table import MISSING, NUMBER
 
@@ -75,6 +76,34 @@ def numbered(
         np.array([known[text] for text in texts], np.int64)[codes] for texts, codes in blocks
     ]
     return np.concatenate([np.empty(0, np.int64), *numbers]), classes
+
+
+def label_values(classes: Sequence[str] | None) -> list[int] | None:
+    """The whole numbers by which the classes are named, if they all are."""
+    if classes and all(re.fullmatch(r"-?\d{1,18}", name) for name in classes):
+        return list(map(int, classes))
+    return None
+
+
+def numbered_cells(column: Column, classes: Sequence[str]) -> Column:
+    """Each cell's position among the classes, if they are named by values such as 0 and 255."""
+    values = label_values(classes)
+    one_hot = column.sample_shape == (len(classes),)
+    if values is None or values == list(range(len(values))) or one_hot:
+        return column
+    order = np.argsort(values).astype(np.min_scalar_type(len(values)))
+    ascending = np.sort(values)
+
+    def positions(given: Values) -> Values:
+        labels = cells(given)
+        places = np.searchsorted(ascending, labels).clip(max=len(values) - 1)
+        if (unknown := ascending[places] != labels).any():
+            cell = np.unravel_index(unknown.argmax(), unknown.shape)
+            row = row_of(given, cell[0])
+            raise RowError(row, f": the label {labels[cell]} is not among the classes {values}")
+        return mapped(given, lambda _: order[places])
+
+    return cell_by_cell(column, positions)
 
 
 def are_names(parts: Sequence[Column]) -> bool:

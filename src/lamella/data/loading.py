@@ -7,7 +7,7 @@ import numpy as np
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
-from lamella.data import label_leakage, label_maps, labels, order
+from lamella.data import label_leakage, labels, order
 from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import Dataset
 from lamella.data.derived import concatenated, reshaped
@@ -93,7 +93,7 @@ def _data_set(
         else:
             fields[key] = concatenated(columns)
             if key == LABEL and classes:
-                fields[key] = label_maps.numbered(fields[key], classes)
+                fields[key] = labels.numbered_cells(fields[key], classes)
     if cut is not None and not len(next(iter(fields.values()))):
         raise ArgumentError(f"no sample passes the cut {cut!r}")
     if parts[0].class_name is not None and label is None:

@@ -13,7 +13,7 @@ from lamella.data import Dataset
 from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import MOST_UNNAMED_CLASSES
 from lamella.data.fields import is_single
-from lamella.data.label_maps import label_values
+from lamella.data.labels import label_values
 from lamella.data.ragged import cells
 from lamella.primitives import loss as losses
 from lamella.train.objective import REGRESSIONS

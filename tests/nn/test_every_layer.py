@@ -10,7 +10,7 @@ import lamella as lm
 from lamella import nn
 from lamella.data import Dataset
 from lamella.formats.catalog import built_in_layers
-from lamella.nn.transforms import fit_transforms
+from lamella.nn.transforms.fitting import fit_transforms
 
 FLAT, IMAGE, VOLUME = nn.Input(6), nn.Input((2, 4, 5)), nn.Input((2, 3, 2, 4))
 SEQUENCE = nn.Input((4, None), kind="sequence")

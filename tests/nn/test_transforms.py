@@ -11,7 +11,7 @@ from support import assert_close, assert_equal, is_one_native_call, normal
 
 import lamella as lm
 from lamella import nn
-from lamella.nn.transforms import fit_transforms
+from lamella.nn.transforms.fitting import fit_transforms
 
 KINDS = [
     nn.Standardize,

@@ -73,16 +73,10 @@ from lamella.nn.preprocessors.reshaping import (
 )
 from lamella.nn.sequential import Sequential
 from lamella.nn.symbol import Input, InputType, Symbol
-from lamella.nn.transforms import (
-    PCA,
-    Decorrelate,
-    Gaussianize,
-    LogTransform,
-    MinMax,
-    Standardize,
-    TargetScale,
-    Uniformize,
-)
+from lamella.nn.transforms.mixing import PCA, Decorrelate
+from lamella.nn.transforms.ranking import Gaussianize, Uniformize
+from lamella.nn.transforms.scaling import LogTransform, MinMax, Standardize
+from lamella.nn.transforms.target import TargetScale
 
 __all__ = [
     "ELU",

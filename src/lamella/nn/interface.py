@@ -27,57 +27,10 @@ from lamella.nn.random_weights import (
 )
 from lamella.nn.signatures import accepts, is_built_in, parameters_of
 from lamella.nn.symbol import SEQUENCE, SampleShape, channels_first
-from lamella.nn.transforms import (
-    Mixing,
-    Ranking,
-    Scaling,
-    Transform,
-    first_transforms,
-    fit_transforms,
-    target_scales,
-)
+from lamella.nn.transforms.base import Transform
+from lamella.nn.transforms.fitting import first_transforms, fit_transforms
+from lamella.nn.transforms.mixing import Mixing
+from lamella.nn.transforms.ranking import Ranking
+from lamella.nn.transforms.scaling import Scaling
+from lamella.nn.transforms.target import target_scales
 from lamella.nn.watch import keep_gradients
-
-__all__ = [
-    "SEQUENCE",
-    "TIME_AXIS",
-    "AutomaticName",
-    "Checksum",
-    "Graph",
-    "Inventory",
-    "Mixing",
-    "Ranking",
-    "Recurrent",
-    "SampleShape",
-    "Scaling",
-    "Transform",
-    "accepts",
-    "arranged",
-    "batch_size_for",
-    "by_name",
-    "by_names",
-    "channels_first",
-    "checksums",
-    "chosen_weights",
-    "first_transforms",
-    "fit_transforms",
-    "fixed_randomness",
-    "holds_frames",
-    "input_blocks",
-    "is_built_in",
-    "keep_gradients",
-    "last_layer",
-    "mask_of",
-    "megabytes",
-    "new_weight",
-    "note_as_chosen",
-    "ordered",
-    "ordered_calls",
-    "parameters_of",
-    "sample_axes",
-    "svg",
-    "table",
-    "target_scales",
-    "weights_vetted",
-    "with_channel_axes",
-]

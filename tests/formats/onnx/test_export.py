@@ -11,7 +11,7 @@ from support import normal
 import lamella as lm
 from lamella import formats, nn
 from lamella.formats.catalog import built_in_layers
-from lamella.nn.transforms import Transform
+from lamella.nn.transforms.base import Transform
 
 FREE = None
 

@@ -1,4 +1,4 @@
-"""The CPU's `Backend`, which hands each request to the adapter for its op."""
+"""The CPU's back end, which hands each request to the adapter for its op."""
 
 from functools import lru_cache
 

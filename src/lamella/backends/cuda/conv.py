@@ -15,7 +15,7 @@ from lamella.backends.cuda.binding import adapts, launch, offer, real_type, wind
 from lamella.backends.cuda.dnn import WEIGHT, X, Y
 from lamella.backends.cuda.matmul import Products
 from lamella.backends.cuda.memory import Scratch, copying
-from lamella.backends.cuda.plain import zeroing
+from lamella.backends.cuda.movement import zeroing
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT32, UINT8, Buffer, DType, Shape
 from lamella.core.layout import channels_last

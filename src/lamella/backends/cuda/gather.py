@@ -18,7 +18,7 @@ from lamella.backends.cuda.binding import (
     walk,
 )
 from lamella.backends.cuda.memory import Scratch, allocate, strides_of, upload
-from lamella.backends.cuda.plain import zeroing
+from lamella.backends.cuda.movement import zeroing
 from lamella.core.array import Spec
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import INT64, Buffer, DType

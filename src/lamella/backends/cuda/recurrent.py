@@ -9,7 +9,7 @@ from typing import Any
 from lamella.backends.cuda.binding import Struct, adapts, launch, offer, real_type, walk_of
 from lamella.backends.cuda.matmul import Products
 from lamella.backends.cuda.memory import Scratch, copying
-from lamella.backends.cuda.plain import zeroing
+from lamella.backends.cuda.movement import zeroing
 from lamella.backends.cuda.reduce import Partials, summing
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import Buffer

@@ -128,3 +128,12 @@ def test_the_log_is_valid_json_whatever_a_callback_adds(tmp_path):
 
     fit(Adding(), epochs=1, out=tmp_path)
     assert logged(tmp_path)[0]["by_class"] == {"recall": [0.5, None]}
+
+
+def test_a_callback_may_come_from_no_module():
+    namespace = {}
+    exec("def on_epoch(self, run, record): record['score'] = run.epoch", namespace)
+    assert namespace["on_epoch"].__module__ is None
+    adding = type("Adding", (Callback,), {"on_epoch": namespace["on_epoch"]})
+    _, history = fit(adding(), EarlyStopping(1, monitor="score"))
+    assert history["score"] == [1, 2]

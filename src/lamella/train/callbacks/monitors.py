@@ -9,6 +9,7 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
+from lamella.nn.interface import is_built_in
 from lamella.train.callbacks.base import Callback, Run
 from lamella.train.history import Record
 from lamella.train.metrics.collection import higher_is_better
@@ -69,7 +70,7 @@ class _Monitor(Callback):
 def check_monitors(callbacks: Iterable[Callback], expected: Record) -> None:
     """Finds a misspelt name before an epoch is spent on it."""
     for callback in callbacks:
-        if not type(callback).on_epoch.__module__.startswith("lamella."):
+        if not is_built_in(type(callback).on_epoch):
             return  # It may add what a later one watches.
         if isinstance(callback, _Monitor):
             callback.monitored_name(expected)

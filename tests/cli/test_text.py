@@ -11,8 +11,7 @@ from commands import results, run
 
 import lamella as lm
 from lamella import nn
-from lamella.cli.config import Config, DataSection, ModelSection, read_config
-from lamella.cli.config_text import as_text
+from lamella.cli.config import Config, DataSection, ModelSection, as_text, read_config
 from lamella.core.notices import show, tell
 from lamella.train.callbacks import Progress
 

@@ -9,7 +9,7 @@ import pytest
 from datafiles import whole
 
 import lamella as lm
-from lamella.data import Dataset, load, memory, prefetch
+from lamella.data import Dataset, epoch, load, memory
 from lamella.data.order import windows, within_budget
 
 COUNT = 203
@@ -48,9 +48,7 @@ def rows_of(data, **options):
 
 
 def readers():
-    return [
-        thread for thread in threading.enumerate() if thread.name.startswith(prefetch.THREAD_NAME)
-    ]
+    return [thread for thread in threading.enumerate() if thread.name.startswith(epoch.THREAD_NAME)]
 
 
 @pytest.mark.parametrize("size", [1, 8, 50, 500])

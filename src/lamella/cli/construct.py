@@ -2,7 +2,7 @@
 
 import fnmatch
 from collections.abc import Callable, Collection, Mapping
-from inspect import Parameter, isabstract, signature
+from inspect import isabstract, signature
 from typing import Any
 
 from lamella import nn, optim
@@ -108,7 +108,7 @@ def instance(
 
 def called(maker: Maker, table: Table, where: str, ignore: Collection[str] = ()) -> Any:
     """`maker` with the settings of a table. Except as a name, "none" stands for None."""
-    parameters = _parameters(maker)
+    parameters = parameters_of(maker) if isinstance(maker, type) else signature(maker).parameters
     check_keys(table, [*parameters, *ignore], where)
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in table:
@@ -119,10 +119,6 @@ def called(maker: Maker, table: Table, where: str, ignore: Collection[str] = ())
         return maker(**given)
     except (ArgumentError, ArgumentTypeError) as error:
         raise ArgumentError(f"{where}: {error}") from None
-
-
-def _parameters(maker: Maker) -> Mapping[str, Parameter]:
-    return parameters_of(maker) if isinstance(maker, type) else signature(maker).parameters
 
 
 def _rate(value: Any) -> Any:

@@ -3,10 +3,10 @@
 from typing import Annotated, Any
 
 from msgspec.structs import replace
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from lamella import nn
-from lamella.cli import construct, matching, options, results, sources
+from lamella.cli import construct, matching, options, running, sources
 from lamella.cli.automatic.tasks import loss_name, usual_metrics
 from lamella.cli.config import DataSection
 from lamella.cli.metadata import LABEL, LOSS
@@ -23,6 +23,7 @@ _LOSS_FOR_ACTIVATION = {"softmax": CROSS_ENTROPY, "sigmoid": BINARY_CROSS_ENTROP
 
 
 def evaluate(
+    context: Context,
     model_file: options.ModelFile,
     data_file: Annotated[str | None, Argument(metavar="DATA", help=options.DATA_HELP)] = None,
     classes: options.Classes = None,
@@ -54,16 +55,8 @@ def evaluate(
     if data_file == sources.DEMO:
         data = sources.demo_validation_data()
     else:
-        section = options.data_section(
-            path=data_file,
-            classes=None if label else classes,
-            features=features,
-            shapes=shapes,
-            label=label,
-            weight=weight,
-            cut=cut,
-            memory=memory,
-        )
+        given = context.params | {"classes": None if label else classes}
+        section = options.data_section(data_file, given)
         data = _labelled(section, model, classes if label else None).with_unit_weights()
     chosen = loss or model.metadata.get(LOSS) or _loss_for(model)
     wanted = metrics.replace(",", " ").split() if metrics else _metrics_for(model, chosen)
@@ -75,7 +68,7 @@ def evaluate(
         device=device or "cpu",
     )
     scores = {"samples": len(data), **trainer.evaluate(data, batch_size=batch_size)}
-    show(as_json(scores) if in_json else results.as_table({"": scores}))
+    show(as_json(scores) if in_json else running.as_table({"": scores}))
 
 
 def _labelled(section: DataSection, model: nn.Model, meanings: list[str] | None) -> Dataset:

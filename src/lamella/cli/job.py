@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from lamella import nn
 from lamella.cli import construct, model_building, overlap, sources
@@ -72,7 +72,7 @@ def configured(source: str | None, data: Mapping[str, Any], train: Mapping[str, 
         )
     elif "label" in data and isinstance(section.classes, dict):
         section = replace(section, classes=None)
-    given = {key: value for key, value in train.items() if value is not None}
+    given = {key: train[key] for key in asdict(config.train) if train.get(key) is not None}
     settings = replace(config.train, **{"seed": config.train.seed or 0} | given)
     return replace(config, data=replace(section, **data), train=settings)
 
@@ -215,7 +215,7 @@ def _tmva_job(config: Config) -> Job:
     """The net and the phases of TMVA's option strings."""
     from lamella.formats.tmva.options import book
 
-    section, data, settings = config.data, sources.read(config.data), config.train
+    section, data, settings = config.data, sources.loaded(config.data), config.train
     task, *others = tasks.tasks(data, settings.loss)
     shape = data.shapes
     if others or isinstance(shape, dict) or len(shape) > 1 or len(task.shape) > 1:

@@ -1,7 +1,8 @@
 """The arguments and options that several commands take."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -78,39 +79,32 @@ def spread_features(arguments: Sequence[str]) -> Iterator[str]:
         yield word
 
 
-def data_settings(
-    *,
-    path: str | None = None,
-    classes: list[str] | None = None,
-    features: list[str] | None = None,
-    shapes: list[str] | None = None,
-    label: str | None = None,
-    **plain: Any,
-) -> dict[str, Any]:
-    """The keys of [data] that the options set."""
-    labels = _names(label or "")
-    settings = plain | {
-        "path": absolute(path),
-        "classes": classes and _by_class(classes, "--class"),
-        "features": features and _features(features),
-        "shapes": shapes and _shapes(shapes),
-        "label": labels if len(labels) > 1 else label,
+def data_settings(path: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of [data] that a command's options set. Each option has the name of its key."""
+    parsers: dict[str, Callable[[Any], Any]] = {
+        "validation": partial(_held_out, option="--validation"),
+        "test": partial(_held_out, option="--test"),
+        "classes": partial(_by_class, option="--class"),
+        "features": _features,
+        "shapes": _shapes,
+        "label": lambda label: names if len(names := _names(label)) > 1 else label,
     }
-    return {key: value for key, value in settings.items() if value not in (None, [])}
+    settings = {key: given.get(key) for key in DataSection.__struct_fields__}
+    settings["path"] = absolute(path)
+    settings |= {key: parse(given[key]) for key, parse in parsers.items() if given.get(key)}
+    return {key: value for key, value in settings.items() if value not in (None, [], ())}
 
 
-def data_section(**given: Any) -> DataSection:
-    return sources.located(DataSection(**data_settings(**given)))
+def data_section(path: str | None, given: Mapping[str, Any]) -> DataSection:
+    return sources.located(DataSection(**data_settings(path, given)))
 
 
-def held_out(given: list[str] | None, option: str) -> Any:
+def _held_out(given: Sequence[str], option: str) -> Any:
     """A share, files, or NAME=PATH for each class."""
-    if not given:
-        return None
     if any("=" in item and not sources.is_data(item) for item in given):
         return _by_class(given, option)
     if len(given) > 1:
-        return absolute(given)
+        return absolute(list(given))
     if not (found := re.fullmatch(r"(-?\d*\.?\d+)(%?)", given[0])):
         return absolute(given[0])
     share = float(found[1]) / (100 if found[2] else 1)
@@ -140,7 +134,7 @@ def use_machine(threads: int | None) -> None:
         set_threads(threads)
 
 
-def _by_class(given: list[str], option: str) -> dict[str, Any]:
+def _by_class(given: Sequence[str], option: str) -> dict[str, Any]:
     paths: dict[str, list[str]] = {}
     for item in given:
         name, _, path = item.partition("=")
@@ -150,7 +144,7 @@ def _by_class(given: list[str], option: str) -> dict[str, Any]:
     return {name: each[0] if len(each) == 1 else each for name, each in paths.items()}
 
 
-def _features(given: list[str]) -> list[str] | dict[str, list[str]]:
+def _features(given: Sequence[str]) -> list[str] | dict[str, list[str]]:
     groups: dict[str | None, list[str]] = {}
     for item in given:
         named = _NAMED.fullmatch(item)
@@ -160,7 +154,7 @@ def _features(given: list[str]) -> list[str] | dict[str, list[str]]:
     return groups.get(None) or {str(name): names for name, names in groups.items()}
 
 
-def _shapes(given: list[str]) -> Extents | dict[str, Extents]:
+def _shapes(given: Sequence[str]) -> Extents | dict[str, Extents]:
     if len(given) == 1 and "=" not in given[0]:
         return extents(given[0], "--shape")
     pairs = (item.rpartition("=") for item in given)

@@ -1,7 +1,7 @@
 """Keeping the training, the validation and the test data in different files."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -35,12 +35,13 @@ def separated(section: DataSection) -> DataSection:
         locations = ([file.location for file in each] for each in (own, found[other]))
         free = set(provenance.without(*locations))
         kept = [file.location in free or not file.matched for file in own]
-        if all(kept) or _classes(itertools.compress(own, kept)) != _classes(own):
+        staying = list(itertools.compress(own, kept))
+        if all(kept) or {file.class_name for file in staying} != {file.class_name for file in own}:
             continue
         left = (_name(file.location) for file, keep in zip(own, kept, strict=True) if not keep)
         tell(f"Left out of the {part} data, as {other} data: {abridged(left, _FILES_SHOWN)}.")
         section = _reduced(section, part, own, kept)
-        found[part] = list(itertools.compress(own, kept))
+        found[part] = staying
     return section
 
 
@@ -69,10 +70,6 @@ def _files(given: Any) -> list[_File]:
             matched = is_pattern(name) or len(locations) > 1
             found += [_File(location, class_name, matched) for location in locations]
     return found
-
-
-def _classes(found: Iterable[_File]) -> set[str | None]:
-    return {file.class_name for file in found}
 
 
 def _name(location: provenance.Location) -> str:

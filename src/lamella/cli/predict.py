@@ -1,17 +1,18 @@
 """`lamella predict`."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from lamella import nn
 from lamella.cli import construct, options, sources
-from lamella.cli.boxes import BoxReader
-from lamella.cli.models import label_map, load_model, target_names
+from lamella.cli.metadata import TARGET_NAMES
+from lamella.cli.models import load_model
 from lamella.compiler.planner import Planner
 from lamella.core.array_files import HDF5_SUFFIXES
 from lamella.core.atomic import check_writable
@@ -19,6 +20,8 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.core.overwriting import PREDICTIONS, Destination, check_not_read
 from lamella.data import Dataset, files
+from lamella.data.columns import read_rows
+from lamella.data.labels import label_values
 from lamella.data.writing import output_location, write_marked
 from lamella.nn.interface import input_blocks
 from lamella.parallel import world
@@ -29,6 +32,7 @@ _OVERWRITE = "--overwrite"
 
 
 def predict(
+    context: Context,
     model_file: options.ModelFile,
     data_file: Annotated[str, Argument(metavar="DATA", help=options.DATA_HELP)],
     output: Annotated[
@@ -65,9 +69,7 @@ def predict(
     if data_file == sources.DEMO:
         data = sources.demo_validation_data()
     else:
-        section = options.data_section(
-            path=data_file, features=features, shapes=shapes, cut=cut, memory=memory
-        )
+        section = options.data_section(data_file, context.params)
         if path is not None:
             _check_data_is_kept(path, tree, section.path)
         data = sources.read(section, model, labels=False)
@@ -98,8 +100,7 @@ def _check_data_is_kept(path: Path, tree: str | None, source: Any) -> None:
 
 
 def _has_cells(model: nn.Model, data: Dataset) -> bool:
-    graph = model.graph
-    return data.mask is None and all(len(output.shape) > 1 for output in graph.outputs)
+    return data.mask is None and all(len(output.shape) > 1 for output in model.graph.outputs)
 
 
 def _write_in_parts(
@@ -114,8 +115,32 @@ def _write_in_parts(
         model.output_activation = activation
     inputs = dict(zip(graph.input_names, graph.inputs, strict=True))
     given = data.x if isinstance(data.x, dict) else {graph.input_names[0]: data.x}
-    x = {name: BoxReader(values, inputs.get(name)) for name, values in given.items()}
+    x = {name: _BoxReader(values, inputs.get(name)) for name, values in given.items()}
     model.predict(x, out=out, **settings)
+
+
+class _BoxReader:
+    """An input that is sliced as an HDF5 data set is, with the channel axis that files omit."""
+
+    #: With `shape` and `dtype`, this is how `on_disk` knows it.
+    chunks = None
+
+    def __init__(self, values: Any, wanted: nn.Input | None) -> None:
+        self._values, self._added = values, None
+        self.shape, self.dtype, self.size = values.shape, values.dtype, math.prod(values.shape)
+        if wanted is not None and wanted.shape[0] == 1 and len(values.shape) == len(wanted.shape):
+            self._added = len(values.shape) if wanted.channels_last else 1
+            self.shape = (*values.shape[: self._added], 1, *values.shape[self._added :])
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, key: tuple[slice, ...]) -> Any:
+        rows, *box = (item for axis, item in enumerate(key) if axis != self._added)
+        part = read_rows(self._values, rows.start, rows.stop, tuple(box))
+        if self._added is None:
+            return part
+        return np.expand_dims(part, self._added)[(slice(None),) * self._added + (key[self._added],)]
 
 
 def _array_name(model: nn.Model, raw: bool) -> str:
@@ -168,12 +193,37 @@ def _columns(
     if len(results) > 1:
         return results
     (values,) = results.values()
-    names = model.class_names or target_names(model) or ()
+    names = model.class_names or _target_names(model) or ()
     probabilities = bool(model.output_activation) and not raw
     if named and values.ndim == 2:
         if len(names) == 2 and values.shape[1] == 1 and probabilities:
             values = np.concatenate([1 - values, values], axis=1)
         if len(set(names)) == values.shape[1]:
             return dict(zip(names, values.T, strict=True))
-    labels = label_map(model, values) if named and not raw else {}
+    labels = _label_map(model, values) if named and not raw else {}
     return {_array_name(model, raw): values} | labels
+
+
+def _target_names(model: nn.Model) -> list[str] | None:
+    """Those of the columns of a regression with one output."""
+    names = (model.target_names or {}).get(model.graph.output_names[0], [])
+    several = len(names) > 1 and not model.output_activation
+    return names if several else model.metadata.get(TARGET_NAMES)
+
+
+def _label_map(model: nn.Model, probabilities: Buffer) -> dict[str, Buffer]:
+    """The likeliest label of each cell, if the classes are named by their values in a mask."""
+    values, activation = label_values(model.class_names), model.output_activation
+    if values is None or probabilities.ndim < 3:
+        return {}
+    if activation == "softmax" and probabilities.shape[1] == len(values):
+        chosen, unknown = probabilities.argmax(axis=1), np.isnan(probabilities[:, 0])
+    elif activation == "sigmoid" and len(values) == 2:
+        each = probabilities[:, 0] if probabilities.shape[1] == 1 else probabilities
+        chosen, unknown = (each > 0.5).astype(np.uint8), np.isnan(each)
+    else:
+        return {}
+    labels = np.array(values, np.result_type(*map(np.min_scalar_type, values)))[chosen]
+    # After its end, a sequence has no label.
+    free = None in model.graph.outputs[0].shape
+    return {"label": np.where(unknown, np.nan, labels) if free else labels}

@@ -37,7 +37,7 @@ def profile(
     options.use_machine(threads)
     if is_config(source):
         settings = {"batch_size": batch_size, "device": device}
-        config = configured(source, options.data_settings(path=data), settings)
+        config = configured(source, options.data_settings(data, {}), settings)
         show(_on_its_data(prepare(config, demo=source == sources.DEMO), seconds))
     elif data is not None:
         raise ArgumentError("a model file is profiled on random numbers; --data goes with a config")

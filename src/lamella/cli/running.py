@@ -1,12 +1,13 @@
-"""Carrying out a job: its phases, and the files that it leaves."""
+"""Carrying out a job: its phases, its figures, and the files that it leaves."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from lamella import formats
-from lamella.cli import construct, results
-from lamella.cli.config import Config, read_config
-from lamella.cli.config_text import CONFIG_FILE, as_text
+from lamella.cli import construct
+from lamella.cli.config import CONFIG_FILE, Config, as_text, read_config
 from lamella.cli.job import Job, Phase
 from lamella.cli.models import model_file
 from lamella.core.errors import LamellaError, MissingExtraError
@@ -77,9 +78,8 @@ def run(job: Job, folder: Path, restart: bool, source: Path | None = None) -> No
 
     config_file, files = _files_of(job, folder, source)
     with files.held():
-        trainer, history = _train(
-            job, trainer, _ConfigWriter(job.config, files, config_file), restart
-        )
+        writer = _ConfigWriter(job.config, files, config_file)
+        trainer, history = _train(job, trainer, writer, restart)
         written = _finish(job, trainer, history, files, report)
     show(f"\nIn {folder}: {', '.join([MODEL_FILE, config_file, METRICS_FILE, *written])}.")
 
@@ -149,7 +149,7 @@ def _finish(
     }
     if scores:
         heading = f"On the {next(iter(scores))} data:\n" if len(scores) == 1 else ""
-        show(f"\n{heading}{results.as_table(scores)}")
+        show(f"\n{heading}{as_table(scores)}")
         written.append(RESULTS_FILE)
     if world.rank() == 0 and scores:
         files.write({files.path / RESULTS_FILE: f"{as_json(scores)}\n".encode()})
@@ -212,3 +212,18 @@ def _description(job: Job) -> str:
     return "\n".join(
         map(printable, [*lines, *job.findings, f"{counts} for validation{tested}.{streams}"])
     )
+
+
+def as_table(columns: Mapping[str, Record]) -> str:
+    """A row for each metric. A single column has no heading."""
+    names = list(next(iter(columns.values())))
+    rows = [["", *columns]] if len(columns) > 1 else []
+    rows += [[printable(name), *(_text(each[name]) for each in columns.values())] for name in names]
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_text, value))}]"
+    return str(value) if isinstance(value, int) else f"{value:.6g}"

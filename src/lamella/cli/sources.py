@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from lamella.cli.config import DataSection, absolute, as_list, shape_of
 from lamella.core.errors import ArgumentError, FileError
 from lamella.data import Dataset, files, load
 from lamella.data.columns import SampleShape
-from lamella.data.readers import idx
+from lamella.data.readers.arrays import existing_form
 from lamella.nn import Model
 from lamella.train.metrics.metric import signal_among
 
@@ -65,14 +65,11 @@ def located(section: DataSection) -> DataSection:
     return replace(section, **{key: _beside(folder, key, getattr(section, key)) for key in keys})
 
 
-def read(section: DataSection, model: Model | None = None, *, labels: bool = True) -> Dataset:
-    """With a trained model, the features and the targets are in its order, under its names."""
-    if model is None:
-        return loaded(section, None, labels=labels)
+def read(section: DataSection, model: Model, *, labels: bool = True) -> Dataset:
+    """The features and the targets are in the trained model's order, under its names."""
     features, targets = model.feature_names or {}, _known_targets(model) if labels else {}
-    return _matched(
-        section, features, targets, "the model", partial(loaded, model=model, labels=labels)
-    )
+    reader = partial(loaded, model=model, labels=labels)
+    return _matched(section, features, targets, "the model", reader)
 
 
 def _known_targets(model: Model) -> matching.Known:
@@ -83,17 +80,12 @@ def _known_targets(model: Model) -> matching.Known:
 
 def loaded(section: DataSection, model: Model | None = None, *, labels: bool = True) -> Dataset:
     """The columns that the section names, or else the model's."""
-    by_class, shapes = isinstance(section.classes, dict), section.shapes
-    data = load(
-        section.classes if by_class else section.path,
+    data = _loader(section, model)(
+        section.classes if isinstance(section.classes, dict) else section.path,
         features=section.features,
-        shapes=_shapes(shapes),
         label=section.label if labels else False,
         weight=section.weight,
-        cut=section.cut,
         classes=section.classes if isinstance(section.classes, list) else None,
-        model=model,
-        memory=section.memory,
     )
     if labels and data.label_shape is None:
         raise ArgumentError(
@@ -232,23 +224,15 @@ def _held_out(section: DataSection, part: str, training: Dataset, model: Model |
             f"{part}_label under [data]"
         )
     label = None if isinstance(given, dict) else own["label"]
-    if label is not None and label == section.label and _has_several(training.label_names):
-        label = training.label_names  # A pattern would take them in the order of the other file.
+    whose, names = "the training data", training.label_names
+    several = isinstance(names, dict) or len(names or ()) > 1
+    if label is not None and label == section.label and several:
+        label = names  # A pattern would take them in the order of the other file.
+    read_files = partial(_loader(section, model), given, features=training.feature_names)
 
     def reader(named: DataSection) -> Dataset:
-        return load(
-            given,
-            features=training.feature_names,
-            shapes=_shapes(section.shapes),
-            label=named.label,
-            weight=own["weight"],
-            cut=section.cut,
-            classes=training.classes,
-            model=model,
-            memory=section.memory,
-        )
+        return read_files(label=named.label, weight=own["weight"], classes=training.classes)
 
-    whose, names = "the training data", training.label_names
     targets = names if isinstance(names, dict) else {"": names} if names else {}
     data = _matched(DataSection(label=label), {}, targets, whose, reader)
     if data.label_shape is None:
@@ -262,14 +246,14 @@ def _held_out(section: DataSection, part: str, training: Dataset, model: Model |
     return data
 
 
-def _has_several(names: Any) -> bool:
-    return isinstance(names, dict) or len(names or ()) > 1
-
-
-def _shapes(shapes: Any) -> Any:
-    if isinstance(shapes, Mapping):
-        return {name: shape_of(extents) for name, extents in shapes.items()}
-    return shapes and shape_of(shapes)
+def _loader(section: DataSection, model: Model | None) -> Callable[..., Dataset]:
+    """`load`, with the settings that hold for the training and the held-out data alike."""
+    shapes: Any = section.shapes
+    if isinstance(shapes, dict):
+        shapes = {name: shape_of(extents) for name, extents in shapes.items()}
+    elif shapes:
+        shapes = shape_of(shapes)
+    return partial(load, shapes=shapes, cut=section.cut, model=model, memory=section.memory)
 
 
 def first_file(section: DataSection) -> Path:
@@ -289,7 +273,7 @@ def _beside(folder: Path, key: str, given: Any) -> Any:
 
 
 def _in_folder(folder: Path, name: str) -> str:
-    return str(idx.existing_form(folder / name) or absolute(name, folder))
+    return str(existing_form(folder / name) or absolute(name, folder))
 
 
 def _inside(data: Any, paths: Any) -> Any:

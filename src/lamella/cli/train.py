@@ -4,11 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from lamella.cli import options, running, sources
-from lamella.cli.config import Config
-from lamella.cli.config_text import CONFIG_FILE
+from lamella.cli.config import CONFIG_FILE, Config
 from lamella.cli.job import configured, is_config, prepare
 from lamella.cli.models import load_model
 from lamella.core.errors import FileError, LamellaError
@@ -18,6 +17,7 @@ _HELD_OUT = "SHARE|PATH"
 
 
 def train(
+    context: Context,
     source: Annotated[
         str | None,
         Argument(
@@ -73,28 +73,8 @@ def train(
     if source is None and data is None and not classes:
         raise BadParameter("give a config, a data file, --class NAME=PATH or 'demo'")
     options.use_machine(threads)
-    for_data = options.data_settings(
-        path=data,
-        classes=classes,
-        features=features,
-        shapes=shapes,
-        label=label,
-        weight=weight,
-        cut=cut,
-        memory=memory,
-        validation=options.held_out(validation, "--validation"),
-        test=options.held_out(test, "--test"),
-    )
-    for_training = {
-        "loss": loss,
-        "epochs": epochs,
-        "batch_size": batch_size,
-        "seed": seed,
-        "device": device,
-        "target": target,
-        "report": False if no_report else None,
-    }
-    config = configured(source, for_data, for_training)
+    given = context.params | {"report": False if no_report else None}
+    config = configured(source, options.data_settings(data, given), given)
     config.parallel = config.parallel | options.layout(spatial)
     config_file = Path(source) if source is not None and is_config(source) else None
     folder = out or _default_folder(config_file, config)

@@ -14,7 +14,7 @@ import numpy as np
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.errors import ArgumentTypeError, IndexingError
 from lamella.core.paths import reading
-from lamella.data.ragged import Ragged, Values, joined, mapped, starts_of
+from lamella.data.ragged import Ragged, Values, cells, joined, mapped, starts_of
 
 #: A part of each sample: slices of its first axes. () is the whole sample.
 Box = tuple[slice, ...]
@@ -92,7 +92,7 @@ class Column(ABC):
         if self.ragged:
             nothing = Ragged(np.empty((0, *extents), self.dtype), np.empty(0, np.int32))
             return joined([nothing, *(self.take(rows[start:stop]) for start, stop in spans)])
-        boxed = in_box(np.empty((0, *extents), self.dtype), box).shape[1:]
+        boxed = np.empty((0, *extents), self.dtype)[:, *box].shape[1:]
         values = np.empty((len(rows), *boxed), self.dtype)
         for start, stop in spans:
             values[start:stop] = self.take(rows[start:stop], box)
@@ -233,8 +233,15 @@ def rows_of(origin: str) -> Place:
     return lambda row: f"{origin}, row {row}"
 
 
-def in_box(values: Buffer, box: Box) -> Buffer:
-    return values[:, *box]
+def read_rows(values: Any, start: int, stop: int, box: Box) -> Any:
+    """Of a column, an array or sequences."""
+    if isinstance(values, Column):
+        return values.read(np.arange(start, stop), box)
+    return values[start:stop, *box] if box else values[start:stop]
+
+
+def cells_in_pieces(values: Values | Column) -> Iterator[Buffer]:
+    return map(cells, values.pieces() if isinstance(values, Column) else [values])
 
 
 def evenly(count: int, step: int) -> Buffer:

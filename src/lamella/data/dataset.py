@@ -115,7 +115,14 @@ class Dataset:
     @property
     def mask(self) -> Any:
         """(samples, time) and true for real steps, by input if `x` is, or None."""
-        return of_role("mask", self._whole("mask")) if self._has("mask") else self._masks()
+        if given := self._whole("mask"):
+            return of_role("mask", given)
+        masks = {
+            key: np.arange(steps.max(initial=1)) < steps[:, None]
+            for key, field in self.fields.items()
+            if (steps := lengths_of(field)) is not None
+        }
+        return of_role("x", masks)
 
     @property
     def weights(self) -> Any:
@@ -247,7 +254,7 @@ class Dataset:
         shapes = {
             (role, name): field.shape[1:]
             for (role, name), field in self.fields.items()
-            if role in ("x", "y") and None not in field.shape and not self._has("mask", name)
+            if role in ("x", "y") and None not in field.shape and ("mask", name) not in self.fields
         }
         if self.augmentation is not None:
             raise ArgumentError("the data is augmented already; give flip and crop in one call")
@@ -316,9 +323,7 @@ class Dataset:
 
     def _reweighted(self, weights: Any) -> "Dataset":
         """With weights that are derived from its own, so that it still counts as balanced."""
-        result = self.with_weights(weights)
-        result.balance_method = self.balance_method
-        return result
+        return self.with_fields(self.fields | {("weights", None): weights})
 
     def _memory(self) -> int:
         return 0 if self.in_memory else budget(self._budget)
@@ -341,26 +346,12 @@ class Dataset:
             )
         return self._subset(np.flatnonzero(first)), self._subset(np.flatnonzero(~first))
 
-    def _has(self, role: str, *name: str | None) -> bool:
-        return any(key[: 1 + len(name)] == (role, *name) for key in self.fields)
-
     def _whole(self, role: str) -> dict[Key, Any]:
         fields = {key: field for key, field in self.fields.items() if key[0] == role}
         for key, field in fields.items():
             if isinstance(field, Ragged):
                 fields[key] = padded(key, field, int(field.lengths.max(initial=1)))[0]
         return fields
-
-    def _masks(self) -> Any:
-        lengths = {key: lengths_of(field) for key, field in self.fields.items()}
-        return of_role(
-            "x",
-            {
-                key: np.arange(steps.max(initial=1)) < steps[:, None]
-                for key, steps in lengths.items()
-                if steps is not None
-            },
-        )
 
     def _shapes(self) -> dict[Key, SampleShape]:
         shapes = {key: sample_shape(key, field) for key, field in self.fields.items()}

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import INT64, Buffer
 from lamella.core.errors import FormatError, ShapeError
-from lamella.data.columns import Box, Column, Joined, SampleShape, in_box
+from lamella.data.columns import Box, Column, Joined, SampleShape, cells_in_pieces
 from lamella.data.ragged import Ragged, Values, cells, joined, mapped, row_of
 
 
@@ -59,7 +59,7 @@ class Derived(Column):
             values = self._function(*(part.take(rows, inner) for part in self._parts))
         except RowError as error:
             raise FormatError(f"{self.place(int(rows[error.position]))}{error.message}") from None
-        return values if self._inner_box or isinstance(values, Ragged) else in_box(values, box)
+        return values if self._inner_box or isinstance(values, Ragged) else values[:, *box]
 
     def place(self, row: int) -> str:
         return self._parts[0].place(row)
@@ -72,6 +72,13 @@ def cell_by_cell(column: Column, function: Callable[[Values], Values]) -> Column
 
 def as_type(column: Column, dtype: Any) -> Column:
     return Derived([column], lambda x: mapped(x, lambda y: y.astype(dtype)), same_lengths=True)
+
+
+def are_unsigned(parts: Sequence[Buffer | Column]) -> bool:
+    """Whether they are int64 and uint64, which NumPy would join as floats, with none negative."""
+    if {part.dtype for part in parts} != {INT64, np.dtype(np.uint64)}:
+        return False
+    return not any((piece < 0).any() for part in parts for piece in cells_in_pieces(part))
 
 
 def finite(column: Column, name: str | None) -> Column:

@@ -1,8 +1,9 @@
 """One pass over a data set's fields, batch by batch."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from threading import Event
+from threading import Event, current_thread
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import order
 from lamella.data.augment import Augmentation
-from lamella.data.columns import Box, Column, in_box
+from lamella.data.columns import Box, Column
 from lamella.data.fields import Field, Key, Samples, keyed, lengths_of, of_role, padded, title
-from lamella.data.prefetch import prefetch
 from lamella.data.ragged import Ragged, Values, bucket
+
+THREAD_NAME = "lamella-reader"
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Epoch:
             if key in window.values:
                 values = window.values[key][positions]
             elif isinstance(field, np.ndarray) and self._reads_box(key):
-                values = in_box(field, self.boxes[key])[mine]
+                values = field[:, *self.boxes[key]][mine]
             else:
                 values = field[mine]
             if isinstance(values, Ragged):
@@ -106,12 +108,34 @@ class Epoch:
             elif self.augmentation and key in self._augmented:
                 values = self.augmentation.apply(key, values, draws)
             if key in self.boxes and not self._reads_box(key):
-                values = in_box(values, self.boxes[key])
+                values = values[:, *self.boxes[key]]
             arrays[key] = values
         x, y, weights, masks = (of_role(role, arrays) for role in ("x", "y", "weights", "mask"))
         batch = Samples(x, y, weights, masks, rows=mine, total=len(rows))  # type: ignore[arg-type]
         batch.naming.update({} if self.boxes else self.naming)
         return batch
+
+
+def prefetch(read: Callable[[Buffer, Event], _Window], jobs: Iterable[Buffer]) -> Iterator[_Window]:
+    """The window of each job's rows, the next being read while this one is used.
+
+    An error is raised in place of its result. When the iterator is closed or dropped, the event
+    tells `read` to give up, and the thread ends.
+    """
+    cancelled = Event()
+    reader = ThreadPoolExecutor(1, THREAD_NAME)
+    pending: list[Future[_Window]] = []
+    try:
+        for job in jobs:
+            pending.append(reader.submit(read, job, cancelled))
+            if len(pending) > 1:
+                yield pending.pop(0).result()
+        if pending:
+            yield pending.pop().result()
+    finally:
+        cancelled.set()
+        # The garbage collector may close the iterator from any thread, the reader included.
+        reader.shutdown(not current_thread().name.startswith(THREAD_NAME), cancel_futures=True)
 
 
 def checked_part(part: Any) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from typing import Any
 from lamella.core.errors import ArgumentError, FileError
 from lamella.core.paths import as_path, reading, unreadable
 from lamella.data.provenance import Location
-from lamella.data.readers import arrays, arrow, hdf5, idx, netcdf, partitions, root, text
+from lamella.data.readers import arrays, arrow, hdf5, netcdf, partitions, root, text
 from lamella.data.readers.table import Content, Resources, unzipped
 
 _ZIP = b"PK\x03\x04"
@@ -122,7 +122,7 @@ def read(location: Location, resources: Resources) -> Content:
         raise ArgumentError(f"{path} is not a ROOT or HDF5 file, so it has no part {inside!r}")
     if start.startswith(_ZIP):
         return arrays.Archive(path, resources)
-    if _is_array(start):
+    if arrays.recognises(start):
         return arrays.read(path, resources)
     if start.startswith(netcdf.SIGNATURES):
         return netcdf.Classic(path, resources)
@@ -148,11 +148,7 @@ def _is_gzipped(path: Path) -> bool:
 def has_names(source: Any) -> bool:
     """Whether a file's columns have names. Only its first bytes are read to find out."""
     start = _start(located(source)[0][0])
-    return not _is_array(start) or b"'descr': [" in start[:32]
-
-
-def _is_array(start: bytes) -> bool:
-    return start.startswith(arrays.NPY) or idx.recognises(start)
+    return not arrays.recognises(start) or b"'descr': [" in start[:32]
 
 
 def _start(path: Path) -> bytes:

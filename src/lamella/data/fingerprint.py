@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer, Shape
-from lamella.data.columns import Box, Column, coarsened, evenly
+from lamella.data.columns import Box, Column, coarsened, evenly, read_rows
 from lamella.data.fields import Field, Key, lengths_of
 from lamella.data.ragged import cells
 from lamella.parallel.world import ALONE, Team
@@ -67,7 +67,7 @@ def _sum_of_blocks(field: Field, team: Team) -> int:
     total, digests = 0, {}
     for start, stop in itertools.pairwise(np.unique(edges.clip(first, end)).tolist()):
         for box in boxes:
-            values = _read(field, start, stop, box)
+            values = read_rows(field, start, stop, box)
             for row in range(start - start % step, stop, step):
                 if row not in digests:
                     digests[row] = hashlib.sha256(f"{row} ".encode())
@@ -98,7 +98,7 @@ def _selected(field: Field, glance: bool) -> Iterator[Buffer]:
         boxes = [_middle(shape)] if glance else _slabs(shape, in_full)
     for row in range(0, count, step) if in_full else _spread(count, _ROWS_OTHERWISE):
         for box in boxes:
-            yield cells(_read(field, row, min(row + step, count), box))
+            yield cells(read_rows(field, row, min(row + step, count), box))
 
 
 def _cells_in_a_sample(field: Field) -> int:
@@ -124,9 +124,3 @@ def _slabs(shape: Shape, every_one: bool) -> list[Box]:
     count = math.ceil(shape[axis] / depth)
     chosen = range(count) if every_one else _spread(count, _SLABS_OTHERWISE)
     return [(*[slice(None)] * axis, slice(n * depth, (n + 1) * depth)) for n in chosen]
-
-
-def _read(field: Any, start: int, stop: int, box: Box) -> Any:
-    if isinstance(field, Column):
-        return field.read(np.arange(start, stop), box)
-    return field[start:stop, *box] if box else field[start:stop]

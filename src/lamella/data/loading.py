@@ -7,7 +7,7 @@ import numpy as np
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
-from lamella.data import label_leakage, labels, order
+from lamella.data import labels, non_features, order
 from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import Dataset
 from lamella.data.derived import concatenated, reshaped
@@ -84,7 +84,7 @@ def _data_set(
         for index, (column, part) in enumerate(zip(columns, parts, strict=True)):
             wanted = schema.shape(key, column.sample_shape) if shape is None else shape
             if wanted is not None:
-                columns[index] = reshaped(column, wanted, f"{title(key)} of {part.origin}")
+                columns[index] = reshaped(column, wanted, f"{title(key)} of {part.rows.origin}")
         single = key[0] == "y" and is_single(columns[0].sample_shape)
         if single and _are_classes(key, columns, classes):
             name = names[key][0] if key in names else None
@@ -108,7 +108,7 @@ def _data_set(
     )
     data.provenance, data.labels_are_names = [part.rows for part in parts], labels_are_names
     if not features_are_named:
-        label_leakage.refuse_copies_of_labels(data, fields)
+        non_features.refuse_copies_of_labels(data, fields)
     return data
 
 
@@ -160,7 +160,7 @@ def _class_labels(parts: Sequence[Part], classes: Classes | None) -> tuple[Any, 
     counts = [len(next(iter(part.fields.values()))) for part in parts]
     for name, part in zip(names, parts, strict=True):
         if not any(count for other, count in zip(names, counts, strict=True) if other == name):
-            raise ArgumentError(f"the class {name!r} has no samples: {part.origin} gives none")
+            raise ArgumentError(f"the class {name!r} has no samples: {part.rows.origin} gives none")
     own_numbers = tuple(map(str, range(len(set(names)))))
     # In {1: signal, 0: background} the keys are the labels, whatever their order.
     classes = classes or (

@@ -14,8 +14,8 @@ from lamella.data.columns import Column
 from lamella.data.derived import finite
 from lamella.data.fields import Key, is_hdf5, keyed, of_role, title
 from lamella.data.model_schema import ModelSchema
-from lamella.data.provenance import File, Location, Rows
-from lamella.data.readers import idx, objects
+from lamella.data.provenance import File, Rows
+from lamella.data.readers import arrays, objects
 from lamella.data.readers.table import Content, Resources, Table
 from lamella.data.selection import Selection, check_counts, in_order, selection
 
@@ -46,10 +46,6 @@ class Part:
     fields: dict[Key, Column]
     class_name: str | None
 
-    @property
-    def origin(self) -> str:
-        return self.rows.origin
-
 
 def read_parts(
     source: Any, request: Request, resources: Resources
@@ -71,8 +67,9 @@ def read_parts(
         content = files.read(location, resources) if location else objects.adopt(given, resources)
         origin = str(location[0]) if location else "the array"
         file = File(location[0]) if location else _file_of(given)
+        first = parts[0].rows.origin if parts else origin
         if parts and isinstance(content, Table) != bool(chosen):
-            raise FormatError(f"only one of {parts[0].origin} and {origin} has named columns")
+            raise FormatError(f"only one of {first} and {origin} has named columns")
         companion = partial(_labels_or_weights, index=index, count=len(items), resources=resources)
         if isinstance(content, Table):
             content.keeps_padding = index < len(items) - 1
@@ -98,24 +95,21 @@ def read_parts(
                 } | names
             if parts and chosen.by_default:
                 _check_width(content, chosen)
-            selected = chosen.apply(content, request.named_classes)
-            inputs = frozenset(map(content.address, selected.inputs))
-            sources = content.sources(selected.inputs)
-            rows = Rows(content.origin, selected.rows, file, inputs, sources)
-            parts.append(Part(rows, selected.fields, class_name))
+            fields, rows = chosen.apply(content, request.named_classes)
+            parts.append(Part(replace(rows, file=file), fields, class_name))
             continue
         for name, value in (("features", request.features), ("cut", request.cut)):
             if value is not None:
                 raise ArgumentError(f"{origin} is one array with no name, so it takes no `{name}`")
         fields = {INPUT: finite(content, None)}
+        if request.label is None and location and (found := arrays.labels_beside(location[0])):
+            fields[LABEL] = _labels_or_weights(found, False, 0, 1, resources)
         for key, given_beside in ((LABEL, request.label), (WEIGHT, request.weight)):
             if given_beside is not None and given_beside is not False:
                 fields[key] = companion(given_beside, key == LABEL and request.named_classes)
-            elif key == LABEL and given_beside is None and location:
-                fields |= _idx_labels(location, resources)
         check_counts(origin, {title(key): column for key, column in fields.items()})
         if parts and fields.keys() != parts[0].fields.keys():
-            raise FormatError(f"only one of {parts[0].origin} and {origin} has labels beside it")
+            raise FormatError(f"only one of {first} and {origin} has labels beside it")
         parts.append(Part(Rows(origin, range(len(content)), file), fields, class_name))
     repeated = provenance.repeats([part.rows for part in parts], [item[0] for item in items])
     parts = [part for index, part in enumerate(parts) if index not in repeated]
@@ -163,7 +157,7 @@ def _without_frames(
             chosen = selection(of_role("x", {key: wanted}), False, None, None)
             chosen = chosen.resolved(table, schema)
         names[key] = chosen.texts[key]
-        return chosen.apply(table).fields[key]
+        return chosen.apply(table)[0][key]
 
     def columns(role: str, given: Any) -> Any:
         return of_role(role, {key: column(key, item) for key, item in keyed(role, given).items()})
@@ -199,11 +193,6 @@ def _is_by_class(source: Any) -> bool:
         if frames.is_frame(item) and (other := first.setdefault(id(item), name)) != name:
             raise ArgumentError(f"one data frame is given for both classes {other!r} and {name!r}")
     return True
-
-
-def _idx_labels(location: Location, resources: Resources) -> dict[Key, Column]:
-    found = idx.labels_beside(location[0])
-    return {LABEL: _labels_or_weights(found, False, 0, 1, resources)} if found else {}
 
 
 def _labels_or_weights(

@@ -15,7 +15,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.paths import file_errors, reading, unreadable
-from lamella.data.columns import Box, Column, Joined, Sliced, Stored, in_box, rows_of
+from lamella.data.columns import Box, Column, Joined, Sliced, Stored, rows_of
 from lamella.data.ragged import Ragged, Values, cells, starts_of
 
 Opened = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -39,9 +39,9 @@ class Binary(Stored):
         with reading(self.origin), self._opened() as file:
             if not self._by_row:
                 whole = np.memmap(file, dtype, "r", self._offset, (count, *extents), "F")
-                return np.array(in_box(whole[start:stop], box), order="C")
+                return np.array(whole[start:stop][:, *box], order="C")
             if box:  # Through a map, so that pages outside the box stay on disk.
-                return np.array(in_box(np.memmap(file, dtype, "r", offset, shape), box))
+                return np.array(np.memmap(file, dtype, "r", offset, shape)[:, *box])
             values = np.empty(shape, dtype)
             rest = values.reshape(-1).view(np.uint8)
             while len(rest):

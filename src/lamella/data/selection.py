@@ -19,6 +19,7 @@ from lamella.data.derived import as_type, finite, stacked
 from lamella.data.fields import Key, keyed, of_role
 from lamella.data.formulas.expressions import Expression
 from lamella.data.model_schema import ModelSchema
+from lamella.data.provenance import Rows
 from lamella.data.ragged import cells
 from lamella.data.readers.table import MISSING, Table
 
@@ -28,17 +29,6 @@ SCALARS = "scalars"
 _USUAL_FEATURES = ("x", "images", "features")
 _USUAL_LABELS = ("y", "label", "labels", "target", "targets")
 _TEXTS_TRIED = 20
-
-
-@dataclass(frozen=True)
-class Selected:
-    """What a selection gives of one table."""
-
-    fields: dict[Key, Column]
-    #: The rows that pass the cut.
-    rows: range | Buffer
-    #: The columns that the inputs are made of.
-    inputs: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -84,15 +74,16 @@ class Selection:
         known = frozenset(schema.column_names), frozenset(table.names)
         return Selection(texts, self.cut, False, by_default, *known)
 
-    def apply(self, table: Table, named_classes: bool = False) -> Selected:
+    def apply(self, table: Table, named_classes: bool = False) -> tuple[dict[Key, Column], Rows]:
+        """The fields, and which rows and columns of the table their inputs are."""
         _expect_labels(table, self.texts)
         expressions = {
             key: [Expression(text, table) for text in texts] for key, texts in self.texts.items()
         }
         cuts = [] if self.cut is None else [Expression(self.cut, table)]
         every = [*itertools.chain(*expressions.values()), *cuts]
-        features = (text for key, texts in self.texts.items() if key[0] == "x" for text in texts)
-        table.keeps_padding |= any("fill(" in text for text in features)
+        features = [part for key, parts in expressions.items() if key[0] == "x" for part in parts]
+        table.keeps_padding |= any("fill(" in part.text for part in features)
         found = {wanted: name for each in every for wanted, name in each.spellings.items()}
         for wanted in near_misses(found, self.model_names, self.first_names):
             raise ArgumentError(
@@ -101,13 +92,6 @@ class Selection:
             )
         columns = table.columns([name for expression in every for name in expression.names])
         check_counts(table.origin, {repr(name): column for name, column in columns.items()})
-        inputs = frozenset(
-            name
-            for key, parts in expressions.items()
-            if key[0] == "x"
-            for part in parts
-            for name in part.names
-        )
         fields = {}
         for key, parts in expressions.items():
             if key[0] == "y" and len(parts) == 1 and parts[0].is_name:
@@ -120,12 +104,13 @@ class Selection:
             single = key[0] != "x" and len(parts) == 1
             names = self.texts[key]
             fields[key] = numbers[0] if single else stacked(numbers, names, table.origin)
-        if not cuts:
-            return Selected(fields, range(len(next(iter(fields.values())))), inputs)
-        rows = _passing(_numbers(cuts[0], table, columns), cuts[0].text)
-        return Selected(
-            {key: RowSubset(column, rows) for key, column in fields.items()}, rows, inputs
-        )
+        rows: range | Buffer = range(len(next(iter(fields.values()))))
+        if cuts:
+            rows = _passing(_numbers(cuts[0], table, columns), cuts[0].text)
+            fields = {key: RowSubset(column, rows) for key, column in fields.items()}
+        inputs = frozenset(name for part in features for name in part.names)
+        addresses = frozenset(map(table.address, inputs))
+        return fields, Rows(table.origin, rows, None, addresses, table.sources(inputs))
 
     def _features(self, table: Table, free: list[str], label: str | None, labelled: bool) -> Any:
         """All columns that are not used otherwise, unless one has a usual name for the input."""

@@ -12,7 +12,7 @@ from lamella.cli.automatic import inputs
 from lamella.cli.automatic.inputs import InputProfile
 from lamella.cli.automatic.nets import NetBuilder
 from lamella.cli.automatic.tasks import Task, loss_name, tasks, usual_metrics
-from lamella.cli.config import Config, DataSection, Extents, Table, TrainSection
+from lamella.cli.config import Config, DataSection, Table, TrainSection
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset
 from lamella.data.dataset import MOST_UNNAMED_CLASSES
@@ -40,7 +40,7 @@ def completed(config: Config) -> tuple[Config, Dataset, list[str]]:
     parts = sources.split(replace(section, **_unread(section)), data, None)
     grid = wanted[0].shape or None
     profiles = inputs.profiles(parts.prepared, inputs.sample_batch(parts.prepared), grid)
-    shapes = {profile.name: _extents(profile) for profile in profiles}
+    shapes = {each.name: ["free" if n is None else n for n in each.shape] for each in profiles}
     section, data = sources.reread(section, data, sources.folded(section, data, shapes))
 
     net = NetBuilder(profiles, len(parts.prepared), tmva)
@@ -134,10 +134,6 @@ def _unread(section: DataSection) -> dict[str, None]:
     """Files that are held back have no say in the choice."""
     parts = ("validation", "test")
     return {part: None for part in parts if not isinstance(getattr(section, part), float)}
-
-
-def _extents(profile: InputProfile) -> Extents:
-    return ["free" if extent is None else extent for extent in profile.shape]
 
 
 def _is_per_cell(task: Task, profiles: list[InputProfile]) -> bool:

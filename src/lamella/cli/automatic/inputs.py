@@ -59,26 +59,26 @@ class InputProfile:
 def grouped(section: DataSection) -> tuple[DataSection, Dataset]:
     """Single numbers form one input, and so do arrays on one grid or sequences of one length."""
     if isinstance(section.features, dict):
-        return section, sources.read(section)
+        return section, sources.loaded(section)
     plain, data = replace(section, shapes=None), None
     names = as_list(section.features or [])
     if len(names) < 2:
-        data = sources.read(plain)
+        data = sources.loaded(plain)
     else:
         with suppress(LamellaError):  # They may not fit into one input. Other errors come again.
-            data = sources.read(plain)
+            data = sources.loaded(plain)
     if data is not None:
         found = data.feature_names or []
         found = [n for each in found.values() for n in each] if isinstance(found, dict) else found
         if len(found) < 2 or data.shapes == (len(found),):
-            return section, sources.read(section) if section.shapes else data
+            return section, sources.loaded(section) if section.shapes else data
         names, data = names or found, None
     groups = _groups(plain, names)
     section = replace(section, features=groups if len(groups) > 1 else names)
     arrays = [name for name in groups if name != SCALARS]
     if isinstance(section.shapes, list) and len(groups) > 1 and len(arrays) == 1:
         section = replace(section, shapes={arrays[0]: section.shapes})
-    return section, sources.read(section)
+    return section, sources.loaded(section)
 
 
 def sample_batch(data: Dataset) -> Samples:
@@ -120,7 +120,7 @@ def _of(values: Any, name: str) -> Any:
 
 
 def _groups(section: DataSection, names: Sequence[str]) -> dict[str, list[str]]:
-    apart = sources.read(replace(section, features={str(i): [n] for i, n in enumerate(names)}))
+    apart = sources.loaded(replace(section, features={str(i): [n] for i, n in enumerate(names)}))
     masks, shapes = sample_batch(apart).mask, sources.input_shapes(apart)
     alike: dict[Hashable, list[str]] = {}
     for (key, shape), name in zip(shapes.items(), names, strict=True):

@@ -1,6 +1,5 @@
 """What the labels ask for: classes or numbers, for each sample or for each cell."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +7,11 @@ import numpy as np
 
 from lamella.cli.automatic.inputs import has_heavy_tails
 from lamella.cli.construct import is_by_output
-from lamella.core.dtypes import Buffer
 from lamella.data import Dataset
-from lamella.data.columns import Column, SampleShape
+from lamella.data.columns import SampleShape, cells_in_pieces
 from lamella.data.dataset import MOST_UNNAMED_CLASSES
 from lamella.data.fields import is_single
 from lamella.data.labels import label_values
-from lamella.data.ragged import cells
 from lamella.primitives import loss as losses
 from lamella.train.objective import REGRESSIONS
 
@@ -62,15 +59,16 @@ def usual_metrics(loss: str | None, per_cell: bool) -> list[str]:
 
 
 def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: str | None) -> Task:
-    single = is_single(shape)
+    # As they are stored: batches would pad sequences with a label of their own.
+    labels, single = data.fields["y", name], is_single(shape)
     if single and (loss is None or loss in REGRESSIONS):
-        y = next(_labels(data, name)).astype(np.float64).reshape(-1, 1)
+        y = next(cells_in_pieces(labels)).astype(np.float64).reshape(-1, 1)
         if loss or kind == "number" or np.abs(y).min(initial=np.inf) >= _SMALLEST_STAMP:
             wide = bool(0 < 10 * y.min() < y.max() and has_heavy_tails(y)[0])
             return Task(name, loss or losses.MSE, (), [], wide)
     values: set[float] = set()
     one_hot = True
-    for y in () if loss in REGRESSIONS else _labels(data, name):
+    for y in () if loss in REGRESSIONS else cells_in_pieces(labels):
         values.update(np.unique(y).tolist())
         one_hot = one_hot and y.ndim > 1 and bool((y.sum(axis=1) == 1).all())
         if not single and len(values) > MOST_UNNAMED_CLASSES:
@@ -86,9 +84,3 @@ def _task(data: Dataset, name: str | None, shape: SampleShape, kind: str, loss: 
     if whole and len(values) <= MOST_UNNAMED_CLASSES and min(map(abs, values)) < _SMALLEST_STAMP:
         return Task(name, loss or losses.CROSS_ENTROPY, shape, list(map(int, sorted(values))))
     return Task(name, loss or losses.MSE, shape, [])
-
-
-def _labels(data: Dataset, name: str | None) -> Iterator[Buffer]:
-    """As they are stored: batches would pad sequences with a label of their own."""
-    field = data.fields["y", name]
-    return map(cells, field.pieces() if isinstance(field, Column) else [field])

@@ -1,7 +1,9 @@
-"""IDX, .npy and .npz files."""
+""".npy and .npz files, and IDX as in MNIST: an element type, the extents, big-endian values."""
 
 import io
 import math
+import re
+import struct
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,16 +17,40 @@ from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import ShapeError
 from lamella.core.paths import reading, unreadable
 from lamella.data.columns import PIECE_BYTES, Column
-from lamella.data.readers import idx
-from lamella.data.readers.catalog import Columnwise, Entry, Reader
 from lamella.data.readers.cells import SharedRecords, decoded, field_paths
-from lamella.data.readers.table import Content, Resources, unzipped
+from lamella.data.readers.table import (
+    Columnwise,
+    Content,
+    Entry,
+    Reader,
+    Resources,
+    Table,
+    unzipped,
+)
 from lamella.data.scratch import Binary
 
-NPY = b"\x93NUMPY"
-
+_NPY = b"\x93NUMPY"
+_IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 # Enough for 100,000 fields.
 _LONGEST_HEADER = 2**22
+
+
+def recognises(start: bytes) -> bool:
+    """Whether a file that begins so is one array."""
+    idx = len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _IDX_TYPES
+    return idx or start.startswith(_NPY)
+
+
+def labels_beside(images: Path) -> Path | None:
+    """train-labels-idx1-ubyte for train-images-idx3-ubyte, if it exists, compressed or not."""
+    name, found = re.subn(r"images([-.])idx\d", r"labels\1idx1", images.name)
+    return existing_form(images.with_name(name)) if found else None
+
+
+def existing_form(path: Path) -> Path | None:
+    """The path itself, or the same with or without .gz: these files are kept both ways."""
+    other = path.with_suffix("") if path.suffix == ".gz" else Path(f"{path}.gz")
+    return next((form for form in (path, other) if form.exists()), None)
 
 
 def read(path: Path, resources: Resources) -> Content:
@@ -34,19 +60,14 @@ def read(path: Path, resources: Resources) -> Content:
             column = _in_place(stream, path, resources)
         else:
             column = _unpacked(stream, str(path), resources)
-    return Records(str(path), column) if column.dtype.names else decoded(column)
+    return records(str(path), column) if column.dtype.names else decoded(column)
 
 
-class Records(Columnwise):
-    """An array with named fields."""
-
-    def __init__(self, origin: str, records: Column) -> None:
-        shared = SharedRecords(records)
-        entries = (
-            Entry[Reader](".".join(path), partial(_field, lambda: shared, path))
-            for path in field_paths(records.dtype)
-        )
-        super().__init__(origin, entries)
+def records(origin: str, column: Column) -> Table:
+    """Of an array with named fields."""
+    shared, paths = SharedRecords(column), field_paths(column.dtype)
+    entries = (Entry[Reader](".".join(p), partial(_field, lambda: shared, p)) for p in paths)
+    return Columnwise(origin, entries)
 
 
 class Archive(Columnwise):
@@ -95,10 +116,11 @@ def _field(whole: Callable[[], SharedRecords], path: tuple[str, ...]) -> Column:
 
 def _header(stream: IO[bytes]) -> tuple[Shape, DType, bool]:
     """The shape, the type, and whether the values are in row-major order."""
-    start = stream.read(len(NPY))
+    start = stream.read(len(_NPY))
     stream.seek(0)
-    if start != NPY:
-        return *idx.read_header(stream), True
+    if start != _NPY:
+        _, _, kind, ndim = stream.read(4)
+        return struct.unpack(f">{ndim}I", stream.read(4 * ndim)), np.dtype(_IDX_TYPES[kind]), True
     npy: Any = np.lib.format
     version, _ = npy.read_magic(stream)
     size = int.from_bytes(stream.read(2 if version == 1 else 4), "little")

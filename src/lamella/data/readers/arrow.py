@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from lamella.core.paths import reading
-from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
+from lamella.data.columns import PIECE_BYTES, Column, Sliced
 from lamella.data.readers.arrow_values import Converter, leaves, pyarrow
-from lamella.data.readers.catalog import Catalog, Entry, naming
 from lamella.data.readers.partitions import Key
-from lamella.data.readers.table import Resources, Table
+from lamella.data.readers.table import Catalog, Entry, Resources, Table, naming
 
 _PARQUET = b"PAR1"
 _FEATHER = b"ARROW1\0\0"
@@ -145,37 +144,17 @@ class _Arrow(Catalog[Leaf | Key]):
 
     def _stored(self, wanted: Mapping[str, Leaf]) -> dict[str, Column]:
         """All in one pass, since the fields of records lie together, and so do Feather's."""
-        converters = {
-            name: Converter(self._schema.field(position), path)
-            for name, (position, path) in wanted.items()
-        }
-        by_field: dict[int, list[str]] = {}
-        for name, (position, _) in wanted.items():
-            by_field.setdefault(position, []).append(name)
-        blocks: dict[str, list[Column]] = {name: [] for name in wanted}
-        waiting: dict[str, list[Any]] = {name: [] for name in wanted}
-
-        def keep(name: str, values: Any) -> None:
-            blocks[name].append(self._scratch.keep(values, self.origin))
-
+        by_field: dict[int, dict[str, Converter]] = {}
+        for name, (position, path) in wanted.items():
+            converter = Converter(self._schema.field(position), path, self._scratch, self.origin)
+            by_field.setdefault(position, {})[name] = converter
         columns = {}
         with reading(self.origin):
             for position, array in self._batches(sorted(by_field)) if by_field else ():
-                for name in by_field[position]:
+                for name, converter in by_field[position].items():
                     with naming(self.origin, self.noun, name):
-                        values = converters[name].values(array)
-                        if not converters[name].has_shape():
-                            waiting[name].append(array)
-                            continue
-                        while waiting[name]:
-                            keep(name, converters[name].values(waiting[name].pop(0)))
-                        keep(name, values)
+                        converter.add(array)
             for name, (position, _) in wanted.items():
                 with naming(self.origin, self.noun, name):
-                    kind = self._schema.field(position).type
-                    nothing = [] if blocks[name] else [pyarrow().nulls(0, kind)]
-                    for array in waiting[name] or nothing:
-                        keep(name, converters[name].values(array))
-                    joined = Joined(blocks[name], rows_of(self.origin))
-                    columns[name] = converters[name].finished(joined)
+                    columns[name] = by_field[position][name].column()
         return columns

@@ -9,11 +9,12 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.extras import require
-from lamella.data.columns import Column
+from lamella.data.columns import Column, Joined, rows_of
 from lamella.data.derived import Derived
 from lamella.data.ragged import Ragged, Values, starts_of
-from lamella.data.readers.catalog import refuse
 from lamella.data.readers.cells import NULL_LIST, decoded, period_dtype, refuse_rounding, too_large
+from lamella.data.readers.table import refuse
+from lamella.data.scratch import Scratch
 
 
 def pyarrow(part: str = "") -> Any:
@@ -42,31 +43,46 @@ def leaves(kind: Any) -> Iterator[tuple[str, ...]]:
 class Converter:
     """Of the batches of one column. `path` leads through its records to one of their fields."""
 
-    def __init__(self, field: Any, path: tuple[str, ...]) -> None:
-        self._field, self._path = field, path
+    def __init__(self, field: Any, path: tuple[str, ...], scratch: Scratch, origin: str) -> None:
+        self._field, self._path, self._scratch, self._origin = field, path, scratch, origin
         #: The lengths that the lists at each depth have had, nulls aside.
         self._lengths: dict[int, set[int]] = {}
         self._large: int | None = None
+        self._blocks: list[Column] = []
+        #: The batches that have no shape yet, as the lengths of their inner lists are unknown.
+        self._waiting: list[Any] = []
 
-    def values(self, array: Any) -> Values:
-        if (frequency := self._frequency()) is not None:
-            ordinals = getattr(array, "storage", array).fill_null(np.iinfo(np.int64).min)
-            periods: Buffer = ordinals.to_numpy().view(period_dtype(frequency))
-            return periods
-        return self._values(array, self._path, 0)
+    def add(self, array: Any) -> None:
+        values = self._batch(array)
+        if all(lengths for depth, lengths in self._lengths.items() if depth):
+            self._keep_waiting()
+            self._blocks.append(self._scratch.keep(values, self._origin))
+        else:
+            self._waiting.append(array)
 
-    def has_shape(self) -> bool:
-        """Whether the lengths of inner lists are known. Until they are, a batch has no shape."""
-        return all(lengths for depth, lengths in self._lengths.items() if depth)
-
-    def finished(self, column: Column) -> Column:
-        """From the values of all batches."""
+    def column(self) -> Column:
+        """Of all batches."""
+        if not self._blocks and not self._waiting:
+            self._waiting.append(pyarrow().nulls(0, self._field.type))
+        self._keep_waiting()
+        column: Column = Joined(self._blocks, rows_of(self._origin))
         if self._large is not None and column.dtype.kind == "f":
             refuse_rounding(self._large)
         if column.ragged and len(lengths := self._lengths[0]) == 1 and (length := max(lengths)):
             # Lists of one length are how images are usually stored.
             column = Derived([column], lambda lists: _dense(lists, length))
         return decoded(column)
+
+    def _keep_waiting(self) -> None:
+        while self._waiting:
+            self._blocks.append(self._scratch.keep(self._batch(self._waiting.pop(0)), self._origin))
+
+    def _batch(self, array: Any) -> Values:
+        if (frequency := self._frequency()) is not None:
+            ordinals = getattr(array, "storage", array).fill_null(np.iinfo(np.int64).min)
+            periods: Buffer = ordinals.to_numpy().view(period_dtype(frequency))
+            return periods
+        return self._values(array, self._path, 0)
 
     def _frequency(self) -> str | None:
         """Of pandas' periods. pyarrow knows the type only once pandas has told it."""

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer, DType
-from lamella.data.columns import Box, Column, in_box
+from lamella.data.columns import Box, Column
 from lamella.data.derived import Derived, RowError, cell_by_cell
 from lamella.data.formulas.integers import EXACT_IN_FLOAT64
 from lamella.data.ragged import Ragged, Values, cells, mapped, row_of
-from lamella.data.readers.catalog import refuse
+from lamella.data.readers.table import refuse
 
 #: The cells of a list that is null. It is a NaN, and one that arithmetic does not make.
 NULL_LIST = np.uint64(0x7FFC << 48).view(np.float64)
@@ -147,7 +147,7 @@ class _Part(Column):
         return self._whole.column.piece_edges
 
     def take(self, rows: Buffer, box: Box = ()) -> Buffer:
-        return in_box(_indexed(self._whole.take(rows), self._keys), box)
+        return _indexed(self._whole.take(rows), self._keys)[:, *box]
 
     def place(self, row: int) -> str:
         return self._whole.column.place(row)

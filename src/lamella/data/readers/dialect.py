@@ -1,4 +1,4 @@
-"""How a text table is laid out, found from its first lines."""
+"""How a text table is laid out, and whether it has a header, found from its first lines."""
 
 import itertools
 import re
@@ -6,14 +6,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
+import numpy as np
+
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.paths import unreadable
-from lamella.data.readers import header
-from lamella.data.readers.decoding import Line
-from lamella.data.readers.header import Row
-from lamella.data.readers.numerals import Kind, has_decimal_commas, kind_of
-from lamella.data.readers.records import MARKED, SPACES, records, split, width
+from lamella.data.readers.numerals import Kind, has_decimal_commas, kind_of, value_of
+from lamella.data.readers.records import MARKED, SPACES, Line, records, split, width
+
+Row = Sequence[str]
+Verdict = Literal["header", "no header", "either"]
 
 _DELIMITERS = "\t;,|"
 #: A line of these alone has nothing in its cells.
@@ -26,6 +30,11 @@ _LONGEST_PREAMBLE = 2**14
 _EXCEL_HINT = re.compile(r'"?sep=(\\t|[^\w"])"?[\t;,]*', re.ASCII)
 _SURELY_COMMENT = re.compile(r'#[ "#]|%"|#[-=*]*$')
 _COLOUR = re.compile(r"#([\da-f]{3}|[\da-f]{6}|[\da-f]{8})", re.IGNORECASE)
+# Fewer rows say little about what a column usually holds.
+_ENOUGH_ROWS = 8
+# So many numbers are hardly ever in order by chance.
+_MANY_COLUMNS = 8
+_NO_NAME = re.compile(r"[\W\d_]*|None|#.*[!?]")
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ class Dialect:
             return True
         if self.first_cells is None:
             return text.startswith("% ")
-        if header.is_typed(self.kinds[0]) or _pattern(cell.lstrip("#% ")) in self.first_cells:
+        if is_typed(self.kinds[0]) or _pattern(cell.lstrip("#% ")) in self.first_cells:
             return True
         if _COLOUR.fullmatch(cell):
             return False
@@ -75,7 +84,7 @@ def detect(lines: Iterator[Line], origin: str) -> Dialect:
     cells = split([text for _, text in head], delimiter)
     rows = {number: row for (number, _), row in zip(head, cells, strict=True)}
     usual = _usual([rows[number] for number, _ in later])
-    kinds = [header.column_kind(column) for column in zip(*usual, strict=True)]
+    kinds = [_column_kind(column) for column in zip(*usual, strict=True)]
     found = _header(head, rows, usual, kinds, delimiter, origin)
     first_line = found[0][0] + 1 if found else start[0][0]
     body = [(number, text) for number, text in head if number >= first_line]
@@ -175,7 +184,7 @@ def _header(
     origin: str,
 ) -> tuple[Line, Row] | None:
     """Its line and its names. None if the data comes first."""
-    typed, title = any(map(header.is_typed, kinds)), None
+    typed, title = any(map(is_typed, kinds)), None
     for index, (number, text) in enumerate(head):
         cells: Row = rows[number]
         if MARKED.match(text):
@@ -186,14 +195,14 @@ def _header(
             below = next(
                 (line for line in following if not _is_commented_out(line[1], rows[line[0]])), None
             )
-            if not below or not header.is_data(rows[below[0]], kinds):
+            if not below or not _is_data(rows[below[0]], kinds):
                 continue
             in_comments = index and head[index - 1][1].lstrip().startswith("%")
             if in_comments or text[0] == "#" or len(cells) != len(kinds):  # Else it is "%fat,age".
                 first = cells[0].lstrip("#% ")
                 cells = [first, *cells[1:]] if first or delimiter != SPACES else cells[1:]
                 cells = [cell.strip('"') for cell in cells]
-            if _names_all(cells, usual) and header.has_names(cells, kinds):
+            if _names_all(cells, usual) and _has_names(cells, kinds):
                 return (number, text), cells
             continue
         rest = _unmarked(head[index + 1 :]) or head[index + 1 :]
@@ -202,7 +211,7 @@ def _header(
             title = number
             continue
         short = len(cells) == len(kinds) - 1 and not _names_all(cells, usual)
-        above_data = bool(others) and (not typed or header.is_data(rows[rest[0][0]], kinds))
+        above_data = bool(others) and (not typed or _is_data(rows[rest[0][0]], kinds))
         quoted = _all_quoted(text, cells, delimiter)
         if (
             short
@@ -213,7 +222,7 @@ def _header(
             cells = ["", *cells]
         if rest and _names_all(cells, usual):
             alone = quoted and not any(_all_quoted(t, rows[at], delimiter) for at, t in rest)
-            verdict = "header" if alone and above_data else header.verdict(cells, others, kinds)
+            verdict = "header" if alone and above_data else _header_verdict(cells, others, kinds)
             if verdict == "header":
                 return (number, text), cells
             if verdict == "either":
@@ -222,7 +231,7 @@ def _header(
                     f"line {number} may be data or a header, {text[:60]!r}; if it is data, put a "
                     "header above it, and if not, put its names in quotes or a letter into each",
                 )
-        if header.is_data(cells, kinds):
+        if _is_data(cells, kinds):
             if title is None:
                 return None
             raise unreadable(
@@ -260,8 +269,8 @@ def _has_row_names(cells: Row, quoted: bool, rest: Sequence[Line], others: Seque
         return False
     if all(text.startswith('"') for _, text in rest):
         return quoted or "number" not in map(kind_of, cells)
-    words = header.column_kind(names) in ("text", "date")
-    numbered = header.counts(names) or header.counts(names, 1)
+    words = _column_kind(names) in ("text", "date")
+    numbered = _counts_up(names) or _counts_up(names, 1)
     return len(cells) > 1 and "number" not in map(kind_of, cells) and (words or numbered)
 
 
@@ -271,5 +280,139 @@ def _is_prose(
     """A title may have as many commas as the header below it, but has spaces after them."""
     if f"{delimiter} " not in text or f"{delimiter} " in below or not _names_all(cells, usual):
         return False
-    named = any(map(header.is_typed, kinds)) and "number" not in map(kind_of, cells)
-    return named and header.has_names(cells, kinds)
+    named = any(map(is_typed, kinds)) and "number" not in map(kind_of, cells)
+    return named and _has_names(cells, kinds)
+
+
+def _column_kind(column: Sequence[str]) -> Kind:
+    """That of most cells, missing ones aside."""
+    counts = Counter(map(kind_of, column))
+    del counts["missing"]
+    if not counts:
+        return "missing"
+    kind = max(counts, key=lambda kind: (counts[kind], kind != "text"))
+    return kind if 2 * counts[kind] >= counts.total() else "text"
+
+
+def is_typed(kind: Kind) -> bool:
+    return kind not in ("text", "missing")
+
+
+def _misfits(cells: Row, kinds: Sequence[Kind]) -> list[str]:
+    """The cells that their columns could not hold. Na is sodium, where NA is a missing value."""
+    return [
+        cell
+        for cell, kind in zip(cells, kinds, strict=False)
+        if is_typed(kind) and (kind_of(cell) not in (kind, "number", "missing") or cell == "Na")
+    ]
+
+
+def _is_data(cells: Row, kinds: Sequence[Kind]) -> bool:
+    """Columns of numbers or dates have something in it, and nothing that does not fit."""
+    pairs = zip(cells, kinds, strict=False)
+    filled = any(cell and is_typed(kind) for cell, kind in pairs)
+    filled = filled or (set(map(kind_of, cells)) == {"number"} and set(kinds) == {"missing"})
+    return filled and not _misfits(cells, kinds)
+
+
+def _has_names(cells: Row, kinds: Sequence[Kind]) -> bool:
+    """Beside numbers, it takes a word to make a header: a dash may well stand for no value."""
+    if _is_data(cells, kinds):
+        return False
+    if "number" not in map(kind_of, cells) or not any(map(is_typed, kinds)):
+        return True
+    misfits = _misfits(cells, kinds)
+    return any(kind_of(cell) == "date" or not _NO_NAME.fullmatch(cell) for cell in misfits)
+
+
+def _is_ambiguous(cells: Row, kinds: Sequence[Kind]) -> bool:
+    """Whether it has more measurements than names, as a first row with a slip in one cell has."""
+    numbers = [cell for cell in cells if kind_of(cell) == "number" and not cell.isalpha()]
+    if len(numbers) < max(len(_misfits(cells, kinds)), 1) or all(map(str.isdigit, numbers)):
+        return False
+    values = np.array(list(map(value_of, numbers)))
+    return len(values) < (2 if (values > 0).all() else 3) or not _ordered(values)
+
+
+def _counts_up(cells: Row, start: int = 0) -> bool:
+    """Whether they are 0, 1, 2, ..., as pandas calls rows and columns that have no names."""
+    return list(cells) == [str(start + number) for number in range(len(cells))]
+
+
+def _header_verdict(cells: Row, below: Sequence[Row], kinds: Sequence[Kind]) -> Verdict:
+    """For a first row that has a cell for each column."""
+    if _has_names(cells, kinds):
+        return "either" if _is_ambiguous(cells, kinds) else "header"
+    if not (below and _is_data(cells, kinds)):
+        return "no header"
+    with np.errstate(all="ignore"):  # Fill values may be as large as floats go.
+        return _of_numbers(cells[: len(kinds)], below, kinds)
+
+
+def _of_numbers(cells: Row, below: Sequence[Row], kinds: Sequence[Kind]) -> Verdict:
+    """A first row of numbers may be wavelengths or years, which differ and are unlike the rest."""
+    numeric = [at for at, cell in enumerate(cells) if kind_of(cell) == kinds[at] == "number"]
+    names = [cells[at] for at in numeric]
+    corner = not cells[0] and all(row[0] for row in below)  # Above a row index.
+    numbered = _counts_up(names)
+    if numbered and corner and len(names) > 2:
+        return "header"
+    first = np.array(list(map(value_of, names)))
+    if not names or len(set(names)) < len(names) or not np.isfinite(first).all():
+        return "no header"
+    ordered, whole = len(names) > 2 and _ordered(first), all(map(str.isdigit, names))
+    if not (ordered or whole):
+        return "no header"
+    values = np.array([[value_of(row[at]) for at in numeric] for row in below])
+    values[~np.isfinite(values)] = np.nan
+    if not corner and _begins_a_series(first, values):
+        return "no header"
+    if numbered and len(names) >= _MANY_COLUMNS:
+        ranks = (np.sort(values) == first).all(axis=1).any()
+        return "either" if ranks else "header"
+    others = [row[at] for row in below for at in numeric]
+    far, alone = _is_far(first, values), ordered and _is_alone_in_order(first, values)
+    fractions = len(below) >= _ENOUGH_ROWS and 10 * sum(map(str.isdigit, others)) < len(others)
+    signs = far + corner + (whole and fractions) + alone
+    if ordered and (signs > 2 or (len(names) > 3 and signs > 1 and (far or corner))):
+        return "header"
+    if alone and _even(first) and min(len(names), len(below)) >= _MANY_COLUMNS:
+        return "header"
+    ambiguous = signs >= (1 if ordered or numbered else 2) or (numbered and ordered)
+    return "either" if ambiguous else "no header"
+
+
+def _ordered(row: Buffer) -> bool:
+    steps = np.diff(row)
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _even(row: Buffer) -> bool:
+    return _ordered(row) and np.allclose(np.diff(row), row[1] - row[0], rtol=1e-3, atol=0)
+
+
+def _begins_a_series(first: Buffer, values: Buffer) -> bool:
+    """A simulation starts from round numbers. Its time then runs evenly, and nothing jumps."""
+    if len(values) < _ENOUGH_ROWS:
+        return False
+    start = np.vstack([first, values[:_ENOUGH_ROWS]])
+    steps = abs(np.diff(start, axis=0))
+    return any(map(_even, start.T)) and bool((steps[0] <= 3 * steps[1:].max(axis=0)).all())
+
+
+def _is_far(first: Buffer, values: Buffer) -> bool:
+    """Whether most of its cells lie far outside the range of their columns."""
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    size = np.maximum(-low, high)
+    far = (size > 0) & (abs(first) / 10 > size)
+    if len(values) >= _ENOUGH_ROWS:
+        far |= (high > low) & (np.maximum(first - high, low - first) / 3 > high - low)
+    return bool(far.mean() > 0.5)
+
+
+def _is_alone_in_order(first: Buffer, values: Buffer) -> bool:
+    """Whether it is too regular for chance, and the other rows are not."""
+    if len(first) >= _MANY_COLUMNS and 10 * sum(map(_ordered, values)) < len(values):
+        return True
+    unlikely = len(first) > 4 or abs(first).max() >= 100
+    return bool(unlikely) and _even(first) and 10 * sum(map(_even, values)) < len(values)

@@ -14,12 +14,11 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
-from lamella.data.columns import PIECE_BYTES, Box, Column, Stored, evenly, in_box
+from lamella.data.columns import PIECE_BYTES, Box, Column, Stored, evenly
 from lamella.data.derived import Derived
 from lamella.data.provenance import File, Source
 from lamella.data.ragged import Ragged, Values
 from lamella.data.readers import hdf5_pandas, netcdf
-from lamella.data.readers.catalog import Columnwise, Entry, Reader, UnreadableError, naming, refuse
 from lamella.data.readers.cells import SharedRecords, as_text, decoded, field_paths
 from lamella.data.readers.hdf5_storage import (
     check_were_read,
@@ -28,7 +27,16 @@ from lamella.data.readers.hdf5_storage import (
     h5py,
     mapped_rows,
 )
-from lamella.data.readers.table import Resources, Table
+from lamella.data.readers.table import (
+    Columnwise,
+    Entry,
+    Reader,
+    Resources,
+    Table,
+    UnreadableError,
+    naming,
+    refuse,
+)
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -264,11 +272,11 @@ class _DataSet(Stored):
 
     def _rows(self, stored: Any, start: int, stop: int, box: Box) -> Buffer:
         if self._has_bits:
-            return in_box(_unconverted(stored, start, stop), box)
+            return _unconverted(stored, start, stop)[:, *box]
         if not self._reversed:
             return np.asarray(stored[start:stop, *box])
         rows = np.s_[start:stop, ...] if self._axis == 0 else np.s_[..., start:stop]
-        return in_box(stored[rows].T.reshape(stop - start, *self.sample_shape), box)
+        return np.asarray(stored[rows].T.reshape(stop - start, *self.sample_shape)[:, *box])
 
 
 def _unconverted(stored: Any, start: int, stop: int) -> Buffer:

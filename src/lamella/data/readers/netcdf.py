@@ -20,9 +20,8 @@ from lamella.core.paths import reading, unreadable
 from lamella.data.columns import Box, Column, Stored
 from lamella.data.derived import Derived, cell_by_cell
 from lamella.data.ragged import cells, mapped
-from lamella.data.readers.catalog import Columnwise, Entry, Reader, refuse
 from lamella.data.readers.cells import decoded, with_missing
-from lamella.data.readers.table import Resources
+from lamella.data.readers.table import Columnwise, Entry, Reader, Resources, refuse
 
 SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 

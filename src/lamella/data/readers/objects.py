@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from lamella.core import frames
-from lamella.core.dtypes import INT64, Buffer
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.sliceable import on_disk
 from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
-from lamella.data.derived import as_type, concatenated, gathered
+from lamella.data.derived import are_unsigned, as_type, concatenated, gathered
 from lamella.data.fields import is_hdf5
 from lamella.data.formulas.integers import EXACT_IN_FLOAT64, magnitude
-from lamella.data.readers import arrow, hdf5
-from lamella.data.readers.arrays import Records
+from lamella.data.readers import arrays, arrow, hdf5
 from lamella.data.readers.cells import decoded
 from lamella.data.readers.table import Content, Resources, Table
 
@@ -40,7 +39,7 @@ def adopt(source: Any, resources: Resources) -> Content:
         return TupleTable(_named(source), resources)
     if hasattr(source, "shape"):
         column = column_of(source, "the array", resources)
-        return Records("the array", column) if column.dtype.names else column
+        return arrays.records("the array", column) if column.dtype.names else column
     if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
         raise ArgumentTypeError(f"expected a path, arrays or samples, got {type(source).__name__}")
     return _from_samples(source, resources)
@@ -152,7 +151,6 @@ class _ColumnBuilder:
         self._blocks: list[Column] = []
         self._waiting: list[Buffer] = []
         self._size = self._count = 0
-        self._negative = False
         self._first: Buffer | None = None
         self._names: list[str] | None = None
 
@@ -179,8 +177,6 @@ class _ColumnBuilder:
                 f"{rows_of(self._origin)(self._count)} has the shape {array.shape}, but the first "
                 f"has {first.shape}; only the time axis of (features, time) may differ"
             )
-        if array.dtype.kind in "iu":
-            self._negative |= array.dtype.kind == "i" and bool((array < 0).any())
         self._waiting.append(array)
         self._size, self._count = self._size + array.nbytes, self._count + 1
         if self._size >= PIECE_BYTES or len(self._waiting) >= _SAMPLES_AT_ONCE:
@@ -189,16 +185,12 @@ class _ColumnBuilder:
     def column(self) -> Column:
         self._flush()
         blocks = self._blocks or [Sliced(np.empty(0), self._origin)]
-        if self._are_unsigned(blocks):
+        if are_unsigned(blocks):
             blocks = [as_type(block, np.uint64) for block in blocks]
         return Joined([concatenated(blocks, free_length=True)], rows_of(self._origin))
 
-    def _are_unsigned(self, parts: Sequence[Buffer | Column]) -> bool:
-        """Python's integers come as both types, which NumPy would join as rounded floats."""
-        return not self._negative and {part.dtype for part in parts} == {INT64, np.dtype(np.uint64)}
-
     def _flush(self) -> None:
-        if self._are_unsigned(self._waiting):
+        if are_unsigned(self._waiting):
             self._waiting = [array.astype(np.uint64) for array in self._waiting]
         if self._waiting:
             self._blocks.append(self._scratch.keep(gathered(self._waiting), self._origin))

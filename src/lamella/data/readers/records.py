@@ -1,24 +1,71 @@
-"""From lines to records, which a quoted cell may continue over several lines, and on to cells.
+"""From the bytes of a text file to its lines, its records and their cells.
 
-Records are rewritten as standard CSV, so that Arrow's parser takes them all.
+A quoted cell may continue a record over several lines. Records are rewritten as standard CSV, so
+that Arrow's parser takes them all.
 """
 
+import io
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+from lamella.core.extras import require
 from lamella.core.paths import unreadable
 from lamella.data.readers.arrow_values import pyarrow
-from lamella.data.readers.decoding import Line
+from lamella.data.readers.table import unzipped
+
+#: A line's number, counted from 1, and its text.
+Line = tuple[int, str]
 
 #: Stands for any run of spaces and tabs.
 SPACES = " "
 #: A line that begins with # or %, other than with a spreadsheet's error value.
 MARKED = re.compile(r"\s*(%|#(?!(?i:N/A)|NV\b|NAME\?|(DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC)!))")
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_SAMPLE_BYTES = 2**12
 _LONGEST_RECORD = 2**24
+
+
+def encoding_of(sample: bytes) -> str | None:
+    # Numbers and symbols are no prose. Judged as such, "η,φ" in UTF-8 is taken for cp1252, so only
+    # one character is judged, and a byte-order mark or else the first encoding that fits wins.
+    matches = require("charset_normalizer", "tables", "reading CSV").from_bytes(
+        sample, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
+    )
+    return str(matches.best().encoding) if matches else None
+
+
+def file_encoding(path: Path) -> str:
+    """ASCII is the same in all that it could be, so the sample is the first piece that is not."""
+    with unzipped(path) as stream:
+        while (sample := bytearray(stream.read(_SAMPLE_BYTES))) and sample.isascii():
+            pass
+        while not sample[-1:].isascii() and (more := stream.read(4)):  # It may cut a character.
+            sample += more
+    if (encoding := encoding_of(bytes(sample))) is None:
+        raise unreadable(path, "it is not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
+    return encoding
+
+
+def read_lines(path: Path, encoding: str) -> Generator[Line]:
+    number = 0
+    with unzipped(path) as stream, io.TextIOWrapper(stream, encoding) as decoded:
+        try:
+            for number, text in enumerate(decoded, start=1):
+                # Files that were joined end to end have byte-order marks in the middle.
+                yield number, text.strip("\n\ufeff")
+        except UnicodeDecodeError as error:
+            number += 1 + error.object[: error.start].count(b"\n")
+            raise unreadable(
+                path,
+                f"line {number} has {error.object[error.start : error.end]!r}, which is not "
+                f"{encoding} as the lines above are; save all of the file as UTF-8",
+            ) from None
 
 
 class _Quoting:

@@ -16,12 +16,11 @@ from lamella.core.errors import ArgumentError, LamellaError
 from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
-from lamella.data.columns import Box, Column, Stored, coarsened, in_box
+from lamella.data.columns import Box, Column, Stored, coarsened
 from lamella.data.formulas.expressions import Expression
 from lamella.data.ragged import Ragged, Values, starts_of
-from lamella.data.readers.catalog import Columnwise, Entry, Reader, naming, refuse
 from lamella.data.readers.cells import NULL_LIST, with_missing
-from lamella.data.readers.table import Resources
+from lamella.data.readers.table import Columnwise, Entry, Reader, Resources, naming, refuse
 
 SIGNATURE = b"root\0"
 
@@ -231,7 +230,7 @@ class _Branch(Stored):
                 for field in self._leaf.fields:
                     array = array[field]
                 values = array if plain else _converted(array)
-        return values if isinstance(values, Ragged) else in_box(values, box)
+        return values if isinstance(values, Ragged) else values[:, *box]
 
     def place(self, row: int) -> str:
         return f"{self.origin}, entry {row}"

@@ -1,15 +1,16 @@
-"""What all readers share: named columns, and open files."""
+"""What all readers share: named columns, why one of them cannot be read, and open files."""
 
 import gzip
 import re
 import weakref
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from threading import RLock
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Generic, NoReturn, TypeVar, cast
 
 from lamella.core.errors import ArgumentError, FormatError
 from lamella.core.paths import reading, unreadable
@@ -21,6 +22,9 @@ from lamella.data.scratch import Scratch
 NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 #: What people and programs write for a missing value, in lower case.
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "?")
+
+T = TypeVar("T")
+Reader = Callable[[], Column]
 
 _GZIP = b"\x1f\x8b"
 _MOST_OPEN_FILES = 64
@@ -44,15 +48,6 @@ class Table(ABC):
         self.origin, self.names = origin, names
         self._known: dict[str, Column] = {}
         self._attached: dict[str, Column] = {}
-
-    @property
-    def names(self) -> list[str]:
-        """To change them, assign a new list."""
-        return self._names
-
-    @names.setter
-    def names(self, names: list[str]) -> None:
-        self._names = names
         self._spellings: dict[str, list[str]] = {}
         for name in names:
             self._spellings.setdefault(folded(name), []).append(name)
@@ -85,6 +80,7 @@ class Table(ABC):
     def attach(self, name: str, column: Column) -> str:
         """Adds a column from elsewhere, and returns its name."""
         self.names = [*self.names, name]
+        self._spellings.setdefault(folded(name), []).append(name)
         self._attached[name] = column
         return name
 
@@ -110,6 +106,69 @@ class Table(ABC):
         if len(self.names) > _MOST_NAMES_SHOWN and advice.startswith("choose"):
             advice = f"it has {len(self.names)}, beginning with {self.names[:_MOST_NAMES_SHOWN]}"
         raise ArgumentError(f"{self.origin} has no {self.noun} {name!r}; {advice}")
+
+
+class UnreadableError(FormatError):
+    """One column cannot be read. The message goes on from the column's name: "holds a map"."""
+
+
+def refuse(reason: str) -> NoReturn:
+    raise UnreadableError(reason)
+
+
+@contextmanager
+def naming(origin: str, noun: str, name: str) -> Iterator[None]:
+    """Completes the message of an `UnreadableError`."""
+    try:
+        yield
+    except UnreadableError as error:
+        remedy = f"To do without this {noun}, name the features"
+        raise unreadable(origin, f"the {noun} {name!r} {error}. {remedy}") from error.__cause__
+
+
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    name: str
+    #: What the table needs to read it.
+    source: T
+    #: Whether it is data of the samples. An index or a grid's axis is read only if it is named.
+    listed: bool = True
+    #: Other names that it goes by, unless a column is called so.
+    aliases: tuple[str, ...] = ()
+
+
+class Catalog(Table, Generic[T]):
+    """A table whose file lists its columns."""
+
+    def __init__(self, origin: str, entries: Iterable[Entry[T]]) -> None:
+        entries = list(entries)
+        super().__init__(origin, [entry.name for entry in entries if entry.listed])
+        self._sources = {entry.name: entry.source for entry in entries}
+        self._meanings: dict[str, list[str]] = {}
+        for entry in entries:
+            self._meanings.setdefault(entry.name, []).append(entry.name)
+        for entry in entries:
+            for alias in set(entry.aliases).difference(self._sources):
+                self._meanings.setdefault(alias, []).append(entry.name)
+
+    def find(self, name: str) -> str | None:
+        if name not in self._meanings:
+            return super().find(name)
+        if len(found := self._meanings[name]) > 1:
+            remedy = f"name one of {found}" if len(set(found)) > 1 else "rename one in the file"
+            raise FormatError(f"{self.origin} has more than one {self.noun} {name!r}; {remedy}")
+        return found[0]
+
+
+class Columnwise(Catalog[Reader]):
+    """Each column is read by itself."""
+
+    def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
+        columns = {}
+        for name in names:
+            with naming(self.origin, self.noun, name):
+                columns[name] = self._sources[name]()
+        return columns
 
 
 Content = Table | Column

@@ -12,11 +12,10 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.paths import unreadable
 from lamella.data.columns import Column, Joined
-from lamella.data.derived import as_type
-from lamella.data.readers import decoding, dialect, numerals, records
+from lamella.data.derived import are_unsigned, as_type
+from lamella.data.readers import dialect, numerals, records
 from lamella.data.readers.arrow_values import pyarrow, texts
-from lamella.data.readers.decoding import Line
-from lamella.data.readers.header import is_typed
+from lamella.data.readers.records import Line
 from lamella.data.readers.table import Resources, Table
 
 _BLOCK_CHARACTERS = 2**22
@@ -35,15 +34,15 @@ def recognises(start: bytes) -> bool:
     """Whether a file that begins so is text, which has no NUL characters."""
     if b"\0" not in start:
         return bool(start)
-    encoding = decoding.encoding_of(start)
+    encoding = records.encoding_of(start)
     return encoding is not None and "\0" not in start.decode(encoding)
 
 
 class Text(Table):
     def __init__(self, path: Path, resources: Resources) -> None:
         self._path, self._scratch = path, resources.scratch
-        self._encoding = decoding.file_encoding(path)
-        with closing(decoding.lines(path, self._encoding)) as lines:
+        self._encoding = records.file_encoding(path)
+        with closing(records.read_lines(path, self._encoding)) as lines:
             self._dialect = dialect.detect(lines, str(path))
         self._comma = self._dialect.decimal_comma
         self._positions = {name: at for at, name in enumerate(self._dialect.names)}
@@ -135,7 +134,10 @@ class Text(Table):
         self._spellings_of_labels |= {
             name: (Joined(parts, place), at) for name, (parts, at) in spelt.items()
         }
-        return {name: Joined(_exact(parts), place) for name, parts in blocks.items()}
+        for name, parts in blocks.items():
+            if are_unsigned(parts):
+                blocks[name] = [as_type(part, np.uint64) for part in parts]
+        return {name: Joined(parts, place) for name, parts in blocks.items()}
 
     def _numbers(self, name: str, cells: Any) -> Buffer | None:
         kind = self._dialect.kinds[self._positions[name]]
@@ -177,7 +179,7 @@ class Text(Table):
         layout, delimiter = self._dialect, self._dialect.delimiter
         started = layout.header is not None
         empty: list[Line] = []  # Those since the last row that has something in it.
-        lines = decoding.lines(self._path, self._encoding)
+        lines = records.read_lines(self._path, self._encoding)
         for number, text in records.records(lines, delimiter, self.origin):
             if number < layout.first_line:
                 continue
@@ -207,7 +209,7 @@ class Text(Table):
         return ((number, no_cells) for number, _ in empty if not self._skips_empty_rows)
 
     def _check_repeated_header(self, number: int) -> None:
-        if not any(map(is_typed, self._dialect.kinds)):
+        if not any(map(dialect.is_typed, self._dialect.kinds)):
             raise FormatError(
                 f"{self.origin}, line {number}: {self._dialect.header!r} is also on line "
                 f"{self._dialect.first_line - 1}; if it is data, put a header above that line, and "
@@ -261,12 +263,3 @@ class Text(Table):
 def _quotes_something(text: str) -> bool:
     """Of a record of quotes and delimiters alone, whether one of them is a cell's content."""
     return '"' in re.sub(r'(?<!")" *"(?!")', "", text)
-
-
-def _exact(parts: list[Column]) -> list[Column]:
-    """NumPy would join signed and unsigned integers as floats."""
-    if {part.dtype.kind for part in parts} != {"i", "u"}:
-        return parts
-    if any(np.min(np.asarray(part)) < 0 for part in parts):
-        return parts
-    return [as_type(part, np.uint64) for part in parts]

@@ -20,10 +20,9 @@ from lamella.core.atomic import replacing
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.extras import require
 from lamella.core.overwriting import Destination, has_content, inspecting
-from lamella.data.columns import PIECE_BYTES, Column, Joined
+from lamella.data.columns import PIECE_BYTES, Column, Joined, cells_in_pieces
 from lamella.data.derived import Derived
 from lamella.data.memory import budget
-from lamella.data.ragged import cells
 from lamella.data.scratch import Scratch
 from lamella.data.writers import Block
 
@@ -109,5 +108,5 @@ def _collected(blocks: Iterable[Block]) -> list[Column]:
 def _write_array(stream: IO[bytes], column: Column, mark: str | None = None) -> None:
     shape: Any = column.shape
     stream.write(npy_header(column.dtype, shape, mark))
-    for piece in column.pieces():
-        stream.write(cells(piece).tobytes())
+    for piece in cells_in_pieces(column):
+        stream.write(piece.tobytes())

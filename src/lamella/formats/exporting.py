@@ -42,6 +42,10 @@ class FlatModel:
             self._refusals.add(model.name or "model", type(model).__name__, _OWN_CODE)
         self.outputs: list[nn.Symbol] = self._open(model, self.inputs, "")
 
+    def named_outputs(self) -> Iterator[tuple[nn.Symbol, str, str | None]]:
+        """Each output, with its name and its activation."""
+        return zip(self.outputs, self.output_names, self.activations, strict=True)
+
     def refuse(self, call: nn.Symbol, reason: str) -> None:
         """Notes that the target cannot express this call or input. `finish` raises."""
         self._refusals.add(self.names[call], type(call.layer or call).__name__, reason)

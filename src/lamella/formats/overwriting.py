@@ -10,6 +10,7 @@ from typing import BinaryIO
 from lamella.core.errors import ArgumentError, FormatError
 from lamella.core.overwriting import check_replaceable, has_content
 from lamella.core.paths import file_errors
+from lamella.formats.limits import size_of
 from lamella.formats.recognising import TITLES, format_of
 
 #: What sets a model apart from other safetensors, protobuf, XML and prototext files.
@@ -24,18 +25,15 @@ _LBANN_EXPERIMENT = rb"(?m)^(trainer|optimizer|data_reader)\s*:?\s*[{<]"
 
 def check_main_file(path: Path, name: str) -> None:
     check_replaceable(path, f"a model in {TITLES[name]}'s format", partial(_is_model, name))
-    if name == "native" and has_content(path) and _is_checkpoint(path):
-        raise ArgumentError(
-            f"writing to {path} would destroy the run that this checkpoint holds; choose another "
-            "name"
-        )
-    if name == "lbann" and has_content(path):
+    if name in ("native", "lbann") and has_content(path):
         with file_errors("read", path), path.open("rb") as stream:
-            if _holds(stream, _LBANN_EXPERIMENT):
-                raise ArgumentError(
-                    f"writing to {path} would destroy the trainer, optimizer or data reader that "
-                    "it holds beside a model; choose another name"
-                )
+            if name == "native" and _is_checkpoint(stream):
+                lost = "the run that this checkpoint holds"
+            elif name == "lbann" and _holds(stream, _LBANN_EXPERIMENT):
+                lost = "the trainer, optimizer or data reader that it holds beside a model"
+            else:
+                return
+        raise ArgumentError(f"writing to {path} would destroy {lost}; choose another name")
 
 
 def check_side_files(path: Path, contents: Mapping[Path, bytes]) -> None:
@@ -59,11 +57,10 @@ def _is_model(name: str, stream: BinaryIO) -> bool:
         return False
 
 
-def _is_checkpoint(path: Path) -> bool:
-    with file_errors("read", path), path.open("rb") as stream:
-        length = int.from_bytes(stream.read(8), "little")
-        # Within the graph's text, every quote has a backslash before it.
-        return b'".run":{' in stream.read(min(length, path.stat().st_size))
+def _is_checkpoint(stream: BinaryIO) -> bool:
+    size, length = size_of(stream), int.from_bytes(stream.read(8), "little")
+    # Within the graph's text, every quote has a backslash before it.
+    return b'".run":{' in stream.read(min(length, size))
 
 
 def _may_go(main: Path, side: Path, content: bytes, stream: BinaryIO) -> bool:

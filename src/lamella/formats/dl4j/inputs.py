@@ -174,12 +174,7 @@ def _excess(graph: Graph, trial: Mapping[str, Layout], lengths: tuple[int, ...])
         (shape,) = graph.output_shapes([layout.data_shape for layout in trial.values()])
     except ShapeError:
         return -1
-    before = graph.outputs[0].shape
-    return next(
-        (
-            new - wanted
-            for old, new, wanted in zip(before[1:], shape[1:], lengths, strict=True)
-            if old is None and new is not None
-        ),
-        None,
-    )
+    for old, new, wanted in zip(graph.outputs[0].shape[1:], shape[1:], lengths, strict=True):
+        if old is None and new is not None:
+            return new - wanted
+    return None

@@ -25,11 +25,8 @@ _DTYPES = {
 }
 # The type of a buffer's length, by its allocation mode.
 _COUNTS = {
-    "LONG_SHAPE": ">i8",
-    "MIXED_DATA_TYPES": ">i8",
-    "JAVACPP": ">i4",
-    "HEAP": ">i4",
-    "DIRECT": ">i4",
+    **dict.fromkeys(("LONG_SHAPE", "MIXED_DATA_TYPES"), ">i8"),
+    **dict.fromkeys(("JAVACPP", "HEAP", "DIRECT"), ">i4"),
 }
 
 

@@ -40,9 +40,8 @@ def _binary(content: bytes, shape: tuple[int, int]) -> Buffer | None:
     for header in (np.array(shape, kind).tobytes() for kind in ("<i8", "<i4")):
         width, rest = divmod(len(content) - len(header), shape[0] * shape[1])
         if content.startswith(header) and width in (2, 4, 8) and not rest:
-            return np.frombuffer(content, f"<f{width}", offset=len(header)).reshape(
-                shape, order="F"
-            )
+            values = np.frombuffer(content, f"<f{width}", offset=len(header))
+            return values.reshape(shape, order="F")
     return None
 
 

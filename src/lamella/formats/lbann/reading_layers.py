@@ -155,11 +155,8 @@ def _pieces(context: Context, spec: Layer, x: nn.Symbol, axis: int, points: list
     """One piece for each child."""
     size = fixed_shape(x.shape)[checks.axis(axis, len(x.shape))]
     count = max(len(spec.children), 1)
-    if (
-        len(points) <= count
-        or points != sorted(set(points))
-        or not 0 <= points[0] < points[-1] <= size
-    ):
+    rising = points == sorted(set(points))
+    if len(points) <= count or not rising or not 0 <= points[0] < points[-1] <= size:
         raise FormatError(f"the points {points} do not cut {size} cells for {count} children")
     position = axis % len(x.shape) + 1
     pieces = [context.add(nn.Slice(position, *ends), x) for ends in pairwise(points[: count + 1])]

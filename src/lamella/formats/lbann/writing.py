@@ -33,9 +33,7 @@ def files(
     fields = _inputs(flat, file)
     shapes = {file.ends[item]: item.data_shape for item in flat.inputs}
     if len(flat.outputs) > 1:  # Results go by these names, and so must the activations behind them.
-        for output, name, activation in zip(
-            flat.outputs, flat.output_names, flat.activations, strict=True
-        ):
+        for output, name, activation in flat.named_outputs():
             if activation and flat.names[output] == name:
                 file.renamed[output] = f"{name}_logits"
     flat.write(WRITERS, file)
@@ -87,9 +85,7 @@ def _inputs(flat: FlatModel, file: File) -> dict[str, str]:
 def _predictions(flat: FlatModel, file: File, kept: dict[str, Any]) -> dict[str, str]:
     """Adds the output activations, and gives the last layer of each output."""
     ends = {}
-    for output, name, activation in zip(
-        flat.outputs, flat.output_names, flat.activations, strict=True
-    ):
+    for output, name, activation in flat.named_outputs():
         ends[name] = file.ends[output]
         if activation:
             noted = kept.get("outputs", {}).get(name, {})
@@ -130,16 +126,11 @@ def _objective(flat: FlatModel, file: File, kept: Any, fields: dict[str, str]) -
     layer_terms = [
         {"layer": score(item), "scale_factor": item.get("scale_factor")} for item in terms
     ]
+    layer_metrics = [
+        {"layer": score(item), "name": item.get("name"), "unit": item.get("unit")}
+        for item in metrics
+    ]
     return {
         "objective_function": {"layer_term": layer_terms, "l2_weight_regularization": penalties},
-        "metric": [
-            {
-                "layer_metric": {
-                    "layer": score(item),
-                    "name": item.get("name"),
-                    "unit": item.get("unit"),
-                }
-            }
-            for item in metrics
-        ],
+        "metric": [{"layer_metric": item} for item in layer_metrics],
     }

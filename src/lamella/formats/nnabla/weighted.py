@@ -18,11 +18,10 @@ from lamella.formats.refusals import UnsupportedError
 Arranged = tuple[Parameter, Buffer]
 
 
-def symbol(x: Any) -> nn.Symbol:
+def symbol(x: nn.Symbol | Parameter) -> nn.Symbol:
     if isinstance(x, Parameter):
         raise UnsupportedError(f"computing on the parameter {x.name!r} is not supported")
-    found: nn.Symbol = x
-    return found
+    return x
 
 
 def sample_axis(axis: int, x: nn.Symbol) -> int:

@@ -30,9 +30,7 @@ def extended(knots: Buffer, levels: Buffer) -> tuple[Buffer, Buffer]:
     """With the first and the last line drawn on until they have left the range from 0 to 1."""
     slopes = _slopes(knots, levels)[[0, -1]]
     reach = np.array([-1, 1]) * (2 + levels[[0, -1]]) / np.where(slopes == 0, 1, abs(slopes))
-    return _between(knots, knots[[0, -1]] + reach), _between(
-        levels, levels[[0, -1]] + reach * slopes
-    )
+    return _with_ends(knots, reach), _with_ends(levels, reach * slopes)
 
 
 def extended_for_inverse(knots: Buffer, levels: Buffer) -> tuple[Buffer, Buffer]:
@@ -51,5 +49,5 @@ def _slopes(x: Buffer, y: Buffer) -> Buffer:
     return np.asarray(np.diff(y) / np.where(widths > 0, widths, np.inf))
 
 
-def _between(values: Buffer, ends: Buffer) -> Buffer:
-    return np.concatenate([ends[:1], values, ends[1:]])
+def _with_ends(values: Buffer, offsets: Buffer) -> Buffer:
+    return np.concatenate([values[:1] + offsets[0], values, values[-1:] + offsets[1]])

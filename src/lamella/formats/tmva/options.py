@@ -87,9 +87,8 @@ def book(
         random.seed(seed)
 
     settings, dropout_at = [], set[int]()
-    for number, text in enumerate(
-        fields.parts(given["TrainingStrategy"], "|") or [strategy.DEFAULT], 1
-    ):
+    texts = fields.parts(given["TrainingStrategy"], "|") or [strategy.DEFAULT]
+    for number, text in enumerate(texts, 1):
         with fields.within(f"TrainingStrategy, phase {number}"):
             settings.append(strategy.settings_of(text))
             dropout_at.update(strategy.drop_probabilities(settings[-1]))

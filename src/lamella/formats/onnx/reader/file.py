@@ -59,12 +59,9 @@ class File:
                 f"{_OLDEST_OPSET}; onnx.version_converter brings it up to date"
             )
         limits.check_count("nodes", _count_nodes(graph, 0), _MOST_NODES)
-        for what, items in (
-            ("arrays", graph.initializer),
-            ("inputs", graph.input),
-            ("outputs", graph.output),
-        ):
-            limits.check_count(what, len(items), limits.MAX_LAYERS)
+        limits.check_count("arrays", len(graph.initializer), limits.MAX_LAYERS)
+        limits.check_count("inputs", len(graph.input), limits.MAX_LAYERS)
+        limits.check_count("outputs", len(graph.output), limits.MAX_LAYERS)
         self._folder, reader = path.parent, ArrayReader(path.parent)
         self._arrays = {item.name: reader.read(item) for item in graph.initializer}
         self._numbers = len(content) + sum(array.size for array in self._arrays.values())

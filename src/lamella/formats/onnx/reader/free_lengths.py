@@ -14,7 +14,7 @@ from lamella import nn
 from lamella.core.errors import FormatError, ShapeError
 from lamella.formats import limits
 from lamella.formats.onnx.reader.file import File
-from lamella.formats.onnx.reader.sizes import LONG, FreeLength, needs_fixed_lengths
+from lamella.formats.onnx.reader.sizes import LONG, FreeLength, Size, needs_fixed_lengths
 from lamella.formats.refusals import FreeLengthError
 from lamella.nn.interface import SampleShape
 
@@ -56,15 +56,12 @@ class LengthSearch:
     def _converted(self, lengths: Lengths, unequal: Hashable = None) -> nn.Model:
         """The axes that have the name `unequal` get different lengths."""
         seeds = iter(range(len(lengths), 2**62))
-        sizes = {
-            item: [
-                replace(lengths[name], seed=next(seeds)).size()
-                if name == unequal
-                else lengths[name].size()
-                for name in names
-            ]
-            for item, names in self._names.items()
-        }
+
+        def size(name: Hashable) -> Size:
+            seed = next(seeds) if name == unequal else lengths[name].seed
+            return replace(lengths[name], seed=seed).size()
+
+        sizes = {item: [*map(size, names)] for item, names in self._names.items()}
         return self._file.model(self._input_shape, sizes)
 
     def _adopts(self, changes: Mapping[Hashable, FreeLength]) -> bool:
@@ -92,13 +89,10 @@ class LengthSearch:
             return False
         for names in dict.fromkeys([tuple(self._lengths), *((name,) for name in self._lengths)]):
             for prime in _PRIMES:
-                while not (multiple := self._lengths[names[0]].multiple) % prime and self._adopts(
-                    {
-                        name: replace(self._lengths[name], multiple=multiple // prime)
-                        for name in names
-                    }
-                ):
-                    pass
+                while not (multiple := self._lengths[names[0]].multiple) % prime:
+                    less = {n: replace(self._lengths[n], multiple=multiple // prime) for n in names}
+                    if not self._adopts(less):
+                        break
         return True
 
     def _find_least(self, shortest: Mapping[Hashable, int]) -> None:

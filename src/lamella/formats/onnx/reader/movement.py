@@ -21,14 +21,7 @@ from lamella.formats.onnx.reader.sizes import (
     product,
     shape_mismatch,
 )
-from lamella.formats.onnx.reader.tensors import (
-    Tensor,
-    group_of,
-    parts_of,
-    size_of,
-    with_group,
-    without_batch,
-)
+from lamella.formats.onnx.reader.tensors import Tensor, group_of, parts_of, size_of, without_batch
 
 
 class Broadcast(NamedTuple):
@@ -125,9 +118,9 @@ def repeated(net: Net, x: Tensor, axis: int, count: int, upsample: bool = True) 
         if before and parts[-1:] == before and x.symbol.shape[0]:
             # Each cell along the axis before it is repeated, which is upsampling.
             scales = [count if n == position else 1 for n in range(1, len(x.layout))]
-            layout = with_group(x.layout, position, parts + new)
+            layout = (*x.layout[:position], parts + new, *x.layout[position + 1 :])
             y = net.apply(nn.Upsample(scales), x)
-            return replace(y, layout=layout, axes=with_group(x.axes, axis, new))
+            return replace(y, layout=layout).with_axis(axis, new)
     limits.check_count("copies", count, limits.MAX_LAYERS)
     net.budget.charge(count * 2**8)
     x, places = net.exposed(x, [axis])
@@ -155,7 +148,7 @@ def _expand(net: Net, op: Operation) -> Tensor:
         if (count := fixed(size)) is not None:
             x = repeated(net, x, axis, count, upsample=None not in x.symbol.shape)
         else:
-            x = x.viewed(with_group(x.axes, axis, new := group_of(size)))
+            x = x.with_axis(axis, new := group_of(size))
             reason = needs_fixed_lengths("it repeats a value along a free length")
             x = net.unresolved(op, reason, replace(x, layout=(*x.layout, new)))
     if x is not source:

@@ -24,7 +24,7 @@ from lamella.formats.onnx.reader.sizes import (
     in_trial,
     needs_fixed_lengths,
 )
-from lamella.formats.onnx.reader.tensors import Tensor, group_of, parts_of, size_of, with_group
+from lamella.formats.onnx.reader.tensors import Tensor, group_of, parts_of, size_of
 
 
 def sliced(net: Net, x: Tensor, axis: int, start: Any, stop: Any, step: int = 1) -> Tensor:
@@ -40,13 +40,13 @@ def sliced(net: Net, x: Tensor, axis: int, start: Any, stop: Any, step: int = 1)
         if group and rest and parts[: len(group)] == group and extent and inner and step == 1:
             y = net.apply(nn.Slice(position + 1, cells.start * inner, cells.stop * inner), x)
             kept = group_of(constant_size(len(cells)))
-            layout = with_group(x.layout, position, kept + rest)
-            return replace(y, layout=layout, axes=with_group(x.axes, axis, kept))
+            layout = (*x.layout[:position], kept + rest, *x.layout[position + 1 :])
+            return replace(y, layout=layout).with_axis(axis, kept)
     x, places = net.exposed(x, [axis])
     last = len(cells) == 1 and cells[0] == (extent or 2**62) - 1
     if last and places[axis] == 2 and x.symbol.kind:
         y = net.apply(nn.LastStep(backward=0), x)
-        return replace(y, layout=(x.layout[0], *x.layout[2:]), axes=with_group(x.axes, axis, ()))
+        return replace(y, layout=(x.layout[0], *x.layout[2:])).with_axis(axis, ())
     return net.apply_resizing(nn.Slice(places[axis], start, stop, step), x, places)
 
 

@@ -52,6 +52,9 @@ class Tensor:
     def viewed(self, axes: Iterable[Group]) -> "Tensor":
         return replace(self, axes=tuple(axes))
 
+    def with_axis(self, axis: int, group: Group) -> "Tensor":
+        return self.viewed((*self.axes[:axis], group, *self.axes[axis + 1 :]))
+
     def transposed(self, order: Iterable[int]) -> "Tensor":
         return self.viewed(self.axes[axis] for axis in order)
 
@@ -81,10 +84,6 @@ def size_of(group: Group) -> Size:
 
 def parts_of(groups: Iterable[Group]) -> Group:
     return tuple(part for group in groups for part in group)
-
-
-def with_group(groups: Groups, position: int, group: Group) -> Groups:
-    return (*groups[:position], group, *groups[position + 1 :])
 
 
 def has_batch(group: Group) -> bool:

@@ -110,9 +110,7 @@ class Graph:
             for item in flat.inputs
         ]
         outputs = []
-        for call, label, activation in zip(
-            flat.outputs, flat.output_names, flat.activations, strict=True
-        ):
+        for call, label, activation in flat.named_outputs():
             label = f"{label}:output" if any(item.name == label for item in inputs) else label
             kind, attributes = _ACTIVATIONS[activation]
             node = helper.make_node(kind, [self.values[call]], [label], label, **attributes)

@@ -24,11 +24,8 @@ def in_float64(flat: FlatModel) -> set[nn.Symbol]:
     found: set[nn.Symbol] = set()
     for call in reversed(flat.calls):
         large = has_large_offset(call.layer)
-        if (
-            (large or call in found)
-            and not is_transform(call)
-            and not isinstance(call.layer, _MOVING)
-        ):
+        takes_doubles = is_transform(call) or isinstance(call.layer, _MOVING)
+        if (large or call in found) and not takes_doubles:
             flat.refuse(
                 call,
                 "it would round values with a large offset to float32; put their transform first",

@@ -9,7 +9,7 @@ import numpy as np
 
 import lamella as lm
 from lamella import nn
-from lamella.nn.transforms import fit_transforms
+from lamella.nn.transforms.fitting import fit_transforms
 
 DATA = Path(__file__).parent / "data" / "tmva"
 FILES = sorted(path.name for path in DATA.iterdir() if path.is_dir())

@@ -27,7 +27,7 @@ STEPS = np.arange(300) < np.array([[300], [1], [0], [170]])
 
 
 def masked_group_norm(x):
-    return nn.GroupNorm(3).astype(x.dtype)(x, mask=nn.Mask(STEPS)._changed(packed=True))
+    return nn.GroupNorm(3).astype(x.dtype)(x, mask=nn.Mask(STEPS).replace(packed=True))
 
 
 # name: (function, the shapes of its arguments)

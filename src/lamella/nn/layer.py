@@ -376,10 +376,10 @@ class Layer(metaclass=Constructed):
                 self._take_hint(hint.shape, parents[0])
             self.build_once(shapes)
             if self._overrides("output_shape"):
-                if not all(layer.built for _, layer in self.walk()):
-                    self._probe(types)  # Sublayers are built by being called.
                 shape = _checked_shape(invoke(self.output_shape, *shapes))
                 found = self.result_type(shape, parents)
+                if not all(layer.built for _, layer in self.walk()):
+                    self._probe(types)  # Sublayers are built by being called.
             else:
                 traced = self._probe(types)
                 found = self._or_as_traced(self.result_type(traced.shape, parents), traced)

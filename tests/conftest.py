@@ -7,7 +7,7 @@ import pytest
 
 import lamella as lm
 from lamella.backends.cpu import machine
-from lamella.core import execute
+from lamella.core import workspace
 
 pytest.register_assert_rewrite("support")
 
@@ -38,7 +38,7 @@ def restored_threads():
 def poisoned_buffers(monkeypatch):
     """Fills new outputs and scratch with 0xFF bytes, so an element that a kernel skips is NaN."""
     for name in ("allocate", "allocate_bytes"):
-        monkeypatch.setattr(execute, name, _poisoning(getattr(execute, name)))
+        monkeypatch.setattr(workspace, name, _poisoning(getattr(workspace, name)))
 
 
 def _poisoning(allocate):

@@ -25,10 +25,10 @@ from lamella.compiler.lowering import LARGE_BYTES, Lowered
 from lamella.compiler.options import PlanOptions
 from lamella.compiler.placement import place
 from lamella.core.backend import BoundLaunch, run_all
-from lamella.core.devices import CPU, gpu
+from lamella.core.devices import CPU, allocator, gpu, on_host, transfer
 from lamella.core.dtypes import Buffer
 from lamella.core.execute import copy_into
-from lamella.core.layout import allocate_bytes, arrange, layout_of, row_major, same_order
+from lamella.core.layout import layout_of, row_major, same_order
 from lamella.core.storage import Storage
 from lamella.core.watch import SETTINGS, Watch
 
@@ -39,12 +39,11 @@ _NAN_BYTE = 0xFF
 Arenas = Mapping[str, Buffer]
 
 
-def memory_on(device: str, count: int) -> Buffer:
-    return allocate_bytes(count) if device == CPU else gpu().allocate_bytes(count)
-
-
 class Plan:
-    """Kernels and memory for one program. `bind` ties them to an arena, and `run` replays them."""
+    """Kernels and memory for one program. `bind` ties them to an arena, and `run` replays them.
+
+    Each run of steps on the GPU is one CUDA graph. Host steps and transfers go between them.
+    """
 
     def __init__(self, lowered: Lowered, options: PlanOptions) -> None:
         self.lowered = lowered
@@ -56,8 +55,9 @@ class Plan:
         self.written = [storage for storage in lowered.outside if storage in written]
         read = {tensor.block.storage for step in steps if step.constant for tensor in step.reads}
         self._sources_of_constants = [storage for storage in lowered.outside if storage in read]
-        ends = (*lowered.inputs, *lowered.results)
-        self._has_large_ends = any(tensor.spec.nbytes >= LARGE_BYTES for tensor in ends)
+        small = all(x.spec.nbytes < LARGE_BYTES for x in (*lowered.inputs, *lowered.results))
+        self._small_on_host = small and not lowered.uses_gpu
+        self._gpu_settings = gpu().settings() if lowered.uses_gpu else None
         self.unbind()
 
     @cached_property
@@ -80,12 +80,16 @@ class Plan:
         self._arenas: Arenas | None = None
         self._blocks: list[Buffer] = []
         self._inputs: list[Buffer] = []
+        #: For each input on the GPU, by its slot, what uploads it.
+        self._stagings: dict[int, Any] = {}
         self._feeds: list[tuple[Buffer, Callable[[], Any]]] = []
         self._results: list[Buffer] = []
         self._large_results: list[Operand] = []
 
     def bind(self, arenas: Arenas) -> bool:
-        """Makes the plan ready to run. False if an outside array now has another layout."""
+        """Makes it ready to run. False if a weight's layout or the GPU's settings have changed."""
+        if self._gpu_settings is not None and self._gpu_settings != gpu().settings():
+            return False
         if self.watch.valid and arenas is self._arenas:
             return True
         places = self.lowered.places
@@ -109,8 +113,12 @@ class Plan:
     def load(self, inputs: Sequence[Buffer], pointers: dict[int, Buffer] | None = None) -> None:
         """Copies in the inputs and the feeds. Large inputs that need no copy go to `pointers`."""
         for slot, target in enumerate(self._inputs):
-            source = inputs[slot]
-            if target.nbytes >= LARGE_BYTES:
+            source, nbytes = inputs[slot], target.nbytes
+            if not nbytes:
+                continue
+            if slot in self._stagings:
+                self._stagings[slot].deliver(source, target)
+            elif nbytes >= LARGE_BYTES:
                 operand = self.executable.inputs[slot]
                 if pointers is not None and self._can_point(operand, source):
                     pointers[operand.block] = source.transpose(operand.layout)
@@ -122,14 +130,17 @@ class Plan:
                 with np.errstate(all="ignore"):
                     target[...] = source
         for target, supply in self._feeds:
-            target[...] = supply()
+            if on_host(target):
+                target[...] = supply()
+            else:
+                transfer(target, np.broadcast_to(supply(), target.shape))
 
-    def run(self, inputs: Sequence[Buffer], upcoming: Sequence[Buffer] = ()) -> list[Buffer]:
-        """`upcoming` is the first inputs of the next run, which only a GPU gains from.
+    def run(self, inputs: Sequence[Buffer], prefetch: Sequence[Buffer] = ()) -> list[Buffer]:
+        """The first inputs of the next run, if `prefetch` has them, go to the GPU meanwhile.
 
         Large inputs and results are bound by pointer. To copy a small one takes less time.
         """
-        if not self._has_large_ends:
+        if self._small_on_host:
             self.load(inputs)
             self.execute()
             return [result.copy() for result in self._results]
@@ -137,8 +148,11 @@ class Plan:
         # An input could be a view of state that the run overwrites.
         self.load(inputs, None if self.written else pointers)
         self.execute(pointers)
+        for slot, values in enumerate(prefetch):
+            if slot in self._stagings and values.shape == self._inputs[slot].shape:
+                self._stagings[slot].send(values)
         return [
-            pointers[operand.block] if operand in self._large_results else result.copy()
+            pointers[operand.block] if operand in self._large_results else _copy_on_host(result)
             for operand, result in zip(self.executable.results, self._results, strict=True)
         ]
 
@@ -151,11 +165,17 @@ class Plan:
                 else:
                     part()
         finally:
-            if self.written:
-                self._finish_writes()
+            if self.lowered.uses_gpu:
+                for storage in self.written:
+                    storage.for_writing_on(self.lowered.places[storage], write_only=True)
+                    storage.finish_write()
+            elif self.written:
+                Storage.overwritten(self.written, self.watch)
 
     def wait(self) -> None:
         """Returns once the launches made so far have run. On the host, they have."""
+        if self.lowered.uses_gpu:
+            gpu().synchronize()
 
     def bound(self, launches: Iterable[Launch], *, capture: bool = False) -> list[BoundLaunch]:
         """Calls that carry out these launches. `capture` makes graphs of those on the GPU."""
@@ -172,14 +192,17 @@ class Plan:
         if operand.block < len(self.lowered.outside):
             return memory.reshape(spec.shape)
         assert operand.layout is not None
-        viewing = arrange if self.executable.blocks[operand.block].device == CPU else gpu().arrange
-        return viewing(memory[operand.offset : operand.offset + spec.nbytes], *spec, operand.layout)
+        arrange = allocator(self.executable.blocks[operand.block].device).arrange
+        return arrange(memory[operand.offset : operand.offset + spec.nbytes], *spec, operand.layout)
 
     def _bind_anew(self, arenas: Arenas, homes: list[Buffer]) -> None:
         self.unbind()
         executable = self.executable
         self._blocks = homes + [_memory(spec, arenas) for spec in executable.blocks[len(homes) :]]
         self._inputs = list(map(self.view, executable.inputs))
+        for slot, target in enumerate(self._inputs):
+            if not on_host(target) and target.size:
+                self._stagings[slot] = gpu().Staging(executable.inputs[slot].spec)
         self._results = list(map(self.view, executable.results))
         supplies = (supply for _, supply in self.lowered.feeds)
         self._feeds = list(zip(map(self.view, executable.feeds), supplies, strict=True))
@@ -216,14 +239,19 @@ class Plan:
             and values.transpose(operand.layout).flags.c_contiguous
         )
 
-    def _finish_writes(self) -> None:
-        Storage.overwritten(self.written, self.watch)
-
 
 def _memory(spec: BlockSpec, arenas: Arenas) -> Buffer:
     if spec.kind == CONSTANT:
-        return memory_on(spec.device, spec.nbytes)
+        return allocator(spec.device).allocate_bytes(spec.nbytes)
     return arenas[spec.device][spec.offset : spec.offset + spec.nbytes]
+
+
+def _copy_on_host(result: Buffer) -> Buffer:
+    if on_host(result):
+        return result.copy()
+    values = np.empty(result.shape, result.dtype)
+    transfer(values, result)
+    return values
 
 
 def _watching(storages: Collection[Storage]) -> Watch:

@@ -7,16 +7,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from lamella.compiler.gpu_plan import GPUPlan
 from lamella.compiler.lowering import lower
 from lamella.compiler.options import PlanOptions
 from lamella.compiler.passes import optimize
-from lamella.compiler.plan import Arenas, Plan, memory_on
+from lamella.compiler.plan import Arenas, Plan
 from lamella.compiler.program import Program
 from lamella.compiler.tracing import StepFunction, record
 from lamella.core.array import Array, Spec
-from lamella.core.backend import find_backend
-from lamella.core.devices import CPU
+from lamella.core.devices import CPU, allocator, backend_of
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.memory import require_room
 from lamella.core.watch import Watch
@@ -31,8 +29,7 @@ _planners: "weakref.WeakSet[Planner]" = weakref.WeakSet()
 
 def make_plan(program: Program, options: PlanOptions) -> Plan:
     """The whole compiler: the passes, the choice of kernels, and the placing of memory."""
-    lowered = lower(optimize(program, options))
-    return (GPUPlan if lowered.uses_gpu else Plan)(lowered, options)
+    return Plan(lower(optimize(program, options)), options)
 
 
 class Planner:
@@ -53,12 +50,12 @@ class Planner:
         inputs: Sequence[Buffer],
         dtypes: Sequence[DType],
         shortcut: Shortcut | None = None,
-        upcoming: Sequence[Buffer] = (),
+        prefetch: Sequence[Buffer] = (),
     ) -> list[Buffer]:
         """The results of `function` on the inputs, converted to `dtypes`.
 
         `key` stands for everything else that decides which calls the function makes. With None,
-        it is not recorded but run eagerly. `upcoming` is the first inputs of the next run.
+        it is not recorded but run eagerly. `prefetch` is the first inputs of the next run.
         """
         if key is None:
             arrays = [Array.wrapping(*pair) for pair in zip(inputs, dtypes, strict=True)]
@@ -68,7 +65,7 @@ class Planner:
             plan.refresh_constants()
             if shortcut and not plan.written:
                 self._latest = (*shortcut, plan)
-            return plan.run(inputs, upcoming)
+            return plan.run(inputs, prefetch)
 
     def run_program(
         self, key: Hashable, program: Program, inputs: Sequence[Buffer]
@@ -103,7 +100,7 @@ class Planner:
 
     def _bound(self, key: Hashable, make: Callable[[], Program]) -> Plan:
         self._latest = None
-        key = (key, find_backend().settings())
+        key = (key, backend_of(CPU).settings())
         plan = self.plans.get(key)
         while plan is None or not plan.bind(self._arenas_for(plan)):
             plan = self.plans[key] = self._affordable(make_plan(make(), self.options))
@@ -115,7 +112,7 @@ class Planner:
     def _affordable(self, plan: Plan) -> Plan:
         if plan.lowered.uses_gpu:
             return plan  # A GPU refuses at once what it cannot hold.
-        held = sum(arena.nbytes for device, arena in self._arenas.items() if device == CPU)
+        held = len(self._arenas.get(CPU, ()))
         growth = max(plan.placement.nbytes - held, 0)
         # An optimizer's state is allocated by the first step.
         waiting = sum(
@@ -134,7 +131,7 @@ class Planner:
                     other.unbind()
                 # The old arena goes before the new one comes.
                 self._arenas = {name: self._arenas[name] for name in self._arenas.keys() - {device}}
-                self._arenas[device] = memory_on(device, nbytes)
+                self._arenas[device] = allocator(device).allocate_bytes(nbytes)
         return self._arenas
 
     def unlock(self) -> None:

@@ -1,7 +1,7 @@
 """A recorded step: a list of op calls on values that are each defined once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,3 +74,14 @@ class Program:
             for value in dict.fromkeys(call.reads):
                 found[value].append(call)
         return found
+
+
+def upstream(values: Iterable[Value], producers: Mapping[Value, Call]) -> set[Call]:
+    """All the calls that these values come from."""
+    stack, found = list(values), set()
+    while stack:
+        call = producers.get(stack.pop())
+        if call is not None and call not in found:
+            found.add(call)
+            stack += call.reads
+    return found

@@ -15,7 +15,7 @@ StepFunction = Callable[[Sequence[Array]], Sequence[Array]]
 
 
 def record(function: StepFunction, specs: Sequence[Spec]) -> Program:
-    recorder = _Recorder()
+    recorder = Recorder()
     arrays = [Array.zeros(*spec) for spec in specs]
     recorder.program.inputs = [recorder.define(array) for array in arrays]
     with assigned(active_recorder, recorder):
@@ -23,7 +23,7 @@ def record(function: StepFunction, specs: Sequence[Spec]) -> Program:
     return recorder.program
 
 
-class _Recorder:
+class Recorder:
     def __init__(self) -> None:
         self.program = Program()
         self._values: dict[Storage, Value] = {}
@@ -44,23 +44,24 @@ class _Recorder:
             self._views[whole, array.shape] = view.outputs[0]
         return self._views[whole, array.shape]
 
-    def call(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
-        read = self._read(inputs)
-        self._append(op, read, [self.define(array) for array in outputs])
-
-    def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
-        read = self._read(inputs)
-        written = []
-        for array in outputs:
-            before = self._values.get(array.storage)
-            written.append(self.define(array, array.storage if before is None else before.storage))
-        self._append(op, read, written)
+    def call(
+        self,
+        op: Op,
+        inputs: Sequence[Array | None],
+        outputs: Sequence[Array],
+        *,
+        overwriting: bool = False,
+    ) -> None:
+        """Notes a call, whose outputs are new arrays unless it is `overwriting` existing ones."""
+        read = [None if array is None else self.value(array) for array in inputs]
+        written = [self.define(x, self._outside(x) if overwriting else None) for x in outputs]
+        self.program.calls.append(Call(op, read, written, current_origin.get()))
 
     def feed(self, array: Array, source: Callable[[], Any]) -> None:
+        """Notes that `array` takes its values from `source()` before every run."""
         self.program.feeds.append((self.define(array), source))
 
-    def _read(self, inputs: Sequence[Array | None]) -> list[Value | None]:
-        return [None if array is None else self.value(array) for array in inputs]
-
-    def _append(self, op: Op, inputs: list[Value | None], outputs: list[Value]) -> None:
-        self.program.calls.append(Call(op, inputs, outputs, current_origin.get()))
+    def _outside(self, array: Array) -> Storage | None:
+        """Its storage, unless the program made it."""
+        before = self._values.get(array.storage)
+        return array.storage if before is None else before.storage

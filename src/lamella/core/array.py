@@ -8,7 +8,7 @@ import numpy as np
 
 from lamella.core import checks
 from lamella.core.context import Context
-from lamella.core.devices import DLPACK_CPU, gpu, on_host
+from lamella.core.devices import CPU, DLPACK_CPU, gpu, on_host
 from lamella.core.dtypes import Buffer, DType, Shape, as_dtype, as_numbers, float_dtype_for
 from lamella.core.errors import ArgumentTypeError, ShapeError
 from lamella.core.recording import refuse_while_recording
@@ -154,7 +154,7 @@ class Array:
         source = as_numbers(values)
         if source.ndim and source.shape != self.shape:
             raise ShapeError(f"cannot assign shape {source.shape} to shape {self.shape}")
-        home = self.storage.home_for_writing(write_only=True)
+        home = self.storage.for_writing_on(CPU, write_only=True)
         with np.errstate(all="ignore"):
             np.copyto(home, source.reshape(home.shape) if source.ndim else source, casting="unsafe")
         self.storage.finish_write()

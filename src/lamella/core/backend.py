@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -79,21 +79,6 @@ class Kernel:
     routines: tuple[Routine, ...] = ()
 
 
-class Backend(Protocol):
-    """What a device registers: a module with these functions."""
-
-    def select(self, request: Request) -> Kernel | None:
-        """A fast kernel, or None to use the op's NumPy meaning."""
-
-    def settings(self) -> object:
-        """A value that changes whenever the kernels already selected should be dropped."""
-
-
-def find_backend(device: str = CPU) -> Backend:
-    backend: Backend = backend_of(device)
-    return backend
-
-
 def run_all(launches: Sequence[BoundLaunch]) -> None:
     for launch in launches:
         launch()
@@ -102,10 +87,11 @@ def run_all(launches: Sequence[BoundLaunch]) -> None:
 def select_kernel(request: Request) -> Kernel:
     """What another device has no kernel for runs on the host."""
     if request.device != CPU:
-        if kernel := find_backend(request.device).select(request):
+        kernel: Kernel | None = backend_of(request.device).select(request)
+        if kernel:
             return kernel
         request = replace(request, device=CPU)
-    return find_backend().select(request) or numpy_kernel(request)
+    return backend_of(CPU).select(request) or numpy_kernel(request)
 
 
 def numpy_kernel(request: Request) -> Kernel:

@@ -1,14 +1,13 @@
-"""The devices and their back ends, and what is asked of one whose memory is not NumPy's."""
+"""The devices and their back ends, and the copies between the host and the GPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from lamella.core import checks
-from lamella.core.dtypes import Buffer, DType, Shape
-from lamella.core.layout import Layout
+from lamella.core import checks, layout
+from lamella.core.dtypes import Buffer
 
 CPU, CUDA = "cpu", "cuda"
 #: DLPack's numbers for them.
@@ -18,7 +17,11 @@ _loaders: dict[str, Callable[[], Any]] = {}
 
 
 def register(device: str, load: Callable[[], Any]) -> None:
-    """Makes a device known. `load` gives its `Backend`, and is called when that is first needed."""
+    """Makes a device known. `load` gives its back end, and is called when that is first needed.
+
+    A back end is a module. Its `select(request)` gives a fast kernel, or None to use the op's NumPy
+    meaning. Its `settings()` change whenever the kernels already selected should be dropped.
+    """
     _loaders[device] = load
 
 
@@ -32,50 +35,14 @@ def known(device: Any) -> str:
     return checks.choice("device", device, tuple(_loaders))
 
 
-class Staging(Protocol):
-    """The way of one input onto the GPU."""
-
-    def send(self, values: Buffer) -> None:
-        """Starts an upload before its `deliver`."""
-
-    def deliver(self, values: Buffer, target: Buffer) -> None: ...
+def gpu() -> Any:
+    """The package `backends.cuda`. Its buffers have NumPy's shapes, strides and views."""
+    return backend_of(CUDA)
 
 
-class GPU(Protocol):
-    """The back end of CUDA. Its buffers have NumPy's shapes, strides and views."""
-
-    #: Takes the input's Spec.
-    Staging: Callable[[Any], Staging]
-
-    def start(self) -> object:
-        """An error if there is no GPU to use."""
-
-    def synchronize(self) -> None: ...
-
-    def capture(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
-        """One launch that replays all of these in order."""
-
-    def allocate_bytes(self, count: int) -> Buffer: ...
-
-    def allocate(self, shape: Shape, dtype: DType, layout: Layout | None = None) -> Buffer: ...
-
-    def arrange(self, memory: Buffer, shape: Shape, dtype: DType, layout: Layout) -> Buffer: ...
-
-    def fill(self, target: Buffer, value: float) -> None: ...
-
-    def copy(self, target: Buffer, source: Buffer) -> None: ...
-
-    def upload(self, target: Buffer, source: Buffer) -> None: ...
-
-    def download(self, target: Buffer, source: Buffer) -> None: ...
-
-    def borrow(self, exporter: Any) -> tuple[Buffer, bool]:
-        """Another library's array, and whether that is its own memory and not a copy."""
-
-
-def gpu() -> GPU:
-    backend: GPU = backend_of(CUDA)
-    return backend
+def allocator(device: str) -> Any:
+    """The module with `allocate`, `allocate_bytes` and `arrange` for a device's memory."""
+    return layout if device == CPU else gpu()
 
 
 def on_host(buffer: Any) -> bool:

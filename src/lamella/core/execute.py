@@ -1,30 +1,19 @@
 """The executor: runs an op call at once, or hands it to the recorder."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from lamella.core import workspace
 from lamella.core.array import Array, Spec
-from lamella.core.backend import Request, select_kernel
+from lamella.core.backend import Request, run_all, select_kernel
 from lamella.core.devices import CPU, CUDA, gpu, on_host
-from lamella.core.dtypes import Buffer, DType, Shape
+from lamella.core.dtypes import Buffer, DType
 from lamella.core.layout import Layout, layout_of, row_major, same_order
 from lamella.core.op import Copy, Op
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
 from lamella.core.timers import timed, timers_of_weights
-from lamella.core.workspace import allocate, allocate_bytes
-
-
-class Recorder(Protocol):
-    def call(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
-        """Notes a call whose outputs are new arrays."""
-
-    def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
-        """Notes a call that overwrites existing arrays."""
-
-    def feed(self, array: Array, source: Callable[[], Any]) -> None:
-        """Notes that `array` takes its values from `source()` before every run."""
 
 
 def call(op: Op, *inputs: Array | None) -> Array:
@@ -34,7 +23,7 @@ def call(op: Op, *inputs: Array | None) -> Array:
 
 def call_all(op: Op, *inputs: Array | None) -> list[Array]:
     specs = op.infer(*[None if array is None else array.spec for array in inputs])
-    recorder: Recorder | None = active_recorder.get()
+    recorder = active_recorder.get()
     if recorder is None:
         return [Array.owning(buffer) for buffer in _run(op, inputs, specs, _device_for(inputs))]
     outputs = [Array.zeros(*spec) for spec in specs]
@@ -47,11 +36,10 @@ def update(op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> 
     if (notify := current_origin.get().before_update) is not None:
         for array in outputs:
             notify(array)
-    recorder: Recorder | None = active_recorder.get()
-    specs = [array.spec for array in outputs]
-    if recorder is not None:
-        recorder.update(op, inputs, outputs)
+    if (recorder := active_recorder.get()) is not None:
+        recorder.call(op, inputs, outputs, overwriting=True)
         return
+    specs = [array.spec for array in outputs]
     # The first input is the news, such as a gradient. The state follows it to its device.
     device = _device_for(inputs[:1])
     if timers_of_weights and (timers := timers_of_weights.get(outputs[0].storage)):
@@ -63,7 +51,7 @@ def update(op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> 
 
 def feed(spec: Spec, source: Callable[[], Any]) -> Array:
     """An array of values from the host, which a replay asks for anew: a learning rate, a key."""
-    recorder: Recorder | None = active_recorder.get()
+    recorder = active_recorder.get()
     if recorder is None:
         return Array.owning(np.array(source(), spec.dtype).reshape(spec.shape))
     array = Array.zeros(*spec)
@@ -91,8 +79,7 @@ def copy_into(target: Buffer, source: Buffer) -> None:
         (Spec(target.shape, target.dtype),),
         layout,
     )
-    for launch in select_kernel(request).bind([source], [target], None):
-        launch()
+    run_all(select_kernel(request).bind([source], [target], None))
 
 
 def _device_for(inputs: Sequence[Array | None]) -> str:
@@ -129,22 +116,17 @@ def _run(
             buffers[slot] = _rearranged(buffer, form)
 
     homes = [array.storage.for_writing_on(device) for array in targets or ()]
-    new: Callable[[Shape, DType, Layout], Buffer]
-    if device == CPU:
-        new, new_bytes = allocate, allocate_bytes
-    else:
-        new, new_bytes = gpu().allocate, gpu().allocate_bytes
+    memory = workspace if device == CPU else gpu()
     outputs = [
         homes[slot]
         if homes and _fits(homes[slot], spec, layout)
-        else new(spec.shape, spec.dtype, layout)
+        else memory.allocate(spec.shape, spec.dtype, layout)
         for slot, (spec, layout) in enumerate(zip(specs, kernel.layouts, strict=True))
     ]
-    scratch = new_bytes(kernel.scratch_bytes) if kernel.scratch_bytes else None
+    scratch = memory.allocate_bytes(kernel.scratch_bytes) if kernel.scratch_bytes else None
     launches, origin = kernel.bind(buffers, outputs, scratch), current_origin.get()
     with timed(origin.timers, f"{origin.phase}_compute"):
-        for launch in launches:
-            launch()
+        run_all(launches)
         if origin.timers and device != CPU:
             gpu().synchronize()
     for array, home, output in zip(targets or (), homes, outputs, strict=False):
@@ -168,7 +150,7 @@ def _buffer(array: Array, device: str) -> Buffer:
 
 
 def _rearranged(buffer: Buffer, layout: Layout) -> Buffer:
-    result = (allocate if on_host(buffer) else gpu().allocate)(buffer.shape, buffer.dtype, layout)
+    result = (workspace if on_host(buffer) else gpu()).allocate(buffer.shape, buffer.dtype, layout)
     copy_into(result, buffer)
     return result
 

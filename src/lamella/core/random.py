@@ -31,12 +31,8 @@ def _mix(value: int) -> int:
 
 class _Keys:
     def __init__(self) -> None:
-        self.restart(secrets.randbits(64))
         self.seed: int | None = None
-
-    def restart(self, value: int) -> None:
-        self.base = _mix(value)
-        self.counter = itertools.count(1)
+        self.base, self.counter = _mix(secrets.randbits(64)), itertools.count(1)
 
 
 _keys = _Keys()
@@ -45,7 +41,7 @@ _keys = _Keys()
 def seed(value: int) -> None:
     """Makes initial weights, dropout masks and shuffling repeatable from here on."""
     _keys.seed = checks.integer("the seed", value, 0, _MASK)
-    _keys.restart(_keys.seed)
+    load_state([_mix(_keys.seed), 1])
 
 
 def chosen_seed() -> int | None:

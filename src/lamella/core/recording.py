@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from lamella.core.errors import RecordingError
 from lamella.core.scoped import assigned
 
-# Holds a `core.execute.Recorder`. Storage needs only to know whether there is one.
+#: The `compiler.tracing.Recorder` that op calls go to, if they are not run at once.
 active_recorder: ContextVar[Any] = ContextVar("lamella_recorder", default=None)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lamella.core.context import Context
-from lamella.core.devices import CPU, gpu, on_host, transfer
+from lamella.core.devices import CPU, allocator, gpu, on_host, transfer
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import StateError
 from lamella.core.layout import Layout, allocate, layout_of, row_major
@@ -37,25 +37,6 @@ class Storage:
     Memory is *lent* once NumPy or DLPack can write it. Such writes raise no version, so nothing
     derived from lent memory is trusted to be current.
     """
-
-    __slots__ = (
-        "__weakref__",
-        "_fill",
-        "_head",
-        "_home",
-        "_mirrors",
-        "_resident",
-        "away",
-        "before_lending",
-        "derived",
-        "dtype",
-        "lent",
-        "saved",
-        "shape",
-        "version",
-        "watchers",
-        "zeroed",
-    )
 
     def __init__(
         self, shape: Shape, dtype: DType, home: Buffer | None = None, *, lent: bool = False
@@ -138,9 +119,17 @@ class Storage:
         return self.home() if device == CPU else self.resident()
 
     def for_writing_on(self, device: str, *, write_only: bool = False) -> Buffer:
+        """`buffer_on`, for a caller that is about to change it."""
+        if not write_only:
+            self.buffer_on(device)
         if device == CPU:
-            return self.home_for_writing(write_only=write_only)
-        return self._resident_for_writing(write_only=write_only)
+            home = self._writable_home()
+            self.changed()
+            return home
+        resident = self._writable_resident()
+        self.changed()
+        self._head, resident.current, resident.written = resident.buffer, True, True
+        return resident.buffer
 
     def layout_on(self, device: str) -> Layout | None:
         """That of `buffer_on`, found without making the buffer."""
@@ -158,14 +147,6 @@ class Storage:
             self.home()
             self._resident, self._mirrors = None, {}
             self.watchers.notify()
-
-    def home_for_writing(self, *, write_only: bool = False) -> Buffer:
-        """The home buffer, for a caller that is about to change it."""
-        if not write_only:
-            self.home()
-        home = self._writable_home()
-        self.changed()
-        return home
 
     @staticmethod
     def overwritten(storages: Iterable["Storage"], author: Watch) -> None:
@@ -280,15 +261,7 @@ class Storage:
         return self._resident.buffer if self._resident else None
 
     def _new_mirror(self, context: Context) -> Buffer:
-        return (allocate if context.device == CPU else gpu().allocate)(self.shape, context.dtype)
-
-    def _resident_for_writing(self, *, write_only: bool) -> Buffer:
-        if not write_only:
-            self.resident()
-        resident = self._writable_resident()
-        self.changed()
-        self._head, resident.current, resident.written = resident.buffer, True, True
-        return resident.buffer
+        return allocator(context.device).allocate(self.shape, context.dtype)
 
     def _writable_resident(self) -> _Resident:
         self._check_present()
@@ -313,11 +286,10 @@ class Storage:
         source = self._head if self._head is not None else self._home
         if not on_host(target):
             transfer(target, self.resident())
-            return target
-        if self._head is not None and not on_host(self._head):
+        elif self._head is not None and not on_host(self._head):
             transfer(target, self._head)
-            return target
-        values: Any = self._fill if self._fill is not None else source
-        with np.errstate(all="ignore"):
-            np.copyto(target, np.asarray(values), casting="unsafe")
+        else:
+            values: Any = self._fill if self._fill is not None else source
+            with np.errstate(all="ignore"):
+                np.copyto(target, np.asarray(values), casting="unsafe")
         return target

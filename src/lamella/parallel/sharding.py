@@ -6,6 +6,7 @@ from functools import partial
 
 from lamella.compiler.program import Program, Value
 from lamella.core.array import Array, Spec
+from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.storage import Storage
 from lamella.parallel.placement import SAMPLE, Grid, Placement, Region, Split, key_of, shape_of
@@ -77,7 +78,7 @@ def gather(team: Team, arrays: Iterable[Storage], *, everywhere: bool = True) ->
 
 def _put_back(whole: Storage, ranks: int, rank: int, rows: Buffer) -> None:
     whole.away = None
-    whole.home_for_writing(write_only=True)[key_of(_rows(whole.shape, rank, ranks))] = rows
+    whole.for_writing_on(CPU, write_only=True)[key_of(_rows(whole.shape, rank, ranks))] = rows
 
 
 def _by_rows(everyone: Grid, ndim: int) -> Placement:

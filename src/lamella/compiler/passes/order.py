@@ -2,27 +2,21 @@
 
 import heapq
 import itertools
-from collections import defaultdict
 from dataclasses import replace
+from graphlib import TopologicalSorter
 
 import numpy as np
 
-from lamella.compiler.program import Call, Program, Value
+from lamella.compiler.program import Call, Program, Value, upstream
 from lamella.primitives.guard import Check
 from lamella.primitives.movement import Reshape
 
 
 def prune(program: Program) -> Program:
     """Drops the calls whose outputs nobody needs."""
-    producers = program.producers()
-    stack = [call for call in program.calls if call.writes_state or call.op.has_effects]
-    stack += [producers[value] for value in program.results if value in producers]
-    needed: set[Call] = set()
-    while stack:
-        call = stack.pop()
-        if call not in needed:
-            needed.add(call)
-            stack += [producers[value] for value in call.reads if value in producers]
+    kept = [call for call in program.calls if call.writes_state or call.op.has_effects]
+    wanted = [*program.results, *(value for call in kept for value in call.reads)]
+    needed = upstream(wanted, program.producers()).union(kept)
     return replace(program, calls=[call for call in program.calls if call in needed])
 
 
@@ -32,25 +26,19 @@ def schedule(program: Program, *, early_updates: bool = False) -> Program:
     With `early_updates`, a weight is updated as soon as it can be, which frees its gradient while
     that is still in the cache. A guarded update is checked then, and has to wait for all checks.
     """
-    waits = prerequisites(program)
-    followers: dict[Call, list[Call]] = defaultdict(list)
-    for call, earlier in waits.items():
-        for other in earlier:
-            followers[other].append(call)
     rank = {
         call: (not (early_updates and (call.writes_state or isinstance(call.op, Check))), position)
         for position, call in enumerate(program.calls)
     }
-    ready = sorted(rank[call] for call in program.calls if not waits[call])
+    sorter = TopologicalSorter(prerequisites(program))
+    sorter.prepare()
+    ready: list[tuple[bool, int]] = []
     calls = []
-    while ready:
-        call = program.calls[heapq.heappop(ready)[1]]
-        calls.append(call)
-        for follower in followers[call]:
-            waits[follower].remove(call)
-            if not waits[follower]:
-                heapq.heappush(ready, rank[follower])
-    assert len(calls) == len(program.calls), "a pass made a cycle"
+    while sorter.is_active():
+        for call in sorter.get_ready():
+            heapq.heappush(ready, rank[call])
+        calls.append(program.calls[heapq.heappop(ready)[1]])
+        sorter.done(calls[-1])
     return replace(program, calls=calls)
 
 

@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from lamella.compiler.program import Call, Program, Value
+from lamella.compiler.program import Call, Program, Value, upstream
 from lamella.core.op import Op
+from lamella.primitives.activation import ReLU
+from lamella.primitives.elementwise import Add
 from lamella.primitives.movement import Reshape
 from lamella.primitives.norm import StoredStatistics
 
@@ -51,6 +53,19 @@ class Rewriter:
         found = self.readers(value, kind)
         alone = found and self.read_only_by(value, found[0]) and not found[0].writes_state
         return found[0] if alone else None
+
+    def depends_on(self, value: Value, call: Call) -> bool:
+        return call in upstream([value], self._producers)
+
+    def epilogue(self, first: Call) -> tuple[list[Call], Value | None, bool]:
+        """As much as there is of the chain call, Add, ReLU; its addend; whether it has the ReLU."""
+        chain, addend = [first], None
+        if add := self.sole_reader(first.outputs[0], Add):
+            others = [value for value in add.reads if value is not first.outputs[0]]
+            if others and others[0].spec == first.outputs[0].spec:
+                chain, addend = [first, add], others[0]
+        relu = self.sole_reader(chain[-1].outputs[0], ReLU)
+        return [*chain, relu] if relu else chain, addend, relu is not None
 
     def is_constant(self, value: Value | None) -> bool:
         """Whether it is an outside array that the program never writes, or a mere form of those."""

@@ -56,7 +56,7 @@ class Stepper:
     def run(self, request: Request) -> list[Buffer]:
         """The results that the request asks for. The layers' `update` hooks are not called."""
         key, function, arrays, dtypes = self.planner_arguments(request)
-        return self.planner.run(key, function, arrays, dtypes, upcoming=request.batch.next_inputs)
+        return self.planner.run(key, function, arrays, dtypes, prefetch=request.batch.next_inputs)
 
     def planner_arguments(
         self, request: Request

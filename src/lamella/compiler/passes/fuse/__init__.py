@@ -11,37 +11,31 @@ from lamella.primitives.norm import Normalize, NormalizeGradient
 from lamella.primitives.pool import MaxPool
 from lamella.primitives.recurrent import LastStep
 
-# The rules whose ops have kernels on the GPU too. The others fuse into our own convolutions.
-_ON_ANY_DEVICE = (
-    convolutions.fold_into_weights,
-    norms.finish_normalize,
-    norms.gate_norm_gradients,
-    pools.gate_before_spreading,
-    norms.add_after_relu,
-    losses.join_loss,
-    recurrences.take_final_state,
+# Rules that fuse into our own convolutions and pools are for the host. The ops of the others have
+# kernels on the GPU too.
+_HOST_ONLY, _ANY_DEVICE = True, False
+# The order matters: each rule looks at what the ones before it have left.
+_RULES = (
+    (Normalize, convolutions.fold_into_weights, _ANY_DEVICE),
+    (Normalize, norms.finish_normalize, _ANY_DEVICE),
+    (ReLUGradient, norms.gate_norm_gradients, _ANY_DEVICE),
+    (ReLUGradient, pools.gate_before_spreading, _ANY_DEVICE),
+    (MaxPool, pools.pool_normalized, _HOST_ONLY),
+    (fused.FusedNormalize, norms.add_after_relu, _ANY_DEVICE),
+    (convolutions.CONVOLUTIONS, convolutions.finish_convolution, _HOST_ONLY),
+    (fused.FusedNormalize, convolutions.normalize_on_reading, _HOST_ONLY),
+    (NormalizeGradient | fused.GatedNormalizeGradient, norms.sum_while_writing, _HOST_ONLY),
+    (fused.FusedConv, convolutions.join_separable, _HOST_ONLY),
+    (LossGradient, losses.join_loss, _ANY_DEVICE),
+    (LastStep, recurrences.take_final_state, _ANY_DEVICE),
 )
 
 
 def fuse(program: Program) -> Program:
     edit = Rewriter(program)
-    host_only = all(call.origin.device != CUDA for call in program.calls)
-    # The order matters: each rule looks at what the ones before it have left.
-    for kind, rule in (
-        (Normalize, convolutions.fold_into_weights),
-        (Normalize, norms.finish_normalize),
-        (ReLUGradient, norms.gate_norm_gradients),
-        (ReLUGradient, pools.gate_before_spreading),
-        (MaxPool, pools.pool_normalized),
-        (fused.FusedNormalize, norms.add_after_relu),
-        (convolutions.CONVOLUTIONS, convolutions.finish_convolution),
-        (fused.FusedNormalize, convolutions.normalize_on_reading),
-        (NormalizeGradient | fused.GatedNormalizeGradient, norms.sum_while_writing),
-        (fused.FusedConv, convolutions.join_separable),
-        (LossGradient, losses.join_loss),
-        (LastStep, recurrences.take_final_state),
-    ):
-        for call in edit.calls(kind) if host_only or rule in _ON_ANY_DEVICE else ():
+    uses_gpu = any(call.origin.device == CUDA for call in program.calls)
+    for kind, rule, host_only in _RULES:
+        for call in () if host_only and uses_gpu else edit.calls(kind):
             if edit.holds(call):
                 rule(edit, call, call.op)
     return edit.result()

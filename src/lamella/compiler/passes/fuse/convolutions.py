@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from lamella.compiler.passes.fuse.chains import tail
 from lamella.compiler.passes.rewriter import Rewriter
 from lamella.compiler.program import Call, Value
 from lamella.primitives import fused
@@ -35,7 +34,7 @@ def finish_convolution(edit: Rewriter, conv: Call, op: Any) -> None:
             fusion, outputs = fused.FusedConv(op, moments=True), [*conv.outputs, *moments.outputs]
             edit.replace([conv, moments], fusion, outputs, **conv.named())
             return
-    chain, addend, relu = tail(edit, conv)
+    chain, addend, relu = edit.epilogue(conv)
     if relu or conv["bias"] is not None or not _gate_convolution(edit, chain, addend):
         fusion = fused.FusedConv(op, relu)
         edit.replace(chain, fusion, chain[-1].outputs, **conv.named(), addend=addend)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lamella.compiler.passes.rewriter import Rewriter
-from lamella.compiler.program import Call, Value
+from lamella.compiler.program import Call
 from lamella.primitives import fused
 from lamella.primitives.loss import LossSum
 
@@ -11,17 +11,7 @@ from lamella.primitives.loss import LossSum
 def join_loss(edit: Rewriter, gradient: Call, op: Any) -> None:
     for total in edit.readers(gradient["x"], LossSum):
         same = total.op == LossSum(op.kind) and total.named() == gradient.named(*LossSum.operands)
-        if same and not _depends_on(edit, gradient["grad"], total):
+        if same and not edit.depends_on(gradient["grad"], total):
             fusion, outputs = fused.LossWithGradient(op.kind), [*gradient.outputs, *total.outputs]
             edit.replace([total, gradient], fusion, outputs, **gradient.named())
             return
-
-
-def _depends_on(edit: Rewriter, value: Value, call: Call) -> bool:
-    stack, seen = [value], set()
-    while stack:
-        maker = edit.producer(stack.pop(), object)
-        if maker is not None and maker not in seen:
-            seen.add(maker)
-            stack += maker.reads
-    return call in seen

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from lamella.compiler.passes.fuse.chains import tail
 from lamella.compiler.passes.rewriter import Rewriter
 from lamella.compiler.program import Call, Value
 from lamella.primitives import fused
@@ -12,7 +11,7 @@ from lamella.primitives.reduce import Sum
 
 
 def finish_normalize(edit: Rewriter, norm: Call, op: Any) -> None:
-    chain, addend, relu = tail(edit, norm)
+    chain, addend, relu = edit.epilogue(norm)
     if len(chain) > 1 and norm["mask"] is None:
         fusion = fused.FusedNormalize(op.axes, relu)
         edit.replace(chain, fusion, chain[-1].outputs, **norm.named(*NORM), addend=addend)
@@ -50,7 +49,7 @@ def _unmasked_reader(edit: Rewriter, grad: Value, kind: Any) -> Call | None:
 
 
 def add_after_relu(edit: Rewriter, norm: Call, op: Any) -> None:
-    chain, addend, _ = tail(edit, norm)
+    chain, addend, _ = edit.epilogue(norm)
     if norm["addend"] is None and addend is not None:
         fusion, add = fused.FusedNormalize(op.axes, op.relu, add_last=True), chain[1]
         edit.replace([norm, add], fusion, add.outputs, **norm.named(*NORM), addend=addend)

@@ -1,6 +1,7 @@
 """Variables that carry no gradient, and may be computed only when they are read."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from lamella.autograd import tape
@@ -22,12 +23,10 @@ def lazy(compute: Callable[[], Any]) -> Variable:
     """
     if not callable(compute):
         raise ArgumentTypeError(f"lazy takes a function of no arguments, got {compute!r}")
-    value: list[Array] = []
 
+    @cache
     def read() -> Array:
-        if not value:
-            with tape.no_grad(), unrecorded():
-                value.append(as_variable(compute()).data)
-        return value[0]
+        with tape.no_grad(), unrecorded():
+            return as_variable(compute()).data
 
     return Variable.deferred(read)

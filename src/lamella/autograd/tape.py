@@ -1,24 +1,21 @@
-"""The graph that ops leave behind, and the backward walk over it.
+"""The graph that ops leave behind, which `gradients.py` walks backward.
 
 Nodes point only upstream and hold only the arrays that their gradient declared. There are no
 cycles, so a graph's memory goes at the moment its last handle does.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from lamella.core.array import Array, Spec
+from lamella.core.array import Array
 from lamella.core.devices import CUDA
 from lamella.core.errors import StateError
-from lamella.core.execute import call, cast, update
+from lamella.core.execute import call, cast
 from lamella.core.op import Backward, Copy, Op
-from lamella.core.recording import active_recorder, current_origin, on_behalf_of
+from lamella.core.recording import active_recorder, current_origin
 from lamella.core.scoped import Scope, assigned
-from lamella.core.storage import Storage
-from lamella.core.timers import timed
-from lamella.primitives.elementwise import Add
 from lamella.primitives.reduce import sum_to
 
 grad_enabled: ContextVar[bool] = ContextVar("lamella_grad_enabled", default=True)
@@ -48,8 +45,6 @@ Edge = Result | Array
 class _Saved:
     """A value kept for backward, which is either given back as it was or refused."""
 
-    __slots__ = ("array", "snapshot", "version")
-
     def __init__(self, array: Array) -> None:
         self.array = array
         self.version = array.version
@@ -67,19 +62,6 @@ class _Saved:
 
 class Node:
     """One op call that a gradient can pass through."""
-
-    __slots__ = (
-        "edges",
-        "inputs",
-        "kept",
-        "op",
-        "order",
-        "origin",
-        "output_count",
-        "outputs",
-        "specs",
-        "spent",
-    )
 
     def __init__(
         self,
@@ -128,85 +110,8 @@ class Node:
             self.edges, self.specs, wanted, results, strict=False
         ):
             if is_wanted and edge is not None and spec is not None and result is not None:
-                yield edge, _conform(result, spec)
+                yield edge, cast(sum_to(result, spec.shape), spec.dtype)
 
     def _reads(self, wanted: Sequence[bool]) -> set[int]:
         needs = self.op.needs_inputs
         return {read for slot, reads in needs.items() if wanted[slot] for read in reads}
-
-
-def propagate(
-    seeds: Sequence[tuple[Edge, Callable[[], Array]]], only: Collection[Storage] | None = None
-) -> dict[Storage, Array]:
-    """The gradient of each leaf that is reached, by the storage of its `grad` region.
-
-    `only` limits the leaves. A seed's function is called only if it leads to one of them.
-    """
-    wanted: dict[Node, list[bool]] = {}
-
-    def leads_to_leaf(edge: Edge | None) -> bool:
-        if isinstance(edge, Array):
-            return only is None or edge.storage in only
-        return edge is not None and edge.node in wanted
-
-    for node in _upstream([edge for edge, _ in seeds]):
-        flags = [leads_to_leaf(edge) for edge in node.edges]
-        if any(flags) or node.kept:
-            node.check_unchanged(flags)
-            wanted[node] = flags
-
-    leaves: dict[Storage, Array] = {}
-    pending: dict[Result, Array] = {}
-
-    def send(edge: Edge, grad: Array) -> None:
-        if isinstance(edge, Array):
-            grad = grad.reshaped(edge.storage.shape)
-            leaves[edge.storage] = _plus(leaves.get(edge.storage), grad)
-        else:
-            pending[edge] = _plus(pending.get(edge), grad)
-
-    for edge, grad in seeds:
-        if leads_to_leaf(edge):
-            send(edge, grad())
-    for node, flags in reversed(wanted.items()):
-        grads = [pending.pop(Result(node, slot), None) for slot in range(node.output_count)]
-        for slot, region in node.kept.items():
-            region.zero()
-            accumulate(region.storage, grads[slot])
-        if any(grads) and any(flags):
-            origin = node.origin._replace(phase="backward", before_update=None)
-            with on_behalf_of(origin), timed(origin.timers, "backward"):
-                for edge, gradient in node.gradients(grads, flags):
-                    send(edge, gradient)
-    return leaves
-
-
-def accumulate(storage: Storage, grad: Array | None) -> None:
-    """Adds to a `grad` region, which is simply overwritten if it is known to be zero."""
-    if grad is None:
-        return
-    region, grad = Array(storage), grad.reshaped(storage.shape)
-    if storage.zeroed and not storage.lent:
-        update(Copy(region.dtype), [grad], [region])
-    else:
-        update(Add(), [region, grad], [region])
-
-
-def _upstream(edges: Sequence[Edge]) -> list[Node]:
-    """All nodes behind these edges, oldest first. It loops, since graphs can be very deep."""
-    stack = [edge.node for edge in edges if isinstance(edge, Result)]
-    seen = set(stack)
-    while stack:
-        for edge in stack.pop().edges:
-            if isinstance(edge, Result) and edge.node not in seen:
-                seen.add(edge.node)
-                stack.append(edge.node)
-    return sorted(seen, key=lambda node: node.order)
-
-
-def _plus(total: Array | None, grad: Array) -> Array:
-    return grad if total is None else call(Add(), total, grad)
-
-
-def _conform(gradient: Array, spec: Spec) -> Array:
-    return cast(sum_to(gradient, spec.shape), spec.dtype)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lamella.autograd import tape, time_axes
+from lamella.autograd import time_axes
 from lamella.autograd.gradients import add_gradients
 from lamella.autograd.tape import Edge, Node, Result, grad_enabled
 from lamella.autograd.time_axes import TimeAxes
@@ -45,6 +45,13 @@ from lamella.primitives.movement import Index, Reshape, Transpose
 from lamella.primitives.reduce import ArgExtremum, Extremum, Sum
 
 Axes = checks.Ints | None
+
+
+def _operator(op: Op, *, reflected: bool = False) -> Callable[["Variable", Any], "Variable"]:
+    def method(self: "Variable", other: Any) -> "Variable":
+        return elementwise(op, other, self) if reflected else elementwise(op, self, other)
+
+    return method
 
 
 class Variable:
@@ -339,35 +346,22 @@ class Variable:
 
     # Arithmetic, as in NumPy.
 
-    def __add__(self, other: Any) -> "Variable":
-        return elementwise(each.Add(), self, other)
-
-    def __radd__(self, other: Any) -> "Variable":
-        return elementwise(each.Add(), other, self)
-
-    def __sub__(self, other: Any) -> "Variable":
-        return elementwise(each.Subtract(), self, other)
-
-    def __rsub__(self, other: Any) -> "Variable":
-        return elementwise(each.Subtract(), other, self)
-
-    def __mul__(self, other: Any) -> "Variable":
-        return elementwise(each.Multiply(), self, other)
-
-    def __rmul__(self, other: Any) -> "Variable":
-        return elementwise(each.Multiply(), other, self)
-
-    def __truediv__(self, other: Any) -> "Variable":
-        return elementwise(each.Divide(), self, other)
-
-    def __rtruediv__(self, other: Any) -> "Variable":
-        return elementwise(each.Divide(), other, self)
-
-    def __pow__(self, other: Any) -> "Variable":
-        return elementwise(each.Power(), self, other)
-
-    def __rpow__(self, other: Any) -> "Variable":
-        return elementwise(each.Power(), other, self)
+    __add__ = _operator(each.Add())
+    __radd__ = _operator(each.Add(), reflected=True)
+    __sub__ = _operator(each.Subtract())
+    __rsub__ = _operator(each.Subtract(), reflected=True)
+    __mul__ = _operator(each.Multiply())
+    __rmul__ = _operator(each.Multiply(), reflected=True)
+    __truediv__ = _operator(each.Divide())
+    __rtruediv__ = _operator(each.Divide(), reflected=True)
+    __pow__ = _operator(each.Power())
+    __rpow__ = _operator(each.Power(), reflected=True)
+    __lt__ = _operator(each.Compare(np.less))
+    __le__ = _operator(each.Compare(np.less_equal))
+    __gt__ = _operator(each.Compare(np.greater))
+    __ge__ = _operator(each.Compare(np.greater_equal))
+    __and__ = _operator(each.Compare(np.logical_and))
+    __or__ = _operator(each.Compare(np.logical_or))
 
     def __matmul__(self, other: Any) -> "Variable":
         return matmul(self, other)
@@ -395,18 +389,6 @@ class Variable:
 
     __isub__ = __imul__ = __itruediv__ = __ipow__ = __imatmul__ = __iadd__
 
-    def __lt__(self, other: Any) -> "Variable":
-        return elementwise(each.Compare(np.less), self, other)
-
-    def __le__(self, other: Any) -> "Variable":
-        return elementwise(each.Compare(np.less_equal), self, other)
-
-    def __gt__(self, other: Any) -> "Variable":
-        return elementwise(each.Compare(np.greater), self, other)
-
-    def __ge__(self, other: Any) -> "Variable":
-        return elementwise(each.Compare(np.greater_equal), self, other)
-
     def __eq__(self, other: Any) -> "Variable":  # type: ignore[override]
         if other is None or isinstance(other, str):
             return NotImplemented
@@ -418,12 +400,6 @@ class Variable:
         return elementwise(each.Compare(np.not_equal), self, other)
 
     __hash__ = object.__hash__
-
-    def __and__(self, other: Any) -> "Variable":
-        return elementwise(each.Compare(np.logical_and), self, other)
-
-    def __or__(self, other: Any) -> "Variable":
-        return elementwise(each.Compare(np.logical_or), self, other)
 
     def __invert__(self) -> "Variable":
         return apply(each.Compare(np.logical_not), self)
@@ -633,21 +609,16 @@ def apply_all(op: Op, *inputs: Variable | None) -> list[Variable]:
 def taped(op: Op, inputs: Sequence[Variable | None], outputs: Sequence[Array]) -> list[Variable]:
     """The outputs of a call that has been made, on the tape if any input needs a gradient."""
     edges = [None if variable is None else variable.edge for variable in inputs]
-    if not (any(edges) and tape.grad_enabled.get() and outputs and outputs[0].dtype.kind == "f"):
-        return _with_time_axes(op, inputs, [Variable._of(array) for array in outputs])
-    arrays = [None if variable is None else variable.data for variable in inputs]
-    node = tape.Node(op, edges, arrays, outputs)
-    results = [
-        Variable._of(array, tape.Result(node, slot) if array.dtype.kind == "f" else None)
-        for slot, array in enumerate(outputs)
-    ]
-    return _with_time_axes(op, inputs, results)
-
-
-def _with_time_axes(
-    op: Op, inputs: Sequence[Variable | None], results: list[Variable]
-) -> list[Variable]:
-    """Gives an op's results the time axes that follow from those of its inputs."""
+    if any(edges) and grad_enabled.get() and outputs and outputs[0].dtype.kind == "f":
+        arrays = [None if variable is None else variable.data for variable in inputs]
+        node = Node(op, edges, arrays, outputs)
+        results = [
+            Variable._of(array, Result(node, slot) if array.dtype.kind == "f" else None)
+            for slot, array in enumerate(outputs)
+        ]
+    else:
+        results = [Variable._of(array) for array in outputs]
+    # The results' time axes follow from those of the inputs.
     timed = [
         (n, x.shape, x.time_axes) for n, x in enumerate(inputs) if x is not None and x.time_axes
     ]

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lamella.autograd.tape import accumulate, grad_enabled
+from lamella.autograd.gradients import accumulate
+from lamella.autograd.tape import grad_enabled
 from lamella.autograd.variable import Variable
 from lamella.core.array import Array
 from lamella.core.dtypes import FLOAT64, Buffer

@@ -145,16 +145,15 @@ def _traffic(plan):
     """The bytes that the rank sends, how often it waits, and the hops that those waits take."""
     sent = waits = hops = 0
     for step in plan.lowered.steps:
-        if isinstance(op := step.op, messages.Message):
-            sent += op.sent_bytes(*(tensor.spec for tensor in step.reads))
-            if isinstance(op, messages.StartSum | messages.JoinMoments):
-                rounds = 1 if isinstance(op, messages.StartSum) else 2
-                waits, hops = (
-                    waits + rounds,
-                    hops + 2 * rounds * math.ceil(math.log2(len(op.ranks))),
-                )
-            elif isinstance(op, messages.StartExchange):
-                waits, hops = waits + 1, hops + len(op.receivers)
+        op, nbytes = step.op, sum(tensor.spec.nbytes for tensor in step.reads[1:])
+        if isinstance(op, messages.StartSum | messages.JoinMoments):
+            rounds = 1 if isinstance(op, messages.StartSum) else 2
+            # What each rank sends for a sum around a ring, or by halving and doubling.
+            sent += 2 * (1 - 1 / len(op.ranks)) * nbytes
+            waits += rounds
+            hops += 2 * rounds * math.ceil(math.log2(len(op.ranks)))
+        elif isinstance(op, messages.StartExchange):
+            sent, waits, hops = sent + nbytes, waits + 1, hops + len(op.receivers)
     return sent, waits, hops
 
 

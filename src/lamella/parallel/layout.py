@@ -1,8 +1,8 @@
 """How a user asks for a model to be split, and the grid of ranks that each layer then gets."""
 
-import fnmatch
 import math
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from lamella.core import checks
@@ -146,10 +146,12 @@ class Layout:
             own = self._own.get(path) or (splits.pop() if follows else strategy)
             block = self._blocks.get(path) or (blocks.pop() if len(blocks) == 1 else ranks)
             found[call] = own, block
+            fitted = own
+            if own is self.parallel and len(block) < self.size:
+                # A branch has fewer ranks than the model, and so fewer are left for its samples.
+                fitted = Parallel(None, own.spatial, own.channel, filter=own.filter)
             try:
-                self._grids[path] = _on_block(
-                    own, block, own is self.parallel and len(block) < self.size
-                )
+                self._grids[path] = grid_of(fitted, block)
             except ArgumentError as error:
                 raise ArgumentError(f"layer {'.'.join(path)!r}: {error}") from None
             if hasattr(layer, "graph"):
@@ -163,24 +165,14 @@ def input_space_axes(item: Any) -> tuple[int, ...]:
     return axes[1:] if item.kind and len(axes) > 1 else axes
 
 
-def _on_block(strategy: Parallel, block: range, fewer: bool) -> Grid:
-    """A branch has fewer ranks than the model, and so fewer are left over for its samples."""
-    if fewer:
-        strategy = Parallel(None, strategy.spatial, strategy.channel, filter=strategy.filter)
-    return grid_of(strategy, block)
-
-
 def _matching(pattern: str, paths: Sequence[Path]) -> list[Path]:
     names = {".".join(path): path for path in paths}
-    if found := [
-        path
-        for name, path in names.items()
-        if name == pattern or fnmatch.fnmatchcase(name, pattern)
-    ]:
-        return found
-    raise ArgumentError(
-        f"the parallel layout names {pattern!r}, which is no layer; {suggest(pattern, names)}"
-    )
+    found = [path for name, path in names.items() if name == pattern or fnmatchcase(name, pattern)]
+    if not found:
+        raise ArgumentError(
+            f"the parallel layout names {pattern!r}, which is no layer; {suggest(pattern, names)}"
+        )
+    return found
 
 
 def _check_space(strategies: Sequence[Parallel], model: Any) -> None:

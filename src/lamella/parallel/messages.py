@@ -66,10 +66,6 @@ class Transfer:
 class Message(Op):
     has_effects = gives_channels_last = True
 
-    def sent_bytes(self, *specs: Spec) -> float:
-        """What leaves this rank."""
-        return 0
-
 
 @dataclass(frozen=True)
 class StartExchange(Message):
@@ -89,9 +85,6 @@ class StartExchange(Message):
             requests += world().start_receive(_bytes(buffer), rank, self.tag)
         for rank, piece in zip(self.receivers, pieces, strict=True):
             requests += world().start_send(_bytes(piece), rank, self.tag)
-
-    def sent_bytes(self, *specs: Spec) -> float:
-        return sum(spec.nbytes for spec in specs[1:])
 
 
 @dataclass(frozen=True)
@@ -133,9 +126,6 @@ class StartSum(Message):
     def compute(self, out: Outputs, _: Buffer, *terms: Buffer) -> None:
         np.concatenate(terms, axis=None, out=out[1])
         self.transfer.requests = world().start_sum(out[1], self.ranks)
-
-    def sent_bytes(self, *specs: Spec) -> float:
-        return _ring_bytes(specs[1:], self.ranks)
 
 
 @dataclass(frozen=True)
@@ -188,14 +178,6 @@ class JoinMoments(Message):
         joined[1] /= np.maximum(joined[0], 1)
         joined[2] = squares + count * (mean - joined[1]) ** 2
         world().wait(world().start_sum(joined[2], self.ranks))
-
-    def sent_bytes(self, *specs: Spec) -> float:
-        return _ring_bytes(specs[1:], self.ranks)
-
-
-def _ring_bytes(terms: Sequence[Spec], ranks: Sequence[int]) -> float:
-    """What each rank sends for a sum around a ring, or by halving and doubling."""
-    return 2 * (1 - 1 / len(ranks)) * sum(term.nbytes for term in terms)
 
 
 def _bytes(piece: Buffer) -> Buffer:

@@ -256,11 +256,6 @@ def team() -> Team:
     return world() if size() > 1 else ALONE
 
 
-def started() -> World | None:
-    """The world, if this process has joined one."""
-    return world() if world.cache_info().currsize else None
-
-
 def _announce_the_end(cause: str) -> None:
     print(f"lamella: rank {rank()} ends the job: {cause}", file=sys.stderr, flush=True)
     sys.stdout.flush()
@@ -269,8 +264,8 @@ def _announce_the_end(cause: str) -> None:
 
 def end_job(cause: str) -> None:
     """Ends all ranks, if there are several."""
-    if joined := started():
-        joined.abort(cause)
+    if world.cache_info().currsize:  # This process has joined the others.
+        world().abort(cause)
     if size() > 1:
         _announce_the_end(cause)
         # The others would wait for this one to join, and not every launcher heeds a mere exit.

@@ -7,6 +7,7 @@ label is never cut, and an op with no signature runs whole on every rank.
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import singledispatch
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,13 +141,8 @@ def _transpose(op: movement.Transpose, inputs: Shapes, outputs: Shapes) -> Signa
 @_of(movement.Index, movement.IndexGradient)
 def _index(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
     """The leading axes that the key takes whole stay where they are, unless arrays come first."""
-    leading = 0
-    while (
-        leading < len(op.key)
-        and isinstance(op.key[leading], slice)
-        and op.key[leading] == slice(None)
-    ):
-        leading += 1
+    whole = [isinstance(part, slice) and part == slice(None) for part in op.key]
+    leading = len(list(takewhile(bool, whole)))
     if any(isinstance(part, np.ndarray) for part in op.key) and len(op.key) > leading + 1:
         leading = 0
     labels = tuple(range(leading))

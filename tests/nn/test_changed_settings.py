@@ -91,8 +91,10 @@ def test_a_new_stride_is_saved_only_if_the_later_layers_fit(tmp_path):
 def test_training_costs_no_further_trial_and_loading_is_no_change(tmp_path, monkeypatch):
     model = nn.Sequential(nn.Input(3), nn.Dense(2), nn.BatchNorm(), nn.Dropout())
     model[1].momentum, model[2].p = 0.5, 0.1
+    trainer = lm.Trainer(model, "mse")
+    trainer.step(normal(4, 3), normal(4, 2))  # The first also settles the names of the targets.
     lm.save(model, tmp_path / "model.lamella")
-    lm.Trainer(model, "mse").step(normal(4, 3), normal(4, 2))
+    trainer.step(normal(4, 3), normal(4, 2))
     with monkeypatch.context() as patched:
         patched.delattr(rebuild, "rebuild")
         lm.save(model, tmp_path / "model.lamella")

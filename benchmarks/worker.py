@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.frameworks import Task
-from lamella.parallel.world import team
+from lamella.parallel.world import communicator
 
 # Without this, glibc gives large blocks back after every step, which can halve a peer's speed.
 TUNED_ALLOCATOR = (
@@ -93,7 +93,7 @@ def _serve(runner, task):
     imported = peak_memory()
     step = module.prepare(task, variant)
     first = timed(step)
-    ranks = team()
+    ranks = communicator()
     for _ in range(ranks.broadcast(3 if first < 2 else 1)):
         step()
     answer = {"first_step": first, "imported": imported, "peak": peak_memory()}

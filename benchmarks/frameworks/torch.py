@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from benchmarks.frameworks import MOMENTUM, RATE
-from lamella.parallel.world import team
+from lamella.parallel.world import communicator
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -74,7 +74,7 @@ def _layer(kind, arguments, shape):
 
 def _data_parallel(model):
     """DDP over gloo. Its batch statistics are each rank's own, which saves it their messages."""
-    ranks = team()
+    ranks = communicator()
     store = ranks.broadcast(f"file://{tempfile.gettempdir()}/gloo-{uuid.uuid4()}")
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", store, rank=ranks.rank, world_size=ranks.size)
@@ -99,7 +99,7 @@ def prepare(task, variant):
     if task.ranks > 1:
         model, (x, y) = (
             _data_parallel(model),
-            (item.chunk(task.ranks)[team().rank] for item in (x, y)),
+            (item.chunk(task.ranks)[communicator().rank] for item in (x, y)),
         )
     optimizer = torch.optim.SGD(model.parameters(), RATE, momentum=MOMENTUM, fused=True)
 

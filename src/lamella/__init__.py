@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING
 
 # The back ends register themselves on import, which must come before anything computes.
 from lamella import backends, nn, ops, optim  # noqa: F401
-from lamella.autograd.constants import constant, lazy
 from lamella.autograd.custom import custom_op
 from lamella.autograd.gradcheck import gradcheck
 from lamella.autograd.tape import no_grad
 from lamella.autograd.tree import backward, grad
-from lamella.autograd.variable import Variable
+from lamella.autograd.variable import Variable, constant, lazy
 from lamella.backends.cpu.machine import get_threads, set_threads
-from lamella.compiler.options import PlanOptions
-from lamella.core.context import Context
+from lamella.compiler.passes import PlanOptions
+from lamella.core.devices import Context
 from lamella.core.errors import LamellaError
 from lamella.core.random import seed
 from lamella.core.workspace import Workspace

@@ -16,7 +16,7 @@ from support import (
 import lamella as lm
 from lamella import nn, ops
 from lamella.autograd.gradients import leaf_gradients
-from lamella.compiler.options import PlanOptions
+from lamella.compiler.passes import PlanOptions
 from lamella.compiler.planner import Planner
 from lamella.primitives.recurrent import LastStepGradient, Recurrence
 

@@ -12,7 +12,7 @@ from commands import results, run
 import lamella as lm
 from lamella import nn
 from lamella.cli.config import Config, DataSection, ModelSection, as_text, read_config
-from lamella.core.notices import show, tell
+from lamella.core.notices import log_notice, show
 from lamella.train.callbacks import Progress
 
 QUICK = "--epochs 1 --no-report --out run"
@@ -48,7 +48,7 @@ def test_no_command_prints_control_characters(caplog):
         assert f"c{SHOWN}, other" in text
     assert is_plain(run("train '*.parquet' --label absent", status=1))
     assert is_plain(run("train", ODD, status=1))
-    tell(ODD)
+    log_notice(ODD)
     assert caplog.messages[-1] == SHOWN
     assert is_plain(str(lm.LamellaError(ODD)))
 

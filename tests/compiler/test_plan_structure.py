@@ -288,7 +288,7 @@ def test_other_models_leave_a_prediction_and_a_step_their_shortcuts():
     trainer.model.predict(X)
     trainer.step(X, Y)
     assert repeats(model)
-    assert plans(trainer)[0].watch.valid
+    assert plans(trainer)[0].token.valid
     assert not repeats(trainer.model)
 
 
@@ -309,12 +309,12 @@ def test_a_shared_weight_that_another_model_converts_ends_a_shortcut():
 
 def test_a_weight_forgets_the_plans_that_have_gone():
     model = small_net()
-    watchers, part = model["dense_1"].weight.data.storage.watchers, model.cut("dense_1")
+    notifier, part = model["dense_1"].weight.data.storage.notifier, model.cut("dense_1")
     part.predict(X)
-    assert watchers
+    assert notifier
     del part
     gc.collect()
-    assert not watchers
+    assert not notifier
 
 
 def test_what_is_cached_during_a_step_is_dropped_after_it():

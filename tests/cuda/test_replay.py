@@ -77,6 +77,18 @@ def test_host_steps_split_the_graph_and_show_in_the_profile(double):
     assert set(rows["before"]) <= {"cublas", "upload"}
 
 
+def test_large_ends_on_the_host_go_by_pointer_around_steps_on_the_gpu(double):
+    names = ("before", "between", "after")
+    model = nn.Sequential(nn.Input(256), *(nn.Dense(256, name=name) for name in names))
+    batches = [normal(300, 256, seed=seed) for seed in range(3)]
+    expected = [model.predict(x, batch_size=300) for x in batches]
+    model["between"].to("cuda")
+    assert_close(np.array([model.predict(x, batch_size=300) for x in batches]), np.array(expected))
+    plan = list(model.planner.plans.values())[-1]
+    assert plan.lowered.uses_gpu
+    assert {"input", "result"} <= {block.kind for block in plan.executable.blocks}
+
+
 def test_an_op_without_a_kernel_shows_in_the_profile(double):
     model = nn.Sequential(nn.Input((1, 3, 3, 3, 3)), nn.Conv(2, 2), nn.Dense(1))
     trainer = lm.Trainer(model, "mse", device="cuda")

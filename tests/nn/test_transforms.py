@@ -313,4 +313,4 @@ def test_standardizing_images_leaves_a_prediction_one_native_call():
     model.predict(x)
     (plan,) = model.planner.plans.values()
     assert is_one_native_call(plan)
-    assert plan.watch.valid  # The statistics are prepared once.
+    assert plan.token.valid  # The statistics are prepared once.

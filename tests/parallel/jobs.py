@@ -149,9 +149,9 @@ def fail(folder, how):
 
 def small_messages(folder):
     """Halos and sums travel in pieces, of which the last is short."""
-    from lamella.parallel import holdings, world
+    from lamella.parallel import values, world
 
-    world.MESSAGE_BYTES, holdings.BUCKET_BYTES = 40, 1
+    world.MESSAGE_BYTES, values.BUCKET_BYTES = 40, 1
     (x, y), states = volumes(), []
     for parallel in (False, lm.Parallel(spatial=(2,)), lm.Parallel(shard=True)):
         lm.seed(0)

@@ -11,7 +11,7 @@ from lamella.autograd.variable import Variable
 from lamella.compiler.planner import make_plan
 from lamella.compiler.tracing import record
 from lamella.core.array import Spec
-from lamella.parallel import holdings
+from lamella.parallel import values
 from lamella.parallel.distribute import distribute
 from lamella.parallel.layout import Layout
 from lamella.parallel.sharding import Shards
@@ -51,7 +51,7 @@ def test_the_interior_is_computed_while_halos_travel():
 
 
 def test_mpi_gets_a_turn_before_each_kernel_while_a_sum_is_under_way(monkeypatch):
-    monkeypatch.setattr(holdings, "BUCKET_BYTES", 1)
+    monkeypatch.setattr(values, "BUCKET_BYTES", 1)
     model = nn.Sequential(nn.Input(8), *(nn.Dense(8, bias=False) for _ in range(4)))
     names = [name for name, _ in steps_of(training_plan(model, P(), 2, 4))]
     during = names[names.index("StartSum") : names.index("FinishSum")]
@@ -61,7 +61,7 @@ def test_mpi_gets_a_turn_before_each_kernel_while_a_sum_is_under_way(monkeypatch
 
 
 def test_gradients_are_summed_in_buckets_while_backward_runs(monkeypatch):
-    monkeypatch.setattr(holdings, "BUCKET_BYTES", 2 * 4 * 8 * 8)
+    monkeypatch.setattr(values, "BUCKET_BYTES", 2 * 4 * 8 * 8)
     model = nn.Sequential(nn.Input(8), *(nn.Dense(8, bias=False) for _ in range(6)))
     names = [name for name, _ in steps_of(training_plan(model, P(), 2, 4))]
     order = [name for name in names if name in ("ConvWeightGradient", "StartSum", "FinishSum")]

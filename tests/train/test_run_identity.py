@@ -17,7 +17,7 @@ from lamella import nn, ops, optim
 from lamella.core.errors import ArgumentError
 from lamella.data import fingerprint
 from lamella.data.ragged import Ragged
-from lamella.parallel.world import Team
+from lamella.parallel.world import Communicator
 from lamella.train.callbacks import Callback, EarlyStopping
 from lamella.train.checkpointing import checkpoint
 from lamella.train.metrics import Metric
@@ -498,7 +498,7 @@ def small_blocks(monkeypatch):
         monkeypatch.setattr(fingerprint, name, size)
 
 
-class OneOfSeveral(Team):
+class OneOfSeveral(Communicator):
     """Ranks that take turns. Only the last one hears from all."""
 
     def __init__(self, rank, size, shares):
@@ -533,7 +533,7 @@ def test_each_cell_counts_however_it_is_stored_or_shared(small_blocks, shape, mo
         for size in (1, 3, 7):
             shares = []
             counts.clear()
-            found = [stream.digest(team=OneOfSeveral(n, size, shares)) for n in range(size)]
+            found = [stream.digest(comm=OneOfSeveral(n, size, shares)) for n in range(size)]
             assert (found[-1], sum(counts)) == (whole, x.size)
 
 

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from lamella.autograd import time_axes
 from lamella.autograd.gradients import add_gradients
-from lamella.autograd.tape import Edge, Node, Result, grad_enabled
+from lamella.autograd.tape import Edge, Node, Result, grad_enabled, no_grad
 from lamella.autograd.time_axes import TimeAxes
 from lamella.core import checks
 from lamella.core.array import Array
@@ -38,6 +39,7 @@ from lamella.core.errors import (
 from lamella.core.execute import call_all
 from lamella.core.layout import element_strides, row_major
 from lamella.core.op import Copy, Op
+from lamella.core.recording import unrecorded
 from lamella.primitives import elementwise as each
 from lamella.primitives.activation import Tanh
 from lamella.primitives.matmul import MatMul
@@ -113,7 +115,7 @@ class Variable:
         return variable
 
     @classmethod
-    def deferred(cls, compute: Callable[[], Array]) -> Self:
+    def _deferred(cls, compute: Callable[[], Array]) -> Self:
         """A constant whose region `compute` gives, when that is first needed."""
         variable: Self = cls._of(None)
         variable._compute = compute
@@ -223,7 +225,7 @@ class Variable:
     def resize(self, shape: checks.Ints, force: bool = False) -> None:
         """Changes the shape in place. Another element count needs `force`, and starts at zero."""
         extents, force = resolve_shape(shape, self.size), checks.flag("force", force)
-        self.data.storage.watchers.notify()
+        self.data.storage.notifier.notify()
         if math.prod(extents) == self.size:
             other = self.view(extents)
             self._data, self._grad, self._result = other._data, other._grad, other._result
@@ -240,7 +242,7 @@ class Variable:
     def rebind(self, data: Array, grad: Array | None = None) -> None:
         """Gives a leaf other regions, as when its dtype changes."""
         if self._data is not None:
-            self._data.storage.watchers.notify()
+            self._data.storage.notifier.notify()
         self._data, self._grad = data, grad
 
     def assign(self, array: Any) -> None:
@@ -253,14 +255,14 @@ class Variable:
 
     def retain(self) -> Self:
         """Another handle on this value and its graph, which has its own `close`."""
-        return self.view() if self._compute is None else self.deferred(self._compute)
+        return self.view() if self._compute is None else self._deferred(self._compute)
 
     def close(self) -> None:
         """Gives up this handle. What no other handle or result needs is freed now."""
         if self._closed:
             raise StateError("this Variable is closed already; retain() gives a handle to close")
         if self._data is not None:
-            self._data.storage.watchers.notify()
+            self._data.storage.notifier.notify()
         self._start(None)
         self._closed = True
 
@@ -636,6 +638,27 @@ def as_variable(value: Any, dtype: DType | None = None) -> Variable:
     if isinstance(value, list | tuple) and _holds_tracked(value):
         raise _dropped("an array made of a list of Variables")
     return Variable(value, dtype=dtype)
+
+
+def constant(value: Any) -> Variable:
+    """A Variable that carries no gradient. Given a function, it is a `lazy` one."""
+    return lazy(value) if callable(value) else Variable(value)
+
+
+def lazy(compute: Callable[[], Any]) -> Variable:
+    """A constant that calls `compute` when it is first read, and never if it is not.
+
+    If `compute` raises, so does every read: it can stand in a branch that must not be taken.
+    """
+    if not callable(compute):
+        raise ArgumentTypeError(f"lazy takes a function of no arguments, got {compute!r}")
+
+    @cache
+    def read() -> Array:
+        with no_grad(), unrecorded():
+            return as_variable(compute()).data
+
+    return Variable._deferred(read)
 
 
 def converted(variable: Variable, dtype: DType) -> Variable:

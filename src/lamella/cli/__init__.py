@@ -12,7 +12,7 @@ import typer
 import lamella
 from lamella.cli import convert, evaluate, info, inspect, options, predict, profile, train
 from lamella.core.errors import LamellaError
-from lamella.core.notices import each_told_once, printable_lines
+from lamella.core.notices import logging_each_once, printable_lines
 from lamella.parallel import world
 
 # The library's remedies name arguments of Python, for which the command line has options.
@@ -63,13 +63,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         logging.getLogger("lamella").disabled = True
     try:
         try:
-            with each_told_once():
+            with logging_each_once():
                 app(words, prog_name="lamella")
         finally:
             sys.stdout.flush()  # Here, where a failure can still be handled.
     except SystemExit as end:
         if not end.code:  # A rank can join only once, and the script's next command may need to.
-            world.stay_out()
+            world.skip_joining()
         raise
     except LamellaError as error:
         _fail(str(error))

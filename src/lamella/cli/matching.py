@@ -7,7 +7,7 @@ import numpy as np
 
 from lamella.cli.config import as_list
 from lamella.core.errors import ArgumentError
-from lamella.core.listing import abridged
+from lamella.core.notices import abridged
 from lamella.data import Dataset
 from lamella.data.labels import label_values
 from lamella.data.parts import LABEL

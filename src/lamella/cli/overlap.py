@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from lamella.cli.config import DataSection, as_list, is_pattern
 from lamella.core.errors import ArgumentError
-from lamella.core.listing import abridged
-from lamella.core.notices import tell
+from lamella.core.notices import abridged, log_notice
 from lamella.data import Dataset, files, provenance
 
 _PARTS = ("training", "validation", "test")
@@ -39,7 +38,7 @@ def separated(section: DataSection) -> DataSection:
         if all(kept) or {file.class_name for file in staying} != {file.class_name for file in own}:
             continue
         left = (_name(file.location) for file, keep in zip(own, kept, strict=True) if not keep)
-        tell(f"Left out of the {part} data, as {other} data: {abridged(left, _FILES_SHOWN)}.")
+        log_notice(f"Left out of the {part} data, as {other} data: {abridged(left, _FILES_SHOWN)}.")
         section = _reduced(section, part, own, kept)
         found[part] = staying
     return section

@@ -11,10 +11,9 @@ from lamella.cli.config import CONFIG_FILE, Config, as_text, read_config
 from lamella.cli.job import Job, Phase
 from lamella.cli.models import model_file
 from lamella.core.errors import LamellaError, MissingExtraError
-from lamella.core.listing import abridged
-from lamella.core.notices import printable, show
+from lamella.core.notices import abridged, printable, show
 from lamella.core.overwriting import same_file
-from lamella.core.paths import as_path, file_errors, numbered_anew
+from lamella.core.paths import as_path, file_errors, next_free_path
 from lamella.parallel import world
 from lamella.train.callbacks import Callback, Progress, Run
 from lamella.train.checkpointing.run_files import (
@@ -183,7 +182,7 @@ class _ConfigWriter(Callback):
             with suppress(LamellaError):
                 if as_text(read_config(path)) == self._text:
                     return
-            aside = numbered_anew(path.parent, "earlier-config-", ".toml")
+            aside = next_free_path(path.parent, "earlier-config-", ".toml")
             with file_errors("rename", path):
                 path.rename(aside)
         self.files.write({path: self._text.encode()})

@@ -40,14 +40,13 @@ def explain(plan: Plan) -> list[StepReport]:
 
 
 def measure(plan: Plan, inputs: Sequence[Buffer], seconds: float) -> list[StepReport]:
-    """Runs a bound plan for about this long, and gives each step's median time."""
+    """Runs a prepared plan for about this long, and gives each step's median time."""
     steps: dict[int, list[Launch]] = {}
     for launch in plan.executable.launches:
         if launch.kernel != POISON:
             steps.setdefault(launch.step, []).append(launch)
     launches = [plan.bound(group) for group in steps.values()]
     times: list[list[float]] = [[] for _ in launches]
-    plan.refresh_constants()
     deadline, rounds = time.perf_counter() + seconds, 0
     while rounds < 3 or time.perf_counter() < deadline:
         plan.load(inputs)

@@ -22,15 +22,15 @@ from lamella.compiler.executable import (
     assemble,
 )
 from lamella.compiler.lowering import LARGE_BYTES, Lowered
-from lamella.compiler.options import PlanOptions
+from lamella.compiler.passes import PlanOptions
 from lamella.compiler.placement import place
 from lamella.core.backend import BoundLaunch, run_all
+from lamella.core.changes import SETTINGS, ChangeToken
 from lamella.core.devices import CPU, allocator, gpu, on_host, transfer
 from lamella.core.dtypes import Buffer
 from lamella.core.execute import copy_into
 from lamella.core.layout import layout_of, row_major, same_order
 from lamella.core.storage import Storage
-from lamella.core.watch import SETTINGS, Watch
 
 # As a float of either width, this byte repeated is NaN.
 _NAN_BYTE = 0xFF
@@ -72,11 +72,11 @@ class Plan:
 
     def unbind(self) -> None:
         #: Valid while the outside arrays are as they were bound, but for the plan's own writes.
-        self.watch = Watch()
+        self.token = ChangeToken()
         #: What a run does. Native launches in a row are one call, made without the GIL.
         self.replay: list[BoundLaunch] = []
         self._setup: list[BoundLaunch] = []
-        self._constants = Watch()
+        self._constants = ChangeToken()
         self._arenas: Arenas | None = None
         self._blocks: list[Buffer] = []
         self._inputs: list[Buffer] = []
@@ -90,25 +90,25 @@ class Plan:
         """Makes it ready to run. False if a weight's layout or the GPU's settings have changed."""
         if self._gpu_settings is not None and self._gpu_settings != gpu().settings():
             return False
-        if self.watch.valid and arenas is self._arenas:
+        if self.token.valid and arenas is self._arenas:
             return True
         places = self.lowered.places
         for storage in self.written:
             storage.for_writing_on(places[storage])
-        watch = _watching(places)
+        token = _token_for(places)
         homes = [storage.buffer_on(device) for storage, device in places.items()]
         if arenas is not self._arenas or not all(map(is_, homes, self._blocks)):
             if list(map(layout_of, homes)) != list(self.lowered.outside.values()):
                 return False
             self._bind_anew(arenas, homes)
-        self.watch = watch
+        self.token = token
         return True
 
     def refresh_constants(self) -> None:
         if not self._constants.valid:
-            watch = _watching(self._sources_of_constants)
+            token = _token_for(self._sources_of_constants)
             run_all(self._setup)
-            self._constants = watch
+            self._constants = token
 
     def load(self, inputs: Sequence[Buffer], pointers: dict[int, Buffer] | None = None) -> None:
         """Copies in the inputs and the feeds. Large inputs that need no copy go to `pointers`."""
@@ -170,7 +170,7 @@ class Plan:
                     storage.for_writing_on(self.lowered.places[storage], write_only=True)
                     storage.finish_write()
             elif self.written:
-                Storage.overwritten(self.written, self.watch)
+                Storage.overwritten(self.written, self.token)
 
     def wait(self) -> None:
         """Returns once the launches made so far have run. On the host, they have."""
@@ -192,7 +192,8 @@ class Plan:
         if operand.block < len(self.lowered.outside):
             return memory.reshape(spec.shape)
         assert operand.layout is not None
-        arrange = allocator(self.executable.blocks[operand.block].device).arrange
+        device = self.executable.blocks[operand.block].device
+        arrange: Callable[..., Buffer] = allocator(device).arrange
         return arrange(memory[operand.offset : operand.offset + spec.nbytes], *spec, operand.layout)
 
     def _bind_anew(self, arenas: Arenas, homes: list[Buffer]) -> None:
@@ -242,7 +243,8 @@ class Plan:
 
 def _memory(spec: BlockSpec, arenas: Arenas) -> Buffer:
     if spec.kind == CONSTANT:
-        return allocator(spec.device).allocate_bytes(spec.nbytes)
+        own: Buffer = allocator(spec.device).allocate_bytes(spec.nbytes)
+        return own
     return arenas[spec.device][spec.offset : spec.offset + spec.nbytes]
 
 
@@ -254,8 +256,8 @@ def _copy_on_host(result: Buffer) -> Buffer:
     return values
 
 
-def _watching(storages: Collection[Storage]) -> Watch:
-    """Nobody is notified of a write to lent memory, so no watch on it is valid."""
+def _token_for(storages: Collection[Storage]) -> ChangeToken:
+    """Nobody is notified of a write to lent memory, so no token on it is valid."""
     if any(storage.lent for storage in storages):
-        return Watch()
-    return Watch([SETTINGS, *(storage.watchers for storage in storages)])
+        return ChangeToken()
+    return ChangeToken([SETTINGS, *(storage.notifier for storage in storages)])

@@ -8,21 +8,20 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from lamella.compiler.lowering import lower
-from lamella.compiler.options import PlanOptions
-from lamella.compiler.passes import optimize
+from lamella.compiler.passes import PlanOptions, optimize
 from lamella.compiler.plan import Arenas, Plan
 from lamella.compiler.program import Program
 from lamella.compiler.tracing import StepFunction, record
 from lamella.core.array import Array, Spec
+from lamella.core.changes import ChangeToken
 from lamella.core.devices import CPU, allocator, backend_of
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.memory import require_room
-from lamella.core.watch import Watch
 
 CAPACITY = 16
 
-#: A description of a call, and a watch on all else that was checked for it, such as the layers.
-Shortcut = tuple[Hashable, Watch]
+#: A description of a call, and a token on all else that was checked for it, such as the layers.
+Shortcut = tuple[Hashable, ChangeToken]
 
 _planners: "weakref.WeakSet[Planner]" = weakref.WeakSet()
 
@@ -39,7 +38,7 @@ class Planner:
         self.options = options or PlanOptions()
         self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
         self._arenas: dict[str, Buffer] = {}
-        self._latest: tuple[Hashable, Watch, Plan] | None = None
+        self._latest: tuple[Hashable, ChangeToken, Plan] | None = None
         self._lock = threading.Lock()
         _planners.add(self)
 
@@ -62,7 +61,6 @@ class Planner:
             return [result.read().copy() for result in function(arrays)]
         with self._lock:
             plan = self.prepare(key, function, inputs, dtypes)
-            plan.refresh_constants()
             if shortcut and not plan.written:
                 self._latest = (*shortcut, plan)
             return plan.run(inputs, prefetch)
@@ -72,17 +70,15 @@ class Planner:
     ) -> list[Buffer]:
         """The results of a program that another pass makes."""
         with self._lock:
-            plan = self._bound(key, lambda: program)
-            plan.refresh_constants()
-            return plan.run(inputs)
+            return self._bound(key, lambda: program).run(inputs)
 
     def repeat(self, call: Hashable, values: Buffer) -> list[Buffer] | None:
         """Runs the latest plan again, if it was for an equal call and nothing has changed since."""
         with self._lock:
             if self._latest is None:
                 return None
-            latest, watch, plan = self._latest
-            valid = watch.valid and plan.watch.valid and latest == call
+            latest, token, plan = self._latest
+            valid = token.valid and plan.token.valid and latest == call
             return plan.run((values,)) if valid else None
 
     def prepare(
@@ -107,6 +103,7 @@ class Planner:
         self.plans.move_to_end(key)
         if len(self.plans) > CAPACITY:
             self.plans.popitem(last=False)
+        plan.refresh_constants()
         return plan
 
     def _affordable(self, plan: Plan) -> Plan:

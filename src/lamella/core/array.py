@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lamella.core import checks
-from lamella.core.context import Context
-from lamella.core.devices import CPU, DLPACK_CPU, gpu, on_host
+from lamella.core.devices import CPU, DLPACK_CPU, Context, gpu, on_host
 from lamella.core.dtypes import Buffer, DType, Shape, as_dtype, as_numbers, float_dtype_for
 from lamella.core.errors import ArgumentTypeError, ShapeError
 from lamella.core.recording import refuse_while_recording

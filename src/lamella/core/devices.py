@@ -1,13 +1,14 @@
 """The devices and their back ends, and the copies between the host and the GPU."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from lamella.core import checks, layout
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import Buffer, DType, as_dtype
 
 CPU, CUDA = "cpu", "cuda"
 #: DLPack's numbers for them.
@@ -33,6 +34,18 @@ def backend_of(device: str) -> Any:
 def known(device: Any) -> str:
     """The name of a device that has a back end."""
     return checks.choice("device", device, tuple(_loaders))
+
+
+@dataclass(frozen=True, init=False)
+class Context:
+    """A device and a dtype, such as `Context("cpu", "float64")`."""
+
+    device: str
+    dtype: DType
+
+    def __init__(self, device: str = "cpu", dtype: Any = "float32") -> None:
+        object.__setattr__(self, "device", known(device))
+        object.__setattr__(self, "dtype", as_dtype(dtype))
 
 
 def gpu() -> Any:

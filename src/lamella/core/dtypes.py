@@ -1,4 +1,4 @@
-"""The element types, and how other types are converted to them."""
+"""The element types, and how users' values become arrays of them."""
 
 from typing import Any
 
@@ -47,6 +47,19 @@ def as_numbers(value: Any, what: str = "the value") -> Buffer:
         found = type(value).__name__ if array.dtype.kind == "O" else f"dtype {array.dtype}"
         raise ArgumentTypeError(f"{what} must hold real numbers, got {found}")
     return array
+
+
+def on_disk(values: object) -> bool:
+    """Whether this is a memory map, or an array such as HDF5's that is read by slicing it."""
+    return isinstance(values, np.memmap) or all(
+        hasattr(values, name) for name in ("chunks", "shape", "dtype", "__getitem__")
+    )
+
+
+def sliceable(values: Any, what: str) -> Any:
+    """A NumPy array of numbers, unless making one would read a whole array from disk."""
+    foreign = on_disk(values) and not isinstance(values, np.ndarray)
+    return values if foreign else as_numbers(values, what)
 
 
 def float_dtype_for(array: Buffer) -> DType:

@@ -150,7 +150,8 @@ def _buffer(array: Array, device: str) -> Buffer:
 
 
 def _rearranged(buffer: Buffer, layout: Layout) -> Buffer:
-    result = (workspace if on_host(buffer) else gpu()).allocate(buffer.shape, buffer.dtype, layout)
+    memory = workspace if on_host(buffer) else gpu()
+    result: Buffer = memory.allocate(buffer.shape, buffer.dtype, layout)
     copy_into(result, buffer)
     return result
 

@@ -1,8 +1,8 @@
-"""Text for the terminal. Names come from users' files, and must not be able to steer it."""
+"""Text for messages. Names come from users' files, and must not steer a terminal."""
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 _LOGGER = logging.getLogger("lamella")
@@ -20,6 +20,13 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
+def abridged(names: Iterable[str], most: int, separator: str = ", ") -> str:
+    """As in "a, b and 7 more"."""
+    items = list(names)
+    more = len(items) - most
+    return separator.join(items[:most]) + (f" and {more} more" if more > 0 else "")
+
+
 def show(text: object = "") -> None:
     """Prints to standard output at once, so that a queue's log is up to date."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
@@ -27,20 +34,20 @@ def show(text: object = "") -> None:
     print(encoded.decode(encoding), flush=True)
 
 
-def tell(message: str) -> None:
+def log_notice(message: str) -> None:
     """One line that users should know, where it is no error."""
     # As a warning it reaches stderr with no setting up.
     _LOGGER.warning(printable(message), stacklevel=2)
 
 
 @contextmanager
-def each_told_once() -> Iterator[None]:
+def logging_each_once() -> Iterator[None]:
     """Around work that may do the same thing twice, such as reading a file."""
-    told: set[str] = set()
+    logged: set[str] = set()
 
     def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in told
-        told.add(record.getMessage())
+        new = record.getMessage() not in logged
+        logged.add(record.getMessage())
         return new
 
     _LOGGER.addFilter(is_new)

@@ -66,9 +66,9 @@ class Op(ABC):
         assert named.keys() <= set(self.operands), f"{self.name} takes {self.operands}"
         return [named.get(name) for name in self.operands]
 
-    @abstractmethod
     def infer(self, *args: Any, **kwargs: Any) -> Sequence[Spec]:
-        """`infer(*input_specs)`: the outputs' specs, or a ShapeError."""
+        """`infer(*input_specs)`: the outputs' specs, or a ShapeError. By default, as input 0."""
+        return [args[0]]
 
     @abstractmethod
     def compute(self, *args: Any, **kwargs: Any) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lamella.core.atomic import check_writable
 from lamella.core.errors import ArgumentError, LamellaError
-from lamella.core.listing import abridged
+from lamella.core.notices import abridged
 from lamella.core.paths import file_errors
 
 #: The marks by which a file tells which kind of call wrote a part of it. Files outlive releases.

@@ -29,7 +29,7 @@ def as_path(value: Any) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on "~name")
 
 
-def numbered_anew(folder: Path, stem: str, suffix: str = "") -> Path:
+def next_free_path(folder: Path, stem: str, suffix: str = "") -> Path:
     """The first of <stem>1<suffix>, <stem>2<suffix>, ... that the folder does not hold."""
     paths = (folder / f"{stem}{number}{suffix}" for number in itertools.count(1))
     return next(path for path in paths if not os.path.lexists(path))

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core.context import Context
-from lamella.core.devices import CPU, allocator, gpu, on_host, transfer
+from lamella.core.changes import ChangeNotifier, ChangeToken
+from lamella.core.devices import CPU, Context, allocator, gpu, on_host, transfer
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import StateError
 from lamella.core.layout import Layout, allocate, layout_of, row_major
-from lamella.core.watch import Watch, Watchers
 
 
 @dataclass(slots=True)
@@ -46,7 +45,7 @@ class Storage:
         self.lent = lent
         self.version = 0
         #: Notified of a write, and when its memory is lent or moved.
-        self.watchers = Watchers()
+        self.notifier = ChangeNotifier()
         #: True from creation or `fill(0)` until the next write; reading leaves it set.
         self.zeroed = home is None
         #: Forms that back ends made from this version, such as packed weights.
@@ -55,7 +54,7 @@ class Storage:
         self.saved = False
         self.before_lending: Buffer | None = None
         #: Why the elements cannot be had, while other ranks hold them.
-        self.away: str | None = None
+        self.evicted: str | None = None
         self._home = home
         self._fill: float | None = 0 if home is None else None
         self._mirrors: dict[Context, Buffer] = {}
@@ -146,15 +145,15 @@ class Storage:
         if self._resident and not self._resident.lent:
             self.home()
             self._resident, self._mirrors = None, {}
-            self.watchers.notify()
+            self.notifier.notify()
 
     @staticmethod
-    def overwritten(storages: Iterable["Storage"], author: Watch) -> None:
-        """`changed` for each, but quicker. A plan that watches them has written their homes."""
-        own = author.valid  # An expired watch has left its subjects.
+    def overwritten(storages: Iterable["Storage"], author: ChangeToken) -> None:
+        """`changed` for each, but quicker. The plan with that token has written their homes."""
+        own = author.valid  # An expired token has left its subjects.
         for each in storages:
             seen = each.saved or each.lent or each._mirrors or each.derived or each._resident
-            if seen or len(each.watchers) > own:
+            if seen or len(each.notifier) > own:
                 each.changed(author)
                 each.finish_write()
             else:
@@ -165,7 +164,8 @@ class Storage:
             return self.buffer_on(context.device).reshape(shape)
         mirror = self._mirrors.get(context)
         if mirror is None:
-            mirror = self._mirrors[context] = self._convert_into(self._new_mirror(context))
+            empty = allocator(context.device).allocate(self.shape, context.dtype)
+            mirror = self._mirrors[context] = self._convert_into(empty)
         elif self.lent and mirror is not self._head:
             self._convert_into(mirror)
         return mirror.reshape(shape)
@@ -179,7 +179,7 @@ class Storage:
             self.read(context, shape)
         mirror = self._mirrors.get(context)
         if mirror is None:
-            mirror = self._new_mirror(context)
+            mirror = allocator(context.device).allocate(self.shape, context.dtype)
         self.changed()
         if context.dtype == self.dtype and context.device == CPU and not self.lent:
             self._home, self.lent = mirror, True
@@ -189,7 +189,7 @@ class Storage:
 
     def lend(self, shape: Shape) -> Buffer:
         """The home buffer, for a borrower that may write to it at any time."""
-        self.watchers.notify()
+        self.notifier.notify()
         if not self.lent:
             if self.saved:
                 self.before_lending = self.home().copy()
@@ -200,7 +200,7 @@ class Storage:
 
     def lend_resident(self, shape: Shape) -> Buffer:
         """The same for the buffer on the GPU."""
-        self.watchers.notify()
+        self.notifier.notify()
         self.resident()
         resident = self._writable_resident()
         if not resident.lent:
@@ -223,15 +223,15 @@ class Storage:
         else:
             self._home = self._resident = None
 
-    def send_away(self, reason: str) -> None:
-        """Frees the memory. Until `away` is cleared, any use of the elements is an error."""
+    def evict(self, reason: str) -> None:
+        """Frees the memory. Until `evicted` is cleared, any use of the elements is an error."""
         self.changed()
-        self._home, self._resident, self.lent, self.away = None, None, False, reason
+        self._home, self._resident, self.lent, self.evicted = None, None, False, reason
 
-    def changed(self, author: Watch | None = None) -> None:
+    def changed(self, author: ChangeToken | None = None) -> None:
         """Notes that the home buffer is being given new values."""
-        if self.watchers:
-            self.watchers.notify(author)
+        if self.notifier:
+            self.notifier.notify(author)
         self.version += 1
         self.zeroed = self.saved = False
         self._head = self._fill = self.before_lending = None
@@ -260,9 +260,6 @@ class Storage:
             return self._home
         return self._resident.buffer if self._resident else None
 
-    def _new_mirror(self, context: Context) -> Buffer:
-        return allocator(context.device).allocate(self.shape, context.dtype)
-
     def _writable_resident(self) -> _Resident:
         self._check_present()
         if self._resident is None:
@@ -278,8 +275,8 @@ class Storage:
         return self._home
 
     def _check_present(self) -> None:
-        if self.away is not None:
-            raise StateError(self.away)
+        if self.evicted is not None:
+            raise StateError(self.evicted)
 
     def _convert_into(self, target: Buffer) -> Buffer:
         self._check_present()

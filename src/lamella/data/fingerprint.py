@@ -12,7 +12,7 @@ from lamella.core.dtypes import Buffer, Shape
 from lamella.data.columns import Box, Column, coarsened, evenly, read_rows
 from lamella.data.fields import Field, Key, lengths_of
 from lamella.data.ragged import cells
-from lamella.parallel.world import ALONE, Team
+from lamella.parallel.world import SINGLE_RANK, Communicator
 
 # Checkpoints hold digests that depend on these.
 _CELLS_IN_A_BLOCK, _LARGE_SAMPLE = 2**17, 2**16
@@ -26,11 +26,11 @@ def fingerprint(
     description: str,
     fields: Mapping[Key, Field],
     *,
-    team: Team = ALONE,
+    comm: Communicator = SINGLE_RANK,
     selection: bool = False,
     glance: bool = False,
 ) -> str:
-    """Of every cell, which the ranks of `team` read once between them.
+    """Of every cell, which the ranks of `comm` read once between them.
 
     A `selection` of large data is what checkpoints of version 1 hold. A `glance` is quicker still:
     of images and volumes, which ranks may have to share, it takes just the middle of a few.
@@ -43,24 +43,24 @@ def fingerprint(
             for values in _selected(field, glance):
                 digest.update(values.tobytes())
             continue
-        with team.jointly():
-            share = _sum_of_blocks(field, team)
-        digest.update(f"{field.dtype.name} {sum(team.allgather(share))}".encode())
+        with comm.sharing_errors():
+            share = _sum_of_blocks(field, comm)
+        digest.update(f"{field.dtype.name} {sum(comm.allgather(share))}".encode())
     return digest.hexdigest()[:32]
 
 
-def _sum_of_blocks(field: Field, team: Team) -> int:
+def _sum_of_blocks(field: Field, comm: Communicator) -> int:
     """The digests of this rank's blocks of rows, added up so that it matters not who has which."""
     size = _cells_in_a_sample(field)
     step = max(_CELLS_IN_A_BLOCK // size, 1)
     blocks = math.ceil(len(field) / step)
     first, end = (
-        min(blocks * rank // team.size * step, len(field)) for rank in (team.rank, team.rank + 1)
+        min(blocks * rank // comm.size * step, len(field)) for rank in (comm.rank, comm.rank + 1)
     )
     boxes: list[Box] = [()]
     if size > _LARGE_SAMPLE and None not in field.shape:  # A block is then one sample.
         shape: Any = field.shape[1:]
-        boxes = _in_row_major_order(shape, min(size // team.size, _MOST_CELLS_OF_A_SAMPLE_AT_ONCE))
+        boxes = _in_row_major_order(shape, min(size // comm.size, _MOST_CELLS_OF_A_SAMPLE_AT_ONCE))
     # Reading follows the file's chunks, each of which is then unpacked once.
     rows = max(_CELLS_AT_ONCE // size, 1)
     edges = coarsened(field.edges, rows) if isinstance(field, Column) else evenly(len(field), rows)

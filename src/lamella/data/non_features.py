@@ -12,8 +12,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
-from lamella.core.listing import abridged
-from lamella.core.notices import tell
+from lamella.core.notices import abridged, log_notice
 from lamella.data.columns import Column
 from lamella.data.dataset import Dataset
 from lamella.data.fields import Key, keyed
@@ -105,7 +104,7 @@ def described(found: Mapping[str, str]) -> str:
 
 def announce(found: Mapping[str, str]) -> None:
     weighing = " To weigh the samples, name the weight." * (WEIGHT in found.values())
-    tell(
+    log_notice(
         f"Left out of the features as {described(found)}. To learn from them, name the features; "
         f"'*' is all columns.{weighing}"
     )

@@ -17,7 +17,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
-from lamella.core.listing import abridged
+from lamella.core.notices import abridged
 from lamella.core.paths import file_errors
 
 #: A file, and the tree, group or data set inside it.

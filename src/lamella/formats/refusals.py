@@ -1,7 +1,7 @@
 """Collecting all that a reader or a writer cannot handle, so that one error names it."""
 
 from lamella.core.errors import FormatError, LamellaError
-from lamella.core.listing import abridged
+from lamella.core.notices import abridged
 
 # A hostile file can hold any number of layers, with names of any length.
 _MOST_NAMES = 200

@@ -12,7 +12,7 @@ import numpy as np
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FileError, FormatError, ShapeError
-from lamella.core.listing import abridged
+from lamella.core.notices import abridged
 from lamella.nn import Layer
 
 Names = Mapping[str, str] | Callable[[str], str]

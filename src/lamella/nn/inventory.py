@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from lamella.autograd.variable import region_of
-from lamella.core.watch import Watch
+from lamella.core.changes import ChangeToken
 from lamella.nn.layer import Layer
 
 
@@ -19,19 +19,19 @@ class Inventory:
         self.hooked = any(type(layer).update is not Layer.update for layer in everything)
         self._variables = [leaf for layer in everything for _, leaf in layer.own_leaves()]
         self._regions = list(map(region_of, self._variables))
-        self._watchers = [layer.change_watchers for layer in everything]
-        self._layers_watch, self._whole_watch = Watch(self._watchers), Watch()
+        self._notifiers = [layer.change_notifier for layer in everything]
+        self._layers_token, self._whole_token = ChangeToken(self._notifiers), ChangeToken()
 
     def is_current(self) -> bool:
         """Never with a hand-written layer, which can change a list of sublayers unseen."""
-        if self.signature is None or not self._layers_watch.valid:
+        if self.signature is None or not self._layers_token.valid:
             return False
         # Another model that shares a weight can replace its region.
         return self._regions == list(map(region_of, self._variables))
 
-    def watch(self) -> Watch:
+    def token(self) -> ChangeToken:
         """Valid until one of the model's layers, or the value of one of its Variables, changes."""
-        if not self._whole_watch.valid:
-            storages = [leaf.data.storage.watchers for leaf in self._variables]
-            self._whole_watch = Watch(self._watchers + storages)
-        return self._whole_watch
+        if not self._whole_token.valid:
+            storages = [leaf.data.storage.notifier for leaf in self._variables]
+            self._whole_token = ChangeToken(self._notifiers + storages)
+        return self._whole_token

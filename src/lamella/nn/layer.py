@@ -14,15 +14,14 @@ from lamella.autograd.tape import no_grad
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core import checks
 from lamella.core.array import Array
-from lamella.core.context import Context
-from lamella.core.devices import CPU, usable
+from lamella.core.changes import ChangeNotifier
+from lamella.core.devices import CPU, Context, usable
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, as_dtype, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from lamella.core.notices import printable
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of, unrecorded
 from lamella.core.storage import Storage
 from lamella.core.timers import timed
-from lamella.core.watch import Watchers
 from lamella.nn import masking, members, settings
 from lamella.nn.insertion import Conversion, next_conversion
 from lamella.nn.masks import Mask, Masks, common_mask, mask_for
@@ -96,7 +95,7 @@ class Layer(metaclass=Constructed):
     #: The constructor's arguments that it makes sublayers from, and does not keep.
     consumed_settings: ClassVar[tuple[str, ...]] = ()
     #: The attributes in which no Variables or sublayers are looked for.
-    _not_members: ClassVar[tuple[str, ...]] = ("_known_parameters", "change_watchers")
+    _not_members: ClassVar[tuple[str, ...]] = ("_known_parameters", "change_notifier")
 
     # What a layer holds.
 
@@ -116,7 +115,7 @@ class Layer(metaclass=Constructed):
     result_shape: SampleShape | None = None
     watched: Watch | None = None
     #: Told of every change of an attribute, so that plans made before it are not used.
-    change_watchers: Watchers
+    change_notifier: ChangeNotifier
     #: Parameters stay parameters when they stop requiring a gradient.
     _known_parameters: tuple[Variable, ...] = ()
 
@@ -133,7 +132,7 @@ class Layer(metaclass=Constructed):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
-        vars(layer)["change_watchers"] = Watchers()
+        vars(layer)["change_notifier"] = ChangeNotifier()
         layer.constructor_call = settings.ConstructorCall(args, kwargs)
         return layer
 
@@ -671,7 +670,7 @@ class Layer(metaclass=Constructed):
             vars(self)["constructor_call"] = self.constructor_call.noting(type(self), name)
         object.__setattr__(self, name, value)
         if not is_property:
-            self.change_watchers.notify()
+            self.change_notifier.notify()
 
     def _is_fixed(self, name: str, old: Any, new: Any) -> bool:
         """Whether the change would leave it with other weights than its settings make."""

@@ -55,7 +55,7 @@ class Model(Layer):
     needs_packed_steps = False
     builds_weights = False
     _not_members = (
-        *("_known_parameters", "change_watchers", "given_layers", "metadata"),
+        *("_known_parameters", "change_notifier", "given_layers", "metadata"),
         *("feature_names", "class_names", "target_names"),
     )
     #: What to say when there is no graph.
@@ -247,7 +247,7 @@ class Model(Layer):
         inputs, raw = self.checked_inputs(x), checks.flag("raw", raw)
         # Images that became flat rows need more than a replay, and so do several outputs.
         single = repeatable and inputs[0].shape == x.shape and len(self.graph.outputs) == 1
-        shortcut = (repeatable, self.inventory().watch()) if single and self.plan_key() else None
+        shortcut = (repeatable, self.inventory().token()) if single and self.plan_key() else None
         activations, masks = self.activation_names(raw), self.checked_masks(mask, inputs)
         return self._named(predict(self, inputs, masks, activations, batch_size, device, shortcut))
 

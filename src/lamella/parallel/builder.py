@@ -70,7 +70,7 @@ class Builder:
         return list(call.outputs[chained:])
 
     @contextmanager
-    def straight_after(self, position: int) -> Iterator[None]:
+    def inserting_after(self, position: int) -> Iterator[None]:
         """Calls that are added within go back to this place."""
         current, self.position = self.position, position
         try:
@@ -82,14 +82,9 @@ class Builder:
         """Gives `program` the calls, with their tokens chained."""
         calls = [call for _, call in sorted(self._calls, key=lambda pair: pair[0])]
         program.calls = list(_with_polls(calls))
-        ops: list[Any] = [call.op for call in program.calls]
-        started, finished = (
-            {op.transfer for op in ops if isinstance(op, kinds)}
-            for kinds in (
-                (messages.StartSum, messages.StartExchange),
-                (messages.FinishSum, messages.FinishExchange),
-            )
-        )
+        ops = [call.op for call in program.calls]
+        started = {op.transfer for op in ops if isinstance(op, messages.START)}
+        finished = {op.transfer for op in ops if isinstance(op, messages.FINISH)}
         assert started <= finished, "a message was left open"
         token = Value(TOKEN)
         program.feeds.append((token, int))

@@ -79,7 +79,7 @@ class _Distribution:
         self._consumers = whole.consumers()
         self._builder = Builder(rank, layout.size)
         self._context = Context(self._builder, layout.grid(()), layout.parallel.norm_group)
-        self._holdings = self._context.holdings
+        self._values = self._context.values
         self._layers: dict[Path, tuple[Shape, Placement]] = {}
         if layout.parallel.shard:
             shards.choose(whole)
@@ -87,7 +87,7 @@ class _Distribution:
     def run(
         self, input_axes: Sequence[Sequence[int]], result_axes: Sequence[Sequence[int]]
     ) -> Distributed:
-        whole, holdings, builder = self._whole, self._holdings, self._builder
+        whole, values, builder = self._whole, self._values, self._builder
         program = Program(feeds=list(whole.feeds))
         for value, axes in zip(whole.inputs, input_axes, strict=True):
             shape, dtype = value.spec
@@ -95,11 +95,11 @@ class _Distribution:
             program.inputs.append(
                 Value(Spec(shape_of(placement.region(shape, builder.rank) or ()), dtype))
             )
-            holdings.define(value, placement, program.inputs[-1])
+            values.define(value, placement, program.inputs[-1])
         for position, call in enumerate(sorted(whole.calls, key=self._turn)):
             builder.position = position + 1
             if call.origin.phase == "update":
-                holdings.start_sums()
+                values.start_sums()
             self._distribute(call)
             for value in call.outputs:
                 self._sum_early(value)
@@ -107,13 +107,13 @@ class _Distribution:
         self._know(whole.results)
         axes_of = [*[()] * (len(whole.results) - len(result_axes)), *result_axes]
         for value, axes in zip(whole.results, axes_of, strict=True):
-            local = holdings.get(value, self._layout.of_data(value.spec.shape, axes))
+            local = values.get(value, self._layout.of_data(value.spec.shape, axes))
             assert local is not None
             program.results.append(local)
         builder.finish(program)
         used = (value for call in whole.calls for value in (*call.reads, *call.outputs))
         outside = list(dict.fromkeys(value.storage for value in used if value.storage))
-        return Distributed(program, outside, self._layers, holdings.gathered)
+        return Distributed(program, outside, self._layers, values.gathered)
 
     def _turn(self, call: Call) -> int:
         """All ranks keep a branch's running statistics, but need not stop for them meanwhile."""
@@ -147,8 +147,8 @@ class _Distribution:
     def _know(self, values: Sequence[Value]) -> None:
         """What the program has not made comes from outside, where every rank has it or a shard."""
         for value in values:
-            if value not in self._holdings:
-                self._holdings.define(value, *self._shards.at_home(value))
+            if value not in self._values:
+                self._values.define(value, *self._shards.at_home(value))
 
     def _write_state(self, call: Call) -> None:
         placements, homes = zip(*map(self._shards.at_home, call.outputs), strict=True)
@@ -161,32 +161,32 @@ class _Distribution:
 
     def _check_update(self, call: Call) -> None:
         """Each rank checks the rows that it will update. The worst of their verdicts counts."""
-        holdings, home = self._holdings, self._shards.at_home(call.reads[2])[0]
+        values, home = self._values, self._shards.at_home(call.reads[2])[0]
         self._context.grid = home.grid
         rule = labelled.signature_of(call)
         pairs = zip(rule.inputs[2] or (), home.splits, strict=True)
         labelled.apply_cut(self._context, call, rule, {label: cut for label, cut in pairs if cut})
-        verdict, placement = call.outputs[0], holdings.placement(call.outputs[0])
-        if partial := placement.partial | holdings.placement(call.reads[-1]).partial:
+        verdict, placement = call.outputs[0], values.placement(call.outputs[0])
+        if partial := placement.partial | values.placement(call.reads[-1]).partial:
             placement = replace(placement, partial=partial, combine=np.minimum)
-            holdings.define(verdict, placement, holdings.local(verdict))
+            values.define(verdict, placement, values.local(verdict))
 
     def _note_forward(self, call: Call) -> None:
         path, result = call.origin.path, call.outputs[0]
         for value in (*call.reads, *call.outputs):
-            placement = self._holdings.placement(value)
+            placement = self._values.placement(value)
             if any(placement.splits):
                 self._context.forward.setdefault((path, value.spec.shape), placement.summed())
         if result.spec.dtype.kind == "f":
-            self._layers[path] = result.spec.shape, self._holdings.placement(result).summed()
+            self._layers[path] = result.spec.shape, self._values.placement(result).summed()
 
     def _sum_early(self, value: Value) -> None:
         """A gradient that only the optimizer reads is summed while backward goes on."""
-        if value in self._holdings and not self._holdings.is_being_summed(value):
-            readers, placement = self._consumers.get(value), self._holdings.placement(value)
+        if value in self._values and not self._values.is_being_summed(value):
+            readers, placement = self._consumers.get(value), self._values.placement(value)
             is_sum = placement.partial and placement.combine is np.add
             if is_sum and readers and all(c.origin.phase == "update" for c in readers):
-                self._holdings.sum_in_bucket(value)
+                self._values.sum_in_bucket(value)
 
 
 def _expanded(call: Call, expansion: Expansion) -> list[Call]:

@@ -180,6 +180,9 @@ class JoinMoments(Message):
         world().wait(world().start_sum(joined[2], self.ranks))
 
 
+START, FINISH = (StartSum, StartExchange), (FinishSum, FinishExchange)
+
+
 def _bytes(piece: Buffer) -> Buffer:
     """The memory of a piece, which has its channels last."""
     return piece.transpose(channels_last(piece.ndim)).reshape(-1, copy=False).view(UINT8)

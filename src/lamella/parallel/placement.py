@@ -1,6 +1,5 @@
 """Which rank holds which cells of a value."""
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -43,9 +42,9 @@ class Grid:
     def along(self, rank: int, dimensions: Iterable[int]) -> tuple[int, ...]:
         """The ranks that differ from this one only in these dimensions."""
         own, free = self.coordinates(rank), set(dimensions)
-        choices = [range(n) if d in free else [own[d]] for d, n in enumerate(self.extents)]
-        places = np.array(list(itertools.product(*choices))).T
-        return tuple((self.first + np.ravel_multi_index(tuple(places), self.extents)).tolist())
+        key = tuple(slice(None) if d in free else place for d, place in enumerate(own))
+        ranks = np.arange(self.ranks.start, self.ranks.stop).reshape(self.extents)
+        return tuple(ranks[key].ravel().tolist())
 
 
 class Split(NamedTuple):

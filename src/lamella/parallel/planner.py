@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from lamella.compiler.options import PlanOptions
+from lamella.compiler.passes import PlanOptions
 from lamella.compiler.planner import CAPACITY, Planner
 from lamella.compiler.tracing import StepFunction, record
 from lamella.core.array import Spec
@@ -12,7 +12,7 @@ from lamella.core.errors import RecordingError, StateError
 from lamella.parallel.distribute import Distributed, distribute
 from lamella.parallel.layout import Layout
 from lamella.parallel.sharding import Shards
-from lamella.parallel.world import Team
+from lamella.parallel.world import Communicator
 
 Axes = tuple[int, ...]
 
@@ -28,9 +28,11 @@ class Share(NamedTuple):
 class ParallelPlanner:
     """Every rank calls `run` with the same function and the same whole shapes."""
 
-    def __init__(self, layout: Layout, team: Team, options: PlanOptions | None = None) -> None:
-        self.layout, self._team = layout, team
-        self.shards = Shards(layout.everyone, team.rank)
+    def __init__(
+        self, layout: Layout, comm: Communicator, options: PlanOptions | None = None
+    ) -> None:
+        self.layout, self._comm = layout, comm
+        self.shards = Shards(layout.everyone, comm.rank)
         self._planner = Planner(options)
         self._programs: dict[Hashable, Distributed] = {}
 
@@ -55,11 +57,11 @@ class ParallelPlanner:
                     "a step that is split over ranks cannot read or write values, as float(x), "
                     "`if x > 0` and a watched layer do, since no rank has all of them"
                 ) from error
-            own = distribute(whole, self.layout, self._team.rank, axes, result_axes, self.shards)
+            own = distribute(whole, self.layout, self._comm.rank, axes, result_axes, self.shards)
         if key is not None:
             self._programs[call, len(self.shards.chosen)] = own
         if len(self._programs) > CAPACITY:
             del self._programs[next(iter(self._programs))]
-        self._team.begin_round()  # Not before a layer's or a loss's own code has had its say.
-        self.shards.prepare(self._team, own.outside)
+        self._comm.begin_round()  # Not before a layer's or a loss's own code has had its say.
+        self.shards.prepare(self._comm, own.outside)
         return self._planner.run_program(own, own.program, [item.values for item in inputs])

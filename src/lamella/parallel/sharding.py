@@ -1,8 +1,10 @@
-"""Weights and optimizer state of which each rank keeps only a part."""
+"""The ranks' weights and optimizer state: copies that are kept the same, or a shard each."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from lamella.compiler.program import Program, Value
 from lamella.core.array import Array, Spec
@@ -10,10 +12,10 @@ from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.storage import Storage
 from lamella.parallel.placement import SAMPLE, Grid, Placement, Region, Split, key_of, shape_of
-from lamella.parallel.world import Team
+from lamella.parallel.world import Communicator
 from lamella.primitives.update import Update
 
-_AWAY = (
+_SHARDED = (
     "these values are sharded over the ranks; call trainer.gather() on every rank before reading "
     "or saving them"
 )
@@ -22,6 +24,27 @@ _AWAY = (
 _parts: "weakref.WeakKeyDictionary[Storage, Storage]" = weakref.WeakKeyDictionary()
 #: The arrays that some rank has only rows of, and whether the leader has them whole.
 _scattered: "weakref.WeakKeyDictionary[Storage, bool]" = weakref.WeakKeyDictionary()
+#: Each weight's version when the ranks last had the same values.
+_agreed: "weakref.WeakKeyDictionary[Storage, int]" = weakref.WeakKeyDictionary()
+
+
+def weights_of(model: Any) -> list[Storage]:
+    return [parameter.data.storage for parameter in model.inventory().parameters]
+
+
+@contextmanager
+def synchronized(comm: Communicator, model: Any) -> Iterator[None]:
+    """Around what the ranks compute together. If any has changed a weight, the leader's count."""
+    weights = weights_of(model)
+    changed = any(_agreed.get(weight) != weight.version for weight in weights)
+    if comm.size > 1 and comm.bitwise_or(changed):
+        gather(comm, weights)
+        state = comm.on_leader(model.state)
+        with comm.sharing_errors(f"rank {comm.rank} must build the same model as rank 0"):
+            if not comm.leads:
+                model.load_state(state)
+    yield
+    _agreed.update({weight: weight.version for weight in weights})
 
 
 class Shards:
@@ -52,32 +75,32 @@ class Shards:
             return Placement.copies(self._everyone, len(value.spec.shape)), value
         return _by_rows(self._everyone, len(part.shape)), Value(Spec(part.shape, part.dtype), part)
 
-    def prepare(self, team: Team, used: Iterable[Storage]) -> None:
+    def prepare(self, comm: Communicator, used: Iterable[Storage]) -> None:
         """Before a program runs. The arrays that are chosen are empty until they are gathered."""
         if _scattered:
-            gather(team, (whole for whole in used if whole not in self.chosen))
+            gather(comm, (whole for whole in used if whole not in self.chosen))
         for whole, part in self.chosen.items():
-            if whole.away is None:
-                Array(part).assign(whole.home()[key_of(_rows(whole.shape, team.rank, team.size))])
-                whole.send_away(_AWAY)
+            if whole.evicted is None:
+                Array(part).assign(whole.home()[key_of(_rows(whole.shape, comm.rank, comm.size))])
+                whole.evict(_SHARDED)
             _scattered[whole] = False
 
 
-def gather(team: Team, arrays: Iterable[Storage], *, everywhere: bool = True) -> None:
+def gather(comm: Communicator, arrays: Iterable[Storage], *, everywhere: bool = True) -> None:
     """Makes those that are sharded whole, `everywhere` or on the leader."""
     for whole in arrays:
         if whole not in _scattered or (_scattered[whole] and not everywhere):
             continue
         own = _parts[whole].home()
-        if _scattered.pop(whole) and team.leads:  # It may have been changed there.
-            own = whole.home()[key_of(_rows(whole.shape, team.rank, team.size))].copy()
-        team.hand_over(own, partial(_put_back, whole, team.size), to_all=everywhere)
+        if _scattered.pop(whole) and comm.leads:  # It may have been changed there.
+            own = whole.home()[key_of(_rows(whole.shape, comm.rank, comm.size))].copy()
+        comm.gather_in_turn(own, partial(_put_back, whole, comm.size), to_all=everywhere)
         if not everywhere:
             _scattered[whole] = True
 
 
 def _put_back(whole: Storage, ranks: int, rank: int, rows: Buffer) -> None:
-    whole.away = None
+    whole.evicted = None
     whole.for_writing_on(CPU, write_only=True)[key_of(_rows(whole.shape, rank, ranks))] = rows
 
 

@@ -18,7 +18,7 @@ from lamella.backends.cpu import cores, machine
 from lamella.core import extras
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, LamellaError, StateError
-from lamella.core.notices import tell
+from lamella.core.notices import log_notice
 from lamella.parallel import launcher
 
 # A wait spins for this long, and then sleeps between looks.
@@ -41,8 +41,8 @@ def rank() -> int:
     return _launched()[1]
 
 
-class Team:
-    """A group of one. Every call is made by all of a group's ranks, in the same order."""
+class Communicator:
+    """One rank, and the base of `World`. All ranks make each call, in the same order."""
 
     rank, size = 0, 1
 
@@ -63,21 +63,21 @@ class Team:
         """The leader's value."""
         return value
 
-    def union(self, bits: int) -> int:
+    def bitwise_or(self, bits: int) -> int:
         return bits
 
-    def hand_over(self, value: Any, take: Callable[[int, Any], None], *, to_all: bool) -> None:
+    def gather_in_turn(self, value: Any, take: Callable[[int, Any], None], *, to_all: bool) -> None:
         """Calls `take(rank, value)` on all or on the leader, who hold one rank's value at once."""
         take(self.rank, value)
 
-    def alike(self, value: Any) -> bool:
+    def all_equal(self, value: Any) -> bool:
         """Whether its repr is the same on all ranks. It takes one small message."""
         ones, digest = 2**32 - 1, zlib.crc32(repr(value).encode())
-        seen = self.union(digest << 32 | digest ^ ones)
+        seen = self.bitwise_or(digest << 32 | digest ^ ones)
         return not seen >> 32 & seen  # No bit was set on one rank and clear on another.
 
     def require_same_data(self, description: Any) -> None:
-        if not self.alike(description):
+        if not self.all_equal(description):
             raise ArgumentError(
                 f"the ranks were given different data, and rank {self.rank} has {description}; "
                 "each must name the whole of it, and call lm.seed before it splits or generates "
@@ -85,7 +85,7 @@ class Team:
             )
 
     @contextmanager
-    def jointly(self, note: str = "") -> Iterator[None]:
+    def sharing_errors(self, note: str = "") -> Iterator[None]:
         """Around work that each rank does alone. If any fails, all raise the first one's error
         with its `note`, so that a program which catches it stays in step.
         """
@@ -96,22 +96,22 @@ class Team:
             if note and self.size > 1:
                 error.args = (f"{error} ({note})",)
             failure = error
-        if self.union(failure is not None):
+        if self.bitwise_or(failure is not None):
             failures = self.allgather(failure)
             first = next(rank for rank, theirs in enumerate(failures) if theirs is not None)
             raise failure if failure and first == self.rank else failures[first]
 
     def on_leader(self, action: Callable[[], Any]) -> Any:
         """Runs `action` on the leader alone. All ranks get its result, or its error."""
-        with self.jointly():
+        with self.sharing_errors():
             result = action() if self.leads else None
         return self.broadcast(result)
 
 
-ALONE = Team()
+SINGLE_RANK = Communicator()
 
 
-class World(Team):
+class World(Communicator):
     """All the ranks of the job."""
 
     def __init__(self) -> None:
@@ -124,10 +124,10 @@ class World(Team):
                 "the launcher and the library that mpi4py uses come from different MPIs, or srun "
                 f"needs another --mpi=; {launcher.TASK_FARM}"
             )
-        self.comm, self._farewells = self.mpi.COMM_WORLD.Dup(), self.mpi.COMM_WORLD.Dup()
+        self._comm, self._farewells = self.mpi.COMM_WORLD.Dup(), self.mpi.COMM_WORLD.Dup()
         # Unlike the plain communicator, it takes objects of more than 2 GB.
-        self._objects = extras.require("mpi4py.util.pkl5", "mpi", "MPI").Intracomm(self.comm.Dup())
-        self._groups: dict[tuple[int, ...], Any] = {tuple(range(size())): self.comm}
+        self._objects = extras.require("mpi4py.util.pkl5", "mpi", "MPI").Intracomm(self._comm.Dup())
+        self._groups: dict[tuple[int, ...], Any] = {tuple(range(size())): self._comm}
         #: How many steps and other joint actions this rank has begun.
         self._rounds = 0
         self._left_after: int | None = None
@@ -140,15 +140,15 @@ class World(Team):
     def start_sum(self, values: Buffer, ranks: tuple[int, ...]) -> list[Any]:
         """Requests that sum a dense array in place over these ranks, who alone call this."""
         if ranks not in self._groups:
-            self._groups[ranks] = self.comm.Create_group(self.comm.group.Incl(ranks))
+            self._groups[ranks] = self._comm.Create_group(self._comm.group.Incl(ranks))
         group = self._groups[ranks]
         return [group.Iallreduce(self.mpi.IN_PLACE, piece) for piece in _pieces(values)]
 
     def start_send(self, values: Buffer, receiver: int, tag: int) -> list[Any]:
-        return [self.comm.Isend(piece, receiver, tag) for piece in _pieces(values)]
+        return [self._comm.Isend(piece, receiver, tag) for piece in _pieces(values)]
 
     def start_receive(self, values: Buffer, sender: int, tag: int) -> list[Any]:
-        return [self.comm.Irecv(piece, sender, tag) for piece in _pieces(values)]
+        return [self._comm.Irecv(piece, sender, tag) for piece in _pieces(values)]
 
     def poll(self, requests: Sequence[Any]) -> None:
         """Most MPIs move messages on only during a call of theirs."""
@@ -170,7 +170,7 @@ class World(Team):
 
     def barrier(self) -> None:
         self.begin_round()
-        self.wait([self.comm.Ibarrier()])
+        self.wait([self._comm.Ibarrier()])
 
     def allgather(self, value: Any) -> list[Any]:
         self.barrier()
@@ -180,16 +180,16 @@ class World(Team):
         self.barrier()
         return self._objects.bcast(value)
 
-    def union(self, bits: int) -> int:
+    def bitwise_or(self, bits: int) -> int:
         self.begin_round()
         word = np.array([bits], np.uint64)
-        self.wait([self.comm.Iallreduce(self.mpi.IN_PLACE, word, self.mpi.BOR)])
+        self.wait([self._comm.Iallreduce(self.mpi.IN_PLACE, word, self.mpi.BOR)])
         return int(word[0])
 
-    def hand_over(self, value: Any, take: Callable[[int, Any], None], *, to_all: bool) -> None:
+    def gather_in_turn(self, value: Any, take: Callable[[int, Any], None], *, to_all: bool) -> None:
         self.barrier()
         values = self._in_turn(value, to_all)
-        with self.jointly():
+        with self.sharing_errors():
             try:
                 for sender, theirs in enumerate(values):
                     take(sender, theirs)
@@ -228,7 +228,7 @@ class World(Team):
         return self._left_after is not None
 
     def _share_cores(self) -> None:
-        node = self.comm.Split_type(self.mpi.COMM_TYPE_SHARED)
+        node = self._comm.Split_type(self.mpi.COMM_TYPE_SHARED)
         mine = cores.allowed_cores()
         everyone = node.allgather(mine)
         node.Free()
@@ -236,7 +236,7 @@ class World(Team):
         if self.leads and launcher.by_open_mpi() and len(mine) <= _ONE_CORE:
             idle = cores.allowed_cores(os.getppid()).difference(*everyone)
             if idle and not os.environ.get(machine.THREADS_VARIABLE):
-                tell(
+                log_notice(
                     f"Open MPI has bound each rank to one core, which leaves {len(idle)} CPUs of "
                     "this node idle. To use them, start it with mpiexec --bind-to none."
                 )
@@ -252,8 +252,8 @@ def world() -> World:
     return World()
 
 
-def team() -> Team:
-    return world() if size() > 1 else ALONE
+def communicator() -> Communicator:
+    return world() if size() > 1 else SINGLE_RANK
 
 
 def _announce_the_end(cause: str) -> None:
@@ -286,7 +286,7 @@ def _hook_exceptions() -> None:
         sys.excepthook = partial(_end_by_exception, sys.excepthook, os.getpid())
 
 
-def stay_out() -> None:
+def skip_joining() -> None:
     """For a program that has done what all its ranks do, so that none waits for this one.
 
     A launcher lets each rank join once, which this leaves to the next program of a script.

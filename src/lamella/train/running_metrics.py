@@ -59,15 +59,15 @@ class RunningMetrics:
     def load_state(self, state: dict[str, Any]) -> None:
         self._sums, self._counts = [*state["sums"]], [*state["counts"]]
         self._collection = self._new_collection()
-        if self.stepper.team.leads:
+        if self.stepper.comm.leads:
             self._collection.load_state(state["tally"])
 
     def _of_all_ranks(self) -> MetricCollection:
         """Each rank has measured its own share."""
-        if self.stepper.team.size == 1:
+        if self.stepper.comm.size == 1:
             return self._collection
         total = self._new_collection()
-        for gathered in self.stepper.team.allgather(self._collection.gathered()):
+        for gathered in self.stepper.comm.allgather(self._collection.gathered()):
             total.merge(*gathered)
         return total
 

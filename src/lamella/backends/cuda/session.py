@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from lamella.core import checks, extras
+from lamella.core.changes import SETTINGS
 from lamella.core.dtypes import FLOAT32, DType
 from lamella.core.errors import DeviceError
-from lamella.core.watch import SETTINGS
 
 # What the launchers of Open MPI, MPICH, MVAPICH, Cray's PALS and Slurm call the rank on a node.
 _LOCAL_RANKS = (

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from lamella.core import frames
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import Buffer, on_disk
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.core.sliceable import on_disk
-from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, rows_of
+from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, is_hdf5, rows_of
 from lamella.data.derived import are_unsigned, as_type, concatenated, gathered
-from lamella.data.fields import is_hdf5
 from lamella.data.formulas.integers import EXACT_IN_FLOAT64, magnitude
 from lamella.data.readers import arrays, arrow, hdf5
 from lamella.data.readers.cells import decoded
-from lamella.data.readers.table import Content, Resources, Table
+from lamella.data.table import Content, Resources, Table
 
 #: The names of the parts of a sample that is a tuple.
 _PARTS = ("x", "y", "weight")

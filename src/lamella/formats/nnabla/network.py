@@ -8,7 +8,7 @@ import numpy as np
 from lamella import nn
 from lamella.core.dtypes import Shape
 from lamella.core.errors import FormatError
-from lamella.core.listing import abridged
+from lamella.core.notices import abridged
 from lamella.core.spelling import suggest
 from lamella.formats import limits, protobuf
 from lamella.formats.composing import Parameter

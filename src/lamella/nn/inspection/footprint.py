@@ -8,7 +8,7 @@ from typing import Any
 from lamella.autograd.gradients import leaf_gradients
 from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
-from lamella.compiler.options import PlanOptions
+from lamella.compiler.passes import PlanOptions
 from lamella.compiler.planner import make_plan
 from lamella.compiler.tracing import record
 from lamella.core.array import Array, Spec

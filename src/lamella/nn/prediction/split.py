@@ -18,18 +18,17 @@ from lamella.core.array_files import (
     renamed,
     replacing_npy,
 )
-from lamella.core.dtypes import Buffer, DType, Shape
+from lamella.core.dtypes import Buffer, DType, Shape, on_disk, sliceable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FileError, ShapeError
 from lamella.core.overwriting import PREDICTIONS, Destination, check_not_read, files_behind, overlap
 from lamella.core.paths import as_path
-from lamella.core.sliceable import on_disk, sliceable
 from lamella.nn.graph.names import by_name
 from lamella.nn.prediction.batches import batch_size_for, inference, operands
 from lamella.nn.runnable import Runnable
-from lamella.parallel import replicas, world
+from lamella.parallel import sharding, world
 from lamella.parallel.layout import Layout, Parallel, input_space_axes
 from lamella.parallel.planner import ParallelPlanner, Share
-from lamella.parallel.world import Team
+from lamella.parallel.world import Communicator
 
 Key = tuple[slice, ...]
 #: Which output, where in it, and the values.
@@ -49,35 +48,35 @@ def predict_in_pieces(
     """Every rank gets the whole results, unless they go to `out`."""
     if not isinstance(parallel, Parallel | None):
         raise ArgumentTypeError(f"parallel takes an lm.Parallel, got {parallel!r}")
-    team = world.ALONE if parallel is None else world.team()
+    comm = world.SINGLE_RANK if parallel is None else world.communicator()
     if not model.built:
         model.checked_inputs(np.broadcast_to(0, x.shape) if on_disk(x) else x)
     graph = model.graph
     given = by_name("x", graph.input_names, x)
     inputs = [sliceable(item, "the input") for item in given]
-    team.require_same_data(f"the shapes {[item.shape for item in inputs]}")
+    comm.require_same_data(f"the shapes {[item.shape for item in inputs]}")
     inputs = graph.checked_inputs(inputs)
     count, masks = len(inputs[0]), model.checked_masks(mask, inputs)
     samples = model.output_shapes([item.shape[1:] for item in inputs])
     shapes = [(count, *shape) for shape in samples]
-    layout = Layout(parallel or Parallel(), model, team.size)
-    pieces = _pieces(model, layout, team, inputs, masks, shapes, raw, batch_size, device)
+    layout = Layout(parallel or Parallel(), model, comm.size)
+    pieces = _pieces(model, layout, comm, inputs, masks, shapes, raw, batch_size, device)
     dtypes, read = model.output_dtypes(), [*given, *_listed(mask)]
     if isinstance(out, str | os.PathLike):
         out = Destination(as_path(out), PREDICTIONS)
     if isinstance(out, Destination):
         specs = dict(zip(graph.output_names, map(Spec, shapes, dtypes), strict=True))
-        _write(out, specs, read, team, pieces)
+        _write(out, specs, read, comm, pieces)
         return None
     if out is None:
         targets = list(map(np.empty, shapes, dtypes))
     else:
         targets = by_name("out", graph.output_names, out)
-        with team.jointly():
+        with comm.sharing_errors():
             _check_targets(targets, shapes, dtypes, model.dtype)
             _check_apart(targets, read)
     for batch in pieces:
-        team.hand_over(batch, partial(_store, targets, "out"), to_all=True)
+        comm.gather_in_turn(batch, partial(_store, targets, "out"), to_all=True)
     return targets if out is None else None
 
 
@@ -114,23 +113,23 @@ def _write(
     out: Destination,
     specs: Mapping[str, Spec],
     read: list[Any],
-    team: Team,
+    comm: Communicator,
     pieces: Iterator[list[Piece]],
 ) -> None:
     """The leader writes, and all ranks hear of it if that fails."""
     with ExitStack() as stack:
-        with team.jointly():
+        with comm.sharing_errors():
             check_not_read(out.path, "the input", files_behind(read))
-            targets = stack.enter_context(_file(out, specs)) if team.leads else []
+            targets = stack.enter_context(_file(out, specs)) if comm.leads else []
         for batch in pieces:
-            team.hand_over(batch, partial(_store, targets, out.path), to_all=False)
-        team.on_leader(stack.close)
+            comm.gather_in_turn(batch, partial(_store, targets, out.path), to_all=False)
+        comm.on_leader(stack.close)
 
 
 def _pieces(
     model: Runnable,
     layout: Layout,
-    team: Team,
+    comm: Communicator,
     inputs: Sequence[Any],
     masks: Sequence[Buffer | None],
     shapes: Sequence[Shape],
@@ -143,7 +142,7 @@ def _pieces(
     arrays, dtypes = operands(model, inputs, masks)
     axes = [input_space_axes(item) for item in model.graph.inputs] + [()] * len(masks)
     result_axes = [tuple(range(2, len(shape))) for shape in shapes]
-    planner, count = ParallelPlanner(layout, team), len(inputs[0])
+    planner, count = ParallelPlanner(layout, comm), len(inputs[0])
     step = batch_size_for(inputs, batch_size) * (1 if batch_size else layout.grid(()).extents[0])
     if batch_size is None and model.carries_state():
         step = count or 1  # A second part would go on from where the first one ended.
@@ -151,16 +150,16 @@ def _pieces(
         size, shares = min(step, count - start), []
         for values, dtype, space in zip(arrays, dtypes, axes, strict=False):
             whole = (size, *values.shape[1:])
-            cells = _moved(layout.key_of_data(whole, space, team.rank), start)
+            cells = _moved(layout.key_of_data(whole, space, comm.rank), start)
             shares.append(Share(np.asarray(values[cells]), Spec(whole, dtype), space))
-        with replicas.kept_alike(team, model):
+        with sharding.synchronized(comm, model):
             results = planner.run(key, infer, shares, result_axes)
         yield [
-            (slot, _moved(layout.key_of_data((size, *shape[1:]), space, team.rank), start), values)
+            (slot, _moved(layout.key_of_data((size, *shape[1:]), space, comm.rank), start), values)
             for slot, (shape, space, values) in enumerate(
                 zip(shapes, result_axes, results, strict=True)
             )
-            if values.size and layout.of_data(shape, space).supplies(team.rank, 0)
+            if values.size and layout.of_data(shape, space).supplies(comm.rank, 0)
         ]
 
 

@@ -11,11 +11,11 @@ from lamella import ops
 from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.array import Array
+from lamella.core.changes import ChangeToken
 from lamella.core.checks import Ints
 from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.recording import unrecorded
-from lamella.core.watch import Watch
 from lamella.nn.layer import Layer
 from lamella.nn.masks import Mask
 from lamella.nn.mode import current_mode
@@ -77,12 +77,12 @@ class Transform(Layer):
         A model then hands it unrounded values, and rounds the result.
         """
         # A step asks this each time, so the answer is kept until the state changes.
-        watch, answer = vars(self).get("_precision", (Watch(), None))
-        if not watch.valid:
+        token, answer = vars(self).get("_precision", (ChangeToken(), None))
+        if not token.valid:
             with unrecorded():
                 answer = bool(self.offset_in_spreads() > _LARGE_OFFSET) if self.fitted else None
-            storages = [variable.data.storage.watchers for _, variable in self.own_leaves()]
-            vars(self)["_precision"] = (Watch([self.change_watchers, *storages]), answer)
+            storages = [variable.data.storage.notifier for _, variable in self.own_leaves()]
+            vars(self)["_precision"] = (ChangeToken([self.change_notifier, *storages]), answer)
         return current_mode().fitting if answer is None else answer
 
     def offset_in_spreads(self) -> float:

@@ -4,14 +4,14 @@ from collections.abc import Hashable
 
 from lamella.compiler.program import Value
 from lamella.core.dtypes import Shape
-from lamella.parallel.builder import Builder, Held, Piece
-from lamella.parallel.holdings import Holdings
+from lamella.parallel.builder import Builder, Piece
 from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, Grid, Placement, Split
+from lamella.parallel.values import DistributedValues
 
 
 class Context:
     def __init__(self, builder: Builder, grid: Grid, norm_group: int | None) -> None:
-        self.builder, self.holdings = builder, Holdings(builder)
+        self.builder, self.values = builder, DistributedValues(builder)
         #: The ranks that run the current call.
         self.grid = grid
         self.norm_group = norm_group
@@ -25,12 +25,9 @@ class Context:
         #: Statistics over a group of the ranks, where the value itself is over all of them.
         self.of_group: dict[Value, Value | None] = {}
 
-    def held(self, value: Value, placement: Placement) -> Held:
-        return Held(value.spec, placement, self.holdings.get(value, placement))
-
     def following(self, value: Value) -> tuple[Split | None, ...]:
         """The value's own splits, as far as the current grid can have them."""
-        return self.feasible(self.holdings.placement(value), value.spec.shape)
+        return self.feasible(self.values.placement(value), value.spec.shape)
 
     def feasible(self, placement: Placement, shape: Shape) -> tuple[Split | None, ...]:
         splits = list(placement.splits)

@@ -5,7 +5,7 @@ from typing import Any
 
 from lamella.compiler.program import Call, Value
 from lamella.core.dtypes import Shape
-from lamella.parallel.builder import Piece
+from lamella.parallel.builder import Held, Piece
 from lamella.parallel.messages import AddInto
 from lamella.parallel.placement import (
     CHANNEL,
@@ -30,11 +30,6 @@ from lamella.primitives.elementwise import Add
 from lamella.primitives.window import Window
 
 
-def _batch_split(context: Context, x: Value) -> Split:
-    split = context.holdings.placement(x).splits[0]
-    return split if split and split.dimension == SAMPLE else Split(SAMPLE)
-
-
 class _Convolution:
     """The placements of a convolution's large side (its input), its small side and its weights."""
 
@@ -44,7 +39,8 @@ class _Convolution:
         geometry, grid = op.geometry, context.grid
         self.window: Window = geometry.window
         ins, outs = self._channel_splits(geometry, grid)
-        batch = _batch_split(context, call.reads[0])
+        first = context.values.placement(call.reads[0]).splits[0]
+        batch = first if first and first.dimension == SAMPLE else Split(SAMPLE)
         space = space_splits(grid, self.window.input, self.window.output)
         self.large = Placement(grid, (batch, ins, *space))
         self.small = Placement(grid, (batch, outs, *space))
@@ -97,7 +93,7 @@ class _Convolution:
             own, share = source.region(value.spec.shape, rank), target.region(other, rank)
             return own and share and (*own[:2], *self.touched(share, large=not large))
 
-        held = context.held(value, source)
+        held = Held(value.spec, source, context.values.get(value, source))
         exchange = context.builder.start_exchange(held, wanted)
         return lambda: context.halos.setdefault(key, context.builder.finish_exchange(exchange))
 
@@ -115,8 +111,8 @@ def convolution(context: Context, call: Call) -> None:
     large = not isinstance(call.op, ConvTranspose)
     source, target = (rule.large, rule.small) if large else (rule.small, rule.large)
     terms = frozenset(source.dimensions - target.dimensions)
-    local, weights = context.holdings.get(x, source), context.holdings.get(weight, rule.weight)
-    biases = bias and context.holdings.get(bias, Placement(context.grid, target.splits[1:2]))
+    local, weights = context.values.get(x, source), context.values.get(weight, rule.weight)
+    biases = bias and context.values.get(bias, Placement(context.grid, target.splits[1:2]))
     arrived = rule.halo(x, y.spec.shape, large=large)
     own, share = (
         source.region(x.spec.shape, builder.rank),
@@ -139,7 +135,7 @@ def convolution(context: Context, call: Call) -> None:
             regions.append(within(border, share))
     if borders:
         (result,) = builder.emit(AddInto(tuple(regions)), result, *borders)
-    context.holdings.define(y, replace(target, partial=terms), result)
+    context.values.define(y, replace(target, partial=terms), result)
 
 
 def weight_gradient(context: Context, call: Call) -> None:
@@ -147,7 +143,7 @@ def weight_gradient(context: Context, call: Call) -> None:
     assert isinstance(call.op, ConvWeightGradient)
     rule, builder = _Convolution(context, call), context.builder
     sides = list(zip(call.reads, (rule.large, rule.small), strict=True))
-    values = [context.holdings.get(*side) for side in sides]
+    values = [context.values.get(*side) for side in sides]
     regions: list[Any] = [where.region(value.spec.shape, builder.rank) for value, where in sides]
     large = call.reads[0] in context.gradients
     moving, staying = (0, 1) if large else (1, 0)
@@ -161,4 +157,4 @@ def weight_gradient(context: Context, call: Call) -> None:
             op = rule.between(first.region, second.region)
             (total,) = builder.emit(Add(), total, *builder.emit(op, first.value, second.value))
     terms = frozenset(rule.large.dimensions - rule.weight.dimensions)
-    context.holdings.define(call.outputs[0], replace(rule.weight, partial=terms), total)
+    context.values.define(call.outputs[0], replace(rule.weight, partial=terms), total)

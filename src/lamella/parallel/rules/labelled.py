@@ -70,7 +70,7 @@ def apply_cut(
     context: Context, call: Call, rule: Signature, cut: Cut, homes: Sequence[Value] = ()
 ) -> None:
     """Runs the call on each rank's share. `homes` are the local arrays of state that it writes."""
-    holdings, grid = context.holdings, context.grid
+    values, grid = context.values, context.grid
 
     def placed(labels: Labels, value: Value) -> Placement:
         if labels is None:
@@ -79,10 +79,10 @@ def apply_cut(
 
     def share_of(value: Value, labels: Labels) -> Value | None:
         if labels is None:  # It is cut as this call is already.
-            return holdings.local(value)
+            return values.local(value)
         if isinstance(call.op, _NORMALIZING) and value in context.of_group:
             return context.of_group[value]
-        return holdings.get(value, placed(labels, value))
+        return values.get(value, placed(labels, value))
 
     operands = [
         v and share_of(v, labels) for v, labels in zip(call.inputs, rule.inputs, strict=True)
@@ -101,7 +101,7 @@ def apply_cut(
             context.cuts[value] = cut
         elif (terms := frozenset(used - placement.dimensions)) and not homes:
             placement = replace(placement, partial=terms, combine=rule.combine)
-        holdings.define(value, placement, result)
+        values.define(value, placement, result)
 
 
 def labelled(context: Context, call: Call) -> None:
@@ -111,12 +111,12 @@ def labelled(context: Context, call: Call) -> None:
 
 def addition(context: Context, call: Call) -> None:
     """The terms of two sums are added before they travel, as for a weight that is used twice."""
-    first, second = map(context.holdings.unless_under_way, call.reads)
+    first, second = map(context.values.settled_placement, call.reads)
     are_sums = first == second and first.partial and first.combine is np.add
     if are_sums and call.reads[0].spec.shape == call.reads[1].spec.shape:
-        terms = [context.holdings.local(value) for value in call.reads]
+        terms = [context.values.local(value) for value in call.reads]
         total = terms[0] and context.builder.emit(Add(), *terms)[0]
-        context.holdings.define(call.outputs[0], first, total)
+        context.values.define(call.outputs[0], first, total)
     else:
         labelled(context, call)
 
@@ -124,16 +124,16 @@ def addition(context: Context, call: Call) -> None:
 def reshape(context: Context, call: Call) -> None:
     """A split is kept where its cells are a digit of one new axis."""
     x, y = call.reads[0], call.outputs[0]
-    before = context.holdings.unless_under_way(x)
+    before = context.values.settled_placement(x)
     # A reshape has no work to share out, so it stays where its input is.
     source, target = _across_reshape(before, x.spec.shape, y.spec.shape)
-    local = context.holdings.local(x)
+    local = context.values.local(x)
     if source.dimensions != before.dimensions or (local is None and not before.partial):
         source, target = source.summed(), target.summed()
-        local = context.holdings.get(x, source)
+        local = context.values.get(x, source)
     region = target.region(y.spec.shape, context.builder.rank)
     result = None if region is None else context.builder.emit(Reshape(shape_of(region)), local)[0]
-    context.holdings.define(y, target, result)
+    context.values.define(y, target, result)
 
 
 def _across_reshape(placement: Placement, old: Shape, new: Shape) -> tuple[Placement, Placement]:
@@ -166,12 +166,12 @@ def moments(context: Context, call: Call) -> None:
     """The ranks that share a unit join their moments."""
     labelled(context, call)
     value, builder = call.outputs[0], context.builder
-    placement, own = context.holdings.placement(value), context.holdings.local(value)
+    placement, own = context.values.placement(value), context.values.local(value)
 
     def joined(ranks: tuple[int, ...]) -> Value | None:
         return own if own is None or len(ranks) == 1 else builder.emit(JoinMoments(ranks), own)[0]
 
-    context.holdings.define(
+    context.values.define(
         value, placement.summed(), joined(context.grid.along(builder.rank, placement.partial))
     )
     if context.norm_group and SAMPLE in placement.partial:
@@ -188,13 +188,13 @@ def merge_moments(context: Context, call: Call) -> None:
 def normalize_sums(context: Context, call: Call) -> None:
     """The weights need them over all ranks, and the input's gradient over its statistics' ranks."""
     labelled(context, call)
-    placement = context.holdings.placement(call.outputs[0])
+    placement = context.values.placement(call.outputs[0])
     if call.inputs[2] in context.of_group:
-        terms = [context.holdings.local(value) for value in call.outputs]
+        terms = [context.values.local(value) for value in call.outputs]
         sums = context.builder.start_sum(terms, _group(context, placement))()
         context.of_group.update(zip(call.outputs, sums, strict=True))
     if placement.partial:
-        context.holdings.sum_together(call.outputs)
+        context.values.sum_together(call.outputs)
 
 
 def _group(context: Context, placement: Placement) -> tuple[int, ...]:

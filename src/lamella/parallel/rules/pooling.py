@@ -40,8 +40,8 @@ def pooling(context: Context, call: Call) -> None:
         both = sides(rank)
         return both and both[0 if forward else 1]
 
-    context.holdings.note_gathering(call.reads[0], placement)
-    operands = [context.holdings.cells(value, wanted) for value in call.reads]
+    context.values.note_gathering(call.reads[0], placement)
+    operands = [context.values.cells(value, wanted) for value in call.reads]
     results: list[Any] = [None] * len(call.outputs)
     if (both := sides(rank)) is not None:
         local = replace(op, window=window_between(window, both[0][2:], both[1][2:]))
@@ -50,7 +50,7 @@ def pooling(context: Context, call: Call) -> None:
         if share and not forward and share != both[0]:
             results = context.builder.emit(Take(within(share, both[0])), *results)
     for value, result in zip(call.outputs, results, strict=True):
-        context.holdings.define(value, placement, result)
+        context.values.define(value, placement, result)
 
 
 def _windows_over(window: Window, inputs: Region) -> Region:

@@ -53,12 +53,12 @@ def resampling(context: Context, call: Call) -> None:
             for rule, cells, targets in zip(cut, own, share, strict=True)
         )
 
-    context.holdings.note_gathering(x, placement)
-    operand, result = context.holdings.cells(x, wanted), None
+    context.values.note_gathering(x, placement)
+    operand, result = context.values.cells(x, wanted), None
     if (sources := wanted(rank)) and (share := placement.region(y.spec.shape, rank)):
         local = tuple(
             whole if rule is None else _PartOfMap(len(cells), len(targets), rule, cells, targets)
             for whole, rule, cells, targets in zip(maps, cut, sources, share, strict=True)
         )
         (result,) = context.builder.emit(replace(call.op, maps=local), operand)
-    context.holdings.define(y, placement, result)
+    context.values.define(y, placement, result)

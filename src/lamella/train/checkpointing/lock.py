@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lamella.core.errors import FileError
-from lamella.core.notices import tell
+from lamella.core.notices import log_notice
 from lamella.core.paths import file_errors
 
 _FILE = ".lock"
@@ -72,7 +72,7 @@ class FolderLock:
             owner = self._owner()
             busy = _is_running_here(owner)
             if owner and not busy:
-                tell(f"{folder} has no locks. Taking over from a run{_described(owner)}.")
+                log_notice(f"{folder} has no locks. Taking over from a run{_described(owner)}.")
         if busy:
             raise FileError(
                 f"another run{_described(owner)} is writing into {folder}; wait for it to end, "

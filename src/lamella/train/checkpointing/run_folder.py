@@ -7,8 +7,8 @@ from pathlib import Path
 from lamella.core.atomic import remove_leftovers, sync_folder, write_atomically
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, FileError, FormatError, LamellaError
-from lamella.core.notices import tell
-from lamella.core.paths import PathLike, as_path, file_errors, numbered_anew
+from lamella.core.notices import log_notice
+from lamella.core.paths import PathLike, as_path, file_errors, next_free_path
 from lamella.formats import native
 from lamella.nn import Model
 from lamella.train.checkpointing import checkpoint
@@ -88,10 +88,10 @@ class RunFolder:
         """Goes on with the run that `latest` found."""
         self.files.adopt(self.path)
         for path, fault in self._damaged.items():
-            aside = numbered_anew(path.parent, f"{path.stem}.damaged-")
+            aside = next_free_path(path.parent, f"{path.stem}.damaged-")
             with file_errors("rename", path):
                 path.rename(aside)
-            tell(
+            log_notice(
                 f"The checkpoint {path} cannot be read: {fault}. Falling back to the one before; "
                 f"the damaged file is now {aside.name}."
             )

@@ -63,10 +63,10 @@ class GuardedStep:
             failure = None if verdict > 0 else self._failure(verdict)
             if failure is None and inventory.hooked:
                 model.update_layers()
-                by_rank = stepper.team.allgather(snapshot.first_non_finite())
+                by_rank = stepper.comm.allgather(snapshot.first_non_finite())
                 failure = next(filter(None, by_rank), None)
         except Exception:
-            if stepper.team.size == 1:  # Ranks undo together, and the others may have gone on.
+            if stepper.comm.size == 1:  # Ranks undo together, and the others may have gone on.
                 undo()
             raise
         if failure:

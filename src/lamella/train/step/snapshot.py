@@ -38,7 +38,7 @@ class Snapshot:
         if inventory.hooked:
             stepper.gather()
             self._optimizer = stepper.optimizer.state(self._model.variables())
-        elif inventory.signature is not None or stepper.team.size > 1:
+        elif inventory.signature is not None or stepper.comm.size > 1:
             return  # The step is recorded, and so cannot assign.
         for name, variable in self._variables().items():
             if name in earlier and earlier[name].holds_for(variable):

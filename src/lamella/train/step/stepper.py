@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lamella.autograd.tape import grad_enabled
-from lamella.compiler.options import PlanOptions
+from lamella.compiler.passes import PlanOptions
 from lamella.compiler.planner import Planner
 from lamella.compiler.tracing import StepFunction
 from lamella.core.dtypes import FLOAT64, Buffer, DType
@@ -19,7 +19,7 @@ from lamella.nn import Model
 from lamella.nn.interface import by_name, target_scales
 from lamella.ops.losses import checked_weights
 from lamella.optim import Optimizer
-from lamella.parallel.world import ALONE, Team
+from lamella.parallel.world import SINGLE_RANK, Communicator
 from lamella.train.objective import REGRESSIONS, Loss, Objective
 from lamella.train.step.batch import Batch
 from lamella.train.step.forward_backward import ForwardBackward, Request
@@ -30,7 +30,7 @@ class Stepper:
     """Takes steps in one process. `SplitStepper` takes them on several ranks."""
 
     #: The ranks that take each step together.
-    team: Team = ALONE
+    comm: Communicator = SINGLE_RANK
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from onnx import AttributeProto, helper
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.core.listing import abridged
+from lamella.core.notices import abridged
 from lamella.formats import limits
 from lamella.formats.onnx.reader.arrays import ArrayReader
 from lamella.formats.onnx.reader.sizes import Varying, needs_fixed_lengths

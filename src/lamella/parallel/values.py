@@ -23,7 +23,7 @@ class _Bucket:
     finish: Callable[[], list[Any]] | None = None
 
 
-class Holdings:
+class DistributedValues:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._held: dict[Value, Held] = {}
@@ -62,7 +62,7 @@ class Holdings:
                 held = self.summed(value)
             # Sent at once, or the ranks of a branch would wait for another branch to finish.
             early = set(target.grid.ranks) < set(held.placement.grid.ranks) and not value.storage
-            with builder.straight_after(held.since if early else builder.position):
+            with builder.inserting_after(held.since if early else builder.position):
                 self._moved[key] = builder.fetch(
                     held, lambda rank: target.region(value.spec.shape, rank)
                 )
@@ -88,7 +88,7 @@ class Holdings:
                 self.define(member, self.placement(member).summed(), local)
         return self._held[value]
 
-    def unless_under_way(self, value: Value) -> Placement:
+    def settled_placement(self, value: Value) -> Placement:
         """Its placement, for a call that could work on its terms. A sum that has been arranged is
         finished instead, as MPI writes into its buffer until then.
         """

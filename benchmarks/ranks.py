@@ -20,11 +20,12 @@ from lamella.compiler.tracing import record
 from lamella.core.array import Spec
 from lamella.core.dtypes import FLOAT32, INT64
 from lamella.core.layout import allocate_bytes
-from lamella.ops.losses import mean_loss
+from lamella.ops.losses import loss_terms, mean_of
 from lamella.parallel import messages
 from lamella.parallel.distribute import distribute
 from lamella.parallel.layout import Layout
 from lamella.parallel.sharding import Shards
+from lamella.primitives.loss import Formula
 
 RESNET = Task("resnet20", True, 128, 1)
 UNET = Task("unet3d", True, 2, 1, (1, 64, 64, 64), by_space=True)
@@ -102,10 +103,11 @@ def rank_plan(task, parallel, count, rank):
 
     def step(arrays):
         x, labels = map(Variable, arrays)
-        loss = mean_loss("cross_entropy", model(x, training=True), labels, None)
+        logits = model(x, training=True)
+        loss = mean_of(*loss_terms(Formula("cross_entropy"), logits, labels, None, None))
         gradients = leaf_gradients([(loss, None)], model.parameters())
         pairs = [(weight, gradients[weight.grad.storage]) for weight in model.parameters()]
-        lm.optim.SGD(0, momentum=MOMENTUM)._apply(pairs)
+        lm.optim.SGD(0, momentum=MOMENTUM).apply_gradients(pairs)
         return [loss.data]
 
     labels = (task.batch, *model.graph.outputs[0].shape[1:])

@@ -24,7 +24,7 @@ def training_plan(model, parallel, ranks, batch, rank=0):
         y = model(Variable(arrays[0]), training=True)
         loss, parameters = (y * y).sum(), model.parameters()
         gradients = leaf_gradients([(loss, None)], parameters)
-        lm.optim.SGD(0.1)._apply((p, gradients[p.grad.storage]) for p in parameters)
+        lm.optim.SGD(0.1).apply_gradients((p, gradients[p.grad.storage]) for p in parameters)
         return [loss.data]
 
     shape, layout = (batch, *model.input_shapes[0]), Layout(parallel, model, ranks)

@@ -16,7 +16,7 @@ from lamella import nn
 from lamella.train.callbacks import TensorBoard
 from lamella.train.metrics import Rejection
 from lamella.train.report import findings, sections, write_report
-from lamella.train.report.overtraining import Distribution, compare
+from lamella.train.report.findings import Distribution, compare
 
 X = normal(400, 4)
 LABELS = (X[:, 0] + normal(400) > 0).astype(int)

@@ -1,9 +1,10 @@
 """What one pass over the data finds out about one output, in bounded memory."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +14,42 @@ from lamella.train import metrics
 from lamella.train.metrics import Metric, Predictions
 from lamella.train.metrics.metric import ratio, signal_among
 from lamella.train.metrics.ranking import Curve
-from lamella.train.report.overtraining import Distribution
 
 #: Residuals are drawn for this many channels, from a random choice of this many rows.
 CHANNELS, ROWS = 4, 200_000
+
+
+class Distribution(NamedTuple):
+    values: Buffer
+    weights: Buffer
+    #: How many unweighted samples it is worth: sum(w)**2 / sum(w**2).
+    effective_count: float
+
+    @property
+    def usable(self) -> bool:
+        return (
+            self.effective_count > 0
+            and bool(self.weights.sum())
+            and not np.isnan(self.values).any()
+        )
+
+
+def compare(first: Distribution, second: Distribution) -> tuple[float, float]:
+    """The Kolmogorov-Smirnov test: the largest difference of the two cumulative distributions,
+    and the chance of one as large if both were drawn from the same distribution.
+    """
+    _, places = np.unique(np.concatenate([first.values, second.values]), return_inverse=True)
+    shares = [first.weights / first.weights.sum(), -second.weights / second.weights.sum()]
+    distance = float(np.abs(np.bincount(places, np.concatenate(shares)).cumsum()).max())
+    scaled = distance * math.sqrt(
+        first.effective_count
+        * second.effective_count
+        / (first.effective_count + second.effective_count)
+    )
+    if scaled < 0.2:  # The series converges slowly here, and its sum is 1 to 12 digits.
+        return distance, 1.0
+    series = sum((-1) ** (k - 1) * math.exp(-2 * (k * scaled) ** 2) for k in range(1, 40))
+    return distance, 2 * series
 
 
 class Findings(Metric):

@@ -12,7 +12,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.extras import require
 from lamella.train.metrics.ranking import Curve
 from lamella.train.profiling import PHASES, LayerProfile
-from lamella.train.report.overtraining import Distribution
+from lamella.train.report.findings import Distribution
 
 # Told apart with any common kind of colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4fa3", "#555555")
@@ -57,7 +57,7 @@ def _plot(draw: Callable[Concatenate[Any, _P], None]) -> Callable[_P, str]:
     return svg
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     """Fit for a plot, where a leading underscore would hide a legend's entry."""
     text = "".join(letter if letter.isprintable() else "?" for letter in name)
     if len(text) > _LONGEST_NAME:
@@ -72,7 +72,7 @@ def learning_curve(axes: Any, name: str, series: Mapping[str, Mapping[float, flo
         if points:
             axes.plot([*points], [*points.values()], c=colour, marker=marker, ms=3, label=label)
     axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
-    axes.set(title=_short(name), xlabel="epoch")
+    axes.set(title=short(name), xlabel="epoch")
     axes.grid(axis="y", alpha=0.25)
     axes.legend()
 
@@ -89,9 +89,9 @@ def roc(axes: Any, curves: Mapping[str, Curve], title: str, *, logarithmic: bool
         signal, background = signal[kept], background[kept]
         if logarithmic:
             passing = background > 1e-12  # Signed weights cancel only up to rounding.
-            axes.semilogy(signal[passing], 1 / background[passing], c=colour, label=_short(name))
+            axes.semilogy(signal[passing], 1 / background[passing], c=colour, label=short(name))
         else:
-            axes.plot(signal, 1 - background, c=colour, label=f"{_short(name)}: {curve.area():.4f}")
+            axes.plot(signal, 1 - background, c=colour, label=f"{short(name)}: {curve.area():.4f}")
     if logarithmic:
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
@@ -123,7 +123,7 @@ def distributions(
                 continue
             shares = np.histogram(part.values.clip(*limits), edges, weights=part.weights)[0]
             shares = shares / part.weights.sum()
-            legend = f"{_short(name)}, {side}" if name else side
+            legend = f"{short(name)}, {side}" if name else side
             if side == "training":
                 axes.stairs(shares / width, edges, fill=True, fc=colour, alpha=0.25, label=legend)
                 axes.stairs(shares / width, edges, ec=colour, lw=0.8)
@@ -141,17 +141,13 @@ def distributions(
         axes.legend(loc="upper center" if len(groups) > 1 else "upper right")
 
 
-def scores(groups: Mapping[str, Sequence[Distribution]], name: str) -> str:
-    return distributions(groups, f"Score of {_short(name)}", "probability", (0, 1))
-
-
 @_plot
 def confusion(axes: Any, matrix: Buffer, names: Sequence[str], title: str) -> None:
     totals = matrix.sum(1, keepdims=True)
     shares = np.divide(matrix, totals, out=np.full(matrix.shape, np.nan), where=totals != 0)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     if len(names) <= 12:
-        labels = [_short(name) for name in names]
+        labels = [short(name) for name in names]
         slanted = {"rotation": 40, "ha": "right"} if len("".join(labels)) > 24 else {}
         axes.set_xticks(range(len(names)), labels, **slanted)
         axes.set_yticks(range(len(names)), labels)
@@ -190,7 +186,7 @@ def times(axes: Any, layers: Sequence[LayerProfile]) -> None:
         taken = np.array([1e3 * layer.seconds[phase] for layer in layers])
         axes.barh(range(len(layers)), taken, left=start, color=colour, label=phase)
         start += taken
-    axes.set_yticks(range(len(layers)), [_short(layer.name) for layer in layers])
+    axes.set_yticks(range(len(layers)), [short(layer.name) for layer in layers])
     axes.set(xlabel="milliseconds", ylim=(len(layers) - 0.5, -0.5), xlim=(0, 1.03 * start.max()))
     axes.figure.legend(loc="outside upper right", ncols=len(PHASES))
 

@@ -44,6 +44,8 @@ class Optimizer(ABC):
     update_op: ClassVar[type[Update]]
     #: The constructor's arguments that belong to the rule.
     rule_arguments: ClassVar[tuple[str, ...]]
+    #: The one of them, if any, that gives the op its other form, such as Nesterov's.
+    variant_flag: ClassVar[str | None] = None
     weight_decay = 0.0
 
     def __init__(
@@ -89,9 +91,8 @@ class Optimizer(ABC):
         self._refuse_unknown(settings, ["lr_factor", "l1", "l2", "clip_value", *decay])
         items = [targets] if hasattr(targets, "parameters") else checks.listed(targets)
         _parameters_in(items)
-        self.configured_groups.append(
-            (items, {key: _checked(key, settings[key]) for key in settings})
-        )
+        overrides = {key: _checked(key, value) for key, value in settings.items()}
+        self.configured_groups.append((items, overrides))
         return self
 
     def step(self, parameters: Iterable[Variable]) -> None:
@@ -132,7 +133,7 @@ class Optimizer(ABC):
                     fed[key] = feed(self._settings_spec(overrides), source)
                 state = list(self._state_of(whole).values())
                 op = self.update_op(
-                    self.rule_variant(), self._adjusts(overrides), bool(norm), bool(check)
+                    self._variant(), self._adjusts(overrides), bool(norm), bool(check)
                 )
                 inputs = [gradient.reshaped(whole.shape), fed[key], whole, *state, *norm]
                 pending.append(PendingUpdate(op, inputs, [whole, *state]))
@@ -143,7 +144,7 @@ class Optimizer(ABC):
 
     def plan_key(self) -> Hashable:
         """Changes whenever a recorded update would."""
-        rule = self.rule_variant(), len(self.state_specs(_SCALAR))
+        rule = self._variant(), len(self.state_specs(_SCALAR))
         return self, rule, self._adjusts({}), self.clip_norm is None, len(self.configured_groups)
 
     def state(self, named_parameters: Mapping[str, Variable]) -> dict[str, Buffer]:
@@ -271,9 +272,8 @@ class Optimizer(ABC):
         state |= {name: Array.zeros(*spec) for name, spec in specs.items() if name not in state}
         return {name: state[name] for name in specs}
 
-    def rule_variant(self) -> bool:
-        """Whether the op takes its other form, such as Nesterov's."""
-        return False
+    def _variant(self) -> bool:
+        return self.variant_flag is not None and getattr(self, self.variant_flag)
 
     @abstractmethod
     def rule_settings(self) -> Sequence[float]:

@@ -26,6 +26,7 @@ class SGD(Optimizer):
 
     update_op = update.SGDUpdate
     rule_arguments = ("momentum", "nesterov")
+    variant_flag = "nesterov"
 
     def __init__(
         self, lr: Rate, *, momentum: float = 0, nesterov: bool = False, **options: Any
@@ -35,9 +36,6 @@ class SGD(Optimizer):
         self.nesterov = checks.flag("nesterov", nesterov)
         if self.nesterov and not self.momentum:
             raise ArgumentError("nesterov=True needs a momentum above 0, such as momentum=0.9")
-
-    def rule_variant(self) -> bool:
-        return self.nesterov
 
     def rule_settings(self) -> Sequence[float]:
         return (self.momentum,)
@@ -54,6 +52,7 @@ class Adam(Optimizer):
 
     update_op = update.AdamUpdate
     rule_arguments: ClassVar[tuple[str, ...]] = ("betas", "eps", "eps_uncorrected")
+    variant_flag = "eps_uncorrected"
 
     def __init__(
         self,
@@ -70,9 +69,6 @@ class Adam(Optimizer):
         self.betas = tuple(_decay("each beta", beta) for beta in betas)
         self.eps = checks.number("eps", eps, 0)
         self.eps_uncorrected = checks.flag("eps_uncorrected", eps_uncorrected)
-
-    def rule_variant(self) -> bool:
-        return self.eps_uncorrected
 
     def rule_settings(self) -> Sequence[float]:
         return *self.betas, self.eps
@@ -99,6 +95,7 @@ class Adagrad(Optimizer):
 
     update_op = update.AdagradUpdate
     rule_arguments = ("eps", "eps_inside")
+    variant_flag = "eps_inside"
 
     def __init__(
         self, lr: Rate = 1e-2, *, eps: float = 1e-10, eps_inside: bool = False, **options: Any
@@ -106,9 +103,6 @@ class Adagrad(Optimizer):
         super().__init__(lr, **options)
         self.eps = checks.number("eps", eps, 0)
         self.eps_inside = checks.flag("eps_inside", eps_inside)
-
-    def rule_variant(self) -> bool:
-        return self.eps_inside
 
     def rule_settings(self) -> Sequence[float]:
         return (self.eps,)
@@ -125,6 +119,7 @@ class RMSprop(Optimizer):
 
     update_op = update.RMSpropUpdate
     rule_arguments = ("rho", "eps", "momentum", "eps_inside")
+    variant_flag = "eps_inside"
 
     def __init__(
         self,
@@ -141,9 +136,6 @@ class RMSprop(Optimizer):
         self.eps = checks.number("eps", eps, 0)
         self.momentum = _decay("momentum", momentum)
         self.eps_inside = checks.flag("eps_inside", eps_inside)
-
-    def rule_variant(self) -> bool:
-        return self.eps_inside
 
     def rule_settings(self) -> Sequence[float]:
         return self.rho, self.eps, self.momentum

@@ -1,8 +1,8 @@
 """A classifier and a regressor for scikit-learn's pipelines, cross-validation and searches."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any, Self
 
 import numpy as np
@@ -92,7 +92,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             share = checks.number("validation", self.validation, 0, 1)
             early = {"validation": share, "callbacks": [EarlyStopping(self.patience), KeepBest()]}
         seed = int(check_random_state(self.random_state).randint(2**31))
-        with _seeded(seed):
+        with ExitStack() as stack:
+            stack.callback(random.load_state, random.state())  # The program keeps its own keys.
+            # Not `random.seed`: a later run with checkpoints would take it for the program's seed.
+            random.load_state([seed, 1])
             # Copied together, so that settings by layer follow their layers.
             layers, optimizer = copy.deepcopy((self.layers, self.optimizer))
             model = nn.Sequential(nn.Input(x.shape[1:]), *self._body(layers, x.shape[1:]), *head)
@@ -218,15 +221,3 @@ class LamellaRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Buffer:  # noqa: N803
         """Shaped as the targets were, and in their units."""
         return self._outputs(X).reshape(-1, *self._target_shape)
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Leaves the random keys of the program around it as they were."""
-    before = random.state()
-    # Not `random.seed`: a later run with checkpoints would take this for the program's own seed.
-    random.load_state([seed, 1])
-    try:
-        yield
-    finally:
-        random.load_state(before)

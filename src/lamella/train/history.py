@@ -29,12 +29,4 @@ class History(list[Record]):
 
 def as_json(record: Record) -> str:
     """One line, with null for NaN and the infinities, which JSON does not have."""
-    return json.dumps(_valid(record))
-
-
-def _valid(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _valid(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_valid(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return json.dumps(json.loads(json.dumps(record), parse_constant=lambda _: None))

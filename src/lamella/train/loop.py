@@ -11,7 +11,7 @@ from lamella.core import random
 from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, LamellaError, StateError
-from lamella.core.notices import tell
+from lamella.core.notices import log_notice
 from lamella.data.order import Mixing
 from lamella.train.callbacks import KeepBest, Run
 from lamella.train.callbacks.monitors import check_monitors
@@ -45,12 +45,12 @@ class FitLoop:
         signals: Signals,
     ) -> None:
         self._stepper = stepper = training.stepper
-        self._training, self._validation, self._team = training, validation, stepper.team
+        self._training, self._validation, self._comm = training, validation, stepper.comm
         self._settings, self._folder, self._signals = settings, folder, signals
         self._callbacks = {
             name: item
             for name, item in settings.callbacks.items()
-            if self._team.leads or not item.first_rank_only
+            if self._comm.leads or not item.first_rank_only
         }
         self._samples_per_update = settings.batch_size * settings.accumulate
         steps = math.ceil(len(training) / self._samples_per_update)
@@ -68,7 +68,7 @@ class FitLoop:
         validated = {} if validation is None else _of_validation(expected)
         check_monitors(self._callbacks.values(), {"epoch": 1} | expected | validated)
         self._shuffle_seed = 0
-        self._mixing: Mixing = self._team.broadcast(training.data.mixing())
+        self._mixing: Mixing = self._comm.broadcast(training.data.mixing())
         #: The signals that the next checkpoint answers.
         self._signals_to_answer: list[int] = []
         self._identity: RunIdentity | None = None
@@ -81,10 +81,10 @@ class FitLoop:
     def resume(self) -> bool:
         """Takes up the run in the folder, if there is one."""
         run, folder = self.run, self._folder
-        if folder is None or (saved := self._team.on_leader(folder.latest)) is None:
+        if folder is None or (saved := self._comm.on_leader(folder.latest)) is None:
             return False
         assert self._identity is not None
-        if differences := self._team.on_leader(partial(self._identity.differences, saved)):
+        if differences := self._comm.on_leader(partial(self._identity.differences, saved)):
             raise ArgumentError(
                 f"{folder.path} holds a run that differs from this one:\n{differences}\n"
                 f"To resume it, call as before. Otherwise {START_OVER}"
@@ -95,20 +95,26 @@ class FitLoop:
                 f"the run in {folder.path} has reached epoch {begun}, and epochs is {run.epochs}; "
                 f"ask for at least {begun}, {START_OVER}"
             )
-        self._team.on_leader(partial(folder.adopt, saved))
+        self._comm.on_leader(partial(folder.adopt, saved))
         self._restore(saved)
         for name, callback in self._callbacks.items():
             if name in saved.callbacks:
                 callback.load_state(saved.callbacks[name])
-        if not self._team.leads:
+        if not self._comm.leads:
             return True
         if self._unfinished():
-            tell(f"Resuming the run in {folder.path} at epoch {run.epoch}, step {run.step + 1}.")
+            log_notice(
+                f"Resuming the run in {folder.path} at epoch {run.epoch}, step {run.step + 1}."
+            )
             if self._settings.shuffle and self._mixing.window > self._training.data.mixing().window:
-                tell("It began with more memory. Keeping its order of samples slows the reading.")
+                log_notice(
+                    "It began with more memory. Keeping its order of samples slows the reading."
+                )
         else:
             why = f" ({run.stopped})" if run.stopped else ""
-            tell(f"The run in {folder.path} ended after epoch {begun}{why}. Loaded its result.")
+            log_notice(
+                f"The run in {folder.path} ended after epoch {begun}{why}. Loaded its result."
+            )
         return True
 
     def train(self) -> None:
@@ -119,7 +125,7 @@ class FitLoop:
                 self._note_end(finished=False)
             raise
         self._stepper.gather(everywhere=False)
-        self._team.on_leader(partial(self._note_end, finished=True))
+        self._comm.on_leader(partial(self._note_end, finished=True))
 
     def _note_end(self, *, finished: bool) -> None:
         """A later fit of this model then knows where its starting weights come from."""
@@ -127,13 +133,13 @@ class FitLoop:
         if self._identity is None:
             recipe = f"{run.epochs} epochs of {len(self._training)} samples with {run.optimizer!r}"
             self._start.note_fit(recipe)
-        elif self._team.leads:
+        elif self._comm.leads:
             self._identity.note_end(finished=finished)
 
     def _train(self) -> None:
         run, callbacks = self.run, self._callbacks.values()
         if self._folder:  # A model that cannot be saved is refused before an epoch is spent on it.
-            self._team.on_leader(partial(checkpoint.check_can_hold, run.model))
+            self._comm.on_leader(partial(checkpoint.check_can_hold, run.model))
         with ExitStack() as stack:
             # What a callback draws here must not depend on how often the run was resumed.
             with random.keys_kept():
@@ -151,7 +157,7 @@ class FitLoop:
             for callback in callbacks:
                 callback.on_end(run)
         if self._folder and run.history:
-            self._team.on_leader(partial(self._folder.publish, run.model, run.history))
+            self._comm.on_leader(partial(self._folder.publish, run.model, run.history))
         self._signals.release(*FATAL)
 
     def _unfinished(self) -> bool:
@@ -161,7 +167,7 @@ class FitLoop:
     def _epoch(self) -> Record:
         run = self.run
         if not run.step:
-            self._shuffle_seed = self._team.broadcast(random.next_key())
+            self._shuffle_seed = self._comm.broadcast(random.next_key())
         if run.stopped is None:
             self._steps()
         self._check_state()
@@ -207,7 +213,7 @@ class FitLoop:
     def _synchronize(self, due: bool = False) -> bool:
         """Whether to save now. Signals, clocks and callbacks need not be alike on all ranks."""
         run, signals = self.run, self._signals
-        flags = self._team.union(
+        flags = self._comm.bitwise_or(
             sum(1 << number for number in list(signals.pending))
             | _DUE * due
             | _STOPPED * (run.stopped is not None)
@@ -217,20 +223,18 @@ class FitLoop:
         ]
         signals.share(self._signals_to_answer)
         if flags & _STOPPED:
-            run.stopped = next(filter(None, self._team.allgather(run.stopped)), "")
+            run.stopped = next(filter(None, self._comm.allgather(run.stopped)), "")
         return bool(self._signals_to_answer or flags & _DUE)
 
     def _batches(self, *, strict: bool = False) -> Generator[Batch]:
-        size, shuffle, start = self._samples_per_update, self._settings.shuffle, self.run.step
-        every_row = self._settings.accumulate > 1
         return self._training.batches(
-            size,
-            shuffle,
+            self._samples_per_update,
+            self._settings.shuffle,
             strict=strict,
-            every_row=every_row,
+            every_row=self._settings.accumulate > 1,
             seed=self._shuffle_seed,
             mixing=self._mixing,
-            start=start,
+            start=self.run.step,
         )
 
     def _validate(self) -> Record:
@@ -242,19 +246,15 @@ class FitLoop:
 
     def _validate_unless_signalled(self, validation: Source) -> Record | None:
         """A queue's grace period can be shorter than a validation."""
-        metrics = self._new_metrics()
+        metrics, origin = self._new_metrics(), None
         batches = validation.batches(self._settings.batch_size)
         with random.keys_kept(), recurrent_state.set_aside(self.run.model), closing(batches):
             for batch in batches:
                 if self._synchronize():
                     return None
                 if not metrics.evaluate(batch):
-                    alone = self._team.size == 1
-                    origin = (
-                        divergence.locate_in_pass(self._stepper, batch, train=False)
-                        if alone
-                        else None
-                    )
+                    if self._comm.size == 1:
+                        origin = divergence.locate_in_pass(self._stepper, batch, train=False)
                     break
             else:
                 return metrics.results()
@@ -267,19 +267,19 @@ class FitLoop:
         self._take_checkpoint()
         if folder is None:
             return
-        self._team.on_leader(partial(folder.save, self._latest, run.model))
+        self._comm.on_leader(partial(folder.save, self._latest, run.model))
         if not run.step:
-            self._team.on_leader(partial(folder.publish, run.model, run.history))
+            self._comm.on_leader(partial(folder.publish, run.model, run.history))
         self._taken_at = time.monotonic()  # A slow disk must leave time for training.
-        if answered and self._team.leads:
+        if answered and self._comm.leads:
             names = " and ".join(signal.Signals(number).name for number in answered)
-            tell(f"{names}: wrote a checkpoint into {folder.path}, from {self._place()}.")
-        self._team.barrier()  # A launcher kills all ranks once the first has exited.
+            log_notice(f"{names}: wrote a checkpoint into {folder.path}, from {self._place()}.")
+        self._comm.barrier()  # A launcher kills all ranks once the first has exited.
         self._signals.pass_on(answered)
 
     def _take_checkpoint(self) -> None:
         """Of several ranks, only the first holds the weights and the optimizer in it."""
-        run, leads, identity = self.run, self._team.leads, self._identity
+        run, leads, identity = self.run, self._comm.leads, self._identity
         self._stepper.gather(everywhere=False)
         callbacks = self._callbacks if self._folder else {}
         self._latest = Checkpoint(
@@ -332,7 +332,7 @@ class FitLoop:
     def _check_state(self) -> None:
         """A step's loss is from before its update, so it does not vouch for the last one."""
         self._stepper.gather(everywhere=False)
-        if name := self._team.on_leader(
+        if name := self._comm.on_leader(
             partial(divergence.first_non_finite, self._stepper, self._latest.weights)
         ):
             raise self._rolled_back(f"{name} is not finite")
@@ -343,7 +343,7 @@ class FitLoop:
         where = f"epoch {run.epoch} at step {noticed}"
         try:
             # The search runs whole batches eagerly, which no one rank need be able to.
-            if origin is None and self._team.size == 1:
+            if origin is None and self._comm.size == 1:
                 self._restore(self._latest)
                 if not run.step:
                     self._shuffle_seed = random.next_key()
@@ -352,7 +352,7 @@ class FitLoop:
                     train_on, size = self._metrics.train_on, self._settings.batch_size
                     origin = divergence.locate_in_steps(self._stepper, train_on, steps, size)
         finally:
-            self._restore(self._team.broadcast(self._latest))
+            self._restore(self._comm.broadcast(self._latest))
         cause = f" It began {origin}." if origin else ""
         return StateError(
             f"training diverged in {where}: {symptom}.{cause} The weights and the optimizer are "

@@ -35,10 +35,6 @@ class Names:
         features, targets = _by_key(data.feature_names, inputs), _by_key(data.label_names, outputs)
         return cls(features, targets, data.classes, data.classes is None)
 
-    @property
-    def any_columns(self) -> bool:
-        return bool(self.features or self.targets)
-
     def after_training_on(self, data: "Names") -> "Names":
         """Names that have nothing in common with these are those of a new task."""
         if self.classes and data.classes:
@@ -73,6 +69,8 @@ class Names:
 
     def arrange(self, model: Model, batch: Samples, own: "Names") -> Samples:
         """A batch whose columns have the names `own`, with them in the order of these."""
+        if not (own.features or own.targets):
+            return batch
         inputs, outputs = _keys(model)
         # A lone target has no order to get wrong, and its name differs from file to file.
         several = {key: names for key, names in self.targets.items() if len(names) > 1}

@@ -39,12 +39,8 @@ class Objective:
             self.loss_function = loss
         #: The name of the loss, or None for a function.
         self.kind = self.loss_function.name if isinstance(self.loss_function, Formula) else None
+        self.loss_name = self.kind or name_of(self.loss_function)
         self.plannable = bool(self.kind or getattr(self.loss_function, "plannable", False))
-
-    @property
-    def loss_name(self) -> str:
-        function = self.loss_function
-        return self.kind or str(getattr(function, "__name__", type(function).__name__))
 
     def activation_for(self, output_shape: Shape) -> str | None:
         """What turns a batch of logits into probabilities, for a classification loss."""
@@ -104,3 +100,7 @@ class Objective:
     def __repr__(self) -> str:
         options = ", ".join(f"{key}={value}" for key, value in self.loss_options.items())
         return f"{self.loss_name}({options})" if options else self.loss_name
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))

@@ -21,14 +21,12 @@ _FEWEST_LEVELS = 64
 _NOISE = 1e-12
 #: A sample with more values may be one that ranks share, and no rank may then read it whole.
 _LARGEST_SHARED_SAMPLE = 2**16
-_INPUT_REMEDY = "begin the model with nn.Standardize()"
-_TARGET_REMEDY = "end the model in nn.TargetScale()"
 
 
 def check_nothing_is_lost(source: Source) -> None:
     """The model's transforms must be fitted."""
     model = source.stepper.model
-    if source.stepper.team.size > 1 and rough_size(source.data.shapes) > _LARGEST_SHARED_SAMPLE:
+    if source.stepper.comm.size > 1 and rough_size(source.data.shapes) > _LARGEST_SHARED_SAMPLE:
         return
 
     def as_batch(given: Samples) -> Batch:
@@ -106,9 +104,9 @@ def _is_coarse(low: Buffer, high: Buffer, error: Buffer) -> Buffer:
 def _described(model: Model, names: Names, slot: int, column: int, count: int) -> tuple[str, str]:
     graph = model.graph
     name = [*graph.input_names, *graph.output_names][slot]
-    if slot < len(graph.inputs):
-        noun, own, remedy = "feature", names.features.get(name, []), _INPUT_REMEDY
-    else:
-        noun, own, remedy = "target", names.targets.get(name, []), _TARGET_REMEDY
-    named = len(own) == count
-    return f"the {noun} {own[column]!r}" if named else f"{noun} {column} of {name!r}", remedy
+    noun, own, remedy = "feature", names.features, "begin the model with nn.Standardize()"
+    if slot >= len(graph.inputs):
+        noun, own, remedy = "target", names.targets, "end the model in nn.TargetScale()"
+    if len(own.get(name, ())) == count:
+        return f"the {noun} {own[name][column]!r}", remedy
+    return f"{noun} {column} of {name!r}", remedy

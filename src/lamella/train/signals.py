@@ -3,14 +3,15 @@
 import signal
 import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from types import FrameType
-from typing import Any, Self
+from typing import Any
 
 #: Those that end the run. SIGUSR1 only asks for a checkpoint.
 FATAL = (signal.SIGTERM, signal.SIGINT)
 
 
-class Signals:
+class Signals(AbstractContextManager["Signals"]):
     """Within its block, signals are noted, and the loop passes them on when it is safe.
 
     Python runs handlers in the main thread alone, so in any other this does nothing.
@@ -19,9 +20,6 @@ class Signals:
     def __init__(self) -> None:
         self.pending: list[int] = []
         self._earlier: dict[int, Any] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def catch(self, *numbers: int) -> None:
         if threading.current_thread() is not threading.main_thread():
@@ -42,7 +40,11 @@ class Signals:
         for number in numbers:
             if number in self.pending:
                 self.pending.remove(number)
-                self._deliver(number)
+                if callable(earlier := self._earlier[number]):
+                    earlier(number, None)
+                elif number in FATAL:
+                    # The status that a shell shows for it, but with files flushed and closed.
+                    raise SystemExit(128 + number)
 
     def release(self, *numbers: int) -> None:
         """From now on these act at once again."""
@@ -62,11 +64,3 @@ class Signals:
             self.pass_on([number])
         elif number not in self.pending:
             self.pending.append(number)
-
-    def _deliver(self, number: int) -> None:
-        earlier = self._earlier[number]
-        if callable(earlier):
-            earlier(number, None)
-        elif number in FATAL:
-            # The status that a shell shows for the signal, but with files flushed and closed.
-            raise SystemExit(128 + number)

@@ -49,11 +49,8 @@ class Source:
         else:
             if stepper.model.built:
                 inputs, outputs = stepper.model.graph.input_names, stepper.model.graph.output_names
-                x, y, mask = (
-                    _named("x", inputs, x),
-                    _named("y", outputs, y),
-                    _named("mask", inputs, mask),
-                )
+                x, y = _named("x", inputs, x), _named("y", outputs, y)
+                mask = _named("mask", inputs, mask)
             source = cls(stepper, Dataset(x, y, weights, mask=mask), True)
         if not len(source):
             raise ArgumentError("there are no samples")
@@ -108,7 +105,7 @@ class Source:
 
     def check(self) -> None:
         """Reads all that is in memory. Of a stream it reads the start, and the rest in use."""
-        streams = self.stepper.team.union(not self.data.in_memory)  # Nodes may differ in that.
+        streams = self.stepper.comm.bitwise_or(not self.data.in_memory)  # Nodes may differ in that.
         with closing(self.batches(self.inference_size(), strict=True)) as batches:
             for _ in itertools.islice(batches, 1) if streams else batches:
                 pass
@@ -162,11 +159,10 @@ class Source:
         own = Names.of_data(model, self.data)
         with closing(self.data.batches(size, shuffle, **position)) as batches:
             for given in batches:
-                batch = self.names.arrange(model, given, own) if own.any_columns else given
-                if self.from_arrays:
-                    yield batch
-                else:
-                    yield replace(batch, x=with_channel_axes(model, batch.x))
+                batch = self.names.arrange(model, given, own)
+                if not self.from_arrays:
+                    batch = replace(batch, x=with_channel_axes(model, batch.x))
+                yield batch
 
     def inference_size(self) -> int:
         """As `predict` would choose it."""

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from lamella.backends.cpu.machine import require_bfloat16
-from lamella.compiler.options import PlanOptions
+from lamella.compiler.passes import PlanOptions
 from lamella.core import checks
 from lamella.core.devices import CPU, CUDA, usable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
@@ -38,7 +38,6 @@ from lamella.train.step.split_stepper import SplitStepper
 from lamella.train.step.stepper import Stepper
 
 _ROUNDINGS = ("bfloat16", "tf32")
-PRECISIONS = ("float32", "float64", *_ROUNDINGS)
 
 
 class Trainer:
@@ -71,7 +70,7 @@ class Trainer:
             raise ArgumentTypeError(f"expected an optimizer, such as Adam(1e-3), got {optimizer!r}")
         device = device if device is None else usable(device)
         if precision is not None:
-            checks.choice("precision", precision, PRECISIONS)
+            checks.choice("precision", precision, ("float32", "float64", *_ROUNDINGS))
         rounding = precision if precision in _ROUNDINGS else None
         if rounding:
             _check_rounding(rounding, {device or layer.device for _, layer in model.walk()})
@@ -202,14 +201,14 @@ class Trainer:
             monitored = held_out if legacy or held_out is None else held_out.balanced_like(training)
             self._prepare_for_training()
             loop = FitLoop(training, monitored, settings, folder, signals)
-            team = self.stepper.team
-            if team.size > 1:
-                team.require_same_data(training.describe(glance=True))
+            comm = self.stepper.comm
+            if comm.size > 1:
+                comm.require_same_data(training.describe(glance=True))
             if folder:
-                team.on_leader(lambda: stack.enter_context(folder.claimed()))
+                comm.on_leader(lambda: stack.enter_context(folder.claimed()))
             if not (resume and loop.resume()):
                 training.fit_transforms()
-                team.on_leader(lambda: check_nothing_is_lost(training))
+                comm.on_leader(lambda: check_nothing_is_lost(training))
             training.name_the_model()
             loop.train()
             if folder and report:
@@ -240,20 +239,15 @@ class Trainer:
             # In parts, each would go on from the state that the one before has left.
             whole = self.model.carries_state()
             batch_size = len(source) if whole else source.inference_size()
-        running = None
         size = checks.integer("batch_size", batch_size, 1)
-        with (
-            recurrent_state.set_aside(self.model),
-            closing(source.batches(size, strict=True)) as batches,
-        ):
+        logits.checked_activations(self.model, self.stepper.objectives)
+        classes = self.model.class_names or source.data.classes
+        chosen = self.metrics if metrics is None else metrics
+        running = RunningMetrics(self.stepper, chosen, classes)
+        batches = source.batches(size, strict=True)
+        with recurrent_state.set_aside(self.model), closing(batches):
             for batch in batches:
-                if running is None:  # The first batch may have built the model.
-                    logits.check_layers(self.model, self._activations())
-                    classes = self.model.class_names or source.data.classes
-                    chosen = self.metrics if metrics is None else metrics
-                    running = RunningMetrics(self.stepper, chosen, classes)
                 running.evaluate(batch)
-        assert running is not None
         self.stepper.gather(everywhere=False)
         return running.results()
 
@@ -261,7 +255,7 @@ class Trainer:
         self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None, seconds: float = 2
     ) -> Profile:
         """Each layer's time, algorithm and memory in a step on this batch. Nothing is trained."""
-        if self.stepper.team.size > 1:
+        if self.stepper.comm.size > 1:
             raise StateError("a step that is split over ranks has no profile; run on one process")
         batch, _ = self._one_batch(x, y, weights, mask)
         if not len(batch):
@@ -287,14 +281,8 @@ class Trainer:
             x, y, mask = with_channel_axes(self.stepper.model, x.x), x.y, x.mask
         return self.stepper.checked(x, y, weights, mask), None
 
-    def _activations(self) -> list[str | None]:
-        """What turns each output into probabilities, by its loss."""
-        shapes: list[Any] = [(1, *output.shape) for output in self.model.graph.outputs]
-        pairs = zip(self.stepper.objectives, shapes, strict=True)
-        return [objective.activation_for(shape) for objective, shape in pairs]
-
     def _prepare_for_training(self) -> None:
-        model, activations = self.model, self._activations()
+        model = self.model
         if reason := model.metadata.get("cannot_train"):  # An importer's verdict.
             raise StateError(str(reason))
         learns = any(weight.requires_grad for weight in model.existing_parameters())
@@ -303,7 +291,7 @@ class Trainer:
                 "all of the model's weights are frozen, so training would change nothing; "
                 "unfreeze() the layers that are to learn"
             )
-        logits.check_layers(model, activations)
+        activations = logits.checked_activations(model, self.stepper.objectives)
         self._has_trained = True
         if all(objective.kind is None for objective in self.stepper.objectives):
             return
@@ -321,12 +309,10 @@ def _checked_plan(plan: Any) -> PlanOptions | None:
 
 def _checked_parallel(parallel: Any, model: Model) -> Parallel | None:
     """A layout that does not fit the ranks or the model is refused here, before any training."""
-    if parallel is False:
-        return None
-    if not (parallel is None or parallel is True or isinstance(parallel, Parallel)):
-        raise ArgumentTypeError(f"parallel takes an lm.Parallel or False, got {parallel!r}")
+    if isinstance(parallel, bool | None):
+        return None if parallel is False else Parallel()
     if not isinstance(parallel, Parallel):
-        return Parallel()
+        raise ArgumentTypeError(f"parallel takes an lm.Parallel or False, got {parallel!r}")
     grid_of(parallel, range(world.size()))
     if model.built:
         Layout(parallel, model, world.size())

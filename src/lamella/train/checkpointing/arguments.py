@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lamella.optim.schedules import Schedule
+from lamella.train.objective import name_of
 
 TYPE = "type"
 _NO_DATA = object()
@@ -27,19 +28,14 @@ def arguments_of(item: Any, **kept_elsewhere: Any) -> Arguments:
     """Its type, and those arguments of its constructors that it keeps under their own names."""
     found, attributes = Arguments({TYPE: type(item).__name__}), vars(item) | kept_elsewhere
     for base in type(item).__mro__[:-1]:
-        for name, parameter in inspect.signature(
-            vars(base).get("__init__", lambda: None)
-        ).parameters.items():
+        constructor = vars(base).get("__init__", lambda: None)
+        for name, parameter in inspect.signature(constructor).parameters.items():
             if name in found or (value := _data(attributes.get(name, _NO_DATA))) is _NO_DATA:
                 continue
             found[name] = value
             if parameter.default is not parameter.empty and _data(parameter.default) == value:
                 found.defaults.add(name)
     return found
-
-
-def name_of(function: Any) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _data(value: Any) -> Any:

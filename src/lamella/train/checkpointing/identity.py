@@ -12,21 +12,15 @@ from lamella.nn import Model
 from lamella.nn.interface import is_built_in
 from lamella.train.callbacks import EarlyStopping, KeepBest, ReduceOnPlateau
 from lamella.train.checkpointing import checkpoint, migration, probes
-from lamella.train.checkpointing.arguments import (
-    TYPE,
-    Arguments,
-    arguments_of,
-    differing,
-    name_of,
-    shown,
-)
+from lamella.train.checkpointing.arguments import TYPE, Arguments, arguments_of, differing, shown
 from lamella.train.checkpointing.bytecode import Code
 from lamella.train.checkpointing.checkpoint import Checkpoint, plain_copy, same_weights
-from lamella.train.checkpointing.probes import CODE_OF, Probes
+from lamella.train.checkpointing.probes import CODE_OF, SCHEDULE, Probes
 from lamella.train.checkpointing.run_folder import RunFolder
 from lamella.train.checkpointing.starting_weights import RANDOM, StartingWeights
 from lamella.train.metrics.collection import listed_metrics
 from lamella.train.metrics.metric import Metric
+from lamella.train.objective import name_of
 from lamella.train.settings import Settings
 from lamella.train.source import Source
 from lamella.train.step.stepper import Stepper
@@ -65,18 +59,18 @@ class RunIdentity:
         self._training, self._folder, self._steps = training, folder, steps
         self._fit = settings
         self._sources = dict(zip(_DATA, (training, validation), strict=True))
-        self._data = self._fingerprints(team=stepper.team)
+        self._data = self._fingerprints(comm=stepper.comm)
         self.first_version = checkpoint.VERSION
         #: These three are what checkpoints hold.
         self.settings: dict[str, Any] = {}
         self.start: dict[str, Any] = {}
         self.probes: Probes = {}
         stepper.gather(everywhere=False)
-        stepper.team.on_leader(self._measure)
+        stepper.comm.on_leader(self._measure)
 
     def differences(self, saved: Checkpoint) -> str:
         """A line for each. If there are none, this takes on the identity of the saved run."""
-        now, model = self._now, self._stepper.model
+        now = self._now
         if saved.version == 1:
             data = self._fingerprints(selection=True)
             saved = migration.upgraded(saved, now, self._weights, self._stepper, data, self.probes)
@@ -93,16 +87,15 @@ class RunIdentity:
         if end is not None:
             names = [name for name in names if name in differing(end.settings, now)]
             if end.probes is not None:
-                edited = [
-                    name for name in edited if name in probes.differing(end.probes, self.probes)
-                ]
+                since = probes.differing(end.probes, self.probes)
+                edited = [name for name in edited if name in since]
             elif end.stepper() is self._stepper:
                 edited = []
         lines = [
             f"{name}: was {_shown(saved.settings, name)}, is now {_shown(now, name)}"
             for name in names
         ]
-        if not (lines or end or self._weights.match(saved.start) or self._is_from(saved, model)):
+        if not (lines or end or self._weights.match(saved.start) or self._has_own_weights()):
             lines.append(_other_weights(saved.start["weights"], self.start["weights"]))
         lines = lines or list(map(_edit, edited))
         if len(lines) > _SHOWN:
@@ -110,11 +103,8 @@ class RunIdentity:
         if _SEED not in now and any(name in _DATA for name in names):
             lines.append("If the data is split at random, that needs a seed.")
         if not lines:
-            longer = {
-                name: values
-                for name, values in self.probes.items()
-                if name == probes.SCHEDULE and len(values) > len(saved.probes.get(name, ()))
-            }
+            rates = self.probes.get(SCHEDULE, ())
+            longer = {SCHEDULE: rates} if len(rates) > len(saved.probes.get(SCHEDULE, ())) else {}
             self.settings, self.start = saved.settings, saved.start
             self.probes, self.first_version = saved.probes | longer, saved.first_version
         return "\n".join(f"  {line}" for line in lines)
@@ -132,11 +122,11 @@ class RunIdentity:
         self._weights = StartingWeights(self._stepper.model, arrays)
         self.settings, self.start, self.probes = dict(self._now), self._weights.data, self._probes()
 
-    def _is_from(self, saved: Checkpoint, model: Model) -> bool:
+    def _has_own_weights(self) -> bool:
         """Whether the program has loaded the run's own weights, to go on from them."""
         if self._folder.files.pretrained:  # A config's pretrained file always begins a run.
             return False
-        weights = model.state()
+        weights = self._stepper.model.state()
         return any(same_weights(weights, own) for own in self._folder.saved_weights())
 
     def _fingerprints(self, **options: Any) -> dict[str, str]:
@@ -146,10 +136,7 @@ class RunIdentity:
         }
 
     def _probes(self) -> Probes:
-        metrics, names = self._fit.metrics, self._stepper.model.graph.output_names
-        by_output = metrics if isinstance(metrics, Mapping) else dict.fromkeys(names, metrics)
-        listed = {name: listed_metrics(by_output.get(name)) for name in names}
-        return probes.of_run(self._training, listed, self._steps) | {
+        return probes.of_run(self._training, self._fit.metrics, self._steps) | {
             CODE_OF + name: code.digest()
             for name, code in self._hooks().items()
             if "stop" in code.names or self._changes_training(code)

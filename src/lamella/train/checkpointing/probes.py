@@ -32,7 +32,7 @@ from lamella.nn.interface import accepts, by_name, fixed_randomness, is_built_in
 from lamella.optim import Optimizer
 from lamella.train.checkpointing import bytecode
 from lamella.train.checkpointing.bytecode import Code
-from lamella.train.metrics.collection import MetricCollection
+from lamella.train.metrics.collection import MetricCollection, by_output, listed_metrics
 from lamella.train.metrics.metric import Mean, Metric
 from lamella.train.objective import Objective
 from lamella.train.source import Source
@@ -64,11 +64,12 @@ Probes = dict[str, Any]
 Attributes = list[tuple[Layer, dict[str, Any]]]
 
 
-def of_run(training: Source, metrics: Mapping[str, Sequence[Any]], steps: int) -> Probes:
-    """`metrics` lists those of each output. The model and the random state stay as they are."""
+def of_run(training: Source, metrics: Any, steps: int) -> Probes:
+    """`metrics` are as `fit` takes them. The model and the random state stay as they are."""
     stepper, model = training.stepper, training.stepper.model
     found: Probes = {}
-    own = {name: list(filter(_is_own_metric, items)) for name, items in metrics.items()}
+    given = by_output(metrics, model.graph.output_names)
+    own = {name: list(filter(_is_own_metric, listed_metrics(given[name]))) for name in given}
     functions = any(own.values()) or any(item.kind is None for item in stepper.objectives)
     if functions or not all(is_built_in(type(layer)) for _, layer in model.walk()):
         # A loss may read the weights too, or what a layer has kept from its latest call.
@@ -364,10 +365,10 @@ def _attributes(root: Layer) -> Attributes:
 def _restore(saved: Attributes, copied: tuple[type, ...] = ()) -> None:
     """The user's layers get copies of the attributes that have one of the `copied` types."""
     for layer, attributes in saved:
-        layer.change_watchers.notify()
+        layer.change_notifier.notify()
         vars(layer).clear()
         vars(layer).update(attributes)
         for name, value in () if is_built_in(type(layer)) else attributes.items():
-            if isinstance(value, copied) and value is not layer.change_watchers:
+            if isinstance(value, copied) and value is not layer.change_notifier:
                 duplicate = copy.copy if isinstance(value, _CONTAINERS) else copy.deepcopy
                 vars(layer)[name] = duplicate(value)

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from lamella.core.atomic import remove_leftovers, sync_folder, write_atomically
 from lamella.core.errors import ArgumentError
-from lamella.core.listing import abridged
-from lamella.core.notices import tell
+from lamella.core.notices import abridged, log_notice
 from lamella.core.overwriting import same_file
-from lamella.core.paths import PathLike, as_path, file_errors, numbered_anew
+from lamella.core.paths import PathLike, as_path, file_errors, next_free_path
 from lamella.formats import native
 from lamella.train.checkpointing.lock import FolderLock
 
@@ -144,7 +143,7 @@ class RunFiles:
         """A file that is right is left alone."""
         self._lock.check()
         old = {path: _digest_of(path) for path in contents}
-        new = {path: _digest(content) for path, content in contents.items()}
+        new = {path: hashlib.sha256(content).hexdigest() for path, content in contents.items()}
         changing = [path for path in contents if old[path] != new[path]]
         self._set_aside([path for path in changing if not self._is_own(path, old[path])])
         # The record comes first, so that whichever content a kill leaves is known.
@@ -191,7 +190,7 @@ class RunFiles:
             return
         names, place = [self._name(path) for path in paths], self._place
         if place is None or any(os.path.lexists(place / name) for name in names):
-            place = self._place = numbered_anew(self.path, "earlier-")
+            place = self._place = next_free_path(self.path, "earlier-")
         with file_errors("move the earlier results to", place):
             for path, name in zip(paths, names, strict=True):
                 (place / name).parent.mkdir(parents=True, exist_ok=True)
@@ -203,7 +202,7 @@ class RunFiles:
             with suppress(OSError):
                 (self.path / folder).rmdir()
         listing = abridged(list(dict.fromkeys(Path(name).parts[0] for name in names)), _NAMES_SHOWN)
-        tell(f"The earlier results in {self.path} have moved to {place.name}: {listing}.")
+        log_notice(f"The earlier results in {self.path} have moved to {place.name}: {listing}.")
 
     def _record(self) -> None:
         self._unrelated = [name for name in self._unrelated if name not in self._written]
@@ -244,10 +243,6 @@ def _of_phase(phase: Path) -> list[Path]:
         paths += phase.glob(f"{CHECKPOINTS}/*.damaged-*")
         paths += phase.glob("tensorboard/events.out.tfevents.*")
     return paths + [phase / n for n in (METRICS_FILE, MODEL_FILE) if os.path.lexists(phase / n)]
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 def _digest_of(path: Path) -> str | None:

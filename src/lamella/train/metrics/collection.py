@@ -42,19 +42,13 @@ class MetricCollection:
         classes: Sequence[str] | None = None,
         activated: Container[int] = (),
     ) -> None:
-        if not isinstance(metrics, Mapping):
-            metrics = dict.fromkeys(output_names, metrics)
-        for name in metrics:
-            if name not in output_names:
-                raise ArgumentError(
-                    f"metrics names no output {name!r}; {suggest(str(name), output_names)}"
-                )
+        metrics = by_output(metrics, output_names)
         self._objectives, self._signal = objectives, signal_among(classes)
         self._activated = activated
         self._metrics: dict[str, tuple[int, Metric]] = {}
         self._seen = np.zeros(len(objectives), np.int64)
         for slot, (name, objective) in enumerate(zip(output_names, objectives, strict=True)):
-            for metric in _chosen(metrics.get(name), name, objective):
+            for metric in _chosen(metrics[name], name, objective):
                 key = metric.name if len(output_names) == 1 else f"{name}_{metric.name}"
                 if key in self._metrics or metric.name in ("loss", "epoch"):
                     raise ArgumentError(
@@ -130,6 +124,15 @@ def higher_is_better(name: str) -> bool:
     padded = f"_{name.partition('@')[0].rstrip('0123456789').rstrip('_')}"
     rising = ("accuracy", "roc_auc", "dice", "rejection", "rejection_factor")
     return f"_{name}".endswith("_r2") or padded.endswith(tuple(f"_{stem}" for stem in rising))
+
+
+def by_output(metrics: Any, names: Sequence[str]) -> dict[str, Any]:
+    if not isinstance(metrics, Mapping):
+        return dict.fromkeys(names, metrics)
+    for name in metrics:
+        if name not in names:
+            raise ArgumentError(f"metrics names no output {name!r}; {suggest(str(name), names)}")
+    return {name: metrics.get(name) for name in names}
 
 
 def listed_metrics(given: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.ops.losses import mask_shape
 from lamella.primitives.activation import log_softmax, sigmoid
+from lamella.train.objective import name_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +166,7 @@ class Mean(Metric):
         if not callable(function):
             raise ArgumentTypeError(f"Mean takes a function, got {function!r}")
         self.function = function
-        self.name = str(name or getattr(function, "__name__", type(function).__name__)).strip("<>")
+        self.name = str(name or name_of(function)).strip("<>")
 
     def add(self, seen: Predictions) -> None:
         values = as_numbers(self.function(seen.values, seen.targets), f"the metric {self.name!r}")

@@ -1,8 +1,7 @@
 """The metrics that depend on the order of the scores."""
 
 import math
-from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,14 +119,11 @@ class _Ranking(Metric):
     def curves_by_class(self) -> dict[int, Curve]:
         return {label: table.curve() for label, table in sorted(self._tables.items())}
 
-    def result(self) -> float:
+    def _mean_over_classes(self, measure: Callable[[Curve], float]) -> float:
         curves = self.curves_by_class().values()
         if any(np.isnan(curve.scores).any() for curve in curves):
             return math.nan
-        return self._summary(list(curves))
-
-    @abstractmethod
-    def _summary(self, curves: list[Curve]) -> float: ...
+        return mean_of_known(map(measure, curves))
 
     def state(self) -> dict[str, Buffer]:
         state: dict[str, Buffer] = {}
@@ -157,8 +153,8 @@ class RocArea(_Ranking):
     def __init__(self, *, signal: int | None = None) -> None:
         super().__init__("roc_auc", signal)
 
-    def _summary(self, curves: list[Curve]) -> float:
-        return mean_of_known(curve.area() for curve in curves)
+    def result(self) -> float:
+        return self._mean_over_classes(Curve.area)
 
 
 class Rejection(_Ranking):
@@ -177,8 +173,8 @@ class Rejection(_Ranking):
         super().__init__("rejection_factor" if inverse else "rejection", signal)
         self.name += f"@{self.efficiency:g}"
 
-    def _summary(self, curves: list[Curve]) -> float:
-        passed = mean_of_known(curve.background_at(self.efficiency) for curve in curves)
+    def result(self) -> float:
+        passed = self._mean_over_classes(lambda curve: curve.background_at(self.efficiency))
         if not self.inverse:
             return 1 - passed
         return ratio(1, passed) if passed else math.inf

@@ -2,9 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,11 +53,12 @@ def locating_errors(label: str, rows: Buffer | None = None) -> Iterator[None]:
 
 
 def check_batch_finite(model: Model, batch: Batch) -> None:
-    _check_values(model, batch, check_finite)
+    for what, values in _named_values(model, batch):
+        check_finite(what, values, model.dtype)
 
 
-def _check_values(model: Model, batch: Batch, check: Callable[[str, Buffer, DType], None]) -> None:
-    """Calls `check(what, values, dtype)` on each input, without its padding, target and weight."""
+def _named_values(model: Model, batch: Batch) -> Iterator[tuple[str, Buffer]]:
+    """Each input without its padding, each target, and the weights."""
     graph = model.graph
     for name, given, values, mask in itertools.zip_longest(
         graph.input_names, graph.inputs, batch.inputs, batch.masks
@@ -68,11 +68,11 @@ def _check_values(model: Model, batch: Batch, check: Callable[[str, Buffer, DTyp
             time = min(1 if given.channels_last else 2, values.ndim - 1)
             others = [axis for axis in range(1, values.ndim) if axis != time]
             real = np.where(np.expand_dims(mask, others), values, 0)
-        check(f"input {name!r}", real, model.dtype)
+        yield f"input {name!r}", real
     for name, values in zip(graph.output_names, batch.targets, strict=True):
-        check(f"the target of {name!r}", values, model.dtype)
+        yield f"the target of {name!r}", values
     if batch.weights is not None:
-        check("the weight", batch.weights, model.dtype)
+        yield "the weight", batch.weights
 
 
 def check_finite(what: str, values: Buffer, dtype: DType) -> None:
@@ -115,11 +115,11 @@ def check_no_fill_value(model: Model, batch: Batch) -> None:
         as_scaled(values, scale.steps if scale else ())
         for values, scale in zip(batch.targets, target_scales(model), strict=True)
     ]
-    suspect = replace(batch, inputs=inputs, targets=targets, weights=None)
-    _check_values(model, suspect, _check_no_gap)
+    for what, values in _named_values(model, Batch(inputs, targets, None, batch.masks)):
+        _check_no_gap(what, values)
 
 
-def _check_no_gap(what: str, values: Buffer, _: DType) -> None:
+def _check_no_gap(what: str, values: Buffer) -> None:
     magnitudes = np.maximum(np.abs(values, dtype=FLOAT64), 1)
     rising = np.unique(magnitudes)
     for edge in np.flatnonzero(rising[1:] >= _GAP * rising[:-1]):

@@ -94,7 +94,7 @@ def locate_on_ranks(stepper: Stepper, batch: Batch) -> str | None:
     whole = rows and not any(getattr(batch, "space", ()))
     whole = whole and (rows == len(batch) or not stepper.model.carries_state())
     own = locate_in_pass(stepper, batch, train=True) if whole else None
-    return next(filter(None, stepper.team.allgather(own)), None)
+    return next(filter(None, stepper.comm.allgather(own)), None)
 
 
 def locate_in_pass(stepper: Stepper, batch: Batch, *, train: bool) -> str | None:
@@ -118,18 +118,10 @@ def locate_in_pass(stepper: Stepper, batch: Batch, *, train: bool) -> str | None
     if detector.loss_at_fault:
         return "in the gradient of the loss itself"
     bad = {storage for storage, gradient in gradients.items() if not all_finite(gradient.read())}
-    for call in reversed(detector.calls):
-        if call.non_finite or any(p.grad.storage in bad for p in call.layer.own_parameters()):
-            return f"in the backward pass of {call.label}"
+    for number, (label, layer) in reversed(list(enumerate(detector.calls))):
+        if number in detector.senders or any(p.grad.storage in bad for p in layer.own_parameters()):
+            return f"in the backward pass of {label}"
     return None
-
-
-@dataclass
-class _Call:
-    label: str
-    layer: Layer
-    #: Whether it sent an input a gradient that is not finite.
-    non_finite: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +139,9 @@ class _GradientHook(Copy):
 class _AnomalyDetector:
     def __init__(self) -> None:
         #: In the order of starting, so that backwards a layer comes before the one that holds it.
-        self.calls: list[_Call] = []
+        self.calls: list[tuple[str, Layer]] = []
+        #: The numbers of the calls that sent an input a gradient that is not finite.
+        self.senders: set[int] = set()
         self.first_forward: str | None = None
         self.loss_at_fault = False
 
@@ -155,10 +149,9 @@ class _AnomalyDetector:
         label, run = f"layer {path!r} ({type(layer).__name__})", layer.run_forward
 
         def watched(name: str | None, inputs: Any, training: bool, /, **options: Any) -> Any:
-            call = _Call(label, layer)
-            self.calls.append(call)
-            hooked = [_hooked(x, lambda: setattr(call, "non_finite", True)) for x in inputs]
-            result = run(name, hooked, training, **options)
+            report = functools.partial(self.senders.add, len(self.calls))
+            self.calls.append((label, layer))
+            result = run(name, [_hooked(x, report) for x in inputs], training, **options)
             if isinstance(result, Variable) and not all_finite(result.data.read()):
                 self.first_forward = self.first_forward or label
             return _hooked(result, self._note_arrival)
@@ -167,7 +160,7 @@ class _AnomalyDetector:
 
     def _note_arrival(self) -> None:
         """A non-finite gradient that no layer has sent has come from the loss."""
-        self.loss_at_fault |= not any(call.non_finite for call in self.calls)
+        self.loss_at_fault |= not self.senders
 
 
 def _hooked(x: Any, report: Any) -> Any:

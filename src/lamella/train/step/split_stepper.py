@@ -11,14 +11,13 @@ import numpy as np
 
 from lamella.core import random
 from lamella.core.array import Spec
-from lamella.core.dtypes import Buffer, Shape, as_numbers
+from lamella.core.dtypes import Buffer, Shape, as_numbers, sliceable
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.core.sliceable import sliceable
 from lamella.data import Dataset, Samples
 from lamella.data.columns import Box
 from lamella.data.fields import keyed
 from lamella.nn.interface import by_name
-from lamella.parallel import launcher, replicas, sharding, world
+from lamella.parallel import launcher, sharding, world
 from lamella.parallel.layout import Layout, Parallel, grid_of, input_space_axes
 from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE
 from lamella.parallel.planner import Axes, ParallelPlanner, Share
@@ -48,33 +47,35 @@ class SharedBatch(Batch):
 class SplitStepper(Stepper):
     def __init__(self, parallel: Parallel, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.parallel, self.team = parallel, world.team()
+        self.parallel, self.comm = parallel, world.communicator()
         self._grid = grid_of(parallel, range(world.size()))
         self._place = self._grid.coordinates(world.rank())
         # Where srun sets up MPI by default, a task farm differs from an MPI job only in these.
         command = sys.argv[1:] if launcher.by_slurm() else ""
-        if not self.team.alike(job := f"{self.optimizer!r} on {self.objectives} {command}".strip()):
+        if not self.comm.all_equal(
+            job := f"{self.optimizer!r} on {self.objectives} {command}".strip()
+        ):
             raise ArgumentError(
                 f"the ranks are to train one model, but differ in their optimizer, loss or "
-                f"arguments: rank {self.team.rank} has {job}; {launcher.TASK_FARM}"
+                f"arguments: rank {self.comm.rank} has {job}; {launcher.TASK_FARM}"
             )
 
     @cached_property
     def _parallel_planner(self) -> ParallelPlanner:
         """It is made once the model is built."""
-        layout = Layout(self.parallel, self.model, self.team.size)
-        return ParallelPlanner(layout, self.team, self.planner.options)
+        layout = Layout(self.parallel, self.model, self.comm.size)
+        return ParallelPlanner(layout, self.comm, self.planner.options)
 
     def gather(self, *, everywhere: bool = True) -> None:
         if self.model.built:
-            sharding.gather(self.team, replicas.weights_of(self.model))
-            sharding.gather(self.team, self._parallel_planner.shards.chosen, everywhere=everywhere)
+            sharding.gather(self.comm, sharding.weights_of(self.model))
+            sharding.gather(self.comm, self._parallel_planner.shards.chosen, everywhere=everywhere)
 
     @contextmanager
     def checking_share(self, total: int | None = None) -> Iterator[None]:
         rows = None if total is None else np.arange(total)[self._rows(total)]
         with (
-            self.team.jointly(f"in the share of rank {self.team.rank}"),
+            self.comm.sharing_errors(f"in the share of rank {self.comm.rank}"),
             checking.locating_errors("", rows),
         ):
             yield
@@ -86,7 +87,7 @@ class SplitStepper(Stepper):
         graph = self.model.graph
         inputs = [sliceable(item, "the input") for item in by_name("x", graph.input_names, x)]
         targets = [sliceable(item, "the targets") for item in by_name("y", graph.output_names, y)]
-        self.team.require_same_data(f"the shapes {[item.shape for item in inputs + targets]}")
+        self.comm.require_same_data(f"the shapes {[item.shape for item in inputs + targets]}")
         graph.check_batch([item.shape for item in inputs])
         total, masks = len(inputs[0]), self.model.checked_masks(mask, inputs)
         weights = None if weights is None else sliceable(weights, "the weights")
@@ -107,12 +108,12 @@ class SplitStepper(Stepper):
             )
 
     def read_options(self, data: Dataset, *, every_row: bool) -> dict[str, Any]:
-        self.team.require_same_data(f"{len(data)} samples of the shape {data.shapes}")
+        self.comm.require_same_data(f"{len(data)} samples of the shape {data.shapes}")
         if not self.model.built and not isinstance(data.shapes, Mapping):
             shape: Any = (1, *data.shapes)
             self.model.checked_inputs(next(data.batches(1)).x if None in shape else _blank(shape))
-        graph = self.model.graph
-        boxes, count = self._boxes(self._stored_shapes(data), _is_masked(data)), len(graph.inputs)
+        graph, shapes = self.model.graph, self._in_order(data.shapes, data.label_shape)
+        boxes, count = self._boxes(shapes, _is_masked(data)), len(graph.inputs)
         return {
             "x_box": _keyed_like(data.shapes, graph.input_names, boxes[:count]),
             "y_box": _keyed_like(data.label_shape, graph.output_names, boxes[count:]),
@@ -120,9 +121,8 @@ class SplitStepper(Stepper):
         }
 
     def checked_samples(self, given: Samples, data: Dataset) -> Batch:
-        graph = self.model.graph
-        parts = by_name("x", graph.input_names, given.x) + by_name("y", graph.output_names, given.y)
-        shapes = self._stored_shapes(data)
+        parts = self._in_order(given.x, given.y)
+        shapes = self._in_order(data.shapes, data.label_shape)
         if _is_masked(data):
             shapes = [values.shape[1:] for values in parts]
         return self._shared(parts, shapes, given.total or 0, given.weights, given.mask)
@@ -139,12 +139,12 @@ class SplitStepper(Stepper):
 
     def run(self, request: Request) -> list[Buffer]:
         # A key that one rank has drawn alone would give copies of a value different dropout.
-        if not self.team.alike(random.state()):
-            random.load_state(self.team.broadcast(random.state()))
-        with replicas.kept_alike(self.team, self.model):
+        if not self.comm.all_equal(random.state()):
+            random.load_state(self.comm.broadcast(random.state()))
+        with sharding.synchronized(self.comm, self.model):
             results = self._run_share(request)
         if request.train and self.model.inventory().hooked:  # Hooks see whole weights.
-            sharding.gather(self.team, replicas.weights_of(self.model))
+            sharding.gather(self.comm, sharding.weights_of(self.model))
         return results
 
     def _run_share(self, request: Request) -> list[Buffer]:
@@ -167,13 +167,11 @@ class SplitStepper(Stepper):
         )
 
     def _rows(self, total: int) -> slice:
-        return self._parallel_planner.layout.key_of_data((total,), (), self.team.rank)[0]
+        return self._parallel_planner.layout.key_of_data((total,), (), self.comm.rank)[0]
 
-    def _stored_shapes(self, data: Dataset) -> list[Any]:
+    def _in_order(self, x: Any, y: Any) -> list[Any]:
         graph = self.model.graph
-        return by_name("x", graph.input_names, data.shapes) + by_name(
-            "y", graph.output_names, data.label_shape
-        )
+        return by_name("x", graph.input_names, x) + by_name("y", graph.output_names, y)
 
     def _spaces(self, shapes: Sequence[Shape], masked: bool) -> list[Axes]:
         """The spatial axes of batches of these inputs and targets, which may lack a channel axis.
@@ -199,7 +197,7 @@ class SplitStepper(Stepper):
     def _boxes(self, shapes: Sequence[Shape], masked: bool) -> list[Box]:
         layout = self._parallel_planner.layout
         return [
-            layout.key_of_data((1, *shape), axes, self.team.rank)[1:] if axes else ()
+            layout.key_of_data((1, *shape), axes, self.comm.rank)[1:] if axes else ()
             for shape, axes in zip(shapes, self._spaces(shapes, masked), strict=True)
         ]
 

@@ -229,6 +229,10 @@ def _is_run(rows: Buffer) -> bool:
     return bool(rows[-1] - rows[0] + 1 == len(rows) and (rows[1:] != rows[:-1]).all())
 
 
+def is_hdf5(source: object) -> bool:
+    return type(source).__module__.startswith("h5py")
+
+
 def rows_of(origin: str) -> Place:
     return lambda row: f"{origin}, row {row}"
 

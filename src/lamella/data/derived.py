@@ -12,6 +12,9 @@ from lamella.core.errors import FormatError, ShapeError
 from lamella.data.columns import Box, Column, Joined, SampleShape, cells_in_pieces
 from lamella.data.ragged import Ragged, Values, cells, joined, mapped, row_of
 
+#: The cells of a list that is null. It is a NaN, and one that arithmetic does not make.
+NULL_LIST = np.uint64(0x7FFC << 48).view(np.float64)
+
 
 class RowError(Exception):
     """Raised by a `Derived` column's function, which knows a row only by its position."""
@@ -134,6 +137,20 @@ def check_lengths(sequences: Mapping[str, Ragged]) -> None:
                 f": {first!r} has {leading.lengths[row]} values but {name!r} has "
                 f"{other.lengths[row]}; sequences that are used together must be equally long",
             )
+
+
+def check_no_null_list(values: Values) -> None:
+    """For a function of each row's length, which a null list does not have."""
+    flat = cells(values)
+    if flat.dtype.kind != "f" or not flat.size:
+        return
+    first = flat.reshape(len(flat), -1)[:, 0].astype(np.float64)
+    null = first.view(np.uint64) == NULL_LIST.view(np.uint64)
+    if not isinstance(values, Ragged) and values.ndim > 1:
+        null &= np.isnan(flat.reshape(len(flat), -1)).all(1)
+    if null.any():
+        remedy = "drop such rows with a cut on all(isfinite())"
+        raise RowError(row_of(values, null.argmax()), f": a null list has no length; {remedy}")
 
 
 def reshaped(column: Column, shape: SampleShape, origin: str) -> Column:

@@ -8,10 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lamella.core import frames
-from lamella.core.dtypes import Buffer, as_numbers
+from lamella.core.dtypes import Buffer, as_numbers, on_disk
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.core.sliceable import on_disk
-from lamella.data.columns import Column, SampleShape, Sliced
+from lamella.data.columns import Column, SampleShape, Sliced, is_hdf5
 from lamella.data.derived import Derived
 from lamella.data.ragged import Ragged
 
@@ -118,15 +117,12 @@ def as_field(values: Any, key: Key) -> Field:
     return field
 
 
-def is_hdf5(source: object) -> bool:
-    return type(source).__module__.startswith("h5py")
-
-
 def _from_hdf5(values: Any) -> Column:
     """As `load` reads it. The readers are imported late, as they slow down `import lamella`."""
-    from lamella.data.readers import hdf5, table
+    from lamella.data.readers import hdf5
+    from lamella.data.table import Resources
 
-    return hdf5.column(values, table.Resources(0))
+    return hdf5.column(values, Resources(0))
 
 
 def _is_text(values: Any) -> bool:

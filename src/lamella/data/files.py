@@ -12,7 +12,7 @@ from lamella.core.errors import ArgumentError, FileError
 from lamella.core.paths import as_path, reading, unreadable
 from lamella.data.provenance import Location
 from lamella.data.readers import arrays, arrow, hdf5, netcdf, partitions, root, text
-from lamella.data.readers.table import Content, Resources, unzipped
+from lamella.data.table import Content, Resources, unzipped
 
 _ZIP = b"PK\x03\x04"
 _START_BYTES = 4096

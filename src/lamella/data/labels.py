@@ -15,9 +15,9 @@ from lamella.core.spelling import suggest
 from lamella.data.columns import Column
 from lamella.data.derived import RowError, cell_by_cell
 from lamella.data.fields import Classes
+from lamella.data.numerals import padded_pair
 from lamella.data.ragged import Values, cells, mapped, row_of
-from lamella.data.readers.numerals import padded_pair
-from lamella.data.readers.table import MISSING, NUMBER
+from lamella.data.table import MISSING, NUMBER
 
 #: Gives the place of the first label that is spelt so.
 Where = Callable[[str], str]

@@ -15,9 +15,9 @@ from lamella.data.fields import Classes, Key, checked_classes, is_single, keyed,
 from lamella.data.memory import budget, fits
 from lamella.data.model_schema import schema_of
 from lamella.data.parts import LABEL, WEIGHT, Part, Request, read_parts
-from lamella.data.readers.table import Resources
 from lamella.data.scratch import Scratch, has_room
 from lamella.data.selection import SCALARS
+from lamella.data.table import Resources
 
 Names = str | Sequence[str]
 Features = Names | Mapping[str, Names]

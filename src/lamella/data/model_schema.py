@@ -8,7 +8,7 @@ from typing import Any
 from lamella.core.errors import ArgumentTypeError
 from lamella.data.columns import SampleShape
 from lamella.data.fields import Key
-from lamella.data.readers.table import Table
+from lamella.data.table import Table
 
 #: The key in a model's metadata that says its classes were the names of the labels 0, 1, ...
 NUMBERED = "classes_are_numbered"

@@ -10,14 +10,14 @@ from typing import Any
 from lamella.core import frames
 from lamella.core.errors import ArgumentError, FormatError
 from lamella.data import files, provenance
-from lamella.data.columns import Column
+from lamella.data.columns import Column, is_hdf5
 from lamella.data.derived import finite
-from lamella.data.fields import Key, is_hdf5, keyed, of_role, title
+from lamella.data.fields import Key, keyed, of_role, title
 from lamella.data.model_schema import ModelSchema
 from lamella.data.provenance import File, Rows
 from lamella.data.readers import arrays, objects
-from lamella.data.readers.table import Content, Resources, Table
 from lamella.data.selection import Selection, check_counts, in_order, selection
+from lamella.data.table import Content, Resources, Table
 
 #: The columns that each field is made of, where they have names.
 Names = dict[Key, list[str]]

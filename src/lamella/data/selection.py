@@ -21,7 +21,7 @@ from lamella.data.formulas.expressions import Expression
 from lamella.data.model_schema import ModelSchema
 from lamella.data.provenance import Rows
 from lamella.data.ragged import cells
-from lamella.data.readers.table import MISSING, Table
+from lamella.data.table import MISSING, Table
 
 #: The input that single numbers form beside arrays, when no features are named.
 SCALARS = "scalars"

@@ -15,15 +15,15 @@ import numpy as np
 
 from lamella.core.dtypes import FLOAT32, FLOAT64, INT64, Buffer, DType
 from lamella.core.errors import ArgumentError
-from lamella.core.listing import abridged
+from lamella.core.notices import abridged
 from lamella.core.spelling import suggest
 from lamella.data.columns import Column
 from lamella.data.derived import Derived, RowError
 from lamella.data.formulas import functions, integers
 from lamella.data.formulas.functions import ELEMENTWISE, OPERATORS, REDUCTIONS, elementwise
+from lamella.data.numerals import seconds
 from lamella.data.ragged import Values, cells, mapped
-from lamella.data.readers.numerals import seconds
-from lamella.data.readers.table import Table
+from lamella.data.table import Table
 
 _TOKEN = re.compile(
     r"""(?P<literal>"[^"]*"|'[^']*'|0[xX][\da-fA-F]+|(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)

@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer
-from lamella.data.derived import check_lengths
+from lamella.data.derived import check_lengths, check_no_null_list
 from lamella.data.formulas import integers
 from lamella.data.formulas.integers import Function, exactly, in_floats, is_large, rounded
 from lamella.data.ragged import Ragged, Values, cells, mapped, ranges
-from lamella.data.readers.cells import check_no_null_list
 
 
 def elementwise(function: Function, *arguments: Any) -> Values:

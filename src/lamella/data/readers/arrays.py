@@ -18,7 +18,8 @@ from lamella.core.errors import ShapeError
 from lamella.core.paths import reading, unreadable
 from lamella.data.columns import PIECE_BYTES, Column
 from lamella.data.readers.cells import SharedRecords, decoded, field_paths
-from lamella.data.readers.table import (
+from lamella.data.scratch import Binary
+from lamella.data.table import (
     Columnwise,
     Content,
     Entry,
@@ -27,7 +28,6 @@ from lamella.data.readers.table import (
     Table,
     unzipped,
 )
-from lamella.data.scratch import Binary
 
 _NPY = b"\x93NUMPY"
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

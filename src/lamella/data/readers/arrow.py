@@ -9,9 +9,9 @@ import numpy as np
 
 from lamella.core.paths import reading
 from lamella.data.columns import PIECE_BYTES, Column, Sliced
-from lamella.data.readers.arrow_values import Converter, leaves, pyarrow
+from lamella.data.readers.arrow_values import Converter, leaves
 from lamella.data.readers.partitions import Key
-from lamella.data.readers.table import Catalog, Entry, Resources, Table, naming
+from lamella.data.table import Catalog, Entry, Resources, Table, naming, pyarrow
 
 _PARQUET = b"PAR1"
 _FEATHER = b"ARROW1\0\0"

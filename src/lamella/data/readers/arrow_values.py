@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer
-from lamella.core.extras import require
 from lamella.data.columns import Column, Joined, rows_of
-from lamella.data.derived import Derived
+from lamella.data.derived import NULL_LIST, Derived
 from lamella.data.ragged import Ragged, Values, starts_of
-from lamella.data.readers.cells import NULL_LIST, decoded, period_dtype, refuse_rounding, too_large
-from lamella.data.readers.table import refuse
+from lamella.data.readers.cells import decoded, period_dtype, refuse_rounding, too_large
 from lamella.data.scratch import Scratch
-
-
-def pyarrow(part: str = "") -> Any:
-    return require(f"pyarrow{part}", "tables", "reading and writing CSV or Parquet")
+from lamella.data.table import pyarrow, refuse
 
 
 def texts(array: Any) -> Buffer:

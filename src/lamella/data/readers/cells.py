@@ -11,11 +11,8 @@ from lamella.core.dtypes import Buffer, DType
 from lamella.data.columns import Box, Column
 from lamella.data.derived import Derived, RowError, cell_by_cell
 from lamella.data.formulas.integers import EXACT_IN_FLOAT64
-from lamella.data.ragged import Ragged, Values, cells, mapped, row_of
-from lamella.data.readers.table import refuse
-
-#: The cells of a list that is null. It is a NaN, and one that arithmetic does not make.
-NULL_LIST = np.uint64(0x7FFC << 48).view(np.float64)
+from lamella.data.ragged import Values, cells, mapped, row_of
+from lamella.data.table import refuse
 
 # The frequencies of pandas, old and new, that NumPy spells otherwise.
 _UNITS = {"Y-DEC": "Y", "A-DEC": "Y", "Q-DEC": "3M", "H": "h", "min": "m", "T": "m", "S": "s"}
@@ -84,20 +81,6 @@ def refuse_rounding(value: int) -> None:
         f"has missing values, which only floats can mark, and as a float {value} would be "
         "rounded; fill the gaps in the file"
     )
-
-
-def check_no_null_list(values: Values) -> None:
-    """For a function of each row's length, which a null list does not have."""
-    flat = cells(values)
-    if flat.dtype.kind != "f" or not flat.size:
-        return
-    first = flat.reshape(len(flat), -1)[:, 0].astype(np.float64)
-    null = first.view(np.uint64) == NULL_LIST.view(np.uint64)
-    if not isinstance(values, Ragged) and values.ndim > 1:
-        null &= np.isnan(flat.reshape(len(flat), -1)).all(1)
-    if null.any():
-        remedy = "drop such rows with a cut on all(isfinite())"
-        raise RowError(row_of(values, null.argmax()), f": a null list has no length; {remedy}")
 
 
 def field_paths(dtype: DType) -> Iterator[tuple[str, ...]]:

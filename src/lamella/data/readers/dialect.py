@@ -13,7 +13,7 @@ import numpy as np
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.paths import unreadable
-from lamella.data.readers.numerals import Kind, has_decimal_commas, kind_of, value_of
+from lamella.data.numerals import Kind, has_decimal_commas, kind_of, value_of
 from lamella.data.readers.records import MARKED, SPACES, Line, records, split, width
 
 Row = Sequence[str]

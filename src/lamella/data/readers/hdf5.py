@@ -27,7 +27,7 @@ from lamella.data.readers.hdf5_storage import (
     h5py,
     mapped_rows,
 )
-from lamella.data.readers.table import (
+from lamella.data.table import (
     Columnwise,
     Entry,
     Reader,

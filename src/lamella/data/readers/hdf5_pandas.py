@@ -11,7 +11,7 @@ import numpy as np
 from lamella.data.columns import Column, Sliced
 from lamella.data.derived import Derived
 from lamella.data.readers.cells import as_text, period_dtype
-from lamella.data.readers.table import Entry, Reader, refuse
+from lamella.data.table import Entry, Reader, refuse
 
 #: From the path of a data set inside the frame's group, and keys to index its rows with.
 Part = Callable[..., Column]

@@ -10,7 +10,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.extras import require
-from lamella.data.readers.table import UnreadableError, refuse
+from lamella.data.table import UnreadableError, refuse
 
 _DEEPEST_NESTING = 16
 #: Blosc, SZ, SZ3 and SPERR take it on trust that they have so many parameters, and crash without.

@@ -21,7 +21,7 @@ from lamella.data.columns import Box, Column, Stored
 from lamella.data.derived import Derived, cell_by_cell
 from lamella.data.ragged import cells, mapped
 from lamella.data.readers.cells import decoded, with_missing
-from lamella.data.readers.table import Columnwise, Entry, Reader, Resources, refuse
+from lamella.data.table import Columnwise, Entry, Reader, Resources, refuse
 
 SIGNATURES = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 

@@ -15,8 +15,7 @@ from typing import Any
 
 from lamella.core.extras import require
 from lamella.core.paths import unreadable
-from lamella.data.readers.arrow_values import pyarrow
-from lamella.data.readers.table import unzipped
+from lamella.data.table import pyarrow, unzipped
 
 #: A line's number, counted from 1, and its text.
 Line = tuple[int, str]

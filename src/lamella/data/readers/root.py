@@ -17,10 +17,11 @@ from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
 from lamella.data.columns import Box, Column, Stored, coarsened
+from lamella.data.derived import NULL_LIST
 from lamella.data.formulas.expressions import Expression
 from lamella.data.ragged import Ragged, Values, starts_of
-from lamella.data.readers.cells import NULL_LIST, with_missing
-from lamella.data.readers.table import Columnwise, Entry, Reader, Resources, naming, refuse
+from lamella.data.readers.cells import with_missing
+from lamella.data.table import Columnwise, Entry, Reader, Resources, naming, refuse
 
 SIGNATURE = b"root\0"
 

@@ -11,12 +11,13 @@ import numpy as np
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.paths import unreadable
+from lamella.data import numerals
 from lamella.data.columns import Column, Joined
 from lamella.data.derived import are_unsigned, as_type
-from lamella.data.readers import dialect, numerals, records
-from lamella.data.readers.arrow_values import pyarrow, texts
+from lamella.data.readers import dialect, records
+from lamella.data.readers.arrow_values import texts
 from lamella.data.readers.records import Line
-from lamella.data.readers.table import Resources, Table
+from lamella.data.table import Resources, Table, pyarrow
 
 _BLOCK_CHARACTERS = 2**22
 _BLOCK_LINES = 2**15

@@ -7,7 +7,7 @@ from lamella.core.array_files import MARK_KEY
 from lamella.core.atomic import replacing
 from lamella.core.dtypes import Buffer
 from lamella.core.overwriting import PREDICTIONS, Destination, has_content, inspecting
-from lamella.data.readers.arrow_values import pyarrow
+from lamella.data.table import pyarrow
 from lamella.data.writers import Block
 
 

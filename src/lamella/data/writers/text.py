@@ -13,7 +13,7 @@ from lamella.core.array_files import distinct
 from lamella.core.atomic import replacing
 from lamella.core.notices import printable
 from lamella.core.overwriting import PREDICTIONS, Destination, has_content, inspecting
-from lamella.data.readers.table import NUMBER
+from lamella.data.table import NUMBER
 from lamella.data.writers import Block
 
 # Readers find the delimiter by themselves, skip comments, and strip cells.

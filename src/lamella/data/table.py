@@ -13,6 +13,7 @@ from threading import RLock
 from typing import Any, BinaryIO, Generic, NoReturn, TypeVar, cast
 
 from lamella.core.errors import ArgumentError, FormatError
+from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import folded, suggest
 from lamella.data.columns import Column
@@ -215,3 +216,7 @@ def unzipped(path: Path) -> Iterator[BinaryIO]:
     with reading(path), path.open("rb") as stream:
         packed = stream.peek(2).startswith(_GZIP)
         yield cast(BinaryIO, gzip.GzipFile(fileobj=stream)) if packed else stream
+
+
+def pyarrow(part: str = "") -> Any:
+    return require(f"pyarrow{part}", "tables", "reading and writing CSV or Parquet")

@@ -10,8 +10,7 @@ import numpy as np
 
 from lamella.core import frames
 from lamella.core.dtypes import Buffer
-from lamella.data.readers.arrow_values import pyarrow
-from lamella.data.readers.table import MISSING, NUMBER
+from lamella.data.table import MISSING, NUMBER, pyarrow
 
 Kind = Literal["number", "date", "truth", "missing", "text"]
 

@@ -9,12 +9,17 @@ from lamella.ops.activations import (
     hard_sigmoid,
     hard_swish,
     leaky_relu,
+    log_softmax,
     mish,
     prelu,
+    relu,
     selu,
+    sigmoid,
     silu,
+    softmax,
     softplus,
     softsign,
+    tanh,
 )
 from lamella.ops.arrays import (
     abs,
@@ -24,22 +29,17 @@ from lamella.ops.arrays import (
     exp,
     flatten,
     log,
-    log_softmax,
     maximum,
     minimum,
-    relu,
-    sigmoid,
     sin,
-    softmax,
     sqrt,
     stack,
-    tanh,
     where,
 )
 from lamella.ops.convolution import conv, conv_transpose, dense
 from lamella.ops.dropouts import dropout
 from lamella.ops.embeddings import embedding
-from lamella.ops.named_losses import (
+from lamella.ops.losses import (
     binary_cross_entropy,
     binary_dice,
     cross_entropy,

@@ -1,15 +1,20 @@
-"""The activations beyond ReLU, tanh and the sigmoid. All are finite for finite inputs."""
+"""Activation functions. All are finite for finite inputs."""
 
 import math
 from typing import Any
 
-from lamella.autograd.variable import Variable, apply
+from lamella.autograd.variable import Variable, apply, elementwise
 from lamella.core import checks
 from lamella.core.errors import ArgumentError
 from lamella.ops.arrays import as_float, where
 from lamella.primitives import activation
 
 _SELU = activation.ELU(alpha=1.6732632423543772, scale=1.0507009873554805)
+
+
+def relu(x: Any) -> Variable:
+    """max(x, 0). NaN stays NaN, and the slope at 0 is 0."""
+    return elementwise(activation.ReLU(), x)
 
 
 def leaky_relu(x: Any, slope: float = 0.01) -> Variable:
@@ -48,6 +53,28 @@ def silu(x: Any) -> Variable:
 def mish(x: Any) -> Variable:
     """x * tanh(softplus(x))."""
     return apply(activation.Mish(), as_float(x))
+
+
+def tanh(x: Any) -> Variable:
+    """The hyperbolic tangent."""
+    return elementwise(activation.Tanh(), x)
+
+
+def sigmoid(x: Any) -> Variable:
+    """1 / (1 + exp(-x))."""
+    return elementwise(activation.Sigmoid(), x)
+
+
+def softmax(x: Any, axis: int = 1) -> Variable:
+    """exp(x) / sum(exp(x)) along `axis`: the channels, by default."""
+    x = as_float(x)
+    return apply(activation.Softmax(checks.axis(axis, x.ndim)), x)
+
+
+def log_softmax(x: Any, axis: int = 1) -> Variable:
+    """The logarithm of `softmax`, which stays finite where that rounds to zero."""
+    x = as_float(x)
+    return apply(activation.LogSoftmax(checks.axis(axis, x.ndim)), x)
 
 
 def softplus(x: Any) -> Variable:

@@ -1,4 +1,4 @@
-"""Element-wise functions, activations and the joining of arrays."""
+"""Element-wise functions, the joining of arrays, and the conversion of arguments to floats."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,6 @@ from lamella.autograd.variable import Variable, apply, as_variable, converted, e
 from lamella.core import checks
 from lamella.core.dtypes import BOOL, common_float
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.primitives import activation
 from lamella.primitives import elementwise as each
 from lamella.primitives.movement import Concat
 from lamella.primitives.reduce import Broadcast
@@ -62,33 +61,6 @@ def sin(x: Any) -> Variable:
 def cos(x: Any) -> Variable:
     """The cosine, of radians."""
     return elementwise(each.Cos(), x)
-
-
-def tanh(x: Any) -> Variable:
-    """The hyperbolic tangent."""
-    return elementwise(activation.Tanh(), x)
-
-
-def sigmoid(x: Any) -> Variable:
-    """1 / (1 + exp(-x))."""
-    return elementwise(activation.Sigmoid(), x)
-
-
-def relu(x: Any) -> Variable:
-    """max(x, 0). NaN stays NaN, and the slope at 0 is 0."""
-    return elementwise(activation.ReLU(), x)
-
-
-def softmax(x: Any, axis: int = 1) -> Variable:
-    """exp(x) / sum(exp(x)) along `axis`: the channels, by default."""
-    x = as_float(x)
-    return apply(activation.Softmax(checks.axis(axis, x.ndim)), x)
-
-
-def log_softmax(x: Any, axis: int = 1) -> Variable:
-    """The logarithm of `softmax`, which stays finite where that rounds to zero."""
-    x = as_float(x)
-    return apply(activation.LogSoftmax(checks.axis(axis, x.ndim)), x)
 
 
 def maximum(a: Any, b: Any) -> Variable:

@@ -1,16 +1,18 @@
-"""What the loss functions and the Trainer share: checked targets, and sums under a mask."""
+"""The losses, and what the Trainer shares with them: sums under a mask, and checked targets."""
 
 from typing import Any
 
 import numpy as np
 
 from lamella.autograd.tape import Result
-from lamella.autograd.variable import Variable, apply, converted
+from lamella.autograd.variable import Variable, apply, as_variable, converted
 from lamella.core import checks
-from lamella.core.dtypes import FLOAT64, INT64, Buffer, DType, Shape, as_numbers
+from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, DType, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.op import Copy
-from lamella.ops.arrays import maximum, sigmoid, softmax, where
+from lamella.ops.activations import sigmoid, softmax
+from lamella.ops.arrays import as_float, maximum, where
+from lamella.ops.masks import mask_values
 from lamella.primitives import dropout, movement, pool, resample, steps
 from lamella.primitives import loss as kinds
 from lamella.primitives.activation import Sigmoid, Softmax
@@ -30,6 +32,96 @@ _OPTIONS = {
     kinds.DICE: "smooth",
     kinds.BINARY_DICE: "smooth",
 }
+
+
+def cross_entropy(
+    logits: Any, labels: Any, *, weights: Any = None, mask: Any = None, label_smoothing: float = 0
+) -> Variable:
+    """The mean of -log softmax(logits)[label], for (batch, classes, *space) and (batch, *space).
+
+    With per-sample `weights`, which may be negative, each loss is sum(weight * element) / count.
+    The steps where `mask`, (batch, time), is false are in neither the sum nor the count.
+    `label_smoothing` is the share of the label's probability that is spread over all classes.
+    """
+    kind = checked_formula(kinds.CROSS_ENTROPY, label_smoothing=label_smoothing)
+    return _checked_loss(kind, logits, labels, weights, mask)
+
+
+def soft_cross_entropy(
+    logits: Any, probabilities: Any, *, weights: Any = None, mask: Any = None
+) -> Variable:
+    """The mean of -sum(probabilities * log softmax(logits)), with the classes on axis 1 of both."""
+    return _checked_loss(Formula(kinds.SOFT_CROSS_ENTROPY), logits, probabilities, weights, mask)
+
+
+def binary_cross_entropy(
+    logits: Any, targets: Any, *, weights: Any = None, mask: Any = None
+) -> Variable:
+    """The mean cross-entropy of sigmoid(logits) against targets from 0 to 1."""
+    return _checked_loss(Formula(kinds.BINARY_CROSS_ENTROPY), logits, targets, weights, mask)
+
+
+def mse(outputs: Any, targets: Any, *, weights: Any = None, mask: Any = None) -> Variable:
+    """The mean squared difference. Targets (batch,) match outputs (batch, 1); none is broadcast."""
+    return _checked_loss(Formula(kinds.MSE), outputs, targets, weights, mask)
+
+
+def mae(outputs: Any, targets: Any, *, weights: Any = None, mask: Any = None) -> Variable:
+    """The mean absolute difference, whose slope at 0 is 0."""
+    return _checked_loss(Formula(kinds.MAE), outputs, targets, weights, mask)
+
+
+def huber(
+    outputs: Any, targets: Any, *, weights: Any = None, mask: Any = None, delta: float = 1
+) -> Variable:
+    """The mean of d**2 / 2 for differences up to `delta`, and delta * (|d| - delta / 2) beyond."""
+    return _checked_loss(checked_formula(kinds.HUBER, delta=delta), outputs, targets, weights, mask)
+
+
+def dice(
+    logits: Any, targets: Any, *, weights: Any = None, mask: Any = None, smooth: float = 1
+) -> Variable:
+    """The mean over samples and classes of 1 - (2 sum(p t) + smooth) / (sum(p + t) + smooth).
+
+    With one channel, p is its sigmoid and the targets run from 0 to 1. With more, p is their
+    softmax and the targets are labels (batch, *space).
+    """
+    return _checked_loss(checked_formula(kinds.DICE, smooth=smooth), logits, targets, weights, mask)
+
+
+def binary_dice(
+    logits: Any, targets: Any, *, weights: Any = None, mask: Any = None, smooth: float = 1
+) -> Variable:
+    """`dice` with a sigmoid on each channel, for regions that may overlap."""
+    kind = checked_formula(kinds.BINARY_DICE, smooth=smooth)
+    return _checked_loss(kind, logits, targets, weights, mask)
+
+
+def _checked_loss(kind: Formula, outputs: Any, targets: Any, weights: Any, mask: Any) -> Variable:
+    outputs = as_float(outputs)
+    if (made := activation_behind(outputs)) and made == activation_of(kind.name, outputs.shape):
+        raise ArgumentError(
+            f"{kind.name} takes logits, but these values come from a {made}, so probabilities "
+            f"would be made twice; give it what the {made} was given"
+        )
+    real = None if mask is None else mask_values(mask)
+    if real is not None and real.shape not in (outputs.shape[:1], outputs.shape[:3:2]):
+        raise ShapeError(
+            f"the mask for outputs {outputs.shape} must have shape {outputs.shape[:3:2]}, got "
+            f"{real.shape}; a model called with return_mask=True gives that of its outputs"
+        )
+    if isinstance(targets, Variable) and not takes_labels(kind.name, outputs.shape):
+        checked_target_shape(kind.name, outputs.shape, targets.shape)
+        targets = converted(targets, outputs.dtype).reshape(outputs.shape)
+    else:
+        values = checked_targets(kind.name, outputs.shape, targets, outputs.dtype, real)
+        targets = Variable(values, dtype=values.dtype)
+    if weights is not None:
+        if not outputs.ndim:
+            raise ShapeError("sample weights need outputs with a batch axis")
+        weights = as_variable(checked_weights(weights, len(outputs), outputs.dtype))
+    kept = None if real is None else Variable(real, dtype=BOOL)
+    return mean_of(*loss_terms(kind, outputs, targets, weights, kept))
 
 
 def checked_formula(name: Any, **options: Any) -> Formula:
@@ -68,22 +160,8 @@ def activation_behind(y: Variable) -> str | None:
     return type(op).__name__.lower() if isinstance(op, Softmax | Sigmoid) else None
 
 
-def mean_loss(
-    kind: str | Formula,
-    outputs: Variable,
-    targets: Variable,
-    weights: Variable | None,
-    mask: Variable | None = None,
-) -> Variable:
-    """A loss on targets that have been checked. With no elements it is zero.
-
-    `mask` is boolean, (batch, time) or (rows,). What it leaves out is in neither sum nor count.
-    """
-    formula = Formula(kind) if isinstance(kind, str) else kind
-    return mean_of(*loss_terms(formula, outputs, targets, weights, mask))
-
-
 def mean_of(total: Variable, count: Count) -> Variable:
+    """With no elements it is zero."""
     if isinstance(count, int):
         return total / max(count, 1)
     return total / converted(maximum(count, 1), total.dtype)
@@ -96,7 +174,10 @@ def loss_terms(
     weights: Variable | None,
     mask: Variable | None,
 ) -> tuple[Variable, Count]:
-    """The weighted sum of the loss elements, and their count."""
+    """The weighted sum of the loss elements, and their count, for targets that have been checked.
+
+    `mask` is boolean, (batch, time) or (rows,). What it leaves out is in neither sum nor count.
+    """
     if mask is not None:
         # Selected, since a weight of zero would let a NaN through.
         targets = selected(targets, mask, outputs.ndim)

@@ -77,9 +77,8 @@ def gru(
     cell = gru_cell(activation, gate_activation, reset_after)
     if recurrent_bias is not None and not reset_after:
         raise ArgumentError("recurrent_bias needs reset_after=True; without it, add it to the bias")
-    y, h = run_cell(
-        cell, x, (weight, recurrent_weight, bias, recurrent_bias), [state], mask, reverse
-    )
+    weights = (weight, recurrent_weight, bias, recurrent_bias)
+    y, h = run_cell(cell, x, weights, [state], mask, reverse)
     return y, h
 
 
@@ -133,16 +132,15 @@ def _check_shapes(cell: Cell, x: Variable, *others: Any) -> None:
     hidden = others[1].shape[-1] if others[1].ndim else 0
     units, state = cell.gate_count * hidden, (x.shape[0], hidden)
     extra = "peephole_weight" if isinstance(cell, LSTMCell) else "recurrent_bias"
-    names = ("weight", "recurrent_weight", "bias", extra, "state", "cell state")
-    shapes = (
-        (units, x.shape[1]),
-        (units, hidden),
-        (units,),
-        cell.extra_shape(hidden),
-        state,
-        state,
-    )
-    for name, shape, given in zip(names, shapes, others, strict=True):
+    shapes = {
+        "weight": (units, x.shape[1]),
+        "recurrent_weight": (units, hidden),
+        "bias": (units,),
+        extra: cell.extra_shape(hidden),
+        "state": state,
+        "cell state": state,
+    }
+    for (name, shape), given in zip(shapes.items(), others, strict=True):
         if given is not None and given.shape != shape:
             raise ShapeError(
                 f"for x of shape {x.shape} and {hidden} hidden units, the {name} must have shape "

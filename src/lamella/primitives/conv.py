@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core.array import Array, Spec
+from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
@@ -86,13 +86,6 @@ def _add_bias(y: Buffer, bias: Buffer | None) -> None:
         y += bias.reshape(-1, *(1,) * (y.ndim - 2))
 
 
-def _bias_gradient(step: Backward) -> Array | None:
-    if not step.wanted[2]:
-        return None
-    grad = step.grad
-    return call(Sum((0, *range(2, grad.ndim))), grad).reshaped(grad.shape[1:2])
-
-
 @dataclass(frozen=True)
 class _Convolving(Op):
     geometry: ConvGeometry
@@ -103,11 +96,29 @@ class _Convolving(Op):
         return int(2 * cells * math.prod(self.geometry.weight_shape))
 
 
-class Conv(_Convolving):
-    """Cross-correlation."""
+class _WithWeights(_Convolving):
+    """A convolution or its adjoint. Each is the other's input gradient."""
 
     operands = ("x", "weight", "bias")
     needs_inputs = {0: (1,), 1: (0,)}
+
+    def gradient(self, step: Backward) -> Gradients:
+        grad, transposed = step.grad, isinstance(self, ConvTranspose)
+        dx = dweight = dbias = None
+        # The weights go first: it is the last use of x, whose memory the other can then have.
+        if step.wanted[1]:
+            factors = (grad, step.inputs[0]) if transposed else (step.inputs[0], grad)
+            dweight = call(ConvWeightGradient(self.geometry), *factors)
+        if step.wanted[2]:
+            dbias = call(Sum((0, *range(2, grad.ndim))), grad).reshaped(grad.shape[1:2])
+        if step.wanted[0]:
+            adjoint = Conv if transposed else ConvTranspose
+            dx = call(adjoint(self.geometry), grad, step.inputs[1], None)
+        return [dx, dweight, dbias]
+
+
+class Conv(_WithWeights):
+    """Cross-correlation."""
 
     def infer(self, x: Spec, weight: Spec, bias: Spec | None) -> Sequence[Spec]:
         geometry = self.geometry
@@ -120,22 +131,9 @@ class Conv(_Convolving):
             y[...] = (geometry.by_group(weight) @ geometry.unfold(x[samples])).reshape(y.shape)
         _add_bias(out[0], bias)
 
-    def gradient(self, step: Backward) -> Gradients:
-        geometry, grad = self.geometry, step.grad
-        # The weights go first: it is the last use of x, whose memory the other can then have.
-        weight = (
-            call(ConvWeightGradient(geometry), step.inputs[0], grad) if step.wanted[1] else None
-        )
-        bias = _bias_gradient(step)
-        x = call(ConvTranspose(geometry), grad, step.inputs[1], None) if step.wanted[0] else None
-        return [x, weight, bias]
 
-
-class ConvTranspose(_Convolving):
-    """The adjoint of `Conv`, and so its input gradient."""
-
-    operands = ("x", "weight", "bias")
-    needs_inputs = {0: (1,), 1: (0,)}
+class ConvTranspose(_WithWeights):
+    """The adjoint of `Conv`."""
 
     def infer(self, y: Spec, weight: Spec, bias: Spec | None) -> Sequence[Spec]:
         geometry = self.geometry
@@ -147,15 +145,6 @@ class ConvTranspose(_Convolving):
             columns = geometry.by_group(weight).mT @ geometry.by_group(y[samples].swapaxes(0, 1))
             geometry.fold(columns, out[0][samples])
         _add_bias(out[0], bias)
-
-    def gradient(self, step: Backward) -> Gradients:
-        geometry, grad = self.geometry, step.grad
-        weight = (
-            call(ConvWeightGradient(geometry), grad, step.inputs[0]) if step.wanted[1] else None
-        )
-        bias = _bias_gradient(step)
-        y = call(Conv(geometry), grad, step.inputs[1], None) if step.wanted[0] else None
-        return [y, weight, bias]
 
 
 class ConvWeightGradient(_Convolving):

@@ -30,9 +30,6 @@ class Dropout(Op):
     needs_inputs = {0: (1,)}
     keeps_layout = True
 
-    def infer(self, x: Spec, draw: Spec) -> Sequence[Spec]:
-        return [x]
-
     def compute(self, out: Outputs, x: Buffer, draw: Buffer) -> None:
         probability = float(draw[0])
         bits = random.threefry((int(draw[1]), int(draw[2])), self._indices(x.size))

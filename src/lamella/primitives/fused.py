@@ -17,14 +17,7 @@ from lamella.primitives.activation import ReLU, ReLUGradient
 from lamella.primitives.conv import Conv, ConvTranspose, ConvWeightGradient
 from lamella.primitives.elementwise import Add
 from lamella.primitives.loss import Formula, LossGradient, LossSum
-from lamella.primitives.norm import (
-    INVERSE_DEVIATION,
-    MEAN,
-    Moments,
-    Normalize,
-    NormalizeGradient,
-    NormalizeSums,
-)
+from lamella.primitives.norm import Moments, Normalize, NormalizeGradient, NormalizeSums
 from lamella.primitives.pool import MaxPool, MaxPoolGradient
 from lamella.primitives.reduce import Sum
 from lamella.primitives.window import Window
@@ -253,6 +246,7 @@ class LossWithGradient(Fused):
     """The gradient, and the sum."""
 
     operands = LossGradient.operands
+    results = ("dx", "sum")
     kind: Formula
 
     def expand(self, run: Run, grad: Any, **loss: Any) -> Sequence[Any]:
@@ -270,9 +264,9 @@ class FoldNorm(Op):
         return [weight, norm[1]]
 
     def compute(self, out: Outputs, weight: Buffer, bias: Buffer | None, *norm: Buffer) -> None:
-        statistics, scale, shift = norm
-        gain = statistics[INVERSE_DEVIATION] * scale
-        out[1][...] = ((0 if bias is None else bias) - statistics[MEAN]) * gain + shift
+        (_, mean, _, inverse_deviation), scale, shift = norm
+        gain = inverse_deviation * scale
+        out[1][...] = ((0 if bias is None else bias) - mean) * gain + shift
         groups = self.conv.geometry.groups
         if isinstance(self.conv, ConvTranspose):
             gain = gain.reshape(groups, -1).repeat(len(weight) // groups, axis=0)

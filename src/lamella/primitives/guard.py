@@ -46,9 +46,6 @@ class Backup(Copy):
 class Restore(Op):
     """(x, backup, verdict): x, or its backup if the verdict is bad."""
 
-    def infer(self, x: Spec, backup: Spec, verdict: Spec) -> Sequence[Spec]:
-        return [x]
-
     def compute(self, out: Outputs, x: Buffer, backup: Buffer, verdict: Buffer) -> None:
         out[0][...] = x if verdict > 0 else backup
 

@@ -1,7 +1,9 @@
 """Losses. Each gives a weighted sum; the caller divides by the count of loss elements."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,17 +21,8 @@ MAE = "mae"
 HUBER = "huber"
 DICE = "dice"
 BINARY_DICE = "binary_dice"
-LOSSES = (
-    CROSS_ENTROPY,
-    SOFT_CROSS_ENTROPY,
-    BINARY_CROSS_ENTROPY,
-    MSE,
-    MAE,
-    HUBER,
-    DICE,
-    BINARY_DICE,
-)
 CROSS_ENTROPIES = (CROSS_ENTROPY, SOFT_CROSS_ENTROPY, BINARY_CROSS_ENTROPY)
+LOSSES = (*CROSS_ENTROPIES, MSE, MAE, HUBER, DICE, BINARY_DICE)
 #: The most that a cross-entropy of negative weight counts. Such a sample would otherwise gain
 #: without end from being ever more wrong. Down to a probability of 0.001 it cancels as it should.
 CEILING = 7.0
@@ -70,6 +63,7 @@ class LossSum(Op):
     """
 
     operands = ("x", "targets", "weights")
+    results = ("sum",)
     kind: Formula
     needs_inputs = {0: (0, 1, 2), 1: (0, 1, 2)}
 
@@ -128,39 +122,39 @@ class _LossSlope(Op):
     kind: Formula
     keeps_layout = True
 
-    def infer(self, outputs: Spec, *others: Spec | None) -> Sequence[Spec]:
-        return [outputs]
+    @abstractmethod
+    def slope(self, x: Buffer, targets: Buffer) -> Any:
+        """That of each loss element, before its weight."""
+
+    def compute(
+        self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None, grad: Buffer
+    ) -> None:
+        slope = np.where(_capped(self.kind, x, targets, weights), 0, self.slope(x, targets))
+        out[0][...] = _weighted(slope, weights) * grad
 
 
 class LossGradient(_LossSlope):
-    def compute(
-        self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None, grad: Buffer
-    ) -> None:
-        name = self.kind.name
-        if name == CROSS_ENTROPY:
+    results = ("dx",)
+
+    def slope(self, x: Buffer, targets: Buffer) -> Any:
+        if self.kind.name == CROSS_ENTROPY:
             classes = np.arange(x.shape[1]).reshape(-1, *(1,) * (x.ndim - 2))
             share = self.kind.label_smoothing
             wanted = (targets[:, None] == classes) * (1 - share) + share / x.shape[1]
-            slope = np.exp(log_softmax(x, 1)) - wanted
-        elif name == SOFT_CROSS_ENTROPY:
-            slope = np.exp(log_softmax(x, 1)) * targets.sum(1, keepdims=True) - targets
-        elif name == BINARY_CROSS_ENTROPY:
-            slope = sigmoid(x) - targets
-        else:
-            slope = _distance_slope(self.kind, x - targets)
-        slope = np.where(_capped(self.kind, x, targets, weights), 0, slope)
-        out[0][...] = _weighted(slope, weights) * grad
+            return np.exp(log_softmax(x, 1)) - wanted
+        if self.kind.name == SOFT_CROSS_ENTROPY:
+            return np.exp(log_softmax(x, 1)) * targets.sum(1, keepdims=True) - targets
+        if self.kind.name == BINARY_CROSS_ENTROPY:
+            return sigmoid(x) - targets
+        return _distance_slope(self.kind, x - targets)
 
 
 class LossTargetGradient(_LossSlope):
-    def compute(
-        self, out: Outputs, x: Buffer, targets: Buffer, weights: Buffer | None, grad: Buffer
-    ) -> None:
+    results = ("dtargets",)
+
+    def slope(self, x: Buffer, targets: Buffer) -> Any:
         if self.kind.name == SOFT_CROSS_ENTROPY:
-            slope = -log_softmax(x, 1)
-        elif self.kind.name == BINARY_CROSS_ENTROPY:
-            slope = -x
-        else:
-            slope = _distance_slope(self.kind, targets - x)
-        slope = np.where(_capped(self.kind, x, targets, weights), 0, slope)
-        out[0][...] = _weighted(slope, weights) * grad
+            return -log_softmax(x, 1)
+        if self.kind.name == BINARY_CROSS_ENTROPY:
+            return -x
+        return _distance_slope(self.kind, targets - x)

@@ -14,6 +14,10 @@ from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
 
 
+def resized(x: Spec, axis: int, extent: int) -> Spec:
+    return Spec((*x.shape[:axis], extent, *x.shape[axis + 1 :]), x.dtype)
+
+
 @dataclass(frozen=True)
 class Reshape(Op):
     """The same elements in row-major order. Both the tape and a plan make it a view."""
@@ -121,18 +125,19 @@ class Concat(Op):
                     f"concat: shapes {parts[0].shape} and {part.shape} "
                     f"must agree on every axis but {self.axis}"
                 )
-        extent = sum(part.shape[self.axis] for part in parts)
-        return [Spec((*before, extent, *after), parts[0].dtype)]
+        return [resized(parts[0], self.axis, sum(part.shape[self.axis] for part in parts))]
 
     def compute(self, out: Outputs, *parts: Buffer) -> None:
         np.concatenate(parts, self.axis, out=out[0])
 
+    def pieces(self, parts: Sequence[Any]) -> list["Narrow"]:
+        """Where each part lies in the result."""
+        edges = itertools.accumulate((part.shape[self.axis] for part in parts), initial=0)
+        return [Narrow(self.axis, start, stop) for start, stop in itertools.pairwise(edges)]
+
     def gradient(self, step: Backward) -> Gradients:
-        edges = itertools.accumulate((spec.shape[self.axis] for spec in step.specs), initial=0)
-        return [
-            call(Narrow(self.axis, start, stop), step.grad) if wanted else None
-            for (start, stop), wanted in zip(itertools.pairwise(edges), step.wanted, strict=True)
-        ]
+        pieces = zip(self.pieces(step.specs), step.wanted, strict=True)
+        return [call(piece, step.grad) if wanted else None for piece, wanted in pieces]
 
 
 @dataclass(frozen=True)
@@ -143,9 +148,12 @@ class Narrow(Op):
     start: int
     stop: int
 
+    @property
+    def key(self) -> tuple[slice, ...]:
+        return (slice(None),) * self.axis + (slice(self.start, self.stop),)
+
     def infer(self, x: Spec) -> Sequence[Spec]:
-        shape = (*x.shape[: self.axis], self.stop - self.start, *x.shape[self.axis + 1 :])
-        return [Spec(shape, x.dtype)]
+        return [resized(x, self.axis, self.stop - self.start)]
 
     def compute(self, out: Outputs, x: Buffer) -> None:
-        out[0][...] = x[(slice(None),) * self.axis + (slice(self.start, self.stop),)]
+        out[0][...] = x[self.key]

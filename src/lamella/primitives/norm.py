@@ -142,11 +142,6 @@ class Normalize(_PerUnit):
     def mixes(self, axis: int) -> bool:
         return self.from_batch and axis not in self.axes
 
-    def infer(
-        self, x: Spec, statistics: Spec, scale: Spec, shift: Spec, mask: Spec | None
-    ) -> Sequence[Spec]:
-        return [x]
-
     def compute(
         self,
         out: Outputs,
@@ -195,9 +190,6 @@ class NormalizeGradient(_PerUnit):
 
     operands = ("grad", "x", "statistics", "scale", "scale_gradient", "shift_gradient", "mask")
     keeps_layout = True
-
-    def infer(self, grad: Spec, *others: Spec | None) -> Sequence[Spec]:
-        return [grad]
 
     def compute(
         self,

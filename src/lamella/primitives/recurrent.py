@@ -26,8 +26,8 @@ class _OverTime(Op):
     cell: Cell
     reverse: bool
 
-    def times(self, x: Buffer) -> range:
-        return range(x.shape[2])[:: -1 if self.reverse else 1]
+    def times(self, count: int) -> range:
+        return range(count)[:: -1 if self.reverse else 1]
 
 
 def _driven(
@@ -74,7 +74,7 @@ class Recurrence(_OverTime):
         real, _, driven = _driven(x, weight, bias, mask)
         zero = np.zeros((len(x), recurrent.shape[1]), x.dtype)
         states = [zero if state is None else state for state in initial[: self.cell.state_count]]
-        for t in self.times(x):
+        for t in self.times(x.shape[2]):
             step = self.cell.step(driven[t], states, recurrent, extra)
             if self.sequence:
                 out[0][:, :, t] = np.where(real[t], step.states[0], 0)
@@ -122,7 +122,7 @@ class RecurrenceGradient(_OverTime):
         state_grads = [zero if grad is None else grad for grad in final[:count]]
         ddriven, drecurrent = np.empty_like(driven), np.zeros_like(recurrent)
         dextra = None if extra is None else np.zeros_like(extra)
-        for t in reversed(self.times(x)):
+        for t in reversed(self.times(x.shape[2])):
             grads = [
                 state_grads[0] if dy is None else state_grads[0] + dy[:, :, t],
                 *state_grads[1:],

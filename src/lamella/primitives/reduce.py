@@ -33,6 +33,7 @@ def _check_not_empty(name: str, shape: Shape, axes: tuple[int, ...]) -> None:
 
 @dataclass(frozen=True)
 class Sum(Op):
+    operands = ("x",)
     axes: tuple[int, ...]
 
     def infer(self, x: Spec) -> Sequence[Spec]:

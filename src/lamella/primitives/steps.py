@@ -13,6 +13,7 @@ from lamella.core.array import Spec
 from lamella.core.dtypes import BOOL, INT64, Buffer
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
+from lamella.primitives.movement import resized
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class TakeSteps(Op):
     keeps_layout = True
 
     def infer(self, x: Spec, sources: Spec) -> Sequence[Spec]:
-        return [_with_steps(x, self.axis, sources.shape[1])]
+        return [resized(x, self.axis, sources.shape[1])]
 
     def compute(self, out: Outputs, x: Buffer, sources: Buffer) -> None:
         result, given = np.moveaxis(out[0], self.axis, 1), np.moveaxis(x, self.axis, 1)
@@ -49,7 +50,7 @@ class ReturnSteps(Op):
     keeps_layout = True
 
     def infer(self, grad: Spec, sources: Spec) -> Sequence[Spec]:
-        return [_with_steps(grad, self.axis, self.length)]
+        return [resized(grad, self.axis, self.length)]
 
     def compute(self, out: Outputs, grad: Buffer, sources: Buffer) -> None:
         result, given = np.moveaxis(out[0], self.axis, 1), np.moveaxis(grad, self.axis, 1)
@@ -115,12 +116,8 @@ class ResizeMask(Op):
 
     def compute(self, out: Outputs, mask: Buffer) -> None:
         counts, which = np.unique(mask.sum(1), return_inverse=True)
-        resized = np.array([count and self.rule(count) for count in counts.tolist()], INT64)
-        out[0][...] = np.arange(self.length) < resized[which, None]
-
-
-def _with_steps(x: Spec, axis: int, count: int) -> Spec:
-    return Spec((*x.shape[:axis], count, *x.shape[axis + 1 :]), x.dtype)
+        lengths = np.array([count and self.rule(count) for count in counts.tolist()], INT64)
+        out[0][...] = np.arange(self.length) < lengths[which, None]
 
 
 def _in_place(sources: Buffer) -> bool:

@@ -54,9 +54,6 @@ class Guarded(Op):
 class Inverse(Op):
     """The inverse of a constant matrix, or the nearest thing to it."""
 
-    def infer(self, matrix: Spec) -> Sequence[Spec]:
-        return [matrix]
-
     def compute(self, out: Outputs, matrix: Buffer) -> None:
         out[0][...] = np.linalg.pinv(matrix, rtol=0)
 
@@ -91,17 +88,11 @@ class Slope(_OnCurve):
             out[0][:, feature] = slopes[np.searchsorted(knots[feature], x[:, feature], "right")]
 
 
-class _Normal(Op):
-    keeps_layout = True
-
-    def infer(self, x: Spec) -> Sequence[Spec]:
-        return [x]
-
-
-class NormalQuantile(_Normal):
+class NormalQuantile(Op):
     """The value below which a standard normal variable lies with probability p."""
 
     needs_outputs = (0,)
+    keeps_layout = True
 
     def compute(self, out: Outputs, p: Buffer) -> None:
         q, rest = p - 0.5, np.minimum(p, 1 - p)
@@ -113,10 +104,11 @@ class NormalQuantile(_Normal):
         return [call(Divide(), step.grad, _density(step.outputs[0]))]
 
 
-class NormalProbability(_Normal):
+class NormalProbability(Op):
     """The inverse of `NormalQuantile`."""
 
     needs_inputs = {0: (0,)}
+    keeps_layout = True
 
     def compute(self, out: Outputs, z: Buffer) -> None:
         out[0][...] = np.vectorize(math.erfc, otypes=[FLOAT64])(z / -math.sqrt(2)) / 2

@@ -11,6 +11,7 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
 
 Padding = int | str | Sequence[int | Sequence[int]]
+_Pairs = tuple[tuple[int, int], ...]
 PADDING_NAMES = ("same", "valid", "causal", "strict")
 # Far beyond any real use, and small enough that products of two settings fit in 64 bits.
 _LARGEST_SETTING = 2**31 - 1
@@ -44,6 +45,13 @@ class Window:
     @property
     def tap_count(self) -> int:
         return math.prod(self.kernel)
+
+    def with_rank(self, rank: int) -> "Window":
+        """The same window with at least so many axes. The new ones come first, and do nothing."""
+        ones, zeros = (1,) * (rank - self.rank), (0,) * (rank - self.rank)
+        sizes = (self.input, self.output, self.kernel, self.stride, self.dilation)
+        sides = (self.before, self.after)
+        return Window(*(ones + each for each in sizes), *(zeros + each for each in sides))
 
     def taps(self) -> Iterator[tuple[int, tuple[Any, ...], tuple[Any, ...]]]:
         """For each tap in row-major order: its number, the outputs for which it is inside the
@@ -80,7 +88,7 @@ def per_axis(name: str, value: Any, rank: int, minimum: int) -> Shape:
     return _spread(name, setting(name, value, minimum), rank, value)
 
 
-def padding_setting(padding: Any) -> str | tuple[tuple[int, int], ...]:
+def padding_setting(padding: Any) -> str | _Pairs:
     """A name, or (before, after) pairs: one for all axes, or one each."""
     if isinstance(padding, str):
         return checks.choice("padding", padding, PADDING_NAMES)
@@ -110,17 +118,18 @@ def sliding_window(
             max((-(-n // s) - 1) * s + r - n, 0)
             for n, s, r in zip(size, stride, reach, strict=True)
         ]
-        pairs = tuple((total // 2, total - total // 2) for total in totals)
+        before = tuple(total // 2 for total in totals)
+        after = tuple(total - total // 2 for total in totals)
     elif named == "causal":
-        pairs = tuple((r - 1, 0) for r in reach)
+        before, after = tuple(r - 1 for r in reach), (0,) * len(size)
     else:
-        pairs = _explicit_pairs(named, len(size), padding)
+        before, after = _explicit_sides(named, len(size), padding)
 
     output = []
-    for n, s, r, (before, after) in zip(size, stride, reach, pairs, strict=True):
-        room = n + before + after - r
+    for n, s, r, start, end in zip(size, stride, reach, before, after, strict=True):
+        room = n + start + end - r
         count = (-(-room // s) if ceil_mode else room // s) + 1
-        if ceil_mode and (count - 1) * s >= n + before:
+        if ceil_mode and (count - 1) * s >= n + start:
             count -= 1  # No window starts beyond the input.
         if count < 1:
             dilated = f" (dilated to {reach})" if reach != kernel else ""
@@ -134,7 +143,7 @@ def sliding_window(
                 f"would leave cells of the input {size} unread"
             )
         output.append(count)
-    return _window(size, tuple(output), kernel, stride, dilation, pairs)
+    return Window(size, tuple(output), kernel, stride, dilation, before, after)
 
 
 def transposed_window(
@@ -152,20 +161,20 @@ def transposed_window(
     if named in ("same", "causal"):
         # Both give size * stride. Where the kernel is shorter than the stride, the end grows.
         totals = [r - s for r, s in zip(reach, stride, strict=True)]
-        starts = [max(total, 0) // 2 if named == "same" else 0 for total in totals]
-        pairs = tuple((start, total - start) for start, total in zip(starts, totals, strict=True))
+        before = tuple(max(total, 0) // 2 if named == "same" else 0 for total in totals)
+        after = tuple(total - start for start, total in zip(before, totals, strict=True))
     else:
-        pairs = _explicit_pairs(named, len(size), padding)
+        before, after = _explicit_sides(named, len(size), padding)
     result = tuple(
-        (n - 1) * s + r - sum(pair) + e
-        for n, s, r, pair, e in zip(size, stride, reach, pairs, extra, strict=True)
+        (n - 1) * s + r - start - end + e
+        for n, s, r, start, end, e in zip(size, stride, reach, before, after, extra, strict=True)
     )
     if any(extent < 1 for extent in result):
         raise ShapeError(
             f"padding {padding!r} leaves no output for input {size}, kernel {kernel} "
             f"and stride {stride}"
         )
-    return _window(result, size, kernel, stride, dilation, pairs)
+    return Window(result, size, kernel, stride, dilation, before, after)
 
 
 def _resolve(size: Shape, kernel: Any, stride: Any, dilation: Any) -> tuple[Shape, ...]:
@@ -182,10 +191,9 @@ def _reach(kernel: Shape, dilation: Shape) -> Shape:
     return tuple(d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True))
 
 
-def _explicit_pairs(
-    padding: str | tuple[tuple[int, int], ...], rank: int, given: Any
-) -> tuple[tuple[int, int], ...]:
-    return _spread("padding", ((0, 0),) if isinstance(padding, str) else padding, rank, given)
+def _explicit_sides(padding: str | _Pairs, rank: int, given: Any) -> tuple[Shape, Shape]:
+    pairs = _spread("padding", ((0, 0),) if isinstance(padding, str) else padding, rank, given)
+    return tuple(before for before, _ in pairs), tuple(after for _, after in pairs)
 
 
 def _spread(name: str, items: tuple[Any, ...], rank: int, given: Any) -> tuple[Any, ...]:
@@ -196,15 +204,3 @@ def _spread(name: str, items: tuple[Any, ...], rank: int, given: Any) -> tuple[A
             f"{name} {given!r} has {len(items)} entries, but the input has {rank} spatial axes"
         )
     return items
-
-
-def _window(
-    size: Shape,
-    output: Shape,
-    kernel: Shape,
-    stride: Shape,
-    dilation: Shape,
-    pairs: tuple[tuple[int, int], ...],
-) -> Window:
-    before, after = (tuple(pair[side] for pair in pairs) for side in (0, 1))
-    return Window(size, output, kernel, stride, dilation, before, after)

@@ -12,7 +12,7 @@ from support import FLOAT64_TOLERANCE, assert_all_close
 
 import lamella as lm
 from lamella import nn
-from lamella.backends import cuda
+from lamella.backends.cuda import session
 
 
 def test_split_steps_are_staged_through_the_host(gpu, shim_folder):
@@ -31,7 +31,7 @@ def trained(**options):
 
 
 def be_a_rank(gpu, folder):
-    warnings.simplefilter("ignore", cuda.UntestedOnGPUWarning)
+    warnings.simplefilter("ignore", session.UntestedOnGPUWarning)
     expected = trained(parallel=False)
     with cuda_double.installed(folder, count=2) if gpu == "double" else nullcontext() as device:
         for options in ({}, {"spatial": (1, 1, 2)}, {"channel": 2}, {"shard": True}):

@@ -11,6 +11,7 @@ from support import normal
 import lamella as lm
 from lamella import nn
 from lamella.backends import cuda
+from lamella.backends.cuda import session
 
 
 def small():
@@ -37,7 +38,7 @@ def test_no_driver_and_no_extra_are_errors(entrance, shim_folder):
 
 def test_the_first_use_warns_and_no_later_one(shim_folder):
     with cuda_double.installed(shim_folder):
-        with pytest.warns(cuda.UntestedOnGPUWarning, match="never run on a GPU"):
+        with pytest.warns(session.UntestedOnGPUWarning, match="never run on a GPU"):
             small().to("cuda")
         small().to("cuda")
 

@@ -2,10 +2,9 @@
 
 from functools import lru_cache
 
-from lamella.backends.cpu import (
-    activation,
-    broadcast,
+from lamella.backends.cpu import (  # noqa: F401 (importing a module registers its adapters)
     conv,
+    loss,
     machine,
     movement,
     norm,
@@ -18,22 +17,6 @@ from lamella.backends.cpu import (
 from lamella.backends.cpu.binding import ADAPTERS
 from lamella.core.backend import Kernel, Request
 
-# Importing an adapter module registers its adapters.
-__all__ = [
-    "activation",
-    "broadcast",
-    "conv",
-    "movement",
-    "norm",
-    "pointwise",
-    "pool",
-    "recurrent",
-    "sample_norm",
-    "select",
-    "settings",
-    "update",
-]
-
 settings = machine.current
 
 
@@ -43,6 +26,4 @@ def select(request: Request) -> Kernel | None:
 
 @lru_cache(maxsize=4096)
 def _select(request: Request, _: machine.Machine) -> Kernel | None:
-    if any(spec is not None and not spec.size for spec in (*request.inputs, *request.outputs)):
-        return None
-    return ADAPTERS[type(request.op)](request, request.op)
+    return ADAPTERS.select(request)

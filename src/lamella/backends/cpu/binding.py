@@ -1,9 +1,10 @@
 """What the adapters between ops and native kernels share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
+from lamella.backends.adapters import Adapters, require
 from lamella.backends.cpu import machine, runtime
 from lamella.core.backend import BoundLaunch, Buffers, Kernel, Request, Routine
 from lamella.core.dtypes import FLOAT32, Buffer
@@ -12,29 +13,24 @@ from lamella.core.layout import Layout, row_major
 from lamella.core.op import Op
 from lamella.primitives.window import Window
 
-Adapter = Callable[[Request, Any], Kernel | None]
-_A = TypeVar("_A", bound=Adapter)
-
-#: For each type of op, the function that gives its native kernel, or None where there is none.
-ADAPTERS: dict[type[Op], Adapter] = {}
+ADAPTERS = Adapters()
+adapts = ADAPTERS.register
 #: After a kernel's name, this names the kernel that packs its weights.
 PACKER = ".packer"
 
 
-def adapts(*kinds: type[Op]) -> Callable[[_A], _A]:
-    def register(adapter: _A) -> _A:
-        ADAPTERS.update(dict.fromkeys(kinds, adapter))
-        return adapter
-
-    return register
+def require_float32(*specs: Any) -> None:
+    require(all(spec is None or spec.dtype == FLOAT32 for spec in specs))
 
 
-def all_float32(*specs: Any) -> bool:
-    return all(spec is None or spec.dtype == FLOAT32 for spec in specs)
+def slots_by_name(request: Request, *names: str) -> dict[str, int]:
+    """Given the names of a call's inputs and then its outputs, the positions of those present."""
+    specs = zip(names, (*request.inputs, *request.outputs), strict=False)
+    return {name: slot for slot, (name, spec) in enumerate(specs) if spec is not None}
 
 
 def routine(
-    name: str, settings: Mapping[str, Any], slots: Sequence[int | None] | None = None
+    name: str, settings: Mapping[str, Any], slots: Iterable[int | None] | None = None
 ) -> Routine:
     lists = tuple(
         (key, tuple(value) if isinstance(value, Sequence) else (value,))
@@ -75,7 +71,7 @@ def native(
     name: str,
     settings: Mapping[str, Any],
     *,
-    slots: Sequence[int | None] | None = None,
+    slots: Iterable[int | None] | None = None,
     **options: Any,
 ) -> Kernel:
     """One native kernel; see `Routine` for the slots, and `adapted` for the options."""
@@ -128,16 +124,6 @@ def _layout_for(ndim: int, layout: Layout | None) -> Layout:
 
 def window_settings(window: Window, batch: int) -> dict[str, Any]:
     """Native kernels always see three spatial axes."""
-    neutral = {
-        "input": 1,
-        "output": 1,
-        "kernel": 1,
-        "stride": 1,
-        "dilation": 1,
-        "before": 0,
-        "after": 0,
-    }
-    missing = 3 - window.rank
-    padded = {name: (value,) * missing + getattr(window, name) for name, value in neutral.items()}
+    padded = vars(window.with_rank(3))
     # A transposed convolution can have negative padding at the end, but only pooling reads it.
     return {"batch": batch, **padded, "after": [max(cells, 0) for cells in padded["after"]]}

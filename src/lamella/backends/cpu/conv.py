@@ -4,15 +4,16 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lamella.backends.adapters import require
 from lamella.backends.cpu import machine
 from lamella.backends.cpu.binding import (
     PACKER,
     adapted,
     adapts,
-    all_float32,
     make,
     native,
     routine,
+    slots_by_name,
     window_settings,
 )
 from lamella.core.array import Spec
@@ -22,7 +23,7 @@ from lamella.core.errors import ArgumentError, StateError
 from lamella.core.layout import Layout, channels_last, row_major
 from lamella.core.op import Op
 from lamella.primitives.conv import Conv, ConvGeometry, ConvTranspose, ConvWeightGradient
-from lamella.primitives.fused import FusedConv, FusedWeightGradient, GatedConv, Separable
+from lamella.primitives.fused import NORM, FusedConv, FusedWeightGradient, GatedConv, Separable
 
 
 @dataclass(frozen=True)
@@ -49,24 +50,14 @@ def _pack(request: Request, op: PackWeights) -> Kernel:
 
 # The native kernel's operands, and which of them the inputs and outputs of each op are.
 _SOURCE = ("source", "source_statistics", "source_scale", "source_shift")
-_NORM = ("x", "statistics", "scale", "shift")
 _SUMS = ("scale_gradient", "shift_gradient")
-_OPERANDS = (
-    *_SOURCE,
-    "weight",
-    "bias",
-    "addend",
-    "activation",
-    *_NORM,
-    "target",
-    "moments",
-    *_SUMS,
-)
+_INPUTS = (*_SOURCE, "weight", "bias", "addend", "activation", *NORM)
+_OPERANDS = (*_INPUTS, "target", "moments", *_SUMS)
 _ROLES: dict[type[Op], tuple[str, ...]] = {
     Conv: ("source", "weight", "bias", "target"),
     ConvTranspose: ("source", "weight", "bias", "target"),
     FusedConv: (*_SOURCE, "weight", "bias", "addend", "target", "moments"),
-    GatedConv: ("source", "weight", "addend", *_NORM, "activation", "target", *_SUMS),
+    GatedConv: ("source", "weight", "addend", *NORM, "activation", "target", *_SUMS),
 }
 _IMAGES = ("source", "addend", "activation", "x", "target")
 _FLAGS = {
@@ -80,39 +71,34 @@ _FLAGS = {
 
 
 @adapts(*_ROLES)
-def _conv(request: Request, op: Any) -> Kernel | None:
+def _conv(request: Request, op: Any) -> Kernel:
     conv = getattr(op, "conv", op)
     geometry, transposed = conv.geometry, isinstance(conv, ConvTranspose)
-    if not _runs_natively(request, geometry):
-        return None
-    specs = zip(_ROLES[type(op)], (*request.inputs, *request.outputs), strict=False)
-    slots = {role: slot for slot, (role, spec) in enumerate(specs) if spec is not None}
-    shape = request.inputs[0].shape
+    _require_native(request, geometry)
+    slots, shape = slots_by_name(request, *_ROLES[type(op)]), request.inputs[0].shape
     settings = _settings(geometry, shape[0], transposed=transposed)
     settings |= {flag: role in slots for flag, role in _FLAGS.items()}
     settings["relu"] = isinstance(op, FusedConv) and op.relu
     settings["gates_only_sums"] = isinstance(op, GatedConv) and not op.keep
     settings["constant_weights"] = slots["weight"] in request.constants
-    chosen = routine("conv", settings, [slots.get(role) for role in _OPERANDS])
+    chosen = routine("conv", settings, map(slots.get, _OPERANDS))
     layouts = {slots[role]: channels_last(len(shape)) for role in _IMAGES if role in slots}
     forms = {**layouts, slots["weight"]: _weight_form(chosen, geometry, transposed)}
-    kernel = adapted(request, [chosen], forms=forms)
-    return _checked(kernel, geometry)
+    return _checked(adapted(request, [chosen], forms=forms), geometry)
 
 
 @adapts(Separable)
-def _separable(request: Request, op: Separable) -> Kernel | None:
+def _separable(request: Request, op: Separable) -> Kernel:
     x, _, inner_bias, _, bias, addend = request.inputs
     depthwise, pointwise = op.depthwise.conv.geometry, op.pointwise.conv.geometry
-    if not _runs_natively(request, depthwise):
-        return None
+    _require_native(request, depthwise)
     # Each takes its weights as its own direct kernel would, were they constant.
     plain = {"direct": True, "constant_weights": True, "bfloat16": False}
     forms: dict[int, Layout | Op] = dict.fromkeys((0, 5, 6), channels_last(len(x.shape)))
     for slot, geometry in ((1, depthwise), (3, pointwise)):
-        alone = routine("conv", _settings(geometry, x.shape[0], transposed=False) | plain)
+        alone = routine("conv", _settings(geometry, x.shape[0]) | plain)
         forms[slot] = _weight_form(alone, geometry, transposed=False)
-    settings = _settings(depthwise, x.shape[0], transposed=False) | {
+    settings = _settings(depthwise, x.shape[0]) | {
         "point_channels": pointwise.out_channels,
         "inner_bias": inner_bias is not None,
         "inner_relu": op.depthwise.relu,
@@ -133,22 +119,18 @@ def _weight_form(conv: Routine, geometry: ConvGeometry, transposed: bool) -> Lay
 
 
 @adapts(ConvWeightGradient, FusedWeightGradient)
-def _weight_gradient(request: Request, op: Any) -> Kernel | None:
+def _weight_gradient(request: Request, op: Any) -> Kernel:
     normalize = isinstance(op, FusedWeightGradient)
     geometry, shape = (op.conv if normalize else op).geometry, request.inputs[0].shape
-    if not _runs_natively(request, geometry):
-        return None
-    kernel = native(
-        request,
-        "conv_weight_gradient",
-        _settings(geometry, shape[0], transposed=False) | {"normalize": normalize},
-        slots=None if normalize else [0, None, None, None, 1, 2],
-        forms=dict.fromkeys((0, len(request.inputs) - 1), channels_last(len(shape))),
-    )
-    return _checked(kernel, geometry)
+    _require_native(request, geometry)
+    slots = slots_by_name(request, *op.operands, "dweight")
+    settings = _settings(geometry, shape[0]) | {"normalize": normalize}
+    chosen = routine("conv_weight_gradient", settings, map(slots.get, (*NORM, "grad", "dweight")))
+    forms = dict.fromkeys((slots["x"], slots["grad"]), channels_last(len(shape)))
+    return _checked(adapted(request, [chosen], forms=forms), geometry)
 
 
-def _settings(geometry: ConvGeometry, batch: int, *, transposed: bool) -> dict[str, Any]:
+def _settings(geometry: ConvGeometry, batch: int, *, transposed: bool = False) -> dict[str, Any]:
     return window_settings(geometry.window, batch) | {
         "in_channels": geometry.in_channels,
         "out_channels": geometry.out_channels,
@@ -160,16 +142,16 @@ def _settings(geometry: ConvGeometry, batch: int, *, transposed: bool) -> dict[s
     }
 
 
-def _runs_natively(request: Request, geometry: ConvGeometry) -> bool:
+def _require_native(request: Request, geometry: ConvGeometry) -> None:
     if geometry.bfloat16:
         machine.require_bfloat16()
-    able = all_float32(request.inputs[0]) and geometry.window.rank <= 3
+    able = request.inputs[0].dtype == FLOAT32 and geometry.window.rank <= 3
     if not able and geometry.algorithm not in ("auto", "im2col"):
         raise ArgumentError(
             f"algorithm {geometry.algorithm!r} takes float32 with at most 3 spatial axes, got "
             f"{request.inputs[0].dtype} with {geometry.window.rank}; use 'auto' or 'im2col'"
         )
-    return able and geometry.algorithm != "im2col"
+    require(able and geometry.algorithm != "im2col")
 
 
 def _checked(kernel: Kernel, geometry: ConvGeometry) -> Kernel:

@@ -3,11 +3,11 @@
 import os
 from typing import NamedTuple
 
-from lamella.backends.cpu import runtime
 from lamella.backends.cpu.cores import core_limits
+from lamella.backends.cpu.runtime import MAX_THREADS, available_isas, make_kernel
 from lamella.core import checks
+from lamella.core.changes import SETTINGS
 from lamella.core.errors import ArgumentError
-from lamella.core.watch import SETTINGS
 
 ISA_VARIABLE = "LAMELLA_ISA"
 THREADS_VARIABLE = "LAMELLA_THREADS"
@@ -34,11 +34,6 @@ def current() -> Machine:
     return _Choices.machine
 
 
-def available_isas() -> list[str]:
-    """The instruction sets that this machine can run, fastest first."""
-    return runtime.available_isas()
-
-
 def current_isa() -> str:
     return current().isa
 
@@ -50,7 +45,7 @@ def set_isa(name: str) -> None:
 
 def set_threads(count: int) -> None:
     """Sets how many threads the kernels use. Results are the same bits for any number."""
-    _Choices.threads = checks.integer("the thread count", count, 1, runtime.MAX_THREADS)
+    _Choices.threads = checks.integer("the thread count", count, 1, MAX_THREADS)
     _forget()
 
 
@@ -66,7 +61,7 @@ def get_threads() -> int:
 
 def has_bfloat16() -> bool:
     try:
-        runtime.make_kernel(*current(), "bfloat16", {})
+        make_kernel(*current(), "bfloat16", {})
     except ValueError:
         return False
     return True
@@ -107,11 +102,9 @@ def _threads() -> tuple[int, str]:
     if value := os.environ.get(THREADS_VARIABLE, "").strip():
         if not value.isdecimal():
             raise ArgumentError(f"{THREADS_VARIABLE} must be a whole number, got {value!r}")
-        return checks.integer(
-            THREADS_VARIABLE, int(value), 1, runtime.MAX_THREADS
-        ), THREADS_VARIABLE
+        return checks.integer(THREADS_VARIABLE, int(value), 1, MAX_THREADS), THREADS_VARIABLE
     source, count = min(_limits().items(), key=lambda limit: limit[1])
-    return min(count, runtime.MAX_THREADS), source
+    return min(count, MAX_THREADS), source
 
 
 def _limits() -> dict[str, int]:

@@ -1,52 +1,60 @@
 """Adapters for batch normalisation and for sums, which both see a (rows, units) matrix."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-from lamella.backends.cpu.binding import adapts, all_float32, native
+from lamella.backends.adapters import require
+from lamella.backends.cpu.binding import adapts, native, require_float32, slots_by_name
 from lamella.core.backend import Kernel, Request
 from lamella.core.layout import axes_last, channels_last, same_order
 from lamella.primitives import fused, norm
+from lamella.primitives.fused import NORM, NORM_GRADIENT
 from lamella.primitives.reduce import Sum
+
+# The operands of each native kernel. Those that an op lacks are absent.
+_OPERANDS = {
+    "column_sums": ("x", "sums"),
+    "moments": ("x", "moments"),
+    "normalize": (*NORM, "addend", "result"),
+    "normalize_sums": ("grad", *NORM, "activation", "result", "dscale", "dshift"),
+    "normalize_gradient": ("grad", *NORM_GRADIENT, "shift", "result", "sums"),
+}
+# Those that have the shape of x. The result may overwrite the others, by preference the first.
+_IMAGES = ("grad", "activation", "x", "addend", "result")
 
 
 def _per_unit(
-    request: Request,
-    axes: tuple[int, ...],
-    name: str,
-    images: Sequence[int],
-    slots: Sequence[int | None] | None,
-    overwrites: tuple[int, ...] = (),
-    **flags: bool,
-) -> Kernel | None:
-    """`images` are the slots of the arrays of x's shape, of which the first input is one."""
-    x = request.inputs[0]
-    if not all_float32(x):
-        return None
+    request: Request, axes: tuple[int, ...], name: str, *outputs: str, **flags: bool
+) -> Kernel:
+    x, slots = request.inputs[0], slots_by_name(request, *request.op.operands, *outputs)
+    require_float32(x)
+    require("mask" not in slots)
     units = math.prod(x.shape[axis] for axis in axes)
-    settings = {"rows": x.size // units, "channels": units, **flags}
-    forms = dict.fromkeys(images, axes_last(len(x.shape), axes))
-    return native(request, name, settings, slots=slots, forms=forms, overwrites=overwrites)
-
-
-def _masked(request: Request) -> bool:
-    return request.inputs[-1] is not None
+    images = tuple(slots[role] for role in _IMAGES if role in slots)
+    return native(
+        request,
+        name,
+        {"rows": x.size // units, "channels": units, **flags},
+        slots=map(slots.get, _OPERANDS[name]),
+        forms=dict.fromkeys(images, axes_last(len(x.shape), axes)),
+        overwrites=images[:-1] if "result" in slots else (),
+    )
 
 
 @adapts(Sum)
-def _sum(request: Request, op: Sum) -> Kernel | None:
+def _sum(request: Request, op: Sum) -> Kernel:
     shape = request.inputs[0].shape
     kept = tuple(axis for axis in range(len(shape)) if axis not in op.axes)
     # Other sums would first need a copy, which costs more than NumPy's whole sum.
     layout = axes_last(len(shape), kept)
     suits = layout == channels_last(len(shape)) or same_order(shape, request.layouts[0], layout)
-    return _per_unit(request, kept, "column_sums", [0], None) if suits and kept else None
+    require(suits and kept)
+    return _per_unit(request, kept, "column_sums", "sums")
 
 
 @adapts(norm.Moments)
-def _moments(request: Request, op: norm.Moments) -> Kernel | None:
-    return None if _masked(request) else _per_unit(request, op.axes, "moments", [0], [0, 2])
+def _moments(request: Request, op: norm.Moments) -> Kernel:
+    return _per_unit(request, op.axes, "moments", "moments")
 
 
 @adapts(norm.MergeMoments)
@@ -56,65 +64,47 @@ def _merge(request: Request, op: norm.MergeMoments) -> Kernel:
 
 
 @adapts(norm.StoredStatistics)
-def _stored(request: Request, op: norm.StoredStatistics) -> Kernel | None:
-    if not all_float32(*request.inputs):
-        return None
+def _stored(request: Request, op: norm.StoredStatistics) -> Kernel:
+    require_float32(*request.inputs)
     return native(request, "stored_statistics", {"channels": request.inputs[0].size, "eps": op.eps})
 
 
 @adapts(norm.TrackStatistics)
-def _track(request: Request, op: norm.TrackStatistics) -> Kernel | None:
-    if not all_float32(*request.inputs[1:3]):
-        return None
+def _track(request: Request, op: norm.TrackStatistics) -> Kernel:
+    require_float32(*request.inputs[1:3])
     return native(request, "track_statistics", {"channels": request.inputs[1].size, **vars(op)})
 
 
 @adapts(norm.Normalize)
-def _normalize(request: Request, op: norm.Normalize) -> Kernel | None:
-    return (
-        None if _masked(request) else _per_unit(request, op.axes, "normalize", [0, 5], None, (0,))
-    )
+def _normalize(request: Request, op: norm.Normalize) -> Kernel:
+    return _per_unit(request, op.axes, "normalize", "result")
 
 
 @adapts(fused.FusedNormalize)
-def _fused_normalize(request: Request, op: fused.FusedNormalize) -> Kernel | None:
-    flags = {"add": request.inputs[4] is not None, "add_last": op.add_last, "relu": op.relu}
-    return _per_unit(request, op.axes, "normalize", [0, 4, 5], None, (0, 4), **flags)
+def _fused_normalize(request: Request, op: fused.FusedNormalize) -> Kernel:
+    add = op.named(request.inputs)["addend"] is not None
+    flags = {"add": add, "add_last": op.add_last, "relu": op.relu}
+    return _per_unit(request, op.axes, "normalize", "result", **flags)
 
 
 @adapts(norm.NormalizeSums)
-def _sums(request: Request, op: norm.NormalizeSums) -> Kernel | None:
-    slots = [0, 1, 2, None, None, None, None, 4, 5]
-    return (
-        None if _masked(request) else _per_unit(request, op.axes, "normalize_sums", [0, 1], slots)
-    )
+def _sums(request: Request, op: norm.NormalizeSums) -> Kernel:
+    return _per_unit(request, op.axes, "normalize_sums", "dscale", "dshift")
 
 
 @adapts(fused.GatedSums)
-def _gated_sums(request: Request, op: fused.GatedSums) -> Kernel | None:
-    stored = request.inputs[5] is not None
-    return _per_unit(
-        request,
-        op.axes,
-        "normalize_sums",
-        [0, 1, 5, 6] if op.keep else [0, 1, 5],
-        None if op.keep else [0, 1, 2, 3, 4, 5, None, 6, 7],
-        (0, 5, 1) if op.keep else (),
-        stored_gate=stored,
-        recompute_gate=not stored,
-        keep_gated=op.keep,
-    )
+def _gated_sums(request: Request, op: fused.GatedSums) -> Kernel:
+    stored = op.named(request.inputs)["activation"] is not None
+    flags = {"stored_gate": stored, "recompute_gate": not stored, "keep_gated": op.keep}
+    outputs = ("result", "dscale", "dshift") if op.keep else ("dscale", "dshift")
+    return _per_unit(request, op.axes, "normalize_sums", *outputs, **flags)
 
 
 @adapts(norm.NormalizeGradient, fused.GatedNormalizeGradient, fused.SummedGradient)
-def _gradient(request: Request, op: Any) -> Kernel | None:
+def _gradient(request: Request, op: Any) -> Kernel:
     sums = isinstance(op, fused.SummedGradient)
     gradient = op.norm if sums else op
     gated = isinstance(gradient, fused.GatedNormalizeGradient)
-    if _masked(request) and not gated:
-        return None
-    flags = {"from_batch": request.inputs[4] is not None, "recompute_gate": gated, "sums": sums}
-    slots = [*range(8), 8 if sums else None]
-    return _per_unit(
-        request, gradient.axes, "normalize_gradient", [0, 1, 7], slots, (0, 1), **flags
-    )
+    from_batch = op.named(request.inputs)["scale_gradient"] is not None
+    flags = {"from_batch": from_batch, "recompute_gate": gated, "sums": sums}
+    return _per_unit(request, gradient.axes, "normalize_gradient", "result", "sums", **flags)

@@ -1,10 +1,11 @@
 """Adapters for the recurrent ops."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from lamella.backends.adapters import require
 from lamella.backends.cpu import machine
-from lamella.backends.cpu.binding import adapts, all_float32, native, routine
+from lamella.backends.cpu.binding import adapts, native, require_float32, routine, slots_by_name
 from lamella.backends.cpu.conv import PackWeights
 from lamella.core.backend import Kernel, Request
 from lamella.core.layout import channels_last
@@ -27,7 +28,7 @@ _GRADIENTS = ("dx", "dweight", "drecurrent", "dbias", "drecurrent_bias", "", "fi
 
 
 @adapts(recurrent.Recurrence)
-def _recurrence(request: Request, op: recurrent.Recurrence) -> Kernel | None:
+def _recurrence(request: Request, op: recurrent.Recurrence) -> Kernel:
     inputs = (*_INPUTS, "h", "c")
     given = {
         "sequence": op.sequence,
@@ -40,37 +41,34 @@ def _recurrence(request: Request, op: recurrent.Recurrence) -> Kernel | None:
 
 
 @adapts(recurrent.RecurrenceGradient)
-def _recurrence_gradient(request: Request, op: recurrent.RecurrenceGradient) -> Kernel | None:
+def _recurrence_gradient(request: Request, op: recurrent.RecurrenceGradient) -> Kernel:
     later = ("last_dh", "last_dc", "dy", "trace")
     roles = [*_INPUTS, *later, *(_GRADIENTS[slot] for slot in op.wanted)]
-    weight = "weight" if X in op.wanted else None
+    weight = "weight" if X in op.wanted else ""
     operands = ("x", weight, "recurrent", "mask", *later, *filter(None, _GRADIENTS))
     return _over_time(request, op, "recurrence_gradient", roles, operands)
 
 
 def _over_time(
-    request: Request, op: Any, name: str, roles: Sequence[str], operands: Sequence[str | None]
-) -> Kernel | None:
+    request: Request, op: Any, name: str, roles: Sequence[str], operands: Sequence[str]
+) -> Kernel:
     """`roles` names the op's inputs and outputs, and `operands` those that the kernel takes."""
     peepholes = isinstance(op.cell, LSTMCell) and request.inputs[EXTRA] is not None
-    if op.cell not in _CELLS or peepholes or not all_float32(request.inputs[X]):
-        return None
-    specs = zip(roles, (*request.inputs, *request.outputs), strict=True)
-    slots: Mapping[str | None, int] = {
-        role: slot for slot, (role, spec) in enumerate(specs) if spec
-    }
+    require(op.cell in _CELLS and not peepholes)
+    require_float32(request.inputs[X])
+    slots = slots_by_name(request, *roles)
     batch, features, time = request.inputs[X].shape
     hidden = request.inputs[RECURRENT].shape[1]
     settings = {"cell": _CELLS.index(op.cell), "reverse": op.reverse, "hidden": hidden}
     settings |= {"batch": batch, "features": features, "time": time}
-    settings |= {role: True for role in roles if role in slots}
+    settings |= dict.fromkeys(slots, True)
     forward = isinstance(op, recurrent.Recurrence)
     forms = {
         slot: _packed(op.cell.gate_count, hidden, sources, forward=forward)
         for slot, sources in ((WEIGHT, features), (RECURRENT, hidden))
         if roles[slot] in operands
     }
-    chosen = [slots.get(role) for role in operands]
+    chosen = map(slots.get, operands)
     return native(request, name, settings, layout=channels_last(3), slots=chosen, forms=forms)
 
 
@@ -82,11 +80,11 @@ def _packed(gates: int, hidden: int, sources: int, *, forward: bool) -> PackWeig
 
 
 @adapts(recurrent.LastStep, recurrent.LastStepGradient)
-def _last_step(request: Request, op: Any) -> Kernel | None:
+def _last_step(request: Request, op: Any) -> Kernel:
     gradient = isinstance(op, recurrent.LastStepGradient)
     sequence = request.outputs[0] if gradient else request.inputs[0]
-    if not all_float32(sequence) or len(sequence.shape) != 3:
-        return None
+    require_float32(sequence)
+    require(len(sequence.shape) == 3)
     settings = dict(zip(("batch", "features", "time"), sequence.shape, strict=True))
     settings |= {"backward": op.backward, "gradient": gradient, "mask": bool(request.inputs[1])}
     return native(request, "last_step", settings, layout=channels_last(3))

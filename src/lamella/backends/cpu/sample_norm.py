@@ -2,7 +2,8 @@
 
 import math
 
-from lamella.backends.cpu.binding import adapts, all_float32, native
+from lamella.backends.adapters import require
+from lamella.backends.cpu.binding import adapts, native, require_float32
 from lamella.core.array import Spec
 from lamella.core.backend import Kernel, Request
 from lamella.core.layout import axes_last, channels_last
@@ -10,35 +11,27 @@ from lamella.primitives.sample_norm import GroupNorm, LayerNorm, SampleNorm, Sam
 
 
 @adapts(GroupNorm, LayerNorm, SampleNormGradient)
-def _sample_norm(request: Request, op: SampleNorm | SampleNormGradient) -> Kernel | None:
+def _sample_norm(request: Request, op: SampleNorm | SampleNormGradient) -> Kernel:
     norm, suffix = (op.norm, "_gradient") if isinstance(op, SampleNormGradient) else (op, "")
     x, mask = request.inputs[0], request.inputs[-1]
-    if not all_float32(x):
-        return None
+    require_float32(x)
     if isinstance(norm, GroupNorm):
         return _group_norm(request, norm, f"group_norm{suffix}", x, mask)
     assert isinstance(norm, LayerNorm)
-    return _layer_norm(request, norm, f"layer_norm{suffix}", x) if mask is None else None
+    require(mask is None)
+    return _layer_norm(request, norm, f"layer_norm{suffix}", x)
 
 
-def _group_norm(
-    request: Request, op: GroupNorm, name: str, x: Spec, mask: Spec | None
-) -> Kernel | None:
+def _group_norm(request: Request, op: GroupNorm, name: str, x: Spec, mask: Spec | None) -> Kernel:
     batch, channels, *space = x.shape
     cells, span = math.prod(space), 0
     if mask is not None:
         flagged = [(batch, 1, *space[:axes]) + (1,) * (len(space) - axes) for axes in (0, 1)]
-        if mask.shape not in flagged:
-            return None
+        require(mask.shape in flagged)
         span = batch * cells // mask.size
-    settings = {"batch": batch, "channels": channels, "cells": cells, "span": span}
-    return native(
-        request,
-        name,
-        settings | {"groups": op.groups, "eps": op.eps},
-        layout=channels_last(len(x.shape)),
-        overwrites=(0,),
-    )
+    sizes = {"batch": batch, "channels": channels, "cells": cells, "span": span}
+    settings = sizes | {"groups": op.groups, "eps": op.eps}
+    return native(request, name, settings, layout=channels_last(len(x.shape)), overwrites=(0,))
 
 
 def _layer_norm(request: Request, op: LayerNorm, name: str, x: Spec) -> Kernel:

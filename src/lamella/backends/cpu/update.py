@@ -3,7 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from lamella.backends.cpu.binding import adapts, all_float32, native
+from lamella.backends.adapters import require
+from lamella.backends.cpu.binding import adapts, native, require_float32
 from lamella.core.backend import Kernel, Request
 from lamella.core.op import Op
 from lamella.primitives import guard, update
@@ -19,10 +20,9 @@ _UPDATES: dict[type[Op], tuple[str, int | None]] = {
 
 
 @adapts(*_UPDATES, update.CheckUpdate)
-def _update(request: Request, op: Any) -> Kernel | None:
+def _update(request: Request, op: Any) -> Kernel:
     gradient, _, parameter = request.inputs[:3]
-    if not all_float32(gradient, parameter):
-        return None
+    require_float32(gradient, parameter)
     rule: update.Update = getattr(op, "update", op)
     name, velocity = _UPDATES[type(rule)]
     slots: list[int | None] = list(range(len(request.inputs) + len(request.outputs)))
@@ -38,9 +38,10 @@ def _update(request: Request, op: Any) -> Kernel | None:
 
 
 @adapts(update.AddSquares)
-def _add_squares(request: Request, op: update.AddSquares) -> Kernel | None:
+def _add_squares(request: Request, op: update.AddSquares) -> Kernel:
     x = request.inputs[0]
-    return native(request, "add_squares", {"count": x.size}) if all_float32(x) else None
+    require_float32(x)
+    return native(request, "add_squares", {"count": x.size})
 
 
 @adapts(guard.CheckValues)
@@ -50,9 +51,8 @@ def _check_values(request: Request, op: guard.CheckValues) -> Kernel:
 
 
 @adapts(guard.Backup, guard.Restore)
-def _restore(request: Request, op: Op) -> Kernel | None:
+def _restore(request: Request, op: Op) -> Kernel:
     x, judged = request.inputs[0], isinstance(op, guard.Restore)
-    if x.dtype.itemsize not in (4, 8):
-        return None
+    require(x.dtype.itemsize in (4, 8))
     name, settings = f"restore_{8 * x.dtype.itemsize}", {"count": x.size, "judged": judged}
     return native(request, name, settings, slots=None if judged else [0, None, None, 1])

@@ -4,6 +4,8 @@ It has never run on a GPU; docs/cuda.md says what has been checked instead. Impo
 neither a GPU nor the `cuda` extra.
 """
 
+# ruff: noqa: F401
+# The modules register their adapters, and the other names make this a `Backend` and a `GPU`.
 from lamella.backends.cuda import (
     conv,
     gather,
@@ -31,42 +33,6 @@ from lamella.backends.cuda.memory import (
     upload,
 )
 from lamella.backends.cuda.replay import capture
-from lamella.backends.cuda.session import (
-    UntestedOnGPUWarning,
-    configure_cuda,
-    settings,
-    start,
-    synchronize,
-)
+from lamella.backends.cuda.session import configure_cuda, settings, start, synchronize
 
-# Importing an adapter module registers its adapters.
-__all__ = [
-    "Staging",
-    "UntestedOnGPUWarning",
-    "allocate",
-    "allocate_bytes",
-    "arrange",
-    "borrow",
-    "capture",
-    "configure_cuda",
-    "conv",
-    "copy",
-    "download",
-    "fill",
-    "gather",
-    "loss",
-    "matmul",
-    "movement",
-    "norm",
-    "pointwise",
-    "pool",
-    "recurrent",
-    "reduce",
-    "sample_norm",
-    "select",
-    "settings",
-    "start",
-    "synchronize",
-    "update",
-    "upload",
-]
+__all__ = ["configure_cuda"]

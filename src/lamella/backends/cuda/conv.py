@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 
 from lamella.backends.cuda import dnn
-from lamella.backends.cuda.binding import adapts, launch, offer, real_type, window_struct
+from lamella.backends.cuda.binding import adapts, launch, offer, real_type
 from lamella.backends.cuda.dnn import WEIGHT, X, Y
 from lamella.backends.cuda.matmul import Products
-from lamella.backends.cuda.memory import Scratch, copying
-from lamella.backends.cuda.movement import zeroing
+from lamella.backends.cuda.memory import Scratch, copying, zeroing
+from lamella.backends.cuda.session import settings, start
+from lamella.backends.cuda.structs import window_struct
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT32, UINT8, Buffer, DType, Shape
 from lamella.core.layout import channels_last
 from lamella.primitives.conv import Conv, ConvGeometry, ConvTranspose, ConvWeightGradient
 from lamella.primitives.window import Window
 
-#: Takes (x, weight, y) and the scratch memory.
+#: Takes the op's two factors and its result, and the scratch memory.
 _Method = Callable[[Sequence[Buffer], Any], list[BoundLaunch]]
 # The first two inputs of each op, and its output.
 _ROLES: dict[Any, tuple[int, ...]] = {
@@ -30,6 +31,7 @@ _ROLES: dict[Any, tuple[int, ...]] = {
     ConvTranspose: (Y, WEIGHT, X),
     ConvWeightGradient: (X, Y, WEIGHT),
 }
+_PLAIN_KERNELS = {X: "plain_conv_transpose", WEIGHT: "plain_weight_gradient", Y: "plain_conv"}
 # NumPy has no bfloat16, so its bits are held as integers.
 _BFLOAT16 = np.dtype(np.uint16)
 
@@ -38,16 +40,15 @@ _BFLOAT16 = np.dtype(np.uint16)
 def _convolve(request: Request, op: Any) -> Kernel:
     geometry, roles, scratch = op.geometry, _ROLES[type(op)], Scratch()
     real, result, batch = real_type(*request.inputs), roles[2], request.inputs[0].shape[0]
-    plain = _plainly(geometry, result, real)
+    plain = _plainly(geometry, batch, result, real)
     method, name = None, "cudnn"
     if geometry.pointwise:
         method, name = _as_product(Products(scratch, request, geometry.precision), result), "cublas"
     elif real == FLOAT32 and geometry.algorithm != "im2col":
-        method = _through_cudnn(geometry, batch, result, scratch)
+        method = _through_cudnn(geometry, batch, roles, scratch)
 
     def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
-        by_role = dict(zip(roles, (*inputs[:2], *outputs), strict=True))
-        launches = (method or plain)([by_role[role] for role in (X, WEIGHT, Y)], memory)
+        launches = (method or plain)([*inputs[:2], *outputs], memory)
         if len(inputs) > 2 and inputs[2] is not None:
             y = outputs[0]
             launches.append(launch("add_bias", real, y.size, y.shape[1], inputs[2], y))
@@ -59,36 +60,25 @@ def _convolve(request: Request, op: Any) -> Kernel:
 
 def _as_product(products: Products, result: int) -> _Method:
     def method(buffers: Sequence[Buffer], memory: Any) -> list[BoundLaunch]:
-        x, weight, y = (
-            each.transpose(channels_last(each.ndim)).reshape(-1, each.shape[1]) for each in buffers
-        )
-        operands = {X: (y, weight, x), WEIGHT: (y.T, x, weight), Y: (x, weight.T, y)}
-        return [products.of(memory, *operands[result])]
+        a, b, c = (x.transpose(channels_last(x.ndim)).reshape(-1, x.shape[1]) for x in buffers)
+        factors = {X: (a, b), WEIGHT: (b.T, a), Y: (a, b.T)}
+        return [products.of(memory, *factors[result], c)]
 
     return method
 
 
-def _plainly(geometry: ConvGeometry, result: int, real: DType) -> _Method:
-    groups = geometry.groups
+def _plainly(geometry: ConvGeometry, batch: int, result: int, real: DType) -> _Method:
+    groups, name = geometry.groups, _PLAIN_KERNELS[result]
     grouping = (groups, geometry.in_channels // groups, geometry.out_channels // groups)
-    head = (window_struct(geometry.window), grouping)
-
-    def method(buffers: Sequence[Buffer], _: Any) -> list[BoundLaunch]:
-        x, weight, y = buffers
-        name, *operands = {
-            X: ("plain_conv_transpose", y, weight, x),
-            WEIGHT: ("plain_weight_gradient", y.size // y.shape[1], x, y, weight),
-            Y: ("plain_conv", x, weight, y),
-        }[result]
-        return [launch(str(name), real, buffers[result].size, *head, *operands)]
-
-    return method
+    summed = [batch * math.prod(geometry.window.output)] if result == WEIGHT else []
+    head = (window_struct(geometry.window), grouping, *summed)
+    return lambda buffers, _: [launch(name, real, buffers[-1].size, *head, *buffers)]
 
 
 def _through_cudnn(
-    geometry: ConvGeometry, batch: int, result: int, scratch: Scratch
+    geometry: ConvGeometry, batch: int, roles: Sequence[int], scratch: Scratch
 ) -> _Method | None:
-    window = geometry.window
+    window, result = geometry.window, roles[-1]
     symmetric = _is_symmetric(window)
     # Few of cuDNN's algorithms take other padding, so there it is made real in a copy of x.
     size = window.input if symmetric else _span(window)
@@ -107,7 +97,7 @@ def _through_cudnn(
         geometry.precision,
         geometry.algorithm == "winograd",
     )
-    engine = dnn.engine_for(problem)
+    engine = dnn.engine_for(problem, start(), settings())
     if engine is None:
         return None
     workspace = scratch.take((max(engine.workspace_bytes, 1),), UINT8)
@@ -117,14 +107,14 @@ def _through_cudnn(
     ]
 
     def method(given: Sequence[Buffer], memory: Any) -> list[BoundLaunch]:
-        buffers = list(given)
+        buffers = [given[roles.index(role)] for role in (X, WEIGHT, Y)]
         before: list[BoundLaunch] = []
         after: list[BoundLaunch] = []
         if padded:
-            buffers[X] = padded(memory)
-            own, in_padded = _overlap(window, given[X], buffers[X])
+            x, buffers[X] = buffers[X], padded(memory)
+            own, in_padded = _overlap(window, x, buffers[X])
             if result == X:
-                after += [zeroing(given[X]), copying(own, in_padded)]
+                after += [zeroing(x), copying(own, in_padded)]
             else:
                 before += [zeroing(buffers[X]), copying(in_padded, own)]
         for role, piece in enumerate(rounded):

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from lamella.backends.cuda.memory import address
-from lamella.backends.cuda.session import Session, Settings, settings, start
+from lamella.backends.cuda.session import Session, Settings, start
 from lamella.core.backend import BoundLaunch
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import DeviceError
@@ -53,13 +53,9 @@ class Engine:
         return execute
 
 
-def engine_for(problem: Problem) -> Engine | None:
-    """The first that cuDNN's heuristics propose and the settings allow. Nothing is timed."""
-    return _engine_for(problem, start(), settings())
-
-
 @lru_cache(maxsize=1024)
-def _engine_for(problem: Problem, session: Session, chosen: Settings) -> Engine | None:
+def engine_for(problem: Problem, session: Session, chosen: Settings) -> Engine | None:
+    """The first that cuDNN's heuristics propose and the settings allow. Nothing is timed."""
     cudnn = session.cudnn
     try:
         with session.handles:

@@ -6,19 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lamella.backends.cuda.binding import (
-    Struct,
-    adapts,
-    launch,
-    numbering,
-    offer,
-    own_layout,
-    real_type,
-    require,
-    walk,
-)
-from lamella.backends.cuda.memory import Scratch, allocate, strides_of, upload
-from lamella.backends.cuda.movement import zeroing
+from lamella.backends.adapters import require
+from lamella.backends.cuda.binding import adapts, launch, offer, one_launch, own_layout, real_type
+from lamella.backends.cuda.memory import Scratch, allocate, strides_of, upload, zeroing
+from lamella.backends.cuda.structs import Struct, numbering, walk
 from lamella.core.array import Spec
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import INT64, Buffer, DType
@@ -131,19 +122,12 @@ class SortedIds(Op):
 def _lookup(request: Request, op: Lookup) -> Kernel:
     (result,), (count, features) = request.outputs, request.inputs[1].shape
     real = real_type(result)
-
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        return [launch("lookup", real, result.size, features, *inputs, *outputs)]
-
+    bind = one_launch("lookup", real, result.size, features)
     return offer(request, bind, {0: CheckedIds(count)}, {0: channels_last(len(result.shape))})
 
 
 @adapts(LookupGradient)
 def _lookup_gradient(request: Request, op: LookupGradient) -> Kernel:
     (table,), (grad, ids) = request.outputs, request.inputs
-    head = (real_type(grad), table.size, table.shape[1], ids.size)
-
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        return [launch("lookup_gradient", *head, *inputs, *outputs)]
-
+    bind = one_launch("lookup_gradient", real_type(grad), table.size, table.shape[1], ids.size)
     return offer(request, bind, {0: channels_last(len(grad.shape)), 1: SortedIds()})

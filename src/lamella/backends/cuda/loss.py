@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from lamella.backends.cuda.binding import adapts, offer, real_type, require, walk_of
+from lamella.backends.adapters import require
+from lamella.backends.cuda.binding import adapts, offer, real_type
 from lamella.backends.cuda.memory import Scratch
 from lamella.backends.cuda.reduce import Partials
+from lamella.backends.cuda.structs import walk_of
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.layout import channels_last
 from lamella.primitives import loss
@@ -15,18 +17,12 @@ _KINDS = (
     *(loss.CROSS_ENTROPY, loss.SOFT_CROSS_ENTROPY, loss.BINARY_CROSS_ENTROPY),
     *(loss.MSE, loss.MAE, loss.HUBER),
 )
-_OUTPUTS: dict[Any, tuple[str, ...]] = {
-    loss.LossSum: ("sum",),
-    loss.LossGradient: ("dx",),
-    loss.LossTargetGradient: ("dtargets",),
-    LossWithGradient: ("dx", "sum"),
-}
 
 
-@adapts(*_OUTPUTS)
+@adapts(loss.LossSum, loss.LossGradient, loss.LossTargetGradient, LossWithGradient)
 def _loss(request: Request, op: Any) -> Kernel:
     x, targets, *factors = request.inputs
-    kind, roles, scratch = op.kind, _OUTPUTS[type(op)], Scratch()
+    kind, roles, scratch = op.kind, op.results, Scratch()
     labelled, layout = kind.name == loss.CROSS_ENTROPY, channels_last(len(x.shape))
     require(labelled or targets.shape == x.shape)
     real = real_type(x, None if labelled else targets, *factors)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lamella.backends.cuda.binding import adapts, offer, real_type, require
+from lamella.backends.adapters import require
+from lamella.backends.cuda.binding import adapts, offer, real_type
 from lamella.backends.cuda.memory import Scratch, address, strides_of
 from lamella.backends.cuda.session import start
 from lamella.core.backend import BoundLaunch, Kernel, Request

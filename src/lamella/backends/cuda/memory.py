@@ -14,6 +14,8 @@ from lamella.core.dtypes import UINT8, Buffer, DType, Shape
 from lamella.core.errors import DeviceError, OutOfMemoryError
 from lamella.core.layout import GPU_ALIGNMENT, Layout, layout_of, row_major
 
+#: A part of a kernel's scratch memory, as a function of that memory.
+Piece = Callable[[Any], Buffer]
 # cuDNN assumes this of every tensor.
 _TENSOR_ALIGNMENT = 16
 
@@ -75,6 +77,13 @@ def in_memory_order(target: Buffer, sources: Sequence[Buffer]) -> list[Buffer]:
 def copying(target: Buffer, source: Buffer) -> BoundLaunch:
     """A copy on the GPU, which converts and broadcasts."""
     return partial(start().cupy.copyto, *in_memory_order(target, [source]), casting="unsafe")
+
+
+def zeroing(buffer: Buffer) -> BoundLaunch:
+    """For a buffer without gaps. In memory order, CuPy makes it a memset."""
+    layout = layout_of(buffer)
+    assert layout is not None
+    return partial(buffer.transpose(layout).fill, 0)
 
 
 def copy(target: Buffer, source: Buffer) -> None:
@@ -169,15 +178,12 @@ class Staging:
 
 
 class Scratch:
-    """Shares out one kernel's scratch memory. Each `take` gives a function of that memory."""
+    """Shares out one kernel's scratch memory."""
 
     def __init__(self) -> None:
         self.nbytes = 0
 
-    def take(self, shape: Shape, dtype: DType, layout: Layout | None = None) -> "Piece":
+    def take(self, shape: Shape, dtype: DType, layout: Layout | None = None) -> Piece:
         offset, order = self.nbytes, row_major(len(shape)) if layout is None else layout
         self.nbytes += -(-Spec(shape, dtype).nbytes // GPU_ALIGNMENT) * GPU_ALIGNMENT
         return lambda memory: arrange(memory[offset:], shape, dtype, order)
-
-
-Piece = Callable[[Any], Buffer]

@@ -3,18 +3,10 @@
 import math
 from typing import Any
 
-from lamella.backends.cuda.binding import (
-    Struct,
-    adapts,
-    launch,
-    numbering,
-    offer,
-    real_type,
-    walk,
-    walk_of,
-)
+from lamella.backends.cuda.binding import adapts, launch, offer, one_launch, real_type
 from lamella.backends.cuda.memory import Scratch
 from lamella.backends.cuda.reduce import Partials
+from lamella.backends.cuda.structs import Struct, numbering, walk, walk_of
 from lamella.core.array import Spec
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT32, Buffer
@@ -58,21 +50,15 @@ def _moments(request: Request, op: norm.Moments) -> Kernel:
 @adapts(norm.MergeMoments)
 def _merge(request: Request, op: norm.MergeMoments) -> Kernel:
     parts, _, units = request.inputs[0].shape
-
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        # It works in double either way, and a float32 model need not compile the other kernels.
-        return [launch("merge_moments", FLOAT32, units, parts, float(op.eps), *inputs, *outputs)]
-
+    # It works in double either way, and a float32 model need not compile the other kernels.
+    bind = one_launch("merge_moments", FLOAT32, units, parts, float(op.eps))
     return offer(request, bind)
 
 
 @adapts(norm.StoredStatistics)
 def _stored(request: Request, op: norm.StoredStatistics) -> Kernel:
     real, units = real_type(*request.inputs), request.inputs[0].size
-
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        return [launch("stored_statistics", real, units, float(op.eps), *inputs, *outputs)]
-
+    bind = one_launch("stored_statistics", real, units, float(op.eps))
     return offer(request, bind)
 
 
@@ -149,8 +135,5 @@ def _fold(request: Request, op: fused.FoldNorm) -> Kernel:
     shape = (groups, weight.shape[0] // groups, weight.shape[1], math.prod(weight.shape[2:]))
     axes = (0, 2) if isinstance(op.conv, ConvTranspose) else (0, 1)
     unit_of = walk(shape, numbering(shape, axes), range(4))
-
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        return [launch("fold_norm", real, weight.size, scale.size, unit_of, *inputs, *outputs)]
-
+    bind = one_launch("fold_norm", real, weight.size, scale.size, unit_of)
     return offer(request, bind)

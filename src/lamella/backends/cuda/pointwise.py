@@ -1,24 +1,20 @@
-"""Adapters for activations, softmax, selection and dropout."""
+"""Adapters for arithmetic, activations, softmax, selection and dropout."""
 
 import dataclasses
+from functools import partial
 from typing import Any
 
-from lamella.backends.cuda.binding import (
-    adapts,
-    launch,
-    offer,
-    real_type,
-    require,
-    walk,
-    walk_of,
-)
+from lamella.backends.adapters import dropout_counters, require
+from lamella.backends.cuda.binding import adapts, launch, offer, one_launch, real_type
+from lamella.backends.cuda.memory import in_memory_order
+from lamella.backends.cuda.structs import walk, walk_of
 from lamella.core.backend import BoundLaunch, Kernel, Request
-from lamella.core.dtypes import BOOL
-from lamella.core.layout import axes_last, element_strides, row_major
+from lamella.core.dtypes import BOOL, Buffer
+from lamella.core.layout import Layout, axes_last
 from lamella.core.op import Copy, Op
 from lamella.primitives import activation as act
+from lamella.primitives import elementwise as each
 from lamella.primitives.dropout import Dropout
-from lamella.primitives.elementwise import Where
 
 # In the order of `Kind` in kernels/activation.cu.
 _KINDS: tuple[type[Op], ...] = (
@@ -26,6 +22,25 @@ _KINDS: tuple[type[Op], ...] = (
     *(act.Gauss, act.HardSigmoid, act.Clip, act.GELU, act.TanhGELU, act.SiLU, act.Mish),
     act.HardSwish,
 )
+
+
+@adapts(
+    *(each.Add, each.Subtract, each.Multiply, each.Divide, each.Power, each.Maximum, each.Minimum),
+    *(each.Negative, each.Sign, each.Absolute, each.Exp, each.Log, each.Sqrt, each.Sin, each.Cos),
+    each.Compare,
+)
+def _ufunc(request: Request, op: Any) -> Kernel:
+    """CuPy runs the NumPy definition. That makes no temporary array, so a graph can capture it."""
+    # Power's own definition looks at the exponent, which would wait for the GPU.
+    compute = partial(each.Elementwise.compute, op) if isinstance(op, each.Power) else op.compute
+
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
+        result, *operands = in_memory_order(outputs[0], inputs)
+        return [partial(compute, [result], *operands)]
+
+    layouts = {0: request.shared_layout(request.outputs[0])}
+    slots = tuple(range(len(request.inputs)))
+    return offer(request, bind, dict.fromkeys(slots), layouts, overwrites=slots, name="cupy")
 
 
 @adapts(*_KINDS, act.ReLUGradient, act.ActivationGradient)
@@ -36,10 +51,7 @@ def _activation(request: Request, op: Any) -> Kernel:
     numbers = [*map(float, dataclasses.astuple(function)), 0.0, 0.0][:2]
     name = "activate" if function is op else "activation_gradient"
     real, kind = real_type(result), _KINDS.index(type(function))
-
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        return [launch(name, real, result.size, kind, *numbers, *inputs, *outputs)]
-
+    bind = one_launch(name, real, result.size, kind, *numbers)
     layout = request.shared_layout(result)
     return offer(request, bind, dict.fromkeys(slots, layout), {0: layout}, overwrites=slots)
 
@@ -48,22 +60,24 @@ def _activation(request: Request, op: Any) -> Kernel:
 def _softmax(request: Request, op: Any) -> Kernel:
     x = request.inputs[0]
     real, width, logarithms = real_type(x), x.shape[op.axis], isinstance(op, act.LogSoftmax)
-
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        return [launch("softmax", real, x.size // width, width, logarithms, *inputs, *outputs)]
-
+    bind = one_launch("softmax", real, x.size // width, width, logarithms)
     rows = {0: axes_last(len(x.shape), (op.axis,))}
     return offer(request, bind, rows, rows)
 
 
-@adapts(Where)
-def _where(request: Request, op: Where) -> Kernel:
+def selecting(result: Buffer, layout: Layout, *operands: Buffer | None) -> BoundLaunch:
+    """`Where`, into a result in this layout. An absent choice is zero."""
+    walked = [item for x in operands for item in (x, walk_of(x, result.shape, layout))]
+    return launch("select_where", result.dtype, result.size, *walked, result)
+
+
+@adapts(each.Where)
+def _where(request: Request, op: each.Where) -> Kernel:
     (result,) = request.outputs
     real, layout = real_type(result), request.shared_layout(result)
 
     def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        operands = [item for x in inputs for item in (x, walk_of(x, result.shape, layout))]
-        return [launch("select_where", real, result.size, *operands, *outputs)]
+        return [selecting(outputs[0], layout, *inputs)]
 
     forms = {
         slot: None if spec.dtype == dtype else Copy(dtype)
@@ -76,10 +90,7 @@ def _where(request: Request, op: Where) -> Kernel:
 def _dropout(request: Request, op: Dropout) -> Kernel:
     x = request.inputs[0]
     real, layout = real_type(x), request.shared_layout(x)
-    # On ranks, an element's counter is its index in the whole array.
-    require(all(isinstance(cells, range) for cells in op.part))
-    steps = element_strides(op.whole or x.shape, row_major(len(x.shape)))
-    first = sum(cells[0] * step for cells, step in zip(op.part, steps, strict=False))
+    first, steps = dropout_counters(op, x.shape)
     counters = walk(x.shape, steps, layout)
 
     def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from lamella.backends.cuda.binding import adapts, launch, offer, real_type, window_struct
+from lamella.backends.cuda.binding import adapts, launch, offer, real_type
+from lamella.backends.cuda.structs import window_struct
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import UINT8, Buffer
 from lamella.core.layout import channels_last

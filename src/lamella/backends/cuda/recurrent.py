@@ -6,25 +6,15 @@ again from the traced states, and does so for all steps at once.
 
 from typing import Any
 
-from lamella.backends.cuda.binding import Struct, adapts, launch, offer, real_type, walk_of
+from lamella.backends.cuda.binding import adapts, launch, offer, real_type
 from lamella.backends.cuda.matmul import Products
-from lamella.backends.cuda.memory import Scratch, copying
-from lamella.backends.cuda.movement import zeroing
+from lamella.backends.cuda.memory import Scratch, copying, zeroing
+from lamella.backends.cuda.pointwise import selecting
 from lamella.backends.cuda.reduce import Partials, summing
+from lamella.backends.cuda.structs import Struct
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import Buffer
-from lamella.primitives.recurrent import (
-    BIAS,
-    CELL_STATE,
-    EXTRA,
-    HIDDEN_STATE,
-    MASK,
-    RECURRENT,
-    WEIGHT,
-    Recurrence,
-    RecurrenceGradient,
-    X,
-)
+from lamella.primitives.recurrent import EXTRA, MASK, RECURRENT, Recurrence, RecurrenceGradient, X
 from lamella.primitives.recurrent_cells import GRUCell, LSTMCell, PlainCell
 
 _TIME_FIRST = (2, 0, 1)
@@ -46,7 +36,7 @@ class _Sweep:
         self.real = real_type(*specs[:MASK], *specs[MASK + 1 :])
         self.batch, features, self.time = specs[X].shape
         self.width, self.hidden = specs[RECURRENT].shape
-        self.times = range(self.time)[:: -1 if op.reverse else 1]
+        self.times = op.times(self.time)
         self.resets_before = isinstance(cell, GRUCell) and not cell.reset_after
         #: The recurrent weight's rows that multiply the state itself.
         self.direct = self.width - self.resets_before * self.hidden
@@ -66,17 +56,12 @@ class _Sweep:
 
     def drive(self, inputs: Any, memory: Any) -> tuple[list[BoundLaunch], Buffer]:
         """Also gives x as the matrix that was multiplied, in which masked steps are zero."""
-        x, launches = inputs[X], []
+        (x, weight), launches = inputs[:2], []
         if self._real_steps:
             given, x, mask = x, self._real_steps(memory), inputs[MASK][:, None]
-            operands = [
-                item
-                for each in (mask, given, None)
-                for item in (each, walk_of(each, x.shape, _TIME_FIRST))
-            ]
-            launches.append(launch("select_where", self.real, x.size, *operands, x))
+            launches.append(selecting(x, _TIME_FIRST, mask, given, None))
         steps, driven = _rows(x.transpose(_TIME_FIRST)), _rows(self.driven(memory))
-        return [*launches, self.products.of(memory, steps, inputs[WEIGHT].T, driven)], steps
+        return [*launches, self.products.of(memory, steps, weight.T, driven)], steps
 
     def launch(self, name: str, *arguments: Any) -> BoundLaunch:
         return launch(name, self.real, self.batch * self.hidden, self.cell, *arguments)
@@ -139,13 +124,13 @@ def _backward(request: Request, op: RecurrenceGradient) -> Kernel:
 
     def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         _, weight, recurrent, bias, extra, mask, *final, dy, trace = inputs
-        results = dict(zip(op.wanted, outputs, strict=True))
+        results = {Recurrence.operands[slot]: x for slot, x in zip(op.wanted, outputs, strict=True)}
         state_grads = [
-            results[slot] if slot in results else piece(memory)
-            for slot, piece in zip((HIDDEN_STATE, CELL_STATE), own_state_grads, strict=False)
+            results[name] if name in results else piece(memory)
+            for name, piece in zip(("h", "c"), own_state_grads, strict=False)
         ]
         dh, dc = state_grads[0], [*state_grads, None][1]
-        dextra = own_dextra(memory) if EXTRA in results else None
+        dextra = own_dextra(memory) if "extra" in results else None
         driven, product = sweep.driven(memory), all_products(memory)
         traced = trace.reshape(-1, *trace.shape[2:])
         # Each is what a part of the recurrent weight multiplied, and which rows those are.
@@ -173,16 +158,16 @@ def _backward(request: Request, op: RecurrenceGradient) -> Kernel:
 
         # The two products now hold their gradients.
         ddriven, dproduct = _rows(driven), _rows(product)
-        if X in results:
-            launches.append(multiply(ddriven, weight, _rows(results[X].transpose(_TIME_FIRST))))
-        if WEIGHT in results:
-            launches.append(multiply(ddriven.T, steps, results[WEIGHT]))
-        for h, rows in factors if RECURRENT in results else ():
-            launches.append(multiply(dproduct[:, rows].T, h, results[RECURRENT][rows]))
-        if BIAS in results:
-            launches += summing(bias_sums, memory, ddriven, [0], results[BIAS])
+        if "x" in results:
+            launches.append(multiply(ddriven, weight, _rows(results["x"].transpose(_TIME_FIRST))))
+        if "weight" in results:
+            launches.append(multiply(ddriven.T, steps, results["weight"]))
+        for h, rows in factors if "recurrent" in results else ():
+            launches.append(multiply(dproduct[:, rows].T, h, results["recurrent"][rows]))
+        if "bias" in results:
+            launches += summing(bias_sums, memory, ddriven, [0], results["bias"])
         if dextra is not None:
-            launches += summing(extra_sums, memory, dextra, [0], results[EXTRA])
+            launches += summing(extra_sums, memory, dextra, [0], results["extra"])
         return launches
 
     forms = dict.fromkeys((X, len(request.inputs) - 2), _TIME_FIRST)

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lamella.backends.cuda.binding import Struct, adapts, launch, offer, real_type, walk
+from lamella.backends.cuda.binding import adapts, launch, offer, real_type
 from lamella.backends.cuda.memory import Scratch, strides_of
+from lamella.backends.cuda.structs import Struct, walk
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT64, Buffer, DType, Shape
 from lamella.core.op import Copy

@@ -3,18 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lamella.backends.cuda.binding import (
-    Struct,
-    adapts,
-    launch,
-    numbering,
-    offer,
-    real_type,
-    walk,
-    walk_of,
-)
+from lamella.backends.cuda.binding import adapts, launch, offer, real_type
 from lamella.backends.cuda.memory import Scratch
 from lamella.backends.cuda.reduce import Partials, kept_and_summed, rows_and_columns
+from lamella.backends.cuda.structs import Struct, numbering, walk, walk_of
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import Buffer
 from lamella.core.layout import element_strides

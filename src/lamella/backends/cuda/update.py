@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lamella.backends.cuda.binding import adapts, launch, offer, real_type
+from lamella.backends.cuda.binding import adapts, launch, offer, one_launch, real_type
 from lamella.backends.cuda.memory import copying
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT64, INT64
@@ -66,8 +66,5 @@ def _check_values(request: Request, op: guard.CheckValues) -> Kernel:
 def _restore(request: Request, op: guard.Restore) -> Kernel:
     x = request.inputs[0]
     name, real = ("restore_count", FLOAT64) if x.dtype == INT64 else ("restore", real_type(x))
-
-    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        return [launch(name, real, x.size, *inputs, *outputs)]
-
+    bind = one_launch(name, real, x.size)
     return offer(request, bind)

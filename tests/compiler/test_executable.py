@@ -19,7 +19,7 @@ LARGE = normal(300, 256)
 def planned(x, *layers):
     model = nn.Sequential(nn.Input(x.shape[1:]), *layers)
     model.predict(x, batch_size=len(x))
-    (plan,) = model.planner.plans.values()
+    (plan,) = model.predict_planner.plans.values()
     return model, plan
 
 

@@ -135,7 +135,7 @@ def test_a_depthwise_and_a_pointwise_layer_predict_as_one(seed, isa):
     model.load_state({name: normal(*values.shape) for name, values in model.state().items()})
     batch = normal(3, *first.shape)
     found = model.predict(batch)
-    (plan,) = model.planner.plans.values()
+    (plan,) = model.predict_planner.plans.values()
     assert "depthwise and pointwise" in [step.kernel.name for step in plan.lowered.steps]
     assert_close(found, model.astype("float64")(batch))
     assert_close(model.predict(batch), model(batch), FLOAT64_TOLERANCE)

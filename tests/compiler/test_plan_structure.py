@@ -43,7 +43,7 @@ def stepped(model, **options):
 
 
 def plans(owner):
-    cache = owner.stepper.planner if isinstance(owner, lm.Trainer) else owner.planner
+    cache = owner.stepper.planner if isinstance(owner, lm.Trainer) else owner.predict_planner
     return list(cache.plans.values())
 
 
@@ -277,7 +277,7 @@ def test_a_repeated_prediction_sees_every_change(change):
 
 
 def repeats(model):
-    return model.planner.repeat((X.shape, X.dtype, False, None, None), X) is not None
+    return model.predict_planner.repeat((X.shape, X.dtype, False, None, None), X) is not None
 
 
 def test_other_models_leave_a_prediction_and_a_step_their_shortcuts():

@@ -84,7 +84,7 @@ def test_large_ends_on_the_host_go_by_pointer_around_steps_on_the_gpu(double):
     expected = [model.predict(x, batch_size=300) for x in batches]
     model["between"].to("cuda")
     assert_close(np.array([model.predict(x, batch_size=300) for x in batches]), np.array(expected))
-    plan = list(model.planner.plans.values())[-1]
+    plan = list(model.predict_planner.plans.values())[-1]
     assert plan.lowered.uses_gpu
     assert {"input", "result"} <= {block.kind for block in plan.executable.blocks}
 

@@ -159,7 +159,7 @@ def test_preprocessors_are_views_in_a_plan():
         ),
     )
     model.predict(normal(B, H, W, C))
-    (plan,) = model.planner.plans.values()
+    (plan,) = model.predict_planner.plans.values()
     assert [[name for name, _ in step.parts] for step in explain(plan)] == [["Conv"]] * 3
 
 

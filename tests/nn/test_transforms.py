@@ -311,6 +311,6 @@ def test_standardizing_images_leaves_a_prediction_one_native_call():
     x = normal(8, 3, 6, 6)
     model = nn.Sequential(nn.Input((3, 6, 6)), nn.Standardize().fit(x), nn.Conv(4, 3), nn.Dense(2))
     model.predict(x)
-    (plan,) = model.planner.plans.values()
+    (plan,) = model.predict_planner.plans.values()
     assert is_one_native_call(plan)
     assert plan.token.valid  # The statistics are prepared once.

@@ -85,7 +85,7 @@ class Layer(metaclass=Constructed):
     #: It moves time into the batch axis, or out of it.
     folds_time = False
     #: True for a model.
-    has_graph = False
+    has_layer_graph = False
     #: False if its `build` only builds the layers that it holds.
     builds_weights = True
     #: False if `astype` must leave its own Variables as they are.
@@ -150,7 +150,7 @@ class Layer(metaclass=Constructed):
 
     def output_shape(self, *args: Any, **kwargs: Any) -> SampleShape:
         """`output_shape(*shapes)`: one sample's result. By default `forward` is tried on zeros."""
-        return self._probe([InputType(shape) for shape in args]).shape
+        return self._probe_result_type([InputType(shape) for shape in args]).shape
 
     def output_kind(self, *parents: Symbol) -> str | None:
         """Gives "sequence" if its result has time on axis 2. By default as an input of its rank."""
@@ -251,7 +251,7 @@ class Layer(metaclass=Constructed):
         self, name: str | None, inputs: Sequence[Any], training: bool, /, **options: Any
     ) -> Any:
         """The way to `forward` for every call. Errors and profiles speak of the layer by `name`."""
-        with self.naming_errors(name), on_behalf_of(self._origin(name)):
+        with self.naming_errors(name), on_behalf_of(self._origin_of_ops(name)):
             self._check_count(inputs)
             inputs = [
                 as_variable(item) if self.input_count != 0 or isinstance(item, np.ndarray) else item
@@ -264,14 +264,16 @@ class Layer(metaclass=Constructed):
                 masking.check_no_mask_is_lost(inputs, masks)
             if any(masks):
                 call = masking.MaskedCall(self, inputs, masks)
-                y = call.result(self._forward(call.inputs, training, options | call.options))
+                y = call.result(self._invoke_forward(call.inputs, training, options | call.options))
             else:
-                y = masking.unmasked_result(self._forward(inputs, training, options), inputs)
+                y = masking.unmasked_result(self._invoke_forward(inputs, training, options), inputs)
             if self.result_shape is None and isinstance(y, Variable):
                 vars(self)["result_shape"] = y.shape[1:]
             return y
 
-    def _forward(self, inputs: Sequence[Any], training: bool, options: dict[str, Any]) -> Any:
+    def _invoke_forward(
+        self, inputs: Sequence[Any], training: bool, options: dict[str, Any]
+    ) -> Any:
         if accepts(self.forward, "training") or accepts(self.forward, "**"):
             options = options | {"training": training}
         with in_mode(training=training):
@@ -281,7 +283,7 @@ class Layer(metaclass=Constructed):
             with ARGUMENTS_CHECKED:
                 return self.forward(*inputs, **options)
 
-    def _origin(self, name: str | None) -> Origin:
+    def _origin_of_ops(self, name: str | None) -> Origin:
         """On whose behalf the ops of this call run. Only a recording needs more than the device."""
         outer, device = current_origin.get(), current_mode().device or self.device
         if active_recorder.get() is None:
@@ -378,9 +380,9 @@ class Layer(metaclass=Constructed):
                 shape = _checked_shape(invoke(self.output_shape, *shapes))
                 found = self.result_type(shape, parents)
                 if not all(layer.built for _, layer in self.walk()):
-                    self._probe(types)  # Sublayers are built by being called.
+                    self._probe_result_type(types)  # Sublayers are built by being called.
             else:
-                traced = self._probe(types)
+                traced = self._probe_result_type(types)
                 found = self._or_as_traced(self.result_type(traced.shape, parents), traced)
             result = Symbol(found, self, parents)
             vars(self)["result_shape"] = self.result_shape or result.shape
@@ -423,7 +425,7 @@ class Layer(metaclass=Constructed):
             raise ShapeError(f"its hint has shape {shape}, but it gives {result.shape}")
         return result
 
-    def _probe(self, types: Sequence[InputType]) -> InputType:
+    def _probe_result_type(self, types: Sequence[InputType]) -> InputType:
         """The type of its result, found by trying `forward` on a batch of two zero samples."""
         free = max(given.shape.count(None) for given in types)
         lengths = _PROBE_LENGTHS if free < 3 else _VOLUME_PROBE_LENGTHS
@@ -433,7 +435,7 @@ class Layer(metaclass=Constructed):
             zeros = [Variable(np.zeros((2, *shape), self.dtype)) for shape in shapes]
             with no_grad(), unrecorded(), in_mode(probing=True):
                 inputs = list(map(masking.with_type, zeros, types))
-                y = self._forward(inputs, False, self.batch_size_option(2))
+                y = self._invoke_forward(inputs, False, self.batch_size_option(2))
             if not isinstance(y, Variable) or y.shape[:1] != (2,):
                 raise ShapeError(
                     "in a graph, forward must return one Variable with the batch on axis 0; "

@@ -50,7 +50,8 @@ class Model(Layer):
     With several inputs or outputs, data and results are dicts by layer name.
     """
 
-    has_graph = plannable = needs_row_mask = takes_cell_mask = takes_any_time_axis = True
+    has_layer_graph = plannable = True
+    needs_row_mask = takes_cell_mask = takes_any_time_axis = True
     # `forward` packs them itself, once channels-last inputs have their time on axis 2.
     needs_packed_steps = False
     builds_weights = False
@@ -71,9 +72,9 @@ class Model(Layer):
     #: Plain JSON data of your own, or of an importer's, which is saved with the model.
     metadata: dict[str, Any]
     #: Keeps the plans of `predict`.
-    planner: Planner
+    predict_planner: Planner
     _graph: Graph | None = None
-    _inventory: Inventory | None = None
+    _layer_inventory: Inventory | None = None
 
     def __init__(
         self,
@@ -85,24 +86,24 @@ class Model(Layer):
         if not _listed(inputs):
             raise ArgumentTypeError(_NO_GRAPH)
         self._start(name)
-        self.set_graph(Graph(_listed(inputs), _listed(outputs)))
+        self.set_layer_graph(Graph(_listed(inputs), _listed(outputs)))
         inherit(self)
 
     def _start(self, name: str | None) -> None:
         Layer.__init__(self, name=name)
         self.metadata = {}
-        self.planner = Planner()
+        self.predict_planner = Planner()
 
     @classmethod
     def without_graph(cls) -> Self:
-        """One that waits for `set_graph`."""
+        """One that waits for `set_layer_graph`."""
         model: Self = cls.__new__(cls)
         model._start(None)
         return model
 
     # Its graph and its layers.
 
-    def set_graph(self, graph: Graph) -> None:
+    def set_layer_graph(self, graph: Graph) -> None:
         self._graph = graph
         self.input_shapes = tuple(item.data_shape for item in graph.inputs)
         self.result_shape = graph.outputs[0].shape
@@ -159,11 +160,11 @@ class Model(Layer):
 
     def trainable_parameters(self) -> list[Variable]:
         """Those of `parameters()` that require a gradient."""
-        every = self.inventory().parameters if self.built else self.parameters()
+        every = self.layer_inventory().parameters if self.built else self.parameters()
         return [parameter for parameter in every if parameter.requires_grad]
 
     def update_layers(self) -> None:
-        if self.inventory().hooked:
+        if self.layer_inventory().hooked:
             super().update_layers()
 
     # Running it.
@@ -189,7 +190,7 @@ class Model(Layer):
         if any(mask is not None for mask in masks):
             inputs = list(map(masking.with_mask, inputs, self._as_masks(inputs, masks)))
         if self.watched or type(self).forward is not Model.forward:
-            result = self._forward(inputs, training, {})
+            result = self._invoke_forward(inputs, training, {})
         else:
             with in_mode(training=training):
                 result = self.forward(*inputs)
@@ -239,7 +240,7 @@ class Model(Layer):
         plain = (type(raw), type(batch_size), type(device)) in _PLAIN_TYPES
         if plain and type(x) is np.ndarray and mask is None:
             call = (x.shape, x.dtype, raw, batch_size, device)
-            if repeated := self.planner.repeat(call, x):
+            if repeated := self.predict_planner.repeat(call, x):
                 return repeated[0]
             if not isinstance(self.output_activation, dict):
                 repeatable = call
@@ -247,7 +248,9 @@ class Model(Layer):
         inputs, raw = self.checked_inputs(x), checks.flag("raw", raw)
         # Images that became flat rows need more than a replay, and so do several outputs.
         single = repeatable and inputs[0].shape == x.shape and len(self.graph.outputs) == 1
-        shortcut = (repeatable, self.inventory().token()) if single and self.plan_key() else None
+        shortcut = (
+            (repeatable, self.layer_inventory().token()) if single and self.plan_key() else None
+        )
         activations, masks = self.activation_names(raw), self.checked_masks(mask, inputs)
         return self._named(predict(self, inputs, masks, activations, batch_size, device, shortcut))
 
@@ -296,20 +299,20 @@ class Model(Layer):
         )
 
     def carries_state(self) -> bool:
-        return any(layer.stateful for layer in self.inventory().layers)
+        return any(layer.stateful for layer in self.layer_inventory().layers)
 
     def plan_key(self, *, training: bool = False) -> Hashable | None:
         """Changes whenever a plan of this model would; None if it cannot be planned."""
-        found = self.inventory()
+        found = self.layer_inventory()
         if found.signature is None:
             return None
         trainable = map(is_trainable, found.parameters * training)
         return found.signature, self._float64_part(), *trainable
 
-    def inventory(self) -> Inventory:
-        found = self._inventory
+    def layer_inventory(self) -> Inventory:
+        found = self._layer_inventory
         if found is None or not found.is_current():
-            found = vars(self)["_inventory"] = Inventory(self)
+            found = vars(self)["_layer_inventory"] = Inventory(self)
         return found
 
     def _float64_part(self) -> frozenset[Symbol]:
@@ -433,7 +436,7 @@ class Model(Layer):
 
     def __getstate__(self) -> dict[str, Any]:
         """The graph goes first, for the sake of its order. The inventory is taken anew."""
-        return {"_graph": self._graph} | super().__getstate__() | {"_inventory": None}
+        return {"_graph": self._graph} | super().__getstate__() | {"_layer_inventory": None}
 
     def unbuilt_copy(self) -> Self:
         """A graph's sizes are settled by its Inputs, so no copy of it can be built for others."""
@@ -477,7 +480,7 @@ class Model(Layer):
 
 def _model_of(graph: Graph) -> Model:
     model = Model.without_graph()
-    model.set_graph(graph)
+    model.set_layer_graph(graph)
     return model
 
 

@@ -12,7 +12,7 @@ from lamella.nn.symbol import SampleShape
 
 class Runnable(Protocol):
     dtype: DType
-    planner: Planner
+    predict_planner: Planner
     feature_names: dict[str, list[str]] | None
 
     @property

@@ -71,5 +71,5 @@ class Sequential(Model):
         symbol: Symbol = first
         for layer in self.given_layers:
             symbol = layer.connect(symbol, name=names[layer])
-        self.set_graph(Graph([first], [symbol]))
+        self.set_layer_graph(Graph([first], [symbol]))
         inherit(self)

@@ -29,7 +29,7 @@ _agreed: "weakref.WeakKeyDictionary[Storage, int]" = weakref.WeakKeyDictionary()
 
 
 def weights_of(model: Any) -> list[Storage]:
-    return [parameter.data.storage for parameter in model.inventory().parameters]
+    return [parameter.data.storage for parameter in model.layer_inventory().parameters]
 
 
 @contextmanager

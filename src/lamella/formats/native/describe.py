@@ -77,7 +77,7 @@ class _Description:
             dtype=layer.dtype.name,
             frozen=bool(layer.frozen),
             recompute=bool(layer.recompute),
-            per_step=isinstance(layer, nn.Dense) and layer.per_step,
+            per_step=isinstance(layer, nn.Dense) and layer.acts_on_each_step,
             inserted=isinstance(layer, nn.Preprocessor) and layer.inserted,
         )
         if record.custom and not owned and self._classes.setdefault(record.type, kind) is not kind:

@@ -63,7 +63,7 @@ class _Rebuilder:
             self._fill_model(layer, record)
         elif record.input_shapes is not None and not layer.built:
             if isinstance(layer, nn.Dense):
-                layer.per_step = record.per_step
+                layer.acts_on_each_step = record.per_step
             self._build(layer, record, record.input_shapes)
         # Those that it makes in its first `forward` have to wait until it is connected.
         made = attributes.sublayers(layer)
@@ -209,7 +209,7 @@ class _Rebuilder:
         model.feature_names, model.target_names = record.feature_names, record.target_names
         model.class_names = None if record.class_names is None else tuple(record.class_names)
         if record.graph:
-            model.set_graph(self._graph(model, record.graph, offers))
+            model.set_layer_graph(self._graph(model, record.graph, offers))
             model.activation_names()
         elif model is self._layers.get(0) or not isinstance(model, nn.Sequential):
             raise FormatError(f"{_label(record)} has no graph")

@@ -49,7 +49,9 @@ def _activate(number: int, net: Net, layer: nn.Layer) -> None:
 
 
 def _dense(net: Net, layer: nn.Dense) -> None:
-    (net.pointwise if layer.per_step else net.dense)(values_of(layer.weight), values_of(layer.bias))
+    (net.pointwise if layer.acts_on_each_step else net.dense)(
+        values_of(layer.weight), values_of(layer.bias)
+    )
 
 
 def _conv(net: Net, layer: nn.Conv) -> None:
@@ -144,7 +146,11 @@ def undo_steps(net: Net, steps: Sequence[Transform]) -> None:
 def _recurrent(word: str, net: Net, layer: Any) -> None:
     cell, hidden = CELLS[word], layer.hidden
     usual = cell.layer(hidden, **({"reset_after": layer.reset_after} if word == "GRU" else {}))
-    if layer.reverse or getattr(layer, "peepholes", False) or layer.cell() != usual.cell():
+    if (
+        layer.reverse
+        or getattr(layer, "peepholes", False)
+        or layer.checked_cell() != usual.checked_cell()
+    ):
         raise UnsupportedError("TMVA has no reverse, no peepholes and no other activations")
     if word == "GRU" and np.any(values_of(layer.recurrent_bias)):
         raise UnsupportedError(NO_SECOND_BIAS)

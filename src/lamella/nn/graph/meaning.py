@@ -76,7 +76,7 @@ def _meaning(model: Any, slot: int, edited: Any) -> Meaning:
             same = _head(edited.graph.outputs[place]).layer is head.layer
             alike.append((same, own == name, place))
     inner, nested = _unwrapped(head), Meaning()
-    if inner and inner.has_graph and head.shape[:1] == output.shape[:1]:
+    if inner and inner.has_layer_graph and head.shape[:1] == output.shape[:1]:
         nested = _of_output(inner, 0)
     same, _, place = max(alike, default=(False, False, 0))
     return _of_output(edited, place) if same or (alike and not any(nested)) else nested
@@ -104,7 +104,7 @@ def _head(symbol: Symbol) -> Symbol:
 def _behind(symbol: Symbol) -> tuple[Symbol, Layer | None]:
     """The call that computes a value, and the layer within it that does."""
     while (layer := _unwrapped(symbol)) is not None:
-        if layer.has_graph:
+        if layer.has_layer_graph:
             layer = last_layer(layer, 0)
         if layer and not (isinstance(layer, _PASSING) and is_built_in(layer.forward)):
             break

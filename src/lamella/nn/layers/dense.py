@@ -34,11 +34,11 @@ class Dense(Weighted):
     ) -> None:
         super().__init__(bias, init, name)
         self.features = 0 if features is None else checks.integer("Dense's features", features, 1)
-        self.per_step = False
+        self.acts_on_each_step = False
 
     @property
     def stepwise(self) -> bool:  # type: ignore[override]
-        return self.per_step
+        return self.acts_on_each_step
 
     def build(self, shape: SampleShape) -> None:
         if not self.features:
@@ -49,23 +49,23 @@ class Dense(Weighted):
     def output_shape(self, shape: SampleShape) -> SampleShape:
         if self._input_features(shape) != self.weight.shape[1]:
             raise ShapeError(f"it was built for {self.weight.shape[1]} features, got shape {shape}")
-        return (self.features, *shape[1:]) if self.per_step else (self.features,)
+        return (self.features, *shape[1:]) if self.acts_on_each_step else (self.features,)
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
-        if x.ndim > 2 and not self.per_step:
+        if x.ndim > 2 and not self.acts_on_each_step:
             x = ops.flatten(x if mask is None else mask.apply_unless_zero(x))
         return ops.dense(x, self.weight, self.bias)
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
-        return mask.active() if self.per_step else None
+        return mask.active() if self.acts_on_each_step else None
 
     def _expect(self, given: InputType) -> None:
-        if given.kind == SEQUENCE and not self.per_step:
-            self.per_step = not self.built or given.shape[0] == self.weight.shape[1]
+        if given.kind == SEQUENCE and not self.acts_on_each_step:
+            self.acts_on_each_step = not self.built or given.shape[0] == self.weight.shape[1]
 
     def _take_hint(self, shape: SampleShape, parent: Symbol) -> None:
         if not self.features:
-            self.features = InputType(shape[:1] if self.per_step else shape).size
+            self.features = InputType(shape[:1] if self.acts_on_each_step else shape).size
 
     def _as_hinted(self, result: Symbol, shape: SampleShape) -> Symbol:
         if len(shape) > len(result.shape):
@@ -74,11 +74,11 @@ class Dense(Weighted):
 
     def unbuilt_copy(self) -> Self:
         other = super().unbuilt_copy()
-        other.per_step = self.per_step
+        other.acts_on_each_step = self.acts_on_each_step
         return other
 
     def _input_features(self, shape: SampleShape) -> int:
-        extents: Any = shape[:1] if self.per_step else shape
+        extents: Any = shape[:1] if self.acts_on_each_step else shape
         if not extents or not all(extents):
             raise ShapeError(f"it wants (batch, features), got samples of shape {shape}")
         return int(math.prod(extents))

@@ -56,15 +56,15 @@ class Recurrent(Layer):
         self.init = checked_init(init)
         self.recurrent_init = None if recurrent_init is None else checked_init(recurrent_init)
         self._carried = CarriedState()
-        self.cell()
+        self.checked_cell()
 
     @abstractmethod
-    def cell(self) -> Cell:
+    def checked_cell(self) -> Cell:
         """The checked settings of one step."""
 
     def build(self, shape: SampleShape) -> None:
         features, hidden = self._features(shape), self.hidden
-        units = self.cell().gate_count * hidden
+        units = self.checked_cell().gate_count * hidden
         self.weight = new_weight(self.init, (units, features), self.dtype, (features, hidden))
         init = self.init if self.recurrent_init is None else self.recurrent_init
         if self.recurrent_init is None and np.ndim(init):
@@ -85,7 +85,7 @@ class Recurrent(Layer):
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         self.output_shape(x.shape[1:])
-        cell, states = self.cell(), []
+        cell, states = self.checked_cell(), []
         carries = self.stateful and not current_mode().probing
         if carries:
             spec = Spec((len(x), self.hidden), common_float(x.dtype, self.weight.dtype))
@@ -109,7 +109,7 @@ class Recurrent(Layer):
         if state is None:
             self.reset_state()
             return
-        count = self.cell().state_count
+        count = self.checked_cell().state_count
         parts = checks.listed(state) if count > 1 else [state]
         arrays = [as_numbers(part, "the state").astype(self.dtype) for part in parts]
         shapes = [array.shape for array in arrays]
@@ -157,7 +157,7 @@ class RNN(Recurrent):
     ) -> None:
         super().__init__(hidden, activation, bias, reverse, stateful, init, recurrent_init, name)
 
-    def cell(self) -> Cell:
+    def checked_cell(self) -> Cell:
         return plain_cell(self.activation)
 
 
@@ -190,7 +190,7 @@ class LSTM(Recurrent):
         self.peepholes = checks.flag("peepholes", peepholes)
         super().__init__(hidden, activation, bias, reverse, stateful, init, recurrent_init, name)
 
-    def cell(self) -> Cell:
+    def checked_cell(self) -> Cell:
         return lstm_cell(self.activation, self.gate_activation, self.cell_activation)
 
     def build(self, shape: SampleShape) -> None:
@@ -230,7 +230,7 @@ class GRU(Recurrent):
         self.gate_activation, self.reset_after = gate_activation, reset_after
         super().__init__(hidden, activation, bias, reverse, stateful, init, recurrent_init, name)
 
-    def cell(self) -> Cell:
+    def checked_cell(self) -> Cell:
         return gru_cell(self.activation, self.gate_activation, self.reset_after)
 
     def build(self, shape: SampleShape) -> None:

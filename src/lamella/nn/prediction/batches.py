@@ -70,7 +70,7 @@ def predict(
     shortcut: Shortcut | None,
 ) -> list[Buffer]:
     """One array for each output, from checked inputs and masks."""
-    (key, infer), planner = inference(model, masks, activations, device), model.planner
+    (key, infer), planner = inference(model, masks, activations, device), model.predict_planner
     arrays, dtypes = operands(model, inputs, masks)
     count, step = len(inputs[0]), batch_size_for(inputs, batch_size)
     # In a stateful model, a second part would go on from where the first one ended.

@@ -45,7 +45,7 @@ class GuardedStep:
     def _attempt(self, batch: Batch, limit: float) -> tuple[float, str | None]:
         """The loss and, if the step has been undone, what was beyond the limit."""
         stepper, model, snapshot = self._stepper, self._stepper.model, self._snapshot
-        if (inventory := model.inventory()) is not self._inventory:
+        if (inventory := model.layer_inventory()) is not self._inventory:
             self._inventory, self._stateful = inventory, model.carries_state()
         keys, steps = random.state(), stepper.optimizer.steps
         states = recurrent_state.state(model) if self._stateful else {}

@@ -143,7 +143,7 @@ class SplitStepper(Stepper):
             random.load_state(self.comm.broadcast(random.state()))
         with sharding.synchronized(self.comm, self.model):
             results = self._run_share(request)
-        if request.train and self.model.inventory().hooked:  # Hooks see whole weights.
+        if request.train and self.model.layer_inventory().hooked:  # Hooks see whole weights.
             sharding.gather(self.comm, sharding.weights_of(self.model))
         return results
 

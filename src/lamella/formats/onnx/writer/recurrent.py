@@ -39,7 +39,7 @@ def _recurrent(graph: Graph, layer: Any, x: str) -> str:
     if getattr(layer, "peepholes", False):
         peepholes = layer.peephole_weight.numpy()[PEEPHOLES].reshape(-1)
         inputs += [""] * (6 - len(inputs)) + [weight("peephole_weight", peepholes)]
-    attributes = _activations(layer.cell())
+    attributes = _activations(layer.checked_cell())
     attributes |= {"linear_before_reset": int(layer.reset_after)} if kind == "GRU" else {}
     direction = "reverse" if layer.reverse else "forward"
     steps = graph.transpose(x, [2, 0, 1])

@@ -95,6 +95,7 @@ compare: install
 	$(MAKE) -C $(OTHER) install VENV=.venv BUILD=build
 	$(OTHER)/.venv/bin/python -m tools.compare_commits record $(OTHER)/seen.json $(ARGS)
 	$(BIN)/python -m tools.compare_commits check $(OTHER)/seen.json $(ARGS)
+	$(BIN)/python -m tools.compare_speed $(OTHER)/.venv/bin/python $(ARGS)
 
 bench: install $(VENV)/.has-pytorch $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

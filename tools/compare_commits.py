@@ -25,16 +25,21 @@ from benchmarks.workloads import WORKLOADS
 STEPS = 3
 
 
-def observe(name):
-    """Lines of text about one net, by topic."""
+def prepared(name):
+    """A seeded trainer of this net, and a batch."""
     batch, shape, net = WORKLOADS[name]
     lm.seed(0)
     model, random = build(shape, net), np.random.default_rng(0)
     classes, *positions = model.graph.outputs[0].shape
     x = random.standard_normal((batch, *shape), np.float32)
     y = random.integers(classes, size=(batch, *positions))
-    trainer = lm.Trainer(model, "cross_entropy", lm.optim.SGD(RATE, momentum=MOMENTUM))
-    seen = {}
+    return lm.Trainer(model, "cross_entropy", lm.optim.SGD(RATE, momentum=MOMENTUM)), x, y
+
+
+def observe(name):
+    """Lines of text about one net, by topic."""
+    trainer, x, y = prepared(name)
+    model, batch, seen = trainer.model, len(x), {}
     seen["training kernels"], losses = planned(lambda: [trainer.step(x, y) for _ in range(STEPS)])
     seen["prediction kernels"], outputs = planned(lambda: model.predict(x, batch_size=batch))
     seen["results"] = [f"losses {digest(losses)}", f"prediction {digest(outputs)}"]

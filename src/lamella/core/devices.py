@@ -1,14 +1,15 @@
 """The devices and their back ends, and the copies between the host and the GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from lamella.core import checks, layout
-from lamella.core.dtypes import Buffer, DType, as_dtype
+from lamella.core.dtypes import Buffer, DType, Shape, as_dtype
+from lamella.core.layout import Layout
 
 CPU, CUDA = "cpu", "cuda"
 #: DLPack's numbers for them.
@@ -17,18 +18,50 @@ _HOST_TYPES = (np.ndarray, np.generic)
 _loaders: dict[str, Callable[[], Any]] = {}
 
 
-def register(device: str, load: Callable[[], Any]) -> None:
-    """Makes a device known. `load` gives its back end, and is called when that is first needed.
+class Backend(Protocol):
+    """What a device registers: a module with these functions."""
 
-    A back end is a module. Its `select(request)` gives a fast kernel, or None to use the op's NumPy
-    meaning. Its `settings()` change whenever the kernels already selected should be dropped.
-    """
+    def select(self, request: Any) -> Any:
+        """A fast `Kernel` for a `Request`, or None to use the op's NumPy meaning."""
+
+    def settings(self) -> object:
+        """A value that changes whenever the kernels already selected should be dropped."""
+
+
+class GPU(Backend, Protocol):
+    """What a back end with memory of its own also has. Its buffers are viewed as NumPy's are."""
+
+    #: Takes an input's Spec, and gives its way onto the GPU.
+    Staging: Callable[[Any], Any]
+
+    def start(self) -> object:
+        """An error if there is no GPU to use."""
+
+    def synchronize(self) -> None: ...
+
+    def capture(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        """One launch that replays all of these in order."""
+
+    def allocate_bytes(self, count: int) -> Buffer: ...
+    def allocate(self, shape: Shape, dtype: DType, order: Layout | None = None) -> Buffer: ...
+    def arrange(self, memory: Buffer, shape: Shape, dtype: DType, order: Layout) -> Buffer: ...
+    def fill(self, target: Buffer, value: float) -> None: ...
+    def copy(self, target: Buffer, source: Buffer) -> None: ...
+    def upload(self, target: Buffer, source: Buffer) -> None: ...
+    def download(self, target: Buffer, source: Buffer) -> None: ...
+
+    def borrow(self, exporter: Any) -> tuple[Buffer, bool]:
+        """Another library's array, and whether that is its own memory and not a copy."""
+
+
+def register(device: str, load: Callable[[], Any]) -> None:
+    """Makes a device known. `load` gives its `Backend`, and is called when that is first needed."""
     _loaders[device] = load
 
 
 @cache
-def backend_of(device: str) -> Any:
-    return _loaders[device]()
+def backend_of(device: str) -> Backend:
+    return cast(Backend, _loaders[device]())
 
 
 def known(device: Any) -> str:
@@ -48,9 +81,8 @@ class Context:
         object.__setattr__(self, "dtype", as_dtype(dtype))
 
 
-def gpu() -> Any:
-    """The package `backends.cuda`. Its buffers have NumPy's shapes, strides and views."""
-    return backend_of(CUDA)
+def gpu() -> GPU:
+    return cast(GPU, backend_of(CUDA))
 
 
 def allocator(device: str) -> Any:

@@ -1,11 +1,9 @@
 """Text for messages. Names come from users' files, and must not steer a terminal."""
 
-import logging
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-
-_LOGGER = logging.getLogger("lamella")
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -37,7 +35,7 @@ def show(text: object = "") -> None:
 def log_notice(message: str) -> None:
     """One line that users should know, where it is no error."""
     # As a warning it reaches stderr with no setting up.
-    _LOGGER.warning(printable(message), stacklevel=2)
+    _logger().warning(printable(message), stacklevel=2)
 
 
 @contextmanager
@@ -45,13 +43,19 @@ def logging_each_once() -> Iterator[None]:
     """Around work that may do the same thing twice, such as reading a file."""
     logged: set[str] = set()
 
-    def is_new(record: logging.LogRecord) -> bool:
+    def is_new(record: Any) -> bool:
         new = record.getMessage() not in logged
         logged.add(record.getMessage())
         return new
 
-    _LOGGER.addFilter(is_new)
+    _logger().addFilter(is_new)
     try:
         yield
     finally:
-        _LOGGER.removeFilter(is_new)
+        _logger().removeFilter(is_new)
+
+
+def _logger() -> Any:
+    import logging  # Here, to keep it out of `import lamella`.
+
+    return logging.getLogger("lamella")

@@ -3,7 +3,6 @@
 import atexit
 import os
 import signal
-import subprocess
 import sys
 import time
 import zlib
@@ -303,6 +302,8 @@ def _leave_unjoined(pid: int) -> None:
     if os.getpid() != pid:
         return
     if (mpi := sys.modules.get("mpi4py.MPI")) is None or not mpi.Is_initialized():
+        import subprocess  # Here, to keep it out of `import lamella`.
+
         join = [sys.executable, "-P", "-c", f"from {__name__} import world; world()"]
         sys.stdout.flush()
         subprocess.run(join, stderr=subprocess.DEVNULL, close_fds=False, check=False)

@@ -6,6 +6,7 @@ from support import assert_close, assert_equal, normal
 
 import lamella as lm
 from lamella import nn, ops
+from lamella.core.errors import ShapeError
 
 X, MOVIE = normal(3, 4, 8), normal(3, 1, 8, 5, 5)
 TRAILING = np.arange(8) < np.array([[8], [4], [6]])
@@ -247,3 +248,49 @@ def test_a_loss_in_a_loop_of_ones_own_leaves_the_padding_out(name):
     assert_close(loss(y, padded, mask=own), loss(np.moveaxis(y.numpy(), 2, 1)[real], kept))
     with pytest.raises(lm.LamellaError, match="return_mask=True"):
         loss(y, padded, mask=LEADING)
+
+
+class Autoencoder(nn.Layer):
+    def __init__(self, call):
+        super().__init__()
+        self.call, self.pool, self.decoder = call, nn.GlobalAvgPool(), nn.GRU(2, reverse=True)
+
+    def forward(self, x, mask=None):
+        repeated = ops.broadcast_to(self.pool(x)[:, :, None], x.shape)
+        return self.call(self.decoder, repeated, mask)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda decoder, steps, mask: decoder(steps),
+        lambda decoder, steps, mask: decoder(nn.ReLU()(steps)),
+        lambda decoder, steps, mask: decoder(steps.numpy()),
+    ],
+)
+def test_new_steps_as_many_as_the_padded_ones_are_refused_without_a_mask(call):
+    with pytest.raises(ShapeError, match="as long as the padded batch but has no mask"):
+        Autoencoder(call)(X, mask=TRAILING)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [lambda decoder, steps, mask: decoder(steps, mask=mask), lambda decoder, steps, mask: steps],
+)
+def test_a_vector_that_is_repeated_for_each_step_gives_what_it_does_alone(call):
+    after = (nn.Conv(2, 3, padding="same"), nn.GlobalAvgPool())
+    assert_as_alone(nn.Sequential(sequence(), Autoencoder(call), *after), X, LEADING)
+
+
+def test_new_steps_that_are_all_real_stay_so_in_later_sublayers():
+    conv = nn.Conv(2, 3, padding="same")
+    layer = Autoencoder(lambda decoder, steps, mask: conv(2 * decoder(steps, mask=False)))
+    y, mask = layer(X, mask=TRAILING, return_mask=True)
+    steps = np.repeat(layer.pool(X, mask=TRAILING).numpy()[:, :, None], 8, 2)
+    assert mask is None
+    assert_close(y.numpy(), conv(2 * layer.decoder(steps)).numpy())
+
+
+def test_a_window_over_features_and_time_reads_zeros_in_the_padding():
+    layer = ByHand(lambda x, conv: conv(x[:, None] + 1)[:, 0], nn.Conv(1, 3, padding="same"))
+    assert_as_alone(nn.Sequential(sequence(), layer, nn.GlobalAvgPool()), X, LEADING)

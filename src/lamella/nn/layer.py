@@ -16,7 +16,7 @@ from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.changes import ChangeNotifier
 from lamella.core.devices import CPU, Context, usable
-from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, as_dtype, as_numbers
+from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, Shape, as_dtype, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from lamella.core.notices import printable
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of, unrecorded
@@ -165,7 +165,8 @@ class Layer(metaclass=Constructed):
         has_rule = self._overrides("output_shape")
         if not has_rule or self.children():
             carried = masking.mask_of(y)
-            if carried or masking.has_no_mask(y):
+            ended = masking.has_no_mask(y) and not masking.may_lack_mask(y, mask.values.shape)
+            if carried or ended:
                 return carried
         if mask.fits(y.shape) and (self.stepwise or mask.values.ndim != 2 or not has_rule):
             return mask.active()
@@ -264,19 +265,26 @@ class Layer(metaclass=Constructed):
                 masking.check_no_mask_is_lost(inputs, masks)
             if any(masks):
                 call = masking.MaskedCall(self, inputs, masks)
-                y = call.result(self._invoke_forward(call.inputs, training, options | call.options))
+                options |= call.options
+                y = call.result(self._invoke_forward(call.inputs, training, options, call.padded))
             else:
+                if self.wants == "image":  # Its window may slide along time on a later axis.
+                    inputs = [masking.with_zero_padding(x, any_axis=True) for x in inputs]
                 y = masking.unmasked_result(self._invoke_forward(inputs, training, options), inputs)
             if self.result_shape is None and isinstance(y, Variable):
                 vars(self)["result_shape"] = y.shape[1:]
             return y
 
     def _invoke_forward(
-        self, inputs: Sequence[Any], training: bool, options: dict[str, Any]
+        self,
+        inputs: Sequence[Any],
+        training: bool,
+        options: dict[str, Any],
+        padded: Shape | None = None,
     ) -> Any:
         if accepts(self.forward, "training") or accepts(self.forward, "**"):
             options = options | {"training": training}
-        with in_mode(training=training):
+        with in_mode(training=training, padded=padded):
             if self.watched and not current_mode().probing:
                 forward = partial(invoke, self.forward, **options)
                 return self.watched.run(forward, inputs, self.existing_parameters())

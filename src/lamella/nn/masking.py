@@ -10,18 +10,19 @@ length.
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Protocol, TypeVar, cast
 
 from lamella.autograd.time_axes import TimeAxis, merged, serial_numbers
 from lamella.autograd.variable import Variable
+from lamella.core.dtypes import Shape
 from lamella.core.errors import ShapeError
 from lamella.nn.masks import TIME_AXIS, Mask, Masks, aligned, common_mask
+from lamella.nn.mode import current_mode
 from lamella.nn.signatures import accepts, is_built_in
 from lamella.nn.symbol import SEQUENCE, InputType, SampleShape
 
 _T = TypeVar("_T")
-# Marks what a layer has computed to have no mask, as against what comes from outside any op.
-_UNMASKED = TimeAxis(0, 0)
 _UNAWARE = (
     "it changes or removes the time axis without knowing the mask, so the padding would count; do "
     "that by a layer, such as nn.Slice or nn.LastStep, or give its forward a `mask` argument"
@@ -60,6 +61,7 @@ class MaskedCall:
         self._concerned = mask.values.ndim > 1 or layer.needs_row_mask or not built_in
         told = accepts(layer.forward, "mask") or accepts(layer.forward, "masks")
         self._unaware = not (told or built_in)
+        self.padded = None if built_in else mask.values.shape
         self.options: dict[str, Any] = {}
         if told and self._concerned:
             one = accepts(layer.forward, "mask")
@@ -131,22 +133,33 @@ def with_mask(value: _T, mask: Mask | None, others: Iterable[TimeAxis] = ()) -> 
         return value
     if mask and not mask.fits(value.shape):
         mask.over(value)  # It says what is wrong.
-    own = TimeAxis.on(value.shape, mask.steps_axis, masks=(mask,)) if mask else _UNMASKED
+    own = TimeAxis.on(value.shape, mask.steps_axis, masks=(mask,)) if mask else _unmasked(value)
     sequences = [time._replace(masks=()) for time in value.time_axes if time.type and time.stride]
     return cast(_T, _with(value, [*sequences, own, *others]))
 
 
-def with_zero_padding(value: Any) -> Any:
-    if not (mask := mask_of(value)) or value.dtype.kind != "f":
+def with_zero_padding(value: Any, *, any_axis: bool = False) -> Any:
+    if not (mask := mask_of(value, any_axis=any_axis)) or value.dtype.kind != "f":
         return value
+    if any_axis:  # The mask stays one for its own axis, to which time may come back.
+        return mask.apply(value)
     removed = [time for time in value.time_axes if not time.stride]
     return with_mask(mask.apply_unless_zero(value), mask.passthrough(), removed)
 
 
 def has_no_mask(value: Variable) -> bool:
     """Whether its mask has ended in a layer, and was not lost on the way."""
-    ended = any(time[:2] == _UNMASKED[:2] for time in value.time_axes)
+    ended = any(time.length < 0 for time in value.time_axes)
     return ended and not _has_mask_on_time_axis(value)
+
+
+def may_lack_mask(value: Any, padded: Shape | None) -> bool:
+    """Whether it has this (batch, time), and nothing tells if those steps are the padded ones."""
+    if not (padded and isinstance(value, Variable) and value.ndim == 3 and value.shape[2] > 1):
+        return False
+    ended = _unmasked(value).length
+    known = ((time.masks and time.stride) or time.length == ended for time in value.time_axes)
+    return value.shape[::2] == padded and not any(known)
 
 
 def check_no_mask_is_lost(inputs: Sequence[Any], masks: Masks) -> None:
@@ -158,6 +171,12 @@ def check_no_mask_is_lost(inputs: Sequence[Any], masks: Masks) -> None:
                 "knowing the mask, so the padding would count; change the time axis by a layer, "
                 "such as nn.Slice, or pass this one a `mask` argument, which may be False"
             )
+        if not any(masks) and may_lack_mask(x, current_mode().padded):
+            raise ShapeError(
+                f"its input of shape {x.shape} is as long as the padded batch but has no mask, as "
+                "it was made anew; give forward a `mask` argument and pass that to this layer, or "
+                "pass mask=False if all of these steps are real"
+            )
 
 
 def unmasked_result(y: Any, inputs: Sequence[Any]) -> Any:
@@ -166,9 +185,11 @@ def unmasked_result(y: Any, inputs: Sequence[Any]) -> Any:
     A mask goes on if time lies elsewhere for a while, as when a caller has transposed it.
     """
     lengths = {time.length for time in _time_axes(inputs) if time.masks}
-    if not lengths or not isinstance(y, Variable):
+    ambiguous = partial(may_lack_mask, padded=current_mode().padded)
+    if not isinstance(y, Variable) or not (lengths or ambiguous(y)):
         return y
-    return _with(y, [*(t for t in y.time_axes if t.length in lengths or not t.masks), _UNMASKED])
+    kept = [time for time in y.time_axes if time.length in lengths or not time.masks]
+    return _with(y, kept if any(map(ambiguous, inputs)) else [*kept, _unmasked(y)])
 
 
 def type_of(value: Any) -> InputType:
@@ -213,6 +234,14 @@ def mask_by_shape(layer: Maskable, mask: Mask, x: Variable, y: Variable) -> Mask
                 raise ShapeError(f"a sample has {count} real step(s): {error}") from None
 
     return mask.resized(length, y.shape[axis]).replace(axis=axis)
+
+
+def _unmasked(value: Variable) -> TimeAxis:
+    """Marks a value that is known to have no mask, as against one from outside any op.
+
+    Its length is negative, and tells for how many steps that is known.
+    """
+    return TimeAxis(0, -max((1, *value.shape[TIME_AXIS : TIME_AXIS + 1])))
 
 
 def _has_mask_on_time_axis(value: Variable) -> bool:

@@ -187,12 +187,13 @@ class Model(Layer):
 
         Training and prediction come this way. It goes through `forward`, which a subclass may wrap.
         """
-        if any(mask is not None for mask in masks):
+        padded = next((mask.shape for mask in masks if mask is not None), None)
+        if padded:
             inputs = list(map(masking.with_mask, inputs, self._as_masks(inputs, masks)))
         if self.watched or type(self).forward is not Model.forward:
-            result = self._invoke_forward(inputs, training, {})
+            result = self._invoke_forward(inputs, training, {}, padded)
         else:
-            with in_mode(training=training):
+            with in_mode(training=training, padded=None):
                 result = self.forward(*inputs)
         return by_name("the result of forward", self.graph.output_names, result)
 

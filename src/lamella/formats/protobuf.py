@@ -6,7 +6,7 @@ is told which others the file has.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -101,10 +101,10 @@ class Message:
     def flag(self, field: str) -> bool:
         return bool(self._one(field, self.values(field, int, "true or false"), False))
 
-    def plain(self) -> dict[str, Any]:
-        """The content as JSON can hold it and `to_text` takes it. An enum is {"enum": name}."""
-        self.skip(*self.fields)
-        content = {field: [_plain(item) for item in items] for field, items in self.fields.items()}
+    def plain(self, fields: Iterable[str] | None = None) -> dict[str, Any]:
+        """These fields, or all, as JSON and `to_text` take them. An enum is {"enum": name}."""
+        chosen = [field for field in (self.fields if fields is None else fields) if field in self]
+        content = {field: [_plain(item) for item in self.values(field)] for field in chosen}
         return {field: items[0] if len(items) == 1 else items for field, items in content.items()}
 
     def _one(self, field: str, found: list[Any], default: Any) -> Any:
@@ -196,7 +196,10 @@ def _value(field: str, tokens: Any, colon: bool, depth: int) -> Any:
 
 
 def from_binary(name: str, content: bytes, schema: Schema) -> Message:
-    types = tuple((number, _type_of(kind)) for number, (_, kind) in schema.items())
+    types = tuple(
+        (number, _TYPES[bytes if isinstance(kind, Mapping) else kind])
+        for number, (_, kind) in schema.items()
+    )
     try:
         parsed = _message_class(types).FromString(content)
     except (_module("message").DecodeError, ValueError):
@@ -210,10 +213,6 @@ def from_binary(name: str, content: bytes, schema: Schema) -> Message:
             raise FormatError(f"the field {schema[item.field_number][0]} is damaged")
         fields.setdefault(str(item.field_number), []).append(item.data)
     return Message(name, fields)
-
-
-def _type_of(kind: Any) -> str:
-    return "TYPE_BYTES" if isinstance(kind, Mapping) else _TYPES[kind]
 
 
 @cache

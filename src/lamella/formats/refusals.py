@@ -6,6 +6,7 @@ from lamella.core.notices import abridged
 # A hostile file can hold any number of layers, with names of any length.
 _MOST_NAMES = 200
 _LONGEST_NAME = 120
+FIX_LENGTHS = "give lm.load an input_shape= with fixed lengths"
 
 
 class UnsupportedError(FormatError):
@@ -14,6 +15,10 @@ class UnsupportedError(FormatError):
 
 class FreeLengthError(FormatError):
     """A file needs something that is known only once the lengths of its inputs are."""
+
+
+def needs_fixed_lengths(reason: str) -> FreeLengthError:
+    return FreeLengthError(f"{reason}; {FIX_LENGTHS}")
 
 
 class Refusals:

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from lamella import nn
@@ -47,25 +47,22 @@ class Value:
         return len(self.symbol.shape) - 1
 
 
-@dataclass
-class Context:
-    builder: Builder
-    coefficients: Buffer
-    conv1d_weights: str | None
-    #: The options that the user will go without.
-    ignored: Collection[str]
-    #: How many of the coefficients have been handed out.
-    offset: int = 0
-    drop_connect: bool = False
-    #: Values with free lengths, and the sizes that a later layer needs them to have.
-    wanted_sizes: list[tuple[nn.Symbol, tuple[int, ...]]] = field(default_factory=list)
-    #: Whether a layer would be wrong at other lengths than those that it has been given.
-    needs_its_lengths: bool = False
-    #: The options that act in training alone, and that the model lacks.
-    training_options: dict[str, None] = field(default_factory=dict)
-
-    def add(self, layer: nn.Layer, *parents: nn.Symbol, **weights: Any) -> nn.Symbol:
-        return self.builder.add(layer, *parents, **weights)
+class Context(Builder):
+    def __init__(
+        self, inputs: Any, coefficients: Buffer, conv1d_weights: str | None, ignored: Sequence[str]
+    ) -> None:
+        """`ignored` has the options that the user will go without."""
+        super().__init__(inputs)
+        self.coefficients, self.conv1d_weights, self.ignored = coefficients, conv1d_weights, ignored
+        #: How many of the coefficients have been handed out.
+        self.offset = 0
+        self.drop_connect = False
+        #: Values with free lengths, and the sizes that a later layer needs them to have.
+        self.wanted_sizes: list[tuple[nn.Symbol, tuple[int, ...]]] = []
+        #: Whether a layer would be wrong at other lengths than those that it has been given.
+        self.needs_its_lengths = False
+        #: The options that act in training alone, and that the model lacks.
+        self.training_options: dict[str, None] = {}
 
     def apply(self, x: Value, *layers: nn.Layer) -> Value:
         """Layers that keep the layout, one after the other."""
@@ -89,11 +86,11 @@ class Context:
 
     def in_dl4j_layout(self, x: Value) -> nn.Symbol:
         """The array with its axes as DL4J has them."""
-        return move_axis(self.builder, x.symbol, 1, -1) if x.channels_last else x.symbol
+        return move_axis(self, x.symbol, 1, -1) if x.channels_last else x.symbol
 
     def as_channels_last(self, x: Value) -> Value:
         """The same array, with DL4J's last axis taken for the channels."""
-        return x if x.channels_last else Value(move_axis(self.builder, x.symbol, -1, 1), True)
+        return x if x.channels_last else Value(move_axis(self, x.symbol, -1, 1), True)
 
     def arranged(self, x: Value, settings: Settings, rank: int | None = None) -> Value:
         """The array as this layer reads it, with what it takes for channels on axis 1."""
@@ -128,7 +125,7 @@ class Context:
             if settings.get(key):
                 self.lacks_in_training(key)
         if unknown := [key for key in settings.unread() if not self._is_harmless(key)]:
-            self.builder.refuse(
+            self.refuse(
                 f"the options {', '.join(unknown)} are not supported; if they leave its answers "
                 f"alone, pass ignore={unknown}"
             )

@@ -155,7 +155,7 @@ def _time_distributed(context: Context, settings: Settings, x: Value) -> Value:
 def _mask_zero(context: Context, settings: Settings, x: Value) -> Value:
     value = settings.get("maskingValue", settings.get("maskValue", 0))
     if settings.kind not in context.ignored:
-        context.builder.refuse(
+        context.refuse(
             f"DL4J masks the steps that hold only {value}, and Lamella only those that it is told; "
             f"pass ignore={[settings.kind]}, and give the model mask= for padded sequences"
         )

@@ -79,7 +79,7 @@ def convolution(rank: int, context: Context, settings: Settings, x: Value) -> Va
     # This key came with the last release that has the older order.
     ambiguous = rank == 1 and context.conv1d_weights is None and "rnnDataFormat" in settings
     if ambiguous and weight.size != max(weight.shape):
-        context.builder.refuse(
+        context.refuse(
             'the file does not tell the order of its kernel; pass conv1d_weights="oik" if release '
             '1.0.0-beta7 wrote it, and "kio" for a later one'
         )
@@ -147,7 +147,7 @@ def pooling(rank: int, context: Context, settings: Settings, x: Value) -> Value:
     if kind == "AVG":
         return context.apply(x, nn.AvgPool(kernel, count_padding=counted, **options))
     x = _powers(context, x, exponent) if kind == "PNORM" else x
-    y = Value(summed_pool(context.builder, x.symbol, kernel, **options), x.channels_last)
+    y = Value(summed_pool(context, x.symbol, kernel, **options), x.channels_last)
     return _root(context, y, exponent) if kind == "PNORM" else y
 
 

@@ -1,7 +1,6 @@
 """The layers of a prototext file, in either dialect, and the edges between them."""
 
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,20 +19,25 @@ _COMMON = ("name", "parents", "children", "weights", "hint_layer", "freeze", *PL
 _OPERATOR_FIELDS = {"clamp": {1: ("min", "f8"), 2: ("max", "f8")}}
 
 
-@dataclass
 class Layer:
-    name: str
-    #: The name of its type block, or of the one operator in it.
-    kind: str
-    block: Message
-    parents: list[str]
-    children: list[str]
-    weights: list[str]
-    hint: str
-    frozen: bool
-    placement: dict[str, Any]
-    #: Fields beside the block that are not known.
-    unknown: list[str] = field(default_factory=list)
+    def __init__(self, message: Message, position: int) -> None:
+        self.name = message.text("name") or f"layer{position}"
+        others = {key: items for key, items in message.fields.items() if key not in _COMMON}
+        blocks = [key for key in others if any(isinstance(item, Message) for item in others[key])]
+        if len(blocks) != 1:
+            raise FormatError(f"layer {self.name!r} must have one type block, got {blocks}")
+        #: The name and the content of its type block, or of the one operator in it.
+        self.kind, self.block = blocks[0], message.message(blocks[0])
+        if self.kind == "operator_layer" and len(operators := self.block.messages("ops")) == 1:
+            self.kind, self.block = _operator(operators[0].message("parameters"))
+        self.parents = names(message, "parents")
+        self.children = names(message, "children")
+        self.weights = names(message, "weights")
+        self.hint = message.text("hint_layer")
+        self.frozen = message.flag("freeze")
+        self.placement = message.plain(PLACEMENT)
+        #: Fields beside the block that are not known.
+        self.unknown = [key for key in others if key not in blocks and any(others[key])]
 
 
 def metadata_of(model: nn.Model) -> dict[str, Any]:
@@ -66,20 +70,13 @@ def numbers(message: Message, key: str, kind: Any = int) -> list[Any]:
         raise FormatError(f"{key} in {message.name} must be numbers with spaces between") from None
 
 
-def plain_fields(message: Message, *keys: str) -> dict[str, Any]:
-    message.skip(*keys)
-    return Message(
-        message.name, {key: message.fields[key] for key in keys if key in message}
-    ).plain()
-
-
 def layers_of(model: Message) -> dict[str, Layer]:
     """Each layer by name. An edge that is given on one side is completed on the other."""
     messages = model.messages("layer")
     limits.check_count("layers", len(messages), limits.MAX_LAYERS)
     layers: dict[str, Layer] = {}
     for position, message in enumerate(messages):
-        layer = _layer(message, position)
+        layer = Layer(message, position)
         if layers.setdefault(layer.name, layer) is not layer:
             raise FormatError(f"two layers are named {layer.name!r}")
     for layer in layers.values():
@@ -94,31 +91,6 @@ def layers_of(model: Message) -> dict[str, Layer]:
                 if (name, layer.name) not in known:
                     getattr(layers[name], other).append(layer.name)
     return layers
-
-
-def _layer(message: Message, position: int) -> Layer:
-    name = message.text("name") or f"layer{position}"
-    others = [key for key in message.fields if key not in _COMMON]
-    blocks = [
-        key for key in others if any(isinstance(item, Message) for item in message.fields[key])
-    ]
-    if len(blocks) != 1:
-        raise FormatError(f"layer {name!r} must have one type block, got {blocks}")
-    kind, block = blocks[0], message.message(blocks[0])
-    if kind == "operator_layer" and len(operators := block.messages("ops")) == 1:
-        kind, block = _operator(operators[0].message("parameters"))
-    return Layer(
-        name,
-        kind,
-        block,
-        parents=names(message, "parents"),
-        children=names(message, "children"),
-        weights=names(message, "weights"),
-        hint=message.text("hint_layer"),
-        frozen=message.flag("freeze"),
-        placement=plain_fields(message, *PLACEMENT),
-        unknown=[key for key in others if key not in blocks and any(message.fields[key])],
-    )
 
 
 def _operator(parameters: Message) -> tuple[str, Message]:

@@ -9,13 +9,14 @@ from typing import Any
 from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import FormatError
+from lamella.core.paths import PathLike, as_path
 from lamella.formats import limits, protobuf
 from lamella.formats.composing import fixed_shape, given_shapes
-from lamella.formats.importing import Builder, Node
+from lamella.formats.importing import Builder, Converter, Node
 from lamella.formats.lbann import description
 from lamella.formats.lbann import roles as layer_roles
 from lamella.formats.lbann.context import Context
-from lamella.formats.lbann.description import Layer, names, plain_fields
+from lamella.formats.lbann.description import Layer, names
 from lamella.formats.lbann.reading_layers import KEPT_OPTIONS, LAYERS
 from lamella.formats.lbann.roles import Roles, Score
 from lamella.formats.lbann.weights import WeightStore
@@ -28,7 +29,10 @@ SHAPES_COMMENT = "# Shapes of one sample: "
 _GRAPH_FIELDS = ("layer", "weights", "objective_function", "metric")
 
 
-def build(text: str, input_shape: Any, folder: Path, dumped: Path | None) -> nn.Model:
+def read(path: Path, *, input_shape: Any = None, weights: PathLike | None = None) -> nn.Model:
+    """The network up to its predictions. `weights` is a folder that `dump_weights` has filled."""
+    dumped = None if weights is None else as_path(weights)
+    text = description.read_text(path)
     file = protobuf.from_text("it", text)
     message = file.message("model")
     layers = description.layers_of(message)
@@ -39,7 +43,7 @@ def build(text: str, input_shape: Any, folder: Path, dumped: Path | None) -> nn.
     if input_shape is None and (noted := re.search(f"^{SHAPES_COMMENT}(.*)", text, re.MULTILINE)):
         input_shape = limits.parse_json("its comment on shapes", noted[1].encode())
 
-    store = WeightStore(message, folder, dumped)
+    store = WeightStore(message, path.parent, dumped)
     # A few bytes can ask for a gigabyte of weights, so every refusal comes before any is made.
     _model(file, roles, nodes, input_shape, store)
     store.end_dry_run()
@@ -57,8 +61,9 @@ def _model(
     context = Context(Builder(data), store)
     made: dict[nn.Layer, dict[str, Any]] = {}
     refused = [Node(name, "objective", [], reason) for name, reason in roles.refused.items()]
-    converters = dict.fromkeys(LAYERS, partial(_convert, context, made))
-    context.builder.convert([*nodes, *refused], converters | {"objective": _refuse_term})
+    converters: dict[str, Converter] = dict.fromkeys(LAYERS, partial(_convert, context, made))
+    converters["objective"] = lambda builder, node: builder.refuse(node.spec)
+    context.builder.convert([*nodes, *refused], converters)
 
     inputs = {_input_name(roles, value): item for value, item in data.items() if value in used}
     ends = {_label(value): _end(context.builder.values[value]) for value in roles.predictions}
@@ -141,10 +146,6 @@ def _data(roles: Roles, nodes: list[Node], given: Any) -> dict[str, nn.Input]:
     return {value: nn.Input(fixed_shape(shapes[name])) for name, value in wanted.items()}
 
 
-def _refuse_term(builder: Builder, node: Node) -> None:
-    builder.refuse(node.spec)
-
-
 def _convert(
     context: Context, made: dict[nn.Layer, Any], builder: Builder, node: Node, *inputs: nn.Symbol
 ) -> Any:
@@ -154,7 +155,7 @@ def _convert(
     if not parents:
         raise FormatError("it has no parent")
     result = LAYERS[spec.kind](context, spec, *parents)
-    kept = spec.placement | plain_fields(spec.block, *KEPT_OPTIONS)
+    kept = spec.placement | spec.block.plain(KEPT_OPTIONS)
     if spec.kind == "fully_connected" and spec.block.flag("transpose"):
         kept["transpose"] = True
     weighted = [layer for layer in context.added if layer.parameters()]
@@ -213,7 +214,7 @@ def _objective(model: Message, roles: Roles, outputs: dict[str, str], store: Wei
     if missing := [name for name in listed if name not in store.used]:
         raise FormatError(f"its objective names the weights {missing[0]!r}, which no layer has")
     metrics = [
-        _score(roles.scores[name], outputs) | plain_fields(item, "name", "unit")
+        _score(roles.scores[name], outputs) | item.plain(["name", "unit"])
         for item in (metric.message("layer_metric") for metric in model.messages("metric"))
         if (name := item.text("layer")) in roles.scores
     ]
@@ -225,8 +226,8 @@ def _scale_factor(term: Message) -> float:
 
 
 def _settings(file: Message, model: Message) -> dict[str, Any]:
-    rest = plain_fields(model, *(key for key in model.fields if key not in _GRAPH_FIELDS))
-    others = plain_fields(file, *(key for key in file.fields if key != "model"))
+    rest = model.plain(key for key in model.fields if key not in _GRAPH_FIELDS)
+    others = file.plain(key for key in file.fields if key != "model")
     if "mini_batch_size" in rest:  # It has since moved.
         trainer = file.message("trainer").plain()
         others["trainer"] = {"mini_batch_size": rest.pop("mini_batch_size"), **trainer}

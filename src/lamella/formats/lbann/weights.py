@@ -14,7 +14,7 @@ from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.composing import Parameter
 from lamella.formats.lbann import dumps
-from lamella.formats.lbann.description import numbers, plain_fields
+from lamella.formats.lbann.description import numbers
 from lamella.formats.protobuf import Message
 from lamella.formats.refusals import UnsupportedError
 from lamella.nn.interface import new_weight
@@ -102,9 +102,9 @@ class WeightStore:
             if unknown := block.unread():
                 raise UnsupportedError(f"{name!r} has the unknown options {', '.join(unknown)}")
         trainable = "no_optimizer" not in message.message("optimizer")
-        kept = plain_fields(message, "optimizer", "datatype", "sharded", "sharding_strategy")
+        kept = message.plain(["optimizer", "datatype", "sharded", "sharding_strategy"])
         if keys and kind not in ("value", "numpy"):
-            kept["initializer"] = plain_fields(holder, *keys)
+            kept["initializer"] = holder.plain(keys)
         if unknown := [*message.unread(), *holder.unread()]:
             raise UnsupportedError(f"{name!r} has the unknown options {', '.join(unknown)}")
         return Weights(name, trainable, values, frozen=frozen, kept=kept)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lamella import nn
+from lamella.core import checks
 from lamella.formats import protobuf
 from lamella.formats.exporting import FlatModel
 from lamella.formats.lbann import dumps
@@ -25,9 +26,20 @@ _DEFAULT_TERMS = {
 }
 
 
+def check(model: nn.Model) -> None:
+    files(model, Path("model.prototext"), weights=None)
+
+
 def files(
-    model: nn.Model, path: Path, weights: str | None, optimizer: Optimizer | None
+    model: nn.Model,
+    path: Path,
+    *,
+    weights: str | None = "inline",
+    optimizer: Optimizer | None = None,
 ) -> dict[Path, bytes]:
+    """`weights` go "inline", into "text" or "binary" dumps beside the file, or nowhere (None)."""
+    if weights is not None:
+        checks.choice("weights", weights, ("inline", "text", "binary"))
     flat, kept = FlatModel(model, "LBANN"), model.metadata.get("lbann", {})
     file = File(flat, kept)
     fields = _inputs(flat, file)

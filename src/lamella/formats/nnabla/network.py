@@ -1,11 +1,13 @@
 """From the messages of a file to a model: which network, its two ends, and its functions."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lamella import nn
+from lamella.core import checks
 from lamella.core.dtypes import Shape
 from lamella.core.errors import FormatError
 from lamella.core.notices import abridged
@@ -13,7 +15,7 @@ from lamella.core.spelling import suggest
 from lamella.formats import limits, protobuf
 from lamella.formats.composing import Parameter
 from lamella.formats.importing import Builder, Node
-from lamella.formats.nnabla import schema
+from lamella.formats.nnabla import container, schema
 from lamella.formats.nnabla.container import Content
 from lamella.formats.nnabla.functions import FUNCTIONS
 from lamella.formats.protobuf import Message
@@ -21,24 +23,35 @@ from lamella.formats.refusals import UnsupportedError
 from lamella.nn.interface import ordered
 
 
-def build(
-    content: Content, executor_name: str | None, network_name: str | None, running_statistics: bool
+def read(
+    path: Path,
+    *,
+    executor: str | None = None,
+    network: str | None = None,
+    running_statistics: bool = False,
 ) -> nn.Model:
-    network, executor = _chosen(content, executor_name, network_name)
-    variables = {item.text("name"): item for item in network.messages("variable")}
+    """The network of the first executor, or of the `executor` or `network` of that name.
+
+    With `running_statistics`, a network for training is read too, and predicts with those.
+    """
+    checks.flag("running_statistics", running_statistics)
+    with path.open("rb") as stream:
+        content = container.unpack(stream)
+    graph, runner = _chosen(content, executor, network)
+    variables = {item.text("name"): item for item in graph.messages("variable")}
     shapes = {
         name: tuple(item.message("shape").integers("dim")) for name, item in variables.items()
     }
-    functions = network.messages("function")
+    functions = graph.messages("function")
     limits.check_count("functions", len(functions), limits.MAX_LAYERS)
-    outputs = _names(executor, "output_variable") or _unused_results(functions)
-    given = _names(executor, "data_variable")
+    outputs = _names(runner, "output_variable") or _unused_results(functions)
+    given = _names(runner, "data_variable")
     nodes = _nodes_for(outputs, functions, given)
 
     made = {name for node in nodes for name in node.outputs}
     needed = [name for node in nodes for name in node.inputs if name not in made]
     generators = {
-        item.text("variable_name"): item for item in executor.messages("generator_variable")
+        item.text("variable_name"): item for item in runner.messages("generator_variable")
     }
     inputs, constants = {}, {}
     for name in dict.fromkeys([*(name for name in given if name in needed), *needed]):

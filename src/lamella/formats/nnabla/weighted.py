@@ -60,21 +60,37 @@ def affine(builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
     return reshaped(builder, y, (*shape[: base - 1], *weight.values.shape[1:]))
 
 
-def convolution(builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
-    kernel, groups = _kernel(arguments, inputs), arguments.integer("group")
-    return _convolve(builder, arguments, inputs, nn.Conv, kernel, len(kernel), groups)
-
-
-def depthwise(builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
-    kernel = _operands(inputs)[1].values[:, None]
-    groups = len(kernel) // checks.integer("multiplier", arguments.integer("multiplier"), 1)
-    return _convolve(builder, arguments, inputs, nn.Conv, kernel, len(kernel), groups)
-
-
-def deconvolution(builder: Builder, arguments: Message, *inputs: Any) -> nn.Symbol:
-    kernel, groups = _kernel(arguments, inputs), arguments.integer("group")
-    channels = kernel.shape[1] * groups
-    return _convolve(builder, arguments, inputs, nn.ConvTranspose, kernel, channels, groups)
+def convolution(
+    kind: Any, builder: Builder, arguments: Message, *inputs: Any, depthwise: bool = False
+) -> nn.Symbol:
+    x, weight, bias = _operands(inputs)
+    kernel = weight.values
+    if depthwise:
+        kernel = kernel[:, None]
+        groups = len(kernel) // checks.integer("multiplier", arguments.integer("multiplier"), 1)
+    elif kernel.ndim < 3:
+        raise FormatError(f"its weight must have at least 3 axes, got shape {kernel.shape}")
+    else:
+        kernel = np.moveaxis(kernel, -1, 1) if arguments.flag("channel_last") else kernel
+        groups = arguments.integer("group")
+    channels = len(kernel) if kind is nn.Conv else kernel.shape[1] * groups
+    base, last = sample_axis(arguments.integer("base_axis"), x), arguments.flag("channel_last")
+    neutral = {"stride": 1, "pad": 0, "dilation": 1}
+    neutral |= {"output_padding": 0} if kind is nn.ConvTranspose else {}
+    # Further batch axes become spatial ones, along which the kernel is one cell long.
+    extra, rank = base - 1, kernel.ndim - 2
+    options = {
+        name: (value,) * extra + (sizes(arguments, name) or (value,) * rank)
+        for name, value in neutral.items()
+    }
+    options["padding"] = options.pop("pad")
+    kernel = np.expand_dims(kernel, tuple(range(2, 2 + extra)))
+    layer = kind(channels, kernel.shape[2:], groups=groups, bias=bool(bias), **options)
+    channel_axis = -1 if last else base
+    y = add_weighted(
+        builder, layer, move_axis(builder, x, channel_axis, 1), weight=(weight, kernel), **bias
+    )
+    return move_axis(builder, y, 1, channel_axis)
 
 
 def batch_normalization(builder: Builder, arguments: Message, x: Any, *inputs: Any) -> nn.Symbol:
@@ -117,39 +133,3 @@ def _operands(inputs: tuple[Any, ...]) -> tuple[nn.Symbol, Parameter, dict[str, 
     check_inputs(inputs, 2, 3)
     weight, *bias = _parameters(inputs[1:])
     return symbol(inputs[0]), weight, {"bias": (bias[0], bias[0].values.ravel())} if bias else {}
-
-
-def _kernel(arguments: Message, inputs: tuple[Any, ...]) -> Buffer:
-    values = _operands(inputs)[1].values
-    if values.ndim < 3:
-        raise FormatError(f"its weight must have at least 3 axes, got shape {values.shape}")
-    return np.moveaxis(values, -1, 1) if arguments.flag("channel_last") else values
-
-
-def _convolve(
-    builder: Builder,
-    arguments: Message,
-    inputs: tuple[Any, ...],
-    kind: Any,
-    kernel: Buffer,
-    channels: int,
-    groups: int,
-) -> nn.Symbol:
-    x, weight, bias = _operands(inputs)
-    base, last = sample_axis(arguments.integer("base_axis"), x), arguments.flag("channel_last")
-    neutral = {"stride": 1, "pad": 0, "dilation": 1}
-    neutral |= {"output_padding": 0} if kind is nn.ConvTranspose else {}
-    # Further batch axes become spatial ones, along which the kernel is one cell long.
-    extra, rank = base - 1, kernel.ndim - 2
-    options = {
-        name: (value,) * extra + (sizes(arguments, name) or (value,) * rank)
-        for name, value in neutral.items()
-    }
-    options["padding"] = options.pop("pad")
-    kernel = np.expand_dims(kernel, tuple(range(2, 2 + extra)))
-    layer = kind(channels, kernel.shape[2:], groups=groups, bias=bool(bias), **options)
-    channel_axis = -1 if last else base
-    y = add_weighted(
-        builder, layer, move_axis(builder, x, channel_axis, 1), weight=(weight, kernel), **bias
-    )
-    return move_axis(builder, y, 1, channel_axis)

@@ -150,14 +150,10 @@ def as_rows(model: nn.Model, x: Buffer) -> Buffer:
 def _variable_order(first: nn.Input, calls: Sequence[nn.Symbol]) -> Buffer:
     """The variable of each element: channel by channel, but step by step for a recurrent layer."""
     shape, positions = _fixed(first), np.arange(first.type.size)
-    reader = next((call for call in calls if call.shape != shape or _is_recurrent(call)), None)
-    if len(shape) == 2 and reader is not None and _is_recurrent(reader):
+    readers = (call for call in calls if call.shape != shape or isinstance(call.layer, Recurrent))
+    if len(shape) == 2 and isinstance(next(readers, first).layer, Recurrent):
         return positions.reshape(shape[::-1]).T
     return positions.reshape(shape)
-
-
-def _is_recurrent(call: nn.Symbol) -> bool:
-    return isinstance(call.layer, Recurrent)
 
 
 def _variable_names(model: nn.Model, name: str, first: nn.Input, order: Buffer) -> list[str]:

@@ -68,10 +68,6 @@ def _ungrouped(weight: Buffer, groups: int) -> Buffer:
     return whole.reshape(outputs, groups * inputs, *kernel)
 
 
-def _max_pool(net: Net, layer: nn.MaxPool) -> None:
-    net.max_pool(layer.window_at(net.order.shape[1:]))
-
-
 def _avg_pool(net: Net, layer: nn.AvgPool) -> None:
     """A convolution that sums, and a scale that each window's own count decides."""
     size, channels = net.order.shape[1:], len(net.order)
@@ -106,14 +102,6 @@ def _batch_norm(net: Net, layer: nn.BatchNorm) -> None:
     with np.errstate(all="ignore"):
         gain = weight / np.sqrt(variance + layer.eps)
     net.affine(mean, gain, bias)
-
-
-def _rescale(net: Net, layer: nn.Rescale) -> None:
-    net.affine(0, layer.scale, layer.offset)
-
-
-def _affine(net: Net, layer: nn.Affine) -> None:
-    net.affine(0, values_of(layer.weight), values_of(layer.bias))
 
 
 def _scaling_terms(net: Net, layer: Scaling) -> list[Buffer]:
@@ -188,13 +176,13 @@ WRITERS: dict[type, Callable[[Net, Any], None]] = {
     nn.LastStep: _last_step,
     nn.Dense: _dense,
     nn.Conv: _conv,
-    nn.MaxPool: _max_pool,
+    nn.MaxPool: lambda net, layer: net.max_pool(layer.window_at(net.order.shape[1:])),
     nn.AvgPool: _avg_pool,
     nn.GlobalMaxPool: _global_max_pool,
     nn.GlobalAvgPool: _global_avg_pool,
     nn.BatchNorm: _batch_norm,
-    nn.Rescale: _rescale,
-    nn.Affine: _affine,
+    nn.Rescale: lambda net, layer: net.affine(0, layer.scale, layer.offset),
+    nn.Affine: lambda net, layer: net.affine(0, values_of(layer.weight), values_of(layer.bias)),
     Transform: _transform,
     nn.TargetScale: lambda net, layer: undo_steps(net, layer.steps),
 }

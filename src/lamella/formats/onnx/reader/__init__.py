@@ -38,7 +38,7 @@ def _set_names(model: nn.Model, file: File) -> None:
         return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
     features, classes = map(file.metadata, (conventions.FEATURE_NAMES, conventions.CLASS_NAMES))
-    ours = dict(zip(file.input_names, model.graph.input_names, strict=True))
+    ours = dict(zip([item.name for item in file.inputs], model.graph.input_names, strict=True))
     if isinstance(features, dict) and features.keys() <= ours.keys():
         model.feature_names = {ours[k]: v for k, v in features.items() if texts(v)} or None
     if texts(classes):

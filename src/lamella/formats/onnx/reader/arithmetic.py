@@ -13,15 +13,9 @@ from lamella.formats.composing import merge_for
 from lamella.formats.onnx.reader.folding import ELEMENTWISE
 from lamella.formats.onnx.reader.movement import repeated
 from lamella.formats.onnx.reader.net import Net, resized
-from lamella.formats.onnx.reader.sizes import (
-    ONE,
-    Varying,
-    combined,
-    fixed,
-    needs_fixed_lengths,
-    shape_mismatch,
-)
+from lamella.formats.onnx.reader.sizes import ONE, Varying, combined, fixed, shape_mismatch
 from lamella.formats.onnx.reader.tensors import MIXES_SAMPLES, Tensor, parts_of, size_of
+from lamella.formats.refusals import needs_fixed_lengths
 
 MERGES: dict[str, type[nn.Layer]] = {
     "Add": nn.BroadcastAdd,

@@ -36,7 +36,8 @@ def _chain(kind: str) -> Callable[..., Any]:
 
 
 def _layer(make: Callable[[Operation], nn.Layer]) -> Callable[..., Tensor]:
-    return lambda net, op, x, *_: net.apply(make(op), x)
+    """It acts on the first of the operands that it is given, or else of the node's own."""
+    return lambda net, op, *operands: net.apply(make(op), (operands or op.inputs)[0])
 
 
 def _number(op: Operation, position: int, name: str) -> Any:
@@ -195,10 +196,6 @@ def _mean(net: Net, op: Operation) -> Tensor:
     return affine(net, _chain("Add")(net, op, *op.inputs), 1 / len(op.inputs))
 
 
-def _activation(make: Callable[[Operation], nn.Layer]) -> Callable[..., Tensor]:
-    return lambda net, op: net.apply(make(op), op.inputs[0])
-
-
 def _swish(op: Operation) -> nn.Layer:
     op.choice("alpha", 1.0)
     return nn.SiLU()
@@ -210,14 +207,14 @@ READERS: Readers = {
     "CastLike": _cast_like,
     "Celu": _celu,
     "Dropout": _dropout,
-    "Gelu": _activation(lambda op: nn.GELU(op.choice("approximate", "none", "tanh") == "tanh")),
-    "HardSwish": _activation(lambda op: nn.HardSwish()),
+    "Gelu": _layer(lambda op: nn.GELU(op.choice("approximate", "none", "tanh") == "tanh")),
+    "HardSwish": _layer(lambda op: nn.HardSwish()),
     "Identity": lambda net, op: op.inputs[0],
-    "LeakyRelu": _activation(lambda op: nn.LeakyReLU(op.get("alpha", 0.01))),
+    "LeakyRelu": _layer(lambda op: nn.LeakyReLU(op.get("alpha", 0.01))),
     "Mean": _mean,
-    "Mish": _activation(lambda op: nn.Mish()),
+    "Mish": _layer(lambda op: nn.Mish()),
     "PRelu": _prelu,
     "Selu": _selu,
-    "Swish": _activation(_swish),
+    "Swish": _layer(_swish),
     "Where": _where,
 }

@@ -1,6 +1,6 @@
 """A parsed file, which can be converted several times, each on other assumptions."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,14 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from lamella import nn
-from lamella.core.dtypes import FLOAT32, FLOAT64
+from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.importing import UNREADABLE, Node
-from lamella.formats.onnx.reader import inputs, recurrent
+from lamella.formats.onnx.reader import recurrent
 from lamella.formats.onnx.reader.arrays import ArrayReader
 from lamella.formats.onnx.reader.folding import Budget
+from lamella.formats.onnx.reader.inputs import Inputs, has_channels_last
 from lamella.formats.onnx.reader.net import Net, Unresolved
 from lamella.formats.onnx.reader.nodes import CONVERTERS, needed_nodes
 from lamella.formats.onnx.reader.operation import Missing, graphs_of
@@ -52,7 +53,7 @@ class File:
             raise FormatError("it is truncated or damaged: it has no graph, or no operator set")
         if graph.sparse_initializer:
             raise FormatError("it holds sparse arrays, which are not supported; store them dense")
-        self._opset, self._batch_axis = versions[0], batch_axis
+        self._opset, self.batch_axis = versions[0], batch_axis
         if self._opset < _OLDEST_OPSET:
             raise FormatError(
                 f"it uses operator set {self._opset}, and the oldest that is read is "
@@ -68,8 +69,7 @@ class File:
         self._nodes = needed_nodes(graph)
         free = [item for item in graph.input if item.name not in self._arrays]
         self.lengths = _length_inputs({item.name for item in free}, self._nodes)
-        self._inputs = [item for item in free if item.name not in self.lengths]
-        self.input_names = [item.name for item in self._inputs]
+        self.inputs = [item for item in free if item.name not in self.lengths]
 
     def metadata(self, key: str) -> Any:
         entries = {item.key: item.value for item in self._proto.metadata_props}
@@ -78,17 +78,11 @@ class File:
         except (KeyError, FormatError):  # Other programs may use the key in their own way.
             return None
 
-    def free_lengths(self, input_shape: Any) -> dict[str, list[Hashable]]:
-        if not self._inputs:
-            raise FormatError("it has no input")
-        return inputs.free_lengths(self._inputs, input_shape, self._batch_axis)
-
-    def model(self, input_shape: Any, lengths: Mapping[str, list[Size]]) -> nn.Model:
-        declared = inputs.declared(self._inputs, input_shape, self._batch_axis, lengths)
-        net, given, ends = self._converted(declared, ())
+    def model(self, declared: Inputs, lengths: Mapping[str, list[Size]]) -> nn.Model:
+        net, given, ends = self._converted(declared, lengths, ())
         channels = net.first_channels
-        if moved := [name for name, x in given.items() if inputs.has_channels_last(x, channels)]:
-            net, given, ends = self._converted(declared, moved)
+        if moved := [name for name, x in given.items() if has_channels_last(x, channels)]:
+            net, given, ends = self._converted(declared, lengths, moved)
         starts: dict[str, Any] = {name: x.symbol for name, x in given.items()}
         outputs = simplified(list(starts.values()), list(ends.values()))
         refusals = Refusals()
@@ -100,11 +94,12 @@ class File:
         return model.astype(FLOAT64) if net.dtype == FLOAT64 else model
 
     def _converted(
-        self, declared: dict[str, inputs.DeclaredInput], channels_last: Collection[str]
+        self, declared: Inputs, lengths: Mapping[str, list[Size]], channels_last: Collection[str]
     ) -> tuple[Net, dict[str, Tensor], dict[str, nn.Symbol]]:
         recurs = any(node.kind in (*recurrent.LAYERS, "Loop") for node in self._nodes)
         starts = {
-            name: item.tensor(name in channels_last, recurs) for name, item in declared.items()
+            name: item.tensor(lengths[name], name in channels_last, recurs)
+            for name, item in declared.items()
         }
         values = {
             "": None,
@@ -114,7 +109,8 @@ class File:
         }
         reader, budget = ArrayReader(self._folder), Budget(self._numbers)
         net = Net(values, self._opset, reader, budget, WeightSharing(self._proto))
-        net.dtype = FLOAT64 if any(item.is_double for item in declared.values()) else FLOAT32
+        if any(item.code == onnx.TensorProto.DOUBLE for item in declared.values()):
+            net.dtype = FLOAT64
         net.convert(self._nodes, CONVERTERS, most=_MOST_NODES)
         ends = {item.name: self._output(net, item.name) for item in self._graph.output}
         return net, starts, ends
@@ -126,8 +122,8 @@ class File:
             what = f"is {y.what}, which no layer gives" if isinstance(y, Missing) else "is constant"
             raise FormatError(f"its output {name!r} {'is missing' if y is None else what}")
         batch = [axis for axis, group in enumerate(y.axes) if has_batch(group)]
-        if not batch and self._batch_axis is not None:  # It has size 1.
-            batch = [n for n in (self._batch_axis, 0, 1, 2) if y.axes[n : n + 1] == ((),)][:1]
+        if not batch and self.batch_axis is not None:  # It has size 1.
+            batch = [n for n in (self.batch_axis, 0, 1, 2) if y.axes[n : n + 1] == ((),)][:1]
         if any(without_batch(y.axes[axis]) for axis in batch):
             raise FormatError(f"its output {name!r} has several rows for each sample")
         layout = [group for axis, group in enumerate(y.axes) if axis not in batch]

@@ -14,8 +14,9 @@ from lamella import nn
 from lamella.core.errors import FormatError, ShapeError
 from lamella.formats import limits
 from lamella.formats.onnx.reader.file import File
-from lamella.formats.onnx.reader.sizes import LONG, FreeLength, Size, needs_fixed_lengths
-from lamella.formats.refusals import FreeLengthError
+from lamella.formats.onnx.reader.inputs import declared
+from lamella.formats.onnx.reader.sizes import LONG, FreeLength, Size
+from lamella.formats.refusals import FreeLengthError, needs_fixed_lengths
 from lamella.nn.interface import SampleShape
 
 #: Multiples of the strides and windows that nets have, and their prime factors.
@@ -26,9 +27,9 @@ Lengths = dict[Hashable, FreeLength]
 
 class LengthSearch:
     def __init__(self, file: File, input_shape: Any) -> None:
-        self._file, self._input_shape = file, input_shape
+        self._file, self._inputs = file, declared(file.inputs, input_shape, file.batch_axis)
         #: For each input, the names of its free lengths.
-        self._names = file.free_lengths(input_shape)
+        self._names = {name: item.free_lengths for name, item in self._inputs.items()}
         counts = Counter(name for names in self._names.values() for name in names)
         limits.check_count("free lengths", len(counts), _MOST_FREE_LENGTHS)
         self._repeated = [name for name, count in counts.items() if count > 1]
@@ -62,7 +63,7 @@ class LengthSearch:
             return replace(lengths[name], seed=seed).size()
 
         sizes = {item: [*map(size, names)] for item, names in self._names.items()}
-        return self._file.model(self._input_shape, sizes)
+        return self._file.model(self._inputs, sizes)
 
     def _adopts(self, changes: Mapping[Hashable, FreeLength]) -> bool:
         """Goes over to these lengths, if the file can be read for them."""

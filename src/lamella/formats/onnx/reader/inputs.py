@@ -1,25 +1,17 @@
 """The inputs of a file as those of a model."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from onnx import TensorProto
 
 from lamella import nn
 from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.composing import given_shapes
 from lamella.formats.onnx.reader.arrays import INTEGERS, dtype_of
-from lamella.formats.onnx.reader.sizes import (
-    FREE_BATCH,
-    ONE,
-    Size,
-    constant_size,
-    fixed,
-    needs_fixed_lengths,
-)
+from lamella.formats.onnx.reader.sizes import FREE_BATCH, ONE, Size, constant_size, fixed
 from lamella.formats.onnx.reader.tensors import Group, Part, Tensor, group_of
+from lamella.formats.refusals import needs_fixed_lengths
 from lamella.nn.interface import SEQUENCE, SampleShape
 
 
@@ -27,18 +19,22 @@ from lamella.nn.interface import SEQUENCE, SampleShape
 class DeclaredInput:
     """What a file says of an input."""
 
-    sample: list[Size]
+    #: Each axis as its size, or as the name of a free length.
+    sample: list[Hashable]
     batch: Group
     batch_axis: int | None
     code: int
 
     @property
-    def is_double(self) -> bool:
-        return bool(self.code == TensorProto.DOUBLE)
+    def free_lengths(self) -> list[Hashable]:
+        return [extent for extent in self.sample if not isinstance(extent, int)]
 
-    def tensor(self, channels_last: bool, recurrent: bool) -> Tensor:
-        groups = [group_of(size) for size in self.sample]
-        layout, shape = tuple(groups), [fixed(size) for size in self.sample]
+    def tensor(self, lengths: Iterable[Size], channels_last: bool, recurrent: bool) -> Tensor:
+        """`lengths` has the trial values of its free lengths."""
+        free = iter(lengths)
+        sizes = [constant_size(n) if isinstance(n, int) else next(free) for n in self.sample]
+        groups = [group_of(size) for size in sizes]
+        layout, shape = tuple(groups), [fixed(size) for size in sizes]
         if shape in ([], [None]):  # A model's input has features, so these get one.
             layout, shape = ((), *layout), [1, *shape]
         elif shape[0] is None and shape[-1] is None:
@@ -52,36 +48,17 @@ class DeclaredInput:
         return Tensor(symbol, layout, tuple(groups), self.code in INTEGERS)
 
 
-def free_lengths(
-    items: Sequence[Any], shapes: Any, batch_axis: int | None
-) -> dict[str, list[Hashable]]:
-    """For each input, the names of its free lengths."""
-    given = given_shapes(shapes, [item.name for item in items])
-    return {
-        item.name: [
-            extent
-            for axis, extent in enumerate(_extents(item, given.get(item.name), batch_axis))
-            if axis != batch_axis and not isinstance(extent, int)
-        ]
-        for item in items
-    }
+Inputs = dict[str, DeclaredInput]
 
 
-def declared(
-    items: Sequence[Any], shapes: Any, batch_axis: int | None, lengths: Mapping[str, list[Size]]
-) -> dict[str, DeclaredInput]:
-    """`shapes` are the user's sample shapes, which take the place of the file's. `lengths` has the
-    trial values of what is still free.
-    """
+def declared(items: Sequence[Any], shapes: Any, batch_axis: int | None) -> Inputs:
+    """`shapes` are the user's sample shapes, which take the place of the file's."""
+    if not items:
+        raise FormatError("it has no input")
     given = given_shapes(shapes, [item.name for item in items])
-    samples, batches = [], set()
-    for item in items:
-        extents = _extents(item, given.get(item.name), batch_axis)
-        batch = 1 if batch_axis is None else extents.pop(batch_axis)
-        batches.add(batch if isinstance(batch, int) else 0)
-        free = iter(lengths[item.name])
-        samples.append([constant_size(n) if isinstance(n, int) else next(free) for n in extents])
-    if len(counts := sorted(batches - {0})) > 1:
+    samples = [_extents(item, given.get(item.name), batch_axis) for item in items]
+    batches = {1 if batch_axis is None else extents.pop(batch_axis) for extents in samples}
+    if len(counts := sorted(n for n in batches if isinstance(n, int))) > 1:
         raise FormatError(
             f"its inputs have different batch sizes, {counts}; if they have no batch axis, "
             "give lm.load batch_axis=None"

@@ -17,11 +17,11 @@ from lamella.formats.onnx.reader.sizes import (
     constant_size,
     fixed,
     in_trial,
-    needs_fixed_lengths,
     product,
     shape_mismatch,
 )
 from lamella.formats.onnx.reader.tensors import Tensor, group_of, parts_of, size_of, without_batch
+from lamella.formats.refusals import needs_fixed_lengths
 
 
 class Broadcast(NamedTuple):

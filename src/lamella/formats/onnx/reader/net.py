@@ -17,9 +17,9 @@ from lamella.formats.onnx.reader.folding import Budget
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.probing import Prober
 from lamella.formats.onnx.reader.sharing import WeightSharing
-from lamella.formats.onnx.reader.sizes import FIX_LENGTHS, TRIALS, Size, fixed
+from lamella.formats.onnx.reader.sizes import TRIALS, Size, fixed
 from lamella.formats.onnx.reader.tensors import Group, Groups, Tensor, group_of, parts_of, size_of
-from lamella.formats.refusals import FreeLengthError
+from lamella.formats.refusals import FIX_LENGTHS, FreeLengthError
 from lamella.nn.interface import SampleShape
 
 #: `reader(net, operation)` gives its value, or a list of them.

@@ -31,16 +31,9 @@ from lamella.formats.onnx.reader.operation import (
     in_running_order,
     kind_of,
 )
-from lamella.formats.onnx.reader.sizes import (
-    OPEN_END,
-    TRIALS,
-    Varying,
-    combined,
-    in_trial,
-    needs_fixed_lengths,
-)
+from lamella.formats.onnx.reader.sizes import OPEN_END, TRIALS, Varying, combined, in_trial
 from lamella.formats.onnx.reader.tensors import Tensor
-from lamella.formats.refusals import UnsupportedError
+from lamella.formats.refusals import UnsupportedError, needs_fixed_lengths
 
 # Reading a stored array counts as this much less than making one.
 _USES_PER_COPY = 64

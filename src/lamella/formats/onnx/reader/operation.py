@@ -15,8 +15,8 @@ from lamella.core.errors import FormatError
 from lamella.core.notices import abridged
 from lamella.formats import limits
 from lamella.formats.onnx.reader.arrays import ArrayReader
-from lamella.formats.onnx.reader.sizes import Varying, needs_fixed_lengths
-from lamella.formats.refusals import UnsupportedError
+from lamella.formats.onnx.reader.sizes import Varying
+from lamella.formats.refusals import UnsupportedError, needs_fixed_lengths
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 from lamella import nn
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import Operation
-from lamella.formats.onnx.reader.sizes import TRIALS, as_sizes, fixed, needs_fixed_lengths
+from lamella.formats.onnx.reader.sizes import TRIALS, as_sizes, fixed
 from lamella.formats.onnx.reader.tensors import Tensor
-from lamella.formats.refusals import UnsupportedError
+from lamella.formats.refusals import UnsupportedError, needs_fixed_lengths
 
 #: Where in the input each cell of the result lies.
 _POSITIONS: dict[str, Any] = {

@@ -14,7 +14,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.formats.refusals import FreeLengthError
+from lamella.formats.refusals import needs_fixed_lengths
 
 TRIALS = 16
 #: A size's value in each trial.
@@ -25,11 +25,6 @@ LONG = 2**14
 _VERY_ROUND = (2**13 * 3, 2**4 * 3**2 * 5**2 * 7)
 #: Exporters write an open end as the largest integer, or as a round billion.
 OPEN_END = 10**9
-FIX_LENGTHS = "give lm.load an input_shape= with fixed lengths"
-
-
-def needs_fixed_lengths(reason: str) -> FreeLengthError:
-    return FreeLengthError(f"{reason}; {FIX_LENGTHS}")
 
 
 def shape_mismatch(reason: str, *sizes: Size) -> FormatError:

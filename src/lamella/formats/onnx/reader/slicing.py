@@ -22,9 +22,9 @@ from lamella.formats.onnx.reader.sizes import (
     constant_size,
     fixed,
     in_trial,
-    needs_fixed_lengths,
 )
 from lamella.formats.onnx.reader.tensors import Tensor, group_of, parts_of, size_of
+from lamella.formats.refusals import needs_fixed_lengths
 
 
 def sliced(net: Net, x: Tensor, axis: int, start: Any, stop: Any, step: int = 1) -> Tensor:

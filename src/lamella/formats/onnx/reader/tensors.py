@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 from lamella import nn
 from lamella.core.errors import FormatError
-from lamella.formats.onnx.reader.sizes import ONE, Size, fixed, needs_fixed_lengths, product
+from lamella.formats.onnx.reader.sizes import ONE, Size, fixed, product
+from lamella.formats.refusals import needs_fixed_lengths
 
 
 @dataclass(frozen=True, eq=False)

@@ -294,3 +294,18 @@ def test_new_steps_that_are_all_real_stay_so_in_later_sublayers():
 def test_a_window_over_features_and_time_reads_zeros_in_the_padding():
     layer = ByHand(lambda x, conv: conv(x[:, None] + 1)[:, 0], nn.Conv(1, 3, padding="same"))
     assert_as_alone(nn.Sequential(sequence(), layer, nn.GlobalAvgPool()), X, LEADING)
+
+
+def test_common_names_are_free_for_a_subclass():
+    names = ("cell", "per_step", "planner", "inventory", "has_graph", "set_graph", "_forward")
+    taken = dict.fromkeys((*names, "_probe", "_origin"), property(lambda self: 1 / 0))
+    kinds = (nn.Sequential, nn.LSTM, nn.Dense)
+    own = [type("Own", (kind,), taken) for kind in kinds]
+
+    def trained(row, recurrent, dense):
+        lm.seed(0)
+        model = row(sequence(), recurrent(3), ByHand(ops.tanh), dense(2))
+        lm.Trainer(model, "mse", lm.optim.SGD(0.1)).step(X, X[:, :2])
+        return model.predict(X)
+
+    assert_equal(trained(*own), trained(*kinds))

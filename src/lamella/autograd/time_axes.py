@@ -61,7 +61,7 @@ class TimeAxis(NamedTuple):
         if axis is None:  # It is spread over several axes.
             kept = (op.kept_axis(operand, n, before, after) == n for n in range(len(before)))
             return (time if before == after and all(kept) else time.removed(),)
-        part = op.part(axis, len(before)) if isinstance(op, Index) else slice(None)
+        part: Any = op.part(axis, len(before)) if isinstance(op, Index) else slice(None)
         new = op.kept_axis(operand, axis, before, after)
         if new is None or after[new] == 1 < before[axis]:
             # Real steps come first, so no padding goes into the first of them.

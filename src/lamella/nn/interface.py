@@ -5,8 +5,7 @@ They import no other module of it, so all that is not listed here can change fre
 
 from lamella.nn.graph.graph import Graph, ordered_calls
 from lamella.nn.graph.meaning import last_layer
-from lamella.nn.graph.names import AutomaticName, by_name
-from lamella.nn.graph.wiring import ordered
+from lamella.nn.graph.names import AutomaticName, by_name, ordered
 from lamella.nn.initializers import new_weight, weights_vetted
 from lamella.nn.inspection.drawing import svg
 from lamella.nn.inspection.summary import megabytes, table

@@ -108,7 +108,7 @@ class Mask:
         return apply(steps.TakeSteps(self.axis), x, sources), packed
 
     def unpack(self, y: Variable, original: "Mask") -> tuple[Variable, "Mask"]:
-        """Undoes `original._pack` in each sample that is as long as it was."""
+        """Undoes `original.pack` in each sample that is as long as it was."""
         sources, values = apply_all(steps.UnpackedSources(), original.values, self.values)
         unpacked = self.replace(values=values, state=PASSTHROUGH, packed=False, origin=None)
         return apply(steps.TakeSteps(self.axis), y, sources), unpacked

@@ -384,9 +384,7 @@ class Model(Layer):
 
         By default the outputs are the layers that feed no other.
         """
-        model = _model_of(editing.wire(_listed(inputs), edges, _listed(outputs)))
-        inherit(model)
-        return model
+        return Model(inputs, editing.wire(_listed(inputs), edges, _listed(outputs)))
 
     def replace(self, name: Place, layer: Layer, *, reinitialize: bool = False) -> "Model":
         """A new model with `layer` in place of the named one. It shares all others with this one.
@@ -428,7 +426,8 @@ class Model(Layer):
                 f"{type(self).__name__} has a forward of its own, which an edit of its graph would "
                 "lose; edit nn.Model(model.graph.inputs, model.graph.outputs) instead"
             )
-        model = _model_of(graph)
+        model = Model.without_graph()
+        model.set_layer_graph(graph)
         editing.pass_on(self, model)
         return model
 
@@ -477,12 +476,6 @@ class Model(Layer):
         layout = fitted_layout(parallel, self, ranks)
         own = checks.integer("rank", world.rank() if rank is None else rank, 0, layout.size - 1)
         return layer_shards(self, layout, own, checks.integer("batch_size", batch_size, 1))
-
-
-def _model_of(graph: Graph) -> Model:
-    model = Model.without_graph()
-    model.set_layer_graph(graph)
-    return model
 
 
 def _with_channels_first(item: Input, x: Variable) -> Variable:

@@ -1,1 +1,1 @@
-"""Graphs of layer calls: their symbols, names, edits and descriptions."""
+"""Graphs of layer calls: their names, precision, meaning and edits."""

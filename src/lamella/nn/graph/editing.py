@@ -9,8 +9,7 @@ from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.nn.graph.graph import Graph
 from lamella.nn.graph.meaning import inherit
-from lamella.nn.graph.names import assign_names
-from lamella.nn.graph.wiring import ordered
+from lamella.nn.graph.names import assign_names, ordered
 from lamella.nn.layer import Layer
 from lamella.nn.symbol import Input, Symbol
 
@@ -69,8 +68,8 @@ def cut(graph: Graph, names: Sequence[str]) -> Graph:
     return part
 
 
-def wire(inputs: Sequence[Any], edges: Any, outputs: Sequence[str]) -> Graph:
-    """A graph from (layer, parent name or names) pairs in any order."""
+def wire(inputs: Sequence[Any], edges: Any, outputs: Sequence[str]) -> list[Symbol]:
+    """The outputs of a graph of (layer, parent name or names) pairs in any order."""
     pairs = list(edges.items() if isinstance(edges, Mapping) else checks.listed(edges))
     if not all(isinstance(item, Input) for item in inputs) or not all(
         checks.is_sequence(pair) and len(pair) == 2 for pair in pairs
@@ -92,7 +91,7 @@ def wire(inputs: Sequence[Any], edges: Any, outputs: Sequence[str]) -> Graph:
         symbols[name] = by_name[name].connect(*(symbols[parent] for parent in parents[name]))
     read = {parent for listed in parents.values() for parent in listed}
     last = outputs or [name for name in parents if name not in read]
-    return Graph(inputs, [symbols[checks.choice("each output", name, symbols)] for name in last])
+    return [symbols[checks.choice("each output", name, symbols)] for name in last]
 
 
 def pass_on(old: Any, new: Any) -> None:

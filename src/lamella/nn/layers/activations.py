@@ -10,9 +10,8 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.nn.initializers import Init, checked_init, new_weight
-from lamella.nn.layer import Layer
 from lamella.nn.layers.axes import check_weight_shape, includes_time, sample_axes, weight_shape
-from lamella.nn.layers.same_shape import SameShape
+from lamella.nn.layers.base import SameShape, SingleInput
 from lamella.nn.masks import Mask
 from lamella.nn.symbol import SampleShape
 from lamella.ops.activations import clip_bounds
@@ -237,10 +236,7 @@ class Power(_Unbounded):
         return x**self.exponent
 
 
-class _AlongAxis(Layer):
-    plannable = True
-    input_count = 1
-
+class _AlongAxis(SingleInput):
     def __init__(self, axis: int = 1, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self.axis = checks.integer("axis", axis)

@@ -13,8 +13,9 @@ from lamella.core.errors import StateError
 from lamella.core.execute import call, update
 from lamella.core.op import Copy
 from lamella.nn.initializers import Init, checked_init, new_weight
-from lamella.nn.layer import Layer, adapted
+from lamella.nn.layer import adapted
 from lamella.nn.layers.axes import check_weight_shape, sample_axes, weight_shape
+from lamella.nn.layers.base import SingleInput
 from lamella.nn.masks import Mask
 from lamella.nn.mode import is_training
 from lamella.nn.symbol import SampleShape, Symbol
@@ -23,7 +24,7 @@ from lamella.ops.normalization import batch_statistics
 from lamella.primitives import norm
 
 
-class BatchNorm(Layer):
+class BatchNorm(SingleInput):
     """(x - mean) / sqrt(variance + eps) * weight + bias, for each unit along `axis`.
 
     `axis` counts the batch as axis 0 and may name several. Training uses the batch's mean and
@@ -38,9 +39,8 @@ class BatchNorm(Layer):
     `eps_in_count`: the variance is made unbiased by n / (n - 1 + eps).
     """
 
-    plannable = stepwise = needs_row_mask = takes_cell_mask = True
+    stepwise = needs_row_mask = takes_cell_mask = True
     needs_packed_steps = False
-    input_count = 1
     fixed_settings = ("axis",)
 
     def __init__(

@@ -8,7 +8,7 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.nn.layer import Layer
+from lamella.nn.layers.base import SingleInput
 from lamella.nn.layers.recurrent import Recurrent
 from lamella.nn.masks import Mask
 from lamella.nn.symbol import MIXED_DIRECTIONS, SEQUENCE, InputType, SampleShape, Symbol
@@ -21,15 +21,13 @@ _MERGES: dict[str, Callable[[Variable, Variable], Variable]] = {
 }
 
 
-class Bidirectional(Layer):
+class Bidirectional(SingleInput):
     """`layer` as `forward_layer`, and a reversed one with weights of its own as `backward_layer`.
 
     `merge` joins their outputs at each step; "concat" puts the forward features first. With
     `last_step` it merges their two final states instead, and gives no sequence.
     """
 
-    plannable = True
-    input_count = 1
     wants = SEQUENCE
     needs_packed_steps = False
     consumed_settings = ("layer",)
@@ -85,7 +83,7 @@ class Bidirectional(Layer):
         return self.backward_layer.hidden if self.merge == "concat" else MIXED_DIRECTIONS
 
 
-class LastStep(Layer):
+class LastStep(SingleInput):
     """Each sample's last real step: (features, time) becomes (features,).
 
     A reversed layer ends at the first step, so the last `backward` features are taken there.
@@ -93,8 +91,6 @@ class LastStep(Layer):
     `backward=0` takes the last step of all features, like `y[:, :, -1]`.
     """
 
-    plannable = True
-    input_count = 1
     wants = SEQUENCE
     needs_packed_steps = False
 
@@ -120,9 +116,6 @@ class LastStep(Layer):
             raise ShapeError(f"it wants (batch, features, time), got samples of shape {shape}")
         checks.integer("backward", self.backward_features, 0, shape[0])
         return (shape[0], *shape[2:])
-
-    def output_kind(self, *parents: Symbol) -> str | None:
-        return None
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
         return None

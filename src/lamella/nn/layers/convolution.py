@@ -11,7 +11,7 @@ from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn.initializers import DEFAULT, Init
-from lamella.nn.layers.weighted import Weighted
+from lamella.nn.layers.base import Weighted
 from lamella.nn.layers.window import (
     Geometry,
     built_sizes,
@@ -97,10 +97,8 @@ class Conv(_Convolution):
         self._make_weights(weights, inputs, self.channels, self.groups)
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
-        def rule(size: Shape, padding: Padding) -> Shape:
-            return self.window_at(size, padding).output
-
-        return self._infer(shape, self.weight.shape[1] * self.groups, rule)
+        channels = self.weight.shape[1] * self.groups
+        return self._infer(shape, channels, lambda *given: self.window_at(*given).output)
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         options = self._options()
@@ -143,10 +141,7 @@ class ConvTranspose(_Convolution):
         self._make_weights(weights, inputs, self.channels, self.groups)
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
-        def rule(size: Shape, padding: Padding) -> Shape:
-            return self.window_at(size, padding).input
-
-        return self._infer(shape, self.weight.shape[0], rule)
+        return self._infer(shape, self.weight.shape[0], self._result_size)
 
     def forward(self, x: Variable) -> Variable:
         return ops.conv_transpose(
@@ -158,12 +153,13 @@ class ConvTranspose(_Convolution):
             size, self.kernel, self.stride, padding, self.dilation, self.output_padding
         )
 
+    def _result_size(self, size: Shape, padding: Padding) -> Shape:
+        return self.window_at(size, padding).input
+
     def _take_hint(self, shape: SampleShape, parent: Symbol) -> None:
         """Chooses `output_padding`."""
         self.output_padding = 0
-        least = infer_sizes(
-            parent.shape[1:], lambda *given: self.window_at(*given).input, self.padding
-        )
+        least = infer_sizes(parent.shape[1:], self._result_size, self.padding)
         pairs = zip(shape[1:], least, strict=False)
         self.output_padding = tuple(
             max(want - size, 0) if want and size else 0 for want, size in pairs

@@ -8,7 +8,7 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn.initializers import DEFAULT, Init
-from lamella.nn.layers.weighted import Weighted
+from lamella.nn.layers.base import Weighted
 from lamella.nn.masks import Mask
 from lamella.nn.preprocessors.reshaping import Reshape
 from lamella.nn.symbol import SEQUENCE, InputType, SampleShape, Symbol

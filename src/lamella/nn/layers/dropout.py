@@ -4,7 +4,7 @@ import numpy as np
 
 from lamella.autograd.variable import Variable
 from lamella.core import checks
-from lamella.nn.layers.same_shape import SameShape
+from lamella.nn.layers.base import SameShape
 from lamella.nn.mode import is_training
 from lamella.ops.arrays import as_float
 from lamella.ops.dropouts import dropout_with

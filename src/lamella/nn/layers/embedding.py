@@ -6,20 +6,18 @@ from lamella.core import checks
 from lamella.core.dtypes import LARGEST_EXACT_IN_FLOAT32
 from lamella.core.errors import ShapeError
 from lamella.nn.initializers import Init, checked_init, new_weight
-from lamella.nn.layer import Layer
+from lamella.nn.layers.base import SingleInput
 from lamella.nn.masks import TIME_AXIS, Mask
 from lamella.nn.symbol import SEQUENCE, SampleShape, Symbol
 
 
-class Embedding(Layer):
+class Embedding(SingleInput):
     """Looks ids from 0 to count - 1 up in `weight`, a trained table of shape (count, features).
 
     One id per sample, of shape () or (1,), gives (features,). Ids of shape (1, time) or (time,)
     give the sequence (features, time), and (1, *space) gives (features, *space).
     """
 
-    plannable = True
-    input_count = 1
     takes_any_time_axis = True
     fixed_settings = ("count", "features")
 

@@ -78,9 +78,8 @@ class Concat(Layer):
 
 
 class _Broadcasting(Layer):
-    plannable = True
+    plannable = stepwise = True
     input_count: ClassVar[int | None] = None
-    stepwise = True
 
     def output_shape(self, *shapes: SampleShape) -> SampleShape:
         widened = _widened(shapes)

@@ -7,18 +7,15 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.nn.initializers import Init, checked_init, new_weight
-from lamella.nn.layer import Layer
 from lamella.nn.layers.axes import check_weight_shape, includes_time, sample_axes, weight_shape
-from lamella.nn.layers.same_shape import SameShape
+from lamella.nn.layers.base import SameShape, SingleInput
 from lamella.nn.masks import Mask
 from lamella.nn.symbol import SampleShape
 from lamella.ops.normalization import checked_groups, normalized
 from lamella.primitives import sample_norm
 
 
-class _SampleNorm(Layer):
-    plannable = True
-    input_count = 1
+class _SampleNorm(SingleInput):
     weight: Variable | None = None
     bias: Variable | None = None
     fixed_settings = ("axis", "affine", "has_bias")
@@ -48,7 +45,7 @@ class _SampleNorm(Layer):
     @abstractmethod
     def _op(self, shape: SampleShape) -> sample_norm.SampleNorm: ...
 
-    def _normalized(self, x: Variable, mask: Mask | None) -> Variable:
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         op = self._op(self.output_shape(x.shape[1:]))
         return normalized(op, x, self.weight, self.bias, None if mask is None else mask.over(x))
 
@@ -77,9 +74,6 @@ class GroupNorm(_SampleNorm):
         (channels,) = weight_shape(1, shape)
         return sample_norm.GroupNorm(self.eps, checked_groups(self.groups or channels, channels))
 
-    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
-        return self._normalized(x, mask)
-
 
 class LayerNorm(_SampleNorm):
     """(x - mean) / sqrt(variance + eps) * weight + bias, with the statistics taken over `axis`.
@@ -106,7 +100,7 @@ class LayerNorm(_SampleNorm):
         return sample_norm.LayerNorm(self.eps, sample_axes(self.axis, shape))
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
-        return self._normalized(x, mask if includes_time(self.axis, x) else None)
+        return super().forward(x, mask if includes_time(self.axis, x) else None)
 
 
 class LocalResponseNorm(SameShape):

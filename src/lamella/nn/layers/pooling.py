@@ -10,7 +10,7 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
-from lamella.nn.layer import Layer
+from lamella.nn.layers.base import SingleInput
 from lamella.nn.layers.window import (
     Geometry,
     built_sizes,
@@ -25,9 +25,7 @@ from lamella.primitives import window
 from lamella.primitives.window import Padding, Window
 
 
-class _Pool(Layer):
-    plannable = True
-    input_count = 1
+class _Pool(SingleInput):
     wants = "image"
 
     def __init__(
@@ -69,12 +67,11 @@ class MaxPool(_Pool):
     """See `ops.max_pool`."""
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        options = self._options()
         if mask is None:
-            return ops.max_pool(x, self.kernel, **self._options())
-        padded, padding = pad_each_sample(x, mask, self.window_at, fill=-math.inf)
-        y = ops.max_pool(
-            padded, self.kernel, stride=self.stride, padding=padding, ceil_mode=self.ceil_mode
-        )
+            return ops.max_pool(x, self.kernel, **options)
+        padded, options["padding"] = pad_each_sample(x, mask, self.window_at, fill=-math.inf)
+        y = ops.max_pool(padded, self.kernel, **options)
         # A window of padding alone gives -inf, which would turn a gradient of zero into NaN.
         own = self.output_mask(mask, x, y)
         assert own is not None
@@ -105,9 +102,7 @@ class AvgPool(_Pool):
         return ops.where(share > 0, share, 1).reshape(share.shape + (1,) * len(space))
 
 
-class _GlobalPool(Layer):
-    plannable = True
-    input_count = 1
+class _GlobalPool(SingleInput):
     wants = "image"
 
     def output_shape(self, shape: SampleShape) -> SampleShape:

@@ -7,8 +7,8 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
-from lamella.nn.layer import Layer
 from lamella.nn.layers.axes import sample_axes
+from lamella.nn.layers.base import SingleInput
 from lamella.nn.masks import TIME_AXIS, Mask
 from lamella.nn.symbol import SampleShape
 
@@ -16,15 +16,12 @@ from lamella.nn.symbol import SampleShape
 _NEUTRAL = {"sum": 0.0, "mean": 0.0, "max": -math.inf, "min": math.inf}
 
 
-class Reduce(Layer):
+class Reduce(SingleInput):
     """The "sum", "mean", "max" or "min" over `axes`, which count the batch as axis 0.
 
     Without `axes` it reduces all but the channels. Padding is left out, and a sample that is all
     padding gives zero.
     """
-
-    plannable = True
-    input_count = 1
 
     def __init__(
         self,

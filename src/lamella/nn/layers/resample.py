@@ -9,8 +9,8 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
-from lamella.nn.layer import Layer
 from lamella.nn.layers.axes import sample_axes
+from lamella.nn.layers.base import SingleInput
 from lamella.nn.layers.window import check_spatial, infer_sizes
 from lamella.nn.masks import TIME_AXIS, Mask
 from lamella.nn.symbol import SampleShape
@@ -23,14 +23,10 @@ from lamella.primitives.steps import SourcesByLength
 _ONE = 2**53
 
 
-class _Resampling(Layer):
-    plannable = True
-    input_count = 1
+class _Resampling(SingleInput):
     wants = "image"
-
-    @property
-    def _fill(self) -> float:
-        return 0.0
+    #: What new cells hold.
+    value = 0.0
 
     @abstractmethod
     def index_maps(self, sizes: Shape) -> Sequence[AxisMap]: ...
@@ -46,10 +42,10 @@ class _Resampling(Layer):
         check_spatial(x.shape[1:])
         maps = self.index_maps(x.shape[TIME_AXIS:])
         if mask is None:
-            return resizing.resampled(x, TIME_AXIS, maps, self._fill)
+            return resizing.resampled(x, TIME_AXIS, maps, self.value)
         others = x.shape[TIME_AXIS + 1 :]
-        y = _along_time(x, mask, lambda steps: self.index_maps((steps, *others))[0], self._fill)
-        return resizing.resampled(y, TIME_AXIS + 1, maps[1:], self._fill) if others else y
+        y = _along_time(x, mask, lambda steps: self.index_maps((steps, *others))[0], self.value)
+        return resizing.resampled(y, TIME_AXIS + 1, maps[1:], self.value) if others else y
 
 
 class Pad(_Resampling):
@@ -62,10 +58,6 @@ class Pad(_Resampling):
         resizing.sides("padding", padding)
         self.padding, self.mode = padding, mode
         self.value = resizing.padding_value(mode, value)
-
-    @property
-    def _fill(self) -> float:
-        return self.value
 
     def index_maps(self, sizes: Shape) -> Sequence[AxisMap]:
         return resizing.padding_maps(sizes, self.padding, self.mode)
@@ -108,11 +100,8 @@ class Upsample(_Resampling):
         return super().output_shape(shape)
 
 
-class Slice(Layer):
+class Slice(SingleInput):
     """x[start:stop:step] along `axis`, which counts the batch as axis 0. The axis stays."""
-
-    plannable = True
-    input_count = 1
 
     def __init__(
         self,

@@ -10,7 +10,7 @@ from lamella.core import checks
 from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ShapeError
 from lamella.nn.initializers import new_weight
-from lamella.nn.layers.same_shape import SameShape
+from lamella.nn.layers.base import SameShape
 from lamella.nn.symbol import SampleShape
 
 

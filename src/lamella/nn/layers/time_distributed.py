@@ -3,17 +3,16 @@
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentTypeError, ShapeError
 from lamella.nn.layer import Layer, adapted
+from lamella.nn.layers.base import SingleInput
 from lamella.nn.masking import with_mask
 from lamella.nn.masks import Mask
 from lamella.nn.preprocessors.folding import merge_mask, merge_steps, split_steps
 from lamella.nn.symbol import SEQUENCE, SampleShape, Symbol
 
 
-class TimeDistributed(Layer):
+class TimeDistributed(SingleInput):
     """Applies a layer or a model to each step of (batch, channels, time, *space)."""
 
-    plannable = True
-    input_count = 1
     needs_packed_steps = False
     fixed_settings = ("layer",)
     builds_weights = False

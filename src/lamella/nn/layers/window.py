@@ -74,11 +74,8 @@ def pad_each_sample(
     def sources(count: int) -> Buffer:
         own = window_at((count, *x.shape[3:]))
         sides = (own.before[0], own.after[0])
-        return (
-            np.pad(np.arange(count), sides, mode)
-            if mode
-            else np.pad(np.arange(count), sides, constant_values=-1)
-        )
+        steps = np.arange(count)
+        return np.pad(steps, sides, mode) if mode else np.pad(steps, sides, constant_values=-1)
 
     window = window_at(x.shape[2:])
     length = (window.output[0] - 1) * window.stride[0] + window.reach[0]

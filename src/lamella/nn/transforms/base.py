@@ -16,7 +16,7 @@ from lamella.core.checks import Ints
 from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.recording import unrecorded
-from lamella.nn.layer import Layer
+from lamella.nn.layers.base import SingleInput
 from lamella.nn.masks import Mask
 from lamella.nn.mode import current_mode
 from lamella.nn.symbol import SampleShape
@@ -45,17 +45,15 @@ class Batch(NamedTuple):
     mask: Buffer | None  # (batch, time), or (batch,)
 
 
-class Transform(Layer):
+class Transform(SingleInput):
     """A map of the features on axis 1 that is fitted to data, and not trained.
 
     It acts on `columns`, by default on all, and passes the others through. Its state is float64
     and covers every feature. A subclass gives `_make_state`, `_fit`, `_map` and `_unmap`.
     """
 
-    plannable = True
     stepwise = True
     needs_row_mask = True  # For fitting.
-    input_count = 1
     fixed_settings = ("columns", "points")
     state_follows_dtype = False
 
@@ -113,7 +111,7 @@ class Transform(Layer):
         self.output_shape(x.shape[1:])
         if current_mode().fitting and not self.fitted:
             raise Reached(self, x.numpy(), None if mask is None else mask.values.numpy())
-        return self._map(self._inside_domain(as_float(x), mask))
+        return self._map(as_float(x))
 
     def inverse(self, y: Any) -> Variable:
         """The input that gives `y`."""
@@ -145,10 +143,6 @@ class Transform(Layer):
     @abstractmethod
     def _unmap(self, y: Variable) -> Variable: ...
 
-    def _inside_domain(self, x: Variable, mask: Mask | None) -> Variable:
-        """For a map that padding could send out of the finite numbers."""
-        return x
-
     def _given(self, what: str, values: Any, ndim: int = 1) -> Buffer:
         """An argument of `set`, with a row per chosen column. It builds the layer if it can."""
         array = np.asarray(as_numbers(values, what), FLOAT64)
@@ -172,9 +166,7 @@ class Transform(Layer):
 
     def _checked(self, state: Variable) -> Variable:
         """The same values, through an op that fails if the transform is not fitted."""
-        if (
-            current_mode().probing
-        ):  # A hand-written layer that holds it is being tried for its shape.
+        if current_mode().probing:  # A layer that holds it is being tried for its shape.
             return state
         label = f"{self.name!r} " if self.name else ""
         complaint = (

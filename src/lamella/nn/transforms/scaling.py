@@ -13,6 +13,7 @@ from lamella.core.errors import ArgumentError
 from lamella.nn.masks import Mask
 from lamella.nn.transforms.base import Transform, from_zero, state
 from lamella.nn.transforms.statistics import Pieces, extremes, is_noise, moments, nonzero
+from lamella.ops.arrays import as_float
 from lamella.primitives.norm import Normalize
 
 
@@ -108,8 +109,9 @@ class LogTransform(Transform):
             self._refuse(values + self.offset <= 0, values, remedy)
         self._store()
 
-    def _inside_domain(self, x: Variable, mask: Mask | None) -> Variable:
-        return x if mask is None else mask.apply(x, fill=1 + 2 * abs(self.offset))
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        harmless = 1 + 2 * abs(self.offset)  # The padding could lie outside the log's domain.
+        return super().forward(mask.apply(as_float(x), harmless) if mask else x, mask)
 
     def _map(self, x: Variable) -> Variable:
         # The other columns get a harmless value, or their gradient could be 0 / 0.

@@ -8,7 +8,7 @@ from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentTypeError
-from lamella.nn.layer import Layer
+from lamella.nn.layers.base import SingleInput
 from lamella.nn.model import Model
 from lamella.nn.symbol import SampleShape
 from lamella.nn.transforms.base import Batch, Transform, checked_batch
@@ -22,16 +22,14 @@ METHODS: dict[str, tuple[type[Transform], ...]] = {
 }
 
 
-class TargetScale(Layer):
+class TargetScale(SingleInput):
     """Undoes a transform of the targets, so that the net before it works with numbers near 1.
 
     `method` is "standardize", "min_max", "log" (which then standardises), a transform, or a list
     of transforms in the order in which they act on the targets.
     """
 
-    plannable = True
     stepwise = True
-    input_count = 1
     consumed_settings = ("method",)
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The base of the layers that multiply by a weight and add a bias."""
+"""The bases of the built-in layers."""
 
 import math
 
@@ -7,11 +7,26 @@ from lamella.core import checks
 from lamella.core.dtypes import Shape
 from lamella.nn.initializers import Init, checked_init, new_weight
 from lamella.nn.layer import Layer
+from lamella.nn.symbol import SampleShape
 
 
-class Weighted(Layer):
+class SingleInput(Layer):
     plannable = True
     input_count = 1
+
+
+class SameShape(SingleInput):
+    """It keeps its input's shape, and each step to itself."""
+
+    stepwise = True
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        return shape
+
+
+class Weighted(SingleInput):
+    """It multiplies by a weight and adds a bias."""
+
     weight: Variable
     bias: Variable | None
 

@@ -1,6 +1,8 @@
 """What all readers share: from named nodes and a table of converters to a model."""
 
+import inspect
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 from lamella import nn
 from lamella.core.dtypes import Shape
 from lamella.core.errors import FileError, FormatError, LamellaError, MissingExtraError
+from lamella.core.notices import printable_lines
 from lamella.formats import limits
 from lamella.formats.refusals import Refusals, UnsupportedError
 from lamella.nn.interface import ordered_calls, weights_vetted
@@ -175,3 +178,15 @@ def _without_activation(symbol: nn.Symbol) -> tuple[nn.Symbol, str | None]:
     if isinstance(symbol.layer, nn.Softmax) and symbol.layer.axis in (1, -len(symbol.shape)):
         return symbol.parents[0], "softmax"
     return symbol, None
+
+
+def warn(message: str) -> None:
+    """It points at the call of `load` or `save`, however deep a format has gone since.
+
+    Python shows a warning once for each place, so one that pointed in here would be shown for
+    the first file alone.
+    """
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("lamella.formats"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable_lines(message), stacklevel=level)

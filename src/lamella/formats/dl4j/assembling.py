@@ -11,11 +11,11 @@ from lamella.core.paths import PathLike, as_path
 from lamella.formats import limits
 from lamella.formats.composing import check_inputs, given_shapes, move_axis
 from lamella.formats.dl4j import inputs as input_shapes
-from lamella.formats.dl4j import nd4j, normalizers
+from lamella.formats.dl4j import nd4j
 from lamella.formats.dl4j.configuration import Network, Vertex, parse_network
 from lamella.formats.dl4j.context import Context, Value
 from lamella.formats.dl4j.layers import LAYERS, convert_layer
-from lamella.formats.dl4j.normalizers import Normalizer, Scaler
+from lamella.formats.dl4j.nd4j import Normalizer, Scaler
 from lamella.formats.dl4j.preprocessors import preprocess
 from lamella.formats.dl4j.vertices import VERTICES
 from lamella.formats.importing import Node
@@ -52,7 +52,7 @@ def read(
         )
     if not isinstance(normalizer, bool):
         content = limits.read_whole(as_path(normalizer))
-    scaling = Normalizer() if content is None else normalizers.parse(content)
+    scaling = Normalizer() if content is None else nd4j.parse_normalizer(content)
     ignored = [ignore] if isinstance(ignore, str) else checks.listed(ignore)
     network = parse_network(described)
     for role, scalers, names in (

@@ -12,15 +12,13 @@ from lamella.core.errors import FormatError
 from lamella.core.paths import PathLike, as_path
 from lamella.formats import limits, protobuf
 from lamella.formats.composing import fixed_shape, given_shapes
-from lamella.formats.importing import Builder, Converter, Node
+from lamella.formats.importing import Builder, Converter, Node, warn
 from lamella.formats.lbann import description
 from lamella.formats.lbann import roles as layer_roles
-from lamella.formats.lbann.context import Context
 from lamella.formats.lbann.description import Layer, names
 from lamella.formats.lbann.reading_layers import KEPT_OPTIONS, LAYERS
 from lamella.formats.lbann.roles import Roles, Score
-from lamella.formats.lbann.weights import WeightStore
-from lamella.formats.notices import warn
+from lamella.formats.lbann.weights import Context, WeightStore
 from lamella.formats.protobuf import Message
 from lamella.nn.interface import ordered
 

@@ -12,9 +12,8 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import FormatError
 from lamella.formats.composing import check_inputs, fixed_shape, reshaped, unary
 from lamella.formats.importing import Converter
-from lamella.formats.lbann.context import Context
 from lamella.formats.lbann.description import PASS_THROUGH, Layer, numbers
-from lamella.formats.lbann.weights import Slot
+from lamella.formats.lbann.weights import Context, Slot
 from lamella.formats.protobuf import Message
 
 #: Options that LBANN needs back, and that do not change a layer's answers here.

@@ -1,23 +1,26 @@
 """LBANN's weights: named objects that a model owns, and that any of its layers may list."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lamella import nn
+from lamella.autograd.variable import Variable
 from lamella.core import checks, random
 from lamella.core.dtypes import FLOAT32, Buffer, Shape
 from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.composing import Parameter
+from lamella.formats.importing import Builder
 from lamella.formats.lbann import dumps
-from lamella.formats.lbann.description import numbers
+from lamella.formats.lbann.description import Layer, numbers
 from lamella.formats.protobuf import Message
 from lamella.formats.refusals import UnsupportedError
-from lamella.nn.interface import new_weight
+from lamella.nn.interface import SampleShape, new_weight
 
 _SCHEMES = [
     f"{family}_{law}" for family in ("glorot", "he", "lecun") for law in ("normal", "uniform")
@@ -149,3 +152,51 @@ class WeightStore:
         if values.dtype.kind not in "fiu":
             raise FormatError(f"{path.name} holds {values.dtype}, not numbers")
         return values
+
+
+class _ShapeOnly(nn.Layer):
+    """Gives the shape that a layer would, and takes no memory for its weights."""
+
+    def __init__(self, layer: Any, shape: Shape) -> None:
+        super().__init__()
+        self.weight = layer.weight = Variable(shape=shape, requires_grad=True)
+        self._rule = tuple if isinstance(layer, nn.BatchNorm) else layer.output_shape
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        return self._rule(shape)
+
+
+@dataclass
+class Context:
+    """What the converters of one file share: its weights, and the layers that they have added."""
+
+    builder: Builder
+    store: WeightStore
+    #: The shape of the hint of the layer that is being converted.
+    hint: Shape | None = None
+    #: The layers of ours that it has become.
+    added: list[nn.Layer] = field(default_factory=list)
+
+    def add(self, layer: nn.Layer, *parents: nn.Symbol, **weights: Any) -> nn.Symbol:
+        self.added.append(layer)
+        return self.builder.add(layer, *parents, **weights)
+
+    def add_weighted(
+        self, spec: Layer, layer: nn.Layer, x: nn.Symbol, slots: Sequence[Slot]
+    ) -> nn.Symbol:
+        if len(spec.weights) > len(slots):
+            raise FormatError(f"it takes {len(slots)} weights, and lists {len(spec.weights)}")
+        found = {}
+        for position, slot in enumerate(slots):
+            listed = position < len(spec.weights)
+            name = spec.weights[position] if listed else spec.name + slot.suffix
+            found[slot] = self.store.get(name, listed, slot, spec.frozen)
+        if self.store.dry_run:
+            return self.add(_ShapeOnly(layer, slots[0].shape), x)
+        values = {slot.attribute: item.values.reshape(slot.shape) for slot, item in found.items()}
+        y = self.add(layer, x, **values)
+        for slot, item in found.items():
+            item.attach(layer, slot.attribute)
+        if spec.frozen:
+            layer.freeze()
+        return y

@@ -11,10 +11,9 @@ from lamella.core import checks
 from lamella.formats import protobuf
 from lamella.formats.exporting import FlatModel
 from lamella.formats.lbann import dumps
-from lamella.formats.lbann.file import File
-from lamella.formats.lbann.optimizers import described
+from lamella.formats.lbann.objective import described
 from lamella.formats.lbann.reading import SHAPES_COMMENT
-from lamella.formats.lbann.writing_layers import WRITERS, operator, softmax_block
+from lamella.formats.lbann.writing_layers import WRITERS, File, operator, softmax_block
 from lamella.optim import Optimizer
 
 # Fields of older releases that tune them to a machine, and that the current one refuses.

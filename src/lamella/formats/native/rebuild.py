@@ -4,7 +4,7 @@ A layer is made from its settings and built for its recorded shapes. The sublaye
 layer makes for itself are kept, not made anew, as its code may hold on to them in other ways.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,6 @@ from lamella.core.dtypes import Buffer, Shape, as_dtype
 from lamella.core.errors import FormatError, LamellaError
 from lamella.formats.catalog import Classes, built_in_layers, is_built_in
 from lamella.formats.native import attributes, settings
-from lamella.formats.native.references import check_references
 from lamella.formats.native.schema import GraphRecord, LayerRecord, ModelRecord
 from lamella.nn.interface import AutomaticName, Graph
 
@@ -24,7 +23,7 @@ _MOST_CALLS = 1_000_000
 
 
 def rebuild(model: ModelRecord, tensors: Mapping[str, Buffer], classes: Classes) -> nn.Layer:
-    check_references(model, tensors)
+    _check_references(model, tensors)
     try:
         rebuilder = _Rebuilder(model, tensors, classes)
         root = rebuilder.layer(0)
@@ -271,3 +270,31 @@ def _name(name: str | None, automatic: bool) -> str | None:
 
 def _label(record: LayerRecord) -> str:
     return f"layer {record.name!r} ({record.type})" if record.name else f"layer {record.type}"
+
+
+def _check_references(model: ModelRecord, tensors: Container[str]) -> None:
+    """Whatever the records of a file refer to must be in it."""
+    layers = range(len(model.layers))
+    _check("its list of variables", "tensor", model.variables, tensors)
+    for position, record in enumerate(model.layers):
+        owner = f"layer {record.name!r:.80}" if record.name else f"layer {position}"
+        _check(owner, "variable", record.variables.values(), model.variables)
+        _check(owner, "layer", [*record.sublayers.values(), *record.row], layers)
+        if record.graph:
+            _check_graph(f"the graph of {owner}" if position else "its graph", record.graph, layers)
+
+
+def _check_graph(owner: str, graph: GraphRecord, layers: range) -> None:
+    _check(owner, "layer", graph.layers.values(), layers)
+    _check(owner, "layer", (call.layer for call in graph.calls), graph.layers)
+    for earlier, call in enumerate(graph.calls, len(graph.inputs)):
+        _check(f"the call of {call.layer!r:.80}", "earlier value", call.inputs, range(earlier))
+    _check(owner, "value", graph.outputs, range(len(graph.inputs) + len(graph.calls)))
+
+
+def _check(owner: str, kind: str, wanted: Iterable[Any], present: Container[Any]) -> None:
+    for item in wanted:
+        if item not in present:
+            raise FormatError(
+                f"it is damaged: {owner} refers to the {kind} {item!r:.80}, which it lacks"
+            )

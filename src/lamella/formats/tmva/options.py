@@ -7,7 +7,7 @@ from typing import Any
 from lamella import nn
 from lamella.core import checks, random
 from lamella.core.errors import ArgumentError, ArgumentTypeError
-from lamella.formats.tmva import fields, layout, strategy, var_transform
+from lamella.formats.tmva import fields, layout, strategy
 from lamella.formats.tmva.strategy import Phase
 from lamella.formats.tmva.vocabulary import INPUT
 
@@ -118,7 +118,7 @@ def _model(
     first = nn.Input(len(names), name=INPUT)
     x: nn.Symbol = first
     with fields.within("VarTransform"):
-        of_variables, of_targets = var_transform.transforms(given["VarTransform"], names, targets)
+        of_variables, of_targets = layout.transforms(given["VarTransform"], names, targets)
     for layer in of_variables:
         x = layer.connect(x)
     with fields.within("Layout"):

@@ -6,7 +6,7 @@ from typing import Any
 from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import FormatError
-from lamella.formats.notices import warn
+from lamella.formats.importing import warn
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader.file import File
 from lamella.formats.onnx.reader.free_lengths import LengthSearch

@@ -8,7 +8,7 @@ import numpy as np
 from lamella import nn
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
-from lamella.formats.onnx.reader.arithmetic import combined_with, merged
+from lamella.formats.onnx.reader.elementwise import combined_with, merged
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.norms import reduced
 from lamella.formats.onnx.reader.operation import Operation

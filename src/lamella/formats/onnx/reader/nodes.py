@@ -14,12 +14,10 @@ from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader import (
     dense,
     elementwise,
-    loops,
     movement,
     norms,
     recurrent,
     resizing,
-    slicing,
     windows,
 )
 from lamella.formats.onnx.reader.folding import FOLDS, fold_constants
@@ -143,12 +141,10 @@ def _if(net: Net, op: Operation) -> list[Any]:
 READERS: Readers = {
     **dense.READERS,
     **elementwise.READERS,
-    **loops.READERS,
     **movement.READERS,
     **norms.READERS,
     **recurrent.READERS,
     **resizing.READERS,
-    **slicing.READERS,
     **windows.READERS,
     "If": _if,
 }

@@ -10,7 +10,7 @@ from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import FormatError
 from lamella.formats.onnx import conventions
-from lamella.formats.onnx.reader.arithmetic import affine, compact
+from lamella.formats.onnx.reader.elementwise import affine, compact
 from lamella.formats.onnx.reader.movement import flattened
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import Operation

@@ -10,10 +10,10 @@ from lamella import nn
 from lamella.core.errors import FormatError
 from lamella.formats.onnx.conventions import PAD_MODES
 from lamella.formats.onnx.reader.dense import dense
+from lamella.formats.onnx.reader.movement import sliced
 from lamella.formats.onnx.reader.net import Net, Readers, resized
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import Size, as_sizes, constant_size, fixed
-from lamella.formats.onnx.reader.slicing import sliced
 from lamella.formats.onnx.reader.tensors import Tensor, without_batch
 from lamella.formats.refusals import UnsupportedError, needs_fixed_lengths
 from lamella.primitives.window import per_axis

@@ -282,6 +282,14 @@ def test_a_vector_that_is_repeated_for_each_step_gives_what_it_does_alone(call):
     assert_as_alone(nn.Sequential(sequence(), Autoencoder(call), *after), X, LEADING)
 
 
+def test_a_constant_is_no_sequence_but_what_comes_back_from_numpy_may_be():
+    pool = nn.GlobalAvgPool()
+    constant = ByHand(lambda x, layer: layer(x) + layer(np.ones(x.shape) * np.arange(8)), pool)
+    assert_close(constant(X, mask=TRAILING), pool(X, mask=TRAILING).numpy() + 3.5)
+    with pytest.raises(ShapeError, match="has no mask"):
+        ByHand(lambda x, layer: layer(np.asarray(x) ** 2), pool)(X, mask=TRAILING)
+
+
 def test_new_steps_that_are_all_real_stay_so_in_later_sublayers():
     conv = nn.Conv(2, 3, padding="same")
     layer = Autoencoder(lambda decoder, steps, mask: conv(2 * decoder(steps, mask=False)))

@@ -282,7 +282,13 @@ class Variable:
 
     def numpy(self) -> Buffer:
         """A copy of the value."""
+        self._note_export()
         return self.data.read().copy()
+
+    def _note_export(self) -> None:
+        for time in self.time_axes:
+            for mask in time.masks:
+                mask.exports.add(self.shape)
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -436,6 +442,7 @@ class Variable:
             library = caller.f_globals.get("__name__", "").partition(".")[0]
             if library == "scipy" or (library == "numpy" and caller.f_code.co_name in _REDUCING):
                 raise _dropped(f"this function of {library}")
+        self._note_export()
         return self.data.__array__(dtype, copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:

@@ -16,7 +16,7 @@ from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.changes import ChangeNotifier
 from lamella.core.devices import CPU, Context, usable
-from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, Shape, as_dtype, as_numbers
+from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, as_dtype, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
 from lamella.core.notices import printable
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of, unrecorded
@@ -165,7 +165,7 @@ class Layer(metaclass=Constructed):
         has_rule = self._overrides("output_shape")
         if not has_rule or self.children():
             carried = masking.mask_of(y)
-            ended = masking.has_no_mask(y) and not masking.may_lack_mask(y, mask.values.shape)
+            ended = masking.has_no_mask(y) and not masking.may_lack_mask(y, mask)
             if carried or ended:
                 return carried
         if mask.fits(y.shape) and (self.stepwise or mask.values.ndim != 2 or not has_rule):
@@ -280,7 +280,7 @@ class Layer(metaclass=Constructed):
         inputs: Sequence[Any],
         training: bool,
         options: dict[str, Any],
-        padded: Shape | None = None,
+        padded: Mask | None = None,
     ) -> Any:
         if accepts(self.forward, "training") or accepts(self.forward, "**"):
             options = options | {"training": training}

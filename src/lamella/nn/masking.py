@@ -15,7 +15,6 @@ from typing import Any, Protocol, TypeVar, cast
 
 from lamella.autograd.time_axes import TimeAxis, merged, serial_numbers
 from lamella.autograd.variable import Variable
-from lamella.core.dtypes import Shape
 from lamella.core.errors import ShapeError
 from lamella.nn.masks import TIME_AXIS, Mask, Masks, aligned, common_mask
 from lamella.nn.mode import current_mode
@@ -61,7 +60,7 @@ class MaskedCall:
         self._concerned = mask.values.ndim > 1 or layer.needs_row_mask or not built_in
         told = accepts(layer.forward, "mask") or accepts(layer.forward, "masks")
         self._unaware = not (told or built_in)
-        self.padded = None if built_in else mask.values.shape
+        self.padded = None if built_in else mask
         self.options: dict[str, Any] = {}
         if told and self._concerned:
             one = accepts(layer.forward, "mask")
@@ -153,13 +152,14 @@ def has_no_mask(value: Variable) -> bool:
     return ended and not _has_mask_on_time_axis(value)
 
 
-def may_lack_mask(value: Any, padded: Shape | None) -> bool:
-    """Whether it has this (batch, time), and nothing tells if those steps are the padded ones."""
+def may_lack_mask(value: Any, padded: Mask | None) -> bool:
+    """Whether it may come from a value with this mask, and has new steps that fit the mask."""
     if not (padded and isinstance(value, Variable) and value.ndim == 3 and value.shape[2] > 1):
         return False
     ended = _unmasked(value).length
     known = ((time.masks and time.stride) or time.length == ended for time in value.time_axes)
-    return value.shape[::2] == padded and not any(known)
+    derived = bool(value.time_axes or padded.exports)
+    return derived and value.shape[::2] == padded.values.shape and not any(known)
 
 
 def check_no_mask_is_lost(inputs: Sequence[Any], masks: Masks) -> None:

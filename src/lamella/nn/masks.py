@@ -33,6 +33,9 @@ class Mask:
         self.packed = False
         #: The mask that it was packed from, which knows where the steps were.
         self.origin: Mask | None = None
+        #: The shapes of its values that have left for NumPy, and so may come back without it.
+        #: All its copies share the set.
+        self.exports: set[Shape] = set()
 
     @property
     def steps_axis(self) -> int:

@@ -16,8 +16,8 @@ class Mode(NamedTuple):
     fitting: bool = False
     #: Where all layers compute whatever they were told, during a `predict` that names a device.
     device: str | None = None
-    #: The (batch, time) of the mask, within a hand-written `forward` that has masked inputs.
-    padded: tuple[int, ...] | None = None
+    #: The `Mask`, within a hand-written `forward` that has masked inputs.
+    padded: Any = None
 
 
 # It cannot be an argument: a sublayer whose caller forgot to pass it on would silently never train.

@@ -13,7 +13,7 @@ from lamella import nn
 from lamella.backends import cuda
 from lamella.compiler.explain import explain
 from lamella.train.step.batch import Batch, with_prefetch
-from lamella.train.step.forward_backward import Request
+from lamella.train.step.forward_backward import StepRequest
 
 
 def warmed(model, loss, x, y, **options):
@@ -47,7 +47,7 @@ def test_the_benchmark_networks_need_neither_the_host_nor_a_plain_kernel(double,
     for name in WORKLOADS:
         trainer, x, y = training(Task(name, True, 2, 1, device="cuda"))
         stepper = trainer.stepper
-        request = Request(stepper.checked(x, y, None), train=True)
+        request = StepRequest(stepper.checked(x, y, None), train=True)
         plan = stepper.planner.prepare(*stepper.planner_arguments(request))
         assert {step.algorithm for step in explain(plan)} <= {"cuda", "cupy", "cudnn", "cublas"}
         assert set(plan.placement.sizes) == {"cuda"}

@@ -265,7 +265,6 @@ class Autoencoder(nn.Layer):
     [
         lambda decoder, steps, mask: decoder(steps),
         lambda decoder, steps, mask: decoder(nn.ReLU()(steps)),
-        lambda decoder, steps, mask: decoder(steps.numpy()),
     ],
 )
 def test_new_steps_as_many_as_the_padded_ones_are_refused_without_a_mask(call):

@@ -11,7 +11,7 @@ from lamella.core.random import keys_kept
 from lamella.core.recording import Origin
 from lamella.nn.interface import megabytes, table
 from lamella.train.step.batch import Batch
-from lamella.train.step.forward_backward import Request
+from lamella.train.step.forward_backward import StepRequest
 from lamella.train.step.stepper import Stepper
 
 PHASES = ("forward", "backward", "update")
@@ -61,7 +61,7 @@ class Profile:
 def profile(stepper: Stepper, batch: Batch, seconds: float) -> Profile:
     """Trains a copy, so that the model, the optimizer and the random keys stay as they are."""
     stepper = copy.deepcopy(stepper)
-    key, function, inputs, dtypes = stepper.planner_arguments(Request(batch, train=True))
+    key, function, inputs, dtypes = stepper.planner_arguments(StepRequest(batch, train=True))
     if key is None:
         raise StateError(
             "only a planned step can be profiled, and this one runs eagerly: it has plan=False, "

@@ -12,7 +12,7 @@ from lamella.train.metrics.collection import MetricCollection
 from lamella.train.objective import REGRESSIONS
 from lamella.train.step.accumulation import MicroBatch, micro_batches
 from lamella.train.step.batch import Batch
-from lamella.train.step.forward_backward import Request
+from lamella.train.step.forward_backward import StepRequest
 from lamella.train.step.stepper import Stepper
 
 
@@ -81,7 +81,9 @@ class RunningMetrics:
 
     def _add(self, batch: Batch, micro_batch: MicroBatch | None, *, train: bool) -> bool:
         stepper, wanted, size = self.stepper, self._collection.needs_outputs, len(self._names)
-        results = stepper.run(Request(batch, train, "outputs" if wanted else "losses", micro_batch))
+        results = stepper.run(
+            StepRequest(batch, train, "outputs" if wanted else "losses", micro_batch)
+        )
         if train and (micro_batch is None or micro_batch.last):
             stepper.model.update_layers()
         losses = [float(loss) * batch.weight_unit for loss in results[:size]]

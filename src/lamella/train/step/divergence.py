@@ -24,7 +24,7 @@ from lamella.nn import Layer
 from lamella.train.step import recurrent_state
 from lamella.train.step.batch import Batch
 from lamella.train.step.checking import all_finite, check_no_fill_value
-from lamella.train.step.forward_backward import Request
+from lamella.train.step.forward_backward import StepRequest
 from lamella.train.step.stepper import Stepper
 
 REMEDY = "try a lower learning rate, clip_norm=, or scale the data"
@@ -101,7 +101,7 @@ def locate_in_pass(stepper: Stepper, batch: Batch, *, train: bool) -> str | None
     """Where a forward pass, or in training a backward pass, first makes a non-finite number."""
     model, objectives = copy.deepcopy((stepper.model, stepper.objectives))
     passes = replace(stepper.forward_backward, model=model, objectives=objectives)
-    _, _, arrays, dtypes = stepper.planner_arguments(Request(batch, train))
+    _, _, arrays, dtypes = stepper.planner_arguments(StepRequest(batch, train))
     detector = _AnomalyDetector()
     for path, layer in list(model.walk())[1:]:
         detector.attach(path[:-1], layer)

@@ -30,7 +30,7 @@ from lamella.train.step.batch import Batch
 from lamella.train.step.guard import Guard
 
 
-class Request(NamedTuple):
+class StepRequest(NamedTuple):
     """A batch, and what is to be done with it."""
 
     batch: Batch
@@ -52,7 +52,7 @@ class ForwardBackward:
     ends_in_logits: bool = False
     gradient_sums: GradientSums = field(default_factory=GradientSums)
 
-    def run(self, request: Request, arrays: Sequence[Array]) -> list[Array]:
+    def run(self, request: StepRequest, arrays: Sequence[Array]) -> list[Array]:
         """`arrays` are the inputs, targets, weights, masks and a micro-batch's shares, in order."""
         batch, train, results, micro_batch, guard = request
         variables = map(Variable, arrays)

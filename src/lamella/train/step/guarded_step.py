@@ -8,7 +8,7 @@ from lamella.core.storage import Storage
 from lamella.train.step import checking, divergence, recurrent_state
 from lamella.train.step.batch import Batch
 from lamella.train.step.divergence import HUGE, REMEDY
-from lamella.train.step.forward_backward import Request
+from lamella.train.step.forward_backward import StepRequest
 from lamella.train.step.guard import Guard
 from lamella.train.step.snapshot import Snapshot
 from lamella.train.step.stepper import Stepper
@@ -59,7 +59,9 @@ class GuardedStep:
             stepper.optimizer.steps = steps
 
         try:
-            loss, verdict = map(float, stepper.run(Request(batch, train=True, guard=self._guard)))
+            loss, verdict = map(
+                float, stepper.run(StepRequest(batch, train=True, guard=self._guard))
+            )
             failure = None if verdict > 0 else self._failure(verdict)
             if failure is None and inventory.hooked:
                 model.update_layers()

@@ -23,7 +23,7 @@ from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE
 from lamella.parallel.planner import Axes, ParallelPlanner, Share
 from lamella.train.step import checking
 from lamella.train.step.batch import Batch
-from lamella.train.step.forward_backward import Request
+from lamella.train.step.forward_backward import StepRequest
 from lamella.train.step.stepper import Stepper
 
 
@@ -137,7 +137,7 @@ class SplitStepper(Stepper):
                 return None
         return batch.rows(self._rows(batch.total)) if len(batch.inputs[0]) == batch.total else batch
 
-    def run(self, request: Request) -> list[Buffer]:
+    def run(self, request: StepRequest) -> list[Buffer]:
         # A key that one rank has drawn alone would give copies of a value different dropout.
         if not self.comm.all_equal(random.state()):
             random.load_state(self.comm.broadcast(random.state()))
@@ -147,7 +147,7 @@ class SplitStepper(Stepper):
             sharding.gather(self.comm, sharding.weights_of(self.model))
         return results
 
-    def _run_share(self, request: Request) -> list[Buffer]:
+    def _run_share(self, request: StepRequest) -> list[Buffer]:
         batch = request.batch
         assert isinstance(batch, SharedBatch)
         key, function, arrays, dtypes = self.planner_arguments(request)

@@ -22,7 +22,7 @@ from lamella.optim import Optimizer
 from lamella.parallel.world import SINGLE_RANK, Communicator
 from lamella.train.objective import REGRESSIONS, Loss, Objective
 from lamella.train.step.batch import Batch
-from lamella.train.step.forward_backward import ForwardBackward, Request
+from lamella.train.step.forward_backward import ForwardBackward, StepRequest
 from lamella.train.step.target_masks import target_masks
 
 
@@ -53,13 +53,13 @@ class Stepper:
         self._planned = options is not None and all(item.plannable for item in self.objectives)
         self._latest_dtypes: tuple[object, list[DType]] = (None, [])
 
-    def run(self, request: Request) -> list[Buffer]:
+    def run(self, request: StepRequest) -> list[Buffer]:
         """The results that the request asks for. The layers' `update` hooks are not called."""
         key, function, arrays, dtypes = self.planner_arguments(request)
         return self.planner.run(key, function, arrays, dtypes, prefetch=request.batch.next_inputs)
 
     def planner_arguments(
-        self, request: Request
+        self, request: StepRequest
     ) -> tuple[Hashable | None, StepFunction, list[Buffer], list[DType]]:
         """The plan's key or None for an eager step, the function, its inputs and their dtypes."""
         model = self.model

@@ -11,7 +11,7 @@ import lamella as lm
 from lamella import nn, optim
 from lamella.formats import tmva
 from lamella.formats.tmva.options import book
-from lamella.nn.transforms import Transform
+from lamella.nn.transforms.base import Transform
 
 # Here the Reader has a fault that is copied, or the booking is refused on purpose.
 OTHERWISE = {

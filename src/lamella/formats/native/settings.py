@@ -123,8 +123,8 @@ def _current_settings(layer: nn.Layer) -> dict[str, Any]:
 def _given_settings(layer: nn.Layer) -> dict[str, Any]:
     kind = type(layer)
     # A built-in layer's own `config` describes its constructor, not that of a subclass.
-    inherited = kind.config.__module__.startswith("lamella.")
-    own_constructor = not kind.__init__.__module__.startswith("lamella.")
+    inherited = str(kind.config.__module__).startswith("lamella.")
+    own_constructor = not str(kind.__init__.__module__).startswith("lamella.")
     settings = dict(nn.Layer.config(layer) if inherited and own_constructor else layer.config())
     name = parameters_of(kind).get("name")
     if name and (name.default is name.empty or name.kind is not name.KEYWORD_ONLY):

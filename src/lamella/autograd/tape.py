@@ -15,7 +15,7 @@ from lamella.core.errors import StateError
 from lamella.core.execute import call, cast
 from lamella.core.op import Backward, Copy, Op
 from lamella.core.recording import active_recorder, current_origin
-from lamella.core.scoped import Scope, assigned
+from lamella.core.scoped import Scope
 from lamella.primitives.reduce import sum_to
 
 grad_enabled: ContextVar[bool] = ContextVar("lamella_grad_enabled", default=True)
@@ -23,7 +23,7 @@ _creation_order = itertools.count()
 
 
 def grad_mode(enabled: bool) -> Scope:
-    return assigned(grad_enabled, enabled)
+    return Scope(grad_enabled, enabled)
 
 
 def no_grad() -> Scope:

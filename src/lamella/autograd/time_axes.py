@@ -7,6 +7,7 @@ and the masks mean is the business of `nn.masking`.
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,5 +137,6 @@ def _reorders(part: Any) -> bool:
     return np.ndim(part) > 0
 
 
+@lru_cache(maxsize=1024)
 def _stride(shape: Shape, axis: int) -> int:
     return math.prod([extent or 1 for extent in shape[axis + 1 :]])

@@ -165,7 +165,7 @@ class Plan:
                 else:
                     part()
         finally:
-            if self.lowered.uses_gpu:
+            if self.written and self.lowered.uses_gpu:
                 for storage in self.written:
                     storage.for_writing_on(self.lowered.places[storage], write_only=True)
                     storage.finish_write()

@@ -7,7 +7,7 @@ from lamella.compiler.program import Call, Program, Value
 from lamella.core.array import Array, Spec
 from lamella.core.op import Op
 from lamella.core.recording import active_recorder, current_origin
-from lamella.core.scoped import assigned
+from lamella.core.scoped import Scope
 from lamella.core.storage import Storage
 from lamella.primitives.movement import Reshape
 
@@ -18,7 +18,7 @@ def record(function: StepFunction, specs: Sequence[Spec]) -> Program:
     recorder = Recorder()
     arrays = [Array.zeros(*spec) for spec in specs]
     recorder.program.inputs = [recorder.define(array) for array in arrays]
-    with assigned(active_recorder, recorder):
+    with Scope(active_recorder, recorder):
         recorder.program.results = [recorder.value(array) for array in function(arrays)]
     return recorder.program
 

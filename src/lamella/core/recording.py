@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from lamella.core.errors import RecordingError
-from lamella.core.scoped import assigned
+from lamella.core.scoped import Scope
 
 #: The `compiler.tracing.Recorder` that op calls go to, if they are not run at once.
 active_recorder: ContextVar[Any] = ContextVar("lamella_recorder", default=None)
@@ -31,12 +31,12 @@ current_origin: ContextVar[Origin] = ContextVar("lamella_origin", default=Origin
 
 
 def on_behalf_of(origin: Origin) -> AbstractContextManager[None]:
-    return assigned(current_origin, origin)
+    return Scope(current_origin, origin)
 
 
 def unrecorded() -> AbstractContextManager[None]:
     """Runs op calls at once, for work that is done a single time and must not be replayed."""
-    return assigned(active_recorder, None)
+    return Scope(active_recorder, None)
 
 
 def refuse_while_recording(action: str) -> None:

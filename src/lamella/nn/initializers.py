@@ -16,7 +16,7 @@ from lamella.core.dtypes import Buffer, DType, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.layout import allocate
 from lamella.core.memory import require_room
-from lamella.core.scoped import assigned
+from lamella.core.scoped import Scope
 from lamella.nn.signatures import invoke
 
 #: A scheme's name, a number, an array of the weight's shape, or a function of that shape.
@@ -56,7 +56,7 @@ def checked_init(init: Any) -> Any:
 
 def weights_vetted(vet: Callable[[Shape], None]) -> AbstractContextManager[None]:
     """Within, `vet` sees the shape of each new weight before it is allocated, and may raise."""
-    return assigned(_vet, vet)
+    return Scope(_vet, vet)
 
 
 def new_weight(init: Any, shape: Shape, dtype: DType, fans: tuple[int, int] = (1, 1)) -> Variable:

@@ -162,13 +162,15 @@ class Layer(metaclass=Constructed):
         By default it is the one that y has had from sublayers and arithmetic. Failing that,
         `output_shape` gives each sample's new length.
         """
+        if self.stepwise and mask.fits(y.shape):
+            return mask.active()
         has_rule = self._overrides("output_shape")
         if not has_rule or self.children():
             carried = masking.mask_of(y)
             ended = masking.has_no_mask(y) and not masking.may_lack_mask(y, mask)
             if carried or ended:
                 return carried
-        if mask.fits(y.shape) and (self.stepwise or mask.values.ndim != 2 or not has_rule):
+        if mask.fits(y.shape) and (mask.values.ndim != 2 or not has_rule):
             return mask.active()
         return masking.mask_by_shape(self, mask, x, y)
 
@@ -233,7 +235,7 @@ class Layer(metaclass=Constructed):
         for given in types:
             self._expect(given)
         values = inputs if mask is None else self._with_masks(inputs, mask)
-        if self.needs_packed_steps:
+        if self.needs_packed_steps and masking.any_mask(values):
             with self.naming_errors(self.name):
                 packing = masking.Packing(values)
             y = packing.unpacked(self.run_forward(self.name, packing.inputs, training, **options))
@@ -260,20 +262,27 @@ class Layer(metaclass=Constructed):
             ]
             if not self.built:
                 self.build_once([x.shape[1:] for x in inputs if isinstance(x, Variable)])
-            masks = [masking.mask_of(x, any_axis=self.takes_any_time_axis) for x in inputs]
-            if self.needs_row_mask or not self.stepwise:
-                masking.check_no_mask_is_lost(inputs, masks)
-            if any(masks):
-                call = masking.MaskedCall(self, inputs, masks)
-                options |= call.options
-                y = call.result(self._invoke_forward(call.inputs, training, options, call.padded))
-            else:
-                if self.wants == "image":  # Its window may slide along time on a later axis.
-                    inputs = [masking.with_zero_padding(x, any_axis=True) for x in inputs]
-                y = masking.unmasked_result(self._invoke_forward(inputs, training, options), inputs)
+            masked = masking.any_mask(inputs) or current_mode().padded
+            run = self._invoke_with_masks if masked else self._invoke_forward
+            y = run(inputs, training, options)
             if self.result_shape is None and isinstance(y, Variable):
                 vars(self)["result_shape"] = y.shape[1:]
             return y
+
+    def _invoke_with_masks(
+        self, inputs: Sequence[Any], training: bool, options: dict[str, Any]
+    ) -> Any:
+        """`_invoke_forward` where a mask may be in play."""
+        masks = [masking.mask_of(x, any_axis=self.takes_any_time_axis) for x in inputs]
+        if self.needs_row_mask or not self.stepwise:
+            masking.check_no_mask_is_lost(inputs, masks)
+        if any(masks):
+            call = masking.MaskedCall(self, inputs, masks)
+            options |= call.options
+            return call.result(self._invoke_forward(call.inputs, training, options, call.padded))
+        if self.wants == "image":  # Its window may slide along time on a later axis.
+            inputs = [masking.with_zero_padding(x, any_axis=True) for x in inputs]
+        return masking.unmasked_result(self._invoke_forward(inputs, training, options), inputs)
 
     def _invoke_forward(
         self,

@@ -111,6 +111,11 @@ class Packing:
         return with_zero_padding(y)
 
 
+def any_mask(values: Sequence[Any]) -> bool:
+    """Whether one of them carries a mask, or has come from a value that did."""
+    return any(time.masks for time in _time_axes(values))
+
+
 def mask_of(value: Any, *, any_axis: bool = False) -> Mask | None:
     """The mask that it carries, if its steps are on that mask's axis, or on `any_axis`."""
     for time in _time_axes([value]):

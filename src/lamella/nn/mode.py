@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from lamella.core import checks
-from lamella.core.scoped import assigned
+from lamella.core.scoped import Scope
 
 
 class Mode(NamedTuple):
@@ -26,7 +26,7 @@ current_mode = _current.get
 
 
 def in_mode(**changes: Any) -> AbstractContextManager[None]:
-    return assigned(_current, current_mode()._replace(**changes))
+    return Scope(_current, current_mode()._replace(**changes))
 
 
 def is_training(training: bool | None) -> bool:

@@ -224,9 +224,9 @@ class Model(Layer):
         an array, the outputs go there batch by batch, and None is returned. The columns of a data
         set or a data frame are matched by name.
         """
-        x = from_frames(self, x)
-        if isinstance(x, Variable) and mask is None:
-            mask = masking.mask_of(x)
+        if type(x) is not np.ndarray or x.dtype.names:
+            mask = masking.mask_of(x) if mask is None else mask
+            x = from_frames(self, x)
         if batch_size is None:  # An imported net may give its answers only at one size.
             batch_size = self.metadata.get("predict_batch_size")
         if type(x) is not np.ndarray and is_data_set(x):

@@ -8,7 +8,7 @@ from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
-from lamella.core.scoped import assigned
+from lamella.core.scoped import Scope
 from lamella.ops.arrays import as_float, as_floats
 from lamella.ops.resample import pad
 from lamella.primitives.conv import ALGORITHMS, Conv, ConvGeometry, ConvTranspose
@@ -20,7 +20,7 @@ _precision = ContextVar("lamella_precision", default="float32")
 
 def products_in(precision: str) -> AbstractContextManager[None]:
     """Marks the convolutions that are made within. Their gradients follow the mark."""
-    return assigned(_precision, precision)
+    return Scope(_precision, precision)
 
 
 def conv(

@@ -96,13 +96,14 @@ def adapted(
         for slot, spec in enumerate((*request.inputs, *request.outputs))
     ]
     made = [(make(each), each) for each in routines]
+    orders = [None if isinstance(form, Op) else form for form in chosen]
 
     def bind(
         inputs: Buffers, outputs: Sequence[Buffer], scratch: Buffer | None
     ) -> list[BoundLaunch]:
         dense = [
-            buffer if buffer is None or isinstance(form, Op) else buffer.transpose(form)
-            for buffer, form in zip((*inputs, *outputs), chosen, strict=True)
+            buffer if buffer is None or order is None else buffer.transpose(order)
+            for buffer, order in zip((*inputs, *outputs), orders, strict=True)
         ]
         return [kernel.bind(each.pick(dense), scratch) for kernel, each in made]
 

@@ -5,11 +5,13 @@ build/fuzz/, and `python -m fuzz FORMAT --replay FILE` runs it again.
 """
 
 import argparse
+import gc
 import random
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import FunctionType
 
 import atheris
 
@@ -52,6 +54,7 @@ def fuzz(name: str, target: fuzzing.Target, seconds: int, scratch: Path) -> None
     for number, seed in enumerate(target.seeds(scratch)):
         (corpus / f"seed-{number}").write_bytes(seed)
         fuzzing.exercise(target, seed, scratch)  # Imports are slow, and must not count.
+    instrument_formats()
     flags = [
         f"-max_total_time={seconds}",
         f"-timeout={_SECONDS_PER_INPUT}",
@@ -76,6 +79,15 @@ def mutate(content: bytes, longest: int, seed: int) -> bytes:
     return fuzzing.mutated(content, generator)[:longest]
 
 
-# Each reader is imported on first use, and instrumented then.
-with atheris.instrument_imports(include=["lamella.formats"], enable_loader_override=False):
+def instrument_formats() -> None:
+    """Function by function, as atheris's import hook passes over an editable install's modules."""
+    package = str(Path(limits.__file__).parent)
+    for item in gc.get_objects():
+        # A nested function's code is a part of the outer one's.
+        ours = type(item) is FunctionType and item.__code__.co_filename.startswith(package)
+        if ours and "<locals>" not in item.__code__.co_qualname:
+            atheris.instrument_func(item)
+
+
+if __name__ == "__main__":
     sys.exit(main())

@@ -1,5 +1,6 @@
 """Each op in PyTorch, with Lamella's names and options. Uneven padding is applied beforehand."""
 
+import math
 import operator
 
 import numpy as np
@@ -103,11 +104,14 @@ def avg_pool(x, *, kernel, stride, padding, ceil_mode, count_padding):
     return mean / _pool("avg", torch.ones_like(x), kernel, stride, padding, ceil_mode, 0)
 
 
-def _loss(function):
+def _loss(function, cap=math.inf):
+    """The manual caps the cross-entropy of a sample whose weight is negative."""
+
     def mean(outputs, targets, weights=None):
         values = function(outputs, targets, reduction="none")
         if weights is not None:
-            values = values * weights.reshape(-1, *(1,) * (values.ndim - 1))
+            weights = weights.reshape(-1, *(1,) * (values.ndim - 1))
+            values = torch.where(weights < 0, values.clamp(max=cap), values) * weights
         return values.sum() / max(values.numel(), 1)
 
     return mean
@@ -122,7 +126,7 @@ OPS = {
     "softmax": lambda x: x.softmax(1),
     "add": operator.add,
     "concat": lambda *parts, axis: torch.cat(parts, axis),
-    "cross_entropy": _loss(functional.cross_entropy),
-    "binary_cross_entropy": _loss(functional.binary_cross_entropy_with_logits),
+    "cross_entropy": _loss(functional.cross_entropy, cap=7),
+    "binary_cross_entropy": _loss(functional.binary_cross_entropy_with_logits, cap=7),
     "mse": _loss(functional.mse_loss),
 }

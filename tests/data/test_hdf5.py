@@ -63,6 +63,7 @@ def test_the_conventions_agree_with_netcdf4(netcdf, kind):
             variable.setncatts(
                 {key: item for key, item in attributes.items() if key != "_FillValue"}
             )
+        file["most"][5] = 1  # Releases of netCDF4 differ on whether an unwritten byte is missing.
     with netcdf.Dataset("t.nc") as file:
         expected = np.column_stack([file[name][:].astype("f8").filled(-7) for name in CONVENTIONS])
     features = [f"fill({name}, -7)" for name in CONVENTIONS]

@@ -45,6 +45,9 @@ def cases():
             if module.name.replace("_", "") in wanted | {"batchnorm", "instancenorm"}:
                 importlib.import_module(f"{node_cases.__name__}.{module.name}")
     single = [case for case in node_cases._NodeTestCases if len(case.model.graph.node) == 1]
+    # Old releases of onnx give bfloat16 values as the integers of their bits.
+    if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 19):
+        single = [case for case in single if "BFLOAT16" not in case.name]
     return [case for case in single if "expanded" not in case.name and kind_of(case) in CLAIMED]
 
 
@@ -111,8 +114,8 @@ def test_no_case_is_wrong_and_the_page_has_the_counts(cases, tmp_path):
             counts["passed"],
             counts["refused"],
         )
-    else:  # Each release adds cases.
-        assert counts["passed"] > 0.9 * int(passed)
+    else:  # Each release has another number of cases.
+        assert counts["passed"] / len(cases) > 0.9 * int(passed) / int(total)
 
 
 def test_the_page_lists_the_operators():

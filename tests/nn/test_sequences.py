@@ -316,3 +316,17 @@ def test_common_names_are_free_for_a_subclass():
         return model.predict(X)
 
     assert_equal(trained(*own), trained(*kinds))
+
+
+def test_a_model_with_its_own_forward_tells_new_steps_from_the_padded_ones():
+    def predicted(steps):
+        class Shifted(nn.Sequential):
+            def forward(self, x):
+                return super().forward(x) + nn.GlobalAvgPool()(steps(x))
+
+        return Shifted(sequence(), nn.GlobalAvgPool()).predict(X, mask=TRAILING)
+
+    means = (X * TRAILING[:, None]).sum(2) / TRAILING.sum(1, keepdims=True)
+    assert_close(predicted(lambda x: lm.Variable(np.ones_like(X))), means + 1)
+    with pytest.raises(ShapeError, match="as long as the padded batch"):
+        predicted(lambda x: lm.Variable(x.numpy()))

@@ -187,9 +187,11 @@ class Model(Layer):
 
         Training and prediction come this way. It goes through `forward`, which a subclass may wrap.
         """
-        padded = next((mask.shape for mask in masks if mask is not None), None)
-        if padded:
-            inputs = list(map(masking.with_mask, inputs, self._as_masks(inputs, masks)))
+        padded = None
+        if any(mask is not None for mask in masks):
+            given = self._as_masks(inputs, masks)
+            padded = next(filter(None, given), None)
+            inputs = list(map(masking.with_mask, inputs, given))
         if self.watched or type(self).forward is not Model.forward:
             result = self._invoke_forward(inputs, training, {}, padded)
         else:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from lamella import backends, nn, ops, optim  # noqa: F401
 from lamella.autograd.custom import custom_op
 from lamella.autograd.gradcheck import gradcheck
-from lamella.autograd.tape import no_grad
+from lamella.autograd.tape import enable_grad, no_grad
 from lamella.autograd.tree import backward, grad
 from lamella.autograd.variable import Variable, constant, lazy
 from lamella.backends.cpu.machine import get_threads, set_threads
@@ -79,6 +79,7 @@ __all__ = [
     "metrics",
     "models",
     "nn",
+    "enable_grad",
     "no_grad",
     "ops",
     "optim",

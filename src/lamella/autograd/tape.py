@@ -5,18 +5,19 @@ cycles, so a graph's memory goes at the moment its last handle does.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NoReturn
 
 from lamella.core.array import Array
 from lamella.core.devices import CUDA
+from lamella.core.dtypes import Shape
 from lamella.core.errors import StateError
-from lamella.core.execute import call, cast
-from lamella.core.op import Backward, Copy, Op
+from lamella.core.execute import perform
+from lamella.core.op import Copy, Op
 from lamella.core.recording import active_recorder, current_origin
 from lamella.core.scoped import Scope
-from lamella.primitives.reduce import sum_to
+from lamella.primitives.movement import Reshape
 
 grad_enabled: ContextVar[bool] = ContextVar("lamella_grad_enabled", default=True)
 _creation_order = itertools.count()
@@ -31,37 +32,50 @@ def no_grad() -> Scope:
     return grad_mode(False)
 
 
-class Result(NamedTuple):
+def enable_grad() -> Scope:
+    """Undoes an outer `no_grad`, within this block or decorated function."""
+    return grad_mode(True)
+
+
+class Result:
     """One output of a node."""
 
-    node: "Node"
-    slot: int
+    __slots__ = ("node", "slot")
+
+    def __init__(self, node: "Node", slot: int) -> None:
+        self.node, self.slot = node, slot
 
 
 #: Where a gradient goes next: into a node, or into the `grad` region of a leaf.
 Edge = Result | Array
+#: A value kept for backward, its version then, and a copy if NumPy can change it unseen.
+Saved = tuple[Array, int, Array | None]
 
 
-class _Saved:
-    """A value kept for backward, which is either given back as it was or refused."""
+def _save(array: Array) -> Saved:
+    storage = array.storage
+    storage.saved = True
+    if storage.lent and active_recorder.get() is None:
+        return array, storage.version, perform(Copy(array.dtype), [array])[0]
+    return array, storage.version, None
 
-    def __init__(self, array: Array) -> None:
-        self.array = array
-        self.version = array.version
-        self.snapshot: Array | None = None
-        array.storage.saved = True
-        if array.storage.lent and active_recorder.get() is None:
-            self.snapshot = call(Copy(array.dtype), array)  # NumPy can change it unseen.
 
-    def restore(self) -> Array:
-        if self.snapshot is not None:
-            return self.snapshot
-        original = self.array.storage.before_lending
-        return self.array if original is None else Array.owning(original).reshaped(self.array.shape)
+def restore(saved: Saved) -> Array:
+    """The value as it was, once `Node.check_unchanged` has passed."""
+    array, _, snapshot = saved
+    if snapshot is not None:
+        return snapshot
+    original = array.storage.before_lending
+    return array if original is None else Array.owning(original).reshaped(array.shape)
 
 
 class Node:
     """One op call that a gradient can pass through."""
+
+    __slots__ = (
+        *("__weakref__", "edges", "inputs", "kept", "op", "order", "origin", "output_count"),
+        *("outputs", "passed", "specs", "spent"),
+    )
 
     def __init__(
         self,
@@ -73,45 +87,87 @@ class Node:
         self.op = op
         self.edges = edges
         self.order = next(_creation_order)
-        self.origin = current_origin.get()
-        if self.origin.device is None and outputs and outputs[0].storage.on_gpu:
+        self.origin = origin = current_origin.get()
+        if origin.device is None and outputs and outputs[0].storage.on_gpu:
             # The first gradient comes from the host.
-            self.origin = self.origin._replace(device=CUDA)
+            self.origin = origin._replace(device=CUDA)
         self.specs = [None if array is None else array.spec for array in inputs]
         self.output_count = len(outputs)
-        self.inputs = {
-            slot: None if (array := inputs[slot]) is None else _Saved(array)
-            for slot in self._reads([edge is not None for edge in edges])
-        }
-        self.outputs = {slot: _Saved(outputs[slot]) for slot in op.needs_outputs}
+        self.inputs: dict[int, Saved | None] = {}
+        self.outputs: dict[int, Saved] = {}
+        for slot in self._reads(edges, op.expands_for(create_graph=True)):
+            array = inputs[slot]
+            self.inputs[slot] = None if array is None else _save(array)
+        for slot in op.needs_outputs:
+            self.outputs[slot] = _save(outputs[slot])
         #: The `grad` regions of persistent outputs.
         self.kept: dict[int, Array] = {}
-        #: Whether a backward pass has started here.
-        self.spent = False
+        #: Whether a backward pass without `create_graph` has started here, and has come through.
+        self.spent = self.passed = False
 
-    def check_unchanged(self, wanted: Sequence[bool]) -> None:
-        needed = [(f"input {slot}", self.inputs[slot]) for slot in self._reads(wanted)]
-        needed += [("the result", saved) for saved in self.outputs.values()]
-        for role, saved in needed:
-            if saved is not None and saved.array.version != saved.version:
-                raise StateError(
-                    f"a value saved for backward was overwritten: {role} of {self.op.name}, with "
-                    f"shape {saved.array.shape}; call backward before changing it, or run the "
-                    "forward pass again"
-                )
+    def check_unchanged(self, wanted: Sequence[bool], create_graph: bool) -> None:
+        for slot, saved in self.inputs.items():
+            changed = saved is not None and saved[0].storage.version != saved[1]
+            if changed and slot in self._reads(wanted, self.op.expands_for(create_graph)):
+                self._refuse(f"input {slot}", self.specs[slot].shape)  # type: ignore[union-attr]
+        for array, version, _ in self.outputs.values():
+            if array.storage.version != version:
+                self._refuse("the result", array.shape)
 
-    def gradients(
-        self, grads: Sequence[Array | None], wanted: Sequence[bool]
-    ) -> Iterator[tuple[Edge, Array]]:
-        inputs = {slot: saved and saved.restore() for slot, saved in self.inputs.items()}
-        outputs = {slot: saved.restore() for slot, saved in self.outputs.items()}
-        results = self.op.gradient(Backward(grads, wanted, self.specs, inputs, outputs))
-        for edge, spec, is_wanted, result in zip(
-            self.edges, self.specs, wanted, results, strict=False
-        ):
-            if is_wanted and edge is not None and spec is not None and result is not None:
-                yield edge, cast(sum_to(result, spec.shape), spec.dtype)
+    def _refuse(self, role: str, shape: Shape) -> NoReturn:
+        raise StateError(
+            f"a value saved for backward was overwritten: {role} of {self.op.name}, with shape "
+            f"{shape}; call backward before changing it, or run the forward pass again"
+        )
 
-    def _reads(self, wanted: Sequence[bool]) -> set[int]:
-        needs = self.op.needs_inputs
-        return {read for slot, reads in needs.items() if wanted[slot] for read in reads}
+    def _reads(self, wanted: Sequence[Any], expanding: bool) -> Sequence[int]:
+        if expanding:
+            return range(len(wanted))
+        reads: list[int] = []
+        for slot, slots in self.op.needs_inputs.items():
+            if wanted[slot]:
+                reads += [read for read in slots if read not in reads] if reads else slots
+        return reads
+
+
+class Tracked(Array):
+    """An array with its place on the tape. Through these, a gradient rule's own calls get there.
+
+    They exist only during a backward pass: no node and no Variable holds one.
+    """
+
+    __slots__ = ("edge", "plain")
+
+    def __init__(self, plain: Array, edge: Edge) -> None:
+        super().__init__(plain.storage, plain.shape)
+        self.plain, self.edge = plain, edge
+
+    def reshaped(self, shape: Shape) -> Array:
+        return self if shape == self.shape else view_of(self.plain, self.edge, shape)
+
+    def read(self, context: Any = None) -> NoReturn:
+        raise StateError(
+            "create_graph=True cannot pass through a gradient that is computed in NumPy, such as "
+            "that of a custom_op; write the function with lamella.ops"
+        )
+
+
+def tracked(array: Array, edge: Edge | None) -> Array:
+    return array if edge is None or array.dtype.kind != "f" else Tracked(array, edge)
+
+
+def view_of(array: Array, edge: Edge | None, shape: Shape) -> Tracked:
+    """The same elements, as the result of a node of their own."""
+    view = array.reshaped(shape)
+    return Tracked(view, Result(Node(Reshape(shape), [edge], [array], [view]), 0))
+
+
+def call_on_tape(op: Op, inputs: Sequence[Array | None]) -> list[Array]:
+    """Makes a call, and a node for it if an input is `Tracked`."""
+    edges = [x.edge if isinstance(x, Tracked) else None for x in inputs]
+    plain = [x.plain if isinstance(x, Tracked) else x for x in inputs]
+    outputs = perform(op, plain)
+    if not (any(edges) and outputs and outputs[0].dtype.kind == "f"):
+        return outputs
+    node = Node(op, edges, plain, outputs)
+    return [tracked(array, Result(node, slot)) for slot, array in enumerate(outputs)]

@@ -5,9 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from lamella.autograd.gradients import add_gradients, leaf_gradients
+from lamella.autograd.gradients import add_gradients, gradients, target_of
+from lamella.autograd.tape import Result, Tracked, grad_enabled, view_of
 from lamella.autograd.variable import Variable
-from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.core import checks
+from lamella.core.array import Array
+from lamella.core.dtypes import common_float
+from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
+from lamella.core.execute import call
+from lamella.primitives.reduce import Broadcast
 
 
 def leaves(tree: Any) -> Iterator[Any]:
@@ -38,17 +44,52 @@ def backward(outputs: Any, deltas: Any = None, *, wrt: Any = None) -> None:
     add_gradients(_seeds(outputs, deltas), only)
 
 
-def grad(outputs: Any, wrt: Any, deltas: Any = None) -> Any:
-    """The gradients for a nest of leaves, as NumPy arrays in that nest. No `grad` changes."""
-    found = leaf_gradients(_seeds(outputs, deltas), list(leaves(wrt)))
+def grad(outputs: Any, wrt: Any, deltas: Any = None, *, create_graph: bool = False) -> Any:
+    """The gradients for a nest of Variables, as NumPy arrays in that nest. No `grad` changes.
 
-    def gradient_of(leaf: Variable) -> Any:
-        array = found.get(leaf.grad.storage)
+    With `create_graph` they are Variables, which can be differentiated again.
+    """
+    create_graph = checks.flag("create_graph", create_graph)
+    seeds, sources = _seeds(outputs, deltas), list(leaves(wrt))
+    for source in sources:
+        if not isinstance(source, Variable):
+            raise ArgumentTypeError(f"wrt takes Variables, got {type(source).__name__}")
+        if create_graph and not source.requires_grad:
+            raise ArgumentError(
+                f"wrt holds {source!r}, which carries no gradient; compute the outputs from "
+                "Variable(x, requires_grad=True)"
+            )
+    if seeds and not grad_enabled.get() and not any(result.edge for result, _ in seeds):
+        raise StateError(
+            "the outputs were computed with gradients off; compute them within `lm.enable_grad()`"
+        )
+    found = gradients(seeds, {target_of(x.edge) for x in sources if x.edge}, create_graph)
+
+    def gradient_of(source: Variable) -> Any:
+        edge, shape = source.edge, source.shape
+        array = found.get(target_of(edge)) if edge else None
+        if create_graph:
+            return _variable(source, array)
         if array is None:
-            return np.zeros(leaf.shape, leaf.grad.dtype)
-        return array.reshaped(leaf.shape).read().copy()
+            return np.zeros(shape, common_float(source.dtype))
+        return array.reshaped(shape).read().copy()
 
     return map_leaves(gradient_of, wrt)
+
+
+def _variable(source: Variable, gradient: Array | None) -> Variable:
+    if gradient is None:
+        gradient = call(Broadcast(source.shape), Array.scalar(0, source.dtype))
+    edge = None
+    if isinstance(gradient, Tracked):
+        gradient, edge = gradient.plain, gradient.edge
+    # A constant gets a node too, which tells it from a result that was computed with gradients off.
+    if not isinstance(edge, Result) or gradient.shape != source.shape:
+        view = view_of(gradient, edge, source.shape)
+        gradient, edge = view.plain, view.edge
+    variable = Variable._of(gradient, edge)  # type: ignore[arg-type]
+    variable.time_axes = tuple(time._replace(computed=True) for time in source.time_axes)
+    return variable
 
 
 def _seeds(outputs: Any, deltas: Any) -> list[tuple[Variable, Any]]:

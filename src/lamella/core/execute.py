@@ -1,6 +1,7 @@
 """The executor: runs an op call at once, or hands it to the recorder."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,22 @@ from lamella.core.op import Copy, Op
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
 from lamella.core.timers import timed, timers_of_weights
 
+#: What `call` goes to in place of `perform`, as when a gradient rule's calls go on the tape.
+call_handler: ContextVar[Callable[[Op, Sequence[Array | None]], list[Array]] | None] = ContextVar(
+    "lamella_call_handler", default=None
+)
+
 
 def call(op: Op, *inputs: Array | None) -> Array:
     """The first output of an op."""
-    return call_all(op, *inputs)[0]
+    return (call_handler.get() or perform)(op, inputs)[0]
 
 
 def call_all(op: Op, *inputs: Array | None) -> list[Array]:
+    return (call_handler.get() or perform)(op, inputs)
+
+
+def perform(op: Op, inputs: Sequence[Array | None]) -> list[Array]:
     specs = op.infer(*[None if array is None else array.spec for array in inputs])
     recorder = active_recorder.get()
     if recorder is None:

@@ -53,6 +53,9 @@ class Op(ABC):
     overwrites: ClassVar[tuple[int, ...]] = ()
     #: Whether it must run even if nobody reads its outputs.
     has_effects: ClassVar[bool] = False
+    #: For an op with both `gradient` and `expand`: whether the former can be differentiated too.
+    #: It cannot if it reads what the tape does not know as a function of the inputs: statistics.
+    closed_gradient: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
@@ -92,6 +95,21 @@ class Op(ABC):
         A gradient may have the broadcast shape or another float type: the tape undoes both.
         """
         raise StateError(f"{self.name} has no gradient")
+
+    def expand(self, *args: Any, **kwargs: Any) -> Sequence[Array]:
+        """`expand(*inputs)`, if the op has one: its outputs, written with calls of simpler ops.
+
+        It stands in for a `gradient` that is missing or not closed. Outputs at the end that only
+        such a gradient reads may be left out.
+        """
+        raise StateError(f"{self.name} has no expansion")
+
+    def expands_for(self, create_graph: bool) -> bool:
+        """Whether its gradient is that of its expansion, which reads all inputs."""
+        kind = type(self)
+        return kind.expand is not Op.expand and (
+            kind.gradient is Op.gradient or (create_graph and not self.closed_gradient)
+        )
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from lamella.autograd.gradients import add_gradients, gradients, target_of
 from lamella.autograd.tape import Result, Tracked, grad_enabled, view_of
-from lamella.autograd.variable import Variable
+from lamella.autograd.variable import Variable, from_tape
 from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.dtypes import common_float
@@ -87,7 +87,8 @@ def _variable(source: Variable, gradient: Array | None) -> Variable:
     if not isinstance(edge, Result) or gradient.shape != source.shape:
         view = view_of(gradient, edge, source.shape)
         gradient, edge = view.plain, view.edge
-    variable = Variable._of(gradient, edge)  # type: ignore[arg-type]
+    assert isinstance(edge, Result)
+    variable = from_tape(gradient, edge)
     variable.time_axes = tuple(time._replace(computed=True) for time in source.time_axes)
     return variable
 

@@ -636,6 +636,11 @@ def taped(op: Op, inputs: Sequence[Variable | None], outputs: Sequence[Array]) -
     return results
 
 
+def from_tape(array: Array, result: Result) -> Variable:
+    """A Variable for an output of a node that is on the tape already."""
+    return Variable._of(array, result)
+
+
 def as_variable(value: Any, dtype: DType | None = None) -> Variable:
     """A Variable as it is, and anything else as a constant: of `dtype`, if one is given."""
     if value is None:

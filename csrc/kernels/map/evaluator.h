@@ -1,0 +1,86 @@
+// Runs an expression on a block of elements, on the calling thread.
+//
+//   const Expression stage_{settings, "stage_"};             // members of a kernel
+//   const Area<std::byte> area_ = per_worker.add<std::byte>(Evaluator::scratch_bytes(stage_));
+//
+//   Evaluator evaluate(stage_, area_.in(scratch));           // once in a task
+//   const View views[] = {{c, pitch}, {bias, 0}, {c, pitch}};
+//   evaluate(views, rows, columns);                          // any number of times
+//
+// The contract:
+// - There is one view for each operand of the expression: its inputs, and then its outputs.
+// - Only the elements of the block are read and written. They need no more than their own
+// alignment.
+// - An output may be the very same view as an input. Otherwise it overlaps no other operand.
+// - An input that has a stride of 0 must not change while the evaluator lives, for its repeats
+//   are kept from call to call.
+// - A result depends on the values of its inputs alone: not on its place, the strides or the block.
+//
+// Operands are used where they lie if they are dense over the block, or along rows that are whole
+// strips. The others are *staged*: copied to or from a dense tile in the first-level cache. A call
+// costs about as much as a few hundred elements.
+#pragma once
+
+#include "kernels/map/expression.h"
+
+namespace lamella {
+
+// Planes, rows and columns.
+using Box = std::array<Index, 3>;
+
+inline Index elements(const Box& box) { return box[0] * box[1] * box[2]; }
+
+// Strides count elements, and may be zero or negative.
+struct View {
+  const void* data;
+  Index row_stride;
+  Index column_stride = 1;
+  Index plane_stride = 0;
+
+  View shifted(Index items, int item_bytes) const {
+    const std::byte* start = static_cast<const std::byte*>(data) + items * item_bytes;
+    return {start, row_stride, column_stride, plane_stride};
+  }
+
+  // Whether neighbours in memory are in different rows.
+  bool transposed() const { return row_stride == 1 && std::abs(column_stride) > 1; }
+};
+
+inline View dense_view(const void* data, const Box& box) {
+  return {data, box[2], 1, box[1] * box[2]};
+}
+
+constexpr Index kTile = 2048;
+
+// The shape in which to cut a box into parts of at most `limit` elements. They are as dense as can
+// be, or where an operand is transposed, have enough rows to use its cache lines up.
+Box tile_shape(const Box& box, Index limit, bool transposed);
+
+class Evaluator {
+ public:
+  // For blocks of at most `largest` elements. The memory must be aligned to a cache line.
+  static Index scratch_bytes(const Expression& expression, Index largest = kTile);
+  Evaluator(const Expression& expression, std::byte* scratch, Index largest = kTile);
+
+  void operator()(const View* views, const Box& box);
+  void operator()(const View* views, Index rows, Index columns) {
+    (*this)(views, {1, rows, columns});
+  }
+
+ private:
+  struct Operand;
+
+  bool choose_access(const View* views, const Box& box);
+  void run_tile(const Box& box);
+  void run_line(Index count);
+
+  const Expression& expression_;
+  const int count_;
+  Operand* operands_;
+  // The address of each slot's strip, and for the operands how far it moves to the next.
+  std::byte** slots_;
+  Index* advances_;
+  bool by_rows_ = false;
+};
+
+}  // namespace lamella

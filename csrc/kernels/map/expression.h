@@ -1,0 +1,54 @@
+// A pointwise function of several arrays, compiled from its settings into steps.
+//
+// The settings come from `expression_settings` in backends/cpu/expressions.py, and are checked
+// here: no list of them can take a step out of bounds. To run an expression, see evaluator.h.
+#pragma once
+
+#include <optional>
+
+#include "kernels/map/steps.h"
+
+namespace lamella {
+
+class Expression {
+ public:
+  // An output that has a code in `updates` (add, minimum or maximum) is combined with what its
+  // memory holds, and the others replace that.
+  Expression(const Settings& settings, const std::string& prefix,
+             const std::vector<std::optional<Code>>& updates = {});
+  // Steps point into it.
+  Expression(const Expression&) = delete;
+
+  // Its operands are the inputs, and then the outputs.
+  int inputs() const { return inputs_; }
+  int outputs() const { return operands() - inputs_; }
+  int operands() const { return static_cast<int>(types_.size()); }
+  Type type(int operand) const { return types_[operand]; }
+  int item_bytes(int operand) const { return size_of(types_[operand]); }
+
+ private:
+  friend class Evaluator;
+  class Compiler;
+
+  struct Constant {
+    std::uint64_t bits;
+    int bytes;
+  };
+
+  // An input that is still read after an output has been written.
+  struct Hazard {
+    int input, output;
+  };
+
+  int inputs_;
+  std::vector<Type> types_;
+  std::vector<bool> read_;
+  // The slots are the operands, the constants and the registers, in this order.
+  std::vector<Constant> constants_;
+  int slots_;
+  std::vector<float> coefficients_;
+  std::vector<Step> steps_;
+  std::vector<Hazard> hazards_;
+};
+
+}  // namespace lamella

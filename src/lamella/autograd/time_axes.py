@@ -10,13 +10,16 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from lamella.autograd.keys import Key
+from lamella.core.array import Array
 from lamella.core.dtypes import Shape
 from lamella.core.op import Op
-from lamella.primitives.movement import Concat, Index, Reshape
+from lamella.primitives.gather import Gather
+from lamella.primitives.movement import Concat, Reshape
 
 serial_numbers = itertools.count()
+#: What an integer or a slice gives if it takes no step but the first.
+_FIRST = (0, range(1), range(0))
 
 
 class TimeAxis(NamedTuple):
@@ -48,7 +51,7 @@ class TimeAxis(NamedTuple):
     def removed(self) -> "TimeAxis":
         return self._replace(stride=0)
 
-    def after(self, op: Op, operand: int, before: Shape, after: Shape) -> "TimeAxes":
+    def after(self, op: Op | Key, operand: int, before: Shape, after: Shape) -> "TimeAxes":
         """What becomes of it in the result of an op.
 
         A `removed` one with masks stays in all later results, as a sign that padding has counted.
@@ -62,18 +65,18 @@ class TimeAxis(NamedTuple):
         if axis is None:  # It is spread over several axes.
             kept = (op.kept_axis(operand, n, before, after) == n for n in range(len(before)))
             return (time if before == after and all(kept) else time.removed(),)
-        part: Any = op.part(axis, len(before)) if isinstance(op, Index) else slice(None)
+        part = _taken(op, operand, axis)
         new = op.kept_axis(operand, axis, before, after)
         if new is None or after[new] == 1 < before[axis]:
             # Real steps come first, so no padding goes into the first of them.
-            first = np.ndim(part) == 0 and not np.arange(before[axis])[part].any()
+            first = isinstance(part, int | slice) and range(before[axis])[part] in _FIRST
             return (time.removed()._replace(masks=()) if first else time.removed(),)
         time = time._replace(stride=self.stride // _stride(before, axis) * _stride(after, new))
         if self.is_on(before, axis):
             time = time._replace(length=after[new])
         elif after[new] != before[axis]:
             return ()  # It has been mixed into features.
-        samples = op.part(0, len(before)) if isinstance(op, Index) and axis == 2 else slice(None)
+        samples = _taken(op, operand, 0) if axis == 2 else slice(None)
         if self.masks and (_reorders(part) or _reorders(samples)):
             return time._replace(reordered=True), self.removed()
         return (time, self.removed()) if self.masks and op.mixes(axis) else (time,)
@@ -94,7 +97,7 @@ class TimeAxis(NamedTuple):
 TimeAxes = tuple[TimeAxis, ...]
 
 
-def follow(op: Op, operands: Sequence[tuple[int, Shape, TimeAxes]], shape: Shape) -> TimeAxes:
+def follow(op: Op | Key, operands: Sequence[tuple[int, Shape, TimeAxes]], shape: Shape) -> TimeAxes:
     """Those of a result of this shape, from each operand's position, shape and time axes."""
     axes = merged(
         found
@@ -130,11 +133,18 @@ def merged(axes: Iterable[TimeAxis]) -> TimeAxes:
     return tuple(places.values())
 
 
+def _taken(op: Op | Key, operand: int, axis: int) -> Any:
+    """What is taken along an axis: an integer, a slice, an Array, or None for any positions."""
+    if isinstance(op, Key) and not operand:
+        return op.parts[axis]
+    return None if isinstance(op, Gather) and not operand and axis in op.picked else slice(None)
+
+
 def _reorders(part: Any) -> bool:
     """Whether a part of an index takes positions out of order, or counts them from the end."""
     if isinstance(part, slice):
         return (part.step or 1) < 0 or (part.start or 0) < 0
-    return np.ndim(part) > 0
+    return part is None or (isinstance(part, Array) and part.ndim > 0)
 
 
 @lru_cache(maxsize=1024)

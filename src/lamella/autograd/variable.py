@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lamella.autograd import time_axes
+from lamella.autograd import keys, time_axes
 from lamella.autograd.gradients import add_gradients
 from lamella.autograd.tape import Edge, Node, Result, grad_enabled, no_grad
 from lamella.autograd.time_axes import TimeAxes
@@ -19,7 +19,6 @@ from lamella.core.devices import exports_from_gpu
 from lamella.core.dtypes import (
     FLOAT32,
     FLOAT64,
-    INT64,
     LARGEST_EXACT_IN_FLOAT32,
     Buffer,
     DType,
@@ -43,7 +42,7 @@ from lamella.core.recording import unrecorded
 from lamella.primitives import elementwise as each
 from lamella.primitives.activation import Tanh
 from lamella.primitives.matmul import MatMul
-from lamella.primitives.movement import Index, Reshape, Transpose
+from lamella.primitives.movement import Reshape, Transpose
 from lamella.primitives.reduce import ArgExtremum, Extremum, Sum
 
 Axes = checks.Ints | None
@@ -547,8 +546,7 @@ class Variable:
         return apply(Copy(Variable(dtype=as_dtype(dtype)).dtype), self)
 
     def __getitem__(self, key: Any) -> "Variable":
-        parts = key if isinstance(key, tuple) else (key,)
-        return apply(Index(tuple(_index_part(part) for part in parts)), self)
+        return _indexed(self, key if isinstance(key, tuple) else (key,))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ArgumentTypeError(
@@ -715,16 +713,22 @@ def matmul(a: Any, b: Any) -> Variable:
     return product.reshape(product.shape[:-2] + rows + columns)
 
 
-def _index_part(part: Any) -> Any:
-    """Arrays in a key are copied, so that changing them later cannot redirect the gradient."""
-    if isinstance(part, Variable) and part.dtype.kind == "f":
-        raise ArgumentTypeError(
-            "an index must be integer or boolean; pass a NumPy array or Variable(..., dtype=int)"
-        )
-    if part is None or part is Ellipsis or isinstance(part, int | np.integer | slice):
-        return part
-    values = np.array(as_numbers(part, "an index"))
-    return values if values.size or values.dtype.kind != "f" else values.astype(INT64)
+def _indexed(x: Variable, parts: Sequence[Any]) -> Variable:
+    key = keys.parse([p.data if isinstance(p, Variable) else p for p in parts], x.shape)
+    result = x
+    # Without a gather, even a whole slice is needed: it makes the result a copy.
+    if key.gather is None or key.piece.shape != x.shape or -1 in key.piece.steps:
+        result = apply(key.piece, result)
+    if key.shape != result.shape:
+        result = taped(Reshape(key.shape), [result], [result.data.reshaped(key.shape)])[0]
+    if key.gather is not None:
+        result = apply(key.gather, result, *map(Variable._of, key.indices))
+    # Time axes follow the key as a whole, since a Slice does not know what counted from the end.
+    indices = [p for p in parts if isinstance(p, Variable) and p.dtype.kind != "b"]
+    timed = [(n, v.shape, v.time_axes) for n, v in enumerate((x, *indices)) if v.time_axes]
+    if timed:
+        result.time_axes = time_axes.follow(key, timed, result.shape)
+    return result
 
 
 def resolve_shape(shape: Any, size: int) -> Shape:

@@ -13,7 +13,7 @@ from lamella.core.op import Copy
 from lamella.ops.activations import sigmoid, softmax
 from lamella.ops.arrays import as_float, maximum, where
 from lamella.ops.masks import mask_values
-from lamella.primitives import dropout, movement, pool, resample, steps
+from lamella.primitives import dropout, gather, movement, pool, resample, steps
 from lamella.primitives import loss as kinds
 from lamella.primitives.activation import Sigmoid, Softmax
 from lamella.primitives.loss import Formula, LossSum, spread
@@ -23,7 +23,7 @@ Count = int | Variable
 
 # These make probabilities of probabilities.
 _PASSING_OPS = (
-    *(Copy, movement.Reshape, movement.Transpose, movement.Index, movement.Narrow),
+    *(Copy, movement.Reshape, movement.Transpose, movement.Slice, gather.Gather),
     *(dropout.Dropout, pool.MaxPool, pool.AvgPool, resample.Resample, steps.TakeSteps),
 )
 _OPTIONS = {

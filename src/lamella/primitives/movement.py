@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from lamella.core.array import Spec
-from lamella.core.dtypes import BOOL, Buffer, Shape
-from lamella.core.errors import IndexingError, ShapeError
+from lamella.core.dtypes import Buffer, Shape
+from lamella.core.errors import ShapeError
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
 
@@ -54,61 +54,69 @@ class Transpose(Op):
         return [call(Transpose(inverse), step.grad)]
 
 
-@dataclass(frozen=True, eq=False)
-class Index(Op):
-    """x[key], for any key that NumPy takes."""
+@dataclass(frozen=True)
+class Slice(Op):
+    """Along each axis, `shape` positions from `starts` on, `steps` apart. Steps may be negative."""
 
-    key: tuple[Any, ...]
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+    shape: Shape
+
+    @classmethod
+    def of(cls, positions: Sequence[range]) -> "Slice":
+        """Equal positions give equal ops."""
+        return cls(
+            tuple([line.start if line else 0 for line in positions]),
+            tuple([line.step if len(line) > 1 else 1 for line in positions]),
+            tuple(map(len, positions)),
+        )
+
+    @classmethod
+    def along(cls, shape: Shape, axis: int, start: int, stop: int) -> "Slice":
+        """The positions from `start` up to `stop` on one axis of this shape, and all the others."""
+        return cls.of([range(start, stop) if n == axis else range(x) for n, x in enumerate(shape)])
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """The NumPy key that does the same. It gives a view, even of a scalar."""
+        lines = zip(self.starts, self.steps, self.shape, strict=True)
+        ends = [(start, start + step * extent, step) for start, step, extent in lines]
+        parts = [slice(start, stop if stop >= 0 else None, step) for start, stop, step in ends]
+        return tuple(parts) or (...,)
 
     def infer(self, x: Spec) -> Sequence[Spec]:
-        try:
-            shape = np.broadcast_to(np.empty((), BOOL), x.shape)[self.key].shape
-        except (IndexError, TypeError, ValueError, OverflowError) as error:
-            raise IndexingError(f"cannot index shape {x.shape}: {error}") from None
-        return [Spec(shape, x.dtype)]
+        return [Spec(self.shape, x.dtype)]
 
     def compute(self, out: Outputs, x: Buffer) -> None:
         out[0][...] = x[self.key]
 
-    def kept_axis(self, operand: int, axis: int, before: Shape, after: Shape) -> int | None:
-        # An empty axis shows where a slice puts it, and refuses any other index.
-        marked = np.empty([0 if n == axis else extent or 1 for n, extent in enumerate(before)])
-        try:
-            return int(marked[self.key].shape.index(0))
-        except IndexError:
-            gathered = any(isinstance(part, np.ndarray) and part.ndim for part in self.key)
-            return axis if gathered and len(after) == len(before) else None
-
-    def part(self, axis: int, ndim: int) -> Any:
-        """What the key takes along one of `ndim` axes."""
-        parts = [
-            part
-            for part in self.key
-            if part is not None
-            for _ in range(part.ndim if getattr(part, "dtype", None) == BOOL else 1)
-        ]
-        gap = next((n for n, part in enumerate(parts) if part is Ellipsis), len(parts))
-        before, after = parts[:gap], parts[gap + 1 :]
-        return [*before, *[slice(None)] * (ndim - len(before) - len(after)), *after][axis]
-
     def gradient(self, step: Backward) -> Gradients:
-        return [call(IndexGradient(self.key, step.specs[0].shape), step.grad)]
+        if self.shape == step.specs[0].shape and -1 not in self.steps:
+            return [step.grad]
+        return [call(SliceGradient(self.starts, self.steps, step.specs[0].shape), step.grad)]
 
 
-@dataclass(frozen=True, eq=False)
-class IndexGradient(Op):
-    key: tuple[Any, ...]
+@dataclass(frozen=True)
+class SliceGradient(Op):
+    """Zeros of `shape`, with the input written from `starts` on, `steps` apart."""
+
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
     shape: Shape
+
+    def piece(self, shape: Shape) -> Slice:
+        """Where an input of this shape lies in the result."""
+        return Slice(self.starts, self.steps, shape)
 
     def infer(self, grad: Spec) -> Sequence[Spec]:
         return [Spec(self.shape, grad.dtype)]
 
     def compute(self, out: Outputs, grad: Buffer) -> None:
         out[0].fill(0)
-        if any(isinstance(part, np.ndarray) for part in self.key):
-            np.add.at(out[0], self.key, grad)  # An element can be picked more than once.
-        else:
-            out[0][self.key] = grad
+        out[0][self.piece(grad.shape).key] = grad
+
+    def gradient(self, step: Backward) -> Gradients:
+        return [call(self.piece(step.specs[0].shape), step.grad)]
 
 
 @dataclass(frozen=True)
@@ -130,30 +138,11 @@ class Concat(Op):
     def compute(self, out: Outputs, *parts: Buffer) -> None:
         np.concatenate(parts, self.axis, out=out[0])
 
-    def pieces(self, parts: Sequence[Any]) -> list["Narrow"]:
+    def pieces(self, parts: Sequence[Any]) -> list[Slice]:
         """Where each part lies in the result."""
         edges = itertools.accumulate((part.shape[self.axis] for part in parts), initial=0)
-        return [Narrow(self.axis, start, stop) for start, stop in itertools.pairwise(edges)]
+        return [Slice.along(parts[0].shape, self.axis, *ends) for ends in itertools.pairwise(edges)]
 
     def gradient(self, step: Backward) -> Gradients:
         pieces = zip(self.pieces(step.specs), step.wanted, strict=True)
         return [call(piece, step.grad) if wanted else None for piece, wanted in pieces]
-
-
-@dataclass(frozen=True)
-class Narrow(Op):
-    """The positions from `start` up to `stop` along one axis."""
-
-    axis: int
-    start: int
-    stop: int
-
-    @property
-    def key(self) -> tuple[slice, ...]:
-        return (slice(None),) * self.axis + (slice(self.start, self.stop),)
-
-    def infer(self, x: Spec) -> Sequence[Spec]:
-        return [resized(x, self.axis, self.stop - self.start)]
-
-    def compute(self, out: Outputs, x: Buffer) -> None:
-        out[0][...] = x[self.key]

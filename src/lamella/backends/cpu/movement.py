@@ -11,7 +11,7 @@ from lamella.core.backend import Kernel, Request, Routine
 from lamella.core.dtypes import Shape
 from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order
 from lamella.core.op import Copy
-from lamella.primitives.movement import Concat, Narrow, Transpose
+from lamella.primitives.movement import Concat, Slice, Transpose
 from lamella.primitives.resample import AxisMap, Resample
 
 # The taps of an axis reach the kernel as Python lists, which stay in a cache.
@@ -26,9 +26,13 @@ class _Side(NamedTuple):
     strides: Shape
 
     @classmethod
-    def of(cls, spec: Spec, layout: Layout, piece: Narrow | None = None) -> "_Side":
+    def of(cls, spec: Spec, layout: Layout, piece: Slice | None = None) -> "_Side":
         strides = element_strides(spec.shape, layout)
-        return cls(spec.size, piece.start * strides[piece.axis] if piece else 0, strides)
+        if piece is None:
+            return cls(spec.size, 0, strides)
+        require(min(piece.steps, default=1) > 0)
+        offset = sum(start * stride for start, stride in zip(piece.starts, strides, strict=True))
+        return cls(spec.size, offset, tuple(np.multiply(strides, piece.steps).tolist()))
 
 
 def _strided_copy(shape: Shape, source: _Side, target: _Side, slot: int = 0) -> Routine:
@@ -57,10 +61,10 @@ def _source_layouts(request: Request) -> list[Any]:
     return list(request.layouts)
 
 
-@adapts(Copy, Transpose, Narrow)
-def _copy(request: Request, op: Copy | Transpose | Narrow) -> Kernel:
+@adapts(Copy, Transpose, Slice)
+def _copy(request: Request, op: Copy | Transpose | Slice) -> Kernel:
     (x,), (result,), (layout,) = request.inputs, request.outputs, _source_layouts(request)
-    if isinstance(op, Narrow):
+    if isinstance(op, Slice):
         source, target = _Side.of(x, layout, op), layout
     elif isinstance(op, Transpose):
         strides = element_strides(x.shape, layout)

@@ -6,9 +6,6 @@ None of them makes a temporary array, so a graph can capture them.
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from lamella.backends.adapters import require
 from lamella.backends.cuda.binding import Bind, adapts, offer, own_layout
 from lamella.backends.cuda.memory import copying, zeroing
 from lamella.core.backend import BoundLaunch, Kernel, Request
@@ -16,7 +13,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.layout import Layout
 from lamella.core.op import Copy
 from lamella.primitives.guard import Backup
-from lamella.primitives.movement import Concat, Index, IndexGradient, Narrow, Transpose
+from lamella.primitives.movement import Concat, Slice, SliceGradient, Transpose
 from lamella.primitives.reduce import Broadcast
 
 
@@ -41,8 +38,8 @@ def _transpose(request: Request, op: Transpose) -> Kernel:
     return _by_cupy(request, _copy_of(lambda x: x.transpose(op.axes)))
 
 
-@adapts(Narrow)
-def _narrow(request: Request, op: Narrow) -> Kernel:
+@adapts(Slice)
+def _slice(request: Request, op: Slice) -> Kernel:
     return _by_cupy(request, _copy_of(lambda x: x[op.key]), own_layout(request))
 
 
@@ -55,13 +52,11 @@ def _concat(request: Request, op: Concat) -> Kernel:
     return _by_cupy(request, bind, own_layout(request))
 
 
-@adapts(Index, IndexGradient)
-def _index(request: Request, op: Index | IndexGradient) -> Kernel:
-    require(not any(isinstance(part, np.ndarray | bool) for part in op.key))  # Those give no view.
+@adapts(SliceGradient)
+def _slice_gradient(request: Request, op: SliceGradient) -> Kernel:
+    key = op.piece(request.inputs[0].shape).key
 
     def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        if isinstance(op, Index):
-            return [copying(outputs[0], inputs[0][op.key])]
-        return [zeroing(outputs[0]), copying(outputs[0][op.key], inputs[0])]
+        return [zeroing(outputs[0]), copying(outputs[0][key], inputs[0])]
 
     return _by_cupy(request, bind)

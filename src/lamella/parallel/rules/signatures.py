@@ -7,7 +7,6 @@ label is never cut, and an op with no signature runs whole on every rank.
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import singledispatch
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from lamella.parallel.placement import Region, shape_of
 from lamella.primitives import (
     activation,
     elementwise,
+    gather,
     lookup,
     loss,
     movement,
@@ -109,9 +109,7 @@ def _check_update(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
     return Signature([*_update(op, inputs[:-1], ()).inputs, None], [()])
 
 
-@_of(
-    activation.Softmax, activation.LogSoftmax, reduce.ArgExtremum, movement.Concat, movement.Narrow
-)
+@_of(activation.Softmax, activation.LogSoftmax, reduce.ArgExtremum, movement.Concat)
 def _along_an_axis(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
     labels = _axes(inputs[0], but=[op.axis])
     return Signature([labels] * len(inputs), [labels])
@@ -138,18 +136,32 @@ def _transpose(op: movement.Transpose, inputs: Shapes, outputs: Shapes) -> Signa
     return Signature([_axes(inputs[0])], [op.axes])
 
 
-@_of(movement.Index, movement.IndexGradient)
-def _index(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
-    """The leading axes that the key takes whole stay where they are, unless arrays come first."""
-    whole = [isinstance(part, slice) and part == slice(None) for part in op.key]
-    leading = len(list(takewhile(bool, whole)))
-    if any(isinstance(part, np.ndarray) for part in op.key) and len(op.key) > leading + 1:
-        leading = 0
-    labels = tuple(range(leading))
-    if isinstance(op, movement.Index):
-        return Signature([labels], [labels])
+@_of(movement.Slice, movement.SliceGradient)
+def _slice(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    """Only the axes that are taken whole and in order can be cut."""
+    lines = enumerate(zip(inputs[0], outputs[0], op.steps, strict=True))
+    labels = tuple(axis if old == new and step == 1 else None for axis, (old, new, step) in lines)
     return Signature(
         [labels], [labels], localise=lambda region: replace(op, shape=shape_of(region))
+    )
+
+
+@_of(gather.Gather, gather.ScatterAdd)
+def _gather(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    """The picks can be cut along any axis, but not what they are picked from."""
+    forward = isinstance(op, gather.Gather)
+    picking = op if forward else op.gather
+    source, picks = (inputs[0], outputs[0]) if forward else (outputs[0], inputs[0])
+    pairs = zip(picking.axes, source, strict=True)
+    x = tuple(
+        axis if axis is not None and extent == picks[axis] else None for axis, extent in pairs
+    )
+    whole = tuple(picks[axis] for axis in picking.along)
+    indices = [_broadcast(shape, whole, picking.along) for shape in inputs[1:]]
+    if forward:
+        return Signature([x, *indices], [_axes(picks)])
+    return Signature(
+        [_axes(picks), *indices], [x], localise=lambda region: replace(op, shape=shape_of(region))
     )
 
 

@@ -99,9 +99,13 @@ def test_several_inputs_and_outputs_with_shared_and_nested_layers():
             { type = "Dense", features = 1, from = "both" },
             { type = "TargetScale", name = "energy" },
         ]
+        [train]
+        loss_weights = { energy = 0.25 }
         """,
         data,
     )
+    for scores in (logged()[-1], json.loads(run("evaluate runs/net d.npz --json"))):
+        assert scores["loss"] == pytest.approx(scores["kind_loss"] + scores["energy_loss"] / 4)
     assert sorted(model.parents_of("a"))[-1] == "v"
     assert model.output_activation == {"kind": "sigmoid", "energy": None}
     assert run("predict runs/net d.npz").startswith("kind,energy\n")

@@ -75,8 +75,8 @@ def test_labels_changed_after_the_forward_pass_do_not_reach_backward(isa):
     assert_close(lm.grad(loss, x), [[0.5, -0.5]])
 
 
-def test_a_loss_function_must_not_reduce():
-    trainer = lm.Trainer(nn.Sequential(nn.Input(3), nn.Dense(3)), ops.mse)
+def test_a_loss_function_must_keep_the_batch_or_give_a_scalar():
+    trainer = lm.Trainer(nn.Sequential(nn.Input(3), nn.Dense(3)), lambda y, t: (y - t).sum(0))
     with pytest.raises(lm.LamellaError, match="unreduced"):
         trainer.step(normal(2, 3), normal(2, 3))
 

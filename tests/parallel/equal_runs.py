@@ -56,6 +56,18 @@ def trained(model, way, *data, **options):
     return model, [loss, trainer.step(*data), trainer.evaluate(*data)["loss"]]
 
 
+@split_by(SAMPLE, SPACE, SHARD)
+def a_scalar_loss_without_targets(way):
+    model = net(nn.Tanh())
+    weights = {model.graph.output_names[0]: 0.5}
+    arguments = (model, lambda y: y.var(), lm.optim.SGD(0.05))
+    trainer = lm.Trainer(*arguments, loss_weights=weights, metrics=[abs], parallel=way)
+    record = trainer.fit(X, batch_size=4, validation=X[:2])[-1]
+    loss = trainer.step(X)
+    trainer.gather()
+    return model, [*record.values(), loss]
+
+
 @split_by(SPACE)
 def no_input(way):
     return trained(chain(nn.Conv(2, 3, padding=1)), way)

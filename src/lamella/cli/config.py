@@ -88,6 +88,7 @@ class TrainSection(Struct, omit_defaults=True):
     """What is None is chosen once the data and the net are known."""
 
     loss: str | Table | None = None
+    loss_weights: dict[str, Annotated[float, Meta(ge=0)]] | None = None
     metrics: list[str] | dict[str, list[str]] | None = None
     epochs: Count | None = None
     batch_size: Count | None = None

@@ -9,7 +9,7 @@ from lamella import nn
 from lamella.cli import construct, matching, options, running, sources
 from lamella.cli.automatic.tasks import loss_name, usual_metrics
 from lamella.cli.config import DataSection
-from lamella.cli.metadata import LABEL, LOSS
+from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS
 from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import show
@@ -63,6 +63,7 @@ def evaluate(
     trainer = Trainer(
         model,
         construct.make_loss(chosen),
+        loss_weights=None if loss else model.metadata.get(LOSS_WEIGHTS),
         parallel=construct.make_layout(options.layout(spatial)),
         metrics=wanted,
         device=device or "cpu",

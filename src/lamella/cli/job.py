@@ -12,7 +12,7 @@ from lamella import nn
 from lamella.cli import construct, model_building, overlap, sources
 from lamella.cli.automatic import choosing, tasks
 from lamella.cli.config import Config, DataSection, ModelSection, absolute, as_list, read_config
-from lamella.cli.metadata import LABEL, LOSS, TARGET_NAMES
+from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS, TARGET_NAMES
 from lamella.cli.models import load_model
 from lamella.cli.sources import Splits
 from lamella.core import checks, random
@@ -123,7 +123,7 @@ def prepare(config: Config, demo: bool = False) -> Job:
     optimizer = construct.make_optimizer(config.optimizer, model)
     callbacks = construct.make_callbacks(settings.callbacks or [])
     phase = Phase(optimizer, settings.epochs, settings.batch_size, callbacks)
-    _store_metadata(model, config.data, data, settings.loss)
+    _store_metadata(model, config.data, data, settings.loss, settings.loss_weights)
     loss = construct.make_loss(settings.loss)
     return Job(replace(config, train=settings), model, loss, [phase], splits, findings)
 
@@ -258,15 +258,19 @@ def _tmva_job(config: Config) -> Job:
         for phase in booking.phases
     ]
     loss = settings.loss or booking.loss
-    _store_metadata(booking.model, section, data, loss)
+    _store_metadata(booking.model, section, data, loss, settings.loss_weights)
     config = replace(config, data=section)
     return Job(config, booking.model, construct.make_loss(loss), phases, splits)
 
 
-def _store_metadata(model: nn.Model, section: DataSection, data: Dataset, loss: Any) -> None:
+def _store_metadata(
+    model: nn.Model, section: DataSection, data: Dataset, loss: Any, weights: Any
+) -> None:
     model.metadata[LOSS] = loss
-    for key in (LABEL, TARGET_NAMES, NUMBERED):
+    for key in (LABEL, LOSS_WEIGHTS, TARGET_NAMES, NUMBERED):
         model.metadata.pop(key, None)
+    if weights:
+        model.metadata[LOSS_WEIGHTS] = weights
     if data.classes:
         model.metadata[NUMBERED] = sources.has_numbered_classes(section, data)
     if section.label is None or data.feature_names is None:  # Then the label is no column.

@@ -42,6 +42,7 @@ def trainer_for(job: Job, phase: Phase) -> Trainer:
         job.model,
         job.loss,
         phase.optimizer,
+        loss_weights=settings.loss_weights,
         parallel=construct.make_layout(config.parallel),
         metrics=settings.metrics,
         device=settings.device,

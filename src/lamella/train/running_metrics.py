@@ -41,7 +41,8 @@ class RunningMetrics:
 
     @property
     def loss(self) -> float:
-        return sum(self._losses())
+        pairs = zip(self.stepper.objectives, self._losses(), strict=True)
+        return sum(objective.loss_weight * loss for objective, loss in pairs)
 
     def results(self) -> Record:
         each = {f"{name}_loss": x for name, x in zip(self._names, self._losses(), strict=True)}
@@ -81,6 +82,7 @@ class RunningMetrics:
 
     def _add(self, batch: Batch, micro_batch: MicroBatch | None, *, train: bool) -> bool:
         stepper, wanted, size = self.stepper, self._collection.needs_outputs, len(self._names)
+        self._collection.check_targets(batch.targets)
         results = stepper.run(
             StepRequest(batch, train, "outputs" if wanted else "losses", micro_batch)
         )

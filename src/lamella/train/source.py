@@ -1,7 +1,7 @@
 """Whole passes over what a user hands the Trainer: arrays, or a data set that may stream."""
 
 import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +18,7 @@ from lamella.data.model_schema import NUMBERED
 from lamella.nn import Model
 from lamella.nn.interface import batch_size_for, by_name, fit_transforms, with_channel_axes
 from lamella.train.names import NO_NAMES, Names
-from lamella.train.step import checking
+from lamella.train.step import checking, targets
 from lamella.train.step.batch import Batch
 from lamella.train.step.stepper import Stepper
 
@@ -45,12 +45,14 @@ class Source:
         checking.check_arguments(x, y, weights, mask)
         if isinstance(x, Dataset | Samples):
             data = x if isinstance(x, Dataset) else Dataset.of_batch(x)
+            data = targets.completed_data(stepper, data)
             source = cls(stepper, data if weights is None else data.with_weights(weights), False)
         else:
             if stepper.model.built:
                 inputs, outputs = stepper.model.graph.input_names, stepper.model.graph.output_names
                 x, y = _named("x", inputs, x), _named("y", outputs, y)
                 mask = _named("mask", inputs, mask)
+            y = targets.completed(stepper, x, y)
             source = cls(stepper, Dataset(x, y, weights, mask=mask), True)
         if not len(source):
             raise ArgumentError("there are no samples")
@@ -69,7 +71,7 @@ class Source:
             share = checks.number("the validation fraction", given, 0, 1)
             training, held_out = self.data.split(1 - share, shuffle=shuffle, seed=_SPLIT_SEED)
             return replace(source, data=training), replace(source, data=held_out, label=label)
-        arguments = as_arguments(given, "validation must be a fraction such as 0.2,")
+        arguments = as_arguments(self.stepper, given, "validation must be a fraction such as 0.2,")
         with checking.locating_errors(label):
             validation = replace(Source.of(self.stepper, *arguments), names=source.names)
             source.names.check_classes(validation.data.classes, "the training data")
@@ -173,11 +175,14 @@ class Source:
         return f"{len(self):,} samples with the fingerprint {digest[:16]}"
 
 
-def as_arguments(given: Any, refusal: str) -> Sequence[Any]:
+def as_arguments(stepper: Stepper, given: Any, refusal: str) -> Sequence[Any]:
     """Those of `Source.of`, from data that came as one value. `refusal` begins the error."""
     if isinstance(given, Dataset | Samples):
         return [given]
-    if not (isinstance(given, tuple | list) and 2 <= len(given) <= 4):
+    unlabelled = targets.may_be_left_out(stepper)
+    if unlabelled and (isinstance(given, Mapping) or getattr(given, "shape", ())):
+        return [given]
+    if not (isinstance(given, tuple | list) and (1 if unlabelled else 2) <= len(given) <= 4):
         raise ArgumentTypeError(
             f"{refusal} a data set, (x, y), (x, y, weights) or (x, y, weights, mask)"
         )

@@ -23,7 +23,7 @@ from lamella.train.checkpointing.run_folder import RunFolder
 from lamella.train.history import History, Record
 from lamella.train.loop import FitLoop
 from lamella.train.names import NO_NAMES, Names
-from lamella.train.objective import Loss
+from lamella.train.objective import Loss, objectives_for
 from lamella.train.profiling import Profile, profile
 from lamella.train.report import load_matplotlib, write_report
 from lamella.train.rounding import check_batches, check_nothing_is_lost
@@ -31,7 +31,7 @@ from lamella.train.running_metrics import RunningMetrics
 from lamella.train.settings import OnStep, Settings, named_callbacks
 from lamella.train.signals import Signals
 from lamella.train.source import Source, weight_size, weight_unit
-from lamella.train.step import checking, logits, recurrent_state
+from lamella.train.step import checking, logits, recurrent_state, targets
 from lamella.train.step.batch import Batch
 from lamella.train.step.guarded_step import GuardedStep
 from lamella.train.step.split_stepper import SplitStepper
@@ -42,6 +42,9 @@ _ROUNDINGS = ("bfloat16", "tf32")
 
 class Trainer:
     """Trains `model` on a loss: a name, a function of (outputs, targets), or a dict by output.
+
+    A function may take the outputs alone, and then needs no `y`. It returns unreduced values or a
+    scalar. The losses of several outputs are added up, each times its entry in `loss_weights`.
 
     `device` and `precision` move and convert the model, and default to the layers' own; "bfloat16"
     and a GPU's "tf32" keep float32 weights, and round the factors in training. Training with a
@@ -58,6 +61,7 @@ class Trainer:
         loss: Loss | Mapping[str, Loss],
         optimizer: Optimizer | None = None,
         *,
+        loss_weights: Mapping[str, float] | None = None,
         device: str | None = None,
         precision: str | None = None,
         plan: bool | PlanOptions = True,
@@ -82,7 +86,9 @@ class Trainer:
         elif model.device != self.model.device:
             self.model.device = model.device  # For the layers that it will insert.
         split = _checked_parallel(parallel, self.model)
-        arguments = (self.model, loss, optimizer or Adam(), options, rounding)
+        outputs = self.model.graph.output_names if self.model.built else ["output"]
+        objectives = objectives_for(outputs, loss, loss_weights)
+        arguments = (self.model, objectives, optimizer or Adam(), options, rounding)
         #: Takes batches through the model, for the trainer and for the report.
         self.stepper = (
             SplitStepper(split, *arguments) if split and world.size() > 1 else Stepper(*arguments)
@@ -160,6 +166,7 @@ class Trainer:
         """Trains on (x, y) or on a data set. What is in memory is checked before the first update.
 
         `validation` is a fraction, a data set or (x, y), to which weights and a mask may be added.
+        For a loss that needs no targets, it may be x alone.
         If the training data is balanced, its classes count alike too.
         Each update sums the gradients of `accumulate` batches. Samples are shuffled, unless a layer
         is stateful or `shuffle` says otherwise.
@@ -279,6 +286,7 @@ class Trainer:
         if isinstance(x, Dataset | Samples):
             weights = x.weights if weights is None else weights
             x, y, mask = with_channel_axes(self.stepper.model, x.x), x.y, x.mask
+        y = targets.completed(self.stepper, x, y)
         return self.stepper.checked(x, y, weights, mask), None
 
     def _prepare_for_training(self) -> None:

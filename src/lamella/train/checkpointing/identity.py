@@ -170,7 +170,9 @@ class RunIdentity:
         overrides = optimizer.overrides_by_storage()
         found |= self._data | {
             "the loss": [
-                {TYPE: item.loss_name} | plain_copy(item.loss_options, "the loss")
+                {TYPE: item.loss_name}
+                | plain_copy(item.loss_options, "the loss")
+                | ({} if item.loss_weight == 1 else {"weight": item.loss_weight})
                 for item in stepper.objectives
             ],
             "the optimizer": arguments_of(optimizer, lr=optimizer.lr_or_schedule),

@@ -34,7 +34,7 @@ from lamella.train.checkpointing import bytecode
 from lamella.train.checkpointing.bytecode import Code
 from lamella.train.metrics.collection import MetricCollection, by_output, listed_metrics
 from lamella.train.metrics.metric import Mean, Metric
-from lamella.train.objective import Objective
+from lamella.train.objective import Objective, are_absent
 from lamella.train.source import Source
 from lamella.train.step import recurrent_state
 from lamella.version import __version__
@@ -181,7 +181,10 @@ def _of_outputs(training: Source, metrics: Mapping[str, Sequence[Any]]) -> Probe
         where = f" of output {name!r}" if len(names) > 1 else ""
         space = len(output.shape) - 1
         shape = tuple(extent or _USUAL_SIDE for extent in output.shape)
-        if 0 < space < given.ndim and (None in output.shape or math.prod(shape) > _SMALL_SAMPLE):
+        large = None in output.shape or math.prod(shape) > _SMALL_SAMPLE
+        if large and are_absent(given.shape):
+            shape = (shape[0], *(min(extent, _USUAL_SIDE) for extent in shape[1:]))
+        elif large and 0 < space < given.ndim:
             shape = (shape[0], *given.shape[-space:])
         functions = {}
         if objective.kind is None:

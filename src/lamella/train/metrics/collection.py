@@ -14,7 +14,7 @@ from lamella.core.spelling import suggest
 from lamella.train.metrics.metric import Mean, Metric, Predictions, signal_among
 from lamella.train.metrics.ranking import Rejection, RocArea
 from lamella.train.metrics.sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
-from lamella.train.objective import OVERLAPS, REGRESSIONS, Objective
+from lamella.train.objective import OVERLAPS, REGRESSIONS, Objective, are_absent
 
 _NAMED: dict[str, Callable[[], Metric]] = {
     "accuracy": Accuracy,
@@ -57,6 +57,14 @@ class MetricCollection:
                     )
                 self._metrics[key] = slot, metric
         self.needs_outputs = bool(self._metrics)
+
+    def check_targets(self, targets: Sequence[Buffer]) -> None:
+        for key, (slot, metric) in self._metrics.items():
+            if metric.needs_targets and are_absent(targets[slot].shape):
+                raise ArgumentError(
+                    f"the metric {key!r} needs targets, and the data has none for it; give them, "
+                    "or with several outputs give metrics as a dict by output"
+                )
 
     def add(
         self,

@@ -13,7 +13,7 @@ from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.ops.losses import mask_shape
 from lamella.primitives.activation import log_softmax, sigmoid
-from lamella.train.objective import name_of
+from lamella.train.objective import are_absent, name_of, takes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +118,8 @@ class Metric(ABC):
     name: str
     #: Whether it decides between classes, which the outputs of a regression do not.
     decides = False
+    #: If not, it may be shown targets with no columns.
+    needs_targets = True
 
     def reset(self) -> None:
         """Forgets all batches."""
@@ -160,16 +162,21 @@ class Mean(Metric):
     """The weighted mean of `function(predictions, targets)`, which returns unreduced values.
 
     Both are NumPy arrays, and the predictions are probabilities under a classification loss.
+    The function may also take the predictions alone.
     """
 
-    def __init__(self, function: Callable[[Buffer, Buffer], Any], name: str | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
         if not callable(function):
             raise ArgumentTypeError(f"Mean takes a function, got {function!r}")
         self.function = function
         self.name = str(name or name_of(function)).strip("<>")
+        self.needs_targets = not takes(function, 1)
+        self._takes_targets = self.needs_targets or takes(function, 2)
 
     def add(self, seen: Predictions) -> None:
-        values = as_numbers(self.function(seen.values, seen.targets), f"the metric {self.name!r}")
+        alone = not self._takes_targets or are_absent(seen.targets.shape)
+        found = self.function(seen.values) if alone else self.function(seen.values, seen.targets)
+        values = as_numbers(found, f"the metric {self.name!r}")
         if values.shape[:1] != seen.outputs.shape[:1]:
             raise ShapeError(
                 f"the metric {self.name!r} must return unreduced values, with the batch "

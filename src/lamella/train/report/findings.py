@@ -14,6 +14,7 @@ from lamella.train import metrics
 from lamella.train.metrics import Metric, Predictions
 from lamella.train.metrics.metric import ratio, signal_among
 from lamella.train.metrics.ranking import Curve
+from lamella.train.objective import are_absent
 
 #: Residuals are drawn for this many channels, from a random choice of this many rows.
 CHANNELS, ROWS = 4, 200_000
@@ -56,6 +57,7 @@ class Findings(Metric):
     """A metric whose result is what it has gathered: Classified, Regressed or None."""
 
     name = "findings"
+    needs_targets = False
 
     def __init__(self, class_names: Sequence[str] | None) -> None:
         self.class_names = class_names
@@ -65,6 +67,7 @@ class Findings(Metric):
         self._understood = True
 
     def add(self, seen: Predictions) -> None:
+        self._understood &= not are_absent(seen.targets.shape)
         if not self._understood:
             return
         if self._found is None:

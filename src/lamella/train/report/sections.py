@@ -71,7 +71,7 @@ def write_report(
     stepper.comm.on_leader(lambda: check_replaceable(target, "a report", is_report))
     given = {"training": train} | ({} if test is None else {"test": test})
     data = {
-        side: Source.of(stepper, *as_arguments(item, f"the {side} data must be")).data
+        side: Source.of(stepper, *as_arguments(stepper, item, f"the {side} data must be")).data
         for side, item in given.items()
     }
     model, history = stepper.model, history or []
@@ -93,7 +93,9 @@ def write_report(
         elif all(isinstance(item, Regressed) for item in found.values()):
             parts += _regression(found)
         else:
-            parts.append(page.text("p", "Its targets are neither labels nor values like its own."))
+            parts.append(
+                page.text("p", "It has no targets that are labels or values like its own.")
+            )
     if test is None:
         parts.append(page.text("p", "Without test data, overtraining cannot be seen."))
     net = [page.text("h2", "The net"), page.block([svg(model)], "net")]

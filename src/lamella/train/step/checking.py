@@ -10,7 +10,7 @@ import numpy as np
 
 from lamella.autograd.variable import Variable
 from lamella.core.dtypes import FLOAT64, Buffer, DType
-from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.core.errors import ArgumentError
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
 from lamella.nn.interface import Transform, first_transforms, target_scales
@@ -25,18 +25,15 @@ _SCALED = 1e6
 
 
 def check_arguments(x: Any, y: Any, weights: Any, mask: Any) -> None:
-    """Arrays need targets, and a data set must not be given again what it has."""
+    """A data set must not be given again what it has."""
     if not isinstance(x, Dataset | Samples):
-        if y is None:
-            raise ArgumentTypeError("the targets are missing: give x and y, or a data set")
-    elif y is not None:
+        return
+    if y is not None:
         raise ArgumentError("a data set brings its own targets; leave y out")
-    elif weights is not None and x.weights is not None:
+    if weights is not None and x.weights is not None:
         raise ArgumentError("this data set has weights of its own; leave weights= out")
-    elif mask is not None:
+    if mask is not None:
         raise ArgumentError("a data set brings its own mask; make it with Dataset(..., mask=)")
-    elif (x.label_shape if isinstance(x, Dataset) else x.y) is None:
-        raise ArgumentError("the data has no labels; name them with `label`")
 
 
 @contextmanager

@@ -6,7 +6,6 @@ takes the same steps again, and the first non-finite one is then examined, eager
 
 import copy
 import functools
-import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -107,7 +106,7 @@ def locate_in_pass(stepper: Stepper, batch: Batch, *, train: bool) -> str | None
         detector.attach(path[:-1], layer)
     with np.errstate(all="ignore"):
         variables = map(Variable, map(Array.wrapping, arrays, dtypes))
-        loss = functools.reduce(operator.add, passes.forward(batch, variables, train)[0])
+        loss = passes.total(passes.forward(batch, variables, train)[0])
         if detector.first_forward:
             return f"in the forward pass of {detector.first_forward}"
         if not all_finite(loss.data.read()):

@@ -60,7 +60,7 @@ class ForwardBackward:
             losses, counts, outputs = self.forward(batch, variables, train)
         with grad_mode(train), on_behalf_of(Origin(("loss",))):
             terms = losses if micro_batch is None else list(map(operator.mul, losses, variables))
-            loss = functools.reduce(operator.add, terms)
+            loss = self.total(terms)
         verdict = self._backward_and_update(loss, micro_batch, guard) if train else []
         if results == "total":
             return [loss.data, *verdict]
@@ -103,6 +103,14 @@ class ForwardBackward:
                     losses.append(loss)
                     counts.append(count)
         return losses, counts, results
+
+    def total(self, losses: Sequence[Variable]) -> Variable:
+        """The weighted sum of the outputs' losses."""
+        terms = (
+            loss if objective.loss_weight == 1 else loss * objective.loss_weight
+            for objective, loss in zip(self.objectives, losses, strict=True)
+        )
+        return functools.reduce(operator.add, terms)
 
     def _backward_and_update(
         self, loss: Variable, micro_batch: MicroBatch | None, guard: Guard | None

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,7 +20,7 @@ from lamella.nn.interface import by_name, target_scales
 from lamella.ops.losses import checked_weights
 from lamella.optim import Optimizer
 from lamella.parallel.world import SINGLE_RANK, Communicator
-from lamella.train.objective import REGRESSIONS, Loss, Objective
+from lamella.train.objective import REGRESSIONS, Objective
 from lamella.train.step.batch import Batch
 from lamella.train.step.forward_backward import ForwardBackward, StepRequest
 from lamella.train.step.target_masks import target_masks
@@ -35,7 +35,7 @@ class Stepper:
     def __init__(
         self,
         model: Model,
-        loss: Loss | Mapping[str, Loss],
+        objectives: list[Objective],
         optimizer: Optimizer,
         options: PlanOptions | None,
         rounding: str | None = None,
@@ -45,9 +45,7 @@ class Stepper:
         self.optimizer = optimizer
         #: "tf32" or "bfloat16", if the factors of products may be rounded in training.
         self.rounding = rounding
-        names = model.graph.output_names if model.built else ["output"]
-        losses = by_name("loss", names, loss) if isinstance(loss, Mapping) else [loss] * len(names)
-        self.objectives = [Objective(item) for item in losses]
+        self.objectives = objectives
         self.forward_backward = ForwardBackward(model, self.objectives, optimizer, rounding)
         self.planner, self._mask_planner = Planner(options), Planner()
         self._planned = options is not None and all(item.plannable for item in self.objectives)

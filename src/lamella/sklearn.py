@@ -14,7 +14,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.extras import require
 from lamella.nn.interface import by_names
 from lamella.ops.losses import checked_weights
-from lamella.primitives.activation import log_softmax
+from lamella.primitives.softmax import log_softmax
 from lamella.train.callbacks import EarlyStopping, KeepBest
 from lamella.train.objective import Loss
 from lamella.train.trainer import Trainer

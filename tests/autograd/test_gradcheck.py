@@ -31,6 +31,7 @@ CALLS = {
         )
     },
     "clip": [(lambda x: ops.clip(x, -0.5, 1), TABLE)],
+    "cumsum": [(lambda x: ops.cumsum(x, 2), IMAGE), (ops.cumsum, TABLE)],
     "prelu": [(ops.prelu, TABLE, (3,))],
     "pad": [(lambda x: ops.pad(x, (5, (0, 1)), "reflect"), IMAGE)],
     "crop": [(lambda x: ops.crop(x, 1), IMAGE)],

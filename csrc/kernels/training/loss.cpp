@@ -1,4 +1,4 @@
-// The losses, each with its gradient in the same pass, and softmax.
+// The losses, each with its gradient in the same pass.
 #include "kernels/exp.h"
 #include "kernels/registry.h"
 #include "kernels/special.h"
@@ -29,35 +29,6 @@ double sum_of(const float* values, Index count) {
   for (Index i = 0; i < count; ++i) sum += values[i];
   return sum;
 }
-
-class Softmax : public Kernel {
- public:
-  explicit Softmax(const Settings& settings)
-      : classes_(settings.count("classes")),
-        rows_(Split::even(settings.count("rows"), kTaskLogits / classes_)) {}
-
-  void run(const Run& run) const override {
-    run.for_each(rows_.parts(), [&](Index task, std::byte* scratch) {
-      const Range rows = rows_[task];
-      float* powers = powers_.in(scratch);
-      float* y = run.at(y_) + rows.first * classes_;
-      exponentiate_rows(run.at(x_) + rows.first * classes_, rows.count, classes_,
-                        maxima_.in(scratch), powers);
-      for (Index row = 0; row < rows.count; ++row, powers += classes_, y += classes_) {
-        const float scale = 1 / sum_of(powers, classes_);
-        for (Index i = 0; i < classes_; ++i) y[i] = powers[i] * scale;
-      }
-    });
-  }
-
- private:
-  const Index classes_;
-  const Split rows_;
-  const Index count_ = product({rows_.total, classes_});
-  const int x_ = input(count_), y_ = output(count_);
-  const Area<float> maxima_ = per_worker.add(rows_.size);
-  const Area<float> powers_ = per_worker.add(rows_.size * classes_);
-};
 
 // Operands: outputs, targets, sample weights, the gradient of the sum; then the sum and the
 // gradient. A sample has `elements` loss elements, and an element has `classes` outputs.
@@ -236,7 +207,6 @@ class Distance : public Loss<float> {
 };
 
 const Registration registrations[] = {
-    {"softmax", construct<Softmax>},
     {"cross_entropy", construct<CrossEntropy>},
     {"binary_cross_entropy", construct<BinaryCrossEntropy>},
     {"mse", construct<Distance<Squared>>},

@@ -53,6 +53,7 @@ from lamella.ops.normalization import batch_norm, group_norm, layer_norm, local_
 from lamella.ops.pooling import avg_pool, global_avg_pool, global_max_pool, max_pool
 from lamella.ops.recurrent import gru, last_step, lstm, rnn
 from lamella.ops.resample import crop, pad, upsample
+from lamella.ops.scans import cumsum
 
 __all__ = [
     "abs",
@@ -68,6 +69,7 @@ __all__ = [
     "cos",
     "crop",
     "cross_entropy",
+    "cumsum",
     "dense",
     "dice",
     "dropout",

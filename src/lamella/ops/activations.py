@@ -8,6 +8,7 @@ from lamella.core import checks
 from lamella.core.errors import ArgumentError
 from lamella.ops.arrays import as_float, where
 from lamella.primitives import activation
+from lamella.primitives.softmax import LogSoftmax, Softmax
 
 _SELU = activation.ELU(alpha=1.6732632423543772, scale=1.0507009873554805)
 
@@ -68,13 +69,13 @@ def sigmoid(x: Any) -> Variable:
 def softmax(x: Any, axis: int = 1) -> Variable:
     """exp(x) / sum(exp(x)) along `axis`: the channels, by default."""
     x = as_float(x)
-    return apply(activation.Softmax(checks.axis(axis, x.ndim)), x)
+    return apply(Softmax(checks.axis(axis, x.ndim)), x)
 
 
 def log_softmax(x: Any, axis: int = 1) -> Variable:
     """The logarithm of `softmax`, which stays finite where that rounds to zero."""
     x = as_float(x)
-    return apply(activation.LogSoftmax(checks.axis(axis, x.ndim)), x)
+    return apply(LogSoftmax(checks.axis(axis, x.ndim)), x)
 
 
 def softplus(x: Any) -> Variable:

@@ -15,8 +15,9 @@ from lamella.ops.arrays import as_float, maximum, where
 from lamella.ops.masks import mask_values
 from lamella.primitives import dropout, gather, movement, pool, resample, steps
 from lamella.primitives import loss as kinds
-from lamella.primitives.activation import Sigmoid, Softmax
+from lamella.primitives.activation import Sigmoid
 from lamella.primitives.loss import Formula, LossSum, spread
+from lamella.primitives.softmax import Softmax
 
 #: The number of loss elements. Under a mask it is computed along with the loss, in float64.
 Count = int | Variable

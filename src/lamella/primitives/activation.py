@@ -2,18 +2,15 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lamella.core.array import Spec
-from lamella.core.dtypes import Buffer, common_float
+from lamella.core.dtypes import Buffer
 from lamella.core.execute import call
-from lamella.core.op import Backward, Gradients, Op, Outputs
-from lamella.primitives.elementwise import Elementwise, Exp, Multiply, Subtract
-from lamella.primitives.reduce import Sum
+from lamella.core.op import Backward, Gradients, Outputs
+from lamella.primitives.elementwise import Elementwise
 
 # Beyond this every gate is exactly 0 or 1. Stopping here keeps infinity from meeting zero.
 _SATURATED = 1000.0
@@ -22,12 +19,6 @@ _SATURATED = 1000.0
 def sigmoid(x: Buffer) -> Buffer:
     decay = np.exp(-np.abs(x))  # Never overflows.
     result: Buffer = np.where(x >= 0, 1, decay) / (1 + decay)
-    return result
-
-
-def log_softmax(x: Buffer, axis: int) -> Buffer:
-    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    result: Buffer = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
     return result
 
 
@@ -239,35 +230,3 @@ class Clip(Activation):
 
     def derivative(self, x: Buffer) -> Any:
         return (x >= self.low) & (x <= self.high)
-
-
-@dataclass(frozen=True)
-class _AlongAxis(Op):
-    axis: int
-    needs_outputs = (0,)
-    keeps_layout = True
-
-    def mixes(self, axis: int) -> bool:
-        return axis == self.axis
-
-    def infer(self, x: Spec) -> Sequence[Spec]:
-        return [Spec(x.shape, common_float(x.dtype))]
-
-
-class Softmax(_AlongAxis):
-    def compute(self, out: Outputs, x: Buffer) -> None:
-        np.exp(log_softmax(x.astype(out[0].dtype, copy=False), self.axis), out=out[0])
-
-    def gradient(self, step: Backward) -> Gradients:
-        y = step.outputs[0]
-        mean = call(Sum((self.axis,)), call(Multiply(), step.grad, y))
-        return [call(Multiply(), y, call(Subtract(), step.grad, mean))]
-
-
-class LogSoftmax(_AlongAxis):
-    def compute(self, out: Outputs, x: Buffer) -> None:
-        out[0][...] = log_softmax(x.astype(out[0].dtype, copy=False), self.axis)
-
-    def gradient(self, step: Backward) -> Gradients:
-        share = call(Multiply(), call(Exp(), step.outputs[0]), call(Sum((self.axis,)), step.grad))
-        return [call(Subtract(), step.grad, share)]

@@ -11,7 +11,8 @@ from lamella.core.array import Spec
 from lamella.core.dtypes import FLOAT64, Buffer, Shape
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
-from lamella.primitives.activation import log_softmax, sigmoid
+from lamella.primitives.activation import sigmoid
+from lamella.primitives.softmax import log_softmax
 
 CROSS_ENTROPY = "cross_entropy"
 SOFT_CROSS_ENTROPY = "soft_cross_entropy"

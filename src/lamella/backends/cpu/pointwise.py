@@ -1,4 +1,4 @@
-"""Adapters for arithmetic, activations, softmax, selection and dropout."""
+"""Adapters for arithmetic, activations, selection and dropout."""
 
 from dataclasses import asdict
 from typing import Any
@@ -8,7 +8,7 @@ from lamella.backends.cpu.binding import adapts, native, require_float32
 from lamella.core.array import Spec
 from lamella.core.backend import Kernel, Request
 from lamella.core.dtypes import BOOL, Shape
-from lamella.core.layout import Layout, axes_last, channels_last, element_strides, row_major
+from lamella.core.layout import Layout, channels_last, element_strides, row_major
 from lamella.core.op import Op
 from lamella.primitives import activation, elementwise
 from lamella.primitives.activation import Activation, ActivationGradient
@@ -64,15 +64,6 @@ def _activation(request: Request, op: Activation | ActivationGradient) -> Kernel
     function = op.function if isinstance(op, ActivationGradient) else op
     name = (_ACTIVATIONS if function is op else _GRADIENTS)[type(function)]
     return _streaming(request, name, gradient=function is not op, **asdict(function))
-
-
-@adapts(activation.Softmax)
-def _softmax(request: Request, op: activation.Softmax) -> Kernel:
-    x = request.inputs[0]
-    require_float32(x)
-    settings = {"rows": x.size // x.shape[op.axis], "classes": x.shape[op.axis]}
-    layout = axes_last(len(x.shape), (op.axis,))
-    return native(request, "softmax", settings, layout=layout, overwrites=(0,))
 
 
 @adapts(elementwise.Where)

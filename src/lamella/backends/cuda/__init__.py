@@ -18,6 +18,7 @@ from lamella.backends.cuda import (
     recurrent,
     reduce,
     sample_norm,
+    softmax,
     update,
 )
 from lamella.backends.cuda.binding import select

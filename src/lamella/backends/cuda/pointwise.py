@@ -1,4 +1,4 @@
-"""Adapters for arithmetic, activations, softmax, selection and dropout."""
+"""Adapters for arithmetic, activations, selection and dropout."""
 
 import dataclasses
 from functools import partial
@@ -10,7 +10,7 @@ from lamella.backends.cuda.memory import in_memory_order
 from lamella.backends.cuda.structs import walk, walk_of
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import BOOL, Buffer
-from lamella.core.layout import Layout, axes_last
+from lamella.core.layout import Layout
 from lamella.core.op import Copy, Op
 from lamella.primitives import activation as act
 from lamella.primitives import elementwise as each
@@ -54,15 +54,6 @@ def _activation(request: Request, op: Any) -> Kernel:
     bind = one_launch(name, real, result.size, kind, *numbers)
     layout = request.shared_layout(result)
     return offer(request, bind, dict.fromkeys(slots, layout), {0: layout}, overwrites=slots)
-
-
-@adapts(act.Softmax, act.LogSoftmax)
-def _softmax(request: Request, op: Any) -> Kernel:
-    x = request.inputs[0]
-    real, width, logarithms = real_type(x), x.shape[op.axis], isinstance(op, act.LogSoftmax)
-    bind = one_launch("softmax", real, x.size // width, width, logarithms)
-    rows = {0: axes_last(len(x.shape), (op.axis,))}
-    return offer(request, bind, rows, rows)
 
 
 def selecting(result: Buffer, layout: Layout, *operands: Buffer | None) -> BoundLaunch:

@@ -15,7 +15,6 @@ from lamella.core.dtypes import Shape
 from lamella.core.op import Copy, Op
 from lamella.parallel.placement import Region, shape_of
 from lamella.primitives import (
-    activation,
     elementwise,
     gather,
     lookup,
@@ -25,6 +24,8 @@ from lamella.primitives import (
     recurrent,
     reduce,
     sample_norm,
+    scan,
+    softmax,
     steps,
     transform,
     update,
@@ -109,7 +110,8 @@ def _check_update(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
     return Signature([*_update(op, inputs[:-1], ()).inputs, None], [()])
 
 
-@_of(activation.Softmax, activation.LogSoftmax, reduce.ArgExtremum, movement.Concat)
+@_of(softmax.Softmax, softmax.LogSoftmax, softmax.SoftmaxGradient, softmax.LogSoftmaxGradient)
+@_of(scan.CumulativeSum, reduce.ArgExtremum, movement.Concat)
 def _along_an_axis(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
     labels = _axes(inputs[0], but=[op.axis])
     return Signature([labels] * len(inputs), [labels])

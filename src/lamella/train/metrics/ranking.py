@@ -9,7 +9,7 @@ import numpy as np
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.core.errors import ArgumentError
-from lamella.primitives.activation import log_softmax
+from lamella.primitives.softmax import log_softmax
 from lamella.train.metrics.metric import Metric, Predictions, mean_of_known, ratio, share
 
 #: How many different scores are told apart, shared among the classes but for a minimum each.

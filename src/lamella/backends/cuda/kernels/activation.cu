@@ -123,13 +123,3 @@ extern "C" __global__ void activation_gradient(Int count, Int kind, double a, do
     }
   }
 }
-
-// An item is a row.
-extern "C" __global__ void softmax(Int count, Int width, Int logarithms, const real* x, real* y) {
-  FOR_EACH(row, count) {
-    const LogSoftmax logarithm(x + row * width, width);
-    for (Int i = row * width; i < (row + 1) * width; ++i) {
-      y[i] = logarithms ? logarithm(x[i]) : exp(logarithm(x[i]));
-    }
-  }
-}

@@ -6,7 +6,9 @@
 namespace lamella {
 namespace {
 
-// The target is dense along the last axis. The source is too, or else along the one before it.
+// Takes any strides. It is fastest where the target is dense along the last axis, and the source
+// along that or the one before it.
+template <class Item>
 class Copy : public Kernel {
  public:
   explicit Copy(const Settings& settings)
@@ -14,9 +16,8 @@ class Copy : public Kernel {
         source_(settings, "source", shape_),
         target_(settings, "target", shape_),
         row_axis_(shape_.size() - 2),
-        transposing_(source_.strides.back() != 1) {
-    require(target_.strides.back() == 1 && (!transposing_ || source_.strides[row_axis_] == 1),
-            "the copy has no dense axis");
+        transposing_(source_.strides.back() != 1 && source_.strides[row_axis_] == 1 &&
+                     target_.strides.back() == 1) {
     columns_ = Split::even(shape_.back(), transposing_ ? 256 : 2 * kTaskFloats, kLineFloats);
     rows_ = Split::even(shape_[row_axis_], 2 * kTaskFloats / columns_.largest(),
                         transposing_ ? kLineFloats : 1);
@@ -28,7 +29,7 @@ class Copy : public Kernel {
     const Split tasks = Split::even(blocks_, kTaskFloats / (rows_.largest() * columns_.largest()));
     run.for_each(tasks.parts(), [&](Index task, std::byte*) {
       for (Index block = tasks[task].first; block < tasks[task].end(); ++block) {
-        copy_block(block, run.at(from_) + source_.offset, run.at(to_) + target_.offset);
+        copy_block(block, run.at<Item>(from_) + source_.offset, run.at<Item>(to_) + target_.offset);
       }
     });
   }
@@ -38,21 +39,22 @@ class Copy : public Kernel {
     Side(const Settings& settings, const std::string& name, const std::vector<Index>& shape)
         : count(settings.count(name + "_count")),
           offset(settings.count(name + "_offset", 0)),
-          strides(settings.counts(name + "_strides", 0)) {
+          strides(settings.counts(name + "_strides", -(Index{1} << 46))) {
       require(shape.size() >= 2 && shape.size() <= 66 && strides.size() == shape.size(),
               "wrong number of axes");
-      Index last = offset;
+      Index first = offset, last = offset;
       for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-        last += product({shape[axis] - 1, strides[axis]});
+        const Index reach = product({shape[axis] - 1, std::abs(strides[axis])});
+        strides[axis] < 0 ? first -= reach : last += reach;
       }
-      require(last < count, "the copy leaves its buffer");
+      require(first >= 0 && last < count, "the copy leaves its buffer");
     }
 
     Index count, offset;
     std::vector<Index> strides;
   };
 
-  void copy_block(Index block, const float* from, float* to) const {
+  void copy_block(Index block, const Item* from, Item* to) const {
     const Range columns = columns_[pop_digit(block, columns_.parts())];
     const Range rows = rows_[pop_digit(block, rows_.parts())];
     for (std::size_t axis = row_axis_; axis-- > 0;) {
@@ -61,18 +63,35 @@ class Copy : public Kernel {
       to += position * target_.strides[axis];
     }
     const Index from_row = source_.strides[row_axis_], from_column = source_.strides.back();
-    const Index to_row = target_.strides[row_axis_];
+    const Index to_row = target_.strides[row_axis_], to_column = target_.strides.back();
     from += rows.first * from_row + columns.first * from_column;
-    to += rows.first * to_row + columns.first;
+    to += rows.first * to_row + columns.first * to_column;
 
-    if (!transposing_) {
-      for (Index row = 0; row < rows.count; ++row, from += from_row, to += to_row) {
-        for_vectors(columns.count, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-          store(to + at, load(from + at, lanes), lanes);
-        });
-      }
-      return;
+    if constexpr (std::is_same_v<Item, float>) {
+      if (transposing_) return transpose(from, from_column, to, to_row, rows, columns);
     }
+    for (Index row = 0; row < rows.count; ++row, from += from_row, to += to_row) {
+      if (to_column == 1 && from_column == 1) {
+        copy_run(from, to, columns.count);
+      } else if (to_column == 1 && from_column == 0) {
+        std::fill_n(to, columns.count, *from);
+      } else {
+        for (Index at = 0; at < columns.count; ++at) to[at * to_column] = from[at * from_column];
+      }
+    }
+  }
+
+  static LAMELLA_INLINE void copy_run(const Item* from, Item* to, Index count) {
+    if constexpr (std::is_same_v<Item, float>) {
+      for_vectors(count, [=](Index at, auto lanes)
+                             LAMELLA_LAMBDA { store(to + at, load(from + at, lanes), lanes); });
+    } else {
+      std::copy_n(from, count, to);
+    }
+  }
+
+  static void transpose(const float* from, Index from_column, float* to, Index to_row, Range rows,
+                        Range columns) {
     for_vectors(rows.count, [=](Index row, auto height) {
       for_vectors(columns.count, [=](Index column, auto width) LAMELLA_LAMBDA {
         transpose_block(
@@ -89,12 +108,21 @@ class Copy : public Kernel {
   const Side source_, target_;
   const std::size_t row_axis_;
   const bool transposing_;
-  const int from_ = input(source_.count), to_ = output(target_.count);
+  const int from_ = input<Item>(source_.count), to_ = output<Item>(target_.count);
   Split rows_, columns_;
   Index blocks_;
 };
 
-const Registration registration{"copy", construct<Copy>};
+std::unique_ptr<Kernel> make_copy(const Settings& settings) {
+  const Index bytes = settings.count("item_bytes");
+  if (bytes == 1) return construct<Copy<std::uint8_t>>(settings);
+  if (bytes == 2) return construct<Copy<std::uint16_t>>(settings);
+  if (bytes == 4) return construct<Copy<float>>(settings);
+  require(bytes == 8, "an item has 1, 2, 4 or 8 bytes");
+  return construct<Copy<std::uint64_t>>(settings);
+}
+
+const Registration registration{"copy", make_copy};
 
 }  // namespace
 }  // namespace lamella

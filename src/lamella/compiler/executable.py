@@ -12,7 +12,7 @@ from lamella.compiler.lowering import Block, Lowered, Step, Tensor
 from lamella.compiler.placement import Placement
 from lamella.core.array import Spec
 from lamella.core.devices import CPU
-from lamella.core.dtypes import UINT8
+from lamella.core.dtypes import UINT8, Shape
 from lamella.core.layout import Layout, row_major
 
 #: The kinds of block. State lives outside the program, as weights do.
@@ -34,9 +34,13 @@ class Operand(NamedTuple):
     offset: int  # in bytes
     spec: Spec
     layout: Layout | None  # None for state with gaps
+    #: Those of a view with gaps, in elements.
+    strides: Shape | None = None
 
     def __str__(self) -> str:
         order = "" if self.layout == row_major(len(self.spec.shape)) else f" as {self.layout}"
+        if self.strides is not None:
+            order = f" by {self.strides}"
         return f"%{self.block}+{self.offset} {self.spec.dtype}{list(self.spec.shape)}{order}"
 
 
@@ -115,7 +119,9 @@ class _Assembler:
                     self._add(block, BlockSpec(kind, block.nbytes, CPU, self._leases[block].offset))
 
     def operand(self, tensor: Tensor) -> Operand:
-        return Operand(*self._address(tensor.block), tensor.spec, tensor.layout)
+        block, offset = self._address(tensor.block)
+        offset += tensor.offset * tensor.spec.dtype.itemsize
+        return Operand(block, offset, tensor.spec, tensor.layout, tensor.strides)
 
     def launches(self, step: Step, position: int) -> Iterator[Launch]:
         kernel = step.kernel

@@ -6,10 +6,12 @@ from functools import cached_property, partial
 from typing import Any
 
 from lamella.compiler.program import Call, Program, Value
+from lamella.compiler.views import arrangement, safe_views
 from lamella.core.array import Spec
 from lamella.core.backend import BoundLaunch, Kernel, Request, numpy_kernel, select_kernel
 from lamella.core.devices import CPU, CUDA, transfer
-from lamella.core.layout import Layout, reshaped_layout, row_major, same_order
+from lamella.core.dtypes import Shape
+from lamella.core.layout import Layout, element_strides, row_major, same_order
 from lamella.core.op import Copy, Op
 from lamella.core.storage import Storage
 from lamella.primitives.movement import Reshape, Transpose
@@ -35,6 +37,13 @@ class Tensor:
     spec: Spec
     layout: Layout | None  # None for an outside array with gaps
     block: Block
+    #: The elements of the block before its first one.
+    offset: int = 0
+    #: Those of a view with gaps, in elements. Its layout is then only the order of its axes.
+    strides: Shape | None = None
+
+    def lies_in(self, layout: Layout) -> bool:
+        return self.strides is None and same_order(self.spec.shape, self.layout, layout)
 
 
 @dataclass(eq=False)
@@ -89,6 +98,7 @@ class _Lowering:
         # An input has to be copied in anyway, so its first reader chooses its layout. A small one
         # is rearranged faster within the replay.
         self._unsettled = {x for x in self.lowered.inputs if x.spec.nbytes >= LARGE_BYTES}
+        self._views = safe_views(program)
         for call in program.calls:
             self._lower(call)
         self.lowered.results = [self._tensor(value, CPU) for value in program.results]
@@ -122,7 +132,7 @@ class _Lowering:
     def _lower(self, call: Call) -> None:
         device = self._device_of(call)
         inputs = [None if value is None else self._tensor(value, device) for value in call.inputs]
-        if inputs and inputs[0] and (view := self._view(call, inputs[0], device)):
+        if call in self._views and inputs[0] and (view := self._view(call, inputs[0], device)):
             self._tensors[call.outputs[0]] = view
             return
         homes = [self._tensor(value, device) if value.storage else None for value in call.outputs]
@@ -136,19 +146,22 @@ class _Lowering:
                 self._emit(copy, [output], [value.spec], call, place, [home], home.layout)
 
     def _view(self, call: Call, x: Tensor, device: str) -> Tensor | None:
-        """A reshape or a transpose in the memory of its input. A reshape may need a copy first."""
-        spec, op = call.outputs[0].spec, call.op
-        if not isinstance(op, Reshape | Transpose):
-            return None
+        """The call's result in the memory of its input. A reshape may need a copy first."""
+        spec, op, block = call.outputs[0].spec, call.op, x.block
         self._unsettled.discard(x)
-        # A plan reaches an outside array only in row-major order.
-        own = None if x.block.storage else x.layout
-        if isinstance(op, Transpose):
-            return Tensor(spec, tuple(map(op.axes.index, own)), x.block) if own else None
-        if own and (layout := reshaped_layout(x.spec.shape, own, spec.shape)):
-            return Tensor(spec, layout, x.block)
+        if not isinstance(op, Reshape | Transpose) and spec.size != x.spec.size:
+            if device != CPU or block.device != CPU:
+                return None  # Only the host has views with gaps.
+            self._unplaced.discard(block)
+        # On the GPU, a plan reaches an outside array only in row-major order.
+        if x.layout is not None and (block.storage is None or block.device == CPU):
+            strides = x.strides or element_strides(x.spec.shape, x.layout)
+            if found := arrangement(op, x.spec.shape, strides):
+                return Tensor(spec, found.layout, block, x.offset + found.offset, found.strides)
+        if not isinstance(op, Reshape):
+            return None
         source = self._in_layout(x, row_major(len(x.spec.shape)), call, device)
-        return Tensor(spec, row_major(len(spec.shape)), source.block)
+        return Tensor(spec, row_major(len(spec.shape)), source.block, source.offset)
 
     def _emit(
         self,
@@ -161,6 +174,7 @@ class _Lowering:
         target: Layout | None = None,
     ) -> list[Tensor]:
         """Adds a step, which writes straight into those of `homes` whose layout suits it."""
+        strides = tuple(None if tensor is None else tensor.strides for tensor in inputs)
         request = Request(
             op,
             tuple(tensor and tensor.spec for tensor in inputs),
@@ -169,6 +183,7 @@ class _Lowering:
             target,
             tuple(slot for slot, tensor in enumerate(inputs) if tensor and tensor.block.constant),
             device,
+            strides if any(strides) else (),
         )
         strided_copy = isinstance(op, Copy) and homes[0] is not None and target is None
         kernel = numpy_kernel(request) if strided_copy and device == CPU else select_kernel(request)
@@ -199,7 +214,7 @@ class _Lowering:
         if tensor in self._unsettled:
             self._unsettled.remove(tensor)
             tensor.layout = layout or tensor.layout
-        if layout is None or same_order(tensor.spec.shape, tensor.layout, layout):
+        if layout is None or tensor.lies_in(layout):
             return tensor
         if (tensor, layout) not in self._converted:
             copy = Copy(tensor.spec.dtype)

@@ -7,7 +7,7 @@ import numpy as np
 from lamella.compiler.lowering import Block, Lowered, Step
 from lamella.core.devices import CPU
 from lamella.core.dtypes import Buffer
-from lamella.core.layout import ALIGNMENT, GPU_ALIGNMENT, same_order
+from lamella.core.layout import ALIGNMENT, GPU_ALIGNMENT
 
 
 @dataclass(eq=False)
@@ -98,7 +98,7 @@ def _overwrite_dying_input(step: Step, position: int, leases: dict[Block, Lease]
             or (other is tensor and index in step.kernel.overwrites)
             for index, other in enumerate(step.inputs)
         )
-        alike = same_order(output.spec.shape, tensor.layout, output.layout)
+        alike = tensor.lies_in(output.layout) and tensor.spec.nbytes == tensor.block.nbytes
         if lease.last == position and safe and alike:
             lease.last = leases[output.block].last
             leases[output.block] = lease

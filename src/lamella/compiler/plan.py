@@ -27,7 +27,7 @@ from lamella.compiler.placement import place
 from lamella.core.backend import BoundLaunch, run_all
 from lamella.core.changes import SETTINGS, ChangeToken
 from lamella.core.devices import CPU, allocator, gpu, on_host, transfer
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import UINT8, Buffer
 from lamella.core.execute import copy_into
 from lamella.core.layout import layout_of, row_major, same_order
 from lamella.core.storage import Storage
@@ -189,10 +189,15 @@ class Plan:
 
     def view(self, operand: Operand) -> Buffer:
         memory, spec = self._blocks[operand.block], operand.spec
-        if operand.block < len(self.lowered.outside):
-            return memory.reshape(spec.shape)
-        assert operand.layout is not None
         device = self.executable.blocks[operand.block].device
+        if operand.block < len(self.lowered.outside):
+            if device != CPU or operand.layout is None:
+                return memory.reshape(spec.shape)
+            memory = memory.transpose(layout_of(memory)).reshape(-1).view(UINT8)
+        if operand.strides is not None:
+            strides = [step * spec.dtype.itemsize for step in operand.strides]
+            return np.ndarray(*spec, memory, operand.offset, strides)
+        assert operand.layout is not None
         arrange: Callable[..., Buffer] = allocator(device).arrange
         return arrange(memory[operand.offset : operand.offset + spec.nbytes], *spec, operand.layout)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from lamella.core.array import Spec
 from lamella.core.devices import CPU, backend_of
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import OutOfMemoryError
-from lamella.core.layout import Layout, channels_last, row_major, same_order
+from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order
 from lamella.core.op import Op
 
 #: A launch that is tied to its memory, and can be run any number of times.
@@ -33,6 +33,22 @@ class Request:
     #: The inputs that stay the same over many runs, so that packing them costs nothing.
     constants: tuple[int, ...] = ()
     device: str = CPU
+    #: For each input that is a view with gaps, its strides. Its layout is then only the order of
+    #: its axes, and a kernel that asks for any layout gets a copy.
+    strides: tuple[Shape | None, ...] = ()
+
+    def as_it_lies(self, slot: int) -> Layout | None:
+        """The form in which a kernel that follows `steps` takes an input."""
+        if self.strides and self.strides[slot] is not None:
+            return None
+        return self.layouts[slot] or row_major(len(self.inputs[slot].shape))
+
+    def steps(self, slot: int) -> Shape:
+        """An input's strides in elements, if it is taken `as_it_lies`. None is negative."""
+        layout = self.as_it_lies(slot)
+        if layout is None:
+            return self.strides[slot] or ()
+        return element_strides(self.inputs[slot].shape, layout)
 
     def shared_layout(self, output: Spec) -> Layout:
         """The layout in which an element-wise op should work: its inputs', if they have one."""

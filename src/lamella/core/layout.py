@@ -7,7 +7,6 @@ import math
 from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from lamella.core.dtypes import UINT8, Buffer, DType, Shape
 from lamella.core.errors import OutOfMemoryError
@@ -68,14 +67,9 @@ def element_strides(shape: Shape, layout: Layout) -> tuple[int, ...]:
     return tuple(strides)
 
 
-def reshaped_layout(shape: Shape, layout: Layout, new_shape: Shape) -> Layout | None:
-    """The layout in which the same memory is the reshaped array, or None if that takes a copy."""
-    # NumPy works out the strides, and touches no element.
-    array = as_strided(np.empty(1, UINT8), shape, element_strides(shape, layout))
-    try:
-        return layout_of(array.reshape(new_shape, copy=False))
-    except ValueError:
-        return None
+def span(shape: Shape, strides: Shape) -> int:
+    """The elements from the first one of a view to its last one, gaps included."""
+    return 1 + sum((extent - 1) * step for extent, step in zip(shape, strides, strict=True))
 
 
 def arrange(memory: Buffer, shape: Shape, dtype: DType, layout: Layout) -> Buffer:

@@ -83,7 +83,7 @@ def adapted(
     routines: Sequence[Routine],
     *,
     layout: Layout | None = None,
-    forms: Mapping[int, Layout | Op] | None = None,
+    forms: Mapping[int, Layout | Op | None] | None = None,
     overwrites: tuple[int, ...] = (),
 ) -> Kernel:
     """Native kernels that run in turn, as the executor and the compiler take them.
@@ -92,7 +92,7 @@ def adapted(
     says, which counts the inputs and then the outputs.
     """
     chosen: list[Any] = [
-        None if spec is None else (forms or {}).get(slot) or _layout_for(len(spec.shape), layout)
+        None if spec is None else (forms or {}).get(slot, _layout_for(len(spec.shape), layout))
         for slot, spec in enumerate((*request.inputs, *request.outputs))
     ]
     made = [(make(each), each) for each in routines]

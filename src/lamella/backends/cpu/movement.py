@@ -1,5 +1,6 @@
 """Adapters for the ops that move elements: layout changes, transposes, joins, cuts and resizing."""
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from lamella.backends.cpu.binding import adapted, adapts, native, require_float3
 from lamella.core.array import Spec
 from lamella.core.backend import Kernel, Request, Routine
 from lamella.core.dtypes import Shape
-from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order
+from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order, span
 from lamella.core.op import Copy
 from lamella.primitives.movement import Concat, Slice, Transpose
 from lamella.primitives.resample import AxisMap, Resample
@@ -18,36 +19,38 @@ from lamella.primitives.resample import AxisMap, Resample
 _LONGEST_TABLE = 2**20
 
 
-class _Side(NamedTuple):
-    """Where in a dense buffer the copied elements lie."""
+class Side(NamedTuple):
+    """Where in a buffer the copied elements lie. Strides may be negative, or zero in a source."""
 
     elements: int
     offset: int
     strides: Shape
 
     @classmethod
-    def of(cls, spec: Spec, layout: Layout, piece: Slice | None = None) -> "_Side":
-        strides = element_strides(spec.shape, layout)
-        if piece is None:
-            return cls(spec.size, 0, strides)
-        require(min(piece.steps, default=1) > 0)
-        offset = sum(start * stride for start, stride in zip(piece.starts, strides, strict=True))
-        return cls(spec.size, offset, tuple(np.multiply(strides, piece.steps).tolist()))
+    def dense(cls, spec: Spec, layout: Layout) -> "Side":
+        return cls(spec.size, 0, element_strides(spec.shape, layout))
+
+    @classmethod
+    def of_input(cls, request: Request, slot: int = 0) -> "Side":
+        steps = request.steps(slot)
+        return cls(span(request.inputs[slot].shape, steps), 0, steps)
+
+    def cut(self, piece: Slice) -> "Side":
+        offset = sum(map(operator.mul, piece.starts, self.strides))
+        strides = tuple(map(operator.mul, piece.steps, self.strides))
+        return Side(self.elements, self.offset + offset, strides)
 
 
-def _strided_copy(shape: Shape, source: _Side, target: _Side, slot: int = 0) -> Routine:
-    """From the input in this slot to the output."""
-    by_target = sorted(zip(target.strides, source.strides, shape, strict=True), reverse=True)
-    axes = merged_axes((extent, start, to) for to, start, extent in by_target)
-    # The kernel wants each side's dense axis at the end. A side that has none gets one of extent 1.
-    if not axes or axes[-1][2] != 1 or all(axis[1] != 1 for axis in axes):
-        axes.append((1, 1, 1))
-    elif axes[-1][1] != 1:
+def strided_copy(spec: Spec, source: Side, target: Side, slot: int = 0) -> Routine:
+    """Copies this many elements of this type, from the input in this slot to the output."""
+    require(spec.dtype.itemsize in (1, 2, 4, 8))
+    given = zip(spec.shape, source.strides, target.strides, strict=True)
+    axes = merged_axes(sorted(given, key=lambda axis: -abs(axis[2])))
+    # The source's dense axis goes beside the target's, so that the kernel can transpose blocks.
+    if axes and axes[-1][1] > 1:
         axes[:-1] = sorted(axes[:-1], key=lambda axis: axis[1] == 1)
-    if len(axes) == 1:
-        axes.insert(0, (1, 0, 0))
-    extents, *strides = zip(*axes, strict=True)
-    settings: dict[str, Any] = {"shape": extents}
+    extents, *strides = zip(*[(1, 0, 0)] * (2 - len(axes)), *axes, strict=True)
+    settings: dict[str, Any] = {"shape": extents, "item_bytes": spec.dtype.itemsize}
     for name, side, own in zip(("source", "target"), (source, target), strides, strict=True):
         settings[f"{name}_count"], settings[f"{name}_offset"] = side.elements, side.offset
         settings[f"{name}_strides"] = own
@@ -55,28 +58,27 @@ def _strided_copy(shape: Shape, source: _Side, target: _Side, slot: int = 0) -> 
 
 
 def _source_layouts(request: Request) -> list[Any]:
-    """The inputs' layouts, of which none may have gaps."""
+    """The inputs' layouts. They must have the result's type, and be no outside array with gaps."""
     require(None not in request.layouts)
-    require_float32(*request.inputs, *request.outputs)
+    require(all(spec.dtype == request.outputs[0].dtype for spec in request.inputs))
     return list(request.layouts)
 
 
 @adapts(Copy, Transpose, Slice)
 def _copy(request: Request, op: Copy | Transpose | Slice) -> Kernel:
-    (x,), (result,), (layout,) = request.inputs, request.outputs, _source_layouts(request)
+    (result,), (layout,), source = request.outputs, _source_layouts(request), Side.of_input(request)
     if isinstance(op, Slice):
-        source, target = _Side.of(x, layout, op), layout
+        source, target = source.cut(op), layout
     elif isinstance(op, Transpose):
-        strides = element_strides(x.shape, layout)
-        source = _Side(x.size, 0, tuple(strides[axis] for axis in op.axes))
+        source = source._replace(strides=tuple(source.strides[axis] for axis in op.axes))
         # Data that was declared channels last is in the kernels' layout already.
-        target = channels_last(len(x.shape))
+        target = channels_last(len(result.shape))
         if source.strides != element_strides(result.shape, target):
-            target = row_major(len(x.shape))
+            target = row_major(len(result.shape))
     else:
-        source, target = _Side.of(x, layout), request.shared_layout(result)
-    copy = _strided_copy(result.shape, source, _Side.of(result, target))
-    return adapted(request, [copy], forms={0: layout, 1: target})
+        target = request.shared_layout(result)
+    copy = strided_copy(result, source, Side.dense(result, target))
+    return adapted(request, [copy], forms={0: request.as_it_lies(0), 1: target})
 
 
 @adapts(Concat)
@@ -85,11 +87,13 @@ def _concat(request: Request, op: Concat) -> Kernel:
     plain = row_major(len(whole.shape))
     parts = list(zip(request.inputs, layouts, op.pieces(request.inputs), strict=True))
     target = next((own for part, own, _ in parts if not same_order(part.shape, own, plain)), plain)
+    place = Side.dense(whole, target)
     copies = [
-        _strided_copy(part.shape, _Side.of(part, own), _Side.of(whole, target, piece), slot)
-        for slot, (part, own, piece) in enumerate(parts)
+        strided_copy(part, Side.of_input(request, slot), place.cut(piece), slot)
+        for slot, (part, _, piece) in enumerate(parts)
     ]
-    return adapted(request, copies, forms=dict(enumerate((*layouts, target))))
+    forms = (*map(request.as_it_lies, range(len(parts))), target)
+    return adapted(request, copies, forms=dict(enumerate(forms)))
 
 
 @adapts(Resample)

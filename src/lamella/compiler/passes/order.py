@@ -8,6 +8,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from lamella.compiler.program import Call, Program, Value, upstream
+from lamella.compiler.views import VIEWS
 from lamella.primitives.guard import Check
 from lamella.primitives.movement import Reshape
 
@@ -62,22 +63,28 @@ def prerequisites(program: Program) -> dict[Call, set[Call]]:
     latest: dict[object, Value] = {
         value.storage: value for value in consumers if value.storage and value not in producers
     }
+    earlier: set[Call] = set()
     for call in program.calls:
+        earlier.add(call)
         for value in call.outputs:
             if value.storage is None:
                 continue
             if (old := latest.get(value.storage)) is not None:
-                waits[call] |= _readers(old, consumers) - {call}
+                waits[call] |= _readers(old, consumers, earlier) - {call}
                 if old in producers:
                     waits[call].add(producers[old])
             latest[value.storage] = value
     return waits
 
 
-def _readers(value: Value, consumers: dict[Value, list[Call]]) -> set[Call]:
-    """The calls that read a value's memory, directly or through a view."""
+def _readers(value: Value, consumers: dict[Value, list[Call]], earlier: set[Call]) -> set[Call]:
+    """The calls that read a value's memory, directly or through a view.
+
+    A transpose or a slice is copied if it has to outlast a write, so only `earlier` readers count.
+    """
     found = set(consumers.get(value, ()))
     for call in list(found):
-        if isinstance(call.op, Reshape):
-            found |= _readers(call.outputs[0], consumers)
+        if isinstance(call.op, VIEWS):
+            behind = _readers(call.outputs[0], consumers, earlier)
+            found |= behind if isinstance(call.op, Reshape) else behind & earlier
     return found

@@ -23,7 +23,7 @@ def require(condition: object) -> None:
 
 
 class Adapters(dict[type[Op], Adapter]):
-    """Those of one back end, by the type of op."""
+    """Those of one back end, by the type of op, or else by its nearest base class."""
 
     def register(self, *kinds: type[Op]) -> Callable[[Adapter], Adapter]:
         def decorate(adapter: Adapter) -> Adapter:
@@ -33,7 +33,10 @@ class Adapters(dict[type[Op], Adapter]):
         return decorate
 
     def select(self, request: Request) -> Kernel | None:
-        adapter = self.get(type(request.op))
+        kind = type(request.op)
+        adapter = self.get(kind) or next(
+            (self[base] for base in kind.__mro__ if base in self), None
+        )
         specs = (*request.inputs, *request.outputs)
         if adapter is None or not all(spec.size for spec in specs if spec):
             return None

@@ -76,3 +76,10 @@ def float_dtype_for(array: Buffer) -> DType:
 def common_float(*dtypes: DType) -> DType:
     """The type in which arithmetic on these types is done."""
     return FLOAT64 if FLOAT64 in dtypes else FLOAT32
+
+
+def common_type(*dtypes: DType) -> DType:
+    """The type of a sum or a product: an integer if they are, and a float for booleans alone."""
+    if all(dtype.kind != "f" for dtype in dtypes) and any(dtype.kind != "b" for dtype in dtypes):
+        return np.result_type(*dtypes)
+    return common_float(*dtypes)

@@ -1,27 +1,20 @@
-"""Ops that act on each element, with NumPy's broadcasting."""
+"""Arithmetic, comparisons and selection."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
-from lamella.core.array import Array, Spec
-from lamella.core.dtypes import BOOL, Buffer, Shape, common_float
-from lamella.core.errors import ShapeError
+from lamella.core.array import Array
+from lamella.core.dtypes import Buffer
 from lamella.core.execute import call
-from lamella.core.op import Backward, Gradients, Op, Outputs
+from lamella.core.op import Backward, Gradients, Outputs
+from lamella.primitives import expression as ex
+from lamella.primitives.derivative import sign
+from lamella.primitives.expression import Term
+from lamella.primitives.pointwise import Pointwise
+from lamella.primitives.pointwise import broadcast_shape as broadcast_shape
 
-
-def broadcast_shape(name: str, *specs: Spec) -> Shape:
-    shape = specs[0].shape
-    if all(spec.shape == shape for spec in specs):
-        return shape
-    try:
-        return np.broadcast_shapes(*(spec.shape for spec in specs))
-    except ValueError:
-        shapes = " and ".join(str(spec.shape) for spec in specs)
-        raise ShapeError(f"{name}: shapes {shapes} do not broadcast") from None
+Elementwise = Pointwise
 
 
 def like(array: Array, value: float) -> Array:
@@ -29,205 +22,148 @@ def like(array: Array, value: float) -> Array:
     return Array.scalar(value, array.dtype)
 
 
-@dataclass(frozen=True)
-class Elementwise(Op):
-    """An op whose meaning is one NumPy ufunc."""
+class _Basic(Pointwise):
+    """One instruction, which has the name of its ufunc."""
 
-    ufunc: ClassVar[np.ufunc]
-    keeps_layout = True
+    @property
+    def arity(self) -> int:
+        return int(self.ufunc.nin)
 
-    def infer(self, *specs: Spec) -> Sequence[Spec]:
-        dtype = common_float(*(spec.dtype for spec in specs))
-        return [Spec(broadcast_shape(self.name, *specs), dtype)]
+    def formula(self, *terms: Term) -> Term:
+        return ex.applied(self.ufunc.__name__, *terms)
 
     def compute(self, out: Outputs, *inputs: Buffer) -> None:
-        self.ufunc(*inputs, out=out[0], dtype=out[0].dtype)
+        self.ufunc(*inputs, out=out[0], dtype=out[0].dtype)  # This saves a copy.
 
 
-class Add(Elementwise):
+# The first few give their gradients by hand, so that those are no call at all, or a plain one.
+
+
+class Add(_Basic):
     ufunc = np.add
 
     def gradient(self, step: Backward) -> Gradients:
         return [step.grad, step.grad]
 
 
-class Subtract(Elementwise):
+class Subtract(_Basic):
     ufunc = np.subtract
 
     def gradient(self, step: Backward) -> Gradients:
         return [step.grad, call(Negative(), step.grad) if step.wanted[1] else None]
 
 
-class Multiply(Elementwise):
-    ufunc = np.multiply
-    needs_inputs = {0: (1,), 1: (0,)}
-
-    def gradient(self, step: Backward) -> Gradients:
-        return [
-            call(self, step.grad, step.inputs[1 - slot]) if wanted else None
-            for slot, wanted in enumerate(step.wanted)
-        ]
-
-
-class Divide(Elementwise):
-    ufunc = np.divide
-    needs_inputs = {0: (1,), 1: (0, 1)}
-
-    def gradient(self, step: Backward) -> Gradients:
-        scaled = call(self, step.grad, step.inputs[1])
-        if not step.wanted[1]:
-            return [scaled]
-        quotient = call(self, step.inputs[0], step.inputs[1])
-        return [scaled, call(Negative(), call(Multiply(), scaled, quotient))]
-
-
-class Power(Elementwise):
-    ufunc = np.power
-    needs_inputs = {0: (0, 1), 1: (0, 1)}
-
-    def compute(self, out: Outputs, *inputs: Buffer) -> None:
-        base, exponent = inputs
-        if exponent.ndim == 0 and exponent in (1, 2):  # The general power is ten times slower.
-            np.multiply(base, base if exponent == 2 else 1, out=out[0], dtype=out[0].dtype)
-        else:
-            super().compute(out, base, exponent)
-
-    def gradient(self, step: Backward) -> Gradients:
-        base, exponent, grad = step.inputs[0], step.inputs[1], step.grad
-        zero, one = like(grad, 0), like(grad, 1)
-        gradients: list[Array | None] = [None, None]
-        if step.wanted[0]:
-            # x**0 is flat even at x = 0, where 0 * x**-1 would be NaN.
-            constant = call(Compare(np.equal), exponent, zero)
-            lowered = call(Where(), constant, zero, call(Subtract(), exponent, one))
-            slope = call(Multiply(), exponent, call(self, base, lowered))
-            gradients[0] = call(Multiply(), grad, slope)
-        if step.wanted[1]:
-            # Likewise 0**y is flat, where 0 * log(0) would be NaN.
-            safe_base = call(Where(), call(Compare(np.equal), base, zero), one, base)
-            slope = call(Multiply(), call(self, base, exponent), call(Log(), safe_base))
-            gradients[1] = call(Multiply(), grad, slope)
-        return gradients
-
-
-class _Extreme(Elementwise):
-    """The larger or smaller of two values. At a tie each gets half of the gradient."""
-
-    wins: ClassVar[np.ufunc]
-    needs_inputs = {0: (0, 1), 1: (0, 1)}
-
-    def gradient(self, step: Backward) -> Gradients:
-        first, second, grad = step.inputs[0], step.inputs[1], step.grad
-        half = call(Multiply(), grad, like(grad, 0.5))
-        tied = call(Where(), call(Compare(np.equal), first, second), half, like(grad, 0))
-        return [
-            call(Where(), call(Compare(self.wins), own, other), grad, tied)
-            for own, other in ((first, second), (second, first))
-        ]
-
-
-class Maximum(_Extreme):
-    ufunc = np.maximum
-    wins = np.greater
-
-
-class Minimum(_Extreme):
-    ufunc = np.minimum
-    wins = np.less
-
-
-class Negative(Elementwise):
+class Negative(_Basic):
     ufunc = np.negative
 
-    def gradient(self, step: Backward) -> Gradients:
-        return [call(self, step.grad)]
+    def gradient_op(self, slot: int) -> Pointwise:
+        return self
 
 
-class Sign(Elementwise):
+class Multiply(_Basic):
+    ufunc = np.multiply
+
+    def gradient_op(self, slot: int) -> Pointwise:
+        return self
+
+
+class Divide(_Basic):
+    ufunc = np.divide
+
+    def gradient_op(self, slot: int) -> Pointwise:
+        return super().gradient_op(slot) if slot else self
+
+
+class FloorDivide(_Basic):
+    ufunc = np.floor_divide
+
+
+class Remainder(_Basic):
+    ufunc = np.remainder
+
+
+class Power(_Basic):
+    ufunc = np.power
+
+
+class Maximum(_Basic):
+    ufunc = np.maximum
+
+
+class Minimum(_Basic):
+    ufunc = np.minimum
+
+
+class Absolute(_Basic):
+    ufunc = np.absolute
+
+
+class Exp(_Basic):
+    ufunc = np.exp
+
+
+class Expm1(_Basic):
+    ufunc = np.expm1
+
+
+class Log(_Basic):
+    ufunc = np.log
+
+
+class Log1p(_Basic):
+    ufunc = np.log1p
+
+
+class Sqrt(_Basic):
+    ufunc = np.sqrt
+
+
+class Sin(_Basic):
+    ufunc = np.sin
+
+
+class Cos(_Basic):
+    ufunc = np.cos
+
+
+class Atan2(_Basic):
+    ufunc = np.arctan2
+
+
+class Sign(Pointwise):
     ufunc = np.sign
 
-
-class Absolute(Elementwise):
-    ufunc = np.absolute
-    needs_inputs = {0: (0,)}
-
-    def gradient(self, step: Backward) -> Gradients:
-        return [call(Multiply(), step.grad, call(Sign(), step.inputs[0]))]
-
-
-class Exp(Elementwise):
-    ufunc = np.exp
-    needs_outputs = (0,)
-
-    def gradient(self, step: Backward) -> Gradients:
-        return [call(Multiply(), step.grad, step.outputs[0])]
-
-
-class Log(Elementwise):
-    ufunc = np.log
-    needs_inputs = {0: (0,)}
-
-    def gradient(self, step: Backward) -> Gradients:
-        return [call(Divide(), step.grad, step.inputs[0])]
-
-
-class Sqrt(Elementwise):
-    ufunc = np.sqrt
-    needs_outputs = (0,)
-
-    def gradient(self, step: Backward) -> Gradients:
-        root = step.outputs[0]
-        return [call(Divide(), step.grad, call(Add(), root, root))]
-
-
-class Sin(Elementwise):
-    ufunc = np.sin
-    needs_inputs = {0: (0,)}
-
-    def gradient(self, step: Backward) -> Gradients:
-        return [call(Multiply(), step.grad, call(Cos(), step.inputs[0]))]
-
-
-class Cos(Elementwise):
-    ufunc = np.cos
-    needs_inputs = {0: (0,)}
-
-    def gradient(self, step: Backward) -> Gradients:
-        return [call(Negative(), call(Multiply(), step.grad, call(Sin(), step.inputs[0])))]
+    def formula(self, x: Term) -> Term:
+        return sign(x)
 
 
 @dataclass(frozen=True)
-class Compare(Op):
+class Compare(Pointwise):
     """A NumPy comparison or logical function. Its result is boolean, so it has no gradient."""
 
-    ufunc: np.ufunc
-    keeps_layout = True
+    test: np.ufunc
 
-    def infer(self, *specs: Spec) -> Sequence[Spec]:
-        return [Spec(broadcast_shape(self.ufunc.__name__, *specs), BOOL)]
+    @property
+    def arity(self) -> int:
+        return self.test.nin
+
+    def formula(self, *terms: Term) -> Term:
+        a, b = terms[0], terms[-1]
+        match self.test:
+            case np.greater:
+                return b < a
+            case np.greater_equal:
+                return b <= a
+            case np.isnan:
+                return a != b
+        return ex.applied(self.test.__name__, *terms)
 
     def compute(self, out: Outputs, *inputs: Buffer) -> None:
-        self.ufunc(*inputs, out=out[0])
+        self.test(*inputs, out=out[0])
 
 
-@dataclass(frozen=True)
-class Where(Op):
+class Where(Pointwise):
     """`first` where the condition holds, else `second`: a selection, so no NaN leaks through."""
 
-    needs_inputs = {1: (0,), 2: (0,)}
-    keeps_layout = True
-
-    def infer(self, condition: Spec, first: Spec, second: Spec) -> Sequence[Spec]:
-        shape = broadcast_shape(self.name, condition, first, second)
-        return [Spec(shape, common_float(first.dtype, second.dtype))]
-
-    def compute(self, out: Outputs, condition: Buffer, first: Buffer, second: Buffer) -> None:
-        out[0][...] = np.where(condition, first, second)
-
-    def gradient(self, step: Backward) -> Gradients:
-        condition, grad, zero = step.inputs[0], step.grad, like(step.grad, 0)
-        return [
-            None,
-            call(self, condition, grad, zero) if step.wanted[1] else None,
-            call(self, condition, zero, grad) if step.wanted[2] else None,
-        ]
+    def formula(self, condition: Term, first: Term, second: Term) -> Term:
+        return ex.where(condition, first, second)

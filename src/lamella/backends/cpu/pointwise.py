@@ -11,8 +11,8 @@ from lamella.core.dtypes import BOOL, Shape
 from lamella.core.layout import Layout, channels_last, element_strides, row_major
 from lamella.core.op import Op
 from lamella.primitives import activation, elementwise
-from lamella.primitives.activation import Activation, ActivationGradient
 from lamella.primitives.dropout import Dropout
+from lamella.primitives.pointwise import Gradient, Pointwise
 
 _ELEMENTWISE: dict[type[Op], str] = {
     elementwise.Add: "add",
@@ -23,7 +23,7 @@ _ELEMENTWISE: dict[type[Op], str] = {
     activation.ReLUGradient: "relu_gradient",
     activation.Sigmoid: "sigmoid",
 }
-_ACTIVATIONS: dict[type[Activation], str] = {
+_ACTIVATIONS: dict[type[Op], str] = {
     activation.Tanh: "tanh",
     activation.LeakyReLU: "leaky_relu",
     activation.ELU: "elu",
@@ -58,10 +58,11 @@ def _elementwise(request: Request, op: Op) -> Kernel:
     return _streaming(request, _ELEMENTWISE[type(op)], **scalars)
 
 
-@adapts(*_ACTIVATIONS, ActivationGradient)
-def _activation(request: Request, op: Activation | ActivationGradient) -> Kernel:
+@adapts(*_ACTIVATIONS, Gradient)
+def _activation(request: Request, op: Pointwise) -> Kernel:
     require_float32(*request.inputs)
-    function = op.function if isinstance(op, ActivationGradient) else op
+    function = op.function if isinstance(op, Gradient) else op
+    require(type(function) in _GRADIENTS and getattr(op, "slot", 0) == 0)
     name = (_ACTIVATIONS if function is op else _GRADIENTS)[type(function)]
     return _streaming(request, name, gradient=function is not op, **asdict(function))
 

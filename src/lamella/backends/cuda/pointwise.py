@@ -15,6 +15,7 @@ from lamella.core.op import Copy, Op
 from lamella.primitives import activation as act
 from lamella.primitives import elementwise as each
 from lamella.primitives.dropout import Dropout
+from lamella.primitives.pointwise import Gradient
 
 # In the order of `Kind` in kernels/activation.cu.
 _KINDS: tuple[type[Op], ...] = (
@@ -31,19 +32,17 @@ _KINDS: tuple[type[Op], ...] = (
 )
 def _ufunc(request: Request, op: Any) -> Kernel:
     """CuPy runs the NumPy definition. That makes no temporary array, so a graph can capture it."""
-    # Power's own definition looks at the exponent, which would wait for the GPU.
-    compute = partial(each.Elementwise.compute, op) if isinstance(op, each.Power) else op.compute
 
     def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         result, *operands = in_memory_order(outputs[0], inputs)
-        return [partial(compute, [result], *operands)]
+        return [partial(op.compute, [result], *operands)]
 
     layouts = {0: request.shared_layout(request.outputs[0])}
     slots = tuple(range(len(request.inputs)))
     return offer(request, bind, dict.fromkeys(slots), layouts, overwrites=slots, name="cupy")
 
 
-@adapts(*_KINDS, act.ReLUGradient, act.ActivationGradient)
+@adapts(*_KINDS, act.ReLUGradient, Gradient)
 def _activation(request: Request, op: Any) -> Kernel:
     function: Any = act.ReLU() if isinstance(op, act.ReLUGradient) else getattr(op, "function", op)
     (result,), slots = request.outputs, tuple(range(len(request.inputs)))

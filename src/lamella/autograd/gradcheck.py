@@ -1,12 +1,13 @@
 """Checking gradients against central differences."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lamella.autograd import tree
-from lamella.autograd.tape import grad_enabled, no_grad
+from lamella.autograd.tape import enable_grad, grad_enabled
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT64, Buffer
@@ -21,6 +22,7 @@ def gradcheck(
     function: Callable[..., Any],
     *inputs: Any,
     parameters: Iterable[Variable] = (),
+    order: int = 1,
     eps: float = 1e-6,
     rtol: float = 1e-4,
     atol: float = 1e-6,
@@ -30,7 +32,7 @@ def gradcheck(
     The function is given float64 copies of the inputs, which may be nested in tuples, lists and
     dicts, as may its result. One list or tuple alone is taken as the list of arguments. Integer and
     boolean arrays are passed through. `parameters` are float64 leaves that the function uses by
-    itself, such as a layer's; they are checked too.
+    itself, such as a layer's; they are checked too. So are all derivatives up to `order`.
     """
     if not callable(function):
         raise ArgumentTypeError(f"gradcheck takes a function first, got {function!r}")
@@ -39,6 +41,7 @@ def gradcheck(
     rtol, atol = checks.number("rtol", rtol, 0), checks.number("atol", atol, 0)
     if not checks.number("eps", eps, 0):
         raise ArgumentError("eps must be above 0")
+    order = checks.integer("order", order, 1)
     if len(inputs) == 1 and isinstance(inputs[0], list | tuple):
         inputs = tuple(inputs[0])
     arguments = tree.map_leaves(_float64_leaf, inputs)
@@ -62,28 +65,54 @@ def gradcheck(
             raise ArgumentError("the function given to gradcheck returned no Variable")
         return found
 
-    # Random weights make one number of all the results, so that errors cannot cancel.
-    outputs = results()
+    derivatives: Callable[[], list[Variable]] = results
+    for level in range(1, order + 1):
+        _compare(derivatives, checked, level, eps, rtol, atol)
+        derivatives = partial(_derivatives, derivatives, list(checked.values()))
+    return True
+
+
+def _weights(outputs: list[Variable]) -> list[Buffer]:
+    """Random weights make one number of all the results, so that errors cannot cancel."""
     generator = np.random.default_rng(0)
-    weights = [generator.uniform(0.5, 1.5, output.shape) for output in outputs]
+    return [generator.uniform(0.5, 1.5, output.shape) for output in outputs]
+
+
+@enable_grad()
+def _derivatives(results: Callable[[], list[Variable]], leaves: list[Variable]) -> list[Variable]:
+    """The deltas vary with the results, so that the way through each gradient is checked too."""
+    outputs = [output for output in results() if output.requires_grad]
+    deltas = [w + 0.25 * np.tanh(y) for y, w in zip(outputs, _weights(outputs), strict=True)]
+    return list(tree.grad(outputs, leaves, deltas, create_graph=True))
+
+
+def _compare(
+    results: Callable[[], list[Variable]],
+    checked: dict[str, Variable],
+    order: int,
+    eps: float,
+    rtol: float,
+    atol: float,
+) -> None:
+    outputs = results()
+    weights = _weights(outputs)
     gradients = tree.grad(outputs, checked, weights)
 
-    @no_grad()
     def weighted() -> Buffer:
         pairs = zip(results(), weights, strict=True)
-        return np.concatenate([np.ravel(np.asarray(output) * weight) for output, weight in pairs])
+        return np.concatenate([np.ravel(output.numpy() * weight) for output, weight in pairs])
 
     for name, leaf in checked.items():
         expected = _central_differences(weighted, leaf, eps)
         wrong = ~np.isclose(gradients[name], expected, rtol=rtol, atol=atol)
         if wrong.any():
             index = tuple(int(position) for position in np.argwhere(wrong)[0])
+            what = "gradient" if order == 1 else f"derivative of order {order}"
             raise GradientError(
-                f"the gradient of {name} is wrong in {wrong.sum()} of {wrong.size} elements: at "
+                f"the {what} of {name} is wrong in {wrong.sum()} of {wrong.size} elements: at "
                 f"{index} backward gives {gradients[name][index]:.8g} and finite differences "
                 f"give {expected[index]:.8g}"
             )
-    return True
 
 
 def _float64_leaf(value: Any) -> Any:

@@ -6,6 +6,7 @@ cycles, so a graph's memory goes at the moment its last handle does.
 
 import itertools
 from collections.abc import Sequence
+from contextlib import ContextDecorator
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -16,25 +17,46 @@ from lamella.core.errors import StateError
 from lamella.core.execute import perform
 from lamella.core.op import Copy, Op
 from lamella.core.recording import active_recorder, current_origin
-from lamella.core.scoped import Scope
+from lamella.core.storage import Storage
 from lamella.primitives.movement import Reshape
 
 grad_enabled: ContextVar[bool] = ContextVar("lamella_grad_enabled", default=True)
+#: Within `grad_mode(False)`, the storages of the `grad` regions of the leaves made since it began.
+new_leaves: ContextVar[list[Storage] | None] = ContextVar("lamella_new_leaves", default=None)
 _creation_order = itertools.count()
 
 
-def grad_mode(enabled: bool) -> Scope:
-    return Scope(grad_enabled, enabled)
+class _GradMode(ContextDecorator):
+    def __init__(self, enabled: bool, on_demand: bool = False) -> None:
+        self._enabled, self._on_demand = enabled, on_demand
+
+    def _recreate_cm(self) -> "_GradMode":
+        return _GradMode(self._enabled, self._on_demand)  # Calls may nest, or come from threads.
+
+    def __enter__(self) -> None:
+        leaves: list[Storage] | None = [] if self._on_demand else None
+        self._tokens = grad_enabled.set(self._enabled), new_leaves.set(leaves)
+
+    def __exit__(self, *exception: object) -> None:
+        grad_enabled.reset(self._tokens[0])
+        new_leaves.reset(self._tokens[1])
 
 
-def no_grad() -> Scope:
+def no_grad() -> _GradMode:
     """Within this block or decorated function, in this thread, results carry no gradient."""
-    return grad_mode(False)
+    return _GradMode(False)
 
 
-def enable_grad() -> Scope:
+def enable_grad() -> _GradMode:
     """Undoes an outer `no_grad`, within this block or decorated function."""
-    return grad_mode(True)
+    return _GradMode(True)
+
+
+def grad_mode(enabled: bool) -> _GradMode:
+    """For running a user's model. If off, the tape still starts when the model makes a trainable
+    leaf, since its `forward` may take the derivative for that.
+    """
+    return _GradMode(enabled, on_demand=not enabled)
 
 
 class Result:

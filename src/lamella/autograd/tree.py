@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lamella.autograd.gradients import add_gradients, gradients, target_of
-from lamella.autograd.tape import Result, Tracked, grad_enabled, view_of
+from lamella.autograd.tape import Result, Tracked, grad_enabled, new_leaves, view_of
 from lamella.autograd.variable import Variable, from_tape
 from lamella.core import checks
 from lamella.core.array import Array
@@ -14,6 +14,8 @@ from lamella.core.dtypes import common_float
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.core.execute import call
 from lamella.primitives.reduce import Broadcast
+
+_ENABLE = "within `lm.enable_grad()` where gradients are off"
 
 
 def leaves(tree: Any) -> Iterator[Any]:
@@ -51,18 +53,7 @@ def grad(outputs: Any, wrt: Any, deltas: Any = None, *, create_graph: bool = Fal
     """
     create_graph = checks.flag("create_graph", create_graph)
     seeds, sources = _seeds(outputs, deltas), list(leaves(wrt))
-    for source in sources:
-        if not isinstance(source, Variable):
-            raise ArgumentTypeError(f"wrt takes Variables, got {type(source).__name__}")
-        if create_graph and not source.requires_grad:
-            raise ArgumentError(
-                f"wrt holds {source!r}, which carries no gradient; compute the outputs from "
-                "Variable(x, requires_grad=True)"
-            )
-    if seeds and not grad_enabled.get() and not any(result.edge for result, _ in seeds):
-        raise StateError(
-            "the outputs were computed with gradients off; compute them within `lm.enable_grad()`"
-        )
+    _check_reachable([result for result, _ in seeds], sources, create_graph)
     found = gradients(seeds, {target_of(x.edge) for x in sources if x.edge}, create_graph)
 
     def gradient_of(source: Variable) -> Any:
@@ -75,6 +66,28 @@ def grad(outputs: Any, wrt: Any, deltas: Any = None, *, create_graph: bool = Fal
         return array.reshaped(shape).read().copy()
 
     return map_leaves(gradient_of, wrt)
+
+
+def _check_reachable(results: list[Variable], sources: list[Any], create_graph: bool) -> None:
+    """Refuses where zeros would only mean that the tape was not running."""
+    known = new_leaves.get()
+    for source in sources:
+        if not isinstance(source, Variable):
+            raise ArgumentTypeError(f"wrt takes Variables, got {type(source).__name__}")
+        if create_graph and not source.requires_grad:
+            raise ArgumentError(
+                f"wrt holds {source!r}, which carries no gradient; compute the outputs from "
+                f"Variable(x, requires_grad=True), and {_ENABLE}"
+            )
+        older = known is not None and source.is_leaf and source.grad.storage not in known
+        if older and source.requires_grad:
+            raise StateError(
+                f"wrt holds {source!r}, which is not followed while a model only predicts or is "
+                "evaluated; compute the outputs and their gradient within `lm.enable_grad()`"
+            )
+    off = create_graph or not grad_enabled.get()
+    if off and results and not any(result.requires_grad for result in results):
+        raise StateError(f"the outputs carry no gradient; compute them from `wrt`, and {_ENABLE}")
 
 
 def _variable(source: Variable, gradient: Array | None) -> Variable:

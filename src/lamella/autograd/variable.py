@@ -11,7 +11,7 @@ import numpy as np
 
 from lamella.autograd import keys, time_axes
 from lamella.autograd.gradients import add_gradients
-from lamella.autograd.tape import Edge, Node, Result, grad_enabled, no_grad
+from lamella.autograd.tape import Edge, Node, Result, grad_enabled, new_leaves, no_grad
 from lamella.autograd.time_axes import TimeAxes
 from lamella.core import checks
 from lamella.core.array import Array
@@ -184,6 +184,9 @@ class Variable:
         if checks.flag("requires_grad", value) and self.dtype.kind != "f":
             raise ArgumentError(f"{self.dtype} values carry no gradient; use a float dtype")
         self._trainable = bool(value)
+        if value and (leaves := new_leaves.get()) is not None:
+            leaves.append(self.grad.storage)
+            grad_enabled.set(True)
 
     @property
     def is_leaf(self) -> bool:

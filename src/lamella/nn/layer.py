@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from lamella.autograd.tape import no_grad
+from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable, as_variable
 from lamella.core import checks
 from lamella.core.array import Array
@@ -450,7 +450,7 @@ class Layer(metaclass=Constructed):
         for length in lengths if free else lengths[:1]:
             shapes = [[length if n is None else n for n in given.shape] for given in types]
             zeros = [Variable(np.zeros((2, *shape), self.dtype)) for shape in shapes]
-            with no_grad(), unrecorded(), in_mode(probing=True):
+            with grad_mode(False), unrecorded(), in_mode(probing=True):
                 inputs = list(map(masking.with_type, zeros, types))
                 y = self._invoke_forward(inputs, False, self.batch_size_option(2))
             if not isinstance(y, Variable) or y.shape[:1] != (2,):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lamella.autograd.tape import no_grad
+from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
 from lamella.compiler.tracing import record
 from lamella.core import checks
@@ -43,7 +43,7 @@ def _forward_pass(model: Any, layout: Layout, rank: int, batch_size: int) -> "Di
         raise ShapeError(f"how a model is split depends on its free lengths: {model.input_shapes}")
 
     def infer(arrays: Sequence[Array]) -> list[Array]:
-        with no_grad():
+        with grad_mode(False):
             return [y.data for y in model.run_outputs([*map(Variable, arrays)], training=False)]
 
     program = record(

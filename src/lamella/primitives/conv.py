@@ -151,6 +151,7 @@ class ConvWeightGradient(_Convolving):
     """The gradient of `Conv` for its weight."""
 
     operands = ("x", "grad")
+    needs_inputs = {0: (1,), 1: (0,)}
 
     def infer(self, x: Spec, grad: Spec) -> Sequence[Spec]:
         return [Spec(self.geometry.weight_shape, x.dtype)]
@@ -161,3 +162,11 @@ class ConvWeightGradient(_Convolving):
         for samples in geometry.sample_ranges(len(x)):
             rows = geometry.by_group(grad[samples].swapaxes(0, 1))
             total += (rows @ geometry.unfold(x[samples]).mT).reshape(total.shape)
+
+    def gradient(self, step: Backward) -> Gradients:
+        dx = dgrad = None
+        if step.wanted[0]:
+            dx = call(ConvTranspose(self.geometry), step.inputs[1], step.grad, None)
+        if step.wanted[1]:
+            dgrad = call(Conv(self.geometry), step.inputs[0], step.grad, None)
+        return [dx, dgrad]

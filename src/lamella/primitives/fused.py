@@ -18,7 +18,7 @@ from lamella.primitives.conv import Conv, ConvTranspose, ConvWeightGradient
 from lamella.primitives.elementwise import Add
 from lamella.primitives.loss import Formula, LossGradient, LossSum
 from lamella.primitives.norm import Moments, Normalize, NormalizeGradient, NormalizeSums
-from lamella.primitives.pool import MaxPool, MaxPoolGradient
+from lamella.primitives.pool import AtWinners, MaxPool, MaxPoolGradient
 from lamella.primitives.reduce import Sum
 from lamella.primitives.window import Window
 
@@ -165,19 +165,7 @@ class FusedMaxPool(Fused):
 
     def expand(self, run: Run, **norm: Any) -> Sequence[Any]:
         maxima, winners = run(MaxPool(self.window), _activated(run, norm))
-        return [maxima, winners, *run(_AtWinners(self.window), norm["x"], winners)][: self.outputs]
-
-
-@dataclass(frozen=True)
-class _AtWinners(Op):
-    window: Window
-
-    def infer(self, x: Spec, winners: Spec) -> Sequence[Spec]:
-        return [Spec(winners.shape, x.dtype)]
-
-    def compute(self, out: Outputs, x: Buffer, winners: Buffer) -> None:
-        for tap, outputs, inputs in self.window.taps():
-            np.copyto(out[0][outputs], x[inputs], where=winners[outputs] == tap)
+        return [maxima, winners, *run(AtWinners(self.window), norm["x"], winners)][: self.outputs]
 
 
 @dataclass(frozen=True)

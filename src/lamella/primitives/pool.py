@@ -48,6 +48,7 @@ class MaxPool(Op):
 class MaxPoolGradient(Op):
     operands = ("grad", "winners")
     window: Window
+    needs_inputs = {0: (1,)}
 
     def infer(self, grad: Spec, winner: Spec) -> Sequence[Spec]:
         return [Spec((*grad.shape[:2], *self.window.input), grad.dtype)]
@@ -56,6 +57,28 @@ class MaxPoolGradient(Op):
         out[0].fill(0)
         for tap, outputs, inputs in self.window.taps():
             out[0][inputs] += np.where(winner[outputs] == tap, grad[outputs], 0)
+
+    def gradient(self, step: Backward) -> Gradients:
+        return [call(AtWinners(self.window), step.grad, step.inputs[1])]
+
+
+@dataclass(frozen=True)
+class AtWinners(Op):
+    """x at the taps that a `MaxPool` chose: the adjoint of `MaxPoolGradient`."""
+
+    operands = ("x", "winners")
+    window: Window
+    needs_inputs = {0: (1,)}
+
+    def infer(self, x: Spec, winners: Spec) -> Sequence[Spec]:
+        return [Spec(winners.shape, x.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer, winners: Buffer) -> None:
+        for tap, outputs, inputs in self.window.taps():
+            np.copyto(out[0][outputs], x[inputs], where=winners[outputs] == tap)
+
+    def gradient(self, step: Backward) -> Gradients:
+        return [call(MaxPoolGradient(self.window), step.grad, step.inputs[1])]
 
 
 @dataclass(frozen=True)
@@ -98,3 +121,6 @@ class AvgPoolGradient(_Averaging):
         out[0].fill(0)
         for _, outputs, inputs in self.window.taps():
             out[0][inputs] += share[outputs]
+
+    def gradient(self, step: Backward) -> Gradients:
+        return [call(AvgPool(self.window, self.count_padding), step.grad)]

@@ -184,9 +184,13 @@ class LastStep(_AtEnds):
 class LastStepGradient(_AtEnds):
     operands = ("grad", "mask")
     time: int
+    needs_inputs = {0: (1,)}
 
     def infer(self, grad: Spec, mask: Spec | None) -> Sequence[Spec]:
         return [Spec((*grad.shape[:2], self.time, *grad.shape[2:]), grad.dtype)]
 
     def compute(self, out: Outputs, grad: Buffer, mask: Buffer | None) -> None:
         out[0][...] = np.where(self.picked(out[0].shape, mask), grad[:, :, None], 0)
+
+    def gradient(self, step: Backward) -> Gradients:
+        return [call(LastStep(self.backward), step.grad, step.inputs[1])]

@@ -44,6 +44,9 @@ class AxisMap(ABC):
     @abstractmethod
     def taps(self) -> Taps: ...
 
+    def adjoint(self) -> "AxisMap":
+        return Adjoint(self.length, self.size, self)
+
 
 class Selection(AxisMap):
     """Each cell of the result is a copy of one cell, or is filled."""
@@ -134,6 +137,9 @@ class Adjoint(AxisMap):
         targets, sources, weights = self.forward.taps()
         return Taps.of(sources, targets, weights)
 
+    def adjoint(self) -> AxisMap:
+        return self.forward
+
 
 @dataclass(frozen=True)
 class Resample(Op):
@@ -156,8 +162,7 @@ class Resample(Op):
             np.moveaxis(out[0], axis, 0)[unreached] = self.fill
 
     def gradient(self, step: Backward) -> Gradients:
-        adjoints = tuple(rule and Adjoint(rule.length, rule.size, rule) for rule in self.maps)
-        return [call(Resample(adjoints), step.grad)]
+        return [call(Resample(tuple(rule and rule.adjoint() for rule in self.maps)), step.grad)]
 
 
 def _along(x: Buffer, axis: int, taps: Taps, length: int) -> Buffer:

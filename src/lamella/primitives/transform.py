@@ -87,6 +87,9 @@ class Slope(_OnCurve):
             slopes = np.pad(np.diff(levels[feature]) / np.diff(knots[feature]), 1)
             out[0][:, feature] = slopes[np.searchsorted(knots[feature], x[:, feature], "right")]
 
+    def gradient(self, step: Backward) -> Gradients:
+        return []  # It is constant between the knots.
+
 
 class NormalQuantile(Op):
     """The value below which a standard normal variable lies with probability p."""

@@ -39,6 +39,11 @@ def _max_gradient(request: Request, op: Any) -> Kernel:
     return _pooling(request, op, "max_pool_gradient", flags, slots=chosen, overwrites=overwrites)
 
 
+@adapts(pool.AtWinners)
+def _at_winners(request: Request, op: pool.AtWinners) -> Kernel:
+    return _pooling(request, op, "at_winners", {})
+
+
 @adapts(pool.AvgPool, pool.AvgPoolGradient)
 def _average(request: Request, op: pool.AvgPool | pool.AvgPoolGradient) -> Kernel:
     name = "avg_pool" if isinstance(op, pool.AvgPool) else "avg_pool_gradient"

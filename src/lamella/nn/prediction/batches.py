@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lamella import ops
-from lamella.autograd.tape import no_grad
+from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
 from lamella.compiler.planner import Shortcut
 from lamella.compiler.tracing import StepFunction
@@ -44,7 +44,7 @@ def inference(
         variables = iter([Variable(array) for array in arrays])
         values = [next(variables) for _ in masked]
         given = [next(variables) if present else None for present in masked]
-        with no_grad(), in_mode(device=device):
+        with grad_mode(False), in_mode(device=device):
             outputs = model.run_outputs(values, given, training=False)
             return [_activated(*each).data for each in zip(outputs, activations, strict=True)]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lamella.autograd.tape import no_grad
+from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
 from lamella.core.dtypes import BOOL, as_numbers
 from lamella.core.errors import ArgumentError
@@ -65,7 +65,7 @@ def _run(model: Model, batch: Any) -> Reached | None:
         for mask in model.checked_masks(batch.mask, arrays)
     ]
     try:
-        with no_grad(), in_mode(fitting=True):
+        with grad_mode(False), in_mode(fitting=True):
             pairs = zip(arrays, model.input_dtypes(), strict=True)
             inputs = [Variable(array, dtype=dtype) for array, dtype in pairs]
             model.run_outputs(inputs, masks, training=False)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 
-from lamella.autograd.tape import no_grad
+from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
 from lamella.compiler.planner import Planner
 from lamella.core.array import Array
@@ -26,7 +26,7 @@ def target_masks(model: Model, planner: Planner, inputs: Sequence[Buffer], masks
     def find(arrays: Sequence[Array]) -> list[Array]:
         given = map(Variable, arrays)
         blanks = [Variable(shape=shape, dtype=model.dtype) for shape in shapes]
-        with no_grad():
+        with grad_mode(False):
             own = [None if mask is None else next(given) for mask in masks]
             found = map(mask_of, _stand_in(model).run_outputs(blanks, own, training=False))
         nothing = Array.scalar(0, BOOL)

@@ -10,6 +10,8 @@ from benchmarks.worker import Worker, timed
 
 # Long enough for the last runner's threads to stop spinning.
 _PAUSE = 0.25
+# By this share, rounding may move the losses of the first steps.
+_TOLERANCE = 2e-4
 
 
 @dataclass
@@ -40,9 +42,16 @@ def _far_behind(timing, peers):
     return min(timing.turns) > 2 * min(peer.median for peer in peers)
 
 
-def compare(entries, turns, seconds, **options):
+def _check_alike(ours, theirs):
+    pairs = list(zip(ours.report["losses"], theirs.report["losses"], strict=False))
+    if len(pairs) < 2 or not all(math.isclose(*pair, rel_tol=_TOLERANCE) for pair in pairs):
+        raise RuntimeError(f"the losses of {ours.runner} and {theirs.runner} differ: {pairs}")
+
+
+def compare(entries, turns, seconds, *, alike=False, **options):
     """A Timing for each (runner, task), the first being ours.
 
+    If they are `alike`, they begin with the same weights, and their first losses must agree.
     A peer that takes twice as long as the best peer stops after three turns.
     """
     workers = []
@@ -50,6 +59,8 @@ def compare(entries, turns, seconds, **options):
         for runner, task in entries:
             workers.append(Worker(runner, task, **options))
         timings = [Timing(worker.runner, worker.report, []) for worker in workers]
+        for timing in timings[1:] if alike else ():
+            _check_alike(timings[0], timing)
         for turn in range(turns):
             for worker, timing in zip(workers, timings, strict=True):
                 if turn >= 3 and timing in timings[1:] and _far_behind(timing, timings[1:]):

@@ -1,12 +1,14 @@
 """The measurements. Each section yields the lines of its tables, in Markdown, as they are ready."""
 
 import os
+import re
 import subprocess
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.blocks import BLOCKS
 from benchmarks.compare import compare, compare_threads
 from benchmarks.frameworks import Task, lamella
 from benchmarks.worker import Worker
@@ -15,6 +17,7 @@ from lamella.backends.cpu import machine
 
 PEERS = ("torch:plain", "torch:channels-last", "torch:compile", "jax")
 _EAGER_PYTORCH = PEERS[:2]
+_PYTORCH_BLOCKS = ("torch_blocks:eager", "torch_blocks:compile")
 # Nets whose working set is beyond any last-level cache here, and the same at ten times the size.
 _GROWN = {
     "resnet20": ({}, {"batch": 1280}),
@@ -25,6 +28,8 @@ _GROWN = {
 @dataclass
 class Bench:
     nets: list[str]
+    #: Of `BLOCKS`, which have sections of their own.
+    by_hand: list[str]
     threads: int
     turns: int
     seconds: float
@@ -32,11 +37,16 @@ class Bench:
     #: From `training`: each net's timings, Lamella's first.
     trained: dict = field(default_factory=dict)
 
+    def has_nets_for(self, section):
+        if section in ("pinn", "blocks"):
+            return any((net == "pinn") == (section == "pinn") for net in self.by_hand)
+        return bool(self.nets)
+
     def task(self, net, training=True):
         return Task(net, training, WORKLOADS[net][0], self.threads)
 
-    def compare(self, entries):
-        return compare(entries, self.turns, self.seconds, avx2=self.avx2)
+    def compare(self, entries, **options):
+        return compare(entries, self.turns, self.seconds, avx2=self.avx2, **options)
 
     def training(self):
         """Training steps in float32, in ms."""
@@ -66,6 +76,38 @@ class Bench:
                 f"{traffic / 1e9 / ours.median / bandwidth:.0%}",
                 f"{ours.report['first_step']:.2f}",
             )
+
+    def loop(self):
+        """Training steps in ms: the Trainer's, and a compiled loop's with its share of that."""
+        yield from heading("net", "Trainer", "lm.compile", "ratio", "static=True", "ratio")
+        runners, ours = ("lamella", "lamella:loop", "lamella:static"), {}
+        for net in self.nets:
+            trainer, *loops = self.compare([(name, self.task(net)) for name in runners], alike=True)
+            pairs = [(loop, f"**{loop.median / trainer.median:.2f}**") for loop in loops]
+            yield row(net, trainer, *pairs[0], *pairs[1])
+            ours[net] = loops[0]
+        yield from _not_native(ours)
+
+    def pinn(self):
+        """Training steps of a physics-informed net, with second derivatives, in ms."""
+        nets = [net for net in self.by_hand if net == "pinn"]
+        yield from self._against(nets, (*_PYTORCH_BLOCKS, "jax_pinn:reverse", "jax_pinn:forward"))
+
+    def blocks(self):
+        """Training steps of blocks that are written by hand, in ms."""
+        yield from self._against([net for net in self.by_hand if net != "pinn"], _PYTORCH_BLOCKS)
+
+    def _against(self, nets, peers):
+        names = (re.sub("_[a-z]+", "", peer) for peer in peers)
+        yield from heading("net", "lm.compile", *names, "speed-up")
+        ours = {}
+        for net in nets:
+            task = Task(net, True, BLOCKS[net][0], self.threads)
+            entries = [(name, task) for name in ("lamella_blocks", *peers)]
+            timings = self.compare(entries, alike=True)
+            yield row(net, *timings, f"**{speed_up(timings):.2f}x**")
+            ours[net] = timings[0]
+        yield from _not_native(ours)
 
     def memory(self):
         """Peak process memory in training, in MB, and its growth since the import."""
@@ -126,6 +168,12 @@ class Bench:
 def speed_up(timings):
     """Of the first over the fastest of the others."""
     return min(other.median for other in timings[1:]) / timings[0].median
+
+
+def _not_native(timings):
+    lines = [f"- {net}: `{line}`" for net, it in timings.items() for line in it.report["numpy"]]
+    yield "\nThese calls run in NumPy:\n" if lines else "\nAll of Lamella's kernels are native."
+    yield from lines
 
 
 def _report(runner, task):

@@ -57,7 +57,8 @@ class Worker:
             text=True,
             env=environment | (_AVX2_ONLY if avx2 else {}),
         )
-        #: `first_step` in seconds; `imported` and `peak`, the process's memory in bytes.
+        #: `first_step` in seconds; `imported` and `peak`, the process's memory in bytes; `losses`
+        #: of the first training steps; `numpy`, the lines of a compiled step that are not native.
         self.report = self._answer()
 
     def times(self, seconds):
@@ -92,11 +93,20 @@ def _serve(runner, task):
     module = importlib.import_module(f"benchmarks.frameworks.{framework}")
     imported = peak_memory()
     step = module.prepare(task, variant)
-    first = timed(step)
+    losses = []
+
+    def noted_step():
+        if isinstance(result := step(), float):
+            losses.append(result)
+
+    first = timed(noted_step)
     ranks = communicator()
     for _ in range(ranks.broadcast(3 if first < 2 else 1)):
-        step()
+        noted_step()
     answer = {"first_step": first, "imported": imported, "peak": peak_memory()}
+    answer["losses"] = losses
+    kernels = step.explain().splitlines() if hasattr(step, "explain") else []
+    answer["numpy"] = [" ".join(line.split()) for line in kernels if "numpy" in line]
     while True:
         if ranks.leads:
             print(json.dumps(answer), file=answers, flush=True)

@@ -1,6 +1,6 @@
 import lamella as lm
 from benchmarks.frameworks import MOMENTUM, RATE
-from lamella import nn
+from lamella import nn, ops
 
 
 def build(shape, net):
@@ -36,15 +36,43 @@ _LAYERS = {
 
 
 def prepare(task, variant):
-    """The variant is a precision."""
+    """The variant is a precision for the Trainer, or in its place a "loop" or a "static" one."""
     lm.seed(0)
     lm.set_threads(task.threads)
     lm.configure_cuda(deterministic=False)  # As PyTorch is by default.
+    if variant in ("loop", "static"):
+        trainer, *batch = training(task)
+        model = trainer.model
+
+        def loss(x, y):
+            return ops.cross_entropy(model(x, training=True), y)
+
+        static = variant == "static"
+        return compiled_loop(loss, model.parameters(), trainer.optimizer, batch, static=static)
     if task.training:
         trainer, x, y = training(task, variant or "float32")
         return lambda: trainer.step(x, y)
     model, x = build(task.shape, task.net), task.inputs()
     return lambda: model.predict(x, raw=True, batch_size=task.batch)
+
+
+def compiled_loop(loss_of, parameters, optimizer, batch, *, static):
+    """The step of a loop of one's own. Its `explain` gives the table of its kernels."""
+
+    def train(*batch):
+        loss = loss_of(*batch)
+        loss.backward(wrt=parameters)
+        optimizer.step(parameters)
+        optimizer.zero_grad(parameters)
+        return loss
+
+    compiled = lm.compile(train, static=static)
+
+    def step():
+        return float(compiled(*batch))
+
+    step.explain = lambda: compiled.explain(*batch)
+    return step
 
 
 def training(task, precision="float32"):

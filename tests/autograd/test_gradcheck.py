@@ -45,6 +45,7 @@ CALLS = {
     "maximum": [(ops.maximum, TABLE, (3,))],
     "minimum": [(ops.minimum, TABLE, (5, 1))],
     "matmul": [(ops.matmul, IMAGE, (3, 2))],
+    "einsum": [(lambda a, b, c: ops.einsum("bii,jbi,j->bj", a, b, c), (2, 3, 3), (4, 2, 3), (4,))],
     "where": [(lambda a, b: ops.where(MASK, a, b), (2, 3), (3,))],
     "broadcast_to": [(lambda x: ops.broadcast_to(x, (2, 5, 3)), (5, 1))],
     "concat": [(lambda a, b: ops.concat([a, b, a]), TABLE, (5, 2))],

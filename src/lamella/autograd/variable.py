@@ -706,6 +706,8 @@ def matmul(a: Any, b: Any) -> Variable:
     left, right = operands(a, b)
     if not (left.ndim and right.ndim):
         raise ShapeError(f"matmul takes no scalars, got shapes {left.shape} and {right.shape}")
+    dtype = common_float(left.dtype, right.dtype)
+    left, right = converted(left, dtype), converted(right, dtype)
     product = apply(
         MatMul(),
         left.reshape(1, left.size) if left.ndim == 1 else left,

@@ -38,6 +38,7 @@ from lamella.ops.arrays import (
 )
 from lamella.ops.convolution import conv, conv_transpose, dense
 from lamella.ops.dropouts import dropout
+from lamella.ops.einsums import einsum
 from lamella.ops.embeddings import embedding
 from lamella.ops.losses import (
     binary_cross_entropy,
@@ -73,6 +74,7 @@ __all__ = [
     "dense",
     "dice",
     "dropout",
+    "einsum",
     "elu",
     "embedding",
     "exp",

@@ -15,6 +15,7 @@ from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
+from lamella.primitives.matmul import product
 from lamella.primitives.reduce import Sum
 from lamella.primitives.window import Window
 
@@ -128,7 +129,9 @@ class Conv(_WithWeights):
         geometry = self.geometry
         for samples in geometry.sample_ranges(len(x)):
             y = out[0][samples].swapaxes(0, 1)
-            y[...] = (geometry.by_group(weight) @ geometry.unfold(x[samples])).reshape(y.shape)
+            y[...] = product(geometry.by_group(weight), geometry.unfold(x[samples])).reshape(
+                y.shape
+            )
         _add_bias(out[0], bias)
 
 
@@ -142,8 +145,8 @@ class ConvTranspose(_WithWeights):
     def compute(self, out: Outputs, y: Buffer, weight: Buffer, bias: Buffer | None) -> None:
         geometry = self.geometry
         for samples in geometry.sample_ranges(len(y)):
-            columns = geometry.by_group(weight).mT @ geometry.by_group(y[samples].swapaxes(0, 1))
-            geometry.fold(columns, out[0][samples])
+            rows = geometry.by_group(y[samples].swapaxes(0, 1))
+            geometry.fold(product(geometry.by_group(weight).mT, rows), out[0][samples])
         _add_bias(out[0], bias)
 
 
@@ -161,7 +164,7 @@ class ConvWeightGradient(_Convolving):
         total.fill(0)
         for samples in geometry.sample_ranges(len(x)):
             rows = geometry.by_group(grad[samples].swapaxes(0, 1))
-            total += (rows @ geometry.unfold(x[samples]).mT).reshape(total.shape)
+            total += product(rows, geometry.unfold(x[samples]).mT).reshape(total.shape)
 
     def gradient(self, step: Backward) -> Gradients:
         dx = dgrad = None

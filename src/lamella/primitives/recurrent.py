@@ -14,6 +14,7 @@ from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.execute import call, call_all
 from lamella.core.op import Backward, Gradients, Op, Outputs
+from lamella.primitives.matmul import product
 from lamella.primitives.recurrent_cells import Cell
 
 #: The inputs of a Recurrence. All from BIAS on are optional, and absent states are zero.
@@ -30,13 +31,18 @@ class _OverTime(Op):
         return range(count)[:: -1 if self.reverse else 1]
 
 
+def _rows(steps: Buffer) -> Buffer:
+    times, batch, features = steps.shape
+    return steps.reshape(times * batch, features)
+
+
 def _driven(
     x: Buffer, weight: Buffer, bias: Buffer | None, mask: Buffer | None
 ) -> tuple[Buffer, Buffer, Buffer]:
     """Each (time, batch, ...): which steps are real, x at those, and x @ weight.T + bias."""
     real = (np.ones(x.shape[::2], bool) if mask is None else mask).T[..., None]
     steps = np.where(real, x.transpose(2, 0, 1), 0)
-    return real, steps, np.tensordot(steps, weight, (2, 1)) + (0 if bias is None else bias)
+    return real, steps, product(steps, weight.T) + (0 if bias is None else bias)
 
 
 @dataclass(frozen=True)
@@ -137,8 +143,8 @@ class RecurrenceGradient(_OverTime):
             if dextra is not None:
                 dextra += own.extra
         results = {
-            X: np.tensordot(ddriven, weight, 1).transpose(1, 2, 0),
-            WEIGHT: np.tensordot(ddriven, steps, ((0, 1), (0, 1))),
+            X: product(ddriven, weight).transpose(1, 2, 0),
+            WEIGHT: product(_rows(ddriven).T, _rows(steps)),
             RECURRENT: drecurrent,
             BIAS: ddriven.sum((0, 1)),
             EXTRA: dextra,

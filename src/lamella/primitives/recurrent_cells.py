@@ -12,6 +12,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from lamella.core.dtypes import Buffer, Shape
+from lamella.primitives.matmul import product
 from lamella.primitives.recurrent_activations import SIGMOID, TANH, Activation
 
 
@@ -57,11 +58,11 @@ class PlainCell(Cell):
         self, driven: Buffer, states: Sequence[Buffer], recurrent: Buffer, extra: Buffer | None
     ) -> Step:
         (h,) = states
-        total = driven + h @ recurrent.T
+        total = driven + product(h, recurrent.T)
 
         def backward(dh: Buffer) -> StepGradients:
             grad = self.activation.backward(dh, total)
-            return StepGradients(grad, [grad @ recurrent], grad.T @ h)
+            return StepGradients(grad, [product(grad, recurrent)], product(grad.T, h))
 
         new_h = self.activation(total)
         return Step([new_h], [new_h], backward)
@@ -83,7 +84,7 @@ class LSTMCell(Cell):
         self, driven: Buffer, states: Sequence[Buffer], recurrent: Buffer, extra: Buffer | None
     ) -> Step:
         (h, c), gate = states, self.gate_activation
-        to_i, to_f, to_g, to_o = np.split(driven + h @ recurrent.T, 4, axis=1)
+        to_i, to_f, to_g, to_o = np.split(driven + product(h, recurrent.T), 4, axis=1)
         if extra is not None:
             to_i, to_f = to_i + extra[0] * c, to_f + extra[1] * c
         i, f, g = gate(to_i), gate(to_f), self.activation(to_g)
@@ -103,7 +104,9 @@ class LSTMCell(Cell):
             if extra is not None:
                 dc = dc + di * extra[0] + df * extra[1]
                 peepholes = np.sum([di * c, df * c, do * new_c], axis=1)
-            return StepGradients(grad, [grad @ recurrent, dc], grad.T @ h, peepholes)
+            return StepGradients(
+                grad, [product(grad, recurrent), dc], product(grad.T, h), peepholes
+            )
 
         return Step([o * shown, new_c], [i, f, g, o], backward)
 
@@ -126,25 +129,29 @@ class GRUCell(Cell):
         (h,), gate = states, self.gate_activation
         gates = 2 * h.shape[1]
         for_gates, for_n = recurrent[:gates], recurrent[gates:]
-        to_r, to_z = np.split(driven[:, :gates] + h @ for_gates.T, 2, axis=1)
+        to_r, to_z = np.split(driven[:, :gates] + product(h, for_gates.T), 2, axis=1)
         r, z = gate(to_r), gate(to_z)
         source = h if self.reset_after else r * h
-        product = source @ for_n.T + (0 if extra is None else extra)
-        to_n = driven[:, gates:] + (r * product if self.reset_after else product)
+        mixed = product(source, for_n.T) + (0 if extra is None else extra)
+        to_n = driven[:, gates:] + (r * mixed if self.reset_after else mixed)
         n = self.activation(to_n)
 
         def backward(dh: Buffer) -> StepGradients:
             dn = self.activation.backward(dh * (1 - z), to_n)
-            dproduct = dn * r if self.reset_after else dn
-            dsource = dproduct @ for_n
-            dr = gate.backward(dn * product if self.reset_after else dsource * h, to_r)
+            dmixed = dn * r if self.reset_after else dn
+            dsource = product(dmixed, for_n)
+            dr = gate.backward(dn * mixed if self.reset_after else dsource * h, to_r)
             dgates = np.hstack([dr, gate.backward(dh * (h - n), to_z)])
             return StepGradients(
                 np.hstack([dgates, dn]),
-                [dh * z + dgates @ for_gates + (dsource if self.reset_after else dsource * r)],
-                np.vstack([dgates.T @ h, dproduct.T @ source]),
-                None if extra is None else dproduct.sum(0),
+                [
+                    dh * z
+                    + product(dgates, for_gates)
+                    + (dsource if self.reset_after else dsource * r)
+                ],
+                np.vstack([product(dgates.T, h), product(dmixed.T, source)]),
+                None if extra is None else dmixed.sum(0),
             )
 
-        kept = [r, z, n, product if self.reset_after else source]
+        kept = [r, z, n, mixed if self.reset_after else source]
         return Step([n + z * (h - n)], kept, backward)

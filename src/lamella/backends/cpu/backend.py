@@ -7,6 +7,7 @@ from lamella.backends.cpu import (  # noqa: F401 (importing a module registers i
     lines,
     loss,
     machine,
+    matmul,
     movement,
     norm,
     pointwise,

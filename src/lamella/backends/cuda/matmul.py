@@ -12,6 +12,7 @@ from lamella.backends.cuda.session import start
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT64, UINT8, Buffer
 from lamella.core.errors import DeviceError
+from lamella.core.layout import row_major
 from lamella.primitives.matmul import MatMul
 from lamella.primitives.reduce import Broadcast
 
@@ -84,8 +85,10 @@ def _placement(matrix: Buffer) -> tuple[bool, int, int]:
 @adapts(MatMul)
 def _matmul(request: Request, op: MatMul) -> Kernel:
     real_type(*request.inputs)
-    stack, scratch = request.outputs[0].shape[:-2], Scratch()
+    stack, scratch = op.stack(*request.inputs), Scratch()
     products = Products(scratch, request)
+    if op.summed:
+        return _summed(request, op, products, scratch)
 
     def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
         a, b, c = (x.reshape(-1, *x.shape[-2:]) for x in (*inputs, *outputs))
@@ -98,3 +101,22 @@ def _matmul(request: Request, op: MatMul) -> Kernel:
         if math.prod(spec.shape[:-2]) not in (1, math.prod(stack))
     }
     return offer(request, bind, forms, scratch=scratch, name="cublas")
+
+
+def _summed(request: Request, op: MatMul, products: Products, scratch: Scratch) -> Kernel:
+    """One deep product. Each operand comes with its stack just outside its depth."""
+    depth_last = (not op.transpose_a, op.transpose_b)
+    plain = [row_major(len(spec.shape)) for spec in request.inputs]
+    orders = [
+        (axes[-2], *axes[:-2], axes[-1]) if last else axes
+        for axes, last in zip(plain, depth_last, strict=True)
+    ]
+
+    def bind(inputs: Any, outputs: Any, memory: Any) -> list[BoundLaunch]:
+        a, b = (
+            x.transpose(order).reshape(x.shape[-2], -1).T if last else x.reshape(-1, x.shape[-1])
+            for x, order, last in zip(inputs, orders, depth_last, strict=True)
+        )
+        return [products.of(memory, a.T, b, outputs[0])]
+
+    return offer(request, bind, dict(enumerate(orders)), scratch=scratch, name="cublas")

@@ -169,11 +169,11 @@ def _gather(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
 
 @_of(MatMul)
 def _matmul(op: MatMul, inputs: Shapes, outputs: Shapes) -> Signature:
-    stack = outputs[0][:-2]
+    stack = np.broadcast_shapes(*(shape[:-2] for shape in inputs))
     a, b = (_broadcast(shape[:-2], stack, _axes(stack)) or () for shape in inputs)
     left = ("inner", "rows") if op.transpose_a else ("rows", "inner")
     right = ("columns", "inner") if op.transpose_b else ("inner", "columns")
-    return Signature([a + left, b + right], [(*_axes(stack), "rows", "columns")])
+    return Signature([a + left, b + right], [(*_axes(outputs[0][:-2]), "rows", "columns")])
 
 
 @_of(loss.LossSum, loss.LossGradient, loss.LossTargetGradient)

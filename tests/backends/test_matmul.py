@@ -1,0 +1,129 @@
+"""The native matrix product, against NumPy's in float64."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support import assert_close, assert_equal, normal
+
+import lamella as lm
+from lamella import ops
+from lamella.autograd.variable import apply
+from lamella.compiler.explain import explain
+from lamella.compiler.passes import PlanOptions
+from lamella.compiler.planner import Planner
+from lamella.core.array import Array
+from lamella.core.execute import call
+from lamella.primitives.matmul import MatMul
+from lamella.primitives.movement import Slice, Transpose
+
+FLAGS = list(itertools.product([False, True], repeat=3))
+# Rows, depth and columns that reach each way of cutting and of packing.
+SIZES = [(1, 1, 1), (200, 2, 64), (300, 70, 1), (50, 4200, 2), (3, 600, 200), (40, 1700, 24)]
+SIZES += [(130, 300, 290), (1000, 16, 16), (64, 16, 64)]
+
+
+def meaning(op, a, b):
+    stack = np.matmul(a.mT if op.transpose_a else a, b.mT if op.transpose_b else b, dtype=float)
+    return stack.reshape(-1, *stack.shape[-2:]).sum(0) if op.summed else stack
+
+
+def shapes(op, rows, depth, columns):
+    return (rows, depth)[:: -1 if op.transpose_a else 1], (depth, columns)[
+        :: -1 if op.transpose_b else 1
+    ]
+
+
+def planned(function, *inputs):
+    planner = Planner(PlanOptions(poison=True))
+    results = planner.run("key", lambda xs: function(*xs), inputs, [x.dtype for x in inputs])
+    (plan,) = planner.plans.values()
+    return results, explain(plan)
+
+
+def hidden(rng, values):
+    """A larger array of NaN that holds the values, and what makes a view of them."""
+    order = rng.permutation(values.ndim) if rng.random() < 0.6 else np.arange(values.ndim)
+    inner = values.transpose(order)
+    steps = rng.choice([1, 1, 1, 1, 2], values.ndim)
+    starts = rng.choice([0, 0, 0, 3], values.ndim)
+    piece = Slice(tuple(starts.tolist()), tuple(steps.tolist()), inner.shape)
+    whole = np.full(starts + steps * inner.shape, np.nan, values.dtype)
+    whole[piece.key] = inner
+    return whole, lambda x: call(Transpose(tuple(np.argsort(order).tolist())), call(piece, x))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-13)])
+def test_views_of_any_strides_are_multiplied_where_they_lie(isa, dtype, tolerance):
+    rng = np.random.default_rng(0)
+    for seed in range(100):
+        op = MatMul(*FLAGS[rng.integers(8)])
+        large = seed < 3 * len(SIZES)
+        sizes = (
+            SIZES[seed % len(SIZES)] if large else rng.choice([1, 2, 3, 7, 16, 33, 80], 3).tolist()
+        )
+        stack = rng.integers(1, 4, rng.integers(2 if large or op.summed else 4)).tolist()
+        a, b = (
+            normal(
+                *[n if rng.random() < 0.7 else 1 for n in stack[rng.integers(2) :]],
+                *own,
+                seed=seed + slot,
+                dtype=dtype,
+            )
+            for slot, own in enumerate(shapes(op, *sizes))
+        )
+        (x, view_x), (y, view_y) = hidden(rng, a), hidden(rng, b)
+        (found,), steps = planned(
+            lambda x, y, op=op, f=view_x, g=view_y: [call(op, f(x), g(y))], x, y
+        )
+        assert_close(found, meaning(op, a, b), tolerance, f"{op} of {a.shape}, {b.shape}")
+        assert [step.algorithm for step in steps] == ["native"]
+
+
+def test_a_sum_over_a_scattered_stack():
+    a, b = normal(3, 2, 4, 5, 6), normal(3, 2, 4, 5, 7, seed=1)
+    op, swap = MatMul(transpose_a=True, summed=True), Transpose((2, 1, 0, 3, 4))
+    (found,), _ = planned(lambda x, y: [call(op, call(swap, x), y)], a.swapaxes(0, 2).copy(), b)
+    assert_close(found, meaning(op, a, b))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_bits_do_not_depend_on_the_threads(restored_threads, dtype):
+    for sizes, flags in itertools.product([*SIZES, (9, 40, 900)], FLAGS[::2]):
+        op = MatMul(*flags)
+        a, b = (Array.owning(normal(*shape, dtype=dtype)) for shape in shapes(op, *sizes))
+        results = []
+        for threads in (1, 3):
+            lm.set_threads(threads)
+            results.append(call(op, a, b).read())
+        assert_equal(*results)
+
+
+@pytest.mark.parametrize("flags", FLAGS)
+@pytest.mark.parametrize("stacks", [((), ()), ((2,), ()), ((1,), (3, 2)), ((2, 1), (3,))])
+def test_the_gradient_follows_the_flags(flags, stacks):
+    op = MatMul(*flags)
+    if op.summed:
+        stacks = (stacks[1], (1, *stacks[1]))
+    a, b = (normal(*stack, *own) for stack, own in zip(stacks, shapes(op, 2, 3, 4), strict=True))
+    assert lm.gradcheck(lambda a, b: apply(op, a, b), a, b)
+
+
+def test_the_gradient_of_a_matrix_that_serves_a_stack_is_one_product():
+    w = lm.Variable(normal(5, 6), requires_grad=True)
+
+    def gradient(x, delta):
+        (lm.Variable(x) @ w).backward(delta)
+        return [w.grad]
+
+    x, delta = normal(3, 2, 4, 5), normal(3, 2, 4, 6)
+    (found,), steps = planned(gradient, x, delta)
+    assert_close(found, np.einsum("abij,abik->jk", x, delta))
+    assert [step.parts[0][0] for step in steps].count("MatMul") == 1
+    assert "Sum" not in [step.parts[0][0] for step in steps]
+
+
+def test_an_infinity_stays_in_its_own_row_and_column():
+    a, b = np.ones((9, 19), np.float32), np.ones((19, 2), np.float32)
+    a[4, 0] = b[18, 1] = np.inf
+    assert_equal(ops.matmul(a, b).numpy(), np.einsum("ij,jk", a, b))

@@ -11,6 +11,7 @@ from lamella.autograd.tape import enable_grad, no_grad
 from lamella.autograd.tree import backward, grad
 from lamella.autograd.variable import Variable, constant, lazy
 from lamella.backends.cpu.machine import get_threads, set_threads
+from lamella.compiler.function import compile
 from lamella.compiler.passes import PlanOptions
 from lamella.core.devices import Context
 from lamella.core.errors import LamellaError
@@ -67,6 +68,7 @@ __all__ = [
     "Workspace",
     "backward",
     "callbacks",
+    "compile",
     "configure_cuda",
     "constant",
     "custom_op",

@@ -27,7 +27,7 @@ from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.execute import call, call_handler, cast, update
 from lamella.core.op import Backward, Copy, Gradients
-from lamella.core.recording import Origin, current_origin, on_behalf_of
+from lamella.core.recording import Origin, current_origin, on_behalf_of, running_trace
 from lamella.core.scoped import Scope
 from lamella.core.storage import Storage
 from lamella.core.timers import timed
@@ -77,6 +77,8 @@ def accumulate(storage: Storage, grad: Array | None) -> None:
     if grad is None:
         return
     region, grad = Array(storage), grad.reshaped(storage.shape)
+    if trace := running_trace():
+        trace.asks_if_zeroed(storage)
     if storage.zeroed and not storage.lent:
         update(Copy(region.dtype), [grad], [region])
     else:
@@ -148,6 +150,7 @@ def _walk(
                 send(edge, grad)
 
     outer, forward = current_origin.get(), None
+    trace = None if create_graph else running_trace()
     with on_behalf_of(outer), Scope(call_handler, call_on_tape if create_graph else None):
         for edge, seed in starts:
             if is_wanted(edge):
@@ -172,6 +175,8 @@ def _walk(
                     pass_through(node, grads, flags)
             else:
                 pass_through(node, grads, flags)
+            if trace:
+                node.let_go(trace)
     return found
 
 

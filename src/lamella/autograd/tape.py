@@ -16,7 +16,7 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import StateError
 from lamella.core.execute import perform
 from lamella.core.op import Copy, Op
-from lamella.core.recording import active_recorder, current_origin
+from lamella.core.recording import current_origin, is_replayed, running_trace
 from lamella.core.storage import Storage
 from lamella.primitives.movement import Reshape
 
@@ -77,9 +77,11 @@ Saved = tuple[Array, int, Array | None]
 def _save(array: Array) -> Saved:
     storage = array.storage
     storage.saved = True
-    if storage.lent and active_recorder.get() is None:
-        return array, storage.version, perform(Copy(array.dtype), [array])[0]
-    return array, storage.version, None
+    if not storage.lent or is_replayed():
+        return array, storage.version, None
+    trace = running_trace()
+    copy = trace.frozen(array) if trace else perform(Copy(array.dtype), [array])[0]
+    return array, storage.version, copy
 
 
 def restore(saved: Saved) -> Array:
@@ -135,6 +137,13 @@ class Node:
         for array, version, _ in self.outputs.values():
             if array.storage.version != version:
                 self._refuse("the result", array.shape)
+
+    def let_go(self, trace: Any) -> None:
+        """After a backward pass, a compiled step need not keep what this has saved."""
+        for held in (self.inputs, self.outputs):
+            for slot, saved in held.items():
+                if saved is not None:
+                    held[slot] = trace.expendable(saved[0]), saved[1], saved[2]
 
     def _refuse(self, role: str, shape: Shape) -> NoReturn:
         raise StateError(

@@ -10,7 +10,7 @@ from lamella.compiler.lowering import Step
 from lamella.compiler.plan import Plan
 from lamella.core.backend import run_all
 from lamella.core.devices import CPU
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import Buffer, Shape
 from lamella.core.op import Copy
 from lamella.core.recording import Origin
 from lamella.core.storage import Storage
@@ -22,6 +22,8 @@ class StepReport:
     #: The recorded ops that it carries out, each with the origin of its own.
     parts: tuple[tuple[str, Origin], ...]
     algorithm: str
+    #: That of its first output.
+    shape: Shape
     in_place: bool
     #: Those of the direct method, whichever was used, so that rates can be compared.
     flops: int
@@ -34,9 +36,9 @@ class StepReport:
     seconds: float = 0.0
 
 
-def explain(plan: Plan) -> list[StepReport]:
-    """The steps of a replay. Those that make its constants are left out."""
-    return [_report(plan, step) for step in plan.lowered.steps if not step.constant]
+def explain(plan: Plan, *, constant: bool = False) -> list[StepReport]:
+    """The steps of a replay, or those that make its constants."""
+    return [_report(plan, step) for step in plan.lowered.steps if step.constant == constant]
 
 
 def measure(plan: Plan, inputs: Sequence[Buffer], seconds: float) -> list[StepReport]:
@@ -82,4 +84,7 @@ def _report(plan: Plan, step: Step) -> StepReport:
     on_host = all(tensor.block.device == CPU for tensor in (*step.reads, *step.outputs))
     if on_host and plan.lowered.uses_gpu:
         algorithm = f"{step.op.name} on the host"
-    return StepReport(call.origin, parts, algorithm, in_place, flops, traffic, nbytes, writes)
+    shape = step.outputs[0].spec.shape
+    return StepReport(
+        call.origin, parts, algorithm, shape, in_place, flops, traffic, nbytes, writes
+    )

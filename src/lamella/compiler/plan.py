@@ -29,7 +29,7 @@ from lamella.core.changes import SETTINGS, ChangeToken
 from lamella.core.devices import CPU, allocator, gpu, on_host, transfer
 from lamella.core.dtypes import UINT8, Buffer
 from lamella.core.execute import copy_into
-from lamella.core.layout import layout_of, row_major, same_order
+from lamella.core.layout import allocate, layout_of, row_major, same_order
 from lamella.core.storage import Storage
 
 # As a float of either width, this byte repeated is NaN.
@@ -135,24 +135,37 @@ class Plan:
             else:
                 transfer(target, np.broadcast_to(supply(), target.shape))
 
-    def run(self, inputs: Sequence[Buffer], prefetch: Sequence[Buffer] = ()) -> list[Buffer]:
+    def run(
+        self,
+        inputs: Sequence[Buffer],
+        prefetch: Sequence[Buffer] = (),
+        *,
+        private: bool = False,
+        any_layout: bool = False,
+    ) -> list[Buffer]:
         """The first inputs of the next run, if `prefetch` has them, go to the GPU meanwhile.
 
         Large inputs and results are bound by pointer. To copy a small one takes less time.
+        Results are row-major, unless `any_layout` will do.
         """
         if self._small_on_host:
             self.load(inputs)
             self.execute()
             return [result.copy() for result in self._results]
-        pointers = {operand.block: np.empty(*operand.spec) for operand in self._large_results}
-        # An input could be a view of state that the run overwrites.
-        self.load(inputs, None if self.written else pointers)
+        large = {
+            operand: allocate(*operand.spec, operand.layout)
+            for operand in self._large_results
+            if any_layout or _is_row_major(operand)
+        }
+        pointers = {operand.block: large[operand].transpose(operand.layout) for operand in large}
+        # Unless it is `private`, an input could be a view of state that the run overwrites.
+        self.load(inputs, None if self.written and not private else pointers)
         self.execute(pointers)
         for slot, values in enumerate(prefetch):
             if slot in self._stagings and values.shape == self._inputs[slot].shape:
                 self._stagings[slot].send(values)
         return [
-            pointers[operand.block] if operand in self._large_results else _copy_on_host(result)
+            large[operand] if operand in large else _copy_on_host(result)
             for operand, result in zip(self.executable.results, self._results, strict=True)
         ]
 
@@ -217,7 +230,8 @@ class Plan:
             for operand in executable.results
             if executable.blocks[operand.block].kind == RESULT
             and operand.spec.nbytes >= LARGE_BYTES
-            and same_order(operand.spec.shape, operand.layout, row_major(len(operand.spec.shape)))
+            and operand.strides is None
+            and operand.spec.nbytes == executable.blocks[operand.block].nbytes
         ]
         self._setup = self.bound(executable.setup)
         self.replay = self.bound(executable.launches, capture=True)
@@ -251,6 +265,10 @@ def _memory(spec: BlockSpec, arenas: Arenas) -> Buffer:
         own: Buffer = allocator(spec.device).allocate_bytes(spec.nbytes)
         return own
     return arenas[spec.device][spec.offset : spec.offset + spec.nbytes]
+
+
+def _is_row_major(operand: Operand) -> bool:
+    return same_order(operand.spec.shape, operand.layout, row_major(len(operand.spec.shape)))
 
 
 def _copy_on_host(result: Buffer) -> Buffer:

@@ -5,23 +5,35 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from lamella.compiler.lowering import lower
 from lamella.compiler.passes import PlanOptions, optimize
 from lamella.compiler.plan import Arenas, Plan
 from lamella.compiler.program import Program
+from lamella.compiler.segment import Segment, Sources
+from lamella.compiler.segment_cache import Binding, SegmentCache
+from lamella.compiler.trace import Trace
 from lamella.compiler.tracing import StepFunction, record
 from lamella.core.array import Array, Spec
 from lamella.core.changes import ChangeToken
 from lamella.core.devices import CPU, allocator, backend_of
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.memory import require_room
+from lamella.core.recording import active_recorder, running_trace, unrecorded
 
 CAPACITY = 16
 
 #: A description of a call, and a token on all else that was checked for it, such as the layers.
 Shortcut = tuple[Hashable, ChangeToken]
+
+
+class Traced(NamedTuple):
+    """The key of a function that has promised nothing, and so is traced at every step."""
+
+    kind: Hashable = None
+
 
 _planners: "weakref.WeakSet[Planner]" = weakref.WeakSet()
 
@@ -37,8 +49,11 @@ class Planner:
     def __init__(self, options: PlanOptions | None = None) -> None:
         self.options = options or PlanOptions()
         self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        #: Is shown the plan of each segment, and its inputs, just before it runs.
+        self.observer: Callable[[Plan, Sequence[Buffer]], None] | None = None
         self._arenas: dict[str, Buffer] = {}
         self._latest: tuple[Hashable, ChangeToken, Plan] | None = None
+        self._segments = SegmentCache()
         self._lock = threading.Lock()
         _planners.add(self)
 
@@ -53,13 +68,20 @@ class Planner:
     ) -> list[Buffer]:
         """The results of `function` on the inputs, converted to `dtypes`.
 
-        `key` stands for everything else that decides which calls the function makes. With None,
-        it is not recorded but run eagerly. `prefetch` is the first inputs of the next run.
+        `key` stands for everything else that decides which calls the function makes, unless it is
+        `Traced`. With None the function runs eagerly. `prefetch` is the next run's first inputs.
         """
-        if key is None:
-            arrays = [Array.wrapping(*pair) for pair in zip(inputs, dtypes, strict=True)]
-            return [result.read().copy() for result in function(arrays)]
-        with self._lock:
+        if trace := running_trace():
+            trace.call_python("a model's own plan")
+        if key is None or isinstance(key, Traced):
+            kind = (key, *(values.shape for values in inputs), *dtypes)
+            # What follows a read depends on the data, so whether it had a plan would depend on
+            # earlier steps, and a resumed run would round differently.
+            with Trace(partial(self.run_segment, kind=kind), "end") if key else unrecorded():
+                results = function(list(map(Array.wrapping, inputs, dtypes)))
+            with unrecorded():
+                return [result.read().copy() for result in results]
+        with self._lock, unrecorded():
             plan = self.prepare(key, function, inputs, dtypes)
             if shortcut and not plan.written:
                 self._latest = (*shortcut, plan)
@@ -72,10 +94,38 @@ class Planner:
         with self._lock:
             return self._bound(key, lambda: program).run(inputs)
 
+    def run_segment(
+        self, segment: Segment, sources: Sources, first_serial: int, kind: Hashable = None
+    ) -> list[Buffer]:
+        """The results of a trace's calls, in any layout. `kind` says which segments are rivals."""
+        return self.run_and_bind(segment, sources, first_serial, kind)[0]
+
+    def run_and_bind(
+        self, segment: Segment, sources: Sources, first_serial: int, kind: Hashable = None
+    ) -> tuple[list[Buffer], Binding | None]:
+        """Also what `replay` takes, unless the calls had to run one by one."""
+        with self._lock:
+            binding = self._segments.binding(segment, sources, first_serial)
+            planned = (binding, backend_of(CPU).settings()) in self.plans
+            planned = planned or self._segments.deserves_plan(binding, kind)
+        if not planned:
+            return [array.storage.home() for array in segment.evaluate(sources)], None
+        bound = set(binding.numbers)
+        inputs = [storage.home() for number, storage in sources.items() if number not in bound]
+        return self.replay(binding, inputs, private=True), binding
+
+    def replay(self, binding: Binding, inputs: Sequence[Buffer], *, private: bool) -> list[Buffer]:
+        """`private` inputs are known to be no views of what the plan writes."""
+        with self._lock:
+            plan = self._bound(binding, binding.program)
+            if self.observer:
+                self.observer(plan, inputs)
+            return plan.run(inputs, private=private, any_layout=True)
+
     def repeat(self, call: Hashable, values: Buffer) -> list[Buffer] | None:
         """Runs the latest plan again, if it was for an equal call and nothing has changed since."""
         with self._lock:
-            if self._latest is None:
+            if self._latest is None or active_recorder.get() is not None:
                 return None
             latest, token, plan = self._latest
             valid = token.valid and plan.token.valid and latest == call

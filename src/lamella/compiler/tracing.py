@@ -1,15 +1,19 @@
-"""Runs a function on placeholders and keeps the op calls that it makes."""
+"""Records a function once, where it has promised to make the same op calls every time."""
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from lamella.compiler.program import Call, Program, Value
 from lamella.core.array import Array, Spec
-from lamella.core.op import Op
+from lamella.core.errors import RecordingError
+from lamella.core.execute import perform, update
+from lamella.core.op import Copy, Op
 from lamella.core.recording import active_recorder, current_origin
 from lamella.core.scoped import Scope
 from lamella.core.storage import Storage
 from lamella.primitives.movement import Reshape
+from lamella.primitives.reduce import Broadcast
 
 StepFunction = Callable[[Sequence[Array]], Sequence[Array]]
 
@@ -24,8 +28,13 @@ def record(function: StepFunction, specs: Sequence[Spec]) -> Program:
 
 
 class Recorder:
+    """Needs only shapes, and runs nothing. `Trace` describes what a recorder is told."""
+
+    replayed = promised = True
+
     def __init__(self) -> None:
         self.program = Program()
+        self.blocks = itertools.count()
         self._values: dict[Storage, Value] = {}
         self._views: dict[tuple[Value, tuple[int, ...]], Value] = {}
 
@@ -44,22 +53,44 @@ class Recorder:
             self._views[whole, array.shape] = view.outputs[0]
         return self._views[whole, array.shape]
 
-    def call(
-        self,
-        op: Op,
-        inputs: Sequence[Array | None],
-        outputs: Sequence[Array],
-        *,
-        overwriting: bool = False,
-    ) -> None:
-        """Notes a call, whose outputs are new arrays unless it is `overwriting` existing ones."""
-        read = [None if array is None else self.value(array) for array in inputs]
-        written = [self.define(x, self._outside(x) if overwriting else None) for x in outputs]
+    def call(self, op: Op, inputs: Sequence[Array | None], specs: Sequence[Spec]) -> list[Array]:
+        read, outputs = [x and self.value(x) for x in inputs], [Array.zeros(*x) for x in specs]
+        written = [self.define(array) for array in outputs]
+        self.program.calls.append(Call(op, read, written, current_origin.get()))
+        return outputs
+
+    def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
+        read = [x and self.value(x) for x in inputs]
+        written = [self.define(array, self._outside(array)) for array in outputs]
         self.program.calls.append(Call(op, read, written, current_origin.get()))
 
-    def feed(self, array: Array, source: Callable[[], Any]) -> None:
-        """Notes that `array` takes its values from `source()` before every run."""
+    def assign(self, target: Array, source: Array) -> None:
+        whole = Array(target.storage)
+        if source.shape != target.shape:
+            (source,) = perform(Broadcast(target.shape), [source])
+        update(Copy(whole.dtype), [source.reshaped(whole.shape)], [whole])
+        whole.storage.version += 1  # For a tape that has saved it.
+
+    def fill(self, storage: Storage, value: float) -> None:
+        self.assign(Array(storage), Array.scalar(value, storage.dtype))
+
+    def feed(self, spec: Spec, source: Callable[[], Any]) -> Array:
+        """An array that takes its values from `source()` before every run."""
+        array = Array.zeros(*spec)
         self.program.feeds.append((self.define(array), source))
+        return array
+
+    def observe(self, action: str, *_: object, **__: object) -> NoReturn:
+        raise RecordingError(
+            f"cannot {action} while a step is being recorded, because a replay would not repeat "
+            "it; set `plannable = False` on the layer that does this"
+        )
+
+    def call_python(self, name: str) -> None:
+        self.observe(f"try {name} on values")
+
+    def end(self) -> None:
+        self.observe("watch a layer")
 
     def _outside(self, array: Array) -> Storage | None:
         """Its storage, unless the program made it."""

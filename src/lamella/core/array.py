@@ -10,7 +10,7 @@ from lamella.core import checks
 from lamella.core.devices import CPU, DLPACK_CPU, Context, gpu, on_host
 from lamella.core.dtypes import Buffer, DType, Shape, as_dtype, as_numbers, float_dtype_for
 from lamella.core.errors import ArgumentTypeError, ShapeError
-from lamella.core.recording import refuse_while_recording
+from lamella.core.recording import active_recorder
 from lamella.core.storage import Storage
 
 
@@ -111,6 +111,7 @@ class Array:
     @property
     def allocated(self) -> bool:
         """Whether any memory is held. A new, zeroed or filled region holds none until used."""
+        self.storage.settle()
         return self.storage.allocated
 
     @property
@@ -132,7 +133,7 @@ class Array:
 
         On the GPU it is a CuPy array, which must not be written although CuPy cannot forbid it.
         """
-        refuse_while_recording("read a value")
+        self._observe("read a value")
         view = self.storage.read(self._resolve(context), self.shape).view()
         if on_host(view):
             view.flags.writeable = False
@@ -143,16 +144,23 @@ class Array:
 
         With `write_only` nothing is converted or filled first: the caller must set every element.
         """
-        refuse_while_recording("write a value")
+        self._observe("write a value", writing=True)
         write_only = checks.flag("write_only", write_only)
         return self.storage.write(self._resolve(context), self.shape, write_only=write_only)
 
     def assign(self, values: Any) -> None:
         """Copies in an array of the same shape, or one number for every element."""
-        refuse_while_recording("write a value")
-        source = as_numbers(values)
+        region = getattr(values, "data", None) if hasattr(values, "edge") else values
+        recorder = active_recorder.get()
+        source = region if recorder and isinstance(region, Array) else as_numbers(values)
         if source.ndim and source.shape != self.shape:
             raise ShapeError(f"cannot assign shape {source.shape} to shape {self.shape}")
+        if recorder:
+            if not isinstance(source, Array):
+                with np.errstate(all="ignore"):
+                    source = Array.owning(np.array(source, self.dtype, order="C"))
+            recorder.assign(self, source)
+            return
         home = self.storage.for_writing_on(CPU, write_only=True)
         with np.errstate(all="ignore"):
             np.copyto(home, source.reshape(home.shape) if source.ndim else source, casting="unsafe")
@@ -160,8 +168,11 @@ class Array:
 
     def fill(self, value: float) -> None:
         """Sets every element, when the region is next used."""
-        refuse_while_recording("write a value")
-        self.storage.fill(checks.real("the value to fill with", value))
+        value = checks.real("the value to fill with", value)
+        if (recorder := active_recorder.get()) is None:
+            self.storage.fill(value)
+        else:
+            recorder.fill(self.storage, value)
 
     def zero(self) -> None:
         """`fill(0)`."""
@@ -183,7 +194,7 @@ class Array:
         return np.array(self.read(), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        refuse_while_recording("export a value")
+        self._observe("export a value", writing=True)
         lend = self.storage.lend_resident if self.storage.exports_from_gpu else self.storage.lend
         return lend(self.shape).__dlpack__(**options)
 
@@ -194,6 +205,11 @@ class Array:
 
     def __repr__(self) -> str:
         return f"Array(shape={self.shape}, dtype={self.dtype})"
+
+    def _observe(self, action: str, *, writing: bool = False) -> None:
+        if (recorder := active_recorder.get()) is not None:
+            recorder.observe(action, self.storage, writing=writing)
+        self.storage.settle()
 
     def _resolve(self, context: Context | None) -> Context:
         if context is None:

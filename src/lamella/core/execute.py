@@ -36,8 +36,7 @@ def perform(op: Op, inputs: Sequence[Array | None]) -> list[Array]:
     recorder = active_recorder.get()
     if recorder is None:
         return [Array.owning(buffer) for buffer in _run(op, inputs, specs, _device_for(inputs))]
-    outputs = [Array.zeros(*spec) for spec in specs]
-    recorder.call(op, inputs, outputs)
+    outputs: list[Array] = recorder.call(op, inputs, specs)
     return outputs
 
 
@@ -47,7 +46,7 @@ def update(op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> 
         for array in outputs:
             notify(array)
     if (recorder := active_recorder.get()) is not None:
-        recorder.call(op, inputs, outputs, overwriting=True)
+        recorder.update(op, inputs, outputs)
         return
     specs = [array.spec for array in outputs]
     # The first input is the news, such as a gradient. The state follows it to its device.
@@ -64,8 +63,7 @@ def feed(spec: Spec, source: Callable[[], Any]) -> Array:
     recorder = active_recorder.get()
     if recorder is None:
         return Array.owning(np.array(source(), spec.dtype).reshape(spec.shape))
-    array = Array.zeros(*spec)
-    recorder.feed(array, source)
+    array: Array = recorder.feed(spec, source)
     return array
 
 

@@ -5,10 +5,9 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from lamella.core.errors import RecordingError
 from lamella.core.scoped import Scope
 
-#: The `compiler.tracing.Recorder` that op calls go to, if they are not run at once.
+#: What op calls go to, if they are not run at once: a `Trace` or a `Recorder` of `compiler`.
 active_recorder: ContextVar[Any] = ContextVar("lamella_recorder", default=None)
 
 
@@ -39,9 +38,13 @@ def unrecorded() -> AbstractContextManager[None]:
     return Scope(active_recorder, None)
 
 
-def refuse_while_recording(action: str) -> None:
-    if active_recorder.get() is not None:
-        raise RecordingError(
-            f"cannot {action} while a step is being recorded, because a replay would not repeat "
-            "it; set `plannable = False` on the layer that does this"
-        )
+def running_trace() -> Any:
+    """The recorder, if it belongs to a step whose Python runs every time."""
+    recorder = active_recorder.get()
+    return None if recorder is None or recorder.replayed else recorder
+
+
+def is_replayed() -> bool:
+    """Whether the calls are being recorded for steps that will not run this Python."""
+    recorder = active_recorder.get()
+    return recorder is not None and recorder.replayed

@@ -1,5 +1,7 @@
 """The elements behind an array: one home buffer, converted mirrors of it, and a version."""
 
+import itertools
+import sys
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +13,9 @@ from lamella.core.devices import CPU, Context, allocator, gpu, on_host, transfer
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import StateError
 from lamella.core.layout import Layout, allocate, layout_of, row_major
+
+#: Tells which of two storages is the older, and is never used again as an address may be.
+serial_numbers = itertools.count()
 
 
 @dataclass(slots=True)
@@ -37,29 +42,37 @@ class Storage:
     derived from lent memory is trusted to be current.
     """
 
+    # Most storages never change these, and a step makes hundreds of them.
+    version = 0
+    #: Whether a tape has saved this version, and its values if it was lent out afterwards.
+    saved = False
+    before_lending: Buffer | None = None
+    #: Why the elements cannot be had, as while other ranks hold them.
+    evicted: str | None = None
+    #: What has yet to compute the elements, which its `settle()` does, and their number there.
+    pending: Any = None
+    number = 0
+    #: Whether it is data or a plan's result, which come and go, so that no plan is bound to it.
+    transient = False
+    _head: Buffer | None = None
+    _resident: _Resident | None = None
+
     def __init__(
         self, shape: Shape, dtype: DType, home: Buffer | None = None, *, lent: bool = False
     ) -> None:
         self.shape = shape
         self.dtype = dtype
         self.lent = lent
-        self.version = 0
+        self.serial = next(serial_numbers)
         #: Notified of a write, and when its memory is lent or moved.
         self.notifier = ChangeNotifier()
         #: True from creation or `fill(0)` until the next write; reading leaves it set.
         self.zeroed = home is None
         #: Forms that back ends made from this version, such as packed weights.
         self.derived: dict[Hashable, Any] = {}
-        #: Whether a tape has saved this version, and its values if it was lent out afterwards.
-        self.saved = False
-        self.before_lending: Buffer | None = None
-        #: Why the elements cannot be had, while other ranks hold them.
-        self.evicted: str | None = None
         self._home = home
         self._fill: float | None = 0 if home is None else None
         self._mirrors: dict[Context, Buffer] = {}
-        self._head: Buffer | None = None
-        self._resident: _Resident | None = None
 
     @classmethod
     def on_gpu_buffer(cls, buffer: Buffer, *, lent: bool = False) -> "Storage":
@@ -89,8 +102,37 @@ class Storage:
         """Whether nothing has been written since it was made or zeroed, by a borrower either."""
         return self.zeroed and not (self.lent and self.home().any())
 
+    def settle(self) -> None:
+        """Runs the calls that a compiled function has put off, if the elements wait for them."""
+        while self.pending is not None:
+            self.pending.settle()
+
+    def adopt(self, buffer: Buffer) -> None:
+        """Takes this buffer as its home, with the values that its version already stands for."""
+        version, saved = self.version, self.saved
+        self.changed()
+        self._home, self.pending, self.transient = buffer, None, True
+        self.version, self.saved = version, saved
+
+    def reclaim(self) -> bool:
+        """Ends the loan if nobody else has a way to the memory, as in `Variable(np.ones(3))`."""
+        if self._resident is None and self.count_references() == _ALONE:
+            self.home()
+            self.lent, self._mirrors = False, {}
+        return not self.lent
+
+    def count_references(self) -> tuple[int, int] | None:
+        """To the home, and to the array that owns its memory, which every other view holds too."""
+        if self._home is None or type(self._home.base) is not np.ndarray:
+            return None
+        if not (self._home.base.flags.owndata and self._home.flags.writeable):
+            return None
+        return sys.getrefcount(self._home), sys.getrefcount(self._home.base)
+
     def home(self) -> Buffer:
         """The home buffer, brought up to date."""
+        if self.pending is not None:
+            self.settle()
         if self._head is None and self._fill is None and self._home is not None:
             return self._home
         home = self._writable_home()
@@ -214,6 +256,7 @@ class Storage:
         return resident.buffer.reshape(shape)
 
     def fill(self, value: float) -> None:
+        self.settle()
         self.changed()
         self.zeroed = value == 0
         self._fill = value
@@ -275,6 +318,7 @@ class Storage:
         return self._home
 
     def _check_present(self) -> None:
+        self.settle()
         if self.evicted is not None:
             raise StateError(self.evicted)
 
@@ -290,3 +334,7 @@ class Storage:
             with np.errstate(all="ignore"):
                 np.copyto(target, np.asarray(values), casting="unsafe")
         return target
+
+
+# What `count_references` gives if nothing else has the memory, which depends on Python's version.
+_ALONE = Storage((1,), np.dtype(float), np.empty(1).view()).count_references()

@@ -36,7 +36,6 @@ _MADE_BY_BUILD = ("weight", "bias", "running_mean", "running_variance")
 # A probe tries two lengths, to see which axes of the result follow a free one.
 _PROBE_LENGTHS, _VOLUME_PROBE_LENGTHS = (64, 128), (32, 64)
 _built_in_classes: dict[str, Callable[..., Any]] = {}
-_recomputed_blocks = itertools.count()
 
 
 class _NotBuiltError(StateError, AttributeError):
@@ -65,7 +64,7 @@ class Layer(metaclass=Constructed):
     # What a class declares.
 
     #: True if `forward` makes the same op calls for all inputs of one shape and reads no value.
-    #: A model is recorded and replayed only if all of its layers say so.
+    #: If all layers of a model say so, its Python runs once for each shape, and not at each step.
     plannable = False
     #: How many inputs it takes; None for any number. Zero leaves the checking to `forward`.
     input_count: ClassVar[int | None] = 0
@@ -303,13 +302,13 @@ class Layer(metaclass=Constructed):
     def _origin_of_ops(self, name: str | None) -> Origin:
         """On whose behalf the ops of this call run. Only a recording needs more than the device."""
         outer, device = current_origin.get(), current_mode().device or self.device
-        if active_recorder.get() is None:
+        if (recorder := active_recorder.get()) is None:
             return outer if outer.device == device else outer._replace(device=device)
         block = outer.recompute
         if block is None and self.recompute:
-            block = next(_recomputed_blocks)
+            block = next(recorder.blocks)
         path = (*outer.path, name) if name else outer.path
-        return outer._replace(path=path, recompute=block, timers=(), device=device)
+        return Origin(path, outer.phase, block, (), device, outer.before_update)
 
     def _with_masks(self, inputs: Sequence[Any], mask: Any) -> list[Any]:
         """The inputs with the mask that a caller has given, in place of those that they carry."""

@@ -6,8 +6,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lamella.autograd.variable import Variable, as_variable, is_trainable
+from lamella.autograd.variable import Variable, as_variable, converted, is_trainable
 from lamella.compiler.planner import Planner
+from lamella.compiler.static import Argument
 from lamella.core import checks
 from lamella.core.devices import usable
 from lamella.core.dtypes import FLOAT64, Buffer, DType, as_numbers
@@ -158,6 +159,10 @@ class Model(Layer):
     def _named_layers(self) -> dict[str, Layer]:
         return self.graph.layers
 
+    def parameters(self) -> list[Variable]:
+        # A loop of one's own asks at every step.
+        return list(self.layer_inventory().parameters) if self.built else super().parameters()
+
     def trainable_parameters(self) -> list[Variable]:
         """Those of `parameters()` that require a gradient."""
         every = self.layer_inventory().parameters if self.built else self.parameters()
@@ -177,7 +182,7 @@ class Model(Layer):
         if not any_symbol(inputs):
             fits = self.built and len(inputs) == len(self.graph.inputs)
             dtypes = self.input_dtypes() if fits else [self.dtype] * len(inputs)
-            inputs = tuple(map(as_variable, inputs, dtypes))
+            inputs = tuple(map(_as_input, inputs, dtypes))
         return super().__call__(*inputs, training=training, **options)
 
     def run_outputs(
@@ -305,7 +310,7 @@ class Model(Layer):
         return any(layer.stateful for layer in self.layer_inventory().layers)
 
     def plan_key(self, *, training: bool = False) -> Hashable | None:
-        """Changes whenever a plan of this model would; None if it cannot be planned."""
+        """Changes whenever a plan of this model would; None if it is traced every time."""
         found = self.layer_inventory()
         if found.signature is None:
             return None
@@ -478,6 +483,10 @@ class Model(Layer):
         layout = fitted_layout(parallel, self, ranks)
         own = checks.integer("rank", world.rank() if rank is None else rank, 0, layout.size - 1)
         return layer_shards(self, layout, own, checks.integer("batch_size", batch_size, 1))
+
+
+def _as_input(x: Any, dtype: DType) -> Variable:
+    return converted(x, dtype) if isinstance(x, Argument) else as_variable(x, dtype)
 
 
 def _with_channels_first(item: Input, x: Variable) -> Variable:

@@ -11,7 +11,7 @@ from lamella.autograd.variable import Variable
 from lamella.core.array import Array
 from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.core.errors import StateError
-from lamella.core.recording import current_origin, on_behalf_of, refuse_while_recording
+from lamella.core.recording import active_recorder, current_origin, on_behalf_of
 from lamella.core.storage import Storage
 from lamella.core.timers import Timers, timed, timers_of_weights
 
@@ -59,7 +59,8 @@ class Watch:
         self, forward: Callable[..., Any], inputs: Sequence[Any], parameters: Sequence[Variable]
     ) -> Any:
         """Calls the layer's `forward`, and records it."""
-        refuse_while_recording("watch a layer")
+        if recorder := active_recorder.get():
+            recorder.end()  # Its times would be those of tracing.
         self._time_updates(parameters)
         tapped, outer = self._tap_inputs(inputs), current_origin.get()
         with (

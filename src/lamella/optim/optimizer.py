@@ -15,7 +15,7 @@ from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.execute import call, feed, update
-from lamella.core.recording import current_origin, on_behalf_of
+from lamella.core.recording import current_origin, on_behalf_of, running_trace
 from lamella.core.spelling import suggest
 from lamella.core.storage import Storage
 from lamella.optim.schedules import Rate, checked_rate, described, rate_at
@@ -97,11 +97,11 @@ class Optimizer(ABC):
 
     def step(self, parameters: Iterable[Variable]) -> None:
         """Updates each parameter once, unless it is frozen or has had no gradient since zeroing."""
-        self.apply_gradients(
-            (parameter, parameter.grad)
-            for parameter in _each_once(parameters)
-            if parameter.requires_grad and not parameter.grad.storage.untouched
-        )
+        trainable = [(each, each.grad) for each in _each_once(parameters) if each.requires_grad]
+        if trace := running_trace():
+            for _, gradient in trainable:
+                trace.asks_if_zeroed(gradient.storage)
+        self.apply_gradients(pair for pair in trainable if not pair[1].storage.untouched)
 
     def zero_grad(self, parameters: Iterable[Variable]) -> None:
         """Clears the gradients, to which each `backward` otherwise goes on adding."""
@@ -118,6 +118,8 @@ class Optimizer(ABC):
         A guarded step gives a `check`, which sees all updates before any is made. Its verdict is
         returned. If that is bad, only the count of steps changes.
         """
+        if trace := running_trace():
+            trace.counts(self, "steps")
         with on_behalf_of(current_origin.get()._replace(phase="update")):
             pairs = list(gradients)
             norm = [] if self.clip_norm is None else [_squared_norm(pairs)]
@@ -140,6 +142,8 @@ class Optimizer(ABC):
             verdict = [] if check is None else [check(pending)]
             for op, inputs, outputs in pending:
                 update(op, inputs + verdict, outputs)
+        if trace:
+            trace.end_of_updates()
         return verdict
 
     def plan_key(self) -> Hashable:

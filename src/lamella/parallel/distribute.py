@@ -64,11 +64,11 @@ def distribute(
     layout: Layout,
     rank: int,
     input_axes: Sequence[Sequence[int]],
-    result_axes: Sequence[Sequence[int]],
+    result_axes: Sequence[Sequence[int] | None],
     shards: Shards,
 ) -> Distributed:
     """Inputs, and the arrays at the end of the results, are placed as `Layout.of_data` says for
-    their spatial axes. Numbers among the results are given to every rank.
+    their spatial axes. Numbers, and results whose axes are None, are given to every rank.
     """
     return _Distribution(prune(recompute(whole)), layout, rank, shards).run(input_axes, result_axes)
 
@@ -85,7 +85,7 @@ class _Distribution:
             shards.choose(whole)
 
     def run(
-        self, input_axes: Sequence[Sequence[int]], result_axes: Sequence[Sequence[int]]
+        self, input_axes: Sequence[Sequence[int]], result_axes: Sequence[Sequence[int] | None]
     ) -> Distributed:
         whole, values, builder = self._whole, self._values, self._builder
         program = Program(feeds=list(whole.feeds))
@@ -107,7 +107,9 @@ class _Distribution:
         self._know(whole.results)
         axes_of = [*[()] * (len(whole.results) - len(result_axes)), *result_axes]
         for value, axes in zip(whole.results, axes_of, strict=True):
-            local = values.get(value, self._layout.of_data(value.spec.shape, axes))
+            shape = value.spec.shape
+            copies = Placement.copies(self._layout.everyone, len(shape))
+            local = values.get(value, copies if axes is None else self._layout.of_data(shape, axes))
             assert local is not None
             program.results.append(local)
         builder.finish(program)

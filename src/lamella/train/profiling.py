@@ -6,10 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lamella.compiler.explain import StepReport, measure
+from lamella.compiler.plan import Plan
+from lamella.compiler.planner import Traced
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import StateError
 from lamella.core.random import keys_kept
 from lamella.core.recording import Origin
-from lamella.nn.interface import megabytes, table
+from lamella.core.tables import table
+from lamella.nn.interface import megabytes
 from lamella.train.step.batch import Batch
 from lamella.train.step.forward_backward import StepRequest
 from lamella.train.step.stepper import Stepper
@@ -62,22 +66,34 @@ def profile(stepper: Stepper, batch: Batch, seconds: float) -> Profile:
     """Trains a copy, so that the model, the optimizer and the random keys stay as they are."""
     stepper = copy.deepcopy(stepper)
     key, function, inputs, dtypes = stepper.planner_arguments(StepRequest(batch, train=True))
-    if key is None:
+    stepper.optimizer.lr = 0  # The same batch over and over would drive the weights to extremes.
+    plans: list[Plan] = []
+    reports: list[StepReport] = []
+
+    def time_plan(plan: Plan, given: Sequence[Buffer]) -> None:
+        plans.append(plan)
+        reports.extend(measure(plan, given, seconds))
+
+    with keys_kept():
+        if isinstance(key, Traced):
+            stepper.planner.observer = time_plan
+            stepper.planner.run(key, function, inputs, dtypes)
+        elif key is not None:
+            time_plan(stepper.planner.prepare(key, function, inputs, dtypes), inputs)
+    phases = {report.origin.phase for report in reports}
+    if not reports or (isinstance(key, Traced) and "update" not in phases):
         raise StateError(
             "only a planned step can be profiled, and this one runs eagerly: it has plan=False, "
-            "or a layer or loss function that does not set `plannable = True`"
+            "a watched layer, or a layer or loss function that reads a value"
         )
-    stepper.optimizer.lr = 0  # The same batch over and over would drive the weights to extremes.
-    with keys_kept():
-        plan = stepper.planner.prepare(key, function, inputs, dtypes)
-        reports = measure(plan, inputs, seconds)
     owners: dict[object, str] = {
         variable.data.storage: path[:-1]
         for path, layer in stepper.model.walk()
         for variable in layer.own_parameters()
     }
     names = [owners.get(report.writes) or _name(report.origin) for report in reports]
-    return Profile(_by_layer(reports, names), len(batch), plan.placement.nbytes)
+    arena = max(plan.placement.nbytes for plan in plans)
+    return Profile(_by_layer(reports, names), len(batch), arena)
 
 
 def _by_layer(reports: Sequence[StepReport], names: Sequence[str]) -> list[LayerProfile]:

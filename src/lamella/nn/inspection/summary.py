@@ -1,10 +1,10 @@
 """A model's graph as a table of text."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lamella.autograd.variable import Variable
-from lamella.core.notices import printable
+from lamella.core.tables import table
 from lamella.nn.symbol import Symbol
 from lamella.parallel.inspection import fitted_layout, layer_rows
 
@@ -36,21 +36,6 @@ def describe_split(model: Any, parallel: Any, ranks: int | None, batch_size: int
 
 def shape_text(symbol: Symbol) -> str:
     return f"{symbol.shape}{' per step' if symbol.type.merged else ''}"
-
-
-def table(headings: Sequence[str], rows: Sequence[Sequence[str]], right: Container[int]) -> str:
-    """Columns between two rules. Those in `right` are aligned to the right."""
-    rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
-
-    def line(cells: Sequence[str]) -> str:
-        return "  ".join(
-            cell.rjust(widths[column]) if column in right else cell.ljust(widths[column])
-            for column, cell in enumerate(cells)
-        ).rstrip()
-
-    rule = "-" * len(line(headings))
-    return "\n".join([line(headings), rule, *map(line, rows), rule])
 
 
 def megabytes(count: int) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from lamella import ops
 from lamella.autograd.tape import grad_mode
 from lamella.autograd.variable import Variable
-from lamella.compiler.planner import Shortcut
+from lamella.compiler.planner import Shortcut, Traced
 from lamella.compiler.tracing import StepFunction
 from lamella.core import checks
 from lamella.core.array import Array
@@ -36,7 +36,7 @@ def inference(
     masks: Sequence[Buffer | None],
     activations: tuple[str | None, ...],
     device: str | None,
-) -> tuple[Hashable | None, StepFunction]:
+) -> tuple[Hashable, StepFunction]:
     """The key of a plan, and its function of the inputs and of the masks that there are."""
     masked = tuple(item is not None for item in masks)
 
@@ -48,8 +48,8 @@ def inference(
             outputs = model.run_outputs(values, given, training=False)
             return [_activated(*each).data for each in zip(outputs, activations, strict=True)]
 
-    signature = model.plan_key()
-    return None if signature is None else (signature, activations, masked, device), infer
+    signature, kind = model.plan_key(), (activations, masked, device)
+    return Traced(kind) if signature is None else (signature, kind), infer
 
 
 def operands(

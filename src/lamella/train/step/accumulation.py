@@ -10,7 +10,7 @@ from lamella.core.array import Array
 from lamella.core.dtypes import FLOAT64
 from lamella.core.execute import update
 from lamella.core.op import Copy
-from lamella.core.recording import active_recorder
+from lamella.core.recording import is_replayed
 from lamella.core.storage import Storage
 from lamella.primitives.elementwise import Add
 from lamella.train.objective import OVERLAPS, Objective
@@ -61,7 +61,7 @@ class GradientSums:
         """The sums with a micro-batch's gradients. Eager ones may reach different weights."""
         if first:
             self._summed = set()
-        elif active_recorder.get() is not None:  # The first one's replay has left no note.
+        elif is_replayed():  # The first one's replay has left no note.
             self._summed = set(gradients)
         for storage, gradient in gradients.items():
             total = self._sums.setdefault(storage, Array.zeros(*gradient.spec))

@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from lamella.core.array import Array
 from lamella.core.execute import call, feed, update
 from lamella.core.op import Copy
-from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of
+from lamella.core.recording import Origin, current_origin, is_replayed, on_behalf_of
 from lamella.core.storage import Storage
 from lamella.optim.optimizer import PendingUpdate
+from lamella.primitives.elementwise import Subtract
 from lamella.primitives.guard import VERDICT, Backup, CheckValues, Restore
 from lamella.primitives.update import CheckUpdate
 
@@ -24,11 +25,11 @@ Subject = Storage | tuple[str, ...] | None
 class Guard:
     """Updates wait for the verdict. What the forward pass has written is put back if it is bad."""
 
-    def __init__(self, failed: Callable[[], object]) -> None:
-        """`failed` tells whether an eager forward pass has assigned a non-finite value."""
+    def __init__(self, assigned: Callable[[], Sequence[Array]]) -> None:
+        """`assigned` gives the state that was finite, and that layers have changed since."""
         #: What magnitudes must stay below in the next step.
         self.limit = math.inf
-        self._failed = failed
+        self._assigned = assigned
         self._places: dict[Subject, int] = {}
         self._backups: dict[Storage, tuple[Array, Origin]] = {}
 
@@ -39,16 +40,19 @@ class Guard:
             with on_behalf_of(current_origin.get()._replace(before_update=self._back_up)):
                 yield
         except Exception:
-            if active_recorder.get() is None:
+            if not is_replayed():
                 for storage, (backup, _) in self._backups.items():
                     update(Copy(backup.dtype), [backup], [Array(storage)])
             raise
 
     def verdict(self, loss: Array, updates: Sequence[PendingUpdate]) -> Array:
         """On the forward pass, the loss and the updates, in the order in which they come about."""
-        if active_recorder.get() is None and self._failed():
-            self.limit = 0
         verdict = feed(VERDICT, lambda: self.limit)
+        for array in self._assigned():
+            if array.storage not in self._backups:  # It need only be finite, as x - x tells.
+                verdict = call(
+                    CheckValues(self._place(None)), call(Subtract(), array, array), verdict
+                )
         for storage, (_, origin) in self._backups.items():
             if storage.dtype.kind == "f":
                 verdict = call(CheckValues(self._place(origin.path)), Array(storage), verdict)

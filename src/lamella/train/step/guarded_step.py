@@ -22,7 +22,7 @@ class GuardedStep:
 
     def __init__(self, stepper: Stepper) -> None:
         self._stepper, self._snapshot = stepper, Snapshot(stepper.model)
-        self._guard = Guard(self._snapshot.first_non_finite)
+        self._guard = Guard(self._snapshot.assigned)
         self._usual_limit = HUGE
         self._inventory: object = None
         self._stateful = False

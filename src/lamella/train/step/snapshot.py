@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from lamella.autograd.variable import Variable
+from lamella.core.array import Array
 from lamella.core.dtypes import Buffer
 from lamella.core.storage import Storage
 from lamella.nn import Model
@@ -22,7 +23,7 @@ class _Saved(NamedTuple):
 
 
 class Snapshot:
-    """A `forward` that runs eagerly can assign to state. An `update` hook comes after the
+    """A `forward` that runs at every step can assign to state. An `update` hook comes after the
     optimizer, so with one the weights and the optimizer's state are copied too.
     """
 
@@ -38,14 +39,22 @@ class Snapshot:
         if inventory.hooked:
             stepper.gather()
             self._optimizer = stepper.optimizer.state(self._model.variables())
-        elif inventory.signature is not None or stepper.comm.size > 1:
-            return  # The step is recorded, and so cannot assign.
+        elif inventory.signature is not None and stepper.replays:
+            return  # The step is recorded, so the guard sees all that it writes.
         for name, variable in self._variables().items():
             if name in earlier and earlier[name].holds_for(variable):
                 self._saved[name] = earlier[name]
-            elif inventory.hooked or not variable.requires_grad:
+            elif inventory.hooked or not (variable.requires_grad or variable.data.storage.evicted):
                 storage = variable.data.storage
                 self._saved[name] = _Saved(storage, storage.version, variable.numpy())
+
+    def assigned(self) -> list[Array]:
+        """What has changed and was finite. It reads no value of the step."""
+        return [
+            variable.data
+            for name, variable in self._changed()
+            if variable.dtype.kind == "f" and all_finite(self._saved[name].values)
+        ]
 
     def first_non_finite(self) -> str | None:
         """The first that is no longer finite. A layer may hold infinities on purpose."""

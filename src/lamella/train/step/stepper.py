@@ -10,7 +10,7 @@ import numpy as np
 
 from lamella.autograd.tape import grad_enabled
 from lamella.compiler.passes import PlanOptions
-from lamella.compiler.planner import Planner
+from lamella.compiler.planner import Planner, Traced
 from lamella.compiler.tracing import StepFunction
 from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import StateError
@@ -48,7 +48,9 @@ class Stepper:
         self.objectives = objectives
         self.forward_backward = ForwardBackward(model, self.objectives, optimizer, rounding)
         self.planner, self._mask_planner = Planner(options), Planner()
-        self._planned = options is not None and all(item.plannable for item in self.objectives)
+        self._planned = options is not None
+        #: Whether the step of a `plannable` model is recorded once, and not traced every time.
+        self.replays = self._planned and all(item.plannable for item in self.objectives)
         self._latest_dtypes: tuple[object, list[DType]] = (None, [])
 
     def run(self, request: StepRequest) -> list[Buffer]:
@@ -74,14 +76,15 @@ class Stepper:
             arrays += [mask for mask in masks if mask is not None]
         if micro_batch:
             arrays += [np.array(share, model.dtype) for share in micro_batch.shares]
-        key = None
-        if self._planned and (signature := model.plan_key(training=train)) is not None:
-            rule = self.optimizer.plan_key() if train else None
-            place = micro_batch and (micro_batch.first, micro_batch.last)
-            key = (signature, rule, batch.weights is None, results, masked, place, guard)
+        place = micro_batch and (micro_batch.first, micro_batch.last)
+        kind = (batch.weights is None, results, masked, place, guard)
+        signature = model.plan_key(training=train) if self.replays else None
+        key: Hashable = Traced((train, kind)) if self._planned else None
+        if signature is not None:
+            key = (signature, self.optimizer.plan_key() if train else None, kind)
         # A small model's step is short enough for this to be worth remembering.
         question = (key, [values.dtype for values in arrays])
-        if key is None or question != self._latest_dtypes[0]:
+        if signature is None or question != self._latest_dtypes[0]:
             dtypes = self._dtypes(batch, train)
             self._latest_dtypes = question, dtypes + question[1][len(dtypes) :]
         function = functools.partial(self.forward_backward.run, request)

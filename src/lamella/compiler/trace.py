@@ -1,0 +1,370 @@
+"""Runs a function's Python at every call, but puts its op calls off until a value is needed.
+
+The calls so far then form a segment, which a runner computes, most often with the plan that an
+equal segment had. Nothing can go stale, since the Python has really run: its numbers and arrays are
+the segment's sources, and whatever else it decided is in the list of calls.
+"""
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from lamella.compiler.leftovers import Leftovers
+from lamella.compiler.segment import Entry, Segment, Sources
+from lamella.core.array import Array, Spec
+from lamella.core.dtypes import Buffer, Shape
+from lamella.core.errors import RecordingError
+from lamella.core.op import Copy, Op
+from lamella.core.recording import Origin, active_recorder, current_origin, unrecorded
+from lamella.core.storage import Storage, serial_numbers
+from lamella.primitives.elementwise import Add
+from lamella.primitives.movement import Reshape
+from lamella.primitives.reduce import Broadcast
+
+#: Computes a segment's results. It is also told the first serial number of this call's own arrays.
+Runner = Callable[[Segment, Sources, int], Sequence[Buffer]]
+#: At a read, the calls that follow go into another segment, or run at once, or it is an error.
+OnRead = Literal["cut", "end", "refuse"]
+
+_FILLED = -1
+_FAILED = "the compiled function that was to compute this value has failed"
+
+
+class Outcome(NamedTuple):
+    """What becomes of the arrays when a segment has run."""
+
+    #: The arrays that take over its results, in their order.
+    heirs: list[Storage]
+    fills: list[tuple[Storage, float]]
+
+    def deliver(self, results: Sequence[Buffer]) -> None:
+        for storage, buffer in zip(self.heirs, results, strict=True):
+            storage.adopt(buffer)
+        for storage, value in self.fills:
+            storage.fill(value)
+
+
+class _Write(NamedTuple):
+    """An array from before the segment that is to be overwritten, and how it was found."""
+
+    zeroed: bool
+    version: int
+    origin: Origin
+
+
+class Trace:
+    """The active recorder within its `with` block, at whose end all calls have run.
+
+    An array that waits for it has it as `pending`, and has the `number` of its value.
+    """
+
+    #: Whether later steps will repeat the calls without the Python that made them.
+    replayed = False
+
+    def __init__(self, runner: Runner, on_read: OnRead = "cut", *, promised: bool = False) -> None:
+        self._runner, self._on_read = runner, on_read
+        #: Whether the Python is known to keep away from the arrays and the state that ops use.
+        self.promised = promised
+        self.first_serial = next(serial_numbers)
+        self.blocks = itertools.count()
+        self._lock = threading.RLock()
+        self._begin_segment()
+
+    def _begin_segment(self) -> None:
+        self._entries: list[Entry] = []
+        self._specs: list[Spec] = []
+        self._sources: dict[Storage, int] = {}
+        self._views: dict[tuple[int, Shape], int] = {}
+        #: The values that lie in the memory of a source, which a later call may overwrite.
+        self._volatile: set[int] = set()
+        #: For each source that a call overwrites, the value that it holds now.
+        self._held: dict[int, int] = {}
+        self._placeholders: list[weakref.ref[Storage]] = []
+        self._expendable: list[weakref.ref[Storage]] = []
+        self._writes: dict[Storage, _Write] = {}
+        self._fills: dict[Storage, float] = {}
+        self._snapshots: dict[Storage, Storage] = {}
+        self._counters: list[tuple[object, str, Any]] = []
+        self._exposed = False
+
+    def __enter__(self) -> "Trace":
+        self._token = active_recorder.set(self)
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        active_recorder.reset(self._token)
+        if failure and self._on_read == "refuse":
+            self._abandon()  # Other ranks may not have come this far.
+        else:
+            self._run_segment()  # What came before an exception has happened in plain code too.
+
+    # What the executor and the arrays tell a recorder.
+
+    def call(self, op: Op, inputs: Sequence[Array | None], specs: Sequence[Spec]) -> list[Array]:
+        numbers = self._append(op, [x and self._value(x) for x in inputs], specs)
+        return [self._placeholder(number, self._placeholders) for number in numbers]
+
+    def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
+        storages = [array.storage for array in outputs]
+        if isinstance(op, Copy | Add):
+            self._rebind(op, inputs, storages[0])
+        else:
+            self._overwrite(op, inputs, storages)
+        if self._exposed and current_origin.get().phase != "update":
+            self.settle()
+
+    def assign(self, target: Array, source: Array) -> None:
+        if source.shape != target.shape:
+            source = self.call(
+                Broadcast(target.shape), [source], [Spec(target.shape, source.dtype)]
+            )[0]
+        self._rebind(Copy(target.dtype), [source.reshaped(target.storage.shape)], target.storage)
+        self.end_of_updates()
+
+    def fill(self, storage: Storage, value: float) -> None:
+        self._bind(storage, _FILLED)
+        self._fills[storage], storage.zeroed = value, value == 0
+        self.end_of_updates()
+
+    def feed(self, spec: Spec, source: Callable[[], Any]) -> Array:
+        with unrecorded():
+            return Array.owning(np.array(source(), spec.dtype).reshape(spec.shape))
+
+    def observe(
+        self, action: str, storage: Storage | None = None, *, writing: bool = False
+    ) -> None:
+        """The Python is about to get at the elements of an array."""
+        if self._on_read == "refuse":
+            raise RecordingError(f"cannot {action}")
+        if self._on_read == "end":
+            self.end()
+        elif writing:
+            self.settle()
+
+    def end(self) -> None:
+        """Runs the calls so far, and lets the rest of the function run eagerly."""
+        self.settle()
+        active_recorder.set(None)
+
+    def call_python(self, name: str) -> None:
+        """The user's own NumPy code is about to compute a result from values."""
+        self._run_segment()
+
+    def asks_if_zeroed(self, storage: Storage) -> None:
+        """The answer decides which calls follow."""
+
+    def end_of_updates(self) -> None:
+        """A write to memory that NumPy shares must be there before the user's code goes on."""
+        if self._exposed:
+            self.settle()
+
+    def counts(self, owner: object, name: str) -> None:
+        """This attribute is about to count calls that have yet to run, and may fail."""
+        self._counters.append((owner, name, getattr(owner, name)))
+
+    def frozen(self, array: Array) -> Array:
+        """An array on lent memory as it is now."""
+        return Array(self._stable(array.storage), array.shape)
+
+    def expendable(self, array: Array) -> Array:
+        """A twin of a placeholder that does not make its value a result. See `Leftovers`."""
+        storage = array.storage
+        if storage.pending is not self or storage in self._writes or storage.number == _FILLED:
+            return array
+        twin = self._placeholder(storage.number, self._expendable)
+        twin.shape, twin.storage.version = array.shape, storage.version
+        return twin
+
+    def settle(self) -> None:
+        """Runs the calls so far, since a value is needed."""
+        if self._on_read == "refuse":
+            raise RecordingError("cannot read a value")
+        self._run_segment()
+
+    # Numbering the values.
+
+    def _append(
+        self, op: Op, inputs: Sequence[int | None], specs: Sequence[Spec], homes: Shape = ()
+    ) -> range:
+        first = len(self._specs)
+        self._specs += specs
+        numbers = range(first, len(self._specs))
+        self._entries.append(Entry(op, tuple(inputs), numbers, current_origin.get(), homes))
+        return numbers
+
+    def _placeholder(self, number: int, kind: list["weakref.ref[Storage]"]) -> Array:
+        storage = Storage(*self._specs[number])
+        storage.pending, storage.number, storage.zeroed = self, number, False
+        kind.append(weakref.ref(storage))
+        return Array(storage)
+
+    def _value(self, array: Array) -> int:
+        storage = array.storage
+        if storage.pending is not self:
+            number = self._source(self._stable(storage) if storage.lent else storage)
+        elif (number := storage.number) == _FILLED:
+            number = self._filled(storage)
+        return number if array.shape == storage.shape else self._view(number, array.shape)
+
+    def _source(self, storage: Storage) -> int:
+        number = self._sources.get(storage)
+        if number is None:
+            if storage.pending is not None and storage.pending is not self:
+                storage.pending.settle()
+            number = self._sources[storage] = len(self._specs)
+            self._specs.append(Spec(storage.shape, storage.dtype))
+            self._volatile.add(number)
+        return number
+
+    def _view(self, number: int, shape: Shape) -> int:
+        if (number, shape) not in self._views:
+            (view,) = self._append(
+                Reshape(shape), [number], [Spec(shape, self._specs[number].dtype)]
+            )
+            self._views[number, shape] = view
+            if number in self._volatile:
+                self._volatile.add(view)
+        return self._views[number, shape]
+
+    def _filled(self, storage: Storage) -> int:
+        value = self._value(Array.scalar(self._fills.pop(storage), storage.dtype))
+        spec = Spec(storage.shape, storage.dtype)
+        (storage.number,) = self._append(Broadcast(storage.shape), [value], [spec])
+        return storage.number
+
+    def _is_shared(self, storage: Storage) -> bool:
+        """Whether the Python could use its memory behind our back."""
+        trusted = self.promised and storage.serial < self.first_serial
+        return storage.lent and not storage.reclaim() and not trusted
+
+    def _stable(self, storage: Storage) -> Storage:
+        """The storage or, if NumPy could change it before the calls run, a copy."""
+        if storage.pending is self or not self._is_shared(storage):
+            return storage
+        values, copy = storage.home(), self._snapshots.get(storage)
+        if copy is None or not _same_bits(copy.home(), values):
+            copy = Storage(storage.shape, storage.dtype, values.copy("K"))
+            self._snapshots[storage] = copy
+        return copy
+
+    # Writes.
+
+    def _rebind(self, op: Op, inputs: Sequence[Array | None], storage: Storage) -> None:
+        """Only the last such value is stored, so a gradient that is used and zeroed never is."""
+        numbers = [x and self._value(x) for x in inputs]
+        number, spec = numbers[0], Spec(storage.shape, storage.dtype)
+        assert number is not None
+        if not isinstance(op, Copy) or self._specs[number] != spec or number in self._volatile:
+            (number,) = self._append(op, numbers, [spec])
+        self._bind(storage, number)
+
+    def _overwrite(self, op: Op, inputs: Sequence[Array | None], storages: list[Storage]) -> None:
+        if any(each.pending is self and each not in self._writes for each in storages):
+            self.settle()  # A placeholder has no memory to work in.
+        homes = tuple(map(self._source, storages))
+        held = dict(zip(storages, map(self._stored, storages, homes), strict=True))
+        reads = [x and (held[x.storage] if x.storage in held else self._value(x)) for x in inputs]
+        numbers = self._append(op, reads, [self._specs[home] for home in homes], homes)
+        self._volatile.update(numbers)
+        for storage, home, number in zip(storages, homes, numbers, strict=True):
+            self._held[home] = number
+            self._bind(storage, number)
+
+    def _stored(self, storage: Storage, home: int) -> int:
+        """Its value, once that is in its own memory."""
+        if storage.pending is self and storage.number != self._held.get(home):
+            value = self._value(Array(storage))
+            (self._held[home],) = self._append(
+                Copy(storage.dtype), [value], [self._specs[home]], (home,)
+            )
+        return self._held.get(home, home)
+
+    def _bind(self, storage: Storage, number: int) -> None:
+        if storage.pending is not self:
+            if storage.pending is not None:
+                storage.pending.settle()
+            self._note_write(storage)
+            self._exposed |= storage.lent and self._is_shared(storage)
+        self._fills.pop(storage, None)
+        storage.pending, storage.number, storage.zeroed = self, number, False
+        storage.version += 1
+
+    def _note_write(self, storage: Storage) -> None:
+        self._writes[storage] = _Write(storage.zeroed, storage.version, current_origin.get())
+
+    # Running a segment.
+
+    def _run_segment(self) -> None:
+        with self._lock, unrecorded():
+            if self._entries or self._writes:
+                try:
+                    self._compute(*self._close_segment())
+                except BaseException:
+                    self._abandon()
+                    raise
+            self._begin_segment()
+
+    def _close_segment(self) -> tuple[Segment, Sources, Outcome]:
+        fills = list(self._fills.items())
+        heirs = [each for each in _alive(self._placeholders) if each.number != _FILLED]
+        for storage, write in self._writes.items():
+            home = self._sources.get(storage)
+            if storage.number == _FILLED or storage.number == self._held.get(home):  # type: ignore[arg-type]
+                continue
+            # Memory that no plan is bound to is replaced, which saves a copy.
+            unbound = write.zeroed or storage.transient or storage.serial > self.first_serial
+            if unbound and home not in self._held and not (storage.lent or storage.on_gpu):
+                heirs.append(storage)
+            else:
+                self._stored(storage, self._source(storage))
+                self._entries[-1] = self._entries[-1]._replace(origin=write.origin)
+        results: dict[int, None] = {}
+        for storage in heirs:
+            number = storage.number
+            if number in results:  # Each gets memory of its own.
+                (number,) = self._append(Copy(storage.dtype), [number], [self._specs[number]])
+            results[number] = None
+        sources = {number: storage for storage, number in self._sources.items()}
+        segment = Segment(self._entries, self._specs, tuple(sources), tuple(results), self._held)
+        return segment, sources, Outcome(heirs, fills)
+
+    def _compute(self, segment: Segment, sources: Sources, outcome: Outcome) -> None:
+        # Tapes have noted these versions, which the run is about to raise again.
+        versions = [(storage, storage.version) for storage in self._writes]
+        for storage in self._writes:
+            storage.pending = None
+        results = self._results_of(segment, sources) if segment.entries else []
+        outcome.deliver(results)
+        for storage, version in versions:
+            storage.version = version
+        if twins := _alive(self._expendable):
+            replaced = {*outcome.heirs, *self._fills}
+            kept = {number: each for number, each in sources.items() if each not in replaced}
+            leftovers = Leftovers(segment, kept, self._expendable)
+            for storage in twins:
+                storage.pending = leftovers
+
+    def _results_of(self, segment: Segment, sources: Sources) -> Sequence[Buffer]:
+        return self._runner(segment, sources, self.first_serial)
+
+    def _abandon(self) -> None:
+        for storage in _alive(self._placeholders + self._expendable):
+            storage.pending, storage.evicted = None, _FAILED
+        for storage, write in self._writes.items():
+            storage.pending, storage.zeroed = None, write.zeroed and not storage.allocated
+        for owner, name, value in reversed(self._counters):
+            setattr(owner, name, value)
+        self._begin_segment()
+
+
+def _alive(references: Sequence["weakref.ref[Storage]"]) -> list[Storage]:
+    return [storage for reference in references if (storage := reference()) is not None]
+
+
+def _same_bits(first: Buffer, second: Buffer) -> bool:
+    bits = f"u{first.itemsize}"
+    return np.array_equal(first.view(bits), second.view(bits))

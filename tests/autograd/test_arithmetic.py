@@ -114,8 +114,8 @@ def test_powers_of_zero_have_finite_gradients():
 def test_numpy_may_not_drop_a_gradient():
     w = trainable([1, 2])
     with pytest.raises(lm.LamellaError, match="drop the gradient"):
-        np.arctan(w)
-    assert_equal(np.arctan(w.detach()), np.arctan(np.float32([1, 2])))
+        np.cbrt(w)
+    assert_equal(np.cbrt(w.detach()), np.cbrt(np.float32([1, 2])))
     assert np.isfinite(w).all()
 
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from functions import FUNCTIONS, inside
 from support import assert_equal, normal, trainable
 
 import lamella as lm
@@ -24,12 +25,12 @@ CALLS = {
     **{
         name: [(getattr(ops, name), IMAGE)]
         for name in (
-            *("abs", "cos", "exp", "flatten", "global_avg_pool", "global_max_pool"),
-            *("log_softmax", "relu", "sigmoid", "sin", "softmax", "tanh"),
-            *("elu", "gauss", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu", "mish"),
-            *("selu", "silu", "softplus", "softsign"),
+            *("abs", "flatten", "global_avg_pool", "global_max_pool", "log_softmax", "softmax"),
+            *("relu", "elu", "hard_sigmoid", "leaky_relu", "selu"),
         )
     },
+    **{name: [(inside(name), IMAGE)] for name in FUNCTIONS},
+    "atan2": [(ops.atan2, TABLE, (3,))],
     "clip": [(lambda x: ops.clip(x, -0.5, 1), TABLE)],
     "cumsum": [(lambda x: ops.cumsum(x, 2), IMAGE), (ops.cumsum, TABLE)],
     "prelu": [(ops.prelu, TABLE, (3,))],

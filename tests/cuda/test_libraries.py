@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from cuda_double import cublas, cudnn, cupy, device
 
-from lamella.backends.cuda import binding, dnn, memory
+from lamella.backends.cuda import dnn, memory
 
 
 def real(name):
@@ -30,8 +30,6 @@ def arguments(function):
 
 def test_cupy_has_all_that_the_stand_in_offers():
     theirs = real("cupy")
-    ufuncs = [kind.ufunc for kind in binding.ADAPTERS if hasattr(kind, "ufunc")]
-    assert ufuncs and {ufunc.__name__ for ufunc in ufuncs} <= set(dir(theirs))
     assert public(cupy.cuda) <= set(dir(theirs.cuda))
     assert public(cupy.cuda.runtime) <= set(dir(theirs.cuda.runtime))
     for mine, other in (

@@ -4,11 +4,15 @@ import ctypes
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cuda_double.shim import kernel_names
 
-from lamella.backends.cuda.session import COMPILER_OPTIONS, kernel_source
+from lamella.backends.cuda.printing import map_kernel
+from lamella.backends.cuda.session import COMPILER_OPTIONS, kernel_source, printed_source
 from lamella.core.dtypes import FLOAT32, FLOAT64
+from lamella.primitives import expression as ex
+from lamella.primitives.expression import Expression
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +51,21 @@ def test_every_kernel_compiles_without_a_warning(nvrtc, real, architecture):
     names = kernel_names(source)
     assert len(names) == source.count("__global__")
     assert [name for name in names if f".text.{name}\0".encode() not in code] == []
+
+
+def test_a_printed_kernel_with_every_instruction_compiles_without_a_warning(nvrtc):
+    dtypes = [np.dtype(name) for name in ("f4", "f8", "i8", "i1", "u1", "u8", "?")]
+    terms = []
+    for x in ex.operands(dtypes):
+        for code in ex.MEANINGS:
+            count = 3 if code == "where" else getattr(ex.MEANINGS[code], "nin", 1)
+            terms.append(ex.applied(code, *[x, x + 1, x][:count]))
+        terms.append(ex.polynomial(x, (1, -2, 1e-9)) + np.inf)
+    total = sum(term.astype(FLOAT64) for term in terms)
+    source = printed_source(map_kernel(Expression.of([total], dtypes))[0])
+    status, log, code = compiled(nvrtc, source, "sm_90")
+    assert (status, log.rstrip(b"\0").decode()) == (0, "")
+    assert b".text.map\0" in code
 
 
 def test_a_mistake_does_not_compile(nvrtc):

@@ -4,6 +4,7 @@ import os
 from contextlib import contextmanager
 
 import cases
+import functions
 import nets
 import numpy as np
 import pytest
@@ -24,12 +25,15 @@ from support import (
 
 import lamella as lm
 from lamella import ops
-from lamella.autograd.variable import apply
+from lamella.autograd.variable import apply, apply_all
 from lamella.core import execute
 from lamella.core.recording import Origin, on_behalf_of
 from lamella.primitives import activation, loss
+from lamella.primitives import expression as ex
 from lamella.primitives.conv import ConvGeometry
 from lamella.primitives.dropout import Dropout
+from lamella.primitives.expression import Expression
+from lamella.primitives.map import Map, Reduction
 from lamella.primitives.recurrent_activations import FORMULAS
 
 #: The stand-in is slow, so it runs this many cases of each family unless it is asked for all.
@@ -104,7 +108,41 @@ def test_activations_and_their_extremes(op, gpu):
     np.testing.assert_allclose(*results, rtol=TOLERANCE)
 
 
+@pytest.mark.parametrize("name", functions.FUNCTIONS)
+def test_functions(name, gpu):
+    check_function(lambda x: functions.inside(name)(x) + x, normal(5, 7))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int8, np.uint8, np.float32])
+def test_a_map_of_integers_or_floats_divides_as_numpy_does(dtype, gpu):
+    a, b = ex.operands([np.dtype(dtype)] * 2)
+    terms = [a // b, a % b, abs(-a) * b + 100, ex.maximum(a, b) - b, (a < b) | (a == 5)]
+    op = Map(Expression.of(terms, [a.dtype] * 2))
+    x = np.array([[-128], [-7], [0], [5], [127]]).astype(dtype)
+    y = np.array([-3, -1, 0, 4]).astype(dtype)
+    with on_gpu():
+        found = apply_all(op, lm.Variable(x, dtype=dtype), lm.Variable(y, dtype=dtype))
+    with np.errstate(all="ignore"):
+        wanted = [x // y, x % y, abs(-x) * y + 100, np.maximum(x, y) - y, (x < y) | (x == 5)]
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_map_with_reductions(layout, gpu):
+    a, b = ex.operands([np.dtype(np.float32)] * 2)
+    closings = (Reduction("sum", (0, 2)), None, Reduction("min", (1,)))
+    op = Map(Expression.of([a * b, ex.exp(b), a - b], [a.dtype] * 2), closings)
+    x, y = normal(3, 4, 5), normal(4, 1)
+    with on_gpu():
+        found = apply_all(op, lm.Variable(laid_out(x, layout)) * 1, lm.Variable(y))
+    wanted = [(x * y).sum((0, 2), keepdims=True), np.exp(y) + 0 * x, (x - y).min(1, keepdims=True)]
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert_close(ours, theirs)
+
+
 FUNCTIONS = {
+    "angles": lambda a, b: ops.atan2(a, b) + a % b + a**-2,
     "arithmetic": lambda a, b: (a + b) * a / (b * b + 1) - abs(-a) ** 1.5 + b**2,
     "ufuncs": lambda a, b: np.exp(a) + np.log(b * b + 1) + np.sin(a) * np.cos(b) + np.sqrt(a * a),
     "extremes": lambda a, b: np.maximum(a, b) * np.minimum(a, b).max(1, True) + a.min((0, 2), True),

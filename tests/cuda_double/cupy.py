@@ -85,12 +85,6 @@ class ndarray:  # noqa: N801
     def __bool__(self):
         raise device.MisuseError("reading a value would wait for the GPU")
 
-    def __array_ufunc__(self, ufunc, method, *inputs, out, **options):
-        check(method == "__call__", "only plain calls of ufuncs")
-        _writing(*out, inputs)
-        operands = [x._values for x in inputs]
-        _queue("cupy", partial(ufunc, *operands, out=out[0]._values, **options), *out, *inputs)
-
     def __dlpack__(self, *, stream=None, **options):
         return SimpleNamespace(array=self._viewing(self._values))
 

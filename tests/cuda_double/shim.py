@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import os
 import re
+import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -26,13 +27,24 @@ def kernel_names(code):
 
 
 @cache
+def _compiler(options, folder):
+    """Most kernels are small, so shim.h is compiled once for all of them."""
+    command = [os.environ.get("CXX", "c++"), *options, "-O1", "-fPIC"]
+    own = Path(folder, f"header_{os.getpid()}")
+    own.mkdir(exist_ok=True)
+    header = shutil.copy(Path(__file__).with_name("shim.h"), own)
+    subprocess.run([*command, "-xc++-header", header, "-o", f"{header}.gch"], check=True)
+    return [*command, f"-I{own}"]
+
+
+@cache
 def compiled(code, options, folder):
     exports = "".join(f"EXPORT({name})\n" for name in kernel_names(code))
-    source = f"{Path(__file__).with_name('shim.h').read_text()}\n{code}\n{exports}"
+    source = f'#include "shim.h"\n{code}\n{exports}'
     library = Path(folder, f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.so")
     if not library.exists():
         partial = library.with_suffix(f".{os.getpid()}")
-        command = [os.environ.get("CXX", "c++"), *options, "-O1", "-shared", "-fPIC", "-xc++", "-"]
+        command = [*_compiler(options, folder), "-shared", "-xc++", "-"]
         subprocess.run([*command, "-o", partial], input=source, text=True, check=True)
         partial.replace(library)
     return ctypes.CDLL(str(library))

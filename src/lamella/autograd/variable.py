@@ -19,6 +19,7 @@ from lamella.core.devices import exports_from_gpu
 from lamella.core.dtypes import (
     FLOAT32,
     FLOAT64,
+    INT64,
     LARGEST_EXACT_IN_FLOAT32,
     Buffer,
     DType,
@@ -40,15 +41,15 @@ from lamella.core.layout import element_strides, row_major
 from lamella.core.op import Copy, Op
 from lamella.core.recording import unrecorded
 from lamella.primitives import elementwise as each
-from lamella.primitives.activation import Tanh
 from lamella.primitives.matmul import MatMul
 from lamella.primitives.movement import Reshape, Transpose
+from lamella.primitives.pointwise import UFUNCS, Pointwise
 from lamella.primitives.reduce import ArgExtremum, Extremum, Sum
 
 Axes = checks.Ints | None
 
 
-def _operator(op: Op, *, reflected: bool = False) -> Callable[["Variable", Any], "Variable"]:
+def _operator(op: Pointwise, *, reflected: bool = False) -> Callable[["Variable", Any], "Variable"]:
     def method(self: "Variable", other: Any) -> "Variable":
         return elementwise(op, other, self) if reflected else elementwise(op, self, other)
 
@@ -364,7 +365,10 @@ class Variable:
     __rmul__ = _operator(each.Multiply(), reflected=True)
     __truediv__ = _operator(each.Divide())
     __rtruediv__ = _operator(each.Divide(), reflected=True)
-    __pow__ = _operator(each.Power())
+    __floordiv__ = _operator(each.FloorDivide())
+    __rfloordiv__ = _operator(each.FloorDivide(), reflected=True)
+    __mod__ = _operator(each.Remainder())
+    __rmod__ = _operator(each.Remainder(), reflected=True)
     __rpow__ = _operator(each.Power(), reflected=True)
     __lt__ = _operator(each.Compare(np.less))
     __le__ = _operator(each.Compare(np.less_equal))
@@ -372,6 +376,13 @@ class Variable:
     __ge__ = _operator(each.Compare(np.greater_equal))
     __and__ = _operator(each.Compare(np.logical_and))
     __or__ = _operator(each.Compare(np.logical_or))
+
+    def __pow__(self, other: Any) -> "Variable":
+        if type(other) is int and other > 0 and self.dtype.kind in "iu":
+            return apply(each.WholePower(other), self)
+        if type(other) in (int, float) and other in _FIXED_POWERS:
+            return apply(_FIXED_POWERS[other], converted(self, common_float(self.dtype)))
+        return elementwise(each.Power(), self, other)
 
     def __matmul__(self, other: Any) -> "Variable":
         return matmul(self, other)
@@ -398,6 +409,7 @@ class Variable:
         return NotImplemented
 
     __isub__ = __imul__ = __itruediv__ = __ipow__ = __imatmul__ = __iadd__
+    __ifloordiv__ = __imod__ = __iadd__
 
     def __eq__(self, other: Any) -> "Variable":  # type: ignore[override]
         if other is None or isinstance(other, str):
@@ -419,8 +431,10 @@ class Variable:
         if method == "__call__" and not options:
             if ufunc is np.matmul:
                 return matmul(*inputs)
-            if ufunc in _UFUNC_OPS:
-                return elementwise(_UFUNC_OPS[ufunc], *inputs)
+            if ufunc is np.power and inputs[0] is self:
+                return self ** inputs[1]
+            if ufunc.__name__ in UFUNCS:
+                return elementwise(UFUNCS[ufunc.__name__](), *inputs)
         if any(isinstance(target, Variable) for target in options.get("out", ())):
             raise ArgumentError("NumPy cannot write into a Variable; use assign")
         values = [np.asarray(item) if isinstance(item, Variable) else item for item in inputs]
@@ -460,13 +474,14 @@ class Variable:
         return result
 
     def sum(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
-        """The sum over one axis or several; by default over all."""
-        return self._reduce(Sum, axis, keepdims, unset)
+        """The sum over one axis or several; by default over all. Booleans are counted."""
+        terms = converted(self, INT64) if self.dtype.kind == "b" else self
+        return terms._reduce(Sum, axis, keepdims, unset)
 
     def mean(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
         """The mean over one axis or several; by default over all."""
         count = math.prod(self.shape[position] for position in checks.axes(axis, self.ndim))
-        return self.sum(axis, keepdims, **unset) / count
+        return converted(self, common_float(self.dtype)).sum(axis, keepdims, **unset) / count
 
     def var(
         self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0, **unset: None
@@ -568,13 +583,9 @@ class Variable:
 #: For checks at every step, which cannot afford the properties. A closed Variable has no region.
 region_of, is_trainable = attrgetter("_data"), attrgetter("_trainable")
 
-_UFUNC_OPS: dict[np.ufunc, Op] = {
-    op.ufunc: op
-    for op in (
-        *(each.Add(), each.Subtract(), each.Multiply(), each.Divide(), each.Power()),
-        *(each.Maximum(), each.Minimum(), each.Negative(), each.Absolute(), each.Sqrt()),
-        *(each.Exp(), each.Log(), each.Sin(), each.Cos(), Tanh()),
-    )
+_FIXED_POWERS: dict[float, Op] = {
+    0.5: each.Sqrt(),
+    **{exponent: each.WholePower(exponent) for exponent in (-2, -1, 1, 2, 3, 4)},
 }
 
 
@@ -678,27 +689,52 @@ def converted(variable: Variable, dtype: DType) -> Variable:
     return variable if variable.dtype == dtype else apply(Copy(dtype), variable)
 
 
-def operands(*values: Any) -> list[Variable]:
-    """Variables for mixed operands. As in NumPy, a Python number takes the others' type."""
-    typed = {
-        slot: as_variable(value)
-        for slot, value in enumerate(values)
-        if type(value) not in (int, float, bool)
-    }
-    dtypes = [variable.dtype for variable in typed.values()]
-    # Beside integers, a whole number keeps the digits that float32 would round away.
-    exact = all(dtype.kind != "f" for dtype in dtypes)
+def operands(*values: Any, integers: bool = False) -> list[Variable]:
+    """Variables for mixed operands. As in NumPy, a Python number takes the others' type.
 
-    def scalar(value: float) -> Variable:
-        number = checks.real("a number", value)
-        wide = exact and isinstance(value, int) and abs(value) > LARGEST_EXACT_IN_FLOAT32
-        return Variable._of(Array.scalar(number, FLOAT64 if wide else common_float(*dtypes)))
+    With `integers`, whole numbers and arrays of them stay so beside Variables that are no floats.
+    """
+    results, dtypes, numbers = list(values), [], []
+    for slot, value in enumerate(values):
+        if type(value) in (int, float, bool):
+            numbers.append(slot)
+            continue
+        if not isinstance(value, Variable):
+            value = results[slot] = _array_operand(value, values if integers else ())
+        dtypes.append(value.dtype)
+    for slot in numbers:
+        results[slot] = Variable._of(_number_operand(values[slot], dtypes, integers))
+    return results
 
-    return [typed[slot] if slot in typed else scalar(value) for slot, value in enumerate(values)]
+
+def _array_operand(value: Any, others: Sequence[Any]) -> Variable:
+    kinds = {other.dtype.kind for other in others if isinstance(other, Variable)}
+    if kinds and "f" not in kinds and isinstance(value, np.ndarray | np.generic | list | tuple):
+        array = as_numbers(value)
+        if array.dtype.kind != "f":
+            return Variable(array, dtype=array.dtype)
+    return as_variable(value)
 
 
-def elementwise(op: Op, *values: Any) -> Variable:
-    return apply(op, *operands(*values))
+def _number_operand(number: float, others: list[DType], integers: bool) -> Array:
+    dtype = common_float(*others)
+    if isinstance(number, int) and dtype not in others:  # So there is no float among them.
+        for whole in (*others, INT64) if integers else ():
+            if whole.kind != "b" and _least(whole) <= number < _least(whole) + 256**whole.itemsize:
+                return Array.owning(np.array(number, whole))
+        if abs(number) > LARGEST_EXACT_IN_FLOAT32:
+            dtype = FLOAT64
+    if abs(number) < 1e38:
+        return Array.owning(np.array(number, dtype))  # The quick way, where nothing can overflow.
+    return Array.scalar(checks.real("a number", number), dtype)
+
+
+def _least(dtype: DType) -> int:
+    return -(256**dtype.itemsize // 2) if dtype.kind == "i" else 0
+
+
+def elementwise(op: Pointwise, *values: Any) -> Variable:
+    return apply(op, *operands(*values, integers=op.keeps_integers))
 
 
 def matmul(a: Any, b: Any) -> Variable:

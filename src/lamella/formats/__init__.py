@@ -32,6 +32,7 @@ from lamella.formats.overwriting import check_main_file, check_side_files
 from lamella.formats.recognising import TITLES, check_is_no_folder, format_of
 from lamella.formats.refusals import FreeLengthError
 from lamella.nn import Layer, Model
+from lamella.nn.interface import is_built_in
 
 __all__ = ["check_exportable", "load", "save"]
 
@@ -58,7 +59,7 @@ def save(model: Layer, path: PathLike, **options: Any) -> None:
         native.check_consistent(model)
         contents = files(_whole_model(model, name), target, **options)
         check_side_files(target, contents)
-        _check_it_opens(name, target, contents)
+        _check_it_opens(name, model, target, contents)
     # The main file comes last, so that it never refers to side files that are not there yet.
     write_all_atomically(dict(sorted(contents.items(), key=lambda item: item[0] == target)))
 
@@ -103,10 +104,13 @@ def format_for(path: Path) -> str:
     return WRITTEN[path.suffix.lower()]
 
 
-def _check_it_opens(name: str, target: Path, contents: dict[Path, bytes]) -> None:
+def _check_it_opens(name: str, model: Layer, target: Path, contents: dict[Path, bytes]) -> None:
     """Beside the target, where there has to be room for the files in any case."""
     import tempfile
 
+    # No layer could be read from a user's own formula, so the format's own checker has to do.
+    own = not all(is_built_in(type(layer).forward) for _, layer in model.walk())
+    opener = _package(name).validate if own and name == "onnx" else _package(name).read
     with (
         file_errors("write", target),
         tempfile.TemporaryDirectory(".tmp", ".lamella-", target.parent) as folder,
@@ -116,7 +120,7 @@ def _check_it_opens(name: str, target: Path, contents: dict[Path, bytes]) -> Non
         options = {"weights": folder} if name == "lbann" and len(contents) > 1 else {}
         try:
             with random.keys_kept(), warnings.catch_warnings(action="ignore"):
-                _package(name).read(Path(folder, target.name), **options)
+                opener(Path(folder, target.name), **options)
         except FreeLengthError:
             pass  # It opens with input_shape=.
         except FormatError as error:

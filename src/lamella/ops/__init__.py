@@ -50,6 +50,7 @@ from lamella.ops.losses import (
     mse,
     soft_cross_entropy,
 )
+from lamella.ops.mathematics import atan2, cosh, expm1, floor, log1p, sign, sinh, square
 from lamella.ops.normalization import batch_norm, group_norm, layer_norm, local_response_norm
 from lamella.ops.pooling import avg_pool, global_avg_pool, global_max_pool, max_pool
 from lamella.ops.recurrent import gru, last_step, lstm, rnn
@@ -58,6 +59,7 @@ from lamella.ops.scans import cumsum
 
 __all__ = [
     "abs",
+    "atan2",
     "avg_pool",
     "batch_norm",
     "binary_cross_entropy",
@@ -68,6 +70,7 @@ __all__ = [
     "conv",
     "conv_transpose",
     "cos",
+    "cosh",
     "crop",
     "cross_entropy",
     "cumsum",
@@ -78,7 +81,9 @@ __all__ = [
     "elu",
     "embedding",
     "exp",
+    "expm1",
     "flatten",
+    "floor",
     "gauss",
     "gelu",
     "global_avg_pool",
@@ -93,6 +98,7 @@ __all__ = [
     "leaky_relu",
     "local_response_norm",
     "log",
+    "log1p",
     "log_softmax",
     "lstm",
     "mae",
@@ -108,13 +114,16 @@ __all__ = [
     "rnn",
     "selu",
     "sigmoid",
+    "sign",
     "silu",
     "sin",
+    "sinh",
     "soft_cross_entropy",
     "softmax",
     "softplus",
     "softsign",
     "sqrt",
+    "square",
     "stack",
     "tanh",
     "upsample",

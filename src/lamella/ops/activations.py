@@ -1,12 +1,13 @@
 """Activation functions. All are finite for finite inputs."""
 
 import math
+from numbers import Integral
 from typing import Any
 
 from lamella.autograd.variable import Variable, apply, elementwise
 from lamella.core import checks
 from lamella.core.errors import ArgumentError
-from lamella.ops.arrays import as_float, where
+from lamella.ops.arrays import as_float, maximum, minimum, where
 from lamella.primitives import activation
 from lamella.primitives.softmax import LogSoftmax, Softmax
 
@@ -20,8 +21,7 @@ def relu(x: Any) -> Variable:
 
 def leaky_relu(x: Any, slope: float = 0.01) -> Variable:
     """x where it is positive, and slope * x elsewhere."""
-    slope = checks.number("slope", slope, -math.inf)
-    return prelu(x, slope) if slope < 0 else apply(activation.LeakyReLU(slope), as_float(x))
+    return apply(activation.LeakyReLU(checks.number("slope", slope, -math.inf)), as_float(x))
 
 
 def prelu(x: Any, slope: Any) -> Variable:
@@ -105,8 +105,16 @@ def hard_swish(x: Any) -> Variable:
 
 
 def clip(x: Any, low: float | None = None, high: float | None = None) -> Variable:
-    """x limited to [low, high], where None is no limit. The slope at both bounds is 1."""
-    return apply(activation.Clip(*clip_bounds(low, high)), as_float(x))
+    """x limited to [low, high], where None is no limit. The slope at both bounds is 1.
+
+    An integer Variable stays one between integer bounds.
+    """
+    bounds = clip_bounds(low, high)
+    whole = all(bound is None or isinstance(bound, Integral) for bound in (low, high))
+    if whole and isinstance(x, Variable) and x.dtype.kind in "iu":
+        raised = +x if low is None else maximum(x, int(low))
+        return raised if high is None else minimum(raised, int(high))
+    return apply(activation.Clip(*bounds), as_float(x))
 
 
 def clip_bounds(low: Any, high: Any) -> tuple[float, float]:

@@ -75,7 +75,9 @@ def minimum(a: Any, b: Any) -> Variable:
 
 def where(condition: Any, a: Any, b: Any) -> Variable:
     """`a` where the condition holds and `b` elsewhere."""
-    return apply(each.Where(), converted(as_variable(condition, BOOL), BOOL), *operands(a, b))
+    return apply(
+        each.Where(), converted(as_variable(condition, BOOL), BOOL), *operands(a, b, integers=True)
+    )
 
 
 def broadcast_to(x: Any, shape: checks.Ints) -> Variable:

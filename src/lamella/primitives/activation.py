@@ -4,12 +4,10 @@ import math
 from abc import abstractmethod
 from dataclasses import dataclass
 
-import numpy as np
-
 from lamella.primitives import expression as ex
 from lamella.primitives.derivative import defined
 from lamella.primitives.expression import Term
-from lamella.primitives.pointwise import Pointwise, RealFunction
+from lamella.primitives.pointwise import AddNode, Pointwise, RealFunction
 from lamella.primitives.special import NormalDistribution
 
 # Beyond this every gate is exactly 0 or 1. Stopping here keeps infinity from meeting zero.
@@ -20,6 +18,8 @@ sigmoid = ex.sigmoid
 
 class ReLU(RealFunction):
     """max(x, 0). NaN stays NaN, and the slope at 0 is 0."""
+
+    onnx = "Relu"
 
     def formula(self, x: Term) -> Term:
         return defined(ex.maximum(x, 0), [x], lambda _, change, y, x: ReLUGradient()(change, y))
@@ -41,31 +41,37 @@ class ReLUGradient(Pointwise):
 
 
 class Tanh(RealFunction):
-    ufunc = np.tanh
+    ufunc = "tanh"
 
     def formula(self, x: Term) -> Term:
         return ex.tanh(x)
 
 
 class Sigmoid(RealFunction):
+    ufunc = "expit"
+
     def formula(self, x: Term) -> Term:
         return ex.logistic(x)
 
 
 @dataclass(frozen=True)
 class LeakyReLU(RealFunction):
-    slope: float  # Not negative, or the output would not tell the input's sign.
+    slope: float
 
     def formula(self, x: Term) -> Term:
         return ex.where(x > 0, x, x * self.slope)
 
     def derivative(self, x: Term, y: Term) -> Term:
-        return ex.where(y > 0, ex.constant(1, y.dtype), self.slope)
+        told = x if self.slope < 0 else y  # A negative slope hides the input's sign.
+        return ex.where(told > 0, ex.constant(1, y.dtype), self.slope)
+
+    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+        return node("LeakyRelu", *inputs, alpha=self.slope)
 
 
 @dataclass(frozen=True)
 class ELU(RealFunction):
-    alpha: float  # Not negative, as for LeakyReLU.
+    alpha: float  # Not negative, or the output would not tell the input's sign.
     scale: float = 1.0
 
     def formula(self, x: Term) -> Term:
@@ -73,6 +79,11 @@ class ELU(RealFunction):
 
     def derivative(self, x: Term, y: Term) -> Term:
         return ex.where(y > 0, self.scale, y + self.alpha * self.scale)
+
+    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+        if self.scale == 1:
+            return node("Elu", *inputs, alpha=self.alpha)
+        return node("Selu", *inputs, alpha=self.alpha, gamma=self.scale)
 
 
 class _Gated(RealFunction):
@@ -97,6 +108,11 @@ class GELU(_Gated):
         gate = NormalDistribution()(x)
         return gate, NormalDistribution().derivative(x, gate)
 
+    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+        """The pattern that runtimes run as one kernel."""
+        gate = node("Add", node("Erf", node("Div", *inputs, math.sqrt(2))), 1.0)
+        return node("Mul", node("Mul", *inputs, gate), 0.5)
+
 
 class TanhGELU(_Gated):
     def gate(self, x: Term) -> tuple[Term, Term]:
@@ -113,8 +129,14 @@ class SiLU(_Gated):
         gate = ex.logistic(x)
         return gate, gate * ex.logistic(-x)
 
+    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+        """The pattern that runtimes run as one kernel."""
+        return node("Mul", *inputs, node("Sigmoid", *inputs))
+
 
 class Mish(_Gated):
+    onnx = "Mish"
+
     def gate(self, x: Term) -> tuple[Term, Term]:
         # tanh(log(1 + e)) is n / (n + 2), where n = e (e + 2). From 25 on that rounds to 1.
         e = ex.exp(ex.minimum(x, 25))
@@ -123,11 +145,15 @@ class Mish(_Gated):
 
 
 class HardSwish(_Gated):
+    onnx = "HardSwish"
+
     def gate(self, x: Term) -> tuple[Term, Term]:
         return ex.clip(x + 3, 0, 6) * (1 / 6), (abs(x) < 3) * ex.constant(1 / 6, x.dtype)
 
 
 class Softplus(RealFunction):
+    onnx = "Softplus"
+
     def formula(self, x: Term) -> Term:
         return ex.maximum(x, 0) + ex.log1p(ex.exp(-abs(x)))
 
@@ -136,6 +162,8 @@ class Softplus(RealFunction):
 
 
 class SoftSign(RealFunction):
+    onnx = "Softsign"
+
     def formula(self, x: Term) -> Term:
         finite = ex.clip(x, -1e30, 1e30)
         return finite / (1 + abs(finite))
@@ -165,6 +193,9 @@ class HardSigmoid(RealFunction):
     def derivative(self, x: Term, y: Term) -> Term:
         return ex.where((y > 0) & (y < 1), ex.constant(self.slope, y.dtype), 0)
 
+    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+        return node("HardSigmoid", *inputs, alpha=self.slope, beta=self.offset)
+
 
 @dataclass(frozen=True)
 class Clip(RealFunction):
@@ -178,3 +209,6 @@ class Clip(RealFunction):
 
     def derivative(self, x: Term, y: Term) -> Term:
         return (x >= self.low) & (x <= self.high)
+
+    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+        return node("Clip", *inputs, self.low, self.high)

@@ -15,7 +15,8 @@ Rule = Callable[..., Term | None]
 
 def sign(x: Term) -> Term:
     """-1, 0 or 1, and NaN for NaN. It is flat everywhere."""
-    return defined(ex.where(x > 0, 1, ex.where(x < 0, -1, abs(x))), [], lambda: None)
+    otherwise = x if x.dtype.kind == "u" else ex.where(x < 0, -1, abs(x))
+    return defined(ex.where(x > 0, 1, otherwise), [], lambda: None)
 
 
 def _share(change: Term, wins: Term, tied: Term) -> Term:

@@ -1,17 +1,18 @@
 """Arithmetic, comparisons and selection."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from lamella.core.array import Array
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import Buffer, common_type
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Outputs
 from lamella.primitives import expression as ex
-from lamella.primitives.derivative import sign
+from lamella.primitives.derivative import defined, sign
 from lamella.primitives.expression import Term
-from lamella.primitives.pointwise import Pointwise
+from lamella.primitives.pointwise import UFUNCS, AddNode, Pointwise
 from lamella.primitives.pointwise import broadcast_shape as broadcast_shape
 
 Elementwise = Pointwise
@@ -27,114 +28,152 @@ class _Basic(Pointwise):
 
     @property
     def arity(self) -> int:
-        return int(self.ufunc.nin)
+        return int(getattr(np, self.ufunc).nin)
 
     def formula(self, *terms: Term) -> Term:
-        return ex.applied(self.ufunc.__name__, *terms)
+        return ex.applied(self.ufunc, *terms)
 
     def compute(self, out: Outputs, *inputs: Buffer) -> None:
-        self.ufunc(*inputs, out=out[0], dtype=out[0].dtype)  # This saves a copy.
+        ex.MEANINGS[self.ufunc](*inputs, out=out[0], dtype=out[0].dtype, casting="unsafe")
 
 
 # The first few give their gradients by hand, so that those are no call at all, or a plain one.
 
 
 class Add(_Basic):
-    ufunc = np.add
+    ufunc = "add"
+    keeps_integers = True
 
     def gradient(self, step: Backward) -> Gradients:
         return [step.grad, step.grad]
 
 
 class Subtract(_Basic):
-    ufunc = np.subtract
+    ufunc = "subtract"
+    keeps_integers = True
 
     def gradient(self, step: Backward) -> Gradients:
         return [step.grad, call(Negative(), step.grad) if step.wanted[1] else None]
 
 
 class Negative(_Basic):
-    ufunc = np.negative
+    ufunc = "negative"
+    keeps_integers = True
 
     def gradient_op(self, slot: int) -> Pointwise:
         return self
 
 
 class Multiply(_Basic):
-    ufunc = np.multiply
+    ufunc = "multiply"
+    keeps_integers = True
 
     def gradient_op(self, slot: int) -> Pointwise:
         return self
 
 
 class Divide(_Basic):
-    ufunc = np.divide
+    ufunc = "divide"
 
     def gradient_op(self, slot: int) -> Pointwise:
         return super().gradient_op(slot) if slot else self
 
 
 class FloorDivide(_Basic):
-    ufunc = np.floor_divide
+    ufunc = "floor_divide"
+    keeps_integers = True
 
 
 class Remainder(_Basic):
-    ufunc = np.remainder
+    ufunc = "remainder"
+    keeps_integers = True
 
 
 class Power(_Basic):
-    ufunc = np.power
+    ufunc = "power"
 
 
 class Maximum(_Basic):
-    ufunc = np.maximum
+    ufunc = "maximum"
+    keeps_integers = True
 
 
 class Minimum(_Basic):
-    ufunc = np.minimum
+    ufunc = "minimum"
+    keeps_integers = True
 
 
 class Absolute(_Basic):
-    ufunc = np.absolute
+    ufunc = "absolute"
+    keeps_integers = True
 
 
 class Exp(_Basic):
-    ufunc = np.exp
+    ufunc = "exp"
 
 
 class Expm1(_Basic):
-    ufunc = np.expm1
+    ufunc = "expm1"
 
 
 class Log(_Basic):
-    ufunc = np.log
+    ufunc = "log"
 
 
 class Log1p(_Basic):
-    ufunc = np.log1p
+    ufunc = "log1p"
 
 
 class Sqrt(_Basic):
-    ufunc = np.sqrt
+    ufunc = "sqrt"
 
 
 class Sin(_Basic):
-    ufunc = np.sin
+    ufunc = "sin"
 
 
 class Cos(_Basic):
-    ufunc = np.cos
+    ufunc = "cos"
 
 
 class Atan2(_Basic):
-    ufunc = np.arctan2
+    ufunc = "arctan2"
 
 
 class Sign(Pointwise):
-    ufunc = np.sign
+    ufunc, onnx = "sign", "Sign"
 
     def formula(self, x: Term) -> Term:
         return sign(x)
+
+
+@dataclass(frozen=True)
+class WholePower(Pointwise):
+    """x to a fixed power that is not 0, by multiplying. The general power is ten times slower."""
+
+    exponent: int
+
+    def formula(self, x: Term) -> Term:
+        def changed(_: int, change: Term, y: Term, x: Term) -> Term:
+            if self.exponent == 1:
+                return change
+            return change * (self.exponent * WholePower(self.exponent - 1)(x))
+
+        x = x.astype(common_type(x.dtype))
+        return defined(_power(x if self.exponent > 0 else 1 / x, abs(self.exponent)), [x], changed)
+
+    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+        return node("Pow", *inputs, float(self.exponent))
+
+
+def _power(x: Term, count: int) -> Term:
+    if count == 1:
+        return x
+    half = _power(x, count // 2)
+    return half * half * x if count % 2 else half * half
+
+
+UFUNCS.update(square=partial(WholePower, 2), reciprocal=partial(WholePower, -1))
 
 
 @dataclass(frozen=True)
@@ -142,6 +181,7 @@ class Compare(Pointwise):
     """A NumPy comparison or logical function. Its result is boolean, so it has no gradient."""
 
     test: np.ufunc
+    keeps_integers = True
 
     @property
     def arity(self) -> int:
@@ -162,8 +202,19 @@ class Compare(Pointwise):
         self.test(*inputs, out=out[0])
 
 
+UFUNCS.update(
+    (test.__name__, partial(Compare, test))
+    for test in (
+        *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+        *(np.logical_and, np.logical_or, np.logical_not),
+    )
+)
+
+
 class Where(Pointwise):
     """`first` where the condition holds, else `second`: a selection, so no NaN leaks through."""
+
+    keeps_integers = True
 
     def formula(self, condition: Term, first: Term, second: Term) -> Term:
         return ex.where(condition, first, second)

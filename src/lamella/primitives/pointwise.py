@@ -1,7 +1,7 @@
 """Ops that act on each element, with NumPy's broadcasting, and are given by one formula."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
@@ -34,13 +34,27 @@ def broadcast_shape(name: str, *specs: Spec) -> Shape:
         raise ShapeError(f"{name}: shapes {shapes} do not broadcast") from None
 
 
+#: `node(kind, *inputs, **attributes)` adds a node to an ONNX graph, and names its result.
+AddNode = Callable[..., str]
+#: What makes the op for each name of a ufunc.
+UFUNCS: dict[str, Callable[[], "Pointwise"]] = {}
+
+
 @dataclass(frozen=True)
 class Pointwise(Op):
     """Its `formula` gives its type rule, its NumPy meaning, its gradient and its kernels."""
 
-    #: NumPy's function with this meaning, if there is one. On a Variable, that applies this op.
-    ufunc: ClassVar[Any] = None
+    #: The name of NumPy's or SciPy's ufunc with this meaning, which on a Variable applies this op.
+    ufunc: ClassVar[str] = ""
+    #: The name of ONNX's operator with this meaning.
+    onnx: ClassVar[str] = ""
+    #: Whether integers stay integers, so that a Python int beside them must be one too.
+    keeps_integers: ClassVar[bool] = False
     keeps_layout = True
+
+    def __init_subclass__(cls) -> None:
+        if "ufunc" in vars(cls):
+            UFUNCS[cls.ufunc] = cls
 
     @abstractmethod
     def formula(self, *args: Any, **kwargs: Any) -> Term:
@@ -53,6 +67,10 @@ class Pointwise(Op):
     def __call__(self, *terms: Term) -> Term:
         """This op within another's formula."""
         return self.formula(*terms)
+
+    def in_onnx(self, node: AddNode, *inputs: str) -> str | None:
+        """Writes it on floats as ONNX knows it. With None, the formula is written out instead."""
+        return node(self.onnx, *inputs) if self.onnx else None
 
     def expression(self, dtypes: tuple[DType, ...]) -> Expression:
         return _flattened(type(self), self, dtypes)[0]
@@ -89,17 +107,17 @@ class Pointwise(Op):
 class RealFunction(Pointwise):
     """A function of one real number. Integers and booleans are converted first."""
 
-    def derivative(self, x: Term, y: Term) -> Term | None:
-        """The slope at x, where the value is y, or None to have it derived from the formula.
+    def derivative(self, x: Term, y: Term) -> Term:
+        """The slope at x, where the value is y. Without this it is derived from the formula.
 
         The tape keeps only what this reads. Higher derivatives are derived from it.
         """
-        return None
+        raise NotImplementedError
 
     def __call__(self, *terms: Term) -> Term:
         x = terms[0].astype(common_float(terms[0].dtype))
         y = self.formula(x)
-        if self.derivative(x, y) is None:
+        if type(self).derivative is RealFunction.derivative:
             return y
         return defined(y, [x], lambda _, change, y, x: change * self.derivative(x, y))
 

@@ -37,11 +37,14 @@ class Sum(Op):
     axes: tuple[int, ...]
 
     def infer(self, x: Spec) -> Sequence[Spec]:
-        return [Spec(reduced_shape(x.shape, self.axes), common_float(x.dtype))]
+        whole = x.dtype.kind in "iu"
+        dtype = (x.dtype if x.dtype.itemsize == 8 else INT64) if whole else common_float(x.dtype)
+        return [Spec(reduced_shape(x.shape, self.axes), dtype)]
 
     def compute(self, out: Outputs, x: Buffer) -> None:
         # NumPy sums pairwise only along the innermost axis, so float32 would drift on the others.
-        out[0][...] = x.sum(self.axes, dtype=FLOAT64, keepdims=True)
+        wide = FLOAT64 if out[0].dtype.kind == "f" else out[0].dtype
+        out[0][...] = x.sum(self.axes, dtype=wide, keepdims=True)
 
     def gradient(self, step: Backward) -> Gradients:
         return [call(Broadcast(step.specs[0].shape), step.grad)]

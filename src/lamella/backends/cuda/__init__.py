@@ -1,4 +1,4 @@
-"""The CUDA back end: CuPy's memory and ufuncs, cuDNN, cuBLAS, and the kernels in `kernels/`.
+"""The CUDA back end: CuPy's memory and copies, cuDNN, cuBLAS, and the kernels in `kernels/`.
 
 It has never run on a GPU; docs/cuda.md says what has been checked instead. Importing it needs
 neither a GPU nor the `cuda` extra.
@@ -8,12 +8,13 @@ neither a GPU nor the `cuda` extra.
 # The modules register their adapters, and the other names make this a `Backend` and a `GPU`.
 from lamella.backends.cuda import (
     conv,
+    dropout,
     gather,
     loss,
+    map,
     matmul,
     movement,
     norm,
-    pointwise,
     pool,
     recurrent,
     reduce,

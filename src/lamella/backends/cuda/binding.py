@@ -75,9 +75,13 @@ def offer(
 
 def launch(name: str, real: DType, count: int, *arguments: Any) -> BoundLaunch:
     """A kernel of kernels/ on `count` items. Arguments are buffers, None, numbers and Structs."""
+    return launching(start().function(name, real), count, *arguments)
+
+
+def launching(function: Any, count: int, *arguments: Any) -> BoundLaunch:
     blocks = min(-(-count // _THREADS_PER_BLOCK), _MOST_BLOCKS)
     converted = tuple(map(_argument, (count, *arguments)))
-    return partial(start().function(name, real), (blocks,), (_THREADS_PER_BLOCK,), converted)
+    return partial(function, (blocks,), (_THREADS_PER_BLOCK,), converted)
 
 
 def one_launch(name: str, real: DType, count: int, *settings: Any) -> Bind:
@@ -92,6 +96,6 @@ def _argument(value: Any) -> Any:
         return np.float64(value)
     if isinstance(value, tuple):
         # CuPy passes a NumPy array of one element by value.
-        fields = ",".join("f8" if isinstance(field, float) else "i8" for field in value)
+        fields = "".join("f8," if isinstance(field, float) else "i8," for field in value)
         return np.array([value], fields)
     return value

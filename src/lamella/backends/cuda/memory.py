@@ -59,7 +59,7 @@ def strides_of(buffer: Buffer) -> Shape:
 
 
 def in_memory_order(target: Buffer, sources: Sequence[Buffer]) -> list[Buffer]:
-    """Views of a ufunc's result and operands, whose axes are in the order of the result's memory.
+    """Views of a copy's result and operands, whose axes are in the order of the result's memory.
 
     CuPy's threads follow the axes, not the memory. It also copies an operand that overlaps the
     result, unless the two are the very same object.

@@ -7,13 +7,15 @@ again from the traced states, and does so for all steps at once.
 from typing import Any
 
 from lamella.backends.cuda.binding import adapts, launch, offer, real_type
+from lamella.backends.cuda.map import mapping
 from lamella.backends.cuda.matmul import Products
 from lamella.backends.cuda.memory import Scratch, copying, zeroing
-from lamella.backends.cuda.pointwise import selecting
 from lamella.backends.cuda.reduce import Partials, summing
 from lamella.backends.cuda.structs import Struct
 from lamella.core.backend import BoundLaunch, Kernel, Request
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import BOOL, Buffer
+from lamella.primitives import expression as ex
+from lamella.primitives.expression import Expression
 from lamella.primitives.recurrent import EXTRA, MASK, RECURRENT, Recurrence, RecurrenceGradient, X
 from lamella.primitives.recurrent_cells import GRUCell, LSTMCell, PlainCell
 
@@ -59,7 +61,9 @@ class _Sweep:
         (x, weight), launches = inputs[:2], []
         if self._real_steps:
             given, x, mask = x, self._real_steps(memory), inputs[MASK][:, None]
-            launches.append(selecting(x, _TIME_FIRST, mask, given, None))
+            step, real = ex.operands([self.real, BOOL])
+            zeroed = Expression.of([ex.where(real, step, 0)], [self.real, BOOL])
+            launches.append(mapping(zeroed, [given, mask], [x], _TIME_FIRST))
         steps, driven = _rows(x.transpose(_TIME_FIRST)), _rows(self.driven(memory))
         return [*launches, self.products.of(memory, steps, weight.T, driven)], steps
 

@@ -78,6 +78,12 @@ def summing(
     ]
 
 
+def extremum(x: Buffer, axes: Sequence[int], largest: bool, result: Buffer) -> BoundLaunch:
+    rows, columns = rows_and_columns(x.shape, axes)
+    walks = kept_and_summed(x.shape, strides_of(x), axes)
+    return launch("extremum", x.dtype, columns, rows, largest, x, *walks, result)
+
+
 @adapts(Sum)
 def _sum(request: Request, op: Sum) -> Kernel:
     x, real, scratch = request.inputs[0], real_type(*request.outputs), Scratch()
@@ -106,11 +112,9 @@ def _add_squares(request: Request, op: AddSquares) -> Kernel:
 
 @adapts(Extremum)
 def _extremum(request: Request, op: Extremum) -> Kernel:
-    x = request.inputs[0]
-    real, (rows, columns) = real_type(x), rows_and_columns(x.shape, op.axes)
+    real_type(*request.inputs)
 
     def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        walks = kept_and_summed(x.shape, strides_of(inputs[0]), op.axes)
-        return [launch("extremum", real, columns, rows, op.largest, *inputs, *walks, *outputs)]
+        return [extremum(inputs[0], op.axes, op.largest, outputs[0])]
 
     return offer(request, bind, {0: None})

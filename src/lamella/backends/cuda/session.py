@@ -22,6 +22,7 @@ _LOCAL_RANKS = (
     "SLURM_LOCALID",
 )
 COMPILER_OPTIONS = ("--std=c++17",)
+_KERNELS = Path(__file__).with_name("kernels")
 
 
 class UntestedOnGPUWarning(UserWarning):
@@ -61,10 +62,19 @@ def configure_cuda(
 
 
 def kernel_source(real: DType) -> str:
-    """All of our kernels, for one float type."""
-    folder = Path(__file__).with_name("kernels")
-    files = [folder / "common.cuh", *sorted(folder.glob("*.cu"))]
-    parts = [f'#line 1 "{file.name}"\n{file.read_text()}' for file in files]
+    """All of our written kernels, for one float type."""
+    return _joined(real, *sorted(file.name for file in _KERNELS.glob("*.cu")))
+
+
+def printed_source(text: str) -> str:
+    """A kernel that was printed from an expression, after what that relies on."""
+    return f'{_joined(FLOAT32)}\n#line 1 "printed"\n{text}'
+
+
+@cache
+def _joined(real: DType, *names: str) -> str:
+    files = ["common.cuh", "map.cuh", *names]
+    parts = [f'#line 1 "{name}"\n{(_KERNELS / name).read_text()}' for name in files]
     return "\n".join([f"typedef {'float' if real == FLOAT32 else 'double'} real;", *parts])
 
 
@@ -90,7 +100,7 @@ class Session:
         #: A handle takes one call at a time, together with the choice of its stream.
         self.handles = threading.Lock()
         self.capturing = threading.Lock()
-        self._modules: dict[DType, Any] = {}
+        self._modules: dict[DType | str, Any] = {}
         self._thread = threading.local()
         warnings.warn(
             "Lamella's CUDA back end has never run on a GPU; it was tested against a stand-in on "
@@ -115,6 +125,13 @@ class Session:
             source = kernel_source(real)
             self._modules[real] = self.cupy.RawModule(code=source, options=COMPILER_OPTIONS)
         return self._modules[real].get_function(name)
+
+    def printed(self, name: str, text: str) -> Any:
+        """The same for a kernel that was printed from an expression."""
+        if text not in self._modules:
+            source = printed_source(text)
+            self._modules[text] = self.cupy.RawModule(code=source, options=COMPILER_OPTIONS)
+        return self._modules[text].get_function(name)
 
     def _chosen_device(self) -> int:
         runtime = self.cupy.cuda.runtime

@@ -57,7 +57,7 @@ class Reduce(SingleInput):
     def _over_real_steps(self, x: Variable, axes: tuple[int, ...], mask: Mask) -> Variable:
         filled = mask.apply_unless_zero(x, _NEUTRAL[self.kind])
         y: Variable = getattr(filled, "sum" if self.kind == "mean" else self.kind)(axes, True)
-        steps = mask.over(x).sum(TIME_AXIS, keepdims=True)
+        steps = mask.over(x).astype(x.dtype).sum(TIME_AXIS, keepdims=True)
         if self.kind == "mean":
             y = y / ops.maximum(steps, 1) / math.prod(x.shape[a] for a in axes if a != TIME_AXIS)
         elif self.kind != "sum":

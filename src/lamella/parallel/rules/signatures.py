@@ -15,7 +15,6 @@ from lamella.core.dtypes import Shape
 from lamella.core.op import Copy, Op
 from lamella.parallel.placement import Region, shape_of
 from lamella.primitives import (
-    elementwise,
     gather,
     lookup,
     loss,
@@ -31,7 +30,9 @@ from lamella.primitives import (
     update,
 )
 from lamella.primitives.dropout import Dropout
+from lamella.primitives.map import Map
 from lamella.primitives.matmul import MatMul
+from lamella.primitives.pointwise import Pointwise
 
 #: A label for each axis; or None for a value that only the op's gradient reads, cut as the op is.
 Labels = tuple[Hashable | None, ...] | None
@@ -80,10 +81,22 @@ def _alike(inputs: Shapes, outputs: Shapes, whole: Shape, labels: Any) -> Signat
     return Signature(given, made)
 
 
-@_of(elementwise.Elementwise, elementwise.Compare, elementwise.Where, Copy)
+@_of(Pointwise, Copy)
 @_of(transform.Guarded, transform.NormalQuantile, transform.NormalProbability)
 def _elementwise(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
     return _alike(inputs, outputs, outputs[0], _axes(outputs[0]))
+
+
+@_of(Map)
+def _map(op: Map, inputs: Shapes, outputs: Shapes) -> Signature:
+    """Reduced axes are cut only if every output is a sum over them."""
+    whole = np.broadcast_shapes(op.shape, *inputs)
+    reduced = [set(closing.axes) if closing else set() for closing in op.closings]
+    summed = all(closing and closing.kind == "sum" for closing in op.closings)
+    uncut = set.union(*reduced) - (set.intersection(*reduced) if summed else set())
+    # Nothing but `shape` might tell a rank the extent of an axis that it gives.
+    uncut |= {len(whole) - 1 - n for n, extent in enumerate(op.shape[::-1]) if extent != 1}
+    return _alike(inputs, outputs, whole, _axes(whole, but=list(uncut)))
 
 
 @_of(reduce.Broadcast)

@@ -1,17 +1,4 @@
-// Selection, dropout, and the conversions to and from bfloat16.
-
-// Without `second`, zero.
-extern "C" __global__ void select_where(Int count, const bool* condition, Walk in_condition,
-                                        const real* first, Walk in_first, const real* second,
-                                        Walk in_second, real* y) {
-  FOR_EACH(i, count) {
-    if (condition[in_condition.at(i)]) {
-      y[i] = first[in_first.at(i)];
-    } else {
-      y[i] = second ? second[in_second.at(i)] : real(0);
-    }
-  }
-}
+// Dropout, and the conversions to and from bfloat16.
 
 // As `threefry` in core/random.py.
 __device__ inline unsigned threefry(unsigned low, unsigned high, Int counter) {

@@ -9,10 +9,11 @@ from onnx import helper
 
 from lamella import nn
 from lamella.core import checks
-from lamella.core.errors import StateError
+from lamella.core.errors import FormatError, StateError
 from lamella.formats.exporting import FlatModel
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.writer import movement, pointwise, recurrent, transforms, weighted
+from lamella.formats.onnx.writer.formulas import pointwise_layer
 from lamella.formats.onnx.writer.graph import Graph
 from lamella.nn.interface import Transform
 
@@ -33,6 +34,13 @@ WRITERS = {
 
 def check(model: nn.Model) -> None:
     _graph_of(model)
+
+
+def validate(path: Path) -> None:
+    try:
+        onnx.checker.check_model(path, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise FormatError(f"ONNX's checker refuses it: {error}") from None
 
 
 def files(model: nn.Model, path: Path, *, external_data: bool = False) -> dict[Path, bytes]:
@@ -61,7 +69,7 @@ def files(model: nn.Model, path: Path, *, external_data: bool = False) -> dict[P
 
 def _graph_of(model: nn.Model) -> Graph:
     flat = FlatModel(model, "ONNX", free_lengths=True)
-    graph = Graph(flat, WRITERS)
+    graph = Graph(flat, WRITERS, pointwise_layer)
     graph.write(flat.calls)
     flat.finish()
     return graph

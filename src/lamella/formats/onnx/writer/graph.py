@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 from lamella import nn
 from lamella.formats.exporting import FlatModel, entry_for
 from lamella.formats.onnx.writer.precision import in_float64, is_transform
+from lamella.formats.refusals import UnsupportedError
 from lamella.nn.interface import SampleShape
 
 #: `writer(graph, layer, *inputs)` gives the name of the result. `graph.call` is the call at hand.
@@ -21,13 +22,14 @@ _ACTIVATIONS: dict[str | None, tuple[str, dict[str, int]]] = {
     "sigmoid": ("Sigmoid", {}),
 }
 # ONNX takes no integer for these, and a setting that was changed on a layer can be one.
-_FLOAT_ATTRIBUTES = ("alpha", "beta", "bias", "epsilon", "momentum")
+_FLOAT_ATTRIBUTES = ("alpha", "beta", "bias", "epsilon", "gamma", "momentum")
 END = np.iinfo(np.int64).max
 
 
 class Graph:
-    def __init__(self, flat: FlatModel, writers: Mapping[type, Writer]) -> None:
-        self.flat, self._writers = flat, writers
+    def __init__(self, flat: FlatModel, writers: Mapping[type, Writer], otherwise: Writer) -> None:
+        """`otherwise` is for the layers that have no writer and are `plannable`."""
+        self.flat, self._writers, self._otherwise = flat, writers, otherwise
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
         #: The name of the ONNX value of each Symbol.
@@ -51,7 +53,15 @@ class Graph:
             self.call, self.values[call] = call, ""
             with self.flat.writing(call):
                 inputs = [self._as_input(parent) for parent in call.parents]
-                self.values[call] = entry_for(call.layer, self._writers)(self, call.layer, *inputs)
+                self.values[call] = self._writer_of(call.layer)(self, call.layer, *inputs)
+
+    def _writer_of(self, layer: nn.Layer) -> Writer:
+        try:
+            return entry_for(layer, self._writers)
+        except UnsupportedError:
+            if all(part.plannable for _, part in layer.walk()):
+                return self._otherwise
+            raise
 
     def type_of(self, symbol: nn.Symbol) -> int:
         return int(TensorProto.DOUBLE if symbol in self.doubles else TensorProto.FLOAT)

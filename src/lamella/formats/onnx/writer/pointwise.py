@@ -1,7 +1,6 @@
-"""Writers of activations, merges and reductions."""
+"""Writers of merges and reductions, and of the pointwise layers that ONNX has a form for."""
 
 import functools
-import math
 from typing import Any
 
 from lamella import nn
@@ -36,21 +35,6 @@ def _dropout(graph: Graph, layer: nn.Dropout, x: str) -> str:
 def _prelu(graph: Graph, layer: nn.PReLU, x: str) -> str:
     slopes = broadcastable(layer.weight, layer.axis, graph.shape)
     return graph.op("PRelu", x, graph.weight(layer, "weight", slopes))
-
-
-def _gelu(graph: Graph, layer: nn.GELU, x: str) -> str:
-    op = graph.op
-    if layer.approximate:
-        cubic = op("Add", x, op("Mul", op("Pow", x, 3.0), 0.044715))
-        gate = op("Tanh", op("Mul", cubic, math.sqrt(2 / math.pi)))
-    else:
-        gate = op("Erf", op("Div", x, math.sqrt(2)))
-    return op("Mul", op("Mul", x, op("Add", gate, 1.0)), 0.5)
-
-
-def _clip(graph: Graph, layer: nn.Clip, x: str) -> str:
-    low = -math.inf if layer.low is None else float(layer.low)
-    return graph.op("Clip", x, low, math.inf if layer.high is None else float(layer.high))
 
 
 def _rescale(graph: Graph, layer: nn.Rescale, x: str) -> str:
@@ -94,27 +78,9 @@ WRITERS: Writers = {
     nn.Identity: unchanged,
     nn.Dropout: _dropout,
     nn.ChannelDropout: unchanged,
-    nn.ReLU: _plain("Relu"),
-    nn.Tanh: _plain("Tanh"),
-    nn.Sigmoid: _plain("Sigmoid"),
-    nn.LeakyReLU: _plain("LeakyRelu", alpha="slope"),
     nn.PReLU: _prelu,
-    nn.ELU: _plain("Elu", alpha="alpha"),
-    nn.SELU: _plain("Selu"),
-    nn.GELU: _gelu,
-    nn.SiLU: lambda graph, layer, x: graph.op("Mul", x, graph.op("Sigmoid", x)),
-    nn.Mish: _plain("Mish"),
-    nn.Softplus: _plain("Softplus"),
-    nn.SoftSign: _plain("Softsign"),
-    nn.Gauss: lambda graph, layer, x: graph.op("Exp", graph.op("Neg", graph.op("Mul", x, x))),
+    # Its slope at zero is of no account in a file.
     nn.Abs: _plain("Abs"),
-    nn.HardSigmoid: _plain("HardSigmoid", alpha="slope", beta="offset"),
-    nn.HardSwish: _plain("HardSwish"),
-    nn.Clip: _clip,
-    nn.Exp: _plain("Exp"),
-    nn.Log: _plain("Log"),
-    nn.Sqrt: _plain("Sqrt"),
-    nn.Power: lambda graph, layer, x: graph.op("Pow", x, float(layer.exponent)),
     nn.Softmax: _plain("Softmax", axis="axis"),
     nn.LogSoftmax: _plain("LogSoftmax", axis="axis"),
     nn.Rescale: _rescale,

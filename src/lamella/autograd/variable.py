@@ -149,15 +149,15 @@ class Variable:
 
     @property
     def shape(self) -> Shape:
-        return self.data.shape
+        return (self._data or self.data).shape
 
     @property
     def dtype(self) -> DType:
-        return self.data.dtype
+        return (self._data or self.data).spec.dtype
 
     @property
     def ndim(self) -> int:
-        return self.data.ndim
+        return len((self._data or self.data).shape)
 
     @property
     def size(self) -> int:

@@ -9,6 +9,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ Runner = Callable[[Segment, Sources, int], Sequence[Buffer]]
 #: At a read, the calls that follow go into another segment, or run at once, or it is an error.
 OnRead = Literal["cut", "end", "refuse"]
 
+_spec = lru_cache(maxsize=4096)(Spec)
 _FILLED = -1
 _FAILED = "the compiled function that was to compute this value has failed"
 
@@ -46,14 +48,6 @@ class Outcome(NamedTuple):
             storage.adopt(buffer)
         for storage, value in self.fills:
             storage.fill(value)
-
-
-class _Write(NamedTuple):
-    """An array from before the segment that is to be overwritten, and how it was found."""
-
-    zeroed: bool
-    version: int
-    origin: Origin
 
 
 class Trace:
@@ -85,7 +79,8 @@ class Trace:
         self._held: dict[int, int] = {}
         self._placeholders: list[weakref.ref[Storage]] = []
         self._expendable: list[weakref.ref[Storage]] = []
-        self._writes: dict[Storage, _Write] = {}
+        #: The older arrays that it overwrites: whether each was zeroed, and on whose behalf.
+        self._writes: dict[Storage, tuple[bool, Origin]] = {}
         self._fills: dict[Storage, float] = {}
         self._snapshots: dict[Storage, Storage] = {}
         self._counters: list[tuple[object, str, Any]] = []
@@ -105,12 +100,12 @@ class Trace:
     # What the executor and the arrays tell a recorder.
 
     def call(self, op: Op, inputs: Sequence[Array | None], specs: Sequence[Spec]) -> list[Array]:
-        numbers = self._append(op, [x and self._value(x) for x in inputs], specs)
-        return [self._placeholder(number, self._placeholders) for number in numbers]
+        numbers = self._append(op, tuple(map(self._value, inputs)), specs)
+        return [Array(self._placeholder(number, self._placeholders)) for number in numbers]
 
     def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
         storages = [array.storage for array in outputs]
-        if isinstance(op, Copy | Add):
+        if type(op) in (Copy, Add):
             self._rebind(op, inputs, storages[0])
         else:
             self._overwrite(op, inputs, storages)
@@ -176,8 +171,8 @@ class Trace:
         if storage.pending is not self or storage in self._writes or storage.number == _FILLED:
             return array
         twin = self._placeholder(storage.number, self._expendable)
-        twin.shape, twin.storage.version = array.shape, storage.version
-        return twin
+        twin.version = storage.version
+        return Array(twin, array.shape)
 
     def settle(self) -> None:
         """Runs the calls so far, since a value is needed."""
@@ -193,16 +188,20 @@ class Trace:
         first = len(self._specs)
         self._specs += specs
         numbers = range(first, len(self._specs))
-        self._entries.append(Entry(op, tuple(inputs), numbers, current_origin.get(), homes))
+        fields = op, tuple(inputs), numbers, current_origin.get(), homes
+        self._entries.append(tuple.__new__(Entry, fields))  # Entry(...) takes three times as long.
         return numbers
 
-    def _placeholder(self, number: int, kind: list["weakref.ref[Storage]"]) -> Array:
+    def _placeholder(self, number: int, kind: list["weakref.ref[Storage]"]) -> Storage:
         storage = Storage(*self._specs[number])
         storage.pending, storage.number, storage.zeroed = self, number, False
         kind.append(weakref.ref(storage))
-        return Array(storage)
+        return storage
 
-    def _value(self, array: Array) -> int:
+    def _value(self, array: Array | None) -> Any:
+        """Its number. An absent input has none."""
+        if array is None:
+            return None
         storage = array.storage
         if storage.pending is not self:
             number = self._source(self._stable(storage) if storage.lent else storage)
@@ -216,7 +215,7 @@ class Trace:
             if storage.pending is not None and storage.pending is not self:
                 storage.pending.settle()
             number = self._sources[storage] = len(self._specs)
-            self._specs.append(Spec(storage.shape, storage.dtype))
+            self._specs.append(_spec(storage.shape, storage.dtype))
             self._volatile.add(number)
         return number
 
@@ -255,23 +254,23 @@ class Trace:
 
     def _rebind(self, op: Op, inputs: Sequence[Array | None], storage: Storage) -> None:
         """Only the last such value is stored, so a gradient that is used and zeroed never is."""
-        numbers = [x and self._value(x) for x in inputs]
-        number, spec = numbers[0], Spec(storage.shape, storage.dtype)
-        assert number is not None
-        if not isinstance(op, Copy) or self._specs[number] != spec or number in self._volatile:
+        numbers = list(map(self._value, inputs))
+        number, spec = numbers[0], _spec(storage.shape, storage.dtype)
+        if type(op) is not Copy or self._specs[number] != spec or number in self._volatile:
             (number,) = self._append(op, numbers, [spec])
         self._bind(storage, number)
 
     def _overwrite(self, op: Op, inputs: Sequence[Array | None], storages: list[Storage]) -> None:
-        if any(each.pending is self and each not in self._writes for each in storages):
-            self.settle()  # A placeholder has no memory to work in.
+        for storage in storages:
+            if storage.pending is self and storage not in self._writes:
+                self.settle()  # A placeholder has no memory to work in.
         homes = tuple(map(self._source, storages))
         held = dict(zip(storages, map(self._stored, storages, homes), strict=True))
-        reads = [x and (held[x.storage] if x.storage in held else self._value(x)) for x in inputs]
-        numbers = self._append(op, reads, [self._specs[home] for home in homes], homes)
+        reads = [held[x.storage] if x and x.storage in held else self._value(x) for x in inputs]
+        numbers = self._append(op, reads, list(map(self._specs.__getitem__, homes)), homes)
         self._volatile.update(numbers)
-        for storage, home, number in zip(storages, homes, numbers, strict=True):
-            self._held[home] = number
+        self._held.update(zip(homes, numbers, strict=True))
+        for storage, number in zip(storages, numbers, strict=True):
             self._bind(storage, number)
 
     def _stored(self, storage: Storage, home: int) -> int:
@@ -286,15 +285,16 @@ class Trace:
     def _bind(self, storage: Storage, number: int) -> None:
         if storage.pending is not self:
             if storage.pending is not None:
-                storage.pending.settle()
+                storage.settle()
             self._note_write(storage)
             self._exposed |= storage.lent and self._is_shared(storage)
-        self._fills.pop(storage, None)
+        elif storage.number == _FILLED:
+            del self._fills[storage]
         storage.pending, storage.number, storage.zeroed = self, number, False
         storage.version += 1
 
     def _note_write(self, storage: Storage) -> None:
-        self._writes[storage] = _Write(storage.zeroed, storage.version, current_origin.get())
+        self._writes[storage] = storage.zeroed, current_origin.get()
 
     # Running a segment.
 
@@ -311,17 +311,17 @@ class Trace:
     def _close_segment(self) -> tuple[Segment, Sources, Outcome]:
         fills = list(self._fills.items())
         heirs = [each for each in _alive(self._placeholders) if each.number != _FILLED]
-        for storage, write in self._writes.items():
+        for storage, (zeroed, origin) in self._writes.items():
             home = self._sources.get(storage)
             if storage.number == _FILLED or storage.number == self._held.get(home):  # type: ignore[arg-type]
                 continue
             # Memory that no plan is bound to is replaced, which saves a copy.
-            unbound = write.zeroed or storage.transient or storage.serial > self.first_serial
+            unbound = zeroed or storage.transient or storage.serial > self.first_serial
             if unbound and home not in self._held and not (storage.lent or storage.on_gpu):
                 heirs.append(storage)
             else:
                 self._stored(storage, self._source(storage))
-                self._entries[-1] = self._entries[-1]._replace(origin=write.origin)
+                self._entries[-1] = self._entries[-1]._replace(origin=origin)
         results: dict[int, None] = {}
         for storage in heirs:
             number = storage.number
@@ -354,8 +354,8 @@ class Trace:
     def _abandon(self) -> None:
         for storage in _alive(self._placeholders + self._expendable):
             storage.pending, storage.evicted = None, _FAILED
-        for storage, write in self._writes.items():
-            storage.pending, storage.zeroed = None, write.zeroed and not storage.allocated
+        for storage, (zeroed, _) in self._writes.items():
+            storage.pending, storage.zeroed = None, zeroed and not storage.allocated
         for owner, name, value in reversed(self._counters):
             setattr(owner, name, value)
         self._begin_segment()

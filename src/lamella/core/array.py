@@ -29,6 +29,10 @@ class Spec(NamedTuple):
         return self.size * self.dtype.itemsize
 
 
+# Three times as fast as a named tuple's own constructor, which is written in Python.
+_new_tuple: Any = tuple.__new__
+
+
 def _on_values(name: str) -> Callable[..., Any]:
     def method(self: "Array", *others: Any) -> Any:
         return getattr(self.read(), name)(*others)
@@ -39,7 +43,7 @@ def _on_values(name: str) -> Callable[..., Any]:
 class Array:
     """Elements that are allocated on first use and can be read or written in any Context."""
 
-    __slots__ = ("shape", "storage")
+    __slots__ = ("shape", "spec", "storage")
 
     # Arithmetic gives NumPy arrays, so that `w.assign(w - 0.1 * w.grad)` works.
     __add__, __radd__ = _on_values("__add__"), _on_values("__radd__")
@@ -50,7 +54,8 @@ class Array:
 
     def __init__(self, storage: Storage, shape: Shape | None = None) -> None:
         self.storage = storage
-        self.shape = storage.shape if shape is None else shape
+        self.shape = shape = storage.shape if shape is None else shape
+        self.spec: Spec = _new_tuple(Spec, (shape, storage.dtype))
 
     @classmethod
     def zeros(cls, shape: Shape, dtype: DType) -> "Array":
@@ -105,10 +110,6 @@ class Array:
         return math.prod(self.shape)
 
     @property
-    def spec(self) -> Spec:
-        return Spec(self.shape, self.storage.dtype)
-
-    @property
     def allocated(self) -> bool:
         """Whether any memory is held. A new, zeroed or filled region holds none until used."""
         self.storage.settle()
@@ -121,7 +122,7 @@ class Array:
 
     def reshaped(self, shape: Shape) -> "Array":
         """The same elements, in row-major order, under another shape."""
-        if math.prod(shape) != self.size:
+        if shape != self.shape and math.prod(shape) != self.size:
             raise ShapeError(
                 f"cannot view shape {self.shape} ({self.size} elements) "
                 f"as {shape} ({math.prod(shape)} elements)"

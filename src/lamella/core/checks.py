@@ -3,8 +3,9 @@
 import math
 import numbers
 import operator
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -16,10 +17,28 @@ Ints = int | Sequence[int]
 _MAX_AXES = 64
 
 
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
 def is_sequence(value: object) -> bool:
     return isinstance(value, list | tuple | range) or (
         isinstance(value, np.ndarray) and value.ndim > 0
     )
+
+
+def remembered(function: _F) -> _F:
+    """Keeps a function's results for arguments that can be hashed. Others go to it every time."""
+    cached = lru_cache(maxsize=1024, typed=True)(function)
+
+    @wraps(function)
+    def recall(*args: Any, **kwargs: Any) -> Any:
+        try:
+            hash((args, *kwargs.values()))
+        except TypeError:
+            return function(*args, **kwargs)
+        return cached(*args, **kwargs)
+
+    return cast(_F, recall)
 
 
 def listed(value: Any) -> list[Any]:
@@ -29,7 +48,10 @@ def listed(value: Any) -> list[Any]:
 
 
 def integer(name: str, value: Any, minimum: int | None = None, maximum: int | None = None) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    # An abstract class is slow to check, and a traced step checks hundreds of plain numbers.
+    if type(value) is not int and (
+        isinstance(value, bool) or not isinstance(value, numbers.Integral)
+    ):
         raise ArgumentTypeError(f"{name} must be an integer, got {value!r}")
     result = operator.index(value)
     if minimum is not None and result < minimum:
@@ -47,7 +69,7 @@ def integers(name: str, value: Any, minimum: int | None = None) -> tuple[int, ..
 
 def real(name: str, value: Any) -> float:
     """Any number that a float can hold, infinities and NaN too."""
-    if not isinstance(value, numbers.Real):
+    if type(value) not in (float, int) and not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name} must be a number, got {value!r}")
     try:
         return float(value)

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -25,7 +25,7 @@ from lamella.core.timers import timed
 from lamella.nn import masking, members, settings
 from lamella.nn.insertion import Conversion, next_conversion
 from lamella.nn.masks import Mask, Masks, common_mask, mask_for
-from lamella.nn.mode import current_mode, in_mode, is_training
+from lamella.nn.mode import current_mode, for_forward, in_mode, is_training
 from lamella.nn.random_weights import note_as_built
 from lamella.nn.signatures import ARGUMENTS_CHECKED, Constructed, accepts, invoke, is_built_in
 from lamella.nn.symbol import InputType, SampleShape, Symbol, checked_name
@@ -40,6 +40,21 @@ _built_in_classes: dict[str, Callable[..., Any]] = {}
 
 class _NotBuiltError(StateError, AttributeError):
     """`hasattr` still answers."""
+
+
+class _NamingErrors:
+    """A class, as each call of a layer opens one, and one made by `contextmanager` is slow."""
+
+    def __init__(self, label: Callable[[str | None], str], name: str | None) -> None:
+        self._label, self._name = label, name
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, ArgumentError):
+            label = self._label(self._name)
+            if label and not str(error).startswith(label):
+                error.args = (f"{label}: {error}",)
 
 
 class Layer(metaclass=Constructed):
@@ -290,9 +305,9 @@ class Layer(metaclass=Constructed):
         options: dict[str, Any],
         padded: Mask | None = None,
     ) -> Any:
-        if accepts(self.forward, "training") or accepts(self.forward, "**"):
+        if accepts(self.forward, "training", "**"):
             options = options | {"training": training}
-        with in_mode(training=training, padded=padded):
+        with for_forward(training, padded):
             if self.watched and not current_mode().probing:
                 forward = partial(invoke, self.forward, **options)
                 return self.watched.run(forward, inputs, self.existing_parameters())
@@ -342,16 +357,12 @@ class Layer(metaclass=Constructed):
         if self.input_count and len(inputs) != self.input_count:
             raise ArgumentError(f"it takes {self.input_count} input, got {len(inputs)}")
 
-    @contextmanager
-    def naming_errors(self, name: str | None) -> Iterator[None]:
+    def naming_errors(self, name: str | None) -> AbstractContextManager[None]:
         """Puts the layer's name in front of the message of an error from within."""
-        try:
-            yield
-        except ArgumentError as error:
-            label = f"layer {name!r} ({type(self).__name__})" if name else self._unnamed_label()
-            if label and not str(error).startswith(label):
-                error.args = (f"{label}: {error}",)
-            raise
+        return _NamingErrors(self._label, name)
+
+    def _label(self, name: str | None) -> str:
+        return f"layer {name!r} ({type(self).__name__})" if name else self._unnamed_label()
 
     def _unnamed_label(self) -> str:
         return f"layer {self!r}"

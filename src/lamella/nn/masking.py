@@ -113,7 +113,10 @@ class Packing:
 
 def any_mask(values: Sequence[Any]) -> bool:
     """Whether one of them carries a mask, or has come from a value that did."""
-    return any(time.masks for time in _time_axes(values))
+    for value in values:
+        if getattr(value, "time_axes", None):
+            return any(time.masks for time in _time_axes(values))
+    return False
 
 
 def mask_of(value: Any, *, any_axis: bool = False) -> Mask | None:

@@ -1,6 +1,6 @@
 """The mode of the layer that is running, which those that it calls follow."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -23,10 +23,19 @@ class Mode(NamedTuple):
 # It cannot be an argument: a sublayer whose caller forgot to pass it on would silently never train.
 _current = ContextVar("lamella_mode", default=Mode())  # noqa: B039
 current_mode = _current.get
+_UNCHANGED = nullcontext()
 
 
 def in_mode(**changes: Any) -> AbstractContextManager[None]:
     return Scope(_current, current_mode()._replace(**changes))
+
+
+def for_forward(training: bool, padded: Any) -> AbstractContextManager[None]:
+    """`in_mode` for a layer's call, which seldom changes anything."""
+    mode = current_mode()
+    if mode.training is training and mode.padded is padded:
+        return _UNCHANGED
+    return in_mode(training=training, padded=padded)
 
 
 def is_training(training: bool | None) -> bool:

@@ -42,8 +42,9 @@ def invoke(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return method(*args, **kwargs)
 
 
-def accepts(method: Callable[..., Any], argument: str) -> bool:
-    return argument in _parameters(getattr(method, "__func__", method))
+def accepts(method: Callable[..., Any], *arguments: str) -> bool:
+    """Whether it takes any of these."""
+    return not _parameters(getattr(method, "__func__", method)).isdisjoint(arguments)
 
 
 @lru_cache(maxsize=1024)

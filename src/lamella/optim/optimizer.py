@@ -125,7 +125,7 @@ class Optimizer(ABC):
             norm = [] if self.clip_norm is None else [_squared_norm(pairs)]
             # Feeds are asked for in order, so the first one begins the step for them all.
             fed = {(): feed(self._settings_spec({}), self._begin_step)}
-            by_storage, pending = self.overrides_by_storage(), []
+            by_storage, pending, rules = self.overrides_by_storage(), [], {}
             for parameter, gradient in pairs:
                 whole = Array(parameter.data.storage)
                 overrides = by_storage.get(whole.storage, {})
@@ -133,10 +133,10 @@ class Optimizer(ABC):
                 if key not in fed:
                     source = partial(self._settings, overrides)
                     fed[key] = feed(self._settings_spec(overrides), source)
-                state = list(self._state_of(whole).values())
-                op = self.update_op(
-                    self._variant(), self._adjusts(overrides), bool(norm), bool(check)
-                )
+                if key not in rules:
+                    flags = self._variant(), self._adjusts(overrides), bool(norm), bool(check)
+                    rules[key] = self.update_op(*flags)
+                state, op = self._state_of(whole).values(), rules[key]
                 inputs = [gradient.reshaped(whole.shape), fed[key], whole, *state, *norm]
                 pending.append(PendingUpdate(op, inputs, [whole, *state]))
             verdict = [] if check is None else [check(pending)]
@@ -272,6 +272,9 @@ class Optimizer(ABC):
 
     def _state_of(self, parameter: Array) -> dict[str, Array]:
         specs = self.state_specs(parameter.spec)
+        state = self._state.get(parameter.storage)
+        if state is not None and list(state) == list(specs):
+            return state
         state = self._state.setdefault(parameter.storage, {})
         state |= {name: Array.zeros(*spec) for name, spec in specs.items() if name not in state}
         return {name: state[name] for name in specs}

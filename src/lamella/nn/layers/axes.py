@@ -9,6 +9,7 @@ from lamella.nn.masks import TIME_AXIS
 from lamella.nn.symbol import SampleShape
 
 
+@checks.remembered
 def sample_axes(axis: Ints, shape: SampleShape) -> tuple[int, ...]:
     """The axes of a batch of such samples, in rising order."""
     axes = tuple(sorted(checks.axes(axis, len(shape) + 1)))
@@ -22,6 +23,7 @@ def includes_time(axis: Ints, x: Variable) -> bool:
     return TIME_AXIS in sample_axes(axis, x.shape[1:])
 
 
+@checks.remembered
 def weight_shape(axis: Ints, shape: SampleShape) -> Shape:
     """The shape of a weight with one value for each position along these axes."""
     extents = [shape[position - 1] for position in sample_axes(axis, shape)]

@@ -81,6 +81,7 @@ nav:
       - reference/input-types.md
       - reference/masks.md
       - reference/variables.md
+      - reference/indexing.md
       - reference/workspaces.md
       - reference/loading.md
       - reference/formulas.md

@@ -74,7 +74,7 @@ def native_kernel(name, settings):
 
 
 def is_one_native_call(plan):
-    return [type(part) for part in plan.replay] == [runtime.Runner]
+    return [isinstance(part, runtime.Runner) for part in plan.replay] == [True]
 
 
 def run_python(code, **environment):

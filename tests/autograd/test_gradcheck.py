@@ -33,6 +33,15 @@ CALLS = {
     "atan2": [(ops.atan2, TABLE, (3,))],
     "clip": [(lambda x: ops.clip(x, -0.5, 1), TABLE)],
     "cumsum": [(lambda x: ops.cumsum(x, 2), IMAGE), (ops.cumsum, TABLE)],
+    "roll": [(lambda x: ops.roll(x, (1, -2), (1, 3)), IMAGE)],
+    "take_along_axis": [(lambda x: ops.take_along_axis(x, [[0, 4, 4], [-1, 2, 4]], 0), TABLE)],
+    "top_k": [(lambda x: ops.top_k(x, 2, 1)[0], IMAGE)],
+    **{
+        name: [(partial(getattr(ops, name), ids=[3, 0, 3, 3, 1], count=5), TABLE)]
+        for name in ("segment_sum", "segment_mean", "segment_max")
+    },
+    "normal": [],
+    "uniform": [],
     "prelu": [(ops.prelu, TABLE, (3,))],
     "pad": [(lambda x: ops.pad(x, (5, (0, 1)), "reflect"), IMAGE)],
     "crop": [(lambda x: ops.crop(x, 1), IMAGE)],

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, assert_equal, normal
+from support import assert_close, normal
 
 import lamella as lm
 from lamella import ops

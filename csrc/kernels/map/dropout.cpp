@@ -1,28 +1,10 @@
 // Dropout. The mask depends on an element's row-major index, wherever the element lies.
 #include "kernels/registry.h"
 #include "kernels/tasks.h"
+#include "kernels/threefry.h"
 
 namespace lamella {
 namespace {
-
-// The first word of Threefry-2x32 with 13 rounds, as in lamella.core.random.
-LAMELLA_INLINE WordVec threefry(std::uint32_t key0, std::uint32_t key1, WordVec low, WordVec high) {
-  constexpr int kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
-  const std::uint32_t words[] = {key0, key1, key0 ^ key1 ^ 0x1BD11BDAu};
-  WordVec first = low + key0, second = high + key1;
-  LAMELLA_UNROLL
-  for (int round = 0; round < 13; ++round) {
-    const int rotation = kRotations[round % 8];
-    first += second;
-    second = ((second << rotation) | (second >> (32 - rotation))) ^ first;
-    if (round % 4 == 3) {
-      const std::uint32_t injection = round / 4 + 1;
-      first += words[injection % 3];
-      second += words[(injection + 1) % 3] + injection;
-    }
-  }
-  return first;
-}
 
 // Memory is (batch, cells, channels) and the logical order is (batch, channels, cells).
 // A row-major array is one sample of one cell.
@@ -62,7 +44,7 @@ class Dropout : public Kernel {
           const WordVec carry = (WordVec)(low < lane_low_) & 1;
           const WordVec high = lane_high_ + static_cast<std::uint32_t>(index >> 32) + carry;
           const Vec kept = load(x + offset + at, lanes) * gain;
-          const WordVec bits = threefry(key0, key1, low, high) >> 8;
+          const WordVec bits = threefry(key0, key1, low, high).first >> 8;
           store(y + offset + at, bits >= threshold ? kept : Vec{}, lanes);
         });
       }
@@ -70,10 +52,6 @@ class Dropout : public Kernel {
   }
 
  private:
-  static std::uint32_t word(double value) {
-    return value >= 0 && value < 0x1p32 ? static_cast<std::uint32_t>(value) : 0;
-  }
-
   const Index batch_, cells_, channels_;
   // Where the elements lie in the row-major order of the whole array, if this is a part of one.
   const Index first_, sample_step_, channel_step_;

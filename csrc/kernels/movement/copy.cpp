@@ -122,7 +122,27 @@ std::unique_ptr<Kernel> make_copy(const Settings& settings) {
   return construct<Copy<std::uint64_t>>(settings);
 }
 
-const Registration registration{"copy", make_copy};
+// Zeroes a buffer, of which a copy then fills a part.
+class Clear : public Kernel {
+ public:
+  explicit Clear(const Settings& settings) {
+    const Index count = settings.count("count"), item_bytes = settings.count("item_bytes");
+    require(item_bytes <= 16, "the items are too large");
+    operands.push_back({count, static_cast<int>(item_bytes), true, true});
+    parts_ = Split::even(product({count, item_bytes}), 16 * kTaskFloats, kCacheLine);
+  }
+
+  void run(const Run& run) const override {
+    run.for_each(parts_.parts(), [&](Index task, std::byte*) {
+      std::memset(run.at<char>(0) + parts_[task].first, 0, parts_[task].count);
+    });
+  }
+
+ private:
+  Split parts_;
+};
+
+const Registration copy{"copy", make_copy}, clear{"clear", construct<Clear>};
 
 }  // namespace
 }  // namespace lamella

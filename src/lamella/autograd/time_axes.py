@@ -14,8 +14,8 @@ from lamella.autograd.keys import Key
 from lamella.core.array import Array
 from lamella.core.dtypes import Shape
 from lamella.core.op import Op
-from lamella.primitives.gather import Gather
-from lamella.primitives.movement import Concat, Reshape
+from lamella.primitives.gather import Gather, Scatter
+from lamella.primitives.movement import Concat, Reshape, Roll
 
 serial_numbers = itertools.count()
 #: What an integer or a slice gives if it takes no step but the first.
@@ -135,9 +135,14 @@ def merged(axes: Iterable[TimeAxis]) -> TimeAxes:
 
 def _taken(op: Op | Key, operand: int, axis: int) -> Any:
     """What is taken along an axis: an integer, a slice, an Array, or None for any positions."""
-    if isinstance(op, Key) and not operand:
-        return op.parts[axis]
-    return None if isinstance(op, Gather) and not operand and axis in op.picked else slice(None)
+    if isinstance(op, Key):
+        return slice(None) if operand else op.parts[axis]
+    moved = not operand and (
+        (isinstance(op, Gather) and axis in op.picked)
+        or (isinstance(op, Scatter) and axis not in op.gather.axes)
+        or (isinstance(op, Roll) and op.shifts[axis])
+    )
+    return None if moved else slice(None)
 
 
 def _reorders(part: Any) -> bool:

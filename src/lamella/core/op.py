@@ -53,6 +53,8 @@ class Op(ABC):
     overwrites: ClassVar[tuple[int, ...]] = ()
     #: Whether it must run even if nobody reads its outputs.
     has_effects: ClassVar[bool] = False
+    #: Whether its inputs' values can be an error, such as an index that is out of range.
+    can_refuse: ClassVar[bool] = False
     #: For an op with both `gradient` and `expand`: whether the former can be differentiated too.
     #: It cannot if it reads what the tape does not know as a function of the inputs: statistics.
     closed_gradient: ClassVar[bool] = False

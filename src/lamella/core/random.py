@@ -18,7 +18,7 @@ from lamella.core.dtypes import Buffer
 _MASK = 2**64 - 1
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = 0x1BD11BDA
-# Threefry-2x32 passes BigCrush from 13 rounds on. The native dropout has the same number.
+# Threefry-2x32 passes BigCrush from 13 rounds on. The native kernels have the same number.
 _ROUNDS = 13
 
 
@@ -81,6 +81,12 @@ def next_generator() -> np.random.Generator:
 
 def threefry(key: tuple[int, int], counters: Buffer, rounds: int = _ROUNDS) -> Buffer:
     """The first word of Threefry-2x32 for each 64-bit counter."""
+    return threefry_words(key, counters, rounds)[0]
+
+
+def threefry_words(
+    key: tuple[int, int], counters: Buffer, rounds: int = _ROUNDS
+) -> tuple[Buffer, Buffer]:
     words = (key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY)
     first: Buffer = counters.astype(np.uint32) + np.uint32(words[0])
     second = (counters >> 32).astype(np.uint32) + np.uint32(words[1])
@@ -92,4 +98,4 @@ def threefry(key: tuple[int, int], counters: Buffer, rounds: int = _ROUNDS) -> B
             injection = index // 4 + 1
             first += np.uint32(words[injection % 3])
             second += np.uint32((words[(injection + 1) % 3] + injection) & 0xFFFFFFFF)
-    return first
+    return first, second

@@ -40,6 +40,7 @@ from lamella.ops.convolution import conv, conv_transpose, dense
 from lamella.ops.dropouts import dropout
 from lamella.ops.einsums import einsum
 from lamella.ops.embeddings import embedding
+from lamella.ops.indexing import roll, take_along_axis, top_k
 from lamella.ops.losses import (
     binary_cross_entropy,
     binary_dice,
@@ -51,11 +52,13 @@ from lamella.ops.losses import (
     soft_cross_entropy,
 )
 from lamella.ops.mathematics import atan2, cosh, expm1, floor, log1p, sign, sinh, square
+from lamella.ops.noise import normal, uniform
 from lamella.ops.normalization import batch_norm, group_norm, layer_norm, local_response_norm
 from lamella.ops.pooling import avg_pool, global_avg_pool, global_max_pool, max_pool
 from lamella.ops.recurrent import gru, last_step, lstm, rnn
 from lamella.ops.resample import crop, pad, upsample
 from lamella.ops.scans import cumsum
+from lamella.ops.segments import segment_max, segment_mean, segment_sum
 
 __all__ = [
     "abs",
@@ -108,10 +111,15 @@ __all__ = [
     "minimum",
     "mish",
     "mse",
+    "normal",
     "pad",
     "prelu",
     "relu",
     "rnn",
+    "roll",
+    "segment_max",
+    "segment_mean",
+    "segment_sum",
     "selu",
     "sigmoid",
     "sign",
@@ -125,7 +133,10 @@ __all__ = [
     "sqrt",
     "square",
     "stack",
+    "take_along_axis",
     "tanh",
+    "top_k",
+    "uniform",
     "upsample",
     "where",
 ]

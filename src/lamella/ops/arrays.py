@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from lamella.autograd.variable import Variable, apply, as_variable, converted, elementwise, operands
 from lamella.core import checks
 from lamella.core.dtypes import BOOL, common_float
@@ -82,7 +84,7 @@ def where(condition: Any, a: Any, b: Any) -> Variable:
 
 def broadcast_to(x: Any, shape: checks.Ints) -> Variable:
     """x repeated to fill `shape`, by NumPy's rules."""
-    return apply(Broadcast(checks.shape(shape)), as_float(x))
+    return apply(Broadcast(checks.shape(shape)), as_variable(x))
 
 
 def flatten(x: Any) -> Variable:
@@ -113,7 +115,11 @@ def stack(parts: Iterable[Any], axis: int = 0) -> Variable:
 def _parts(name: str, parts: Iterable[Any]) -> list[Variable]:
     if not isinstance(parts, Iterable) or getattr(parts, "ndim", 1) == 0:
         raise ArgumentTypeError(f"{name} takes a list of arrays, got {type(parts).__name__}")
-    variables = as_floats(*map(as_float, parts))
+    variables = [as_variable(part) for part in parts]
     if not variables:
         raise ArgumentError(f"{name} needs at least one array")
-    return variables
+    dtypes = {variable.dtype for variable in variables}
+    dtype = np.result_type(*dtypes)
+    if any(each.kind == "f" for each in dtypes):
+        dtype = common_float(*dtypes)
+    return [converted(variable, dtype) for variable in variables]

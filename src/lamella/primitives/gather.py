@@ -2,9 +2,9 @@
 
 import enum
 import math
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lamella.core.dtypes import FLOAT64, INT64, Buffer, Shape
 from lamella.core.errors import IndexingError
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
+from lamella.primitives.segments import OverCount, Reaches, WhereReached
 
 
 class Role(enum.IntEnum):
@@ -23,10 +24,10 @@ class Role(enum.IntEnum):
     EMBEDDING_ID = 1
     SEGMENT_ID = 2
 
-    def refusal(self, value: float, extent: int, sample: int) -> IndexingError:
+    def refusal(self, value: object, extent: int, sample: int) -> IndexingError:
         if self is Role.INDEX:
             return IndexingError(f"index {value} is out of range for an axis of extent {extent}")
-        wanted = f"whole numbers from 0 to {extent - 1} as ids, got {value}"
+        wanted = f"whole numbers from 0 to {extent - 1} as ids, got {value!s}"
         if self is Role.SEGMENT_ID:
             return IndexingError(f"{extent} segments take {wanted}")
         return IndexingError(
@@ -62,6 +63,7 @@ class Gather(Op):
     #: fewer axes has the last of them.
     along: tuple[int, ...]
     role: Role = Role.INDEX
+    can_refuse = True
 
     @classmethod
     def along_axis(cls, ndim: int, axis: int) -> "Gather":
@@ -140,38 +142,70 @@ class Gather(Op):
 
 
 @dataclass(frozen=True)
-class ScatterAdd(Op):
-    """(values, *indices): zeros, and each value added where `gather` would take it from."""
+class Scatter(Op):
+    """(values, *indices): each value goes to where `gather` would take it from in this shape."""
 
     gather: Gather
     shape: Shape
+    can_refuse = True
+
+    def infer(self, values: Spec, *indices: Spec) -> Sequence[Spec]:
+        return [Spec(self.shape, values.dtype)]
+
+    @abstractmethod
+    def combined(self, places: Buffer, values: Buffer, count: int) -> Buffer:
+        """The flat result, of `count` elements, from flat values and the place of each."""
+
+    def compute(self, out: Outputs, values: Buffer, *indices: Buffer) -> None:
+        if not all(index.size for index in indices):
+            return out[0].fill(0)
+        key = self.gather.key(self.shape, indices)
+        flat = sum(part * math.prod(self.shape[axis + 1 :]) for axis, part in enumerate(key))
+        places = np.broadcast_to(flat, values.shape).ravel()
+        out[0][...] = self.combined(places, values.ravel(), out[0].size).reshape(self.shape)
+
+    def kept_axis(self, operand: int, axis: int, before: Shape, after: Shape) -> int | None:
+        own = self.gather.along[axis - len(before)] if operand else axis
+        return self.gather.axes.index(own) if own in self.gather.axes else None
+
+
+class ScatterAdd(Scatter):
+    """The sum of the values that meet in each place."""
 
     @property
     def needs_inputs(self) -> Mapping[int, tuple[int, ...]]:  # type: ignore[override]
         return self.gather.needs_inputs
 
-    def infer(self, values: Spec, *indices: Spec) -> Sequence[Spec]:
-        return [Spec(self.shape, values.dtype)]
-
-    def places(self, values: Buffer, indices: Sequence[Buffer]) -> Buffer:
-        """For each value in row-major order, the row-major index that it goes to."""
-        key = self.gather.key(self.shape, indices)
-        flat = sum(part * math.prod(self.shape[axis + 1 :]) for axis, part in enumerate(key))
-        return np.broadcast_to(flat, values.shape).ravel()
-
-    def compute(self, out: Outputs, values: Buffer, *indices: Buffer) -> None:
-        if all(index.size for index in indices):
-            sums = np.bincount(self.places(values, indices), values.ravel(), out[0].size)
-            out[0][...] = sums.reshape(self.shape)
-        else:
-            out[0].fill(0)
-
-    def kept_axis(self, operand: int, axis: int, before: Shape, after: Shape) -> int | None:
-        result_axis: Any = self.gather.along[axis - len(before)] if operand else axis
-        return self.gather.axes.index(result_axis) if result_axis in self.gather.axes else None
+    def combined(self, places: Buffer, values: Buffer, count: int) -> Buffer:
+        return np.bincount(places, values, count)
 
     def gradient(self, step: Backward) -> Gradients:
         return [call(self.gather, step.grad, *_indices(step))] if step.wanted[0] else []
+
+
+class ScatterMax(Scatter):
+    """The largest of the values that meet in each place, or 0. Ties share the gradient equally."""
+
+    needs_outputs = (0,)
+
+    @property
+    def needs_inputs(self) -> Mapping[int, tuple[int, ...]]:  # type: ignore[override]
+        return {0: (0, *self.gather.needs_inputs[0])}
+
+    def combined(self, places: Buffer, values: Buffer, count: int) -> Buffer:
+        result = np.zeros(count, values.dtype)
+        result[places] = -np.inf
+        np.maximum.at(result, places, values)
+        return result
+
+    def gradient(self, step: Backward) -> Gradients:
+        if not step.wanted[0]:
+            return []
+        indices = _indices(step)
+        reached = call(Reaches(), step.inputs[0], call(self.gather, step.outputs[0], *indices))
+        ties = call(ScatterAdd(self.gather, self.shape), reached, *indices)
+        shares = call(self.gather, call(OverCount(), step.grad, ties), *indices)
+        return [call(WhereReached(), reached, shares)]
 
 
 def _indices(step: Backward) -> list[Array]:

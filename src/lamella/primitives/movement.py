@@ -120,6 +120,33 @@ class SliceGradient(Op):
 
 
 @dataclass(frozen=True)
+class Roll(Op):
+    """As `np.roll`, with a shift for each axis from 0 up to its extent."""
+
+    shifts: tuple[int, ...]
+    keeps_layout = True
+
+    def pieces(self, shape: Shape) -> list[tuple[Slice, Slice]]:
+        """The blocks that move as one: where each lies in the input, and where in the result."""
+        lines = []
+        for n, shift in zip(shape, self.shifts, strict=True):
+            wrapped = [(range(n - shift, n), range(shift))] if shift else []
+            lines.append([(range(n - shift), range(shift, n)), *wrapped])
+        return [
+            (Slice.of([old for old, _ in block]), Slice.of([new for _, new in block]))
+            for block in itertools.product(*lines)
+        ]
+
+    def compute(self, out: Outputs, x: Buffer) -> None:
+        for old, new in self.pieces(x.shape):
+            out[0][new.key] = x[old.key]
+
+    def gradient(self, step: Backward) -> Gradients:
+        pairs = zip(self.shifts, step.grad.shape, strict=True)
+        return [call(Roll(tuple(shift and n - shift for shift, n in pairs)), step.grad)]
+
+
+@dataclass(frozen=True)
 class Concat(Op):
     axis: int
 

@@ -4,14 +4,17 @@ from functools import lru_cache
 
 from lamella.backends.cpu import (  # noqa: F401 (importing a module registers its adapters)
     conv,
+    gather,
     lines,
     loss,
     machine,
     matmul,
     movement,
+    noise,
     norm,
     pointwise,
     pool,
+    ranking,
     recurrent,
     sample_norm,
     update,

@@ -1,7 +1,7 @@
 """What the adapters between ops and native kernels share."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 from lamella.backends.adapters import Adapters, require
@@ -17,6 +17,9 @@ ADAPTERS = Adapters()
 adapts = ADAPTERS.register
 #: After a kernel's name, this names the kernel that packs its weights.
 PACKER = ".packer"
+
+Wording = Callable[..., Exception]
+_WORDINGS: dict[str, Wording] = {}
 
 
 def require_float32(*specs: Any) -> None:
@@ -57,13 +60,40 @@ def _make(chosen: machine.Machine, name: str, settings: Any) -> runtime.Kernel:
         raise OutOfMemoryError(f"the sizes are beyond what {name} can take: {error}") from None
 
 
+def refusal(word: str) -> Callable[[Wording], Wording]:
+    """Registers the function that makes the error for a value that a running kernel refuses.
+
+    The kernel throws a std::out_of_range whose text is this word and the function's arguments,
+    which are whole numbers. Its op is one that `can_refuse`.
+    """
+    return lambda wording: _WORDINGS.setdefault(word, wording)
+
+
+def _checked(launch: Callable[..., None], *arguments: Any) -> None:
+    try:
+        launch(*arguments)
+    except IndexError as error:
+        word, _, numbers = str(error).partition(" ")
+        if word not in _WORDINGS:
+            raise
+        raise _WORDINGS[word](*map(int, numbers.split())) from None
+
+
+class _CheckedRunner(runtime.Runner):
+    def __call__(self) -> None:
+        _checked(runtime.Runner.__call__, self)
+
+    def run_on(self, blocks: dict[int, Buffer], /) -> None:
+        _checked(runtime.Runner.run_on, self, blocks)
+
+
 def runner(launches: Iterable[Any], blocks: dict[int, Buffer]) -> runtime.Runner:
     """Of (name, settings, operands, scratch), where an operand starts with (block, offset)."""
     made = [
         (make(Routine(name, settings)), [x and x[:2] for x in operands], scratch and scratch[:2])
         for name, settings, operands, scratch in launches
     ]
-    return runtime.Runner(made, blocks)
+    return _CheckedRunner(made, blocks)
 
 
 def native(
@@ -105,7 +135,8 @@ def adapted(
             buffer if buffer is None or order is None else buffer.transpose(order)
             for buffer, order in zip((*inputs, *outputs), orders, strict=True)
         ]
-        return [kernel.bind(each.pick(dense), scratch) for kernel, each in made]
+        bound: list[Any] = [kernel.bind(each.pick(dense), scratch) for kernel, each in made]
+        return [partial(_checked, launch) for launch in bound] if request.op.can_refuse else bound
 
     count = len(request.inputs)
     return Kernel(

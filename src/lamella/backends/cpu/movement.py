@@ -12,7 +12,7 @@ from lamella.core.backend import Kernel, Request, Routine
 from lamella.core.dtypes import Shape
 from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order, span
 from lamella.core.op import Copy
-from lamella.primitives.movement import Concat, Slice, Transpose
+from lamella.primitives.movement import Concat, Roll, Slice, SliceGradient, Transpose
 from lamella.primitives.resample import AxisMap, Resample
 
 # The taps of an axis reach the kernel as Python lists, which stay in a cache.
@@ -79,6 +79,26 @@ def _copy(request: Request, op: Copy | Transpose | Slice) -> Kernel:
         target = request.shared_layout(result)
     copy = strided_copy(result, source, Side.dense(result, target))
     return adapted(request, [copy], forms={0: request.as_it_lies(0), 1: target})
+
+
+@adapts(SliceGradient)
+def _slice_gradient(request: Request, op: SliceGradient) -> Kernel:
+    (grad,), (whole,), (layout,) = request.inputs, request.outputs, _source_layouts(request)
+    clear = routine("clear", {"count": whole.size, "item_bytes": whole.dtype.itemsize}, (-1,))
+    place = Side.dense(whole, layout).cut(op.piece(grad.shape))
+    copy = strided_copy(grad, Side.of_input(request), place)
+    return adapted(request, [clear, copy], forms={0: request.as_it_lies(0), 1: layout})
+
+
+@adapts(Roll)
+def _roll(request: Request, op: Roll) -> Kernel:
+    (x,), (layout,) = request.inputs, _source_layouts(request)
+    source, target = Side.of_input(request), Side.dense(x, layout)
+    copies = [
+        strided_copy(Spec(old.shape, x.dtype), source.cut(old), target.cut(new))
+        for old, new in op.pieces(x.shape)
+    ]
+    return adapted(request, copies, forms={0: request.as_it_lies(0), 1: layout})
 
 
 @adapts(Concat)

@@ -1,4 +1,4 @@
-"""Adapters for the ops that pick elements: time steps, resampling and embeddings."""
+"""Adapters for the ops that pick elements: time steps, resampling, and the rows of a table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +13,9 @@ from lamella.backends.cuda.structs import Struct, numbering, walk
 from lamella.core.array import Spec
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import INT64, Buffer, DType
-from lamella.core.layout import Layout, channels_last, row_major
+from lamella.core.layout import Layout, row_major
 from lamella.core.op import Op, Outputs
-from lamella.primitives.lookup import Lookup, LookupGradient, checked_ids
+from lamella.primitives.gather import Gather, Role, ScatterAdd
 from lamella.primitives.recurrent import LastStep, LastStepGradient
 from lamella.primitives.resample import AxisMap, Resample, Selection
 from lamella.primitives.steps import ReturnSteps, TakeSteps
@@ -95,39 +95,50 @@ def _tables(rule: AxisMap, real: DType) -> list[Buffer]:
 
 @dataclass(frozen=True)
 class CheckedIds(Op):
-    """The ids as integers. It runs on the host, where a wrong one can be an error."""
+    """The ids as positions from 0. It runs on the host, where a wrong one can be an error."""
 
     count: int
+    role: Role
 
     def infer(self, ids: Spec) -> Sequence[Spec]:
         return [Spec(ids.shape, INT64)]
 
     def compute(self, out: Outputs, ids: Buffer) -> None:
-        out[0][...] = checked_ids(ids, self.count)
+        out[0][...] = self.role.positions(ids, self.count)
 
 
-@dataclass(frozen=True)
-class SortedIds(Op):
-    """The ids in rising order, and the cell of each. With these, the gradient needs no atomics."""
+class SortedIds(CheckedIds):
+    """The ids in rising order, and the cell of each. With these, the sums need no atomics."""
 
     def infer(self, ids: Spec) -> Sequence[Spec]:
         return [Spec((2, ids.size), INT64)]
 
     def compute(self, out: Outputs, ids: Buffer) -> None:
-        cells = np.argsort(ids, axis=None, kind="stable")
-        out[0][0], out[0][1] = ids.ravel()[cells], cells
+        positions = self.role.positions(ids, self.count).ravel()
+        cells = np.argsort(positions, kind="stable")
+        out[0][0], out[0][1] = positions[cells], cells
 
 
-@adapts(Lookup)
-def _lookup(request: Request, op: Lookup) -> Kernel:
-    (result,), (count, features) = request.outputs, request.inputs[1].shape
-    real = real_type(result)
-    bind = one_launch("lookup", real, result.size, features)
-    return offer(request, bind, {0: CheckedIds(count)}, {0: channels_last(len(result.shape))})
+def _rows_last(op: Gather) -> Layout:
+    """The layout in which the picks are rows of a table. There are kernels for no other gather."""
+    require(op.picked == [0] and not set(op.axes) & set(op.along))
+    return (*op.along, *(axis for axis in op.axes if axis is not None))
 
 
-@adapts(LookupGradient)
-def _lookup_gradient(request: Request, op: LookupGradient) -> Kernel:
-    (table,), (grad, ids) = request.outputs, request.inputs
-    bind = one_launch("lookup_gradient", real_type(grad), table.size, table.shape[1], ids.size)
-    return offer(request, bind, {0: channels_last(len(grad.shape)), 1: SortedIds()})
+@adapts(Gather)
+def _lookup(request: Request, op: Gather) -> Kernel:
+    (result,), table, layout = request.outputs, request.inputs[0], _rows_last(op)
+    real, count = real_type(result), table.shape[0]
+
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
+        return [launch("lookup", real, result.size, table.size // count, *inputs[::-1], *outputs)]
+
+    return offer(request, bind, {1: CheckedIds(count, op.role)}, {0: layout})
+
+
+@adapts(ScatterAdd)
+def _lookup_gradient(request: Request, op: ScatterAdd) -> Kernel:
+    layout, (table,), count = _rows_last(op.gather), request.outputs, op.shape[0]
+    real, cells = real_type(table), request.inputs[1].size
+    bind = one_launch("lookup_gradient", real, table.size, table.size // count, cells)
+    return offer(request, bind, {0: layout, 1: SortedIds(count, op.gather.role)})

@@ -13,7 +13,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.layout import Layout
 from lamella.core.op import Copy
 from lamella.primitives.guard import Backup
-from lamella.primitives.movement import Concat, Slice, SliceGradient, Transpose
+from lamella.primitives.movement import Concat, Roll, Slice, SliceGradient, Transpose
 from lamella.primitives.reduce import Broadcast
 
 
@@ -48,6 +48,15 @@ def _concat(request: Request, op: Concat) -> Kernel:
     def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
         pieces = zip(op.pieces(inputs), inputs, strict=True)
         return [copying(outputs[0][piece.key], part) for piece, part in pieces]
+
+    return _by_cupy(request, bind, own_layout(request))
+
+
+@adapts(Roll)
+def _roll(request: Request, op: Roll) -> Kernel:
+    def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
+        pieces = op.pieces(inputs[0].shape)
+        return [copying(outputs[0][new.key], inputs[0][old.key]) for old, new in pieces]
 
     return _by_cupy(request, bind, own_layout(request))
 

@@ -16,6 +16,7 @@ from lamella.primitives.movement import Reshape
 def prune(program: Program) -> Program:
     """Drops the calls whose outputs nobody needs."""
     kept = [call for call in program.calls if call.writes_state or call.op.has_effects]
+    kept += filter(_checks_values, program.calls)
     wanted = [*program.results, *(value for call in kept for value in call.reads)]
     needed = upstream(wanted, program.producers()).union(kept)
     return replace(program, calls=[call for call in program.calls if call in needed])
@@ -54,7 +55,10 @@ def shares_memory(program: Program) -> bool:
 
 
 def prerequisites(program: Program) -> dict[Call, set[Call]]:
-    """What each call waits for: its inputs, and the readers of any state that it overwrites."""
+    """What each call waits for: its inputs, and the readers of any state that it overwrites.
+
+    State is also written only after the earlier calls that could end the run with an error.
+    """
     producers, consumers = program.producers(), program.consumers()
     waits = {
         call: {producers[value] for value in call.reads if value in producers}
@@ -64,17 +68,26 @@ def prerequisites(program: Program) -> dict[Call, set[Call]]:
         value.storage: value for value in consumers if value.storage and value not in producers
     }
     earlier: set[Call] = set()
+    checks: set[Call] = set()
     for call in program.calls:
         earlier.add(call)
+        if _checks_values(call):
+            checks.add(call)
         for value in call.outputs:
             if value.storage is None:
                 continue
+            waits[call] |= checks - {call}
             if (old := latest.get(value.storage)) is not None:
                 waits[call] |= _readers(old, consumers, earlier) - {call}
                 if old in producers:
                     waits[call].add(producers[old])
             latest[value.storage] = value
     return waits
+
+
+def _checks_values(call: Call) -> bool:
+    """A gradient's indices have been checked by the forward pass."""
+    return call.op.can_refuse and call.origin.phase != "backward"
 
 
 def _readers(value: Value, consumers: dict[Value, list[Call]], earlier: set[Call]) -> set[Call]:

@@ -16,10 +16,10 @@ from lamella.core.op import Copy, Op
 from lamella.parallel.placement import Region, shape_of
 from lamella.primitives import (
     gather,
-    lookup,
     loss,
     movement,
     norm,
+    ranking,
     recurrent,
     reduce,
     sample_norm,
@@ -125,6 +125,7 @@ def _check_update(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
 
 @_of(softmax.Softmax, softmax.LogSoftmax, softmax.SoftmaxGradient, softmax.LogSoftmaxGradient)
 @_of(scan.CumulativeSum, reduce.ArgExtremum, movement.Concat)
+@_of(ranking.TopPositions)
 def _along_an_axis(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
     labels = _axes(inputs[0], but=[op.axis])
     return Signature([labels] * len(inputs), [labels])
@@ -159,6 +160,12 @@ def _slice(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
     return Signature(
         [labels], [labels], localise=lambda region: replace(op, shape=shape_of(region))
     )
+
+
+@_of(movement.Roll)
+def _roll(op: movement.Roll, inputs: Shapes, outputs: Shapes) -> Signature:
+    labels = _axes(inputs[0], but=[axis for axis, shift in enumerate(op.shifts) if shift])
+    return Signature([labels], [labels])
 
 
 @_of(gather.Gather, gather.ScatterAdd)
@@ -226,14 +233,6 @@ def _sample_norm(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
     if forward is op:
         return Signature([x, (), (), mask], [x, None])
     return Signature([x, x, None, (), mask], [x, (), ()])
-
-
-@_of(lookup.Lookup, lookup.LookupGradient)
-def _lookup(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
-    forward = isinstance(op, lookup.Lookup)
-    ids = _axes(inputs[0 if forward else 1])
-    rows = (*ids[:1], None, *ids[1:])
-    return Signature([ids], [rows]) if forward else Signature([rows, ids], [()])
 
 
 @_of(steps.TakeSteps, steps.ReturnSteps)

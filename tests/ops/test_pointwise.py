@@ -8,7 +8,7 @@ from functions import FUNCTIONS, inside, ours
 from support import FLOAT64_TOLERANCE, assert_close, assert_equal, normal, trainable
 
 import lamella as lm
-from lamella import ops
+from lamella import nn, ops
 from lamella.autograd.variable import apply_all
 from lamella.compiler.tracing import record
 from lamella.core.array import Spec
@@ -159,6 +159,12 @@ def test_integers_become_floats_where_they_must_and_a_number_is_never_cut():
         assert_close(found, wanted)
     assert_equal(i * -300, [-300, -75000])
     assert int(lm.Variable([2**60, 1], dtype=int).sum() + 2**60) == 2**61 + 1
+
+
+def test_a_loss_function_can_compute_with_narrow_labels():
+    model = nn.Sequential(nn.Input(1), nn.Dense(1, init=0))
+    trainer = lm.Trainer(model, lambda outputs, labels: (outputs - (2 * labels - 1)) ** 2)
+    assert trainer.step(normal(2, 1), np.uint8([[0], [1]])) == 1
 
 
 def test_floor_division_of_floats(isa):

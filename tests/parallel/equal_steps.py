@@ -2,12 +2,17 @@
 
 import sys
 
+import functions
 import numpy as np
 from nn import test_every_layer
 from support import FLOAT64_TOLERANCE, TOLERANCE, normal
 
 import lamella as lm
-from lamella import models, nn
+from lamella import models, nn, ops
+from lamella.autograd.variable import apply_all
+from lamella.primitives import expression as ex
+from lamella.primitives.expression import Expression
+from lamella.primitives.map import Map, Reduction
 
 RANKS = lm.ranks()
 P = lm.Parallel
@@ -131,6 +136,21 @@ def branches():
             P(branches=halves, shard=True),
         ]
     check("branches", model, x, targets_for(model, x), ways)
+
+
+def pointwise():
+    def all_of_them(x):
+        a, b = ex.operands([x.dtype] * 2)
+        both = Expression.of([a * b, ex.tanh(a)], [x.dtype] * 2)
+        y = sum(functions.inside(name)(x) for name in functions.FUNCTIONS) / 9
+        for kinds in (("sum", "sum"), ("sum", "max")):
+            closings = (Reduction(kinds[0], (1, 2)), Reduction(kinds[1], (2,)))
+            y = y + np.multiply(*apply_all(Map(both, closings), x, ops.atan2(x, y))) / 99
+        return y
+
+    model = nn.Sequential(nn.Input((4, 6)), nn.Conv(4, 1), functions.Applying(all_of_them))
+    x = normal(5, 4, 6)
+    check("pointwise", model, x, targets_for(model, x), layouts(1))
 
 
 def random_layer(rng, axes):

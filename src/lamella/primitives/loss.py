@@ -11,7 +11,7 @@ from lamella.core.array import Spec
 from lamella.core.dtypes import FLOAT64, Buffer, Shape
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
-from lamella.primitives.activation import sigmoid
+from lamella.primitives.expression import sigmoid
 from lamella.primitives.softmax import log_softmax
 
 CROSS_ENTROPY = "cross_entropy"

@@ -13,7 +13,7 @@ from lamella.core.errors import ShapeError
 from lamella.core.execute import call
 from lamella.core.layout import allocate, allocate_bytes, layout_of
 from lamella.core.op import Backward, Gradients, Op, Outputs
-from lamella.primitives.elementwise import broadcast_shape
+from lamella.primitives.pointwise import broadcast_shape
 
 
 @dataclass(frozen=True)

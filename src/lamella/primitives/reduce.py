@@ -10,7 +10,8 @@ from lamella.core.dtypes import FLOAT64, INT64, Buffer, Shape, common_float
 from lamella.core.errors import ShapeError
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
-from lamella.primitives.elementwise import Compare, Divide, Where, broadcast_shape, like
+from lamella.primitives.elementwise import Compare, Divide, Where, like
+from lamella.primitives.pointwise import broadcast_shape
 
 
 def reduced_shape(shape: Shape, axes: tuple[int, ...]) -> Shape:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lamella.autograd.variable import Variable
+from lamella.autograd.variable import Variable, converted
 from lamella.core import checks
-from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, Shape, as_numbers
+from lamella.core.dtypes import FLOAT32, FLOAT64, INT64, Buffer, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.spelling import suggest
 from lamella.nn import Layer
@@ -102,6 +102,8 @@ class Objective:
         else:
             if mask is not None:  # The function's gradient may be NaN on the padding.
                 outputs = losses.selected(outputs, mask, outputs.ndim)
+            if targets.dtype.kind in "iu":  # In uint8, 2 * targets - 1 would wrap round.
+                targets = converted(targets, INT64)
             alone = not self._takes_targets or are_absent(targets.shape)
             values = self.loss_function(outputs) if alone else self.loss_function(outputs, targets)
             if isinstance(values, Variable) and not values.ndim:

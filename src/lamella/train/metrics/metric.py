@@ -12,7 +12,7 @@ import numpy as np
 from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.ops.losses import mask_shape
-from lamella.primitives.activation import sigmoid
+from lamella.primitives.expression import sigmoid
 from lamella.primitives.softmax import log_softmax
 from lamella.train.objective import are_absent, name_of, takes
 

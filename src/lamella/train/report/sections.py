@@ -15,7 +15,7 @@ from lamella.core.paths import PathLike, as_path
 from lamella.core.random import keys_kept
 from lamella.data import Dataset
 from lamella.nn.interface import svg
-from lamella.primitives.activation import sigmoid
+from lamella.primitives.expression import sigmoid
 from lamella.train.history import Record
 from lamella.train.profiling import Profile
 from lamella.train.report import page, plots

@@ -12,7 +12,7 @@ from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.onnx.reader.arrays import dtype_of
 from lamella.formats.onnx.reader.operation import Operation
-from lamella.primitives.activation import sigmoid
+from lamella.primitives.expression import sigmoid
 
 Fold = Callable[..., Any]
 #: The numbers that folding may make, beside a multiple of those that the file stores.

@@ -130,6 +130,60 @@ def test_a_layer_that_opts_into_planning_cannot_read_values():
         trainer_for(Promising()).step(X, X)
 
 
+class Warming(Scale):
+    """Its number and its noise change at every step, and it keeps a running average."""
+
+    def build(self, shape):
+        super().build(shape)
+        self.average, self.calls = lm.Variable(np.zeros(shape, "float32")), 0
+
+    def forward(self, x, training):
+        if training:
+            self.calls += 1
+            self.average.assign(0.5 * self.average + 0.5 * x.mean(0))
+        noise = normal(3, seed=self.calls)
+        return ops.tanh(super().forward(x) / (1 + self.calls)) + noise - self.average
+
+
+def test_layers_and_losses_that_promise_nothing_share_one_plan_and_never_go_stale():
+    seen = []
+    for plan in (False, lm.PlanOptions(poison=True)):
+        lm.seed(0)
+        model = nn.Sequential(nn.Input(3), nn.Dense(3), Warming(), nn.BatchNorm())
+        trainer = lm.Trainer(model, lambda y, t: abs(y - t), lm.optim.SGD(0.1), plan=plan)
+        seen.append([(trainer.step(X, X), *model.predict(X).ravel()) for _ in range(5)])
+    assert_close(*seen)
+    assert len(trainer.stepper.planner.plans) == len(model.predict_planner.plans) == 1
+    assert "warming_1" in str(trainer.profile(X, X, seconds=0)) and model[1].calls == 5
+
+
+@pytest.mark.parametrize("promised", [False, True])
+def test_a_custom_op_and_an_assignment_in_a_planned_layer(promised):
+    cube = lm.custom_op(lambda x: x**3, lambda delta, y, x: 3 * x**2 * delta)
+
+    class Cubed(Scale):
+        plannable = promised
+
+        def build(self, shape):
+            super().build(shape)
+            self.total = lm.Variable(np.zeros(shape, "float32"))
+
+        def forward(self, x, training):
+            if training:
+                self.total.assign(self.total + x.sum(0))
+            return cube(ops.tanh(x * self.gain))
+
+    states = []
+    for plan in (False, True):
+        model = nn.Sequential(nn.Input(3), Cubed())
+        trainer = lm.Trainer(model, "mse", lm.optim.SGD(0.1), plan=plan)
+        for _ in range(3):
+            trainer.step(X, X)
+        states.append(list(model.state().values()))
+    assert_close(*states)
+    assert "numpy" in str(trainer.profile(X, X, seconds=0))
+
+
 def test_a_lazy_constant_first_read_while_recording_keeps_its_value():
     offset = lm.lazy(lambda: ops.exp(np.zeros(3, np.float32)))
 

@@ -1,6 +1,7 @@
 """On every rank: several split steps must equal those of one process. Arguments pick the cases."""
 
 import sys
+from unittest import mock
 
 import functions
 import numpy as np
@@ -8,11 +9,16 @@ from nn import test_every_layer
 from support import FLOAT64_TOLERANCE, TOLERANCE, normal
 
 import lamella as lm
+<<<<<<< Updated upstream
 from lamella import models, nn, ops
 from lamella.autograd.variable import apply_all
 from lamella.primitives import expression as ex
 from lamella.primitives.expression import Expression
 from lamella.primitives.map import Map, Reduction
+=======
+from lamella import models, nn
+from lamella.parallel import planner
+>>>>>>> Stashed changes
 
 RANKS = lm.ranks()
 P = lm.Parallel
@@ -233,6 +239,36 @@ def norm_groups():
     lm.Trainer(model, "mse", lm.optim.SGD(0.1), parallel=P(norm_group=size)).step(x, y)
     for mine, theirs in zip(model.parameters(), twin.parameters(), strict=True):
         agree(mine.numpy(), theirs.numpy(), FLOAT64_TOLERANCE, "a weight")
+
+
+class Restless(nn.Layer):
+    """It brings in a number and an array that change, keeps a value, and assigns to its state."""
+
+    cube = staticmethod(lm.custom_op(lambda x: x**3, lambda delta, y, x: 3 * x**2 * delta))
+
+    def build(self, shape):
+        self.gain = lm.Variable(np.ones((shape[0], 1), "float32"), requires_grad=True)
+        self.average, self.calls = lm.Variable(np.zeros((shape[0], 1), "float32")), 0
+
+    def forward(self, x, training):
+        self.calls += training
+        noise = np.random.default_rng(self.calls).normal(size=x.shape[1:]).astype(x.dtype)
+        y = lm.ops.tanh(x * self.gain / (1 + self.calls) + noise) - self.average
+        if training:
+            self.average.assign(0.5 * self.average + 0.5 * y.mean((0, 2))[:, None])
+            self.latest = y.detach()
+        return self.cube(y)
+
+
+def own_code():
+    model = nn.Sequential(nn.Input((2, 8)), nn.Conv(4, 3, padding=1), Restless(), nn.Conv(2, 1))
+    x, y = normal(5, 2, 8), normal(5, 2, 8, seed=1)
+    check("own code", model, x, y, layouts(1), lambda outputs, targets: abs(outputs - targets))
+    trainer = lm.Trainer(model, "mse", parallel=P())
+    with mock.patch.object(planner, "distribute", wraps=planner.distribute) as distribute:
+        for _ in range(4):
+            trainer.step(x, y)
+    assert distribute.call_count == 1
 
 
 if __name__ == "__main__":

@@ -97,6 +97,8 @@ class ParallelPlanner:
         """
         blanks = [Array.zeros(*item.whole) for item in inputs]
         shares = {blank.storage: item for blank, item in zip(blanks, inputs, strict=True)}
+        for storage in shares:
+            storage.transient = True
         found: dict[int, Buffer] = {}
 
         def run_segment(segment: Segment, sources: Sources, first_serial: int) -> list[Buffer]:
@@ -120,12 +122,12 @@ class ParallelPlanner:
             return results
 
         with Trace(run_segment, "refuse", promised=True):
-            # Copies, since these are shares, and a layer may keep the whole of one of them.
-            results = [call(Copy(array.dtype), array) for array in function(blanks)]
-            numbers = [array.storage.number for array in results]
+            # Arrays come back as shares, so they are copied: a layer may keep the whole of one.
+            results = [call(Copy(x.dtype), x) if x.ndim else x for x in function(blanks)]
+            numbers = [array.storage.number for array in results if array.ndim]
         for storage in shares:
             storage.evict(_SPLIT)
-        return [found[number] for number in numbers]
+        return [found[x.storage.number] if x.ndim else x.read().copy() for x in results]
 
     def _fed(self, number: int) -> Buffer:
         return self._sources[number].home()

@@ -22,7 +22,9 @@ from lamella.primitives.update import SGDUpdate
 
 def describe_memory(model: Runnable, batch_size: int) -> str:
     if model.plan_key() is None:
-        return "Peak memory is not known ahead, as a hand-written or watched layer runs eagerly."
+        return (
+            "Peak memory is not known ahead, as a hand-written layer may differ from step to step."
+        )
     shapes = [item.data_shape for item in model.graph.inputs]
     if any(None in shape for shape in shapes):
         return "Peak memory depends on the free length of the input."

@@ -9,16 +9,12 @@ from nn import test_every_layer
 from support import FLOAT64_TOLERANCE, TOLERANCE, normal
 
 import lamella as lm
-<<<<<<< Updated upstream
 from lamella import models, nn, ops
 from lamella.autograd.variable import apply_all
+from lamella.parallel import planner
 from lamella.primitives import expression as ex
 from lamella.primitives.expression import Expression
 from lamella.primitives.map import Map, Reduction
-=======
-from lamella import models, nn
-from lamella.parallel import planner
->>>>>>> Stashed changes
 
 RANKS = lm.ranks()
 P = lm.Parallel
@@ -268,7 +264,7 @@ def own_code():
     with mock.patch.object(planner, "distribute", wraps=planner.distribute) as distribute:
         for _ in range(4):
             trainer.step(x, y)
-    assert distribute.call_count == 1
+    assert distribute.call_count == 1, distribute.call_count
 
 
 if __name__ == "__main__":

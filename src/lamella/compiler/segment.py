@@ -70,8 +70,10 @@ def _cast_on_loading(program: Program) -> Program:
     """An input that is only converted, as float64 data is, comes in its new type."""
     readers, casts = program.consumers(), set()
     for slot, value in enumerate(program.inputs):
-        cast, *others = readers[value] or [None]
-        if cast is None or others or not isinstance(cast.op, Copy) or cast.writes_state:
+        if len(readers[value]) != 1:
+            continue
+        (cast,) = readers[value]
+        if not isinstance(cast.op, Copy) or cast.writes_state:
             continue
         if cast.op.dtype.kind == "f" and cast.outputs[0] not in program.results:
             program.inputs[slot] = cast.outputs[0]

@@ -46,7 +46,9 @@ class Call:
         if isinstance(value, Mapping):
             return dict, *((name, self._key(item)) for name, item in value.items())
         plain = value is None or isinstance(value, int | float | str | bytes | np.generic)
-        return (type(value), repr(value)) if plain else _Identity(value)
+        if plain:
+            return type(value), repr(value)
+        return _Identity(value)
 
 
 class _Identity:

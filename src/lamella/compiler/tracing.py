@@ -54,13 +54,16 @@ class Recorder:
         return self._views[whole, array.shape]
 
     def call(self, op: Op, inputs: Sequence[Array | None], specs: Sequence[Spec]) -> list[Array]:
-        read, outputs = [x and self.value(x) for x in inputs], [Array.zeros(*x) for x in specs]
+        read, outputs = (
+            [None if x is None else self.value(x) for x in inputs],
+            [Array.zeros(*x) for x in specs],
+        )
         written = [self.define(array) for array in outputs]
         self.program.calls.append(Call(op, read, written, current_origin.get()))
         return outputs
 
     def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
-        read = [x and self.value(x) for x in inputs]
+        read = [None if x is None else self.value(x) for x in inputs]
         written = [self.define(array, self._outside(array)) for array in outputs]
         self.program.calls.append(Call(op, read, written, current_origin.get()))
 

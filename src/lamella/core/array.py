@@ -153,7 +153,7 @@ class Array:
         """Copies in an array of the same shape, or one number for every element."""
         region = getattr(values, "data", None) if hasattr(values, "edge") else values
         recorder = active_recorder.get()
-        source = region if recorder and isinstance(region, Array) else as_numbers(values)
+        source: Any = region if recorder and isinstance(region, Array) else as_numbers(values)
         if source.ndim and source.shape != self.shape:
             raise ShapeError(f"cannot assign shape {source.shape} to shape {self.shape}")
         if recorder:

@@ -106,10 +106,12 @@ class _Distribution:
         builder.position, builder.origin = len(whole.calls) + 1, Origin(phase="results")
         self._know(whole.results)
         axes_of = [*[()] * (len(whole.results) - len(result_axes)), *result_axes]
-        for value, axes in zip(whole.results, axes_of, strict=True):
+        for value, space in zip(whole.results, axes_of, strict=True):
             shape = value.spec.shape
             copies = Placement.copies(self._layout.everyone, len(shape))
-            local = values.get(value, copies if axes is None else self._layout.of_data(shape, axes))
+            local = values.get(
+                value, copies if space is None else self._layout.of_data(shape, space)
+            )
             assert local is not None
             program.results.append(local)
         builder.finish(program)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lamella.compiler.passes import PlanOptions
 from lamella.compiler.planner import CAPACITY, Planner, Traced
@@ -113,7 +113,7 @@ class ParallelPlanner:
             def whole() -> Program:
                 program = binding.program()
                 values = dict(zip(given, program.inputs, strict=True))
-                feeds = [(values[n], partial(self._fed, n)) for n in given if n not in batch]
+                feeds: Any = [(values[n], partial(self._fed, n)) for n in given if n not in batch]
                 return replace(program, inputs=[values[n] for n in batch], feeds=feeds)
 
             self._sources = sources

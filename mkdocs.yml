@@ -49,6 +49,7 @@ nav:
       - models.md
       - custom-layers.md
       - variables.md
+      - compile.md
   - Data: [data.md, data-formats.md, text-tables.md, writing.md]
   - Training: [transforms.md, training.md, optimizers.md, metrics.md, checkpoints.md]
   - Hardware: [cpu.md, parallel.md, cuda.md, performance.md]

@@ -261,10 +261,11 @@ def own_code():
     x, y = normal(5, 2, 8), normal(5, 2, 8, seed=1)
     check("own code", model, x, y, layouts(1), lambda outputs, targets: abs(outputs - targets))
     trainer = lm.Trainer(model, "mse", parallel=P())
+    trainer.step(x, y)  # The guard checks `latest` too, once the layer has it.
     with mock.patch.object(planner, "distribute", wraps=planner.distribute) as distribute:
         for _ in range(4):
             trainer.step(x, y)
-    assert distribute.call_count == 1, distribute.call_count
+    assert distribute.call_count == 1
 
 
 if __name__ == "__main__":

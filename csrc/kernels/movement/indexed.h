@@ -1,6 +1,8 @@
 // What gather and scatter share: working out, from arrays of indices, where each item belongs.
 #pragma once
 
+#include <numeric>
+
 #include "kernels/tasks.h"
 
 namespace lamella {
@@ -17,7 +19,7 @@ class IndexedKernel : public Kernel {
       : shape_(settings.counts("shape", 1)),
         strides_(settings.counts("strides", 0)),
         role_(settings.count("role", 0)) {
-    require(!shape_.empty() && shape_.size() <= kMaxAxes && strides_.size() == shape_.size(),
+    require(shape_.size() >= 2 && shape_.size() <= kMaxAxes && strides_.size() == shape_.size(),
             "wrong number of axes");
     for (Index extent : shape_) items_ = product({items_, extent});
     last_place_ = last_offset(strides_);
@@ -42,28 +44,26 @@ class IndexedKernel : public Kernel {
   // Writes the places of these items, which are at most `last_place_` if it returns true.
   bool locate(const Run& run, Range items, Index* places) const {
     const std::size_t last = shape_.size() - 1;
-    Index position[kMaxAxes], rest = items.first;
-    for (std::size_t axis = last + 1; axis-- > 0;) position[axis] = pop_digit(rest, shape_[axis]);
-    const auto offset = [&](const std::vector<Index>& steps) {
-      Index sum = 0;
-      for (std::size_t axis = 0; axis <= last; ++axis) sum += position[axis] * steps[axis];
-      return sum;
-    };
-    for (Index left = items.count; left > 0;) {
-      const Index count = std::min(left, shape_[last] - position[last]);
-      const Index first = offset(strides_), step = strides_[last];
-      for (Index item = 0; item < count; ++item) places[item] = first + item * step;
+    const Index length = shape_[last];
+    for (Index done = 0; done < items.count;) {
+      Index position[kMaxAxes], rest = items.first + done;
+      for (std::size_t axis = last + 1; axis-- > 0;) position[axis] = pop_digit(rest, shape_[axis]);
+      // As many whole lines as follow each other evenly, or else a part of one.
+      const Index left = items.count - done, columns = std::min(left, length - position[last]);
+      const Index rows =
+          columns < length ? 1 : std::min(left / length, shape_[last - 1] - position[last - 1]);
+      const auto block = [&](const std::vector<Index>& steps) {
+        const Index first = std::inner_product(steps.begin(), steps.end(), position, Index{0});
+        return Block{rows, columns, first, steps[last - 1], steps[last]};
+      };
+      Index* next = places + done;
+      block(strides_).for_each([&](Index offset) LAMELLA_LAMBDA { *next++ = offset; });
       for (std::size_t number = 0; number < indices_.size(); ++number) {
         const Indices& each = indices_[number];
-        const Line line{offset(each.steps), each.steps[last], count};
-        if (each.type.add(run.buffers[1 + number], line, picking(each), places) < count)
-          return false;
+        const void* values = run.buffers[1 + number];
+        if (!each.type.add(values, block(each.steps), picking(each), places + done)) return false;
       }
-      places += count, left -= count;
-      position[last] = 0;
-      for (std::size_t axis = last; axis-- > 0 && ++position[axis] == shape_[axis];) {
-        position[axis] = 0;
-      }
+      done += rows * columns;
     }
     return true;
   }
@@ -75,7 +75,7 @@ class IndexedKernel : public Kernel {
       const void* values = run.buffers[1 + number];
       for (Index at = 0; at < each.count; ++at) {
         Index unused = 0;
-        if (each.type.add(values, {at, 0, 1}, picking(each), &unused)) continue;
+        if (each.type.add(values, {1, 1, at, 0, 0}, picking(each), &unused)) continue;
         throw std::out_of_range(
             "index " + std::to_string(role_) + " " + std::to_string(each.extent) + " " +
             std::to_string(at / each.per_sample) + " " + each.type.text(values, at));
@@ -89,30 +89,47 @@ class IndexedKernel : public Kernel {
  private:
   static constexpr std::size_t kMaxAxes = 64;
 
-  struct Line {
-    Index first, step, count;
-  };
+  // Offsets, in rows and columns.
+  struct Block {
+    Index rows, columns, first, row_step, column_step;
 
-  // An axis that is picked on, by indices from `lowest` up to `extent`.
-  struct Picking {
-    Index lowest, extent, stride;
-  };
-
-  // Adds what a line of indices picks to `places`. Returns how many came before a bad one.
-  template <class T>
-  static Index add(const void* values, Line line, Picking axis, Index* places) {
-    const T* next = static_cast<const T*>(values) + line.first;
-    for (Index item = 0; item < line.count; ++item, next += line.step) {
-      const T value = *next;
-      if constexpr (std::is_floating_point_v<T>) {
-        if (!(std::abs(value) < 0x1p62f) || static_cast<T>(static_cast<Index>(value)) != value)
-          return item;
+    template <class Body>
+    LAMELLA_INLINE void for_each(const Body& body) const {
+      for (Index row = 0; row < rows; ++row) {
+        Index offset = first + row * row_step;
+        for (Index column = 0; column < columns; ++column, offset += column_step) body(offset);
       }
-      const Index index = static_cast<Index>(value);
-      if (index < (std::is_signed_v<T> ? axis.lowest : 0) || index >= axis.extent) return item;
-      places[item] += (index < 0 ? index + axis.extent : index) * axis.stride;
     }
-    return line.count;
+  };
+
+  // An axis that is picked on. `wrap` is added to a negative index.
+  struct Picking {
+    Index extent, wrap, stride;
+  };
+
+  // Adds what a block of indices picks to `places`, and returns whether all were in range.
+  template <class T>
+  static bool add(const void* values, Block given, Picking picked, Index* places) {
+    // Local copies, which a write to `places` cannot touch.
+    const Block block = given;
+    const Index wrap = picked.wrap, stride = picked.stride;
+    using Unsigned = std::uint64_t;
+    Unsigned largest = 0;
+    block.for_each([&](Index offset) LAMELLA_LAMBDA {
+      const T value = static_cast<const T*>(values)[offset];
+      Unsigned position = -1;
+      if constexpr (std::is_integral_v<T>) {
+        position = value;
+      } else if (std::abs(value) < 0x1p62f && static_cast<T>(static_cast<Index>(value)) == value) {
+        position = static_cast<Index>(value);
+      } else {
+        largest = position;
+      }
+      if constexpr (std::is_signed_v<T>) position += value < 0 ? wrap : 0;
+      largest = std::max(largest, position);
+      *places = static_cast<Index>(*places + position * stride), ++places;
+    });
+    return largest < static_cast<Unsigned>(picked.extent);
   }
 
   // Of a float, its bits and its size, which Python prints as NumPy would in any locale.
@@ -130,7 +147,7 @@ class IndexedKernel : public Kernel {
 
   struct Type {
     int bytes;
-    Index (*add)(const void*, Line, Picking, Index*);
+    bool (*add)(const void*, Block, Picking, Index*);
     std::string (*text)(const void*, Index);
   };
 
@@ -159,7 +176,7 @@ class IndexedKernel : public Kernel {
 
   // Only in role 0 do negative numbers count from the end.
   Picking picking(const Indices& each) const {
-    return {role_ == 0 ? -each.extent : 0, each.extent, each.stride};
+    return {each.extent, role_ == 0 ? each.extent : 0, each.stride};
   }
 
   Index last_offset(const std::vector<Index>& steps) const {

@@ -126,7 +126,8 @@ def _places(
         dense = zip(spread, element_strides(spread, row_major(len(spread))), strict=True)
         steps.append([step if extent > 1 else 0 for extent, step in dense])
     axes = merged_axes((picks[n], own.get(n, 0), *(each[n] for each in steps)) for n in items)
-    extents, along, *index_steps = zip(*axes or [(1, 0, *[0] * len(indices))], strict=True)
+    single = (1, 0, *[0] * len(indices))  # The kernels want two axes at least.
+    extents, along, *index_steps = zip(*[single] * (2 - len(axes)), *axes, strict=True)
     settings = {"shape": extents, "strides": along, "role": int(op.role), "indices": len(indices)}
     for number, (index, axis) in enumerate(zip(indices, op.picked, strict=True)):
         described = {

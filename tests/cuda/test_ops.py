@@ -149,6 +149,7 @@ FUNCTIONS = {
     "where": lambda a, b: ops.where((a > b) & ~(a > 1), a, b),
     "moments": lambda a, b: a.var((0, 2), True) + (a * b).mean(),
     "views": lambda a, b: a.transpose(2, 0, 1)[::-2, 1:, None, 3] + b[2, 0],
+    "roll": lambda a, b: ops.roll(a * b, (1, -2), (0, 2)),
     "stacked product": lambda a, b: a.transpose(0, 2, 1) @ b,
     "crossed stacks": lambda a, b: a.reshape(3, 1, 4, 5) @ a.reshape(1, 3, 5, 4) * b[0, 0],
     "vector product": lambda a, b: (b[:, 0] @ a) @ a[0, 0],
@@ -161,8 +162,15 @@ def test_arithmetic(name, gpu):
     check_function(FUNCTIONS[name], normal(3, 4, 5), normal(4, 1))
 
 
+def test_rows_are_picked_and_summed(gpu):
+    def function(x):
+        return ops.segment_sum(x[[2, -3, 2, 1]], [1, 4, 1, 0], 5)
+
+    check_function(function, normal(3, 4, 5), only=False)  # The host checks the indices.
+
+
 def test_an_op_without_a_kernel_runs_on_the_host_and_the_rest_goes_on(gpu):
-    check_function(lambda x: (x * x)[np.array([2, 0, 2])] * 3, normal(3, 4), only=False)
+    check_function(lambda x: (x * x)[:, [2, 0, 2]] * 3, normal(3, 4), only=False)
 
 
 @pytest.mark.parametrize(

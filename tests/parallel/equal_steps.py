@@ -155,6 +155,23 @@ def pointwise():
     check("pointwise", model, x, targets_for(model, x), layouts(1))
 
 
+def indexing():
+    def picked(x):
+        samples, ids = np.arange(len(x)), np.array([5, 0, 0, 2, 5, 1])
+        values, positions = ops.top_k(x, 3, 2)
+        y = ops.roll(x, 2, 2) + x[:, ::-1] + x[:, :, ids] + x[:, [1, 1, 0, 3]] + x[::-1]
+        y = y + (values * ops.take_along_axis(y[:, :1], positions, 2))[:, :, 1:2]
+        y = y + x[samples, x[:, :, 0].argmax(1), None] + x[samples // 2]
+        for reduced in (ops.segment_sum, ops.segment_mean, ops.segment_max):
+            y = y + reduced(ops.tanh(y), samples % 3, len(x))
+        return y / 20 + ops.normal(x.shape, dtype=x.dtype) * ops.uniform(x.shape, dtype=x.dtype)
+
+    model = nn.Sequential(nn.Input((4, 6)), nn.Conv(4, 1), functions.Applying(picked))
+    x = normal(5, 4, 6)
+    for dtype in ("float64", "float32"):
+        check("indexing", model, x, targets_for(model, x), layouts(1), dtype=dtype)
+
+
 def random_layer(rng, axes):
     def each(low, high):
         return tuple(rng.integers(low, high + 1, axes).tolist())

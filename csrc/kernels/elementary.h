@@ -1,8 +1,9 @@
 // Elementary functions over the whole range of float, each to a few units in the last place. At
-// zeros, infinities and NaN they answer as the C library does.
+// infinities and NaN they answer as the C library does.
 #pragma once
 
 #include <limits>
+#include <tuple>
 
 #include "kernels/special.h"
 
@@ -59,33 +60,85 @@ __attribute__((noinline, cold)) Vec patched(Vec result, IntVec rare, Vec a, Vec 
   return result;
 }
 
-LAMELLA_INLINE Vec two_to_the(IntVec n) { return (Vec)((WordVec)(n + 127) << 23); }
+// A function in stages. Taking several vectors through one stage before the next hides latencies
+// that are too long for the processor to look across.
+template <auto... stages>
+struct Staged {
+  LAMELLA_INLINE Vec operator()(Vec x) const { return std::get<0>(through<stages...>(x)); }
 
-// exp(x) = 2^n (1 + rise)
-struct Exponential {
-  IntVec n;
-  Vec rise;
+  template <class... Vecs>
+  static LAMELLA_INLINE void apply(Vecs&... x) {
+    std::tie(x...) = through<stages...>(x...);
+  }
+
+ private:
+  template <auto stage, auto... later, class... Values>
+  static LAMELLA_INLINE auto through(Values... values) {
+    const std::tuple results{stage(values)...};
+    if constexpr (sizeof...(later) == 0) {
+      return results;
+    } else {
+      return resume<later...>(results, std::index_sequence_for<Values...>{});
+    }
+  }
+
+  template <auto... later, class Results, std::size_t... k>
+  static LAMELLA_INLINE auto resume(const Results& results, std::index_sequence<k...>) {
+    return through<later...>(std::get<k>(results)...);
+  }
 };
 
-LAMELLA_INLINE Exponential exponential(Vec x) {
-  const Vec shifted = fma(1.44269504f, x, splat(kRounder));
-  const Vec rest = minus_ln2_times(shifted - kRounder, x);
-  const Vec series = polynomial(rest, {1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f});
-  return {(IntVec)((WordVec)shifted - (WordVec)splat(kRounder)), fma(series, rest * rest, rest)};
+// exp(t) is 2^n exp(rest), or after `with_series` 2^n (1 + rest). t is a function of x, and the
+// low bits of `biased` are n + 254.
+struct Exponential {
+  Vec x;
+  WordVec biased;
+  Vec rest;
+
+  // 2^(n + shift)
+  LAMELLA_INLINE Vec scale(int shift = 0) const { return (Vec)((biased + (shift - 127)) << 23); }
+};
+
+LAMELLA_INLINE Exponential reduced(Vec x, Vec t) {
+  const Vec rounder = splat(kRounder + 254), biased = fma(1.44269504f, t, rounder);
+  return {x, (WordVec)biased, minus_ln2_times(biased - rounder, t)};
+}
+
+LAMELLA_INLINE Exponential with_series(Exponential e) {
+  const Vec square = e.rest * e.rest;
+  const Vec high = polynomial(e.rest, {1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24});
+  return {e.x, e.biased, fma(fma(high, square, fma(1.f / 6, e.rest, splat(0.5f))), square, e.rest)};
 }
 
 // The power of two comes in two factors, since it may itself be beyond a float.
-LAMELLA_INLINE Vec exp(Vec x) {
-  const auto [n, rise] = exponential(clamp(x, -104, 89));
-  const Vec first = two_to_the(n >> 1);
-  return fma(rise, first, first) * two_to_the(n - (n >> 1));
+LAMELLA_INLINE Exponential start_exp(Vec x) { return reduced(x, clamp(x, -104, 89)); }
+LAMELLA_INLINE Vec finish_exp(Exponential e) {
+  const WordVec first = e.biased >> 1 << 23;
+  return fma(e.rest, (Vec)first, (Vec)first) * (Vec)((e.biased << 23) - first);
 }
 
-LAMELLA_INLINE Vec expm1(Vec x) {
-  const auto [n, rise] = exponential(clamp(x, -20, 89));
-  const Vec half = two_to_the(n - 1);
-  return magnitude(x) < 0x1p-60f ? x : 2 * fma(rise, half, half - 0.5f);
+LAMELLA_INLINE Exponential start_expm1(Vec x) { return reduced(x, clamp(x, -20, 89)); }
+LAMELLA_INLINE Vec finish_expm1(Exponential e) {
+  return magnitude(e.x) < 0x1p-60f ? e.x : 2 * fma(e.rest, e.scale(-1), e.scale(-1) - 0.5f);
 }
+
+LAMELLA_INLINE Exponential start_logistic(Vec x) { return reduced(x, clamp(-x, -20, 89)); }
+LAMELLA_INLINE Vec finish_logistic(Exponential e) {
+  return 1 / fma(1 + e.rest, e.scale(), splat(1));
+}
+
+LAMELLA_INLINE Exponential start_tanh(Vec x) {
+  return reduced(x, clamp(-2 * magnitude(x), -20, 0));
+}
+LAMELLA_INLINE Vec finish_tanh(Exponential e) {
+  const Vec rise = fma(e.rest, e.scale(), e.scale() - 1);
+  return with_sign_of(e.x, magnitude(rise) / (rise + 2));
+}
+
+constexpr Staged<start_exp, with_series, finish_exp> exp;
+constexpr Staged<start_expm1, with_series, finish_expm1> expm1;
+constexpr Staged<start_logistic, with_series, finish_logistic> logistic;
+constexpr Staged<start_tanh, with_series, finish_tanh> tanh;
 
 // x = 2^n (1 + excess), with 1 + excess between the roots of 1/2 and 2. For a finite x > 0.
 struct Binade {
@@ -99,21 +152,35 @@ LAMELLA_INLINE Binade binade(Vec x) {
   return {__builtin_convertvector(n - (subnormal & 24), Vec), (Vec)(bits - ((WordVec)n << 23)) - 1};
 }
 
-// log(x) + small. log(1 + e) is 2 atanh(s) with s = e / (2 + e), and 2s is e - s e.
-LAMELLA_INLINE Vec log_plus(Vec x, Vec small) {
+// log(1 + e) is 2 atanh(s) with s = e / (2 + e), and 2s is e - s e. Where the result is not finite,
+// n is that result.
+struct Logarithm {
+  Vec n, excess, s;
+};
+
+LAMELLA_INLINE Logarithm start_log(Vec x) {
   const auto [n, excess] = binade(x);
-  const Vec s = excess / (2 + excess), square = s * s;
-  const Vec series = polynomial(square, {2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3});
-  const Vec result = minus_ln2_times(-n, fma(s, fma(series, square, -excess), small) + excess);
-  return (x > 0) & (x < kInfinity) ? result : x == 0 ? splat(-kInfinity) : x < 0 ? splat(kNaN) : x;
+  const Vec nan_if_negative = (Vec)(x < 0);
+  return {bit_or(x == 0 ? splat(-kInfinity) : x < kInfinity ? n : x, nan_if_negative), excess, Vec{}};
 }
 
-LAMELLA_INLINE Vec log(Vec x) { return log_plus(x, Vec{}); }
-
-LAMELLA_INLINE Vec log1p(Vec x) {
-  const Vec sum = 1 + x;
-  return x == 0 ? x : log_plus(sum, (x - (sum - 1)) / sum);
+// Near 0, where the rounding of 1 + x would matter, x is itself the excess.
+LAMELLA_INLINE Logarithm start_log1p(Vec x) {
+  const Logarithm rounded = start_log(1 + x);
+  return {rounded.n, rounded.n == 0 ? x : rounded.excess, Vec{}};
 }
+
+LAMELLA_INLINE Logarithm with_ratio(Logarithm l) {
+  return {l.n, l.excess, l.excess / (2 + l.excess)};
+}
+
+LAMELLA_INLINE Vec finish_log(Logarithm l) {
+  const Vec square = l.s * l.s, series = polynomial(square, {2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3});
+  return minus_ln2_times(-l.n, fma(l.s, fma(series, square, -l.excess), l.excess));
+}
+
+constexpr Staged<start_log, with_ratio, finish_log> log;
+constexpr Staged<start_log1p, with_ratio, finish_log> log1p;
 
 // sin(x + Quarters * pi / 2)
 template <int Quarters>

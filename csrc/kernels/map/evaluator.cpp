@@ -170,19 +170,18 @@ struct Evaluator::Operand {
 
 Index Evaluator::scratch_bytes(const Expression& expression, Index largest) {
   const Index count = expression.operands(), slots = expression.slots_;
-  Index bytes = slots * kRegisterBytes + count * (sizeof(Operand) + sizeof(Index));
+  Index bytes = slots * kRegisterBytes + count * sizeof(Operand);
   for (int k = 0; k < count; ++k) bytes += tile_bytes(largest, expression.item_bytes(k));
-  return round_up(bytes + slots * sizeof(std::byte*), kCacheLine);
+  return round_up(bytes + slots * sizeof(Slot), kCacheLine);
 }
 
 Evaluator::Evaluator(const Expression& expression, std::byte* scratch, Index largest)
     : expression_(expression), count_(expression.operands()) {
   std::byte* end = scratch + scratch_bytes(expression, largest);
-  slots_ = reinterpret_cast<std::byte**>(end) - expression.slots_;
-  advances_ = reinterpret_cast<Index*>(slots_) - count_;
-  operands_ = reinterpret_cast<Operand*>(advances_) - count_;
+  slots_ = reinterpret_cast<Slot*>(end) - expression.slots_;
+  operands_ = reinterpret_cast<Operand*>(slots_) - count_;
   for (int slot = count_; slot < expression.slots_; ++slot, scratch += kRegisterBytes) {
-    slots_[slot] = scratch;
+    slots_[slot] = {scratch, 0};
   }
   for (int k = 0; k < count_; ++k) {
     const int bytes = expression.item_bytes(k);
@@ -191,11 +190,11 @@ Evaluator::Evaluator(const Expression& expression, std::byte* scratch, Index lar
         Operand{scratch, tile, bytes, expression.read_[k], k >= expression.inputs()};
     scratch = tile + tile_bytes(largest, bytes);
   }
-  std::byte** slot = slots_ + count_;
+  const Slot* slot = slots_ + count_;
   for (const Expression::Constant& constant : expression.constants_) {
     with_size(constant.bytes, [&](auto item) {
       item = constant.bits;
-      repeat<decltype(item)>(*slot++, &item, kStrip);
+      repeat<decltype(item)>(slot++->data, &item, kStrip);
     });
   }
 }
@@ -255,14 +254,13 @@ void Evaluator::run_tile(const Box& box) {
   using Access = Operand::Access;
   for (int k = 0; k < count_; ++k) {
     Operand& operand = operands_[k];
-    advances_[k] = kStrip * operand.item_bytes;
+    slots_[k].mask = operand.access == Access::kUniform ? 0 : -1;
     if (operand.access == Access::kDirect) {
       operand.source = operand.view;
     } else if (operand.access == Access::kUniform) {
       operand.view = {operand.view.data, 0, 0, 0};
       operand.stage({1, 1, kStrip});
       operand.source = {operand.tile, 0, 0, 0};
-      advances_[k] = 0;
     } else {
       if (operand.read) operand.stage(box);
       operand.source = dense_view(operand.tile, box);
@@ -274,7 +272,7 @@ void Evaluator::run_tile(const Box& box) {
       for (int k = 0; k < count_; ++k) {
         const View& source = operands_[k].source;
         const Index offset = plane * source.plane_stride + row * source.row_stride;
-        slots_[k] = address(source) + offset * operands_[k].item_bytes;
+        slots_[k].data = address(source) + offset * operands_[k].item_bytes;
       }
       run_line(lines[2]);
     }
@@ -289,30 +287,26 @@ void Evaluator::run_tile(const Box& box) {
 
 void Evaluator::run_line(Index count) {
   const Step* first = expression_.steps_.data();
-  std::byte** const slots = slots_;
-  const Index* const advances = advances_;
-  const int operands = count_;
-  const auto run_strip = [=] {
-    const Vec no{};
-    first->run(first, slots, no, no, no, no, no, no, no, no);
-  };
-  for (; count >= kStrip; count -= kStrip) {
-    run_strip();
-    for (int k = 0; k < operands; ++k) slots[k] += advances[k];
+  const Vec no{};
+  // A build that does not turn the steps' calls into jumps needs a stack frame for each.
+  const Index stretch = kStrip * expression_.strips_per_call_, whole = count / kStrip * kStrip;
+  for (Index at = 0; at < whole; at += stretch) {
+    first->run(first, slots_, at, std::min(at + stretch, whole), no, no, no, no, no, no, no, no);
   }
-  if (count == 0) return;
+  if (whole == count) return;
   // What is left is less than a strip, so it is copied and filled up with zeros.
-  for (int k = 0; k < operands; ++k) {
+  for (int k = 0; k < count_; ++k) {
     Operand& operand = operands_[k];
-    if (advances[k] == 0) continue;
-    operand.rest = std::exchange(slots[k], operand.last_strip);
+    if (operand.access == Operand::Access::kUniform) continue;
+    operand.rest = std::exchange(slots_[k].data, operand.last_strip) + whole * operand.item_bytes;
     if (!operand.read) continue;
-    std::memset(slots[k], 0, advances[k]);
-    std::memcpy(slots[k], operand.rest, count * operand.item_bytes);
+    std::memset(operand.last_strip, 0, kStrip * operand.item_bytes);
+    std::memcpy(operand.last_strip, operand.rest, (count - whole) * operand.item_bytes);
   }
-  run_strip();
-  for (int k = expression_.inputs(); k < operands; ++k) {
-    std::memcpy(operands_[k].rest, slots[k], count * operands_[k].item_bytes);
+  first->run(first, slots_, 0, kStrip, no, no, no, no, no, no, no, no);
+  for (int k = expression_.inputs(); k < count_; ++k) {
+    const Operand& operand = operands_[k];
+    std::memcpy(operand.rest, operand.last_strip, (count - whole) * operand.item_bytes);
   }
 }
 

@@ -12,6 +12,7 @@
 // - Only the elements of the block are read and written. They need no more than their own
 // alignment.
 // - An output may be the very same view as an input. Otherwise it overlaps no other operand.
+// - An input that the settings call `uniform` has only strides of 0.
 // - An input that has a stride of 0 must not change while the evaluator lives, for its repeats
 //   are kept from call to call.
 // - A result depends on the values of its inputs alone: not on its place, the strides or the block.
@@ -77,9 +78,7 @@ class Evaluator {
   const Expression& expression_;
   const int count_;
   Operand* operands_;
-  // The address of each slot's strip, and for the operands how far it moves to the next.
-  std::byte** slots_;
-  Index* advances_;
+  Slot* slots_;
   bool by_rows_ = false;
 };
 

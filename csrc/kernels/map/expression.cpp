@@ -1,9 +1,12 @@
 #include "kernels/map/expression.h"
 
+#include <set>
+
 namespace lamella {
 namespace {
 
 constexpr std::size_t kMostInstructions = 2048;
+constexpr Index kMostFrames = 512;
 constexpr int kNone = -1;
 
 template <class Enum>
@@ -29,17 +32,34 @@ struct Node {
   const Variants* variants = nullptr;
   std::vector<int> arguments = {};
   int slot = kNone;
+  bool uniform = false;
   Index first_coefficient = 0, coefficient_count = 0;
   int readers = 0, depth = 0;
 };
 
-// A step before it has its slots. `held` is the argument that the accumulator gives, if any.
+// A step before it has its slots.
 struct Action {
   const Variants* variants;
   int node;
   std::vector<int> arguments;
-  int held;
-  bool stores;
+  std::vector<Source> sources;
+  bool may_store;
+
+  Step::Function function() const {
+    int digits = 0;
+    for (auto source = sources.rbegin(); source != sources.rend(); ++source) {
+      digits = digits * kSources + *source;
+    }
+    return variants->find(digits);
+  }
+
+  std::set<int> from_memory() const {
+    std::set<int> nodes;
+    for (std::size_t k = 0; k < arguments.size(); ++k) {
+      if (sources[k] != kAccumulator) nodes.insert(arguments[k]);
+    }
+    return nodes;
+  }
 };
 
 }  // namespace
@@ -85,7 +105,8 @@ class Expression::Compiler {
 
   int add_operand(int operand) {
     target_.read_[operand] = true;
-    return add({Code::kLoad, target_.type(operand), nullptr, {}, operand});
+    return add(
+        {Code::kLoad, target_.type(operand), nullptr, {}, operand, target_.uniform_[operand]});
   }
 
   int add_copy(int source, Type type) {
@@ -116,7 +137,7 @@ class Expression::Compiler {
     } else if (code == Code::kConstant) {
       std::uint64_t bits = numbers[0] | static_cast<std::uint64_t>(numbers[1]) << 32;
       if (type == Type::kMask && bits) bits = ~std::uint64_t{0};
-      node = add({code, type, nullptr, {}, first_register()});
+      node = add({code, type, nullptr, {}, first_register(), true});
       target_.constants_.push_back({bits, size_of(type)});
     } else if (code == Code::kCast) {
       node = cast(value(numbers[0]), type);
@@ -197,34 +218,40 @@ class Expression::Compiler {
 
   void act(int index) {
     const Node& node = nodes_[index];
-    const auto takes = [&](int held) {
-      const Step::Function* functions = node.variants->functions[held + 1];
-      return functions[0] || functions[1];
-    };
     const bool warm = !actions_.empty() && !actions_.back().variants->through_memory;
-    int held = kNone;
-    for (int k = 0; warm && held == kNone && k < static_cast<int>(node.arguments.size()); ++k) {
-      if (node.arguments[k] == actions_.back().node && takes(k)) held = k;
+    const int held = warm ? actions_.back().node : kNone;
+    Action action{node.variants, index, node.arguments, {}, true};
+    for (int argument : node.arguments) {
+      const bool uniform = nodes_[argument].uniform;
+      action.sources.push_back(argument == held ? kAccumulator : uniform ? kUniform : kMemory);
     }
-    if (!takes(held)) {
-      actions_.push_back({kMove, node.arguments[0], {node.arguments[0]}, kNone, false});
-      held = 0;
+    // The accumulator may serve only one argument, or only the first, or none.
+    auto& sources = action.sources;
+    if (!action.function()) {
+      const auto first = std::find(sources.begin(), sources.end(), kAccumulator);
+      if (first != sources.end()) std::replace(first + 1, sources.end(), kAccumulator, kMemory);
     }
-    actions_.push_back({node.variants, index, node.arguments, held, true});
+    if (!action.function()) sources.assign(sources.size(), kMemory);
+    if (!action.function()) {
+      sources[0] = kAccumulator;
+      const int first = node.arguments[0];
+      if (first != held) actions_.push_back({kMove, first, {first}, {kMemory}, false});
+    }
+    actions_.push_back(action);
   }
 
   // Gives a register to each value that is read from memory, until its last reader.
   void emit() {
     std::vector<int> last_read(nodes_.size(), kNone), spare;
     for (int at = 0; at < static_cast<int>(actions_.size()); ++at) {
-      for (int node : from_memory(actions_[at])) last_read[node] = at;
+      for (int node : actions_[at].from_memory()) last_read[node] = at;
     }
     target_.slots_ = first_register();
     std::vector<int> written;
     for (int at = 0; at < static_cast<int>(actions_.size()); ++at) {
       const Action& action = actions_[at];
       Node& node = nodes_[action.node];
-      Step step{nullptr,
+      Step step{action.function(),
                 {},
                 0,
                 static_cast<std::uint16_t>(node.coefficient_count),
@@ -233,37 +260,23 @@ class Expression::Compiler {
         step.arguments[k] = std::max(nodes_[action.arguments[k]].slot, 0);
       }
       // A step reads its whole strips before it writes, so it may write over what it frees.
-      for (int read : from_memory(action)) {
+      for (int read : action.from_memory()) {
         const int slot = nodes_[read].slot;
         if (slot >= first_register() && last_read[read] == at) spare.push_back(slot);
         if (slot >= target_.inputs()) continue;
         for (int output : written) note_hazard(slot, output);
       }
-      const bool stores = action.stores && (node.slot != kNone || last_read[action.node] != kNone);
+      const bool stores =
+          action.may_store && (node.slot != kNone || last_read[action.node] != kNone);
       if (stores && node.slot == kNone) {
         node.slot = spare.empty() ? target_.slots_++ : spare.back();
         if (!spare.empty()) spare.pop_back();
       }
       if (stores && node.slot < target_.operands()) written.push_back(node.slot);
-      step.target = std::max(node.slot, 0);
-      const Step::Function* functions = action.variants->functions[action.held + 1];
-      step.run = functions[stores];
-      if (!step.run) {
-        step.run = functions[false];
-        target_.steps_.push_back(step);
-        step.run = kMove->functions[1][true];
-      }
+      step.target = stores ? node.slot : kNone;
       target_.steps_.push_back(step);
     }
-    target_.steps_.push_back(last_step());
-  }
-
-  static std::vector<int> from_memory(const Action& action) {
-    std::vector<int> nodes = action.arguments;
-    if (action.held != kNone) nodes.erase(nodes.begin() + action.held);
-    std::sort(nodes.begin(), nodes.end());
-    nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
-    return nodes;
+    target_.steps_.push_back(last_step(target_.steps_.size()));
   }
 
   void note_hazard(int input, int output) {
@@ -297,7 +310,15 @@ Expression::Expression(const Settings& settings, const std::string& prefix,
           "the expression is too long");
   inputs_ = static_cast<int>(types_.size() - results.size());
   read_.resize(types_.size());
+  uniform_.resize(types_.size());
+  if (settings.has(prefix + "uniform")) {
+    for (Index input : settings.counts(prefix + "uniform", 0)) {
+      require(input < inputs_, "there is no such input");
+      uniform_[input] = true;
+    }
+  }
   Compiler(*this, instructions, results, updates);
+  strips_per_call_ = ceil_div(kMostFrames, steps_.size());
 }
 
 }  // namespace lamella

@@ -43,11 +43,14 @@ class Expression {
   int inputs_;
   std::vector<Type> types_;
   std::vector<bool> read_;
+  // The inputs that are known to be one number.
+  std::vector<bool> uniform_;
   // The slots are the operands, the constants and the registers, in this order.
   std::vector<Constant> constants_;
   int slots_;
   std::vector<float> coefficients_;
   std::vector<Step> steps_;
+  Index strips_per_call_;
   std::vector<Hazard> hazards_;
 };
 

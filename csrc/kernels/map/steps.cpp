@@ -6,14 +6,13 @@
 namespace lamella {
 namespace {
 
-using Slots = std::byte* const*;
 using Strip = std::make_index_sequence<kStrip / kLanes>;
 template <std::size_t>
 using Held = Vec;
 
 template <class T = float>
-LAMELLA_INLINE T* at(Slots slots, int slot) {
-  return reinterpret_cast<T*>(slots[slot]);
+LAMELLA_INLINE T* strip_in(const Slot& slot, Index at) {
+  return reinterpret_cast<T*>(slot.data) + (at & slot.mask);
 }
 
 template <class Result, class... Arguments>
@@ -21,40 +20,79 @@ constexpr std::size_t arity_of(Result (*)(Arguments...)) {
   return sizeof...(Arguments);
 }
 
+constexpr int place_value(std::size_t digit) {
+  return digit ? kSources * place_value(digit - 1) : 1;
+}
+
+template <class... Vecs>
+LAMELLA_INLINE void finish(const Step* step, const Slot* slots, Index at, Index end,
+                           Vecs... strip) {
+  if (step->target >= 0) {
+    float* target = strip_in(slots[step->target], at);
+    ((store(target, strip), target += kLanes), ...);
+  }
+  return step[1].run(step + 1, slots, at, end, strip...);
+}
+
+// For an operation that has just one variant.
+template <Step::Function run, int Sources>
+Step::Function only(int sources) {
+  return sources == Sources ? run : nullptr;
+}
+
 // Functions of vectors. A mask travels as a vector of floats.
+
+template <int Sources, std::size_t argument>
+constexpr int kSource = Sources / place_value(argument) % kSources;
+
+template <int source>
+LAMELLA_INLINE Vec read(const float* data, Index part, Vec held) {
+  if constexpr (source == kAccumulator) return held;
+  return *reinterpret_cast<const UnalignedVec*>(source == kMemory ? data + part * kLanes : data);
+}
 
 template <auto function, class = std::make_index_sequence<arity_of(function)>, class = Strip>
 struct OnVectors;
 
 template <auto function, std::size_t... argument, std::size_t... part>
 struct OnVectors<function, std::index_sequence<argument...>, std::index_sequence<part...>> {
-  template <std::size_t Position, bool Stores>
-  static void run(const Step* step, Slots slots, Held<part>... strip) {
-    const std::array sources{at(slots, step->arguments[argument])...};
-    const auto compute = [sources](Vec held, Index offset) LAMELLA_LAMBDA {
-      return function((argument + 1 == Position ? held : load(sources[argument] + offset))...);
-    };
-    ((strip = compute(strip, part * kLanes)), ...);
-    if constexpr (Stores) {
-      float* target = at(slots, step->target);
-      (store(target + part * kLanes, strip), ...);
+  template <int Sources>
+  static void run(const Step* step, const Slot* slots, Index at, Index end, Held<part>... strip) {
+    const float* data[] = {strip_in(slots[step->arguments[argument]],
+                                    kSource<Sources, argument> == kMemory ? at : 0)...};
+    Vec vectors[] = {strip...};
+    LAMELLA_UNROLL
+    for (std::size_t k = 0; k < sizeof...(part); ++k) {
+      vectors[k] = function(read<kSource<Sources, argument>>(data[argument], k, vectors[k])...);
     }
-    return step[1].run(step + 1, slots, strip...);
+    ((strip = vectors[part]), ...);
+    return finish(step, slots, at, end, strip...);
   }
 
-  static constexpr Variants all() {
-    return {{{run<0, false>, run<0, true>}, {run<argument + 1, false>, run<argument + 1, true>}...},
-            false};
+  // Those that would hardly ever run are left out, for they take time to compile.
+  template <int Sources>
+  static constexpr Step::Function variant() {
+    constexpr int held = ((kSource<Sources, argument> == kAccumulator) + ...);
+    if constexpr (held <= 1 || sizeof...(argument) == 2) return run<Sources>;
+    return nullptr;
   }
 
-  static constexpr Variants one() { return {{{}, {run<1, false>}}, false}; }
+  template <int... Sources>
+  static Step::Function among(int sources, std::integer_sequence<int, Sources...>) {
+    static constexpr Step::Function all[] = {variant<Sources>()...};
+    return all[sources];
+  }
+
+  static Step::Function find(int sources) {
+    return among(sources, std::make_integer_sequence<int, place_value(sizeof...(argument))>{});
+  }
 };
 
-// Beside a long function, a step of its own to load or to store costs little.
+// Beside a long function, a step of its own to load costs little.
 template <auto function>
-constexpr Variants kShort = OnVectors<function>::all();
+constexpr Variants kShort{OnVectors<function>::find};
 template <auto function>
-constexpr Variants kLong = OnVectors<function>::one();
+constexpr Variants kLong{only<OnVectors<function>::template run<kAccumulator>, kAccumulator>};
 
 LAMELLA_INLINE Vec same(Vec x) { return x; }
 LAMELLA_INLINE Vec negative(Vec x) { return -x; }
@@ -91,28 +129,42 @@ struct Special;
 
 template <std::size_t... part>
 struct Special<std::index_sequence<part...>> {
-  static void stop(const Step*, Slots, Held<part>...) {}
+  static void next_strip(const Step* step, const Slot* slots, Index at, Index end,
+                         Held<part>... strip) {
+    step -= step->count;
+    if (at + kStrip < end) return step->run(step, slots, at + kStrip, end, strip...);
+  }
 
-  // The sums fill the registers, so x is read from memory.
-  static void horner(const Step* step, Slots slots, Held<part>... strip) {
-    const float* x = at(slots, step->arguments[0]);
+  template <class Function>
+  static void staged(const Step* step, const Slot* slots, Index at, Index end,
+                     Held<part>... strip) {
+    Function::apply(strip...);
+    return finish(step, slots, at, end, strip...);
+  }
+
+  static void horner(const Step* step, const Slot* slots, Index at, Index end,
+                     Held<part>... strip) {
+    const float* x = strip_in(slots[step->arguments[0]], at);
     ((strip = splat(step->coefficients[0])), ...);
-    for (int power = 1; power < step->coefficient_count; ++power) {
+    for (int power = 1; power < step->count; ++power) {
       const Vec coefficient = splat(step->coefficients[power]);
       ((strip = fma(strip, load(x + part * kLanes), coefficient)), ...);
     }
-    return step[1].run(step + 1, slots, strip...);
+    return finish(step, slots, at, end, strip...);
   }
 
-  static void load_flags(const Step* step, Slots slots, Held<part>... strip) {
-    const std::uint8_t* flags = at<std::uint8_t>(slots, step->arguments[0]);
+  static void load_flags(const Step* step, const Slot* slots, Index at, Index end,
+                         Held<part>... strip) {
+    const std::uint8_t* flags = strip_in<std::uint8_t>(slots[step->arguments[0]], at);
     ((strip = (Vec)(load_ints(flags + part * kLanes, Full{}) > 0)), ...);
-    return step[1].run(step + 1, slots, strip...);
+    return finish(step, slots, at, end, strip...);
   }
 };
 
-constexpr Variants kPolynomial{{{Special<>::horner}}, false};
-constexpr Variants kLoadFlags{{{Special<>::load_flags}}, false};
+template <const auto& function>
+constexpr Variants kStaged{only<Special<>::staged<std::decay_t<decltype(function)>>, kAccumulator>};
+constexpr Variants kPolynomial{only<Special<>::horner, kMemory>};
+constexpr Variants kLoadFlags{only<Special<>::load_flags, kMemory>};
 
 // Functions of single numbers, from memory to memory: all that involves other types.
 
@@ -126,28 +178,28 @@ struct OnNumbers<function, Result (*)(Arguments...), std::index_sequence<argumen
                  std::index_sequence<part...>> {
   // A register holds one type after another, so it is copied as bytes.
   template <class T>
-  static LAMELLA_INLINE T read(const std::byte* strip, Index i) {
+  static LAMELLA_INLINE T read(const T* strip, Index i) {
     T value;
-    std::memcpy(&value, strip + i * sizeof(T), sizeof(T));
+    std::memcpy(&value, strip + i, sizeof(T));
     return value;
   }
 
-  static __attribute__((noinline)) void compute(const Step* step, Slots slots) {
+  static __attribute__((noinline)) void compute(const Step* step, const Slot* slots, Index at) {
     Result results[kStrip];
     for (Index i = 0; i < kStrip; ++i) {
-      results[i] = function(read<Arguments>(slots[step->arguments[argument]], i)...);
+      results[i] = function(read(strip_in<Arguments>(slots[step->arguments[argument]], at), i)...);
     }
-    std::memcpy(slots[step->target], results, sizeof results);
+    std::memcpy(strip_in<Result>(slots[step->target], at), results, sizeof results);
   }
 
-  static void run(const Step* step, Slots slots, Held<part>...) {
-    compute(step, slots);
-    return step[1].run(step + 1, slots, Held<part>{}...);
+  static void run(const Step* step, const Slot* slots, Index at, Index end, Held<part>...) {
+    compute(step, slots, at);
+    return step[1].run(step + 1, slots, at, end, Held<part>{}...);
   }
 };
 
 template <auto function>
-constexpr Variants kScalar{{{nullptr, OnNumbers<function>::run}}, true};
+constexpr Variants kScalar{only<OnNumbers<function>::run, kMemory>, true};
 
 const Variants* on_floats(Code code) {
   // clang-format off
@@ -156,14 +208,14 @@ const Variants* on_floats(Code code) {
     case Code::kNegative: return &kShort<negative>;
     case Code::kAbs: return &kShort<magnitude>;
     case Code::kSqrt: return &kLong<root>;
-    case Code::kExp: return &kLong<elementary::exp>;
-    case Code::kExpm1: return &kLong<elementary::expm1>;
-    case Code::kLog: return &kLong<elementary::log>;
-    case Code::kLog1p: return &kLong<elementary::log1p>;
+    case Code::kExp: return &kStaged<elementary::exp>;
+    case Code::kExpm1: return &kStaged<elementary::expm1>;
+    case Code::kLog: return &kStaged<elementary::log>;
+    case Code::kLog1p: return &kStaged<elementary::log1p>;
     case Code::kSin: return &kLong<elementary::sin>;
     case Code::kCos: return &kLong<elementary::cos>;
-    case Code::kTanh: return &kLong<hyperbolic_tangent>;
-    case Code::kLogistic: return &kLong<sigmoid>;
+    case Code::kTanh: return &kStaged<elementary::tanh>;
+    case Code::kLogistic: return &kStaged<elementary::logistic>;
     case Code::kFloor: return &kLong<elementary::floor>;
     case Code::kAdd: return &kShort<add>;
     case Code::kSubtract: return &kShort<subtract>;
@@ -230,17 +282,6 @@ const Variants* with_type(Type type, const Body& body) {
   }
 }
 
-template <auto inner>
-const Variants* followed_by(Code outer, bool swapped) {
-  switch (outer) {
-    case Code::kAdd: return &kShort<composed<inner, add>>;
-    case Code::kMultiply: return &kShort<composed<inner, multiply>>;
-    case Code::kSubtract:
-      return swapped ? &kShort<composed<inner, subtract_from>> : &kShort<composed<inner, subtract>>;
-    default: return nullptr;
-  }
-}
-
 }  // namespace
 
 const Variants* operation(Code code, Type type) {
@@ -254,10 +295,15 @@ const Variants* operation(Code code, Type type) {
 }
 
 const Variants* composition(Code inner, Code outer, bool swapped) {
+  if (inner == Code::kMultiply && outer == Code::kSubtract) {
+    return swapped ? &kShort<composed<multiply, subtract_from>> : &kShort<composed<multiply, subtract>>;
+  }
+  if (outer != Code::kAdd && outer != Code::kMultiply) return nullptr;
+  const bool adds = outer == Code::kAdd;
   switch (inner) {
-    case Code::kAdd: return followed_by<add>(outer, swapped);
-    case Code::kSubtract: return followed_by<subtract>(outer, swapped);
-    case Code::kMultiply: return followed_by<multiply>(outer, swapped);
+    case Code::kAdd: return adds ? &kShort<composed<add, add>> : &kShort<composed<add, multiply>>;
+    case Code::kSubtract: return adds ? nullptr : &kShort<composed<subtract, multiply>>;
+    case Code::kMultiply: return adds ? &kShort<composed<multiply, add>> : &kShort<composed<multiply, multiply>>;
     default: return nullptr;
   }
 }
@@ -291,6 +337,8 @@ const Variants* conversion(Type from, Type to) {
   });
 }
 
-Step last_step() { return {Special<>::stop, {}, 0, 0, nullptr}; }
+Step last_step(Index steps) {
+  return {Special<>::next_strip, {}, 0, static_cast<std::uint16_t>(steps), nullptr};
+}
 
 }  // namespace lamella

@@ -30,24 +30,37 @@ constexpr int size_of(Type type) {
 
 constexpr int kMostArguments = 4;
 
+// Where a value lies in memory. The strip at element `at` of a line is at element `at & mask`, so
+// with a mask of 0 all strips are in one place.
+struct Slot {
+  std::byte* data;
+  Index mask;
+};
+
 struct Step {
-  // A slot holds the address of a strip in memory.
-  using Function = void (*)(const Step*, std::byte* const* slots, Vec, Vec, Vec, Vec, Vec, Vec, Vec,
-                            Vec);
+  using Function = void (*)(const Step*, const Slot*, Index at, Index end, Vec, Vec, Vec, Vec, Vec,
+                            Vec, Vec, Vec);
 
   Function run;
   std::uint16_t arguments[kMostArguments];
-  std::uint16_t target;
-  std::uint16_t coefficient_count;
+  // The slot in which the result is stored too, if any.
+  std::int16_t target;
+  // Of a polynomial's coefficients or, in the last step, of the steps before it.
+  std::uint16_t count;
   const float* coefficients;
 };
 
-// The functions that carry out one operation. Those that it lacks are null.
+// Where an argument comes from. Of a uniform one, which is in memory too, one vector is enough.
+enum Source { kMemory, kAccumulator, kUniform, kSources };
+
+// The functions that carry out one operation, by the sources of its arguments, as the digits of a
+// number with the first one lowest.
 struct Variants {
-  // By where the accumulator goes (nowhere, to argument 0, ...), and by whether the result is
-  // stored at the target. Unless `through_memory`, the result is the next accumulator.
-  Step::Function functions[1 + kMostArguments][2];
-  bool through_memory;
+  // Gives null for a variant that it lacks. It has one with all arguments in memory, or else one
+  // with the first in the accumulator and the others in memory.
+  Step::Function (*find)(int sources);
+  // Otherwise the result is the next accumulator.
+  bool through_memory = false;
 };
 
 // Each gives null where there is no such operation. A type is that of the last argument.
@@ -61,6 +74,7 @@ const Variants* selection(Code comparison);
 // The minimum or maximum of a and b, where a is not NaN.
 const Variants* bound(Code extreme);
 
-Step last_step();
+// Goes back over this many steps for the next strip, until the end of the line.
+Step last_step(Index steps);
 
 }  // namespace lamella

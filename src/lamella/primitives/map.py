@@ -109,3 +109,14 @@ def expression_of(op: Op, dtypes: tuple[DType, ...]) -> Expression | None:
     if isinstance(op, Copy | Broadcast):
         return _cast(dtypes[0], op.dtype if isinstance(op, Copy) else dtypes[0])
     return None
+
+
+def as_map(op: Op, specs: Sequence[Spec]) -> Map | None:
+    """The same computation as a Map, for a pointwise op, a cast, a broadcast or a reduction."""
+    if isinstance(op, Map):
+        return op
+    if isinstance(op, Sum | Extremum):
+        kind = "sum" if isinstance(op, Sum) else "max" if op.largest else "min"
+        return Map(_cast(specs[0].dtype, op.infer(*specs)[0].dtype), (Reduction(kind, op.axes),))
+    expression = expression_of(op, tuple([spec.dtype for spec in specs]))
+    return expression and Map(expression, shape=op.shape if isinstance(op, Broadcast) else ())

@@ -4,15 +4,16 @@ from functools import lru_cache
 
 from lamella.backends.cpu import (  # noqa: F401 (importing a module registers its adapters)
     conv,
+    dropout,
     gather,
     lines,
     loss,
     machine,
+    map,
     matmul,
     movement,
     noise,
     norm,
-    pointwise,
     pool,
     ranking,
     recurrent,
@@ -26,7 +27,7 @@ settings = machine.current
 
 
 def select(request: Request) -> Kernel | None:
-    return _select(request, settings()) if type(request.op) in ADAPTERS else None
+    return _select(request, settings())
 
 
 @lru_cache(maxsize=4096)

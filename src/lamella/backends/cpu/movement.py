@@ -7,6 +7,7 @@ import numpy as np
 
 from lamella.backends.adapters import merged_axes, require
 from lamella.backends.cpu.binding import adapted, adapts, native, require_float32, routine
+from lamella.backends.cpu.map import map_kernel
 from lamella.core.array import Spec
 from lamella.core.backend import Kernel, Request, Routine
 from lamella.core.dtypes import Shape
@@ -66,6 +67,9 @@ def _source_layouts(request: Request) -> list[Any]:
 
 @adapts(Copy, Transpose, Slice)
 def _copy(request: Request, op: Copy | Transpose | Slice) -> Kernel:
+    if request.inputs[0].dtype != request.outputs[0].dtype:
+        require(None not in request.layouts)
+        return map_kernel(request, op)
     (result,), (layout,), source = request.outputs, _source_layouts(request), Side.of_input(request)
     if isinstance(op, Slice):
         source, target = source.cut(op), layout

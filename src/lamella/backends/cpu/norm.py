@@ -6,14 +6,12 @@ from typing import Any
 from lamella.backends.adapters import require
 from lamella.backends.cpu.binding import adapts, native, require_float32, slots_by_name
 from lamella.core.backend import Kernel, Request
-from lamella.core.layout import axes_last, channels_last, same_order
+from lamella.core.layout import axes_last
 from lamella.primitives import fused, norm
 from lamella.primitives.fused import NORM, NORM_GRADIENT
-from lamella.primitives.reduce import Sum
 
 # The operands of each native kernel. Those that an op lacks are absent.
 _OPERANDS = {
-    "column_sums": ("x", "sums"),
     "moments": ("x", "moments"),
     "normalize": (*NORM, "addend", "result"),
     "normalize_sums": ("grad", *NORM, "activation", "result", "dscale", "dshift"),
@@ -39,17 +37,6 @@ def _per_unit(
         forms=dict.fromkeys(images, axes_last(len(x.shape), axes)),
         overwrites=images[:-1] if "result" in slots else (),
     )
-
-
-@adapts(Sum)
-def _sum(request: Request, op: Sum) -> Kernel:
-    shape = request.inputs[0].shape
-    kept = tuple(axis for axis in range(len(shape)) if axis not in op.axes)
-    # Other sums would first need a copy, which costs more than NumPy's whole sum.
-    layout = axes_last(len(shape), kept)
-    suits = layout == channels_last(len(shape)) or same_order(shape, request.layouts[0], layout)
-    require(suits and kept)
-    return _per_unit(request, kept, "column_sums", "sums")
 
 
 @adapts(norm.Moments)

@@ -1,0 +1,99 @@
+"""The adapter for pointwise ops, broadcasts, casts and reductions: each is a case of `Map`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from lamella.backends.adapters import merged_axes, require
+from lamella.backends.cpu.binding import adapted, adapts, routine
+from lamella.backends.cpu.expressions import CODES, expression_settings, has_kernel
+from lamella.core.backend import Kernel, Request, Routine
+from lamella.core.dtypes import FLOAT32, INT64, Shape
+from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order
+from lamella.core.op import Op
+from lamella.primitives import expression as ex
+from lamella.primitives.map import Map, as_map
+from lamella.primitives.pointwise import Pointwise
+from lamella.primitives.reduce import Broadcast, Extremum, Sum
+
+_CLOSINGS = {"sum": "add", "min": "minimum", "max": "maximum"}
+_MOST_OPERANDS = 64
+
+
+@adapts(Map, Pointwise, Broadcast, Sum, Extremum)
+def map_kernel(request: Request, op: Op) -> Kernel:
+    inputs = request.inputs
+    whole = as_map(op, inputs)
+    assert whole is not None
+    require(has_kernel(whole) and len(inputs) + len(request.outputs) <= _MOST_OPERANDS)
+    shape = whole.whole_shape(*inputs)
+    layout = _layout(request, shape)
+    # One launch reduces one set of axes. The whole outputs come last, as they may replace an input.
+    by_axes: dict[tuple[int, ...], list[int]] = {}
+    for number, closing in enumerate(whole.closings):
+        if closing:
+            by_axes.setdefault(closing.axes, []).append(number)
+    launches = list(by_axes.values()) or [[]]
+    launches[-1][:0] = [number for number, closing in enumerate(whole.closings) if not closing]
+    routines = [_routine(request, whole, layout, outputs) for outputs in launches]
+    forms = {slot: request.as_it_lies(slot) for slot in range(len(inputs))}
+    alike = () if whole.closings[0] else [n for n, x in enumerate(inputs) if x.shape == shape]
+    return adapted(request, routines, layout=layout, forms=forms, overwrites=tuple(alike))
+
+
+def _layout(request: Request, shape: Shape) -> Layout:
+    """That of most of the largest inputs, so that few are read across their rows."""
+    plain, last = row_major(len(shape)), channels_last(len(shape))
+    if request.target is not None:
+        return request.target
+    largest = max((x.size for x in request.inputs), default=0)
+    votes = Counter(
+        next((known for known in (plain, last) if same_order(x.shape, own, known)), own)
+        for x, own in zip(request.inputs, request.layouts, strict=True)
+        if own is not None and x.size == largest and len(x.shape) == len(shape)
+    )
+    # The next convolution will want its channels last again.
+    return last if last != plain and last in votes else max(votes or [plain], key=votes.__getitem__)
+
+
+def _along(shape: Shape, own: Shape, strides: Shape) -> Shape:
+    """An operand's step along each axis of the whole shape."""
+    steps = (0 if extent == 1 else step for extent, step in zip(own, strides, strict=True))
+    return (0,) * (len(shape) - len(own)) + tuple(steps)
+
+
+def _loops(shape: Shape, layout: Layout, strides: Sequence[Shape]) -> list[Shape]:
+    """The extent of each loop and the operands' strides along it, the outermost first."""
+    loops = merged_axes((shape[axis], *(own[axis] for own in strides)) for axis in layout)
+    # The kernel transposes blocks of an operand that is dense along the last loop but one.
+    for column in range(1, len(strides) + 1):
+        if loops and loops[-1][column] > 1 and any(loop[column] == 1 for loop in loops):
+            return [*sorted(loops[:-1], key=lambda loop: loop[column] == 1), loops[-1]]
+    return loops
+
+
+def _routine(request: Request, op: Map, layout: Layout, outputs: list[int]) -> Routine:
+    """The launch that makes these outputs, of which those with a reduction share its axes."""
+    inputs, shape = request.inputs, op.whole_shape(*request.inputs)
+    specs = [request.outputs[number] for number in outputs]
+    closings = [op.closings[number] for number in outputs]
+    terms = op.expression.on(*ex.operands(op.expression.operands))
+    results = []
+    for number, closing in zip(outputs, closings, strict=True):
+        term = terms[number]
+        if closing and term.dtype != FLOAT32:
+            term = term.astype(INT64)
+        results.append(term)
+    strides = [_along(shape, x.shape, request.steps(slot)) for slot, x in enumerate(inputs)]
+    strides += [_along(shape, y.shape, element_strides(y.shape, layout)) for y in specs]
+    # A reduced output stands still along the reduced axes, so they never merge with the others.
+    loops = _loops(shape, layout, strides)
+    closed = [len(inputs) + n for n, closing in enumerate(closings, 1) if closing]
+    settings = expression_settings(ex.Expression.of(results, op.expression.operands)) | {
+        "shape": [loop[0] for loop in loops],
+        "reduced": [int(bool(closed) and loop[closed[0]] == 0) for loop in loops],
+        "strides": [loop[column] for column in range(1, len(strides) + 1) for loop in loops],
+        "uniform": [slot for slot, x in enumerate(inputs) if x.size == 1],
+        "closings": [CODES.index(_CLOSINGS[each.kind]) if each else 0 for each in closings],
+        "item_bytes": [y.dtype.itemsize for y in specs],
+    }
+    return routine("map", settings, [*range(len(inputs)), *(len(inputs) + n for n in outputs)])

@@ -161,7 +161,11 @@ struct Logarithm {
 LAMELLA_INLINE Logarithm start_log(Vec x) {
   const auto [n, excess] = binade(x);
   const Vec nan_if_negative = (Vec)(x < 0);
-  return {bit_or(x == 0 ? splat(-kInfinity) : x < kInfinity ? n : x, nan_if_negative), excess, Vec{}};
+  return {bit_or(x == 0          ? splat(-kInfinity)
+                 : x < kInfinity ? n
+                                 : x,
+                 nan_if_negative),
+          excess, Vec{}};
 }
 
 // Near 0, where the rounding of 1 + x would matter, x is itself the excess.

@@ -12,11 +12,22 @@ from support import assert_equal, native_kernel, normal, run_python
 
 import lamella as lm
 from lamella import nn, ops
-from lamella.backends.cpu import machine, runtime
+from lamella.backends.cpu import binding, machine, runtime
 from lamella.compiler.plan import Plan
+from lamella.core.array import Spec
+from lamella.core.backend import Request, select_kernel
+from lamella.core.dtypes import FLOAT32
 from lamella.core.layout import allocate_bytes
+from lamella.primitives.activation import ReLU
+from lamella.primitives.elementwise import Add
 
 pytestmark = pytest.mark.usefixtures("restored_threads")
+
+
+def kernel_of(op, *shapes):
+    specs = tuple(Spec(shape, FLOAT32) for shape in shapes)
+    request = Request(op, specs, (None,) * len(specs), tuple(op.infer(*specs)))
+    return binding.make(select_kernel(request).routines[0])
 
 
 def wide_net():
@@ -104,7 +115,7 @@ def interrupted_when(condition):
 
 def counting_launch(rounds, size=2**18):
     count = np.zeros(size, np.float32)
-    add = native_kernel("add", {"count": size, "scalar_b": True})
+    add = kernel_of(Add(), (size,), ())
     launch, blocks = (add, [(0, 0), (1, 0), (0, 0)], None), {0: count, 1: np.ones(1, np.float32)}
     return count, runtime.Runner([launch], blocks), runtime.Runner([launch] * rounds, blocks)
 
@@ -203,7 +214,7 @@ GOOD = np.zeros(64, np.float32)
 )
 def test_a_kernel_refuses_buffers_that_do_not_fit(buffers):
     with pytest.raises((ValueError, TypeError)):
-        native_kernel("relu", {"count": 64}).bind(buffers, None)
+        kernel_of(ReLU(), (64,)).bind(buffers, None)
 
 
 def test_a_kernel_refuses_scratch_that_does_not_fit():
@@ -225,7 +236,7 @@ def test_a_kernel_refuses_scratch_that_does_not_fit():
     ids=["absent", "over", "before", "far", "misaligned", "read-only", "unbound", "no block"],
 )
 def test_a_runner_refuses_an_operand_that_does_not_lie_in_its_block(target):
-    relu = native_kernel("relu", {"count": 64})
+    relu = kernel_of(ReLU(), (64,))
     blocks = {0: GOOD, 1: allocate_bytes(512), 2: np.broadcast_to(GOOD, 64), 4: GOOD}
     runner = runtime.Runner([(relu, [(2, 0), (1, 256)], None)], blocks)
     with pytest.raises(ValueError, match="operand"):
@@ -234,14 +245,14 @@ def test_a_runner_refuses_an_operand_that_does_not_lie_in_its_block(target):
         runner.run_on({1: GOOD})
 
 
-KERNELS = """relu add copy dropout sgd adam softmax cross_entropy mse moments column_sums normalize
+KERNELS = """copy dropout sgd adam softmax cross_entropy mse moments normalize
     normalize_sums normalize_gradient merge_moments track_statistics max_pool max_pool_gradient
     avg_pool avg_pool_gradient conv conv_weight_gradient separable adagrad rmsprop adadelta
     add_squares mae huber check_sgd check_adam check_float32 check_float64 restore_32 restore_64"""
 SCALARS = """count rows classes channels batch cells elements parts eps count_offset in_channels
     out_channels point_channels source_count target_count delta first sample_step channel_step
     place"""
-FLAGS = """scalar_a momentum weighted gradient sum add relu recompute_gate stored_gate keep_gated
+FLAGS = """momentum weighted gradient sum add relu recompute_gate stored_gate keep_gated
     from_batch normalize winners keep count_padding transposed winograd bias moments source_offset
     target_offset variant adjusted clipped guarded judged"""
 LISTS = "input output kernel stride dilation before after shape source_strides target_strides"

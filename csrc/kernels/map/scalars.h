@@ -30,12 +30,17 @@ template <class T> Mask not_equal(T a, T b) { return Mask{-(a != b)}; }
 template <class T> T where(Mask mask, T a, T b) { return mask != Mask{} ? a : b; }
 // clang-format on
 
+template <class T>
+bool may_trap(T divisor) {
+  return divisor == 0 || (std::is_signed_v<T> && divisor == T(-1));
+}
+
 // The remainder has the sign of the divisor. An integer divided by zero gives zero.
 template <class T>
 T remainder(T a, T b) {
   T rest;
   if constexpr (std::is_integral_v<T>) {
-    rest = b == 0 || b == -1 ? 0 : a % b;
+    rest = may_trap(b) ? 0 : a % b;
   } else {
     rest = std::fmod(a, b);
     if (rest == 0) return std::copysign(rest, b);
@@ -46,7 +51,7 @@ T remainder(T a, T b) {
 template <class T>
 T floor_divide(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
-    if (b == 0 || b == -1) return multiply(a, b);
+    if (may_trap(b)) return multiply(a, b);
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
   } else {
     if (b == 0) return a / b;

@@ -248,6 +248,17 @@ const Variants* on_masks(Code code) {
 }
 
 template <class T>
+const Variants* comparison(Code code) {
+  switch (code) {
+    case Code::kLess: return &kScalar<scalars::less<T>>;
+    case Code::kLessEqual: return &kScalar<scalars::less_equal<T>>;
+    case Code::kEqual: return &kScalar<scalars::equal<T>>;
+    case Code::kNotEqual: return &kScalar<scalars::not_equal<T>>;
+    default: return nullptr;
+  }
+}
+
+template <class T>
 const Variants* on_integers(Code code) {
   switch (code) {
     case Code::kNegative: return &kScalar<scalars::negative<T>>;
@@ -259,12 +270,8 @@ const Variants* on_integers(Code code) {
     case Code::kMaximum: return &kScalar<scalars::maximum<T>>;
     case Code::kFloorDivide: return &kScalar<scalars::floor_divide<T>>;
     case Code::kRemainder: return &kScalar<scalars::remainder<T>>;
-    case Code::kLess: return &kScalar<scalars::less<T>>;
-    case Code::kLessEqual: return &kScalar<scalars::less_equal<T>>;
-    case Code::kEqual: return &kScalar<scalars::equal<T>>;
-    case Code::kNotEqual: return &kScalar<scalars::not_equal<T>>;
     case Code::kWhere: return &kScalar<scalars::where<T>>;
-    default: return nullptr;
+    default: return comparison<T>(code);
   }
 }
 
@@ -288,6 +295,8 @@ const Variants* operation(Code code, Type type) {
   switch (type) {
     case Type::kFloat32: return on_floats(code);
     case Type::kMask: return on_masks(code);
+    case Type::kFloat64: return comparison<double>(code);
+    case Type::kUint8: return on_integers<std::uint8_t>(code);
     case Type::kInt32: return on_integers<std::int32_t>(code);
     case Type::kInt64: return on_integers<std::int64_t>(code);
     default: return nullptr;

@@ -23,13 +23,13 @@ _MOST_INSTRUCTIONS = 2048
 
 
 def _is_native(step: Instruction, expression: Expression) -> bool:
-    """Other types than these are only read, cast and written."""
+    """float64 is only read, cast, compared and written."""
     if step.code in ("operand", "constant", "cast"):
         return step.dtype in _TYPES
     dtype = expression.instructions[step.args[-1]].dtype
     if dtype == BOOL:
         return step.code in CODES and step.code.startswith(("logical", "where"))
-    return step.code in CODES and dtype in (FLOAT32, INT32, INT64)
+    return step.code in CODES and (dtype != FLOAT64 or step.dtype == BOOL)
 
 
 def _can_evaluate(expression: Expression) -> bool:

@@ -57,6 +57,8 @@ class Map(Op):
     def compute(self, out: Outputs, *inputs: Buffer) -> None:
         shape = np.broadcast_shapes(self.shape, *(x.shape for x in inputs))
         values = self.expression.evaluate(*inputs)
+        if len(out) > 1:  # An input may be the memory of an output, and the value of a later one.
+            values = [y.copy() if any(y is x for x in inputs) else y for y in values]
         for target, value, closing in zip(out, values, self.closings, strict=True):
             whole = np.broadcast_to(value, shape)
             if closing is None:

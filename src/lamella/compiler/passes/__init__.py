@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from lamella.compiler.passes.common import share_common
 from lamella.compiler.passes.fuse import fuse
+from lamella.compiler.passes.maps import gather_maps
 from lamella.compiler.passes.order import prune, schedule, shares_memory
 from lamella.compiler.passes.recompute import recompute
 from lamella.compiler.program import Program
@@ -12,7 +14,7 @@ from lamella.compiler.program import Program
 class PlanOptions:
     """The planner's passes, each of which can be switched off. Only rounding depends on them."""
 
-    #: Merge neighbouring ops into one pass over memory.
+    #: Merge neighbouring ops into one pass over memory, and compute equal ones once.
     fuse: bool = True
     #: Update each weight as soon as its gradient is complete.
     early_updates: bool = True
@@ -25,7 +27,12 @@ class PlanOptions:
 
 
 def optimize(program: Program, options: PlanOptions) -> Program:
+    aliased = shares_memory(program)
+    early_updates = options.early_updates and not aliased
+    if options.fuse:
+        # This comes first, so that it cannot undo what `recompute` repeats on purpose.
+        program = share_common(program, aliased=aliased)
     program = prune(recompute(program))
     if options.fuse:
-        program = fuse(program)
-    return schedule(program, early_updates=options.early_updates and not shares_memory(program))
+        program = gather_maps(schedule(fuse(program), early_updates=early_updates), aliased=aliased)
+    return schedule(program, early_updates=early_updates)

@@ -10,9 +10,8 @@ from support import FLOAT64_TOLERANCE, LAYOUTS, assert_all_close, assert_close, 
 
 import lamella as lm
 from lamella import ops
-from lamella.core.dtypes import FLOAT32
 from lamella.core.execute import call
-from lamella.core.op import Copy
+from lamella.core.op import Op
 
 
 @cache
@@ -63,9 +62,9 @@ def test_the_trainer_agrees_with_a_loop_of_ones_own(name, optimizer):
 
 
 def test_an_element_that_a_kernel_skips_shows_as_nan():
-    class Forgetful(Copy):
+    class Forgetful(Op):
         def compute(self, out, x):
             out[0][1:] = x[1:]
 
-    result = call(Forgetful(FLOAT32), lm.Variable(normal(3)).data).read()
+    result = call(Forgetful(), lm.Variable(normal(3)).data).read()
     assert np.isnan(result).tolist() == [True, False, False]

@@ -117,10 +117,6 @@ void scatter(const std::byte* tile, const View view, const Box box) {
   }
 }
 
-Index tile_bytes(Index largest, int item_bytes) {
-  return round_up(std::clamp(largest, kStrip, kTile) * item_bytes, kCacheLine) + kCacheLine;
-}
-
 }  // namespace
 
 Box tile_shape(const Box& box, Index limit, bool transposed) {
@@ -168,10 +164,15 @@ struct Evaluator::Operand {
   }
 };
 
+Index Evaluator::tile_bytes(const Expression& expression, int operand, Index largest) {
+  const Index count = expression.uniform_[operand] ? kStrip : std::clamp(largest, kStrip, kTile);
+  return round_up(count * expression.item_bytes(operand), kCacheLine) + kCacheLine;
+}
+
 Index Evaluator::scratch_bytes(const Expression& expression, Index largest) {
   const Index count = expression.operands(), slots = expression.slots_;
   Index bytes = slots * kRegisterBytes + count * sizeof(Operand);
-  for (int k = 0; k < count; ++k) bytes += tile_bytes(largest, expression.item_bytes(k));
+  for (int k = 0; k < count; ++k) bytes += tile_bytes(expression, k, largest);
   return round_up(bytes + slots * sizeof(Slot), kCacheLine);
 }
 
@@ -188,7 +189,7 @@ Evaluator::Evaluator(const Expression& expression, std::byte* scratch, Index lar
     std::byte* tile = scratch + kRegisterBytes;
     new (operands_ + k)
         Operand{scratch, tile, bytes, expression.read_[k], k >= expression.inputs()};
-    scratch = tile + tile_bytes(largest, bytes);
+    scratch = tile + tile_bytes(expression, k, largest);
   }
   const Slot* slot = slots_ + count_;
   for (const Expression::Constant& constant : expression.constants_) {
@@ -238,7 +239,7 @@ bool Evaluator::choose_access(const View* views, const Box& box) {
   bool staged = false;
   for (int k = 0; k < count_; ++k) {
     const bool direct = by_rows_ ? views[k].column_stride == 1 : is_dense(views[k], box);
-    const bool uniform = !operands_[k].written && is_uniform(views[k], box);
+    const bool uniform = expression_.uniform_[k] || (!operands_[k].written && is_uniform(views[k], box));
     operands_[k].access = uniform ? Access::kUniform : direct ? Access::kDirect : Access::kStaged;
     staged |= operands_[k].access == Access::kStaged;
   }

@@ -12,7 +12,7 @@
 // - Only the elements of the block are read and written. They need no more than their own
 // alignment.
 // - An output may be the very same view as an input. Otherwise it overlaps no other operand.
-// - An input that the settings call `uniform` has only strides of 0.
+// - Of an input that the settings list as `uniform`, only the first element is read.
 // - An input that has a stride of 0 must not change while the evaluator lives, for its repeats
 //   are kept from call to call.
 // - A result depends on the values of its inputs alone: not on its place, the strides or the block.
@@ -71,6 +71,7 @@ class Evaluator {
  private:
   struct Operand;
 
+  static Index tile_bytes(const Expression& expression, int operand, Index largest);
   bool choose_access(const View* views, const Box& box);
   void run_tile(const Box& box);
   void run_line(Index count);

@@ -22,6 +22,9 @@ _MOST_OPERANDS = 48
 _MOST_ON_A_GPU = 16
 _MOST_INSTRUCTIONS = 400
 
+#: Between two positions, so many more bytes are alive.
+_Change = tuple[float, float, int]
+
 
 @dataclass(eq=False)
 class Group:
@@ -69,20 +72,25 @@ class _Memory:
         for base in map(self.base, values):
             self._last[base] = max(self._last.get(base, until), until)
 
-    def dies_before(self, value: Value, position: float) -> bool:
-        return self._last[self.base(value)] < position
+    def last_use(self, value: Value) -> float:
+        return self._last[self.base(value)]
 
-    def take(self, *wishes: tuple[float, float, int]) -> bool:
-        """Adds bytes between pairs of positions, if there is room for all."""
+    def take(self, changes: Iterable[_Change]) -> bool:
+        """Makes these changes, if there is room for them."""
         spans = [
-            (self._alive[bisect_right(self._stops, start) : bisect_left(self._stops, stop)], extra)
-            for start, stop, extra in wishes
-            if extra > 0
+            (first, end, nbytes)
+            for start, stop, nbytes in changes
+            if (first := bisect_right(self._stops, start)) < (end := bisect_left(self._stops, stop))
         ]
-        if any(len(alive) and alive.max() + extra > self._peak for alive, extra in spans):
+        if not spans:
+            return True
+        low, high = min(span[0] for span in spans), max(span[1] for span in spans)
+        alive = self._alive[low:high].copy()
+        for first, end, nbytes in spans:
+            alive[first - low : end - low] += nbytes
+        if alive.max() > self._peak:
             return False
-        for alive, extra in spans:
-            alive += extra
+        self._alive[low:high] = alive
         return True
 
 
@@ -165,7 +173,7 @@ class Grouping:
             return
         if not self._fit(other, group):
             return
-        if not self._memory.take(*(self._cost(each, position) for each in (other, group))):
+        if not self._memory.take(self._changes(other, position) + self._changes(group, position)):
             return
         group.calls[:0] = other.calls
         group.reads += other.reads
@@ -206,12 +214,18 @@ class Grouping:
             and all(v.storage or self._memory.base(v).storage not in homes for v in inputs)
         )
 
-    def _cost(self, group: Group, position: float) -> tuple[float, float, int]:
-        """The stretch over which a move keeps more bytes alive, and how many."""
+    def _changes(self, group: Group, position: float) -> list[_Change]:
+        """What moving a group does to the bytes that are alive."""
+        if position == group.position:
+            return []
         memory, inputs = self._memory, [value for value in group.reads if value not in group.made]
         made = memory.nbytes(self.outputs(group))
-        if position >= group.position:
-            held = memory.nbytes(value for value in inputs if memory.dies_before(value, position))
-            return group.position, position, held - made
-        freed = memory.nbytes(value for value in inputs if self._uses[value] == group.reads[value])
-        return position, group.position, made - freed
+        if position > group.position:
+            held = [(memory.last_use(value), position, memory.nbytes([value])) for value in inputs]
+            return [*held, (group.position, position, -made)]
+        freed = memory.nbytes(
+            value
+            for value in inputs
+            if self._uses[value] == group.reads[value] and memory.base(value) is value
+        )
+        return [(position, group.position, made - freed)]

@@ -239,7 +239,8 @@ bool Evaluator::choose_access(const View* views, const Box& box) {
   bool staged = false;
   for (int k = 0; k < count_; ++k) {
     const bool direct = by_rows_ ? views[k].column_stride == 1 : is_dense(views[k], box);
-    const bool uniform = expression_.uniform_[k] || (!operands_[k].written && is_uniform(views[k], box));
+    const bool uniform =
+        expression_.uniform_[k] || (!operands_[k].written && is_uniform(views[k], box));
     operands_[k].access = uniform ? Access::kUniform : direct ? Access::kDirect : Access::kStaged;
     staged |= operands_[k].access == Access::kStaged;
   }

@@ -14,7 +14,7 @@ LAMELLA_INLINE Vec normal(RandomWords bits) {
   const Vec part = fma(0x1p-31f, to_float(bits.first >> 1), splat(0x1p-32f));
   const Vec rest = fma(0x1p-31f, to_float(~bits.first >> 1), splat(0x1p-32f));
   const Vec lost = part > 0.5f ? (1 - part) - rest : Vec{};
-  const Vec radius = sqrt(-2 * elementary::log_plus(part, lost));
+  const Vec radius = sqrt(-2 * (elementary::log(part) + lost));
   // The cosine of an angle from -pi to pi is the sine of a quarter turn less its size.
   const Vec angle =
       fma(-3.14159265f * 0x1p-31f, magnitude(to_float(bits.second)), splat(1.57079633f));

@@ -96,12 +96,10 @@ def _variable(source: Variable, gradient: Array | None) -> Variable:
     edge = None
     if isinstance(gradient, Tracked):
         gradient, edge = gradient.plain, gradient.edge
-    # A constant gets a node too, which tells it from a result that was computed with gradients off.
-    if not isinstance(edge, Result) or gradient.shape != source.shape:
-        view = view_of(gradient, edge, source.shape)
-        gradient, edge = view.plain, view.edge
-    assert isinstance(edge, Result)
-    variable = from_tape(gradient, edge)
+    # A node of its own tells it from an equal gradient, and from a result made with gradients off.
+    view = view_of(gradient, edge, source.shape)
+    assert isinstance(view.edge, Result)
+    variable = from_tape(view.plain, view.edge)
     variable.time_axes = tuple(time._replace(computed=True) for time in source.time_axes)
     return variable
 

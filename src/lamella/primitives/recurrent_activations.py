@@ -1,14 +1,28 @@
 """The functions that a recurrent cell can apply to its gates and its state."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lamella.core import checks
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import Buffer, DType
 from lamella.core.errors import ArgumentError
-from lamella.primitives.activation import sigmoid
+from lamella.primitives import expression as ex
+from lamella.primitives.activation import (
+    Gauss,
+    HardSigmoid,
+    ReLU,
+    Sigmoid,
+    Softplus,
+    SoftSign,
+    Tanh,
+)
+from lamella.primitives.derivative import alias, derivative
+from lamella.primitives.expression import Expression, Term
+from lamella.primitives.pointwise import Pointwise
 
 #: A name, or a name followed by its numbers: ("hard_sigmoid", 1 / 6, 0.5).
 ActivationSetting = str | tuple[Any, ...]
@@ -16,38 +30,34 @@ ActivationSetting = str | tuple[Any, ...]
 
 class _Formula(NamedTuple):
     #: Of (x, *numbers).
-    value: Callable[..., Any]
-    #: Of (x, y, *numbers), where y is the value.
-    slope: Callable[..., Any]
+    value: Callable[..., Term]
     defaults: tuple[float, ...] = ()
 
 
 FORMULAS = {
-    "tanh": _Formula(np.tanh, lambda x, y: 1 - y * y),
-    "sigmoid": _Formula(sigmoid, lambda x, y: y * (1 - y)),
-    "relu": _Formula(lambda x: np.maximum(x, 0), lambda x, y: ~(y <= 0)),
-    "identity": _Formula(lambda x: x, lambda x, y: 1),
-    "softsign": _Formula(lambda x: x / (1 + abs(x)), lambda x, y: (1 - abs(y)) ** 2),
-    "softplus": _Formula(lambda x: np.logaddexp(x, 0), lambda x, y: sigmoid(x)),
-    "abs": _Formula(np.abs, lambda x, y: np.sign(x)),
-    "gauss": _Formula(lambda x: np.exp(-x * x), lambda x, y: -2 * x * y),
-    "hard_tanh": _Formula(lambda x: np.clip(x, -1, 1), lambda x, y: abs(y) < 1),
-    "hard_sigmoid": _Formula(
-        lambda x, slope, offset: np.clip(slope * x + offset, 0, 1),
-        lambda x, y, slope, offset: slope * ((y > 0) & (y < 1)),
-        (0.2, 0.5),
-    ),
-    "leaky_relu": _Formula(
-        lambda x, slope: np.where(x > 0, x, slope * x),
-        lambda x, y, slope: np.where(x > 0, 1, slope),
-        (0.01,),
-    ),
-    "elu": _Formula(
-        lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)),
-        lambda x, y, alpha: np.where(x > 0, 1, y + alpha),
-        (1.0,),
-    ),
+    "tanh": _Formula(Tanh()),
+    "sigmoid": _Formula(Sigmoid()),
+    "relu": _Formula(ReLU()),
+    "identity": _Formula(alias),
+    "softsign": _Formula(SoftSign()),
+    "softplus": _Formula(Softplus()),
+    "abs": _Formula(abs),
+    "gauss": _Formula(Gauss()),
+    # Unlike Clip, it is flat at its bounds.
+    "hard_tanh": _Formula(lambda x: ex.where(x >= 1, 1, ex.where(x <= -1, -1, x))),
+    "hard_sigmoid": _Formula(lambda x, slope, offset: HardSigmoid(slope, offset)(x), (0.2, 0.5)),
+    # Unlike those of LeakyReLU and ELU, these numbers may be negative.
+    "leaky_relu": _Formula(lambda x, slope: ex.where(x > 0, x, x * slope), (0.01,)),
+    "elu": _Formula(lambda x, alpha: ex.where(x > 0, x, ex.expm1(x) * alpha), (1.0,)),
 }
+
+
+@dataclass(frozen=True)
+class CellFunction(Pointwise):
+    activation: "Activation"
+
+    def formula(self, x: Term) -> Term:
+        return FORMULAS[self.activation.name].value(x, *self.activation.numbers)
 
 
 class Activation(NamedTuple):
@@ -65,14 +75,26 @@ class Activation(NamedTuple):
         numbers = [checks.number(f"each number of {argument}", n, -np.inf) for n in given]
         return cls(name, (*numbers, *defaults[len(given) :]))
 
+    @property
+    def op(self) -> CellFunction:
+        return CellFunction(self)
+
     def __call__(self, x: Buffer) -> Buffer:
-        result: Buffer = FORMULAS[self.name].value(x, *self.numbers)
+        result: Buffer = self.op.expression((x.dtype,)).evaluate(x)[0]
         return result
 
     def backward(self, grad: Buffer, x: Buffer) -> Buffer:
         """The gradient of x, given that of the result."""
-        result: Buffer = grad * FORMULAS[self.name].slope(x, self(x), *self.numbers)
-        return result.astype(x.dtype, copy=False)
+        result: Buffer = _gradient(self, x.dtype).evaluate(grad.astype(x.dtype, copy=False), x)[0]
+        return result
+
+
+@lru_cache(maxsize=256)
+def _gradient(activation: Activation, dtype: DType) -> Expression:
+    grad, x = ex.operands([dtype, dtype])
+    change = derivative(activation.op(x), x, grad)
+    assert change is not None
+    return Expression.of([change], (dtype, dtype))
 
 
 TANH, SIGMOID = Activation("tanh"), Activation("sigmoid")

@@ -13,9 +13,6 @@ from lamella.primitives import expression as ex
 from lamella.primitives.derivative import defined, sign
 from lamella.primitives.expression import Term
 from lamella.primitives.pointwise import UFUNCS, AddNode, Pointwise
-from lamella.primitives.pointwise import broadcast_shape as broadcast_shape
-
-Elementwise = Pointwise
 
 
 def like(array: Array, value: float) -> Array:

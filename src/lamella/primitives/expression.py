@@ -207,7 +207,7 @@ def _values_read(term: Term) -> Sequence[Term]:
 class Expression:
     """Instructions in the order of their use, of which no two are equal."""
 
-    __slots__ = ("_text", "instructions", "operands", "outputs")
+    __slots__ = ("_dying", "_text", "instructions", "operands", "outputs")
 
     def __init__(
         self,
@@ -216,6 +216,12 @@ class Expression:
         operands: tuple[DType, ...],
     ) -> None:
         self.instructions, self.outputs, self.operands = instructions, outputs, operands
+        # For each instruction, the values that nothing needs after it.
+        last_uses = {arg: n for n, step in enumerate(instructions) for arg in step.args}
+        self._dying = [
+            [arg for arg in step.args if last_uses[arg] == n and arg not in outputs]
+            for n, step in enumerate(instructions)
+        ]
         # Compared as text, in which NaN equals itself and the two zeros differ.
         lines = [f"%{n} = {_printed(step)}" for n, step in enumerate(instructions)]
         results = ", ".join(f"%{position}" for position in outputs)
@@ -255,16 +261,14 @@ class Expression:
 
     def evaluate(self, *inputs: Buffer) -> list[Any]:
         """Its meaning in NumPy. An output has the shape of those inputs that it depends on."""
-        last_use = {arg: n for n, step in enumerate(self.instructions) for arg in step.args}
         values: list[Any] = []
-        for n, (code, dtype, args, numbers) in enumerate(self.instructions):
+        for (code, dtype, args, numbers), dying in zip(self.instructions, self._dying, strict=True):
             if code == "operand":
                 values.append(inputs[numbers[0]])
-                continue
-            values.append(_computed(code, dtype, numbers, *[values[arg] for arg in args]))
-            for arg in args:
-                if last_use[arg] == n and arg not in self.outputs:
-                    values[arg] = None
+            else:
+                values.append(_computed(code, dtype, numbers, *[values[arg] for arg in args]))
+            for arg in dying:
+                values[arg] = None
         return [values[position] for position in self.outputs]
 
     def __eq__(self, other: object) -> bool:

@@ -1,5 +1,6 @@
 """Ops that act on each element, with NumPy's broadcasting, and are given by one formula."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,9 @@ class Pointwise(Op):
         if "ufunc" in vars(cls):
             UFUNCS[cls.ufunc] = cls
 
+    def __hash__(self) -> int:
+        return hash(type(self))  # A dataclass without fields would hash like every other.
+
     @abstractmethod
     def formula(self, *args: Any, **kwargs: Any) -> Term:
         """`formula(*terms)`: the result, from one term for each input."""
@@ -73,10 +77,10 @@ class Pointwise(Op):
         return node(self.onnx, *inputs) if self.onnx else None
 
     def expression(self, dtypes: tuple[DType, ...]) -> Expression:
-        return _flattened(type(self), self, dtypes)[0]
+        return _flattened(self, dtypes)[0]
 
     def infer(self, *specs: Spec) -> Sequence[Spec]:
-        dtype = _flattened(type(self), self, tuple([spec.dtype for spec in specs]))[1]
+        dtype = _flattened(self, tuple([spec.dtype for spec in specs]))[1]
         return [Spec(broadcast_shape(self.name, *specs), dtype)]
 
     def compute(self, out: Outputs, *inputs: Buffer) -> None:
@@ -84,14 +88,14 @@ class Pointwise(Op):
 
     @property
     def needs_inputs(self) -> Mapping[int, tuple[int, ...]]:  # type: ignore[override]
-        return _needs(type(self), self).inputs
+        return _needs(self).inputs
 
     @property
     def needs_outputs(self) -> tuple[int, ...]:  # type: ignore[override]
-        return _needs(type(self), self).outputs
+        return _needs(self).outputs
 
     def gradient(self, step: Backward) -> Gradients:
-        needs = _needs(type(self), self)
+        needs = _needs(self)
         results: list[Any] = [None] * len(step.wanted)
         for slot, reads in needs.inputs.items():
             if step.wanted[slot]:
@@ -135,11 +139,11 @@ class Gradient(Pointwise):
 
     @property
     def arity(self) -> int:
-        needs = _needs(type(self.function), self.function)
+        needs = _needs(self.function)
         return 1 + len(needs.inputs[self.slot]) + (self.slot in needs.output_readers)
 
     def formula(self, grad: Term, *saved: Term) -> Term:
-        needs = _needs(type(self.function), self.function)
+        needs = _needs(self.function)
         given = dict(zip(needs.inputs[self.slot], saved, strict=False))
         # What the gradient does not read still has to stand in the function's formula.
         inputs = [alias(given.get(slot, grad)) for slot in range(self.function.arity)]
@@ -152,6 +156,13 @@ class Gradient(Pointwise):
         return Gradient(self, slot) if slot else self  # It is linear in `grad`.
 
 
+def op_for(ufunc: np.ufunc) -> Pointwise | None:
+    """The op with the meaning of one of NumPy's or SciPy's ufuncs. Others may reuse their names."""
+    name, modules = ufunc.__name__, (np, sys.modules.get("scipy.special"))
+    known = name in UFUNCS and any(getattr(module, name, None) is ufunc for module in modules)
+    return UFUNCS[name]() if known else None
+
+
 class _Needs(NamedTuple):
     #: For each input that has a gradient, the inputs which that reads.
     inputs: dict[int, tuple[int, ...]]
@@ -159,15 +170,14 @@ class _Needs(NamedTuple):
     outputs: tuple[int, ...]
 
 
-# The type is in these keys because ops without fields all have the same hash.
 @lru_cache(maxsize=4096)
-def _flattened(_: type, op: Pointwise, dtypes: tuple[DType, ...]) -> tuple[Expression, DType]:
+def _flattened(op: Pointwise, dtypes: tuple[DType, ...]) -> tuple[Expression, DType]:
     result = op(*ex.operands(dtypes))
     return Expression.of([result], dtypes), result.dtype
 
 
 @lru_cache(maxsize=4096)
-def _needs(_: type, op: Pointwise) -> _Needs:
+def _needs(op: Pointwise) -> _Needs:
     *inputs, grad, output = ex.operands([FLOAT32] * (op.arity + 2))
     result, reads, readers = op(*inputs), {}, set()
     for slot, x in enumerate(inputs):

@@ -70,6 +70,10 @@ def test_derivatives_of_two_arguments(function):
     assert lm.gradcheck(function, normal(2, 3), normal(3) + 0.2, order=3)
 
 
+def test_the_approximate_gelu_is_smooth_at_zero():
+    assert lm.gradcheck(lambda x: ops.gelu(x, True), np.array([-0.5, 0, 0.5]), order=3)
+
+
 def test_atan2_in_every_quadrant_and_at_the_origin(isa):
     values = np.float32([-np.inf, -1e30, -1, -0.0, 0, 1e-30, 2, np.inf, np.nan])
     found = ops.atan2(values[:, None], values).numpy()

@@ -144,11 +144,15 @@ class Mish(_Gated):
         return n / (n + 2), 4 * (e / (n + 2)) * ((e + 1) / (n + 2))
 
 
-class HardSwish(_Gated):
+class HardSwish(RealFunction):
     onnx = "HardSwish"
 
-    def gate(self, x: Term) -> tuple[Term, Term]:
-        return ex.clip(x + 3, 0, 6) * (1 / 6), (abs(x) < 3) * ex.constant(1 / 6, x.dtype)
+    def formula(self, x: Term) -> Term:
+        x = ex.maximum(x, -3)
+        return x * (ex.minimum(x + 3, 6) * (1 / 6))
+
+    def derivative(self, x: Term, y: Term) -> Term:
+        return ex.where(x <= -3, 0, ex.where(x >= 3, 1, x * (1 / 3) + 0.5))
 
 
 class Softplus(RealFunction):

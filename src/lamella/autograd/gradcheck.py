@@ -13,6 +13,9 @@ from lamella.core import checks
 from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, LamellaError, StateError
 
+# Each order takes several times as long as the one before.
+_HIGHEST_ORDER = 5
+
 
 class GradientError(LamellaError, AssertionError):
     """A gradient disagrees with finite differences."""
@@ -41,7 +44,7 @@ def gradcheck(
     rtol, atol = checks.number("rtol", rtol, 0), checks.number("atol", atol, 0)
     if not checks.number("eps", eps, 0):
         raise ArgumentError("eps must be above 0")
-    order = checks.integer("order", order, 1)
+    order = checks.integer("order", order, 1, _HIGHEST_ORDER)
     if len(inputs) == 1 and isinstance(inputs[0], list | tuple):
         inputs = tuple(inputs[0])
     arguments = tree.map_leaves(_float64_leaf, inputs)

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core.array import Spec
+from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.execute import call, call_all
 from lamella.core.op import Backward, Gradients, Op, Outputs
 from lamella.primitives.matmul import product
 from lamella.primitives.recurrent_cells import Cell
+from lamella.primitives.recurrent_expansion import unrolled
 
 #: The inputs of a Recurrence. All from BIAS on are optional, and absent states are zero.
 X, WEIGHT, RECURRENT, BIAS, EXTRA, MASK, HIDDEN_STATE, CELL_STATE = range(8)
@@ -98,6 +99,9 @@ class Recurrence(_OverTime):
         op = RecurrenceGradient(self.cell, self.reverse, wanted)
         results = dict(zip(wanted, call_all(op, *saved, dh, dc, dy, step.outputs[-1]), strict=True))
         return [results.get(slot) for slot in range(CELL_STATE + 1)]
+
+    def expand(self, x: Array, *others: Any) -> Sequence[Array]:
+        return unrolled(self.cell, self.times(x.shape[2]), x, *others)[not self.sequence :]
 
 
 @dataclass(frozen=True)

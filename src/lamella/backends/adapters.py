@@ -25,7 +25,7 @@ def require(condition: object) -> None:
 class Adapters(dict[type[Op], Adapter]):
     """Those of one back end, by the type of op, or else by its nearest base class."""
 
-    def register(self, *kinds: type[Op]) -> Callable[[Adapter], Adapter]:
+    def register(self, *kinds: type) -> Callable[[Adapter], Adapter]:
         def decorate(adapter: Adapter) -> Adapter:
             self.update(dict.fromkeys(kinds, adapter))
             return adapter

@@ -13,8 +13,6 @@ from lamella.primitives.special import NormalDistribution
 # Beyond this every gate is exactly 0 or 1. Stopping here keeps infinity from meeting zero.
 _SATURATED = 1000.0
 
-sigmoid = ex.sigmoid
-
 
 class ReLU(RealFunction):
     """max(x, 0). NaN stays NaN, and the slope at 0 is 0."""
@@ -195,7 +193,7 @@ class HardSigmoid(RealFunction):
         return ex.clip(x * self.slope + self.offset, 0, 1)
 
     def derivative(self, x: Term, y: Term) -> Term:
-        return ex.where((y > 0) & (y < 1), ex.constant(self.slope, y.dtype), 0)
+        return ((y > 0) & (y < 1)).astype(y.dtype) * self.slope
 
     def in_onnx(self, node: AddNode, *inputs: str) -> str:
         return node("HardSigmoid", *inputs, alpha=self.slope, beta=self.offset)

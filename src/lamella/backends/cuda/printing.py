@@ -2,10 +2,13 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
-from lamella.backends.cuda.structs import Struct
 from lamella.core.dtypes import DType
+from lamella.primitives import expression as ex
+from lamella.primitives.derivative import derivative
 from lamella.primitives.expression import Expression, Instruction
+from lamella.primitives.recurrent_activations import FORMULAS
 
 #: By the kind and the size of a dtype.
 TYPES = dict(
@@ -82,7 +85,7 @@ def _computed(step: Instruction) -> str:
 
 
 @lru_cache(maxsize=1024)
-def map_kernel(expression: Expression) -> tuple[str, Struct]:
+def map_kernel(expression: Expression) -> tuple[str, tuple[int | float, ...]]:
     """The source of `map(count, constants, each operand and its Walk, the dense outputs)`.
 
     Also its constants. They are an argument, so that other settings need no other compilation.
@@ -110,3 +113,21 @@ def map_kernel(expression: Expression) -> tuple[str, Struct]:
         "}",
     ]
     return "\n".join(lines), tuple(constants)
+
+
+def cell_functions(real: DType) -> str:
+    """`cell_value` and `cell_slope`, which take a position in `FORMULAS`, x and two numbers."""
+    x, *numbers = ex.operands([real] * 3)
+    values = [one.value(x, *numbers[: len(one.defaults)]) for one in FORMULAS.values()]
+    slopes: list[Any] = [derivative(value, x, ex.constant(1, real)) for value in values]
+    lines = []
+    for name, terms in (("cell_value", values), ("cell_slope", slopes)):
+        lines.append(f"__device__ inline real {name}(Int formula, real x0, real x1, real x2) {{")
+        for position, term in enumerate(terms):
+            expression = Expression.of([term], [real] * 3)
+            body = " ".join(statements(expression, "x{0}"))
+            lines.append(
+                f"  if (formula == {position}) {{ {body} return v{expression.outputs[0]}; }}"
+            )
+        lines += ["  return 0;", "}"]
+    return "\n".join(lines)

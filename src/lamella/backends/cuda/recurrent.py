@@ -17,15 +17,12 @@ from lamella.core.dtypes import BOOL, Buffer
 from lamella.primitives import expression as ex
 from lamella.primitives.expression import Expression
 from lamella.primitives.recurrent import EXTRA, MASK, RECURRENT, Recurrence, RecurrenceGradient, X
+from lamella.primitives.recurrent_activations import FORMULAS
 from lamella.primitives.recurrent_cells import GRUCell, LSTMCell, PlainCell
 
 _TIME_FIRST = (2, 0, 1)
-# In the order of `Kind` and of `Formula` in kernels/recurrent.cu.
+# In the order of `Kind` in kernels/recurrent.cu.
 _KINDS = (PlainCell, LSTMCell, GRUCell)
-_FORMULAS = (
-    *("tanh", "sigmoid", "relu", "identity", "softsign", "softplus", "abs", "gauss", "hard_tanh"),
-    *("hard_sigmoid", "leaky_relu", "elu"),
-)
 # Where a GRU that resets before its last product traces what that product read.
 _SOURCE_PART = 4
 
@@ -47,7 +44,7 @@ class _Sweep:
         self.cell: Struct = (kind, cell.gate_count, parts, self.hidden, self.time)
         for role in ("activation", "gate_activation", "cell_activation"):
             name, numbers = getattr(cell, role, cell.activation)
-            self.cell += (_FORMULAS.index(name), *[*map(float, numbers), 0.0, 0.0][:2])
+            self.cell += (list(FORMULAS).index(name), *[*map(float, numbers), 0.0, 0.0][:2])
         self.scratch = Scratch()
         self.products = Products(self.scratch, request)
         self.driven = self.scratch.take((self.time, self.batch, self.width), self.real)

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from lamella.backends.cuda.printing import cell_functions, type_of
 from lamella.core import checks, extras
 from lamella.core.changes import SETTINGS
 from lamella.core.dtypes import FLOAT32, DType
@@ -63,19 +64,19 @@ def configure_cuda(
 
 def kernel_source(real: DType) -> str:
     """All of our written kernels, for one float type."""
-    return _joined(real, *sorted(file.name for file in _KERNELS.glob("*.cu")))
+    names = sorted(file.name for file in _KERNELS.glob("*.cu"))
+    return "\n".join([printed_source(cell_functions(real), real), *map(_file, names)])
 
 
-def printed_source(text: str) -> str:
-    """A kernel that was printed from an expression, after what that relies on."""
-    return f'{_joined(FLOAT32)}\n#line 1 "printed"\n{text}'
+def printed_source(text: str, real: DType = FLOAT32) -> str:
+    """Code that was printed from expressions, after the headers that it relies on."""
+    headers = [f"typedef {type_of(real)} real;", _file("common.cuh"), _file("map.cuh")]
+    return "\n".join([*headers, '#line 1 "printed"', text])
 
 
 @cache
-def _joined(real: DType, *names: str) -> str:
-    files = ["common.cuh", "map.cuh", *names]
-    parts = [f'#line 1 "{name}"\n{(_KERNELS / name).read_text()}' for name in files]
-    return "\n".join([f"typedef {'float' if real == FLOAT32 else 'double'} real;", *parts])
+def _file(name: str) -> str:
+    return f'#line 1 "{name}"\n{(_KERNELS / name).read_text()}'
 
 
 class Session:

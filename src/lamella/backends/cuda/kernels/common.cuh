@@ -104,8 +104,6 @@ __device__ inline real sigmoid(real x) {
   return (x >= 0 ? real(1) : decay) / (1 + decay);
 }
 
-__device__ inline real softplus(real x) { return at_least(x, 0) + log1p(exp(-fabs(x))); }
-
 __device__ inline bool is_real(const bool* mask, const Walk& walk, Int index) {
   return !mask || mask[walk.at(index)];
 }

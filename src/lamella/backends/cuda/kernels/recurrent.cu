@@ -1,88 +1,17 @@
 // One time step of the cells in primitives/recurrent_cells.py, between the matrix products.
-// An item is (sample, hidden unit). The enums follow the tables in recurrent.py.
+// An item is (sample, hidden unit). `Kind` follows the table in recurrent.py.
 
 namespace cells {
 
 enum Kind { kPlain, kLSTM, kGRU, kGRUResetBefore };
 
-enum Formula {
-  kTanh,
-  kSigmoid,
-  kReLU,
-  kIdentity,
-  kSoftSign,
-  kSoftplus,
-  kAbs,
-  kGauss,
-  kHardTanh,
-  kHardSigmoid,
-  kLeakyReLU,
-  kELU
-};
-
+// One of primitives/recurrent_activations.py, from which printing.py writes these two.
 struct Function {
   Int formula;
   double first, second;
 
-  __device__ real operator()(real x) const {
-    const real a = first, b = second;
-    switch (formula) {
-      case kTanh:
-        return tanh(x);
-      case kSigmoid:
-        return sigmoid(x);
-      case kReLU:
-        return at_least(x, 0);
-      case kIdentity:
-        return x;
-      case kSoftSign:
-        return x / (1 + fabs(x));
-      case kSoftplus:
-        return softplus(x);
-      case kAbs:
-        return fabs(x);
-      case kGauss:
-        return exp(-x * x);
-      case kHardTanh:
-        return clipped(x, -1, 1);
-      case kHardSigmoid:
-        return clipped(a * x + b, 0, 1);
-      case kLeakyReLU:
-        return x > 0 ? x : a * x;
-      default:
-        return x > 0 ? x : a * expm1(x);
-    }
-  }
-
-  __device__ real slope(real x) const {
-    const real a = first, y = (*this)(x);
-    switch (formula) {
-      case kTanh:
-        return 1 - y * y;
-      case kSigmoid:
-        return y * (1 - y);
-      case kReLU:
-        return !(y <= 0);
-      case kIdentity:
-        return 1;
-      case kSoftSign:
-        return (1 - fabs(y)) * (1 - fabs(y));
-      case kSoftplus:
-        return sigmoid(x);
-      case kAbs:
-        return sign_of(x);
-      case kGauss:
-        return -2 * x * y;
-      case kHardTanh:
-        return fabs(y) < 1;
-      case kHardSigmoid:
-        return a * (y > 0 && y < 1);
-      case kLeakyReLU:
-        return x > 0 ? real(1) : a;
-      default:
-        return x > 0 ? real(1) : y + a;
-    }
-  }
+  __device__ real operator()(real x) const { return cell_value(formula, x, first, second); }
+  __device__ real slope(real x) const { return cell_slope(formula, x, first, second); }
 };
 
 struct Cell {

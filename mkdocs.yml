@@ -82,6 +82,7 @@ nav:
       - reference/input-types.md
       - reference/masks.md
       - reference/variables.md
+      - reference/numpy.md
       - reference/indexing.md
       - reference/workspaces.md
       - reference/loading.md

@@ -181,13 +181,8 @@ def test_a_mask_that_a_layer_gave_fills_the_padding_of_any_value():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda w: np.roll(w, 1),
-        lambda w: np.concatenate([w, w]),
-        lambda w: np.where(np.arange(4) > 1, w, 0),
-        lambda w: np.clip(w, 0, 1),
-        lambda w: np.dot(np.ones(4), w),
-        lambda w: np.linalg.norm(w),
-        lambda w: np.split(w, 2)[0] + np.cumsum(w)[:2],
+        lambda w: np.median(w),
+        lambda w: np.convolve(w, w),
         lambda w: np.full_like(np.ones(4), w),
         lambda w: np.copyto(np.ones(4), w),
         lambda w: ops.tanh([w, w]),

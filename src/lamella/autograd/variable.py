@@ -10,7 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from lamella.autograd import keys, time_axes
+from lamella.autograd.display import values_as_text
 from lamella.autograd.gradients import add_gradients
+from lamella.autograd.numpy_protocol import FUNCTIONS, on_variables
 from lamella.autograd.tape import Edge, Node, Result, grad_enabled, new_leaves, no_grad
 from lamella.autograd.time_axes import TimeAxes
 from lamella.core import checks
@@ -66,7 +68,7 @@ class Variable:
 
     __slots__ = (
         *("__weakref__", "_closed", "_compute", "_data", "_grad", "_result", "_trainable"),
-        "time_axes",
+        *("_detached", "time_axes"),
     )
     #: Where it has time steps, and their masks.
     time_axes: TimeAxes
@@ -253,8 +255,10 @@ class Variable:
         self.data.assign(array)
 
     def detach(self) -> Self:
-        """A constant on the same `data`."""
-        return type(self)(self)
+        """A constant on the same `data`. NumPy's functions take it for its values."""
+        other = type(self)(self)
+        other._detached = True
+        return other
 
     def retain(self) -> Self:
         """Another handle on this value and its graph, which has its own `close`."""
@@ -287,6 +291,10 @@ class Variable:
         """A copy of the value."""
         self._note_export()
         return self.data.read().copy()
+
+    def tolist(self) -> Any:
+        """The value as nested lists of Python numbers."""
+        return self.numpy().tolist()
 
     def _note_export(self) -> None:
         for time in self.time_axes:
@@ -327,7 +335,9 @@ class Variable:
         if self._data is None:
             return f"Variable({'closed' if self._closed else 'lazy'})"
         trainable = ", requires_grad=True" if self._trainable else ""
-        return f"Variable(shape={self.shape}, dtype={self.dtype}{trainable})"
+        values = values_as_text(self._data, "Variable(")
+        shown = "" if values is None else values + (",\n" + " " * 9 if "\n" in values else ", ")
+        return f"Variable({shown}shape={self.shape}, dtype={self.dtype}{trainable})"
 
     @property
     def edge(self) -> Edge | None:
@@ -462,15 +472,26 @@ class Variable:
         return self.data.__array__(dtype, copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        """Those that call a method, as `np.sum` does, are differentiable. No other drops it."""
-        if function is np.ravel and len(args) == 1 and not options and self._is_tracked():
-            return self.reshape(-1)
+        """Those of the table and those that call a method, as `np.sum` does, are differentiable.
+
+        No other drops a gradient.
+        """
+        given = args, options
+        if function in FUNCTIONS:
+            wants_values = all(map(_is_detached, _variables_in(given)))
+            result = NotImplemented if wants_values else on_variables(function, args, options)
+            if result is not NotImplemented:
+                return result
+            if isinstance(options.get("out"), Variable):
+                raise ArgumentError("NumPy cannot write into a Variable; use assign")
+            given = _as_arrays(given)  # Or NumPy would come back by calling a method.
         # An array's own hook runs the function as if there were none.
-        result = np.empty(0).__array_function__(function, (np.ndarray,), args, options)
+        result = np.empty(0).__array_function__(function, (np.ndarray,), *given)
         used = (args[1:], options) if function in _SHAPED_LIKE else (args, options)
         dropping = function not in _ONLY_READING and (result is None or _holds_floats(result))
         if dropping and _holds_tracked(used):
-            raise _dropped(f"np.{function.__name__}")
+            how = " used this way" if function in FUNCTIONS else ""
+            raise _dropped(f"np.{function.__name__}{how}")
         return result
 
     def sum(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
@@ -505,6 +526,14 @@ class Variable:
     def min(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
         """The smallest values. Ties share the gradient equally."""
         return self._reduce(lambda axes: Extremum(axes, largest=False), axis, keepdims, unset)
+
+    def any(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
+        """Whether any element is true, along one axis or several; by default of all."""
+        return (self != 0).sum(axis, keepdims, **unset) > 0
+
+    def all(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
+        """Whether every element is true, along one axis or several; by default of all."""
+        return (self == 0).sum(axis, keepdims, **unset) == 0
 
     def argmax(self, axis: int | None = None, keepdims: bool = False, **unset: None) -> "Variable":
         """The position of the largest value along `axis`, or in the flattened array."""
@@ -559,6 +588,72 @@ class Variable:
         """`transpose()`."""
         return self.transpose()
 
+    @property
+    def mT(self) -> "Variable":  # noqa: N802
+        """With the last two axes swapped."""
+        return _by_table(np.matrix_transpose, self)
+
+    def swapaxes(self, axis1: int, axis2: int) -> "Variable":
+        """A copy with these two axes swapped."""
+        return _by_table(np.swapaxes, self, axis1, axis2)
+
+    def squeeze(self, axis: Axes = None) -> "Variable":
+        """Without these axes of extent 1; by default without all such."""
+        return _by_table(np.squeeze, self, axis)
+
+    def unsqueeze(self, axis: checks.Ints) -> "Variable":
+        """With new axes of extent 1 at these places of the result, as `np.expand_dims` gives."""
+        return _by_table(np.expand_dims, self, axis)
+
+    def ravel(self) -> "Variable":
+        """`reshape(-1)`."""
+        return self.reshape(self.size)
+
+    def flatten(self, start: int = 0, end: int = -1) -> "Variable":
+        """A copy with the axes from `start` to `end` merged; by default all of them."""
+        shape = self.shape or (1,)
+        first, last = checks.axis(start, len(shape)), checks.axis(end, len(shape))
+        if first > last:
+            raise ArgumentError(f"flatten wants start before end, got the axes {first} and {last}")
+        merged = math.prod(shape[first : last + 1])
+        return self.copy().reshape(*shape[:first], merged, *shape[last + 1 :])
+
+    def copy(self) -> "Variable":
+        """The same values in memory of their own. The gradient passes through it."""
+        return self[...]
+
+    def take(self, indices: Any, axis: int | None = None) -> "Variable":
+        """The elements at these positions along `axis`, or in the flattened array."""
+        return _by_table(np.take, self, indices, axis)
+
+    def repeat(self, repeats: Any, axis: int | None = None) -> "Variable":
+        """Each element so many times in a row, along `axis` or in the flattened array."""
+        return _by_table(np.repeat, self, repeats, axis)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "Variable":
+        """The diagonals of the matrices on these two axes, along the result's last axis."""
+        return _by_table(np.diagonal, self, offset, axis1, axis2)
+
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "Variable":
+        """The sums of `diagonal`."""
+        return _by_table(np.trace, self, offset, axis1, axis2)
+
+    def clip(self, min: Any = None, max: Any = None) -> "Variable":
+        """Limited to these numbers or arrays. The slope at both bounds is 1."""
+        return _by_table(np.clip, self, min, max)
+
+    def cumsum(self, axis: int | None = None) -> "Variable":
+        """The running sum along `axis`, or in the flattened array."""
+        return _by_table(np.cumsum, self, axis)
+
+    def prod(self, axis: Axes = None, keepdims: bool = False) -> "Variable":
+        """The product over one axis or several; by default over all."""
+        return _by_table(np.prod, self, axis, keepdims=keepdims)
+
+    def dot(self, other: Any) -> "Variable":
+        """As `np.dot`, which for vectors and matrices is `@`."""
+        return _by_table(np.dot, self, other)
+
     def astype(self, dtype: Any) -> "Variable":
         """A copy in another dtype, or in the same."""
         return apply(Copy(Variable(dtype=as_dtype(dtype)).dtype), self)
@@ -595,11 +690,35 @@ _SHAPED_LIKE = (np.empty_like, np.zeros_like, np.ones_like, np.full_like)
 _ONLY_READING = (np.save, np.savez, np.savez_compressed, np.savetxt, np.histogram)
 
 
+def _by_table(function: Any, *args: Any, **options: Any) -> Variable:
+    result: Variable = FUNCTIONS[function](*args, **options)
+    return result
+
+
+def _variables_in(values: Any) -> Iterator[Variable]:
+    """However they are nested."""
+    if isinstance(values, Variable):
+        yield values
+    elif isinstance(values, list | tuple | dict):
+        for item in values.values() if isinstance(values, dict) else values:
+            yield from _variables_in(item)
+
+
+def _as_arrays(values: Any) -> Any:
+    if isinstance(values, dict):
+        return {key: _as_arrays(item) for key, item in values.items()}
+    if type(values) in (list, tuple):
+        return type(values)(map(_as_arrays, values))
+    return np.asarray(values) if isinstance(values, Variable) else values
+
+
+def _is_detached(variable: Variable) -> bool:
+    return hasattr(variable, "_detached") and not variable.requires_grad
+
+
 def _holds_tracked(values: Any) -> bool:
-    """Whether a gradient would pass through any of these, however they are nested."""
-    if isinstance(values, list | tuple | dict):
-        return any(map(_holds_tracked, values.values() if isinstance(values, dict) else values))
-    return isinstance(values, Variable) and values._is_tracked()
+    """Whether a gradient would pass through any of these."""
+    return any(variable._is_tracked() for variable in _variables_in(values))
 
 
 def _holds_floats(result: Any) -> bool:
@@ -612,7 +731,7 @@ def _holds_floats(result: Any) -> bool:
 
 def _dropped(what: str) -> ArgumentTypeError:
     return ArgumentTypeError(
-        f"{what} would drop the gradient; use a function of lamella.ops, such as ops.stack, or "
+        f"{what} would drop the gradient; use a function of lamella.ops or np.stack, or "
         "pass variable.detach() or float(variable) if that is intended"
     )
 

@@ -24,6 +24,7 @@ from lamella.core.storage import Storage
 from lamella.core.timers import timed
 from lamella.nn import masking, members, settings
 from lamella.nn.insertion import Conversion, next_conversion
+from lamella.nn.inspection.notebook import html_table
 from lamella.nn.masks import Mask, Masks, common_mask, mask_for
 from lamella.nn.mode import current_mode, for_forward, in_mode, is_training
 from lamella.nn.random_weights import note_as_built
@@ -750,6 +751,13 @@ class Layer(metaclass=Constructed):
 
     def summary(self) -> str:
         """What the layer is: its settings, shapes, geometry and weights."""
+        lines = [repr(self), *(f"  {name}: {value}" for name, value in self._facts().items())]
+        return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        return html_table(repr(self), (), [(key, str(fact)) for key, fact in self._facts().items()])
+
+    def _facts(self) -> dict[str, object]:
         facts: dict[str, object] = {"name": self.name} if self.name else {}
         if self.input_shapes is not None:
             facts["input"] = ", ".join(map(str, self.input_shapes))
@@ -759,8 +767,7 @@ class Layer(metaclass=Constructed):
                 facts |= self.geometry._asdict()  # type: ignore[attr-defined]
         facts |= {name: variable.shape for name, variable in self.variables().items()}
         facts["computes"] = f"in {self.dtype} on {self.device}{', frozen' if self.frozen else ''}"
-        lines = [repr(self), *(f"  {name}: {value}" for name, value in facts.items())]
-        return "\n".join(map(printable, lines))
+        return facts
 
     def watch(self, *, keep: bool = True) -> Watch:
         """Starts timing this layer and, with `keep`, keeping its activations and gradients.

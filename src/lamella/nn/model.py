@@ -21,7 +21,8 @@ from lamella.nn.graph.names import by_name
 from lamella.nn.graph.precision import dtype_of
 from lamella.nn.inspection.drawing import svg
 from lamella.nn.inspection.footprint import describe_memory
-from lamella.nn.inspection.summary import describe_split, summarise
+from lamella.nn.inspection.notebook import html_table
+from lamella.nn.inspection.summary import describe_split, summarise, summarise_in_html
 from lamella.nn.inventory import Inventory
 from lamella.nn.layer import Layer, adapted, any_symbol, inserted
 from lamella.nn.masks import Mask, Masks, mask_for
@@ -470,6 +471,13 @@ class Model(Layer):
             else describe_split(self, parallel, ranks, count)
         )
         return f"{table}\n{rest}"
+
+    def _repr_html_(self) -> str:
+        title = self.name or type(self).__name__
+        if self.built:
+            return summarise_in_html(title, self.graph, self.existing_parameters())
+        rows = [(name, repr(layer)) for name, layer in self.children().items()]
+        return html_table(title, (), rows, "It is built when it first sees data.")
 
     def shards(
         self,

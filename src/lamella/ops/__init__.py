@@ -1,6 +1,7 @@
 """Differentiable functions of Variables and arrays."""
 
 from lamella.autograd.variable import matmul
+from lamella.ops import numpy_functions as _numpy_functions  # noqa: F401  It fills a table.
 from lamella.ops.activations import (
     clip,
     elu,

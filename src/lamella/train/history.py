@@ -6,6 +6,7 @@ from typing import Any, SupportsIndex
 
 from lamella.core.errors import IndexingError
 from lamella.core.spelling import suggest
+from lamella.train.report.learning import for_notebook
 
 #: One epoch's number and metrics, all of which are floats but for a confusion matrix.
 Record = dict[str, Any]
@@ -25,6 +26,9 @@ class History(list[Record]):
         if isinstance(item, str):
             return any(item in record for record in self)
         return super().__contains__(item)
+
+    def _repr_html_(self) -> str:
+        return for_notebook(self)
 
 
 def as_json(record: Record) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from lamella.autograd.variable import Variable
 from lamella.core.tables import table
+from lamella.nn.inspection.notebook import html_table
 from lamella.nn.symbol import Symbol
 from lamella.parallel.inspection import fitted_layout, layer_rows
 
@@ -12,6 +13,14 @@ _HEADINGS = ("layer", "type", "from", "output shape", "parameters")
 
 
 def summarise(graph: Any, parameters: Sequence[Variable]) -> str:
+    return f"{table(_HEADINGS, _rows(graph), right=[4])}\n{_totals(parameters)}"
+
+
+def summarise_in_html(title: str, graph: Any, parameters: Sequence[Variable]) -> str:
+    return html_table(title, _HEADINGS, _rows(graph), _totals(parameters), right=[4])
+
+
+def _rows(graph: Any) -> Sequence[Sequence[str]]:
     rows = [(graph.name_of(item), "Input", "", str(item.data_shape), "") for item in graph.inputs]
     seen = set()
     for symbol in graph.calls:
@@ -23,9 +32,13 @@ def summarise(graph: Any, parameters: Sequence[Variable]) -> str:
         kind += " (inserted)" if getattr(layer, "inserted", False) else ""
         parents = ", ".join(map(graph.name_of, symbol.parents))
         rows.append((graph.name_of(symbol), kind, parents, shape_text(symbol), size))
+    return rows
+
+
+def _totals(parameters: Sequence[Variable]) -> str:
     total = sum(parameter.size for parameter in parameters)
     trainable = sum(parameter.size for parameter in parameters if parameter.requires_grad)
-    return f"{table(_HEADINGS, rows, right=[4])}\n{total:,} parameters, {trainable:,} trainable"
+    return f"{total:,} parameters, {trainable:,} trainable"
 
 
 def describe_split(model: Any, parallel: Any, ranks: int | None, batch_size: int) -> str:

@@ -57,11 +57,11 @@ def block(parts: Iterable[str], look: str = "") -> str:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:
     lines = [[text("th", heading) for heading in headings]]
-    lines += [[text("td", _cell(value)) for value in row] for row in rows]
+    lines += [[text("td", cell(value)) for value in row] for row in rows]
     return f"<table>{''.join('<tr>' + ''.join(line) + '</tr>' for line in lines if line)}</table>"
 
 
-def _cell(value: str | float) -> str:
+def cell(value: str | float) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, int):

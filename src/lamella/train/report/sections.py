@@ -1,6 +1,5 @@
 """The report's sections, and the passes over the data that they need."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -16,9 +15,8 @@ from lamella.core.random import keys_kept
 from lamella.data import Dataset
 from lamella.nn.interface import svg
 from lamella.primitives.expression import sigmoid
-from lamella.train.history import Record
 from lamella.train.profiling import Profile
-from lamella.train.report import page, plots
+from lamella.train.report import learning, page, plots
 from lamella.train.report.findings import Classified, Distribution, Findings, Regressed, compare
 from lamella.train.source import Source, as_arguments
 from lamella.train.step.stepper import Stepper
@@ -37,6 +35,7 @@ _NO_LOSS = (
 )
 
 Groups = dict[str, Sequence[Distribution]]
+Record = Mapping[str, Any]
 
 
 class TrainerLike(Protocol):
@@ -141,15 +140,9 @@ def _summary(
 
 
 def _learning(history: Sequence[Record]) -> Iterator[str]:
-    curves: dict[str, Any] = defaultdict(lambda: {"training": {}, "validation": {}})
-    for number, record in enumerate(history, start=1):
-        for key, value in record.items():
-            if key != "epoch" and isinstance(value, int | float):
-                side = "validation" if key.startswith("val_") else "training"
-                curves[key.removeprefix("val_")][side][record.get("epoch", number)] = value
-    if curves:
+    if curves := learning.curves(history):
         yield page.text("h2", "Learning curves")
-        yield page.block((plots.learning_curve(*item) for item in curves.items()), "plots")
+        yield page.block(curves, "plots")
 
 
 def _classification(found: Mapping[str, Classified]) -> Iterator[str]:

@@ -37,7 +37,8 @@ def place(lowered: Lowered, *, in_place: bool = True, reuse: bool = True) -> Pla
     leases = _lifetimes(lowered)
     if in_place:
         for position, step in enumerate(lowered.steps):
-            _overwrite_dying_input(step, position, leases)
+            for slot in step.kernel.overwriters:
+                _overwrite_dying_input(step, slot, position, leases)
     by_device: dict[str, list[Lease]] = {}
     for lease in sorted(dict.fromkeys(leases.values()), key=lambda lease: -lease.nbytes):
         by_device.setdefault(lease.device, []).append(lease)
@@ -82,8 +83,10 @@ def _lifetimes(lowered: Lowered) -> dict[Block, Lease]:
     return leases
 
 
-def _overwrite_dying_input(step: Step, position: int, leases: dict[Block, Lease]) -> None:
-    output = step.outputs[0]
+def _overwrite_dying_input(
+    step: Step, number: int, position: int, leases: dict[Block, Lease]
+) -> None:
+    output = step.outputs[number]
     if output.block not in leases or output.layout is None:
         return
     for slot in step.kernel.overwrites:
@@ -99,7 +102,8 @@ def _overwrite_dying_input(step: Step, position: int, leases: dict[Block, Lease]
             for index, other in enumerate(step.inputs)
         )
         alike = tensor.lies_in(output.layout) and tensor.spec.nbytes == tensor.block.nbytes
-        if lease.last == position and safe and alike:
+        taken = any(leases.get(other.block) is lease for other in step.outputs)
+        if lease.last == position and safe and alike and not taken:
             lease.last = leases[output.block].last
             leases[output.block] = lease
             return

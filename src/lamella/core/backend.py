@@ -93,6 +93,8 @@ class Kernel:
     device: str = CPU
     #: What `bind` launches, if all of that is native. A plan then binds these itself.
     routines: tuple[Routine, ...] = ()
+    #: The outputs that may take over the memory of those inputs, where it is not just the first.
+    overwriters: tuple[int, ...] = (0,)
 
 
 def run_all(launches: Sequence[BoundLaunch]) -> None:

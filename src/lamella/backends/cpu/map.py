@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lamella.backends.adapters import merged_axes, require
 from lamella.backends.cpu.binding import adapted, adapts, routine
@@ -33,11 +34,13 @@ def map_kernel(request: Request, op: Op) -> Kernel:
         if closing:
             by_axes.setdefault(closing.axes, []).append(number)
     launches = list(by_axes.values()) or [[]]
-    launches[-1][:0] = [number for number, closing in enumerate(whole.closings) if not closing]
+    unreduced = tuple(number for number, closing in enumerate(whole.closings) if not closing)
+    launches[-1][:0] = unreduced
     routines = [_routine(request, whole, layout, outputs) for outputs in launches]
     forms = {slot: request.as_it_lies(slot) for slot in range(len(inputs))}
-    alike = () if whole.closings[0] else [n for n, x in enumerate(inputs) if x.shape == shape]
-    return adapted(request, routines, layout=layout, forms=forms, overwrites=tuple(alike))
+    alike = tuple(slot for slot, x in enumerate(inputs) if x.shape == shape)
+    kernel = adapted(request, routines, layout=layout, forms=forms, overwrites=alike)
+    return replace(kernel, overwriters=unreduced)
 
 
 def _layout(request: Request, shape: Shape) -> Layout:

@@ -37,7 +37,7 @@ def gather_maps(program: Program, *, aliased: bool = False) -> Program:
             members[call] for call in sorted(group.calls, key=order.__getitem__) if call in members
         ]
         if len(own) > 1 or (own and own[0].broadcasts):
-            calls += _joined(own, grouping.outputs(group))
+            calls += _joined(own, group.outputs)
         else:
             calls.append(own[0].call if own else group.calls[0])
     return prune(replace(program, calls=calls))

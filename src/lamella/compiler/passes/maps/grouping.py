@@ -8,11 +8,11 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from lamella.compiler.passes.maps.members import Member, bases, uses_gpu
+from lamella.compiler.passes.maps.members import Member, Operand, bases, uses_gpu
 from lamella.compiler.passes.order import prerequisites
 from lamella.compiler.program import Call, Program, Value
 
@@ -32,13 +32,23 @@ class Group:
 
     calls: list[Call]
     position: float
-    #: How often its calls read each value.
-    reads: Counter[Value]
     #: The calls outside it that it waits for.
     waits: set[Call]
+    #: What it reads from outside, and what it makes that is needed there.
+    inputs: list[Operand]
+    outputs: list[Value]
+    #: How often its calls read each of those.
+    reads: Counter[Value]
+    #: The axes of each output that is reduced.
+    reduced: dict[Value, tuple[int, ...]]
+    instructions: int
     #: No group that waits for it, of those that the sweep has passed, is before this.
     deadline: float = math.inf
-    made: set[Value] = field(default_factory=set)
+
+    @property
+    def arrays(self) -> list[Value]:
+        """The inputs that are not repeated along any axis."""
+        return [value for value, extents in self.inputs if extents and 1 not in extents]
 
 
 class _Memory:
@@ -75,12 +85,15 @@ class _Memory:
     def last_use(self, value: Value) -> float:
         return self._last[self.base(value)]
 
+    def has_stops(self, start: float, stop: float) -> bool:
+        return bisect_right(self._stops, start) < bisect_left(self._stops, stop)
+
     def take(self, changes: Iterable[_Change]) -> bool:
         """Makes these changes, if there is room for them."""
         spans = [
-            (first, end, nbytes)
+            (bisect_right(self._stops, start), bisect_left(self._stops, stop), nbytes)
             for start, stop, nbytes in changes
-            if (first := bisect_right(self._stops, start)) < (end := bisect_left(self._stops, stop))
+            if self.has_stops(start, stop)
         ]
         if not spans:
             return True
@@ -106,8 +119,7 @@ class Grouping:
         self._uses.update(program.results)
         waits = prerequisites(program)
         self._group = {
-            call: Group([call], at, Counter(call.reads), waits[call], made=set(call.outputs))
-            for at, call in enumerate(program.calls)
+            call: self._alone(call, at, waits[call]) for at, call in enumerate(program.calls)
         }
         # Chains form first. Otherwise a chain's first link could join what made its input, and
         # leave its result to be stored for the rest.
@@ -117,15 +129,13 @@ class Grouping:
     def groups(self) -> list[Group]:
         return sorted(dict.fromkeys(self._group.values()), key=lambda group: group.position)
 
-    def outputs(self, *groups: Group) -> list[Value]:
-        """What they make that is needed outside them."""
-        return [
-            value
-            for group in groups
-            for call in group.calls
-            for value in call.outputs
-            if value.storage or self._uses[value] > sum(each.reads[value] for each in groups)
-        ]
+    def _alone(self, call: Call, position: int, waits: set[Call]) -> Group:
+        group = Group([call], position, waits, [], list(call.outputs), Counter(call.reads), {}, 0)
+        if member := self._members.get(call):
+            closings = zip(call.outputs, member.closings, strict=True)
+            group.reduced = {value: closing.axes for value, closing in closings if closing}
+            group.inputs, group.instructions = member.operands, len(member.expression.instructions)
+        return group
 
     def _sweep(self, *, chains_only: bool) -> None:
         groups = self.groups()
@@ -133,34 +143,23 @@ class Grouping:
             group.deadline = math.inf
         latest_reader: dict[Value, Call] = {}
         for group in groups:
-            if group.calls[0] in self._members:
-                partners = [self._producers[v] for v in group.reads if v in self._producers]
-                if not chains_only:
-                    whole = self._whole_inputs(group)
-                    partners += [latest_reader[value] for value in whole if value in latest_reader]
-                    latest_reader.update(dict.fromkeys(whole, group.calls[0]))
-                for call in sorted(partners, key=lambda call: -self._group[call].position):
-                    other = self._group[call]
-                    if other is not group and not (chains_only and other.deadline < math.inf):
-                        self._try_to_merge(other, group)
-            for call in group.waits:
+            partners = [self._producers[x] for x, _ in group.inputs if x in self._producers]
+            if not chains_only:
+                partners += [latest_reader[x] for x in group.arrays if x in latest_reader]
+                latest_reader.update(dict.fromkeys(group.arrays, group.calls[0]))
+            others = dict.fromkeys(self._group[call] for call in partners if call in self._members)
+            merged = group
+            for other in sorted(others, key=lambda other: -other.position):
+                if not chains_only or other.deadline == math.inf:
+                    merged = self._try_to_merge(other, merged)
+            for call in merged.waits:
                 waited = self._group[call]
-                waited.deadline = min(waited.deadline, group.position)
+                waited.deadline = min(waited.deadline, merged.position)
 
-    def _whole_inputs(self, *groups: Group) -> list[Value]:
-        """Those that are not repeated along any axis."""
-        operands = [x for group in groups for c in group.calls for x in self._members[c].operands]
-        return [
-            value
-            for value, extents in dict.fromkeys(operands)
-            if extents and 1 not in extents and not any(value in group.made for group in groups)
-        ]
-
-    def _try_to_merge(self, other: Group, group: Group) -> None:
-        """Takes `other`, which the sweep has passed, into `group`."""
-        first, last = other.calls[0], group.calls[0]
-        if first not in self._members or self._members[first].kind != self._members[last].kind:
-            return
+    def _try_to_merge(self, other: Group, group: Group) -> Group:
+        """The group in which `group` is afterwards. The sweep has passed `other`."""
+        if self._members[other.calls[0]].kind != self._members[group.calls[0]].kind:
+            return group
         waits = {c for c in other.waits | group.waits if self._group[c] not in (other, group)}
         ready = max((self._group[call].position for call in waits), default=-1)
         deadline = min(other.deadline, group.deadline)
@@ -168,64 +167,66 @@ class Grouping:
         if position >= deadline:
             position = (max(ready, min(other.position, group.position)) + deadline) / 2
         # Only a chain may go on into another phase, or deliberate recomputation would be undone.
-        chained = position == group.position and not other.made.isdisjoint(group.reads)
-        if not ready < position < deadline or not (chained or self._phase(other, group)):
-            return
-        if not self._fit(other, group):
-            return
-        if not self._memory.take(self._changes(other, position) + self._changes(group, position)):
-            return
-        group.calls[:0] = other.calls
-        group.reads += other.reads
-        group.made |= other.made
-        group.waits, group.position, group.deadline = waits, position, deadline
-        self._group.update(dict.fromkeys(other.calls, group))
-        self._memory.hold(group.reads, position)
+        chained = position == group.position and any(y in group.reads for y in other.outputs)
+        same_phase = other.calls[-1].origin.phase == group.calls[-1].origin.phase
+        if not ready < position < deadline or not (chained or same_phase):
+            return group
+        merged = self._union(other, group, position, waits)
+        if not self._fits(merged) or not self._memory.take(
+            self._changes(other, group, to=position)
+        ):
+            return group
+        merged.deadline = deadline
+        self._group.update(dict.fromkeys(merged.calls, merged))
+        self._memory.hold((value for value, _ in merged.inputs), position)
+        return merged
 
-    @staticmethod
-    def _phase(*groups: Group) -> bool:
-        """Whether they end in the same phase."""
-        return len({group.calls[-1].origin.phase for group in groups}) == 1
+    def _union(self, first: Group, second: Group, position: float, waits: set[Call]) -> Group:
+        made, reads = dict.fromkeys(first.outputs + second.outputs), first.reads.copy()
+        reads.update(second.reads)
+        outputs = []
+        for value in made:
+            if value.storage or self._uses[value] > reads[value]:
+                outputs.append(value)
+            elif value not in first.reduced and value not in second.reduced:
+                del reads[value]
+        inputs = [x for x in dict.fromkeys(first.inputs + second.inputs) if x.value not in made]
+        calls, reduced = first.calls + second.calls, first.reduced | second.reduced
+        instructions = first.instructions + second.instructions
+        return Group(calls, position, waits, inputs, outputs, reads, reduced, instructions)
 
-    def _fit(self, *groups: Group) -> bool:
-        """Whether one kernel can do the work of these."""
-        members = [self._members[call] for group in groups for call in group.calls]
-        if sum(len(member.expression.instructions) for member in members) > _MOST_INSTRUCTIONS:
-            return False
-        operands = {operand for member in members for operand in member.operands}
-        reduced = {
-            value: closing.axes
-            for member in members
-            for value, closing in zip(member.call.outputs, member.closings, strict=True)
-            if closing
-        }
-        if len(set(reduced.values())) > 1 or any(value in reduced for value, _ in operands):
-            return False
-        outputs = self.outputs(*groups)
-        inputs = [value for value, _ in operands if not any(value in g.made for g in groups)]
-        arrays = len(self._whole_inputs(*groups)) + len(outputs)
-        if arrays > _MOST_ARRAYS or len(inputs) + len(outputs) > self._most_operands:
+    def _fits(self, group: Group) -> bool:
+        """Whether one kernel can do its work."""
+        if (
+            group.instructions > _MOST_INSTRUCTIONS
+            or len(group.arrays) + len(group.outputs) > _MOST_ARRAYS
+            or len(group.inputs) + len(group.outputs) > self._most_operands
+            or len(set(group.reduced.values())) > 1
+            or any(value in group.reads for value in group.reduced)
+        ):
             return False
         # State is written element by element, so it must be read in just the same way.
-        homes = [value.storage for value in outputs if value.storage]
+        homes = [value.storage for value in group.outputs if value.storage]
         return not homes or (
             len(set(homes)) == len(homes)
-            and len({member.shape for member in members}) == 1
-            and all(v.storage or self._memory.base(v).storage not in homes for v in inputs)
+            and len({self._members[call].shape for call in group.calls}) == 1
+            and all(x.storage or self._memory.base(x).storage not in homes for x, _ in group.inputs)
         )
 
-    def _changes(self, group: Group, position: float) -> list[_Change]:
-        """What moving a group does to the bytes that are alive."""
-        if position == group.position:
-            return []
-        memory, inputs = self._memory, [value for value in group.reads if value not in group.made]
-        made = memory.nbytes(self.outputs(group))
-        if position > group.position:
-            held = [(memory.last_use(value), position, memory.nbytes([value])) for value in inputs]
-            return [*held, (group.position, position, -made)]
-        freed = memory.nbytes(
-            value
-            for value in inputs
-            if self._uses[value] == group.reads[value] and memory.base(value) is value
-        )
-        return [(position, group.position, made - freed)]
+    def _changes(self, *groups: Group, to: float) -> list[_Change]:
+        """What moving these groups does to the bytes that are alive."""
+        memory, changes = self._memory, []
+        for group in groups:
+            if not memory.has_stops(*sorted((group.position, to))):
+                continue
+            inputs = dict.fromkeys(value for value, _ in group.inputs)
+            made = memory.nbytes(group.outputs)
+            if to > group.position:
+                changes += [(memory.last_use(x), to, memory.nbytes([x])) for x in inputs]
+                changes.append((group.position, to, -made))
+            else:
+                freed = [
+                    x for x in inputs if self._uses[x] == group.reads[x] and memory.base(x) is x
+                ]
+                changes.append((to, group.position, made - memory.nbytes(freed)))
+        return changes

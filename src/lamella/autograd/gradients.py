@@ -196,7 +196,7 @@ def _input_gradients(
     inputs: dict[int, Any] = {}
     for slot, saved in node.inputs.items():
         inputs[slot] = saved and restore(saved)
-    if node.op.expands_for(create_graph):
+    if node.expands and node.op.expands_for(create_graph):
         return _through_expansion(node, list(inputs.values()), grads, wanted, create_graph)
     outputs = {}
     for slot, saved in node.outputs.items():

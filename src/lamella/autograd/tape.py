@@ -97,8 +97,8 @@ class Node:
     """One op call that a gradient can pass through."""
 
     __slots__ = (
-        *("__weakref__", "edges", "inputs", "kept", "op", "order", "origin", "output_count"),
-        *("outputs", "passed", "specs", "spent"),
+        *("__weakref__", "edges", "expands", "inputs", "kept", "op", "order", "origin"),
+        *("output_count", "outputs", "passed", "specs", "spent"),
     )
 
     def __init__(
@@ -119,7 +119,9 @@ class Node:
         self.output_count = len(outputs)
         self.inputs: dict[int, Saved | None] = {}
         self.outputs: dict[int, Saved] = {}
-        for slot in self._reads(edges, op.expands_for(create_graph=True)):
+        #: Whether some backward pass could need the op's expansion.
+        self.expands = op.expands_for(create_graph=True)
+        for slot in self._reads(edges, self.expands):
             array = inputs[slot]
             self.inputs[slot] = None if array is None else _save(array)
         for slot in op.needs_outputs:

@@ -4,7 +4,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -86,22 +86,26 @@ class Pointwise(Op):
     def compute(self, out: Outputs, *inputs: Buffer) -> None:
         out[0][...] = self.expression(tuple([x.dtype for x in inputs])).evaluate(*inputs)[0]
 
+    @cached_property
+    def _own_needs(self) -> "_Needs":
+        return _needs(self)
+
     @property
     def needs_inputs(self) -> Mapping[int, tuple[int, ...]]:  # type: ignore[override]
-        return _needs(self).inputs
+        return self._own_needs.inputs
 
     @property
     def needs_outputs(self) -> tuple[int, ...]:  # type: ignore[override]
-        return _needs(self).outputs
+        return self._own_needs.outputs
 
     def gradient(self, step: Backward) -> Gradients:
-        needs = _needs(self)
+        needs = self._own_needs
         results: list[Any] = [None] * len(step.wanted)
         for slot, reads in needs.inputs.items():
             if step.wanted[slot]:
                 saved = [step.inputs[read] for read in reads]
                 saved += [step.outputs[0]] if slot in needs.output_readers else []
-                results[slot] = call(self.gradient_op(slot), step.grad, *saved)
+                results[slot] = call(needs.ops[slot], step.grad, *saved)
         return results
 
     def gradient_op(self, slot: int) -> "Pointwise":
@@ -168,6 +172,8 @@ class _Needs(NamedTuple):
     inputs: dict[int, tuple[int, ...]]
     output_readers: frozenset[int]
     outputs: tuple[int, ...]
+    #: The op of each gradient. Being the same object at every step, it is quick to look up.
+    ops: dict[int, Pointwise]
 
 
 @lru_cache(maxsize=4096)
@@ -185,4 +191,5 @@ def _needs(op: Pointwise) -> _Needs:
             used = set(ex.in_order([change], lambda term: term.args))
             reads[slot] = tuple(n for n, other in enumerate(inputs) if other in used)
             readers |= {slot} if output in used else set()
-    return _Needs(reads, frozenset(readers), (0,) if readers else ())
+    ops = {slot: op.gradient_op(slot) for slot in reads}
+    return _Needs(reads, frozenset(readers), (0,) if readers else (), ops)

@@ -150,6 +150,7 @@ def test_a_computed_index():
     x, i = trainable(np.arange(10) * 10), lm.Variable([0, 4, 2], dtype=int)
     assert_equal(x[i * 2 + 1], [10, 90, 50])
     assert_equal(x[ops.where(i > 1, i, 9) - ops.clip(i, 1, 3)], [80, 10, 0])
+    assert_equal(x[:3][ops.where(i > 3, False, i > 1)], [20])
     assert_equal(lm.grad(x[i // 4], x)[:3], [2, 1, 0])
 
 

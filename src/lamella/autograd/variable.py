@@ -19,6 +19,7 @@ from lamella.core import checks
 from lamella.core.array import Array
 from lamella.core.devices import exports_from_gpu
 from lamella.core.dtypes import (
+    BOOL,
     FLOAT32,
     FLOAT64,
     INT64,
@@ -45,7 +46,7 @@ from lamella.core.recording import unrecorded
 from lamella.primitives import elementwise as each
 from lamella.primitives.matmul import MatMul
 from lamella.primitives.movement import Reshape, Transpose
-from lamella.primitives.pointwise import UFUNCS, Pointwise
+from lamella.primitives.pointwise import Pointwise, op_for
 from lamella.primitives.reduce import ArgExtremum, Extremum, Sum
 
 Axes = checks.Ints | None
@@ -443,8 +444,8 @@ class Variable:
                 return matmul(*inputs)
             if ufunc is np.power and inputs[0] is self:
                 return self ** inputs[1]
-            if ufunc.__name__ in UFUNCS:
-                return elementwise(UFUNCS[ufunc.__name__](), *inputs)
+            if (op := op_for(ufunc)) is not None:
+                return elementwise(op, *inputs)
         if any(isinstance(target, Variable) for target in options.get("out", ())):
             raise ArgumentError("NumPy cannot write into a Variable; use assign")
         values = [np.asarray(item) if isinstance(item, Variable) else item for item in inputs]
@@ -836,6 +837,8 @@ def _array_operand(value: Any, others: Sequence[Any]) -> Variable:
 
 
 def _number_operand(number: float, others: list[DType], integers: bool) -> Array:
+    if integers and type(number) is bool and all(other == BOOL for other in others):
+        return Array.owning(np.array(number))
     dtype = common_float(*others)
     if isinstance(number, int) and dtype not in others:  # So there is no float among them.
         for whole in (*others, INT64) if integers else ():

@@ -75,6 +75,9 @@ def _types(values: Iterable["Term | float"]) -> list[DType]:
 def applied(code: str, *values: "Term | float") -> "Term":
     """One of `MEANINGS`, on values that are first brought to one type."""
     if code == "where":
+        if all(isinstance(value, Term) and value.dtype == BOOL for value in values[1:]):
+            condition = _typed(values[0], BOOL)
+            return (condition & values[1]) | (~condition & values[2])
         dtype = common_type(*_types(values[1:]))
         choices = [_typed(value, dtype) for value in values[1:]]
         return _folded(code, dtype, (_typed(values[0], BOOL), *choices))

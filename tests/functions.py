@@ -15,6 +15,7 @@ FUNCTIONS = {
     "ceil": np.ceil,
     "cos": np.cos,
     "cosh": np.cosh,
+    "erf": special.erf,
     "exp": np.exp,
     "expm1": np.expm1,
     "floor": np.floor,

@@ -52,7 +52,7 @@ from lamella.ops.losses import (
     mse,
     soft_cross_entropy,
 )
-from lamella.ops.mathematics import atan2, cosh, expm1, floor, log1p, sign, sinh, square
+from lamella.ops.mathematics import atan2, cosh, erf, expm1, floor, log1p, sign, sinh, square
 from lamella.ops.noise import normal, uniform
 from lamella.ops.normalization import batch_norm, group_norm, layer_norm, local_response_norm
 from lamella.ops.pooling import avg_pool, global_avg_pool, global_max_pool, max_pool
@@ -84,6 +84,7 @@ __all__ = [
     "einsum",
     "elu",
     "embedding",
+    "erf",
     "exp",
     "expm1",
     "flatten",

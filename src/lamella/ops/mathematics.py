@@ -1,12 +1,16 @@
 """Mathematical functions of each element, with the formulas of those that need one."""
 
+import math
 from typing import Any
 
 from lamella.autograd.variable import Variable, elementwise
+from lamella.core.dtypes import FLOAT32
 from lamella.primitives import elementwise as each
 from lamella.primitives import expression as ex
+from lamella.primitives.activation import Gauss
 from lamella.primitives.expression import Term
 from lamella.primitives.pointwise import Pointwise, RealFunction
+from lamella.primitives.special import normal_tail
 
 
 def expm1(x: Any) -> Variable:
@@ -80,6 +84,36 @@ class _Cosh(RealFunction):
 
     def derivative(self, x: Term, y: Term) -> Term:
         return _Sinh()(x)
+
+
+def erf(x: Any) -> Variable:
+    """The error function."""
+    return elementwise(_Erf(), x)
+
+
+# Fits of erf(x) / x in x * x, for |x| up to 1, with errors of 1e-9 and 1e-17.
+_ERF_32 = (
+    *(7.87587506e-05, -0.000801686429, 0.00518908742, -0.026854212, 0.112835947, -0.376126267),
+    1.12837917,
+)
+_ERF_64 = (
+    *(-7.795898827002142e-10, 1.3720064546777686e-08, -1.6208483801871705e-07),
+    *(1.6447424703317362e-06, -1.492473690741966e-05, 0.00012055294904839707),
+    *(-0.0008548325975389692, 0.0052239776071164225, -0.02686617064323777),
+    *(0.11283791670945006, -0.37612638903183543, 1.1283791670955126),
+)
+
+
+class _Erf(RealFunction):
+    ufunc, onnx = "erf", "Erf"
+
+    def formula(self, x: Term) -> Term:
+        near = x * ex.polynomial(x * x, _ERF_32 if x.dtype == FLOAT32 else _ERF_64)
+        far = ex.copysign(1 - 2 * normal_tail(x * math.sqrt(2)), x)
+        return ex.where(abs(x) < 1, near, far)
+
+    def derivative(self, x: Term, y: Term) -> Term:
+        return Gauss()(x) * (2 / math.sqrt(math.pi))
 
 
 # These have no function here. NumPy's applies them.

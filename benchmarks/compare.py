@@ -61,9 +61,10 @@ def compare(entries, turns, seconds, *, alike=False, **options):
         timings = [Timing(worker.runner, worker.report, []) for worker in workers]
         for timing in timings[1:] if alike else ():
             _check_alike(timings[0], timing)
+        peers = [timing for timing in timings if not timing.runner.startswith("lamella")]
         for turn in range(turns):
             for worker, timing in zip(workers, timings, strict=True):
-                if turn >= 3 and timing in timings[1:] and _far_behind(timing, timings[1:]):
+                if turn >= 3 and timing in peers and _far_behind(timing, peers):
                     continue
                 time.sleep(_PAUSE)
                 timing.turns.append(statistics.median(worker.times(seconds)))

@@ -99,13 +99,14 @@ class Bench:
 
     def _against(self, nets, peers):
         names = (re.sub("_[a-z]+", "", peer) for peer in peers)
-        yield from heading("net", "lm.compile", *names, "speed-up")
+        yield from heading("net", "lm.compile", "static=True", *names, "speed-up", "static")
         ours = {}
         for net in nets:
             task = Task(net, True, BLOCKS[net][0], self.threads)
-            entries = [(name, task) for name in ("lamella_blocks", *peers)]
+            entries = [(name, task) for name in ("lamella_blocks", "lamella_blocks:static", *peers)]
             timings = self.compare(entries, alike=True)
-            yield row(net, *timings, f"**{speed_up(timings):.2f}x**")
+            gains = (f"**{speed_up([timing, *timings[2:]]):.2f}x**" for timing in timings[:2])
+            yield row(net, *timings, *gains)
             ours[net] = timings[0]
         yield from _not_native(ours)
 

@@ -102,6 +102,7 @@ def padding_setting(padding: Any) -> str | _Pairs:
     return tuple(pairs)
 
 
+@checks.remembered
 def sliding_window(
     size: Shape,
     kernel: Any,
@@ -163,6 +164,7 @@ def _sliding_window(
 _remembered = lru_cache(maxsize=1024)(_sliding_window)
 
 
+@checks.remembered
 def transposed_window(
     size: Shape, kernel: Any, stride: Any, padding: Any, dilation: Any, output_padding: Any
 ) -> Window:

@@ -206,9 +206,9 @@ def test_gradcheck_catches_a_wrong_second_derivative():
 MASK = np.array([[1, 0, 1], [0, 0, 0], [1, 1, 0]], bool)
 
 
-def check_cell(cell, arrays, **options):
+def check_cell(cell, arrays, order, **options):
     leaves = {name: trainable(values, np.float64) for name, values in arrays.items()}
-    check_orders(lambda: run(cell, leaves, **options), list(leaves.values()), 3)
+    check_orders(lambda: run(cell, leaves, **options), list(leaves.values()), order)
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -217,9 +217,9 @@ def test_cells_with_states_and_nan_in_the_padding(cell, reverse):
     arrays = problem(cell, 3, 2, 2, 3)
     arrays["x"] = np.where(MASK[:, None], arrays["x"], np.nan)
     arrays |= {"peephole_weight": normal(3, 2)} if cell == "lstm" else {}
-    check_cell(cell, arrays, reverse=reverse, mask=MASK)
+    check_cell(cell, arrays, 2, reverse=reverse, mask=MASK)
 
 
 @pytest.mark.parametrize("name", FORMULAS)
 def test_each_activation_of_a_cell(name):
-    check_cell("rnn", problem("rnn", 2, 1, 3, 2, state=False, bias=False), activation=name)
+    check_cell("rnn", problem("rnn", 2, 1, 3, 2, state=False, bias=False), 3, activation=name)

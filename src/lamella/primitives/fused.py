@@ -4,14 +4,16 @@ Each is defined by the ops that it replaces. That is its shape rule, its fallbac
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lamella.core.array import Spec
+from lamella.core.array import Array, Spec
+from lamella.core.composite import Composite
 from lamella.core.dtypes import Buffer
+from lamella.core.execute import call_all
 from lamella.core.op import Op, Outputs
 from lamella.primitives.activation import ReLU, ReLUGradient
 from lamella.primitives.conv import Conv, ConvTranspose, ConvWeightGradient
@@ -22,8 +24,6 @@ from lamella.primitives.pool import AtWinners, MaxPool, MaxPoolGradient
 from lamella.primitives.reduce import Sum
 from lamella.primitives.window import Window
 
-#: `run(op, *inputs)` or `run(op, **operands)` gives an op's outputs: as specs, or as values.
-Run = Callable[..., Sequence[Any]]
 CHANNELS = (1,)
 #: The operands from which a batch norm's result is computed.
 NORM = ("x", "statistics", "scale", "shift")
@@ -31,47 +31,35 @@ NORM = ("x", "statistics", "scale", "shift")
 NORM_GRADIENT = ("x", "statistics", "scale", "scale_gradient", "shift_gradient")
 
 
-class Fused(Op):
+class Fused(Composite):
     @abstractmethod
-    def expand(self, *args: Any, **kwargs: Any) -> Sequence[Any]:
-        """`expand(run, **operands)`: the outputs, in terms of other ops."""
+    def unfused(self, *args: Any, **kwargs: Any) -> Sequence[Array]:
+        """`unfused(**operands)`: its expansion, for which the inputs go by their names."""
 
-    def infer(self, *specs: Spec | None) -> Sequence[Spec]:
-        return self.expand(_infer, **self.named(specs))
-
-    def compute(self, out: Outputs, *inputs: Buffer | None) -> None:
-        for target, result in zip(out, self.expand(_compute, **self.named(inputs)), strict=True):
-            target[...] = result
+    def expand(self, *inputs: Array | None) -> Sequence[Array]:
+        return self.unfused(**self.named(inputs))
 
 
-def _infer(op: Op, *specs: Spec | None, **named: Spec | None) -> Sequence[Spec]:
-    return op.infer(*(specs or op.ordered(**named)))
+def _run(op: Op, *inputs: Array | None, **named: Array | None) -> list[Array]:
+    return call_all(op, *(inputs or op.ordered(**named)))
 
 
-def _compute(op: Op, *inputs: Buffer | None, **named: Buffer | None) -> list[Buffer]:
-    given = inputs or op.ordered(**named)
-    specs = op.infer(*(None if x is None else Spec(x.shape, x.dtype) for x in given))
-    outputs = [np.empty(*spec) for spec in specs]
-    op.compute(outputs, *given)
-    return outputs
-
-
-def _finish(run: Run, y: Any, addend: Any, relu: bool) -> Any:
+def _finish(y: Any, addend: Any, relu: bool) -> Any:
     if addend is not None:
-        (y,) = run(Add(), y, addend)
-    return run(ReLU(), y)[0] if relu else y
+        (y,) = _run(Add(), y, addend)
+    return _run(ReLU(), y)[0] if relu else y
 
 
-def _normalized(run: Run, axes: tuple[int, ...], given: dict[str, Any]) -> Any:
+def _normalized(axes: tuple[int, ...], given: dict[str, Any]) -> Any:
     """A fused op has no gradient, so `from_batch` is moot."""
-    return run(Normalize(axes, from_batch=False), **{name: given[name] for name in NORM})[0]
+    return _run(Normalize(axes, from_batch=False), **{name: given[name] for name in NORM})[0]
 
 
-def _activated(run: Run, norm: dict[str, Any]) -> Any:
+def _activated(norm: dict[str, Any]) -> Any:
     """x itself or, given statistics, relu(normalised x)."""
     if norm["statistics"] is None:
         return norm["x"]
-    return run(ReLU(), _normalized(run, CHANNELS, norm))[0]
+    return _run(ReLU(), _normalized(CHANNELS, norm))[0]
 
 
 @dataclass(frozen=True)
@@ -86,10 +74,10 @@ class FusedConv(Fused):
     relu: bool = False
     moments: bool = False
 
-    def expand(self, run: Run, weight: Any, bias: Any, addend: Any, **norm: Any) -> Sequence[Any]:
-        (y,) = run(self.conv, _activated(run, norm), weight, bias)
-        y = _finish(run, y, addend, self.relu)
-        return [y, *run(Moments(CHANNELS), x=y)] if self.moments else [y]
+    def unfused(self, weight: Any, bias: Any, addend: Any, **norm: Any) -> Sequence[Array]:
+        (y,) = _run(self.conv, _activated(norm), weight, bias)
+        y = _finish(y, addend, self.relu)
+        return [y, *_run(Moments(CHANNELS), x=y)] if self.moments else [y]
 
 
 @dataclass(frozen=True)
@@ -100,11 +88,9 @@ class Separable(Fused):
     depthwise: FusedConv
     pointwise: FusedConv
 
-    def expand(
-        self, run: Run, x: Any, inner_weight: Any, inner_bias: Any, **outer: Any
-    ) -> Sequence[Any]:
-        (between,) = run(self.depthwise, x=x, weight=inner_weight, bias=inner_bias)
-        return run(self.pointwise, x=between, **outer)
+    def unfused(self, x: Any, inner_weight: Any, inner_bias: Any, **outer: Any) -> Sequence[Array]:
+        (between,) = _run(self.depthwise, x=x, weight=inner_weight, bias=inner_bias)
+        return _run(self.pointwise, x=between, **outer)
 
 
 @dataclass(frozen=True)
@@ -114,8 +100,8 @@ class FusedWeightGradient(Fused):
     operands = (*NORM, "grad")
     conv: ConvWeightGradient
 
-    def expand(self, run: Run, grad: Any, **norm: Any) -> Sequence[Any]:
-        return run(self.conv, _activated(run, norm), grad)
+    def unfused(self, grad: Any, **norm: Any) -> Sequence[Array]:
+        return _run(self.conv, _activated(norm), grad)
 
 
 @dataclass(frozen=True)
@@ -127,11 +113,11 @@ class GatedConv(Fused):
     #: Whether the first output is the gradient that passed. If not, it is that before the ReLU.
     keep: bool = True
 
-    def expand(self, run: Run, grad: Any, weight: Any, addend: Any, **gate: Any) -> Sequence[Any]:
-        grad = _finish(run, run(self.conv, x=grad, weight=weight)[0], addend, relu=False)
+    def unfused(self, grad: Any, weight: Any, addend: Any, **gate: Any) -> Sequence[Array]:
+        grad = _finish(_run(self.conv, x=grad, weight=weight)[0], addend, relu=False)
         if gate["x"] is None:
-            return run(ReLUGradient(), grad, gate["activation"])
-        outputs = run(GatedSums(CHANNELS, self.keep), grad=grad, **gate)
+            return _run(ReLUGradient(), grad, gate["activation"])
+        outputs = _run(GatedSums(CHANNELS, self.keep), grad=grad, **gate)
         return outputs if self.keep else [grad, *outputs]
 
 
@@ -145,11 +131,11 @@ class FusedNormalize(Fused):
     #: The addend comes after the ReLU.
     add_last: bool = False
 
-    def expand(self, run: Run, addend: Any, **norm: Any) -> Sequence[Any]:
-        y = _normalized(run, self.axes, norm)
+    def unfused(self, addend: Any, **norm: Any) -> Sequence[Array]:
+        y = _normalized(self.axes, norm)
         if self.add_last:
-            return [_finish(run, _finish(run, y, None, self.relu), addend, relu=False)]
-        return [_finish(run, y, addend, self.relu)]
+            return [_finish(_finish(y, None, self.relu), addend, relu=False)]
+        return [_finish(y, addend, self.relu)]
 
 
 @dataclass(frozen=True)
@@ -163,9 +149,9 @@ class FusedMaxPool(Fused):
     window: Window
     outputs: int
 
-    def expand(self, run: Run, **norm: Any) -> Sequence[Any]:
-        maxima, winners = run(MaxPool(self.window), _activated(run, norm))
-        return [maxima, winners, *run(AtWinners(self.window), norm["x"], winners)][: self.outputs]
+    def unfused(self, **norm: Any) -> Sequence[Array]:
+        maxima, winners = _run(MaxPool(self.window), _activated(norm))
+        return [maxima, winners, *_run(AtWinners(self.window), norm["x"], winners)][: self.outputs]
 
 
 @dataclass(frozen=True)
@@ -180,11 +166,13 @@ class GatedSums(Fused):
     axes: tuple[int, ...]
     keep: bool
 
-    def expand(self, run: Run, grad: Any, activation: Any, **norm: Any) -> Sequence[Any]:
+    def unfused(self, grad: Any, activation: Any, **norm: Any) -> Sequence[Array]:
         if activation is None:
-            activation = _normalized(run, self.axes, norm)
-        (gated,) = run(ReLUGradient(), grad, activation)
-        sums = run(NormalizeSums(self.axes), grad=gated, x=norm["x"], statistics=norm["statistics"])
+            activation = _normalized(self.axes, norm)
+        (gated,) = _run(ReLUGradient(), grad, activation)
+        sums = _run(
+            NormalizeSums(self.axes), grad=gated, x=norm["x"], statistics=norm["statistics"]
+        )
         return [gated, *sums] if self.keep else sums
 
 
@@ -195,10 +183,10 @@ class GatedNormalizeGradient(Fused):
     operands = ("grad", *NORM_GRADIENT, "shift")
     axes: tuple[int, ...]
 
-    def expand(self, run: Run, grad: Any, shift: Any, **norm: Any) -> Sequence[Any]:
-        activation = _normalized(run, self.axes, norm | {"shift": shift})
-        (gated,) = run(ReLUGradient(), grad, activation)
-        return run(NormalizeGradient(self.axes), grad=gated, **norm)
+    def unfused(self, grad: Any, shift: Any, **norm: Any) -> Sequence[Array]:
+        activation = _normalized(self.axes, norm | {"shift": shift})
+        (gated,) = _run(ReLUGradient(), grad, activation)
+        return _run(NormalizeGradient(self.axes), grad=gated, **norm)
 
 
 @dataclass(frozen=True)
@@ -212,9 +200,9 @@ class SummedGradient(Fused):
     norm: NormalizeGradient | GatedNormalizeGradient
     total: Sum
 
-    def expand(self, run: Run, **given: Any) -> Sequence[Any]:
-        (result,) = run(self.norm, **{name: x for name, x in given.items() if x is not None})
-        return [result, *run(self.total, result)]
+    def unfused(self, **given: Any) -> Sequence[Array]:
+        (result,) = _run(self.norm, **{name: x for name, x in given.items() if x is not None})
+        return [result, *_run(self.total, result)]
 
 
 @dataclass(frozen=True)
@@ -224,9 +212,9 @@ class PooledNormalizeGradient(Fused):
     operands = ("grad", "winners", *NORM_GRADIENT)
     window: Window
 
-    def expand(self, run: Run, grad: Any, winners: Any, **norm: Any) -> Sequence[Any]:
-        (spread,) = run(MaxPoolGradient(self.window), grad, winners)
-        return run(NormalizeGradient(CHANNELS), grad=spread, **norm)
+    def unfused(self, grad: Any, winners: Any, **norm: Any) -> Sequence[Array]:
+        (spread,) = _run(MaxPoolGradient(self.window), grad, winners)
+        return _run(NormalizeGradient(CHANNELS), grad=spread, **norm)
 
 
 @dataclass(frozen=True)
@@ -237,8 +225,11 @@ class LossWithGradient(Fused):
     results = ("dx", "sum")
     kind: Formula
 
-    def expand(self, run: Run, grad: Any, **loss: Any) -> Sequence[Any]:
-        return [*run(LossGradient(self.kind), grad=grad, **loss), *run(LossSum(self.kind), **loss)]
+    def unfused(self, grad: Any, **loss: Any) -> Sequence[Array]:
+        return [
+            *_run(LossGradient(self.kind), grad=grad, **loss),
+            *_run(LossSum(self.kind), **loss),
+        ]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from lamella.core import checks
@@ -113,19 +112,6 @@ def sliding_window(
     ceil_mode: bool = False,
 ) -> Window:
     """The window of a convolution or a pooling over an input of this size."""
-    # Checking the settings costs more than all the rest of recording a call.
-    make = _remembered if _plain((kernel, stride, padding, dilation)) else _sliding_window
-    return make(size, kernel, stride, padding, dilation, bool(ceil_mode))
-
-
-def _plain(settings: tuple[Any, ...]) -> bool:
-    """Whether they can be a key: 1.0 and True equal 1, but do not pass its checks."""
-    return all(type(x) in (int, str) or (type(x) is tuple and _plain(x)) for x in settings)
-
-
-def _sliding_window(
-    size: Shape, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> Window:
     kernel, stride, dilation, reach = _resolve(size, kernel, stride, dilation)
     named = padding_setting(padding)
     if named == "same":
@@ -159,9 +145,6 @@ def _sliding_window(
             )
         output.append(count)
     return Window(size, tuple(output), kernel, stride, dilation, before, after)
-
-
-_remembered = lru_cache(maxsize=1024)(_sliding_window)
 
 
 @checks.remembered

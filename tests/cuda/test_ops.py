@@ -152,6 +152,8 @@ FUNCTIONS = {
     "roll": lambda a, b: ops.roll(a * b, (1, -2), (0, 2)),
     "stacked product": lambda a, b: a.transpose(0, 2, 1) @ b,
     "crossed stacks": lambda a, b: a.reshape(3, 1, 4, 5) @ a.reshape(1, 3, 5, 4) * b[0, 0],
+    "matrix times stack": lambda a, b: (b * b.T) @ a,
+    "stack times matrix": lambda a, b: a.transpose(0, 2, 1) @ (b * b.T),
     "vector product": lambda a, b: (b[:, 0] @ a) @ a[0, 0],
     "log softmax": lambda a, b: ops.log_softmax(a * b, axis=2),
 }

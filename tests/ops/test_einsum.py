@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, normal
+from support import assert_close, assert_equal, normal
 
 import lamella as lm
 from lamella import ops
@@ -65,6 +65,12 @@ def test_lists_of_numbers_can_stand_for_letters():
     a, b = normal(4, 2, 3), normal(3, 5)
     for arguments in ((a, [..., 30, 1], b, [1, 2]), (a, [0, 3, 1], b, [1, 2], [2, 0])):
         assert_close(ops.einsum(*arguments).numpy(), np.einsum(*arguments))
+
+
+def test_whole_numbers_stay_exact():
+    a = np.array([[2**25 + 1, 3], [5, 7]])
+    whole = lm.Variable(a, dtype=a.dtype)
+    assert_equal(ops.einsum("ij,jk", whole, whole).numpy(), a @ a)
 
 
 def test_a_chain_is_contracted_through_its_narrow_places():

@@ -1,6 +1,45 @@
 #include "kernels/conv/algorithm.h"
 
 namespace lamella {
+namespace {
+
+// A call takes the channels and the region's two longest axes, and the other two are loops.
+void run_stage(const LastStage& stage, const Run& run, std::byte* scratch, const Region& region,
+               Range channels) {
+  std::array<LastStage::Along, 4> axes{{{0, region.samples.count}}};
+  LastStage::Position start{region.samples.first, 0, 0, 0, channels.first};
+  for (int axis = 1; axis < 4; ++axis) {
+    const Stretch& cells = region.axes[axis - 1];
+    axes[axis] = {axis, cells.count, cells.step}, start[axis] = cells.first;
+  }
+  std::sort(axes.begin(), axes.end(),
+            [](const auto& a, const auto& b) { return a.count < b.count; });
+  if (axes[2].axis > axes[3].axis) std::swap(axes[2], axes[3]);
+  for (Index i = 0; i < axes[0].count; ++i) {
+    for (Index j = 0; j < axes[1].count; ++j) {
+      LastStage::Position first = start;
+      first[axes[0].axis] += i * axes[0].step, first[axes[1].axis] += j * axes[1].step;
+      stage(run, scratch, first, {axes[2], axes[3], {4, channels.count}});
+    }
+  }
+}
+
+// A pointwise convolution sees all cells as one line. This cuts a stretch of it into the stage's.
+void run_stage_on_line(const LastStage& stage, const Run& run, std::byte* scratch, Stretch cells,
+                       Range channels) {
+  const std::vector<Index>& shape = stage.shape();
+  while (cells.count > 0) {
+    LastStage::Position first{0, 0, 0, 0, channels.first};
+    Index rest = cells.first;
+    for (int axis = 3; axis >= 0; --axis) first[axis] = pop_digit(rest, shape[axis]);
+    const Index width = std::min(cells.count, shape[3] - first[3]);
+    const Index lines = first[3] ? 1 : std::min(cells.count / width, shape[2] - first[2]);
+    stage(run, scratch, first, {{{2, lines}, {3, width}, {4, channels.count}}});
+    cells.first += lines * width, cells.count -= lines * width;
+  }
+}
+
+}  // namespace
 
 double Algorithm::work(const Box& box, Index sources, Index targets) const {
   const Scheme& scheme = tiling_.scheme;
@@ -56,6 +95,11 @@ bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
       finite = false;
     if (buffers.moments) moments_.keep(run.shared, box, result, image.channels, centres, sums);
     if (buffers.finish.x) keep_sums(task, box, image.channels);
+    if (buffers.stage && conv_.pointwise) {
+      run_stage_on_line(*buffers.stage, run, scratch, targets.axes[2], image.channels);
+    } else if (buffers.stage) {
+      run_stage(*buffers.stage, run, scratch, targets, image.channels);
+    }
   });
   if (buffers.moments) moments_.merge(run.shared, finish.bias, buffers.moments);
   if (buffers.finish.x) {

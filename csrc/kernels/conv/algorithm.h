@@ -7,6 +7,7 @@
 #include "kernels/conv/staging.h"
 #include "kernels/conv/tiling.h"
 #include "kernels/conv/weights.h"
+#include "kernels/gemm/last_stage.h"
 #include "kernels/norm/moments.h"
 
 namespace lamella {
@@ -22,6 +23,8 @@ struct ConvBuffers {
   const double* statistics = nullptr;
   float* scale_gradient = nullptr;
   float* shift_gradient = nullptr;
+  // Its axes are the samples, the three of space, and the channels.
+  const LastStage* stage = nullptr;
 };
 
 class Algorithm {

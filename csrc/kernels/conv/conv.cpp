@@ -134,6 +134,14 @@ class ForwardKernel : public Convolution {
     });
     if (!tiling_.packs_itself) packer = std::make_shared<Packer>(conv_, tiling_, chosen_);
     operands[weights_].count = packer ? packer->operands[1].count : conv_.weight_count();
+    if (!settings.has("stage_shape")) return;
+    const std::vector<Index> shape = settings.counts("stage_shape", 1);
+    require(shape.size() == 5 && shape[4] == channels_ && !with_sums,
+            "the last stage does not fit");
+    const Extents cells{shape[0], shape[1], shape[2], shape[3]};
+    require(conv_.pointwise ? volume(cells) == volume(conv_.targets) : cells == conv_.targets,
+            "the last stage has other cells");
+    stage_ = std::make_unique<LastStage>(settings, *this, shape);
   }
 
   void run(const Run& run) const override {
@@ -144,6 +152,7 @@ class ForwardKernel : public Convolution {
     buffers.statistics = run.at<double>(norm_.statistics);
     buffers.scale_gradient = run.at(scale_gradient_);
     buffers.shift_gradient = run.at(shift_gradient_);
+    buffers.stage = stage_.get();
     compute(run, buffers);
   }
 
@@ -153,6 +162,7 @@ class ForwardKernel : public Convolution {
   const int weights_, bias_, addend_, activation_, x_;
   const NormSlots norm_;
   const int target_, moments_, scale_gradient_, shift_gradient_;
+  std::unique_ptr<const LastStage> stage_;
 };
 
 class WeightGradientKernel : public Convolution {

@@ -64,10 +64,10 @@ Conv::Conv(const Settings& settings)
   pairs = settings.flag("bfloat16") && !lanewise && source_channels >= 8;
   require(!pairs || can_multiply_pairs(), "this processor has no bfloat16 instructions");
 
-  const bool pointwise = std::all_of(window.axes.begin(), window.axes.end(), [](const auto& axis) {
+  pointwise = std::all_of(window.axes.begin(), window.axes.end(), [](const auto& axis) {
     return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 && axis.input == axis.output;
   });
-  if (pointwise) {  // Then all cells of all samples are one long line.
+  if (pointwise) {
     const Index cells = volume(window.inputs());
     window.batch = 1;
     window.axes = {WindowAxis{}, WindowAxis{}, WindowAxis{cells, cells}};

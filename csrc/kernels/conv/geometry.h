@@ -103,6 +103,8 @@ struct Conv {
   bool transposed;
   // A depthwise convolution is one group in which each channel reads only its own lane.
   bool lanewise;
+  // Whether each target reads just its own cell. All cells of all samples are then one long line.
+  bool pointwise;
   // Whether the direct method multiplies in bfloat16. It gains nothing for thin or lone channels.
   bool pairs;
   // Whether the weights are packed once for many runs, so that the work of packing does not count.

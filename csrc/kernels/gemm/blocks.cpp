@@ -8,6 +8,9 @@ constexpr Index kTilePitch = std::max<Index>(kLanes, 8);
 // The doubles of a register tile.
 constexpr Index kDoubleRows = 6, kDoubleColumns = kLanes;
 
+// From one packed part to the next. They are written together, so must not share sets of the cache.
+Index part_step(Index lines, Index pitch) { return odd_lines(lines * pitch); }
+
 template <class T>
 Split panels_for(Index columns) {
   return std::is_same_v<T, float> ? panels_of(columns) : Split{columns, kDoubleColumns};
@@ -16,29 +19,34 @@ Split panels_for(Index columns) {
 template <class T>
 Index packed_b(const typename BlockProduct<T>::Shape& shape) {
   if (shape.dots) return shape.columns * padded(shape.depth);
-  return shape.depth * (padded(shape.columns) + kMaxVectors * kLanes);
+  // A narrower block may have narrower panels, and so more of them.
+  const Index columns = padded(shape.columns) + kMaxVectors * kLanes;
+  return shape.depth * columns + 2 * kLineFloats * (columns / kLanes);
 }
 
 // Packs `lines` dense lines, in the order of memory. Each is cut into `parts`, and a part's lines
 // go `pitch` apart, one part after the other. The room after a part holds zeros or its neighbours.
+template <int Vectors = kMaxVectors>
 void pack_lines(const float* from, Index from_step, Index lines, const Split& parts, float* to,
                 Index pitch) {
-  struct Move {
-    Index from, to;
-  } moves[kBlockColumns / kLanes + kGroupRows];
-  Index count = 0, whole = 0;
-  for (Index part = 0; part < parts.parts(); ++part) {
-    for (Index at = 0; at < parts[part].count; at += kLanes) {
-      moves[count] = {parts[part].first + at, part * lines * pitch + at};
-      whole += moves[count++].from + kLanes <= parts.total;
+  if constexpr (Vectors > 1) {
+    if (parts.size <= (Vectors - 1) * kLanes) {
+      return pack_lines<Vectors - 1>(from, from_step, lines, parts, to, pitch);
     }
   }
-  const Index length = parts.total;
+  const Index length = parts.total, size = parts.size, step = part_step(lines, pitch);
   for (; lines > 0; --lines, from += from_step, to += pitch) {
-    const Move* move = moves;
-    for (; move < moves + whole; ++move) store(to + move->to, load(from + move->from));
-    for (; move < moves + count; ++move) {
-      store(to + move->to, load(from + move->from, length - move->from));
+    Index first = 0;
+    float* target = to;
+    for (; first + Vectors * kLanes <= length; first += size, target += step) {
+      LAMELLA_UNROLL
+      for (Index at = 0; at < Vectors * kLanes; at += kLanes)
+        store(target + at, load(from + first + at));
+    }
+    for (; first < length; first += size, target += step) {
+      for_vectors(length - first, [=](Index at, auto lanes) LAMELLA_LAMBDA {
+        store(target + at, load(from + first + at, lanes));
+      });
     }
   }
 }
@@ -106,7 +114,7 @@ void multiply_doubles(Matrix<const double> a, Matrix<const double> b, Matrix<dou
 
 template <class T>
 Index BlockProduct<T>::room(const Shape& shape) {
-  return packed_b<T>(shape) + ceil_div(kGroupRows, 4) * kTilePitch * shape.depth;
+  return packed_b<T>(shape) + ceil_div(kGroupRows, 4) * part_step(shape.depth, kTilePitch);
 }
 
 template <class T>
@@ -123,7 +131,7 @@ void BlockProduct<T>::take(Matrix<const T> b, Index depth, Index columns) {
     b_ = b, panel_step_ = panels_.size;
     return;
   }
-  b_ = {scratch_, panels_.size, 1}, panel_step_ = depth * panels_.size;
+  b_ = {scratch_, panels_.size, 1}, panel_step_ = part_step(depth, panels_.size);
   if constexpr (std::is_same_v<T, float>) {
     if (b.column_step == 1) {
       return pack_lines(b.data, b.row_step, depth, panels_, scratch_, panels_.size);
@@ -138,13 +146,14 @@ void BlockProduct<T>::take(Matrix<const T> b, Index depth, Index columns) {
 
 template <>
 void BlockProduct<float>::multiply(Matrix<const float> a, Matrix<float> c, Index rows,
-                                   bool accumulate, Prefetcher& next) {
+                                   bool accumulate) {
   if (shape_.dots) return multiply_by_dots(a, b_, c, rows, depth_, columns_, accumulate);
   Index offsets[kGroupRows];
+  Prefetcher idle;  // Fetching ahead measured slower than leaving it to the processor.
   Product product;
   product.rows = list_rows(rows, a.row_step, offsets);
   product.a_step = a.column_step, product.b_step = b_.row_step, product.c_step = c.row_step;
-  product.depth = depth_, product.accumulate = accumulate, product.prefetcher = &next;
+  product.depth = depth_, product.accumulate = accumulate, product.prefetcher = &idle;
   product.reorder = shape_.rows < kFewRows;  // So few are never cut.
   product.b_repeat = panel_step_, product.c_repeat = panels_.size;
   product.a = a.data, product.row_count = rows;
@@ -154,7 +163,7 @@ void BlockProduct<float>::multiply(Matrix<const float> a, Matrix<float> c, Index
     const Split tiles{rows, rows_for(panels_.size / kLanes)};
     float* packed = scratch_ + packed_b<float>(shape_);
     pack_lines(a.data, a.column_step, depth_, tiles, packed, kTilePitch);
-    for (Index row = 0, first = 0; row < rows; first += depth_ * kTilePitch) {
+    for (Index row = 0, first = 0; row < rows; first += part_step(depth_, kTilePitch)) {
       for (Index lane = 0; lane < tiles.size && row < rows; ++lane) offsets[row++] = first + lane;
     }
     product.a = packed, product.a_step = kTilePitch;
@@ -171,7 +180,7 @@ void BlockProduct<float>::multiply(Matrix<const float> a, Matrix<float> c, Index
 
 template <>
 void BlockProduct<double>::multiply(Matrix<const double> a, Matrix<double> c, Index rows,
-                                    bool accumulate, Prefetcher&) {
+                                    bool accumulate) {
   for (Index panel = 0; panel < panels_.parts(); ++panel) {
     const Matrix<const double> b{b_.data + panel * panel_step_, b_.row_step, 1};
     for (Index row = 0; row < rows; row += kDoubleRows) {

@@ -39,7 +39,7 @@ class BlockProduct {
   // Packs b, unless it is the one from last time.
   void take(Matrix<const T> b, Index depth, Index columns);
   // For at most `kGroupRows`.
-  void multiply(Matrix<const T> a, Matrix<T> c, Index rows, bool accumulate, Prefetcher& next);
+  void multiply(Matrix<const T> a, Matrix<T> c, Index rows, bool accumulate);
 
  private:
   const Shape shape_;

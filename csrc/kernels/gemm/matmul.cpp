@@ -1,5 +1,6 @@
 // The product of two stacks of matrices with any strides.
 #include "kernels/gemm/blocks.h"
+#include "kernels/gemm/last_stage.h"
 #include "kernels/registry.h"
 
 namespace lamella {
@@ -12,29 +13,35 @@ constexpr double kTaskWork = 1 << 18;
 // A depth is split until there are about this many tasks, but into parts no shorter than this.
 constexpr Index kEnoughTasks = 32, kLeastDepth = 512;
 
-// The axes of an operand's strides. Those of the stack follow.
-enum Axis { kRows, kColumns, kDepth, kSegments, kStack };
+// The axes of an operand's strides. Some that number segments follow, and then the stack's.
+enum Axis { kRows, kColumns, kDepth, kOuter };
 
 // c[stack, row, column] = sum over segment and k of
 //                         a[stack, segment, row, k] * b[stack, segment, k, column]
 //
-// "shape" has the extent of each `Axis`, and "strides_a" and so on an operand's step along each.
+// "shape" has the extent of each axis, and "strides_a" and so on an operand's step along each.
+// "summed_axes" counts those of the segments. There may be a `LastStage`.
 // It first cuts the depth, by the shape alone. All other cuts leave the bits as they are.
 template <class T>
 class MatMul : public Kernel {
  public:
-  explicit MatMul(const Settings& settings) : shape_(settings.counts("shape", 1)) {
-    require(shape_.size() >= kStack, "a product has at least four axes");
+  explicit MatMul(const Settings& settings)
+      : shape_(settings.counts("shape", 1)), stack_(kOuter + settings.count("summed_axes", 0)) {
+    require(shape_.size() >= stack_, "the product has too few axes");
     a_ = declare(settings, "strides_a", false);
     b_ = declare(settings, "strides_b", false);
     c_ = declare(settings, "strides_c", true);
     require(a_.strides[kColumns] == 0 && b_.strides[kRows] == 0 && a_.strides[kDepth] > 0,
             "the strides are not those of a product");
-    for (std::size_t axis = kStack; axis < shape_.size(); ++axis) {
-      matrices_ = product({matrices_, shape_[axis]});
+    if (settings.has("stage_strides"))
+      stage_ = std::make_unique<LastStage>(settings, *this, shape_);
+    for (std::size_t axis = kOuter; axis < shape_.size(); ++axis) {
+      Index& count = axis < stack_ ? segments_ : matrices_;
+      count = product({count, shape_[axis]});
     }
     product({matrices_, shape_[kRows], shape_[kColumns]});
-    if (transposing_pays()) {
+    transposed_ = transposing_pays();
+    if (transposed_) {
       std::swap(a_, b_);
       std::swap(shape_[kRows], shape_[kColumns]);
       for (Side* side : {&a_, &b_, &c_}) std::swap(side->strides[kRows], side->strides[kColumns]);
@@ -46,7 +53,7 @@ class MatMul : public Kernel {
     run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
       BlockProduct<T> product(block_, packed_.in(scratch));
       for (Index number = tasks_[task].first; number < tasks_[task].end(); ++number) {
-        compute(run, number, number + 1 < tasks_[task].end(), product, sums_.in(scratch));
+        compute(run, number, product, scratch);
       }
     });
     if (parts_.parts() > 1) add_parts(run);
@@ -83,7 +90,7 @@ class MatMul : public Kernel {
   // Roughly the cycles for a matrix, if vectors run along this axis of the result.
   double cycles(const Side& left, const Side& right, Axis across) const {
     const double rows = shape_[kRows + kColumns - across], columns = shape_[across];
-    const double depth = double(shape_[kDepth]) * shape_[kSegments];
+    const double depth = double(shape_[kDepth]) * segments_;
     if (suits_dots(left, across)) return rows * columns * (depth / kLanes / 2 + 4);
     const double vectors = ceil_div(shape_[across], kLanes);
     const double packing = right.strides[across] == 1 ? 1 : right.strides[kDepth] == 1 ? 4 : kLanes;
@@ -103,8 +110,7 @@ class MatMul : public Kernel {
     if (shape_[kRows] < kFewRows && b_.strides[kColumns] == 1) {
       return std::clamp<Index>(kPanelFloats / shape_[kColumns], 16, kBlockDepth);
     }
-    // A transposed a is not packed for few columns, so both blocks must fit the first-level cache.
-    return a_.strides[kDepth] > kLineFloats && shape_[kColumns] <= 64 ? 64 : kBlockDepth;
+    return kBlockDepth;
   }
 
   void cut(Index workers) {
@@ -112,7 +118,7 @@ class MatMul : public Kernel {
     const bool dots = suits_dots(a_, kColumns);
     if (rows < kFewRows) workers = 4;  // There the order of additions follows the cut.
     depths_ = Split::even(shape_[kDepth], dots ? kDotsDepth : block_depth(), kLanes);
-    const Index steps = product({depths_.parts(), shape_[kSegments]});
+    const Index steps = product({depths_.parts(), segments_});
     const Index blocks = matrices_ * ceil_div(rows, kGroupRows) * ceil_div(columns, 128);
     parts_ = Split::even(steps, std::max(ceil_div(steps, ceil_div(kEnoughTasks, blocks)),
                                          ceil_div(kLeastDepth, depths_.largest())));
@@ -132,7 +138,7 @@ class MatMul : public Kernel {
         Split::even(pieces, std::clamp<Index>(pieces / (8 * workers), fewest, 16 * fewest + 8));
 
     block_ = {rows, columns_.largest(), depths_.largest(), dots};
-    pitch_ = dots ? block_.columns : padded(block_.columns);
+    pitch_ = dots ? block_.columns : column_friendly_pitch(block_.columns);
     direct_ = dots || (c_.strides[kColumns] == 1 && columns % kLanes == 0);
     packed_ = per_worker.add<T>(BlockProduct<T>::room(block_));
     if (parts_.parts() > 1) {
@@ -149,13 +155,16 @@ class MatMul : public Kernel {
     return {number, rows, columns, part};
   }
 
+  // That of a position in row-major order among the axes from `first` up to `end`.
+  Index offset(const Side& side, Index position, std::size_t first, std::size_t end) const {
+    Index total = 0;
+    while (end-- > first) total += pop_digit(position, shape_[end]) * side.strides[end];
+    return total;
+  }
+
   // Where an operand has the first element of a piece.
   T* start(const Run& run, const Side& side, const Piece& at) const {
-    T* first = run.at<T>(side.operand);
-    Index matrix = at.matrix;
-    for (std::size_t axis = shape_.size(); axis-- > kStack;) {
-      first += pop_digit(matrix, shape_[axis]) * side.strides[axis];
-    }
+    T* first = run.at<T>(side.operand) + offset(side, at.matrix, stack_, shape_.size());
     return first + at.rows.first * side.strides[kRows] + at.columns.first * side.strides[kColumns];
   }
 
@@ -176,7 +185,7 @@ class MatMul : public Kernel {
   Factors factors(const Run& run, const Piece& at, Index step) const {
     const Range depth = depths_[pop_digit(step, depths_.parts())];
     const auto first = [&](const Side& side) {
-      return start(run, side, at) + step * side.strides[kSegments] +
+      return start(run, side, at) + offset(side, step, kOuter, stack_) +
              depth.first * side.strides[kDepth];
     };
     return {{first(a_), a_.strides[kRows], a_.strides[kDepth]},
@@ -184,20 +193,15 @@ class MatMul : public Kernel {
             depth.count};
   }
 
-  static void prefetch(Prefetcher& prefetcher, Matrix<const T> block, Index rows, Index columns) {
-    if constexpr (std::is_same_v<T, float>) {
-      if (block.column_step == 1) return prefetcher.add(block.data, columns, rows, block.row_step);
-      if (block.row_step == 1) prefetcher.add(block.data, rows, columns, block.column_step);
-    }
-  }
-
-  void compute(const Run& run, Index number, bool more, BlockProduct<T>& product, T* own) const {
+  void compute(const Run& run, Index number, BlockProduct<T>& product, std::byte* scratch) const {
     const Piece at = piece(number);
     const Range steps = parts_[at.part];
     const Index columns = at.columns.count;
     const bool whole = parts_.parts() == 1;
     const Matrix<T> c = result(run, at);
-    const Matrix<T> sums = !whole ? partial(run, number) : direct_ ? c : Matrix<T>{own, pitch_, 1};
+    const Matrix<T> sums = !whole    ? partial(run, number)
+                           : direct_ ? c
+                                     : Matrix<T>{sums_.in(scratch), pitch_, 1};
     // With a single step, each group of rows is finished at once, and the next takes its room.
     const bool passing = whole && !direct_ && steps.count == 1;
 
@@ -205,20 +209,11 @@ class MatMul : public Kernel {
       const bool last = step + 1 == steps.end();
       const Factors now = factors(run, at, step);
       product.take(now.b, now.depth, columns);
-      Prefetcher next;
-      // The processor fetches dense rows ahead by itself, but not the columns of a transposed a.
-      if (now.a.column_step > kLineFloats && at.rows.count >= kFewRows && (!last || more)) {
-        const Piece then = last ? piece(number + 1) : at;
-        const Factors coming = factors(run, then, last ? parts_[then.part].first : step + 1);
-        prefetch(next, coming.a, then.rows.count, coming.depth);
-        prefetch(next, coming.b, coming.depth, then.columns.count);
-        next.pace(at.rows.count * now.depth * ceil_div(columns, kLanes));
-      }
       for (Index row = 0; row < at.rows.count; row += kGroupRows) {
         const Index rows = std::min(kGroupRows, at.rows.count - row);
         const Matrix<T> group = sums.from(passing ? 0 : row, 0);
-        product.multiply(now.a.from(row, 0), group, rows, step > steps.first, next);
-        if (last && whole && !direct_) finish(group, c.from(row, 0), rows, columns);
+        product.multiply(now.a.from(row, 0), group, rows, step > steps.first);
+        if (last && whole) finish(run, scratch, at, {row, rows}, group, c.from(row, 0));
       }
       if (!last && step % 64 == 63) run.check_interrupt();
     }
@@ -227,7 +222,7 @@ class MatMul : public Kernel {
   void add_parts(const Run& run) const {
     const Index parts = parts_.parts(), blocks = tasks_.total / parts;
     const Split groups = Split::even(rows_.largest(), 4 * kTaskFloats / (parts * pitch_));
-    run.for_each(blocks * groups.parts(), [&](Index task, std::byte*) {
+    run.for_each(blocks * groups.parts(), [&](Index task, std::byte* scratch) {
       const Index row = groups[pop_digit(task, groups.parts())].first;
       const Piece at = piece(task * parts);
       const Index rows = std::min(groups.size, at.rows.count - row);
@@ -237,7 +232,7 @@ class MatMul : public Kernel {
         const Matrix<T> term = partial(run, task * parts + part).from(row, 0);
         for (Index r = 0; r < rows; ++r) add(total.at(r, 0), term.at(r, 0), at.columns.count);
       }
-      finish(total, result(run, at).from(row, 0), rows, at.columns.count);
+      finish(run, scratch, at, {row, rows}, total, result(run, at).from(row, 0));
     });
   }
 
@@ -251,14 +246,36 @@ class MatMul : public Kernel {
     }
   }
 
-  void finish(Matrix<T> sums, Matrix<T> c, Index rows, Index columns) const {
-    if (c.column_step == 1) return copy_matrix<false, T>(sums, c, rows, columns);
-    copy_matrix<false, T>(sums.transposed(), c.transposed(), columns, rows);
+  // Takes some rows of a piece from their sums to c, and through the last stage.
+  void finish(const Run& run, std::byte* scratch, const Piece& at, Range rows, Matrix<T> sums,
+              Matrix<T> c) const {
+    const Index columns = at.columns.count;
+    const bool dense_rows = c.column_step == 1;
+    if (sums.data != c.data) {
+      dense_rows ? copy_matrix<false, T>(sums, c, rows.count, columns)
+                 : copy_matrix<false, T>(sums.transposed(), c.transposed(), columns, rows.count);
+    }
+    if (!stage_) return;
+    // The stage has the axes as the settings gave them.
+    const LastStage::Along down{transposed_ ? kColumns : kRows, rows.count};
+    const LastStage::Along across{transposed_ ? kRows : kColumns, at.columns.count};
+    LastStage::Position first;
+    std::fill_n(first.begin(), stack_, 0);
+    first[down.axis] = at.rows.first + rows.first, first[across.axis] = at.columns.first;
+    Index matrix = at.matrix;
+    for (std::size_t axis = shape_.size(); axis-- > stack_;) {
+      first[axis] = pop_digit(matrix, shape_[axis]);
+    }
+    (*stage_)(run, scratch, first,
+              {{{kDepth, 1}, dense_rows ? down : across, dense_rows ? across : down}});
   }
 
   std::vector<Index> shape_;
+  const std::size_t stack_;  // its first axis
   Side a_, b_, c_;
-  Index matrices_ = 1;
+  std::unique_ptr<const LastStage> stage_;
+  bool transposed_;
+  Index segments_ = 1, matrices_ = 1;
   // A step is one of `depths_` in one segment. `parts_` deals the steps to partial sums.
   Split depths_, parts_, rows_, columns_, tasks_;
   typename BlockProduct<T>::Shape block_;

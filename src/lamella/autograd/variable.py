@@ -871,6 +871,8 @@ def matmul(a: Any, b: Any) -> Variable:
         left.reshape(1, left.size) if left.ndim == 1 else left,
         right.reshape(right.size, 1) if right.ndim == 1 else right,
     )
+    if left.ndim > 1 and right.ndim > 1:
+        return product
     rows = product.shape[-2:-1] if left.ndim > 1 else ()
     columns = product.shape[-1:] if right.ndim > 1 else ()
     return product.reshape(product.shape[:-2] + rows + columns)

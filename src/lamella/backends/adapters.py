@@ -58,6 +58,12 @@ def merged_axes(axes: Iterable[Shape]) -> list[Shape]:
     return merged
 
 
+def broadcast_strides(shape: Shape, strides: Shape, ndim: int) -> Shape:
+    """An array's step along each axis of a larger shape, to which it is broadcast."""
+    steps = (0 if extent == 1 else step for extent, step in zip(shape, strides, strict=True))
+    return (0,) * (ndim - len(shape)) + tuple(steps)
+
+
 def dropout_counters(op: Dropout, shape: Shape) -> tuple[int, Shape]:
     """The first element's counter, and its step along each axis."""
     # On ranks, an element's counter is its index in the whole array.

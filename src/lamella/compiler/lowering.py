@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from lamella.compiler.program import Call, Program, Value
-from lamella.compiler.views import arrangement, safe_views
+from lamella.compiler.views import arrangement, safe_views, wanted_layouts
 from lamella.core.array import Spec
 from lamella.core.backend import BoundLaunch, Kernel, Request, numpy_kernel, select_kernel
 from lamella.core.devices import CPU, CUDA, transfer
@@ -14,7 +14,9 @@ from lamella.core.dtypes import Shape
 from lamella.core.layout import Layout, element_strides, row_major, same_order
 from lamella.core.op import Copy, Op
 from lamella.core.storage import Storage
+from lamella.primitives.matmul import MatMul
 from lamella.primitives.movement import Reshape, Transpose
+from lamella.primitives.staged import Staged
 
 #: Below this, NumPy has copied an array before a threaded kernel or a pointer is set up for it.
 LARGE_BYTES = 2**18
@@ -99,6 +101,7 @@ class _Lowering:
         # is rearranged faster within the replay.
         self._unsettled = {x for x in self.lowered.inputs if x.spec.nbytes >= LARGE_BYTES}
         self._views = safe_views(program)
+        self._wanted = wanted_layouts(program)
         for call in program.calls:
             self._lower(call)
         self.lowered.results = [self._tensor(value, CPU) for value in program.results]
@@ -137,7 +140,9 @@ class _Lowering:
             return
         homes = [self._tensor(value, device) if value.storage else None for value in call.outputs]
         specs = [value.spec for value in call.outputs]
-        outputs = self._emit(call.op, inputs, specs, call, device, homes)
+        # A product can write in any layout at little cost.
+        target = self._wanted.get(call.outputs[0]) if isinstance(call.op, MatMul | Staged) else None
+        outputs = self._emit(call.op, inputs, specs, call, device, homes, target)
         for value, home, output in zip(call.outputs, homes, outputs, strict=True):
             if home is None:
                 self._tensors[value] = output

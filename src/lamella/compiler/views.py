@@ -81,3 +81,17 @@ def safe_views(program: Program) -> set[Call]:
             safe.add(call)
             sources[result] = source
     return safe
+
+
+def wanted_layouts(program: Program) -> dict[Value, Layout]:
+    """For values that are only transposed and then reshaped, the layout that saves that a copy."""
+    wanted: dict[Value, Layout] = {}
+    consumers = program.consumers()
+    for call in reversed(program.calls):
+        if isinstance(call.op, Transpose) and consumers[call.reads[0]] == [call]:
+            (result,), axes = call.outputs, call.op.axes
+            if result in wanted:
+                wanted[call.reads[0]] = tuple(axes[axis] for axis in wanted[result])
+            elif any(isinstance(reader.op, Reshape) for reader in consumers[result]):
+                wanted[call.reads[0]] = axes
+    return wanted

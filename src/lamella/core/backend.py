@@ -28,7 +28,7 @@ class Request:
     inputs: tuple[Any, ...]  # a Spec each, or None for an absent input
     layouts: tuple[Layout | None, ...]  # as the inputs lie now; None if absent or strided
     outputs: tuple[Spec, ...]
-    #: Set when the caller needs the first output in one layout; only a Copy is asked this.
+    #: The layout in which the caller wants the first output. A Copy must keep to it.
     target: Layout | None = None
     #: The inputs that stay the same over many runs, so that packing them costs nothing.
     constants: tuple[int, ...] = ()

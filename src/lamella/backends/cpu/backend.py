@@ -18,6 +18,7 @@ from lamella.backends.cpu import (  # noqa: F401 (importing a module registers i
     ranking,
     recurrent,
     sample_norm,
+    staged,
     update,
 )
 from lamella.backends.cpu.binding import ADAPTERS

@@ -71,7 +71,7 @@ _FLAGS = {
 
 
 @adapts(*_ROLES)
-def _conv(request: Request, op: Any) -> Kernel:
+def conv_kernel(request: Request, op: Any) -> Kernel:
     conv = getattr(op, "conv", op)
     geometry, transposed = conv.geometry, isinstance(conv, ConvTranspose)
     _require_native(request, geometry)

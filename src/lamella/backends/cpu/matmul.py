@@ -1,64 +1,75 @@
 """The adapter for matrix products, which reads its operands where they lie."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from lamella.backends.adapters import merged_axes, require
-from lamella.backends.cpu.binding import adapts, native
-from lamella.core.backend import Kernel, Request
+from lamella.backends.adapters import broadcast_strides, merged_axes, require
+from lamella.backends.cpu.binding import adapted, adapts, routine
+from lamella.core.backend import Kernel, Request, Routine
 from lamella.core.dtypes import FLOAT32, FLOAT64, Shape
 from lamella.core.layout import Layout, element_strides, row_major
 from lamella.primitives.matmul import MatMul
 
 _KERNELS = {FLOAT32: "matmul", FLOAT64: "matmul_double"}
-# An axis of the product is (extent, stride in a, stride in b, stride in the result).
-_EXTENT, _A, _B, _C = range(4)
+# An axis of the product is its extent, and its strides in a, b, the result and any further arrays.
+_EXTENT, _A, _B = range(3)
 
 
 @adapts(MatMul)
 def _matmul(request: Request, op: MatMul) -> Kernel:
+    layout = request.target or result_layout(request, op)
+    forms = {0: request.as_it_lies(0), 1: request.as_it_lies(1), 2: layout}
+    return adapted(request, [product_routine(request, op, layout)], forms=forms)
+
+
+def result_layout(request: Request, op: MatMul) -> Layout:
+    """Row-major, but a matrix that mixes the channels of a stack leaves them last if they were."""
+    plain = row_major(len(request.outputs[0].shape))
+    in_a, in_b = _operand_strides(request, op)
+    mixes_channels = len(plain) > 2 and not any(in_a[:-2]) and any(in_b[:-2]) and in_b[-2] == 1
+    return (*plain[:-2], plain[-1], plain[-2]) if mixes_channels else plain
+
+
+def product_routine(
+    request: Request, op: MatMul, layout: Layout, staged: Sequence[Shape] = ()
+) -> Routine:
+    """`staged` has the strides of a last stage's operands, along the axes of the result."""
     (a, b), (c,) = request.inputs, request.outputs
     require(a.dtype == b.dtype == c.dtype and c.dtype in _KERNELS)
     stack = op.stack(a, b)
-    forms: dict[int, Any] = {slot: request.as_it_lies(slot) for slot in (0, 1)}
-    *in_a, a_row, a_depth = _strides(a.shape, request.steps(0), len(stack), op.transpose_a)
-    *in_b, b_depth, b_column = _strides(b.shape, request.steps(1), len(stack), op.transpose_b)
-    forms[2] = request.target or _own_layout(len(c.shape), not any(in_a) and b_depth == 1)
-    *in_c, c_row, c_column = _strides(c.shape, element_strides(c.shape, forms[2]), len(stack))
-
-    rows, columns = (c.shape[-2], a_row, 0, c_row), (c.shape[-1], 0, b_column, c_column)
-    depth = (a.shape[-2 if op.transpose_a else -1], a_depth, b_depth, 0)
-    outer = list(zip(stack, in_a, in_b, in_c, strict=True))
-    segments = (1, 0, 0, 0)
+    (*in_a, a_row, a_depth), (*in_b, b_depth, b_column) = _operand_strides(request, op)
+    written = (element_strides(c.shape, layout), *staged)
+    *in_c, c_row, c_column = zip(
+        *(broadcast_strides(c.shape, own, len(stack) + 2) for own in written), strict=True
+    )
+    still = (0,) * len(written)
+    rows, columns = (c.shape[-2], a_row, 0, *c_row), (c.shape[-1], 0, b_column, *c_column)
+    depth = (a.shape[-2 if op.transpose_a else -1], a_depth, b_depth, *still)
+    outer = [(*own, *rest) for *own, rest in zip(stack, in_a, in_b, in_c, strict=True)]
+    segments: list[Shape] = []
     if op.summed:
-        *outer, depth = merged_axes([*sorted(outer, key=lambda x: -x[_A]), depth]) or [depth]
-        if len(outer) > 1:  # The kernel sums over two axes at most, and dense stacks need no more.
-            plain = tuple(row_major(len(spec.shape)) for spec in request.inputs)
-            require(request.strides or request.layouts != plain)
-            return _matmul(Request(op, request.inputs, plain, request.outputs), op)
-        segments, outer = (outer or [segments])[0], []
+        *segments, depth = merged_axes([*sorted(outer, key=lambda x: -x[_A]), depth]) or [depth]
+        outer = []
     # A stack times one matrix is one product.
     rows, outer = _absorbing(rows, outer, _B)
     columns, outer = _absorbing(columns, outer, _A)
     if depth[_EXTENT] == 1:
-        depth = (1, 1, 1, 0)
-    shape, *strides = zip(rows, columns, depth, segments, *merged_axes(outer), strict=True)
-    settings = {"shape": shape} | {
-        f"strides_{x}": own for x, own in zip("abc", strides, strict=True)
+        depth = (1, 1, 1, *still)
+    shape, *strides = zip(rows, columns, depth, *segments, *merged_axes(outer), strict=True)
+    settings = {f"strides_{name}": own for name, own in zip("abc", strides, strict=False)} | {
+        "shape": shape,
+        "summed_axes": len(segments),
+        "stage_strides": sum(strides[3:], ()) if staged else None,
     }
-    return native(request, _KERNELS[c.dtype], settings, forms=forms)
+    return routine(_KERNELS[c.dtype], settings, range(3))
 
 
-def _strides(shape: Shape, strides: Shape, stack_axes: int, transposed: bool = False) -> Shape:
-    """An operand's step along each axis of the stack, and then of its matrices as they are used."""
-    *stack, down, across = (step if n > 1 else 0 for n, step in zip(shape, strides, strict=True))
-    matrix = (across, down) if transposed else (down, across)
-    return (*[0] * (stack_axes - len(stack)), *stack, *matrix)
-
-
-def _own_layout(ndim: int, mixes_channels: bool) -> Layout:
-    """A matrix that mixes the channels of a stack leaves them last, if they were so."""
-    plain = row_major(ndim)
-    return (*plain[:-2], plain[-1], plain[-2]) if mixes_channels and ndim > 2 else plain
+def _operand_strides(request: Request, op: MatMul) -> list[Shape]:
+    """Each one's step along the axes of the stack, and then of its matrices as they are used."""
+    ndim, found = max(len(spec.shape) for spec in request.inputs), []
+    for slot, transposed in enumerate((op.transpose_a, op.transpose_b)):
+        own = broadcast_strides(request.inputs[slot].shape, request.steps(slot), ndim)
+        found.append((*own[:-2], own[-1], own[-2]) if transposed else own)
+    return found
 
 
 def _absorbing(axis: Shape, stack: list[Shape], shared: int) -> tuple[Shape, list[Shape]]:

@@ -7,6 +7,7 @@ from lamella.compiler.passes.fuse import fuse
 from lamella.compiler.passes.maps import gather_maps
 from lamella.compiler.passes.order import prune, schedule, shares_memory
 from lamella.compiler.passes.recompute import recompute
+from lamella.compiler.passes.stages import attach_stages
 from lamella.compiler.program import Program
 
 
@@ -35,4 +36,5 @@ def optimize(program: Program, options: PlanOptions) -> Program:
     program = prune(recompute(program))
     if options.fuse:
         program = gather_maps(schedule(fuse(program), early_updates=early_updates), aliased=aliased)
+        program = attach_stages(schedule(program, early_updates=early_updates), aliased=aliased)
     return schedule(program, early_updates=early_updates)

@@ -84,6 +84,13 @@ class Rewriter:
             self.remove(call)
         self._insert(new, position)
 
+    def replace_by(self, old: Call, calls: Sequence[Call]) -> None:
+        """Puts several calls, which make the same outputs, where one was."""
+        position = self._positions[old]
+        self.remove(old)
+        for call in calls:
+            self._insert(call, position)
+
     def insert_before(self, anchor: Call, new: Call) -> None:
         self._insert(new, self._positions[anchor])
 

@@ -1,11 +1,12 @@
 """The pass that merges neighbouring calls, so that their values make one trip through memory."""
 
-from lamella.compiler.passes.fuse import convolutions, losses, norms, pools, recurrences
+from lamella.compiler.passes.fuse import convolutions, losses, norms, pools, products, recurrences
 from lamella.compiler.passes.rewriter import Rewriter
 from lamella.compiler.program import Program
 from lamella.core.devices import CUDA
 from lamella.primitives import fused
 from lamella.primitives.activation import ReLUGradient
+from lamella.primitives.conv import ConvWeightGradient
 from lamella.primitives.loss import LossGradient
 from lamella.primitives.norm import Normalize, NormalizeGradient
 from lamella.primitives.pool import MaxPool
@@ -26,6 +27,8 @@ _RULES = (
     (fused.FusedNormalize, convolutions.normalize_on_reading, _HOST_ONLY),
     (NormalizeGradient | fused.GatedNormalizeGradient, norms.sum_while_writing, _HOST_ONLY),
     (fused.FusedConv, convolutions.join_separable, _HOST_ONLY),
+    (fused.FusedConv, products.dense_as_product, _HOST_ONLY),
+    (ConvWeightGradient, products.weight_gradient_as_product, _HOST_ONLY),
     (LossGradient, losses.join_loss, _ANY_DEVICE),
     (LastStep, recurrences.take_final_state, _ANY_DEVICE),
 )

@@ -1,0 +1,42 @@
+#include "kernels/gemm/last_stage.h"
+
+#include "kernels/map/evaluator.h"
+
+namespace lamella {
+
+LastStage::LastStage(const Settings& settings, Kernel& kernel, const std::vector<Index>& shape)
+    : expression_(std::make_shared<Expression>(settings, "stage_")),
+      shape_(shape),
+      strides_(settings.counts("stage_strides", 0)),
+      axes_(shape.size()),
+      first_operand_(kernel.operands.size()),
+      area_(kernel.per_worker.add<std::byte>(Evaluator::scratch_bytes(*expression_))) {
+  const std::size_t count = expression_->operands();
+  require(count <= kMostOperands && axes_ <= kMostAxes && strides_.size() == count * axes_,
+          "the last stage has the wrong number of strides");
+  for (int operand = 0; operand < expression_->operands(); ++operand) {
+    Index span = 1;
+    for (std::size_t axis = 0; axis < axes_; ++axis) {
+      span += product({shape[axis] - 1, strides_[operand * axes_ + axis]});
+    }
+    const bool written = operand >= expression_->inputs();
+    kernel.operands.push_back({span, expression_->item_bytes(operand), written, true});
+  }
+}
+
+void LastStage::operator()(const Run& run, std::byte* scratch, const Position& first,
+                           const std::array<Along, 3>& block) const {
+  View views[kMostOperands];
+  for (int operand = 0; operand < expression_->operands(); ++operand) {
+    const Index* strides = &strides_[operand * axes_];
+    Index offset = 0;
+    for (std::size_t axis = 0; axis < axes_; ++axis) offset += first[axis] * strides[axis];
+    const auto step = [&](int side) { return strides[block[side].axis] * block[side].step; };
+    const View whole{run.buffers[first_operand_ + operand], step(1), step(2), step(0)};
+    views[operand] = whole.shifted(offset, expression_->item_bytes(operand));
+  }
+  Evaluator(*expression_, area_.in(scratch))(views,
+                                             {block[0].count, block[1].count, block[2].count});
+}
+
+}  // namespace lamella

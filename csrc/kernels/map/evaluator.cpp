@@ -244,11 +244,6 @@ bool Evaluator::choose_access(const View* views, const Box& box) {
     operands_[k].access = uniform ? Access::kUniform : direct ? Access::kDirect : Access::kStaged;
     staged |= operands_[k].access == Access::kStaged;
   }
-  for (const auto [input, output] : expression_.hazards_) {
-    if (views[input].data != views[output].data) continue;
-    operands_[output].access = Access::kStaged;
-    staged = true;
-  }
   return staged;
 }
 

@@ -74,9 +74,9 @@ class Expression::Compiler {
       add_output(target.inputs() + k, value(results[k]), k < updates.size() ? updates[k] : kPlain);
     }
     combine();
-    // The first output is the one that may take an input's memory, so it is best written last.
     std::vector<bool> placed(nodes_.size());
-    for (auto root = roots_.rbegin(); root != roots_.rend(); ++root) order(*root, placed);
+    for (int root : roots_) order(root, placed);
+    delay_outputs();
     emit();
   }
 
@@ -240,6 +240,28 @@ class Expression::Compiler {
     actions_.push_back(action);
   }
 
+  // An output may be an input's memory. So one that is ready while inputs are still to be read
+  // waits in a register. Those that are updated have memory of their own.
+  void delay_outputs() {
+    std::vector<int> early;
+    bool inputs_needed = false;
+    for (auto action = actions_.rbegin(); action != actions_.rend(); ++action) {
+      const int slot = nodes_[action->node].slot;
+      if (inputs_needed && action->may_store && slot != kNone && !target_.read_[slot]) {
+        early.push_back(action->node);
+      }
+      for (int read : action->from_memory()) {
+        const Node& node = nodes_[read];
+        inputs_needed |= node.code == Code::kLoad && node.slot < target_.inputs() && !node.uniform;
+      }
+    }
+    for (int node : early) {
+      const int copy = add_copy(node, nodes_[node].type);
+      std::swap(nodes_[copy].slot, nodes_[node].slot);
+      act(copy);
+    }
+  }
+
   // Gives a register to each value that is read from memory, until its last reader.
   void emit() {
     std::vector<int> last_read(nodes_.size(), kNone), spare;
@@ -247,7 +269,6 @@ class Expression::Compiler {
       for (int node : actions_[at].from_memory()) last_read[node] = at;
     }
     target_.slots_ = first_register();
-    std::vector<int> written;
     for (int at = 0; at < static_cast<int>(actions_.size()); ++at) {
       const Action& action = actions_[at];
       Node& node = nodes_[action.node];
@@ -263,8 +284,6 @@ class Expression::Compiler {
       for (int read : action.from_memory()) {
         const int slot = nodes_[read].slot;
         if (slot >= first_register() && last_read[read] == at) spare.push_back(slot);
-        if (slot >= target_.inputs()) continue;
-        for (int output : written) note_hazard(slot, output);
       }
       const bool stores =
           action.may_store && (node.slot != kNone || last_read[action.node] != kNone);
@@ -272,18 +291,10 @@ class Expression::Compiler {
         node.slot = spare.empty() ? target_.slots_++ : spare.back();
         if (!spare.empty()) spare.pop_back();
       }
-      if (stores && node.slot < target_.operands()) written.push_back(node.slot);
       step.target = stores ? node.slot : kNone;
       target_.steps_.push_back(step);
     }
     target_.steps_.push_back(last_step(target_.steps_.size()));
-  }
-
-  void note_hazard(int input, int output) {
-    for (const Hazard& known : target_.hazards_) {
-      if (known.input == input && known.output == output) return;
-    }
-    target_.hazards_.push_back({input, output});
   }
 
   const Variants* const kMove = conversion(Type::kFloat32, Type::kFloat32);

@@ -35,11 +35,6 @@ class Expression {
     int bytes;
   };
 
-  // An input that is still read after an output has been written.
-  struct Hazard {
-    int input, output;
-  };
-
   int inputs_;
   std::vector<Type> types_;
   std::vector<bool> read_;
@@ -51,7 +46,6 @@ class Expression {
   std::vector<float> coefficients_;
   std::vector<Step> steps_;
   Index strips_per_call_;
-  std::vector<Hazard> hazards_;
 };
 
 }  // namespace lamella

@@ -83,7 +83,7 @@ def keywords(function, skip=0):
 OP_ARGUMENTS = {
     **dict.fromkeys(("conv", "conv_transpose"), (IMAGE, normal(2, 2, 3, 3))),
     **dict.fromkeys(("max_pool", "avg_pool"), (IMAGE, 2)),
-    **dict.fromkeys(("maximum", "minimum", "dense", "mse"), (TABLE, TABLE)),
+    **dict.fromkeys(("atan2", "maximum", "minimum", "dense", "mse"), (TABLE, TABLE)),
     **dict.fromkeys(("concat", "stack"), ([TABLE, TABLE],)),
     **dict.fromkeys(("pad", "crop", "upsample", "group_norm", "prelu"), (IMAGE, 2)),
     "embedding": ([0, 1], TABLE),

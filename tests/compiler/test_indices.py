@@ -57,6 +57,7 @@ def test_new_indices_and_new_noise_replay_one_native_plan(static):
     assert_close(seen[1][0], seen[0][0])
     assert_close(seen[1][1], seen[0][1])
     assert len(step.planner.plans) == 1
+    assert "numpy" not in step.explain(*edges(0))
 
 
 def test_an_index_that_changes_within_a_step_is_taken_as_it_was():
@@ -108,3 +109,25 @@ def test_a_trainer_and_predict_refuse_a_bad_id(batch):
             run()
     for name, values in model.state().items():
         assert_equal(values, before[name])
+
+
+#: A loss, and how many padded gradients it needs.
+SLICED = {
+    "steps": (lambda x: sum((t + 1) * ops.tanh(x[:, :, t]) for t in range(6)), 1),
+    "gaps": (lambda x: x[:, 3::-2, :1] * x[:, :1, 1:] * ops.tanh(x[:, 2:3, 1:]), 1),
+    "overlapping": (lambda x: x[:, :, 1:] * x[:, :, :-1], 2),
+    "twice each": (lambda x: sum(x[:, :, t - 1] * x[:, :, t : t + 1].sum(2) for t in range(6)), 2),
+    "and whole": (lambda x: x[:, :2].sum() * x[:, 2:].sum() * x * x, 1),
+}
+
+
+@pytest.mark.parametrize("name", SLICED)
+def test_the_gradients_of_slices_are_written_side_by_side(name):
+    (function, most), x = SLICED[name], trainable(normal(3, 4, 6))
+
+    def gradient():
+        return lm.grad(function(ops.sin(x)).sum(), [x], create_graph=True)[0]
+
+    step = compiled(gradient)
+    assert_close(step().numpy(), gradient().numpy())
+    assert 1 <= compiled(lambda: gradient().detach()).explain().count("SliceGradient") <= most

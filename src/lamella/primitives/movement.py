@@ -1,6 +1,7 @@
 """Ops that move elements without changing them."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -77,11 +78,14 @@ class Slice(Op):
         return cls.of([range(start, stop) if n == axis else range(x) for n, x in enumerate(shape)])
 
     @property
+    def positions(self) -> list[range]:
+        lines = zip(self.starts, self.steps, self.shape, strict=True)
+        return [range(start, start + step * extent, step) for start, step, extent in lines]
+
+    @property
     def key(self) -> tuple[Any, ...]:
         """The NumPy key that does the same. It gives a view, even of a scalar."""
-        lines = zip(self.starts, self.steps, self.shape, strict=True)
-        ends = [(start, start + step * extent, step) for start, step, extent in lines]
-        parts = [slice(start, stop if stop >= 0 else None, step) for start, stop, step in ends]
+        parts = [slice(n.start, n.stop if n.stop >= 0 else None, n.step) for n in self.positions]
         return tuple(parts) or (...,)
 
     def infer(self, x: Spec) -> Sequence[Spec]:
@@ -93,30 +97,30 @@ class Slice(Op):
     def gradient(self, step: Backward) -> Gradients:
         if self.shape == step.specs[0].shape and -1 not in self.steps:
             return [step.grad]
-        return [call(SliceGradient(self.starts, self.steps, step.specs[0].shape), step.grad)]
+        return [call(SliceGradient((self,), step.specs[0].shape), step.grad)]
 
 
 @dataclass(frozen=True)
 class SliceGradient(Op):
-    """Zeros of `shape`, with the input written from `starts` on, `steps` apart."""
+    """Zeros of `shape`, with each input written into its piece. The pieces do not overlap."""
 
-    starts: tuple[int, ...]
-    steps: tuple[int, ...]
+    pieces: tuple[Slice, ...]
     shape: Shape
 
-    def piece(self, shape: Shape) -> Slice:
-        """Where an input of this shape lies in the result."""
-        return Slice(self.starts, self.steps, shape)
+    @property
+    def has_gaps(self) -> bool:
+        return sum(math.prod(piece.shape) for piece in self.pieces) < math.prod(self.shape)
 
-    def infer(self, grad: Spec) -> Sequence[Spec]:
-        return [Spec(self.shape, grad.dtype)]
+    def infer(self, *grads: Spec) -> Sequence[Spec]:
+        return [Spec(self.shape, grads[0].dtype)]
 
-    def compute(self, out: Outputs, grad: Buffer) -> None:
+    def compute(self, out: Outputs, *grads: Buffer) -> None:
         out[0].fill(0)
-        out[0][self.piece(grad.shape).key] = grad
+        for piece, grad in zip(self.pieces, grads, strict=True):
+            out[0][piece.key] = grad
 
     def gradient(self, step: Backward) -> Gradients:
-        return [call(self.piece(step.specs[0].shape), step.grad)]
+        return [call(piece, step.grad) for piece in self.pieces]
 
 
 @dataclass(frozen=True)

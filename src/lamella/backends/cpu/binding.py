@@ -35,12 +35,13 @@ def slots_by_name(request: Request, *names: str) -> dict[str, int]:
 def routine(
     name: str, settings: Mapping[str, Any], slots: Iterable[int | None] | None = None
 ) -> Routine:
-    lists = tuple(
-        (key, tuple(value) if isinstance(value, Sequence) else (value,))
+    # Most settings are one int, and asking whether something is a Sequence is slow.
+    lists = [
+        (key, (value,) if type(value) is int or not isinstance(value, Sequence) else tuple(value))
         for key, value in settings.items()
         if value is not None
-    )
-    return Routine(name, lists, None if slots is None else tuple(slots))
+    ]
+    return Routine(name, tuple(lists), None if slots is None else tuple(slots))
 
 
 def make(chosen: Routine) -> runtime.Kernel:

@@ -1,6 +1,7 @@
 """Adapters for the ops that move elements: layout changes, transposes, joins, cuts and resizing."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,11 +88,7 @@ def _copy(request: Request, op: Copy | Transpose | Slice) -> Kernel:
 
 @adapts(SliceGradient)
 def _slice_gradient(request: Request, op: SliceGradient) -> Kernel:
-    (grad,), (whole,), (layout,) = request.inputs, request.outputs, _source_layouts(request)
-    clear = routine("clear", {"count": whole.size, "item_bytes": whole.dtype.itemsize}, (-1,))
-    place = Side.dense(whole, layout).cut(op.piece(grad.shape))
-    copy = strided_copy(grad, Side.of_input(request), place)
-    return adapted(request, [clear, copy], forms={0: request.as_it_lies(0), 1: layout})
+    return _assembled(request, op.pieces, op.has_gaps)
 
 
 @adapts(Roll)
@@ -107,17 +104,25 @@ def _roll(request: Request, op: Roll) -> Kernel:
 
 @adapts(Concat)
 def _concat(request: Request, op: Concat) -> Kernel:
+    return _assembled(request, op.pieces(request.inputs), has_gaps=False)
+
+
+def _assembled(request: Request, pieces: Sequence[Slice], has_gaps: bool) -> Kernel:
+    """Copies each input into its piece of the result, and zeroes the gaps."""
     (whole,), layouts = request.outputs, _source_layouts(request)
     plain = row_major(len(whole.shape))
-    parts = list(zip(request.inputs, layouts, op.pieces(request.inputs), strict=True))
+    parts = list(zip(request.inputs, layouts, pieces, strict=True))
     target = next((own for part, own, _ in parts if not same_order(part.shape, own, plain)), plain)
     place = Side.dense(whole, target)
-    copies = [
+    routines = [
         strided_copy(part, Side.of_input(request, slot), place.cut(piece), slot)
         for slot, (part, _, piece) in enumerate(parts)
     ]
+    if has_gaps:
+        settings = {"count": whole.size, "item_bytes": whole.dtype.itemsize}
+        routines.insert(0, routine("clear", settings, (-1,)))
     forms = (*map(request.as_it_lies, range(len(parts))), target)
-    return adapted(request, copies, forms=dict(enumerate(forms)))
+    return adapted(request, routines, forms=dict(enumerate(forms)))
 
 
 @adapts(Resample)

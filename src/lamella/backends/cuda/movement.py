@@ -63,9 +63,9 @@ def _roll(request: Request, op: Roll) -> Kernel:
 
 @adapts(SliceGradient)
 def _slice_gradient(request: Request, op: SliceGradient) -> Kernel:
-    key = op.piece(request.inputs[0].shape).key
-
     def bind(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:
-        return [zeroing(outputs[0]), copying(outputs[0][key], inputs[0])]
+        pieces = zip(op.pieces, inputs, strict=True)
+        copies = [copying(outputs[0][piece.key], grad) for piece, grad in pieces]
+        return [zeroing(outputs[0]), *copies] if op.has_gaps else copies
 
     return _by_cupy(request, bind)

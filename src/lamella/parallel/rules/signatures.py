@@ -155,11 +155,17 @@ def _transpose(op: movement.Transpose, inputs: Shapes, outputs: Shapes) -> Signa
 @_of(movement.Slice, movement.SliceGradient)
 def _slice(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
     """Only the axes that are taken whole and in order can be cut."""
-    lines = enumerate(zip(inputs[0], outputs[0], op.steps, strict=True))
+    # Gradients have several pieces only after this pass.
+    (piece,) = getattr(op, "pieces", [op])
+    lines = enumerate(zip(inputs[0], outputs[0], piece.steps, strict=True))
     labels = tuple(axis if old == new and step == 1 else None for axis, (old, new, step) in lines)
-    return Signature(
-        [labels], [labels], localise=lambda region: replace(op, shape=shape_of(region))
-    )
+
+    def localise(region: Region) -> Op:
+        own = zip(labels, piece.shape, shape_of(region), strict=True)
+        local = replace(piece, shape=tuple(n if label is None else cut for label, n, cut in own))
+        return local if op is piece else movement.SliceGradient((local,), shape_of(region))
+
+    return Signature([labels], [labels], localise=localise)
 
 
 @_of(movement.Roll)

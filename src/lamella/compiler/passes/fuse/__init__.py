@@ -1,6 +1,7 @@
 """The pass that merges neighbouring calls, so that their values make one trip through memory."""
 
 from lamella.compiler.passes.fuse import convolutions, losses, norms, pools, products, recurrences
+from lamella.compiler.passes.fuse.pieces import join_pieces
 from lamella.compiler.passes.rewriter import Rewriter
 from lamella.compiler.program import Program
 from lamella.core.devices import CUDA
@@ -35,7 +36,7 @@ _RULES = (
 
 
 def fuse(program: Program) -> Program:
-    edit = Rewriter(program)
+    edit = Rewriter(join_pieces(program))
     uses_gpu = any(call.origin.device == CUDA for call in program.calls)
     for kind, rule, host_only in _RULES:
         for call in () if host_only and uses_gpu else edit.calls(kind):

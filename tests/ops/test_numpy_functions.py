@@ -16,13 +16,13 @@ np.array_split(a, 3, axis=2); np.array_split(v, 5); np.split(a, 2, -1); np.split
 np.hsplit(a, 3); np.unstack(a, axis=1)
 np.atleast_1d(v[0]); np.atleast_2d(v, a); np.atleast_3d(v[0], v, m, a)
 np.average(a); np.average(m, 1, v * v + 1); np.average(a, (2, 1), weights=m * m + 1, keepdims=True)
-np.broadcast_to(v, (2, 4, 3)); np.copy(a); a.copy()
+np.broadcast_to(v, (2, 4, 3)); a.copy()
 np.clip(m, -1, 0.5); np.clip(m, v, None); np.clip(m, max=v); np.clip(m, 1, -1); a.clip(0); a.clip()
 np.concatenate([m, v[None], np.ones((1, 3), m.dtype)]); np.concatenate((a, m), axis=None)
 np.concat([a, a], -1); np.concatenate(a); np.stack([v, v * v], axis=-1); np.stack([v[0], v[1]])
 np.hstack([v, 1, v]); np.hstack([a, a]); np.vstack([v, m]); np.dstack([m, m]); np.dstack([v, v])
 np.column_stack([v, m.T]); np.cross(m, v); np.cross(a, a[::-1], axis=1)
-np.cumsum(a); np.cumsum(a, axis=1); a.cumsum(-1)
+np.cumsum(a, dtype=None, out=None); np.cumsum(a, axis=1); a.cumsum(-1)
 np.diag(v); np.diag(v, -2); np.diag(v, k=1); np.diag(m, -1); np.diagonal(a, 1, 2, 1); a.diagonal(9)
 np.trace(m); a.trace(1, 1, 2); np.tril(a); np.triu(m, -1); np.tril(v, 1)
 np.diff(a); np.diff(a, 2, 1); np.diff(m, axis=0, prepend=0, append=v[None]); np.diff(v, 0)
@@ -91,6 +91,24 @@ def test_integers_keep_their_digits(expression):
     found = function(*(lm.Variable(each, dtype=int) for each in values))
     for ours, theirs in zip(found, function(*values), strict=True):
         np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
+
+
+def test_a_bound_beyond_a_narrow_type_widens_it():
+    assert_equal(lm.Variable([1, 200], dtype="uint8").clip(-1, 300), [1, 200])
+
+
+def test_all_compile_into_one_plan_with_the_same_results():
+    def everything(*given):
+        results = [x for case in EXPRESSIONS for x in function_of(case)(*given)]
+        return results, lm.grad([x * x for x in results], given, create_graph=True)
+
+    compiled = lm.compile(everything)
+    compiled.planner.options = lm.PlanOptions(poison=True)
+    given = [trainable(values, float) for values in arrays(float)]
+    for found, expected in zip(compiled(*given), everything(*given), strict=True):
+        for ours, eager in zip(found, expected, strict=True):
+            assert_close(ours, eager.numpy(), FLOAT64_TOLERANCE)
+    assert len(compiled.planner.plans) == 1
 
 
 def test_every_function_of_the_table_is_tested():

@@ -23,9 +23,6 @@ def mean_square(y):
     return (y * y).mean()
 
 
-mean_square.plannable = True
-
-
 def scalar_mse(y, target):
     return ((y - target) ** 2).mean()
 
@@ -65,7 +62,31 @@ def test_a_loss_of_the_outputs_alone_trains_like_one_against_zeros(loss):
     ours, named = trainer_of(loss), trainer_of("mse")
     assert_same_training(ours, named, (X,), (X, 0 * Y), accumulate=2, validation=0.25)
     assert_close(ours.step(X), named.step(X, 0 * Y), FLOAT64_TOLERANCE)
+    assert ours.profile(X, seconds=0).batch_size == len(X)
     assert_close(ours.evaluate(X, batch_size=3)["loss"], np.mean(ours.model.predict(X) ** 2))
+
+
+class Residual(nn.Layer):
+    """Of the equation u' = cos x."""
+
+    def __init__(self):
+        super().__init__()
+        self.net = nn.Sequential(nn.Input(1), nn.Dense(8), nn.Tanh(), nn.Dense(1))
+
+    def forward(self, x):
+        points = lm.Variable(x, requires_grad=True)
+        return lm.grad(self.net(points).sum(), points, create_graph=True) - np.cos(x)
+
+
+@pytest.mark.parametrize("plan", [True, False])
+def test_a_physics_informed_net_trains_and_is_validated(plan):
+    lm.seed(0)
+    x, layer = np.linspace(0, 2, 40)[:, None], Residual()
+    model = nn.Sequential(nn.Input(1), layer)
+    trainer = lm.Trainer(model, mean_square, lm.optim.Adam(0.05), plan=plan)
+    assert trainer.fit(x, epochs=40, batch_size=16, validation=0.2)["val_loss"][-1] < 0.01
+    u = layer.net.predict(x)
+    assert abs(u - u[0] - np.sin(x)).max() < 0.1
 
 
 def test_weights_and_masks_apply_without_targets():

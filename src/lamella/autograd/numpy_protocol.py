@@ -12,6 +12,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 def on_variables(function: Any, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """The result of a call, or NotImplemented if it has arguments that ours lacks, like `out`."""
     ours = FUNCTIONS[function]
+    options = {k: v for k, v in options.items() if v is not None or k not in ("out", "dtype")}
     if not _binds(ours, len(args), tuple(options)):
         return NotImplemented
     return ours(*args, **options)

@@ -73,6 +73,8 @@ class Variable:
     )
     #: Where it has time steps, and their masks.
     time_axes: TimeAxes
+    #: Set only on what `detach` gives.
+    _detached: bool
 
     def __init__(
         self,

@@ -8,7 +8,6 @@ from lamella.nn.graph.meaning import last_layer
 from lamella.nn.graph.names import AutomaticName, by_name, ordered
 from lamella.nn.initializers import new_weight, weights_vetted
 from lamella.nn.inspection.drawing import svg
-from lamella.nn.inspection.notebook import html_table
 from lamella.nn.inspection.summary import megabytes
 from lamella.nn.inventory import Inventory
 from lamella.nn.layers.axes import sample_axes

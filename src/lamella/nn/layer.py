@@ -18,13 +18,13 @@ from lamella.core.changes import ChangeNotifier
 from lamella.core.devices import CPU, Context, usable
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType, as_dtype, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from lamella.core.markup import html_table
 from lamella.core.notices import printable
 from lamella.core.recording import Origin, active_recorder, current_origin, on_behalf_of, unrecorded
 from lamella.core.storage import Storage
 from lamella.core.timers import timed
 from lamella.nn import masking, members, settings
 from lamella.nn.insertion import Conversion, next_conversion
-from lamella.nn.inspection.notebook import html_table
 from lamella.nn.masks import Mask, Masks, common_mask, mask_for
 from lamella.nn.mode import current_mode, for_forward, in_mode, is_training
 from lamella.nn.random_weights import note_as_built

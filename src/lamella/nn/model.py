@@ -13,6 +13,7 @@ from lamella.core import checks
 from lamella.core.devices import usable
 from lamella.core.dtypes import FLOAT64, Buffer, DType, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from lamella.core.markup import html_table
 from lamella.nn import masking
 from lamella.nn.graph import editing
 from lamella.nn.graph.graph import Graph
@@ -21,7 +22,6 @@ from lamella.nn.graph.names import by_name
 from lamella.nn.graph.precision import dtype_of
 from lamella.nn.inspection.drawing import svg
 from lamella.nn.inspection.footprint import describe_memory
-from lamella.nn.inspection.notebook import html_table
 from lamella.nn.inspection.summary import describe_split, summarise, summarise_in_html
 from lamella.nn.inventory import Inventory
 from lamella.nn.layer import Layer, adapted, any_symbol, inserted

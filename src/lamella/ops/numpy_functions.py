@@ -14,7 +14,7 @@ import numpy as np
 from lamella.autograd.numpy_protocol import FUNCTIONS
 from lamella.autograd.variable import Variable, apply, as_variable, converted
 from lamella.core import checks
-from lamella.core.dtypes import INT64, Shape
+from lamella.core.dtypes import FLOAT32, INT64, Shape
 from lamella.core.errors import ArgumentTypeError, ShapeError
 from lamella.ops import arrays
 from lamella.ops.einsums import einsum
@@ -44,7 +44,11 @@ def _of_one_type(values: Sequence[Any]) -> list[Variable]:
     floats = [x.dtype for x in typed.values() if x.dtype.kind == "f"]
     dtype = np.result_type(*(floats or [x.dtype for x in typed.values()]), *numbers)
     if dtype.kind == "f" and not floats:
-        dtype = np.dtype(np.float32)
+        dtype = FLOAT32
+    elif dtype.kind in "iu" and not all(
+        np.iinfo(dtype).min <= n <= np.iinfo(dtype).max for n in numbers
+    ):
+        dtype = INT64
     return [
         converted(typed[n], dtype) if n in typed else Variable(np.array(x, dtype), dtype=dtype)
         for n, x in enumerate(values)
@@ -114,10 +118,6 @@ def _broadcast_to(array: Variable, shape: checks.Ints) -> Variable:
     return apply(Broadcast(checks.shape(shape)), array)
 
 
-def _copy(a: Variable) -> Variable:
-    return a[...]
-
-
 def _like(make: Callable[..., Any], /, a: Variable, dtype: Any = None, *, shape: Any = None) -> Any:
     """A NumPy array, which can be written into."""
     return make(a.shape if shape is None else shape, dtype=a.dtype if dtype is None else dtype)
@@ -139,7 +139,12 @@ def _concatenate(parts: Sequence[Any], /, axis: int | None = 0) -> Variable:
         variables, axis = [_ravel(x) for x in variables], 0
     if not variables or not variables[0].ndim:
         raise ShapeError("concatenate needs arrays with at least one axis; np.stack joins scalars")
-    return apply(Concat(checks.axis(axis, variables[0].ndim)), *variables)
+    op = Concat(checks.axis(axis, variables[0].ndim))
+    filled = [x for x in variables if x.size]
+    if 0 < len(filled) < len(variables):  # The kernel takes no empty parts.
+        op.infer(*(x.data.spec for x in variables))
+        variables = filled
+    return apply(op, *variables)
 
 
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Variable:
@@ -258,7 +263,7 @@ def _pad(
             x = _along(x, axis, np.pad(np.arange(x.shape[axis]), widths, mode))
         else:
             raise ShapeError(f"{mode!r} padding has no cells to repeat in shape {x.shape}")
-    return _copy(x) if x is array else x
+    return x.copy() if x is array else x
 
 
 def _for_both_ends(name: str, given: Any, ndim: int) -> Any:
@@ -292,11 +297,17 @@ def _diag(v: Variable, k: int = 0) -> Variable:
 
 
 def _tril(m: Variable, k: int = 0) -> Variable:
-    return _or_zero(np.tri(*m.shape[-2:], k=k, dtype=bool), m)
+    return _or_zero(_below(m, k), m)
 
 
 def _triu(m: Variable, k: int = 0) -> Variable:
-    return _or_zero(~np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m)
+    return _or_zero(~_below(m, k - 1), m)
+
+
+def _below(m: Variable, k: int) -> Any:
+    if not m.ndim:
+        raise ShapeError("a scalar has no triangle")
+    return np.tri(m.shape[-2:][0], m.shape[-1], checks.integer("k", k), bool)
 
 
 def _or_zero(kept: Any, x: Variable) -> Variable:
@@ -320,7 +331,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
         x = _where((x < bounds[0]) | (bounds[0] != bounds[0]), bounds[0], x)
     if high is not None:
         x = _where((x > bounds[-1]) | (bounds[-1] != bounds[-1]), bounds[-1], x)
-    return x if bounds else _copy(x)
+    return x if bounds else x.copy()
 
 
 def _cumsum(a: Variable, axis: int | None = None) -> Variable:
@@ -352,7 +363,7 @@ def _prod(a: Variable, axis: checks.Ints | None = None, *, keepdims: bool = Fals
             else:
                 first, second = _split(x, 2, position)
                 x = first * second
-    x = _copy(x) if x is a else x
+    x = x.copy() if x is a else x
     return x if checks.flag("keepdims", keepdims) else _squeeze(x, axes)
 
 
@@ -406,7 +417,8 @@ def _outer(a: Any, b: Any) -> Variable:
 
 
 def _cross(a: Any, b: Any, *, axis: int = -1) -> Any:
-    x, y = (np.moveaxis(z, axis, -1) for z in _of_one_type([a, b]))
+    operands: list[Any] = _of_one_type([a, b])
+    x, y = (np.moveaxis(z, axis, -1) for z in operands)
     if (x.shape[-1], y.shape[-1]) != (3, 3):
         return NotImplemented
     ahead, behind = [1, 2, 0], [2, 0, 1]
@@ -445,7 +457,6 @@ FUNCTIONS.update(
         np.clip: _clip,
         np.column_stack: _column_stack,
         np.concatenate: _concatenate,
-        np.copy: _copy,
         np.cross: _cross,
         np.cumsum: _cumsum,
         np.diag: _diag,

@@ -180,7 +180,7 @@ def as_arguments(stepper: Stepper, given: Any, refusal: str) -> Sequence[Any]:
     if isinstance(given, Dataset | Samples):
         return [given]
     unlabelled = targets.may_be_left_out(stepper)
-    if unlabelled and (isinstance(given, Mapping) or getattr(given, "shape", ())):
+    if unlabelled and (isinstance(given, Mapping) or hasattr(given, "shape")):
         return [given]
     if not (isinstance(given, tuple | list) and (1 if unlabelled else 2) <= len(given) <= 4):
         raise ArgumentTypeError(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamella.autograd.variable import Variable
+from lamella.core.markup import html_table
 from lamella.core.tables import table
-from lamella.nn.inspection.notebook import html_table
 from lamella.nn.symbol import Symbol
 from lamella.parallel.inspection import fitted_layout, layer_rows
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lamella.core.errors import MissingExtraError
-from lamella.nn.interface import html_table
+from lamella.core.markup import html_table
 from lamella.train.report import page, plots
 
 #: Of more epochs than this, a notebook's table has the first and the last ones.

@@ -1,4 +1,4 @@
-"""Layers and models as HTML, for notebooks. Whatever is text is escaped here."""
+"""Tables in HTML, for notebooks. Whatever is text is escaped here."""
 
 import html
 from collections.abc import Container, Sequence

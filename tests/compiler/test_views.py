@@ -8,6 +8,7 @@ import lamella as lm
 from lamella.compiler.explain import explain
 from lamella.compiler.passes import PlanOptions
 from lamella.compiler.planner import Planner
+from lamella.core.array import Array
 from lamella.core.execute import call, update
 from lamella.core.op import Copy
 from lamella.primitives.elementwise import Add, Multiply
@@ -119,3 +120,16 @@ def test_state_can_be_given_its_own_transpose():
 
     run(function, normal(1))
     assert_equal(w.read(), before.T)
+
+
+def test_a_view_is_not_changed_through_another_array_on_the_same_memory():
+    before, x = normal(3, 3), normal(3, 3, seed=1)
+    memory = before.copy()
+    first, second = (Array.wrapping(memory, memory.dtype) for _ in range(2))
+
+    def function(x):
+        old = call(Transpose((1, 0)), first)
+        update(Copy(x.dtype), [x], [second])
+        return [call(Add(), old, second)]
+
+    assert_equal(run(function, x)[0][0], before.T + x)

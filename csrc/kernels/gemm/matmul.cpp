@@ -8,6 +8,8 @@ namespace {
 
 // The greatest depth of a block.
 constexpr Index kBlockDepth = 256, kDotsDepth = 2048;
+// The last stage waits for this many elements, since each call of it has a cost.
+constexpr Index kStageElements = 16384;
 // About this many multiplications make a task worth handing to another thread.
 constexpr double kTaskWork = 1 << 18;
 // A depth is split until there are about this many tasks, but into parts no shorter than this.
@@ -209,11 +211,18 @@ class MatMul : public Kernel {
       const bool last = step + 1 == steps.end();
       const Factors now = factors(run, at, step);
       product.take(now.b, now.depth, columns);
-      for (Index row = 0; row < at.rows.count; row += kGroupRows) {
+      for (Index row = 0, staged = 0; row < at.rows.count; row += kGroupRows) {
         const Index rows = std::min(kGroupRows, at.rows.count - row);
         const Matrix<T> group = sums.from(passing ? 0 : row, 0);
         product.multiply(now.a.from(row, 0), group, rows, step > steps.first);
-        if (last && whole) finish(run, scratch, at, {row, rows}, group, c.from(row, 0));
+        if (!(last && whole)) continue;
+        if (!direct_) deliver(group, c.from(row, 0), rows, columns);
+        const Range waiting{staged, row + rows - staged};
+        if (stage_ &&
+            (waiting.count * columns >= kStageElements || waiting.end() == at.rows.count)) {
+          run_stage(run, scratch, at, waiting);
+          staged = waiting.end();
+        }
       }
       if (!last && step % 64 == 63) run.check_interrupt();
     }
@@ -232,7 +241,8 @@ class MatMul : public Kernel {
         const Matrix<T> term = partial(run, task * parts + part).from(row, 0);
         for (Index r = 0; r < rows; ++r) add(total.at(r, 0), term.at(r, 0), at.columns.count);
       }
-      finish(run, scratch, at, {row, rows}, total, result(run, at).from(row, 0));
+      deliver(total, result(run, at).from(row, 0), rows, at.columns.count);
+      if (stage_) run_stage(run, scratch, at, {row, rows});
     });
   }
 
@@ -246,17 +256,14 @@ class MatMul : public Kernel {
     }
   }
 
-  // Takes some rows of a piece from their sums to c, and through the last stage.
-  void finish(const Run& run, std::byte* scratch, const Piece& at, Range rows, Matrix<T> sums,
-              Matrix<T> c) const {
-    const Index columns = at.columns.count;
-    const bool dense_rows = c.column_step == 1;
-    if (sums.data != c.data) {
-      dense_rows ? copy_matrix<false, T>(sums, c, rows.count, columns)
-                 : copy_matrix<false, T>(sums.transposed(), c.transposed(), columns, rows.count);
-    }
-    if (!stage_) return;
-    // The stage has the axes as the settings gave them.
+  static void deliver(Matrix<T> sums, Matrix<T> c, Index rows, Index columns) {
+    if (c.column_step == 1) return copy_matrix<false, T>(sums, c, rows, columns);
+    copy_matrix<false, T>(sums.transposed(), c.transposed(), columns, rows);
+  }
+
+  // On some rows of a piece. The stage has the axes as the settings gave them.
+  void run_stage(const Run& run, std::byte* scratch, const Piece& at, Range rows) const {
+    const bool dense_rows = c_.strides[kColumns] == 1;
     const LastStage::Along down{transposed_ ? kColumns : kRows, rows.count};
     const LastStage::Along across{transposed_ ? kRows : kColumns, at.columns.count};
     LastStage::Position first;

@@ -66,7 +66,7 @@ def safe_views(program: Program) -> set[Call]:
     for position, call in enumerate(calls):
         for value in call.outputs:
             if value.storage is not None:
-                writes.setdefault(value.storage, []).append(position)
+                writes.setdefault(_memory(value), []).append(position)
 
     safe: set[Call] = set()
     sources: dict[Value, Value] = {}
@@ -75,12 +75,17 @@ def safe_views(program: Program) -> set[Call]:
             continue
         (x,), (result,) = call.reads, call.outputs
         source, until = sources.get(x, x), last_read.get(result, position)
-        overwritten = any(position < write <= until for write in writes.get(source.storage, ()))
+        overwritten = any(position < write <= until for write in writes.get(_memory(source), ()))
         partial_result = until == end and result.spec.size != x.spec.size
         if isinstance(call.op, Reshape) or not (overwritten or partial_result):
             safe.add(call)
             sources[result] = source
     return safe
+
+
+def _memory(value: Value) -> object:
+    """What stands for the outside memory of a value. Any two lent arrays may overlap."""
+    return "lent" if value.storage is not None and value.storage.lent else value.storage
 
 
 def wanted_layouts(program: Program) -> dict[Value, Layout]:

@@ -41,6 +41,10 @@ def planned(function, *inputs):
     return results, explain(plan)
 
 
+def broadcast(rng, stack):
+    return [extent if rng.random() < 0.7 else 1 for extent in stack[rng.integers(2) :]]
+
+
 def hidden(rng, values):
     """A larger array of NaN that holds the values, and what makes a view of them."""
     order = rng.permutation(values.ndim) if rng.random() < 0.6 else np.arange(values.ndim)
@@ -62,10 +66,10 @@ def test_views_of_any_strides_are_multiplied_where_they_lie(isa, dtype, toleranc
         sizes = (
             SIZES[seed % len(SIZES)] if large else rng.choice([1, 2, 3, 7, 16, 33, 80], 3).tolist()
         )
-        stack = rng.integers(1, 4, rng.integers(2 if large or op.summed else 4)).tolist()
+        stack = rng.integers(1, 4, rng.integers(2 if large else 4)).tolist()
         a, b = (
             normal(
-                *[n if rng.random() < 0.7 else 1 for n in stack[rng.integers(2) :]],
+                *(stack if op.summed else broadcast(rng, stack)),
                 *own,
                 seed=seed + slot,
                 dtype=dtype,
@@ -78,13 +82,6 @@ def test_views_of_any_strides_are_multiplied_where_they_lie(isa, dtype, toleranc
         )
         assert_close(found, meaning(op, a, b), tolerance, f"{op} of {a.shape}, {b.shape}")
         assert [step.algorithm for step in steps] == ["native"]
-
-
-def test_a_sum_over_a_scattered_stack():
-    a, b = normal(3, 2, 4, 5, 6), normal(3, 2, 4, 5, 7, seed=1)
-    op, swap = MatMul(transpose_a=True, summed=True), Transpose((2, 1, 0, 3, 4))
-    (found,), _ = planned(lambda x, y: [call(op, call(swap, x), y)], a.swapaxes(0, 2).copy(), b)
-    assert_close(found, meaning(op, a, b))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

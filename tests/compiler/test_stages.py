@@ -131,3 +131,13 @@ def test_a_product_reads_its_weights_before_they_are_overwritten():
 
     assert_close(compiled(function)(lm.Variable(x)).numpy(), x @ before + 2 * before)
     assert np.array_equal(w.numpy(), 2 * before)
+
+
+def test_the_bits_do_not_depend_on_the_threads(restored_threads):
+    x, w, rest = (lm.Variable(normal(*shape)) for shape in ((1100, 40), (40, 70), (1100, 70)))
+    results = []
+    for threads in (1, 3):
+        lm.set_threads(threads)
+        results.append(compiled(lambda x: ops.tanh(x @ w) * rest)(x).numpy())
+    assert_equal(*results)
+    assert_close(results[0], np.tanh(x.numpy() @ w.numpy()) * rest.numpy())

@@ -285,6 +285,26 @@ def own_code():
     assert distribute.call_count == 1
 
 
+class Attending(nn.Layer):
+    """Products with a stack on either side or on both, and slices and transposes between them."""
+
+    def build(self, shape):
+        self.left = lm.Variable(normal(6, shape[0]) / 2, requires_grad=True)
+        self.right = lm.Variable(normal(3, 2), requires_grad=True)
+
+    def forward(self, x):
+        both = self.left @ x
+        scores = lm.ops.einsum("bcq,bck->bqk", both[:, :3], both[:, 3:])
+        mixed = lm.ops.tanh(scores / 4) @ both[:, ::2].transpose(0, 2, 1)
+        return (mixed @ self.right).transpose(0, 2, 1)
+
+
+def products():
+    model = nn.Sequential(nn.Input((2, 8)), nn.Conv(4, 3, padding=1), Attending())
+    for dtype in ("float64", "float32"):
+        check("products", model, normal(5, 2, 8), normal(5, 2, 8, seed=1), layouts(1), dtype=dtype)
+
+
 if __name__ == "__main__":
     for case in sys.argv[1:]:
         lm.seed(0)

@@ -38,7 +38,9 @@ def assert_same_run(first, second):
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_every_way_of_splitting_equals_one_process(ranks):
     cases = ["classifier", "branches", "geometries", "norm_groups", "own_code"]
-    cases += ["segmenter", "sequences", "every_layer", "indexing", "pointwise"] * (ranks == 2)
+    cases += ["segmenter", "sequences", "every_layer", "products", "indexing", "pointwise"] * (
+        ranks == 2
+    )
     printed = mpiexec(ranks, HERE / "equal_steps.py", *cases).stdout
     assert printed.splitlines() == [f"{case} agree" for case in cases]
 

@@ -110,7 +110,8 @@ def keep_gradients(parameters: Sequence[Variable], gradients: Mapping[Storage, A
 def summary_statistics(values: Buffer) -> dict[str, float]:
     wide = np.asarray(values, FLOAT64).ravel()
     with np.errstate(all="ignore"):
-        figures = (wide.mean(), wide.min(), wide.max(), wide.std(), np.linalg.norm(wide))
+        norm = np.sqrt(np.square(wide).sum())  # NumPy's own would wake the threads of its BLAS.
+        figures = (wide.mean(), wide.min(), wide.max(), wide.std(), norm)
     return dict(zip(("mean", "min", "max", "std", "norm"), map(float, figures), strict=True))
 
 

@@ -285,7 +285,7 @@ def _summary(values: Buffer) -> list[float]:
     starts = np.arange(0, len(values), len(values) // _MOST_NUMBERS + 1)
     damped = np.arcsinh(np.nan_to_num(np.add.reduceat(values, starts)))
     weights = _noise((2, len(damped)), 0)
-    return [math.sqrt(damped @ damped), *(weights @ damped)]
+    return [math.sqrt(np.square(damped).sum()), *(weights * damped).sum(1)]
 
 
 def _flat(value: Any) -> Buffer:

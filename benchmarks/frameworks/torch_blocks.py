@@ -1,5 +1,7 @@
 """The nets of `blocks` in PyTorch, with its fused ops and channels last: "eager" or "compile"."""
 
+from functools import partial
+
 import torch
 from torch.nn import functional
 
@@ -16,25 +18,27 @@ def _solution(w, x):
     return x[:, 0]
 
 
-def pinn(w, inside, edge, known):
+def _residual(w, inside):
     points = inside.detach().requires_grad_()
     u = _solution(w, points)
     (first,) = torch.autograd.grad(u.sum(), points, create_graph=True)
     (second,) = torch.autograd.grad(first[:, 0].sum(), points, create_graph=True)
-    residual = first[:, 1] + u * first[:, 0] - blocks.VISCOSITY * second[:, 0]
-    return residual.square().mean() + functional.mse_loss(_solution(w, edge), known)
+    return first[:, 1] + u * first[:, 0] - blocks.VISCOSITY * second[:, 0]
 
 
-def pinn_in_forward_mode(w, inside, edge, known):
+def _residual_in_forward_mode(w, inside):
     """torch.compile cannot differentiate a compiled backward pass, but takes this."""
-    along_x, along_t = (row.expand_as(inside).contiguous() for row in torch.eye(2))
+    along_x, along_t = (torch.eye(2)[axis].expand_as(inside).contiguous() for axis in range(2))
 
     def with_slope(points, direction=along_x):
         return torch.func.jvp(lambda x: _solution(w, x), (points,), (direction,))
 
     (u, u_x), (_, u_xx) = torch.func.jvp(with_slope, (inside,), (along_x,))
-    residual = with_slope(inside, along_t)[1] + u * u_x - blocks.VISCOSITY * u_xx
-    return residual.square().mean() + functional.mse_loss(_solution(w, edge), known)
+    return with_slope(inside, along_t)[1] + u * u_x - blocks.VISCOSITY * u_xx
+
+
+def pinn(w, inside, edge, known, residual=_residual):
+    return residual(w, inside).square().mean() + functional.mse_loss(_solution(w, edge), known)
 
 
 def attention(w, x, y):
@@ -89,14 +93,19 @@ def masked_norm_by_arithmetic(w, x, mask, y):
     return functional.cross_entropy(_dense(w, "head", x.sum(1) / real.sum(1)), y)
 
 
-#: The loss to run eagerly, and the one to compile.
-_NETS = {
-    "pinn": (pinn, pinn_in_forward_mode),
-    "attention": (attention, attention),
-    "embedding": (embedding, embedding),
-    "squeeze-excite": (squeeze_excite, squeeze_excite),
-    "masked-norm": (masked_norm, masked_norm_by_arithmetic),
+_EAGER = {
+    "pinn": pinn,
+    "attention": attention,
+    "embedding": embedding,
+    "squeeze-excite": squeeze_excite,
+    "masked-norm": masked_norm,
 }
+
+
+def _compiled(name):
+    if name == "pinn":
+        return partial(pinn, residual=torch.compile(_residual_in_forward_mode))
+    return torch.compile(masked_norm_by_arithmetic if name == "masked-norm" else _EAGER[name])
 
 
 def _laid_out(values):
@@ -115,8 +124,7 @@ def prepare(task, variant):
     optimizer = torch.optim.AdamW(
         weights.values(), blocks.RATE, weight_decay=blocks.DECAY, fused=True
     )
-    eager, to_compile = _NETS[task.name]
-    forward = torch.compile(to_compile) if variant == "compile" else eager
+    forward = _compiled(task.name) if variant == "compile" else _EAGER[task.name]
 
     def step():
         optimizer.zero_grad()

@@ -218,7 +218,7 @@ def test_a_kernel_refuses_buffers_that_do_not_fit(buffers):
 
 
 def test_a_kernel_refuses_scratch_that_does_not_fit():
-    kernel = native_kernel("softmax", {"rows": 8, "classes": 8})
+    kernel = native_kernel("softmax", {"outer": 8, "length": 8, "inner": 1})
     memory = allocate_bytes(kernel.scratch_bytes + 64)
     inside = memory[:256].view(np.float32)
     for buffers, scratch in (
@@ -248,13 +248,16 @@ def test_a_runner_refuses_an_operand_that_does_not_lie_in_its_block(target):
 KERNELS = """copy dropout sgd adam softmax cross_entropy mse moments normalize
     normalize_sums normalize_gradient merge_moments track_statistics max_pool max_pool_gradient
     avg_pool avg_pool_gradient conv conv_weight_gradient separable adagrad rmsprop adadelta
-    add_squares mae huber check_sgd check_adam check_float32 check_float64 restore_32 restore_64"""
+    add_squares mae huber check_sgd check_adam check_float32 check_float64 restore_32 restore_64
+    log_softmax softmax_gradient cumsum_float32 cumsum_int64 soft_cross_entropy group_norm
+    layer_norm group_norm_gradient layer_norm_gradient take_steps_float32 return_steps_float32
+    interpolate_float32 mix_features"""
 SCALARS = """count rows classes channels batch cells elements parts eps count_offset in_channels
     out_channels point_channels source_count target_count delta first sample_step channel_step
-    place"""
+    place outer length inner given taken time features points fill low high mode"""
 FLAGS = """momentum weighted gradient sum add relu recompute_gate stored_gate keep_gated
     from_batch normalize winners keep count_padding transposed winograd bias moments source_offset
-    target_offset variant adjusted clipped guarded judged"""
+    target_offset variant adjusted clipped guarded judged span"""
 LISTS = "input output kernel stride dilation before after shape source_strides target_strides"
 
 

@@ -1,122 +1,149 @@
 // Group normalisation of (batch, cells, channels). Statistics are (3, batch, groups): count, mean
-// and inverse deviation. A mask has one flag for each `span` cells. The result may be the first
-// input.
+// and inverse deviation. The result may be the first input, or an operand of the activation.
 //
 // Both directions take three passes: sums for each channel of a block of cells; for each sample,
 // their merge in float64 into a few terms per channel; and the result, from those terms.
+#include "kernels/norm/norm_kernel.h"
 #include "kernels/registry.h"
-#include "kernels/tasks.h"
 
 namespace lamella {
 namespace {
 
-constexpr Index kBlockCells = 256;
-
-// Some cells of one sample.
+// Some cells of one sample, as rows of the whole matrix.
 struct Block {
-  Index sample, offset, cells, pitch;
-  bool masked;
-  bool real[kBlockCells];
+  Index number, sample;
+  Range rows;
+};
 
-  // The sum of `term(offset, lanes)` over the real cells, for one vector of channels.
-  template <class Count, class Term>
-  LAMELLA_INLINE Vec sum(Index channel, Count lanes, const Term& term) const {
-    Vec chains[4] = {};
-    Index cell = 0, at = offset + channel;
-    for (; !masked && cell + 4 <= cells; cell += 4) {
-      LAMELLA_UNROLL
-      for (int chain = 0; chain < 4; ++chain, at += pitch) chains[chain] += term(at, lanes);
-    }
-    for (; cell < cells; ++cell, at += pitch) {
-      if (!masked || real[cell]) chains[0] += term(at, lanes);
-    }
-    return (chains[0] + chains[1]) + (chains[2] + chains[3]);
+class Grouped : public NormKernel {
+ protected:
+  explicit Grouped(const Settings& settings)
+      : NormKernel(settings, product({settings.count("batch"), settings.count("cells")}),
+                   settings.count("channels")),
+        batch_(settings.count("batch")),
+        groups_(settings.count("groups")),
+        cells_(Split::even(settings.count("cells"),
+                           std::clamp<Index>(kTaskFloats / width_, 16, 256))) {
+    require(width_ % groups_ == 0, "the groups do not divide the channels");
   }
 
-  // Writes `value(offset, channel, lanes)` to the real cells, and zero to the others.
-  template <class Value>
-  LAMELLA_INLINE void write(float* target, const Value& value) const {
-    const Index channels = pitch;
-    for (Index cell = 0, first = offset; cell < cells; ++cell, first += channels) {
-      if (masked && !real[cell]) {
-        std::fill_n(target + first, channels, 0.f);
-        continue;
+  // Calls `measure(block, scratch)`, `merge(sample, unit, channels)` and `write(block, scratch)`.
+  // Given enough samples, a task takes one through all three while it is in the cache. The
+  // arithmetic is the same either way.
+  template <class Measure, class Merge, class Write>
+  void in_three_passes(const Run& run, const Measure& measure, const Merge& merge,
+                       const Write& write) const {
+    const Index parts = cells_.parts();
+    if (run.workers == 1 || batch_ % run.workers == 0 || batch_ >= 8 * run.workers) {
+      const Split tasks = Split::even(batch_, kTaskFloats / (cells_.total * width_));
+      return run.for_each(tasks.parts(), [&](Index task, std::byte* scratch) {
+        const Range samples = tasks[task], blocks{samples.first * parts, samples.count * parts};
+        for_blocks(blocks, scratch, measure);
+        for_units({samples.first * groups_, samples.count * groups_}, merge);
+        for_blocks(blocks, scratch, write);
+      });
+    }
+    const Split blocks = Split::even(batch_ * parts, kTaskFloats / (cells_.largest() * width_));
+    const Split units = Split::even(units_, kTaskFloats / (4 * width_ / groups_ * parts));
+    run.for_each(blocks.parts(),
+                 [&](Index task, auto own) { for_blocks(blocks[task], own, measure); });
+    run.for_each(units.parts(), [&](Index task, auto) { for_units(units[task], merge); });
+    run.for_each(blocks.parts(),
+                 [&](Index task, auto own) { for_blocks(blocks[task], own, write); });
+  }
+
+  template <class Body>
+  void for_units(Range units, const Body& body) const {
+    const Index width = width_ / groups_;
+    for (Index unit = units.first; unit < units.end(); ++unit) {
+      body(unit / groups_, unit, Range{unit % groups_ * width, width});
+    }
+  }
+
+  // The sums of the `Count` vectors of `terms(offset)` over the real cells, for one vector of
+  // channels. Four chains of additions hide their latency.
+  template <std::size_t Count, class Terms>
+  LAMELLA_INLINE std::array<Vec, Count> sum(const Run& run, const Block& block, Index channel,
+                                            const Terms& terms) const {
+    const Index pitch = width_;
+    std::array<Vec, Count> chains[4] = {}, total;
+    const auto add = [&](int chain, Index at) LAMELLA_LAMBDA {
+      const std::array<Vec, Count> own = terms(at);
+      LAMELLA_UNROLL
+      for (std::size_t i = 0; i < Count; ++i) chains[chain][i] += own[i];
+    };
+    for_real(run, block.rows, nullptr, [&](Range rows) LAMELLA_LAMBDA {
+      Index left = rows.count, at = rows.first * pitch + channel;
+      for (; left >= 4; left -= 4) {
+        LAMELLA_UNROLL
+        for (int chain = 0; chain < 4; ++chain, at += pitch) add(chain, at);
       }
+      for (; left > 0; --left, at += pitch) add(0, at);
+    });
+    LAMELLA_UNROLL
+    for (std::size_t i = 0; i < Count; ++i) {
+      total[i] = (chains[0][i] + chains[1][i]) + (chains[2][i] + chains[3][i]);
+    }
+    return total;
+  }
+
+  // Writes `value(offset, channel, lanes)` for some rows, of which the first goes to `to`.
+  template <class Value>
+  LAMELLA_INLINE void write_rows(Range rows, float* to, const Value& value) const {
+    const Index channels = width_, end = rows.end() * channels;
+    for (Index first = rows.first * channels; first < end; first += channels, to += channels) {
       for_vectors(channels, [&](Index channel, auto lanes) LAMELLA_LAMBDA {
-        store(target + first + channel, value(first + channel, channel, lanes), lanes);
+        store(to + channel, value(first + channel, channel, lanes), lanes);
       });
     }
   }
-};
 
-class Grouped : public Kernel {
- protected:
-  explicit Grouped(const Settings& settings)
-      : batch_(settings.count("batch")),
-        channels_(settings.count("channels")),
-        groups_(settings.count("groups")),
-        span_(settings.count("span", 0)),
-        cells_(Split::even(settings.count("cells"),
-                           std::clamp<Index>(kTaskFloats / channels_, 16, kBlockCells))) {
-    require(channels_ % groups_ == 0 && (!span_ || cells_.total % span_ == 0),
-            "the groups or the mask do not divide the array");
+  // Both directions normalise by these two, and so get the same bits. The shift may be null.
+  void set_affine(const Run& run, Index sample, Range own, double mean, double inverse,
+                  const float* scale, const float* shift) const {
+    const float centre = mean;
+    for (Index c = own.first; c < own.end(); ++c) {
+      const double gain = inverse * scale[c];
+      terms(run, sample, kCentre)[c] = centre;
+      terms(run, sample, kGain)[c] = gain;
+      terms(run, sample, kShift)[c] = (shift ? shift[c] : 0) + (centre - mean) * gain;
+    }
   }
 
-  int mask_input() {
-    return input<std::uint8_t>(span_ ? batch_ * cells_.total / span_ : 1, span_ != 0);
-  }
-
-  // Calls `body(block, its number)`.
-  template <class Body>
-  void for_blocks(const Run& run, int mask, const Body& body) const {
-    const Split tasks =
-        Split::even(batch_ * cells_.parts(), kTaskFloats / (cells_.largest() * channels_));
-    run.for_each(tasks.parts(), [&](Index task, std::byte*) {
-      for (Index number = tasks[task].first; number < tasks[task].end(); ++number) {
-        const Range cells = cells_[number % cells_.parts()];
-        Block block;
-        block.sample = number / cells_.parts();
-        const Index first = block.sample * cells_.total + cells.first;
-        block.offset = first * channels_, block.cells = cells.count, block.pitch = channels_;
-        block.masked = span_ != 0;
-        for (Index cell = 0; block.masked && cell < cells.count; ++cell) {
-          block.real[cell] = run.at<std::uint8_t>(mask)[(first + cell) / span_];
-        }
-        body(block, number);
-      }
-    });
-  }
-
-  // Calls `body(sample, unit, channels)` for each group of each sample.
-  template <class Body>
-  void for_units(const Run& run, const Body& body) const {
-    const Index width = channels_ / groups_;
-    const Split tasks = Split::even(units_, kTaskFloats / (4 * width * cells_.parts()));
-    run.for_each(tasks.parts(), [&](Index task, std::byte*) {
-      for (Index unit = tasks[task].first; unit < tasks[task].end(); ++unit) {
-        body(unit / groups_, unit, Range{unit % groups_ * width, width});
-      }
+  void normalize(const Run& run, const float* x, Index sample, Range rows, float* to) const {
+    const float *centre = terms(run, sample, kCentre), *gain = terms(run, sample, kGain);
+    const float* shift = terms(run, sample, kShift);
+    write_rows(rows, to, [=](Index at, Index c, auto n) LAMELLA_LAMBDA {
+      return fma(load(x + at, n) - load(centre + c, n), load(gain + c, n), load(shift + c, n));
     });
   }
 
   Range blocks_of(Index sample) const { return {sample * cells_.parts(), cells_.parts()}; }
   // Both have rows of one float per channel.
   float* sums(const Run& run, Index block, Index row) const {
-    return sums_.in(run.shared) + (block * 3 + row) * channels_;
+    return sums_.in(run.shared) + (block * 3 + row) * width_;
   }
   float* terms(const Run& run, Index sample, Index row) const {
-    return terms_.in(run.shared) + (sample * 4 + row) * channels_;
+    return terms_.in(run.shared) + (sample * kTerms + row) * width_;
   }
 
-  enum Term { kCentre, kGain, kOffset, kPull };
+  enum Term { kCentre, kGain, kShift, kPull, kDrag, kTerms };
 
-  const Index batch_, channels_, groups_, span_;
+  const Index batch_, groups_, units_ = batch_ * groups_;
   const Split cells_;
-  const Index size_ = product({batch_, cells_.total, channels_}), units_ = batch_ * groups_;
 
  private:
-  const Area<float> sums_ = shared.add(product({batch_, cells_.parts(), 3, channels_}));
-  const Area<float> terms_ = shared.add(product({batch_, 4, channels_}));
+  template <class Body>
+  void for_blocks(Range numbers, std::byte* scratch, const Body& body) const {
+    for (Index number = numbers.first; number < numbers.end(); ++number) {
+      const Index sample = number / cells_.parts();
+      const Range cells = cells_[number % cells_.parts()];
+      body(Block{number, sample, {sample * cells_.total + cells.first, cells.count}}, scratch);
+    }
+  }
+
+  const Area<float> sums_ = shared.add(product({batch_, cells_.parts(), 3, width_}));
+  const Area<float> terms_ = shared.add(product({batch_, kTerms, width_}));
 };
 
 class GroupNorm : public Grouped {
@@ -124,46 +151,45 @@ class GroupNorm : public Grouped {
   explicit GroupNorm(const Settings& settings) : Grouped(settings), eps_(settings.real("eps")) {}
 
   void run(const Run& run) const override {
-    const float* x = run.at(x_);
-    for_blocks(run, mask_, [&](const Block& block, Index number) { measure(run, block, number); });
-    for_units(run, [&](Index sample, Index unit, Range own) { merge(run, sample, unit, own); });
-    for_blocks(run, mask_, [&](const Block& block, Index) {
-      const float *centre = terms(run, block.sample, kCentre),
-                  *gain = terms(run, block.sample, kGain),
-                  *offset = terms(run, block.sample, kOffset);
-      block.write(run.at(y_), [=](Index at, Index c, auto lanes) LAMELLA_LAMBDA {
-        return fma(load(x + at, lanes) - load(centre + c, lanes), load(gain + c, lanes),
-                   load(offset + c, lanes));
-      });
-    });
+    in_three_passes(
+        run, [&](const Block& block, std::byte*) { measure(run, block); },
+        [&](Index sample, Index unit, Range own) { merge(run, sample, unit, own); },
+        [&](const Block& block, std::byte* scratch) {
+          write_result(run, scratch, block.rows, run.at(y_), [&](Range rows, float* to) {
+            normalize(run, run.at(x_), block.sample, rows, to);
+          });
+        });
   }
 
  private:
   // Each channel is measured about its own rounded mean, so float32 loses nothing to a large one.
-  void measure(const Run& run, const Block& block, Index number) const {
+  void measure(const Run& run, const Block& block) const {
     const float* x = run.at(x_);
-    const Index count =
-        block.masked ? std::count(block.real, block.real + block.cells, true) : block.cells;
-    counts_.in(run.shared)[number] = count;
-    for_vectors(channels_, [&](Index channel, auto lanes) {
-      const auto value = [=](Index at, auto n) LAMELLA_LAMBDA { return load(x + at, n); };
-      const Vec centre = block.sum(channel, lanes, value) / std::max<float>(count, 1);
-      const auto centred = [=](Index at, auto n) LAMELLA_LAMBDA { return value(at, n) - centre; };
-      const auto squared = [=](Index at, auto n)
-                               LAMELLA_LAMBDA { return centred(at, n) * centred(at, n); };
-      store(sums(run, number, 0) + channel, centre, lanes);
-      store(sums(run, number, 1) + channel, block.sum(channel, lanes, centred), lanes);
-      store(sums(run, number, 2) + channel, block.sum(channel, lanes, squared), lanes);
+    Index count = 0;
+    for_real(run, block.rows, nullptr, [&](Range rows) { count += rows.count; });
+    counts_.in(run.shared)[block.number] = count;
+    for_vectors(width_, [&](Index channel, auto lanes) {
+      const auto plain = [=](Index at)
+                             LAMELLA_LAMBDA { return std::array<Vec, 1>{load(x + at, lanes)}; };
+      const Vec centre = sum<1>(run, block, channel, plain)[0] / std::max<float>(count, 1);
+      const auto about = sum<2>(run, block, channel, [=](Index at) LAMELLA_LAMBDA {
+        const Vec centred = load(x + at, lanes) - centre;
+        return std::array<Vec, 2>{centred, centred * centred};
+      });
+      store(sums(run, block.number, 0) + channel, centre, lanes);
+      store(sums(run, block.number, 1) + channel, about[0], lanes);
+      store(sums(run, block.number, 2) + channel, about[1], lanes);
     });
   }
 
   void merge(const Run& run, Index sample, Index unit, Range own) const {
+    const Range blocks = blocks_of(sample);
     const auto for_sums = [&](const auto& add) {
-      for (Index block = blocks_of(sample).first; block < blocks_of(sample).end(); ++block) {
+      for (Index block = blocks.first; block < blocks.end(); ++block) {
         const double cells = counts_.in(run.shared)[block];
         const float* part = sums(run, block, 0);
         for (Index c = own.first; c < own.end(); ++c) {
-          add(cells, part[c], part[channels_ + c], part[2 * channels_ + c]);
+          add(cells, part[c], part[width_ + c], part[2 * width_ + c]);
         }
       }
     };
@@ -180,62 +206,67 @@ class GroupNorm : public Grouped {
     const double inverse = 1 / std::sqrt(std::max(squares / count, 0.0) + eps_);
     double* statistics = run.at<double>(statistics_) + unit;
     statistics[0] = count, statistics[units_] = mean, statistics[2 * units_] = inverse;
-    const float centre = mean;
-    for (Index c = own.first; c < own.end(); ++c) {
-      const double gain = inverse * run.at(scale_)[c];
-      terms(run, sample, kCentre)[c] = centre;
-      terms(run, sample, kGain)[c] = gain;
-      terms(run, sample, kOffset)[c] = run.at(shift_)[c] + (centre - mean) * gain;
-    }
+    set_affine(run, sample, own, mean, inverse, run.at(scale_), run.at(shift_));
   }
 
   const double eps_;
-  const int x_ = input(size_), scale_ = input(channels_), shift_ = input(channels_);
-  const int mask_ = mask_input(), y_ = output(size_), statistics_ = output<double>(3 * units_);
+  const int x_ = input(size_), scale_ = input(width_), shift_ = input(width_);
+  const int y_ = output(size_), statistics_ = output<double>(3 * units_);
   const Area<Index> counts_ = shared.add<Index>(batch_ * cells_.parts());
 };
 
+// An activation gives the incoming gradient, which waits for the last pass in the memory of the
+// result. That may then not be x.
 class GroupNormGradient : public Grouped {
  public:
   explicit GroupNormGradient(const Settings& settings) : Grouped(settings) {}
 
   void run(const Run& run) const override {
-    const float *grad = run.at(grad_), *x = run.at(x_);
-    for_units(run, [&](Index sample, Index unit, Range own) {
-      const float centre = run.at<double>(statistics_)[units_ + unit];
-      std::fill_n(terms(run, sample, kCentre) + own.first, own.count, centre);
-    });
-    for_blocks(run, mask_, [&](const Block& block, Index number) { measure(run, block, number); });
-    for_units(run, [&](Index sample, Index unit, Range own) { merge(run, sample, unit, own); });
-    for_blocks(run, mask_, [&](const Block& block, Index) {
-      const float *centre = terms(run, block.sample, kCentre),
-                  *gain = terms(run, block.sample, kGain),
-                  *offset = terms(run, block.sample, kOffset),
-                  *pull = terms(run, block.sample, kPull);
-      block.write(run.at(dx_), [=](Index at, Index c, auto lanes) LAMELLA_LAMBDA {
-        const Vec centred = load(x + at, lanes) - load(centre + c, lanes);
-        return fma(load(grad + at, lanes), load(gain + c, lanes),
-                   fma(centred, load(pull + c, lanes), load(offset + c, lanes)));
+    const double* statistics = run.at<double>(statistics_);
+    const Split units = Split::even(units_, kTaskFloats / (4 * width_ / groups_));
+    run.for_each(units.parts(), [&](Index task, std::byte*) {
+      for_units(units[task], [&](Index sample, Index unit, Range own) {
+        set_affine(run, sample, own, statistics[units_ + unit], statistics[2 * units_ + unit],
+                   run.at(scale_), run.at(shift_));
       });
     });
+    const float* grad = run.at(activated() ? dx_ : grad_);
+    in_three_passes(
+        run,
+        [&](const Block& block, std::byte* scratch) {
+          if (activated()) pass_activation(run, block, scratch);
+          measure(run, grad, block);
+        },
+        [&](Index sample, Index unit, Range own) { merge(run, sample, unit, own); },
+        [&](const Block& block, std::byte*) { write(run, grad, block); });
     double* totals = totals_.in(run.shared);
     for (Index sample = 1; sample < batch_; ++sample) {
-      for (Index i = 0; i < 2 * channels_; ++i) totals[i] += totals[sample * 2 * channels_ + i];
+      for (Index i = 0; i < 2 * width_; ++i) totals[i] += totals[sample * 2 * width_ + i];
     }
-    std::copy_n(totals, channels_, run.at(dscale_));
-    std::copy_n(totals + channels_, channels_, run.at(dshift_));
+    std::copy_n(totals, width_, run.at(dscale_));
+    std::copy_n(totals + width_, width_, run.at(dshift_));
   }
 
  private:
-  void measure(const Run& run, const Block& block, Index number) const {
-    const float *grad = run.at(grad_), *x = run.at(x_);
-    for_vectors(channels_, [&](Index channel, auto lanes) {
+  void pass_activation(const Run& run, const Block& block, std::byte* scratch) const {
+    const auto again = [&](Range rows, float* to) {
+      normalize(run, run.at(x_), block.sample, rows, to);
+    };
+    for_real(run, block.rows, nullptr, [&](Range rows) {
+      activate(run, scratch, rows, true, run.at(dx_), again, [](Range) {});
+    });
+  }
+
+  void measure(const Run& run, const float* grad, const Block& block) const {
+    const float* x = run.at(x_);
+    for_vectors(width_, [&](Index channel, auto lanes) {
       const Vec centre = load(terms(run, block.sample, kCentre) + channel, lanes);
-      const auto own = [=](Index at, auto n) LAMELLA_LAMBDA { return load(grad + at, n); };
-      const auto along = [=](Index at, auto n)
-                             LAMELLA_LAMBDA { return own(at, n) * (load(x + at, n) - centre); };
-      store(sums(run, number, 0) + channel, block.sum(channel, lanes, own), lanes);
-      store(sums(run, number, 1) + channel, block.sum(channel, lanes, along), lanes);
+      const auto both = sum<2>(run, block, channel, [=](Index at) LAMELLA_LAMBDA {
+        const Vec own = load(grad + at, lanes);
+        return std::array<Vec, 2>{own, own * (load(x + at, lanes) - centre)};
+      });
+      store(sums(run, block.number, 0) + channel, both[0], lanes);
+      store(sums(run, block.number, 1) + channel, both[1], lanes);
     });
   }
 
@@ -244,12 +275,13 @@ class GroupNormGradient : public Grouped {
     const double count = statistics[0], mean = statistics[units_], inverse = statistics[2 * units_];
     const double rounding = static_cast<float>(mean) - mean;
     const float* scale = run.at(scale_);
-    double* dscale = totals_.in(run.shared) + sample * 2 * channels_;
-    double* dshift = dscale + channels_;
+    const Range blocks = blocks_of(sample);
+    double* dscale = totals_.in(run.shared) + sample * 2 * width_;
+    double* dshift = dscale + width_;
     double scaled = 0, along = 0;
     for (Index c = own.first; c < own.end(); ++c) {
       double plain = 0, centred = 0;
-      for (Index block = blocks_of(sample).first; block < blocks_of(sample).end(); ++block) {
+      for (Index block = blocks.first; block < blocks.end(); ++block) {
         plain += sums(run, block, 0)[c];
         centred += sums(run, block, 1)[c];
       }
@@ -259,18 +291,31 @@ class GroupNormGradient : public Grouped {
       along += scale[c] * dscale[c];
     }
     const double pull = -inverse * inverse * along / count;
-    const double offset = pull * rounding - inverse * scaled / count;
-    for (Index c = own.first; c < own.end(); ++c) {
-      terms(run, sample, kGain)[c] = inverse * scale[c];
-      terms(run, sample, kPull)[c] = pull;
-      terms(run, sample, kOffset)[c] = offset;
-    }
+    std::fill_n(terms(run, sample, kPull) + own.first, own.count, pull);
+    std::fill_n(terms(run, sample, kDrag) + own.first, own.count,
+                pull * rounding - inverse * scaled / count);
   }
 
-  const int grad_ = input(size_), x_ = input(size_), statistics_ = input<double>(3 * units_);
-  const int scale_ = input(channels_), mask_ = mask_input();
-  const int dx_ = output(size_), dscale_ = output(channels_), dshift_ = output(channels_);
-  const Area<double> totals_ = shared.add<double>(product({batch_, 2, channels_}));
+  void write(const Run& run, const float* grad, const Block& block) const {
+    const float *centre = terms(run, block.sample, kCentre),
+                *gain = terms(run, block.sample, kGain);
+    const float *pull = terms(run, block.sample, kPull), *drag = terms(run, block.sample, kDrag);
+    const float* x = run.at(x_);
+    float* dx = run.at(dx_);
+    for_real(run, block.rows, dx, [&](Range rows) {
+      write_rows(rows, dx + rows.first * width_, [=](Index at, Index c, auto n) LAMELLA_LAMBDA {
+        const Vec centred = load(x + at, n) - load(centre + c, n);
+        return fma(load(grad + at, n), load(gain + c, n),
+                   fma(centred, load(pull + c, n), load(drag + c, n)));
+      });
+    });
+  }
+
+  const int grad_ = input(size_, !activated()), x_ = input(size_);
+  const int statistics_ = input<double>(3 * units_);
+  const int scale_ = input(width_), shift_ = input(width_, activated());
+  const int dx_ = output(size_), dscale_ = output(width_), dshift_ = output(width_);
+  const Area<double> totals_ = shared.add<double>(product({batch_, 2, width_}));
 };
 
 const Registration registrations[] = {

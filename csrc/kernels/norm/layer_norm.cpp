@@ -1,30 +1,11 @@
 // Layer normalisation of the rows of a matrix. Statistics are (3, rows): count, mean and inverse
-// deviation. The result may be the first input.
+// deviation. The result may be x, the incoming gradient, or an operand of the activation.
+#include "kernels/lines/lines.h"
+#include "kernels/norm/norm_kernel.h"
 #include "kernels/registry.h"
-#include "kernels/tasks.h"
 
 namespace lamella {
 namespace {
-
-// The sum of `term(offset, lanes)` over a row. Float32 holds only the sums of short pieces.
-template <class Term>
-LAMELLA_INLINE double row_sum(Index count, const Term& term) {
-  constexpr Index kPiece = 32 * kLanes;
-  double total = 0;
-  for (Index first = 0; first < count; first += kPiece) {
-    Vec sum{};
-    for_vectors(std::min(kPiece, count - first), [&](Index at, auto lanes) LAMELLA_LAMBDA {
-      sum += first_lanes(term(first + at, lanes), lanes);
-    });
-    LAMELLA_UNROLL
-    for (Index half = kLanes / 2; half > 0; half /= 2) {
-      LAMELLA_UNROLL
-      for (Index lane = 0; lane < half; ++lane) sum[lane] += sum[lane + half];
-    }
-    total += sum[0];
-  }
-  return total;
-}
 
 // (x - mean) * inverse deviation. The mean is taken off in two parts, so a large one loses nothing.
 struct Standard {
@@ -34,76 +15,105 @@ struct Standard {
   float centre, gain, offset;
 };
 
-class LayerNorm : public Kernel {
+class ByRows : public NormKernel {
+ protected:
+  explicit ByRows(const Settings& settings)
+      : NormKernel(settings, settings.count("rows"), settings.count("channels")),
+        height_(settings.count("rows")) {
+    require(!masked(), "a layer norm takes no mask");
+  }
+
+  Standard standard(const double* statistics, Index row) const {
+    return {statistics[height_ + row], statistics[2 * height_ + row]};
+  }
+
+  void normalize(const float* x, const double* statistics, const float* scale, const float* shift,
+                 Range rows, float* to) const {
+    const Index width = width_;
+    x += rows.first * width;
+    for (Index row = rows.first; row < rows.end(); ++row, x += width, to += width) {
+      const Standard own = standard(statistics, row);
+      for_vectors(width, [=](Index at, auto lanes) LAMELLA_LAMBDA {
+        const Vec value = own(load(x + at, lanes));
+        store(to + at, fma(value, load(scale + at, lanes), load(shift + at, lanes)), lanes);
+      });
+    }
+  }
+
+  const Index height_;
+};
+
+class LayerNorm : public ByRows {
  public:
-  explicit LayerNorm(const Settings& settings)
-      : columns_(settings.count("columns")),
-        rows_(Split::even(settings.count("rows"), kTaskFloats / columns_)),
-        eps_(settings.real("eps")) {}
+  explicit LayerNorm(const Settings& settings) : ByRows(settings), eps_(settings.real("eps")) {}
 
   void run(const Run& run) const override {
-    const float *scale = run.at(scale_), *shift = run.at(shift_);
+    const Split tasks = Split::even(height_, kTaskFloats / width_);
+    const float* x = run.at(x_);
     double* statistics = run.at<double>(statistics_);
-    const Index count = columns_;
-    const double share = 1.0 / count;
-    run.for_each(rows_.parts(), [&](Index task, std::byte*) {
-      const Range rows = rows_[task];
-      // Rows are measured first and then written, so that many square roots are under way at once.
-      for (Index row = rows.first; row < rows.end(); ++row) {
-        const float* x = run.at(x_) + row * count;
-        const auto value = [=](Index at, auto lanes) LAMELLA_LAMBDA { return load(x + at, lanes); };
-        const float centre = row_sum(count, value) * share;
-        const auto centred = [=](Index at, auto lanes)
-                                 LAMELLA_LAMBDA { return value(at, lanes) - centre; };
-        const double rest = row_sum(count, centred) * share;
-        const double squares = row_sum(count, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-          return centred(at, lanes) * centred(at, lanes);
-        });
-        statistics[row] = count;
-        statistics[rows_.total + row] = centre + rest;
-        statistics[2 * rows_.total + row] =
-            1 / std::sqrt(std::max(squares * share - rest * rest, 0.0) + eps_);
-      }
-      for (Index row = rows.first; row < rows.end(); ++row) {
-        const float* x = run.at(x_) + row * count;
-        float* y = run.at(y_) + row * count;
-        const Standard standard(statistics[rows_.total + row], statistics[2 * rows_.total + row]);
-        for_vectors(count, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-          const Vec value = standard(load(x + at, lanes));
-          store(y + at, fma(value, load(scale + at, lanes), load(shift + at, lanes)), lanes);
-        });
-      }
+    run.for_each(tasks.parts(), [&](Index task, std::byte* scratch) {
+      write_result(run, scratch, tasks[task], run.at(y_), [&](Range rows, float* to) {
+        measure(x, rows, statistics);
+        normalize(x, statistics, run.at(scale_), run.at(shift_), rows, to);
+      });
     });
   }
 
  private:
-  const Index columns_;
-  const Split rows_;
+  // Each step is taken for all rows before the next, so that none waits for a sum or a root.
+  void measure(const float* x, Range rows, double* statistics) const {
+    const Row line{width_};
+    const double share = 1.0 / width_;
+    double *means = statistics + height_, *inverses = means + height_;
+    for (Index row = rows.first; row < rows.end(); ++row) {
+      const float* own = x + row * line.length;
+      const Vec sum = line.sum([=](Index at, auto n) LAMELLA_LAMBDA { return load(own + at, n); });
+      means[row] = static_cast<float>(sum[0] * share);
+    }
+    for (Index row = rows.first; row < rows.end(); ++row) {
+      const float *own = x + row * line.length, centre = means[row];
+      const auto centred = [=](Index at, auto n)
+                               LAMELLA_LAMBDA { return load(own + at, n) - centre; };
+      const auto squared = [=](Index at, auto n)
+                               LAMELLA_LAMBDA { return centred(at, n) * centred(at, n); };
+      const double rest = line.sum(centred)[0] * share;
+      means[row] += rest;
+      inverses[row] = line.sum(squared)[0] * share - rest * rest;
+    }
+    for (Index row = rows.first; row < rows.end(); ++row) {
+      statistics[row] = line.length;
+      inverses[row] = 1 / std::sqrt(std::max(inverses[row], 0.0) + eps_);
+    }
+  }
+
   const double eps_;
-  const Index size_ = product({rows_.total, columns_});
-  const int x_ = input(size_), scale_ = input(columns_), shift_ = input(columns_);
-  const int y_ = output(size_), statistics_ = output<double>(3 * rows_.total);
+  const int x_ = input(size_), scale_ = input(width_), shift_ = input(width_);
+  const int y_ = output(size_), statistics_ = output<double>(3 * height_);
 };
 
-class LayerNormGradient : public Kernel {
+// An activation gives the incoming gradient, which then passes through the memory of the result.
+class LayerNormGradient : public ByRows {
  public:
-  explicit LayerNormGradient(const Settings& settings)
-      : columns_(settings.count("columns")),
-        rows_(Split::even(settings.count("rows"),
-                          std::clamp<Index>(2 * kTaskFloats / columns_, 8, 256))) {}
+  explicit LayerNormGradient(const Settings& settings) : ByRows(settings) {}
 
   void run(const Run& run) const override {
-    run.for_each(rows_.parts(), [&](Index task, std::byte*) {
+    run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
       float* sums = sums_.in(run.shared) + task * 2 * pitch_;
       std::fill_n(sums, 2 * pitch_, 0.f);
-      for (Index row = rows_[task].first; row < rows_[task].end(); ++row) one_row(run, row, sums);
+      if (!activated()) return pass_back(run, run.at(grad_), tasks_[task], sums);
+      const auto again = [&](Range rows, float* to) {
+        normalize(run.at(x_), run.at<double>(statistics_), run.at(scale_), run.at(shift_), rows,
+                  to);
+      };
+      activate(run, scratch, tasks_[task], true, run.at(dx_), again,
+               [&](Range rows) { pass_back(run, run.at(dx_), rows, sums); });
     });
-    const Split pieces = Split::even(columns_, kPiece, kLineFloats);
+    const Split pieces = Split::even(width_, kPiece, kLineFloats);
     run.for_each(2 * pieces.parts(), [&](Index task, std::byte*) {
       const Index which = pop_digit(task, 2);
       const Range piece = pieces[task];
       double totals[kPiece] = {};
-      for (Index part = 0; part < rows_.parts(); ++part) {
+      for (Index part = 0; part < tasks_.parts(); ++part) {
         const float* sums = sums_.in(run.shared) + (2 * part + which) * pitch_ + piece.first;
         for (Index i = 0; i < piece.count; ++i) totals[i] += sums[i];
       }
@@ -114,36 +124,37 @@ class LayerNormGradient : public Kernel {
  private:
   static constexpr Index kPiece = 256;
 
-  // Writes a row of dx, and adds its terms to the sums for the scale and the shift.
-  void one_row(const Run& run, Index row, float* sums) const {
-    const Index count = columns_, pitch = pitch_;
-    const float *grad = run.at(grad_) + row * count, *x = run.at(x_) + row * count;
-    const float* scale = run.at(scale_);
-    float* dx = run.at(dx_) + row * count;
-    const double* statistics = run.at<double>(statistics_) + row;
-    const Standard standard(statistics[rows_.total], statistics[2 * rows_.total]);
-    const auto scaled = [=](Index at, auto lanes) LAMELLA_LAMBDA {
-      return load(grad + at, lanes) * load(scale + at, lanes);
-    };
-    const auto along = [=](Index at, auto lanes) LAMELLA_LAMBDA {
-      return scaled(at, lanes) * standard(load(x + at, lanes));
-    };
-    const float mean = row_sum(count, scaled) / count, pull = row_sum(count, along) / count;
-    for_vectors(count, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-      const Vec own = load(grad + at, lanes), value = standard(load(x + at, lanes));
-      store(sums + at, fma(own, value, load(sums + at)));
-      store(sums + pitch + at, own + load(sums + pitch + at));
-      store(dx + at, fma(-pull, value, scaled(at, lanes) - mean) * standard.gain, lanes);
-    });
+  // Writes rows of dx, and adds their terms to the sums for the scale and the shift.
+  void pass_back(const Run& run, const float* gradients, Range rows, float* sums) const {
+    const Row line{width_};
+    const Index pitch = pitch_;
+    const float *scale = run.at(scale_), count = width_;
+    for (Index row = rows.first; row < rows.end(); ++row) {
+      const float *grad = gradients + row * width_, *x = run.at(x_) + row * width_;
+      float* dx = run.at(dx_) + row * width_;
+      const Standard own = standard(run.at<double>(statistics_), row);
+      const auto scaled = [=](Index at, auto n)
+                              LAMELLA_LAMBDA { return load(grad + at, n) * load(scale + at, n); };
+      const auto along = [=](Index at, auto n)
+                             LAMELLA_LAMBDA { return scaled(at, n) * own(load(x + at, n)); };
+      const Vec mean = line.sum(scaled) / count, pull = line.sum(along) / count;
+      line.each([=](Index at, auto n) LAMELLA_LAMBDA {
+        const Vec given = load(grad + at, n), value = own(load(x + at, n));
+        const Vec result = fma(-pull, value, scaled(at, n) - mean) * own.gain;
+        store(sums + at, fma(given, value, load(sums + at)));
+        store(sums + pitch + at, given + load(sums + pitch + at));
+        store(dx + at, result, n);
+      });
+    }
   }
 
-  const Index columns_;
-  const Split rows_;
-  const Index size_ = product({rows_.total, columns_}), pitch_ = round_up(columns_, kLineFloats);
-  const int grad_ = input(size_), x_ = input(size_);
-  const int statistics_ = input<double>(3 * rows_.total), scale_ = input(columns_);
-  const int dx_ = output(size_), dscale_ = output(columns_), dshift_ = output(columns_);
-  const Area<float> sums_ = shared.add(product({rows_.parts(), 2, pitch_}));
+  const Split tasks_ = Split::even(height_, std::clamp<Index>(2 * kTaskFloats / width_, 8, 256));
+  const Index pitch_ = round_up(width_, kLineFloats);
+  const int grad_ = input(size_, !activated()), x_ = input(size_);
+  const int statistics_ = input<double>(3 * height_);
+  const int scale_ = input(width_), shift_ = input(width_, activated());
+  const int dx_ = output(size_), dscale_ = output(width_), dshift_ = output(width_);
+  const Area<float> sums_ = shared.add(product({tasks_.parts(), 2, pitch_}));
 };
 
 const Registration registrations[] = {

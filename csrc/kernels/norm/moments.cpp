@@ -1,5 +1,6 @@
 #include "kernels/norm/moments.h"
 
+#include "kernels/norm/norm_kernel.h"
 #include "kernels/registry.h"
 
 namespace lamella {
@@ -47,8 +48,7 @@ MomentParts::MomentParts(Scratch& shared, Index blocks, Index channels)
     : blocks_(blocks),
       channels_(channels),
       counts_(shared.add<Index>(blocks)),
-      parts_(shared.add(product({blocks, 3, channels}))),
-      merged_(shared.add<double>(3 * channels)) {}
+      parts_(shared.add(product({blocks, 3, channels}))) {}
 
 template <class Moments>
 void MomentParts::store_block(std::byte* shared, Index block, Index cells, Range channels,
@@ -115,7 +115,7 @@ void MomentParts::merge(std::byte* shared, const float* bias, double* moments) c
     for (Index c = 0; c < channels; ++c) mean[c] += count * part[c] + part[channels + c];
     total += count;
   }
-  for (Index c = 0; c < channels; ++c) mean[c] /= total;
+  for (Index c = 0; c < channels; ++c) mean[c] /= std::max(total, 1.0);
   for (Index block = 0; block < blocks_; ++block) {
     const float* part = parts_.in(shared) + block * 3 * channels;
     const double count = counts[block];
@@ -131,45 +131,50 @@ void MomentParts::merge(std::byte* shared, const float* bias, double* moments) c
   }
 }
 
-void MomentParts::total(std::byte* shared, float* sums) const {
-  double* moments = merged_.in(shared);
-  merge(shared, nullptr, moments);
-  for (Index c = 0; c < channels_; ++c) sums[c] = moments[c] * moments[channels_ + c];
-}
-
 namespace {
 
-// The moments, or just the sums, of the columns of a matrix.
-template <bool SumsOnly>
-class ColumnMoments : public Kernel {
+// The moments of the columns of a matrix, over its real rows.
+class ColumnMoments : public NormKernel {
  public:
   explicit ColumnMoments(const Settings& settings)
-      : columns_(Split::even(settings.count("channels"), 256, kLineFloats)),
-        rows_(Split::even(settings.count("rows"),
+      : NormKernel(settings, settings.count("rows"), settings.count("channels")),
+        columns_(Split::even(width_, 256, kLineFloats)),
+        rows_(Split::even(size_ / width_,
                           std::clamp<Index>(kTaskFloats / columns_.largest(), 64, 1024))) {}
 
   void run(const Run& run) const override {
-    const Index pitch = columns_.total;
-    run.for_each(rows_.parts() * columns_.parts(), [&](Index task, std::byte*) {
-      const Range columns = columns_[pop_digit(task, columns_.parts())], rows = rows_[task];
-      float* first = run.at(x_) + rows.first * pitch + columns.first;
-      parts_.measure(run.shared, task, {first, {1, 1, 1, rows.count}, {0, 0, 0, pitch}}, columns);
+    run.for_each(rows_.parts() * columns_.parts(), [&](Index task, std::byte* scratch) {
+      const Range columns = columns_[pop_digit(task, columns_.parts())];
+      parts_.measure(run.shared, task, real_cells(run, scratch, rows_[task], columns), columns);
     });
-    if (SumsOnly) return parts_.total(run.shared, run.at(result_));
-    parts_.merge(run.shared, nullptr, run.at<double>(result_));
+    parts_.merge(run.shared, nullptr, run.at<double>(moments_));
   }
 
  private:
+  // They are used where they lie, unless there is padding between them.
+  Grid real_cells(const Run& run, std::byte* scratch, Range rows, Range columns) const {
+    float *x = run.at(x_) + columns.first, *packed = packed_.in(scratch);
+    Index first = 0, count = 0, runs = 0;
+    for_real(run, rows, nullptr, [&](Range own) { first = own.first, count += own.count, ++runs; });
+    if (runs <= 1) return {x + first * width_, {1, 1, 1, count}, {0, 0, 0, width_}};
+    float* next = packed;
+    for_real(run, rows, nullptr, [&](Range own) {
+      for (Index row = own.first; row < own.end(); ++row, next += columns.count) {
+        for_vectors(columns.count, [=](Index at, auto n) LAMELLA_LAMBDA {
+          store(next + at, load(x + row * width_ + at, n));
+        });
+      }
+    });
+    return {packed, {1, 1, 1, count}, {0, 0, 0, columns.count}};
+  }
+
   const Split columns_, rows_;
-  const int x_ = input(product({rows_.total, columns_.total}));
-  const int result_ = SumsOnly ? output(columns_.total) : output<double>(3 * columns_.total);
-  const MomentParts parts_{shared, rows_.parts(), columns_.total};
+  const int x_ = input(size_), moments_ = output<double>(3 * width_);
+  const MomentParts parts_{shared, rows_.parts(), width_};
+  const Area<float> packed_ = per_worker.add(masked() ? rows_.size * columns_.size : 0);
 };
 
-const Registration registrations[] = {
-    {"moments", construct<ColumnMoments<false>>},
-    {"column_sums", construct<ColumnMoments<true>>},
-};
+const Registration registration{"moments", construct<ColumnMoments>};
 
 }  // namespace
 }  // namespace lamella

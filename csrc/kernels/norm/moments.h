@@ -24,9 +24,6 @@ class MomentParts {
   // Writes (3, channels). `bias`, if given, was added to the values after they were measured.
   void merge(std::byte* shared, const float* bias, double* moments) const;
 
-  // Writes the plain sum of each channel.
-  void total(std::byte* shared, float* sums) const;
-
  private:
   // Stores the (centre, sum, squares) that `moments(channel, lanes)` gives for each vector.
   template <class Moments>
@@ -36,7 +33,6 @@ class MomentParts {
   Index blocks_ = 0, channels_ = 0;
   Area<Index> counts_;
   Area<float> parts_;  // (blocks, 3, channels): centre, sum about it, sum of squares about it
-  Area<double> merged_;
 };
 
 // Writes and returns values near the mean of each channel, in whole vectors, which it also reads.

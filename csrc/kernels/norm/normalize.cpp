@@ -1,54 +1,58 @@
 // Batch normalisation of a (rows, channels) matrix and its gradients, with what is fused into them.
 #include <numeric>
 
+#include "kernels/norm/norm_kernel.h"
 #include "kernels/norm/statistics.h"
 #include "kernels/registry.h"
-#include "kernels/tasks.h"
 
 namespace lamella {
 namespace {
 
 // The matrix is read as one flat stream. Its coefficients repeat with a period of whole rows and
 // whole vectors, so a ragged channel count costs nothing.
-class Periodic : public Kernel {
+class Periodic : public NormKernel {
  protected:
   explicit Periodic(const Settings& settings)
-      : channels_(settings.count("channels")),
-        count_(product({settings.count("rows"), channels_})),
-        period_(choose_period(channels_)),
-        tasks_(Split::even(count_, std::max({2 * kTaskFloats, count_ / 256, 16 * channels_}),
-                           period_)),
-        table_(shared, channels_, period_) {}
+      : NormKernel(settings, settings.count("rows"), settings.count("channels")),
+        period_(choose_period(width_)),
+        tasks_(Split::even(size_ / width_,
+                           std::max({2 * kTaskFloats, size_ / 256, 16 * width_}) / width_,
+                           period_ / width_)),
+        table_(shared, width_, period_) {}
 
-  // Calls `body(offset, position in the period, lanes)` for each vector of a range of periods.
+  // Calls `body(offset, position in the period, lanes)` for each vector of some rows.
   template <class Body>
-  LAMELLA_INLINE void sweep(Range range, const Body& body) const {
-    const Index period = period_;
-    for (Index start = range.first; start < range.end(); start += period) {
-      for_vectors(std::min(period, range.end() - start),
-                  [&](Index at, auto lanes) LAMELLA_LAMBDA { body(start + at, at, lanes); });
+  LAMELLA_INLINE void sweep(Range rows, const Body& body) const {
+    const Index period = period_, end = rows.end() * width_;
+    Index start = rows.first * width_;
+    for (Index phase = start % period; start < end; start += period - phase, phase = 0) {
+      for_vectors(std::min(period - phase, end - start), [&](Index at, auto lanes) LAMELLA_LAMBDA {
+        body(start + at, phase + at, lanes);
+      });
     }
   }
 
-  // As `sweep`, and adds up each of the `Count` vectors that `body` returns, to (Count, channels).
-  template <int Count, class Body>
-  LAMELLA_INLINE void sweep_and_sum(Range range, std::byte* scratch, double* totals,
-                                    const Body& body) const {
-    const Index pitch = round_up(period_, kLanes), channels = channels_;
+  // Adds up each of the `Count` vectors that `body` returns in a sweep, to (Count, channels).
+  // `visit(rows, add)` calls `add` for those among some rows that count.
+  template <int Count, class Visit, class Body>
+  LAMELLA_INLINE void sweep_and_sum(Range rows, std::byte* scratch, double* totals,
+                                    const Visit& visit, const Body& body) const {
+    const Index pitch = pitch_, channels = width_;
     float* sums = lanes_.in(scratch);
     std::fill_n(totals, Count * channels, 0.0);
     // float32 takes a bounded number of terms before they move on to float64.
-    const Split blocks{range.count, 128 * period_};
+    const Split blocks{rows.count, 128 * period_ / channels};
     for (Index block = 0; block < blocks.parts(); ++block) {
       std::fill_n(sums, Count * pitch, 0.f);
-      const Range stretch{range.first + blocks[block].first, blocks[block].count};
-      sweep(stretch, [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
-        const std::array<Vec, Count> terms = body(at, position, lanes);
-        LAMELLA_UNROLL
-        for (int i = 0; i < Count; ++i) {
-          float* sum = sums + i * pitch + position;
-          store(sum, load(sum) + first_lanes(terms[i], lanes));
-        }
+      visit(Range{rows.first + blocks[block].first, blocks[block].count}, [=](Range counted) {
+        sweep(counted, [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
+          const std::array<Vec, Count> terms = body(at, position, lanes);
+          LAMELLA_UNROLL
+          for (int i = 0; i < Count; ++i) {
+            float* sum = sums + i * pitch + position;
+            store(sum, load(sum) + first_lanes(terms[i], lanes));
+          }
+        });
       });
       for (int i = 0; i < Count; ++i) {
         for (Index row = 0; row < period_; row += channels) {
@@ -59,12 +63,14 @@ class Periodic : public Kernel {
     }
   }
 
-  const Index channels_, count_, period_;
+  const Index period_;
+  // Of rows.
   const Split tasks_;
   const AffineTable table_;
 
  private:
-  const Area<float> lanes_ = per_worker.add(2 * round_up(period_, kLanes));
+  const Index pitch_ = round_up(period_, kLanes) + kLanes;
+  const Area<float> lanes_ = per_worker.add(2 * pitch_);
 
   static Index choose_period(Index channels) {
     if (channels > 256) return channels;  // One short vector in a long row is no loss.
@@ -85,15 +91,17 @@ class Normalize : public Periodic {
     const Affine affine =
         table_.fill(run.shared, {run.at<double>(statistics_), run.at(scale_), run.at(shift_)});
     const float *x = run.at(x_), *addend = run.at(addend_);
-    float* y = run.at(y_);
     const auto loop = [&](auto add, auto add_last, auto rectify) {
-      run.for_each(tasks_.parts(), [&](Index task, std::byte*) {
-        sweep(tasks_[task], [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
-          Vec value = affine.apply(position, load(x + at, lanes));
-          if (add && !add_last) value += load(addend + at, lanes);
-          if (rectify) value = relu(value);
-          if (add && add_last) value += load(addend + at, lanes);
-          store(y + at, value, lanes);
+      run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
+        write_result(run, scratch, tasks_[task], run.at(y_), [&](Range rows, float* to) {
+          const Index first = rows.first * width_;
+          sweep(rows, [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
+            Vec value = affine.apply(position, load(x + at, lanes));
+            if (add && !add_last) value += load(addend + at, lanes);
+            if (rectify) value = relu(value);
+            if (add && add_last) value += load(addend + at, lanes);
+            store(to + (at - first), value, lanes);
+          });
         });
       });
     };
@@ -102,13 +110,14 @@ class Normalize : public Periodic {
 
  private:
   const bool add_, add_last_, relu_;
-  const int x_ = input(count_), statistics_ = input<double>(4 * channels_);
-  const int scale_ = input(channels_), shift_ = input(channels_);
-  const int addend_ = input(count_, add_), y_ = output(count_);
+  const int x_ = input(size_), statistics_ = input<double>(4 * width_);
+  const int scale_ = input(width_), shift_ = input(width_);
+  const int addend_ = input(size_, add_), y_ = output(size_);
 };
 
 // The gradients of scale and shift. The gradient may first have to pass a ReLU, whose output is
-// either given or recomputed from x; the gradient that passed can be written out.
+// either given or recomputed from x; the gradient that passed can be written out. An activation
+// gives the gradient, and that is always written out.
 class NormalizeSums : public Periodic {
  public:
   explicit NormalizeSums(const Settings& settings)
@@ -124,22 +133,30 @@ class NormalizeSums : public Periodic {
     const auto loop = [&](auto recompute, auto stored, auto keep) {
       run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
         sum_range<recompute, stored, keep>(run, affine, tasks_[task], scratch,
-                                           parts + task * 2 * channels_);
+                                           parts + task * 2 * width_);
       });
     };
     specialise(loop, recompute_, stored_, keep_);
-    finish_norm_sums(parts, tasks_.parts(), channels_, statistics, totals_.in(run.shared),
+    finish_norm_sums(parts, tasks_.parts(), width_, statistics, totals_.in(run.shared),
                      run.at(scale_gradient_), run.at(shift_gradient_));
   }
 
  private:
   // Writes (2, channels): the sums of gradient and of gradient * (x - mean).
   template <bool Recompute, bool Stored, bool Keep>
-  void sum_range(const Run& run, const Affine affine, Range range, std::byte* scratch,
+  void sum_range(const Run& run, const Affine affine, Range rows, std::byte* scratch,
                  double* part) const {
-    const float *grad = run.at(grad_), *x = run.at(x_), *activation = run.at(activation_);
     float* gated = run.at(gated_);
-    sweep_and_sum<2>(range, scratch, part,
+    const float *grad = activated() ? gated : run.at(grad_), *x = run.at(x_);
+    const float* activation = run.at(activation_);
+    const auto visit = [&](Range block, const auto& add) {
+      for_real(run, block, gated, [&](Range real) {
+        if (!activated()) return add(real);
+        const auto again = [&](Range few, float* to) { normalize(affine, x, few, to); };
+        activate(run, scratch, real, true, gated, again, add);
+      });
+    };
+    sweep_and_sum<2>(rows, scratch, part, visit,
                      [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
                        const Vec value = load(x + at, lanes);
                        Vec passed = load(grad + at, lanes);
@@ -150,13 +167,22 @@ class NormalizeSums : public Periodic {
                      });
   }
 
+  void normalize(const Affine affine, const float* x, Range rows, float* to) const {
+    const Index first = rows.first * width_;
+    sweep(rows, [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
+      store(to + (at - first), affine.apply(position, load(x + at, lanes)), lanes);
+    });
+  }
+
   const bool recompute_, stored_, keep_;
-  const int grad_ = input(count_), x_ = input(count_), statistics_ = input<double>(4 * channels_);
-  const int scale_ = input(channels_, recompute_), shift_ = input(channels_, recompute_);
-  const int activation_ = input(count_, stored_), gated_ = output(count_, keep_);
-  const int scale_gradient_ = output(channels_), shift_gradient_ = output(channels_);
-  const Area<double> parts_ = shared.add<double>(product({tasks_.parts(), 2, channels_}));
-  const Area<double> totals_ = shared.add<double>(2 * channels_);
+  const bool affine_ = recompute_ || activated();
+  const int grad_ = input(size_, !activated()), x_ = input(size_);
+  const int statistics_ = input<double>(4 * width_);
+  const int scale_ = input(width_, affine_), shift_ = input(width_, affine_);
+  const int activation_ = input(size_, stored_), gated_ = output(size_, keep_ || activated());
+  const int scale_gradient_ = output(width_), shift_gradient_ = output(width_);
+  const Area<double> parts_ = shared.add<double>(product({tasks_.parts(), 2, width_}));
+  const Area<double> totals_ = shared.add<double>(2 * width_);
 };
 
 // The gradient of x. Given the shift, the gradient first passes a ReLU that is recomputed from x.
@@ -186,26 +212,27 @@ class NormalizeGradient : public Periodic {
         store(result + at, gradient, lanes);
         return std::array<Vec, 1>{gradient};
       };
+      const auto visit = [&](Range rows, const auto& body) { for_real(run, rows, result, body); };
       run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
-        if (!with_sums_) return sweep(tasks_[task], write);
-        sweep_and_sum<1>(tasks_[task], scratch, parts + task * channels_, write);
+        if (!with_sums_) return visit(tasks_[task], [=](Range rows) { sweep(rows, write); });
+        sweep_and_sum<1>(tasks_[task], scratch, parts + task * width_, visit, write);
       });
     };
     specialise(loop, from_batch_, recompute_);
     if (!with_sums_) return;
     for (Index task = 1; task < tasks_.parts(); ++task) {
-      for (Index c = 0; c < channels_; ++c) parts[c] += parts[task * channels_ + c];
+      for (Index c = 0; c < width_; ++c) parts[c] += parts[task * width_ + c];
     }
-    std::copy_n(parts, channels_, run.at(sums_));
+    std::copy_n(parts, width_, run.at(sums_));
   }
 
  private:
   const bool from_batch_, recompute_, with_sums_;
-  const int grad_ = input(count_), x_ = input(count_), statistics_ = input<double>(4 * channels_);
-  const int scale_ = input(channels_), scale_gradient_ = input(channels_, from_batch_);
-  const int shift_gradient_ = input(channels_, from_batch_), shift_ = input(channels_, recompute_);
-  const int result_ = output(count_), sums_ = output(channels_, with_sums_);
-  const Area<double> parts_ = shared.add<double>(with_sums_ ? tasks_.parts() * channels_ : 0);
+  const int grad_ = input(size_), x_ = input(size_), statistics_ = input<double>(4 * width_);
+  const int scale_ = input(width_), scale_gradient_ = input(width_, from_batch_);
+  const int shift_gradient_ = input(width_, from_batch_), shift_ = input(width_, recompute_);
+  const int result_ = output(size_), sums_ = output(width_, with_sums_);
+  const Area<double> parts_ = shared.add<double>(with_sums_ ? tasks_.parts() * width_ : 0);
 };
 
 const Registration registrations[] = {

@@ -1,5 +1,6 @@
 // The losses, each with its gradient in the same pass.
 #include "kernels/exp.h"
+#include "kernels/lines/lines.h"
 #include "kernels/registry.h"
 #include "kernels/special.h"
 #include "kernels/tasks.h"
@@ -31,16 +32,18 @@ double sum_of(const float* values, Index count) {
 }
 
 // Operands: outputs, targets, sample weights, the gradient of the sum; then the sum and the
-// gradient. A sample has `elements` loss elements, and an element has `classes` outputs.
+// gradient, which with "of_targets" is that of the targets. A sample has `elements` loss elements.
+// An element has `classes` outputs, and one label or as many targets.
 template <class Target>
 class Loss : public Kernel {
  public:
-  explicit Loss(const Settings& settings)
+  explicit Loss(const Settings& settings, bool by_class = false)
       : elements_(settings.count("elements")),
-        classes_(std::is_integral_v<Target> ? settings.count("classes") : 1),
+        classes_(by_class ? settings.count("classes") : 1),
+        of_targets_(settings.flag("of_targets")),
         rows_(Split::even(product({settings.count("batch"), elements_}), kTaskLogits / classes_)),
         x_(input(product({rows_.total, classes_}))),
-        targets_(input<Target>(rows_.total)),
+        targets_(input<Target>(rows_.total * targets_each())),
         weights_(input(settings.count("batch"), settings.flag("weighted"))),
         grad_(input(1, settings.flag("gradient"))),
         sum_(output(1, settings.flag("sum"))),
@@ -52,10 +55,13 @@ class Loss : public Kernel {
     run.for_each(rows_.parts(), [&](Index task, std::byte* scratch) {
       sums[task] = 0;
       for (Index row = rows_[task].first, end = rows_[task].end(); row < end;) {
-        const Index sample = row / elements_;
-        const Index stop = weights ? std::min(end, (sample + 1) * elements_) : end;
+        // Neighbours of one weight go together, as do the real steps under a mask.
+        Index sample = row / elements_;
         const float weight = weights ? weights[sample] : 1;
-        const Part part{run.at(x_) + row * classes_, run.at<Target>(targets_) + row, stop - row,
+        while (weights && ++sample * elements_ < end && weights[sample] == weight) continue;
+        const Index stop = weights ? std::min(end, sample * elements_) : end;
+        const Part part{run.at(x_) + row * classes_,
+                        run.at<Target>(targets_) + row * targets_each(), stop - row,
                         grad ? run.at(gradient_) + row * classes_ : nullptr,
                         grad ? weight * *grad : 0};
         const bool capped = weight < 0 && has_ceiling();
@@ -84,15 +90,19 @@ class Loss : public Kernel {
   virtual bool has_ceiling() const { return true; }
 
   const Index elements_, classes_;
+  const bool of_targets_;
   const Split rows_;
   const Area<float> per_row_ = per_worker.add(rows_.size);
 
  private:
+  Index targets_each() const { return std::is_integral_v<Target> ? 1 : classes_; }
+
   double compute_capped(const Part& part, std::byte* scratch) const {
     double total = 0;
     for (Index row = 0; row < part.rows; ++row) {
       float* gradient = part.gradient ? part.gradient + row * classes_ : nullptr;
-      const Part element{part.x + row * classes_, part.targets + row, 1, gradient, part.scale};
+      const Part element{part.x + row * classes_, part.targets + row * targets_each(), 1, gradient,
+                         part.scale};
       const double loss = compute(element, scratch);
       if (loss > kCeiling && gradient) std::fill_n(gradient, classes_, 0.f);
       total += loss > kCeiling ? kCeiling : loss;
@@ -107,7 +117,8 @@ class Loss : public Kernel {
 class CrossEntropy : public Loss<Index> {
  public:
   explicit CrossEntropy(const Settings& settings)
-      : Loss(settings), smoothing_(settings.has("smoothing") ? settings.real("smoothing") : 0) {}
+      : Loss(settings, true),
+        smoothing_(settings.has("smoothing") ? settings.real("smoothing") : 0) {}
 
  private:
   double compute(const Part& part, std::byte* scratch) const override {
@@ -141,6 +152,41 @@ class CrossEntropy : public Loss<Index> {
   const Area<float> powers_ = per_worker.add(rows_.size * classes_);
 };
 
+class SoftCrossEntropy : public Loss<float> {
+ public:
+  explicit SoftCrossEntropy(const Settings& settings) : Loss(settings, true) {}
+
+ private:
+  double compute(const Part& part, std::byte* scratch) const override {
+    float *maxima = per_row_.in(scratch), *powers = powers_.in(scratch);
+    exponentiate_rows(part.x, part.rows, classes_, maxima, powers);
+    const Row line{classes_};
+    double loss = 0;
+    for (Index row = 0, first = 0; row < part.rows; ++row, first += classes_) {
+      const auto of = [=](const float* values) {
+        return [=](Index at, auto n) LAMELLA_LAMBDA { return load(values + first + at, n); };
+      };
+      const auto x = of(part.x), target = of(part.targets), power = of(powers);
+      const float total = line.sum(power)[0], logarithm = std::log(total), most = maxima[row];
+      const auto surprise = [=](Index at, auto n)
+                                LAMELLA_LAMBDA { return (most - x(at, n)) + logarithm; };
+      // A class that is not wanted may have a logit of -inf.
+      loss += line.sum([=](Index at, auto n) LAMELLA_LAMBDA {
+        return target(at, n) == 0 ? Vec{} : target(at, n) * surprise(at, n);
+      })[0];
+      if (!part.gradient) continue;
+      const Vec share = line.sum(target) / total;
+      line.each([&](Index at, auto n) LAMELLA_LAMBDA {
+        const Vec slope = of_targets_ ? surprise(at, n) : fma(power(at, n), share, -target(at, n));
+        store(part.gradient + first + at, slope * part.scale, n);
+      });
+    }
+    return loss;
+  }
+
+  const Area<float> powers_ = per_worker.add(rows_.size * classes_);
+};
+
 class BinaryCrossEntropy : public Loss<float> {
  public:
   using Loss::Loss;
@@ -152,7 +198,8 @@ class BinaryCrossEntropy : public Loss<float> {
       const Vec x = load(part.x + at, lanes), target = load(part.targets + at, lanes);
       // The large terms cancel first, or they would round away a small loss.
       store(losses + at, relu(x) - x * target + softplus(-magnitude(x)));
-      if (part.gradient) store(part.gradient + at, (sigmoid(x) - target) * part.scale, lanes);
+      if (!part.gradient) return;
+      store(part.gradient + at, (of_targets_ ? -x : sigmoid(x) - target) * part.scale, lanes);
     });
     return sum_of(losses, part.rows);
   }
@@ -194,11 +241,12 @@ class Distance : public Loss<float> {
 
   double compute(const Part& part, std::byte* scratch) const override {
     float* losses = per_row_.in(scratch);
+    const float scale = of_targets_ ? -part.scale : part.scale;
     for_vectors(part.rows, [&](Index at, auto lanes) LAMELLA_LAMBDA {
       const Vec error = load(part.x + at, lanes) - load(part.targets + at, lanes);
       Vec slope;
       store(losses + at, penalty_(error, slope));
-      if (part.gradient) store(part.gradient + at, slope * part.scale, lanes);
+      if (part.gradient) store(part.gradient + at, slope * scale, lanes);
     });
     return sum_of(losses, part.rows);
   }
@@ -208,6 +256,7 @@ class Distance : public Loss<float> {
 
 const Registration registrations[] = {
     {"cross_entropy", construct<CrossEntropy>},
+    {"soft_cross_entropy", construct<SoftCrossEntropy>},
     {"binary_cross_entropy", construct<BinaryCrossEntropy>},
     {"mse", construct<Distance<Squared>>},
     {"mae", construct<Distance<Absolute>>},

@@ -20,6 +20,7 @@ from lamella.nn.masks import TIME_AXIS, Mask, Masks, aligned, common_mask
 from lamella.nn.mode import current_mode
 from lamella.nn.signatures import accepts, is_built_in
 from lamella.nn.symbol import SEQUENCE, InputType, SampleShape
+from lamella.primitives.steps import Rule
 
 _T = TypeVar("_T")
 _UNAWARE = (
@@ -241,7 +242,8 @@ def mask_by_shape(layer: Maskable, mask: Mask, x: Variable, y: Variable) -> Mask
             except ShapeError as error:
                 raise ShapeError(f"a sample has {count} real step(s): {error}") from None
 
-    return mask.resized(length, y.shape[axis]).replace(axis=axis)
+    rule = Rule((id(layer), before, after, axis), length)
+    return mask.resized(rule, y.shape[axis]).replace(axis=axis)
 
 
 def _unmasked(value: Variable) -> TimeAxis:

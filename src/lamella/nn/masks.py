@@ -95,7 +95,8 @@ class Mask:
                 where = f"layer {'.'.join(path)!r}: " if path else ""
                 raise ShapeError(f"{where}a sample has {count} real step(s): {error}") from None
 
-        chosen = apply(steps.SourcesByLength(checked_sources, length), self.values)
+        rule = steps.Rule((sources, path), checked_sources)
+        chosen = apply(steps.SourcesByLength(rule, length), self.values)
         return apply(steps.TakeSteps(self.axis, fill), x, chosen)
 
     def resized(self, rule: Callable[[int], int], length: int) -> "Mask":

@@ -165,7 +165,7 @@ def mean_of(total: Variable, count: Count) -> Variable:
     """With no elements it is zero."""
     if isinstance(count, int):
         return total / max(count, 1)
-    return total / converted(maximum(count, 1), total.dtype)
+    return total / maximum(converted(count, total.dtype), 1)
 
 
 def loss_terms(
@@ -208,9 +208,7 @@ def summed(
 def selected(values: Variable, mask: Variable, output_ndim: int) -> Variable:
     """Zero where the mask is false."""
     kept = mask.reshape(mask_shape(mask.shape, values.shape, output_ndim))
-    if values.dtype.kind == "f":
-        return where(kept, values, 0)
-    return converted(where(kept, converted(values, FLOAT64), 0), values.dtype)
+    return converted(where(kept, values, Variable(0, dtype=values.dtype)), values.dtype)
 
 
 def mask_shape(mask: Shape, values: Shape, output_ndim: int) -> Shape:
@@ -235,7 +233,8 @@ def _per_sample(weights: Variable, ndim: int) -> Variable:
 def _count(elements: int, mask: Variable | None) -> Count:
     if mask is None:
         return elements
-    return converted(mask, FLOAT64).sum() * (elements // max(mask.size, 1))
+    each = Variable(elements // max(mask.size, 1), dtype=INT64)
+    return converted(converted(mask, INT64).sum() * each, FLOAT64)
 
 
 def _dice_terms(

@@ -48,7 +48,7 @@ def batch_norm(
         statistics = batch_statistics(x, axes, eps, mask)
     else:
         statistics = call(StoredStatistics(eps), mean.data, variance.data)
-    return apply(Normalize(axes, mean is None), x, Variable(statistics), scale, shift, mask)
+    return apply(Normalize(axes, mean is None, eps), x, Variable(statistics), scale, shift, mask)
 
 
 def batch_statistics(

@@ -196,7 +196,7 @@ class SummedGradient(Fused):
     Given the shift, it is a `GatedNormalizeGradient`.
     """
 
-    operands = GatedNormalizeGradient.operands
+    operands = (*GatedNormalizeGradient.operands, "mask")
     norm: NormalizeGradient | GatedNormalizeGradient
     total: Sum
 

@@ -1,5 +1,6 @@
 """Losses. Each gives a weighted sum; the caller divides by the count of loss elements."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core.array import Spec
+from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64, Buffer, Shape
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
-from lamella.primitives.expression import sigmoid
-from lamella.primitives.softmax import log_softmax
+from lamella.primitives import expression as ex
+from lamella.primitives.activation import Softplus
+from lamella.primitives.elementwise import Negative
+from lamella.primitives.expression import Term, sigmoid
+from lamella.primitives.gather import Gather
+from lamella.primitives.pointwise import Pointwise
+from lamella.primitives.reduce import Sum
+from lamella.primitives.softmax import LogSoftmax, log_softmax
 
 CROSS_ENTROPY = "cross_entropy"
 SOFT_CROSS_ENTROPY = "soft_cross_entropy"
@@ -82,6 +89,65 @@ class LossSum(Op):
             call(LossGradient(self.kind), *inputs) if step.wanted[0] else None,
             call(LossTargetGradient(self.kind), *inputs) if step.wanted[1] else None,
         ]
+
+    def expand(self, x: Array, targets: Array, weights: Array | None) -> Sequence[Array]:
+        losses = _expanded_elements(self.kind, x, targets)
+        if weights is not None:
+            weights = weights.reshaped(spread(weights.shape, x.ndim))
+            losses = call(_Weighted(self.kind.name in CROSS_ENTROPIES), losses, weights)
+        return [call(Sum(tuple(range(x.ndim))), losses).reshaped(())]
+
+
+@dataclass(frozen=True)
+class _Element(Pointwise):
+    """The loss of one output. For a softmax it takes the logarithm of that in its place."""
+
+    kind: Formula
+
+    def formula(self, x: Term, target: Term) -> Term:
+        error, name, delta = x - target, self.kind.name, self.kind.delta
+        if name == SOFT_CROSS_ENTROPY:
+            return -target * ex.where((target == 0) & (x == -math.inf), 0, x)
+        if name == BINARY_CROSS_ENTROPY:
+            return Softplus()(x) - x * target
+        if name == HUBER:
+            return ex.where(abs(error) < delta, error * error / 2, delta * (abs(error) - delta / 2))
+        return abs(error) if name == MAE else error * error
+
+
+@dataclass(frozen=True)
+class _Smoothed(Pointwise):
+    """Cross-entropy, from the label's log-probability and the sum of those of all classes."""
+
+    share: float
+    classes: int
+
+    def formula(self, own: Term, total: Term) -> Term:
+        return own * (self.share - 1) - total * (self.share / self.classes)
+
+
+@dataclass(frozen=True)
+class _Weighted(Pointwise):
+    has_ceiling: bool
+
+    def formula(self, loss: Term, weight: Term) -> Term:
+        if self.has_ceiling:
+            loss = ex.where((weight < 0) & (loss > CEILING), CEILING, loss)
+        return loss * weight
+
+
+def _expanded_elements(kind: Formula, x: Array, targets: Array) -> Array:
+    """`_elements`, written with ops."""
+    if kind.name not in (CROSS_ENTROPY, SOFT_CROSS_ENTROPY):
+        return call(_Element(kind), x, targets)
+    logarithms = call(LogSoftmax(1), x)
+    if kind.name == SOFT_CROSS_ENTROPY:
+        return call(Sum((1,)), call(_Element(kind), logarithms, targets))
+    labels = targets.reshaped((x.shape[0], 1, *x.shape[2:]))
+    own = call(Gather.along_axis(x.ndim, 1), logarithms, labels)
+    if not kind.label_smoothing:
+        return call(Negative(), own)
+    return call(_Smoothed(kind.label_smoothing, x.shape[1]), own, call(Sum((1,)), logarithms))
 
 
 def _elements(kind: Formula, x: Buffer, targets: Buffer) -> Buffer:

@@ -15,10 +15,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lamella.core.array import Spec
+from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64, Buffer, Shape
-from lamella.core.execute import call, call_all
+from lamella.core.execute import call, call_all, cast
 from lamella.core.op import Backward, Gradients, Op, Outputs
+from lamella.primitives.elementwise import Multiply, Subtract
+from lamella.primitives.movement import Slice
+from lamella.primitives.standardising import scaled_and_shifted, spread_over, standardised
+from lamella.primitives.steps import masked
 
 COUNT, MEAN, VARIANCE, INVERSE_DEVIATION = range(4)
 
@@ -136,6 +140,8 @@ class Normalize(_PerUnit):
 
     operands = ("x", "statistics", "scale", "shift", "mask")
     from_batch: bool
+    #: The one in those statistics, for the expansion to work them out again.
+    eps: float = 0.0
     needs_inputs = {0: (0, 1, 2, 4), 2: (0, 1, 4), 3: (0, 1, 4)}
     keeps_layout = True
 
@@ -165,6 +171,21 @@ class Normalize(_PerUnit):
         scale = step.inputs[2]
         dx = call(NormalizeGradient(self.axes), grad, x, statistics, scale, *terms, mask)
         return [dx, None, *sums]
+
+    def expand(
+        self, x: Array, statistics: Array, scale: Array, shift: Array, mask: Array | None
+    ) -> Sequence[Array]:
+        if self.from_batch:
+            others = tuple(axis for axis in range(x.ndim) if axis not in self.axes)
+            standard = standardised(x, mask, others, self.eps)
+        else:
+            rows = cast(statistics, x.dtype)
+            mean, inverse = (
+                spread_over(call(Slice.along(rows.shape, 0, row, row + 1), rows), x, self.axes)
+                for row in (MEAN, INVERSE_DEVIATION)
+            )
+            standard = call(Multiply(), masked(call(Subtract(), x, mean), mask), inverse)
+        return [scaled_and_shifted(standard, scale, shift, mask, self.axes)]
 
 
 class NormalizeSums(_PerUnit):

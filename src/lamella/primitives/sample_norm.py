@@ -12,17 +12,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lamella.core.array import Spec
+from lamella.core.array import Array, Spec
 from lamella.core.dtypes import FLOAT64, Buffer, Shape
 from lamella.core.execute import call_all
 from lamella.core.op import Backward, Gradients, Op, Outputs
 from lamella.primitives.reduce import reduced_shape
+from lamella.primitives.standardising import scaled_and_shifted, standardised
 
 
 @dataclass(frozen=True)
 class SampleNorm(Op):
-    """(x, scale, shift, mask): (x - mean) * inverse deviation * scale + shift, and statistics."""
+    """(x - mean) * inverse deviation * scale + shift, and statistics."""
 
+    operands = ("x", "scale", "shift", "mask")
     eps: float
     needs_inputs = {0: (0, 1, 3), 1: (0, 1, 3), 2: (0, 1, 3)}
     needs_outputs = (1,)
@@ -34,6 +36,10 @@ class SampleNorm(Op):
 
     @abstractmethod
     def weight_axes(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def standardised(self, x: Array, mask: Array | None) -> Array:
+        """The result before its scale and shift, written with simpler ops."""
 
     def shared_axes(self, ndim: int) -> tuple[int, ...]:
         """The axes of x along which the weights stay the same."""
@@ -64,6 +70,10 @@ class SampleNorm(Op):
         x, scale, mask = step.inputs[0], step.inputs[1], step.inputs[3]
         return call_all(SampleNormGradient(self), step.grad, x, step.outputs[1], scale, mask)
 
+    def expand(self, x: Array, scale: Array, shift: Array, mask: Array | None) -> Sequence[Array]:
+        standard = self.standardised(x, mask)
+        return [scaled_and_shifted(standard, scale, shift, mask, self.weight_axes())]
+
 
 @dataclass(frozen=True)
 class GroupNorm(SampleNorm):
@@ -77,6 +87,13 @@ class GroupNorm(SampleNorm):
 
     def weight_axes(self) -> tuple[int, ...]:
         return (1,)
+
+    def standardised(self, x: Array, mask: Array | None) -> Array:
+        batch, channels, *space = x.shape
+        groups = x.reshaped((batch, self.groups, channels // self.groups, *space))
+        mask = mask and mask.reshaped((mask.shape[0], 1, *mask.shape[1:]))
+        axes = tuple(range(2, groups.ndim))
+        return standardised(groups, mask, axes, self.eps).reshaped(x.shape)
 
 
 @dataclass(frozen=True)
@@ -92,11 +109,15 @@ class LayerNorm(SampleNorm):
     def weight_axes(self) -> tuple[int, ...]:
         return self.axes
 
+    def standardised(self, x: Array, mask: Array | None) -> Array:
+        return standardised(x, mask, self.axes, self.eps)
+
 
 @dataclass(frozen=True)
 class SampleNormGradient(Op):
-    """(grad, x, statistics, scale, mask): the gradients of x, of the scale and of the shift."""
+    """The gradients of x, of the scale and of the shift."""
 
+    operands = ("grad", "x", "statistics", "scale", "mask")
     norm: SampleNorm
     keeps_layout = True
 

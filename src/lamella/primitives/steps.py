@@ -4,16 +4,24 @@ A mask is boolean (batch, time). *Sources* are integers (batch, steps): for each
 the step of the input that it comes from, or -1 for none.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from lamella.core.array import Spec
+from lamella.core.array import Array, Spec
 from lamella.core.dtypes import BOOL, INT64, Buffer
+from lamella.core.errors import ShapeError
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
+from lamella.primitives.elementwise import Where, like
 from lamella.primitives.movement import resized
+
+
+def masked(x: Array, mask: Array | None) -> Array:
+    """Zero where a mask that broadcasts to x is false."""
+    return x if mask is None else call(Where(), mask, x, like(x, 0))
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class ReturnSteps(Op):
 
     axis: int
     length: int
+    needs_inputs = {0: (1,)}
     keeps_layout = True
 
     def infer(self, grad: Spec, sources: Spec) -> Sequence[Spec]:
@@ -59,6 +68,9 @@ class ReturnSteps(Op):
         for step, column in enumerate(sources.T):
             samples = np.flatnonzero(column >= 0)
             result[samples, column[samples]] += given[samples, step]
+
+    def gradient(self, step: Backward) -> Gradients:
+        return [call(TakeSteps(self.axis), step.grad, step.inputs[1])]
 
 
 @dataclass(frozen=True)
@@ -86,7 +98,80 @@ class UnpackedSources(Op):
         out[0][...] = np.where(out[1], out[1].cumsum(1) - 1, -1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
+class PaddedSources(Op):
+    """mask: `length` sources that pad each sample at its own ends, by a mode of `np.pad`."""
+
+    length: int
+    mode: str
+    before: int
+    after: int
+    #: If not 0, the two sides are those for a stride of 1, and shrink as "same" padding does.
+    stride: int = 0
+
+    def infer(self, mask: Spec) -> Sequence[Spec]:
+        return [Spec((mask.shape[0], self.length), INT64)]
+
+    def compute(self, out: Outputs, mask: Buffer) -> None:
+        SourcesByLength(self._sources, self.length).compute(out, mask)
+
+    def _sources(self, count: int) -> Buffer:
+        sides = (self.before, self.after)
+        if self.stride:
+            cells = max(sum(sides) + 1 - self.stride + -count % self.stride, 0)
+            sides = (cells // 2, cells - cells // 2)
+        mode: Any = self.mode
+        from_one: Buffer = np.pad(np.arange(1, count + 1), sides, mode)
+        return from_one - 1
+
+
+@dataclass(frozen=True)
+class WindowMask(Op):
+    """mask: one of `length` steps, in which n real steps become (n * times + plus) // per."""
+
+    length: int
+    times: int
+    plus: int
+    per: int
+    #: Whether the division must leave nothing over.
+    exact: bool
+    #: The error for a sample that is left with no step, or does not divide. Its n replaces "{}".
+    complaint: str
+    can_refuse = True
+
+    def infer(self, mask: Spec) -> Sequence[Spec]:
+        return [Spec((mask.shape[0], self.length), BOOL)]
+
+    def compute(self, out: Outputs, mask: Buffer) -> None:
+        ResizeMask(self._length, self.length).compute(out, mask)
+
+    def _length(self, count: int) -> int:
+        length, rest = divmod(count * self.times + self.plus, self.per)
+        if length < 1 or (self.exact and rest):
+            raise bad_length(self.complaint, count)
+        return length
+
+
+def bad_length(complaint: str, count: int) -> ShapeError:
+    return ShapeError(complaint.replace("{}", str(count)))
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A function of a sample's length, which equals any other with its key.
+
+    A closure is new at each call of a layer. With a key of all that it refers to, a plan that
+    holds the old one still serves. An `id` is safe in it, as the closure keeps the object alive.
+    """
+
+    key: Hashable
+    function: Callable[[int], Any] = field(compare=False)
+
+    def __call__(self, count: int) -> Any:
+        return self.function(count)
+
+
+@dataclass(frozen=True)
 class SourcesByLength(Op):
     """mask: `rule(n)` for each sample of n real steps, cut or filled up to `length` sources."""
 
@@ -104,7 +189,7 @@ class SourcesByLength(Op):
             out[0][counts == count, : len(sources)] = sources
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class ResizeMask(Op):
     """mask: one of `length` steps, in which a sample of n real steps has `rule(n)`."""
 

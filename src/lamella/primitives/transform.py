@@ -12,6 +12,8 @@ from lamella.core.errors import StateError
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
 from lamella.primitives.elementwise import Divide, Exp, Multiply, like
+from lamella.primitives.matmul import product
+from lamella.primitives.movement import Transpose
 
 # Acklam's rational approximation of the normal quantile, good to a relative 1.2e-9. Each pair is
 # a numerator and a denominator, highest power first.
@@ -58,9 +60,35 @@ class Inverse(Op):
         out[0][...] = np.linalg.pinv(matrix, rtol=0)
 
 
-class _OnCurve(Op):
-    """(x, knots, levels): feature f, on axis 1 of x, has the points (knots[f], levels[f])."""
+@dataclass(frozen=True)
+class Mix(Op):
+    """(x, centre, matrix): matrix @ (x - centre) along axis 1, worked out in float64.
 
+    Only x has a gradient.
+    """
+
+    needs_inputs = {0: (2,)}
+    keeps_layout = True
+
+    def compute(self, out: Outputs, x: Buffer, centre: Buffer, matrix: Buffer) -> None:
+        centred = np.moveaxis(x, 1, -1).astype(FLOAT64) - centre
+        mixed = product(centred.reshape(-1, len(centre)), matrix.T.astype(FLOAT64))
+        np.moveaxis(out[0], 1, -1)[...] = mixed.reshape(centred.shape)
+
+    def gradient(self, step: Backward) -> Gradients:
+        matrix = call(Transpose((1, 0)), step.inputs[2])
+        return [call(self, step.grad, Array.zeros(*step.specs[1]), matrix)]
+
+
+@dataclass(frozen=True)
+class _OnCurve(Op):
+    """(x, knots, levels): feature f, on axis 1 of x, has the points (knots[f], levels[f]).
+
+    The curve is cut off below `low` and above `high`.
+    """
+
+    low: float = -math.inf
+    high: float = math.inf
     keeps_layout = True
 
     def infer(self, x: Spec, knots: Spec, levels: Spec) -> Sequence[Spec]:
@@ -75,9 +103,10 @@ class Interpolate(_OnCurve):
     def compute(self, out: Outputs, x: Buffer, knots: Buffer, levels: Buffer) -> None:
         for feature in range(len(knots)):
             out[0][:, feature] = np.interp(x[:, feature], knots[feature], levels[feature])
+        np.clip(out[0], self.low, self.high, out=out[0])
 
     def gradient(self, step: Backward) -> Gradients:
-        slope = call(Slope(), *(step.inputs[slot] for slot in range(3)))
+        slope = call(Slope(self.low, self.high), *(step.inputs[slot] for slot in range(3)))
         return [call(Multiply(), step.grad, slope)]
 
 
@@ -85,7 +114,9 @@ class Slope(_OnCurve):
     def compute(self, out: Outputs, x: Buffer, knots: Buffer, levels: Buffer) -> None:
         for feature in range(len(knots)):
             slopes = np.pad(np.diff(levels[feature]) / np.diff(knots[feature]), 1)
-            out[0][:, feature] = slopes[np.searchsorted(knots[feature], x[:, feature], "right")]
+            own = slopes[np.searchsorted(knots[feature], x[:, feature], "right")]
+            level = np.interp(x[:, feature], knots[feature], levels[feature])
+            out[0][:, feature] = np.where((level < self.low) | (level > self.high), 0, own)
 
     def gradient(self, step: Backward) -> Gradients:
         return []  # It is constant between the knots.

@@ -17,8 +17,9 @@ from lamella.backends.cpu import (  # noqa: F401 (importing a module registers i
     pool,
     ranking,
     recurrent,
-    sample_norm,
     staged,
+    steps,
+    transform,
     update,
 )
 from lamella.backends.cpu.binding import ADAPTERS

@@ -1,42 +1,116 @@
-"""Adapters for batch normalisation and for sums, which both see a (rows, units) matrix."""
+"""Adapters for the norms, whose kernels all see a matrix: see csrc/kernels/norm/norm_kernel.h."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lamella.backends.adapters import require
 from lamella.backends.cpu.binding import adapts, native, require_float32, slots_by_name
+from lamella.backends.cpu.expressions import expression_settings
 from lamella.core.backend import Kernel, Request
-from lamella.core.layout import axes_last
+from lamella.core.dtypes import Shape
+from lamella.core.layout import Layout, axes_last
 from lamella.primitives import fused, norm
+from lamella.primitives.activated import Activated, ActivatedGradient, ActivatedNorm
 from lamella.primitives.fused import NORM, NORM_GRADIENT
+from lamella.primitives.sample_norm import GroupNorm, LayerNorm, SampleNorm, SampleNormGradient
 
-# The operands of each native kernel. Those that an op lacks are absent.
+_FORWARD = ("x", "scale", "shift", "result", "new_statistics")
+_BACKWARD = ("grad", *NORM, "result", "dscale", "dshift")
+# The operands of each native kernel, after the mask and those of an activation. Those that an op
+# lacks are absent.
 _OPERANDS = {
     "moments": ("x", "moments"),
     "normalize": (*NORM, "addend", "result"),
     "normalize_sums": ("grad", *NORM, "activation", "result", "dscale", "dshift"),
     "normalize_gradient": ("grad", *NORM_GRADIENT, "shift", "result", "sums"),
+    "group_norm": _FORWARD,
+    "layer_norm": _FORWARD,
+    "group_norm_gradient": _BACKWARD,
+    "layer_norm_gradient": _BACKWARD,
 }
-# Those that have the shape of x. The result may overwrite the others, by preference the first.
-_IMAGES = ("grad", "activation", "x", "addend", "result")
 
 
-def _per_unit(
-    request: Request, axes: tuple[int, ...], name: str, *outputs: str, **flags: bool
+def _on_matrix(
+    request: Request, axes: Shape, name: str, outputs: Sequence[str], given: Mapping[str, Any]
 ) -> Kernel:
-    x, slots = request.inputs[0], slots_by_name(request, *request.op.operands, *outputs)
+    """`axes` make the columns, and `outputs` names those of the op."""
+    op, settings = request.op, dict(given)
+    slots, specs = slots_by_name(request, *op.operands, *outputs), op.named(request.inputs)
+    x, others = specs["x"], op.others if isinstance(op, Activated) else ()
     require_float32(x)
-    require("mask" not in slots)
-    units = math.prod(x.shape[axis] for axis in axes)
-    images = tuple(slots[role] for role in _IMAGES if role in slots)
+    layout, columns = axes_last(len(x.shape), axes), math.prod(x.shape[axis] for axis in axes)
+    settings |= {"rows": x.size // columns, "channels": columns}
+    if mask := specs.get("mask"):
+        settings["span"] = _span(mask.shape, x.shape, layout[: -len(axes) or None], axes)
+    whole = [role for role in others if specs[role].shape == x.shape]
+    if isinstance(op, Activated):
+        settings |= {"activated": True, "whole": [role in whole for role in others]}
+        settings |= expression_settings(op.activation, "activation_")
+        settings["activation_uniform"] = [
+            n for n, role in enumerate(others, 2) if role not in whole
+        ]
+    # The result may overwrite these, by preference the first.
+    images = [
+        slots[role] for role in ("grad", "activation", "x", "addend", *whole) if role in slots
+    ]
+    forms = dict.fromkeys([*images, slots.get("result", slots["x"])], layout)
+    if isinstance(op, ActivatedGradient | SampleNormGradient):  # They read x to the end.
+        images.remove(slots["x"])
     return native(
         request,
         name,
-        {"rows": x.size // units, "channels": units, **flags},
-        slots=map(slots.get, _OPERANDS[name]),
-        forms=dict.fromkeys(images, axes_last(len(x.shape), axes)),
-        overwrites=images[:-1] if "result" in slots else (),
+        settings,
+        slots=map(slots.get, ("mask", *others, *_OPERANDS[name])),
+        forms=forms,
+        overwrites=tuple(images) if "result" in slots else (),
     )
+
+
+def _span(mask: Shape, x: Shape, row_axes: Layout, column_axes: Shape) -> int:
+    """The rows for each flag of a mask, which must vary along just the first of their axes."""
+    require(len(mask) == len(x) and all(mask[axis] == 1 for axis in column_axes))
+    flagged = max((n + 1 for n, axis in enumerate(row_axes) if mask[axis] > 1), default=0)
+    require(all(mask[axis] == x[axis] for axis in row_axes[:flagged]))
+    return math.prod(x[axis] for axis in row_axes[flagged:])
+
+
+def _per_unit(request: Request, axes: Shape, name: str, *outputs: str, **flags: bool) -> Kernel:
+    return _on_matrix(request, axes, name, outputs, flags)
+
+
+def _per_sample(request: Request, op: SampleNorm, *, backward: bool) -> Kernel:
+    shape = request.inputs[0].shape
+    settings: dict[str, Any] = {"eps": op.eps}
+    if isinstance(op, GroupNorm):
+        name = "group_norm"
+        settings |= {"batch": shape[0], "cells": math.prod(shape[2:]), "groups": op.groups}
+    else:
+        name = "layer_norm"
+        require(request.op.named(request.inputs)["mask"] is None)
+    if backward:
+        return _on_matrix(request, op.weight_axes(), f"{name}_gradient", _BACKWARD[-3:], settings)
+    return _on_matrix(request, op.weight_axes(), name, _FORWARD[-2:], settings)
+
+
+@adapts(GroupNorm, LayerNorm)
+def _sample_norm(request: Request, op: SampleNorm) -> Kernel:
+    return _per_sample(request, op, backward=False)
+
+
+@adapts(SampleNormGradient)
+def _sample_norm_gradient(request: Request, op: SampleNormGradient) -> Kernel:
+    return _per_sample(request, op.norm, backward=True)
+
+
+@adapts(ActivatedNorm, ActivatedGradient)
+def _activated(request: Request, op: Activated) -> Kernel:
+    backward = isinstance(op, ActivatedGradient)
+    if isinstance(op.norm, SampleNorm):
+        return _per_sample(request, op.norm, backward=backward)
+    if backward:
+        return _per_unit(request, op.norm.axes, "normalize_sums", *_BACKWARD[-3:])
+    return _per_unit(request, op.norm.axes, "normalize", "result")
 
 
 @adapts(norm.Moments)

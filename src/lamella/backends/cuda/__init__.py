@@ -20,6 +20,7 @@ from lamella.backends.cuda import (
     reduce,
     sample_norm,
     softmax,
+    transform,
     update,
 )
 from lamella.backends.cuda.binding import select

@@ -96,7 +96,8 @@ class BatchNorm(SingleInput):
             statistics = call(norm.StoredStatistics(self.eps), *running[:2])
             if self.restart_on_inference and not (training or self.frozen):
                 update(Copy(INT64), [Array.scalar(0, INT64)], [self.batches.data])
-        return apply(norm.Normalize(axes, from_batch), x, Variable(statistics), weight, bias, cells)
+        op = norm.Normalize(axes, from_batch, self.eps)
+        return apply(op, x, Variable(statistics), weight, bias, cells)
 
     def _adapt(self, parent: Symbol) -> Symbol:
         return adapted(parent, "image") if parent.type.image else parent

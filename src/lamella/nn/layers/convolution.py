@@ -16,8 +16,11 @@ from lamella.nn.layers.window import (
     Geometry,
     built_sizes,
     check_spatial,
+    follows_window,
     infer_sizes,
     pad_each_sample,
+    sliding_mask,
+    transposed_mask,
 )
 from lamella.nn.masks import Mask
 from lamella.nn.symbol import SampleShape, Symbol
@@ -103,15 +106,19 @@ class Conv(_Convolution):
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         options = self._options()
         if mask is not None:
-            mode = None if self.padding_mode == "zeros" else PADDING_MODES[self.padding_mode]
+            own = self.window_at(x.shape[2:], self.padding)
             # With a stride, how much "same" pads depends on the sample's length.
-            if mode or (self.padding == "same" and self.geometry.stride[0] > 1):
-                x, options["padding"] = pad_each_sample(
-                    x, mask, lambda size: self.window_at(size, self.padding), mode
-                )
+            if self.padding_mode != "zeros" or (self.padding == "same" and own.stride[0] > 1):
+                mode = PADDING_MODES[self.padding_mode]
+                x, options["padding"] = pad_each_sample(x, mask, own, self.padding, mode)
             else:
                 x = mask.apply_unless_zero(x)
         return ops.conv(x, self.weight, self.bias, padding_mode=self.padding_mode, **options)
+
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        if not follows_window(self, mask):
+            return super().output_mask(mask, x, y)
+        return sliding_mask(self, mask, self.window_at(x.shape[2:], self.padding))
 
     def window_at(self, size: Shape, padding: Padding) -> Window:
         return window.sliding_window(size, self.kernel, self.stride, padding, self.dilation)
@@ -147,6 +154,11 @@ class ConvTranspose(_Convolution):
         return ops.conv_transpose(
             x, self.weight, self.bias, output_padding=self.output_padding, **self._options()
         )
+
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        if not follows_window(self, mask):
+            return super().output_mask(mask, x, y)
+        return transposed_mask(self, mask, self.window_at(x.shape[2:], self.padding))
 
     def window_at(self, size: Shape, padding: Padding) -> Window:
         return window.transposed_window(

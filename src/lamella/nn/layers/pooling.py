@@ -15,8 +15,10 @@ from lamella.nn.layers.window import (
     Geometry,
     built_sizes,
     check_spatial,
+    follows_window,
     infer_sizes,
     pad_each_sample,
+    sliding_mask,
 )
 from lamella.nn.masks import Mask
 from lamella.nn.symbol import SampleShape
@@ -59,6 +61,11 @@ class _Pool(SingleInput):
     def window_at(self, size: Shape) -> Window:
         return pooling_window(size, self.kernel, self.stride, self.padding, self.ceil_mode)
 
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        if not follows_window(self, mask):
+            return super().output_mask(mask, x, y)
+        return sliding_mask(self, mask, self.window_at(x.shape[2:]), self.ceil_mode)
+
     def _options(self) -> dict[str, Any]:
         return {"stride": self.stride, "padding": self.padding, "ceil_mode": self.ceil_mode}
 
@@ -70,7 +77,8 @@ class MaxPool(_Pool):
         options = self._options()
         if mask is None:
             return ops.max_pool(x, self.kernel, **options)
-        padded, options["padding"] = pad_each_sample(x, mask, self.window_at, fill=-math.inf)
+        window = self.window_at(x.shape[2:])
+        padded, options["padding"] = pad_each_sample(x, mask, window, self.padding, fill=-math.inf)
         y = ops.max_pool(padded, self.kernel, **options)
         # A window of padding alone gives -inf, which would turn a gradient of zero into NaN.
         own = self.output_mask(mask, x, y)
@@ -89,15 +97,16 @@ class AvgPool(_Pool):
         options = {"count_padding": self.count_padding, **self._options()}
         if mask is None:
             return ops.avg_pool(x, self.kernel, **options)
-        padded, options["padding"] = pad_each_sample(x, mask, self.window_at)
+        window = self.window_at(x.shape[2:])
+        padded, options["padding"] = pad_each_sample(x, mask, window, self.padding)
         return ops.avg_pool(padded, self.kernel, **options) / self._share_counted(x, mask)
 
     def _share_counted(self, x: Variable, mask: Mask) -> Variable:
         """How much of each window's span in time counts, shaped to broadcast over the result."""
         space, window = x.shape[3:], self.window_at(x.shape[2:])
         ones = Variable(np.ones((len(x), 1, x.shape[2]), x.dtype))
-        mode = "edge" if self.count_padding else None
-        counted, _ = pad_each_sample(ones, mask, lambda size: self.window_at(size + space), mode)
+        mode = "edge" if self.count_padding else "constant"
+        counted, _ = pad_each_sample(ones, mask, window, self.padding, mode)
         share = ops.avg_pool(counted, window.kernel[0], stride=window.stride[0])
         return ops.where(share > 0, share, 1).reshape(share.shape + (1,) * len(space))
 

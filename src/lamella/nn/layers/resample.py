@@ -18,7 +18,7 @@ from lamella.ops import resample as resizing
 from lamella.ops.arrays import as_float
 from lamella.ops.resample import Scales, Sides
 from lamella.primitives.resample import AxisMap, Linear, Sliced
-from lamella.primitives.steps import SourcesByLength
+from lamella.primitives.steps import Rule, SourcesByLength
 
 _ONE = 2**53
 
@@ -44,7 +44,8 @@ class _Resampling(SingleInput):
         if mask is None:
             return resizing.resampled(x, TIME_AXIS, maps, self.value)
         others = x.shape[TIME_AXIS + 1 :]
-        y = _along_time(x, mask, lambda steps: self.index_maps((steps, *others))[0], self.value)
+        rule = Rule((id(self), others), lambda steps: self.index_maps((steps, *others))[0])
+        y = _along_time(x, mask, rule, self.value)
         return resizing.resampled(y, TIME_AXIS + 1, maps[1:], self.value) if others else y
 
 
@@ -160,11 +161,14 @@ def _along_time(x: Variable, mask: Mask, rule: Callable[[int], Any], fill: float
             )
         return own
 
+    def part(name: str, of: Callable[[Any], Any]) -> Rule:
+        return Rule((rule, name), lambda count: of(own_map(count)))
+
     if not isinstance(whole, Linear):
-        return mask.take_steps(x, lambda count: own_map(count).sources(), whole.length, fill)
-    below = mask.take_steps(x, lambda count: own_map(count).neighbours()[0], whole.length)
-    above = mask.take_steps(x, lambda count: own_map(count).neighbours()[1], whole.length)
+        return mask.take_steps(x, part("sources", lambda own: own.sources()), whole.length, fill)
+    below = mask.take_steps(x, part("below", lambda own: own.neighbours()[0]), whole.length)
+    above = mask.take_steps(x, part("above", lambda own: own.neighbours()[1]), whole.length)
     # The table by length holds integers, so the shares go through it in fixed point.
-    table = SourcesByLength(lambda count: own_map(count).neighbours()[2] * _ONE, whole.length)
+    table = SourcesByLength(part("share", lambda own: own.neighbours()[2] * _ONE), whole.length)
     shares = apply(table, mask.values).astype(x.dtype) / float(_ONE)
     return below + (above - below) * shares.reshape(len(x), 1, whole.length, *(1,) * (x.ndim - 3))

@@ -11,7 +11,7 @@ from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.core.errors import ShapeError
 from lamella.nn.transforms.base import Transform, from_zero, per_feature, state
 from lamella.nn.transforms.statistics import NOISE, Pieces, moments, nonzero
-from lamella.primitives.transform import Inverse
+from lamella.primitives.transform import Inverse, Mix
 
 
 class Mixing(Transform):
@@ -34,8 +34,7 @@ class Mixing(Transform):
         return float(np.max(abs(self.matrix.numpy()) @ from_zero(self.center.numpy())))
 
     def _map(self, x: Variable) -> Variable:
-        centred = converted(x, FLOAT64) - per_feature(self._checked(self.center), x)
-        return converted(ops.dense(centred, self.matrix), x.dtype)
+        return apply(Mix(), x, self._checked(self.center), self.matrix)
 
     def _unmap(self, y: Variable) -> Variable:
         centred = ops.dense(converted(y, FLOAT64), apply(Inverse(), self.matrix))

@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lamella import ops
 from lamella.autograd.variable import Variable, apply, converted
 from lamella.core import checks
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer
@@ -64,8 +63,8 @@ class Ranking(Transform):
         return float(np.max(from_zero(low) / spread))
 
     def _map(self, x: Variable) -> Variable:
-        share = apply(Interpolate(), x, self._checked(self.knots), self.levels)
-        held = ops.minimum(ops.maximum(share, self.MARGIN), 1 - self.MARGIN)
+        curves = Interpolate(self.MARGIN, 1 - self.MARGIN)
+        held = apply(curves, x, self._checked(self.knots), self.levels)
         return self._only_chosen(converted(self._from_share(held), x.dtype), x)
 
     def _unmap(self, y: Variable) -> Variable:

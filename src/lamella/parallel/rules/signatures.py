@@ -131,7 +131,7 @@ def _along_an_axis(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
     return Signature([labels] * len(inputs), [labels])
 
 
-@_of(transform.Interpolate, transform.Slope)
+@_of(transform.Interpolate, transform.Slope, transform.Mix)
 def _on_curves(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
     labels = _axes(inputs[0], but=[1])
     return Signature([labels], [labels])
@@ -248,6 +248,7 @@ def _steps(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
 
 
 @_of(steps.PackedSources, steps.UnpackedSources, steps.SourcesByLength, steps.ResizeMask)
+@_of(steps.PaddedSources, steps.WindowMask)
 @_of(recurrent.LastStep, recurrent.LastStepGradient)
 def _by_sample(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
     return Signature([(0,)] * len(inputs), [(0,)] * len(outputs))

@@ -1,6 +1,14 @@
 """The pass that merges neighbouring calls, so that their values make one trip through memory."""
 
-from lamella.compiler.passes.fuse import convolutions, losses, norms, pools, products, recurrences
+from lamella.compiler.passes.fuse import (
+    activations,
+    convolutions,
+    losses,
+    norms,
+    pools,
+    products,
+    recurrences,
+)
 from lamella.compiler.passes.fuse.pieces import join_pieces
 from lamella.compiler.passes.rewriter import Rewriter
 from lamella.compiler.program import Program
@@ -9,9 +17,10 @@ from lamella.primitives import fused
 from lamella.primitives.activation import ReLUGradient
 from lamella.primitives.conv import ConvWeightGradient
 from lamella.primitives.loss import LossGradient
-from lamella.primitives.norm import Normalize, NormalizeGradient
+from lamella.primitives.norm import Normalize, NormalizeGradient, NormalizeSums
 from lamella.primitives.pool import MaxPool
 from lamella.primitives.recurrent import LastStep
+from lamella.primitives.sample_norm import SampleNorm, SampleNormGradient
 
 # Rules that fuse into our own convolutions and pools are for the host. The ops of the others have
 # kernels on the GPU too.
@@ -26,6 +35,8 @@ _RULES = (
     (fused.FusedNormalize, norms.add_after_relu, _ANY_DEVICE),
     (convolutions.CONVOLUTIONS, convolutions.finish_convolution, _HOST_ONLY),
     (fused.FusedNormalize, convolutions.normalize_on_reading, _HOST_ONLY),
+    (NormalizeSums | SampleNormGradient, activations.activate_gradient, _HOST_ONLY),
+    (Normalize | SampleNorm, activations.activate_norm, _HOST_ONLY),
     (NormalizeGradient | fused.GatedNormalizeGradient, norms.sum_while_writing, _HOST_ONLY),
     (fused.FusedConv, convolutions.join_separable, _HOST_ONLY),
     (fused.FusedConv, products.dense_as_product, _HOST_ONLY),

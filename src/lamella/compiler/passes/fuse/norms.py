@@ -57,8 +57,6 @@ def add_after_relu(edit: Rewriter, norm: Call, op: Any) -> None:
 
 def sum_while_writing(edit: Rewriter, gradient: Call, op: Any) -> None:
     result, operands = gradient.outputs[0], gradient.named()
-    if operands.pop("mask", None) is not None:
-        return
     total = Sum(tuple(axis for axis in range(len(result.spec.shape)) if axis not in op.axes))
     for call in edit.readers(result, Sum):
         if call.op == total:

@@ -1,0 +1,95 @@
+// What the kernels of all norms share: a (rows, columns) matrix, its mask, and an activation.
+#pragma once
+
+#include <optional>
+
+#include "kernels/map/evaluator.h"
+#include "kernels/tasks.h"
+
+namespace lamella {
+
+// The first operand is the mask, if "span" is set: a flag for each so many rows. Rows that it
+// leaves out are padding. They count for nothing, and their normalised value and gradient are zero.
+//
+// The activation, if "activated" is set, is an expression. It takes the normalised value, the flag
+// of its row, and the next operands. Those are matrices where "whole" says so, and else one number.
+// Going forward it gives the result, and going backward the gradient of the normalised value.
+class NormKernel : public Kernel {
+ protected:
+  NormKernel(const Settings& settings, Index rows, Index columns);
+
+  bool masked() const { return span_ != 0; }
+  bool activated() const { return activation_.has_value(); }
+
+  // Calls `body(rows, whether they are real)` for each run of real rows and of padding.
+  template <class Body>
+  LAMELLA_INLINE void for_runs(const Run& run, Range rows, const Body& body) const {
+    const std::uint8_t* flags = run.at<std::uint8_t>(mask_);
+    for (Index first = rows.first, end; first < rows.end(); first = end) {
+      bool real = true;
+      end = rows.end();
+      if (flags) {
+        Index flag = first / span_;
+        real = flags[flag];
+        while (++flag * span_ < end && (flags[flag] != 0) == real) continue;
+        end = std::min(end, flag * span_);
+      }
+      body(Range{first, end - first}, real);
+    }
+  }
+
+  // Calls `body(rows)` for each run of real rows, and zeroes the padding of `target`.
+  template <class Body>
+  LAMELLA_INLINE void for_real(const Run& run, Range rows, float* target, const Body& body) const {
+    for_runs(run, rows, [&](Range own, bool real) LAMELLA_LAMBDA {
+      if (real) return body(own);
+      if (target) std::fill_n(target + own.first * width_, own.count * width_, 0.f);
+    });
+  }
+
+  // `normalize(rows, to)` writes the normalised value of some real rows, of which the first goes to
+  // `to`. This writes the activation of that to those rows of the matrix `target`, a few at a time
+  // so that the normalised value never leaves the cache, and calls `then(rows)` for each few.
+  template <class Normalize, class Then>
+  LAMELLA_INLINE void activate(const Run& run, std::byte* scratch, Range rows, bool real,
+                               float* target, const Normalize& normalize, const Then& then) const {
+    float* tile = tile_.in(scratch);
+    Evaluator evaluator(*activation_, registers_.in(scratch));
+    for (Index first = rows.first; first < rows.end(); first += tile_rows_) {
+      const Range few{first, std::min(tile_rows_, rows.end() - first)};
+      normalize(few, tile);
+      evaluate(run, evaluator, tile, few, real, target);
+      then(few);
+    }
+  }
+
+  // The forward pass: writes any rows of the result, with the activation if there is one.
+  template <class Normalize>
+  LAMELLA_INLINE void write_result(const Run& run, std::byte* scratch, Range rows, float* result,
+                                   const Normalize& normalize) const {
+    for_runs(run, rows, [&](Range own, bool real) {
+      const auto fill = [&](Range few, float* to) {
+        real ? normalize(few, to) : void(std::fill_n(to, few.count * width_, 0.f));
+      };
+      if (!activated()) return fill(own, result + own.first * width_);
+      activate(run, scratch, own, real, result, fill, [](Range) {});
+    });
+  }
+
+  const Index width_, size_;
+
+ private:
+  static constexpr Index kMostOthers = 8;
+
+  void evaluate(const Run& run, Evaluator& evaluator, const float* tile, Range rows, bool real,
+                float* target) const;
+
+  const Index span_, tile_rows_;
+  const int mask_;
+  std::optional<Expression> activation_;
+  std::vector<Index> whole_;
+  Area<float> tile_;
+  Area<std::byte> registers_;
+};
+
+}  // namespace lamella

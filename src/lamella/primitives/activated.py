@@ -1,0 +1,69 @@
+"""Norms that are fused with an activation, which may be any pointwise function.
+
+An activation is an expression. Its operands are the normalised value, whether its cell is real,
+and the op's *others*: inputs that come last, and have the shape of x or one element. Going forward
+it gives the result. Going backward it gives the gradient of the normalised value, which is computed
+again for that, and the incoming gradient is among the others.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lamella.core.array import Array
+from lamella.core.composite import Composite
+from lamella.core.dtypes import BOOL
+from lamella.core.execute import call, call_all
+from lamella.primitives.expression import Expression
+from lamella.primitives.map import Map
+from lamella.primitives.norm import Normalize, NormalizeSums
+from lamella.primitives.sample_norm import SampleNorm, SampleNormGradient
+from lamella.primitives.steps import masked
+
+#: The most others that an activation may have.
+MOST_OTHERS = 8
+
+
+@dataclass(frozen=True)
+class Activated(Composite):
+    norm: Normalize | SampleNorm
+    activation: Expression
+
+    @property
+    def others(self) -> tuple[str, ...]:
+        return tuple(f"other{n}" for n in range(len(self.activation.operands) - 2))
+
+    def _through(self, given: dict[str, Array]) -> list[Array]:
+        """The norm's outputs, with the activation applied to the first."""
+        z, *rest = call_all(self.norm, *map(given.get, self.norm.operands))
+        real = given["mask"] or Array.scalar(True, BOOL)
+        return [call(Map(self.activation), z, real, *map(given.get, self.others)), *rest]
+
+
+class ActivatedNorm(Activated):
+    """The forward pass, with the norm's own inputs and outputs."""
+
+    @property
+    def operands(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (*self.norm.operands, *self.others)
+
+    def expand(self, *inputs: Array) -> Sequence[Array]:
+        return self._through(self.named(inputs))
+
+
+class ActivatedGradient(Activated):
+    """The backward pass. It gives the gradients of x, of the scale and of the shift.
+
+    That of a batch norm's x has to wait for the sums of all ranks, so there the first output is the
+    gradient of the normalised value instead, with zeros in the padding.
+    """
+
+    @property
+    def operands(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (*Normalize.operands, *self.others)
+
+    def expand(self, *inputs: Array) -> Sequence[Array]:
+        x, statistics, scale, _, mask = inputs[:5]
+        grad = masked(self._through(self.named(inputs))[0], mask)
+        if isinstance(self.norm, SampleNorm):
+            return call_all(SampleNormGradient(self.norm), grad, x, statistics, scale, mask)
+        return [grad, *call_all(NormalizeSums(self.norm.axes), grad, x, statistics, mask)]

@@ -1,0 +1,120 @@
+"""Norms that are fused with the pointwise ops around them, with and without a mask."""
+
+import numpy as np
+import pytest
+from support import assert_all_close, assert_equal, is_one_native_call, normal
+
+import lamella as lm
+from lamella import nn, ops
+from lamella.compiler.explain import explain
+
+POISONED = lm.PlanOptions(poison=True)
+NORMS = {
+    "batch": nn.BatchNorm,
+    "frozen": lambda: nn.BatchNorm().freeze(),
+    "group": lambda: nn.GroupNorm(3),
+    "instance": lambda: nn.GroupNorm(None),
+    "layer": nn.LayerNorm,
+}
+# Of the normalised value and the norm's input. All are smooth, so that float32 can be compared.
+ACTIVATIONS = {
+    "silu": lambda z, x: ops.silu(z),
+    "tanh": lambda z, x: ops.tanh(z),
+    "by hand": lambda z, x: z * ops.sigmoid(1.7 * z) + 0.1,
+    "then added": lambda z, x: ops.gelu(z) + x,
+    "added first": lambda z, x: ops.mish(z + x),
+    "gating": lambda z, x: ops.sigmoid(z) * x,
+    "two readers": lambda z, x: ops.tanh(z) + z.mean(1, keepdims=True),
+    "own mean": lambda z, x: ops.tanh(z) * ops.tanh(z).mean(1, keepdims=True),
+}
+
+
+class Block(nn.Layer):
+    plannable = stepwise = True
+
+    def __init__(self, norm, activation):
+        super().__init__()
+        self.norm, self.activation = norm, activation
+
+    def forward(self, x):
+        return self.activation(self.norm(x), x)
+
+
+def trained(norm, activation, dtype, plan, shape=(5, 21, 150), masked=False):
+    lm.seed(0)
+    batch, channels, *space = shape
+    model = nn.Sequential(
+        nn.Input((2, *space)),
+        nn.Conv(channels, 3, padding="same", bias=norm in ("group", "layer")),
+        Block(NORMS[norm](), activation),
+        nn.Conv(2, 3, padding="same"),
+    ).astype(dtype)
+    for parameter in model.parameters():
+        parameter.assign(parameter.numpy() + normal(*parameter.shape) / 8)
+    x, y, mask = normal(batch, 2, *space), normal(batch, 2, *space, seed=1), None
+    if masked:
+        mask = (
+            np.random.default_rng(0).random((batch, space[0])) < np.linspace(0, 1, batch)[:, None]
+        )
+        np.moveaxis(x, 2, 1)[~mask] = np.nan
+    # So large a rate keeps the rounding of the weights out of their changes.
+    trainer = lm.Trainer(model, "mse", lm.optim.SGD(100), plan=plan)
+    before = {name: np.array(values, float) for name, values in model.state().items()}
+    found = {"y": model.predict(x, mask=mask), "loss": trainer.step(x, y, mask=mask)}
+    changes = [np.ravel(values - before[name]) for name, values in model.state().items()]
+    return trainer, found | {"changes": np.concatenate(changes)}
+
+
+def plan_of(trainer):
+    return max(trainer.stepper.planner.plans.values(), key=lambda plan: len(plan.lowered.steps))
+
+
+def steps_of(trainer):
+    return [tuple(name for name, _ in step.parts) for step in explain(plan_of(trainer))]
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("norm", NORMS)
+def test_a_plan_trains_as_float64_does(norm, activation):
+    masked = (list(NORMS).index(norm) + list(ACTIVATIONS).index(activation)) % 2
+    given = (norm, ACTIVATIONS[activation])
+    _, expected = trained(*given, np.float64, False, masked=masked)
+    assert_all_close(trained(*given, np.float32, POISONED, masked=masked)[1], expected)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 30, 5, 7), (2, 2100, 5), (4, 264, 33)], ids=str)
+@pytest.mark.parametrize("norm", ["batch", "group", "layer"])
+def test_any_shape_gives_the_same_bits_on_any_threads(norm, shape, isa, restored_threads):
+    given = (norm, ACTIVATIONS["then added"])
+    _, expected = trained(*given, np.float64, False, shape, masked=True)
+    found = []
+    for count in (1, 5):
+        lm.set_threads(count)
+        found.append(trained(*given, np.float32, POISONED, shape, masked=True)[1])
+    assert_all_close(found[0], expected)
+    for name, values in found[0].items():
+        assert_equal(found[1][name], values)
+
+
+@pytest.mark.parametrize(
+    ("norm", "forward", "backward"),
+    [
+        ("batch", "Normalize", "NormalizeSums"),
+        ("instance", "GroupNorm", "GroupNormGradient"),
+        ("layer", "LayerNorm", "LayerNormGradient"),
+    ],
+)
+@pytest.mark.parametrize("name", ["GELU", "LeakyReLU"])
+def test_an_activation_takes_no_pass_of_its_own(norm, forward, backward, name):
+    function = ops.gelu if name == "GELU" else ops.leaky_relu
+    trainer, _ = trained(norm, lambda z, x: function(z), np.float32, True)
+    assert (forward, name) in steps_of(trainer)
+    assert (backward, f"{name}Gradient") in steps_of(trainer)
+    assert is_one_native_call(plan_of(trainer))
+
+
+def test_the_zeroing_of_padding_takes_none_either():
+    trainer, _ = trained("batch", lambda z, x: ops.relu(z), np.float32, True, masked=True)
+    steps = [set(step) for step in steps_of(trainer)]
+    assert {"Normalize", "ReLU", "Where"} in steps
+    assert {"NormalizeSums", "WhereGradient", "ReLUGradient"} in steps

@@ -1,5 +1,6 @@
 """The losses, and what the Trainer shares with them: sums under a mask, and checked targets."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from lamella.autograd.variable import Variable, apply, as_variable, converted
 from lamella.core import checks
 from lamella.core.dtypes import BOOL, FLOAT64, INT64, Buffer, DType, Shape, as_numbers
 from lamella.core.errors import ArgumentError, ShapeError
+from lamella.core.execute import call
 from lamella.core.op import Copy
 from lamella.ops.activations import sigmoid, softmax
 from lamella.ops.arrays import as_float, maximum, where
@@ -17,6 +19,7 @@ from lamella.primitives import dropout, gather, movement, pool, resample, steps
 from lamella.primitives import loss as kinds
 from lamella.primitives.activation import Sigmoid
 from lamella.primitives.loss import Formula, LossSum, spread
+from lamella.primitives.ranges import InRange
 from lamella.primitives.softmax import Softmax
 
 #: The number of loss elements. Under a mask it is computed along with the loss, in float64.
@@ -27,6 +30,8 @@ _PASSING_OPS = (
     *(Copy, movement.Reshape, movement.Transpose, movement.Slice, gather.Gather),
     *(dropout.Dropout, pool.MaxPool, pool.AvgPool, resample.Resample, steps.TakeSteps),
 )
+_WEIGHTS = InRange(-sys.float_info.max, sys.float_info.max, False, "sample weights must be finite")
+_FLAGS = InRange(0, 1, True, "a mask holds 1 or True for a real step and 0 or False for padding")
 _OPTIONS = {
     kinds.CROSS_ENTROPY: "label_smoothing",
     kinds.HUBER: "delta",
@@ -105,24 +110,67 @@ def _checked_loss(kind: Formula, outputs: Any, targets: Any, weights: Any, mask:
             f"{kind.name} takes logits, but these values come from a {made}, so probabilities "
             f"would be made twice; give it what the {made} was given"
         )
-    real = None if mask is None else mask_values(mask)
-    if real is not None and real.shape not in (outputs.shape[:1], outputs.shape[:3:2]):
-        raise ShapeError(
-            f"the mask for outputs {outputs.shape} must have shape {outputs.shape[:3:2]}, got "
-            f"{real.shape}; a model called with return_mask=True gives that of its outputs"
-        )
-    if isinstance(targets, Variable) and not takes_labels(kind.name, outputs.shape):
-        checked_target_shape(kind.name, outputs.shape, targets.shape)
-        targets = converted(targets, outputs.dtype).reshape(outputs.shape)
+    real = None if mask is None else _loss_mask(mask, outputs.shape)
+    kept = None if real is None else as_variable(real, BOOL)
+    if isinstance(targets, Variable) or isinstance(real, Variable):
+        targets = _target_variable(kind.name, outputs, targets, kept)
     else:
         values = checked_targets(kind.name, outputs.shape, targets, outputs.dtype, real)
         targets = Variable(values, dtype=values.dtype)
     if weights is not None:
         if not outputs.ndim:
             raise ShapeError("sample weights need outputs with a batch axis")
-        weights = as_variable(checked_weights(weights, len(outputs), outputs.dtype))
-    kept = None if real is None else Variable(real, dtype=BOOL)
+        if isinstance(weights, Variable):
+            _check_weights_shape(weights.shape, len(outputs))
+            weights = converted(_in_range(_WEIGHTS, weights), outputs.dtype).reshape(len(outputs))
+        else:
+            weights = as_variable(checked_weights(weights, len(outputs), outputs.dtype))
     return mean_of(*loss_terms(kind, outputs, targets, weights, kept))
+
+
+# A Variable is never read here, as that would end a plan. An op checks its values.
+
+
+def _loss_mask(mask: Any, output_shape: Shape) -> Variable | Buffer:
+    held = getattr(mask, "values", mask)  # As of an `nn.Mask`.
+    real: Variable | Buffer
+    if isinstance(held, Variable) and held.ndim:
+        real = held if held.dtype == BOOL else converted(_in_range(_FLAGS, held), BOOL)
+    else:
+        real = mask_values(mask)
+    if real.shape not in (output_shape[:1], output_shape[:3:2]):
+        raise ShapeError(
+            f"the mask for outputs {output_shape} must have shape {output_shape[:3:2]}, got "
+            f"{real.shape}; a model called with return_mask=True gives that of its outputs"
+        )
+    return real
+
+
+def _target_variable(kind: str, outputs: Variable, targets: Any, mask: Variable | None) -> Variable:
+    labelled, wanted = takes_labels(kind, outputs.shape), _target_range(kind, outputs.shape)
+    if not isinstance(targets, Variable):
+        values = as_numbers(targets, "the targets")
+        targets = Variable(values, dtype=values.dtype)
+    elif not labelled:
+        wanted = None  # They may have been computed, and may want a gradient.
+    result: Variable = targets.reshape(checked_target_shape(kind, outputs.shape, targets.shape))
+    if wanted:
+        result = _in_range(wanted, result if mask is None else selected(result, mask, outputs.ndim))
+    return converted(result, INT64 if labelled else outputs.dtype)
+
+
+def _in_range(wanted: InRange, values: Variable) -> Variable:
+    """A constant."""
+    return Variable(call(wanted, values.data))
+
+
+def _target_range(kind: str, output_shape: Shape) -> InRange | None:
+    if takes_labels(kind, output_shape):
+        classes = output_shape[1] if output_shape[1:] else 0
+        labels = f"whole-number labels from 0 to {classes - 1}, as the output has {classes} classes"
+        return InRange(0, classes - 1, True, f"{kind} wants {labels}")
+    shares = InRange(0, 1, False, f"{kind} wants targets from 0 to 1")
+    return shares if activation_of(kind, output_shape) else None
 
 
 def checked_formula(name: Any, **options: Any) -> Formula:
@@ -208,7 +256,7 @@ def summed(
 def selected(values: Variable, mask: Variable, output_ndim: int) -> Variable:
     """Zero where the mask is false."""
     kept = mask.reshape(mask_shape(mask.shape, values.shape, output_ndim))
-    return converted(where(kept, values, Variable(0, dtype=values.dtype)), values.dtype)
+    return converted(where(kept, values, 0), values.dtype)
 
 
 def mask_shape(mask: Shape, values: Shape, output_ndim: int) -> Shape:
@@ -233,7 +281,7 @@ def _per_sample(weights: Variable, ndim: int) -> Variable:
 def _count(elements: int, mask: Variable | None) -> Count:
     if mask is None:
         return elements
-    each = Variable(elements // max(mask.size, 1), dtype=INT64)
+    each = elements // max(mask.size, 1)
     return converted(converted(mask, INT64).sum() * each, FLOAT64)
 
 
@@ -267,25 +315,14 @@ def checked_targets(
     values = as_numbers(targets, "the targets")
     shape = checked_target_shape(kind, output_shape, values.shape)
     values = without_masked(values.reshape(shape), mask, len(output_shape))
-    if takes_labels(kind, output_shape):
-        classes = output_shape[1]
-        if values.size and not _are_labels(values, classes):
-            wrong = (values != np.floor(values)) | (values < 0) | (values >= classes)
-            raise ArgumentError(
-                f"{kind} wants whole-number labels from 0 to {classes - 1}, as the output "
-                f"has {classes} classes; got {_first(values, wrong)}"
-            )
-        return values.astype(INT64, copy=False)
-    if activation_of(kind, output_shape) and (wrong := ~((values >= 0) & (values <= 1))).any():
-        raise ArgumentError(f"{kind} wants targets from 0 to 1; got {_first(values, wrong)}")
-    return values.astype(dtype, copy=False)
-
-
-def _are_labels(values: Buffer, classes: int) -> bool:
-    if values.dtype == INT64:  # Without a sign a negative one is huge, so one pass is enough.
-        return bool(values.view(np.uint64).max() < classes)
-    whole = values.dtype.kind != "f" or (values == np.floor(values)).all()
-    return bool(whole and values.min() >= 0 and values.max() < classes)
+    labelled = takes_labels(kind, output_shape)
+    # Without a sign a negative label is huge, so one pass is enough.
+    unsigned = values.view(np.uint64) if labelled and values.dtype == INT64 else None
+    if unsigned is not None and unsigned.max(initial=0) < output_shape[1]:
+        return values
+    if wanted := _target_range(kind, output_shape):
+        wanted.check(values)
+    return values.astype(INT64 if labelled else dtype, copy=False)
 
 
 def without_masked(values: Buffer, mask: Buffer | None, output_ndim: int) -> Buffer:
@@ -297,11 +334,15 @@ def without_masked(values: Buffer, mask: Buffer | None, output_ndim: int) -> Buf
 
 def checked_weights(weights: Any, count: int, dtype: DType) -> Buffer:
     values = as_numbers(weights, "the sample weights")
-    if values.shape not in ((count,), (count, 1)):
-        raise ShapeError(f"expected one weight per sample, shape ({count},), got {values.shape}")
-    if (wrong := ~np.isfinite(values)).any():
-        raise ArgumentError(f"sample weights must be finite; got {_first(values, wrong)}")
+    _check_weights_shape(values.shape, count)
+    if not np.isfinite(values).all():
+        _WEIGHTS.check(values)
     return values.reshape(count).astype(dtype, copy=False)
+
+
+def _check_weights_shape(shape: Shape, count: int) -> None:
+    if shape not in ((count,), (count, 1)):
+        raise ShapeError(f"expected one weight per sample, shape ({count},), got {shape}")
 
 
 def same_but_for_one_channel(first: Shape, second: Shape) -> bool:
@@ -330,8 +371,3 @@ def checked_target_shape(kind: str, output_shape: Shape, given: Shape) -> Shape:
             f"{kind} wants targets of shape {wanted} for outputs {output_shape}, got {given}{hint}"
         )
     return wanted
-
-
-def _first(values: Buffer, wrong: Buffer) -> str:
-    index = tuple(np.argwhere(wrong)[0])
-    return f"{values[index]} in sample {index[0]}" if index else str(values)

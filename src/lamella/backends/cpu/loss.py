@@ -1,12 +1,18 @@
-"""The adapter for the losses and their gradients."""
+"""Adapters for the losses, their gradients, and the check of their targets."""
 
 from typing import Any
 
-from lamella.backends.cpu.binding import adapts, native, require_float32, slots_by_name
+import numpy as np
+
+from lamella.backends.adapters import require
+from lamella.backends.cpu.binding import adapts, native, refusal, require_float32, slots_by_name
 from lamella.core.backend import Kernel, Request
 from lamella.core.layout import channels_last
 from lamella.primitives import loss
 from lamella.primitives.fused import LossWithGradient
+from lamella.primitives.ranges import InRange, out_of_range
+
+_CHECKED = ("float32", "float64", "uint8", "int32", "int64")
 
 
 @adapts(loss.LossSum, loss.LossGradient, loss.LossTargetGradient, LossWithGradient)
@@ -34,3 +40,22 @@ def _loss(request: Request, op: Any) -> Kernel:
     # Labels lack the channels, and weights have two axes at most, so both come row-major.
     layout = channels_last(len(x.shape))
     return native(request, op.kind.name, settings, layout=layout, slots=slots, overwrites=(0,))
+
+
+@adapts(InRange)
+def _in_range(request: Request, op: InRange) -> Kernel:
+    (x,) = request.inputs
+    require(x.dtype.name in _CHECKED)
+    per_sample = x.size // x.shape[0] if x.shape else 0
+    report = [_CHECKED.index(x.dtype.name), per_sample, *map(ord, op.complaint)]
+    settings = {"count": x.size, "low": op.low, "high": op.high, "whole": op.whole}
+    return native(request, f"in_range_{x.dtype}", settings | {"report": report})
+
+
+@refusal("range")
+def _out_of_range(position: int, bits: int, kind: int, per_sample: int, *text: int) -> Exception:
+    dtype = np.dtype(_CHECKED[kind])
+    value = np.array(bits, f"u{dtype.itemsize}").view(dtype)[()]
+    return out_of_range(
+        "".join(map(chr, text)), value, position // per_sample if per_sample else -1
+    )

@@ -119,13 +119,13 @@ class TanhGELU(_Gated):
         cubic, square = gain * 0.044715, x * x
         inner = x * ex.polynomial(square, (cubic, gain))
         gate = ex.logistic(inner)
-        return gate, gate * ex.logistic(-inner) * ex.polynomial(square, (3 * cubic, gain))
+        return gate, gate * (1 - gate) * ex.polynomial(square, (3 * cubic, gain))
 
 
 class SiLU(_Gated):
     def gate(self, x: Term) -> tuple[Term, Term]:
         gate = ex.logistic(x)
-        return gate, gate * ex.logistic(-x)
+        return gate, gate * (1 - gate)
 
     def in_onnx(self, node: AddNode, *inputs: str) -> str:
         """The pattern that runtimes run as one kernel."""

@@ -1,5 +1,6 @@
 """An expression as the settings that csrc/kernels/map/expression.h reads."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ def _is_native(step: Instruction, expression: Expression) -> bool:
     return step.code in CODES and (dtype != FLOAT64 or step.dtype == BOOL)
 
 
+@lru_cache(maxsize=1024)
 def _can_evaluate(expression: Expression) -> bool:
     return (
         len(expression.instructions) <= _MOST_INSTRUCTIONS

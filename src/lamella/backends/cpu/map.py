@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from lamella.backends.adapters import merged_axes, require
 from lamella.backends.cpu.binding import adapted, adapts, routine
@@ -12,7 +13,7 @@ from lamella.core.dtypes import FLOAT32, INT64, Shape
 from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order
 from lamella.core.op import Op
 from lamella.primitives import expression as ex
-from lamella.primitives.map import Map, as_map
+from lamella.primitives.map import Map, Reduction, as_map
 from lamella.primitives.pointwise import Pointwise
 from lamella.primitives.reduce import Broadcast, Extremum, Sum
 
@@ -36,7 +37,7 @@ def map_kernel(request: Request, op: Op) -> Kernel:
     launches = list(by_axes.values()) or [[]]
     unreduced = tuple(number for number, closing in enumerate(whole.closings) if not closing)
     launches[-1][:0] = unreduced
-    routines = [_routine(request, whole, layout, outputs) for outputs in launches]
+    routines = [_routine(request, whole, shape, layout, tuple(outputs)) for outputs in launches]
     forms = {slot: request.as_it_lies(slot) for slot in range(len(inputs))}
     alike = tuple(slot for slot, x in enumerate(inputs) if x.shape == shape)
     kernel = adapted(request, routines, layout=layout, forms=forms, overwrites=alike)
@@ -48,6 +49,8 @@ def _layout(request: Request, shape: Shape) -> Layout:
     plain, last = row_major(len(shape)), channels_last(len(shape))
     if request.target is not None:
         return request.target
+    if all(own is None or own == row_major(len(own)) for own in request.layouts):
+        return plain
     largest = max((x.size for x in request.inputs), default=0)
     votes = Counter(
         next((known for known in (plain, last) if same_order(x.shape, own, known)), own)
@@ -74,29 +77,40 @@ def _loops(shape: Shape, layout: Layout, strides: Sequence[Shape]) -> list[Shape
     return loops
 
 
-def _routine(request: Request, op: Map, layout: Layout, outputs: list[int]) -> Routine:
+def _routine(
+    request: Request, op: Map, shape: Shape, layout: Layout, outputs: tuple[int, ...]
+) -> Routine:
     """The launch that makes these outputs, of which those with a reduction share its axes."""
-    inputs, shape = request.inputs, op.whole_shape(*request.inputs)
-    specs = [request.outputs[number] for number in outputs]
-    closings = [op.closings[number] for number in outputs]
-    terms = op.expression.on(*ex.operands(op.expression.operands))
-    results = []
-    for number, closing in zip(outputs, closings, strict=True):
-        term = terms[number]
+    inputs, specs = request.inputs, [request.outputs[number] for number in outputs]
+    strides = [_along(shape, x.shape, request.steps(slot)) for slot, x in enumerate(inputs)]
+    strides += [_along(shape, y.shape, element_strides(y.shape, layout)) for y in specs]
+    loops = _loops(shape, layout, strides)
+    extents, *steps = zip(*loops, strict=True) if loops else [(1,)] * (1 + len(strides))
+    # A reduced output stands still along the reduced axes, so they never merge with the others.
+    closed = [own for n, own in zip(outputs, steps[len(inputs) :], strict=True) if op.closings[n]]
+    settings = (
+        *_computation(op.expression, op.closings, outputs),
+        ("shape", extents),
+        ("reduced", tuple(int(step == 0) for step in closed[0]) if closed else (0,) * len(extents)),
+        ("strides", sum(steps, ())),
+        ("uniform", tuple(slot for slot, own in enumerate(steps[: len(inputs)]) if not any(own))),
+    )
+    return Routine("map", settings, (*range(len(inputs)), *(len(inputs) + n for n in outputs)))
+
+
+@lru_cache(maxsize=1024)
+def _computation(
+    expression: ex.Expression, closings: tuple[Reduction | None, ...], outputs: tuple[int, ...]
+) -> tuple[tuple[str, tuple[float, ...]], ...]:
+    """The settings that do not depend on the shapes."""
+    terms = expression.on(*ex.operands(expression.operands))
+    results, codes = [], []
+    for number in outputs:
+        term, closing = terms[number], closings[number]
         if closing and term.dtype != FLOAT32:
             term = term.astype(INT64)
         results.append(term)
-    strides = [_along(shape, x.shape, request.steps(slot)) for slot, x in enumerate(inputs)]
-    strides += [_along(shape, y.shape, element_strides(y.shape, layout)) for y in specs]
-    # A reduced output stands still along the reduced axes, so they never merge with the others.
-    loops = _loops(shape, layout, strides)
-    closed = [len(inputs) + n for n, closing in enumerate(closings, 1) if closing]
-    settings = expression_settings(ex.Expression.of(results, op.expression.operands)) | {
-        "shape": [loop[0] for loop in loops],
-        "reduced": [int(bool(closed) and loop[closed[0]] == 0) for loop in loops],
-        "strides": [loop[column] for column in range(1, len(strides) + 1) for loop in loops],
-        "uniform": [slot for slot, x in enumerate(inputs) if x.size == 1],
-        "closings": [CODES.index(_CLOSINGS[each.kind]) if each else 0 for each in closings],
-        "item_bytes": [y.dtype.itemsize for y in specs],
-    }
-    return routine("map", settings, [*range(len(inputs)), *(len(inputs) + n for n in outputs)])
+        codes.append(CODES.index(_CLOSINGS[closing.kind]) if closing else 0)
+    settings = expression_settings(ex.Expression.of(results, expression.operands))
+    settings |= {"closings": codes, "item_bytes": [terms[n].dtype.itemsize for n in outputs]}
+    return routine("map", settings).settings

@@ -225,7 +225,13 @@ template <std::size_t Count>
 LAMELLA_INLINE DoubleVec series_in(DoubleVec x, const double (&coefficients)[Count]) {
   DoubleVec result = coefficients[0] - DoubleVec{};
   LAMELLA_UNROLL
-  for (std::size_t i = 1; i < Count; ++i) result = result * x + coefficients[i];
+  for (std::size_t i = 1; i < Count; ++i) {
+#if defined(LAMELLA_AVX2)
+    result = _mm256_fmadd_pd(result, x, coefficients[i] - DoubleVec{});
+#else
+    result = result * x + coefficients[i];
+#endif
+  }
   return result;
 }
 

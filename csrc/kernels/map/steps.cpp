@@ -10,6 +10,13 @@ using Strip = std::make_index_sequence<kStrip / kLanes>;
 template <std::size_t>
 using Held = Vec;
 
+// With a sanitizer's checks, all of them would take minutes to compile.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kAllVariants = false;
+#else
+constexpr bool kAllVariants = true;
+#endif
+
 template <class T = float>
 LAMELLA_INLINE T* strip_in(const Slot& slot, Index at) {
   return reinterpret_cast<T*>(slot.data) + (at & slot.mask);
@@ -73,7 +80,8 @@ struct OnVectors<function, std::index_sequence<argument...>, std::index_sequence
   template <int Sources>
   static constexpr Step::Function variant() {
     constexpr int held = ((kSource<Sources, argument> == kAccumulator) + ...);
-    if constexpr (held <= 1 || sizeof...(argument) == 2) return run<Sources>;
+    if constexpr (kAllVariants ? held <= 1 || sizeof...(argument) == 2 : Sources == kMemory)
+      return run<Sources>;
     return nullptr;
   }
 

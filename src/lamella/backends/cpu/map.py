@@ -1,5 +1,6 @@
 """The adapter for pointwise ops, broadcasts, casts and reductions: each is a case of `Map`."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +20,7 @@ from lamella.primitives.reduce import Broadcast, Extremum, Sum
 
 _CLOSINGS = {"sum": "add", "min": "minimum", "max": "maximum"}
 _MOST_OPERANDS = 64
+_SMALLEST_TILE = 48
 
 
 @adapts(Map, Pointwise, Broadcast, Sum, Extremum)
@@ -70,6 +72,9 @@ def _along(shape: Shape, own: Shape, strides: Shape) -> Shape:
 def _loops(shape: Shape, layout: Layout, strides: Sequence[Shape]) -> list[Shape]:
     """The extent of each loop and the operands' strides along it, the outermost first."""
     loops = merged_axes((shape[axis], *(own[axis] for own in strides)) for axis in layout)
+    # A tile spans the last three loops, and must not be tiny.
+    if len(loops) > 3 and math.prod(loop[0] for loop in loops[-3:]) < _SMALLEST_TILE:
+        loops.append(loops.pop(loops.index(max(loops))))
     # The kernel transposes blocks of an operand that is dense along the last loop but one.
     for column in range(1, len(strides) + 1):
         if loops and loops[-1][column] > 1 and any(loop[column] == 1 for loop in loops):

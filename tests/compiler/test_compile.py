@@ -3,61 +3,19 @@
 import copy
 import gc
 import pickle
+import signal
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from compiled import X, Y, agree, both_modes, net, plans_made, step_of, weight
 
 import lamella as lm
 from lamella import nn, ops
-from lamella.autograd.tree import leaves
 from lamella.core.errors import IndexingError, StateError
-
-RNG = np.random.default_rng(0)
-X, Y = RNG.normal(size=(6, 4)), RNG.normal(size=(6, 2))
-both_modes = pytest.mark.parametrize("static", [False, True], ids=["traced", "static"])
-
-
-def poisoned(function, static=False):
-    compiled = lm.compile(function, static=static)
-    compiled.planner.options = lm.PlanOptions(poison=True)
-    return compiled
-
-
-def agree(program, static=False):
-    """`program(wrap)` yields what it sees. In float64, only rounding tells the two apart."""
-    seen = []
-    for wrap in (lambda function: function, partial(poisoned, static=static)):
-        lm.seed(1)
-        seen.append([np.array(x, float) for item in program(wrap) for x in leaves(item)])
-    assert len(seen[0]) == len(seen[1]) > 0
-    for plain, compiled in zip(*seen, strict=True):
-        np.testing.assert_allclose(compiled, plain, rtol=1e-10, atol=1e-12, strict=True)
-
-
-def net():
-    layers = nn.Dense(8, bias=False), nn.BatchNorm(), nn.Tanh(), nn.Dropout(0.2), nn.Dense(2)
-    return nn.Sequential(nn.Input(4), *layers).astype("float64")
-
-
-def weight(*shape):
-    return lm.Variable(np.linspace(-1, 2, np.prod(shape)).reshape(shape), requires_grad=True)
-
-
-def step_of(model, optimizer):
-    def step(x, y):
-        loss = ops.mse(model(x, training=True), y)
-        loss.backward()
-        optimizer.step(model.parameters())
-        optimizer.zero_grad(model.parameters())
-        return loss
-
-    return step
-
 
 # Whole steps.
 
@@ -396,7 +354,64 @@ def test_another_thread_reads_a_value_that_is_not_computed_yet():
     np.testing.assert_array_equal([function().numpy(), *seen], [[0, 2, 4, 6], [-1, 1, 3, 5]])
 
 
+@both_modes
+def test_a_value_is_filled_before_it_has_been_computed(static):
+    def program(wrap):
+        w = weight(4)
+
+        def function(x):
+            y = (w * x).detach()
+            before = y + 1
+            y.data.fill(2)
+            return y, before
+
+        function = wrap(function)
+        yield [function(row) for row in X]
+
+    agree(program, static)
+
+
 # The tape, and errors.
+
+
+def test_ctrl_c_during_a_plan_comes_once_the_step_is_whole():
+    w, optimizer, kept = weight(4), lm.optim.SGD(0.5), []
+
+    @lm.compile
+    def step():
+        w.sum().backward()
+        kept.append((2 * w).detach())
+        optimizer.step([w])
+
+    step.planner.observer = lambda *_: signal.raise_signal(signal.SIGINT)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            step()
+    finally:
+        assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
+    np.testing.assert_array_equal([*kept, w.numpy()], [[-2, 0, 2, 4], [-1.5, -0.5, 0.5, 1.5]])
+    assert optimizer.steps == 1
+
+
+class Centred(nn.Layer):
+    def build(self, shape):
+        self.mean = lm.Variable(shape=shape)
+
+    def forward(self, x):
+        self.mean = (0.9 * self.mean + 0.1 * x.mean(0)).detach()
+        return x - self.mean
+
+
+def test_a_trainer_puts_back_state_that_a_failed_step_had_replaced():
+    model = nn.Sequential(nn.Input(1), nn.Embedding(5, 2), nn.Flatten(), Centred())
+    trainer, ids = lm.Trainer(model, "mse"), np.ones((6, 1), int)
+    trainer.step(ids, Y)
+    before = model.state()
+    with pytest.raises(IndexingError, match="7"):
+        trainer.step(7 * ids, Y)
+    np.testing.assert_equal(model.state(), before)
+    assert np.isfinite(trainer.step(ids, Y))
 
 
 def test_a_second_backward_pass_after_a_read_and_after_the_call():
@@ -485,10 +500,7 @@ def test_a_custom_op_whose_shape_depends_on_the_data():
 
 
 def test_graphs_of_changing_sizes_are_not_planned_at_every_step(monkeypatch):
-    from lamella.compiler import planner
-
-    made, make = [], planner.make_plan
-    monkeypatch.setattr(planner, "make_plan", lambda *args: made.append(1) or make(*args))
+    made = plans_made(monkeypatch)
 
     def program(wrap):
         w, optimizer, rng = weight(4, 4), lm.optim.SGD(0.01), np.random.default_rng(3)
@@ -517,19 +529,31 @@ def test_a_shape_that_keeps_coming_gets_a_plan_however_many_came_before():
     assert len(function.planner.plans) == 5
 
 
-def test_static_skips_the_python_and_converts_arrays_as_a_model_does():
-    model, calls = net().astype("float32"), []
+def test_a_function_with_many_reads_is_planned_once(monkeypatch):
+    made, w = plans_made(monkeypatch), weight(80)
+    function = lm.compile(lambda: [float(w[:end].sum()) for end in range(80)])
+    for _ in range(4):
+        np.testing.assert_allclose(function()[1:], np.cumsum(w.numpy())[:-1], atol=1e-12)
+        assert len(made) == 16
 
-    @lm.compile(static=True)
-    def infer(x, gain):
-        calls.append(gain)
-        with lm.no_grad():
-            return model(x) * gain
 
-    for gain in (1, 1, 2, 2, 1):
-        result = infer(X * len(calls), gain)
-    assert calls == [1, 2] and result.dtype == np.float32
-    np.testing.assert_allclose(result, model.predict(X * 2), rtol=1e-5, atol=1e-6)
+def test_a_step_with_custom_ops_rounds_alike_whatever_steps_came_before():
+    squash = lm.custom_op(np.tanh, lambda delta, y, x: delta * (1 - y * y))
+
+    class Squash(nn.Layer):
+        def forward(self, x):
+            return squash(1.1 * x + 0.1) * x
+
+    def trained(new_trainers):
+        lm.seed(0)
+        layers = [kind() for _ in range(3) for kind in (nn.BatchNorm, nn.ReLU, Squash)]
+        model = nn.Sequential(nn.Input(4), nn.Dense(16), *layers, nn.Dense(2))
+        trainers = [lm.Trainer(model, "mse", lm.optim.SGD(0.1)) for _ in range(3)]
+        for index in range(3):
+            trainers[index * new_trainers].step(X, Y)
+        return model.state()
+
+    np.testing.assert_equal(trained(False), trained(True))
 
 
 @both_modes

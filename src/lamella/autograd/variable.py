@@ -42,7 +42,7 @@ from lamella.core.errors import (
 from lamella.core.execute import call_all
 from lamella.core.layout import element_strides, row_major
 from lamella.core.op import Copy, Op
-from lamella.core.recording import unrecorded
+from lamella.core.recording import running_trace, unrecorded
 from lamella.primitives import elementwise as each
 from lamella.primitives.matmul import MatMul
 from lamella.primitives.movement import Reshape, Transpose
@@ -801,6 +801,8 @@ def lazy(compute: Callable[[], Any]) -> Variable:
 
     @cache
     def read() -> Array:
+        if trace := running_trace():
+            trace.bypassed()
         with no_grad(), unrecorded():
             return as_variable(compute()).data
 

@@ -8,9 +8,10 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from lamella.autograd.tree import leaves
 from lamella.autograd.variable import Variable, region_of
-from lamella.compiler import static as promised
+from lamella.compiler.arguments import Arguments
 from lamella.compiler.planner import CAPACITY, Planner
 from lamella.compiler.rehearsal import kernel_table
+from lamella.compiler.static import Learner, Script
 from lamella.compiler.trace import Trace
 from lamella.core import checks
 from lamella.core.errors import ArgumentTypeError
@@ -28,20 +29,19 @@ class Compiled(Generic[_P, _R]):
         self._function, self._static = function, static
         #: Keeps its plans.
         self.planner = Planner()
-        self._scripts: OrderedDict[Hashable, list[promised.Script] | None] = OrderedDict()
+        self._scripts: OrderedDict[Hashable, list[Script] | None] = OrderedDict()
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         if active_recorder.get() is not None:  # It is part of a larger step.
             return self._function(*args, **kwargs)
-        if self._static:
-            call = promised.Call(args, kwargs)
-            scripts = self._scripts.get(call.key, [])
+        if self._static and (arguments := Arguments(args, kwargs)).complete:
+            scripts = self._scripts.get(arguments.key, [])
             for script in scripts or ():
                 if script.applies():
-                    replayed: _R = script.replay(call)
+                    replayed: _R = script.replay(arguments)
                     return replayed
             if scripts is not None:
-                return self._learn(call, scripts)
+                return self._learn(arguments, scripts)
         for argument in leaves((args, kwargs)):
             region = isinstance(argument, Variable) and argument.is_leaf and region_of(argument)
             if region and not argument.requires_grad:
@@ -49,11 +49,11 @@ class Compiled(Generic[_P, _R]):
         with Trace(self.planner.run_segment):
             return self._function(*args, **kwargs)
 
-    def _learn(self, call: promised.Call, scripts: list[promised.Script]) -> _R:
-        learner = promised.Learner(self.planner, call, first=call.key not in self._scripts)
+    def _learn(self, arguments: Arguments, scripts: list[Script]) -> _R:
+        learner = Learner(self.planner, arguments, first=arguments.key not in self._scripts)
         result: _R = learner.run(self._function)
         known = [learner.script, *scripts[: CAPACITY - 1]] if learner.script else scripts
-        self._scripts[call.key] = None if learner.needs_python else known
+        self._scripts[arguments.key] = None if learner.needs_python else known
         if len(self._scripts) > CAPACITY:
             self._scripts.popitem(last=False)
         return result
@@ -102,7 +102,7 @@ def compile(function: Callable[..., Any] | None = None, *, static: bool = False)
     current. Its op calls are put off until it returns or reads a value, and then run as one plan.
 
     `static=True` promises that the same arguments' shapes always lead to the same op calls on the
-    same arrays and numbers. The Python is then skipped too, and array arguments come as Variables.
+    same arrays and numbers. The Python is then skipped too, and arrays may arrive as Variables.
     """
     static = checks.flag("static", static)
     if function is None:

@@ -151,7 +151,8 @@ class Planner:
         while plan is None or not plan.bind(self._arenas_for(plan)):
             plan = self.plans[key] = self._affordable(make_plan(make(), self.options))
         self.plans.move_to_end(key)
-        if len(self.plans) > CAPACITY:
+        # A step's batches are full or not, in training or in evaluation.
+        if len(self.plans) > max(CAPACITY, 4 * self._segments.most_per_call):
             self.plans.popitem(last=False)
         plan.refresh_constants()
         return plan

@@ -9,7 +9,9 @@ from lamella.compiler.program import Program
 from lamella.compiler.segment import Segment, Sources
 from lamella.core.storage import Storage
 
-# So many different segments of one kind are planned at first sight.
+# Of one call of a function, only so many different segments are planned.
+_PER_CALL = 16
+# So many different segments of one kind, at one place in a call, are planned at first sight.
 _FREE_PLANS = 4
 # After those, a segment must have come before, and each plan is paid for by this many runs. Graphs
 # whose sizes change at every step therefore run call by call, and never wait for the compiler.
@@ -43,11 +45,20 @@ class SegmentCache:
         self._free: dict[Hashable, set[int]] = {}
         self._unplanned: OrderedDict[int, None] = OrderedDict()
         self._credit = _FREE_PLANS * _RUNS_PER_PLAN
+        #: The latest call, by its first serial number, and its different segments so far.
+        self._call, self._met = -1, list[_Known]()
+        #: The most that a call has had.
+        self.most_per_call = 0
 
     def binding(self, segment: Segment, sources: Sources, first_serial: int) -> Binding:
         """Weights are bound, so that they are packed once. What comes and goes is an input."""
         self._credit = min(self._credit + 1, _FREE_PLANS * _RUNS_PER_PLAN)
+        if first_serial != self._call:
+            self._call, self._met = first_serial, []
         known, written, state = self._find(segment), segment.written, {}
+        if len(self._met) < _PER_CALL and known not in self._met:
+            self._met.append(known)
+            self.most_per_call = max(self.most_per_call, len(self._met))
         for number, storage in sources.items():
             if number in written:
                 state[number] = storage
@@ -60,9 +71,11 @@ class SegmentCache:
 
     def deserves_plan(self, binding: Binding, kind: Hashable) -> bool:
         """Asked where there is none. The answer depends on the calls so far, and on no clock."""
+        if binding.known not in self._met:
+            return False
         segment, serials = binding.known.segment, (each.serial for each in binding.state)
         mark = hash((segment.outline(), *segment.entries, *serials))
-        free = self._free.setdefault(kind, set())
+        free = self._free.setdefault((kind, self._met.index(binding.known)), set())
         if mark in free or len(free) < _FREE_PLANS:
             free.add(mark)
             return True
@@ -81,5 +94,6 @@ class SegmentCache:
                 self._known.insert(0, self._known.pop(position))
                 return known
         known = _Known(segment)
-        self._known[:] = [(outline, known), *self._known[: _REMEMBERED - 1]]
+        if len(self._met) < _PER_CALL:
+            self._known[:] = [(outline, known), *self._known[: _REMEMBERED - 1]]
         return known

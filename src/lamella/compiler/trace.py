@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from lamella.compiler.interrupts import uninterrupted
 from lamella.compiler.leftovers import Leftovers
 from lamella.compiler.segment import Entry, Segment, Sources
 from lamella.core.array import Array, Spec
@@ -33,7 +34,7 @@ OnRead = Literal["cut", "end", "refuse"]
 
 _spec = lru_cache(maxsize=4096)(Spec)
 _FILLED = -1
-_FAILED = "the compiled function that was to compute this value has failed"
+_FAILED = "the compiled step that was to compute this value has failed; replace it with a new one"
 
 
 class Outcome(NamedTuple):
@@ -47,6 +48,7 @@ class Outcome(NamedTuple):
         for storage, buffer in zip(self.heirs, results, strict=True):
             storage.adopt(buffer)
         for storage, value in self.fills:
+            storage.pending = None
             storage.fill(value)
 
 
@@ -147,7 +149,12 @@ class Trace:
 
     def call_python(self, name: str) -> None:
         """The user's own NumPy code is about to compute a result from values."""
+        if self._on_read == "refuse":
+            raise RecordingError(f"cannot try {name} on values")
         self._run_segment()
+
+    def bypassed(self) -> None:
+        """An array is about to be made from the values of others, by no call that is recorded."""
 
     def asks_if_zeroed(self, storage: Storage) -> None:
         """The answer decides which calls follow."""
@@ -300,13 +307,18 @@ class Trace:
 
     def _run_segment(self) -> None:
         with self._lock, unrecorded():
-            if self._entries or self._writes:
-                try:
-                    self._compute(*self._close_segment())
-                except BaseException:
-                    self._abandon()
-                    raise
-            self._begin_segment()
+            if self._writes:
+                uninterrupted(self._finish_segment)
+            elif self._entries:
+                self._finish_segment()
+
+    def _finish_segment(self) -> None:
+        try:
+            self._compute(*self._close_segment())
+        except BaseException:
+            self._abandon()
+            raise
+        self._begin_segment()
 
     def _close_segment(self) -> tuple[Segment, Sources, Outcome]:
         fills = list(self._fills.items())

@@ -13,6 +13,7 @@ from lamella.core.devices import CPU, Context, allocator, gpu, on_host, transfer
 from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import StateError
 from lamella.core.layout import Layout, allocate, layout_of, row_major
+from lamella.core.recording import running_trace
 
 #: Tells which of two storages is the older, and is never used again as an address may be.
 serial_numbers = itertools.count()
@@ -286,6 +287,9 @@ class Storage:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A deep copy or a pickle owns its memory. Arrays that shared the storage share it too."""
+        if trace := running_trace():
+            trace.bypassed()
+        self.settle()
         return Storage, (self.shape, self.dtype, None if self.untouched else self.home().copy())
 
     def _serves(self, context: Context, shape: Shape) -> bool:

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from lamella.autograd.variable import Variable, as_variable, converted, is_trainable
+from lamella.compiler.arguments import Argument
 from lamella.compiler.planner import Planner
-from lamella.compiler.static import Argument
 from lamella.core import checks
 from lamella.core.devices import usable
 from lamella.core.dtypes import FLOAT64, Buffer, DType, as_numbers

@@ -68,8 +68,11 @@ class Snapshot:
             stepper.gather()
             stepper.optimizer.load_state(self._optimizer, self._model.variables())
         for name, variable in self._changed():
-            if variable.shape == self._saved[name].values.shape:
-                variable.assign(self._saved[name].values)
+            storage, _, values = self._saved[name]
+            if variable.data.storage is not storage:  # The step may have failed to compute it.
+                variable.rebind(Array.owning(values.copy()))
+            elif variable.shape == values.shape:
+                variable.assign(values)
 
     def _changed(self) -> list[tuple[str, Variable]]:
         """By name, since a layer may have put a new Variable in the place of the old."""

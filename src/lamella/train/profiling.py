@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from lamella.compiler.explain import StepReport, measure
 from lamella.compiler.plan import Plan
 from lamella.compiler.planner import Traced
+from lamella.compiler.trace import Trace
+from lamella.core.array import Array
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import StateError
 from lamella.core.random import keys_kept
@@ -77,7 +79,10 @@ def profile(stepper: Stepper, batch: Batch, seconds: float) -> Profile:
     with keys_kept():
         if isinstance(key, Traced):
             stepper.planner.observer = time_plan
-            stepper.planner.run(key, function, inputs, dtypes)
+            # As promised, a custom op is a call within the plan, and so is timed too.
+            with Trace(stepper.planner.run_segment, "end", promised=True):
+                results = function(list(map(Array.wrapping, inputs, dtypes)))
+            del results  # Only what is held until the end is computed.
         elif key is not None:
             time_plan(stepper.planner.prepare(key, function, inputs, dtypes), inputs)
     phases = {report.origin.phase for report in reports}

@@ -1,15 +1,37 @@
-"""A quick check of higher derivatives: finite differences along one direction, not each element."""
+"""A quick check of higher derivatives, and a layer whose training needs them."""
 
 import numpy as np
 from support import normal
 
 import lamella as lm
-from lamella import ops
+from lamella import nn, ops
 from lamella.autograd.tree import leaves as flat
 
 
+class Force(nn.Layer):
+    """Minus the gradient of a learnt energy."""
+
+    def __init__(self, *layers):
+        super().__init__()
+        self.energy = nn.Sequential(*layers)
+
+    def forward(self, x):
+        x = x if x.requires_grad else lm.Variable(x, requires_grad=True)
+        return -lm.grad(self.energy(x), x, create_graph=True)
+
+
+def forces_on_images():
+    """A model for batches of shape (2, 8, 6), which it keeps."""
+    force = Force(
+        *(nn.Conv(4, 3, padding=1), nn.BatchNorm(), nn.SiLU(), nn.Dropout(0.2), nn.MaxPool(2)),
+        *(nn.Conv(4, 2, padding=1, padding_mode="reflect"), nn.GroupNorm(2), nn.Tanh()),
+        *(nn.AvgPool(2), nn.Upsample(2, "linear"), nn.GlobalMaxPool(), nn.Dense(1)),
+    )
+    return nn.Sequential(nn.Input((2, 8, 6)), force)
+
+
 def check_orders(function, leaves, order):
-    """`function()` gives a nest of Variables from float64 leaves."""
+    """`function()` gives a nest of Variables from float64 leaves, which move along one direction."""
 
     def total():
         results = [y for y in flat(function()) if y.requires_grad]

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from functions import FUNCTIONS, inside
+from derivatives import check_orders
 from support import assert_equal, normal, trainable
 
 import lamella as lm
@@ -113,6 +114,13 @@ CALLS = {
 def test_every_op(name):
     for function, *shapes in CALLS[name]:
         assert lm.gradcheck(function, *(normal(*shape, seed=n) for n, shape in enumerate(shapes)))
+
+
+@pytest.mark.parametrize("name", ops.__all__)
+def test_second_and_third_derivatives_of_every_op(name):
+    for function, *shapes in CALLS[name]:
+        leaves = [trainable(normal(*shape, seed=n), np.float64) for n, shape in enumerate(shapes)]
+        check_orders(partial(function, *leaves), leaves, 3)
 
 
 def cube(error):

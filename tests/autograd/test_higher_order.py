@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from derivatives import check_orders
+from derivatives import Force, check_orders, forces_on_images
 from recurrent_cases import CELLS, problem, run
-from support import assert_close, assert_equal, normal, trainable
+from support import FLOAT64_TOLERANCE, assert_close, assert_equal, normal, trainable
 
 import lamella as lm
 from lamella import nn, ops
@@ -133,21 +133,10 @@ def test_zeros_that_would_only_mean_that_gradients_were_off_are_errors():
         derivative(x * x, np.ones(1))
 
 
-class Force(nn.Layer):
-    """Minus the gradient of a learnt energy."""
-
-    def __init__(self):
-        super().__init__()
-        self.energy = nn.Sequential(nn.Input(2), nn.Dense(8), nn.Tanh(), nn.Dense(1))
-
-    def forward(self, x):
-        x = x if x.requires_grad else lm.Variable(x, requires_grad=True)
-        return -derivative(self.energy(x), x)
-
-
 @pytest.mark.parametrize("plan", [False, True])
 def test_a_layer_may_take_a_derivative_in_training_evaluation_and_prediction(plan):
-    model, x = nn.Sequential(nn.Input(2), Force()), normal(32, 2)
+    force = Force(nn.Dense(8), nn.Tanh(), nn.Dense(1))
+    model, x = nn.Sequential(nn.Input(2), force), normal(32, 2)
     trainer = lm.Trainer(model, "mse", lm.optim.Adam(0.05), plan=plan)
     losses = [trainer.step(x, -x) for _ in range(40)]
     assert losses[-1] < 0.1 * losses[0]
@@ -157,6 +146,21 @@ def test_a_layer_may_take_a_derivative_in_training_evaluation_and_prediction(pla
     assert (trainable(1) * 2).requires_grad
     with lm.no_grad(), pytest.raises(lm.LamellaError, match="enable_grad"):
         model(x)
+
+
+@pytest.mark.parametrize("recompute", [None, "force", "energy"])
+def test_a_planned_step_through_a_derivative_equals_an_eager_one(recompute):
+    start, x = forces_on_images().astype("float64"), normal(3, 2, 8, 6)
+    states = []
+    for plan in (False, lm.PlanOptions(poison=True)):
+        model = start.clone()
+        force = next(layer for _, layer in model.walk() if isinstance(layer, Force))
+        force.recompute, force.energy.recompute = recompute == "force", recompute == "energy"
+        lm.seed(1)
+        trainer = lm.Trainer(model, "mse", lm.optim.SGD(0.1), plan=plan)
+        losses = [trainer.step(x, -x) for _ in range(3)]
+        states.append(np.concatenate([losses, *map(np.ravel, model.state().values())]))
+    assert_close(*states, FLOAT64_TOLERANCE)
 
 
 def test_a_derivative_for_a_weight_in_predict_needs_enable_grad():

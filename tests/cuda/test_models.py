@@ -5,6 +5,7 @@ import copy
 import nets
 import numpy as np
 import pytest
+from derivatives import forces_on_images
 from nn import test_every_layer as layers
 from refused_steps import FAULTS, OPTIMIZERS, refused_step
 from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_equal, normal
@@ -66,6 +67,15 @@ def test_every_layer_under_a_mask(case, gpu):
         gradients = joined({"x": given.grad, **each.gradients()})
         results.append({"y": y, "dx": given.grad, "replays": predictions, "gradients": gradients})
     assert_all_close(*results, FLOAT64_TOLERANCE)
+
+
+def test_training_through_a_derivative(gpu):
+    start, x = forces_on_images().astype("float64"), normal(3, 2, 8, 6)
+    batches = [(x, -x, {})] * STEPS
+    expected = joined(trained(start, batches))
+    for plan in (False, POISONED):
+        found = joined(trained(start, batches, device="cuda", plan=plan))
+        assert_close(found, expected, FLOAT64_TOLERANCE)
 
 
 @pytest.mark.parametrize("name", nets.NETS)

@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 import pytest
+from derivatives import check_orders
 from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_equal, normal
 
 import lamella as lm
@@ -161,6 +162,21 @@ def test_the_gradients_match_finite_differences(case):
 
     given = [] if CASES[case][0] is TOKENS else [x]
     assert lm.gradcheck(run, *given, parameters=model.parameters())
+
+
+@every_case
+def test_so_do_the_second_derivatives_with_and_without_a_mask(case):
+    model, x = built(case)
+    source = CASES[case][0]
+    given = lm.Variable(x, requires_grad=source is not TOKENS)
+    mask = np.arange(LENGTH) < np.array([[LENGTH], [4], [7]])
+
+    def run():
+        lm.seed(1)
+        masks = [None, mask] if None in source.shape else [None]
+        return [model(given, training=True, mask=each) for each in masks]
+
+    check_orders(run, [*[given] * given.requires_grad, *model.parameters()], 2)
 
 
 @every_case

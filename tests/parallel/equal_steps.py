@@ -5,6 +5,7 @@ from unittest import mock
 
 import functions
 import numpy as np
+from derivatives import forces_on_images
 from nn import test_every_layer
 from support import FLOAT64_TOLERANCE, TOLERANCE, normal
 
@@ -170,6 +171,11 @@ def indexing():
     x = normal(5, 4, 6)
     for dtype in ("float64", "float32"):
         check("indexing", model, x, targets_for(model, x), layouts(1), dtype=dtype)
+
+
+def second_derivatives():
+    x = normal(5, 2, 8, 6)
+    check("forces", forces_on_images(), x, -x, layouts(2))
 
 
 def random_layer(rng, axes):

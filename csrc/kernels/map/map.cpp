@@ -20,6 +20,7 @@ constexpr Index kTaskElements = 2 * kTaskFloats;
 constexpr Index kTilesPerFold = 16;
 // A reduction with few results is cut into parts, until there are about this many tasks.
 constexpr Index kEnoughTasks = 64;
+constexpr Index kElementsPerTotal = 24;
 // Scratch memory up to this size is on the stack, which saves an eager call from allocating it.
 constexpr Index kStackBytes = 49152;
 
@@ -99,7 +100,10 @@ class Map : public Kernel {
     for (const Axis& axis : axes_) (axis.reduced ? reduced : kept) *= axis.tiles.parts();
     const Index task_tiles = ceil_div(kTaskElements, elements(tile_));
     const Index part_tiles = ceil_div(reduced, ceil_div(kEnoughTasks, kept));
-    reduced_ = Split::even(reduced, std::max({part_tiles, task_tiles, 2 * kTilesPerFold}));
+    // A part leaves its totals in memory, which must be little beside what it reads.
+    const Index least_tiles =
+        ceil_div(kElementsPerTotal * elements(kept_part(tile_)), elements(tile_));
+    reduced_ = Split::even(reduced, std::max({part_tiles, task_tiles, least_tiles}));
     kept_ = Split::even(kept, task_tiles / reduced);
   }
 

@@ -9,7 +9,7 @@ import lamella as lm
 from lamella import ops
 from lamella.core.layout import layout_of, same_order
 
-SHAPES = [(7,), (3, 1, 5), (5, 67, 3), (2, 19, 70, 9), (2, 1100, 3), (9000, 2)]
+SHAPES = [(7,), (3, 1, 5), (5, 67, 3), (2, 19, 70, 11), (2, 1100, 3), (9000, 2)]
 
 
 def backward(function, x, grad, axis):

@@ -13,7 +13,7 @@ BATCH, TIME = 6, 12
 MASK = np.random.default_rng(0).random((BATCH, TIME)) < 0.8
 CELLS = {
     "lstm": lambda: [nn.LSTM(8)],
-    "gru": lambda: [nn.GRU(8), nn.Dropout(0.1), nn.LayerNorm(), nn.RNN(8)],
+    "gru": lambda: [nn.GRU(8), nn.Dropout(0.1), nn.LayerNorm(), nn.Softmax(2), nn.RNN(8)],
     "both ways": lambda: [nn.Bidirectional(nn.LSTM(8))],
     "convolutions": lambda: [
         *(nn.Conv(8, 3, padding="same", stride=2), nn.BatchNorm(), nn.ReLU()),
@@ -54,6 +54,13 @@ def test_a_masked_net(cell, head):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_masked_loss_on_each_step(loss):
     masked_step("lstm", "each", loss)
+
+
+@pytest.mark.parametrize("kind", [nn.Standardize, nn.Decorrelate, nn.Gaussianize])
+def test_a_transform_of_the_inputs(kind):
+    x = normal(40, 5)
+    model = nn.Sequential(nn.Input(5), kind().fit(x), nn.Dense(5))
+    assert_native(lm.Trainer(model, "mse"), x, x)
 
 
 def test_the_nets_of_the_benchmarks(monkeypatch):

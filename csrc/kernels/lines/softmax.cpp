@@ -17,9 +17,10 @@ LAMELLA_INLINE Vec log_of_sum(Vec x) {
   return fma(0.693147181f, __builtin_convertvector(exponent, Vec), fma(series, ratio, x - x));
 }
 
-// Each function takes a line, the pointers to its inputs, and that to its result.
+// Each function takes a line, the pointers to its inputs, and that to its result. The cheaper it
+// is, the shorter the rows for which staging does not pay.
 struct Softmax {
-  static constexpr int kInputs = 1;
+  static constexpr int kInputs = 1, kShortestRow = 2 * kLanes;
 
   template <class Line>
   static LAMELLA_INLINE void of(const Line& line, const float* const* inputs, float* y) {
@@ -35,7 +36,7 @@ struct Softmax {
 };
 
 struct LogSoftmax {
-  static constexpr int kInputs = 1;
+  static constexpr int kInputs = 1, kShortestRow = 2 * kLanes;
 
   template <class Line>
   static LAMELLA_INLINE void of(const Line& line, const float* const* inputs, float* y) {
@@ -49,7 +50,7 @@ struct LogSoftmax {
 };
 
 struct SoftmaxGradient {
-  static constexpr int kInputs = 2;
+  static constexpr int kInputs = 2, kShortestRow = kLanes;
 
   template <class Line>
   static LAMELLA_INLINE void of(const Line& line, const float* const* inputs, float* dx) {
@@ -63,7 +64,7 @@ struct SoftmaxGradient {
 };
 
 struct LogSoftmaxGradient {
-  static constexpr int kInputs = 2;
+  static constexpr int kInputs = 2, kShortestRow = kLanes;
 
   template <class Line>
   static LAMELLA_INLINE void of(const Line& line, const float* const* inputs, float* dx) {
@@ -84,7 +85,7 @@ class AlongLines : public Kernel {
         length_(settings.count("length")),
         inner_(settings.count("inner")),
         count_(product({outer_, length_, inner_})),
-        rows_(inner_ == 1 && length_ >= 4 * kLanes),
+        rows_(inner_ == 1 && length_ >= Function::kShortestRow),
         staged_(!rows_ && inner_ < kLanes && length_ <= kTaskFloats / kLanes),
         lines_(Split::even(rows_ || staged_ ? outer_ * inner_ : inner_, kTaskFloats / length_,
                            rows_ ? 1 : kLineFloats)) {

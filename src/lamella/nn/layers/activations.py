@@ -11,7 +11,7 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.nn.initializers import Init, checked_init, new_weight
 from lamella.nn.layers.axes import check_weight_shape, includes_time, sample_axes, weight_shape
-from lamella.nn.layers.base import SameShape, SingleInput
+from lamella.nn.layers.base import SameLength, SameShape
 from lamella.nn.masks import Mask
 from lamella.nn.symbol import SampleShape
 from lamella.ops.activations import clip_bounds
@@ -236,7 +236,7 @@ class Power(_Unbounded):
         return x**self.exponent
 
 
-class _AlongAxis(SingleInput):
+class _AlongAxis(SameLength):
     def __init__(self, axis: int = 1, *, name: str | None = None) -> None:
         super().__init__(name=name)
         self.axis = checks.integer("axis", axis)

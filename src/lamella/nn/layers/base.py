@@ -7,6 +7,8 @@ from lamella.core import checks
 from lamella.core.dtypes import Shape
 from lamella.nn.initializers import Init, checked_init, new_weight
 from lamella.nn.layer import Layer
+from lamella.nn.masks import Mask
+from lamella.nn.signatures import is_built_in
 from lamella.nn.symbol import SampleShape
 
 
@@ -22,6 +24,13 @@ class SameShape(SingleInput):
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         return shape
+
+
+class SameLength(SingleInput):
+    """It may mix the steps of a sample, but keeps their number."""
+
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        return mask.active() if is_built_in(self.forward) else super().output_mask(mask, x, y)
 
 
 class Weighted(SingleInput):

@@ -8,15 +8,14 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.nn.initializers import Init, checked_init, new_weight
 from lamella.nn.layers.axes import check_weight_shape, includes_time, sample_axes, weight_shape
-from lamella.nn.layers.base import SameShape, SingleInput
+from lamella.nn.layers.base import SameLength, SameShape
 from lamella.nn.masks import Mask
-from lamella.nn.signatures import is_built_in
 from lamella.nn.symbol import SampleShape
 from lamella.ops.normalization import checked_groups, normalized
 from lamella.primitives import sample_norm
 
 
-class _SampleNorm(SingleInput):
+class _SampleNorm(SameLength):
     weight: Variable | None = None
     bias: Variable | None = None
     fixed_settings = ("axis", "affine", "has_bias")
@@ -42,9 +41,6 @@ class _SampleNorm(SingleInput):
         if self.weight is not None:
             check_weight_shape(self.weight.shape, self.axis, shape)
         return shape
-
-    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
-        return mask.active() if is_built_in(self.forward) else super().output_mask(mask, x, y)
 
     @abstractmethod
     def _op(self, shape: SampleShape) -> sample_norm.SampleNorm: ...

@@ -63,6 +63,14 @@ def test_a_transform_of_the_inputs(kind):
     assert_native(lm.Trainer(model, "mse"), x, x)
 
 
+def test_an_assignment():
+    average, weight = lm.Variable(shape=(3, 3)), lm.Variable(normal(3, 3))
+    step = lm.compile(lambda: average.assign(weight.T))
+    step()
+    assert (average.numpy() == weight.numpy().T).all()
+    assert "numpy" not in step.explain()
+
+
 def test_the_nets_of_the_benchmarks(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
     from benchmarks.frameworks.lamella import build

@@ -180,6 +180,11 @@ class _Lowering:
     ) -> list[Tensor]:
         """Adds a step, which writes straight into those of `homes` whose layout suits it."""
         strides = tuple(None if tensor is None else tensor.strides for tensor in inputs)
+        if isinstance(op, Copy) and (home := homes[0]) and device == CPU and target is None:
+            # Only NumPy can write where there are gaps, or where the source may overlap.
+            ours, theirs = home.block.storage, inputs[0] and inputs[0].block.storage
+            overlap = ours and theirs and (ours is theirs or (ours.lent and theirs.lent))
+            target = None if overlap else home.layout
         request = Request(
             op,
             tuple(tensor and tensor.spec for tensor in inputs),

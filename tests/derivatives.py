@@ -31,7 +31,7 @@ def forces_on_images():
 
 
 def check_orders(function, leaves, order):
-    """`function()` gives a nest of Variables from float64 leaves, which move along one direction."""
+    """`function()` gives a nest of Variables from float64 leaves, which move along a line."""
 
     def total():
         results = [y for y in flat(function()) if y.requires_grad]

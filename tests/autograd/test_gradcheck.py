@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from functions import FUNCTIONS, inside
 from derivatives import check_orders
+from functions import FUNCTIONS, inside
 from support import assert_equal, normal, trainable
 
 import lamella as lm

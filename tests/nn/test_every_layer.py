@@ -173,8 +173,11 @@ def test_so_do_the_second_derivatives_with_and_without_a_mask(case):
 
     def run():
         lm.seed(1)
-        masks = [None, mask] if None in source.shape else [None]
-        return [model(given, training=True, mask=each) for each in masks]
+        results = [model(given, training=True)]
+        if None in source.shape:
+            padded = lm.ops.where(mask.reshape(BATCH, 1, -1, *[1] * (x.ndim - 3)), given, np.nan)
+            results.append(model(padded, training=True, mask=mask))
+        return results
 
     check_orders(run, [*[given] * given.requires_grad, *model.parameters()], 2)
 

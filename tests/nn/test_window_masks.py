@@ -6,13 +6,18 @@ import numpy as np
 import pytest
 from support import assert_close, normal
 
+import lamella as lm
 from lamella import nn
+from lamella.backends.cpu import backend
 from lamella.core.errors import ShapeError
+from lamella.primitives.steps import PaddedSources, WindowMask
 
 TIME = 13
 
 
 def layers():
+    yield from (nn.Pad(((3, 9),), mode) for mode in ("zeros", "circular", "reflect", "replicate"))
+    yield from (nn.Pad(1, value=2), nn.Crop(((2, 1),)), nn.Upsample(3), nn.Upsample(1.5))
     for kernel, stride, padding in itertools.product(
         (1, 2, 5), (1, 2, 3), ("same", "valid", "causal", "strict", 1, ((0, 1),))
     ):
@@ -32,10 +37,15 @@ def alone(layer, x):
         return None
 
 
-@pytest.mark.parametrize("part", range(4))
-def test_each_sample_is_treated_as_if_it_were_alone(part):
+@pytest.mark.parametrize("native", [True, False])
+def test_each_sample_is_treated_as_if_it_were_alone(native, monkeypatch):
+    if not native:
+        select, plain = backend.select, (PaddedSources, WindowMask)
+        monkeypatch.setattr(
+            backend, "select", lambda call: None if isinstance(call.op, plain) else select(call)
+        )
     x = normal(1, 2, TIME)
-    for layer in itertools.islice(layers(), part, None, 4):
+    for layer in itertools.islice(layers(), 0, None if native else 150):
         if alone(layer, x) is None:
             continue
         wanted = {count: alone(layer, x[:, :, :count]) for count in (1, 2, 3, 7, 9, 12, TIME)}
@@ -48,3 +58,13 @@ def test_each_sample_is_treated_as_if_it_were_alone(part):
         for count in list(wanted.keys() - counts)[-1:]:
             with pytest.raises(ShapeError, match=f"a sample has {count} real step"):
                 layer(x, mask=np.arange(TIME)[None] < count)
+
+
+def test_layers_with_rules_for_each_length_are_planned_once():
+    net = nn.Sequential(nn.Upsample(1.5, "linear"), nn.Slice(2, -3, None), nn.GlobalAvgPool())
+    run = lm.compile(lambda x, mask: net(x, mask=mask))
+    x = normal(3, 2, TIME)
+    for turn in range(4):
+        mask = np.arange(TIME) < np.array([[TIME], [2 + turn], [9 - turn]])
+        assert_close(run(x, mask).numpy(), net(x, mask=mask).numpy())
+    assert len(run.planner.plans) == 1

@@ -18,6 +18,7 @@ CELLS = {
     "convolutions": lambda: [
         *(nn.Conv(8, 3, padding="same", stride=2), nn.BatchNorm(), nn.ReLU()),
         *(nn.MaxPool(2, ceil_mode=True), nn.ConvTranspose(8, 4, stride=4), nn.GroupNorm(2)),
+        *(nn.Pad(((1, 2),), "replicate"), nn.Upsample(2), nn.Crop(3)),
         *(nn.Conv(8, 3, padding=1, padding_mode="reflect"), nn.AvgPool(3, stride=1, padding=1)),
     ],
 }

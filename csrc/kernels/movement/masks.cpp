@@ -8,6 +8,8 @@ namespace {
 
 using Flag = std::uint8_t;
 
+constexpr Index kLeast = -(Index{1} << 46);
+
 class BySample : public Kernel {
  public:
   explicit BySample(const Settings& settings)
@@ -85,9 +87,10 @@ class PaddedSources : public BySample {
   explicit PaddedSources(const Settings& settings)
       : BySample(settings),
         mode_(settings.count("mode", 0)),
-        before_(settings.count("before", 0)),
-        after_(settings.count("after", 0)),
-        stride_(settings.count("stride", 0)) {}
+        before_(settings.count("before", kLeast)),
+        after_(settings.count("after", kLeast)),
+        stride_(settings.count("stride", 0)),
+        repeats_(settings.count("repeats")) {}
 
  private:
   enum Mode { kConstant, kWrap, kReflect, kEdge };
@@ -99,8 +102,9 @@ class PaddedSources : public BySample {
       before = cells / 2;
     }
     Index* sources = run.at<Index>(sources_) + offset;
-    for (Index step = 0; step < length_; ++step) {
-      sources[step] = count && step < count + cells ? source(step - before, count) : -1;
+    for (Index step = 0, at = 0; at < length_; ++step) {
+      const Index own = count && step < count + cells ? source(step - before, count) : -1;
+      for (const Index end = std::min(at + repeats_, length_); at < end; ++at) sources[at] = own;
     }
   }
 
@@ -113,7 +117,7 @@ class PaddedSources : public BySample {
     return phase < count ? phase : period - phase;
   }
 
-  const Index mode_, before_, after_, stride_;
+  const Index mode_, before_, after_, stride_, repeats_;
   const int sources_ = output<Index>(results_);
 };
 
@@ -122,7 +126,7 @@ class WindowMask : public BySample {
   explicit WindowMask(const Settings& settings)
       : BySample(settings),
         times_(settings.count("times")),
-        plus_(settings.count("plus", -(Index{1} << 46))),
+        plus_(settings.count("plus", kLeast)),
         per_(settings.count("per")),
         exact_(settings.flag("exact")),
         complaint_(settings.counts("complaint", 0)) {

@@ -100,7 +100,10 @@ class UnpackedSources(Op):
 
 @dataclass(frozen=True)
 class PaddedSources(Op):
-    """mask: `length` sources that pad each sample at its own ends, by a mode of `np.pad`."""
+    """mask: `length` sources that pad each sample at its own ends, by a mode of `np.pad`.
+
+    A negative side cuts steps off.
+    """
 
     length: int
     mode: str
@@ -108,6 +111,8 @@ class PaddedSources(Op):
     after: int
     #: If not 0, the two sides are those for a stride of 1, and shrink as "same" padding does.
     stride: int = 0
+    #: How often each step is then taken.
+    repeats: int = 1
 
     def infer(self, mask: Spec) -> Sequence[Spec]:
         return [Spec((mask.shape[0], self.length), INT64)]
@@ -121,8 +126,9 @@ class PaddedSources(Op):
             cells = max(sum(sides) + 1 - self.stride + -count % self.stride, 0)
             sides = (cells // 2, cells - cells // 2)
         mode: Any = self.mode
-        from_one: Buffer = np.pad(np.arange(1, count + 1), sides, mode)
-        return from_one - 1
+        padded = np.pad(np.arange(1, count + 1), [max(side, 0) for side in sides], mode) - 1
+        kept: Buffer = padded[max(-sides[0], 0) :][: max(count + sum(sides), 0)]
+        return kept.repeat(self.repeats)
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,15 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn.layers.axes import sample_axes
 from lamella.nn.layers.base import SingleInput
-from lamella.nn.layers.window import check_spatial, infer_sizes
+from lamella.nn.layers.window import check_spatial, follows_window, infer_sizes, resized_mask
 from lamella.nn.masks import TIME_AXIS, Mask
+from lamella.nn.signatures import is_built_in
 from lamella.nn.symbol import SampleShape
 from lamella.ops import resample as resizing
 from lamella.ops.arrays import as_float
 from lamella.ops.resample import Scales, Sides
-from lamella.primitives.resample import AxisMap, Linear, Sliced
-from lamella.primitives.steps import Rule, SourcesByLength
+from lamella.primitives.resample import PADDING_MODES, AxisMap, Linear, Nearest, Padded, Sliced
+from lamella.primitives.steps import PaddedSources, Rule, SourcesByLength, TakeSteps, WindowMask
 
 _ONE = 2**53
 
@@ -44,9 +45,33 @@ class _Resampling(SingleInput):
         if mask is None:
             return resizing.resampled(x, TIME_AXIS, maps, self.value)
         others = x.shape[TIME_AXIS + 1 :]
-        rule = Rule((id(self), others), lambda steps: self.index_maps((steps, *others))[0])
-        y = _along_time(x, mask, rule, self.value)
+        if sources := self._sources(maps[0], mask):
+            y = apply(TakeSteps(mask.axis, self.value), x, apply(sources, mask.values))
+        else:
+            rule = Rule((id(self), others), lambda steps: self.index_maps((steps, *others))[0])
+            y = _along_time(x, mask, rule, self.value)
         return resizing.resampled(y, TIME_AXIS + 1, maps[1:], self.value) if others else y
+
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        if not (sources := self._sources(self.index_maps(x.shape[TIME_AXIS:])[0], mask)):
+            return super().output_mask(mask, x, y)
+        plus, fault = sources.before + sources.after, "the cropping leaves nothing of it"
+        op = WindowMask(sources.length, sources.repeats, plus * sources.repeats, 1, False, fault)
+        return resized_mask(self, mask, op)
+
+    def _sources(self, time: AxisMap, mask: Mask) -> PaddedSources | None:
+        """The op that does to each sample what this map does to the whole length, if one does."""
+        if not (follows_window(self, mask) and is_built_in(self.index_maps)):
+            return None
+        added = time.length - time.size
+        if isinstance(time, Padded):
+            mode = PADDING_MODES[time.mode]
+            return PaddedSources(time.length, mode, time.before, added - time.before)
+        if isinstance(time, Sliced):
+            return PaddedSources(time.length, "constant", -time.start, added + time.start)
+        if isinstance(time, Nearest) and time.scale and time.scale % 1 == 0:
+            return PaddedSources(time.length, "constant", 0, 0, repeats=int(time.scale))
+        return None
 
 
 class Pad(_Resampling):

@@ -103,7 +103,7 @@ def sliding_mask(layer: Any, mask: Mask, window: Window, ceil_mode: bool = False
     if exact:
         fault += f", or with stride {window.stride} would leave some unread"
     fault += "; use more padding, a smaller kernel or a larger input"
-    return _scaled(layer, mask, WindowMask(window.output[0], 1, plus, stride, exact, fault))
+    return resized_mask(layer, mask, WindowMask(window.output[0], 1, plus, stride, exact, fault))
 
 
 def transposed_mask(layer: Any, mask: Mask, window: Window) -> Mask:
@@ -111,10 +111,11 @@ def transposed_mask(layer: Any, mask: Mask, window: Window) -> Mask:
     stride, length = window.stride[0], window.input[0]
     fault = f"padding {layer.padding!r} leaves no output for kernel {window.kernel}"
     plus = length - window.output[0] * stride
-    return _scaled(layer, mask, WindowMask(length, stride, plus, 1, False, fault))
+    return resized_mask(layer, mask, WindowMask(length, stride, plus, 1, False, fault))
 
 
-def _scaled(layer: Any, mask: Mask, op: WindowMask) -> Mask:
+def resized_mask(layer: Any, mask: Mask, op: WindowMask) -> Mask:
+    """Puts the layer and the sample in front of the op's complaint."""
     if mask.packed and (op.times, op.plus, op.per) == (1, 0, 1):
         return mask.active()
     label = f"layer {layer.name!r} ({type(layer).__name__})" if layer.name else f"layer {layer!r}"

@@ -252,6 +252,11 @@ def _unary(rng, op, ranks=(0, 1, 2, 3)):
     return Case(op, [_values(rng, _shape(rng, ranks))])
 
 
+def _along(rng, op):
+    shape = _shape(rng)
+    return Case(op, [_values(rng, shape)], {"axis": int(rng.integers(len(shape)))})
+
+
 def _relu(rng):
     x = _values(rng, _shape(rng))
     return Case("relu", [np.where(rng.random(x.shape) < 0.2, 0, x)])
@@ -311,6 +316,8 @@ FAMILIES = {
     "relu": (_relu, 14),
     "flatten": (partial(_unary, op="flatten"), 14),
     "softmax": (partial(_unary, op="softmax"), 8),
+    "log_softmax": (partial(_along, op="log_softmax"), 8),
+    "cumsum": (partial(_along, op="cumsum"), 8),
     "dropout": (_dropout, 20),
     "add": (_add, 16),
     "concat": (_concat, 24),

@@ -16,10 +16,10 @@ NORMS = {
     "instance": lambda: nn.GroupNorm(None),
     "layer": nn.LayerNorm,
 }
-# Of the normalised value and the norm's input. All are smooth, so that float32 can be compared.
+# Of the normalised value and the norm's input.
 ACTIVATIONS = {
     "silu": lambda z, x: ops.silu(z),
-    "tanh": lambda z, x: ops.tanh(z),
+    "relu": lambda z, x: ops.relu(z),
     "by hand": lambda z, x: z * ops.sigmoid(1.7 * z) + 0.1,
     "then added": lambda z, x: ops.gelu(z) + x,
     "added first": lambda z, x: ops.mish(z + x),

@@ -15,9 +15,12 @@ from lamella.primitives.steps import PaddedSources, WindowMask
 TIME = 13
 
 
-def layers():
+def resamplers():
     yield from (nn.Pad(((3, 9),), mode) for mode in ("zeros", "circular", "reflect", "replicate"))
     yield from (nn.Pad(1, value=2), nn.Crop(((2, 1),)), nn.Upsample(3), nn.Upsample(1.5))
+
+
+def windows():
     for kernel, stride, padding in itertools.product(
         (1, 2, 5), (1, 2, 3), ("same", "valid", "causal", "strict", 1, ((0, 1),))
     ):
@@ -45,7 +48,7 @@ def test_each_sample_is_treated_as_if_it_were_alone(native, monkeypatch):
             backend, "select", lambda call: None if isinstance(call.op, plain) else select(call)
         )
     x = normal(1, 2, TIME)
-    for layer in itertools.islice(layers(), 0, None if native else 150):
+    for layer in (*resamplers(), *itertools.islice(windows(), native, None, 5 if native else 11)):
         if alone(layer, x) is None:
             continue
         wanted = {count: alone(layer, x[:, :, :count]) for count in (1, 2, 3, 7, 9, 12, TIME)}

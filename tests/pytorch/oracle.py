@@ -124,6 +124,8 @@ OPS = {
     "relu": torch.relu,
     "flatten": lambda x: x.flatten(1),
     "softmax": lambda x: x.softmax(1),
+    "log_softmax": lambda x, axis: x.log_softmax(axis),
+    "cumsum": lambda x, axis: x.cumsum(axis),
     "add": operator.add,
     "concat": lambda *parts, axis: torch.cat(parts, axis),
     "cross_entropy": _loss(functional.cross_entropy, cap=7),

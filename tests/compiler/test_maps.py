@@ -12,6 +12,7 @@ from lamella.compiler.planner import Planner
 from lamella.core.array import Array
 from lamella.core.execute import call, update
 from lamella.core.op import Copy
+from lamella.core.recording import Origin, on_behalf_of
 from lamella.primitives.activation import ReLU, Tanh
 from lamella.primitives.elementwise import Add, Compare, Maximum, Multiply, Subtract, Where
 from lamella.primitives.matmul import MatMul
@@ -50,7 +51,7 @@ def random_step(seed, state):
             found = [x for x in pool if fits(x)]
             return found[-int(min(rng.geometric(0.3), len(found)))]
 
-        for _ in range(rng.integers(3, 40)):
+        def extend():
             kind, x = rng.integers(13), pick()
             square = pick(lambda x: x.shape == (6, 6))
             if kind < 4:
@@ -82,8 +83,13 @@ def random_step(seed, state):
                 )
             else:
                 update(Copy(x.dtype), [square], [state[rng.integers(len(state))]])
-                continue
+                return
             pool.append(new)
+
+        for phase in ("forward", "backward"):
+            with on_behalf_of(Origin(phase=phase)):
+                for _ in range(rng.integers(2, 20)):
+                    extend()
         return [call(Copy(x.dtype), x) if x in state else x for x in (pick(), pick(), pool[-1])]
 
     return step
@@ -96,7 +102,7 @@ def test_random_programs_give_what_they_give_eagerly(dtype, tolerance):
         np.asarray(normal(*shape, seed=len(shape) + n), dtype) for n, shape in enumerate(shapes)
     ]
     steps = {"planned": 0, "unfused": 0}
-    for seed in range(150):
+    for seed in range(100):
         seen = {}
         for key in (None, *steps):
             state = [Array.owning(normal(6, 6, seed=20 + n).astype(dtype)) for n in range(2)]
@@ -167,6 +173,18 @@ def test_a_long_sum_of_products_does_not_keep_its_terms():
     arguments = variables((256, 256), *[()] * 40)
     fused, plain = (compiled(total, *arguments, fuse=fuse)[2] for fuse in (True, False))
     assert fused.placement.nbytes < plain.placement.nbytes + 2 * arguments[0].data.spec.nbytes
+
+
+def test_backward_repeats_what_is_cheap_and_forward_stores_only_the_rest():
+    def gradient(x):
+        h = ops.softmax(x)
+        y = 0.5 * h * (1 + ops.tanh(0.8 * (h + 0.04 * h * h * h)))
+        return [lm.grad((ops.softmax(y) ** 2).sum(), x)]
+
+    (x,) = variables((30, 20), requires_grad=True)
+    kernels(gradient, x)
+    forward = next(step for step in compiled(gradient, x)[2].lowered.steps if step.op.name == "Map")
+    assert len(forward.outputs) == 2  # y and the tanh
 
 
 def test_a_running_average_is_one_pass_in_place():

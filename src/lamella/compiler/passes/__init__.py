@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from lamella.compiler.passes.common import share_common
 from lamella.compiler.passes.fuse import fuse
 from lamella.compiler.passes.maps import gather_maps
+from lamella.compiler.passes.maps.repeat import repeat_cheap
 from lamella.compiler.passes.order import prune, schedule, shares_memory
 from lamella.compiler.passes.recompute import recompute
 from lamella.compiler.passes.stages import attach_stages
@@ -35,6 +36,9 @@ def optimize(program: Program, options: PlanOptions) -> Program:
         program = share_common(program, aliased=aliased)
     program = prune(recompute(program))
     if options.fuse:
-        program = gather_maps(schedule(fuse(program), early_updates=early_updates), aliased=aliased)
+        program = fuse(program)
+        if not aliased:
+            program = prune(repeat_cheap(program))
+        program = gather_maps(schedule(program, early_updates=early_updates), aliased=aliased)
         program = attach_stages(schedule(program, early_updates=early_updates), aliased=aliased)
     return schedule(program, early_updates=early_updates)

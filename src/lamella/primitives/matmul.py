@@ -52,7 +52,7 @@ class MatMul(Op):
         stack = np.matmul(a, b, dtype=out[0].dtype)
         out[0][...] = stack.sum(tuple(range(stack.ndim - 2))) if self.summed else stack
 
-    def flops(self, a: Spec, b: Spec) -> int:  # type: ignore[override]
+    def flops(self, a: Spec, b: Spec) -> int:
         columns = b.shape[-2 if self.transpose_b else -1]
         return 2 * math.prod((*self.stack(a, b), *a.shape[-2:], columns))
 

@@ -87,6 +87,10 @@ OP_ARGUMENTS = {
     **dict.fromkeys(("concat", "stack"), ([TABLE, TABLE],)),
     **dict.fromkeys(("pad", "crop", "upsample", "group_norm", "prelu"), (IMAGE, 2)),
     "embedding": ([0, 1], TABLE),
+    **dict.fromkeys(("normal", "uniform"), ((2, 3),)),
+    **dict.fromkeys(("roll", "top_k"), (TABLE, 2)),
+    **dict.fromkeys(("segment_sum", "segment_mean", "segment_max"), (TABLE, [1, 0], 2)),
+    "take_along_axis": (TABLE, [[0], [2]]),
     **{
         name: (normal(2, 3, 4), normal(2 * gates, 3), normal(2 * gates, 2))
         for name, gates in (("rnn", 1), ("gru", 3), ("lstm", 4))
@@ -285,7 +289,7 @@ def test_odd_values_in_each_position(name):
         (lambda: ops.conv(IMAGE, normal(2, 2, 3, 3), padding=2**28), "allocate|too large"),
         (lambda: variable() + normal(2), r"\(2, 3\) and \(2,\)"),
         (lambda: variable() @ TABLE, "3 columns against 2 rows"),
-        (lambda: variable()[2], "out of bounds"),
+        (lambda: variable()[2], "index 2 is out of range"),
         (lambda: variable().sum(2), "axis 2 is out of range"),
         (lambda: variable().resize(4, force="no"), "force must be True or False"),
         (lambda: float(variable()), "one element"),

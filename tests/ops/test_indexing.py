@@ -211,6 +211,7 @@ def test_a_bad_index_is_the_same_error_natively_and_in_numpy(
     [
         (lambda x: x[3], "index 3 is out of range"),
         (lambda x: x[0, 0, 0], "for 3 axes"),
+        (lambda x: x[(None,) * 63], "over 64 axes"),
         (lambda x: x[[0.5]], "integer or boolean"),
         (lambda x: x[x], "integer or boolean"),
         (lambda x: x[:1.5], "slice indices"),

@@ -13,6 +13,7 @@ from lamella.primitives.gather import Gather, Role
 from lamella.primitives.movement import Slice
 
 _WHOLE = slice(None)
+_MOST_AXES = 64  # NumPy's limit.
 
 
 class Key(NamedTuple):
@@ -73,6 +74,8 @@ def parse(parts: Sequence[Any], shape: Shape) -> Key:
         places.append(len(extents))
         extents.append(len(sliced[-1]))
     gather = _gather(given, len(extents), picks) if picks else None
+    if max(len(extents), gather.ndim if gather else 0) > _MOST_AXES:
+        raise IndexingError(f"cannot index shape {shape}: the result has over {_MOST_AXES} axes")
     return Key(Slice.of(sliced), tuple(extents), gather, list(picks.values()), taken, places)
 
 

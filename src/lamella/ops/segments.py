@@ -38,5 +38,5 @@ def _scattered(kind: type[Scatter], x: Variable, ids: Variable, count: int) -> V
         raise ShapeError(
             f"segments want an id for each row, got ids of shape {ids.shape} for shape {x.shape}"
         )
-    shape = checks.shape((checks.integer("count", count, 0), *x.shape[ids.ndim :]))
+    shape = checks.shape((checks.integer("count", count, 0, 2**62), *x.shape[ids.ndim :]))
     return apply(kind(Gather.of_rows(len(shape), ids.ndim, Role.SEGMENT_ID), shape), x, ids)

@@ -242,9 +242,11 @@ class Trace:
         (storage.number,) = self._append(Broadcast(storage.shape), [value], [spec])
         return storage.number
 
-    def _is_shared(self, storage: Storage) -> bool:
+    def _is_shared(self, storage: Storage, *, writing: bool = False) -> bool:
         """Whether the Python could use its memory behind our back."""
         trusted = self.promised and storage.serial < self.first_serial
+        if self._on_read == "refuse":  # On ranks nothing was promised, but no write can be early.
+            trusted = writing
         return storage.lent and not storage.reclaim() and not trusted
 
     def _stable(self, storage: Storage) -> Storage:
@@ -294,7 +296,7 @@ class Trace:
             if storage.pending is not None:
                 storage.settle()
             self._note_write(storage)
-            self._exposed |= storage.lent and self._is_shared(storage)
+            self._exposed |= storage.lent and self._is_shared(storage, writing=True)
         elif storage.number == _FILLED:
             del self._fills[storage]
         storage.pending, storage.number, storage.zeroed = self, number, False

@@ -67,7 +67,8 @@ class ParallelPlanner:
         except RecordingError as error:
             raise StateError(
                 "a step that is split over ranks cannot read or write values, as float(x), "
-                "`if x > 0` and a watched layer do, since no rank has all of them"
+                "`if x > 0`, a watched layer and a custom op that fails on ones do, since no rank "
+                "has all of them"
             ) from error
 
     def _run(

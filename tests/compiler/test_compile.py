@@ -529,6 +529,15 @@ def test_a_shape_that_keeps_coming_gets_a_plan_however_many_came_before():
     assert len(function.planner.plans) == 5
 
 
+def test_nor_are_those_of_a_custom_layer_in_predict_and_single_steps(monkeypatch):
+    model = nn.Sequential(nn.Input(4), nn.Dense(4), Scaled())
+    made, trainer = plans_made(monkeypatch), lm.Trainer(model, "mse")
+    for rows in range(1, 12):
+        x = np.ones((rows, 4))
+        trainer.step(x, model.predict(x))
+    assert len(made) == 4 + 4
+
+
 def test_a_function_with_many_reads_is_planned_once(monkeypatch):
     made, w = plans_made(monkeypatch), weight(80)
     function = lm.compile(lambda: [float(w[:end].sum()) for end in range(80)])

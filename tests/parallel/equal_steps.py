@@ -279,7 +279,23 @@ class Restless(nn.Layer):
         return self.cube(y)
 
 
+class Reusing(nn.Layer):
+    """It writes to NumPy memory that a Variable shares, after an op has read that."""
+
+    def build(self, shape):
+        self.memory = np.ones(shape[-1])
+        self.shared = lm.Variable(self.memory)
+
+    def forward(self, x):
+        self.memory[...] = 2
+        y = x * self.shared
+        self.memory[...] = 0
+        return y
+
+
 def own_code():
+    model = nn.Sequential(nn.Input((2, 8)), Reusing())
+    agree(model.predict(normal(5, 2, 8), parallel=P()), 2 * normal(5, 2, 8), 1e-6, "the output")
     model = nn.Sequential(nn.Input((2, 8)), nn.Conv(4, 3, padding=1), Restless(), nn.Conv(2, 1))
     x, y = normal(5, 2, 8), normal(5, 2, 8, seed=1)
     check("own code", model, x, y, layouts(1), lambda outputs, targets: abs(outputs - targets))

@@ -14,7 +14,7 @@ from lamella.core.recording import current_origin
 from lamella.core.storage import Storage
 
 #: What cannot change, and so is compared by its value.
-PLAIN = (type(None), int, float, str, bytes, np.generic)
+PLAIN: tuple[type, ...] = (type(None), int, float, str, bytes, np.generic)
 
 
 class Argument(Variable):

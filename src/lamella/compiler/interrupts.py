@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 def uninterrupted(action: Callable[[], None]) -> None:
     """A second Ctrl-C acts at once. A program's own handler is left alone."""
-    usual, held = signal.default_int_handler, []
+    usual, held = signal.default_int_handler, list[bool]()
     in_main_thread = threading.current_thread() is threading.main_thread()
     if not (in_main_thread and signal.getsignal(signal.SIGINT) is usual):
         action()

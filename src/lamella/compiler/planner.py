@@ -33,6 +33,8 @@ class Traced(NamedTuple):
     """The key of a function that has promised nothing, and so is traced at every step."""
 
     kind: Hashable = None
+    #: Whether each new shape gets a plan at once, so that a resumed run rounds as the first did.
+    resumable: bool = False
 
 
 _planners: "weakref.WeakSet[Planner]" = weakref.WeakSet()
@@ -74,7 +76,8 @@ class Planner:
         if trace := running_trace():
             trace.call_python("a model's own plan")
         if key is None or isinstance(key, Traced):
-            kind = (key, *(values.shape for values in inputs), *dtypes)
+            shapes = [values.shape for values in inputs] if key and key.resumable else []
+            kind = (key, *shapes, *dtypes)
             # What follows a read depends on the data, so whether it had a plan would depend on
             # earlier steps, and a resumed run would round differently.
             with Trace(partial(self.run_segment, kind=kind), "end") if key else unrecorded():

@@ -12,7 +12,7 @@ from lamella.compiler.arguments import PLAIN
 from lamella.core.array import Array
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import StateError
-from lamella.core.op import Op
+from lamella.core.op import Backward, Op
 from lamella.core.storage import Storage
 
 
@@ -20,13 +20,14 @@ from lamella.core.storage import Storage
 class _NoTape(Op):
     """Stands between a replayed result and the weights that it came from."""
 
-    def compute(self, *_: object) -> NoReturn:
+    def gradient(self, step: Backward) -> NoReturn:
         raise StateError(
             "a function with static=True has run backward through this result, and has not kept "
             "its tape; detach the result, or compile without static=True"
         )
 
-    gradient = compute
+    def compute(self, *_: object) -> None:
+        """It is never called."""
 
 
 @dataclass(frozen=True, eq=False)

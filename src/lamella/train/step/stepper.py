@@ -79,7 +79,7 @@ class Stepper:
         place = micro_batch and (micro_batch.first, micro_batch.last)
         kind = (batch.weights is None, results, masked, place, guard)
         signature = model.plan_key(training=train) if self.replays else None
-        key: Hashable = Traced((train, kind)) if self._planned else None
+        key: Hashable = Traced((train, kind), guard is None) if self._planned else None
         if signature is not None:
             key = (signature, self.optimizer.plan_key() if train else None, kind)
         # A small model's step is short enough for this to be worth remembering.

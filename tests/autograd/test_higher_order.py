@@ -207,6 +207,20 @@ def test_gradcheck_catches_a_wrong_second_derivative():
         lm.gradcheck(square, normal(3), order=2)
 
 
+@pytest.mark.parametrize(
+    ("shape", "kernel"),
+    [((2, 3, 9), 2), ((2, 19, 7, 6), 3), ((1, 8, 5, 4, 6), 2), ((1, 2, 20, 20), 17)],
+)
+def test_the_kernel_behind_a_max_pools_second_derivative(shape, kernel, isa):
+    found = []
+    for dtype in (np.float32, np.float64):
+        x = trainable(normal(*shape), dtype)
+        y = ops.max_pool(x, kernel, stride=2, padding=1, ceil_mode=True)
+        delta = trainable(np.ones(y.shape), dtype)
+        found.append(lm.grad(derivative(y, x, delta), delta, normal(*shape, seed=1)))
+    assert_equal(*found)
+
+
 MASK = np.array([[1, 0, 1], [0, 0, 0], [1, 1, 0]], bool)
 
 

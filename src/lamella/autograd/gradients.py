@@ -230,7 +230,7 @@ def _through_expansion(
 
 
 def _seed(result: Array, delta: Any, create_graph: bool) -> Array:
-    given = delta() if callable(delta) else 1 if delta is None else delta
+    given: Any = delta() if callable(delta) else 1 if delta is None else delta
     if hasattr(given, "edge"):  # A Variable.
         given = tracked(given.data, given.edge if create_graph else None)
     # A copy, since delta may be a `grad` region that this very walk is about to change.

@@ -95,7 +95,8 @@ def _variable(source: Variable, gradient: Array | None) -> Variable:
         gradient = call(Broadcast(source.shape), Array.scalar(0, source.dtype))
     edge = None
     if isinstance(gradient, Tracked):
-        gradient, edge = gradient.plain, gradient.edge
+        edge = gradient.edge
+        gradient = gradient.plain
     # A node of its own tells it from an equal gradient, and from a result made with gradients off.
     view = view_of(gradient, edge, source.shape)
     assert isinstance(view.edge, Result)

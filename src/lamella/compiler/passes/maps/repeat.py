@@ -67,7 +67,7 @@ def _repeatable(program: Program) -> dict[Value, Call]:
             continue
         expression = call.op.expression(tuple(x.spec.dtype for x in call.reads))
         codes = [step.code for step in expression.instructions if step.code not in _FREE]
-        cost, sources = max(len(codes), 1), set()
+        cost, sources = max(len(codes), 1), set[Value]()
         for x in call.reads:
             inlined = x in recipes and x.spec.size == value.spec.size
             own_cost, own_sources = recipes[x] if inlined else (0, {x})

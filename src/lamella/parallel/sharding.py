@@ -41,8 +41,7 @@ def synchronized(comm: Communicator, model: Any) -> Iterator[None]:
         gather(comm, weights)
         state = comm.on_leader(model.state)
         with comm.sharing_errors(f"rank {comm.rank} must build the same model as rank 0"):
-            if not comm.leads:
-                model.load_state(state)
+            model.load_state(state)  # The leader too, or a guard would check less there.
     yield
     _agreed.update({weight: weight.version for weight in weights})
 

@@ -48,7 +48,7 @@ class Guard:
     def verdict(self, loss: Array, updates: Sequence[PendingUpdate]) -> Array:
         """On the forward pass, the loss and the updates, in the order in which they come about."""
         verdict = feed(VERDICT, lambda: self.limit)
-        for array in self._assigned():
+        for array in () if is_replayed() else self._assigned():
             if array.storage not in self._backups:  # It need only be finite, as x - x tells.
                 verdict = call(
                     CheckValues(self._place(None)), call(Subtract(), array, array), verdict

@@ -17,6 +17,8 @@ struct Block {
 
 class Grouped : public NormKernel {
  protected:
+  enum Term { kCentre, kGain, kShift, kPull, kDrag, kTerms };
+
   explicit Grouped(const Settings& settings)
       : NormKernel(settings, product({settings.count("batch"), settings.count("cells")}),
                    settings.count("channels")),
@@ -87,15 +89,27 @@ class Grouped : public NormKernel {
     return total;
   }
 
-  // Writes `value(offset, channel, lanes)` for some rows, of which the first goes to `to`.
-  template <class Value>
-  LAMELLA_INLINE void write_rows(Range rows, float* to, const Value& value) const {
-    const Index channels = width_, end = rows.end() * channels;
-    for (Index first = rows.first * channels; first < end; first += channels, to += channels) {
-      for_vectors(channels, [&](Index channel, auto lanes) LAMELLA_LAMBDA {
-        store(to + channel, value(first + channel, channel, lanes), lanes);
-      });
-    }
+  // Writes some rows, of which the first goes to `to`. `of(channel, lanes)` loads the terms of one
+  // vector of channels, which serve several rows, and returns the value as a function of the
+  // offset.
+  template <class Of>
+  LAMELLA_INLINE void write_rows(Range rows, float* to, const Of& of) const {
+    const Index pitch = width_, end = rows.end() * pitch;
+    Index first = rows.first * pitch;
+    const auto in_groups = [&](auto fixed) LAMELLA_LAMBDA {
+      constexpr Index height = decltype(fixed)::value;
+      for (; first + height * pitch <= end; first += height * pitch, to += height * pitch) {
+        for_vectors(pitch, [=](Index channel, auto lanes) LAMELLA_LAMBDA {
+          const auto value = of(channel, lanes);
+          LAMELLA_UNROLL
+          for (Index row = 0; row < height; ++row) {
+            store(to + row * pitch + channel, value(first + row * pitch + channel), lanes);
+          }
+        });
+      }
+    };
+    in_groups(Fixed<4>{});
+    in_groups(Fixed<1>{});
   }
 
   // Both directions normalise by these two, and so get the same bits. The shift may be null.
@@ -111,10 +125,11 @@ class Grouped : public NormKernel {
   }
 
   void normalize(const Run& run, const float* x, Index sample, Range rows, float* to) const {
-    const float *centre = terms(run, sample, kCentre), *gain = terms(run, sample, kGain);
-    const float* shift = terms(run, sample, kShift);
-    write_rows(rows, to, [=](Index at, Index c, auto n) LAMELLA_LAMBDA {
-      return fma(load(x + at, n) - load(centre + c, n), load(gain + c, n), load(shift + c, n));
+    const float* own = terms(run, sample, kCentre);
+    write_rows(rows, to, [=, pitch = width_](Index c, auto n) LAMELLA_LAMBDA {
+      const auto term = [=](Term row) LAMELLA_LAMBDA { return load(own + row * pitch + c, n); };
+      const Vec centre = term(kCentre), gain = term(kGain), shift = term(kShift);
+      return [=](Index at) LAMELLA_LAMBDA { return fma(load(x + at, n) - centre, gain, shift); };
     });
   }
 
@@ -126,8 +141,6 @@ class Grouped : public NormKernel {
   float* terms(const Run& run, Index sample, Index row) const {
     return terms_.in(run.shared) + (sample * kTerms + row) * width_;
   }
-
-  enum Term { kCentre, kGain, kShift, kPull, kDrag, kTerms };
 
   const Index batch_, groups_, units_ = batch_ * groups_;
   const Split cells_;
@@ -297,18 +310,17 @@ class GroupNormGradient : public Grouped {
   }
 
   void write(const Run& run, const float* grad, const Block& block) const {
-    const float *centre = terms(run, block.sample, kCentre),
-                *gain = terms(run, block.sample, kGain);
-    const float *pull = terms(run, block.sample, kPull), *drag = terms(run, block.sample, kDrag);
-    const float* x = run.at(x_);
+    const float *own = terms(run, block.sample, kCentre), *x = run.at(x_);
     float* dx = run.at(dx_);
-    for_real(run, block.rows, dx, [&](Range rows) {
-      write_rows(rows, dx + rows.first * width_, [=](Index at, Index c, auto n) LAMELLA_LAMBDA {
-        const Vec centred = load(x + at, n) - load(centre + c, n);
-        return fma(load(grad + at, n), load(gain + c, n),
-                   fma(centred, load(pull + c, n), load(drag + c, n)));
-      });
-    });
+    const auto of = [=, pitch = width_](Index c, auto n) LAMELLA_LAMBDA {
+      const auto term = [=](Term row) LAMELLA_LAMBDA { return load(own + row * pitch + c, n); };
+      const Vec centre = term(kCentre), gain = term(kGain), pull = term(kPull), drag = term(kDrag);
+      return [=](Index at) LAMELLA_LAMBDA {
+        return fma(load(grad + at, n), gain, fma(load(x + at, n) - centre, pull, drag));
+      };
+    };
+    for_real(run, block.rows, dx,
+             [&](Range rows) { write_rows(rows, dx + rows.first * width_, of); });
   }
 
   const int grad_ = input(size_, !activated()), x_ = input(size_);

@@ -82,7 +82,7 @@ def test_a_plan_trains_as_float64_does(norm, activation):
     assert_all_close(trained(*given, np.float32, POISONED, masked=masked)[1], expected)
 
 
-@pytest.mark.parametrize("shape", [(3, 3, 30, 5, 7), (2, 2100, 5), (4, 264, 33)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 6, 30, 5, 7), (2, 2100, 5), (4, 264, 33)], ids=str)
 @pytest.mark.parametrize("norm", ["batch", "group", "layer"])
 def test_any_shape_gives_the_same_bits_on_any_threads(norm, shape, isa, restored_threads):
     given = (norm, ACTIVATIONS["then added"])

@@ -33,7 +33,7 @@ class Arguments:
         named = self._key(kwargs) if kwargs else None
         self.key: Hashable = (self._key(args), named, grad_enabled.get(), current_origin.get())
 
-    def _key(self, value: Any) -> Hashable:
+    def _key(self, value: Any) -> Any:
         if _is_data(value):
             self.data.append(value)
             return isinstance(value, Variable), value.shape, value.dtype

@@ -90,7 +90,7 @@ def expected(seed):
     results = program.evaluate(TORCH, leaves)
     loss = results[-1] + 0 * leaves[0].sum()
     gradients = torch.autograd.grad(loss, leaves, materialize_grads=True)
-    return [value.detach().numpy() for value in (*results, *gradients)]
+    return [value.numpy(force=True) for value in (*results, *gradients)]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import cases
@@ -161,7 +162,7 @@ def test_ctrl_c_ends_a_recurrence_whose_tasks_run_through_all_steps(threads):
 
 
 def in_replay(frame):
-    return frame.f_code is Plan.execute.__code__
+    return any(each.f_code is Plan.execute.__code__ for each, _ in traceback.walk_stack(frame))
 
 
 def test_a_forked_child_computes_on_threads_of_its_own():
@@ -265,6 +266,7 @@ def wild_settings(rng):
     settings = {name: [int(rng.integers(1, 40))] for name in SCALARS.split()}
     settings |= {name: [int(rng.integers(2))] for name in FLAGS.split()}
     settings |= {name: rng.choice((1, 1, 1, 2, 3, 6), 3).tolist() for name in LISTS.split()}
+    settings["item_bytes"] = [int(rng.choice((1, 2, 4, 8)))]
     settings |= {"groups": [1], "batch": [2], "before": rng.integers(0, 2, 3).tolist()}
     if rng.random() < 0.7:  # Pooling and copies refuse most of the rest.
         settings |= {

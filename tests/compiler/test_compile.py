@@ -622,3 +622,19 @@ def test_a_call_leaves_no_cycle_behind(static):
 def test_compile_refuses_what_is_no_function():
     with pytest.raises(lm.LamellaError, match="takes a function"):
         lm.compile(3)
+
+
+def test_a_large_batch_is_copied_in_the_layout_of_its_plan_and_may_then_change():
+    model = nn.Sequential(nn.Input((4, 64, 64)), nn.Conv(3, 3))
+    x = np.random.default_rng(0).normal(size=(4, 4, 64, 64)).astype("float32")
+
+    @lm.compile
+    def function():
+        first = model(x)
+        x[...] += 1
+        return first.detach(), model(x).detach()
+
+    for _ in range(3):
+        expected = model.predict(x), model.predict(x + 1)
+        np.testing.assert_allclose([y.numpy() for y in function()], expected, atol=1e-5)
+    assert list(function.planner.input_layouts.values()) == [(0, 2, 3, 1)]

@@ -94,7 +94,7 @@ def test_several_outputs_without_test_data_or_a_plan(reported, monkeypatch):
     model = nn.Model(start, [nn.Dense(size, name=name)(start) for name, size in sizes.items()])
     losses = {"kind": "cross_entropy", "energy": "mse", "other": lambda x, y: x[:, 0] - y}
     targets = {"kind": X[:, :3].argmax(1), "energy": X[:, 0], "other": X[:, 1]}
-    page = reported(lm.Trainer(model, losses), (X, targets))
+    page = reported(lm.Trainer(model, losses, plan=False), (X, targets))
     assert {"Output kind", "Score of class 2", "Residuals of target", "energy_r2"} <= {*page.texts}
     assert all(map(page.says, ("no targets that are labels", "Without test data", "Not measured")))
     assert "Overtraining test" not in page.texts

@@ -181,7 +181,7 @@ def _walk(
 
 
 def _backward_origin(forward: Origin) -> Origin:
-    return forward._replace(phase="backward", before_update=None)
+    return Origin(forward.path, "backward", forward.recompute, forward.timers, forward.device)
 
 
 def _keep(node: Node, grads: Gradients | None) -> None:

@@ -745,28 +745,29 @@ def apply(op: Op, *inputs: Variable | None) -> Variable:
 
 
 def apply_all(op: Op, *inputs: Variable | None) -> list[Variable]:
-    arrays = [None if variable is None else variable.data for variable in inputs]
+    arrays = [None if x is None else x._data or x.data for x in inputs]
     return taped(op, inputs, call_all(op, *arrays))
 
 
 def taped(op: Op, inputs: Sequence[Variable | None], outputs: Sequence[Array]) -> list[Variable]:
     """The outputs of a call that has been made, on the tape if any input needs a gradient."""
-    edges = [None if variable is None else variable.edge for variable in inputs]
-    if any(edges) and grad_enabled.get() and outputs and outputs[0].dtype.kind == "f":
-        arrays = [None if variable is None else variable.data for variable in inputs]
-        node = Node(op, edges, arrays, outputs)
-        results = [
-            Variable._of(array, Result(node, slot) if array.dtype.kind == "f" else None)
-            for slot, array in enumerate(outputs)
-        ]
-    else:
-        results = [Variable._of(array) for array in outputs]
-    # The results' time axes follow from those of the inputs.
-    timed = [
-        (n, x.shape, x.time_axes) for n, x in enumerate(inputs) if x is not None and x.time_axes
-    ]
-    for result in results if timed else ():
-        result.time_axes = time_axes.follow(op, timed, result.shape)
+    # One loop, as a traced step comes here hundreds of times.
+    edges: list[Edge | None] = [None] * len(inputs)
+    arrays: list[Array | None] = [None] * len(inputs)
+    timed = []
+    for slot, x in enumerate(inputs):
+        if x is not None:
+            edges[slot], arrays[slot] = x.edge, x._data or x.data
+            if x.time_axes:
+                timed.append((slot, x.shape, x.time_axes))
+    on_tape = any(edges) and grad_enabled.get() and outputs and outputs[0].spec.dtype.kind == "f"
+    node = Node(op, edges, arrays, outputs) if on_tape else None
+    results = []
+    for slot, array in enumerate(outputs):
+        result = Result(node, slot) if node and array.spec.dtype.kind == "f" else None
+        results.append(variable := Variable._of(array, result))
+        if timed:  # Its time axes follow from those of the inputs.
+            variable.time_axes = time_axes.follow(op, timed, array.shape)
     return results
 
 

@@ -46,7 +46,7 @@ class Compiled(Generic[_P, _R]):
             region = isinstance(argument, Variable) and argument.is_leaf and region_of(argument)
             if region and not argument.requires_grad:
                 region.storage.transient = True  # It is data, and the next call will bring more.
-        with Trace(self.planner.run_segment):
+        with Trace(self.planner.run_segment, layouts=self.planner.input_layouts):
             return self._function(*args, **kwargs)
 
     def _learn(self, arguments: Arguments, scripts: list[Script]) -> _R:

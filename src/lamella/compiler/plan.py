@@ -24,12 +24,13 @@ from lamella.compiler.executable import (
 from lamella.compiler.lowering import LARGE_BYTES, Lowered
 from lamella.compiler.passes import PlanOptions
 from lamella.compiler.placement import place
+from lamella.core.array import Spec
 from lamella.core.backend import BoundLaunch, run_all
 from lamella.core.changes import SETTINGS, ChangeToken
 from lamella.core.devices import CPU, allocator, gpu, on_host, transfer
 from lamella.core.dtypes import UINT8, Buffer
 from lamella.core.execute import copy_into
-from lamella.core.layout import allocate, layout_of, row_major, same_order
+from lamella.core.layout import Layout, allocate, layout_of, row_major, same_order
 from lamella.core.storage import Storage
 
 # As a float of either width, this byte repeated is NaN.
@@ -63,6 +64,12 @@ class Plan:
     @cached_property
     def executable(self) -> Executable:
         return assemble(self.lowered, self.placement, poison=self._poison)
+
+    @cached_property
+    def input_layouts(self) -> dict[Spec, Layout]:
+        """Those in which large inputs need no copy."""
+        large = (x for x in self.lowered.inputs if x.spec.nbytes >= LARGE_BYTES)
+        return {x.spec: x.layout for x in large if x.layout is not None}
 
     @property
     def constant_bytes(self) -> int:

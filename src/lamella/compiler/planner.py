@@ -20,6 +20,7 @@ from lamella.core.array import Array, Spec
 from lamella.core.changes import ChangeToken
 from lamella.core.devices import CPU, allocator, backend_of
 from lamella.core.dtypes import Buffer, DType
+from lamella.core.layout import Layout
 from lamella.core.memory import require_room
 from lamella.core.recording import active_recorder, running_trace, unrecorded
 
@@ -53,6 +54,8 @@ class Planner:
         self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
         #: Is shown the plan of each segment, and its inputs, just before it runs.
         self.observer: Callable[[Plan, Sequence[Buffer]], None] | None = None
+        #: How the latest plan of a segment wants its large inputs.
+        self.input_layouts: dict[Spec, Layout] = {}
         self._arenas: dict[str, Buffer] = {}
         self._latest: tuple[Hashable, ChangeToken, Plan] | None = None
         self._segments = SegmentCache()
@@ -80,7 +83,8 @@ class Planner:
             kind = (key, *shapes, *dtypes)
             # What follows a read depends on the data, so whether it had a plan would depend on
             # earlier steps, and a resumed run would round differently.
-            with Trace(partial(self.run_segment, kind=kind), "end") if key else unrecorded():
+            runner = partial(self.run_segment, kind=kind)
+            with Trace(runner, "end", layouts=self.input_layouts) if key else unrecorded():
                 results = function(list(map(Array.wrapping, inputs, dtypes)))
             with unrecorded():
                 return [result.read().copy() for result in results]
@@ -121,6 +125,7 @@ class Planner:
         """`private` inputs are known to be no views of what the plan writes."""
         with self._lock:
             plan = self._bound(binding, binding.program)
+            self.input_layouts = plan.input_layouts or self.input_layouts
             if self.observer:
                 self.observer(plan, inputs)
             return plan.run(inputs, private=private, any_layout=True)

@@ -8,8 +8,7 @@ the segment's sources, and whatever else it decided is in the list of calls.
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +19,8 @@ from lamella.compiler.segment import Entry, Segment, Sources
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import RecordingError
+from lamella.core.execute import copy_into
+from lamella.core.layout import Layout, allocate
 from lamella.core.op import Copy, Op
 from lamella.core.recording import Origin, active_recorder, current_origin, unrecorded
 from lamella.core.storage import Storage, serial_numbers
@@ -32,7 +33,6 @@ Runner = Callable[[Segment, Sources, int], Sequence[Buffer]]
 #: At a read, the calls that follow go into another segment, or run at once, or it is an error.
 OnRead = Literal["cut", "end", "refuse"]
 
-_spec = lru_cache(maxsize=4096)(Spec)
 _FILLED = -1
 _FAILED = "the compiled step that was to compute this value has failed; replace it with a new one"
 
@@ -61,8 +61,16 @@ class Trace:
     #: Whether later steps will repeat the calls without the Python that made them.
     replayed = False
 
-    def __init__(self, runner: Runner, on_read: OnRead = "cut", *, promised: bool = False) -> None:
-        self._runner, self._on_read = runner, on_read
+    def __init__(
+        self,
+        runner: Runner,
+        on_read: OnRead = "cut",
+        *,
+        promised: bool = False,
+        layouts: Mapping[Spec, Layout] | None = None,
+    ) -> None:
+        """`layouts` are those in which plans have wanted their large inputs."""
+        self._runner, self._on_read, self._layouts = runner, on_read, layouts or {}
         #: Whether the Python is known to keep away from the arrays and the state that ops use.
         self.promised = promised
         self.first_serial = next(serial_numbers)
@@ -103,6 +111,8 @@ class Trace:
 
     def call(self, op: Op, inputs: Sequence[Array | None], specs: Sequence[Spec]) -> list[Array]:
         numbers = self._append(op, tuple(map(self._value, inputs)), specs)
+        if len(numbers) == 1:  # The usual case, for which a comprehension is slow.
+            return [Array(self._placeholder(numbers[0], self._placeholders))]
         return [Array(self._placeholder(number, self._placeholders)) for number in numbers]
 
     def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
@@ -169,8 +179,10 @@ class Trace:
         self._counters.append((owner, name, getattr(owner, name)))
 
     def frozen(self, array: Array) -> Array:
-        """An array on lent memory as it is now."""
-        return Array(self._stable(array.storage), array.shape)
+        """An array on lent memory, as the call that has just taken it will see it."""
+        storage = array.storage
+        copy = None if storage.pending is self else self._snapshots.get(storage)
+        return Array(copy or self._stable(storage), array.shape)
 
     def expendable(self, array: Array) -> Array:
         """A twin of a placeholder that does not make its value a result. See `Leftovers`."""
@@ -222,7 +234,7 @@ class Trace:
             if storage.pending is not None and storage.pending is not self:
                 storage.pending.settle()
             number = self._sources[storage] = len(self._specs)
-            self._specs.append(_spec(storage.shape, storage.dtype))
+            self._specs.append(storage.spec)
             self._volatile.add(number)
         return number
 
@@ -238,8 +250,7 @@ class Trace:
 
     def _filled(self, storage: Storage) -> int:
         value = self._value(Array.scalar(self._fills.pop(storage), storage.dtype))
-        spec = Spec(storage.shape, storage.dtype)
-        (storage.number,) = self._append(Broadcast(storage.shape), [value], [spec])
+        (storage.number,) = self._append(Broadcast(storage.shape), [value], [storage.spec])
         return storage.number
 
     def _is_shared(self, storage: Storage, *, writing: bool = False) -> bool:
@@ -255,8 +266,17 @@ class Trace:
             return storage
         values, copy = storage.home(), self._snapshots.get(storage)
         if copy is None or not _same_bits(copy.home(), values):
-            copy = Storage(storage.shape, storage.dtype, values.copy("K"))
+            copy = Storage(storage.shape, storage.dtype, self._copy_of(values))
             self._snapshots[storage] = copy
+        return copy
+
+    def _copy_of(self, values: Buffer) -> Buffer:
+        """In the layout that lets a plan read it where it lies, so a batch is copied only once."""
+        layout = self._layouts.get(Spec(values.shape, values.dtype))
+        if layout is None:
+            return values.copy("K")
+        copy = allocate(values.shape, values.dtype, layout)
+        copy_into(copy, values)
         return copy
 
     # Writes.
@@ -264,7 +284,7 @@ class Trace:
     def _rebind(self, op: Op, inputs: Sequence[Array | None], storage: Storage) -> None:
         """Only the last such value is stored, so a gradient that is used and zeroed never is."""
         numbers = list(map(self._value, inputs))
-        number, spec = numbers[0], _spec(storage.shape, storage.dtype)
+        number, spec = numbers[0], storage.spec
         if type(op) is not Copy or self._specs[number] != spec or number in self._volatile:
             (number,) = self._append(op, numbers, [spec])
         self._bind(storage, number)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,26 +11,8 @@ from lamella.core.devices import CPU, DLPACK_CPU, Context, gpu, on_host
 from lamella.core.dtypes import Buffer, DType, Shape, as_dtype, as_numbers, float_dtype_for
 from lamella.core.errors import ArgumentTypeError, ShapeError
 from lamella.core.recording import active_recorder
+from lamella.core.storage import Spec as Spec
 from lamella.core.storage import Storage
-
-
-class Spec(NamedTuple):
-    """All that a shape rule knows of an array."""
-
-    shape: Shape
-    dtype: DType
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-
-# Three times as fast as a named tuple's own constructor, which is written in Python.
-_new_tuple: Any = tuple.__new__
 
 
 def _on_values(name: str) -> Callable[..., Any]:
@@ -54,8 +36,10 @@ class Array:
 
     def __init__(self, storage: Storage, shape: Shape | None = None) -> None:
         self.storage = storage
-        self.shape = shape = storage.shape if shape is None else shape
-        self.spec: Spec = _new_tuple(Spec, (shape, storage.dtype))
+        if shape is None or shape == storage.shape:
+            self.shape, self.spec = storage.shape, storage.spec
+        else:
+            self.shape, self.spec = shape, Spec(shape, storage.dtype)
 
     @classmethod
     def zeros(cls, shape: Shape, dtype: DType) -> "Array":

@@ -1,10 +1,11 @@
 """The elements behind an array: one home buffer, converted mirrors of it, and a version."""
 
 import itertools
+import math
 import sys
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,21 @@ from lamella.core.recording import running_trace
 
 #: Tells which of two storages is the older, and is never used again as an address may be.
 serial_numbers = itertools.count()
+
+
+class Spec(NamedTuple):
+    """All that a shape rule knows of an array."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
 
 @dataclass(slots=True)
@@ -63,6 +79,7 @@ class Storage:
     ) -> None:
         self.shape = shape
         self.dtype = dtype
+        self.spec = tuple.__new__(Spec, (shape, dtype))  # Spec(...) takes three times as long.
         self.lent = lent
         self.serial = next(serial_numbers)
         #: Notified of a write, and when its memory is lent or moved.

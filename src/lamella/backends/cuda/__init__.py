@@ -19,6 +19,7 @@ from lamella.backends.cuda import (
     recurrent,
     reduce,
     sample_norm,
+    scan,
     softmax,
     transform,
     update,

@@ -102,7 +102,8 @@ class ReductionOf final : public Reduction {
     return both(count ? both(even, load(from)) : even, odd);
   }
 
-  static Vec of_halves(const float* from, Index count, Index step) {
+  // The compiler would unroll this recursion, and take a minute over it.
+  __attribute__((noinline)) static Vec of_halves(const float* from, Index count, Index step) {
     const Index half = count / 2;
     return both(of_vectors(from, half, step), of_vectors(from + half * step, count - half, step));
   }

@@ -129,3 +129,11 @@ def test_relu_keeps_nan_and_is_flat_at_zero(isa):
     y = ops.relu(x)
     assert_equal(y, [0, 0, 0, 2, np.inf, np.nan])
     assert_equal(lm.grad(y, x)[:5], [0, 0, 0, 1, 1])
+
+
+def test_the_deviation_of_equal_values_has_slopes_of_zero():
+    x = lm.Variable(np.float32([[2, 2], [1, 3]]), requires_grad=True)
+    slope = lm.grad(x.std(1).sum(), x, create_graph=True)
+    assert slope.tolist() == [[0, 0], [-0.5, 0.5]]
+    assert not lm.grad(slope[:, 0].sum(), x).any()
+    assert lm.gradcheck(lambda x: x.std(0), np.array([1.0, 2.0, 4.0]), order=3)

@@ -133,17 +133,50 @@ INTEGER_EXPRESSIONS = """
 """
 
 
-@pytest.mark.parametrize("dtype", [np.int64, np.int32, np.int8, np.uint8])
-def test_integers_stay_integers_as_in_numpy(dtype, isa):
+@pytest.mark.parametrize("dtype", [np.int64, np.int32, np.int8, np.uint8, np.int16, np.uint32])
+def test_integers_stay_integers_and_narrow_ones_never_wrap_round(dtype, isa):
     i, j = np.array([-128, -7, 0, 5, 90, 127]).astype(dtype), np.array([[-3], [-1], [0], [4]])
-    arrays = {"i": i, "j": j.astype(dtype)}
-    variables = {name: lm.Variable(x, dtype=dtype) for name, x in arrays.items()}
+    variables = {"i": lm.Variable(i, dtype=dtype), "j": lm.Variable(j.astype(dtype), dtype=dtype)}
+    wide = np.int32 if dtype is np.int32 else np.int64
+    arrays = {name: x.numpy().astype(wide) for name, x in variables.items()}
     for text in INTEGER_EXPRESSIONS.strip().replace("\n", ";").split(";"):
         with np.errstate(all="ignore"):
             wanted = eval(text.strip(), {"np": np, **arrays})
         found = eval(text.strip(), {"np": np, **variables})
-        assert found.dtype == (np.int64 if wanted.dtype == np.uint64 else wanted.dtype), text
+        assert found.dtype in (wanted.dtype, dtype if dtype is not wide else wanted.dtype), text
         assert found.numpy().tolist() == wanted.tolist(), text
+
+
+def test_masks_combine_with_arrays_on_either_side_within_one_plan():
+    causal, real = np.tri(3, dtype=bool), np.array([True, True, False])
+
+    def combine(m):
+        return causal & m, causal | m, causal ^ m, m ^ causal, True & m, False | m
+
+    compiled, mask = lm.compile(combine), lm.Variable(real, dtype=bool)
+    for results in (combine(mask), compiled(mask)):
+        assert [x.tolist() for x in results] == [x.tolist() for x in combine(real)]
+        assert all(isinstance(x, lm.Variable) and x.dtype == bool for x in results)
+    assert compiled.explain(mask).endswith("in 1 plan")
+
+
+def test_integers_combine_bit_by_bit():
+    def combine(flags):
+        return flags & 4, 1 | flags, flags ^ flags[::-1], np.array([2, 2, 2]) & flags
+
+    flags = np.array([1, 6, -3])
+    for function in (combine, lm.compile(combine)):
+        found = function(lm.Variable(flags, dtype=int))
+        assert [x.tolist() for x in found] == [x.tolist() for x in combine(flags)]
+
+
+def test_an_integer_scalar_stands_for_an_int():
+    x = lm.Variable([1.0, 2.0, 9.0, 3.0])
+    assert "abcd"[x.argmax()] == "c"
+    assert_equal(lm.compile(lambda x: x[: x.argmax()])(x), [1, 2])
+    for other in (x.max(), x.argmax(keepdims=True), x.max() > 0):
+        with pytest.raises(TypeError, match="only an integer scalar"):
+            range(other)
 
 
 def test_a_computed_index():

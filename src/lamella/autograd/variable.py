@@ -59,6 +59,10 @@ def _operator(op: Pointwise, *, reflected: bool = False) -> Callable[["Variable"
     return method
 
 
+def _bitwise(ufunc: np.ufunc) -> Callable[["Variable", Any], "Variable"]:
+    return lambda self, other: _combined(ufunc, self, other)
+
+
 class Variable:
     """A shape with two regions, `data` and `grad`, and a way back to what it was computed from.
 
@@ -314,6 +318,13 @@ class Variable:
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise ArgumentTypeError(
+                f"only an integer scalar stands for an int, got {self.dtype} of shape {self.shape}"
+            )
+        return int(self)
+
     def __bool__(self) -> bool:
         return bool(self.item())
 
@@ -387,8 +398,9 @@ class Variable:
     __le__ = _operator(each.Compare(np.less_equal))
     __gt__ = _operator(each.Compare(np.greater))
     __ge__ = _operator(each.Compare(np.greater_equal))
-    __and__ = _operator(each.Compare(np.logical_and))
-    __or__ = _operator(each.Compare(np.logical_or))
+    __and__ = __rand__ = _bitwise(np.bitwise_and)
+    __or__ = __ror__ = _bitwise(np.bitwise_or)
+    __xor__ = __rxor__ = _bitwise(np.bitwise_xor)
 
     def __pow__(self, other: Any) -> "Variable":
         if type(other) is int and other > 0 and self.dtype.kind in "iu":
@@ -446,6 +458,8 @@ class Variable:
                 return matmul(*inputs)
             if ufunc is np.power and inputs[0] is self:
                 return self ** inputs[1]
+            if ufunc in _LOGICAL:
+                return _combined(ufunc, *inputs)
             if (op := op_for(ufunc)) is not None:
                 return elementwise(op, *inputs)
         if any(isinstance(target, Variable) for target in options.get("out", ())):
@@ -519,8 +533,8 @@ class Variable:
     def std(
         self, axis: Axes = None, keepdims: bool = False, *, ddof: int = 0, **unset: None
     ) -> "Variable":
-        """The square root of `var`."""
-        return apply(each.Sqrt(), self.var(axis, keepdims, ddof=ddof, **unset))
+        """The square root of `var`. Where all values are equal, its slope is 0."""
+        return apply(each.NormRoot(), self.var(axis, keepdims, ddof=ddof, **unset))
 
     def max(self, axis: Axes = None, keepdims: bool = False, **unset: None) -> "Variable":
         """The largest values. Ties share the gradient equally."""
@@ -686,6 +700,11 @@ _FIXED_POWERS: dict[float, Op] = {
     **{exponent: each.WholePower(exponent) for exponent in (-2, -1, 1, 2, 3, 4)},
 }
 
+_LOGICAL: dict[np.ufunc, Pointwise] = {
+    np.bitwise_and: each.Compare(np.logical_and),
+    np.bitwise_or: each.Compare(np.logical_or),
+    np.bitwise_xor: each.Compare(np.logical_xor),
+}
 
 # Where NumPy's sum, mean and their kin make an array of a list.
 _REDUCING = ("_wrapreduction", "_mean", "_var", "average")
@@ -862,6 +881,15 @@ def _least(dtype: DType) -> int:
 
 def elementwise(op: Pointwise, *values: Any) -> Variable:
     return apply(op, *operands(*values, integers=op.keeps_integers))
+
+
+def _combined(ufunc: np.ufunc, a: Any, b: Any) -> Variable:
+    """`&`, `|` or `^`: logical on masks, and on two integers bit by bit, which NumPy computes."""
+    pair = operands(a, b, integers=True)
+    if all(x.dtype.kind in "iu" for x in pair):
+        bits = np.asarray(ufunc(*map(np.asarray, pair)))
+        return Variable(bits, dtype=bits.dtype)
+    return apply(_LOGICAL[ufunc], *pair)
 
 
 def matmul(a: Any, b: Any) -> Variable:

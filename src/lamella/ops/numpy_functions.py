@@ -20,6 +20,7 @@ from lamella.ops import arrays
 from lamella.ops.einsums import einsum
 from lamella.ops.indexing import roll, take_along_axis
 from lamella.ops.scans import cumsum
+from lamella.primitives.elementwise import NormRoot
 from lamella.primitives.movement import Concat
 from lamella.primitives.reduce import Broadcast
 
@@ -440,9 +441,10 @@ def _norm(x: Variable, ord: Any = None, axis: Any = None, keepdims: bool = False
 
 
 def _root(total: Variable, degree: float) -> Variable:
+    if degree == 2:
+        return apply(NormRoot(), total)
     zero = total == 0
-    safe = arrays.where(zero, 1, total)
-    return arrays.where(zero, 0, arrays.sqrt(safe) if degree == 2 else safe ** (1 / degree))
+    return arrays.where(zero, 0, arrays.where(zero, 1, total) ** (1 / degree))
 
 
 FUNCTIONS.update(

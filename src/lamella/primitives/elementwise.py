@@ -1,23 +1,34 @@
 """Arithmetic, comparisons and selection."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from lamella.core.array import Array
-from lamella.core.dtypes import Buffer, common_type
+from lamella.core.dtypes import INT64, Buffer, common_type
 from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Outputs
 from lamella.primitives import expression as ex
 from lamella.primitives.derivative import defined, sign
 from lamella.primitives.expression import Term
-from lamella.primitives.pointwise import UFUNCS, AddNode, Pointwise
+from lamella.primitives.pointwise import UFUNCS, AddNode, Pointwise, RealFunction
 
 
 def like(array: Array, value: float) -> Array:
     """A constant that leaves the type of arithmetic on `array` as it is."""
     return Array.scalar(value, array.dtype)
+
+
+_OVERFLOWING = ("add", "subtract", "multiply", "negative", "absolute", "floor_divide")
+_NARROW = tuple(map(np.dtype, ("int8", "int16", "uint8", "uint16", "uint32")))
+
+
+def _widened(*terms: Term) -> Sequence[Term]:
+    """Pixels and counts come in narrow types, and `pixels - 128` must not wrap round."""
+    narrow = common_type(*(term.dtype for term in terms)) in _NARROW
+    return [term.astype(INT64) for term in terms] if narrow else terms
 
 
 class _Basic(Pointwise):
@@ -28,7 +39,7 @@ class _Basic(Pointwise):
         return int(getattr(np, self.ufunc).nin)
 
     def formula(self, *terms: Term) -> Term:
-        return ex.applied(self.ufunc, *terms)
+        return ex.applied(self.ufunc, *(_widened(*terms) if self.ufunc in _OVERFLOWING else terms))
 
     def compute(self, out: Outputs, *inputs: Buffer) -> None:
         ex.MEANINGS[self.ufunc](*inputs, out=out[0], dtype=out[0].dtype, casting="unsafe")
@@ -125,6 +136,18 @@ class Sqrt(_Basic):
     ufunc = "sqrt"
 
 
+class NormRoot(RealFunction):
+    """The root of a sum of squares. Its slope at 0 is 0, so that the chain rule gives no NaN."""
+
+    onnx = "Sqrt"
+
+    def formula(self, x: Term) -> Term:
+        return ex.applied("sqrt", x)
+
+    def derivative(self, x: Term, y: Term) -> Term:
+        return ex.where(y == 0, 0.0, 0.5 / ex.where(y == 0, 1.0, y))
+
+
 class Sin(_Basic):
     ufunc = "sin"
 
@@ -156,7 +179,7 @@ class WholePower(Pointwise):
                 return change
             return change * (self.exponent * WholePower(self.exponent - 1)(x))
 
-        x = x.astype(common_type(x.dtype))
+        (x,) = _widened(x.astype(common_type(x.dtype)))
         return defined(_power(x if self.exponent > 0 else 1 / x, abs(self.exponent)), [x], changed)
 
     def in_onnx(self, node: AddNode, *inputs: str) -> str:
@@ -191,6 +214,8 @@ class Compare(Pointwise):
                 return b < a
             case np.greater_equal:
                 return b <= a
+            case np.logical_xor:
+                return ~a != ~b
             case np.isnan:
                 return a != b
         return ex.applied(self.test.__name__, *terms)
@@ -203,7 +228,7 @@ UFUNCS.update(
     (test.__name__, partial(Compare, test))
     for test in (
         *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
-        *(np.logical_and, np.logical_or, np.logical_not),
+        *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
     )
 )
 

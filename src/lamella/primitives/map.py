@@ -121,4 +121,6 @@ def as_map(op: Op, specs: Sequence[Spec]) -> Map | None:
         kind = "sum" if isinstance(op, Sum) else "max" if op.largest else "min"
         return Map(_cast(specs[0].dtype, op.infer(*specs)[0].dtype), (Reduction(kind, op.axes),))
     expression = expression_of(op, tuple([spec.dtype for spec in specs]))
-    return expression and Map(expression, shape=op.shape if isinstance(op, Broadcast) else ())
+    if expression is None:
+        return None
+    return Map(expression, shape=op.shape if isinstance(op, Broadcast) else ())

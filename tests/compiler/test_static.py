@@ -3,6 +3,7 @@
 import copy
 from collections import OrderedDict, defaultdict, namedtuple
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +12,7 @@ from compiled import X, Y, agree, net, step_of, weight
 
 import lamella as lm
 from lamella import nn, ops
-from lamella.core.errors import StateError
+from lamella.core.errors import RecordingError, StateError
 
 Pair = namedtuple("Pair", "x y")
 
@@ -239,5 +240,39 @@ def test_copies_and_lazy_constants_of_a_weight_follow_it(aside):
         for row in X:
             w.assign(row)
             yield function()
+
+    agree(program, static=True)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: [a.assign(a + 1), b * 2],
+        lambda a, b: [a.assign(0), b * 2],
+        lambda a, b: [a.assign(a + 1), b.assign(a * 2)],
+    ],
+)
+def test_a_write_is_not_missed_by_a_variable_on_the_same_memory(function):
+    def program(wrap, columns):
+        memory = X.copy()
+        a, b = (lm.Variable(memory[:, column]) for column in columns)
+        wrapped = wrap(lambda: [x for x in function(a, b) if x is not None])
+        for _ in range(3):
+            yield wrapped(), memory
+
+    agree(partial(program, columns=(0, 1)), static=True)
+    agree(partial(program, columns=(0, 0)))
+    with pytest.raises(RecordingError, match="shares its memory"):
+        agree(partial(program, columns=(0, 0)), static=True)
+
+
+def test_a_variable_that_is_only_written_shares_memory_with_one_that_is_read():
+    def program(wrap):
+        memory = np.arange(300 * 300, dtype="float32").reshape(300, 300)
+        a, b = lm.Variable(memory), lm.Variable(memory.T)
+        function = wrap(lambda x: a.assign(x + b))
+        for _ in range(3):
+            function(np.ones_like(memory))
+            yield memory
 
     agree(program, static=True)

@@ -92,6 +92,8 @@ class Trace:
         #: The older arrays that it overwrites: whether each was zeroed, and on whose behalf.
         self._writes: dict[Storage, tuple[bool, Origin]] = {}
         self._fills: dict[Storage, float] = {}
+        #: The lent arrays whose new values are stored only at the segment's end.
+        self._unstored: set[Storage] = set()
         self._snapshots: dict[Storage, Storage] = {}
         self._counters: list[tuple[object, str, Any]] = []
         self._exposed = False
@@ -110,12 +112,15 @@ class Trace:
     # What the executor and the arrays tell a recorder.
 
     def call(self, op: Op, inputs: Sequence[Array | None], specs: Sequence[Spec]) -> list[Array]:
+        if self._unstored:
+            self._refuse_overlap(inputs)
         numbers = self._append(op, tuple(map(self._value, inputs)), specs)
         if len(numbers) == 1:  # The usual case, for which a comprehension is slow.
             return [Array(self._placeholder(numbers[0], self._placeholders))]
         return [Array(self._placeholder(number, self._placeholders)) for number in numbers]
 
     def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
+        self._refuse_overlap([*inputs, *outputs])
         storages = [array.storage for array in outputs]
         if type(op) in (Copy, Add):
             self._rebind(op, inputs, storages[0])
@@ -125,6 +130,7 @@ class Trace:
             self.settle()
 
     def assign(self, target: Array, source: Array) -> None:
+        self._refuse_overlap([target, source])
         if source.shape != target.shape:
             source = self.call(
                 Broadcast(target.shape), [source], [Spec(target.shape, source.dtype)]
@@ -133,7 +139,9 @@ class Trace:
         self.end_of_updates()
 
     def fill(self, storage: Storage, value: float) -> None:
+        self._refuse_overlap([Array(storage)])
         self._bind(storage, _FILLED)
+        self._put_off(storage)
         self._fills[storage], storage.zeroed = value, value == 0
         self.end_of_updates()
 
@@ -288,6 +296,20 @@ class Trace:
         if type(op) is not Copy or self._specs[number] != spec or number in self._volatile:
             (number,) = self._append(op, numbers, [spec])
         self._bind(storage, number)
+        self._put_off(storage)
+
+    def _put_off(self, storage: Storage) -> None:
+        if storage.lent and not self._exposed:
+            self._unstored.add(storage)
+
+    def _refuse_overlap(self, arrays: Sequence[Array | None]) -> None:
+        """Another array on the same memory would not see a write that was put off."""
+        storages = [array.storage for array in arrays if array and array.storage.lent]
+        if any(x is not y and x.overlaps(y) for x in storages for y in self._unstored):
+            raise RecordingError(
+                "cannot write to a Variable and then use another that shares its memory; give "
+                "each an array of its own, or compile without static=True"
+            )
 
     def _overwrite(self, op: Op, inputs: Sequence[Array | None], storages: list[Storage]) -> None:
         for storage in storages:

@@ -139,6 +139,11 @@ class Storage:
             self.lent, self._mirrors = False, {}
         return not self.lent
 
+    def overlaps(self, other: "Storage") -> bool:
+        """Whether both are lent, and their homes share memory. It reads no element."""
+        known = self.lent and other.lent and self._home is not None and other._home is not None
+        return known and np.shares_memory(self._home, other._home)
+
     def count_references(self) -> tuple[int, int] | None:
         """To the home, and to the array that owns its memory, which every other view holds too."""
         if self._home is None or type(self._home.base) is not np.ndarray:

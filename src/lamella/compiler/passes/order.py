@@ -46,7 +46,7 @@ def schedule(program: Program, *, early_updates: bool = False) -> Program:
 
 def shares_memory(program: Program) -> bool:
     """Whether two outside arrays wrap the same NumPy memory, which `schedule` cannot see."""
-    storages = {value.storage for value in program.consumers()}
+    storages = {value.storage for value in (*program.consumers(), *program.producers())}
     lent = [storage for storage in storages if storage is not None and storage.lent]
     homes = [storage.home() for storage in lent if not storage.exports_from_gpu]
     if len(lent) - len(homes) > 1:

@@ -12,16 +12,21 @@ ROOT_PREFIX ?= $(VENV)/root
 
 # The tests that reach native code, and need nothing but pytest and hypothesis.
 KERNEL_TESTS := tests/backends tests/compiler/test_plan.py
+# Each of these keeps every core busy by itself.
+RANK_TESTS := tests/parallel/test_ranks.py
 
-.PHONY: run test test-pytorch test-root test-huge test-install test-oldest test-asan test-tsan \
-	test-neon gpu docs fuzz lint format compare bench bench-loading bench-streaming bench-ranks \
+.PHONY: run test test-pytorch test-ranks test-root test-huge test-install test-oldest test-asan \
+	test-tsan test-neon gpu docs fuzz lint format compare bench bench-loading bench-streaming bench-ranks \
 	install clean
 
 run: install
 	$(BIN)/lamella train demo
 
 test: install $(VENV)/.has-test
-	$(BIN)/pytest -q -n 2 --ignore=tests/pytorch --ignore=tests/root $(ARGS)
+	$(BIN)/pytest -q -n 2 --ignore=tests/pytorch --ignore=tests/root --ignore=$(RANK_TESTS) $(ARGS)
+
+test-ranks: install $(VENV)/.has-test
+	$(BIN)/pytest -q $(RANK_TESTS) $(ARGS)
 
 test-pytorch: install $(VENV)/.has-test $(VENV)/.has-pytorch
 	$(BIN)/pytest -q tests/pytorch $(ARGS)

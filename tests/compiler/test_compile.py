@@ -638,3 +638,17 @@ def test_a_large_batch_is_copied_in_the_layout_of_its_plan_and_may_then_change()
         expected = model.predict(x), model.predict(x + 1)
         np.testing.assert_allclose([y.numpy() for y in function()], expected, atol=1e-5)
     assert list(function.planner.input_layouts.values()) == [(0, 2, 3, 1)]
+
+
+def test_a_bad_index_in_an_unused_value_is_refused_with_a_plan_and_without():
+    w = weight(4)
+
+    @lm.compile
+    def function(x, index):
+        (x * w)[index]
+        return w * 2
+
+    for rows in range(1, 9):
+        with pytest.raises(IndexingError, match="70"):
+            function(np.ones((rows, 4)), np.array([70]))
+    assert len(function.planner.plans) == 4

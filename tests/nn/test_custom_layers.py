@@ -362,3 +362,12 @@ def test_a_users_own_error_is_left_as_it_is():
     with pytest.raises(TypeError) as raised:
         Faulty()(X)
     assert not isinstance(raised.value, lm.LamellaError)
+
+
+def test_a_layer_may_have_a_label_and_facts_of_its_own():
+    layer = Scale()
+    layer._label = layer._facts = "mine"
+    layer(X)
+    assert "gain" in layer.summary()
+    with pytest.raises(lm.LamellaError, match="layer Scale"):
+        layer(X[:, :2])

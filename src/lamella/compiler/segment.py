@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from lamella.compiler.passes.order import checks_values
 from lamella.compiler.program import Call, Program, Value
 from lamella.core.array import Array, Spec
 from lamella.core.execute import call_all, update
@@ -82,11 +83,12 @@ def _cast_on_loading(program: Program) -> Program:
 
 
 def needed(entries: Sequence[Entry], results: Iterable[int]) -> list[Entry]:
-    """Those that write, and those that they or the results come from."""
+    """Those that write or check, and those that they or the results come from."""
     wanted: set[int | None] = set(results)
     kept = []
     for entry in reversed(entries):
-        if entry.homes or entry.op.has_effects or not wanted.isdisjoint(entry.outputs):
+        must_run = entry.homes or entry.op.has_effects or checks_values(entry.op, entry.origin)
+        if must_run or not wanted.isdisjoint(entry.outputs):
             wanted.update(entry.inputs)
             kept.append(entry)
     return kept[::-1]

@@ -360,9 +360,9 @@ class Layer(metaclass=Constructed):
 
     def naming_errors(self, name: str | None) -> AbstractContextManager[None]:
         """Puts the layer's name in front of the message of an error from within."""
-        return _NamingErrors(self._label, name)
+        return _NamingErrors(self._label_in_errors, name)
 
-    def _label(self, name: str | None) -> str:
+    def _label_in_errors(self, name: str | None) -> str:
         return f"layer {name!r} ({type(self).__name__})" if name else self._unnamed_label()
 
     def _unnamed_label(self) -> str:
@@ -751,13 +751,18 @@ class Layer(metaclass=Constructed):
 
     def summary(self) -> str:
         """What the layer is: its settings, shapes, geometry and weights."""
-        lines = [repr(self), *(f"  {name}: {value}" for name, value in self._facts().items())]
+        lines = [
+            repr(self),
+            *(f"  {name}: {value}" for name, value in self._summary_facts().items()),
+        ]
         return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
-        return html_table(repr(self), (), [(key, str(fact)) for key, fact in self._facts().items()])
+        return html_table(
+            repr(self), (), [(key, str(fact)) for key, fact in self._summary_facts().items()]
+        )
 
-    def _facts(self) -> dict[str, object]:
+    def _summary_facts(self) -> dict[str, object]:
         facts: dict[str, object] = {"name": self.name} if self.name else {}
         if self.input_shapes is not None:
             facts["input"] = ", ".join(map(str, self.input_shapes))

@@ -9,6 +9,8 @@ import numpy as np
 
 from lamella.compiler.program import Call, Program, Value, upstream
 from lamella.compiler.views import VIEWS
+from lamella.core.op import Op
+from lamella.core.recording import Origin
 from lamella.primitives.guard import Check
 from lamella.primitives.movement import Reshape
 
@@ -16,7 +18,7 @@ from lamella.primitives.movement import Reshape
 def prune(program: Program) -> Program:
     """Drops the calls whose outputs nobody needs."""
     kept = [call for call in program.calls if call.writes_state or call.op.has_effects]
-    kept += filter(_checks_values, program.calls)
+    kept += [call for call in program.calls if checks_values(call.op, call.origin)]
     wanted = [*program.results, *(value for call in kept for value in call.reads)]
     needed = upstream(wanted, program.producers()).union(kept)
     return replace(program, calls=[call for call in program.calls if call in needed])
@@ -71,7 +73,7 @@ def prerequisites(program: Program) -> dict[Call, set[Call]]:
     checks: set[Call] = set()
     for call in program.calls:
         earlier.add(call)
-        if _checks_values(call):
+        if checks_values(call.op, call.origin):
             checks.add(call)
         for value in call.outputs:
             if value.storage is None:
@@ -85,9 +87,9 @@ def prerequisites(program: Program) -> dict[Call, set[Call]]:
     return waits
 
 
-def _checks_values(call: Call) -> bool:
+def checks_values(op: Op, origin: Origin) -> bool:
     """A gradient's indices have been checked by the forward pass."""
-    return call.op.can_refuse and call.origin.phase != "backward"
+    return op.can_refuse and origin.phase != "backward"
 
 
 def _readers(value: Value, consumers: dict[Value, list[Call]], earlier: set[Call]) -> set[Call]:

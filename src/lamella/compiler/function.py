@@ -70,10 +70,12 @@ class Compiled(Generic[_P, _R]):
         """As a method, it has plans of its own for each instance."""
         if instance is None:
             return self
-        bound: Any = Compiled(types.MethodType(self._function, instance), self._static)
-        if hasattr(instance, "__dict__"):
-            return vars(instance).setdefault(f"_compiled {self._function.__qualname__}", bound)
-        return types.MethodType(self, instance)
+        if not hasattr(instance, "__dict__"):
+            return types.MethodType(self, instance)
+        own, name = vars(instance), f"_compiled {self._function.__qualname__}"
+        if name not in own:
+            own.setdefault(name, Compiled(types.MethodType(self._function, instance), self._static))
+        return own[name]
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A copy has no plans yet. A decorated function is pickled by its name."""

@@ -181,7 +181,7 @@ class Learner(Trace):
             self._planner,
             binding,
             [arguments.get(storage, storage.home) for storage in given],
-            [(Spec(x.shape, x.dtype), source, places.get(x)) for x, source in self._feeds.items()],
+            [(x.spec, source, places.get(x)) for x, source in self._feeds.items()],
             [(slot, storage) for storage, slot in slots.items() if storage not in made],
             [(storage, value) for storage, value in outcome.fills if not self._is_new(storage)],
             Template(result, made),

@@ -39,7 +39,7 @@ class Recorder:
         self._views: dict[tuple[Value, tuple[int, ...]], Value] = {}
 
     def define(self, array: Array, storage: Storage | None = None) -> Value:
-        value = self._values[array.storage] = Value(Spec(array.storage.shape, array.dtype), storage)
+        value = self._values[array.storage] = Value(array.storage.spec, storage)
         return value
 
     def value(self, array: Array) -> Value:
@@ -54,18 +54,12 @@ class Recorder:
         return self._views[whole, array.shape]
 
     def call(self, op: Op, inputs: Sequence[Array | None], specs: Sequence[Spec]) -> list[Array]:
-        read, outputs = (
-            [None if x is None else self.value(x) for x in inputs],
-            [Array.zeros(*x) for x in specs],
-        )
-        written = [self.define(array) for array in outputs]
-        self.program.calls.append(Call(op, read, written, current_origin.get()))
+        outputs = [Array.zeros(*spec) for spec in specs]
+        self._append(op, inputs, outputs, overwriting=False)
         return outputs
 
     def update(self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> None:
-        read = [None if x is None else self.value(x) for x in inputs]
-        written = [self.define(array, self._outside(array)) for array in outputs]
-        self.program.calls.append(Call(op, read, written, current_origin.get()))
+        self._append(op, inputs, outputs, overwriting=True)
 
     def assign(self, target: Array, source: Array) -> None:
         whole = Array(target.storage)
@@ -94,6 +88,13 @@ class Recorder:
 
     def end(self) -> None:
         self.observe("watch a layer")
+
+    def _append(
+        self, op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array], *, overwriting: bool
+    ) -> None:
+        read = [None if x is None else self.value(x) for x in inputs]
+        written = [self.define(x, self._outside(x) if overwriting else None) for x in outputs]
+        self.program.calls.append(Call(op, read, written, current_origin.get()))
 
     def _outside(self, array: Array) -> Storage | None:
         """Its storage, unless the program made it."""

@@ -16,6 +16,7 @@ from lamella.backends.cuda import binding, session
 def installed(folder, count=1):
     """Gives a new GPU. The compiled kernels are kept in `folder`."""
     modules = {"cupy": cupy, "cudnn": cudnn, "nvmath.bindings.cublas": cublas}
+    modules["cuda.pathfinder"] = mock.Mock(["load_nvidia_dynamic_lib"])
     hidden = {name: sys.modules.get(name) for name in modules}
     sys.modules.update(modules)
     device.current = device.GPU(folder, count)

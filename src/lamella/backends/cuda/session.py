@@ -87,7 +87,10 @@ class Session:
         self.device = self.cupy.cuda.Device(self._chosen_device())
         self.cudnn = extras.require("cudnn", "cuda", "device='cuda'")
         self.cublas = extras.require("nvmath.bindings.cublas", "cuda", "device='cuda'")
+        finder = extras.require("cuda.pathfinder", "cuda", "device='cuda'")
         try:
+            # cuDNN's front end opens it by its bare name, which misses pip's copy.
+            finder.load_nvidia_dynamic_lib("cudart")
             self.device.use()
             self.cudnn_handle = self.cudnn.create_handle()
             self.cublas_handle = self.cublas.create()

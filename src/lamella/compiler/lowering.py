@@ -1,6 +1,6 @@
 """Chooses a device and a kernel for each call, a layout for each value, and the copies between."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -75,6 +75,8 @@ class Lowered:
     outside: dict[Storage, Layout | None] = field(default_factory=dict)
     #: The one device on which the plan reaches each of them: that of its first user.
     places: dict[Storage, str] = field(default_factory=dict)
+    #: Where each value lies.
+    tensors: dict[Value, Tensor] = field(default_factory=dict)
 
     @cached_property
     def uses_gpu(self) -> bool:
@@ -82,14 +84,21 @@ class Lowered:
         return any(tensor.block.device != CPU for tensor in (*tensors, *self.results))
 
 
-def lower(program: Program) -> Lowered:
-    return _Lowering(program).lowered
+def lower(
+    program: Program,
+    given: Mapping[Value, Tensor] | None = None,
+    layouts: Mapping[Value, Layout] | None = None,
+) -> Lowered:
+    """`given` values lie somewhere already, and stay as they are. `layouts` are wishes."""
+    return _Lowering(program, given or {}, layouts or {}).lowered
 
 
 class _Lowering:
-    def __init__(self, program: Program) -> None:
+    def __init__(
+        self, program: Program, given: Mapping[Value, Tensor], layouts: Mapping[Value, Layout]
+    ) -> None:
         self.lowered = Lowered()
-        self._tensors: dict[Value, Tensor] = {}
+        self._tensors = self.lowered.tensors
         self._converted: dict[tuple[Tensor, Layout | str], Tensor] = {}
         self._written = {value.storage for call in program.calls for value in call.outputs}
         self.lowered.inputs = [self._define(value) for value in program.inputs]
@@ -100,8 +109,9 @@ class _Lowering:
         # An input has to be copied in anyway, so its first reader chooses its layout. A small one
         # is rearranged faster within the replay.
         self._unsettled = {x for x in self.lowered.inputs if x.spec.nbytes >= LARGE_BYTES}
+        self._tensors.update(given)
         self._views = safe_views(program)
-        self._wanted = wanted_layouts(program)
+        self._wanted = wanted_layouts(program, layouts)
         for call in program.calls:
             self._lower(call)
         self.lowered.results = [self._tensor(value, CPU) for value in program.results]

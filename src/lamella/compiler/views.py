@@ -1,6 +1,7 @@
 """Reshapes, transposes and slices as views: where their elements lie, and when that is safe."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -88,9 +89,9 @@ def _memory(value: Value) -> object:
     return "lent" if value.storage is not None and value.storage.lent else value.storage
 
 
-def wanted_layouts(program: Program) -> dict[Value, Layout]:
+def wanted_layouts(program: Program, known: Mapping[Value, Layout]) -> dict[Value, Layout]:
     """For values that are only transposed and then reshaped, the layout that saves that a copy."""
-    wanted: dict[Value, Layout] = {}
+    wanted = dict(known)
     consumers = program.consumers()
     for call in reversed(program.calls):
         if isinstance(call.op, Transpose) and consumers[call.reads[0]] == [call]:

@@ -8,12 +8,14 @@ of that key and an element's logical index, whatever the layout, thread count or
 import itertools
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
+from lamella.core.scoped import Scope
 
 _MASK = 2**64 - 1
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
@@ -30,12 +32,13 @@ def _mix(value: int) -> int:
 
 
 class _Keys:
-    def __init__(self) -> None:
+    def __init__(self, start: int) -> None:
         self.seed: int | None = None
-        self.base, self.counter = _mix(secrets.randbits(64)), itertools.count(1)
+        self.base, self.counter = _mix(start), itertools.count(1)
 
 
-_keys = _Keys()
+_keys = _Keys(secrets.randbits(64))
+_source = ContextVar("lamella_keys", default=_keys)
 
 
 def seed(value: int) -> None:
@@ -70,8 +73,14 @@ def keys_kept() -> Iterator[None]:
         _keys.counter = counter
 
 
+def keys_from(start: int) -> AbstractContextManager[None]:
+    """Within this block, in this thread, keys follow from this number instead of the seed."""
+    return Scope(_source, _Keys(start))
+
+
 def next_key() -> int:
-    return _mix((_keys.base + next(_keys.counter) * 0x9E3779B97F4A7C15) & _MASK)
+    keys = _source.get()
+    return _mix((keys.base + next(keys.counter) * 0x9E3779B97F4A7C15) & _MASK)
 
 
 def next_generator() -> np.random.Generator:

@@ -70,14 +70,17 @@ def refusal(word: str) -> Callable[[Wording], Wording]:
     return lambda wording: _WORDINGS.setdefault(word, wording)
 
 
+def worded(error: IndexError) -> Exception:
+    """The error for users, if this one is a kernel's `refusal`."""
+    word, _, numbers = str(error).partition(" ")
+    return _WORDINGS[word](*map(int, numbers.split())) if word in _WORDINGS else error
+
+
 def _checked(launch: Callable[..., None], *arguments: Any) -> None:
     try:
         launch(*arguments)
     except IndexError as error:
-        word, _, numbers = str(error).partition(" ")
-        if word not in _WORDINGS:
-            raise
-        raise _WORDINGS[word](*map(int, numbers.split())) from None
+        raise worded(error) from None
 
 
 class _CheckedRunner(runtime.Runner):

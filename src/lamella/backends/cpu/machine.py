@@ -1,6 +1,8 @@
 """Which instruction set and how many threads the kernels use."""
 
 import os
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from lamella.backends.cpu.cores import core_limits
@@ -8,6 +10,7 @@ from lamella.backends.cpu.runtime import MAX_THREADS, available_isas, make_kerne
 from lamella.core import checks
 from lamella.core.changes import SETTINGS
 from lamella.core.errors import ArgumentError
+from lamella.core.scoped import Scope
 
 ISA_VARIABLE = "LAMELLA_ISA"
 THREADS_VARIABLE = "LAMELLA_THREADS"
@@ -28,10 +31,18 @@ class _Choices:
     sharing = (1, 1)
 
 
+_override: ContextVar[Machine | None] = ContextVar("lamella_machine", default=None)
+
+
 def current() -> Machine:
     if _Choices.machine is None:
         _Choices.machine = Machine(_isa()[0], _threads()[0])
-    return _Choices.machine
+    return _override.get() or _Choices.machine
+
+
+def using_threads(count: int) -> AbstractContextManager[None]:
+    """Kernels that this thread chooses within the block are made for so many threads."""
+    return Scope(_override, Machine(current_isa(), min(count, MAX_THREADS)))
 
 
 def current_isa() -> str:

@@ -32,6 +32,12 @@ CALLS = {
     },
     **{name: [(inside(name), IMAGE)] for name in FUNCTIONS},
     "atan2": [(ops.atan2, TABLE, (3,))],
+    "attention": [
+        (
+            lambda q, k, v, bias: ops.attention(q, k, v, mask=[[1, 0, 1]], bias=bias, causal=True),
+            *((1, 2, 3, 2), (1, 1, 3, 2), (1, 1, 3, 1), (3, 3)),
+        )
+    ],
     "clip": [(lambda x: ops.clip(x, -0.5, 1), TABLE)],
     "cumsum": [(lambda x: ops.cumsum(x, 2), IMAGE), (ops.cumsum, TABLE)],
     "roll": [(lambda x: ops.roll(x, (1, -2), (1, 3)), IMAGE)],

@@ -87,6 +87,7 @@ OP_ARGUMENTS = {
     **dict.fromkeys(("concat", "stack"), ([TABLE, TABLE],)),
     **dict.fromkeys(("pad", "crop", "upsample", "group_norm", "prelu"), (IMAGE, 2)),
     "embedding": ([0, 1], TABLE),
+    "attention": (np.ones((2, 2, 3, 4), "float32"),) * 3,
     "einsum": ("ij,kj", TABLE, TABLE),
     **dict.fromkeys(("normal", "uniform"), ((2, 3),)),
     **dict.fromkeys(("roll", "top_k"), (TABLE, 2)),

@@ -13,7 +13,17 @@ from lamella.autograd import keys, time_axes
 from lamella.autograd.display import values_as_text
 from lamella.autograd.gradients import add_gradients
 from lamella.autograd.numpy_protocol import FUNCTIONS, on_variables
-from lamella.autograd.tape import Edge, Node, Result, grad_enabled, new_leaves, no_grad
+from lamella.autograd.tape import (
+    Edge,
+    Node,
+    Result,
+    Tracked,
+    call_on_tape,
+    grad_enabled,
+    new_leaves,
+    no_grad,
+    view_of,
+)
 from lamella.autograd.time_axes import TimeAxes
 from lamella.core import checks
 from lamella.core.array import Array
@@ -39,10 +49,11 @@ from lamella.core.errors import (
     ShapeError,
     StateError,
 )
-from lamella.core.execute import call_all
+from lamella.core.execute import call_all, call_handler
 from lamella.core.layout import element_strides, row_major
 from lamella.core.op import Copy, Op
 from lamella.core.recording import running_trace, unrecorded
+from lamella.core.scoped import Scope
 from lamella.primitives import elementwise as each
 from lamella.primitives.matmul import MatMul
 from lamella.primitives.movement import Reshape, Transpose
@@ -766,6 +777,28 @@ def apply(op: Op, *inputs: Variable | None) -> Variable:
 def apply_all(op: Op, *inputs: Variable | None) -> list[Variable]:
     arrays = [None if x is None else x._data or x.data for x in inputs]
     return taped(op, inputs, call_all(op, *arrays))
+
+
+def apply_expansion(op: Op, *inputs: Variable | None) -> Variable:
+    """As `apply`, but it is the calls of the op's expansion that run and go on the tape."""
+    taping = grad_enabled.get()
+    arrays = [
+        None
+        if x is None
+        else view_of(x.data, x.edge, x.shape)
+        if taping and x.edge is not None
+        else x.data
+        for x in inputs
+    ]
+    with Scope(call_handler, call_on_tape):
+        y = op.expand(*arrays)[0]
+    if isinstance(y, Tracked) and isinstance(y.edge, Result):
+        result = from_tape(y.plain, y.edge)
+    else:
+        result = Variable._of(y, None)
+    timed = [(n, x.shape, x.time_axes) for n, x in enumerate(inputs) if x is not None]
+    result.time_axes = time_axes.follow(op, timed, y.shape)
+    return result
 
 
 def taped(op: Op, inputs: Sequence[Variable | None], outputs: Sequence[Array]) -> list[Variable]:

@@ -35,7 +35,7 @@ def perform(op: Op, inputs: Sequence[Array | None]) -> list[Array]:
     specs = op.infer(*[None if array is None else array.spec for array in inputs])
     recorder = active_recorder.get()
     if recorder is None:
-        return [Array.owning(buffer) for buffer in _run(op, inputs, specs, _device_for(inputs))]
+        return [Array.owning(buffer) for buffer in _run(op, inputs, specs, device_for(inputs))]
     outputs: list[Array] = recorder.call(op, inputs, specs)
     return outputs
 
@@ -50,7 +50,7 @@ def update(op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array]) -> 
         return
     specs = [array.spec for array in outputs]
     # The first input is the news, such as a gradient. The state follows it to its device.
-    device = _device_for(inputs[:1])
+    device = device_for(inputs[:1])
     if timers_of_weights and (timers := timers_of_weights.get(outputs[0].storage)):
         with on_behalf_of(Origin(phase="update", timers=tuple(timers))), timed(timers, "update"):
             _run(op, inputs, specs, device, outputs)
@@ -90,7 +90,7 @@ def copy_into(target: Buffer, source: Buffer) -> None:
     run_all(select_kernel(request).bind([source], [target], None))
 
 
-def _device_for(inputs: Sequence[Array | None]) -> str:
+def device_for(inputs: Sequence[Array | None]) -> str:
     """The layer's device or, outside layers, the GPU if an input was computed there."""
     device = current_origin.get().device
     if device is not None:

@@ -37,6 +37,7 @@ from lamella.ops.arrays import (
     stack,
     where,
 )
+from lamella.ops.attentions import attention
 from lamella.ops.convolution import conv, conv_transpose, dense
 from lamella.ops.dropouts import dropout
 from lamella.ops.einsums import einsum
@@ -64,6 +65,7 @@ from lamella.ops.segments import segment_max, segment_mean, segment_sum
 __all__ = [
     "abs",
     "atan2",
+    "attention",
     "avg_pool",
     "batch_norm",
     "binary_cross_entropy",

@@ -1,0 +1,1 @@
+"""The layers of a model that came from PyTorch. Nothing here imports PyTorch."""

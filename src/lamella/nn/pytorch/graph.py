@@ -1,0 +1,264 @@
+"""The layer that computes what a PyTorch module did, and the one that picks among its results."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from lamella.autograd.tape import grad_mode
+from lamella.autograd.variable import Variable, converted
+from lamella.compiler.tracing import record
+from lamella.core import checks
+from lamella.core.array import Array, Spec
+from lamella.core.dtypes import Buffer, DType, Shape
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from lamella.core.recording import Origin
+from lamella.nn.layer import Layer
+from lamella.nn.masks import Masks
+from lamella.nn.mode import is_training
+from lamella.nn.pytorch import conditions
+from lamella.nn.pytorch.module import Members, TorchModule
+from lamella.nn.random_weights import note_as_chosen
+from lamella.nn.symbol import INPUT_DTYPES, InputType, SampleShape, Symbol
+
+if TYPE_CHECKING:
+    from lamella.nn.pytorch.programs import Program
+
+# No size of 1 can stand for others, since it broadcasts.
+_TRIAL_BATCH = 2
+_MOST_KNOWN_SHAPES = 64
+
+
+class TorchInput(NamedTuple):
+    name: str
+    dtype: str
+    shape: SampleShape
+    #: The shape of a sample of the example.
+    example: Shape
+
+
+class TorchGraph(TorchModule):
+    """The outermost module, with the calls of PyTorch's ATen ops that its `forward` made.
+
+    `lm.from_torch` makes it, and docs/reference/model-file.md describes its settings. With several
+    outputs it gives a tuple, from which each `TorchOutput` takes one.
+    """
+
+    input_count = None
+    lends_names = takes_any_time_axis = takes_cell_mask = True
+    needs_packed_steps = False
+    fixed_settings = ("inputs", "outputs", "weights", "constants", "programs", "recorded_in")
+    _not_members = (
+        *("_known_parameters", "change_notifier", "members", "_programs", "_constants"),
+        *("inputs", "outputs", "weights", "constants", "programs", "_known_shapes"),
+    )
+
+    def __init__(
+        self,
+        kind: str,
+        members: Members,
+        inputs: Sequence[Sequence[Any]],
+        outputs: Sequence[SampleShape],
+        weights: Sequence[str],
+        constants: Sequence[Buffer],
+        programs: Sequence[Any],
+        recorded_in: str = "float32",
+        *,
+        name: str | None = None,
+    ) -> None:
+        from lamella.nn.pytorch.programs import parsed  # It would slow every `import lamella`.
+
+        super().__init__(kind, members, name=name)
+        self.inputs = tuple(tuple(_checked_input(item)) for item in inputs)
+        self.outputs = tuple(map(_checked_shape, outputs))
+        self.weights, self.constants = tuple(weights), tuple(constants)
+        self.programs = tuple(programs)
+        self.recorded_in = checks.choice("recorded_in", recorded_in, ("float32", "float64"))
+        if not all(isinstance(self[path], Variable) for path in self.weights):
+            raise ArgumentTypeError("each of weights must be the name of a Variable")
+        if not all(isinstance(values, np.ndarray) for values in self.constants):
+            raise ArgumentTypeError("each of constants must be an array")
+        ranks = [len(item.shape) + 1 for item in self._inputs]
+        count = len(ranks) + len(self.weights) + len(self.constants)
+        self._programs = [parsed(item, ranks, count, len(self.outputs)) for item in self.programs]
+        if not (self.inputs and self.outputs and any(p.serves(False) for p in self._programs)):
+            raise ArgumentError("a TorchGraph needs inputs, outputs and a program for inference")
+        self._constants: dict[DType, list[Variable]] = {}
+        self._known_shapes: dict[tuple[SampleShape, ...], tuple[SampleShape, ...]] = {}
+
+    @property
+    def _inputs(self) -> list[TorchInput]:
+        return [TorchInput(*item) for item in self.inputs]
+
+    def build_once(self, shapes: Sequence[SampleShape]) -> None:
+        if not self.built:
+            super().build_once(shapes)
+            self._try_programs()
+            note_as_chosen(self)  # They may be pretrained, and so they tell runs apart.
+
+    def _try_programs(self) -> None:
+        """So that a damaged file fails as it is loaded."""
+        from lamella.nn.pytorch.trial import try_out
+
+        examples = [item.example for item in self._inputs]
+        for program in self._programs:
+            fitting = (n for n in (_TRIAL_BATCH, 1) if not program.unmet(_batches(n, examples)))
+            if (count := next(fitting, None)) is not None:
+                specs = self._specs(_batches(count, examples))
+                placeholders = [Variable(Array.zeros(*spec), dtype=spec.dtype) for spec in specs]
+                try_out(self, program, self._operands(placeholders), count)
+
+    # Running it.
+
+    def forward(self, *inputs: Any, training: bool | None = None, masks: Masks | None = None) -> Any:
+        if masks is not None:
+            raise ArgumentError(
+                "a module from PyTorch knows nothing of mask=; give its mask as an input, as you "
+                "did in PyTorch"
+            )
+        samples = tuple(x.shape[1:] for x in inputs)
+        self._check_samples(samples)
+        if len(inputs[0]):
+            results = self._results(inputs, is_training(training))
+        else:  # Few modules can do without samples: view(0, -1) has no answer.
+            shapes: Any = self._result_shapes(samples)
+            results = [Variable(shape=(0, *shape), dtype=self.dtype) for shape in shapes]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _results(self, inputs: Sequence[Variable], training: bool) -> list[Variable]:
+        from lamella.nn.pytorch.running import run
+
+        program = self._program_for([x.shape for x in inputs], training)
+        results = run(self, program, self._operands(inputs))
+        return [converted(y, self.dtype) if y.dtype.kind == "f" else y for y in results]
+
+    def _program_for(self, shapes: Sequence[Shape], training: bool) -> "Program":
+        candidates = [program for program in self._programs if program.serves(training)]
+        if not candidates:
+            raise StateError(f"{self!r} was recorded for inference alone")
+        for program in candidates:
+            if not program.unmet(shapes):
+                return program
+        names = [item.name for item in self._inputs]
+        given = ", ".join(f"{name} of shape {x}" for name, x in zip(names, shapes, strict=True))
+        raise ShapeError(
+            "what was recorded from PyTorch holds only if "
+            f"{conditions.as_text(candidates[0].unmet(shapes)[0], names)}, got {given}; if the "
+            "module takes these sizes, call from_torch with an example that has them"
+        )
+
+    def _operands(self, inputs: Sequence[Variable]) -> list[Variable]:
+        """The inputs of each program's graph."""
+        if self.dtype not in self._constants:
+            self._constants[self.dtype] = [
+                Variable(Array.owning(values.astype(dtype)), dtype=dtype)
+                for values in self.constants
+                for dtype in [np.dtype(self.in_own_type(values.dtype.name))]
+            ]
+        specs = self._specs([x.shape for x in inputs])
+        given = [converted(x, spec.dtype) for x, spec in zip(inputs, specs, strict=True)]
+        for slot, x in enumerate(given):
+            if x.time_axes:  # They mean nothing to PyTorch.
+                given[slot] = x.view()
+                given[slot].time_axes = ()
+        return [*given, *map(self.__getitem__, self.weights), *self._constants[self.dtype]]
+
+    def in_own_type(self, dtype: str) -> str:
+        """After `astype`, the layer's type takes the place of the one that the module had."""
+        return self.dtype.name if dtype == self.recorded_in else dtype
+
+    def _specs(self, shapes: Sequence[Shape]) -> list[Spec]:
+        pairs = zip(shapes, self._inputs, strict=True)
+        return [Spec(shape, np.dtype(self.in_own_type(item.dtype))) for shape, item in pairs]
+
+    def _origin_of_ops(self, name: str | None) -> Origin:
+        """Its modules go by their names in PyTorch, with nothing in front."""
+        return super()._origin_of_ops(None)
+
+    def watch(self, *, keep: bool = True) -> Any:
+        return Layer.watch(self, keep=keep)
+
+    # Its shapes.
+
+    def output_shape(self, *shapes: SampleShape) -> SampleShape:
+        return self._result_shapes(shapes)[0]
+
+    def result_type(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
+        shapes = self._result_shapes(tuple(parent.shape for parent in parents))
+        return InputType(shape, results=shapes if len(shapes) > 1 else ())
+
+    def output_kind(self, *parents: Symbol) -> None:
+        return None
+
+    def _check_samples(self, shapes: Sequence[SampleShape]) -> None:
+        if len(shapes) != len(self.inputs):
+            raise ArgumentError(f"it takes {len(self.inputs)} input(s), got {len(shapes)}")
+        for item, shape in zip(self._inputs, shapes, strict=True):
+            if not fits(shape, item.shape):
+                raise ShapeError(
+                    f"{item.name} wants samples of shape {item.shape}, got samples of shape {shape}"
+                )
+
+    def _result_shapes(self, shapes: tuple[Any, ...]) -> tuple[SampleShape, ...]:
+        self._check_samples(shapes)
+        if any(None in shape for shape in shapes) or not any(None in s for s in self.outputs):
+            return self.outputs
+        if shapes not in self._known_shapes:
+            if len(self._known_shapes) >= _MOST_KNOWN_SHAPES:
+                self._known_shapes.clear()
+
+            def infer(arrays: Sequence[Array]) -> list[Array]:
+                with grad_mode(False):
+                    return [y.data for y in self._results([*map(Variable, arrays)], False)]
+
+            results = record(infer, self._specs(_batches(_TRIAL_BATCH, shapes))).results
+            self._known_shapes[shapes] = tuple(value.spec.shape[1:] for value in results)
+        return self._known_shapes[shapes]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_constants": {}}
+
+
+class TorchOutput(Layer):
+    """Result number `index` of a `TorchGraph` that has several."""
+
+    plannable = True
+
+    def __init__(self, index: int, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.index = checks.integer("index", index, 0)
+
+    def output_shape(self, shape: SampleShape) -> SampleShape:
+        return shape
+
+    def result_type(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
+        results = parents[0].type.results
+        if self.index >= len(results):
+            raise ShapeError(f"it must follow a TorchGraph that has a result number {self.index}")
+        return replace(parents[0].type, shape=results[self.index], results=())
+
+    def forward(self, results: Sequence[Variable]) -> Variable:
+        return results[self.index]
+
+
+def fits(shape: SampleShape, wanted: SampleShape) -> bool:
+    pairs = zip(shape, wanted, strict=False)
+    return len(shape) == len(wanted) and all(want in (None, got) for got, want in pairs)
+
+
+def _batches(count: int, samples: Sequence[Shape]) -> list[Shape]:
+    return [(count, *sample) for sample in samples]
+
+
+def _checked_input(item: Sequence[Any]) -> TorchInput:
+    name, dtype, shape, example = item
+    checks.choice("an input's dtype", dtype, ("float32", "float64", *INPUT_DTYPES))
+    found = TorchInput(str(name), dtype, _checked_shape(shape), checks.shape(example))
+    if not fits(found.example, found.shape):
+        raise ShapeError(f"the example {example} does not have the shape {shape}")
+    return found
+
+
+def _checked_shape(shape: Sequence[Any]) -> SampleShape:
+    return tuple(None if n is None else checks.integer("each extent", n, 0) for n in shape)

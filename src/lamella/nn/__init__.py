@@ -71,6 +71,8 @@ from lamella.nn.preprocessors.reshaping import (
     Permute,
     Reshape,
 )
+from lamella.nn.pytorch.graph import TorchGraph, TorchOutput
+from lamella.nn.pytorch.module import TorchModule
 from lamella.nn.sequential import Sequential
 from lamella.nn.symbol import Input, InputType, Symbol
 from lamella.nn.transforms.mixing import PCA, Decorrelate
@@ -167,6 +169,9 @@ __all__ = [
     "Tanh",
     "TargetScale",
     "TimeDistributed",
+    "TorchGraph",
+    "TorchModule",
+    "TorchOutput",
     "Uniformize",
     "Upsample",
 ]

@@ -101,6 +101,8 @@ class Layer(metaclass=Constructed):
     folds_time = False
     #: True for a model.
     has_layer_graph = False
+    #: In a model, the names of its state and its sublayers do not begin with its own.
+    lends_names = False
     #: False if its `build` only builds the layers that it holds.
     builds_weights = True
     #: False if `astype` must leave its own Variables as they are.
@@ -488,7 +490,9 @@ class Layer(metaclass=Constructed):
             if id(layer) not in seen:
                 seen.add(id(layer))
                 yield path, layer
-                stack += [(f"{path}{name}.", item) for name, item in layer.children().items()][::-1]
+                for name, item in reversed(layer.children().items()):
+                    bare = item.lends_names and layer.has_layer_graph
+                    stack.append((path if bare else f"{path}{name}.", item))
 
     def variables(self) -> dict[str, Variable]:
         """The parameters and the other state, by name. A tied weight has several names."""

@@ -128,7 +128,7 @@ class Model(Layer):
         """A layer, by its position in `layers` or by name: "block.conv_1" is inside "block"."""
         if isinstance(key, int | np.integer) and -len(self.layers) <= key < len(self.layers):
             return self.layers[key]
-        if isinstance(key, str) and "." in key:
+        if isinstance(key, str) and ("." in key or self.graph.lent_names):
             for path, layer in self.walk():
                 if path == f"{key}." and isinstance(layer, Layer):
                     return layer
@@ -137,7 +137,9 @@ class Model(Layer):
     def __contains__(self, item: object) -> bool:
         """Whether this layer, or one of this name, is in `layers`."""
         layers = self.graph.layers
-        return item in layers if isinstance(item, str) else any(item is x for x in layers.values())
+        if isinstance(item, str):
+            return item in layers or item in self.graph.lent_names
+        return any(item is x for x in layers.values())
 
     def parents_of(self, name: str) -> list[str]:
         """The names of the layers and inputs that feed this layer."""
@@ -287,7 +289,7 @@ class Model(Layer):
     def input_dtypes(self) -> list[DType]:
         """What each input's data is converted to."""
         part = self._float64_part()
-        return [dtype_of(item, part, self.dtype) for item in self.graph.inputs]
+        return [item.dtype or dtype_of(item, part, self.dtype) for item in self.graph.inputs]
 
     def output_dtypes(self) -> list[DType]:
         part = self._float64_part()

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lamella.core import checks
+from lamella.core.dtypes import DType
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.nn.signatures import Constructed
 
@@ -15,6 +16,7 @@ from lamella.nn.signatures import Constructed
 SampleShape = tuple[int | None, ...]
 SEQUENCE = "sequence"
 MIXED_DIRECTIONS = -1
+INPUT_DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64")
 _NAMES_BY_RANK = {1: "feed-forward", 2: "1-D", 3: "convolutional", 4: "3-D"}
 
 
@@ -32,6 +34,8 @@ class InputType:
     steps: int | None = None
     #: How many of a sequence's last features come from a reversed layer, or `MIXED_DIRECTIONS`.
     backward_features: int = 0
+    #: If it is a tuple of results, the shape of each.
+    results: tuple[SampleShape, ...] = ()
 
     @property
     def name(self) -> str:
@@ -87,6 +91,9 @@ class Input(Symbol, metaclass=Constructed):
     `Dense` then acts per step, and so do image layers on the images. With `channels_last`, `shape`
     and the data have their channels at the end, and the model moves them to the front. With `flat`,
     each sample comes as one row, which is unfolded to `shape` where a layer wants an image.
+
+    The data is converted to the model's floats, unless `dtype` names integers or "bool". `example`
+    is the shape of a typical sample, for `summary`. With it any axis may be free, or none be there.
     """
 
     def __init__(
@@ -96,6 +103,8 @@ class Input(Symbol, metaclass=Constructed):
         kind: str | None = None,
         channels_last: bool = False,
         flat: bool = False,
+        dtype: str | None = None,
+        example: Sequence[int] | None = None,
         name: str | None = None,
     ) -> None:
         extents: Any = shape if checks.is_sequence(shape) else (shape,)
@@ -107,7 +116,7 @@ class Input(Symbol, metaclass=Constructed):
         self.name = checked_name(name)
         first = channels_first(given) if channels_last else given
         ids = first == (None,)
-        if not first or (first[0] is None and not ids):
+        if example is None and (not first or (first[0] is None and not ids)):
             raise ArgumentError(
                 f"an Input needs a fixed number of channels or features, got shape {given}; "
                 "leave the batch axis out"
@@ -129,7 +138,19 @@ class Input(Symbol, metaclass=Constructed):
         self.data_shape: SampleShape = rows or given
         #: Whether the data has its channels on its last axis.
         self.channels_last = channels_last and not flat
-        self._config = {"shape": given, "kind": kind, "channels_last": channels_last, "flat": flat}
+        self._config: dict[str, Any] = {"shape": given, "kind": kind}
+        self._config |= {"channels_last": channels_last, "flat": flat}
+        #: What the data is converted to, if not to the model's floats.
+        self.dtype: DType | None = None
+        if dtype is not None:
+            self._config["dtype"] = checks.choice("dtype", dtype, INPUT_DTYPES)
+            self.dtype = np.dtype(dtype)
+        #: `data_shape`, with the free lengths of a typical sample if those are known.
+        self.usual_shape = self.data_shape
+        if example is not None:
+            self.usual_shape = self._config["example"] = checks.shape(example)
+            if not fits(self.usual_shape, self.data_shape):
+                raise ShapeError(f"the example {example} does not have the shape {self.data_shape}")
         image = (given, channels_last) if flat else None
         super().__init__(InputType(rows or first, None if ids else kind, image))
 
@@ -144,6 +165,12 @@ class Input(Symbol, metaclass=Constructed):
 
     def __repr__(self) -> str:
         return f"Input({self.data_shape})"
+
+
+def fits(shape: SampleShape, wanted: SampleShape) -> bool:
+    """Whether it has every extent that `wanted` fixes."""
+    pairs = zip(shape, wanted, strict=False)
+    return len(shape) == len(wanted) and all(want in (None, got) for got, want in pairs)
 
 
 def channels_first(shape: SampleShape) -> SampleShape:

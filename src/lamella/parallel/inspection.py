@@ -39,7 +39,8 @@ def fitted_layout(parallel: Any, model: Any, ranks: int | None) -> Layout:
 def _forward_pass(model: Any, layout: Layout, rank: int, batch_size: int) -> "Distributed":
     from lamella.parallel.distribute import distribute  # It would slow every `import lamella`.
 
-    if any(None in shape for shape in model.input_shapes):
+    inputs = model.graph.inputs
+    if any(None in item.usual_shape for item in inputs):
         raise ShapeError(f"how a model is split depends on its free lengths: {model.input_shapes}")
 
     def infer(arrays: Sequence[Array]) -> list[Array]:
@@ -47,7 +48,7 @@ def _forward_pass(model: Any, layout: Layout, rank: int, batch_size: int) -> "Di
             return [y.data for y in model.run_outputs([*map(Variable, arrays)], training=False)]
 
     program = record(
-        infer, [Spec((batch_size, *shape), model.dtype) for shape in model.input_shapes]
+        infer, [Spec((batch_size, *item.usual_shape), item.dtype or model.dtype) for item in inputs]
     )
     axes = [input_space_axes(item) for item in model.graph.inputs]
     results = [tuple(range(2, len(value.spec.shape))) for value in program.results]

@@ -222,6 +222,8 @@ class _Rebuilder:
                 kind=item.kind,
                 channels_last=item.channels_last,
                 flat=item.flat,
+                dtype=item.dtype,
+                example=item.example,
                 name=item.name,
             )
             for item in record.inputs

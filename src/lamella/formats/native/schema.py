@@ -24,6 +24,8 @@ class InputRecord(_Record):
     kind: str | None = None
     channels_last: bool = False
     flat: bool = False
+    dtype: str | None = None
+    example: tuple[Index, ...] | None = None
     #: In a nested model, how many features come from a reversed layer; -1 for a mix.
     backward_features: int = 0
     automatic_name: bool = False

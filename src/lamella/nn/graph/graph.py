@@ -9,7 +9,7 @@ import numpy as np
 
 from lamella.autograd.variable import Variable, converted
 from lamella.core import checks
-from lamella.core.dtypes import Buffer, Shape
+from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, IndexingError, ShapeError
 from lamella.nn.graph.names import assign_names, numbered_if_repeated
 from lamella.nn.graph.precision import Float64Part, in_dtype_of
@@ -41,6 +41,8 @@ class Graph:
         #: The name of each Input and of each layer.
         self.names = assign_names([*self.inputs, *layers])
         self.layers: dict[str, Layer] = {self.names[layer]: layer for layer in layers}
+        #: The names within layers that lend them to the model.
+        self.lent_names = _lent_names(self.layers)
         self.input_names = [self.names[item] for item in self.inputs]
         self.output_names = numbered_if_repeated(
             [self.name_of(_before_insertions(item)) for item in self.outputs]
@@ -156,6 +158,8 @@ class Graph:
             unfolded = item.type.image and values.shape[1:] == item.type.image[0]
             if unfolded and isinstance(values, np.ndarray):
                 inputs[slot] = values.reshape(len(values), item.type.size)
+            if item.dtype and isinstance(values, np.ndarray):
+                _check_whole_numbers(self.input_names[slot], values, item.dtype)
         self.check_batch([values.shape for values in inputs])
         return inputs
 
@@ -191,6 +195,29 @@ class Graph:
         """Whether it is declared as one, or is read as one by a recurrent layer or an Embedding."""
         readers = (call for call in self.calls if call.parents == (item,))
         return bool(item.kind) or item.shape == (None,) or any(call.kind for call in readers)
+
+
+def _lent_names(layers: Mapping[str, Layer]) -> set[str]:
+    lenders = {name: layer for name, layer in layers.items() if layer.lends_names}
+    if not lenders:
+        return set()
+    lent = [name for x in lenders.values() for name in (*x.children(), *x.own_variables())]
+    own = [name for name, layer in layers.items() if name not in lenders and layer.variables()]
+    if repeated := [name for name, count in Counter(lent + own).items() if count > 1]:
+        raise ArgumentError(
+            f"two parts of the model are named {repeated[0]!r}; give one of them another name, or "
+            "call the whole model that from_torch gave, and not the layer in it"
+        )
+    return set(lent)
+
+
+def _check_whole_numbers(name: str, values: Buffer, dtype: DType) -> None:
+    """Converting them must not round or wrap round."""
+    if not np.can_cast(values.dtype, dtype):
+        with np.errstate(all="ignore"):
+            wrong = values.astype(dtype) != values
+        if wrong.any():
+            raise ArgumentError(f"input {name!r} takes {dtype} values, got {values[wrong][0]}")
 
 
 def _steps_option(symbol: Symbol, x: Variable, known: dict[Symbol, int]) -> dict[str, Any]:

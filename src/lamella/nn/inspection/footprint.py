@@ -25,7 +25,7 @@ def describe_memory(model: Runnable, batch_size: int) -> str:
         return (
             "Peak memory is not known ahead, as a hand-written layer may differ from step to step."
         )
-    shapes = [item.data_shape for item in model.graph.inputs]
+    shapes = [item.usual_shape for item in model.graph.inputs]
     if any(None in shape for shape in shapes):
         return "Peak memory depends on the free length of the input."
     try:
@@ -34,8 +34,11 @@ def describe_memory(model: Runnable, batch_size: int) -> str:
         return f"Peak memory is not known: {error}"
     weights = sum(variable.data.spec.nbytes for variable in set(model.variables().values()))
     trained = sum(parameter.data.spec.nbytes for parameter in model.trainable_parameters())
+    free = any(None in item.data_shape for item in model.graph.inputs)
+    sizes = " and the example's sizes" if free else ""
     return (
-        f"Peak memory at batch size {batch_size}: {megabytes(weights + training + 2 * trained)} "
+        f"Peak memory at batch size {batch_size}{sizes}: "
+        f"{megabytes(weights + training + 2 * trained)} "
         f"to train with Adam, {megabytes(weights + inference)} to predict"
     )
 
@@ -48,8 +51,11 @@ def _plan_bytes(model: Runnable, batch_size: int, training: bool) -> int:
                 _train_on(outputs, model.trainable_parameters())
         return [output.data for output in outputs]
 
-    shapes: list[Any] = [item.data_shape for item in model.graph.inputs]
-    inputs = [Spec((batch_size, *shape), model.dtype) for shape in shapes]
+    shapes: list[Any] = [item.usual_shape for item in model.graph.inputs]
+    dtypes = [item.dtype or model.dtype for item in model.graph.inputs]
+    inputs = [
+        Spec((batch_size, *shape), dtype) for shape, dtype in zip(shapes, dtypes, strict=True)
+    ]
     plan = make_plan(record(step, inputs), PlanOptions())
     return plan.placement.nbytes + plan.constant_bytes
 

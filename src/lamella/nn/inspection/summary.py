@@ -32,6 +32,21 @@ def _rows(graph: Any) -> Sequence[Sequence[str]]:
         kind += " (inserted)" if getattr(layer, "inserted", False) else ""
         parents = ", ".join(map(graph.name_of, symbol.parents))
         rows.append((graph.name_of(symbol), kind, parents, shape_text(symbol), size))
+        if layer.lends_names:
+            rows += _rows_within(layer)
+    return rows
+
+
+def _rows_within(outer: Any) -> list[tuple[str, str, str, str, str]]:
+    """The modules from PyTorch that have weights of their own."""
+    rows, seen = [], set(map(id, outer.own_parameters()))
+    for path, layer in list(outer.walk())[1:]:
+        if weights := layer.own_parameters():
+            count = sum(weight.size for weight in weights if id(weight) not in seen)
+            seen.update(map(id, weights))
+            frozen = "" if any(weight.requires_grad for weight in weights) else " (frozen)"
+            size = f"{count:,}" if count else "shared"
+            rows.append((f"  {path[:-1]}", f"{layer.kind}{frozen}", "", "", size))
     return rows
 
 
@@ -48,6 +63,8 @@ def describe_split(model: Any, parallel: Any, ranks: int | None, batch_size: int
 
 
 def shape_text(symbol: Symbol) -> str:
+    if symbol.type.results:
+        return f"{len(symbol.type.results)} results"
     return f"{symbol.shape}{' per step' if symbol.type.merged else ''}"
 
 

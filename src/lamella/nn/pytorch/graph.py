@@ -20,7 +20,7 @@ from lamella.nn.mode import is_training
 from lamella.nn.pytorch import conditions
 from lamella.nn.pytorch.module import Members, TorchModule
 from lamella.nn.random_weights import note_as_chosen
-from lamella.nn.symbol import INPUT_DTYPES, InputType, SampleShape, Symbol
+from lamella.nn.symbol import INPUT_DTYPES, InputType, SampleShape, Symbol, fits
 
 if TYPE_CHECKING:
     from lamella.nn.pytorch.programs import Program
@@ -111,7 +111,9 @@ class TorchGraph(TorchModule):
 
     # Running it.
 
-    def forward(self, *inputs: Any, training: bool | None = None, masks: Masks | None = None) -> Any:
+    def forward(
+        self, *inputs: Any, training: bool | None = None, masks: Masks | None = None
+    ) -> Any:
         if masks is not None:
             raise ArgumentError(
                 "a module from PyTorch knows nothing of mask=; give its mask as an input, as you "
@@ -240,11 +242,6 @@ class TorchOutput(Layer):
 
     def forward(self, results: Sequence[Variable]) -> Variable:
         return results[self.index]
-
-
-def fits(shape: SampleShape, wanted: SampleShape) -> bool:
-    pairs = zip(shape, wanted, strict=False)
-    return len(shape) == len(wanted) and all(want in (None, got) for got, want in pairs)
 
 
 def _batches(count: int, samples: Sequence[Shape]) -> list[Shape]:

@@ -12,6 +12,7 @@ from lamella.core.array import Array
 from lamella.core.errors import ShapeError
 from lamella.nn.pytorch.programs import Program
 from lamella.nn.pytorch.running import run
+from lamella.nn.symbol import fits
 
 # Some ops make a table as long as an axis, or as large as an operand, while they are recorded.
 _LONGEST_AXIS = 2**16
@@ -38,8 +39,7 @@ def try_out(root: Any, program: Program, operands: Sequence[Variable], batch: in
 
     def trial(_: Sequence[Array]) -> list[Array]:
         for y, wanted in zip(run(root, program, operands, before), root.outputs, strict=True):
-            pairs = zip(y.shape, (batch, *wanted), strict=False)
-            if y.ndim != len(wanted) + 1 or any(want not in (None, got) for got, want in pairs):
+            if not fits(y.shape, (batch, *wanted)):
                 raise ShapeError(f"a batch of {batch} gives {y.shape}, not samples of {wanted}")
         return []
 

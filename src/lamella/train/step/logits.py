@@ -28,13 +28,17 @@ def checked_activations(model: nn.Model, objectives: Sequence[Objective]) -> lis
 def ends_in_custom_layer(model: nn.Model, output: int) -> bool:
     """Such a layer shows what it does only on the tape."""
     layer = last_layer(model, output)
+    if isinstance(layer, nn.TorchGraph | nn.TorchOutput):
+        return True
     return layer is not None and not is_built_in(layer.forward)
 
 
 def check_tape(model: nn.Model, output: int, y: Variable) -> None:
     if ends_in_custom_layer(model, output) and (kind := activation_behind(y)):
-        layer = type(last_layer(model, output)).__name__
-        _refuse(model, output, kind, f"leave it out of {layer}.forward")
+        layer = last_layer(model, output)
+        own = layer is not None and not is_built_in(layer.forward)
+        place = f"{type(layer).__name__}.forward" if own else "the PyTorch module"
+        _refuse(model, output, kind, f"leave it out of {place}")
 
 
 def _refuse(model: nn.Model, output: int, kind: str, remedy: str) -> NoReturn:

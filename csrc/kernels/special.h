@@ -43,15 +43,4 @@ LAMELLA_INLINE Vec softplus(Vec x) {
   return fma(series, ratio, relu(x));
 }
 
-// The standard normal distribution function, given exp(-x * x / 2). The rest of the tail is a
-// least-squares fit in 1 / (1 + |x| / 4), with a relative error of 7e-8 up to |x| = 14.
-LAMELLA_INLINE Vec normal_distribution(Vec x, Vec bell) {
-  const Vec t = 1 / fma(0.25f, magnitude(x), splat(1));
-  const Vec fit =
-      polynomial(t, {0.0261689015f, -0.154903114f, 0.300294906f, -0.210377872f, 0.204807699f,
-                     0.0316812918f, 0.104052722f, 0.0984756351f, 0.0997998118f});
-  const Vec tail = bell * t * fit;
-  return x < 0 ? tail : 1 - tail;
-}
-
 }  // namespace lamella

@@ -1,6 +1,7 @@
 #include "kernels/map/steps.h"
 
 #include "kernels/elementary.h"
+#include "kernels/map/normal.h"
 #include "kernels/map/scalars.h"
 
 namespace lamella {
@@ -225,6 +226,8 @@ const Variants* on_floats(Code code) {
     case Code::kTanh: return &kStaged<elementary::tanh>;
     case Code::kLogistic: return &kStaged<elementary::logistic>;
     case Code::kFloor: return &kLong<elementary::floor>;
+    case Code::kBell: return &kStaged<elementary::bell>;
+    case Code::kNormal: return &kShort<elementary::normal>;
     case Code::kAdd: return &kShort<add>;
     case Code::kSubtract: return &kShort<subtract>;
     case Code::kMultiply: return &kShort<multiply>;

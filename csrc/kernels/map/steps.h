@@ -17,7 +17,8 @@ enum class Type { kBool, kUint8, kInt32, kInt64, kFloat32, kFloat64, kMask };
 enum class Code {
   kLoad, kConstant, kCast, kPolynomial,
   kNegative, kAbs, kSqrt, kExp, kExpm1, kLog, kLog1p, kSin, kCos, kTanh, kLogistic, kFloor, kNot,
-  kAdd, kSubtract, kMultiply, kDivide, kPower, kMinimum, kMaximum, kCopysign, kAtan2,
+  kBell,
+  kAdd, kSubtract, kMultiply, kDivide, kPower, kMinimum, kMaximum, kCopysign, kAtan2, kNormal,
   kFloorDivide, kRemainder, kAnd, kOr, kLess, kLessEqual, kEqual, kNotEqual,
   kWhere,
 };

@@ -92,8 +92,8 @@ class _Gated(RealFunction):
         """The gate and its slope."""
 
     def formula(self, x: Term) -> Term:
-        x = ex.maximum(x, -_SATURATED)
-        return x * self.gate(x)[0]
+        # The gate is the very one of the derivative, so that a Map of both computes it once.
+        return ex.maximum(x, -_SATURATED) * self.gate(ex.clip(x, -_SATURATED, _SATURATED))[0]
 
     def derivative(self, x: Term, y: Term) -> Term:
         x = ex.clip(x, -_SATURATED, _SATURATED)

@@ -122,12 +122,30 @@ class RealFunction(Pointwise):
         """
         raise NotImplementedError
 
+    @property
+    def has_own_derivative(self) -> bool:
+        return type(self).derivative is not RealFunction.derivative
+
     def __call__(self, *terms: Term) -> Term:
         x = terms[0].astype(common_float(terms[0].dtype))
         y = self.formula(x)
-        if type(self).derivative is RealFunction.derivative:
+        if not self.has_own_derivative:
             return y
         return defined(y, [x], lambda _, change, y, x: change * self.derivative(x, y))
+
+
+@dataclass(frozen=True)
+class Slope(Pointwise):
+    """The `derivative` of a function that has its own."""
+
+    function: RealFunction
+
+    @property
+    def name(self) -> str:
+        return f"{self.function.name}Slope"
+
+    def formula(self, x: Term) -> Term:
+        return self.function.derivative(x, self.function(x)).astype(x.dtype)
 
 
 @dataclass(frozen=True)

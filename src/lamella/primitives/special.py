@@ -24,23 +24,32 @@ _TAIL_64 = (
 )
 
 
-def _bell(x: Term) -> Term:
+def bell(x: Term) -> Term:
     return ex.exp(x * x * -0.5)
+
+
+def _tail_given_bell(x: Term, height: Term) -> Term:
+    t = 4 / (4 + abs(x))
+    fit = ex.polynomial(t, _TAIL_32) if x.dtype == FLOAT32 else ex.polynomial(2 * t - 1, _TAIL_64)
+    return height * t * fit
 
 
 def normal_tail(x: Term) -> Term:
     """The probability that a standard normal variable exceeds |x|."""
-    t = 4 / (4 + abs(x))
-    fit = ex.polynomial(t, _TAIL_32) if x.dtype == FLOAT32 else ex.polynomial(2 * t - 1, _TAIL_64)
-    return _bell(x) * t * fit
+    return _tail_given_bell(x, bell(x))
+
+
+def normal_given_bell(x: Term, height: Term) -> Term:
+    """The distribution function, where `height` is `bell(x)`."""
+    tail = _tail_given_bell(x, height)
+    return ex.where(x < 0, tail, 1 - tail)
 
 
 class NormalDistribution(RealFunction):
     """The standard normal distribution function."""
 
     def formula(self, x: Term) -> Term:
-        tail = normal_tail(x)
-        return ex.where(x < 0, tail, 1 - tail)
+        return normal_given_bell(x, bell(x))
 
     def derivative(self, x: Term, y: Term) -> Term:
-        return _bell(x) * (1 / math.sqrt(2 * math.pi))
+        return bell(x) * (1 / math.sqrt(2 * math.pi))

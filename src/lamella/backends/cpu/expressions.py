@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lamella.backends.adapters import require
+from lamella.backends.cpu.idioms import with_idioms
 from lamella.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8
 from lamella.primitives.expression import Expression, Instruction
 from lamella.primitives.map import Map
@@ -15,9 +16,9 @@ _TYPES = (BOOL, UINT8, INT32, INT64, FLOAT32, FLOAT64)
 CODES = (
     *("operand", "constant", "cast", "polynomial"),
     *("negative", "absolute", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh"),
-    *("logistic", "floor", "logical_not"),
+    *("logistic", "floor", "logical_not", "bell"),
     *("add", "subtract", "multiply", "divide", "power", "minimum", "maximum", "copysign"),
-    *("arctan2", "floor_divide", "remainder", "logical_and", "logical_or"),
+    *("arctan2", "normal", "floor_divide", "remainder", "logical_and", "logical_or"),
     *("less", "less_equal", "equal", "not_equal", "where"),
 )
 _MOST_INSTRUCTIONS = 2048
@@ -51,6 +52,7 @@ def has_kernel(op: Map) -> bool:
 def expression_settings(expression: Expression, prefix: str = "") -> dict[str, Any]:
     """Declines an expression that the evaluator cannot run. A kernel's lists hold whole numbers."""
     require(_can_evaluate(expression))
+    expression = with_idioms(expression)
     fields: list[int] = []
     coefficients: list[int] = []
     for code, dtype, args, numbers in expression.instructions:

@@ -8,18 +8,20 @@ from pathlib import Path
 
 import lamella as lm
 from benchmarks.blocks import BLOCKS
+from benchmarks.modern_workloads import NETS as MODERN
 from benchmarks.sections import Bench
 from benchmarks.workloads import WORKLOADS
 from lamella.backends.cpu import machine
 
 SECTIONS = (
+    *("modern", "modern_inference", "backend"),
     *("training", "loop", "pinn", "blocks"),
     *("memory", "inference", "cores", "scaling", "bfloat16"),
 )
 
 
 def main():
-    nets = [*WORKLOADS, *BLOCKS]
+    nets = [*MODERN, *WORKLOADS, *BLOCKS]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--nets", nargs="+", choices=nets, default=nets)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=SECTIONS)
@@ -35,8 +37,8 @@ def main():
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "jax", "onnxruntime"))
     isa = "avx2" if given.avx2 else machine.current_isa()
     print(f"{_processor()}, {isa}, {given.threads} threads; {packages}", flush=True)
-    listed, by_hand = ([net for net in given.nets if net in known] for known in (WORKLOADS, BLOCKS))
-    bench = Bench(listed, by_hand, given.threads, given.turns, given.seconds, given.avx2)
+    chosen = ([net for net in given.nets if net in known] for known in (WORKLOADS, BLOCKS, MODERN))
+    bench = Bench(*chosen, given.threads, given.turns, given.seconds, given.avx2)
     for name in filter(bench.has_nets_for, given.sections):
         section = getattr(bench, name)
         print(f"\n{section.__doc__}\n")

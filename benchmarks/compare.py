@@ -42,7 +42,7 @@ def _far_behind(timing, peers):
     return min(timing.turns) > 2 * min(peer.median for peer in peers)
 
 
-def _check_alike(ours, theirs):
+def check_alike(ours, theirs):
     pairs = list(zip(ours.report["losses"], theirs.report["losses"], strict=False))
     if len(pairs) < 2 or not all(math.isclose(*pair, rel_tol=_TOLERANCE) for pair in pairs):
         raise RuntimeError(f"the losses of {ours.runner} and {theirs.runner} differ: {pairs}")
@@ -60,8 +60,8 @@ def compare(entries, turns, seconds, *, alike=False, **options):
             workers.append(Worker(runner, task, **options))
         timings = [Timing(worker.runner, worker.report, []) for worker in workers]
         for timing in timings[1:] if alike else ():
-            _check_alike(timings[0], timing)
-        peers = [timing for timing in timings if not timing.runner.startswith("lamella")]
+            check_alike(timings[0], timing)
+        peers = [timing for timing in timings if "lamella" not in timing.runner]
         for turn in range(turns):
             for worker, timing in zip(workers, timings, strict=True):
                 if turn >= 3 and timing in peers and _far_behind(timing, peers):

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.blocks import BLOCKS
-from benchmarks.compare import compare, compare_threads
+from benchmarks.compare import check_alike, compare, compare_threads
 from benchmarks.frameworks import Task, lamella
 from benchmarks.worker import Worker
 from benchmarks.workloads import WORKLOADS
@@ -17,7 +17,9 @@ from lamella.backends.cpu import machine
 
 PEERS = ("torch:plain", "torch:channels-last", "torch:compile", "jax")
 _EAGER_PYTORCH = PEERS[:2]
+_MODERN_PEERS = ("plain", "channels-last", "inductor", "compile")
 _PYTORCH_BLOCKS = ("torch_blocks:eager", "torch_blocks:compile")
+_COSTS = ("first step, s", "peak MB", "eager's MB")
 # Nets whose working set is beyond any last-level cache here, and the same at ten times the size.
 _GROWN = {
     "resnet20": ({}, {"batch": 1280}),
@@ -30,6 +32,8 @@ class Bench:
     nets: list[str]
     #: Of `BLOCKS`, which have sections of their own.
     by_hand: list[str]
+    #: Of modern_workloads.py, which exist only in PyTorch.
+    modules: list[str]
     threads: int
     turns: int
     seconds: float
@@ -40,7 +44,7 @@ class Bench:
     def has_nets_for(self, section):
         if section in ("pinn", "blocks"):
             return any((net == "pinn") == (section == "pinn") for net in self.by_hand)
-        return bool(self.nets)
+        return bool(self.modules if section.startswith("modern") else self.nets)
 
     def task(self, net, training=True):
         return Task(net, training, WORKLOADS[net][0], self.threads)
@@ -76,6 +80,40 @@ class Bench:
                 f"{traffic / 1e9 / ours.median / bandwidth:.0%}",
                 f"{ours.report['first_step']:.2f}",
             )
+
+    def modern(self):
+        """PyTorch's training steps in ms, with our back end and without."""
+        yield from self._modern(training=True)
+
+    def modern_inference(self):
+        """PyTorch's inference on a batch in ms, with our back end and in eager mode."""
+        yield from self._modern(training=False)
+
+    def _modern(self, *, training):
+        peers = _MODERN_PEERS if training else _MODERN_PEERS[:2]
+        yield from heading("net", "lamella", *peers, "speed-up", *_COSTS)
+        gains = []
+        for net in self.modules:
+            task = Task(net, training, 0, self.threads)
+            entries = [(f"torch_modern:{name}", task) for name in ("lamella", *peers)]
+            timings = self.compare(entries, alike=training)
+            gains.append(speed_up(timings))
+            yield row(net, *timings, f"**{gains[-1]:.2f}x**", *_costs(timings, task))
+        mean = f"**{geometric_mean(gains):.2f}x**"
+        yield row("geometric mean", *[""] * (1 + len(peers)), mean, *[""] * len(_COSTS))
+
+    def backend(self):
+        """PyTorch's training steps in ms, and the back end's speed as a share of the Trainer's."""
+        peers = PEERS[:3]
+        names = (peer.partition(":")[2] for peer in peers)
+        yield from heading("net", "lamella", *names, "speed-up", "of the Trainer", *_COSTS)
+        for net in self.nets:
+            task = self.task(net)
+            entries = [(name, task) for name in ("torch:lamella", *peers, "lamella")]
+            *timings, trainer = self.compare(entries)
+            check_alike(*timings[:2])
+            gains = f"**{speed_up(timings):.2f}x**", f"{trainer.median / timings[0].median:.0%}"
+            yield row(net, *timings, *gains, *_costs(timings, task))
 
     def loop(self):
         """Training steps in ms: the Trainer's, and a compiled loop's with its share of that."""
@@ -175,6 +213,12 @@ def _not_native(timings):
     lines = [f"- {net}: `{line}`" for net, it in timings.items() for line in it.report["numpy"]]
     yield "\nThese calls run in NumPy:\n" if lines else "\nAll of Lamella's kernels are native."
     yield from lines
+
+
+def _costs(timings, task):
+    """Those of the back end, which is the first, beside plain PyTorch, which is the second."""
+    ours, eager = timings[0].report, _report(timings[1].runner, task)
+    return f"{ours['first_step']:.1f}", *(f"{it['peak'] / 1e6:.0f}" for it in (ours, eager))
 
 
 def _report(runner, task):

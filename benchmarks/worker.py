@@ -31,7 +31,7 @@ class Worker:
     def __init__(self, runner, task, *, avx2=False, tuned=True):
         self.runner = runner
         environment = {k: v for k, v in os.environ.items() if k != "GLIBC_TUNABLES"}
-        if tuned and not runner.startswith("lamella"):
+        if tuned and "lamella" not in runner:
             environment["GLIBC_TUNABLES"] = TUNED_ALLOCATOR
         launcher = []
         if task.ranks > 1:  # MPICH's, with all traffic kept on this machine.

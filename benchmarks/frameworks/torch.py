@@ -1,4 +1,7 @@
-"""PyTorch: "plain" or "channels-last", or the latter with "compile" or with "autocast"."""
+"""PyTorch: "plain" or "channels-last", or the latter with "compile" or with "autocast".
+
+"lamella" is the plain model under our back end.
+"""
 
 import os
 import tempfile
@@ -89,11 +92,12 @@ def prepare(task, variant):
     model, x = build(task.shape, task.net), torch.from_numpy(task.inputs())
     with torch.no_grad():
         y = torch.from_numpy(task.labels(model(x[:1]).shape))
-    if variant != "plain" and x.ndim in CHANNELS_LAST:
+    laid_out = variant not in ("plain", "lamella")
+    if laid_out and x.ndim in CHANNELS_LAST:
         # The peer is handed its input in its best layout, outside the timing.
         model = model.to(memory_format=CHANNELS_LAST[x.ndim])
         x = x.to(memory_format=CHANNELS_LAST[x.ndim])
-    elif variant != "plain" and task.net[0][0] == "lstm":
+    elif laid_out and task.net[0][0] == "lstm":
         x = x.permute(2, 0, 1).contiguous().permute(1, 2, 0)  # Time first.
     model.train()
     if task.ranks > 1:
@@ -102,6 +106,9 @@ def prepare(task, variant):
             (item.chunk(task.ranks)[communicator().rank] for item in (x, y)),
         )
     optimizer = torch.optim.SGD(model.parameters(), RATE, momentum=MOMENTUM, fused=True)
+
+    if variant == "lamella":
+        model = torch.compile(model, backend="lamella")
 
     def loss_of(x, y):
         with torch.autocast("cpu", torch.bfloat16) if variant == "autocast" else nullcontext():

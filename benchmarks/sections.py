@@ -173,12 +173,13 @@ class Bench:
             yield row(net, *cells)
 
     def cores(self):
-        """Training steps in ms on one thread and on all, taking turns step by step."""
-        yield from heading("net", "1 thread", f"{self.threads} threads", "speed-up")
+        """Training steps in ms on more and more threads, taking turns step by step."""
+        counts = sorted({self.threads, *(2**n for n in range(self.threads.bit_length()))})
+        yield from heading("net", *counts, "speed-up")
         for net in self.nets:
             step = lamella.prepare(self.task(net), "")
-            one, many = compare_threads(step, (1, self.threads), 3 * self.turns * self.seconds)
-            yield row(net, one, many, f"{speed_up([many, one]):.2f}x")
+            timings = compare_threads(step, counts, 3 * self.turns * self.seconds)
+            yield row(net, *timings, f"{timings[0].median / timings[-1].median:.2f}x")
 
     def scaling(self):
         """The cost of ten times the work."""

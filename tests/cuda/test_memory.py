@@ -98,6 +98,14 @@ def test_any_sequence_of_accesses_sees_the_latest_write(gpu):
             assert_equal(seen if context.device == "cpu" else fetched(seen), expected)
 
 
+def test_a_write_to_pinned_memory_after_its_upload_is_not_seen(gpu):
+    pinned = np.frombuffer(cuda.start().cupy.cuda.alloc_pinned_memory(2**22), np.float32, 2**20)
+    pinned[...] = 1
+    buffers = [sent(pinned) for _ in range(4)]
+    pinned[::-1] = 2
+    assert all((fetched(buffer) == 1).all() for buffer in buffers)
+
+
 def test_dlpack_shares_memory_both_ways(gpu):
     theirs = sent(normal(4, 3))
     x = lm.Variable(theirs, requires_grad=True)

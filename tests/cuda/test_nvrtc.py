@@ -17,12 +17,13 @@ from lamella.primitives.expression import Expression
 
 @pytest.fixture(scope="module")
 def nvrtc():
-    for folder in (Path(entry, "nvidia/cuda_nvrtc/lib") for entry in sys.path):
+    packages = ("cuda_nvrtc", "cu13")  # Where pip puts it for CUDA 12 and 13.
+    for folder in (Path(entry, "nvidia", name, "lib") for entry in sys.path for name in packages):
         for library in folder.glob("libnvrtc.so.*"):
             for builtins in folder.glob("libnvrtc-builtins.so.*"):
                 ctypes.CDLL(str(builtins))
             return ctypes.CDLL(str(library))
-    pytest.skip("nvidia-cuda-nvrtc-cu12 is not installed")
+    pytest.skip("NVRTC is not installed")
 
 
 def compiled(nvrtc, source, architecture):

@@ -97,15 +97,16 @@ def fill(target: Buffer, value: float) -> None:
 
 
 def upload(target: Buffer, source: Buffer) -> None:
-    """From NumPy. CUDA has read pageable memory when it returns, so the source is free then."""
+    """From NumPy. The source is free when it returns."""
     session, layout = start(), layout_of(target)
     if layout is None:
         dense = allocate(target.shape, target.dtype)
         upload(dense, source)
         copy(target, dense)
     elif target.size:
+        # Always a copy: CUDA reads pageable memory at once, but a user's pinned memory later.
         with np.errstate(all="ignore"):
-            values = np.asarray(source.transpose(layout), target.dtype, order="C")
+            values = np.array(source.transpose(layout), target.dtype, order="C")
         in_order: Any = target.transpose(layout)
         in_order.set(values, stream=session.stream)
 

@@ -25,7 +25,7 @@ from lamella.primitives.expression import Term
 from lamella.primitives.matmul import MatMul, product
 from lamella.primitives.movement import Slice
 from lamella.primitives.pointwise import Pointwise
-from lamella.primitives.reduce import Sum
+from lamella.primitives.reduce import Broadcast, Sum
 from lamella.primitives.softmax import Softmax
 
 #: How many different numbers a uniform float32 can be.
@@ -69,7 +69,7 @@ class Attention(Op):
         total = weights.sum(3, keepdims=True)
         inverse = np.where(total == 0, 0, 1 / total)
         result = product(self.thinned(weights * inverse, *noise), v)
-        out[0][...] = np.where(total == 0, np.nan, result) if self.empty_is_nan else result
+        out[0][...] = np.where(total == 0, np.nan if self.empty_is_nan else 0, result)
         out[1][..., :1], out[1][..., 1:] = largest, inverse
 
     def scores(self, q: Buffer, k: Buffer, mask: Buffer | None, bias: Buffer | None) -> Buffer:
@@ -90,8 +90,12 @@ class Attention(Op):
 
     def gradient(self, step: Backward) -> Gradients:
         inputs = [step.inputs[slot] for slot in range(len(self.operands))]
-        op = AttentionGradient(self, step.wanted[_BIAS])
+        # A softmax does not change if the same is added to all of its scores.
+        is_idle = step.wanted[_BIAS] and step.specs[_BIAS].shape[3] == 1
+        op = AttentionGradient(self, step.wanted[_BIAS] and not is_idle)
         found = call_all(op, *inputs, step.outputs[0], step.outputs[1], step.grad)
+        if is_idle:
+            found.append(call(Broadcast(step.specs[_BIAS].shape), like(step.grad, 0)))
         return [*found[:3], None, *found[3:]]
 
     def expand(self, q: Array, k: Array, v: Array, *rest: Any) -> Sequence[Array]:
@@ -149,7 +153,8 @@ class AttentionGradient(Op):
         k, v = (_for_each_head(x, mask, heads) for x in (k, v))
         largest, inverse = statistics[..., :1], statistics[..., 1:]
         weights = np.exp(op.scores(q, k, mask, bias) - largest) * inverse
-        mean = np.where(inverse == 0, 0, (grad * result).sum(3, keepdims=True))
+        q, result, grad = (np.where(inverse == 0, 0, x) for x in (q, result, grad))
+        mean = (grad * result).sum(3, keepdims=True)
         change = weights * (op.thinned(product(grad, v.mT), query_noise, key_noise) - mean)
         if bias is not None:
             change = np.where(bias == op.fill, 0, change)

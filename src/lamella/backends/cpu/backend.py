@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from lamella.backends.cpu import (  # noqa: F401 (importing a module registers its adapters)
+    attention,
     conv,
     dropout,
     gather,

@@ -1,0 +1,100 @@
+#include "kernels/attention/tiles.h"
+
+namespace lamella::attention {
+namespace {
+
+template <int Height, int Width, bool Add>
+LAMELLA_INLINE void multiply_in_registers(Factor a, Rows<const float> b, Rows<float> c,
+                                          Index depth) {
+  Vec sums[Height][Width] = {};
+  do {
+    Vec right[Width];
+    LAMELLA_UNROLL
+    for (int v = 0; v < Width; ++v) right[v] = load(b.data + v * kLanes);
+    LAMELLA_UNROLL
+    for (int row = 0; row < Height; ++row) {
+      const Vec left = splat(a.data[row * a.row_step]);
+      LAMELLA_UNROLL
+      for (int v = 0; v < Width; ++v) sums[row][v] = fma(left, right[v], sums[row][v]);
+    }
+    a.data += a.depth_step, b.data += b.step;
+  } while (--depth > 0);
+  LAMELLA_UNROLL
+  for (int row = 0; row < Height; ++row) {
+    LAMELLA_UNROLL
+    for (int v = 0; v < Width; ++v) {
+      float* target = c[row] + v * kLanes;
+      store(target, Add ? sums[row][v] + load(target) : sums[row][v]);
+    }
+  }
+}
+
+template <int Width, bool Add>
+__attribute__((noinline)) void multiply_strip(Factor a, Rows<const float> b, Rows<float> c,
+                                              Index rows, Index depth) {
+  constexpr int kTall = kRegisters > 16 || Width == 1 ? 8 : Width == 2 ? 6 : 4;
+  constexpr Index kWhole = kTall % kRowGranule ? 2 * kTall : kTall;
+  const auto take = [&](auto height) LAMELLA_LAMBDA {
+    multiply_in_registers<height, Width, Add>(a, b, c, depth);
+    a.data += height * a.row_step, c = c.from(height), rows -= height;
+  };
+  rows = round_up(rows, kRowGranule);
+  for (const Index left = rows % kWhole; rows > left;) take(Fixed<kTall>{});
+  if constexpr (kTall > kRowGranule) {
+    while (rows > 0) take(Fixed<kRowGranule>{});
+  }
+}
+
+}  // namespace
+
+void multiply(Factor a, Rows<const float> b, Rows<float> c, Index rows, Index columns, Index depth,
+              bool add) {
+  specialise(
+      [&](auto adds) {
+        for (Index left = ceil_div(columns, kLanes); left > 0;) {
+          const Index width = left == 4 ? 2 : std::min<Index>(left, 3);
+          if (width == 3) multiply_strip<3, adds>(a, b, c, rows, depth);
+          if (width == 2) multiply_strip<2, adds>(a, b, c, rows, depth);
+          if (width == 1) multiply_strip<1, adds>(a, b, c, rows, depth);
+          b.data += width * kLanes, c.data += width * kLanes, left -= width;
+        }
+      },
+      add);
+}
+
+void load_tile(float* tile, Rows<const float> source, Index queries, Index columns, float scale) {
+  for_vectors(queries, [&](Index query, auto count) LAMELLA_LAMBDA {
+    for_vectors(columns, [&](Index column, auto lanes) LAMELLA_LAMBDA {
+      Vec block[kLanes];
+      const float* row = source[query] + column;
+      LAMELLA_UNROLL
+      for (Index n = 0; n < kLanes; ++n) {
+        block[n] = load(row, lanes) * scale;
+        row += n + 1 < count ? source.step : 0;
+      }
+      transpose(block);
+      LAMELLA_UNROLL
+      for (Index n = 0; n < kLanes; ++n) store(tile + (column + n) * kPanel + query, block[n]);
+    });
+  });
+}
+
+void store_tile(Rows<float> target, const float* tile, Index queries, Index columns, float scale,
+                bool add) {
+  for (Index query = 0; query < queries; query += kLanes) {
+    for_vectors(columns, [&](Index column, auto lanes) LAMELLA_LAMBDA {
+      Vec block[kLanes];
+      LAMELLA_UNROLL
+      for (Index n = 0; n < kLanes; ++n) block[n] = load(tile + (column + n) * kPanel + query);
+      transpose(block);
+      float* row = target[query] + column;
+      LAMELLA_UNROLL
+      for (Index n = 0; n < kLanes; ++n, row += target.step) {
+        if (query + n == queries) break;
+        store(row, add ? fma(scale, block[n], load(row, lanes)) : block[n] * scale, lanes);
+      }
+    });
+  }
+}
+
+}  // namespace lamella::attention

@@ -121,7 +121,7 @@ def test_a_plan_reads_and_writes_the_heads_where_they_lie():
 
     x, compiled = normal(3, 10, 16) / 4, lm.compile(step)
     for ours, theirs in zip(compiled(x), step(lm.Variable(x)), strict=True):
-        assert_close(ours, theirs.numpy())
+        assert_close(ours, theirs)
     table = compiled.explain(x)
     assert "AttentionGradient" in table and "numpy" not in table and "Copy" not in table
 

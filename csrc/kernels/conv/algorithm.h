@@ -160,6 +160,8 @@ std::unique_ptr<Algorithm> merged_forward(const Conv&, const Tiling&, const Scra
 std::unique_ptr<Algorithm> winograd_forward(const Conv&, const Tiling&, const Scratch& taken,
                                             bool with_sums);
 std::unique_ptr<Algorithm> direct_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
+std::unique_ptr<Algorithm> depthwise_weight_gradient(const Conv&, const Tiling&,
+                                                     const Scratch& taken);
 std::unique_ptr<Algorithm> merged_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
 std::unique_ptr<Algorithm> winograd_weight_gradient(const Conv&, const Tiling&,
                                                     const Scratch& taken);

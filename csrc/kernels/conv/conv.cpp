@@ -172,6 +172,7 @@ class WeightGradientKernel : public Convolution {
     choose(settings, Direction::kWeightGradient, [&](const Conv& conv, const Tiling& tiling) {
       const auto make = tiling.scheme.points() > 1 ? winograd_weight_gradient
                         : tiling.merged > 1        ? merged_weight_gradient
+                        : conv_.lanewise           ? depthwise_weight_gradient
                                                    : direct_weight_gradient;
       return make(conv, tiling, shared);
     });

@@ -25,6 +25,7 @@ class Depthwise {
   // Neighbouring taps along a line: where the first reads for target 0, and where its weights are.
   struct TapRun {
     Index cell, weight;
+    std::uint32_t present;  // A bit for each of the cells that a strip of targets reads.
   };
 
  private:

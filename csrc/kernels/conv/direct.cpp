@@ -5,9 +5,7 @@
 namespace lamella {
 namespace {
 
-Terms terms_of(const Conv& conv) {
-  return conv.lanewise ? Terms::kLanewise : conv.pairs ? Terms::kPairs : Terms::kPlain;
-}
+Terms terms_of(const Conv& conv) { return conv.pairs ? Terms::kPairs : Terms::kPlain; }
 
 // Rows are targets, segments are taps, and the depth is source channels. In bfloat16, the first
 // half of a chunk's channels is paired with the second.
@@ -171,6 +169,7 @@ class DirectWeightGradient : public WeightGradient {
     Product product;
     product.rows = list_rows(depth.count, rows_.in(task.scratch));
     product.row_count = depth.count * conv_.taps();
+    product.a = patch;
     product.a_step = strides[3];
     product.segments = segments_.in(task.scratch);
     product.c_step = task.sums.pitch;
@@ -192,7 +191,6 @@ class DirectWeightGradient : public WeightGradient {
       product.depth = conv_.pairs ? pair_lines(box, patch, grads.data) : extents[3];
       for_panels(panels_, task.targets, [&](Range panel) {
         const Index column = panel.first - task.targets.first;
-        product.a = patch + (conv_.lanewise ? column : 0);
         product.b = grads.data + column;
         product.c = task.sums.data + column;
         multiply_in_blocks(product, panel.count);
@@ -213,8 +211,7 @@ class DirectWeightGradient : public WeightGradient {
     const auto [n, z, y, x] = own.extents;
     const Index last = image.offset(region, n - 1, z - 1, y - 1, x - 1);
     const Index pitch = own.strides[3], rereads = conv_.taps() * task.sums.sources.count;
-    const bool fast = conv_.lanewise ||
-                      (pitch % (8 * kLineFloats) != 0 && (pitch % kLanes == 0 || rereads <= 64));
+    const bool fast = pitch % (8 * kLineFloats) != 0 && (pitch % kLanes == 0 || rereads <= 64);
     // Products read whole vectors. What lies past a cell's channels only reaches unused sums.
     if (fast && !conv_.pairs && last + padded(task.targets.count) <= conv_.target_count())
       return own;
@@ -250,17 +247,15 @@ class DirectWeightGradient : public WeightGradient {
     return rows;
   }
 
-  const Index staged_ = conv_.lanewise ? tiling_.targets.largest() : tiling_.sources.largest();
-  const Index pitch_ =
-      staged_ < kLanes && !conv_.lanewise ? staged_ : column_friendly_pitch(staged_);
+  const Index staged_ = tiling_.sources.largest();
+  const Index pitch_ = staged_ < kLanes ? staged_ : column_friendly_pitch(staged_);
   const Extents patch_extents_ = conv_.sources_for(tiling_.box);
   const Area<float> patch_ = per_worker.add(product({volume(patch_extents_), pitch_}));
   const Extents patch_strides_ = dense_strides(patch_extents_, pitch_);
   const Extents grad_strides_ =
       dense_strides(tiling_.box, column_friendly_pitch(tiling_.targets.largest()));
   const Area<float> grads_ = per_worker.add(volume(tiling_.box) * grad_strides_[3]);
-  const Area<Index> rows_ =
-      per_worker.add<Index>(product({conv_.lanewise ? 1 : staged_, conv_.taps()}));
+  const Area<Index> rows_ = per_worker.add<Index>(product({staged_, conv_.taps()}));
   const Area<Segment> segments_ = per_worker.add<Segment>(volume(tiling_.box) / tiling_.box[3]);
 };
 

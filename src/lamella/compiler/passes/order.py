@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from collections.abc import Container
 from dataclasses import replace
 from graphlib import TopologicalSorter
 
@@ -15,10 +16,10 @@ from lamella.primitives.guard import Check
 from lamella.primitives.movement import Reshape
 
 
-def prune(program: Program) -> Program:
-    """Drops the calls whose outputs nobody needs."""
+def prune(program: Program, checked: Container[Call] = ()) -> Program:
+    """Drops the calls whose outputs nobody needs. Others check the values of those `checked`."""
     kept = [call for call in program.calls if call.writes_state or call.op.has_effects]
-    kept += [call for call in program.calls if checks_values(call.op, call.origin)]
+    kept += [c for c in program.calls if checks_values(c.op, c.origin) and c not in checked]
     wanted = [*program.results, *(value for call in kept for value in call.reads)]
     needed = upstream(wanted, program.producers()).union(kept)
     return replace(program, calls=[call for call in program.calls if call in needed])

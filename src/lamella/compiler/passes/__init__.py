@@ -8,6 +8,7 @@ from lamella.compiler.passes.maps import gather_maps
 from lamella.compiler.passes.maps.repeat import repeat_cheap
 from lamella.compiler.passes.order import prune, schedule, shares_memory
 from lamella.compiler.passes.recompute import recompute
+from lamella.compiler.passes.rows import move_products
 from lamella.compiler.passes.slopes import store_slopes
 from lamella.compiler.passes.stages import attach_stages
 from lamella.compiler.program import Program
@@ -37,7 +38,7 @@ def optimize(program: Program, options: PlanOptions) -> Program:
         program = share_common(program, aliased=aliased)
     program = prune(recompute(program))
     if options.fuse:
-        program = store_slopes(fuse(program))
+        program = store_slopes(fuse(program if aliased else move_products(program)))
         if not aliased:
             program = prune(repeat_cheap(program))
         program = gather_maps(schedule(program, early_updates=early_updates), aliased=aliased)

@@ -25,7 +25,8 @@ class Mixing(NamedTuple):
 
     def matrix(self, build: Builder) -> Value:
         """The weight as (channels of the result, channels of x)."""
-        return build.moved(build.reshaped(self.weight, self.weight.spec.shape[:2]), self.turned, 0)
+        matrix = build.reshaped(self.weight, self.weight.spec.shape[:2])
+        return build.moved(matrix, 1, 0) if self.turned else matrix
 
 
 class Pairing(NamedTuple):

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from compiled import poisoned
 from support import assert_all_close, assert_equal, is_one_native_call, normal
 
 import lamella as lm
 from lamella import nn, ops
 from lamella.compiler.explain import explain
+from lamella.primitives.activated import FinishedGradient
 
 POISONED = lm.PlanOptions(poison=True)
 NORMS = {
@@ -118,3 +120,37 @@ def test_the_zeroing_of_padding_takes_none_either():
     steps = [set(step) for step in steps_of(trainer)]
     assert {"Normalize", "ReLU", "Where"} in steps
     assert {"NormalizeSums", "WhereGradient", "ReLUGradient"} in steps
+
+
+def residual_step(kind, activation):
+    """A convolution, a shift for each sample, and a block around which a connection skips."""
+
+    def step(x, w, bias, time, scale, shift):
+        h = ops.conv(x, w, bias) + time[..., None, None]
+        if kind == "group":
+            y = h + activation(ops.group_norm(h, 3, scale, shift)) ** 2
+        else:
+            h = h.transpose(0, 2, 3, 1)
+            y = h + activation(ops.layer_norm(h, scale, shift, axis=-1)) ** 2
+        return lm.grad(ops.sin(y).sum(), (x, w, bias, time, scale, shift))
+
+    return step
+
+
+@pytest.mark.parametrize("activation", [lambda z: z, ops.silu], ids=["plain", "silu"])
+@pytest.mark.parametrize("channels", [3, 21, 48, 1200])
+@pytest.mark.parametrize("kind", ["group", "layer"])
+def test_a_gradient_takes_in_the_skip_connection_and_sums_for_the_bias(kind, channels, activation):
+    shapes = [(3, 2, 7, 19), (channels, 2, 1, 1), (channels,), (3, channels), *[(channels,)] * 2]
+    values = [normal(*shape, seed=seed) / 2 for seed, shape in enumerate(shapes)]
+    step, plans = residual_step(kind, activation), []
+    compiled = poisoned(step)
+    compiled.planner.observer = lambda plan, _: plans.append(plan)
+    found, expected = (
+        dict(enumerate(run(*(lm.Variable(x.astype(dtype), requires_grad=True) for x in values))))
+        for run, dtype in ((compiled, np.float32), (step, np.float64))
+    )
+    assert_all_close(found, expected)
+    (fusion,) = [s for s in plans[0].lowered.steps if isinstance(s.op, FinishedGradient)]
+    assert fusion.inputs[-1] is not None
+    assert fusion.op.total is not None

@@ -229,10 +229,14 @@ class GroupNorm : public Grouped {
 };
 
 // An activation gives the incoming gradient, which waits for the last pass in the memory of the
-// result. That may then not be x.
+// result. That may then not be x. With "add" an addend joins the result, and with "sums" the cells
+// of that are added up, to (batch, channels).
 class GroupNormGradient : public Grouped {
  public:
-  explicit GroupNormGradient(const Settings& settings) : Grouped(settings) {}
+  explicit GroupNormGradient(const Settings& settings)
+      : Grouped(settings), add_(settings.flag("add")), with_sums_(settings.flag("sums")) {
+    require(!masked() || !(add_ || with_sums_), "the padding would be left out");
+  }
 
   void run(const Run& run) const override {
     const double* statistics = run.at<double>(statistics_);
@@ -258,6 +262,15 @@ class GroupNormGradient : public Grouped {
     }
     std::copy_n(totals, width_, run.at(dscale_));
     std::copy_n(totals + width_, width_, run.at(dshift_));
+    for (Index sample = 0; with_sums_ && sample < batch_; ++sample) {
+      const Range blocks = blocks_of(sample);
+      std::fill_n(totals, width_, 0.0);
+      for (Index block = blocks.first; block < blocks.end(); ++block) {
+        const float* part = sums(run, block, 2);
+        for (Index c = 0; c < width_; ++c) totals[c] += part[c];
+      }
+      std::copy_n(totals, width_, run.at(total_) + sample * width_);
+    }
   }
 
  private:
@@ -311,22 +324,37 @@ class GroupNormGradient : public Grouped {
 
   void write(const Run& run, const float* grad, const Block& block) const {
     const float *own = terms(run, block.sample, kCentre), *x = run.at(x_);
+    const float* addend = run.at(addend_);
     float* dx = run.at(dx_);
-    const auto of = [=, pitch = width_](Index c, auto n) LAMELLA_LAMBDA {
-      const auto term = [=](Term row) LAMELLA_LAMBDA { return load(own + row * pitch + c, n); };
-      const Vec centre = term(kCentre), gain = term(kGain), pull = term(kPull), drag = term(kDrag);
-      return [=](Index at) LAMELLA_LAMBDA {
-        return fma(load(grad + at, n), gain, fma(load(x + at, n) - centre, pull, drag));
+    const auto write_all = [&](auto add) {
+      const auto of = [=, pitch = width_](Index c, auto n) LAMELLA_LAMBDA {
+        const auto term = [=](Term row) LAMELLA_LAMBDA { return load(own + row * pitch + c, n); };
+        const Vec centre = term(kCentre), gain = term(kGain);
+        const Vec pull = term(kPull), drag = term(kDrag);
+        return [=](Index at) LAMELLA_LAMBDA {
+          const Vec value =
+              fma(load(grad + at, n), gain, fma(load(x + at, n) - centre, pull, drag));
+          return add ? value + load(addend + at, n) : value;
+        };
       };
+      for_real(run, block.rows, dx,
+               [&](Range rows) { write_rows(rows, dx + rows.first * width_, of); });
     };
-    for_real(run, block.rows, dx,
-             [&](Range rows) { write_rows(rows, dx + rows.first * width_, of); });
+    specialise(write_all, add_);
+    for_vectors(with_sums_ ? width_ : 0, [&](Index channel, auto lanes) {
+      const auto written = [=](Index at)
+                               LAMELLA_LAMBDA { return std::array<Vec, 1>{load(dx + at, lanes)}; };
+      store(sums(run, block.number, 2) + channel, sum<1>(run, block, channel, written)[0], lanes);
+    });
   }
 
+  const bool add_, with_sums_;
   const int grad_ = input(size_, !activated()), x_ = input(size_);
   const int statistics_ = input<double>(3 * units_);
   const int scale_ = input(width_), shift_ = input(width_, activated());
+  const int addend_ = input(size_, add_);
   const int dx_ = output(size_), dscale_ = output(width_), dshift_ = output(width_);
+  const int total_ = output(batch_ * width_, with_sums_);
   const Area<double> totals_ = shared.add<double>(product({batch_, 2, width_}));
 };
 

@@ -13,9 +13,11 @@ from lamella.core.array import Array
 from lamella.core.composite import Composite
 from lamella.core.dtypes import BOOL
 from lamella.core.execute import call, call_all
+from lamella.primitives.elementwise import Add
 from lamella.primitives.expression import Expression
 from lamella.primitives.map import Map
 from lamella.primitives.norm import Normalize, NormalizeSums
+from lamella.primitives.reduce import Sum
 from lamella.primitives.sample_norm import SampleNorm, SampleNormGradient
 from lamella.primitives.steps import masked
 
@@ -67,3 +69,20 @@ class ActivatedGradient(Activated):
         if isinstance(self.norm, SampleNorm):
             return call_all(SampleNormGradient(self.norm), grad, x, statistics, scale, mask)
         return [grad, *call_all(NormalizeSums(self.norm.axes), grad, x, statistics, mask)]
+
+
+@dataclass(frozen=True)
+class FinishedGradient(Composite):
+    """The gradients of a group or layer norm, with an addend for that of x, and then its total."""
+
+    norm_gradient: SampleNormGradient | ActivatedGradient
+    total: Sum | None = None
+
+    @property
+    def operands(self) -> tuple[str, ...]:  # type: ignore[override]
+        return (*self.norm_gradient.operands, "addend")
+
+    def expand(self, *inputs: Array | None) -> Sequence[Array]:
+        dx, *weights = call_all(self.norm_gradient, *inputs[:-1])
+        dx = dx if inputs[-1] is None else call(Add(), dx, inputs[-1])
+        return [dx, *weights, *([call(self.total, dx)] if self.total else [])]

@@ -11,12 +11,18 @@ from lamella.core.backend import Kernel, Request
 from lamella.core.dtypes import Shape
 from lamella.core.layout import Layout, axes_last
 from lamella.primitives import fused, norm
-from lamella.primitives.activated import Activated, ActivatedGradient, ActivatedNorm
+from lamella.primitives.activated import (
+    Activated,
+    ActivatedGradient,
+    ActivatedNorm,
+    FinishedGradient,
+)
 from lamella.primitives.fused import NORM, NORM_GRADIENT
 from lamella.primitives.sample_norm import GroupNorm, LayerNorm, SampleNorm, SampleNormGradient
 
 _FORWARD = ("x", "scale", "shift", "result", "new_statistics")
-_BACKWARD = ("grad", *NORM, "result", "dscale", "dshift")
+_GRADIENTS = ("result", "dscale", "dshift", "sums")
+_BACKWARD = ("grad", *NORM, "addend", *_GRADIENTS)
 # The operands of each native kernel, after the mask and those of an activation. Those that an op
 # lacks are absent.
 _OPERANDS = {
@@ -37,6 +43,9 @@ def _on_matrix(
     """`axes` make the columns, and `outputs` names those of the op."""
     op, settings = request.op, dict(given)
     slots, specs = slots_by_name(request, *op.operands, *outputs), op.named(request.inputs)
+    if isinstance(op, FinishedGradient):
+        settings |= {"add": "addend" in slots, "sums": "sums" in slots}
+        op = op.norm_gradient
     x, others = specs["x"], op.others if isinstance(op, Activated) else ()
     require_float32(x)
     layout, columns = axes_last(len(x.shape), axes), math.prod(x.shape[axis] for axis in axes)
@@ -56,7 +65,7 @@ def _on_matrix(
     ]
     forms = dict.fromkeys([*images, slots.get("result", slots["x"])], layout)
     if isinstance(op, ActivatedGradient | SampleNormGradient):  # They read x to the end.
-        images.remove(slots["x"])
+        images = [slot for slot in images if slot not in (slots["x"], slots.get("addend"))]
     return native(
         request,
         name,
@@ -89,7 +98,7 @@ def _per_sample(request: Request, op: SampleNorm, *, backward: bool) -> Kernel:
         name = "layer_norm"
         require(request.op.named(request.inputs)["mask"] is None)
     if backward:
-        return _on_matrix(request, op.weight_axes(), f"{name}_gradient", _BACKWARD[-3:], settings)
+        return _on_matrix(request, op.weight_axes(), f"{name}_gradient", _GRADIENTS, settings)
     return _on_matrix(request, op.weight_axes(), name, _FORWARD[-2:], settings)
 
 
@@ -103,13 +112,19 @@ def _sample_norm_gradient(request: Request, op: SampleNormGradient) -> Kernel:
     return _per_sample(request, op.norm, backward=True)
 
 
+@adapts(FinishedGradient)
+def _finished_gradient(request: Request, op: FinishedGradient) -> Kernel:
+    assert isinstance(op.norm_gradient.norm, SampleNorm)
+    return _per_sample(request, op.norm_gradient.norm, backward=True)
+
+
 @adapts(ActivatedNorm, ActivatedGradient)
 def _activated(request: Request, op: Activated) -> Kernel:
     backward = isinstance(op, ActivatedGradient)
     if isinstance(op.norm, SampleNorm):
         return _per_sample(request, op.norm, backward=backward)
     if backward:
-        return _per_unit(request, op.norm.axes, "normalize_sums", *_BACKWARD[-3:])
+        return _per_unit(request, op.norm.axes, "normalize_sums", *_GRADIENTS)
     return _per_unit(request, op.norm.axes, "normalize", "result")
 
 

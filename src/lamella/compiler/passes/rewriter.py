@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lamella.compiler.program import Call, Program, Value, upstream
+from lamella.compiler.views import VIEWS
 from lamella.core.op import Op
 from lamella.primitives.activation import ReLU
 from lamella.primitives.elementwise import Add
@@ -31,6 +32,13 @@ class Rewriter:
 
     def holds(self, call: Call) -> bool:
         return call in self._positions
+
+    def is_ready_for(self, value: Value, call: Call) -> bool:
+        """Whether it is made before a call, or is only a view of what is."""
+        while view := self.producer(value, VIEWS):
+            value = view.reads[0]
+        maker = self._producers.get(value)
+        return maker is None or self._positions[maker] < self._positions[call]
 
     def producer(self, value: Value | None, kind: Any) -> Call | None:
         call = None if value is None else self._producers.get(value)

@@ -14,6 +14,7 @@ from lamella.compiler.passes.rewriter import Rewriter
 from lamella.compiler.program import Program
 from lamella.core.devices import CUDA
 from lamella.primitives import fused
+from lamella.primitives.activated import ActivatedGradient
 from lamella.primitives.activation import ReLUGradient
 from lamella.primitives.conv import ConvWeightGradient
 from lamella.primitives.loss import LossGradient
@@ -38,6 +39,7 @@ _RULES = (
     (NormalizeSums | SampleNormGradient, activations.activate_gradient, _HOST_ONLY),
     (Normalize | SampleNorm, activations.activate_norm, _HOST_ONLY),
     (NormalizeGradient | fused.GatedNormalizeGradient, norms.sum_while_writing, _HOST_ONLY),
+    (SampleNormGradient | ActivatedGradient, norms.finish_gradient, _HOST_ONLY),
     (fused.FusedConv, convolutions.join_separable, _HOST_ONLY),
     (fused.FusedConv, products.dense_as_product, _HOST_ONLY),
     (ConvWeightGradient, products.weight_gradient_as_product, _HOST_ONLY),

@@ -1,13 +1,18 @@
-"""Rules that fuse onto a batch norm and its gradients."""
+"""Rules that fuse onto a norm and its gradients."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from lamella.compiler.passes.rewriter import Rewriter
+from lamella.compiler.passes.rows.moves import axis_after
 from lamella.compiler.program import Call, Value
 from lamella.primitives import fused
+from lamella.primitives.activated import FinishedGradient
 from lamella.primitives.fused import NORM, NORM_GRADIENT
+from lamella.primitives.movement import Reshape, Transpose
 from lamella.primitives.norm import NormalizeGradient, NormalizeSums
 from lamella.primitives.reduce import Sum
+from lamella.primitives.sample_norm import GroupNorm, SampleNorm
 
 
 def finish_normalize(edit: Rewriter, norm: Call, op: Any) -> None:
@@ -63,3 +68,43 @@ def sum_while_writing(edit: Rewriter, gradient: Call, op: Any) -> None:
             fusion = fused.SummedGradient(op, total)
             edit.replace([gradient, call], fusion, [result, *call.outputs], **operands)
             return
+
+
+def finish_gradient(edit: Rewriter, gradient: Call, op: Any) -> None:
+    """A group or layer norm's takes in that of a skip connection, and gives that of a bias."""
+    if not isinstance(op.norm, SampleNorm) or gradient["mask"] is not None:
+        return
+    chain, addend, _ = edit.epilogue(gradient)
+    if addend is None or not edit.is_ready_for(addend, gradient):
+        chain, addend = [gradient], None
+    chain = chain[:2]
+    dx, (channels, *more) = chain[-1].outputs[0], op.norm.weight_axes()
+    totals = [] if more else list(_channel_totals(edit, dx, channels))
+    axes = tuple(axis for axis in range(len(dx.spec.shape)) if axis != channels)
+    total, by_sample = Sum(axes), isinstance(op.norm, GroupNorm)
+    if by_sample:  # What is added to each sample, as a time embedding is, gets its gradient too.
+        total = Sum(axes[1:])
+        totals += [c for c in edit.readers(dx, Sum) if c.op == total and c not in totals]
+    totals = [call for call in totals if not call.writes_state]
+    if addend is None and not totals:
+        return
+    sums = [Value(spec) for spec in total.infer(dx.spec)] if totals else []
+    fusion, outputs = FinishedGradient(op, total if totals else None), [dx, *gradient.outputs[1:]]
+    edit.replace(chain, fusion, outputs + sums, **gradient.named(), addend=addend)
+    for call in totals:
+        spec, calls = call.outputs[0].spec, []
+        if spec.size < sums[0].spec.size:
+            calls.append(Call.new(Sum((0,)), sums, call.origin))
+        own = calls[0].outputs if calls else sums
+        edit.replace_by(call, [*calls, Call(Reshape(spec.shape), own, call.outputs, call.origin)])
+
+
+def _channel_totals(edit: Rewriter, value: Value, axis: int) -> Iterator[Call]:
+    """The sums over all other axes, also of views."""
+    for call in edit.readers(value, Sum | Reshape | Transpose):
+        if (after := axis_after(call, axis)) is None:
+            continue
+        if not isinstance(call.op, Sum):
+            yield from _channel_totals(edit, call.outputs[0], after)
+        elif call.outputs[0].spec.size == value.spec.shape[axis]:
+            yield call

@@ -10,6 +10,7 @@
 
 #include <chrono>
 
+#include "runtime/heap_runner.h"
 #include "runtime/interrupt.h"
 #include "runtime/isa.h"
 #include "runtime/runner.h"
@@ -57,7 +58,8 @@ unsigned long main_thread;
 // A run that is shorter than this is never cut off.
 constexpr std::chrono::milliseconds kSignalInterval{250};
 
-void run_without_gil(const Runner& runner) {
+template <class Work>
+void run_without_gil(const Work& work) {
   using Clock = std::chrono::steady_clock;
   Clock::time_point due = Clock::now() + kSignalInterval;
   const InterruptWatch watch([&due, on_main = PyThread_get_thread_ident() == main_thread] {
@@ -67,7 +69,7 @@ void run_without_gil(const Runner& runner) {
     due = Clock::now() + kSignalInterval;
   });
   const nb::gil_scoped_release unlocked;
-  runner.run();
+  work();
 }
 
 class PythonRunner {
@@ -89,7 +91,7 @@ class PythonRunner {
   void run_alone(const Runner& runner) {
     if (std::exchange(running_, true)) throw std::runtime_error("this runner is running already");
     try {
-      run_without_gil(runner);
+      run_without_gil([&] { runner.run(); });
     } catch (...) {
       running_ = false;
       throw;
@@ -152,6 +154,106 @@ std::vector<std::optional<std::pair<Index, int>>> operands(const ThreadedKernel&
   return sizes;
 }
 
+// Memory of the heap, as a buffer. Once something views it, no run may take it over.
+struct PythonMemory {
+  Memory memory;
+  bool viewed = false;
+};
+
+int view_memory(PyObject* object, Py_buffer* view, int flags) {
+  PythonMemory& self = *nb::inst_ptr<PythonMemory>(object);
+  self.viewed = true;
+  return PyBuffer_FillInfo(view, object, self.memory.data(), self.memory.bytes(), 0, flags);
+}
+
+const PyType_Slot kMemorySlots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(view_memory)}, {}};
+
+// A step of Python: a function, and the (block, offset, bytes) of which it is handed views.
+using CallbackTuple = std::pair<nb::callable, std::vector<std::tuple<std::size_t, Index, Index>>>;
+
+Callback callback_of(const CallbackTuple& given, const std::vector<Index>& block_bytes) {
+  Callback callback;
+  for (const auto& [block, offset, bytes] : given.second) {
+    require(bytes >= 0 && offset <= block_bytes.at(block) - bytes, "an operand is out of bounds");
+    callback.operands.push_back({block, offset});
+  }
+  callback.call = [given](const std::vector<void*>& starts) {
+    const nb::gil_scoped_acquire locked;
+    static char nothing;
+    nb::list views;
+    for (std::size_t slot = 0; slot < starts.size(); ++slot) {
+      char* start = starts[slot] ? static_cast<char*>(starts[slot]) : &nothing;
+      const Index bytes = std::get<2>(given.second[slot]);
+      views.append(nb::steal(PyMemoryView_FromMemory(start, bytes, PyBUF_WRITE)));
+    }
+    given.first(views);
+  };
+  return callback;
+}
+
+class PythonHeapRunner {
+ public:
+  PythonHeapRunner(const std::vector<Index>& block_bytes, const nb::list& steps,
+                   const nb::dict& fixed, const std::vector<std::size_t>& arguments,
+                   const std::vector<std::size_t>& results,
+                   const std::map<std::size_t, std::size_t>& replaces, int threads, bool poison)
+      : threads_(threads) {
+    HeapProgram program{block_bytes, {}, {}, arguments, results, replaces, poison};
+    for (const auto [key, object] : fixed) {
+      const auto block = nb::cast<std::size_t>(key);
+      const Py_buffer& view = held_.hold(block, object);
+      require(view.len == block_bytes.at(block), "a buffer has the wrong size");
+      program.fixed[block] = view.buf;
+    }
+    for (const nb::handle step : steps) {
+      auto& [launch, callback] = program.steps.emplace_back();
+      if (nb::isinstance<ThreadedKernel>(step[0])) {
+        launch = Launch{nb::cast<ThreadedKernel>(step[0]), {}, {}};
+        for (const Place& place : nb::cast<std::vector<Place>>(step[1])) {
+          launch->operands.push_back(address_of(place));
+        }
+      } else {
+        callback = callback_of(nb::cast<CallbackTuple>(step), block_bytes);
+      }
+    }
+    runner_.emplace(std::move(program));
+  }
+  PythonHeapRunner(const PythonHeapRunner&) = delete;
+
+  nb::list run(const nb::list& given, bool consume) const {
+    const HeapProgram& program = runner_->program();
+    require(given.size() == program.arguments.size(), "wrong number of arguments");
+    HeldBlocks buffers;
+    std::vector<Argument> arguments;
+    arguments.reserve(given.size());
+    for (const nb::handle object : given) {
+      const Index bytes = program.block_bytes[program.arguments[arguments.size()]];
+      if (PyLong_Check(object.ptr())) {
+        arguments.push_back({reinterpret_cast<void*>(nb::cast<std::uintptr_t>(object)), {}});
+      } else if (nb::isinstance<PythonMemory>(object)) {
+        auto& [memory, viewed] = nb::cast<PythonMemory&>(object);
+        require(memory && memory.bytes() == bytes, "memory is spent, or has the wrong size");
+        arguments.push_back({memory.data(), consume && !viewed ? std::move(memory) : Memory()});
+      } else {
+        const Py_buffer& view = buffers.hold(0, object);
+        require(view.len == bytes, "a buffer has the wrong size");
+        arguments.push_back({view.buf, {}});
+      }
+    }
+    std::vector<Memory> made;
+    run_without_gil(
+        [&] { on_openmp_team(threads_, [&] { made = runner_->run(std::move(arguments)); }); });
+    nb::list results;
+    for (Memory& memory : made) results.append(PythonMemory{std::move(memory)});
+    return results;
+  }
+
+ private:
+  HeldBlocks held_;
+  std::optional<HeapRunner> runner_;
+  int threads_;
+};
+
 }  // namespace
 }  // namespace lamella
 
@@ -166,6 +268,12 @@ NB_MODULE(runtime, module) {
       .def("__init__", make_runner)
       .def("__call__", &PythonRunner::run)
       .def("run_on", &PythonRunner::run_on);
+  nb::class_<PythonMemory>(module, "Memory", nb::type_slots(kMemorySlots));
+  nb::class_<PythonHeapRunner>(module, "HeapRunner")
+      .def(nb::init<const std::vector<Index>&, const nb::list&, const nb::dict&,
+                    const std::vector<std::size_t>&, const std::vector<std::size_t>&,
+                    const std::map<std::size_t, std::size_t>&, int, bool>())
+      .def("__call__", &PythonHeapRunner::run);
   nb::class_<ThreadedKernel>(module, "Kernel")
       .def_prop_ro("algorithm", [](const ThreadedKernel& self) { return self.kernel->algorithm; })
       .def_prop_ro("scratch_bytes", &ThreadedKernel::scratch_bytes)
@@ -175,5 +283,10 @@ NB_MODULE(runtime, module) {
 
   module.attr("MAX_THREADS") = kMaxWorkers;
   module.def("available_isas", available_isas);
+  module.def("find_openmp", find_openmp);
+  module.def("heap_use", [] {
+    const auto [taken, peak, extent] = heap_use();
+    return std::tuple(taken, peak, extent);
+  });
   module.def("make_kernel", make_kernel);
 }

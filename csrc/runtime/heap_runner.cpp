@@ -17,6 +17,7 @@ void fill_with_nan(const Memory& memory) {
 HeapRunner::HeapRunner(HeapProgram program)
     : program_(std::move(program)),
       alignments_(program_.block_bytes.size(), 1),
+      written_(program_.block_bytes.size()),
       born_(program_.steps.size()),
       dying_(program_.steps.size()) {
   const std::size_t count = program_.block_bytes.size(), end = program_.steps.size();
@@ -71,6 +72,31 @@ void HeapRunner::check(const Address& address, Index bytes, Index alignment, boo
               !(written && program_.fixed.count(block)),
           "an operand is out of bounds, not aligned or not writable");
   alignments_[block] = std::max(alignments_[block], alignment);
+  if (written) written_[block] = true;
+}
+
+void HeapRunner::check(const std::vector<Argument>& arguments) const {
+  require(arguments.size() == program_.arguments.size(), "wrong number of arguments");
+  std::vector<std::pair<std::uintptr_t, std::size_t>> starts;
+  bool writes = false;
+  for (std::size_t slot = 0; slot < arguments.size(); ++slot) {
+    const std::size_t block = program_.arguments[slot];
+    if (!program_.block_bytes[block]) continue;
+    const auto start = reinterpret_cast<std::uintptr_t>(arguments[slot].data);
+    require(start && start % alignments_[block] == 0, "an input has no memory, or is not aligned");
+    starts.emplace_back(start, block);
+    writes |= written_[block];
+  }
+  if (!writes) return;
+  std::sort(starts.begin(), starts.end());
+  std::uintptr_t used_to = 0, written_to = 0;
+  for (const auto& [start, block] : starts) {
+    require(start >= (written_[block] ? used_to : written_to),
+            "an input that is written shares memory with another");
+    const std::uintptr_t end = start + program_.block_bytes[block];
+    used_to = std::max(used_to, end);
+    if (written_[block]) written_to = end;
+  }
 }
 
 std::vector<Memory> HeapRunner::run(std::vector<Argument> arguments) const {
@@ -78,12 +104,9 @@ std::vector<Memory> HeapRunner::run(std::vector<Argument> arguments) const {
   std::vector<void*> starts(bytes.size()), operands;
   std::vector<Memory> owners(bytes.size());
   for (const auto [block, start] : program_.fixed) starts[block] = start;
-  require(arguments.size() == program_.arguments.size(), "wrong number of arguments");
+  check(arguments);
   for (std::size_t slot = 0; slot < arguments.size(); ++slot) {
     const std::size_t block = program_.arguments[slot];
-    const auto address = reinterpret_cast<std::uintptr_t>(arguments[slot].data);
-    require((address || !bytes[block]) && address % alignments_[block] == 0,
-            "an argument has no memory, or is not aligned");
     starts[block] = arguments[slot].data;
     owners[block] = std::move(arguments[slot].owner);
   }

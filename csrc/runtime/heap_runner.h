@@ -41,14 +41,17 @@ class HeapRunner {
   explicit HeapRunner(HeapProgram program);
 
   const HeapProgram& program() const { return program_; }
-  // The caller vouches that each argument has the size of its block.
+  // The caller vouches that each argument has the size of its block. Before anything has run, it
+  // throws std::invalid_argument if one is not aligned, or is written and overlaps another.
   std::vector<Memory> run(std::vector<Argument> arguments) const;
 
  private:
   void check(const Address& address, Index bytes, Index alignment, bool written);
+  void check(const std::vector<Argument>& arguments) const;
 
   HeapProgram program_;
   std::vector<Index> alignments_;
+  std::vector<bool> written_;
   // For each step, the blocks to take before it and to free after it.
   std::vector<std::vector<std::size_t>> born_, dying_;
 };

@@ -34,15 +34,21 @@ class Placement:
 
 
 def place(lowered: Lowered, *, in_place: bool = True, reuse: bool = True) -> Placement:
+    leases = leases_of(lowered, in_place=in_place)
+    by_device: dict[str, list[Lease]] = {}
+    for lease in sorted(dict.fromkeys(leases.values()), key=lambda lease: -lease.nbytes):
+        by_device.setdefault(lease.device, []).append(lease)
+    return Placement(leases, {device: _pack(own, reuse) for device, own in by_device.items()})
+
+
+def leases_of(lowered: Lowered, *, in_place: bool) -> dict[Block, Lease]:
+    """With no offsets yet, in the order in which the blocks are first used."""
     leases = _lifetimes(lowered)
     if in_place:
         for position, step in enumerate(lowered.steps):
             for slot in step.kernel.overwriters:
                 _overwrite_dying_input(step, slot, position, leases)
-    by_device: dict[str, list[Lease]] = {}
-    for lease in sorted(dict.fromkeys(leases.values()), key=lambda lease: -lease.nbytes):
-        by_device.setdefault(lease.device, []).append(lease)
-    return Placement(leases, {device: _pack(own, reuse) for device, own in by_device.items()})
+    return leases
 
 
 def _pack(largest_first: list[Lease], reuse: bool) -> int:

@@ -123,8 +123,8 @@ def cut(
     )
 
 
-def for_seeds(backward: Program, sources: Sequence[int], present: int) -> tuple[Program, list[int]]:
-    """The calls for the seeds with these bits, and which of the gradients they give.
+def for_seeds(backward: Program, present: int, numbers: Sequence[int]) -> Program:
+    """The calls that make the gradients with these numbers from the seeds with these bits.
 
     Its inputs are the values that are then zero.
     """
@@ -135,10 +135,9 @@ def for_seeds(backward: Program, sources: Sequence[int], present: int) -> tuple[
             same[call.outputs[0]] = same.get(call.reads[0], call.reads[0])
         elif isinstance(call.op, Term):
             zeros += call.outputs
-    numbers = [n for n, bits in enumerate(sources) if bits & present or not bits]
     calls = [call for call in backward.calls if not isinstance(call.op, Term)]
     program = Program(zeros, [], calls, [backward.results[n] for n in numbers])
-    return prune(_substituted(program, same)), numbers
+    return prune(_substituted(program, same))
 
 
 def _without_copies(program: Program, seeds: Collection[Value]) -> Program:

@@ -139,12 +139,20 @@ class Halves:
                 self._variants[strides] = self._lower_backward(strides)
         return self._variants[strides]
 
+    def reached_from(self, seeds: Sequence[bool]) -> list[int]:
+        """The inputs that have a gradient if these seeds are there."""
+        return [self._reached[n] for n in self._given_by(seeds)]
+
     def explain(self) -> str:
         lines = []
         halves = [("forward", self._forward), *(("backward", x) for x in self._variants.values())]
         for name, half in halves:
             lines += [f"{name}:", *(f"  {op} {list(to)}: {how}" for op, how, to in half.table)]
         return "\n".join(lines)
+
+    def _given_by(self, seeds: Sequence[bool]) -> list[int]:
+        present = _bits(seeds)
+        return [n for n, bits in enumerate(self._sources) if bits & present or not bits]
 
     def _lower_forward(self, parts: Cut, watched: Ends) -> None:
         program, count = parts.forward, len(self.outputs)
@@ -180,7 +188,9 @@ class Halves:
                 tensor = steps.copy(tensor, tensor.layout)
             self._saved[value] = tensor
         blocks = dict.fromkeys(tensor.block for tensor in self._saved.values())
-        self.read = self.read._replace(outputs=[n for n in range(count) if results[n].block in blocks])
+        self.read = self.read._replace(
+            outputs=[n for n in range(count) if results[n].block in blocks]
+        )
         self._lent = [
             *(homes[n].block for n in self.read.inputs),
             *(results[n].block for n in self.read.outputs),
@@ -204,12 +214,12 @@ class Halves:
             for seed, own in zip(self._backward.inputs, strides, strict=True)
             if own is not None
         }
-        present = sum(1 << bit for bit, own in enumerate(strides) if own is not None)
-        program, chosen = for_seeds(self._backward, self._sources, present)
+        present = [own is not None for own in strides]
+        program = for_seeds(self._backward, _bits(present), self._given_by(present))
         zeros = {x: _lying(Strided(*x.spec, (0,) * len(x.spec.shape))) for x in program.inputs}
         constants = Constants(self._constants)
         constants.update((x.block, np.zeros(x.block.nbytes, np.uint8)) for x in zeros.values())
-        numbers = [self._reached[n] for n in chosen]
+        numbers = self.reached_from(present)
         inputs = [self.inputs[n] for n in numbers]
         forms = [x if x.is_dense else Strided.dense(x.spec) for x in inputs]
         steps = _Steps(replace(program, inputs=[]), self._saved | seeds | zeros, forms)
@@ -265,6 +275,10 @@ class _Steps:
         return [*(copy for others in copies.values() for copy in others), *steps]
 
 
+def _bits(flags: Sequence[bool]) -> int:
+    return sum(flag << bit for bit, flag in enumerate(flags))
+
+
 def _order(shape: Shape, strides: Shape) -> Layout:
     def outer_first(axis: int) -> tuple[float, bool]:
         return -(strides[axis] or math.inf), shape[axis] == 1
@@ -286,7 +300,9 @@ def _lying(array: Strided) -> Tensor:
 def _copy(source: Tensor, target: Tensor) -> Step:
     op, specs = Copy(source.spec.dtype), (source.spec,)
     strides = (source.strides,) if source.strides else ()
-    kernel = select_kernel(Request(op, specs, (source.layout,), specs, target.layout, strides=strides))
+    kernel = select_kernel(
+        Request(op, specs, (source.layout,), specs, target.layout, strides=strides)
+    )
     return Step(op, kernel, [source], [target], None, Call(op, [], [], Origin()), False)
 
 

@@ -1,0 +1,1 @@
+"""Lamella for PyTorch code."""

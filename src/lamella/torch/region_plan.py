@@ -1,0 +1,282 @@
+"""The two halves for one form of a region's inputs, as a node of PyTorch's autograd."""
+
+from collections.abc import Callable, Sequence
+from contextvars import Context
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lamella.autograd.tree import grad
+from lamella.autograd.variable import Variable
+from lamella.backends.cpu import machine
+from lamella.compiler.cutting import Function
+from lamella.compiler.halves import Ends, Half, Halves, Strided
+from lamella.core.dtypes import Buffer, Shape
+from lamella.core.errors import ArgumentTypeError, LamellaError
+
+#: What a run raises for its arguments, before it has written any.
+REFUSED = (ValueError, IndexError, LamellaError)
+
+_address, _size, _stride = Tensor.data_ptr, Tensor.size, Tensor.stride
+_DTYPES = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
+}
+_dtype = attrgetter("dtype")
+# Without these two, all that is saved goes through autograd, which is only slower.
+_graph_is_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", None)
+_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+
+
+class Computation(NamedTuple):
+    function: Function
+    #: The same in PyTorch, if there is that.
+    original: Callable[..., Sequence[Tensor]] | None
+    strides: Sequence[Shape | None]
+    watched: Ends
+    #: Is told why PyTorch ran in our place.
+    report: Callable[[Exception], None]
+
+
+class RegionPlan:
+    def __init__(self, computation: Computation, tensors: Sequence[Tensor], training: bool) -> None:
+        self.computation = computation
+        wanted = [training and x.requires_grad for x in tensors]
+        function, _, strides, watched, _ = computation
+        with machine.using_threads(torch.get_num_threads()):
+            halves = Halves(function, list(map(_form_of, tensors)), wanted, strides, watched)
+        if any(wanted[n] for n in halves.written):
+            raise ArgumentTypeError("an input that needs a gradient is written")
+        self.halves = halves
+        self.constant = [n for n in range(len(strides)) if n not in halves.differentiable]
+        #: The inputs that only `create_graph` reads again.
+        self.unread = [n for n in range(len(tensors)) if n not in halves.read.inputs]
+        forms = [
+            *(halves.inputs[n] for n in halves.read.inputs),
+            *(halves.outputs[n] for n in halves.read.outputs),
+        ]
+        dtypes = {ours: theirs for theirs, ours in _DTYPES.items()}
+        self._read = [(x.shape, x.strides, dtypes[x.dtype]) for x in forms]
+
+    def __call__(self, tensors: Sequence[Tensor], keys: list[Buffer] | None = None) -> Any:
+        halves = self.halves
+        if keys is None:
+            keys = halves.draw(_next_seed()) if halves.is_random else []
+        if halves.differentiable:
+            return LamellaRegion.apply(self, keys, *tensors)[: len(halves.outputs)]
+        outputs, _ = halves.forward(list(map(_address, tensors)), keys)
+        return tuple(map(torch.from_numpy, outputs))
+
+    def as_planned(self, saved: Sequence[Tensor]) -> Sequence[Tensor]:
+        """A hook or `p.data = ...` may have put something else in a saved tensor's place."""
+        forms = list(zip(map(_size, saved), map(_stride, saved), map(_dtype, saved), strict=True))
+        if forms == self._read:
+            return saved
+        return [
+            x if form == wanted else _rearranged(x, *wanted)
+            for x, form, wanted in zip(saved, forms, self._read, strict=True)
+        ]
+
+    def gradients_again(
+        self, inputs: list[Tensor], keys: list[Buffer], seeds: Sequence[Tensor | None]
+    ) -> list[Tensor | None]:
+        """From the inputs alone, and so that autograd can follow."""
+        halves, original = self.halves, self.computation.original
+        for n in halves.written:
+            inputs[n] = inputs[n].clone()
+        present = zip(halves.differentiable, seeds, strict=True)
+        given = {n: seed for n, seed in present if seed is not None}
+        if original is not None and not halves.is_random:
+            return _gradients_in_pytorch(original, inputs, given)
+        # PyTorch would draw other noise.
+        numbers = halves.reached_from([seed is not None for seed in seeds])
+        computation = self.computation._replace(
+            function=partial(_gradients_of, self.computation.function, list(given), numbers),
+            original=None,
+            strides=[None] * len(numbers),
+            watched=Ends(self.computation.watched.inputs),
+        )
+        tensors = [*inputs, *given.values()]
+        plan = Context().run(RegionPlan, computation, tensors, torch.is_grad_enabled())
+        found = dict(zip(numbers, plan(tensors, keys), strict=True))
+        return [found.get(n) for n in range(len(inputs))]
+
+
+class _Pass(NamedTuple):
+    """What a forward pass leaves for backward, beside the tensors that autograd keeps."""
+
+    keys: list[Buffer]
+    #: None if it too is among those tensors, where hooks can drop or move it.
+    memory: list[Any] | None
+    #: For each `unread` input: itself, unless it has an echo, and its version then.
+    unread: list[tuple[Tensor | None, int]]
+
+
+class LamellaRegion(torch.autograd.Function):
+    """Its last outputs are *echoes* of the activations that only `create_graph` needs.
+
+    To hold one itself would make a cycle after `x += f(x)`, and autograd would refuse that write.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, plan: RegionPlan, keys: list[Buffer], *tensors: Tensor) -> Any:
+        halves = plan.halves
+        hooked = not (_graph_is_retained and _saving_hooks) or _saving_hooks(True) is not None
+        unread: list[tuple[Tensor | None, int]] = []
+        echoes, ctx.echoed = [], []
+        for n in plan.unread:
+            x = tensors[n]
+            if not x.requires_grad:
+                x = x.clone() if n in halves.replaced else x.detach()
+            elif not x.is_leaf:
+                echoes.append(x.data)
+                ctx.echoed.append(n)
+                if hooked:
+                    unread.append((None, 0))
+                    continue
+                x = x.detach()
+            unread.append((x, 0 if x.is_inference() else x._version))
+        arrays, memory = halves.forward(list(map(_address, tensors)), keys)
+        outputs = list(map(torch.from_numpy, arrays))
+        ctx.save_for_backward(
+            *[tensors[n] for n in halves.read.inputs],
+            *[outputs[n] for n in halves.read.outputs],
+            *echoes,
+            *[torch.from_numpy(np.frombuffer(x, np.uint8)) for x in (memory if hooked else ())],
+        )
+        ctx.plan, ctx.left = plan, _Pass(keys, None if hooked else memory, unread)
+        ctx.set_materialize_grads(False)
+        if plan.constant:
+            ctx.mark_non_differentiable(*[outputs[n] for n in plan.constant])
+        return (*outputs, *echoes)
+
+    @staticmethod
+    @torch.compiler.disable  # A compiled function may be what calls `backward`.
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        halves = ctx.plan.halves
+        seeds = [grads[n] for n in halves.differentiable]
+        if any(seed is not None for seed in seeds):
+            found = _gradients(ctx, seeds)
+        else:
+            found = [None] * len(halves.inputs)
+        for n, more in zip(ctx.echoed, grads[len(halves.outputs) :], strict=True):
+            if more is not None:
+                found[n] = more if found[n] is None else found[n] + more
+        return (None, None, *found)
+
+
+def _gradients(ctx: Any, seeds: list[Tensor | None]) -> list[Tensor | None]:
+    plan, saved, left = ctx.plan, ctx.saved_tensors, ctx.left
+    if left is None:
+        raise RuntimeError(
+            "Trying to backward through the graph a second time. Saved intermediate values of the "
+            "graph are freed when you call .backward(), unless you specify retain_graph=True"
+        )
+    halves = plan.halves
+    count = len(halves.read.inputs) + len(halves.read.outputs)
+    half = None if torch.is_grad_enabled() else _half_for(plan, seeds)
+    if half is None:
+        return plan.gradients_again(_inputs_again(ctx, saved, count), left.keys, seeds)
+
+    read, memory = plan.as_planned(saved[:count]), left.memory
+    consume = bool(memory is not None and _graph_is_retained and not _graph_is_retained())
+    if memory is None:
+        memory = [x.contiguous().numpy() for x in saved[count + len(ctx.echoed) :]]
+    elif consume:
+        # A graph that has saved nothing may be gone through again.
+        ctx.left = None if memory else left._replace(unread=[])
+    given = [_address(seed) for seed in seeds if seed is not None]
+    arrays, _ = half.run([*map(_address, read), *left.keys, *given, *memory], consume)
+    found: list[Tensor | None] = [None] * len(halves.inputs)
+    for n, array in zip(half.numbers, arrays, strict=True):
+        found[n] = torch.from_numpy(array)
+    return found
+
+
+def _half_for(plan: RegionPlan, seeds: list[Tensor | None]) -> Half | None:
+    """None if it takes PyTorch, as for seeds that `vmap` has batched. Makes odd `seeds` plain."""
+    try:
+        for n, seed in enumerate(seeds):
+            if seed is not None and (seed.layout != torch.strided or seed.is_neg()):
+                seeds[n] = seed.to_dense().resolve_neg()
+            elif seed is not None and not _address(seed):
+                seeds[n] = torch.zeros(seed.shape, dtype=seed.dtype)
+        return plan.halves.backward(tuple([x if x is None else _stride(x) for x in seeds]))
+    except Exception as error:
+        plan.computation.report(error)
+        return None
+
+
+def _inputs_again(ctx: Any, saved: Sequence[Tensor], count: int) -> list[Tensor]:
+    halves = ctx.plan.halves
+    found = dict(zip(halves.read.inputs, saved, strict=False))
+    found.update(zip(ctx.echoed, saved[count:], strict=False))
+    for n, (x, version) in zip(ctx.plan.unread, ctx.left.unread, strict=False):
+        if x is None:
+            continue
+        if n not in halves.written and not x.is_inference() and x._version != version:
+            raise RuntimeError(
+                "one of the variables needed for create_graph=True has been modified by an inplace "
+                f"operation: an input of shape {tuple(x.shape)} to a compiled part of the model"
+            )
+        found.setdefault(n, x)
+    if len(found) < len(halves.inputs):
+        raise RuntimeError("create_graph=True needs retain_graph=True in earlier backward passes")
+    return [found[n] for n in range(len(found))]
+
+
+def _gradients_in_pytorch(
+    original: Callable[..., Sequence[Tensor]], inputs: list[Tensor], seeds: dict[int, Tensor]
+) -> list[Tensor | None]:
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        # One input may come from another, and the gradient must not go that way twice.
+        apart = {n: x.view_as(x) for n, x in enumerate(inputs) if x.requires_grad}
+        outputs = original(*(apart.get(n, x) for n, x in enumerate(inputs)))
+    seeds = {n: seed for n, seed in seeds.items() if outputs[n].requires_grad}
+    found = torch.autograd.grad(
+        [outputs[n] for n in seeds],
+        list(apart.values()),
+        list(seeds.values()),
+        create_graph=create_graph,
+        allow_unused=True,
+    )
+    by_number = dict(zip(apart, found, strict=True))
+    return [by_number.get(n) for n in range(len(inputs))]
+
+
+def _gradients_of(
+    function: Function, outputs: list[int], inputs: list[int], given: list[Variable]
+) -> Any:
+    """The last of `given` are the seeds of these outputs."""
+    sources, seeds = given[: -len(outputs)], given[-len(outputs) :]
+    for n in inputs:
+        sources[n].requires_grad = True
+    results = function(sources)
+    return grad(
+        [results[n] for n in outputs], [sources[n] for n in inputs], seeds, create_graph=True
+    )
+
+
+def _form_of(x: Tensor) -> Strided:
+    plain = type(x) in (Tensor, torch.nn.Parameter) and x.layout == torch.strided
+    if not (plain and x.is_cpu and x.dtype in _DTYPES) or x.is_neg():
+        raise ArgumentTypeError(f"an input is a {type(x).__name__} of {x.dtype} on {x.device}")
+    return Strided(tuple(x.shape), _DTYPES[x.dtype], x.stride())
+
+
+def _rearranged(x: Tensor, shape: Shape, strides: Shape, dtype: Any) -> Tensor:
+    if x.shape != shape:
+        raise RuntimeError(f"a tensor saved for backward had shape {shape}, and has {x.shape} now")
+    once = tuple(slice(None if step else 1) for step in strides)
+    result = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    result[once].copy_(x[once])
+    return result
+
+
+def _next_seed() -> int:
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())

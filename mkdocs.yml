@@ -77,6 +77,7 @@ nav:
       - reference/layers.md
       - reference/convolution.md
       - reference/recurrent-cells.md
+      - reference/attention.md
       - reference/initialisers.md
       - reference/layer-members.md
       - reference/input-types.md

@@ -74,6 +74,17 @@ def check_function(function, *arrays, **options):
     check(run, **options)
 
 
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_attention(dropout, gpu):
+    def attended(q, k, v, bias):
+        lm.seed(1)
+        mask = [[1, 0, 1, 1], [0, 0, 0, 0]]
+        return ops.attention(q, k, v, mask=mask, bias=bias, causal=True, dropout=dropout)
+
+    shapes = (2, 2, 3, 5), (2, 1, 4, 5), (2, 1, 4, 2), (3, 4)
+    check_function(attended, *(normal(*shape) for shape in shapes), only=not dropout)
+
+
 @pytest.mark.parametrize("family", cases.FAMILIES)
 def test_the_shared_cases(family, gpu):
     count = cases.FAMILIES[family][1]

@@ -173,6 +173,20 @@ def indexing():
         check("indexing", model, x, targets_for(model, x), layouts(1), dtype=dtype)
 
 
+def attention():
+    def attending(x):
+        heads, mask = x.reshape(len(x), 2, 2, 6).transpose(0, 1, 3, 2), x[:, 0] > -1
+        bias = x[:1, :2, None] * x[:1, 2:, :, None]
+        y = ops.attention(heads, heads, heads, mask=mask, bias=bias, dropout=0.2)
+        y = ops.attention(y, heads[:, :1], y[:, 1:], bias=x[:, :1, None], causal=True)
+        return y.transpose(0, 1, 3, 2).reshape(x.shape)
+
+    model = nn.Sequential(nn.Input((4, 6)), nn.Conv(4, 1), functions.Applying(attending))
+    x = normal(5, 4, 6)
+    for dtype in ("float64", "float32"):
+        check("attention", model, x, targets_for(model, x), layouts(1), dtype=dtype)
+
+
 def second_derivatives():
     x = normal(5, 2, 8, 6)
     check("forces", forces_on_images(), x, -x, layouts(2))

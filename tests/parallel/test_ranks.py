@@ -38,7 +38,7 @@ def assert_same_run(first, second):
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_every_way_of_splitting_equals_one_process(ranks):
     cases = ["classifier", "branches", "geometries", "norm_groups", "own_code"]
-    cases += ["second_derivatives"]
+    cases += ["second_derivatives", "attention"]
     cases += ["segmenter", "sequences", "every_layer", "products", "indexing", "pointwise"] * (
         ranks == 2
     )

@@ -14,6 +14,7 @@ from lamella.core.dtypes import Shape
 from lamella.core.layout import Layout, element_strides, row_major, same_order
 from lamella.core.op import Copy, Op
 from lamella.core.storage import Storage
+from lamella.primitives.attention import Attention
 from lamella.primitives.matmul import MatMul
 from lamella.primitives.movement import Reshape, Transpose
 from lamella.primitives.staged import Staged
@@ -151,7 +152,8 @@ class _Lowering:
         homes = [self._tensor(value, device) if value.storage else None for value in call.outputs]
         specs = [value.spec for value in call.outputs]
         # A product can write in any layout at little cost.
-        target = self._wanted.get(call.outputs[0]) if isinstance(call.op, MatMul | Staged) else None
+        is_product = isinstance(call.op, MatMul | Staged | Attention)
+        target = self._wanted.get(call.outputs[0]) if is_product else None
         outputs = self._emit(call.op, inputs, specs, call, device, homes, target)
         for value, home, output in zip(call.outputs, homes, outputs, strict=True):
             if home is None:

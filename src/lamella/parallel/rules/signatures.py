@@ -15,6 +15,7 @@ from lamella.core.dtypes import Shape
 from lamella.core.op import Copy, Op
 from lamella.parallel.placement import Region, shape_of
 from lamella.primitives import (
+    attention,
     gather,
     loss,
     movement,
@@ -200,6 +201,19 @@ def _matmul(op: MatMul, inputs: Shapes, outputs: Shapes) -> Signature:
     left = ("inner", "rows") if op.transpose_a else ("rows", "inner")
     right = ("columns", "inner") if op.transpose_b else ("inner", "columns")
     return Signature([a + left, b + right], [(*_axes(outputs[0][:-2]), "rows", "columns")])
+
+
+@_of(attention.Attention, attention.AttentionGradient)
+def _attention(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    """A cut would renumber the queries, which causality counts, and could part a group of heads."""
+    forward, (q, k, _, _, bias) = getattr(op, "attention", op), inputs[:5]
+    rows = (0, 1 if k[1] in (1, q[1]) else None, None if forward.causal else 2)
+    keys = _broadcast(k[:2], q[:2], rows[:2])
+    scores = _broadcast(bias and bias[:3], q[:3], rows)
+    given = [rows, keys, keys, (0,), scores, rows, ()]
+    if op is forward:
+        return Signature(given, [rows, rows])
+    return Signature([*given, rows, rows, rows], [rows, keys, keys, scores])
 
 
 @_of(loss.LossSum, loss.LossGradient, loss.LossTargetGradient)

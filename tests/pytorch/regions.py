@@ -2,7 +2,6 @@
 
 import operator
 
-import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from lamella.aten import Graph, Ref

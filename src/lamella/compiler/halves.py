@@ -28,6 +28,7 @@ from lamella.core.errors import RecordingError
 from lamella.core.layout import Layout, element_strides, row_major, span
 from lamella.core.op import Copy
 from lamella.core.recording import Origin
+from lamella.primitives.map import as_map
 
 
 class Strided(NamedTuple):
@@ -174,9 +175,9 @@ class Halves:
             ]
         )
         outputs = {
-            program.results[n]: results[n]
-            for n in watched.outputs
-            if program.results[n] in parts.declared
+            y: results[n]
+            for n, y in enumerate(program.results[:count])
+            if y in parts.declared and n in watched.outputs
         }
         readable = {*(homes[n].block for n in self.read.inputs), *feeds}
         readable.update(y.block for y in outputs.values())
@@ -237,6 +238,7 @@ class _Steps:
         self, program: Program, given: Mapping[Value, Tensor], forms: Sequence[Strided]
     ) -> None:
         self._layouts = [form.layout for form in forms]
+        program = _spelt_out(program, {value for value, x in given.items() if _repeats(x)})
         self.lowered = lower(program, given, dict(zip(program.results, self._layouts, strict=True)))
         self._copies: dict[Block, list[Step]] = defaultdict(list)
         self._rearranged = {
@@ -256,7 +258,7 @@ class _Steps:
         return results
 
     def latest_form(self, value: Value, free: Collection[Block]) -> Tensor:
-        """A kernel's gradient wants the layout that the kernel did. `free` blocks cost no memory."""
+        """A kernel's gradient wants the layout that it did. To keep `free` blocks costs nothing."""
         tensor = self.lowered.tensors[value]
         if tensor.block in free or tensor.strides is not None:
             return tensor
@@ -268,11 +270,31 @@ class _Steps:
         return target
 
     def in_order(self) -> list[Step]:
-        """Each copy comes at once, while its source is in the cache, and so that it can be freed."""
+        """Each copy comes at once, while its source is in the cache, so that this can be freed."""
         copies, steps = dict(self._copies), []
         for step in self.lowered.steps:
             steps += [step, *(copy for y in step.outputs for copy in copies.pop(y.block, ()))]
         return [*(copy for others in copies.values() for copy in others), *steps]
+
+
+def _repeats(tensor: Tensor) -> bool:
+    axes = zip(tensor.spec.shape, tensor.strides or (), strict=False)
+    return any(extent > 1 and not step for extent, step in axes)
+
+
+def _spelt_out(program: Program, repeating: set[Value]) -> Program:
+    """Only Maps can read an array with a stride of zero, such as the gradient of a sum."""
+    copies: dict[Value | None, Value] = {}
+    calls = []
+    for call in program.calls if repeating else ():
+        own = [x for x in dict.fromkeys(call.reads) if x in repeating]
+        if own and as_map(call.op, [x.spec for x in call.reads]) is None:
+            for x in (x for x in own if x not in copies):
+                calls.append(Call.new(Copy(x.spec.dtype), [x], call.origin))
+                copies[x] = calls[-1].outputs[0]
+            call = replace(call, inputs=[copies.get(x, x) for x in call.inputs])
+        calls.append(call)
+    return replace(program, calls=calls) if repeating else program
 
 
 def _bits(flags: Sequence[bool]) -> int:

@@ -1,0 +1,140 @@
+"""The back end that `torch.compile(model, backend="lamella")` finds by its entry point."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+from torch.utils.checkpoint import checkpoint
+
+from lamella.core.errors import ArgumentError
+from lamella.torch.admission import Admission
+from lamella.torch.specialisation import Specialisation, specialise
+from lamella.torch.tracing import float_inputs, placeholders, target_name
+
+#: The name under which a profiler sees a watched graph.
+MARKER = "lamella::graph"
+
+_watchers: list[list[tuple["CompiledGraph", Specialisation]]] = []
+_compiling = threading.RLock()
+
+
+def compile_graph(
+    module: Any,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """Nothing is compiled until the first call, which brings the real shapes.
+
+    Inductor's modes and options are ignored, so that only the back end's name need change.
+    """
+    take_all = (options or {}).get("take_all", False)
+    if not isinstance(take_all, bool):
+        raise ArgumentError(f"The option take_all must be True or False, not {take_all!r}.")
+    return CompiledGraph(module, take_all).run
+
+
+@contextlib.contextmanager
+def watching() -> Iterator[list[tuple["CompiledGraph", Specialisation]]]:
+    """Lists each call of a compiled graph, with the way in which it ran."""
+    _watchers.append(seen := [])
+    try:
+        yield seen
+    finally:
+        _watchers[:] = [other for other in _watchers if other is not seen]
+
+
+class CompiledGraph:
+    """One of Dynamo's graphs, with a specialisation for each set of shapes that is worth one."""
+
+    def __init__(self, module: Any, take_all: bool) -> None:
+        self.module, self.take_all = module, take_all
+        _keep_checkpoints(module, take_all)
+        self.admission = Admission(len(module.graph.nodes))
+        self.specialisations: dict[Hashable, tuple[Specialisation, float]] = {}
+        self._eager = Specialisation(module.forward, "its shapes or numbers keep changing")
+        self._work_per_element = 0.0
+
+        # Dynamo's guards hold all else fixed.
+        examples = [node.meta.get("example_value") for node in placeholders(module.graph)]
+        self._varying = [i for i, example in enumerate(examples) if _varies(example)]
+        self._floats = float_inputs(module.graph)
+
+    def run(self, *args: Any) -> Any:
+        chosen = self.choose(args)
+        if _watchers:
+            with torch.profiler.record_function(MARKER):
+                return chosen.function(*args)
+        return chosen.function(*args)
+
+    def choose(self, args: Sequence[Any]) -> Specialisation:
+        key: Hashable = ()
+        if self._varying or self._floats:
+            key = (
+                *[_key_of(args[i]) for i in self._varying],
+                *[args[i].item() for i in self._floats],
+            )
+        chosen, work = self.specialisations.get(key) or self._consider(key, args)
+        self.admission.work += work
+        for seen in _watchers:
+            seen.append((self, chosen))
+        return chosen
+
+    def _consider(self, key: Hashable, args: Sequence[Any]) -> tuple[Specialisation, float]:
+        if any(isinstance(x, FakeTensor) for x in args):
+            return self._eager, 0.0
+        varying = [args[i] for i in self._varying]
+        elements = 1 + sum(x.numel() for x in varying if isinstance(x, torch.Tensor))
+        with _compiling:
+            if key not in self.specialisations:
+                # A checkpoint runs its function again, and expects the same tensors to be saved.
+                if not self.admission.admits(key, for_good=_may_be_checkpointed()):
+                    return self._eager, self._work_per_element * elements
+                made = specialise(self.module, args, self.take_all)
+                work = sum(outcome.work for outcome in made.outcomes)
+                self._work_per_element = work / elements
+                self.specialisations[key] = made, work
+            return self.specialisations[key]
+
+
+def _varies(example: Any) -> bool:
+    if isinstance(example, torch.Tensor):
+        strides = example.stride() if example.layout == torch.strided else ()
+        return not all(isinstance(n, int) for n in (*example.shape, *strides))
+    return example is None or isinstance(example, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def _key_of(x: Any) -> Hashable:
+    if type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided:
+        return x.shape, x.stride()
+    return x if isinstance(x, int | float) else None
+
+
+def _may_be_checkpointed() -> bool:
+    hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+    return torch.is_grad_enabled() and (hooks is None or hooks(True) is not None)
+
+
+def _keep_checkpoints(module: Any, take_all: bool) -> None:
+    """Dynamo only marks a checkpointed function, for a compiler that will recompute it.
+
+    Here PyTorch's own checkpoint does so, around the function as Lamella compiles it.
+    """
+    marks = [node for node in module.graph.nodes if target_name(node) == "tag_activation_checkpoint"]
+    for node in marks:
+        body = getattr(module, node.args[0].target)
+        node.target = _checkpointed(CompiledGraph(body, take_all))
+        node.args, node.kwargs = node.args[1:], {}
+    if marks:
+        module.recompile()
+
+
+def _checkpointed(body: CompiledGraph) -> Callable[..., Any]:
+    def checkpointed(*args: Any) -> Any:
+        return checkpoint(body.choose(args).function, *args, use_reentrant=False)
+
+    return checkpointed

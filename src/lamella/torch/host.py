@@ -157,7 +157,7 @@ class _Host:
         if value not in self.nodes:
             if (call := value.view) is None:
                 assert value.constant is not None
-                self.nodes[value] = self._constant(value.constant)
+                self.nodes[value] = self._constant(value.constant.clone())  # No inference tensor.
             else:
                 args = (self.node_of(value.parent), *call.args[1:])
                 self._set_grad(call.grad)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import profiler_legacy
 
 from lamella.torch.backend import MARKER, CompiledGraph, watching
 from lamella.torch.specialisation import Specialisation
@@ -79,7 +81,10 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     run = model if compiled else torch.compile(model, backend="lamella")
     with _state_kept(model):
         run(*args, **kwargs)
-        with watching() as seen, torch.autograd.profiler.profile() as profile:
+        # The newer profiler prints lines of its own.
+        with warnings.catch_warnings(action="ignore"):
+            profile = profiler_legacy.profile()
+        with watching() as seen, profile:
             run(*args, **kwargs)
     report = summarise(seen)
     _add_outside(report, profile.function_events)

@@ -255,7 +255,7 @@ def address_of(tensor: Any) -> int:
 def _is_plain(node: Any) -> bool:
     """Whether all that the node does shows in its ATen calls and its result."""
     name, target = target_name(node), node.target
-    if node.op == "call_module" or name in _HIDDEN_EFFECTS:
+    if node.op == "call_module" or name in _HIDDEN_EFFECTS or node.kwargs.get("requires_grad"):
         return False
     if target is getattr:
         return node.args[1] in _PLAIN_ATTRIBUTES

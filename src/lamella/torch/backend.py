@@ -124,7 +124,9 @@ def _keep_checkpoints(module: Any, take_all: bool) -> None:
 
     Here PyTorch's own checkpoint does so, around the function as Lamella compiles it.
     """
-    marks = [node for node in module.graph.nodes if target_name(node) == "tag_activation_checkpoint"]
+    marks = [
+        node for node in module.graph.nodes if target_name(node) == "tag_activation_checkpoint"
+    ]
     for node in marks:
         body = getattr(module, node.args[0].target)
         node.target = _checkpointed(CompiledGraph(body, take_all))

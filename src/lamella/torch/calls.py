@@ -177,7 +177,9 @@ def _written(call: Call) -> list[Value]:
     arguments = call.op._schema.arguments
     given = dict(zip([argument.name for argument in arguments], call.args, strict=False))
     given |= call.kwargs
-    return values_in([given.get(a.name) for a in arguments if a.alias_info and a.alias_info.is_write])
+    return values_in(
+        [given.get(a.name) for a in arguments if a.alias_info and a.alias_info.is_write]
+    )
 
 
 @cache

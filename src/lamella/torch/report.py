@@ -57,7 +57,10 @@ class Report:
         ]
         if self.taken:
             names = [f"{name} ({count})" for name, count in self.taken.most_common()]
-            lines += ["Taken:", *(f"  {', '.join(names[i : i + 6])}" for i in range(0, len(names), 6))]
+            lines += [
+                "Taken:",
+                *(f"  {', '.join(names[i : i + 6])}" for i in range(0, len(names), 6)),
+            ]
         if self.left:
             lines.append("Left to PyTorch:")
         for left in self.left:

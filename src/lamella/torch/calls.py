@@ -196,7 +196,7 @@ def _is_composite(op: Any) -> bool:
 
 @cache
 def _without_mutation(op: Any) -> Any:
-    """`add` for `add_`. None for an op that writes anything but the values of its first argument."""
+    """`add` for `add_`. None for an op that writes more than the values of its first argument."""
     name = op.overloadpacket.__name__
     if op.namespace != "aten" or not name.endswith("_") or torch.Tag.inplace_view in op.tags:
         return None

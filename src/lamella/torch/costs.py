@@ -1,4 +1,4 @@
-"""Estimates of time, in microseconds. Nothing is timed, so that every run makes the same choices."""
+"""Estimates of time, in microseconds. Nothing is timed, so that every run chooses alike."""
 
 from collections.abc import Iterable, Sequence
 

@@ -140,7 +140,7 @@ class _Stages:
         self.region = stage
 
     def _must_leave_first(self, value: Value, step: Step, stage: int) -> bool:
-        """Autograd has to see each use of an exposed tensor, or it would miss part of a gradient."""
+        """Autograd must see each use of an exposed tensor, or it would miss part of a gradient."""
         root = value.root
         return (
             step.grad

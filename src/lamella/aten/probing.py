@@ -5,15 +5,20 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lamella.aten.graph import Node, Ref, substituted
-from lamella.aten.interpreter import converted
-from lamella.aten.table import Unsupported
+from lamella.aten.table import Unsupported, converted, only_native, require
 from lamella.aten.values import dtype_named
 from lamella.autograd.variable import Variable
 from lamella.core.array import Array, Spec
-from lamella.core.errors import ArgumentError
+from lamella.core.backend import Request, select_kernel
+from lamella.core.dtypes import FLOAT64
+from lamella.core.errors import LamellaError
+from lamella.core.layout import row_major
 from lamella.core.op import Op
 from lamella.core.recording import active_recorder
 from lamella.core.scoped import Scope
+
+# On so few elements, a call of NumPy costs less than leaving a plan for PyTorch.
+_FEW = 2048
 
 
 class Tensor(NamedTuple):
@@ -22,6 +27,11 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     #: PyTorch's name for it, such as "float32".
     dtype: str
+
+
+def described(value: Any) -> Any:
+    """The `Tensor` for a Variable. A number stands for itself."""
+    return Tensor(value.shape, value.dtype.name) if isinstance(value, Variable) else value
 
 
 def probe(node: Node, values: Mapping[Ref, Any], *, native: bool = False) -> list[Any]:
@@ -45,11 +55,24 @@ def _answer(node: Node, native: bool, *values: Any) -> tuple[Any, ...] | str:
     recorder = _Shapes()
     try:
         given = [_placeholder(x) if isinstance(x, Tensor) else x for x in values]
-        with Scope(active_recorder, recorder):
+        with Scope(active_recorder, recorder), Scope(only_native, native):
             results = converted(node, lambda ref: given[ref.number], list(map(bool, node.outputs)))
-    except (Unsupported, ArgumentError) as error:
+        for request in recorder.requests if native else ():
+            _require_kernel(request)
+    except LamellaError as error:
         return str(error)
-    return tuple(Tensor(x.shape, x.dtype.name) if isinstance(x, Variable) else x for x in results)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # Such as from an edited file, or from a version of PyTorch with another schema.
+        return f"the arguments do not fit {node.op}: {error!r}"
+    return tuple(map(described, results))
+
+
+def _require_kernel(request: Request) -> None:
+    specs = [spec for spec in (*request.inputs, *request.outputs) if spec]
+    largest = max(specs, key=lambda spec: spec.size)
+    if largest.size > (1 if request.outputs[0].dtype == FLOAT64 else _FEW):
+        reason = f"Lamella has no fast {request.op.name} for these {largest.dtype} tensors"
+        require(select_kernel(request).name != "numpy", reason)
 
 
 def _placeholder(tensor: Tensor) -> Variable:
@@ -63,10 +86,12 @@ class _Shapes:
     replayed = promised = True
 
     def __init__(self) -> None:
-        self.calls: list[tuple[Op, tuple[Spec | None, ...], tuple[Spec, ...]]] = []
+        self.requests: list[Request] = []
 
     def call(self, op: Op, inputs: Sequence[Array | None], specs: Sequence[Spec]) -> list[Array]:
-        self.calls.append((op, tuple([x and x.spec for x in inputs]), tuple(specs)))
+        given = tuple([x and x.spec for x in inputs])
+        layouts = tuple([x and row_major(x.ndim) for x in inputs])
+        self.requests.append(Request(op, given, layouts, tuple(specs)))
         return [Array.zeros(*spec) for spec in specs]
 
     def feed(self, spec: Spec, source: Callable[[], Any]) -> Array:

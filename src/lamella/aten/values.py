@@ -1,16 +1,19 @@
-"""PyTorch's rules for types, numbers and axes, which differ from those of a Variable."""
+"""What the converters share: PyTorch's rules for types, numbers and axes, and a few moves."""
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from lamella.aten.table import Unsupported
-from lamella.autograd.variable import Variable, converted
+from lamella.aten.table import Unsupported, require
+from lamella.autograd.tape import Result
+from lamella.autograd.variable import Variable, apply, converted, taped
 from lamella.core import checks
 from lamella.core.array import Array
-from lamella.core.dtypes import BOOL, FLOAT32, INT64, DType
+from lamella.core.dtypes import BOOL, FLOAT32, INT64, DType, Shape
+from lamella.core.op import Copy, Op
+from lamella.primitives.reduce import Broadcast
 
 #: A tensor, or a Python number that PyTorch takes in the place of one.
 Operand = Variable | float
@@ -59,6 +62,81 @@ def promoted(*values: Operand, real: bool = False) -> list[Variable]:
     """All in their common type, which with `real` is a float."""
     dtype = result_type(*values)
     return [typed(value, FLOAT32 if real and dtype.kind != "f" else dtype) for value in values]
+
+
+def real(x: Operand) -> Variable:
+    return promoted(x, real=True)[0]
+
+
+def require_floats(*tensors: Variable | None) -> None:
+    """For the ops that do not promote. Lamella's would take integers for floats."""
+    dtypes = {x.dtype for x in tensors if x is not None}
+    if len(dtypes) > 1 or any(dtype.kind != "f" for dtype in dtypes):
+        found = " and ".join(sorted(map(str, dtypes)))
+        raise Unsupported(f"Lamella does this on floats of one type, not on {found}")
+
+
+def require_cpu(layout: str | None, device: str | None, pinned: bool | None = None) -> None:
+    require(layout in (None, "strided"), f"Lamella has no {layout} tensors")
+    require(device in (None, "cpu"), f"the result is on the device {device}")
+    require(not pinned, "the result is in pinned memory")
+
+
+def detached(x: Variable) -> Variable:
+    return Variable(x.data) if x.requires_grad else x
+
+
+def copied(x: Variable) -> Variable:
+    return apply(Copy(x.dtype), x)
+
+
+def broadcast(x: Variable, shape: Shape) -> Variable:
+    return x if x.shape == shape else apply(Broadcast(shape), x)
+
+
+def filled(shape: Sequence[int], value: Operand, dtype: DType) -> Variable:
+    return broadcast(typed(value, dtype), checks.shape(shape))
+
+
+def positions(extent: int, axis: int, ndim: int, dtype: DType = INT64) -> Variable:
+    """0, 1, 2 and so on, along one of so many axes."""
+    return constant(np.arange(extent).reshape(-1, *[1] * (ndim - axis - 1)), dtype)
+
+
+def with_extents(shape: Shape, axis: int, *extents: int) -> Shape:
+    """With these in the place of one axis."""
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def expanded(op: Op, *inputs: Variable | None) -> list[Variable]:
+    """Runs an op as its expansion, which has kernels, but keeps its own gradient."""
+    return taped(op, inputs, op.expand(*[None if x is None else x.data for x in inputs]))
+
+
+class Widened(Variable):
+    """The result of a broadcast or of padding with zeros, for readers that can do that themselves.
+
+    If all of them do, a plan never computes it.
+    """
+
+    __slots__ = ("sides", "source")
+    source: Variable
+    #: The zeros before and after each axis, or None for a broadcast.
+    sides: list[tuple[int, int]] | None
+
+    @classmethod
+    def of(cls, result: Variable, source: Variable, sides: list[tuple[int, int]] | None) -> Self:
+        edge = result.edge
+        widened = cls._of(result.data, edge if isinstance(edge, Result) else None)
+        widened.source, widened.sides = source, sides
+        return widened
+
+
+def unexpanded(x: Variable) -> Variable:
+    """With extent 1 along the axes on which it is known to repeat."""
+    if isinstance(x, Widened) and x.sides is None:
+        return x.source.reshape((1,) * (x.ndim - x.source.ndim) + x.source.shape)
+    return x
 
 
 def axis_of(dim: int, ndim: int) -> int:

@@ -23,9 +23,11 @@ class Role(enum.IntEnum):
     INDEX = 0
     EMBEDDING_ID = 1
     SEGMENT_ID = 2
+    #: An index that may not be negative.
+    POSITION = 3
 
     def refusal(self, value: object, extent: int, sample: int) -> IndexingError:
-        if self is Role.INDEX:
+        if self in (Role.INDEX, Role.POSITION):
             return IndexingError(f"index {value} is out of range for an axis of extent {extent}")
         wanted = f"whole numbers from 0 to {extent - 1} as ids, got {value!s}"
         if self is Role.SEGMENT_ID:
@@ -66,9 +68,9 @@ class Gather(Op):
     can_refuse = True
 
     @classmethod
-    def along_axis(cls, ndim: int, axis: int) -> "Gather":
+    def along_axis(cls, ndim: int, axis: int, role: Role = Role.INDEX) -> "Gather":
         """As `np.take_along_axis`."""
-        return cls(tuple(None if n == axis else n for n in range(ndim)), tuple(range(ndim)))
+        return cls(tuple(None if n == axis else n for n in range(ndim)), tuple(range(ndim)), role)
 
     @classmethod
     def of_rows(cls, ndim: int, index_ndim: int, role: Role = Role.INDEX) -> "Gather":
@@ -177,7 +179,11 @@ class ScatterAdd(Scatter):
         return self.gather.needs_inputs
 
     def combined(self, places: Buffer, values: Buffer, count: int) -> Buffer:
-        return np.bincount(places, values, count)
+        if values.dtype.kind == "f":
+            return np.bincount(places, values, count)
+        result = np.zeros(count, values.dtype)  # `bincount` would round large integers.
+        np.add.at(result, places, values)
+        return result
 
     def gradient(self, step: Backward) -> Gradients:
         return [call(self.gather, step.grad, *_indices(step))] if step.wanted[0] else []

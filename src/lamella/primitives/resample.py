@@ -94,18 +94,21 @@ class Nearest(Selection):
 
 
 @dataclass(frozen=True)
+class Listed(Selection):
+    cells: tuple[int, ...]
+
+    def sources(self) -> Buffer:
+        return np.array(self.cells, int)
+
+
+@dataclass(frozen=True)
 class Linear(AxisMap):
     scale: float | None
     align_corners: bool
 
     def neighbours(self) -> tuple[Buffer, Buffer, Buffer]:
         """For each result the cell below, the cell above, and the share of the one above."""
-        cells = np.arange(self.length)
-        if self.align_corners:
-            positions = cells * (self.size - 1) / max(self.length - 1, 1)
-        else:
-            positions = (cells + 0.5) / (self.scale or self.length / self.size) - 0.5
-        positions = np.clip(positions, 0, self.size - 1)
+        positions = np.clip(_positions(self, self.scale, self.align_corners), 0, self.size - 1)
         below = positions.astype(int)
         return below, np.minimum(below + 1, self.size - 1), positions - below
 
@@ -113,6 +116,48 @@ class Linear(AxisMap):
         below, above, share = self.neighbours()
         targets = np.tile(np.arange(self.length), 2)
         return Taps.of(targets, np.concatenate([below, above]), np.concatenate([1 - share, share]))
+
+
+@dataclass(frozen=True)
+class Cubic(AxisMap):
+    """Keys' cubic convolution with a = -0.75. Beyond the ends, the end cells repeat."""
+
+    scale: float | None
+    align_corners: bool
+
+    def taps(self) -> Taps:
+        positions = _positions(self, self.scale, self.align_corners)[:, None]
+        sources = np.floor(positions).astype(int) + np.arange(-1, 3)
+        gap = np.abs(positions - sources)
+        near, far = (1.25 * gap - 2.25) * gap * gap + 1, -0.75 * (gap - 1) * (gap - 2) ** 2
+        return Taps.of(
+            np.repeat(np.arange(self.length), 4),
+            sources.clip(0, self.size - 1).ravel(),
+            np.where(gap <= 1, near, far).ravel(),
+        )
+
+
+def _positions(rule: AxisMap, scale: float | None, align_corners: bool) -> Buffer:
+    """Where among the input's cells the centre of each result lies."""
+    cells = np.arange(rule.length)
+    if align_corners:
+        return cells * (rule.size - 1) / max(rule.length - 1, 1)
+    return (cells + 0.5) / (scale or rule.length / rule.size) - 0.5
+
+
+class Shares(AxisMap):
+    """The mean of the cells that each of `length` equal shares of the axis touches."""
+
+    def bounds(self) -> tuple[Buffer, Buffer]:
+        """The first cell of each share, and the one after its last."""
+        edges = np.arange(self.length + 1) * self.size
+        return edges[:-1] // self.length, -(-edges[1:] // self.length)
+
+    def taps(self) -> Taps:
+        starts, stops = self.bounds()
+        targets = np.repeat(np.arange(self.length), stops - starts)
+        sources = np.concatenate([np.arange(*ends) for ends in zip(starts, stops, strict=True)])
+        return Taps.of(targets, sources, 1 / (stops - starts)[targets])
 
 
 @dataclass(frozen=True)

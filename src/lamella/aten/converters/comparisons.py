@@ -1,0 +1,115 @@
+"""Comparisons, logic, and the ops that choose by them."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from lamella import ops
+from lamella.aten.formulas import evaluated, sloped
+from lamella.aten.table import converts, require
+from lamella.aten.values import Operand, filled, positions, promoted, result_type, typed
+from lamella.autograd.variable import Variable, apply
+from lamella.core.dtypes import BOOL
+from lamella.primitives import expression as ex
+from lamella.primitives.derivative import defined
+from lamella.primitives.elementwise import Compare, Where
+from lamella.primitives.expression import Term
+
+
+def _compare(test: np.ufunc, x: Operand, y: Operand) -> Variable:
+    return apply(Compare(test), *promoted(x, y))
+
+
+def _logical(test: np.ufunc, *values: Operand) -> Variable:
+    return apply(Compare(test), *[typed(value, BOOL) for value in values])
+
+
+def _bitwise(test: np.ufunc, *values: Operand) -> Variable:
+    require(result_type(*values) == BOOL, "Lamella has bitwise ops only for booleans")
+    return _logical(test, *values)
+
+
+for _name, _test in {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}.items():
+    converts(f"{_name}.Tensor", f"{_name}.Scalar")(partial(_compare, _test))
+for _name in ("and", "or", "xor"):
+    _test = getattr(np, f"logical_{_name}")
+    converts(f"logical_{_name}")(partial(_logical, _test))
+    for _spelling in (f"bitwise_{_name}", f"__{_name}__"):
+        converts(f"{_spelling}.Tensor", f"{_spelling}.Scalar")(partial(_bitwise, _test))
+converts("logical_not")(partial(_logical, np.logical_not))
+converts("bitwise_not")(partial(_bitwise, np.logical_not))
+converts("isnan")(lambda x: x != x)
+
+
+@converts("isinf")
+def _is_infinite(x: Variable) -> Variable:
+    return abs(x) == math.inf if x.dtype.kind == "f" else filled(x.shape, False, BOOL)
+
+
+@converts("isfinite")
+def _is_finite(x: Variable) -> Variable:
+    return abs(x) < math.inf if x.dtype.kind == "f" else filled(x.shape, True, BOOL)
+
+
+@converts("where.self", "where.ScalarOther", "where.ScalarSelf", "where.Scalar")
+def where(condition: Variable, x: Operand, y: Operand) -> Variable:
+    return apply(Where(), typed(condition, BOOL), *promoted(x, y))
+
+
+@converts("masked_fill.Scalar", "masked_fill.Tensor")
+def masked_fill(x: Variable, mask: Variable, value: Operand) -> Variable:
+    return where(mask, typed(value, x.dtype), x)
+
+
+def above_diagonal(rows: int, columns: int, diagonal: int) -> Variable:
+    return positions(columns, 1, 2) > positions(rows, 0, 2) + diagonal
+
+
+@converts("tril")
+def _lower_triangle(x: Variable, diagonal: int) -> Variable:
+    return masked_fill(x, above_diagonal(x.shape[-2], x.shape[-1], diagonal), 0)
+
+
+@converts("triu")
+def _upper_triangle(x: Variable, diagonal: int) -> Variable:
+    return masked_fill(x, ~above_diagonal(x.shape[-2], x.shape[-1], diagonal - 1), 0)
+
+
+def _clamp(x: Term, low: float, high: float) -> Term:
+    """It selects the gradient, so that the infinite slope of a root after it makes no NaN."""
+    value = x if low == -math.inf else ex.maximum(x, low)
+    value = value if high == math.inf else ex.minimum(value, high)
+    return sloped(value, x, lambda change, y, x: ex.where((x >= low) & (x <= high), change, 0))
+
+
+def _clamp_between(x: Term, low: Term, high: Term) -> Term:
+    def changed(slot: int, change: Term, y: Term, x: Term, low: Term, high: Term) -> Term:
+        deciding = ((x >= low) & (x <= high), (x < low) & (low < high), (x > high) | (high < low))
+        return ex.where(deciding[slot], change, 0)
+
+    return defined(ex.minimum(ex.maximum(x, low), high), [x, low, high], changed)
+
+
+@converts("clamp", "clamp.Tensor", "clip", "clip.Tensor")
+def clamp(x: Variable, low: Operand | None, high: Operand | None) -> Variable:
+    dtype = result_type(x, *[bound for bound in (low, high) if bound is not None])
+    x = typed(x, dtype)
+    if dtype.kind != "f":
+        x = x if low is None else ops.maximum(x, typed(low, dtype))
+        return typed(x if high is None else ops.minimum(x, typed(high, dtype)), dtype)
+    bounds = -math.inf if low is None else low, math.inf if high is None else high
+    if any(isinstance(bound, Variable) for bound in bounds):
+        return evaluated(_clamp_between, x, *[typed(bound, dtype) for bound in bounds])
+    return evaluated(_clamp, x, *bounds)
+
+
+converts("clamp_min", "clamp_min.Tensor")(lambda x, low: clamp(x, low, None))
+converts("clamp_max", "clamp_max.Tensor")(lambda x, high: clamp(x, None, high))

@@ -1,0 +1,114 @@
+"""Max and average pooling, by a window or to a size."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lamella import ops
+from lamella.aten.converters.views import reshaped
+from lamella.aten.converters.windows import cells_of, on_batch
+from lamella.aten.table import converts, require
+from lamella.aten.values import constant, require_floats
+from lamella.autograd.variable import Variable, apply, apply_all
+from lamella.core.checks import Ints
+from lamella.core.dtypes import INT64, Buffer
+from lamella.ops.pooling import pooling_window
+from lamella.ops.resample import resampled
+from lamella.primitives.gather import Gather
+from lamella.primitives.pool import AvgPool, MaxPool
+from lamella.primitives.resample import Listed, Shares
+from lamella.primitives.window import Window, per_axis, sliding_window
+
+
+def _maxima(x: Variable, cells: Sequence[Buffer], window: Window | None) -> tuple[Variable, Any]:
+    """The maxima, and their row-major positions within a channel.
+
+    `cells` are, for each axis, those under each tap of each output. Without a window that does the
+    same, they are first laid side by side.
+    """
+    require_floats(x)
+    rank = len(cells)
+    lead, size = x.shape[:-rank], x.shape[-rank:]
+    x = x if len(lead) == 2 else x.reshape(1, *x.shape)
+    if window is None:
+        lines = zip(size, cells, strict=True)
+        x = resampled(x, 2, [Listed(n, own.size, tuple(own.ravel().tolist())) for n, own in lines])
+        window = pooling_window(x.shape[2:], [own.shape[1] for own in cells], None, 0, False)
+    maxima, winners = apply_all(MaxPool(window), x)
+    shape = (*lead, *window.output)
+
+    def places() -> Variable:
+        taps, total = winners.astype(INT64), 0
+        for axis in reversed(range(rank)):
+            own, along = cells[axis], Gather((2 + axis, None), tuple(range(2 + rank)))
+            found = apply(along, constant(own, INT64), taps % own.shape[1])
+            taps, total = taps // own.shape[1], found * math.prod(size[axis + 1 :]) + total
+        return reshaped(total, shape)  # type: ignore[arg-type]
+
+    return reshaped(maxima, shape), places
+
+
+def _max_pool(
+    rank: int, x: Variable, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil: bool
+) -> tuple[Variable, Any]:
+    size = x.shape[-rank:]
+    window = sliding_window(size, kernel, stride or kernel, padding, dilation, ceil_mode=ceil)
+    cells = [cells_of(window, axis) - window.before[axis] for axis in range(rank)]
+    if max(window.dilation) == 1:
+        return _maxima(x, cells, pooling_window(size, kernel, window.stride, padding, ceil))
+    for axis, own in enumerate(cells):  # A tap on the padding repeats one that is inside.
+        inside = (own >= 0) & (own < size[axis])
+        require(inside.any(1).all(), "a window holds only padding")
+        cells[axis] = np.where(inside, own, np.take_along_axis(own, inside.argmax(1)[:, None], 1))
+    return _maxima(x, cells, None)
+
+
+def _even_kernel(size: Sequence[int], lengths: Sequence[int]) -> list[int] | None:
+    """The kernel, which is also the stride, if the lengths divide the size."""
+    require(min((*size, *lengths)) > 0, "an axis is empty")
+    pairs = [divmod(n, length) for n, length in zip(size, lengths, strict=True)]
+    return None if any(rest for _, rest in pairs) else [extent for extent, _ in pairs]
+
+
+def _adaptive_max_pool(rank: int, x: Variable, output: Ints) -> tuple[Variable, Any]:
+    size, lengths = x.shape[-rank:], per_axis("output_size", output, rank, 0)
+    kernel, cells = _even_kernel(size, lengths), []
+    for n, length in zip(size, lengths, strict=True):
+        starts, stops = (ends[:, None] for ends in Shares(n, length).bounds())
+        cells.append(np.minimum(starts + np.arange((stops - starts).max()), stops - 1))
+    return _maxima(x, cells, pooling_window(size, kernel, None, 0, False) if kernel else None)
+
+
+def _avg_pool(rank: int, x: Variable, kernel: Ints, stride: Ints, *rest: Any) -> Variable:
+    require_floats(x)
+    padding, ceil, count_padding, divisor = (*rest, None)[:4]
+    op = AvgPool(
+        pooling_window(x.shape[-rank:], kernel, stride or None, padding, ceil), count_padding
+    )
+    means = on_batch(x, rank, partial(apply, op))
+    return means if divisor is None else means * constant(op.divisors() / divisor, x.dtype)
+
+
+def _adaptive_avg_pool(rank: int, x: Variable, output: Ints) -> Variable:
+    require_floats(x)
+    size, lengths = x.shape[-rank:], per_axis("output_size", output, rank, 0)
+    kernel = _even_kernel(size, lengths)
+    if size == lengths:
+        return x
+    if max(lengths) == 1:
+        return x.mean(tuple(range(-rank, 0)), keepdims=True)
+    if kernel:
+        return on_batch(x, rank, lambda batch: ops.avg_pool(batch, kernel))
+    return resampled(x, x.ndim - rank, list(map(Shares, size, lengths)))
+
+
+for _rank in (1, 2, 3):
+    converts(f"max_pool{_rank}d", f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
+    converts(f"avg_pool{_rank}d")(partial(_avg_pool, _rank))
+    converts(f"adaptive_max_pool{_rank}d")(partial(_adaptive_max_pool, _rank))
+    converts(f"adaptive_avg_pool{_rank}d")(partial(_adaptive_avg_pool, _rank))
+    if _rank > 1:
+        converts(f"_adaptive_avg_pool{_rank}d")(partial(_adaptive_avg_pool, _rank))

@@ -1,0 +1,63 @@
+"""The recurrent layers, with any number of layers and one or two directions."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from lamella import ops
+from lamella.aten.converters.joining import joined
+from lamella.aten.converters.noise import dropout
+from lamella.aten.converters.views import permuted, selected, sliced
+from lamella.aten.table import converts, require
+from lamella.aten.values import filled, require_floats
+from lamella.autograd.variable import Variable
+
+#: Of (x, the states, whether it runs backward, one direction's weights): y and the last states.
+_Direction = Callable[..., Sequence[Variable]]
+
+
+def _plain(activation: Any, x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
+    bias = weights[2] + weights[3] if weights[2:] else None
+    return ops.rnn(x, *weights[:2], bias, state=states[0], reverse=reverse, activation=activation)
+
+
+def _lstm(x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
+    bias = weights[2] + weights[3] if weights[2:] else None
+    y, last = ops.lstm(x, weights[0], weights[1], bias, state=states, reverse=reverse)
+    return y, *last
+
+
+def _gru(x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
+    bias = inner = None
+    if weights[2:]:
+        # The recurrent bias of the two gates joins the other. The reset gate acts on the rest.
+        hidden = weights[1].shape[1]
+        gates, inner = sliced(weights[3], 0, 0, 2 * hidden), sliced(weights[3], 0, 2 * hidden, None)
+        bias = weights[2] + joined([gates, filled([hidden], 0, x.dtype)], 0)
+    settings: Any = {"recurrent_bias": inner, "state": states[0], "reverse": reverse}
+    return ops.gru(x, weights[0], weights[1], bias, **settings)
+
+
+def _stacked(direction: _Direction, x: Variable, first: Any, weights: Any, *settings: Any) -> Any:
+    biased, layers, p, train, both_ways, batch_first = settings
+    states = first if isinstance(first, tuple) else (first,)
+    require_floats(x, *states, *weights)
+    ways, count = 1 + both_ways, 4 if biased else 2
+    require(len(weights) == layers * ways * count, "Lamella has no LSTM with a projection")
+    x, finals = permuted(x, (0, 2, 1) if batch_first else (1, 2, 0)), []
+    for layer in range(layers):
+        outputs = []
+        for at in range(layer * ways, (layer + 1) * ways):
+            own = [selected(state, 0, at) for state in states]
+            y, *last = direction(x, own, at % ways == 1, *weights[at * count : (at + 1) * count])
+            outputs.append(y)
+            finals.append(last)
+        x = dropout(joined(outputs, 1), p, train and layer + 1 < layers)
+    y = permuted(x, (0, 2, 1) if batch_first else (2, 0, 1))
+    return [y, *(partial(ops.stack, parts) for parts in zip(*finals, strict=True))]
+
+
+converts("lstm.input")(partial(_stacked, _lstm))
+converts("gru.input")(partial(_stacked, _gru))
+converts("rnn_tanh.input")(partial(_stacked, partial(_plain, "tanh")))
+converts("rnn_relu.input")(partial(_stacked, partial(_plain, "relu")))

@@ -96,7 +96,7 @@ def cut(
         raise RecordingError("the function has an effect beyond its inputs and outputs")
 
     count = len(given)
-    program = _without_copies(prune(program), seed_values)
+    program = _without_copies(prune(program), seed_values, program.results[len(outputs) : count])
     declared = _declared(program, count)
     program, sources = _with_terms(program, seed_values)
     program = optimize(program, options)
@@ -140,13 +140,14 @@ def for_seeds(backward: Program, present: int, numbers: Sequence[int]) -> Progra
     return prune(_substituted(program, same))
 
 
-def _without_copies(program: Program, seeds: Collection[Value]) -> Program:
-    """A backward pass copies its seeds, in case they are overwritten. These never are."""
-    same = {
-        call.outputs[0]: call.reads[0]
-        for call in program.calls
-        if isinstance(call.op, Copy) and call.reads[0] in seeds
-    }
+def _without_copies(program: Program, seeds: Collection[Value], new: Collection[Value]) -> Program:
+    """Seeds and what is assigned are copied in case they are overwritten, but here nothing is."""
+    same: dict[Value, Value] = {}
+    for call in program.calls:
+        if isinstance(call.op, Copy):
+            (x,), (y,) = call.reads, call.outputs
+            if x.spec == y.spec and (x in seeds or y in new):
+                same[y] = same.get(x, x)
     return _substituted(program, same)
 
 

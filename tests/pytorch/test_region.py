@@ -225,15 +225,22 @@ def test_statistics_that_share_memory_go_to_pytorch():
     assert total.tolist() == [3, 3, 3] and total._version == 1
 
 
-@pytest.mark.parametrize("changed", [0, 1, 2, 6, "output"])
+@pytest.mark.parametrize("changed", [0, 1, 2, 6])
 def test_a_change_to_what_pytorch_would_save_is_its_error(changed, region):
     for run in (region, net):
         values = arguments()
         outputs = run(*values)
         with torch.no_grad():
-            (outputs[1] if changed == "output" else values[changed]).mul_(2)
+            values[changed].mul_(2)
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss_of(outputs).backward()
+
+
+def test_so_is_a_change_to_an_output_that_backward_reads():
+    x = torch.randn(5, 4, requires_grad=True)
+    (y,) = region_of(lambda x: (x.softmax(1),), x)(x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.mul_(2).sum().backward()
 
 
 def test_a_second_backward_pass_is_pytorchs_error(region):

@@ -26,6 +26,7 @@ _DTYPES = {
     getattr(torch, name): np.dtype(name)
     for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 }
+_TORCH_DTYPES = {ours: theirs for theirs, ours in _DTYPES.items()}
 _dtype = attrgetter("dtype")
 # Without these two, all that is saved goes through autograd, which is only slower.
 _graph_is_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", None)
@@ -53,14 +54,14 @@ class RegionPlan:
             raise ArgumentTypeError("an input that needs a gradient is written")
         self.halves = halves
         self.constant = [n for n in range(len(strides)) if n not in halves.differentiable]
+        settled = {*halves.read.inputs, *halves.written}.difference(halves.replaced)
         #: The inputs that only `create_graph` reads again.
-        self.unread = [n for n in range(len(tensors)) if n not in halves.read.inputs]
+        self.unread = [n for n in range(len(tensors)) if n not in settled]
         forms = [
             *(halves.inputs[n] for n in halves.read.inputs),
             *(halves.outputs[n] for n in halves.read.outputs),
         ]
-        dtypes = {ours: theirs for theirs, ours in _DTYPES.items()}
-        self._read = [(x.shape, x.strides, dtypes[x.dtype]) for x in forms]
+        self._read = [(x.shape, x.strides, _TORCH_DTYPES[x.dtype]) for x in forms]
 
     def __call__(self, tensors: Sequence[Tensor], keys: list[Buffer] | None = None) -> Any:
         halves = self.halves
@@ -86,7 +87,7 @@ class RegionPlan:
     ) -> list[Tensor | None]:
         """From the inputs alone, and so that autograd can follow."""
         halves, original = self.halves, self.computation.original
-        for n in halves.written:
+        for n in halves.replaced:
             inputs[n] = inputs[n].clone()
         present = zip(halves.differentiable, seeds, strict=True)
         given = {n: seed for n, seed in present if seed is not None}
@@ -204,7 +205,7 @@ def _half_for(plan: RegionPlan, seeds: list[Tensor | None]) -> Half | None:
             if seed is not None and (seed.layout != torch.strided or seed.is_neg()):
                 seeds[n] = seed.to_dense().resolve_neg()
             elif seed is not None and not _address(seed):
-                seeds[n] = torch.zeros(seed.shape, dtype=seed.dtype)
+                seeds[n] = torch.zeros(seed.shape, dtype=seed.dtype, device="cpu")
         return plan.halves.backward(tuple([x if x is None else _stride(x) for x in seeds]))
     except Exception as error:
         plan.computation.report(error)
@@ -215,10 +216,13 @@ def _inputs_again(ctx: Any, saved: Sequence[Tensor], count: int) -> list[Tensor]
     halves = ctx.plan.halves
     found = dict(zip(halves.read.inputs, saved, strict=False))
     found.update(zip(ctx.echoed, saved[count:], strict=False))
+    for n in set(halves.written).difference(halves.replaced):  # No output comes from these.
+        shape, dtype, _ = halves.inputs[n]
+        found[n] = torch.zeros(shape, dtype=_TORCH_DTYPES[dtype], device="cpu")
     for n, (x, version) in zip(ctx.plan.unread, ctx.left.unread, strict=False):
         if x is None:
             continue
-        if n not in halves.written and not x.is_inference() and x._version != version:
+        if not x.is_inference() and x._version != version:
             raise RuntimeError(
                 "one of the variables needed for create_graph=True has been modified by an inplace "
                 f"operation: an input of shape {tuple(x.shape)} to a compiled part of the model"

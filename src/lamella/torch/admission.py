@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Hashable
 
-#: So many shapes are compiled at first sight: a batch, the last batch of an epoch, and two more.
-AT_ONCE = 4
+#: A graph's first shape is compiled at once, and up to so many in all when they come again.
+FREE = 6
 #: No graph has more compiled shapes than this.
 MOST = 64
 
-# Further compiling may take this part of the time that the graph has run so far.
-_ALLOWANCE = 0.05
+# Any more are paid for by a part of the time that the graph has run: of an eager call a little, and
+# of a compiled one some of what it saved.
+_EAGER_SHARE, _COMPILED_SHARE = 0.04, 0.2
 # What it takes to compile one node, in microseconds.
-_COMPILING = 3000.0
+_COMPILING = 4000.0
 _REMEMBERED = 10_000
 
 
@@ -19,23 +20,25 @@ class Admission:
     """It counts calls and estimates their time, so every run of a program decides alike."""
 
     def __init__(self, nodes: int) -> None:
-        self.price = _COMPILING * nodes
-        self.admitted = 0
-        #: Microseconds of eager work, which the caller adds to at each call.
-        self.work = 0.0
+        self._price, self._credit, self._admitted = _COMPILING * nodes, 0.0, 0
         self._seen: Counter[Hashable] = Counter()
         self._barred: set[Hashable] = set()
 
+    def count(self, work: float, compiled: bool) -> None:
+        """Notes a call that would take eager PyTorch so many microseconds."""
+        self._credit += work * (_COMPILED_SHARE if compiled else _EAGER_SHARE)
+
     def admits(self, key: Hashable, for_good: bool) -> bool:
         """With `for_good`, a key that is turned away now always will be."""
-        if self.admitted >= MOST or len(self._barred) >= _REMEMBERED or key in self._barred:
+        if self._admitted >= MOST or len(self._barred) >= _REMEMBERED or key in self._barred:
             return False
         if len(self._seen) >= _REMEMBERED:
             self._seen.clear()
         self._seen[key] += 1
-        earned = _ALLOWANCE * self.work - self.price * (self.admitted + 1 - AT_ONCE)
-        if self.admitted < AT_ONCE or (earned >= 0 and self._seen[key] > 2):
-            self.admitted += 1
+        price = self._price if self._admitted >= FREE else 0
+        if self._credit >= price and (self._seen[key] > 1 or for_good or not self._admitted):
+            self._credit -= price
+            self._admitted += 1
             return True
         if for_good:
             self._barred.add(key)

@@ -11,8 +11,9 @@ from torch.utils.checkpoint import checkpoint
 
 from lamella.core.errors import ArgumentError
 from lamella.torch.admission import Admission
+from lamella.torch.floats import float_inputs, keep_floats_as_tensors
 from lamella.torch.specialisation import Specialisation, specialise
-from lamella.torch.tracing import float_inputs, placeholders, target_name
+from lamella.torch.tracing import target_name
 
 #: The name under which a profiler sees a watched graph.
 MARKER = "lamella::graph"
@@ -53,23 +54,28 @@ class CompiledGraph:
 
     def __init__(self, module: Any, take_all: bool) -> None:
         self.module, self.take_all = module, take_all
-        _keep_checkpoints(module, take_all)
+        if keep_floats_as_tensors(module.graph) | _keep_checkpoints(module, take_all):
+            module.recompile()
         self.admission = Admission(len(module.graph.nodes))
         self.specialisations: dict[Hashable, tuple[Specialisation, float]] = {}
         self._eager = Specialisation(module.forward, "its shapes or numbers keep changing")
         self._work_per_element = 0.0
 
         # Dynamo's guards hold all else fixed.
-        examples = [node.meta.get("example_value") for node in placeholders(module.graph)]
+        examples = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
         self._varying = [i for i, example in enumerate(examples) if _varies(example)]
-        self._floats = float_inputs(module.graph)
+        self._floats = list(float_inputs(module.graph))
 
     def run(self, *args: Any) -> Any:
-        chosen = self.choose(args)
-        if _watchers:
-            with torch.profiler.record_function(MARKER):
-                return chosen.function(*args)
-        return chosen.function(*args)
+        function, grad = self.choose(args).function, torch.is_grad_enabled()
+        try:
+            if _watchers:
+                with torch.profiler.record_function(MARKER):
+                    return function(*args)
+            return function(*args)
+        except BaseException:
+            torch.set_grad_enabled(grad)  # A graph has no `finally` for its blocks of no_grad.
+            raise
 
     def choose(self, args: Sequence[Any]) -> Specialisation:
         key: Hashable = ()
@@ -79,7 +85,7 @@ class CompiledGraph:
                 *[args[i].item() for i in self._floats],
             )
         chosen, work = self.specialisations.get(key) or self._consider(key, args)
-        self.admission.work += work
+        self.admission.count(work, chosen is not self._eager)
         for seen in _watchers:
             seen.append((self, chosen))
         return chosen
@@ -119,7 +125,7 @@ def _may_be_checkpointed() -> bool:
     return torch.is_grad_enabled() and (hooks is None or hooks(True) is not None)
 
 
-def _keep_checkpoints(module: Any, take_all: bool) -> None:
+def _keep_checkpoints(module: Any, take_all: bool) -> bool:
     """Dynamo only marks a checkpointed function, for a compiler that will recompute it.
 
     Here PyTorch's own checkpoint does so, around the function as Lamella compiles it.
@@ -131,8 +137,7 @@ def _keep_checkpoints(module: Any, take_all: bool) -> None:
         body = getattr(module, node.args[0].target)
         node.target = _checkpointed(CompiledGraph(body, take_all))
         node.args, node.kwargs = node.args[1:], {}
-    if marks:
-        module.recompile()
+    return bool(marks)
 
 
 def _checkpointed(body: CompiledGraph) -> Callable[..., Any]:

@@ -10,6 +10,7 @@ from torch.fx.node import map_arg
 
 from lamella.aten import Unsupported
 from lamella.torch.calls import PATTERNED, Recorder, is_plain
+from lamella.torch.floats import float_inputs
 from lamella.torch.steps import Step, Trace, Value, leaves, tensors_in, values_in
 
 # The functions of these modules do nothing but call ATen ops. Any other might hold a hook, a
@@ -37,21 +38,6 @@ def trace(module: Any, inputs: Sequence[Any], take_all: bool) -> Trace:
         return _Tracer(take_all).run(module.graph, inputs, floats)
 
 
-def placeholders(graph: Any) -> list[Any]:
-    return [node for node in graph.nodes if node.op == "placeholder"]
-
-
-def float_inputs(graph: Any) -> list[int]:
-    """Dynamo passes a float that has changed as a tensor, which the graph reads with `item`."""
-    return [
-        position
-        for position, node in enumerate(placeholders(graph))
-        if getattr(node.meta.get("example_value"), "dtype", None) == torch.float64
-        and node.users
-        and all(user.target == "item" for user in node.users)
-    ]
-
-
 def target_name(node: Any) -> str:
     return str(getattr(node.target, "__name__", node.target))
 
@@ -75,7 +61,7 @@ class _Tracer:
 
     def run(self, graph: Any, inputs: Sequence[Any], floats: dict[int, float]) -> Trace:
         grad, steps = torch.is_grad_enabled(), []
-        given = self._take_inputs(placeholders(graph), inputs, floats)
+        given = self._take_inputs(graph.find_nodes(op="placeholder"), inputs, floats)
         try:
             for index, node in enumerate(graph.nodes):
                 if node.op == "output":

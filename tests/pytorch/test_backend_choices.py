@@ -1,0 +1,121 @@
+"""What the back end takes and leaves, and how it says so."""
+
+
+
+import pytest
+import torch
+from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
+from torch import nn
+
+from lamella import aten
+from lamella.torch import admission, explain, specialisation
+
+pytestmark = MARKS
+
+
+def test_a_small_region_stays_in_pytorch():
+    check(lambda x: x.relu() + 1, randn(4), take_all=False, regions=0, left=["relu", "add"])
+
+
+def test_independent_calls_of_pytorch_move_out_of_the_way():
+    def logged(x, w):
+        spectra = []
+        for _ in range(3):
+            x = (x @ torch.fft.fft(w).real).tanh()
+            spectra.append(torch.fft.fft(x.detach()).abs())
+        return x, spectra
+
+    check(logged, randn(4, 4), randn(4, 4), takes=["matmul"], regions=1)
+
+
+def test_stochastic_depth_cuts_no_region():
+    def blocks(x, w):
+        for _ in range(3):
+            y = (x @ w).tanh()
+            x = x + y * torch.bernoulli(torch.full((len(x), 1), 0.8))
+        return x
+
+    check(blocks, randn(256, 128), torch.eye(128), take_all=False, regions=1)
+
+
+def test_symbolic_sizes_and_floats():
+    def scaled(x, rate):
+        y = nn.functional.leaky_relu(x, rate).view(x.shape[0] * 2, -1)
+        return y.sum(1) / x.shape[1] ** 0.5
+
+    run = compiled(scaled, dynamic=True, fullgraph=True)
+    for shape, rate in [((3, 4), 0.1), ((5, 6), 0.1), ((5, 6), 0.3), ((3, 4), 0.1)]:
+        x = randn(*shape)
+        assert_equal(run(x, rate), scaled(x, rate))
+        with taking("leaky_relu", regions=1):
+            assert_equal(run(x, rate), scaled(x, rate))
+
+
+def test_a_float_that_always_changes_needs_one_plan():
+    def cooled(x, heat):
+        return (x / heat).softmax(1) * (1 - heat)
+
+    run, x = compiled(cooled), randn(3, 4)
+    for step in range(1, 20):
+        with taking("softmax", regions=1) as seen:
+            assert_equal(run(x, 1 / step), cooled(x, 1 / step))
+    assert len(seen[0][0].specialisations) == 1
+
+
+def test_shapes_that_never_come_again_are_not_compiled():
+    run = compiled(lambda x: x.sin() * 2, dynamic=True)
+    with taking("sin", regions=1):
+        for size in range(2, 40):
+            assert_equal(run(torch.ones(size)), torch.ones(size).sin() * 2)
+
+
+def test_compiling_many_shapes_waits_until_it_is_paid_for():
+    policy, sizes = admission.Admission(nodes=100), list(range(200))
+    admitted = [size for size in sizes + sizes if policy.admits(size, for_good=False)]
+    assert admitted == sizes[: admission.FREE]
+    policy.count(1e12, compiled=False)
+    admitted += [size for size in sizes if size not in admitted and policy.admits(size, False)]
+    assert len(admitted) == admission.MOST
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv1d(8, 64, 5), nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout())
+        self.memory = nn.LSTM(64, 8, batch_first=True)
+
+    def forward(self, x):
+        y = torch.fft.fft(self.body(x)).real
+        return self.memory(y.transpose(1, 2))[0]
+
+
+@pytest.mark.parametrize("wrap", [lambda net: net, compiled])
+def test_explain(wrap):
+    net, x = Mixed(), randn(16, 8, 64)
+    state = torch.get_rng_state()
+    report = explain(wrap(net), x)
+    left = {entry.name: entry for entry in report.left}
+    line = Mixed.forward.__code__.co_firstlineno
+    assert report.taken["conv1d"] == 1 and report.regions == 1 and not report.failures
+    assert left["fft_fft"].places == [f"test_backend_choices.py:{line + 1}"]
+    assert left["add_"].places == [f"test_backend_choices.py:{line + 1} in body.1"]
+    assert "outside" in left["lstm"].reason
+    assert report.breaks[0].startswith(f"test_backend_choices.py:{line + 2}")
+    assert report.share + sum(entry.share for entry in report.left) == pytest.approx(1)
+    assert all(word in str(report) for word in ("conv1d", "fft_fft", "lstm", "body.1"))
+    assert net.body[1].num_batches_tracked == 0 and not net.body[1].running_mean.any()
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("where", [(aten, "probe"), (specialisation, "partition"), (aten, "run")])
+def test_a_fault_of_lamella_is_reported_and_stops_nothing(where, monkeypatch):
+    def broken(*args, **kwargs):
+        raise ZeroDivisionError("a fault")
+
+    monkeypatch.setattr(*where, broken)
+    run, x = compiled(lambda x: x.sin() + 1), randn(3)
+    assert_equal(run(x), x.sin() + 1)
+    report = explain(run, x)
+    assert report.share == 0 and "a fault" in report.failures[0] and "a fault" in str(report)
+    with pytest.raises(AssertionError, match="a fault"), taking(regions=0):
+        run(x)

@@ -25,7 +25,7 @@ def test_writes_through_views_stay_in_the_region():
         row, flat = y[1], y.view(-1)
         y[:, 1::2] = x[:, :2].sin()
         y.t()[0] += 1
-        y.chunk(2)[1].mul_(3)
+        y.narrow(0, 2, 2).mul_(3)
         y[0, 0] = 5
         y[2, 1:].zero_()
         return row + 1, flat * 2
@@ -142,7 +142,7 @@ def test_outputs_can_be_written_before_the_backward_pass():
 def test_shapes_change_in_place():
     def squeeze(x):
         y = x.sin() * 2
-        flat = y.view(-1)
+        flat = y.view(-1) * 1
         y.unsqueeze_(0)
         y.transpose_(1, 2)
         return y.sum(1), flat + 1

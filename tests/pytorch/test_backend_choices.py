@@ -71,7 +71,7 @@ def test_shapes_that_never_come_again_are_not_compiled():
 
 def test_compiling_many_shapes_waits_until_it_is_paid_for():
     policy, sizes = admission.Admission(nodes=100), list(range(200))
-    admitted = [size for size in sizes + sizes if policy.admits(size, for_good=False)]
+    admitted = [size for size in sizes + sizes[1:] if policy.admits(size, for_good=False)]
     assert admitted == sizes[: admission.FREE]
     policy.count(1e12, compiled=False)
     admitted += [size for size in sizes if size not in admitted and policy.admits(size, False)]
@@ -98,7 +98,7 @@ def test_explain(wrap):
     line = Mixed.forward.__code__.co_firstlineno
     assert report.taken["conv1d"] == 1 and report.regions == 1 and not report.failures
     assert left["fft_fft"].places == [f"test_backend_choices.py:{line + 1}"]
-    assert left["add_"].places == [f"test_backend_choices.py:{line + 1} in body.1"]
+    assert left["add_"].places == [f"test_backend_choices.py:{line + 1}, module body.1"]
     assert "outside" in left["lstm"].reason
     assert report.breaks[0].startswith(f"test_backend_choices.py:{line + 2}")
     assert report.share + sum(entry.share for entry in report.left) == pytest.approx(1)

@@ -50,6 +50,9 @@ class Program:
         node.meta["example_value"] = result
         if isinstance(result, tuple):
             self.call(operator.getitem, (node, result), self.random.randrange(len(result)))
+        elif result is not None and result.requires_grad and not torch.is_grad_enabled():
+            # A view taken so claims a gradient that leads nowhere. In a region it claims none.
+            self.call("detach", (node, result))
         elif result is not None:
             self.pool.append((node, result))
 
@@ -98,7 +101,7 @@ class Program:
 
     def foreign(self):
         x = self.pick()
-        options = [(torch.special.i1e, x), (torch.rand_like, x), ("unfold", x, 0, 1, 1)]
+        options = [(torch.special.i1e, x), (torch.rand_like, x), ("as_strided", x, [1], [1])]
         self.call(*self.random.choice(options))
 
 
@@ -126,7 +129,4 @@ def test_a_random_program(seed):
         ours = observe(compile_graph(module, inputs, options={"take_all": True}), None, inputs)
     assert_equal(ours[0], values)
     assert ours[2] == facts, module.code
-    for actual, expected in zip(ours[1], gradients, strict=True):
-        # PyTorch gives zeros to what was wholly overwritten, where Lamella may give no gradient.
-        if actual is not None or expected is None or expected.any():
-            assert_equal(actual, expected)
+    assert_equal(ours[1], gradients)

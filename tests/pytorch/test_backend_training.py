@@ -226,7 +226,7 @@ def test_an_error_leaves_the_gradient_mode_as_it_was():
 
 
 def test_the_modes_and_options_of_inductor_are_ignored():
-    net, x = nn.Sequential(nn.Conv2d(8, 16, 3), nn.ReLU(), nn.Conv2d(16, 8, 3)), randn(4, 8, 16, 16)
+    net, x = nn.Sequential(nn.Conv2d(8, 16, 3), nn.ReLU(), nn.Conv2d(16, 8, 3)), randn(8, 8, 32, 32)
     for settings in {"mode": "max-autotune"}, {"options": {"epilogue_fusion": True}}:
         with taking("conv2d"):
             assert_equal(torch.compile(net, backend="lamella", **settings)(x), net(x))

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch._subclasses import FakeTensor
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from lamella.core.errors import ArgumentError
@@ -20,6 +21,7 @@ MARKER = "lamella::graph"
 
 _watchers: list[list[tuple["CompiledGraph", Specialisation]]] = []
 _compiling = threading.RLock()
+_inside_transform = torch._C._are_functorch_transforms_active
 
 
 def compile_graph(
@@ -59,6 +61,7 @@ class CompiledGraph:
         self.admission = Admission(len(module.graph.nodes))
         self.specialisations: dict[Hashable, tuple[Specialisation, float]] = {}
         self._eager = Specialisation(module.forward, "its shapes or numbers keep changing")
+        self._transformed = Specialisation(module.forward, "it is called inside a transform")
         self._work_per_element = 0.0
 
         # Dynamo's guards hold all else fixed.
@@ -78,6 +81,8 @@ class CompiledGraph:
             raise
 
     def choose(self, args: Sequence[Any]) -> Specialisation:
+        if forward_ad._current_level >= 0 or _inside_transform():
+            return self._transformed
         key: Hashable = ()
         if self._varying or self._floats:
             key = (

@@ -95,7 +95,6 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             self.new_value(tensor) if fresh else self.value_of(tensor)
             for tensor, fresh in zip(results, new, strict=True)
         ]
-        _note_gradients(call, results)
         try:
             self._convert(call, args, kwargs)
         except aten.Unsupported as refusal:
@@ -103,6 +102,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         except Exception as error:
             call.refusal = f"Lamella failed on {name_of(op)}: {error!r}"
             self.failures.append(call.refusal)
+        _note_gradients(call, results)
 
         calls = self.step.calls
         if call.refusal and _is_composite(op):
@@ -129,6 +129,13 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             )
             if real and not allowed:
                 raise aten.Unsupported(f"a tensor is {_spec(value).dtype}, not float32")
+        if is_random(call) and not any(word in call.name for word in ("dropout", "attention")):
+            raise aten.Unsupported("random numbers are drawn by PyTorch's generator")
+        if call.name in ("fill_", "zero_", "copy_") and call.grad:
+            # The tensor would leave the tape, and what made it would get no gradient, not zeros.
+            root = call.reads[0].root
+            if root.requires_grad and root.size == call.reads[0].size:
+                raise aten.Unsupported("it overwrites all of a tensor that needs a gradient")
         op = _without_mutation(call.op) if call.writes else call.op
         if op is None or not aten.knows(name_of(op)):
             raise aten.Unsupported(f"Lamella has no {name_of(call.op).removesuffix('.default')}")
@@ -155,6 +162,10 @@ def is_plain(tensor: Any) -> bool:
         and tensor.layout == torch.strided
         and not (tensor.is_nested or tensor.is_quantized or tensor.is_neg())
     )
+
+
+def is_random(call: Call) -> bool:
+    return torch.Tag.nondeterministic_seeded in call.op.tags
 
 
 def _spec(value: Value) -> aten.Tensor:

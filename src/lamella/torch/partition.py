@@ -20,8 +20,7 @@ TOO_SMALL = "its region is too small to gain"
 def partition(trace: Trace, take_all: bool) -> dict[int, list[Step]]:
     """Sets the stage of each step, and returns the steps of each region by its stage."""
     _leave_shared_statistics(trace.steps)
-    if not take_all:
-        _leave_preparations(trace.steps)
+    _leave_preparations(trace.steps, 0 if take_all else _LIGHT)
     _Stages(trace).assign()
     regions = defaultdict(list)
     for step in trace.steps:
@@ -54,7 +53,7 @@ def _leave_shared_statistics(steps: list[Step]) -> None:
                 step.leave("its running statistics are also used elsewhere")
 
 
-def _leave_preparations(steps: list[Step]) -> None:
+def _leave_preparations(steps: list[Step], most: int) -> None:
     """Leaves small steps that lead only from the inputs to one of PyTorch's, which can then run
     before the region and not cut it. The random mask of stochastic depth is made so."""
     heavy: set[Memory] = set()
@@ -62,7 +61,7 @@ def _leave_preparations(steps: list[Step]) -> None:
     for step in steps:
         reads = [value for value in step.reads if value not in step.patterns]
         made = [value for call in step.calls for value in call.outputs]
-        large = any(value.size > _LIGHT or value.requires_grad for value in made) and reads
+        large = any(value.size > most or value.requires_grad for value in made) and reads
         if (large and step.computes) or any(value.memory in heavy for value in reads):
             heavy.update(value.memory for value in (*made, *values_in(step.result)))
         else:

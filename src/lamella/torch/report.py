@@ -180,7 +180,7 @@ def _place_of(node: Any) -> str:
     lines = [f"{Path(file).name}:{line}" for file, line in frames if not file.startswith(_PYTORCH)]
     modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
     names = [".".join(re.findall(r"\w+", path)[2:]).replace("_modules.", "") for path in modules]
-    return " in ".join(filter(None, [*lines[-1:], *names[-1:]]))
+    return ", ".join([*lines[-1:], *(f"module {name}" for name in names[-1:] if name)])
 
 
 def _break_of(module: Any) -> str:

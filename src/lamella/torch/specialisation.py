@@ -58,8 +58,6 @@ def _specialise(module: Any, inputs: Sequence[Any], take_all: bool) -> Specialis
     tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
     if tensors and not any(map(is_ordinary, tensors)):
         raise Unsupported("none of its inputs is a plain CPU tensor")
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
-        raise Unsupported("it is called inside a torch.func transform or forward-mode AD")
 
     traced = trace(module, inputs, take_all)
     parts, needed = cut_out(traced, partition(traced, take_all))

@@ -9,7 +9,7 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx.node import map_arg
 
 from lamella.aten import Unsupported
-from lamella.torch.calls import PATTERNED, Recorder, is_plain
+from lamella.torch.calls import PATTERNED, Recorder, is_plain, is_random
 from lamella.torch.floats import float_inputs
 from lamella.torch.steps import Step, Trace, Value, leaves, tensors_in, values_in
 
@@ -130,7 +130,7 @@ class _Tracer:
             self.open_transforms += 1
         if self.open_transforms:
             self.open_transforms -= name.endswith(("_decrement_nesting", "_exit_dual_level"))
-            return self._opaque(step, "it is inside a torch.func transform", known=False)
+            return self._opaque(step, "it is inside a torch.func transform")
         if name in _CHECKS and not values_in(step.args) and args[0] is not False:
             return None
         if name in ("getitem", "getattr") and isinstance(args[0], tuple | list):
@@ -160,10 +160,7 @@ class _Tracer:
         """Works out from its calls what the step does as a whole."""
         calls = step.calls
         step.writes = [value for call in calls for value in (*call.writes, *call.updates)]
-        step.ordered = any(
-            call.op.namespace != "aten" or torch.Tag.nondeterministic_seeded in call.op.tags
-            for call in calls
-        )
+        step.ordered = any(call.op.namespace != "aten" or is_random(call) for call in calls)
         read = [x for call in calls for x in call.reads[call.name in PATTERNED :]]
         step.patterns = [
             call.reads[0] for call in calls if call.name in PATTERNED and call.reads[0] not in read
@@ -198,11 +195,10 @@ class _Tracer:
         step.result = self._opaque(step, "it starts or ends a block of autocast or inference mode")
         return step.result
 
-    def _opaque(self, step: Step, reason: str, known: bool = True) -> Any:
+    def _opaque(self, step: Step, reason: str) -> Any:
         """For a node that is not run here. It may return any of its arguments, or views of them."""
         step.calls.clear()
-        example = step.node.meta.get("example_value") if known else None
-        result = self._from_example(example)
+        result = self._from_example(step.node.meta.get("example_value"))
         if _writes_in_place(step.node):
             step.writes = values_in((step.args[:1], step.kwargs.get("out")))
         self._stop_at(step, reason, result)

@@ -1,7 +1,5 @@
 """What the back end takes and leaves, and how it says so."""
 
-
-
 import pytest
 import torch
 from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking

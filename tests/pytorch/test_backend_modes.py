@@ -183,7 +183,9 @@ def test_a_checkpoint_keeps_nothing_of_its_inside():
         saved = []
         with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
             run(randn(64, 4))
-        return sum(x.numel() * x.element_size() // 4 for x in saved if not x.is_leaf or not x.requires_grad)
+        return sum(
+            x.numel() * x.element_size() // 4 for x in saved if not x.is_leaf or not x.requires_grad
+        )
 
     net = Checkpointed(False)
     with taking("tanh"):
@@ -271,7 +273,13 @@ def test_sparse_tensors():
 
     run, args = compiled(convolve), (torch.eye(3).to_sparse(), randn(3, 4))
     assert_equal(run(*args), convolve(*args))
-    check(lambda x, i, w: functional.embedding(i, w, sparse=True) * x.sin(), randn(4), torch.tensor([0, 2]), randn(3, 4), takes=["sin"])
+    check(
+        lambda x, i, w: functional.embedding(i, w, sparse=True) * x.sin(),
+        randn(4),
+        torch.tensor([0, 2]),
+        randn(3, 4),
+        takes=["sin"],
+    )
 
 
 def test_tensors_on_another_device():

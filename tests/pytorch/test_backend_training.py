@@ -242,17 +242,17 @@ assert "lamella" not in sys.modules
 rank = int(sys.argv[1])
 distributed.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
 torch.manual_seed(0)
-layers = [m for _ in range(6) for m in (nn.Linear(256, 256), nn.BatchNorm1d(256), nn.Tanh())]
+layers = [m for _ in range(3) for m in (nn.Linear(520, 520), nn.BatchNorm1d(520), nn.Tanh())]
 nets = [copy.deepcopy(nn.Sequential(*layers)) for _ in range(3)]
-wrap = lambda net: nn.parallel.DistributedDataParallel(net, bucket_cap_mb=0.3)
+wrap = lambda net: nn.parallel.DistributedDataParallel(net, bucket_cap_mb=1)
 fast = lambda net: torch.compile(net, backend="lamella")
 runs = wrap(nets[0]), fast(wrap(nets[1])), wrap(fast(nets[2]))
 for net, run in zip(nets, runs):
     torch.manual_seed(rank)
     optimizer = torch.optim.SGD(net.parameters(), 0.1)
-    for size in 64, 64, 48:
+    for size in 64, 48, 48:
         optimizer.zero_grad()
-        run(torch.randn(size, 256)).sin().mean().backward()
+        run(torch.randn(size, 520)).sin().mean().backward()
         optimizer.step()
 
 from lamella.torch.backend import watching
@@ -261,9 +261,10 @@ from lamella.torch.report import summarise
 for net, run in zip(nets[1:], runs[1:]):
     torch.testing.assert_close(net.state_dict(), nets[0].state_dict())
     with watching() as seen:
-        run(torch.randn(48, 256)).sum().backward()
+        run(torch.randn(48, 520)).sum().backward()
     report = summarise(seen)
-    assert report.taken["linear"] == 6 and not report.failures, report
+    assert (report.graphs > 1) == (net is nets[1]), report
+    assert report.taken["linear"] == 3 and not report.failures, report
 distributed.destroy_process_group()
 """
 

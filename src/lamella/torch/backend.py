@@ -65,7 +65,9 @@ class CompiledGraph:
         self._work_per_element = 0.0
 
         # Dynamo's guards hold all else fixed.
-        examples = [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
+        examples = [
+            node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")
+        ]
         self._varying = [i for i, example in enumerate(examples) if _varies(example)]
         self._floats = list(float_inputs(module.graph))
 

@@ -62,7 +62,9 @@ def _leave_preparations(steps: list[Step], most: int) -> None:
         reads = [value for value in step.reads if value not in step.patterns]
         made = [value for call in step.calls for value in call.outputs]
         large = any(value.size > most or value.requires_grad for value in made) and reads
-        if (large and step.computes) or any(value.memory in heavy for value in reads):
+        if (large and step.computes and not step.reason) or any(
+            value.memory in heavy for value in reads
+        ):
             heavy.update(value.memory for value in (*made, *values_in(step.result)))
         else:
             light.append(step)

@@ -28,6 +28,8 @@ _VIEWS = (
     *("view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze", "expand"),
     *("alias", "contiguous", "clone", "to", "_to_copy", "type_as", "view_as", "reshape_as"),
 )
+#: For ops that can make a tensor of one number, the argument that holds it.
+_SOURCES = {"full": 1, "scalar_tensor": 0, "detach": 0, "to": 0, "_to_copy": 0}
 #: With more features than this and than keys, the scores are too small to be worth a kernel.
 _WIDEST = 256
 #: A fill below this is taken to be no value that a bias holds by chance.
@@ -86,11 +88,11 @@ class _Index:
 
     def number(self, arg: Any) -> float | None:
         """The argument's value, if it is a number or a tensor that is made of one."""
-        value, maker = (self.known[arg], self.makers.get(arg)) if isinstance(arg, Ref) else (arg, 0)
+        value, maker = self.known.get(arg, arg), self.makers.get(arg)
         if isinstance(value, int | float):
             return float(value)
-        if maker and value == Tensor((), "float32") and _name(maker) in ("full", "scalar_tensor"):
-            return self.number(maker.args[_name(maker) == "full"])
+        if maker and value == Tensor((), "float32") and _name(maker) in _SOURCES:
+            return self.number(maker.args[_SOURCES[_name(maker)]])
         return None
 
 

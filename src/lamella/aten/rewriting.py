@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from lamella.aten.attention_patterns import fuse_attention
 from lamella.aten.graph import Graph, Ref
 from lamella.aten.probing import described, probe
 from lamella.aten.table import Unsupported
@@ -12,11 +13,11 @@ from lamella.aten.table import Unsupported
 #: the values that it leaves, and the results, and gives the very same graph if it changes nothing.
 Rewrite = Callable[[Graph, Mapping[Ref, Any]], Graph]
 
-_REWRITES: tuple[Rewrite, ...] = ()
+_REWRITES: tuple[Rewrite, ...] = (fuse_attention,)
 
 
 def rewritten(graph: Graph, inputs: Sequence[Any]) -> Graph:
-    return _rewritten(graph, *map(described, inputs)) if _REWRITES else graph
+    return _rewritten(graph, *map(described, inputs))
 
 
 def values_of(graph: Graph, inputs: Sequence[Any]) -> dict[Ref, Any]:

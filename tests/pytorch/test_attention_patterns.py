@@ -48,12 +48,11 @@ def selected(q, k, v, bias):
     return torch.where(PAST, scores - bias, torch.full([], LOWEST)).softmax(-1) @ v
 
 
+LAYER = torch.nn.MultiheadAttention(D, 2, batch_first=True)
+
+
 def weights_unused(q, k, v, bias):
-    q, k, v, eye = q[0].transpose(0, 1), k[0].transpose(0, 1), v[0].transpose(0, 1), torch.eye(D)
-    projections = eye.repeat(3, 1), None, None, None, False, 0.0, eye, None
-    return functional.multi_head_attention_forward(
-        q, k, v, D, 2, *projections, key_padding_mask=~REAL[:H], attn_mask=~PAST
-    )[0]
+    return LAYER(q[:, 0], k[:, 0], v[:, 0], key_padding_mask=~REAL, attn_mask=~PAST)[0]
 
 
 def filled(mask, fill):

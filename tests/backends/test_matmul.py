@@ -124,3 +124,46 @@ def test_an_infinity_stays_in_its_own_row_and_column():
     a, b = np.ones((9, 19), np.float32), np.ones((19, 2), np.float32)
     a[4, 0] = b[18, 1] = np.inf
     assert_equal(ops.matmul(a, b).numpy(), np.einsum("ij,jk", a, b))
+
+
+def with_gaps(rng, x):
+    """Zero in runs of rows of any length, and in part of one more row."""
+    x, row = x.copy(), 0
+    while row < len(x):
+        gap = rng.choice([1, 7, 8, 9, 30, 300])
+        x[row : row + gap] = 0
+        x[row + gap : row + gap + 1, :-1] = 0
+        row += gap + rng.choice([1, 2, 11, 60])
+    return x
+
+
+@pytest.mark.parametrize("sizes", [(700, 40, 72), (1100, 300, 17), (2100, 100, 130)], ids=str)
+@pytest.mark.parametrize("odd", [1.0, np.inf, np.nan])
+def test_rows_of_zeros_are_left_out_only_beside_finite_numbers(isa, restored_threads, sizes, odd):
+    rng, (rows, outputs, inputs) = np.random.default_rng(0), sizes
+    grad, x, w = (
+        with_gaps(rng, normal(rows, outputs)),
+        normal(rows, inputs),
+        normal(outputs, inputs),
+    )
+    idle = np.flatnonzero(~grad.any(1))
+    x[idle[len(idle) // 2], -1] = w[-1, 3] = odd
+    turned = MatMul(transpose_a=True)
+    for op, a, b in [(MatMul(), grad, w), (turned, grad, x), (turned, x, grad)]:
+        with np.errstate(invalid="ignore"):
+            expected = np.einsum("ij,jk", a.T if op.transpose_a else a, b, dtype=float)
+        results, finite = [], np.isfinite(expected)
+        for threads in (1, 5):
+            lm.set_threads(threads)
+            results.append(call(op, Array.owning(a.copy()), Array.owning(b.copy())).read())
+        assert_equal(*results)
+        assert_equal(results[0][~finite], expected[~finite].astype(np.float32))
+        assert_close(results[0][finite], expected[finite])
+
+
+def test_matrices_that_share_a_factor_have_their_own_rows_of_zeros(isa):
+    a, b = normal(3, 2, 64, 120), normal(3, 1, 64, 96, seed=1)
+    a[:, 0, :20] = a[:, 1, 30:] = 0
+    op = MatMul(transpose_a=True)
+    (found,), _ = planned(lambda a, b: [call(op, a, b)], a, b)
+    assert_close(found, meaning(op, a, b))

@@ -7,16 +7,16 @@ int main(int, char** arguments) {
   using namespace lamella;
   float x[] = {-1, -2, 3, 4}, arena[8];
   const Address input{0, 0}, sum{1, 0}, result{1, sizeof x};
-  // See csrc/kernels/map/map.cpp. Type 4 is float, and codes 17 and 23 are add and maximum.
+  // See csrc/kernels/map/map.cpp. Type 4 is float, and codes 18 and 24 are add and maximum.
   const Settings::Values both{{"shape", {4}},      {"reduced", {0}},     {"closings", {0}},
                               {"item_bytes", {4}}, {"coefficients", {}}, {"results", {2}}};
   Settings::Values add = both, relu = both;
   add["types"] = {4, 4, 4};
   add["strides"] = {1, 1, 1};
-  add["instructions"] = {0, 4, 0, 0, 0, 0, 4, 1, 0, 0, 17, 4, 0, 1, 0};
+  add["instructions"] = {0, 4, 0, 0, 0, 0, 4, 1, 0, 0, 18, 4, 0, 1, 0};
   relu["types"] = {4, 4};
   relu["strides"] = {1, 1};
-  relu["instructions"] = {0, 4, 0, 0, 0, 1, 4, 0, 0, 0, 23, 4, 0, 1, 0};
+  relu["instructions"] = {0, 4, 0, 0, 0, 1, 4, 0, 0, 0, 24, 4, 0, 1, 0};
   const std::vector<Launch> launches{
       {make_kernel(arguments[1], 2, "map", add), {input, input, sum}, {}},
       {make_kernel(arguments[1], 2, "map", relu), {sum, result}, {}},

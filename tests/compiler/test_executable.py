@@ -47,7 +47,7 @@ def test_an_executable_prints_its_blocks_and_launches():
         "  %2+0 float32[2, 3]",
         "setup:",
         "launches:",
-        "  map(types=4,4 instructions=0,4,0,0,0,1,4,0,0,0,23,4,0,1,0 coefficients= results=2 "
+        "  map(types=4,4 instructions=0,4,0,0,0,1,4,0,0,0,24,4,0,1,0 coefficients= results=2 "
         "closings=0 item_bytes=4 shape=6 reduced=0 strides=1,1 uniform=) "
         "%1+0 float32[2, 3]; %2+0 float32[2, 3]; -",
     ]

@@ -141,3 +141,34 @@ def test_the_bits_do_not_depend_on_the_threads(restored_threads):
         results.append(compiled(lambda x: ops.tanh(x @ w) * rest)(x).numpy())
     assert_equal(*results)
     assert_close(results[0], np.tanh(x.numpy() @ w.numpy()) * rest.numpy())
+
+
+ENDINGS = {
+    "bias": lambda y, bias, other: y + bias,
+    "residual": lambda y, bias, other: ops.relu(other + (y + bias)),
+    "factor": lambda y, bias, other: ops.tanh((bias + y) * other),
+    "gate": lambda y, bias, other: ops.relu(other) * y,
+    "used twice": lambda y, bias, other: (y + bias) * y + other,
+    "other order": lambda y, bias, other: ops.relu(y + other) + bias,
+    "two layers": lambda y, bias, other: ops.relu(y + bias) @ other[0, :48] + bias,
+}
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+@pytest.mark.parametrize("depth", [19, 300])
+def test_tiles_do_the_first_steps_of_a_stage(isa, name, depth):
+    real = (np.arange(70) < np.array([[70], [20], [1]]))[..., None].astype(np.float32)
+    shapes = [(3, 70, depth), (depth, 48), (48,), (3, 70, 48)]
+    check(lambda x, w, *rest: ENDINGS[name]((x * real) @ w, *rest) * real, shapes, 1)
+
+
+def test_backward_does_not_evaluate_a_costly_activation_again():
+    def run(x, w):
+        x, w = (lm.Variable(each, requires_grad=True) for each in (x, w))
+        return lm.grad((ops.gelu(x @ w) @ w).sum(), [x, w])
+
+    step = compiled(run)
+    step(normal(40, 16), normal(16, 16))
+    (plan,) = step.planner.plans.values()
+    found = [getattr(x.op, "stage", getattr(x.op, "expression", "")) for x in plan.lowered.steps]
+    assert sum("exp(" in str(expression) for expression in found) == 1

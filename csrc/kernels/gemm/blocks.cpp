@@ -16,25 +16,31 @@ Split panels_for(Index columns) {
   return std::is_same_v<T, float> ? panels_of(columns) : Split{columns, kDoubleColumns};
 }
 
+// The bytes of a packed b, and of a packed group of a.
 template <class T>
 Index packed_b(const typename BlockProduct<T>::Shape& shape) {
-  if (shape.dots) return shape.columns * padded(shape.depth);
   // A narrower block may have narrower panels, and so more of them.
   const Index columns = padded(shape.columns) + kMaxVectors * kLanes;
-  return shape.depth * columns + 2 * kLineFloats * (columns / kLanes);
+  const Index count = shape.dots ? shape.columns * padded(shape.depth)
+                                 : shape.depth * columns + 2 * kLineFloats * (columns / kLanes);
+  return round_up(count * sizeof(T), kCacheLine);
 }
 
-// Packs `lines` dense lines, in the order of memory. Each is cut into `parts`, and a part's lines
-// go `pitch` apart, one part after the other. The room after a part holds zeros or its neighbours.
+Index packed_a(Index depth) {
+  return ceil_div(kGroupRows, 4) * part_step(depth, kTilePitch) * sizeof(float);
+}
+
+// Packs `lines` dense lines, in the order of memory. Each is cut into `parts`, which go `step`
+// apart, and a part's lines go `pitch` apart. The room after a part holds zeros or its neighbours.
 template <int Vectors = kMaxVectors>
 void pack_lines(const float* from, Index from_step, Index lines, const Split& parts, float* to,
-                Index pitch) {
+                Index pitch, Index step) {
   if constexpr (Vectors > 1) {
     if (parts.size <= (Vectors - 1) * kLanes) {
-      return pack_lines<Vectors - 1>(from, from_step, lines, parts, to, pitch);
+      return pack_lines<Vectors - 1>(from, from_step, lines, parts, to, pitch, step);
     }
   }
-  const Index length = parts.total, size = parts.size, step = part_step(lines, pitch);
+  const Index length = parts.total, size = parts.size;
   for (; lines > 0; --lines, from += from_step, to += pitch) {
     Index first = 0;
     float* target = to;
@@ -49,6 +55,17 @@ void pack_lines(const float* from, Index from_step, Index lines, const Split& pa
       });
     }
   }
+}
+
+// Closes the gaps between the lines. Returns the step from one part to the next.
+Index pack_live(const float* from, Index from_step, const LiveLines<kBlockDepth>& live,
+                const Split& parts, float* to, Index pitch) {
+  const Index step = part_step(live.lines, pitch);
+  for (const Range& run : live) {
+    pack_lines(from + run.first * from_step, from_step, run.count, parts, to, pitch, step);
+    to += run.count * pitch;
+  }
+  return step;
 }
 
 // c[r] = a[r] . b for a vector's worth of rows, or fewer. b is padded with zeros.
@@ -85,6 +102,25 @@ void multiply_by_dots(Matrix<const float> a, Matrix<const float> b, Matrix<float
   });
 }
 
+// So few rows are never cut, and so their sums may take turns.
+void multiply_few_rows(const Tiles& p) {
+  Index offsets[kFewRows];
+  Prefetcher idle;
+  Product product;
+  product.a = p.a, product.rows = list_rows(p.rows, p.row_step, offsets),
+  product.row_count = p.rows;
+  product.a_step = p.a_step, product.b_step = p.b_step, product.c_step = p.c_step;
+  product.depth = p.depth, product.accumulate = p.accumulate, product.prefetcher = &idle;
+  product.reorder = true, product.b_repeat = p.panel_step, product.c_repeat = p.panels.size;
+  const Index columns = p.panels.total, whole = padded(columns) / p.panels.size;
+  product.b = p.b, product.c = p.c, product.repeats = whole;
+  multiply(product, p.panels.size);
+  if (const Index done = whole * p.panels.size; done < columns) {
+    product.b += whole * p.panel_step, product.c += done, product.repeats = 1;
+    multiply(product, columns - done);
+  }
+}
+
 typedef double Doubles __attribute__((vector_size(sizeof(Vec)), aligned(8)));
 
 template <int Rows>
@@ -112,80 +148,149 @@ void multiply_doubles(Matrix<const double> a, Matrix<const double> b, Matrix<dou
 
 }  // namespace
 
+// The scratch memory has the number of slots in use, then a packed group of a, and then the slots.
+// Each is followed by its packed b.
+template <class T>
+struct alignas(kCacheLine) BlockProduct<T>::Slot {
+  // What was taken. `a` matters only if lines were left out.
+  const T *a, *taken;
+  Index depth;
+  Split panels;
+  // The first panel, and the step to each further one.
+  Matrix<const T> b;
+  Index panel_step;
+  // The steps through the depth that add anything.
+  LiveLines<kBlockDepth> live;
+  enum class Finite { kUnknown, kYes, kNo } finite;
+
+  T* packed() { return reinterpret_cast<T*>(this + 1); }
+
+  bool is_finite() {
+    if constexpr (std::is_same_v<T, float>) {
+      if (finite == Finite::kUnknown) {
+        bool all = true;
+        for (Index panel = 0; panel < panels.parts(); ++panel) {
+          for (Index k = 0; k < live.lines; ++k) {
+            all &= all_finite(b.at(k, 0) + panel * panel_step, panels[panel].count);
+          }
+        }
+        finite = all ? Finite::kYes : Finite::kNo;
+      }
+    }
+    return finite == Finite::kYes;
+  }
+};
+
 template <class T>
 Index BlockProduct<T>::room(const Shape& shape) {
-  return packed_b<T>(shape) + ceil_div(kGroupRows, 4) * part_step(shape.depth, kTilePitch);
+  return kCacheLine + packed_a(shape.depth) + shape.slots * (sizeof(Slot) + packed_b<T>(shape));
 }
 
 template <class T>
-void BlockProduct<T>::take(Matrix<const T> b, Index depth, Index columns) {
-  if (b.data == taken_ && depth == depth_ && columns == columns_) return;
-  taken_ = b.data, depth_ = depth, columns_ = columns;
-  if (shape_.dots) {
-    b_ = {scratch_, 1, padded(depth)};
-    return copy_matrix<true, T>(b.transposed(), {scratch_, padded(depth), 1}, columns, depth);
-  }
-  panels_ = panels_for<T>(columns);
-  const bool compact = b.row_step == columns && depth * columns <= kPanelFloats;
-  if (b.column_step == 1 && columns % kLanes == 0 && (shape_.rows < kFewRows || compact)) {
-    b_ = b, panel_step_ = panels_.size;
+void BlockProduct<T>::forget(std::byte* scratch) {
+  *reinterpret_cast<Index*>(scratch) = 0;
+}
+
+template <class T>
+void BlockProduct<T>::take(Index slot, Matrix<const T> a, Matrix<const T> b, Index depth,
+                           Index columns) {
+  const Index before = packed_a(shape_.depth) + slot * (sizeof(Slot) + packed_b<T>(shape_));
+  Slot& s = *(taken_ = reinterpret_cast<Slot*>(scratch_ + kCacheLine + before));
+  Index& used = *reinterpret_cast<Index*>(scratch_);
+  if (slot < used && s.taken == b.data && s.depth == depth && s.panels.total == columns &&
+      (s.live.lines == depth || s.a == a.data)) {
     return;
   }
-  b_ = {scratch_, panels_.size, 1}, panel_step_ = part_step(depth, panels_.size);
+  used = std::max(used, slot + 1);
+  s.a = a.data, s.taken = b.data, s.depth = depth, s.panels = panels_for<T>(columns);
+  s.finite = Slot::Finite::kUnknown;
+  s.live.take_all(depth);
+  if (shape_.dots) {
+    s.b = {s.packed(), 1, padded(depth)};
+    return copy_matrix<true, T>(b.transposed(), {s.packed(), padded(depth), 1}, columns, depth);
+  }
   if constexpr (std::is_same_v<T, float>) {
-    if (b.column_step == 1) {
-      return pack_lines(b.data, b.row_step, depth, panels_, scratch_, panels_.size);
+    if (has_tiles(shape_) && a.row_step == 1 && b.column_step == 1) {
+      s.live.find(depth, [&](Index k) {
+        const float *left = a.at(0, k), *right = b.at(k, 0);
+        return (all_zero(left, shape_.rows) && all_finite(right, columns)) ||
+               (all_zero(right, columns) && all_finite(left, shape_.rows));
+      });
     }
   }
-  for (Index panel = 0; panel < panels_.parts(); ++panel) {
-    copy_matrix<true, T>(b.from(0, panels_[panel].first),
-                         {scratch_ + panel * panel_step_, panels_.size, 1}, depth,
-                         panels_[panel].count);
+  const bool compact = b.row_step == columns && depth * columns <= kPanelFloats;
+  if (b.column_step == 1 && columns % kLanes == 0 && s.live.lines == depth &&
+      (shape_.rows < kFewRows || compact)) {
+    s.b = b, s.panel_step = s.panels.size;
+    return;
+  }
+  s.b = {s.packed(), s.panels.size, 1};
+  if constexpr (std::is_same_v<T, float>) {
+    if (b.column_step == 1) {
+      s.panel_step = pack_live(b.data, b.row_step, s.live, s.panels, s.packed(), s.panels.size);
+      return;
+    }
+  }
+  s.panel_step = part_step(depth, s.panels.size);
+  for (Index panel = 0; panel < s.panels.parts(); ++panel) {
+    copy_matrix<true, T>(b.from(0, s.panels[panel].first),
+                         {s.packed() + panel * s.panel_step, s.panels.size, 1}, depth,
+                         s.panels[panel].count);
   }
 }
 
 template <>
 void BlockProduct<float>::multiply(Matrix<const float> a, Matrix<float> c, Index rows,
-                                   bool accumulate) {
-  if (shape_.dots) return multiply_by_dots(a, b_, c, rows, depth_, columns_, accumulate);
-  Index offsets[kGroupRows];
-  Prefetcher idle;  // Fetching ahead measured slower than leaving it to the processor.
-  Product product;
-  product.rows = list_rows(rows, a.row_step, offsets);
-  product.a_step = a.column_step, product.b_step = b_.row_step, product.c_step = c.row_step;
-  product.depth = depth_, product.accumulate = accumulate, product.prefetcher = &idle;
-  product.reorder = shape_.rows < kFewRows;  // So few are never cut.
-  product.b_repeat = panel_step_, product.c_repeat = panels_.size;
-  product.a = a.data, product.row_count = rows;
+                                   bool accumulate, const Ending& ending, const Lookahead& ahead) {
+  Slot& s = *taken_;
+  const Index columns = s.panels.total;
+  if (shape_.dots) return multiply_by_dots(a, s.b, c, rows, s.depth, columns, accumulate);
+  Tiles tiles{a.data,       a.row_step,   a.column_step, 0,      s.b.data,
+              s.b.row_step, s.panel_step, s.panels,      c.data, c.row_step,
+              rows,         s.live.lines, accumulate,    ending, nullptr};
+  if (shape_.rows < kFewRows) return multiply_few_rows(tiles);
 
-  if (a.row_step == 1 && a.column_step > kLineFloats && panels_.parts() > 4) {
-    // Each step of the depth would touch another cache line, and again for each panel.
-    const Split tiles{rows, rows_for(panels_.size / kLanes)};
-    float* packed = scratch_ + packed_b<float>(shape_);
-    pack_lines(a.data, a.column_step, depth_, tiles, packed, kTilePitch);
-    for (Index row = 0, first = 0; row < rows; first += part_step(depth_, kTilePitch)) {
-      for (Index lane = 0; lane < tiles.size && row < rows; ++lane) offsets[row++] = first + lane;
-    }
-    product.a = packed, product.a_step = kTilePitch;
+  LiveLines<kGroupRows> live;
+  live.take_all(rows);
+  // Each step of the depth would touch another cache line, and again for each panel.
+  const bool scattered = a.row_step == 1 && a.column_step > kLineFloats && s.panels.parts() > 4;
+  if (scattered || s.live.lines < s.depth) {
+    float* packed = reinterpret_cast<float*>(scratch_ + kCacheLine);
+    tiles.tile_step =
+        pack_live(a.data, a.column_step, s.live, {rows, tile_rows(s.panels)}, packed, kTilePitch);
+    tiles.a = packed, tiles.a_step = kTilePitch;
+  } else if (a.column_step == 1) {
+    live.find(rows, [&](Index row) { return all_zero(a.at(row, 0), s.depth) && s.is_finite(); });
   }
+  Index count = 0;
+  for (const Range& run : live) tiles.rows = run.count, count += fetches(tiles);
+  Lookahead::Cursor cursor = ahead.spread_over(count);
+  tiles.ahead = &cursor;
 
-  const Index whole = padded(columns_) / panels_.size, done = whole * panels_.size;
-  product.b = b_.data, product.c = c.data, product.repeats = whole;
-  lamella::multiply(product, panels_.size);
-  if (done < columns_) {
-    product.b += whole * panel_step_, product.c += done, product.repeats = 1;
-    lamella::multiply(product, columns_ - done);
+  const auto multiply_rows = [&](Index first, Index end, Index depth) {
+    if (first == end) return;
+    Tiles part = tiles;
+    part.a += first * a.row_step, part.c += first * c.row_step;
+    part.rows = end - first, part.depth = depth, part.ending = ending.from(first * c.row_step, 0);
+    lamella::multiply(part);
+  };
+  Index done = 0;
+  for (const Range& run : live) {
+    multiply_rows(done, run.first, 0);
+    multiply_rows(run.first, done = run.end(), tiles.depth);
   }
+  multiply_rows(done, rows, 0);
 }
 
 template <>
 void BlockProduct<double>::multiply(Matrix<const double> a, Matrix<double> c, Index rows,
-                                    bool accumulate) {
-  for (Index panel = 0; panel < panels_.parts(); ++panel) {
-    const Matrix<const double> b{b_.data + panel * panel_step_, b_.row_step, 1};
+                                    bool accumulate, const Ending&, const Lookahead&) {
+  const Slot& s = *taken_;
+  for (Index panel = 0; panel < s.panels.parts(); ++panel) {
+    const Matrix<const double> b{s.b.data + panel * s.panel_step, s.b.row_step, 1};
     for (Index row = 0; row < rows; row += kDoubleRows) {
-      multiply_doubles<kDoubleRows>(a.from(row, 0), b, c.from(row, panels_[panel].first),
-                                    rows - row, depth_, accumulate);
+      multiply_doubles<kDoubleRows>(a.from(row, 0), b, c.from(row, s.panels[panel].first),
+                                    rows - row, s.depth, accumulate);
     }
   }
 }

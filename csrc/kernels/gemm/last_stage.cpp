@@ -1,11 +1,13 @@
 #include "kernels/gemm/last_stage.h"
 
+#include "kernels/gemm/lookahead.h"
 #include "kernels/map/evaluator.h"
 
 namespace lamella {
 
-LastStage::LastStage(const Settings& settings, Kernel& kernel, const std::vector<Index>& shape)
-    : expression_(std::make_shared<Expression>(settings, "stage_")),
+LastStage::LastStage(const Settings& settings, Kernel& kernel, const std::vector<Index>& shape,
+                     const std::string& prefix)
+    : expression_(std::make_shared<Expression>(settings, prefix)),
       shape_(shape),
       strides_(settings.counts("stage_strides", 0)),
       axes_(shape.size()),
@@ -37,6 +39,18 @@ void LastStage::operator()(const Run& run, std::byte* scratch, const Position& f
   }
   Evaluator(*expression_, area_.in(scratch))(views,
                                              {block[0].count, block[1].count, block[2].count});
+}
+
+void LastStage::fetch(const Run& run, int operand, const Position& first,
+                      const std::array<Along, 3>& block, Lookahead& ahead) const {
+  const Index* strides = &strides_[operand * axes_];
+  const auto step = [&](int side) { return strides[block[side].axis] * block[side].step; };
+  if (expression_->item_bytes(operand) != sizeof(float) || step(2) != 1 || step(1) == 0) return;
+  const float* start = run.at(first_operand_ + operand);
+  for (std::size_t axis = 0; axis < axes_; ++axis) start += first[axis] * strides[axis];
+  for (Index plane = 0; plane < block[0].count; ++plane) {
+    ahead.add(start + plane * step(0), block[2].count, block[1].count, step(1));
+  }
 }
 
 }  // namespace lamella

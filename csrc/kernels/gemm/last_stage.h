@@ -7,6 +7,7 @@
 namespace lamella {
 
 class Expression;
+class Lookahead;
 
 // Its operands follow the kernel's own, and the kernel's result is one of them again. The setting
 // "stage_strides" has each operand's step along each axis of the result.
@@ -21,14 +22,20 @@ class LastStage {
     Index count, step = 1;
   };
 
-  // It adds its operands and its scratch memory to those of the kernel.
-  LastStage(const Settings& settings, Kernel& kernel, const std::vector<Index>& shape);
+  // It adds its operands and its scratch memory to those of the kernel. The settings of its
+  // expression begin with `prefix`.
+  LastStage(const Settings& settings, Kernel& kernel, const std::vector<Index>& shape,
+            const std::string& prefix = "stage_");
 
   const std::vector<Index>& shape() const { return shape_; }
 
   // For the planes, rows and columns of a block. Its columns should be neighbours in the result.
   void operator()(const Run& run, std::byte* scratch, const Position& first,
                   const std::array<Along, 3>& block) const;
+
+  // Asks for the memory of that block in the operand with this number.
+  void fetch(const Run& run, int operand, const Position& first, const std::array<Along, 3>& block,
+             Lookahead& ahead) const;
 
  private:
   const std::shared_ptr<const Expression> expression_;

@@ -1,4 +1,6 @@
 // The product of two stacks of matrices with any strides.
+#include <optional>
+
 #include "kernels/gemm/blocks.h"
 #include "kernels/gemm/last_stage.h"
 #include "kernels/registry.h"
@@ -6,14 +8,19 @@
 namespace lamella {
 namespace {
 
-// The greatest depth of a block.
-constexpr Index kBlockDepth = 256, kDotsDepth = 2048;
+constexpr Index kDotsDepth = 2048;
 // The last stage waits for this many elements, since each call of it has a cost.
-constexpr Index kStageElements = 16384;
+constexpr Index kStageElements = 4096;
 // About this many multiplications make a task worth handing to another thread.
 constexpr double kTaskWork = 1 << 18;
 // A depth is split until there are about this many tasks, but into parts no shorter than this.
 constexpr Index kEnoughTasks = 32, kLeastDepth = 512;
+// A thread keeps this many elements of b packed, for all the blocks of rows that it takes.
+constexpr Index kKeptElements = 1 << 18;
+// Blocks of columns are whole panels, and no narrower than this.
+constexpr Index kLeastColumns = 64, kColumnGranule = (kRegisters == 32 ? 4 : 2) * kLanes;
+// With this many rows or columns to serve, packing the other factor costs a few per cent.
+constexpr Index kWorthPacking = 192;
 
 // The axes of an operand's strides. Some that number segments follow, and then the stack's.
 enum Axis { kRows, kColumns, kDepth, kOuter };
@@ -22,8 +29,11 @@ enum Axis { kRows, kColumns, kDepth, kOuter };
 //                         a[stack, segment, row, k] * b[stack, segment, k, column]
 //
 // "shape" has the extent of each axis, and "strides_a" and so on an operand's step along each.
-// "summed_axes" counts those of the segments. There may be a `LastStage`.
-// It first cuts the depth, by the shape alone. All other cuts leave the bits as they are.
+// "summed_axes" counts those of the segments. There may be a `LastStage`. Its first steps may also
+// be given as an `Ending`: "ending" is the stage's operand for the bias or 0, the use, the operand
+// for `other` or 0, whether to rectify, and whether anything is left. That is the expression
+// "rest_". "streams" lists the stage's operands that are not c and have memory of its size. It
+// first cuts the depth, by the shape alone. All other cuts leave the bits as they are.
 template <class T>
 class MatMul : public Kernel {
  public:
@@ -35,8 +45,7 @@ class MatMul : public Kernel {
     c_ = declare(settings, "strides_c", true);
     require(a_.strides[kColumns] == 0 && b_.strides[kRows] == 0 && a_.strides[kDepth] > 0,
             "the strides are not those of a product");
-    if (settings.has("stage_strides"))
-      stage_ = std::make_unique<LastStage>(settings, *this, shape_);
+    const std::vector<Index> given_shape = shape_;
     for (std::size_t axis = kOuter; axis < shape_.size(); ++axis) {
       Index& count = axis < stack_ ? segments_ : matrices_;
       count = product({count, shape_[axis]});
@@ -49,9 +58,13 @@ class MatMul : public Kernel {
       for (Side* side : {&a_, &b_, &c_}) std::swap(side->strides[kRows], side->strides[kColumns]);
     }
     cut(settings.count("workers"));
+    if (settings.has("stage_strides")) take_stage(settings, given_shape);
   }
 
   void run(const Run& run) const override {
+    for (int worker = 0; worker < run.workers; ++worker) {
+      BlockProduct<T>::forget(packed_.in(run.per_worker + worker * run.worker_bytes));
+    }
     run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
       BlockProduct<T> product(block_, packed_.in(scratch));
       for (Index number = tasks_[task].first; number < tasks_[task].end(); ++number) {
@@ -71,7 +84,7 @@ class MatMul : public Kernel {
   struct Piece {
     Index matrix;
     Range rows, columns;
-    Index part;
+    Index part, number;
   };
 
   Side declare(const Settings& settings, const std::string& name, bool written) {
@@ -115,46 +128,111 @@ class MatMul : public Kernel {
     return kBlockDepth;
   }
 
+  // This decides the order of additions, so it follows from the shape alone.
+  void cut_depth(bool dots) {
+    const Index rows = shape_[kRows], columns = shape_[kColumns], depth = shape_[kDepth];
+    const Index blocks = matrices_ * ceil_div(rows, 2 * kGroupRows) * ceil_div(columns, 128);
+    const Index least = blocks < kEnoughTasks / 4 ? kLeastDepth : 4 * kLeastDepth;
+    Index parts = 1;
+    while (parts * blocks < kEnoughTasks && 2 * parts * least <= depth * segments_) parts *= 2;
+    // Equal parts keep the threads equally busy.
+    const Index longest = dots ? kDotsDepth : block_depth(), among = segments_ == 1 ? parts : 1;
+    const Index steps = round_up(ceil_div(depth, longest), among);
+    depths_ = {depth, std::min(longest, round_up(ceil_div(depth, steps), 4))};
+    const Index total = product({depths_.parts(), segments_});
+    parts_ = Split::even(total, ceil_div(total, parts));
+  }
+
+  // Returns whether a thread keeps all the steps of a piece's b.
+  bool cut_result(Index workers) {
+    const Index rows = shape_[kRows], columns = shape_[kColumns];
+    const Index depth = depths_.largest() * parts_.largest(), others = matrices_ * parts_.parts();
+    const Index wanted = ceil_div(workers == 1 ? 1 : 4 * workers, others);
+    const Index keepable = kKeptElements / depth;
+    const bool keeps = rows > 2 * kGroupRows && parts_.largest() <= 32 &&
+                       keepable >= std::min<Index>(columns, kLeastColumns);
+    Index widest, tallest;
+    if (keeps) {
+      // Threads pack the same columns only where each has many rows.
+      const Index across = std::max(ceil_div(workers * kWorthPacking, rows * others),
+                                    ceil_div(wanted, ceil_div(rows, kGroupRows)));
+      widest = std::min(keepable, workers == 1 ? columns : ceil_div(columns, across));
+    } else {
+      const double area = double(rows) * columns / wanted;
+      widest = rows < kFewRows ? kBlockColumns : std::max(std::sqrt(area), area / rows);
+    }
+    columns_ = Split::even(columns, std::clamp<Index>(widest, kLeastColumns, kBlockColumns),
+                           kColumnGranule);
+    const double work = double(padded(columns_.largest())) * depth;
+    const Index down = ceil_div(wanted, columns_.parts());
+    tallest = keeps ? kGroupRows : std::clamp<Index>(ceil_div(rows, down), kGroupRows, 768);
+    tallest = std::max(tallest, std::min<Index>(768, kTaskWork / work));
+    rows_ = Split::even(rows, tallest, 24);
+    const Index pieces = product({others, rows_.parts(), columns_.parts()});
+    const Index fewest = kTaskWork / (work * rows_.largest());
+    tasks_ =
+        Split::even(pieces, std::clamp<Index>(pieces / (32 * workers), fewest, 16 * fewest + 1));
+    return keeps;
+  }
+
   void cut(Index workers) {
     const Index rows = shape_[kRows], columns = shape_[kColumns];
     const bool dots = suits_dots(a_, kColumns);
-    if (rows < kFewRows) workers = 4;  // There the order of additions follows the cut.
-    depths_ = Split::even(shape_[kDepth], dots ? kDotsDepth : block_depth(), kLanes);
-    const Index steps = product({depths_.parts(), segments_});
-    const Index blocks = matrices_ * ceil_div(rows, kGroupRows) * ceil_div(columns, 128);
-    parts_ = Split::even(steps, std::max(ceil_div(steps, ceil_div(kEnoughTasks, blocks)),
-                                         ceil_div(kLeastDepth, depths_.largest())));
-
-    // Each block of rows packs b anew, so they are only as many as keep the threads busy.
-    const double work = double(padded(columns)) * depths_.largest() * parts_.largest();
-    const Index wanted = ceil_div(workers == 1 ? 1 : 8 * workers, matrices_ * parts_.parts());
-    const Index widest =
-        rows >= kFewRows && rows < kGroupRows ? ceil_div(columns, wanted) : kBlockColumns;
-    columns_ = Split::even(columns, std::clamp<Index>(widest, 64, kBlockColumns), 4 * kLanes);
-    const Index tallest = std::max<Index>(ceil_div(rows, ceil_div(wanted, columns_.parts())),
-                                          kTaskWork * columns_.parts() / work);
-    rows_ = Split::even(rows, std::clamp<Index>(tallest, 48, 768), 24);
-    const Index pieces = product({matrices_, rows_.parts(), columns_.parts(), parts_.parts()});
-    const Index fewest = kTaskWork * columns_.parts() / (work * rows_.largest());
-    tasks_ =
-        Split::even(pieces, std::clamp<Index>(pieces / (8 * workers), fewest, 16 * fewest + 8));
-
-    block_ = {rows, columns_.largest(), depths_.largest(), dots};
+    cut_depth(dots);
+    // With few rows, the order of additions follows the cut.
+    const bool keeps = cut_result(rows < kFewRows ? 8 : workers);
+    block_ = {rows, columns_.largest(), depths_.largest(), dots, keeps ? parts_.largest() : 1};
     pitch_ = dots ? block_.columns : column_friendly_pitch(block_.columns);
     direct_ = dots || (c_.strides[kColumns] == 1 && columns % kLanes == 0);
-    packed_ = per_worker.add<T>(BlockProduct<T>::room(block_));
+    // A small product would spend longer on the list than on waiting for memory.
+    const Index turn = std::min(rows, kGroupRows) * padded(block_.columns) * block_.depth;
+    looks_ahead_ = BlockProduct<T>::has_tiles(block_) && turn >= kTaskWork / 2;
+    packed_ = per_worker.add<std::byte>(BlockProduct<T>::room(block_));
     if (parts_.parts() > 1) {
-      partial_ = shared.add<T>(product({pieces, rows_.largest(), pitch_}));
+      partial_ = shared.add<T>(product({tasks_.total, rows_.largest(), pitch_}));
     } else if (!direct_) {
-      sums_ = per_worker.add<T>((steps > 1 ? rows_.largest() : kGroupRows) * pitch_);
+      sums_ = per_worker.add<T>((parts_.total > 1 ? rows_.largest() : kGroupRows) * pitch_);
     }
   }
 
+  void take_stage(const Settings& settings, const std::vector<Index>& shape) {
+    const std::vector<Index> strides = settings.counts("stage_strides", 0);
+    const std::vector<Index> ending = settings.counts("ending", 0);
+    const Index axes = shape.size(), count = strides.size() / axes;
+    require(ending.size() == 5 && ending[0] < count && ending[1] <= Index(Ending::Use::kGate) &&
+                ending[2] < count && !ending[1] == !ending[2],
+            "the ending is not of this stage");
+    // An ending reads whole vectors, with the steps of a row or of c.
+    bool fits =
+        BlockProduct<T>::has_tiles(block_) && direct_ && !transposed_ && parts_.parts() == 1;
+    for (Index axis = 0; axis < axes; ++axis) {
+      if (shape[axis] == 1) continue;
+      fits &= !ending[0] || strides[ending[0] * axes + axis] == (axis == kColumns);
+      fits &= !ending[2] || strides[ending[2] * axes + axis] == c_.strides[axis];
+    }
+    const int first = operands.size();
+    stage_ = std::make_unique<LastStage>(settings, *this, shape, fits ? "rest_" : "stage_");
+    for (Index operand : settings.counts("streams", 0)) {
+      require(operand < count, "the stage has no such operand");
+      if (!fits || operand != ending[2]) streams_.push_back(operand);
+    }
+    if (!fits) return;
+    ending_.use = Ending::Use(ending[1]), ending_.relu = ending[3];
+    if (ending[0]) bias_ = first + ending[0];
+    if (ending[2]) other_ = Side{int(first + ending[2]), c_.strides};
+    for (Index operand : {ending[0], ending[2]}) {
+      require(operands[first + operand].item_bytes == sizeof(float), "an ending takes floats");
+    }
+    if (!ending[4]) stage_.reset();
+  }
+
+  // Neighbours share their b.
   Piece piece(Index number) const {
-    const Index part = pop_digit(number, parts_.parts());
-    const Range rows = rows_[pop_digit(number, rows_.parts())];
-    const Range columns = columns_[pop_digit(number, columns_.parts())];
-    return {number, rows, columns, part};
+    Index rest = number;
+    const Range rows = rows_[pop_digit(rest, rows_.parts())];
+    const Range columns = columns_[pop_digit(rest, columns_.parts())];
+    const Index part = pop_digit(rest, parts_.parts());
+    return {rest, rows, columns, part, number};
   }
 
   // That of a position in row-major order among the axes from `first` up to `end`.
@@ -178,14 +256,24 @@ class MatMul : public Kernel {
     return {partial_.in(run.shared) + number * rows_.largest() * pitch_, pitch_, 1};
   }
 
-  // The factors for one step through the depth.
+  Ending ending(const Run& run, const Piece& at) const {
+    Ending found = ending_;
+    if constexpr (std::is_same_v<T, float>) {
+      if (bias_) found.bias = run.at(*bias_) + at.columns.first;
+      if (other_) found.other = start(run, *other_, at);
+    }
+    return found;
+  }
+
+  // The factors for one step through the depth. `a` has all rows, and b the piece's columns.
   struct Factors {
     Matrix<const T> a, b;
     Index depth;
   };
 
-  Factors factors(const Run& run, const Piece& at, Index step) const {
+  Factors factors(const Run& run, Piece at, Index step) const {
     const Range depth = depths_[pop_digit(step, depths_.parts())];
+    at.rows.first = 0;
     const auto first = [&](const Side& side) {
       return start(run, side, at) + offset(side, step, kOuter, stack_) +
              depth.first * side.strides[kDepth];
@@ -193,6 +281,49 @@ class MatMul : public Kernel {
     return {{first(a_), a_.strides[kRows], a_.strides[kDepth]},
             {first(b_), b_.strides[kDepth], b_.strides[kColumns]},
             depth.count};
+  }
+
+  // A group of a piece's rows, and a step through their depth.
+  struct Turn {
+    Piece at;
+    Index step;
+    Range rows;
+  };
+
+  // A thread most often goes on with the next piece.
+  Turn after(const Turn& now) const {
+    const auto group = [](const Piece& at, Index step, Index row) {
+      return Turn{at, step, {row, std::min(kGroupRows, at.rows.count - row)}};
+    };
+    if (now.rows.end() < now.at.rows.count) return group(now.at, now.step, now.rows.end());
+    if (!is_last(now)) return group(now.at, now.step + 1, 0);
+    const Piece next = piece((now.at.number + 1) % tasks_.total);
+    return group(next, parts_[next.part].first, 0);
+  }
+
+  bool is_last(const Turn& turn) const { return turn.step + 1 == parts_[turn.at.part].end(); }
+
+  // For what this turn's stage will touch, and the next turn's tiles.
+  void look_ahead(const Run& run, const Turn& now, Lookahead& ahead) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (stage_ && is_last(now) && parts_.parts() == 1) {
+        const auto [first, block] = stage_block(now.at, now.rows);
+        for (int operand : streams_) stage_->fetch(run, operand, first, block, ahead);
+      }
+      const Turn next = after(now);
+      const auto [a, b, depth] = factors(run, next.at, next.step);
+      const float* first = a.at(next.at.rows.first + next.rows.first, 0);
+      if (a.column_step == 1) {
+        ahead.add(first, depth, next.rows.count, a.row_step);
+      } else if (a.row_step == 1) {
+        ahead.add(first, next.rows.count, depth, a.column_step);
+      }
+      if (other_ && is_last(next)) {
+        const Index step = c_.strides[kRows];
+        ahead.add(start(run, *other_, next.at) + next.rows.first * step, next.at.columns.count,
+                  next.rows.count, step);
+      }
+    }
   }
 
   void compute(const Run& run, Index number, BlockProduct<T>& product, std::byte* scratch) const {
@@ -206,17 +337,22 @@ class MatMul : public Kernel {
                                      : Matrix<T>{sums_.in(scratch), pitch_, 1};
     // With a single step, each group of rows is finished at once, and the next takes its room.
     const bool passing = whole && !direct_ && steps.count == 1;
+    const Split groups{at.rows.count, kGroupRows};
+    const Ending finish = ending(run, at);
 
     for (Index step = steps.first; step < steps.end(); ++step) {
       const bool last = step + 1 == steps.end();
       const Factors now = factors(run, at, step);
-      product.take(now.b, now.depth, columns);
-      for (Index row = 0, staged = 0; row < at.rows.count; row += kGroupRows) {
-        const Index rows = std::min(kGroupRows, at.rows.count - row);
-        const Matrix<T> group = sums.from(passing ? 0 : row, 0);
-        product.multiply(now.a.from(row, 0), group, rows, step > steps.first);
+      product.take((step - steps.first) % block_.slots, now.a, now.b, now.depth, columns);
+      for (Index group = 0, staged = 0; group < groups.parts(); ++group) {
+        const auto [row, rows] = groups[group];
+        Lookahead ahead;
+        if (looks_ahead_) look_ahead(run, {at, step, groups[group]}, ahead);
+        const Matrix<T> made = sums.from(passing ? 0 : row, 0);
+        product.multiply(now.a.from(at.rows.first + row, 0), made, rows, step > steps.first,
+                         last ? finish.from(row * c.row_step, 0) : Ending{}, ahead);
         if (!(last && whole)) continue;
-        if (!direct_) deliver(group, c.from(row, 0), rows, columns);
+        if (!direct_) deliver(made, c.from(row, 0), rows, columns);
         const Range waiting{staged, row + rows - staged};
         if (stage_ &&
             (waiting.count * columns >= kStageElements || waiting.end() == at.rows.count)) {
@@ -229,16 +365,17 @@ class MatMul : public Kernel {
   }
 
   void add_parts(const Run& run) const {
-    const Index parts = parts_.parts(), blocks = tasks_.total / parts;
+    const Index parts = parts_.parts(), blocks = rows_.parts() * columns_.parts();
     const Split groups = Split::even(rows_.largest(), 4 * kTaskFloats / (parts * pitch_));
-    run.for_each(blocks * groups.parts(), [&](Index task, std::byte* scratch) {
+    run.for_each(matrices_ * blocks * groups.parts(), [&](Index task, std::byte* scratch) {
       const Index row = groups[pop_digit(task, groups.parts())].first;
-      const Piece at = piece(task * parts);
+      const Index number = task % blocks + task / blocks * blocks * parts;
+      const Piece at = piece(number);
       const Index rows = std::min(groups.size, at.rows.count - row);
       if (rows <= 0) return;
-      const Matrix<T> total = partial(run, task * parts).from(row, 0);
+      const Matrix<T> total = partial(run, number).from(row, 0);
       for (Index part = 1; part < parts; ++part) {
-        const Matrix<T> term = partial(run, task * parts + part).from(row, 0);
+        const Matrix<T> term = partial(run, number + part * blocks).from(row, 0);
         for (Index r = 0; r < rows; ++r) add(total.at(r, 0), term.at(r, 0), at.columns.count);
       }
       deliver(total, result(run, at).from(row, 0), rows, at.columns.count);
@@ -261,8 +398,9 @@ class MatMul : public Kernel {
     copy_matrix<false, T>(sums.transposed(), c.transposed(), columns, rows);
   }
 
-  // On some rows of a piece. The stage has the axes as the settings gave them.
-  void run_stage(const Run& run, std::byte* scratch, const Piece& at, Range rows) const {
+  // Some rows of a piece. The stage has the axes as the settings gave them.
+  std::pair<LastStage::Position, std::array<LastStage::Along, 3>> stage_block(const Piece& at,
+                                                                              Range rows) const {
     const bool dense_rows = c_.strides[kColumns] == 1;
     const LastStage::Along down{transposed_ ? kColumns : kRows, rows.count};
     const LastStage::Along across{transposed_ ? kRows : kColumns, at.columns.count};
@@ -273,14 +411,23 @@ class MatMul : public Kernel {
     for (std::size_t axis = shape_.size(); axis-- > stack_;) {
       first[axis] = pop_digit(matrix, shape_[axis]);
     }
-    (*stage_)(run, scratch, first,
-              {{{kDepth, 1}, dense_rows ? down : across, dense_rows ? across : down}});
+    return {first, {{{kDepth, 1}, dense_rows ? down : across, dense_rows ? across : down}}};
+  }
+
+  void run_stage(const Run& run, std::byte* scratch, const Piece& at, Range rows) const {
+    const auto [first, block] = stage_block(at, rows);
+    (*stage_)(run, scratch, first, block);
   }
 
   std::vector<Index> shape_;
   const std::size_t stack_;  // its first axis
   Side a_, b_, c_;
   std::unique_ptr<const LastStage> stage_;
+  std::vector<int> streams_;
+  // The part of the stage that the tiles do, and its operands.
+  Ending ending_;
+  std::optional<int> bias_;
+  std::optional<Side> other_;
   bool transposed_;
   Index segments_ = 1, matrices_ = 1;
   // A step is one of `depths_` in one segment. `parts_` deals the steps to partial sums.
@@ -289,7 +436,9 @@ class MatMul : public Kernel {
   Index pitch_;
   // Whether the sums can be made in c itself.
   bool direct_;
-  Area<T> packed_, sums_, partial_;
+  bool looks_ahead_;
+  Area<std::byte> packed_;
+  Area<T> sums_, partial_;
 };
 
 const Registration single{"matmul", construct<MatMul<float>>};

@@ -6,6 +6,7 @@ from typing import Any
 from lamella.backends.adapters import broadcast_strides, merged_axes, require
 from lamella.backends.cpu.binding import adapted, adapts, routine
 from lamella.backends.cpu.conv import conv_kernel
+from lamella.backends.cpu.endings import ending_settings
 from lamella.backends.cpu.expressions import expression_settings, has_kernel
 from lamella.backends.cpu.matmul import product_routine, result_layout
 from lamella.core.array import Spec
@@ -62,16 +63,16 @@ def _staged(request: Request, op: Staged) -> Kernel:
     }
     if isinstance(op.first, MatMul):
         first = product_routine(core, op.first, layout, strides)
+        own_settings = dict(first.settings) | ending_settings(op.stage, op.keeps, tuple(strides))
     else:
         kernel = conv_kernel(core, op.first)
         forms |= enumerate(kernel.forms)
         (first,) = kernel.routines
         own_settings = dict(first.settings) | _image_settings(op.first, shape, strides)
-        first = routine(first.name, own_settings, first.slots)
     assert first.slots is not None
     slots = [count if slot == len(own) else slot for slot in first.slots]
     slots += [count, *others, *outputs[op.keeps :]]
-    settings = dict(first.settings) | expression_settings(op.stage, "stage_")
+    settings = own_settings | expression_settings(op.stage, "stage_")
     return adapted(request, [routine(first.name, settings, slots)], layout=layout, forms=forms)
 
 

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "kernels/vec.h"
+
+namespace lamella {
+
+// sum += a * b, here and in the register of `sum`. Given `fma` in an unrolled loop, GCC serialises
+// independent chains, moves the sums from register to register, and spills some.
+LAMELLA_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
+#if defined(LAMELLA_AVX512) || defined(LAMELLA_AVX2)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  sum = fma(a, b, sum);
+#endif
+}
+
+}  // namespace lamella

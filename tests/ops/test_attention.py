@@ -21,7 +21,7 @@ def operands(batch, heads, groups, queries, keys, features, values):
     ]
 
 
-def results(arrays, dtype=np.float32, op=None, **options):
+def results(arrays, dtype=np.float32, op=None, counted=1, **options):
     """The result, and the gradients of q, k, v and perhaps a bias."""
     lm.seed(5)
     leaves = [trainable(x, dtype) for x in arrays]
@@ -30,7 +30,7 @@ def results(arrays, dtype=np.float32, op=None, **options):
         y = ops.attention(q, k, v, bias=bias, **options)
     else:
         y = attend(op, q, k, v, options.get("mask"), bias)
-    y.backward(normal(*y.shape, seed=4).astype(dtype))
+    y.backward((normal(*y.shape, seed=4) * counted).astype(dtype))
     return [y.numpy(), *(np.array(leaf.grad) for leaf in leaves)]
 
 
@@ -102,6 +102,15 @@ def test_each_way_to_cut_the_work_gives_the_same_bits_on_any_threads(sizes, bias
         found.append(results(arrays, dropout=0.1, **options))
     for one, other in zip(*found, strict=True):
         assert_equal(one, other)
+
+
+@pytest.mark.parametrize(("sizes", "bias"), CUTS[:5])
+def test_queries_whose_gradient_is_zero(sizes, bias):
+    arrays, steps = [*operands(*sizes), normal(*bias)], np.arange(sizes[3])[:, None]
+    counted = (steps > 4) & (steps < sizes[3] // 2) & (steps != 9)
+    check(arrays, counted=counted, causal=True, dropout=0.2)
+    arrays[0][0, 0, -1] = np.nan  # Zero times this is still NaN.
+    assert np.isnan(results(arrays, counted=counted)[3][0, 0]).all()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

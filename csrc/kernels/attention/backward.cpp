@@ -139,10 +139,11 @@ class Backward : public Problem {
   void visit_keys(const Run& run, const Visit& visit, const Gradients& out,
                   std::byte* scratch) const {
     const Head head = head_at(run, visit.sample, visit.head);
-    const Split cut{visit.block.count, kPanel};
+    const Range active = without_idle_ends(run, visit);
+    const Split cut{active.count, kPanel};
     Panel panels[kMostPanels];
     for (Index n = 0; n < cut.parts(); ++n) {
-      const Range own{visit.block.first + cut[n].first, cut[n].count};
+      const Range own{active.first + cut[n].first, cut[n].count};
       load_panel(run, visit, head, own, panels_area_.in(scratch) + n * panel_floats_, panels[n]);
     }
     Keys packed(*this, areas_, scratch);
@@ -150,7 +151,7 @@ class Backward : public Problem {
     const Rows<float> dv{dv_area_.in(scratch), packed.v.step};
     for (Index part = visit.key_hand; part < key_blocks.parts(); part += rounds_) {
       const Range block = key_blocks[part];
-      const Index seen = causal ? visit.block.end() - block.first : block.count;
+      const Index seen = !active.count ? 0 : causal ? active.end() - block.first : block.count;
       packed.pack(head, {block.first, std::clamp<Index>(seen, 0, block.count)});
       std::fill(dk[0], dk[packed.count() + kRowGranule], 0.f);
       std::fill(dv[0], dv[packed.count() + kRowGranule], 0.f);
@@ -161,6 +162,7 @@ class Backward : public Problem {
         if (out.bias.data)
           write_bias(out.bias, packed, block, live, panels[n].queries.range, changes);
       }
+      if (out.bias.data && !is_summed_) clear_idle(out.bias, block, visit.block, active);
       write_keys(out.k, dk, features, packed, block, visit.adds_to_keys);
       write_keys(out.v, dv, values, packed, block, visit.adds_to_keys);
     }
@@ -170,6 +172,38 @@ class Backward : public Problem {
       store_tile(out.q.from(own.first), panels[n].dq_tile, own.count, features, scale,
                  visit.adds_to_queries);
     }
+    if (!visit.adds_to_queries) clear_idle(out.q, {0, features}, visit.block, active);
+  }
+
+  // A query adds nothing if its gradient is zero, as that of padding is, and its result is finite.
+  Range without_idle_ends(const Run& run, const Visit& visit) const {
+    const Rows<float> results = result_.in(run, visit.sample, visit.head);
+    const Rows<float> grads = grad_.in(run, visit.sample, visit.head);
+    const auto is_idle = [&](Index query) {
+      Vec bits{};
+      for_vectors(values, [&](Index at, auto lanes) LAMELLA_LAMBDA {
+        bits = bit_or(bits,
+                      fma(0.f, load(results[query] + at, lanes), load(grads[query] + at, lanes)));
+      });
+      return !any_nonzero(bits);
+    };
+    Index first = visit.block.first, end = visit.block.end();
+    while (first < end && is_idle(end - 1)) --end;
+    while (first < end && is_idle(first)) ++first;
+    return {first, end - first};
+  }
+
+  static void clear_idle(Rows<float> target, Range columns, Range block, Range active) {
+    for (Index query = block.first; query < block.end(); ++query) {
+      if (query < active.first || query >= active.end())
+        clear_row(target[query] + columns.first, columns.count);
+    }
+  }
+
+  static LAMELLA_INLINE void clear_row(float* row, Index count) {
+    if (count > 0)
+      for_overlapping_vectors(
+          count, [=](Index at, auto lanes) LAMELLA_LAMBDA { store(row + at, Vec{}, lanes); });
   }
 
   void load_panel(const Run& run, const Visit& visit, const Head& head, Range own, float* memory,
@@ -258,8 +292,8 @@ class Backward : public Problem {
     store_tile({dbias[own.first] + first, dbias.step}, changes, own.count, end - first, 1,
                is_summed_);
     for (Index query = own.first; query < own.end() && !is_summed_; ++query) {
-      std::fill(dbias[query] + block.first, dbias[query] + first, 0.f);
-      std::fill(dbias[query] + end, dbias[query] + block.end(), 0.f);
+      clear_row(dbias[query] + block.first, first - block.first);
+      clear_row(dbias[query] + end, block.end() - end);
     }
   }
 
@@ -276,7 +310,7 @@ class Backward : public Problem {
       if (row < packed.count() && packed.place(row) == key) {
         write_row(target[key], sums[row++], columns, add);
       } else if (!add) {
-        std::fill_n(target[key], columns, 0.f);
+        clear_row(target[key], columns);
       }
     }
   }
@@ -299,8 +333,8 @@ class Backward : public Problem {
   const Area<float> panels_area_ = per_worker.add(product({blocks_.size / kPanel, panel_floats_}));
   const Keys::Areas areas_{per_worker, *this};
   const Area<float> changes_area_ = per_worker.add(tile_floats(kTileRows));
-  const Area<float> dk_area_ = per_worker.add(product({kTileRows, packed_step(features)}));
-  const Area<float> dv_area_ = per_worker.add(product({kTileRows, packed_step(values)}));
+  const Area<float> dk_area_ = per_worker.add(product({packed_rows(*this), packed_step(features)}));
+  const Area<float> dv_area_ = per_worker.add(product({packed_rows(*this), packed_step(values)}));
   Area<float> copies_area_;
 };
 

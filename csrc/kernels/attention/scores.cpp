@@ -75,8 +75,8 @@ void Queries::pack(const Problem& problem, const Head& head, Range own, float* t
 }
 
 Keys::Areas::Areas(Scratch& scratch, const Problem& problem)
-    : k(scratch.add(product({kTileRows, packed_step(problem.features)}))),
-      v(scratch.add(product({kTileRows, packed_step(problem.values)}))),
+    : k(scratch.add(product({packed_rows(problem), packed_step(problem.features)}))),
+      v(scratch.add(product({packed_rows(problem), packed_step(problem.values)}))),
       scores(scratch.add(tile_floats(kTileRows))),
       bias(scratch.add(tile_floats(kTileRows))) {}
 

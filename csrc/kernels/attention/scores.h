@@ -8,6 +8,8 @@ namespace lamella::attention {
 // A tile of a block's keys has room for this many rows.
 constexpr Index kTileRows = kBlockKeys + kLanes;
 
+// Packed keys, with the rows that a product may run over.
+inline Index packed_rows(const Problem& problem) { return problem.key_blocks.size + kRowGranule; }
 // How far apart packed rows of this many floats lie. They end in zeros, up to a whole vector.
 constexpr Index packed_step(Index floats) { return odd_lines(floats); }
 constexpr Index tile_floats(Index rows) { return round_up(rows, kLanes) * kPanel; }

@@ -75,7 +75,11 @@ NETS = {
     "T5": lambda: _from_config(
         "T5ForConditionalGeneration",
         _text(decoder_input_ids=torch.randint(90, (3, 7)), use_cache=False),
-        **{"vocab_size": 96, "d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 2},
+        vocab_size=96,
+        d_model=64,
+        d_kv=16,
+        d_ff=128,
+        num_layers=2,
     ),
     "ViT": lambda: _from_config(
         "ViTForImageClassification", _images(), image_size=32, patch_size=8, **_ENCODER
@@ -83,7 +87,10 @@ NETS = {
     "Swin": lambda: _from_config(
         "SwinForImageClassification",
         _images(),
-        **{"image_size": 32, "embed_dim": 24, "depths": [2, 2], "num_heads": [2, 4]},
+        image_size=32,
+        embed_dim=24,
+        depths=[2, 2],
+        num_heads=[2, 4],
         window_size=4,
     ),
     "ConvNeXt V2": lambda: _from_config(
@@ -99,7 +106,10 @@ NETS = {
             "decoder_input_ids": torch.randint(90, (2, 7)),
             "use_cache": False,
         },
-        **{"d_model": 48, "encoder_layers": 1, "decoder_layers": 1, "max_source_positions": 30},
+        d_model=48,
+        encoder_layers=1,
+        decoder_layers=1,
+        max_source_positions=30,
         **{"encoder_ffn_dim": 96, "decoder_ffn_dim": 96, "pad_token_id": 0, **_WORDS},
         decoder_start_token_id=1,
     ),

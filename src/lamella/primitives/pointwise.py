@@ -135,20 +135,6 @@ class RealFunction(Pointwise):
 
 
 @dataclass(frozen=True)
-class Slope(Pointwise):
-    """The `derivative` of a function that has its own."""
-
-    function: RealFunction
-
-    @property
-    def name(self) -> str:
-        return f"{self.function.name}Slope"
-
-    def formula(self, x: Term) -> Term:
-        return self.function.derivative(x, self.function(x)).astype(x.dtype)
-
-
-@dataclass(frozen=True)
 class Gradient(Pointwise):
     """(grad, the inputs that it reads, the output if it reads that): one input's gradient."""
 

@@ -1,42 +1,54 @@
 """The pass that has forward store a costly activation's slope, in the place of its input."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from lamella.compiler.program import Call, Program, Value
+from lamella.core.dtypes import DType
+from lamella.primitives import expression as ex
 from lamella.primitives.elementwise import Multiply
-from lamella.primitives.pointwise import Gradient, RealFunction, Slope
+from lamella.primitives.map import Map
+from lamella.primitives.pointwise import Gradient, RealFunction
 
 _COSTLY = {"exp", "expm1", "logistic", "tanh"}
 
 
 def store_slopes(program: Program) -> Program:
     """The slope shares most of its work with the value, and backward is left one multiplication."""
-    producers, consumers = program.producers(), program.consumers()
-    changed: dict[Call, list[Call]] = {}
-    for x, readers in consumers.items():
-        if len(readers) != 2 or x not in producers or x.storage or x in program.results:
+    producers, results = program.producers(), set(program.results)
+    changed: dict[Call, Call] = {}
+    for x, readers in program.consumers().items():
+        if len(readers) != 2 or x not in producers or x.storage or x in results:
             continue
         forward, backward = readers
-        function = forward.op
         if (
-            isinstance(function, RealFunction)
-            and backward.op == Gradient(function)
-            and len(backward.reads) == 2
+            isinstance(forward.op, RealFunction)
+            and backward.op == Gradient(forward.op)
+            and backward.reads[1:] == [x]
             and backward.reads[0] is not x
             and backward.reads[0].spec == x.spec == forward.outputs[0].spec
             and (forward.origin.phase, backward.origin.phase) == ("forward", "backward")
-            and function.has_own_derivative
-            and _is_costly(Slope(function), x)
+            and not forward.writes_state
+            and (both := _with_slope(forward.op, x.spec.dtype))
         ):
-            slope = Call.new(Slope(function), [x], forward.origin)
-            factors = [backward.reads[0], *slope.outputs]
-            changed[forward] = [forward, slope]
-            changed[backward] = [
-                replace(backward, op=Multiply(), inputs=factors, replaces=(backward,))
-            ]
-    calls = [new for call in program.calls for new in changed.get(call, [call])]
-    return replace(program, calls=calls)
+            slope = Value(x.spec)
+            changed[forward] = Call(
+                both, [x], [*forward.outputs, slope], forward.origin, (forward,)
+            )
+            factors = [backward.reads[0], slope]
+            changed[backward] = replace(
+                backward, op=Multiply(), inputs=factors, replaces=(backward,)
+            )
+    return replace(program, calls=[changed.get(call, call) for call in program.calls])
 
 
-def _is_costly(slope: Slope, x: Value) -> bool:
-    return any(step.code in _COSTLY for step in slope.expression((x.spec.dtype,)).instructions)
+@lru_cache(maxsize=64)
+def _with_slope(function: RealFunction, dtype: DType) -> Map | None:
+    """Its value and its slope, unless the slope is cheap."""
+    if not function.has_own_derivative:
+        return None
+    y = function(x := ex.operand(0, dtype))
+    slope = function.derivative(x, y).astype(dtype)
+    if _COSTLY.isdisjoint(step.code for step in ex.Expression.of([slope], [dtype]).instructions):
+        return None
+    return Map(ex.Expression.of([y, slope], [dtype]))

@@ -16,6 +16,8 @@ from lamella.backends.cpu.runtime import heap_use
 from lamella.torch import region_saving
 from lamella.torch.region import Region
 
+torch.set_num_threads(1)
+
 
 def net(x, w, scale, shift, mean, variance, v, bias):
     inner = functional.conv2d(x, w, padding=1)

@@ -96,7 +96,8 @@ def cut(
         raise RecordingError("the function has an effect beyond its inputs and outputs")
 
     count = len(given)
-    program = _without_copies(prune(program), seed_values, program.results[len(outputs) : count])
+    assigned = set(program.results[len(outputs) : count])
+    program = _without_copies(prune(program), set(seed_values), assigned)
     declared = _declared(program, count)
     program, sources = _with_terms(program, seed_values)
     program = optimize(program, options)

@@ -108,10 +108,11 @@ class Halves:
         program, count = parts.forward, len(strides)
         outputs = program.results[:count]
         self.outputs = [Strided.dense(y.spec, s) for y, s in zip(outputs, strides, strict=True)]
+        sources = {x for call in upstream(outputs, program.producers()) for x in call.reads}
+        sources.update(outputs)
         #: The inputs that the forward half overwrites, and those of them that outputs come from.
         self.written = parts.written
-        sources = {x for call in upstream(outputs, program.producers()) for x in call.reads}
-        self.replaced = [n for n in self.written if program.inputs[n] in {*sources, *outputs}]
+        self.replaced = [n for n in self.written if program.inputs[n] in sources]
         self.differentiable = parts.differentiable
         self.is_random = bool(program.feeds)
         self._feeds = [(value.spec, source) for value, source in program.feeds]

@@ -1,6 +1,7 @@
 """A program under edit, which knows who makes and who reads each value."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ class Rewriter:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._positions = {call: position for position, call in enumerate(program.calls)}
+        self._arrivals: dict[Call, int] = {}
+        self._counter = itertools.count(1)
+        self._results = set(program.results)
         self._producers = program.producers()
         self._consumers = program.consumers()
         self._written = {value.storage for value in self._producers}
@@ -28,7 +32,12 @@ class Rewriter:
 
     def calls(self, kind: Any) -> list[Call]:
         """The calls of ops of a type, the last first."""
-        return [call for call in self.result().calls[::-1] if isinstance(call.op, kind)]
+        found = [call for call in self._positions if isinstance(call.op, kind)]
+        return sorted(found, key=self.rank, reverse=True)
+
+    def rank(self, call: Call) -> tuple[int, int]:
+        """Sorts calls as `result` would."""
+        return self._positions[call], self._arrivals.get(call, 0)
 
     def holds(self, call: Call) -> bool:
         return call in self._positions
@@ -53,7 +62,7 @@ class Rewriter:
 
     def read_only_by(self, value: Value, *calls: Call | None) -> bool:
         """Whether a value can be done away with, once these calls have stopped reading it."""
-        return value not in self._program.results and all(
+        return value not in self._results and all(
             reader in calls for reader in self._consumers[value]
         )
 
@@ -110,7 +119,7 @@ class Rewriter:
             self._consumers[value].remove(call)
 
     def _insert(self, call: Call, position: int) -> None:
-        self._positions[call] = position
+        self._positions[call], self._arrivals[call] = position, next(self._counter)
         self._producers.update(dict.fromkeys(call.outputs, call))
         for value in dict.fromkeys(call.reads):
             self._consumers[value].append(call)

@@ -23,7 +23,7 @@ def attach_stages(program: Program, *, aliased: bool = False) -> Program:
     free = _candidates(program)
     if not free or any(call.origin.device == CUDA for call in program.calls):
         return program
-    waits, consumers = prerequisites(program), program.consumers()
+    waits, consumers, results = prerequisites(program), program.consumers(), set(program.results)
     waiting: dict[Call, list[Call]] = defaultdict(list)
     for call, earlier in waits.items():
         for other in earlier:
@@ -41,7 +41,7 @@ def attach_stages(program: Program, *, aliased: bool = False) -> Program:
             deadline = min(position[call] for call in waiting[first])
             if ready >= deadline or any(start < write < end for write in writes):
                 continue
-            needed = result in program.results or consumers[result] != [last]
+            needed = result in results or consumers[result] != [last]
             if calls := _staged(first, last, needed):
                 position[first] = position[last] = (ready + deadline) / 2
                 joined[first], joined[last] = [], calls

@@ -25,7 +25,6 @@ class _Around:
 
     def __init__(self, edit: Rewriter, norm: Call) -> None:
         self._edit, self._mask, self.z = edit, norm["mask"], norm.outputs[0]
-        self._positions = {call: n for n, call in enumerate(edit.result().calls)}
 
     def downstream(self, phase: str | None = None) -> list[Call]:
         """Those that follow from the normalised value alone, in order.
@@ -44,7 +43,7 @@ class _Around:
             readers = {call for value in inside for call in self._edit.readers(value)} - {*found}
             if not (fitting := [call for call in readers if self._fits(call) and follows(call)]):
                 break
-            found.append(min(fitting, key=self._positions.__getitem__))
+            found.append(min(fitting, key=self._edit.rank))
             inside.add(found[-1].outputs[0])
         return found
 
@@ -62,7 +61,7 @@ class _Around:
             ]
             if not fitting:
                 break
-            found.insert(0, max(fitting, key=self._positions.__getitem__))
+            found.insert(0, max(fitting, key=self._edit.rank))
             wanted.update(found[0].reads)
         return found
 

@@ -101,7 +101,8 @@ class Backward : public Problem {
     run.for_each(split.parts(), [&](Index task, std::byte*) {
       const Range own = split[task];
       for (Index copy = 1; copy < copies_; ++copy)
-        write_row(bias_copy(run, 0) + own.first, bias_copy(run, copy) + own.first, own.count, true);
+        write_rows({bias_copy(run, 0) + own.first, 0}, {bias_copy(run, copy) + own.first, 0}, 1,
+                   own.count, true);
     });
   }
 
@@ -140,6 +141,8 @@ class Backward : public Problem {
                   std::byte* scratch) const {
     const Head head = head_at(run, visit.sample, visit.head);
     const Range active = without_idle_ends(run, visit);
+    const Range idle[] = {{visit.block.first, active.first - visit.block.first},
+                          {active.end(), visit.block.end() - active.end()}};
     const Split cut{active.count, kPanel};
     Panel panels[kMostPanels];
     for (Index n = 0; n < cut.parts(); ++n) {
@@ -162,7 +165,8 @@ class Backward : public Problem {
         if (out.bias.data)
           write_bias(out.bias, packed, block, live, panels[n].queries.range, changes);
       }
-      if (out.bias.data && !is_summed_) clear_idle(out.bias, block, visit.block, active);
+      for (const Range& own : idle)
+        if (out.bias.data && !is_summed_) clear(out.bias, own, block);
       write_keys(out.k, dk, features, packed, block, visit.adds_to_keys);
       write_keys(out.v, dv, values, packed, block, visit.adds_to_keys);
     }
@@ -172,7 +176,8 @@ class Backward : public Problem {
       store_tile(out.q.from(own.first), panels[n].dq_tile, own.count, features, scale,
                  visit.adds_to_queries);
     }
-    if (!visit.adds_to_queries) clear_idle(out.q, {0, features}, visit.block, active);
+    for (const Range& own : idle)
+      if (!visit.adds_to_queries) clear(out.q, own, {0, features});
   }
 
   // A query adds nothing if its gradient is zero, as that of padding is, and its result is finite.
@@ -193,19 +198,6 @@ class Backward : public Problem {
     return {first, end - first};
   }
 
-  static void clear_idle(Rows<float> target, Range columns, Range block, Range active) {
-    for (Index query = block.first; query < block.end(); ++query) {
-      if (query < active.first || query >= active.end())
-        clear_row(target[query] + columns.first, columns.count);
-    }
-  }
-
-  static LAMELLA_INLINE void clear_row(float* row, Index count) {
-    if (count > 0)
-      for_overlapping_vectors(
-          count, [=](Index at, auto lanes) LAMELLA_LAMBDA { store(row + at, Vec{}, lanes); });
-  }
-
   void load_panel(const Run& run, const Visit& visit, const Head& head, Range own, float* memory,
                   Panel& panel) const {
     panel.queries.pack(*this, head, own, memory);
@@ -218,24 +210,34 @@ class Backward : public Problem {
     const Rows<float> grads = grad_.in(run, visit.sample, visit.head).from(own.first);
     const float* statistics =
         run.at(statistics_) + 2 * (first_query(visit.sample, visit.head) + own.first);
-    const Vec factor = splat(scale);
+    const Rows<const float> q = head.q.from(own.first);
+    const Rows<float> own_q = panel.q, own_grad = panel.grad;
+    const float factor = scale, kept = gain;
+    with_width(features, [&](auto width) LAMELLA_LAMBDA {
+      for (Index row = 0; row < own.count; ++row) {
+        along_row(width, [&](Index at, auto lanes) LAMELLA_LAMBDA {
+          store(own_q[row] + at, load(q[row] + at, lanes) * factor);
+        });
+      }
+    });
+    with_width(values, [&](auto width) LAMELLA_LAMBDA {
+      for (Index row = 0; row < own.count; ++row) {
+        const float inverse = statistics[2 * row + 1], share = inverse * kept;
+        Vec sum{};
+        along_row(width, [&](Index at, auto lanes) LAMELLA_LAMBDA {
+          const Vec x = load(grads[row] + at, lanes);
+          sum = fma(x, load(results[row] + at, lanes), sum);
+          store(own_grad[row] + at, x * share);
+        });
+        panel.queries.largest[row] = statistics[2 * row];
+        panel.means[row] = lane_sum(sum)[0] * inverse;
+      }
+    });
+    // A query that sees no key adds nothing, whatever it or its gradient holds.
     for (Index row = 0; row < own.count; ++row) {
-      const float inverse = statistics[2 * row + 1], share = inverse * gain;
-      const float *q = head.q[own.first + row], *grad = grads[row], *result = results[row];
-      float *own_q = panel.q[row], *own_grad = panel.grad[row];
-      for_vectors(features, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-        store(own_q + at, load(q + at, lanes) * factor);
-      });
-      Vec sum{};
-      for_vectors(values, [&](Index at, auto lanes) LAMELLA_LAMBDA {
-        const Vec x = load(grad + at, lanes);
-        sum = fma(x, load(result + at, lanes), sum);
-        store(own_grad + at, x * share);
-      });
-      panel.queries.largest[row] = statistics[2 * row];
-      panel.means[row] = inverse == 0 ? 0 : lane_sum(sum)[0] * inverse;
-      // A query that sees no key adds nothing, whatever it or its gradient holds.
-      if (inverse == 0) std::fill_n(own_q, features, 0.f), std::fill_n(own_grad, values, 0.f);
+      if (statistics[2 * row + 1] != 0) continue;
+      clear(own_q, {row, 1}, {0, features}), clear(own_grad, {row, 1}, {0, values});
+      panel.means[row] = 0;
     }
     std::fill(panel.means + own.count, panel.means + kPanel, 0.f);
     float* largest = panel.queries.largest;
@@ -291,28 +293,24 @@ class Backward : public Problem {
     }
     store_tile({dbias[own.first] + first, dbias.step}, changes, own.count, end - first, 1,
                is_summed_);
-    for (Index query = own.first; query < own.end() && !is_summed_; ++query) {
-      clear_row(dbias[query] + block.first, first - block.first);
-      clear_row(dbias[query] + end, block.end() - end);
-    }
+    if (is_summed_) return;
+    clear(dbias, own, {block.first, first - block.first});
+    clear(dbias, own, {end, block.end() - end});
   }
 
-  static LAMELLA_INLINE void write_row(float* target, const float* source, Index count, bool add) {
-    for_vectors(count, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-      const Vec x = load(source + at, lanes);
-      store(target + at, add ? x + load(target + at, lanes) : x, lanes);
-    });
-  }
-
+  // Puts each run of packed keys in its place.
   static void write_keys(Rows<float> target, Rows<const float> sums, Index columns,
                          const Keys& packed, Range block, bool add) {
-    for (Index key = block.first, row = 0; key < block.end(); ++key) {
-      if (row < packed.count() && packed.place(row) == key) {
-        write_row(target[key], sums[row++], columns, add);
-      } else if (!add) {
-        clear_row(target[key], columns);
-      }
+    Index next = block.first;
+    for (Index row = 0, count; row < packed.count(); row += count) {
+      const Index key = packed.place(row), left = packed.count() - row;
+      count = packed.place(row + left - 1) - key < left ? left : 1;
+      while (count < left && packed.place(row + count) == key + count) ++count;
+      if (!add) clear(target, {next, key - next}, {0, columns});
+      write_rows(target.from(key), sums.from(row), count, columns, add);
+      next = key + count;
     }
+    if (!add) clear(target, {next, block.end() - next}, {0, columns});
   }
 
   const View result_;

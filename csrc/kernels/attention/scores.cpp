@@ -35,15 +35,17 @@ LAMELLA_INLINE bool all_finite(const float* row, Index count) {
 float pack_rows(Rows<float> target, Rows<const float> source, const std::int32_t* places,
                 Index count, Index columns) {
   IntVec largest{};
-  for (Index row = 0; row < count; ++row) {
-    const float* from = source[places[row]];
-    float* to = target[row];
-    for_vectors(columns, [&](Index at, auto lanes) LAMELLA_LAMBDA {
-      const Vec x = load(from + at, lanes);
-      largest = larger_bits(largest, magnitude_bits(x));
-      store(to + at, x);
-    });
-  }
+  with_width(columns, [&](auto width) LAMELLA_LAMBDA {
+    for (Index row = 0; row < count; ++row) {
+      const float* from = source[places[row]];
+      float* to = target[row];
+      along_row(width, [&](Index at, auto lanes) LAMELLA_LAMBDA {
+        const Vec x = load(from + at, lanes);
+        largest = larger_bits(largest, magnitude_bits(x));
+        store(to + at, x);
+      });
+    }
+  });
   return largest_lane(largest);
 }
 

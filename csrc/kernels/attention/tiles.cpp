@@ -97,4 +97,26 @@ void store_tile(Rows<float> target, const float* tile, Index queries, Index colu
   }
 }
 
+void write_rows(Rows<float> target, Rows<const float> source, Index rows, Index columns, bool add) {
+  const auto write = [=](auto width, auto adds) LAMELLA_LAMBDA {
+    for (Index row = 0; row < rows; ++row) {
+      along_row(width, [=](Index at, auto lanes) LAMELLA_LAMBDA {
+        const Vec x = load(source[row] + at, lanes);
+        store(target[row] + at, adds ? x + load(target[row] + at, lanes) : x, lanes);
+      });
+    }
+  };
+  with_width(columns, [&](auto width) LAMELLA_LAMBDA {
+    add ? write(width, std::true_type{}) : write(width, std::false_type{});
+  });
+}
+
+void clear(Rows<float> target, Range rows, Range columns) {
+  for (Index row = rows.first; row < rows.end() && columns.count; ++row) {
+    for_overlapping_vectors(columns.count, [=](Index at, auto lanes) LAMELLA_LAMBDA {
+      store(target[row] + columns.first + at, Vec{}, lanes);
+    });
+  }
+}
+
 }  // namespace lamella::attention

@@ -31,6 +31,27 @@ Rows<T> tile_at(T* data) {
   return {data, kPanel};
 }
 
+// Calls `body(width)`, with a constant if it is a common small one. A loop along so short a row
+// would cost more than its work.
+template <class Body>
+LAMELLA_INLINE void with_width(Index width, const Body& body) {
+  if (width == 16) return body(Fixed<16>{});
+  if (width == 32) return body(Fixed<32>{});
+  if (width == 64) return body(Fixed<64>{});
+  body(width);
+}
+
+// As `for_vectors`, and unrolled for a constant.
+template <class Width, class Body>
+LAMELLA_INLINE void along_row(Width width, const Body& body) {
+  if constexpr (std::is_same_v<Width, Index>) {
+    for_vectors(width, body);
+  } else {
+    LAMELLA_UNROLL
+    for (Index at = 0; at < Width::value; at += kLanes) body(at, Full{});
+  }
+}
+
 // The left factor of a product, whose elements are read one by one.
 struct Factor {
   const float* data;
@@ -52,6 +73,10 @@ void load_tile(float* tile, Rows<const float> source, Index queries, Index colum
 // The way back: target[query][column] = tile[column][query] * scale, plus its old value if `add`.
 void store_tile(Rows<float> target, const float* tile, Index queries, Index columns, float scale,
                 bool add);
+
+// Copies rows, or adds them to the target's.
+void write_rows(Rows<float> target, Rows<const float> source, Index rows, Index columns, bool add);
+void clear(Rows<float> target, Range rows, Range columns);
 
 // A weight is exactly 0 if its score is this far below the largest. That is 1e-28 of the largest
 // weight, and keeps subnormal numbers, which are slow, out of the products.

@@ -49,8 +49,27 @@ def _subtract_from(x: Operand, y: Operand, alpha: float) -> Variable:
 converts("mul.Tensor", "mul.Scalar")(partial(_in_common_type, Variable.__mul__))
 converts("neg")(partial(_in_common_type, Variable.__neg__))
 converts("abs")(partial(_in_common_type, ops.abs))
-converts("maximum", "max.other")(partial(_in_common_type, ops.maximum))
-converts("minimum", "min.other")(partial(_in_common_type, ops.minimum))
+
+
+def _share(change: Term, loses: Term, tied: Term) -> Term:
+    """Unlike in Lamella's own maximum, a gradient passes beside a NaN."""
+    return ex.where(loses, 0, ex.where(tied, change * 0.5, change))
+
+
+def _maximum(a: Term, b: Term) -> Term:
+    return defined(
+        ex.maximum(a, b), [a, b], lambda n, d, y, *x: _share(d, x[n] < x[1 - n], x[0] == x[1])
+    )
+
+
+def _minimum(a: Term, b: Term) -> Term:
+    return defined(
+        ex.minimum(a, b), [a, b], lambda n, d, y, *x: _share(d, x[n] > x[1 - n], x[0] == x[1])
+    )
+
+
+converts("maximum", "max.other")(partial(_in_common_type, partial(evaluated, _maximum)))
+converts("minimum", "min.other")(partial(_in_common_type, partial(evaluated, _minimum)))
 
 
 @converts("div.Tensor", "div.Scalar", "true_divide.Tensor", "true_divide.Scalar")

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -98,6 +99,16 @@ def _clamp_between(x: Term, low: Term, high: Term) -> Term:
     return defined(ex.minimum(ex.maximum(x, low), high), [x, low, high], changed)
 
 
+def _raised(x: Term, low: Term) -> Term:
+    return defined(
+        ex.maximum(x, low), [x, low], lambda n, d, y, x, low: ex.where((x >= low, x < low)[n], d, 0)
+    )
+
+
+def _lowered(x: Term, high: Term) -> Term:
+    return -_raised(-x, -high)
+
+
 @converts("clamp", "clamp.Tensor", "clip", "clip.Tensor")
 def clamp(x: Variable, low: Operand | None, high: Operand | None) -> Variable:
     dtype = result_type(x, *[bound for bound in (low, high) if bound is not None])
@@ -105,10 +116,14 @@ def clamp(x: Variable, low: Operand | None, high: Operand | None) -> Variable:
     if dtype.kind != "f":
         x = x if low is None else ops.maximum(x, typed(low, dtype))
         return typed(x if high is None else ops.minimum(x, typed(high, dtype)), dtype)
-    bounds = -math.inf if low is None else low, math.inf if high is None else high
-    if any(isinstance(bound, Variable) for bound in bounds):
-        return evaluated(_clamp_between, x, *[typed(bound, dtype) for bound in bounds])
-    return evaluated(_clamp, x, *bounds)
+    if not any(isinstance(bound, Variable) for bound in (low, high)):
+        return evaluated(
+            _clamp, x, -math.inf if low is None else low, math.inf if high is None else high
+        )
+    formula: Any = _lowered if low is None else _raised if high is None else _clamp_between
+    return evaluated(
+        formula, x, *[typed(bound, dtype) for bound in (low, high) if bound is not None]
+    )
 
 
 converts("clamp_min", "clamp_min.Tensor")(lambda x, low: clamp(x, low, None))

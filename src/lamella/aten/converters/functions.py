@@ -162,7 +162,7 @@ def _nan_to_num(x: Variable, nan: float | None, *infinities: float | None) -> Va
 def _log_odds(x: Term, margin: float) -> Term:
     if margin >= 0:
         x = ex.where(x < margin, margin, ex.where(x > 1 - margin, 1 - margin, x))
-    return sloped(ex.log(x / (1 - x)), x, lambda change, y, x: change / (x * (1 - x)))
+    return sloped(ex.log(x / (1 - x)), x, lambda d, y, x: ex.where(y != y, y, d / (x * (1 - x))))
 
 
 @converts("logit")

@@ -14,7 +14,7 @@ from lamella.aten.table import WRITES
 from lamella.torch.nodes import name_of, node_of
 
 # Only the shapes and types of their results can be compared.
-UNPREDICTABLE = ("empty", "rand", "dropout", "bernoulli", "uniform", "normal_functional")
+UNPREDICTABLE = ("empty", "rand", "dropout", "bernoulli", "uniform", "normal", "exponential")
 
 
 class Call(NamedTuple):
@@ -61,6 +61,8 @@ def calls_in(function, *, inner):
 def _is_random(node):
     if "scaled_dot_product" in node.op:
         return node.args[3 if "flash" in node.op else 4] > 0
+    if node.op == "rrelu.default":
+        return node.args[3]
     return any(word in node.op for word in UNPREDICTABLE)
 
 
@@ -75,6 +77,8 @@ def _has_ties(node, x):
 
 def _is_scratch(node, slot):
     """Whether a result means something only to PyTorch's backward pass."""
+    if "embedding_bag" in node.op:
+        return slot > 0
     unreduced = "nll_loss" in node.op and node.args[3] == 0
     return slot == 1 and (unreduced or "log_sigmoid" in node.op or "flash" in node.op)
 

@@ -32,7 +32,7 @@ TRIES = 12
 def calls_of(sample, info):
     try:
         return calls_in(lambda: info.op(sample.input, *sample.args, **sample.kwargs), inner=True)
-    except (RuntimeError, TypeError):  # It is not for inference mode, or not for this machine.
+    except Exception:  # PyTorch cannot run it in inference mode, or without a GPU.
         return []
 
 

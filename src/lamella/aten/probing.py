@@ -70,7 +70,8 @@ def _answer(node: Node, native: bool, *values: Any) -> tuple[Any, ...] | str:
 def _require_kernel(request: Request) -> None:
     specs = [spec for spec in (*request.inputs, *request.outputs) if spec]
     largest = max(specs, key=lambda spec: spec.size)
-    if largest.size > (1 if request.outputs[0].dtype == FLOAT64 else _FEW):
+    is_empty = not all(spec.size for spec in request.outputs)
+    if not is_empty and largest.size > (1 if request.outputs[0].dtype == FLOAT64 else _FEW):
         reason = f"Lamella has no fast {request.op.name} for these {largest.dtype} tensors"
         require(select_kernel(request).name != "numpy", reason)
 

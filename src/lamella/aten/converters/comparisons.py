@@ -8,14 +8,16 @@ import numpy as np
 
 from lamella import ops
 from lamella.aten.formulas import evaluated, sloped
-from lamella.aten.table import converts, require
+from lamella.aten.table import converts, prefer, require
 from lamella.aten.values import Operand, filled, positions, promoted, result_type, typed
 from lamella.autograd.variable import Variable, apply
-from lamella.core.dtypes import BOOL
+from lamella.core.dtypes import BOOL, INT32, INT64
 from lamella.primitives import expression as ex
 from lamella.primitives.derivative import defined
 from lamella.primitives.elementwise import Compare, Where
 from lamella.primitives.expression import Term
+
+_MOST_EDGES = 64
 
 
 def _compare(test: np.ufunc, x: Operand, y: Operand) -> Variable:
@@ -53,6 +55,10 @@ converts("isnan")(lambda x: x != x)
 @converts("isinf")
 def _is_infinite(x: Variable) -> Variable:
     return abs(x) == math.inf if x.dtype.kind == "f" else filled(x.shape, False, BOOL)
+
+
+converts("isposinf")(lambda x: _compare(np.equal, x, math.inf))
+converts("isneginf")(lambda x: _compare(np.equal, x, -math.inf))
 
 
 @converts("isfinite")
@@ -128,3 +134,11 @@ def clamp(x: Variable, low: Operand | None, high: Operand | None) -> Variable:
 
 converts("clamp_min", "clamp_min.Tensor")(lambda x, low: clamp(x, low, None))
 converts("clamp_max", "clamp_max.Tensor")(lambda x, high: clamp(x, None, high))
+
+
+@converts("bucketize.Tensor")
+def _bucket(x: Variable, edges: Variable, narrow: bool, right: bool) -> Variable:
+    """It counts the edges that x is not below, so NaN goes into the last bucket."""
+    prefer(edges.size <= _MOST_EDGES, "comparing with each of many edges is slow")
+    below = _compare(np.less if right else np.less_equal, x.reshape(*x.shape, 1), edges)
+    return typed((~below).sum(-1), INT32 if narrow else INT64)

@@ -40,6 +40,7 @@ for _name, _value in {"zeros": 0, "ones": 1, "empty": 0}.items():
     converts(f"{_name}_like")(partial(_like, _value))
 converts("new_full")(lambda x, size, value, *options: _new_from(value, x, size, *options))
 converts("full_like")(lambda x, value, *options: _like(value, x, *options))
+converts("empty_strided", "empty_permuted")(lambda size, order, *options: _new(0, size, *options))
 converts("scalar_tensor")(lambda value, *options: _new(value, (), *options))
 
 
@@ -71,6 +72,15 @@ def _spaced(start: float, end: float, count: int, *options: Any) -> Variable:
     dtype = chosen_type(FLOAT32, *options)
     require(dtype.kind == "f", "Lamella spaces only floats evenly")
     return constant(np.linspace(start, end, len(_counted(count))), dtype)
+
+
+def _triangle(indices: Any, rows: int, columns: int, offset: int, *options: Any) -> Variable:
+    _counted(rows * columns)
+    return constant(indices(rows, offset, columns), chosen_type(INT64, *options))
+
+
+converts("tril_indices")(partial(_triangle, np.tril_indices))
+converts("triu_indices")(partial(_triangle, np.triu_indices))
 
 
 @converts("eye.m")

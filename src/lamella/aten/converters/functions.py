@@ -73,6 +73,10 @@ def _logaddexp(a: Term, b: Term) -> Term:
     return defined(value, [a, b], lambda n, d, y, *x: d * ex.logistic(x[n] - x[1 - n]))
 
 
+def _copysign(x: Term, sign: Term) -> Term:
+    return ex.copysign(x, sign)
+
+
 def x_log_y(x: Term, y: Term) -> Term:
     def changed(slot: int, change: Term, _: Term, x: Term, y: Term) -> Term:
         return change * x / y if slot else ex.where((x == 0) & (y <= 0), 0, change * ex.log(y))
@@ -87,6 +91,8 @@ for _name, _function in {
     "atan": np.arctan,
     "sigmoid": ops.sigmoid,
     "exp2": lambda x: 2.0**x,
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
     "log2": lambda x: ops.log(x) / math.log(2),
     "log10": lambda x: ops.log(x) / math.log(10),
     **{
@@ -94,6 +100,7 @@ for _name, _function in {
         for formula in (_asin, _acos, _asinh, _acosh, _atanh, _erfc, _hypot, _logaddexp)
     },
     "xlogy.Tensor": partial(evaluated, x_log_y),
+    "copysign.Tensor": partial(evaluated, _copysign),
 }.items():
     converts(_name)(partial(_on_reals, _function))
 
@@ -110,7 +117,7 @@ def truncated(x: Term) -> Term:
     return ex.where(x < 0, _ceil(x), ex.floor(x))
 
 
-def _round(x: Term) -> Term:
+def nearest_even(x: Term) -> Term:
     """A half goes to the even neighbour."""
     below = ex.floor(x)
     rest, odd = x - below, ex.floor(below * 0.5) * 2 != below
@@ -125,7 +132,7 @@ for _name, _formula in {
     "floor": _floor,
     "ceil": _ceil,
     "trunc": truncated,
-    "round": _round,
+    "round": nearest_even,
 }.items():
     converts(_name)(partial(_rounded, _formula))
 converts("frac")(lambda x: x - _rounded(truncated, x))

@@ -1,12 +1,10 @@
 """Picking elements by tensors of indices."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from lamella.aten.converters.comparisons import where
 from lamella.aten.converters.views import narrowed, reshaped, unsqueezed
 from lamella.aten.table import converts, require
-from lamella.aten.values import axis_of, broadcast, detached, positions, typed, unexpanded
+from lamella.aten.values import axis_of, broadcast, positions, typed, unexpanded
 from lamella.autograd.variable import Variable, apply
 from lamella.core.dtypes import INT32, INT64
 from lamella.primitives.gather import Gather, Role
@@ -68,14 +66,9 @@ def _gathered(x: Variable, dim: int, index: Variable, sparse_gradient: bool) -> 
     return reshaped(broadcast(result, places.shape), index.shape)
 
 
-@converts("embedding")
-def _embedded(table: Variable, ids: Variable, padding: int, by_count: bool, sparse: bool) -> Any:
-    require(not sparse, "Lamella has no sparse gradients")
-    require(not by_count, "Lamella does not scale gradients by how often an id occurs")
-    rows = apply(Gather.of_rows(table.ndim, ids.ndim, Role.EMBEDDING_ID), table, ids)
-    if padding < 0 or not rows.requires_grad:
-        return rows
-    return where(unsqueezed(ids == padding, -1), detached(rows), rows)
+@converts("take")
+def _taken(x: Variable, index: Variable) -> Variable:
+    return _indexed(reshaped(x, [x.size]), [index])
 
 
 @converts("one_hot")

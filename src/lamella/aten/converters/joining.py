@@ -1,11 +1,20 @@
-"""Joining, repeating and shuffling."""
+"""Joining, repeating, shuffling and spreading out."""
 
 from collections.abc import Sequence
 
 from lamella import ops
-from lamella.aten.converters.views import expanded_to, flattened, permuted, reshaped, unsqueezed
+from lamella.aten.converters.comparisons import where
+from lamella.aten.converters.padding import padded
+from lamella.aten.converters.views import (
+    expanded_to,
+    flattened,
+    moved,
+    permuted,
+    reshaped,
+    unsqueezed,
+)
 from lamella.aten.table import converts
-from lamella.aten.values import broadcast, promoted, with_extents
+from lamella.aten.values import broadcast, positions, promoted, typed, with_extents
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 
@@ -74,3 +83,11 @@ def _pixel_unshuffle(x: Variable, n: int) -> Variable:
 def _channel_shuffle(x: Variable, groups: int) -> Variable:
     apart = x.reshape(with_extents(x.shape, 1, groups, x.shape[1] // groups))
     return apart.swapaxes(1, 2).reshape(x.shape)
+
+
+@converts("diag_embed")
+def _on_diagonals(x: Variable, offset: int, first: int, second: int) -> Variable:
+    line = padded(x, (max(offset, 0), max(-offset, 0)), 0)
+    rows, columns = (positions(line.shape[-1], axis, 2) for axis in (0, 1))
+    matrices = where(columns == rows + offset, unsqueezed(line, -2), typed(0, x.dtype))
+    return moved(matrices, (-2, -1), (first, second))

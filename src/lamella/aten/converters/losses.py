@@ -59,6 +59,10 @@ def _divergence(x: Term, target: Term, logarithmic: float) -> Term:
     return ex.exp(target) * (target - x) if logarithmic else x_log_y(target, target) - target * x
 
 
+def _soft_margin(x: Term, target: Term) -> Term:
+    return Softplus()(-target * x)
+
+
 def _elementwise(
     formula: Callable[..., Term], x: Variable, target: Variable, reduction: int, *settings: float
 ) -> Variable:
@@ -71,6 +75,7 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "mse_loss": _squared_error,
     "l1_loss": _absolute_error,
     "kl_div": _divergence,
+    "soft_margin_loss": _soft_margin,
     "huber_loss": _huber,
     "smooth_l1_loss": _smooth_absolute_error,
 }

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from lamella import ops
 from lamella.aten.converters.creation import chosen_type
 from lamella.aten.table import converts
-from lamella.aten.values import Operand, filled, require_floats, typed
+from lamella.aten.values import Operand, detached, filled, promoted, require_floats, typed
 from lamella.autograd.variable import Variable
 from lamella.core.dtypes import FLOAT32
 
@@ -55,6 +57,28 @@ def _uniform(x: Variable, low: float, high: float, generator: None) -> Variable:
 @converts("normal_functional")
 def _normal(x: Variable, mean: float, deviation: float, generator: None) -> Variable:
     return ops.normal(x.shape, dtype=x.dtype) * deviation + mean
+
+
+@converts("normal.Tensor_Tensor", "normal.Tensor_float", "normal.float_Tensor")
+def _normal_around(mean: Operand, deviation: Operand, generator: None) -> Variable:
+    """As in PyTorch, no gradient passes."""
+    mean, deviation = map(detached, promoted(mean, deviation, real=True))
+    shape = np.broadcast_shapes(mean.shape, deviation.shape)
+    return ops.normal(shape, dtype=mean.dtype) * deviation + mean
+
+
+@converts("exponential")
+def _exponential(x: Variable, rate: float, generator: None) -> Variable:
+    """It is never 0, since the Gumbel softmax takes its logarithm."""
+    return ops.log1p(-ops.uniform(x.shape, dtype=x.dtype).clip(2.0**-54)) / -rate
+
+
+@converts("rrelu")
+def _random_leaky_relu(x: Variable, low: float, high: float, train: bool, generator: None) -> Any:
+    require_floats(x)
+    if train:
+        return ops.prelu(x, _uniform(x, low, high, generator))
+    return ops.leaky_relu(x, (low + high) / 2)
 
 
 @converts("bernoulli.p", "bernoulli.Tensor")

@@ -8,7 +8,8 @@ from typing import Any
 from lamella import ops
 from lamella.aten.converters.arithmetic import power
 from lamella.aten.converters.comparisons import masked_fill
-from lamella.aten.converters.views import reshaped
+from lamella.aten.converters.joining import joined
+from lamella.aten.converters.views import reshaped, sliced
 from lamella.aten.formulas import evaluated, sloped
 from lamella.aten.table import converts, prefer, require
 from lamella.aten.values import (
@@ -73,6 +74,19 @@ converts("amax", "max")(partial(_reduced, Variable.max))
 converts("amin", "min")(partial(_reduced, Variable.min))
 
 
+@converts("nansum")
+def _sum_of_numbers(x: Variable, dims: Dims, keepdim: bool, dtype: str | None) -> Variable:
+    return _accumulated(Variable.sum, masked_fill(x, x != x, 0), dims, keepdim, dtype)
+
+
+@converts("count_nonzero", "count_nonzero.dim_IntList")
+def _count(x: Variable, dims: Dims) -> Variable:
+    return _accumulated(Variable.sum, typed(x, BOOL), dims, False, None)
+
+
+converts("trace")(lambda x: _over_all(Variable.sum, x.diagonal(), None))
+
+
 def _truth(
     function: Callable[..., Variable], x: Variable, dims: Dims = None, keepdim: bool = False
 ) -> Variable:
@@ -89,6 +103,20 @@ converts("all", "all.dim", "all.dims")(partial(_truth, Variable.all))
 def _running_sum(x: Variable, dim: int, dtype: str | None) -> Variable:
     def running(x: Variable, axes: tuple[int, ...], keepdim: bool) -> Variable:
         return ops.cumsum(x, axes[0])
+
+    return reshaped(_accumulated(running, x, axis_of(dim, x.ndim), False, dtype), x.shape)
+
+
+@converts("cumprod")
+def _running_product(x: Variable, dim: int, dtype: str | None) -> Variable:
+    def running(x: Variable, axes: tuple[int, ...], keepdim: bool) -> Variable:
+        """Each round doubles the number of factors, and no gradient divides by one."""
+        axis, reach = axes[0], 1
+        prefer(x.shape[axis] <= _MOST_FACTORS, "long products are slow")
+        while reach < x.shape[axis]:
+            later = sliced(x, axis, reach, None) * sliced(x, axis, 0, -reach)
+            x, reach = joined([sliced(x, axis, 0, reach), later], axis), 2 * reach
+        return x
 
     return reshaped(_accumulated(running, x, axis_of(dim, x.ndim), False, dtype), x.shape)
 

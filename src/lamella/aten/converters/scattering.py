@@ -11,7 +11,7 @@ from lamella.aten.converters.arithmetic import add, scaled
 from lamella.aten.converters.comparisons import masked_fill, where
 from lamella.aten.converters.copies import with_slice
 from lamella.aten.converters.indexing import checked_positions, corner, picking, picking_along
-from lamella.aten.converters.views import narrowed, reshaped
+from lamella.aten.converters.views import flattened, narrowed, reshaped
 from lamella.aten.formulas import formula_op
 from lamella.aten.table import converts, require
 from lamella.aten.values import (
@@ -231,6 +231,25 @@ def _scatter(
 
 
 converts("scatter_add")(lambda x, dim, index, values: _scatter(x, dim, index, values, "sum"))
+
+
+@converts("max_unpool2d", "max_unpool3d")
+def _unpooled(x: Variable, places: Variable, size: Sequence[int], *window: Any) -> Any:
+    lead = x.shape[: -len(size)]
+    zeros = filled((*lead, math.prod(size)), 0, x.dtype)
+    index, values = (flattened(each, len(lead), -1) for each in (places, x))
+    return _scatter(zeros, -1, index, values).reshape(*lead, *size)
+
+
+@converts("masked_scatter")
+def _in_turn(x: Variable, mask: Variable, values: Variable) -> Variable:
+    """The places where the mask holds take the values one after another."""
+    require(values.size, "there are no values")
+    shape = np.broadcast_shapes(x.shape, mask.shape)
+    flags = reshaped(broadcast(mask, shape), [math.prod(shape)])
+    turns = (flags.cumsum(0) - 1).clip(0)
+    picks = apply(picking_along(1, 0), reshaped(values, [values.size]), turns)
+    return where(mask, picks.reshape(shape), x)
 
 
 def _with_corner(x: Variable, part: Variable, axis: int) -> Variable:

@@ -57,7 +57,7 @@ def layout(tensor):
 
 
 def observe(run, function, args):
-    """The values, layouts and sharing of the results, the arguments, the state and the gradients."""
+    """The values, gradients, layouts and sharing of the results, the arguments and the state."""
     torch.manual_seed(1)
     outputs, state = tensors_of(run(*args)), []
     if isinstance(function, torch.nn.Module):

@@ -243,7 +243,12 @@ rank = int(sys.argv[1])
 distributed.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
 torch.manual_seed(0)
 layers = [m for _ in range(3) for m in (nn.Linear(520, 520), nn.BatchNorm1d(520), nn.Tanh())]
-nets = [copy.deepcopy(nn.Sequential(*layers)) for _ in range(3)]
+
+class Net(nn.Sequential):  # Below DDP, Dynamo traces only code that is not PyTorch's own.
+    def forward(self, x):
+        return super().forward(x)
+
+nets = [copy.deepcopy(Net(*layers)) for _ in range(3)]
 wrap = lambda net: nn.parallel.DistributedDataParallel(net, bucket_cap_mb=1)
 fast = lambda net: torch.compile(net, backend="lamella")
 runs = wrap(nets[0]), fast(wrap(nets[1])), wrap(fast(nets[2]))

@@ -89,8 +89,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             call.writes = _written(call)
         results = tensors_in(result)
         new = [id(tensor) not in self._values for tensor in results]
-        if results and not any(new) and not call.writes:
-            return result  # Such as `contiguous` of what is so already.
+        idle = not call.writes or (0 in (call.writes[0].shape or ()) and _without_mutation(op))
+        if results and not any(new) and idle:
+            return result  # Such as `contiguous` of what is so already, or a write of nothing.
         call.outputs = [
             self.new_value(tensor) if fresh else self.value_of(tensor)
             for tensor, fresh in zip(results, new, strict=True)

@@ -27,7 +27,7 @@ def can_write_through(value: Value, grad: bool) -> bool:
     if not grad and value.root.requires_grad:
         return False
     views = [ancestor.view for ancestor in value.lineage() if ancestor.view]
-    return value.size > 0 and all(view.name in _REVERSIBLE and view.grad == grad for view in views)
+    return all(view.name in _REVERSIBLE and view.grad == grad for view in views)
 
 
 def functional(

@@ -37,7 +37,7 @@ def partition(trace: Trace, take_all: bool) -> dict[int, list[Step]]:
 
 def exposed_values(trace: Trace) -> set[Value]:
     """Tensors whose gradient the user's code could ask for, or hook."""
-    given = [(step.args, step.kwargs) for step in trace.steps if step.barrier]
+    given = [(step.args, step.kwargs) for step in trace.steps if step.exposes]
     return {value for value in values_in((trace.outputs, given)) if value.requires_grad}
 
 

@@ -82,6 +82,8 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     marks = ("_torchdynamo_orig_callable", "_orig_mod", "_compiled_call_impl")
     compiled = any(getattr(model, mark, None) is not None for mark in marks)
     run = model if compiled else torch.compile(model, backend="lamella")
+    causes = torch._dynamo.utils.counters["graph_break"]
+    before = causes.copy()
     with _state_kept(model):
         run(*args, **kwargs)
         # The newer profiler prints lines of its own.
@@ -90,6 +92,10 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
         with watching() as seen, profile:
             run(*args, **kwargs)
     report = summarise(seen)
+    # Where a break leaves no graph at all, only Dynamo's count of it remains.
+    for cause in map(_first_line, causes - before):
+        if not any(known.endswith(cause) for known in report.breaks):
+            report.breaks.append(cause)
     _add_outside(report, profile.function_events)
     return report
 
@@ -189,7 +195,11 @@ def _break_of(module: Any) -> str:
         return ""
     frames = [frame for frame in cause.user_stack if not frame.filename.startswith(_PYTORCH)]
     place = "".join(f"{Path(frame.filename).name}:{frame.lineno}: " for frame in frames[-1:])
-    return place + cause.reason.strip().partition("\n")[0]
+    return place + _first_line(cause.reason)
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0]
 
 
 def _add_once(items: list[str], *new: str) -> None:

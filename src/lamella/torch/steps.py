@@ -123,6 +123,8 @@ class Step:
     reason: str = ""
     #: Its effects are not all known, so nothing may move past it.
     barrier: bool = False
+    #: It might hook the gradients of its arguments, or ask for them.
+    exposes: bool = False
     #: It has effects beside its tensors, such as on the random state.
     ordered: bool = False
     writes: list[Value] = field(default_factory=list)

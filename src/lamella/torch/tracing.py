@@ -20,6 +20,8 @@ _PLAIN_MODULES = {
     *("torch", "torch._tensor", "torch.functional", "torch.nn.functional", "torch.nn.init"),
     *("torch._C._nn", "torch._C._fft", "torch._C._linalg", "torch._C._special"),
 }
+# Dynamo runs NumPy's functions on tensors, in these.
+_NUMPY_WRAPPERS = {"numpy_to_tensor_wrapper", "numpy_method_wrapper", "numpy_operator_wrapper"}
 _PLAIN_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag", "shape"}
 _HIDDEN_EFFECTS = {
     *("requires_grad_", "retain_grad", "register_hook", "detach_", "backward"),
@@ -136,6 +138,7 @@ class _Tracer:
         if name in ("getitem", "getattr") and isinstance(args[0], tuple | list):
             return node.target(self.results.get(node.args[0], args[0]), *args[1:])
         if not _is_plain(node):
+            step.exposes = name not in ("autograd_function_apply", "checkpointed")
             return self._opaque(step, f"Lamella cannot see inside {name}")
         if any(value.shape is None for value in values_in((step.args, step.kwargs))):
             return self._opaque(step, _UNKNOWN_ARGUMENT)
@@ -242,6 +245,8 @@ def _is_plain(node: Any) -> bool:
     if target is getattr:
         return node.args[1] in _PLAIN_ATTRIBUTES
     if node.op == "call_method" or hasattr(target, "_schema") or hasattr(target, "overloads"):
+        return True
+    if type(target).__name__ in _NUMPY_WRAPPERS:
         return True
     module = getattr(target, "__module__", None)
     if module not in _PLAIN_MODULES:

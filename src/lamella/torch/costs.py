@@ -1,47 +1,75 @@
 """Estimates of time, in microseconds. Nothing is timed, so that every run chooses alike."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from lamella.torch.steps import Call, Step, Value
 
-# What eager PyTorch spends on a call, on each element that it reads or writes, and on a product.
-_CALL, _ELEMENT, _PRODUCT = 4.0, 2.5e-4, 2e-5
-# How many times that a call costs with its gradient.
-_WITH_GRADIENT = 3.0
-# The part of each that Lamella saves.
-_SAVED_CALL, _SAVED_ELEMENT, _SAVED_DENSE, _SAVED_SPATIAL = 0.8, 0.4, 0.1, 0.4
-# What it costs to enter a region, and to pass it one more tensor.
-_ENTRY, _TENSOR = 25.0, 1.0
+
+@dataclass(frozen=True)
+class _Prices:
+    call: float
+    #: A convolution's call sets up much more.
+    convolution: float
+    #: For each element that is read or written.
+    element: float
+    weight: float
+    #: For each product of a matrix multiplication, and of a convolution or attention.
+    dense: float
+    spatial: float
+
+
+_EAGER = _Prices(call=4.5, convolution=50, element=2.5e-4, weight=1.5e-4, dense=2e-5, spatial=2e-5)
+_SAVED = _Prices(call=4, convolution=40, element=1e-4, weight=0, dense=1.2e-6, spatial=8e-6)
+# What it costs to enter a region, to pass it a tensor, and to change the layout of an element.
+_ENTRY, _TENSOR, _REORDER = 22.0, 1.0, 3.5e-4
+# With a gradient, arithmetic takes so many times as long, and a call's overhead so many.
+_WORK_FACTOR, _OVERHEAD_FACTOR = 3.0, 4.5
 
 _DENSE = {"linear", "matmul", "mm", "bmm", "mv"}
 _DENSE_WITH_SUM = {"addmm", "baddbmm"}
 _LOOKUPS = {"embedding", "index", "index_select", "gather"}
+# Lamella runs these with the channels last.
+_CHANNELS_LAST = ("conv", "batch_norm", "instance_norm", "group_norm", "pool", "upsample")
 
 
 def eager_time(step: Step) -> float:
-    return sum(_time(call, 1, 1, 1, 1) for call in step.calls) or _CALL
+    return sum(_time(call, _EAGER) for call in step.calls) or _EAGER.call
 
 
 def saving(steps: Iterable[Step], crossing: Sequence[Value]) -> float:
     """What a region gains on eager PyTorch, if these tensors enter or leave it."""
     calls = [call for step in steps for call in step.calls]
-    saved = sum(
-        _time(call, _SAVED_CALL, _SAVED_ELEMENT, _SAVED_DENSE, _SAVED_SPATIAL) for call in calls
-    )
-    # A tensor may have to change its layout. Weights do so in PyTorch too.
-    moved = sum(value.size for value in crossing if value.step or not value.requires_grad)
-    cost = _ENTRY + _TENSOR * len(crossing) + _SAVED_ELEMENT * _ELEMENT * moved
-    return saved - cost * (_WITH_GRADIENT if any(map(_has_gradient, calls)) else 1)
+    activations = [value for value in crossing if not value.root.is_parameter]
+    overhead = _ENTRY + _TENSOR * len(crossing)
+    # Fusion saves nothing on what must be in memory anyway.
+    work = _SAVED.element * sum(value.size for value in activations)
+    if any(word in call.name for call in calls for word in _CHANNELS_LAST):
+        work += _REORDER * sum(x.size for x in activations if _has_channels_first(x))
+    cost = _with_gradient(overhead, work, any(map(_has_gradient, calls)))
+    return sum(_time(call, _SAVED) for call in calls) - cost
 
 
-def _time(call: Call, overhead: float, memory: float, dense: float, spatial: float) -> float:
-    time = overhead * _CALL
+def _time(call: Call, prices: _Prices) -> float:
+    overhead, work = prices.convolution if call.name.startswith("conv") else prices.call, 0.0
     if not call.is_view and call.outputs:
-        written = sum(value.size for value in call.outputs)
-        read = written if call.name in _LOOKUPS else sum(value.size for value in call.reads)
-        time += memory * _ELEMENT * (read + written)
-        time += _PRODUCT * (dense * _dense_products(call) + spatial * _spatial_products(call))
-    return time * (_WITH_GRADIENT if _has_gradient(call) else 1)
+        work = prices.element * sum(value.size for value in call.outputs)
+        if call.name in _LOOKUPS:
+            work *= 2
+        else:
+            for value in call.reads:
+                work += value.size * (prices.weight if value.root.is_parameter else prices.element)
+        work += prices.dense * _dense_products(call) + prices.spatial * _spatial_products(call)
+    return _with_gradient(overhead, work, _has_gradient(call))
+
+
+def _with_gradient(overhead: float, work: float, gradient: bool) -> float:
+    return overhead * _OVERHEAD_FACTOR + work * _WORK_FACTOR if gradient else overhead + work
+
+
+def _has_channels_first(value: Value) -> bool:
+    shape = value.shape or ()
+    return len(shape) > 2 and shape[1] > 1 and value.strides[1] != 1
 
 
 def _has_gradient(call: Call) -> bool:

@@ -49,6 +49,7 @@ class Value:
     #: For a view that Lamella follows, the call that takes it from `parent`.
     view: Call | None = None
     constant: Any = None
+    is_parameter: bool = False
 
     @property
     def memory(self) -> Memory:

@@ -95,6 +95,7 @@ class _Tracer:
                 self._bind(getattr(example, "shape", ()), real.shape)
                 self.results[node] = self._fake(real, real.shape, real.stride())
                 value = self.recorder.value_of(self.results[node])
+                value.is_parameter = isinstance(real, torch.nn.Parameter)
                 sharing.setdefault(address_of(real), value).storage.join(value.storage)
             else:
                 self.results[node] = self.recorder.unknown()

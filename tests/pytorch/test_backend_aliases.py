@@ -33,6 +33,30 @@ def test_writes_through_views_stay_in_the_region():
     check(assemble, randn(4, 4), regions=1, left=[])
 
 
+def test_new_tensors_are_filled_in_the_region():
+    def fill(x, mask):
+        rows = torch.zeros(2, 4)
+        rows[0] = x[1] * 2
+        return rows + torch.zeros_like(mask, dtype=x.dtype).masked_fill_(mask, -1)
+
+    check(fill, randn(3, 4), torch.arange(4) > 1, regions=1, left=[])
+
+
+@pytest.mark.parametrize("cell", [nn.GRUCell, nn.LSTMCell])
+def test_cells_that_write_to_the_pieces_of_a_split(cell):
+    check(cell(4, 8), randn(3, 4), regions=1, left=[])
+
+
+def test_a_large_tensor_is_filled_piece_by_piece_in_pytorch():
+    def unroll(x):
+        states = x.new_zeros(8, *x.shape)
+        for step in range(8):
+            states[step] = x = x.sin()
+        return states
+
+    check(unroll, randn(256, 128), regions=1, left=["setitem"])
+
+
 def test_outputs_share_memory_with_inputs_and_each_other():
     def views(x):
         y = x.exp()

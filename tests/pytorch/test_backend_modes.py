@@ -6,7 +6,9 @@ import pytest
 import torch
 from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 pytestmark = MARKS
@@ -237,9 +239,22 @@ def test_second_derivatives():
         assert_equal(penalty(compiled(net)), penalty(net))
 
 
-def test_forward_mode_around_the_call():
-    from torch.autograd import forward_ad
+def test_second_derivatives_of_attention_with_the_kernel_that_has_them():
+    def attend(x):
+        y = x.sin().transpose(1, 2)
+        with sdpa_kernel(SDPBackend.MATH):
+            return functional.scaled_dot_product_attention(y, y, y).view(-1).exp()
 
+    def curvature(run):
+        (slope,) = torch.autograd.grad(run(x).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x)
+
+    x = randn(2, 3, 2, 4)
+    with taking("scaled_dot_product_attention", regions=1):
+        assert_equal(curvature(compiled(attend)), curvature(attend))
+
+
+def test_forward_mode_around_the_call():
     run, x = compiled(lambda x: x.sin() * 2), randn(3, grad=False)
     with taking("sin"):
         run(x)

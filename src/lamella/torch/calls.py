@@ -72,12 +72,29 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             constant = self.new_value(args[0])
             constant.step, constant.constant = None, args[0]
             return self._record(torch.ops.aten.clone.default, args, {}, op(*args))
+        if op is torch.ops.aten.detach.default and self._just_created(args[0]):
+            # Python's wrappers of functions such as `zeros` add this, and drop the original.
+            result = op(*args)
+            self._values[id(result)] = result, self.value_of(args[0])
+            return result
         if _is_composite(op) and op.overloadpacket.__name__ not in _FRESH:
             # The cache would forget that the result of an op such as einsum can be a view.
             result = op._op_dk(_COMPOSITE, *args, **kwargs)
         else:
             result = op(*args, **kwargs)
+        if op is torch.ops.aten.contiguous.default and result is args[0]:
+            maker = self.value_of(result).root.step
+            if maker and maker.reason:  # Its real strides may not be those of the fake.
+                result = torch.ops.aten.alias.default(result)
         return self._record(op, args, kwargs, result)
+
+    def _just_created(self, tensor: Any) -> bool:
+        assert self.step is not None
+        return any(
+            call.outputs == [self.value_of(tensor)]
+            and (call.name in PATTERNED or not call.reads or call.reads[0].constant is not None)
+            for call in self.step.calls[-1:]
+        )
 
     def _record(self, op: Any, args: Any, kwargs: Any, result: Any) -> Any:
         assert self.step is not None

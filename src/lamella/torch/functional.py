@@ -14,10 +14,13 @@ from lamella.torch.steps import Call, Step, Value
 
 _RESHAPES = {
     *("view", "_unsafe_view", "reshape", "flatten", "unflatten", "ravel"),
-    *("squeeze", "unsqueeze", "alias"),
+    *("squeeze", "unsqueeze", "alias", "contiguous"),
 }
 _OWN_INVERSES = {"t", "transpose", "swapaxes", "swapdims", "numpy_T", "mT"}
-_SLICES = {"slice", "narrow", "split", "split_with_sizes", "chunk", "tensor_split"}
+_SLICES = {
+    *("slice", "narrow", "split", "split_with_sizes", "chunk"),
+    *("unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"),
+}
 _SELECTIONS = {"select", "unbind"}
 _REVERSIBLE = _RESHAPES | _OWN_INVERSES | _SLICES | _SELECTIONS | {"permute"}
 
@@ -68,10 +71,21 @@ class _Writer:
         refs = self._emit_call(call)
         for value, ref in zip(call.outputs, refs, strict=True):
             if call.writes:
-                while value.view is not None:
-                    value, ref = value.parent, self._parent_with(value, ref)
-                self._writes[value] += 1
-            self._contents[value, self._writes[value.root]] = ref
+                self._write(value, ref)
+            else:
+                self._contents[value, self._writes[value.root]] = ref
+
+    def _write(self, value: Value, ref: Ref) -> None:
+        root = value.root
+        before, after = self._writes[root], self._writes[root] + 1
+        while value.view is not None:
+            # The other pieces of a split are as they were, so the whole may never be needed.
+            for piece in value.view.outputs:
+                if (piece, before) in self._contents:
+                    self._contents[piece, after] = self._contents[piece, before]
+            self._contents[value, after] = ref
+            value, ref = value.parent, self._parent_with(value, ref)
+        self._contents[root, after], self._writes[root] = ref, after
 
     def read(self, value: Value) -> Ref:
         key = value, self._writes[value.root]
@@ -84,7 +98,7 @@ class _Writer:
                 self._contents[key] = refs[value.view.outputs.index(value)]
                 for other, ref in zip(value.view.outputs, refs, strict=True):
                     if not self.is_input(other):
-                        self._contents[other, key[1]] = ref
+                        self._contents.setdefault((other, key[1]), ref)
         return self._contents[key]
 
     def _emit_call(self, call: Call) -> list[Ref]:

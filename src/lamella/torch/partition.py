@@ -5,7 +5,7 @@ before that region, or after it if it needs something from there. So a region en
 its steps needs what PyTorch has made of the region's own results.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from lamella.torch import costs
 from lamella.torch.functional import can_write_through
@@ -13,6 +13,8 @@ from lamella.torch.steps import Memory, Step, Trace, Value, values_in
 
 # A step on fewer elements than this is not worth a cut.
 _LIGHT = 1 << 14
+# To copy so many elements takes longer than a cut.
+_COPIED = 1 << 20
 
 TOO_SMALL = "its region is too small to gain"
 
@@ -103,6 +105,7 @@ class _Stages:
         self.written: dict[Memory, int] = defaultdict(int)
         self.effect = 0
         self.last_write = {x.root: step.index for step in self.steps for x in step.writes}
+        self.writes = Counter(x.root for step in self.steps for x in step.writes)
 
     def assign(self) -> None:
         for step in self.steps:
@@ -138,6 +141,10 @@ class _Stages:
                     return step.leave("it writes to a tensor from outside its region")
                 if not can_write_through(value, call.grad):
                     return step.leave("it writes through a view or in a mode that Lamella leaves")
+                # In a region each such write copies the whole.
+                whole = value.root
+                if 4 * value.size < whole.size and whole.size * self.writes[whole] > _COPIED:
+                    return step.leave("it writes a small part of a large tensor")
         self.region = stage
 
     def _must_leave_first(self, value: Value, step: Step, stage: int) -> bool:

@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lamella.aten import Graph, substituted
 from lamella.torch.steps import leaves
@@ -11,7 +12,8 @@ from lamella.torch.steps import leaves
 
 def run_in_pytorch(graph: Graph, *inputs: Any) -> tuple[Any, ...]:
     values = dict(zip(graph.inputs, inputs, strict=True))
-    with torch.autocast("cpu", enabled=False):
+    # Only this kernel for attention has a second derivative.
+    with torch.autocast("cpu", enabled=False), sdpa_kernel(SDPBackend.MATH):
         for position, node in enumerate(graph.nodes):
             op, args, kwargs = _op_named(node.op), [], {}
             given = substituted(node.args, values.__getitem__)

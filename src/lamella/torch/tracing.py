@@ -29,6 +29,8 @@ _HIDDEN_EFFECTS = {
 }
 _CHECKS = {"_assert", "_assert_scalar", "_check", "_check_is_size", "_log_api_usage_once"}
 _BLOCKS = {"_enter_autocast", "_exit_autocast", "_enter_inference_mode", "_exit_inference_mode"}
+# These change the strides of attention's result, and matter to nothing else.
+_ATTENTION_SETTINGS = {"_backend_from_string", "_sdpa_kernel"}
 _CONSTANTS = (bool, int, float, str, type(None), torch.dtype, torch.device)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -56,6 +58,7 @@ class _Tracer:
         self.results: dict[Any, Any] = {}
         #: The real context manager of each block that is open.
         self.blocks: dict[Any, Any] = {}
+        self.settings: dict[Any, Any] = {}
         self.symbols: dict[Any, int] = {}
         #: Values whose shapes are Dynamo's word, which is about the end of the graph.
         self.hearsay: set[Value] = set()
@@ -129,6 +132,10 @@ class _Tracer:
             return node.target(*args)
         if name in _BLOCKS:
             return self._block(step, args)
+        if name in _ATTENTION_SETTINGS:
+            self.settings[node] = node.target(*map_arg(node.args, self.settings.get), **kwargs)
+            step.reason, step.ordered = "it chooses among PyTorch's attention kernels", True
+            return self.recorder.unknown()
         if name.endswith(("_increment_nesting", "_enter_dual_level")):
             self.open_transforms += 1
         if self.open_transforms:
@@ -154,6 +161,8 @@ class _Tracer:
             torch.set_grad_enabled(step.grad)
             if type(error).__name__.startswith(("DataDependent", "DynamicOutputShape")):
                 return self._opaque(step, "its result's size or value is read from the data")
+            if "view" in str(error):  # Then a region's strides might make it fail for real.
+                raise Unsupported(f"the strides that {name} needs cannot be foreseen") from error
             return self._opaque(step, f"PyTorch cannot trace it ({type(error).__name__})")
         if not all(isinstance(x, (torch.Tensor, *_CONSTANTS)) for x in leaves(result)):
             return self._opaque(step, "its result is no tensor")
@@ -171,6 +180,8 @@ class _Tracer:
         ]
         if refusal := next((call.refusal for call in calls if call.refusal), ""):
             step.leave(refusal)
+        if target_name(step.node) == "_get_data_attr":
+            step.leave("`.data` has a version counter of its own")
 
         results = tensors_in(result)
         reshaped = [x for x in results if self.recorder.value_of(x).shape not in (None, x.shape)]
@@ -247,7 +258,7 @@ def _is_plain(node: Any) -> bool:
         return node.args[1] in _PLAIN_ATTRIBUTES
     if node.op == "call_method" or hasattr(target, "_schema") or hasattr(target, "overloads"):
         return True
-    if type(target).__name__ in _NUMPY_WRAPPERS:
+    if type(target).__name__ in _NUMPY_WRAPPERS or name == "_get_data_attr":
         return True
     module = getattr(target, "__module__", None)
     if module not in _PLAIN_MODULES:

@@ -250,7 +250,7 @@ class Net(nn.Sequential):  # Below DDP, Dynamo traces only code that is not PyTo
 
 nets = [copy.deepcopy(Net(*layers)) for _ in range(3)]
 wrap = lambda net: nn.parallel.DistributedDataParallel(net, bucket_cap_mb=1)
-fast = lambda net: torch.compile(net, backend="lamella")
+fast = lambda net: torch.compile(net, backend="lamella", options={"take_all": True})
 runs = wrap(nets[0]), fast(wrap(nets[1])), wrap(fast(nets[2]))
 for net, run in zip(nets, runs):
     torch.manual_seed(rank)

@@ -167,3 +167,13 @@ def test_matrices_that_share_a_factor_have_their_own_rows_of_zeros(isa):
     op = MatMul(transpose_a=True)
     (found,), _ = planned(lambda a, b: [call(op, a, b)], a, b)
     assert_close(found, meaning(op, a, b))
+
+
+@pytest.mark.parametrize("depth", [5, 64, 300])
+def test_rows_that_repeat_have_the_bits_of_any_other(isa, depth):
+    rng, w = np.random.default_rng(0), normal(depth, 56)
+    rows = normal(40, depth, seed=1)
+    rows[1:3], rows[3] = rows[0], 0
+    rows[1, -1], rows[2, 0] = 7, np.nan
+    order = np.repeat(rng.integers(5, size=90), rng.choice([1, 3, 8, 9, 20, 100], 90))
+    assert_equal(ops.matmul(rows[order], w).numpy(), ops.matmul(rows, w).numpy()[order])

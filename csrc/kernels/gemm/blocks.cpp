@@ -161,24 +161,11 @@ struct alignas(kCacheLine) BlockProduct<T>::Slot {
   Index panel_step;
   // The steps through the depth that add anything.
   LiveLines<kBlockDepth> live;
-  enum class Finite { kUnknown, kYes, kNo } finite;
+  // A row of a that has come several times in turn, if any, and its product with b.
+  const T* usual;
+  alignas(kCacheLine) T usual_product[kBlockColumns];
 
   T* packed() { return reinterpret_cast<T*>(this + 1); }
-
-  bool is_finite() {
-    if constexpr (std::is_same_v<T, float>) {
-      if (finite == Finite::kUnknown) {
-        bool all = true;
-        for (Index panel = 0; panel < panels.parts(); ++panel) {
-          for (Index k = 0; k < live.lines; ++k) {
-            all &= all_finite(b.at(k, 0) + panel * panel_step, panels[panel].count);
-          }
-        }
-        finite = all ? Finite::kYes : Finite::kNo;
-      }
-    }
-    return finite == Finite::kYes;
-  }
 };
 
 template <class T>
@@ -203,7 +190,7 @@ void BlockProduct<T>::take(Index slot, Matrix<const T> a, Matrix<const T> b, Ind
   }
   used = std::max(used, slot + 1);
   s.a = a.data, s.taken = b.data, s.depth = depth, s.panels = panels_for<T>(columns);
-  s.finite = Slot::Finite::kUnknown;
+  s.usual = nullptr;
   s.live.take_all(depth);
   if (shape_.dots) {
     s.b = {s.packed(), 1, padded(depth)};
@@ -260,7 +247,22 @@ void BlockProduct<float>::multiply(Matrix<const float> a, Matrix<float> c, Index
         pack_live(a.data, a.column_step, s.live, {rows, tile_rows(s.panels)}, packed, kTilePitch);
     tiles.a = packed, tiles.a_step = kTilePitch;
   } else if (a.column_step == 1) {
-    live.find(rows, [&](Index row) { return all_zero(a.at(row, 0), s.depth) && s.is_finite(); });
+    // A group has at most one usual row, since the gaps that are found all take its product.
+    bool settled = false;
+    live.find(rows, [&](Index row) {
+      const float* line = a.at(row, 0);
+      if (s.usual && all_equal(line, s.usual, s.depth)) return settled = true;
+      if (settled || row < kLeastGap - 1 || !all_equal(line, line - a.row_step, s.depth) ||
+          !all_equal(line, line - (kLeastGap - 1) * a.row_step, s.depth)) {
+        return false;
+      }
+      Lookahead::Cursor still = ahead.spread_over(0);
+      Tiles one = tiles;
+      one.a = s.usual = line, one.c = s.usual_product, one.rows = 1;
+      one.accumulate = false, one.ending = {}, one.ahead = &still;
+      lamella::multiply(one);
+      return settled = true;
+    });
   }
   Index count = 0;
   for (const Range& run : live) tiles.rows = run.count, count += fetches(tiles);
@@ -272,6 +274,7 @@ void BlockProduct<float>::multiply(Matrix<const float> a, Matrix<float> c, Index
     Tiles part = tiles;
     part.a += first * a.row_step, part.c += first * c.row_step;
     part.rows = end - first, part.depth = depth, part.ending = ending.from(first * c.row_step, 0);
+    if (depth < tiles.depth) part.known_row = s.usual_product;
     lamella::multiply(part);
   };
   Index done = 0;

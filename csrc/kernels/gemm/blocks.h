@@ -1,9 +1,9 @@
 // The product of two strided blocks, on one thread. `matmul.cpp` cuts whole products into these.
 #pragma once
 
+#include "kernels/gemm/idle_lines.h"
 #include "kernels/gemm/matrix.h"
 #include "kernels/gemm/tiles.h"
-#include "kernels/gemm/zero_lines.h"
 
 namespace lamella {
 
@@ -21,7 +21,8 @@ constexpr Index kFewRows = 8;
 // a and b may have any strides, and nothing outside them is read. The rows of c are dense, and are
 // read and written in whole vectors, unless it works by `dots`. An element's additions have an
 // order that depends only on the `Shape`, and not on how rows and columns are cut, unless it has
-// fewer than `kFewRows`. Lines of zeros are left out where that changes no result.
+// fewer than `kFewRows`. Rows that repeat are multiplied once, and steps through the depth that
+// add exactly zero not at all. Neither changes a result.
 template <class T>
 class BlockProduct {
  public:

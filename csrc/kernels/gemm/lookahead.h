@@ -45,8 +45,8 @@ class Lookahead {
 
   // For at most this many calls of `fetch`.
   Cursor spread_over(Index fetches) const {
-    const Index pace = std::min((count_ << kFractionBits) / std::max<Index>(fetches, 1),
-                                Index{1} << kFractionBits);
+    const Index pace =
+        fetches ? std::min(count_ << kFractionBits, fetches << kFractionBits) / fetches : 0;
     return {lines_, 0, pace};
   }
 

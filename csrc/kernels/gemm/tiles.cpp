@@ -63,6 +63,7 @@ LAMELLA_INLINE void multiply_tile(const Tiles& p, const float* a, const float* b
   };
   const auto add = [](Vec& sum, const float* cell) LAMELLA_LAMBDA { sum += load(cell); };
   const Ending& ending = p.ending;
+  if (p.known_row) each(p.known_row + column, 0, add);
   // Adding c last keeps each chain of additions short, and so its rounding error small.
   if (p.accumulate) each(p.c + offset, c_step, add);
   if (ending.bias) each(ending.bias + column, 0, add);

@@ -39,9 +39,10 @@ struct Tiles {
   bool accumulate;
   Ending ending;
   Lookahead::Cursor* ahead;
+  // If given, each row of a @ b is this, and the depth must be 0.
+  const float* known_row = nullptr;
 };
 
-// With a depth of 0 the product is zero.
 void multiply(const Tiles& tiles);
 // No less than how often that fetches.
 Index fetches(const Tiles& tiles);

@@ -1,4 +1,4 @@
-// Finds the lines of a factor that need not be multiplied, such as the gradients of padding.
+// Finds the lines of a factor that need not be multiplied, such as padding and its gradients.
 #pragma once
 
 #include "kernels/tasks.h"
@@ -8,20 +8,34 @@ namespace lamella {
 // Shorter gaps would save little, and would leave tiles of few rows between them.
 constexpr Index kLeastGap = 8;
 
-LAMELLA_INLINE bool all_zero(const float* line, Index count) {
-  if (line[0] != 0) return false;
+// Whether `differences(at, lanes)` is zero all along a line. Most lines fail at once.
+template <class Differences>
+LAMELLA_INLINE bool all_agree(Index count, const Differences& differences) {
   constexpr Index kStride = 4 * kLanes;
   Index at = 0;
   for (; at + kStride <= count; at += kStride) {
-    Vec bits = load(line + at);
+    Vec bits = differences(at, Full{});
+    if (at == 0 && any_nonzero(bits)) return false;
     LAMELLA_UNROLL
-    for (Index v = kLanes; v < kStride; v += kLanes) bits = bit_or(bits, load(line + at + v));
+    for (Index v = kLanes; v < kStride; v += kLanes)
+      bits = bit_or(bits, differences(at + v, Full{}));
     if (any_nonzero(bits)) return false;
   }
   Vec bits{};
   for_vectors(count - at, [&](Index v, auto lanes)
-                              LAMELLA_LAMBDA { bits = bit_or(bits, load(line + at + v, lanes)); });
+                              LAMELLA_LAMBDA { bits = bit_or(bits, differences(at + v, lanes)); });
   return !any_nonzero(bits);
+}
+
+LAMELLA_INLINE bool all_zero(const float* line, Index count) {
+  return all_agree(count,
+                   [=](Index at, auto lanes) LAMELLA_LAMBDA { return load(line + at, lanes); });
+}
+
+LAMELLA_INLINE bool all_equal(const float* line, const float* other, Index count) {
+  return all_agree(count, [=](Index at, auto lanes) LAMELLA_LAMBDA {
+    return (Vec)(load(line + at, lanes) != load(other + at, lanes));
+  });
 }
 
 // Zero times anything else is NaN, so only these may be left out with a line of zeros.

@@ -30,28 +30,49 @@ class Dropout : public Kernel {
     const float gain = draw[0] < 1 ? 1 / (1 - draw[0]) : 0;
     const float* x = run.at(x_);
     float* y = run.at(y_);
-    const Split columns = Split::even(channels_, kTaskFloats, kLanes);
+    const Split columns = Split::even(channels_, kTaskFloats, kTogether * kLanes);
     const Split rows = Split::even(batch_ * cells_, kTaskFloats / columns.largest());
+    const WordVec lane_low = lane_low_, lane_high = lane_high_;
+    const Index step = channel_step_;
+    // `count` vectors, from this index and this place in memory on.
+    const auto drop = [=](auto count, Index first, Index offset, auto lanes) LAMELLA_LAMBDA {
+      constexpr int kCount = count;
+      RandomWords bits[kCount];
+      const std::uint64_t last = first + (count * kLanes - 1) * step;
+      const bool carries = (last ^ first) >> 32;
+      LAMELLA_UNROLL
+      for (int n = 0; n < kCount; ++n) {
+        const std::uint64_t index = first + n * kLanes * step;
+        bits[n].first = lane_low + static_cast<std::uint32_t>(index);
+        bits[n].second = WordVec{} + static_cast<std::uint32_t>(index >> 32);
+        if (carries) bits[n].second += lane_high + ((WordVec)(bits[n].first < lane_low) & 1);
+      }
+      threefry(key0, key1, bits);
+      LAMELLA_UNROLL
+      for (int n = 0; n < kCount; ++n) {
+        const Index at = offset + n * kLanes;
+        const IntVec dropped = (IntVec)(bits[n].first >> 8) < splat_int(threshold);
+        store(y + at, dropped ? Vec{} : load(x + at, lanes) * gain, lanes);
+      }
+    };
     run.for_each(rows.parts() * columns.parts(), [&](Index task, std::byte*) {
       const Range part = columns[pop_digit(task, columns.parts())];
       for (Index row = rows[task].first; row < rows[task].end(); ++row) {
-        const Index start =
-            first_ + row / cells_ * sample_step_ + part.first * channel_step_ + row % cells_;
-        const Index offset = row * channels_ + part.first;
-        for_vectors(part.count, [&](Index at, auto lanes) LAMELLA_LAMBDA {
-          const std::uint64_t index = start + at * channel_step_;
-          const WordVec low = lane_low_ + static_cast<std::uint32_t>(index);
-          const WordVec carry = (WordVec)(low < lane_low_) & 1;
-          const WordVec high = lane_high_ + static_cast<std::uint32_t>(index >> 32) + carry;
-          const Vec kept = load(x + offset + at, lanes) * gain;
-          const WordVec bits = threefry(key0, key1, low, high).first >> 8;
-          store(y + offset + at, bits >= threshold ? kept : Vec{}, lanes);
+        const Index start = first_ + row / cells_ * sample_step_ + row % cells_;
+        const Index offset = row * channels_;
+        Index done = part.first;
+        for (; done + kTogether * kLanes <= part.end(); done += kTogether * kLanes)
+          drop(Fixed<kTogether>{}, start + done * step, offset + done, Full{});
+        for_vectors(part.end() - done, [&](Index at, auto lanes) LAMELLA_LAMBDA {
+          drop(Fixed<1>{}, start + (done + at) * step, offset + done + at, lanes);
         });
       }
     });
   }
 
  private:
+  static constexpr Index kTogether = 4;
+
   const Index batch_, cells_, channels_;
   // Where the elements lie in the row-major order of the whole array, if this is a part of one.
   const Index first_, sample_step_, channel_step_;

@@ -37,8 +37,9 @@ class Noise : public Kernel {
           stream(run, count_, [=](Index at, auto lanes) LAMELLA_LAMBDA {
             const WordVec low = (WordVec)lane_numbers(Lanes{}) + static_cast<std::uint32_t>(at);
             const WordVec high = WordVec{} + static_cast<std::uint32_t>(at >> 32);
-            const RandomWords bits = threefry(key0, key1, low, high);
-            store(y + at, is_normal ? normal(bits) : to_float(bits.first >> 8) * 0x1p-24f, lanes);
+            RandomWords bits[] = {{low, high}};
+            threefry(key0, key1, bits);
+            store(y + at, is_normal ? normal(*bits) : to_float(bits->first >> 8) * 0x1p-24f, lanes);
           });
         },
         normal_);

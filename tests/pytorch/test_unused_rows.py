@@ -70,7 +70,7 @@ def test_causal_attention_keeps_its_positions():
 def test_nan_in_a_token_that_is_not_read_still_spreads():
     x = torch.randn(B, L, D)
     x[1, 5, 2] = math.nan
-    check(Encoder(lambda y: 2 * y[:, 0]), x.requires_grad_(), randn(L, L))
+    check(Encoder(lambda y: 2 * y[:, 0]), x.requires_grad_(), randn(L, L, grad=False))
 
 
 class Sets(nn.Module):

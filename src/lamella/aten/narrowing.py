@@ -1,7 +1,8 @@
-"""Computes the last block of a transformer only for the tokens that are read, such as a class token.
+"""Runs a transformer's last block only for the tokens that are read, such as a class token.
 
 A slice of the steps moves up through all that treats each step alone, as far as the attention's
 queries. The other tokens still serve as keys, so a NaN among them reaches the result as before.
+What only their queries used, such as their rows of a bias, has a gradient of zero even then.
 """
 
 import itertools
@@ -176,7 +177,7 @@ def _needed(node: Node, window: _Window, known: Mapping[Ref, Any]) -> _Needs:
 
 
 def _before_reshape(window: _Window, before: Shape, after: Shape) -> _Needs:
-    """The axis must begin where one did before, and the window's ends must be whole steps of that."""
+    """An axis must have begun at the same place, with whole steps at the ends of the window."""
     outer, extent = math.prod(after[: window.axis]), after[window.axis]
     for axis, own in enumerate(before):
         start, stop = window.start * own, window.stop * own

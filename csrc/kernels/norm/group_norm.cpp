@@ -3,6 +3,9 @@
 //
 // Both directions take three passes: sums for each channel of a block of cells; for each sample,
 // their merge in float64 into a few terms per channel; and the result, from those terms.
+// Where a few channels do not fill their vectors, several cells are taken as one *line*.
+#include <numeric>
+
 #include "kernels/norm/norm_kernel.h"
 #include "kernels/registry.h"
 
@@ -17,6 +20,7 @@ struct Block {
 
 class Grouped : public NormKernel {
  protected:
+  static constexpr Index kNarrow = 64;
   enum Term { kCentre, kGain, kShift, kPull, kDrag, kTerms };
 
   explicit Grouped(const Settings& settings)
@@ -24,8 +28,10 @@ class Grouped : public NormKernel {
                    settings.count("channels")),
         batch_(settings.count("batch")),
         groups_(settings.count("groups")),
+        pitch_(width_ < kNarrow ? std::lcm(width_, kLanes) : width_),
         cells_(Split::even(settings.count("cells"),
-                           std::clamp<Index>(kTaskFloats / width_, 16, 256))) {
+                           std::clamp<Index>(kTaskFloats / pitch_, 16, 256) * pitch_ / width_,
+                           pitch_ / width_)) {
     require(width_ % groups_ == 0, "the groups do not divide the channels");
   }
 
@@ -62,54 +68,73 @@ class Grouped : public NormKernel {
     }
   }
 
-  // The sums of the `Count` vectors of `terms(offset)` over the real cells, for one vector of
-  // channels. Four chains of additions hide their latency.
-  template <std::size_t Count, class Terms>
-  LAMELLA_INLINE std::array<Vec, Count> sum(const Run& run, const Block& block, Index channel,
-                                            const Terms& terms) const {
-    const Index pitch = width_;
-    std::array<Vec, Count> chains[4] = {}, total;
-    const auto add = [&](int chain, Index at) LAMELLA_LAMBDA {
-      const std::array<Vec, Count> own = terms(at);
-      LAMELLA_UNROLL
-      for (std::size_t i = 0; i < Count; ++i) chains[chain][i] += own[i];
-    };
-    for_real(run, block.rows, nullptr, [&](Range rows) LAMELLA_LAMBDA {
-      Index left = rows.count, at = rows.first * pitch + channel;
-      for (; left >= 4; left -= 4) {
+  // Writes the sums over a block's real cells to `Count` rows of its sums, from `first_row` on.
+  // `of(column, lanes)` loads what belongs to one vector of a line, and returns the `Count` vectors
+  // to add as a function of the offset. Four chains of additions hide their latency.
+  template <std::size_t Count, class Of>
+  LAMELLA_INLINE void sum(const Run& run, const Block& block, Index first_row, const Of& of) const {
+    const Index pitch = pitch_, width = width_;
+    float lines[Count][kNarrow * kLanes];
+    for_vectors(pitch, [&](Index column, auto lanes) LAMELLA_LAMBDA {
+      std::array<Vec, Count> chains[4] = {};
+      const auto add = [&](int chain, const std::array<Vec, Count>& own, auto n) LAMELLA_LAMBDA {
         LAMELLA_UNROLL
-        for (int chain = 0; chain < 4; ++chain, at += pitch) add(chain, at);
+        for (std::size_t i = 0; i < Count; ++i) chains[chain][i] += first_lanes(own[i], n);
+      };
+      const auto terms = of(column, lanes);
+      for_real(run, block.rows, nullptr, [&](Range rows) LAMELLA_LAMBDA {
+        const Index end = rows.end() * width, last = end - lanes;
+        Index at = rows.first * width + column;
+        while (at + 3 * pitch <= last) {
+          LAMELLA_UNROLL
+          for (int chain = 0; chain < 4; ++chain, at += pitch) add(chain, terms(at), Full{});
+        }
+        for (; at <= last; at += pitch) add(0, terms(at), Full{});
+        if (at < end) add(0, of(column, end - at)(at), end - at);
+      });
+      LAMELLA_UNROLL
+      for (std::size_t i = 0; i < Count; ++i) {
+        const Vec total = (chains[0][i] + chains[1][i]) + (chains[2][i] + chains[3][i]);
+        store((pitch == width ? sums(run, block.number, first_row + i) : lines[i]) + column, total,
+              lanes);
       }
-      for (; left > 0; --left, at += pitch) add(0, at);
     });
-    LAMELLA_UNROLL
-    for (std::size_t i = 0; i < Count; ++i) {
-      total[i] = (chains[0][i] + chains[1][i]) + (chains[2][i] + chains[3][i]);
+    for (std::size_t i = 0; pitch > width && i < Count; ++i) {
+      for (Index c = 0; c < width; ++c) {
+        for (Index at = c + width; at < pitch; at += width) lines[i][c] += lines[i][at];
+        sums(run, block.number, first_row + i)[c] = lines[i][c];
+      }
     }
-    return total;
   }
 
-  // Writes some rows, of which the first goes to `to`. `of(channel, lanes)` loads the terms of one
-  // vector of channels, which serve several rows, and returns the value as a function of the
-  // offset.
+  // Writes some rows, of which the first goes to `to`. `of` is as above, but gives one vector.
   template <class Of>
   LAMELLA_INLINE void write_rows(Range rows, float* to, const Of& of) const {
-    const Index pitch = width_, end = rows.end() * pitch;
-    Index first = rows.first * pitch;
-    const auto in_groups = [&](auto fixed) LAMELLA_LAMBDA {
+    const Index pitch = pitch_, end = rows.end() * width_;
+    Index first = rows.first * width_;
+    const auto write_lines = [&](auto fixed, Index floats) LAMELLA_LAMBDA {
       constexpr Index height = decltype(fixed)::value;
-      for (; first + height * pitch <= end; first += height * pitch, to += height * pitch) {
-        for_vectors(pitch, [=](Index channel, auto lanes) LAMELLA_LAMBDA {
-          const auto value = of(channel, lanes);
-          LAMELLA_UNROLL
-          for (Index row = 0; row < height; ++row) {
-            store(to + row * pitch + channel, value(first + row * pitch + channel), lanes);
-          }
-        });
-      }
+      for_vectors(floats, [=](Index column, auto lanes) LAMELLA_LAMBDA {
+        const auto value = of(column, lanes);
+        LAMELLA_UNROLL
+        for (Index line = 0; line < height; ++line) {
+          store(to + line * pitch + column, value(first + line * pitch + column), lanes);
+        }
+      });
+      first += height * pitch, to += height * pitch;
     };
-    in_groups(Fixed<4>{});
-    in_groups(Fixed<1>{});
+    while (first + 4 * pitch <= end) write_lines(Fixed<4>{}, pitch);
+    while (first < end) write_lines(Fixed<1>{}, std::min(pitch, end - first));
+  }
+
+  void sum_plainly(const Run& run, const Block& block, Index row, const float* values) const {
+    sum<1>(run, block, row, [=](Index, auto n) LAMELLA_LAMBDA {
+      return [=](Index at) LAMELLA_LAMBDA { return std::array<Vec, 1>{load(values + at, n)}; };
+    });
+  }
+
+  void set_term(const Run& run, Index sample, Term term, Index channel, float value) const {
+    for (Index at = channel; at < pitch_; at += width_) terms(run, sample, term)[at] = value;
   }
 
   // Both directions normalise by these two, and so get the same bits. The shift may be null.
@@ -118,15 +143,15 @@ class Grouped : public NormKernel {
     const float centre = mean;
     for (Index c = own.first; c < own.end(); ++c) {
       const double gain = inverse * scale[c];
-      terms(run, sample, kCentre)[c] = centre;
-      terms(run, sample, kGain)[c] = gain;
-      terms(run, sample, kShift)[c] = (shift ? shift[c] : 0) + (centre - mean) * gain;
+      set_term(run, sample, kCentre, c, centre);
+      set_term(run, sample, kGain, c, gain);
+      set_term(run, sample, kShift, c, (shift ? shift[c] : 0) + (centre - mean) * gain);
     }
   }
 
   void normalize(const Run& run, const float* x, Index sample, Range rows, float* to) const {
     const float* own = terms(run, sample, kCentre);
-    write_rows(rows, to, [=, pitch = width_](Index c, auto n) LAMELLA_LAMBDA {
+    write_rows(rows, to, [=, pitch = pitch_](Index c, auto n) LAMELLA_LAMBDA {
       const auto term = [=](Term row) LAMELLA_LAMBDA { return load(own + row * pitch + c, n); };
       const Vec centre = term(kCentre), gain = term(kGain), shift = term(kShift);
       return [=](Index at) LAMELLA_LAMBDA { return fma(load(x + at, n) - centre, gain, shift); };
@@ -134,15 +159,17 @@ class Grouped : public NormKernel {
   }
 
   Range blocks_of(Index sample) const { return {sample * cells_.parts(), cells_.parts()}; }
-  // Both have rows of one float per channel.
+  // Sums have a float for each channel, and terms one for each float of a line.
   float* sums(const Run& run, Index block, Index row) const {
     return sums_.in(run.shared) + (block * 3 + row) * width_;
   }
   float* terms(const Run& run, Index sample, Index row) const {
-    return terms_.in(run.shared) + (sample * kTerms + row) * width_;
+    return terms_.in(run.shared) + (sample * kTerms + row) * pitch_;
   }
 
   const Index batch_, groups_, units_ = batch_ * groups_;
+  // The floats of a line.
+  const Index pitch_;
   const Split cells_;
 
  private:
@@ -156,7 +183,7 @@ class Grouped : public NormKernel {
   }
 
   const Area<float> sums_ = shared.add(product({batch_, cells_.parts(), 3, width_}));
-  const Area<float> terms_ = shared.add(product({batch_, kTerms, width_}));
+  const Area<float> terms_ = shared.add(product({batch_, kTerms, pitch_}));
 };
 
 class GroupNorm : public Grouped {
@@ -181,17 +208,20 @@ class GroupNorm : public Grouped {
     Index count = 0;
     for_real(run, block.rows, nullptr, [&](Range rows) { count += rows.count; });
     counts_.in(run.shared)[block.number] = count;
-    for_vectors(width_, [&](Index channel, auto lanes) {
-      const auto plain = [=](Index at)
-                             LAMELLA_LAMBDA { return std::array<Vec, 1>{load(x + at, lanes)}; };
-      const Vec centre = sum<1>(run, block, channel, plain)[0] / std::max<float>(count, 1);
-      const auto about = sum<2>(run, block, channel, [=](Index at) LAMELLA_LAMBDA {
-        const Vec centred = load(x + at, lanes) - centre;
+    sum_plainly(run, block, 0, x);
+    float *centres = sums(run, block.number, 0), line[kNarrow * kLanes];
+    for_vectors(width_, [=](Index c, auto n) {
+      store(centres + c, load(centres + c, n) / std::max<float>(count, 1), n);
+    });
+    if (pitch_ > width_) {
+      for (Index at = 0; at < pitch_; ++at) line[at] = at < width_ ? centres[at] : line[at - width_];
+      centres = line;
+    }
+    sum<2>(run, block, 1, [=](Index column, auto n) LAMELLA_LAMBDA {
+      return [=, centre = load(centres + column, n)](Index at) LAMELLA_LAMBDA {
+        const Vec centred = load(x + at, n) - centre;
         return std::array<Vec, 2>{centred, centred * centred};
-      });
-      store(sums(run, block.number, 0) + channel, centre, lanes);
-      store(sums(run, block.number, 1) + channel, about[0], lanes);
-      store(sums(run, block.number, 2) + channel, about[1], lanes);
+      };
     });
   }
 
@@ -236,6 +266,7 @@ class GroupNormGradient : public Grouped {
   explicit GroupNormGradient(const Settings& settings)
       : Grouped(settings), add_(settings.flag("add")), with_sums_(settings.flag("sums")) {
     require(!masked() || !(add_ || with_sums_), "the padding would be left out");
+    reserve_side_sums(batch_ * cells_.parts());
   }
 
   void run(const Run& run) const override {
@@ -247,6 +278,7 @@ class GroupNormGradient : public Grouped {
                    run.at(scale_), run.at(shift_));
       });
     });
+    start_side_sums(run);
     const float* grad = run.at(activated() ? dx_ : grad_);
     in_three_passes(
         run,
@@ -256,6 +288,7 @@ class GroupNormGradient : public Grouped {
         },
         [&](Index sample, Index unit, Range own) { merge(run, sample, unit, own); },
         [&](const Block& block, std::byte*) { write(run, grad, block); });
+    finish_side_sums(run);
     double* totals = totals_.in(run.shared);
     for (Index sample = 1; sample < batch_; ++sample) {
       for (Index i = 0; i < 2 * width_; ++i) totals[i] += totals[sample * 2 * width_ + i];
@@ -279,20 +312,17 @@ class GroupNormGradient : public Grouped {
       normalize(run, run.at(x_), block.sample, rows, to);
     };
     for_real(run, block.rows, nullptr, [&](Range rows) {
-      activate(run, scratch, rows, true, run.at(dx_), again, [](Range) {});
+      activate(run, scratch, rows, true, run.at(dx_), block.number, again, [](Range) {});
     });
   }
 
   void measure(const Run& run, const float* grad, const Block& block) const {
-    const float* x = run.at(x_);
-    for_vectors(width_, [&](Index channel, auto lanes) {
-      const Vec centre = load(terms(run, block.sample, kCentre) + channel, lanes);
-      const auto both = sum<2>(run, block, channel, [=](Index at) LAMELLA_LAMBDA {
-        const Vec own = load(grad + at, lanes);
-        return std::array<Vec, 2>{own, own * (load(x + at, lanes) - centre)};
-      });
-      store(sums(run, block.number, 0) + channel, both[0], lanes);
-      store(sums(run, block.number, 1) + channel, both[1], lanes);
+    const float *x = run.at(x_), *centres = terms(run, block.sample, kCentre);
+    sum<2>(run, block, 0, [=](Index column, auto n) LAMELLA_LAMBDA {
+      return [=, centre = load(centres + column, n)](Index at) LAMELLA_LAMBDA {
+        const Vec own = load(grad + at, n);
+        return std::array<Vec, 2>{own, own * (load(x + at, n) - centre)};
+      };
     });
   }
 
@@ -317,9 +347,9 @@ class GroupNormGradient : public Grouped {
       along += scale[c] * dscale[c];
     }
     const double pull = -inverse * inverse * along / count;
-    std::fill_n(terms(run, sample, kPull) + own.first, own.count, pull);
-    std::fill_n(terms(run, sample, kDrag) + own.first, own.count,
-                pull * rounding - inverse * scaled / count);
+    const double drag = pull * rounding - inverse * scaled / count;
+    for (Index c = own.first; c < own.end(); ++c)
+      set_term(run, sample, kPull, c, pull), set_term(run, sample, kDrag, c, drag);
   }
 
   void write(const Run& run, const float* grad, const Block& block) const {
@@ -327,7 +357,7 @@ class GroupNormGradient : public Grouped {
     const float* addend = run.at(addend_);
     float* dx = run.at(dx_);
     const auto write_all = [&](auto add) {
-      const auto of = [=, pitch = width_](Index c, auto n) LAMELLA_LAMBDA {
+      const auto of = [=, pitch = pitch_](Index c, auto n) LAMELLA_LAMBDA {
         const auto term = [=](Term row) LAMELLA_LAMBDA { return load(own + row * pitch + c, n); };
         const Vec centre = term(kCentre), gain = term(kGain);
         const Vec pull = term(kPull), drag = term(kDrag);
@@ -341,11 +371,7 @@ class GroupNormGradient : public Grouped {
                [&](Range rows) { write_rows(rows, dx + rows.first * width_, of); });
     };
     specialise(write_all, add_);
-    for_vectors(with_sums_ ? width_ : 0, [&](Index channel, auto lanes) {
-      const auto written = [=](Index at)
-                               LAMELLA_LAMBDA { return std::array<Vec, 1>{load(dx + at, lanes)}; };
-      store(sums(run, block.number, 2) + channel, sum<1>(run, block, channel, written)[0], lanes);
-    });
+    if (with_sums_) sum_plainly(run, block, 2, dx);
   }
 
   const bool add_, with_sums_;

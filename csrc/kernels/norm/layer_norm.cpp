@@ -156,9 +156,12 @@ class LayerNorm : public ByRows {
 class LayerNormGradient : public ByRows {
  public:
   explicit LayerNormGradient(const Settings& settings)
-      : ByRows(settings), add_(settings.flag("add")), with_sums_(settings.flag("sums")) {}
+      : ByRows(settings), add_(settings.flag("add")), with_sums_(settings.flag("sums")) {
+    reserve_side_sums(tasks_.parts());
+  }
 
   void run(const Run& run) const override {
+    start_side_sums(run);
     run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
       float* sums = sums_.in(run.shared) + task * outputs_ * pitch_;
       std::fill_n(sums, outputs_ * pitch_, 0.f);
@@ -167,9 +170,10 @@ class LayerNormGradient : public ByRows {
         normalize(run.at(x_), run.at<double>(statistics_), run.at(scale_), run.at(shift_), rows,
                   to);
       };
-      activate(run, scratch, tasks_[task], true, run.at(dx_), again,
+      activate(run, scratch, tasks_[task], true, run.at(dx_), task, again,
                [&](Range rows) { pass_back(run, run.at(dx_), rows, sums); });
     });
+    finish_side_sums(run);
     const Split pieces = Split::even(width_, kPiece, kLineFloats);
     run.for_each(outputs_ * pieces.parts(), [&](Index task, std::byte*) {
       const Index which = pop_digit(task, outputs_);

@@ -12,14 +12,20 @@ namespace lamella {
 // leaves out are padding. They count for nothing, and their normalised value and gradient are zero.
 //
 // The activation, if "activated" is set, is an expression. It takes the normalised value, the flag
-// of its row, and the next operands. Those are matrices where "whole" says so, and else one number.
-// Going forward it gives the result, and going backward the gradient of the normalised value.
+// of its row, and the next operands, which have the strides that `Other` describes. Going forward
+// it gives the result, and going backward the gradient of the normalised value. There it may have a
+// second output, whose columns are added up into the operand after those.
 class NormKernel : public Kernel {
  protected:
   NormKernel(const Settings& settings, Index rows, Index columns);
 
   bool masked() const { return span_ != 0; }
   bool activated() const { return activation_.has_value(); }
+
+  // A second output is summed in so many parts, each by one task, between these two calls.
+  void reserve_side_sums(Index parts);
+  void start_side_sums(const Run& run) const;
+  void finish_side_sums(const Run& run) const;
 
   // Calls `body(rows, whether they are real)` for each run of real rows and of padding.
   template <class Body>
@@ -52,14 +58,16 @@ class NormKernel : public Kernel {
   // so that the normalised value never leaves the cache, and calls `then(rows)` for each few.
   template <class Normalize, class Then>
   LAMELLA_INLINE void activate(const Run& run, std::byte* scratch, Range rows, bool real,
-                               float* target, const Normalize& normalize, const Then& then) const {
+                               float* target, Index part, const Normalize& normalize,
+                               const Then& then) const {
     float* tile = tile_.in(scratch);
     Evaluator evaluator(*activation_, registers_.in(scratch));
-    for (Index first = rows.first; first < rows.end(); first += tile_rows_) {
-      const Range few{first, std::min(tile_rows_, rows.end() - first)};
+    for (Index first = rows.first; first < rows.end();) {
+      const Range few = tile_from(first, rows.end());
       normalize(few, tile);
-      evaluate(run, evaluator, tile, few, real, target);
+      evaluate(run, evaluator, scratch, few, real, target, part);
       then(few);
+      first = few.end();
     }
   }
 
@@ -72,7 +80,7 @@ class NormKernel : public Kernel {
         real ? normalize(few, to) : void(std::fill_n(to, few.count * width_, 0.f));
       };
       if (!activated()) return fill(own, result + own.first * width_);
-      activate(run, scratch, own, real, result, fill, [](Range) {});
+      activate(run, scratch, own, real, result, 0, fill, [](Range) {});
     });
   }
 
@@ -81,14 +89,24 @@ class NormKernel : public Kernel {
  private:
   static constexpr Index kMostOthers = 8;
 
-  void evaluate(const Run& run, Evaluator& evaluator, const float* tile, Range rows, bool real,
-                float* target) const;
+  // Rows come in runs of `length`, which start `run_stride` items apart.
+  struct Other {
+    Index length, run_stride, row_stride, column_stride;
+  };
+
+  // The rows of a tile, which lie within one run of each operand.
+  Range tile_from(Index first, Index end) const;
+  void evaluate(const Run& run, Evaluator& evaluator, std::byte* scratch, Range rows, bool real,
+                float* target, Index part) const;
 
   const Index span_, tile_rows_;
   const int mask_;
   std::optional<Expression> activation_;
-  std::vector<Index> whole_;
-  Area<float> tile_;
+  std::vector<Other> others_;
+  int side_sums_ = 0;
+  Index side_parts_ = 0;
+  Area<double> side_totals_;
+  Area<float> tile_, side_tile_;
   Area<std::byte> registers_;
 };
 

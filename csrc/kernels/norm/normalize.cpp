@@ -124,7 +124,9 @@ class NormalizeSums : public Periodic {
       : Periodic(settings),
         recompute_(settings.flag("recompute_gate")),
         stored_(settings.flag("stored_gate")),
-        keep_(settings.flag("keep_gated")) {}
+        keep_(settings.flag("keep_gated")) {
+    reserve_side_sums(tasks_.parts());
+  }
 
   void run(const Run& run) const override {
     const double* statistics = run.at<double>(statistics_);
@@ -132,11 +134,12 @@ class NormalizeSums : public Periodic {
     double* parts = parts_.in(run.shared);
     const auto loop = [&](auto recompute, auto stored, auto keep) {
       run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
-        sum_range<recompute, stored, keep>(run, affine, tasks_[task], scratch,
-                                           parts + task * 2 * width_);
+        sum_range<recompute, stored, keep>(run, affine, task, scratch, parts + task * 2 * width_);
       });
     };
+    start_side_sums(run);
     specialise(loop, recompute_, stored_, keep_);
+    finish_side_sums(run);
     finish_norm_sums(parts, tasks_.parts(), width_, statistics, totals_.in(run.shared),
                      run.at(scale_gradient_), run.at(shift_gradient_));
   }
@@ -144,7 +147,7 @@ class NormalizeSums : public Periodic {
  private:
   // Writes (2, channels): the sums of gradient and of gradient * (x - mean).
   template <bool Recompute, bool Stored, bool Keep>
-  void sum_range(const Run& run, const Affine affine, Range rows, std::byte* scratch,
+  void sum_range(const Run& run, const Affine affine, Index task, std::byte* scratch,
                  double* part) const {
     float* gated = run.at(gated_);
     const float *grad = activated() ? gated : run.at(grad_), *x = run.at(x_);
@@ -153,10 +156,10 @@ class NormalizeSums : public Periodic {
       for_real(run, block, gated, [&](Range real) {
         if (!activated()) return add(real);
         const auto again = [&](Range few, float* to) { normalize(affine, x, few, to); };
-        activate(run, scratch, real, true, gated, again, add);
+        activate(run, scratch, real, true, gated, task, again, add);
       });
     };
-    sweep_and_sum<2>(rows, scratch, part, visit,
+    sweep_and_sum<2>(tasks_[task], scratch, part, visit,
                      [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
                        const Vec value = load(x + at, lanes);
                        Vec passed = load(grad + at, lanes);

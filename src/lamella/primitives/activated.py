@@ -1,9 +1,10 @@
 """Norms that are fused with an activation, which may be any pointwise function.
 
 An activation is an expression. Its operands are the normalised value, whether its cell is real,
-and the op's *others*: inputs that come last, and have the shape of x or one element. Going forward
+and the op's *others*: inputs that come last, and broadcast to the shape of x. Going forward
 it gives the result. Going backward it gives the gradient of the normalised value, which is computed
-again for that, and the incoming gradient is among the others.
+again for that, and the incoming gradient is among the others. A second output is then summed for each
+of the norm's weights, which gives the gradient of an activation's own weight.
 """
 
 from collections.abc import Sequence
@@ -25,6 +26,10 @@ from lamella.primitives.steps import masked
 MOST_OTHERS = 8
 
 
+def weight_axes(norm: Normalize | SampleNorm) -> tuple[int, ...]:
+    return norm.axes if isinstance(norm, Normalize) else norm.weight_axes()
+
+
 @dataclass(frozen=True)
 class Activated(Composite):
     norm: Normalize | SampleNorm
@@ -35,10 +40,11 @@ class Activated(Composite):
         return tuple(f"other{n}" for n in range(len(self.activation.operands) - 2))
 
     def _through(self, given: dict[str, Array]) -> list[Array]:
-        """The norm's outputs, with the activation applied to the first."""
+        """The activation's outputs, and those of the norm after its first."""
         z, *rest = call_all(self.norm, *map(given.get, self.norm.operands))
         real = given["mask"] or Array.scalar(True, BOOL)
-        return [call(Map(self.activation), z, real, *map(given.get, self.others)), *rest]
+        others = map(given.get, self.others)
+        return [*call_all(Map(self.activation, shape=z.shape), z, real, *others), *rest]
 
 
 class ActivatedNorm(Activated):
@@ -53,7 +59,7 @@ class ActivatedNorm(Activated):
 
 
 class ActivatedGradient(Activated):
-    """The backward pass. It gives the gradients of x, of the scale and of the shift.
+    """The backward pass. It gives the gradients of x, of the scale and of the shift, and any sums.
 
     That of a batch norm's x has to wait for the sums of all ranks, so there the first output is the
     gradient of the normalised value instead, with zeros in the padding.
@@ -65,10 +71,14 @@ class ActivatedGradient(Activated):
 
     def expand(self, *inputs: Array) -> Sequence[Array]:
         x, statistics, scale, _, mask = inputs[:5]
-        grad = masked(self._through(self.named(inputs))[0], mask)
+        outputs = self._through(self.named(inputs))[: len(self.activation.outputs)]
+        grad, *terms = (masked(output, mask) for output in outputs)
+        total = Sum(tuple(axis for axis in range(x.ndim) if axis not in weight_axes(self.norm)))
+        sums = [call(total, term).reshaped(scale.shape) for term in terms]
         if isinstance(self.norm, SampleNorm):
-            return call_all(SampleNormGradient(self.norm), grad, x, statistics, scale, mask)
-        return [grad, *call_all(NormalizeSums(self.norm.axes), grad, x, statistics, mask)]
+            gradient = SampleNormGradient(self.norm)
+            return [*call_all(gradient, grad, x, statistics, scale, mask), *sums]
+        return [grad, *call_all(NormalizeSums(self.norm.axes), grad, x, statistics, mask), *sums]
 
 
 @dataclass(frozen=True)

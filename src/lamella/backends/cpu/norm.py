@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lamella.backends.adapters import require
+from lamella.backends.adapters import broadcast_strides, merged_axes, require
 from lamella.backends.cpu.binding import adapts, native, require_float32, slots_by_name
 from lamella.backends.cpu.expressions import expression_settings
 from lamella.core.backend import Kernel, Request
 from lamella.core.dtypes import Shape
-from lamella.core.layout import Layout, axes_last
+from lamella.core.layout import Layout, axes_last, element_strides
 from lamella.primitives import fused, norm
 from lamella.primitives.activated import (
     Activated,
@@ -20,6 +20,8 @@ from lamella.primitives.activated import (
 from lamella.primitives.fused import NORM, NORM_GRADIENT
 from lamella.primitives.sample_norm import GroupNorm, LayerNorm, SampleNorm, SampleNormGradient
 
+# Of an activation's operand, in elements. A tile lies within one run, and must not be tiny.
+_SHORTEST_RUN = 512
 _FORWARD = ("x", "scale", "shift", "result", "new_statistics")
 _GRADIENTS = ("result", "dscale", "dshift", "sums")
 _BACKWARD = ("grad", *NORM, "addend", *_GRADIENTS)
@@ -42,38 +44,73 @@ def _on_matrix(
 ) -> Kernel:
     """`axes` make the columns, and `outputs` names those of the op."""
     op, settings = request.op, dict(given)
-    slots, specs = slots_by_name(request, *op.operands, *outputs), op.named(request.inputs)
+    roles, specs = [*op.operands, *outputs], op.named(request.inputs)
     if isinstance(op, FinishedGradient):
-        settings |= {"add": "addend" in slots, "sums": "sums" in slots}
+        settings |= {"add": specs["addend"] is not None, "sums": op.total is not None}
         op = op.norm_gradient
     x, others = specs["x"], op.others if isinstance(op, Activated) else ()
+    sides = ["side_sums"] if isinstance(op, Activated) and op.activation.outputs[1:] else []
+    if sides:
+        roles.insert(roles.index("dshift") + 1, *sides)
+    slots = slots_by_name(request, *roles)
     require_float32(x)
     layout, columns = axes_last(len(x.shape), axes), math.prod(x.shape[axis] for axis in axes)
     settings |= {"rows": x.size // columns, "channels": columns}
     if mask := specs.get("mask"):
         settings["span"] = _span(mask.shape, x.shape, layout[: -len(axes) or None], axes)
-    whole = [role for role in others if specs[role].shape == x.shape]
-    if isinstance(op, Activated):
-        settings |= {"activated": True, "whole": [role in whole for role in others]}
-        settings |= expression_settings(op.activation, "activation_")
-        settings["activation_uniform"] = [
-            n for n, role in enumerate(others, 2) if role not in whole
-        ]
     # The result may overwrite these, by preference the first.
-    images = [
-        slots[role] for role in ("grad", "activation", "x", "addend", *whole) if role in slots
-    ]
-    forms = dict.fromkeys([*images, slots.get("result", slots["x"])], layout)
-    if isinstance(op, ActivatedGradient | SampleNormGradient):  # They read x to the end.
+    images = [slots[role] for role in ("grad", "activation", "x", "addend") if role in slots]
+    forms: dict[int, Layout | None] = dict.fromkeys([*images, slots.get("result", -1)], layout)
+    images += [slots[role] for role in others if specs[role].shape == x.shape]
+    if isinstance(op, ActivatedGradient | SampleNormGradient):  # They read these to the end.
         images = [slot for slot in images if slot not in (slots["x"], slots.get("addend"))]
+    if isinstance(op, Activated):
+        found = [_other(request, slots[role], x.shape, axes) for role in others]
+        forms |= {slots[role]: form for role, (form, _) in zip(others, found, strict=True)}
+        settings |= expression_settings(op.activation, "activation_") | {
+            "activated": True,
+            "other_strides": [number for _, strides in found for number in strides],
+            "activation_uniform": [n for n, (_, own) in enumerate(found, 2) if not any(own[1:])],
+        }
     return native(
         request,
         name,
         settings,
-        slots=map(slots.get, ("mask", *others, *_OPERANDS[name])),
+        slots=map(slots.get, ("mask", *others, *sides, *_OPERANDS[name])),
         forms=forms,
         overwrites=tuple(images) if "result" in slots else (),
     )
+
+
+def _other(request: Request, slot: int, shape: Shape, axes: Shape) -> tuple[Layout | None, Shape]:
+    """The form in which an activation takes an operand, and its strides as the kernel has them."""
+    own = request.inputs[slot].shape
+    if found := other_strides(shape, axes, own, request.steps(slot)):
+        return request.as_it_lies(slot), found
+    found = other_strides(shape, axes, own)
+    require(found is not None)
+    return _order_of(own, shape, axes), found or ()
+
+
+def _order_of(own: Shape, shape: Shape, axes: Shape) -> Layout:
+    lacking = len(shape) - len(own)
+    return tuple(axis - lacking for axis in axes_last(len(shape), axes) if axis >= lacking)
+
+
+def other_strides(shape: Shape, axes: Shape, own: Shape, steps: Shape | None = None) -> Shape | None:
+    """Those of `Other` in norm_kernel.h, if an array broadcast to this shape has any.
+
+    Without `steps`, it lies in the order of the norm's matrix.
+    """
+    steps = element_strides(own, _order_of(own, shape, axes)) if steps is None else steps
+    along = list(zip(shape, broadcast_strides(own, steps, len(shape)), strict=True))
+    rows = merged_axes(along[axis] for axis in range(len(shape)) if axis not in axes)
+    columns = merged_axes(along[axis] for axis in axes) or [(1, 0)]
+    if len(rows) > 2 or len(columns) > 1 or columns[0][1] > 1:
+        return None
+    (runs, run_stride), (length, row_stride) = ([(1, 0)] * 2 + rows)[-2:]
+    short = runs > 1 and length * columns[0][0] < _SHORTEST_RUN
+    return None if short else (length, run_stride, row_stride, columns[0][1])
 
 
 def _span(mask: Shape, x: Shape, row_axes: Layout, column_axes: Shape) -> int:

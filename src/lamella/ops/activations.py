@@ -7,7 +7,7 @@ from typing import Any
 from lamella.autograd.variable import Variable, apply, elementwise
 from lamella.core import checks
 from lamella.core.errors import ArgumentError
-from lamella.ops.arrays import as_float, maximum, minimum, where
+from lamella.ops.arrays import as_float, maximum, minimum
 from lamella.primitives import activation
 from lamella.primitives.softmax import LogSoftmax, Softmax
 
@@ -26,8 +26,7 @@ def leaky_relu(x: Any, slope: float = 0.01) -> Variable:
 
 def prelu(x: Any, slope: Any) -> Variable:
     """A leaky ReLU whose slopes are an array that broadcasts against x, and can be trained."""
-    x = as_float(x)
-    return where(x > 0, x, x * slope)
+    return elementwise(activation.PReLU(), as_float(x), slope)
 
 
 def elu(x: Any, alpha: float = 1.0) -> Variable:

@@ -67,6 +67,13 @@ class LeakyReLU(RealFunction):
         return node("LeakyRelu", *inputs, alpha=self.slope)
 
 
+class PReLU(Pointwise):
+    """A leaky ReLU whose slope is an operand."""
+
+    def formula(self, x: Term, slope: Term) -> Term:
+        return ex.where(x > 0, x, x * slope)
+
+
 @dataclass(frozen=True)
 class ELU(RealFunction):
     alpha: float  # Not negative, or the output would not tell the input's sign.

@@ -7,8 +7,10 @@ from support import assert_all_close, assert_equal, is_one_native_call, normal
 
 import lamella as lm
 from lamella import nn, ops
+from lamella.autograd.variable import apply
 from lamella.compiler.explain import explain
 from lamella.primitives.activated import FinishedGradient
+from lamella.primitives.activation import HardTanh
 
 POISONED = lm.PlanOptions(poison=True)
 NORMS = {
@@ -22,6 +24,8 @@ NORMS = {
 ACTIVATIONS = {
     "silu": lambda z, x: ops.silu(z),
     "relu": lambda z, x: ops.relu(z),
+    "leaky": lambda z, x: ops.leaky_relu(z, 0.2),
+    "limited": lambda z, x: apply(HardTanh(0, 0.75), z),
     "by hand": lambda z, x: z * ops.sigmoid(1.7 * z) + 0.1,
     "then added": lambda z, x: ops.gelu(z) + x,
     "added first": lambda z, x: ops.mish(z + x),
@@ -106,9 +110,9 @@ def test_any_shape_gives_the_same_bits_on_any_threads(norm, shape, isa, restored
         ("layer", "LayerNorm", "LayerNormGradient"),
     ],
 )
-@pytest.mark.parametrize("name", ["GELU", "LeakyReLU"])
+@pytest.mark.parametrize("name", ["GELU", "ELU"])
 def test_an_activation_takes_no_pass_of_its_own(norm, forward, backward, name):
-    function = ops.gelu if name == "GELU" else ops.leaky_relu
+    function = ops.gelu if name == "GELU" else ops.elu
     trainer, _ = trained(norm, lambda z, x: function(z), np.float32, True)
     assert (forward, name) in steps_of(trainer)
     assert (backward, f"{name}Gradient") in steps_of(trainer)
@@ -137,20 +141,92 @@ def residual_step(kind, activation):
     return step
 
 
-@pytest.mark.parametrize("activation", [lambda z: z, ops.silu], ids=["plain", "silu"])
-@pytest.mark.parametrize("channels", [3, 21, 48, 1200])
+@pytest.mark.parametrize(
+    "activation", [lambda z: z, ops.silu, ops.relu], ids=["plain", "silu", "relu"]
+)
+@pytest.mark.parametrize("channels", [3, 48, 1203])
 @pytest.mark.parametrize("kind", ["group", "layer"])
 def test_a_gradient_takes_in_the_skip_connection_and_sums_for_the_bias(kind, channels, activation):
-    shapes = [(3, 2, 7, 19), (channels, 2, 1, 1), (channels,), (3, channels), *[(channels,)] * 2]
+    shapes = [(3, 2, 5, 11), (channels, 2, 1, 1), (channels,), (3, channels), *[(channels,)] * 2]
+    plan = checked_against_float64(residual_step(kind, activation), shapes)
+    (fusion,) = [step for step in plan.lowered.steps if isinstance(step.op, FinishedGradient)]
+    assert fusion.inputs[-1] is not None
+    assert fusion.op.total is not None
+
+
+def checked_against_float64(step, shapes):
+    """The plan of a step that gives arrays."""
     values = [normal(*shape, seed=seed) / 2 for seed, shape in enumerate(shapes)]
-    step, plans = residual_step(kind, activation), []
-    compiled = poisoned(step)
+    compiled, plans = poisoned(step), []
     compiled.planner.observer = lambda plan, _: plans.append(plan)
     found, expected = (
         dict(enumerate(run(*(lm.Variable(x.astype(dtype), requires_grad=True) for x in values))))
         for run, dtype in ((compiled, np.float32), (step, np.float64))
     )
     assert_all_close(found, expected)
-    (fusion,) = [s for s in plans[0].lowered.steps if isinstance(s.op, FinishedGradient)]
-    assert fusion.inputs[-1] is not None
-    assert fusion.op.total is not None
+    return plans[0]
+
+
+def names_in(plan):
+    return [{name for name, _ in step.parts} for step in explain(plan)]
+
+
+FUNCTIONS = {
+    "batch": ops.batch_norm,
+    "group": lambda x, *weights: ops.group_norm(x, x.shape[1], *weights),
+    "layer": ops.layer_norm,
+}
+# Of the normalised value and a further weight, whose shape follows from the channels.
+WEIGHTED = {
+    "one slope": (ops.prelu, lambda channels: (1,)),
+    "slopes": (ops.prelu, lambda channels: (channels, 1, 1)),
+    "swish": (lambda z, w: z * ops.sigmoid(w * z), lambda channels: (1, channels, 1, 1)),
+    "by sample": (lambda z, w: ops.tanh(z + w), lambda channels: (3, channels, 1, 1)),
+    "by cell": (lambda z, w: ops.tanh(z) * w, lambda channels: (3, 1, 13, 23)),
+    "by column": (lambda z, w: ops.prelu(z, w), lambda channels: (23,)),
+}
+
+
+@pytest.mark.parametrize("activation", WEIGHTED)
+@pytest.mark.parametrize("norm", FUNCTIONS)
+def test_an_activation_may_have_a_weight_of_its_own(norm, activation):
+    function, shape = WEIGHTED[activation]
+    channels = (2, 5, 72, 23)[(list(FUNCTIONS).index(norm) + list(WEIGHTED).index(activation)) % 4]
+
+    def step(*given):
+        x, scale, shift, weight, other = given
+        y = function(FUNCTIONS[norm](1.5 * x, scale, shift), weight)
+        pooled = ops.sin(y.mean((2, 3))).sum()
+        return y, *lm.grad((y.transpose(0, 2, 3, 1) @ other).max() + pooled + y.var(), given)
+
+    units = (channels,)
+    plan = checked_against_float64(step, [(3, *units, 13, 23), units, units, shape(*units), units])
+    if "slope" in activation:
+        (backward,) = [names for names in names_in(plan) if "PReLUGradient" in names]
+        assert any("Norm" in name for name in backward)
+
+
+@pytest.mark.parametrize("name", ["leaky", "limited"])
+@pytest.mark.parametrize("groups", [1, 20])
+def test_convolutions_take_in_the_kin_of_the_relu(name, groups):
+    def step(*given):
+        x, scale, shift, weight = given
+        y = ACTIVATIONS[name](ops.batch_norm(1.5 * x, scale, shift), x)
+        y = ops.conv(y, weight, padding=1, groups=groups)
+        return y, *lm.grad(ops.sin(y).sum(), given)
+
+    shapes = [(3, 20, 9, 11), (20,), (20,), (20, 20 // groups, 3, 3)]
+    steps = names_in(checked_against_float64(step, shapes))
+    assert any({"Conv", "Normalize"} < names for names in steps)
+    assert any({"ConvTranspose", "NormalizeSums"} < names for names in steps)
+
+
+@pytest.mark.parametrize("name", ["relu", "limited"])
+@pytest.mark.parametrize("norm", ["batch", "group"])
+def test_a_flat_part_stops_an_infinite_gradient(norm, name):
+    def step(x, seed):
+        return lm.grad(ACTIVATIONS[name](FUNCTIONS[norm](x), x), x, seed)
+
+    x = lm.Variable(normal(2, 8, 40), requires_grad=True)
+    seed = np.where(x.numpy() < -1.5, np.inf, 1).astype(np.float32)
+    assert np.isfinite(poisoned(step)(x, seed)).all()

@@ -10,10 +10,14 @@ namespace {
 struct NormSlots {
   int statistics, scale, shift;
   AffineTable table;
+  Bend bend;
 
   Affine fill(const Run& run) const {
     const double* values = run.at<double>(statistics);
-    return values ? table.fill(run.shared, {values, run.at(scale), run.at(shift)}) : Affine{};
+    if (!values) return {};
+    Affine affine = table.fill(run.shared, {values, run.at(scale), run.at(shift)});
+    affine.bend = bend;
+    return affine;
   }
 };
 
@@ -23,6 +27,7 @@ class Convolution : public Kernel {
  protected:
   explicit Convolution(const Settings& settings)
       : conv_(settings),
+        bend_(settings),
         source_(input(conv_.source_count())),
         source_norm_(
             norm_input(conv_.groups * conv_.source_channels, settings.flag("normalize"), true)) {}
@@ -30,7 +35,7 @@ class Convolution : public Kernel {
   NormSlots norm_input(Index channels, bool present, bool with_weights) {
     return {input<double>(4 * channels, present), input(channels, present && with_weights),
             input(channels, present && with_weights),
-            AffineTable(shared, channels, present ? channels : 0)};
+            AffineTable(shared, channels, present ? channels : 0), bend_};
   }
 
   // `make(conv, tiling)` gives the algorithm for a tiling.
@@ -73,6 +78,7 @@ class Convolution : public Kernel {
   std::shared_ptr<const Algorithm> chosen_;
 
  private:
+  const Bend bend_;
   const int source_;
   const NormSlots source_norm_;
   std::unique_ptr<const Algorithm> fallback_;

@@ -67,11 +67,12 @@ struct ValueDrain {
   }
 };
 
-template <bool Add, bool Stored, bool WithSums, bool OnlySums = false>
+template <bool Add, bool Stored, bool WithSums, bool OnlySums = false, class Rectify = Rectifier>
 struct GradientDrain {
   static constexpr bool kSums = WithSums, kSumsShowAll = false;
   const float *addend, *activation, *values;
   Affine::Lanes norm;
+  Rectify rectify;
   Sums sums;
 
   template <class Count>
@@ -80,13 +81,14 @@ struct GradientDrain {
       : addend(finish.addend),
         activation(finish.activation),
         values(finish.x),
-        norm(WithSums ? finish.norm.at(cells.channels.first + column.first) : Affine::Lanes{}) {}
+        norm(WithSums ? finish.norm.at(cells.channels.first + column.first) : Affine::Lanes{}),
+        rectify(finish.norm.bend) {}
 
   template <class Count>
   LAMELLA_INLINE Vec operator()(Vec grad, Index at, Count lanes) {
     if (Add) grad += load(addend + at, lanes);
     const Vec x = WithSums ? load(values + at, lanes) : Vec{};
-    const Vec passed = gate(grad, Stored ? load(activation + at, lanes) : norm.apply(x));
+    const Vec passed = rectify.pass(grad, Stored ? load(activation + at, lanes) : norm.apply(x));
     if (WithSums) sums.add(passed, x - norm.mean);
     return OnlySums ? grad : passed;
   }
@@ -144,7 +146,13 @@ using DrainCells = Vec (*)(const Cells&, const Finish&);
 
 DrainCells loop_for(const Finish& finish) {
   DrainCells loop = drain_cells<ValueDrain<false, false, true>>;
-  if (finish.gates_only_sums) {
+  if (finish.x && !finish.activation && !finish.norm.bend.is_relu()) {
+    specialise(
+        [&](auto add, auto only_sums) {
+          loop = drain_cells<GradientDrain<add, false, true, only_sums, BentRectifier>>;
+        },
+        finish.addend != nullptr, finish.gates_only_sums);
+  } else if (finish.gates_only_sums) {
     specialise([&](auto add) { loop = drain_cells<GradientDrain<add, false, true, true>>; },
                finish.addend != nullptr);
   } else if (finish.activation || finish.x) {

@@ -58,19 +58,24 @@ struct PlainReader {
   }
 };
 
+template <class Rectify>
 struct NormalisingReader {
   Affine norm;
+  Rectify rectify;
 
   template <class Count>
   LAMELLA_INLINE Vec operator()(const float* cell, Index c, Count lanes) const {
-    return first_lanes(relu(norm.apply(c, load(cell + c, lanes))), lanes);
+    return first_lanes(rectify(norm.apply(c, load(cell + c, lanes))), lanes);
   }
 };
 
 template <class Body>
 LAMELLA_INLINE auto with_reader(const Image& image, const Body& body) {
   if (!image.norm) return body(PlainReader{});
-  return body(NormalisingReader{image.norm->from(image.channels.first)});
+  const Affine norm = image.norm->from(image.channels.first);
+  return with_rectifier(norm.bend, [&](auto rectify) LAMELLA_LAMBDA {
+    return body(NormalisingReader<decltype(rectify)>{norm, rectify});
+  });
 }
 
 }  // namespace lamella

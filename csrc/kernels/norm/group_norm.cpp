@@ -4,8 +4,12 @@
 // Both directions take three passes: sums for each channel of a block of cells; for each sample,
 // their merge in float64 into a few terms per channel; and the result, from those terms.
 // Where a few channels do not fill their vectors, several cells are taken as one *line*.
+//
+// With "rectified" a `Bend` follows, in the place of an activation. Its slope may be an operand,
+// which has one of "slopes" for all channels or for each.
 #include <numeric>
 
+#include "kernels/norm/bend.h"
 #include "kernels/norm/norm_kernel.h"
 #include "kernels/registry.h"
 
@@ -20,8 +24,8 @@ struct Block {
 
 class Grouped : public NormKernel {
  protected:
-  static constexpr Index kNarrow = 64;
-  enum Term { kCentre, kGain, kShift, kPull, kDrag, kTerms };
+  static constexpr Index kNarrow = 64, kSums = 4;
+  enum Term { kCentre, kGain, kShift, kPull, kDrag, kSlope, kTerms };
 
   explicit Grouped(const Settings& settings)
       : NormKernel(settings, product({settings.count("batch"), settings.count("cells")}),
@@ -31,7 +35,13 @@ class Grouped : public NormKernel {
         pitch_(width_ < kNarrow ? std::lcm(width_, kLanes) : width_),
         cells_(Split::even(settings.count("cells"),
                            std::clamp<Index>(kTaskFloats / pitch_, 16, 256) * pitch_ / width_,
-                           pitch_ / width_)) {
+                           pitch_ / width_)),
+        rectified_(settings.flag("rectified")),
+        bend_(settings),
+        slopes_(settings.has("slopes") ? settings.count("slopes") : 0),
+        slope_(input(slopes_, slopes_ > 0)) {
+    require(slopes_ <= 1 || slopes_ == width_, "the slopes do not fit the channels");
+    require(rectified_ ? !activated() : !slopes_, "there are two activations");
     require(width_ % groups_ == 0, "the groups do not divide the channels");
   }
 
@@ -70,13 +80,13 @@ class Grouped : public NormKernel {
 
   // Writes the sums over a block's real cells to `Count` rows of its sums, from `first_row` on.
   // `of(column, lanes)` loads what belongs to one vector of a line, and returns the `Count` vectors
-  // to add as a function of the offset. Four chains of additions hide their latency.
+  // to add as a function of the offset. Chains of additions take turns, to hide their latency.
   template <std::size_t Count, class Of>
   LAMELLA_INLINE void sum(const Run& run, const Block& block, Index first_row, const Of& of) const {
     const Index pitch = pitch_, width = width_;
     float lines[Count][kNarrow * kLanes];
     for_vectors(pitch, [&](Index column, auto lanes) LAMELLA_LAMBDA {
-      std::array<Vec, Count> chains[4] = {};
+      std::array<Vec, Count> chains[2] = {};
       const auto add = [&](int chain, const std::array<Vec, Count>& own, auto n) LAMELLA_LAMBDA {
         LAMELLA_UNROLL
         for (std::size_t i = 0; i < Count; ++i) chains[chain][i] += first_lanes(own[i], n);
@@ -85,16 +95,14 @@ class Grouped : public NormKernel {
       for_real(run, block.rows, nullptr, [&](Range rows) LAMELLA_LAMBDA {
         const Index end = rows.end() * width, last = end - lanes;
         Index at = rows.first * width + column;
-        while (at + 3 * pitch <= last) {
-          LAMELLA_UNROLL
-          for (int chain = 0; chain < 4; ++chain, at += pitch) add(chain, terms(at), Full{});
-        }
-        for (; at <= last; at += pitch) add(0, terms(at), Full{});
+        for (; at + pitch <= last; at += 2 * pitch)
+          add(0, terms(at), Full{}), add(1, terms(at + pitch), Full{});
+        if (at <= last) add(0, terms(at), Full{}), at += pitch;
         if (at < end) add(0, of(column, end - at)(at), end - at);
       });
       LAMELLA_UNROLL
       for (std::size_t i = 0; i < Count; ++i) {
-        const Vec total = (chains[0][i] + chains[1][i]) + (chains[2][i] + chains[3][i]);
+        const Vec total = chains[0][i] + chains[1][i];
         store((pitch == width ? sums(run, block.number, first_row + i) : lines[i]) + column, total,
               lanes);
       }
@@ -143,25 +151,53 @@ class Grouped : public NormKernel {
     const float centre = mean;
     for (Index c = own.first; c < own.end(); ++c) {
       const double gain = inverse * scale[c];
+      set_term(run, sample, kSlope, c, slopes_ ? run.at(slope_)[slopes_ > 1 ? c : 0] : bend_.slope);
       set_term(run, sample, kCentre, c, centre);
       set_term(run, sample, kGain, c, gain);
       set_term(run, sample, kShift, c, (shift ? shift[c] : 0) + (centre - mean) * gain);
     }
   }
 
+  // The forward pass for one vector of a sample's line.
+  template <class Rectify>
+  struct Column {
+    Vec centre, gain, shift;
+    Rectify rectify;
+
+    LAMELLA_INLINE Vec normalize(Vec centred) const { return fma(centred, gain, shift); }
+  };
+
+  // Calls `body(column)`, where `column(offset, lanes)` loads a `Column`.
+  template <class Body>
+  LAMELLA_INLINE void with_columns(const Run& run, Index sample, const Body& body) const {
+    const auto with = [&, own = terms(run, sample, kCentre)](auto rectified) {
+      body([own, pitch = pitch_, high = bend_.high](Index at, auto n) LAMELLA_LAMBDA {
+        const auto term = [=](Term row) LAMELLA_LAMBDA { return load(own + row * pitch + at, n); };
+        if constexpr (decltype(rectified)::value) {
+          return Column<BentRectifier>{
+              term(kCentre), term(kGain), term(kShift), {term(kSlope), high}};
+        } else {
+          return Column<NoRectifier>{term(kCentre), term(kGain), term(kShift), {}};
+        }
+      });
+    };
+    specialise(with, rectified_);
+  }
+
   void normalize(const Run& run, const float* x, Index sample, Range rows, float* to) const {
-    const float* own = terms(run, sample, kCentre);
-    write_rows(rows, to, [=, pitch = pitch_](Index c, auto n) LAMELLA_LAMBDA {
-      const auto term = [=](Term row) LAMELLA_LAMBDA { return load(own + row * pitch + c, n); };
-      const Vec centre = term(kCentre), gain = term(kGain), shift = term(kShift);
-      return [=](Index at) LAMELLA_LAMBDA { return fma(load(x + at, n) - centre, gain, shift); };
+    with_columns(run, sample, [&](auto column) {
+      write_rows(rows, to, [=](Index c, auto n) LAMELLA_LAMBDA {
+        return [=, own = column(c, n)](Index at) LAMELLA_LAMBDA {
+          return own.rectify(own.normalize(load(x + at, n) - own.centre));
+        };
+      });
     });
   }
 
   Range blocks_of(Index sample) const { return {sample * cells_.parts(), cells_.parts()}; }
   // Sums have a float for each channel, and terms one for each float of a line.
   float* sums(const Run& run, Index block, Index row) const {
-    return sums_.in(run.shared) + (block * 3 + row) * width_;
+    return sums_.in(run.shared) + (block * kSums + row) * width_;
   }
   float* terms(const Run& run, Index sample, Index row) const {
     return terms_.in(run.shared) + (sample * kTerms + row) * pitch_;
@@ -171,6 +207,10 @@ class Grouped : public NormKernel {
   // The floats of a line.
   const Index pitch_;
   const Split cells_;
+  const bool rectified_;
+  const Bend bend_;
+  const Index slopes_;
+  const int slope_;
 
  private:
   template <class Body>
@@ -182,7 +222,7 @@ class Grouped : public NormKernel {
     }
   }
 
-  const Area<float> sums_ = shared.add(product({batch_, cells_.parts(), 3, width_}));
+  const Area<float> sums_ = shared.add(product({batch_, cells_.parts(), kSums, width_}));
   const Area<float> terms_ = shared.add(product({batch_, kTerms, pitch_}));
 };
 
@@ -214,7 +254,8 @@ class GroupNorm : public Grouped {
       store(centres + c, load(centres + c, n) / std::max<float>(count, 1), n);
     });
     if (pitch_ > width_) {
-      for (Index at = 0; at < pitch_; ++at) line[at] = at < width_ ? centres[at] : line[at - width_];
+      for (Index at = 0; at < pitch_; ++at)
+        line[at] = at < width_ ? centres[at] : line[at - width_];
       centres = line;
     }
     sum<2>(run, block, 1, [=](Index column, auto n) LAMELLA_LAMBDA {
@@ -295,15 +336,9 @@ class GroupNormGradient : public Grouped {
     }
     std::copy_n(totals, width_, run.at(dscale_));
     std::copy_n(totals + width_, width_, run.at(dshift_));
-    for (Index sample = 0; with_sums_ && sample < batch_; ++sample) {
-      const Range blocks = blocks_of(sample);
-      std::fill_n(totals, width_, 0.0);
-      for (Index block = blocks.first; block < blocks.end(); ++block) {
-        const float* part = sums(run, block, 2);
-        for (Index c = 0; c < width_; ++c) totals[c] += part[c];
-      }
-      std::copy_n(totals, width_, run.at(total_) + sample * width_);
-    }
+    if (slopes_) total(run, {0, batch_ * cells_.parts()}, 2, run.at(dslope_));
+    for (Index sample = 0; with_sums_ && sample < batch_; ++sample)
+      total(run, blocks_of(sample), 3, run.at(total_) + sample * width_);
   }
 
  private:
@@ -317,13 +352,33 @@ class GroupNormGradient : public Grouped {
   }
 
   void measure(const Run& run, const float* grad, const Block& block) const {
-    const float *x = run.at(x_), *centres = terms(run, block.sample, kCentre);
-    sum<2>(run, block, 0, [=](Index column, auto n) LAMELLA_LAMBDA {
-      return [=, centre = load(centres + column, n)](Index at) LAMELLA_LAMBDA {
-        const Vec own = load(grad + at, n);
-        return std::array<Vec, 2>{own, own * (load(x + at, n) - centre)};
-      };
+    const float* x = run.at(x_);
+    const auto add_up = [&](auto column, auto count) {
+      constexpr std::size_t kCount = decltype(count)::value;
+      sum<kCount>(run, block, 0, [=](Index c, auto n) LAMELLA_LAMBDA {
+        return [=, own = column(c, n)](Index at) LAMELLA_LAMBDA {
+          const Vec given = load(grad + at, n), centred = load(x + at, n) - own.centre;
+          const Vec z = own.normalize(centred), passed = own.rectify.pass(given, z);
+          std::array<Vec, kCount> terms{passed, passed * centred};
+          if constexpr (kCount > 2) terms[2] = z > 0 ? Vec{} : given * z;
+          return terms;
+        };
+      });
+    };
+    with_columns(run, block.sample, [&](auto column) {
+      slopes_ ? add_up(column, Fixed<3>{}) : add_up(column, Fixed<2>{});
     });
+  }
+
+  // Adds up one row of the sums of some blocks.
+  void total(const Run& run, Range blocks, Index row, float* result) const {
+    double* totals = totals_.in(run.shared);
+    std::fill_n(totals, width_, 0.0);
+    for (Index block = blocks.first; block < blocks.end(); ++block) {
+      const float* part = sums(run, block, row);
+      for (Index c = 0; c < width_; ++c) totals[c] += part[c];
+    }
+    std::copy_n(totals, width_, result);
   }
 
   void merge(const Run& run, Index sample, Index unit, Range own) const {
@@ -353,34 +408,34 @@ class GroupNormGradient : public Grouped {
   }
 
   void write(const Run& run, const float* grad, const Block& block) const {
-    const float *own = terms(run, block.sample, kCentre), *x = run.at(x_);
-    const float* addend = run.at(addend_);
+    const float *pulls = terms(run, block.sample, kPull), *drags = terms(run, block.sample, kDrag);
+    const float *x = run.at(x_), *addend = run.at(addend_);
     float* dx = run.at(dx_);
-    const auto write_all = [&](auto add) {
-      const auto of = [=, pitch = pitch_](Index c, auto n) LAMELLA_LAMBDA {
-        const auto term = [=](Term row) LAMELLA_LAMBDA { return load(own + row * pitch + c, n); };
-        const Vec centre = term(kCentre), gain = term(kGain);
-        const Vec pull = term(kPull), drag = term(kDrag);
-        return [=](Index at) LAMELLA_LAMBDA {
-          const Vec value =
-              fma(load(grad + at, n), gain, fma(load(x + at, n) - centre, pull, drag));
+    const auto write_all = [&](auto column, auto add) {
+      const auto of = [=](Index c, auto n) LAMELLA_LAMBDA {
+        const Vec pull = load(pulls + c, n), drag = load(drags + c, n);
+        return [=, own = column(c, n)](Index at) LAMELLA_LAMBDA {
+          const Vec centred = load(x + at, n) - own.centre;
+          const Vec passed = own.rectify.pass(load(grad + at, n), own.normalize(centred));
+          const Vec value = fma(passed, own.gain, fma(centred, pull, drag));
           return add ? value + load(addend + at, n) : value;
         };
       };
       for_real(run, block.rows, dx,
                [&](Range rows) { write_rows(rows, dx + rows.first * width_, of); });
     };
-    specialise(write_all, add_);
-    if (with_sums_) sum_plainly(run, block, 2, dx);
+    with_columns(run, block.sample,
+                 [&](auto column) { specialise([&](auto add) { write_all(column, add); }, add_); });
+    if (with_sums_) sum_plainly(run, block, 3, dx);
   }
 
   const bool add_, with_sums_;
   const int grad_ = input(size_, !activated()), x_ = input(size_);
   const int statistics_ = input<double>(3 * units_);
-  const int scale_ = input(width_), shift_ = input(width_, activated());
+  const int scale_ = input(width_), shift_ = input(width_, activated() || rectified_);
   const int addend_ = input(size_, add_);
   const int dx_ = output(size_), dscale_ = output(width_), dshift_ = output(width_);
-  const int total_ = output(batch_ * width_, with_sums_);
+  const int total_ = output(batch_ * width_, with_sums_), dslope_ = output(width_, slopes_ > 0);
   const Area<double> totals_ = shared.add<double>(product({batch_, 2, width_}));
 };
 

@@ -18,7 +18,8 @@ class Periodic : public NormKernel {
         tasks_(Split::even(size_ / width_,
                            std::max({2 * kTaskFloats, size_ / 256, 16 * width_}) / width_,
                            period_ / width_)),
-        table_(shared, width_, period_) {}
+        table_(shared, width_, period_),
+        bend_(settings) {}
 
   // Calls `body(offset, position in the period, lanes)` for each vector of some rows.
   template <class Body>
@@ -63,10 +64,17 @@ class Periodic : public NormKernel {
     }
   }
 
+  // Calls `body(rectifier)`, or without `present`, `body(something that changes nothing)`.
+  template <class Body>
+  void with_optional_rectifier(bool present, const Body& body) const {
+    present ? with_rectifier(bend_, body) : body(NoRectifier());
+  }
+
   const Index period_;
   // Of rows.
   const Split tasks_;
   const AffineTable table_;
+  const Bend bend_;
 
  private:
   const Index pitch_ = round_up(period_, kLanes) + kLanes;
@@ -91,21 +99,23 @@ class Normalize : public Periodic {
     const Affine affine =
         table_.fill(run.shared, {run.at<double>(statistics_), run.at(scale_), run.at(shift_)});
     const float *x = run.at(x_), *addend = run.at(addend_);
-    const auto loop = [&](auto add, auto add_last, auto rectify) {
+    const auto loop = [&](auto rectify, auto add, auto add_last) {
       run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
         write_result(run, scratch, tasks_[task], run.at(y_), [&](Range rows, float* to) {
           const Index first = rows.first * width_;
           sweep(rows, [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
             Vec value = affine.apply(position, load(x + at, lanes));
             if (add && !add_last) value += load(addend + at, lanes);
-            if (rectify) value = relu(value);
+            value = rectify(value);
             if (add && add_last) value += load(addend + at, lanes);
             store(to + (at - first), value, lanes);
           });
         });
       });
     };
-    specialise(loop, add_, add_last_, relu_);
+    with_optional_rectifier(relu_, [&](auto rectify) {
+      specialise([&](auto... flags) { loop(rectify, flags...); }, add_, add_last_);
+    });
   }
 
  private:
@@ -132,13 +142,15 @@ class NormalizeSums : public Periodic {
     const double* statistics = run.at<double>(statistics_);
     const Affine affine = table_.fill(run.shared, {statistics, run.at(scale_), run.at(shift_)});
     double* parts = parts_.in(run.shared);
-    const auto loop = [&](auto recompute, auto stored, auto keep) {
+    const auto loop = [&](auto rectify, auto stored, auto keep) {
       run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
-        sum_range<recompute, stored, keep>(run, affine, task, scratch, parts + task * 2 * width_);
+        sum_range<stored, keep>(run, affine, rectify, task, scratch, parts + task * 2 * width_);
       });
     };
     start_side_sums(run);
-    specialise(loop, recompute_, stored_, keep_);
+    with_optional_rectifier(recompute_, [&](auto rectify) {
+      specialise([&](auto... flags) { loop(rectify, flags...); }, stored_, keep_);
+    });
     finish_side_sums(run);
     finish_norm_sums(parts, tasks_.parts(), width_, statistics, totals_.in(run.shared),
                      run.at(scale_gradient_), run.at(shift_gradient_));
@@ -146,9 +158,9 @@ class NormalizeSums : public Periodic {
 
  private:
   // Writes (2, channels): the sums of gradient and of gradient * (x - mean).
-  template <bool Recompute, bool Stored, bool Keep>
-  void sum_range(const Run& run, const Affine affine, Index task, std::byte* scratch,
-                 double* part) const {
+  template <bool Stored, bool Keep, class Rectify>
+  void sum_range(const Run& run, const Affine affine, const Rectify rectify, Index task,
+                 std::byte* scratch, double* part) const {
     float* gated = run.at(gated_);
     const float *grad = activated() ? gated : run.at(grad_), *x = run.at(x_);
     const float* activation = run.at(activation_);
@@ -163,7 +175,7 @@ class NormalizeSums : public Periodic {
                      [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
                        const Vec value = load(x + at, lanes);
                        Vec passed = load(grad + at, lanes);
-                       if (Recompute) passed = gate(passed, affine.apply(position, value));
+                       passed = rectify.pass(passed, affine.apply(position, value));
                        if (Stored) passed = gate(passed, load(activation + at, lanes));
                        if (Keep) store(gated + at, passed, lanes);
                        return std::array<Vec, 2>{passed, passed * affine.centre(position, value)};
@@ -205,11 +217,11 @@ class NormalizeGradient : public Periodic {
     const float *grad = run.at(grad_), *x = run.at(x_);
     float* result = run.at(result_);
     double* parts = parts_.in(run.shared);
-    const auto loop = [&](auto from_batch, auto recompute) {
+    const auto loop = [&](auto rectify, auto from_batch) {
       const auto write = [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
         const Vec value = load(x + at, lanes);
         Vec passed = load(grad + at, lanes);
-        if (recompute) passed = gate(passed, affine.apply(position, value));
+        passed = rectify.pass(passed, affine.apply(position, value));
         const Vec gradient = from_batch ? affine.input_gradient(position, value, passed)
                                         : passed * load(affine.gain + position);
         store(result + at, gradient, lanes);
@@ -221,7 +233,9 @@ class NormalizeGradient : public Periodic {
         sweep_and_sum<1>(tasks_[task], scratch, parts + task * width_, visit, write);
       });
     };
-    specialise(loop, from_batch_, recompute_);
+    with_optional_rectifier(recompute_, [&](auto rectify) {
+      specialise([&](auto from_batch) { loop(rectify, from_batch); }, from_batch_);
+    });
     if (!with_sums_) return;
     for (Index task = 1; task < tasks_.parts(); ++task) {
       for (Index c = 0; c < width_; ++c) parts[c] += parts[task * width_ + c];

@@ -1,7 +1,7 @@
 // Batch-norm statistics, and the per-channel coefficients that kernels make of them.
 #pragma once
 
-#include "kernels/vec.h"
+#include "kernels/norm/bend.h"
 
 namespace lamella {
 
@@ -11,6 +11,8 @@ enum Statistic { kCount, kMean, kVariance, kInverseDeviation };
 // A view of the coefficients. Position i is for channel i % channels.
 struct Affine {
   const float *mean, *gain, *shift, *pull, *drag;
+  // The ReLU that follows, where one does.
+  Bend bend = {};
 
   struct Lanes {
     Vec mean, gain, shift;
@@ -19,7 +21,7 @@ struct Affine {
   };
 
   // With this position as the first.
-  Affine from(Index i) const { return {mean + i, gain + i, shift + i, pull + i, drag + i}; }
+  Affine from(Index i) const { return {mean + i, gain + i, shift + i, pull + i, drag + i, bend}; }
 
   LAMELLA_INLINE Lanes at(Index i) const {
     return {load(mean + i), load(gain + i), load(shift + i)};

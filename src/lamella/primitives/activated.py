@@ -1,10 +1,10 @@
 """Norms that are fused with an activation, which may be any pointwise function.
 
 An activation is an expression. Its operands are the normalised value, whether its cell is real,
-and the op's *others*: inputs that come last, and broadcast to the shape of x. Going forward
-it gives the result. Going backward it gives the gradient of the normalised value, which is computed
-again for that, and the incoming gradient is among the others. A second output is then summed for each
-of the norm's weights, which gives the gradient of an activation's own weight.
+and the op's *others*: inputs that come last, and broadcast to the shape of x. Going forward it
+gives the result. Going backward it gives the gradient of the normalised value, which is computed
+again for that, and the incoming gradient is among the others. A second output is then summed for
+each of the norm's weights, which gives the gradient of an activation's own weight.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from lamella.primitives.elementwise import Add
 from lamella.primitives.expression import Expression
 from lamella.primitives.map import Map
 from lamella.primitives.norm import Normalize, NormalizeSums
+from lamella.primitives.rectified import RectifiedGradient
 from lamella.primitives.reduce import Sum
 from lamella.primitives.sample_norm import SampleNorm, SampleNormGradient
 from lamella.primitives.steps import masked
@@ -85,7 +86,7 @@ class ActivatedGradient(Activated):
 class FinishedGradient(Composite):
     """The gradients of a group or layer norm, with an addend for that of x, and then its total."""
 
-    norm_gradient: SampleNormGradient | ActivatedGradient
+    norm_gradient: SampleNormGradient | ActivatedGradient | RectifiedGradient
     total: Sum | None = None
 
     @property

@@ -67,6 +67,20 @@ class LeakyReLU(RealFunction):
         return node("LeakyRelu", *inputs, alpha=self.slope)
 
 
+@dataclass(frozen=True)
+class HardTanh(RealFunction):
+    """Unlike `Clip`, it is flat at its bounds."""
+
+    low: float
+    high: float
+
+    def formula(self, x: Term) -> Term:
+        def change_of(_: int, change: Term, y: Term, x: Term) -> Term:
+            return ex.where((y <= self.low) | (y >= self.high), 0, change)
+
+        return defined(ex.clip(x, self.low, self.high), [x], change_of)
+
+
 class PReLU(Pointwise):
     """A leaky ReLU whose slope is an operand."""
 

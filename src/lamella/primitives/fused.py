@@ -1,6 +1,7 @@
 """The ops that the planner makes of several others.
 
 Each is defined by the ops that it replaces. That is its shape rule, its fallback and its test.
+A `bend` takes the place of the ReLU that follows a norm.
 """
 
 from abc import abstractmethod
@@ -15,12 +16,13 @@ from lamella.core.composite import Composite
 from lamella.core.dtypes import Buffer
 from lamella.core.execute import call_all
 from lamella.core.op import Op, Outputs
-from lamella.primitives.activation import ReLU, ReLUGradient
+from lamella.primitives.activation import ReLUGradient
 from lamella.primitives.conv import Conv, ConvTranspose, ConvWeightGradient
 from lamella.primitives.elementwise import Add
 from lamella.primitives.loss import Formula, LossGradient, LossSum
 from lamella.primitives.norm import Moments, Normalize, NormalizeGradient, NormalizeSums
 from lamella.primitives.pool import AtWinners, MaxPool, MaxPoolGradient
+from lamella.primitives.rectified import RELU, Bend
 from lamella.primitives.reduce import Sum
 from lamella.primitives.window import Window
 
@@ -44,10 +46,10 @@ def _run(op: Op, *inputs: Array | None, **named: Array | None) -> list[Array]:
     return call_all(op, *(inputs or op.ordered(**named)))
 
 
-def _finish(y: Any, addend: Any, relu: bool) -> Any:
+def _finish(y: Any, addend: Any, relu: bool, bend: Bend = RELU) -> Any:
     if addend is not None:
         (y,) = _run(Add(), y, addend)
-    return _run(ReLU(), y)[0] if relu else y
+    return _run(bend.function, y)[0] if relu else y
 
 
 def _normalized(axes: tuple[int, ...], given: dict[str, Any]) -> Any:
@@ -55,11 +57,11 @@ def _normalized(axes: tuple[int, ...], given: dict[str, Any]) -> Any:
     return _run(Normalize(axes, from_batch=False), **{name: given[name] for name in NORM})[0]
 
 
-def _activated(norm: dict[str, Any]) -> Any:
+def _activated(norm: dict[str, Any], bend: Bend = RELU) -> Any:
     """x itself or, given statistics, relu(normalised x)."""
     if norm["statistics"] is None:
         return norm["x"]
-    return _run(ReLU(), _normalized(CHANNELS, norm))[0]
+    return _run(bend.function, _normalized(CHANNELS, norm))[0]
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,10 @@ class FusedConv(Fused):
     conv: Conv | ConvTranspose
     relu: bool = False
     moments: bool = False
+    bend: Bend = RELU
 
     def unfused(self, weight: Any, bias: Any, addend: Any, **norm: Any) -> Sequence[Array]:
-        (y,) = _run(self.conv, _activated(norm), weight, bias)
+        (y,) = _run(self.conv, _activated(norm, self.bend), weight, bias)
         y = _finish(y, addend, self.relu)
         return [y, *_run(Moments(CHANNELS), x=y)] if self.moments else [y]
 
@@ -99,9 +102,10 @@ class FusedWeightGradient(Fused):
 
     operands = (*NORM, "grad")
     conv: ConvWeightGradient
+    bend: Bend = RELU
 
     def unfused(self, grad: Any, **norm: Any) -> Sequence[Array]:
-        return _run(self.conv, _activated(norm), grad)
+        return _run(self.conv, _activated(norm, self.bend), grad)
 
 
 @dataclass(frozen=True)
@@ -112,12 +116,13 @@ class GatedConv(Fused):
     conv: Conv | ConvTranspose
     #: Whether the first output is the gradient that passed. If not, it is that before the ReLU.
     keep: bool = True
+    bend: Bend = RELU
 
     def unfused(self, grad: Any, weight: Any, addend: Any, **gate: Any) -> Sequence[Array]:
         grad = _finish(_run(self.conv, x=grad, weight=weight)[0], addend, relu=False)
         if gate["x"] is None:
             return _run(ReLUGradient(), grad, gate["activation"])
-        outputs = _run(GatedSums(CHANNELS, self.keep), grad=grad, **gate)
+        outputs = _run(GatedSums(CHANNELS, self.keep, self.bend), grad=grad, **gate)
         return outputs if self.keep else [grad, *outputs]
 
 
@@ -130,12 +135,13 @@ class FusedNormalize(Fused):
     relu: bool
     #: The addend comes after the ReLU.
     add_last: bool = False
+    bend: Bend = RELU
 
     def unfused(self, addend: Any, **norm: Any) -> Sequence[Array]:
         y = _normalized(self.axes, norm)
         if self.add_last:
-            return [_finish(_finish(y, None, self.relu), addend, relu=False)]
-        return [_finish(y, addend, self.relu)]
+            return [_finish(_finish(y, None, self.relu, self.bend), addend, relu=False)]
+        return [_finish(y, addend, self.relu, self.bend)]
 
 
 @dataclass(frozen=True)
@@ -165,11 +171,12 @@ class GatedSums(Fused):
     operands = ("grad", *NORM, "activation")
     axes: tuple[int, ...]
     keep: bool
+    bend: Bend = RELU
 
     def unfused(self, grad: Any, activation: Any, **norm: Any) -> Sequence[Array]:
         if activation is None:
             activation = _normalized(self.axes, norm)
-        (gated,) = _run(ReLUGradient(), grad, activation)
+        gated = self.bend.passed(grad, activation)
         sums = _run(
             NormalizeSums(self.axes), grad=gated, x=norm["x"], statistics=norm["statistics"]
         )
@@ -182,10 +189,11 @@ class GatedNormalizeGradient(Fused):
 
     operands = ("grad", *NORM_GRADIENT, "shift")
     axes: tuple[int, ...]
+    bend: Bend = RELU
 
     def unfused(self, grad: Any, shift: Any, **norm: Any) -> Sequence[Array]:
         activation = _normalized(self.axes, norm | {"shift": shift})
-        (gated,) = _run(ReLUGradient(), grad, activation)
+        gated = self.bend.passed(grad, activation)
         return _run(NormalizeGradient(self.axes), grad=gated, **norm)
 
 

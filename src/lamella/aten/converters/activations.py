@@ -7,7 +7,7 @@ from functools import partial
 from lamella import ops
 from lamella.aten.converters.comparisons import clamp, masked_fill
 from lamella.aten.converters.views import chunk
-from lamella.aten.formulas import evaluated, sloped
+from lamella.aten.formulas import evaluated
 from lamella.aten.table import converts
 from lamella.aten.values import axis_of, dtype_named, require_floats, typed
 from lamella.autograd.variable import Variable, apply
@@ -39,10 +39,8 @@ def _log_sigmoid(x: Term) -> Term:
     return -activation.Softplus()(-x)
 
 
-def _hard_tanh(x: Term, low: float, high: float) -> Term:
-    """Unlike a clamp, it is flat at its bounds."""
-    value = ex.clip(x, low, high)
-    return sloped(value, x, lambda change, y, x: ex.where((y <= low) | (y >= high), 0, change))
+def _hard_tanh(x: Variable, low: float, high: float) -> Variable:
+    return apply(activation.HardTanh(float(low), float(high)), x)
 
 
 def _hard_shrink(x: Term, width: float) -> Term:
@@ -66,8 +64,8 @@ _FUNCTIONS: dict[str, Callable[..., Variable]] = {
     "softplus": partial(evaluated, _softplus),
     "log_sigmoid": partial(evaluated, _log_sigmoid),
     "log_sigmoid_forward": partial(evaluated, _log_sigmoid),
-    "hardtanh": partial(evaluated, _hard_tanh),
-    "relu6": lambda x: evaluated(_hard_tanh, x, 0, 6),
+    "hardtanh": _hard_tanh,
+    "relu6": lambda x: _hard_tanh(x, 0, 6),
     "hardshrink": partial(evaluated, _hard_shrink),
     "softshrink": partial(evaluated, _soft_shrink),
     "threshold": lambda x, threshold, value: masked_fill(x, x <= float(threshold), value),

@@ -16,6 +16,7 @@ from lamella.backends.cpu.binding import (
     slots_by_name,
     window_settings,
 )
+from lamella.backends.cpu.norm import bend_settings
 from lamella.core.array import Spec
 from lamella.core.backend import Kernel, Request, Routine
 from lamella.core.dtypes import FLOAT32
@@ -77,7 +78,7 @@ def conv_kernel(request: Request, op: Any) -> Kernel:
     _require_native(request, geometry)
     slots, shape = slots_by_name(request, *_ROLES[type(op)]), request.inputs[0].shape
     settings = _settings(geometry, shape[0], transposed=transposed)
-    settings |= {flag: role in slots for flag, role in _FLAGS.items()}
+    settings |= {flag: role in slots for flag, role in _FLAGS.items()} | bend_settings(op)
     settings["relu"] = isinstance(op, FusedConv) and op.relu
     settings["gates_only_sums"] = isinstance(op, GatedConv) and not op.keep
     settings["constant_weights"] = slots["weight"] in request.constants
@@ -124,7 +125,7 @@ def _weight_gradient(request: Request, op: Any) -> Kernel:
     geometry, shape = (op.conv if normalize else op).geometry, request.inputs[0].shape
     _require_native(request, geometry)
     slots = slots_by_name(request, *op.operands, "dweight")
-    settings = _settings(geometry, shape[0]) | {"normalize": normalize}
+    settings = _settings(geometry, shape[0]) | {"normalize": normalize} | bend_settings(op)
     chosen = routine("conv_weight_gradient", settings, map(slots.get, (*NORM, "grad", "dweight")))
     forms = dict.fromkeys((slots["x"], slots["grad"]), channels_last(len(shape)))
     return _checked(adapted(request, [chosen], forms=forms), geometry)

@@ -10,6 +10,7 @@ from lamella.backends.cpu.expressions import expression_settings
 from lamella.core.backend import Kernel, Request
 from lamella.core.dtypes import Shape
 from lamella.core.layout import Layout, axes_last, element_strides
+from lamella.core.op import Op
 from lamella.primitives import fused, norm
 from lamella.primitives.activated import (
     Activated,
@@ -18,6 +19,7 @@ from lamella.primitives.activated import (
     FinishedGradient,
 )
 from lamella.primitives.fused import NORM, NORM_GRADIENT
+from lamella.primitives.rectified import RELU, RectifiedGradient, RectifiedNorm
 from lamella.primitives.sample_norm import GroupNorm, LayerNorm, SampleNorm, SampleNormGradient
 
 # Of an activation's operand, in elements. A tile lies within one run, and must not be tiny.
@@ -32,11 +34,17 @@ _OPERANDS = {
     "normalize": (*NORM, "addend", "result"),
     "normalize_sums": ("grad", *NORM, "activation", "result", "dscale", "dshift"),
     "normalize_gradient": ("grad", *NORM_GRADIENT, "shift", "result", "sums"),
-    "group_norm": _FORWARD,
+    "group_norm": ("slope", *_FORWARD),
     "layer_norm": _FORWARD,
-    "group_norm_gradient": _BACKWARD,
+    "group_norm_gradient": ("slope", *_BACKWARD, "dslope"),
     "layer_norm_gradient": _BACKWARD,
 }
+
+
+def bend_settings(op: Op) -> dict[str, Any]:
+    """Those that csrc/kernels/norm/bend.h reads."""
+    slope, high = getattr(op, "bend", RELU)
+    return {"bend_slope": slope or None, "bend_high": None if high == math.inf else high}
 
 
 def _on_matrix(
@@ -52,6 +60,11 @@ def _on_matrix(
     sides = ["side_sums"] if isinstance(op, Activated) and op.activation.outputs[1:] else []
     if sides:
         roles.insert(roles.index("dshift") + 1, *sides)
+    if isinstance(op, RectifiedNorm | RectifiedGradient):
+        settings |= {"rectified": True, "slopes": specs["slope"] and specs["slope"].size}
+    if isinstance(op, RectifiedGradient) and specs["slope"]:
+        roles.insert(roles.index("dshift") + 1, "dslope")
+    settings |= bend_settings(op.norm if isinstance(op, fused.SummedGradient) else op)
     slots = slots_by_name(request, *roles)
     require_float32(x)
     layout, columns = axes_last(len(x.shape), axes), math.prod(x.shape[axis] for axis in axes)
@@ -62,7 +75,9 @@ def _on_matrix(
     images = [slots[role] for role in ("grad", "activation", "x", "addend") if role in slots]
     forms: dict[int, Layout | None] = dict.fromkeys([*images, slots.get("result", -1)], layout)
     images += [slots[role] for role in others if specs[role].shape == x.shape]
-    if isinstance(op, ActivatedGradient | SampleNormGradient):  # They read these to the end.
+    if isinstance(
+        op, ActivatedGradient | RectifiedGradient | SampleNormGradient
+    ):  # They read these to the end.
         images = [slot for slot in images if slot not in (slots["x"], slots.get("addend"))]
     if isinstance(op, Activated):
         found = [_other(request, slots[role], x.shape, axes) for role in others]
@@ -97,7 +112,9 @@ def _order_of(own: Shape, shape: Shape, axes: Shape) -> Layout:
     return tuple(axis - lacking for axis in axes_last(len(shape), axes) if axis >= lacking)
 
 
-def other_strides(shape: Shape, axes: Shape, own: Shape, steps: Shape | None = None) -> Shape | None:
+def other_strides(
+    shape: Shape, axes: Shape, own: Shape, steps: Shape | None = None
+) -> Shape | None:
     """Those of `Other` in norm_kernel.h, if an array broadcast to this shape has any.
 
     Without `steps`, it lies in the order of the norm's matrix.
@@ -147,6 +164,11 @@ def _sample_norm(request: Request, op: SampleNorm) -> Kernel:
 @adapts(SampleNormGradient)
 def _sample_norm_gradient(request: Request, op: SampleNormGradient) -> Kernel:
     return _per_sample(request, op.norm, backward=True)
+
+
+@adapts(RectifiedNorm, RectifiedGradient)
+def _rectified(request: Request, op: RectifiedNorm | RectifiedGradient) -> Kernel:
+    return _per_sample(request, op.norm, backward=isinstance(op, RectifiedGradient))
 
 
 @adapts(FinishedGradient)

@@ -2,6 +2,7 @@
 
 from lamella.compiler.passes.fuse import (
     activations,
+    bends,
     convolutions,
     losses,
     norms,
@@ -20,8 +21,9 @@ from lamella.primitives.conv import ConvWeightGradient
 from lamella.primitives.loss import LossGradient
 from lamella.primitives.norm import Normalize, NormalizeGradient, NormalizeSums
 from lamella.primitives.pool import MaxPool
+from lamella.primitives.rectified import RectifiedGradient
 from lamella.primitives.recurrent import LastStep
-from lamella.primitives.sample_norm import SampleNorm, SampleNormGradient
+from lamella.primitives.sample_norm import GroupNorm, SampleNorm, SampleNormGradient
 
 # Rules that fuse into our own convolutions and pools are for the host. The ops of the others have
 # kernels on the GPU too.
@@ -31,6 +33,8 @@ _RULES = (
     (Normalize, convolutions.fold_into_weights, _ANY_DEVICE),
     (Normalize, norms.finish_normalize, _ANY_DEVICE),
     (ReLUGradient, norms.gate_norm_gradients, _ANY_DEVICE),
+    (Normalize, bends.bend_batch_norm, _HOST_ONLY),
+    (GroupNorm, bends.bend_group_gradient, _HOST_ONLY),
     (ReLUGradient, pools.gate_before_spreading, _ANY_DEVICE),
     (MaxPool, pools.pool_normalized, _HOST_ONLY),
     (fused.FusedNormalize, norms.add_after_relu, _ANY_DEVICE),
@@ -39,7 +43,7 @@ _RULES = (
     (NormalizeSums | SampleNormGradient, activations.activate_gradient, _HOST_ONLY),
     (Normalize | SampleNorm, activations.activate_norm, _HOST_ONLY),
     (NormalizeGradient | fused.GatedNormalizeGradient, norms.sum_while_writing, _HOST_ONLY),
-    (SampleNormGradient | ActivatedGradient, norms.finish_gradient, _HOST_ONLY),
+    (SampleNormGradient | ActivatedGradient | RectifiedGradient, norms.finish_gradient, _HOST_ONLY),
     (fused.FusedConv, convolutions.join_separable, _HOST_ONLY),
     (fused.FusedConv, products.dense_as_product, _HOST_ONLY),
     (ConvWeightGradient, products.weight_gradient_as_product, _HOST_ONLY),

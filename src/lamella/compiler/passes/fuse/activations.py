@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from lamella.backends.cpu.norm import other_strides
+from lamella.compiler.passes.fuse.bends import bend_after
 from lamella.compiler.passes.maps.members import padded
 from lamella.compiler.passes.rewriter import Rewriter
 from lamella.compiler.program import Call, Value
@@ -15,8 +16,9 @@ from lamella.primitives.map import expression_of
 from lamella.primitives.movement import Reshape
 from lamella.primitives.norm import Normalize, NormalizeGradient, NormalizeSums
 from lamella.primitives.pointwise import Pointwise
+from lamella.primitives.rectified import RectifiedNorm
 from lamella.primitives.reduce import Broadcast, Sum
-from lamella.primitives.sample_norm import SampleNormGradient
+from lamella.primitives.sample_norm import GroupNorm, SampleNormGradient
 
 # Beyond so many calls, what follows a norm is no activation, and is left to a Map.
 _MOST_CALLS = 32
@@ -50,7 +52,9 @@ class _Around:
             inside.add(found[-1].outputs[0])
         return found
 
-    def upstream(self, values: Sequence[Value], users: Sequence[Call], but: Sequence[Call]) -> list[Call]:
+    def upstream(
+        self, values: Sequence[Value], users: Sequence[Call], but: Sequence[Call]
+    ) -> list[Call]:
         """Those that serve only to make some values for `users`, in order."""
         found: list[Call] = []
         wanted = set(values)
@@ -129,7 +133,9 @@ class _Around:
             and not call.writes_state
             and call.outputs[0].spec.shape == shape
             and all(x.spec.dtype in (FLOAT32, BOOL) for x in (*call.reads, *call.outputs))
-            and all(other_strides(shape, self.axes, x.spec.shape) or self.is_mask(x) for x in call.reads)
+            and all(
+                other_strides(shape, self.axes, x.spec.shape) or self.is_mask(x) for x in call.reads
+            )
         )
 
 
@@ -150,7 +156,9 @@ def activate_gradient(edit: Rewriter, gradient: Call, _: Any) -> None:
             if not any(x in known or around.is_mask(x) for call in chain for x in call.reads):
                 continue
             activation, others = around.formula(results, [*again, *chain], real=True)
-            if len(others) > MOST_OTHERS or (sides and not _can_sum(edit, gradient, others, results)):
+            if len(others) > MOST_OTHERS or (
+                sides and not _can_sum(edit, gradient, others, results)
+            ):
                 continue
             op: Any = norm.op
             fusion = ActivatedGradient(op, activation)
@@ -163,7 +171,9 @@ def activate_gradient(edit: Rewriter, gradient: Call, _: Any) -> None:
                 shape = call.reads[0].spec.shape
                 kept = tuple(n if axis in around.axes else 1 for axis, n in enumerate(shape))
                 spread = Call.new(Reshape(kept), [value], call.origin)
-                edit.replace_by(call, [spread, Call(call.op, spread.outputs, call.outputs, call.origin)])
+                edit.replace_by(
+                    call, [spread, Call(call.op, spread.outputs, call.outputs, call.origin)]
+                )
             for call in again[::-1]:
                 if edit.read_only_by(call.outputs[0]):
                     edit.remove(call)
@@ -204,6 +214,12 @@ def activate_norm(edit: Rewriter, norm: Call, op: Any) -> None:
         *inner, y = (call.outputs[0] for call in (norm, *chain))
         if y.spec.dtype != FLOAT32 or not all(edit.read_only_by(x, *chain) for x in inner):
             continue
+        found = count == 1 and isinstance(op, GroupNorm) and bend_after(norm, chain[0])
+        if found and not (found[1] and edit.depends_on(found[1], norm)):
+            operands = norm.named("x", "scale", "shift") | {"slope": found[1]}
+            rectified = RectifiedNorm(op, found[0])
+            edit.replace([norm, *chain], rectified, [y, *norm.outputs[1:]], **operands)
+            return
         activation, others = around.formula([y], chain, real=norm["mask"] is None)
         if len(others) <= MOST_OTHERS and not any(edit.depends_on(x, norm) for x in others):
             fusion = ActivatedNorm(op, activation)

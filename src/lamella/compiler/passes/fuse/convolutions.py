@@ -1,5 +1,6 @@
 """Rules that fuse onto a convolution and its gradients."""
 
+from dataclasses import replace
 from typing import Any
 
 from lamella.compiler.passes.rewriter import Rewriter
@@ -52,14 +53,14 @@ def _gate_convolution(edit: Rewriter, chain: list[Call], addend: Value | None) -
     sums: Any = edit.reader(grad, fused.GatedSums)
     if sums is None or sums.op.axes != CHANNELS or not sums.reads_only_as(grad, "grad"):
         return False
-    operands |= sums.named(*NORM, "activation")
+    op, operands = replace(op, bend=sums.op.bend), operands | sums.named(*NORM, "activation")
     # Where the sums did not keep the gradient that passed, the norm's gradient can now read it.
     gradient = None if sums.op.keep else edit.reader(grad, fused.GatedNormalizeGradient)
     if not edit.read_only_by(grad, sums, gradient):
         if sums.op.keep:
             return False
         # A skip connection needs the gradient as it is.
-        op = fused.GatedConv(conv.op, keep=False)
+        op = replace(op, keep=False)
         edit.replace([*chain, sums], op, [grad, *sums.outputs], **operands)
         return True
     outputs = sums.outputs if sums.op.keep else [Value(grad.spec), *sums.outputs]
@@ -75,16 +76,20 @@ def normalize_on_reading(edit: Rewriter, norm: Call, op: Any) -> None:
     y = norm.outputs[0]
     convs = [call for call in edit.readers(y, fused.FusedConv) if call["statistics"] is None][:1]
     readers = convs + edit.readers(y, ConvWeightGradient)
-    if op != fused.FusedNormalize(CHANNELS, relu=True) or norm["addend"] is not None or not convs:
+    rectified = fused.FusedNormalize(CHANNELS, relu=True, bend=op.bend)
+    if op != rectified or norm["addend"] is not None or not convs:
         return
     if not edit.read_only_by(y, *readers) or not all(c.reads_only_as(y, "x") for c in readers):
         return
     for call in readers:
         operands = call.named() | norm.named(*NORM)
         if isinstance(call.op, ConvWeightGradient):
-            edit.replace([call], fused.FusedWeightGradient(call.op), call.outputs, **operands)
+            edit.replace(
+                [call], fused.FusedWeightGradient(call.op, op.bend), call.outputs, **operands
+            )
         else:
-            edit.replace([call, norm], call.op, call.outputs, **operands)
+            assert isinstance(call.op, fused.FusedConv)
+            edit.replace([call, norm], replace(call.op, bend=op.bend), call.outputs, **operands)
 
 
 def join_separable(edit: Rewriter, first: Any, op: Any) -> None:

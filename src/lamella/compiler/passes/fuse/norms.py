@@ -1,6 +1,7 @@
 """Rules that fuse onto a norm and its gradients."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from lamella.compiler.passes.rewriter import Rewriter
@@ -56,7 +57,7 @@ def _unmasked_reader(edit: Rewriter, grad: Value, kind: Any) -> Call | None:
 def add_after_relu(edit: Rewriter, norm: Call, op: Any) -> None:
     chain, addend, _ = edit.epilogue(norm)
     if norm["addend"] is None and addend is not None:
-        fusion, add = fused.FusedNormalize(op.axes, op.relu, add_last=True), chain[1]
+        fusion, add = replace(op, add_last=True), chain[1]
         edit.replace([norm, add], fusion, add.outputs, **norm.named(*NORM), addend=addend)
 
 
@@ -72,7 +73,7 @@ def sum_while_writing(edit: Rewriter, gradient: Call, op: Any) -> None:
 
 def finish_gradient(edit: Rewriter, gradient: Call, op: Any) -> None:
     """A group or layer norm's takes in that of a skip connection, and gives that of a bias."""
-    if not isinstance(op.norm, SampleNorm) or gradient["mask"] is not None:
+    if not isinstance(op.norm, SampleNorm) or gradient.named().get("mask") is not None:
         return
     chain, addend, _ = edit.epilogue(gradient)
     if addend is None or not edit.is_ready_for(addend, gradient):

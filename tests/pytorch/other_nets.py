@@ -26,9 +26,17 @@ def _transformer(**options):
         "src": torch.randn(3, 14, 64),
         "tgt": torch.randn(3, 10, 64),
         "tgt_mask": nn.Transformer.generate_square_subsequent_mask(10),
+        "tgt_is_causal": True,  # Or PyTorch reads the mask, and Dynamo gives up.
         "src_key_padding_mask": padding,
         "memory_key_padding_mask": padding,
     }
+
+
+def _without_dropout(module):
+    for layer in module.modules():
+        if isinstance(layer, nn.Dropout2d):
+            layer.p = 0.0
+    return module
 
 
 def _from_config(name, arguments, **settings):
@@ -47,7 +55,7 @@ _WORDS = {"vocab_size": 96, "bos_token_id": 1, "eos_token_id": 2}
 
 NETS = {
     "monai UNet": lambda: (monai.UNet(3, 1, 3, (8, 16, 32), (2, 2), num_res_units=2), _scans(16)),
-    "monai BasicUNet": lambda: (monai.BasicUNet(2, 1, 2, (8, 8, 16, 16, 32, 8)), _scans(48, 2)),
+    "monai BasicUNet": lambda: (monai.BasicUNet(2, 1, 2, (8, 8, 16, 16, 32, 8)), _scans(96, 2)),
     "monai DynUNet": lambda: (
         monai.DynUNet(3, 1, 2, [3, 3, 3], [1, 2, 2], [2, 2], (8, 16, 32), res_block=True),
         _scans(16),
@@ -57,10 +65,7 @@ NETS = {
         _scans(16),
     ),
     "monai AttentionUnet": lambda: (monai.AttentionUnet(3, 1, 2, (8, 16, 32), (2, 2)), _scans(16)),
-    "monai VNet": lambda: (
-        monai.VNet(2, 1, 2, dropout_prob_down=0.0, dropout_prob_up=(0.0, 0.0)),
-        _scans(32, 2),
-    ),
+    "monai VNet": lambda: (_without_dropout(monai.VNet(2, 1, 2, dropout_dim=2)), _scans(32, 2)),
     "monai DenseNet": lambda: (monai.DenseNet(2, 1, 4, 16, 8, (2, 3, 2)), _scans(48, 2)),
     "monai UNETR": lambda: (monai.UNETR(1, 2, 32, 8, 48, 96, 4, spatial_dims=2), _scans(32, 2)),
     "monai SwinUNETR": lambda: (

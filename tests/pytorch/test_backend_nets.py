@@ -1,0 +1,75 @@
+"""Whole nets under the back end with its defaults, against eager PyTorch."""
+
+import copy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from pytorch.backend import MARKS, compiled, taking, tensors_of
+from pytorch.other_nets import NETS
+from support import assert_close
+
+from lamella.torch.report import summarise
+
+sys.path.append(str(Path(__file__).parents[2]))
+from benchmarks import modern_workloads
+
+pytestmark = MARKS
+
+STEPS = 3
+# The bounds are on the error's norm. A ReLU within rounding of zero may go either way, which moves
+# the gradients but hardly the loss.
+LOSSES, SMOOTH, KINKED = 1e-4, 1e-4, 1e-2
+KINKS = {"relu", "relu_", "leaky_relu", "prelu", "max_pool2d"}
+
+
+def trained(module, run, loss_of):
+    """The losses, the first step's gradients by name, and the buffers at the end."""
+    optimizer, losses, gradients = torch.optim.SGD(module.parameters(), 1e-3), [], None
+    for _ in range(STEPS):
+        optimizer.zero_grad()
+        loss = loss_of(module, run)
+        loss.backward()
+        losses.append(loss.item())
+        named = module.named_parameters()
+        gradients = gradients or {name: p.grad.clone() for name, p in named if p.grad is not None}
+        optimizer.step()
+    return losses, gradients, dict(module.named_buffers())
+
+
+def check(module, loss_of):
+    twin = copy.deepcopy(module.train())
+    losses, gradients, buffers = trained(twin, twin, loss_of)
+    with taking() as seen:
+        ours = trained(module, compiled(module, take_all=False), loss_of)
+    report = summarise(seen)
+    assert report.share > (0.5 if report.breaks else 0.9), report
+    assert_close(ours[0], losses, LOSSES, "the losses")
+    assert ours[1].keys() == gradients.keys()
+    # A bias in front of a norm has a gradient of zero, whose relative error means nothing.
+    floor = 1e-2 * max(gradient.norm() for gradient in gradients.values())
+    bound = KINKED if KINKS & set(report.taken) else SMOOTH
+    for name, gradient in gradients.items():
+        assert (ours[1][name] - gradient).norm() <= bound * max(gradient.norm(), floor), name
+    torch.testing.assert_close(ours[2], buffers, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", modern_workloads.NETS)
+def test_the_nets_of_the_benchmarks(name):
+    module = modern_workloads.NETS[name]()
+    batch = module.batch()
+    check(module, lambda module, run: module.loss(run, *batch))
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_nets_that_others_wrote(name):
+    module, arguments = NETS[name]()
+    positional = arguments.pop("args", ())
+
+    def loss_of(_, run):
+        y = tensors_of(run(*positional, **arguments))[0]
+        target = torch.randn(y.shape, generator=torch.Generator().manual_seed(1))
+        return torch.nn.functional.mse_loss(y, target)
+
+    check(module, loss_of)

@@ -94,14 +94,14 @@ def host_function(
     module: Any, trace: Trace, parts: dict[int, Part], regions: dict[int, Any], needed: set[Value]
 ) -> Callable[..., Any]:
     host = _Host(module, trace)
-    written = {value.memory: step.stage for step in trace.steps for value in step.writes}
+    written = Counter({value.memory: step.stage for step in trace.steps for value in step.writes})
     views = sorted((x for x in needed if x.view), key=lambda value: -value.number)
     order: list[tuple[int, int, Step | Part]] = [(stage, 0, part) for stage, part in parts.items()]
     order += [(step.stage, step.index, step) for step in trace.steps if step.reason]
     for stage, _, item in sorted(order, key=lambda entry: entry[:2]):
         if isinstance(item, Part):
-            overwritten = {x for x in item.inputs if written.get(x.memory, 0) > stage}
-            host.call_region(item, regions[stage], overwritten)
+            ends = (*item.inputs, *item.outputs)
+            host.call_region(item, regions[stage], {x for x in ends if written[x.memory] > stage})
             continue
         # A barrier might change what a later view of the same tensor would be.
         while item.barrier and views and views[-1].step and views[-1].step.index < item.index:
@@ -122,18 +122,22 @@ class _Host:
         }
 
     def call_region(self, part: Part, region: Any, overwritten: set[Value]) -> None:
+        """Tensors that are `overwritten` later are copied, as the backward pass may read what
+        PyTorch's own would not have kept, or would never have come to."""
+        if not any(value.requires_grad for value in part.outputs):
+            overwritten = set()
+        overwritten -= {x for step in part.steps for call in step.calls for x in call.updates}
+
+        def guarded(value: Value, node: Any) -> Any:
+            return self.graph.call_method("clone", (node,)) if value in overwritten else node
+
         args = [self.node_of(value) for value in part.inputs]
         self._set_grad(part.grad)
-        if any(value.requires_grad for value in part.outputs):
-            # The backward pass may read inputs that PyTorch's own would not have kept.
-            updated = {x for step in part.steps for call in step.calls for x in call.updates}
-            args = [
-                self.graph.call_method("clone", (arg,)) if x in overwritten - updated else arg
-                for x, arg in zip(part.inputs, args, strict=True)
-            ]
-        results = self.graph.call_method("__call__", (self._constant(region), *args))
+        results = self.graph.call_method(
+            "__call__", (self._constant(region), *map(guarded, part.inputs, args))
+        )
         for position, value in enumerate(part.outputs):
-            self.nodes[value] = self._item(results, position)
+            self.nodes[value] = guarded(value, self._item(results, position))
 
     def call_pytorch(self, step: Step) -> None:
         def argument(x: Any) -> Any:

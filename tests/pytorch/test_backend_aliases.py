@@ -201,4 +201,4 @@ def test_lists_and_masks_as_keys():
         y[y > 0] = 0.5
         return y.exp()
 
-    check(pick, randn(3, 4), takes=["mul", "exp"])
+    check(pick, randn(3, 4), takes=["tensor", "mul", "exp"])

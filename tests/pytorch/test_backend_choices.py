@@ -62,14 +62,16 @@ def test_a_float_that_always_changes_needs_one_plan():
 
 def test_shapes_that_never_come_again_are_not_compiled():
     run = compiled(lambda x: x.sin() * 2, dynamic=True)
-    with taking("sin", regions=1):
+    with taking("sin", regions=admission.AT_ONCE):
         for size in range(2, 40):
             assert_equal(run(torch.ones(size)), torch.ones(size).sin() * 2)
 
 
 def test_compiling_many_shapes_waits_until_it_is_paid_for():
     policy, sizes = admission.Admission(nodes=100), list(range(200))
-    admitted = [size for size in sizes + sizes[1:] if policy.admits(size, for_good=False)]
+    admitted = [
+        size for size in sizes + sizes[admission.AT_ONCE :] if policy.admits(size, for_good=False)
+    ]
     assert admitted == sizes[: admission.FREE]
     policy.count(1e12, compiled=False)
     admitted += [size for size in sizes if size not in admitted and policy.admits(size, False)]
@@ -103,6 +105,14 @@ def test_explain(wrap):
     assert all(word in str(report) for word in ("conv1d", "fft_fft", "lstm", "body.1"))
     assert net.body[1].num_batches_tracked == 0 and not net.body[1].running_mean.any()
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_explain_a_break_that_leaves_no_graph():
+    net = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1)
+    x, mask = randn(2, 5, 8), nn.Transformer.generate_square_subsequent_mask(5)
+    report = explain(compiled(net), x, mask)
+    assert report.graphs == 0 and report.breaks and "linear" in str(report)
+    assert explain(compiled(net), x, mask, is_causal=True).share > 0.9
 
 
 @pytest.mark.parametrize("where", [(aten, "probe"), (specialisation, "partition"), (aten, "run")])

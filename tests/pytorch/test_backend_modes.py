@@ -2,6 +2,7 @@
 
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
@@ -196,7 +197,7 @@ def test_a_checkpoint_keeps_nothing_of_its_inside():
 
 def test_a_checkpoint_around_a_compiled_module_whose_shapes_change():
     net = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4))
-    inputs = [randn(n, 4) for n in (2, 3, 4, 5, 6, 7, 7, 7, 7, 7)]
+    inputs = [randn(n, 4) for n in (*range(2, 12), 11, 11)]
 
     def gradient(run):
         total = sum(checkpoint(run, x, use_reentrant=False).sum() for x in inputs)
@@ -204,6 +205,32 @@ def test_a_checkpoint_around_a_compiled_module_whose_shapes_change():
 
     with taking("tanh"):
         assert_equal(gradient(compiled(net, dynamic=True)), gradient(net))
+
+
+def test_a_block_that_dynamo_traces_once_for_all_its_calls():
+    block = torch.compiler.nested_compile_region(lambda x, w: (x @ w).tanh())
+    check(lambda x, w: block(block(x, w), w), randn(4, 4), randn(4, 4), takes=["matmul"], left=[])
+
+
+def test_an_op_of_the_users_own_that_writes_in_place():
+    @torch.library.custom_op("lamella_tests::bump", mutates_args=["x"])
+    def bump(x: torch.Tensor) -> None:
+        x.add_(1)
+
+    def bumped(x):
+        y = x.sin()
+        before = y * 2
+        bump(y)
+        return y + before
+
+    check(bumped, randn(3, 4, grad=False), takes=["sin", "mul", "add"])
+
+
+def test_numpy_cuts_no_region():
+    def scaled(x):
+        return (x.sin() * int(np.ceil(len(x) / 2))).exp()
+
+    check(scaled, randn(3, 4), regions=1)
 
 
 def test_a_branch_in_the_graph():

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable
 
-#: A graph's first shape is compiled at once, and up to so many in all when they come again.
-FREE = 6
+#: So many shapes of a graph are compiled at first sight, and so many in all when they come again.
+AT_ONCE, FREE = 3, 8
 #: No graph has more compiled shapes than this.
 MOST = 64
 
@@ -12,7 +12,7 @@ MOST = 64
 # of a compiled one some of what it saved.
 _EAGER_SHARE, _COMPILED_SHARE = 0.04, 0.2
 # What it takes to compile one node, in microseconds.
-_COMPILING = 4000.0
+_COMPILING = 2000.0
 _REMEMBERED = 10_000
 
 
@@ -36,7 +36,8 @@ class Admission:
             self._seen.clear()
         self._seen[key] += 1
         price = self._price if self._admitted >= FREE else 0
-        if self._credit >= price and (self._seen[key] > 1 or for_good or not self._admitted):
+        due = self._seen[key] > 1 or for_good or self._admitted < AT_ONCE
+        if due and self._credit >= price:
             self._credit -= price
             self._admitted += 1
             return True

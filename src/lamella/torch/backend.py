@@ -56,7 +56,7 @@ class CompiledGraph:
 
     def __init__(self, module: Any, take_all: bool) -> None:
         self.module, self.take_all = module, take_all
-        if keep_floats_as_tensors(module.graph) | _keep_checkpoints(module, take_all):
+        if keep_floats_as_tensors(module.graph) | _compile_bodies(module, take_all):
             module.recompile()
         self.admission = Admission(len(module.graph.nodes))
         self.specialisations: dict[Hashable, tuple[Specialisation, float]] = {}
@@ -132,23 +132,22 @@ def _may_be_checkpointed() -> bool:
     return torch.is_grad_enabled() and (hooks is None or hooks(True) is not None)
 
 
-def _keep_checkpoints(module: Any, take_all: bool) -> bool:
-    """Dynamo only marks a checkpointed function, for a compiler that will recompute it.
-
-    Here PyTorch's own checkpoint does so, around the function as Lamella compiles it.
-    """
-    marks = [
-        node for node in module.graph.nodes if target_name(node) == "tag_activation_checkpoint"
-    ]
-    for node in marks:
-        body = getattr(module, node.args[0].target)
-        node.target = _checkpointed(CompiledGraph(body, take_all))
-        node.args, node.kwargs = node.args[1:], {}
-    return bool(marks)
+def _compile_bodies(module: Any, take_all: bool) -> bool:
+    """Some nodes hold a function as a graph of its own. Says whether there were any."""
+    changed = False
+    for node in module.graph.nodes:
+        if (name := target_name(node)) in ("tag_activation_checkpoint", "invoke_subgraph"):
+            body = CompiledGraph(getattr(module, node.args[0].target), take_all)
+            nested = name == "invoke_subgraph"  # Its second argument is a name.
+            node.target = _calling(body, recompute=not nested)
+            node.args, node.kwargs, changed = node.args[1 + nested :], {}, True
+    return changed
 
 
-def _checkpointed(body: CompiledGraph) -> Callable[..., Any]:
-    def checkpointed(*args: Any) -> Any:
-        return checkpoint(body.choose(args).function, *args, use_reentrant=False)
+def _calling(body: CompiledGraph, recompute: bool) -> Callable[..., Any]:
+    def compiled_body(*args: Any) -> Any:
+        function = body.choose(args).function
+        # Dynamo's own mark would recompute with other random numbers.
+        return checkpoint(function, *args, use_reentrant=False) if recompute else function(*args)
 
-    return checkpointed
+    return compiled_body

@@ -77,6 +77,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             result = op(*args)
             self._values[id(result)] = result, self.value_of(args[0])
             return result
+        if op is torch.ops.aten.detach_.default and not self.value_of(args[0]).requires_grad:
+            return args[0]  # The last thing that `torch.tensor` does.
         if _is_composite(op) and op.overloadpacket.__name__ not in _FRESH:
             # The cache would forget that the result of an op such as einsum can be a view.
             result = op._op_dk(_COMPOSITE, *args, **kwargs)

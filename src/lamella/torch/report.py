@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import textwrap
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +19,7 @@ from lamella.torch.tracing import target_name
 
 _PYTORCH = str(Path(torch.__file__).parent)
 _SHOWN = 3
+_OUTSIDE = "outside Dynamo's graphs, where no back end sees it"
 
 
 @dataclass
@@ -56,14 +58,15 @@ class Report:
             f"of {_counted(self.graphs, 'graph')}."
         ]
         if self.taken:
-            names = [f"{name} ({count})" for name, count in self.taken.most_common()]
-            lines += [
-                "Taken:",
-                *(f"  {', '.join(names[i : i + 6])}" for i in range(0, len(names), 6)),
-            ]
+            lines += ["Taken:", _listed(self.taken.most_common(), "  ")]
         if self.left:
             lines.append("Left to PyTorch:")
+        if outside := [left for left in self.left if left.reason == _OUTSIDE]:
+            lines.append(f"  {sum(left.share for left in outside):4.0%}  {_OUTSIDE}")
+            lines.append(_listed([(left.name, left.calls) for left in outside], " " * 8))
         for left in self.left:
+            if left.reason == _OUTSIDE:
+                continue
             lines.append(f"  {left.share:4.0%}  {left.name} ({left.calls}): {left.reason}")
             lines += [f"        {place}" for place in left.places[:_SHOWN]]
             if len(left.places) > _SHOWN:
@@ -124,7 +127,7 @@ def summarise(seen: Iterable[tuple[CompiledGraph, Specialisation]]) -> Report:
             _add_once(report.failures, *region.refusals)
         for outcome in made.outcomes:
             name, reason = target_name(outcome.node), outcome.reason
-            if name == "checkpointed":  # Its body is a graph of its own.
+            if name == "compiled_body":  # Its body is a graph of its own.
                 continue
             total += outcome.work
             if reason or outcome.region.refusals:
@@ -149,11 +152,11 @@ def _add_outside(report: Report, events: Any) -> None:
             total += event.cpu_time_total
         if event.name.startswith("aten::"):
             name = event.name.removeprefix("aten::")
-            entry = outside.setdefault(name, Left(name, "Dynamo runs it outside its graphs"))
+            entry = outside.setdefault(name, Left(name, _OUTSIDE))
             entry.calls, entry.share = entry.calls + 1, entry.share + event.cpu_time_total
     for entry in outside.values():
         entry.share /= total or 1
-    _rescale(report, 1 - sum(entry.share for entry in outside.values()))
+    _rescale(report, max(0, 1 - sum(entry.share for entry in outside.values())))
     report.left = sorted([*report.left, *outside.values()], key=lambda entry: -entry.share)
 
 
@@ -204,6 +207,13 @@ def _first_line(text: str) -> str:
 
 def _add_once(items: list[str], *new: str) -> None:
     items += [item for item in dict.fromkeys(new) if item and item not in items]
+
+
+def _listed(counts: Iterable[tuple[str, int]], indent: str) -> str:
+    text = ", ".join(f"{name}\0({count})" for name, count in counts)
+    return textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=indent).replace(
+        "\0", " "
+    )
 
 
 def _counted(count: int, noun: str) -> str:

@@ -26,6 +26,7 @@ DATA = TESTS / "data"
 ELSEWHERE = {
     "docs/coming-from/pytorch.md": "pytorch/test_doc_examples.py",
     "docs/cuda.md": "cuda/test_doc_examples.py",
+    "docs/pytorch.md": "pytorch/test_backend_choices.py",
     "docs/tutorial.md": "cli/test_tutorial.py",
 }
 

@@ -33,6 +33,7 @@ _LAZY = {
     "metrics": "train.metrics",
     "models": "models",
     "save": "formats",
+    "torch": "torch",
     "write_report": "train.report",
 }
 
@@ -54,7 +55,7 @@ else:
         return globals()[name]
 
     def __dir__():
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *__all__})
 
 
 __all__ = [

@@ -1,5 +1,6 @@
 """What the back end takes and leaves, and how it says so."""
 
+import manual
 import pytest
 import torch
 from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
@@ -127,3 +128,8 @@ def test_a_fault_of_lamella_is_reported_and_stops_nothing(where, monkeypatch):
     assert report.share == 0 and "a fault" in report.failures[0] and "a fault" in str(report)
     with pytest.raises(AssertionError, match="a fault"), taking(regions=0):
         run(x)
+
+
+def test_the_guide_runs():
+    with taking("conv2d", "conv1d"):
+        manual.run_page("docs/pytorch.md")

@@ -4,6 +4,7 @@ They are given to the back end as graphs, since Dynamo would take most of the ti
 """
 
 import copy
+import itertools
 import operator
 import os
 import random
@@ -11,12 +12,14 @@ import random
 import pytest
 import torch
 from pytorch.backend import MARKS, assert_equal, observe, taking
+from torch._subclasses import FakeTensorMode
 
+from lamella.torch import costs, partition
 from lamella.torch.backend import compile_graph
 
 pytestmark = MARKS
 
-PROGRAMS = int(os.environ.get("LAMELLA_PROGRAMS", "60"))
+PROGRAMS = int(os.environ.get("LAMELLA_PROGRAMS", "100"))
 
 
 class Program:
@@ -24,13 +27,14 @@ class Program:
 
     def __init__(self, seed, inputs):
         self.random, self.graph = random.Random(seed), torch.fx.Graph()
+        self.fake = FakeTensorMode().from_tensor
         self.pool = [(self.graph.placeholder(f"x{i}"), x) for i, x in enumerate(inputs)]
         self.call(operator.mul, self.pool[0], 1.5)
         self.first = self.pool[-1][0]
         for _ in range(self.random.randint(5, 25)):
             quiet = self.random.random() < 0.1
             self.set_grad(not quiet, quiet)
-            self.random.choice([self.view, self.compute, self.write] * 3 + [self.foreign])()
+            self.random.choice([self.view, self.compute, self.write] * 3 + [self.foreign] * 2)()
             self.set_grad(True, quiet)
         outputs = self.random.sample(self.pool, 3) + self.pool[-2:]
         self.graph.output((self.first, *[node for node, _ in outputs]))
@@ -47,7 +51,7 @@ class Program:
             result = getattr(values[0], target)(*values[1:])
         else:
             node, result = self.graph.call_function(target, tuple(nodes)), target(*values)
-        node.meta["example_value"] = result
+        node.meta["example_value"] = self.fake(result) if target is opaque_view else result
         if isinstance(result, tuple):
             self.call(operator.getitem, (node, result), self.random.randrange(len(result)))
         elif result is not None and result.requires_grad and not torch.is_grad_enabled():
@@ -102,7 +106,13 @@ class Program:
     def foreign(self):
         x = self.pick()
         options = [(torch.special.i1e, x), (torch.rand_like, x), ("as_strided", x, [1], [1])]
+        options += [(opaque_view, x), (torch.zeros_like, x), ("new_ones", x, [3, 4])]
         self.call(*self.random.choice(options))
+
+
+def opaque_view(x):
+    """As a function that Dynamo was told not to look into."""
+    return x[None]
 
 
 def is_fixed(tensor):
@@ -123,10 +133,15 @@ def programs(seed):
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_a_random_program(seed):
+def test_a_random_program(seed, monkeypatch):
     module, inputs, (values, gradients, facts) = next(programs(seed))
+    # In every other program, some regions after the first turn out too small.
+    savings = itertools.chain([1], itertools.cycle([-1, 1, -1][seed % 3 :]))
+    monkeypatch.setattr(costs, "saving", lambda *_: next(savings))
+    monkeypatch.setattr(partition, "_LIGHT", 0)
+    run = compile_graph(module, inputs, options={"take_all": seed % 2 == 0})
     with taking("mul"):
-        ours = observe(compile_graph(module, inputs, options={"take_all": True}), None, inputs)
+        ours = observe(run, None, inputs)
     assert_equal(ours[0], values)
     assert ours[2] == facts, module.code
     assert_equal(ours[1], gradients)

@@ -97,7 +97,7 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     report = summarise(seen)
     # Where a break leaves no graph at all, only Dynamo's count of it remains.
     for cause in map(_first_line, causes - before):
-        if not any(known.endswith(cause) for known in report.breaks):
+        if not any(cause in known for known in report.breaks):
             report.breaks.append(cause)
     _add_outside(report, profile.function_events)
     return report
@@ -197,8 +197,11 @@ def _break_of(module: Any) -> str:
     if cause is None or not cause.graph_break:
         return ""
     frames = [frame for frame in cause.user_stack if not frame.filename.startswith(_PYTORCH)]
-    place = "".join(f"{Path(frame.filename).name}:{frame.lineno}: " for frame in frames[-1:])
-    return place + _first_line(cause.reason)
+    reason = _first_line(cause.reason).replace("step_unsupported", "Dynamo cannot trace this")
+    if not frames:
+        return reason
+    source = f"\n        {frames[-1].line}" if frames[-1].line else ""
+    return f"{Path(frames[-1].filename).name}:{frames[-1].lineno}: {reason}{source}"
 
 
 def _first_line(text: str) -> str:

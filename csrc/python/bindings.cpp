@@ -72,6 +72,19 @@ void run_without_gil(const Work& work) {
   work();
 }
 
+// Runs the same launches again and again on the OpenMP team, until they turn out to be serial.
+class TeamUser {
+ public:
+  void run(int threads, const std::function<void()>& work) const {
+    run_without_gil([&] {
+      if (!on_openmp_team(parallel_ ? threads : 1, work)) parallel_ = false;
+    });
+  }
+
+ private:
+  mutable std::atomic<bool> parallel_{true};
+};
+
 class PythonRunner {
  public:
   PythonRunner(std::vector<Launch> launches, HeldBlocks held)
@@ -91,7 +104,9 @@ class PythonRunner {
   void run_alone(const Runner& runner) {
     if (std::exchange(running_, true)) throw std::runtime_error("this runner is running already");
     try {
-      run_without_gil([&] { runner.run(); });
+      // A team of another size would have to be made anew for its owner's next op.
+      const int threads = launches_.size() > 1 ? launches_[0].kernel.workers : 1;
+      team_.run(threads == openmp_threads() ? threads : 1, [&] { runner.run(); });
     } catch (...) {
       running_ = false;
       throw;
@@ -102,6 +117,7 @@ class PythonRunner {
   std::vector<Launch> launches_;
   HeldBlocks held_;
   Runner runner_;
+  TeamUser team_;
   bool running_ = false;  // Guarded by the GIL.
 };
 
@@ -241,8 +257,7 @@ class PythonHeapRunner {
       }
     }
     std::vector<Memory> made;
-    run_without_gil(
-        [&] { on_openmp_team(threads_, [&] { made = runner_->run(std::move(arguments)); }); });
+    team_.run(threads_, [&] { made = runner_->run(std::move(arguments)); });
     nb::list results;
     for (Memory& memory : made) results.append(PythonMemory{std::move(memory)});
     return results;
@@ -252,6 +267,7 @@ class PythonHeapRunner {
   HeldBlocks held_;
   std::optional<HeapRunner> runner_;
   int threads_;
+  TeamUser team_;
 };
 
 }  // namespace

@@ -223,6 +223,7 @@ Pool* pool = [] {
 struct OpenMP {
   void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags) = nullptr;
   int (*thread_number)() = nullptr;
+  int (*max_threads)() = nullptr;
 };
 
 std::atomic<const OpenMP*> openmp = [] {
@@ -247,13 +248,15 @@ class Team {
  public:
   bool is_open() const { return run_ != nullptr; }
 
-  void run(const OpenMP& runtime, int threads, const std::function<void()>& run) {
+  bool run(const OpenMP& runtime, int threads, const std::function<void()>& run) {
+    const std::uint64_t phase = board_.phase();
     runtime_ = &runtime;
     run_ = &run;
     finished_ = false;
     runtime.parallel([](void* team) { static_cast<Team*>(team)->enter(); }, this, threads, 0);
     run_ = nullptr;
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+    return board_.phase() != phase;
   }
 
   // The team can be smaller than was asked for. Those who are there take the others' shares.
@@ -317,16 +320,25 @@ bool find_openmp(const std::string& library) {
   if (!handle) return false;
   const OpenMP found{
       reinterpret_cast<decltype(OpenMP::parallel)>(dlsym(handle, "GOMP_parallel")),
-      reinterpret_cast<decltype(OpenMP::thread_number)>(dlsym(handle, "omp_get_thread_num"))};
-  if (found.parallel && found.thread_number) openmp = new OpenMP(found);
+      reinterpret_cast<decltype(OpenMP::thread_number)>(dlsym(handle, "omp_get_thread_num")),
+      reinterpret_cast<decltype(OpenMP::max_threads)>(dlsym(handle, "omp_get_max_threads"))};
+  if (found.parallel && found.thread_number && found.max_threads) openmp = new OpenMP(found);
   return openmp;
 }
 
-void on_openmp_team(int threads, const std::function<void()>& run) {
+int openmp_threads() {
   const OpenMP* runtime = openmp;
-  if (!runtime || threads < 2 || (team && team->is_open())) return run();
+  return runtime ? runtime->max_threads() : 0;
+}
+
+bool on_openmp_team(int threads, const std::function<void()>& run) {
+  const OpenMP* runtime = openmp;
+  if (!runtime || threads < 2 || (team && team->is_open())) {
+    run();
+    return true;
+  }
   if (!team) team = std::make_unique<Team>();
-  team->run(*runtime, threads, run);
+  return team->run(*runtime, threads, run);
 }
 
 bool start_thread(std::function<void()> body) {

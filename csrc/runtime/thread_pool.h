@@ -17,9 +17,13 @@ void parallel_for(Index tasks, int workers, TaskBody body, const void* context);
 // is none, or if this process is a forked child, in which such a runtime would hang.
 bool find_openmp(const std::string& library);
 
+// The size of the team that this thread would get, or 0 if no runtime was found.
+int openmp_threads();
+
 // Calls `run`, whose `parallel_for` goes to the caller's OpenMP team of this size, if a runtime was
 // found. Its workers spin long after their last job, and would take the cores from the pool's.
-void on_openmp_team(int threads, const std::function<void()>& run);
+// Returns whether the team had any work, without which it need not be woken again.
+bool on_openmp_team(int threads, const std::function<void()>& run);
 
 // A detached thread that takes no signals, which are for Python's threads. False if it is refused.
 bool start_thread(std::function<void()> body);

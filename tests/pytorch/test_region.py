@@ -202,6 +202,26 @@ def test_a_gradient_penalty_updates_the_statistics_once(region):
     compare(habit, region, fallbacks=1)
 
 
+def test_pytorch_alone_runs_what_it_would_have_to_run_again_each_time():
+    region = region_of(net, *arguments())
+    for _ in range(4):
+        values = arguments()
+        first, _ = region(*values)
+        torch.autograd.grad(first.sum(), values[0], create_graph=True)
+    assert "Lamella" not in first.grad_fn.name() and "create_graph" in region.refusals[0]
+
+
+@pytest.mark.parametrize("asked", [[0], [7], [2, 6], [0, 7]])
+def test_gradients_that_are_not_asked_for_are_not_computed(asked):
+    def habit(run, values):
+        found = torch.autograd.grad(loss_of(run(*values)), [values[n] for n in asked])
+        loss_of(run(values[0] * 2, *values[1:])).backward(inputs=[values[n] for n in asked])
+        return found
+
+    compare(habit, region := region_of(net, *arguments()))
+    assert asked == [0, 7] or "WeightGradient" not in region.explain()
+
+
 def test_batched_seeds_go_to_pytorch(region):
     def habit(run, values):
         seeds = torch.eye(24).reshape(24, 4, 6)

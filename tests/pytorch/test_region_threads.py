@@ -11,6 +11,7 @@ from support import TESTS
 PROGRAM = """
 import os, signal, threading, time
 import torch
+import lamella as lm
 from pytorch.regions import region_of
 from lamella.backends.cpu.runtime import heap_use
 
@@ -35,6 +36,9 @@ torch.set_num_threads(3)
 torch.ones(10**6).exp_()
 before = threads()
 print("same bits", gradient() == alone)
+lm.set_threads(3)
+layers = lm.nn.Input((16, 24, 24)), lm.nn.Conv(16, 3), lm.nn.MaxPool(2)
+lm.nn.Sequential(*layers).predict(x[:4].numpy())
 print("no new threads", threads() == before)
 
 if (child := os.fork()) == 0:

@@ -124,8 +124,8 @@ def cut(
     )
 
 
-def for_seeds(backward: Program, present: int, numbers: Sequence[int]) -> Program:
-    """The calls that make the gradients with these numbers from the seeds with these bits.
+def for_seeds(backward: Program, present: int) -> Program:
+    """The calls that make its results from the seeds with these bits.
 
     Its inputs are the values that are then zero.
     """
@@ -137,7 +137,7 @@ def for_seeds(backward: Program, present: int, numbers: Sequence[int]) -> Progra
         elif isinstance(call.op, Term):
             zeros += call.outputs
     calls = [call for call in backward.calls if not isinstance(call.op, Term)]
-    program = Program(zeros, [], calls, [backward.results[n] for n in numbers])
+    program = Program(zeros, [], calls, backward.results)
     return prune(_substituted(program, same))
 
 

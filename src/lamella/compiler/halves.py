@@ -7,7 +7,7 @@ run, and any number of forward passes may wait for their backward.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -29,6 +29,8 @@ from lamella.core.layout import Layout, element_strides, row_major, span
 from lamella.core.op import Copy
 from lamella.core.recording import Origin
 from lamella.primitives.map import as_map
+
+_MOST_VARIANTS = 16
 
 
 class Strided(NamedTuple):
@@ -113,12 +115,13 @@ class Halves:
         #: The inputs that the forward half overwrites, and those of them that outputs come from.
         self.written = parts.written
         self.replaced = [n for n in self.written if program.inputs[n] in sources]
-        self.differentiable = parts.differentiable
+        #: The outputs that take a seed, and the inputs that then have a gradient.
+        self.differentiable, self.reached = parts.differentiable, parts.reached
         self.is_random = bool(program.feeds)
         self._feeds = [(value.spec, source) for value, source in program.feeds]
-        self._backward, self._sources, self._reached = parts.backward, parts.sources, parts.reached
+        self._backward, self._sources = parts.backward, parts.sources
         self._constants = Constants()
-        self._variants: dict[tuple[Shape | None, ...], Half] = {}
+        self._variants: dict[Hashable, Half] = {}
         self._lower_forward(parts, watched)
 
     def draw(self, seed: int) -> list[Buffer]:
@@ -130,20 +133,26 @@ class Halves:
         """The outputs, and what is saved. Inputs are addresses, or buffers of just their span."""
         return self._forward.run(inputs + keys, False)
 
-    def backward(self, strides: tuple[Shape | None, ...]) -> Half:
+    def backward(self, strides: tuple[Shape | None, ...], unwanted: tuple[int, ...] = ()) -> Half:
         """The half for seeds with these strides, one for each `differentiable` output, or None.
 
         It takes the arrays that are `read`, the keys, the seeds that there are, and what is saved,
-        which it may consume. It gives the gradients of the inputs with its `numbers`.
+        which it may consume. It gives the gradients of the inputs with its `numbers`, which
+        may leave out the `unwanted`.
         """
-        if strides not in self._variants:
+        half = self._variants.get((strides, unwanted))
+        if half is None and unwanted and len(self._variants) >= _MOST_VARIANTS:
+            return self.backward(strides)
+        if half is None:
             with machine.using_threads(self._threads):
-                self._variants[strides] = self._lower_backward(strides)
-        return self._variants[strides]
+                half = self._variants[strides, unwanted] = self._lower_backward(strides, unwanted)
+        return half
 
-    def reached_from(self, seeds: Sequence[bool]) -> list[int]:
-        """The inputs that have a gradient if these seeds are there."""
-        return [self._reached[n] for n in self._given_by(seeds)]
+    def reached_from(self, seeds: Sequence[bool], unwanted: Collection[int]) -> list[int]:
+        """The other inputs that have a gradient if these seeds are there."""
+        present, left_out = _bits(seeds), set(unwanted)
+        pairs = zip(self.reached, self._sources, strict=True)
+        return [n for n, bits in pairs if (bits & present or not bits) and n not in left_out]
 
     def explain(self) -> str:
         lines = []
@@ -151,10 +160,6 @@ class Halves:
         for name, half in halves:
             lines += [f"{name}:", *(f"  {op} {list(to)}: {how}" for op, how, to in half.table)]
         return "\n".join(lines)
-
-    def _given_by(self, seeds: Sequence[bool]) -> list[int]:
-        present = _bits(seeds)
-        return [n for n, bits in enumerate(self._sources) if bits & present or not bits]
 
     def _lower_forward(self, parts: Cut, watched: Ends) -> None:
         program, count = parts.forward, len(self.outputs)
@@ -204,24 +209,24 @@ class Halves:
         self._constants.find(list(self._saved.values()))
         listed = self._constants.take_from(steps.in_order()) + writes
         self._owned = [x for x in blocks if x not in readable and x not in self._constants]
-        #: The size of each thing that is saved.
-        self.saved_bytes = [block.nbytes for block in self._owned]
         made = [*(y.block for y in results[:count]), *self._owned]
         runner = heap_runner(listed, self._constants, lent, [], made, self._options)
         self._forward = _half(runner, range(count), self.outputs, listed)
 
-    def _lower_backward(self, strides: tuple[Shape | None, ...]) -> Half:
+    def _lower_backward(self, strides: Sequence[Shape | None], unwanted: Collection[int]) -> Half:
         seeds = {
             seed: _lying(Strided(*seed.spec, own))
             for seed, own in zip(self._backward.inputs, strides, strict=True)
             if own is not None
         }
         present = [own is not None for own in strides]
-        program = for_seeds(self._backward, _bits(present), self._given_by(present))
+        numbers = self.reached_from(present, unwanted)
+        gradients = dict(zip(self.reached, self._backward.results, strict=True))
+        program = replace(self._backward, results=[gradients[n] for n in numbers])
+        program = for_seeds(program, _bits(present))
         zeros = {x: _lying(Strided(*x.spec, (0,) * len(x.spec.shape))) for x in program.inputs}
         constants = Constants(self._constants)
         constants.update((x.block, np.zeros(x.block.nbytes, np.uint8)) for x in zeros.values())
-        numbers = self.reached_from(present)
         inputs = [self.inputs[n] for n in numbers]
         forms = [x if x.is_dense else Strided.dense(x.spec) for x in inputs]
         steps = _Steps(replace(program, inputs=[]), self._saved | seeds | zeros, forms)

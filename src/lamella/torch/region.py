@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import torch
@@ -16,12 +15,13 @@ from lamella import aten
 from lamella.autograd.variable import Variable
 from lamella.backends.cpu.runtime import find_openmp
 from lamella.core.dtypes import Shape
-from lamella.torch.region_plan import REFUSED, Computation, RegionPlan
+from lamella.torch.region_plan import REFUSED, Computation, RegionPlan, form_of
 from lamella.torch.region_saving import kept_by_pytorch
 
 _MOST_PLANS = 64
 
-_size, _stride, _traits = Tensor.size, Tensor.stride, attrgetter("dtype", "requires_grad")
+# From here on, plans with as many threads as PyTorch has run on its workers.
+find_openmp(torch._C.__file__)
 
 
 class _Compiling:
@@ -48,22 +48,18 @@ class Region:
         # As in PyTorch, a norm's update of its statistics raises no version.
         copied = {node.args[0] for node in graph.nodes if node.op.startswith("copy_.")}
         self._copied = [n for n, ref in enumerate(graph.inputs) if ref in copied]
-        find_openmp(torch._C.__file__)
 
     def __call__(self, *arguments: Any) -> tuple[Tensor, ...]:
         tensors: Sequence[Tensor] = arguments
-        numbers = None
         try:
-            shapes = tuple(map(_size, tensors))
+            key = form_of(tensors)
         except TypeError:
             tensors = [x for x in arguments if isinstance(x, Tensor)]
-            numbers = repr([x for x in arguments if not isinstance(x, Tensor)])
-            shapes = tuple(map(_size, tensors))
-        mode = torch.is_grad_enabled(), torch.get_num_threads()
-        key = (mode, numbers, shapes, *map(_stride, tensors), *map(_traits, tensors))
-        plan = self._plans.get(key, False)
-        if plan is False:
-            plan = self._compile(key, arguments, tensors)
+            key = form_of(tensors), repr([x for x in arguments if not isinstance(x, Tensor)])
+        plan = self._plans.get(key) or self._compile(key, arguments, tensors)
+        if plan and plan.is_futile():
+            _note(self.refusals, aten.Unsupported("most backward passes have create_graph=True"))
+            plan = None
         if not plan:
             return tuple(self._original(*arguments))
         try:
@@ -85,6 +81,14 @@ class Region:
     def _compile(
         self, key: Hashable, arguments: Sequence[Any], tensors: Sequence[Tensor]
     ) -> RegionPlan | None:
+        with _Compiling.lock:
+            if key not in self._plans:
+                if len(self._plans) >= _MOST_PLANS:
+                    self._plans.popitem(last=False)
+                self._plans[key] = self._plan_for(arguments, tensors)
+            return self._plans[key]
+
+    def _plan_for(self, arguments: Sequence[Any], tensors: Sequence[Tensor]) -> RegionPlan | None:
         numbers = {n: x for n, x in enumerate(arguments) if not isinstance(x, Tensor)}
         refs = tuple(ref for n, ref in enumerate(self.graph.inputs) if n not in numbers)
         computation = Computation(
@@ -94,18 +98,11 @@ class Region:
             kept_by_pytorch(self.graph, refs),
             partial(_note, self.refusals),
         )
-        with _Compiling.lock:
-            if key not in self._plans:
-                try:
-                    # In a context of its own, out of reach of any `lm.no_grad` around the call.
-                    plan = Context().run(RegionPlan, computation, tensors, torch.is_grad_enabled())
-                except Exception as error:
-                    computation.report(error)
-                    plan = None
-                if len(self._plans) >= _MOST_PLANS:
-                    self._plans.popitem(last=False)
-                self._plans[key] = plan
-            return self._plans[key]
+        try:
+            return Context().run(RegionPlan, computation, tensors)
+        except Exception as error:
+            computation.report(error)
+            return None
 
 
 def _with_numbers(values: Sequence[Any], numbers: dict[int, Any]) -> list[Any]:

@@ -1,6 +1,6 @@
 """The two halves for one form of a region's inputs, as a node of PyTorch's autograd."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
 from functools import partial
 from operator import attrgetter
@@ -27,10 +27,22 @@ _DTYPES = {
     for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 }
 _TORCH_DTYPES = {ours: theirs for theirs, ours in _DTYPES.items()}
-_dtype = attrgetter("dtype")
-# Without these two, all that is saved goes through autograd, which is only slower.
+_dtype, _traits = attrgetter("dtype"), attrgetter("dtype", "requires_grad")
+# PyTorch does not promise these three. Without them, backward only takes more time and memory.
+_will_run = getattr(torch._C, "_will_engine_execute_node", lambda node: True)
 _graph_is_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", None)
 _saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+
+
+def form_of(tensors: Sequence[Tensor]) -> Hashable:
+    """All that a plan for these depends on."""
+    mode = torch.is_grad_enabled(), torch.get_num_threads()
+    return mode, *map(_size, tensors), *map(_stride, tensors), *map(_traits, tensors)
+
+
+def _is_hooked() -> bool:
+    """Whether hooks, such as a checkpoint's, may be waiting for what is saved."""
+    return not (_graph_is_retained and _saving_hooks) or _saving_hooks(True) is not None
 
 
 class Computation(NamedTuple):
@@ -44,12 +56,16 @@ class Computation(NamedTuple):
 
 
 class RegionPlan:
-    def __init__(self, computation: Computation, tensors: Sequence[Tensor], training: bool) -> None:
+    """Make it in a `Context` of its own, out of reach of any `lm.no_grad` around the call."""
+
+    def __init__(self, computation: Computation, tensors: Sequence[Tensor]) -> None:
         self.computation = computation
-        wanted = [training and x.requires_grad for x in tensors]
+        self._passes = self._reruns = 0
+        self._derivatives: dict[Hashable, RegionPlan] = {}
+        wanted = [torch.is_grad_enabled() and x.requires_grad for x in tensors]
         function, _, strides, watched, _ = computation
         with machine.using_threads(torch.get_num_threads()):
-            halves = Halves(function, list(map(_form_of, tensors)), wanted, strides, watched)
+            halves = Halves(function, list(map(_strided, tensors)), wanted, strides, watched)
         if any(wanted[n] for n in halves.written):
             raise ArgumentTypeError("an input that needs a gradient is written")
         self.halves = halves
@@ -68,9 +84,15 @@ class RegionPlan:
         if keys is None:
             keys = halves.draw(_next_seed()) if halves.is_random else []
         if halves.differentiable:
+            self._passes += 1
             return LamellaRegion.apply(self, keys, *tensors)[: len(halves.outputs)]
         outputs, _ = halves.forward(list(map(_address, tensors)), keys)
         return tuple(map(torch.from_numpy, outputs))
+
+    def is_futile(self) -> bool:
+        """Whether most passes have had to be run again by PyTorch, for `create_graph`."""
+        # A checkpoint expects the same tensors to be saved in both of its runs.
+        return self._reruns > max(2, self._passes / 2) and not _is_hooked()
 
     def as_planned(self, saved: Sequence[Tensor]) -> Sequence[Tensor]:
         """A hook or `p.data = ...` may have put something else in a saved tensor's place."""
@@ -83,7 +105,11 @@ class RegionPlan:
         ]
 
     def gradients_again(
-        self, inputs: list[Tensor], keys: list[Buffer], seeds: Sequence[Tensor | None]
+        self,
+        inputs: list[Tensor],
+        keys: list[Buffer],
+        seeds: Sequence[Tensor | None],
+        unwanted: tuple[int, ...],
     ) -> list[Tensor | None]:
         """From the inputs alone, and so that autograd can follow."""
         halves, original = self.halves, self.computation.original
@@ -91,20 +117,29 @@ class RegionPlan:
             inputs[n] = inputs[n].clone()
         present = zip(halves.differentiable, seeds, strict=True)
         given = {n: seed for n, seed in present if seed is not None}
-        if original is not None and not halves.is_random:
-            return _gradients_in_pytorch(original, inputs, given)
-        # PyTorch would draw other noise.
-        numbers = halves.reached_from([seed is not None for seed in seeds])
-        computation = self.computation._replace(
-            function=partial(_gradients_of, self.computation.function, list(given), numbers),
-            original=None,
-            strides=[None] * len(numbers),
-            watched=Ends(self.computation.watched.inputs),
-        )
-        tensors = [*inputs, *given.values()]
-        plan = Context().run(RegionPlan, computation, tensors, torch.is_grad_enabled())
-        found = dict(zip(numbers, plan(tensors, keys), strict=True))
+        numbers = halves.reached_from([seed is not None for seed in seeds], unwanted)
+        if not numbers:
+            gradients = ()
+        elif original is None or halves.is_random:  # PyTorch would draw other noise.
+            tensors = [*inputs, *given.values()]
+            gradients = self._derivative(tuple(given), tuple(numbers), tensors)(tensors, keys)
+        else:
+            self._reruns += 1
+            gradients = _gradients_in_pytorch(original, inputs, given, numbers)
+        found = dict(zip(numbers, gradients, strict=True))
         return [found.get(n) for n in range(len(inputs))]
+
+    def _derivative(self, outputs: Shape, inputs: Shape, tensors: list[Tensor]) -> "RegionPlan":
+        key = outputs, inputs, form_of(tensors)
+        if key not in self._derivatives:
+            computation = self.computation._replace(
+                function=partial(_gradients_of, self.computation.function, outputs, inputs),
+                original=None,
+                strides=[None] * len(inputs),
+                watched=Ends(self.computation.watched.inputs),
+            )
+            self._derivatives[key] = Context().run(RegionPlan, computation, tensors)
+        return self._derivatives[key]
 
 
 class _Pass(NamedTuple):
@@ -126,7 +161,7 @@ class LamellaRegion(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, plan: RegionPlan, keys: list[Buffer], *tensors: Tensor) -> Any:
         halves = plan.halves
-        hooked = not (_graph_is_retained and _saving_hooks) or _saving_hooks(True) is not None
+        hooked = _is_hooked()
         unread: list[tuple[Tensor | None, int]] = []
         echoes, ctx.echoed = [], []
         for n in plan.unread:
@@ -179,9 +214,10 @@ def _gradients(ctx: Any, seeds: list[Tensor | None]) -> list[Tensor | None]:
         )
     halves = plan.halves
     count = len(halves.read.inputs) + len(halves.read.outputs)
-    half = None if torch.is_grad_enabled() else _half_for(plan, seeds)
+    unwanted = _unwanted(ctx.next_functions, halves.reached)
+    half = None if torch.is_grad_enabled() else _half_for(plan, seeds, unwanted)
     if half is None:
-        return plan.gradients_again(_inputs_again(ctx, saved, count), left.keys, seeds)
+        return plan.gradients_again(_inputs_again(ctx, saved, count), left.keys, seeds, unwanted)
 
     read, memory = plan.as_planned(saved[:count]), left.memory
     consume = bool(memory is not None and _graph_is_retained and not _graph_is_retained())
@@ -198,7 +234,23 @@ def _gradients(ctx: Any, seeds: list[Tensor | None]) -> list[Tensor | None]:
     return found
 
 
-def _half_for(plan: RegionPlan, seeds: list[Tensor | None]) -> Half | None:
+def _unwanted(edges: Sequence[Any], inputs: Sequence[int]) -> tuple[int, ...]:
+    """Those that `autograd.grad` was not asked about. Most passes want all, as the ends show."""
+
+    def is_wanted(n: int) -> bool:
+        try:
+            return bool(_will_run(edges[n][0]))
+        except RuntimeError:  # So it answers for a leaf that was asked about.
+            return True
+
+    if not inputs or (is_wanted(inputs[0]) and is_wanted(inputs[-1])):
+        return ()
+    return tuple(n for n in inputs if not is_wanted(n))
+
+
+def _half_for(
+    plan: RegionPlan, seeds: list[Tensor | None], unwanted: tuple[int, ...]
+) -> Half | None:
     """None if it takes PyTorch, as for seeds that `vmap` has batched. Makes odd `seeds` plain."""
     try:
         for n, seed in enumerate(seeds):
@@ -206,7 +258,8 @@ def _half_for(plan: RegionPlan, seeds: list[Tensor | None]) -> Half | None:
                 seeds[n] = seed.to_dense().resolve_neg()
             elif seed is not None and not _address(seed):
                 seeds[n] = torch.zeros(seed.shape, dtype=seed.dtype, device="cpu")
-        return plan.halves.backward(tuple([x if x is None else _stride(x) for x in seeds]))
+        strides = tuple([x if x is None else _stride(x) for x in seeds])
+        return plan.halves.backward(strides, unwanted)
     except Exception as error:
         plan.computation.report(error)
         return None
@@ -234,27 +287,28 @@ def _inputs_again(ctx: Any, saved: Sequence[Tensor], count: int) -> list[Tensor]
 
 
 def _gradients_in_pytorch(
-    original: Callable[..., Sequence[Tensor]], inputs: list[Tensor], seeds: dict[int, Tensor]
-) -> list[Tensor | None]:
+    original: Callable[..., Sequence[Tensor]],
+    inputs: list[Tensor],
+    seeds: dict[int, Tensor],
+    numbers: Sequence[int],
+) -> Any:
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast("cpu", enabled=False):
         # One input may come from another, and the gradient must not go that way twice.
-        apart = {n: x.view_as(x) for n, x in enumerate(inputs) if x.requires_grad}
-        outputs = original(*(apart.get(n, x) for n, x in enumerate(inputs)))
+        inputs = [x.view_as(x) if x.requires_grad else x for x in inputs]
+        outputs = original(*inputs)
     seeds = {n: seed for n, seed in seeds.items() if outputs[n].requires_grad}
-    found = torch.autograd.grad(
+    return torch.autograd.grad(
         [outputs[n] for n in seeds],
-        list(apart.values()),
+        [inputs[n] for n in numbers],
         list(seeds.values()),
         create_graph=create_graph,
         allow_unused=True,
     )
-    by_number = dict(zip(apart, found, strict=True))
-    return [by_number.get(n) for n in range(len(inputs))]
 
 
 def _gradients_of(
-    function: Function, outputs: list[int], inputs: list[int], given: list[Variable]
+    function: Function, outputs: Sequence[int], inputs: Sequence[int], given: list[Variable]
 ) -> Any:
     """The last of `given` are the seeds of these outputs."""
     sources, seeds = given[: -len(outputs)], given[-len(outputs) :]
@@ -266,7 +320,7 @@ def _gradients_of(
     )
 
 
-def _form_of(x: Tensor) -> Strided:
+def _strided(x: Tensor) -> Strided:
     plain = type(x) in (Tensor, torch.nn.Parameter) and x.layout == torch.strided
     if not (plain and x.is_cpu and x.dtype in _DTYPES) or x.is_neg():
         raise ArgumentTypeError(f"an input is a {type(x).__name__} of {x.dtype} on {x.device}")

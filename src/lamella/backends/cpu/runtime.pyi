@@ -56,7 +56,7 @@ def available_isas() -> list[str]:
     """The instruction sets that this machine can run, fastest first."""
 
 def find_openmp(library: str, /) -> bool:
-    """Has `HeapRunner`s use the OpenMP runtime that this loaded library links to, if any."""
+    """Has runners use the OpenMP runtime that this loaded library links to, if any."""
 
 def heap_use() -> tuple[int, int, int]:
     """The bytes in use, the most in use since the last call, and all that the heap has had."""

@@ -34,7 +34,7 @@ def _transformer(**options):
 
 def _without_dropout(module):
     for layer in module.modules():
-        if isinstance(layer, nn.Dropout2d):
+        if isinstance(layer, nn.Dropout3d):
             layer.p = 0.0
     return module
 
@@ -65,7 +65,7 @@ NETS = {
         _scans(16),
     ),
     "monai AttentionUnet": lambda: (monai.AttentionUnet(3, 1, 2, (8, 16, 32), (2, 2)), _scans(16)),
-    "monai VNet": lambda: (_without_dropout(monai.VNet(2, 1, 2, dropout_dim=2)), _scans(32, 2)),
+    "monai VNet": lambda: (_without_dropout(monai.VNet(2, 1, 2)), _scans(32, 2)),
     "monai DenseNet": lambda: (monai.DenseNet(2, 1, 4, 16, 8, (2, 3, 2)), _scans(48, 2)),
     "monai UNETR": lambda: (monai.UNETR(1, 2, 32, 8, 48, 96, 4, spatial_dims=2), _scans(32, 2)),
     "monai SwinUNETR": lambda: (

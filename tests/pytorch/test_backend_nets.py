@@ -1,6 +1,7 @@
 """Whole nets under the back end with its defaults, against eager PyTorch."""
 
 import copy
+import math
 import sys
 from pathlib import Path
 
@@ -19,8 +20,8 @@ pytestmark = MARKS
 
 STEPS = 3
 # The bounds are on the error's norm. A ReLU within rounding of zero may go either way, which moves
-# the gradients but hardly the loss.
-LOSSES, SMOOTH, KINKED = 1e-4, 1e-4, 1e-2
+# the gradients of its layer but hardly the loss, so such nets' gradients are compared as a whole.
+LOSSES, SMOOTH, KINKED = 1e-4, 1e-4, 4e-3
 KINKS = {"relu", "relu_", "leaky_relu", "prelu", "max_pool2d"}
 
 
@@ -47,11 +48,14 @@ def check(module, loss_of):
     assert report.share > (0.5 if report.breaks else 0.9), report
     assert_close(ours[0], losses, LOSSES, "the losses")
     assert ours[1].keys() == gradients.keys()
-    # A bias in front of a norm has a gradient of zero, whose relative error means nothing.
-    floor = 1e-2 * max(gradient.norm() for gradient in gradients.values())
-    bound = KINKED if KINKS & set(report.taken) else SMOOTH
-    for name, gradient in gradients.items():
-        assert (ours[1][name] - gradient).norm() <= bound * max(gradient.norm(), floor), name
+    errors = {name: (ours[1][name] - gradients[name]).norm() for name in gradients}
+    whole = math.hypot(*(gradient.norm() for gradient in gradients.values()))
+    if KINKS & set(report.taken):
+        assert math.hypot(*errors.values()) <= KINKED * whole
+    else:
+        # A bias in front of a norm has a gradient of zero, whose relative error means nothing.
+        for name, error in errors.items():
+            assert error <= SMOOTH * max(gradients[name].norm(), 1e-3 * whole), name
     torch.testing.assert_close(ours[2], buffers, rtol=1e-3, atol=1e-4)
 
 

@@ -4,11 +4,13 @@ import math
 
 import pytest
 import torch
+from pytorch.backend import MARKS
 from support import assert_close, assert_equal
 from torch.nn import functional
 
 from lamella.torch.backend import watching
 
+pytestmark = MARKS
 B, H, L, D = 4, 3, 10, 8
 REAL = torch.arange(L) < torch.tensor([[10], [4], [7], [1]])
 KEYS = REAL[:, None, None]
@@ -94,7 +96,6 @@ def operands():
 
 def compiled(function, *tensors):
     """Its result, and whether the kernel ran."""
-    torch.compiler.reset()
     with watching() as seen:
         y = torch.compile(function, backend="lamella", options={"take_all": True})(*tensors)
     regions = [each.region for _, made in seen for each in made.outcomes if each.region]

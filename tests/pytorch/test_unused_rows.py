@@ -7,6 +7,7 @@ import torch
 from pytorch.backend import MARKS, check, randn
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lamella.aten import rewriting
 
@@ -101,3 +102,81 @@ def test_masked_rows_are_cleared_before_their_layers(graphs, name, odd):
     x[1, 30, 0] = odd
     check(Sets(pool), x.requires_grad_(), torch.arange(40) < torch.tensor([[40], [3], [21]]))
     assert (("mul.Tensor", (B, 40, 5)) in graphs) == cleared
+
+
+class Padded(nn.Module):
+    """Two blocks that hide the padding, and a way to read their result."""
+
+    def __init__(self, read, hide):
+        super().__init__()
+        self.read, self.hide, self.embed = read, hide, nn.Linear(5, 64)
+        self.qkv = nn.ModuleList(nn.Linear(64, 192) for _ in range(2))
+        self.out = nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64), nn.GELU())
+
+    def forward(self, x, real):
+        x = self.embed(x)
+        for qkv in self.qkv:
+            q, k, v = qkv(x).unflatten(-1, (3, 4, 16)).permute(2, 0, 3, 1, 4)
+            y = functional.scaled_dot_product_attention(q, k, v, self.hide(real))
+            x = x + self.out(y.transpose(1, 2).reshape(x.shape))
+        return self.read(x, real)
+
+
+def by_key(real):
+    return real[:, None, None]
+
+
+def by_pair(low):
+    return lambda real: torch.where(by_key(real) & real[:, None, :, None], 0, low)
+
+
+def pooled(x, real):
+    return (x * real.unsqueeze(-1).expand(x.shape).float()).sum(1)
+
+
+def gathered(x, real):
+    """A token in front of the others attends to them."""
+    both = torch.cat([x[:, 2:3].tanh(), x], 1)[:, None]
+    seen = by_key(functional.pad(real, (1, 0), value=True))
+    return functional.scaled_dot_product_attention(both[:, :, :1], both, both, seen)
+
+
+LOWEST = torch.finfo(torch.float32).min
+#: How the result is read, how keys are hidden, and whether the first layer's rows can be cleared.
+PADDED = {
+    "pooled": (pooled, by_key, True),
+    "gathered": (gathered, by_key, True),
+    "a step that may be padding": (lambda x, real: x[:, 20].tanh(), by_key, True),
+    "another mask": (lambda x, real: pooled(x[:, 4:], ~real[:, :-4]), by_key, True),
+    "the lowest float": (pooled, lambda real: ~by_key(real) * LOWEST, True),
+    "rows that are all low": (lambda x, real: x[:, -2:].tanh(), by_pair(LOWEST), True),
+    "rows of minus infinity": (pooled, by_pair(-math.inf), True),
+    "a mild bias": (pooled, by_pair(-2.0), True),
+    "all is read": (lambda x, real: x.tanh(), by_key, False),
+    "nothing is hidden": (pooled, lambda real: None, False),
+    "steps are mixed": (lambda x, real: pooled(x.cumsum(1), real), by_key, False),
+    "zero would be a pole": (lambda x, real: pooled(x / (x * x).sum(2, True), real), by_key, False),
+}
+
+
+@pytest.mark.parametrize("name", PADDED)
+def test_padding_is_followed_through_attention(graphs, name):
+    read, hide, cleared = PADDED[name]
+    steps = torch.arange(24)
+    real = torch.stack([steps < 24, steps < 5, steps > 14, steps % 3 == 0])
+    with sdpa_kernel(SDPBackend.MATH):  # The other's gradient is off where a row is all low.
+        check(Padded(read, hide), randn(4, 24, 5), real)
+    assert (("mul.Tensor", (4, 24, 5)) in graphs) == cleared
+
+
+def test_padding_in_the_layers_of_torch_nn(graphs):
+    class Pooling(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.TransformerEncoderLayer(64, 2, 64, 0.0, "gelu", batch_first=True)
+
+        def forward(self, x, real):
+            return pooled(self.layer(self.layer(x, None, ~real), None, ~real), real)
+
+    check(Pooling(), randn(3, 24, 64), torch.arange(24) < torch.tensor([[24], [3], [11]]))
+    assert any(op == "amax.default" for op, _ in graphs)

@@ -1,101 +1,153 @@
-"""Clears the padding before a stack of layers whose result is masked, as in a deep set.
+"""Clears the padded steps that enter a linear layer, where they cannot reach a result.
 
-The padded rows are then equal in every layer, and a product computes equal rows once. They are
-cleared by a multiplication, so that a NaN among them spreads as before.
+The padded rows are then equal, also in the layers that follow, and a product computes equal rows
+once. They are cleared by a multiplication, so that a NaN among them spreads as before.
 """
 
 import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Any
 
 from lamella.aten.graph import Graph, Node, Ref
-from lamella.aten.narrowing import ACTIVATIONS
-from lamella.aten.probing import Tensor
+from lamella.aten.needed_rows import ATTENTION, Mask, Rows, Run, needed_rows
+from lamella.core.dtypes import Shape
 
-_KEEP_VALUES = {"unsqueeze", "view", "reshape", "to", "_to_copy", "type_as"}
-# Clearing one number costs as much as a few of the layers' multiplications.
-_LEAST_WORK = 128
+# Clearing one number costs as much as a few of the layer's multiplications.
+_LEAST_OUTPUTS = 64
+# No product of a query and a key makes up for a bias that is this much lower.
+_HIDING = 1e8
 
 
 def clear_masked_rows(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
-    makers = {ref: node for node in graph.nodes for ref in node.outputs if ref}
-    reads = Counter([*(ref for node in graph.nodes for ref in node.reads), *graph.outputs])
-    numbers = itertools.count(max((ref.number for ref in known), default=0) + 1)
-    nodes = {node: [node] for node in graph.nodes}
-    if len(nodes) < len(graph.nodes) or any(node.op == "copy_.default" for node in nodes):
-        return graph  # Some nodes are about to move.
-    changed = False
-    for node in graph.nodes:
-        if not (found := _masking(node, known, makers)):
-            continue
-        y, mask, hides = found
-        stack = _layers_before(y, known, makers, reads)
-        weights = [known[layer.args[1]].shape for layer in stack if layer.op == "linear.default"]
-        if not weights or sum(map(math.prod, weights)) < _LEAST_WORK * weights[0][1]:
-            continue
-        # The mask may be made after the first layers, so they move to just before its use.
-        first, added = stack[0], []
-        if hides:
-            added.append(Node("logical_not.default", (mask,), (mask := Ref(next(numbers)),)))
-        cleared = Ref(next(numbers))
-        added.append(Node("mul.Tensor", (first.args[0], mask), (cleared,)))
-        added.append(Node(first.op, (cleared, *first.args[1:]), first.outputs))
-        nodes |= {layer: [] for layer in stack} | {node: [*added, *stack[1:], node]}
-        changed = True
-    if not changed:
+    needs = {ref: rows for ref, rows in needed_rows(graph, known).items() if rows.masks}
+    if not needs or _order_matters(graph):
         return graph
-    return Graph(graph.inputs, tuple(itertools.chain(*nodes.values())), graph.outputs)
+    makers = {ref: node for node in graph.nodes for ref in node.outputs if ref}
+    masks = {mask.ref for rows in needs.values() for mask in rows.masks}
+    for_masks = set(_ordered((makers[ref] for ref in masks if ref in makers), makers))
+    flags, nodes, saves = _Flags(known), [], False
+    #: The values whose padded rows are equal already.
+    even: set[Ref | None] = set()
+    for node in graph.nodes:
+        if node.op == "linear.default" and (y := node.outputs[0]) in needs:
+            x, rows, shape = node.args[0], needs[y], known[y].shape
+            fits = all(
+                digit and not digit.stride % shape[-1] for digit in (rows.samples, rows.steps)
+            )
+            saves |= rows.steps.stride == shape[-1]  # Else padded rows are no neighbours.
+            if fits and x not in even and shape[-1] >= _LEAST_OUTPUTS and node not in for_masks:
+                # What all readers of x need is cleared once for all of them.
+                x = flags.cleared(x, *((needs[x], known[x].shape) if x in needs else (rows, shape)))
+                even.add(x)
+                node = Node(node.op, (x, *node.args[1:]), node.outputs)
+        if _keeps_even(node, even, known):
+            even.update(node.outputs)
+        nodes.append(node)
+    if not (saves and flags.nodes):
+        return graph
+    # A mask may be made after the first layers, and then moves ahead of them.
+    makers = {ref: node for node in (*nodes, *flags.nodes) for ref in node.outputs if ref}
+    return Graph(graph.inputs, tuple(_ordered(nodes, makers)), graph.outputs)
 
 
-def _name(node: Node) -> str:
-    return node.op.partition(".")[0]
+def _order_matters(graph: Graph) -> bool:
+    reads = Counter(ref for node in graph.nodes for ref in node.reads)
+    norms = [node for node in graph.nodes if "batch_norm" in node.op or "instance_norm" in node.op]
+    shared = any(reads[ref] > 1 for node in norms for ref in node.args[3:5])
+    return shared or any(node.op == "copy_.default" for node in graph.nodes)
 
 
-def _masking(
-    node: Node, known: Mapping[Ref, Any], makers: Mapping[Ref, Node]
-) -> tuple[Ref, Ref, bool] | None:
-    """The value whose rows it masks, the mask, and whether that is true for the padding."""
-    if node.op == "mul.Tensor":
-        pairs = [node.args[:2], node.args[1::-1]]
-    elif _name(node) == "masked_fill":
-        pairs = [node.args[:2]]
-    else:
-        pairs = [node.args[1::-1]] if _name(node) == "where" and len(node.args) == 3 else []
-    for y, mask in pairs:
-        rows, flags = known.get(y), known.get(mask)
-        if (
-            isinstance(rows, Tensor)
-            and isinstance(flags, Tensor)
-            and flags.shape == (*rows.shape[:-1], 1)
-            and flags.dtype in ("bool", rows.dtype)
-            and _is_boolean(mask, known, makers)
-        ):
-            return y, mask, _name(node) == "masked_fill"
-    return None
+def _ordered(nodes: Iterable[Node], makers: Mapping[Ref, Node]) -> list[Node]:
+    """These nodes, each after all that it reads from."""
+    done: dict[Node, None] = {}
+    waiting = list(nodes)[::-1]
+    while waiting:
+        sources = [makers[ref] for ref in waiting[-1].reads if ref in makers]
+        if missing := [node for node in sources if node not in done]:
+            waiting += missing[::-1]
+        else:
+            done[waiting.pop()] = None
+    return list(done)
 
 
-def _is_boolean(ref: Ref, known: Mapping[Ref, Any], makers: Mapping[Ref, Node]) -> bool:
-    """Or converted from that, so that it holds only 0 and 1, and has no gradient."""
-    while known[ref].dtype != "bool" and ref in makers and _name(makers[ref]) in _KEEP_VALUES:
-        ref = makers[ref].args[0]
-    return bool(known[ref].dtype == "bool")
+def _keeps_even(node: Node, even: set[Ref | None], known: Mapping[Ref, Any]) -> bool:
+    """A wrong guess costs only time."""
+    name = node.op.partition(".")[0]
+    if node.op in ATTENTION or (name == "dropout" and node.args[1] and node.args[2]):
+        return False
+    if name in ("add", "sub", "mul"):
+        varying = (
+            ref for ref in node.reads if math.prod(getattr(known[ref], "shape", ())[:-1]) > 1
+        )
+        return even.issuperset(varying) and not even.isdisjoint(node.reads)
+    return not even.isdisjoint(node.reads)
 
 
-def _layers_before(
-    y: Ref, known: Mapping[Ref, Any], makers: Mapping[Ref, Node], reads: Counter[Ref]
-) -> list[Node]:
-    """From a product on, those that make only y, row by row, and stay finite on a row of zeros."""
-    stack: list[Node] = []
-    while reads[y] == 1 and (node := makers.get(y)):
-        if not (
-            _name(node) in ACTIVATIONS
-            or (node.op == "linear.default" and len(known[node.args[1]].shape) == 2)
-            or (node.op == "layer_norm.default" and len(node.args[1]) == 1 and node.args[4] > 0)
-            or (node.op == "dropout.default" and not (node.args[1] and node.args[2]))
-        ):
-            break
-        stack.insert(0, node)
-        y = node.args[0]
-    return list(itertools.dropwhile(lambda node: node.op != "linear.default", stack))
+class _Flags:
+    """Makes the nodes that work out which rows are needed, each once."""
+
+    def __init__(self, known: Mapping[Ref, Any]) -> None:
+        self._known = known
+        self._numbers = itertools.count(max(ref.number for ref in known) + 1)
+        self._made: dict[Node, Ref] = {}
+        self.nodes: list[Node] = []
+
+    def _emit(self, op: str, *args: Any) -> Ref:
+        key = Node(op, args, ())
+        if key not in self._made:
+            self._made[key] = Ref(next(self._numbers))
+            self.nodes.append(Node(op, args, (self._made[key],)))
+        return self._made[key]
+
+    def cleared(self, x: Ref, rows: Rows, shape: Shape) -> Ref:
+        """x with zeros in its other rows. `shape` is the one that `rows` refers to."""
+        assert rows.samples is not None
+        runs = [self._of_run(run, rows) for run in sorted(rows.runs, key=repr)]
+        flags = reduce(lambda a, b: self._emit("logical_or.default", a, b), runs)
+        inner, outer = sorted((rows.samples, rows.steps))
+        if outer == rows.steps:
+            flags = self._emit("t.default", flags)
+        span = outer.stride * outer.extent
+        # The digits of a row's number, of which every other one is a sample or a step.
+        between = outer.stride // (inner.stride * inner.extent)
+        digits = (
+            math.prod(shape) // span,
+            outer.extent,
+            between,
+            inner.extent,
+            inner.stride // shape[-1],
+        )
+        flags = self._emit("reshape.default", flags, (1, outer.extent, 1, inner.extent, 1))
+        flags = self._emit("expand.default", flags, digits, False)
+        return self._emit("mul.Tensor", x, self._emit("reshape.default", flags, (*shape[:-1], 1)))
+
+    def _of_run(self, run: Run, rows: Rows) -> Ref:
+        """(samples, steps), true for the steps in the run."""
+        assert rows.samples is not None
+        start, stop, mask, offset = run
+        if mask is None:
+            shape = rows.samples.extent, stop - start
+            flags = self._emit("full.default", shape, True, "bool", None, None, None)
+        else:
+            flags = self._emit("reshape.default", self._of_mask(mask), (rows.samples.extent, -1))
+            flags = self._emit("slice.Tensor", flags, 1, start + offset, stop + offset, 1)
+        return self._emit("constant_pad_nd.default", flags, (start, rows.steps.extent - stop), 0)
+
+    def _of_mask(self, mask: Mask) -> Ref:
+        ref, kind = mask
+        if kind in ("keeps", "hides"):
+            return self._emit("ne.Scalar" if kind == "keeps" else "eq.Scalar", ref, 0)
+        if self._known[ref].dtype == "bool":
+            return self._emit("any.dims", ref, (1, 2), False)
+        bias = self._emit("detach.default", ref)
+        highest = self._emit("amax.default", bias, (1, 2), False)
+        hidden = self._emit("eq.Scalar", highest, -math.inf)
+        if kind == "bias":  # A finite one hides a key only if each query has a far better one.
+            best = self._emit("amax.default", bias, (3,), False)
+            least = self._emit("amin.default", best, (1, 2), False)
+            gap = self._emit("sub.Tensor", self._emit("unsqueeze.default", least, 1), highest, 1)
+            hidden = self._emit("logical_or.default", hidden, self._emit("gt.Scalar", gap, _HIDING))
+        return self._emit("logical_not.default", hidden)

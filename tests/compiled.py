@@ -4,11 +4,13 @@ from functools import partial
 
 import numpy as np
 import pytest
+from support import assert_all_close, normal
 
 import lamella as lm
 from lamella import nn, ops
 from lamella.autograd.tree import leaves
 from lamella.compiler import planner
+from lamella.compiler.explain import explain
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(6, 4)), RNG.normal(size=(6, 2))
@@ -57,3 +59,20 @@ def plans_made(monkeypatch):
     made, make = [], planner.make_plan
     monkeypatch.setattr(planner, "make_plan", lambda *args: made.append(1) or make(*args))
     return made
+
+
+def checked_against_float64(step, shapes):
+    """The plan of a step that gives arrays."""
+    values = [normal(*shape, seed=seed) / 2 for seed, shape in enumerate(shapes)]
+    compiled, plans = poisoned(step), []
+    compiled.planner.observer = lambda plan, _: plans.append(plan)
+    found, expected = (
+        dict(enumerate(run(*(lm.Variable(x.astype(dtype), requires_grad=True) for x in values))))
+        for run, dtype in ((compiled, np.float32), (step, np.float64))
+    )
+    assert_all_close(found, expected)
+    return plans[0]
+
+
+def names_in(plan):
+    return [{name for name, _ in step.parts} for step in explain(plan)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from compiled import poisoned
+from compiled import checked_against_float64, names_in, poisoned
 from support import assert_all_close, assert_equal, is_one_native_call, normal
 
 import lamella as lm
@@ -152,23 +152,6 @@ def test_a_gradient_takes_in_the_skip_connection_and_sums_for_the_bias(kind, cha
     (fusion,) = [step for step in plan.lowered.steps if isinstance(step.op, FinishedGradient)]
     assert fusion.inputs[-1] is not None
     assert fusion.op.total is not None
-
-
-def checked_against_float64(step, shapes):
-    """The plan of a step that gives arrays."""
-    values = [normal(*shape, seed=seed) / 2 for seed, shape in enumerate(shapes)]
-    compiled, plans = poisoned(step), []
-    compiled.planner.observer = lambda plan, _: plans.append(plan)
-    found, expected = (
-        dict(enumerate(run(*(lm.Variable(x.astype(dtype), requires_grad=True) for x in values))))
-        for run, dtype in ((compiled, np.float32), (step, np.float64))
-    )
-    assert_all_close(found, expected)
-    return plans[0]
-
-
-def names_in(plan):
-    return [{name for name, _ in step.parts} for step in explain(plan)]
 
 
 FUNCTIONS = {

@@ -72,6 +72,8 @@ class Resample : public Kernel {
     lines_ = Split::even(lines, 2 * kTaskFloats / pitch_);
     const Index stretches = stretches_.size();
     pieces_ = Split::even(stretches, ceil_div(stretches, ceil_div(pitch_, 2 * kTaskFloats)));
+    blends_ = most_taps > 1 && pieces_.parts() == 1 && source_pitch_ <= 4 * kTaskFloats;
+    blend_ = per_worker.add(blends_ ? source_pitch_ : 0);
     line_taps_ = per_worker.add<Tap>(most_taps);
     x_ = input(product({source_lines, source_pitch_}));
     y_ = output(product({lines, pitch_}));
@@ -83,7 +85,13 @@ class Resample : public Kernel {
       Tap* taps = line_taps_.in(scratch);
       for (Index line = lines.first; line < lines.end(); ++line) {
         const Index count = find_source_lines(line, taps);
-        write(piece, taps, count, run.at(x_), run.at(y_) + line * pitch_);
+        float* y = run.at(y_) + line * pitch_;
+        if (blends_ && count > 0) {
+          blend_lines(taps, count, run.at(x_), blend_.in(scratch));
+          write_from_blend(blend_.in(scratch), y);
+        } else {
+          write(piece, taps, count, run.at(x_), y);
+        }
       }
     });
   }
@@ -122,6 +130,37 @@ class Resample : public Kernel {
       count *= axis->count(i);
     }
     return count;
+  }
+
+  // Adding up the source lines first takes the sum of the axes' taps, not their product.
+  void blend_lines(const Tap* lines, Index count, const float* x, float* blend) const {
+    const auto add = [&](const Tap& one, const Tap& other, auto both, auto first) {
+      const float *a = x + one.source, *b = x + other.source;
+      const Vec a_weight = splat(one.weight), b_weight = splat(other.weight);
+      for_vectors(source_pitch_, [=](Index at, auto n) LAMELLA_LAMBDA {
+        const Vec own = load(a + at, n);
+        const Vec sum = first ? a_weight * own : fma(a_weight, own, load(blend + at));
+        store(blend + at, both ? fma(b_weight, load(b + at, n), sum) : sum);
+      });
+    };
+    for (Index k = 0; k < count; k += 2) {
+      const bool both = k + 1 < count;
+      specialise([&](auto... flags) { add(lines[k], lines[k + both], flags...); }, both, k == 0);
+    }
+  }
+
+  void write_from_blend(const float* blend, float* y) const {
+    const Vec fill = splat(fill_);
+    const Tap* all = taps_.data();
+    for (const Stretch stretch : stretches_) {
+      const Tap *first = all + stretch.taps.first, *end = first + stretch.taps.count;
+      for_vectors(stretch.floats.count, [=](Index at, auto n) LAMELLA_LAMBDA {
+        Vec sum = first == end ? fill : first->weight * load(blend + first->source + at);
+        for (const Tap* tap = first + 1; tap < end; ++tap)
+          sum = fma(tap->weight, load(blend + tap->source + at), sum);
+        store(y + stretch.floats.first + at, sum, n);
+      });
+    }
   }
 
   void write(Range piece, const Tap* lines, Index line_count, const float* x, float* y) const {
@@ -186,6 +225,8 @@ class Resample : public Kernel {
   std::vector<Tap> taps_;
   Index source_pitch_, pitch_;
   Split lines_, pieces_;
+  bool blends_;
+  Area<float> blend_;
   Area<Tap> line_taps_;
   int x_, y_;
 };

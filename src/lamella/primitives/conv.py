@@ -173,3 +173,19 @@ class ConvWeightGradient(_Convolving):
         if step.wanted[1]:
             dgrad = call(Conv(self.geometry), step.inputs[0], step.grad, None)
         return [dx, dgrad]
+
+
+@dataclass(frozen=True)
+class Fold(Op):
+    """The end of a `ConvTranspose`. The channels of x are its terms, by taps and then channels."""
+
+    operands = ("x", "bias")
+    geometry: ConvGeometry
+
+    def infer(self, x: Spec, bias: Spec | None) -> Sequence[Spec]:
+        return [Spec((x.shape[0], self.geometry.in_channels, *self.geometry.window.input), x.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer, bias: Buffer | None) -> None:
+        terms = x.reshape(len(x), self.geometry.window.tap_count, self.geometry.in_channels, -1)
+        self.geometry.fold(terms.swapaxes(0, 2), out[0])
+        _add_bias(out[0], bias)

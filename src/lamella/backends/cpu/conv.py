@@ -23,7 +23,7 @@ from lamella.core.dtypes import FLOAT32
 from lamella.core.errors import ArgumentError, StateError
 from lamella.core.layout import Layout, channels_last, row_major
 from lamella.core.op import Op
-from lamella.primitives.conv import Conv, ConvGeometry, ConvTranspose, ConvWeightGradient
+from lamella.primitives.conv import Conv, ConvGeometry, ConvTranspose, ConvWeightGradient, Fold
 from lamella.primitives.fused import NORM, FusedConv, FusedWeightGradient, GatedConv, Separable
 
 
@@ -108,6 +108,15 @@ def _separable(request: Request, op: Separable) -> Kernel:
         "relu": op.pointwise.relu,
     }
     return native(request, "separable", settings, forms=forms)
+
+
+@adapts(Fold)
+def _fold(request: Request, op: Fold) -> Kernel:
+    x, bias = request.inputs
+    _require_native(request, op.geometry)
+    settings = {"channels": op.geometry.in_channels, "bias": bias is not None}
+    settings |= window_settings(op.geometry.window, x.shape[0])
+    return native(request, "fold", settings, layout=channels_last(len(x.shape)))
 
 
 def _weight_form(conv: Routine, geometry: ConvGeometry, transposed: bool) -> Layout | Op:

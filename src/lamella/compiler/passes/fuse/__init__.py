@@ -17,9 +17,9 @@ from lamella.core.devices import CUDA
 from lamella.primitives import fused
 from lamella.primitives.activated import ActivatedGradient
 from lamella.primitives.activation import ReLUGradient
-from lamella.primitives.conv import ConvWeightGradient
+from lamella.primitives.conv import ConvTranspose, ConvWeightGradient
 from lamella.primitives.loss import LossGradient
-from lamella.primitives.norm import Normalize, NormalizeGradient, NormalizeSums
+from lamella.primitives.norm import Moments, Normalize, NormalizeGradient, NormalizeSums
 from lamella.primitives.pool import MaxPool
 from lamella.primitives.rectified import RectifiedGradient
 from lamella.primitives.recurrent import LastStep
@@ -31,6 +31,7 @@ _HOST_ONLY, _ANY_DEVICE = True, False
 # The order matters: each rule looks at what the ones before it have left.
 _RULES = (
     (Normalize, convolutions.fold_into_weights, _ANY_DEVICE),
+    (Moments, norms.measure_parts, _HOST_ONLY),
     (Normalize, norms.finish_normalize, _ANY_DEVICE),
     (ReLUGradient, norms.gate_norm_gradients, _ANY_DEVICE),
     (Normalize, bends.bend_batch_norm, _HOST_ONLY),
@@ -38,6 +39,7 @@ _RULES = (
     (ReLUGradient, pools.gate_before_spreading, _ANY_DEVICE),
     (MaxPool, pools.pool_normalized, _HOST_ONLY),
     (fused.FusedNormalize, norms.add_after_relu, _ANY_DEVICE),
+    (ConvTranspose, convolutions.multiply_all_taps, _HOST_ONLY),
     (convolutions.CONVOLUTIONS, convolutions.finish_convolution, _HOST_ONLY),
     (fused.FusedNormalize, convolutions.normalize_on_reading, _HOST_ONLY),
     (NormalizeSums | SampleNormGradient, activations.activate_gradient, _HOST_ONLY),

@@ -7,13 +7,33 @@ from typing import Any
 from lamella.compiler.passes.rewriter import Rewriter
 from lamella.compiler.passes.rows.moves import axis_after
 from lamella.compiler.program import Call, Value
+from lamella.core.op import Op
 from lamella.primitives import fused
 from lamella.primitives.activated import FinishedGradient
-from lamella.primitives.fused import NORM, NORM_GRADIENT
-from lamella.primitives.movement import Reshape, Transpose
-from lamella.primitives.norm import NormalizeGradient, NormalizeSums
+from lamella.primitives.fused import CHANNELS, NORM, NORM_GRADIENT
+from lamella.primitives.movement import Concat, Reshape, Transpose
+from lamella.primitives.norm import Moments, NormalizeGradient, NormalizeSums
 from lamella.primitives.reduce import Sum
 from lamella.primitives.sample_norm import GroupNorm, SampleNorm
+
+
+def measure_parts(edit: Rewriter, moments: Call, op: Any) -> None:
+    """Where joined arrays are normalised again and again, as in a DenseNet, each is read once."""
+    concat = edit.producer(moments["x"], Concat)
+    if concat is None or concat.op != Concat(1) or op.axes != CHANNELS or moments["mask"]:
+        return
+    makers = {part: call for part in concat.reads if (call := edit.producer(part, Op))}
+    shared = any(len(edit.readers(part, Moments | Concat)) > 1 for part in concat.reads)
+    if not shared or any(part.storage or part not in makers for part in concat.reads):
+        return
+    parts: list[Value] = []
+    for part in concat.reads:
+        known = [c for c in edit.readers(part, Moments) if c.op == op and c["mask"] is None]
+        if not known:
+            known.append(Call.new(op, [part, None], moments.origin))
+            edit.insert_before(makers[part], known[0])
+        parts += known[0].outputs
+    edit.replace_by(moments, [Call(Concat(2), parts, moments.outputs, moments.origin)])
 
 
 def finish_normalize(edit: Rewriter, norm: Call, op: Any) -> None:

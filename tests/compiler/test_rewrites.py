@@ -1,0 +1,52 @@
+"""Calls that a plan replaces by cheaper ones with the same result."""
+
+import numpy as np
+import pytest
+from compiled import checked_against_float64, names_in, poisoned
+from support import normal
+
+import lamella as lm
+from lamella import ops
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "options"),
+    [
+        ((2, 16, 3, 4, 5), (16, 2, 3, 3, 3), {"stride": 2, "padding": 1, "output_padding": 1}),
+        ((3, 20, 7, 9), (20, 3, 4, 4), {"stride": 2, "padding": 1}),
+        ((2, 9, 6, 5), (9, 4, 2, 3), {"stride": (3, 1), "dilation": (1, 2), "padding": (0, 3)}),
+        ((5, 8, 3000), (8, 1, 17), {"stride": 4, "padding": [(5, 2)]}),
+        ((1, 8, 1, 1), (8, 1, 2, 2), {"stride": 2}),
+    ],
+    ids=str,
+)
+def test_a_transposed_convolution_to_few_channels_multiplies_all_taps_at_once(
+    x, weight, options, isa
+):
+    def step(x, weight, bias):
+        return [ops.conv_transpose(1.5 * x, weight, given, **options) for given in (bias, None)]
+
+    assert {"Fold"} in names_in(checked_against_float64(step, [x, weight, weight[1:2]]))
+
+
+def test_infinity_reaches_only_the_cells_under_its_taps():
+    x, weight = normal(1, 8, 5, 5), normal(8, 2, 3, 3)
+    x[0, 3, 2, 2] = np.inf
+    y = poisoned(lambda x: ops.conv_transpose(x, weight, stride=2))(x).numpy()
+    assert np.isinf(y[..., 4:7, 4:7]).all()
+    assert np.isfinite(y).sum() == y.size - 18
+
+
+@pytest.mark.parametrize("growing", [True, False], ids=["one by one", "all anew"])
+def test_each_part_of_a_dense_block_is_measured_once(growing):
+    def step(x, *weights):
+        parts = [1.5 * x]
+        for weight in weights:
+            joined = ops.concat(parts, 1) if len(parts) > 1 else parts[0]
+            new = ops.conv(ops.tanh(ops.batch_norm(joined)), weight, padding=1)
+            parts = [joined, new] if growing else [*parts, new]
+        y = ops.batch_norm(ops.concat(parts, 1))
+        return y, *lm.grad(ops.sin(y).sum(), (x, *weights))
+
+    shapes = [(3, 5, 6, 7), *((4, 5 + 4 * n, 3, 3) for n in range(4))]
+    assert names_in(checked_against_float64(step, shapes)).count({"Moments"}) == 1

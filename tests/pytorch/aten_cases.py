@@ -167,6 +167,10 @@ def recurrent_layers():
         kind(3, 4, bias=False, **options)(normal(5, 2, 3))
         deep = kind(3, 4, num_layers=2, bidirectional=True, batch_first=True, **options)
         deep(normal(2, 5, 3), tuple(normal(2, 4, 2, 4)) if kind is nn.LSTM else normal(4, 2, 4))
+    nn.LSTM(3, 4, 2, proj_size=2, bidirectional=True)(normal(3, 2, 3))
+    nn.LSTMCell(3, 4)(normal(2, 3), tuple(normal(2, 2, 4)))
+    for cell in (nn.GRUCell(3, 4), nn.RNNCell(3, 4), nn.RNNCell(3, 4, False, "relu")):
+        cell(normal(2, 3), normal(2, 4))
 
 
 def noise():

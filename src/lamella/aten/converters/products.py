@@ -12,7 +12,7 @@ from lamella.autograd.variable import Variable, apply
 from lamella.primitives.matmul import MatMul
 
 
-@converts("matmul", "mm", "bmm", "mv", "dot")
+@converts("matmul", "mm", "bmm", "mv", "dot", "vdot")
 def _product(a: Variable, b: Variable) -> Variable:
     require_floats(a, b)
     return a @ b

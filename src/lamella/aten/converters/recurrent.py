@@ -1,4 +1,4 @@
-"""The recurrent layers, with any number of layers and one or two directions."""
+"""The recurrent layers, with any number of layers and directions, and their single cells."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,8 +7,9 @@ from typing import Any
 from lamella import ops
 from lamella.aten.converters.joining import joined
 from lamella.aten.converters.noise import dropout
-from lamella.aten.converters.views import permuted, selected, sliced
-from lamella.aten.table import converts, require
+from lamella.aten.converters.products import linear
+from lamella.aten.converters.views import chunk, permuted, selected, sliced
+from lamella.aten.table import converts, prefer
 from lamella.aten.values import filled, require_floats
 from lamella.autograd.variable import Variable
 
@@ -27,6 +28,16 @@ def _lstm(x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
     return y, *last
 
 
+def _projected_lstm(x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
+    """No kernel has the projection, so this goes step by step."""
+    *own, projection = weights
+    (h, c), outputs, order = states, [], -1 if reverse else 1
+    for step in range(x.shape[2])[::order]:
+        h, c = _lstm_cell(selected(x, 2, step), (h, c), *(*own, None, None)[:4])
+        outputs.append(h := linear(h, projection, None))
+    return ops.stack(outputs[::order], 2), h, c
+
+
 def _gru(x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
     bias = inner = None
     if weights[2:]:
@@ -42,8 +53,11 @@ def _stacked(direction: _Direction, x: Variable, first: Any, weights: Any, *sett
     biased, layers, p, train, both_ways, batch_first = settings
     states = first if isinstance(first, tuple) else (first,)
     require_floats(x, *states, *weights)
-    ways, count = 1 + both_ways, 4 if biased else 2
-    require(len(weights) == layers * ways * count, "Lamella has no LSTM with a projection")
+    ways = 1 + both_ways
+    count = len(weights) // (layers * ways)
+    if count > (4 if biased else 2):
+        prefer(False, "Lamella has no kernel for an LSTM with a projection")
+        direction = _projected_lstm
     x, finals = permuted(x, (0, 2, 1) if batch_first else (1, 2, 0)), []
     for layer in range(layers):
         outputs = []
@@ -61,3 +75,33 @@ converts("lstm.input")(partial(_stacked, _lstm))
 converts("gru.input")(partial(_stacked, _gru))
 converts("rnn_tanh.input")(partial(_stacked, partial(_plain, "tanh")))
 converts("rnn_relu.input")(partial(_stacked, partial(_plain, "relu")))
+
+
+def _sums(x: Variable, h: Variable, weights: Sequence[Any]) -> tuple[Variable, Variable]:
+    """What a cell's input and its state give to the gates."""
+    return linear(x, weights[0], weights[2]), linear(h, weights[1], weights[3])
+
+
+@converts("lstm_cell")
+def _lstm_cell(x: Variable, states: Sequence[Variable], *weights: Any) -> list[Variable]:
+    driven, fed_back = _sums(x, states[0], weights)
+    write, keep, new, show = (gate() for gate in chunk(fed_back + driven, 4, -1))
+    c = ops.sigmoid(keep) * states[1] + ops.sigmoid(write) * ops.tanh(new)
+    return [ops.sigmoid(show) * ops.tanh(c), c]
+
+
+@converts("gru_cell")
+def _gru_cell(x: Variable, h: Variable, *weights: Any) -> Variable:
+    driven, fed_back = ([gate() for gate in chunk(y, 3, -1)] for y in _sums(x, h, weights))
+    reset, keep = (ops.sigmoid(driven[gate] + fed_back[gate]) for gate in (0, 1))
+    new = ops.tanh(driven[2] + reset * fed_back[2])
+    return (h - new) * keep + new
+
+
+def _plain_cell(activation: Callable[..., Variable], x: Variable, h: Variable, *weights: Any) -> Any:
+    driven, fed_back = _sums(x, h, weights)
+    return activation(fed_back + driven)
+
+
+converts("rnn_tanh_cell")(partial(_plain_cell, ops.tanh))
+converts("rnn_relu_cell")(partial(_plain_cell, ops.relu))

@@ -5,9 +5,10 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from lamella.aten.graph import Graph, Node, Ref, refs_in
+from lamella.aten.recipes import recipe_of
 from lamella.aten.rewriting import rewritten
 from lamella.aten.table import VIEWS, WRITES, converted
-from lamella.aten.values import Widened, copied
+from lamella.aten.values import copied
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError
 
@@ -72,7 +73,7 @@ def _written_by(node: Node) -> list[Ref]:
 
 def _plain(value: Any) -> Any:
     """A bare Variable. Time axes and masks mean nothing to PyTorch."""
-    if isinstance(value, Variable) and (value.time_axes or isinstance(value, Widened)):
+    if isinstance(value, Variable) and (value.time_axes or recipe_of(value)):
         value = value.reshape(value.shape)
         value.time_axes = ()
     return value

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from lamella.aten.table import Unsupported, require
-from lamella.autograd.tape import Result
 from lamella.autograd.variable import Variable, apply, converted, taped
 from lamella.core import checks
 from lamella.core.array import Array
@@ -111,32 +110,6 @@ def with_extents(shape: Shape, axis: int, *extents: int) -> Shape:
 def expanded(op: Op, *inputs: Variable | None) -> list[Variable]:
     """Runs an op as its expansion, which has kernels, but keeps its own gradient."""
     return taped(op, inputs, op.expand(*[None if x is None else x.data for x in inputs]))
-
-
-class Widened(Variable):
-    """The result of a broadcast or of padding with zeros, for readers that can do that themselves.
-
-    If all of them do, a plan never computes it.
-    """
-
-    __slots__ = ("sides", "source")
-    source: Variable
-    #: The zeros before and after each axis, or None for a broadcast.
-    sides: list[tuple[int, int]] | None
-
-    @classmethod
-    def of(cls, result: Variable, source: Variable, sides: list[tuple[int, int]] | None) -> Self:
-        edge = result.edge
-        widened = cls._of(result.data, edge if isinstance(edge, Result) else None)
-        widened.source, widened.sides = source, sides
-        return widened
-
-
-def unexpanded(x: Variable) -> Variable:
-    """With extent 1 along the axes on which it is known to repeat."""
-    if isinstance(x, Widened) and x.sides is None:
-        return x.source.reshape((1,) * (x.ndim - x.source.ndim) + x.source.shape)
-    return x
 
 
 def axis_of(dim: int, ndim: int) -> int:

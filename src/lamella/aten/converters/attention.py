@@ -10,8 +10,9 @@ from lamella.aten.converters.comparisons import masked_fill
 from lamella.aten.converters.norms import layer_norm
 from lamella.aten.converters.products import linear
 from lamella.aten.converters.views import chunk, flattened, reshaped, swapped, unflattened
+from lamella.aten.recipes import unexpanded
 from lamella.aten.table import converts, require
-from lamella.aten.values import broadcast, require_floats, typed, unexpanded
+from lamella.aten.values import broadcast, require_floats, typed
 from lamella.autograd.variable import Variable
 from lamella.core.dtypes import BOOL, Shape
 

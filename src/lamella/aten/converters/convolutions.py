@@ -4,8 +4,9 @@ from typing import Any
 
 from lamella import ops
 from lamella.aten.converters.windows import on_batch
+from lamella.aten.recipes import Bordered, recipe_of
 from lamella.aten.table import converts
-from lamella.aten.values import Widened, require_floats
+from lamella.aten.values import require_floats
 from lamella.autograd.variable import Variable
 from lamella.core.checks import Ints
 from lamella.primitives.window import per_axis
@@ -17,10 +18,11 @@ def _conv(
 ) -> Variable:
     require_floats(x, w, b)
     rank = w.ndim - 2
-    if isinstance(x, Widened) and x.sides and not isinstance(padding, str):
-        given = list(zip(x.sides[-rank:], per_axis("padding", padding, rank, 0), strict=True))
-        if not any(map(any, x.sides[:-rank])) and x.source.size:
-            x, padding = x.source, [(before + own, after + own) for (before, after), own in given]
+    if isinstance(recipe := recipe_of(x), Bordered) and not isinstance(padding, str):
+        source, sides = recipe
+        given = zip(sides[-rank:], per_axis("padding", padding, rank, 0), strict=True)
+        if not any(map(any, sides[:-rank])) and source.size:
+            x, padding = source, [(before + own, after + own) for (before, after), own in given]
     settings: Any = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     return on_batch(x, rank, lambda batch: ops.conv(batch, w, b, **settings))
 

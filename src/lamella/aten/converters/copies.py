@@ -1,22 +1,28 @@
 """Copies, changes of type, and copies in which a piece is replaced. Layout is Lamella's affair."""
 
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from lamella import ops
 from lamella.aten.converters.comparisons import where
 from lamella.aten.converters.views import position_in, slice_of, sliced, unsqueezed
+from lamella.aten.recipes import Patched, made_by, recipe_of
 from lamella.aten.table import converts
 from lamella.aten.values import (
     Operand,
+    constant,
     copied,
     dtype_named,
     filled,
-    positions,
     require_cpu,
     typed,
+    with_extents,
 )
 from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
+from lamella.core.dtypes import BOOL
 from lamella.primitives.movement import SliceGradient
 
 # The interpreter makes the copy, where it can matter.
@@ -78,16 +84,34 @@ def with_slice(
 ) -> Variable:
     axis = checks.axis(dim, x.ndim)
     line = range(x.shape[axis])[start:end:step]
-    place = slice_of(x.shape, axis, line)
-    piece = filled(place.shape, piece, x.dtype)
-    if len(line) == x.shape[axis]:
-        return piece
-    if step == 1 and line:
-        parts = [sliced(x, axis, 0, line.start), piece, sliced(x, axis, line.stop, None)]
-        return ops.concat([part for part in parts if part.shape[axis]], axis)
-    at = positions(x.shape[axis], axis, x.ndim)
-    inside = (at >= line.start) & (at < line.stop) & ((at - line.start) % step == 0)
-    return where(inside, apply(SliceGradient((place,), x.shape), piece), x)
+    piece = filled(with_extents(x.shape, axis, len(line)), piece, x.dtype)
+    if len(line) in (0, x.shape[axis]):
+        return piece if line else x
+    # A loop that fills an array piece by piece then costs one copy, and not one for each piece.
+    recipe, earlier = recipe_of(x), {}
+    if isinstance(recipe, Patched) and recipe.axis == axis:
+        others = {own: value for own, value in recipe.pieces.items() if own != line}
+        if all(map(set(line).isdisjoint, others)):
+            x, earlier = recipe.source, others
+    patched = Patched(x, axis, earlier | {line: piece})
+    return made_by(patched, _assembled(*patched))
+
+
+def _assembled(x: Variable, axis: int, pieces: Mapping[range, Variable]) -> Variable:
+    if all(line.step == 1 for line in pieces):
+        parts, end = list[Variable](), 0
+        for line in sorted(pieces, key=lambda line: line.start):
+            parts += [sliced(x, axis, end, line.start)] if end < line.start else []
+            parts.append(pieces[line])
+            end = line.stop
+        parts += [sliced(x, axis, end, None)] if end < x.shape[axis] else []
+        return ops.concat(parts, axis)
+    places = tuple(slice_of(x.shape, axis, line) for line in pieces)
+    covered = np.isin(np.arange(x.shape[axis]), [at for line in pieces for at in line])
+    result = apply(SliceGradient(places, x.shape), *pieces.values())
+    if covered.all():
+        return result
+    return where(constant(covered.reshape(-1, *[1] * (x.ndim - axis - 1)), BOOL), result, x)
 
 
 @converts("select_scatter")

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from lamella.aten.converters.views import narrowed, reshaped, unsqueezed
+from lamella.aten.recipes import unexpanded
 from lamella.aten.table import converts, require
-from lamella.aten.values import axis_of, broadcast, positions, typed, unexpanded
+from lamella.aten.values import axis_of, broadcast, positions, typed
 from lamella.autograd.variable import Variable, apply
 from lamella.core.dtypes import INT32, INT64
 from lamella.primitives.gather import Gather, Role

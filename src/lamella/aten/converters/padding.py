@@ -5,8 +5,9 @@ from functools import partial
 
 from lamella import ops
 from lamella.aten.converters.views import sliced
+from lamella.aten.recipes import Bordered, made_by
 from lamella.aten.table import converts, require
-from lamella.aten.values import Widened, filled, require_floats, with_extents
+from lamella.aten.values import filled, require_floats, with_extents
 from lamella.autograd.variable import Variable, apply
 from lamella.primitives.movement import Slice, SliceGradient
 from lamella.primitives.resample import Padded, Resample
@@ -37,7 +38,7 @@ def padded(x: Variable, cells: Sequence[int], value: float) -> Variable:
         pairs = list(zip(x.shape, sides, strict=True))
         place = Slice.of([range(before, before + n) for n, (before, _) in pairs])
         shape = tuple(n + sum(own) for n, own in pairs)
-        return Widened.of(apply(SliceGradient((place,), shape), x), x, sides)
+        return made_by(Bordered(x, sides), apply(SliceGradient((place,), shape), x))
     for axis, own in enumerate(sides):
         if any(own):
             before, after = (filled(with_extents(x.shape, axis, n), value, x.dtype) for n in own)

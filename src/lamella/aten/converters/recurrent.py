@@ -98,7 +98,9 @@ def _gru_cell(x: Variable, h: Variable, *weights: Any) -> Variable:
     return (h - new) * keep + new
 
 
-def _plain_cell(activation: Callable[..., Variable], x: Variable, h: Variable, *weights: Any) -> Any:
+def _plain_cell(
+    activation: Callable[..., Variable], x: Variable, h: Variable, *weights: Any
+) -> Any:
     driven, fed_back = _sums(x, h, weights)
     return activation(fed_back + driven)
 

@@ -12,7 +12,8 @@ from lamella.aten.converters.comparisons import masked_fill, where
 from lamella.aten.converters.copies import with_slice
 from lamella.aten.converters.indexing import checked_positions, corner, picking, picking_along
 from lamella.aten.converters.views import flattened, narrowed, reshaped
-from lamella.aten.formulas import formula_op
+from lamella.aten.formulas import evaluated, formula_op, sloped
+from lamella.aten.recipes import unexpanded
 from lamella.aten.table import converts, require
 from lamella.aten.values import (
     Operand,
@@ -24,7 +25,6 @@ from lamella.aten.values import (
     positions,
     require_floats,
     typed,
-    unexpanded,
 )
 from lamella.autograd.variable import Variable, apply
 from lamella.core.array import Array, Spec
@@ -61,40 +61,20 @@ class _Places:
 
     def last(self, values: Variable) -> tuple[Variable, Variable]:
         """Whether a place gets any value, and the last that it gets."""
-        axes, ndim = self.gather.axes, self.gather.ndim
-        # The axes that only the values have adjoin, and are merged into one.
-        own = [axis for axis in range(ndim) if axis not in axes]
-        first, count = min(own, default=0), math.prod(self.picks[axis] for axis in own)
-        exact = FLOAT32 if count <= LARGEST_EXACT_IN_FLOAT32 else FLOAT64
-        line = [self.picks[axis] if axis in own else 1 for axis in range(ndim)]
-        numbers = filled(self._rows, constant(np.arange(1, count + 1).reshape(line), exact), exact)
-        winners = apply(ScatterMax(self.gather, self._slots), numbers, *self.indices)
-        targets: list[int | None] = [axes.index(axis) for axis in range(ndim) if axis not in own]
-        merged = [self.picks[axis] for axis in range(ndim) if axis not in own]
-        targets.insert(first, None)
-        merged.insert(first, count)
-        op = _Last(self.gather, Gather(tuple(targets), tuple(range(len(axes)))), tuple(merged))
-        return winners > 0, expanded(op, values, winners - 1, *self.indices)[0]
+        # The values are numbered along the axes that only they have, and the largest number wins.
+        line = [1 if axis in self.gather.axes else n for axis, n in enumerate(self.picks)]
+        exact = FLOAT32 if math.prod(line) <= LARGEST_EXACT_IN_FLOAT32 else FLOAT64
+        numbers = constant(np.arange(1, math.prod(line) + 1).reshape(line), exact)
+        spread = broadcast(numbers, self._rows)
+        winners = apply(ScatterMax(self.gather, self._slots), spread, *self.indices)
+        wins = apply(self.gather, winners, *self.indices) == numbers
+        terms = typed(values, FLOAT32) if values.dtype.itemsize < 4 else values
+        return winners > 0, typed(self.sums(evaluated(_winning, terms, wins)), values.dtype)
 
 
-@dataclass(frozen=True)
-class _Last(Composite):
-    """(values, winners, *indices). As in PyTorch, values that are overwritten get gradients too."""
-
-    gather: Gather
-    winning: Gather
-    merged: Shape
-    closed_gradient = True
-
-    @property
-    def needs_inputs(self) -> Any:  # type: ignore[override]
-        return {0: tuple(slot + 1 for slot in self.gather.needs_inputs[0])}
-
-    def expand(self, values: Array, winners: Array, *_: Array) -> Sequence[Array]:
-        return [call(self.winning, values.reshaped(self.merged), winners)]
-
-    def gradient(self, step: Backward) -> Gradients:
-        return [call(self.gather, step.grad, *[step.inputs[n] for n in self.needs_inputs[0]])]
+def _winning(value: Term, wins: Term) -> Term:
+    """As in PyTorch, a value that is overwritten has a gradient all the same."""
+    return sloped(ex.where(wins, value, 0), value, lambda change, y, x: change)
 
 
 def _larger(own: Term, largest: Term, counts: Term, include_own: float) -> Term:

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from lamella.aten.recipes import Patched, Repeated, made_by, recipe_of, unexpanded
 from lamella.aten.table import CONVERTERS, converts, require
 from lamella.aten.values import (
     Dims,
-    Widened,
     axis_of,
     broadcast,
     detached,
-    unexpanded,
     with_extents,
 )
 from lamella.autograd.variable import Variable, apply, resolve_shape
@@ -72,7 +71,7 @@ def expanded_to(x: Variable, size: Sequence[int], implicit: bool = False) -> Var
     if math.prod(shape) == x.size > 0:
         return reshaped(x, np.broadcast_shapes(own, shape))
     source = unexpanded(x)
-    return Widened.of(broadcast(source, shape), source, None)
+    return made_by(Repeated(source), broadcast(source, shape))
 
 
 _view("expand_as")(lambda x, other: expanded_to(x, other.shape))
@@ -112,6 +111,9 @@ def sliced(x: Variable, dim: int, start: int | None, end: int | None, step: int 
     require(step > 0, "the step of a slice must be positive")
     axis = checks.axis(dim, x.ndim)
     line = range(x.shape[axis])[start:end:step]
+    recipe = recipe_of(x)
+    if isinstance(recipe, Patched) and recipe.axis == axis and line in recipe.pieces:
+        return recipe.pieces[line]
     return x if len(line) == x.shape[axis] else apply(slice_of(x.shape, axis, line), x)
 
 

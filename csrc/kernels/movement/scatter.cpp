@@ -19,7 +19,7 @@ class Scatter : public IndexedKernel {
         group_items_(items_ / groups_),
         group_rows_(rows_ / groups_),
         maximum_(settings.flag("maximum")),
-        direct_(!maximum_ && width_ <= kNarrow && group_rows_ * width_ <= kDirectSums),
+        direct_(width_ <= kNarrow && group_rows_ * width_ <= kDirectSums),
         columns_(Split::even(width_, kTaskFloats / 8, kLineFloats)),
         group_tasks_(Split::even(groups_, kTaskFloats / (group_items_ + group_rows_ + 1))) {
     require(items_ % groups_ == 0 && rows_ % groups_ == 0, "the groups are not equal");
@@ -40,7 +40,9 @@ class Scatter : public IndexedKernel {
       if (bad) refuse(run);
     };
     if (direct_) {
-      return for_groups([&](Range groups, std::byte* own) { return add_up(run, groups, own); });
+      return for_groups([&](Range groups, std::byte* own) {
+        return maximum_ ? in_place<true>(run, groups, own) : in_place<false>(run, groups, own);
+      });
     }
     const Split batches = Split::even(items_, 4 * kBatch);
     run.for_each(batches.parts(), [&](Index task, std::byte*) {
@@ -57,14 +59,17 @@ class Scatter : public IndexedKernel {
   static constexpr Index kNarrow = 4, kDirectSums = 1 << 16, kBatch = 1024;
   // A float sum of more terms than this would drift.
   static constexpr Index kFloatTerms = 64;
+  // The maximum of a place that has had no item. No float has this value.
+  static constexpr double kUnset = 1e300;
 
-  // Narrow rows are not worth sorting: one thread adds up a whole group, in the cache.
-  bool add_up(const Run& run, Range groups, std::byte* scratch) const {
+  // Narrow rows are not worth sorting: one thread combines a whole group, in the cache.
+  template <bool Maximum>
+  bool in_place(const Run& run, Range groups, std::byte* scratch) const {
     double* totals = totals_.in(scratch);
     Index* places = places_.in(scratch);
     const Index width = width_, pitch = pitch_, rows = group_rows_;
     for (Index group = groups.first; group < groups.end(); ++group) {
-      std::fill_n(totals, rows * width, 0.0);
+      std::fill_n(totals, rows * width, Maximum ? kUnset : 0.0);
       for (Index done = 0; done < group_items_; done += kBatch) {
         const Range items{group * group_items_ + done, std::min(kBatch, group_items_ - done)};
         if (!locate(run, items, places)) return false;
@@ -73,12 +78,17 @@ class Scatter : public IndexedKernel {
           for (Index item = 0; item < items.count; ++item) {
             const Index row = places[item] - group * rows;
             if (row < 0 || row >= rows) return false;
-            totals[row * width + column] += values[item * pitch + column];
+            double& total = totals[row * width + column];
+            const double value = values[item * pitch + column];
+            if constexpr (!Maximum) total += value;
+            if constexpr (Maximum)
+              total = (total == kUnset) | (value > total) | (value != value) ? value : total;
           }
         }
         if (done) run.check_interrupt();
       }
-      std::copy_n(totals, rows * width, run.at(result()) + group * rows * width);
+      std::transform(totals, totals + rows * width, run.at(result()) + group * rows * width,
+                     [](double total) { return Maximum && total == kUnset ? 0.f : float(total); });
     }
     return true;
   }

@@ -1,6 +1,5 @@
 """Max and average pooling, by a window or to a size."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -33,22 +32,40 @@ def _maxima(x: Variable, cells: Sequence[Buffer], window: Window | None) -> tupl
     rank = len(cells)
     lead, size = x.shape[:-rank], x.shape[-rank:]
     x = x if len(lead) == 2 else x.reshape(1, *x.shape)
+    op = MaxPool(window or _side_by_side(cells))
     if window is None:
         lines = zip(size, cells, strict=True)
         x = resampled(x, 2, [Listed(n, own.size, tuple(own.ravel().tolist())) for n, own in lines])
-        window = pooling_window(x.shape[2:], [own.shape[1] for own in cells], None, 0, False)
-    maxima, winners = apply_all(MaxPool(window), x)
-    shape = (*lead, *window.output)
+    maxima, winners = apply_all(op, x)
+    shape, every_axis = (*lead, *op.window.output), tuple(range(2 + rank))
 
     def places() -> Variable:
-        taps, total = winners.astype(INT64), 0
-        for axis in reversed(range(rank)):
-            own, along = cells[axis], Gather((2 + axis, None), tuple(range(2 + rank)))
-            found = apply(along, constant(own, INT64), taps % own.shape[1])
-            taps, total = taps // own.shape[1], found * math.prod(size[axis + 1 :]) + total
-        return reshaped(total, shape)  # type: ignore[arg-type]
+        if window is None:
+            table = constant(_places(cells, size), INT64)
+            return reshaped(
+                apply(Gather((*every_axis[2:], None), every_axis), table, winners), shape
+            )
+        # All windows are alike, so a table for one of them will do.
+        taps = _places([own[:1] - own[0, 0] for own in cells], size).ravel()
+        corners = _places([own[:, :1] for own in cells], size)[..., 0]
+        within = apply(Gather((None,), every_axis), constant(taps, INT64), winners)
+        return reshaped(within + constant(corners, INT64), shape)
 
     return reshaped(maxima, shape), places
+
+
+def _side_by_side(cells: Sequence[Buffer]) -> Window:
+    size, kernel = tuple(own.size for own in cells), tuple(own.shape[1] for own in cells)
+    return pooling_window(size, kernel, None, 0, False)
+
+
+def _places(cells: Sequence[Buffer], size: Sequence[int]) -> Buffer:
+    """The row-major position under each tap of each output: (*outputs, taps)."""
+    rank, total = len(cells), np.zeros((), int)
+    for axis, own in enumerate(cells):
+        others = [n for n in range(2 * rank) if n % rank != axis]
+        total = total * size[axis] + np.expand_dims(own, others)
+    return total.reshape(*total.shape[:rank], -1)
 
 
 def _max_pool(

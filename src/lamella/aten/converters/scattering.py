@@ -14,7 +14,7 @@ from lamella.aten.converters.indexing import checked_positions, corner, picking,
 from lamella.aten.converters.views import flattened, narrowed, reshaped
 from lamella.aten.formulas import evaluated, formula_op, sloped
 from lamella.aten.recipes import unexpanded
-from lamella.aten.table import converts, require
+from lamella.aten.table import converts, prefer, require
 from lamella.aten.values import (
     Operand,
     axis_of,
@@ -36,6 +36,9 @@ from lamella.primitives import expression as ex
 from lamella.primitives.expression import Term
 from lamella.primitives.gather import Gather, Role, ScatterAdd, ScatterMax
 from lamella.primitives.segments import Reaches, WhereReached
+
+# Finding the last value for each place takes two passes over all places, which PyTorch does not.
+_MOST_SLOTS = 2**17
 
 
 class _Places:
@@ -61,6 +64,7 @@ class _Places:
 
     def last(self, values: Variable) -> tuple[Variable, Variable]:
         """Whether a place gets any value, and the last that it gets."""
+        prefer(math.prod(self._slots) <= _MOST_SLOTS, "writing many single elements is slow")
         # The values are numbered along the axes that only they have, and the largest number wins.
         line = [1 if axis in self.gather.axes else n for axis, n in enumerate(self.picks)]
         exact = FLOAT32 if math.prod(line) <= LARGEST_EXACT_IN_FLOAT32 else FLOAT64

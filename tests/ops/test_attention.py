@@ -113,6 +113,16 @@ def test_queries_whose_gradient_is_zero(sizes, bias):
     assert np.isnan(results(arrays, counted=counted)[3][0, 0]).all()
 
 
+@pytest.mark.parametrize("queries", [1, 18, 49])
+def test_huge_scores_choose_one_value_in_both_passes(queries):
+    q, k, v = operands(2, 2, 2, queries, 150, 300, 34)
+    counted = np.arange(queries)[:, None] < 17
+    y, _, _, dv = results([q * 1e9, k, v], counted=counted)
+    chosen = np.eye(150)[(q @ k.mT).argmax(3)]
+    assert_close(y, chosen @ v)
+    assert_close(dv, chosen.mT @ (normal(*y.shape, seed=4) * counted))
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout(layout):
     arrays = [*operands(2, 4, 2, 9, 11, 5, 6), normal(2, 4, 9, 11)]

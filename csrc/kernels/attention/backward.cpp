@@ -195,7 +195,10 @@ class Backward : public Problem {
     Index first = visit.block.first, end = visit.block.end();
     while (first < end && is_idle(end - 1)) --end;
     while (first < end && is_idle(first)) ++first;
-    return {first, end - first};
+    if (first == end) return {first, 0};
+    // With the vectors of the forward pass, the scores come out as the same bits.
+    first -= first % kLanes;
+    return {first, std::min(round_up(end, kLanes), visit.block.end()) - first};
   }
 
   void load_panel(const Run& run, const Visit& visit, const Head& head, Range own, float* memory,

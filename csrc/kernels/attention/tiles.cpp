@@ -1,5 +1,7 @@
 #include "kernels/attention/tiles.h"
 
+#include "kernels/lines/lines.h"
+
 namespace lamella::attention {
 namespace {
 
@@ -45,10 +47,70 @@ __attribute__((noinline)) void multiply_strip(Factor a, Rows<const float> b, Row
   }
 }
 
+// One column of the result takes its sums. The first of a vector fills the spare lanes too.
+LAMELLA_INLINE void put(float* target, Vec sum, bool fills, bool add) {
+  if (fills && !add) return store(target, sum);
+  *target = add ? *target + sum[0] : sum[0];
+}
+
+// One column of a product, with the depth along the lanes.
+void multiply_by_dots(Factor a, Rows<const float> b, Rows<float> c, Index rows, Index depth,
+                      bool fills, bool add) {
+  constexpr Index kPiece = 256;
+  float column[kPiece];
+  for (Index done = 0; done < depth; done += kPiece, add = true) {
+    const Index count = std::min(kPiece, depth - done);
+    for (Index t = 0; t < count; ++t) column[t] = *b[done + t];
+    with_width(count, [&](auto width) LAMELLA_LAMBDA {
+      for (Index row = 0; row < rows; row += kRowGranule) {
+        const float* left = a.data + row * a.row_step + done;
+        Vec sums[kRowGranule] = {};
+        along_row(width, [&](Index at, auto lanes) LAMELLA_LAMBDA {
+          const Vec right = load(column + at, lanes);
+          LAMELLA_UNROLL
+          for (int n = 0; n < kRowGranule; ++n)
+            sums[n] = fma(load(left + n * a.row_step + at, lanes), right, sums[n]);
+        });
+        LAMELLA_UNROLL
+        for (int n = 0; n < kRowGranule; ++n) put(c[row + n], lane_sum(sums[n]), fills, add);
+      }
+    });
+  }
+}
+
+// One column of a product, with the rows along the lanes.
+void multiply_by_sums(Factor a, Rows<const float> b, Rows<float> c, Index rows, Index depth,
+                      bool fills, bool add) {
+  constexpr int kChains = 4;
+  for (Index row = 0; row < rows; row += kLanes) {
+    const Rows<const float> left{a.data + row, a.depth_step};
+    Vec sums[kChains] = {};
+    Index t = 0;
+    for (; t + kChains <= depth; t += kChains) {
+      LAMELLA_UNROLL
+      for (int n = 0; n < kChains; ++n) sums[n] = fma(*b[t + n], load(left[t + n]), sums[n]);
+    }
+    for (; t < depth; ++t) sums[0] = fma(*b[t], load(left[t]), sums[0]);
+    float totals[kLanes];
+    store(totals, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+    for (Index n = 0; n < kLanes; ++n) put(c[row + n], splat(totals[n]), fills, add);
+  }
+}
+
 }  // namespace
 
 void multiply(Factor a, Rows<const float> b, Rows<float> c, Index rows, Index columns, Index depth,
               bool add) {
+  // A last vector with very few columns, such as one query, is faster column by column.
+  const bool by_dots = a.depth_step == 1;
+  const Index few = columns % kLanes, length = by_dots ? depth : rows;
+  if (few * (ceil_div(length, kLanes) + 4) < length / 2) {
+    columns -= few;
+    for (Index n = columns; n < columns + few; ++n) {
+      (by_dots ? multiply_by_dots : multiply_by_sums)(a, {b.data + n, b.step}, {c.data + n, c.step},
+                                                      rows, depth, n == columns, add);
+    }
+  }
   specialise(
       [&](auto adds) {
         for (Index left = ceil_div(columns, kLanes); left > 0;) {

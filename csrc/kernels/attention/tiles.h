@@ -62,7 +62,8 @@ inline Factor plain(Rows<const float> rows) { return {rows.data, rows.step, 1}; 
 inline Factor transposed(Rows<const float> rows) { return {rows.data, 1, rows.step}; }
 
 // c[i][j] = sum of a[i][t] * b[t][j] over t < depth, plus the old c[i][j] if `add`.
-// It rounds `rows` up to kRowGranule and `columns` to kLanes, so all three need room for that.
+// It rounds `columns` up to kLanes, and `rows` to kRowGranule or, if a is transposed, to kLanes. So
+// all three need room for that. A last vector that is not full may be summed in another order.
 void multiply(Factor a, Rows<const float> b, Rows<float> c, Index rows, Index columns, Index depth,
               bool add);
 

@@ -43,12 +43,12 @@ class Mask(NamedTuple):
     """A tensor that tells which steps of each sample count."""
 
     ref: Ref
-    #: Flags that it "keeps" or "hides" a step by, or an attention's "bias" or "causal bias".
+    #: "keeps" or "hides" for flags, and "bias" or "causal bias" for that of an attention.
     kind: str
 
 
 class Run(NamedTuple):
-    """The steps t from `start` up to `stop` that count in the mask at t + offset, or all of them."""
+    """The steps t from `start` up to `stop`, or those of them that a mask keeps at t + offset."""
 
     start: int
     stop: int

@@ -6,16 +6,19 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 from random_expressions import DTYPES, broadcastable, random_expression, random_shape, random_values
+from scipy import special
 from support import assert_equal
 
 import lamella as lm
 from lamella.backends.cpu import machine, runtime
+from lamella.backends.cpu.idioms import with_idioms
 from lamella.core.array import Spec
 from lamella.core.backend import Request, run_all, select_kernel
 from lamella.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8
 from lamella.core.layout import allocate, allocate_bytes, layout_of, row_major, span
 from lamella.core.op import Copy
 from lamella.primitives import expression as ex
+from lamella.primitives.activation import GELU
 from lamella.primitives.map import Map, Reduction
 from lamella.primitives.reduce import Extremum, Sum
 
@@ -225,3 +228,18 @@ def test_no_settings_or_contents_crash_the_kernel(isa):
                     kernel.bind(junk, allocate_bytes(kernel.scratch_bytes))()
                     ran += 1
     assert ran > 50
+
+
+def test_gelu_and_its_slope_take_four_instructions(isa):
+    x = ex.operand(0, FLOAT32)
+    y = GELU()(x)
+    both = ex.Expression.of([y, GELU().derivative(x, y)], [FLOAT32])
+    codes = [step.code for step in with_idioms(both).instructions]
+    assert codes == ["operand", "bell", "normal", "gated", "gelu_slope"]
+    x = np.linspace(-13, 13, 20001, dtype=FLOAT32).astype(FLOAT64)
+    gate, density = special.ndtr(x), np.exp(-x * x / 2) / np.sqrt(2 * np.pi)
+    value, slope = native(Map(both), x.astype(FLOAT32))
+    # The rounding of x * x grows with it in the tail.
+    allowed = 2.0**-23 * (4 + x * x * (x < 0) / 2)
+    assert (abs(value - x * gate) <= allowed * abs(x * gate)).all()
+    assert (abs(slope - gate - x * density) <= allowed * (gate + abs(x) * density)).all()

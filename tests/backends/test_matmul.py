@@ -177,3 +177,18 @@ def test_rows_that_repeat_have_the_bits_of_any_other(isa, depth):
     rows[1, -1], rows[2, 0] = 7, np.nan
     order = np.repeat(rng.integers(5, size=90), rng.choice([1, 3, 8, 9, 20, 100], 90))
     assert_equal(ops.matmul(rows[order], w).numpy(), ops.matmul(rows, w).numpy()[order])
+
+
+@pytest.mark.parametrize("depth", [24, 600])
+def test_a_stack_in_another_order_than_its_result_shares_one_matrix(isa, restored_threads, depth):
+    x, w, grad = normal(5, 70, depth), normal(300, depth, seed=1), normal(70, 5, 300, seed=2)
+
+    def both(x, w, grad):
+        steps_first = call(Transpose((1, 0, 2)), x)
+        y = call(MatMul(transpose_b=True), steps_first, w)
+        return [y, call(MatMul(transpose_a=True, summed=True), grad, steps_first)]
+
+    lm.set_threads(3)
+    (y, dw), _ = planned(both, x, w, grad)
+    assert_close(y, x.swapaxes(0, 1).astype(float) @ w.T)
+    assert_close(dw, np.tensordot(grad.astype(float), x, [(0, 1), (1, 0)]))

@@ -1,26 +1,16 @@
 // The product of two stacks of matrices with any strides.
 #include <optional>
 
-#include "kernels/gemm/blocks.h"
+#include "kernels/gemm/cuts.h"
 #include "kernels/gemm/last_stage.h"
+#include "kernels/map/steps.h"
 #include "kernels/registry.h"
 
 namespace lamella {
 namespace {
 
-constexpr Index kDotsDepth = 2048;
 // The last stage waits for this many elements, since each call of it has a cost.
 constexpr Index kStageElements = 4096;
-// About this many multiplications make a task worth handing to another thread.
-constexpr double kTaskWork = 1 << 18;
-// A depth is split until there are about this many tasks, but into parts no shorter than this.
-constexpr Index kEnoughTasks = 32, kLeastDepth = 512;
-// A thread keeps this many elements of b packed, for all the blocks of rows that it takes.
-constexpr Index kKeptElements = 1 << 18;
-// Blocks of columns are whole panels, and no narrower than this.
-constexpr Index kLeastColumns = 64, kColumnGranule = (kRegisters == 32 ? 4 : 2) * kLanes;
-// With this many rows or columns to serve, packing the other factor costs a few per cent.
-constexpr Index kWorthPacking = 192;
 
 // The axes of an operand's strides. Some that number segments follow, and then the stack's.
 enum Axis { kRows, kColumns, kDepth, kOuter };
@@ -29,11 +19,12 @@ enum Axis { kRows, kColumns, kDepth, kOuter };
 //                         a[stack, segment, row, k] * b[stack, segment, k, column]
 //
 // "shape" has the extent of each axis, and "strides_a" and so on an operand's step along each.
-// "summed_axes" counts those of the segments. There may be a `LastStage`. Its first steps may also
-// be given as an `Ending`: "ending" is the stage's operand for the bias or 0, the use, the operand
-// for `other` or 0, whether to rectify, and whether anything is left. That is the expression
-// "rest_". "streams" lists the stage's operands that are not c and have memory of its size. It
-// first cuts the depth, by the shape alone. All other cuts leave the bits as they are.
+// "summed_axes" counts those of the segments.
+//
+// There may be a `LastStage`, whose first steps are then also given as an `Ending`. "ending" has
+// the stage's operand for the bias or 0, the use, the operand for `other` or 0, whether to rectify,
+// and whether anything is left, which is the expression "rest_". "streams" lists the stage's
+// operands that are as large as c, but not c itself.
 template <class T>
 class MatMul : public Kernel {
  public:
@@ -57,21 +48,22 @@ class MatMul : public Kernel {
       std::swap(shape_[kRows], shape_[kColumns]);
       for (Side* side : {&a_, &b_, &c_}) std::swap(side->strides[kRows], side->strides[kColumns]);
     }
-    cut(settings.count("workers"));
-    if (settings.has("stage_strides")) take_stage(settings, given_shape);
+    const bool staged = settings.has("stage_strides");
+    cut(settings.count("workers"), staged && settings.counts("ending", 0).at(4));
+    if (staged) take_stage(settings, given_shape);
   }
 
   void run(const Run& run) const override {
     for (int worker = 0; worker < run.workers; ++worker) {
       BlockProduct<T>::forget(packed_.in(run.per_worker + worker * run.worker_bytes));
     }
-    run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
+    run.for_each(cuts_.tasks.parts(), [&](Index task, std::byte* scratch) {
       BlockProduct<T> product(block_, packed_.in(scratch));
-      for (Index number = tasks_[task].first; number < tasks_[task].end(); ++number) {
+      for (Index number = cuts_.tasks[task].first; number < cuts_.tasks[task].end(); ++number) {
         compute(run, number, product, scratch);
       }
     });
-    if (parts_.parts() > 1) add_parts(run);
+    if (cuts_.parts.parts() > 1) add_parts(run);
   }
 
  private:
@@ -80,12 +72,7 @@ class MatMul : public Kernel {
     std::vector<Index> strides;
   };
 
-  // A block of the result, and a part of its depth.
-  struct Piece {
-    Index matrix;
-    Range rows, columns;
-    Index part, number;
-  };
+  using Piece = Cuts::Piece;
 
   Side declare(const Settings& settings, const std::string& name, bool written) {
     const std::vector<Index> strides = settings.counts(name, 0);
@@ -102,6 +89,14 @@ class MatMul : public Kernel {
            shape_[kDepth] >= kLanes * shape_[across];
   }
 
+  // How many neighbours in the stack have the same matrix of this factor.
+  Index sharers(const Side& side) const {
+    Index count = 1;
+    for (std::size_t axis = shape_.size(); axis-- > stack_ && !side.strides[axis];)
+      count *= shape_[axis];
+    return count;
+  }
+
   // Roughly the cycles for a matrix, if vectors run along this axis of the result.
   double cycles(const Side& left, const Side& right, Axis across) const {
     const double rows = shape_[kRows + kColumns - across], columns = shape_[across];
@@ -112,7 +107,7 @@ class MatMul : public Kernel {
     const double reading = left.strides[kDepth] == 1 ? 1 : 1.05;
     const double writing = c_.strides[across] == 1 ? 1 : 5;
     return rows * depth * std::max(vectors / 2, 0.65) * reading +
-           vectors * (depth * packing + rows * writing);
+           vectors * (depth * packing / sharers(right) + rows * writing);
   }
 
   // Whether to compute the transpose of c, as the product of b's transpose and a's.
@@ -120,78 +115,26 @@ class MatMul : public Kernel {
     return b_.strides[kDepth] > 0 && cycles(b_, a_, kRows) < cycles(a_, b_, kColumns);
   }
 
-  Index block_depth() const {
-    // Few rows read b where it lies, and so its lines should be few enough to stream.
-    if (shape_[kRows] < kFewRows && b_.strides[kColumns] == 1) {
-      return std::clamp<Index>(kPanelFloats / shape_[kColumns], 16, kBlockDepth);
-    }
-    return kBlockDepth;
-  }
-
-  // This decides the order of additions, so it follows from the shape alone.
-  void cut_depth(bool dots) {
-    const Index rows = shape_[kRows], columns = shape_[kColumns], depth = shape_[kDepth];
-    const Index blocks = matrices_ * ceil_div(rows, 2 * kGroupRows) * ceil_div(columns, 128);
-    const Index least = blocks < kEnoughTasks / 4 ? kLeastDepth : 4 * kLeastDepth;
-    Index parts = 1;
-    while (parts * blocks < kEnoughTasks && 2 * parts * least <= depth * segments_) parts *= 2;
-    // Equal parts keep the threads equally busy.
-    const Index longest = dots ? kDotsDepth : block_depth(), among = segments_ == 1 ? parts : 1;
-    const Index steps = round_up(ceil_div(depth, longest), among);
-    depths_ = {depth, std::min(longest, round_up(ceil_div(depth, steps), 4))};
-    const Index total = product({depths_.parts(), segments_});
-    parts_ = Split::even(total, ceil_div(total, parts));
-  }
-
-  // Returns whether a thread keeps all the steps of a piece's b.
-  bool cut_result(Index workers) {
-    const Index rows = shape_[kRows], columns = shape_[kColumns];
-    const Index depth = depths_.largest() * parts_.largest(), others = matrices_ * parts_.parts();
-    const Index wanted = ceil_div(workers == 1 ? 1 : 4 * workers, others);
-    const Index keepable = kKeptElements / depth;
-    const bool keeps = rows > 2 * kGroupRows && parts_.largest() <= 32 &&
-                       keepable >= std::min<Index>(columns, kLeastColumns);
-    Index widest, tallest;
-    if (keeps) {
-      // Threads pack the same columns only where each has many rows.
-      const Index across = std::max(ceil_div(workers * kWorthPacking, rows * others),
-                                    ceil_div(wanted, ceil_div(rows, kGroupRows)));
-      widest = std::min(keepable, workers == 1 ? columns : ceil_div(columns, across));
-    } else {
-      const double area = double(rows) * columns / wanted;
-      widest = rows < kFewRows ? kBlockColumns : std::max(std::sqrt(area), area / rows);
-    }
-    columns_ = Split::even(columns, std::clamp<Index>(widest, kLeastColumns, kBlockColumns),
-                           kColumnGranule);
-    const double work = double(padded(columns_.largest())) * depth;
-    const Index down = ceil_div(wanted, columns_.parts());
-    tallest = keeps ? kGroupRows : std::clamp<Index>(ceil_div(rows, down), kGroupRows, 768);
-    tallest = std::max(tallest, std::min<Index>(768, kTaskWork / work));
-    rows_ = Split::even(rows, tallest, 24);
-    const Index pieces = product({others, rows_.parts(), columns_.parts()});
-    const Index fewest = kTaskWork / (work * rows_.largest());
-    tasks_ =
-        Split::even(pieces, std::clamp<Index>(pieces / (32 * workers), fewest, 16 * fewest + 1));
-    return keeps;
-  }
-
-  void cut(Index workers) {
+  void cut(Index workers, bool staged) {
     const Index rows = shape_[kRows], columns = shape_[kColumns];
     const bool dots = suits_dots(a_, kColumns);
-    cut_depth(dots);
-    // With few rows, the order of additions follows the cut.
-    const bool keeps = cut_result(rows < kFewRows ? 8 : workers);
-    block_ = {rows, columns_.largest(), depths_.largest(), dots, keeps ? parts_.largest() : 1};
+    // A stage reads part of a row where it lies only if that is whole strips.
+    cuts_ = Cuts({rows, columns, shape_[kDepth], segments_, matrices_, sharers(b_), dots,
+                  b_.strides[kColumns] == 1, staged ? kStrip : 1},
+                 workers);
+    block_ = {rows, cuts_.columns.largest(), cuts_.depths.largest(), dots,
+              cuts_.keeps_b ? cuts_.parts.largest() : 1};
     pitch_ = dots ? block_.columns : column_friendly_pitch(block_.columns);
     direct_ = dots || (c_.strides[kColumns] == 1 && columns % kLanes == 0);
     // A small product would spend longer on the list than on waiting for memory.
     const Index turn = std::min(rows, kGroupRows) * padded(block_.columns) * block_.depth;
     looks_ahead_ = BlockProduct<T>::has_tiles(block_) && turn >= kTaskWork / 2;
     packed_ = per_worker.add<std::byte>(BlockProduct<T>::room(block_));
-    if (parts_.parts() > 1) {
-      partial_ = shared.add<T>(product({tasks_.total, rows_.largest(), pitch_}));
+    if (cuts_.parts.parts() > 1) {
+      partial_ = shared.add<T>(product({cuts_.tasks.total, cuts_.rows.largest(), pitch_}));
     } else if (!direct_) {
-      sums_ = per_worker.add<T>((parts_.total > 1 ? rows_.largest() : kGroupRows) * pitch_);
+      sums_ =
+          per_worker.add<T>((cuts_.parts.total > 1 ? cuts_.rows.largest() : kGroupRows) * pitch_);
     }
   }
 
@@ -204,7 +147,7 @@ class MatMul : public Kernel {
             "the ending is not of this stage");
     // An ending reads whole vectors, with the steps of a row or of c.
     bool fits =
-        BlockProduct<T>::has_tiles(block_) && direct_ && !transposed_ && parts_.parts() == 1;
+        BlockProduct<T>::has_tiles(block_) && direct_ && !transposed_ && cuts_.parts.parts() == 1;
     for (Index axis = 0; axis < axes; ++axis) {
       if (shape[axis] == 1) continue;
       fits &= !ending[0] || strides[ending[0] * axes + axis] == (axis == kColumns);
@@ -226,15 +169,6 @@ class MatMul : public Kernel {
     if (!ending[4]) stage_.reset();
   }
 
-  // Neighbours share their b.
-  Piece piece(Index number) const {
-    Index rest = number;
-    const Range rows = rows_[pop_digit(rest, rows_.parts())];
-    const Range columns = columns_[pop_digit(rest, columns_.parts())];
-    const Index part = pop_digit(rest, parts_.parts());
-    return {rest, rows, columns, part, number};
-  }
-
   // That of a position in row-major order among the axes from `first` up to `end`.
   Index offset(const Side& side, Index position, std::size_t first, std::size_t end) const {
     Index total = 0;
@@ -253,7 +187,7 @@ class MatMul : public Kernel {
   }
 
   Matrix<T> partial(const Run& run, Index number) const {
-    return {partial_.in(run.shared) + number * rows_.largest() * pitch_, pitch_, 1};
+    return {partial_.in(run.shared) + number * cuts_.rows.largest() * pitch_, pitch_, 1};
   }
 
   Ending ending(const Run& run, const Piece& at) const {
@@ -272,7 +206,7 @@ class MatMul : public Kernel {
   };
 
   Factors factors(const Run& run, Piece at, Index step) const {
-    const Range depth = depths_[pop_digit(step, depths_.parts())];
+    const Range depth = cuts_.depths[pop_digit(step, cuts_.depths.parts())];
     at.rows.first = 0;
     const auto first = [&](const Side& side) {
       return start(run, side, at) + offset(side, step, kOuter, stack_) +
@@ -297,16 +231,16 @@ class MatMul : public Kernel {
     };
     if (now.rows.end() < now.at.rows.count) return group(now.at, now.step, now.rows.end());
     if (!is_last(now)) return group(now.at, now.step + 1, 0);
-    const Piece next = piece((now.at.number + 1) % tasks_.total);
-    return group(next, parts_[next.part].first, 0);
+    const Piece next = cuts_.piece((now.at.number + 1) % cuts_.tasks.total);
+    return group(next, cuts_.parts[next.part].first, 0);
   }
 
-  bool is_last(const Turn& turn) const { return turn.step + 1 == parts_[turn.at.part].end(); }
+  bool is_last(const Turn& turn) const { return turn.step + 1 == cuts_.parts[turn.at.part].end(); }
 
   // For what this turn's stage will touch, and the next turn's tiles.
   void look_ahead(const Run& run, const Turn& now, Lookahead& ahead) const {
     if constexpr (std::is_same_v<T, float>) {
-      if (stage_ && is_last(now) && parts_.parts() == 1) {
+      if (stage_ && is_last(now) && cuts_.parts.parts() == 1) {
         const auto [first, block] = stage_block(now.at, now.rows);
         for (int operand : streams_) stage_->fetch(run, operand, first, block, ahead);
       }
@@ -327,10 +261,10 @@ class MatMul : public Kernel {
   }
 
   void compute(const Run& run, Index number, BlockProduct<T>& product, std::byte* scratch) const {
-    const Piece at = piece(number);
-    const Range steps = parts_[at.part];
+    const Piece at = cuts_.piece(number);
+    const Range steps = cuts_.parts[at.part];
     const Index columns = at.columns.count;
-    const bool whole = parts_.parts() == 1;
+    const bool whole = cuts_.parts.parts() == 1;
     const Matrix<T> c = result(run, at);
     const Matrix<T> sums = !whole    ? partial(run, number)
                            : direct_ ? c
@@ -365,12 +299,12 @@ class MatMul : public Kernel {
   }
 
   void add_parts(const Run& run) const {
-    const Index parts = parts_.parts(), blocks = rows_.parts() * columns_.parts();
-    const Split groups = Split::even(rows_.largest(), 4 * kTaskFloats / (parts * pitch_));
-    run.for_each(matrices_ * blocks * groups.parts(), [&](Index task, std::byte* scratch) {
+    const Index parts = cuts_.parts.parts(), blocks = cuts_.pieces_in_part();
+    const Split groups = Split::even(cuts_.rows.largest(), 4 * kTaskFloats / (parts * pitch_));
+    run.for_each(cuts_.tasks.total / parts * groups.parts(), [&](Index task, std::byte* scratch) {
       const Index row = groups[pop_digit(task, groups.parts())].first;
       const Index number = task % blocks + task / blocks * blocks * parts;
-      const Piece at = piece(number);
+      const Piece at = cuts_.piece(number);
       const Index rows = std::min(groups.size, at.rows.count - row);
       if (rows <= 0) return;
       const Matrix<T> total = partial(run, number).from(row, 0);
@@ -415,7 +349,14 @@ class MatMul : public Kernel {
   }
 
   void run_stage(const Run& run, std::byte* scratch, const Piece& at, Range rows) const {
-    const auto [first, block] = stage_block(at, rows);
+    auto [first, block] = stage_block(at, rows);
+    LastStage::Along& line = block[2];
+    if (const Index rest = line.count % kStrip;
+        rest && line.count > rest && cuts_.columns.parts() > 1) {
+      line.count -= rest;
+      (*stage_)(run, scratch, first, block);
+      first[line.axis] += std::exchange(line.count, rest);
+    }
     (*stage_)(run, scratch, first, block);
   }
 
@@ -430,8 +371,7 @@ class MatMul : public Kernel {
   std::optional<Side> other_;
   bool transposed_;
   Index segments_ = 1, matrices_ = 1;
-  // A step is one of `depths_` in one segment. `parts_` deals the steps to partial sums.
-  Split depths_, parts_, rows_, columns_, tasks_;
+  Cuts cuts_;
   typename BlockProduct<T>::Shape block_;
   Index pitch_;
   // Whether the sums can be made in c itself.

@@ -15,7 +15,7 @@ Enum checked(Index number, Enum last) {
   return static_cast<Enum>(number);
 }
 
-int arity(Code code) { return code == Code::kWhere ? 3 : code >= Code::kAdd ? 2 : 1; }
+int arity(Code code) { return code >= Code::kGeluSlope ? 3 : code >= Code::kAdd ? 2 : 1; }
 bool compares(Code code) { return code >= Code::kLess && code <= Code::kNotEqual; }
 Type in_registers(Type type) { return type == Type::kBool ? Type::kMask : type; }
 

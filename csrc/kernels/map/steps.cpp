@@ -228,6 +228,8 @@ const Variants* on_floats(Code code) {
     case Code::kFloor: return &kLong<elementary::floor>;
     case Code::kBell: return &kStaged<elementary::bell>;
     case Code::kNormal: return &kShort<elementary::normal>;
+    case Code::kGated: return &kShort<elementary::gated>;
+    case Code::kGeluSlope: return &kShort<elementary::gelu_slope>;
     case Code::kAdd: return &kShort<add>;
     case Code::kSubtract: return &kShort<subtract>;
     case Code::kMultiply: return &kShort<multiply>;

@@ -20,7 +20,7 @@ enum class Code {
   kBell,
   kAdd, kSubtract, kMultiply, kDivide, kPower, kMinimum, kMaximum, kCopysign, kAtan2, kNormal,
   kFloorDivide, kRemainder, kAnd, kOr, kLess, kLessEqual, kEqual, kNotEqual,
-  kWhere,
+  kGated, kGeluSlope, kWhere,
 };
 // clang-format on
 

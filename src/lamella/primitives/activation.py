@@ -10,8 +10,8 @@ from lamella.primitives.expression import Term
 from lamella.primitives.pointwise import AddNode, Pointwise, RealFunction
 from lamella.primitives.special import NormalDistribution
 
-# Beyond this every gate is exactly 0 or 1. Stopping here keeps infinity from meeting zero.
-_SATURATED = 1000.0
+#: Beyond this every gate is exactly 0 or 1. Stopping here keeps infinity from meeting zero.
+SATURATED = 1000.0
 
 
 class ReLU(RealFunction):
@@ -114,10 +114,10 @@ class _Gated(RealFunction):
 
     def formula(self, x: Term) -> Term:
         # The gate is the very one of the derivative, so that a Map of both computes it once.
-        return ex.maximum(x, -_SATURATED) * self.gate(ex.clip(x, -_SATURATED, _SATURATED))[0]
+        return ex.maximum(x, -SATURATED) * self.gate(ex.clip(x, -SATURATED, SATURATED))[0]
 
     def derivative(self, x: Term, y: Term) -> Term:
-        x = ex.clip(x, -_SATURATED, _SATURATED)
+        x = ex.clip(x, -SATURATED, SATURATED)
         gate, slope = self.gate(x)
         return gate + x * slope
 
@@ -201,7 +201,7 @@ class Gauss(RealFunction):
         return ex.exp(-(x * x))
 
     def derivative(self, x: Term, y: Term) -> Term:
-        x = ex.clip(x, -_SATURATED, _SATURATED)
+        x = ex.clip(x, -SATURATED, SATURATED)
         return -2 * x * self.formula(x)
 
 

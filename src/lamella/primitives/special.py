@@ -7,6 +7,9 @@ from lamella.primitives import expression as ex
 from lamella.primitives.expression import Term
 from lamella.primitives.pointwise import RealFunction
 
+#: That of the standard normal distribution.
+PEAK_DENSITY = 1 / math.sqrt(2 * math.pi)
+
 # The normal distribution's tail is exp(-x * x / 2) * t * P, where t = 1 / (1 + |x| / 4). P is a fit
 # in t with a relative error of 7e-8 up to |x| = 14, or one in 2t - 1 with 3e-16 up to |x| = 40.
 _TAIL_32 = (
@@ -52,4 +55,4 @@ class NormalDistribution(RealFunction):
         return normal_given_bell(x, bell(x))
 
     def derivative(self, x: Term, y: Term) -> Term:
-        return bell(x) * (1 / math.sqrt(2 * math.pi))
+        return bell(x) * PEAK_DENSITY

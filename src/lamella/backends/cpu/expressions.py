@@ -19,7 +19,7 @@ CODES = (
     *("logistic", "floor", "logical_not", "bell"),
     *("add", "subtract", "multiply", "divide", "power", "minimum", "maximum", "copysign"),
     *("arctan2", "normal", "floor_divide", "remainder", "logical_and", "logical_or"),
-    *("less", "less_equal", "equal", "not_equal", "where"),
+    *("less", "less_equal", "equal", "not_equal", "gated", "gelu_slope", "where"),
 )
 _MOST_INSTRUCTIONS = 2048
 

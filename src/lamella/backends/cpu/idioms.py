@@ -4,15 +4,22 @@ from functools import lru_cache
 
 from lamella.core.dtypes import FLOAT32
 from lamella.primitives import expression as ex
+from lamella.primitives.activation import SATURATED
 from lamella.primitives.expression import Expression, Term
-from lamella.primitives.special import bell, normal_given_bell
+from lamella.primitives.special import PEAK_DENSITY, bell, normal_given_bell
 
-_X, _BELL = ex.operands([FLOAT32] * 2)
-# Each instruction, and what it computes from its arguments.
-_IDIOMS = {
-    "bell": Expression.of([bell(_X)], [FLOAT32]),
-    "normal": Expression.of([normal_given_bell(_X, _BELL)], [FLOAT32] * 2),
-}
+_X, _SECOND, _THIRD = ex.operands([FLOAT32] * 3)
+_CLIPPED = ex.clip(_X, -SATURATED, SATURATED)
+# Each instruction, and what it computes from its arguments. The last that matches is taken.
+_IDIOMS = [
+    (name, Expression.of([formula], [FLOAT32] * 3))
+    for name, formula in (
+        *(("bell", bell(x)) for x in (_X, _CLIPPED)),
+        *(("normal", normal_given_bell(x, _SECOND)) for x in (_X, _CLIPPED)),
+        ("gated", ex.maximum(_X, -SATURATED) * _SECOND),
+        ("gelu_slope", _THIRD + _CLIPPED * (_SECOND * PEAK_DENSITY)),
+    )
+]
 
 
 @lru_cache(maxsize=1024)
@@ -20,12 +27,14 @@ def with_idioms(expression: Expression) -> Expression:
     """The result is for the native evaluator alone."""
     made: list[Term] = []
     for position, (code, dtype, args, numbers) in enumerate(expression.instructions):
-        for name, idiom in _IDIOMS.items():
+        for name, idiom in _IDIOMS:
             found: dict[int, int] = {}
             if _matches(idiom, idiom.outputs[0], expression, position, found):
                 code, args, numbers = name, tuple(found[slot] for slot in sorted(found)), ()
         made.append(Term(code, dtype, tuple(made[arg] for arg in args), numbers))
-    if not any(term.code in _IDIOMS for term in made):
+    if all(
+        term.code == step.code for term, step in zip(made, expression.instructions, strict=True)
+    ):
         return expression
     return Expression.of([made[position] for position in expression.outputs], expression.operands)
 

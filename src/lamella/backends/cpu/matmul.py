@@ -48,9 +48,12 @@ def product_routine(
     segments: list[Shape] = []
     if op.summed:
         *segments, depth = merged_axes([*sorted(outer, key=lambda x: -x[_A]), depth]) or [depth]
-        outer = []
+        (depth, *segments), outer = _longest_first([depth, *segments]), []
     # A stack times one matrix is one product.
     rows, outer = _absorbing(rows, outer, _B)
+    if alike := [axis for axis in outer if not axis[_B]]:
+        rows, *rest = _longest_first([rows, *alike])
+        outer = [*(axis for axis in outer if axis[_B]), *rest]
     columns, outer = _absorbing(columns, outer, _A)
     if depth[_EXTENT] == 1:
         depth = (1, 1, 1, *still)
@@ -78,3 +81,11 @@ def _absorbing(axis: Shape, stack: list[Shape], shared: int) -> tuple[Shape, lis
         if not outer[shared] and len(joined := merged_axes([outer, axis])) == 1:
             return _absorbing(joined[0], stack[:number] + stack[number + 1 :], shared)
     return axis, stack
+
+
+def _longest_first(axes: list[Shape]) -> list[Shape]:
+    """Of axes that could play the same part. The first stays so if vectors can run along it."""
+    if axes[0][_EXTENT] > 1 and 1 in axes[0][_A:]:
+        return axes
+    longest = max(range(len(axes)), key=lambda number: axes[number][_EXTENT])
+    return [axes[longest], *axes[:longest], *axes[longest + 1 :]]

@@ -1,0 +1,257 @@
+"""From a module and examples to a Model."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from lamella import nn
+from lamella.aten import Graph, Node, Ref, substituted
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.nn.interface import Program, holds
+from lamella.torch.conversion.exporting import ExportError, Free, export, in_mode, quietly
+from lamella.torch.conversion.recording import (
+    BATCH,
+    OF_BATCH,
+    Constants,
+    Operand,
+    Recording,
+    fitted,
+    recorded,
+)
+from lamella.torch.conversion.signature import Arguments, unused
+from lamella.torch.conversion.sizes import UnstatedError, free_shapes
+from lamella.torch.conversion.weights import Weights, kind_of, unwrapped
+
+# Two give the numbers that follow the batch size, and the third, far off, tests them.
+_FITTED_BATCHES = (2, 3, 1031)
+_ONE_SAMPLE = ("==", ("size", 0, 0), 1)
+_WHOLE_BATCH = 2**31
+_SHOWN = 3
+
+
+def convert(given: Any, positional: Sequence[Any], named: Mapping[str, Any]) -> nn.Model:
+    module = unwrapped(given)
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise ArgumentTypeError("from_torch takes the module as it was before torch.jit made it")
+    weights = Weights(module)
+    wide = any(getattr(x, "dtype", None) is torch.float64 for x in (*positional, *named.values()))
+    dtype = weights.dtype or ("float64" if wide else "float32")
+    conversion = _Conversion(module, weights, Arguments(module, positional, named, dtype))
+    with quietly():
+        recordings = {"inference": conversion.in_mode(training=False)}
+        try:
+            recordings["training"], reason = conversion.in_mode(training=True), None
+            _check_same_outputs(recordings["training"][0], recordings["inference"][0])
+        except ArgumentError as error:
+            if module.training:
+                raise type(error)(
+                    f"in training mode: {error}. For a model that only predicts, call "
+                    "module.eval() first"
+                ) from error.__cause__
+            recordings.pop("training", None)
+            reason = f"it came from a module that converts for inference alone: {error}"
+    _check_all_known(module, [item for items in recordings.values() for item in items])
+    model = conversion.model(recordings, dtype)
+    if first := recordings["inference"][0].time_first:
+        model.metadata["predict_batch_size"] = _WHOLE_BATCH
+        reason = (
+            f"{first} takes axis 0 of the inputs for the steps of a sequence, which a Trainer would "
+            "shuffle and split; put the batch first, as by batch_first=True"
+        )
+    if reason:
+        model.metadata["cannot_train"] = reason
+    return model
+
+
+class _Conversion:
+    def __init__(self, module: Any, weights: Weights, arguments: Arguments) -> None:
+        self._module, self._weights, self._arguments = module, weights, arguments
+        self._constants = Constants()
+        # PyTorch takes any size of 1 for a fixed one.
+        self._batch = max(arguments.examples[0].shape[0], 2)
+
+    def in_mode(self, *, training: bool) -> list[Recording]:
+        """For any batch, and after it one for a single sample if the module treats that apart."""
+        with in_mode(self._module, self._weights, training):
+            general = self._for_any_batch()
+            if general.refusals:
+                return [general]
+            general = _batch_first(general)
+            if general.asks_for_batch and not all(
+                holds(item, self._shapes(1)) for item in general.conditions
+            ):
+                with suppress(ArgumentError):  # Then the module itself takes no single sample.
+                    return [general, self._for_one_sample(general)]
+            return [general]
+
+    def _recorded(self, batch: int, free: Free) -> Recording:
+        exported = export(self._module, self._arguments, batch, free)
+        return recorded(exported, self._module, self._weights, self._constants)
+
+    def _for_any_batch(self) -> Recording:
+        choices: tuple[Free, ...] = ("all", "batch")
+        for free in choices:
+            # Much code takes no symbolic size, and the last resort gives the error that matters.
+            with suppress(ExportError, UnstatedError):
+                found = self._recorded(self._batch, free)
+                if found.has_free_batch or found.refusals:
+                    return found
+                break
+        found = self._recorded(self._batch, "none")
+        if found.refusals:
+            return found
+        try:
+            fixed = [self._recorded(batch, "none") for batch in _FITTED_BATCHES]
+        except ExportError as error:
+            raise ShapeError(f"a model takes any batch size, but with another: {error}") from None
+        if (general := fitted(fixed, _FITTED_BATCHES)) is None:
+            raise ShapeError(
+                f"cannot convert {kind_of(self._module)}: a model takes any batch size, but the "
+                "module's calls depend on it, as in a loop over the samples; write that with ops "
+                "on the whole batch"
+            )
+        return general
+
+    def _for_one_sample(self, general: Recording) -> Recording:
+        try:
+            found = self._recorded(1, "all")
+        except (ExportError, UnstatedError):
+            found = self._recorded(1, "none")
+        ranks = [[len(shape) for shape in item.shapes] for item in (found, general)]
+        firsts = {shape[0] for shape in found.shapes if shape}
+        if ranks[0] != ranks[1] or firsts != {1} or list(found.outputs) != list(general.outputs):
+            raise ShapeError("a single sample gives other outputs")
+        return replace(found, conditions=(_ONE_SAMPLE, *found.conditions))
+
+    def _shapes(self, batch: int) -> list[tuple[int, ...]]:
+        return [(batch, *item.shape[1:]) for item in self._arguments.examples]
+
+    def model(self, recordings: Mapping[str, Sequence[Recording]], dtype: str) -> nn.Model:
+        examples, general = self._arguments.examples, recordings["inference"][0]
+        every = [item for items in recordings.values() for item in items]
+        operands = dict.fromkeys(("input", slot) for slot in range(len(examples)))
+        read = dict.fromkeys(operand for item in every for operand in _operands_read(item))
+        for kind in ("weight", "constant"):
+            operands |= {operand: None for operand in read if operand[0] == kind}
+        names = [name for kind, name in operands if kind == "weight"]
+        constants = [self._constants.arrays[n] for kind, n in operands if kind == "constant"]
+        programs = {
+            mode: [_program(item, mode, list(operands)) for item in items]
+            for mode, items in recordings.items()
+        }
+        shapes = free_shapes(general.conditions, self._shapes(self._batch))
+        inputs = [
+            nn.Input(
+                shape,
+                dtype=None if item.dtype.startswith("float") else item.dtype,
+                example=item.shape[1:],
+                name=item.name,
+            )
+            for item, shape in zip(examples, shapes, strict=True)
+        ]
+        taken = [item.name for item in examples]
+        for name in general.outputs:
+            taken.append(unused(name, taken))
+        output_names = taken[len(examples) :]
+        alone = len(output_names) == 1
+        layer = nn.TorchGraph(
+            kind_of(self._module),
+            self._weights.members(names),
+            [(x.name, x.dtype, s, x.shape[1:]) for x, s in zip(examples, shapes, strict=True)],
+            [shape[1:] for shape in general.shapes],
+            names,
+            constants,
+            _settings(programs),
+            dtype,
+            name=output_names[0] if alone else unused("module", taken),
+        )
+        self._weights.stop_frozen_ones()
+        for _, part in layer.walk():
+            part.dtype = np.dtype(dtype)
+        result = layer(*inputs)
+        picked = [nn.TorchOutput(n, name=name) for n, name in enumerate(output_names)]
+        return nn.Model(inputs, result if alone else [pick(result) for pick in picked])
+
+
+def _batch_first(recording: Recording) -> Recording:
+    """Outputs such as an LSTM's last state have the batch on another axis."""
+    nodes, outputs, shapes = list(recording.nodes), dict(recording.outputs), []
+    for name, shape in zip(recording.outputs, recording.shapes, strict=True):
+        if shape.count(BATCH) != 1 or OF_BATCH in shape:
+            shown = tuple("?" if size in (None, OF_BATCH) else size for size in shape)
+            raise ShapeError(
+                f"each output must have one axis for the batch, which is axis 0 of the examples, "
+                f"but {name!r} has shape {str(shown).replace(chr(39), '')}. Return values for each "
+                "sample, and leave the loss to the Trainer"
+            )
+        order = sorted(range(len(shape)), key=lambda axis: shape[axis] != BATCH)  # noqa: B023
+        shapes.append(tuple(shape[axis] for axis in order))
+        if order[0]:
+            moved = Ref(-_WHOLE_BATCH - len(nodes))
+            nodes.append(Node("permute.default", (outputs[name], tuple(order)), (moved,)))
+            outputs[name] = moved
+    modules = recording.modules + ("",) * (len(nodes) - len(recording.nodes))
+    return replace(recording, nodes=tuple(nodes), modules=modules, outputs=outputs, shapes=tuple(shapes))
+
+
+def _check_same_outputs(training: Recording, inference: Recording) -> None:
+    if training.refusals or inference.refusals:
+        return
+    each = [dict(zip(item.outputs, item.shapes, strict=True)) for item in (training, inference)]
+    if list(each[0].items()) != list(each[1].items()):
+        raise ShapeError(
+            f"a model has the same outputs in both modes, but the module gives {each[0]} in "
+            f"training and {each[1]} in evaluation"
+        )
+
+
+def _check_all_known(module: Any, recordings: Sequence[Recording]) -> None:
+    places: dict[str, dict[str, None]] = {}
+    for name, reason, place in (item for recording in recordings for item in recording.refusals):
+        if name:
+            places.setdefault(f"{name} ({reason})" if reason else name, {})[place] = None
+    if places:
+        lines = [
+            f"  {op}, in {', '.join(list(own)[:_SHOWN])}"
+            + (f" and {len(own) - _SHOWN} more" if len(own) > _SHOWN else "")
+            for op, own in places.items()
+        ]
+        raise ArgumentError(
+            "\n".join(
+                [
+                    f"cannot convert {kind_of(module)}, as Lamella lacks these ops:",
+                    *lines,
+                    'torch.compile(module, backend="lamella") leaves such ops to PyTorch',
+                ]
+            )
+        )
+
+
+def _operands_read(recording: Recording) -> list[Operand]:
+    refs = [*(ref for node in recording.nodes for ref in node.reads), *recording.outputs.values()]
+    return [recording.operands[ref] for ref in refs if ref in recording.operands]
+
+
+def _program(recording: Recording, mode: str, operands: Sequence[Operand]) -> Program:
+    """Its values are numbered in order, from the operands on."""
+    positions = {operand: Ref(number) for number, operand in enumerate(operands)}
+    refs = {ref: positions[key] for ref, key in recording.operands.items() if key in positions}
+    numbers, nodes = itertools.count(len(operands)), []
+    for node in recording.nodes:
+        refs |= {ref: Ref(next(numbers)) for ref in node.outputs if ref}
+        nodes.append(Node(node.op, *substituted((node.args, node.outputs), refs.__getitem__)))
+    outputs = tuple(refs[ref] for ref in recording.outputs.values())
+    graph = Graph(tuple(positions.values()), tuple(nodes), outputs)
+    return Program(mode, recording.conditions, graph, recording.modules)
+
+
+def _settings(programs: Mapping[str, Sequence[Program]]) -> list[Any]:
+    """Many modules do the same in both modes, and then one copy is enough."""
+    both = [[replace(item, mode="both") for item in items] for items in programs.values()]
+    kept = both[:1] if len(both) == 2 and both[0] == both[1] else programs.values()
+    return [item.as_setting() for items in kept for item in items]

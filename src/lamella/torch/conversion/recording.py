@@ -1,0 +1,207 @@
+"""One export of a module, as a graph of Lamella's with all that is known of its sizes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from lamella.aten import Node, Ref, substituted
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError
+from lamella.torch.conversion.exporting import Export
+from lamella.torch.conversion.sizes import Expression, Sizes
+from lamella.torch.conversion.translation import Translator
+from lamella.torch.conversion.values import Value
+from lamella.torch.conversion.weights import COUNTER, Weights, values_of
+
+#: ("input", its position), ("weight", its name), or ("constant", its position).
+Operand = tuple[str, Any]
+#: In the shape of an output: the batch size, and any other size that depends on it.
+BATCH, OF_BATCH = "batch", "of batch"
+_FIRST = "module."
+
+
+@dataclass(frozen=True)
+class Recording:
+    nodes: tuple[Node, ...]
+    modules: tuple[str, ...]
+    operands: dict[Ref, Operand]
+    outputs: dict[str, Ref]
+    #: Each extent is a number, None if it is free, `BATCH` or `OF_BATCH`.
+    shapes: tuple[tuple[Any, ...], ...]
+    conditions: tuple[Expression, ...]
+    has_free_batch: bool
+    #: What the module's own code has asked of the batch size.
+    asks_for_batch: bool
+    #: A module that takes axis 0 of the inputs for the steps of a sequence.
+    time_first: str | None
+    #: Each op that Lamella lacks, the reason if there is more to say, and the place.
+    refusals: tuple[tuple[str, str, str], ...]
+
+
+class Constants:
+    """The tensors that a module uses but does not save. Equal ones are kept once."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Buffer] = []
+        self._positions: dict[Any, int] = {}
+
+    def position_of(self, values: Buffer) -> int:
+        key = values.dtype, values.shape, values.tobytes()
+        if key not in self._positions:
+            self._positions[key] = len(self.arrays)
+            self.arrays.append(values)
+        return self._positions[key]
+
+
+def recorded(export: Export, module: Any, weights: Weights, constants: Constants) -> Recording:
+    translator, graph = Translator(), export.program.graph_module
+    writer, modules = translator.writer, dict(module.named_modules(remove_duplicate=False))
+    placeholders = [call for call in graph.graph.nodes if call.op == "placeholder"]
+    values: dict[Operand, Value] = {}
+    given, inputs, labels = [], [], {}
+    for call, spec in zip(placeholders, export.program.graph_signature.input_specs, strict=True):
+        fake, label = call.meta.get("val"), str(spec.target).removeprefix(_FIRST)
+        if spec.kind.name == "USER_INPUT":
+            operand: Operand = ("input", len(inputs))
+            inputs.append(fake)
+        elif not isinstance(tensor := export.tensors.get(spec.target), torch.Tensor):
+            raise ArgumentError(f"{label} is no tensor, and so cannot be part of a model")
+        elif name := weights.name_of(tensor):
+            operand = ("weight", name)
+        else:
+            operand = ("constant", constants.position_of(values_of(label, tensor)))
+        # Equal constants are one array, but stay two tensors: one of them may be written to.
+        key = (*operand, label) if operand[0] == "constant" else operand
+        given.append(values.setdefault(key, Value(fake, writer.new_ref())))
+        labels[key] = label
+    operands = {value.ref: key[:2] for key, value in values.items()}
+    starts = {key: value.ref for key, value in values.items()}
+
+    def module_of(call: Any) -> tuple[str, str]:
+        paths = [path for path, _ in call.meta.get("nn_module_stack", {}).values()]
+        names = [path.removeprefix(_FIRST) for path in paths if path.startswith(_FIRST)]
+        name = next((name for name in reversed(names) if name in modules), "")
+        return name, f"{name} ({type(modules[name]).__name__})" if name else type(module).__name__
+
+    results = translator.run(graph, given, module_of)
+    writer.module = ""
+    if len(results) != len(export.output_names):
+        raise ArgumentError("this version of PyTorch exports the module in a form that is not known")
+    outputs = writer.read(results)
+    for key, value in values.items():
+        if value.writes and key[0] != "input":
+            _write_back(translator, key, labels[key], value, starts[key], weights)
+    nodes = writer.needed_for(outputs, translator.updating)
+    nodes = [(_cumulative(node, operands, weights), name) for node, name in nodes]
+    sizes = Sizes(inputs)
+    return Recording(
+        tuple(node for node, _ in nodes),
+        tuple(name for _, name in nodes),
+        operands,
+        dict(zip(export.output_names, outputs, strict=True)),
+        tuple(tuple(_extent(size, sizes) for size in y.fake.shape) for y in results),
+        sizes.conditions(export.branches, translator.seen),
+        sizes.has_free_batch,
+        any(map(sizes.depends_on_batch, export.branches)),
+        next((module_of(call)[1] for call in translator.seen if _runs_along_batch(call, sizes)), None),
+        tuple(translator.refusals[n.op] for n, _ in nodes if n.op in translator.refusals),
+    )
+
+
+def _write_back(
+    translator: Translator, key: Any, label: str, value: Value, start: Ref, weights: Weights
+) -> None:
+    writer = translator.writer
+    if key[0] == "weight" and key[1].rpartition(".")[2] == COUNTER:
+        return
+    if key[0] == "constant" or weights.tensors[key[1]].requires_grad:
+        kind = "a parameter" if key[0] == "weight" else "not in its state_dict"
+        raise ArgumentError(
+            f"the module's forward changes {label}, which is {kind}; a model follows such changes "
+            "only to a buffer that is saved"
+        )
+    # Gradients may need the old value, so all calls read a copy.
+    copy = writer.new_ref()
+    for position, node in enumerate(writer.nodes):
+        if start in node.reads and node not in translator.updating:
+            args = substituted(node.args, lambda ref: copy if ref == start else ref)
+            writer.nodes[position] = Node(node.op, args, node.outputs)
+    writer.nodes.insert(0, Node("mul.Tensor", (start, True), (copy,)))
+    writer.modules.insert(0, "")
+    writer.emit("copy_.default", start, writer.emit("detach.default", value.ref), False)
+    translator.updating.add(writer.nodes[-1])
+
+
+def _cumulative(node: Node, operands: dict[Ref, Operand], weights: Weights) -> Node:
+    """For an average over all batches, Lamella's batch_norm takes their count as its momentum."""
+    if node.op != "batch_norm.default" or node.args[3] not in operands:
+        return node
+    counter = ("weight", weights.counters.get(operands[node.args[3]][1]))
+    refs = [ref for ref, operand in operands.items() if operand == counter]
+    return Node(node.op, (*node.args[:6], *refs, *node.args[7:]), node.outputs) if refs else node
+
+
+def _extent(size: Any, sizes: Sizes) -> Any:
+    if sizes.depends_on_batch(size):
+        return BATCH if sizes.is_batch(size) else OF_BATCH
+    return sizes.fixed(size)
+
+
+def _runs_along_batch(call: Any, sizes: Sizes) -> bool:
+    name = str(call.target)
+    if name.startswith("lamella_conversion."):
+        steps = call.args[0].meta["val"].shape[int(call.args[8])]
+    elif name.startswith("aten.scaled_dot_product_attention"):
+        steps = call.args[1].meta["val"].shape[-2]
+    else:
+        return False
+    return sizes.depends_on_batch(steps)
+
+
+def fitted(recordings: Sequence[Recording], batches: Sequence[int]) -> Recording | None:
+    """One for any batch size, if these differ only in numbers that are linear in theirs.
+
+    Code such as `int(x.shape[0])` fixes the batch size of an export, though not of the module.
+    """
+    first = recordings[0]
+    alike = [(r.modules, r.operands, r.outputs, [(n.op, n.outputs) for n in r.nodes]) for r in recordings]
+    if any(other != alike[0] for other in alike):
+        return None
+    x = next(ref for ref, operand in first.operands.items() if operand == ("input", 0))
+    sizes = [Node("sym_size.int", (x, 0), (Ref(-1),))]
+
+    def emit(op: str, *args: Any) -> Any:
+        sizes.append(Node(op, args, (Ref(-1 - len(sizes)),)))
+        return sizes[-1].outputs[0]
+
+    def merged(*items: Any) -> Any:
+        if len(set(map(repr, items))) == 1:
+            return items[0]
+        if all(type(item) is tuple and len(item) == len(items[0]) for item in items):
+            return tuple(map(merged, *items))
+        if not all(type(item) in (int, float) for item in items):
+            raise ArithmeticError
+        slope = type(items[0])((items[1] - items[0]) // (batches[1] - batches[0]))
+        offset = items[0] - slope * batches[0]
+        if [slope * batch + offset for batch in batches] != list(items):
+            raise ArithmeticError
+        return emit("python.add", emit("python.mul", Ref(-1), slope), offset)
+
+    try:
+        nodes = [
+            Node(same[0].op, merged(*(node.args for node in same)), same[0].outputs)
+            for same in zip(*(recording.nodes for recording in recordings), strict=True)
+        ]
+    except ArithmeticError:
+        return None
+    shapes = tuple(
+        tuple(
+            BATCH if extents == tuple(batches) else OF_BATCH if len(set(extents)) > 1 else extents[0]
+            for extents in zip(*same, strict=True)
+        )
+        for same in zip(*(recording.shapes for recording in recordings), strict=True)
+    )
+    modules = ("",) * len(sizes) + first.modules
+    return replace(first, nodes=(*sizes, *nodes), modules=modules, shapes=shapes, has_free_batch=True)

@@ -1,0 +1,286 @@
+"""Goes through an exported graph, and writes each call with ops that Lamella has."""
+
+import operator
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_aggregate, map_arg
+
+from lamella import aten
+from lamella.aten import Node, Ref, Unsupported
+from lamella.torch.conversion.stand_ins import STANDS_FOR
+from lamella.torch.conversion.values import Value, Writer
+from lamella.torch.nodes import name_of, node_of
+
+_NUMBERS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_NORMS = ("batch_norm.default", "instance_norm.default")
+_FROM_DATA = "its result's size or value is read from the data"
+_DEEPEST = 8
+_aten = torch.ops.aten
+
+
+class Translator:
+    def __init__(self) -> None:
+        self.writer = Writer()
+        #: The nodes that change state.
+        self.updating: set[Node] = set()
+        #: By the op that stands in for a call that could not be written: the op's name, the reason and the place.
+        self.refusals: dict[str, tuple[str, str, str]] = {}
+        #: The calls in PyTorch's graphs that it has written as they are.
+        self.seen: list[Any] = []
+        self._numbers: dict[Ref, Any] = {}
+        self._tracked = True
+        self._place = ""
+        self._depth = 0
+
+    def run(self, module: Any, inputs: Sequence[Any], module_of: Any = None) -> Any:
+        """The results of an fx module. `module_of` names the user's module that made a call."""
+        given, results = iter(inputs), dict[Any, Any]()
+        for call in module.graph.nodes:
+            args, kwargs = map_arg((call.args, call.kwargs), results.__getitem__)
+            if call.op == "output":
+                return args[0]
+            if call.op == "placeholder":
+                results[call] = next(given)
+            elif call.op == "get_attr":
+                results[call] = operator.attrgetter(call.target)(module)
+            elif call.target is operator.getitem:
+                results[call] = args[0][args[1]]
+            else:
+                if module_of:
+                    self.writer.module, self._place = module_of(call)
+                results[call] = self._call(call, args, kwargs, module_of)
+        raise AssertionError("a graph ends in its output")
+
+    def _call(self, call: Any, args: Any, kwargs: Any, module_of: Any) -> Any:
+        target, fake = STANDS_FOR.get(call.target, call.target), call.meta.get("val")
+        name = getattr(target, "__name__", "")
+        if name == "wrap_with_set_grad_enabled":
+            before, self._tracked = self._tracked, args[0]
+            results = self.run(args[1], args[2:], module_of)
+            self._tracked = before
+            return results
+        if name == "wrap_with_autocast" and not (args[2] and args[0] == "cpu"):
+            return self.run(args[4], args[5:], module_of)
+        if fake is None or name.startswith(("_assert", "sym_constrain")):
+            return None
+        if target in (_aten.squeeze.default, _aten.squeeze.dim, _aten.squeeze.dims):
+            target, args = _aten.squeeze.dims, (args[0], _always_one(args[0].fake, *args[1:]))
+        self.seen.append(call)
+        try:
+            return self._converted(target, args, kwargs, _read_part(call, fake))
+        except Unsupported as refusal:
+            if self._depth:
+                raise
+            return self._refused(target, args, kwargs, fake, str(refusal))
+
+    def _converted(self, target: Any, args: Any, kwargs: Any, fake: Any) -> Any:
+        if not all(map(_is_known, _leaves(fake))):
+            raise Unsupported(_FROM_DATA)
+        if isinstance(target, torch._ops.HigherOrderOperator):
+            raise Unsupported("Lamella has no such block")
+        schema = getattr(target, "_schema", None)
+        if schema is None or not schema.is_mutable:
+            return self._pure(target, args, kwargs, fake)
+        pure, written = _without_mutation(target), kwargs.get("out", args[0])
+        if pure is None or not isinstance(written, Value):
+            return self._decomposed(target, args, kwargs, "")
+        if torch.Tag.inplace_view in target.tags or pure is _aten.detach.default:
+            return self._pure(pure, args, kwargs, fake)  # PyTorch's graph goes on with the result.
+        others = {key: item for key, item in kwargs.items() if key != "out"}
+        contents = self.writer.read(self._pure(pure, args, others, fake, fresh=True))
+        self.writer.write(written, contents, tracked=self._tracked)
+        return written
+
+    def _pure(self, target: Any, args: Any, kwargs: Any, fake: Any, *, fresh: bool = False) -> Any:
+        writer, fakes = self.writer, _leaves(fake)
+        specs: dict[Ref, Any] = {}
+
+        def operand(item: Any) -> Any:
+            if isinstance(item, Value):
+                ref = writer.read(item)
+                if not self._tracked and item.fake.is_floating_point():
+                    ref = writer.emit("detach.default", ref)
+                specs[ref] = spec_of(item.fake)
+                return ref
+            if isinstance(item, Ref):
+                specs[item] = spec_of(self._numbers[item])
+            return item
+
+        given = map_aggregate((args, kwargs), operand)
+        refs = [None if item is None else writer.new_ref() for item in fakes]
+        node = node_of(target, *given, _no_tensor, refs)
+        try:
+            if not aten.knows(node.op):
+                raise Unsupported("")
+            found = self._probed(node, specs, fakes)
+        except Unsupported as refusal:
+            return self._decomposed(target, args, kwargs, str(refusal))
+        if node.op in _NORMS and node.args[5] and node.args[3] is not None:
+            # It must write the statistics themselves, even where gradients are off.
+            node = Node(node.op, (*node.args[:3], *writer.read(args[3:5]), *node.args[5:]), node.outputs)
+            self.updating.add(node)
+        writer.add(node)
+        results = []
+        for slot, (ref, item, spec) in enumerate(zip(node.outputs, fakes, found, strict=True)):
+            if ref is None:
+                results.append(None)
+                continue
+            if isinstance(spec, aten.Tensor) and spec.dtype != spec_of(item).dtype:
+                ref = self.typed(ref, item)
+            results.append(self._value(item, ref))
+            if not fresh and args and _is_view(item, args[0]):
+                view = Node(node.op, node.args, node.outputs)
+                value, parent = results[-1], args[0]
+                if not self._tracked:
+                    detach = Node("detach.default", (parent,), (ref,))
+                    parent = Value(parent.fake, ref, -1, parent, detach)
+                value.parent, value.view, value.slot = parent, view, slot
+                value.writes = parent.root.writes
+        return _nested_like(fake, results)
+
+    def _probed(self, node: Node, specs: dict[Ref, Any], fakes: Sequence[Any]) -> list[Any]:
+        found = aten.probe(node, specs)
+        for spec, fake in zip(found, fakes, strict=True):
+            if isinstance(spec, aten.Tensor) and spec.shape != spec_of(fake).shape:
+                raise Unsupported(f"it would give shape {spec.shape}, not {spec_of(fake).shape}")
+        return found
+
+    def typed(self, ref: Ref, fake: Any) -> Ref:
+        return self.writer.emit("to.dtype", ref, spec_of(fake).dtype, False, False, None)
+
+    def _value(self, fake: Any, ref: Ref) -> Any:
+        if isinstance(fake, torch.Tensor):
+            return Value(fake, ref)
+        self._numbers[ref] = fake
+        return ref
+
+    def _decomposed(self, op: Any, args: Any, kwargs: Any, reason: str) -> Any:
+        """By PyTorch's own definition of the op in simpler ones."""
+        operands = [item for item in _leaves((args, kwargs)) if isinstance(item, Value | Ref)]
+        fakes = [item.fake if isinstance(item, Value) else self._numbers[item] for item in operands]
+        for definition in _definitions(op) if self._depth < _DEEPEST else ():
+
+            def simpler(*given: Any, definition: Any = definition) -> Any:
+                own = iter(given)
+                nested = map_aggregate(
+                    (args, kwargs), lambda x: next(own) if isinstance(x, Value | Ref) else x
+                )
+                return definition(*nested[0], **nested[1])
+
+            try:
+                module = make_fx(simpler, tracing_mode="symbolic", pre_dispatch=True)(*fakes)
+            except Exception:  # Such as a definition that declines these arguments.
+                continue
+            if any(call.target is op or call.op == "get_attr" for call in module.graph.nodes):
+                continue
+            self._depth += 1
+            try:
+                return self.run(module, operands)
+            except Unsupported:
+                continue
+            finally:
+                self._depth -= 1
+        raise Unsupported(reason)
+
+    def _refused(self, target: Any, args: Any, kwargs: Any, fake: Any, reason: str) -> Any:
+        """Stands in for the call, so that those after it are looked at too."""
+        operands = [item for item in _leaves((args, kwargs)) if isinstance(item, Value | Ref)]
+        if any(not _is_known(getattr(x, "fake", self._numbers.get(x))) for x in operands):
+            reason = ""  # The call that made that size is the one to name.
+            name = ""
+        else:
+            name = name_of(target).removesuffix(".default").removeprefix("python.")
+        fakes = _leaves(fake)
+        refs = [self.writer.new_ref() for _ in fakes]
+        node = Node(f"refused {len(self.refusals)}", self.writer.read(operands), tuple(refs))
+        self.writer.add(node)
+        self.refusals[node.op] = name, reason, self._place
+        if getattr(getattr(target, "_schema", None), "is_mutable", False):
+            self.updating.add(node)
+        return _nested_like(fake, list(map(self._value, fakes, refs)))
+
+
+def spec_of(fake: Any) -> Any:
+    """What `aten.probe` takes for it, at the example's sizes."""
+    if isinstance(fake, torch.Tensor):
+        return aten.Tensor(tuple(map(spec_of, fake.shape)), str(fake.dtype).removeprefix("torch."))
+    if type(fake) not in _NUMBERS:
+        return fake
+    if fake.node.hint is None:
+        raise Unsupported(_FROM_DATA)
+    return _NUMBERS[type(fake)](fake.node.hint)
+
+
+def _read_part(call: Any, fake: Any) -> Any:
+    """With None for each result that nothing reads, which Lamella may not be able to give."""
+    users = list(call.users)
+    if not isinstance(fake, tuple | list) or any(u.target is not operator.getitem for u in users):
+        return fake
+    read = {user.args[1] % len(fake) for user in users if user.users}
+    unread = [map_aggregate(item, lambda _: None) for item in fake]
+    return [item if slot in read or not slot else unread[slot] for slot, item in enumerate(fake)]
+
+
+def _is_known(fake: Any) -> bool:
+    try:
+        spec_of(fake)
+    except Unsupported:
+        return False
+    return True
+
+
+def _no_tensor(item: Any) -> Any:
+    raise Unsupported(f"it takes a {type(item).__name__} from outside the graph")
+
+
+def _leaves(nested: Any) -> list[Any]:
+    if isinstance(nested, dict):
+        nested = list(nested.values())
+    if isinstance(nested, tuple | list):
+        return [leaf for item in nested for leaf in _leaves(item)]
+    return [nested]
+
+
+def _nested_like(fake: Any, items: Sequence[Any]) -> Any:
+    own = iter(items)
+    return map_aggregate(fake, lambda _: next(own))
+
+
+def _is_view(fake: Any, of: Any) -> bool:
+    if not (isinstance(fake, torch.Tensor) and isinstance(of, Value)):
+        return False
+    return fake.untyped_storage() is of.fake.untyped_storage()
+
+
+def _always_one(fake: Any, dims: Any = None) -> tuple[int, ...]:
+    """The axes to squeeze. A batch that happens to have one sample must keep its axis."""
+    axes = range(fake.ndim) if dims is None else [dims] if isinstance(dims, int) else dims
+    return tuple(axis for axis in axes if fake.ndim and str(fake.shape[axis]) == "1")
+
+
+def _definitions(op: Any) -> list[Any]:
+    from torch._decomp import decomposition_table
+
+    if getattr(op, "namespace", None) != "aten":
+        return []
+    return [op.decompose, *filter(None, [decomposition_table.get(op)])]
+
+
+@cache
+def _without_mutation(op: Any) -> Any:
+    """`add` for `add_` and for `add(out=)`. None if there is no such op."""
+    name = op.overloadpacket.__name__
+    name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    name = "normal_functional" if op is _aten.normal_.default else name
+    packet = getattr(_aten, name, None) if op.namespace == "aten" else None
+
+    def signature(overload: Any) -> list[str]:
+        return [str(argument.type) for argument in overload._schema.arguments if not argument.is_out]
+
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    pure = (other for other in overloads if not other._schema.is_mutable)
+    return next((other for other in pure if signature(other) == signature(op)), None)

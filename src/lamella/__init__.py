@@ -29,17 +29,20 @@ _LAZY = {
     "callbacks": "train.callbacks",
     "configure_cuda": "backends.cuda",
     "data": "data",
+    "from_torch": "conversion",
     "load": "formats",
     "metrics": "train.metrics",
     "models": "models",
     "save": "formats",
     "torch": "torch",
+    "to_torch": "conversion",
     "write_report": "train.report",
 }
 
 if TYPE_CHECKING:
     from lamella import data, models
     from lamella.backends.cuda import configure_cuda
+    from lamella.conversion import from_torch, to_torch
     from lamella.formats import load, save
     from lamella.train import callbacks, metrics
     from lamella.train.objective import Objective
@@ -75,6 +78,7 @@ __all__ = [
     "custom_op",
     "data",
     "enable_grad",
+    "from_torch",
     "get_threads",
     "grad",
     "gradcheck",
@@ -91,5 +95,6 @@ __all__ = [
     "save",
     "seed",
     "set_threads",
+    "to_torch",
     "write_report",
 ]

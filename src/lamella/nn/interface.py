@@ -17,6 +17,8 @@ from lamella.nn.masks import TIME_AXIS
 from lamella.nn.prediction.batches import batch_size_for
 from lamella.nn.prediction.columns import arranged, by_names, holds_frames
 from lamella.nn.prediction.data_sets import input_blocks, with_channel_axes
+from lamella.nn.pytorch.conditions import holds
+from lamella.nn.pytorch.programs import Program
 from lamella.nn.random_weights import (
     Checksum,
     checksums,
@@ -25,7 +27,7 @@ from lamella.nn.random_weights import (
     note_as_chosen,
 )
 from lamella.nn.signatures import accepts, is_built_in, parameters_of
-from lamella.nn.symbol import SEQUENCE, SampleShape, channels_first
+from lamella.nn.symbol import INPUT_DTYPES, SEQUENCE, SampleShape, channels_first
 from lamella.nn.transforms.base import Transform
 from lamella.nn.transforms.fitting import first_transforms, fit_transforms
 from lamella.nn.transforms.mixing import Mixing

@@ -49,7 +49,7 @@ class Program:
 
 
 def parsed(setting: Any, ranks: Sequence[int], inputs: int, outputs: int) -> Program:
-    """It may come from a damaged file. `ranks` are of the model's inputs, and `inputs` counts all."""
+    """It may be damaged. `ranks` are of the model's inputs, and `inputs` counts all operands."""
     match setting:
         case (str(mode), tuple(assumed), tuple(listed), tuple(returned)) if mode in MODES:
             pass

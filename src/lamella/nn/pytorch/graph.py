@@ -46,6 +46,7 @@ class TorchGraph(TorchModule):
     """
 
     input_count = None
+    input_shapes = None
     lends_names = takes_any_time_axis = takes_cell_mask = True
     needs_packed_steps = False
     fixed_settings = ("inputs", "outputs", "weights", "constants", "programs", "recorded_in")

@@ -9,6 +9,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, IndexingError,
 from lamella.core.recording import on_behalf_of
 from lamella.core.spelling import suggest
 from lamella.nn.layer import Layer
+from lamella.nn.symbol import SampleShape
 
 Members = Mapping[str, "Variable | TorchModule"]
 
@@ -22,6 +23,8 @@ class TorchModule(Layer):
 
     plannable = True
     builds_weights = False
+    # It is never called, and so needs no call to build it.
+    input_shapes: tuple[SampleShape, ...] | None = ()
     _not_members = ("_known_parameters", "change_notifier", "members")
 
     def __init__(self, kind: str, members: Members, *, name: str | None = None) -> None:

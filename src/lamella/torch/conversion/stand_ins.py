@@ -13,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 from lamella.core.errors import ArgumentError
 
 _PYTORCH = str(Path(torch.__file__).parent / "_")[:-1]
+# Past this, as with windows that are padded to fit, PyTorch's algebra can take many minutes.
+_MOST_TERMS = 30
 _library = torch.library.Library("lamella_conversion", "DEF")
 #: The ATen op that each of the ops here stands for.
 STANDS_FOR: dict[Any, Any] = {}
@@ -43,7 +45,15 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
             )
         if function is torch.Tensor.register_hook:
             raise ArgumentError("it puts a hook on a gradient, which would be lost")
-        return _RECURRENT.get(function, function)(*args, **(kwargs or {}))
+        result = _RECURRENT.get(function, function)(*args, **(kwargs or {}))
+        for size in result.shape if isinstance(result, torch.Tensor) else ():
+            if isinstance(size, torch.SymInt) and _terms(size.node.expr) > _MOST_TERMS:
+                raise OverflowError("a size has too long a formula to stay free")
+        return result
+
+
+def _terms(formula: Any) -> int:
+    return 1 + sum(map(_terms, formula.args))
 
 
 @contextmanager

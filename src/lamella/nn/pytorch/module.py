@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
+
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, IndexingError, StateError
 from lamella.core.recording import on_behalf_of
@@ -61,8 +63,7 @@ class TorchModule(Layer):
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get("members", {}).get(name)
-        is_own = name in vars(self) or hasattr(type(self), name)
-        if old is None or (is_own and not isinstance(value, Variable | Layer)):
+        if old is None or not isinstance(value, Variable | Layer | np.ndarray):
             super().__setattr__(name, value)
         elif isinstance(old, Variable) and isinstance(value, Variable) and old.shape == value.shape:
             self.members[name] = value

@@ -15,6 +15,7 @@ from lamella import aten
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError
 from lamella.nn.pytorch import conditions
+from lamella.nn.pytorch.own_gradients import GRADIENT_OF, WITH_GRADIENTS
 
 MODES = ("training", "inference", "both")
 _REF = re.compile(r"%(\d{1,9})")
@@ -61,7 +62,8 @@ def parsed(setting: Any, ranks: Sequence[int], inputs: int, outputs: int) -> Pro
     known, nodes = set(given), []
     for item in listed:
         nodes.append(_node(item, known))
-    if unknown := sorted({node.op for node in nodes if not aten.knows(node.op)}):
+    ops = {node.op for node in nodes} - {GRADIENT_OF, WITH_GRADIENTS}
+    if unknown := sorted(op for op in ops if not aten.knows(op)):
         raise ArgumentError(f"it uses {', '.join(unknown):.200}, which needs a newer Lamella")
     results = _arguments(returned)
     if len(results) != outputs or not known.issuperset(results):

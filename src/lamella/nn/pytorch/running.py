@@ -1,8 +1,8 @@
 """Runs a program, with each call on behalf of the module that made it."""
 
 import itertools
-from collections.abc import Callable, Container, Generator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from lamella import aten
@@ -10,10 +10,11 @@ from lamella.aten.interpreter import converted
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError, LamellaError
 from lamella.nn.pytorch.module import TorchModule
+from lamella.nn.pytorch.own_gradients import Waiting
 from lamella.nn.pytorch.programs import Program
 
-#: The ops that update running statistics, with where they take the mean and their mode.
-_NORMS = {"batch_norm.default": (3, 5), "instance_norm.default": (3, 5)}
+#: The ops that update running statistics, and where they take the mean and their mode.
+_NORMS, _MEAN, _MODE = ("batch_norm.default", "instance_norm.default"), 3, 5
 
 
 def run(
@@ -23,7 +24,7 @@ def run(
     before: Callable[[str, tuple[Any, ...]], None] | None = None,
 ) -> list[Variable]:
     """`root` is the TorchGraph. `before` is shown the op and the arguments of each call."""
-    graph = program.graph
+    graph, last = program.graph, program.graph.last_reads
     values: dict[aten.Ref, Any] = dict(zip(graph.inputs, operands, strict=True))
     frozen = {
         id(variable)
@@ -31,15 +32,22 @@ def run(
         if layer.frozen
         for _, variable in layer.own_leaves()
     }
+    waiting = Waiting()
     with closing(_within_modules(root, program.modules)) as positions:
         for position in positions:
             node = graph.nodes[position]
             if before:
                 before(node.op, aten.substituted(node.args, values.__getitem__))
-            adapted = _adapted(node, root, lambda ref: id(values[ref]) in frozen)
-            values.update(_results(adapted, program.modules[position], values, graph.last_reads))
+            adapted = _adapted(node, root, values, frozen)
+            with _naming(node, program.modules[position]):
+                results = (
+                    waiting.results(adapted, values)
+                    if waiting.takes(node)
+                    else converted(adapted, values.__getitem__, [r in last for r in node.outputs])
+                )
+                values |= {r: x for r, x in zip(node.outputs, results, strict=True) if r in last}
             for ref in node.reads:
-                if graph.last_reads[ref] == position:
+                if last[ref] == position:
                     values.pop(ref, None)
     outputs = [values[ref] for ref in graph.outputs]
     if not all(isinstance(y, Variable) for y in outputs):
@@ -47,12 +55,11 @@ def run(
     return outputs
 
 
-def _results(
-    node: aten.Node, module: str, values: Mapping[aten.Ref, Any], wanted: Container[Any]
-) -> dict[Any, Any]:
+@contextmanager
+def _naming(node: aten.Node, module: str) -> Iterator[None]:
     place = f"{node.op} in {module!r}" if module else node.op
     try:
-        results = converted(node, values.__getitem__, [ref in wanted for ref in node.outputs])
+        yield
     except ArgumentError as error:
         error.args = (f"{place}: {error}",)
         raise
@@ -63,16 +70,19 @@ def _results(
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
         # They may come from a damaged file.
         raise ArgumentError(f"{place} cannot take its arguments: {error}") from error
-    return {ref: x for ref, x in zip(node.outputs, results, strict=True) if ref in wanted}
 
 
-def _adapted(node: aten.Node, root: Any, is_frozen: Callable[[aten.Ref], bool]) -> aten.Node:
-    """The call as `freeze` and `astype` have changed it."""
+def _adapted(
+    node: aten.Node, root: Any, values: Mapping[aten.Ref, Any], frozen: Container[int]
+) -> aten.Node:
+    """The call as `freeze` and `astype` have changed it, by the rules of Lamella's own layers."""
     op, args = node.op, list(node.args)
-    mean, mode = _NORMS.get(op, (0, 0))
-    if len(args) > mode > 0 and isinstance(args[mean], aten.Ref) and is_frozen(args[mean]):
-        args[mode] = False
-    if op == "copy_.default" and args and isinstance(args[0], aten.Ref) and is_frozen(args[0]):
+    given = [values[arg] if isinstance(arg, aten.Ref) else None for arg in args]
+    if op in _NORMS and len(args) > _MODE and isinstance(mean := given[_MEAN], Variable):
+        # PyTorch refuses a single value for each channel, which an epoch's last batch may have.
+        if id(mean) in frozen or getattr(given[0], "size", None) == mean.size:
+            args[_MODE] = False
+    elif op == "copy_.default" and args and id(given[0]) in frozen:
         op, args = "alias.default", args[:1]
     own = [root.in_own_type(arg) if isinstance(arg, str) else arg for arg in args]
     return aten.Node(op, tuple(own), node.outputs)

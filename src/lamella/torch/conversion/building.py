@@ -99,7 +99,9 @@ class _Conversion:
             # Much code takes no symbolic size, and the last resort gives the error that matters.
             with suppress(ExportError, UnstatedError):
                 found = self._recorded(self._batch, free)
-                if found.has_free_batch or found.refusals:
+                tried = [self._shapes(batch) for batch in (2, 2 * self._batch)]
+                allowed = all(holds(item, x) for item in found.conditions for x in tried)
+                if (found.has_free_batch and allowed) or found.refusals:
                     return found
                 break
         found = self._recorded(self._batch, "none")

@@ -39,6 +39,8 @@ class Export:
     output_names: list[str]
     #: What the module's code has found true of the sizes.
     branches: list[Any]
+    #: The tensors outside the state that `forward` has replaced.
+    assigned: set[str]
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -53,11 +55,21 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 def export(module: Any, arguments: Arguments, batch: int, free: Free) -> Export:
     names: list[str] = []
     branches: list[Any] = []
+    saved, assigned = set(module.state_dict()), set[str]()
 
     def forward(inputs: Any) -> Any:
         args, kwargs = arguments.with_inputs(inputs)
+        before = _attribute_tensors(module)
         with standing_in(branches), _no_other_randomness():
             outputs = outputs_of(module(*args, **kwargs))
+        # The exporter misses an assignment to a submodule's buffer.
+        for name, new in _attribute_tensors(module).items():
+            if name in saved and new is not before[name]:
+                if new.shape != before[name].shape:
+                    raise ArgumentError(f"its forward changes the shape of {name}")
+                before[name].detach().copy_(new.detach())
+            elif name in before and new is not before[name]:
+                assigned.add(name)
         names[:] = outputs
         return tuple(outputs.values())
 
@@ -81,7 +93,17 @@ def export(module: Any, arguments: Arguments, batch: int, free: Free) -> Export:
         raise _explained(module, error) from error
     tensors = dict(flat.named_parameters(remove_duplicate=False))
     tensors |= dict(flat.named_buffers(remove_duplicate=False))
-    return Export(program, {**program.constants, **tensors}, names, branches)
+    return Export(program, {**program.constants, **tensors}, names, branches, assigned)
+
+
+def _attribute_tensors(module: Any) -> dict[str, Any]:
+    """The buffers, and the tensors that are plain attributes."""
+    return {
+        f"{path}.{name}".removeprefix("."): item
+        for path, part in module.named_modules()
+        for name, item in (*part.named_buffers("", False, False), *vars(part).items())
+        if isinstance(item, torch.Tensor)
+    }
 
 
 def _explained(module: Any, error: Exception) -> ArgumentError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -11,6 +11,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.torch.conversion.exporting import Export
 from lamella.torch.conversion.sizes import Expression, Sizes
+from lamella.torch.conversion.stand_ins import STANDS_FOR
 from lamella.torch.conversion.translation import Translator
 from lamella.torch.conversion.values import Value
 from lamella.torch.conversion.weights import COUNTER, Weights, values_of
@@ -72,9 +73,10 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
             operand = ("weight", name)
         else:
             operand = ("constant", constants.position_of(values_of(label, tensor)))
+        tracked = spec.kind.name in ("USER_INPUT", "PARAMETER") and fake.is_floating_point()
         # Equal constants are one array, but stay two tensors: one of them may be written to.
         key = (*operand, label) if operand[0] == "constant" else operand
-        given.append(values.setdefault(key, Value(fake, writer.new_ref())))
+        given.append(values.setdefault(key, Value(fake, writer.new_ref(), tracked)))
         labels[key] = label
     operands = {value.ref: key[:2] for key, value in values.items()}
     starts = {key: value.ref for key, value in values.items()}
@@ -91,9 +93,16 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
         raise ArgumentError("this version of PyTorch exports the module in a form that is not known")
     outputs = writer.read(results)
     for key, value in values.items():
-        if value.writes and key[0] != "input":
-            _write_back(translator, key, labels[key], value, starts[key], weights)
+        if value.writes and key[0] == "weight" and key[1].rpartition(".")[2] != COUNTER:
+            if weights.tensors[key[1]].requires_grad:
+                _refuse_change(labels[key], "a parameter")
+            _write_back(translator, value, starts[key])
     nodes = writer.needed_for(outputs, translator.updating)
+    read = {ref for node, _ in nodes for ref in node.reads}
+    for key, value in values.items():
+        changed = value.writes or labels[key] in export.assigned
+        if key[0] == "constant" and changed and starts[key] in read:
+            _refuse_change(labels[key], "not in its state_dict")
     nodes = [(_cumulative(node, operands, weights), name) for node, name in nodes]
     sizes = Sizes(inputs)
     return Recording(
@@ -110,18 +119,15 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
     )
 
 
-def _write_back(
-    translator: Translator, key: Any, label: str, value: Value, start: Ref, weights: Weights
-) -> None:
+def _refuse_change(name: str, kind: str) -> NoReturn:
+    raise ArgumentError(
+        f"the module's forward changes {name}, which is {kind}; a model follows such changes only "
+        "to a buffer that is saved"
+    )
+
+
+def _write_back(translator: Translator, value: Value, start: Ref) -> None:
     writer = translator.writer
-    if key[0] == "weight" and key[1].rpartition(".")[2] == COUNTER:
-        return
-    if key[0] == "constant" or weights.tensors[key[1]].requires_grad:
-        kind = "a parameter" if key[0] == "weight" else "not in its state_dict"
-        raise ArgumentError(
-            f"the module's forward changes {label}, which is {kind}; a model follows such changes "
-            "only to a buffer that is saved"
-        )
     # Gradients may need the old value, so all calls read a copy.
     copy = writer.new_ref()
     for position, node in enumerate(writer.nodes):
@@ -151,7 +157,7 @@ def _extent(size: Any, sizes: Sizes) -> Any:
 
 def _runs_along_batch(call: Any, sizes: Sizes) -> bool:
     name = str(call.target)
-    if name.startswith("lamella_conversion."):
+    if call.target in STANDS_FOR:
         steps = call.args[0].meta["val"].shape[int(call.args[8])]
     elif name.startswith("aten.scaled_dot_product_attention"):
         steps = call.args[1].meta["val"].shape[-2]

@@ -1,8 +1,8 @@
-"""What takes the place of some functions while a module is exported, to keep its sizes free."""
+"""What takes the place of some functions during an export, to keep sizes free and gradients."""
 
 import builtins
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from lamella.core.errors import ArgumentError
+from lamella.nn.interface import GRADIENT_OF, WITH_GRADIENTS
 
 _PYTORCH = str(Path(torch.__file__).parent / "_")[:-1]
 # Past this, as with windows that are padded to fit, PyTorch's algebra can take many minutes.
@@ -36,6 +37,80 @@ for _name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
     STANDS_FOR[_RECURRENT[getattr(torch, _name)]] = _op
 
 
+_library.define("gradient_of(Tensor y) -> Tensor")
+_library.impl("gradient_of", torch.empty_like, "Meta")
+_library.define(
+    "with_gradients(Tensor[] results, Tensor[] seeds, Tensor[] inputs, Tensor[] grads) -> Tensor[]"
+)
+_library.impl("with_gradients", lambda results, *_: list(map(torch.empty_like, results)), "Meta")
+#: The ops that mark an autograd.Function, with their names in a model.
+MARKS = {
+    torch.ops.lamella_conversion.gradient_of.default: GRADIENT_OF,
+    torch.ops.lamella_conversion.with_gradients.default: WITH_GRADIENTS,
+}
+
+
+class _Context:
+    """What an autograd.Function may use of its first argument."""
+
+    def __init__(self, args: Sequence[Any]) -> None:
+        self.needs_input_grad = tuple(map(_is_real, args))
+        self.saved_tensors: tuple[Any, ...] = ()
+        self.without_gradient: tuple[Any, ...] = ()
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        self.saved_tensors = tensors
+
+    def mark_non_differentiable(self, *tensors: Any) -> None:
+        self.without_gradient = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """A gradient that nothing gives is zeros."""
+
+    def mark_dirty(self, *tensors: Any) -> None:
+        raise ArgumentError("an autograd.Function writes to its input; return a new tensor")
+
+
+def _is_real(item: Any) -> bool:
+    return isinstance(item, torch.Tensor) and bool(item.is_floating_point())
+
+
+def _applied(kind: Any, *args: Any) -> Any:
+    """Records an autograd.Function's backward too. PyTorch's exporter would drop it."""
+    if kind.__name__ == "CheckpointFunction":  # It only trades time for memory.
+        return args[0](*args[2:])
+    context, marks, grad = _Context(args), torch.ops.lamella_conversion, torch.is_grad_enabled()
+    with torch.no_grad():
+        if kind.setup_context is torch.autograd.Function.setup_context:
+            returned = kind.forward(context, *args)
+        else:
+            kind.setup_context(context, args, returned := kind.forward(*args))
+        if not grad:
+            return returned
+        results = list(returned) if isinstance(returned, tuple) else [returned]
+        slots = [
+            slot
+            for slot, y in enumerate(results)
+            if _is_real(y) and not any(y is other for other in context.without_gradient)
+        ]
+        seeds = [torch.zeros_like(y) if isinstance(y, torch.Tensor) else None for y in results]
+        for slot in slots:
+            seeds[slot] = marks.gradient_of(results[slot])
+        # Copies, as a backward may write to what it is given.
+        grads = kind.backward(context, *(seed if seed is None else seed.clone() for seed in seeds))
+    pairs = zip(args, grads if isinstance(grads, tuple) else [grads], strict=False)
+    given = [(x, gradient) for x, gradient in pairs if _is_real(x) and gradient is not None]
+    if slots and given:
+        marked = marks.with_gradients(
+            [results[slot] for slot in slots],
+            [seeds[slot] for slot in slots],
+            *map(list, zip(*given, strict=True)),
+        )
+        for slot, y in zip(slots, marked, strict=True):
+            results[slot] = y
+    return tuple(results) if isinstance(returned, tuple) else results[0]
+
+
 class _Functions(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch._pack_padded_sequence:
@@ -44,7 +119,12 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
                 "the padded batch, and pick each sample's last real step from its output"
             )
         if function is torch.Tensor.register_hook:
-            raise ArgumentError("it puts a hook on a gradient, which would be lost")
+            raise ArgumentError("it puts a hook on a gradient, which would be lost; use an autograd.Function")
+        if function == torch.Tensor.data.__get__:  # The exporter loses track of it.
+            return args[0].detach()
+        if function == torch.Tensor.data.__set__:
+            args[0].detach().copy_(args[1].detach())
+            return None
         result = _RECURRENT.get(function, function)(*args, **(kwargs or {}))
         for size in result.shape if isinstance(result, torch.Tensor) else ():
             if isinstance(size, torch.SymInt) and _terms(size.node.expr) > _MOST_TERMS:
@@ -82,15 +162,10 @@ def standing_in(branches: list[Any]) -> Iterator[None]:
             branches.append(formula if answer else ~formula)
         return bool(answer)
 
-    def applied(kind: Any, *args: Any, **kwargs: Any) -> Any:
-        if kind.__name__ == "CheckpointFunction":  # It only trades time for memory.
-            return args[0](*args[2:])
-        raise ArgumentError(f"{kind.__name__} has a backward of its own, which would be lost")
-
     with ExitStack() as stack:
         stack.enter_context(replaced(builtins, "len", free_length))
         stack.enter_context(replaced(torch.SymBool, "__bool__", noted_truth))
         # Users keep `Function.apply` under names of their own, but it goes on to its base's.
-        stack.enter_context(replaced(torch.autograd.Function.__mro__[1], "apply", classmethod(applied)))
+        stack.enter_context(replaced(torch.autograd.Function.__mro__[1], "apply", classmethod(_applied)))
         stack.enter_context(_Functions())
         yield

@@ -11,7 +11,7 @@ from torch.fx.node import map_aggregate, map_arg
 
 from lamella import aten
 from lamella.aten import Node, Ref, Unsupported
-from lamella.torch.conversion.stand_ins import STANDS_FOR
+from lamella.torch.conversion.stand_ins import MARKS, STANDS_FOR
 from lamella.torch.conversion.values import Value, Writer
 from lamella.torch.nodes import name_of, node_of
 
@@ -65,8 +65,15 @@ class Translator:
             return results
         if name == "wrap_with_autocast" and not (args[2] and args[0] == "cpu"):
             return self.run(args[4], args[5:], module_of)
-        if fake is None or name.startswith(("_assert", "sym_constrain")):
+        if name.startswith(("_assert", "sym_constrain", "_record_function")):
             return None
+        if target is _aten.copy_.default:  # The one for an assignment to a buffer has no `val`.
+            fake = args[0].fake
+        if target in MARKS:
+            results = [Value(item, self.writer.new_ref(), True) for item in _leaves(fake)]
+            refs = tuple(value.ref for value in results)
+            self.writer.add(Node(MARKS[target], self.writer.read(args), refs))
+            return _nested_like(fake, results)
         if target in (_aten.squeeze.default, _aten.squeeze.dim, _aten.squeeze.dims):
             target, args = _aten.squeeze.dims, (args[0], _always_one(args[0].fake, *args[1:]))
         self.seen.append(call)
@@ -91,8 +98,8 @@ class Translator:
         if torch.Tag.inplace_view in target.tags or pure is _aten.detach.default:
             return self._pure(pure, args, kwargs, fake)  # PyTorch's graph goes on with the result.
         others = {key: item for key, item in kwargs.items() if key != "out"}
-        contents = self.writer.read(self._pure(pure, args, others, fake, fresh=True))
-        self.writer.write(written, contents, tracked=self._tracked)
+        contents = self._pure(pure, args, others, fake, fresh=True)
+        self.writer.write(written, contents, grad=self._tracked)
         return written
 
     def _pure(self, target: Any, args: Any, kwargs: Any, fake: Any, *, fresh: bool = False) -> Any:
@@ -124,7 +131,10 @@ class Translator:
             node = Node(node.op, (*node.args[:3], *writer.read(args[3:5]), *node.args[5:]), node.outputs)
             self.updating.add(node)
         writer.add(node)
-        results = []
+        results: list[Any] = []
+        tensors = [item for item in _leaves((args, kwargs)) if isinstance(item, Value)]
+        tracked = self._tracked and node.op != "detach.default"
+        tracked = tracked and any(item.root.tracked for item in tensors)
         for slot, (ref, item, spec) in enumerate(zip(node.outputs, fakes, found, strict=True)):
             if ref is None:
                 results.append(None)
@@ -132,12 +142,14 @@ class Translator:
             if isinstance(spec, aten.Tensor) and spec.dtype != spec_of(item).dtype:
                 ref = self.typed(ref, item)
             results.append(self._value(item, ref))
+            if isinstance(results[-1], Value):
+                results[-1].tracked = tracked and item.is_floating_point()
             if not fresh and args and _is_view(item, args[0]):
                 view = Node(node.op, node.args, node.outputs)
                 value, parent = results[-1], args[0]
                 if not self._tracked:
                     detach = Node("detach.default", (parent,), (ref,))
-                    parent = Value(parent.fake, ref, -1, parent, detach)
+                    parent = Value(parent.fake, ref, False, -1, parent, detach)
                 value.parent, value.view, value.slot = parent, view, slot
                 value.writes = parent.root.writes
         return _nested_like(fake, results)
@@ -169,10 +181,12 @@ class Translator:
                 nested = map_aggregate(
                     (args, kwargs), lambda x: next(own) if isinstance(x, Value | Ref) else x
                 )
-                return definition(*nested[0], **nested[1])
+                if (result := definition(*nested[0], **nested[1])) is NotImplemented:
+                    raise NotImplementedError
+                return result
 
             try:
-                module = make_fx(simpler, tracing_mode="symbolic", pre_dispatch=True)(*fakes)
+                module = make_fx(simpler, tracing_mode="symbolic")(*fakes)
             except Exception:  # Such as a definition that declines these arguments.
                 continue
             if any(call.target is op or call.op == "get_attr" for call in module.graph.nodes):

@@ -26,6 +26,8 @@ class Value:
     fake: Any
     #: What it held after `writes` writes to its root.
     ref: Ref
+    #: Whether a gradient may pass through it.
+    tracked: bool = False
     writes: int = 0
     parent: "Value | None" = None
     #: The call that takes it from its parent, with Values for tensors, and which result it is.
@@ -68,19 +70,20 @@ class Writer:
             item.writes = item.root.writes
         return item.ref
 
-    def write(self, value: Value, contents: Ref, *, tracked: bool) -> None:
-        """A write that is not `tracked` changes the values, and lets gradients pass as before."""
+    def write(self, value: Value, source: Value, *, grad: bool) -> None:
+        """A write without `grad` changes the values, and lets gradients pass as before."""
+        contents = self.read(source)
         while value.view is not None:
             assert value.parent is not None
-            tracked = tracked and value.view.op != "detach.default"
+            grad = grad and value.view.op != "detach.default"
             value, contents = value.parent, self._parent_with(value, contents)
-        if not tracked and value.fake.requires_grad:
+        if not grad and value.tracked:
             zero = self.emit("sub.Tensor", value.ref, self.emit("detach.default", value.ref), 1)
             contents = self.emit("add.Tensor", self.emit("detach.default", contents), zero, 1)
-        value.ref = contents
+        value.ref, value.tracked = contents, value.tracked or (grad and source.tracked)
         value.writes += 1
 
-    def sizes(self, ref: Ref, shape: Sequence[Any]) -> tuple[Any, ...]:
+    def _sizes(self, ref: Ref, shape: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(
             size if isinstance(size, int) else self.emit("sym_size.int", ref, axis)
             for axis, size in enumerate(shape)
@@ -107,7 +110,7 @@ class Writer:
             return self.emit(op, contents, tuple(map(order.index, range(len(order)))))
         if name in ("slice", "select"):
             return self.emit(f"{name}_scatter.default", old, contents, *settings)
-        shape = self.sizes(old, value.parent.fake.shape)
+        shape = self._sizes(old, value.parent.fake.shape)
         if name not in _RESHAPES:
             # The same view of each element's number tells where the contents belong.
             count = self.emit("sym_numel.default", old)

@@ -88,6 +88,11 @@ class FlatModel:
     def _call(
         self, layer: nn.Layer, parents: Sequence[nn.Symbol], given: nn.InputType, name: str
     ) -> nn.Symbol:
+        if isinstance(layer, nn.TorchGraph):
+            raise ArgumentError(
+                f"a model from PyTorch cannot be written as {self._target}; save it as .lamella, or "
+                "copy its weights back by lm.to_torch and use torch.onnx.export"
+            )
         if isinstance(layer, nn.Model) and _is_plain(layer):
             arranged = [
                 self._arranged(parent, item, f"{name}.{layer.graph.name_of(item)}")

@@ -203,11 +203,10 @@ class Translator:
     def _refused(self, target: Any, args: Any, kwargs: Any, fake: Any, reason: str) -> Any:
         """Stands in for the call, so that those after it are looked at too."""
         operands = [item for item in _leaves((args, kwargs)) if isinstance(item, Value | Ref)]
-        if any(not _is_known(getattr(x, "fake", self._numbers.get(x))) for x in operands):
-            reason = ""  # The call that made that size is the one to name.
-            name = ""
-        else:
-            name = name_of(target).removesuffix(".default").removeprefix("python.")
+        given = [x.fake if isinstance(x, Value) else self._numbers[x] for x in operands]
+        # An unknown size or a complex tensor is the fault of the call that made it.
+        follows = self.refusals and any(not _is_known(x) or _is_complex(x) for x in given)
+        name = "" if follows else name_of(target).removesuffix(".default").removeprefix("python.")
         fakes = _leaves(fake)
         refs = [self.writer.new_ref() for _ in fakes]
         node = Node(f"refused {len(self.refusals)}", self.writer.read(operands), tuple(refs))
@@ -245,6 +244,10 @@ def _is_known(fake: Any) -> bool:
     except Unsupported:
         return False
     return True
+
+
+def _is_complex(fake: Any) -> bool:
+    return isinstance(fake, torch.Tensor) and bool(fake.is_complex())
 
 
 def _no_tensor(item: Any) -> Any:

@@ -47,6 +47,7 @@ nav:
       - sequences.md
       - recurrent.md
       - models.md
+      - from-torch.md
       - custom-layers.md
       - variables.md
       - compile.md

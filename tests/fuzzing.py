@@ -140,7 +140,8 @@ def _saved(folder, suffix, nets, **options):
 
 def _lamella_seeds(folder):
     seeds = []
-    for content in _saved(folder, ".lamella", _nets()):
+    converted = lm.load(NNABLA.with_name("version_1_from_torch.lamella"))
+    for content in _saved(folder, ".lamella", [*_nets(), converted]):
         header = json.loads(content[8 : 8 + struct.unpack("<Q", content[:8])[0]])
         text = re.sub("[0-9a-f]{64}", "0" * 64, header["__metadata__"]["lamella"], count=1)
         seeds.append(

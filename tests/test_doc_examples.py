@@ -27,6 +27,7 @@ ELSEWHERE = {
     "docs/coming-from/pytorch.md": "pytorch/test_doc_examples.py",
     "docs/cuda.md": "cuda/test_doc_examples.py",
     "docs/pytorch.md": "pytorch/test_backend_choices.py",
+    "docs/from-torch.md": "pytorch/test_doc_examples.py",
     "docs/tutorial.md": "cli/test_tutorial.py",
 }
 

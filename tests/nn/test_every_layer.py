@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from derivatives import check_orders
 from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_equal, normal
+from torch_graphs import sum_of_results
 
 import lamella as lm
 from lamella import nn
@@ -124,6 +125,7 @@ CASES = {
     ),
     "permute": (VOLUME, lambda: nn.Permute((3, 1, 4, 2))),
     "reshape": (IMAGE, lambda: nn.Reshape((5, -1))),
+    "from PyTorch": (FLAT, lambda: sum_of_results),
     "sequential": (SEQUENCE, lambda: nn.Sequential(nn.Conv(3, 2), nn.Tanh(), nn.MaxPool(2))),
 }
 every_case = pytest.mark.parametrize("case", CASES)

@@ -13,3 +13,8 @@ def test_the_page_runs(tmp_path, monkeypatch):
     with warnings.catch_warnings(action="ignore"):  # The exporter's own.
         names = manual.run_page("docs/coming-from/pytorch.md", torch=torch, net=net, example=x[:1])
     assert_close(names["model"].predict(x.numpy()), net(x).detach().numpy())
+
+
+def test_the_page_on_converting_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    manual.run_page("docs/from-torch.md")

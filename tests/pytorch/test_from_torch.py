@@ -3,6 +3,7 @@
 import copy
 import random
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,7 +116,9 @@ def test_weight_decay_is_that_of_pytorch_and_can_differ_by_module():
     for _ in range(3):
         trainer.step(X, LABELS)
         theirs.zero_grad()
-        nn.functional.cross_entropy(module(torch.tensor(X).double()), torch.tensor(LABELS)).backward()
+        nn.functional.cross_entropy(
+            module(torch.tensor(X).double()), torch.tensor(LABELS)
+        ).backward()
         theirs.step()
     for name, expected in saved(module).items():
         agree(model.state()[name], expected, name)
@@ -165,7 +168,8 @@ def test_the_command_line_takes_it(model, tmp_path, monkeypatch):
     np.savez("data.npz", x=X, y=LABELS)
     assert "Conv2d" in run("inspect net.lamella")
     assert_close(table(run("predict net.lamella data.npz")), model.predict(X))
-    run("train data.npz --label y --model net.lamella --epochs 1 --out run")
+    Path("run.toml").write_text('[data]\npath = "data.npz"\n[model]\nfile = "net.lamella"\n')
+    run("train run.toml --epochs 1 --out run")
     assert (lm.load("run/model.lamella").state()["head.bias"] != model.state()["head.bias"]).all()
 
 

@@ -162,7 +162,8 @@ MODULES = {
         nn.BatchNorm1d(3, momentum=0.3, affine=False),
     ),
     "parametrised": lambda: nn.Sequential(
-        parametrizations.weight_norm(nn.Linear(4, 4)), parametrizations.spectral_norm(nn.Linear(4, 2))
+        parametrizations.weight_norm(nn.Linear(4, 4)),
+        parametrizations.spectral_norm(nn.Linear(4, 2)),
     ),
     "LSTM": lambda: Of(last_states, a=nn.LSTM(4, 5, bidirectional=True, **RECURRENT)),
     "GRU": lambda: Of(lambda m, x: m.a(x.transpose(0, 1))[1][0], a=nn.GRU(4, 5)),

@@ -90,8 +90,8 @@ class FlatModel:
     ) -> nn.Symbol:
         if isinstance(layer, nn.TorchGraph):
             raise ArgumentError(
-                f"a model from PyTorch cannot be written as {self._target}; save it as .lamella, or "
-                "copy its weights back by lm.to_torch and use torch.onnx.export"
+                f"a model from PyTorch cannot be written as {self._target}; save it as .lamella, "
+                "or copy its weights back by lm.to_torch and use torch.onnx.export"
             )
         if isinstance(layer, nn.Model) and _is_plain(layer):
             arranged = [

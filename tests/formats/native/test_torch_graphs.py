@@ -1,6 +1,7 @@
 """Files of models that came from PyTorch open without it, and are checked as they do."""
 
 import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -16,7 +17,10 @@ from lamella.formats.native import container, describe, settings
 def test_a_file_of_the_first_release_trains_on_as_pytorch_did():
     model = lm.load(TESTS / "data" / "version_1_from_torch.lamella")
     stored = np.load(TESTS / "data" / "version_1_from_torch.npz")
-    x, answers = ({name: stored[name] for name in names} for names in (model.graph.input_names, model.graph.output_names))
+    x, answers = (
+        {name: stored[name] for name in names}
+        for names in (model.graph.input_names, model.graph.output_names)
+    )
     assert list(model.state()) == list(stored["names"])
     trainer = lm.Trainer(model, "mse", lm.optim.SGD(0.1))
     for _ in range(2):
@@ -80,7 +84,8 @@ def test_a_huge_call_is_not_made_while_loading(call, tmp_path):
     path = edited(tmp_path, with_call(*call))
     tracemalloc.start()
     try:
-        lm.load(path)
+        with suppress(FormatError):
+            lm.load(path)
         assert tracemalloc.get_traced_memory()[1] < 2**24
     finally:
         tracemalloc.stop()

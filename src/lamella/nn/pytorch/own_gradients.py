@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from lamella import aten
-from lamella.autograd.tape import Tracked
-from lamella.autograd.tape import grad_mode
+from lamella.autograd.tape import Tracked, grad_mode
 from lamella.autograd.variable import Variable, taped
 from lamella.core.array import Array, Spec
 from lamella.core.errors import ArgumentError, StateError
@@ -66,7 +65,11 @@ class Waiting:
                 nodes.append(waiting)
                 needed.update(waiting.reads)
         made = {*seeds, *(ref for waiting in nodes for ref in waiting.outputs)}
-        if len(inputs) != len(gradients) or len(results) != len(seeds) or needed & self._refs - made:
+        if (
+            len(inputs) != len(gradients)
+            or len(results) != len(seeds)
+            or needed & self._refs - made
+        ):
             raise ArgumentError("its gradients do not match its inputs and its results")
         saved = {ref: value for ref, value in self._saved.items() if ref in needed}
         arrays = [values[ref].data for ref in results]

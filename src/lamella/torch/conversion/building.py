@@ -60,8 +60,8 @@ def convert(given: Any, positional: Sequence[Any], named: Mapping[str, Any]) -> 
     if first := recordings["inference"][0].time_first:
         model.metadata["predict_batch_size"] = _WHOLE_BATCH
         reason = (
-            f"{first} takes axis 0 of the inputs for the steps of a sequence, which a Trainer would "
-            "shuffle and split; put the batch first, as by batch_first=True"
+            f"{first} takes axis 0 of the inputs for the steps of a sequence, which a Trainer "
+            "would shuffle and split; put the batch first, as by batch_first=True"
         )
     if reason:
         model.metadata["cannot_train"] = reason
@@ -191,14 +191,16 @@ def _batch_first(recording: Recording) -> Recording:
                 f"but {name!r} has shape {str(shown).replace(chr(39), '')}. Return values for each "
                 "sample, and leave the loss to the Trainer"
             )
-        order = sorted(range(len(shape)), key=lambda axis: shape[axis] != BATCH)  # noqa: B023
+        order = sorted(range(len(shape)), key=lambda axis: shape[axis] != BATCH)
         shapes.append(tuple(shape[axis] for axis in order))
         if order[0]:
             moved = Ref(-_WHOLE_BATCH - len(nodes))
             nodes.append(Node("permute.default", (outputs[name], tuple(order)), (moved,)))
             outputs[name] = moved
     modules = recording.modules + ("",) * (len(nodes) - len(recording.nodes))
-    return replace(recording, nodes=tuple(nodes), modules=modules, outputs=outputs, shapes=tuple(shapes))
+    return replace(
+        recording, nodes=tuple(nodes), modules=modules, outputs=outputs, shapes=tuple(shapes)
+    )
 
 
 def _check_same_outputs(training: Recording, inference: Recording) -> None:

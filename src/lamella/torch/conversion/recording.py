@@ -90,7 +90,9 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
     results = translator.run(graph, given, module_of)
     writer.module = ""
     if len(results) != len(export.output_names):
-        raise ArgumentError("this version of PyTorch exports the module in a form that is not known")
+        raise ArgumentError(
+            "this version of PyTorch exports the module in a form that is not known"
+        )
     outputs = writer.read(results)
     for key, value in values.items():
         if value.writes and key[0] == "weight" and key[1].rpartition(".")[2] != COUNTER:
@@ -114,7 +116,9 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
         sizes.conditions(export.branches, translator.seen),
         sizes.has_free_batch,
         any(map(sizes.depends_on_batch, export.branches)),
-        next((module_of(call)[1] for call in translator.seen if _runs_along_batch(call, sizes)), None),
+        next(
+            (module_of(call)[1] for call in translator.seen if _runs_along_batch(call, sizes)), None
+        ),
         tuple(translator.refusals[n.op] for n, _ in nodes if n.op in translator.refusals),
     )
 
@@ -172,7 +176,9 @@ def fitted(recordings: Sequence[Recording], batches: Sequence[int]) -> Recording
     Code such as `int(x.shape[0])` fixes the batch size of an export, though not of the module.
     """
     first = recordings[0]
-    alike = [(r.modules, r.operands, r.outputs, [(n.op, n.outputs) for n in r.nodes]) for r in recordings]
+    alike = [
+        (r.modules, r.operands, r.outputs, [(n.op, n.outputs) for n in r.nodes]) for r in recordings
+    ]
     if any(other != alike[0] for other in alike):
         return None
     x = next(ref for ref, operand in first.operands.items() if operand == ("input", 0))
@@ -204,10 +210,16 @@ def fitted(recordings: Sequence[Recording], batches: Sequence[int]) -> Recording
         return None
     shapes = tuple(
         tuple(
-            BATCH if extents == tuple(batches) else OF_BATCH if len(set(extents)) > 1 else extents[0]
+            BATCH
+            if extents == tuple(batches)
+            else OF_BATCH
+            if len(set(extents)) > 1
+            else extents[0]
             for extents in zip(*same, strict=True)
         )
         for same in zip(*(recording.shapes for recording in recordings), strict=True)
     )
     modules = ("",) * len(sizes) + first.modules
-    return replace(first, nodes=(*sizes, *nodes), modules=modules, shapes=shapes, has_free_batch=True)
+    return replace(
+        first, nodes=(*sizes, *nodes), modules=modules, shapes=shapes, has_free_batch=True
+    )

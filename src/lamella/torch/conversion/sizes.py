@@ -19,19 +19,17 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _OPEN_END = 2**63 - 1
 _SEARCHED = 64
 
-#: By the name of the class in SymPy or in PyTorch.
-_FUNCTIONS = {
-    **{"Add": "+", "Mul": "*", "Max": "max", "Min": "min", "And": "and", "Or": "or", "Not": "not"},
-    **{"Equality": "==", "Unequality": "!=", "Abs": "abs", "ToFloat": "float", "TruncToInt": "int"},
-    **{"StrictLessThan": "<", "LessThan": "<=", "StrictGreaterThan": ">", "GreaterThan": ">="},
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), "//"),
-    **dict.fromkeys(("Mod", "PythonMod"), "%"),
-    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), "/"),
-    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), "pow"),
-    **dict.fromkeys(("floor", "FloorToInt"), "floor"),
-    **dict.fromkeys(("ceiling", "CeilToInt"), "ceil"),
-    "RoundToInt": "round",
-}
+#: The functions of a condition, each with the names of its classes in SymPy and in PyTorch.
+_CLASSES = {
+    "+": "Add", "*": "Mul", "/": "IntTrueDiv FloatTrueDiv", "//": "FloorDiv CleanDiv",
+    "%": "Mod PythonMod", "pow": "Pow PowByNatural FloatPow",
+    "==": "Equality", "!=": "Unequality", "<": "StrictLessThan", "<=": "LessThan",
+    ">": "StrictGreaterThan", ">=": "GreaterThan", "and": "And", "or": "Or", "not": "Not",
+    "abs": "Abs", "max": "Max", "min": "Min", "float": "ToFloat", "int": "TruncToInt",
+    "floor": "floor FloorToInt", "ceil": "ceiling CeilToInt", "round": "RoundToInt",
+}  # fmt: skip
+_FUNCTIONS = {kind: name for name, kinds in _CLASSES.items() for kind in kinds.split()}
+_BATCH = ("size", 0, 0)
 
 
 class UnstatedError(Exception):
@@ -85,7 +83,12 @@ class Sizes:
     def _of_slice(self, node: Any) -> Expression:
         x, *given = (getattr(arg, "meta", {"val": arg})["val"] for arg in node.args)
         dim, start, stop, step = (*given, *(0, None, None, 1)[len(given) :])
-        bounds = x.shape[dim], 0 if start is None else start, _OPEN_END if stop is None else stop, step
+        bounds = (
+            x.shape[dim],
+            0 if start is None else start,
+            _OPEN_END if stop is None else stop,
+            step,
+        )
         _, start, stop, step = stated = [self._stated(bound) for bound in bounds]
         if (start, stop, step) == (0, _OPEN_END, 1) or not any(type(n) is tuple for n in stated):
             return None
@@ -103,9 +106,6 @@ class Sizes:
         if not others:
             return name, first
         return functools.reduce(lambda left, right: (name, left, right), others, first)
-
-
-_BATCH = ("size", 0, 0)
 
 
 def _formula(value: Any) -> Any:

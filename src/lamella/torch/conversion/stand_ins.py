@@ -112,19 +112,25 @@ def _applied(kind: Any, *args: Any) -> Any:
 
 
 class _Functions(TorchFunctionMode):  # type: ignore[misc]
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if function is torch._pack_padded_sequence:
             raise ArgumentError(
                 "a packed sequence has a size that depends on the data; give the recurrent layer "
                 "the padded batch, and pick each sample's last real step from its output"
             )
         if function is torch.Tensor.register_hook:
-            raise ArgumentError("it puts a hook on a gradient, which would be lost; use an autograd.Function")
+            raise ArgumentError(
+                "it puts a hook on a gradient, which would be lost; use an autograd.Function"
+            )
         if function == torch.Tensor.data.__get__:  # The exporter loses track of it.
             return args[0].detach()
         if function == torch.Tensor.data.__set__:
             args[0].detach().copy_(args[1].detach())
             return None
+        if function in (torch.nn.functional.max_pool1d, torch.max_pool1d):  # It fixes the length.
+            return torch.nn.functional.max_pool1d_with_indices(*args, **(kwargs or {}))[0]
         result = _RECURRENT.get(function, function)(*args, **(kwargs or {}))
         for size in result.shape if isinstance(result, torch.Tensor) else ():
             if isinstance(size, torch.SymInt) and _terms(size.node.expr) > _MOST_TERMS:
@@ -166,6 +172,8 @@ def standing_in(branches: list[Any]) -> Iterator[None]:
         stack.enter_context(replaced(builtins, "len", free_length))
         stack.enter_context(replaced(torch.SymBool, "__bool__", noted_truth))
         # Users keep `Function.apply` under names of their own, but it goes on to its base's.
-        stack.enter_context(replaced(torch.autograd.Function.__mro__[1], "apply", classmethod(_applied)))
+        stack.enter_context(
+            replaced(torch.autograd.Function.__mro__[1], "apply", classmethod(_applied))
+        )
         stack.enter_context(_Functions())
         yield

@@ -27,7 +27,7 @@ class Translator:
         self.writer = Writer()
         #: The nodes that change state.
         self.updating: set[Node] = set()
-        #: By the op that stands in for a call that could not be written: the op's name, the reason and the place.
+        #: By the op that stands in for a refused call: the name, the reason and the place.
         self.refusals: dict[str, tuple[str, str, str]] = {}
         #: The calls in PyTorch's graphs that it has written as they are.
         self.seen: list[Any] = []
@@ -128,7 +128,9 @@ class Translator:
             return self._decomposed(target, args, kwargs, str(refusal))
         if node.op in _NORMS and node.args[5] and node.args[3] is not None:
             # It must write the statistics themselves, even where gradients are off.
-            node = Node(node.op, (*node.args[:3], *writer.read(args[3:5]), *node.args[5:]), node.outputs)
+            node = Node(
+                node.op, (*node.args[:3], *writer.read(args[3:5]), *node.args[5:]), node.outputs
+            )
             self.updating.add(node)
         writer.add(node)
         results: list[Any] = []
@@ -296,7 +298,9 @@ def _without_mutation(op: Any) -> Any:
     packet = getattr(_aten, name, None) if op.namespace == "aten" else None
 
     def signature(overload: Any) -> list[str]:
-        return [str(argument.type) for argument in overload._schema.arguments if not argument.is_out]
+        return [
+            str(argument.type) for argument in overload._schema.arguments if not argument.is_out
+        ]
 
     overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
     pure = (other for other in overloads if not other._schema.is_mutable)

@@ -91,7 +91,12 @@ class Writer:
 
     def _viewed(self, value: Value, parent: Ref) -> Ref:
         assert value.view is not None
-        result, op, args, outputs = self.new_ref(), value.view.op, value.view.args, value.view.outputs
+        result, op, args, outputs = (
+            self.new_ref(),
+            value.view.op,
+            value.view.args,
+            value.view.outputs,
+        )
         results = [result if slot == value.slot else None for slot in range(len(outputs))]
         self.add(Node(op, (parent, *self.read(args[1:])), tuple(results)))
         return result

@@ -162,7 +162,9 @@ def copy_back(model: Any, module: Any) -> None:
     for name in shared:
         other = first.setdefault(memory_of(tensors[name]), name)
         if other != name and not np.array_equal(state[name], state[other], equal_nan=True):
-            raise ArgumentError(f"{name} and {other} are tied in the module, but differ in the model")
+            raise ArgumentError(
+                f"{name} and {other} are tied in the module, but differ in the model"
+            )
         if (state[name].dtype.kind == "f") != tensors[name].is_floating_point():
             raise ArgumentError(f"{name} is {state[name].dtype}, not {tensors[name].dtype}")
         if tensors[name].is_inference() and not torch.is_inference_mode_enabled():

@@ -136,6 +136,54 @@ def test_fusions_reach_across_the_cut():
     assert "FusedWeightGradient" in backward and "GatedConv" in backward
 
 
+def channels_last(x):
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(x, 1, -1)), -1, 1)
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "w", "options"),
+    [
+        (ops.conv, (2, 3, 9, 9), (5, 3, 3, 3), {"stride": 2}),
+        (ops.conv, (1, 300, 3, 3), (70, 300, 3, 3), {"padding": 1, "algorithm": "direct"}),
+        (ops.conv, (8, 19, 24, 24), (21, 19, 3, 3), {"padding": 1, "algorithm": "winograd"}),
+        (ops.conv, (2, 17, 1, 12), (18, 17, 3, 3), {"padding": 1, "algorithm": "winograd"}),
+        (ops.conv, (2, 9, 4, 5, 6), (10, 9, 2, 3, 1), {}),
+        (ops.conv, (2, 8, 20), (12, 4, 5), {"groups": 2}),
+        (ops.conv_transpose, (2, 11, 4, 4), (11, 35, 2, 3), {"stride": 2}),
+    ],
+)
+def test_weights_with_their_channels_last_are_not_copied(op, x, w, options, isa):
+    arrays = list(map(channels_last, arrays_of([x, w])))
+    exact = {name: value for name, value in options.items() if name != "algorithm"}
+    run = Pass(halves := halves_of(lambda x, w: [op(x, w, **options)], arrays), arrays)
+    seeds = seeds_for(run.outputs)
+    outputs, gradients = eagerly(lambda x, w: [op(x, w, **exact)], arrays, seeds)
+    found = run.backward(*seeds)
+    for ours, theirs in zip([*run.outputs, *found.values()], outputs + gradients, strict=True):
+        assert_close(ours, theirs)
+    assert ((found[1] == 0) >= (gradients[1] == 0)).all()
+    assert (f"Copy {list(w)}" in halves.explain()) == ("groups" in options)
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, channels_last, np.asfortranarray])
+@pytest.mark.parametrize(
+    ("op", "w"), [(ops.conv, (6, 2, 3, 3)), (ops.conv_transpose, (4, 3, 2, 2))]
+)
+def test_a_norm_with_given_statistics_is_folded_into_the_weights_of_each_run(op, w, layout):
+    def function(x, w, bias, scale, shift, mean, variance):
+        y = op(x, w, bias, groups=2)
+        return [ops.relu(ops.batch_norm(y, scale, shift, mean=mean, variance=variance))]
+
+    halves = None
+    for seed in (0, 10):
+        arrays = arrays_of([(2, 4, 12, 12), w, *[(6,)] * 5], seed)
+        arrays[1], arrays[6] = layout(arrays[1]), np.abs(arrays[6])
+        halves = halves or halves_of(function, arrays, wanted=[False] * 7)
+        (expected,) = function(*(lm.Variable(x.astype(float)) for x in arrays))
+        assert_close(Pass(halves, arrays).outputs[0], np.asarray(expected.data))
+    assert "FoldNorm" in halves.explain() and "numpy" not in halves.explain()
+
+
 def test_outputs_lie_in_the_order_that_is_asked_for():
     x = normal(2, 3, 4)
     halves = halves_of(lambda x: [x * 2, x * 2], [x], orders=[(12, 1, 3), None])

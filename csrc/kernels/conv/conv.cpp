@@ -188,9 +188,11 @@ class WeightGradientKernel : public Convolution {
   void run(const Run& run) const override {
     compute(run, {nullptr, run.at(grads_), run.at(gradient_)});
     // Winograd leaves noise there, which an adaptive optimizer would take for a gradient.
+    const Index inner = conv_.weights_channels_last ? conv_.depth() : 1;
     for (Index filter = 0; !idle_taps_.empty() && filter < conv_.weight_count();
-         filter += conv_.taps()) {
-      for (Index tap : idle_taps_) run.at(gradient_)[filter + tap] = 0;
+         filter += conv_.taps() * inner) {
+      for (Index tap : idle_taps_)
+        std::fill_n(run.at(gradient_) + filter + tap * inner, inner, 0.f);
     }
   }
 

@@ -52,13 +52,16 @@ Span Lattice::span(Index phase, Index first, Index count) const {
 }
 
 Conv::Conv(const Settings& settings)
-    : transposed(settings.flag("transposed")), constant_weights(settings.flag("constant_weights")) {
+    : transposed(settings.flag("transposed")),
+      constant_weights(settings.flag("constant_weights")),
+      weights_channels_last(settings.flag("weights_channels_last")) {
   Window window(settings);
   const Index inputs = settings.count("in_channels"), outputs = settings.count("out_channels");
   groups = settings.count("groups");
   require(inputs % groups == 0 && outputs % groups == 0, "the groups must divide the channels");
   lanewise = groups > 1 && inputs == groups && outputs == groups;
   if (lanewise) groups = 1;
+  require(!weights_channels_last || (groups == 1 && !lanewise), "groups take row-major weights");
   source_channels = (transposed ? outputs : inputs) / groups;
   target_channels = (transposed ? inputs : outputs) / groups;
   pairs = settings.flag("bfloat16") && !lanewise && source_channels >= 8;

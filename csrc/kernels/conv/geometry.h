@@ -109,6 +109,8 @@ struct Conv {
   bool pairs;
   // Whether the weights are packed once for many runs, so that the work of packing does not count.
   bool constant_weights;
+  // Whether the public weights, or their gradient, have their second axis after the taps.
+  bool weights_channels_last;
   Index groups, source_channels, target_channels;  // The channels are those of one group.
   Extents sources, targets, kernel;
   std::array<Lattice, 3> axes;

@@ -11,6 +11,7 @@ GradientParts::GradientParts(Scratch& shared, Scratch& per_worker, const Conv& c
       groups_(conv.groups),
       taps_(conv.taps()),
       channels_(conv.target_channels),
+      sources_last_(conv.weights_channels_last),
       own_blocks_(slots_ == 1),
       pitch_(column_friendly_pitch(own_blocks_ ? tiling.targets.largest() : channels_)),
       slot_floats_(product({groups_, chunks_.total, taps_, pitch_})),
@@ -52,14 +53,24 @@ bool GradientParts::transpose_out(const GradientBlock& block, Range rows, Index 
                                   float* gradient) const {
   constexpr Index kRowsAtOnce = 256;
   const Index slots = slots_, slot_floats = slot_floats_, per_target = chunks_.total * taps_;
-  gradient += (group * channels_ + block.targets.first) * per_target + block.sources.first * taps_;
+  gradient += (group * channels_ + block.targets.first) * per_target;
   Vec poison{};
-  for (Index first = rows.first; first < rows.end(); first += kRowsAtOnce) {
-    const Index count = std::min(kRowsAtOnce, rows.end() - first);
+  for (Index first = rows.first, count; first < rows.end(); first += count) {
+    // Rows that are neighbours in the gradient.
+    count = std::min(kRowsAtOnce, rows.end() - first);
     const float* from[kRowsAtOnce];
-    for (Index i = 0, source = first / taps_, tap = first % taps_; i < count; ++i) {
-      from[i] = block.row(tap, source);
-      if (++tap == taps_) tap = 0, ++source;
+    float* to = gradient;
+    if (sources_last_) {
+      const Index tap = first / block.sources.count, source = first % block.sources.count;
+      count = std::min(count, block.sources.count - source);
+      for (Index i = 0; i < count; ++i) from[i] = block.row(tap, source + i);
+      to += tap * chunks_.total + block.sources.first + source;
+    } else {
+      for (Index i = 0, source = first / taps_, tap = first % taps_; i < count; ++i) {
+        from[i] = block.row(tap, source);
+        if (++tap == taps_) tap = 0, ++source;
+      }
+      to += block.sources.first * taps_ + first;
     }
     for_vectors(block.targets.count, [&](Index column, auto width) LAMELLA_LAMBDA {
       for_vectors(count, [&](Index row, auto height) LAMELLA_LAMBDA {
@@ -71,7 +82,7 @@ bool GradientParts::transpose_out(const GradientBlock& block, Range rows, Index 
         };
         transpose_block(height, width, sum_slots, [&](Index j, Vec sums) LAMELLA_LAMBDA {
           poison = bit_or(poison, sums - sums);
-          store(gradient + (column + j) * per_target + first + row, sums, height);
+          store(to + (column + j) * per_target + row, sums, height);
         });
       });
     });

@@ -30,12 +30,12 @@ class GradientParts {
   bool reduce(const Run& run, float* gradient) const;
 
  private:
-  // `rows` counts pairs of a source channel and a tap, from the block's first.
+  // `rows` counts pairs of a source channel and a tap, from the block's first, in the public order.
   bool transpose_out(const GradientBlock& block, Range rows, Index group, float* gradient) const;
 
   Split chunks_;
   Index slots_, groups_, taps_, channels_;
-  bool own_blocks_;
+  bool sources_last_, own_blocks_;
   Index pitch_, slot_floats_;
   Area<float> parts_;
 };

@@ -44,6 +44,36 @@ LAMELLA_INLINE void pack_source(const float* from, Range panel, Index source,
   });
 }
 
+// From (targets, taps, sources).
+void pack_sources_last(const float* from, Index depth, Range panel, Range sources,
+                       const PackedBlock& block) {
+  const Index per_target = block.taps * depth, width = padded(panel.count);
+  for_vectors(panel.count, [&](Index channel, auto rows) {
+    for (Index tap = 0; tap < block.taps; ++tap) {
+      const float* first =
+          from + (panel.first + channel) * per_target + tap * depth + sources.first;
+      float* to = block.at(panel, tap, sources.first) + channel;
+      for_vectors(sources.count, [&](Index at, auto columns) LAMELLA_LAMBDA {
+        transpose_block(
+            rows, columns,
+            [&](Index row) LAMELLA_LAMBDA { return load(first + row * per_target + at, columns); },
+            [&](Index i, Vec column) LAMELLA_LAMBDA { store(to + (at + i) * width, column); });
+      });
+    }
+  });
+}
+
+// From one source channel's (taps, targets).
+LAMELLA_INLINE void pack_targets_last(const float* from, Index targets, Range panel, Index source,
+                                      const PackedBlock& block) {
+  for (Index tap = 0; tap < block.taps; ++tap) {
+    float* to = block.at(panel, tap, source);
+    for_vectors(panel.count, [&](Index channel, auto lanes) LAMELLA_LAMBDA {
+      store(to + channel, load(from + tap * targets + panel.first + channel, lanes));
+    });
+  }
+}
+
 bool source_major(const Conv& conv) { return conv.transposed && !conv.lanewise; }
 
 }  // namespace
@@ -55,17 +85,23 @@ void pack_block(const Conv& conv, const float* weights, Index group, Range targe
   const Index per_source = conv.target_channels * block.taps;
   weights += group * conv.depth() * per_source;
   if (!source_major(conv)) {
-    return for_panels(panels, targets, [&](Range panel) {
-      pack_target_major(weights, conv.depth(), panel, sources, block);
-    });
+    const auto pack = conv.weights_channels_last ? pack_sources_last : pack_target_major;
+    return for_panels(panels, targets,
+                      [&](Range panel) { pack(weights, conv.depth(), panel, sources, block); });
   }
   // A few source channels at a time: their reads are streams, and their writes fill whole pages.
   constexpr Index kTogether = 4;
   for (Index first = sources.first; first < sources.end(); first += kTogether) {
     const Index end = std::min(first + kTogether, sources.end());
     for_panels(panels, targets, [&](Range panel) LAMELLA_LAMBDA {
-      for (Index source = first; source < end; ++source)
-        pack_source(weights + source * per_source, panel, source, block);
+      for (Index source = first; source < end; ++source) {
+        const float* from = weights + source * per_source;
+        if (conv.weights_channels_last) {
+          pack_targets_last(from, conv.target_channels, panel, source, block);
+        } else {
+          pack_source(from, panel, source, block);
+        }
+      }
     });
   }
 }

@@ -15,12 +15,15 @@ from lamella.core.layout import Layout, element_strides, row_major, same_order
 from lamella.core.op import Copy, Op
 from lamella.core.storage import Storage
 from lamella.primitives.attention import Attention
+from lamella.primitives.conv import ConvWeightGradient
+from lamella.primitives.fused import FusedWeightGradient
 from lamella.primitives.matmul import MatMul
 from lamella.primitives.movement import Reshape, Transpose
 from lamella.primitives.staged import Staged
 
 #: Below this, NumPy has copied an array before a threaded kernel or a pointer is set up for it.
 LARGE_BYTES = 2**18
+_PRODUCTS = MatMul | Staged | Attention | ConvWeightGradient | FusedWeightGradient
 
 
 @dataclass(eq=False)
@@ -152,7 +155,7 @@ class _Lowering:
         homes = [self._tensor(value, device) if value.storage else None for value in call.outputs]
         specs = [value.spec for value in call.outputs]
         # A product can write in any layout at little cost.
-        is_product = isinstance(call.op, MatMul | Staged | Attention)
+        is_product = isinstance(call.op, _PRODUCTS)
         target = self._wanted.get(call.outputs[0]) if is_product else None
         outputs = self._emit(call.op, inputs, specs, call, device, homes, target)
         for value, home, output in zip(call.outputs, homes, outputs, strict=True):

@@ -21,7 +21,7 @@ from lamella.core.array import Spec
 from lamella.core.backend import Kernel, Request, Routine
 from lamella.core.dtypes import FLOAT32
 from lamella.core.errors import ArgumentError, StateError
-from lamella.core.layout import Layout, channels_last, row_major
+from lamella.core.layout import Layout, channels_last, row_major, same_order
 from lamella.core.op import Op
 from lamella.primitives.conv import Conv, ConvGeometry, ConvTranspose, ConvWeightGradient, Fold
 from lamella.primitives.fused import NORM, FusedConv, FusedWeightGradient, GatedConv, Separable
@@ -34,6 +34,8 @@ class PackWeights(Op):
     #: All that decides the form, so that kernels for other image sizes can share the result.
     form: Hashable
     packer: Routine = field(compare=False)
+    #: That of the weights as it takes them.
+    layout: Layout
 
     def infer(self, weight: Spec) -> Sequence[Spec]:
         packed = make(self.packer).operands[1]
@@ -46,7 +48,7 @@ class PackWeights(Op):
 
 @adapts(PackWeights)
 def _pack(request: Request, op: PackWeights) -> Kernel:
-    return replace(adapted(request, [op.packer]), name="native")
+    return replace(adapted(request, [op.packer], forms={0: op.layout}), name="native")
 
 
 # The native kernel's operands, and which of them the inputs and outputs of each op are.
@@ -82,6 +84,7 @@ def conv_kernel(request: Request, op: Any) -> Kernel:
     settings["relu"] = isinstance(op, FusedConv) and op.relu
     settings["gates_only_sums"] = isinstance(op, GatedConv) and not op.keep
     settings["constant_weights"] = slots["weight"] in request.constants
+    settings["weights_channels_last"] = _is_last(geometry, request.layouts[slots["weight"]])
     chosen = routine("conv", settings, map(slots.get, _OPERANDS))
     layouts = {slots[role]: channels_last(len(shape)) for role in _IMAGES if role in slots}
     forms = {**layouts, slots["weight"]: _weight_form(chosen, geometry, transposed)}
@@ -121,11 +124,20 @@ def _fold(request: Request, op: Fold) -> Kernel:
 
 def _weight_form(conv: Routine, geometry: ConvGeometry, transposed: bool) -> Layout | Op:
     packer, window = make(conv).packer, geometry.window
+    last = dict(conv.settings).get("weights_channels_last") == (True,)
+    layout = (channels_last if last else row_major)(len(geometry.weight_shape))
     if packer is None:
-        return row_major(len(geometry.weight_shape))
+        return layout
     weights = (geometry.weight_shape, geometry.groups, window.stride, window.dilation, transposed)
     form = (machine.current(), packer.algorithm, *weights)
-    return PackWeights(form, Routine(conv.name + PACKER, conv.settings))
+    return PackWeights(form, Routine(conv.name + PACKER, conv.settings), layout)
+
+
+def _is_last(geometry: ConvGeometry, layout: Layout | None) -> bool:
+    """Whether weights in this layout have their channels last, and the kernels can follow."""
+    shape = geometry.weight_shape
+    plain, last = (same_order(shape, layout, x(len(shape))) for x in (row_major, channels_last))
+    return last and not plain and geometry.groups == 1
 
 
 @adapts(ConvWeightGradient, FusedWeightGradient)
@@ -135,8 +147,10 @@ def _weight_gradient(request: Request, op: Any) -> Kernel:
     _require_native(request, geometry)
     slots = slots_by_name(request, *op.operands, "dweight")
     settings = _settings(geometry, shape[0]) | {"normalize": normalize} | bend_settings(op)
+    settings["weights_channels_last"] = last = _is_last(geometry, request.target)
     chosen = routine("conv_weight_gradient", settings, map(slots.get, (*NORM, "grad", "dweight")))
-    forms = dict.fromkeys((slots["x"], slots["grad"]), channels_last(len(shape)))
+    images = (slots["x"], slots["grad"], *[slots["dweight"]] * last)
+    forms = dict.fromkeys(images, channels_last(len(shape)))
     return _checked(adapted(request, [chosen], forms=forms), geometry)
 
 

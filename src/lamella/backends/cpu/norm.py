@@ -9,7 +9,7 @@ from lamella.backends.cpu.binding import adapts, native, require_float32, slots_
 from lamella.backends.cpu.expressions import expression_settings
 from lamella.core.backend import Kernel, Request
 from lamella.core.dtypes import Shape
-from lamella.core.layout import Layout, axes_last, element_strides
+from lamella.core.layout import Layout, axes_last, element_strides, row_major
 from lamella.core.op import Op
 from lamella.primitives import fused, norm
 from lamella.primitives.activated import (
@@ -18,6 +18,7 @@ from lamella.primitives.activated import (
     ActivatedNorm,
     FinishedGradient,
 )
+from lamella.primitives.conv import ConvTranspose
 from lamella.primitives.fused import NORM, NORM_GRADIENT
 from lamella.primitives.rectified import RELU, RectifiedGradient, RectifiedNorm
 from lamella.primitives.sample_norm import GroupNorm, LayerNorm, SampleNorm, SampleNormGradient
@@ -202,6 +203,19 @@ def _merge(request: Request, op: norm.MergeMoments) -> Kernel:
 def _stored(request: Request, op: norm.StoredStatistics) -> Kernel:
     require_float32(*request.inputs)
     return native(request, "stored_statistics", {"channels": request.inputs[0].size, "eps": op.eps})
+
+
+@adapts(fused.FoldNorm)
+def _fold(request: Request, op: fused.FoldNorm) -> Kernel:
+    weight, bias, _, scale, shift = request.inputs
+    require_float32(weight, bias, scale, shift)
+    transposed, groups = isinstance(op.conv, ConvTranspose), op.conv.geometry.groups
+    repeats = weight.shape[0] // groups if transposed else 1
+    settings = {"groups": groups, "repeats": repeats, "width": scale.size // groups}
+    settings |= {"length": weight.size // (repeats * scale.size), "bias": bias is not None}
+    own = request.layouts[0]
+    layout = own if own and own[0] == 0 and not transposed else row_major(len(weight.shape))
+    return native(request, "fold_norm", settings, forms={0: layout, 5: layout})
 
 
 @adapts(norm.TrackStatistics)

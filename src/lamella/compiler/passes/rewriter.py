@@ -20,7 +20,7 @@ class Rewriter:
         self._positions = {call: position for position, call in enumerate(program.calls)}
         self._arrivals: dict[Call, int] = {}
         self._counter = itertools.count(1)
-        self._results = set(program.results)
+        self._inputs, self._results = set(program.inputs), set(program.results)
         self._producers = program.producers()
         self._consumers = program.consumers()
         self._written = {value.storage for value in self._producers}
@@ -89,6 +89,12 @@ class Rewriter:
         if form := self.producer(value, Reshape | StoredStatistics):
             return all(map(self.is_constant, form.inputs))
         return value is None or (value.storage is not None and value.storage not in self._written)
+
+    def is_given(self, value: Value | None) -> bool:
+        """Whether it is constant or an input of the program, or a mere form of those."""
+        if form := self.producer(value, Reshape | StoredStatistics):
+            return all(map(self.is_given, form.inputs))
+        return self.is_constant(value) or value in self._inputs
 
     def replace(
         self, old: Sequence[Call], op: Op, outputs: Sequence[Value], /, **operands: Value | None

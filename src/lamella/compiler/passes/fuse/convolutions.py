@@ -19,12 +19,17 @@ _FEW_CHANNELS = 4
 
 
 def fold_into_weights(edit: Rewriter, norm: Call, op: Any) -> None:
-    """Constant statistics, scale and shift go into a constant convolution's weights."""
+    """Constant statistics, scale and shift go into a constant convolution's weights.
+
+    Weights that are inputs are folded in every run, if they are much smaller than the result.
+    """
     conv = edit.producer(norm["x"], CONVOLUTIONS)
     if conv is None or op.axes != CHANNELS or norm["mask"] is not None:
         return
     constants = conv.named("weight", "bias") | norm.named("statistics", "scale", "shift")
-    if edit.read_only_by(conv.outputs[0], norm) and all(map(edit.is_constant, constants.values())):
+    small = 4 * conv["weight"].spec.size <= conv.outputs[0].spec.size
+    known = edit.is_given if small else edit.is_constant
+    if edit.read_only_by(conv.outputs[0], norm) and all(map(known, constants.values())):
         assert isinstance(conv.op, CONVOLUTIONS)
         folding = fused.FoldNorm(conv.op)
         fold = Call.new(folding, folding.ordered(**constants), conv.origin)

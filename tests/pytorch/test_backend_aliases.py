@@ -195,6 +195,16 @@ def test_writes_that_autograd_does_not_see():
     check(straight_through, randn(3, 4), takes=["mul"])
 
 
+def test_a_detached_tensor_gains_a_gradient_by_a_write():
+    def regain(x):
+        y = (x * 2).detach()
+        rows = y[:2]
+        y -= x
+        return rows.sin()
+
+    check(regain, randn(3, 4), takes=["sin"])
+
+
 def test_lists_and_masks_as_keys():
     def pick(x):
         y = x[:, [0, 2]] * torch.tensor([1.0, 2.0])

@@ -109,11 +109,15 @@ def test_explain(wrap):
 
 
 def test_explain_a_break_that_leaves_no_graph():
-    net = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1)
-    x, mask = randn(2, 5, 8), nn.Transformer.generate_square_subsequent_mask(5)
-    report = explain(compiled(net), x, mask)
-    assert report.graphs == 0 and report.breaks and "linear" in str(report)
-    assert explain(compiled(net), x, mask, is_causal=True).share > 0.9
+    report = explain(nn.Sequential(nn.Linear(4, 4), nn.GRU(4, 4)), randn(2, 5, 4))
+    assert report.graphs == 0 and report.breaks and "gru" in str(report)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_transformer_that_would_read_its_mask_is_one_region(causal):
+    net = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, 0.0, batch_first=True), 1)
+    mask = nn.Transformer.generate_square_subsequent_mask(5)
+    check(net, randn(2, 5, 8), mask if causal else mask.t(), regions=1, left=[])
 
 
 @pytest.mark.parametrize("where", [(aten, "probe"), (specialisation, "partition"), (aten, "run")])

@@ -27,7 +27,7 @@ class Program:
 
     def __init__(self, seed, inputs):
         self.random, self.graph = random.Random(seed), torch.fx.Graph()
-        self.fake = FakeTensorMode().from_tensor
+        self.fake_mode = FakeTensorMode()
         self.pool = [(self.graph.placeholder(f"x{i}"), x) for i, x in enumerate(inputs)]
         self.call(operator.mul, self.pool[0], 1.5)
         self.first = self.pool[-1][0]
@@ -51,7 +51,10 @@ class Program:
             result = getattr(values[0], target)(*values[1:])
         else:
             node, result = self.graph.call_function(target, tuple(nodes)), target(*values)
-        node.meta["example_value"] = self.fake(result) if target is opaque_view else result
+        node.meta["example_value"] = result
+        if target is opaque_view:
+            fake = self.fake_mode.from_tensor(result.detach())
+            node.meta["example_value"] = fake.requires_grad_(result.requires_grad)
         if isinstance(result, tuple):
             self.call(operator.getitem, (node, result), self.random.randrange(len(result)))
         elif result is not None and result.requires_grad and not torch.is_grad_enabled():

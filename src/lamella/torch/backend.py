@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from lamella.core.errors import ArgumentError
+from lamella.torch import substitutes
 from lamella.torch.admission import Admission
 from lamella.torch.floats import float_inputs, keep_floats_as_tensors
 from lamella.torch.specialisation import Specialisation, specialise
@@ -22,6 +23,8 @@ MARKER = "lamella::graph"
 _watchers: list[list[tuple["CompiledGraph", Specialisation]]] = []
 _compiling = threading.RLock()
 _inside_transform = torch._C._are_functorch_transforms_active
+
+substitutes.register()
 
 
 def compile_graph(

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lamella import aten
 from lamella.torch.nodes import name_of, node_of
-from lamella.torch.steps import Call, Memory, Step, Value, tensors_in, values_in
+from lamella.torch.steps import OVERWRITES, Call, Memory, Step, Value, tensors_in, values_in
 
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 
@@ -151,7 +151,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 raise aten.Unsupported(f"a tensor is {_spec(value).dtype}, not float32")
         if is_random(call) and not any(word in call.name for word in ("dropout", "attention")):
             raise aten.Unsupported("random numbers are drawn by PyTorch's generator")
-        if call.name in ("fill_", "zero_", "copy_") and call.grad:
+        if call.name in OVERWRITES and call.grad:
             # The tensor would leave the tape, and what made it would get no gradient, not zeros.
             root = call.reads[0].root
             if root.requires_grad and root.size == call.reads[0].size:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamella.aten import Graph, Node, Ref, substituted
-from lamella.torch.steps import Call, Step, Value
+from lamella.torch.steps import OVERWRITES, Call, Step, Value
 
 _RESHAPES = {
     *("view", "_unsafe_view", "reshape", "flatten", "unflatten", "ravel"),
@@ -71,19 +71,20 @@ class _Writer:
         refs = self._emit_call(call)
         for value, ref in zip(call.outputs, refs, strict=True):
             if call.writes:
-                self._write(value, ref)
+                self._write(value, ref, call.name in OVERWRITES)
             else:
                 self._contents[value, self._writes[value.root]] = ref
 
-    def _write(self, value: Value, ref: Ref) -> None:
+    def _write(self, value: Value, ref: Ref, overwrites: bool) -> None:
         root = value.root
         before, after = self._writes[root], self._writes[root] + 1
         while value.view is not None:
             # The other pieces of a split are as they were, so the whole may never be needed.
             for piece in value.view.outputs:
-                if (piece, before) in self._contents:
+                if piece is not value and (piece, before) in self._contents:
                     self._contents[piece, after] = self._contents[piece, before]
-            self._contents[value, after] = ref
+            if not overwrites:  # Or else it would no longer need a gradient, as its root does.
+                self._contents[value, after] = ref
             value, ref = value.parent, self._parent_with(value, ref)
         self._contents[root, after], self._writes[root] = ref, after
 

@@ -70,8 +70,13 @@ class _Entries:
 
     def __init__(self, trace: Trace) -> None:
         self.exposed = exposed_values(trace)
-        barriers = [step for step in trace.steps if step.barrier]
-        self.meddled = {value.memory for step in barriers for value in step.reads}
+        # PyTorch may have given a view of these a gradient, or a hook, that its parent lacks.
+        self.meddled = {
+            value.memory
+            for step in trace.steps
+            if step.reason
+            for value in (step.reads if step.barrier else step.writes)
+        }
         self.viewed: Counter[Value] = Counter()
         for step in trace.steps:
             for call in step.calls:

@@ -11,6 +11,9 @@ import torch
 
 from lamella.aten import Node
 
+#: Ops whose result does not depend on what they write over.
+OVERWRITES = {"fill_", "zero_", "copy_"}
+
 
 class Memory:
     """Stands for a storage, or for several that may be one."""

@@ -7,7 +7,7 @@ from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
 from torch import nn
 
 from lamella import aten
-from lamella.torch import admission, explain, specialisation
+from lamella.torch import admission, explain, partition, specialisation
 
 pytestmark = MARKS
 
@@ -25,6 +25,18 @@ def test_independent_calls_of_pytorch_move_out_of_the_way():
         return x, spectra
 
     check(logged, randn(4, 4), randn(4, 4), takes=["matmul"], regions=1)
+
+
+def test_large_tensors_are_not_kept_waiting_to_save_a_cut(monkeypatch):
+    def logged(x):
+        middles = []
+        for _ in range(6):
+            x = x.sin()
+            middles.append(torch.fft.fft(x)[0].real)
+        return middles
+
+    monkeypatch.setattr(partition, "_WAITING", 250)
+    check(logged, randn(100, grad=False), regions=2)
 
 
 def test_stochastic_depth_cuts_no_region():

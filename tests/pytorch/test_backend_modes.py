@@ -85,10 +85,11 @@ def test_autocast_around_the_call():
         assert torch.equal(run(x), net(x))
 
 
-def test_turning_off_an_autocast_that_is_off_cuts_no_region():
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_turning_off_an_autocast_that_is_off_cuts_no_region(device):
     def rotary(x):
         y = x * 2
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(device, enabled=False):
             y = y.cos()
         return y + x
 

@@ -16,6 +16,7 @@ from torch._subclasses import FakeTensorMode
 
 from lamella.torch import costs, partition
 from lamella.torch.backend import compile_graph
+from lamella.torch.region import Region
 
 pytestmark = MARKS
 
@@ -142,6 +143,8 @@ def test_a_random_program(seed, monkeypatch):
     savings = itertools.chain([1], itertools.cycle([-1, 1, -1][seed % 3 :]))
     monkeypatch.setattr(costs, "saving", lambda *_: next(savings))
     monkeypatch.setattr(partition, "_LIGHT", 0)
+    if seed % 5 == 0:  # As when a region has to fall back.
+        monkeypatch.setattr(Region, "__call__", lambda region, *args: region._original(*args))
     run = compile_graph(module, inputs, options={"take_all": seed % 2 == 0})
     with taking("mul"):
         ours = observe(run, None, inputs)

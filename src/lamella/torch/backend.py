@@ -20,7 +20,9 @@ from lamella.torch.tracing import target_name
 #: The name under which a profiler sees a watched graph.
 MARKER = "lamella::graph"
 
-_watchers: list[list[tuple["CompiledGraph", Specialisation]]] = []
+Seen = list[tuple["CompiledGraph", Specialisation]]
+
+_watchers: list[Seen] = []
 _compiling = threading.RLock()
 _inside_transform = torch._C._are_functorch_transforms_active
 
@@ -45,9 +47,10 @@ def compile_graph(
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[list[tuple["CompiledGraph", Specialisation]]]:
+def watching() -> Iterator[Seen]:
     """Lists each call of a compiled graph, with the way in which it ran."""
-    _watchers.append(seen := [])
+    seen: Seen = []
+    _watchers.append(seen)
     try:
         yield seen
     finally:

@@ -37,7 +37,7 @@ class Part:
 
     def region(self) -> Region:
         strides = [value.strides for value in self.outputs]
-        return Region(self.graph, strides, partial(run_in_pytorch, self.graph))
+        return Region(self.graph, strides, partial(run_in_pytorch, self.graph, strides))
 
 
 def cut_out(trace: Trace, regions: dict[int, list[Step]]) -> tuple[dict[int, Part], set[Value]]:

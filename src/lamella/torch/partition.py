@@ -15,6 +15,8 @@ from lamella.torch.steps import Memory, Step, Trace, Value, values_in
 _LIGHT = 1 << 14
 # To copy so many elements takes longer than a cut.
 _COPIED = 1 << 20
+# To save a cut, at most so many elements are kept longer than eager PyTorch keeps them.
+_WAITING = 1 << 22
 
 TOO_SMALL = "its region is too small to gain"
 
@@ -104,6 +106,7 @@ class _Stages:
         self.read: dict[Memory, int] = defaultdict(int)
         self.written: dict[Memory, int] = defaultdict(int)
         self.effect = 0
+        self.waiting = self.waiting_for = 0
         self.last_write = {x.root: step.index for step in self.steps for x in step.writes}
         self.writes = Counter(x.root for step in self.steps for x in step.writes)
 
@@ -117,6 +120,7 @@ class _Stages:
                 step.stage = self.region + 1
                 self.region += 2
             elif step.reason:
+                self._limit_waiting(step)
                 earliest = max(self._earliest(step), self.effect if step.ordered else 0)
                 step.stage = max(self.region - 1, earliest + earliest % 2)
                 self.effect = step.stage if step.ordered else self.effect
@@ -124,6 +128,17 @@ class _Stages:
                 self.read[value.memory] = max(self.read[value.memory], step.stage)
             for value in step.writes:
                 self.written[value.memory] = step.stage
+
+    def _limit_waiting(self, step: Step) -> None:
+        """What a step makes ahead of the region, or reads after it, stays alive all through it."""
+        if self.waiting_for != self.region:
+            self.waiting, self.waiting_for = 0, self.region
+        late = [value.root for value in step.reads if _origin(value) == self.region]
+        made = [value for value in values_in(step.result) if value.step is step]
+        size = sum(value.size for value in late or made)
+        if self.waiting and self.waiting + size > _WAITING:
+            self.region += 2
+        self.waiting += size
 
     def _earliest(self, step: Step) -> int:
         after = [max(_origin(value), self.written[value.memory]) for value in step.reads]

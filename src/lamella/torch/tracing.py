@@ -196,19 +196,17 @@ class _Tracer:
         """Really enters or leaves a block, since it changes which ops are called."""
         node, name = step.node, target_name(step.node)
         if name.startswith("_exit"):
-            if node.args[0] in self.blocks:
-                node.target(self.blocks.pop(node.args[0]))
+            node.target(self.blocks.pop(node.args[0]))
             idle = args[0] is None
         else:
+            autocast = "autocast" in name
+            was_on = autocast and torch.is_autocast_enabled(args[0])
+            self.blocks[node] = node.target(*args)
             # Libraries turn autocast off around delicate parts, whether or not it is on.
-            idle = "autocast" in name and args[0] == "cpu" and args[2:3] == (False,)
-            idle = idle and not torch.is_autocast_enabled("cpu")
-            if not idle:
-                self.blocks[node] = node.target(*args)
+            idle = autocast and not was_on and not torch.is_autocast_enabled(args[0])
         if idle:
             return None
-        step.result = self._opaque(step, "it starts or ends a block of autocast or inference mode")
-        return step.result
+        return self._opaque(step, "it starts or ends a block of autocast or inference mode")
 
     def _opaque(self, step: Step, reason: str) -> Any:
         """For a node that is not run here. It may return any of its arguments, or views of them."""

@@ -123,7 +123,9 @@ def _in_pytorch(call, *, differentiate=True, wide=False):
     if call.name in WRITES:
         values |= {("input", slot): x for slot, x in enumerate(tensors)}
     ends = {slot: y for slot, y in results.items() if getattr(y, "requires_grad", False)}
-    sources = {("gradient", slot): x for slot, x in enumerate(tensors) if x.requires_grad}
+    sources = {
+        ("gradient", slot): x for slot, x in enumerate(tensors) if inputs[slot].requires_grad
+    }
     if ends and sources:
         seeds = [torch.tensor(_seed(slot, y.shape), dtype=y.dtype) for slot, y in ends.items()]
         found = torch.autograd.grad(
@@ -182,8 +184,9 @@ def _agree(found, wanted, is_sum):
         return found == wanted
     # The rounding error of a sum follows its terms, and not its own size.
     scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1) if is_sum else 1
+    error = 1e-5 if found.dtype == "float32" else 1e-10
     with np.errstate(all="ignore"):
-        return np.isclose(found, wanted, 2e-5, 1e-5 * scale, equal_nan=True)
+        return np.isclose(found, wanted, 2 * error, error * scale, equal_nan=True)
 
 
 def _has_no_slope(wanted, ours, theirs, is_sum):

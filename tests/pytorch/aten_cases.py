@@ -71,6 +71,7 @@ def norms():
             x, scale, shift, normal(3), normal(3).exp(), training, 0.3, 1e-3
         )
         nn.InstanceNorm1d(3, affine=True, track_running_stats=True).train(training)(x)
+    ops._weight_norm_interface(x, normal(4, 1, 1), 0)
     for dim in (0, 1, 2, None):
         nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 4, 2), dim=dim)(x)
 
@@ -98,6 +99,7 @@ def folding():
 
 def indices():
     x, rows = normal(5, 4, 3), torch.tensor([3, 0, 3, -1, 3, 1])
+    ops.embedding_bag(normal(4, 3), whole(4, 6), torch.tensor([0, 2, 2]), False, 1)
     functional.one_hot(whole(4, 2, 3), 5)
     ops.scatter.value(x, 1, whole(4, 5, 1, 3), 2), ops.scatter.value(x, 0, whole(5, 3, 2, 3), 2)
     ops.scatter.value_reduce(x, 0, whole(5, 3, 2, 3), 2, reduce="add")
@@ -173,9 +175,21 @@ def recurrent_layers():
         cell(normal(2, 3), normal(2, 4))
 
 
+def geometry():
+    a, b = normal(2, 4, 3), normal(2, 5, 3)
+    b[0, 0] = a[0, 0]
+    for degree in (0, 0.5, 1, 2, 3):
+        ops._cdist_forward(a, b, degree, None)
+    ops._euclidean_dist(a, normal(2, 5, 3))
+    for corners in (True, False):
+        ops.affine_grid_generator(normal(2, 2, 3), [2, 1, 4, 5], corners)
+        ops.affine_grid_generator(normal(2, 3, 4), [2, 1, 1, 3, 2], corners)
+
+
 def noise():
     x = torch.rand(3, 4)
     torch.rand_like(x), ops.uniform(x, 1, 2), ops.normal_functional(x, 1, 2)
+    ops.exponential(x, 2), ops.normal.float_Tensor(1, x), ops.rrelu(x - 0.5, 0.1, 0.3, True)
     ops.bernoulli.p(x, 0.3), ops.bernoulli.Tensor(x, x)
 
 
@@ -191,4 +205,5 @@ def empty_tensors():
 CASES = (
     *(scalars, logic, views_and_copies, old_norms, norms, resizing, folding, indices),
     *(class_losses, attention, fused_transformer_layers, recurrent_layers, noise, empty_tensors),
+    geometry,
 )

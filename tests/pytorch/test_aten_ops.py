@@ -91,7 +91,9 @@ def test_types_are_promoted_as_in_pytorch():
     chosen = (ops.add, ops.mul, ops.div, ops.remainder)
     calls = itertools.product([op.Tensor for op in chosen], [*vectors, vectors[3][0]], operands)
     assert sum(check_if_valid(*call) for call in calls) > 400
-    calls = itertools.product(pointwise_ops("Tensor"), vectors[::2])
+    # PyTorch's slope of the hard sigmoid is a float32, even in float64.
+    unary = [op for op in pointwise_ops("Tensor") if op is not ops.hardsigmoid.default]
+    calls = itertools.product(unary, vectors[::2])
     assert sum(check_if_valid(*call) for call in calls) > 150
 
 

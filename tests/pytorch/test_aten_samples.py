@@ -68,7 +68,7 @@ def test_pytorchs_own_samples(op_db):
                 try:
                     check(call, planned=taken[call.name] % PLANNED == PLANNED // 8)
                 except aten.Unsupported as error:
-                    declined[re.sub(r"-?\d[\d.e-]*", "N", str(error))] += 1
+                    declined[re.sub(r"got -?\d.*", "got another", str(error))] += 1
                     continue
                 except AssertionError as error:
                     wrong.append(f"{info.name}: {error}"[:700])
@@ -89,7 +89,7 @@ def test_pytorchs_own_samples(op_db):
     assert not wrong, f"{len(wrong)} calls differ:\n" + "\n".join(wrong[:: len(wrong) // 20 + 1])
     assert len(taken) > len(table) // 2
     if EVERYTHING:
-        own = {call.name for case in CASES for call in calls_in(case, inner=True)}
+        own = {call.name for case in CASES for call in calls_in(case, inner=False)}
         assert not unreached - own, "these need a case in aten_cases.py"
         page = (TESTS.parent / "docs/reference/pytorch.md").read_text("utf-8")
         if f"PyTorch {torch.__version__.rpartition('.')[0]}" in page:

@@ -91,7 +91,7 @@ class _Shapes:
 
     def call(self, op: Op, inputs: Sequence[Array | None], specs: Sequence[Spec]) -> list[Array]:
         given = tuple([x and x.spec for x in inputs])
-        layouts = tuple([x and row_major(x.ndim) for x in inputs])
+        layouts = tuple([None if x is None else row_major(x.ndim) for x in inputs])
         self.requests.append(Request(op, given, layouts, tuple(specs)))
         return [Array.zeros(*spec) for spec in specs]
 

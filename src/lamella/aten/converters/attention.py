@@ -86,7 +86,7 @@ def _encoder_layer(x: Variable, width: int, heads: int, *rest: Any) -> Variable:
             (ops.gelu if gelu else ops.relu)(linear(x, inner, inner_bias)), outer, outer_bias
         )
 
-    for block, scale, shift in ((attend, *norms[:2]), (feed_forward, *norms[2:])):
+    for block, (scale, shift) in ((attend, norms[:2]), (feed_forward, norms[2:])):
         if norm_first:
             x = block(layer_norm(x, (width,), scale, shift, eps)[0]) + x
         else:

@@ -26,7 +26,8 @@ def _embedded(table: Variable, ids: Variable, padding: int, by_count: bool, spar
 
 @converts("embedding_bag", "embedding_bag.padding_idx")
 def _bags(table: Variable, ids: Variable, starts: Variable, *rest: Any) -> Variable:
-    by_count, mode, sparse, weights, with_end, padding = (*rest, None)[:6]
+    by_count, mode, sparse, weights, with_end = rest[:5]
+    padding = rest[5] if rest[5:] else None
     require_floats(table, weights)
     require(mode in (_SUM, _MEAN), "Lamella's bags give only sums and means")
     require(ids.ndim == 1 and starts.size > with_end, "there are no bags")

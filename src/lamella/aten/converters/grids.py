@@ -26,7 +26,9 @@ def _coordinate(point: Term, size: float, padding: float, align_corners: float) 
     at = (point + 1) / 2 * (size - 1) if align_corners else ((point + 1) * size - 1) / 2
     if padding == _REFLECTION:
         start, span = (0, size - 1) if align_corners else (-0.5, size)
-        at = start + span - abs(abs(at - start) % (2 * span) - span) if span else at * 0
+        gone = abs(at - start)
+        turned = ex.floor(gone / span) % 2 == 1
+        at = ex.where(turned, span - gone % span, gone % span) + start if span else at * 0
     if padding == _ZEROS:
         return at
     return ex.where(at <= 0, 0, ex.where(at >= size - 1, size - 1, at))

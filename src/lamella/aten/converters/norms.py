@@ -19,10 +19,10 @@ from lamella.core.execute import call
 from lamella.ops.normalization import batch_statistics
 from lamella.primitives import norm
 
-Optional = Variable | None
+Weight = Variable | None
 
 
-def _weights(x: Variable, shape: Shape, scale: Optional, shift: Optional) -> list[Variable]:
+def _weights(x: Variable, shape: Shape, scale: Weight, shift: Weight) -> list[Variable]:
     require_floats(x, scale, shift)
     return [
         constant(np.full(shape, default), x.dtype) if given is None else reshaped(given, shape)
@@ -32,8 +32,8 @@ def _weights(x: Variable, shape: Shape, scale: Optional, shift: Optional) -> lis
 
 def _batch_norm(
     x: Variable,
-    scale: Optional,
-    shift: Optional,
+    scale: Weight,
+    shift: Weight,
     mean: Any,
     variance: Any,
     training: bool,
@@ -81,13 +81,22 @@ def _updating(*args: Any) -> list[Any]:
 
 
 converts("_native_batch_norm_legit_functional")(_batch_norm)
-converts("_native_batch_norm_legit.no_stats")(lambda *a: _batch_norm(*a[:3], None, None, *a[3:]))
-converts("_native_batch_norm_legit_no_training")(lambda *a: _batch_norm(*a[:5], False, *a[5:]))
+
+
+@converts("_native_batch_norm_legit.no_stats")
+def _untracked(x: Variable, scale: Weight, shift: Weight, *rest: Any) -> list[Any]:
+    return _batch_norm(x, scale, shift, None, None, *rest)
+
+
+@converts("_native_batch_norm_legit_no_training")
+def _inferring(x: Variable, scale: Weight, shift: Weight, *rest: Any) -> list[Any]:
+    mean, variance, momentum, eps = rest
+    return _batch_norm(x, scale, shift, mean, variance, False, momentum, eps)
 
 
 @converts("group_norm")
 def _group_norm(
-    x: Variable, groups: int, scale: Optional, shift: Optional, eps: float, cudnn: bool = False
+    x: Variable, groups: int, scale: Weight, shift: Weight, eps: float, cudnn: bool = False
 ) -> Variable:
     return ops.group_norm(x, groups, *_weights(x, x.shape[1:2], scale, shift), eps=eps)
 
@@ -100,14 +109,14 @@ def _statistics(
 
 
 @converts("native_group_norm")
-def _group_norm_and_statistics(x: Variable, scale: Optional, shift: Optional, *rest: Any) -> Any:
+def _group_norm_and_statistics(x: Variable, scale: Weight, shift: Weight, *rest: Any) -> Any:
     batch, channels, cells, groups, eps = rest
     grouped = x.reshape(batch, groups, channels // groups * cells)
     return [_group_norm(x, groups, scale, shift, eps), *_statistics(grouped, (2,), eps, False)]
 
 
 @converts("instance_norm", writes=(3, 4))
-def _instance_norm(x: Variable, scale: Optional, shift: Optional, *rest: Any) -> Any:
+def _instance_norm(x: Variable, scale: Weight, shift: Weight, *rest: Any) -> Any:
     mean, variance, from_input, momentum, eps, _ = rest
     if not from_input:
         return _batch_norm(x, scale, shift, mean, variance, False, momentum, eps)[0]
@@ -127,7 +136,7 @@ def _last_axes(x: Variable, shape: Sequence[int]) -> tuple[int, ...]:
 
 @converts("layer_norm", "native_layer_norm")
 def layer_norm(
-    x: Variable, shape: Shape, scale: Optional, shift: Optional, eps: float, cudnn: bool = False
+    x: Variable, shape: Shape, scale: Weight, shift: Weight, eps: float, cudnn: bool = False
 ) -> list[Any]:
     axes = _last_axes(x, shape)
     require(math.prod(shape), "the normalised axes are empty")
@@ -136,7 +145,7 @@ def layer_norm(
 
 
 @converts("rms_norm", "_fused_rms_norm")
-def _rms_norm(x: Variable, shape: Shape, scale: Optional, eps: float | None) -> list[Variable]:
+def _rms_norm(x: Variable, shape: Shape, scale: Weight, eps: float | None) -> list[Variable]:
     require_floats(x, scale)
     floor = float(np.finfo(x.dtype).eps) if eps is None else eps
     inverse = rsqrt(power(x, 2).mean(_last_axes(x, shape), keepdims=True) + floor)

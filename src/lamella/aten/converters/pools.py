@@ -101,7 +101,7 @@ def _adaptive_max_pool(rank: int, x: Variable, output: Ints) -> tuple[Variable, 
 
 def _avg_pool(rank: int, x: Variable, kernel: Ints, stride: Ints, *rest: Any) -> Variable:
     require_floats(x)
-    padding, ceil, count_padding, divisor = (*rest, None)[:4]
+    (padding, ceil, count_padding), divisor = rest[:3], rest[3] if rest[3:] else None
     op = AvgPool(
         pooling_window(x.shape[-rank:], kernel, stride or None, padding, ceil), count_padding
     )

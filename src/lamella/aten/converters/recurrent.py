@@ -19,7 +19,8 @@ _Direction = Callable[..., Sequence[Variable]]
 
 def _plain(activation: Any, x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
     bias = weights[2] + weights[3] if weights[2:] else None
-    return ops.rnn(x, *weights[:2], bias, state=states[0], reverse=reverse, activation=activation)
+    settings: Any = {"state": states[0], "reverse": reverse, "activation": activation}
+    return ops.rnn(x, weights[0], weights[1], bias, **settings)
 
 
 def _lstm(x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:

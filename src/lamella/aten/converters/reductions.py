@@ -63,11 +63,12 @@ def _over_all(function: Callable[..., Variable], x: Variable, dtype: str | None)
     return _accumulated(function, x, None, False, dtype)
 
 
-for _name, _function in {
+_ACCUMULATING: dict[str, Callable[..., Variable]] = {
     "sum.dim_IntList": Variable.sum,
     "mean.dim": _mean,
     "prod.dim_int": _product,
-}.items():
+}
+for _name, _function in _ACCUMULATING.items():
     converts(_name)(partial(_accumulated, _function))
     converts(_name.partition(".")[0])(partial(_over_all, _function))
 converts("amax", "max")(partial(_reduced, Variable.max))
@@ -126,7 +127,7 @@ def _log_sum_exp(x: Variable, axes: tuple[int, ...], keepdim: bool) -> Variable:
     if x.size:
         largest = detached(x).max(axes, keepdims=True)
         shifted = masked_fill(largest, abs(largest) == math.inf, 0)
-    total = ops.log(ops.exp(x - shifted).sum(axes, keepdims=True)) + shifted
+    total: Variable = ops.log(ops.exp(x - shifted).sum(axes, keepdims=True)) + shifted
     return total if keepdim else total.squeeze(axes)
 
 

@@ -73,6 +73,10 @@ def test_outputs_have_the_strides_of_pytorch():
     check(lambda x: (x.t() + 1, x.t().contiguous().tanh(), x.t().reshape(-1)), randn(3, 4))
 
 
+def test_a_batch_norm_makes_a_transposed_sequence_contiguous():
+    check(nn.BatchNorm1d(4), randn(2, 5, 4, grad=False).transpose(1, 2))
+
+
 def test_inputs_are_written_in_order():
     def update(state, x):
         before = state * x

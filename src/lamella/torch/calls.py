@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -35,6 +36,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.take_all = take_all
         self.step: Step | None = None
         self.failures: list[str] = []
+        #: Values for which a change of shape in place could not be followed.
+        self.unsure: set[Value] = set()
         self._numbers = itertools.count()
         # Each holds its object too, so that no id is used again.
         self._values: dict[int, tuple[Any, Value]] = {}
@@ -84,10 +87,14 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             result = op._op_dk(_COMPOSITE, *args, **kwargs)
         else:
             result = op(*args, **kwargs)
+        if op is torch.ops.aten.batch_norm.default:  # The real kernel keeps only some layouts.
+            result = result.contiguous(memory_format=suggest_memory_format(args[0]))
         if op is torch.ops.aten.contiguous.default and result is args[0]:
-            maker = self.value_of(result).root.step
-            if maker and maker.reason:  # Its real strides may not be those of the fake.
-                result = torch.ops.aten.alias.default(result)
+            # It is kept as a view, in case PyTorch's real strides are not those of its fakes.
+            if (value := self.value_of(result)).root.step:
+                result = self._record(op, args, kwargs, torch.ops.aten.alias.default(result))
+                self.unsure.update((value, self.value_of(result)))
+                return result
         return self._record(op, args, kwargs, result)
 
     def _just_created(self, tensor: Any) -> bool:

@@ -42,7 +42,11 @@ def partition(trace: Trace, take_all: bool) -> dict[int, list[Step]]:
 def exposed_values(trace: Trace) -> set[Value]:
     """Tensors whose gradient the user's code could ask for, or hook."""
     given = [(step.args, step.kwargs) for step in trace.steps if step.exposes]
-    return {value for value in values_in((trace.outputs, given)) if value.requires_grad}
+    exposed = [value for value in values_in((trace.outputs, given)) if value.requires_grad]
+    for value in exposed:
+        if value.view and value.view.name == "contiguous":  # They are one tensor.
+            exposed.append(value.parent)
+    return set(exposed)
 
 
 def _leave_shared_statistics(steps: list[Step]) -> None:

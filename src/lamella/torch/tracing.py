@@ -60,8 +60,6 @@ class _Tracer:
         self.blocks: dict[Any, Any] = {}
         self.settings: dict[Any, Any] = {}
         self.symbols: dict[Any, int] = {}
-        #: Values whose shapes are Dynamo's word, which is about the end of the graph.
-        self.hearsay: set[Value] = set()
         self.open_transforms = 0
 
     def run(self, graph: Any, inputs: Sequence[Any], floats: dict[int, float]) -> Trace:
@@ -186,8 +184,8 @@ class _Tracer:
         results = tensors_in(result)
         reshaped = [x for x in results if self.recorder.value_of(x).shape not in (None, x.shape)]
         if reshaped or any(torch.Tag.inplace_view in call.op.tags for call in calls):
-            if any(value in self.hearsay for value in step.writes):
-                raise Unsupported("a tensor of unknown origin changes its shape in place")
+            if any(value in self.recorder.unsure for value in step.writes):
+                raise Unsupported("a tensor changes its shape in place")
             for tensor in results:
                 self.recorder.new_value(tensor)
             self._stop_at(step, "it changes the shape of a tensor in place", result)
@@ -231,7 +229,8 @@ class _Tracer:
             shape, strides = self._evaluated(example.shape), self._evaluated(example.stride())
             if shape is not None and strides is not None:
                 fake = self._fake(example, shape, strides)
-                self.hearsay.add(self.recorder.value_of(fake))
+                # The example has the shape that the tensor has at the end of the graph.
+                self.recorder.unsure.add(self.recorder.value_of(fake))
                 return fake
         return self.recorder.unknown()
 

@@ -47,14 +47,15 @@ def test_cells_that_write_to_the_pieces_of_a_split(cell):
     check(cell(4, 8), randn(3, 4), regions=1, left=[])
 
 
-def test_a_large_tensor_is_filled_piece_by_piece_in_pytorch():
+def test_a_large_tensor_is_filled_piece_by_piece():
     def unroll(x):
         states = x.new_zeros(8, *x.shape)
         for step in range(8):
             states[step] = x = x.sin()
         return states
 
-    check(unroll, randn(256, 128), regions=1, left=["setitem"])
+    check(unroll, randn(256, 128), regions=1, left=[])
+    check(unroll, randn(256, 128, grad=False), regions=1, left=["setitem"])
 
 
 def test_outputs_share_memory_with_inputs_and_each_other():

@@ -17,8 +17,9 @@ pytestmark = MARKS
 
 def test_no_grad_and_detach_cut_no_region():
     def teacher(x, w):
+        y = x * 2
         with torch.no_grad():
-            target = (x @ w).tanh()
+            x, target = y.contiguous(), (x @ w).tanh()
             with torch.enable_grad():
                 inner = x.sin()
         return (x @ w - target) * inner + x.detach().exp(), target, x.detach() * 2, x > 0

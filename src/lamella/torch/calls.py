@@ -90,12 +90,18 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         if op is torch.ops.aten.batch_norm.default:  # The real kernel keeps only some layouts.
             result = result.contiguous(memory_format=suggest_memory_format(args[0]))
         if op is torch.ops.aten.contiguous.default and result is args[0]:
-            # It is kept as a view, in case PyTorch's real strides are not those of its fakes.
-            if (value := self.value_of(result)).root.step:
-                result = self._record(op, args, kwargs, torch.ops.aten.alias.default(result))
-                self.unsure.update((value, self.value_of(result)))
-                return result
+            return self._still_contiguous(args, kwargs)
         return self._record(op, args, kwargs, result)
+
+    def _still_contiguous(self, args: Any, kwargs: Any) -> Any:
+        """The call is kept, as a view, in case the real strides are not those of the fakes."""
+        value = self.value_of(args[0])
+        if not value.root.step or (value.requires_grad and not torch.is_grad_enabled()):
+            return args[0]
+        alias = torch.ops.aten.alias.default(args[0])
+        result = self._record(torch.ops.aten.contiguous.default, args, kwargs, alias)
+        self.unsure.update((value, self.value_of(result)))
+        return result
 
     def _just_created(self, tensor: Any) -> bool:
         assert self.step is not None
@@ -117,7 +123,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         new = [id(tensor) not in self._values for tensor in results]
         idle = not call.writes or (0 in (call.writes[0].shape or ()) and _without_mutation(op))
         if results and not any(new) and idle:
-            return result  # Such as `contiguous` of what is so already, or a write of nothing.
+            return result  # Such as `float` of what is so already, or a write of nothing.
         call.outputs = [
             self.new_value(tensor) if fresh else self.value_of(tensor)
             for tensor, fresh in zip(results, new, strict=True)

@@ -160,11 +160,15 @@ class _Stages:
                     return step.leave("it writes to a tensor from outside its region")
                 if not can_write_through(value, call.grad):
                     return step.leave("it writes through a view or in a mode that Lamella leaves")
-                # In a region each such write copies the whole.
-                whole = value.root
-                if 4 * value.size < whole.size and whole.size * self.writes[whole] > _COPIED:
+                if self._is_wasteful(value):
                     return step.leave("it writes a small part of a large tensor")
         self.region = stage
+
+    def _is_wasteful(self, target: Value) -> bool:
+        """In a region each write may copy the whole, as PyTorch's does only for a gradient."""
+        whole = target.root
+        copied = 0 if whole.requires_grad else whole.size * self.writes[whole]
+        return 4 * target.size < whole.size and copied > _COPIED
 
     def _must_leave_first(self, value: Value, step: Step, stage: int) -> bool:
         """Autograd must see each use of an exposed tensor, or it would miss part of a gradient."""

@@ -30,7 +30,7 @@ Index packed_a(Index depth) {
   return ceil_div(kGroupRows, 4) * part_step(depth, kTilePitch) * sizeof(float);
 }
 
-// Packs `lines` dense lines, in the order of memory. Each is cut into `parts`, which go `step`
+// Packs `lines` dense lines. Each is cut into `parts`, which go `step`
 // apart, and a part's lines go `pitch` apart. The room after a part holds zeros or its neighbours.
 template <int Vectors = kMaxVectors>
 void pack_lines(const float* from, Index from_step, Index lines, const Split& parts, float* to,
@@ -40,21 +40,35 @@ void pack_lines(const float* from, Index from_step, Index lines, const Split& pa
       return pack_lines<Vectors - 1>(from, from_step, lines, parts, to, pitch, step);
     }
   }
+  // Several lines at a time keep more reads in flight.
+  constexpr Index kTogether = 4, kAhead = 8;
   const Index length = parts.total, size = parts.size;
-  for (; lines > 0; --lines, from += from_step, to += pitch) {
+  const auto pack = [&](auto count) LAMELLA_LAMBDA {
     Index first = 0;
     float* target = to;
     for (; first + Vectors * kLanes <= length; first += size, target += step) {
       LAMELLA_UNROLL
-      for (Index at = 0; at < Vectors * kLanes; at += kLanes)
-        store(target + at, load(from + first + at));
+      for (Index line = 0; line < count; ++line) {
+        const float* source = from + line * from_step + first;
+        LAMELLA_UNROLL
+        for (Index at = 0; at < Vectors * kLanes; at += kLanes) {
+          if (Vectors > 1 && at % kLineFloats == 0)
+            __builtin_prefetch(source + kAhead * from_step + at);
+          store(target + line * pitch + at, load(source + at));
+        }
+      }
     }
     for (; first < length; first += size, target += step) {
-      for_vectors(length - first, [=](Index at, auto lanes) LAMELLA_LAMBDA {
-        store(target + at, load(from + first + at, lanes));
-      });
+      for (Index line = 0; line < count; ++line) {
+        for_vectors(length - first, [=](Index at, auto lanes) LAMELLA_LAMBDA {
+          store(target + line * pitch + at, load(from + line * from_step + first + at, lanes));
+        });
+      }
     }
-  }
+    lines -= count, from += count * from_step, to += count * pitch;
+  };
+  while (lines >= kTogether) pack(Fixed<kTogether>{});
+  while (lines > 0) pack(Fixed<1>{});
 }
 
 // Closes the gaps between the lines. Returns the step from one part to the next.
@@ -269,20 +283,19 @@ void BlockProduct<float>::multiply(Matrix<const float> a, Matrix<float> c, Index
   Lookahead::Cursor cursor = ahead.spread_over(count);
   tiles.ahead = &cursor;
 
-  const auto multiply_rows = [&](Index first, Index end, Index depth) {
-    if (first == end) return;
-    Tiles part = tiles;
-    part.a += first * a.row_step, part.c += first * c.row_step;
-    part.rows = end - first, part.depth = depth, part.ending = ending.from(first * c.row_step, 0);
-    if (depth < tiles.depth) part.known_row = s.usual_product;
-    lamella::multiply(part);
+  const auto part = [&](Index first, Index end) {
+    Tiles own = tiles;
+    own.a += first * a.row_step, own.c += first * c.row_step;
+    own.rows = end - first, own.ending = ending.from(first * c.row_step, 0);
+    return own;
   };
   Index done = 0;
   for (const Range& run : live) {
-    multiply_rows(done, run.first, 0);
-    multiply_rows(run.first, done = run.end(), tiles.depth);
+    if (done < run.first) repeat_row(part(done, run.first), s.usual_product);
+    done = run.end();
+    lamella::multiply(part(run.first, done));
   }
-  multiply_rows(done, rows, 0);
+  if (done < rows) repeat_row(part(done, rows), s.usual_product);
 }
 
 template <>

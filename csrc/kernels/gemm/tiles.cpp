@@ -1,6 +1,7 @@
 #include "kernels/gemm/tiles.h"
 
 #include "kernels/accumulate.h"
+#include "kernels/gemm/idle_lines.h"
 
 namespace lamella {
 namespace {
@@ -8,7 +9,36 @@ namespace {
 // The steps through the depth in one turn of the loop, which also fetches a line.
 constexpr Index kTurn = 4;
 
-// `offset` is that of the tile in c, and `column` its first column.
+// Applies the ending and stores. `offset` is that of the tile in c, and `column` its first column.
+template <int Rows, int Vectors>
+LAMELLA_INLINE void finish(const Tiles& p, Vec (&sums)[Rows][Vectors], Index offset, Index column) {
+  // Calls `body(sum, cell)` with the cells of an array that has the steps of c.
+  const Index c_step = p.c_step;
+  const auto each = [&](auto* row, Index row_step, const auto& body) LAMELLA_LAMBDA {
+    LAMELLA_UNROLL
+    for (int r = 0; r < Rows; ++r, row += row_step) {
+      LAMELLA_UNROLL
+      for (int v = 0; v < Vectors; ++v) body(sums[r][v], row + v * kLanes);
+    }
+  };
+  const auto add = [](Vec& sum, const float* cell) LAMELLA_LAMBDA { sum += load(cell); };
+  const Ending& ending = p.ending;
+  // Adding c last keeps each chain of additions short, and so its rounding error small.
+  if (p.accumulate) each(p.c + offset, c_step, add);
+  if (ending.bias) each(ending.bias + column, 0, add);
+  if (ending.use == Ending::Use::kAdd) {
+    each(ending.other + offset, c_step, add);
+  } else if (ending.use == Ending::Use::kMultiply) {
+    each(ending.other + offset, c_step,
+         [](Vec& sum, const float* cell) LAMELLA_LAMBDA { sum *= load(cell); });
+  } else if (ending.use == Ending::Use::kGate) {
+    each(ending.other + offset, c_step,
+         [](Vec& sum, const float* cell) LAMELLA_LAMBDA { sum = gate(sum, load(cell)); });
+  }
+  if (ending.relu) each(p.c, 0, [](Vec& sum, float*) LAMELLA_LAMBDA { sum = relu(sum); });
+  each(p.c + offset, c_step, [](Vec& sum, float* cell) LAMELLA_LAMBDA { store(cell, sum); });
+}
+
 template <int Rows, int Vectors>
 LAMELLA_INLINE void multiply_tile(const Tiles& p, const float* a, const float* b, Index offset,
                                   Index column) {
@@ -53,31 +83,15 @@ LAMELLA_INLINE void multiply_tile(const Tiles& p, const float* a, const float* b
   p.ahead->position = ahead.position;
   for (Index left = p.depth % kTurn; left > 0; --left) step();
 
-  // Calls `body(sum, cell)` with the cells of an array that has the steps of c.
-  const auto each = [&](auto* row, Index row_step, const auto& body) LAMELLA_LAMBDA {
-    LAMELLA_UNROLL
-    for (int r = 0; r < Rows; ++r, row += row_step) {
-      LAMELLA_UNROLL
-      for (int v = 0; v < Vectors; ++v) body(sums[r][v], row + v * kLanes);
-    }
-  };
-  const auto add = [](Vec& sum, const float* cell) LAMELLA_LAMBDA { sum += load(cell); };
-  const Ending& ending = p.ending;
-  if (p.known_row) each(p.known_row + column, 0, add);
-  // Adding c last keeps each chain of additions short, and so its rounding error small.
-  if (p.accumulate) each(p.c + offset, c_step, add);
-  if (ending.bias) each(ending.bias + column, 0, add);
-  if (ending.use == Ending::Use::kAdd) {
-    each(ending.other + offset, c_step, add);
-  } else if (ending.use == Ending::Use::kMultiply) {
-    each(ending.other + offset, c_step,
-         [](Vec& sum, const float* cell) LAMELLA_LAMBDA { sum *= load(cell); });
-  } else if (ending.use == Ending::Use::kGate) {
-    each(ending.other + offset, c_step,
-         [](Vec& sum, const float* cell) LAMELLA_LAMBDA { sum = gate(sum, load(cell)); });
-  }
-  if (ending.relu) each(p.c, 0, [](Vec& sum, float*) LAMELLA_LAMBDA { sum = relu(sum); });
-  each(p.c + offset, c_step, [](Vec& sum, float* cell) LAMELLA_LAMBDA { store(cell, sum); });
+  finish(p, sums, offset, column);
+}
+
+template <int Vectors>
+LAMELLA_INLINE void repeat(const Tiles& p, const float* product, Index row, Index column) {
+  Vec sums[1][Vectors];
+  LAMELLA_UNROLL
+  for (int v = 0; v < Vectors; ++v) sums[0][v] = load(product + column + v * kLanes);
+  finish(p, sums, row * p.c_step + column, column);
 }
 
 // Tiles of one height, one below the other.
@@ -130,6 +144,21 @@ void multiply_up_to(const Tiles& p, Range panels, Index vectors) {
 }
 
 }  // namespace
+
+void repeat_row(const Tiles& tiles, const float* product) {
+  Tiles p = tiles;
+  const Index columns = padded(p.panels.total);
+  // A gate leaves zero as it is, so what it would read need not come from memory.
+  if (p.ending.use == Ending::Use::kGate && !p.accumulate && !p.ending.bias &&
+      all_zero(product, columns)) {
+    p.ending = {};
+  }
+  for (Index row = 0; row < p.rows; ++row) {
+    Index column = 0;
+    for (; column + 4 * kLanes <= columns; column += 4 * kLanes) repeat<4>(p, product, row, column);
+    for (; column < columns; column += kLanes) repeat<1>(p, product, row, column);
+  }
+}
 
 Index fetches(const Tiles& tiles) {
   return ceil_div(tiles.rows, tile_rows(tiles.panels)) * tiles.panels.parts() *

@@ -39,12 +39,12 @@ struct Tiles {
   bool accumulate;
   Ending ending;
   Lookahead::Cursor* ahead;
-  // If given, each row of a @ b is this, and the depth must be 0.
-  const float* known_row = nullptr;
 };
 
 void multiply(const Tiles& tiles);
-// No less than how often that fetches.
+// The same where each row of a @ b is known to be this one.
+void repeat_row(const Tiles& tiles, const float* product);
+// No less than how often `multiply` fetches.
 Index fetches(const Tiles& tiles);
 
 // The rows of a tile where there is a `tile_step`.

@@ -10,7 +10,14 @@ import pytest
 import torch
 from commands import run, table
 from pytorch.converted import Of, agree, check_predictions, saved
-from support import assert_all_close, assert_close, assert_equal, normal, run_python
+from support import (
+    assert_all_close,
+    assert_close,
+    assert_equal,
+    is_one_native_call,
+    normal,
+    run_python,
+)
 from torch import nn
 
 import lamella as lm
@@ -94,6 +101,22 @@ def test_the_module_and_the_random_numbers_are_left_alone(module):
 def test_dropout_is_live_in_training_alone(model):
     assert_equal(model(X), model(X))
     assert (model(X, training=True).numpy() != model(X, training=True).numpy()).any()
+
+
+@pytest.mark.parametrize("plan", [True, False])
+def test_a_refused_step_changes_nothing(model, plan):
+    before = model.state()
+    with pytest.raises(ArgumentError, match="nan"):
+        lm.Trainer(model, "cross_entropy", plan=plan).step(X * np.nan, LABELS)
+    assert_all_close(model.state(), before, 0)
+
+
+def test_a_step_is_native_and_its_profile_names_the_modules(model):
+    model["body"].recompute = True
+    trainer = lm.Trainer(model, "cross_entropy")
+    trainer.step(X, LABELS)
+    assert all(map(is_one_native_call, trainer.stepper.planner.plans.values()))
+    assert re.search(r"body\.0.*\bhead\b", str(trainer.profile(X, LABELS, seconds=0)), re.S)
 
 
 def test_a_frozen_part_keeps_its_weights_and_its_statistics(model):

@@ -83,6 +83,9 @@ class TorchGraph(TorchModule):
         ranks = [len(item.shape) + 1 for item in self._inputs]
         count = len(ranks) + len(self.weights) + len(self.constants)
         self._programs = [parsed(item, ranks, count, len(self.outputs)) for item in self.programs]
+        for path in {path for program in self._programs for path in program.modules.values()}:
+            if path and not isinstance(self[path], TorchModule):
+                raise ArgumentError(f"{path!r:.80} is no module")
         if not (self.inputs and self.outputs and any(p.serves(False) for p in self._programs)):
             raise ArgumentError("a TorchGraph needs inputs, outputs and a program for inference")
         self._constants: dict[DType, list[Variable]] = {}
@@ -100,15 +103,17 @@ class TorchGraph(TorchModule):
 
     def _try_programs(self) -> None:
         """So that a damaged file fails as it is loaded."""
+        from lamella.nn.pytorch.running import adapted
         from lamella.nn.pytorch.trial import try_out
 
         examples = [item.example for item in self._inputs]
-        for program in self._programs:
-            fitting = (n for n in (_TRIAL_BATCH, 1) if not program.unmet(_batches(n, examples)))
-            if (count := next(fitting, None)) is not None:
-                specs = self._specs(_batches(count, examples))
-                placeholders = [Variable(Array.zeros(*spec), dtype=spec.dtype) for spec in specs]
-                try_out(self, program, self._operands(placeholders), count)
+        shapes = _batches(_TRIAL_BATCH, examples)
+        zeros = [Variable(Array.zeros(*spec), dtype=spec.dtype) for spec in self._specs(shapes)]
+        for training in (False, True):
+            fitting = (p for p in self._programs if p.serves(training) and not p.unmet(shapes))
+            if program := next(fitting, None):
+                graph = adapted(program.graph, frozenset(), self.recorded_in, self.dtype.name)
+                try_out(replace(program, graph=graph), self._operands(zeros), self.outputs)
 
     # Running it.
 
@@ -133,7 +138,7 @@ class TorchGraph(TorchModule):
         from lamella.nn.pytorch.running import run
 
         program = self._program_for([x.shape for x in inputs], training)
-        results = run(self, program, self._operands(inputs))
+        results = run(self, program, self._operands(inputs), self.recorded_in)
         return [converted(y, self.dtype) if y.dtype.kind == "f" else y for y in results]
 
     def _program_for(self, shapes: Sequence[Shape], training: bool) -> "Program":
@@ -157,23 +162,19 @@ class TorchGraph(TorchModule):
             self._constants[self.dtype] = [
                 Variable(Array.owning(values.astype(dtype)), dtype=dtype)
                 for values in self.constants
-                for dtype in [np.dtype(self.in_own_type(values.dtype.name))]
+                for dtype in [np.dtype(self._in_own_type(values.dtype.name))]
             ]
         specs = self._specs([x.shape for x in inputs])
         given = [converted(x, spec.dtype) for x, spec in zip(inputs, specs, strict=True)]
-        for slot, x in enumerate(given):
-            if x.time_axes:  # They mean nothing to PyTorch.
-                given[slot] = x.view()
-                given[slot].time_axes = ()
         return [*given, *map(self.__getitem__, self.weights), *self._constants[self.dtype]]
 
-    def in_own_type(self, dtype: str) -> str:
+    def _in_own_type(self, dtype: str) -> str:
         """After `astype`, the layer's type takes the place of the one that the module had."""
         return self.dtype.name if dtype == self.recorded_in else dtype
 
     def _specs(self, shapes: Sequence[Shape]) -> list[Spec]:
         pairs = zip(shapes, self._inputs, strict=True)
-        return [Spec(shape, np.dtype(self.in_own_type(item.dtype))) for shape, item in pairs]
+        return [Spec(shape, np.dtype(self._in_own_type(item.dtype))) for shape, item in pairs]
 
     def _origin_of_ops(self, name: str | None) -> Origin:
         """Its modules go by their names in PyTorch, with nothing in front."""

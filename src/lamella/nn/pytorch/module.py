@@ -1,14 +1,13 @@
 """The layer that stands for one of PyTorch's modules."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, IndexingError, StateError
-from lamella.core.recording import on_behalf_of
+from lamella.core.recording import Origin
 from lamella.core.spelling import suggest
 from lamella.nn.layer import Layer
 from lamella.nn.symbol import SampleShape
@@ -82,9 +81,9 @@ class TorchModule(Layer):
         """PyTorch saves a buffer whose name starts with an underscore, too."""
         return dict(self.own_leaves())
 
-    def running(self, name: str | None) -> AbstractContextManager[None]:
-        """Within, ops run on its behalf: under this name, on its device, and with `recompute`."""
-        return on_behalf_of(self._origin_of_ops(name))
+    def origin_as(self, name: str) -> Origin:
+        """That of the ops which run on its behalf: this name, its device and its `recompute`."""
+        return self._origin_of_ops(name)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         self._refuse("be called alone", "give that module to from_torch")

@@ -5,7 +5,7 @@ waits for the backward pass. `with_gradients(results, their gradients, inputs, t
 gives the results again, with those calls as their way back to the inputs.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -17,6 +17,7 @@ from lamella.core.errors import ArgumentError, StateError
 from lamella.core.op import Backward, Gradients, Op
 
 GRADIENT_OF, WITH_GRADIENTS = "lamella.gradient_of", "lamella.with_gradients"
+_FOLDED = "lamella.own_gradient"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,39 +41,43 @@ class _OwnGradient(Op):
             return [grad.data for grad in aten.run(self.backward, [*grads, *self.saved])]
 
 
-class Waiting:
-    """The calls of one run of a program that wait for a gradient."""
+@aten.converts(_FOLDED)
+def _with_gradients(results: Any, inputs: Any, saved: Any, backward: aten.Graph) -> list[Variable]:
+    arrays = [y.data for y in results]
+    return taped(_OwnGradient(backward, [y.spec for y in arrays], saved), inputs, arrays)
 
-    def __init__(self) -> None:
-        self._nodes: list[aten.Node] = []
-        self._refs: set[Any] = set()
-        self._saved: dict[aten.Ref, Any] = {}
 
-    def takes(self, node: aten.Node) -> bool:
-        return node.op in (GRADIENT_OF, WITH_GRADIENTS) or not self._refs.isdisjoint(node.reads)
+def folded(graph: aten.Graph) -> aten.Graph:
+    """With the calls of each backward taken out, as a graph among the arguments of one call."""
+    nodes, waiting, later = [], list[aten.Node](), set[Any]()
+    for node in graph.nodes:
+        if node.op == WITH_GRADIENTS:
+            nodes.append(_folded_call(node, waiting))
+        elif node.op == GRADIENT_OF or not later.isdisjoint(node.reads):
+            waiting.append(node)
+            later.update(filter(None, node.outputs))
+        else:
+            nodes.append(node)
+    if not later.isdisjoint([*graph.outputs, *(ref for node in nodes for ref in node.reads)]):
+        raise ArgumentError("the forward pass reads a gradient")
+    return aten.Graph(graph.inputs, tuple(nodes), graph.outputs)
 
-    def results(self, node: aten.Node, values: Mapping[aten.Ref, Any]) -> list[Any]:
-        """None for each that waits."""
-        self._saved |= {ref: values[ref] for ref in node.reads if ref not in self._refs}
-        if node.op != WITH_GRADIENTS:
-            self._nodes += [node] * (node.op != GRADIENT_OF)
-            self._refs.update(node.outputs)
-            return [None] * len(node.outputs)
-        results, seeds, inputs, gradients = node.args
-        nodes, needed = [], set(gradients)
-        for waiting in reversed(self._nodes):
-            if not needed.isdisjoint(waiting.outputs):
-                nodes.append(waiting)
-                needed.update(waiting.reads)
-        made = {*seeds, *(ref for waiting in nodes for ref in waiting.outputs)}
-        if (
-            len(inputs) != len(gradients)
-            or len(results) != len(seeds)
-            or needed & self._refs - made
+
+def _folded_call(node: aten.Node, waiting: list[aten.Node]) -> aten.Node:
+    """It takes the calls that have waited since the last such one."""
+    match node.args:
+        case (tuple(results), tuple(seeds), tuple(inputs), tuple(gradients)) if len(
+            node.reads
+        ) == 2 * len(results) + 2 * len(inputs) and (len(seeds), len(gradients)) == (
+            len(results),
+            len(inputs),
         ):
-            raise ArgumentError("its gradients do not match its inputs and its results")
-        saved = {ref: value for ref, value in self._saved.items() if ref in needed}
-        arrays = [values[ref].data for ref in results]
-        backward = aten.Graph((*seeds, *saved), tuple(reversed(nodes)), gradients)
-        op = _OwnGradient(backward, [array.spec for array in arrays], list(saved.values()))
-        return taped(op, [values[ref] for ref in inputs], arrays)
+            calls = tuple(call for call in waiting if call.op != GRADIENT_OF)
+        case _:
+            raise ArgumentError(f"{node.op} needs a gradient for each result and each input")
+    waiting.clear()
+    made = {*seeds, *(ref for call in calls for ref in call.outputs)}
+    read = [*(ref for call in calls for ref in call.reads), *gradients]
+    saved = tuple(dict.fromkeys(ref for ref in read if ref not in made))
+    backward = aten.Graph((*seeds, *saved), calls, gradients)
+    return aten.Node(_FOLDED, (results, inputs, saved, backward), node.outputs)

@@ -7,7 +7,7 @@ That form is nested tuples of numbers and text, in which "%3" is value 3:
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from lamella import aten
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError
 from lamella.nn.pytorch import conditions
-from lamella.nn.pytorch.own_gradients import GRADIENT_OF, WITH_GRADIENTS
+from lamella.nn.pytorch.own_gradients import GRADIENT_OF, WITH_GRADIENTS, folded
 
 MODES = ("training", "inference", "both")
 _REF = re.compile(r"%(\d{1,9})")
@@ -29,8 +29,13 @@ class Program:
     conditions: tuple[conditions.Expression, ...]
     #: Its inputs are the model's, then the weights, and then the constants.
     graph: aten.Graph
-    #: For each node, such as "encoder.0", or "" for the outermost module.
-    modules: tuple[str, ...]
+    #: The module that makes each value, such as "encoder.0", or "" for the outermost one.
+    modules: Mapping[Any, str]
+
+    def module_of(self, node: aten.Node, default: str = "") -> str:
+        return next(
+            (self.modules[ref] for ref in node.outputs if ref and ref in self.modules), default
+        )
 
     def serves(self, training: bool) -> bool:
         return self.mode in ("both", "training" if training else "inference")
@@ -40,8 +45,8 @@ class Program:
 
     def as_setting(self) -> tuple[Any, ...]:
         nodes = [
-            (node.op, *aten.substituted((node.args, node.outputs), repr), module)
-            for node, module in zip(self.graph.nodes, self.modules, strict=True)
+            (node.op, *aten.substituted((node.args, node.outputs), repr), self.module_of(node))
+            for node in self.graph.nodes
         ]
         return self.mode, self.conditions, tuple(nodes), tuple(map(repr, self.graph.outputs))
 
@@ -69,7 +74,10 @@ def parsed(setting: Any, ranks: Sequence[int], inputs: int, outputs: int) -> Pro
     if len(results) != outputs or not known.issuperset(results):
         raise ArgumentError(f"a program must give {outputs} of its values, got {returned!r:.80}")
     graph = aten.Graph(given, tuple(nodes), results)
-    return Program(mode, assumed, graph, tuple(item[3] for item in listed))
+    modules = {
+        ref: item[3] for node, item in zip(nodes, listed, strict=True) for ref in node.outputs
+    }
+    return Program(mode, assumed, folded(graph), modules)
 
 
 def _node(item: Any, known: set[aten.Ref]) -> aten.Node:

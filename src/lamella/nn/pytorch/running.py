@@ -1,62 +1,104 @@
 """Runs a program, with each call on behalf of the module that made it."""
 
-import itertools
-from collections.abc import Callable, Container, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 from lamella import aten
-from lamella.aten.interpreter import converted
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ArgumentError, LamellaError
+from lamella.core.recording import Origin, current_origin, on_behalf_of
 from lamella.nn.pytorch.module import TorchModule
-from lamella.nn.pytorch.own_gradients import Waiting
 from lamella.nn.pytorch.programs import Program
 
-#: The ops that update running statistics, and where they take the mean and their mode.
+# Both take the running mean, and whether to use the batch's own, at these positions.
 _NORMS, _MEAN, _MODE = ("batch_norm.default", "instance_norm.default"), 3, 5
 
 
 def run(
-    root: Any,
-    program: Program,
-    operands: Sequence[Variable],
-    before: Callable[[str, tuple[Any, ...]], None] | None = None,
+    root: TorchModule, program: Program, operands: Sequence[Variable], recorded_in: str
 ) -> list[Variable]:
-    """`root` is the TorchGraph. `before` is shown the op and the arguments of each call."""
-    graph, last = program.graph, program.graph.last_reads
-    values: dict[aten.Ref, Any] = dict(zip(graph.inputs, operands, strict=True))
-    frozen = {
-        id(variable)
-        for _, layer in root.walk()
-        if layer.frozen
-        for _, variable in layer.own_leaves()
-    }
-    waiting = Waiting()
-    with closing(_within_modules(root, program.modules)) as positions:
-        for position in positions:
-            node = graph.nodes[position]
-            if before:
-                before(node.op, aten.substituted(node.args, values.__getitem__))
-            adapted = _adapted(node, root, values, frozen)
-            with _naming(node, program.modules[position]):
-                results = (
-                    waiting.results(adapted, values)
-                    if waiting.takes(node)
-                    else converted(adapted, values.__getitem__, [r in last for r in node.outputs])
-                )
-                values |= {r: x for r, x in zip(node.outputs, results, strict=True) if r in last}
-            for ref in node.reads:
-                if last[ref] == position:
-                    values.pop(ref, None)
-    outputs = [values[ref] for ref in graph.outputs]
+    layers = (layer for _, layer in root.walk() if layer.frozen)
+    held = {id(variable) for layer in layers for _, variable in layer.own_leaves()}
+    frozen = frozenset(aten.Ref(slot) for slot, x in enumerate(operands) if id(x) in held)
+    graph = adapted(program.graph, frozen, recorded_in, root.dtype.name)
+    if len(operands[0]) == 1:
+        graph = _without_single_values(
+            graph, *(aten.Tensor(x.shape, x.dtype.name) for x in operands)
+        )
+    outputs = aten.run(graph, operands, _Modules(root, program).within)
     if not all(isinstance(y, Variable) for y in outputs):
         raise ArgumentError("each output of its program must be a tensor")
     return outputs
 
 
+@lru_cache(maxsize=64)
+def adapted(graph: aten.Graph, frozen: frozenset[aten.Ref], old: str, new: str) -> aten.Graph:
+    """The graph after `freeze`, which keeps buffers too, and after `astype` from old to new."""
+    nodes = []
+    for node in graph.nodes:
+        op, args = node.op, tuple([new if arg == old else arg for arg in node.args])
+        if op == "copy_.default" and frozen.intersection(args[:1]):
+            op, args = "alias.default", args[:1]
+        node = aten.Node(op, args, node.outputs)
+        nodes.append(_at_rest(node) if _running_mean(node) in frozen else node)
+    return aten.Graph(graph.inputs, tuple(nodes), graph.outputs)
+
+
+@lru_cache(maxsize=16)
+def _without_single_values(graph: aten.Graph, *operands: aten.Tensor) -> aten.Graph:
+    """As `nn.BatchNorm` does, a norm that gets one value for each channel uses its statistics.
+
+    PyTorch refuses that, but the last batch of an epoch may be a single sample.
+    """
+    known: dict[Any, Any] = dict(zip(graph.inputs, operands, strict=True))
+    nodes = list(graph.nodes)
+    with suppress(aten.Unsupported):  # Running it will say where.
+        for position, node in enumerate(nodes):
+            shape = getattr(known.get(node.args[0]), "shape", ()) if _running_mean(node) else ()
+            if shape and math.prod(shape[:1] + shape[2:]) == 1:
+                nodes[position] = _at_rest(node)
+            known.update(zip(node.outputs, aten.probe(nodes[position], known), strict=True))
+    return aten.Graph(graph.inputs, tuple(nodes), graph.outputs)
+
+
+def _running_mean(node: aten.Node) -> Any:
+    return node.args[_MEAN] if node.op in _NORMS and len(node.args) > _MODE else None
+
+
+def _at_rest(norm: aten.Node) -> aten.Node:
+    return aten.Node(norm.op, (*norm.args[:_MODE], False, *norm.args[_MODE + 1 :]), norm.outputs)
+
+
+class _Modules:
+    """Follows one run through the modules, whose names, devices and `recompute` its ops take."""
+
+    def __init__(self, root: TorchModule, program: Program) -> None:
+        self._program, self._latest = program, ""
+        outer = current_origin.get()
+        self._entered: list[tuple[str, TorchModule, Origin]] = [("", root, outer)]
+        self._outermost = outer._replace(path=(*outer.path, root.name or root.kind))
+
+    @contextmanager
+    def within(self, node: aten.Node) -> Iterator[None]:
+        # A node that a rewrite has added goes with the one before it.
+        self._latest = self._program.module_of(node, self._latest)
+        names, entered = self._latest.split(".") if self._latest else [], self._entered
+        while [name for name, _, _ in entered[1:]] != names[: len(entered) - 1]:
+            entered.pop()
+        for name in names[len(entered) - 1 :]:
+            _, outer, origin = entered[-1]
+            with on_behalf_of(origin):
+                entered.append((name, outer[name], outer[name].origin_as(name)))
+        with on_behalf_of(entered[-1][2] if names else self._outermost), naming(node, self._latest):
+            yield
+
+
 @contextmanager
-def _naming(node: aten.Node, module: str) -> Iterator[None]:
+def naming(node: aten.Node, module: str) -> Iterator[None]:
+    """Puts the call in front of the message of an error from within."""
     place = f"{node.op} in {module!r}" if module else node.op
     try:
         yield
@@ -70,39 +112,3 @@ def _naming(node: aten.Node, module: str) -> Iterator[None]:
     except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
         # They may come from a damaged file.
         raise ArgumentError(f"{place} cannot take its arguments: {error}") from error
-
-
-def _adapted(
-    node: aten.Node, root: Any, values: Mapping[aten.Ref, Any], frozen: Container[int]
-) -> aten.Node:
-    """The call as `freeze` and `astype` have changed it, by the rules of Lamella's own layers."""
-    op, args = node.op, list(node.args)
-    given = [values[arg] if isinstance(arg, aten.Ref) else None for arg in args]
-    if op in _NORMS and len(args) > _MODE and isinstance(mean := given[_MEAN], Variable):
-        # PyTorch refuses a single value for each channel, which an epoch's last batch may have.
-        if id(mean) in frozen or getattr(given[0], "size", None) == mean.size:
-            args[_MODE] = False
-    elif op == "copy_.default" and args and id(given[0]) in frozen:
-        op, args = "alias.default", args[:1]
-    own = [root.in_own_type(arg) if isinstance(arg, str) else arg for arg in args]
-    return aten.Node(op, tuple(own), node.outputs)
-
-
-def _within_modules(root: TorchModule, modules: Sequence[str]) -> Generator[int, None, None]:
-    """Each node's position, while its module and those around it are running."""
-    entered: list[tuple[str, TorchModule, ExitStack]] = []
-    try:
-        for module, positions in itertools.groupby(range(len(modules)), modules.__getitem__):
-            names = module.split(".") if module else []
-            while [name for name, _, _ in entered] != names[: len(entered)]:
-                entered.pop()[2].close()
-            for name in names[len(entered) :]:
-                layer, scope = (entered[-1][1] if entered else root)[name], ExitStack()
-                if not isinstance(layer, TorchModule):
-                    raise ArgumentError(f"{module!r:.80} is no module")
-                scope.enter_context(layer.running(name))
-                entered.append((name, layer, scope))
-            yield from positions
-    finally:
-        while entered:
-            entered.pop()[2].close()

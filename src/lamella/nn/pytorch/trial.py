@@ -2,17 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
-from lamella.autograd.tape import grad_mode
-from lamella.autograd.variable import Variable
-from lamella.compiler.tracing import record
-from lamella.core.array import Array
+from lamella import aten
 from lamella.core.errors import ShapeError
 from lamella.nn.pytorch.programs import Program
-from lamella.nn.pytorch.running import run
-from lamella.nn.symbol import fits
+from lamella.nn.pytorch.running import naming
+from lamella.nn.symbol import SampleShape, fits
 
 # Some ops make a table as long as an axis, or as large as an operand, while they are recorded.
 _LONGEST_AXIS = 2**16
@@ -22,34 +18,28 @@ _OPEN_END = 2**63 - 1
 _SCALING = ("arange", "upsample")
 
 
-class _TooLargeError(Exception):
-    pass
-
-
-def try_out(root: Any, program: Program, operands: Sequence[Variable], batch: int) -> None:
+def try_out(program: Program, operands: Sequence[Any], outputs: Sequence[SampleShape]) -> None:
     """Raises if a call or a result is wrong. Where sizes are large, it leaves the rest untried."""
-    spent = 0
-
-    def before(op: str, args: tuple[Any, ...]) -> None:
-        nonlocal spent
-        size = _size(op, args)
+    tensors = [aten.Tensor(x.shape, x.dtype.name) for x in operands]
+    known: dict[Any, Any] = dict(zip(program.graph.inputs, tensors, strict=True))
+    spent, batch = 0.0, len(operands[0])
+    for node in program.graph.nodes:
+        size = _size(node.op, aten.substituted(node.args, known.__getitem__))
         spent += size
         if size > _MOST_AT_ONCE or spent > _MOST_IN_ALL:
-            raise _TooLargeError
-
-    def trial(_: Sequence[Array]) -> list[Array]:
-        for y, wanted in zip(run(root, program, operands, before), root.outputs, strict=True):
-            if not fits(y.shape, (batch, *wanted)):
-                raise ShapeError(f"a batch of {batch} gives {y.shape}, not samples of {wanted}")
-        return []
-
-    with suppress(_TooLargeError), grad_mode(False):
-        record(trial, [])
+            return
+        with naming(node, program.module_of(node)):
+            known.update(zip(node.outputs, aten.probe(node, known), strict=True))
+    for y, wanted in zip(map(known.get, program.graph.outputs), outputs, strict=True):
+        if not isinstance(y, aten.Tensor):
+            raise ShapeError("each output of its program must be a tensor")
+        if not fits(y.shape, (batch, *wanted)):
+            raise ShapeError(f"a batch of {batch} gives {y.shape}, not samples of {wanted}")
 
 
 def _size(op: str, args: tuple[Any, ...]) -> float:
     """A bound on the elements that a call may make as it is recorded."""
-    groups = [group.shape if isinstance(group, Variable) else group for group in _groups(args)]
+    groups = list(_groups(args))
     numbers = [n for group in groups for n in group if type(n) in (int, float) and n != _OPEN_END]
     longest = max([abs(n) for n in numbers if type(n) is int], default=1)
     if longest > _LONGEST_AXIS or any(len(group) > _LONGEST_AXIS for group in groups):
@@ -61,7 +51,8 @@ def _size(op: str, args: tuple[Any, ...]) -> float:
 
 
 def _groups(value: Any) -> Iterator[Any]:
-    if isinstance(value, Variable | tuple | str):
+    """Each tuple within it, such as a tensor's shape, and each text."""
+    if isinstance(value, tuple | str):
         yield value
     for item in value if isinstance(value, tuple) else ():
         yield from _groups(item)

@@ -251,7 +251,9 @@ def _program(recording: Recording, mode: str, operands: Sequence[Operand]) -> Pr
         nodes.append(Node(node.op, *substituted((node.args, node.outputs), refs.__getitem__)))
     outputs = tuple(refs[ref] for ref in recording.outputs.values())
     graph = Graph(tuple(positions.values()), tuple(nodes), outputs)
-    return Program(mode, recording.conditions, graph, recording.modules)
+    pairs = zip(nodes, recording.modules, strict=True)
+    modules = {ref: module for node, module in pairs for ref in node.outputs if ref}
+    return Program(mode, recording.conditions, graph, modules)
 
 
 def _settings(programs: Mapping[str, Sequence[Program]]) -> list[Any]:

@@ -49,7 +49,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         self.module, self._forward = module, forward
 
     def forward(self, *inputs: Any) -> Any:
-        return self._forward(inputs)
+        return self._forward(self.module, inputs)
 
 
 def export(module: Any, arguments: Arguments, batch: int, free: Free) -> Export:
@@ -57,11 +57,12 @@ def export(module: Any, arguments: Arguments, batch: int, free: Free) -> Export:
     branches: list[Any] = []
     saved, assigned = set(module.state_dict()), set[str]()
 
-    def forward(inputs: Any) -> Any:
+    def forward(traced: Any, inputs: Any) -> Any:
+        """`traced` may be the exporter's proxy for the module, by which it follows names."""
         args, kwargs = arguments.with_inputs(inputs)
         before = _attribute_tensors(module)
         with standing_in(branches), _no_other_randomness():
-            outputs = outputs_of(module(*args, **kwargs))
+            outputs = outputs_of(traced(*args, **kwargs))
         # The exporter misses an assignment to a submodule's buffer.
         for name, new in _attribute_tensors(module).items():
             if name in saved and new is not before[name]:

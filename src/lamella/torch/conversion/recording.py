@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from lamella.aten import Node, Ref, substituted
+from lamella.aten import Node, Ref
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.torch.conversion.exporting import Export
@@ -132,14 +132,6 @@ def _refuse_change(name: str, kind: str) -> NoReturn:
 
 def _write_back(translator: Translator, value: Value, start: Ref) -> None:
     writer = translator.writer
-    # Gradients may need the old value, so all calls read a copy.
-    copy = writer.new_ref()
-    for position, node in enumerate(writer.nodes):
-        if start in node.reads and node not in translator.updating:
-            args = substituted(node.args, lambda ref: copy if ref == start else ref)
-            writer.nodes[position] = Node(node.op, args, node.outputs)
-    writer.nodes.insert(0, Node("mul.Tensor", (start, True), (copy,)))
-    writer.modules.insert(0, "")
     writer.emit("copy_.default", start, writer.emit("detach.default", value.ref), False)
     translator.updating.add(writer.nodes[-1])
 

@@ -146,16 +146,28 @@ class Layout:
             own = self._own.get(path) or (splits.pop() if follows else strategy)
             block = self._blocks.get(path) or (blocks.pop() if len(blocks) == 1 else ranks)
             found[call] = own, block
-            fitted = own
-            if own is self.parallel and len(block) < self.size:
-                # A branch has fewer ranks than the model, and so fewer are left for its samples.
-                fitted = Parallel(None, own.spatial, own.channel, filter=own.filter)
-            try:
-                self._grids[path] = grid_of(fitted, block)
-            except ArgumentError as error:
-                raise ArgumentError(f"layer {'.'.join(path)!r}: {error}") from None
+            self._place(path, own, block)
             if hasattr(layer, "graph"):
                 self._assign(layer, path, own, block)
+            elif layer.lends_names:
+                self._assign_within(layer, outer, own, block)
+
+    def _assign_within(self, layer: Any, outer: Path, strategy: Parallel, ranks: range) -> None:
+        """A module from PyTorch that is not named is split as the one around it is."""
+        for name, child in layer.children().items():
+            path = (*outer, name)
+            own, block = self._own.get(path, strategy), self._blocks.get(path, ranks)
+            self._place(path, own, block)
+            self._assign_within(child, path, own, block)
+
+    def _place(self, path: Path, strategy: Parallel, ranks: range) -> None:
+        if strategy is self.parallel and len(ranks) < self.size:
+            # A branch has fewer ranks than the model, and so fewer are left for its samples.
+            strategy = Parallel(None, strategy.spatial, strategy.channel, filter=strategy.filter)
+        try:
+            self._grids[path] = grid_of(strategy, ranks)
+        except ArgumentError as error:
+            raise ArgumentError(f"layer {'.'.join(path)!r}: {error}") from None
 
 
 def input_space_axes(item: Any) -> tuple[int, ...]:

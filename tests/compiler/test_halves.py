@@ -1,6 +1,7 @@
 """The two halves against eager code in float64, with dead memory poisoned."""
 
 import numpy as np
+import programs
 import pytest
 from support import normal
 
@@ -23,12 +24,12 @@ def strides(array):
 
 
 def halves_of(function, arrays, watched=EVERYTHING, wanted=None, orders=None):
-    count = len(function(*(lm.Variable(x.copy(), dtype=x.dtype) for x in arrays)))
+    variables = (lm.Variable(x.copy(), dtype=x.dtype) for x in arrays)
     return Halves(
         lambda inputs: function(*inputs),
         [Strided(x.shape, x.dtype, strides(x)) for x in arrays],
         wanted or [x.dtype.kind == "f" for x in arrays],
-        orders or [None] * count,
+        orders or [None] * len(function(*variables)),
         watched,
         PlanOptions(poison=True),
     )
@@ -52,6 +53,7 @@ def eagerly(function, arrays, seeds):
     inputs = [lm.Variable(x.astype(float), requires_grad=True) for x in arrays]
     outputs = function(*inputs)
     total = sum((y * x).sum() for y, x in zip(outputs, seeds, strict=True) if x is not None)
+    total = total + 0 * inputs[0].sum()  # In case no seed leads anywhere.
     return [np.asarray(y.data) for y in outputs], lm.grad(total, inputs)
 
 
@@ -125,6 +127,39 @@ def test_the_halves_agree_with_eager_code_for_any_strides(function, layout):
         assert gradient.flags["F" if layout == "reversed axes" else "C"]
         others = [*arrays, *seeds, *run.outputs, *(found[k] for k in range(n))]
         assert not any(np.shares_memory(gradient, other) for other in others)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_a_random_program_with_random_strides_seeds_and_overwrites(seed):
+    program, rng = programs.make(seed), np.random.default_rng(seed)
+
+    def function(*inputs):
+        return program.evaluate(programs.LAMELLA, inputs)
+
+    def scattered(x):
+        order = rng.permutation(x.ndim)
+        x = x.transpose(order).copy().transpose(np.argsort(order))
+        return in_layout(rng.choice(["dense", "dense", "gaps"]), x)
+
+    def some(count):
+        return [n for n in range(count) if rng.integers(2)]
+
+    arrays, count = [scattered(x) for x, _ in program.inputs], len(program.results) + 1
+    examples = function(*program.leaves(np.float32))
+    orders = [tuple((1 + rng.permutation(y.ndim)).tolist()) for y in examples]
+    watched = Ends(some(len(arrays)), some(count))
+    halves = halves_of(function, arrays, watched, orders=orders)
+    run, present = Pass(halves, arrays), {*some(count), count - 1} - {*some(count)[:1]} or {0}
+    seeds = [scattered(x) if n in present else None for n, x in enumerate(seeds_for(run.outputs))]
+    seeds = [x if x is None or rng.integers(4) else in_layout("repeats", x) for x in seeds]
+    outputs, gradients = eagerly(function, arrays, seeds)
+    program.check(run.outputs, outputs, np.float32)
+    for own, safe in zip((arrays, run.outputs), watched, strict=True):
+        for n in set(range(len(own))).difference(safe):
+            own[n][...] = np.nan
+    for consume in (False, True):
+        found = run.backward(*(seeds[n] for n in halves.differentiable), consume=consume)
+        program.check([found.get(n, 0 * x) for n, x in enumerate(gradients)], gradients, np.float32)
 
 
 def test_fusions_reach_across_the_cut():

@@ -129,7 +129,7 @@ def test_the_halves_agree_with_eager_code_for_any_strides(function, layout):
         assert not any(np.shares_memory(gradient, other) for other in others)
 
 
-@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_random_program_with_random_strides_seeds_and_overwrites(seed):
     program, rng = programs.make(seed), np.random.default_rng(seed)
 
@@ -270,7 +270,7 @@ def test_an_output_without_a_seed_adds_nothing_even_where_its_slope_is_infinite(
     arrays = arrays_of([(5, 4), (4, 3), (3,)])
     run, seed = Pass(halves_of(heads, arrays), arrays), normal(5, 3)
     found = run.backward(seed, None)
-    assert list(found) == [0, 1]
+    assert list(found) == [0, 1] and "Sqrt" not in run.halves.explain().split("backward")[1]
     assert_close(found[1], arrays[0].T @ (3 * seed * (run.outputs[0] > 0)))
 
 

@@ -18,6 +18,7 @@ from lamella.core.execute import call_all
 from lamella.core.op import Copy, Op
 from lamella.core.recording import Origin, active_recorder, on_behalf_of
 from lamella.core.scoped import Scope
+from lamella.primitives.elementwise import Add
 
 Function = Callable[[list[Variable]], Sequence[Variable]]
 
@@ -130,15 +131,19 @@ def for_seeds(backward: Program, present: int) -> Program:
     Its inputs are the values that are then zero.
     """
     zeros = [seed for bit, seed in enumerate(backward.inputs) if not present >> bit & 1]
-    same = {}
+    same: dict[Value, Value] = {}
+    calls = []
     for call in backward.calls:
-        if isinstance(call.op, Term) and call.op.seeds & present:
-            same[call.outputs[0]] = same.get(call.reads[0], call.reads[0])
-        elif isinstance(call.op, Term):
-            zeros += call.outputs
-    calls = [call for call in backward.calls if not isinstance(call.op, Term)]
-    program = Program(zeros, [], calls, backward.results)
-    return prune(_substituted(program, same))
+        (y, *_), op = call.outputs, call.op
+        if isinstance(op, Term) and not op.seeds & present:
+            zeros.append(y)
+            continue
+        terms = [x for x in call.reads if x not in zeros] if isinstance(op, Term | Add) else []
+        if len(terms) == 1 and terms[0].spec == y.spec:
+            same[y] = same.get(terms[0], terms[0])
+        else:
+            calls.append(call)
+    return prune(_substituted(Program(zeros, [], calls, backward.results), same))
 
 
 def _without_copies(program: Program, seeds: Collection[Value], new: Collection[Value]) -> Program:

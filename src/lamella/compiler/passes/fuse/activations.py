@@ -157,7 +157,7 @@ def activate_gradient(edit: Rewriter, gradient: Call, _: Any) -> None:
                 continue
             activation, others = around.formula(results, [*again, *chain], real=True)
             if len(others) > MOST_OTHERS or (
-                sides and not _can_sum(edit, gradient, others, results)
+                sides and not _can_sum(edit, gradient, sides[0], others, results)
             ):
                 continue
             op: Any = norm.op
@@ -180,12 +180,15 @@ def activate_gradient(edit: Rewriter, gradient: Call, _: Any) -> None:
             return
 
 
-def _can_sum(edit: Rewriter, gradient: Call, others: list[Value], results: list[Value]) -> bool:
+def _can_sum(
+    edit: Rewriter, gradient: Call, side: Call, others: list[Value], results: list[Value]
+) -> bool:
     """The kernel must compute the terms itself, from what does not wait for it, and all of them."""
     return (
         gradient["mask"] is None
         and results[0] is not results[1]
-        and not any(x in results or edit.depends_on(x, gradient) for x in others)
+        and not any(x in results for x in others)
+        and not any(edit.depends_on(x, call) for x in others for call in (gradient, side))
     )
 
 

@@ -43,7 +43,8 @@ void pack_lines(const float* from, Index from_step, Index lines, const Split& pa
   // Several lines at a time keep more reads in flight.
   constexpr Index kTogether = 4, kAhead = 8;
   const Index length = parts.total, size = parts.size;
-  const auto pack = [&](auto count) LAMELLA_LAMBDA {
+  const auto pack = [&](auto together) LAMELLA_LAMBDA {
+    constexpr Index count = together;
     Index first = 0;
     float* target = to;
     for (; first + Vectors * kLanes <= length; first += size, target += step) {

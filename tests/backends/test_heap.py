@@ -83,6 +83,7 @@ except MemoryError:
 """
 
 
+@pytest.mark.skipif("san.so" in os.environ.get("LD_PRELOAD", ""), reason="it limits addresses")
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_it_works_with_few_addresses_and_gives_up_free_pages_for_a_fork():
     environment = {"PYTHONPATH": os.pathsep.join(sys.path), "LAMELLA_THREADS": "1"}

@@ -114,7 +114,7 @@ def _reach(tensor: Tensor) -> int:
 
 def _in_python(step: Step) -> Callable[[list[memoryview]], None]:
     forms = [
-        x and (x.spec, [n * x.spec.dtype.itemsize for n in strides_of(x)] if x.spec.size else None)
+        x and (*x.spec, [n * x.spec.dtype.itemsize for n in strides_of(x)] if x.spec.size else None)
         for x in (*step.inputs, *step.outputs)
     ]
     return partial(_compute, step.kernel, forms, len(step.inputs))
@@ -122,6 +122,6 @@ def _in_python(step: Step) -> Callable[[list[memoryview]], None]:
 
 def _compute(kernel: Kernel, forms: list[Any], inputs: int, memory: list[memoryview]) -> None:
     given = iter(memory)
-    arrays: list[Any] = [x and np.ndarray(*x[0], next(given), 0, x[1]) for x in forms]
+    arrays: list[Any] = [x and np.ndarray(x[0], x[1], next(given), 0, x[2]) for x in forms]
     scratch = allocate_bytes(kernel.scratch_bytes) if kernel.scratch_bytes else None
     run_all(kernel.bind(arrays[:inputs], arrays[inputs:], scratch))

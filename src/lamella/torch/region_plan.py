@@ -119,8 +119,8 @@ class RegionPlan:
         given = {n: seed for n, seed in present if seed is not None}
         numbers = halves.reached_from([seed is not None for seed in seeds], unwanted)
         if not numbers:
-            gradients = ()
-        elif original is None or halves.is_random:  # PyTorch would draw other noise.
+            return [None] * len(inputs)
+        if original is None or halves.is_random:  # PyTorch would draw other noise.
             tensors = [*inputs, *given.values()]
             gradients = self._derivative(tuple(given), tuple(numbers), tensors)(tensors, keys)
         else:
@@ -152,7 +152,7 @@ class _Pass(NamedTuple):
     unread: list[tuple[Tensor | None, int]]
 
 
-class LamellaRegion(torch.autograd.Function):
+class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
     """Its last outputs are *echoes* of the activations that only `create_graph` needs.
 
     To hold one itself would make a cycle after `x += f(x)`, and autograd would refuse that write.
@@ -191,7 +191,8 @@ class LamellaRegion(torch.autograd.Function):
         return (*outputs, *echoes)
 
     @staticmethod
-    @torch.compiler.disable  # A compiled function may be what calls `backward`.
+    # A compiled function may be what calls `backward`, and Dynamo must not follow it here.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         halves = ctx.plan.halves
         seeds = [grads[n] for n in halves.differentiable]
@@ -206,7 +207,8 @@ class LamellaRegion(torch.autograd.Function):
 
 
 def _gradients(ctx: Any, seeds: list[Tensor | None]) -> list[Tensor | None]:
-    plan, saved, left = ctx.plan, ctx.saved_tensors, ctx.left
+    plan: RegionPlan = ctx.plan
+    saved, left = ctx.saved_tensors, ctx.left
     if left is None:
         raise RuntimeError(
             "Trying to backward through the graph a second time. Saved intermediate values of the "

@@ -311,6 +311,9 @@ def test_wrong_arguments_are_refused(model, module, tmp_path):
         lm.from_torch(module)
     with pytest.raises(ShapeError, match="batch on axis 0"):
         lm.from_torch(Of(lambda m, x, y: x @ y), X, normal(6, 6))
+    module.head.weight.register_hook(torch.neg)
+    with pytest.raises(ArgumentError, match="head.weight has a hook on its gradient"):
+        lm.from_torch(module, X)
     with pytest.raises(ArgumentTypeError, match="model and then a module"):
         lm.to_torch(module, model)
     with pytest.raises(ArgumentError, match="conv2d.default in 'body.0'"):

@@ -7,6 +7,7 @@ from pytorch.converted import Of, check, check_predictions
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils import parametrizations
+from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 import lamella as lm
@@ -66,6 +67,15 @@ def treats_one_sample_apart(m, x):
 def last_states(m, x):
     y, (hidden, cell) = m.a(x)
     return y[:, -1], hidden[-1] * cell[0]
+
+
+def packed(m, x):
+    lengths = 1 + (x[:, :2, 0] > 0).sum(1)
+    steps = pack_padded_sequence(x, lengths.cpu(), batch_first=True, enforce_sorted=False)
+    steps, (hidden, cell) = m.a(steps)
+    steps, last = m.b(steps)
+    y, counts = nn.utils.rnn.pad_packed_sequence(steps, padding_value=0.5, total_length=4)
+    return y.transpose(0, 1), (hidden * cell).sum(0), last[0] / counts[:, None]
 
 
 class Reversal(torch.autograd.Function):
@@ -166,6 +176,7 @@ MODULES = {
         parametrizations.spectral_norm(nn.Linear(4, 2)),
     ),
     "LSTM": lambda: Of(last_states, a=nn.LSTM(4, 5, bidirectional=True, **RECURRENT)),
+    "packed": lambda: Of(packed, a=nn.LSTM(4, 2, bidirectional=True, **RECURRENT), b=nn.GRU(4, 3)),
     "GRU": lambda: Of(lambda m, x: m.a(x.transpose(0, 1))[1][0], a=nn.GRU(4, 5)),
     "RNN": lambda: Of(lambda m, x: m.a(x)[0], a=nn.RNN(4, 5, nonlinearity="relu", **RECURRENT)),
     "transformer": lambda: nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True),
@@ -193,6 +204,13 @@ def test_the_number_of_steps_is_free_and_states_have_their_batch_in_front():
         expected = [y, hidden.transpose(0, 1), cell.transpose(0, 1)]
         for mine, theirs in zip(model.predict(x.numpy()).values(), expected, strict=True):
             np.testing.assert_allclose(mine, theirs.detach(), atol=1e-12)
+
+
+def test_noise_that_is_drawn_in_place_has_its_distribution():
+    module = Of(lambda m, x: x * x.new_empty(len(x), 1).bernoulli_() if m.training else x)
+    y = lm.from_torch(module, torch.ones(1, 2))(np.ones((2000, 2)), training=True).numpy()
+    assert set(y.sum(1)) == {0, 2}
+    assert 0.45 < y.mean() < 0.55
 
 
 def test_a_squeeze_leaves_the_batch_of_one_sample():

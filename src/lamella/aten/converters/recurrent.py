@@ -9,28 +9,31 @@ from lamella.aten.converters.joining import joined
 from lamella.aten.converters.noise import dropout
 from lamella.aten.converters.products import linear
 from lamella.aten.converters.views import chunk, permuted, selected, sliced
-from lamella.aten.table import converts, prefer
+from lamella.aten.table import converts, prefer, require
 from lamella.aten.values import filled, require_floats
 from lamella.autograd.variable import Variable
 
-#: Of (x, the states, whether it runs backward, one direction's weights): y and the last states.
+#: Of (x, the states, whether it runs backward, a mask, its weights): y and the last states.
 _Direction = Callable[..., Sequence[Variable]]
 
 
-def _plain(activation: Any, x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
+def _plain(
+    activation: Any, x: Variable, states: Any, reverse: bool, mask: Any, *weights: Variable
+) -> Any:
     bias = weights[2] + weights[3] if weights[2:] else None
     settings: Any = {"state": states[0], "reverse": reverse, "activation": activation}
-    return ops.rnn(x, weights[0], weights[1], bias, **settings)
+    return ops.rnn(x, weights[0], weights[1], bias, mask=mask, **settings)
 
 
-def _lstm(x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
+def _lstm(x: Variable, states: Any, reverse: bool, mask: Any, *weights: Variable) -> Any:
     bias = weights[2] + weights[3] if weights[2:] else None
-    y, last = ops.lstm(x, weights[0], weights[1], bias, state=states, reverse=reverse)
+    y, last = ops.lstm(x, weights[0], weights[1], bias, state=states, mask=mask, reverse=reverse)
     return y, *last
 
 
-def _projected_lstm(x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
+def _projected_lstm(x: Variable, states: Any, reverse: bool, mask: Any, *weights: Variable) -> Any:
     """No kernel has the projection, so this goes step by step."""
+    require(mask is None, "an LSTM with a projection takes no packed sequence")
     *own, projection = weights
     (h, c), outputs, order = states, [], -1 if reverse else 1
     for step in range(x.shape[2])[::order]:
@@ -39,7 +42,7 @@ def _projected_lstm(x: Variable, states: Any, reverse: bool, *weights: Variable)
     return ops.stack(outputs[::order], 2), h, c
 
 
-def _gru(x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
+def _gru(x: Variable, states: Any, reverse: bool, mask: Any, *weights: Variable) -> Any:
     bias = inner = None
     if weights[2:]:
         # The recurrent bias of the two gates joins the other. The reset gate acts on the rest.
@@ -47,10 +50,12 @@ def _gru(x: Variable, states: Any, reverse: bool, *weights: Variable) -> Any:
         gates, inner = sliced(weights[3], 0, 0, 2 * hidden), sliced(weights[3], 0, 2 * hidden, None)
         bias = weights[2] + joined([gates, filled([hidden], 0, x.dtype)], 0)
     settings: Any = {"recurrent_bias": inner, "state": states[0], "reverse": reverse}
-    return ops.gru(x, weights[0], weights[1], bias, **settings)
+    return ops.gru(x, weights[0], weights[1], bias, mask=mask, **settings)
 
 
-def _stacked(direction: _Direction, x: Variable, first: Any, weights: Any, *settings: Any) -> Any:
+def _stacked(
+    direction: _Direction, mask: Any, x: Variable, first: Any, weights: Any, *settings: Any
+) -> Any:
     biased, layers, p, train, both_ways, batch_first = settings
     states = first if isinstance(first, tuple) else (first,)
     require_floats(x, *states, *weights)
@@ -64,7 +69,8 @@ def _stacked(direction: _Direction, x: Variable, first: Any, weights: Any, *sett
         outputs = []
         for at in range(layer * ways, (layer + 1) * ways):
             own = [selected(state, 0, at) for state in states]
-            y, *last = direction(x, own, at % ways == 1, *weights[at * count : (at + 1) * count])
+            cell = weights[at * count : (at + 1) * count]
+            y, *last = direction(x, own, at % ways == 1, mask, *cell)
             outputs.append(y)
             finals.append(last)
         x = dropout(joined(outputs, 1), p, train and layer + 1 < layers)
@@ -72,10 +78,16 @@ def _stacked(direction: _Direction, x: Variable, first: Any, weights: Any, *sett
     return [y, *(partial(ops.stack, parts) for parts in zip(*finals, strict=True))]
 
 
-converts("lstm.input")(partial(_stacked, _lstm))
-converts("gru.input")(partial(_stacked, _gru))
-converts("rnn_tanh.input")(partial(_stacked, partial(_plain, "tanh")))
-converts("rnn_relu.input")(partial(_stacked, partial(_plain, "relu")))
+_DIRECTIONS: dict[str, _Direction] = {
+    "lstm": _lstm,
+    "gru": _gru,
+    "rnn_tanh": partial(_plain, "tanh"),
+    "rnn_relu": partial(_plain, "relu"),
+}
+for _kind, _direction in _DIRECTIONS.items():
+    converts(f"{_kind}.input")(partial(_stacked, _direction, None))
+    # For a packed sequence: its mask, (batch, time), and then the same arguments.
+    converts(f"lamella.masked_{_kind}")(partial(_stacked, _direction))
 
 
 def _sums(x: Variable, h: Variable, weights: Sequence[Any]) -> tuple[Variable, Variable]:

@@ -38,6 +38,12 @@ def convert(given: Any, positional: Sequence[Any], named: Mapping[str, Any]) -> 
     module = unwrapped(given)
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise ArgumentTypeError("from_torch takes the module as it was before torch.jit made it")
+    for name, part in (*module.named_modules(), *module.named_parameters()):
+        if getattr(part, "_backward_hooks", None) or getattr(part, "_backward_pre_hooks", None):
+            raise ArgumentError(
+                f"{name or 'the module'} has a hook on its gradient, which a model would lose; "
+                "remove it, or use a torch.autograd.Function"
+            )
     weights = Weights(module)
     wide = any(getattr(x, "dtype", None) is torch.float64 for x in (*positional, *named.values()))
     dtype = weights.dtype or ("float64" if wide else "float32")
@@ -101,9 +107,13 @@ class _Conversion:
                 found = self._recorded(self._batch, free)
                 tried = [self._shapes(batch) for batch in (2, 2 * self._batch)]
                 allowed = all(holds(item, x) for item in found.conditions for x in tried)
-                if (found.has_free_batch and allowed) or found.refusals:
+                if found.refusals:
                     return found
-                break
+                if not (found.has_free_batch and allowed):
+                    break
+                # With free lengths, PyTorch may not see that a size is the batch's.
+                if free == "batch" or not any(OF_BATCH in shape for shape in found.shapes):
+                    return found
         found = self._recorded(self._batch, "none")
         if found.refusals:
             return found
@@ -185,11 +195,13 @@ def _batch_first(recording: Recording) -> Recording:
     nodes, outputs, shapes = list(recording.nodes), dict(recording.outputs), []
     for name, shape in zip(recording.outputs, recording.shapes, strict=True):
         if shape.count(BATCH) != 1 or OF_BATCH in shape:
+            advice = "Return values for each sample, and leave the loss to the Trainer"
+            if recording.time_first:
+                advice = f"{recording.time_first} takes axis 0 for time; use batch_first=True"
             shown = tuple("?" if size in (None, OF_BATCH) else size for size in shape)
             raise ShapeError(
                 f"each output must have one axis for the batch, which is axis 0 of the examples, "
-                f"but {name!r} has shape {str(shown).replace(chr(39), '')}. Return values for each "
-                "sample, and leave the loss to the Trainer"
+                f"but {name!r} has shape {str(shown).replace(chr(39), '')}. {advice}"
             )
         order = sorted(range(len(shape)), key=lambda axis: shape[axis] != BATCH)
         shapes.append(tuple(shape[axis] for axis in order))

@@ -24,6 +24,7 @@ from lamella.torch.conversion.weights import Weights, is_cumulative, values_of
 Free = Literal["all", "batch", "none"]
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 _ANY_MOMENTUM = 0.5
+_CONTAINERS = (list, dict, OrderedDict)
 
 
 class ExportError(ArgumentError):
@@ -61,7 +62,7 @@ def export(module: Any, arguments: Arguments, batch: int, free: Free) -> Export:
         """`traced` may be the exporter's proxy for the module, by which it follows names."""
         args, kwargs = arguments.with_inputs(inputs)
         before = _attribute_tensors(module)
-        with standing_in(branches), _no_other_randomness():
+        with standing_in(module, branches), _no_other_randomness():
             outputs = outputs_of(traced(*args, **kwargs))
         # The exporter misses an assignment to a submodule's buffer.
         for name, new in _attribute_tensors(module).items():
@@ -163,15 +164,14 @@ def _check_unchanged(weights: Weights) -> None:
 def _attributes_kept(module: Any) -> Iterator[None]:
     """Puts back what `train`, `forward` and hooks set, which may be fake tensors."""
     saved = [(vars(part), dict(vars(part))) for part in module.modules()]
-    containers = [x for _, own in saved for x in own.values() if isinstance(x, dict | list)]
+    containers = [x for _, own in saved for x in own.values() if type(x) in _CONTAINERS]
     saved += [(item, copy.copy(item)) for item in containers]
     try:
         yield
     finally:
         for container, contents in saved:
-            if type(container) in (dict, list) or isinstance(container, OrderedDict):
-                container.clear()
-                (container.update if isinstance(container, dict) else container.extend)(contents)
+            container.clear()
+            (container.update if isinstance(container, dict) else container.extend)(contents)
 
 
 @contextmanager

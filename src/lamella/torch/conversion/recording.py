@@ -10,8 +10,8 @@ from lamella.aten import Node, Ref
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.torch.conversion.exporting import Export
+from lamella.torch.conversion.recurrent import RECURRENCE
 from lamella.torch.conversion.sizes import Expression, Sizes
-from lamella.torch.conversion.stand_ins import STANDS_FOR
 from lamella.torch.conversion.translation import Translator
 from lamella.torch.conversion.values import Value
 from lamella.torch.conversion.weights import COUNTER, Weights, values_of
@@ -153,8 +153,8 @@ def _extent(size: Any, sizes: Sizes) -> Any:
 
 def _runs_along_batch(call: Any, sizes: Sizes) -> bool:
     name = str(call.target)
-    if call.target in STANDS_FOR:
-        steps = call.args[0].meta["val"].shape[int(call.args[8])]
+    if call.target is RECURRENCE:
+        steps = call.args[2].meta["val"].shape[int(call.args[-1])]
     elif name.startswith("aten.scaled_dot_product_attention"):
         steps = call.args[1].meta["val"].shape[-2]
     else:

@@ -6,37 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from lamella.core.errors import ArgumentError
 from lamella.nn.interface import GRADIENT_OF, WITH_GRADIENTS
+from lamella.torch.conversion.recurrent import KINDS, packed_sequences_padded, recurrence
 
 _PYTORCH = str(Path(torch.__file__).parent / "_")[:-1]
 # Past this, as with windows that are padded to fit, PyTorch's algebra can take many minutes.
 _MOST_TERMS = 30
-_library = torch.library.Library("lamella_conversion", "DEF")
-#: The ATen op that each of the ops here stands for.
-STANDS_FOR: dict[Any, Any] = {}
-_RECURRENT: dict[Any, Any] = {}
-
-
-def _recurrent_shapes(x: Any, state: Any, *settings: Any) -> tuple[Any, ...]:
-    states = state if isinstance(state, list | tuple) else [state]
-    features = states[0].shape[2] * (2 if settings[5] else 1)
-    return x.new_empty((*x.shape[:2], features)), *(s.new_empty(s.shape) for s in states)
-
-
-# To find the shapes of these, PyTorch would run through every step, and so fix their number.
-for _name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
-    _op = getattr(torch.ops.aten, _name).input
-    _library.define(_name + "(" + str(_op._schema).partition("(")[2])
-    _library.impl(_name, _recurrent_shapes, "Meta")
-    _RECURRENT[getattr(torch, _name)] = getattr(torch.ops.lamella_conversion, _name).default
-    STANDS_FOR[_RECURRENT[getattr(torch, _name)]] = _op
-
-
+_library = torch.library.Library("lamella_conversion", "FRAGMENT")
 _library.define("gradient_of(Tensor y) -> Tensor")
 _library.impl("gradient_of", torch.empty_like, "Meta")
 _library.define(
@@ -117,8 +99,8 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
     ) -> Any:
         if function is torch._pack_padded_sequence:
             raise ArgumentError(
-                "a packed sequence has a size that depends on the data; give the recurrent layer "
-                "the padded batch, and pick each sample's last real step from its output"
+                "a packed sequence has a size that depends on the data; make it by "
+                "torch.nn.utils.rnn.pack_padded_sequence, under that full name"
             )
         if function is torch.Tensor.register_hook:
             raise ArgumentError(
@@ -131,7 +113,9 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
             return None
         if function in (torch.nn.functional.max_pool1d, torch.max_pool1d):  # It fixes the length.
             return torch.nn.functional.max_pool1d_with_indices(*args, **(kwargs or {}))[0]
-        result = _RECURRENT.get(function, function)(*args, **(kwargs or {}))
+        if function in KINDS:
+            return recurrence(KINDS[function], *args)
+        result = function(*args, **(kwargs or {}))
         for size in result.shape if isinstance(result, torch.Tensor) else ():
             if isinstance(size, torch.SymInt) and _terms(size.node.expr) > _MOST_TERMS:
                 raise OverflowError("a size has too long a formula to stay free")
@@ -143,18 +127,7 @@ def _terms(formula: Any) -> int:
 
 
 @contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    missing = object()
-    old = vars(owner).get(name, missing)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        delattr(owner, name) if old is missing else setattr(owner, name, old)
-
-
-@contextmanager
-def standing_in(branches: list[Any]) -> Iterator[None]:
+def standing_in(module: Any, branches: list[Any]) -> Iterator[None]:
     """Around `forward`. `branches` gets what the module's own code has found true of the sizes."""
     length, truth = builtins.len, torch.SymBool.__bool__
 
@@ -169,11 +142,12 @@ def standing_in(branches: list[Any]) -> Iterator[None]:
         return bool(answer)
 
     with ExitStack() as stack:
-        stack.enter_context(replaced(builtins, "len", free_length))
-        stack.enter_context(replaced(torch.SymBool, "__bool__", noted_truth))
+        stack.enter_context(mock.patch.object(builtins, "len", free_length))
+        stack.enter_context(mock.patch.object(torch.SymBool, "__bool__", noted_truth))
         # Users keep `Function.apply` under names of their own, but it goes on to its base's.
         stack.enter_context(
-            replaced(torch.autograd.Function.__mro__[1], "apply", classmethod(_applied))
+            mock.patch.object(torch.autograd.Function.__mro__[1], "apply", classmethod(_applied))
         )
+        stack.enter_context(packed_sequences_padded(module))
         stack.enter_context(_Functions())
         yield

@@ -11,7 +11,8 @@ from torch.fx.node import map_aggregate, map_arg
 
 from lamella import aten
 from lamella.aten import Node, Ref, Unsupported
-from lamella.torch.conversion.stand_ins import MARKS, STANDS_FOR
+from lamella.torch.conversion.recurrent import RECURRENCE
+from lamella.torch.conversion.stand_ins import MARKS
 from lamella.torch.conversion.values import Value, Writer
 from lamella.torch.nodes import name_of, node_of
 
@@ -56,7 +57,7 @@ class Translator:
         raise AssertionError("a graph ends in its output")
 
     def _call(self, call: Any, args: Any, kwargs: Any, module_of: Any) -> Any:
-        target, fake = STANDS_FOR.get(call.target, call.target), call.meta.get("val")
+        target, fake = call.target, call.meta.get("val")
         name = getattr(target, "__name__", "")
         if name == "wrap_with_set_grad_enabled":
             before, self._tracked = self._tracked, args[0]
@@ -97,6 +98,10 @@ class Translator:
             return self._decomposed(target, args, kwargs, "")
         if torch.Tag.inplace_view in target.tags or pure is _aten.detach.default:
             return self._pure(pure, args, kwargs, fake)  # PyTorch's graph goes on with the result.
+        for argument in schema.arguments[len(args) :]:  # Its defaults need not be the other's.
+            if not argument.kwarg_only:
+                args = (*args, kwargs.get(argument.name, argument.default_value))
+                kwargs = {key: item for key, item in kwargs.items() if key != argument.name}
         others = {key: item for key, item in kwargs.items() if key != "out"}
         contents = self._pure(pure, args, others, fake, fresh=True)
         self.writer.write(written, contents, grad=self._tracked)
@@ -115,11 +120,13 @@ class Translator:
                 return ref
             if isinstance(item, Ref):
                 specs[item] = spec_of(self._numbers[item])
-            return item
+            return torch.device("cpu") if isinstance(item, torch.device) else item
 
         given = map_aggregate((args, kwargs), operand)
         refs = [None if item is None else writer.new_ref() for item in fakes]
         node = node_of(target, *given, _no_tensor, refs)
+        if target is RECURRENCE:
+            node = _recurrent(node)
         try:
             if not aten.knows(node.op):
                 raise Unsupported("")
@@ -246,6 +253,15 @@ def _is_known(fake: Any) -> bool:
     except Unsupported:
         return False
     return True
+
+
+def _recurrent(node: Node) -> Node:
+    """ATen's own op, or else Lamella's that takes a mask in front of the same arguments."""
+    kind, mask, x, states, *others = node.args
+    args = (x, states if kind == "lstm" else states[0], *others)
+    if mask is None:
+        return Node(f"{kind}.input", args, node.outputs)
+    return Node(f"lamella.masked_{kind}", (mask, *args), node.outputs)
 
 
 def _is_complex(fake: Any) -> bool:

@@ -28,6 +28,7 @@ from lamella.train.step.stepper import Stepper
 _SEED = "the seed"
 _DATA = ("the training data", "the validation data")
 _SHOWN = 6
+_LONGEST = 400
 _STEERING_BY = "steering by "
 _MUTATING_CALLS = {"assign", "configure", "freeze", "unfreeze", "reinitialize"}
 
@@ -202,7 +203,8 @@ class RunIdentity:
 
 
 def _shown(settings: Mapping[str, Any], name: str) -> str:
-    return shown(settings[name]) if name in settings else "absent"
+    text = shown(settings[name]) if name in settings else "absent"
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
 
 
 def _edit(name: str) -> str:

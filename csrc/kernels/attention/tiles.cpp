@@ -38,13 +38,11 @@ __attribute__((noinline)) void multiply_strip(Factor a, Rows<const float> b, Row
   constexpr Index kWhole = kTall % kRowGranule ? 2 * kTall : kTall;
   const auto take = [&](auto height) LAMELLA_LAMBDA {
     multiply_in_registers<height, Width, Add>(a, b, c, depth);
-    a.data += height * a.row_step, c = c.from(height), rows -= height;
+    a.data += height * a.row_step, c = c.from(height);
   };
-  rows = round_up(rows, kRowGranule);
-  for (const Index left = rows % kWhole; rows > left;) take(Fixed<kTall>{});
-  if constexpr (kTall > kRowGranule) {
-    while (rows > 0) take(Fixed<kRowGranule>{});
-  }
+  const Index all = round_up(rows, kRowGranule), rest = all % kWhole;
+  for (Index row = rest; row < all; row += kTall) take(Fixed<kTall>{});
+  for (Index row = 0; row < rest; row += kRowGranule) take(Fixed<kRowGranule>{});
 }
 
 // One column of the result takes its sums. The first of a vector fills the spare lanes too.

@@ -50,3 +50,34 @@ def test_each_part_of_a_dense_block_is_measured_once(growing):
 
     shapes = [(3, 5, 6, 7), *((4, 5 + 4 * n, 3, 3) for n in range(4))]
     assert names_in(checked_against_float64(step, shapes)).count({"Moments"}) == 1
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_the_gradient_of_one_pick_from_each_line_needs_no_scatter(axis):
+    shape = (5, 12, 19)
+    size = [1 if n == axis else extent for n, extent in enumerate(shape)]
+    index = np.random.default_rng(0).integers(-shape[axis], shape[axis], size)
+
+    def step(x):
+        return [lm.grad(ops.sin(ops.take_along_axis(1.5 * x, index, axis)).sum(), x)]
+
+    assert {"ScatterAdd"} not in names_in(checked_against_float64(step, [shape]))
+
+
+def test_a_broadcast_is_written_as_its_reader_wants_it():
+    def step(x, weight):
+        y = ops.conv(np.broadcast_to(1.5 * x, (3, 6, 7, 9)), weight)
+        return [y, ops.conv(np.broadcast_to(2.5 * x, (3, 6, 7, 9)).reshape(3, 6, 9, 7), weight)]
+
+    plan = checked_against_float64(step, [(3, 6, 1, 1), (4, 6, 3, 3)])
+    assert names_in(plan).count({"Relayout"}) == 1
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+@pytest.mark.parametrize("groups", [1, 4, 8])
+def test_a_window_as_long_as_its_axis_has_the_right_gradients(groups, padding, isa):
+    def step(x, weight):
+        y = ops.conv(1.5 * x, weight, stride=(3, 1), padding=(padding, 1), groups=groups)
+        return y, *lm.grad(ops.sin(y).sum(), (x, weight))
+
+    checked_against_float64(step, [(3, 8, 12 - 2 * padding, 21), (8, 8 // groups, 11, 3)])

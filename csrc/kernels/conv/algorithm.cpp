@@ -113,12 +113,13 @@ bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
 void Forward::plan_prefetch(const Task& task, Index number) const {
   const Finish& finish = task.buffers.finish;
   const Image target = target_image(task.buffers, task.group, task.channels);
-  const Region targets = task.box.targets();
+  const bool interleaved = conv_.transposed && conv_.axes[2].phases > 1 && tasks_ == boxes_;
+  const Region targets = interleaved ? share_of_next_lines(number) : task.box.targets();
   for (const float* data : {finish.addend, finish.x, finish.activation}) {
     prefetch(task.prefetcher, target, targets, data);
   }
   // The direct method writes whole vectors straight to the target, from the start.
-  const bool writes_late = tiling_.scheme.points() > 1 || task.channels.count % kLanes != 0;
+  const bool writes_late = interleaved || tiling_.scheme.points() > 1 || task.channels.count % kLanes != 0;
   if (writes_late) prefetch(task.prefetcher, target, targets, target.data);
 
   Index next = number + 1;
@@ -137,6 +138,23 @@ void Forward::plan_prefetch(const Task& task, Index number) const {
   }
   task.prefetcher.pace(work(task.box, conv_.source_channels, task.channels.count) +
                        copying_work(task));
+}
+
+// The phases along a line are neighbouring tasks, whose cells alternate. Memory comes much faster
+// in whole lines, so each fetches a share of those that the next such tasks will write.
+Region Forward::share_of_next_lines(Index number) const {
+  const Index phases = conv_.axes[2].phases, phase = number % phases;
+  if (number - phase + phases >= boxes_) return {{0, 0}, {{{0, 1, 0}, {0, 1, 0}, {0, 1, 0}}}};
+  Region region = conv_.box(tiling_.box, number - phase + phases).targets();
+  Stretch& line = region.axes[2];
+  line = {line.first, 1, line.count * line.step};
+  Stretch& cut = *std::max_element(&region.axes[0], &line, [](const Stretch& a, const Stretch& b) {
+    return a.count < b.count;
+  });
+  Stretch& own = cut.count < phases ? line : cut;
+  const Index first = own.count * phase / phases;
+  own = {own[first], own.step, own.count * (phase + 1) / phases - first};
+  return region;
 }
 
 double Forward::copying_work(const Task& task, Index staged) const {

@@ -112,6 +112,7 @@ class Forward : public Algorithm {
 
  private:
   void plan_prefetch(const Task& task, Index number) const;
+  Region share_of_next_lines(Index number) const;
   void keep_sums(const Task& task, Index box, Range channels) const;
 
   const Index channels_ = conv_.groups * conv_.target_channels;

@@ -13,8 +13,10 @@ Range Stretch::inside(Index size) const {
 }
 
 Lattice::Lattice(const WindowAxis& axis, bool transposed) : axis_(axis), transposed_(transposed) {
-  // A lone tap has no dilation to speak of. This choice keeps skipped cells off the lattice.
-  if (axis.kernel == 1) axis_.dilation = axis.stride;
+  // A lone window has no stride to speak of. With this one, its transpose reads no padding.
+  if (transposed && axis.output == 1 && axis.dilation == 1) axis_.stride = axis.kernel;
+  // Nor has a lone tap a dilation. This choice keeps skipped cells off the lattice.
+  if (axis.kernel == 1) axis_.dilation = axis_.stride;
   const Index common = std::gcd(axis_.stride, axis_.dilation);
   const Index reduced_stride = axis_.stride / common, reduced_dilation = axis_.dilation / common;
   target_step_ = transposed ? axis_.stride * reduced_dilation : reduced_dilation;
@@ -26,8 +28,8 @@ Lattice::Lattice(const WindowAxis& axis, bool transposed) : axis_(axis), transpo
   phases = std::min(target_step_, size);
   targets = ceil_div(size, target_step_);
   taps = ceil_div(axis.kernel, tap_step_);
-  mean_taps = transposed ? static_cast<double>(axis.kernel) / axis.stride : axis.kernel;
-  same_taps = !transposed || axis.stride == 1;
+  mean_taps = transposed ? static_cast<double>(axis.kernel) / axis_.stride : axis.kernel;
+  same_taps = !transposed || axis_.stride == 1;
 }
 
 Span Lattice::span(Index phase, Index first, Index count) const {

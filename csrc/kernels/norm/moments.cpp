@@ -32,10 +32,15 @@ LAMELLA_INLINE Vec finite_or_zero(Vec x) { return x - x == 0 ? x : Vec{}; }
 // The rounded mean of one vector of channels, and the sums about it.
 template <class Count>
 std::array<Vec, 3> about_mean(const Grid& grid, Index channel, Count lanes) {
+  // A walk down a column defeats the processor's prefetching, so each fetches a stretch of the
+  // rows that follow.
+  const Index cells = volume(grid.extents);
+  const float* next = grid.data + cells * (grid.strides[3] + channel);
   Vec totals[4] = {}, sums[4] = {}, squares[4] = {};
   for_cells(grid, channel, lanes, [&](int chain, Vec x) LAMELLA_LAMBDA { totals[chain] += x; });
-  const Vec centre = finite_or_zero(join(totals) / static_cast<float>(volume(grid.extents)));
+  const Vec centre = finite_or_zero(join(totals) / static_cast<float>(cells));
   for_cells(grid, channel, lanes, [&](int chain, Vec x) LAMELLA_LAMBDA {
+    __builtin_prefetch(next, 0, 2), next += kLanes;
     sums[chain] += x - centre;
     squares[chain] = fma(x - centre, x - centre, squares[chain]);
   });

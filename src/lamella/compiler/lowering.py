@@ -1,7 +1,7 @@
 """Chooses a device and a kernel for each call, a layout for each value, and the copies between."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -104,6 +104,8 @@ class _Lowering:
         self.lowered = Lowered()
         self._tensors = self.lowered.tensors
         self._converted: dict[tuple[Tensor, Layout | str], Tensor] = {}
+        #: The results of Maps that nothing has read yet, and whose first reader chooses a layout.
+        self._pliable: dict[Tensor, tuple[Step, Request]] = {}
         self._written = {value.storage for call in program.calls for value in call.outputs}
         self.lowered.inputs = [self._define(value) for value in program.inputs]
         self.lowered.feeds = [(self._define(value), source) for value, source in program.feeds]
@@ -177,6 +179,7 @@ class _Lowering:
         if x.layout is not None and (block.storage is None or block.device == CPU):
             strides = x.strides or element_strides(x.spec.shape, x.layout)
             if found := arrangement(op, x.spec.shape, strides):
+                self._pliable.pop(x, None)
                 return Tensor(spec, found.layout, block, x.offset + found.offset, found.strides)
         if not isinstance(op, Reshape):
             return None
@@ -228,6 +231,8 @@ class _Lowering:
         ]
         scratch = Block(kernel.scratch_bytes, device=device) if kernel.scratch_bytes else None
         self.lowered.steps.append(Step(op, kernel, inputs, outputs, scratch, call, constant))
+        if device == CPU and target is None and not any(homes) and _is_pliable(request, kernel):
+            self._pliable[outputs[0]] = self.lowered.steps[-1], request
         return outputs
 
     def _in_form(self, tensor: Tensor, form: Layout | Op | None, call: Call, device: str) -> Tensor:
@@ -239,8 +244,14 @@ class _Lowering:
         if tensor in self._unsettled:
             self._unsettled.remove(tensor)
             tensor.layout = layout or tensor.layout
+        step, request = self._pliable.pop(tensor, (None, None))
         if layout is None or tensor.lies_in(layout):
             return tensor
+        if step and request:
+            kernel = select_kernel(replace(request, target=layout))
+            if kernel.scratch_bytes <= step.kernel.scratch_bytes:
+                step.kernel, tensor.layout = kernel, layout
+                return tensor
         if (tensor, layout) not in self._converted:
             copy = Copy(tensor.spec.dtype)
             self._converted[tensor, layout] = self._emit(
@@ -256,6 +267,7 @@ class _Lowering:
             block.device = device
         if block.device == device:
             return tensor
+        self._pliable.pop(tensor, None)
         if (tensor, device) not in self._converted:
             layout = tensor.layout or row_major(len(tensor.spec.shape))
             moved = _new_tensor(tensor.spec, layout, block.constant, device)
@@ -267,6 +279,15 @@ class _Lowering:
             )
             self._converted[tensor, device] = moved
         return self._converted[tensor, device]
+
+
+def _is_pliable(request: Request, kernel: Kernel) -> bool:
+    """Whether it is a Map that can write in another layout for less than a copy would cost."""
+    (result, *others), routines = request.outputs, kernel.routines
+    if others or len(routines) != 1 or routines[0].name != "map":
+        return False
+    sizes = [x.size for x in request.inputs]
+    return max(sizes, default=0) <= result.size and sizes.count(result.size) <= 1
 
 
 def _move(inputs: Any, outputs: Any, _: Any) -> list[BoundLaunch]:

@@ -6,6 +6,7 @@ from lamella.compiler.passes.fuse import (
     convolutions,
     losses,
     norms,
+    picks,
     pools,
     products,
     recurrences,
@@ -18,6 +19,7 @@ from lamella.primitives import fused
 from lamella.primitives.activated import ActivatedGradient
 from lamella.primitives.activation import ReLUGradient
 from lamella.primitives.conv import ConvTranspose, ConvWeightGradient
+from lamella.primitives.gather import ScatterAdd
 from lamella.primitives.loss import LossGradient
 from lamella.primitives.norm import Moments, Normalize, NormalizeGradient, NormalizeSums
 from lamella.primitives.pool import MaxPool
@@ -31,6 +33,7 @@ _HOST_ONLY, _ANY_DEVICE = True, False
 # The order matters: each rule looks at what the ones before it have left.
 _RULES = (
     (Normalize, convolutions.fold_into_weights, _ANY_DEVICE),
+    (ScatterAdd, picks.spread_picks, _HOST_ONLY),
     (Moments, norms.measure_parts, _HOST_ONLY),
     (Normalize, norms.finish_normalize, _ANY_DEVICE),
     (ReLUGradient, norms.gate_norm_gradients, _ANY_DEVICE),

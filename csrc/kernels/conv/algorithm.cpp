@@ -119,7 +119,8 @@ void Forward::plan_prefetch(const Task& task, Index number) const {
     prefetch(task.prefetcher, target, targets, data);
   }
   // The direct method writes whole vectors straight to the target, from the start.
-  const bool writes_late = interleaved || tiling_.scheme.points() > 1 || task.channels.count % kLanes != 0;
+  const bool writes_late =
+      interleaved || tiling_.scheme.points() > 1 || task.channels.count % kLanes != 0;
   if (writes_late) prefetch(task.prefetcher, target, targets, target.data);
 
   Index next = number + 1;
@@ -148,9 +149,8 @@ Region Forward::share_of_next_lines(Index number) const {
   Region region = conv_.box(tiling_.box, number - phase + phases).targets();
   Stretch& line = region.axes[2];
   line = {line.first, 1, line.count * line.step};
-  Stretch& cut = *std::max_element(&region.axes[0], &line, [](const Stretch& a, const Stretch& b) {
-    return a.count < b.count;
-  });
+  Stretch& cut = *std::max_element(
+      &region.axes[0], &line, [](const Stretch& a, const Stretch& b) { return a.count < b.count; });
   Stretch& own = cut.count < phases ? line : cut;
   const Index first = own.count * phase / phases;
   own = {own[first], own.step, own.count * (phase + 1) / phases - first};

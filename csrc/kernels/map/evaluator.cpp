@@ -95,6 +95,12 @@ void gather(std::byte* tile, const View view, const Box& box) {
     } else if (size == sizeof(float) && view.transposed() && rows > 1) {
       gather_transposed(reinterpret_cast<float*>(tile), reinterpret_cast<const float*>(from),
                         view.column_stride, rows, columns);
+    } else if (size == sizeof(float) && view.column_stride == 1 && !pitch && columns >= kLanes) {
+      for_overlapping_vectors(columns, [=](Index at, auto lanes) LAMELLA_LAMBDA {
+        const Vec value = load(reinterpret_cast<const float*>(from) + at, lanes);
+        float* to = reinterpret_cast<float*>(tile) + at;
+        for (Index row = 0; row < rows; ++row) store(to + row * columns, value, lanes);
+      });
     } else if (size == sizeof(float) && view.column_stride == 1 && columns < kLanes) {
       each_row([=](std::byte* to, const std::byte* line) {
         store(reinterpret_cast<float*>(to), load(reinterpret_cast<const float*>(line), columns));

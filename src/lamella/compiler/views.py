@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from lamella.compiler.program import Call, Program, Value
 from lamella.core.dtypes import UINT8, Shape
-from lamella.core.layout import Layout, layout_of
+from lamella.core.layout import Layout, element_strides, layout_of, row_major
 from lamella.core.op import Op
 from lamella.primitives.movement import Reshape, Slice, Transpose
 
@@ -98,6 +98,15 @@ def wanted_layouts(program: Program, known: Mapping[Value, Layout]) -> dict[Valu
             (result,), axes = call.outputs, call.op.axes
             if result in wanted:
                 wanted[call.reads[0]] = tuple(axes[axis] for axis in wanted[result])
-            elif any(isinstance(reader.op, Reshape) for reader in consumers[result]):
+            elif any(_would_copy(call, reader) for reader in consumers[result]):
                 wanted[call.reads[0]] = axes
     return wanted
+
+
+def _would_copy(transpose: Call, reader: Call) -> bool:
+    """Whether a reshape takes a copy, if what is transposed before it is row-major."""
+    assert isinstance(transpose.op, Transpose)
+    shape = transpose.reads[0].spec.shape
+    strides = tuple(element_strides(shape, row_major(len(shape)))[n] for n in transpose.op.axes)
+    reshapes = isinstance(reader.op, Reshape)
+    return reshapes and arrangement(reader.op, transpose.outputs[0].spec.shape, strides) is None

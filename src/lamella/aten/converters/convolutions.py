@@ -17,7 +17,7 @@ def _conv(
     x: Variable, w: Variable, b: Any, stride: Ints, padding: Any, dilation: Ints, groups: int
 ) -> Variable:
     require_floats(x, w, b)
-    rank = w.ndim - 2
+    rank, padding = w.ndim - 2, 0 if padding == "valid" else padding
     if isinstance(recipe := recipe_of(x), Bordered) and not isinstance(padding, str):
         source, sides = recipe
         given = zip(sides[-rank:], per_axis("padding", padding, rank, 0), strict=True)

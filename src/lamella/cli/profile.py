@@ -58,7 +58,9 @@ def _random_inputs(model: nn.Model, count: int, length: int) -> dict[str, Any]:
     graph, generator = model.graph, np.random.default_rng(0)
     # Zero is an index that every embedding has.
     scale = not any(isinstance(layer, nn.Embedding) for _, layer in model.walk())
-    return {
-        name: scale * generator.random((count, *(n or length for n in x.data_shape)), np.float32)
-        for name, x in zip(graph.input_names, graph.inputs, strict=True)
-    }
+    inputs = {}
+    for name, x in zip(graph.input_names, graph.inputs, strict=True):
+        shape = (count, *(n or length for n in x.usual_shape))
+        # Integers may be a mask as well as ids, and ones hide nothing.
+        inputs[name] = np.ones(shape, x.dtype) if x.dtype else scale * generator.random(shape, "f")
+    return inputs

@@ -8,7 +8,7 @@ from lamella.backends.cpu import machine
 from lamella.backends.cpu.binding import adapts, native, require_float32, routine, slots_by_name
 from lamella.backends.cpu.conv import PackWeights
 from lamella.core.backend import Kernel, Request
-from lamella.core.layout import channels_last
+from lamella.core.layout import channels_last, row_major
 from lamella.primitives import recurrent
 from lamella.primitives.recurrent import EXTRA, RECURRENT, WEIGHT, X
 from lamella.primitives.recurrent_activations import Activation
@@ -76,7 +76,7 @@ def _packed(gates: int, hidden: int, sources: int, *, forward: bool) -> PackWeig
     depth, columns = (sources, hidden) if forward else (hidden, sources)
     settings = {"gates": gates, "depth": depth, "columns": columns, "transposed": forward}
     packer = routine("pack_gate_weights", settings)
-    return PackWeights((machine.current(), packer), packer)
+    return PackWeights((machine.current(), packer), packer, row_major(2))
 
 
 @adapts(recurrent.LastStep, recurrent.LastStepGradient)

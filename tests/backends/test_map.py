@@ -11,7 +11,7 @@ from support import assert_equal
 
 import lamella as lm
 from lamella.backends.cpu import machine, runtime
-from lamella.backends.cpu.idioms import with_idioms
+from lamella.backends.cpu.idioms import whole_loop, with_idioms
 from lamella.core.array import Spec
 from lamella.core.backend import Request, run_all, select_kernel
 from lamella.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8
@@ -243,3 +243,23 @@ def test_gelu_and_its_slope_take_four_instructions(isa):
     allowed = 2.0**-23 * (4 + x * x * (x < 0) / 2)
     assert (abs(value - x * gate) <= allowed * abs(x * gate)).all()
     assert (abs(slope - gate - x * density) <= allowed * (gate + abs(x) * density)).all()
+
+
+@pytest.mark.parametrize("name", ["value", "both", "slope first", "gradient"])
+@pytest.mark.parametrize("shapes", [[(7, 333)] * 2, [(), (700,)], [(9, 70), (9, 1)]], ids=str)
+def test_a_whole_loop_has_the_bits_of_the_steps(isa, name, shapes):
+    grad, x = ex.operands([FLOAT32] * 2)
+    y = GELU()(x)
+    slope = GELU().derivative(x, y)
+    outputs = {"value": [y], "both": [y, slope], "slope first": [slope, y]}.get(
+        name, [grad * slope]
+    )
+    alone, with_more = (ex.Expression.of(own, [FLOAT32] * 2) for own in (outputs, [*outputs, -x]))
+    assert whole_loop(alone) and not whole_loop(with_more)
+    rng = np.random.default_rng(0)
+    values = np.concatenate([SPECIAL, rng.normal(0, 3, 99).astype(FLOAT32)])
+    inputs = [np.asarray(rng.choice(values, shape)) for shape in shapes]
+    for ours, theirs in zip(
+        *(native(Map(own), *inputs) for own in (alone, with_more)), strict=False
+    ):
+        assert_equal(ours, theirs)

@@ -1,5 +1,6 @@
 #include "kernels/map/expression.h"
 
+#include <functional>
 #include <set>
 
 namespace lamella {
@@ -329,6 +330,20 @@ Expression::Expression(const Settings& settings, const std::string& prefix,
     }
   }
   Compiler(*this, instructions, results, updates);
+  if (settings.has(prefix + "loop") &&
+      std::all_of(updates.begin(), updates.end(), std::logical_not{})) {
+    const std::vector<Index> loop = settings.counts(prefix + "loop", 0);
+    require(loop.size() == 5, "the loop is incomplete");
+    Step step{whole_loop(checked(loop[0], Loop::kGeluGradient)), {}, kNone, 0, nullptr};
+    for (int k = 0; k < kMostArguments; ++k) {
+      const Index operand = loop[k + 1];
+      require(operand < operands() && (k < 2 ? read_[operand] : operand >= inputs_) &&
+                  types_[operand] == Type::kFloat32,
+              "the loop has no such operand");
+      step.arguments[k] = operand;
+    }
+    steps_ = {step};
+  }
   strips_per_call_ = ceil_div(kMostFrames, steps_.size());
 }
 

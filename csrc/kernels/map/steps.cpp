@@ -162,6 +162,32 @@ struct Special<std::index_sequence<part...>> {
     return finish(step, slots, at, end, strip...);
   }
 
+  template <Loop loop>
+  static void gelu_line(const Step* step, const Slot* slots, Index at, Index end, Held<part>...) {
+    const std::uint16_t* numbers = step->arguments;
+    const Slot input = slots[numbers[0]], gradient = slots[numbers[1]];
+    float *first = strip_in(slots[numbers[2]], 0), *second = strip_in(slots[numbers[3]], 0);
+    // Two short loops overlap their turns better than a long one.
+    constexpr Index kStretch = 4 * kStrip;
+    for (; at < end; at += kStretch) {
+      Vec bells[kStretch / kLanes];
+      const Index count = std::min(kStretch, end - at) / kLanes;
+      for (Index k = 0; k < count; ++k) {
+        bells[k] = elementary::bell(load(strip_in(input, at + k * kLanes)));
+      }
+      for (Index k = 0, i = at; k < count; ++k, i += kLanes) {
+        const Vec x = load(strip_in(input, i)), gate = elementary::normal(x, bells[k]);
+        const Vec slope = elementary::gelu_slope(x, bells[k], gate);
+        if constexpr (loop == Loop::kGeluGradient) {
+          store(first + i, load(strip_in(gradient, i)) * slope);
+        } else {
+          store(first + i, elementary::gated(x, gate));
+          if constexpr (loop == Loop::kGeluAndSlope) store(second + i, slope);
+        }
+      }
+    }
+  }
+
   static void load_flags(const Step* step, const Slot* slots, Index at, Index end,
                          Held<part>... strip) {
     const std::uint8_t* flags = strip_in<std::uint8_t>(slots[step->arguments[0]], at);
@@ -357,6 +383,12 @@ const Variants* conversion(Type from, Type to) {
       return &kScalar<scalars::convert<decltype(source), decltype(target)>>;
     });
   });
+}
+
+Step::Function whole_loop(Loop loop) {
+  if (loop == Loop::kGelu) return Special<>::gelu_line<Loop::kGelu>;
+  if (loop == Loop::kGeluAndSlope) return Special<>::gelu_line<Loop::kGeluAndSlope>;
+  return Special<>::gelu_line<Loop::kGeluGradient>;
 }
 
 Step last_step(Index steps) {

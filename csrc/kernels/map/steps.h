@@ -75,6 +75,12 @@ const Variants* selection(Code comparison);
 // The minimum or maximum of a and b, where a is not NaN.
 const Variants* bound(Code extreme);
 
+// Whole expressions that are common and costly enough for a loop of their own, in the order of
+// backends/cpu/idioms.py. The arguments of such a step are x, the gradient or else x again, and the
+// one or two results. It gives the same bits as the steps that it stands for.
+enum class Loop { kGelu, kGeluAndSlope, kGeluGradient };
+Step::Function whole_loop(Loop loop);
+
 // Goes back over this many steps for the next strip, until the end of the line.
 Step last_step(Index steps);
 

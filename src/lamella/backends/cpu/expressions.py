@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lamella.backends.adapters import require
-from lamella.backends.cpu.idioms import with_idioms
+from lamella.backends.cpu.idioms import whole_loop, with_idioms
 from lamella.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8
 from lamella.primitives.expression import Expression, Instruction
 from lamella.primitives.map import Map
@@ -52,7 +52,7 @@ def has_kernel(op: Map) -> bool:
 def expression_settings(expression: Expression, prefix: str = "") -> dict[str, Any]:
     """Declines an expression that the evaluator cannot run. A kernel's lists hold whole numbers."""
     require(_can_evaluate(expression))
-    expression = with_idioms(expression)
+    loop, expression = whole_loop(expression), with_idioms(expression)
     fields: list[int] = []
     coefficients: list[int] = []
     for code, dtype, args, numbers in expression.instructions:
@@ -71,5 +71,6 @@ def expression_settings(expression: Expression, prefix: str = "") -> dict[str, A
         "instructions": fields,
         "coefficients": coefficients,
         "results": expression.outputs,
+        **({"loop": loop} if loop else {}),
     }
     return {prefix + name: values for name, values in settings.items()}

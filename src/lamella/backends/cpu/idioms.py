@@ -1,10 +1,11 @@
 """Finds the formulas in an expression for which the evaluator has one faster instruction."""
 
+import itertools
 from functools import lru_cache
 
 from lamella.core.dtypes import FLOAT32
 from lamella.primitives import expression as ex
-from lamella.primitives.activation import SATURATED
+from lamella.primitives.activation import GELU, SATURATED
 from lamella.primitives.expression import Expression, Term
 from lamella.primitives.special import PEAK_DENSITY, bell, normal_given_bell
 
@@ -20,6 +21,31 @@ _IDIOMS = [
         ("gelu_slope", _THIRD + _CLIPPED * (_SECOND * PEAK_DENSITY)),
     )
 ]
+
+_GELU = GELU()(_X)
+_SLOPE = GELU().derivative(_X, _GELU)
+# In the order of `Loop` in csrc/kernels/map/steps.h.
+_LOOPS = [
+    Expression.of(outputs, [FLOAT32] * 2)
+    for outputs in ([_GELU], [_GELU, _SLOPE], [_SECOND * _SLOPE])
+]
+
+
+@lru_cache(maxsize=1024)
+def whole_loop(expression: Expression) -> tuple[int, ...] | None:
+    """The number of a loop that computes all of it, and then that loop's four operands."""
+    first = len(expression.operands)
+    for number, loop in enumerate(_LOOPS):
+        if len(loop.outputs) != len(expression.outputs):
+            continue
+        for order in itertools.permutations(range(len(loop.outputs))):
+            found: dict[int, int] = {}
+            pairs = zip(loop.outputs, (expression.outputs[n] for n in order), strict=True)
+            if all(_matches(loop, part, expression, position, found) for part, position in pairs):
+                x, grad = (expression.instructions[found.get(slot, found[0])] for slot in (0, 1))
+                if x.code == grad.code == "operand":
+                    return number, *x.numbers, *grad.numbers, first + order[0], first + order[-1]
+    return None
 
 
 @lru_cache(maxsize=1024)

@@ -117,6 +117,36 @@ def test_a_function_with_its_own_gradient(reverse):
     check(lambda x: reverse(x.sin()).exp(), randn(3, 4), takes=["sin", "exp"])
 
 
+class Swish(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, slope):
+        ctx.save_for_backward(x)
+        ctx.slope, ctx.ones, sign = slope, torch.ones_like(x), x.sign()
+        ctx.mark_non_differentiable(sign)
+        return x * torch.sigmoid(slope * x), sign
+
+    @staticmethod
+    def backward(ctx, gradient, _):
+        z = ctx.slope * ctx.saved_tensors[0]
+        return gradient * z.sigmoid() * (ctx.ones + z * (1 - z.sigmoid())), None
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_second_derivatives_through_a_function_with_its_own_gradient(dynamic):
+    def activate(x):
+        y, sign = Swish.apply(x.sin(), len(x))
+        return y.exp(), sign
+
+    def curvature(run):
+        y, sign = run(x)
+        (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), x), sign.requires_grad
+
+    x = randn(3, 4)
+    with taking("sin", "exp"):
+        assert_equal(curvature(compiled(activate, dynamic=dynamic)), curvature(activate))
+
+
 def test_a_hook_on_a_tensor():
     def hooked(x):
         y = x.sin().view(-1)

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from lamella.core.errors import ArgumentError
 from lamella.torch import substitutes
 from lamella.torch.admission import Admission
+from lamella.torch.custom_gradients import restore_functions
 from lamella.torch.floats import float_inputs, keep_floats_as_tensors
 from lamella.torch.specialisation import Specialisation, specialise
 from lamella.torch.tracing import target_name
@@ -62,7 +63,8 @@ class CompiledGraph:
 
     def __init__(self, module: Any, take_all: bool) -> None:
         self.module, self.take_all = module, take_all
-        if keep_floats_as_tensors(module.graph) | _compile_bodies(module, take_all):
+        changed = keep_floats_as_tensors(module.graph) | restore_functions(module)
+        if _compile_bodies(module, take_all) or changed:
             module.recompile()
         self.admission = Admission(len(module.graph.nodes))
         self.specialisations: dict[Hashable, tuple[Specialisation, float]] = {}

@@ -144,7 +144,7 @@ class _Tracer:
         if name in ("getitem", "getattr") and isinstance(args[0], tuple | list):
             return node.target(self.results.get(node.args[0], args[0]), *args[1:])
         if not _is_plain(node):
-            step.exposes = name not in ("autograd_function_apply", "compiled_body")
+            step.exposes = name not in ("custom_function", "compiled_body")
             return self._opaque(step, f"Lamella cannot see inside {name}")
         if any(value.shape is None for value in values_in((step.args, step.kwargs))):
             return self._opaque(step, _UNKNOWN_ARGUMENT)

@@ -7,7 +7,7 @@ from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
 from torch import nn
 
 from lamella import aten
-from lamella.torch import admission, explain, partition, specialisation
+from lamella.torch import admission, backend, explain, partition, specialisation
 
 pytestmark = MARKS
 
@@ -132,7 +132,10 @@ def test_a_transformer_that_would_read_its_mask_is_one_region(causal):
     check(net, randn(2, 5, 8), mask if causal else mask.t(), regions=1, left=[])
 
 
-@pytest.mark.parametrize("where", [(aten, "probe"), (specialisation, "partition"), (aten, "run")])
+@pytest.mark.parametrize(
+    "where",
+    [(backend, "restore_functions"), (aten, "probe"), (specialisation, "partition"), (aten, "run")],
+)
 def test_a_fault_of_lamella_is_reported_and_stops_nothing(where, monkeypatch):
     def broken(*args, **kwargs):
         raise ZeroDivisionError("a fault")

@@ -268,7 +268,7 @@ for net, run in zip(nets[1:], runs[1:]):
     with watching() as seen:
         run(torch.randn(48, 520)).sum().backward()
     report = summarise(seen)
-    assert (report.graphs > 1) == (net is nets[1]), report
+    assert report.graphs > 1, report  # A piece for each bucket.
     assert report.taken["linear"] == 3 and not report.failures, report
 distributed.destroy_process_group()
 """

@@ -15,7 +15,7 @@ from lamella.torch import substitutes
 from lamella.torch.admission import Admission
 from lamella.torch.custom_gradients import restore_functions
 from lamella.torch.floats import float_inputs, keep_floats_as_tensors
-from lamella.torch.specialisation import Specialisation, specialise
+from lamella.torch.specialisation import Specialisation, failed, specialise
 from lamella.torch.tracing import target_name
 
 #: The name under which a profiler sees a watched graph.
@@ -63,21 +63,28 @@ class CompiledGraph:
 
     def __init__(self, module: Any, take_all: bool) -> None:
         self.module, self.take_all = module, take_all
-        changed = keep_floats_as_tensors(module.graph) | restore_functions(module)
-        if _compile_bodies(module, take_all) or changed:
-            module.recompile()
         self.admission = Admission(len(module.graph.nodes))
         self.specialisations: dict[Hashable, tuple[Specialisation, float]] = {}
-        self._eager = Specialisation(module.forward, "its shapes or numbers keep changing")
-        self._transformed = Specialisation(module.forward, "it is called inside a transform")
         self._work_per_element = 0.0
+        #: The positions of the inputs that Dynamo's guards do not hold fixed.
+        self._varying: list[int] = []
+        self._floats: list[int] = []
+        untouched = _code_of(module)
+        try:
+            self._prepare()
+        except Exception as error:
+            self.specialisations[()] = failed(untouched, error), 0.0
+        self._eager = Specialisation(_code_of(module), "its shapes or numbers keep changing")
+        self._transformed = Specialisation(_code_of(module), "it is called inside a transform")
 
-        # Dynamo's guards hold all else fixed.
-        examples = [
-            node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")
-        ]
-        self._varying = [i for i, example in enumerate(examples) if _varies(example)]
-        self._floats = list(float_inputs(module.graph))
+    def _prepare(self) -> None:
+        module, graph = self.module, self.module.graph
+        changed = keep_floats_as_tensors(graph) | restore_functions(module)
+        if _compile_bodies(module, self.take_all) or changed:
+            module.recompile()
+        examples = [node.meta.get("example_value") for node in graph.find_nodes(op="placeholder")]
+        varying = [i for i, example in enumerate(examples) if _varies(example)]
+        self._varying, self._floats = varying, list(float_inputs(graph))
 
     def run(self, *args: Any) -> Any:
         function, grad = self.choose(args).function, torch.is_grad_enabled()
@@ -120,6 +127,12 @@ class CompiledGraph:
                 self._work_per_element = work / elements
                 self.specialisations[key] = made, work
             return self.specialisations[key]
+
+
+def _code_of(module: Any) -> Callable[..., Any]:
+    _ = module.code  # Until this is asked for, `forward` may be a slower stand-in.
+    function: Callable[..., Any] = module.forward
+    return function
 
 
 def _varies(example: Any) -> bool:

@@ -42,16 +42,18 @@ class Specialisation:
 def specialise(module: Any, inputs: Sequence[Any], take_all: bool) -> Specialisation:
     """It never raises: whatever goes wrong, the graph can still run in PyTorch."""
     try:
-        made = _specialise(module, inputs, take_all)
+        return _specialise(module, inputs, take_all)
     except Unsupported as refusal:
-        made = Specialisation(module.forward, str(refusal))
+        return Specialisation(module.forward, str(refusal))
     except Exception as error:
-        logger.debug("Lamella could not convert a graph", exc_info=True)
-        failure = f"Lamella failed on the graph: {error!r}"
-        made = Specialisation(module.forward, failure, failures=[failure])
-    for failure in made.failures:
-        logger.warning("%s. That part runs in PyTorch.", failure)
-    return made
+        return failed(module.forward, error)
+
+
+def failed(eager: Callable[..., Any], error: Exception) -> Specialisation:
+    failure = f"Lamella failed on a graph: {error!r}"
+    logger.warning("%s. The graph runs in PyTorch.", failure)
+    logger.debug("The failure in full", exc_info=error)
+    return Specialisation(eager, failure, failures=[failure])
 
 
 def _specialise(module: Any, inputs: Sequence[Any], take_all: bool) -> Specialisation:

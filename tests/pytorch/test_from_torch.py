@@ -127,6 +127,13 @@ def test_a_frozen_part_keeps_its_weights_and_its_statistics(model):
     assert changed == {name for name in before if not name.startswith("body.")}
 
 
+def test_what_needs_no_gradient_is_frozen_until_it_is_unfrozen():
+    model = lm.from_torch(nn.Linear(3, 2).requires_grad_(False), normal(1, 3))
+    with pytest.raises(StateError, match="all of the model's weights are frozen"):
+        lm.Trainer(model, "mse").step(normal(4, 3), normal(4, 2))
+    assert len(model.unfreeze().trainable_parameters()) == 2
+
+
 def test_weight_decay_is_that_of_pytorch_and_can_differ_by_module():
     module = Classifier(0.0).double()
     module.body[0].bias, module.idle = None, nn.Linear(2, 2).double()

@@ -213,6 +213,23 @@ def test_noise_that_is_drawn_in_place_has_its_distribution():
     assert 0.45 < y.mean() < 0.55
 
 
+def test_sizes_that_only_one_example_fits_are_fixed():
+    def forward(m, x):
+        return m.a(x).flatten(2) + m.places.view(1, 1, -1)
+
+    module = Of(forward, a=nn.Conv2d(1, 2, 2, 2), places=torch.randn(6))
+    model = check(module, torch.randn(3, 1, 4, 6))
+    assert (model.input_shapes, model.result_shape) == (((1, 4, 6),), (2, 6))
+
+
+def test_training_may_fix_a_length_that_inference_leaves_free():
+    module = Of(lambda m, x: m.a(x) * (int(x.shape[1]) if m.training else 1), a=nn.Linear(4, 2))
+    model = check(module, torch.randn(2, 3, 4))
+    check_predictions(model, module, [torch.randn(2, 5, 4, dtype=torch.float64)])
+    with pytest.raises(ShapeError, match=r"shape\[1\] == 3"):
+        model(np.ones((2, 5, 4)), training=True)
+
+
 def test_a_squeeze_leaves_the_batch_of_one_sample():
     module = Of(lambda m, x: m.a(x).squeeze(), a=nn.Linear(4, 1))
     model = check(Of(lambda m, x: m.a(x).squeeze(-1), a=nn.Linear(4, 1)), torch.randn(5, 4))

@@ -71,7 +71,7 @@ class TorchGraph(TorchModule):
         from lamella.nn.pytorch.programs import parsed  # It would slow every `import lamella`.
 
         super().__init__(kind, members, name=name)
-        self.inputs = tuple(tuple(_checked_input(item)) for item in inputs)
+        self.inputs: tuple[Any, ...] = tuple(tuple(_checked_input(item)) for item in inputs)
         self.outputs = tuple(map(_checked_shape, outputs))
         self.weights, self.constants = tuple(weights), tuple(constants)
         self.programs = tuple(programs)
@@ -206,7 +206,9 @@ class TorchGraph(TorchModule):
 
     def _result_shapes(self, shapes: tuple[Any, ...]) -> tuple[SampleShape, ...]:
         self._check_samples(shapes)
-        if any(None in shape for shape in shapes) or not any(None in s for s in self.outputs):
+        declared = shapes == tuple(item.shape for item in self._inputs)
+        is_free = any(None in shape for shape in shapes)
+        if declared or is_free or not any(None in shape for shape in self.outputs):
             return self.outputs
         if shapes not in self._known_shapes:
             if len(self._known_shapes) >= _MOST_KNOWN_SHAPES:

@@ -1,7 +1,7 @@
 """The layer that stands for one of PyTorch's modules."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class TorchModule(Layer):
     builds_weights = False
     # It is never called, and so needs no call to build it.
     input_shapes: tuple[SampleShape, ...] | None = ()
-    _not_members = ("_known_parameters", "change_notifier", "members")
+    _not_members: ClassVar[tuple[str, ...]] = ("_known_parameters", "change_notifier", "members")
 
     def __init__(self, kind: str, members: Members, *, name: str | None = None) -> None:
         super().__init__(name=name)

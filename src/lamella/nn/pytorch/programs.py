@@ -14,7 +14,7 @@ from typing import Any
 from lamella import aten
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError
-from lamella.nn.pytorch import conditions
+from lamella.nn.pytorch.conditions import Expression, check, holds
 from lamella.nn.pytorch.own_gradients import GRADIENT_OF, WITH_GRADIENTS, folded
 
 MODES = ("training", "inference", "both")
@@ -26,7 +26,7 @@ _LARGEST = 2**63
 class Program:
     mode: str
     #: It is right for the inputs for which all of these hold.
-    conditions: tuple[conditions.Expression, ...]
+    conditions: tuple[Expression, ...]
     #: Its inputs are the model's, then the weights, and then the constants.
     graph: aten.Graph
     #: The module that makes each value, such as "encoder.0", or "" for the outermost one.
@@ -40,8 +40,8 @@ class Program:
     def serves(self, training: bool) -> bool:
         return self.mode in ("both", "training" if training else "inference")
 
-    def unmet(self, shapes: Sequence[Shape]) -> list[conditions.Expression]:
-        return [item for item in self.conditions if not conditions.holds(item, shapes)]
+    def unmet(self, shapes: Sequence[Shape]) -> list[Expression]:
+        return [item for item in self.conditions if not holds(item, shapes)]
 
     def as_setting(self) -> tuple[Any, ...]:
         nodes = [
@@ -62,7 +62,7 @@ def parsed(setting: Any, ranks: Sequence[int], inputs: int, outputs: int) -> Pro
         case _:
             raise ArgumentError(f"{setting!r:.80} is no program")
     for condition in assumed:
-        conditions.check(condition, ranks)
+        check(condition, ranks)
     given = tuple(map(aten.Ref, range(inputs)))
     known, nodes = set(given), []
     for item in listed:

@@ -146,7 +146,9 @@ class _Conversion:
     def model(self, recordings: Mapping[str, Sequence[Recording]], dtype: str) -> nn.Model:
         examples, general = self._arguments.examples, recordings["inference"][0]
         every = [item for items in recordings.values() for item in items]
-        operands = dict.fromkeys(("input", slot) for slot in range(len(examples)))
+        operands: dict[Operand, None] = dict.fromkeys(
+            ("input", slot) for slot in range(len(examples))
+        )
         read = dict.fromkeys(operand for item in every for operand in _operands_read(item))
         for kind in ("weight", "constant"):
             operands |= {operand: None for operand in read if operand[0] == kind}
@@ -170,12 +172,13 @@ class _Conversion:
         for name in general.outputs:
             taken.append(unused(name, taken))
         output_names = taken[len(examples) :]
+        is_free = any(None in shape for shape in shapes)
         alone = len(output_names) == 1
         layer = nn.TorchGraph(
             kind_of(self._module),
             self._weights.members(names),
             [(x.name, x.dtype, s, x.shape[1:]) for x, s in zip(examples, shapes, strict=True)],
-            [shape[1:] for shape in general.shapes],
+            [shape[1:] for shape in (general.shapes if is_free else general.examples)],
             names,
             constants,
             _settings(programs),
@@ -185,6 +188,10 @@ class _Conversion:
         self._weights.stop_frozen_ones()
         for _, part in layer.walk():
             part.dtype = np.dtype(dtype)
+            own = part.own_variables().values()
+            # With buffers it is not frozen in Lamella's sense, as PyTorch goes on updating those.
+            if not part.children() and 0 < len(part.own_parameters()) == len(own):
+                part.frozen = not any(weight.requires_grad for weight in own)
         result = layer(*inputs)
         picked = [nn.TorchOutput(n, name=name) for n, name in enumerate(output_names)]
         return nn.Model(inputs, result if alone else [pick(result) for pick in picked])
@@ -193,7 +200,8 @@ class _Conversion:
 def _batch_first(recording: Recording) -> Recording:
     """Outputs such as an LSTM's last state have the batch on another axis."""
     nodes, outputs, shapes = list(recording.nodes), dict(recording.outputs), []
-    for name, shape in zip(recording.outputs, recording.shapes, strict=True):
+    examples = []
+    for name, shape, example in zip(outputs, recording.shapes, recording.examples, strict=True):
         if shape.count(BATCH) != 1 or OF_BATCH in shape:
             advice = "Return values for each sample, and leave the loss to the Trainer"
             if recording.time_first:
@@ -205,23 +213,33 @@ def _batch_first(recording: Recording) -> Recording:
             )
         order = sorted(range(len(shape)), key=lambda axis: shape[axis] != BATCH)
         shapes.append(tuple(shape[axis] for axis in order))
+        examples.append(tuple(example[axis] for axis in order))
         if order[0]:
             moved = Ref(-_WHOLE_BATCH - len(nodes))
             nodes.append(Node("permute.default", (outputs[name], tuple(order)), (moved,)))
             outputs[name] = moved
     modules = recording.modules + ("",) * (len(nodes) - len(recording.nodes))
     return replace(
-        recording, nodes=tuple(nodes), modules=modules, outputs=outputs, shapes=tuple(shapes)
+        recording,
+        nodes=tuple(nodes),
+        modules=modules,
+        outputs=outputs,
+        shapes=tuple(shapes),
+        examples=tuple(examples),
     )
 
 
 def _check_same_outputs(training: Recording, inference: Recording) -> None:
     if training.refusals or inference.refusals:
         return
-    each = [dict(zip(item.outputs, item.shapes, strict=True)) for item in (training, inference)]
-    if list(each[0].items()) != list(each[1].items()):
+    each = [
+        {name: shape[1:] for name, shape in zip(item.outputs, item.examples, strict=True)}
+        for item in (training, inference)
+    ]
+    # One mode may have had to fix a size that the other leaves free.
+    if list(each[0]) != list(each[1]) or each[0] != each[1]:
         raise ShapeError(
-            f"a model has the same outputs in both modes, but the module gives {each[0]} in "
+            f"a model has the same outputs in both modes, but its samples are {each[0]} in "
             f"training and {each[1]} in evaluation"
         )
 

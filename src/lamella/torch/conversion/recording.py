@@ -12,7 +12,7 @@ from lamella.core.errors import ArgumentError
 from lamella.torch.conversion.exporting import Export
 from lamella.torch.conversion.recurrent import RECURRENCE
 from lamella.torch.conversion.sizes import Expression, Sizes
-from lamella.torch.conversion.translation import Translator
+from lamella.torch.conversion.translation import Translator, spec_of
 from lamella.torch.conversion.values import Value
 from lamella.torch.conversion.weights import COUNTER, Weights, values_of
 
@@ -31,6 +31,8 @@ class Recording:
     outputs: dict[str, Ref]
     #: Each extent is a number, None if it is free, `BATCH` or `OF_BATCH`.
     shapes: tuple[tuple[Any, ...], ...]
+    #: The shape of each output at the example's sizes.
+    examples: tuple[tuple[int, ...], ...]
     conditions: tuple[Expression, ...]
     has_free_batch: bool
     #: What the module's own code has asked of the batch size.
@@ -60,8 +62,8 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
     translator, graph = Translator(), export.program.graph_module
     writer, modules = translator.writer, dict(module.named_modules(remove_duplicate=False))
     placeholders = [call for call in graph.graph.nodes if call.op == "placeholder"]
-    values: dict[Operand, Value] = {}
-    given, inputs, labels = [], [], {}
+    values: dict[Any, Value] = {}
+    given, inputs, labels = [], list[Any](), {}
     for call, spec in zip(placeholders, export.program.graph_signature.input_specs, strict=True):
         fake, label = call.meta.get("val"), str(spec.target).removeprefix(_FIRST)
         if spec.kind.name == "USER_INPUT":
@@ -107,19 +109,21 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
             _refuse_change(labels[key], "not in its state_dict")
     nodes = [(_cumulative(node, operands, weights), name) for node, name in nodes]
     sizes = Sizes(inputs)
+    refusals = tuple(translator.refusals[n.op] for n, _ in nodes if n.op in translator.refusals)
     return Recording(
         tuple(node for node, _ in nodes),
         tuple(name for _, name in nodes),
         operands,
         dict(zip(export.output_names, outputs, strict=True)),
         tuple(tuple(_extent(size, sizes) for size in y.fake.shape) for y in results),
+        tuple(spec_of(y.fake).shape for y in results) if not refusals else (),
         sizes.conditions(export.branches, translator.seen),
         sizes.has_free_batch,
         any(map(sizes.depends_on_batch, export.branches)),
         next(
             (module_of(call)[1] for call in translator.seen if _runs_along_batch(call, sizes)), None
         ),
-        tuple(translator.refusals[n.op] for n, _ in nodes if n.op in translator.refusals),
+        refusals,
     )
 
 

@@ -66,7 +66,7 @@ class Arguments:
 def _example(name: str, array: Any, floats: str) -> Example:
     dtype = str(array.dtype).removeprefix("torch.")
     # NumPy's floats are float64 by default, which says nothing of what the module wants.
-    if "float" in dtype and not (isinstance(array, torch.Tensor) and dtype == "float32"):
+    if "float" in dtype:
         dtype = floats
     if dtype not in ("float32", "float64", *INPUT_DTYPES):
         raise ArgumentError(f"the example {name!r} is {dtype}, a type that Lamella lacks")

@@ -9,8 +9,8 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import sympy
 import torch
+from sympy import sympify
 
 from lamella.nn.interface import SampleShape, holds
 
@@ -73,7 +73,7 @@ class Sizes:
         symbolic = next((n for _, _, n in self._axes() if isinstance(n, torch.SymInt)), None)
         if symbolic is not None:
             sizes = symbolic.node.shape_env
-            equations = [item.expr for item in sizes.guards if isinstance(item.expr, sympy.Eq)]
+            equations = [item.expr for item in sizes.guards if item.expr.is_Equality]
             for assumed in map(sizes.replace, (*equations, *branches)):
                 if assumed.free_symbols:
                     found.append(self._stated(assumed))
@@ -82,7 +82,7 @@ class Sizes:
 
     def _of_slice(self, node: Any) -> Expression:
         x, *given = (getattr(arg, "meta", {"val": arg})["val"] for arg in node.args)
-        dim, start, stop, step = (*given, *(0, None, None, 1)[len(given) :])
+        dim, start, stop, step = given + [0, None, None, 1][len(given) :]
         bounds = (
             x.shape[dim],
             0 if start is None else start,
@@ -109,7 +109,7 @@ class Sizes:
 
 
 def _formula(value: Any) -> Any:
-    return value.node.expr if isinstance(value, _SYMBOLIC) else sympy.sympify(value)
+    return value.node.expr if isinstance(value, _SYMBOLIC) else sympify(value)
 
 
 def _is_plain(condition: Expression) -> bool:

@@ -137,7 +137,9 @@ def standing_in(module: Any, branches: list[Any]) -> Iterator[None]:
 
     def noted_truth(condition: Any) -> bool:
         formula, answer = condition.node.expr, truth(condition)
-        if not sys._getframe(1).f_code.co_filename.startswith(_PYTORCH):
+        asker = sys._getframe(1).f_code
+        # The exporter calls Python's `min` and `max` on the module's behalf.
+        if not asker.co_filename.startswith(_PYTORCH) or "min_max" in asker.co_name:
             branches.append(formula if answer else ~formula)
         return bool(answer)
 

@@ -122,9 +122,9 @@ class Translator:
                 specs[item] = spec_of(self._numbers[item])
             return torch.device("cpu") if isinstance(item, torch.device) else item
 
-        given = map_aggregate((args, kwargs), operand)
+        given, named = map_aggregate((args, kwargs), operand)
         refs = [None if item is None else writer.new_ref() for item in fakes]
-        node = node_of(target, *given, _no_tensor, refs)
+        node = node_of(target, given, named, _no_tensor, refs)
         if target is RECURRENCE:
             node = _recurrent(node)
         try:

@@ -3,6 +3,7 @@
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import lamella as lm
 from lamella.aten import Graph, Node, Ref
 from lamella.backends.cpu.runtime import heap_use
-from lamella.torch import region_saving
+from lamella.torch import region_plan, region_saving
 from lamella.torch.region import Region
 
 torch.set_num_threads(1)
@@ -189,6 +190,24 @@ HABITS = [
 @pytest.mark.parametrize("habit", HABITS)
 def test_a_habit_gives_pytorchs_results(habit, region):
     compare(habit, region)
+
+
+@pytest.mark.parametrize("habit", [retained, unsaved_inputs_changed, checkpointed(False)])
+def test_pytorchs_private_functions_may_be_missing(habit, region, monkeypatch):
+    monkeypatch.setattr(region_plan, "_saving_hooks", None)
+    monkeypatch.setattr(region_plan, "_graph_is_retained", None)
+    compare(habit, region)
+
+
+@pytest.mark.parametrize("hooks", [nullcontext, torch.autograd.graph.save_on_cpu])
+def test_create_graph_never_runs_on_an_input_that_has_changed(hooks, region):
+    values = arguments()
+    shift = values[3] * 1
+    with hooks():
+        first, _ = region(*values[:3], shift, *values[4:])
+    shift += 1
+    with pytest.raises(RuntimeError, match=r"create_graph=True has been modified.*\(8,\)"):
+        torch.autograd.grad(first.sum(), values[0], create_graph=True)
 
 
 def test_a_gradient_penalty_updates_the_statistics_once(region):

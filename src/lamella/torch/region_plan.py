@@ -28,6 +28,8 @@ _DTYPES = {
 }
 _TORCH_DTYPES = {ours: theirs for theirs, ours in _DTYPES.items()}
 _dtype, _traits = attrgetter("dtype"), attrgetter("dtype", "requires_grad")
+with torch.inference_mode(False):
+    _NOTHING = torch.empty(0, device="cpu")
 # PyTorch does not promise these three. Without them, backward only takes more time and memory.
 _will_run = getattr(torch._C, "_will_engine_execute_node", lambda node: True)
 _graph_is_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", None)
@@ -148,8 +150,8 @@ class _Pass(NamedTuple):
     keys: list[Buffer]
     #: None if it too is among those tensors, where hooks can drop or move it.
     memory: list[Any] | None
-    #: For each `unread` input: itself, unless it has an echo, and its version then.
-    unread: list[tuple[Tensor | None, int]]
+    #: For each `unread` input: itself, or a stand-in if it has an echo, and its version then.
+    unread: list[tuple[Tensor, int]]
 
 
 class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
@@ -162,7 +164,7 @@ class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, plan: RegionPlan, keys: list[Buffer], *tensors: Tensor) -> Any:
         halves = plan.halves
         hooked = _is_hooked()
-        unread: list[tuple[Tensor | None, int]] = []
+        unread: list[tuple[Tensor, int]] = []
         echoes, ctx.echoed = [], []
         for n in plan.unread:
             x = tensors[n]
@@ -171,10 +173,8 @@ class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
             elif not x.is_leaf:
                 echoes.append(x.data)
                 ctx.echoed.append(n)
-                if hooked:
-                    unread.append((None, 0))
-                    continue
                 x = x.detach()
+                x.data = _NOTHING  # It still shares the version, but holds no memory.
             unread.append((x, 0 if x.is_inference() else x._version))
         arrays, memory = halves.forward(list(map(_address, tensors)), keys)
         outputs = list(map(torch.from_numpy, arrays))
@@ -275,12 +275,10 @@ def _inputs_again(ctx: Any, saved: Sequence[Tensor], count: int) -> list[Tensor]
         shape, dtype, _ = halves.inputs[n]
         found[n] = torch.zeros(shape, dtype=_TORCH_DTYPES[dtype], device="cpu")
     for n, (x, version) in zip(ctx.plan.unread, ctx.left.unread, strict=False):
-        if x is None:
-            continue
         if not x.is_inference() and x._version != version:
             raise RuntimeError(
                 "one of the variables needed for create_graph=True has been modified by an inplace "
-                f"operation: an input of shape {tuple(x.shape)} to a compiled part of the model"
+                f"operation: an input of shape {halves.inputs[n].shape} to a compiled region"
             )
         found.setdefault(n, x)
     if len(found) < len(halves.inputs):

@@ -156,6 +156,8 @@ class _Stages:
         step.stage = stage
         for call in step.calls:
             for value in call.writes:
+                if _origin(value) != stage and value.is_counter:
+                    return step.leave("it updates a counter, such as a batch norm's")
                 if _origin(value) != stage:
                     return step.leave("it writes to a tensor from outside its region")
                 if not can_write_through(value, call.grad):

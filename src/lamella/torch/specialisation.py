@@ -94,7 +94,7 @@ def _checking_aliases(
     tensors = {i: x for i, x in enumerate(traced.inputs) if isinstance(x, Value) and x.size}
     targets = [value for value in tensors.values() if value.memory in written]
     # The counter of a batch norm is not worth a look at every weight.
-    if all(value.shape == () and value.dtype == torch.int64 for value in targets):
+    if all(value.is_counter for value in targets):
         tensors = {i: x for i, x in tensors.items() if x.dtype == torch.int64}
     if not targets or len(tensors) < 2:
         return fast

@@ -63,6 +63,10 @@ class Value:
         return 0 if self.shape is None else math.prod(self.shape)
 
     @property
+    def is_counter(self) -> bool:
+        return bool(self.shape == () and self.dtype == torch.int64)
+
+    @property
     def parent(self) -> Value:
         assert self.view is not None
         return self.view.reads[0]

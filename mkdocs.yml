@@ -105,6 +105,7 @@ nav:
       - reference/parallel.md
       - reference/cuda.md
       - reference/model-file.md
+      - reference/pytorch.md
       - reference/other-frameworks.md
   - API reference:
       - api/lamella.md

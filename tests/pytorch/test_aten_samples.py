@@ -92,6 +92,6 @@ def test_pytorchs_own_samples(op_db):
         own = {call.name for case in CASES for call in calls_in(case, inner=False)}
         assert not unreached - own, "these need a case in aten_cases.py"
         page = (TESTS.parent / "docs/reference/pytorch.md").read_text("utf-8")
-        if f"PyTorch {torch.__version__.rpartition('.')[0]}" in page:
+        if f"With PyTorch {torch.__version__.rpartition('.')[0]}," in page:
             counts = samples, len(infos), taken.total(), len(taken), declined.total()
             assert all(f" {count:,} " in page for count in counts), "the page has other counts"

@@ -149,6 +149,14 @@ def test_a_fault_of_lamella_is_reported_and_stops_nothing(where, monkeypatch):
         run(x)
 
 
+def test_a_loop_of_second_derivatives_is_left_and_is_no_fault():
+    run, x = compiled(lambda x: x.tanh() * x), randn(3)
+    for _ in range(20):
+        torch.autograd.grad(run(x).sum(), x, create_graph=True)
+    report = explain(run, x)
+    assert "create_graph" in report.left[0].reason and not report.failures
+
+
 def test_the_guide_runs():
     with taking("conv2d", "conv1d"):
         manual.run_page("docs/pytorch.md")

@@ -42,12 +42,18 @@ class Region:
         original: Callable[..., Sequence[Tensor]],
     ) -> None:
         self.graph, self._strides, self._original = graph, strides, original
-        #: Why some calls ran in PyTorch.
-        self.refusals: list[str] = []
+        #: What went wrong in the calls that ran in PyTorch, and why others did so by choice.
+        self.failures: list[str] = []
+        self._choices: list[str] = []
         self._plans: OrderedDict[Hashable, RegionPlan | None] = OrderedDict()
         # As in PyTorch, a norm's update of its statistics raises no version.
         copied = {node.args[0] for node in graph.nodes if node.op.startswith("copy_.")}
         self._copied = [n for n, ref in enumerate(graph.inputs) if ref in copied]
+
+    @property
+    def refusals(self) -> list[str]:
+        """Why some calls ran in PyTorch."""
+        return self.failures + self._choices
 
     def __call__(self, *arguments: Any) -> tuple[Tensor, ...]:
         tensors: Sequence[Tensor] = arguments
@@ -58,7 +64,7 @@ class Region:
             key = form_of(tensors), repr([x for x in arguments if not isinstance(x, Tensor)])
         plan = self._plans.get(key) or self._compile(key, arguments, tensors)
         if plan and plan.is_futile():
-            _note(self.refusals, aten.Unsupported("most backward passes have create_graph=True"))
+            _note(self._choices, aten.Unsupported("most backward passes have create_graph=True"))
             plan = None
         if not plan:
             return tuple(self._original(*arguments))
@@ -67,7 +73,7 @@ class Region:
         except REFUSED as error:
             # For a bad index this raises PyTorch's own error.
             outputs = tuple(self._original(*arguments))
-            _note(self.refusals, error)
+            _note(self.failures, error)
             return outputs
         for n in self._copied:
             torch.autograd.graph.increment_version(arguments[n])
@@ -96,7 +102,7 @@ class Region:
             partial(_call_with, self._original, numbers),
             self._strides,
             kept_by_pytorch(self.graph, refs),
-            partial(_note, self.refusals),
+            partial(_note, self.failures),
         )
         try:
             return Context().run(RegionPlan, computation, tensors)

@@ -124,7 +124,7 @@ def summarise(seen: Iterable[tuple[CompiledGraph, Specialisation]]) -> Report:
         regions = {id(x.region): x.region for x in made.outcomes if x.region is not None}
         report.regions += sum(not region.refusals for region in regions.values())
         for region in regions.values():
-            _add_once(report.failures, *region.refusals)
+            _add_once(report.failures, *region.failures)
         for outcome in made.outcomes:
             name, reason = target_name(outcome.node), outcome.reason
             if name == "compiled_body":  # Its body is a graph of its own.

@@ -6,6 +6,8 @@ from support import assert_close, assert_equal, normal, trainable
 
 import lamella as lm
 from lamella import ops
+from lamella.autograd.variable import apply
+from lamella.primitives.matmul import MatMul
 
 
 def compiled(function):
@@ -172,3 +174,23 @@ def test_backward_does_not_evaluate_a_costly_activation_again():
     (plan,) = step.planner.plans.values()
     found = [getattr(x.op, "stage", getattr(x.op, "expression", "")) for x in plan.lowered.steps]
     assert sum("exp(" in str(expression) for expression in found) == 1
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(3, 70, 20), (20, 300), (300,)],
+        [(2100, 130), (130, 5), (5,)],
+        [(1, 1300, 3), (3, 77), (1, 77)],
+        [(9, 600), (600, 1), (1,)],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("layer", [False, True])
+def test_a_weights_gradient_takes_the_biass(isa, restored_threads, shapes, layer):
+    def function(x, w, bias, outer):
+        y = apply(MatMul(transpose_b=True), x, w.T) if layer else x @ w
+        return ops.tanh(y + bias) @ outer
+
+    lm.set_threads(3)
+    assert "MatMulAndSums" in check(function, [*shapes, (shapes[1][1], 4)], 1)

@@ -3,6 +3,7 @@
 
 #include "kernels/gemm/cuts.h"
 #include "kernels/gemm/last_stage.h"
+#include "kernels/gemm/line_sums.h"
 #include "kernels/map/steps.h"
 #include "kernels/registry.h"
 
@@ -20,6 +21,8 @@ enum Axis { kRows, kColumns, kDepth, kOuter };
 //
 // "shape" has the extent of each axis, and "strides_a" and so on an operand's step along each.
 // "summed_axes" counts those of the segments.
+//
+// With "sums_of", a fourth operand takes the sums of a (0) or of b (1) over segments and depth.
 //
 // There may be a `LastStage`, whose first steps are then also given as an `Ending`. "ending" has
 // the stage's operand for the bias or 0, the use, the operand for `other` or 0, whether to rectify,
@@ -50,6 +53,7 @@ class MatMul : public Kernel {
     }
     const bool staged = settings.has("stage_strides");
     cut(settings.count("workers"), staged && settings.counts("ending", 0).at(4));
+    if (settings.has("sums_of")) take_sums(settings.count("sums_of", 0));
     if (staged) take_stage(settings, given_shape);
   }
 
@@ -57,6 +61,8 @@ class MatMul : public Kernel {
     for (int worker = 0; worker < run.workers; ++worker) {
       BlockProduct<T>::forget(packed_.in(run.per_worker + worker * run.worker_bytes));
     }
+    const Index totals = summed_ ? cuts_.parts.parts() * shape_[*summed_] : 0;
+    std::fill_n(totals_.in(run.shared), totals, 0);
     run.for_each(cuts_.tasks.parts(), [&](Index task, std::byte* scratch) {
       BlockProduct<T> product(block_, packed_.in(scratch));
       for (Index number = cuts_.tasks[task].first; number < cuts_.tasks[task].end(); ++number) {
@@ -64,6 +70,7 @@ class MatMul : public Kernel {
       }
     });
     if (cuts_.parts.parts() > 1) add_parts(run);
+    if (summed_) write_sums(run);
   }
 
  private:
@@ -136,6 +143,13 @@ class MatMul : public Kernel {
       sums_ =
           per_worker.add<T>((cuts_.parts.total > 1 ? cuts_.rows.largest() : kGroupRows) * pitch_);
     }
+  }
+
+  void take_sums(Index factor) {
+    require(std::is_same_v<T, float> && matrices_ == 1, "this product cannot take sums");
+    summed_ = (factor != 0) == transposed_ ? kRows : kColumns;
+    sums_operand_ = output(shape_[*summed_]);
+    totals_ = shared.add<double>(product({cuts_.parts.parts(), shape_[*summed_]}));
   }
 
   void take_stage(const Settings& settings, const std::vector<Index>& shape) {
@@ -285,6 +299,7 @@ class MatMul : public Kernel {
         const Matrix<T> made = sums.from(passing ? 0 : row, 0);
         product.multiply(now.a.from(at.rows.first + row, 0), made, rows, step > steps.first,
                          last ? finish.from(row * c.row_step, 0) : Ending{}, ahead);
+        if (summed_) add_sums(run, at, now, groups[group]);
         if (!(last && whole)) continue;
         if (!direct_) deliver(made, c.from(row, 0), rows, columns);
         const Range waiting{staged, row + rows - staged};
@@ -296,6 +311,28 @@ class MatMul : public Kernel {
       }
       if (!last && step % 64 == 63) run.check_interrupt();
     }
+  }
+
+  // Of the pieces that read a block of the factor, the first sums it.
+  void add_sums(const Run& run, const Piece& at, const Factors& now, Range group) const {
+    if constexpr (std::is_same_v<T, float>) {
+      double* totals = totals_.in(run.shared) + at.part * shape_[*summed_];
+      const Index row = at.rows.first + group.first;
+      if (summed_ == kRows && at.columns.first == 0) {
+        add_row_sums(now.a.from(row, 0), group.count, now.depth, totals + row);
+      } else if (summed_ == kColumns && row == 0) {
+        add_row_sums(now.b.transposed(), at.columns.count, now.depth, totals + at.columns.first);
+      }
+    }
+  }
+
+  void write_sums(const Run& run) const {
+    const Index count = shape_[*summed_];
+    double* totals = totals_.in(run.shared);
+    for (Index part = 1; part < cuts_.parts.parts(); ++part) {
+      for (Index i = 0; i < count; ++i) totals[i] += totals[part * count + i];
+    }
+    std::copy_n(totals, count, run.at(sums_operand_));
   }
 
   void add_parts(const Run& run) const {
@@ -369,6 +406,10 @@ class MatMul : public Kernel {
   Ending ending_;
   std::optional<int> bias_;
   std::optional<Side> other_;
+  // The axis that the sums of a factor keep, their operand, and their totals for each part.
+  std::optional<Axis> summed_;
+  int sums_operand_ = 0;
+  Area<double> totals_;
   bool transposed_;
   Index segments_ = 1, matrices_ = 1;
   Cuts cuts_;

@@ -84,6 +84,22 @@ class MatMul(Op):
         return gradients
 
 
+@dataclass(frozen=True)
+class MatMulAndSums(MatMul):
+    """Also the sum of one factor over all axes but its last, which are the product's depth."""
+
+    slot: int = 0
+
+    def infer(self, a: Spec, b: Spec) -> Sequence[Spec]:
+        shape, dtype = (a, b)[self.slot]
+        return [*super().infer(a, b), Spec((1,) * (len(shape) - 1) + shape[-1:], dtype)]
+
+    def compute(self, out: Outputs, a: Buffer, b: Buffer) -> None:
+        super().compute(out, a, b)
+        factor = (a, b)[self.slot]
+        out[1][...] = factor.sum(tuple(range(factor.ndim - 1)), dtype=np.float64)
+
+
 def product(a: Buffer, b: Buffer) -> Buffer:
     """`a @ b` for the NumPy meanings of other ops, on the host's own kernel.
 

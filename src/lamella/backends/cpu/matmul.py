@@ -1,13 +1,14 @@
 """The adapter for matrix products, which reads its operands where they lie."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lamella.backends.adapters import broadcast_strides, merged_axes, require
 from lamella.backends.cpu.binding import adapted, adapts, routine
 from lamella.core.backend import Kernel, Request, Routine
 from lamella.core.dtypes import FLOAT32, FLOAT64, Shape
 from lamella.core.layout import Layout, element_strides, row_major
-from lamella.primitives.matmul import MatMul
+from lamella.primitives.matmul import MatMul, MatMulAndSums
 
 _KERNELS = {FLOAT32: "matmul", FLOAT64: "matmul_double"}
 # An axis of the product is its extent, and its strides in a, b, the result and any further arrays.
@@ -19,6 +20,16 @@ def _matmul(request: Request, op: MatMul) -> Kernel:
     layout = request.target or result_layout(request, op)
     forms = {0: request.as_it_lies(0), 1: request.as_it_lies(1), 2: layout}
     return adapted(request, [product_routine(request, op, layout)], forms=forms)
+
+
+@adapts(MatMulAndSums)
+def _with_sums(request: Request, op: MatMulAndSums) -> Kernel:
+    core = replace(request, outputs=request.outputs[:1])
+    layout = request.target or result_layout(core, op)
+    plain = product_routine(core, op, layout)
+    both = routine(plain.name, dict(plain.settings) | {"sums_of": op.slot}, range(4))
+    forms = {0: request.as_it_lies(0), 1: request.as_it_lies(1), 2: layout}
+    return adapted(request, [both], forms=forms)
 
 
 def result_layout(request: Request, op: MatMul) -> Layout:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from lamella.compiler.passes.bias_sums import sum_in_products
 from lamella.compiler.passes.common import share_common
 from lamella.compiler.passes.fuse import fuse
 from lamella.compiler.passes.maps import gather_maps
@@ -43,4 +44,6 @@ def optimize(program: Program, options: PlanOptions) -> Program:
             program = prune(repeat_cheap(program))
         program = gather_maps(schedule(program, early_updates=early_updates), aliased=aliased)
         program = attach_stages(schedule(program, early_updates=early_updates), aliased=aliased)
+        if not aliased:
+            program = sum_in_products(schedule(program, early_updates=early_updates))
     return schedule(program, early_updates=early_updates)

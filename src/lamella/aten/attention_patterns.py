@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lamella.aten.graph import Graph, Node, Ref
+from lamella.aten.graph import Graph, Node, Ref, needed_nodes
 from lamella.aten.probing import Tensor, probe
 from lamella.aten.table import Unsupported, converts, require
 from lamella.autograd.variable import Variable
@@ -57,7 +57,7 @@ def fuse_attention(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
                 replaced |= {old: [] for old in match.old} | {match.old[-1]: match.new}
     if not replaced:
         return graph
-    nodes = [node for old in graph.nodes if old in index.live for node in replaced.get(old, [old])]
+    nodes = [node for old in index.live for node in replaced.get(old, [old])]
     return Graph(graph.inputs, tuple(nodes), graph.outputs)
 
 
@@ -74,13 +74,10 @@ class _Index:
         self.readers: dict[Ref, list[Node | None]] = defaultdict(list)
         for ref in graph.outputs:
             self.readers[ref].append(None)
-        self.live: set[Node] = set()
-        for node in reversed(graph.nodes):
-            may_write = "norm" in node.op or _name(node) == "copy_"
-            if may_write or any(ref in self.readers for ref in node.outputs):
-                self.live.add(node)
-                for ref in node.reads:
-                    self.readers[ref].append(node)
+        self.live = needed_nodes(graph.nodes, graph.outputs)
+        for node in self.live:
+            for ref in node.reads:
+                self.readers[ref].append(node)
         self._numbers = itertools.count(max(ref.number for ref in known) + 1)
 
     def fresh(self) -> Ref:

@@ -1,6 +1,6 @@
 """A PyTorch program as plain data."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -66,6 +66,17 @@ class Node:
 
     def __hash__(self) -> int:
         return hash(self._text)
+
+
+def needed_nodes(nodes: Sequence[Node], outputs: Sequence[Ref]) -> dict[Node, None]:
+    """In their order, the nodes that lead to these outputs or may write an input."""
+    read, needed = set(outputs), []
+    for node in reversed(nodes):
+        may_write = any(name in node.op for name in ("batch_norm", "instance_norm", "copy_."))
+        if may_write or not read.isdisjoint(node.outputs):
+            needed.append(node)
+            read.update(node.reads)
+    return dict.fromkeys(reversed(needed))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from lamella.aten.probing import Tensor
 from lamella.core.dtypes import Shape
 
 _COPIES = {"to", "_to_copy", "type_as", "clone", "contiguous", "alias", "detach"}
-_RESHAPES = {"view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze"}
+RESHAPES = {"view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze"}
 _POINTWISE = ACTIVATIONS | {"add", "sub", "mul", "neg", "dropout", "masked_fill", "where"}
 _PIECES = {"slice", "select", "chunk", "split", "split_with_sizes", "unbind"}
 #: Both take queries, keys, values, a bias, one more setting and whether they are causal.
@@ -176,7 +176,7 @@ class _Analysis:
             return (self._of_masked(node, x) or rows) if before == after else None
         if rows is None:
             return None
-        if name in _RESHAPES | _COPIES:
+        if name in RESHAPES | _COPIES:
             return rows
         if name == "div":
             return rows if before == after and len(args) == 2 else None
@@ -241,7 +241,7 @@ class _Analysis:
             return None
         flags = self._source(flags, {"expand", "expand_as", *_COPIES})
         # Floats could have a gradient, which would read the steps that they drop.
-        origin = self._source(flags, _COPIES | _RESHAPES | {"slice"})
+        origin = self._source(flags, _COPIES | RESHAPES | {"slice"})
         if self._shape(flags) != (*shape[:-1], 1) or "float" in self._known[origin].dtype:
             return None
         samples = Digit(math.prod(shape[-2:]), math.prod(shape[:-2]))

@@ -6,6 +6,7 @@ from typing import Any
 
 from lamella.aten.attention_patterns import fuse_attention
 from lamella.aten.graph import Graph, Ref
+from lamella.aten.head_views import compose_head_views
 from lamella.aten.masked_rows import clear_masked_rows
 from lamella.aten.narrowing import narrow_last_block
 from lamella.aten.probing import described, probe
@@ -15,7 +16,12 @@ from lamella.aten.table import Unsupported
 #: the values that it leaves, and the results, and gives the very same graph if it changes nothing.
 Rewrite = Callable[[Graph, Mapping[Ref, Any]], Graph]
 
-_REWRITES: tuple[Rewrite, ...] = (fuse_attention, narrow_last_block, clear_masked_rows)
+_REWRITES: tuple[Rewrite, ...] = (
+    fuse_attention,
+    compose_head_views,
+    narrow_last_block,
+    clear_masked_rows,
+)
 
 
 def rewritten(graph: Graph, inputs: Sequence[Any]) -> Graph:

@@ -17,7 +17,7 @@ from torch.fx.node import map_aggregate
 from lamella.aten import Graph
 from lamella.torch.functional import functional
 from lamella.torch.partition import exposed_values
-from lamella.torch.reference import run_in_pytorch
+from lamella.torch.reference import Reference
 from lamella.torch.region import Region
 from lamella.torch.steps import Step, Trace, Value, values_in
 
@@ -37,7 +37,7 @@ class Part:
 
     def region(self) -> Region:
         strides = [value.strides for value in self.outputs]
-        return Region(self.graph, strides, partial(run_in_pytorch, self.graph, strides))
+        return Region(self.graph, strides, Reference(self.graph, strides))
 
 
 def cut_out(trace: Trace, regions: dict[int, list[Step]]) -> tuple[dict[int, Part], set[Value]]:

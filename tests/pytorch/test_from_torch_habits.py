@@ -179,7 +179,10 @@ MODULES = {
     "packed": lambda: Of(packed, a=nn.LSTM(4, 2, bidirectional=True, **RECURRENT), b=nn.GRU(4, 3)),
     "GRU": lambda: Of(lambda m, x: m.a(x.transpose(0, 1))[1][0], a=nn.GRU(4, 5)),
     "RNN": lambda: Of(lambda m, x: m.a(x)[0], a=nn.RNN(4, 5, nonlinearity="relu", **RECURRENT)),
-    "transformer": lambda: nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True),
+    "causal transformer": lambda: Of(
+        lambda m, x: m.a(x, torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).triu(1)),
+        a=nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True), 1),
+    ),
 }
 
 
@@ -220,6 +223,11 @@ def test_sizes_that_only_one_example_fits_are_fixed():
     module = Of(forward, a=nn.Conv2d(1, 2, 2, 2), places=torch.randn(6))
     model = check(module, torch.randn(3, 1, 4, 6))
     assert (model.input_shapes, model.result_shape) == (((1, 4, 6),), (2, 6))
+
+
+def test_numpy_fixes_only_the_size_that_it_is_given():
+    module = Of(lambda m, x: m.a(x / np.sqrt(x.size(-1))), a=nn.Linear(4, 2))
+    assert check(module, torch.randn(2, 3, 4)).input_shapes == ((None, 4),)
 
 
 def test_training_may_fix_a_length_that_inference_leaves_free():

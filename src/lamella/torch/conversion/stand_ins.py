@@ -1,14 +1,17 @@
 """What takes the place of some functions during an export, to keep sizes free and gradients."""
 
 import builtins
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
+from torch.nn.modules import transformer
 from torch.overrides import TorchFunctionMode
 
 from lamella.core.errors import ArgumentError
@@ -122,6 +125,15 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
         return result
 
 
+def _of_fixed_size(size: Any, function: Any) -> Any:
+    return function(int(size))
+
+
+def _is_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+    """PyTorch would read the mask to find out. Used as any other, it gives the same results."""
+    return is_causal is True
+
+
 def _terms(formula: Any) -> int:
     return 1 + sum(map(_terms, formula.args))
 
@@ -150,6 +162,13 @@ def standing_in(module: Any, branches: list[Any]) -> Iterator[None]:
         stack.enter_context(
             mock.patch.object(torch.autograd.Function.__mro__[1], "apply", classmethod(_applied))
         )
+        for name in ("sqrt", "log", "log2", "exp"):  # NumPy's call a method, as in np.sqrt(width).
+            method = partialmethod(_of_fixed_size, getattr(math, name))
+            stack.enter_context(mock.patch.object(torch.SymInt, name, method, create=True))
+        if hasattr(transformer, "_detect_is_causal_mask"):
+            stack.enter_context(
+                mock.patch.object(transformer, "_detect_is_causal_mask", _is_causal)
+            )
         stack.enter_context(packed_sequences_padded(module))
         stack.enter_context(_Functions())
         yield

@@ -28,6 +28,11 @@ def indexed(x, w, b, index=INDEX):
     return first(ops.concat([own, others - own], -1).transpose(0, 3, 1, 2), w, b)
 
 
+def implicitly_broadcast(x, w, b):
+    others, own = x[SAMPLES, INDEX], x[:, :, None]
+    return last(ops.concat([own - others, np.broadcast_to(own, others.shape)], -1), w, b)
+
+
 def flattened(x, w, b):
     others = x.reshape(-1, WIDTH)[(INDEX + NODES * SAMPLES).ravel()]
     others = others.reshape(*INDEX.shape, WIDTH).transpose(0, 3, 1, 2)
@@ -67,7 +72,7 @@ def edges_needed_too(x, w, b):
     return last(edges, w, b) * edges[..., :OUT]
 
 
-MOVED = [indexed, flattened, by_expanded_index, both_ends, summed_messages]
+MOVED = [indexed, implicitly_broadcast, flattened, by_expanded_index, both_ends, summed_messages]
 
 
 def operands(dtype):

@@ -4,12 +4,13 @@ A row is a line along one axis, whose elements are its channels.
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from lamella.compiler.program import Call, Value
 from lamella.core.dtypes import Shape
 from lamella.core.op import Op
 from lamella.core.recording import Origin
+from lamella.primitives.elementwise import Add, Negative, Subtract
 from lamella.primitives.gather import Gather, ScatterAdd
 from lamella.primitives.movement import Reshape, Slice, Transpose, resized
 from lamella.primitives.reduce import Broadcast, Sum
@@ -72,6 +73,14 @@ class Builder:
     def part(self, x: Value, axis: int, positions: range) -> Value:
         lines = [positions if n == axis else range(size) for n, size in enumerate(x.spec.shape)]
         return self(Slice.of(lines), x)
+
+    def total(self, terms: Sequence[tuple[bool, Value]]) -> Value:
+        """Of values, each with whether it is negated."""
+        (negated, total), *others = sorted(terms, key=lambda term: term[0])
+        total = self(Negative(), total) if negated else total
+        for negated, term in others:
+            total = self(Subtract() if negated else Add(), total, term)
+        return total
 
     def again(self, call: Call, axis: int, x: Value, channels: int) -> Value:
         """What a call makes of x, whose rows have so many channels. `axis` is its result's."""

@@ -1,7 +1,6 @@
 """Moves a product behind the sums and scatters that make few rows of its many."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from lamella.compiler.passes.rows.moves import Builder, axis_after
@@ -86,11 +85,13 @@ def _through(call: Call, known: Mapping[Value, Sink]) -> Sink | None:
 
 
 def mixed_late(build: Builder, mixing: Mixing, sink: Sink) -> Value:
-    values = []
+    shares: dict[tuple[tuple[Call, int], ...], list[tuple[bool, Value]]] = {}
     for channels, negated, path in sink.terms:
-        x, matrix = mixing.x, build.part(mixing.matrix(build), 0, channels)
+        shares.setdefault(path, []).append((negated, build.part(mixing.matrix(build), 0, channels)))
+    products = []
+    for path, weights in shares.items():
+        x = mixing.x
         for call, axis in path:
-            x = build.again(call, axis, x, matrix.spec.shape[1])
-        y = mixed(build, x, sink.axis, matrix)
-        values.append(build(Negative(), y) if negated else y)
-    return reduce(lambda total, value: build(Add(), total, value), values)
+            x = build.again(call, axis, x, mixing.x.spec.shape[mixing.axis])
+        products.append((False, mixed(build, x, sink.axis, build.total(weights))))
+    return build.total(products)

@@ -1,7 +1,6 @@
 """Moves a product ahead of the gathers and broadcasts that made many rows of few."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from typing import NamedTuple
 
 from lamella.compiler.passes.rows.moves import Builder, axis_before
@@ -75,17 +74,28 @@ def _root(value: Value, producers: Mapping[Value, Call]) -> Value:
     return value
 
 
+def _terms(source: Source) -> list[tuple[bool, Source]]:
+    """Those that it is the sum of, and whether each is negated."""
+    if source.call is None or not isinstance(source.call.op, Add | Subtract):
+        return [(False, source)]
+    first, second = source.parts
+    return [(False, first), (isinstance(source.call.op, Subtract), second)]
+
+
 def mixed_early(build: Builder, source: Source, matrix: Value) -> Value:
     x, axis, _, call, parts = source
     if call is None:
         return mixed(build, x, axis, matrix)
     if isinstance(call.op, Concat):
         pieces = call.op.pieces([part.x.spec for part in parts])
-        terms = [
-            mixed_early(build, part, build.part(matrix, 1, piece.positions[axis]))
-            for part, piece in zip(parts, pieces, strict=True)
-        ]
-        return reduce(lambda total, term: build(Add(), total, term), terms)
+        # What is a term of several parts is multiplied once, by the sum of their weights.
+        shares: dict[Value, tuple[Source, list[tuple[bool, Value]]]] = {}
+        for part, piece in zip(parts, pieces, strict=True):
+            own = build.part(matrix, 1, piece.positions[axis])
+            for negated, term in _terms(part):
+                shares.setdefault(term.x, (term, []))[1].append((negated, own))
+        products = [mixed_early(build, term, build.total(own)) for term, own in shares.values()]
+        return build.total([(False, product) for product in products])
     terms = [mixed_early(build, part, matrix) for part in parts]
     if isinstance(call.op, Add | Subtract):
         return build(call.op, *terms)

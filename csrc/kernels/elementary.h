@@ -215,6 +215,23 @@ LAMELLA_INLINE Vec copysign(Vec size, Vec sign) { return with_sign_of(sign, magn
 LAMELLA_INLINE Vec minimum(Vec a, Vec b) { return bit_or(a < b ? a : b, (Vec)(a != a)); }
 LAMELLA_INLINE Vec maximum(Vec a, Vec b) { return bit_or(a > b ? a : b, (Vec)(a != a)); }
 
+// Both keep NaN. Written as selections, these would take GCC two instructions each.
+LAMELLA_INLINE Vec no_more_than(Vec x, float limit) {
+#if defined(LAMELLA_AVX2)
+  return _mm256_min_ps(splat(limit), x);
+#else
+  return x > limit ? splat(limit) : x;
+#endif
+}
+
+LAMELLA_INLINE Vec no_less_than(Vec x, float limit) {
+#if defined(LAMELLA_AVX2)
+  return _mm256_max_ps(splat(limit), x);
+#else
+  return x < limit ? splat(limit) : x;
+#endif
+}
+
 // From 2^23 on, every float is whole.
 LAMELLA_INLINE Vec floor(Vec x) {
   const Vec nearest = with_sign_of(x, magnitude(x) + 0x1p23f - 0x1p23f);

@@ -194,3 +194,11 @@ def test_a_weights_gradient_takes_the_biass(isa, restored_threads, shapes, layer
 
     lm.set_threads(3)
     assert "MatMulAndSums" in check(function, [*shapes, (shapes[1][1], 4)], 1)
+
+
+@pytest.mark.parametrize("columns", [48, 300])
+@pytest.mark.parametrize("extra", [(1,), (150, 1)], ids=str)
+def test_rows_that_repeat_share_a_stage_only_if_its_other_operands_do(isa, columns, extra):
+    real = ((np.arange(150) % 70 < 13) | (np.arange(150) == 30))[:, None].astype(np.float32)
+    shapes = [(150, 20), (20, columns), (columns,), extra]
+    check(lambda x, w, bias, more: ops.gelu((x * real) @ w + bias + more), shapes, 1)

@@ -3,8 +3,6 @@
 namespace lamella {
 namespace {
 
-// A tile's rows of a transposed a are packed this far apart.
-constexpr Index kTilePitch = std::max<Index>(kLanes, 8);
 // The doubles of a register tile.
 constexpr Index kDoubleRows = 6, kDoubleColumns = kLanes;
 
@@ -256,8 +254,13 @@ void BlockProduct<float>::multiply(Matrix<const float> a, Matrix<float> c, Index
   live.take_all(rows);
   // Each step of the depth would touch another cache line, and again for each panel.
   const bool scattered = a.row_step == 1 && a.column_step > kLineFloats && s.panels.parts() > 4;
+  float* packed = reinterpret_cast<float*>(scratch_ + kCacheLine);
+  if (scattered && s.live.lines == s.depth && rows % tile_rows(s.panels) == 0) {
+    Lookahead::Cursor cursor = ahead.spread_over(fetches(tiles));
+    tiles.ahead = &cursor, tiles.tile_step = part_step(s.depth, kTilePitch);
+    return multiply_and_pack(tiles, packed);
+  }
   if (scattered || s.live.lines < s.depth) {
-    float* packed = reinterpret_cast<float*>(scratch_ + kCacheLine);
     tiles.tile_step =
         pack_live(a.data, a.column_step, s.live, {rows, tile_rows(s.panels)}, packed, kTilePitch);
     tiles.a = packed, tiles.a_step = kTilePitch;

@@ -41,8 +41,7 @@ LAMELLA_INLINE void multiply_tile(const Product& p, const float* a, const Index*
       for (int r = 0; r < Rows; ++r) {
         LAMELLA_UNROLL
         for (int v = 0; v < Vectors; ++v) {
-          const Vec value =
-              Kind == Terms::kLanewise ? load(lines[r] + at + v * kLanes) : splat(lines[r][at]);
+          const Vec value = splat(lines[r][at]);
           tile[r][v] = Kind == Terms::kPairs ? multiply_pairs(value, weights[v], tile[r][v])
                                              : fma(value, weights[v], tile[r][v]);
         }
@@ -123,7 +122,6 @@ void multiply_up_to(const Product& p, Index vectors) {
   if constexpr (kBuiltWithPairs) {
     if (p.terms == Terms::kPairs) return multiply_panel<Vectors, Terms::kPairs>(p, heights);
   }
-  if (p.terms == Terms::kLanewise) return multiply_panel<Vectors, Terms::kLanewise>(p, heights);
   multiply_panel<Vectors, Terms::kPlain>(p, heights);
 }
 

@@ -1,4 +1,4 @@
-// The one matrix product behind convolutions, dense layers and recurrent cells.
+// The matrix product behind convolutions, small dense layers and recurrent cells.
 #pragma once
 
 #include "kernels/gemm/prefetcher.h"
@@ -39,8 +39,7 @@ inline Index column_friendly_pitch(Index channels) {
 
 enum class Terms {
   kPlain,
-  kLanewise,  // The column j is added to the index of a as well.
-  kPairs,     // Each element of a and b is two bfloat16 values, which make two terms.
+  kPairs,  // Each element of a and b is two bfloat16 values, which make two terms.
 };
 
 struct Segment {

@@ -1,5 +1,7 @@
 #include "kernels/gemm/last_stage.h"
 
+#include <numeric>
+
 #include "kernels/gemm/lookahead.h"
 #include "kernels/map/evaluator.h"
 
@@ -39,6 +41,28 @@ void LastStage::operator()(const Run& run, std::byte* scratch, const Position& f
   }
   Evaluator(*expression_, area_.in(scratch))(views,
                                              {block[0].count, block[1].count, block[2].count});
+}
+
+bool LastStage::is_alike_along(int axis) const {
+  for (int operand = 1; operand < expression_->operands(); ++operand) {
+    const auto own = strides_.begin() + operand * axes_;
+    const bool written = operand >= expression_->inputs();
+    if (written ? !std::equal(own, own + axes_, strides_.begin()) : own[axis] != 0) return false;
+  }
+  return true;
+}
+
+void LastStage::repeat_results(const Run& run, const Position& first, Along rows,
+                               Index columns) const {
+  const Index offset =
+      std::inner_product(first.begin(), first.begin() + axes_, strides_.begin(), Index{0});
+  for (int operand = expression_->inputs(); operand < expression_->operands(); ++operand) {
+    const Index bytes = expression_->item_bytes(operand), step = strides_[rows.axis] * bytes;
+    std::byte* target = run.at<std::byte>(first_operand_ + operand) + offset * bytes;
+    for (Index row = 0; row < rows.count; ++row) {
+      std::memcpy(target + row * step, target - step, columns * bytes);
+    }
+  }
 }
 
 void LastStage::fetch(const Run& run, int operand, const Position& first,

@@ -33,6 +33,11 @@ class LastStage {
   void operator()(const Run& run, std::byte* scratch, const Position& first,
                   const std::array<Along, 3>& block) const;
 
+  // Whether its results depend on the position along this axis only through the kernel's result.
+  bool is_alike_along(int axis) const;
+  // Then this gives some dense rows along that axis the results of the row before them.
+  void repeat_results(const Run& run, const Position& first, Along rows, Index columns) const;
+
   // Asks for the memory of that block in the operand with this number.
   void fetch(const Run& run, int operand, const Position& first, const std::array<Along, 3>& block,
              Lookahead& ahead) const;

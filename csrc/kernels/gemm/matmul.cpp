@@ -12,6 +12,8 @@ namespace {
 
 // The last stage waits for this many elements, since each call of it has a cost.
 constexpr Index kStageElements = 4096;
+// Among more rows than this, which are then short, it looks for none that repeat.
+constexpr Index kMostStaged = 2 * kGroupRows;
 
 // The axes of an operand's strides. Some that number segments follow, and then the stack's.
 enum Axis { kRows, kColumns, kDepth, kOuter };
@@ -173,6 +175,7 @@ class MatMul : public Kernel {
       require(operand < count, "the stage has no such operand");
       if (!fits || operand != ending[2]) streams_.push_back(operand);
     }
+    rows_alike_ = !transposed_ && c_.strides[kColumns] == 1 && stage_->is_alike_along(kRows);
     if (!fits) return;
     ending_.use = Ending::Use(ending[1]), ending_.relu = ending[3];
     if (ending[0]) bias_ = first + ending[0];
@@ -305,7 +308,7 @@ class MatMul : public Kernel {
         const Range waiting{staged, row + rows - staged};
         if (stage_ &&
             (waiting.count * columns >= kStageElements || waiting.end() == at.rows.count)) {
-          run_stage(run, scratch, at, waiting);
+          stage_distinct_rows(run, scratch, at, waiting);
           staged = waiting.end();
         }
       }
@@ -397,11 +400,28 @@ class MatMul : public Kernel {
     (*stage_)(run, scratch, first, block);
   }
 
+  // Rows of c that repeat, as those of padding do, go through the stage once.
+  void stage_distinct_rows(const Run& run, std::byte* scratch, const Piece& at, Range rows) const {
+    if (!rows_alike_ || rows.count > kMostStaged) return run_stage(run, scratch, at, rows);
+    const Matrix<T> c = result(run, at).from(rows.first, 0);
+    LiveLines<kMostStaged> live;
+    live.find(rows.count, [&](Index row) {
+      return row > 0 && !std::memcmp(c.at(row, 0), c.at(row - 1, 0), at.columns.count * sizeof(T));
+    });
+    for (const Range* own = live.begin(); own != live.end(); ++own) {
+      run_stage(run, scratch, at, {rows.first + own->first, own->count});
+      const Index end = own + 1 == live.end() ? rows.count : own[1].first;
+      const auto [first, block] = stage_block(at, {rows.first + own->end(), end - own->end()});
+      if (block[1].count) stage_->repeat_results(run, first, block[1], at.columns.count);
+    }
+  }
+
   std::vector<Index> shape_;
   const std::size_t stack_;  // its first axis
   Side a_, b_, c_;
   std::unique_ptr<const LastStage> stage_;
   std::vector<int> streams_;
+  bool rows_alike_ = false;
   // The part of the stage that the tiles do, and its operands.
   Ending ending_;
   std::optional<int> bias_;

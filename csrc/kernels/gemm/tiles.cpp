@@ -39,9 +39,9 @@ LAMELLA_INLINE void finish(const Tiles& p, Vec (&sums)[Rows][Vectors], Index off
   each(p.c + offset, c_step, [](Vec& sum, float* cell) LAMELLA_LAMBDA { store(cell, sum); });
 }
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Packs = false>
 LAMELLA_INLINE void multiply_tile(const Tiles& p, const float* a, const float* b, Index offset,
-                                  Index column) {
+                                  Index column, [[maybe_unused]] float* packed = nullptr) {
   const Index c_step = p.c_step;
   const auto fetch = [&](const float* row) LAMELLA_LAMBDA {
     LAMELLA_UNROLL
@@ -57,12 +57,13 @@ LAMELLA_INLINE void multiply_tile(const Tiles& p, const float* a, const float* b
   Vec sums[Rows][Vectors] = {};
   const float* lines[Rows];
   LAMELLA_UNROLL
-  for (int r = 0; r < Rows; ++r) lines[r] = a + r * p.row_step;
+  for (int r = 0; r < Rows; ++r) lines[r] = a + r * (Packs ? 1 : p.row_step);
   const Index a_step = p.a_step, b_step = p.b_step;
   Index at = 0;
   const auto step = [&]() LAMELLA_LAMBDA {
     // Hides `at` from the optimizer, which would otherwise step one pointer for each row.
     asm("" : "+r"(at), "+r"(b));
+    if constexpr (Packs) std::memcpy(packed, a + at, Rows * sizeof(float)), packed += kTilePitch;
     Vec weights[Vectors];
     LAMELLA_UNROLL
     for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * kLanes);
@@ -143,6 +144,24 @@ void multiply_up_to(const Tiles& p, Range panels, Index vectors) {
   multiply_panels<Vectors>(p, panels, std::make_index_sequence<rows_for(Vectors)>{});
 }
 
+template <int Vectors = kMaxVectors>
+void pack_with_first_panel(const Tiles& p, float* packed) {
+  if constexpr (Vectors > 1) {
+    if (p.panels.size < Vectors * kLanes) return pack_with_first_panel<Vectors - 1>(p, packed);
+  }
+  constexpr int kRows = rows_for(Vectors);
+  for (Index row = 0; row < p.rows; row += kRows, packed += p.tile_step) {
+    multiply_tile<kRows, Vectors, true>(p, p.a + row, p.b, row * p.c_step, 0, packed);
+  }
+}
+
+void multiply_from(const Tiles& tiles, Index panel) {
+  const Index vectors = ceil_div(tiles.panels.total, kLanes), widest = tiles.panels.size / kLanes;
+  const Index whole = vectors / widest;
+  multiply_up_to(tiles, {panel, whole - panel}, widest);
+  if (vectors % widest) multiply_up_to(tiles, {whole, 1}, vectors % widest);
+}
+
 }  // namespace
 
 void repeat_row(const Tiles& tiles, const float* product) {
@@ -165,12 +184,13 @@ Index fetches(const Tiles& tiles) {
          (tiles.depth / kTurn);
 }
 
-void multiply(const Tiles& tiles) {
-  if (tiles.rows == 0) return;
-  const Index vectors = ceil_div(tiles.panels.total, kLanes), widest = tiles.panels.size / kLanes;
-  const Index whole = vectors / widest;
-  multiply_up_to(tiles, {0, whole}, widest);
-  if (vectors % widest) multiply_up_to(tiles, {whole, 1}, vectors % widest);
+void multiply(const Tiles& tiles) { multiply_from(tiles, 0); }
+
+void multiply_and_pack(const Tiles& tiles, float* packed) {
+  pack_with_first_panel(tiles, packed);
+  Tiles rest = tiles;
+  rest.a = packed, rest.a_step = kTilePitch;
+  multiply_from(rest, 1);
 }
 
 }  // namespace lamella

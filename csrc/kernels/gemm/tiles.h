@@ -7,6 +7,9 @@
 
 namespace lamella {
 
+// A tile's rows of a transposed a are packed this far apart.
+constexpr Index kTilePitch = std::max<Index>(kLanes, 8);
+
 // What is done to a finished sum, in this order. Pointers are at the first row and column.
 struct Ending {
   enum class Use { kNone, kAdd, kMultiply, kGate };
@@ -42,6 +45,9 @@ struct Tiles {
 };
 
 void multiply(const Tiles& tiles);
+// The same for an a whose rows are neighbours in memory, and make whole tiles. The first panel
+// copies them to `packed` as it goes, and the others read that, `tile_step` and `kTilePitch` apart.
+void multiply_and_pack(const Tiles& tiles, float* packed);
 // The same where each row of a @ b is known to be this one.
 void repeat_row(const Tiles& tiles, const float* product);
 // No less than how often `multiply` fetches.

@@ -6,23 +6,6 @@
 namespace lamella {
 namespace elementary {
 
-// Written as selections, these would take GCC two instructions each.
-LAMELLA_INLINE Vec no_more_than(Vec x, float limit) {
-#if defined(LAMELLA_AVX2)
-  return _mm256_min_ps(splat(limit), x);
-#else
-  return x > limit ? splat(limit) : x;
-#endif
-}
-
-LAMELLA_INLINE Vec no_less_than(Vec x, float limit) {
-#if defined(LAMELLA_AVX2)
-  return _mm256_max_ps(splat(limit), x);
-#else
-  return x < limit ? splat(limit) : x;
-#endif
-}
-
 // exp(-x * x / 2) is 2^n 2^rest, and the low bits of `biased` are n + 127.
 struct Bell {
   Vec biased, rest;

@@ -1,11 +1,13 @@
 """The attention kernels against the expansion in float64, which tests/pytorch holds to PyTorch."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from support import LAYOUTS, TOLERANCE, assert_close, assert_equal, laid_out, normal, trainable
 
 import lamella as lm
-from lamella import ops
+from lamella import nn, ops
 from lamella.backends.cpu import backend
 from lamella.ops.attentions import attend
 from lamella.primitives.attention import Attention, AttentionGradient
@@ -235,3 +237,39 @@ def test_empty_arrays(axis, dtype):
 def test_bad_arguments(shapes, options, message):
     with pytest.raises(lm.LamellaError, match=message):
         ops.attention(*map(np.ones, shapes), **options)
+
+
+def test_a_compiled_step_draws_new_dropout_and_both_passes_agree():
+    q, k, v = operands(2, 2, 2, 20, 20, 4, 4)
+
+    @lm.compile
+    def step(given):
+        v = lm.Variable(given, requires_grad=True)
+        y = ops.attention(q, k, v, dropout=0.5)
+        return y, lm.grad(y.sum(), [v])[0]
+
+    (first, slope), (second, _) = step(v), step(v)
+    assert (np.asarray(first) != np.asarray(second)).any()
+    assert_close((np.asarray(slope) * v).sum((2, 3)), np.asarray(first).sum((2, 3)))
+
+
+def test_memory_grows_with_the_length_alone():
+    arrays = operands(1, 1, 1, 4096, 4096, 8, 8)
+    tracemalloc.start()
+    try:
+        results([*arrays, normal(4096)], causal=True, dropout=0.1, mask=normal(1, 4096) > 0)
+        assert tracemalloc.get_traced_memory()[1] < 4096 * 4096 // 2
+    finally:
+        tracemalloc.stop()
+
+
+def test_in_a_layer_on_padded_sequences():
+    class Attending(nn.Layer):
+        def forward(self, x, mask=None):
+            heads = x.reshape(len(x), 2, 2, -1).transpose(0, 1, 3, 2)
+            y = ops.attention(heads, heads, heads, mask=mask and mask.values)
+            return y.transpose(0, 1, 3, 2).reshape(x.shape)
+
+    model, x = nn.Sequential(nn.Input((4, None)), Attending(), nn.GlobalAvgPool()), normal(1, 4, 6)
+    padded = model.predict(x, mask=[[1, 0, 1, 1, 0, 0]])
+    assert_close(padded, model.predict(x[:, :, [0, 2, 3]]))

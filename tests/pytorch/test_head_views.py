@@ -49,6 +49,26 @@ def test_nothing_is_copied(make):
     assert "Attention" in region.explain() and "Copy" not in region.explain()
 
 
+@pytest.mark.parametrize("axis", [2, 1])
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_keys_that_are_repeated_for_neighbouring_heads_are_read_once(axis, by_hand):
+    def function(q, k, v):
+        shape = (2, 2, 3, 5, 4) if axis == 2 else (2, 3, 2, 5, 4)
+        k, v = (x.unsqueeze(axis).expand(shape).reshape(q.shape) for x in (k, v))
+        if by_hand:
+            return (q @ k.mT).softmax(-1) @ v
+        return functional.scaled_dot_product_attention(q, k, v)
+
+    arguments = randn(2, 6, 5, 4), randn(2, 2, 5, 4), randn(2, 2, 5, 4)
+    check(function, *arguments)
+    with taking() as seen:
+        compiled(function)(*arguments)
+    (region,) = {each.region for _, made in seen for each in made.outcomes if each.region}
+    assert ("[2, 2, 3, 5, 4]" in region.explain() or "[2, 3, 2, 5, 4]" in region.explain()) == (
+        axis == 1
+    )
+
+
 def random_chain(rng, x, weight):
     """Nodes that start from Ref(0), with the weight in Ref(1), and PyTorch's value for each."""
     nodes, values, ref = [], [], Ref(0)

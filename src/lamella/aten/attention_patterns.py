@@ -172,8 +172,8 @@ class _Match:
             self._q = self._unscaled(q)
             self._k = self._emit("transpose.int", self._unscaled(k), -2, -1)
         self._take(node)
-        (queries, features), (keys, own) = self._shape(self._q)[-2:], self._shape(self._k)[-2:]
-        require(0 < own == features <= max(_WIDEST, keys), "the scores are small")
+        (queries, width), (keys, own) = self._shape(self._q)[-2:], self._shape(self._k)[-2:]
+        require(0 < own == width <= max(_WIDEST, keys), "the scores are small")
         require(math.prod(self._shape(self._value)), "there are no scores")
         require(self._shape(self._value)[-2:] == (queries, keys), "a factor is broadcast")
         if _name(node) == "baddbmm":

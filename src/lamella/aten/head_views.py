@@ -2,7 +2,8 @@
 
 torch.nn's attention puts the steps first, merges the batch with the heads, and undoes both again.
 One by one those views take copies, but as a whole they only split and reorder axes. So they are
-composed, through the linear layers and the selects between them, and written out once.
+composed, through the linear layers and the selects between them, and written out once. Keys that
+are repeated for a group of heads are read once too.
 """
 
 import itertools
@@ -89,6 +90,9 @@ class _Composer:
         self._numbers = itertools.count(max(ref.number for ref in known) + 1)
         self._made: dict[Node, Ref] = {}
         self._views: dict[Ref, _View] = {}
+        self._expanded = {
+            node.outputs[0]: node.args[0] for node in graph.nodes if node.op == "expand.default"
+        }
         self._attended = {node.outputs[0] for node in graph.nodes if node.op in ATTENTION}
         self.nodes: list[Node] = []
         #: For a linear layer on reordered rows, the one on the rows in the order of their source.
@@ -97,7 +101,12 @@ class _Composer:
         for node in graph.nodes:
             x = self._view(node.args[0]) if node.args else None
             if x and node.op in ATTENTION:
-                operands = map(self._shortest, node.args[:3])
+                q, k, v = map(self._shortest, node.args[:3])
+                shared = [self._unrepeated(ref) for ref in node.args[1:3]]
+                fits = (
+                    all(shared) and len({self._known[ref].shape[1] for ref in shared if ref}) == 1
+                )
+                operands = (q, *shared) if fits else (q, k, v)
                 self.nodes.append(Node(node.op, (*operands, *node.args[3:]), node.outputs))
             elif not (x and node not in in_place and self._replace(node, x)):
                 self.nodes.append(node)
@@ -112,6 +121,22 @@ class _Composer:
         view = self._views.get(ref)
         return self._written(view) if view and view.needs_no_copy else ref
 
+    def _unrepeated(self, ref: Ref) -> Ref | None:
+        """Keys or values as they were before each head was repeated, if it was."""
+        view = self._views.get(ref)
+        if not (view and view.source in self._expanded and len(view.axes) == 4):
+            return None
+        (batch, heads, *matrix), source = view.shape, self._expanded[view.source]
+        groups = self._known[source].shape[1:2]
+        before, after = (self._known[x].shape for x in (source, view.source))
+        if (
+            view.digits != sorted(view.digits, reverse=True)
+            or before != (batch, *groups, 1, *matrix)
+            or after != (batch, *groups, heads // math.prod(groups), *matrix)
+        ):
+            return None
+        return self._reshaped(source, (batch, *groups, *matrix))
+
     def _replace(self, node: Node, x: _View) -> bool:
         """Notes what the node's results are views of. True if it has written them anew."""
         name, y = node.op.partition(".")[0], next(iter(node.outputs), None)
@@ -125,9 +150,9 @@ class _Composer:
             view = x.reshaped(self._known[y].shape)
         elif name == "permute" and not node.reads[1:]:
             view = x.permuted(args[1])
-        elif name == "transpose":
-            order = list(range(len(x.axes)))
-            order[args[1]], order[args[2]] = order[args[2]], order[args[1]]
+        elif name in ("transpose", "mT"):
+            order, (first, second) = list(range(len(x.axes))), args[1:] or (-2, -1)
+            order[first], order[second] = order[second], order[first]
             view = x.permuted(order)
         elif (
             name == "linear" and len(args[1].shape) == 2 and len(getattr(args[2], "shape", ())) < 2

@@ -152,17 +152,11 @@ class _Analysis:
         self, node: Node, needs: Mapping[Ref, Rows | None]
     ) -> Iterator[tuple[Ref, Rows | None]]:
         """What it needs of its `operands` for each result that is read. None stands for all."""
-        for y in node.outputs:
-            if y in needs and math.prod(self._shape(y)) > 1 and self._known[y].dtype == "float32":
-                for slot, x in enumerate(self.operands(node)):
-                    yield (
-                        x,
-                        self._of_operand(node, slot, x, y, needs[y])
-                        if all(self._shape(x))
-                        else None,
-                    )
-            elif y in needs:
-                yield from ((x, None) for x in self.operands(node))
+        for y in (ref for ref in node.outputs if ref and ref in needs):
+            is_plain = math.prod(self._shape(y)) > 1 and self._known[y].dtype == "float32"
+            for slot, x in enumerate(self.operands(node)):
+                is_followed = is_plain and all(self._shape(x))
+                yield x, self._of_operand(node, slot, x, y, needs[y]) if is_followed else None
 
     def _of_operand(self, node: Node, slot: int, x: Ref, y: Ref, rows: Rows | None) -> Rows | None:
         name, before, after = node.op.partition(".")[0], self._shape(x), self._shape(y)
@@ -187,8 +181,8 @@ class _Analysis:
             return rows.moved(after, before, same) or rows.shifted(after, before, axis, -first)
         if name == "permute":
             return rows.moved(after, before, {n: old % len(after) for n, old in enumerate(args[1])})
-        if name == "transpose":
-            first, second = args[1] % len(after), args[2] % len(after)
+        if name in ("transpose", "mT"):
+            first, second = (axis % len(after) for axis in args[1:] or (-2, -1))
             return rows.moved(after, before, same | {first: second, second: first})
         if name in ("layer_norm", "rms_norm") and (args[-1 if name == "rms_norm" else 4] != 0):
             matrix = math.prod(after) // math.prod(args[1]), math.prod(args[1])

@@ -154,7 +154,7 @@ PADDED = {
     "a mild bias": (pooled, by_pair(-2.0), True),
     "all is read": (lambda x, real: x.tanh(), by_key, False),
     "nothing is hidden": (pooled, lambda real: None, False),
-    "steps are mixed": (lambda x, real: pooled(x.cumsum(1), real), by_key, False),
+    "steps are mixed": (lambda x, real: pooled(x.flip(1), real), by_key, False),
     "zero would be a pole": (lambda x, real: pooled(x / (x * x).sum(2, True), real), by_key, False),
 }
 

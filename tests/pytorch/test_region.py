@@ -247,6 +247,7 @@ def test_batched_seeds_go_to_pytorch(region):
         return torch.autograd.grad(run(*values)[0], values[0], seeds, is_grads_batched=True)
 
     compare(habit, region, fallbacks=1)
+    assert not region.refusals
 
 
 def test_statistics_that_share_memory_go_to_pytorch():

@@ -126,7 +126,7 @@ class RegionPlan:
             tensors = [*inputs, *given.values()]
             gradients = self._derivative(tuple(given), tuple(numbers), tensors)(tensors, keys)
         else:
-            self._reruns += 1
+            self._reruns += torch.is_grad_enabled()
             gradients = _gradients_in_pytorch(original, inputs, given, numbers)
         found = dict(zip(numbers, gradients, strict=True))
         return [found.get(n) for n in range(len(inputs))]
@@ -260,6 +260,9 @@ def _half_for(
                 seeds[n] = seed.to_dense().resolve_neg()
             elif seed is not None and not _address(seed):
                 seeds[n] = torch.zeros(seed.shape, dtype=seed.dtype, device="cpu")
+    except RuntimeError:
+        return None
+    try:
         strides = tuple([x if x is None else _stride(x) for x in seeds])
         return plan.halves.backward(strides, unwanted)
     except Exception as error:

@@ -8,13 +8,6 @@ struct RandomWords {
   WordVec first, second;
 };
 
-// GCC would otherwise sort interleaved chains of instructions apart again.
-LAMELLA_INLINE void keep_order([[maybe_unused]] RandomWords& x) {
-#if defined(LAMELLA_AVX512) || defined(LAMELLA_AVX2)
-  asm volatile("" : "+v"(x.first), "+v"(x.second));
-#endif
-}
-
 // Threefry-2x32 with 13 rounds, as in lamella.core.random. It turns counters, with the low word
 // first, into random words. Each round waits for the one before, so several vectors take turns.
 template <int Count>
@@ -33,7 +26,6 @@ LAMELLA_INLINE void threefry(std::uint32_t key0, std::uint32_t key1, RandomWords
       x.second = ((x.second << rotation) | (x.second >> (32 - rotation))) ^ x.first;
       if (round % 4 == 3)
         x.first += words[injection % 3], x.second += words[(injection + 1) % 3] + injection;
-      keep_order(x);
     }
   }
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from compiled import checked_against_float64, names_in, poisoned
+from compiled import agree, checked_against_float64, names_in, poisoned
 from support import normal
 
 import lamella as lm
@@ -27,6 +27,19 @@ def test_a_transposed_convolution_to_few_channels_multiplies_all_taps_at_once(
         return [ops.conv_transpose(1.5 * x, weight, given, **options) for given in (bias, None)]
 
     assert {"Fold"} in names_in(checked_against_float64(step, [x, weight, weight[1:2]]))
+
+
+@pytest.mark.parametrize("batch", [0, 2])
+def test_the_rewrites_hold_in_float64_and_for_an_empty_batch(batch):
+    def step(x, weight, bias):
+        y = ops.conv_transpose(1.5 * x, weight, bias, stride=2, padding=1)
+        y = y + ops.prelu(ops.group_norm(y, 2), bias[:, None, None]) ** 2
+        picks = ops.take_along_axis(y, np.ones((batch, 2, 7, 1), int), 3)
+        return y, lm.grad(ops.sin(picks).sum(), (x, weight, bias))
+
+    shapes = (batch, 8, 4, 5), (8, 2, 3, 3), (2,)
+    given = [lm.Variable(normal(*shape).astype(float), requires_grad=True) for shape in shapes]
+    agree(lambda wrap: [wrap(step)(*given)])
 
 
 def test_infinity_reaches_only_the_cells_under_its_taps():

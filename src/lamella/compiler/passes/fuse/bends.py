@@ -46,7 +46,7 @@ def _gradients(edit: Rewriter, activation: Call, slot: int) -> list[Call]:
 def bend_batch_norm(edit: Rewriter, norm: Call, op: Any) -> None:
     """Gives the calls that a plain ReLU would, for the rules of convolutions to go on from."""
     activation = edit.sole_reader(norm.outputs[0], Pointwise)
-    found = activation and bend_after(norm, activation)
+    found = bend_after(norm, activation) if activation else None
     if activation is None or found is None or found[1] is not None:
         return
     bend, source = found[0], norm.named("x", "statistics", "mask")

@@ -175,7 +175,7 @@ class MatMul : public Kernel {
       require(operand < count, "the stage has no such operand");
       if (!fits || operand != ending[2]) streams_.push_back(operand);
     }
-    rows_alike_ = !transposed_ && c_.strides[kColumns] == 1 && stage_->is_alike_along(kRows);
+    rows_alike_ = !transposed_ && c_.strides[kColumns] == 1 && strides[kColumns] == 1 && stage_->is_alike_along(kRows);
     if (!fits) return;
     ending_.use = Ending::Use(ending[1]), ending_.relu = ending[3];
     if (ending[0]) bias_ = first + ending[0];

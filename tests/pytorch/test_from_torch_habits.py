@@ -27,6 +27,18 @@ def writes_through_views(m, x):
     return before.sum(1), y
 
 
+def writes_to_what_may_be_a_view(m, x):
+    y = m.a(x) + int(x.shape[0]) * 0 + int(x.shape[1])
+    for _ in range(2):
+        y.reshape(-1, 12)[:, 1] += 1
+        y.flatten(1).contiguous().to(y.dtype).type_as(x).mul_(2)
+        y.mT.reshape(-1, 12).mul_(3)
+        y.mT.contiguous().zero_()
+        functional.dropout(y, 0.5, False).add_(1)
+        torch.einsum("btc->bct", y)[:, 0].neg_()
+    return y / 10
+
+
 def writes_without_gradients(m, x):
     y = m.a(x) * 2
     with torch.no_grad():
@@ -149,6 +161,7 @@ def unsaved():
 RECURRENT = {"num_layers": 2, "batch_first": True}
 MODULES = {
     "writes through views": linear(writes_through_views),
+    "writes to what may be a view": linear(writes_to_what_may_be_a_view),
     "writes without gradients": linear(writes_without_gradients),
     "fills a new tensor": linear(fills_a_new_tensor),
     "keeps averages": linear(keeps_averages, scale=torch.ones(4), _seen=torch.tensor(0)),

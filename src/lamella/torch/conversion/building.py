@@ -36,14 +36,7 @@ _SHOWN = 3
 
 def convert(given: Any, positional: Sequence[Any], named: Mapping[str, Any]) -> nn.Model:
     module = unwrapped(given)
-    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
-        raise ArgumentTypeError("from_torch takes the module as it was before torch.jit made it")
-    for name, part in (*module.named_modules(), *module.named_parameters()):
-        if getattr(part, "_backward_hooks", None) or getattr(part, "_backward_pre_hooks", None):
-            raise ArgumentError(
-                f"{name or 'the module'} has a hook on its gradient, which a model would lose; "
-                "remove it, or use a torch.autograd.Function"
-            )
+    _check_is_plain(module)
     weights = Weights(module)
     wide = any(getattr(x, "dtype", None) is torch.float64 for x in (*positional, *named.values()))
     dtype = weights.dtype or ("float64" if wide else "float32")
@@ -72,6 +65,17 @@ def convert(given: Any, positional: Sequence[Any], named: Mapping[str, Any]) -> 
     if reason:
         model.metadata["cannot_train"] = reason
     return model
+
+
+def _check_is_plain(module: Any) -> None:
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise ArgumentTypeError("from_torch takes the module as it was before torch.jit made it")
+    for name, part in (*module.named_modules(), *module.named_parameters()):
+        if getattr(part, "_backward_hooks", None) or getattr(part, "_backward_pre_hooks", None):
+            raise ArgumentError(
+                f"{name or 'the module'} has a hook on its gradient, which a model would lose; "
+                "remove it, or use a torch.autograd.Function"
+            )
 
 
 class _Conversion:
@@ -206,10 +210,10 @@ def _batch_first(recording: Recording) -> Recording:
             advice = "Return values for each sample, and leave the loss to the Trainer"
             if recording.time_first:
                 advice = f"{recording.time_first} takes axis 0 for time; use batch_first=True"
-            shown = tuple("?" if size in (None, OF_BATCH) else size for size in shape)
+            shown = ", ".join("?" if size in (None, OF_BATCH) else str(size) for size in shape)
             raise ShapeError(
                 f"each output must have one axis for the batch, which is axis 0 of the examples, "
-                f"but {name!r} has shape {str(shown).replace(chr(39), '')}. {advice}"
+                f"but {name!r} has shape ({shown}). {advice}"
             )
         order = sorted(range(len(shape)), key=lambda axis: shape[axis] != BATCH)
         shapes.append(tuple(shape[axis] for axis in order))

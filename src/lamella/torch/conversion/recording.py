@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from lamella.aten import Node, Ref
+from lamella.aten import Node, Ref, refs_in
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.torch.conversion.exporting import Export
@@ -103,8 +103,9 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
             _write_back(translator, value, starts[key])
     nodes = writer.needed_for(outputs, translator.updating)
     read = {ref for node, _ in nodes for ref in node.reads}
+    statistics = {ref for node in translator.updating for ref in refs_in(node.args[3:5])}
     for key, value in values.items():
-        changed = value.writes or labels[key] in export.assigned
+        changed = value.writes or labels[key] in export.assigned or starts[key] in statistics
         if key[0] == "constant" and changed and starts[key] in read:
             _refuse_change(labels[key], "not in its state_dict")
     nodes = [(_cumulative(node, operands, weights), name) for node, name in nodes]

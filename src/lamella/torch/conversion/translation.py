@@ -18,6 +18,7 @@ from lamella.torch.nodes import name_of, node_of
 
 _NUMBERS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _NORMS = ("batch_norm.default", "instance_norm.default")
+_DROPOUTS = [f"{kind}dropout.default" for kind in ("", "feature_", "alpha_", "feature_alpha_")]
 _FROM_DATA = "its result's size or value is read from the data"
 _DEEPEST = 8
 _aten = torch.ops.aten
@@ -33,6 +34,8 @@ class Translator:
         #: The calls in PyTorch's graphs that it has written as they are.
         self.seen: list[Any] = []
         self._numbers: dict[Ref, Any] = {}
+        #: An inner graph has fake tensors of its own. For the memory of each, the outer one's.
+        self._memories: dict[Any, Any] = {}
         self._tracked = True
         self._place = ""
         self._depth = 0
@@ -45,7 +48,10 @@ class Translator:
             if call.op == "output":
                 return args[0]
             if call.op == "placeholder":
-                results[call] = next(given)
+                results[call] = outer = next(given)
+                if isinstance(outer, Value) and isinstance(call.meta.get("val"), torch.Tensor):
+                    memory = self._memory_of(outer.fake)
+                    self._memories[call.meta["val"].untyped_storage()] = memory
             elif call.op == "get_attr":
                 results[call] = operator.attrgetter(call.target)(module)
             elif call.target is operator.getitem:
@@ -90,6 +96,11 @@ class Translator:
             raise Unsupported(_FROM_DATA)
         if isinstance(target, torch._ops.HigherOrderOperator):
             raise Unsupported("Lamella has no such block")
+        # These give their operand or a view of it, which the fake tensors do not show.
+        if name_of(target) in _DROPOUTS and not (args[1] and args[2]) and self._tracked:
+            return args[0]
+        if target is _aten.einsum.default and len(args[1]) == 1:
+            return self._decomposed(target, args, kwargs, "")
         schema = getattr(target, "_schema", None)
         if schema is None or not schema.is_mutable:
             return self._pure(target, args, kwargs, fake)
@@ -149,19 +160,26 @@ class Translator:
                 results.append(None)
                 continue
             if isinstance(spec, aten.Tensor) and spec.dtype != spec_of(item).dtype:
-                ref = self.typed(ref, item)
+                ref = writer.emit("to.dtype", ref, spec_of(item).dtype, False, False, None)
             results.append(self._value(item, ref))
             if isinstance(results[-1], Value):
                 results[-1].tracked = tracked and item.is_floating_point()
-            if not fresh and args and _is_view(item, args[0]):
-                view = Node(node.op, node.args, node.outputs)
+            if not fresh and args and self._is_view(item, args[0]):
                 value, parent = results[-1], args[0]
                 if not self._tracked:
                     detach = Node("detach.default", (parent,), (ref,))
                     parent = Value(parent.fake, ref, False, -1, parent, detach)
-                value.parent, value.view, value.slot = parent, view, slot
+                value.parent, value.view, value.slot = parent, node, slot
                 value.writes = parent.root.writes
         return _nested_like(fake, results)
+
+    def _is_view(self, fake: Any, of: Any) -> bool:
+        if not (isinstance(fake, torch.Tensor) and isinstance(of, Value)):
+            return False
+        return self._memory_of(fake) is self._memory_of(of.fake)
+
+    def _memory_of(self, fake: Any) -> Any:
+        return self._memories.get(fake.untyped_storage(), fake.untyped_storage())
 
     def _probed(self, node: Node, specs: dict[Ref, Any], fakes: Sequence[Any]) -> list[Any]:
         found = aten.probe(node, specs)
@@ -169,9 +187,6 @@ class Translator:
             if isinstance(spec, aten.Tensor) and spec.shape != spec_of(fake).shape:
                 raise Unsupported(f"it would give shape {spec.shape}, not {spec_of(fake).shape}")
         return found
-
-    def typed(self, ref: Ref, fake: Any) -> Ref:
-        return self.writer.emit("to.dtype", ref, spec_of(fake).dtype, False, False, None)
 
     def _value(self, fake: Any, ref: Ref) -> Any:
         if isinstance(fake, torch.Tensor):
@@ -283,12 +298,6 @@ def _leaves(nested: Any) -> list[Any]:
 def _nested_like(fake: Any, items: Sequence[Any]) -> Any:
     own = iter(items)
     return map_aggregate(fake, lambda _: next(own))
-
-
-def _is_view(fake: Any, of: Any) -> bool:
-    if not (isinstance(fake, torch.Tensor) and isinstance(of, Value)):
-        return False
-    return fake.untyped_storage() is of.fake.untyped_storage()
 
 
 def _always_one(fake: Any, dims: Any = None) -> tuple[int, ...]:

@@ -30,7 +30,7 @@ class Value:
     tracked: bool = False
     writes: int = 0
     parent: "Value | None" = None
-    #: The call that takes it from its parent, with Values for tensors, and which result it is.
+    #: The call that takes it from its parent, and which result it is.
     view: Node | None = None
     slot: int = 0
 
@@ -98,13 +98,13 @@ class Writer:
             value.view.outputs,
         )
         results = [result if slot == value.slot else None for slot in range(len(outputs))]
-        self.add(Node(op, (parent, *self.read(args[1:])), tuple(results)))
+        self.add(Node(op, (parent, *args[1:]), tuple(results)))
         return result
 
     def _parent_with(self, value: Value, contents: Ref) -> Ref:
         """What the parent of a view holds, once the view holds `contents`."""
         assert value.view is not None and value.parent is not None
-        op, settings = value.view.op, self.read(value.view.args[1:])
+        op, settings = value.view.op, value.view.args[1:]
         name, old = op.partition(".")[0], self.read(value.parent)
         if _layout(value.fake) == _layout(value.parent.fake) and name not in ("slice", "expand"):
             return contents

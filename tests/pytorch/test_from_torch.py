@@ -221,6 +221,7 @@ def test_inputs_and_outputs_of_all_kinds(tmp_path):
     lm.save(lm.from_torch(module, ids, None, extras=extras, gain=2), tmp_path / "net.lamella")
     model = lm.load(tmp_path / "net.lamella")
     assert "words" in run("profile --seconds 0", tmp_path / "net.lamella")
+    assert "difference: 0 " in run("convert", tmp_path / "net.lamella", tmp_path / "copy.lamella")
     assert model.input_dtypes() == [np.int64, bool, np.int64]
     assert model["logits"].weight is model["words"].weight
     x = {"ids": ids[:, :3], "extras_mask": extras["mask"][:, :3], "extras_time": extras["time"]}

@@ -74,7 +74,10 @@ def _random_inputs(model: nn.Model) -> list[Buffer]:
     tables = [layer.count for _, layer in model.walk() if isinstance(layer, nn.Embedding)]
     shapes = _sample_shapes(model)
     count = _sample_count(model, shapes)
-    for shape in shapes:
+    for item, shape in zip(model.graph.inputs, shapes, strict=True):
+        if item.dtype:  # They may be a mask as well as ids.
+            inputs.append(generator.integers(2, size=(count, *shape)).astype(np.float32))
+            continue
         x = generator.standard_normal((count, *shape), np.float32)
         x[::2] = abs(x[::2])  # For a logarithm or a root.
         inputs.append(
@@ -95,7 +98,7 @@ def _sample_count(model: nn.Model, shapes: list[tuple[int, ...]]) -> int:
 
 
 def _sample_shapes(model: nn.Model) -> list[tuple[int, ...]]:
-    declared = [item.data_shape for item in model.graph.inputs]
+    declared = [item.usual_shape for item in model.graph.inputs]
     for length in _LENGTHS:
         shapes = [tuple(extent or length for extent in shape) for shape in declared]
         if length > _LENGTHS[0] and max(map(math.prod, shapes)) > _MOST_CELLS:

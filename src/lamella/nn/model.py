@@ -259,6 +259,8 @@ class Model(Layer):
         inputs, raw = self.checked_inputs(x), checks.flag("raw", raw)
         # Images that became flat rows need more than a replay, and so do several outputs.
         single = repeatable and inputs[0].shape == x.shape and len(self.graph.outputs) == 1
+        if single and (wanted := self.graph.inputs[0].dtype):  # Else each value needs a check.
+            single = np.can_cast(x.dtype, wanted)
         shortcut = (
             (repeatable, self.layer_inventory().token()) if single and self.plan_key() else None
         )

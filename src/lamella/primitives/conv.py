@@ -186,6 +186,7 @@ class Fold(Op):
         return [Spec((x.shape[0], self.geometry.in_channels, *self.geometry.window.input), x.dtype)]
 
     def compute(self, out: Outputs, x: Buffer, bias: Buffer | None) -> None:
-        terms = x.reshape(len(x), self.geometry.window.tap_count, self.geometry.in_channels, -1)
+        window = self.geometry.window
+        terms = x.reshape(len(x), window.tap_count, self.geometry.in_channels, *window.output)
         self.geometry.fold(terms.swapaxes(0, 2), out[0])
         _add_bias(out[0], bias)

@@ -26,7 +26,6 @@ def _transformer(**options):
         "src": torch.randn(3, 14, 64),
         "tgt": torch.randn(3, 10, 64),
         "tgt_mask": nn.Transformer.generate_square_subsequent_mask(10),
-        "tgt_is_causal": True,  # Or PyTorch reads the mask, and Dynamo gives up.
         "src_key_padding_mask": padding,
         "memory_key_padding_mask": padding,
     }

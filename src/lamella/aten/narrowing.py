@@ -62,15 +62,14 @@ def narrow_last_block(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
 
     for node in graph.nodes:
         op, args = node.op, node.args
-        if node.outputs and node.outputs[0] in narrow:
-            (y,) = node.outputs
+        y = node.outputs[0] if node in needs else None
+        if y and y in narrow:
             args = tuple(
                 part(x, needs[node][n]) if n in needs[node] else x for n, x in enumerate(args)
             )
             if _name(node) in _RESHAPES:
                 op, args = "reshape.default", (args[0], windows[y].of(known[y].shape))
-        elif node in needs and args[0] in narrow:  # A slice, which now takes all of its input.
-            (y,) = node.outputs
+        elif y and args[0] in narrow:  # A slice, which now takes all of its input.
             op, args = "reshape.default", (part(args[0], needs[node][0]), known[y].shape)
         nodes.append(Node(op, args, node.outputs))
     return Graph(graph.inputs, tuple(nodes), graph.outputs)

@@ -1,5 +1,6 @@
 """Takes from the start of a product's last stage what its register tiles can do themselves."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +11,7 @@ from lamella.primitives.activation import ReLU, ReLUGradient
 from lamella.primitives.expression import Expression, Term
 
 # In the order of `Ending::Use` in csrc/kernels/gemm/tiles.h, from 1 on.
-_USES = (
+_USES: tuple[Callable[[Term, Term], tuple[Term, ...]], ...] = (
     lambda x, other: (x + other, other + x),
     lambda x, other: (x * other, other * x),
     lambda x, other: (ReLUGradient()(x, other),),

@@ -68,8 +68,13 @@ void Cuts::cut_result(const Sizes& sizes, Index workers) {
 
   const double row_work = double(padded(columns.largest())) * depth;
   const Index share = keeps_b ? 0 : ceil_div(sizes.rows, ceil_div(wanted, columns.parts()));
-  const Index tallest = std::max<Index>(share, kTaskWork / row_work);
-  rows = Split::even(sizes.rows, std::clamp(tallest, kGroupRows, kMostRows), kGroupRows / 2);
+  // Each piece has a cost, so they are larger while a thread still has many.
+  const double all = row_work * sizes.rows * columns.parts() * others;
+  const double work = std::clamp(all / (32 * workers), kTaskWork, 16 * kTaskWork);
+  const Index tallest = std::max<Index>(share, work / row_work);
+  const Index granule = keeps_b && tallest >= 2 * kGroupRows ? kGroupRows : kGroupRows / 2;
+  const Index limit = keeps_b ? tallest / kGroupRows * kGroupRows : tallest;
+  rows = Split::even(sizes.rows, std::clamp(limit, kGroupRows, kMostRows), granule);
 
   const Index pieces = product({others, rows.parts(), columns.parts()});
   const Index fewest = kTaskWork / (row_work * rows.largest());

@@ -137,7 +137,7 @@ class MatMul : public Kernel {
     direct_ = dots || (c_.strides[kColumns] == 1 && columns % kLanes == 0);
     // A small product would spend longer on the list than on waiting for memory.
     const Index turn = std::min(rows, kGroupRows) * padded(block_.columns) * block_.depth;
-    looks_ahead_ = BlockProduct<T>::has_tiles(block_) && turn >= kTaskWork / 2;
+    looks_ahead_ = BlockProduct<T>::has_tiles(block_) && turn >= kTaskWork;
     packed_ = per_worker.add<std::byte>(BlockProduct<T>::room(block_));
     if (cuts_.parts.parts() > 1) {
       partial_ = shared.add<T>(product({cuts_.tasks.total, cuts_.rows.largest(), pitch_}));
@@ -175,7 +175,8 @@ class MatMul : public Kernel {
       require(operand < count, "the stage has no such operand");
       if (!fits || operand != ending[2]) streams_.push_back(operand);
     }
-    rows_alike_ = !transposed_ && c_.strides[kColumns] == 1 && strides[kColumns] == 1 && stage_->is_alike_along(kRows);
+    rows_alike_ = !transposed_ && c_.strides[kColumns] == 1 && strides[kColumns] == 1 &&
+                  stage_->is_alike_along(kRows);
     if (!fits) return;
     ending_.use = Ending::Use(ending[1]), ending_.relu = ending[3];
     if (ending[0]) bias_ = first + ending[0];

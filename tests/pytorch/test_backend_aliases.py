@@ -74,6 +74,30 @@ def test_outputs_have_the_strides_of_pytorch():
     check(lambda x: (x.t() + 1, x.t().contiguous().tanh(), x.t().reshape(-1)), randn(3, 4))
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2), (3, 2, 1, 0)])
+def test_ops_whose_strides_fake_tensors_get_wrong(order):
+    f = torch.nn.functional
+
+    def several(x, y):
+        pooled, places = f.max_pool2d(x, 2, return_indices=True)
+        volume = y.expand(2, 4, 4, 4, 4).contiguous(memory_format=torch.channels_last_3d)
+        padded = [
+            f.pad(z, [1, 1] * axes, mode)
+            for z, axes in [(x, 2), (x, 3), (x[0], 2), (volume, 3)]
+            for mode in ("reflect", "replicate", "circular", "constant")
+        ]
+        return (
+            *padded,
+            *(f.max_unpool2d(pooled, places, 2), f.channel_shuffle(x, 2)),
+            *(x.copysign(y), x.detach() // 0.3, x.div(2, rounding_mode="trunc"), x.xlogy(y.exp())),
+            f.nll_loss(x, (y[0] > 0).long(), reduction="none"),
+            torch.native_batch_norm(x, None, None, None, None, True, 0.1, 1e-5)[0],
+        )
+
+    x, y = (torch.randn(4, 4, 4, 4).permute(order) for _ in range(2))
+    check(several, x, y, takes=["pad", "channel_shuffle", "max_unpool2d", "xlogy"])
+
+
 def test_a_batch_norm_makes_a_transposed_sequence_contiguous():
     check(nn.BatchNorm1d(4), randn(2, 5, 4, grad=False).transpose(1, 2))
 

@@ -1,5 +1,7 @@
 """What the back end takes and leaves, and how it says so."""
 
+import sys
+
 import manual
 import pytest
 import torch
@@ -73,6 +75,12 @@ def test_a_float_that_always_changes_needs_one_plan():
     assert len(seen[0][0].specialisations) == 1
 
 
+@pytest.mark.parametrize(("shape", "grad"), [((), True), ((1, 1, 1), False)])
+def test_the_item_of_a_float64_tensor_is_a_plain_number(shape, grad):
+    scale = torch.full(shape, 2.0, dtype=torch.float64, requires_grad=grad)
+    check(lambda x, scale: x.sin() * scale.item(), randn(3), scale, fullgraph=True)
+
+
 def test_shapes_that_never_come_again_are_not_compiled():
     run = compiled(lambda x: x.sin() * 2, dynamic=True)
     with taking("sin", regions=admission.AT_ONCE):
@@ -120,6 +128,11 @@ def test_explain(wrap):
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_explain_without_the_older_profiler(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch.autograd.profiler_legacy", None)
+    assert "lstm" in str(explain(Mixed(), randn(16, 8, 64)))
+
+
 def test_explain_a_break_that_leaves_no_graph():
     report = explain(nn.Sequential(nn.Linear(4, 4), nn.GRU(4, 4)), randn(2, 5, 4))
     assert report.graphs == 0 and report.breaks and "gru" in str(report)
@@ -130,6 +143,19 @@ def test_a_transformer_that_would_read_its_mask_is_one_region(causal):
     net = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, 0.0, batch_first=True), 1)
     mask = nn.Transformer.generate_square_subsequent_mask(5)
     check(net, randn(2, 5, 8), mask if causal else mask.t(), regions=1, left=[])
+
+
+class HeedsOnlyTheHint(nn.TransformerEncoderLayer):
+    def _sa_block(self, x, attn_mask, key_padding_mask, is_causal=False):
+        return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=is_causal)
+
+
+@pytest.mark.parametrize("name", ["lamella", "eager"])
+def test_a_layer_of_the_users_own_is_still_told_that_its_mask_is_causal(name):
+    x, mask = randn(2, 5, 8), nn.Transformer.generate_square_subsequent_mask(5)
+    for kind in (nn.TransformerEncoderLayer, HeedsOnlyTheHint):
+        net = nn.TransformerEncoder(kind(8, 2, 8, 0.0, batch_first=True), 1)
+        assert_equal(torch.compile(net, backend=name)(x, mask), net(x, mask))
 
 
 @pytest.mark.parametrize(

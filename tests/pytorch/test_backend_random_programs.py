@@ -145,6 +145,8 @@ def test_a_random_program(seed, monkeypatch):
     monkeypatch.setattr(partition, "_LIGHT", 0)
     if seed % 5 == 0:  # As when a region has to fall back.
         monkeypatch.setattr(Region, "__call__", lambda region, *args: region._original(*args))
+    if seed % 4 == 1 and inputs[0].requires_grad:  # The branch to each output is then a region.
+        inputs[0].register_hook(lambda gradient: gradient)
     run = compile_graph(module, inputs, options={"take_all": seed % 2 == 0})
     with taking("mul"):
         ours = observe(run, None, inputs)

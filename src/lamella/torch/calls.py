@@ -5,13 +5,13 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch._prims_common import suggest_memory_format
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lamella import aten
 from lamella.torch.nodes import name_of, node_of
 from lamella.torch.steps import OVERWRITES, Call, Memory, Step, Value, tensors_in, values_in
+from lamella.torch.strides import with_real_strides
 
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
 
@@ -87,8 +87,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             result = op._op_dk(_COMPOSITE, *args, **kwargs)
         else:
             result = op(*args, **kwargs)
-        if op is torch.ops.aten.batch_norm.default:  # The real kernel keeps only some layouts.
-            result = result.contiguous(memory_format=suggest_memory_format(args[0]))
+        result = with_real_strides(op, args, result)
         if op is torch.ops.aten.contiguous.default and result is args[0]:
             return self._still_contiguous(args, kwargs)
         return self._record(op, args, kwargs, result)
@@ -162,6 +161,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             )
             if real and not allowed:
                 raise aten.Unsupported(f"a tensor is {_spec(value).dtype}, not float32")
+        # It would be dropped, and DDP and optimizers tell a gradient of zeros from none.
+        tracked = [x for x in call.reads[call.name in PATTERNED :] if call.grad and x.requires_grad]
+        if tracked and not all(value.size for value in (*tracked, *call.outputs)):
+            raise aten.Unsupported("a gradient goes through an empty tensor")
         if is_random(call) and not any(word in call.name for word in ("dropout", "attention")):
             raise aten.Unsupported("random numbers are drawn by PyTorch's generator")
         if call.name in OVERWRITES and call.grad:

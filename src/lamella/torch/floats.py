@@ -22,6 +22,7 @@ def float_inputs(graph: Any) -> dict[int, Any]:
         position: node
         for position, node in enumerate(graph.find_nodes(op="placeholder"))
         if getattr(_example(node), "dtype", None) == torch.float64
+        and not (_example(node).dim() or _example(node).requires_grad)
         and node.users
         and all(user.target == "item" for user in node.users)
     }

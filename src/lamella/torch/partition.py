@@ -2,12 +2,14 @@
 
 A step that Lamella takes joins the latest region if it can. A step that stays in PyTorch runs
 before that region, or after it if it needs something from there. So a region ends only where one of
-its steps needs what PyTorch has made of the region's own results.
+its steps needs what PyTorch has made of the region's own results, or belongs to another branch.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 
 from lamella.torch import costs
+from lamella.torch.branches import branches_of
 from lamella.torch.functional import can_write_through
 from lamella.torch.steps import Memory, Step, Trace, Value, values_in
 
@@ -106,6 +108,10 @@ class _Stages:
     def __init__(self, trace: Trace) -> None:
         self.steps, self.exposed = trace.steps, exposed_values(trace)
         self.region = 1
+        #: The branch of each region, and the latest region of each branch since the last barrier.
+        self.branches = branches_of(trace)
+        self.owners: dict[int, Hashable] = {}
+        self.homes: dict[Hashable, int] = {}
         #: The latest stage to read and to write each memory, and to have any other effect.
         self.read: dict[Memory, int] = defaultdict(int)
         self.written: dict[Memory, int] = defaultdict(int)
@@ -123,6 +129,7 @@ class _Stages:
             if step.barrier:
                 step.stage = self.region + 1
                 self.region += 2
+                self.homes.clear()
             elif step.reason:
                 self._limit_waiting(step)
                 earliest = max(self._earliest(step), self.effect if step.ordered else 0)
@@ -149,10 +156,13 @@ class _Stages:
         return max([0, *after, *(self.read[value.memory] for value in step.writes)])
 
     def _take(self, step: Step) -> None:
-        step.stage = self.region  # Its calls may read each other's results.
-        stage = max(self.region, self._earliest(step) | 1)
+        earliest, branch = self._earliest(step), self.branches.get(step)
+        stage = max(self.region, earliest | 1)
+        if branch is not None and self.owners.get(stage, branch) != branch:
+            home = self.homes.get(branch, -1)
+            stage = home if home >= earliest else stage + 2
         if any(self._must_leave_first(value, step, stage) for value in step.reads):
-            stage += 2
+            stage = max(stage, self.region) + 2
         step.stage = stage
         for call in step.calls:
             for value in call.writes:
@@ -164,7 +174,9 @@ class _Stages:
                     return step.leave("it writes through a view or in a mode that Lamella leaves")
                 if self._is_wasteful(value):
                     return step.leave("it writes a small part of a large tensor")
-        self.region = stage
+        self.region = max(self.region, stage)
+        if branch is not None:
+            self.owners[stage], self.homes[branch] = branch, stage
 
     def _is_wasteful(self, target: Value) -> bool:
         """In a region each write may copy the whole, as PyTorch's does only for a gradient."""

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.autograd import profiler_legacy
 
 from lamella.torch.backend import MARKER, CompiledGraph, watching
 from lamella.torch.specialisation import Specialisation
@@ -89,10 +88,7 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
     before = causes.copy()
     with _state_kept(model):
         run(*args, **kwargs)
-        # The newer profiler prints lines of its own.
-        with warnings.catch_warnings(action="ignore"):
-            profile = profiler_legacy.profile()
-        with watching() as seen, profile:
+        with watching() as seen, _profiler() as profile:
             run(*args, **kwargs)
     report = summarise(seen)
     # Where a break leaves no graph at all, only Dynamo's count of it remains.
@@ -101,6 +97,16 @@ def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
             report.breaks.append(cause)
     _add_outside(report, profile.function_events)
     return report
+
+
+def _profiler() -> Any:
+    """The older one, for as long as PyTorch has it, since the newer prints lines of its own."""
+    try:
+        from torch.autograd.profiler_legacy import profile
+    except ImportError:
+        return torch.autograd.profiler.profile()
+    with warnings.catch_warnings(action="ignore"):
+        return profile()
 
 
 def summarise(seen: Iterable[tuple[CompiledGraph, Specialisation]]) -> Report:

@@ -53,6 +53,9 @@ class Value:
     view: Call | None = None
     constant: Any = None
     is_parameter: bool = False
+    #: Of an input: whether no op made it, and whether a hook waits for its gradient.
+    is_leaf: bool = False
+    is_hooked: bool = False
 
     @property
     def memory(self) -> Memory:

@@ -1,22 +1,48 @@
-"""Stand-ins that Dynamo traces in place of functions of PyTorch at which it would give up.
+"""A stand-in that Dynamo traces in place of a function of PyTorch at which it would give up.
 
-Eager code never calls them.
+PyTorch's transformers read their mask to see whether it is causal. That breaks the graph inside
+torch.nn, and then no layer is compiled. Eager code never calls the stand-in.
 """
 
 import contextlib
+from types import FunctionType
 from typing import Any
 
 import torch
-
-
-def _trust_the_causal_hint(mask: Any, is_causal: Any = None, size: Any = None) -> bool:
-    """PyTorch's transformers read their mask to see whether it is causal. That breaks the graph
-    inside torch.nn, and then no layer is compiled. The mask is applied in either case."""
-    return is_causal is True
+from torch import nn
 
 
 def register() -> None:
     # Another version of PyTorch may lack the function, or someone may have replaced it already.
     with contextlib.suppress(AttributeError, TypeError, ValueError):
-        original = torch.nn.modules.transformer._detect_is_causal_mask
-        torch.compiler.substitute_in_graph(original)(_trust_the_causal_hint)
+        original = nn.modules.transformer._detect_is_causal_mask
+        # Dynamo knows functions by identity, so it does not replace this copy.
+        detect = FunctionType(original.__code__, original.__globals__)
+
+        @torch.compiler.substitute_in_graph(original)  # type: ignore[untyped-decorator]
+        def stand_in(mask: Any, is_causal: Any = None, size: Any = None) -> Any:
+            if mask is not None and mask.device.type == "cpu" and _the_layers_apply_the_mask():
+                return is_causal is True
+            return detect(mask, is_causal, size)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _the_layers_apply_the_mask() -> bool:
+    """Whether that is certain of the transformer that Dynamo is tracing. A layer of the user's own
+    might heed only `is_causal`, and would then see the future."""
+    try:
+        tracer = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
+        caller = tracer.output.current_tx.parent
+        return all(map(_attends_as_pytorch_does, caller.symbolic_locals["self"].value.layers))
+    except Exception:
+        return False
+
+
+def _attends_as_pytorch_does(layer: Any) -> bool:
+    return type(layer.self_attn) is nn.MultiheadAttention and any(
+        all(
+            getattr(layer, name).__func__ is getattr(kind, name)
+            for name in ("forward", "_sa_block")
+        )
+        for kind in (nn.TransformerEncoderLayer, nn.TransformerDecoderLayer)
+    )

@@ -1,0 +1,78 @@
+"""Backward passes that go through only a part of what one call computed."""
+
+import pytest
+import torch
+from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
+from torch import nn
+
+pytestmark = MARKS
+
+
+class Heads(nn.Module):
+    def __init__(self, joint):
+        super().__init__()
+        self.trunk, self.first, self.second = (nn.Linear(4, 4) for _ in range(3))
+        self.joint = joint
+
+    def forward(self, x):
+        a = self.trunk(x).tanh()
+        b = {"apart": x, "twins": self.trunk(-x), "probe": a.detach(), "shared": a}[self.joint]
+        for _ in range(2):
+            a, b = nn.functional.normalize(self.first(a)), self.second(b).sin()
+        return a, b
+
+
+def compare(habit, joint, regions):
+    def outcome(wrap):
+        torch.manual_seed(0)
+        net = Heads(joint)
+        return habit(net, wrap(net)), [weight.grad for weight in net.parameters()]
+
+    with taking("linear", regions=regions):
+        ours = outcome(compiled)
+    assert_equal(ours, outcome(lambda net: net))
+
+
+@pytest.mark.parametrize("joint", ["apart", "twins", "probe"])
+def test_each_separate_branch_has_a_backward_pass_of_its_own(joint):
+    def habit(net, run):
+        a, b = run(torch.randn(3, 4))
+        a[:, 0].sum().backward()
+        torch.optim.SGD(net.first.parameters(), 0.1).step()
+        b.sum().backward()
+
+    compare(habit, joint, regions=2)
+
+
+@pytest.mark.parametrize("kind", ["register_hook", "register_post_accumulate_grad_hook"])
+def test_the_hooks_of_a_head_that_the_loss_ignores_are_not_called(kind):
+    def habit(net, run):
+        seen = []
+        for weight in net.parameters():
+            getattr(weight, kind)(lambda tensor: seen.append(tensor.numel()))
+        run(torch.randn(3, 4))[1].sum().backward()
+        return sorted(seen)
+
+    compare(habit, "shared", regions=3)
+
+
+def test_heads_without_hooks_share_a_region_with_their_trunk():
+    check(Heads("shared"), randn(3, 4), regions=1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: torch.cat([x.sin(), w[:0] * 2]),
+        lambda x, w: x.sin().index_add(0, torch.arange(0), x[:0] @ w),
+        lambda x, w: x.sin() + (x[:0] * w[0]).sum(),
+        lambda x, w: x.sin()[:, :0] @ w[:0],
+    ],
+)
+@pytest.mark.parametrize("grad", [False, True])
+def test_a_gradient_through_an_empty_tensor_is_zero_and_not_none(function, grad):
+    check(lambda x, w: (function(x, w), x.cos()), randn(3, 4, grad=grad), randn(4, 4))
+
+
+def test_an_empty_cache_cuts_no_region():
+    check(lambda x, past: torch.cat([past, x.sin()], 1).cos(), randn(3, 4), torch.empty(0), left=[])

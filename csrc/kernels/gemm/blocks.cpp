@@ -265,6 +265,10 @@ void BlockProduct<float>::multiply(Matrix<const float> a, Matrix<float> c, Index
         pack_live(a.data, a.column_step, s.live, {rows, tile_rows(s.panels)}, packed, kTilePitch);
     tiles.a = packed, tiles.a_step = kTilePitch;
   } else if (a.column_step == 1) {
+    // These are the rows that the next group will probe, which would else wait for memory.
+    for (Index row = rows + kLeastGap - 1; row < 2 * rows; row += kLeastGap) {
+      __builtin_prefetch(a.at(row, 0));
+    }
     // A group has at most one usual row, since the gaps that are found all take its product.
     bool settled = false;
     live.find(rows, [&](Index row) {

@@ -70,7 +70,7 @@ void Cuts::cut_result(const Sizes& sizes, Index workers) {
   const Index share = keeps_b ? 0 : ceil_div(sizes.rows, ceil_div(wanted, columns.parts()));
   // Each piece has a cost, so they are larger while a thread still has many.
   const double all = row_work * sizes.rows * columns.parts() * others;
-  const double work = std::clamp(all / (32 * workers), kTaskWork, 16 * kTaskWork);
+  const double work = std::clamp(all / (16 * workers), kTaskWork, 16 * kTaskWork);
   const Index tallest = std::max<Index>(share, work / row_work);
   const Index granule = keeps_b && tallest >= 2 * kGroupRows ? kGroupRows : kGroupRows / 2;
   const Index limit = keeps_b ? tallest / kGroupRows * kGroupRows : tallest;

@@ -10,8 +10,9 @@
 namespace lamella {
 namespace {
 
-// The last stage waits for this many elements, since each call of it has a cost.
-constexpr Index kStageElements = 4096;
+// The last stage waits for this many elements, since each call of it has a cost. It waits for fewer
+// where its operands have been fetched.
+constexpr Index kStageElements = 16384, kFetchedStageElements = 4096;
 // Among more rows than this, which are then short, it looks for none that repeat.
 constexpr Index kMostStaged = 2 * kGroupRows;
 
@@ -290,6 +291,7 @@ class MatMul : public Kernel {
     // With a single step, each group of rows is finished at once, and the next takes its room.
     const bool passing = whole && !direct_ && steps.count == 1;
     const Split groups{at.rows.count, kGroupRows};
+    const Index enough = looks_ahead_ ? kFetchedStageElements : kStageElements;
     const Ending finish = ending(run, at);
 
     for (Index step = steps.first; step < steps.end(); ++step) {
@@ -307,8 +309,7 @@ class MatMul : public Kernel {
         if (!(last && whole)) continue;
         if (!direct_) deliver(made, c.from(row, 0), rows, columns);
         const Range waiting{staged, row + rows - staged};
-        if (stage_ &&
-            (waiting.count * columns >= kStageElements || waiting.end() == at.rows.count)) {
+        if (stage_ && (waiting.count * columns >= enough || waiting.end() == at.rows.count)) {
           stage_distinct_rows(run, scratch, at, waiting);
           staged = waiting.end();
         }

@@ -76,3 +76,13 @@ def test_a_gradient_through_an_empty_tensor_is_zero_and_not_none(function, grad)
 
 def test_an_empty_cache_cuts_no_region():
     check(lambda x, past: torch.cat([past, x.sin()], 1).cos(), randn(3, 4), torch.empty(0), left=[])
+
+
+@pytest.mark.parametrize("name", ["sign", "floor", "ceil", "round", "trunc", "div"])
+def test_the_gradient_of_a_step_function_is_zero_and_not_none(name):
+    def stepped(x, w):
+        if name == "div":
+            return x.div(w, rounding_mode="floor") + x.div(w, rounding_mode="trunc")
+        return x * getattr(w * 3, name)()
+
+    check(stepped, randn(3, 4), randn(4), takes=[name])

@@ -13,11 +13,32 @@ namespace {
 // The last stage waits for this many elements, since each call of it has a cost. It waits for fewer
 // where its operands have been fetched.
 constexpr Index kStageElements = 16384, kFetchedStageElements = 4096;
+// Up to this many multiplications take less time one by one than setting up a tile does.
+constexpr double kTinyWork = 256;
 // Among more rows than this, which are then short, it looks for none that repeat.
 constexpr Index kMostStaged = 2 * kGroupRows;
 
 // The axes of an operand's strides. Some that number segments follow, and then the stack's.
 enum Axis { kRows, kColumns, kDepth, kOuter };
+
+// Three columns at a time, so that their additions overlap.
+template <class T>
+LAMELLA_INLINE void multiply_tiny(Matrix<const T> a, Matrix<const T> b, Matrix<T> c, Index rows,
+                                  Index depth, Index columns) {
+  for (Index column = 0; column < columns; column += 3) {
+    const Index second = std::min(column + 1, columns - 1),
+                third = std::min(column + 2, columns - 1);
+    for (Index row = 0; row < rows; ++row) {
+      T x = 0, y = 0, z = 0;
+      for (Index k = 0; k < depth; ++k) {
+        const T factor = *a.at(row, k);
+        x += factor * *b.at(k, column), y += factor * *b.at(k, second),
+            z += factor * *b.at(k, third);
+      }
+      *c.at(row, column) = x, *c.at(row, second) = y, *c.at(row, third) = z;
+    }
+  }
+}
 
 // c[stack, row, column] = sum over segment and k of
 //                         a[stack, segment, row, k] * b[stack, segment, k, column]
@@ -54,6 +75,8 @@ class MatMul : public Kernel {
       std::swap(shape_[kRows], shape_[kColumns]);
       for (Side* side : {&a_, &b_, &c_}) std::swap(side->strides[kRows], side->strides[kColumns]);
     }
+    tiny_ = matrices_ > 1 && segments_ == 1 && shape_[kDepth] < 2 * kLanes &&
+            double(shape_[kRows]) * shape_[kColumns] * shape_[kDepth] <= kTinyWork;
     const bool staged = settings.has("stage_strides");
     cut(settings.count("workers"), staged && settings.counts("ending", 0).at(4));
     if (settings.has("sums_of")) take_sums(settings.count("sums_of", 0));
@@ -61,6 +84,7 @@ class MatMul : public Kernel {
   }
 
   void run(const Run& run) const override {
+    if (tiny_) return run_tiny(run);
     for (int worker = 0; worker < run.workers; ++worker) {
       BlockProduct<T>::forget(packed_.in(run.per_worker + worker * run.worker_bytes));
     }
@@ -165,6 +189,7 @@ class MatMul : public Kernel {
     // An ending reads whole vectors, with the steps of a row or of c.
     bool fits =
         BlockProduct<T>::has_tiles(block_) && direct_ && !transposed_ && cuts_.parts.parts() == 1;
+    fits &= !tiny_;
     for (Index axis = 0; axis < axes; ++axis) {
       if (shape[axis] == 1) continue;
       fits &= !ending[0] || strides[ending[0] * axes + axis] == (axis == kColumns);
@@ -318,6 +343,27 @@ class MatMul : public Kernel {
     }
   }
 
+  // A task takes some neighbours along the last axis of the stack.
+  void run_tiny(const Run& run) const {
+    const Index rows = shape_[kRows], columns = shape_[kColumns], depth = shape_[kDepth];
+    const Split chunks = Split::even(shape_.back(), kTaskWork / 16 / (rows * columns * depth));
+    run.for_each(matrices_ / chunks.total * chunks.parts(), [&](Index task, std::byte* scratch) {
+      const Range chunk = chunks[pop_digit(task, chunks.parts())];
+      const Piece at{task * chunks.total + chunk.first, {0, rows}, {0, columns}, 0, 0};
+      const Factors first = factors(run, at, 0);
+      Matrix<const T> a = first.a, b = first.b;
+      Matrix<T> c = result(run, at);
+      for (Index left = chunk.count; left > 0; --left) {
+        multiply_tiny(a, b, c, rows, depth, columns);
+        a.data += a_.strides.back(), b.data += b_.strides.back(), c.data += c_.strides.back();
+      }
+      if (!stage_) return;
+      auto [position, block] = stage_block(at, at.rows);
+      block[0] = {int(shape_.size()) - 1, chunk.count};
+      (*stage_)(run, scratch, position, block);
+    });
+  }
+
   // Of the pieces that read a block of the factor, the first sums it.
   void add_sums(const Run& run, const Piece& at, const Factors& now, Range group) const {
     if constexpr (std::is_same_v<T, float>) {
@@ -432,7 +478,7 @@ class MatMul : public Kernel {
   std::optional<Axis> summed_;
   int sums_operand_ = 0;
   Area<double> totals_;
-  bool transposed_;
+  bool transposed_, tiny_;
   Index segments_ = 1, matrices_ = 1;
   Cuts cuts_;
   typename BlockProduct<T>::Shape block_;

@@ -16,7 +16,13 @@ class Heads(nn.Module):
 
     def forward(self, x):
         a = self.trunk(x).tanh()
-        b = {"apart": x, "twins": self.trunk(-x), "probe": a.detach(), "shared": a}[self.joint]
+        b = {
+            "apart": lambda: x,
+            "twins": lambda: self.trunk(-x),
+            "probe": a.detach,
+            "labels": lambda: x * (a > 0),
+            "shared": lambda: a,
+        }[self.joint]()
         for _ in range(2):
             a, b = nn.functional.normalize(self.first(a)), self.second(b).sin()
         return a, b
@@ -33,15 +39,20 @@ def compare(habit, joint, regions):
     assert_equal(ours, outcome(lambda net: net))
 
 
-@pytest.mark.parametrize("joint", ["apart", "twins", "probe"])
-def test_each_separate_branch_has_a_backward_pass_of_its_own(joint):
+@pytest.mark.parametrize("joint", ["apart", "twins", "probe", "labels"])
+@pytest.mark.parametrize("first", [0, 1])
+def test_each_separate_branch_has_a_backward_pass_of_its_own(joint, first):
     def habit(net, run):
-        a, b = run(torch.randn(3, 4))
-        a[:, 0].sum().backward()
-        torch.optim.SGD(net.first.parameters(), 0.1).step()
-        b.sum().backward()
+        outputs = run(torch.randn(3, 4))
+        outputs[first][:, 0].sum().backward()
+        torch.optim.SGD([net.first, net.second][first].parameters(), 0.1).step()
+        outputs[1 - first][:, 0].sum().backward()
 
     compare(habit, joint, regions=2)
+
+
+def test_a_branch_that_is_only_detached_cuts_no_region():
+    check(lambda x, w: x.sin() * w.cos().detach(), randn(3), randn(3), regions=1)
 
 
 @pytest.mark.parametrize("kind", ["register_hook", "register_post_accumulate_grad_hook"])

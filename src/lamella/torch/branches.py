@@ -5,17 +5,30 @@ the hooks of all its inputs, even of those that get no gradient.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
-from lamella.torch.steps import Memory, Step, Trace, values_in
+from lamella.torch.steps import Memory, Step, Trace, Value, values_in
 
 
 def branches_of(trace: Trace) -> dict[Step, Hashable]:
     """A label for each step that a gradient goes through. A region holds only steps of one."""
     flows = {step: flow for step in trace.steps if (flow := _flow_of(step))}
+    reached = _by_outputs(trace, flows)
     if any(value.is_hooked for value in values_in(trace.inputs)):
-        return _by_outputs(trace, flows)
-    return _by_connection(flows)
+        return reached
+    labels = _by_connection(flows)
+    # One that is only detached may join any region, and nothing is then saved for it.
+    used = {labels[step] for step, outputs in reached.items() if outputs}
+    return {step: label for step, label in labels.items() if label in used}
+
+
+def differentiated(steps: Sequence[Step], outputs: Sequence[Value]) -> set[Memory]:
+    """All that the gradients of these outputs can come to, through these steps."""
+    found = {value.memory for value in outputs if value.requires_grad}
+    for call in reversed([call for step in steps for call in step.calls if call.grad]):
+        if any(value.requires_grad and value.memory in found for value in call.outputs):
+            found.update(value.memory for value in call.reads if value.requires_grad)
+    return found
 
 
 def _flow_of(step: Step) -> list[Memory]:

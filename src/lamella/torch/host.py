@@ -15,6 +15,7 @@ import torch
 from torch.fx.node import map_aggregate
 
 from lamella.aten import Graph
+from lamella.torch.branches import differentiated
 from lamella.torch.functional import functional
 from lamella.torch.partition import exposed_values
 from lamella.torch.reference import Reference
@@ -137,6 +138,11 @@ class _Host:
             return self.graph.call_method("clone", (node,)) if value in overwritten else node
 
         args = [self.node_of(value) for value in part.inputs]
+        # Or a backward pass through this region would go on into another branch, and free it.
+        reached = differentiated(part.steps, part.outputs)
+        for position, value in enumerate(part.inputs):
+            if part.grad and value.requires_grad and value.memory not in reached:
+                args[position] = self.graph.call_method("detach", (args[position],))
         self._set_grad(part.grad)
         results = self.graph.call_method(
             "__call__", (self._constant(region), *map(guarded, part.inputs, args))

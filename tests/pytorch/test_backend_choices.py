@@ -18,6 +18,12 @@ def test_a_small_region_stays_in_pytorch():
     check(lambda x: x.relu() + 1, randn(4), take_all=False, regions=0, left=["relu", "add"])
 
 
+def test_a_whole_layer_is_not_mistaken_for_a_small_op():
+    net = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True).eval()
+    with torch.no_grad():
+        check(nn.TransformerEncoder(net, 1), randn(4, 20, 64), take_all=False, regions=1, left=[])
+
+
 def test_independent_calls_of_pytorch_move_out_of_the_way():
     def logged(x, w):
         spectra = []

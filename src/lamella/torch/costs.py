@@ -1,5 +1,6 @@
 """Estimates of time, in microseconds. Nothing is timed, so that every run chooses alike."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -29,6 +30,12 @@ _WORK_FACTOR, _OVERHEAD_FACTOR = 3.0, 4.5
 _DENSE = {"linear", "matmul", "mm", "bmm", "mv"}
 _DENSE_WITH_SUM = {"addmm", "baddbmm"}
 _LOOKUPS = {"embedding", "index", "index_select", "gather"}
+# Whole layers, with about how many calls PyTorch makes inside. Each row meets each weight once.
+_LAYERS = {
+    "_transformer_encoder_layer_fwd": 20,
+    "_native_multi_head_attention": 10,
+    **dict.fromkeys(["lstm_cell", "gru_cell"], 12),
+}
 # Lamella runs these with the channels last.
 _CHANNELS_LAST = ("conv", "batch_norm", "instance_norm", "group_norm", "pool", "upsample")
 
@@ -53,7 +60,9 @@ def saving(steps: Iterable[Step], crossing: Sequence[Value]) -> float:
 def _time(call: Call, prices: _Prices) -> float:
     overhead, work = prices.convolution if call.name.startswith("conv") else prices.call, 0.0
     if not call.is_view and call.outputs:
-        work = prices.element * sum(value.size for value in call.outputs)
+        calls = _LAYERS.get(call.name, 1)
+        overhead *= calls
+        work = calls * prices.element * sum(value.size for value in call.outputs)
         if call.name in _LOOKUPS:
             work *= 2
         else:
@@ -80,6 +89,9 @@ def _dense_products(call: Call) -> float:
     if call.name in _DENSE | _DENSE_WITH_SUM:
         left = call.reads[call.name in _DENSE_WITH_SUM]
         return call.outputs[0].size * (left.shape or (1,))[-1]
+    if call.name in _LAYERS:
+        rows = math.prod((call.reads[0].shape or ())[:-1])
+        return rows * sum(x.size for x in call.reads if x.root.is_parameter)
     if call.name == "einsum":  # Exact for a product of two matrices.
         return float((call.outputs[0].size * call.reads[0].size * call.reads[-1].size) ** 0.5)
     return 0

@@ -67,6 +67,18 @@ def test_the_hooks_of_a_head_that_the_loss_ignores_are_not_called(kind):
     compare(habit, "shared", regions=3)
 
 
+def test_one_head_may_be_updated_before_the_backward_pass_of_another():
+    def habit(net, run):
+        a, b = run(torch.randn(3, 4))
+        a[:, 0].sum().backward(retain_graph=True)
+        torch.optim.SGD(net.first.parameters(), 0.1).step()
+        b.sum().backward(retain_graph=True)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            torch.autograd.grad(a.sum(), net.trunk.weight)
+
+    compare(habit, "shared", regions=1)
+
+
 def test_heads_without_hooks_share_a_region_with_their_trunk():
     check(Heads("shared"), randn(3, 4), regions=1)
 

@@ -79,6 +79,8 @@ class Half(NamedTuple):
     views: list[tuple[Shape, DType, Shape]]
     #: The op, the kernel and the result's shape of each step.
     table: list[tuple[str, str, Shape]]
+    #: Of a backward half, the inputs that it reads or gives a gradient for.
+    involved: frozenset[int] = frozenset()
 
     def run(self, arguments: list[Any], consume: bool) -> tuple[list[Buffer], list[Any]]:
         """Its arrays, and the memory of the other results."""
@@ -234,7 +236,9 @@ class Halves:
         made = [y.block for y in steps.own_results([*lent, *self._owned, *constants])]
         listed = constants.take_from(steps.in_order())
         runner = heap_runner(listed, constants, lent, self._owned, made, self._options)
-        return _half(runner, numbers, forms, listed)
+        blocks = {x.block for step in listed for x in step.reads}
+        read = [n for n, x in zip(self.read.inputs, self._lent, strict=False) if x in blocks]
+        return _half(runner, numbers, forms, listed)._replace(involved=frozenset(read + numbers))
 
 
 class _Steps:

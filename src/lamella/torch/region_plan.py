@@ -1,6 +1,6 @@
 """The two halves for one form of a region's inputs, as a node of PyTorch's autograd."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextvars import Context
 from functools import partial
 from operator import attrgetter
@@ -152,6 +152,9 @@ class _Pass(NamedTuple):
     memory: list[Any] | None
     #: For each `unread` input: itself, or a stand-in if it has an echo, and its version then.
     unread: list[tuple[Tensor, int]]
+    #: The weights that are kept here instead, by their numbers, with their versions then. Autograd
+    #: would check them all, but one head may be updated before the backward pass of another.
+    weights: dict[int, tuple[Tensor, int]]
 
 
 class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
@@ -178,13 +181,18 @@ class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
             unread.append((x, 0 if x.is_inference() else x._version))
         arrays, memory = halves.forward(list(map(_address, tensors)), keys)
         outputs = list(map(torch.from_numpy, arrays))
+        weights = {
+            n: (x, x._version)
+            for n in (halves.read.inputs if len(halves.differentiable) > 1 and not hooked else ())
+            if (x := tensors[n]).requires_grad and x.is_leaf
+        }
         ctx.save_for_backward(
-            *[tensors[n] for n in halves.read.inputs],
+            *[None if n in weights else tensors[n] for n in halves.read.inputs],
             *[outputs[n] for n in halves.read.outputs],
             *echoes,
             *[torch.from_numpy(np.frombuffer(x, np.uint8)) for x in (memory if hooked else ())],
         )
-        ctx.plan, ctx.left = plan, _Pass(keys, None if hooked else memory, unread)
+        ctx.plan, ctx.left = plan, _Pass(keys, None if hooked else memory, unread, weights)
         ctx.set_materialize_grads(False)
         if plan.constant:
             ctx.mark_non_differentiable(*[outputs[n] for n in plan.constant])
@@ -218,6 +226,8 @@ def _gradients(ctx: Any, seeds: list[Tensor | None]) -> list[Tensor | None]:
     count = len(halves.read.inputs) + len(halves.read.outputs)
     unwanted = _unwanted(ctx.next_functions, halves.reached)
     half = None if torch.is_grad_enabled() else _half_for(plan, seeds, unwanted)
+    if left.weights:
+        saved = _with_weights(saved, left, halves.read.inputs, half)
     if half is None:
         return plan.gradients_again(_inputs_again(ctx, saved, count), left.keys, seeds, unwanted)
 
@@ -227,13 +237,29 @@ def _gradients(ctx: Any, seeds: list[Tensor | None]) -> list[Tensor | None]:
         memory = [x.contiguous().numpy() for x in saved[count + len(ctx.echoed) :]]
     elif consume:
         # A graph that has saved nothing may be gone through again.
-        ctx.left = None if memory else left._replace(unread=[])
+        ctx.left = None if memory or left.weights else left._replace(unread=[])
     given = [_address(seed) for seed in seeds if seed is not None]
     arrays, _ = half.run([*map(_address, read), *left.keys, *given, *memory], consume)
     found: list[Tensor | None] = [None] * len(halves.inputs)
     for n, array in zip(half.numbers, arrays, strict=True):
         found[n] = torch.from_numpy(array)
     return found
+
+
+def _with_weights(
+    saved: Sequence[Tensor], left: _Pass, inputs: Collection[int], half: Half | None
+) -> list[Tensor]:
+    """Puts them in their places among the saved tensors."""
+    whole = list(saved)
+    for position, n in enumerate(inputs):
+        if n in left.weights:
+            whole[position], version = left.weights[n]
+            if whole[position]._version != version and (half is None or n in half.involved):
+                raise RuntimeError(
+                    "one of the variables needed for gradient computation has been modified by an "
+                    f"inplace operation: a weight of shape {tuple(whole[position].shape)}"
+                )
+    return whole
 
 
 def _unwanted(edges: Sequence[Any], inputs: Sequence[int]) -> tuple[int, ...]:

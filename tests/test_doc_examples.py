@@ -24,6 +24,7 @@ DATA = TESTS / "data"
 
 #: The pages that need more than these tests have, and what runs each.
 ELSEWHERE = {
+    "README.md": "pytorch/test_doc_examples.py",
     "docs/coming-from/pytorch.md": "pytorch/test_doc_examples.py",
     "docs/cuda.md": "cuda/test_doc_examples.py",
     "docs/pytorch.md": "pytorch/test_backend_choices.py",
@@ -38,12 +39,6 @@ def folder(tmp_path, monkeypatch):
 
 
 # Each of these fixtures writes files or gives names that some pages take for granted.
-
-
-@pytest.fixture
-def digits():
-    x, y = normal(8, 1, 28, 28), np.arange(8)
-    return {"x": x, "y": y, "xv": x, "yv": y}
 
 
 @pytest.fixture
@@ -70,7 +65,6 @@ def saved_models(a_trainer):
 def events():
     numbers = {"pt": np.exp(normal(40)), "eta": normal(40, seed=1)}
     datafiles.parquet(Path("events.parquet"), numbers | {"signal": np.arange(40) % 2})
-    datafiles.parquet(Path("new.parquet"), numbers)
     cells = {"cells": normal(40, 64), "particle": np.arange(40) % 4}
     datafiles.tree(Path("events.root"), numbers | cells)
     Path("net.toml").write_text('[data]\npath = "events.parquet"\nlabel = "signal"')
@@ -118,7 +112,6 @@ def hub(monkeypatch):
 
 
 GIVEN = {
-    "README.md": ["digits", "events"],
     "docs/checkpoints.md": ["a_trainer", "events"],
     "docs/command-line.md": ["events", "nnabla_file", "volumes"],
     "docs/formats/dl4j.md": ["dl4j_file"],

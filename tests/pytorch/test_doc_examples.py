@@ -1,10 +1,22 @@
-"""The examples of "Coming from PyTorch" run."""
+"""The examples that need PyTorch run."""
 
 import warnings
 
+import datafiles
 import manual
+import numpy as np
 import torch
 from support import assert_close, normal
+
+
+def test_the_readme_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    numbers = {"pt": np.exp(normal(40)), "eta": normal(40, seed=1)}
+    datafiles.parquet(tmp_path / "events.parquet", numbers | {"signal": np.arange(40) % 2})
+    datafiles.parquet(tmp_path / "new.parquet", numbers)
+    x, y = normal(8, 1, 28, 28), np.arange(8)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Dynamo's own.
+        manual.run_page("README.md", model=torch.nn.Linear(2, 2), x=x, y=y, xv=x, yv=y)
 
 
 def test_the_page_runs(tmp_path, monkeypatch):

@@ -21,7 +21,10 @@ from support import (
 from torch import nn
 
 import lamella as lm
+from lamella.compiler.tracing import record
+from lamella.core.array import Spec
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from lamella.torch.conversion.initial import drawn_at_random
 
 X, LABELS = normal(13, 1, 6, 6), np.arange(13) % 3
 
@@ -168,9 +171,41 @@ def test_a_run_resumes_exactly_and_not_from_other_weights(model, tmp_path):
 
     whole = fit(model.clone(), 3, "whole")
     fit(model.clone(), 1, "cut")
-    assert_all_close(fit(model.clone(), 3, "cut"), whole, 0)
+    assert_all_close(fit(lm.from_torch(Classifier(), X[:1]), 3, "cut"), whole, 0)
+    pretrained = Classifier()
+    lm.to_torch(lm.load(tmp_path / "whole" / "model.lamella"), pretrained)
+    pretrained.head.reset_parameters()
     with pytest.raises(lm.LamellaError, match="starting weights"):
-        fit(lm.from_torch(Classifier(), X[:1]), 4, "cut")
+        fit(lm.from_torch(pretrained, X[:1]), 4, "cut")
+
+
+def with_own_initialisers():
+    module = nn.Sequential(
+        nn.Embedding(5, 4),
+        *(nn.Conv1d(4, 4, 3, bias=False), nn.BatchNorm1d(4), nn.Conv1d(4, 4, 3)),
+        *(nn.LSTM(4, 9), nn.MultiheadAttention(4, 2), nn.Linear(4, 1)),
+        nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)),
+    )
+    for part in module[1:4]:
+        nn.init.normal_(part.weight)
+    module[2](torch.randn(3, 4, 2))
+    module[4].bias_ih_l0.data[9:18] = 1
+    return module
+
+
+def test_new_weights_are_told_from_loaded_ones():
+    def drawn(module):
+        return drawn_at_random(module, module.state_dict(keep_vars=True))
+
+    new, trained = with_own_initialisers(), with_own_initialisers()
+    assert drawn(new) == drawn(copy.deepcopy(new).double()) == set(new.state_dict())
+    for weight in trained.parameters():
+        weight.data += 1e-3 * torch.randn_like(weight)
+    new.load_state_dict(trained.state_dict())
+    assert not drawn(new)
+    new[6], new[0] = nn.Linear(4, 2), nn.Embedding.from_pretrained(torch.randn(5, 4))
+    new.register_buffer("mean", torch.randn(4))
+    assert drawn(new) == {"6.weight", "6.bias", "1.weight"}
 
 
 def test_it_opens_predicts_and_trains_on_without_pytorch(model, tmp_path):
@@ -337,11 +372,66 @@ def test_what_converts_for_inference_alone_does_not_train():
     auxiliary = Of(lambda m, x: (m.a(x), x) if m.training else m.a(x), a=nn.Linear(3, 3)).eval()
     time_first = Of(lambda m, x: m.a(x)[0], a=nn.GRU(3, 3))
     x = normal(1100, 2, 3)
-    for module, message in ((auxiliary, "same outputs"), (time_first, "batch_first=True")):
+    for module, message in ((auxiliary, "same outputs"), (time_first, "batch_axis=1")):
         model = lm.from_torch(module, x[:4])
         assert_close(model.predict(x), module(torch.tensor(x)).detach())
         with pytest.raises(StateError, match=message):
             lm.Trainer(model, "mse").step(x, x)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_attention_along_the_batch_does_not_train(fixed):
+    def forward(m, x):
+        return m.a(x, x, x)[0] * (int(x.shape[0]) if fixed else 1)
+
+    model = lm.from_torch(Of(forward, a=nn.MultiheadAttention(2, 1)), normal(4, 3, 2))
+    with pytest.raises(StateError, match="MultiheadAttention.*batch_axis=1"):
+        lm.Trainer(model, "mse").step(normal(4, 3, 2), normal(4, 3, 2))
+
+
+def test_a_module_that_takes_time_first_gets_its_batch_moved():
+    module, x = nn.LSTM(4, 5, 2).double(), torch.randn(7, 3, 4, dtype=torch.float64)
+    with pytest.raises(ShapeError, match="batch_axis=1"):
+        lm.from_torch(module, x)
+    with pytest.raises(ArgumentError, match="batch_axis"):
+        lm.from_torch(module, x, batch_axis={"x": 1})
+    model = lm.from_torch(module, x[:5, :1], batch_axis=1)
+    y, (hidden, cell) = module(x)
+    found = model.predict(x.transpose(0, 1).numpy())
+    for mine, theirs in zip(found.values(), (y, hidden, cell), strict=True):
+        agree(mine, theirs.transpose(0, 1), "a prediction")
+    trainer = lm.Trainer(model.cut("output_1"), "mse", lm.optim.SGD(1))
+    trainer.step(x.transpose(0, 1).numpy(), np.zeros((3, 7, 5)))
+    y.square().mean().backward()
+    agree(model.state()["weight_hh_l0"], module.weight_hh_l0 - module.weight_hh_l0.grad, "a weight")
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_probabilities_in_evaluation_alone_are_not_taken_for_logits(outputs):
+    def forward(m, x):
+        return (x + 1, m.a(x) if m.training else m.a(x).softmax(1).contiguous())[-outputs:]
+
+    model = lm.from_torch(Of(forward, a=nn.Linear(3, 3)), normal(2, 3))
+    targets = [np.arange(2)] * 2 if outputs == 2 else np.arange(2)
+    with pytest.raises(ArgumentError, match=f"'output_{outputs}' ends in a softmax.*both modes"):
+        lm.Trainer(model, "cross_entropy").step(normal(2, 3), targets)
+
+
+def test_only_the_class_token_goes_through_the_last_block():
+    def forward(m, x):
+        batch, steps, _ = x.shape
+        heads = m.a(x).view(batch, steps, 2, 4).transpose(1, 2)
+        y = nn.functional.scaled_dot_product_attention(heads, heads, heads)
+        y = m.b(y.transpose(1, 2).reshape(batch, steps, 8))
+        return y.view(y.size(0), y.size(1), 3)[:, 0]
+
+    module, x = Of(forward, a=nn.Linear(8, 8), b=nn.Linear(8, 3)), normal(2, 11, 8)
+    model = lm.from_torch(module, x)
+    assert_close(model.predict(x), module(torch.tensor(x)).detach())
+    program = record(lambda arrays: [model(lm.Variable(arrays[0])).data], [Spec(x.shape, x.dtype)])
+    sizes = {value.spec.size for call in program.calls for value in call.outputs if value}
+    assert 2 * 3 in sizes
+    assert 2 * 11 * 3 not in sizes
 
 
 def test_probabilities_are_not_taken_for_logits():

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 import lamella as lm
-from lamella.core.errors import ShapeError
+from lamella.core.errors import ArgumentError, ShapeError
 
 
 def writes_through_views(m, x):
@@ -88,6 +88,15 @@ def packed(m, x):
     steps, last = m.b(steps)
     y, counts = nn.utils.rnn.pad_packed_sequence(steps, padding_value=0.5, total_length=4)
     return y.transpose(0, 1), (hidden * cell).sum(0), last[0] / counts[:, None]
+
+
+def unpacked(pool):
+    def forward(m, x):
+        lengths = 1 + (x[:, :1, 0] > 0).sum(1)
+        steps = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        return pool(nn.utils.rnn.pad_packed_sequence(m.a(steps)[0], batch_first=True)[0])
+
+    return Of(forward, a=nn.GRU(4, 8, batch_first=True))
 
 
 class Reversal(torch.autograd.Function):
@@ -167,6 +176,7 @@ MODULES = {
     "keeps averages": linear(keeps_averages, scale=torch.ones(4), _seen=torch.tensor(0)),
     "fixes the batch": linear(fixes_the_batch),
     "treats one sample apart": linear(treats_one_sample_apart),
+    "asks for an int": linear(lambda m, x: m.a(x) * (2 if isinstance(x.shape[1], int) else 3)),
     "decomposed": linear(lambda m, x: torch.diff(m.a(x), dim=1, prepend=x[:, :1]).fliplr()),
     "checkpointed": linear(
         lambda m, x: checkpoint(m.a, checkpoint(m.a, x, use_reentrant=False), use_reentrant=True)
@@ -190,6 +200,9 @@ MODULES = {
     ),
     "LSTM": lambda: Of(last_states, a=nn.LSTM(4, 5, bidirectional=True, **RECURRENT)),
     "packed": lambda: Of(packed, a=nn.LSTM(4, 2, bidirectional=True, **RECURRENT), b=nn.GRU(4, 3)),
+    "unpacked and summed": lambda: unpacked(lambda y: y.sum(1)),
+    "twins in one batch": linear(lambda m, x: torch.mul(*m.a(torch.cat([x, -x])).chunk(2))),
+    "pooled and squeezed": linear(lambda m, x: functional.avg_pool1d(m.a(x).mT, 3).squeeze(2)),
     "GRU": lambda: Of(lambda m, x: m.a(x.transpose(0, 1))[1][0], a=nn.GRU(4, 5)),
     "RNN": lambda: Of(lambda m, x: m.a(x)[0], a=nn.RNN(4, 5, nonlinearity="relu", **RECURRENT)),
     "causal transformer": lambda: Of(
@@ -220,6 +233,12 @@ def test_the_number_of_steps_is_free_and_states_have_their_batch_in_front():
         expected = [y, hidden.transpose(0, 1), cell.transpose(0, 1)]
         for mine, theirs in zip(model.predict(x.numpy()).values(), expected, strict=True):
             np.testing.assert_allclose(mine, theirs.detach(), atol=1e-12)
+
+
+@pytest.mark.parametrize("pool", [lambda y: y.mean(1), lambda y: y.amax(1), lambda y: y[:, -1]])
+def test_a_result_that_the_longest_sample_decides_is_refused(pool):
+    with pytest.raises(ArgumentError, match="give it total_length"):
+        lm.from_torch(unpacked(pool), np.zeros((2, 3, 4)))
 
 
 def test_noise_that_is_drawn_in_place_has_its_distribution():

@@ -26,6 +26,7 @@ from lamella.nn.random_weights import (
     chosen_weights,
     fixed_randomness,
     note_as_chosen,
+    note_as_drawn,
 )
 from lamella.nn.signatures import accepts, is_built_in, parameters_of
 from lamella.nn.symbol import INPUT_DTYPES, SEQUENCE, SampleShape, channels_first

@@ -2,7 +2,7 @@
 
 import random as python_random
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -27,6 +27,14 @@ def note_as_built(layer: Any) -> None:
     """Notes what its own Variables hold, in a way that survives `clone` and `astype`."""
     if variables := layer.own_variables():
         vars(layer)[_CHECKSUMS] = checksums(variables)
+
+
+def note_as_drawn(model: Any, drawn: Iterable[Variable]) -> None:
+    """These of its Variables hold random values, though another library has drawn them."""
+    wanted = set(map(id, drawn))
+    for _, layer in model.walk():
+        if own := {name: x for name, x in layer.own_variables().items() if id(x) in wanted}:
+            vars(layer)[_CHECKSUMS] = vars(layer).get(_CHECKSUMS, {}) | checksums(own)
 
 
 def note_as_chosen(model: Any) -> None:

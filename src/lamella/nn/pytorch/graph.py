@@ -176,6 +176,10 @@ class TorchGraph(TorchModule):
         pairs = zip(shapes, self._inputs, strict=True)
         return [Spec(shape, np.dtype(self._in_own_type(item.dtype))) for shape, item in pairs]
 
+    def activation_in_inference(self, output: int) -> str | None:
+        """The softmax or the sigmoid that this result ends in. Some modules add it only there."""
+        return next(p for p in self._programs if p.serves(False)).final_activation(output)
+
     def _origin_of_ops(self, name: str | None) -> Origin:
         """Its modules go by their names in PyTorch, with nothing in front."""
         return super()._origin_of_ops(None)

@@ -20,6 +20,11 @@ from lamella.nn.pytorch.own_gradients import GRADIENT_OF, WITH_GRADIENTS, folded
 MODES = ("training", "inference", "both")
 _REF = re.compile(r"%(\d{1,9})")
 _LARGEST = 2**63
+# These make probabilities of probabilities.
+_PASSING = {
+    *("view", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "select"),
+    *("slice", "contiguous", "clone", "detach", "to"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,17 @@ class Program:
         return next(
             (self.modules[ref] for ref in node.outputs if ref and ref in self.modules), default
         )
+
+    def final_activation(self, output: int) -> str | None:
+        """The softmax or the sigmoid that has made the values of this output."""
+        wanted = self.graph.outputs[output]
+        for node in reversed(self.graph.nodes):
+            if wanted in node.outputs:
+                name = node.op.partition(".")[0]
+                if name not in _PASSING or not node.reads:
+                    return name if name in ("softmax", "sigmoid") else None
+                wanted = node.reads[0]
+        return None
 
     def serves(self, training: bool) -> bool:
         return self.mode in ("both", "training" if training else "inference")

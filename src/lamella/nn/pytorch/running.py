@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -24,10 +24,7 @@ def run(
     held = {id(variable) for layer in layers for _, variable in layer.own_leaves()}
     frozen = frozenset(aten.Ref(slot) for slot, x in enumerate(operands) if id(x) in held)
     graph = adapted(program.graph, frozen, recorded_in, root.dtype.name)
-    if len(operands[0]) == 1:
-        graph = _without_single_values(
-            graph, *(aten.Tensor(x.shape, x.dtype.name) for x in operands)
-        )
+    graph = _specialised(graph, *(aten.Tensor(x.shape, x.dtype.name) for x in operands))
     outputs = aten.run(graph, operands, _Modules(root, program).within)
     if not all(isinstance(y, Variable) for y in outputs):
         raise ArgumentError("each output of its program must be a tensor")
@@ -47,20 +44,34 @@ def adapted(graph: aten.Graph, frozen: frozenset[aten.Ref], old: str, new: str) 
     return aten.Graph(graph.inputs, tuple(nodes), graph.outputs)
 
 
-@lru_cache(maxsize=16)
-def _without_single_values(graph: aten.Graph, *operands: aten.Tensor) -> aten.Graph:
-    """As `nn.BatchNorm` does, a norm that gets one value for each channel uses its statistics.
-
-    PyTorch refuses that, but the last batch of an epoch may be a single sample.
-    """
+@lru_cache(maxsize=64)
+def _specialised(graph: aten.Graph, *operands: aten.Tensor) -> aten.Graph:
+    """For these shapes, without the sizes and idle slices that hide patterns from the rewrites."""
     known: dict[Any, Any] = dict(zip(graph.inputs, operands, strict=True))
-    nodes = list(graph.nodes)
-    with suppress(aten.Unsupported):  # Running it will say where.
-        for position, node in enumerate(nodes):
-            shape = getattr(known.get(node.args[0]), "shape", ()) if _running_mean(node) else ()
-            if shape and math.prod(shape[:1] + shape[2:]) == 1:
-                nodes[position] = _at_rest(node)
-            known.update(zip(node.outputs, aten.probe(nodes[position], known), strict=True))
+    replaced: dict[Any, Any] = {}
+    nodes = []
+    for given in graph.nodes:
+        args = aten.substituted(given.args, lambda ref: replaced.get(ref, ref))
+        node = aten.Node(given.op, args, given.outputs)
+        # PyTorch refuses a norm with one value for each channel, but the last batch of an epoch may
+        # be a single sample. It uses its statistics, as `nn.BatchNorm` does.
+        shape = getattr(known.get(node.args[0]), "shape", ()) if _running_mean(node) else ()
+        if shape and math.prod(shape[:1] + shape[2:]) == 1:
+            node = _at_rest(node)
+        try:
+            results = aten.probe(node, known)
+        except aten.Unsupported:  # Running it will say where.
+            return graph
+        known.update(zip(node.outputs, results, strict=True))
+        y = node.outputs[0] if len(results) == 1 and node.outputs[0] not in graph.outputs else None
+        # A slice of an input stays, since the input may be overwritten.
+        may_go = node.op == "slice.Tensor" and args[0] not in graph.inputs
+        if y and isinstance(known[y], int | float):
+            replaced[y] = known[y]
+        elif y and may_go and known[y] == known.get(args[0]):
+            replaced[y] = args[0]
+        else:
+            nodes.append(node)
     return aten.Graph(graph.inputs, tuple(nodes), graph.outputs)
 
 

@@ -12,8 +12,9 @@ import torch
 from lamella import nn
 from lamella.aten import Graph, Node, Ref, substituted
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.nn.interface import Program, holds
+from lamella.nn.interface import Program, holds, note_as_drawn
 from lamella.torch.conversion.exporting import ExportError, Free, export, in_mode, quietly
+from lamella.torch.conversion.initial import drawn_at_random
 from lamella.torch.conversion.recording import (
     BATCH,
     OF_BATCH,
@@ -23,7 +24,8 @@ from lamella.torch.conversion.recording import (
     fitted,
     recorded,
 )
-from lamella.torch.conversion.signature import Arguments, unused
+from lamella.torch.conversion.recurrent import MASKED, check_padding_is_idle
+from lamella.torch.conversion.signature import Arguments, BatchAxis, unused
 from lamella.torch.conversion.sizes import UnstatedError, free_shapes
 from lamella.torch.conversion.weights import Weights, kind_of, unwrapped
 
@@ -32,15 +34,19 @@ _FITTED_BATCHES = (2, 3, 1031)
 _ONE_SAMPLE = ("==", ("size", 0, 0), 1)
 _WHOLE_BATCH = 2**31
 _SHOWN = 3
+_TIME_FIRST = "call from_torch with batch_axis=1, and give the model its data with the batch first"
 
 
-def convert(given: Any, positional: Sequence[Any], named: Mapping[str, Any]) -> nn.Model:
+def convert(
+    given: Any, positional: Sequence[Any], named: Mapping[str, Any], batch_axis: BatchAxis
+) -> nn.Model:
     module = unwrapped(given)
     _check_is_plain(module)
     weights = Weights(module)
     wide = any(getattr(x, "dtype", None) is torch.float64 for x in (*positional, *named.values()))
     dtype = weights.dtype or ("float64" if wide else "float32")
-    conversion = _Conversion(module, weights, Arguments(module, positional, named, dtype))
+    arguments = Arguments(module, positional, named, dtype, batch_axis)
+    conversion = _Conversion(module, weights, arguments)
     with quietly():
         recordings = {"inference": conversion.in_mode(training=False)}
         try:
@@ -56,11 +62,14 @@ def convert(given: Any, positional: Sequence[Any], named: Mapping[str, Any]) -> 
             reason = f"it came from a module that converts for inference alone: {error}"
     _check_all_known(module, [item for items in recordings.values() for item in items])
     model = conversion.model(recordings, dtype)
+    note_as_drawn(
+        model, map(weights.variables.__getitem__, drawn_at_random(module, weights.tensors))
+    )
     if first := recordings["inference"][0].time_first:
         model.metadata["predict_batch_size"] = _WHOLE_BATCH
         reason = (
             f"{first} takes axis 0 of the inputs for the steps of a sequence, which a Trainer "
-            "would shuffle and split; put the batch first, as by batch_first=True"
+            f"would shuffle and split; {_TIME_FIRST}"
         )
     if reason:
         model.metadata["cannot_train"] = reason
@@ -91,6 +100,8 @@ class _Conversion:
             general = self._for_any_batch()
             if general.refusals:
                 return [general]
+            if not training and any(node.op.startswith(MASKED) for node in general.nodes):
+                check_padding_is_idle(self._module, self._arguments)
             general = _batch_first(general)
             if general.asks_for_batch and not all(
                 holds(item, self._shapes(1)) for item in general.conditions
@@ -209,7 +220,7 @@ def _batch_first(recording: Recording) -> Recording:
         if shape.count(BATCH) != 1 or OF_BATCH in shape:
             advice = "Return values for each sample, and leave the loss to the Trainer"
             if recording.time_first:
-                advice = f"{recording.time_first} takes axis 0 for time; use batch_first=True"
+                advice = f"{recording.time_first} takes axis 0 for time; {_TIME_FIRST}"
             shown = ", ".join("?" if size in (None, OF_BATCH) else str(size) for size in shape)
             raise ShapeError(
                 f"each output must have one axis for the batch, which is axis 0 of the examples, "

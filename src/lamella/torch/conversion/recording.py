@@ -37,10 +37,15 @@ class Recording:
     has_free_batch: bool
     #: What the module's own code has asked of the batch size.
     asks_for_batch: bool
-    #: A module that takes axis 0 of the inputs for the steps of a sequence.
-    time_first: str | None
+    #: For each recurrence and attention, its module, and its number of steps as an extent.
+    sequences: tuple[tuple[str, Any], ...]
     #: Each op that Lamella lacks, the reason if there is more to say, and the place.
     refusals: tuple[tuple[str, str, str], ...]
+
+    @property
+    def time_first(self) -> str | None:
+        """A module that takes what should be the batch for the steps of a sequence."""
+        return next((name for name, steps in self.sequences if steps in (BATCH, OF_BATCH)), None)
 
 
 class Constants:
@@ -121,8 +126,10 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
         sizes.conditions(export.branches, translator.seen),
         sizes.has_free_batch,
         any(map(sizes.depends_on_batch, export.branches)),
-        next(
-            (module_of(call)[1] for call in translator.seen if _runs_along_batch(call, sizes)), None
+        tuple(
+            (module_of(call)[1], _extent(steps, sizes))
+            for call in translator.seen
+            if (steps := _steps_of(call)) is not None
         ),
         refusals,
     )
@@ -156,15 +163,17 @@ def _extent(size: Any, sizes: Sizes) -> Any:
     return sizes.fixed(size)
 
 
-def _runs_along_batch(call: Any, sizes: Sizes) -> bool:
+def _steps_of(call: Any) -> Any:
+    """The length of the sequence, if the call is a recurrence or an attention."""
     name = str(call.target)
     if call.target is RECURRENCE:
-        steps = call.args[2].meta["val"].shape[int(call.args[-1])]
-    elif name.startswith("aten.scaled_dot_product_attention"):
-        steps = call.args[1].meta["val"].shape[-2]
-    else:
-        return False
-    return sizes.depends_on_batch(steps)
+        return call.args[2].meta["val"].shape[int(call.args[-1])]
+    if name.startswith("aten.scaled_dot_product_attention"):
+        return call.args[1].meta["val"].shape[-2]
+    # Written out, as MultiheadAttention does by default, it is a softmax of each head's scores.
+    if name.startswith("aten.softmax") and (scores := call.meta["val"]).ndim > 2:
+        return scores.shape[-1] if call.args[1] in (-1, scores.ndim - 1) else None
+    return None
 
 
 def fitted(recordings: Sequence[Recording], batches: Sequence[int]) -> Recording | None:
@@ -205,18 +214,24 @@ def fitted(recordings: Sequence[Recording], batches: Sequence[int]) -> Recording
         ]
     except ArithmeticError:
         return None
+
+    def extent(*each: int) -> Any:
+        return BATCH if each == tuple(batches) else OF_BATCH if len(set(each)) > 1 else each[0]
+
     shapes = tuple(
-        tuple(
-            BATCH
-            if extents == tuple(batches)
-            else OF_BATCH
-            if len(set(extents)) > 1
-            else extents[0]
-            for extents in zip(*same, strict=True)
-        )
+        tuple(map(extent, *same))
         for same in zip(*(recording.shapes for recording in recordings), strict=True)
+    )
+    sequences = tuple(
+        (same[0][0], extent(*(steps for _, steps in same)))
+        for same in zip(*(recording.sequences for recording in recordings), strict=True)
     )
     modules = ("",) * len(sizes) + first.modules
     return replace(
-        first, nodes=(*sizes, *nodes), modules=modules, shapes=shapes, has_free_batch=True
+        first,
+        nodes=(*sizes, *nodes),
+        modules=modules,
+        shapes=shapes,
+        sequences=sequences,
+        has_free_batch=True,
     )

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partialmethod
-from inspect import isroutine
 from types import ModuleType
 from typing import Any, NamedTuple
 from unittest import mock
@@ -19,6 +18,7 @@ from torch.nn.utils import rnn
 
 from lamella.core.errors import ArgumentError
 from lamella.core.scoped import Scope
+from lamella.torch.conversion.signature import Arguments, namespaces_of, outputs_of
 
 _library = torch.library.Library("lamella_conversion", "FRAGMENT")
 _library.define(
@@ -28,6 +28,8 @@ _library.define(
 RECURRENCE = torch.ops.lamella_conversion.recurrence.default
 #: The functions that it stands for, with their `kind`.
 KINDS = {getattr(torch, kind): kind for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
+#: In front of a `kind`, it names Lamella's op for a packed sequence.
+MASKED = "lamella.masked_"
 _mask: ContextVar[Any] = ContextVar("lamella_packed_mask", default=None)
 
 
@@ -64,7 +66,7 @@ class _Padded(NamedTuple):
 
 def _pack(input: Any, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> Any:
     if not isinstance(lengths, torch.Tensor):
-        raise ArgumentError("give pack_padded_sequence its lengths as a tensor")
+        raise ArgumentError("give pack_padded_sequence its lengths as a tensor, without tolist()")
     steps = input if batch_first else input.transpose(0, 1)
     return _Padded(steps, lengths.to(steps.device, torch.int64))
 
@@ -93,21 +95,70 @@ def _forward(layer: Any, usual: Any, input: Any, hx: Any = None) -> Any:
 
 @contextmanager
 def packed_sequences_padded(module: Any) -> Iterator[None]:
-    """The two functions are replaced under whatever names they have been imported."""
     if not any(isinstance(part, torch.nn.RNNBase) for part in module.modules()):
         yield
         return
-    functions = [x for part in module.modules() for x in (part.forward, *vars(part).values())]
-    spaces = [vars(item) for item in list(sys.modules.values()) if type(item) is ModuleType]
-    spaces += [getattr(x, "__globals__", {}) for x in functions if isroutine(x)]
-    stand_ins = {id(rnn.pack_padded_sequence): _pack, id(rnn.pad_packed_sequence): _unpack}
     with ExitStack() as stack:
-        for space in {id(space): space for space in spaces}.values():
-            for name, old in [item for item in space.items() if id(item[1]) in stand_ins]:
-                stack.callback(space.__setitem__, name, old)
-                space[name] = stand_ins[id(old)]
+        stack.enter_context(_packing_by(module, _pack, _unpack))
         for kind in (torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN):
             stack.enter_context(
                 mock.patch.object(kind, "forward", partialmethod(_forward, kind.forward))
             )
         yield
+
+
+@contextmanager
+def _packing_by(module: Any, pack: Any, unpack: Any) -> Iterator[None]:
+    """PyTorch's two functions are replaced under whatever names they have been imported."""
+    spaces = [vars(item) for item in list(sys.modules.values()) if type(item) is ModuleType]
+    spaces += namespaces_of(module)
+    stand_ins = {id(rnn.pack_padded_sequence): pack, id(rnn.pad_packed_sequence): unpack}
+    with ExitStack() as stack:
+        for space in {id(space): space for space in spaces}.values():
+            for name, old in [item for item in space.items() if id(item[1]) in stand_ins]:
+                stack.callback(space.__setitem__, name, old)
+                space[name] = stand_ins[id(old)]
+        yield
+
+
+def check_padding_is_idle(module: Any, arguments: Arguments) -> None:
+    """Refuses a module whose results change if `pad_packed_sequence` gives more steps of padding.
+
+    PyTorch cuts the steps to the batch's longest sample, and a model cannot. That is harmless under
+    a sum, a mask or an index, but not under a mean, a maximum or `[:, -1]`.
+    """
+    try:
+        cut, padded = (_outputs_with_padding(module, arguments, extra) for extra in (0, 1))
+    except (RuntimeError, IndexError):  # Then its code ties the steps to another size: a mask's.
+        return
+    for name, y in cut.items():
+        common = padded[name][tuple(map(slice, y.shape))]
+        if not torch.allclose(y.double(), common.double(), 1e-4, 1e-5, equal_nan=True):
+            raise ArgumentError(
+                f"cannot convert {type(module).__name__}: {name!r} depends on how many steps of "
+                "padding pad_packed_sequence gives, and so on the longest sample of each batch; "
+                "give it total_length, such as the number of steps of the input"
+            )
+
+
+def _outputs_with_padding(module: Any, arguments: Arguments, extra: int) -> dict[str, Any]:
+    """In PyTorch itself, with `extra` steps after the longest sample. Nothing is changed."""
+    usual_pack, usual_unpack = rnn.pack_padded_sequence, rnn.pad_packed_sequence
+
+    def pack(input: Any, lengths: Any, batch_first: bool = False, enforce_sorted: Any = 0) -> Any:
+        # An example need not have values that make sense.
+        lengths = torch.as_tensor(lengths).clamp(1, input.shape[int(batch_first)])
+        return usual_pack(input, lengths.cpu(), batch_first, enforce_sorted=False)
+
+    def unpack(
+        sequence: Any, batch_first: bool = False, padding_value: float = 0, total_length: Any = None
+    ) -> Any:
+        steps = total_length or len(sequence.batch_sizes) + extra
+        return usual_unpack(sequence, batch_first, padding_value, steps)
+
+    device = next(module.parameters()).device
+    buffers = {name: x.clone() for name, x in module.named_buffers()}
+    with _packing_by(module, pack, unpack), torch.no_grad(), torch.random.fork_rng(devices=[]):
+        return outputs_of(
+            torch.func.functional_call(module, buffers, *arguments.as_tensors(device))
+        )

@@ -18,6 +18,7 @@ Expression = Any
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _OPEN_END = 2**63 - 1
 _SEARCHED = 64
+_TRIED_BATCHES = (*range(2, 10), 1031)
 
 #: The functions of a condition, each with the names of its classes in SymPy and in PyTorch.
 _CLASSES = {
@@ -56,7 +57,11 @@ class Sizes:
         return all(size.is_Symbol for size in self._batches)
 
     def is_batch(self, size: Any) -> bool:
-        return _formula(size) in self._batches
+        """By trial, as PyTorch does not simplify the (2 * batch + 1) // 2 that chunk gives."""
+        formula = _formula(size)
+        return all(
+            formula.subs(dict.fromkeys(self._batches, batch)) == batch for batch in _TRIED_BATCHES
+        )
 
     def depends_on_batch(self, size: Any) -> bool:
         return bool(_formula(size).free_symbols & self._batches)

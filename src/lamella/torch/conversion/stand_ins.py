@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from lamella.core.errors import ArgumentError
 from lamella.nn.interface import GRADIENT_OF, WITH_GRADIENTS
 from lamella.torch.conversion.recurrent import KINDS, packed_sequences_padded, recurrence
+from lamella.torch.conversion.signature import namespaces_of
 
 _PYTORCH = str(Path(torch.__file__).parent / "_")[:-1]
 # Past this, as with windows that are padded to fit, PyTorch's algebra can take many minutes.
@@ -134,6 +135,11 @@ def _is_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bo
     return is_causal is True
 
 
+def _is_instance(item: Any, kinds: Any, /) -> bool:
+    """A symbolic size passes for the int that it is when the module runs."""
+    return isinstance(item, kinds) or (isinstance(item, torch.SymInt) and isinstance(0, kinds))
+
+
 def _terms(formula: Any) -> int:
     return 1 + sum(map(_terms, formula.args))
 
@@ -157,6 +163,10 @@ def standing_in(module: Any, branches: list[Any]) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(builtins, "len", free_length))
+        for space in namespaces_of(module):
+            if "isinstance" not in space and not str(space.get("__file__")).startswith(_PYTORCH):
+                space["isinstance"] = _is_instance
+                stack.callback(space.pop, "isinstance")
         stack.enter_context(mock.patch.object(torch.SymBool, "__bool__", noted_truth))
         # Users keep `Function.apply` under names of their own, but it goes on to its base's.
         stack.enter_context(

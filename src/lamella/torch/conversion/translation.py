@@ -11,7 +11,7 @@ from torch.fx.node import map_aggregate, map_arg
 
 from lamella import aten
 from lamella.aten import Node, Ref, Unsupported
-from lamella.torch.conversion.recurrent import RECURRENCE
+from lamella.torch.conversion.recurrent import MASKED, RECURRENCE
 from lamella.torch.conversion.stand_ins import MARKS
 from lamella.torch.conversion.values import Value, Writer
 from lamella.torch.nodes import name_of, node_of
@@ -82,7 +82,7 @@ class Translator:
             self.writer.add(Node(MARKS[target], self.writer.read(args), refs))
             return _nested_like(fake, results)
         if target in (_aten.squeeze.default, _aten.squeeze.dim, _aten.squeeze.dims):
-            target, args = _aten.squeeze.dims, (args[0], _always_one(args[0].fake, *args[1:]))
+            target, args = _aten.squeeze.dims, (args[0], _squeezed_axes(args[0].fake, *args[1:]))
         self.seen.append(call)
         try:
             return self._converted(target, args, kwargs, _read_part(call, fake))
@@ -276,7 +276,7 @@ def _recurrent(node: Node) -> Node:
     args = (x, states if kind == "lstm" else states[0], *others)
     if mask is None:
         return Node(f"{kind}.input", args, node.outputs)
-    return Node(f"lamella.masked_{kind}", (mask, *args), node.outputs)
+    return Node(MASKED + kind, (mask, *args), node.outputs)
 
 
 def _is_complex(fake: Any) -> bool:
@@ -300,10 +300,11 @@ def _nested_like(fake: Any, items: Sequence[Any]) -> Any:
     return map_aggregate(fake, lambda _: next(own))
 
 
-def _always_one(fake: Any, dims: Any = None) -> tuple[int, ...]:
-    """The axes to squeeze. A batch that happens to have one sample must keep its axis."""
+def _squeezed_axes(fake: Any, dims: Any = None) -> tuple[int, ...]:
+    """The axes that are 1 in the example, so a batch that has one sample later keeps its axis."""
     axes = range(fake.ndim) if dims is None else [dims] if isinstance(dims, int) else dims
-    return tuple(axis for axis in axes if fake.ndim and str(fake.shape[axis]) == "1")
+    known = [axis for axis in axes if fake.ndim and _is_known(fake.shape[axis])]
+    return tuple(axis for axis in known if spec_of(fake.shape[axis]) == 1)
 
 
 def _definitions(op: Any) -> list[Any]:

@@ -22,7 +22,21 @@ def checked_activations(model: nn.Model, objectives: Sequence[Objective]) -> lis
         if isinstance(layer, nn.Softmax | nn.Sigmoid):
             kind = type(layer).__name__
             _refuse(model, slot, kind, "leave the layer out, or cut the model before it")
+        if wanted and (name := _activation_in_inference(model, last_layer(model, slot))):
+            _refuse(model, slot, name, "leave it out of the PyTorch module, in both modes")
     return activations
+
+
+def _activation_in_inference(model: nn.Model, layer: nn.Layer | None) -> str | None:
+    """That of a PyTorch module, which the tape of a training step need not show."""
+    if isinstance(layer, nn.TorchGraph):
+        return layer.activation_in_inference(0)
+    if isinstance(layer, nn.TorchOutput):
+        graphs = (part.graph for _, part in model.walk() if part.has_layer_graph)
+        call = next(call for graph in graphs for call in graph.calls if call.layer is layer)
+        if isinstance(source := call.parents[0].layer, nn.TorchGraph):
+            return source.activation_in_inference(layer.index)
+    return None
 
 
 def ends_in_custom_layer(model: nn.Model, output: int) -> bool:

@@ -18,6 +18,11 @@ def test_a_small_region_stays_in_pytorch():
     check(lambda x: x.relu() + 1, randn(4), take_all=False, regions=0, left=["relu", "add"])
 
 
+def test_a_lone_pointwise_convolution_does_not_pay_for_its_change_of_layout():
+    with torch.no_grad():
+        check(nn.Conv1d(128, 128, 1), randn(4, 128, 256), take_all=False, regions=0)
+
+
 def test_a_whole_layer_is_not_mistaken_for_a_small_op():
     net = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True).eval()
     with torch.no_grad():

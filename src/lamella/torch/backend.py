@@ -1,7 +1,6 @@
 """The back end that `torch.compile(model, backend="lamella")` finds by its entry point."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +14,8 @@ from lamella.torch import substitutes
 from lamella.torch.admission import Admission
 from lamella.torch.custom_gradients import restore_functions
 from lamella.torch.floats import float_inputs, keep_floats_as_tensors
+from lamella.torch.region import Compiling
+from lamella.torch.region_plan import may_be_hooked
 from lamella.torch.specialisation import Specialisation, failed, specialise
 from lamella.torch.tracing import target_name
 
@@ -24,7 +25,6 @@ MARKER = "lamella::graph"
 Seen = list[tuple["CompiledGraph", Specialisation]]
 
 _watchers: list[Seen] = []
-_compiling = threading.RLock()
 _inside_transform = torch._C._are_functorch_transforms_active
 
 substitutes.register()
@@ -117,10 +117,11 @@ class CompiledGraph:
             return self._eager, 0.0
         varying = [args[i] for i in self._varying]
         elements = 1 + sum(x.numel() for x in varying if isinstance(x, torch.Tensor))
-        with _compiling:
+        with Compiling.lock:
             if key not in self.specialisations:
                 # A checkpoint runs its function again, and expects the same tensors to be saved.
-                if not self.admission.admits(key, for_good=_may_be_checkpointed()):
+                for_good = torch.is_grad_enabled() and may_be_hooked()
+                if not self.admission.admits(key, for_good):
                     return self._eager, self._work_per_element * elements
                 made = specialise(self.module, args, self.take_all)
                 work = sum(outcome.work for outcome in made.outcomes)
@@ -146,11 +147,6 @@ def _key_of(x: Any) -> Hashable:
     if type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided:
         return x.shape, x.stride()
     return x if isinstance(x, int | float) else None
-
-
-def _may_be_checkpointed() -> bool:
-    hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
-    return torch.is_grad_enabled() and (hooks is None or hooks(True) is not None)
 
 
 def _compile_bodies(module: Any, take_all: bool) -> bool:

@@ -68,7 +68,8 @@ def _time(call: Call, prices: _Prices) -> float:
         else:
             for value in call.reads:
                 work += value.size * (prices.weight if value.root.is_parameter else prices.element)
-        work += prices.dense * _dense_products(call) + prices.spatial * _spatial_products(call)
+        spatial = prices.dense if _is_pointwise_convolution(call) else prices.spatial
+        work += prices.dense * _dense_products(call) + spatial * _spatial_products(call)
     return _with_gradient(overhead, work, _has_gradient(call))
 
 
@@ -83,6 +84,11 @@ def _has_channels_first(value: Value) -> bool:
 
 def _has_gradient(call: Call) -> bool:
     return call.grad and any(value.requires_grad for value in call.outputs)
+
+
+def _is_pointwise_convolution(call: Call) -> bool:
+    """It is a matrix product, and gains as little."""
+    return call.name.startswith("conv") and math.prod((call.reads[1].shape or ())[2:]) == 1
 
 
 def _dense_products(call: Call) -> float:

@@ -24,7 +24,9 @@ _MOST_PLANS = 64
 find_openmp(torch._C.__file__)
 
 
-class _Compiling:
+class Compiling:
+    """One thread compiles at a time."""
+
     lock = threading.RLock()
 
 
@@ -87,7 +89,7 @@ class Region:
     def _compile(
         self, key: Hashable, arguments: Sequence[Any], tensors: Sequence[Tensor]
     ) -> RegionPlan | None:
-        with _Compiling.lock:
+        with Compiling.lock:
             if key not in self._plans:
                 if len(self._plans) >= _MOST_PLANS:
                     self._plans.popitem(last=False)
@@ -133,4 +135,4 @@ def _note(refusals: list[str], error: Exception) -> None:
 
 
 # A thread that held the lock during a fork does not exist in the child to release it.
-os.register_at_fork(after_in_child=lambda: setattr(_Compiling, "lock", threading.RLock()))
+os.register_at_fork(after_in_child=lambda: setattr(Compiling, "lock", threading.RLock()))

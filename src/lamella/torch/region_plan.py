@@ -42,7 +42,7 @@ def form_of(tensors: Sequence[Tensor]) -> Hashable:
     return mode, *map(_size, tensors), *map(_stride, tensors), *map(_traits, tensors)
 
 
-def _is_hooked() -> bool:
+def may_be_hooked() -> bool:
     """Whether hooks, such as a checkpoint's, may be waiting for what is saved."""
     return not (_graph_is_retained and _saving_hooks) or _saving_hooks(True) is not None
 
@@ -94,7 +94,7 @@ class RegionPlan:
     def is_futile(self) -> bool:
         """Whether most passes have had to be run again by PyTorch, for `create_graph`."""
         # A checkpoint expects the same tensors to be saved in both of its runs.
-        return self._reruns > max(2, self._passes / 2) and not _is_hooked()
+        return self._reruns > max(2, self._passes / 2) and not may_be_hooked()
 
     def as_planned(self, saved: Sequence[Tensor]) -> Sequence[Tensor]:
         """A hook or `p.data = ...` may have put something else in a saved tensor's place."""
@@ -166,7 +166,7 @@ class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, plan: RegionPlan, keys: list[Buffer], *tensors: Tensor) -> Any:
         halves = plan.halves
-        hooked = _is_hooked()
+        hooked = may_be_hooked()
         unread: list[tuple[Tensor, int]] = []
         echoes, ctx.echoed = [], []
         for n in plan.unread:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from compiled import agree, poisoned
-from support import normal
+from support import assert_close, normal
 
 import lamella as lm
 from lamella import ops
@@ -114,6 +114,30 @@ def test_a_difference_of_near_rows_keeps_its_digits():
     far = lm.Variable(x.numpy() + 1e4)
     expected = differences_alone(far, w, b).numpy()
     np.testing.assert_allclose(poisoned(differences_alone)(far, w, b).numpy(), expected, atol=1e-5)
+
+
+def beside_an_unused_row(x, w, b):
+    index = np.maximum(INDEX, 1)
+    return last(ops.concat([x[SAMPLES, index], x[SAMPLES, index[..., ::-1]]], -1), w, b)
+
+
+def mean_of_an_empty_segment(x, w, b):
+    segments = np.maximum(INDEX, 1).ravel()
+    messages = ops.tanh(x[1, INDEX.ravel()])
+    counts = np.bincount(segments)[:, None].astype(x.dtype)
+    means = ops.segment_sum(messages @ w[:, :WIDTH].T, segments, NODES) / counts
+    return ops.where(counts > 0, means, b)
+
+
+@pytest.mark.parametrize("layer", [beside_an_unused_row, mean_of_an_empty_segment])
+def test_nan_in_a_row_that_is_never_gathered_stays_there(layer):
+    x, w, b = operands("float32")
+    values = x.numpy().copy()
+    values[0, 0] = np.nan
+    given, step = (lm.Variable(values, requires_grad=True), w, b), with_gradients(layer)
+    assert flops(step, *given) < 4 * INDEX.size * WIDTH * OUT
+    for found, expected in zip(poisoned(step)(*given)[1], step(*given)[1], strict=True):
+        assert_close(found, expected)
 
 
 def test_a_bad_index_is_still_refused():

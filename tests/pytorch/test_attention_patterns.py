@@ -47,7 +47,7 @@ def in_place(q, k, v, bias):
 
 def selected(q, k, v, bias):
     scores = q @ k.mT / torch.full([], D**0.5)
-    return torch.where(PAST, scores - bias, torch.full([], LOWEST)).softmax(-1) @ v
+    return torch.where(PAST, scores - bias[torch.arange(H)] / bias.std(), torch.full([], LOWEST)).softmax(-1) @ v
 
 
 LAYER = torch.nn.MultiheadAttention(D, 2, batch_first=True)
@@ -61,6 +61,13 @@ def filled(mask, fill):
     return lambda q, k, v, _: ((q @ k.mT).masked_fill(~mask, fill) / 3).softmax(-1) @ v
 
 
+def added_and_filled(term, fill):
+    def function(q, k, v, bias):
+        return (term(q, bias) + q @ k.mT).masked_fill(~PAST, fill).softmax(3) @ v
+
+    return function
+
+
 def weights_used(q, k, v, bias):
     weights = (q @ k.mT).softmax(-1)
     return weights @ v + weights[..., :1]
@@ -70,7 +77,8 @@ FUSED = {
     **{f.__name__: f for f in (windows, merged_heads, einsums, in_place, selected, weights_unused)},
     "rows that are all -1e9": filled(PAIRS, -1e9),
     "a mild fill": filled(PAIRS, -2.0),
-    "a bias and a fill": lambda q, k, v, b: (b + q @ k.mT).masked_fill(~PAIRS, -1e9).softmax(3) @ v,
+    "a bias and a fill": added_and_filled(lambda q, b: (q @ q.mT).tanh(), -1e9),
+    "a bias and -inf": added_and_filled(lambda q, b: b, -math.inf),
     "a temperature": lambda q, k, v, b: (q @ k.mT * b[:, :1, :1]).softmax(-1) @ v,
     "shared keys": lambda q, k, v, b: (q @ k[:, :1].mT).softmax(-1) @ v[0],
     "one matrix": lambda q, k, v, b: (q[0, 0] @ k[0, 1].T + b[0]).softmax(1) @ v[1, 0],
@@ -85,6 +93,11 @@ LEFT = {
     "weights last": lambda q, k, v, b: v.mT @ (q @ k.mT).softmax(-1),
     "scores subtracted": lambda q, k, v, b: (b - q @ k.mT).softmax(-1) @ v,
     "a zero fill": filled(PAIRS, 0.0),
+    # With padding in front, the first queries see only what is added or filled in.
+    "a mask and a fill": added_and_filled(lambda q, b: ~KEYS.flip(-1) * LOWEST, LOWEST),
+    "a given mask and a fill": added_and_filled(
+        lambda q, b: b.sign().clamp(max=0) * 1e5 * 1e4, -1e9
+    ),
     "added to a fill": lambda q, k, v, b: ((q @ k.mT).masked_fill(~PAIRS, -9) + b).softmax(-1) @ v,
 }
 

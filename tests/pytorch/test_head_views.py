@@ -69,6 +69,14 @@ def test_keys_that_are_repeated_for_neighbouring_heads_are_read_once(axis, by_ha
     )
 
 
+def test_one_head_of_queries_meets_every_repeated_key():
+    def function(q, k):
+        k = k.unsqueeze(2).expand(2, 2, 3, 5, 4).reshape(2, 6, 5, 4)
+        return functional.scaled_dot_product_attention(q, k, k)
+
+    check(function, randn(2, 1, 5, 4), randn(2, 2, 5, 4))
+
+
 def random_chain(rng, x, weight):
     """Nodes that start from Ref(0), with the weight in Ref(1), and PyTorch's value for each."""
     nodes, values, ref = [], [], Ref(0)

@@ -104,6 +104,21 @@ def test_masked_rows_are_cleared_before_their_layers(graphs, name, odd):
     assert (("mul.Tensor", (B, 40, 5)) in graphs) == cleared
 
 
+def test_a_saturating_layer_still_tames_infinite_padding(graphs):
+    net, x = Sets(POOLS["product"][0]), torch.randn(B, 40, 5)
+    net.each[1] = nn.Tanh()
+    x[1, 3:, 0] = -math.inf  # The logarithm of a padded zero.
+    check(net, x.requires_grad_(), torch.arange(40) < torch.tensor([[40], [3], [21]]))
+    assert ("mul.Tensor", (B, 40, 5)) in graphs
+
+
+def test_a_layer_whose_weight_is_a_vector():
+    def function(x, weight, real):
+        return (functional.linear(x, weight) * real[..., None]).sum(1)
+
+    check(function, randn(B, L, 64, 2), randn(2), torch.rand(B, L) < 0.5)
+
+
 class Padded(nn.Module):
     """Two blocks that hide the padding, and a way to read their result."""
 

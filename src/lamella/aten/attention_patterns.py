@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from lamella.aten.editing import RESHAPES, unused_refs
 from lamella.aten.graph import Graph, Node, Ref, needed_nodes
 from lamella.aten.probing import Tensor, probe
 from lamella.aten.table import Unsupported, converts, require
@@ -24,16 +25,21 @@ from lamella.primitives.attention import Attention
 _FUSED = "lamella.attention"
 _PRODUCTS = ("matmul", "bmm", "mm")
 #: These change no element, if they keep the size and the type.
-_VIEWS = (
-    *("view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze", "expand"),
-    *("alias", "contiguous", "clone", "to", "_to_copy", "type_as", "view_as", "reshape_as"),
-)
+_VIEWS = RESHAPES | {
+    *("expand", "alias", "contiguous", "clone", "to", "_to_copy"),
+    *("type_as", "view_as", "reshape_as"),
+}
 #: For ops that can make a tensor of one number, the argument that holds it.
 _SOURCES = {"full": 1, "scalar_tensor": 0, "detach": 0, "to": 0, "_to_copy": 0}
 #: With more features than this and than keys, the scores are too small to be worth a kernel.
 _WIDEST = 256
 #: A fill below this is taken to be no value that a bias holds by chance.
 _VERY_LOW = -1e8
+#: Layers and lookups, whose results are no masks.
+_LAYERS = {
+    *(*_PRODUCTS, "einsum", "linear", "conv1d", "conv2d", "batch_norm", "layer_norm"),
+    *("embedding", "index", "index_select", "gather"),
+}
 
 
 @converts(_FUSED)
@@ -47,22 +53,19 @@ def fuse_attention(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
     index = _Index(graph, known)
     replaced: dict[Node, list[Node]] = {}
     # What a match reads is read later than before, so no input may be written in between.
-    for node in itertools.takewhile(lambda node: _name(node) != "copy_", graph.nodes):
-        if _name(node) in (*_PRODUCTS, "baddbmm", "einsum") and node in index.live:
+    early = dict.fromkeys(itertools.takewhile(lambda node: node.name != "copy_", index.live))
+    for node in early:
+        if node.name in (*_PRODUCTS, "baddbmm", "einsum"):
             try:
                 match = _Match(index, node)
             except Unsupported:
                 continue
-            if replaced.keys().isdisjoint(match.old):
+            if match.old[-1] in early and replaced.keys().isdisjoint(match.old):
                 replaced |= {old: [] for old in match.old} | {match.old[-1]: match.new}
     if not replaced:
         return graph
     nodes = [node for old in index.live for node in replaced.get(old, [old])]
     return Graph(graph.inputs, tuple(nodes), graph.outputs)
-
-
-def _name(node: Node) -> str:
-    return node.op.partition(".")[0]
 
 
 class _Index:
@@ -78,18 +81,32 @@ class _Index:
         for node in self.live:
             for ref in node.reads:
                 self.readers[ref].append(node)
-        self._numbers = itertools.count(max(ref.number for ref in known) + 1)
+        self.refs = unused_refs(known)
 
-    def fresh(self) -> Ref:
-        return Ref(next(self._numbers))
+    def may_be_mask(self, term: Ref) -> bool:
+        """Whether it comes of floats that were given, or of a huge number, by no layer."""
+        seen, waiting = {term}, [term]
+        while waiting:
+            maker = self.makers.get(ref := waiting.pop())
+            if maker is None:
+                value = self.known[ref]
+                if isinstance(value, float) or "float" in getattr(value, "dtype", ""):
+                    return True
+            elif maker.name not in _LAYERS:
+                if any(isinstance(x, int | float) and abs(x) > -_VERY_LOW for x in maker.args):
+                    return True
+                sources = set(maker.reads[:1] if maker.name == "div" else maker.reads) - seen
+                waiting += sources
+                seen |= sources
+        return False
 
     def number(self, arg: Any) -> float | None:
         """The argument's value, if it is a number or a tensor that is made of one."""
         value, maker = self.known.get(arg, arg), self.makers.get(arg)
         if isinstance(value, int | float):
             return float(value)
-        if maker and value == Tensor((), "float32") and _name(maker) in _SOURCES:
-            return self.number(maker.args[_SOURCES[_name(maker)]])
+        if maker and value == Tensor((), "float32") and maker.name in _SOURCES:
+            return self.number(maker.args[_SOURCES[maker.name]])
         return None
 
 
@@ -107,14 +124,15 @@ class _Match:
         self._scale, self._dropout = 1.0, 0.0
         self._bias: Ref | None = None
         self._fill: float | None = None
+        self._terms_added: list[Ref] = []
         self._stacks: list[Shape] = []
         self._start(product)
-        while _name(node := self._next()) not in ("softmax", "_softmax", "_safe_softmax"):
+        while (node := self._next()).name not in ("softmax", "_softmax", "_safe_softmax"):
             self._change_scores(node)
         require(node.args[1] in (-1, len(self._stack) + 1), "the softmax is not over the keys")
-        self._empty_is_nan = _name(node) != "_safe_softmax"
+        self._empty_is_nan = node.name != "_safe_softmax"
         self._take(node)
-        while _name(node := self._next()) not in (*_PRODUCTS, "einsum"):
+        while (node := self._next()).name not in (*_PRODUCTS, "einsum"):
             self._change_weights(node)
         self._finish(node)
 
@@ -128,14 +146,14 @@ class _Match:
         return shape
 
     def _emit(self, op: str, *args: Any, into: Ref | None = None) -> Ref:
-        ref = into or self._index.fresh()
+        ref = into or next(self._index.refs)
         self.new.append(Node(op, args, (ref,)))
         (self._index.known[ref],) = probe(self.new[-1], self._index.known)
         return ref
 
     def _next(self) -> Node:
         """The one reader of the latest value. Asking only for its type does not count."""
-        asking = (n for n in self._index.readers[self._value] if n and _name(n) == "type_as")
+        asking = (n for n in self._index.readers[self._value] if n and n.name == "type_as")
         self._askers += [node for node in asking if node.args[0] != self._value]
         readers = [node for node in self._index.readers[self._value] if node not in self._askers]
         readers = readers or self._index.readers[self._value]
@@ -159,7 +177,7 @@ class _Match:
 
     def _start(self, node: Node) -> None:
         self._askers: list[Node] = []
-        if _name(node) == "einsum":
+        if node.name == "einsum":
             (q, k), (of_q, of_k, scores) = self._terms(node)
             q, k, of_q, of_k = (q, k, of_q, of_k) if scores[-2] in of_q else (k, q, of_k, of_q)
             features = "".join(set(of_q) - set(scores))
@@ -167,7 +185,7 @@ class _Match:
             self._q = self._arranged(self._unscaled(q), of_q, scores[:-1] + features)
             self._k = self._arranged(self._unscaled(k), of_k, scores[:-2] + scores[-1] + features)
         else:
-            q, k = node.args[1:3] if _name(node) == "baddbmm" else node.args
+            q, k = node.args[1:3] if node.name == "baddbmm" else node.args
             require(min(len(self._shape(q)), len(self._shape(k))) >= 2, "a factor is a vector")
             self._q = self._unscaled(q)
             self._k = self._emit("transpose.int", self._unscaled(k), -2, -1)
@@ -176,7 +194,7 @@ class _Match:
         require(0 < own == width <= max(_WIDEST, keys), "the scores are small")
         require(math.prod(self._shape(self._value)), "there are no scores")
         require(self._shape(self._value)[-2:] == (queries, keys), "a factor is broadcast")
-        if _name(node) == "baddbmm":
+        if node.name == "baddbmm":
             added, _, _, beta, alpha = node.args
             require(beta in (0, 1) and isinstance(alpha, int | float), "the bias is scaled")
             self._scale *= alpha
@@ -201,10 +219,10 @@ class _Match:
         number = self._index.number(node.args[1])
         if number is None or not 0 < number < math.inf:
             return None
-        return number if _name(node) == "mul" else 1 / number
+        return number if node.name == "mul" else 1 / number
 
     def _change_scores(self, node: Node) -> None:
-        name, args, scores, stack = _name(node), node.args, self._value, self._stack
+        name, args, scores, stack = node.name, node.args, self._value, self._stack
         if name in ("add", "mul") and args[1] == scores:
             args = (args[1], args[0], *args[2:])
         require(args[0] == scores or name == "where", "the scores are not what it changes")
@@ -216,7 +234,7 @@ class _Match:
             self._multiply(Node(node.op, args, node.outputs))
         elif name in ("add", "sub"):
             require(args[2] == 1, "a term is scaled")
-            self._add(args[1] if name == "add" else self._emit("neg.default", args[1]))
+            self._add(args[1], negated=name == "sub")
         elif name == "masked_fill":
             self._replace(args[1], args[2])
         else:
@@ -236,14 +254,16 @@ class _Match:
         if self._bias:
             self._set_bias(self._emit(node.op, self._bias_here(), by))
         if self._fill is not None:  # It has to be rounded as the bias is.
-            apply = np.multiply if _name(node) == "mul" else np.divide
+            apply = np.multiply if node.name == "mul" else np.divide
             with np.errstate(over="ignore"):
                 self._fill = float(apply(*np.array([self._fill, self._index.number(by)], "f")))
 
-    def _add(self, term: Ref) -> None:
+    def _add(self, term: Ref, negated: bool = False) -> None:
         self._shape(term)
         require(self._index.known[term].dtype == "float32", "the bias is not float32")
         require(self._fill in (None, -math.inf), "it would change what was filled in")
+        self._terms_added.append(term)
+        term = self._emit("neg.default", term) if negated else term
         self._set_bias(self._emit("add.Tensor", self._bias_here(), term, 1) if self._bias else term)
 
     def _replace(self, hidden: Ref, value: Any) -> None:
@@ -253,6 +273,9 @@ class _Match:
         with np.errstate(over="ignore"):
             fill = float(np.float32(fill))
         require(not self._bias or (fill < _VERY_LOW and self._fill in (None, fill)), "ambiguous")
+        # The kernel would take an added mask that holds the same number for a fill.
+        masks = map(self._index.may_be_mask, self._terms_added)
+        require(fill == -math.inf or not any(masks), "a mask may have been added")
         others = self._bias_here() if self._bias else 0.0
         self._set_bias(self._emit("where.self", hidden, fill, others))
         self._fill = fill
@@ -266,16 +289,16 @@ class _Match:
 
     def _change_weights(self, node: Node) -> None:
         require(node.args[0] == self._value, "the weights are not what it changes")
-        if _name(node) in ("dropout", "native_dropout"):
+        if node.name in ("dropout", "native_dropout"):
             require(isinstance(node.args[1], int | float) and not self._dropout, "a second dropout")
             self._dropout = 0.0 if node.args[2] is False else float(node.args[1])
         else:
-            require(_name(node) in _VIEWS, "the kernel does not do this to weights")
+            require(node.name in _VIEWS, "the kernel does not do this to weights")
         self._take(node)
 
     def _finish(self, node: Node) -> None:
         (result,), order = node.outputs, None
-        if _name(node) == "einsum":
+        if node.name == "einsum":
             (weights, v), (scores, of_v, of_result) = self._terms(node)
             if v == self._value:
                 weights, v, scores, of_v = v, weights, of_v, scores

@@ -48,6 +48,11 @@ class Node:
     #: One for each result, with lists of tensors spread out. None is a result that nothing reads.
     outputs: tuple[Ref | None, ...]
 
+    @property
+    def name(self) -> str:
+        """The op without its overload, such as "add"."""
+        return self.op.partition(".")[0]
+
     @cached_property
     def reads(self) -> tuple[Ref, ...]:
         return tuple(refs_in(self.args))

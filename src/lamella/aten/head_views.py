@@ -11,9 +11,10 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from lamella.aten.editing import ATTENTION, RESHAPES, Emitter
 from lamella.aten.graph import Graph, Node, Ref, needed_nodes
-from lamella.aten.needed_rows import ATTENTION, RESHAPES, Digit
-from lamella.aten.probing import Tensor, probe
+from lamella.aten.needed_rows import Digit
+from lamella.aten.probing import Tensor
 from lamella.core.dtypes import Shape
 
 #: The digits of a source's row-major index that make one axis of a view, the outermost first.
@@ -82,32 +83,23 @@ def compose_head_views(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
         in_place |= twice
 
 
-class _Composer:
+class _Composer(Emitter):
     """Adds the shorter forms beside the old nodes, which go if nothing reads them any more."""
 
     def __init__(self, graph: Graph, known: Mapping[Ref, Any], in_place: Collection[Node]) -> None:
-        self._known = dict(known)
-        self._numbers = itertools.count(max(ref.number for ref in known) + 1)
-        self._made: dict[Node, Ref] = {}
+        super().__init__(known)
         self._views: dict[Ref, _View] = {}
         self._expanded = {
             node.outputs[0]: node.args[0] for node in graph.nodes if node.op == "expand.default"
         }
         self._attended = {node.outputs[0] for node in graph.nodes if node.op in ATTENTION}
-        self.nodes: list[Node] = []
         #: For a linear layer on reordered rows, the one on the rows in the order of their source.
         self.moved: dict[Node, Node] = {}
         self._moved_results: set[Ref] = set()
         for node in graph.nodes:
             x = self._view(node.args[0]) if node.args else None
             if x and node.op in ATTENTION:
-                q, k, v = map(self._shortest, node.args[:3])
-                shared = [self._unrepeated(ref) for ref in node.args[1:3]]
-                fits = (
-                    all(shared) and len({self._known[ref].shape[1] for ref in shared if ref}) == 1
-                )
-                operands = (q, *shared) if fits else (q, k, v)
-                self.nodes.append(Node(node.op, (*operands, *node.args[3:]), node.outputs))
+                self.nodes.append(Node(node.op, self._attention_args(*node.args), node.outputs))
             elif not (x and node not in in_place and self._replace(node, x)):
                 self.nodes.append(node)
 
@@ -117,12 +109,18 @@ class _Composer:
             return None
         return self._views.get(arg) or _View.plain(arg, value.shape)
 
+    def _attention_args(self, q: Ref, k: Ref, v: Ref, *rest: Any) -> tuple[Any, ...]:
+        keys, values = self._unrepeated(k, q), self._unrepeated(v, q)
+        if keys and values and self._known[keys].shape[1] == self._known[values].shape[1]:
+            return self._shortest(q), keys, values, *rest
+        return *map(self._shortest, (q, k, v)), *rest
+
     def _shortest(self, ref: Ref) -> Ref:
         view = self._views.get(ref)
         return self._written(view) if view and view.needs_no_copy else ref
 
-    def _unrepeated(self, ref: Ref) -> Ref | None:
-        """Keys or values as they were before each head was repeated, if it was."""
+    def _unrepeated(self, ref: Ref, q: Ref) -> Ref | None:
+        """Keys or values as they were before each was repeated for a group of q's heads."""
         view = self._views.get(ref)
         if not (view and view.source in self._expanded and len(view.axes) == 4):
             return None
@@ -131,6 +129,7 @@ class _Composer:
         before, after = (self._known[x].shape for x in (source, view.source))
         if (
             view.digits != sorted(view.digits, reverse=True)
+            or self._known[q].shape[-3:-2] != (heads,)
             or before != (batch, *groups, 1, *matrix)
             or after != (batch, *groups, heads // math.prod(groups), *matrix)
         ):
@@ -139,7 +138,7 @@ class _Composer:
 
     def _replace(self, node: Node, x: _View) -> bool:
         """Notes what the node's results are views of. True if it has written them anew."""
-        name, y = node.op.partition(".")[0], next(iter(node.outputs), None)
+        name, y = node.name, next(iter(node.outputs), None)
         args = [self._known.get(arg, arg) if isinstance(arg, Ref) else arg for arg in node.args]
         view: _View | None = None
         if name in ("select", "unbind"):
@@ -196,14 +195,6 @@ class _Composer:
                 self._views[y] = _View(piece, axes)
                 self._write(self._views[y], y)
         return True
-
-    def _emit(self, op: str, *args: Any) -> Ref:
-        key = Node(op, args, ())
-        if key not in self._made:
-            ref = self._made[key] = Ref(next(self._numbers))
-            self.nodes.append(Node(op, args, (ref,)))
-            (self._known[ref],) = probe(self.nodes[-1], self._known)
-        return self._made[key]
 
     def _reshaped(self, ref: Ref, shape: Shape) -> Ref:
         return ref if self._known[ref].shape == shape else self._emit("reshape.default", ref, shape)

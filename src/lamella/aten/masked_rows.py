@@ -1,24 +1,27 @@
 """Clears the padded steps that enter a linear layer, where they cannot reach a result.
 
 The padded rows are then equal, also in the layers that follow, and a product computes equal rows
-once. They are cleared by a multiplication, so that a NaN among them spreads as before.
+once. NaN and infinity among them stay, and spread as before. Their gradients are zero already.
 """
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
+from lamella.aten.editing import ATTENTION, Emitter
 from lamella.aten.graph import Graph, Node, Ref
-from lamella.aten.needed_rows import ATTENTION, Mask, Rows, Run, needed_rows
+from lamella.aten.needed_rows import Mask, Rows, Run, needed_rows
 from lamella.core.dtypes import Shape
 
 # Clearing one number costs as much as a few of the layer's multiplications.
 _LEAST_OUTPUTS = 64
 # No product of a query and a key makes up for a bias that is this much lower.
 _HIDING = 1e8
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def clear_masked_rows(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
@@ -34,9 +37,8 @@ def clear_masked_rows(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
     for node in graph.nodes:
         if node.op == "linear.default" and (y := node.outputs[0]) in needs:
             x, rows, shape = node.args[0], needs[y], known[y].shape
-            fits = all(
-                digit and not digit.stride % shape[-1] for digit in (rows.samples, rows.steps)
-            )
+            whole = all(own and not own.stride % shape[-1] for own in (rows.samples, rows.steps))
+            fits = whole and known[x].shape[:-1] == shape[:-1]  # The weight may be a vector.
             saves |= rows.steps.stride == shape[-1]  # Else padded rows are no neighbours.
             if fits and x not in even and shape[-1] >= _LEAST_OUTPUTS and node not in for_masks:
                 # What all readers of x need is cleared once for all of them.
@@ -75,7 +77,7 @@ def _ordered(nodes: Iterable[Node], makers: Mapping[Ref, Node]) -> list[Node]:
 
 def _keeps_even(node: Node, even: set[Ref | None], known: Mapping[Ref, Any]) -> bool:
     """A wrong guess costs only time."""
-    name = node.op.partition(".")[0]
+    name = node.name
     if node.op in ATTENTION or (name == "dropout" and node.args[1] and node.args[2]):
         return False
     if name in ("add", "sub", "mul"):
@@ -86,24 +88,11 @@ def _keeps_even(node: Node, even: set[Ref | None], known: Mapping[Ref, Any]) -> 
     return not even.isdisjoint(node.reads)
 
 
-class _Flags:
+class _Flags(Emitter):
     """Makes the nodes that work out which rows are needed, each once."""
 
-    def __init__(self, known: Mapping[Ref, Any]) -> None:
-        self._known = known
-        self._numbers = itertools.count(max(ref.number for ref in known) + 1)
-        self._made: dict[Node, Ref] = {}
-        self.nodes: list[Node] = []
-
-    def _emit(self, op: str, *args: Any) -> Ref:
-        key = Node(op, args, ())
-        if key not in self._made:
-            self._made[key] = Ref(next(self._numbers))
-            self.nodes.append(Node(op, args, (self._made[key],)))
-        return self._made[key]
-
     def cleared(self, x: Ref, rows: Rows, shape: Shape) -> Ref:
-        """x with zeros in its other rows. `shape` is the one that `rows` refers to."""
+        """x with zero for what is finite in its other rows. `rows` refers to `shape`."""
         assert rows.samples is not None
         runs = [self._of_run(run, rows) for run in sorted(rows.runs, key=repr)]
         flags = reduce(lambda a, b: self._emit("logical_or.default", a, b), runs)
@@ -122,7 +111,10 @@ class _Flags:
         )
         flags = self._emit("reshape.default", flags, (1, outer.extent, 1, inner.extent, 1))
         flags = self._emit("expand.default", flags, digits, False)
-        return self._emit("mul.Tensor", x, self._emit("reshape.default", flags, (*shape[:-1], 1)))
+        flags = self._emit("reshape.default", flags, (*shape[:-1], 1))
+        finite = self._emit("clamp.default", self._emit("detach.default", x), -_LARGEST, _LARGEST)
+        unneeded = self._emit("mul.Tensor", finite, self._emit("logical_not.default", flags))
+        return self._emit("sub.Tensor", x, unneeded, 1)
 
     def _of_run(self, run: Run, rows: Rows) -> Ref:
         """(samples, steps), true for the steps in the run."""

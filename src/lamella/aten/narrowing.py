@@ -5,26 +5,19 @@ queries. The other tokens still serve as keys, so a NaN among them reaches the r
 What only their queries used, such as their rows of a bias, has a gradient of zero even then.
 """
 
-import itertools
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from lamella.aten.editing import ACTIVATIONS, ATTENTION, RESHAPES, unused_refs
 from lamella.aten.graph import Graph, Node, Ref
 from lamella.aten.probing import Tensor
 from lamella.core.dtypes import Shape
 
-#: Functions of each element that are finite wherever their argument is.
-ACTIVATIONS = frozenset(
-    ("relu", "relu6", "leaky_relu", "gelu", "silu", "mish", "elu", "selu", "celu", "softplus")
-) | {"tanh", "sigmoid", "hardswish", "hardsigmoid", "hardtanh", "erf"}
 _POINTWISE = ACTIVATIONS | {
     *("add", "sub", "rsub", "mul", "div", "neg", "pow", "square", "sqrt", "rsqrt", "exp"),
     *("masked_fill", "dropout", "contiguous", "clone", "alias", "detach", "_to_copy"),
 }
-_RESHAPES = {"view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze"}
-# Both take queries, keys, values, a bias, one more setting and whether they are causal.
-_ATTENTION = {"scaled_dot_product_attention.default", "lamella.attention"}
 
 
 class _Window(NamedTuple):
@@ -43,19 +36,19 @@ _Needs = dict[int, _Window]
 
 
 def narrow_last_block(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
-    if not any(node.op in _ATTENTION for node in graph.nodes):
+    if not any(node.op in ATTENTION for node in graph.nodes):
         return graph
     windows, needs = _demand(graph, known)
     narrow = _around_attention([node for node in needs if node.outputs[0] in windows], windows)
     if not narrow:
         return graph
-    numbers = itertools.count(max(ref.number for ref in known) + 1)
+    refs = unused_refs(known)
     nodes: list[Node] = []
 
     def part(ref: Ref, window: _Window) -> Ref:
         if ref in narrow and windows[ref] == window:
             return ref
-        first, cut = windows[ref].start if ref in narrow else 0, Ref(next(numbers))
+        first, cut = windows[ref].start if ref in narrow else 0, next(refs)
         bounds = window.start - first, window.stop - first
         nodes.append(Node("slice.Tensor", (ref, window.axis, *bounds, 1), (cut,)))
         return cut
@@ -67,16 +60,12 @@ def narrow_last_block(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
             args = tuple(
                 part(x, needs[node][n]) if n in needs[node] else x for n, x in enumerate(args)
             )
-            if _name(node) in _RESHAPES:
+            if node.name in RESHAPES:
                 op, args = "reshape.default", (args[0], windows[y].of(known[y].shape))
         elif y and args[0] in narrow:  # A slice, which now takes all of its input.
             op, args = "reshape.default", (part(args[0], needs[node][0]), known[y].shape)
         nodes.append(Node(op, args, node.outputs))
     return Graph(graph.inputs, tuple(nodes), graph.outputs)
-
-
-def _name(node: Node) -> str:
-    return node.op.partition(".")[0]
 
 
 def _demand(
@@ -129,7 +118,7 @@ def _sliced(node: Node, known: Mapping[Ref, Any]) -> _Needs:
 
 def _needed(node: Node, window: _Window, known: Mapping[Ref, Any]) -> _Needs:
     """What this window of its result comes from. Empty if the node cannot be narrowed."""
-    name, args = _name(node), node.args
+    name, args = node.name, node.args
     shapes = {
         n: known[x].shape
         for n, x in enumerate(args)
@@ -138,7 +127,7 @@ def _needed(node: Node, window: _Window, known: Mapping[Ref, Any]) -> _Needs:
     after = known[node.outputs[0]].shape  # type: ignore[index]
     if 0 not in shapes:
         return {}
-    if name in _RESHAPES:
+    if name in RESHAPES:
         return _before_reshape(window, shapes[0], after)
     if any(not isinstance(known[ref], Tensor) for ref in node.reads):
         return {}
@@ -153,7 +142,7 @@ def _needed(node: Node, window: _Window, known: Mapping[Ref, Any]) -> _Needs:
 
     if name in _POINTWISE or node.op == "to.dtype":
         return broadcast(*shapes)
-    if node.op in _ATTENTION:
+    if node.op in ATTENTION:
         return broadcast(0, 3) if from_end == 2 and not args[5] else {}
     if node.op == "linear.default":
         return (
@@ -187,7 +176,7 @@ def _before_reshape(window: _Window, before: Shape, after: Shape) -> _Needs:
 
 def _around_attention(nodes: list[Node], windows: Mapping[Ref, _Window]) -> set[Ref]:
     """The results of those nodes that such results link to an attention."""
-    found = {node.outputs[0] for node in nodes if node.op in _ATTENTION}
+    found = {node.outputs[0] for node in nodes if node.op in ATTENTION}
     groups = [{ref for ref in (*node.reads, *node.outputs) if ref in windows} for node in nodes]
     while touching := [group for group in groups if group & found and group - found]:
         found.update(*touching)

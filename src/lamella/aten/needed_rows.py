@@ -11,17 +11,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from lamella.aten.editing import ACTIVATIONS, ATTENTION, RESHAPES
 from lamella.aten.graph import Graph, Node, Ref, substituted
-from lamella.aten.narrowing import ACTIVATIONS
 from lamella.aten.probing import Tensor
 from lamella.core.dtypes import Shape
 
 _COPIES = {"to", "_to_copy", "type_as", "clone", "contiguous", "alias", "detach"}
-RESHAPES = {"view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze"}
 _POINTWISE = ACTIVATIONS | {"add", "sub", "mul", "neg", "dropout", "masked_fill", "where"}
 _PIECES = {"slice", "select", "chunk", "split", "split_with_sizes", "unbind"}
-#: Both take queries, keys, values, a bias, one more setting and whether they are causal.
-ATTENTION = {"scaled_dot_product_attention.default", "lamella.attention"}
 
 
 class Digit(NamedTuple):
@@ -142,7 +139,7 @@ class _Analysis:
 
     def operands(self, node: Node) -> list[Ref]:
         """The arguments of which it may need only a part."""
-        name = node.op.partition(".")[0]
+        name = node.name
         if name == "cat":
             return list(node.args[0])
         count = 3 if name in _POINTWISE or node.op in ATTENTION else 1
@@ -159,7 +156,7 @@ class _Analysis:
                 yield x, self._of_operand(node, slot, x, y, needs[y]) if is_followed else None
 
     def _of_operand(self, node: Node, slot: int, x: Ref, y: Ref, rows: Rows | None) -> Rows | None:
-        name, before, after = node.op.partition(".")[0], self._shape(x), self._shape(y)
+        name, before, after = node.name, self._shape(x), self._shape(y)
         args = substituted(node.args, self._known.__getitem__)
         same = {axis: axis for axis in range(len(after))}
         if node.op in ATTENTION and slot:
@@ -222,7 +219,7 @@ class _Analysis:
 
     def _of_masked(self, node: Node, x: Ref) -> Rows | None:
         """If the node drops whole steps of x, the others."""
-        name, shape = node.op.partition(".")[0], self._shape(x)
+        name, shape = node.name, self._shape(x)
         if node.args.count(x) > 1 or len(shape) < 3 or 1 in (math.prod(shape[:-2]), shape[-2]):
             return None
         if name == "mul":
@@ -244,7 +241,7 @@ class _Analysis:
 
     def _source(self, ref: Any, names: set[str]) -> Any:
         """What these ops have made it of. A conversion from floats may change what is zero."""
-        while (node := self._makers.get(ref)) and node.op.partition(".")[0] in names:
+        while (node := self._makers.get(ref)) and node.name in names:
             source = node.args[0]
             if self._known[ref].dtype not in ("float32", self._known[source].dtype):
                 break

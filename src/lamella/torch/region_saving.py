@@ -41,7 +41,7 @@ def kept_by_pytorch(graph: Graph, tensors: tuple[Ref, ...]) -> Ends:
     base: dict[Ref | None, Ref | None] = {}
     kept: set[Ref | None] = set()
     for node in graph.nodes:
-        name = node.op.partition(".")[0]
+        name = node.name
         if name in _IS_VIEW:
             base.update(dict.fromkeys(node.outputs, base.get(node.args[0], node.args[0])))
         elif name in _KEEPS_RESULT:

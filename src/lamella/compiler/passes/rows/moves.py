@@ -7,7 +7,8 @@ import math
 from collections.abc import Hashable, Sequence
 
 from lamella.compiler.program import Call, Value
-from lamella.core.dtypes import Shape
+from lamella.core.array import Array
+from lamella.core.dtypes import DType, Shape
 from lamella.core.op import Op
 from lamella.core.recording import Origin
 from lamella.primitives.elementwise import Add, Negative, Subtract
@@ -60,6 +61,12 @@ class Builder:
         if key not in self._known:
             self.calls.append(Call.new(op, inputs, self.origin))
             self._known[key] = self.calls[-1].outputs[0]
+        return self._known[key]
+
+    def number(self, number: float, dtype: DType) -> Value:
+        if (key := (number, dtype)) not in self._known:
+            array = Array.scalar(number, dtype)
+            self._known[key] = Value(array.spec, array.storage)
         return self._known[key]
 
     def reshaped(self, x: Value, shape: Shape) -> Value:

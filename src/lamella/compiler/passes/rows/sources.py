@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lamella.compiler.passes.rows.moves import Builder, axis_before
 from lamella.compiler.passes.rows.products import TRIP, mixed, paired
 from lamella.compiler.program import Call, Value
-from lamella.primitives.elementwise import Add, Subtract
+from lamella.primitives.elementwise import Add, Subtract, Where
 from lamella.primitives.gather import Gather
 from lamella.primitives.movement import Concat, Reshape, Transpose, resized
 from lamella.primitives.reduce import Broadcast
@@ -102,16 +102,23 @@ def mixed_early(build: Builder, source: Source, matrix: Value) -> Value:
     return build.again(call, axis, terms[0], matrix.spec.shape[0])
 
 
-def paired_early(build: Builder, other: Value, source: Source) -> Value:
-    """As (channels of the other factor, channels of the source)."""
+def paired_early(build: Builder, other: Value, source: Source, uses: Value | None = None) -> Value:
+    """As (channels of the other factor, channels of the source).
+
+    Behind a gather, `uses` counts how often each row is taken. One that never is may hold NaN.
+    """
     x, axis, _, call, parts = source
     if call is None:
+        x = x if uses is None else build(Where(), uses, x, build.number(0, x.spec.dtype))
         return paired(build, other, x, axis)
     if isinstance(call.op, Concat):
-        return build(Concat(1), *(paired_early(build, other, part) for part in parts))
-    shapes = [resized(part.x.spec, part.axis, other.spec.shape[axis]).shape for part in parts]
-    terms = [
-        paired_early(build, build.adjoint(call, other, shape), part)
-        for part, shape in zip(parts, shapes, strict=True)
-    ]
+        return build(Concat(1), *(paired_early(build, other, part, uses) for part in parts))
+    if uses is None and isinstance(call.op, Gather):
+        uses = build(Broadcast(resized(x.spec, axis, 1).shape), build.number(1, x.spec.dtype))
+
+    def back(value: Value, part: Source) -> Value:
+        shape = resized(part.x.spec, part.axis, value.spec.shape[axis]).shape
+        return build.adjoint(call, value, shape)
+
+    terms = [paired_early(build, back(other, x), x, uses and back(uses, x)) for x in parts]
     return build(call.op, *terms) if isinstance(call.op, Add | Subtract) else terms[0]

@@ -189,6 +189,7 @@ def with_own_initialisers():
     for part in module[1:4]:
         nn.init.normal_(part.weight)
     module[2](torch.randn(3, 4, 2))
+    module[6].reset_parameters()
     module[4].bias_ih_l0.data[9:18] = 1
     return module
 
@@ -200,7 +201,7 @@ def test_new_weights_are_told_from_loaded_ones():
     new, trained = with_own_initialisers(), with_own_initialisers()
     assert drawn(new) == drawn(copy.deepcopy(new).double()) == set(new.state_dict())
     for weight in trained.parameters():
-        weight.data += 1e-3 * torch.randn_like(weight)
+        weight.data += torch.randn_like(weight)
     new.load_state_dict(trained.state_dict())
     assert not drawn(new)
     new[6], new[0] = nn.Linear(4, 2), nn.Embedding.from_pretrained(torch.randn(5, 4))

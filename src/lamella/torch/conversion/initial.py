@@ -43,16 +43,19 @@ def _is_new(layer: Any, tensors: Mapping[str, Any]) -> bool | None:
     ]
     if any(x.min() == x.max() and (len(x) > 1 or not x.any()) for x in vectors):
         return True
+    # PyTorch's constructors draw from a range that the number of a layer's inputs sets.
     if matrices := [x for x in parameters.values() if x.ndim > 1]:
         fan_in = max(matrices, key=torch.numel)[0].numel()
         if isinstance(layer, torch.nn.RNNBase | torch.nn.RNNCellBase):
             fan_in = layer.hidden_size
-        if any(_is_as_constructed(x, fan_in) for x in (*vectors, *matrices)):
+        in_range = [x for x in (*vectors, *matrices) if x.detach().abs().max() <= fan_in**-0.5]
+        if any(map(_is_written_once, in_range)):
             return True
+        if len(in_range) == len(vectors) + len(matrices):  # Drawn again, or loaded untrained.
+            return None
     return False if vectors else None
 
 
-def _is_as_constructed(tensor: Any, fan_in: int) -> bool:
-    """Within the range that PyTorch's layers draw from, and written no more than that once."""
-    writes = 0 if tensor.is_inference() else tensor._version
-    return writes <= 1 and bool(tensor.detach().abs().max() <= fan_in**-0.5)
+def _is_written_once(tensor: Any) -> bool:
+    """As by its constructor. `load_state_dict` and optimizers write it again."""
+    return bool(tensor.is_inference() or tensor._version <= 1)

@@ -47,7 +47,12 @@ def in_place(q, k, v, bias):
 
 def selected(q, k, v, bias):
     scores = q @ k.mT / torch.full([], D**0.5)
-    return torch.where(PAST, scores - bias[torch.arange(H)] / bias.std(), torch.full([], LOWEST)).softmax(-1) @ v
+    return (
+        torch.where(
+            PAST, scores - bias[torch.arange(H)] / bias.std(), torch.full([], LOWEST)
+        ).softmax(-1)
+        @ v
+    )
 
 
 LAYER = torch.nn.MultiheadAttention(D, 2, batch_first=True)

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "kernels/gemm/idle_lines.h"
 #include "kernels/lines/lines.h"
 
 namespace lamella::attention {
@@ -22,13 +23,6 @@ LAMELLA_INLINE float largest_lane(IntVec bits) {
   return across_lanes((Vec)bits, [](Vec a, Vec b) LAMELLA_LAMBDA {
     return (Vec)larger_bits((IntVec)a, (IntVec)b);
   })[0];
-}
-
-LAMELLA_INLINE bool all_finite(const float* row, Index count) {
-  Vec zeros{};
-  for_vectors(count, [&](Index at, auto lanes)
-                         LAMELLA_LAMBDA { zeros = bit_or(zeros, load(row + at, lanes) * 0); });
-  return !any_nonzero(zeros);
 }
 
 // Copies the rows at these places side by side, and gives their largest magnitude.

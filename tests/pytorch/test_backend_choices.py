@@ -23,6 +23,11 @@ def test_a_lone_pointwise_convolution_does_not_pay_for_its_change_of_layout():
         check(nn.Conv1d(128, 128, 1), randn(4, 128, 256), take_all=False, regions=0)
 
 
+def test_a_lone_cross_entropy_of_many_classes_is_taken():
+    labels = torch.arange(64)
+    check(nn.functional.cross_entropy, randn(64, 4000), labels, take_all=False, regions=1, left=[])
+
+
 def test_a_whole_layer_is_not_mistaken_for_a_small_op():
     net = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True).eval()
     with torch.no_grad():

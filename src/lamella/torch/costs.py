@@ -36,6 +36,8 @@ _LAYERS = {
     "_native_multi_head_attention": 10,
     **dict.fromkeys(["lstm_cell", "gru_cell"], 12),
 }
+# For these, eager PyTorch writes and reads again so many arrays as large as the first argument.
+_TEMPORARIES = {"cross_entropy_loss": 2}
 # Lamella runs these with the channels last.
 _CHANNELS_LAST = ("conv", "batch_norm", "instance_norm", "group_norm", "pool", "upsample")
 
@@ -69,6 +71,8 @@ def _time(call: Call, prices: _Prices) -> float:
             for value in call.reads:
                 work += value.size * (prices.weight if value.root.is_parameter else prices.element)
         spatial = prices.dense if _is_pointwise_convolution(call) else prices.spatial
+        if temporaries := _TEMPORARIES.get(call.name):
+            work += 2 * temporaries * prices.element * call.reads[0].size
         work += prices.dense * _dense_products(call) + spatial * _spatial_products(call)
     return _with_gradient(overhead, work, _has_gradient(call))
 

@@ -18,6 +18,7 @@ from support import (
 import lamella as lm
 from lamella import nn, ops
 from lamella.backends.cpu import conv
+from lamella.backends.cpu.machine import using_threads
 from lamella.primitives.conv import ConvGeometry
 from lamella.primitives.window import sliding_window
 
@@ -224,6 +225,40 @@ def test_narrow_groups_run_as_one_and_stay_apart(inputs, outputs, groups, bad, i
         finite = np.isfinite(expected[name])
         assert_equal(actual[~finite], expected[name][~finite])
         assert_close(actual[finite], expected[name][finite])
+
+
+@pytest.mark.parametrize(("width", "groups", "stride"), [(4, 36, 1), (8, 26, 2), (16, 13, 2)])
+def test_bundles_of_groups_with_norms_around_them(width, groups, stride, isa):
+    channels = width * groups
+    window = sliding_window((21, 19), 3, stride=stride, padding=1)
+    settings = conv._settings(ConvGeometry(window, channels, channels, groups, "direct"), 4)
+    assert "bundles" in native_kernel("conv", settings).algorithm or width > 8
+    x, found = normal(4, channels, 21, 19), []
+    for algorithm, threads in (("im2col", 1), ("direct", 1), ("direct", 3)):
+        lm.seed(0)
+        options = {"stride": stride, "padding": 1, "groups": groups, "algorithm": algorithm}
+        layers = [nn.BatchNorm(), nn.ReLU(), nn.Conv(channels, 3, **options), nn.BatchNorm()]
+        net = nn.Sequential(nn.Input(x.shape[1:]), *layers)
+        with using_threads(threads):
+            lm.Trainer(net, "mse", lm.optim.SGD(1.0)).step(x, normal(4, channels, *window.output))
+            found.append(net.predict(x))
+    assert_close(found[1], found[0])
+    assert_equal(found[2], found[1])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_many_groups_on_random_geometry(seed, isa):
+    rng = np.random.default_rng(seed)
+    rank, groups = 1 + seed % 3, int(rng.integers(8, 20))
+    inputs, outputs = int(rng.choice((3, 4, 8, 16))), int(rng.choice((4, 8, 16, 24)))
+    kernel, dilation = rng.integers(1, 4, rank), rng.integers(1, 3, rank)
+    least = (500, 23, 8)[rank - 1]
+    size = dilation * (kernel - 1) + rng.integers(least, least * 3 // 2, rank)
+    x, w = normal(2, inputs * groups, *size), normal(outputs * groups, inputs, *kernel)
+    options = {"groups": groups, "dilation": dilation.tolist(), "padding": int(rng.integers(2))}
+    options["stride"] = rng.integers(1, 4, rank).tolist()
+    expected = results(x, w, np.float64, "im2col", **options)
+    assert_all_close(results(x, w, np.float32, "direct", **options), expected)
 
 
 @pytest.mark.parametrize("space", [(), (3,)], ids=str)

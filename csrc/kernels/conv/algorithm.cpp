@@ -50,9 +50,9 @@ double Algorithm::work(const Box& box, Index sources, Index targets) const {
 
 Forward::Forward(const Conv& conv, const Tiling& tiling, const Scratch& taken, bool with_sums)
     : Algorithm(conv, tiling, taken),
-      biases_(per_worker.add(padded(tiling.targets.size))),
-      centres_(per_worker.add(padded(tiling.targets.size))),
-      sums_(per_worker.add(2 * padded(tiling.targets.size))) {
+      biases_(per_worker.add(padded(tiling.bundle * tiling.targets.size))),
+      centres_(per_worker.add(padded(tiling.bundle * tiling.targets.size))),
+      sums_(per_worker.add(2 * padded(tiling.bundle * tiling.targets.size))) {
   if (!with_sums) return;
   Scratch instead = shared;
   moments_ = MomentParts(shared, boxes_, channels_);
@@ -66,8 +66,10 @@ bool Forward::run(const Run& run, const ConvBuffers& buffers) const {
   std::atomic<bool> finite{true};
   run.for_each(tasks_, [&](Index number, std::byte* scratch) {
     Index box = number;
-    const Range channels = tiling_.targets[pop_digit(box, tiling_.targets.parts())];
-    const Index group = pop_digit(box, conv_.groups);
+    const Range block = tiling_.targets[pop_digit(box, tiling_.targets.parts())];
+    const Range bundle = bundles_[pop_digit(box, bundles_.parts())];
+    const Range channels = across(bundle, block);
+    const Index group = bundle.first;
     Prefetcher prefetcher;
     const Task task{buffers,   conv_.box(tiling_.box, box), group, channels, run.shared, scratch,
                     prefetcher};
@@ -125,12 +127,13 @@ void Forward::plan_prefetch(const Task& task, Index number) const {
 
   Index next = number + 1;
   const Index block = pop_digit(next, tiling_.targets.parts());
-  const Index group = pop_digit(next, conv_.groups);
+  const Range bundle = bundles_[pop_digit(next, bundles_.parts())];
+  const Index group = bundle.first;
   if (next < boxes_) {
     const Box box = conv_.box(tiling_.box, next);
-    const Range channels = tiling_.targets[block];
-    const Image source =
-        source_image(task.buffers, group, conv_.lanewise ? channels : tiling_.sources[0]);
+    const Range channels = across(bundle, tiling_.targets[block]);
+    const Image source = source_image(
+        task.buffers, group, conv_.lanewise ? channels : across(bundle, tiling_.sources[0]));
     if (block == 0 || conv_.lanewise) prefetch(task.prefetcher, source, box.sources(), source.data);
     if (!writes_late) {
       prefetch(task.prefetcher, target_image(task.buffers, group, channels), box.targets(),
@@ -170,7 +173,8 @@ double Forward::copying_work(const Task& task, Index staged) const {
 Prefetcher* Forward::prefetch_next_panel(const Task& task, Range panel, Index chunk,
                                          Prefetcher& prefetcher) const {
   constexpr Index kCachedFloats = 1 << 19;
-  if (conv_.weight_count() < kCachedFloats || tiling_.packs_itself) return nullptr;
+  if (conv_.weight_count() < kCachedFloats || tiling_.packs_itself || tiling_.bundle > 1)
+    return nullptr;
   const bool last = panel.end() == task.channels.end();
   if (last && chunk + 1 == tiling_.sources.parts()) return nullptr;
   const Range next =
@@ -198,25 +202,30 @@ Prefetcher WeightGradient::plan_prefetch(const Task& task, Index number, const B
            task.buffers.source);
   prefetch(prefetcher, target_image(task.buffers, task.group, task.targets), next.targets(),
            task.buffers.target);
-  prefetcher.pace(work(box, task.sources.count, task.targets.count));
+  prefetcher.pace(work(box, task.sums.sources.count, task.targets.count));
   return prefetcher;
 }
 
 bool WeightGradient::run(const Run& run, const ConvBuffers& buffers) const {
   const Index slots = tiling_.slots, blocks = tiling_.targets.parts();
   const Index chunks = conv_.lanewise ? 1 : tiling_.sources.parts();
-  const Index tasks = slots * conv_.groups * chunks * blocks;
+  const Index tasks = slots * bundles_.parts() * chunks * blocks;
   std::atomic<bool> finite{true};
   run.for_each(tasks, [&](Index slot, std::byte* scratch) {
     const Range targets = tiling_.targets[pop_digit(slot, blocks)];
     const Range depth = conv_.lanewise ? Range{0, 1} : tiling_.sources[pop_digit(slot, chunks)];
-    const Index group = pop_digit(slot, conv_.groups);
+    const Range bundle = bundles_[pop_digit(slot, bundles_.parts())];
+    const Index group = bundle.first;
     const Index first = boxes_ * slot / slots;
     const Range boxes{first, boxes_ * (slot + 1) / slots - first};
     const GradientBlock sums = parts_.block(run.shared, scratch, slot, group, depth, targets);
-    compute({buffers, boxes, group, conv_.lanewise ? targets : depth, targets, sums, scratch,
-             run.check_interrupt});
-    if (!parts_.deliver(sums, group, buffers.weights)) finite = false;
+    compute({buffers, boxes, group, conv_.lanewise ? targets : across(bundle, depth),
+             across(bundle, targets), sums, scratch, run.check_interrupt});
+    for (Index member = 0; member < bundle.count; ++member) {
+      GradientBlock own = sums;
+      own.data = sums.row(member * conv_.taps(), 0);
+      if (!parts_.deliver(own, group + member, buffers.weights)) finite = false;
+    }
   });
   return parts_.reduce(run, buffers.weights) && finite;
 }

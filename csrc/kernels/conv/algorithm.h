@@ -65,6 +65,11 @@ class Algorithm {
             {group * each + channels.first, channels.count}};
   }
 
+  // Channels of a bundle's first group, and the same of all its others.
+  static Range across(Range bundle, Range channels) {
+    return {channels.first, bundle.count * channels.count};
+  }
+
   float* prepared(float* packed) const { return packed + layout_.count(); }
 
   // The multiplications of vectors in a box, for this many source and target channels.
@@ -74,9 +79,9 @@ class Algorithm {
   const Tiling tiling_;
   const PackedWeights layout_;
   const Index boxes_;
+  const Split bundles_{conv_.groups, tiling_.bundle};
   const Pieces pieces_{conv_, tiling_.scheme};
-  // Images this small come from the cache, and prefetching them only costs time.
-  const bool cached_ = conv_.source_count() + conv_.target_count() <= 1 << 17;
+  const bool cached_ = conv_.cached();  // Prefetching then only costs time.
   const Split panels_ = panels_of(conv_.target_channels);
 };
 
@@ -91,7 +96,7 @@ class Forward : public Algorithm {
   struct Task {
     const ConvBuffers& buffers;
     Box box;
-    Index group;
+    Index group;  // The first of its bundle, from whose first channel `channels` counts.
     Range channels;
     std::byte *shared, *scratch;
     Prefetcher& prefetcher;
@@ -116,7 +121,7 @@ class Forward : public Algorithm {
   void keep_sums(const Task& task, Index box, Range channels) const;
 
   const Index channels_ = conv_.groups * conv_.target_channels;
-  const Index tasks_ = boxes_ * conv_.groups * tiling_.targets.parts();
+  const Index tasks_ = boxes_ * bundles_.parts() * tiling_.targets.parts();
   MomentParts moments_;
   Area<float> biases_, centres_, sums_, sum_parts_;
   Area<double> sum_totals_;
@@ -134,9 +139,9 @@ class WeightGradient : public Algorithm {
   struct Task {
     const ConvBuffers& buffers;
     Range boxes;
-    Index group;
+    Index group;  // The first of its bundle, from whose first channels the ranges count.
     Range sources, targets;
-    GradientBlock sums;
+    GradientBlock sums;  // Those of that group. The other groups' follow.
     std::byte* scratch;
     CheckInterrupt check_interrupt;
   };

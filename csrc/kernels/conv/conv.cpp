@@ -56,6 +56,7 @@ class Convolution : public Kernel {
       fallback_ = make(exact, tile_direct(exact, direction, true));
     }
     const Conv tiled = tiling_.merged > 1 ? conv_.merged(tiling_.merged) : conv_;
+    tiling_ = in_bundles(tiled, direction, tiling_);
     tiling_ = share_out(tiled, direction, tiling_, settings.count("workers"));
     chosen_ = make(conv_, tiling_);
     algorithm = tiling_.describe(conv_);

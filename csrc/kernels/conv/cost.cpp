@@ -33,9 +33,10 @@ class Model {
         boxes_(conv.box_count(tiling.box)),
         sources_(tiling.sources.largest()),
         targets_(tiling.targets.largest()),
-        staged_(conv.lanewise ? targets_ : sources_),
+        staged_(conv.lanewise ? targets_ : tiling.bundle * sources_),
+        drained_(tiling.bundle * targets_),
         chunks_(conv.lanewise ? 1 : tiling.sources.parts()),
-        blocks_(conv.groups * tiling.targets.parts()),
+        blocks_(ceil_div(conv.groups, tiling.bundle) * tiling.targets.parts()),
         // Boxes at the far ends are short, so the average one is this share of a whole one.
         fill_(cells(conv.targets) / (boxes_ * cells(tiling.box))) {}
 
@@ -43,12 +44,12 @@ class Model {
     const Extents patch = conv_.sources_for(tiling_.box);
     const double taps = conv_.axes[0].mean_taps * conv_.axes[1].mean_taps * conv_.axes[2].mean_taps;
     const Index depth = conv_.lanewise ? 1 : sources_;
-    const double weights = taps * depth * targets_ * 4;
-    const double bytes = 4 * (cells(patch) * staged_ + cells(tiling_.box) * padded(targets_));
+    const double weights = taps * depth * drained_ * 4;
+    const double bytes = 4 * (cells(patch) * staged_ + cells(tiling_.box) * padded(drained_));
     if (bytes > kMaxScratchBytes) return oversized(bytes);
     double chunk = stage_cycles(patch) +
-                   product_cycles({fill_ * cells(tiling_.box), targets_, steps(depth), taps, false,
-                                   chunks_ > 1}) +
+                   members_ * product_cycles({fill_ * cells(tiling_.box), targets_, steps(depth),
+                                              taps, false, chunks_ > 1}) +
                    weight_cycles(weights, 4.0 * conv_.weight_count()) +
                    spill_cycles(bytes + std::min(weights, 4.0 * kPanelFloats * 8), 2 * bytes);
     if (!tiling_.packs_itself) return packing_cycles() + forward_total(chunks_ * chunk);
@@ -104,10 +105,10 @@ class Model {
   GradientCosts direct_gradient() const {
     const Extents patch = conv_.sources_for(tiling_.box), &box = tiling_.box;
     const double rows = conv_.taps() * (conv_.lanewise ? 1 : sources_);
-    const double bytes = 4 * (cells(patch) * staged_ + (cells(box) + rows) * padded(targets_));
+    const double bytes = 4 * (cells(patch) * staged_ + (cells(box) + rows) * padded(drained_));
     const double lines = fill_ * cells(box) / box[3];
     return {stage_cycles(patch) + target_cycles() +
-                product_cycles({rows, targets_, steps(box[3]), lines, true, true}) +
+                members_ * product_cycles({rows, targets_, steps(box[3]), lines, true, true}) +
                 spill_cycles(bytes, 2 * bytes),
             0, bytes};
   }
@@ -202,8 +203,8 @@ class Model {
 
   double target_cycles() const {
     const bool whole_lines = blocks_ == 1 && conv_.axes[2].phases == 1;
-    return fill_ * (copy_cycles(tiling_.box, targets_) +
-                    image_cycles(tiling_.box, targets_, whole_lines, task_bytes_));
+    return fill_ * (copy_cycles(tiling_.box, drained_) +
+                    image_cycles(tiling_.box, drained_, whole_lines, task_bytes_));
   }
 
   // As `fill_`, but a tile counts whole.
@@ -222,10 +223,12 @@ class Model {
 
   const Conv& conv_;
   const Tiling& tiling_;
-  const Index workers_, boxes_, sources_, targets_, staged_, chunks_, blocks_;
+  const Index workers_, boxes_, sources_, targets_, staged_, drained_, chunks_, blocks_;
+  // The groups in the average bundle.
+  const double members_ = 1.0 * conv_.groups / ceil_div(conv_.groups, tiling_.bundle);
   const double fill_;
   const double task_bytes_ =
-      4 * (cells(conv_.sources_for(tiling_.box)) * staged_ + cells(tiling_.box) * targets_);
+      4 * (cells(conv_.sources_for(tiling_.box)) * staged_ + cells(tiling_.box) * drained_);
 };
 
 }  // namespace

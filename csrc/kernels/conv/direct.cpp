@@ -36,7 +36,11 @@ class DirectForward : public Forward {
 
   double copying_work(const Task& task) const override {
     const bool staged = task.buffers.source_norm || conv_.taps() > 1;
-    return Forward::copying_work(task, staged ? conv_.source_channels : 0);
+    return Forward::copying_work(task, staged ? members(task) * conv_.source_channels : 0);
+  }
+
+  Index members(const Task& task) const {
+    return ceil_div(task.channels.count, conv_.target_channels);
   }
 
   Grid compute(const Task& task) const override {
@@ -52,10 +56,12 @@ class DirectForward : public Forward {
     product.terms = terms_of(conv_);
     product.relu = finish.relu && !finish.addend;
 
+    const Range bundle{task.group, members(task)};
+    const Range targets{task.channels.first, task.channels.count / bundle.count};
     const Index chunks = tiling_.sources.parts();
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       const Range sources = tiling_.sources[chunk];
-      const Grid patch = read_sources(task, sources);
+      const Grid patch = read_sources(task, across(bundle, sources));
       if (chunk == 0)
         product.rows =
             list_cells(result.extents, conv_.target_strides(patch.strides), rows_.in(task.scratch));
@@ -67,37 +73,41 @@ class DirectForward : public Forward {
       product.depth = conv_.pairs ? ceil_div(sources.count, 2) : run * sources.count;
       product.segment_count = volume(task.box.taps()) / run;
       product.accumulate = chunk > 0;
-      product.a = patch.data;
       product.b_step = 0;
-      for_panels(panels_, task.channels, [&](Range panel) {
-        const PackedBlock weights = weights_for(task, panel, sources);
-        if (product.b_step != padded(panel.count)) {
-          product.b_step = padded(panel.count);
-          list_taps(task.box, patch.strides, run, weights.sources.count * product.b_step, segments);
-        }
-        Prefetcher next_weights;
-        product.next_weights = prefetch_next_panel(task, panel, chunk, next_weights);
-        product.b = weights.at(panel, 0, sources.first);
-        product.c = result.data + panel.first - task.channels.first;
-        const PanelBias bias(finish.bias,
-                             {task.group * conv_.target_channels + panel.first, panel.count});
-        product.bias =
-            chunk == chunks - 1 && (finish.bias || product.relu) ? bias.vectors : nullptr;
-        multiply_in_blocks(product, panel.count);
-      });
+      for (Index member = 0; member < bundle.count; ++member) {
+        const Index group = bundle.first + member;
+        product.a = patch.data + member * sources.count;
+        for_panels(panels_, targets, [&](Range panel) {
+          const PackedBlock weights = weights_for(task, group, panel, sources);
+          if (product.b_step != padded(panel.count)) {
+            product.b_step = padded(panel.count);
+            list_taps(task.box, patch.strides, run, weights.sources.count * product.b_step,
+                      segments);
+          }
+          Prefetcher next_weights;
+          product.next_weights = prefetch_next_panel(task, panel, chunk, next_weights);
+          product.b = weights.at(panel, 0, sources.first);
+          product.c = result.data + member * targets.count + panel.first - targets.first;
+          const PanelBias bias(finish.bias,
+                               {group * conv_.target_channels + panel.first, panel.count});
+          product.bias =
+              chunk == chunks - 1 && (finish.bias || product.relu) ? bias.vectors : nullptr;
+          multiply_in_blocks(product, panel.count);
+        });
+      }
     }
     return result;
   }
 
   // A task that packs for itself takes as much at a time as lies together in the public layout.
-  PackedBlock weights_for(const Task& task, Range panel, Range sources) const {
+  PackedBlock weights_for(const Task& task, Index group, Range panel, Range sources) const {
     float* weights = task.buffers.weights;
     if (!tiling_.packs_itself)
-      return layout_.block(conv_.pairs ? prepared(weights) : weights, task.group);
+      return layout_.block(conv_.pairs ? prepared(weights) : weights, group);
     const PackedBlock block{packed_.in(task.scratch), layout_.taps,
                             conv_.transposed ? task.channels : panel, sources};
     if (panel.first == block.targets.first)
-      pack_block(conv_, weights, task.group, block.targets, sources, block);
+      pack_block(conv_, weights, group, block.targets, sources, block);
     return block;
   }
 
@@ -141,10 +151,13 @@ class DirectForward : public Forward {
   }
 
   const Extents patch_extents_ = conv_.sources_for(tiling_.box);
-  const Index pitch_ = tiling_.sources.largest();
+  const Index pitch_ = tiling_.bundle == 1
+                           ? tiling_.sources.largest()
+                           : column_friendly_pitch(tiling_.bundle * conv_.source_channels);
   const Area<float> patch_ = per_worker.add(product({volume(patch_extents_), pitch_}));
   const Extents patch_strides_ = dense_strides(patch_extents_, pitch_);
-  const Area<float> result_ = per_worker.add(volume(tiling_.box) * padded(tiling_.targets.size));
+  const Area<float> result_ =
+      per_worker.add(volume(tiling_.box) * padded(tiling_.bundle * tiling_.targets.size));
   const Area<Index> rows_ = per_worker.add<Index>(volume(tiling_.box));
   const Area<Segment> segments_ = per_worker.add<Segment>(conv_.taps());
   const Area<float> packed_ =
@@ -174,6 +187,10 @@ class DirectWeightGradient : public WeightGradient {
     product.segments = segments_.in(task.scratch);
     product.c_step = task.sums.pitch;
     product.terms = terms_of(conv_);
+    const Range targets = task.sums.targets;
+    product.repeats = task.targets.count / targets.count;
+    product.a_repeat = depth.count, product.b_repeat = targets.count;
+    product.c_repeat = product.row_count * product.c_step;
 
     for (Index number = task.boxes.first; number < task.boxes.end(); ++number) {
       task.check_interrupt();
@@ -189,8 +206,8 @@ class DirectWeightGradient : public WeightGradient {
       product.segment_count =
           list_lines(extents, strides, grads.strides, segments_.in(task.scratch));
       product.depth = conv_.pairs ? pair_lines(box, patch, grads.data) : extents[3];
-      for_panels(panels_, task.targets, [&](Range panel) {
-        const Index column = panel.first - task.targets.first;
+      for_panels(panels_, targets, [&](Range panel) {
+        const Index column = panel.first - targets.first;
         product.b = grads.data + column;
         product.c = task.sums.data + column;
         multiply_in_blocks(product, panel.count);
@@ -198,8 +215,8 @@ class DirectWeightGradient : public WeightGradient {
       product.accumulate = true;
     }
     if (product.accumulate) return;
-    for (Index row = 0; row < product.row_count; ++row) {
-      std::fill_n(task.sums.row(0, row), padded(task.targets.count), 0.f);
+    for (Index row = 0; row < product.repeats * product.row_count; ++row) {
+      std::fill_n(task.sums.row(0, row), padded(targets.count), 0.f);
     }
   }
 
@@ -247,13 +264,13 @@ class DirectWeightGradient : public WeightGradient {
     return rows;
   }
 
-  const Index staged_ = tiling_.sources.largest();
+  const Index staged_ = tiling_.bundle * tiling_.sources.largest();
   const Index pitch_ = staged_ < kLanes ? staged_ : column_friendly_pitch(staged_);
   const Extents patch_extents_ = conv_.sources_for(tiling_.box);
   const Area<float> patch_ = per_worker.add(product({volume(patch_extents_), pitch_}));
   const Extents patch_strides_ = dense_strides(patch_extents_, pitch_);
   const Extents grad_strides_ =
-      dense_strides(tiling_.box, column_friendly_pitch(tiling_.targets.largest()));
+      dense_strides(tiling_.box, column_friendly_pitch(tiling_.bundle* tiling_.targets.largest()));
   const Area<float> grads_ = per_worker.add(volume(tiling_.box) * grad_strides_[3]);
   const Area<Index> rows_ = per_worker.add<Index>(product({staged_, conv_.taps()}));
   const Area<Segment> segments_ = per_worker.add<Segment>(volume(tiling_.box) / tiling_.box[3]);

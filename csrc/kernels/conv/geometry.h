@@ -99,6 +99,8 @@ struct Conv {
   Index source_count() const { return product({volume(sources), groups, source_channels}); }
   Index target_count() const { return product({volume(targets), groups, target_channels}); }
   Index weight_count() const { return product({groups, target_channels, depth(), taps()}); }
+  // Whether the images are so small that they come from the cache.
+  bool cached() const { return source_count() + target_count() <= 1 << 17; }
 
   bool transposed;
   // A depthwise convolution is one group in which each channel reads only its own lane.

@@ -15,8 +15,9 @@ GradientParts::GradientParts(Scratch& shared, Scratch& per_worker, const Conv& c
       own_blocks_(slots_ == 1),
       pitch_(column_friendly_pitch(own_blocks_ ? tiling.targets.largest() : channels_)),
       slot_floats_(product({groups_, chunks_.total, taps_, pitch_})),
-      parts_(own_blocks_ ? per_worker.add(product({chunks_.largest(), taps_, pitch_}))
-                         : shared.add(product({slots_, slot_floats_}))) {}
+      parts_(own_blocks_
+                 ? per_worker.add(product({tiling.bundle, chunks_.largest(), taps_, pitch_}))
+                 : shared.add(product({slots_, slot_floats_}))) {}
 
 GradientBlock GradientParts::block(std::byte* shared, std::byte* scratch, Index slot, Index group,
                                    Range sources, Range targets) const {

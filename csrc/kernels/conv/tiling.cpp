@@ -68,6 +68,15 @@ std::vector<Split> candidate_targets(const Conv& conv) {
   return candidate_splits(conv.target_channels, panels_of(conv.target_channels).size, 512);
 }
 
+// The sizes of a bundle, from two groups up. Each group must fill its vectors, or it would write
+// over the next.
+std::vector<Index> candidate_bundles(const Conv& conv) {
+  constexpr Index kWidest = 128;
+  const Index most = kWidest / std::max(conv.source_channels, conv.target_channels);
+  if (conv.groups == 1 || most < 2 || conv.pairs || conv.target_channels % kLanes != 0) return {};
+  return even_sizes(conv.groups, 1, 2, most);
+}
+
 class Search {
  public:
   Search(const Conv& conv, Direction direction, Index workers)
@@ -111,6 +120,17 @@ class Search {
   const Index workers_;
 };
 
+// A slot is one chain of float32 additions, so a near tie goes to more and shorter ones.
+Tiling with_short_chains(const Conv& conv, Direction direction, Tiling best) {
+  if (direction == Direction::kForward || best.cycles == INFINITY) return best;
+  for (Tiling more = best; (more.slots *= 2) <= std::min<Index>(conv.box_count(more.box), 256);) {
+    if (estimate_cycles(conv, direction, more, kAnyWorkers) < 1.004 * best.cycles &&
+        exact_enough(conv, direction, more))
+      best = more;
+  }
+  return best;
+}
+
 Tiling search(const Conv& conv, Direction direction, const Scheme& scheme, bool may_pack) {
   const std::vector<Extents> boxes = candidate_boxes(conv, scheme.tile());
   Search search(conv, direction, kAnyWorkers);
@@ -120,15 +140,7 @@ Tiling search(const Conv& conv, Direction direction, const Scheme& scheme, bool 
         search.offer_variants({scheme, box, sources, targets}, may_pack);
     }
   }
-  if (direction == Direction::kForward || search.best.cycles == INFINITY) return search.best;
-  // A slot is one chain of float32 additions, so a near tie goes to more and shorter ones.
-  Tiling best = search.best;
-  for (Tiling more = best; (more.slots *= 2) <= std::min<Index>(conv.box_count(more.box), 256);) {
-    if (estimate_cycles(conv, direction, more, kAnyWorkers) < 1.004 * best.cycles &&
-        exact_enough(conv, direction, more))
-      best = more;
-  }
-  return best;
+  return with_short_chains(conv, direction, search.best);
 }
 
 // The multiplications that a scheme spends on one axis of one phase.
@@ -203,12 +215,33 @@ std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction) {
   return best;
 }
 
+Tiling in_bundles(const Conv& conv, Direction direction, const Tiling& tiling) {
+  // Short runs are slow only where they come from memory.
+  if (tiling.scheme.points() > 1 || conv.cached()) return tiling;
+  Search search(conv, direction, kAnyWorkers);
+  const Index sources = conv.source_channels, targets = conv.target_channels;
+  Tiling whole{Scheme{}, {}, {sources, sources}, {targets, targets}};
+  whole.merged = tiling.merged;
+  for (Index bundle : candidate_bundles(conv)) {
+    for (const Extents& box : candidate_boxes(conv, whole.scheme.tile())) {
+      whole.bundle = bundle, whole.box = box;
+      search.offer_variants(whole, false);
+    }
+  }
+  return search.best.cycles < 0.95 * tiling.cycles ? with_short_chains(conv, direction, search.best)
+                                                   : tiling;
+}
+
 Tiling share_out(const Conv& conv, Direction direction, Tiling tiling, Index workers) {
   const std::vector<Split> sources = direction == Direction::kForward
                                          ? std::vector<Split>{tiling.sources}
                                          : candidate_sources(conv, tiling.scheme);
   Search search(conv, direction, workers);
   search.offer(tiling);
+  if (tiling.bundle > 1) {
+    for (Index bundle : candidate_bundles(conv)) tiling.bundle = bundle, search.offer(tiling);
+    return search.best;
+  }
   for (const Split& targets : candidate_targets(conv)) {
     for (const Split& chunks : sources) {
       tiling.sources = chunks, tiling.targets = targets;
@@ -219,9 +252,10 @@ Tiling share_out(const Conv& conv, Direction direction, Tiling tiling, Index wor
 }
 
 std::string Tiling::describe(const Conv& conv) const {
-  if (merged > 1) return "direct, " + std::to_string(merged) + " groups as one";
+  const std::string direct = bundle > 1 ? "direct in bundles" : "direct";
+  if (merged > 1) return direct + ", " + std::to_string(merged) + " groups as one";
   if (scheme.points() == 1)
-    return conv.lanewise ? "depthwise" : conv.pairs ? "direct bfloat16" : "direct";
+    return conv.lanewise ? "depthwise" : conv.pairs ? "direct bfloat16" : direct;
   std::string outputs, taps;
   for (const AxisScheme& axis : scheme.axes) {
     if (outputs.empty() && axis.points == 1) continue;

@@ -23,6 +23,8 @@ struct Tiling {
   bool packs_itself = false;
   // The direct method: how many groups run as one. The other fields are for those wider groups.
   Index merged = 1;
+  // The direct method: how many groups a task takes whole, so that it copies long runs of channels.
+  Index bundle = 1;
   double cycles = INFINITY;
 
   std::string describe(const Conv& conv) const;
@@ -38,6 +40,9 @@ std::optional<Tiling> tile_merged(const Conv& conv, Direction direction);
 
 // Nothing, if no axis has taps that a transform could save on, or no tiling is exact enough.
 std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction);
+
+// The direct method with several narrow groups in each task, if that is cheaper than `tiling`.
+Tiling in_bundles(const Conv& conv, Direction direction, const Tiling& tiling);
 
 // Chooses the blocks of channels again, for this many threads. Each element of the result belongs
 // to one block, so that changes no sum.

@@ -17,6 +17,9 @@ from lamella import ops
         ((2, 9, 6, 5), (9, 4, 2, 3), {"stride": (3, 1), "dilation": (1, 2), "padding": (0, 3)}),
         ((5, 8, 3000), (8, 1, 17), {"stride": 4, "padding": [(5, 2)]}),
         ((1, 8, 1, 1), (8, 1, 2, 2), {"stride": 2}),
+        ((3, 10, 9, 1), (10, 1, 5, 37), {}),
+        ((2, 8, 1, 20), (8, 3, 22, 2), {}),
+        ((2, 16, 7, 9), (16, 1, 3, 3), {"padding": 1}),
     ],
     ids=str,
 )
@@ -27,6 +30,24 @@ def test_a_transposed_convolution_to_few_channels_multiplies_all_taps_at_once(
         return [ops.conv_transpose(1.5 * x, weight, given, **options) for given in (bias, None)]
 
     assert {"Fold"} in names_in(checked_against_float64(step, [x, weight, weight[1:2]]))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_weight_gradient_for_few_outputs_exchanges_its_factors(seed, isa):
+    rng = np.random.default_rng(seed)
+    rank, inputs, outputs = 1 + seed % 3, int(rng.integers(8, 40)), int(rng.integers(1, 5))
+    kernel, dilation = rng.integers((2, 1, 1)[:rank], 5), rng.integers(1, 3, rank)
+    reach = dilation * (kernel - 1) + 1
+    before = rng.integers(reach)
+    after = np.clip(reach - 1 - before + rng.integers(-1, 2, rank), 0, reach - 1)
+    options = {"dilation": dilation.tolist(), "padding": np.stack([before, after], 1).tolist()}
+
+    def step(x, weight):
+        weight = 1.5 * weight
+        return lm.grad(ops.tanh(0.1 * ops.conv(x, weight, **options)).sum(), [weight])
+
+    shapes = [(2, inputs, *rng.integers(9, 14, rank).tolist()), (outputs, inputs, *kernel.tolist())]
+    assert {"Slice"} in names_in(checked_against_float64(step, shapes))
 
 
 @pytest.mark.parametrize("batch", [0, 2])

@@ -7,15 +7,11 @@ from lamella.compiler.passes.rewriter import Rewriter
 from lamella.compiler.program import Call, Value
 from lamella.primitives import fused
 from lamella.primitives.activation import ReLUGradient
-from lamella.primitives.conv import Conv, ConvGeometry, ConvTranspose, ConvWeightGradient, Fold
+from lamella.primitives.conv import Conv, ConvTranspose, ConvWeightGradient
 from lamella.primitives.fused import CHANNELS, NORM, NORM_GRADIENT
-from lamella.primitives.movement import Reshape, Transpose
 from lamella.primitives.norm import Moments, NormalizeGradient
-from lamella.primitives.window import sliding_window
 
 CONVOLUTIONS = Conv | ConvTranspose
-# So many channels fit one vector on every processor.
-_FEW_CHANNELS = 4
 
 
 def fold_into_weights(edit: Rewriter, norm: Call, op: Any) -> None:
@@ -36,26 +32,6 @@ def fold_into_weights(edit: Rewriter, norm: Call, op: Any) -> None:
         edit.insert_before(conv, fold)
         weight, bias = fold.outputs
         edit.replace([conv, norm], conv.op, norm.outputs, x=conv["x"], weight=weight, bias=bias)
-
-
-def multiply_all_taps(edit: Rewriter, conv: Call, op: Any) -> None:
-    """A transposed convolution to a few channels fills its vectors with those of all taps."""
-    geometry, window = op.geometry, op.geometry.window
-    sources, targets, taps = geometry.out_channels, geometry.in_channels, window.tap_count
-    plain = geometry == ConvGeometry(window, targets, sources) and not conv.writes_state
-    # With more terms than this, their trip through memory would outweigh the product.
-    few = targets <= _FEW_CHANNELS and 1 < taps <= 4 * sources // targets
-    if not (plain and few and window.rank <= 3 and max(window.stride) > 1):
-        return
-    weight, calls, ones = conv["weight"], [], (1,) * window.rank
-    spread = Reshape((sources, taps * targets, *ones))
-    for step in (Reshape((sources, targets, taps)), Transpose((0, 2, 1)), spread):
-        calls.append(Call.new(step, [weight], conv.origin))
-        (weight,) = calls[-1].outputs
-    pointwise = ConvGeometry(sliding_window(window.output, ones), taps * targets, sources)
-    terms = Call.new(ConvTranspose(pointwise), [conv["x"], weight, None], conv.origin)
-    fold = Call(Fold(geometry), [*terms.outputs, conv["bias"]], conv.outputs, conv.origin)
-    edit.replace_by(conv, [*calls, terms, fold])
 
 
 def finish_convolution(edit: Rewriter, conv: Call, op: Any) -> None:

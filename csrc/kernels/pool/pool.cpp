@@ -136,14 +136,21 @@ class AvgPool : public Pooling {
     for_pieces(
         run, window_.outputs(), [&](Index n, Index z, Index y, Range part, std::byte* scratch) {
           const Index area = divisor(0, z, count_padding_) * divisor(1, y, count_padding_);
-          for (Index x = part.first; x < part.end(); ++x) {
-            const Range depth = reach(0, z), height = reach(1, y), width = reach(2, x);
+          const Range depth = reach(0, z), height = reach(1, y);
+          const WindowAxis& axis = window_.axes[2];
+          const Index whole_end = (axis.input + axis.before - axis.kernel) / axis.stride + 1;
+          for (Index x = part.first, count; x < part.end(); x += count) {
+            const Range width = reach(2, x);
             float* first = run.at(x_) + line_offset(input_strides_, n, depth.first, height.first);
             const Grid cells{first + width.first * channels_,
                              {1, depth.count, height.count, width.count},
                              input_strides_};
-            average(cells, 1.0 / (area * divisor(2, x, count_padding_)), scratch,
-                    run.at(y_) + line_offset(output_strides_, n, z, y) + x * channels_);
+            const double scale = 1.0 / (area * divisor(2, x, count_padding_));
+            float* result = run.at(y_) + line_offset(output_strides_, n, z, y) + x * channels_;
+            const bool small = volume(cells.extents) <= kTerms;
+            count = small && width.count == axis.kernel ? std::min(whole_end, part.end()) - x : 1;
+            small ? average_small(cells, count, scale, result)
+                  : average(cells, scale, scratch, result);
           }
         });
   }
@@ -151,6 +158,23 @@ class AvgPool : public Pooling {
  private:
   // float32 takes about this many terms before they move on to float64.
   static constexpr Index kTerms = 64;
+
+  // This window and those that follow it in its line, `count` in all.
+  void average_small(const Grid& cells, Index count, float scale, float* result) const {
+    Index offsets[kTerms], taps = 0;
+    const Index channels = channels_, step = window_.axes[2].stride * channels;
+    for_lines(cells.extents, [&](Index n, Index z, Index y) {
+      for (Index x = 0; x < cells.extents[3]; ++x)
+        offsets[taps++] = line_offset(cells.strides, n, z, y) + x * channels;
+    });
+    for (const float* first = cells.data; count > 0; --count, first += step, result += channels) {
+      for_overlapping_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
+        Vec sum{};
+        for (Index tap = 0; tap < taps; ++tap) sum += load(first + offsets[tap] + c, lanes);
+        store(result + c, sum * scale, lanes);
+      });
+    }
+  }
 
   void average(const Grid& cells, double scale, std::byte* scratch, float* result) const {
     const Index channels = channels_;

@@ -16,7 +16,7 @@ class PoolingGradient : public Pooling {
   struct Row {
     Index offset;  // of its first output
     Index tap;     // that input cell 0 has in window 0
-    float area;    // the divisor of an average, but for the last axis
+    float share;   // the factor of an average, but for the last axis
   };
 
   // Calls `body(offset, x, windows)` for each input cell. `windows(visit)` calls
@@ -32,7 +32,7 @@ class PoolingGradient : public Pooling {
             for (Index h = height.first; h < height.end(); ++h) {
               const float area = divisor(0, d, count_padding_) * divisor(1, h, count_padding_);
               *rows_end++ = {line_offset(output_strides_, n, d, h), tap({d, h, 0}, {z, y, 0}),
-                             area};
+                             1 / area};
             }
           }
           const WindowAxis axis = window_.axes[2];
@@ -202,31 +202,30 @@ class MaxPoolGradient : public PoolingGradient {
 
 class AvgPoolGradient : public PoolingGradient {
  public:
-  explicit AvgPoolGradient(const Settings& settings) : PoolingGradient(settings) {}
+  explicit AvgPoolGradient(const Settings& settings) : PoolingGradient(settings) {
+    for (Index x = 0; x < window_.axes[2].output; ++x)
+      shares_.push_back(1.f / divisor(2, x, count_padding_));
+  }
 
   void run(const Run& run) const override {
-    const float* grad = run.at(grad_);
+    const float *grad = run.at(grad_), *shares = shares_.data();
     float* result = run.at(result_);
     const Index channels = channels_;
     for_inputs(run, [=](Index offset, Index, const auto& windows) LAMELLA_LAMBDA {
-      float* cell = result + offset;
-      bool started = false;
-      windows([&](const Row& row, Index output) LAMELLA_LAMBDA {
-        const Vec share = splat(1 / (row.area * divisor(2, output, count_padding_)));
-        const float* source = grad + row.offset + output * channels;
-        for_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
-          store(cell + c,
-                fma(share, load(source + c, lanes), started ? load(cell + c, lanes) : Vec{}),
-                lanes);
+      for_overlapping_vectors(channels, [&](Index c, auto lanes) LAMELLA_LAMBDA {
+        Vec sum{};
+        windows([&](const Row& row, Index output) LAMELLA_LAMBDA {
+          const Vec given = load(grad + row.offset + output * channels + c, lanes);
+          sum = fma(row.share * shares[output], given, sum);
         });
-        started = true;
+        store(result + offset + c, sum, lanes);
       });
-      if (!started) std::fill_n(cell, channels, 0.f);
     });
   }
 
  private:
   const int grad_ = input(output_count_), result_ = output(input_count_);
+  std::vector<float> shares_;  // The factor that the last axis gives each output of a line.
 };
 
 const Registration registrations[] = {

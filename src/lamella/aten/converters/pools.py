@@ -1,6 +1,8 @@
 """Max and average pooling, by a window or to a size."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from functools import partial
 from typing import Any
 
@@ -14,12 +16,42 @@ from lamella.aten.values import constant, require_floats
 from lamella.autograd.variable import Variable, apply, apply_all
 from lamella.core.checks import Ints
 from lamella.core.dtypes import INT64, Buffer
+from lamella.core.op import Op
 from lamella.ops.pooling import pooling_window
 from lamella.ops.resample import resampled
 from lamella.primitives.gather import Gather
 from lamella.primitives.pool import AvgPool, MaxPool
 from lamella.primitives.resample import Listed, Shares
 from lamella.primitives.window import Window, per_axis, sliding_window
+
+# Windows that cover each cell this many times are cheaper one axis at a time.
+_MUCH_OVERLAP = 16
+
+
+def _passes(window: Window) -> list[Window]:
+    """Windows that together do the same. The last axis goes first, so the same maximum wins."""
+    if (
+        window.tap_count < _MUCH_OVERLAP * math.prod(window.stride)
+        or window.tap_count in window.kernel
+    ):
+        return [window]
+    passes = []
+    for axis in reversed(range(window.rank)):
+        size = (*window.input[: axis + 1], *window.output[axis + 1 :])
+        idle = astuple(sliding_window(size, 1))
+        fields = zip(idle, astuple(window), strict=True)
+        passes.append(Window(*((*a[:axis], b[axis], *a[axis + 1 :]) for a, b in fields)))
+    return [each for each in passes if each.tap_count > 1 or each.input != each.output]
+
+
+def _in_passes(x: Variable, window: Window, op_for: Callable[[Window], Op]) -> Variable:
+    def pooled(batch: Variable) -> Variable:
+        for each in _passes(window):
+            batch = apply_all(op_for(each), batch)[0]
+        return batch
+
+    require_floats(x)
+    return on_batch(x, window.rank, pooled)
 
 
 def _maxima(x: Variable, cells: Sequence[Buffer], window: Window | None) -> tuple[Variable, Any]:
@@ -75,7 +107,10 @@ def _max_pool(
     window = sliding_window(size, kernel, stride or kernel, padding, dilation, ceil_mode=ceil)
     cells = [cells_of(window, axis) - window.before[axis] for axis in range(rank)]
     if max(window.dilation) == 1:
-        return _maxima(x, cells, pooling_window(size, kernel, window.stride, padding, ceil))
+        whole = pooling_window(size, kernel, window.stride, padding, ceil)
+        if _passes(whole) == [whole]:
+            return _maxima(x, cells, whole)
+        return _in_passes(x, whole, MaxPool), lambda: _maxima(x, cells, whole)[1]()
     for axis, own in enumerate(cells):  # A tap on the padding repeats one that is inside.
         inside = (own >= 0) & (own < size[axis])
         require(inside.any(1).all(), "a window holds only padding")
@@ -100,12 +135,11 @@ def _adaptive_max_pool(rank: int, x: Variable, output: Ints) -> tuple[Variable, 
 
 
 def _avg_pool(rank: int, x: Variable, kernel: Ints, stride: Ints, *rest: Any) -> Variable:
-    require_floats(x)
     (padding, ceil, count_padding), divisor = rest[:3], rest[3] if rest[3:] else None
     op = AvgPool(
         pooling_window(x.shape[-rank:], kernel, stride or None, padding, ceil), count_padding
     )
-    means = on_batch(x, rank, partial(apply, op))
+    means = _in_passes(x, op.window, lambda window: AvgPool(window, count_padding))
     return means if divisor is None else means * constant(op.divisors() / divisor, x.dtype)
 
 

@@ -1,5 +1,6 @@
 """Adapters for pooling and its gradients."""
 
+from dataclasses import astuple
 from typing import Any
 
 from lamella.backends.adapters import require
@@ -13,13 +14,30 @@ from lamella.backends.cpu.binding import (
 from lamella.core.backend import Kernel, Request
 from lamella.core.layout import channels_last
 from lamella.primitives import fused, pool
+from lamella.primitives.window import Window
+
+# So many channels fill vectors well enough.
+_WIDE = 32
+
+
+def _widened(window: Window, channels: int) -> tuple[Window, int]:
+    """Last axes that are not pooled lie next to the channels, and may count as more of them."""
+    while window.rank > 1 and channels < _WIDE:
+        if (window.kernel[-1], window.stride[-1], window.output[-1]) != (1, 1, window.input[-1]):
+            break
+        channels *= window.input[-1]
+        window = Window(*(each[:-1] for each in astuple(window)))
+    return window, channels
 
 
 def _pooling(request: Request, op: Any, name: str, flags: Any, **options: Any) -> Kernel:
     first = request.inputs[0]
     require_float32(first)
     require(op.window.rank <= 3 and op.window.tap_count < 2**31)
-    settings = window_settings(op.window, first.shape[0]) | {"channels": first.shape[1], **flags}
+    window, channels = op.window, first.shape[1]
+    if not flags.get("normalize"):
+        window, channels = _widened(window, channels)
+    settings = window_settings(window, first.shape[0]) | {"channels": channels, **flags}
     return native(request, name, settings, layout=channels_last(len(first.shape)), **options)
 
 

@@ -192,3 +192,17 @@ def test_a_stack_in_another_order_than_its_result_shares_one_matrix(isa, restore
     (y, dw), _ = planned(both, x, w, grad)
     assert_close(y, x.swapaxes(0, 1).astype(float) @ w.T)
     assert_close(dw, np.tensordot(grad.astype(float), x, [(0, 1), (1, 0)]))
+
+
+@pytest.mark.parametrize("stage", [False, True])
+def test_interleaved_matrices_are_copied_first(stage, isa):
+    def product(a, b):
+        a, b = (apply(Transpose((2, 0, 1)), lm.Variable(x)) for x in (a, b))
+        y = a[:, 1:] @ b
+        return [(ops.relu(y) if stage else y).data]
+
+    a, b = normal(10, 11, 37), normal(11, 13, 37, seed=1)
+    expected = np.einsum("ikn,kjn->nij", a[1:], b, dtype=float)
+    (found,), steps = planned(product, a, b)
+    assert_close(found, np.maximum(expected, 0) if stage else expected)
+    assert len(steps) == 3

@@ -13,10 +13,13 @@ from lamella.primitives.matmul import MatMul, MatMulAndSums
 _KERNELS = {FLOAT32: "matmul", FLOAT64: "matmul_double"}
 # An axis of the product is its extent, and its strides in a, b, the result and any further arrays.
 _EXTENT, _A, _B = range(3)
+# Neighbours this far apart share no cache line, and matrices with sides this long fill tiles.
+_FAR, _LONG = 16, 8
 
 
 @adapts(MatMul)
 def _matmul(request: Request, op: MatMul) -> Kernel:
+    request = with_compact_factors(request)
     layout = request.target or result_layout(request, op)
     forms = {0: request.as_it_lies(0), 1: request.as_it_lies(1), 2: layout}
     return adapted(request, [product_routine(request, op, layout)], forms=forms)
@@ -24,12 +27,26 @@ def _matmul(request: Request, op: MatMul) -> Kernel:
 
 @adapts(MatMulAndSums)
 def _with_sums(request: Request, op: MatMulAndSums) -> Kernel:
+    request = with_compact_factors(request)
     core = replace(request, outputs=request.outputs[:1])
     layout = request.target or result_layout(core, op)
     plain = product_routine(core, op, layout)
     both = routine(plain.name, dict(plain.settings) | {"sums_of": op.slot}, range(4))
     forms = {0: request.as_it_lies(0), 1: request.as_it_lies(1), 2: layout}
     return adapted(request, [both], forms=forms)
+
+
+def with_compact_factors(request: Request) -> Request:
+    """A stack whose matrices are interleaved is copied first, since each would be packed number by
+    number. The factors are the first two inputs."""
+    layouts, strides = list(request.layouts), list(request.strides)
+    for slot, spec in enumerate(request.inputs[:2]):
+        steps = request.steps(slot)
+        if 1 in steps[:-2] and min(steps[-2:]) >= _FAR and min(spec.shape[-2:]) >= _LONG:
+            layouts[slot] = row_major(len(spec.shape))
+            if strides:
+                strides[slot] = None
+    return replace(request, layouts=tuple(layouts), strides=tuple(strides))
 
 
 def result_layout(request: Request, op: MatMul) -> Layout:

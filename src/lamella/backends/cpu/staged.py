@@ -8,7 +8,7 @@ from lamella.backends.cpu.binding import adapted, adapts, routine
 from lamella.backends.cpu.conv import conv_kernel
 from lamella.backends.cpu.endings import ending_settings
 from lamella.backends.cpu.expressions import expression_settings, has_kernel
-from lamella.backends.cpu.matmul import product_routine, result_layout
+from lamella.backends.cpu.matmul import product_routine, result_layout, with_compact_factors
 from lamella.core.array import Spec
 from lamella.core.backend import Kernel, Request
 from lamella.core.dtypes import FLOAT32, Shape
@@ -35,6 +35,8 @@ def can_stage(op: Staged) -> bool:
 @adapts(Staged)
 def _staged(request: Request, op: Staged) -> Kernel:
     require(can_stage(op))
+    if isinstance(op.first, MatMul):
+        request = with_compact_factors(request)
     shape, count = request.outputs[0].shape, len(request.inputs)
     own, others = op.split(range(count))
     outputs = range(count, count + len(request.outputs))

@@ -65,6 +65,7 @@ def saved_models(a_trainer):
 def events():
     numbers = {"pt": np.exp(normal(40)), "eta": normal(40, seed=1)}
     datafiles.parquet(Path("events.parquet"), numbers | {"signal": np.arange(40) % 2})
+    datafiles.parquet(Path("new.parquet"), numbers)
     cells = {"cells": normal(40, 64), "particle": np.arange(40) % 4}
     datafiles.tree(Path("events.root"), numbers | cells)
     Path("net.toml").write_text('[data]\npath = "events.parquet"\nlabel = "signal"')

@@ -24,7 +24,7 @@ struct Block {
 
 class Grouped : public NormKernel {
  protected:
-  static constexpr Index kNarrow = 64, kSums = 4;
+  static constexpr Index kNarrow = 64, kSums = 4, kChainLength = 16;
   enum Term { kCentre, kGain, kShift, kPull, kDrag, kSlope, kTerms };
 
   explicit Grouped(const Settings& settings)
@@ -80,13 +80,14 @@ class Grouped : public NormKernel {
 
   // Writes the sums over a block's real cells to `Count` rows of its sums, from `first_row` on.
   // `of(column, lanes)` loads what belongs to one vector of a line, and returns the `Count` vectors
-  // to add as a function of the offset. Chains of additions take turns, to hide their latency.
+  // to add as a function of the offset. Chains of additions take turns, to hide their latency,
+  // and are kept short, since their rounding grows with their length.
   template <std::size_t Count, class Of>
   LAMELLA_INLINE void sum(const Run& run, const Block& block, Index first_row, const Of& of) const {
     const Index pitch = pitch_, width = width_;
     float lines[Count][kNarrow * kLanes];
     for_vectors(pitch, [&](Index column, auto lanes) LAMELLA_LAMBDA {
-      std::array<Vec, Count> chains[2] = {};
+      std::array<Vec, Count> chains[2] = {}, totals = {};
       const auto add = [&](int chain, const std::array<Vec, Count>& own, auto n) LAMELLA_LAMBDA {
         LAMELLA_UNROLL
         for (std::size_t i = 0; i < Count; ++i) chains[chain][i] += first_lanes(own[i], n);
@@ -95,14 +96,20 @@ class Grouped : public NormKernel {
       for_real(run, block.rows, nullptr, [&](Range rows) LAMELLA_LAMBDA {
         const Index end = rows.end() * width, last = end - lanes;
         Index at = rows.first * width + column;
-        for (; at + pitch <= last; at += 2 * pitch)
-          add(0, terms(at), Full{}), add(1, terms(at + pitch), Full{});
+        while (at + pitch <= last) {
+          const Index stop = std::min(last, at + (2 * kChainLength - 1) * pitch);
+          for (; at + pitch <= stop; at += 2 * pitch)
+            add(0, terms(at), Full{}), add(1, terms(at + pitch), Full{});
+          LAMELLA_UNROLL
+          for (std::size_t i = 0; i < Count; ++i) totals[i] += chains[0][i] + chains[1][i];
+          chains[0] = chains[1] = {};
+        }
         if (at <= last) add(0, terms(at), Full{}), at += pitch;
         if (at < end) add(0, of(column, end - at)(at), end - at);
       });
       LAMELLA_UNROLL
       for (std::size_t i = 0; i < Count; ++i) {
-        const Vec total = chains[0][i] + chains[1][i];
+        const Vec total = totals[i] + chains[0][i];
         store((pitch == width ? sums(run, block.number, first_row + i) : lines[i]) + column, total,
               lanes);
       }

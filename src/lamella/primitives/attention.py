@@ -79,7 +79,7 @@ class Attention(Op):
         if mask is not None:
             scores = np.where(mask[:, None, None], scores, -np.inf)
         if self.causal:
-            scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+            scores = np.where(np.tri(*scores.shape[2:], dtype=np.bool), scores, -np.inf)
         return scores
 
     def thinned(self, weights: Buffer, queries: Any, keys: Any) -> Buffer:

@@ -62,7 +62,9 @@ class TorchModule(Layer):
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get("members", {}).get(name)
-        if old is None or not isinstance(value, Variable | Layer | np.ndarray):
+        if name == "members" and name in vars(self):
+            self._refuse("be given other members", "change the module and call from_torch again")
+        elif old is None or not isinstance(value, Variable | Layer | np.ndarray):
             super().__setattr__(name, value)
         elif isinstance(old, Variable) and isinstance(value, Variable) and old.shape == value.shape:
             self.members[name] = value

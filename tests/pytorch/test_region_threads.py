@@ -64,6 +64,7 @@ def interrupt():
     while heap_use()[0] < taken + large.nbytes:
         time.sleep(0.01)
     os.kill(os.getpid(), signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
 threading.Thread(target=interrupt).start()
 try:
     slow(large)

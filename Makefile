@@ -28,8 +28,9 @@ test: install $(VENV)/.has-test
 test-ranks: install $(VENV)/.has-test
 	$(BIN)/pytest -q $(RANK_TESTS) $(ARGS)
 
+# Two processes share the cores, so PyTorch's idle threads must not spin.
 test-pytorch: install $(VENV)/.has-test $(VENV)/.has-pytorch
-	$(BIN)/pytest -q tests/pytorch $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 tests/pytorch $(ARGS)
 
 test-root: install $(VENV)/.has-test $(ROOT_PREFIX)/bin/root
 	ROOT_PREFIX=$(abspath $(ROOT_PREFIX)) $(BIN)/pytest -q tests/root $(ARGS)

@@ -42,8 +42,8 @@ def _far_behind(timing, peers):
     return min(timing.turns) > 2 * min(peer.median for peer in peers)
 
 
-def check_alike(ours, theirs):
-    pairs = list(zip(ours.report["losses"], theirs.report["losses"], strict=False))
+def check_alike(ours, theirs, steps=None):
+    pairs = list(zip(ours.report["losses"], theirs.report["losses"], strict=False))[:steps]
     if len(pairs) < 2 or not all(math.isclose(*pair, rel_tol=_TOLERANCE) for pair in pairs):
         raise RuntimeError(f"the losses of {ours.runner} and {theirs.runner} differ: {pairs}")
 

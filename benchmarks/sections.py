@@ -111,7 +111,8 @@ class Bench:
             task = self.task(net)
             entries = [(name, task) for name in ("torch:lamella", *peers, "lamella")]
             *timings, trainer = self.compare(entries)
-            check_alike(*timings[:2])
+            # Some of these nets learn their batch by heart at once, which magnifies a flipped ReLU.
+            check_alike(*timings[:2], steps=2)
             gains = f"**{speed_up(timings):.2f}x**", f"{trainer.median / timings[0].median:.0%}"
             yield row(net, *timings, *gains, *_costs(timings, task))
 

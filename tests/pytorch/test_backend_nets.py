@@ -15,6 +15,8 @@ from lamella.torch.report import summarise
 
 sys.path.append(str(Path(__file__).parents[2]))
 from benchmarks import modern_workloads
+from benchmarks.frameworks.torch import build
+from benchmarks.workloads import WORKLOADS
 
 pytestmark = MARKS
 
@@ -39,7 +41,7 @@ def trained(module, run, loss_of):
     return losses, gradients, dict(module.named_buffers())
 
 
-def check(module, loss_of):
+def check(module, loss_of, *, only_losses=False):
     twin = copy.deepcopy(module.train())
     losses, gradients, buffers = trained(twin, twin, loss_of)
     with taking() as seen:
@@ -47,6 +49,8 @@ def check(module, loss_of):
     report = summarise(seen)
     assert report.share > (0.5 if report.breaks else 0.9), report
     assert_close(ours[0], losses, LOSSES, "the losses")
+    if only_losses:
+        return
     assert ours[1].keys() == gradients.keys()
     errors = {name: (ours[1][name] - gradients[name]).norm() for name in gradients}
     whole = math.hypot(*(gradient.norm() for gradient in gradients.values()))
@@ -64,6 +68,19 @@ def test_the_nets_of_the_benchmarks(name):
     module = modern_workloads.NETS[name]()
     batch = module.batch()
     check(module, lambda module, run: module.loss(run, *batch))
+
+
+@pytest.mark.parametrize("name", sorted(WORKLOADS.keys() - {"lstm"}))  # Dynamo hides that one.
+@pytest.mark.parametrize("smooth", [False, True])
+def test_the_trainers_benchmark_nets(name, smooth, monkeypatch):
+    """With their ReLUs, PyTorch's own gradients of the deep ones are 1% from those in float64."""
+    if smooth:
+        monkeypatch.setattr(torch.nn, "ReLU", lambda inplace: torch.nn.GELU())
+    batch, shape, net = WORKLOADS[name]
+    module, x = build(shape, net), torch.randn(max(batch // 8, 2), *shape)
+    labels = torch.randn_like(module(x)).argmax(1)
+    loss = torch.nn.CrossEntropyLoss()
+    check(module, lambda _, run: loss(run(x), labels), only_losses=not smooth)
 
 
 @pytest.mark.parametrize("name", NETS)

@@ -77,7 +77,8 @@ def configured(source: str | None, data: Mapping[str, Any], train: Mapping[str, 
     return replace(config, data=replace(section, **data), train=settings)
 
 
-def prepare(config: Config, demo: bool = False) -> Job:
+def prepare(config: Config, demo: bool = False, plain: bool = False) -> Job:
+    """`plain` is for a run of version 1, which must get the net that it began with."""
     _check(config)
     findings: list[str] = []
     start = _model_to_start_from(config.model)
@@ -96,7 +97,7 @@ def prepare(config: Config, demo: bool = False) -> Job:
         if named_a_net:
             config, data = _read(config, start)
         else:
-            config, data, findings = choosing.completed(config)
+            config, data, findings = choosing.completed(config, plain)
 
     random.seed(config.train.seed or 0)
     section, last = config.model, config.model.channels_last is True

@@ -80,7 +80,8 @@ def train(
     folder = out or _default_folder(config_file, config)
     if config.data.features is None and config.model.file is None and not restart:
         config.data.features = _features_of_old_run(folder)
-    running.run(prepare(config, demo=source == sources.DEMO), folder, restart, config_file)
+    plain = not restart and running.began_at_version_1(folder) is not None
+    running.run(prepare(config, source == sources.DEMO, plain), folder, restart, config_file)
 
 
 def _features_of_old_run(folder: Path) -> list[str] | None:

@@ -27,8 +27,11 @@ _CELLS = 2**17
 _ON_EACH_CHANNEL = (losses.BINARY_CROSS_ENTROPY, losses.BINARY_DICE)
 
 
-def completed(config: Config) -> tuple[Config, Dataset, list[str]]:
-    """The config with a net and all that it left open, its data, and what was found, in words."""
+def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, list[str]]:
+    """The config with a net and all that it left open, its data, and what was found, in words.
+
+    `plain` keeps to the choices that a run of version 1 began with.
+    """
     section, data = inputs.grouped(config.data)
     tmva, given = config.train.target == "tmva", config.train.loss
     wanted = tasks(data, given)
@@ -43,7 +46,7 @@ def completed(config: Config) -> tuple[Config, Dataset, list[str]]:
     shapes = {each.name: ["free" if n is None else n for n in each.shape] for each in profiles}
     section, data = sources.reread(section, data, sources.folded(section, data, shapes))
 
-    net = NetBuilder(profiles, len(parts.prepared), tmva)
+    net = NetBuilder(profiles, len(parts.prepared), tmva, plain)
     per_cell = all(_is_per_cell(task, profiles) for task in wanted)
     if per_cell and (named := with_label_values(section, data, wanted[0])) != section:
         section, data = sources.reread(section, data, named)

@@ -18,9 +18,13 @@ _MOST_HALVINGS = 3
 class NetBuilder:
     """Writes layers one after the other. For TMVA they are one chain, of layers that it has."""
 
-    def __init__(self, profiles: Sequence[InputProfile], samples: int, tmva: bool) -> None:
+    def __init__(
+        self, profiles: Sequence[InputProfile], samples: int, tmva: bool, plain: bool
+    ) -> None:
         self.layers: list[Table] = []
         self._profiles, self._samples, self.tmva = profiles, samples, tmva
+        #: Whether to keep to dense layers and convolutions, on inputs that are only scaled.
+        self.plain = plain or tmva
         self._parents: list[str] = []
 
     def pooled(self) -> None:

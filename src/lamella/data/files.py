@@ -62,6 +62,14 @@ def located(source: Any) -> list[Location]:
     return [*locations]
 
 
+def absolute(location: Location) -> Location:
+    """The same place, whatever becomes of the working folder."""
+    moved = type(location)((location[0].absolute(), location[1]))
+    if isinstance(moved, _Partition) and isinstance(location, _Partition):
+        moved.keys = location.keys
+    return moved
+
+
 def _found(source: Any) -> Iterator[tuple[Path, Location]]:
     """Each location, after the last folder that its name spells out."""
     if not is_path(source):

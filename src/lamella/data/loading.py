@@ -35,6 +35,7 @@ def load(
     label: Any = None,
     weight: Any = None,
     cut: str | None = None,
+    ignore: Names = (),
     classes: Sequence[str] | None = None,
     model: Any = None,
     memory: float | str | None = None,
@@ -46,13 +47,15 @@ def load(
     or a dict of lists by input. Beside a single array, `label` and `weight` are arrays or their
     files. `label=False` reads none. `shapes` reshapes each sample, and `classes` fixes the numbers
     of the labels. A trained `model` supplies its own features, shapes and classes. Data that needs
-    more than `memory` (such as "2GB") streams.
+    more than `memory` (such as "2GB") streams. The columns that `ignore` names, or reads in its
+    formulas, are no default features and match no pattern.
     """
     schema, allowed = schema_of(model), budget(memory)
     positions = classes is not None or schema.numbered
     classes = checked_classes(schema.classes if classes is None else classes)
     features, shapes = _by_input(features, shapes)
-    request = Request(features, label, weight, cut, schema, classes is not None)
+    ignored = tuple(map(str, ignore if checks.is_sequence(ignore) else [ignore]))
+    request = Request(features, label, weight, cut, schema, classes is not None, ignored)
     resources = Resources(allowed // _MINOR_SHARE)
     try:
         data = _data_set(source, request, resources, shapes, classes, positions, allowed)
@@ -94,7 +97,9 @@ def _data_set(
             fields[key] = concatenated(columns)
             if key == LABEL and classes:
                 fields[key] = labels.numbered_cells(fields[key], classes)
-    if cut is not None and not len(next(iter(fields.values()))):
+    # A file in which nothing passes still gets its friend tree.
+    to_score = label is False and bool(schema.shapes)
+    if cut is not None and not to_score and not len(next(iter(fields.values()))):
         raise ArgumentError(f"no sample passes the cut {cut!r}")
     if parts[0].class_name is not None and label is None:
         fields[LABEL], classes = _class_labels(parts, classes)

@@ -1,7 +1,7 @@
 """The fields of each file, tree or object that a source names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -38,6 +38,8 @@ class Request:
     schema: ModelSchema
     #: Whether the labels are to be matched with a list of classes.
     named_classes: bool
+    #: Names and formulas whose columns are features only if they are named as such.
+    ignore: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ def read_parts(
         content = files.read(location, resources) if location else objects.adopt(given, resources)
         origin = str(location[0]) if location else "the array"
         file = File(location[0]) if location else _file_of(given)
+        lasting = None if isinstance(given, Iterator) else given
+        place: Any = {"file": file, "source": files.absolute(location) if location else lasting}
         first = parts[0].rows.origin if parts else origin
         if parts and isinstance(content, Table) != bool(chosen):
             raise FormatError(f"only one of {first} and {origin} has named columns")
@@ -96,7 +100,7 @@ def read_parts(
             if parts and chosen.by_default:
                 _check_width(content, chosen)
             fields, rows = chosen.apply(content, request.named_classes)
-            parts.append(Part(replace(rows, file=file), fields, class_name))
+            parts.append(Part(replace(rows, **place), fields, class_name))
             continue
         for name, value in (("features", request.features), ("cut", request.cut)):
             if value is not None:
@@ -110,7 +114,8 @@ def read_parts(
         check_counts(origin, {title(key): column for key, column in fields.items()})
         if parts and fields.keys() != parts[0].fields.keys():
             raise FormatError(f"only one of {first} and {origin} has labels beside it")
-        parts.append(Part(Rows(origin, range(len(content)), file), fields, class_name))
+        rows = Rows(origin, range(len(content)), entries=len(content), **place)
+        parts.append(Part(rows, fields, class_name))
     repeated = provenance.repeats([part.rows for part in parts], [item[0] for item in items])
     parts = [part for index, part in enumerate(parts) if index not in repeated]
     return parts, names, not (chosen and chosen.by_default)
@@ -123,7 +128,7 @@ def _resolved(table: Table, request: Request, by_class: bool) -> Selection:
     elif features is None:
         features = request.schema.features(table)
     chosen = selection(features, label, request.weight, request.cut)
-    return chosen.resolved(table, request.schema, by_class)
+    return chosen.resolved(table, request.schema, by_class, request.ignore)
 
 
 def _check_width(table: Table, chosen: Selection) -> None:

@@ -98,6 +98,14 @@ class Rows:
     #: The addresses of the inputs within the file, which may hold x_train beside x_test.
     columns: frozenset[Hashable] = frozenset([None])
     sources: Sequence[Source] = ()
+    #: How many rows the table has, those that a cut or a split has left out too.
+    entries: int | None = None
+    #: What it was read from, for its other columns: a `Location`, or an object that lasts.
+    source: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The user's object may be large, or an open file."""
+        return vars(self) | {"source": self.source if is_location(self.source) else None}
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -113,6 +121,10 @@ class Rows:
                 shown, stored = source.mapping
                 numbers = np.unique(stored[own.take(own.searchsorted(shown), mode="clip") == shown])
             yield Rows(self.origin, numbers, source.file, source.columns)
+
+
+def is_location(source: object) -> bool:
+    return isinstance(source, tuple) and isinstance(source[0], Path)
 
 
 def edges(provenance: Sequence[Rows]) -> Buffer:

@@ -45,7 +45,9 @@ class Selection:
     model_names: frozenset[str] = frozenset()
     first_names: frozenset[str] = frozenset()
 
-    def resolved(self, table: Table, schema: ModelSchema, by_class: bool = False) -> "Selection":
+    def resolved(
+        self, table: Table, schema: ModelSchema, by_class: bool = False, ignore: Sequence[str] = ()
+    ) -> "Selection":
         others = {
             key: _expanded(names, table, table.names)
             for key, names in self.texts.items()
@@ -57,7 +59,7 @@ class Selection:
             others |= {key: list(names) for key, names in schema.targets.items()}
         if table.weight is not None:
             others.setdefault(("weights", None), [table.weight])
-        free = _unused(table.names, itertools.chain(*others.values()), table)
+        free = _unused(table.names, itertools.chain(*others.values(), ignore), table)
         inputs = {key: names for key, names in self.texts.items() if key[0] == "x"}
         # A pattern must not sweep up the label or the weight.
         plain = [n for n in itertools.chain(*inputs.values()) if not _is_pattern(n, table)]
@@ -104,13 +106,14 @@ class Selection:
             single = key[0] != "x" and len(parts) == 1
             names = self.texts[key]
             fields[key] = numbers[0] if single else stacked(numbers, names, table.origin)
-        rows: range | Buffer = range(len(next(iter(fields.values()))))
+        entries = len(next(iter(fields.values())))
+        rows: range | Buffer = range(entries)
         if cuts:
             rows = _passing(_numbers(cuts[0], table, columns), cuts[0].text)
             fields = {key: RowSubset(column, rows) for key, column in fields.items()}
         inputs = frozenset(name for part in features for name in part.names)
         addresses = frozenset(map(table.address, inputs))
-        return fields, Rows(table.origin, rows, None, addresses, table.sources(inputs))
+        return fields, Rows(table.origin, rows, None, addresses, table.sources(inputs), entries)
 
     def _features(self, table: Table, free: list[str], label: str | None, labelled: bool) -> Any:
         """All columns that are not used otherwise, unless one has a usual name for the input."""

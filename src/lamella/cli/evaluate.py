@@ -9,6 +9,7 @@ from lamella import nn
 from lamella.cli import construct, matching, options, running, sources
 from lamella.cli.automatic.tasks import loss_name, usual_metrics
 from lamella.cli.config import DataSection
+from lamella.cli.figures import figures
 from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS
 from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError
@@ -68,7 +69,7 @@ def evaluate(
         metrics=wanted,
         device=device or "cpu",
     )
-    scores = {"samples": len(data), **trainer.evaluate(data, batch_size=batch_size)}
+    scores = figures(trainer, data, batch_size, exactly=bool(metrics))
     show(as_json(scores) if in_json else running.as_table({"": scores}))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from lamella import formats
 from lamella.cli import construct
 from lamella.cli.config import CONFIG_FILE, Config, as_text, read_config
+from lamella.cli.figures import figures
 from lamella.cli.job import Job, Phase
 from lamella.cli.models import model_file
 from lamella.core.errors import LamellaError, MissingExtraError
@@ -142,11 +143,7 @@ def _finish(
     splits, target, written = job.splits, job.config.train.target, []
     held = {"validation": splits.validation, "test": splits.test}
     size = job.phases[-1].batch_size
-    scores = {
-        name: {"samples": len(data), **trainer.evaluate(data, batch_size=size)}
-        for name, data in held.items()
-        if data is not None
-    }
+    scores = {name: figures(trainer, data, size) for name, data in held.items() if data is not None}
     if scores:
         heading = f"On the {next(iter(scores))} data:\n" if len(scores) == 1 else ""
         show(f"\n{heading}{as_table(scores)}")

@@ -13,7 +13,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, LamellaError, StateError
 from lamella.core.notices import log_notice
 from lamella.data.order import Mixing
-from lamella.train.callbacks import KeepBest, Run
+from lamella.train.callbacks import KeepBest, Progress, Run
 from lamella.train.callbacks.monitors import check_monitors
 from lamella.train.checkpointing import checkpoint
 from lamella.train.checkpointing.checkpoint import Checkpoint, plain_copy
@@ -21,6 +21,7 @@ from lamella.train.checkpointing.identity import RunIdentity
 from lamella.train.checkpointing.run_folder import START_OVER, RunFolder
 from lamella.train.checkpointing.starting_weights import StartingWeights
 from lamella.train.history import History, Record
+from lamella.train.metrics.headline import with_headline
 from lamella.train.running_metrics import RunningMetrics
 from lamella.train.settings import Settings
 from lamella.train.signals import FATAL, Signals
@@ -67,6 +68,11 @@ class FitLoop:
         expected = self._metrics.results()
         validated = {} if validation is None else _of_validation(expected)
         check_monitors(self._callbacks.values(), {"epoch": 1} | expected | validated)
+        self._recorded = [*expected, *validated]
+        self._new_validation_metrics = self._new_metrics
+        if self._comm.bitwise_or(any(isinstance(x, Progress) for x in self._callbacks.values())):
+            shown = with_headline(stepper.model, stepper.objectives, settings.metrics, (0.5,))
+            self._new_validation_metrics = partial(RunningMetrics, stepper, shown, classes)
         self._shuffle_seed = 0
         self._mixing: Mixing = self._comm.broadcast(training.data.mixing())
         #: The signals that the next checkpoint answers.
@@ -171,7 +177,8 @@ class FitLoop:
         if run.stopped is None:
             self._steps()
         self._check_state()
-        record: Record = {"epoch": run.epoch} | self._metrics.results() | self._validate()
+        self._measure()
+        record: Record = {"epoch": run.epoch} | {key: run.figures[key] for key in self._recorded}
         run.history.append(record)
         self._check_bounded()
         self._stepper.gather(everywhere=False)
@@ -237,16 +244,21 @@ class FitLoop:
             start=self.run.step,
         )
 
-    def _validate(self) -> Record:
+    def _measure(self) -> None:
+        """Sets the run's figures to those of the epoch's steps and of its validation."""
+        run = self.run
+        results, run.baselines = self._metrics.results_and_baselines()
+        run.figures = dict(sorted(results.items(), key=lambda item: item[0] in run.baselines))
         if self._validation is None:
-            return {}
-        while (results := self._validate_unless_signalled(self._validation)) is None:
+            return
+        while (metrics := self._validate_unless_signalled(self._validation)) is None:
             self._save()
-        return _of_validation(results)
+        results, baselines = map(_of_validation, metrics.results_and_baselines())
+        run.figures, run.baselines = run.figures | results, run.baselines | baselines
 
-    def _validate_unless_signalled(self, validation: Source) -> Record | None:
+    def _validate_unless_signalled(self, validation: Source) -> RunningMetrics | None:
         """A queue's grace period can be shorter than a validation."""
-        metrics, origin = self._new_metrics(), None
+        metrics, origin = self._new_validation_metrics(), None
         batches = validation.batches(self._settings.batch_size)
         with random.keys_kept(), recurrent_state.set_aside(self.run.model), closing(batches):
             for batch in batches:
@@ -257,7 +269,7 @@ class FitLoop:
                         origin = divergence.locate_in_pass(self._stepper, batch, train=False)
                     break
             else:
-                return metrics.results()
+                return metrics
         raise self._rolled_back("the validation loss is not finite", origin)
 
     def _save(self) -> None:

@@ -45,10 +45,12 @@ class RunningMetrics:
         return sum(objective.loss_weight * loss for objective, loss in pairs)
 
     def results(self) -> Record:
+        return self.results_and_baselines()[0]
+
+    def results_and_baselines(self) -> tuple[Record, dict[str, float]]:
         each = {f"{name}_loss": x for name, x in zip(self._names, self._losses(), strict=True)}
-        return (
-            {"loss": self.loss} | (each if len(each) > 1 else {}) | self._of_all_ranks().results()
-        )
+        losses, total = {"loss": self.loss} | (each if len(each) > 1 else {}), self._of_all_ranks()
+        return losses | total.results(), total.baselines()
 
     def state(self) -> dict[str, Any]:
         return {

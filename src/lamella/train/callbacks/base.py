@@ -29,6 +29,10 @@ class Run:
     history: History = field(default_factory=History)
     #: Why the run ends early, if it does.
     stopped: str | None = None
+    #: For `Progress`: the last epoch's results, with those that it shows beyond the history's.
+    figures: Record = field(default_factory=dict, init=False)
+    #: For each accuracy among them, that of always guessing the commonest class.
+    baselines: dict[str, float] = field(default_factory=dict, init=False)
 
     @property
     def updates(self) -> int:

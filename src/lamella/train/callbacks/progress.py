@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from lamella.core import checks
@@ -51,8 +52,7 @@ class Progress(Callback):
             self._bar.remove_task(self._bar.task_ids[0])
             self._bar.refresh()
         now = time.monotonic()
-        figures = {key: x for key, x in record.items() if isinstance(x, float)}
-        metrics = "  ".join(f"{key} {_figure(x)}" for key, x in figures.items())
+        metrics = "  ".join(_results(run, record))
         show(f"{_heading(run)}  {printable(metrics)}  {now - self._started:.1f} s")
         self._started = self._shown = now
 
@@ -64,6 +64,17 @@ class Progress(Callback):
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
+
+
+def _results(run: Run, record: Record) -> Iterator[str]:
+    figures = run.figures | record
+    for key, value in figures.items():
+        if key not in run.baselines:
+            if isinstance(value, float):
+                yield f"{key} {_figure(value)}"
+        # Beside a ROC area, one accuracy in a line is enough.
+        elif not {f"val_{key}", key.removesuffix("accuracy") + "roc_auc"} <= figures.keys():
+            yield f"{key} {_figure(value)} (baseline {_figure(run.baselines[key])})"
 
 
 def _figure(value: float) -> str:

@@ -2,7 +2,7 @@
 
 from lamella.train.metrics.metric import Mean, Metric, Predictions
 from lamella.train.metrics.ranking import Rejection, RocArea
-from lamella.train.metrics.sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
+from lamella.train.metrics.sums import MAE, R2, RMSE, Accuracy, Confusion, Dice, MajorityBaseline
 
 __all__ = [
     "MAE",
@@ -11,6 +11,7 @@ __all__ = [
     "Accuracy",
     "Confusion",
     "Dice",
+    "MajorityBaseline",
     "Mean",
     "Metric",
     "Predictions",

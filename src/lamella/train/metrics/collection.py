@@ -13,11 +13,12 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
 from lamella.train.metrics.metric import Mean, Metric, Predictions, signal_among
 from lamella.train.metrics.ranking import Rejection, RocArea
-from lamella.train.metrics.sums import MAE, R2, RMSE, Accuracy, Confusion, Dice
+from lamella.train.metrics.sums import MAE, R2, RMSE, Accuracy, Confusion, Dice, MajorityBaseline
 from lamella.train.objective import OVERLAPS, REGRESSIONS, Objective, are_absent
 
 _NAMED: dict[str, Callable[[], Metric]] = {
     "accuracy": Accuracy,
+    "majority_baseline": MajorityBaseline,
     "roc_auc": RocArea,
     "confusion": Confusion,
     "dice": Dice,
@@ -42,13 +43,13 @@ class MetricCollection:
         classes: Sequence[str] | None = None,
         activated: Container[int] = (),
     ) -> None:
-        metrics = by_output(metrics, output_names)
         self._objectives, self._signal = objectives, signal_among(classes)
         self._activated = activated
         self._metrics: dict[str, tuple[int, Metric]] = {}
         self._seen = np.zeros(len(objectives), np.int64)
-        for slot, (name, objective) in enumerate(zip(output_names, objectives, strict=True)):
-            for metric in _chosen(metrics[name], name, objective):
+        chosen = chosen_by_output(output_names, objectives, metrics)
+        for slot, name in enumerate(output_names):
+            for metric in chosen[name]:
                 key = metric.name if len(output_names) == 1 else f"{name}_{metric.name}"
                 if key in self._metrics or metric.name in ("loss", "epoch"):
                     raise ArgumentError(
@@ -102,6 +103,14 @@ class MetricCollection:
                 for key, (slot, metric) in self._metrics.items()
             }
 
+    def baselines(self) -> dict[str, float]:
+        """That of each accuracy, under the accuracy's name."""
+        return {
+            key: metric.baseline()
+            for key, (_, metric) in self._metrics.items()
+            if type(metric) is Accuracy
+        }
+
     def gathered(self) -> tuple[Buffer, list[Any]]:
         return self._seen, [metric.gathered() for _, metric in self._metrics.values()]
 
@@ -141,6 +150,15 @@ def by_output(metrics: Any, names: Sequence[str]) -> dict[str, Any]:
         if name not in names:
             raise ArgumentError(f"metrics names no output {name!r}; {suggest(str(name), names)}")
     return {name: metrics.get(name) for name in names}
+
+
+def chosen_by_output(
+    names: Sequence[str], objectives: Sequence[Objective], metrics: Any
+) -> dict[str, list[Metric]]:
+    """Fresh copies of what `metrics` stands for."""
+    given = by_output(metrics, names)
+    pairs = zip(names, objectives, strict=True)
+    return {name: _chosen(given[name], name, objective) for name, objective in pairs}
 
 
 def listed_metrics(given: Any) -> list[Any]:

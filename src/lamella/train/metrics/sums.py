@@ -18,9 +18,29 @@ class Accuracy(Metric):
     def add(self, seen: Predictions) -> None:
         hits, weights = seen.chosen == seen.actual, seen.row_weights
         self.accumulate(total=(hits * weights[:, None]).sum() / hits.shape[1], weight=weights.sum())
+        # The weight of each class, with a column for each choice that a row makes.
+        if seen.exclusive:
+            self.accumulate(classes=np.bincount(seen.actual[:, 0], weights, seen.channels)[:, None])
+        else:
+            yes = (seen.actual * weights[:, None]).sum(0)
+            self.accumulate(classes=np.array([weights.sum() - yes, yes]))
 
     def result(self) -> float:
         return share(ratio(self.sums["total"], self.sums["weight"]))
+
+    def baseline(self) -> float:
+        """The accuracy of always guessing the commonest class."""
+        classes = self.sums.get("classes", np.zeros((1, 1)))  # Older checkpoints lack them.
+        return share(ratio(classes.max(0).sum(), classes.sum()))
+
+
+class MajorityBaseline(Accuracy):
+    """The accuracy of always guessing the class with the largest summed weight."""
+
+    name = "majority_baseline"
+
+    def result(self) -> float:
+        return self.baseline()
 
 
 class Confusion(Metric):

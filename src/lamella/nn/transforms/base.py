@@ -56,6 +56,8 @@ class Transform(SingleInput):
     needs_row_mask = True  # For fitting.
     fixed_settings = ("columns", "points")
     state_follows_dtype = False
+    #: Whether NaN in its input stands for a missing value, and is no error.
+    takes_missing = False
 
     def __init__(self, *, columns: Ints | None = None, name: str | None = None) -> None:
         super().__init__(name=name)
@@ -186,7 +188,8 @@ class Transform(SingleInput):
             self.build_once([batch.x.shape[1:]])
             self.output_shape(batch.x.shape[1:])
             for values, weights in _cells(batch, self.chosen):
-                self._refuse(~np.isfinite(values), values, "cut such rows, or fill them in")
+                bad = np.isinf(values) if self.takes_missing else ~np.isfinite(values)
+                self._refuse(bad, values, "cut such rows, or fill them in")
                 empty = False
                 yield values, weights
         if empty:

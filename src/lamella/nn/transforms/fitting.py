@@ -53,6 +53,16 @@ def first_transforms(model: Model, slot: int) -> list[Transform]:
     return found
 
 
+def inputs_taking_missing(model: Model) -> list[bool]:
+    """For each input, whether it leads to a transform that fills in missing values."""
+    leading: set[Symbol] = set()
+    for call in reversed(model.graph.calls):
+        layers = (layer for _, layer in call.layer.walk())
+        if call in leading or any(getattr(layer, "takes_missing", False) for layer in layers):
+            leading.update(call.parents)
+    return [item in leading for item in model.graph.inputs]
+
+
 def _unfitted(model: Model) -> bool:
     return any(isinstance(layer, Transform) and not layer.fitted for _, layer in model.walk())
 

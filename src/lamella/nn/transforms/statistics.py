@@ -18,6 +18,8 @@ Pieces = Callable[[], Iterator[tuple[Buffer, Buffer]]]
 _CANCELLED = 1e-9
 #: An eigenvalue of a correlation matrix that is smaller than this is rounding noise.
 NOISE = 1e-8
+# A sample holds at most so many numbers, within these limits for each feature.
+_SAMPLED_CELLS, _SAMPLED_ROWS = 2**22, (2**12, 2**16)
 
 
 class Moments(NamedTuple):
@@ -135,3 +137,30 @@ def _gathered(pieces: Iterable[tuple[Buffer, Buffer]], size: int) -> Iterator[tu
         waiting.append(piece)
         held += len(piece[1])
     yield tuple(np.concatenate(part, -1) for part in zip(*waiting, strict=True))
+
+
+class Sample:
+    """Evenly spaced cells from all over the data, which may hold NaN. Weights do not count."""
+
+    def __init__(self, pieces: Pieces) -> None:
+        kept: list[Buffer] = []
+        stride, seen = 1, 0
+        least = most = np.array(np.nan)
+        has_nan = np.array(False)
+        for values, _ in pieces():
+            least = np.fmin(least, np.fmin.reduce(values, 1))
+            most = np.fmax(most, np.fmax.reduce(values, 1))
+            has_nan = has_nan | np.isnan(values).any(1)
+            kept.append(values[:, -seen % stride :: stride].copy())
+            seen += values.shape[1]
+            while seen > stride * np.clip(_SAMPLED_CELLS // len(values), *_SAMPLED_ROWS):
+                kept, stride = [np.hstack(kept)[:, ::2].copy()], 2 * stride
+        #: (features, n), and for each feature whether any of all its cells is NaN.
+        self.values, self.has_nan = np.hstack(kept), has_nan
+        self._extremes = np.column_stack([least, most])
+
+    def with_extremes(self, feature: int) -> Buffer:
+        """A feature's finite values, among them the least and the largest of the whole data."""
+        row = self.values[feature]
+        row = np.append(row, np.setdiff1d(self._extremes[feature], row))
+        return np.asarray(row[~np.isnan(row)])

@@ -76,6 +76,7 @@ CASES = {
     "sqrt": (SEQUENCE, lambda: positive(nn.Sqrt())),
     "power": (SEQUENCE, lambda: positive(nn.Power(1.5))),
     "log transform": (SEQUENCE, lambda: nn.LogTransform(offset=10)),
+    "impute": (SEQUENCE, lambda: nn.Impute(flags=[2, 0])),
     "target scale": (FLAT, nn.TargetScale),
     "rescale": (SEQUENCE, lambda: nn.Rescale(2, offset=1)),
     "affine": (FLAT, lambda: nn.Affine(normal(6), normal(6, seed=1), trainable=True)),

@@ -55,6 +55,8 @@ class DataSection(Struct, omit_defaults=True):
     label: Names | dict[str, Names] | None = None
     weight: Names | None = None
     cut: str | None = None
+    #: Whether the features may hold NaN. A net with an Impute layer sets it.
+    missing: bool = False
     memory: str | Count | None = None
     validation: HeldOut | None = None
     validation_label: Names | None = None

@@ -158,9 +158,12 @@ def _model_to_start_from(section: ModelSection) -> nn.Model | None:
 def _read(config: Config, start: nn.Model | None) -> tuple[Config, Dataset]:
     if start is not None and config.model.layers:
         start.class_names = start.target_names = None  # Those of its old head.
-    section, data = config.data, sources.loaded(config.data, start)
+    section = config.data
+    if any(str(table.get("type")).casefold() == "impute" for table in config.model.layers):
+        section = replace(section, missing=True)
+    data = sources.loaded(section, start)
     if start is not None:
-        return config, data
+        return replace(config, data=section), data
     changed = sources.folded(section, data, config.model.input)
     if config.train.target == "tmva" and sources.signal_comes_first(data.classes):
         task = tasks.tasks(data, config.train.loss)[0]

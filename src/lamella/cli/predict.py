@@ -25,7 +25,7 @@ from lamella.data.labels import label_values
 from lamella.data.writing import output_location, write_marked
 from lamella.nn.interface import input_blocks
 from lamella.parallel import world
-from lamella.train.step.checking import check_finite, locating_errors
+from lamella.train.step.checking import check_inputs_finite, locating_errors
 from lamella.train.step.target_masks import target_masks
 
 _OVERWRITE = "--overwrite"
@@ -161,8 +161,7 @@ def _results(
         rows = start + np.arange(len(inputs[0]))
         start += len(rows)
         with locating_errors("", rows):
-            for name, values in x.items():
-                check_finite(f"input {name!r}", values, model.dtype)
+            check_inputs_finite(model, inputs)
         found = model.predict(x, mask=masks, **settings)
         results = found if isinstance(found, dict) else {graph.output_names[0]: found}
         if longest:

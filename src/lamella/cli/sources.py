@@ -253,7 +253,8 @@ def _loader(section: DataSection, model: Model | None) -> Callable[..., Dataset]
         shapes = {name: shape_of(extents) for name, extents in shapes.items()}
     elif shapes:
         shapes = shape_of(shapes)
-    return partial(load, shapes=shapes, cut=section.cut, model=model, memory=section.memory)
+    settings = {"cut": section.cut, "missing": section.missing, "memory": section.memory}
+    return partial(load, shapes=shapes, model=model, **settings)
 
 
 def first_file(section: DataSection) -> Path:

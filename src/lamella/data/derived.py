@@ -84,14 +84,18 @@ def are_unsigned(parts: Sequence[Buffer | Column]) -> bool:
     return not any((piece < 0).any() for part in parts for piece in cells_in_pieces(part))
 
 
-def finite(column: Column, name: str | None) -> Column:
-    """Refuses missing and non-finite values, in the rows that are read."""
+def finite(column: Column, name: str | None, missing: bool = False) -> Column:
+    """Refuses infinities and, unless they may be `missing`, NaN, in the rows that are read."""
 
     def check(values: Values) -> Values:
         numbers = cells(values)
         if np.isfinite(numbers).all():
             return values
-        cell = np.argwhere(~np.isfinite(numbers))[0]
+        if missing and isinstance(values, Ragged):
+            check_no_null_list(values)  # Or it would pass for a list of one missing value.
+        if not (wrong := np.isinf(numbers) if missing else ~np.isfinite(numbers)).any():
+            return values
+        cell = np.argwhere(wrong)[0]
         value, row, inside = numbers[*cell], row_of(values, cell[0]), cell[1:].tolist()
         if isinstance(values, Ragged):
             inside = [int(cell[0] - values.starts[row])]

@@ -36,6 +36,7 @@ def load(
     weight: Any = None,
     cut: str | None = None,
     ignore: Names = (),
+    missing: bool = False,
     classes: Sequence[str] | None = None,
     model: Any = None,
     memory: float | str | None = None,
@@ -48,14 +49,16 @@ def load(
     files. `label=False` reads none. `shapes` reshapes each sample, and `classes` fixes the numbers
     of the labels. A trained `model` supplies its own features, shapes and classes. Data that needs
     more than `memory` (such as "2GB") streams. The columns that `ignore` names, or reads in its
-    formulas, are no default features and match no pattern.
+    formulas, are no default features and match no pattern. With `missing`, or a `model` that fills
+    them in, the features may have missing values, which come as NaN.
     """
     schema, allowed = schema_of(model), budget(memory)
     positions = classes is not None or schema.numbered
     classes = checked_classes(schema.classes if classes is None else classes)
     features, shapes = _by_input(features, shapes)
     ignored = tuple(map(str, ignore if checks.is_sequence(ignore) else [ignore]))
-    request = Request(features, label, weight, cut, schema, classes is not None, ignored)
+    missing = checks.flag("missing", missing) or schema.takes_missing
+    request = Request(features, label, weight, cut, schema, classes is not None, ignored, missing)
     resources = Resources(allowed // _MINOR_SHARE)
     try:
         data = _data_set(source, request, resources, shapes, classes, positions, allowed)

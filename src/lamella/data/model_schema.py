@@ -24,6 +24,8 @@ class ModelSchema:
     targets: Mapping[Key, Sequence[str]]
     #: Whether a label 0 is known to mean the first class.
     numbered: bool = False
+    #: Whether it has a layer that fills in missing values.
+    takes_missing: bool = False
 
     def features(self, table: Table) -> Any:
         """The model's own, or else the arrays that are named as its inputs are, or None."""
@@ -73,4 +75,5 @@ def schema_of(model: Any) -> ModelSchema:
     classes = [name.lower() for name in model.class_names or ()]
     usual = classes in (["background", "signal"], [f"class{n}" for n in range(len(classes))])
     numbered = bool(model.metadata.get(NUMBERED, usual))
-    return ModelSchema(shapes, model.feature_names, model.class_names, targets, numbered)
+    missing = any(getattr(layer, "takes_missing", False) for _, layer in model.walk())
+    return ModelSchema(shapes, model.feature_names, model.class_names, targets, numbered, missing)

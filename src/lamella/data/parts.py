@@ -40,6 +40,8 @@ class Request:
     named_classes: bool
     #: Names and formulas whose columns are features only if they are named as such.
     ignore: tuple[str, ...] = ()
+    #: Whether the features may hold NaN.
+    missing: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,13 +101,13 @@ def read_parts(
                 } | names
             if parts and chosen.by_default:
                 _check_width(content, chosen)
-            fields, rows = chosen.apply(content, request.named_classes)
+            fields, rows = chosen.apply(content, request.named_classes, request.missing)
             parts.append(Part(replace(rows, **place), fields, class_name))
             continue
         for name, value in (("features", request.features), ("cut", request.cut)):
             if value is not None:
                 raise ArgumentError(f"{origin} is one array with no name, so it takes no `{name}`")
-        fields = {INPUT: finite(content, None)}
+        fields = {INPUT: finite(content, None, request.missing)}
         if request.label is None and location and (found := arrays.labels_beside(location[0])):
             fields[LABEL] = _labels_or_weights(found, False, 0, 1, resources)
         for key, given_beside in ((LABEL, request.label), (WEIGHT, request.weight)):
@@ -162,7 +164,7 @@ def _without_frames(
             chosen = selection(of_role("x", {key: wanted}), False, None, None)
             chosen = chosen.resolved(table, schema)
         names[key] = chosen.texts[key]
-        return chosen.apply(table)[0][key]
+        return chosen.apply(table, missing=request.missing)[0][key]
 
     def columns(role: str, given: Any) -> Any:
         return of_role(role, {key: column(key, item) for key, item in keyed(role, given).items()})

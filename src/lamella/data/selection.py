@@ -76,7 +76,9 @@ class Selection:
         known = frozenset(schema.column_names), frozenset(table.names)
         return Selection(texts, self.cut, False, by_default, *known)
 
-    def apply(self, table: Table, named_classes: bool = False) -> tuple[dict[Key, Column], Rows]:
+    def apply(
+        self, table: Table, named_classes: bool = False, missing: bool = False
+    ) -> tuple[dict[Key, Column], Rows]:
         """The fields, and which rows and columns of the table their inputs are."""
         _expect_labels(table, self.texts)
         expressions = {
@@ -102,7 +104,7 @@ class Selection:
                 column = columns[name] if table.is_attached(name) else table.labels(name, named)
                 fields[key] = finite(column, parts[0].text)
                 continue
-            numbers = [_numbers(part, table, columns) for part in parts]
+            numbers = [_numbers(part, table, columns, missing and key[0] == "x") for part in parts]
             single = key[0] != "x" and len(parts) == 1
             names = self.texts[key]
             fields[key] = numbers[0] if single else stacked(numbers, names, table.origin)
@@ -244,14 +246,16 @@ def _expanded(names: list[str], table: Table, matchable: list[str]) -> list[str]
     return expanded
 
 
-def _numbers(expression: Expression, table: Table, columns: Mapping[str, Column]) -> Column:
+def _numbers(
+    expression: Expression, table: Table, columns: Mapping[str, Column], missing: bool = False
+) -> Column:
     for name in expression.numeric_names():
         if columns[name].dtype.kind == "U":
             raise _text_error(table, name, columns[name])
         if columns[name].dtype.kind not in "biuf":
             found = f"got dtype {columns[name].dtype}"
             raise FormatError(f"{table.origin}: {name!r} must hold real numbers, {found}")
-    column = finite(expression.column(columns), expression.text)
+    column = finite(expression.column(columns), expression.text, missing)
     return as_type(column, np.uint8) if expression.is_condition else column
 
 

@@ -75,6 +75,7 @@ from lamella.nn.pytorch.graph import TorchGraph, TorchOutput
 from lamella.nn.pytorch.module import TorchModule
 from lamella.nn.sequential import Sequential
 from lamella.nn.symbol import Input, InputType, Symbol
+from lamella.nn.transforms.missing import Impute
 from lamella.nn.transforms.mixing import PCA, Decorrelate
 from lamella.nn.transforms.ranking import Gaussianize, Uniformize
 from lamella.nn.transforms.scaling import LogTransform, MinMax, Standardize
@@ -125,6 +126,7 @@ __all__ = [
     "HardSigmoid",
     "HardSwish",
     "Identity",
+    "Impute",
     "Input",
     "InputType",
     "KerasFlattenRnn",

@@ -30,8 +30,8 @@ from lamella.nn.random_weights import (
 )
 from lamella.nn.signatures import accepts, is_built_in, parameters_of
 from lamella.nn.symbol import INPUT_DTYPES, SEQUENCE, SampleShape, channels_first
-from lamella.nn.transforms.base import Transform
-from lamella.nn.transforms.fitting import first_transforms, fit_transforms
+from lamella.nn.transforms.base import Transform, checked_batch
+from lamella.nn.transforms.fitting import first_transforms, fit_transforms, inputs_taking_missing
 from lamella.nn.transforms.mixing import Mixing
 from lamella.nn.transforms.ranking import Ranking
 from lamella.nn.transforms.scaling import Scaling

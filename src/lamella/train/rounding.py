@@ -68,7 +68,9 @@ def _rounded_columns(model: Model) -> dict[int, Buffer]:
     for slot in range(len(model.graph.inputs)) if model.dtype == FLOAT32 else ():
         layers = first_transforms(model, slot)
         if any(layer.needs_float64 for layer in layers):
-            found[slot] = ~np.any([layer.chosen for layer in layers], 0)
+            count = len(layers[0].chosen)  # Flags of missing values come after these.
+            scaled = [layer.chosen[:count] for layer in layers if not layer.takes_missing]
+            found[slot] = ~np.any(scaled, 0)
     return found
 
 

@@ -32,8 +32,8 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
 
     `plain` keeps to the choices that a run of version 1 began with.
     """
-    section, data = inputs.grouped(config.data)
     tmva, given = config.train.target == "tmva", config.train.loss
+    section, data = inputs.grouped(replace(config.data, missing=not (plain or tmva)))
     wanted = tasks(data, given)
     section, data = sources.reread(section, data, with_classes(section, data, wanted[0], tmva))
     wanted = wanted if wanted[0].shape else tasks(data, given)
@@ -42,7 +42,8 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
         section = replace(section, validation=float(f"{share:.1g}"))
     parts = sources.split(replace(section, **_unread(section)), data, None)
     grid = wanted[0].shape or None
-    profiles = inputs.profiles(parts.prepared, inputs.sample_batch(parts.prepared), grid)
+    profiles = inputs.profiles(parts, grid, fill=section.missing)
+    section = replace(section, missing=any(profile.gaps for profile in profiles))
     shapes = {each.name: ["free" if n is None else n for n in each.shape] for each in profiles}
     section, data = sources.reread(section, data, sources.folded(section, data, shapes))
 
@@ -75,6 +76,7 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
         config, data=section, model=model, optimizer=optimizer, train=TrainSection(**chosen | own)
     )
     findings = [f"Input {profile.name!r} is taken for {profile}." for profile in profiles]
+    findings += [profile.gaps.in_words for profile in profiles if profile.gaps]
     return config, data, findings + [_in_words(task, data, per_cell) for task in wanted]
 
 

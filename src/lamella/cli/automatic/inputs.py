@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from lamella.cli import sources
+from lamella.cli.automatic import missing
 from lamella.cli.config import DataSection, as_list
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import LamellaError
@@ -42,6 +43,8 @@ class InputProfile:
     heavy: list[int]
     #: The mean number of steps, if that varies.
     steps: float | None
+    #: Its missing values, if it has any. Their flags come after the features.
+    gaps: missing.Gaps | None = None
 
     @property
     def space(self) -> SampleShape:
@@ -87,9 +90,12 @@ def sample_batch(data: Dataset) -> Samples:
     return next(data.batches(size, shuffle=True, seed=0))
 
 
-def profiles(data: Dataset, batch: Samples, grid: SampleShape | None) -> list[InputProfile]:
-    """`grid` is the shape of the labels, which may tell the spatial axes from the channels."""
-    found = []
+def profiles(parts: sources.Splits, grid: SampleShape | None, fill: bool) -> list[InputProfile]:
+    """`grid` is the shape of the labels, which may tell the spatial axes from the channels.
+
+    `fill` is whether the net is to fill in missing values.
+    """
+    data, batch, found = parts.prepared, sample_batch(parts.prepared), []
     for name, shape in sources.input_shapes(data).items():
         x, mask, columns = (_of(item, name) for item in (batch.x, batch.mask, data.feature_names))
         x = np.asarray(x, np.float64).reshape(len(x), *(x.shape[1:] or (1,)))
@@ -97,13 +103,15 @@ def profiles(data: Dataset, batch: Samples, grid: SampleShape | None) -> list[In
             shape, last = _unflattened(x, grid, named=len(columns or ()) > 1), False
         else:
             shape, last = _with_channels(shape, grid)
+        gaps = missing.survey(parts, name, columns, shape, last) if fill else None
         steps, heavy = None, []
         if mask is not None and x.ndim == 3:
             steps, x = float(mask.sum(axis=1).mean()), x.transpose(0, 2, 1)[mask]
         if x.ndim == 2 and (steps is not None or len(shape) == 1):
+            x = gaps.filled(x) if gaps else x
             heavy = np.flatnonzero(has_heavy_tails(x)).tolist()
         sparse = len(shape) > 1 and steps is None and bool((x == 0).mean() > 0.4)
-        found.append(InputProfile(name, shape, last, sparse, heavy, steps))
+        found.append(InputProfile(name, shape, last, sparse, heavy, steps, gaps))
     return found
 
 
@@ -164,7 +172,7 @@ def _unflattened(rows: Buffer, grid: SampleShape | None, named: bool) -> SampleS
         return (size,)
     if grid == (size,):
         return (1, size)
-    centred = rows - rows.mean(axis=0)
+    centred = np.ma.filled(np.ma.masked_invalid(rows).anom(axis=0), 0)
     scaled = centred / np.maximum(centred.std(axis=0), np.finfo(float).tiny)
 
     def correlation(lag: int) -> float:

@@ -74,6 +74,8 @@ class NetBuilder:
 
     def _start(self, profile: InputProfile) -> None:
         self._parents = [profile.name] if len(self._profiles) > 1 else []
+        if profile.gaps:
+            self.add("Impute", **profile.gaps.settings)
         if profile.heavy:
             table = {"points": 10000, "even": True} if self.tmva else {}
             self.add("Gaussianize", columns=profile.heavy, **table)

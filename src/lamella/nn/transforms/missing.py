@@ -89,9 +89,11 @@ class Impute(Transform):
         def spread(each: Variable) -> Variable:
             return per_feature(converted(each, x.dtype), x)
 
-        missing = x != x  # noqa: PLR0124 (true of NaN alone)
+        known = x
         for slot in range(self.values.shape[1]):
-            missing |= abs(x - spread(self.values[:, slot])) <= spread(self.margins[:, slot])
+            marked = abs(x - spread(self.values[:, slot])) <= spread(self.margins[:, slot])
+            known = ops.where(marked, math.nan, known)
+        missing = known != known  # True of NaN alone.
         filled = self._only_chosen(ops.where(missing, spread(self._checked(self.medians)), x), x)
         if not len(self._flagged):
             return filled
@@ -102,7 +104,9 @@ class Impute(Transform):
         return self._unmap(y)
 
     def _unmap(self, y: Variable) -> Variable:
-        raise ArgumentError("Impute has no inverse: it does not keep what stood for a missing value")
+        raise ArgumentError(
+            "Impute has no inverse: it does not keep what stood for a missing value"
+        )
 
 
 def _median(values: Buffer) -> float:

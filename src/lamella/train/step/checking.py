@@ -13,7 +13,7 @@ from lamella.core.dtypes import FLOAT64, Buffer, DType
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
-from lamella.nn.interface import Transform, first_transforms, target_scales
+from lamella.nn.interface import Transform, first_transforms, inputs_taking_missing, target_scales
 from lamella.train.step.batch import Batch
 
 # A value this many times those below it drowns them in any float32 sum.
@@ -50,8 +50,15 @@ def locating_errors(label: str, rows: Buffer | None = None) -> Iterator[None]:
 
 
 def check_batch_finite(model: Model, batch: Batch) -> None:
-    for what, values in _named_values(model, batch):
-        check_finite(what, values, model.dtype)
+    lenient = inputs_taking_missing(model)
+    for (what, values), missing in itertools.zip_longest(_named_values(model, batch), lenient):
+        check_finite(what, values, model.dtype, bool(missing))
+
+
+def check_inputs_finite(model: Model, inputs: Sequence[Buffer]) -> None:
+    each = zip(model.graph.input_names, inputs, inputs_taking_missing(model), strict=True)
+    for name, values, missing in each:
+        check_finite(f"input {name!r}", values, model.dtype, missing)
 
 
 def _named_values(model: Model, batch: Batch) -> Iterator[tuple[str, Buffer]]:
@@ -72,15 +79,17 @@ def _named_values(model: Model, batch: Batch) -> Iterator[tuple[str, Buffer]]:
         yield "the weight", batch.weights
 
 
-def check_finite(what: str, values: Buffer, dtype: DType) -> None:
-    """Refuses NaN, infinities, and numbers that would become infinite as `dtype`."""
+def check_finite(what: str, values: Buffer, dtype: DType, missing: bool = False) -> None:
+    """Refuses what would be infinite as `dtype`, and NaN unless values may be `missing`."""
     if values.dtype.kind != "f" or not values.size:
         return
     largest = np.finfo(dtype).max
     # Two reductions need no temporary of the data's size, and NaN fails either comparison.
     if values.min() >= -largest and values.max() <= largest:
         return
-    value, place = _first(values, ~(np.abs(values) <= largest))
+    if not (wrong := np.abs(values) > largest if missing else ~(np.abs(values) <= largest)).any():
+        return
+    value, place = _first(values, wrong)
     remedy = (
         ', so take a larger unit or train with precision="float64"' if np.isfinite(value) else ""
     )
@@ -102,7 +111,8 @@ def check_no_fill_value(model: Model, batch: Batch) -> None:
         with np.errstate(all="ignore"):
             for layer in layers:
                 scaled = layer(scaled)
-        return np.where(abs(scaled.numpy().reshape(values.shape)) < _SCALED, 0, values)
+        unflagged = scaled.numpy()[:, : len(layers[0].chosen)]
+        return np.where(abs(unflagged.reshape(values.shape)) < _SCALED, 0, values)
 
     inputs = [
         values if item.channels_last else as_scaled(values, first_transforms(model, slot))

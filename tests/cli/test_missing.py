@@ -1,0 +1,76 @@
+"""Missing values in a run with no config."""
+
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import uproot
+from commands import results, run, table
+
+import lamella as lm
+
+QUICK = "--no-report --out run"
+
+
+@pytest.fixture(autouse=True)
+def rng(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return np.random.default_rng(0)
+
+
+def test_any_marker_gives_the_same_model_and_its_absence_is_learnt(rng):
+    a, b = rng.normal(size=(2, 400))
+    gap, charge = rng.random(400) < 0.3, rng.choice([-1, 1], 400)
+    scores = []
+    for marker, words in ((-999, "-999"), (1e20, "1e+20"), (np.nan, "NaN or empty cells")):
+        columns = {"a": np.where(gap, marker, a), "b": b, "q": charge, "y": 1 * (gap | (a > 0.5))}
+        lm.data.write("t.csv", columns)
+        assert f"Taken for missing: {words} in 'a'." in run(
+            f"train t.csv --epochs 6 --restart {QUICK}"
+        )
+        assert results("run")["validation"]["roc_auc"] > 0.97
+        scores.append(table(run("predict run t.csv")))
+    np.testing.assert_allclose(scores[0], scores[1], atol=1e-6)
+    np.testing.assert_allclose(scores[0], scores[2], atol=1e-6)
+    run("train run/config.toml --out again")
+    assert Path("again/model.lamella").read_bytes() == Path("run/model.lamella").read_bytes()
+
+
+def test_a_model_that_never_met_a_gap_refuses_one(rng):
+    a = rng.normal(size=100)
+    lm.data.write("t.csv", {"a": a, "b": a**2, "y": 1 * (a > 0)})
+    assert "missing" not in run(f"train t.csv --epochs 1 {QUICK}")
+    Path("new.csv").write_text("a,b\n1,2\n,3\n")
+    assert "line 3, column 'a'" in run("predict run new.csv", status=1)
+
+
+def test_one_gap_among_the_held_out_samples_does_not_stop_the_run(rng):
+    a = rng.normal(size=(2, 50))
+    lm.data.write("t.csv", {"a": a[0], "y": 1 * (a[0] > 0)})
+    lm.data.write("v.csv", {"a": np.append(a[1, 1:], np.nan), "y": 1 * (a[1] > 0)})
+    Path("t.csv").write_text(Path("t.csv").read_text() + ",1\n")
+    out = run(f"train t.csv --test 0.9 --epochs 1 {QUICK}")
+    assert "missing" in out
+    assert np.isfinite(results("run")["test"]["loss"])
+    assert np.isfinite(table(run("predict run v.csv"))).all()
+
+
+def test_in_collections_and_images(rng):
+    import awkward
+
+    counts = rng.integers(0, 5, 60)
+    pt, tag = rng.exponential(50, counts.sum()), rng.random(counts.sum())
+    tag[::4], pt[3] = -999, np.nan
+    jets = {"Jet_pt": awkward.unflatten(pt, counts), "Jet_tag": awkward.unflatten(tag, counts)}
+    with uproot.recreate("d.root") as file:
+        file["t"] = jets | {"y": [0, 1] * 30}
+    out = run(f"train d.root --features Jet_pt,Jet_tag --epochs 1 {QUICK}")
+    assert "NaN or empty cells in 'Jet_pt'; -999 in 'Jet_tag'" in out
+    assert np.isfinite(table(run("predict run d.root"))).all()
+
+    x = rng.normal(size=(20, 8, 8, 3))
+    x[:, :2, :, 1] = 1e20
+    np.savez("d.npz", x=x, y=[0, 1] * 10)
+    assert "1e+20 in 'x[1]'" in run(f"train d.npz --epochs 1 --restart {QUICK}")
+    assert tomllib.loads(Path("run/config.toml").read_text())["model"]["layers"][0]["flags"] == [1]

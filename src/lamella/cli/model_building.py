@@ -16,8 +16,10 @@ FROM, _SHARE = "from", "share"
 #: What `from` calls a model's only input.
 INPUT = "input"
 
+_ON_IMAGES = (models.resnet, models.unet, models.cosmoflow, models.vit)
+_ON_SEQUENCES = (models.tcn, models.deep_sets, models.particle_net, models.particle_transformer)
 _READY_MADE: dict[str, construct.Maker] = {
-    maker.__name__: maker for maker in (models.resnet, models.unet, models.cosmoflow, models.tcn)
+    maker.__name__: maker for maker in (*_ON_IMAGES, *_ON_SEQUENCES)
 }
 
 
@@ -114,7 +116,7 @@ def _layer(table: Table, where: str, parent: nn.Symbol | None) -> Any:
     if kind not in _READY_MADE.values():
         return construct.instance(settings, kinds, where, [FROM])
     if parent is not None:
-        given = {"features": parent.shape[0]} if kind is models.tcn else {"shape": parent.shape}
+        given = {"features": parent.shape[0]} if kind in _ON_SEQUENCES else {"shape": parent.shape}
         settings = given | settings
     net = construct.instance(settings, kinds, where, [FROM, "name"])
     net.name = table.get("name", kind.__name__)

@@ -49,7 +49,7 @@ def particle_net(
     """Edge convolutions of three layers, a mean, and an MLP (after Qu and Gouskos, 2020).
 
     There is one for each of `widths`, and each finds its `k` neighbours anew. The first does so by
-    all features, or by `coordinates`: the positions of some, such as (eta, phi) from the jet's axis,
+    all features, or by `coordinates`: the positions of some, such as eta and phi within a jet,
     or True for a second input "coordinates" of shape (2, length).
     """
     inputs, points = _with_columns(features, "coordinates", coordinates, 2)

@@ -33,6 +33,10 @@ class Mask:
         self.packed = False
         #: The mask that it was packed from, which knows where the steps were.
         self.origin: Mask | None = None
+        #: Whether its value has one for each pair of steps, on `axis` and on the next one.
+        self.of_pairs = False
+        #: Whether its value had further axes when it was packed, along which nothing moved.
+        self.packed_in_part = False
         #: The shapes of its values that have left for NumPy, and so may come back without it.
         #: All its copies share the set.
         self.exports: set[Shape] = set()
@@ -109,13 +113,19 @@ class Mask:
         self.over(x)
         sources, values = apply_all(steps.PackedSources(), self.values)
         packed = self.replace(values=values, state=PASSTHROUGH, packed=True, origin=self)
-        return apply(steps.TakeSteps(self.axis), x, sources), packed
+        packed.packed_in_part = x.ndim > self.axis + 1 and not self.of_pairs
+        return self._moved(x, sources), packed
 
     def unpack(self, y: Variable, original: "Mask") -> tuple[Variable, "Mask"]:
         """Undoes `original.pack` in each sample that is as long as it was."""
         sources, values = apply_all(steps.UnpackedSources(), original.values, self.values)
         unpacked = self.replace(values=values, state=PASSTHROUGH, packed=False, origin=None)
-        return apply(steps.TakeSteps(self.axis), y, sources), unpacked
+        return self._moved(y, sources), unpacked
+
+    def _moved(self, x: Variable, sources: Variable) -> Variable:
+        x = apply(steps.TakeSteps(self.axis), x, sources)
+        square = self.of_pairs and x.shape[self.axis + 1 :] == sources.shape[1:]
+        return apply(steps.TakeSteps(self.axis + 1), x, sources) if square else x
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
         return self.values.__array__(dtype, copy)
@@ -144,6 +154,17 @@ def aligned(inputs: Sequence[Any], masks: Masks, mask: Mask) -> list[Any]:
         origin.pack(x)[0] if own is None and isinstance(x, Variable) and mask.fits(x.shape) else x
         for x, own in zip(inputs, masks, strict=True)
     ]
+
+
+def aligned_pairs(x: Variable, own: Mask | None, mask: Mask) -> Variable:
+    """`aligned` for (batch, any, steps, steps), which packing may have taken for a sequence."""
+    if mask.origin is None or mask.origin.values.shape != mask.values.shape:
+        return x
+    axes = (2, 3) if own is None else (3,) if own.packed_in_part else ()
+    for axis in axes:
+        if (len(x), x.shape[axis]) == mask.values.shape:
+            x = mask.origin.replace(axis=axis, of_pairs=False).pack(x)[0]
+    return x
 
 
 def common_mask(masks: Masks) -> Mask:

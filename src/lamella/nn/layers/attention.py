@@ -26,7 +26,8 @@ class _Attending(SetLayer):
         features_of(self, shape)
         wanted = (self.heads, shape[1], shape[1])
         if bias is not None and not (
-            len(bias) == 3 and all(n in (1, None) or m in (n, None) for n, m in zip(bias, wanted, strict=True))
+            len(bias) == 3
+            and all(n in (1, None) or m in (n, None) for n, m in zip(bias, wanted, strict=True))
         ):
             raise ShapeError(
                 f"its bias must have the shape (heads, length, length), which is {wanted}, got "

@@ -10,6 +10,7 @@ from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn.initializers import DEFAULT, Init
 from lamella.nn.layers.base import Weighted
 from lamella.nn.masks import Mask
+from lamella.nn.preprocessors.folding import merge_steps, split_steps
 from lamella.nn.preprocessors.reshaping import Reshape
 from lamella.nn.symbol import SEQUENCE, InputType, SampleShape, Symbol
 
@@ -54,6 +55,8 @@ class Dense(Weighted):
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         if x.ndim > 2 and not self.acts_on_each_step:
             x = ops.flatten(x if mask is None else mask.apply_unless_zero(x))
+        if x.ndim == 3 and not x.shape[2]:  # A convolution wants at least one step.
+            return split_steps(ops.dense(merge_steps(x), self.weight, self.bias), len(x), 0)
         return ops.dense(x, self.weight, self.bias)
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:

@@ -30,8 +30,8 @@ class PairBias(SingleInput):
 
     The input is (4, length): pt, eta, phi and mass as measured, not standardised. With (3, length)
     the objects are massless. Each pair has four features, the logarithms of its distance ΔR in eta
-    and phi, of kT = min(pt) * ΔR, of z = min(pt) / sum(pt), and of its squared mass. They go through
-    a dense layer, a batch norm and a GELU for each number in `hidden`, and a last dense layer.
+    and phi, of kT = min(pt) * ΔR, of z = min(pt) / sum(pt), and of its squared mass. They go
+    through a dense layer, a batch norm and a GELU for each of `hidden`, and a last dense layer.
     """
 
     fixed_settings = ("heads", "hidden")
@@ -74,7 +74,7 @@ class PairBias(SingleInput):
 
 
 def _kinematics(vectors: Variable) -> list[Variable]:
-    """Each object's pt, eta and phi, and if it has a mass its square, the momentum and the energy."""
+    """Each object's pt, eta and phi. With a mass, also its square, the momentum and the energy."""
     pt = ops.maximum(ops.abs(vectors[:, 0]), _FLOOR)
     eta = ops.clip(vectors[:, 1], -_WIDEST_ETA, _WIDEST_ETA)
     if vectors.shape[1] == 3:

@@ -122,16 +122,28 @@ class GlobalAvgPool(_GlobalPool):
     """(channels, *space) to each channel's mean, (channels,)."""
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        if x.shape[2:] == (0,):
+            return x.sum(2)
         if mask is None:
             return ops.global_avg_pool(x)
         mean = ops.global_avg_pool(mask.apply_unless_zero(x))
         return mean * (x.shape[2] / ops.maximum(mask.lengths(mean.dtype), 1))
 
 
+class GlobalSumPool(_GlobalPool):
+    """(channels, *space) to each channel's sum, (channels,)."""
+
+    def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        check_spatial(x.shape[1:])
+        return (mask.apply_unless_zero(x) if mask else x).sum(tuple(range(2, x.ndim)))
+
+
 class GlobalMaxPool(_GlobalPool):
     """(channels, *space) to each channel's maximum, (channels,)."""
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
+        if x.shape[2:] == (0,):
+            return x.sum(2)
         if mask is None:
             return ops.global_max_pool(x)
         largest = ops.global_max_pool(mask.apply(x, -math.inf))

@@ -19,6 +19,7 @@ from lamella.primitives import (
     gather,
     loss,
     movement,
+    neighbours,
     norm,
     ranking,
     recurrent,
@@ -262,7 +263,7 @@ def _steps(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
 
 
 @_of(steps.PackedSources, steps.UnpackedSources, steps.SourcesByLength, steps.ResizeMask)
-@_of(steps.PaddedSources, steps.WindowMask)
+@_of(steps.PaddedSources, steps.WindowMask, neighbours.Neighbours)
 @_of(recurrent.LastStep, recurrent.LastStepGradient)
 def _by_sample(op: Op, inputs: Shapes, outputs: Shapes) -> Signature:
     return Signature([(0,)] * len(inputs), [(0,)] * len(outputs))

@@ -16,6 +16,7 @@ from lamella.nn.transforms.fitting import fit_transforms
 
 FLAT, IMAGE, VOLUME = nn.Input(6), nn.Input((2, 4, 5)), nn.Input((2, 3, 2, 4))
 SEQUENCE = nn.Input((4, None), kind="sequence")
+SET = nn.Input((2, None), kind="sequence")
 FIXED = nn.Input((3, 4), kind="sequence")
 MOVIE = nn.Input((2, None, 3, 4), kind="sequence")
 TOKENS = nn.Input((1, None), kind="sequence")
@@ -58,6 +59,13 @@ CASES = {
     "avg pool": (SEQUENCE, lambda: nn.AvgPool(3, stride=2, padding=1, ceil_mode=True)),
     "global avg": (SEQUENCE, nn.GlobalAvgPool),
     "global max": (SEQUENCE, nn.GlobalMaxPool),
+    "global sum": (SEQUENCE, nn.GlobalSumPool),
+    "attention": (SET, lambda: nn.Attention(3, dropout=0.25)),
+    "attention pool": (SET, lambda: nn.AttentionPool(2)),
+    "transformer": (SET, lambda: nn.TransformerBlock(2, hidden=2, dropout=0.25)),
+    "pair bias": (nn.Input((4, 2)), lambda: nn.PairBias(1, hidden=2)),
+    "edge conv": (SET, lambda: nn.EdgeConv((2, 2), 4)),
+    "position embedding": (FIXED, nn.PositionEmbedding),
     "reduce": (SEQUENCE, lambda: nn.Reduce("mean", 2)),
     "dropout": (SEQUENCE, nn.Dropout),
     "channel dropout": (SEQUENCE, nn.ChannelDropout),

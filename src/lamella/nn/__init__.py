@@ -27,12 +27,19 @@ from lamella.nn.layers.activations import (
     Sqrt,
     Tanh,
 )
+from lamella.nn.layers.attention import (
+    Attention,
+    AttentionPool,
+    PositionEmbedding,
+    TransformerBlock,
+)
 from lamella.nn.layers.batch_norm import BatchNorm
 from lamella.nn.layers.bidirectional import Bidirectional, LastStep
 from lamella.nn.layers.check_length import CheckLength
 from lamella.nn.layers.convolution import Conv, ConvTranspose
 from lamella.nn.layers.dense import Dense
 from lamella.nn.layers.dropout import ChannelDropout, Dropout
+from lamella.nn.layers.edge_conv import EdgeConv
 from lamella.nn.layers.embedding import Embedding
 from lamella.nn.layers.merge import (
     Add,
@@ -46,7 +53,8 @@ from lamella.nn.layers.merge import (
     Subtract,
 )
 from lamella.nn.layers.normalization import GroupNorm, LayerNorm, LocalResponseNorm
-from lamella.nn.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
+from lamella.nn.layers.pair_bias import PairBias
+from lamella.nn.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, GlobalSumPool, MaxPool
 from lamella.nn.layers.recurrent import GRU, LSTM, RNN
 from lamella.nn.layers.reduce import Reduce
 from lamella.nn.layers.resample import Crop, Pad, Slice, Upsample
@@ -92,6 +100,8 @@ __all__ = [
     "Abs",
     "Add",
     "Affine",
+    "Attention",
+    "AttentionPool",
     "Average",
     "AvgPool",
     "BatchNorm",
@@ -112,6 +122,7 @@ __all__ = [
     "Dense",
     "Divide",
     "Dropout",
+    "EdgeConv",
     "Embedding",
     "Exp",
     "FeedForwardToCnn",
@@ -122,6 +133,7 @@ __all__ = [
     "Gaussianize",
     "GlobalAvgPool",
     "GlobalMaxPool",
+    "GlobalSumPool",
     "GroupNorm",
     "HardSigmoid",
     "HardSwish",
@@ -148,7 +160,9 @@ __all__ = [
     "Multiply",
     "PReLU",
     "Pad",
+    "PairBias",
     "Permute",
+    "PositionEmbedding",
     "Power",
     "Preprocessor",
     "ReLU",
@@ -174,6 +188,7 @@ __all__ = [
     "TorchGraph",
     "TorchModule",
     "TorchOutput",
+    "TransformerBlock",
     "Uniformize",
     "Upsample",
 ]

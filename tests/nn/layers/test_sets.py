@@ -53,6 +53,8 @@ def after_training(model, x, y, mask):
 @every_net
 def test_order_and_padding_change_nothing(name):
     model, sets, y = NETS[name]().astype("float64"), tied_sets(), normal(5, 3)
+    for weight in model.parameters():  # A bias with no gradient would hold only rounding errors.
+        weight.assign(weight.numpy() + 0.1)
     first, other = (
         after_training(model, x, y, mask)
         for x, mask in (padded(sets, 7, 0.0), padded(sets, 12, seed=1))
@@ -103,7 +105,9 @@ def test_a_second_input_takes_the_mask_of_the_objects():
     model = models.particle_transformer(5, 2, four_vectors=True, width=4, heads=2, depth=1)
     x, mask = padded(tied_sets(), 9, seed=4)
     x = {"objects": x, "four_vectors": x[:, :4]}
-    assert_equal(model(x, mask={"objects": mask}, training=True), model(x, mask=mask, training=True))
+    assert_equal(
+        model(x, mask={"objects": mask}, training=True), model(x, mask=mask, training=True)
+    )
 
 
 @pytest.mark.parametrize("how", ["by hand", "unmasked input", "masked input", "from a model"])

@@ -19,6 +19,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.overwriting import DATA, Destination, check_not_read, files_behind
 from lamella.core.paths import as_path
 from lamella.data.columns import PIECE_BYTES
+from lamella.data.ragged import Ragged, Values, cells, joined
 from lamella.data.writers import Block, arrays, parquet, root, text
 
 #: It is given a block of no rows first, so that it can refuse before the others are computed.
@@ -102,7 +103,7 @@ def _peeked(batches: Iterable[Any]) -> tuple[Block, Iterator[Block]]:
     checked = map(_checked, batches)
     if (first := next(checked, None)) is None:
         raise ArgumentError("there are no batches to write")
-    empty = {name: values[:0].copy() for name, values in first.items()}
+    empty = {name: _copied(values, slice(0)) for name, values in first.items()}
     return empty, _blocks(empty, itertools.chain([first], checked))
 
 
@@ -113,18 +114,26 @@ def _blocks(first: Block, batches: Iterable[Block]) -> Iterator[Block]:
     for batch in batches:
         if _layout(batch) != _layout(first):
             raise ShapeError(f"a batch holds {_layout(batch)}, but the first held {_layout(first)}")
-        count, total = len(next(iter(batch.values()))), sum(item.nbytes for item in batch.values())
+        count, total = len(next(iter(batch.values()))), _size(batch)
         step = max(PIECE_BYTES * count // max(total, 1), 1)
         for start in range(0, max(count, 1), step):
             if size >= PIECE_BYTES:
-                yield {name: np.concatenate([part[name] for part in waiting]) for name in first}
+                yield {name: joined([part[name] for part in waiting]) for name in first}
                 waiting, size = [], 0
             # Copied, since the next batch may come in the same memory.
-            waiting.append(
-                {name: item[start : start + step].copy() for name, item in batch.items()}
-            )
-            size += sum(item.nbytes for item in waiting[-1].values())
-    yield {name: np.concatenate([part[name] for part in waiting]) for name in first}
+            rows = slice(start, start + step)
+            waiting.append({name: _copied(values, rows) for name, values in batch.items()})
+            size += _size(waiting[-1])
+    yield {name: joined([part[name] for part in waiting]) for name in first}
+
+
+def _copied(values: Values, rows: slice) -> Values:
+    return values[np.arange(*rows.indices(len(values)))]
+
+
+def _size(block: Block) -> int:
+    lengths = (values.lengths for values in block.values() if isinstance(values, Ragged))
+    return sum(array.nbytes for array in (*map(cells, block.values()), *lengths))
 
 
 def _checked(batch: Any) -> Block:
@@ -135,12 +144,12 @@ def _checked(batch: Any) -> Block:
         for name, values in zip(distinct(list(map(str, batch))), batch.values(), strict=True)
     }
     for name, values in block.items():
-        kinds = "biufU" if values.ndim == 1 else "biuf"
+        kinds = "biufU" if isinstance(values, Ragged) or values.ndim == 1 else "biuf"
         if not name or values.dtype.kind not in kinds:
             raise ArgumentTypeError(
                 f"a column needs a name, and numbers or one text a row; {name!r} has {values.dtype}"
             )
-        if not _is_unicode(name, values):
+        if not _is_unicode(name, cells(values)):
             raise ArgumentError(f"{name!r} has bytes that were never decoded; give it as text")
         if 0 in values.shape[1:]:
             raise ShapeError(f"the rows of {name!r} are empty: it has the shape {values.shape}")
@@ -152,11 +161,13 @@ def _checked(batch: Any) -> Block:
 
 def _is_unicode(name: str, values: Buffer) -> bool:
     """Python keeps such bytes, as of a file's name, in surrogates, which UTF-8 cannot spell."""
-    cells = values.ravel().tolist() if values.dtype.kind == "U" else []
-    return not re.search("[\ud800-\udfff]", "".join([name, *cells]))
+    texts = values.ravel().tolist() if values.dtype.kind == "U" else []
+    return not re.search("[\ud800-\udfff]", "".join([name, *texts]))
 
 
-def _array(name: str, values: Any) -> Buffer:
+def _array(name: str, values: Any) -> Values:
+    if isinstance(values, Ragged):
+        return values
     if np.ma.is_masked(values):  # What lies beneath the mask would pass for data.
         raise ArgumentTypeError(f"{name!r} has masked cells: give them values with .filled() first")
     try:
@@ -174,10 +185,10 @@ def _exact(name: str, given: Any, floats: Buffer) -> Buffer:
     """NumPy makes floats of a list with integers on both sides of 2**63, and rounds them."""
     if not (abs(floats) >= np.float64(2**53)).any():
         return floats
-    cells = np.array(given, object)
-    whole = [int(cell) for cell in cells.flat if isinstance(cell, int | np.integer)]
-    if len(whole) == cells.size and min(whole) >= 0:
-        return cells.astype(np.uint64)
+    objects = np.array(given, object)
+    whole = [int(cell) for cell in objects.flat if isinstance(cell, int | np.integer)]
+    if len(whole) == objects.size and min(whole) >= 0:
+        return objects.astype(np.uint64)
     if any(float(cell) != cell for cell in whole):
         raise ArgumentTypeError(f"no one type holds the numbers of {name!r} exactly; give an array")
     return floats

@@ -23,25 +23,43 @@ from lamella.core.overwriting import Destination, has_content, inspecting
 from lamella.data.columns import PIECE_BYTES, Column, Joined, cells_in_pieces
 from lamella.data.derived import Derived
 from lamella.data.memory import budget
+from lamella.data.ragged import Ragged, Values
 from lamella.data.scratch import Scratch
-from lamella.data.writers import Block
+from lamella.data.writers import Block, arrays_of, items, refuse_columns
 
 
 def write_hdf5(destination: Destination, empty: Block, blocks: Iterator[Block]) -> None:
     h5py, names = require("h5py", "hdf5", "writing HDF5"), renamed(empty, HDF5_RESERVED)
+    refuse_columns(empty, "an HDF5 file", _not_for_hdf5)
     with adding_to_hdf5(destination, names) as file:
         for block in blocks:
-            for name, values in zip(names, block.values(), strict=True):
-                text, extents = values.dtype.kind == "U", values.shape[1:]
+            for name, given in zip(names, block.values(), strict=True):
+                values = _for_hdf5(h5py, given)
+                count, *extents = values.shape
                 if name not in file:
-                    dtype = h5py.string_dtype() if text else values.dtype
-                    chunks = (max(len(values), 1), *extents)
-                    file.create_dataset(
-                        name, (0, *extents), dtype, maxshape=(None, *extents), chunks=chunks
-                    )
+                    shapes = {"maxshape": (None, *extents), "chunks": (max(count, 1), *extents)}
+                    file.create_dataset(name, (0, *extents), values.dtype, **shapes)
                 start = len(file[name])
-                file[name].resize(start + len(values), 0)
-                file[name][start:] = values.astype(object) if text else values
+                file[name].resize(start + count, 0)
+                if count:  # An assignment would take lists of one length for a further axis.
+                    file[name].write_direct(values, dest_sel=np.s_[start:])
+
+
+def _not_for_hdf5(values: Values) -> str | None:
+    if not isinstance(values, Ragged):
+        return None
+    if values.dtype.kind == "U":
+        return "lists of texts"
+    return "lists of arrays" if items(values).ndim > 1 else None
+
+
+def _for_hdf5(h5py: Any, values: Values) -> Buffer:
+    if isinstance(values, Ragged):
+        lists, flat = np.empty(len(values), h5py.vlen_dtype(values.dtype)), items(values)
+        for row, (start, length) in enumerate(zip(values.starts, values.lengths, strict=True)):
+            lists[row] = flat[start : start + length]
+        return lists
+    return np.ascontiguousarray(values, h5py.string_dtype() if values.dtype.kind == "U" else None)
 
 
 def write_npy(destination: Destination, empty: Block, blocks: Iterator[Block]) -> None:
@@ -57,15 +75,15 @@ def write_npy(destination: Destination, empty: Block, blocks: Iterator[Block]) -
             rows[name] = values
         return rows
 
-    first, *others = empty.values()
-    row = np.empty(0, record_type(empty.values())) if others else first
+    first, *others = arrays_of(empty, "a .npy file").values()
+    row = np.empty(0, record_type([first, *others])) if others else first
     with replacing_npy(destination, row.dtype, row.shape[1:]) as stream:
         columns = _collected(blocks)
         _write_array(stream, Derived(columns, records) if others else columns[0], destination.mark)
 
 
 def write_npz(destination: Destination, empty: Block, blocks: Iterator[Block]) -> None:
-    names = renamed(empty, r"[/\0]")
+    names = renamed(arrays_of(empty, "a .npz file"), r"[/\0]")
     with replacing(destination.path, adding=True) as stream, zipfile.ZipFile(stream, "w") as new:
         if has_content(destination.path):
             _copy_others(destination, set(names), new)

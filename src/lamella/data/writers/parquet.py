@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from lamella.core.array_files import MARK_KEY
 from lamella.core.atomic import replacing
-from lamella.core.dtypes import Buffer
 from lamella.core.overwriting import PREDICTIONS, Destination, has_content, inspecting
+from lamella.data.ragged import Ragged, Values
 from lamella.data.table import pyarrow
-from lamella.data.writers import Block
+from lamella.data.writers import Block, items
 
 
 def write(destination: Destination, empty: Block, blocks: Iterator[Block]) -> None:
@@ -30,11 +32,14 @@ def _mark(field: Any) -> str:
     return bytes((field.metadata or {}).get(MARK_KEY.encode(), b"")).decode()
 
 
-def _nested(values: Buffer) -> Any:
+def _nested(values: Values) -> Any:
     arrow = pyarrow()
+    if isinstance(values, Ragged):
+        offsets = np.append(values.starts, len(values.values)).astype(np.int32)
+        return arrow.ListArray.from_arrays(offsets, _nested(items(values)))
     # From NumPy's own text, Arrow would drop what follows a NUL.
-    text = values.dtype.kind == "U"
-    array = arrow.array(values.tolist(), arrow.string()) if text else arrow.array(values.ravel())
+    text, flat = values.dtype.kind == "U", values.ravel()
+    array = arrow.array(flat.tolist(), arrow.string()) if text else arrow.array(flat)
     for extent in reversed(values.shape[1:]):
         array = arrow.FixedSizeListArray.from_arrays(array, extent)
     return array

@@ -1,7 +1,8 @@
 """Trees in ROOT files."""
 
+import itertools
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -9,11 +10,11 @@ import numpy as np
 
 from lamella.core.array_files import renamed
 from lamella.core.atomic import replacing
-from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.core.extras import require
 from lamella.core.overwriting import PREDICTIONS, Destination, has_content, inspecting
-from lamella.data.writers import Block
+from lamella.data.ragged import Ragged, Values
+from lamella.data.writers import Block, items, refuse_columns
 
 _DIRECTORIES = ("TDirectory", "TDirectoryFile")
 
@@ -21,15 +22,14 @@ _DIRECTORIES = ("TDirectory", "TDirectoryFile")
 def write(destination: Destination, empty: Block, blocks: Iterator[Block], name: str) -> None:
     uproot, path = require("uproot", "root", "writing ROOT"), destination.path
     branches = renamed(empty, r"[/:\[\]\0]")
-    types = {
-        branch: "string"
-        if item.dtype.kind == "U"
-        else np.dtype((_stored(item).dtype, item.shape[1:]))
-        for branch, item in zip(branches, empty.values(), strict=True)
-    }
+    refuse_columns(empty, "a ROOT tree", _not_for_trees)
+    types = dict(zip(branches, map(_type, empty.values()), strict=True))
+    lists = [isinstance(values, Ragged) for values in empty.values()]
+    counters = _counters(itertools.compress(branches, lists), branches)
+    names = [*branches, *counters.values()]
     title = PREDICTIONS if destination.mark == PREDICTIONS else ""
     with replacing(path, adding=True) as draft:
-        cycles, others = _held(destination, name, branches) if has_content(path) else ([], False)
+        cycles, others = _held(destination, name, names) if has_content(path) else ([], False)
         if others:
             shutil.copyfile(path, draft.name)
         # uproot closes the stream that it is given, and ours has yet to be synced.
@@ -41,7 +41,7 @@ def write(destination: Destination, empty: Block, blocks: Iterator[Block], name:
             directory = file.mkdir(folder) if folder else file
             for cycle in cycles if others else ():
                 del directory[f"{last};{cycle}"]
-            tree = directory.mktree(last, types, title)
+            tree = directory.mktree(last, types, title, counter_name=counters.__getitem__)
             for block in blocks:
                 if len(next(iter(block.values()))):
                     tree.extend(dict(zip(branches, map(_stored, block.values()), strict=True)))
@@ -87,7 +87,33 @@ def _held(destination: Destination, name: str, branches: Collection[str]) -> tup
     return cycles, others
 
 
-def _stored(values: Buffer) -> Any:
+def _counters(lists: Iterable[str], branches: Collection[str]) -> dict[str, str]:
+    """For each branch of lists, a name of its own for the branch that holds their lengths."""
+    counters, taken = {}, set(branches)
+    for branch in lists:
+        name = f"n{branch}"
+        while name in taken:
+            name += "_"
+        counters[branch] = name
+        taken.add(name)
+    return counters
+
+
+def _not_for_trees(values: Values) -> str | None:
+    return "several texts in a row" if values.dtype.kind == "U" and values.shape[1:] else None
+
+
+def _type(empty: Values) -> Any:
+    if isinstance(empty, Ragged):
+        return _stored(empty).type.content
+    return "string" if empty.dtype.kind == "U" else np.dtype((_stored(empty).dtype, empty.shape[1:]))
+
+
+def _stored(values: Values) -> Any:
+    if isinstance(values, Ragged):
+        awkward = require("awkward", "root", "writing ROOT")
+        flat = awkward.from_numpy(_stored(items(values)), regulararray=True)
+        return awkward.unflatten(flat, values.lengths)
     if values.dtype.kind == "U":
         return require("awkward", "root", "writing ROOT").Array(values)
     return values.astype(np.float32) if values.dtype == np.float16 else values

@@ -14,8 +14,9 @@ from lamella.core.atomic import replacing
 from lamella.core.notices import printable
 from lamella.core.overwriting import PREDICTIONS, Destination, has_content, inspecting
 from lamella.data.table import NUMBER
-from lamella.data.writers import Block
+from lamella.data.writers import Block, arrays_of
 
+_KIND = "a text table"
 # Readers find the delimiter by themselves, skip comments, and strip cells.
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]|^[#%\s]|\s$|^$')
 _STEERS_A_TERMINAL = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -27,7 +28,7 @@ _MILLISECOND, _MARK = 10**6, 271_900
 def write(destination: Destination, empty: Block, blocks: Iterator[Block], delimiter: str) -> None:
     path, names = destination.path, set(_header(empty))
     if has_content(path) and not destination.overwrite:
-        with inspecting(path, "a text table"), path.open(encoding="utf-8-sig", newline="") as old:
+        with inspecting(path, _KIND), path.open(encoding="utf-8-sig", newline="") as old:
             header = next(csv.reader(old, delimiter=delimiter)) or ["the text"]
             marked = set(header) == names and path.stat().st_mtime_ns % _MILLISECOND == _MARK
         destination.check_table(dict.fromkeys(header, PREDICTIONS if marked else None), names)
@@ -53,7 +54,7 @@ def lines(
     header += "\n"
     for block in blocks:
         columns = []
-        for values in block.values():
+        for values in arrays_of(block, _KIND).values():
             for column in values.reshape(len(values), math.prod(values.shape[1:])).T:
                 # NumPy prints the fewest digits that read back as the same bits.
                 texts = column.astype(str).tolist()
@@ -72,7 +73,7 @@ def for_the_terminal(text: str) -> str:
 def _header(block: Block) -> list[str]:
     names = [
         "_".join([name, *map(str, cell)]) if math.prod(values.shape[1:]) > 1 else name
-        for name, values in block.items()
+        for name, values in arrays_of(block, _KIND).items()
         for cell in np.ndindex(values.shape[1:])
     ]
     return distinct(list(map(_no_formula, names)))

@@ -36,6 +36,7 @@ _LAZY = {
     "save": "formats",
     "torch": "torch",
     "to_torch": "conversion",
+    "write_predictions": "train.predictions",
     "write_report": "train.report",
 }
 
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from lamella.formats import load, save
     from lamella.train import callbacks, metrics
     from lamella.train.objective import Objective
+    from lamella.train.predictions import write_predictions
     from lamella.train.report import write_report
     from lamella.train.trainer import Trainer
 else:
@@ -96,5 +98,6 @@ __all__ = [
     "seed",
     "set_threads",
     "to_torch",
+    "write_predictions",
     "write_report",
 ]

@@ -16,7 +16,11 @@ from lamella.core.notices import logging_each_once, printable_lines
 from lamella.parallel import world
 
 # The library's remedies name arguments of Python, for which the command line has options.
-_AS_OPTIONS = {"resume=False": "--restart", "input_shape=": "--input-shape "}
+_AS_OPTIONS = {
+    "resume=False": "--restart",
+    "input_shape=": "--input-shape ",
+    "overwrite=True": "--overwrite",
+}
 # Most errors happen on all ranks, and the first should be the one to tell.
 _SECONDS_FOR_THE_FIRST_RANK = 0.5
 

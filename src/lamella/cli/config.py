@@ -16,6 +16,8 @@ from lamella.core.errors import ArgumentError, FormatError
 from lamella.core.paths import as_path, file_errors
 from lamella.core.spelling import suggest
 
+MOST_FOLDS = 1000
+
 Count = Annotated[int, Meta(ge=1)]
 Seed = Annotated[int, Meta(ge=0)]
 Names = str | list[str]
@@ -65,6 +67,10 @@ class DataSection(Struct, omit_defaults=True):
     test_label: Names | None = None
     test_weight: Names | None = None
     split_seed: Seed = 0
+    #: A model is trained for each remainder of the formula, or only that for `fold`.
+    folds: Annotated[int, Meta(ge=2, le=MOST_FOLDS)] | None = None
+    fold_by: str | None = None
+    fold: Annotated[int, Meta(ge=0)] | None = None
     balance: str | None = None
     flip: int | list[int] | None = None
     crop: Count | list[Count] | None = None

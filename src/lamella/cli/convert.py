@@ -10,9 +10,9 @@ import numpy as np
 from typer import Argument, Option
 
 from lamella import formats, nn
-from lamella.cli.models import load_model
+from lamella.cli.models import load_scorer, one_model
 from lamella.core.dtypes import Buffer
-from lamella.core.errors import ShapeError
+from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.notices import printable, show
 from lamella.core.overwriting import check_not_read
 from lamella.formats.overwriting import check_main_file
@@ -42,6 +42,9 @@ def convert(
         int | None,
         Option(min=0, metavar="N", help="Where an ONNX file has its batch, if not first."),
     ] = None,
+    fold: Annotated[
+        int | None, Option(min=0, metavar="K", help="Of a model with folds, the one to write.")
+    ] = None,
 ) -> None:
     """Write a model in another format, and compare the two on random input."""
     written_as = formats.format_for(target)
@@ -49,8 +52,15 @@ def convert(
         target, "the model that is read", [source / MODEL_FILE if source.is_dir() else source]
     )
     check_main_file(target, written_as)
-    model = load_model(source, input_shape, weights=weights, batch_axis=batch_axis)
-    formats.save(model, target)
+    whole = load_scorer(source, input_shape, weights=weights, batch_axis=batch_axis)
+    if fold is not None:
+        if not isinstance(whole, nn.Folds):
+            raise ArgumentError(
+                f"--fold is for a model that was trained with --folds, unlike {source}"
+            )
+        whole = whole[fold]
+    formats.save(whole, target)
+    model = one_model(whole)
     inputs = _random_inputs(model)
     expected = _outputs(model, inputs)
     if written_as == "onnx" and importlib.util.find_spec("onnxruntime"):
@@ -62,7 +72,7 @@ def convert(
             inputs = [tmva.as_rows(model, inputs[0])]
         # What the format has to say about itself was said when it was written, or first read.
         with warnings.catch_warnings(action="ignore"):
-            method, found = "read back", _outputs(formats.load(target), inputs)
+            method, found = "read back", _outputs(one_model(formats.load(target)), inputs)
     ours, theirs = (np.concatenate([y.reshape(-1) for y in ys]) for ys in (expected, found))
     show(f"wrote {printable(str(target))}")
     print(f"largest difference: {_largest_difference(ours, theirs):.3g}", end=" ")

@@ -11,7 +11,7 @@ from lamella.cli.automatic.tasks import loss_name, usual_metrics
 from lamella.cli.config import DataSection
 from lamella.cli.figures import figures
 from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS
-from lamella.cli.models import load_model
+from lamella.cli.models import load_scorer, one_model
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import show
 from lamella.data import Dataset
@@ -33,6 +33,7 @@ def evaluate(
     shapes: options.Shapes = None,
     weight: options.Weight = None,
     cut: options.Cut = None,
+    fold_by: options.OtherFoldBy = None,
     loss: Annotated[
         str | None,
         Option(metavar="NAME", help="By default, the one that the model was trained with."),
@@ -52,7 +53,8 @@ def evaluate(
     if data_file is None and not classes:
         raise BadParameter("give a data file, or --class NAME=PATH for each class")
     options.use_machine(threads)
-    model = load_model(model_file, input_shape)
+    scorer = load_scorer(model_file, input_shape, fold_by)
+    model = one_model(scorer)
     if data_file == sources.DEMO:
         data = sources.demo_validation_data()
     else:
@@ -62,7 +64,7 @@ def evaluate(
     chosen = loss or model.metadata.get(LOSS) or _loss_for(model)
     wanted = metrics.replace(",", " ").split() if metrics else _metrics_for(model, chosen)
     trainer = Trainer(
-        model,
+        scorer,
         construct.make_loss(chosen),
         loss_weights=None if loss else model.metadata.get(LOSS_WEIGHTS),
         parallel=construct.make_layout(options.layout(spatial)),

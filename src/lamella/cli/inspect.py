@@ -6,8 +6,9 @@ from typing import Annotated, BinaryIO
 
 import typer
 
+from lamella import nn
 from lamella.cli import options
-from lamella.cli.models import load_model
+from lamella.cli.models import load_scorer, one_model
 from lamella.core.atomic import write_atomically
 from lamella.core.notices import printable, show
 from lamella.core.overwriting import check_replaceable
@@ -28,7 +29,8 @@ def inspect(
     """Check a model file, and show its layers, shapes and settings."""
     if output is not None:
         check_replaceable(output, "a drawing of a net", _is_drawing)
-    model = load_model(model_file, input_shape)
+    whole = load_scorer(model_file, input_shape)
+    model = one_model(whole)
     if output is not None:
         write_atomically(output, model.draw().encode())
         return
@@ -37,11 +39,18 @@ def inspect(
         return
     activation = model.output_activation or "none"
     show(printable(f"{model_file}: {model.dtype}, output activation {activation}"))
+    if isinstance(whole, nn.Folds):
+        rule = (
+            f"model k never saw, and scores, the samples with {whole.by!r} modulo {len(whole)} = k"
+        )
+        show(printable(f"{len(whole)} folds: {rule}"))
     for name, features in (model.feature_names or {}).items():
         show(printable(f"features of {name}: {', '.join(features)}"))
     if model.class_names:
         show(printable(f"classes: {', '.join(model.class_names)}"))
-    show(f"\n{model.summary()}")
+    show(f"\n{whole.summary()}")
+    if whole is not model:
+        show("\nThe settings in fold 0:")
     configured = {printable(path[:-1]): layer for path, layer in model.walk() if layer.config()}
     width = max(map(len, configured), default=0)
     if configured:

@@ -9,10 +9,10 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from lamella import nn
-from lamella.cli import construct, model_building, overlap, sources
+from lamella.cli import construct, folding, model_building, overlap, sources
 from lamella.cli.automatic import choosing, tasks
 from lamella.cli.config import Config, DataSection, ModelSection, absolute, as_list, read_config
-from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS, TARGET_NAMES
+from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS
 from lamella.cli.models import load_model
 from lamella.cli.sources import Splits
 from lamella.core import checks, random
@@ -24,6 +24,7 @@ from lamella.primitives import loss as losses
 from lamella.train.callbacks import Callback, EarlyStopping, KeepBest
 from lamella.train.checkpointing.run_files import EXPORTS
 from lamella.train.objective import REGRESSIONS
+from lamella.train.predictions import TARGET_NAMES
 
 _DEMO_CONFIG = Path(__file__).with_name("demo.toml")
 _EPOCHS, _BATCH_SIZE = 10, 128
@@ -131,6 +132,7 @@ def prepare(config: Config, demo: bool = False, plain: bool = False) -> Job:
 
 def _check(config: Config) -> None:
     """These come before the data, so that a slip in the config does not wait for a large file."""
+    folding.check(config.data)
     model_building.check_layers(config.model)
     construct.make_optimizer(config.optimizer)
     construct.make_callbacks(config.train.callbacks or [])

@@ -107,7 +107,7 @@ def _wired(
 
 def _layer(table: Table, where: str, parent: nn.Symbol | None) -> Any:
     kinds: dict[str, construct.Maker] = {**built_in_layers(), **_READY_MADE}
-    del kinds["Model"], kinds["Preprocessor"]
+    del kinds["Folds"], kinds["Model"], kinds["Preprocessor"]
     kind = construct.kind_of(table, kinds, where)
     settings = {key: _nested(value, f"{key} of {where}") for key, value in table.items()}
     if kind in (nn.Sequential, nn.Composable):

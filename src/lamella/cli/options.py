@@ -50,6 +50,12 @@ Weight = Annotated[
     str | None, Option(metavar="NAME", help="The samples' weights, given as for --label.")
 ]
 Cut = Annotated[str | None, Option(metavar="EXPR", help="Use only the rows that pass: 'pt > 20'.")]
+OtherFoldBy = Annotated[
+    str | None,
+    Option(
+        metavar="EXPR", help="For a model with folds, if what they go by has another name here."
+    ),
+]
 Memory = Annotated[str | None, Option(metavar="SIZE", help="Stream data beyond this, as in 2GB.")]
 BatchSize = Annotated[int | None, Option(min=1, metavar="N", help="Samples per batch.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="Where to compute; by default cpu.")]
@@ -87,7 +93,7 @@ def data_settings(path: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
         "classes": partial(_by_class, option="--class"),
         "features": _features,
         "shapes": _shapes,
-        "label": lambda label: names if len(names := _names(label)) > 1 else label,
+        "label": lambda label: names if len(names := names_in(label)) > 1 else label,
     }
     settings = {key: given.get(key) for key in DataSection.__struct_fields__}
     settings["path"] = absolute(path)
@@ -148,7 +154,7 @@ def _features(given: Sequence[str]) -> list[str] | dict[str, list[str]]:
     groups: dict[str | None, list[str]] = {}
     for item in given:
         named = _NAMED.fullmatch(item)
-        groups.setdefault(named and named[1], []).extend(_names(named[2] if named else item))
+        groups.setdefault(named and named[1], []).extend(names_in(named[2] if named else item))
     if None in groups and len(groups) > 1:
         raise ArgumentError(f"name the input of {groups[None]} too, as in --features INPUT=a,b")
     return groups.get(None) or {str(name): names for name, names in groups.items()}
@@ -161,7 +167,7 @@ def _shapes(given: Sequence[str]) -> Extents | dict[str, Extents]:
     return {name: extents(text, "--shape") for name, _, text in pairs}
 
 
-def _names(text: str) -> list[str]:
+def names_in(text: str) -> list[str]:
     """Commas separate names, but for those within a formula's brackets or quotes."""
     names, depth = [""], 0
     for token in re.findall(r"`[^`]*`|\"[^\"]*\"|.", text, re.DOTALL):

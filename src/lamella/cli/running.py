@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lamella import formats
-from lamella.cli import construct
+from msgspec.structs import replace
+
+from lamella import formats, nn
+from lamella.cli import construct, folding, sources
 from lamella.cli.config import CONFIG_FILE, Config, as_text, read_config
 from lamella.cli.figures import figures
 from lamella.cli.job import Job, Phase
@@ -15,6 +18,7 @@ from lamella.core.errors import LamellaError, MissingExtraError
 from lamella.core.notices import abridged, printable, show
 from lamella.core.overwriting import same_file
 from lamella.core.paths import as_path, file_errors, next_free_path
+from lamella.data import Dataset
 from lamella.parallel import world
 from lamella.train.callbacks import Callback, Progress, Run
 from lamella.train.checkpointing.run_files import (
@@ -37,10 +41,10 @@ FULL_CONFIG_FILE = "full-config.toml"
 _FEATURES_SHOWN, _LONGEST_LINE = 12, 1000
 
 
-def trainer_for(job: Job, phase: Phase) -> Trainer:
+def trainer_for(job: Job, phase: Phase, folds: nn.Folds | None = None) -> Trainer:
     config, settings = job.config, job.config.train
     return Trainer(
-        job.model,
+        folds or job.model,
         job.loss,
         phase.optimizer,
         loss_weights=settings.loss_weights,
@@ -57,14 +61,34 @@ def phases_in(folder: Path) -> list[Path]:
     return [path for path in paths if path.name[6:].isdecimal() and checkpoints_in(path)]
 
 
+def fold_folder(folder: Path, fold: int) -> Path:
+    return folder / f"fold-{fold}"
+
+
+def folds_in(folder: Path) -> list[Path]:
+    """The subfolders that hold the run of a fold."""
+    paths = (p for p in sorted(as_path(folder).absolute().glob("fold-*")) if p.name[5:].isdecimal())
+    return [path for path in paths if path.is_dir() and (checkpoints_in(path) or phases_in(path))]
+
+
+def unseen_by(job: Job, fold: int | None) -> dict[str, Dataset]:
+    """What the model of a fold is judged on, or all folds together."""
+    section = job.config.model
+    start = None if section.file is None else job.model
+    parts = sources.unseen(
+        replace(job.config.data, fold=fold), start, section.channels_last is True
+    )
+    return parts if job.splits.test is None else parts | {folding.TEST: job.splits.test}
+
+
 def began_at_version_1(folder: Path) -> Path | None:
     """The newest checkpoint of such a run, which keeps the defaults that it began with."""
     first = RunFolder(next(iter(phases_in(folder)), folder))
     return checkpoints_in(first.path)[-1] if first.first_version() == 1 else None
 
 
-def run(job: Job, folder: Path, restart: bool, source: Path | None = None) -> None:
-    """`source` is the config file that the job comes from."""
+def run(job: Job, folder: Path, restart: bool, source: Path | None = None) -> dict[str, Record]:
+    """`source` is the config file that the job comes from. Returns the figures on held-out data."""
     settings = job.config.train
     trainer = trainer_for(job, job.phases[0])  # It sets the activation, which an export needs.
     # How a model is split can be shown only for fixed sizes.
@@ -75,25 +99,32 @@ def run(job: Job, folder: Path, restart: bool, source: Path | None = None) -> No
     if settings.target is not None:
         formats.check_exportable(job.model, settings.target)
         show(f"The net can be exported to {settings.target.upper()}.\n")
-    report = settings.report and _can_report()
+    report = settings.report and can_report()
 
-    config_file, files = _files_of(job, folder, source)
+    config_file, files = files_of(job.config, folder, source)
     with files.held():
         writer = _ConfigWriter(job.config, files, config_file)
         trainer, history = _train(job, trainer, writer, restart)
-        written = _finish(job, trainer, history, files, report)
+        scores, written = _finish(job, trainer, history, files, report)
     show(f"\nIn {folder}: {', '.join([MODEL_FILE, config_file, METRICS_FILE, *written])}.")
+    return scores
 
 
-def _files_of(job: Job, folder: Path, source: Path | None) -> tuple[str, RunFiles]:
-    """With the name of the file that gets the settings."""
-    folder, name, start = as_path(folder).absolute(), CONFIG_FILE, job.config.model.file
-    generated = [folder / CONFIG_FILE] if _is_generated(folder / CONFIG_FILE, job.config) else []
-    if source is not None and same_file(source, folder / CONFIG_FILE) and not generated:
+def files_of(
+    config: Config, folder: Path, source: Path | None, *, with_folds: bool = True
+) -> tuple[str, RunFiles]:
+    """With the name of the file that gets the settings. Folds may count as an earlier run."""
+    folder, name, start = as_path(folder).absolute(), CONFIG_FILE, config.model.file
+    others = [folder / CONFIG_FILE] if _is_generated(folder / CONFIG_FILE, config) else []
+    if source is not None and same_file(source, folder / CONFIG_FILE) and not others:
         name = FULL_CONFIG_FILE
+    phases = phases_in(folder)
+    for fold in folds_in(folder) if with_folds else ():
+        phases += [fold, *phases_in(fold)]
+        others += sorted(path for path in fold.glob("[!.]*") if path.is_file())
     pretrained = None if start is None else model_file(Path(start))
-    files = RunFiles(folder, phases_in(folder), generated, pretrained)
-    if (target := job.config.train.target) is not None:
+    files = RunFiles(folder, phases, others, pretrained)
+    if (target := config.train.target) is not None:
         files.check_not_read([folder / EXPORTS[target]])
     return name, files
 
@@ -138,10 +169,12 @@ def _train(
 
 def _finish(
     job: Job, trainer: Trainer, history: list[Record], files: RunFiles, report: bool
-) -> list[str]:
-    """Returns the names of the files that it writes."""
+) -> tuple[dict[str, Record], list[str]]:
+    """Returns the figures, and the names of the files that it writes."""
     splits, target, written = job.splits, job.config.train.target, []
     held = {"validation": splits.validation, "test": splits.test}
+    if (fold := job.config.data.fold) is not None:
+        held = {"validation": splits.validation, **unseen_by(job, fold)}
     size = job.phases[-1].batch_size
     scores = {name: figures(trainer, data, size) for name, data in held.items() if data is not None}
     if scores:
@@ -155,11 +188,11 @@ def _finish(
             formats.save(job.model, path)
         written.append(EXPORTS[target])
     if report:
-        test = splits.test or splits.validation
+        test = held.get(folding.OUT_OF_FOLD) or splits.test or splits.validation
         with files.writing(REPORT_FILE) as path:
             write_report(path, trainer, history, splits.training, test, batch_size=size)
         written.append(REPORT_FILE)
-    return written
+    return scores, written
 
 
 class _ConfigWriter(Callback):
@@ -168,29 +201,31 @@ class _ConfigWriter(Callback):
     first_rank_only = True
 
     def __init__(self, config: Config, files: RunFiles, name: str) -> None:
-        self.files, self._path, self._text = files, files.path / name, as_text(config)
+        self.files, self._write = files, partial(write_config, config, files, name)
 
     def on_start(self, run: Run) -> None:
         self.files.once_ours(self._write)
 
-    def _write(self) -> None:
-        """A file with the same settings is left alone, and one with others is renamed."""
-        path = self._path
-        if path.is_file():
-            with suppress(LamellaError):
-                if as_text(read_config(path)) == self._text:
-                    return
-            aside = next_free_path(path.parent, "earlier-config-", ".toml")
-            with file_errors("rename", path):
-                path.rename(aside)
-        self.files.write({path: self._text.encode()})
+
+def write_config(config: Config, files: RunFiles, name: str) -> None:
+    """A file with the same settings is left alone, and one with others is renamed."""
+    path, text = files.path / name, as_text(config)
+    if path.is_file():
+        with suppress(LamellaError):
+            if as_text(read_config(path)) == text:
+                return
+        aside = next_free_path(path.parent, "earlier-config-", ".toml")
+        with file_errors("rename", path):
+            path.rename(aside)
+    files.write({path: text.encode()})
 
 
-def _can_report() -> bool:
+def can_report(*, quietly: bool = False) -> bool:
     try:
         load_matplotlib()
     except MissingExtraError as error:
-        show(f"There will be no {REPORT_FILE}: {error}\n")
+        if not quietly:
+            show(f"There will be no {REPORT_FILE}: {error}\n")
         return False
     return True
 

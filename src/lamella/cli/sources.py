@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from lamella.cli import matching, metadata, overlap, showers
+from lamella.cli import folding, matching, metadata, overlap, showers
 from lamella.cli.config import DataSection, absolute, as_list, shape_of
 from lamella.core.errors import ArgumentError, FileError
 from lamella.data import Dataset, files, load
@@ -79,7 +79,7 @@ def _known_targets(model: Model) -> matching.Known:
 
 
 def loaded(section: DataSection, model: Model | None = None, *, labels: bool = True) -> Dataset:
-    """The columns that the section names, or else the model's."""
+    """The columns that the section names, or else the model's. Its own fold is left out."""
     data = _loader(section, model)(
         section.classes if isinstance(section.classes, dict) else section.path,
         features=section.features,
@@ -92,7 +92,16 @@ def loaded(section: DataSection, model: Model | None = None, *, labels: bool = T
             f"{first_file(section)} comes with no labels; name them with --label, or give a file "
             "or a tree for each class with --class NAME=PATH"
         )
-    return data
+    return data if section.fold is None else folding.for_training(section, data)
+
+
+def unseen(section: DataSection, model: Model | None, channels_last: bool) -> dict[str, Dataset]:
+    """By name, the parts of the data that `loaded` leaves out for its fold, or for any."""
+    parts = folding.unseen(section, loaded(replace(section, fold=None), model))
+    return {
+        name: cropped(section, part, channels_last).with_unit_weights()
+        for name, part in parts.items()
+    }
 
 
 def _matched(
@@ -155,8 +164,11 @@ def split(
         if names and not isinstance(names, float)
     }
     overlap.check_disjoint({"training": data} | held)
+    if section.fold is not None and "validation" in held:
+        held["validation"] = folding.for_validation(section, held["validation"])
     for part, share in reversed(given.items()):
-        if share and isinstance(share, float):
+        # With folds, the share for the test has been left out already.
+        if share and isinstance(share, float) and (part != "test" or section.fold is None):
             data, held[part] = data.split(1 - share, shuffle=not in_order, seed=section.split_seed)
     prepared = data = data.with_unit_weights()
     if section.balance is not None:
@@ -254,7 +266,7 @@ def _loader(section: DataSection, model: Model | None) -> Callable[..., Dataset]
     elif shapes:
         shapes = shape_of(shapes)
     settings = {"cut": section.cut, "missing": section.missing, "memory": section.memory}
-    return partial(load, shapes=shapes, model=model, **settings)
+    return partial(load, shapes=shapes, model=model, ignore=section.fold_by or (), **settings)
 
 
 def first_file(section: DataSection) -> Path:

@@ -6,12 +6,13 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Context, Option
 
-from lamella.cli import options, running, sources
-from lamella.cli.config import CONFIG_FILE, Config
+from lamella.cli import cross_validation, options, running, sources
+from lamella.cli.config import CONFIG_FILE, MOST_FOLDS, Config
 from lamella.cli.job import configured, is_config, prepare
 from lamella.cli.models import load_model
-from lamella.core.errors import FileError, LamellaError
+from lamella.core.errors import ArgumentError, FileError, LamellaError
 from lamella.train.checkpointing.run_files import checkpoints_in
+from lamella.train.checkpointing.run_folder import START_OVER
 
 _HELD_OUT = "SHARE|PATH"
 
@@ -42,6 +43,22 @@ def train(
             metavar=_HELD_OUT,
             help="The data for the final figures: 0.2, a file, or NAME=PATH for each class.",
         ),
+    ] = None,
+    folds: Annotated[
+        int | None,
+        Option(
+            min=2, max=MOST_FOLDS, metavar="N", help="Train N models, each without one of N folds."
+        ),
+    ] = None,
+    fold_by: Annotated[
+        str | None,
+        Option(
+            metavar="EXPR", help="Such as event. Modulo N, it is the number of a sample's fold."
+        ),
+    ] = None,
+    only_fold: Annotated[
+        int | None,
+        Option("--fold", min=0, metavar="K", help="Train only this fold, as a job of its own."),
     ] = None,
     loss: Annotated[
         str | None, Option(metavar="NAME", help="Such as mse; by default the label decides.")
@@ -78,6 +95,15 @@ def train(
     config.parallel = config.parallel | options.layout(spatial)
     config_file = Path(source) if source is not None and is_config(source) else None
     folder = out or _default_folder(config_file, config)
+    if only_fold is not None or (config.data.folds and config.data.fold is None):
+        if source == sources.DEMO:
+            raise ArgumentError("the demo's showers have no event numbers for folds to go by")
+        cross_validation.run(config, folder, restart, config_file, only_fold)
+        return
+    if running.folds_in(folder) and not restart:
+        raise ArgumentError(
+            f"{folder} holds a run with folds. To resume it, call as before. Otherwise {START_OVER}"
+        )
     if config.data.features is None and config.model.file is None and not restart:
         config.data.features = _features_of_old_run(folder)
     plain = not restart and running.began_at_version_1(folder) is not None
@@ -102,7 +128,8 @@ def _default_folder(config_file: Path | None, config: Config) -> Path:
         # The config of a run names that run, and must not share runs/config with all others.
         usual = name in (CONFIG_FILE, running.FULL_CONFIG_FILE)
         with suppress(FileError):
-            if usual and (checkpoints_in(folder) or running.phases_in(folder)):
+            parts = running.phases_in(folder) or running.folds_in(folder)
+            if usual and (checkpoints_in(folder) or parts):
                 return folder
         return Path("runs", config_file.stem)
     return Path(

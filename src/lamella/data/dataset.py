@@ -10,6 +10,7 @@ import numpy as np
 from lamella.core import checks, random
 from lamella.core.dtypes import Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
+from lamella.core.folds import check_none_is_empty, fold_numbers
 from lamella.data import augment, order, provenance, sampling, volumes
 from lamella.data.columns import Box, Column, RowSubset, SampleShape
 from lamella.data.epoch import Epoch, checked_boxes, checked_part
@@ -101,6 +102,11 @@ class Dataset:
     def in_memory(self) -> bool:
         """Whether `x`, `y` and `mask` are all plain arrays. If not, use `batches`."""
         return not any(isinstance(field, Column) for field in self.fields.values())
+
+    @property
+    def memory(self) -> int | None:
+        """The bytes that it may take, if that was said."""
+        return self._budget
 
     @property
     def x(self) -> Any:
@@ -216,15 +222,37 @@ class Dataset:
         return self._parts(sampling.split(len(self), count, labels, seed))
 
     def folds(
-        self, number: int = 5, *, stratify: bool = True, seed: int | None = None
+        self,
+        number: int = 5,
+        *,
+        by: str | None = None,
+        stratify: bool = True,
+        seed: int | None = None,
     ) -> Iterator[tuple["Dataset", "Dataset"]]:
-        """The training and the held-out part of each fold. Each sample is held out once."""
+        """The training and the held-out part of each fold. Each sample is held out once.
+
+        The folds are drawn at random, or are the remainders of the source's column or formula `by`.
+        """
         number = checks.integer("the number of folds", number, 2, max(len(self), 1))
-        if (edges := self._volume_edges()) is not None:
+        if by is not None:
+            check_none_is_empty(values := self.values_of(by), number, by)
+            fold = fold_numbers(values, number, by)
+        elif (edges := self._volume_edges()) is not None:
             fold = volumes.folds(edges, number, self._strata(stratify), seed)
         else:
             fold = sampling.folds(len(self), number, self._strata(stratify), seed)
         return (self._parts(fold != index) for index in range(number))
+
+    def values_of(self, formula: str) -> Buffer:
+        """For each sample, the exact value of one of its source's columns, or of a formula."""
+        from lamella.data import entries  # The readers slow down `import lamella`.
+
+        with entries.opened(self.provenance, self.memory) as found:
+            return found.of_samples(formula)
+
+    def selected(self, chosen: Buffer) -> "Dataset":
+        """The samples for which `chosen` is true."""
+        return self._subset(np.flatnonzero(chosen))
 
     def balanced(self, method: str = "weights", *, seed: int | None = None) -> "Dataset":
         """Classes that count alike: by "weights", "oversample" or "undersample". Split first."""

@@ -60,6 +60,8 @@ class ModelSchema:
 def schema_of(model: Any) -> ModelSchema:
     if model is None:
         return ModelSchema({}, None, None, {})
+    if hasattr(type(model), "numbers"):  # Folds, whose models all read the same.
+        return schema_of(model[0])
     if not hasattr(type(model), "graph"):
         raise ArgumentTypeError(f"model must be a Model, as lm.load gives, got {model!r}")
     graph = model.graph

@@ -68,6 +68,10 @@ class Table(ABC):
             self._known |= self._read_columns(missing)
         return {name: self._known[name] for name in names}
 
+    def verbatim(self, names: Collection[str]) -> dict[str, Column]:
+        """Columns that are to be copied, and so must not be read as anything else than they are."""
+        return self.columns(names)
+
     def expect_labels(self, names: Collection[str]) -> None:  # noqa: B027
         """Says, before any is read, that the rows have labels, from these columns if any."""
 

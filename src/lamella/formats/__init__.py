@@ -31,7 +31,7 @@ from lamella.formats.catalog import custom_layers
 from lamella.formats.overwriting import check_main_file, check_side_files
 from lamella.formats.recognising import TITLES, check_is_no_folder, format_of
 from lamella.formats.refusals import FreeLengthError
-from lamella.nn import Layer, Model
+from lamella.nn import Folds, Layer, Model
 from lamella.nn.interface import is_built_in
 
 __all__ = ["check_exportable", "load", "save"]
@@ -135,6 +135,12 @@ def _package(name: str) -> Any:
 
 
 def _whole_model(model: Layer, name: str) -> Model:
+    if isinstance(model, Folds):
+        raise ArgumentTypeError(
+            f"{TITLES[name]} files hold one model, and this has one for each of {len(model)} "
+            "folds. Export each, as folds[0] in Python or with `lamella convert --fold 0`, and "
+            f"give a sample to the one whose number is {model.by!r} modulo {len(model)}"
+        )
     if not isinstance(model, Model):
         raise ArgumentTypeError(
             f"{TITLES[name]} files hold whole models, got {type(model).__name__}; "

@@ -1,5 +1,6 @@
 """Layers and models."""
 
+from lamella.nn.folds import Folds
 from lamella.nn.layer import Layer
 from lamella.nn.layers.activations import (
     ELU,
@@ -129,6 +130,7 @@ __all__ = [
     "FeedForwardToCnn3D",
     "FeedForwardToRnn",
     "Flatten",
+    "Folds",
     "Gauss",
     "Gaussianize",
     "GlobalAvgPool",

@@ -1,8 +1,9 @@
 """Training and evaluating a model."""
 
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 from lamella.backends.cpu.machine import require_bfloat16
@@ -12,7 +13,7 @@ from lamella.core.devices import CPU, CUDA, usable
 from lamella.core.errors import ArgumentError, ArgumentTypeError, StateError
 from lamella.core.paths import PathLike
 from lamella.data import Dataset, Samples
-from lamella.nn import Layer, Model, Sequential
+from lamella.nn import Folds, Layer, Model, Sequential
 from lamella.nn.interface import holds_frames, with_channel_axes
 from lamella.optim import Adam, Optimizer
 from lamella.parallel import world
@@ -53,6 +54,8 @@ class Trainer:
 
     Under an MPI launcher the ranks train one model, split as `parallel` says, or else by sample.
     All of them then make the same calls. With `parallel=False` each trains on its own.
+
+    `nn.Folds` can only be evaluated, on a data set. Each sample goes to the model of its fold.
     """
 
     def __init__(
@@ -70,6 +73,11 @@ class Trainer:
     ) -> None:
         if not isinstance(model, Layer):
             raise ArgumentTypeError(f"Trainer takes a model or a layer, got {model!r}")
+        #: If it was given folds, `model` is the first of them.
+        self.folds = model if isinstance(model, Folds) else None
+        model, *others = self.folds or [model]
+        alike: Any = {"device": device, "precision": precision, "plan": plan, "parallel": parallel}
+        self._other_folds = [Trainer(x, loss, loss_weights=loss_weights, **alike) for x in others]
         if not isinstance(optimizer, Optimizer | None):
             raise ArgumentTypeError(f"expected an optimizer, such as Adam(1e-3), got {optimizer!r}")
         device = device if device is None else usable(device)
@@ -251,12 +259,23 @@ class Trainer:
         classes = self.model.class_names or source.data.classes
         chosen = self.metrics if metrics is None else metrics
         running = RunningMetrics(self.stepper, chosen, classes)
-        batches = source.batches(size, strict=True)
-        with recurrent_state.set_aside(self.model), closing(batches):
-            for batch in batches:
-                running.evaluate(batch)
-        self.stepper.gather(everywhere=False)
+        for part in self._by_fold(source):
+            running.stepper, batches = part.stepper, part.batches(size, strict=True)
+            with recurrent_state.set_aside(part.stepper.model), closing(batches):
+                for batch in batches:
+                    running.evaluate(batch)
+            part.stepper.gather(everywhere=False)
         return running.results()
+
+    def _by_fold(self, source: Source) -> Iterator[Source]:
+        """Its samples, with the stepper of the model that is to score them."""
+        if self.folds is None:
+            yield source
+            return
+        numbers = self.folds.numbers(source.data)
+        for fold, trainer in enumerate([self, *self._other_folds]):
+            if (own := numbers == fold).any():
+                yield replace(source, stepper=trainer.stepper, data=source.data.selected(own))
 
     def profile(
         self, x: Any, y: Any = None, *, weights: Any = None, mask: Any = None, seconds: float = 2
@@ -291,6 +310,8 @@ class Trainer:
 
     def _prepare_for_training(self) -> None:
         model = self.model
+        if self.folds is not None:
+            raise StateError("folds are trained one by one, as folds[k] on all but the fold k")
         if reason := model.metadata.get("cannot_train"):  # An importer's verdict.
             raise StateError(str(reason))
         learns = any(weight.requires_grad for weight in model.existing_parameters())

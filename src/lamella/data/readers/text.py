@@ -12,7 +12,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.paths import unreadable
 from lamella.data import numerals
-from lamella.data.columns import Column, Joined
+from lamella.data.columns import Column, Joined, cells_in_pieces
 from lamella.data.derived import are_unsigned, as_type
 from lamella.data.readers import dialect, records
 from lamella.data.readers.arrow_values import texts
@@ -29,6 +29,11 @@ _ROW_INDEX = "Unnamed: 0"  # What pandas calls it after a round trip.
 # Labels with more spellings than this are measurements, as are fractions with more than a few.
 _MOST_SPELLINGS = 2**14
 _MOST_FRACTIONS = 32
+# Leading zeros, hexadecimal numbers, dates and truth values; and more digits than a float has.
+_LOST_IN_AN_INTEGER = re.compile(r"^(0[\dx]|\d+[-/]\d|true$|false$)", re.MULTILINE | re.IGNORECASE)
+_LOST_IN_A_FLOAT = re.compile(
+    _LOST_IN_AN_INTEGER.pattern + r"|^[+-]?\d{16,}$", _LOST_IN_AN_INTEGER.flags
+)
 
 
 def recognises(start: bytes) -> bool:
@@ -79,6 +84,19 @@ class Text(Table):
                 f"classes, list all in `classes`, and if not, give the label as 1 * `{name}`"
             )
         return self.columns([name])[name]
+
+    def verbatim(self, names: Collection[str]) -> dict[str, Column]:
+        """Truth values stay so, and dates and identifiers such as 007 stay text."""
+        columns = self.columns(names)
+        numeric = {name for name, column in columns.items() if column.dtype.kind != "U"}
+        for name, spelt in (self._read(numeric, numeric) if numeric else {}).items():
+            pieces = (np.char.lower(piece) for piece in cells_in_pieces(spelt))
+            lossy = _LOST_IN_A_FLOAT if columns[name].dtype.kind == "f" else _LOST_IN_AN_INTEGER
+            if all(np.isin(piece, ("true", "false")).all() for piece in pieces):
+                columns[name] = as_type(columns[name], bool)
+            elif any(lossy.search("\n".join(piece.tolist())) for piece in cells_in_pieces(spelt)):
+                columns[name] = spelt
+        return columns
 
     def why_not_a_number(self, text: str) -> str | None:
         cell, comma = pyarrow().array([text]), bool(self._comma)

@@ -106,7 +106,9 @@ def _not_for_trees(values: Values) -> str | None:
 def _type(empty: Values) -> Any:
     if isinstance(empty, Ragged):
         return _stored(empty).type.content
-    return "string" if empty.dtype.kind == "U" else np.dtype((_stored(empty).dtype, empty.shape[1:]))
+    return (
+        "string" if empty.dtype.kind == "U" else np.dtype((_stored(empty).dtype, empty.shape[1:]))
+    )
 
 
 def _stored(values: Values) -> Any:

@@ -40,15 +40,23 @@ def predict_data_set(
         model.predict(x, mask=own, **options)
         for x, own in input_blocks(model, data, batch_size, data.feature_names)
     ]
+    return joined_results(parts)
+
+
+def joined_results(parts: list[Any]) -> Any:
+    """Those of `predict` for blocks of samples, end to end."""
     if isinstance(parts[0], Mapping):
         return {name: _joined([part[name] for part in parts]) for name in parts[0]}
     return _joined(parts)
 
 
 def input_blocks(
-    model: Runnable, data: Any, batch_size: int | None, names: Any = None
+    model: Runnable, data: Any, batch_size: int | None, names: Any = None, folds: int = 1
 ) -> Iterator[tuple[Any, Any]]:
-    """`x` and `mask` for `predict`, some batches at a time. With `names`, columns go by name."""
+    """`x` and `mask` for `predict`, some batches at a time. With `names`, columns go by name.
+
+    A block that `folds` models share holds as many batches for each.
+    """
     if batch_size is None and model.carries_state():
         rows = len(data)  # A second part would go on from where the first one ended.
     else:
@@ -56,7 +64,7 @@ def input_blocks(
             first = next(batches).x
         samples = list(first.values()) if isinstance(first, Mapping) else [first]
         size = batch_size_for(samples, batch_size)
-        rows = max(_BATCHES_IN_A_BLOCK * batch_size_for(samples, None) // size, 1) * size
+        rows = max(_BATCHES_IN_A_BLOCK * batch_size_for(samples, None) // size, 1) * size * folds
     with closing(data.batches(rows)) as batches:
         for batch in batches:
             yield with_channel_axes(model, _matched(model, batch.x, names)), batch.mask

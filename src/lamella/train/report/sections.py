@@ -13,6 +13,7 @@ from lamella.core.overwriting import check_replaceable, starting_with
 from lamella.core.paths import PathLike, as_path
 from lamella.core.random import keys_kept
 from lamella.data import Dataset
+from lamella.nn import Folds
 from lamella.nn.interface import svg
 from lamella.primitives.expression import sigmoid
 from lamella.train.profiling import Profile
@@ -42,6 +43,7 @@ class TrainerLike(Protocol):
     """What the report needs of a Trainer, whose `fit` in turn writes reports."""
 
     stepper: Stepper
+    folds: Folds | None
 
     def evaluate(self, x: Any, *, metrics: Any) -> Record: ...
 
@@ -64,6 +66,8 @@ def write_report(
     The layers are timed on `batch_size` samples.
     """
     plots.load_matplotlib()
+    if trainer.folds is not None:
+        raise StateError("this report is on one model; write one for each fold, as for folds[0]")
     target, batch_size = as_path(path), checks.integer("batch_size", batch_size, 1)
     is_report = starting_with(page.START.encode())
     stepper = trainer.stepper
@@ -84,23 +88,27 @@ def write_report(
     names = model.graph.output_names
     prefixes = {name: f"{name}_" if len(names) > 1 else "" for name in names}
     parts = [*_summary(stepper, history, data, results, [*prefixes.values()]), *_learning(history)]
-    for name, prefix in prefixes.items():
-        found: Any = {side: result[f"{prefix}findings"] for side, result in results.items()}
-        parts.append(page.text("h2", f"Output {name}" if prefix else "Predictions"))
-        if all(isinstance(item, Classified) for item in found.values()):
-            parts += _classification(found)
-        elif all(isinstance(item, Regressed) for item in found.values()):
-            parts += _regression(found)
-        else:
-            parts.append(
-                page.text("p", "It has no targets that are labels or values like its own.")
-            )
+    parts += predictions(names, results)
     if test is None:
         parts.append(page.text("p", "Without test data, overtraining cannot be seen."))
     net = [page.text("h2", "The net"), page.block([svg(model)], "net")]
     timing = _timing(trainer, data["training"], batch_size)
     parts.append(page.block([page.block(net), page.block(timing)], "columns"))
     write_atomically(target, page.document(str(title), parts).encode(errors="replace"))
+
+
+def predictions(outputs: Sequence[str], results: Mapping[str, Record]) -> Iterator[str]:
+    """A section for each output, from its `Findings` on the "training" and the "test" data."""
+    for name in outputs:
+        prefix = f"{name}_" if len(outputs) > 1 else ""
+        found: Any = {side: result[f"{prefix}findings"] for side, result in results.items()}
+        yield page.text("h2", f"Output {name}" if prefix else "Predictions")
+        if all(isinstance(item, Classified) for item in found.values()):
+            yield from _classification(found)
+        elif all(isinstance(item, Regressed) for item in found.values()):
+            yield from _regression(found)
+        else:
+            yield page.text("p", "It has no targets that are labels or values like its own.")
 
 
 def _summary(

@@ -1,0 +1,155 @@
+"""A run with folds: an ordinary run for each, and then their models in one file."""
+
+import dataclasses
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from lamella import nn
+from lamella.cli import folding, overlap, running, sources
+from lamella.cli.config import Config
+from lamella.cli.figures import figures
+from lamella.cli.job import Job, prepare
+from lamella.core.errors import ArgumentError
+from lamella.core.notices import printable, show
+from lamella.formats import native
+from lamella.parallel import world
+from lamella.train.checkpointing.run_files import (
+    MODEL_FILE,
+    REPORT_FILE,
+    RESULTS_FILE,
+    RunFiles,
+    checkpoints_in,
+)
+from lamella.train.checkpointing.run_folder import START_OVER
+from lamella.train.history import Record, as_json
+from lamella.train.report import write_report_of_folds
+
+
+class _Plan(NamedTuple):
+    """A job without its data, of which only one fold's is held at a time."""
+
+    config: Config
+    findings: list[str]
+    model: nn.Model
+
+
+def run(config: Config, folder: Path, restart: bool, source: Path | None, only: int | None) -> None:
+    """With `only`, just that fold is trained, so that each can be a job of its own."""
+    folding.check(replace(config.data, fold=only))
+    if not restart and (checkpoints_in(folder) or running.phases_in(folder)):
+        raise ArgumentError(f"{folder} holds a run without folds; {START_OVER}")
+    config = replace(config, data=overlap.separated(sources.located(config.data)))
+    plans = _plans(config)
+    if only is not None:
+        _train(plans, only, folder, restart)
+        show("Once all folds are trained, the command without --fold puts them together.")
+        return
+    goes_on = bool(running.folds_in(folder)) and not restart
+    config_file, files = running.files_of(config, folder, source, with_folds=not goes_on)
+    with files.held():
+        if world.rank() == 0:
+            files.claim()
+            if goes_on:  # Whether with the same settings shows only as each fold resumes.
+                files.adopt(files.path)
+            else:
+                files.make_way()
+                running.write_config(config, files, config_file)
+        models, scores = [], []
+        for fold in range(len(plans)):
+            job, results = _train(plans, fold, folder, False)
+            models.append(job.model)
+            scores.append(results[folding.OUT_OF_FOLD])
+            if fold < len(plans) - 1:
+                del job  # Its data would stay in memory beside the next one's.
+        if world.rank() == 0:
+            running.write_config(config, files, config_file)
+        written = _finish(job, nn.Folds(models, str(config.data.fold_by)), scores, files)
+    folders = f"{running.fold_folder(Path(), 0)} to {running.fold_folder(Path(), len(plans) - 1)}"
+    show(f"\nIn {folder}: {', '.join([MODEL_FILE, config_file, *written])}, and {folders}.")
+
+
+def _plans(config: Config) -> list[_Plan]:
+    """All are made first, so that folds that do not fit together are refused before training."""
+    plans = _each_planned(config)
+    # Scores must be on one scale, and a gap in the data may lie in one fold alone.
+    shared: dict[str, Any] = {}
+    if len(balances := {plan.config.data.balance for plan in plans}) > 1:
+        shared["balance"] = min(filter(None, balances))
+    filling = ([isinstance(x, nn.Impute) for x in plan.model.layers] for plan in plans)
+    if len(set(map(sum, filling))) > 1:
+        shared["missing"] = True
+    if shared:
+        plans = _each_planned(replace(config, data=replace(config.data, **shared)))
+    remedy = "state it with --features, --shape or --loss, or write the net into a config"
+    first, *others = (_meaning(plan.config) for plan in plans)
+    for fold, other in enumerate(others, start=1):
+        for key in (key for key in first if first[key] != other[key]):
+            raise ArgumentError(
+                f"the data gives fold 0 the {key} {first[key]}, but fold {fold} {other[key]}; "
+                f"{remedy}"
+            )
+    try:
+        nn.Folds([plan.model for plan in plans], str(config.data.fold_by))
+    except ArgumentError as error:
+        raise ArgumentError(f"the folds cannot form one model, as {error}") from None
+    return plans
+
+
+def _each_planned(config: Config) -> list[_Plan]:
+    plans = []
+    for fold in range(config.data.folds or 0):
+        job = prepare(replace(config, data=replace(config.data, fold=fold)))
+        plans.append(_Plan(job.config, job.findings, job.model))
+        del job
+    return plans
+
+
+def _meaning(config: Config) -> dict[str, Any]:
+    keys = ("features", "shapes", "label", "classes")
+    return {key: getattr(config.data, key) for key in keys} | {"loss": config.train.loss}
+
+
+def _train(
+    plans: list[_Plan], fold: int, folder: Path, restart: bool
+) -> tuple[Job, dict[str, Record]]:
+    plan, count = plans[fold], len(plans)
+    by = plan.config.data.fold_by
+    show(
+        printable(f"Fold {fold}: the model that never sees {by!r} modulo {count} = {fold}.") + "\n"
+    )
+    job = dataclasses.replace(prepare(plan.config), findings=plan.findings)
+    scores = running.run(job, running.fold_folder(folder, fold), restart)
+    show()
+    return job, scores
+
+
+def _finish(last: Job, folds: nn.Folds, scores: list[Record], files: RunFiles) -> list[str]:
+    """Returns the names of the files that it writes, beside the model."""
+    if world.rank() == 0:
+        path, content, same = files.path / MODEL_FILE, native.encode(folds), False
+        with suppress(OSError):
+            same = path.read_bytes() == content
+        if not same:
+            files.make_way()
+        files.write({path: content})
+    config, phase = last.config, last.phases[-1]
+    parts = running.unseen_by(last, None)
+    trainer = running.trainer_for(last, phase, folds)
+    pooled = {name: figures(trainer, data, phase.batch_size) for name, data in parts.items()}
+    columns = {f"fold {fold}": record for fold, record in enumerate(scores)}
+    columns |= {"all" if name == folding.OUT_OF_FOLD else name: x for name, x in pooled.items()}
+    show(f"Each sample scored by the model that never saw it:\n{running.as_table(columns)}")
+    if world.rank() == 0:
+        results = as_json(pooled | {"folds": scores})
+        files.write({files.path / RESULTS_FILE: f"{results}\n".encode()})
+    if not (config.train.report and running.can_report(quietly=True)):
+        return [RESULTS_FILE]
+    # Each model then scores the next fold, which it has seen.
+    seeing = nn.Folds([folds[-1], *folds.models[:-1]], folds.by)
+    trainers = running.trainer_for(last, phase, seeing), trainer
+    with files.writing(REPORT_FILE) as path:
+        write_report_of_folds(path, *trainers, parts[folding.OUT_OF_FOLD], columns)
+    return [RESULTS_FILE, REPORT_FILE]

@@ -1,0 +1,70 @@
+"""Which fold a sample is in. Saved models depend on this rule, so it must never change."""
+
+import math
+import re
+import zlib
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError, ShapeError
+
+_WHOLE = re.compile(r"[+-]?[0-9]{1,100}")
+_EXACT_IN_FLOAT64 = 2**53
+
+
+def whole_numbers(values: Buffer, by: str) -> Buffer:
+    """Those of the formula `by`, as integers. Text that spells no number counts as its CRC-32."""
+    if values.shape[1:] not in ((), (1,)):
+        raise ShapeError(
+            f"the folds go by {by!r}, which must give one value for each entry, and not a list"
+        )
+    values = np.ravel(values)
+    if values.dtype.kind in "UOT":
+        texts, which = np.unique(values.astype(str), return_inverse=True)
+        numbers = [
+            int(t) if _WHOLE.fullmatch(t) else zlib.crc32(t.encode()) for t in texts.tolist()
+        ]
+        return np.array(numbers, object)[which]
+    if values.dtype.kind not in "biuf":
+        raise ArgumentError(f"the folds go by {by!r}, which must give whole numbers or text")
+    if values.dtype.kind == "f":
+        _check_whole(values.astype(np.float64), by)
+    return values if values.dtype == np.uint64 else values.astype(np.int64)
+
+
+def fold_numbers(values: Buffer, count: int, by: str) -> Buffer:
+    """The remainders, from 0 to `count` - 1 for negative numbers too."""
+    return (whole_numbers(values, by) % count).astype(np.min_scalar_type(count))
+
+
+def check_none_is_empty(values: Buffer, count: int, by: str) -> None:
+    sizes = np.bincount(fold_numbers(values, count, by), minlength=count)
+    if sizes.all():
+        return
+    numbers = np.unique(whole_numbers(values, by)).tolist()
+    step = math.gcd(*(number - numbers[0] for number in numbers))
+    cause, remedy = "", "use another column or formula, or another number of folds"
+    if len(numbers) < count:
+        cause = f", as it has only {len(numbers)} different value{'s' * (len(numbers) != 1)}"
+    elif math.gcd(step, count) > 1:
+        cause = f", as its values are all a multiple of {step} apart"
+        if (step & (step - 1)) == 0:
+            operand = by if by.isidentifier() else f"({by})"
+            remedy = f"go by '{operand} >> {step.bit_length() - 1}', or use an odd number of folds"
+    raise ArgumentError(
+        f"{by!r} modulo {count} leaves fold {int(sizes.argmin())} empty{cause}; {remedy}"
+    )
+
+
+def _check_whole(values: Buffer, by: str) -> None:
+    if len(wrong := values[~np.isfinite(values) | (values != np.trunc(values))]):
+        raise ArgumentError(
+            f"the folds go by {by!r}, which must give whole numbers, but gives {wrong[0]}; "
+            "use an event number, or round with floor()"
+        )
+    if len(large := values[abs(values) >= _EXACT_IN_FLOAT64]):
+        raise ArgumentError(
+            f"the folds go by {by!r}, which gives {large[0]:.3g} as a float, and so without its "
+            "last digits; use a column of integers, and keep a formula of it small with % or >>"
+        )

@@ -48,8 +48,9 @@ def test_it_opens_and_gives_the_same_answers(case, tmp_path):
 
 
 def test_no_layer_is_left_out(tmp_path):
+    """Folds have a file of their own, which tests/nn/test_folds.py opens."""
     found = {type(layer) for case in STORED for _, layer in opened(case, tmp_path)[0].walk()}
-    assert set(built_in_layers().values()) - found == set(), __doc__
+    assert set(built_in_layers().values()) - found == {lm.nn.Folds}, __doc__
 
 
 def write_archive(path):

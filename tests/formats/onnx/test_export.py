@@ -258,7 +258,7 @@ def test_export_and_back(name, path):
 
 def test_every_layer_has_a_case():
     tested = {type(layer) for make in CASES.values() for _, layer in make().walk()}
-    refused = {nn.TorchGraph, nn.TorchModule, nn.TorchOutput}
+    refused = {nn.Folds, nn.TorchGraph, nn.TorchModule, nn.TorchOutput}
     assert set(built_in_layers().values()) - tested == refused
 
 

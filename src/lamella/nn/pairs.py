@@ -3,21 +3,27 @@
 from collections.abc import Sequence
 
 from lamella import ops
-from lamella.autograd.variable import Variable
+from lamella.autograd.variable import Variable, apply_all
+from lamella.core.dtypes import Buffer
 from lamella.nn.masks import Mask
+from lamella.nn.rows import rounded_up, rows_needed, sum_rows
+from lamella.primitives import real_rows
+
+# Fewer than the steps have: a plan is made for each combination, and pairs are the lesser cost.
+_SIZES = 8
 
 
-class Pairs:
-    """A row for every two slots of a sample, in either order."""
+class AllPairs:
+    """A row for every two steps of a sample in either order, real or not."""
 
-    def __init__(self, x: Variable, real: Variable | None) -> None:
+    def __init__(self, x: Variable, mask: Mask | None) -> None:
         batch, _, length = x.shape
         self._shape = (batch, length, length)
         position = ops.cumsum(ops.broadcast_to(Variable(1, dtype=x.dtype), (batch, length)), 1)
         first, second = self.ends(position)
         self._once = first <= second
-        if real is not None:
-            self._once = self._once & real[:, :, None] & real[:, None]
+        if mask is not None:
+            self._once = self._once & mask.values[:, :, None] & mask.values[:, None]
         #: The rows that count, (rows,): one for each pair of real steps, and each step with itself.
         self.mask = self._once.reshape(self._once.size)
 
@@ -36,6 +42,32 @@ class Pairs:
         return ops.where(once, half, ops.where(once, half, 0).transpose(0, 1, 3, 2))
 
 
-def pairs_for(x: Variable, mask: Mask | None, cost: int) -> Pairs:
+class RealPairs:
+    """As `AllPairs`, but with only the rows that count, and spare ones to make up `count`."""
+
+    def __init__(self, mask: Mask, count: int) -> None:
+        tables = apply_all(real_rows.RealPairs(count), mask.values)
+        self.mask, self._firsts, self._seconds, self._cells, self._places = tables
+
+    def ends(self, values: Variable) -> tuple[Variable, Variable]:
+        slots = values.reshape(values.size)
+        return slots[self._firsts], slots[self._seconds]
+
+    def stacked(self, features: Sequence[Variable]) -> Variable:
+        return ops.stack(features, 1)
+
+    def matrices(self, rows: Variable) -> Variable:
+        cells = sum_rows(rows, self._places.reshape(self._places.size, 1), self._cells)
+        return cells.reshape(*self._places.shape, rows.shape[1]).transpose(0, 3, 1, 2)
+
+
+def pairs_for(x: Variable, mask: Mask | None, cost: int) -> AllPairs | RealPairs:
     """Those of a sequence, for a layer that makes `cost` multiplications for each."""
-    return Pairs(x, mask and mask.values)
+    count = mask and rows_needed(mask, len(x) * x.shape[2] ** 2, cost, _pair_count)
+    return RealPairs(mask, count) if mask and count else AllPairs(x, mask)
+
+
+def _pair_count(mask: Buffer) -> int:
+    lengths = mask.sum(1)
+    most = mask.size * (mask.shape[1] + 1) // 2
+    return rounded_up(int((lengths * (lengths + 1)).sum()) // 2, most, _SIZES)

@@ -1,37 +1,64 @@
-"""The steps of a padded batch as the rows of a matrix, for layers that act on each by itself."""
+"""The steps of a padded batch as the rows of a matrix, for layers that act on each by itself.
 
-import math
+Where a plan can be told how many steps are real, only those get a row. A layer's result then
+carries its rows in its mask, and the next such layer goes on from them. The padded sequence between
+the two is never read, so the compiler drops it.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lamella import ops
-from lamella.autograd.variable import Variable
-from lamella.nn.masking import with_mask
-from lamella.nn.masks import Mask
+from lamella.autograd.variable import Variable, apply, apply_all
+from lamella.compiler.questions import Rule, ask
+from lamella.core.array import Array
+from lamella.core.devices import CUDA
+from lamella.core.dtypes import Buffer
+from lamella.core.recording import current_origin
+from lamella.nn.masking import mask_of, with_mask
+from lamella.nn.masks import TIME_AXIS, Mask, Masks
+from lamella.primitives.real_rows import RealSteps, SumRows
+
+#: The number of rows is rounded up to one of so many sizes, each of which has its own plan.
+SIZES = 16
+#: With fewer multiplications for a row, moving it takes longer than what it saves.
+LEAST_COST = 2**11
+#: With fewer for a whole batch, more plans take longer to make than they save.
+LEAST_WORK = 2**22
 
 
 class Rows:
-    """A row for every slot of a batch, real or not. The slots are (batch, steps)."""
+    """A row for every step of a batch, real or not."""
 
-    def __init__(self, slots: tuple[int, ...], real: Variable | None) -> None:
-        self.slots, self.real = slots, real
-        self.count = math.prod(slots)
-        #: Which rows are real, (rows,). The others are finite, and must reach no result.
-        self.mask = None if real is None else real.reshape(self.count)
+    def __init__(self, x: Variable, mask: Mask | None) -> None:
+        self.slots = (len(x), x.shape[TIME_AXIS])
+        self._mask = mask and mask.replace(rows=None)
+        #: Which steps are real, (batch, steps).
+        self.real = mask and mask.values
+
+    @property
+    def mask(self) -> Variable | None:
+        """Which rows are real, (rows,). The others are finite, and must reach no result."""
+        return None if self.real is None else self.real.reshape(self.real.size)
 
     def of(self, x: Variable) -> Variable:
         """From a sequence, (batch, features, steps), whose padding may hold anything."""
-        x = with_mask(x, None).transpose(0, 2, 1)
-        return self.take(x if self.real is None else ops.where(self.real[:, :, None], x, 0))
+        own = mask_of(x) or (self._mask and self._mask.active())
+        x = own.apply_unless_zero(x) if own else x
+        return self.take(with_mask(x, None).transpose(0, 2, 1))
 
     def sequence(self, rows: Variable) -> Variable:
         """Undoes `of`."""
-        return self.spread(rows).transpose(0, 2, 1)
+        return with_mask(self.spread(rows).transpose(0, 2, 1), self._mask and self._mask.active())
 
     def take(self, x: Variable) -> Variable:
-        """(*slots, features) to (rows, features)."""
-        return x.reshape(self.count, x.shape[-1])
+        """(batch, steps, features) to (rows, features)."""
+        return x.reshape(self.slots[0] * self.slots[1], x.shape[2])
 
     def spread(self, rows: Variable) -> Variable:
-        """(rows, features) to (*slots, features)."""
+        """(rows, features) to (batch, steps, features)."""
         return with_mask(rows, None).reshape(*self.slots, rows.shape[1])
 
     def neighbours(self, rows: Variable, steps: Variable) -> tuple[Variable, Variable]:
@@ -40,11 +67,125 @@ class Rows:
         `steps` is (batch, steps, k), with -1 for none.
         """
         batch, length, k = steps.shape
-        chosen = ops.where(steps < 0, 0, steps).reshape(batch, length * k, 1)
+        chosen = _or_first(steps).reshape(batch, length * k, 1)
         found = ops.take_along_axis(self.spread(rows), chosen, 1)
-        return found.reshape(self.count, k, rows.shape[1]), self.take(steps >= 0)
+        return found.reshape(len(rows), k, rows.shape[1]), self.take(steps >= 0)
+
+
+class RealRows(Rows):
+    """A row for each real step, and spare ones to make up `count`."""
+
+    def __init__(self, x: Variable, mask: Mask, count: int) -> None:
+        super().__init__(x, mask)
+        tables = apply_all(RealSteps(count), with_mask(mask.values, None))
+        self._real_rows, self._slots, self._samples, self._places = tables
+
+    @property
+    def mask(self) -> Variable:
+        return self._real_rows
+
+    def of(self, x: Variable) -> Variable:
+        if (held := _held(x)) and held.rows.real is self.real:
+            return held.values
+        return self.take(with_mask(x, None).transpose(0, 2, 1))
+
+    def sequence(self, rows: Variable) -> Variable:
+        assert self._mask is not None
+        y = self.spread(rows).transpose(0, 2, 1)
+        held = Held(self, with_mask(rows, None), y.data)
+        return with_mask(y, self._mask.passthrough().replace(rows=held))
+
+    def take(self, x: Variable) -> Variable:
+        places = self._places.reshape(self._places.size, 1)
+        return sum_rows(super().take(x), self._slots, places)
+
+    def spread(self, rows: Variable) -> Variable:
+        places = self._places.reshape(self._places.size, 1)
+        return super().spread(sum_rows(rows, places, self._slots))
+
+    def neighbours(self, rows: Variable, steps: Variable) -> tuple[Variable, Variable]:
+        chosen = super().take(steps)[_or_first(self._slots[:, 0])]
+        places = self._places[_or_first(self._samples), _or_first(chosen)]
+        return rows[_or_first(places)], (chosen >= 0) & self.mask[:, None]
+
+    def total(self, rows: Variable) -> Variable:
+        """Each sample's sum, (batch, features)."""
+        return sum_rows(rows, self._places, self._samples)
+
+
+class Held(NamedTuple):
+    """What a mask knows of the sequence that was spread from some rows."""
+
+    rows: RealRows
+    values: Variable
+    sequence: Array
 
 
 def rows_for(x: Variable, mask: Mask | None, cost: int) -> Rows:
     """Those of a sequence, for a layer that makes `cost` multiplications for each."""
-    return Rows((len(x), x.shape[2]), mask and mask.values)
+    return real_rows([x], [mask], cost) or Rows(x, mask)
+
+
+def real_rows(inputs: Sequence[Any], masks: Masks, cost: int) -> RealRows | None:
+    """Those that sequences with one mask have already, or new ones if they repay the moves."""
+    mask = masks[0]
+    if mask is None or mask.values.ndim != 2 or mask.axis != TIME_AXIS:
+        return None
+    for x, own in zip(inputs, masks, strict=True):
+        if own is None or own.values is not mask.values or x.ndim != 3 or x.dtype.kind != "f":
+            return None
+    if held := next(filter(None, map(_held, inputs)), None):
+        return held.rows
+    count = rows_needed(mask, mask.values.size, cost, _step_count) if cost >= LEAST_COST else None
+    return RealRows(inputs[0], mask, count) if count else None
+
+
+def rows_needed(mask: Mask, slots: int, cost: int, rule: Rule) -> int | None:
+    """What the rule counts in the mask, if that is known and saves some of so many rows."""
+    if slots * cost < LEAST_WORK or current_origin.get().device == CUDA:
+        return None
+    count = ask(mask.values.data, rule)
+    return count if count and count < slots else None
+
+
+def total_of(x: Variable, mask: Mask) -> Variable:
+    """The sum over the real steps, and over any further axes."""
+    if held := _held(x):
+        return held.rows.total(held.values)
+    return mask.apply_unless_zero(x).sum(tuple(range(TIME_AXIS, x.ndim)))
+
+
+def without_rows(x: Any) -> Any:
+    """For a call by hand, whose caller may ask for the gradient by this very Variable."""
+    mask = mask_of(x) if getattr(x, "time_axes", None) else None
+    return with_mask(x, mask.replace(rows=None)) if mask and mask.rows else x
+
+
+def sum_rows(x: Variable, lists: Variable, uses: Variable) -> Variable:
+    y = apply(SumRows(), x, lists, uses)
+    y.time_axes = ()  # No row is a step of any sequence.
+    return y
+
+
+def rounded_up(count: int, slots: int, sizes: int) -> int:
+    """The least of so many sizes, up to `slots`, that holds `count` and is not zero."""
+    step = -(-slots // sizes)
+    return min(max(count + -count % step, step), slots)
+
+
+def _step_count(mask: Buffer) -> int:
+    return rounded_up(int(np.count_nonzero(mask)), mask.size, SIZES)
+
+
+def _held(x: Variable) -> Held | None:
+    """A mask is copied from value to value, so its rows may be those of an earlier one."""
+    mask = mask_of(x)
+    held: Held | None = mask and mask.rows
+    if not held or not mask or held.rows.real is not mask.values:
+        return None
+    same = held.sequence.storage is x.data.storage and held.sequence.shape == x.shape
+    return held if same and held.values.requires_grad == x.requires_grad else None
+
+
+def _or_first(positions: Variable) -> Variable:
+    return ops.where(positions < 0, 0, positions)

@@ -114,7 +114,8 @@ class Neighbours : public Kernel {
   const int features_ = input(product({batch_, objects_, width_}));
   const int mask_ = input<std::uint8_t>(batch_ * objects_, masked_);
   const int result_ = output<Index>(product({batch_, objects_, k_}));
-  const Area<Index> order_ = per_worker.add<Index>(objects_), keys_ = per_worker.add<Index>(objects_);
+  const Area<Index> order_ = per_worker.add<Index>(objects_),
+                    keys_ = per_worker.add<Index>(objects_);
   const Area<float> columns_ = per_worker.add(product({dimensions_, pitch_}));
   const Area<std::int32_t> distances_ = per_worker.add<std::int32_t>(pitch_);
 };

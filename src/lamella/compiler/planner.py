@@ -12,6 +12,7 @@ from lamella.compiler.lowering import lower
 from lamella.compiler.passes import PlanOptions, optimize
 from lamella.compiler.plan import Arenas, Plan
 from lamella.compiler.program import Program
+from lamella.compiler.questions import Questions, record_answering
 from lamella.compiler.segment import Segment, Sources
 from lamella.compiler.segment_cache import Binding, SegmentCache
 from lamella.compiler.trace import Trace
@@ -25,6 +26,8 @@ from lamella.core.memory import require_room
 from lamella.core.recording import active_recorder, running_trace, unrecorded
 
 CAPACITY = 16
+#: So many times as many are kept where the answers to `Questions` multiply the plans.
+_ANSWERS = 4
 
 #: A description of a call, and a token on all else that was checked for it, such as the layers.
 Shortcut = tuple[Hashable, ChangeToken]
@@ -49,13 +52,16 @@ def make_plan(program: Program, options: PlanOptions) -> Plan:
 class Planner:
     """Runs step functions on NumPy arrays, recording each once per key and input shape."""
 
-    def __init__(self, options: PlanOptions | None = None) -> None:
-        self.options = options or PlanOptions()
+    def __init__(self, options: PlanOptions | None = None, *, answers: bool = True) -> None:
+        """Unless it `answers`, a function learns nothing of its inputs' values while recorded."""
+        self.options, self._answers = options or PlanOptions(), answers
         self.plans: OrderedDict[Hashable, Plan] = OrderedDict()
         #: Is shown the plan of each segment, and its inputs, just before it runs.
         self.observer: Callable[[Plan, Sequence[Buffer]], None] | None = None
         #: How the latest plan of a segment wants its large inputs.
         self.input_layouts: dict[Spec, Layout] = {}
+        #: By a function's key and its inputs' specs. The keys of its plans keep each alive.
+        self._questions = weakref.WeakValueDictionary[Hashable, Questions]()
         self._arenas: dict[str, Buffer] = {}
         self._latest: tuple[Hashable, ChangeToken, Plan] | None = None
         self._segments = SegmentCache()
@@ -89,8 +95,8 @@ class Planner:
             with unrecorded():
                 return [result.read().copy() for result in results]
         with self._lock, unrecorded():
-            plan = self.prepare(key, function, inputs, dtypes)
-            if shortcut and not plan.written:
+            plan, answers = self._prepared(key, function, inputs, dtypes)
+            if shortcut and not plan.written and not answers:
                 self._latest = (*shortcut, plan)
             return plan.run(inputs, prefetch)
 
@@ -147,10 +153,33 @@ class Planner:
         dtypes: Sequence[DType],
     ) -> Plan:
         """The plan for these inputs, bound and ready to run."""
+        return self._prepared(key, function, inputs, dtypes)[0]
+
+    def _prepared(
+        self,
+        key: Hashable,
+        function: StepFunction,
+        inputs: Sequence[Buffer],
+        dtypes: Sequence[DType],
+    ) -> tuple[Plan, tuple[int, ...]]:
+        """Also the answers that it was made for."""
         shapes = [values.shape for values in inputs]
-        return self._bound(
-            (key, *shapes, *dtypes), lambda: record(function, list(map(Spec, shapes, dtypes)))
+
+        def recorded() -> tuple[Program, Questions]:
+            specs = list(map(Spec, shapes, dtypes))
+            if self._answers:
+                return record_answering(function, specs, inputs)
+            return record(function, specs), Questions()
+
+        key, programs = (key, *shapes, *dtypes), []
+        if (questions := self._questions.get(key)) is None:
+            program, questions = recorded()
+            self._questions[key], programs = questions, [program]
+        answers = questions.answers(inputs)
+        plan = self._bound(
+            (key, questions, answers), lambda: programs.pop() if programs else recorded()[0]
         )
+        return plan, answers
 
     def _bound(self, key: Hashable, make: Callable[[], Program]) -> Plan:
         self._latest = None
@@ -161,7 +190,9 @@ class Planner:
         self.plans.move_to_end(key)
         # A step's batches are full or not, in training or in evaluation.
         if len(self.plans) > max(CAPACITY, 4 * self._segments.most_per_call):
-            self.plans.popitem(last=False)
+            asking = any(questions.asked for questions in self._questions.values())
+            if not asking or len(self.plans) > _ANSWERS * CAPACITY:
+                self.plans.popitem(last=False)
         plan.refresh_constants()
         return plan
 
@@ -196,7 +227,7 @@ class Planner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty, since plans point at the original's weights."""
-        return Planner, (self.options,)
+        return partial(Planner, answers=self._answers), (self.options,)
 
 
 def _unlock_in_child() -> None:

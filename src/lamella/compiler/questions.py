@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from lamella.compiler.program import Call, Program, Value, upstream
 from lamella.compiler.tracing import Recorder, StepFunction, record
 from lamella.core.array import Array, Spec
-from lamella.core.dtypes import Buffer, DType
+from lamella.core.dtypes import Buffer
 from lamella.core.execute import call_all
 from lamella.core.recording import Origin, active_recorder, on_behalf_of, unrecorded
 
@@ -43,7 +43,9 @@ class Questions:
         def array(value: Value) -> Array:
             if value.storage:
                 return Array(value.storage)
-            return known[value] if value in known else Array.wrapping(given[value], value.spec.dtype)
+            return (
+                known[value] if value in known else Array.wrapping(given[value], value.spec.dtype)
+            )
 
         with unrecorded(), on_behalf_of(Origin()):
             for call in self.calls:
@@ -53,11 +55,10 @@ class Questions:
 
 
 def record_answering(
-    function: StepFunction, inputs: Sequence[Buffer], dtypes: Sequence[DType]
+    function: StepFunction, specs: Sequence[Spec], inputs: Sequence[Buffer]
 ) -> tuple[Program, Questions]:
     """The program for these very inputs, and what must be asked of others before it serves them."""
     recorder = _Answering(inputs)
-    specs = [Spec(values.shape, dtype) for values, dtype in zip(inputs, dtypes, strict=True)]
     return record(function, specs, recorder), recorder.questions
 
 

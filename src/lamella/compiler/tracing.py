@@ -18,8 +18,10 @@ from lamella.primitives.reduce import Broadcast
 StepFunction = Callable[[Sequence[Array]], Sequence[Array]]
 
 
-def record(function: StepFunction, specs: Sequence[Spec]) -> Program:
-    recorder = Recorder()
+def record(
+    function: StepFunction, specs: Sequence[Spec], recorder: "Recorder | None" = None
+) -> Program:
+    recorder = recorder or Recorder()
     arrays = [Array.zeros(*spec) for spec in specs]
     recorder.program.inputs = [recorder.define(array) for array in arrays]
     with Scope(active_recorder, recorder):

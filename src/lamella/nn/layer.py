@@ -28,6 +28,7 @@ from lamella.nn.insertion import Conversion, next_conversion
 from lamella.nn.masks import Mask, Masks, common_mask, mask_for
 from lamella.nn.mode import current_mode, for_forward, in_mode, is_training
 from lamella.nn.random_weights import note_as_built
+from lamella.nn.rows import real_rows, without_rows
 from lamella.nn.signatures import ARGUMENTS_CHECKED, Constructed, accepts, invoke, is_built_in
 from lamella.nn.symbol import InputType, SampleShape, Symbol, checked_name
 from lamella.nn.watch import Watch
@@ -201,6 +202,10 @@ class Layer(metaclass=Constructed):
     def reset_own_state(self) -> None:
         """Forgets what this layer, but no sublayer, carries from call to call."""
 
+    def _cost_per_row(self, training: bool) -> int | None:
+        """If it can take a sequence's real steps as (rows, features): its products for each."""
+        return None
+
     def _adapt(self, parent: Symbol) -> Symbol:
         """The input as this layer needs it in a graph, through an inserted layer if need be."""
         return parent if self.wants is None else adapted(parent, self.wants)
@@ -251,7 +256,7 @@ class Layer(metaclass=Constructed):
         types = [masking.type_of(x) for x in inputs]
         for given in types:
             self._expect(given)
-        values = inputs if mask is None else self._with_masks(inputs, mask)
+        values = list(map(without_rows, inputs)) if mask is None else self._with_masks(inputs, mask)
         if self.needs_packed_steps and masking.any_mask(values):
             with self.naming_errors(self.name):
                 packing = masking.Packing(values)
@@ -294,12 +299,20 @@ class Layer(metaclass=Constructed):
         if self.needs_row_mask or not self.stepwise:
             masking.check_no_mask_is_lost(inputs, masks)
         if any(masks):
+            cost = self._cost_per_row(training) if is_built_in(self.forward) else None
+            if cost is not None and (rows := real_rows(inputs, masks, cost)):
+                own = Mask(rows.mask)
+                given = [masking.with_mask(rows.of(x), own) for x in inputs]
+                return rows.sequence(self._invoke_on_rows(given, training, options))
             call = masking.MaskedCall(self, inputs, masks)
             options |= call.options
             return call.result(self._invoke_forward(call.inputs, training, options, call.padded))
         if self.wants == "image":  # Its window may slide along time on a later axis.
             inputs = [masking.with_zero_padding(x, any_axis=True) for x in inputs]
         return masking.unmasked_result(self._invoke_forward(inputs, training, options), inputs)
+
+    def _invoke_on_rows(self, rows: Sequence[Any], training: bool, options: dict[str, Any]) -> Any:
+        return self._invoke_with_masks(rows, training, options)
 
     def _invoke_forward(
         self,
@@ -334,7 +347,7 @@ class Layer(metaclass=Constructed):
             values = [as_variable(x) if isinstance(x, np.ndarray | list) else x for x in inputs]
             masks = [None] * len(values) if mask is False else self._given_masks(values, mask)
         # A mask from another layer vouches for the padding of that layer's result alone.
-        masks = [own.active() if own and own.packed else own for own in masks]
+        masks = [own.active().replace(rows=None) if own and own.packed else own for own in masks]
         return list(map(masking.with_mask, values, masks))
 
     def _given_masks(self, inputs: Sequence[Any], mask: Any) -> Masks:

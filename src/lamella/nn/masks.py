@@ -37,6 +37,8 @@ class Mask:
         self.of_pairs = False
         #: Whether its value had further axes when it was packed, along which nothing moved.
         self.packed_in_part = False
+        #: The real steps of the value that it came with, if `nn.rows` has them as a matrix.
+        self.rows: Any = None
         #: The shapes of its values that have left for NumPy, and so may come back without it.
         #: All its copies share the set.
         self.exports: set[Shape] = set()

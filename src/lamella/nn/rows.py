@@ -148,6 +148,10 @@ def rows_needed(mask: Mask, slots: int, cost: int, rule: Rule) -> int | None:
     return count if count and count < slots else None
 
 
+def has_rows(x: Variable) -> bool:
+    return _held(x) is not None
+
+
 def total_of(x: Variable, mask: Mask) -> Variable:
     """The sum over the real steps, and over any further axes."""
     if held := _held(x):

@@ -18,6 +18,7 @@ from lamella.backends.cpu import (  # noqa: F401 (importing a module registers i
     pool,
     ranking,
     recurrent,
+    sets,
     staged,
     steps,
     transform,

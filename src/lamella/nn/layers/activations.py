@@ -11,42 +11,42 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.nn.initializers import Init, checked_init, new_weight
 from lamella.nn.layers.axes import check_weight_shape, includes_time, sample_axes, weight_shape
-from lamella.nn.layers.base import SameLength, SameShape
+from lamella.nn.layers.base import Elementwise, SameLength
 from lamella.nn.masks import Mask
 from lamella.nn.symbol import SampleShape
 from lamella.ops.activations import clip_bounds
 from lamella.primitives.reduce import reduced_shape
 
 
-class Identity(SameShape):
+class Identity(Elementwise):
     """x."""
 
     def forward(self, x: Variable) -> Variable:
         return x
 
 
-class ReLU(SameShape):
+class ReLU(Elementwise):
     """max(x, 0)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.relu(x)
 
 
-class Tanh(SameShape):
+class Tanh(Elementwise):
     """tanh(x)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.tanh(x)
 
 
-class Sigmoid(SameShape):
+class Sigmoid(Elementwise):
     """1 / (1 + exp(-x))."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.sigmoid(x)
 
 
-class LeakyReLU(SameShape):
+class LeakyReLU(Elementwise):
     """x where it is positive, and slope * x elsewhere."""
 
     def __init__(self, slope: float = 0.01, *, name: str | None = None) -> None:
@@ -57,7 +57,7 @@ class LeakyReLU(SameShape):
         return ops.leaky_relu(x, self.slope)
 
 
-class PReLU(SameShape):
+class PReLU(Elementwise):
     """A leaky ReLU with a trained slope, `weight`, for each position along `axis`.
 
     `axis` counts the batch as axis 0 and may name several; () gives one slope for all.
@@ -81,8 +81,11 @@ class PReLU(SameShape):
         shared = tuple(axis for axis in range(x.ndim) if axis not in own)
         return ops.prelu(x, self.weight.reshape(reduced_shape(x.shape, shared)))
 
+    def _cost_per_row(self, training: bool) -> int | None:
+        return 0 if self.axis in ((), (1,)) else None
 
-class ELU(SameShape):
+
+class ELU(Elementwise):
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
 
     def __init__(self, alpha: float = 1.0, *, name: str | None = None) -> None:
@@ -93,14 +96,14 @@ class ELU(SameShape):
         return ops.elu(x, self.alpha)
 
 
-class SELU(SameShape):
+class SELU(Elementwise):
     """1.0507 * elu(x, 1.6733)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.selu(x)
 
 
-class GELU(SameShape):
+class GELU(Elementwise):
     """x times the normal distribution function of x, or times its approximation by a tanh."""
 
     def __init__(self, approximate: bool = False, *, name: str | None = None) -> None:
@@ -111,42 +114,42 @@ class GELU(SameShape):
         return ops.gelu(x, self.approximate)
 
 
-class SiLU(SameShape):
+class SiLU(Elementwise):
     """x * sigmoid(x), also called swish."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.silu(x)
 
 
-class Mish(SameShape):
+class Mish(Elementwise):
     """x * tanh(softplus(x))."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.mish(x)
 
 
-class Softplus(SameShape):
+class Softplus(Elementwise):
     """log(1 + exp(x))."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.softplus(x)
 
 
-class SoftSign(SameShape):
+class SoftSign(Elementwise):
     """x / (1 + |x|)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.softsign(x)
 
 
-class Gauss(SameShape):
+class Gauss(Elementwise):
     """exp(-x**2)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.gauss(x)
 
 
-class Abs(SameShape):
+class Abs(Elementwise):
     """|x|. `slope_at_zero` is 0, or 1 as in TMVA's SYMMRELU."""
 
     def __init__(self, *, slope_at_zero: int = 0, name: str | None = None) -> None:
@@ -157,7 +160,7 @@ class Abs(SameShape):
         return ops.where(x < 0, -x, x) if self.slope_at_zero else ops.abs(x)
 
 
-class HardSigmoid(SameShape):
+class HardSigmoid(Elementwise):
     """slope * x + offset, clipped to [0, 1]. The defaults are PyTorch's; ONNX's slope is 0.2."""
 
     def __init__(
@@ -171,14 +174,14 @@ class HardSigmoid(SameShape):
         return ops.hard_sigmoid(x, self.slope, self.offset)
 
 
-class HardSwish(SameShape):
+class HardSwish(Elementwise):
     """x * clip(x / 6 + 1 / 2, 0, 1)."""
 
     def forward(self, x: Variable) -> Variable:
         return ops.hard_swish(x)
 
 
-class Clip(SameShape):
+class Clip(Elementwise):
     """x limited to [low, high], where None is no limit. The slope at both bounds is 1."""
 
     def __init__(
@@ -192,7 +195,7 @@ class Clip(SameShape):
         return ops.clip(x, self.low, self.high)
 
 
-class _Unbounded(SameShape):
+class _Unbounded(Elementwise):
     """A function that could turn the padding, or its gradient of zero, into NaN."""
 
     needs_row_mask = True

@@ -26,6 +26,13 @@ class SameShape(SingleInput):
         return shape
 
 
+class Elementwise(SameShape):
+    """It applies one function to each element, wherever that lies."""
+
+    def _cost_per_row(self, training: bool) -> int | None:
+        return 0
+
+
 class SameLength(SingleInput):
     """It may mix the steps of a sample, but keeps their number."""
 

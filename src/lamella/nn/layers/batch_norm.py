@@ -99,6 +99,9 @@ class BatchNorm(SingleInput):
         op = norm.Normalize(axes, from_batch, self.eps)
         return apply(op, x, Variable(statistics), weight, bias, cells)
 
+    def _cost_per_row(self, training: bool) -> int | None:
+        return 0 if self.axis == 1 else None
+
     def _adapt(self, parent: Symbol) -> Symbol:
         return adapted(parent, "image") if parent.type.image else parent
 

@@ -1,7 +1,7 @@
 """The convolution and its transpose."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lamella import ops
@@ -122,6 +122,17 @@ class Conv(_Convolution):
 
     def window_at(self, size: Shape, padding: Padding) -> Window:
         return window.sliding_window(size, self.kernel, self.stride, padding, self.dilation)
+
+    def _cost_per_row(self, training: bool) -> int | None:
+        if self.weight.shape[2:] != (1,) or self.groups != 1:
+            return None
+        own = self.window_at((2,), self.padding)
+        return (
+            self.weight.size if (own.stride, own.before, own.after) == ((1,), (0,), (0,)) else None
+        )
+
+    def _invoke_on_rows(self, rows: Sequence[Any], training: bool, options: dict[str, Any]) -> Any:
+        return ops.dense(*rows, self.weight.reshape(self.weight.shape[:2]), self.bias)
 
 
 class ConvTranspose(_Convolution):

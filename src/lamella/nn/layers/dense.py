@@ -62,6 +62,9 @@ class Dense(Weighted):
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
         return mask.active() if self.acts_on_each_step else None
 
+    def _cost_per_row(self, training: bool) -> int | None:
+        return self.weight.size if self.acts_on_each_step else None
+
     def _expect(self, given: InputType) -> None:
         if given.kind == SEQUENCE and not self.acts_on_each_step:
             self.acts_on_each_step = not self.built or given.shape[0] == self.weight.shape[1]

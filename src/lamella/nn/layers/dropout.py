@@ -30,6 +30,9 @@ class Dropout(SameShape):
     def forward(self, x: Variable, training: bool | None = None) -> Variable:
         return dropout_with(as_float(x), lambda: self.p) if is_training(training) else x
 
+    def _cost_per_row(self, training: bool) -> int | None:
+        return None if training else 0  # Its lots go by slot, whichever rows are computed.
+
 
 class ChannelDropout(Dropout):
     """In training, zeroes each channel of each sample with probability `p`, and scales the rest."""

@@ -35,6 +35,9 @@ class Add(Layer):
         self.output_shape(*(x.shape for x in inputs))
         return functools.reduce(operator.add, inputs)
 
+    def _cost_per_row(self, training: bool) -> int | None:
+        return 0
+
 
 class Concat(Layer):
     """Joins inputs along `axis`, counted with the batch as axis 0: the channels, by default."""
@@ -76,6 +79,9 @@ class Concat(Layer):
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
         return mask_of(y)
 
+    def _cost_per_row(self, training: bool) -> int | None:
+        return 0 if self.axis == 1 else None
+
 
 class _Broadcasting(Layer):
     plannable = stepwise = True
@@ -90,6 +96,9 @@ class _Broadcasting(Layer):
                 f"channel, got {' and '.join(map(str, shapes))}"
             )
         return tuple(next(iter(found - {None} or found), 1) for found in extents)
+
+    def _cost_per_row(self, training: bool) -> int | None:
+        return 0
 
     def _combined(
         self, combine: Callable[[Variable, Variable], Variable], *inputs: Variable

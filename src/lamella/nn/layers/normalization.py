@@ -102,6 +102,9 @@ class LayerNorm(_SampleNorm):
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         return super().forward(x, mask if includes_time(self.axis, x) else None)
 
+    def _cost_per_row(self, training: bool) -> int | None:
+        return 0 if self.axis == (1,) else None
+
 
 class LocalResponseNorm(SameShape):
     """x / (k + alpha / size * s) ** beta, where s sums x**2 over `size` neighbouring channels."""

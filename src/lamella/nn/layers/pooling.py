@@ -21,6 +21,7 @@ from lamella.nn.layers.window import (
     sliding_mask,
 )
 from lamella.nn.masks import Mask
+from lamella.nn.rows import has_rows, total_of
 from lamella.nn.symbol import SampleShape
 from lamella.ops.pooling import pooling_window
 from lamella.primitives import window
@@ -126,6 +127,8 @@ class GlobalAvgPool(_GlobalPool):
             return x.sum(2)
         if mask is None:
             return ops.global_avg_pool(x)
+        if has_rows(x):
+            return total_of(x, mask) / ops.maximum(mask.lengths(x.dtype), 1)
         mean = ops.global_avg_pool(mask.apply_unless_zero(x))
         return mean * (x.shape[2] / ops.maximum(mask.lengths(mean.dtype), 1))
 
@@ -135,7 +138,7 @@ class GlobalSumPool(_GlobalPool):
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         check_spatial(x.shape[1:])
-        return (mask.apply_unless_zero(x) if mask else x).sum(tuple(range(2, x.ndim)))
+        return total_of(x, mask) if mask else x.sum(tuple(range(2, x.ndim)))
 
 
 class GlobalMaxPool(_GlobalPool):

@@ -10,11 +10,11 @@ from lamella.core import checks
 from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ShapeError
 from lamella.nn.initializers import new_weight
-from lamella.nn.layers.base import SameShape
+from lamella.nn.layers.base import Elementwise, SameShape
 from lamella.nn.symbol import SampleShape
 
 
-class Rescale(SameShape):
+class Rescale(Elementwise):
     """x * scale + offset. Neither number is trained."""
 
     def __init__(self, scale: float, *, offset: float = 0.0, name: str | None = None) -> None:

@@ -7,7 +7,7 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn.layer import Layer
-from lamella.nn.masking import with_mask
+from lamella.nn.masking import mask_of, with_mask
 from lamella.nn.masks import Mask, Masks
 from lamella.nn.mode import is_training
 from lamella.nn.symbol import SEQUENCE, SampleShape, Symbol
@@ -27,7 +27,7 @@ class SetLayer(Layer):
         return next(mask for mask in masks if mask is not None)
 
     def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
-        return mask.active()
+        return mask_of(y)
 
     def _check_count(self, inputs: Sequence[object]) -> None:
         if len(inputs) not in (1, 2):

@@ -47,7 +47,7 @@ class Stepper:
         self.rounding = rounding
         self.objectives = objectives
         self.forward_backward = ForwardBackward(model, self.objectives, optimizer, rounding)
-        self.planner, self._mask_planner = Planner(options), Planner()
+        self.planner, self._mask_planner = Planner(options), Planner(answers=False)
         self._planned = options is not None
         #: Whether the step of a `plannable` model is recorded once, and not traced every time.
         self.replays = self._planned and all(item.plannable for item in self.objectives)

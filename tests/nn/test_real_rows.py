@@ -1,0 +1,145 @@
+"""A plan that computes only the real steps gives what an eager step gives on all of them."""
+
+import numpy as np
+import pytest
+from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_equal, normal
+
+import lamella as lm
+from lamella import models, nn
+from lamella.nn import rows
+from lamella.primitives.real_rows import RealPairs, RealSteps, SumRows
+
+BATCH, LENGTH = 4, 8
+X, Y = normal(BATCH, 4, LENGTH), normal(BATCH, 2)
+
+
+@pytest.fixture(autouse=True)
+def _even_for_small_layers(monkeypatch):
+    monkeypatch.setattr(rows, "LEAST_COST", 1)
+    monkeypatch.setattr(rows, "LEAST_WORK", 1)
+
+
+def mask_with(*lengths):
+    return np.random.default_rng(0).permuted(np.arange(LENGTH) < np.c_[list(lengths)], axis=1)
+
+
+def sequential(*layers):
+    return nn.Sequential(nn.Input((4, None), kind="sequence"), *layers)
+
+
+def calls_of(trainer, kind):
+    (plan,) = trainer.stepper.planner.plans.values()
+    return [step for step in plan.lowered.steps if isinstance(step.op, kind)]
+
+
+def branches():
+    x = nn.Input((4, None), kind="sequence")
+    h = nn.Add()(x, nn.Tanh()(nn.Dense(4)(x)))
+    h = nn.Concat()(h, nn.Divide()(h, nn.Exp()(nn.Conv(4, 1)(h))))
+    return nn.Model(x, nn.Dense(2)(nn.GlobalAvgPool()(h)))
+
+
+def joined():
+    x = nn.Input((4, None), kind="sequence")
+    h = nn.Concat(2)(nn.Dense(4)(x), nn.Conv(4, 1, stride=2)(x))
+    return nn.Model(x, nn.Dense(2)(nn.AttentionPool(2)(nn.Attention(2)(h))))
+
+
+class InnerGradient(nn.Layer):
+    """It needs the very Variable that it was given to be what its sublayer reads."""
+
+    plannable = True
+
+    def __init__(self):
+        super().__init__()
+        self.energy = nn.Dense(1)
+
+    def output_shape(self, shape):
+        return shape
+
+    def forward(self, x, mask=None):
+        if mask is None or not x.requires_grad:
+            return self.energy(x) * x
+        (force,) = lm.grad((mask.apply(self.energy(x)) ** 2).sum(), [x], create_graph=True)
+        return force
+
+
+NETS = {
+    "stack": lambda: sequential(
+        *(nn.Dense(5), nn.BatchNorm(), nn.PReLU(), nn.Conv(3, 1), nn.LayerNorm(), nn.Dropout()),
+        *(nn.Sequential(nn.Input((3, None), kind="sequence"), nn.Dense(3), nn.Sigmoid()), nn.Log()),
+        *(nn.Conv(3, 3, padding=1), nn.Dense(2), nn.GlobalSumPool()),
+    ),
+    "branches": branches,
+    "joined": joined,
+    "gradient": lambda: sequential(nn.Dense(2), InnerGradient(), nn.GlobalMaxPool()),
+    "particle_net": lambda: models.particle_net(4, 2, widths=(3,), k=3),
+    "particle_transformer": lambda: models.particle_transformer(
+        4, 2, four_vectors=range(4), width=4, heads=2, depth=1, dropout=0.25
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_it_trains_as_an_eager_step_does(name):
+    start, mask = NETS[name](), mask_with(8, 0, 2, 5)
+    for weight in start.parameters():  # A bias with no gradient would hold only rounding errors.
+        weight.assign(weight.numpy() + 0.2 * normal(*weight.shape))
+    x, results = np.where(mask[:, None], X, np.nan), {}
+    for dtype, plan in (("float64", False), ("float64", True), ("float32", True)):
+        model = start.clone().astype(dtype)
+        lm.seed(1)
+        options = plan and lm.PlanOptions(poison=True)
+        trainer = lm.Trainer(model, "mse", lm.optim.SGD(0.01), plan=options)
+        losses = [trainer.step(x, Y, mask=mask) for _ in range(2)]
+        results[dtype, plan] = {"losses": losses, "y": model.predict(x, mask=mask), **model.state()}
+    assert calls_of(trainer, RealSteps)
+    assert bool(calls_of(trainer, RealPairs)) == (name == "particle_transformer")
+    assert_all_close(results["float64", True], results["float64", False], FLOAT64_TOLERANCE)
+    assert_all_close(results["float32", True], results["float64", False], 1e-4)
+
+
+def test_a_stack_stays_on_its_rows():
+    model = sequential(nn.Dense(5), nn.ReLU(), nn.BatchNorm(), nn.Conv(2, 1), nn.GlobalSumPool())
+    trainer = lm.Trainer(model, "mse")
+    trainer.step(X, Y, mask=mask_with(3, 0, 2, 4))
+    moves = [step.outputs[0].spec.shape for step in calls_of(trainer, SumRows)]
+    assert moves == [(10, 4), (BATCH, 2), (10, 2)]  # In, pooled, and the pool's gradient.
+
+
+def test_each_batch_gets_the_plan_for_its_own_count():
+    model = sequential(nn.Dense(3), nn.Tanh(), nn.Dense(2))
+    masks = [mask_with(*[min(max(n - 8 * at, 0), 8) for at in range(4)]) for n in range(33)]
+    for mask in masks:
+        assert_close(model.predict(X, mask=mask), model(X, mask=mask))
+    plans = list(model.predict_planner.plans.values())
+    assert len(plans) == rows.SIZES
+    # Earlier batches have no say, so a resumed run rounds as the first one did.
+    assert_equal(model.predict(X, mask=masks[5]), model.clone().predict(X, mask=masks[5]))
+    model.predict(X[:2], mask=masks[9][:2])
+    assert set(plans) < set(model.predict_planner.plans.values())
+
+
+def test_a_mask_that_a_layer_makes_is_counted_in_every_call():
+    class Positive(nn.Layer):
+        plannable = True
+
+        def __init__(self):
+            super().__init__()
+            self.net = sequential(nn.Dense(2), nn.GlobalSumPool())
+
+        def forward(self, x):
+            return self.net(x, mask=nn.Mask(x[:, 0] > 0).pack(x)[1])
+
+    model = sequential(Positive())
+    for x in (X - 1, X - 1, X + 1):
+        assert_close(model.predict(x), model(x))
+    assert len(model.predict_planner.plans) == 2
+
+
+def test_small_layers_get_one_plan(monkeypatch):
+    monkeypatch.undo()
+    trainer = lm.Trainer(sequential(nn.Dense(2), nn.GlobalSumPool()), "mse")
+    for mask in (mask_with(1, 1, 1, 1), mask_with(7, 7, 7, 7)):
+        trainer.step(X, Y, mask=mask)
+    assert not calls_of(trainer, RealSteps)

@@ -202,6 +202,9 @@ def _lbann_seeds(folder):
 def _tmva_seeds(folder):
     paths = sorted(NNABLA.with_name("tmva").glob("*/*.xml"), key=lambda path: path.stat().st_size)
     seeds = [path.read_bytes() for path in paths[:6]]
+    perceptrons = NNABLA.with_name("tmva_perceptrons")
+    for name in ("mlp_multiclass", "mlp_bayesian", "mlp_5_28", "dnn_6_12_regression"):
+        seeds.append((perceptrons / name / "model.weights.xml").read_bytes())
     declared = seeds[0].replace(b"?>", b' encoding="ISO-8859-1"?>', 1)
     return [*seeds, gzip.compress(seeds[0], mtime=0), declared, seeds[0].decode().encode("utf-16")]
 

@@ -1,5 +1,6 @@
 """The TMVA files and the models that the default suite and the one with ROOT both use."""
 
+import re
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,6 +26,66 @@ def stored(name):
     """The model, some rows, and the Reader's answers to them."""
     with np.load(DATA / name / "cases.npz") as cases:
         return load_quietly(DATA / name / "model.weights.xml"), cases["x"], cases["y"]
+
+
+def as_of_root_5_28(text):
+    """An MLP's file with no classes and no selections, and with the ranges in their old form."""
+    variables, targets = int(re.search(r'NVar="(\d+)"', text)[1]), text.count("<Target ")
+
+    def ranges(found):
+        ends = re.findall(r"Min=.*/>", found[0])
+        first = "".join(f'<Variable VarIndex="{n}" {x}' for n, x in enumerate(ends[:variables]))
+        rest = "".join(f'<Target TargetIndex="{n}" {x}' for n, x in enumerate(ends[variables:]))
+        return f"<Variables>{first}</Variables><Targets>{rest}</Targets>"
+
+    text = re.sub(r"(?s)<(Selection|Classes)\b.*?</\1>", "", text)
+    text = re.sub(r"(?s)<Ranges>.*?</Ranges>", ranges, text)
+    text = text.replace(
+        'UseOffsetOrNot="UseOffset"', f'NVariables="{variables}" NTargets="{targets}"'
+    )
+    return text.replace("4.2.1 [262657]", "4.1.0 [262400]")
+
+
+def as_of_root_5_24(text):
+    """Older still: the layers lie in <Weights> itself, and there is no choice of estimator."""
+    text = re.sub(r"<Weights>\s*<Layout", "<Weights", as_of_root_5_28(text))
+    return re.sub(r'</Layout>|<Option name="EstimatorType".*', "", text)
+
+
+def as_of_root_6_12(text):
+    return text.replace("6.40/00 [403456]", "6.12/06 [396294]")
+
+
+def dnn_as_dl(text):
+    """The same net under the other method's names, whose activations today's Reader applies."""
+    text = re.sub(r"(?s)<Options>.*</Options>", "", text).replace('"DNN::', '"DL::')
+    text = re.sub(
+        r'<Weights InputWidth="(\d+)" Depth=',
+        r'<Weights InputDepth="1" InputHeight="1" InputWidth="\1" BatchSize="1" BatchDepth="1" '
+        r'BatchHeight="1" BatchWidth="\1" Initialization="X" Regularization="0" WeightDecay="0" '
+        "NetDepth=",
+        text,
+    )
+    text = re.sub(r'<Layer (.*\s*<Weights rows=("\d+"))', r"<DenseLayer Width=\2 \1", text)
+    for old, new in (("</Layer>", "</DenseLayer>"), (" rows=", " Rows="), (" cols=", " Columns=")):
+        text = text.replace(old, new)
+    return text
+
+
+def mutated(text, generator):
+    lines = text.splitlines()
+    at = generator.randrange(len(lines))
+    match generator.randrange(4):
+        case 0:
+            del lines[at]
+        case 1:
+            lines.insert(at, generator.choice(lines))
+        case _:
+            spans = [found.span() for found in re.finditer(r'(?<==")[^"]*', text)]
+            start, stop = generator.choice(spans[-len(spans) * 2 // 3 :])
+            value = generator.choice(["", "0", "1", "2", "-1", "7", "1e38", "x0", "9" * 9, "²"])
+            return text[:start] + value + text[stop:]
+    return "\n".join(lines)
 
 
 def answers(model, x):

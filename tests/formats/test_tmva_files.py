@@ -15,6 +15,7 @@ from tmva_cases import (
     arbitrary,
     as_rows,
     assert_agree,
+    mutated,
     sequence,
     stored,
 )
@@ -248,22 +249,6 @@ def test_a_small_file_cannot_ask_for_huge_tables():
     text = text_of("selections").replace('NVar="4">', f'NVar="20004">{extra}')
     with pytest.raises(FormatError, match="numbers in transformations"):
         tmva.decode(text.replace('InputWidth="4"', 'InputWidth="20004"').encode())
-
-
-def mutated(text, generator):
-    lines = text.splitlines()
-    at = generator.randrange(len(lines))
-    match generator.randrange(4):
-        case 0:
-            del lines[at]
-        case 1:
-            lines.insert(at, generator.choice(lines))
-        case _:
-            spans = [found.span() for found in re.finditer(r'(?<==")[^"]*', text)]
-            start, stop = generator.choice(spans[-len(spans) * 2 // 3 :])
-            value = generator.choice(["", "0", "1", "2", "-1", "7", "1e38", "x0", "9" * 9, "²"])
-            return text[:start] + value + text[stop:]
-    return "\n".join(lines)
 
 
 @pytest.mark.filterwarnings("ignore:this TMVA model")

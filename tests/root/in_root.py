@@ -18,7 +18,12 @@ import ROOT
 from ROOT import TMVA
 
 WEIGHTS = "model.weights.xml"
-STRATEGY = "TrainingStrategy=LearningRate=1e-2,BatchSize=20,MaxEpochs=4,TestRepetitions=1"
+STRATEGY = "Architecture=CPU:TrainingStrategy=LearningRate=1e-2,BatchSize=20,TestRepetitions=1"
+TRAINING = {
+    "DL": f"RandomSeed=3:{STRATEGY},MaxEpochs=4",
+    "DNN": f"{STRATEGY},ConvergenceSteps=2",
+    "MLP": "RandomSeed=3",
+}
 
 
 def events(count, generator):
@@ -43,7 +48,7 @@ def tree_of(x, targets, as_array):
     return tree
 
 
-def train(options, variables, classes=("Signal", "Background"), as_array=False):
+def train(options, variables, classes=("Signal", "Background"), as_array=False, method="DL"):
     generator = np.random.default_rng(1)
     x = events(variables, generator)
     targets = np.c_[3 * x[:, 0] + x[:, 1] + 20, np.tanh(x[:, -1]) - x[:, 1]]
@@ -64,10 +69,9 @@ def train(options, variables, classes=("Signal", "Background"), as_array=False):
     for name, tree in zip(classes, trees, strict=True):
         loader.AddTree(tree, name)
     loader.PrepareTrainingAndTestTree("", "SplitMode=Random:!V:!CalcCorrelations")
-    booking = f"!H:!V:RandomSeed=3:Architecture=CPU:{options}:{STRATEGY}"
-    factory.BookMethod(loader, TMVA.Types.kDL, "DL", booking)
+    factory.BookMethod(loader, method, "net", f"!H:!V:{TRAINING[method]}:{options}")
     factory.TrainAllMethods()
-    shutil.move("data/weights/job_DL.weights.xml", WEIGHTS)
+    shutil.move("data/weights/job_net.weights.xml", WEIGHTS)
     np.save("x.npy", np.r_[x[:30], 4 * x[30:32] + 5, -4 * x[32:34]].astype("float32"))
 
 

@@ -1,9 +1,6 @@
 """Our reader and writer against ROOT itself. `make test-root` installs it and sets ROOT_PREFIX."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,14 +14,13 @@ from tmva_cases import (
     load_quietly,
     stored,
 )
+from with_root import WEIGHTS, needs_root, readers_answers, run_in_root
 
 import lamella as lm
 from lamella.formats.tmva.options import book
 
-PREFIX = os.environ.get("ROOT_PREFIX")
-pytestmark = pytest.mark.skipif(not PREFIX, reason="it needs ROOT; run make test-root")
+pytestmark = needs_root
 
-WEIGHTS = "model.weights.xml"
 DENSE = "Layout=DENSE|6|TANH,DENSE|0|LINEAR"
 END = "RESHAPE|FLAT,DENSE|4|TANH,DENSE|0|LINEAR"
 REGRESSION = ["Regression"]
@@ -42,7 +38,6 @@ BOOKINGS = {
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    """One run of ROOT for all cases, since it is slow to start."""
     top = tmp_path_factory.mktemp("root")
 
     def folder(name):
@@ -70,18 +65,8 @@ def folders(tmp_path_factory):
         booking = {"options": options, "variables": variables, "classes": list(classes)}
         (folder(f"trained_{name}") / "booking.json").write_text(json.dumps(booking))
 
-    programs = Path(PREFIX).resolve() / "bin"
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    environment["PATH"] = f"{programs}{os.pathsep}{os.environ['PATH']}"
-    environment["CONDA_PREFIX"] = str(programs.parent)
-    script = Path(__file__).with_name("in_root.py")
-    subprocess.run([programs / "python", script, *top.iterdir()], env=environment, check=True)
+    run_in_root(top)
     return top
-
-
-def readers_answers(folder):
-    assert (folder / "y.npy").exists(), (folder / "log.txt").read_text()[:3000]
-    return np.load(folder / "y.npy")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ def figures(
     if exactly:
         metrics = chosen_by_output(model.graph.output_names, objectives, trainer.metrics)
     else:
-        metrics = with_headline(model, objectives, trainer.metrics)
+        two_classes = len(data.classes or ()) == 2
+        metrics = with_headline(model, objectives, trainer.metrics, two_classes=two_classes)
     results = trainer.evaluate(data, batch_size=batch_size, metrics=with_baselines(metrics))
     return {"samples": len(data), **results}

@@ -62,6 +62,10 @@ _ADVICE = {
     ),
     rb"\x93NUMPY": _WEIGHTS_ALONE.format("a NumPy file"),
     rb"root\0": "it is a ROOT file; TMVA keeps a trained net in DATASET/weights/*.weights.xml",
+    rb"\s*#GEN -\*-": (
+        "it is a TMVA weight file in the text format of TMVA 3, and only the XML of later "
+        "releases is read; use the .weights.xml beside it, or train the net again"
+    ),
     rb"version https://git-lfs": "it is a Git LFS pointer; fetch the file with `git lfs pull`",
     rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd|.{257}ustar": "it is packed or compressed; unpack it first",
 }

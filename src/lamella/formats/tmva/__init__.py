@@ -1,4 +1,4 @@
-"""The weight files of TMVA's MethodDL. `options` reads its booking strings."""
+"""The weight files of TMVA's neural nets. `options` reads MethodDL's booking strings."""
 
 from pathlib import Path
 

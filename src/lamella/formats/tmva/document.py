@@ -71,6 +71,30 @@ def listed(parent: Element, tag: str | None, counter: str) -> list[Element]:
     return items
 
 
+def option(setup: Element, name: str, default: str, among: Collection[str] = ()) -> str:
+    """One that the method was booked with, whose case does not matter."""
+    given = (setup.findtext(f"Options/Option[@name='{name}']") or "").strip() or default
+    return _one_of(f"the option {name}", given, among) if among else given
+
+
+def info(setup: Element, name: str) -> str:
+    found = setup.find(f"GeneralInfo/Info[@name='{name}']")
+    return "" if found is None else found.get("value", "").strip()
+
+
+def task(setup: Element) -> str | None:
+    given = info(setup, "AnalysisType")
+    known = ("Classification", "Multiclass", "Regression")
+    return _one_of("the AnalysisType", given, known) if given else None
+
+
+def _one_of(what: str, given: str, known: Collection[str]) -> str:
+    for word in known:
+        if word.casefold() == given.casefold():
+            return word
+    raise FormatError(f"{what} must be one of {', '.join(known)}, but is {reprlib.repr(given)}")
+
+
 def text(element: Element, name: str, among: Collection[str] = ()) -> str:
     if (value := element.get(name)) is None:
         raise FormatError(f"<{element.tag}> has no attribute {name}")

@@ -75,7 +75,7 @@ class TransformReader:
     def _selection(self, element: Element) -> tuple[list[int], dict[str, Routes]]:
         """The variable that each entry reads, or -1; and the routes of variables and targets."""
         if element.find("Selection") is None:
-            raise UnsupportedError("it has no <Selection>, as in files from before TMVA 4.1")
+            return self._everything(element)
         reads = listed(last(element, "Selection/Input"), "Input", "NInputs")
         writes = listed(last(element, "Selection/Output"), "Output", "NOutputs")
         kinds = [text(item, "Type", ("Variable", "Target", "Spectator")) for item in reads]
@@ -91,6 +91,15 @@ class TransformReader:
                 routes[kind][column] = (entry, self._column(kind, read))
             sources.append(self._column(kind, read) if kind == "Variable" else -1)
         return sources, {kind: dict(sorted(found.items())) for kind, found in routes.items()}
+
+    def _everything(self, element: Element) -> tuple[list[int], dict[str, Routes]]:
+        """Until ROOT 5.28 a transformation took all variables, and Normalize the targets too."""
+        variables = range(self._counts["Variable"])
+        targets = range(self._counts["Target"] if element.get("Name") == "Normalize" else 0)
+        return [*variables, *(-1 for _ in targets)], {
+            "Variable": {column: (column, column) for column in variables},
+            "Target": {column: (len(variables) + column, column) for column in targets},
+        }
 
     def _column(self, kind: str, item: Element) -> int:
         keys = [(kind, key, text(item, key)) for key in ("Label", "Expression")]
@@ -108,9 +117,7 @@ class TransformReader:
         return layer
 
     def _scaling(self, element: Element, count: int, kind: str, routes: Routes) -> Transform:
-        ranges = {
-            integer(item, "Index", 0): item for item in last(last(element, "Class"), "Ranges")
-        }
+        ranges = self._ranges(element)
         if sorted(ranges) != list(range(count)):
             raise FormatError(f"it needs a <Range> for each of its {count} inputs")
         ends = [
@@ -121,6 +128,17 @@ class TransformReader:
         make = partial(nn.MinMax, -1, 1, keep_zero=keep_zero)
         layer: nn.MinMax = self._built(make, kind, routes, 3)
         return layer.set(*ends)
+
+    def _ranges(self, element: Element) -> dict[int, Element]:
+        """By the entry of the selection."""
+        own = last(element, "Class")
+        if element.find("Selection") is not None:
+            return {integer(item, "Index", 0): item for item in last(own, "Ranges")}
+        variables, targets = last(own, "Variables"), own.findall("Targets/Target")
+        return {integer(item, "VarIndex", 0): item for item in variables} | {
+            self._counts["Variable"] + integer(item, "TargetIndex", 0): item
+            for item in (targets if self._counts["Target"] else ())
+        }
 
     def _ranking(self, element: Element, count: int, kind: str, routes: Routes) -> Transform:
         flat = text(element, "FlatOrGauss", ("Flat", "Gauss")) == "Flat"

@@ -4,12 +4,18 @@ import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
 from lamella import nn
+from lamella.core.dtypes import Shape
 from lamella.core.errors import ShapeError
+from lamella.formats.importing import Converter
+from lamella.formats.tmva.document import integer
 
 #: The name of a model's input.
 INPUT = "variables"
+#: In a model's metadata: its output has no sigmoid, but is a classifier's score and no target.
+LINEAR_SCORE = "linear_score"
 #: In the order of their numbers in a file.
 ACTIVATIONS: dict[str, type[nn.Layer]] = {
     "LINEAR": nn.Identity,
@@ -21,6 +27,17 @@ ACTIVATIONS: dict[str, type[nn.Layer]] = {
     "GAUSS": nn.Gauss,
     "FTANH": nn.Tanh,
 }
+
+
+class StoredNet(NamedTuple):
+    """What each of TMVA's methods keeps under <Weights>."""
+
+    input_shape: Shape
+    layers: list[Element]
+    #: By the layers' tags.
+    converters: dict[str, Converter]
+    #: What follows the last layer: S for a sigmoid, M for a softmax, or I for nothing.
+    function: str
 
 
 class Cell(NamedTuple):
@@ -59,6 +76,10 @@ Add = Callable[[nn.Layer, nn.Symbol], nn.Symbol]
 batch_norm = partial(
     nn.BatchNorm, overwrite_first=True, restart_on_inference=True, eps_in_count=True
 )
+
+
+def activation_of(layer: Element) -> str:
+    return list(ACTIVATIONS)[integer(layer, "ActivationFunction", 0, len(ACTIVATIONS) - 1)]
 
 
 def activated(add: Add, x: nn.Symbol, word: str) -> nn.Symbol:

@@ -15,7 +15,7 @@ from lamella.formats.exporting import FlatModel, entry_for, has_large_offset
 from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva.document import add
 from lamella.formats.tmva.net import Net
-from lamella.formats.tmva.vocabulary import ACTIVATIONS
+from lamella.formats.tmva.vocabulary import ACTIVATIONS, LINEAR_SCORE
 from lamella.formats.tmva.writing_layers import NO_SECOND_BIAS, WRITERS, undo_steps
 from lamella.formats.tmva.writing_transforms import add_transform, leading
 from lamella.nn.interface import Ranking, Recurrent
@@ -48,13 +48,15 @@ def _document(model: nn.Model, trained: bool) -> Element:
         _refuse_by_state(flat, call, trained)
     outputs = flat.outputs[0].type.size
     function = {"softmax": "M", "sigmoid": "S" if outputs == 1 else "I", None: "I"}[activation]
-    classes = _class_names(model, function, outputs)
+    # A classifier that TMVA has trained on squared errors has no sigmoid.
+    kind = "S" if outputs == 1 and model.metadata.get(LINEAR_SCORE) else function
+    classes = _class_names(model, kind, outputs)
     first = flat.inputs[0]
     net = Net(_variable_order(first, calls))
     names = _variable_names(model, flat.names[first], first, net.order)
 
-    targets = _target_names(model, outputs) if function == "I" else []
-    setup = _header(function, names, classes, targets)
+    targets = _target_names(model, outputs) if kind == "I" else []
+    setup = _header(kind, names, classes, targets)
 
     section = add(setup, "Transformations")
     count = leading([call.layer for call in calls]) if len(first.shape) == 1 else 0

@@ -13,7 +13,7 @@ from lamella.train.metrics.collection import chosen_by_output
 from lamella.train.metrics.metric import Metric
 from lamella.train.metrics.ranking import Rejection, RocArea
 from lamella.train.metrics.sums import Accuracy, MajorityBaseline
-from lamella.train.objective import Objective
+from lamella.train.objective import REGRESSIONS, Objective
 
 #: The shares of the signal at which the rejection of background is given.
 EFFICIENCIES = (0.5, 0.7, 0.9)
@@ -26,11 +26,18 @@ def with_headline(
     objectives: Sequence[Objective],
     metrics: Any,
     efficiencies: Sequence[float] = EFFICIENCIES,
+    *,
+    two_classes: bool = False,
 ) -> dict[str, list[Metric]]:
-    """`metrics` by output. A classifier that has any leads with its ROC area and rejections."""
+    """`metrics` by output. A classifier that has any leads with its ROC area and rejections.
+
+    With `two_classes` the targets are known to be 0 and 1, so a lone output of a regression loss
+    is a score too.
+    """
     chosen = chosen_by_output(model.graph.output_names, objectives, metrics)
     for name, output, objective in zip(chosen, model.graph.outputs, objectives, strict=True):
-        leading = _leading(output.shape, objective, efficiencies) if chosen[name] else []
+        scores = two_classes and len(chosen) == 1 and objective.kind in REGRESSIONS
+        leading = _leading(output.shape, objective, efficiencies, scores) if chosen[name] else []
         own = {metric.name for metric in chosen[name]}
         chosen[name] += [metric for metric in leading if metric.name not in own]
         places = {metric.name: place - len(leading) for place, metric in enumerate(leading)}
@@ -48,11 +55,17 @@ def with_baselines(metrics: dict[str, list[Metric]]) -> dict[str, list[Metric]]:
     return completed
 
 
-def _leading(shape: Any, objective: Objective, efficiencies: Sequence[float]) -> list[Metric]:
+def _leading(
+    shape: Any, objective: Objective, efficiencies: Sequence[float], scores: bool
+) -> list[Metric]:
     if len(shape) > 1:  # A label for each cell.
         return []
     activation, channels = objective.activation_for((1, *shape)), shape[0] if shape else 1
-    if activation is None or channels is None or channels > _MOST_CLASSES:
+    if (
+        channels is None
+        or channels > _MOST_CLASSES
+        or not (activation or (scores and channels == 1))
+    ):
         return []
     binary = channels == (2 if activation == "softmax" else 1)
     return [RocArea(), *map(Rejection, efficiencies if binary else ())]

@@ -1,0 +1,150 @@
+<?xml version="1.0"?>
+<MethodSetup Method="MLP::net">
+  <GeneralInfo>
+    <Info name="TMVA Release" value="4.2.1 [262657]"/>
+    <Info name="ROOT Release" value="6.40/00 [403456]"/>
+    <Info name="Creator" value="anonymous"/>
+    <Info name="Date" value="Thu Dec 31 12:20:30 2026"/>
+    <Info name="Host" value="unknown"/>
+    <Info name="Dir" value="."/>
+    <Info name="Training events" value="300"/>
+    <Info name="TrainingTime" value="1.81908607e-02"/>
+    <Info name="AnalysisType" value="Classification"/>
+  </GeneralInfo>
+  <Options>
+    <Option name="NCycles" modified="Yes">20</Option>
+    <Option name="HiddenLayers" modified="Yes">N+1,3</Option>
+    <Option name="NeuronType" modified="Yes">ReLU</Option>
+    <Option name="RandomSeed" modified="Yes">3</Option>
+    <Option name="EstimatorType" modified="No">CE</Option>
+    <Option name="NeuronInputType" modified="No">sum</Option>
+    <Option name="V" modified="Yes">False</Option>
+    <Option name="VerbosityLevel" modified="No">Default</Option>
+    <Option name="VarTransform" modified="Yes">N</Option>
+    <Option name="H" modified="Yes">False</Option>
+    <Option name="CreateMVAPdfs" modified="No">False</Option>
+    <Option name="IgnoreNegWeightsInTraining" modified="No">False</Option>
+    <Option name="TrainingMethod" modified="No">BP</Option>
+    <Option name="LearningRate" modified="No">2.000000e-02</Option>
+    <Option name="DecayRate" modified="No">1.000000e-02</Option>
+    <Option name="TestRate" modified="Yes">5</Option>
+    <Option name="EpochMonitoring" modified="No">False</Option>
+    <Option name="Sampling" modified="No">1.000000e+00</Option>
+    <Option name="SamplingEpoch" modified="No">1.000000e+00</Option>
+    <Option name="SamplingImportance" modified="No">1.000000e+00</Option>
+    <Option name="SamplingTraining" modified="No">True</Option>
+    <Option name="SamplingTesting" modified="No">False</Option>
+    <Option name="ResetStep" modified="No">50</Option>
+    <Option name="Tau" modified="No">3.000000e+00</Option>
+    <Option name="BPMode" modified="No">sequential</Option>
+    <Option name="BatchSize" modified="No">-1</Option>
+    <Option name="ConvergenceImprove" modified="No">1.000000e-30</Option>
+    <Option name="ConvergenceTests" modified="No">-1</Option>
+    <Option name="UseRegulator" modified="No">False</Option>
+    <Option name="UpdateLimit" modified="No">10000</Option>
+    <Option name="CalculateErrors" modified="No">False</Option>
+    <Option name="WeightRange" modified="No">1.000000e+00</Option>
+  </Options>
+  <Variables NVar="3">
+    <Variable VarIndex="0" Expression="x0" Label="x0" Title="x0" Unit="" Internal="x0" Type="F" Min="3.40282347e+38" Max="-3.40282347e+38"/>
+    <Variable VarIndex="1" Expression="x1" Label="x1" Title="x1" Unit="" Internal="x1" Type="F" Min="3.40282347e+38" Max="-3.40282347e+38"/>
+    <Variable VarIndex="2" Expression="x2" Label="x2" Title="x2" Unit="" Internal="x2" Type="F" Min="3.40282347e+38" Max="-3.40282347e+38"/>
+  </Variables>
+  <Spectators NSpec="1">
+    <Spectator SpecIndex="0" Expression="t0+t1" Label="t0+t1" Title="t0+t1" Unit="" Internal="t0_P_t1" Type="F" Min="3.40282347e+38" Max="-3.40282347e+38"/>
+  </Spectators>
+  <Classes NClass="2">
+    <Class Name="Signal" Index="0"/>
+    <Class Name="Background" Index="1"/>
+  </Classes>
+  <Transformations NTransformations="1">
+    <Transform Name="Normalize" UseOffsetOrNot="UseOffset">
+      <Selection>
+        <Input NInputs="3">
+          <Input Type="Variable" Label="x0" Expression="x0"/>
+          <Input Type="Variable" Label="x1" Expression="x1"/>
+          <Input Type="Variable" Label="x2" Expression="x2"/>
+        </Input>
+        <Output NOutputs="3">
+          <Output Type="Variable" Label="x0" Expression="x0"/>
+          <Output Type="Variable" Label="x1" Expression="x1"/>
+          <Output Type="Variable" Label="x2" Expression="x2"/>
+        </Output>
+      </Selection>
+      <Class ClassIndex="0">
+        <Ranges>
+          <Range Index="0" Min="-1.4239745140075684e+00" Max="1.2081921100616455e+00"/>
+          <Range Index="1" Min="-7.9932479858398438e+00" Max="2.8097078800201416e+00"/>
+          <Range Index="2" Min="-6.4546149969100952e-01" Max="3.1936628818511963e+00"/>
+        </Ranges>
+      </Class>
+      <Class ClassIndex="1">
+        <Ranges>
+          <Range Index="0" Min="-1.4288387298583984e+00" Max="4.4129476547241211e+00"/>
+          <Range Index="1" Min="-5.6273865699768066e+00" Max="3.5955355167388916e+00"/>
+          <Range Index="2" Min="-1.6672834157943726e+00" Max="3.4814901351928711e+00"/>
+        </Ranges>
+      </Class>
+      <Class ClassIndex="2">
+        <Ranges>
+          <Range Index="0" Min="-1.4288387298583984e+00" Max="4.4129476547241211e+00"/>
+          <Range Index="1" Min="-7.9932479858398438e+00" Max="3.5955355167388916e+00"/>
+          <Range Index="2" Min="-1.6672834157943726e+00" Max="3.4814901351928711e+00"/>
+        </Ranges>
+      </Class>
+    </Transform>
+  </Transformations>
+  <MVAPdfs/>
+  <Weights>
+    <Layout NLayers="4">
+      <Layer Index="0" NNeurons="4">
+        <Neuron NSynapses="4">
+          2.5363216056949994e-01 -1.7431444147172361e+00 7.3563910976272207e-01 1.3597961692139506e+00 
+        </Neuron>
+        <Neuron NSynapses="4">
+          -8.2782241860922146e-01 -1.6480315009336330e+00 2.6859835543146166e-02 2.7724530268460512e-01 
+        </Neuron>
+        <Neuron NSynapses="4">
+          1.6222283744392505e+00 3.4468555850469429e-01 1.4882201855279147e+00 -1.9250079588964581e+00 
+        </Neuron>
+        <Neuron NSynapses="4">
+          -1.4472181930067429e+00 -1.8414224949538804e+00 -1.2679806644820035e+00 -1.0084467930719256e+00 
+        </Neuron>
+      </Layer>
+      <Layer Index="1" NNeurons="5">
+        <Neuron NSynapses="3">
+          -1.7941311681643128e+00 -1.6257940176874399e+00 -2.7769544390248946e-01 
+        </Neuron>
+        <Neuron NSynapses="3">
+          1.0357664848230150e+00 -1.8804951496422291e+00 -1.4195832333105833e+00 
+        </Neuron>
+        <Neuron NSynapses="3">
+          -1.7266710940748453e-01 -1.8731080181896687e-01 3.7709778239453201e-01 
+        </Neuron>
+        <Neuron NSynapses="3">
+          -1.1376919504255056e+00 -8.8605086412280798e-01 -5.8437970839440823e-01 
+        </Neuron>
+        <Neuron NSynapses="3">
+          -5.9990767280007781e-02 -2.9456315562129021e-02 -1.8717272943769442e-01 
+        </Neuron>
+      </Layer>
+      <Layer Index="2" NNeurons="4">
+        <Neuron NSynapses="1">
+          1.5997557280995103e+00 
+        </Neuron>
+        <Neuron NSynapses="1">
+          -1.9040724672377110e+00 
+        </Neuron>
+        <Neuron NSynapses="1">
+          9.0995079980871041e-01 
+        </Neuron>
+        <Neuron NSynapses="1">
+          -5.5990000852121760e-02 
+        </Neuron>
+      </Layer>
+      <Layer Index="3" NNeurons="1">
+        <Neuron NSynapses="0"/>
+      </Layer>
+    </Layout>
+  </Weights>
+</MethodSetup>

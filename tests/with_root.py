@@ -1,0 +1,28 @@
+"""Has ROOT's own Python run root/in_root.py. `make test-root` installs it and sets ROOT_PREFIX."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+PREFIX = os.environ.get("ROOT_PREFIX")
+WEIGHTS = "model.weights.xml"
+
+needs_root = pytest.mark.skipif(not PREFIX, reason="it needs ROOT; run make test-root")
+
+
+def run_in_root(top):
+    """Once for all of the folders in `top`, since ROOT is slow to start."""
+    programs = Path(PREFIX).resolve() / "bin"
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    environment["PATH"] = f"{programs}{os.pathsep}{os.environ['PATH']}"
+    environment["CONDA_PREFIX"] = str(programs.parent)
+    script = Path(__file__).parent / "root" / "in_root.py"
+    subprocess.run([programs / "python", script, *top.iterdir()], env=environment, check=True)
+
+
+def readers_answers(folder):
+    assert (folder / "y.npy").exists(), (folder / "log.txt").read_text()[:3000]
+    return np.load(folder / "y.npy")

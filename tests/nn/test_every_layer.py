@@ -65,6 +65,11 @@ CASES = {
     "transformer": (SET, lambda: nn.TransformerBlock(2, hidden=2, dropout=0.25)),
     "pair bias": (nn.Input((4, 2)), lambda: nn.PairBias(1, hidden=2)),
     "edge conv": (SET, lambda: nn.EdgeConv((2, 2), 4)),
+    "interaction": (SET, lambda: nn.Interaction(2)),
+    "kinematics": (
+        SEQUENCE,
+        lambda: row(nn.FourVectors(px=0, py=1, pz=2, mass=3), nn.Kinematics()),
+    ),
     "position embedding": (FIXED, nn.PositionEmbedding),
     "reduce": (SEQUENCE, lambda: nn.Reduce("mean", 2)),
     "dropout": (SEQUENCE, nn.Dropout),

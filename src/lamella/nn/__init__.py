@@ -42,6 +42,8 @@ from lamella.nn.layers.dense import Dense
 from lamella.nn.layers.dropout import ChannelDropout, Dropout
 from lamella.nn.layers.edge_conv import EdgeConv
 from lamella.nn.layers.embedding import Embedding
+from lamella.nn.layers.four_vectors import FourVectors, Kinematics
+from lamella.nn.layers.interaction import Interaction
 from lamella.nn.layers.merge import (
     Add,
     Average,
@@ -131,6 +133,7 @@ __all__ = [
     "FeedForwardToRnn",
     "Flatten",
     "Folds",
+    "FourVectors",
     "Gauss",
     "Gaussianize",
     "GlobalAvgPool",
@@ -143,7 +146,9 @@ __all__ = [
     "Impute",
     "Input",
     "InputType",
+    "Interaction",
     "KerasFlattenRnn",
+    "Kinematics",
     "LastStep",
     "Layer",
     "LayerNorm",

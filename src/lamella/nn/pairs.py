@@ -26,14 +26,25 @@ class AllPairs:
             self._once = self._once & mask.values[:, :, None] & mask.values[:, None]
         #: The rows that count, (rows,): one for each pair of real steps, and each step with itself.
         self.mask = self._once.reshape(self._once.size)
+        #: Those of them that join two different steps.
+        self.distinct = (self._once & (first < second)).reshape(self._once.size)
 
     def ends(self, values: Variable) -> tuple[Variable, Variable]:
-        """From (batch, steps), the values at both ends of each pair, for pointwise ops."""
+        """From (batch, steps, ...), the values at both ends of each pair, for pointwise ops."""
         return values[:, :, None], values[:, None]
 
     def stacked(self, features: Sequence[Variable]) -> Variable:
         """The rows, from pointwise functions of `ends`."""
         return ops.stack(features, 3).reshape(self.mask.size, len(features))
+
+    def take(self, values: Variable) -> Variable:
+        """The rows, from a pointwise function of the `ends` of (batch, steps, features)."""
+        return values.reshape(self.mask.size, values.shape[-1])
+
+    def totals(self, rows: Variable) -> Variable:
+        """(batch, steps, features): the sum over each step's pairs with the others."""
+        cells = ops.where(self.distinct[:, None], rows, 0).reshape(*self._shape, rows.shape[1])
+        return cells.sum(1) + cells.sum(2)
 
     def matrices(self, rows: Variable) -> Variable:
         """(batch, features, steps, steps), symmetric, with zeros in the padding."""
@@ -48,13 +59,24 @@ class RealPairs:
     def __init__(self, mask: Mask, count: int) -> None:
         tables = apply_all(real_rows.RealPairs(count), mask.values)
         self.mask, self._firsts, self._seconds, self._cells, self._places = tables
+        self.distinct = self._firsts != self._seconds
 
     def ends(self, values: Variable) -> tuple[Variable, Variable]:
-        slots = values.reshape(values.size)
+        slots = values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
         return slots[self._firsts], slots[self._seconds]
 
     def stacked(self, features: Sequence[Variable]) -> Variable:
         return ops.stack(features, 1)
+
+    def take(self, values: Variable) -> Variable:
+        return values
+
+    def totals(self, rows: Variable) -> Variable:
+        batch, length, _ = self._places.shape
+        rows = ops.where(self.distinct[:, None], rows, 0)
+        ends = (self._firsts, self._seconds)
+        first, second = (ops.segment_sum(rows, slots, batch * length) for slots in ends)
+        return (first + second).reshape(batch, length, rows.shape[1])
 
     def matrices(self, rows: Variable) -> Variable:
         cells = sum_rows(rows, self._places.reshape(self._places.size, 1), self._cells)

@@ -20,9 +20,9 @@ from lamella.nn.symbol import SampleShape, Symbol
 
 _PAIR_FEATURES = 4
 #: The least that a logarithm is taken of. An object paired with itself has distances of zero.
-_FLOOR = 1e-8
+FLOOR = 1e-8
 #: No detector sees beyond this eta, and a placeholder such as -999 would overflow.
-_WIDEST_ETA = 10.0
+WIDEST_ETA = 10.0
 
 
 class PairBias(SingleInput):
@@ -68,22 +68,22 @@ class PairBias(SingleInput):
         cost = sum(layer.weight.size for layer in self.mlp[::3])
         pairs = pairs_for(vectors, mask, cost)
         vectors = with_mask(mask.apply_unless_zero(vectors) if mask else vectors, None)
-        first, second = zip(*map(pairs.ends, _kinematics(vectors)), strict=True)
-        features = pairs.stacked(_pair_features(first, second))
+        first, second = zip(*map(pairs.ends, kinematics(vectors)), strict=True)
+        features = pairs.stacked(pair_features(first, second))
         return pairs.matrices(through(self.mlp, features, pairs.mask))
 
 
-def _kinematics(vectors: Variable) -> list[Variable]:
+def kinematics(vectors: Variable) -> list[Variable]:
     """Each object's pt, eta and phi. With a mass, also its square, the momentum and the energy."""
-    pt = ops.maximum(ops.abs(vectors[:, 0]), _FLOOR)
-    eta = ops.clip(vectors[:, 1], -_WIDEST_ETA, _WIDEST_ETA)
+    pt = ops.maximum(ops.abs(vectors[:, 0]), FLOOR)
+    eta = ops.clip(vectors[:, 1], -WIDEST_ETA, WIDEST_ETA)
     if vectors.shape[1] == 3:
         return [pt, eta, vectors[:, 2]]
     square, momentum = vectors[:, 3] ** 2, pt * ops.cosh(eta)
     return [pt, eta, vectors[:, 2], square, momentum, ops.sqrt(momentum**2 + square)]
 
 
-def _pair_features(first: tuple[Variable, ...], second: tuple[Variable, ...]) -> list[Variable]:
+def pair_features(first: tuple[Variable, ...], second: tuple[Variable, ...]) -> list[Variable]:
     (pt1, eta1, phi1, *massive1), (pt2, eta2, phi2, *massive2) = first, second
     eta, phi = ops.abs(eta1 - eta2), ops.abs(phi1 - phi2)
     phi = phi - 2 * math.pi * ops.floor(phi / (2 * math.pi) + 0.5)
@@ -95,5 +95,5 @@ def _pair_features(first: tuple[Variable, ...], second: tuple[Variable, ...]) ->
         excess = (square1 * p2**2 + square2 * p1**2 + square1 * square2) / (e1 * e2 + p1 * p2)
         mass2 = mass2 + (square1 + square2) + 2 * excess
     terms = (distance2, softer**2 * distance2, softer / (pt1 + pt2), mass2)
-    distance, kt, z, mass = (ops.log(ops.maximum(term, _FLOOR)) for term in terms)
+    distance, kt, z, mass = (ops.log(ops.maximum(term, FLOOR)) for term in terms)
     return [distance / 2, kt / 2, z, mass]

@@ -153,12 +153,15 @@ def test_lists_of_text_go_to_parquet_alone():
         assert "texts" in run(line, target, status=1)
 
 
-def test_a_friend_of_several_files_follows_their_order():
+@pytest.mark.parametrize("files", ["'in*.root'", "in1.root in2.root in3.root in10.root"])
+def test_a_friend_of_several_files_follows_their_order(files, caplog):
     tree("in1.root", events(100, 10))
     tree("in2.root", events(0, 10))  # None of these passes.
     tree("in3.root", events(0, 0), 1)
-    tree("in4.root", events(45, 20))
-    run("predict net.lamella 'in*.root' --friend --keep event --cut 'pt > 50' -o out.root")
+    tree("in10.root", events(45, 20))
+    run(f"predict net.lamella {files} --friend --keep event pt --cut 'pt > 50' -o out.root")
+    assert "not the alphabetical one" in caplog.text
+    assert "twice" in run(f"predict net.lamella {files} in1.root --friend", status=1)
     pt = np.r_[100:110, 0:10, 45:65].astype("f4")
     found = read("out.root")
     assert found["score"] == described(np.where(pt > 50, 2 * pt, np.float32("nan")))

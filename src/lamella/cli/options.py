@@ -10,7 +10,7 @@ from typer import Argument, BadParameter, Option
 
 from lamella.backends.cpu.machine import set_threads
 from lamella.cli import sources
-from lamella.cli.config import DataSection, Extents, Table, absolute
+from lamella.cli.config import DataSection, Extents, Names, Table, absolute
 from lamella.core.errors import ArgumentError
 from lamella.parallel import world
 
@@ -71,21 +71,21 @@ _NAMED = re.compile(r"(\w+)=(?!=)(.*)", re.DOTALL)
 
 
 def spread_features(arguments: Sequence[str]) -> Iterator[str]:
-    """Lets `--features` take all words up to the next option or file, which Click cannot."""
-    taken = None
+    """Lets `--features` and `--keep` take all words up to the next option or file."""
+    option, taken = "", None
     for word in arguments:
-        if word == "--features":
-            taken = 0
+        if word in ("--features", "--keep"):
+            option, taken = word, 0
         elif taken is not None:
             if taken and (word.startswith("-") or word == sources.DEMO or sources.is_data(word)):
                 taken = None
             else:
-                yield from ["--features"] * bool(taken)
+                yield from [option] * bool(taken)
                 taken += 1
         yield word
 
 
-def data_settings(path: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+def data_settings(path: Names | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of [data] that a command's options set. Each option has the name of its key."""
     parsers: dict[str, Callable[[Any], Any]] = {
         "validation": partial(_held_out, option="--validation"),
@@ -101,7 +101,7 @@ def data_settings(path: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value not in (None, [], ())}
 
 
-def data_section(path: str | None, given: Mapping[str, Any]) -> DataSection:
+def data_section(path: Names | None, given: Mapping[str, Any]) -> DataSection:
     return sources.located(DataSection(**data_settings(path, given)))
 
 

@@ -16,7 +16,12 @@ from lamella.core.overwriting import PREDICTIONS, Destination, check_not_read
 from lamella.data import Dataset, files
 from lamella.data.columns import read_rows
 from lamella.data.writing import output_location
-from lamella.train.predictions import array_name, check_data_is_kept, write_predictions
+from lamella.train.predictions import (
+    array_name,
+    check_data_is_kept,
+    check_order_of_files,
+    write_predictions,
+)
 
 _OVERWRITE = "--overwrite"
 
@@ -24,7 +29,7 @@ _OVERWRITE = "--overwrite"
 def predict(
     context: Context,
     model_file: options.ModelFile,
-    data_file: Annotated[str, Argument(metavar="DATA", help=options.DATA_HELP)],
+    data_files: Annotated[list[str], Argument(metavar="DATA...", help=options.DATA_HELP)],
     output: Annotated[
         str | None,
         Option(
@@ -71,15 +76,19 @@ def predict(
     if path is not None:
         check_writable(path)
         check_not_read(path, "the model", [] if model_file.is_dir() else [model_file])
-    if data_file == sources.DEMO:
+    if data_files == [sources.DEMO]:
         data = sources.demo_validation_data()
     else:
-        section = options.data_section(data_file, context.params)
+        section = options.data_section(
+            data_files if data_files[1:] else data_files[0], context.params
+        )
         if path is not None:
             check_data_is_kept(path, tree, files.located(section.path))
         data = sources.read(section, one_model(model), labels=False)
+        if friend:
+            check_order_of_files(section.path, data)
     if not len(data) and not friend:
-        empty = f"{data_file} holds no samples"
+        empty = f"{', '.join(data_files)} holds no samples"
         raise ArgumentError(f"no sample passes the cut {cut!r}" if cut else empty)
     kept = [name for item in keep or () for name in options.names_in(item)]
     settings: dict[str, Any] = {"raw": raw, "batch_size": batch_size, "device": device or "cpu"}

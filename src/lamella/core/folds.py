@@ -49,9 +49,11 @@ def check_none_is_empty(values: Buffer, count: int, by: str) -> None:
         cause = f", as it has only {len(numbers)} different value{'s' * (len(numbers) != 1)}"
     elif math.gcd(step, count) > 1:
         cause = f", as its values are all a multiple of {step} apart"
-        if (step & (step - 1)) == 0:
+        remedy = "use a number of folds that has no factor in common with that"
+        twos = (step & -step).bit_length() - 1
+        if math.gcd(step >> twos, count) == 1:
             operand = by if by.isidentifier() else f"({by})"
-            remedy = f"go by '{operand} >> {step.bit_length() - 1}', or use an odd number of folds"
+            remedy = f"go by '{operand} >> {twos}', or {remedy}"
     raise ArgumentError(
         f"{by!r} modulo {count} leaves fold {int(sizes.argmin())} empty{cause}; {remedy}"
     )

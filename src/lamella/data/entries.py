@@ -18,6 +18,7 @@ from lamella.data.derived import as_type, concatenated
 from lamella.data.formulas.expressions import Expression
 from lamella.data.memory import budget
 from lamella.data.provenance import File, Rows, is_location
+from lamella.data.ragged import Values
 from lamella.data.readers import objects
 from lamella.data.readers.cells import too_large
 from lamella.data.table import Resources, Table
@@ -32,6 +33,7 @@ class Entries:
 
     def __init__(self, provenance: Sequence[Rows], resources: Resources) -> None:
         self.parts, self._resources = provenance, resources
+        self._tables: dict[Rows, Table | None] = {}
         for rows in provenance:
             if rows.entries is None:
                 raise ArgumentError(
@@ -80,7 +82,7 @@ class Entries:
     def _read(self, rows: Rows, texts: Mapping[str, str]) -> dict[str, Column]:
         # Whether the empty rows of a text table count depended on the label and the features.
         for keeps_padding, labelled in ((False, False), (True, False), (False, True)):
-            if (table := self._table(rows)) is None:
+            if (table := self._table(rows, anew=keeps_padding or labelled)) is None:
                 raise ArgumentError(f"{rows.origin} is one array, and has no columns by name")
             table.keeps_padding = keeps_padding
             if labelled:
@@ -94,7 +96,12 @@ class Entries:
             f"{wrong[0]!r}"
         )
 
-    def _table(self, rows: Rows) -> Table | None:
+    def _table(self, rows: Rows, *, anew: bool = False) -> Table | None:
+        if anew or rows not in self._tables:
+            self._tables[rows] = self._opened(rows)
+        return self._tables[rows]
+
+    def _opened(self, rows: Rows) -> Table | None:
         if rows.source is None:
             raise ArgumentError(f"{rows.origin} cannot be read again; give a file or a data frame")
         if not is_location(rows.source):
@@ -113,6 +120,11 @@ def opened(provenance: Sequence[Rows], memory: int | None = None) -> Iterator[En
         yield Entries(provenance, resources)
     finally:
         resources.close()
+
+
+def rows_in(column: Column, rows: Buffer) -> Values:
+    """Some that lie close together, or none."""
+    return column.take(rows) if len(rows) else column.read(rows)
 
 
 def _computed(table: Table, texts: Mapping[str, str]) -> dict[str, Column]:

@@ -9,15 +9,15 @@ import numpy as np
 from lamella.core.dtypes import Buffer
 from lamella.core.notices import abridged, log_notice
 from lamella.data.columns import PIECE_BYTES, Column, coarsened, evenly
-from lamella.data.entries import Entries
-from lamella.data.ragged import Ragged, Values, starts_of
+from lamella.data.entries import Entries, rows_in
+from lamella.data.ragged import Ragged, Values, cells, starts_of
 
 #: Some rows of each column.
 Scores = dict[str, Buffer]
 
 _PREFIX = "predicted_"
 _BLOCK_BYTES, _MOST_ENTRIES = 4 * PIECE_BYTES, 2**17
-_NAMES_SHOWN = 5
+_ROWS_MEASURED, _NAMES_SHOWN = 256, 5
 
 
 def joined(
@@ -34,7 +34,7 @@ def joined(
     is no sample. If the samples are objects, that row is a list as long as their collection.
     """
     queue = _Queue(empty, batches)
-    row_bytes = sum(column.row_bytes for column in kept.values())
+    row_bytes = sum(map(_row_bytes, kept.values()))
     row_bytes += sum(np.zeros(y.shape[1:], y.dtype).nbytes for y in empty.values())
     step = min(max(_BLOCK_BYTES // row_bytes, 1), _MOST_ENTRIES)
     # Along the chunks of the files, or each of these would be unpacked several times.
@@ -50,7 +50,7 @@ def joined(
             scores = queue.take(len(places))
             objects = None if every_object is None else every_object[samples]
             read = first + (np.arange(start, stop) if friend else places)
-            block = {name: column.read(read) for name, column in kept.items()}
+            block = {name: rows_in(column, read) for name, column in kept.items()}
             if friend:
                 counts = None if every_count is None else every_count[start:stop]
                 yield block | _spread(scores, places - start, stop - start, objects, counts)
@@ -99,6 +99,12 @@ class _Queue:
             whole = {name: np.concatenate([part[name] for part in parts]) for name in whole}
         self._rest = {name: values[count:] for name, values in whole.items()}
         return {name: values[:count] for name, values in whole.items()}
+
+
+def _row_bytes(column: Column) -> int:
+    """By the first rows. To know it exactly, a column of lists reads and keeps all lengths."""
+    first = rows_in(column, np.arange(min(len(column), _ROWS_MEASURED if column.ragged else 1)))
+    return cells(first).nbytes // max(len(first), 1)
 
 
 def _count(scores: Scores) -> int:

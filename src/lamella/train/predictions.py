@@ -12,8 +12,9 @@ from lamella.compiler.planner import Planner
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.core.notices import abridged, log_notice
 from lamella.core.overwriting import PREDICTIONS, check_not_read
-from lamella.data import Dataset, entries, joining
+from lamella.data import Dataset, entries, files, joining
 from lamella.data.labels import label_values
 from lamella.data.loading import load
 from lamella.data.provenance import Location, is_location
@@ -27,6 +28,8 @@ from lamella.train.step.target_masks import target_masks
 
 #: The key in a model's metadata for the columns that a regression was fitted to.
 TARGET_NAMES = "target_names"
+
+_FILES_SHOWN = 12
 
 
 def write_predictions(
@@ -57,7 +60,9 @@ def write_predictions(
         raise ArgumentTypeError(f"keep takes names and prefix text, got {keep!r} and {prefix!r}")
     friend, overwrite = checks.flag("friend", friend), checks.flag("overwrite", overwrite)
     if not isinstance(data, Dataset):
-        data = load(data, model=model, label=False, cut=cut)
+        source, data = data, load(data, model=model, label=False, cut=cut)
+        if friend and files.are_paths(source):
+            check_order_of_files(source, data)
     elif cut is not None:
         raise ArgumentError("a data set has been read already; give the cut to lm.data.load")
     if not len(data) and not friend:
@@ -100,6 +105,18 @@ def check_data_is_kept(path: Path, tree: str | None, read: Sequence[Location]) -
         if not (tree and part) or part.partition(";")[0].strip("/") == tree:
             advice = ", unless two different trees are named" if tree else ""
             check_not_read(path, f"the data{advice}", [file])
+
+
+def check_order_of_files(source: Any, data: Dataset) -> None:
+    """A friend lines up only with a chain of the same files in the same order."""
+    paths = [str(path) for path, _ in files.located(source)]
+    if len(paths) != len(data.provenance):
+        raise ArgumentError("a file is named twice, so a friend would not line up; name each once")
+    if paths != sorted(paths):
+        log_notice(
+            "The friend follows the files in this order, which is not the alphabetical one that a "
+            f"TChain gives to a pattern: {abridged(paths, _FILES_SHOWN)}."
+        )
 
 
 def array_name(model: Model, raw: bool) -> str:

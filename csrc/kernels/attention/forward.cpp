@@ -24,6 +24,7 @@ class Forward : public Problem {
   explicit Forward(const Settings& settings)
       : Problem(settings),
         empty_(settings.flag("empty_is_nan") ? NAN : 0),
+        own_queries_(settings.flag("own_queries") && queries == keys),
         result_(declare(settings, "result", {batch, heads, queries, values}, true)) {}
 
   void run(const Run& run) const override {
@@ -42,6 +43,11 @@ class Forward : public Problem {
  private:
   void attend(const Run& run, Index sample, Index number, Range block, std::byte* scratch) const {
     const Head head = head_at(run, sample, number);
+    float* statistics = run.at(statistics_) + 2 * first_query(sample, number);
+    const Range padding = padding_in(block, head);
+    clear(result_.in(run, sample, number), padding, {0, values});
+    std::fill_n(statistics + 2 * padding.first, 2 * padding.count, 0.f);
+    if (!(block.count -= padding.count)) return;
     const Split cut{block.count, kPanel};
     Panel panels[kMostPanels];
     for (Index n = 0; n < cut.parts(); ++n) {
@@ -60,9 +66,16 @@ class Forward : public Problem {
       packed.pack(head, own);
       for (Index n = 0; n < cut.parts(); ++n) add_keys(head, packed, panels[n]);
     }
-    float* statistics = run.at(statistics_) + 2 * first_query(sample, number);
     for (Index n = 0; n < cut.parts(); ++n)
       finish(panels[n], result_.in(run, sample, number), statistics);
+  }
+
+  // The last vectors of a block, if nobody reads the result of any query in them.
+  Range padding_in(Range block, const Head& head) const {
+    Index end = block.end();
+    while (own_queries_ && head.mask && end > block.first && !head.mask[end - 1]) --end;
+    end = std::min(round_up(end, kLanes), block.end());
+    return {end, block.end() - end};
   }
 
   void add_keys(const Head& head, Keys& packed, Panel& panel) const {
@@ -124,6 +137,7 @@ class Forward : public Problem {
   }
 
   const float empty_;
+  const bool own_queries_;
   const View result_;
   const int statistics_ = output(product({batch, heads, queries, 2}));
   const Split blocks_ = query_blocks(kMostPanels);

@@ -26,7 +26,7 @@ SIZES = 16
 #: With fewer multiplications for a row, moving it takes longer than what it saves.
 LEAST_COST = 2**11
 #: With fewer for a whole batch, more plans take longer to make than they save.
-LEAST_WORK = 2**22
+LEAST_WORK = 2**21
 
 
 class Rows:

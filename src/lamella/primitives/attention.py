@@ -45,6 +45,9 @@ class Attention(Op):
     fill: float | None = None
     #: Whether a query that sees no key gives NaN, as a plain softmax does, and not zero.
     empty_is_nan: bool = False
+    #: Whether the queries are the keys' own steps, so that nobody reads the results of masked ones.
+    #: A kernel may then give zeros for those.
+    own_queries: bool = False
 
     operands = ("q", "k", "v", "mask", "bias", "query_noise", "key_noise")
     needs_inputs = dict.fromkeys((0, 1, 2, _BIAS), tuple(range(len(operands))))

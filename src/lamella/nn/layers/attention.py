@@ -4,7 +4,7 @@ from lamella import ops
 from lamella.autograd.variable import Variable
 from lamella.core import checks
 from lamella.core.errors import ShapeError
-from lamella.nn.initializers import Init, checked_init, new_weight
+from lamella.nn.initializers import DEFAULT, Init, checked_init, new_weight
 from lamella.nn.layers.activations import GELU
 from lamella.nn.layers.base import SingleInput
 from lamella.nn.layers.dense import Dense
@@ -14,6 +14,8 @@ from lamella.nn.masking import with_mask
 from lamella.nn.masks import Mask, Masks, aligned, aligned_pairs
 from lamella.nn.rows import Rows, rows_for
 from lamella.nn.symbol import SEQUENCE, SampleShape, Symbol, fits
+from lamella.ops.attentions import attend
+from lamella.primitives import attention
 
 
 class _Attending(SetLayer):
@@ -59,7 +61,8 @@ class _Attending(SetLayer):
         layers = (self.query, self.key, self.value)
         q, k, v = (_in_heads(rows.spread(layer(x)), self.heads) for layer in layers)
         dropout = self.dropout if training else 0.0
-        y = ops.attention(q, k, v, mask=rows.real, bias=bias, dropout=dropout)
+        op = attention.Attention(q.shape[3] ** -0.5, dropout=dropout, own_queries=True)
+        y = attend(op, q, k, v, rows.real, bias)
         joined = y.transpose(0, 2, 1, 3).reshape(*rows.slots, self.heads * y.shape[3])
         return through([self.out], rows.take(joined))
 
@@ -145,9 +148,10 @@ class AttentionPool(SingleInput):
     def build(self, shape: SampleShape) -> None:
         features = features_of(self, shape)
         inner = _whole_heads(features, self.heads)
-        self.query = new_weight("normal", (self.heads, inner // self.heads), self.dtype)
-        (self.key,) = built_on_rows(features, Dense(inner, bias=False))
-        (self.value,) = built_on_rows(features, Dense(inner))
+        shape, fans = (self.heads, inner // self.heads, features), (features, inner)
+        self.query = new_weight("normal", shape[:2], self.dtype)
+        self.key = new_weight(DEFAULT, shape, self.dtype, fans)
+        self.value = new_weight(DEFAULT, shape, self.dtype, fans)
         (self.out,) = built_on_rows(inner, Dense(features, bias=False))
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
@@ -155,10 +159,13 @@ class AttentionPool(SingleInput):
 
     def forward(self, x: Variable, mask: Mask | None = None) -> Variable:
         self.output_shape(x.shape[1:])
-        rows = rows_for(x, mask, 2 * self.out.weight.size)
-        x = rows.of(x)
-        k, v = (_in_heads(rows.spread(layer(x)), self.heads) for layer in (self.key, self.value))
-        y = ops.attention(self.query[None, :, None], k, v, mask=rows.real)
+        x = with_mask(x, None).transpose(0, 2, 1)[:, None]
+        # With one query, the weights need not meet each object: the keys' go to the query, and the
+        # values' to the means.
+        queries = (self.query[:, None] @ self.key).transpose(1, 0, 2)[None]
+        scale = self.query.shape[1] ** -0.5
+        means = ops.attention(queries, x, x, mask=mask and mask.values, scale=scale)
+        y = (means[:, 0].transpose(1, 0, 2) @ self.value.transpose(0, 2, 1)).transpose(1, 0, 2)
         return through([self.out], y.reshape(len(y), self.query.size))
 
 

@@ -12,7 +12,7 @@ from lamella.autograd.tape import grad_enabled
 from lamella.compiler.passes import PlanOptions
 from lamella.compiler.planner import Planner, Traced
 from lamella.compiler.tracing import StepFunction
-from lamella.core.dtypes import FLOAT64, Buffer, DType
+from lamella.core.dtypes import FLOAT64, Buffer, DType, Shape
 from lamella.core.errors import StateError
 from lamella.data import Dataset, Samples
 from lamella.nn import Model
@@ -52,6 +52,7 @@ class Stepper:
         #: Whether the step of a `plannable` model is recorded once, and not traced every time.
         self.replays = self._planned and all(item.plannable for item in self.objectives)
         self._latest_dtypes: tuple[object, list[DType]] = (None, [])
+        self._latest_shapes: tuple[object, Any] = (None, None)
 
     def run(self, request: StepRequest) -> list[Buffer]:
         """The results that the request asks for. The layers' `update` hooks are not called."""
@@ -111,9 +112,16 @@ class Stepper:
         """Checks shapes, labels, weights and masks, before anything runs."""
         model = self.model
         inputs = model.checked_inputs(x)
-        shapes = model.output_shapes([values.shape[1:] for values in inputs])
+        shapes = self._output_shapes([values.shape[1:] for values in inputs])
         targets = by_name("y", model.graph.output_names, y)
         return self.batch_of(inputs, shapes, targets, weights, mask)
+
+    def _output_shapes(self, shapes: list[Shape]) -> Any:
+        """With free lengths, each layer has to be asked, which a short step would notice."""
+        signature = self.model.plan_key()
+        if signature is None or (signature, shapes) != self._latest_shapes[0]:
+            self._latest_shapes = (signature, shapes), self.model.output_shapes(shapes)
+        return self._latest_shapes[1]
 
     def batch_of(
         self, inputs: list[Buffer], shapes: Any, given: Sequence[Any], weights: Any, mask: Any

@@ -14,7 +14,7 @@ from benchmarks.workloads import WORKLOADS
 from lamella.backends.cpu import machine
 
 SECTIONS = (
-    *("modern", "modern_inference", "backend"),
+    *("modern", "modern_inference", "sets", "backend"),
     *("training", "loop", "pinn", "blocks"),
     *("memory", "inference", "cores", "scaling", "bfloat16"),
 )

@@ -10,7 +10,7 @@ from statistics import geometric_mean
 
 from benchmarks.blocks import BLOCKS
 from benchmarks.compare import check_alike, compare, compare_threads
-from benchmarks.frameworks import Task, lamella
+from benchmarks.frameworks import Task, lamella, lamella_sets
 from benchmarks.worker import Worker
 from benchmarks.workloads import WORKLOADS
 from lamella.backends.cpu import machine
@@ -44,6 +44,8 @@ class Bench:
     def has_nets_for(self, section):
         if section in ("pinn", "blocks"):
             return any((net == "pinn") == (section == "pinn") for net in self.by_hand)
+        if section == "sets":
+            return any(net in lamella_sets.NETS for net in self.modules)
         return bool(self.modules if section.startswith("modern") else self.nets)
 
     def task(self, net, training=True):
@@ -101,6 +103,19 @@ class Bench:
             yield row(net, *timings, f"**{gains[-1]:.2f}x**", *_costs(timings, task))
         mean = f"**{geometric_mean(gains):.2f}x**"
         yield row("geometric mean", *[""] * (1 + len(peers)), mean, *[""] * len(_COSTS))
+
+    def sets(self):
+        """Training steps on padded sets in ms: the Trainer's with new masks each, and PyTorch's."""
+        yield from heading("net", "Lamella", *_MODERN_PEERS, "speed-up", "all plans, s")
+        gains = []
+        for net in (net for net in self.modules if net in lamella_sets.NETS):
+            task = Task(net, True, 0, self.threads)
+            runners = ("lamella_sets", *(f"torch_modern:{name}" for name in _MODERN_PEERS))
+            timings = self.compare([(runner, task) for runner in runners])
+            gains.append(speed_up(timings))
+            yield row(net, *timings, f"**{gains[-1]:.2f}x**", f"{timings[0].report['plans']:.1f}")
+        mean = f"**{geometric_mean(gains):.2f}x**"
+        yield row("geometric mean", *[""] * (1 + len(_MODERN_PEERS)), mean, "")
 
     def backend(self):
         """PyTorch's training steps in ms, and the back end's speed as a share of the Trainer's."""

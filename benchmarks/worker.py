@@ -58,7 +58,8 @@ class Worker:
             env=environment | (_AVX2_ONLY if avx2 else {}),
         )
         #: `first_step` in seconds; `imported` and `peak`, the process's memory in bytes; `losses`
-        #: of the first training steps; `numpy`, the lines of a compiled step that are not native.
+        #: of the first training steps; `numpy`, the lines of a compiled step that are not native;
+        #: `plans`, the seconds that making them took, where that is done before the first step.
         self.report = self._answer()
 
     def times(self, seconds):
@@ -104,7 +105,7 @@ def _serve(runner, task):
     for _ in range(ranks.broadcast(3 if first < 2 else 1)):
         noted_step()
     answer = {"first_step": first, "imported": imported, "peak": peak_memory()}
-    answer["losses"] = losses
+    answer["losses"], answer["plans"] = losses, getattr(step, "planning", None)
     kernels = step.explain().splitlines() if hasattr(step, "explain") else []
     answer["numpy"] = [" ".join(line.split()) for line in kernels if "numpy" in line]
     while True:

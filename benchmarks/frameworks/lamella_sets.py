@@ -5,6 +5,7 @@ masks are drawn as those of the PyTorch nets are.
 """
 
 import itertools
+import time
 
 import numpy as np
 
@@ -12,7 +13,7 @@ import lamella as lm
 from lamella import nn
 
 FEATURES, CLASSES = 17, 10
-_BATCHES = 64
+_BATCHES = 32
 
 
 def _set(features, name):
@@ -78,10 +79,17 @@ def training(name):
 def prepare(task, variant):
     lm.set_threads(task.threads)
     trainer, batches = training(task.name)
+    # Batches with more or fewer particles have plans of their own. The peers compile ahead too.
+    planning, plans = 0.0, trainer.stepper.planner.plans
+    for x, y, mask in batches:
+        before, start = len(plans), time.perf_counter()
+        trainer.step(x, y, mask=mask)
+        planning += (time.perf_counter() - start) * (len(plans) > before)
     coming = itertools.cycle(batches)
 
     def step():
         x, y, mask = next(coming)
         return trainer.step(x, y, mask=mask)
 
+    step.planning = planning
     return step

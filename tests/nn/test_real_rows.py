@@ -137,6 +137,29 @@ def test_a_mask_that_a_layer_makes_is_counted_in_every_call():
     assert len(model.predict_planner.plans) == 2
 
 
+class Unplanned(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Dense(3), nn.Attention(1)
+
+    def forward(self, x):
+        return self.second(lm.ops.tanh(self.first(x)))
+
+
+@pytest.mark.parametrize("how", ["Trainer", "compile"])
+def test_code_that_is_traced_at_every_step_skips_the_padding_too(how):
+    model = sequential(Unplanned(), nn.Dense(2), nn.GlobalSumPool()).astype("float64")
+    trainer = lm.Trainer(model, "mse", lm.optim.SGD(0))
+    compiled = lm.compile(lambda mask: lm.ops.mse(model(X, mask=mask), Y))
+    for count in range(1, 7):
+        mask = mask_with(count, 0, count, 1)
+        loss = trainer.step(X, Y, mask=mask) if how == "Trainer" else compiled(mask)
+        assert_close(loss, lm.ops.mse(model(X, mask=mask), Y), FLOAT64_TOLERANCE)
+    plans = (trainer.stepper if how == "Trainer" else compiled).planner.plans.values()
+    ops = {step.op for plan in plans for step in plan.lowered.steps}
+    assert {op.count for op in ops if isinstance(op, RealSteps)} == {4, 6, 8, 10, 12, 14}
+
+
 def test_small_layers_get_one_plan(monkeypatch):
     monkeypatch.undo()
     trainer = lm.Trainer(sequential(nn.Dense(2), nn.GlobalSumPool()), "mse")

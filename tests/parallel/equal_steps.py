@@ -117,6 +117,18 @@ def sequences():
     check("films", model, x, targets_for(model, x), [P(spatial=(RANKS,))])
 
 
+def sets():
+    x, y = normal(5, 4, 6), normal(5, 2, seed=1)
+    mask = np.arange(6) < np.array([[6], [2], [0], [1], [5]])
+    x, mask = np.where(mask[:, None], x, np.nan)[..., ::-1], mask[:, ::-1]
+    for model in (
+        models.particle_net(4, 2, widths=(3,), k=3),
+        models.particle_transformer(4, 2, four_vectors=range(4), width=4, heads=2, depth=1),
+    ):
+        check(model.name, model, x, y, [P()], mask=mask)
+        check(model.name, model, x, y, [P()], dtype="float32", mask=mask)
+
+
 def branches():
     image = nn.Input((4, 8, 8), name="image")
     stem = nn.Conv(6, 3, padding=1)(image)

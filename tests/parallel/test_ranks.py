@@ -39,9 +39,15 @@ def assert_same_run(first, second):
 def test_every_way_of_splitting_equals_one_process(ranks):
     cases = ["classifier", "branches", "geometries", "norm_groups", "own_code"]
     cases += ["second_derivatives", "attention"]
-    cases += ["segmenter", "sequences", "every_layer", "products", "indexing", "pointwise"] * (
-        ranks == 2
-    )
+    cases += [
+        "segmenter",
+        "sequences",
+        "sets",
+        "every_layer",
+        "products",
+        "indexing",
+        "pointwise",
+    ] * (ranks == 2)
     printed = mpiexec(ranks, HERE / "equal_steps.py", *cases).stdout
     assert printed.splitlines() == [f"{case} agree" for case in cases]
 

@@ -62,6 +62,7 @@ class Planner:
         self.input_layouts: dict[Spec, Layout] = {}
         #: By a function's key and its inputs' specs. The keys of its plans keep each alive.
         self._questions = weakref.WeakValueDictionary[Hashable, Questions]()
+        self._is_asked = False
         self._arenas: dict[str, Buffer] = {}
         self._latest: tuple[Hashable, ChangeToken, Plan] | None = None
         self._segments = SegmentCache()
@@ -120,7 +121,8 @@ class Planner:
         with self._lock:
             binding = self._segments.binding(segment, sources, first_serial)
             planned = (binding, backend_of(CPU).settings()) in self.plans
-            planned = planned or self._segments.deserves_plan(binding, kind)
+            planned = planned or self._segments.deserves_plan(binding, (kind, segment.answers))
+            self._is_asked |= bool(segment.answers)
         if not planned:
             return [array.storage.home() for array in segment.evaluate(sources)], None
         bound = set(binding.numbers)
@@ -176,6 +178,7 @@ class Planner:
             program, questions = recorded()
             self._questions[key], programs = questions, [program]
         answers = questions.answers(inputs)
+        self._is_asked |= bool(answers)
         plan = self._bound(
             (key, questions, answers), lambda: programs.pop() if programs else recorded()[0]
         )
@@ -189,10 +192,9 @@ class Planner:
             plan = self.plans[key] = self._affordable(make_plan(make(), self.options))
         self.plans.move_to_end(key)
         # A step's batches are full or not, in training or in evaluation.
-        if len(self.plans) > max(CAPACITY, 4 * self._segments.most_per_call):
-            asking = any(questions.asked for questions in self._questions.values())
-            if not asking or len(self.plans) > _ANSWERS * CAPACITY:
-                self.plans.popitem(last=False)
+        most = max(CAPACITY, 4 * self._segments.most_per_call)
+        if len(self.plans) > (_ANSWERS * most if self._is_asked else most):
+            self.plans.popitem(last=False)
         plan.refresh_constants()
         return plan
 

@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from lamella.compiler.program import Call, Program, Value, upstream
+from lamella.compiler.trace import Trace
 from lamella.compiler.tracing import Recorder, StepFunction, record
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Buffer
 from lamella.core.execute import call_all
 from lamella.core.recording import Origin, active_recorder, on_behalf_of, unrecorded
 
-#: A function of an array's values. It should have few different answers, as each costs a plan.
+#: A function of an array's values. Each answer costs a plan, so it should have few in all.
 Rule = Callable[[Buffer], int]
 
 
@@ -24,7 +25,7 @@ def ask(array: Array, rule: Rule) -> int | None:
     Which questions a function asks must not depend on the answers.
     """
     recorder = active_recorder.get()
-    return recorder.ask(array, rule) if isinstance(recorder, _Answering) else None
+    return recorder.ask(array, rule) if isinstance(recorder, _Answering | Trace) else None
 
 
 @dataclass(eq=False)

@@ -38,6 +38,8 @@ class Segment:
     results: tuple[int, ...]
     #: The sources that some entry overwrites.
     written: Collection[int]
+    #: What the function was told about its data, on which the shapes may depend.
+    answers: tuple[int | None, ...] = ()
 
     def outline(self) -> tuple[object, ...]:
         """Segments are equal if their outlines and their entries are."""
@@ -92,6 +94,16 @@ def needed(entries: Sequence[Entry], results: Iterable[int]) -> list[Entry]:
             wanted.update(entry.inputs)
             kept.append(entry)
     return kept[::-1]
+
+
+def leading_to(entries: Sequence[Entry], value: int) -> tuple[list[Entry], set[int]]:
+    """Those that a value comes from, and all the values on the way."""
+    wanted, kept = {value}, []
+    for entry in reversed(entries):
+        if not wanted.isdisjoint(entry.outputs):
+            wanted.update(number for number in entry.inputs if number is not None)
+            kept.append(entry)
+    return kept[::-1], wanted
 
 
 def run_entries(entries: Sequence[Entry], arrays: dict[int, Array], keep: Collection[int]) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from lamella.compiler.interrupts import uninterrupted
 from lamella.compiler.leftovers import Leftovers
-from lamella.compiler.segment import Entry, Segment, Sources
+from lamella.compiler.segment import Entry, Segment, Sources, leading_to, run_entries
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import RecordingError
@@ -97,6 +97,8 @@ class Trace:
         self._snapshots: dict[Storage, Storage] = {}
         self._counters: list[tuple[object, str, Any]] = []
         self._exposed = False
+        #: By the number of the value that was asked about, and the rule.
+        self._answers: dict[tuple[int, object], int | None] = {}
 
     def __enter__(self) -> "Trace":
         self._token = active_recorder.set(self)
@@ -170,6 +172,27 @@ class Trace:
         if self._on_read == "refuse":
             raise RecordingError(f"cannot try {name} on values")
         self._run_segment()
+
+    def ask(self, array: Array, rule: Callable[[Buffer], int]) -> int | None:
+        """See `questions.ask`. The segment goes on: what leads to the array is run on the side."""
+        if self.promised:
+            return None
+        number = self._value(array)
+        if (question := (number, rule)) not in self._answers:
+            sources = {n: storage for storage, n in self._sources.items()}
+            entries, wanted = leading_to(self._entries, number)
+            given = {n: Array(sources[n]) for n in wanted & sources.keys()}
+            self._answers[question] = None
+            free = all(not entry.homes and self._is_free(entry) for entry in entries)
+            if free and not any(x.storage.pending for x in given.values()):
+                run_entries(entries, given, [number])
+                with unrecorded():
+                    self._answers[question] = rule(given[number].read())
+        return self._answers[question]
+
+    def _is_free(self, entry: Entry) -> bool:
+        specs = (None if number is None else self._specs[number] for number in entry.inputs)
+        return not (entry.op.has_effects or entry.op.flops(*specs))
 
     def bypassed(self) -> None:
         """An array is about to be made from the values of others, by no call that is recorded."""
@@ -386,6 +409,7 @@ class Trace:
             results[number] = None
         sources = {number: storage for storage, number in self._sources.items()}
         segment = Segment(self._entries, self._specs, tuple(sources), tuple(results), self._held)
+        segment.answers = tuple(self._answers.values())
         return segment, sources, Outcome(heirs, fills)
 
     def _compute(self, segment: Segment, sources: Sources, outcome: Outcome) -> None:

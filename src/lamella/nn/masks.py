@@ -33,6 +33,8 @@ class Mask:
         self.packed = False
         #: The mask that it was packed from, which knows where the steps were.
         self.origin: Mask | None = None
+        #: `values` as packing gave them, in which each sample is as long as in `origin`.
+        self.as_packed: Variable | None = None
         #: Whether its value has one for each pair of steps, on `axis` and on the next one.
         self.of_pairs = False
         #: Whether its value had further axes when it was packed, along which nothing moved.
@@ -115,6 +117,7 @@ class Mask:
         self.over(x)
         sources, values = apply_all(steps.PackedSources(), self.values)
         packed = self.replace(values=values, state=PASSTHROUGH, packed=True, origin=self)
+        packed.as_packed = values
         packed.packed_in_part = x.ndim > self.axis + 1 and not self.of_pairs
         return self._moved(x, sources), packed
 

@@ -1,12 +1,13 @@
 """The pairs of a sample's steps as the rows of a matrix, for a function that is symmetric."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from lamella import ops
 from lamella.autograd.variable import Variable, apply_all
 from lamella.core.dtypes import Buffer
 from lamella.nn.masks import Mask
-from lamella.nn.rows import rounded_up, rows_needed, sum_rows
+from lamella.nn.rows import parts_for, share_needed, sum_rows
 from lamella.primitives import real_rows
 
 # Fewer than the steps have: a plan is made for each combination, and pairs are the lesser cost.
@@ -85,11 +86,17 @@ class RealPairs:
 
 def pairs_for(x: Variable, mask: Mask | None, cost: int) -> AllPairs | RealPairs:
     """Those of a sequence, for a layer that makes `cost` multiplications for each."""
-    count = mask and rows_needed(mask, len(x) * x.shape[2] ** 2, cost, _pair_count)
-    return RealPairs(mask, count) if mask and count else AllPairs(x, mask)
+    batch, _, length = x.shape
+    share = mask and share_needed(mask, batch * length**2 * cost, _share_of_pairs)
+    if not (mask and share):
+        return AllPairs(x, mask)
+    return RealPairs(mask, -(-batch * _pairs_among(length) * share // _SIZES))
 
 
-def _pair_count(mask: Buffer) -> int:
-    lengths = mask.sum(1)
-    most = mask.size * (mask.shape[1] + 1) // 2
-    return rounded_up(int((lengths * (lengths + 1)).sum()) // 2, most, _SIZES)
+def _share_of_pairs(mask: Buffer) -> int:
+    most = len(mask) * _pairs_among(mask.shape[1])
+    return parts_for(int(_pairs_among(mask.sum(1)).sum()), most, _SIZES)
+
+
+def _pairs_among(count: Any) -> Any:
+    return count * (count + 1) // 2

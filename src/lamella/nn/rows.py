@@ -136,16 +136,25 @@ def real_rows(inputs: Sequence[Any], masks: Masks, cost: int) -> RealRows | None
             return None
     if held := next(filter(None, map(_held, inputs)), None):
         return held.rows
-    count = rows_needed(mask, mask.values.size, cost, _step_count) if cost >= LEAST_COST else None
-    return RealRows(inputs[0], mask, count) if count else None
+    slots = mask.values.size
+    share = share_needed(mask, slots * cost, _share_of_steps) if cost >= LEAST_COST else None
+    return (
+        RealRows(inputs[0], mask, -(-slots * share // SIZES)) if share and share < SIZES else None
+    )
 
 
-def rows_needed(mask: Mask, slots: int, cost: int, rule: Rule) -> int | None:
-    """What the rule counts in the mask, if that is known and saves some of so many rows."""
-    if slots * cost < LEAST_WORK or current_origin.get().device == CUDA:
+def share_needed(mask: Mask, work: int, rule: Rule) -> int | None:
+    """What the rule makes of the samples' lengths, if that can be known and is worth knowing."""
+    if work < LEAST_WORK or current_origin.get().device == CUDA:
         return None
-    count = ask(mask.values.data, rule)
-    return count if count and count < slots else None
+    # The user's own mask can be counted with no op before it.
+    given = mask.origin if mask.origin and mask.values is mask.as_packed else mask
+    return ask(given.values.data, rule)
+
+
+def parts_for(count: int, total: int, parts: int) -> int:
+    """How many of the equal parts of a total hold so many. It is never zero."""
+    return max(-(-count * parts // total), 1)
 
 
 def has_rows(x: Variable) -> bool:
@@ -171,14 +180,8 @@ def sum_rows(x: Variable, lists: Variable, uses: Variable) -> Variable:
     return y
 
 
-def rounded_up(count: int, slots: int, sizes: int) -> int:
-    """The least of so many sizes, up to `slots`, that holds `count` and is not zero."""
-    step = -(-slots // sizes)
-    return min(max(count + -count % step, step), slots)
-
-
-def _step_count(mask: Buffer) -> int:
-    return rounded_up(int(np.count_nonzero(mask)), mask.size, SIZES)
+def _share_of_steps(mask: Buffer) -> int:
+    return parts_for(int(np.count_nonzero(mask)), mask.size, SIZES)
 
 
 def _held(x: Variable) -> Held | None:

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import lamella as lm
 from lamella import aten
+from lamella.aten.links import links_of
 from lamella.aten.table import WRITES
 from lamella.torch.nodes import name_of, node_of
 
@@ -93,6 +94,8 @@ class _Outcome(NamedTuple):
     inputs: list
     #: By their names: the results, the inputs that were written, and the gradients.
     values: dict
+    #: The positions of the inputs that got a gradient, if only of zeros.
+    reached: set
 
 
 def _in_pytorch(call, *, differentiate=True, wide=False):
@@ -126,13 +129,14 @@ def _in_pytorch(call, *, differentiate=True, wide=False):
     sources = {
         ("gradient", slot): x for slot, x in enumerate(tensors) if inputs[slot].requires_grad
     }
+    reached = set()
     if ends and sources:
         seeds = [torch.tensor(_seed(slot, y.shape), dtype=y.dtype) for slot, y in ends.items()]
-        found = torch.autograd.grad(
-            [*ends.values()], [*sources.values()], seeds, materialize_grads=True
-        )
-        values |= dict(zip(sources, found, strict=True))
-    return _Outcome(aten.Node(node.op, node.args, outputs), inputs, values)
+        found = torch.autograd.grad([*ends.values()], [*sources.values()], seeds, allow_unused=True)
+        for (key, x), gradient in zip(sources.items(), found, strict=True):
+            values[key] = torch.zeros_like(x) if gradient is None else gradient
+            reached.update(() if gradient is None else key[1:])
+    return _Outcome(aten.Node(node.op, node.args, outputs), inputs, values, reached)
 
 
 def _in_lamella(wanted, planned):
@@ -148,7 +152,7 @@ def _in_lamella(wanted, planned):
     def step():
         results = dict(zip(slots, aten.run(graph, variables), strict=True))
         for slot, y in results.items():
-            if getattr(wanted.values["result", slot], "requires_grad", False):
+            if getattr(wanted.values["result", slot], "requires_grad", False) and y.requires_grad:
                 y.backward(_seed(slot, y.shape))
         return results
 
@@ -200,6 +204,17 @@ def _has_no_slope(wanted, ours, theirs, is_sum):
     return at_pole | (spoilt and not all(finite.all() for finite in inputs))
 
 
+def _check_links(call, wanted, promised):
+    node, inputs = wanted.node, tuple(map(aten.Ref, range(len(wanted.inputs))))
+    graph = aten.Graph(inputs, (node,), tuple(filter(None, node.outputs)))
+    trainable = {ref: ref.number for ref in inputs if wanted.inputs[ref.number].requires_grad}
+    links = links_of(graph, dict(zip(node.outputs, promised, strict=True)), trainable)
+    assert set().union(*links) == wanted.reached, f"{call}: links {links}, not {wanted.reached}"
+    for ref, linked in zip(graph.outputs if wanted.reached else (), links, strict=False):
+        y = wanted.values["result", node.outputs.index(ref)]
+        assert bool(linked) == getattr(y, "requires_grad", False), f"{call}: links of {ref}"
+
+
 def check(call, *, planned=False):
     """Asserts PyTorch's results, gradients and writes, or raises `aten.Unsupported`.
 
@@ -220,6 +235,7 @@ def check(call, *, planned=False):
     except aten.Unsupported as error:
         assert f"do not fit {node.op}" not in str(error), f"{call}: {error}"
         raise
+    _check_links(call, wanted, promised)
     found, tied = _in_lamella(wanted, planned), wanted.inputs and _has_ties(node, wanted.inputs[0])
     for key, value in wanted.values.items():
         ours, theirs = _array(found[key]), _array(value)

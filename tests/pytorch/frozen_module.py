@@ -16,12 +16,13 @@ import lamella as lm
 
 class Reversal(torch.autograd.Function):
     @staticmethod
-    def forward(context, x):
+    def forward(context, x, factor):
+        context.factor = factor
         return x.view_as(x)
 
     @staticmethod
     def backward(context, gradient):
-        return -0.5 * gradient
+        return gradient.neg() * context.factor, None
 
 
 class Mixed(nn.Module):
@@ -39,7 +40,7 @@ class Mixed(nn.Module):
     def forward(self, signal, ids):
         steps = [self.token.expand(len(ids), 1, -1), self.body(signal).mT, self.words(ids)]
         h = self.block(self.lstm(torch.cat(steps, 1) * self.gains)[0])
-        return {"logits": self.head(h[:, 0]), "domain": Reversal.apply(h[:, 1:]).mean(1)}
+        return {"logits": self.head(h[:, 0]), "domain": Reversal.apply(h[:, 1:], 0.5).mean(1)}
 
 
 def write(path):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
+from pytorch.frozen_module import Reversal
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn import functional
@@ -97,24 +98,14 @@ def test_turning_off_an_autocast_that_is_off_cuts_no_region(device):
     check(rotary, randn(3, 4), regions=1, left=[])
 
 
-class Reverse(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return -2 * gradient
-
-
 @torch.compiler.allow_in_graph
-def hidden_reverse(x):
-    return Reverse.apply(x) + 0
+def hidden_reversal(x, factor):
+    return Reversal.apply(x, factor) + 0
 
 
-@pytest.mark.parametrize("reverse", [Reverse.apply, hidden_reverse])
+@pytest.mark.parametrize("reverse", [Reversal.apply, hidden_reversal])
 def test_a_function_with_its_own_gradient(reverse):
-    check(lambda x: reverse(x.sin()).exp(), randn(3, 4), takes=["sin", "exp"])
+    check(lambda x: reverse(x.sin(), 2).exp(), randn(3, 4), takes=["sin", "exp"])
 
 
 class Swish(torch.autograd.Function):

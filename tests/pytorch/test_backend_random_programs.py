@@ -21,6 +21,7 @@ from lamella.torch.region import Region
 pytestmark = MARKS
 
 PROGRAMS = int(os.environ.get("LAMELLA_PROGRAMS", "100"))
+FILLS_A_VIEW = 289
 
 
 class Program:
@@ -136,7 +137,7 @@ def programs(seed):
             torch.set_grad_enabled(True)
 
 
-@pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.parametrize("seed", sorted({*range(PROGRAMS), FILLS_A_VIEW}))
 def test_a_random_program(seed, monkeypatch):
     module, inputs, (values, gradients, facts) = next(programs(seed))
     # In every other program, some regions after the first turn out too small.

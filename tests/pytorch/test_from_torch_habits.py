@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from pytorch.converted import Of, check, check_predictions
+from pytorch.frozen_module import Reversal
 from torch import nn
 from torch.nn import functional
 from torch.nn.utils import parametrizations
@@ -97,17 +98,6 @@ def unpacked(pool):
         return pool(nn.utils.rnn.pad_packed_sequence(m.a(steps)[0], batch_first=True)[0])
 
     return Of(forward, a=nn.GRU(4, 8, batch_first=True))
-
-
-class Reversal(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x, factor):
-        context.factor = factor
-        return x.view_as(x)
-
-    @staticmethod
-    def backward(context, gradient):
-        return gradient.neg() * context.factor, None
 
 
 class Gated(torch.autograd.Function):

@@ -1,12 +1,10 @@
 """Pointwise ops that are written on the spot, as a function of terms."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
 from lamella.autograd.variable import Variable, apply
-from lamella.primitives import expression as ex
 from lamella.primitives.derivative import defined
 from lamella.primitives.expression import Term
 from lamella.primitives.pointwise import Pointwise
@@ -44,10 +42,3 @@ def evaluated(function: Callable[..., Term], *args: Variable | float) -> Variabl
 def sloped(value: Term, x: Term, change_of: Callable[[Term, Term, Term], Term]) -> Term:
     """`value`, whose change is `change_of(the change of x, the value, x)`."""
     return defined(value, [x], lambda _, change, y, x: change_of(change, y, x))
-
-
-def flat(value: Term, *terms: Term) -> Term:
-    """`value`, with a gradient of zero for these. DDP and optimizers tell that from no gradient."""
-    if value.dtype.kind != "f":
-        return value
-    return defined(value, terms, lambda _, change, *__: ex.where(change > math.inf, change, 0))

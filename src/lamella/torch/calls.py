@@ -9,17 +9,12 @@ from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lamella import aten
-from lamella.torch.nodes import name_of, node_of
-from lamella.torch.steps import OVERWRITES, Call, Memory, Step, Value, tensors_in, values_in
+from lamella.aten.links import PATTERNED
+from lamella.torch.nodes import name_of, node_of, without_mutation
+from lamella.torch.steps import Call, Memory, Step, Value, tensors_in, values_in
 from lamella.torch.strides import with_real_strides
 
 _COMPOSITE = torch.DispatchKey.CompositeImplicitAutograd
-
-#: Ops that take from their first argument only its shape, type and layout.
-PATTERNED = {
-    *(f"{kind}_like" for kind in ("empty", "zeros", "ones", "full", "rand", "randn", "randint")),
-    *(f"new_{kind}" for kind in ("empty", "empty_strided", "zeros", "ones", "full")),
-}
 
 # The arguments of each go on with a running mean, a running variance and whether to update them.
 _NORMS = {"batch_norm", "instance_norm", "native_batch_norm", "_native_batch_norm_legit"}
@@ -120,7 +115,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             call.writes = _written(call)
         results = tensors_in(result)
         new = [id(tensor) not in self._values for tensor in results]
-        idle = not call.writes or (0 in (call.writes[0].shape or ()) and _without_mutation(op))
+        idle = not call.writes or (0 in (call.writes[0].shape or ()) and _pure_form(op))
         if results and not any(new) and idle:
             return result  # Such as `float` of what is so already, or a write of nothing.
         call.outputs = [
@@ -161,18 +156,9 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             )
             if real and not allowed:
                 raise aten.Unsupported(f"a tensor is {_spec(value).dtype}, not float32")
-        # It would be dropped, and DDP and optimizers tell a gradient of zeros from none.
-        tracked = [x for x in call.reads[call.name in PATTERNED :] if call.grad and x.requires_grad]
-        if tracked and not all(value.size for value in (*tracked, *call.outputs)):
-            raise aten.Unsupported("a gradient goes through an empty tensor")
         if is_random(call) and not any(word in call.name for word in ("dropout", "attention")):
             raise aten.Unsupported("random numbers are drawn by PyTorch's generator")
-        if call.name in OVERWRITES and call.grad:
-            # The tensor would leave the tape, and what made it would get no gradient, not zeros.
-            root = call.reads[0].root
-            if root.requires_grad and root.size == call.reads[0].size:
-                raise aten.Unsupported("it overwrites all of a tensor that needs a gradient")
-        op = _without_mutation(call.op) if call.writes else call.op
+        op = _pure_form(call.op) if call.writes else call.op
         if op is None or not aten.knows(name_of(op)):
             raise aten.Unsupported(f"Lamella has no {name_of(call.op).removesuffix('.default')}")
         memories = {value.memory for value in call.reads}
@@ -241,16 +227,7 @@ def _is_composite(op: Any) -> bool:
     )
 
 
-@cache
-def _without_mutation(op: Any) -> Any:
-    """`add` for `add_`. None for an op that writes more than the values of its first argument."""
-    name = op.overloadpacket.__name__
-    if op.namespace != "aten" or not name.endswith("_") or torch.Tag.inplace_view in op.tags:
-        return None
-    packet = getattr(torch.ops.aten, f"__{name[3:]}" if name.startswith("__i") else name[:-1], None)
-
-    def signature(overload: Any) -> list[str]:
-        return [str(argument.type) for argument in overload._schema.arguments]
-
-    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
-    return next((other for other in overloads if signature(other) == signature(op)), None)
+def _pure_form(op: Any) -> Any:
+    """None for an op that writes more than the values of its first argument."""
+    in_place = op.overloadpacket.__name__.endswith("_") and torch.Tag.inplace_view not in op.tags
+    return without_mutation(op) if in_place else None

@@ -1,6 +1,7 @@
 """Turns a call in one of PyTorch's graphs into a `Node`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -34,6 +35,24 @@ def node_of(
     elif kwargs:
         raise Unsupported(f"{name_of(target)} has keyword arguments")
     return Node(name_of(target), _plain(given, ref_of), tuple(outputs))
+
+
+@cache
+def without_mutation(op: Any) -> Any:
+    """`add` for `add_` and for `add(out=)`. None if there is no such op."""
+    name = op.overloadpacket.__name__
+    name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    name = "normal_functional" if op is torch.ops.aten.normal_.default else name
+    packet = getattr(torch.ops.aten, name, None) if op.namespace == "aten" else None
+
+    def signature(overload: Any) -> list[str]:
+        return [
+            str(argument.type) for argument in overload._schema.arguments if not argument.is_out
+        ]
+
+    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    pure = (other for other in overloads if not other._schema.is_mutable)
+    return next((other for other in pure if signature(other) == signature(op)), None)
 
 
 def _given(argument: Any, kwargs: Mapping[str, Any]) -> Any:

@@ -109,7 +109,7 @@ class _Stages:
         self.steps, self.exposed = trace.steps, exposed_values(trace)
         self.region = 1
         #: The branch of each region, and the latest region of each branch since the last barrier.
-        self.branches = branches_of(trace)
+        self.branches = branches_of(trace, self.exposed)
         self.owners: dict[int, Hashable] = {}
         self.homes: dict[Hashable, int] = {}
         #: The latest stage to read and to write each memory, and to have any other effect.

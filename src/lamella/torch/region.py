@@ -12,8 +12,11 @@ import torch
 from torch import Tensor
 
 from lamella import aten
+from lamella.aten.links import links_of
+from lamella.aten.rewriting import values_of
 from lamella.autograd.variable import Variable
 from lamella.backends.cpu.runtime import find_openmp
+from lamella.compiler.halves import Strided
 from lamella.core.dtypes import Shape
 from lamella.torch.region_plan import REFUSED, Computation, RegionPlan, form_of
 from lamella.torch.region_saving import kept_by_pytorch
@@ -103,6 +106,7 @@ class Region:
             partial(_interpret, self.graph, numbers),
             partial(_call_with, self._original, numbers),
             self._strides,
+            partial(_links, self.graph, numbers),
             kept_by_pytorch(self.graph, refs),
             partial(_note, self.failures),
         )
@@ -120,6 +124,15 @@ def _with_numbers(values: Sequence[Any], numbers: dict[int, Any]) -> list[Any]:
 
 def _interpret(graph: aten.Graph, numbers: dict[int, Any], inputs: list[Variable]) -> list[Any]:
     return aten.run(graph, _with_numbers(inputs, numbers))
+
+
+def _links(
+    graph: aten.Graph, numbers: dict[int, Any], inputs: Sequence[Strided], wanted: Sequence[bool]
+) -> list[set[int]]:
+    tensors = [aten.Tensor(x.shape, x.dtype.name) for x in inputs]
+    refs = [ref for n, ref in enumerate(graph.inputs) if n not in numbers]
+    known = values_of(graph, _with_numbers(tensors, numbers))
+    return links_of(graph, known, {ref: n for n, ref in enumerate(refs) if wanted[n]})
 
 
 def _call_with(function: Callable[..., Any], numbers: dict[int, Any], *tensors: Tensor) -> Any:

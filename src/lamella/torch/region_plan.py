@@ -17,6 +17,7 @@ from lamella.compiler.cutting import Function
 from lamella.compiler.halves import Ends, Half, Halves, Strided
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ArgumentTypeError, LamellaError
+from lamella.torch.hooks import spare_hooks_behind
 
 #: What a run raises for its arguments, before it has written any.
 REFUSED = (ValueError, IndexError, LamellaError)
@@ -52,6 +53,8 @@ class Computation(NamedTuple):
     #: The same in PyTorch, if there is that.
     original: Callable[..., Sequence[Tensor]] | None
     strides: Sequence[Shape | None]
+    #: Of the inputs, and which are wanted: for each output, those that PyTorch would reach from it.
+    links: Callable[[Sequence[Strided], Sequence[bool]], list[set[int]]] | None
     watched: Ends
     #: Is told why PyTorch ran in our place.
     report: Callable[[Exception], None]
@@ -65,13 +68,21 @@ class RegionPlan:
         self._passes = self._reruns = 0
         self._derivatives: dict[Hashable, RegionPlan] = {}
         wanted = [torch.is_grad_enabled() and x.requires_grad for x in tensors]
-        function, _, strides, watched, _ = computation
+        function, _, strides, links, watched, _ = computation
         with machine.using_threads(torch.get_num_threads()):
             halves = Halves(function, list(map(_strided, tensors)), wanted, strides, watched)
         if any(wanted[n] for n in halves.written):
             raise ArgumentTypeError("an input that needs a gradient is written")
         self.halves = halves
-        self.constant = [n for n in range(len(strides)) if n not in halves.differentiable]
+        self.wanted = [n for n, flag in enumerate(wanted) if flag]
+        #: For some outputs, the inputs to which PyTorch's autograd gives zeros and ours nothing.
+        self.zeros: dict[int, set[int]] = {}
+        for y, linked in enumerate(links(halves.inputs, wanted) if links and self.wanted else ()):
+            seeds = [n == y for n in halves.differentiable]
+            if flat := linked.difference(halves.reached_from(seeds, ()) if any(seeds) else ()):
+                self.zeros[y] = flat
+        self._tracked = {*halves.differentiable, *self.zeros}
+        self.constant = [n for n in range(len(strides)) if n not in self._tracked]
         settled = {*halves.read.inputs, *halves.written}.difference(halves.replaced)
         #: The inputs that only `create_graph` reads again.
         self.unread = [n for n in range(len(tensors)) if n not in settled]
@@ -85,7 +96,7 @@ class RegionPlan:
         halves = self.halves
         if keys is None:
             keys = halves.draw(_next_seed()) if halves.is_random else []
-        if halves.differentiable:
+        if self._tracked:
             self._passes += 1
             return LamellaRegion.apply(self, keys, *tensors)[: len(halves.outputs)]
         outputs, _ = halves.forward(list(map(_address, tensors)), keys)
@@ -138,6 +149,7 @@ class RegionPlan:
                 function=partial(_gradients_of, self.computation.function, outputs, inputs),
                 original=None,
                 strides=[None] * len(inputs),
+                links=None,
                 watched=Ends(self.computation.watched.inputs),
             )
             self._derivatives[key] = Context().run(RegionPlan, computation, tensors)
@@ -202,7 +214,8 @@ class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
     # A compiled function may be what calls `backward`, and Dynamo must not follow it here.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        halves = ctx.plan.halves
+        plan: RegionPlan = ctx.plan
+        halves = plan.halves
         seeds = [grads[n] for n in halves.differentiable]
         if any(seed is not None for seed in seeds):
             found = _gradients(ctx, seeds)
@@ -211,6 +224,13 @@ class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
         for n, more in zip(ctx.echoed, grads[len(halves.outputs) :], strict=True):
             if more is not None:
                 found[n] = more if found[n] is None else found[n] + more
+        for y, inputs in plan.zeros.items():
+            for n in inputs if grads[y] is not None else ():
+                found[n] = _zeros(halves.inputs[n]) if found[n] is None else found[n]
+        missed = [n for n in plan.wanted if found[n] is None]
+        if missed and any(grad is not None for grad in grads):
+            edges = ctx.next_functions
+            spare_hooks_behind([edges[n][0] for n in missed])
         return (None, None, *found)
 
 
@@ -301,8 +321,7 @@ def _inputs_again(ctx: Any, saved: Sequence[Tensor], count: int) -> list[Tensor]
     found = dict(zip(halves.read.inputs, saved, strict=False))
     found.update(zip(ctx.echoed, saved[count:], strict=False))
     for n in set(halves.written).difference(halves.replaced):  # No output comes from these.
-        shape, dtype, _ = halves.inputs[n]
-        found[n] = torch.zeros(shape, dtype=_TORCH_DTYPES[dtype], device="cpu")
+        found[n] = _zeros(halves.inputs[n])
     for n, (x, version) in zip(ctx.plan.unread, ctx.left.unread, strict=False):
         if not x.is_inference() and x._version != version:
             raise RuntimeError(
@@ -354,6 +373,10 @@ def _strided(x: Tensor) -> Strided:
     if not (plain and x.is_cpu and x.dtype in _DTYPES) or x.is_neg():
         raise ArgumentTypeError(f"an input is a {type(x).__name__} of {x.dtype} on {x.device}")
     return Strided(tuple(x.shape), _DTYPES[x.dtype], x.stride())
+
+
+def _zeros(like: Strided) -> Tensor:
+    return torch.zeros(like.shape, dtype=_TORCH_DTYPES[like.dtype], device="cpu")
 
 
 def _rearranged(x: Tensor, shape: Shape, strides: Shape, dtype: Any) -> Tensor:

@@ -5,12 +5,9 @@ overwrite any other. An op that is missing here only costs a copy.
 """
 
 from lamella.aten import Graph, Ref, refs_in
+from lamella.aten.table import VIEWS
 from lamella.compiler.halves import Ends
 
-_VIEWS = """
-    alias chunk detach expand flatten movedim narrow numpy_T permute reshape select slice split
-    split_with_sizes squeeze t transpose unbind unflatten unsqueeze view view_as _unsafe_view
-"""
 _KEEP_THEIR_RESULT = """
     exp log_softmax _log_softmax reciprocal relu rsqrt sigmoid softmax _softmax sqrt tanh
 """
@@ -32,7 +29,7 @@ _KEEP_ARGUMENTS = {
     (0, 1, 2): "scaled_dot_product_attention",
 }
 
-_IS_VIEW, _KEEPS_RESULT = frozenset(_VIEWS.split()), frozenset(_KEEP_THEIR_RESULT.split())
+_KEEPS_RESULT = frozenset(_KEEP_THEIR_RESULT.split())
 _KEEPS = {name: slots for slots, names in _KEEP_ARGUMENTS.items() for name in names.split()}
 
 
@@ -42,7 +39,7 @@ def kept_by_pytorch(graph: Graph, tensors: tuple[Ref, ...]) -> Ends:
     kept: set[Ref | None] = set()
     for node in graph.nodes:
         name = node.name
-        if name in _IS_VIEW:
+        if node.op in VIEWS and not name.endswith(("_copy", "contiguous")):  # PyTorch copies there.
             base.update(dict.fromkeys(node.outputs, base.get(node.args[0], node.args[0])))
         elif name in _KEEPS_RESULT:
             kept.add(node.outputs[0])

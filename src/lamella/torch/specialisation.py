@@ -98,18 +98,16 @@ def _checking_aliases(
         tensors = {i: x for i, x in tensors.items() if x.dtype == torch.int64}
     if not targets or len(tensors) < 2:
         return fast
-    positions, count = list(tensors), len(tensors)
+    positions = list(tensors)
 
-    def sharing(addresses: list[int]) -> list[int]:
+    def sharing(args: Sequence[Any]) -> list[int]:
+        """For each tensor, the position of the first with its memory."""
         first: dict[int, int] = {}
-        return [first.setdefault(address, i) for i, address in enumerate(addresses)]
+        return [first.setdefault(address_of(args[i]), i) for i in positions]
 
-    expected = sharing([address_of(inputs[i]) for i in positions])
+    allowed = positions, sharing(inputs)
 
     def checked(*args: Any) -> Any:
-        addresses = [args[i].untyped_storage().data_ptr() for i in positions]
-        if len(set(addresses)) == count or sharing(addresses) == expected:
-            return fast(*args)
-        return eager(*args)
+        return (fast if sharing(args) in allowed else eager)(*args)
 
     return checked

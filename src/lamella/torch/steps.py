@@ -11,9 +11,6 @@ import torch
 
 from lamella.aten import Node
 
-#: Ops whose result does not depend on what they write over.
-OVERWRITES = {"fill_", "zero_", "copy_"}
-
 
 class Memory:
     """Stands for a storage, or for several that may be one."""
@@ -53,9 +50,8 @@ class Value:
     view: Call | None = None
     constant: Any = None
     is_parameter: bool = False
-    #: Of an input: whether no op made it, and whether a hook waits for its gradient.
+    #: Of an input: whether no op made it.
     is_leaf: bool = False
-    is_hooked: bool = False
 
     @property
     def memory(self) -> Memory:

@@ -9,7 +9,8 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx.node import map_arg
 
 from lamella.aten import Unsupported
-from lamella.torch.calls import PATTERNED, Recorder, is_plain, is_random
+from lamella.aten.links import PATTERNED
+from lamella.torch.calls import Recorder, is_plain, is_random
 from lamella.torch.floats import float_inputs
 from lamella.torch.steps import Step, Trace, Value, leaves, tensors_in, values_in
 
@@ -31,7 +32,6 @@ _CHECKS = {"_assert", "_assert_scalar", "_check", "_check_is_size", "_log_api_us
 _BLOCKS = {"_enter_autocast", "_exit_autocast", "_enter_inference_mode", "_exit_inference_mode"}
 # These change the strides of attention's result, and matter to nothing else.
 _ATTENTION_SETTINGS = {"_backend_from_string", "_sdpa_kernel"}
-_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 _CONSTANTS = (bool, int, float, str, type(None), torch.dtype, torch.device)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -99,7 +99,6 @@ class _Tracer:
                 value = self.recorder.value_of(self.results[node])
                 value.is_parameter = isinstance(real, torch.nn.Parameter)
                 value.is_leaf = real.is_leaf
-                value.is_hooked = any(getattr(real, hooks, None) for hooks in _HOOKS)
                 sharing.setdefault(address_of(real), value).storage.join(value.storage)
             else:
                 self.results[node] = self.recorder.unknown()

@@ -5,7 +5,7 @@ from functools import partial
 
 from lamella import ops
 from lamella.aten.converters.functions import truncated
-from lamella.aten.formulas import evaluated, flat, sloped
+from lamella.aten.formulas import evaluated, sloped
 from lamella.aten.table import converts, require
 from lamella.aten.values import Operand, promoted, real, result_type, typed
 from lamella.autograd.variable import Variable, apply
@@ -86,7 +86,7 @@ def _dividing(function: Callable[[Term, Term], Term], x: Operand, y: Operand) ->
 
 
 def _floor_divide(a: Term, b: Term) -> Term:
-    return flat(a // b, a, b)
+    return a // b
 
 
 def _remainder(a: Term, b: Term) -> Term:
@@ -95,7 +95,7 @@ def _remainder(a: Term, b: Term) -> Term:
 
 def _truncating_divide(a: Term, b: Term) -> Term:
     if a.dtype.kind == "f":
-        return flat(truncated(a / b), a, b)
+        return truncated(a / b)
     return ex.where(((a < 0) != (b < 0)) & (a % b != 0), a // b + 1, a // b)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from lamella import ops
-from lamella.aten.formulas import evaluated, flat, sloped
+from lamella.aten.formulas import evaluated, sloped
 from lamella.aten.table import converts
 from lamella.aten.values import Operand, promoted, real, typed
 from lamella.autograd.variable import Variable
@@ -106,22 +106,22 @@ for _name, _function in {
 
 
 def _floor(x: Term) -> Term:
-    return flat(ex.floor(x), x)
+    return ex.floor(x)
 
 
 def _ceil(x: Term) -> Term:
-    return flat(-ex.floor(-x), x)
+    return -ex.floor(-x)
 
 
 def truncated(x: Term) -> Term:
-    return flat(ex.where(x < 0, _ceil(x), ex.floor(x)), x)
+    return ex.where(x < 0, _ceil(x), ex.floor(x))
 
 
 def nearest_even(x: Term) -> Term:
     """A half goes to the even neighbour."""
     below = ex.floor(x)
     rest, odd = x - below, ex.floor(below * 0.5) * 2 != below
-    return flat(ex.where((rest > 0.5) | ((rest == 0.5) & odd), _ceil(x), below), x)
+    return ex.where((rest > 0.5) | ((rest == 0.5) & odd), _ceil(x), below)
 
 
 def _rounded(formula: Callable[[Term], Term], x: Variable) -> Variable:
@@ -139,7 +139,7 @@ converts("frac")(lambda x: x - _rounded(truncated, x))
 
 
 def _signum(x: Term) -> Term:
-    return flat((x > 0).astype(x.dtype) - (x < 0).astype(x.dtype), x)
+    return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
 
 @converts("sign", "sgn")

@@ -12,8 +12,7 @@ from lamella.core.errors import ArgumentError
 from lamella.torch.conversion.exporting import Export
 from lamella.torch.conversion.recurrent import RECURRENCE
 from lamella.torch.conversion.sizes import Expression, Sizes
-from lamella.torch.conversion.translation import Translator, spec_of
-from lamella.torch.conversion.values import Value
+from lamella.torch.conversion.translation import Translator, Value, spec_of
 from lamella.torch.conversion.weights import COUNTER, Weights, values_of
 
 #: ("input", its position), ("weight", its name), or ("constant", its position).
@@ -83,10 +82,10 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
         tracked = spec.kind.name in ("USER_INPUT", "PARAMETER") and fake.is_floating_point()
         # Equal constants are one array, but stay two tensors: one of them may be written to.
         key = (*operand, label) if operand[0] == "constant" else operand
-        given.append(values.setdefault(key, Value(fake, writer.new_ref(), tracked)))
+        given.append(values.setdefault(key, Value.of(fake, writer.new_ref(), tracked)))
         labels[key] = label
-    operands = {value.ref: key[:2] for key, value in values.items()}
-    starts = {key: value.ref for key, value in values.items()}
+    starts = {key: writer.read(value) for key, value in values.items()}
+    operands = {ref: key[:2] for key, ref in starts.items()}
 
     def module_of(call: Any) -> tuple[str, str]:
         paths = [path for path, _ in call.meta.get("nn_module_stack", {}).values()]
@@ -101,24 +100,25 @@ def recorded(export: Export, module: Any, weights: Weights, constants: Constants
             "this version of PyTorch exports the module in a form that is not known"
         )
     outputs = writer.read(results)
-    for key, value in values.items():
-        if value.writes and key[0] == "weight" and key[1].rpartition(".")[2] != COUNTER:
+    written = [key for key, value in values.items() if value.contents != starts[key]]
+    for key in written:
+        if key[0] == "weight" and key[1].rpartition(".")[2] != COUNTER:
             if weights.tensors[key[1]].requires_grad:
                 _refuse_change(labels[key], "a parameter")
-            _write_back(translator, value, starts[key])
-    nodes = writer.needed_for(outputs, translator.updating)
-    read = {ref for node, _ in nodes for ref in node.reads}
-    statistics = {ref for node in translator.updating for ref in refs_in(node.args[3:5])}
-    for key, value in values.items():
-        changed = value.writes or labels[key] in export.assigned or starts[key] in statistics
-        if key[0] == "constant" and changed and starts[key] in read:
+            writer.emit("copy_.default", starts[key], writer.read(values[key].detached()), False)
+            writer.updating.add(writer.nodes[-1])
+    needed = writer.needed_for(outputs)
+    read = {ref for node in needed for ref in node.reads}
+    statistics = {ref for node in writer.updating for ref in refs_in(node.args[3:5])}
+    for key, start in starts.items():
+        changed = key in written or labels[key] in export.assigned or start in statistics
+        if key[0] == "constant" and changed and start in read:
             _refuse_change(labels[key], "not in its state_dict")
-    nodes = [(_cumulative(node, operands, weights), name) for node, name in nodes]
     sizes = Sizes(inputs)
-    refusals = tuple(translator.refusals[n.op] for n, _ in nodes if n.op in translator.refusals)
+    refusals = tuple(translator.refusals[n.op] for n in needed if n.op in translator.refusals)
     return Recording(
-        tuple(node for node, _ in nodes),
-        tuple(name for _, name in nodes),
+        tuple(_cumulative(node, operands, weights) for node in needed.values()),
+        tuple(writer.modules[node] for node in needed),
         operands,
         dict(zip(export.output_names, outputs, strict=True)),
         tuple(tuple(_extent(size, sizes) for size in y.fake.shape) for y in results),
@@ -140,12 +140,6 @@ def _refuse_change(name: str, kind: str) -> NoReturn:
         f"the module's forward changes {name}, which is {kind}; a model follows such changes only "
         "to a buffer that is saved"
     )
-
-
-def _write_back(translator: Translator, value: Value, start: Ref) -> None:
-    writer = translator.writer
-    writer.emit("copy_.default", start, writer.emit("detach.default", value.ref), False)
-    translator.updating.add(writer.nodes[-1])
 
 
 def _cumulative(node: Node, operands: dict[Ref, Operand], weights: Weights) -> Node:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,10 +11,11 @@ from torch.fx.node import map_aggregate, map_arg
 
 from lamella import aten
 from lamella.aten import Node, Ref, Unsupported
+from lamella.aten.mutation import Mutable, Writer
 from lamella.torch.conversion.recurrent import MASKED, RECURRENCE
 from lamella.torch.conversion.stand_ins import MARKS
-from lamella.torch.conversion.values import Value, Writer
-from lamella.torch.nodes import name_of, node_of
+from lamella.torch.nodes import name_of, node_of, without_mutation
+from lamella.torch.steps import leaves
 
 _NUMBERS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 _NORMS = ("batch_norm.default", "instance_norm.default")
@@ -24,11 +25,31 @@ _DEEPEST = 8
 _aten = torch.ops.aten
 
 
+@dataclass(eq=False, kw_only=True)
+class Value(Mutable):
+    #: A fake tensor with its sizes and its layout.
+    fake: Any
+
+    @classmethod
+    def of(cls, fake: Any, contents: Ref, tracked: bool = False) -> "Value":
+        return cls(fake=fake, shape=fake.shape, contents=contents, tracked=tracked)
+
+
+class _ModuleWriter(Writer):
+    """It notes the name of the user's module that each node belongs to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.module, self.modules = "", dict[Node, str]()
+
+    def add(self, node: Node) -> None:
+        super().add(node)
+        self.modules[node] = self.module
+
+
 class Translator:
     def __init__(self) -> None:
-        self.writer = Writer()
-        #: The nodes that change state.
-        self.updating: set[Node] = set()
+        self.writer = _ModuleWriter()
         #: By the op that stands in for a refused call: the name, the reason and the place.
         self.refusals: dict[str, tuple[str, str, str]] = {}
         #: The calls in PyTorch's graphs that it has written as they are.
@@ -77,9 +98,8 @@ class Translator:
         if target is _aten.copy_.default:  # The one for an assignment to a buffer has no `val`.
             fake = args[0].fake
         if target in MARKS:
-            results = [Value(item, self.writer.new_ref(), True) for item in _leaves(fake)]
-            refs = tuple(value.ref for value in results)
-            self.writer.add(Node(MARKS[target], self.writer.read(args), refs))
+            results = [Value.of(item, self.writer.new_ref(), True) for item in leaves(fake)]
+            self.writer.add(Node(MARKS[target], *self.writer.read((args, results))))
             return _nested_like(fake, results)
         if target in (_aten.squeeze.default, _aten.squeeze.dim, _aten.squeeze.dims):
             target, args = _aten.squeeze.dims, (args[0], _squeezed_axes(args[0].fake, *args[1:]))
@@ -92,7 +112,7 @@ class Translator:
             return self._refused(target, args, kwargs, fake, str(refusal))
 
     def _converted(self, target: Any, args: Any, kwargs: Any, fake: Any) -> Any:
-        if not all(map(_is_known, _leaves(fake))):
+        if not all(map(_is_known, leaves(fake))):
             raise Unsupported(_FROM_DATA)
         if isinstance(target, torch._ops.HigherOrderOperator):
             raise Unsupported("Lamella has no such block")
@@ -104,7 +124,7 @@ class Translator:
         schema = getattr(target, "_schema", None)
         if schema is None or not schema.is_mutable:
             return self._pure(target, args, kwargs, fake)
-        pure, written = _without_mutation(target), kwargs.get("out", args[0])
+        pure, written = without_mutation(target), kwargs.get("out", args[0])
         if pure is None or not isinstance(written, Value):
             return self._decomposed(target, args, kwargs, "")
         if torch.Tag.inplace_view in target.tags or pure is _aten.detach.default:
@@ -119,29 +139,13 @@ class Translator:
         return written
 
     def _pure(self, target: Any, args: Any, kwargs: Any, fake: Any, *, fresh: bool = False) -> Any:
-        writer, fakes = self.writer, _leaves(fake)
-        specs: dict[Ref, Any] = {}
-
-        def operand(item: Any) -> Any:
-            if isinstance(item, Value):
-                ref = writer.read(item)
-                if not self._tracked and item.fake.is_floating_point():
-                    ref = writer.emit("detach.default", ref)
-                specs[ref] = spec_of(item.fake)
-                return ref
-            if isinstance(item, Ref):
-                specs[item] = spec_of(self._numbers[item])
-            return torch.device("cpu") if isinstance(item, torch.device) else item
-
-        given, named = map_aggregate((args, kwargs), operand)
-        refs = [None if item is None else writer.new_ref() for item in fakes]
-        node = node_of(target, given, named, _no_tensor, refs)
-        if target is RECURRENCE:
-            node = _recurrent(node)
+        """With `fresh`, the results are no views, although their fakes may be."""
+        writer, fakes = self.writer, list(leaves(fake))
+        node, specs = self._node(target, args, kwargs, fakes)
         try:
             if not aten.knows(node.op):
                 raise Unsupported("")
-            found = self._probed(node, specs, fakes)
+            found = _probed(node, specs, fakes)
         except Unsupported as refusal:
             return self._decomposed(target, args, kwargs, str(refusal))
         if node.op in _NORMS and node.args[5] and node.args[3] is not None:
@@ -149,29 +153,44 @@ class Translator:
             node = Node(
                 node.op, (*node.args[:3], *writer.read(args[3:5]), *node.args[5:]), node.outputs
             )
-            self.updating.add(node)
+            writer.updating.add(node)
         writer.add(node)
-        results: list[Any] = []
-        tensors = [item for item in _leaves((args, kwargs)) if isinstance(item, Value)]
+        tensors = [item for item in leaves((args, kwargs)) if isinstance(item, Value)]
         tracked = self._tracked and node.op != "detach.default"
         tracked = tracked and any(item.root.tracked for item in tensors)
+        results: list[Any] = []
         for slot, (ref, item, spec) in enumerate(zip(node.outputs, fakes, found, strict=True)):
-            if ref is None:
-                results.append(None)
+            if not fresh and args and self._is_view(item, args[0]):
+                parent = args[0] if self._tracked else args[0].detached()
+                writer.note_view(node, parent)
+                results.append(
+                    Value(fake=item, shape=item.shape, parent=parent, view=node, slot=slot)
+                )
                 continue
             if isinstance(spec, aten.Tensor) and spec.dtype != spec_of(item).dtype:
                 ref = writer.emit("to.dtype", ref, spec_of(item).dtype, False, False, None)
-            results.append(self._value(item, ref))
-            if isinstance(results[-1], Value):
-                results[-1].tracked = tracked and item.is_floating_point()
-            if not fresh and args and self._is_view(item, args[0]):
-                value, parent = results[-1], args[0]
-                if not self._tracked:
-                    detach = Node("detach.default", (parent,), (ref,))
-                    parent = Value(parent.fake, ref, False, -1, parent, detach)
-                value.parent, value.view, value.slot = parent, node, slot
-                value.writes = parent.root.writes
+            results.append(ref and self._value(item, ref, tracked))
         return _nested_like(fake, results)
+
+    def _node(
+        self, target: Any, args: Any, kwargs: Any, fakes: Sequence[Any]
+    ) -> tuple[Node, dict[Ref, Any]]:
+        """The call on the present contents of its operands, and what `probe` takes for those."""
+        specs: dict[Ref, Any] = {}
+
+        def operand(item: Any) -> Any:
+            if not isinstance(item, Value | Ref):
+                return torch.device("cpu") if isinstance(item, torch.device) else item
+            fake = self._fake_of(item)
+            if isinstance(item, Value) and not self._tracked and fake.is_floating_point():
+                item = item.detached()
+            specs[ref := self.writer.read(item)] = spec_of(fake)
+            return ref
+
+        given, named = map_aggregate((args, kwargs), operand)
+        refs = [None if item is None else self.writer.new_ref() for item in fakes]
+        node = node_of(target, given, named, _no_tensor, refs)
+        return _recurrent(node) if target is RECURRENCE else node, specs
 
     def _is_view(self, fake: Any, of: Any) -> bool:
         if not (isinstance(fake, torch.Tensor) and isinstance(of, Value)):
@@ -181,23 +200,18 @@ class Translator:
     def _memory_of(self, fake: Any) -> Any:
         return self._memories.get(fake.untyped_storage(), fake.untyped_storage())
 
-    def _probed(self, node: Node, specs: dict[Ref, Any], fakes: Sequence[Any]) -> list[Any]:
-        found = aten.probe(node, specs)
-        for spec, fake in zip(found, fakes, strict=True):
-            if isinstance(spec, aten.Tensor) and spec.shape != spec_of(fake).shape:
-                raise Unsupported(f"it would give shape {spec.shape}, not {spec_of(fake).shape}")
-        return found
-
-    def _value(self, fake: Any, ref: Ref) -> Any:
+    def _value(self, fake: Any, ref: Ref, tracked: bool = False) -> Any:
         if isinstance(fake, torch.Tensor):
-            return Value(fake, ref)
+            return Value.of(fake, ref, tracked and fake.is_floating_point())
         self._numbers[ref] = fake
         return ref
 
+    def _fake_of(self, operand: Value | Ref) -> Any:
+        return operand.fake if isinstance(operand, Value) else self._numbers[operand]
+
     def _decomposed(self, op: Any, args: Any, kwargs: Any, reason: str) -> Any:
         """By PyTorch's own definition of the op in simpler ones."""
-        operands = [item for item in _leaves((args, kwargs)) if isinstance(item, Value | Ref)]
-        fakes = [item.fake if isinstance(item, Value) else self._numbers[item] for item in operands]
+        operands = _operands(args, kwargs)
         for definition in _definitions(op) if self._depth < _DEEPEST else ():
 
             def simpler(*given: Any, definition: Any = definition) -> Any:
@@ -210,7 +224,7 @@ class Translator:
                 return result
 
             try:
-                module = make_fx(simpler, tracing_mode="symbolic")(*fakes)
+                module = make_fx(simpler, tracing_mode="symbolic")(*map(self._fake_of, operands))
             except Exception:  # Such as a definition that declines these arguments.
                 continue
             if any(call.target is op or call.op == "get_attr" for call in module.graph.nodes):
@@ -226,18 +240,18 @@ class Translator:
 
     def _refused(self, target: Any, args: Any, kwargs: Any, fake: Any, reason: str) -> Any:
         """Stands in for the call, so that those after it are looked at too."""
-        operands = [item for item in _leaves((args, kwargs)) if isinstance(item, Value | Ref)]
-        given = [x.fake if isinstance(x, Value) else self._numbers[x] for x in operands]
+        operands = _operands(args, kwargs)
+        given = map(self._fake_of, operands)
         # An unknown size or a complex tensor is the fault of the call that made it.
         follows = self.refusals and any(not _is_known(x) or _is_complex(x) for x in given)
         name = "" if follows else name_of(target).removesuffix(".default").removeprefix("python.")
-        fakes = _leaves(fake)
+        fakes = list(leaves(fake))
         refs = [self.writer.new_ref() for _ in fakes]
         node = Node(f"refused {len(self.refusals)}", self.writer.read(operands), tuple(refs))
         self.writer.add(node)
         self.refusals[node.op] = name, reason, self._place
         if getattr(getattr(target, "_schema", None), "is_mutable", False):
-            self.updating.add(node)
+            self.writer.updating.add(node)
         return _nested_like(fake, list(map(self._value, fakes, refs)))
 
 
@@ -250,6 +264,19 @@ def spec_of(fake: Any) -> Any:
     if fake.node.hint is None:
         raise Unsupported(_FROM_DATA)
     return _NUMBERS[type(fake)](fake.node.hint)
+
+
+def _operands(args: Any, kwargs: Any) -> list[Value | Ref]:
+    """The tensors and the symbolic numbers."""
+    return [item for item in leaves((args, kwargs)) if isinstance(item, Value | Ref)]
+
+
+def _probed(node: Node, specs: dict[Ref, Any], fakes: Sequence[Any]) -> list[Any]:
+    found = aten.probe(node, specs)
+    for spec, fake in zip(found, fakes, strict=True):
+        if isinstance(spec, aten.Tensor) and spec.shape != spec_of(fake).shape:
+            raise Unsupported(f"it would give shape {spec.shape}, not {spec_of(fake).shape}")
+    return found
 
 
 def _read_part(call: Any, fake: Any) -> Any:
@@ -287,14 +314,6 @@ def _no_tensor(item: Any) -> Any:
     raise Unsupported(f"it takes a {type(item).__name__} from outside the graph")
 
 
-def _leaves(nested: Any) -> list[Any]:
-    if isinstance(nested, dict):
-        nested = list(nested.values())
-    if isinstance(nested, tuple | list):
-        return [leaf for item in nested for leaf in _leaves(item)]
-    return [nested]
-
-
 def _nested_like(fake: Any, items: Sequence[Any]) -> Any:
     own = iter(items)
     return map_aggregate(fake, lambda _: next(own))
@@ -313,21 +332,3 @@ def _definitions(op: Any) -> list[Any]:
     if getattr(op, "namespace", None) != "aten":
         return []
     return [op.decompose, *filter(None, [decomposition_table.get(op)])]
-
-
-@cache
-def _without_mutation(op: Any) -> Any:
-    """`add` for `add_` and for `add(out=)`. None if there is no such op."""
-    name = op.overloadpacket.__name__
-    name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
-    name = "normal_functional" if op is _aten.normal_.default else name
-    packet = getattr(_aten, name, None) if op.namespace == "aten" else None
-
-    def signature(overload: Any) -> list[str]:
-        return [
-            str(argument.type) for argument in overload._schema.arguments if not argument.is_out
-        ]
-
-    overloads = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
-    pure = (other for other in overloads if not other._schema.is_mutable)
-    return next((other for other in pure if signature(other) == signature(op)), None)

@@ -10,6 +10,7 @@
 
 #include <chrono>
 
+#include "python/dlpack.h"
 #include "runtime/heap_runner.h"
 #include "runtime/interrupt.h"
 #include "runtime/isa.h"
@@ -207,6 +208,10 @@ Callback callback_of(const CallbackTuple& given, const std::vector<Index>& block
   return callback;
 }
 
+// The shape, the strides, and DLPack's code and number of bits for the type.
+using Extents = std::vector<std::int64_t>;
+using FormTuple = std::tuple<Extents, Extents, std::uint8_t, std::uint8_t>;
+
 class PythonHeapRunner {
  public:
   PythonHeapRunner(const std::vector<Index>& block_bytes, const nb::list& steps,
@@ -236,6 +241,23 @@ class PythonHeapRunner {
   }
   PythonHeapRunner(const PythonHeapRunner&) = delete;
 
+  // From now on the first results are DLPack capsules of these forms.
+  void export_as(const std::vector<FormTuple>& forms) {
+    const HeapProgram& program = runner_->program();
+    forms_.clear();
+    for (const auto& [shape, strides, code, bits] : forms) {
+      Index items = 1, last = 0;
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        require(shape[axis] >= 0 && strides.at(axis) >= 0, "an extent or a stride is negative");
+        items = product({items, shape[axis]});
+        last += (shape[axis] - 1) * strides[axis];
+      }
+      const Index bytes = program.block_bytes[program.results.at(forms_.size())];
+      require(!items || (last + 1) * bits / 8 <= bytes, "an array is larger than its block");
+      forms_.push_back(std::make_shared<ArrayForm>(ArrayForm{shape, strides, {code, bits, 1}}));
+    }
+  }
+
   nb::list run(const nb::list& given, bool consume) const {
     const HeapProgram& program = runner_->program();
     require(given.size() == program.arguments.size(), "wrong number of arguments");
@@ -259,13 +281,18 @@ class PythonHeapRunner {
     std::vector<Memory> made;
     team_.run(threads_, [&] { made = runner_->run(std::move(arguments)); });
     nb::list results;
-    for (Memory& memory : made) results.append(PythonMemory{std::move(memory)});
+    for (std::size_t slot = 0; slot < made.size(); ++slot) {
+      Memory& memory = made[slot];
+      results.append(slot < forms_.size() ? dlpack::capsule_of(std::move(memory), forms_[slot])
+                                          : nb::cast(PythonMemory{std::move(memory)}));
+    }
     return results;
   }
 
  private:
   HeldBlocks held_;
   std::optional<HeapRunner> runner_;
+  std::vector<std::shared_ptr<ArrayForm>> forms_;
   int threads_;
   TeamUser team_;
 };
@@ -289,6 +316,7 @@ NB_MODULE(runtime, module) {
       .def(nb::init<const std::vector<Index>&, const nb::list&, const nb::dict&,
                     const std::vector<std::size_t>&, const std::vector<std::size_t>&,
                     const std::map<std::size_t, std::size_t>&, int, bool>())
+      .def("export_as", &PythonHeapRunner::export_as)
       .def("__call__", &PythonHeapRunner::run);
   nb::class_<ThreadedKernel>(module, "Kernel")
       .def_prop_ro("algorithm", [](const ThreadedKernel& self) { return self.kernel->algorithm; })

@@ -4,35 +4,37 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 # The back ends register themselves on import, which must come before anything computes.
-from lamella import backends, nn, ops, optim  # noqa: F401
+from lamella import backends, ops  # noqa: F401
 from lamella.autograd.custom import custom_op
 from lamella.autograd.gradcheck import gradcheck
 from lamella.autograd.tape import enable_grad, no_grad
 from lamella.autograd.tree import backward, grad
 from lamella.autograd.variable import Variable, constant, lazy
 from lamella.backends.cpu.machine import get_threads, set_threads
-from lamella.compiler.function import compile
 from lamella.compiler.passes import PlanOptions
 from lamella.core.devices import Context
 from lamella.core.errors import LamellaError
 from lamella.core.random import seed
 from lamella.core.workspace import Workspace
-from lamella.parallel.layout import Parallel
 from lamella.parallel.world import rank
 from lamella.parallel.world import size as ranks
 from lamella.version import __version__ as __version__
 
-# Few programs need all of these, so each is imported when it is first used.
+# Few programs need all of these, and the back end for PyTorch none, so each is imported on use.
 _LAZY = {
     "Objective": "train.objective",
+    "Parallel": "parallel.layout",
     "Trainer": "train.trainer",
     "callbacks": "train.callbacks",
+    "compile": "compiler.function",
     "configure_cuda": "backends.cuda",
     "data": "data",
     "from_torch": "conversion",
     "load": "formats",
     "metrics": "train.metrics",
     "models": "models",
+    "nn": "nn",
+    "optim": "optim",
     "save": "formats",
     "torch": "torch",
     "to_torch": "conversion",
@@ -41,10 +43,12 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
-    from lamella import data, models
+    from lamella import data, models, nn, optim
     from lamella.backends.cuda import configure_cuda
+    from lamella.compiler.function import compile
     from lamella.conversion import from_torch, to_torch
     from lamella.formats import load, save
+    from lamella.parallel.layout import Parallel
     from lamella.train import callbacks, metrics
     from lamella.train.objective import Objective
     from lamella.train.predictions import write_predictions

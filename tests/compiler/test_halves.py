@@ -1,5 +1,7 @@
 """The two halves against eager code in float64, with dead memory poisoned."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import programs
 import pytest
@@ -35,18 +37,26 @@ def halves_of(function, arrays, watched=EVERYTHING, wanted=None, orders=None):
     )
 
 
+def array_of(capsule):
+    """NumPy takes this form of capsule for read-only."""
+    array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
+    writable = array.__array_interface__ | {"data": (address(array), False)}
+    return np.asarray(SimpleNamespace(__array_interface__=writable, owner=array))
+
+
 class Pass:
     def __init__(self, halves, arrays, seed=0):
         self.halves, self.arrays, self.keys = halves, arrays, halves.draw(seed)
-        self.outputs, self.saved = halves.forward(list(map(address, arrays)), self.keys)
+        outputs, self.saved = halves.forward(list(map(address, arrays)), self.keys)
+        self.outputs = list(map(array_of, outputs))
 
     def backward(self, *seeds, consume=True):
         half = self.halves.backward(tuple(x if x is None else strides(x) for x in seeds))
         read = [self.arrays[n] for n in self.halves.read.inputs]
         read += [self.outputs[n] for n in self.halves.read.outputs]
         given = [address(x) for x in seeds if x is not None]
-        found, _ = half.run([*map(address, read), *self.keys, *given, *self.saved], consume)
-        return dict(zip(half.numbers, found, strict=True))
+        found = half.run([*map(address, read), *self.keys, *given, *self.saved], consume)
+        return dict(zip(half.numbers, map(array_of, found), strict=True))
 
 
 def eagerly(function, arrays, seeds):

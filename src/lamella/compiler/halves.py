@@ -1,8 +1,8 @@
 """A function and its gradient as two runs, for another library's autodiff to call.
 
-Inputs are read where they lie, by address. Outputs, gradients and what is saved between the halves
-are memory of the heap, which goes back when its last user lets go. So nothing here changes in a
-run, and any number of forward passes may wait for their backward.
+Inputs are read where they lie, by address. Outputs and gradients are DLPack capsules. They and
+what is saved between the halves are memory of the heap, which goes back when its last user lets go.
+So nothing here changes in a run, and any number of forward passes may wait for their backward.
 """
 
 import math
@@ -31,6 +31,7 @@ from lamella.core.recording import Origin
 from lamella.primitives.map import as_map
 
 _MOST_VARIANTS = 16
+_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 
 class Strided(NamedTuple):
@@ -60,9 +61,8 @@ class Strided(NamedTuple):
         axes = zip(self.shape, self.strides, packed, strict=True)
         return 0 in self.shape or all(own == step for n, own, step in axes if n != 1)
 
-    def as_view(self) -> tuple[Shape, DType, Shape]:
-        """With strides in bytes, as NumPy has them."""
-        return self.shape, self.dtype, tuple(n * self.dtype.itemsize for n in self.strides)
+    def for_dlpack(self) -> tuple[Shape, Shape, int, int]:
+        return self.shape, self.strides, _DLPACK_CODES[self.dtype.kind], 8 * self.dtype.itemsize
 
 
 class Ends(NamedTuple):
@@ -73,23 +73,14 @@ class Ends(NamedTuple):
 
 
 class Half(NamedTuple):
-    runner: HeapRunner
-    #: For each result that is an array, its number among the outputs or inputs, and its form.
+    #: Takes the arguments, and whether to consume them. Arrays are its first results.
+    run: HeapRunner
+    #: For each array, its number among the outputs or inputs.
     numbers: list[int]
-    views: list[tuple[Shape, DType, Shape]]
     #: The op, the kernel and the result's shape of each step.
     table: list[tuple[str, str, Shape]]
     #: Of a backward half, the inputs that it reads or gives a gradient for.
     involved: frozenset[int] = frozenset()
-
-    def run(self, arguments: list[Any], consume: bool) -> tuple[list[Buffer], list[Any]]:
-        """Its arrays, and the memory of the other results."""
-        results: list[Any] = self.runner(arguments, consume)
-        arrays = [
-            np.ndarray(shape, dtype, memory, 0, strides)
-            for (shape, dtype, strides), memory in zip(self.views, results, strict=False)
-        ]
-        return arrays, results[len(arrays) :]
 
 
 class Halves:
@@ -131,9 +122,10 @@ class Halves:
         with random.keys_from(seed):
             return [np.array(source(), spec.dtype) for spec, source in self._feeds]
 
-    def forward(self, inputs: list[Any], keys: list[Buffer]) -> tuple[list[Buffer], list[Any]]:
+    def forward(self, inputs: list[Any], keys: list[Buffer]) -> tuple[list[Any], list[Any]]:
         """The outputs, and what is saved. Inputs are addresses, or buffers of just their span."""
-        return self._forward.run(inputs + keys, False)
+        results = self._forward.run(inputs + keys, False)
+        return results[: len(self.outputs)], results[len(self.outputs) :]
 
     def backward(self, strides: tuple[Shape | None, ...], unwanted: tuple[int, ...] = ()) -> Half:
         """The half for seeds with these strides, one for each `differentiable` output, or None.
@@ -342,4 +334,5 @@ def _half(
     runner: HeapRunner, numbers: Collection[int], forms: Sequence[Strided], steps: Sequence[Step]
 ) -> Half:
     table = [(step.op.name, step.kernel.name, step.outputs[0].spec.shape) for step in steps]
-    return Half(runner, list(numbers), [form.as_view() for form in forms], table)
+    runner.export_as([form.for_dlpack() for form in forms])
+    return Half(runner, list(numbers), table)

@@ -59,7 +59,8 @@ class _RegionWriter(Writer):
             if self._is_input(value):
                 tensor.contents = self.inputs[value] = self.new_ref()
             else:
-                assert (call := value.view) is not None
+                call = value.view
+                assert call is not None
                 tensor.parent = self._operand(call, value.parent)
                 tensor.view, tensor.slot = call.node, call.outputs.index(value)
         return self._tensors[value]

@@ -22,6 +22,7 @@ from lamella.torch.hooks import spare_hooks_behind
 #: What a run raises for its arguments, before it has written any.
 REFUSED = (ValueError, IndexError, LamellaError)
 
+_tensor_of = torch._C._from_dlpack
 _address, _size, _stride = Tensor.data_ptr, Tensor.size, Tensor.stride
 _DTYPES = {
     getattr(torch, name): np.dtype(name)
@@ -31,10 +32,11 @@ _TORCH_DTYPES = {ours: theirs for theirs, ours in _DTYPES.items()}
 _dtype, _traits = attrgetter("dtype"), attrgetter("dtype", "requires_grad")
 with torch.inference_mode(False):
     _NOTHING = torch.empty(0, device="cpu")
-# PyTorch does not promise these three. Without them, backward only takes more time and memory.
-_will_run = getattr(torch._C, "_will_engine_execute_node", lambda node: True)
-_graph_is_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", None)
-_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+_will_run = torch._C._will_engine_execute_node
+#: Whether the backward pass is one that was given no `inputs`.
+_wants_all = torch.autograd.Variable._execution_engine.is_checkpoint_valid
+_graph_is_retained = torch._C._autograd._get_current_graph_task_keep_graph
+_saving_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 def form_of(tensors: Sequence[Tensor]) -> Hashable:
@@ -45,7 +47,7 @@ def form_of(tensors: Sequence[Tensor]) -> Hashable:
 
 def may_be_hooked() -> bool:
     """Whether hooks, such as a checkpoint's, may be waiting for what is saved."""
-    return not (_graph_is_retained and _saving_hooks) or _saving_hooks(True) is not None
+    return _saving_hooks(True) is not None
 
 
 class Computation(NamedTuple):
@@ -98,9 +100,9 @@ class RegionPlan:
             keys = halves.draw(_next_seed()) if halves.is_random else []
         if self._tracked:
             self._passes += 1
-            return LamellaRegion.apply(self, keys, *tensors)[: len(halves.outputs)]
+            return _apply(self, keys, *tensors)[: len(halves.outputs)]
         outputs, _ = halves.forward(list(map(_address, tensors)), keys)
-        return tuple(map(torch.from_numpy, outputs))
+        return tuple(map(_tensor_of, outputs))
 
     def is_futile(self) -> bool:
         """Whether most passes have had to be run again by PyTorch, for `create_graph`."""
@@ -191,8 +193,8 @@ class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
                 x = x.detach()
                 x.data = _NOTHING  # It still shares the version, but holds no memory.
             unread.append((x, 0 if x.is_inference() else x._version))
-        arrays, memory = halves.forward(list(map(_address, tensors)), keys)
-        outputs = list(map(torch.from_numpy, arrays))
+        capsules, memory = halves.forward(list(map(_address, tensors)), keys)
+        outputs = list(map(_tensor_of, capsules))
         weights = {
             n: (x, x._version)
             for n in (halves.read.inputs if len(halves.differentiable) > 1 and not hooked else ())
@@ -234,6 +236,10 @@ class LamellaRegion(torch.autograd.Function):  # type: ignore[misc]
         return (None, None, *found)
 
 
+# The wrapper around this serves torch.func, which never gets here, and looks at each argument.
+_apply = super(torch.autograd.Function, LamellaRegion).apply
+
+
 def _gradients(ctx: Any, seeds: list[Tensor | None]) -> list[Tensor | None]:
     plan: RegionPlan = ctx.plan
     saved, left = ctx.saved_tensors, ctx.left
@@ -244,7 +250,7 @@ def _gradients(ctx: Any, seeds: list[Tensor | None]) -> list[Tensor | None]:
         )
     halves = plan.halves
     count = len(halves.read.inputs) + len(halves.read.outputs)
-    unwanted = _unwanted(ctx.next_functions, halves.reached)
+    unwanted = () if _wants_all() else _unwanted(ctx.next_functions, halves.reached)
     half = None if torch.is_grad_enabled() else _half_for(plan, seeds, unwanted)
     if left.weights:
         saved = _with_weights(saved, left, halves.read.inputs, half)
@@ -252,17 +258,17 @@ def _gradients(ctx: Any, seeds: list[Tensor | None]) -> list[Tensor | None]:
         return plan.gradients_again(_inputs_again(ctx, saved, count), left.keys, seeds, unwanted)
 
     read, memory = plan.as_planned(saved[:count]), left.memory
-    consume = bool(memory is not None and _graph_is_retained and not _graph_is_retained())
+    consume = memory is not None and not _graph_is_retained()
     if memory is None:
         memory = [x.contiguous().numpy() for x in saved[count + len(ctx.echoed) :]]
     elif consume:
         # A graph that has saved nothing may be gone through again.
         ctx.left = None if memory or left.weights else left._replace(unread=[])
     given = [_address(seed) for seed in seeds if seed is not None]
-    arrays, _ = half.run([*map(_address, read), *left.keys, *given, *memory], consume)
+    capsules = half.run([*map(_address, read), *left.keys, *given, *memory], consume)
     found: list[Tensor | None] = [None] * len(halves.inputs)
-    for n, array in zip(half.numbers, arrays, strict=True):
-        found[n] = torch.from_numpy(array)
+    for n, gradient in zip(half.numbers, map(_tensor_of, capsules), strict=True):
+        found[n] = gradient
     return found
 
 
@@ -283,7 +289,7 @@ def _with_weights(
 
 
 def _unwanted(edges: Sequence[Any], inputs: Sequence[int]) -> tuple[int, ...]:
-    """Those that `autograd.grad` was not asked about. Most passes want all, as the ends show."""
+    """Those that `autograd.grad` was not asked about."""
 
     def is_wanted(n: int) -> bool:
         try:
@@ -291,8 +297,6 @@ def _unwanted(edges: Sequence[Any], inputs: Sequence[int]) -> tuple[int, ...]:
         except RuntimeError:  # So it answers for a leaf that was asked about.
             return True
 
-    if not inputs or (is_wanted(inputs[0]) and is_wanted(inputs[-1])):
-        return ()
     return tuple(n for n in inputs if not is_wanted(n))
 
 

@@ -38,7 +38,10 @@ class HeapRunner:
         poison: bool,
         /,
     ) -> None: ...
-    def __call__(self, arguments: list[Any], consume: bool, /) -> list[Memory]:
+    def export_as(self, forms: Sequence[tuple[Sequence[int], Sequence[int], int, int]], /) -> None:
+        """Makes the first results DLPack capsules: (shape, strides, the type's code, its bits)."""
+
+    def __call__(self, arguments: list[Any], consume: bool, /) -> list[Any]:
         """Takes addresses, buffers or `Memory`. With `consume`, the last is spent afterwards."""
 
 class Kernel:

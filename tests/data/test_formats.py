@@ -88,9 +88,11 @@ def test_lists_of_one_length_take_a_shape_and_others_are_named(path):
     with pytest.raises(FormatError, match="entry 7: the shape .2, 3. needs 6 values, got 7"):
         load(path, features="hits", shapes=(2, 3), cut="n > 5")
     with pytest.raises(FormatError, match="entry 0: 'flat' has 6 values but 'hits' has 0"):
-        load(path, features=["flat", "hits"])
+        load(path, features={"both": ["flat", "hits"]})
     with pytest.raises(lm.LamellaError, match="cannot form one input.*dict"):
-        load(path, features=["n", "hits"])
+        load(path, features={"both": ["n", "hits"]})
+    apart = load(path, features=["flat", "n", "hits"])
+    assert apart.feature_names == {"scalars": ["n"], "flat": ["flat"], "hits": ["hits"]}
 
 
 @either_way

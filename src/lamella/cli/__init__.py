@@ -20,6 +20,7 @@ _AS_OPTIONS = {
     "resume=False": "--restart",
     "input_shape=": "--input-shape ",
     "overwrite=True": "--overwrite",
+    "`per`": "--per",
 }
 # Most errors happen on all ranks, and the first should be the one to tell.
 _SECONDS_FOR_THE_FIRST_RANK = 0.5
@@ -62,6 +63,7 @@ def _common_options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     words = list(options.spread_features(sys.argv[1:] if arguments is None else arguments))
+    words = list(options.complete_balance(words))
     if world.rank():
         _discard_output()
         logging.getLogger("lamella").disabled = True

@@ -25,6 +25,8 @@ Names = str | list[str]
 Table = dict[str, Any]
 #: One sample's shape, in which "free" is a length that varies.
 Extents = list[Count | Literal["free"]]
+#: A column, a formula or files; or the factors of classes and files.
+Weights = Names | dict[str, str | float]
 #: A share of the samples, files, or the files of each class.
 HeldOut = Annotated[float, Meta(ge=0, lt=1)] | Names | dict[str, Names]
 
@@ -55,22 +57,26 @@ class DataSection(Struct, omit_defaults=True):
     features: Names | dict[str, Names] | None = None
     shapes: Extents | dict[str, Extents] | None = None
     label: Names | dict[str, Names] | None = None
-    weight: Names | None = None
+    weight: Weights | None = None
     cut: str | None = None
+    #: The collection whose objects are the samples, and the indices by which others point to them.
+    per: str | None = None
+    constituents: Names | None = None
     #: Whether the features may hold NaN. A net with an Impute layer sets it.
     missing: bool = False
     memory: str | Count | None = None
     validation: HeldOut | None = None
     validation_label: Names | None = None
-    validation_weight: Names | None = None
+    validation_weight: Weights | None = None
     test: HeldOut | None = None
     test_label: Names | None = None
-    test_weight: Names | None = None
+    test_weight: Weights | None = None
     split_seed: Seed = 0
     #: A model is trained for each remainder of the formula, or only that for `fold`.
     folds: Annotated[int, Meta(ge=2, le=MOST_FOLDS)] | None = None
     fold_by: str | None = None
     fold: Annotated[int, Meta(ge=0)] | None = None
+    #: None leaves it to the choice of a net, which "none" does not.
     balance: str | None = None
     flip: int | list[int] | None = None
     crop: Count | list[Count] | None = None

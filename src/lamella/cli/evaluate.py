@@ -33,6 +33,8 @@ def evaluate(
     shapes: options.Shapes = None,
     weight: options.Weight = None,
     cut: options.Cut = None,
+    per: options.Per = None,
+    constituents: options.Constituents = None,
     fold_by: options.OtherFoldBy = None,
     loss: Annotated[
         str | None,

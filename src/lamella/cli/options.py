@@ -1,5 +1,6 @@
 """The arguments and options that several commands take."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -12,6 +13,8 @@ from lamella.backends.cpu.machine import set_threads
 from lamella.cli import sources
 from lamella.cli.config import DataSection, Extents, Names, Table, absolute
 from lamella.core.errors import ArgumentError
+from lamella.data.formulas import patterns
+from lamella.data.weighting import ALL
 from lamella.parallel import world
 
 ModelFile = Annotated[
@@ -34,8 +37,8 @@ Features = Annotated[
     list[str] | None,
     Option(
         metavar="NAMES",
-        help="The input columns or formulas. INPUT=a,b names an input, and 'c as a' replaces a "
-        "column of a trained model.",
+        help="The input columns or formulas, as in MET_pt,'Jet_*[Jet_pt > 30]'. INPUT=a,b names an "
+        "input, and 'c as a' replaces a column of a trained model.",
     ),
 ]
 Shapes = Annotated[
@@ -47,7 +50,23 @@ Label = Annotated[
     Option(metavar="NAME", help="The column or columns to learn; beside a single array, a file."),
 ]
 Weight = Annotated[
-    str | None, Option(metavar="NAME", help="The samples' weights, given as for --label.")
+    list[str] | None,
+    Option(
+        metavar="[KEY=]EXPR",
+        help="The samples' weights, given as for --label. KEY is a class or a file's name or "
+        "pattern, as in signal=0.02. Several factors are multiplied.",
+    ),
+]
+Per = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Make each object of this collection a sample, as with Jet."),
+]
+Constituents = Annotated[
+    list[str] | None,
+    Option(
+        metavar="INDEX",
+        help="With --per, the column by which others point to their object: PFCands_jetIdx.",
+    ),
 ]
 Cut = Annotated[str | None, Option(metavar="EXPR", help="Use only the rows that pass: 'pt > 20'.")]
 OtherFoldBy = Annotated[
@@ -68,6 +87,8 @@ Threads = Annotated[
 ]
 
 _NAMED = re.compile(r"(\w+)=(?!=)(.*)", re.DOTALL)
+# Up to the last = that is no part of an operator. A folder's name may have one too.
+_KEYED = re.compile(r"([^(`\"']*[^(`\"'=<>!:])=(?!=)(.*)", re.DOTALL)
 
 
 def spread_features(arguments: Sequence[str]) -> Iterator[str]:
@@ -85,6 +106,15 @@ def spread_features(arguments: Sequence[str]) -> Iterator[str]:
         yield word
 
 
+def complete_balance(arguments: Sequence[str]) -> Iterator[str]:
+    """Lets `--balance` stand without a method, which Typer cannot."""
+    for word, following in itertools.zip_longest(arguments, arguments[1:], fillvalue="-"):
+        yield from ["--balance", sources.UNBALANCED] if word == "--no-balance" else [word]
+        is_a_value = following.isalpha() and following != sources.DEMO
+        if word == "--balance" and (not is_a_value or sources.is_data(following)):
+            yield "weights"
+
+
 def data_settings(path: Names | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of [data] that a command's options set. Each option has the name of its key."""
     parsers: dict[str, Callable[[Any], Any]] = {
@@ -93,7 +123,9 @@ def data_settings(path: Names | None, given: Mapping[str, Any]) -> dict[str, Any
         "classes": partial(_by_class, option="--class"),
         "features": _features,
         "shapes": _shapes,
-        "label": lambda label: names if len(names := names_in(label)) > 1 else label,
+        "weight": _weight,
+        "constituents": lambda given: [name for item in given for name in patterns.split(item)],
+        "label": lambda label: names if len(names := patterns.split(label)) > 1 else label,
     }
     settings = {key: given.get(key) for key in DataSection.__struct_fields__}
     settings["path"] = absolute(path)
@@ -154,10 +186,26 @@ def _features(given: Sequence[str]) -> list[str] | dict[str, list[str]]:
     groups: dict[str | None, list[str]] = {}
     for item in given:
         named = _NAMED.fullmatch(item)
-        groups.setdefault(named and named[1], []).extend(names_in(named[2] if named else item))
+        groups.setdefault(named and named[1], []).extend(
+            patterns.split(named[2] if named else item)
+        )
     if None in groups and len(groups) > 1:
         raise ArgumentError(f"name the input of {groups[None]} too, as in --features INPUT=a,b")
     return groups.get(None) or {str(name): names for name, names in groups.items()}
+
+
+def _weight(given: Sequence[str]) -> str | dict[str, str]:
+    factors: dict[str, list[str]] = {}
+    for item in given:
+        keyed = None if sources.is_data(item) else _KEYED.fullmatch(item)
+        factors.setdefault(keyed[1].strip() if keyed else ALL, []).append(
+            keyed[2] if keyed else item
+        )
+    products = {
+        key: " * ".join(f"({text})" for text in each) if len(each) > 1 else each[0]
+        for key, each in factors.items()
+    }
+    return products[ALL] if list(products) == [ALL] else products
 
 
 def _shapes(given: Sequence[str]) -> Extents | dict[str, Extents]:
@@ -165,15 +213,3 @@ def _shapes(given: Sequence[str]) -> Extents | dict[str, Extents]:
         return extents(given[0], "--shape")
     pairs = (item.rpartition("=") for item in given)
     return {name: extents(text, "--shape") for name, _, text in pairs}
-
-
-def names_in(text: str) -> list[str]:
-    """Commas separate names, but for those within a formula's brackets or quotes."""
-    names, depth = [""], 0
-    for token in re.findall(r"`[^`]*`|\"[^\"]*\"|.", text, re.DOTALL):
-        depth += (token in "([") - (token in ")]")
-        if token == "," and depth <= 0:
-            names.append("")
-        else:
-            names[-1] += token
-    return [name.strip() for name in names if name.strip()]

@@ -84,7 +84,8 @@ def _reduced(section: DataSection, part: str, own: list[_File], kept: list[bool]
     # Beside arrays, the labels and the weights are in a file for each.
     for role in () if files.has_names(own[0].location[0]) else ("label", "weight"):
         key = role if part == "training" else f"{part}_{role}"
-        if len(beside := _files(getattr(section, key))) == len(own):
+        given = getattr(section, key)
+        if not isinstance(given, dict) and len(beside := _files(given)) == len(own):
             names = [_name(file.location) for file in itertools.compress(beside, kept)]
             changes[key] = names if len(names) > 1 else names[0]
     return replace(section, **changes)

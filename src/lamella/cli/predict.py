@@ -15,6 +15,7 @@ from lamella.core.errors import ArgumentError
 from lamella.core.overwriting import PREDICTIONS, Destination, check_not_read
 from lamella.data import Dataset, files
 from lamella.data.columns import read_rows
+from lamella.data.formulas import patterns
 from lamella.data.writing import output_location
 from lamella.train.predictions import (
     array_name,
@@ -62,6 +63,8 @@ def predict(
     features: options.Features = None,
     shapes: options.Shapes = None,
     cut: options.Cut = None,
+    per: options.Per = None,
+    constituents: options.Constituents = None,
     input_shape: options.InputShape = None,
     batch_size: options.BatchSize = None,
     memory: options.Memory = None,
@@ -90,7 +93,7 @@ def predict(
     if not len(data) and not friend:
         empty = f"{', '.join(data_files)} holds no samples"
         raise ArgumentError(f"no sample passes the cut {cut!r}" if cut else empty)
-    kept = [name for item in keep or () for name in options.names_in(item)]
+    kept = [name for item in keep or () for name in patterns.split(item)]
     settings: dict[str, Any] = {"raw": raw, "batch_size": batch_size, "device": device or "cpu"}
     if layout := construct.make_layout(options.layout(spatial)):
         settings["parallel"] = layout

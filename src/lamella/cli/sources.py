@@ -12,15 +12,19 @@ from msgspec.structs import replace
 
 from lamella.cli import folding, matching, metadata, overlap, showers
 from lamella.cli.config import DataSection, absolute, as_list, shape_of
+from lamella.core import checks
 from lamella.core.errors import ArgumentError, FileError
 from lamella.data import Dataset, files, load
 from lamella.data.columns import SampleShape
+from lamella.data.dataset import BALANCE_METHODS
 from lamella.data.readers.arrays import existing_form
 from lamella.nn import Model
 from lamella.train.metrics.metric import signal_among
 
 #: In place of a config or a data file, the built-in example.
 DEMO = "demo"
+#: As the method of balancing.
+UNBALANCED = "none"
 DEMO_TRAINING_EVENTS = 8000
 DEMO_VALIDATION_EVENTS = 2000
 
@@ -85,6 +89,8 @@ def loaded(section: DataSection, model: Model | None = None, *, labels: bool = T
         features=section.features,
         label=section.label if labels else False,
         weight=section.weight,
+        per=section.per,
+        constituents=section.constituents,
         classes=section.classes if isinstance(section.classes, list) else None,
     )
     if labels and data.label_shape is None:
@@ -171,8 +177,9 @@ def split(
         if share and isinstance(share, float) and (part != "test" or section.fold is None):
             data, held[part] = data.split(1 - share, shuffle=not in_order, seed=section.split_seed)
     prepared = data = data.with_unit_weights()
-    if section.balance is not None:
-        prepared = prepared.balanced(section.balance, seed=section.split_seed).with_unit_weights()
+    method = section.balance or UNBALANCED
+    if checks.choice("balance", method, (*BALANCE_METHODS, UNBALANCED)) != UNBALANCED:
+        prepared = prepared.balanced(method, seed=section.split_seed).with_unit_weights()
     if section.flip is not None or section.crop is not None:
         flip = () if section.flip is None else section.flip
         prepared = prepared.augmented(flip=flip, crop=section.crop, channels_last=channels_last)
@@ -227,6 +234,7 @@ def _held_out(section: DataSection, part: str, training: Dataset, model: Model |
     for key in ("label", "weight"):
         own[key] = getattr(section, f"{part}_{key}") or getattr(section, key)
         inherited = own[key] is not None and getattr(section, f"{part}_{key}") is None
+        inherited &= key == "label" or not isinstance(own[key], dict)
         # The name of a column holds for the other file too; a file of labels does not.
         if inherited and not files.has_names(first_file(section)):
             raise ArgumentError(f"{key} is the file {own[key]}, so [data] needs {part}_{key} too")
@@ -240,7 +248,8 @@ def _held_out(section: DataSection, part: str, training: Dataset, model: Model |
     several = isinstance(names, dict) or len(names or ()) > 1
     if label is not None and label == section.label and several:
         label = names  # A pattern would take them in the order of the other file.
-    read_files = partial(_loader(section, model), given, features=training.feature_names)
+    same = {"features": training.feature_names, "per": training.per}
+    read_files = partial(_loader(section, model), given, **same)
 
     def reader(named: DataSection) -> Dataset:
         return read_files(label=named.label, weight=own["weight"], classes=training.classes)

@@ -33,6 +33,16 @@ def train(
     shapes: options.Shapes = None,
     weight: options.Weight = None,
     cut: options.Cut = None,
+    per: options.Per = None,
+    constituents: options.Constituents = None,
+    balance: Annotated[
+        str | None,
+        Option(
+            metavar="[METHOD]",
+            help="Make the classes count alike: by weights, unless oversample, undersample or none "
+            "follows.",
+        ),
+    ] = None,
     validation: Annotated[
         list[str] | None,
         Option(metavar=_HELD_OUT, help="The data that decides when to stop, as for --test."),

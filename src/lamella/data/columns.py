@@ -225,6 +225,34 @@ class Joined(Column):
         return self._parts[index].place(row - self._starts[index])
 
 
+class Nested(Column):
+    """A list for each of a row's objects. It gives those of a row end to end."""
+
+    def __init__(self, flat: Column, inner_lengths: Column) -> None:
+        super().__init__(len(flat), flat.sample_shape, flat.dtype)
+        self._flat, self.inner_lengths, self.edges = flat, inner_lengths, flat.edges
+
+    def take(self, rows: Buffer, box: Box = ()) -> Values:
+        return self._flat.take(rows, box)
+
+    def place(self, row: int) -> str:
+        return self._flat.place(row)
+
+
+class RowNumbers(Column):
+    """Those of another column."""
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(len(column), (), np.dtype(np.int64))
+        self._column = column
+
+    def take(self, rows: Buffer, box: Box = ()) -> Values:
+        return rows.astype(np.int64)
+
+    def place(self, row: int) -> str:
+        return self._column.place(row)
+
+
 def _is_run(rows: Buffer) -> bool:
     return bool(rows[-1] - rows[0] + 1 == len(rows) and (rows[1:] != rows[:-1]).all())
 

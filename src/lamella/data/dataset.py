@@ -17,6 +17,7 @@ from lamella.data.epoch import Epoch, checked_boxes, checked_part
 from lamella.data.fields import (
     Field,
     Key,
+    Per,
     Samples,
     as_field,
     checked_classes,
@@ -38,7 +39,8 @@ Boxes = Box | Mapping[str, Box]
 
 #: More whole numbers than this are taken for counts, unless they are 0, 1, 2 and so on.
 MOST_UNNAMED_CLASSES = 32
-_NAMING = ("feature_names", "label_names", "classes", "labels_are_names")
+BALANCE_METHODS = ("weights", "oversample", "undersample")
+_NAMING = ("feature_names", "label_names", "classes", "labels_are_names", "per")
 
 
 class Dataset:
@@ -86,6 +88,10 @@ class Dataset:
         self.provenance = [provenance.Rows("the samples", range(len(self)))]
         #: Whether the labels came as text or by class, and not as numbers that `classes` names.
         self.labels_are_names = False
+        #: The objects that the samples are, if they are not the rows of their files.
+        self.per: Per | None = None
+        #: The features that are lists of objects, by the name of their collection.
+        self.collections: dict[str, list[str]] = {}
 
     @classmethod
     def of_batch(cls, batch: Samples) -> "Dataset":
@@ -210,13 +216,21 @@ class Dataset:
         stratify: bool = True,
         seed: int | None = None,
     ) -> tuple["Dataset", "Dataset"]:
-        """`fraction` of the samples (of each class), and the rest."""
+        """`fraction` of the samples (of each class), and the rest. An event is never divided."""
         count = round(checks.number("the fraction", fraction, 0, 1) * len(self))
         if not 0 < count < len(self):
             raise ArgumentError(f"a split of {len(self)} samples at {fraction} leaves a part empty")
+        events = provenance.event_edges(self.provenance)
         if not checks.flag("shuffle", shuffle):
+            if events is not None:
+                count = events[1:-1][abs(_several(events, 2)[1:-1] - count).argmin()]
             return self._parts(np.arange(len(self)) < count)
         labels = self._strata(stratify)
+        if events is not None:
+            total = len(_several(events, 2)) - 1
+            count = min(max(round(fraction * total), 1), total - 1)
+            first = sampling.split(total, count, sampling.rarest(labels, events), seed)
+            return self._parts(np.repeat(first, np.diff(events)))
         if (edges := self._volume_edges()) is not None:
             return self._parts(volumes.split(edges, count, labels, seed))
         return self._parts(sampling.split(len(self), count, labels, seed))
@@ -237,6 +251,9 @@ class Dataset:
         if by is not None:
             check_none_is_empty(values := self.values_of(by), number, by)
             fold = fold_numbers(values, number, by)
+        elif (events := provenance.event_edges(self.provenance)) is not None:
+            labels = sampling.rarest(self._strata(stratify), _several(events, number))
+            fold = np.repeat(sampling.folds(len(events) - 1, number, labels, seed), np.diff(events))
         elif (edges := self._volume_edges()) is not None:
             fold = volumes.folds(edges, number, self._strata(stratify), seed)
         else:
@@ -256,7 +273,7 @@ class Dataset:
 
     def balanced(self, method: str = "weights", *, seed: int | None = None) -> "Dataset":
         """Classes that count alike: by "weights", "oversample" or "undersample". Split first."""
-        checks.choice("method", method, ("weights", "oversample", "undersample"))
+        checks.choice("method", method, BALANCE_METHODS)
         if (labels := self._strata(True)) is None:
             raise ArgumentError("balancing needs one class label for each sample")
         if method == "weights":
@@ -407,6 +424,16 @@ class Dataset:
         shapes = " and ".join(str(shape) for key, shape in self._shapes().items() if key[0] == "x")
         streaming = "" if self.in_memory else ", streaming"
         return f"Dataset({len(self):,} samples of shape {shapes}{streaming})"
+
+
+def _several(events: Buffer, parts: int) -> Buffer:
+    """The edges between events, if there are enough."""
+    if len(events) <= parts:
+        raise ArgumentError(
+            f"the objects of an event stay together, and {len(events) - 1} events cannot form "
+            f"{parts} parts"
+        )
+    return events
 
 
 def _checked_weights(given: Any, count: int) -> Buffer:

@@ -22,6 +22,9 @@ class RowError(Exception):
     def __init__(self, position: Any, message: str) -> None:
         self.position, self.message = int(position), message
 
+    def at(self, place: str) -> FormatError:
+        return FormatError(f"{place}{self.message}")
+
 
 class Derived(Column):
     """`function` of the same rows of each part. A trial on no rows finds its shape and type.
@@ -61,7 +64,7 @@ class Derived(Column):
         try:
             values = self._function(*(part.take(rows, inner) for part in self._parts))
         except RowError as error:
-            raise FormatError(f"{self.place(int(rows[error.position]))}{error.message}") from None
+            raise error.at(self.place(int(rows[error.position]))) from None
         return values if self._inner_box or isinstance(values, Ragged) else values[:, *box]
 
     def place(self, row: int) -> str:
@@ -190,10 +193,10 @@ def _of_one_length(column: Column, length: int, shape: SampleShape) -> Column:
 
 
 def _as_sequences(column: Column) -> Column:
-    return column if column.ragged else Derived([column], _sequences_of)
+    return column if column.ragged else Derived([column], sequences_of)
 
 
-def _sequences_of(values: Buffer) -> Ragged:
+def sequences_of(values: Buffer) -> Ragged:
     """From (batch, time) or (batch, features, time, ...)."""
     steps = values if values.ndim == 2 else values.swapaxes(1, 2)
     count, length, *rest = steps.shape
@@ -220,4 +223,4 @@ def gathered(samples: Sequence[Buffer]) -> Values:
     """Single samples as one block: an array, or sequences if their lengths differ."""
     if len({sample.shape for sample in samples}) == 1:
         return np.stack(samples)
-    return joined([_sequences_of(sample[None]) for sample in samples])
+    return joined([sequences_of(sample[None]) for sample in samples])

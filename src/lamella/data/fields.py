@@ -21,6 +21,9 @@ Key = tuple[str, str | None]
 Field = Buffer | Ragged | Column
 Classes = tuple[str, ...]
 
+#: The input that single numbers form beside arrays, unless the user names it.
+SCALARS = "scalars"
+
 T = TypeVar("T")
 
 _USUAL_LENGTH = 64
@@ -44,6 +47,18 @@ class Samples:
 
     def __len__(self) -> int:
         return len(next(iter(self.x.values())) if isinstance(self.x, dict) else self.x)
+
+
+@dataclass(frozen=True)
+class Per:
+    """The objects that are the samples, and what belongs to each. A model keeps it."""
+
+    collection: str
+    #: The columns that hold the index of their objects' owner. None is yet to be found out.
+    constituents: tuple[str, ...] | None = None
+    constituents_are_guessed: bool = False
+    #: By column: the collection, one of the `constituents`, or "" for the event.
+    owners: dict[str, str] = field(default_factory=dict)
 
 
 def keyed(role: str, given: Any) -> dict[Key, Any]:

@@ -7,16 +7,25 @@ import numpy as np
 
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
-from lamella.data import labels, non_features, order
+from lamella.data import labels, non_features, order, weighting
 from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import Dataset
 from lamella.data.derived import concatenated, reshaped
-from lamella.data.fields import Classes, Key, checked_classes, is_single, keyed, of_role, title
+from lamella.data.fields import (
+    SCALARS,
+    Classes,
+    Key,
+    Per,
+    checked_classes,
+    is_single,
+    keyed,
+    of_role,
+    title,
+)
 from lamella.data.memory import budget, fits
 from lamella.data.model_schema import schema_of
 from lamella.data.parts import LABEL, WEIGHT, Part, Request, read_parts
 from lamella.data.scratch import Scratch, has_room
-from lamella.data.selection import SCALARS
 from lamella.data.table import Resources
 
 Names = str | Sequence[str]
@@ -35,13 +44,15 @@ def load(
     label: Any = None,
     weight: Any = None,
     cut: str | None = None,
+    per: str | Per | None = None,
+    constituents: Names | None = None,
     ignore: Names = (),
     missing: bool = False,
     classes: Sequence[str] | None = None,
     model: Any = None,
     memory: float | str | None = None,
 ) -> Dataset:
-    """Reads ROOT, HDF5, Parquet, CSV, NumPy or IDX files, a data frame, arrays or any iterable.
+    """Reads ROOT, HDF5, Parquet, CSV, NumPy or IDX files, a tree, a table, arrays or any iterable.
 
     `source` may be a pattern or a list of paths, end in ":tree", or be a dict of those by class.
     `features`, `label`, `weight` and `cut` are columns or formulas of them; `features` is a list,
@@ -51,6 +62,10 @@ def load(
     more than `memory` (such as "2GB") streams. The columns that `ignore` names, or reads in its
     formulas, are no default features and match no pattern. With `missing`, or a `model` that fills
     them in, the features may have missing values, which come as NaN.
+
+    With `per`, such as "Jet", each object of that collection is a sample. `constituents` are the
+    columns, such as "PFCands_jetIdx", by which others point to theirs. `weight` may be a dict of
+    factors by class or by file, as in {"*": "genWeight", "signal": 0.3, "tt*.root": 831.8}.
     """
     schema, allowed = schema_of(model), budget(memory)
     positions = classes is not None or schema.numbered
@@ -58,7 +73,20 @@ def load(
     features, shapes = _by_input(features, shapes)
     ignored = tuple(map(str, ignore if checks.is_sequence(ignore) else [ignore]))
     missing = checks.flag("missing", missing) or schema.takes_missing
-    request = Request(features, label, weight, cut, schema, classes is not None, ignored, missing)
+    factors, objects = weighting.factors(weight), _per(per, constituents, schema.per)
+    weight = None if factors or isinstance(weight, Mapping) else weight
+    request = Request(
+        features,
+        label,
+        weight,
+        cut,
+        schema,
+        classes is not None,
+        ignored,
+        missing,
+        objects,
+        factors,
+    )
     resources = Resources(allowed // _MINOR_SHARE)
     try:
         data = _data_set(source, request, resources, shapes, classes, positions, allowed)
@@ -68,6 +96,20 @@ def load(
     if data.in_memory:
         resources.close()
     return data
+
+
+def _per(per: Any, constituents: Any, trained: Per | None) -> Per | None:
+    """A model's own holds unless something else is asked for."""
+    if not isinstance(per, str | Per | None):
+        raise ArgumentTypeError(f"per must be the name of a collection, such as 'Jet', got {per!r}")
+    if isinstance(per, str):
+        per = trained if trained and trained.collection == per else Per(per)
+    if constituents is None:
+        return per
+    if (per := per or trained) is None:
+        raise ArgumentError("constituents belong to objects; name those with `per`")
+    names = tuple(map(str, constituents if checks.is_sequence(constituents) else [constituents]))
+    return Per(per.collection, names)
 
 
 def _data_set(
@@ -81,7 +123,8 @@ def _data_set(
 ) -> Dataset:
     """With `positions`, the labels 0, 1, ... may count the `classes`."""
     schema, label, cut = request.schema, request.label, request.cut
-    parts, names, features_are_named = read_parts(source, request, resources)
+    read = read_parts(source, request, resources)
+    parts, names = read.each, read.names
     fields: dict[Key, Any] = {}
     labels_are_names = parts[0].class_name is not None
     for key in parts[0].fields:
@@ -106,6 +149,12 @@ def _data_set(
         raise ArgumentError(f"no sample passes the cut {cut!r}")
     if parts[0].class_name is not None and label is None:
         fields[LABEL], classes = _class_labels(parts, classes)
+    if request.factors:
+        if WEIGHT in fields:
+            raise ArgumentError("the samples bring their own weights; leave `weight` out")
+        fields[WEIGHT] = weighting.weights(
+            request.factors, parts, fields.get(LABEL), classes, read.per, resources
+        )
     fields = _read_what_fits(fields, allowed, shuffled=label is not False)
     data = Dataset(
         *(of_role(role, fields) for role in ("x", "y", "weights")),
@@ -115,7 +164,8 @@ def _data_set(
         memory=allowed,
     )
     data.provenance, data.labels_are_names = [part.rows for part in parts], labels_are_names
-    if not features_are_named:
+    data.per, data.collections = read.per, read.collections
+    if not read.features_are_named:
         non_features.refuse_copies_of_labels(data, fields)
     return data
 

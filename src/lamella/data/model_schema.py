@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lamella.core.errors import ArgumentTypeError
+from lamella.core.errors import ArgumentTypeError, FormatError
 from lamella.data.columns import SampleShape
-from lamella.data.fields import Key
+from lamella.data.fields import Key, Per
 from lamella.data.table import Table
 
 #: The key in a model's metadata that says its classes were the names of the labels 0, 1, ...
 NUMBERED = "classes_are_numbered"
+#: The key of its `Per`, if its samples are objects.
+PER = "per"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class ModelSchema:
     numbered: bool = False
     #: Whether it has a layer that fills in missing values.
     takes_missing: bool = False
+    per: Per | None = None
 
     def features(self, table: Table) -> Any:
         """The model's own, or else the arrays that are named as its inputs are, or None."""
@@ -78,4 +81,14 @@ def schema_of(model: Any) -> ModelSchema:
     usual = classes in (["background", "signal"], [f"class{n}" for n in range(len(classes))])
     numbered = bool(model.metadata.get(NUMBERED, usual))
     missing = any(getattr(layer, "takes_missing", False) for _, layer in model.walk())
-    return ModelSchema(shapes, model.feature_names, model.class_names, targets, numbered, missing)
+    names, per = model.feature_names, _per(model.metadata.get(PER))
+    return ModelSchema(shapes, names, model.class_names, targets, numbered, missing, per)
+
+
+def _per(saved: Any) -> Per | None:
+    import msgspec  # It would slow down `import lamella`.
+
+    try:
+        return None if saved is None else msgspec.convert(saved, Per)
+    except msgspec.ValidationError as error:
+        raise FormatError(f"the model's metadata {PER!r} is damaged: {error}") from None

@@ -9,13 +9,13 @@ from typing import Any
 
 from lamella.core import frames
 from lamella.core.errors import ArgumentError, FormatError
-from lamella.data import files, provenance
+from lamella.data import files, provenance, weighting
 from lamella.data.columns import Column, is_hdf5
 from lamella.data.derived import finite
-from lamella.data.fields import Key, keyed, of_role, title
+from lamella.data.fields import Key, Per, keyed, of_role, title
 from lamella.data.model_schema import ModelSchema
 from lamella.data.provenance import File, Rows
-from lamella.data.readers import arrays, objects
+from lamella.data.readers import arrays, awkward_arrays, objects, root
 from lamella.data.selection import Selection, check_counts, in_order, selection
 from lamella.data.table import Content, Resources, Table
 
@@ -42,6 +42,9 @@ class Request:
     ignore: tuple[str, ...] = ()
     #: Whether the features may hold NaN.
     missing: bool = False
+    per: Per | None = None
+    #: The factors of a weight that differs by class or file, in place of `weight`.
+    factors: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,21 @@ class Part:
     rows: Rows
     fields: dict[Key, Column]
     class_name: str | None
+    table: Table | None = None
 
 
-def read_parts(
-    source: Any, request: Request, resources: Resources
-) -> tuple[list[Part], Names, bool]:
-    """The parts, which all have the same fields, their names, and whether features were named."""
+@dataclass(frozen=True)
+class Parts:
+    #: They all have the same fields.
+    each: list[Part]
+    names: Names
+    features_are_named: bool
+    per: Per | None
+    collections: dict[str, list[str]]
+
+
+def read_parts(source: Any, request: Request, resources: Resources) -> Parts:
+    source = _by_paths(source)
     by_class = _is_by_class(source)
     if by_class and request.label is not None and request.label is not False:
         raise ArgumentError("with one source per class, the class is the label; leave `label` out")
@@ -62,11 +74,12 @@ def read_parts(
     source, request, names = _without_frames(source, request, resources)
     items = [
         (str(name) if by_class else None, location, given)
-        for name, given in (source if by_class else {"": source}).items()
+        for name, several in (source if by_class else {"": source}).items()
+        for given in (several if _are_tables(several) else [several])
         for location in (files.located(given) if files.are_paths(given) else [None])
     ]
     parts: list[Part] = []
-    chosen = None
+    chosen, collections = None, {}
     for index, (class_name, location, given) in enumerate(items):
         content = files.read(location, resources) if location else objects.adopt(given, resources)
         origin = str(location[0]) if location else "the array"
@@ -93,18 +106,25 @@ def read_parts(
             )
             if chosen is None:
                 chosen = _resolved(content, replace(request, label=label, weight=weight), by_class)
-                beside = hasattr(request.label, "shape")
+            if parts and chosen.by_default:
+                _check_width(content, chosen)
+            fields, rows, chosen, found = chosen.apply(
+                content, request.named_classes, request.missing
+            )
+            if not parts:
+                collections, beside = found, hasattr(request.label, "shape")
                 names = {
                     key: texts
                     for key, texts in chosen.texts.items()
                     if not (objects.is_nameless(content, texts) or (beside and key == LABEL))
                 } | names
-            if parts and chosen.by_default:
-                _check_width(content, chosen)
-            fields, rows = chosen.apply(content, request.named_classes, request.missing)
-            parts.append(Part(replace(rows, **place), fields, class_name))
+            parts.append(Part(replace(rows, **place), fields, class_name, content))
             continue
-        for name, value in (("features", request.features), ("cut", request.cut)):
+        for name, value in (
+            ("features", request.features),
+            ("cut", request.cut),
+            ("per", request.per),
+        ):
             if value is not None:
                 raise ArgumentError(f"{origin} is one array with no name, so it takes no `{name}`")
         fields = {INPUT: finite(content, None, request.missing)}
@@ -120,7 +140,30 @@ def read_parts(
         parts.append(Part(rows, fields, class_name))
     repeated = provenance.repeats([part.rows for part in parts], [item[0] for item in items])
     parts = [part for index, part in enumerate(parts) if index not in repeated]
-    return parts, names, not (chosen and chosen.by_default)
+    named = not (chosen and chosen.by_default)
+    return Parts(parts, names, named, chosen.per if chosen else None, collections)
+
+
+def _by_paths(source: Any) -> Any:
+    """What uproot has open is read from its file, and so is known as that file's rows."""
+    if root.is_open(source):
+        return root.path_of(source) or source
+    if _are_tables(source):
+        return list(map(_by_paths, source))
+    if type(source) is dict and any(root.is_open(x) or _are_tables(x) for x in source.values()):
+        return {name: _by_paths(item) for name, item in source.items()}
+    return source
+
+
+def _is_table(source: Any) -> bool:
+    return root.is_open(source) or awkward_arrays.is_records(source)
+
+
+def _are_tables(source: Any) -> bool:
+    """Whether it is a list of sources to be joined, of which some are no paths."""
+    if not isinstance(source, list | tuple) or not source or files.are_paths(source):
+        return False
+    return all(_is_table(item) or files.is_path(item) for item in source)
 
 
 def _resolved(table: Table, request: Request, by_class: bool) -> Selection:
@@ -129,8 +172,9 @@ def _resolved(table: Table, request: Request, by_class: bool) -> Selection:
         label = (table.outputs or None) if label is None else label
     elif features is None:
         features = request.schema.features(table)
-    chosen = selection(features, label, request.weight, request.cut)
-    return chosen.resolved(table, request.schema, by_class, request.ignore)
+    chosen = selection(features, label, request.weight, request.cut, request.per)
+    ignore = [*request.ignore, *weighting.columns_read(request.factors or {}, table)]
+    return chosen.resolved(table, request.schema, by_class, ignore)
 
 
 def _check_width(table: Table, chosen: Selection) -> None:
@@ -164,7 +208,7 @@ def _without_frames(
             chosen = selection(of_role("x", {key: wanted}), False, None, None)
             chosen = chosen.resolved(table, schema)
         names[key] = chosen.texts[key]
-        return chosen.apply(table, missing=request.missing)[0][key]
+        return replace(chosen, may_regroup=False).apply(table, missing=request.missing).fields[key]
 
     def columns(role: str, given: Any) -> Any:
         return of_role(role, {key: column(key, item) for key, item in keyed(role, given).items()})
@@ -193,13 +237,23 @@ def _is_by_class(source: Any) -> bool:
         return False
     if not source:
         raise ArgumentError("the dict of classes is empty")
-    if not all(files.are_paths(item) or frames.is_frame(item) for item in source.values()):
+    if not all(map(_may_be_a_class, source.values())):
+        return False
+    # Lists of records that are equally many are the collections of the same events.
+    lists = (awkward_arrays.is_records(item) and item.ndim > 1 for item in source.values())
+    if any(lists) and len(set(map(len, source.values()))) == 1:
         return False
     first: dict[int, Any] = {}
     for name, item in source.items():
-        if frames.is_frame(item) and (other := first.setdefault(id(item), name)) != name:
+        if (frames.is_frame(item) or _is_table(item)) and (
+            other := first.setdefault(id(item), name)
+        ) != name:
             raise ArgumentError(f"one data frame is given for both classes {other!r} and {name!r}")
     return True
+
+
+def _may_be_a_class(item: Any) -> bool:
+    return files.are_paths(item) or frames.is_frame(item) or _is_table(item) or _are_tables(item)
 
 
 def _labels_or_weights(

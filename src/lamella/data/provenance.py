@@ -19,6 +19,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import abridged
 from lamella.core.paths import file_errors
+from lamella.data.ragged import starts_of
 
 #: A file, and the tree, group or data set inside it.
 Location = tuple[Path, str | None]
@@ -92,7 +93,7 @@ class Rows:
     """Consecutive samples of a data set that come from one file, tree or object."""
 
     origin: str
-    #: Their places in it, in ascending order.
+    #: Their places in it, in ascending order. The objects of one entry share its number.
     numbers: range | Buffer
     file: File | None = None
     #: The addresses of the inputs within the file, which may hold x_train beside x_test.
@@ -102,6 +103,11 @@ class Rows:
     entries: int | None = None
     #: What it was read from, for its other columns: a `Location`, or an object that lasts.
     source: Any = None
+    #: Where the samples are objects: what those are called, each one's index in its entry, and
+    #: how many every entry of the table has.
+    collection: str | None = None
+    objects: Buffer | None = None
+    counts: Buffer | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """The user's object may be large, or an open file."""
@@ -112,6 +118,17 @@ class Rows:
 
     def array(self) -> Buffer:
         return np.arange(len(self)) if isinstance(self.numbers, range) else self.numbers
+
+    def places(self) -> Buffer:
+        """Among all entries of the table, or among all of their objects."""
+        if self.counts is None:
+            return self.array()
+        places: Buffer = starts_of(self.counts)[self.array()] + self.objects
+        return places
+
+    def some(self, samples: Buffer) -> "Rows":
+        objects = None if self.objects is None else self.objects[samples]
+        return replace(self, numbers=self.array()[samples], objects=objects)
 
     def in_sources(self) -> Iterator["Rows"]:
         own = self.array()
@@ -132,12 +149,21 @@ def edges(provenance: Sequence[Rows]) -> Buffer:
     return np.cumsum([0, *map(len, provenance)])
 
 
+def event_edges(provenance: Sequence[Rows]) -> Buffer | None:
+    """The samples at which one entry ends and the next begins, if the samples are objects."""
+    if all(rows.objects is None for rows in provenance):
+        return None
+    starts = edges(provenance)
+    firsts = (np.flatnonzero(np.diff(rows.array(), prepend=-1)) for rows in provenance)
+    return np.concatenate([*(a + b for a, b in zip(firsts, starts, strict=False)), starts[-1:]])
+
+
 def subset(provenance: Sequence[Rows], samples: Buffer) -> list[Rows]:
     """`samples` ascend."""
     starts = edges(provenance)
     shares = np.split(samples, np.searchsorted(samples, starts[1:-1]))
     return [
-        replace(rows, numbers=rows.array()[share - start])
+        rows.some(share - start)
         for rows, share, start in zip(provenance, shares, starts, strict=False)
         if len(share)
     ]

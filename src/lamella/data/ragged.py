@@ -1,5 +1,6 @@
 """Sequences of different lengths, stored end to end and padded batch by batch."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -79,6 +80,12 @@ def ranges(starts: Buffer, lengths: Buffer) -> Buffer:
     """`arange(start, start + length)` for each pair, end to end."""
     indices: Buffer = np.repeat(starts - starts_of(lengths), lengths) + np.arange(lengths.sum())
     return indices
+
+
+def runs_within(costs: Buffer, budget: int) -> list[slice]:
+    """Consecutive rows that together cost about the budget at most, or single ones."""
+    edges = np.flatnonzero(np.diff(starts_of(costs) // budget, prepend=-1)).tolist()
+    return [slice(*pair) for pair in itertools.pairwise([*edges, len(costs)])]
 
 
 def bucket(length: int, longest: int) -> int:

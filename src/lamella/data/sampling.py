@@ -29,6 +29,15 @@ def folds(count: int, number: int, labels: Buffer | None, seed: int | None) -> B
     return fold
 
 
+def rarest(labels: Buffer | None, edges: Buffer) -> Buffer | None:
+    """Of the rows between each two edges, the label that is the rarest overall, by its rank."""
+    if labels is None:
+        return None
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    ranks = np.argsort(np.argsort(counts, kind="stable"))
+    return np.minimum.reduceat(ranks[classes], edges[:-1])
+
+
 def resampled(labels: Buffer, repeat: bool, seed: int | None) -> Buffer:
     """Rows in ascending order, as many of each class as the largest has, or else the smallest."""
     counts = np.unique(labels, return_counts=True)[1]

@@ -1,34 +1,36 @@
 """Which of a source's columns are the inputs, the labels and the weights, and which rows count."""
 
-import fnmatch
 import itertools
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from lamella.core import checks
-from lamella.core.dtypes import Buffer
-from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError, ShapeError
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.spelling import matched, near_misses
 from lamella.data import non_features
-from lamella.data.columns import Column, RowSubset
-from lamella.data.derived import as_type, finite, stacked
-from lamella.data.fields import Key, keyed, of_role
+from lamella.data.columns import Column
+from lamella.data.fields import SCALARS, Key, Per, keyed, of_role
+from lamella.data.formulas import patterns
 from lamella.data.formulas.expressions import Expression
 from lamella.data.model_schema import ModelSchema
+from lamella.data.per_object import Objects, list_of
 from lamella.data.provenance import Rows
-from lamella.data.ragged import cells
-from lamella.data.table import MISSING, Table
-
-#: The input that single numbers form beside arrays, when no features are named.
-SCALARS = "scalars"
+from lamella.data.table import Table
+from lamella.data.table_samples import TableSamples
 
 _USUAL_FEATURES = ("x", "images", "features")
 _USUAL_LABELS = ("y", "label", "labels", "target", "targets")
-_TEXTS_TRIED = 20
+
+
+class Applied(NamedTuple):
+    fields: dict[Key, Column]
+    #: Which rows and columns of the table the inputs are.
+    rows: Rows
+    #: For the tables that follow.
+    selection: "Selection"
+    #: The features that are lists, by the name of their collection. Only the first table tells.
+    collections: dict[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,16 @@ class Selection:
     #: Within each of these, two names are known to be two columns, however alike they are.
     model_names: frozenset[str] = frozenset()
     first_names: frozenset[str] = frozenset()
+    per: Per | None = None
+    #: Whether a list of features that cannot form one input may form several.
+    may_regroup: bool = False
+    is_first: bool = True
 
     def resolved(
         self, table: Table, schema: ModelSchema, by_class: bool = False, ignore: Sequence[str] = ()
     ) -> "Selection":
         others = {
-            key: _expanded(names, table, table.names)
+            key: patterns.expanded(names, table, table.names)
             for key, names in self.texts.items()
             if key[0] != "x"
         }
@@ -59,27 +65,35 @@ class Selection:
             others |= {key: list(names) for key, names in schema.targets.items()}
         if table.weight is not None:
             others.setdefault(("weights", None), [table.weight])
-        free = _unused(table.names, itertools.chain(*others.values(), ignore), table)
+        per = self.per
+        if per is None and schema.per and list_of(table, schema.per.collection):
+            per = schema.per  # A table without such lists has a row for each object already.
+        links = [] if per is None else Objects(table, per).links()
+        free = _unused(table.names, itertools.chain(*others.values(), ignore, links), table)
         inputs = {key: names for key, names in self.texts.items() if key[0] == "x"}
         # A pattern must not sweep up the label or the weight.
-        plain = [n for n in itertools.chain(*inputs.values()) if not _is_pattern(n, table)]
+        given = patterns.spelt_out(itertools.chain(*inputs.values()), table)
+        plain = [text for text in given if not patterns.is_pattern(text, table)]
         spare = _unused(free, plain, table)
         label = None if of_role("y", others) else _usual(spare, _USUAL_LABELS)
         matchable = [name for name in free if name != label]
-        texts = {key: _expanded(names, table, matchable) for key, names in inputs.items()}
+        texts = {key: patterns.expanded(names, table, matchable) for key, names in inputs.items()}
         if label is not None and self.seeks_label:
             others["y", None] = [label]
         _expect_labels(table, others)
         labelled = by_class or of_role("y", others) is not None
-        texts = (texts or keyed("x", self._features(table, free, label, labelled))) | others
+        if not texts:
+            found = self._features(table, free, label, labelled)
+            if per is not None and isinstance(found, dict):  # The objects decide the inputs.
+                found = list(itertools.chain(*found.values()))
+            texts = keyed("x", found)
         by_default = not inputs and table.chosen is None
         known = frozenset(schema.column_names), frozenset(table.names)
-        return Selection(texts, self.cut, False, by_default, *known)
+        return Selection(
+            texts | others, self.cut, False, by_default, *known, per, not schema.shapes
+        )
 
-    def apply(
-        self, table: Table, named_classes: bool = False, missing: bool = False
-    ) -> tuple[dict[Key, Column], Rows]:
-        """The fields, and which rows and columns of the table their inputs are."""
+    def apply(self, table: Table, named_classes: bool = False, missing: bool = False) -> Applied:
         _expect_labels(table, self.texts)
         expressions = {
             key: [Expression(text, table) for text in texts] for key, texts in self.texts.items()
@@ -96,26 +110,23 @@ class Selection:
             )
         columns = table.columns([name for expression in every for name in expression.names])
         check_counts(table.origin, {repr(name): column for name, column in columns.items()})
+        samples = TableSamples(table, columns, self.per, features, every)
+        if cuts:
+            samples.cut(cuts[0])
+        collections = samples.collections(features) if self.is_first else {}
+        if self.may_regroup and self.is_first and (listed := expressions.get(("x", None))):
+            inputs = keyed("x", samples.inputs(listed, collections, self.by_default))
+            others = {key: parts for key, parts in expressions.items() if key[0] != "x"}
+            expressions = inputs | others
         fields = {}
         for key, parts in expressions.items():
             if key[0] == "y" and len(parts) == 1 and parts[0].is_name:
-                (name,) = parts[0].names
-                named = named_classes and key[1] is None
-                column = columns[name] if table.is_attached(name) else table.labels(name, named)
-                fields[key] = finite(column, parts[0].text)
-                continue
-            numbers = [_numbers(part, table, columns, missing and key[0] == "x") for part in parts]
-            single = key[0] != "x" and len(parts) == 1
-            names = self.texts[key]
-            fields[key] = numbers[0] if single else stacked(numbers, names, table.origin)
-        entries = len(next(iter(fields.values())))
-        rows: range | Buffer = range(entries)
-        if cuts:
-            rows = _passing(_numbers(cuts[0], table, columns), cuts[0].text)
-            fields = {key: RowSubset(column, rows) for key, column in fields.items()}
-        inputs = frozenset(name for part in features for name in part.names)
-        addresses = frozenset(map(table.address, inputs))
-        return fields, Rows(table.origin, rows, None, addresses, table.sources(inputs), entries)
+                fields[key] = samples.labels(parts[0], named_classes and key[1] is None)
+            else:
+                fields[key] = samples.field(parts, key[0] == "x", missing and key[0] == "x")
+        texts = {key: [part.text for part in parts] for key, parts in expressions.items()}
+        settled = replace(self, texts=texts, per=samples.per, is_first=False)
+        return Applied(fields, samples.rows(features), settled, collections)
 
     def _features(self, table: Table, free: list[str], label: str | None, labelled: bool) -> Any:
         """All columns that are not used otherwise, unless one has a usual name for the input."""
@@ -145,14 +156,18 @@ class Selection:
         return inputs if len(inputs) > 1 else others
 
 
-def selection(features: Any, label: Any, weight: Any, cut: Any) -> Selection:
+def selection(
+    features: Any, label: Any, weight: Any, cut: Any, per: Per | None = None
+) -> Selection:
     """`label` is False where there is to be none."""
     if not isinstance(cut, str | None):
         raise ArgumentTypeError(f"cut must be text such as 'pt > 20', got {cut!r}")
     if isinstance(features, Mapping) and not keyed("x", features):
         raise ArgumentError("the dict of features is empty")
     if not isinstance(weight, str | None):
-        raise ArgumentTypeError(f"weight must be a column's name or a formula, got {weight!r}")
+        raise ArgumentTypeError(
+            f"weight must be a column's name, a formula, or a dict by class or file, got {weight!r}"
+        )
     given = keyed("x", features) | keyed("y", None if label is False else label)
     texts = {}
     for key, names in (given | keyed("weights", weight)).items():
@@ -160,7 +175,7 @@ def selection(features: Any, label: Any, weight: Any, cut: Any) -> Selection:
         if not texts[key] or not all(isinstance(name, str) for name in texts[key]):
             what = "features" if key[0] == "x" else "label"
             raise ArgumentTypeError(f"{what} must be a name or a list of names, got {names!r}")
-    return Selection(texts, cut if cut and cut.strip() else None, label is None)
+    return Selection(texts, cut if cut and cut.strip() else None, label is None, per=per)
 
 
 def in_order(names: list[str], wanted: Sequence[str] | None) -> list[str]:
@@ -225,59 +240,3 @@ def _usual(names: list[str], usual: tuple[str, ...]) -> str | None:
 def _unused(names: list[str], texts: Iterable[str], table: Table) -> list[str]:
     used = {name for text in texts for name in Expression(text, table).names}
     return [name for name in names if name not in used]
-
-
-def _is_pattern(name: str, table: Table) -> bool:
-    """As "pixel*" is. No formula looks so."""
-    return bool(re.fullmatch(r"\*[\w.*]*|[\w.*]*\*", name)) and table.find(name) is None
-
-
-def _expanded(names: list[str], table: Table, matchable: list[str]) -> list[str]:
-    """A pattern stands for all columns that match, in the file's order."""
-    expanded = []
-    for name in names:
-        matches = fnmatch.filter(matchable, name) if _is_pattern(name, table) else [name]
-        if not matches:
-            besides = ", besides the label and the weight" * bool(fnmatch.filter(table.names, name))
-            raise ArgumentError(
-                f"{table.origin} has no {table.noun} that matches {name!r}{besides}"
-            )
-        expanded += matches
-    return expanded
-
-
-def _numbers(
-    expression: Expression, table: Table, columns: Mapping[str, Column], missing: bool = False
-) -> Column:
-    for name in expression.numeric_names():
-        if columns[name].dtype.kind == "U":
-            raise _text_error(table, name, columns[name])
-        if columns[name].dtype.kind not in "biuf":
-            found = f"got dtype {columns[name].dtype}"
-            raise FormatError(f"{table.origin}: {name!r} must hold real numbers, {found}")
-    column = finite(expression.column(columns), expression.text, missing)
-    return as_type(column, np.uint8) if expression.is_condition else column
-
-
-def _text_error(table: Table, name: str, column: Column) -> FormatError:
-    start = 0
-    for piece in column.pieces():
-        texts, first = np.unique(cells(piece), return_index=True)
-        for position, text in sorted(zip(first.tolist(), texts.tolist(), strict=True)):
-            if text.lower() not in MISSING and (reason := table.why_not_a_number(text)):
-                row = start + position * len(piece) // cells(piece).size
-                message = f"{column.place(row)}, column {name!r}: {text!r} {reason}"
-                if all(map(table.why_not_a_number, texts[:_TEXTS_TRIED].tolist())):
-                    message += "; if it is no feature, name it as the label, or name the features"
-                return FormatError(message)
-        start += len(piece)
-    return FormatError(f"{table.origin}: {name!r} must hold real numbers, but is stored as text")
-
-
-def _passing(cut: Column, text: str) -> Buffer:
-    if cut.sample_shape:
-        raise ShapeError(
-            f"the cut {text!r} gives values of shape {cut.sample_shape} for each sample, and must "
-            "give one; use an index, or len(), sum(), min() or max()"
-        )
-    return np.flatnonzero(cells(cut[:]))

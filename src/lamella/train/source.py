@@ -1,9 +1,10 @@
 """Whole passes over what a user hands the Trainer: arrays, or a data set that may stream."""
 
 import itertools
+import json
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,7 @@ from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.data import Dataset, Samples
 from lamella.data.fields import rough_size
-from lamella.data.model_schema import NUMBERED
+from lamella.data.model_schema import NUMBERED, PER
 from lamella.nn import Model
 from lamella.nn.interface import batch_size_for, by_name, fit_transforms, with_channel_axes
 from lamella.train.names import NO_NAMES, Names
@@ -115,6 +116,10 @@ class Source:
     def name_the_model(self) -> None:
         model = self.stepper.model
         self.names.give_to(model)
+        if self.data.per is not None:
+            model.metadata[PER] = json.loads(json.dumps(asdict(self.data.per)))
+        elif self.data.collections:  # These lists are whole events again.
+            model.metadata.pop(PER, None)
         if self.data.labels_are_names:
             model.metadata.pop(NUMBERED, None)
         elif self.data.classes is not None:

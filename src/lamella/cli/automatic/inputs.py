@@ -18,8 +18,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import LamellaError
 from lamella.data import Dataset, Samples
 from lamella.data.columns import SampleShape
-from lamella.data.fields import rough_size
-from lamella.data.selection import SCALARS
+from lamella.data.fields import SCALARS, rough_size
 from lamella.data.volumes import SHORTEST_AXIS
 
 # Statistics come from this many samples, or from so many numbers if that is fewer.

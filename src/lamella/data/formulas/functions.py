@@ -12,14 +12,19 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer
-from lamella.data.derived import check_lengths, check_no_null_list
+from lamella.data.derived import check_lengths, check_no_null_list, sequences_of
 from lamella.data.formulas import integers
 from lamella.data.formulas.integers import Function, exactly, in_floats, is_large, rounded
 from lamella.data.ragged import Ragged, Values, cells, mapped, ranges
 
+#: An object that may or may not have passed a condition. It is a NaN of its own.
+UNDECIDED = np.uint64(0x7FFA << 48).view(np.float64)
+
 
 def elementwise(function: Function, *arguments: Any) -> Values:
     """A sample's single number goes with each cell of its arrays and sequences."""
+    if any(isinstance(item, Ragged) for item in arguments):
+        arguments = tuple(sequences_of(x) if len(x.shape) == 2 else x for x in arguments)
     sequences = [item for item in arguments if isinstance(item, Ragged)]
     plain = [cells(item) for item in arguments]
     if sequences:
@@ -85,6 +90,20 @@ def _remainder(a: Buffer, b: Buffer) -> Buffer:
     return np.where(b == 0, np.nan, np.fmod(a, b))
 
 
+def _quotient(a: Buffer, b: Buffer) -> Buffer:
+    """Rounded down, as in Python."""
+    if not (zero := b == 0).any():
+        return np.asarray(np.floor_divide(a, b))
+    return np.where(zero, np.nan, np.floor_divide(a, np.where(zero, 1, b)))
+
+
+def _whole(function: Function) -> Function:
+    """A rounding, which leaves whole numbers exact."""
+    return lambda x: (
+        function(x) if x.dtype.kind == "f" else x if integers.are_whole(x) else function(rounded(x))
+    )
+
+
 def _reduction(function: np.ufunc, empty: float) -> Function:
     def over_each_sample(values: Values) -> Buffer:
         flat = cells(values)
@@ -95,8 +114,8 @@ def _reduction(function: np.ufunc, empty: float) -> Function:
                 flat = flat.astype(object)
         totals: Buffer = function.reduce(flat, axis=1)
         if isinstance(values, Ragged):
-            result, filled = _filled(len(values), empty, flat), values.lengths > 0
-            result[filled] = function.reduceat(totals, values.starts[filled])
+            result, held = filled(len(values), empty, flat), values.lengths > 0
+            result[held] = function.reduceat(totals, values.starts[held])
             totals = result
         if is_large(flat) and (flat != flat).any():
             return _truth(totals, _sum(mapped(values, rounded)))
@@ -105,7 +124,7 @@ def _reduction(function: np.ufunc, empty: float) -> Function:
     return over_each_sample
 
 
-def _filled(shape: int | tuple[int, ...], value: float, like: Buffer) -> Buffer:
+def filled(shape: int | tuple[int, ...], value: float, like: Buffer) -> Buffer:
     """Of a type that holds a missing value as well as the numbers of `like`."""
     return np.full(shape, value, object if is_large(like) else np.float64)
 
@@ -118,6 +137,11 @@ def _count(values: Values) -> Buffer:
 
 def _length(values: Values) -> Buffer:
     check_no_null_list(values)
+    if isinstance(values, Ragged) and values.dtype.kind in "fO":
+        flat = rounded(values.values)
+        undecided = np.abs(flat).view(np.uint64) == UNDECIDED.view(np.uint64)
+        if undecided.any():
+            return np.where(_sum(Ragged(undecided * 1, values.lengths)), np.nan, values.lengths)
     return _count(values)
 
 
@@ -138,7 +162,7 @@ def indexed(values: Values, index: tuple[int | slice, ...]) -> Values:
         kept = (stop - start).astype(np.int32)
         return Ragged(values.values[ranges(values.starts + start, kept)], kept)
     present = (position(step) >= 0) & (position(step) < lengths)
-    result = _filled((len(values), *values.values.shape[1:]), np.nan, values.values)
+    result = filled((len(values), *values.values.shape[1:]), np.nan, values.values)
     result[present] = values.values[(values.starts + position(step))[present]]
     return result[:, 0] if result.shape[1:] == (1,) else result
 
@@ -150,6 +174,7 @@ OPERATORS: dict[type, Function] = {
     ast.Sub: exactly(np.subtract, np.subtract),
     ast.Mult: exactly(np.multiply, np.multiply),
     ast.Div: in_floats(np.true_divide),
+    ast.FloorDiv: exactly(_quotient, np.true_divide),
     ast.Mod: exactly(_remainder, np.fmod, np.frompyfunc(integers.remainder, 2, 1)),
     ast.Pow: _power,
     ast.BitAnd: np.bitwise_and,
@@ -170,7 +195,7 @@ OPERATORS: dict[type, Function] = {
     ast.GtE: _comparison(np.greater_equal),
 }
 
-_UNARY = "sqrt exp log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil sign"
+_UNARY = "sqrt exp log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil sign cbrt expm1"
 _INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _sum = _reduction(np.add, 0)
 
@@ -184,6 +209,11 @@ def _true_cells(values: Values) -> Buffer:
 ELEMENTWISE: dict[tuple[str, int], Function] = {
     **{(name, 1): in_floats(getattr(np, name)) for name in _UNARY.split()},
     **{(f"a{name}", 1): in_floats(getattr(np, f"arc{name}")) for name in _INVERSES},
+    ("int", 1): _whole(np.trunc),
+    ("trunc", 1): _whole(np.trunc),
+    ("rint", 1): _whole(np.rint),
+    ("round", 1): _whole(lambda x: np.trunc(x + np.copysign(0.5, x))),
+    ("erf", 1): in_floats(np.vectorize(math.erf, [float])),
     ("abs", 1): np.abs,
     ("fabs", 1): np.abs,
     ("atan2", 2): in_floats(np.arctan2),
@@ -200,6 +230,12 @@ ELEMENTWISE: dict[tuple[str, int], Function] = {
         np.asarray(np.where(condition != 0, a, b)), condition
     ),
 }
+#: In these spellings they give 0 for an empty list, as in ROOT, and not a missing value.
+ZERO_IF_EMPTY: dict[str, Function] = {
+    "Min$": _reduction(np.minimum, 0),
+    "Max$": _reduction(np.maximum, 0),
+    "Mean": lambda values: rounded(_sum(values)) / np.maximum(_count(values), 1),
+}
 #: Functions of all of a sample's cells.
 REDUCTIONS: dict[str, Function] = {
     "len": _length,
@@ -210,4 +246,5 @@ REDUCTIONS: dict[str, Function] = {
     "all": lambda values: 1 - np.sign(_count(values) - _true_cells(values)),
     "min": _reduction(np.minimum, np.nan),
     "max": _reduction(np.maximum, np.nan),
+    **ZERO_IF_EMPTY,
 }

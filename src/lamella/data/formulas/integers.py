@@ -74,6 +74,11 @@ def fits_int64(values: Buffer) -> bool:
     return all(type(value) is int and -(2**63) <= value < 2**63 for value in values.flat)
 
 
+def are_whole(values: Buffer) -> bool:
+    """Python's integers may have floats among them."""
+    return not is_large(values) or all(type(value) is int for value in values.flat)
+
+
 def remainder(a: Any, b: Any) -> Any:
     """Of two of Python's numbers, with the sign of the first as in C."""
     return math.nan if b == 0 or a != a else abs(a) % abs(b) * (-1 if a < 0 else 1)

@@ -9,12 +9,21 @@ import numpy as np
 from lamella.core import frames
 from lamella.core.dtypes import Buffer, on_disk
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.data.columns import PIECE_BYTES, Column, Joined, Sliced, is_hdf5, rows_of
+from lamella.data.columns import (
+    PIECE_BYTES,
+    Column,
+    Joined,
+    Nested,
+    Sliced,
+    cells_in_pieces,
+    is_hdf5,
+    rows_of,
+)
 from lamella.data.derived import are_unsigned, as_type, concatenated, gathered
 from lamella.data.formulas.integers import EXACT_IN_FLOAT64, magnitude
-from lamella.data.readers import arrays, arrow, hdf5
+from lamella.data.readers import arrays, arrow, awkward_arrays, hdf5, root
 from lamella.data.readers.cells import decoded
-from lamella.data.table import Content, Resources, Table
+from lamella.data.table import Content, Resources, Table, UnreadableError
 
 #: The names of the parts of a sample that is a tuple.
 _PARTS = ("x", "y", "weight")
@@ -24,15 +33,20 @@ _SAMPLES_AT_ONCE = 4096
 def adopt(source: Any, resources: Resources) -> Content:
     if is_hdf5(source):
         return hdf5.adopt(source, resources)
+    if root.is_open(source):
+        return root.adopt(source, resources)
+    if awkward_arrays.is_awkward(source):
+        if source.fields:
+            return awkward_arrays.Records(source)
+        if not awkward_arrays.is_nested(source):  # That is samples of (features, time).
+            return column_of(source, "the array", resources)
     if hasattr(type(source), "column_names") and hasattr(source, "column"):
         return arrow.adopt(source, resources)
     # Records on disk are read a row at a time, and not a field at a time.
     if frames.is_frame(source) and not on_disk(source):
         return _Columns("the data frame", frames.columns_of(source), resources)
-    if not frames.is_series(source) and getattr(source, "fields", None):  # Awkward's records.
-        return _Columns("the records", {name: source[name] for name in source.fields}, resources)
     if isinstance(source, Mapping):
-        return _Columns("the dict of columns", source, resources)
+        return _Columns("the dict of columns", awkward_arrays.by_field(source), resources)
     if is_tuple_of_arrays(source):
         return TupleTable(_named(source), resources)
     if hasattr(source, "shape"):
@@ -58,6 +72,11 @@ def column_of(values: Any, origin: str, resources: Resources) -> Column:
         return values
     if is_hdf5(values) and hasattr(values, "shape"):
         return hdf5.column(values, resources)
+    if awkward_arrays.is_awkward(values):
+        try:
+            return awkward_arrays.column(values, origin)
+        except UnreadableError as error:
+            raise ArgumentTypeError(f"{origin} {error}") from None
     if on_disk(values) and values.shape and values.dtype.kind != "O":
         return decoded(Sliced(values, origin))
     single = isinstance(values, str) or getattr(values, "shape", None) == ()
@@ -89,7 +108,10 @@ class _Columns(Table):
             name: column_of(self._given[name], f"{name!r} of {self.origin}", self._resources)
             for name in names
         }
-        return {name: Joined([column], rows_of(self.origin)) for name, column in columns.items()}
+        return {
+            name: column if isinstance(column, Nested) else Joined([column], rows_of(self.origin))
+            for name, column in columns.items()
+        }
 
 
 class TupleTable(_Columns):
@@ -149,6 +171,7 @@ class _ColumnBuilder:
         self._blocks: list[Column] = []
         self._waiting: list[Buffer] = []
         self._size = self._count = 0
+        self._has_empty_lists = False
         self._first: Buffer | None = None
         self._names: list[str] | None = None
 
@@ -162,6 +185,8 @@ class _ColumnBuilder:
         except (TypeError, ValueError) as error:
             place = rows_of(self._origin)(self._count)
             raise ArgumentTypeError(f"{place} is not an array of numbers: {error}") from None
+        if not array.size and isinstance(value, list | tuple):  # This type gives way to any other.
+            array, self._has_empty_lists = array.astype(bool), True
         if self._first is None:
             self._first, self._names = array, _names(value)
         if _names(value) != self._names:
@@ -185,7 +210,12 @@ class _ColumnBuilder:
         blocks = self._blocks or [Sliced(np.empty(0), self._origin)]
         if are_unsigned(blocks):
             blocks = [as_type(block, np.uint64) for block in blocks]
-        return Joined([concatenated(blocks, free_length=True)], rows_of(self._origin))
+        column = concatenated(blocks, free_length=True)
+        # NumPy takes [] for floats, which would spoil only truth values and the largest integers.
+        if self._has_empty_lists and column.dtype.kind in "iuf":
+            sizes = map(magnitude, cells_in_pieces(column)) if column.dtype.kind != "f" else ()
+            column = as_type(column, float) if max(sizes, default=0) < EXACT_IN_FLOAT64 else column
+        return Joined([column], rows_of(self._origin))
 
     def _flush(self) -> None:
         if are_unsigned(self._waiting):

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,21 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, LamellaError
 from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import suggest
-from lamella.data.columns import Box, Column, Stored, coarsened
-from lamella.data.derived import NULL_LIST
+from lamella.data.columns import Box, Column, Nested, Stored, coarsened
 from lamella.data.formulas.expressions import Expression
-from lamella.data.ragged import Ragged, Values, starts_of
-from lamella.data.readers.cells import with_missing
+from lamella.data.ragged import Ragged, Values
+from lamella.data.readers import awkward_arrays
 from lamella.data.table import Columnwise, Entry, Reader, Resources, naming, refuse
 
 SIGNATURE = b"root\0"
 
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+_OPEN_KINDS = ("TTree", "RNTuple", "ReadOnlyDirectory", "WritableDirectory", "WritableTree")
 # What every TObject carries for ROOT's own use.
 _TOBJECT_MEMBERS = ("fUniqueID", "fBits")
 # Extents and then a range, as in "x[3]/d[0,100,20]".
@@ -45,9 +44,12 @@ class _Leaf:
 class Tree(Columnwise):
     noun = "branch"
 
-    def __init__(self, path: Path, name: str | None, resources: Resources) -> None:
-        self._path, self._resources = path.absolute(), resources
-        with reading(path), resources.opened(self._path, _open) as file:
+    def __init__(
+        self, path: Path, name: str | None, resources: Resources, directory: Any = None
+    ) -> None:
+        """`directory` is the file as uproot has it open, if it cannot be opened by its path."""
+        self._path, self._resources, self._directory = path.absolute(), resources, directory
+        with reading(path), self._file() as file:
             cycles = [key for key, kind in file.classnames().items() if kind in _TREES]
         trees = list(dict.fromkeys(key.rpartition(";")[0] for key in cycles))
         if not trees:
@@ -85,9 +87,14 @@ class Tree(Columnwise):
         # Cycles that were saved as one tree grew begin with the same basket. Others are unrelated.
         self.part = f"{self._name.partition(';')[0]} at {first_basket}"
 
+    def _file(self) -> AbstractContextManager[Any]:
+        if self._directory is not None:
+            return nullcontext(self._directory)
+        return self._resources.opened(self._path, _open)
+
     @contextmanager
     def opened(self) -> Iterator[Any]:
-        with reading(self.origin), self._resources.opened(self._path, _open) as file:
+        with reading(self.origin), self._file() as file:
             yield file[self._name]
 
     def _alias(self, name: str, formula: str) -> Column:
@@ -102,12 +109,52 @@ class Tree(Columnwise):
 
     def _column(self, name: str, leaf: _Leaf) -> Column:
         branch = _Branch(self, name, leaf)
+        if branch.is_nested:
+            return Nested(branch, _Branch(self, name, leaf, awkward_arrays.inner_lengths))
         if branch.dtype.kind != "U":
             return branch
         # The width of text is known only once all of it has been read.
         edges = coarsened(branch.edges, 2**14).tolist()
         blocks = map(branch.span, [0, *edges[1:-1]], edges[1:] or [0])
         return self._resources.scratch.column(blocks, self.origin)
+
+
+def is_open(source: object) -> bool:
+    """Whether it is a tree, an RNTuple or a directory of uproot's."""
+    kinds = {kind.__name__ for kind in type(source).__mro__ if kind.__module__.startswith("uproot")}
+    return not kinds.isdisjoint(_OPEN_KINDS)
+
+
+def path_of(source: Any) -> str | None:
+    """By which it can be opened again, even after the user has closed it."""
+    path = Path(str(source.file.file_path))
+    with suppress(Exception), _open(path) as file:  # uproot has many ways to give up.
+        if file.file.uuid == source.file.uuid:
+            return f"{path}:{name}" if (name := _name_in_file(source)) else str(path)
+    return None
+
+
+def adopt(source: Any, resources: Resources) -> Tree:
+    """One that is not in a local file, and so must stay open."""
+    if not hasattr(source.file, "root_directory"):
+        raise ArgumentError("the tree is open for writing; close its file, and open it to read")
+    path = source.file.file_path
+    named = Path(path if isinstance(path, str) else "the open file")
+    return Tree(named, _name_in_file(source), resources, source.file.root_directory)
+
+
+def _name_in_file(source: Any) -> str | None:
+    """With the cycle only if a later one exists. A folder stands for the one tree in it."""
+    if not hasattr(source, "classnames"):
+        name = str(source.object_path).strip("/")
+        plain = name.rpartition(";")[0] or name
+        keys = source.file.root_directory.keys()
+        return name if sum(key.rpartition(";")[0] == plain for key in keys) > 1 else plain
+    kinds = source.classnames(cycle=False)
+    trees = [key for key, kind in kinds.items() if kind in _TREES]
+    if source.path and len(trees) != 1:
+        raise ArgumentError(f"the folder {'/'.join(source.path)} has the trees {trees}; give one")
+    return "/".join([*source.path, *trees]) if source.path else None
 
 
 def _is_rntuple(tree: Any) -> bool:
@@ -194,8 +241,17 @@ def _distinct_names(leaves: list[_Leaf]) -> Iterator[str]:
 
 
 class _Branch(Stored):
-    def __init__(self, tree: Tree, name: str, leaf: _Leaf) -> None:
-        self._tree, self._name, self._leaf = tree, name, leaf
+    """Of lists within lists, it gives the `part`."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        name: str,
+        leaf: _Leaf,
+        part: Callable[[Any], Any] = awkward_arrays.inner_values,
+    ) -> None:
+        self._tree, self._name, self._leaf, self._part = tree, name, leaf, part
+        self.is_nested = False
         with tree.opened() as opened:
             count = int(opened.num_entries)  # Geant4 writes it as a float.
             if _is_rntuple(opened):
@@ -230,7 +286,9 @@ class _Branch(Stored):
                 )
                 for field in self._leaf.fields:
                     array = array[field]
-                values = array if plain else _converted(array)
+                if not plain and awkward_arrays.is_nested(array):
+                    array, self.is_nested = self._part(array), True
+                values = array if plain else awkward_arrays.converted(array)
         return values if isinstance(values, Ragged) else values[:, *box]
 
     def place(self, row: int) -> str:
@@ -265,40 +323,6 @@ def _interpreting(branch: Any, start: int, stop: int) -> Iterator[None]:
             raise
         cause = str(error.args[0] if error.args else repr(error)).strip().partition("\n")[0]
         refuse(f"is stored in a way that uproot cannot interpret ({cause})")
-
-
-def _converted(array: Any) -> Values:
-    awkward = require("awkward", "root", "reading ROOT files")
-    kind, lengths, null = array.type.content, None, None
-    optional = isinstance(kind, awkward.types.OptionType)
-    rows = kind.content if optional else kind
-    if isinstance(rows, awkward.types.ListType) and not _is_text(rows):
-        if optional:  # As one missing value, which is reported if its row is used.
-            null = awkward.to_numpy(awkward.is_none(array))
-            array = awkward.fill_none(array, [None], axis=0)
-        lengths = awkward.to_numpy(awkward.num(array)).astype(np.int32)
-        array, rows = awkward.flatten(array), rows.content
-    while hasattr(rows, "content") and not isinstance(rows, awkward.types.ListType):
-        optional, rows = optional or isinstance(rows, awkward.types.OptionType), rows.content
-    values: Buffer
-    if _is_text(rows):
-        values = np.array(awkward.fill_none(array, "", axis=None).to_list(), "U")
-    elif not isinstance(rows, awkward.types.NumpyType):
-        refuse(f"holds {kind}, and not numbers, text or lists of numbers")
-    elif optional:
-        masked = awkward.to_numpy(array)
-        values = with_missing(np.ma.getdata(masked), np.ma.getmaskarray(masked))
-    else:
-        values = awkward.to_numpy(array)
-    if lengths is None:
-        return values
-    if null is not None and values.dtype.kind == "f":
-        values[starts_of(lengths)[null]] = NULL_LIST
-    return Ragged(values, lengths)
-
-
-def _is_text(kind: Any) -> bool:
-    return bool(kind.parameter("__array__") == "string")
 
 
 @contextmanager

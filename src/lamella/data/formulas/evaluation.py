@@ -1,0 +1,280 @@
+"""Walking a formula's tree, on the values of some rows."""
+
+import ast
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from lamella.data.formulas import functions, integers, lists, vocabulary
+from lamella.data.formulas.functions import OPERATORS, elementwise
+from lamella.data.formulas.parsing import FormulaError, is_condition, main_name, whole_number
+from lamella.data.formulas.terms import Term, applied
+from lamella.data.formulas.vocabulary import CONSTANTS, Defined
+from lamella.data.numerals import seconds
+from lamella.data.ragged import Ragged, cells
+
+#: The name under which the rows' numbers are known. No column's has a backquote.
+ENTRY = "`entry`"
+
+_TESTS_OF_MISSING = ("fill", "isfinite", "isnan")
+#: Those that give some of their arguments' values, from this argument on.
+_PASSING = {"where": 1, "fill": 0, "pad": 0, "reverse": 0, "concatenate": 0}
+_OF_DIRECTIONS = ("deltar", "deltar2", "mindeltar", "nearest")
+# With fewer cells, an index may well have only two values.
+_CELLS_OF_A_SURE_MASK = 30
+
+_FIRST = Defined(("x", "n"), "x[n < 0 ? index(x) >= len(x) + n : index(x) < n]")
+_BETWEEN = Defined(("x", "a", "b"), "x[index(x) >= a && index(x) < b]")
+_FROM_THE_END = Defined(("x", "n"), "len(x) + n")
+
+
+class View(enum.IntEnum):
+    """What a column means, where each object is a sample."""
+
+    #: The object's own number, or its constituents.
+    OBJECT = 0
+    #: The same, but constituents are the event's list, in which the file's indices count.
+    STORED = 1
+    EVENT = 2
+
+
+@dataclass(frozen=True)
+class Scope:
+    #: Each name's term in each view.
+    known: Mapping[str, Sequence[Term]]
+    view: View = View.OBJECT
+    #: Whether the value will be tested for being missing.
+    is_tested: bool = False
+    #: The part of the formula whose lists Iteration$ counts.
+    loop: ast.expr | None = None
+
+
+def evaluate(node: ast.expr, scope: Scope) -> Term:
+    match node:
+        case ast.Name(id=name) if name in scope.known:
+            return scope.known[name][scope.view]
+        case ast.Name(id=name):
+            return _constant(CONSTANTS[name.lower()])
+        case ast.Constant(value=int() | float() | str() as value):
+            return _constant(value)
+        case ast.Attribute():  # The parser has joined the member to the name.
+            return evaluate(node.value, scope)
+        case ast.UnaryOp():
+            return _operated(node.op, evaluate(node.operand, scope))
+        case ast.BinOp():
+            operator: ast.AST = node.op
+            if isinstance(operator, ast.BitAnd | ast.BitOr) and is_condition(node):
+                operator = ast.And() if isinstance(operator, ast.BitAnd) else ast.Or()
+            return _operated(operator, evaluate(node.left, scope), evaluate(node.right, scope))
+        case ast.BoolOp():
+            result = evaluate(node.values[0], scope)
+            for term in node.values[1:]:
+                result = _operated(node.op, result, evaluate(term, scope))
+            return result
+        case ast.Compare():
+            return _compared(node, [evaluate(x, scope) for x in (node.left, *node.comparators)])
+        case ast.IfExp():
+            parts = (node.body, node.test, node.orelse)
+            return _called("where", [evaluate(part, scope) for part in parts])
+        case ast.Subscript():
+            return _subscripted(node.value, node.slice, scope)
+        case ast.Call(func=ast.Name(id=name), keywords=[]):
+            return _call(name, node.args, scope)
+    raise FormulaError("only columns, numbers, operators, indices and functions may be used")
+
+
+def _constant(value: float | str) -> Term:
+    if isinstance(value, int) and value > integers.LARGEST:
+        raise OverflowError("a number is too large")
+    return Term(integers.widened(value))
+
+
+def _operated(operator: ast.AST, *operands: Term) -> Term:
+    if type(operator) not in OPERATORS:
+        raise FormulaError(f"it has no operator {type(operator).__name__}")
+    result = applied(partial(elementwise, OPERATORS[type(operator)]), operands, in_place=True)
+    logical = isinstance(operator, ast.cmpop | ast.boolop | ast.Not | ast.Invert)
+    joins = isinstance(operator, ast.BitAnd | ast.BitOr | ast.Mult)
+    return replace(result, is_condition=logical or (joins and _are_conditions(operands)))
+
+
+def _are_conditions(terms: Sequence[Term]) -> bool:
+    """Beside conditions, true and false are too."""
+    rest = [term.values for term in terms if not term.is_condition]
+    return len(rest) < len(terms) and all(not x.shape and x in (0, 1) for x in rest)
+
+
+def _compared(node: ast.Compare, sides: Sequence[Term]) -> Term:
+    if any(isinstance(getattr(x, "op", None), ast.BitAnd | ast.BitOr) for x in node.comparators):
+        raise FormulaError("& and | bind more tightly than comparisons; use && and ||")
+    tests = (
+        _operated(test, _comparable(a, b), _comparable(b, a))
+        for test, a, b in zip(node.ops, sides, sides[1:], strict=False)
+    )
+    return reduce(partial(_operated, ast.And()), tests)
+
+
+def _comparable(side: Term, other: Term) -> Term:
+    """Dates are seconds, so a date in quotes must be too."""
+    if side.values.dtype.kind == "U" != other.values.dtype.kind and not side.values.shape:
+        return side if (time := seconds(str(side.values))) is None else _constant(time)
+    return side
+
+
+def _call(name: str, arguments: list[ast.expr], scope: Scope) -> Term:
+    plain = vocabulary.plain(name)
+    match plain, arguments:
+        case (("entry" | "localentry"), []):
+            return scope.known[ENTRY][scope.view]
+        case "iteration", []:
+            return _called("index", [_looped(scope)])
+        case "event", [inner]:
+            return evaluate(inner, replace(scope, view=View.EVENT))
+        case (("take" | "at"), [values, index, *default]) if len(default) < 2:
+            return _taken(plain == "take", values, index, default, scope)
+    # ROOT gives 0 for an empty list, but fill(Max$(x), -1) can only mean that to be missing.
+    name = plain if scope.is_tested and name in functions.ZERO_IF_EMPTY else name
+    if plain in _OF_DIRECTIONS and len(arguments) == 4:
+        arguments = _directions(name, arguments)
+    if plain in functions.REDUCTIONS and len(arguments) == 1:
+        scope = replace(scope, loop=arguments[0])
+    first = replace(scope, is_tested=True) if plain in _TESTS_OF_MISSING else scope
+    return _called(name, [evaluate(x, scope if at else first) for at, x in enumerate(arguments)])
+
+
+def _called(name: str, terms: Sequence[Term]) -> Term:
+    function, plain = vocabulary.function(name, len(terms)), vocabulary.plain(name)
+    if isinstance(function, Defined):
+        return _expanded(function, *terms)
+    like = terms[0] if plain == "nearest" else None
+    result = applied(
+        function.compute, terms, in_place=function.in_place, pairs=function.pairs, like=like
+    )
+    passed = plain in _PASSING and _are_conditions(terms[_PASSING[plain] :])
+    return replace(result, is_condition=passed or plain in ("isnan", "isfinite", "any", "all"))
+
+
+def _expanded(function: Defined, *terms: Term) -> Term:
+    known = {
+        name: [term] * len(View) for name, term in zip(function.parameters, terms, strict=True)
+    }
+    return evaluate(function.body.tree, Scope(known))
+
+
+def _directions(name: str, arguments: list[ast.expr]) -> list[ast.expr]:
+    """As (eta1, phi1, eta2, phi2). Conventions differ, so the columns' names have the first say."""
+    phis = [x for x in arguments if "phi" in main_name(x).lower()]
+    if len(phis) != 2:
+        phis = arguments[2:] if name.startswith("DeltaR") else arguments[1::2]
+    etas = [x for x in arguments if x not in phis]
+    return [etas[0], phis[0], etas[1], phis[1]]
+
+
+def _looped(scope: Scope) -> Term:
+    """The first list that is gone through in full."""
+    nodes = list(ast.walk(scope.loop)) if scope.loop else []
+    fixed = {node.value for node in nodes if isinstance(node, ast.Subscript)}
+    for node in nodes:
+        named = isinstance(node, ast.Name) and node.id in scope.known and node not in fixed
+        if named and (term := evaluate(node, scope)).is_list:  # type: ignore[arg-type]
+            return term
+    raise FormulaError("Iteration$ needs a list beside it; index(Jet_pt) counts the jets")
+
+
+def _subscripted(values: ast.expr, key: ast.expr, scope: Scope) -> Term:
+    items = key.elts if isinstance(key, ast.Tuple) else [key]
+    if None not in (written := tuple(map(_written_out, items))):
+        whole = evaluate(values, scope).as_whole()
+        result = applied(partial(functions.indexed, index=written), [whole])
+        return replace(result, is_condition=whole.is_condition)
+    if isinstance(key, ast.Slice) and key.step is None:
+        whole = evaluate(values, scope).as_whole()
+        start, stop = (_bound(whole, end, scope) for end in (key.lower, key.upper))
+        return _expanded(_BETWEEN, whole, start or _constant(0), stop or _constant(np.inf))
+    if isinstance(key, ast.Slice | ast.Tuple):
+        raise FormulaError("each of several indices must be a whole number, or a slice such as :10")
+    index = evaluate(key, scope)
+    if index.is_condition:
+        whole = evaluate(values, scope).as_whole()
+        result = applied(lists.selected, [whole, index], pairs=False)
+        return replace(result, is_condition=whole.is_condition)
+    whole = _indexed_by(key, values, scope)
+    if _is_stored(key) and _looks_like_a_mask(whole.values, index.values):
+        raise FormulaError(
+            "numbers in brackets are indices, but these look like flags; to select by them write "
+            "x[flags != 0], and otherwise at(x, indices)"
+        )
+    return _gathered(whole, index)
+
+
+def _written_out(node: ast.expr) -> int | slice | None:
+    if not isinstance(node, ast.Slice):
+        return whole_number(node)
+    ends = (node.lower, node.upper)
+    if node.step is None and all(end is None or whole_number(end) is not None for end in ends):
+        return slice(*map(whole_number, ends))
+    return None
+
+
+def _bound(whole: Term, node: ast.expr | None, scope: Scope) -> Term | None:
+    """Only a negative number that is written out counts from the end."""
+    if node is None:
+        return None
+    term = evaluate(node, scope)
+    return _expanded(_FROM_THE_END, whole, term) if (whole_number(node) or 0) < 0 else term
+
+
+def _indexed_by(key: ast.expr, values: ast.expr, scope: Scope) -> Term:
+    view = max(scope.view, View.STORED) if _is_stored(key) else scope.view
+    return evaluate(values, replace(scope, view=view)).as_whole()
+
+
+def _gathered(whole: Term, index: Term) -> Term:
+    like = index if index.is_list else None
+    result = applied(lists.gathered, [whole, index], in_place=True, pairs=False, like=like)
+    return replace(result, is_condition=whole.is_condition)
+
+
+def _taken(
+    counts: bool, values: ast.expr, key: ast.expr, default: list[ast.expr], scope: Scope
+) -> Term:
+    """ROOT's x.at(i) and Take. If it `counts`, a single number says how many to take."""
+    index, others = evaluate(key, scope), [evaluate(node, scope) for node in default]
+    if counts and not index.is_list:
+        whole = evaluate(values, scope).as_whole()
+        if others:
+            return _called("pad", [whole, index, *others])
+        return _expanded(_FIRST, whole, index)
+    result = _gathered(_indexed_by(key, values, scope), index)
+    return _called("alt", [result, *others]) if others else result
+
+
+def _is_stored(node: ast.AST) -> bool:
+    """Whether an index comes from the file, and not from counting or sorting objects."""
+    match node:
+        case ast.Name():
+            return True
+        case ast.Subscript() | ast.Attribute():
+            return _is_stored(node.value)
+        case ast.BinOp():
+            return _is_stored(node.left) or _is_stored(node.right)
+        case ast.IfExp():
+            return _is_stored(node.test) or _is_stored(node.orelse)
+        case ast.Call(func=ast.Name(id=name)):
+            passes = (plain := vocabulary.plain(name)) in (*_PASSING, "alt", "take", "at", "int")
+            return passes and any(map(_is_stored, node.args[_PASSING.get(plain, 0) :]))
+    return False
+
+
+def _looks_like_a_mask(values: Any, index: Any) -> bool:
+    """RDataFrame keeps its conditions as integers, and selects by any list in brackets."""
+    if not (isinstance(values, Ragged) and isinstance(index, Ragged)):
+        return False
+    numbers = cells(index)
+    if len(numbers) < _CELLS_OF_A_SURE_MASK or not np.array_equal(values.lengths, index.lengths):
+        return False
+    return bool(index.lengths.max() > 2 and ((numbers == 0) | (numbers == numbers.max())).all())

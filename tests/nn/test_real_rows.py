@@ -74,6 +74,7 @@ NETS = {
     "joined": joined,
     "gradient": lambda: sequential(nn.Dense(2), InnerGradient(), nn.GlobalMaxPool()),
     "particle_net": lambda: models.particle_net(4, 2, widths=(3,), k=3),
+    "few edges": lambda: sequential(nn.EdgeConv((3, 2), 20), nn.GlobalSumPool()),
     "particle_transformer": lambda: models.particle_transformer(
         4, 2, four_vectors=range(4), width=4, heads=2, depth=1, dropout=0.25
     ),
@@ -93,7 +94,7 @@ def test_it_trains_as_an_eager_step_does(name):
         trainer = lm.Trainer(model, "mse", lm.optim.SGD(0.01), plan=options)
         losses = [trainer.step(x, Y, mask=mask) for _ in range(2)]
         results[dtype, plan] = {"losses": losses, "y": model.predict(x, mask=mask), **model.state()}
-    assert calls_of(trainer, RealSteps)
+    assert len(calls_of(trainer, RealSteps)) == 1 + (name in ("few edges", "joined"))
     assert bool(calls_of(trainer, RealPairs)) == (name == "particle_transformer")
     assert_all_close(results["float64", True], results["float64", False], FLOAT64_TOLERANCE)
     assert_all_close(results["float32", True], results["float64", False], 1e-4)

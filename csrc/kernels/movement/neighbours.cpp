@@ -3,6 +3,8 @@
 // Points are (batch, objects, dimensions), features (batch, objects, width), the mask (batch,
 // objects) and the result (batch, objects, k). Objects at one distance come in the order of their
 // features, compared one by one. NaN comes last, among features and among distances.
+#include <limits>
+
 #include "kernels/registry.h"
 #include "kernels/tasks.h"
 

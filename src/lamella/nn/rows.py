@@ -61,16 +61,6 @@ class Rows:
         """(rows, features) to (batch, steps, features)."""
         return with_mask(rows, None).reshape(*self.slots, rows.shape[1])
 
-    def neighbours(self, rows: Variable, steps: Variable) -> tuple[Variable, Variable]:
-        """For each row the rows at k steps of its sample, (rows, k, features), and which are there.
-
-        `steps` is (batch, steps, k), with -1 for none.
-        """
-        batch, length, k = steps.shape
-        chosen = _or_first(steps).reshape(batch, length * k, 1)
-        found = ops.take_along_axis(self.spread(rows), chosen, 1)
-        return found.reshape(len(rows), k, rows.shape[1]), self.take(steps >= 0)
-
 
 class RealRows(Rows):
     """A row for each real step, and spare ones to make up `count`."""
@@ -103,10 +93,14 @@ class RealRows(Rows):
         places = self._places.reshape(self._places.size, 1)
         return super().spread(sum_rows(rows, places, self._slots))
 
-    def neighbours(self, rows: Variable, steps: Variable) -> tuple[Variable, Variable]:
-        chosen = super().take(steps)[_or_first(self._slots[:, 0])]
-        places = self._places[_or_first(self._samples), _or_first(chosen)]
-        return rows[_or_first(places)], (chosen >= 0) & self.mask[:, None]
+    def rows_at(self, steps: Variable) -> tuple[Variable, Variable]:
+        """Steps of each step's own sample, (batch, steps, k), as rows for each row, (rows, k).
+
+        Also which are there. The others were -1, or belong to a spare row, and are now any row.
+        """
+        chosen = super().take(steps)[or_first(self._slots[:, 0])]
+        places = self._places[or_first(self._samples), or_first(chosen)]
+        return or_first(places), (chosen >= 0) & self.mask[:, None]
 
     def total(self, rows: Variable) -> Variable:
         """Each sample's sum, (batch, features)."""
@@ -138,9 +132,10 @@ def real_rows(inputs: Sequence[Any], masks: Masks, cost: int) -> RealRows | None
         return held.rows
     slots = mask.values.size
     share = share_needed(mask, slots * cost, _share_of_steps) if cost >= LEAST_COST else None
-    return (
-        RealRows(inputs[0], mask, -(-slots * share // SIZES)) if share and share < SIZES else None
-    )
+    if not share or share == SIZES:
+        return None
+    # A batch norm takes a single row for a batch that has no statistics.
+    return RealRows(inputs[0], mask, max(-(-slots * share // SIZES), 2))
 
 
 def share_needed(mask: Mask, work: int, rule: Rule) -> int | None:
@@ -180,6 +175,11 @@ def sum_rows(x: Variable, lists: Variable, uses: Variable) -> Variable:
     return y
 
 
+def or_first(positions: Variable) -> Variable:
+    """With 0 in the place of -1."""
+    return ops.where(positions < 0, 0, positions)
+
+
 def _share_of_steps(mask: Buffer) -> int:
     return parts_for(int(np.count_nonzero(mask)), mask.size, SIZES)
 
@@ -192,7 +192,3 @@ def _held(x: Variable) -> Held | None:
         return None
     same = held.sequence.storage is x.data.storage and held.sequence.shape == x.shape
     return held if same and held.values.requires_grad == x.requires_grad else None
-
-
-def _or_first(positions: Variable) -> Variable:
-    return ops.where(positions < 0, 0, positions)

@@ -5,6 +5,7 @@ from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
+from lamella.nn.edges import edges_for
 from lamella.nn.layer import Layer
 from lamella.nn.layers.activations import ReLU
 from lamella.nn.layers.batch_norm import BatchNorm
@@ -55,18 +56,18 @@ class EdgeConv(SetLayer):
         self.output_shape(*(given.shape[1:] for given in inputs))
         mask = self.merge_masks(masks) if any(masks) else None
         x, *points = aligned(inputs, masks, mask) if mask else inputs
-        rows = rows_for(x, mask, self.k * sum(layer.weight.size for layer in self.edge[::3]))
-        features, x = x.shape[1], rows.of(x)
+        features, k = x.shape[1], min(self.k, x.shape[2]) or 1
+        cost = sum(layer.weight.size for layer in self.edge[::3])
+        rows = rows_for(x, mask, k * cost)
+        x = rows.of(x)
         objects = rows.spread(x)
         where = with_mask(points[0], None).transpose(0, 2, 1) if points else objects
-        nearest = apply(Neighbours(self.k), where.detach(), objects.detach(), rows.real)
+        nearest = apply(Neighbours(k), where.detach(), objects.detach(), rows.real)
+        edges = edges_for(rows, mask, nearest, cost)
 
         # The first dense layer is linear in both ends of an edge, so it runs once for each object.
         weight = self.edge[0].weight
         own, other = weight[:, :features] - weight[:, features:], weight[:, features:]
-        others, real = rows.neighbours(ops.dense(x, other), nearest)
-        edges = (ops.dense(x, own)[:, None] + others).reshape(real.size, len(weight))
-        edges = through(self.edge[1:], edges, real.reshape(real.size))
-        total = edges.reshape(*real.shape, self.channels[-1]).sum(1)
-        mean = total / ops.maximum(real.astype(total.dtype).sum(1, keepdims=True), 1)
+        first = edges.sum_of_ends(ops.dense(x, own), ops.dense(x, other))
+        mean = edges.mean(through(self.edge[1:], first, edges.mask))
         return rows.sequence(ops.relu(mean + through(self.shortcut, x, rows.mask)))

@@ -1,0 +1,98 @@
+"""The edges from each row of a batch of sets to its neighbours, as the rows of another matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lamella import ops
+from lamella.autograd.variable import Variable, apply_all
+from lamella.core.dtypes import Buffer
+from lamella.nn.masks import Mask
+from lamella.nn.rows import RealRows, Rows, or_first, parts_for, share_needed, sum_rows
+from lamella.primitives.real_rows import RealSteps
+
+# In sets that are larger than k, all edges are real, and so only one of these sizes occurs.
+_SIZES = 4
+
+
+class AllEdges:
+    """k edges for each row. `steps` has their ends, (batch, steps, k), with -1 for none."""
+
+    def __init__(self, rows: Rows, steps: Variable) -> None:
+        self._rows, self._steps = rows, steps
+        self._real = rows.take(steps >= 0)
+
+    @property
+    def mask(self) -> Variable:
+        """Which edges are real, (edges,)."""
+        return self._real.reshape(self._real.size)
+
+    def sum_of_ends(self, own: Variable, other: Variable) -> Variable:
+        """For each edge, its own row of one matrix plus its neighbour's row of another."""
+        edges = own[:, None] + self._at_neighbours(other).reshape(*self._real.shape, own.shape[1])
+        return edges.reshape(self._real.size, own.shape[1])
+
+    def mean(self, edges: Variable) -> Variable:
+        """For each row, over its real edges. The others must be zero."""
+        counts = self._real.astype(edges.dtype).sum(1, keepdims=True)
+        return self._total(edges) / ops.maximum(counts, 1)
+
+    def _at_neighbours(self, rows: Variable) -> Variable:
+        batch, length, k = self._steps.shape
+        chosen = or_first(self._steps).reshape(batch, length * k, 1)
+        return ops.take_along_axis(self._rows.spread(rows), chosen, 1)
+
+    def _total(self, edges: Variable) -> Variable:
+        return edges.reshape(*self._real.shape, edges.shape[1]).sum(1)
+
+
+class EdgesOfRealRows(AllEdges):
+    """The same for rows that leave the padding out."""
+
+    def __init__(self, rows: RealRows, steps: Variable) -> None:
+        self._ends, self._real = rows.rows_at(steps)
+
+    def _at_neighbours(self, rows: Variable) -> Variable:
+        return rows[self._ends]
+
+
+class RealEdges(EdgesOfRealRows):
+    """Only the real edges, and spare ones to make up `count`."""
+
+    def __init__(self, rows: RealRows, steps: Variable, count: int) -> None:
+        super().__init__(rows, steps)
+        self._kept, slots, self._owners, self._places = apply_all(RealSteps(count), self._real)
+        self._ends = self._ends.reshape(self._ends.size)[or_first(slots[:, 0])]
+
+    @property
+    def mask(self) -> Variable:
+        return self._kept
+
+    def sum_of_ends(self, own: Variable, other: Variable) -> Variable:
+        return sum_rows(own, self._owners, self._places) + self._at_neighbours(other)
+
+    def _total(self, edges: Variable) -> Variable:
+        return sum_rows(edges, self._places, self._owners)
+
+
+def edges_for(rows: Rows, mask: Mask | None, steps: Variable, cost: int) -> AllEdges:
+    """Those to these neighbours, for a layer that makes `cost` multiplications for each."""
+    k = steps.shape[2]
+    share = mask and share_needed(mask, steps.size * cost, _ShareOfEdges(k))
+    if not isinstance(rows, RealRows):
+        return AllEdges(rows, steps)
+    if not share or share == _SIZES:
+        return EdgesOfRealRows(rows, steps)
+    return RealEdges(rows, steps, max(-(-len(rows.mask) * k * share // _SIZES), 2))
+
+
+@dataclass(frozen=True)
+class _ShareOfEdges:
+    """Of k for each real step."""
+
+    k: int
+
+    def __call__(self, mask: Buffer) -> int:
+        lengths = mask.sum(1)
+        real = lengths * np.minimum(lengths - 1, self.k)
+        return parts_for(int(real.sum()), max(int(lengths.sum()) * self.k, 1), _SIZES)

@@ -45,6 +45,7 @@ nav:
       - layers.md
       - graphs.md
       - sequences.md
+      - sets.md
       - recurrent.md
       - models.md
       - from-torch.md
@@ -79,6 +80,7 @@ nav:
       - reference/convolution.md
       - reference/recurrent-cells.md
       - reference/attention.md
+      - reference/sets.md
       - reference/initialisers.md
       - reference/layer-members.md
       - reference/input-types.md

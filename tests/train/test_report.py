@@ -15,7 +15,7 @@ import lamella as lm
 from lamella import nn
 from lamella.train.callbacks import TensorBoard
 from lamella.train.metrics import Rejection
-from lamella.train.report import findings, sections, write_report
+from lamella.train.report import findings, outputs, sections, write_report
 from lamella.train.report.findings import Distribution, compare
 
 X = normal(400, 4)
@@ -74,6 +74,26 @@ def test_a_weighted_binary_report_with_awkward_names(reported):
     assert page.after("p-value", 3)[2] == str(round(kept.sum() ** 2 / (kept**2).sum()))
     assert page.texts.count("compatible") == 2
     np.testing.assert_equal(trainer.model.state(), before)
+    order = list(map(page.texts.index, ["roc_auc", "rejection@0.9", "accuracy"]))
+    assert order == sorted(order) and page.after("accuracy", 3)[2] == "majority_baseline"
+    assert {"Calibration, test data", "always the commonest class"} <= {*page.texts}
+    assert {*page.after("error", 12)[::3]} == {"<i>", *"bcd"} and not page.says("balanced")
+
+
+@pytest.mark.parametrize(
+    ("method", "noted"), [("undersample", {}), ("weights", {"class_shares": []})]
+)
+@pytest.mark.parametrize("by_command", [False, True])
+def test_the_calibration_is_for_the_classes_as_they_were_balanced(method, noted, by_command):
+    data = lm.data.Dataset(X, (X[:, 0] > 1).astype(int), 1 + 3.0 * (X[:, 0] > 1))
+    trainer = lm.Trainer(nn.Sequential(nn.Input(4), nn.Dense(2)), "cross_entropy")
+    balanced = data.balanced(method, seed=0)
+    if by_command:
+        trainer.model.metadata |= {"balanced": True} | noted
+    given = data if by_command else balanced
+    found = trainer.evaluate(given, metrics=[findings.Findings(None)])["findings"]
+    shares = outputs.balanced_shares(trainer.model, "output", given, found)
+    assert shares[1] / shares[0] == pytest.approx(1 if method == "weights" else 4)
 
 
 def test_a_net_that_learnt_its_samples_is_found_out(reported):
@@ -98,6 +118,7 @@ def test_several_outputs_without_test_data_or_a_plan(reported, monkeypatch):
     assert {"Output kind", "Score of class 2", "Residuals of target", "energy_r2"} <= {*page.texts}
     assert all(map(page.says, ("no targets that are labels", "Without test data", "Not measured")))
     assert "Overtraining test" not in page.texts
+    assert {"For the output kind", "fall in ROC area", "fall in R\u00b2"} <= {*page.texts}
 
 
 def test_the_steps_of_one_sample_count_as_one_in_the_overtraining_test(reported):

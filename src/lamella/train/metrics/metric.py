@@ -47,12 +47,12 @@ class Predictions:
     @cached_property
     def row_weights(self) -> Buffer:
         weights = np.ones(len(self.outputs)) if self.weights is None else self.weights
-        space = self.outputs.shape[2:]
-        counts: Any = math.prod(space)
-        if self.mask is not None:
-            steps = self.mask.reshape(len(self.mask), -1).sum(1)
-            counts = steps * math.prod(space[self.mask.ndim - 1 :])
-        return weights.astype(FLOAT64).repeat(counts)
+        return weights.astype(FLOAT64).repeat(self._row_counts())
+
+    @cached_property
+    def row_samples(self) -> Buffer:
+        """Which sample of the batch each row belongs to."""
+        return np.arange(len(self.outputs)).repeat(self._row_counts())
 
     @cached_property
     def values(self) -> Buffer:
@@ -71,6 +71,11 @@ class Predictions:
     def exclusive(self) -> bool:
         """Whether the channels are the classes of one choice, and not each a yes or no."""
         return self.activation == "softmax" or self.targets.ndim < self.outputs.ndim
+
+    @property
+    def binary(self) -> bool:
+        """Whether there are just a signal and a background."""
+        return self.channels == (2 if self.exclusive else 1)
 
     @cached_property
     def actual(self) -> Buffer:
@@ -102,6 +107,12 @@ class Predictions:
         if targets.shape[1] != self.channels:
             targets = targets == np.arange(self.channels)
         return self.rows(self.values).astype(FLOAT64), targets.astype(FLOAT64)
+
+    def _row_counts(self) -> Any:
+        space = self.outputs.shape[2:]
+        if self.mask is None:
+            return math.prod(space)
+        return self.mask.reshape(len(self.mask), -1).sum(1) * math.prod(space[self.mask.ndim - 1 :])
 
     def _target_rows(self) -> Buffer:
         shape = self.outputs.shape

@@ -87,18 +87,11 @@ class _Ranking(Metric):
         self._tables: dict[int, _Table] = {}
 
     def add(self, seen: Predictions) -> None:
-        logits = seen.rows(seen.outputs).astype(FLOAT64)
-        if not seen.exclusive and seen.channels == 1:
-            odds, actual = logits * [-1, 1], seen.actual == [0, 1]
-        elif not seen.exclusive:
-            odds, actual = logits, seen.actual == 1
-        else:
-            odds = logits if seen.threshold else _log_odds(logits)  # Probabilities are in order.
-            actual = seen.actual == np.arange(seen.channels)
+        odds, actual = odds_and_members(seen)
         classes = list(range(odds.shape[1]))
         if self.signal is not None:
             classes = [checks.integer("signal", self.signal, 0, classes[-1])]
-        elif seen.channels == (2 if seen.exclusive else 1):
+        elif seen.binary:
             classes = [seen.signal]
         for label in classes:
             table = self._tables.setdefault(
@@ -178,6 +171,17 @@ class Rejection(_Ranking):
         if not self.inverse:
             return 1 - passed
         return ratio(1, passed) if passed else math.inf
+
+
+def odds_and_members(seen: Predictions) -> tuple[Buffer, Buffer]:
+    """Both (rows, classes): the log-odds of each class, and whether the row is in it."""
+    logits = seen.rows(seen.outputs).astype(FLOAT64)
+    if not seen.exclusive and seen.channels == 1:
+        return logits * [-1, 1], seen.actual == [0, 1]
+    if not seen.exclusive:
+        return logits, seen.actual == 1
+    odds = logits if seen.threshold else _log_odds(logits)  # Probabilities are in order.
+    return odds, seen.actual == np.arange(seen.channels)
 
 
 def _log_odds(logits: Buffer) -> Buffer:

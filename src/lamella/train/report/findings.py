@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,9 +11,11 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.train import metrics
 from lamella.train.metrics import Metric, Predictions
+from lamella.train.metrics.headline import EFFICIENCIES
 from lamella.train.metrics.metric import ratio, signal_among
 from lamella.train.metrics.ranking import Curve
 from lamella.train.objective import are_absent
+from lamella.train.report.calibration import Calibration
 
 #: Residuals are drawn for this many channels, from a random choice of this many rows.
 CHANNELS, ROWS = 4, 200_000
@@ -115,8 +116,8 @@ class _Statistics:
 
     def _count(self, seen: Predictions, members: Buffer) -> None:
         """Notes which groups each row is in. The rows of one sample are not independent."""
-        owners = replace(seen, weights=np.arange(len(seen.outputs))).row_weights.astype(np.intp)
-        totals = np.stack([np.bincount(owners, seen.row_weights * group) for group in members.T])
+        owners, weights = seen.row_samples, seen.row_weights
+        totals = np.stack([np.bincount(owners, weights * group) for group in members.T])
         self.weight_sums = self.weight_sums + np.stack([totals.sum(1), (totals**2).sum(1)], 1)
 
     def _effective_count(self, group: int) -> float:
@@ -126,8 +127,7 @@ class _Statistics:
 
 class Classified(_Statistics):
     def __init__(self, seen: Predictions, names: Sequence[str] | None) -> None:
-        #: Whether there are just a signal and a background.
-        self.binary = seen.channels == (2 if seen.exclusive else 1)
+        self.binary = seen.binary
         #: Whether each channel is a yes or no of its own.
         self.overlapping = not (self.binary or seen.exclusive)
         self.classes = max(seen.channels, 2)
@@ -138,13 +138,15 @@ class Classified(_Statistics):
         self.signal = signal_among(names)
         signal = self.signal if self.binary else None
         self._roc, self.confusion = metrics.RocArea(signal=signal), metrics.Confusion()
-        scores: dict[str, Metric] = {"accuracy": metrics.Accuracy(), "roc_auc": self._roc}
-        if seen.outputs.ndim > 2:
-            scores["dice"] = metrics.Dice()
-        elif self.binary:
-            for efficiency in (0.5, 0.9):
+        scores: dict[str, Metric] = {"dice": metrics.Dice()} if seen.outputs.ndim > 2 else {}
+        scores["roc_auc"] = self._roc
+        if self.binary and seen.outputs.ndim <= 3:  # Events and objects are cut on, not voxels.
+            for efficiency in EFFICIENCIES:
                 scores[f"rejection@{efficiency}"] = metrics.Rejection(efficiency, signal=signal)
-        super().__init__(scores, [self.confusion])
+        scores |= {"accuracy": metrics.Accuracy(), "majority_baseline": metrics.MajorityBaseline()}
+        #: None if nothing says that the outputs stand for probabilities.
+        self.calibration = Calibration() if seen.activation else None
+        super().__init__(scores, [self.confusion, *filter(None, [self.calibration])])
 
     def add(self, seen: Predictions) -> None:
         super().add(seen)

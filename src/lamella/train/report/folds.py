@@ -9,13 +9,15 @@ from lamella.core.random import keys_kept
 from lamella.data import Dataset
 from lamella.train.report import page, plots
 from lamella.train.report.findings import Findings
-from lamella.train.report.sections import Record, TrainerLike, predictions
+from lamella.train.report.outputs import Record, predictions
+from lamella.train.report.sections import TrainerLike
 
 _NOTE = (
     "Each sample is scored by the model that never saw its fold. The column 'all' pools the folds, "
     "and the scatter between the others shows how much of a figure is chance. In the plots below, "
     "'test' stands for these scores, and 'training' for those that the same samples get from a "
-    "model that has seen them. Each fold's folder has a report with its learning curves."
+    "model that has seen them. Each fold's folder has a report with its learning curves, and "
+    "the importance of its features."
 )
 
 
@@ -39,5 +41,5 @@ def write_report_of_folds(
         if isinstance(value, int | float)
     ]
     parts = [page.text("h2", "Results out of fold"), page.table(["", *columns], rows)]
-    parts += [page.text("p", _NOTE), *predictions(model.graph.output_names, results)]
+    parts += [page.text("p", _NOTE), *predictions(model, data, results)]
     write_atomically(path, page.document("Cross-validation report", parts).encode(errors="replace"))

@@ -12,15 +12,19 @@ from lamella.train.report import page, plots
 _ROWS = 10
 
 
-def curves(history: Sequence[Mapping[str, Any]]) -> list[str]:
-    """An SVG element for each metric, with its training and its validation values."""
+def curves(history: Sequence[Mapping[str, Any]], baselines: Mapping[str, float]) -> list[str]:
+    """An SVG element for each metric, with its training and its validation values.
+
+    Those that have a baseline come last, and show it.
+    """
     series: dict[str, Any] = defaultdict(lambda: {"training": {}, "validation": {}})
     for number, record in enumerate(history, start=1):
         for key, value in record.items():
             if key != "epoch" and isinstance(value, int | float):
                 side = "validation" if key.startswith("val_") else "training"
                 series[key.removeprefix("val_")][side][record.get("epoch", number)] = value
-    return [plots.learning_curve(*item) for item in series.items()]
+    names = sorted(series, key=baselines.__contains__)
+    return [plots.learning_curve(name, series[name], baselines.get(name)) for name in names]
 
 
 def for_notebook(history: Sequence[Mapping[str, Any]]) -> str:
@@ -30,7 +34,7 @@ def for_notebook(history: Sequence[Mapping[str, Any]]) -> str:
     if len(rows) > _ROWS:
         rows[_ROWS // 2 : -_ROWS // 2] = [["\u2026"] * len(keys)]
     try:
-        drawn, note = "".join(curves(history)), ""
+        drawn, note = "".join(curves(history, {})), ""
     except MissingExtraError as error:
         drawn, note = "", f"No curves: {error}"
     title = f"History of {len(history):,} epoch{'s' * (len(history) != 1)}"

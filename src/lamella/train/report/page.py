@@ -28,8 +28,10 @@ th { font-weight: 600; color: #57606a }
 .columns { display: flex; flex-wrap: wrap; gap: 0 56px; align-items: flex-start }
 .columns > div { flex: 1 1 420px; min-width: 0 }
 .columns svg { max-width: 100%; height: auto }
+.long { max-height: 520px; overflow: auto }
+.long td { overflow-wrap: anywhere }
 .net { max-height: 900px; overflow: auto }
-@media print { .net { max-height: none } svg, table { break-inside: avoid } }
+@media print { .net, .long { max-height: none } svg, table { break-inside: avoid } }
 """
 
 

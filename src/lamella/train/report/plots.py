@@ -12,6 +12,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.extras import require
 from lamella.train.metrics.ranking import Curve
 from lamella.train.profiling import PHASES, LayerProfile
+from lamella.train.report.calibration import Reliability
 from lamella.train.report.findings import Distribution
 
 # Told apart with any common kind of colour blindness.
@@ -30,6 +31,7 @@ _STYLE = {
     "legend.fontsize": 8.5,
     "lines.linewidth": 1.6,
 }
+_GUIDE = {"ls": ":", "c": "#8c959f", "lw": 1}
 _BINS, _CURVE_POINTS, _LONGEST_NAME = 30, 500, 24
 _P = ParamSpec("_P")
 
@@ -57,20 +59,24 @@ def _plot(draw: Callable[Concatenate[Any, _P], None]) -> Callable[_P, str]:
     return svg
 
 
-def short(name: str) -> str:
+def short(name: str, longest: int = _LONGEST_NAME) -> str:
     """Fit for a plot, where a leading underscore would hide a legend's entry."""
     text = "".join(letter if letter.isprintable() else "?" for letter in name)
-    if len(text) > _LONGEST_NAME:
-        text = f"{text[: _LONGEST_NAME // 2]}\u2026{text[1 - _LONGEST_NAME // 2 :]}"
+    if len(text) > longest:
+        text = f"{text[: longest // 2]}\u2026{text[1 - longest // 2 :]}"
     return f" {text}" if text.startswith("_") else text
 
 
 @_plot
-def learning_curve(axes: Any, name: str, series: Mapping[str, Mapping[float, float]]) -> None:
+def learning_curve(
+    axes: Any, name: str, series: Mapping[str, Mapping[float, float]], baseline: float | None
+) -> None:
     for colour, (label, points) in zip(COLOURS, series.items(), strict=False):
         marker = "o" if len(points) <= 30 else None
         if points:
             axes.plot([*points], [*points.values()], c=colour, marker=marker, ms=3, label=label)
+    if baseline is not None:
+        axes.axhline(baseline, **_GUIDE, label="always the commonest class")
     axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     axes.set(title=short(name), xlabel="epoch")
     axes.grid(axis="y", alpha=0.25)
@@ -98,7 +104,7 @@ def roc(axes: Any, curves: Mapping[str, Curve], title: str, *, logarithmic: bool
         axes.set(ylabel="1 / background efficiency")
         axes.legend(loc="upper right")
     else:
-        axes.plot([0, 1], [1, 0], ":", c="#8c959f", lw=1)
+        axes.plot([0, 1], [1, 0], **_GUIDE)
         axes.set(ylabel="background rejection", ylim=(0, 1.02))
         axes.legend(loc="lower left", title="area", alignment="left")
     axes.set(title=title, xlabel="signal efficiency", xlim=(0, 1.01))
@@ -139,6 +145,43 @@ def distributions(
     axes.set_ylim(top=1.25 * top)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="upper center" if len(groups) > 1 else "upper right")
+
+
+@_plot
+def calibration(axes: Any, curves: Mapping[str, Reliability], title: str) -> None:
+    predicted = np.concatenate([curve.predicted for curve in curves.values()]).clip(1e-7)
+    low, high = 0.0, 1.0
+    if np.median(predicted) < 0.1:  # On linear axes, a rare class would lie in a corner.
+        low, high = predicted.min() / 4, min(predicted.max() * 4, 1)
+        axes.set(xscale="log", yscale="log")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
+    for colour, (name, (x, y, errors)) in zip(COLOURS, curves.items(), strict=False):
+        x, below, above = x.clip(low, high), y < low, y > high
+        bars = np.abs(np.array([y - errors, y + errors]).clip(low, high) - y.clip(low, high))
+        look = {"c": colour, "ms": 3.5, "clip_on": False}
+        axes.errorbar(x, y.clip(low, high), bars, fmt="none", lw=0.8, c=colour)
+        axes.plot(x[~(below | above)], y[~(below | above)], "o", label=short(name), **look)
+        for beyond, marker, end in ((below, "v", low), (above, "^", high)):
+            if beyond.any():
+                axes.plot(x[beyond], np.full(beyond.sum(), end), marker, **look)
+    axes.plot([low, high], [low, high], **_GUIDE)
+    axes.set(title=title, xlabel="score", ylabel="true share", xlim=(low, high), ylim=(low, high))
+    axes.grid(alpha=0.25)
+    axes.legend(loc="upper left")
+
+
+@_plot
+def importance(axes: Any, features: Sequence[tuple[str, float, float]], score: str) -> None:
+    names, *numbers = zip(*features, strict=True)
+    falls, errors = np.nan_to_num(numbers, posinf=0, neginf=0)
+    axes.figure.set_size_inches(5.6, 0.8 + 0.23 * len(names))
+    axes.barh(range(len(names)), falls, xerr=errors, color=COLOURS[0], error_kw={"lw": 0.9})
+    axes.set_yticks(range(len(names)), [short(name, 32) for name in names])
+    axes.axvline(0, c=_STYLE["axes.edgecolor"], lw=0.8)
+    axes.set(xlabel=f"fall in {score} when shuffled", ylim=(len(names) - 0.4, -0.6))
+    axes.grid(axis="x", alpha=0.25)
 
 
 @_plot

@@ -1,9 +1,8 @@
 """The report's sections, and the passes over the data that they need."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
-
-import numpy as np
 
 from lamella.core import checks
 from lamella.core.atomic import write_atomically
@@ -13,12 +12,13 @@ from lamella.core.overwriting import check_replaceable, starting_with
 from lamella.core.paths import PathLike, as_path
 from lamella.core.random import keys_kept
 from lamella.data import Dataset
-from lamella.nn import Folds
+from lamella.nn import Folds, Model
 from lamella.nn.interface import svg
-from lamella.primitives.expression import sigmoid
+from lamella.train.metrics.metric import ratio
 from lamella.train.profiling import Profile
-from lamella.train.report import learning, page, plots
-from lamella.train.report.findings import Classified, Distribution, Findings, Regressed, compare
+from lamella.train.report import importance, learning, outputs, page, plots
+from lamella.train.report.findings import Classified, Findings
+from lamella.train.report.outputs import Record
 from lamella.train.source import Source, as_arguments
 from lamella.train.step.stepper import Stepper
 
@@ -26,17 +26,18 @@ _PROFILE_SECONDS = 0.3
 #: Of more layers than this, the slowest are drawn.
 _LAYERS = 30
 _FEATURES = 20
-#: Of more classes than this, those with the smallest ROC area are drawn.
-_CLASSES = 6
-#: The chance of a false alarm, which the rows of a table share.
-_SIGNIFICANCE = 0.01
 _NO_LOSS = (
     "A loss of 0 or less is no perfect fit here: the errors on samples of negative weight cancel "
     "those on the others. Go by data that was not trained on, and enough of it."
 )
-
-Groups = dict[str, Sequence[Distribution]]
-Record = Mapping[str, Any]
+_BASELINE = "majority_baseline is the accuracy of always guessing the commonest class."
+_IMPORTANCE = (
+    "How far the {0.score_name} of {0.score:.4f} falls when a feature is shuffled between "
+    "{0.samples:,} samples of the {1} data, with the standard error. It tells what this model "
+    "relies on: features that carry the same information hide each other."
+)
+_GROUPED = " There are too many features to try each, so the less important ones are in groups."
+_NOT_HELD_OUT = " On training data, a feature also counts for the noise that was learnt from it."
 
 
 class TrainerLike(Protocol):
@@ -73,10 +74,11 @@ def write_report(
     stepper = trainer.stepper
     stepper.comm.on_leader(lambda: check_replaceable(target, "a report", is_report))
     given = {"training": train} | ({} if test is None else {"test": test})
-    data = {
-        side: Source.of(stepper, *as_arguments(stepper, item, f"the {side} data must be")).data
+    sources = {
+        side: Source.of(stepper, *as_arguments(stepper, item, f"the {side} data must be"))
         for side, item in given.items()
     }
+    data = {side: source.data for side, source in sources.items()}
     model, history = stepper.model, history or []
     findings = Findings(model.class_names or data["training"].classes)
     results = {}
@@ -85,30 +87,19 @@ def write_report(
             results[side] = trainer.evaluate(item, metrics=[findings])
     if not stepper.comm.leads:
         return
-    names = model.graph.output_names
-    prefixes = {name: f"{name}_" if len(names) > 1 else "" for name in names}
-    parts = [*_summary(stepper, history, data, results, [*prefixes.values()]), *_learning(history)]
-    parts += predictions(names, results)
+    parts = [
+        *_summary(stepper, history, data, results),
+        *_learning(history, _baselines(model, data["training"], results)),
+        *outputs.predictions(model, data["training"], results),
+    ]
     if test is None:
         parts.append(page.text("p", "Without test data, overtraining cannot be seen."))
+    side = "training" if test is None else "test"
+    parts += _importance(sources[side], side, results)
     net = [page.text("h2", "The net"), page.block([svg(model)], "net")]
     timing = _timing(trainer, data["training"], batch_size)
     parts.append(page.block([page.block(net), page.block(timing)], "columns"))
     write_atomically(target, page.document(str(title), parts).encode(errors="replace"))
-
-
-def predictions(outputs: Sequence[str], results: Mapping[str, Record]) -> Iterator[str]:
-    """A section for each output, from its `Findings` on the "training" and the "test" data."""
-    for name in outputs:
-        prefix = f"{name}_" if len(outputs) > 1 else ""
-        found: Any = {side: result[f"{prefix}findings"] for side, result in results.items()}
-        yield page.text("h2", f"Output {name}" if prefix else "Predictions")
-        if all(isinstance(item, Classified) for item in found.values()):
-            yield from _classification(found)
-        elif all(isinstance(item, Regressed) for item in found.values()):
-            yield from _regression(found)
-        else:
-            yield page.text("p", "It has no targets that are labels or values like its own.")
 
 
 def _summary(
@@ -116,9 +107,9 @@ def _summary(
     history: Sequence[Record],
     data: Mapping[str, Dataset],
     results: Mapping[str, Record],
-    prefixes: Sequence[str],
 ) -> Iterator[str]:
     rows: dict[str, dict[str, Any]] = {"samples": {side: len(data[side]) for side in data}}
+    prefixes = [outputs.prefix_of(stepper.model, x) for x in stepper.model.graph.output_names]
     for side, result in results.items():
         rows.setdefault("loss", {})[side] = result["loss"]
         for prefix in prefixes:
@@ -140,6 +131,8 @@ def _summary(
         for side, result in results.items()
     )
     notes = [page.text("p", _NO_LOSS)] if cancels else []
+    if any(name.endswith("majority_baseline") for name in rows):
+        notes.append(page.text("p", _BASELINE))
     halves = [
         [page.text("h2", "Results"), page.table(["", *data], scores), *notes],
         [page.text("h2", "The run"), page.table([], settings)],
@@ -147,88 +140,49 @@ def _summary(
     yield page.block(map(page.block, halves), "columns")
 
 
-def _learning(history: Sequence[Record]) -> Iterator[str]:
-    if curves := learning.curves(history):
+def _baselines(model: Model, training: Dataset, results: Mapping[str, Record]) -> dict[str, float]:
+    """For each accuracy that the history may have, with the classes as the loss has seen them."""
+    baselines = {}
+    for name in model.graph.output_names:
+        if isinstance(found := outputs.findings_of(model, name, results)["training"], Classified):
+            shares = outputs.balanced_shares(model, name, training, found)
+            own = found.scores["majority_baseline"].result()
+            key = f"{outputs.prefix_of(model, name)}accuracy"
+            baselines[key] = own if shares is None else ratio(shares.max(), shares.sum())
+    return baselines
+
+
+def _learning(history: Sequence[Record], baselines: Mapping[str, float]) -> Iterator[str]:
+    if curves := learning.curves(history, baselines):
         yield page.text("h2", "Learning curves")
         yield page.block(curves, "plots")
 
 
-def _classification(found: Mapping[str, Classified]) -> Iterator[str]:
-    """Of one output, whose findings come by "training" and "test"."""
-    side, last = list(found.items())[-1]
-    names = last.names
-    curves = {label: curve for label, curve in last.curves.items() if curve.defined}
-    labels = sorted(sorted(curves, key=lambda label: curves[label].area())[:_CLASSES])
-    drawn = []
-    if labels and last.binary:
-        yield page.text("p", f"The signal is {names[last.signal]}.")
-        each = {key: one.curves[last.signal] for key, one in found.items()}
-        each = {key: curve for key, curve in each.items() if curve.defined}
-        drawn += [plots.roc(each, "ROC"), plots.roc(each, "Rejection factor", logarithmic=True)]
-    elif labels:
-        each = {names[label]: curves[label] for label in labels}
-        drawn.append(plots.roc(each, f"ROC against the rest, {side} data"))
-    decisions = ("no", "yes") if last.overlapping else names
-    matrix = np.array(last.confusion.result())
-    drawn.append(plots.confusion(matrix, decisions, f"Confusion, {side} data"))
-    tested: Groups = {}
-    for label in labels:
-        members, rest = zip(*(one.distributions(label) for one in found.values()), strict=True)
-        name, other = names[label], names[1 - label] if last.binary else "the rest"
-        groups: Groups = {name: members, other: rest}
-        shown = {key: _probabilities(parts) for key, parts in groups.items()}
-        title = f"Score of {plots.short(name)}"
-        drawn.append(plots.distributions(shown, title, "probability", (0, 1)))
-        tested |= {name: members, other if last.binary else f"not {name}": rest}
-    yield page.block([*drawn, *_overtraining(tested, "scores")], "plots")
-    if len(labels) < len(curves):
-        yield page.text("p", f"The {len(labels)} classes with the smallest ROC area are shown.")
-    if not labels:
-        yield page.text("p", f"No ROC curve: the {side} data has only one class with any weight.")
-
-
-def _regression(found: Mapping[str, Regressed]) -> Iterator[str]:
-    side, last = list(found.items())[-1]
-    drawn = []
-    tested: Groups = {}
-    for channel in range(last.drawn):
-        name = "target" if last.channels == 1 else f"target {channel}"
-        tested[name] = [one.residuals(channel) for one in found.values()]
-        drawn += [
-            plots.response(*last.points(channel), f"{name.capitalize()}, {side} data"),
-            plots.distributions({"": tested[name]}, f"Residuals of {name}", "prediction - target"),
-        ]
-    yield page.block([*drawn, *_overtraining(tested, "residuals")], "plots")
-    if last.drawn < last.channels:
-        yield page.text("p", f"The first {last.drawn} of {last.channels} targets are shown.")
-
-
-def _probabilities(parts: Sequence[Distribution]) -> list[Distribution]:
-    return [part._replace(values=sigmoid(part.values)) for part in parts]
-
-
-def _overtraining(groups: Groups, what: str) -> Iterator[str]:
-    results = {
-        name: (parts, compare(*parts))
-        for name, parts in groups.items()
-        if len(parts) == 2 and all(part.usable for part in parts)
-    }
-    if not results:
+def _importance(source: Source, side: str, results: Mapping[str, Record]) -> Iterator[str]:
+    model = source.stepper.model
+    names = model.graph.output_names
+    found = [outputs.findings_of(model, name, results)[side] for name in names]
+    if not (tasks := {slot: isinstance(x, Classified) for slot, x in enumerate(found) if x}):
         return
-    rows: list[list[str | float]] = []
-    for name, (parts, (distance, probability)) in results.items():
-        differs = probability < _SIGNIFICANCE / len(results)
-        verdict = page.Alarm("they differ") if differs else "compatible"
-        counts = [round(part.effective_count) for part in parts]
-        rows.append([name, *counts, f"{distance:.3f}", f"{probability:.2g}", verdict])
-    table = page.table(("", "training", "test", "distance", "p-value", ""), rows)
-    note = page.text(
-        "p",
-        f"A weighted Kolmogorov-Smirnov test of the {what} on training and test data. If they "
-        "differ, the model has learnt its training samples, or the two sets are not alike. The "
-        "counts are effective numbers of samples: (\u03a3w)\u00b2 / \u03a3w\u00b2.",
-    )
-    yield page.block([page.text("h3", "Overtraining test"), table, note], "wide")
+    yield page.text("h2", "Feature importance")
+    try:
+        measured = importance.measure(source, tasks)
+    except StateError as error:
+        yield page.text("p", f"Not measured: {error}.")
+        return
+    for slot, each in measured.items():
+        if len(names) > 1:
+            yield page.text("h3", f"For the output {names[slot]}")
+        note = _IMPORTANCE.format(each, side) + _GROUPED * each.grouped
+        yield page.text("p", note + _NOT_HELD_OUT * (side == "training"))
+        rows = [[name, _fixed(fall), _fixed(error)] for name, fall, error in each.features]
+        table = page.table(("feature", f"fall in {each.score_name}", "error"), rows)
+        plot = plots.importance(each.features[:_FEATURES], each.score_name)
+        yield page.block([page.block([plot]), page.block([table], "long")], "columns")
+
+
+def _fixed(value: float) -> str | float:
+    return f"{value:z.4f}" if math.isfinite(value) else math.nan
 
 
 def _timing(trainer: TrainerLike, data: Dataset, batch_size: int) -> Iterator[str]:

@@ -217,6 +217,45 @@ def test_a_column_that_is_not_there(keep, message):
     assert message in run("predict net.lamella in.root --keep", keep, status=1)
 
 
+def jet_tagger():
+    """Its logits are a jet's pt and twice that."""
+    lengths = np.arange(COUNT) % 4
+    jets = {"Jet_pt": ak.unflatten(np.arange(lengths.sum(), dtype="f4"), lengths)}
+    columns = tree("in.root", events() | jets | {"Muon_pt": ak.Array([[1.5], []] * (COUNT // 2))})
+    model = nn.Sequential(nn.Input(1), nn.Dense(2, bias=False, init=np.array([[1], [2]])))
+    data = lm.data.load("in.root", per="Jet", features="Jet_pt", label="Jet_ok")
+    lm.Trainer(model, "cross_entropy", lm.optim.SGD(0)).fit(data)
+    lm.save(model, "net.lamella")
+    return ak.Array(columns)
+
+
+@pytest.mark.parametrize("suffix", ["root", "parquet", "h5"])
+@pytest.mark.parametrize("least", [10, 1000])
+def test_the_scores_of_jets_line_up_with_the_jets(suffix, least):
+    given = jet_tagger()
+    cut = f"--cut 'Jet_pt > {least} && Jet_ok && !flag'"
+    run(f"predict net.lamella in.root --raw --friend --keep event,Jet_id {cut} -o out.{suffix}")
+    passing, found = (given.Jet_pt > least) & given.Jet_ok & ~given.flag, read(f"out.{suffix}")
+    expected = ak.values_astype(ak.where(passing, 2 * given.Jet_pt, np.nan), "f4")
+    assert found["Jet_output_1"] == described(expected)
+    assert [found["event"], found["Jet_id"]] == [described(given.event), described(given.Jet_id)]
+
+
+def test_a_row_for_each_jet_says_which_jet_it_is():
+    given = jet_tagger()
+    keep = "--keep event,name,Jet_id,Jet_ok,Muon_pt"
+    run(f"predict net.lamella in.root --raw {keep} --cut 'Jet_pt > 10' -o out.parquet")
+    rows = pq.read_table("out.parquet").to_pylist()
+    assert rows == [
+        {name: event[name] for name in ("event", "name", "Muon_pt")}
+        | {name: event[name][index] for name in ("Jet_id", "Jet_ok")}
+        | {"Jet_index": index, "output": [pt, 2 * pt]}
+        for event in given.tolist()
+        for index, pt in enumerate(event["Jet_pt"])
+        if pt > 10
+    ]
+
+
 def test_from_python():
     frame = pd.DataFrame({"pt": [1.0, 2, 3, 4], "event": np.arange(4, dtype="u8") + 2**60})
     options = {"keep": "event", "friend": True}

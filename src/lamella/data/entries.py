@@ -15,8 +15,10 @@ from lamella.core.paths import unreadable
 from lamella.data import files
 from lamella.data.columns import Column, cells_in_pieces
 from lamella.data.derived import as_type, concatenated
+from lamella.data.fields import Per
 from lamella.data.formulas.expressions import Expression
 from lamella.data.memory import budget
+from lamella.data.per_object import Objects
 from lamella.data.provenance import File, Rows, is_location
 from lamella.data.ragged import Values
 from lamella.data.readers import objects
@@ -29,10 +31,13 @@ _SHARE_OF_THE_BUDGET = 8
 
 
 class Entries:
-    """All entries of the tables behind some samples, end to end, those that were cut too."""
+    """All entries of the tables behind some samples, end to end, those that were cut too.
 
-    def __init__(self, provenance: Sequence[Rows], resources: Resources) -> None:
-        self.parts, self._resources = provenance, resources
+    With `per`, a row of its columns is not an entry, but one of those objects.
+    """
+
+    def __init__(self, provenance: Sequence[Rows], per: Per | None, resources: Resources) -> None:
+        self.parts, self.per, self._resources = provenance, per, resources
         self._tables: dict[Rows, Table | None] = {}
         for rows in provenance:
             if rows.entries is None:
@@ -41,7 +46,7 @@ class Entries:
                     "read it with lm.data.load"
                 )
         #: Where each table begins, and where the last ends.
-        self.starts = np.cumsum([0, *(rows.entries or 0 for rows in provenance)]).tolist()
+        self.starts = np.cumsum([0, *map(self._size, provenance)]).tolist()
 
     def names(self) -> list[str]:
         """Those of the columns that any of the tables has."""
@@ -65,6 +70,9 @@ class Entries:
         pairs = zip(_of_one_type(formula, found), self.parts, strict=True)
         return np.concatenate([np.asarray(column.read(rows.array())) for column, rows in pairs])
 
+    def _size(self, rows: Rows) -> int:
+        return (rows.entries or 0) if self.per is None else int(np.sum(rows.counts))
+
     def _expanded(self, wanted: Sequence[str]) -> dict[str, str]:
         """What gives each column, by its name."""
         names = self.names() if any(re.search(r"[*?[]", text) for text in wanted) else []
@@ -87,8 +95,8 @@ class Entries:
             table.keeps_padding = keeps_padding
             if labelled:
                 table.expect_labels(())
-            columns = _computed(table, texts)
-            wrong = [name for name, column in columns.items() if len(column) != rows.entries]
+            columns = _computed(table, texts, self.per)
+            wrong = [name for name, column in columns.items() if len(column) != self._size(rows)]
             if not wrong:
                 return columns
         raise ShapeError(
@@ -114,10 +122,12 @@ class Entries:
 
 
 @contextmanager
-def opened(provenance: Sequence[Rows], memory: int | None = None) -> Iterator[Entries]:
+def opened(
+    provenance: Sequence[Rows], memory: int | None, per: Per | None = None
+) -> Iterator[Entries]:
     resources = Resources(budget(memory) // _SHARE_OF_THE_BUDGET)
     try:
-        yield Entries(provenance, resources)
+        yield Entries(provenance, per, resources)
     finally:
         resources.close()
 
@@ -127,19 +137,20 @@ def rows_in(column: Column, rows: Buffer) -> Values:
     return column.take(rows) if len(rows) else column.read(rows)
 
 
-def _computed(table: Table, texts: Mapping[str, str]) -> dict[str, Column]:
+def _computed(table: Table, texts: Mapping[str, str], per: Per | None) -> dict[str, Column]:
     """Columns are as they are stored, and formulas see them as they do in a cut."""
     expressions = {name: Expression(text, table) for name, text in texts.items()}
-    plain = {name: each.names[0] for name, each in expressions.items() if each.is_name}
+    plain = [each.names[0] for each in expressions.values() if each.is_name]
     used = (each.names for each in expressions.values() if not each.is_name)
     try:
-        stored = table.verbatim(list(plain.values()))
+        stored = table.verbatim(plain)
         columns = table.columns(list(itertools.chain(*used)))
     except FormatError as error:
         # The readers' remedy is for features.
         raise FormatError(str(error).partition(". To do without this")[0]) from error.__cause__
+    compute = Expression.column if per is None else Objects(table, per).column
     return {
-        name: stored[plain[name]] if name in plain else each.column(columns)
+        name: compute(each, stored if each.is_name else columns)
         for name, each in expressions.items()
     }
 

@@ -10,6 +10,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.notices import abridged, log_notice
 from lamella.data.columns import PIECE_BYTES, Column, coarsened, evenly
 from lamella.data.entries import Entries, rows_in
+from lamella.data.provenance import Rows
 from lamella.data.ragged import Ragged, Values, cells, starts_of
 
 #: Some rows of each column.
@@ -41,21 +42,41 @@ def joined(
     chunks = min((column.edges for column in kept.values()), key=len, default=None)
     edges = evenly(entries.starts[-1], step) if chunks is None else coarsened(chunks, step)
     for rows, (first, end) in zip(entries.parts, itertools.pairwise(entries.starts), strict=True):
-        numbers = rows.array()
-        every_object, every_count = getattr(rows, "objects", None), getattr(rows, "counts", None)
+        numbers = rows.array() if entries.per is None else rows.places()
         inner = edges[(edges > first) & (edges < end)] - first
         for start, stop in itertools.pairwise([0, *inner.tolist(), end - first]):
             samples = slice(*np.searchsorted(numbers, [start, stop]))
             places = numbers[samples]
             scores = queue.take(len(places))
-            objects = None if every_object is None else every_object[samples]
+            objects = None if rows.objects is None else rows.objects[samples]
             read = first + (np.arange(start, stop) if friend else places)
             block = {name: rows_in(column, read) for name, column in kept.items()}
             if friend:
-                counts = None if every_count is None else every_count[start:stop]
+                counts = None if rows.counts is None else rows.counts[start:stop]
                 yield block | _spread(scores, places - start, stop - start, objects, counts)
+            elif objects is not None:
+                index = index_name(rows)  # A column of the file's own keeps that name.
+                yield block | {index: block.get(index, objects.astype(np.int32))} | scores
             else:
                 yield block | scores
+
+
+def index_name(rows: Rows) -> str:
+    """That of the column which says which object of its entry a sample is."""
+    return f"{rows.collection}_index"
+
+
+def for_a_friend(scores: Scores, *, of_objects: bool) -> Scores:
+    """A lone value is no array. A list lines up with a collection only if it has one for each."""
+    plain = {}
+    for name, values in scores.items():
+        if values.shape[1:] == (1,):
+            plain[name] = values[:, 0]
+        elif of_objects and values.ndim == 2:
+            plain |= {f"{name}_{channel}": each for channel, each in enumerate(values.T)}
+        else:
+            plain[name] = values
+    return plain
 
 
 def score_names(

@@ -1,8 +1,9 @@
 """A model's outputs as named columns in a file, joined back to the entries that they score."""
 
+import itertools
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -74,29 +75,46 @@ def write_predictions(
     if path is not None:
         read = (rows.source for rows in data.provenance if is_location(rows.source))
         check_data_is_kept(path, tree, list(read))
-    # A .npy file is most useful as one plain array.
-    named = path is None or path.suffix.lower() != ".npy" or bool(wanted)
     settings = {"raw": raw, "batch_size": batch_size, "device": device, "parallel": parallel}
-    first = model[0] if isinstance(model, Folds) else model
     results = _results(model, data, settings)
     if world.rank() == 0:
-        empty = _columns(first, _no_results(model, data), raw, named)
-        scores = (_columns(first, result, raw, named) for result in results)
-        with ExitStack() as stack:
-            found, kept, taken = None, {}, []
-            if wanted or friend:
-                found = stack.enter_context(entries.opened(data.provenance, data.memory))
-                kept = found.columns(wanted)
-                # Beside its friend, a tree's own branch would hide a score of the same name.
-                taken = [*kept, *(found.names() if friend else ())]
-            for_cpp = friend and tree is not None
-            names = joining.score_names(empty, set(taken), prefix, for_cpp=for_cpp)
-            batches: Any = (dict(zip(names, each.values(), strict=True)) for each in scores)
-            if found is not None:
-                empty = dict(zip(names, empty.values(), strict=True))
-                batches = joining.joined(found, kept, empty, batches, friend=friend)
-            write_marked(target, batches, PREDICTIONS, overwrite, "overwrite=True")
+        # A .npy file is most useful as one plain array.
+        named = path is None or path.suffix.lower() != ".npy" or bool(wanted)
+        every = itertools.chain([_no_results(model, data)], results)
+        scores = (_columns(_models(model)[0], result, raw, named) for result in every)
+        with closing(_blocks(data, scores, wanted, friend, prefix, tree is not None)) as blocks:
+            write_marked(target, blocks, PREDICTIONS, overwrite, "overwrite=True")
     deque(results, maxlen=0)  # The other ranks only do their share.
+
+
+def _blocks(
+    data: Dataset,
+    scores: Iterator[joining.Scores],
+    wanted: list[str],
+    friend: bool,
+    prefix: str | None,
+    to_root: bool,
+) -> Generator[Mapping[str, Any]]:
+    """What is written. The `scores` begin with a batch of no rows."""
+    if not (wanted or friend):
+        next(scores)
+        for batch in scores:
+            yield {f"{prefix or ''}{name}": values for name, values in batch.items()}
+        return
+    first = data.provenance[0]
+    if friend:
+        scores = (joining.for_a_friend(x, of_objects=data.per is not None) for x in scores)
+        if prefix is None and data.per is not None:
+            prefix = f"{first.collection}_"
+    with entries.opened(data.provenance, data.memory, None if friend else data.per) as found:
+        kept, empty = found.columns(wanted), next(scores)
+        # Beside its friend, a tree's own branch would hide a score of the same name.
+        taken = {*kept, *(found.names() if friend else [joining.index_name(first)])}
+        names = joining.score_names(empty, taken, prefix, for_cpp=friend and to_root)
+        batches = (
+            dict(zip(names, x.values(), strict=True)) for x in itertools.chain([empty], scores)
+        )
+        yield from joining.joined(found, kept, next(batches), batches, friend=friend)
 
 
 def check_data_is_kept(path: Path, tree: str | None, read: Sequence[Location]) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import lamella
-from lamella.cli import convert, evaluate, info, inspect, options, predict, profile, train
+from lamella.cli import convert, evaluate, info, inspect, options, predict, profile, simulate, train
 from lamella.core.errors import LamellaError
 from lamella.core.notices import logging_each_once, printable_lines
 from lamella.parallel import world
@@ -40,6 +40,7 @@ for _command in (
     inspect.inspect,
     convert.convert,
     profile.profile,
+    simulate.simulate,
     info.info,
 ):
     app.command()(_command)

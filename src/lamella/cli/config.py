@@ -78,6 +78,8 @@ class DataSection(Struct, omit_defaults=True):
     fold: Annotated[int, Meta(ge=0)] | None = None
     #: None leaves it to the choice of a net, which "none" does not.
     balance: str | None = None
+    #: Where the net is chosen: "keep" or "ignore", for all sequences or by input.
+    order: str | dict[str, str] | None = None
     flip: int | list[int] | None = None
     crop: Count | list[Count] | None = None
 
@@ -91,6 +93,8 @@ class ModelSection(Struct, omit_defaults=True):
     #: For all inputs, or the names of some.
     channels_last: bool | list[str] = False
     sequence: bool | list[str] = False
+    #: For an `event_net`, the feature that is each component of each four-vector.
+    four_vectors: list[dict[str, str]] = []
     layers: list[Table] = []
     outputs: list[str] | None = None
     freeze: Names = []

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from lamella import nn
-from lamella.cli import construct, folding, model_building, overlap, sources
+from lamella.cli import balance, construct, folding, model_building, overlap, sources
 from lamella.cli.automatic import choosing, tasks
 from lamella.cli.config import Config, DataSection, ModelSection, absolute, as_list, read_config
 from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS
@@ -105,7 +105,9 @@ def prepare(config: Config, demo: bool = False, plain: bool = False) -> Job:
     if section.outputs is None and isinstance(data.label_shape, dict) and section.layers:
         section = replace(section, outputs=list(data.label_shape))
     shapes = sources.input_shapes(sources.cropped(config.data, data, last))
-    model = model_building.make_model(section, start or _inputs(section, shapes))
+    model = model_building.make_model(
+        section, start or _inputs(section, shapes), data.feature_names
+    )
     if named_a_net and not simulated:
         changed = _with_label_values(config.data, data, model, config.train.loss)
         changed, data = sources.reread(config.data, data, changed, start)
@@ -126,6 +128,7 @@ def prepare(config: Config, demo: bool = False, plain: bool = False) -> Job:
     callbacks = construct.make_callbacks(settings.callbacks or [])
     phase = Phase(optimizer, settings.epochs, settings.batch_size, callbacks)
     _store_metadata(model, config.data, data, settings.loss, settings.loss_weights)
+    balance.note(model, splits.training, splits.prepared)
     loss = construct.make_loss(settings.loss)
     return Job(replace(config, train=settings), model, loss, [phase], splits, findings)
 
@@ -265,6 +268,7 @@ def _tmva_job(config: Config) -> Job:
     ]
     loss = settings.loss or booking.loss
     _store_metadata(booking.model, section, data, loss, settings.loss_weights)
+    balance.note(booking.model, splits.training, splits.prepared)
     config = replace(config, data=section)
     return Job(config, booking.model, construct.make_loss(loss), phases, splits)
 

@@ -18,8 +18,10 @@ INPUT = "input"
 
 _ON_IMAGES = (models.resnet, models.unet, models.cosmoflow, models.vit)
 _ON_SEQUENCES = (models.tcn, models.deep_sets, models.particle_net, models.particle_transformer)
+# After these, each feature is where it was.
+_IN_PLACE = (nn.Impute, nn.Gaussianize, nn.Uniformize, nn.LogTransform, nn.Standardize, nn.MinMax)
 _READY_MADE: dict[str, construct.Maker] = {
-    maker.__name__: maker for maker in (*_ON_IMAGES, *_ON_SEQUENCES)
+    maker.__name__: maker for maker in (*_ON_IMAGES, *_ON_SEQUENCES, models.event_net)
 }
 
 
@@ -51,18 +53,22 @@ def make_inputs(section: ModelSection, shapes: Mapping[str, SampleShape]) -> lis
     return inputs
 
 
-def make_model(section: ModelSection, start: list[nn.Input] | nn.Model) -> nn.Model:
-    """The section's layers, after inputs or after a model from a file."""
+def make_model(
+    section: ModelSection, start: list[nn.Input] | nn.Model, features: Any = None
+) -> nn.Model:
+    """The section's layers, after inputs or a model from a file. `features` are the data's names."""
+    if section.four_vectors and not any(map(_is_event_net, section.layers)):
+        raise ArgumentError("model.four_vectors is for a layer of the type event_net")
     if isinstance(start, nn.Model):
         model = start
         if section.layers:
             graph = start.graph
             named = {graph.name_of(item): item for item in (*graph.inputs, *graph.calls)}
-            model = _wired(section, list(graph.inputs), named, graph.outputs[-1])
+            model = _wired(section, list(graph.inputs), named, graph.outputs[-1], features)
             model.feature_names = start.feature_names
     else:
         named = {INPUT: start[0]} if len(start) == 1 else {}
-        model = _wired(section, start, named | {str(x.name): x for x in start}, start[0])
+        model = _wired(section, start, named | {str(x.name): x for x in start}, start[0], features)
     if section.weights is not None:
         _load_weights(model, section.weights)
     for layer in construct.layers_matching(model, section.freeze, "model.freeze"):
@@ -71,7 +77,11 @@ def make_model(section: ModelSection, start: list[nn.Input] | nn.Model) -> nn.Mo
 
 
 def _wired(
-    section: ModelSection, inputs: list[nn.Input], named: dict[str, Any], latest: nn.Symbol
+    section: ModelSection,
+    inputs: list[nn.Input],
+    named: dict[str, Any],
+    latest: nn.Symbol,
+    features: Any,
 ) -> nn.Model:
     def find(name: Any, where: str) -> Any:
         if str(name) not in named:
@@ -88,6 +98,8 @@ def _wired(
             layer = find(table[_SHARE], f"{where} can share").layer
             if layer is None:
                 raise ArgumentError(f"{where} can share a layer, but not an input")
+        elif _is_event_net(table):
+            layer = _layer(_about(parents, section, features) | table, where, None)
         else:
             layer = _layer(table, where, parents[0])
         try:
@@ -105,11 +117,31 @@ def _wired(
     return model
 
 
+def _is_event_net(table: Table) -> bool:
+    return str(table.get("type")).lower() == models.event_net.__name__
+
+
+def _about(parents: list[nn.Symbol], section: ModelSection, features: Any) -> Table:
+    """The arguments of `event_net` that say what it is given."""
+    shapes, names = {}, {}
+    for number, parent in enumerate(parents, start=1):
+        source = parent
+        while isinstance(source.layer, _IN_PLACE):
+            source = source.parents[0]
+        name = f"input_{number}" if source.layer or source.name in shapes else str(source.name)
+        shapes[name] = parent.shape
+        if source.layer is None:
+            names[name] = features.get(name) if isinstance(features, dict) else features
+    return {"shapes": shapes, "names": names, "four_vectors": section.four_vectors}
+
+
 def _layer(table: Table, where: str, parent: nn.Symbol | None) -> Any:
     kinds: dict[str, construct.Maker] = {**built_in_layers(), **_READY_MADE}
     del kinds["Folds"], kinds["Model"], kinds["Preprocessor"]
     kind = construct.kind_of(table, kinds, where)
-    settings = {key: _nested(value, f"{key} of {where}") for key, value in table.items()}
+    settings = dict(table)
+    if kind is not models.event_net:  # Its tables are no layers.
+        settings = {key: _nested(value, f"{key} of {where}") for key, value in table.items()}
     if kind in (nn.Sequential, nn.Composable):
         check_keys(table, ("type", "layers", "name", FROM), where)
         return kind(*as_list(settings.get("layers", [])), name=table.get("name"))

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from lamella.cli import construct, sources
-from lamella.cli.automatic import inputs
+from lamella.cli import balance, construct, sources
+from lamella.cli.automatic import events, inputs
 from lamella.cli.automatic.inputs import InputProfile
 from lamella.cli.automatic.nets import NetBuilder
 from lamella.cli.automatic.tasks import Task, loss_name, tasks, usual_metrics
@@ -55,27 +55,40 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
     if (counted := with_counted_labels(section, data, wanted, per_cell)) != section:
         section, data = sources.reread(section, data, counted)
         wanted = tasks(data, given)
-    net.per_cell() if per_cell else net.pooled()
+    collections, described = None, {}
+    if not net.plain and not (per_cell and len(profiles) > 1):
+        collections, described = events.found(profiles, parts.prepared, section.order, per_cell)
+    net.per_cell(collections) if per_cell else net.pooled(collections)
     body = [net.named("features")] if len(wanted) > 1 else []
     wanted = [_fitted(task, profiles[0], per_cell, tmva, given) for task in wanted]
     for task in wanted:
         _head(net, task, body, profiles[0] if per_cell else None)
-    single = len(profiles) == 1
+    single, momenta = len(profiles) == 1, collections.vectors.values() if collections else ()
     last = [profile.name for profile in profiles if profile.channels_last]
     model = replace(
         config.model,
         input=shapes[profiles[0].name] if single else shapes,
         channels_last=bool(last) if single or not last else last,
+        four_vectors=[vector for each in momenta for vector in each],
         layers=net.layers,
         outputs=[str(task.name) for task in wanted] if body else None,
     )
     chosen = _training(wanted, per_cell, profiles, len(parts.prepared), config.train.batch_size)
     own = {key: value for key, value in asdict(config.train).items() if value is not None}
-    optimizer = config.optimizer or {"type": "AdamW", "lr": 0.002, "weight_decay": 0.01}
+    optimizer: Table = {"type": "AdamW", "lr": 0.002, "weight_decay": 0.01}
+    if collections is not None and len(collections.profiles) == len(profiles):
+        optimizer, schedule = collections.training(config.train.batch_size)
+        chosen |= schedule
+    optimizer = config.optimizer or optimizer
+    classifies = len(wanted) == 1 and wanted[0].values and not wanted[0].shape
+    if section.balance is None and classifies and not plain:
+        rare = balance.is_wanted(parts.training, parts.validation)
+        section = replace(section, balance="weights" if rare else None)
     config = replace(
         config, data=section, model=model, optimizer=optimizer, train=TrainSection(**chosen | own)
     )
-    findings = [f"Input {profile.name!r} is taken for {profile}." for profile in profiles]
+    findings = [f"Input {x.name!r} is taken for {described.get(x.name, x)}." for x in profiles]
+    findings += collections.in_words() if collections else []
     findings += [profile.gaps.in_words for profile in profiles if profile.gaps]
     return config, data, findings + [_in_words(task, data, per_cell) for task in wanted]
 

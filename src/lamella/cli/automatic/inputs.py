@@ -96,7 +96,9 @@ def profiles(parts: sources.Splits, grid: SampleShape | None, fill: bool) -> lis
     """
     data, batch, found = parts.prepared, sample_batch(parts.prepared), []
     for name, shape in sources.input_shapes(data).items():
-        x, mask, columns = (_of(item, name) for item in (batch.x, batch.mask, data.feature_names))
+        x, mask, columns = (
+            of_input(item, name) for item in (batch.x, batch.mask, data.feature_names)
+        )
         x = np.asarray(x, np.float64).reshape(len(x), *(x.shape[1:] or (1,)))
         if len(shape) < 2:
             shape, last = _unflattened(x, grid, named=len(columns or ()) > 1), False
@@ -122,7 +124,8 @@ def has_heavy_tails(rows: Buffer) -> Buffer:
     return heavy
 
 
-def _of(values: Any, name: str) -> Any:
+def of_input(values: Any, name: str) -> Any:
+    """A data set holds by name only what it has several of."""
     return values.get(name) if isinstance(values, dict) else values
 
 
@@ -133,8 +136,8 @@ def _groups(section: DataSection, names: Sequence[str]) -> dict[str, list[str]]:
     for (key, shape), name in zip(shapes.items(), names, strict=True):
         mark: Hashable = shape if len(shape) > 1 else key
         if None in shape:
-            mark = _of(masks, key).sum(axis=1).tobytes()
-        elif shape in ((), (len(_of(apart.feature_names, key)),)):
+            mark = of_input(masks, key).sum(axis=1).tobytes()
+        elif shape in ((), (len(of_input(apart.feature_names, key)),)):
             mark = SCALARS
         alike.setdefault(mark, []).append(name)
     groups: dict[str, list[str]] = {}

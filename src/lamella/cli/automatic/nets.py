@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from lamella.cli.automatic.events import Events
 from lamella.cli.automatic.inputs import InputProfile
 from lamella.cli.config import Table
 from lamella.cli.model_building import FROM
@@ -27,10 +28,16 @@ class NetBuilder:
         self.plain = plain or tmva
         self._parents: list[str] = []
 
-    def pooled(self) -> None:
+    def pooled(self, events: Events | None) -> None:
         """A branch for each input, and what they have in common: features of the whole sample."""
-        ends = []
-        for profile in self._profiles:
+        ends, others = [], self._profiles
+        if events is not None:
+            self._event_net(events)
+            others = [profile for profile in others if profile.name not in events.vectors]
+            if not others:
+                return
+            ends.append(self.named("event_features"))
+        for profile in others:
             self._start(profile)
             if None in profile.space:
                 self._sequence(profile)
@@ -44,8 +51,11 @@ class NetBuilder:
             self.add("Concat", ends)
         self._dense(self._width())
 
-    def per_cell(self) -> None:
+    def per_cell(self, events: Events | None) -> None:
         """Features of each cell of the inputs, which share a grid."""
+        if events is not None:
+            self._event_net(events, per_object=True)
+            return
         ends = []
         for profile in self._profiles:
             self._start(profile)
@@ -80,6 +90,20 @@ class NetBuilder:
             table = {"points": 10000, "even": True} if self.tmva else {}
             self.add("Gaussianize", columns=profile.heavy, **table)
         self.add("Standardize", **({"keep_zero": True} if profile.sparse else {}))
+
+    def _event_net(self, events: Events, **options: Any) -> None:
+        """It scales its inputs by itself, and wants their four-vectors as they were measured."""
+        several, parents = len(self._profiles) > 1, []
+        for profile in events.profiles:
+            count, self._parents = len(self.layers), [profile.name] * several
+            if profile.gaps:
+                self.add("Impute", **profile.gaps.settings)
+            if heavy := [n for n in profile.heavy if n not in events.components[profile.name]]:
+                self.add("Gaussianize", columns=heavy)
+            changed = several and len(self.layers) > count
+            parents.append(self.named(f"{profile.name}_prepared") if changed else profile.name)
+        self._parents = []
+        self.add("event_net", parents * several, **events.settings, **options)
 
     def _width(self) -> int:
         return _HIDDEN * (1 if self._samples < 20_000 else 2 if self._samples < 500_000 else 4)

@@ -1,0 +1,101 @@
+"""Whether the order along an axis means something, as in a waveform, or nothing, as among jets."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lamella.core.dtypes import Buffer
+
+#: A dependence on the order counts if it is so many standard errors from zero.
+_SIGNIFICANT = 5
+#: Values that are sorted by chance, one time in so many, do not count as sorted.
+_CHANCE = 1e-6
+_LAGS, _MOST_FEATURES, _MOST_LABELS = (1, 2, 4), 16, 16
+_IN_TIME = re.compile(r"wave|wf|pulse|trace|series|sequence|seq|curve|spectrum|samples|history")
+
+
+class Verdict(NamedTuple):
+    ordered: bool
+    #: The end of a sentence that begins with "because".
+    reason: str
+
+
+def judged(x: Buffer, mask: Buffer, names: Sequence[str], labels: Buffer | None) -> Verdict:
+    """x is (samples, features, steps), with its real steps first. `labels` is (samples, any)."""
+    names = names if len(names) == x.shape[1] else [*names[:1], "a feature"][:1] * x.shape[1]
+    for name in names:
+        if any(map(_IN_TIME.fullmatch, _words(name))):
+            return Verdict(True, f"of the name {name!r}")
+    falling, rising = sorted_features(x, mask), sorted_features(-x, mask)
+    if falling and not rising and x.shape[1] > 1:
+        return Verdict(False, f"it is merely sorted by {names[falling[0]]!r}")
+    # A sort by one feature among several can be done again, so only the others tell.
+    others = [n for n in range(x.shape[1]) if n not in falling + rising]
+    if not others and rising and not falling:
+        return Verdict(True, f"{names[rising[0]]!r} rises along it, as a time does")
+    if others and _depends_on_order(x[:, others[:_MOST_FEATURES]], mask, labels):
+        return Verdict(True, "its values depend on their positions or on their neighbours")
+    if keys := falling + rising:
+        return Verdict(False, f"it is merely sorted by {names[keys[0]]!r}")
+    return Verdict(False, "a shuffle of its objects changes nothing that was measured")
+
+
+def sorted_features(x: Buffer, mask: Buffer) -> list[int]:
+    """Those that never rise along the steps, and fall too often for that to be chance."""
+    changes = np.where(mask[:, None, 1:], np.diff(x, axis=2), 0)
+    falls, rises = (changes < 0).sum((0, 2)), (changes > 0).sum((0, 2))
+    return np.flatnonzero((rises == 0) & (falls > -np.log2(_CHANCE))).tolist()
+
+
+def _words(name: str) -> list[str]:
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    return [re.sub(r"forms?$|^time|^light", "", word) for word in words]
+
+
+def _depends_on_order(x: Buffer, mask: Buffer, labels: Buffer | None) -> bool:
+    """Tests statistics whose mean is zero if every order of a sample's steps is as likely.
+
+    Each is also tested against the labels, since what marks one class may cancel in the whole.
+    """
+    long = mask.sum(1) > 1
+    if long.sum() < 2:
+        return False
+    x, mask = x[long], mask[long]
+    factors = np.ones((len(x), 1))
+    if labels is not None:
+        labels = labels[long, :_MOST_LABELS]
+        factors = np.hstack([factors, labels - labels.mean(0)])
+    for values in _statistics(_scores(x, mask), mask):
+        terms = values[:, :, None] * factors[:, None]
+        # Few samples give a poor estimate of the error, so they must show more.
+        least = _SIGNIFICANT * (1 + 10 / len(x)) * terms.std(0, ddof=1) / np.sqrt(len(x))
+        if (abs(terms.mean(0)) > least + 1e-9).any():
+            return True
+    return False
+
+
+def _scores(x: Buffer, mask: Buffer) -> Buffer:
+    """Each feature's ranks, which no outlier disturbs, and its magnitudes, in which peaks show."""
+    cells = x.transpose(1, 0, 2)[:, mask]
+    pairs = zip(np.sort(cells), cells, strict=True)
+    ranks = np.array([np.searchsorted(known, own) for known, own in pairs]) / cells.shape[1]
+    centred = cells - np.median(cells, axis=1, keepdims=True)
+    scaled = np.clip(centred / np.maximum(centred.std(1, keepdims=True), 1e-300), -10, 10)
+    scores = np.zeros((len(x), 3 * x.shape[1], x.shape[2]))
+    scores.transpose(1, 0, 2)[:, mask] = np.vstack([ranks, scaled, scaled**2])
+    return (scores - scores.sum(2, keepdims=True) / mask.sum(1)[:, None, None]) * mask[:, None]
+
+
+def _statistics(x: Buffer, mask: Buffer) -> Iterator[Buffer]:
+    """Each is (samples, features). x has a mean of zero in each sample, and zeros as padding."""
+    count = mask.sum(1, keepdims=True)
+    position = (np.arange(mask.shape[1]) + 0.5) / count
+    for profile in (position, (position - 0.5) ** 2):
+        yield (x * profile[:, None]).sum(2) / np.sqrt(count)
+    # The mean product of two steps that are drawn from a sample.
+    chance = -(x**2).sum(2) / (count * (count - 1))
+    for lag in _LAGS:
+        products = (x[:, :, lag:] * x[:, :, :-lag]).sum(2)
+        yield (products - chance * np.maximum(count - lag, 0)) / np.sqrt(count)

@@ -1,5 +1,6 @@
 """When a class is rare enough to be balanced unasked, and what a model's scores then mean."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from lamella.nn import Model
 _RARE = 0.1
 #: With fewer samples of a class, each of them would steer the training.
 _FEWEST = 20
+_WIDTH = 100
 
 
 def class_sums(data: Dataset) -> tuple[Buffer, Buffer] | None:
@@ -47,7 +49,7 @@ def note(model: Model, training: Dataset, prepared: Dataset) -> None:
 
 
 def meaning(model: Model) -> str | None:
-    """What the scores of a model that was trained on balanced classes mean."""
+    """What the scores mean, if it was trained on balanced classes."""
     if not model.metadata.get(BALANCED):
         return None
     shares: Sequence[float] = model.metadata.get(CLASS_SHARES) or ()
@@ -55,11 +57,25 @@ def meaning(model: Model) -> str | None:
         return "The classes were resampled for training, so the scores assume other shares of them."
     rarest, names = int(np.argmin(shares)), model.class_names or ()
     name = repr(names[rarest]) if len(names) == len(shares) else f"class {rarest}"
-    text = (
-        f"In the training data {name} has {100 * shares[rarest]:.2g}% of the summed weight, and the "
-        "classes were balanced. So a score is the probability if all classes were equally common. "
+    if len(shares) == 2:
+        odds = shares[1 - rarest] / shares[rarest]
+        real = f"a score s for {name} is a probability of s / (s + {odds:.3g} (1 - s))"
+    else:
+        real = "multiply each score by its class's share, and divide by their sum"
+    return (
+        f"In the training data {name} has {100 * shares[rarest]:.2g}% of the summed weight, so "
+        "the classes were balanced: a score is the probability if all classes were equally "
+        f"common. For the training data's own shares, {real}."
     )
-    if len(shares) > 2:
-        return f"{text}For that in such data, weigh each by its class's share and normalise them."
-    odds = shares[1 - rarest] / shares[rarest]
-    return f"{text}In such data, a score s for {name} is a probability of s / (s + {odds:.3g} (1 - s))."
+
+
+def below_figures(model: Model) -> str:
+    """What to print after a table of figures, which is nothing for most models."""
+    if (text := meaning(model)) is None:
+        return ""
+    text += (
+        " These figures use the samples' own weights. So the loss and the accuracy may look worse "
+        "than always choosing the commonest class; go by the ROC area, which balancing does not "
+        "bias."
+    )
+    return f"\n\n{textwrap.fill(text, _WIDTH)}"

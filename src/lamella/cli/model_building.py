@@ -56,7 +56,7 @@ def make_inputs(section: ModelSection, shapes: Mapping[str, SampleShape]) -> lis
 def make_model(
     section: ModelSection, start: list[nn.Input] | nn.Model, features: Any = None
 ) -> nn.Model:
-    """The section's layers, after inputs or a model from a file. `features` are the data's names."""
+    """The section's layers, after inputs or a model from a file. `features` names columns."""
     if section.four_vectors and not any(map(_is_event_net, section.layers)):
         raise ArgumentError("model.four_vectors is for a layer of the type event_net")
     if isinstance(start, nn.Model):

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from lamella import formats, nn
-from lamella.cli import construct, folding, sources
+from lamella.cli import balance, construct, folding, sources
 from lamella.cli.config import CONFIG_FILE, Config, as_text, read_config
 from lamella.cli.figures import figures
 from lamella.cli.job import Job, Phase
@@ -179,7 +179,7 @@ def _finish(
     scores = {name: figures(trainer, data, size) for name, data in held.items() if data is not None}
     if scores:
         heading = f"On the {next(iter(scores))} data:\n" if len(scores) == 1 else ""
-        show(f"\n{heading}{as_table(scores)}")
+        show(f"\n{heading}{as_table(scores)}{balance.below_figures(job.model)}")
         written.append(RESULTS_FILE)
     if world.rank() == 0 and scores:
         files.write({files.path / RESULTS_FILE: f"{as_json(scores)}\n".encode()})
@@ -237,13 +237,17 @@ def _description(job: Job) -> str:
         listing = abridged(features, _FEATURES_SHOWN)
         if features and features != [name]:
             lines.append(f"Features{name and f' of {name!r}'}: {listing}.")
+    lines += job.findings
+    if splits.prepared.balance_method is not None:
+        lines.append(
+            f"The classes are balanced by {splits.prepared.balance_method}, also in each epoch's "
+            "figures; --balance none trains on them as they are."
+        )
     counts = f"{len(splits.prepared):,} samples for training, "
     counts += f"{len(splits.validation):,}" if splits.validation else "none"
     tested = f", {len(splits.test):,} for the test" if splits.test else ""
     streams = "" if splits.prepared.in_memory else " They stream from the files."
-    return "\n".join(
-        map(printable, [*lines, *job.findings, f"{counts} for validation{tested}.{streams}"])
-    )
+    return "\n".join(map(printable, [*lines, f"{counts} for validation{tested}.{streams}"]))
 
 
 def as_table(columns: Mapping[str, Record]) -> str:

@@ -144,15 +144,17 @@ def _verdict(
     """None for an array of fixed length that nothing shows to be other than a signal."""
     if order is not None:
         return Verdict(order == KEEP, "--order says so")
-    if vector and len(vector) > 1:
+    named, varies = ordering.by_name(columns), None in profile.space
+    if vector and len(vector) > 1 and not (named and named.ordered):
         return Verdict(False, "its objects have momenta")
-    if None in profile.space:
-        return ordering.judged(x, mask, columns or [profile.name], labels)
+    columns = columns or [f"{profile.name}[{n}]" for n in range(x.shape[1])]
+    if varies or named:
+        return named or ordering.by_values(x, mask, columns, labels)
     # Zeros fill up the slots of objects that are sorted by one of their features.
     filled = (x != 0).any(1)
     padded = not filled.all() and not (filled[:, 1:] > filled[:, :-1]).any()
     if padded and x.shape[1] > 1 and ordering.sorted_features(x, filled):
-        verdict = ordering.judged(x, filled, columns or [profile.name], labels)
+        verdict = ordering.by_values(x, filled, columns, labels)
         return None if verdict.ordered else verdict
     return None
 

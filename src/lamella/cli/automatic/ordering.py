@@ -13,7 +13,8 @@ _SIGNIFICANT = 5
 #: Values that are sorted by chance, one time in so many, do not count as sorted.
 _CHANCE = 1e-6
 _LAGS, _MOST_FEATURES, _MOST_LABELS = (1, 2, 4), 16, 16
-_IN_TIME = re.compile(r"wave|wf|pulse|trace|series|sequence|seq|curve|spectrum|samples|history")
+_OF_SEQUENCES = re.compile(r"waveforms?|wf|(time)?series|sequence|(light)?curve|trajectory")
+_OF_OBJECTS = re.compile(r"pt|pdg(id)?|btag\w*")
 
 
 class Verdict(NamedTuple):
@@ -22,12 +23,17 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def judged(x: Buffer, mask: Buffer, names: Sequence[str], labels: Buffer | None) -> Verdict:
+def by_name(names: Sequence[str]) -> Verdict | None:
+    """If the name of a feature tells."""
+    for ordered, pattern in ((True, _OF_SEQUENCES), (False, _OF_OBJECTS)):
+        for name in names:
+            if any(map(pattern.fullmatch, _words(name))):
+                return Verdict(ordered, f"of the name {name!r}")
+    return None
+
+
+def by_values(x: Buffer, mask: Buffer, names: Sequence[str], labels: Buffer | None) -> Verdict:
     """x is (samples, features, steps), with its real steps first. `labels` is (samples, any)."""
-    names = names if len(names) == x.shape[1] else [*names[:1], "a feature"][:1] * x.shape[1]
-    for name in names:
-        if any(map(_IN_TIME.fullmatch, _words(name))):
-            return Verdict(True, f"of the name {name!r}")
     falling, rising = sorted_features(x, mask), sorted_features(-x, mask)
     if falling and not rising and x.shape[1] > 1:
         return Verdict(False, f"it is merely sorted by {names[falling[0]]!r}")
@@ -50,8 +56,7 @@ def sorted_features(x: Buffer, mask: Buffer) -> list[int]:
 
 
 def _words(name: str) -> list[str]:
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return [re.sub(r"forms?$|^time|^light", "", word) for word in words]
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def _depends_on_order(x: Buffer, mask: Buffer, labels: Buffer | None) -> bool:

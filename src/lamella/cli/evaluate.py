@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from typer import Argument, BadParameter, Context, Option
 
 from lamella import nn
-from lamella.cli import construct, matching, options, running, sources
+from lamella.cli import balance, construct, matching, options, running, sources
 from lamella.cli.automatic.tasks import loss_name, usual_metrics
 from lamella.cli.config import DataSection
 from lamella.cli.figures import figures
@@ -74,7 +74,11 @@ def evaluate(
         device=device or "cpu",
     )
     scores = figures(trainer, data, batch_size, exactly=bool(metrics))
-    show(as_json(scores) if in_json else running.as_table({"": scores}))
+    show(
+        as_json(scores)
+        if in_json
+        else running.as_table({"": scores}) + balance.below_figures(model)
+    )
 
 
 def _labelled(section: DataSection, model: nn.Model, meanings: list[str] | None) -> Dataset:

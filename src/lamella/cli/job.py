@@ -148,6 +148,8 @@ def _check(config: Config) -> None:
         raise ArgumentError("[tmva] sets the net and the optimizer; remove [model] and [optimizer]")
     if not config.names_a_net and config.model != ModelSection():
         raise ArgumentError("[model] needs layers or a file; without that section a net is chosen")
+    if config.data.order is not None and (config.names_a_net or config.train.target == "tmva"):
+        raise ArgumentError("--order steers the choice of a net, and here there is none to make")
     if config.model.cut is not None and config.model.file is None:
         raise ArgumentError("model.cut shortens the model in model.file; a cut on rows is data.cut")
 

@@ -123,6 +123,7 @@ def data_settings(path: Names | None, given: Mapping[str, Any]) -> dict[str, Any
         "classes": partial(_by_class, option="--class"),
         "features": _features,
         "shapes": _shapes,
+        "order": _order,
         "weight": _weight,
         "constituents": lambda given: [name for item in given for name in patterns.split(item)],
         "label": lambda label: names if len(names := patterns.split(label)) > 1 else label,
@@ -135,6 +136,15 @@ def data_settings(path: Names | None, given: Mapping[str, Any]) -> dict[str, Any
 
 def data_section(path: Names | None, given: Mapping[str, Any]) -> DataSection:
     return sources.located(DataSection(**data_settings(path, given)))
+
+
+def _order(given: Sequence[str]) -> str | dict[str, str]:
+    if len(given) == 1 and "=" not in given[0]:
+        return given[0]
+    items = [item.rpartition("=") for each in given for item in patterns.split(each)]
+    if not all(name for name, _, _ in items):
+        raise BadParameter("give keep or ignore, or INPUT=keep for each", param_hint="--order")
+    return {name: choice for name, _, choice in items}
 
 
 def _held_out(given: Sequence[str], option: str) -> Any:

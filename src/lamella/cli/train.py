@@ -43,6 +43,13 @@ def train(
             "follows.",
         ),
     ] = None,
+    order: Annotated[
+        list[str] | None,
+        Option(
+            metavar="keep|ignore",
+            help="Whether the chosen net sees the order of lists; INPUT=keep is for one input.",
+        ),
+    ] = None,
     validation: Annotated[
         list[str] | None,
         Option(metavar=_HELD_OUT, help="The data that decides when to stop, as for --test."),

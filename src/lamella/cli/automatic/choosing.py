@@ -65,6 +65,7 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
         _head(net, task, body, profiles[0] if per_cell else None)
     single, momenta = len(profiles) == 1, collections.vectors.values() if collections else ()
     last = [profile.name for profile in profiles if profile.channels_last]
+    section = replace(section, order=None)  # The layers now say that.
     model = replace(
         config.model,
         input=shapes[profiles[0].name] if single else shapes,

@@ -1,21 +1,40 @@
 """From a model to an ONNX file."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from lamella import nn
 from lamella.core import checks
+from lamella.core.array import Spec
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError, StateError
-from lamella.formats.exporting import FlatModel
-from lamella.formats.onnx import conventions
-from lamella.formats.onnx.writer import movement, pointwise, recurrent, transforms, weighted
-from lamella.formats.onnx.writer.formulas import pointwise_layer
+from lamella.core.op import Op
+from lamella.formats.inference import Inference
+from lamella.formats.onnx import conventions, description
+from lamella.formats.onnx.writer import (
+    indexing,
+    movement,
+    norms,
+    pointwise,
+    recurrent,
+    reductions,
+    resizing,
+    steps,
+    transforms,
+    windows,
+)
 from lamella.formats.onnx.writer.graph import Graph
+from lamella.formats.onnx.writer.ports import Ports, declaration
 from lamella.nn.interface import Transform
+from lamella.primitives.attention import Attention
+from lamella.primitives.norm import Normalize
+from lamella.primitives.recurrent import Recurrence
+from lamella.primitives.sample_norm import GroupNorm, LayerNorm
 
 # The oldest that has circular padding. Deployed runtimes are often years old.
 OPSET, _IR_VERSION = 19, 9
@@ -24,16 +43,29 @@ _MOST_INLINE_BYTES = 2**31 - 2**27
 _LEAST_EXTERNAL_BYTES = 1024
 
 WRITERS = {
-    **pointwise.WRITERS,
+    **indexing.WRITERS,
     **movement.WRITERS,
-    **weighted.WRITERS,
+    **norms.WRITERS,
+    **pointwise.WRITERS,
     **recurrent.WRITERS,
+    **reductions.WRITERS,
+    **resizing.WRITERS,
+    **steps.WRITERS,
     **transforms.WRITERS,
+    **windows.WRITERS,
+}
+#: An op that has an expansion is written as that, unless its test here finds a better form.
+_HAS_OWN_FORM: dict[type, Callable[..., bool]] = {
+    Attention: reductions.has_attention,
+    GroupNorm: norms.has_group_norm,
+    LayerNorm: norms.has_layer_norm,
+    Normalize: lambda op, *specs: not op.from_batch,
+    Recurrence: recurrent.has_recurrence,
 }
 
 
 def check(model: nn.Model) -> None:
-    _graph_of(model)
+    _graph_of(model, None)
 
 
 def validate(path: Path) -> None:
@@ -43,22 +75,26 @@ def validate(path: Path) -> None:
         raise FormatError(f"ONNX's checker refuses it: {error}") from None
 
 
-def files(model: nn.Model, path: Path, *, external_data: bool = False) -> dict[Path, bytes]:
+def files(
+    model: nn.Model, path: Path, *, mask: Any = None, external_data: bool = False
+) -> dict[Path, bytes]:
     """With `external_data`, or if they are too large for it, weights go to a file beside it."""
-    graph = _graph_of(model)
+    source, graph, arrays = _graph_of(model, mask)
     for name, layer in model.walk():
         if isinstance(layer, Transform) and not layer.fitted:
             raise StateError(
                 f"layer {name[:-1]!r} ({type(layer).__name__}) is not fitted; "
                 "train the model before exporting it"
             )
-    contents = {}
-    size = sum(len(tensor.raw_data) for tensor in graph.initializers)
+    graph.doc_string = description.of(source.model, graph, arrays)
+    tensors, contents = [numpy_helper.from_array(x, name) for name, x in arrays.items()], {}
+    size = sum(array.nbytes for array in arrays.values())
     if checks.flag("external_data", external_data) or size > _MOST_INLINE_BYTES:
         side = path.with_name(f"{path.name}.data")
-        contents[side] = _move_to_external_data(graph.initializers, side.name)
+        contents[side] = _move_to_external_data(tensors, side.name)
+    graph.initializer.extend(tensors)
     proto = helper.make_model(
-        graph.finished(model.name or "model"),
+        graph,
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="lamella",
@@ -67,12 +103,19 @@ def files(model: nn.Model, path: Path, *, external_data: bool = False) -> dict[P
     return contents | {path: proto.SerializeToString()}
 
 
-def _graph_of(model: nn.Model) -> Graph:
-    flat = FlatModel(model, "ONNX", free_lengths=True)
-    graph = Graph(flat, WRITERS, pointwise_layer)
-    graph.write(flat.calls)
-    flat.finish()
-    return graph
+def _keeps(op: Op, *specs: Spec | None) -> bool:
+    return type(op) in _HAS_OWN_FORM and _HAS_OWN_FORM[type(op)](op, *specs)
+
+
+def _graph_of(model: nn.Model, mask: Any) -> tuple[Inference, Any, dict[str, Buffer]]:
+    """The graph lacks its initializers, which are the arrays."""
+    source = Inference(model, "ONNX", _keeps, mask)
+    graph = Graph(source, WRITERS)
+    ports = Ports(graph, source)
+    graph.write()
+    nodes, arrays = graph.finished(ports.results())
+    inputs, outputs = ([*map(declaration, each)] for each in (source.inputs, source.outputs))
+    return source, helper.make_graph(nodes, model.name or "model", inputs, outputs), arrays
 
 
 def _metadata(model: nn.Model) -> dict[str, str]:

@@ -1,147 +1,129 @@
-"""The ONNX graph under construction."""
+"""Turns each call of a program into nodes, by a table of writers."""
 
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
-from lamella import nn
-from lamella.formats.exporting import FlatModel, entry_for
-from lamella.formats.onnx.writer.precision import in_float64, is_transform
+from lamella.compiler.free_sizes.sizes import NotFixedError, is_free
+from lamella.compiler.program import Call, Value
+from lamella.core.dtypes import Buffer
+from lamella.core.op import Op
+from lamella.formats.inference import Inference
+from lamella.formats.onnx.writer.nodes import Nodes, Tensor
 from lamella.formats.refusals import UnsupportedError
-from lamella.nn.interface import SampleShape
 
-#: `writer(graph, layer, *inputs)` gives the name of the result. `graph.call` is the call at hand.
-Writer = Callable[..., str]
+#: `writer(graph, op, *inputs)` gives a tensor for the first output, or a list for the first few.
+#: An absent input is None, and `graph.call` has the shapes.
+Writer = Callable[..., Tensor | Sequence[Tensor]]
 Writers = dict[type, Writer]
-_ACTIVATIONS: dict[str | None, tuple[str, dict[str, int]]] = {
-    None: ("Identity", {}),
-    "softmax": ("Softmax", {"axis": 1}),
-    "sigmoid": ("Sigmoid", {}),
-}
-# ONNX takes no integer for these, and a setting that was changed on a layer can be one.
-_FLOAT_ATTRIBUTES = ("alpha", "beta", "bias", "epsilon", "gamma", "momentum")
-END = np.iinfo(np.int64).max
+#: The kind of a node that stands for a refused call. It is an error only if an output needs it.
+_REFUSED = "Refused"
+# What is computed from constants is stored, unless that takes this many more numbers.
+_MOST_GROWTH = 1024
 
 
-class Graph:
-    def __init__(self, flat: FlatModel, writers: Mapping[type, Writer], otherwise: Writer) -> None:
-        """`otherwise` is for the layers that have no writer and are `plannable`."""
-        self.flat, self._writers, self._otherwise = flat, writers, otherwise
-        self.nodes: list[Any] = []
-        self.initializers: list[Any] = []
-        #: The name of the ONNX value of each Symbol.
-        self.values: dict[nn.Symbol, str] = {}
-        #: The Symbols whose values are doubles.
-        self.doubles = in_float64(flat)
-        self._constants: dict[Any, str] = {}
-        self._taken = {*(flat.names[item] for item in flat.inputs), *flat.output_names}
-        for item in flat.inputs:
-            self.call: nn.Symbol = item
-            name, rank = flat.names[item], len(item.shape)
-            self.values[item] = self.channels_first(name, rank) if item.channels_last else name
+class Graph(Nodes):
+    def __init__(self, source: Inference, writers: Mapping[type, Writer]) -> None:
+        super().__init__([port.name for port in (*source.inputs, *source.outputs)])
+        self._source, self._writers = source, writers
+        self.producers = source.free.program.producers()
+        self.tensors: dict[Value, Tensor] = {}
+        self._contents = dict(source.free.constants)
+        #: The values that are the same in every run, and those of them that come from weights.
+        self._fixed = {*self._contents}
+        self._learnt = {value for value in self._fixed if value.storage in source.weights}
+        self._refused: dict[str, tuple[Call, str]] = {}
+        self.call: Call
 
     @property
-    def shape(self) -> SampleShape:
-        """A sample of the first input of the call at hand."""
-        return self.call.parents[0].shape
+    def shape(self) -> tuple[Any, ...]:
+        """That of the first input of the call at hand."""
+        return self.call.reads[0].spec.shape
 
-    def write(self, calls: Sequence[nn.Symbol]) -> None:
-        for call in calls:
-            self.call, self.values[call] = call, ""
-            with self.flat.writing(call):
-                inputs = [self._as_input(parent) for parent in call.parents]
-                self.values[call] = self._writer_of(call.layer)(self, call.layer, *inputs)
+    @property
+    def result_shape(self) -> tuple[Any, ...]:
+        return self.call.outputs[0].spec.shape
 
-    def _writer_of(self, layer: nn.Layer) -> Writer:
+    def write(self) -> None:
+        for self.call in self._source.free.program.calls:
+            call = self.call
+            self.scope = self._source.layer_at(call.origin.path)[0]
+            if self._fixed.issuperset(call.reads) and not is_free(call.op):
+                self._fixed.update(call.outputs)
+                growth = call.outputs[0].spec.size - sum(x.spec.size for x in call.reads)
+                if not self._learnt.isdisjoint(call.reads):
+                    self._learnt.update(call.outputs)
+                elif growth <= _MOST_GROWTH:
+                    continue
+            self._write(call)
+
+    def of(self, value: Value) -> Tensor:
+        if value not in self.tensors:
+            name = self._source.weights.get(value.storage) if value.storage else None
+            self.tensors[value] = self.constant(self.content(value), name)
+        return self.tensors[value]
+
+    def is_fixed(self, value: Value) -> bool:
+        return value in self._fixed
+
+    def content(self, value: Value) -> Buffer:
+        """That of a value which is the same in every run."""
+        if value not in self._fixed:
+            raise UnsupportedError(f"the operands of {self.call.op.name} must be constants")
+        if value not in self._contents:
+            call = self.producers[value]
+            results = [np.empty(*output.spec) for output in call.outputs]
+            with np.errstate(all="ignore"):
+                call.op.compute(results, *[x and self.content(x) for x in call.inputs])
+            self._contents.update(zip(call.outputs, results, strict=True))
+        return self._contents[value]
+
+    def made_by(self, value: Value, kind: Any) -> Call | None:
+        """The call that gave this value, if its op is of this kind."""
+        call = self.producers.get(value)
+        return call if call and isinstance(call.op, kind) else None
+
+    def finished(self, results: Mapping[str, Tensor]) -> tuple[list[Any], dict[str, Buffer]]:
+        """The nodes and the arrays that give these outputs. Raises for all that was refused."""
+        protos, arrays = self.needed_for([result.name for result in results.values()])
+        for proto in protos:
+            if proto.op_type == _REFUSED:
+                call, reason = self._refused[proto.name]
+                self._source.refuse(call.origin.path, reason)
+        self._source.finish()
+        read = {name for proto in protos for name in proto.input}
+        last = {proto.output[0]: proto for proto in protos if proto.output[0] not in read}
+        names = [result.name for result in results.values()]
+        for label, name in zip(results, names, strict=True):
+            if name in last and names.count(name) == 1:
+                last[name].output[0] = label
+            else:
+                protos.append(helper.make_node("Identity", [name], [label], label))
+        return protos, arrays
+
+    def _write(self, call: Call) -> None:
+        inputs, name = [x and self.of(x) for x in call.inputs], call.op.name
+        written: Sequence[Tensor] = []
         try:
-            return entry_for(layer, self._writers)
-        except UnsupportedError:
-            if all(part.plannable for _, part in layer.walk()):
-                return self._otherwise
-            raise
+            result = self._writer_of(call.op)(self, call.op, *inputs)
+            written = [result] if isinstance(result, Tensor) else result
+            reason = f"ONNX has no form for all the results of {name}"
+        except UnsupportedError as error:
+            reason = str(error)
+        except NotFixedError:
+            reason = f"ONNX needs the settings of {name} fixed; fix the lengths in nn.Input"
+        for slot, value in enumerate(call.outputs):
+            if slot < len(written):
+                self.tensors[value] = written[slot].astype(value.spec.dtype)
+            elif value not in self._fixed:
+                marks = {"slot": slot, "serial": len(self._refused)}
+                (self.tensors[value],) = self.add(_REFUSED, inputs, [value.spec.dtype], marks)
+                self._refused[self.tensors[value].name] = call, reason
 
-    def type_of(self, symbol: nn.Symbol) -> int:
-        return int(TensorProto.DOUBLE if symbol in self.doubles else TensorProto.FLOAT)
-
-    def _as_input(self, parent: nn.Symbol) -> str:
-        """Its value in the type of the call at hand. A transform takes either."""
-        x, wanted = self.values[parent], self.type_of(self.call)
-        fits = self.type_of(parent) == wanted or is_transform(self.call)
-        return x if fits else self.op("Cast", x, to=wanted)
-
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
-        """Adds a node. Numbers and arrays among its inputs become constants."""
-        names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
-        name = self._new_name(kind)
-        attributes |= {
-            key: float(attributes[key]) for key in _FLOAT_ATTRIBUTES if key in attributes
-        }
-        self.nodes.append(helper.make_node(kind, names, [name], name, **attributes))
-        return name
-
-    def constant(self, values: Any, dtype: Any = None) -> str:
-        """Unless told, whole numbers become int64 and the others float32."""
-        array = np.asarray(values)
-        kinds = {"b": np.bool_, "f": np.float32}
-        array = array.astype(dtype or kinds.get(array.dtype.kind, np.int64))
-        return self._initializer((array.dtype, array.shape, array.tobytes()), "constant", array)
-
-    def weight(self, layer: nn.Layer, label: str, values: Any = None) -> str:
-        """An attribute of a layer, or what was made of it. Uses of one Variable share it."""
-        given = getattr(layer, label) if values is None else values
-        if given is None:
-            return ""
-        array = np.asarray(given, np.float32)
-        source = getattr(layer, "weight" if label == "transposed" else label, layer)
-        # Tied layers can lay one Variable out in different ways.
-        key = (id(source), label, array.shape, zlib.crc32(np.ascontiguousarray(array).data))
-        return self._initializer(key, label, array)
-
-    def transpose(self, x: str, order: Sequence[int]) -> str:
-        return x if list(order) == sorted(order) else self.op("Transpose", x, perm=list(order))
-
-    def channels_first(self, x: str, rank: int) -> str:
-        """`rank` is that of a sample."""
-        return self.transpose(x, [0, rank, *range(1, rank)])
-
-    def channels_last(self, x: str, rank: int) -> str:
-        return self.transpose(x, [0, *range(2, rank + 1), 1])
-
-    def slice(self, x: str, axis: int, start: int, stop: int, step: int = 1) -> str:
-        return self.op("Slice", x, [start], [stop], [axis], [step])
-
-    def finished(self, name: str) -> Any:
-        flat = self.flat
-        inputs = [
-            _value_info(flat.names[item], item.data_shape, self.type_of(item))
-            for item in flat.inputs
-        ]
-        outputs = []
-        for call, label, activation in flat.named_outputs():
-            label = f"{label}:output" if any(item.name == label for item in inputs) else label
-            kind, attributes = _ACTIVATIONS[activation]
-            node = helper.make_node(kind, [self.values[call]], [label], label, **attributes)
-            self.nodes.append(node)
-            outputs.append(_value_info(label, call.shape, self.type_of(call)))
-        return helper.make_graph(self.nodes, name, inputs, outputs, self.initializers)
-
-    def _initializer(self, key: Any, label: str, array: Any) -> str:
-        if key not in self._constants:
-            self._constants[key] = self._new_name(label)
-            self.initializers.append(numpy_helper.from_array(array, self._constants[key]))
-        return self._constants[key]
-
-    def _new_name(self, label: str) -> str:
-        name = f"{self.flat.names[self.call]}/{label}"
-        while name in self._taken:
-            name = f"{name}_{len(self._taken)}"
-        self._taken.add(name)
-        return name
-
-
-def _value_info(name: str, shape: SampleShape, code: int) -> Any:
-    extents = [f"{name}_length_{axis}" if n is None else n for axis, n in enumerate(shape, 1)]
-    return helper.make_tensor_value_info(name, code, ["batch", *extents])
+    def _writer_of(self, op: Op) -> Writer:
+        for kind in type(op).__mro__:
+            if kind in self._writers:
+                return self._writers[kind]
+        raise UnsupportedError(f"ONNX has no form for the op {op.name}, which has no expansion")

@@ -1,0 +1,240 @@
+"""Records a function at many sizes, solves for them, and checks the result."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from lamella.compiler.free_sizes.domains import Domain, Search
+from lamella.compiler.free_sizes.merging import REMEDY, Merger, outline
+from lamella.compiler.free_sizes.program import FreeProgram
+from lamella.compiler.free_sizes.recording import Keeps, Recordings, Runnable, UnrecordableError
+from lamella.compiler.free_sizes.sizes import Sizes
+from lamella.compiler.free_sizes.solving import Solver
+from lamella.compiler.program import Program
+from lamella.compiler.tracing import StepFunction
+from lamella.core.array import Spec
+from lamella.core.dtypes import Buffer, DType
+from lamella.core.errors import LamellaError
+
+# No larger trial is made once the arrays that the function makes have grown by this many elements.
+_MOST_GROWTH = 2**19
+# No trial with a larger value than this is run.
+_MOST_ELEMENTS = 2**26
+_MOST_ROUNDS = 16
+
+
+class FreeSpec(NamedTuple):
+    #: Each extent is a number, or the name of a free axis.
+    shape: tuple[int | str, ...]
+    dtype: DType
+
+
+def record_free(
+    function: StepFunction,
+    specs: Sequence[FreeSpec],
+    keeps: Keeps,
+    usual: Mapping[str, int],
+    never_empty: Collection[str] = (),
+) -> FreeProgram:
+    """The calls that `function` makes, for all sizes that it takes. The first axis is the batch.
+
+    `usual` has sizes that are known to work. An axis that takes no other size comes out fixed.
+    An op that has an expansion gives way to it, unless `keeps` says otherwise.
+    """
+    return _Trials(Recordings(function, keeps), specs, usual).free_program(never_empty)
+
+
+class _Trial(NamedTuple):
+    sizes: Sizes
+    program: Program
+    outline: tuple[Hashable, ...]
+
+
+class _Trials:
+    def __init__(
+        self, recordings: Recordings, specs: Sequence[FreeSpec], usual: Mapping[str, int]
+    ) -> None:
+        self._recordings, self._specs = recordings, specs
+        self._axes = [*dict.fromkeys(n for x in specs for n in x.shape if isinstance(n, str))]
+        self._made: dict[tuple[int, ...], _Trial | Exception] = {}
+        self._search = Search(lambda sizes: self._at(sizes) is not None, self._axes, usual)
+        if not self._search.start:
+            raise next(error for error in self._made.values() if isinstance(error, Exception))
+
+    def free_program(self, never_empty: Collection[str]) -> FreeProgram:
+        for sizes in self._search.ordinary_trials():
+            self._at(sizes)
+        usual = self._usual_outline()  # Before a loop over the steps is made any longer.
+        self._climb()
+        for _ in range(_MOST_ROUNDS):
+            trials = self._accepted()
+            solver = Solver([trial.sizes for trial in trials])
+            alike = {n: trial.program for n, trial in enumerate(trials) if trial.outline == usual}
+            merger = Merger(solver, alike)
+            if not self._settle_doubts(solver):
+                break
+        else:
+            raise UnrecordableError((), f"its sizes are rounded by no simple rule; {REMEDY}")
+        free = FreeProgram(merger.program, merger.constants)
+        for position, trial in enumerate(trials):
+            if (position not in alike or position in merger.exceptions) and not _agree(free, trial):
+                self._refuse(trial, trials[next(iter(alike))])
+        free.conditions = list(self._conditions(free, never_empty))
+        return free
+
+    def _at(self, sizes: Sizes) -> _Trial | None:
+        """None if the function refuses these sizes."""
+        key = tuple(sizes[name] for name in self._axes)
+        if key not in self._made:
+            shapes = [tuple(sizes.get(n, n) for n in x.shape) for x in self._specs]  # type: ignore[arg-type]
+            specs = [Spec(shape, x.dtype) for shape, x in zip(shapes, self._specs, strict=True)]  # type: ignore[arg-type]
+            try:
+                program = self._recordings.at(specs)
+                self._made[key] = _Trial(dict(sizes), program, outline(program))
+            except UnrecordableError:
+                raise
+            except Exception as error:  # A user's layer may refuse a size with any error.
+                self._made[key] = error
+        found = self._made[key]
+        return found if isinstance(found, _Trial) else None
+
+    def _accepted(self) -> list[_Trial]:
+        """Those within the domains. The first has the longest lengths."""
+        trials = [x for x in self._made.values() if isinstance(x, _Trial) and self._holds(x.sizes)]
+        return sorted(trials, key=lambda x: sorted(map(x.sizes.__getitem__, self._axes[1:])))[::-1]
+
+    def _holds(self, sizes: Sizes) -> bool:
+        nearest = dict(self._search.start)
+        for domain in self._search.domains:
+            nearest |= domain.at(domain.nearest(sizes[domain.axes[0]]))
+        return nearest == sizes
+
+    def _usual_outline(self) -> Hashable:
+        trials = self._accepted()
+        ((usual, count),) = Counter(trial.outline for trial in trials).most_common(1)
+        if count < len(trials) / 3:
+            first = next(trial for trial in trials if trial.outline == usual)
+            self._refuse(next(trial for trial in trials if trial.outline != usual), first)
+        return usual
+
+    def _climb(self) -> None:
+        least = min(_stored_elements(trial.program) for trial in self._accepted())
+        for for_batch in (False, True):
+            for sizes in self._search.large_trials(for_batch):
+                trial = self._at(sizes)
+                if trial and _stored_elements(trial.program) - least > _MOST_GROWTH:
+                    break
+
+    def _settle_doubts(self, solver: Solver) -> bool:
+        """Makes the trials that tell the formulas in doubt from their rivals, if any is new."""
+        count = len(self._made)
+        for doubt in dict.fromkeys(solver.doubts):
+            nearby = itertools.islice(self._search.neighbours(), 64 * doubt.per * len(self._axes))
+            if sizes := next(filter(doubt.is_settled_by, nearby), None):
+                self._at(sizes)
+        return len(self._made) > count
+
+    def _conditions(self, free: FreeProgram, never_empty: Collection[str]) -> Iterator[Domain]:
+        """Each domain, less the limits that the program keeps by itself."""
+        modest, refused = self._search.modest, []
+        for key, made in self._made.items():
+            if isinstance(made, Exception):
+                refused.append(dict(zip(self._axes, key, strict=True)))
+        for sizes in refused:
+            if self._holds(sizes) and _fits(free, sizes):
+                reason = f"it refuses {_as_text(sizes)}, by no rule that a file could check"
+                raise UnrecordableError((), f"{reason}; {REMEDY}")
+
+        def fits(domain: Domain, *lengths: int) -> bool:
+            return any(n > 0 and _fits(free, modest | domain.at(n)) for n in lengths)
+
+        for domain in self._search.domains:
+            least, step, most = domain.least, domain.step, domain.most
+            between = [least + 3 * step + n for n in {1, step // 2, step - 1} if 0 < n < step]
+            needed = replace(
+                domain,
+                least=least if fits(domain, least - step, *between) else 0,
+                step=step if fits(domain, *between) else 1,
+                most=most if most and fits(domain, most + step) else None,
+            )
+            is_length = self._axes[0] not in domain.axes
+            if is_length and not needed.least and {*domain.axes}.isdisjoint(never_empty):
+                empty = self._at(modest | domain.at(0))
+                needed = replace(needed, least=int(bool(empty and not _agree(free, empty))))
+            if needed != Domain(domain.axes[:1], 0):
+                yield needed
+
+    def _refuse(self, odd: _Trial, usual: _Trial) -> NoReturn:
+        pairs = enumerate(zip(odd.outline, usual.outline, strict=False))
+        parting = next((position for position, (a, b) in pairs if a != b), 0)
+        calls = [call for x in (odd, usual) for call in x.program.calls[parting : parting + 1]]
+        # Of the two that come next, the earlier layer's is the one that went on for longer.
+        before = [call.origin.path for call in usual.program.calls[:parting]][-1:]
+        paths = [call.origin.path for call in calls]
+        raise UnrecordableError(
+            next((path for path in [*(p for p in paths if p in before), *paths]), ()),
+            f"it computes in one way for {_as_text(usual.sizes)} and in another for "
+            f"{_as_text(odd.sizes)}, as a loop or an `if` on a size does; {REMEDY}",
+        )
+
+
+def _stored_elements(program: Program) -> int:
+    outside = {x for call in program.calls for x in call.reads if x.storage is not None}
+    return sum(value.spec.size for value in outside)
+
+
+def _fits(free: FreeProgram, sizes: Sizes) -> bool:
+    try:
+        free.at(sizes)
+    except LamellaError:
+        return False
+    return True
+
+
+def _agree(free: FreeProgram, trial: _Trial) -> bool:
+    """Whether it gives what the trial's own program gives, on random inputs."""
+    program = trial.program
+    if any(x.spec.size > _MOST_ELEMENTS for call in program.calls for x in call.outputs):
+        return False
+    compared = False
+    for inputs in _random_inputs([value.spec for value in program.inputs]):
+        with np.errstate(all="ignore"):
+            try:
+                wanted = Runnable(program, {}).run(inputs)
+            except LamellaError:  # They are no valid ids, for example.
+                continue
+            try:
+                found = free.at(trial.sizes, may_be_empty=True).run(inputs)
+            except (LamellaError, ValueError, IndexError):
+                return False
+        if not all(map(_close, found, wanted)):
+            return False
+        compared = True
+        if all(np.isfinite(result).all() for result in wanted):
+            break
+    return compared
+
+
+def _random_inputs(specs: Sequence[Spec]) -> Iterator[list[Buffer]]:
+    """Of ever narrower kinds, for a function that takes only some values."""
+    generator = np.random.default_rng(0)
+    kinds: list[Any] = [generator.standard_normal, generator.random]
+    for draw in (*kinds, lambda shape: generator.random(shape) < 0.8, np.ones):
+        yield [
+            np.asarray(draw(shape) if dtype.kind == "f" else generator.random(shape) < 0.8, dtype)
+            for shape, dtype in specs
+        ]
+
+
+def _close(found: Buffer, wanted: Buffer) -> bool:
+    largest = np.max(abs(wanted * 1.0), where=np.isfinite(wanted), initial=0)
+    same_shape = found.shape == wanted.shape
+    return same_shape and np.allclose(found, wanted, 1e-4, 1e-5 * largest, equal_nan=True)
+
+
+def _as_text(sizes: Sizes) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())

@@ -1,0 +1,159 @@
+"""What `predict` computes, as one program with a free batch and free lengths."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lamella import nn
+from lamella.compiler.free_sizes.recording import Keeps, UnrecordableError
+from lamella.compiler.free_sizes.trials import FreeSpec, record_free
+from lamella.compiler.program import Call, Value, upstream
+from lamella.core import checks, random
+from lamella.core.devices import CPU
+from lamella.core.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.core.storage import Storage
+from lamella.formats.exporting import has_large_offset
+from lamella.formats.refusals import Refusals
+from lamella.nn.interface import inference
+
+BATCH = "batch"
+_STATEFUL = "a file carries no state between calls; set the layer's stateful to False"
+
+
+class Port(NamedTuple):
+    """An input or an output of the file. Its type may be narrower than that of the value."""
+
+    name: str
+    value: Value
+    dtype: DType
+
+
+class Inference:
+    """`mask` is that of `lm.save`, and `target` names the format in errors."""
+
+    def __init__(self, model: nn.Model, target: str, keeps: Keeps, mask: Any = None) -> None:
+        #: The model in float32, which may be a copy.
+        self.model = model = _recordable(model)
+        self._target, self._refusals = target, Refusals()
+        self._layers = {path[:-1]: layer for path, layer in model.walk()}
+        for path, layer in self._layers.items():
+            if layer.stateful:
+                self._refusals.add(path, type(layer).__name__, _STATEFUL)
+        self.finish()
+        graph, masked = model.graph, masked_inputs(model, mask)
+        items = dict(zip(graph.input_names, graph.inputs, strict=True))
+        shapes = {name: _shape(name, item, graph.lengths_declared) for name, item in items.items()}
+        steps = {name: shapes[name][_time_axis(items[name])] for name in masked}
+        #: The free axes that have a mask. The program holds for them from a length of 1 on.
+        self.masked_axes = {axis for axis in steps.values() if isinstance(axis, str)}
+        specs = [*map(FreeSpec, shapes.values(), model.input_dtypes())]
+        specs += [FreeSpec((BATCH, length), BOOL) for length in steps.values()]
+        #: The shape of each input, with the names of its free axes.
+        self.shapes = [spec.shape for spec in specs]
+        usual = {
+            axis: length
+            for name, item in items.items()
+            for axis, length in zip(shapes[name][1:], item.usual_shape, strict=True)
+            if isinstance(axis, str) and length
+        }
+        masks: list[Any] = [steps.get(name) for name in items]
+        _, function = inference(model, masks, model.activation_names(), CPU)
+        try:
+            with random.keys_kept():
+                self.free = record_free(function, specs, keeps, usual, self.masked_axes)
+        except UnrecordableError as error:
+            self.refuse(error.path, str(error))
+        self.finish()
+        #: The name in `state()` of each weight. A tied one has the first of its names.
+        self.weights: dict[Storage, str] = {
+            variable.data.storage: name for name, variable in reversed(model.variables().items())
+        }
+        self.inputs, self.outputs = self._ports([*items, *(f"{name}_mask" for name in masked)])
+
+    def layer_at(self, path: Sequence[str]) -> tuple[str, nn.Layer]:
+        """The innermost layer that it knows of those that a call was made in, and its name."""
+        names = (".".join(path[:count]) for count in range(len(path), -1, -1))
+        name = next(name for name in names if name in self._layers)
+        return name or ".".join(path) or self.model.name or "model", self._layers[name]
+
+    def refuse(self, path: Sequence[str], reason: str) -> None:
+        """Notes that the target cannot express a call from this layer. `finish` raises."""
+        name, layer = self.layer_at(path)
+        kind = layer.kind if isinstance(layer, nn.TorchModule) else type(layer).__name__
+        self._refusals.add(name, kind, reason)
+
+    def finish(self) -> None:
+        self._refusals.raise_if_any(f"{self._target} cannot express these layers", ArgumentError)
+
+    def _ports(self, names: list[str]) -> tuple[list[Port], list[Port]]:
+        """Floats are float64 only where float32 would spoil values with a large offset."""
+        program, producers = self.free.program, self.free.program.producers()
+        if len({*names}) < len(names):
+            raise ArgumentError(f"an input has the name of another's mask, in {names}; rename it")
+        layers = {call: self.layer_at(call.origin.path)[1] for call in program.calls}
+        offset = {x for x in {*layers.values()} - {self.model} if has_large_offset(x)}
+        large = [call for call, layer in layers.items() if layer in offset]
+
+        def undoes(call: Call) -> bool:
+            return any(isinstance(part, nn.TargetScale) for _, part in layers[call].walk())
+
+        scaling = [call for call in large if not isinstance(layers[call], nn.TargetScale)]
+        before = upstream((x for call in scaling for x in call.outputs), producers)
+        wide = {value for call in before for value in call.reads}
+        ends = {*filter(undoes, large)}
+        wide = (wide & {*program.inputs}) | {
+            y for y in program.results if ends and not ends.isdisjoint(upstream([y], producers))
+        }
+
+        def port(name: str, value: Value) -> Port:
+            narrowed = value.spec.dtype == FLOAT64 and value not in wide
+            return Port(name, value, FLOAT32 if narrowed else value.spec.dtype)
+
+        labels = [f"{x}:output" if x in names else x for x in self.model.graph.output_names]
+        return [*map(port, names, program.inputs)], [*map(port, labels, program.results)]
+
+
+def masked_inputs(model: nn.Model, mask: Any) -> list[str]:
+    """The inputs that get a mask, for None, True, False or some of their names."""
+    graph = model.graph
+    if mask is None or mask is False:
+        return [name for name in graph.input_names if mask is None and name in model.masked_inputs]
+    items = dict(zip(graph.input_names, graph.inputs, strict=True))
+    likely = graph.inputs_with_steps()
+    if mask is True:
+        chosen = [*likely, *model.masked_inputs]
+    elif isinstance(mask, str | list | tuple):
+        chosen = [checks.choice("each name in mask", name, items) for name in checks.listed(mask)]
+    else:
+        raise ArgumentTypeError(
+            f"mask is True, False, None or the names of inputs, got {type(mask).__name__}; the "
+            "masks themselves are given to the file when it runs"
+        )
+    flat = [name for name in chosen if len(items[name].data_shape) < 2 and name not in likely]
+    if flat or (mask is True and not chosen):
+        raise ArgumentError(
+            f"a mask is for an input of shape (features, length), but {(flat or [*items])[0]!r} "
+            f"has shape {items[(flat or [*items])[0]].data_shape}"
+        )
+    return [name for name in items if name in chosen]
+
+
+def _recordable(model: nn.Model) -> nn.Model:
+    """A copy, if it must be converted, or has code that could keep a placeholder."""
+    layers = [layer for _, layer in model.walk()]
+    if all(layer.plannable and layer.dtype != FLOAT64 and not layer.watched for layer in layers):
+        return model
+    return model.clone().astype(FLOAT32)
+
+
+def _shape(name: str, item: nn.Input, declared: bool) -> tuple[int | str, ...]:
+    """Lengths that only stem from a model's first call are free too."""
+    channels = len(item.data_shape) if item.channels_last else 1
+    return BATCH, *(
+        extent if extent and (declared or axis == channels) else f"{name}_length_{axis}"
+        for axis, extent in enumerate(item.data_shape, 1)
+    )
+
+
+def _time_axis(item: nn.Input) -> int:
+    return 1 if item.channels_last or len(item.data_shape) == 1 else 2

@@ -1,0 +1,83 @@
+"""The way into and out of a graph: the types, the free sizes and their checks, and empty inputs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from onnx import helper
+
+from lamella.compiler.free_sizes.domains import Domain
+from lamella.compiler.free_sizes.sizes import AXIS, Extent, Size
+from lamella.formats.inference import Inference, Port
+from lamella.formats.onnx.writer.graph import Graph
+from lamella.formats.onnx.writer.nodes import Tensor
+
+
+class Ports:
+    """Runtimes fail on empty arrays in many ways, so a masked length of 0 gets a step of padding."""
+
+    def __init__(self, graph: Graph, source: Inference) -> None:
+        self._graph, self._source = graph, source
+        #: The free sizes as the caller gave them.
+        self._given: dict[str, Tensor] = {}
+        tensors = [Tensor(graph, port.name, port.dtype) for port in source.inputs]
+        for port, shape, x in zip(source.inputs, source.shapes, tensors, strict=True):
+            graph.scope = port.name
+            for axis, name in enumerate(shape):
+                if isinstance(name, str) and name not in self._given:
+                    self._given[name] = x.op("Shape", start=axis, end=axis + 1)
+        conditions = source.free.conditions
+        tied = [item.axes for item in conditions if source.masked_axes.intersection(item.axes)]
+        self._padded = source.masked_axes.union(*tied)
+        graph.axes = {k: x.op("Max", 1) if k in self._padded else x for k, x in self._given.items()}
+        graph.scope = "check_sizes"
+        faults = [fault for domain in conditions for fault in self._faults(domain)]
+        for port, shape, x in zip(source.inputs, source.shapes, tensors, strict=True):
+            graph.scope = port.name
+            for axis, name in enumerate(shape):
+                if name in self._padded:
+                    missing = graph.axes[name] - self._given[name]  # type: ignore[index]
+                    x = x.op("Pad", graph.op("Concat", [0], missing, axis=0), None, [axis])
+            if faults:  # ONNX has no assertion, but this Reshape cannot be done if there is one.
+                graph.scope = "check_sizes"
+                x = x.op("Reshape", x.op("Shape") + sum(faults[1:], faults[0]), allowzero=1)
+            graph.tensors[port.value] = x.astype(port.value.spec.dtype)
+
+    def results(self) -> dict[str, Tensor]:
+        found, graph = {}, self._graph
+        for port in self._source.outputs:
+            graph.scope, y = port.name, graph.of(port.value).astype(port.dtype)
+            for axis, extent in enumerate(port.value.spec.shape):
+                if not self._padded.isdisjoint(_axes_in(extent)):
+                    y = y.op("Slice", [0], graph.size(extent, self._given).op("Max", 0), [axis])
+            found[port.name] = y
+        return found
+
+    def _faults(self, domain: Domain) -> Iterator[Tensor]:
+        """Numbers that are 0 for a size within the domain, and positive for any other."""
+        size, *others = (self._graph.axes[name] for name in domain.axes)
+        if domain.least:
+            yield (domain.least - size).op("Max", 0)
+        if domain.step > 1:
+            yield (size - domain.least) % domain.step
+        if domain.most:
+            yield (size - domain.most).op("Max", 0)
+        yield from ((other - size).op("Abs") for other in others)
+
+
+def declaration(port: Port) -> Any:
+    extents = [
+        extent if not isinstance(extent, Size)
+        else extent.operands[0] if extent.function == AXIS
+        else f"{port.name}_length_{axis}"
+        for axis, extent in enumerate(port.value.spec.shape)
+    ]
+    code = helper.np_dtype_to_tensor_dtype(port.dtype)
+    return helper.make_tensor_value_info(port.name, code, extents)
+
+
+def _axes_in(extent: Extent) -> set[str]:
+    if not isinstance(extent, Size):
+        return set()
+    if extent.function == AXIS:
+        return {*extent.operands}
+    return {name for operand in extent.operands for name in _axes_in(operand)}

@@ -7,11 +7,31 @@ from onnx import helper, numpy_helper
 
 
 def runtime_answers(path, *inputs):
+    return runner(path)(*inputs)
+
+
+def runner(path):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     names = [item.name for item in session.get_inputs()]
-    return session.run(None, dict(zip(names, inputs, strict=True)))
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def without_description(path):
+    """The file as if another program had written its nodes."""
+    proto = onnx.load(path)
+    proto.graph.doc_string = ""
+    onnx.save(proto, bare := path.with_stem("bare"))
+    return bare
+
+
+def scattered_mask(batch, length, least=0):
+    """A full sample, one that is all padding, and others with padding anywhere."""
+    counts = [length, 0, *range(length - 1, least, -2)]
+    rng = np.random.default_rng(length)
+    rows = [rng.permutation(length) < counts[n % len(counts)] for n in range(batch)]
+    return np.array(rows, bool).reshape(batch, length)
 
 
 def assert_agree(actual, expected):

@@ -85,7 +85,9 @@ def load(
         read: Any = native.read if name == "native" else _package(name).read
         _check_options(read, options, name)
         with _as_format_errors(source), random.keys_kept():
-            return read(stream, classes) if name == "native" else read(source, **options)
+            if name == "native":
+                return read(stream, classes)
+            return read(source, *[classes] * (name == "onnx"), **options)
 
 
 def check_exportable(model: Layer, target: str) -> None:

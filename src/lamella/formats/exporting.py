@@ -1,4 +1,4 @@
-"""What all writers share: a model as one flat list of calls, and a table of writers by class."""
+"""For formats that hold layers: a model as one flat list of calls, and a table of writers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lamella import nn
-from lamella.core.errors import ArgumentError, ShapeError
+from lamella.core.errors import ArgumentError
 from lamella.formats.refusals import Refusals, UnsupportedError
 from lamella.nn.interface import Scaling, Transform, is_built_in
 
@@ -21,14 +21,11 @@ class FlatModel:
     """A model with its nested models opened up.
 
     Each call is a Symbol, with `layer`, `parents`, `shape` and `type`. A shared layer has several.
-    With `free_lengths`, lengths that only stem from a model's first call are left free.
     """
 
-    def __init__(self, model: nn.Model, target: str, *, free_lengths: bool = False) -> None:
+    def __init__(self, model: nn.Model, target: str) -> None:
         graph = model.graph
         self.inputs: list[nn.Input] = graph.inputs
-        if free_lengths and not graph.lengths_declared:
-            self.inputs = [_with_free_lengths(item) for item in graph.inputs]
         #: In running order.
         self.calls: list[nn.Symbol] = []
         #: A unique name for each input and call: "block.conv_1", and "conv_1:2" for a second call.
@@ -69,14 +66,6 @@ class FlatModel:
         """Raises one error that names all that was refused."""
         self._refusals.raise_if_any(f"{self._target} cannot express these layers", ArgumentError)
 
-    def within(self, call: nn.Symbol, layer: nn.Layer, start: nn.Symbol) -> list[nn.Symbol]:
-        """The calls that `layer`, a part of the layer of `call`, makes on `start`."""
-        outer, self.calls = self.calls, []
-        given = nn.InputType(layer.output_shape(start.shape))
-        self._call(layer, [start], given, f"{self.names[call]}.layer")
-        inner, self.calls = self.calls, outer
-        return inner
-
     def _open(self, model: nn.Model, inputs: Sequence[nn.Symbol], prefix: str) -> list[nn.Symbol]:
         graph = model.graph
         flat: dict[nn.Symbol, nn.Symbol] = dict(zip(graph.inputs, inputs, strict=True))
@@ -90,8 +79,8 @@ class FlatModel:
     ) -> nn.Symbol:
         if isinstance(layer, nn.TorchGraph):
             raise ArgumentError(
-                f"a model from PyTorch cannot be written as {self._target}; save it as .lamella, "
-                "or copy its weights back by lm.to_torch and use torch.onnx.export"
+                f"a model from PyTorch cannot be written as {self._target}; save it as .lamella "
+                "or .onnx"
             )
         if isinstance(layer, nn.Model) and _is_plain(layer):
             arranged = [
@@ -99,10 +88,7 @@ class FlatModel:
                 for parent, item in zip(parents, layer.graph.inputs, strict=True)
             ]
             return self._open(layer, arranged, f"{name}.")[0]
-        try:
-            shape = tuple(layer.output_shape(*(parent.shape for parent in parents)))
-        except ShapeError:  # A length that was left free, and that a flatten pins down.
-            shape = given.shape
+        shape = tuple(layer.output_shape(*(parent.shape for parent in parents)))
         call = nn.Symbol(replace(given, shape=shape), layer, parents)
         unique, count = name, 1
         while unique in self._taken:
@@ -147,13 +133,6 @@ def _offset_in_spreads(step: Transform) -> float:
 
 
 _OWN_CODE = "it has a forward of its own, and code cannot be exported"
-
-
-def _with_free_lengths(item: nn.Input) -> nn.Input:
-    free = [None] * (len(item.shape) - 1)
-    shape = [*free, item.shape[0]] if item.channels_last else [item.shape[0], *free]
-    options: dict[str, Any] = item.config() | {"shape": shape}
-    return nn.Input(**options) if free else item
 
 
 def _is_plain(model: nn.Model) -> bool:

@@ -14,7 +14,7 @@ from lamella.nn.layers.axes import sample_axes
 from lamella.nn.layers.recurrent import Recurrent
 from lamella.nn.masking import mask_of
 from lamella.nn.masks import TIME_AXIS
-from lamella.nn.prediction.batches import batch_size_for
+from lamella.nn.prediction.batches import batch_size_for, inference
 from lamella.nn.prediction.columns import arranged, by_names, holds_frames
 from lamella.nn.prediction.data_sets import input_blocks, with_channel_axes
 from lamella.nn.pytorch.conditions import holds

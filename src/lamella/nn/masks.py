@@ -9,7 +9,6 @@ from lamella.autograd.variable import Variable, apply, apply_all
 from lamella.core import checks
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ShapeError
-from lamella.core.recording import current_origin
 from lamella.ops.masks import as_mask
 from lamella.primitives import steps
 
@@ -89,23 +88,6 @@ class Mask:
     def lengths(self, dtype: Any) -> Variable:
         """The number of real steps, (batch, 1)."""
         return self.values.astype(dtype).sum(1, keepdims=True)
-
-    def take_steps(
-        self, x: Variable, sources: Callable[[int], Buffer], length: int, fill: float = 0
-    ) -> Variable:
-        """`length` steps. In a sample of n, `sources(n)` gives each one's input step, or -1."""
-        path = current_origin.get().path  # A replay calls `sources` outside the layer.
-
-        def checked_sources(count: int) -> Buffer:
-            try:
-                return sources(count)
-            except ShapeError as error:
-                where = f"layer {'.'.join(path)!r}: " if path else ""
-                raise ShapeError(f"{where}a sample has {count} real step(s): {error}") from None
-
-        rule = steps.Rule((sources, path), checked_sources)
-        chosen = apply(steps.SourcesByLength(rule, length), self.values)
-        return apply(steps.TakeSteps(self.axis, fill), x, chosen)
 
     def resized(self, rule: Callable[[int], int], length: int) -> "Mask":
         """A mask of `length` steps, in which a sample that had n real ones has `rule(n)`."""

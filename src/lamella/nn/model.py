@@ -1,6 +1,7 @@
 """Models: graphs of layers that can be called, nested, edited and asked for predictions."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import compress
 from types import NoneType
 from typing import Any, ClassVar, Self
 
@@ -59,7 +60,7 @@ class Model(Layer):
     builds_weights = False
     _not_members = (
         *("_known_parameters", "change_notifier", "given_layers", "metadata"),
-        *("feature_names", "class_names", "target_names"),
+        *("feature_names", "class_names", "target_names", "masked_inputs"),
     )
     #: What to say when there is no graph.
     _unbuilt: ClassVar[str] = _NO_GRAPH
@@ -71,6 +72,8 @@ class Model(Layer):
     class_names: tuple[str, ...] | None = None
     #: The columns that each output was fitted to, where they had names. None before a fit.
     target_names: dict[str, list[str]] | None = None
+    #: The names of the inputs that had masks in training. An exported file takes masks for them.
+    masked_inputs: tuple[str, ...] = ()
     #: Plain JSON data of your own, or of an importer's, which is saved with the model.
     metadata: dict[str, Any]
     #: Keeps the plans of `predict`.
@@ -213,8 +216,17 @@ class Model(Layer):
             raise ArgumentError(f"the model takes {graph.input_names}, got {len(inputs)} input(s)")
         graph.check_batch([x.shape for x in inputs])
         packing = masking.Packing(list(map(_with_channels_first, graph.inputs, inputs)))
-        outputs = graph.run(packing.inputs, is_training(training), self._float64_part())
+        training = is_training(training)
+        if training and masking.any_mask(inputs):
+            self.note_masks([bool(masking.mask_of(x, any_axis=True)) for x in inputs])
+        outputs = graph.run(packing.inputs, training, self._float64_part())
         return self._named([packing.unpacked(y) for y in outputs])
+
+    def note_masks(self, masked: Sequence[bool]) -> None:
+        """Adds to `masked_inputs`, from whether each input has a mask."""
+        names = {*self.masked_inputs, *compress(self.graph.input_names, masked)}
+        # It changes nothing that the model computes, so its plans stay.
+        vars(self)["masked_inputs"] = tuple(filter(names.__contains__, self.graph.input_names))
 
     def predict(
         self,

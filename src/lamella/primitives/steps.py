@@ -6,7 +6,7 @@ the step of the input that it comes from, or -1 for none.
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from lamella.core.execute import call
 from lamella.core.op import Backward, Gradients, Op, Outputs
 from lamella.primitives.elementwise import Where, like
 from lamella.primitives.movement import resized
+
+#: Sources are integers, so the shares of an interpolation are in fixed point, with this as 1.
+WHOLE_SHARE = 2**53
 
 
 def masked(x: Array, mask: Array | None) -> Array:
@@ -118,7 +121,7 @@ class PaddedSources(Op):
         return [Spec((mask.shape[0], self.length), INT64)]
 
     def compute(self, out: Outputs, mask: Buffer) -> None:
-        SourcesByLength(self._sources, self.length).compute(out, mask)
+        _by_length(out[0], mask, self._sources)
 
     def _sources(self, count: int) -> Buffer:
         sides = (self.before, self.after)
@@ -179,20 +182,34 @@ class Rule:
 
 @dataclass(frozen=True)
 class SourcesByLength(Op):
-    """mask: `rule(n)` for each sample of n real steps, cut or filled up to `length` sources."""
+    """mask: a part of the map `rule(n)` for each sample of n real steps, cut or filled to `length`.
 
-    rule: Callable[[int], Buffer]
+    The part is the sources of a `Selection`, or else one of a `Linear` map's `neighbours`.
+    """
+
+    rule: Callable[[int], Any]
     length: int
+    part: Literal["sources", "below", "above", "share"] = "sources"
 
     def infer(self, mask: Spec) -> Sequence[Spec]:
         return [Spec((mask.shape[0], self.length), INT64)]
 
     def compute(self, out: Outputs, mask: Buffer) -> None:
-        counts = mask.sum(1)
-        out[0].fill(-1)
-        for count in set(counts.tolist()) - {0}:
-            sources = self.rule(count)[: self.length]
-            out[0][counts == count, : len(sources)] = sources
+        _by_length(out[0], mask, self._sources)
+
+    def _sources(self, count: int) -> Any:
+        if self.part == "sources":
+            return self.rule(count).sources()
+        below, above, share = self.rule(count).neighbours()
+        return {"below": below, "above": above, "share": share * WHOLE_SHARE}[self.part]
+
+
+def _by_length(out: Buffer, mask: Buffer, sources_for: Callable[[int], Buffer]) -> None:
+    counts = mask.sum(1)
+    out.fill(-1)
+    for count in set(counts.tolist()) - {0}:
+        sources = sources_for(count)[: out.shape[1]]
+        out[counts == count, : len(sources)] = sources
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ class Source:
     label: str = ""
     #: The names by which columns are put in order: the model's, or those that it is to get.
     names: Names = NO_NAMES
+    #: For each input, whether it has a mask. Known once the training data has been checked.
+    masked: tuple[bool, ...] = ()
 
     @classmethod
     def of(
@@ -65,7 +67,7 @@ class Source:
     def with_validation(self, given: Any, *, shuffle: bool) -> tuple["Source", "Source | None"]:
         """The checked training and validation data, for `fit`'s argument `validation`."""
         label, source = "in the validation data: ", self.for_training()
-        source.check()
+        source = replace(source, masked=source.check())
         if given is None:
             return source, None
         if isinstance(given, float | np.floating):
@@ -106,12 +108,14 @@ class Source:
                 next(batches)
         return self.stepper.model
 
-    def check(self) -> None:
-        """Reads all that is in memory. Of a stream it reads the start, and the rest in use."""
+    def check(self) -> tuple[bool, ...]:
+        """Reads all that is in memory, or the start of a stream. Tells which inputs have masks."""
+        masked: tuple[bool, ...] = ()
         streams = self.stepper.comm.bitwise_or(not self.data.in_memory)  # Nodes may differ in that.
         with closing(self.batches(self.inference_size(), strict=True)) as batches:
-            for _ in itertools.islice(batches, 1) if streams else batches:
-                pass
+            for batch in itertools.islice(batches, 1) if streams else batches:
+                masked = tuple(mask is not None for mask in batch.masks)
+        return masked
 
     def name_the_model(self) -> None:
         model = self.stepper.model
@@ -120,6 +124,7 @@ class Source:
             model.metadata[PER] = json.loads(json.dumps(asdict(self.data.per)))
         elif self.data.collections:  # These lists are whole events again.
             model.metadata.pop(PER, None)
+        model.note_masks(self.masked)  # A run that has ended makes no step that would tell it.
         if self.data.labels_are_names:
             model.metadata.pop(NUMBERED, None)
         elif self.data.classes is not None:

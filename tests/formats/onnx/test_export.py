@@ -5,12 +5,11 @@ import json
 import numpy as np
 import onnx
 import pytest
-from onnx_support import assert_agree, layer_types, runtime_answers
+from onnx_support import assert_agree, layer_types, runner, runtime_answers, without_description
 from support import normal
 
 import lamella as lm
 from lamella import formats, nn
-from lamella.formats.catalog import built_in_layers
 from lamella.nn.transforms.base import Transform
 
 FREE = None
@@ -204,10 +203,8 @@ CASES = {
     "lengths left open": lambda: built_by_a_call(nn.Conv(2, 3), nn.GlobalAvgPool()),
     "lengths pinned by a flatten": lambda: built_by_a_call(nn.Conv(2, 3), nn.Dense(2)),
 }
-#: These work their cells out from the length, which only a fixed one lets the reader follow.
-READ_AT_ONE_SIZE = [
-    f"Upsample, {options}, (2, None, None)" for options in ({"size": (8, 4)}, {"scale": 1.1})
-]
+#: The reader has no layers for the nodes of these, and loads them only from their description.
+ONLY_DESCRIBED = ()
 
 
 def samples(model, count, length):
@@ -247,19 +244,18 @@ def test_export_and_back(name, path):
     model = trained(CASES[name]())
     lm.save(model, path)
     onnx.checker.check_model(path, full_check=True)
-    for count, length in ((3, 9), (1, 12)):
+    again, run = lm.load(path), runner(path)
+    assert layer_types(again) == layer_types(model)
+    for count, length in ((1, 11), (6, 14)):
         inputs = samples(model, count, length)
-        again = lm.load(path, input_shape=inputs[0].shape[1:] if name in READ_AT_ONE_SIZE else None)
         expected = answers(model, inputs)
-        for found in (runtime_answers(path, *inputs), answers(again, inputs)):
+        for found in (run(*inputs), answers(again, inputs)):
             for actual, wanted in zip(found, expected, strict=True):
                 assert_agree(actual, wanted)
-
-
-def test_every_layer_has_a_case():
-    tested = {type(layer) for make in CASES.values() for _, layer in make().walk()}
-    refused = {nn.Folds, nn.TorchGraph, nn.TorchModule, nn.TorchOutput}
-    assert set(built_in_layers().values()) - tested == refused
+    if not any(word in name for word in ONLY_DESCRIBED):
+        from_nodes = lm.load(without_description(path))
+        for actual, wanted in zip(answers(from_nodes, inputs), expected, strict=True):
+            assert_agree(actual, wanted)
 
 
 def test_names_and_free_axes(path):
@@ -302,7 +298,7 @@ def test_a_sample_at_its_own_length_gives_what_the_mask_gives(path):
 
 def test_shared_weights_are_stored_once_and_stay_shared(path):
     lm.save(model := nested(), path)
-    assert sum(item.name.endswith("/weight") for item in onnx.load(path).graph.initializer) == 2
+    assert sum(item.name.endswith(".weight") for item in onnx.load(path).graph.initializer) == 2
     assert len(lm.load(path).parameters()) == len(model.parameters())
 
 

@@ -98,6 +98,7 @@ class _Description:
         record.output_activation = model.output_activation
         record.feature_names = _columns(model.feature_names)
         record.target_names = _columns(model.target_names)
+        record.masked_inputs = list(model.masked_inputs)
         if model.class_names is not None:
             record.class_names = list(map(str, model.class_names))
         record.metadata = _plain(model.metadata)

@@ -207,6 +207,7 @@ class _Rebuilder:
         model.metadata = dict(record.metadata)
         model.feature_names, model.target_names = record.feature_names, record.target_names
         model.class_names = None if record.class_names is None else tuple(record.class_names)
+        model.masked_inputs = tuple(record.masked_inputs)
         if record.graph:
             model.set_layer_graph(self._graph(model, record.graph, offers))
             model.activation_names()

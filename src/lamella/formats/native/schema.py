@@ -76,6 +76,7 @@ class LayerRecord(_Record):
     metadata: dict[str, Any] = {}
     #: By output. None until the model is fitted, and empty if its targets had no names.
     target_names: dict[str, list[str]] | None = None
+    masked_inputs: list[str] = []
 
 
 class VariableRecord(_Record):

@@ -1,15 +1,11 @@
 """What the reader and the writer must agree on."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from lamella import nn
 from lamella.core.dtypes import Buffer
 from lamella.formats import limits
-from lamella.formats.catalog import built_in_layers, is_built_in
+from lamella.formats.catalog import built_in_layers
 from lamella.nn.interface import Transform
 
 # Keys of a file's metadata, whose values are JSON.
@@ -36,26 +32,14 @@ RECURRENT_ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "identity": ("Affine", (1.0, 0.0)),
 }
 
-#: Starts the doc string of the node that ends a fitted transform. The rest describes the layer,
-#: since nobody could tell a transform from the many nodes that compute it.
+#: In the files of earlier releases, it starts the doc string of the node that ends a fitted
+#: transform. The rest describes the layer.
 TRANSFORM_MARK = "lamella.transform "
 
 
 def in_blocks(values: Buffer, order: Sequence[int]) -> Buffer:
     """Equal blocks of rows, in another order."""
     return values.reshape(len(order), -1)[list(order)].reshape(values.shape)
-
-
-def describe_transform(layer: nn.Layer, source: str) -> str:
-    steps: Sequence[Any] = layer.steps if isinstance(layer, nn.TargetScale) else [layer]
-    if not all(is_built_in(type(step)) for step in steps):
-        return ""
-    described = [
-        {"type": type(step).__name__, "settings": step.config(), "state": step.state()}
-        for step in steps
-    ]
-    record = {"input": source, "target": isinstance(layer, nn.TargetScale), "steps": described}
-    return TRANSFORM_MARK + json.dumps(record, default=lambda item: np.asarray(item).tolist())
 
 
 def parse_transform(text: str) -> dict[str, Any]:

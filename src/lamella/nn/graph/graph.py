@@ -172,12 +172,7 @@ class Graph:
         }
         if not isinstance(mask, Mapping):
             values = mask_values(mask)
-            # Sequences come first, so that an image of the same height is left alone.
-            ranks = [
-                2 if self._is_sequence(item) else min(len(item.shape) - 1, 1)
-                for item in self.inputs
-            ]
-            likely = [name for name, rank in zip(wanted, ranks, strict=True) if rank == max(ranks)]
+            likely = self.inputs_with_steps() or self.input_names
             fitting = [name for name in likely if wanted[name] == values.shape]
             mask = dict.fromkeys(fitting or likely[:1], values)
         masks: dict[str, Buffer | None] = dict.fromkeys(wanted)
@@ -190,6 +185,12 @@ class Graph:
                     f"got {np.shape(given)}"
                 )
         return list(masks.values())
+
+    def inputs_with_steps(self) -> list[str]:
+        """Those that a mask is likely to be for: the sequences, or else all that have a length."""
+        items = dict(zip(self.input_names, self.inputs, strict=True))
+        sequences = [name for name, item in items.items() if self._is_sequence(item)]
+        return sequences or [name for name, item in items.items() if len(item.shape) > 1]
 
     def _is_sequence(self, item: Input) -> bool:
         """Whether it is declared as one, or is read as one by a recurrent layer or an Embedding."""

@@ -41,6 +41,9 @@ def inherit(model: Any, edited: Any = None) -> None:
     if model.feature_names is None:
         names = {name: _features(graph, name, edited) for name in graph.input_names}
         model.feature_names = {name: list(own) for name, own in names.items() if own} or None
+    if not model.masked_inputs:
+        names = graph.input_names
+        model.masked_inputs = tuple(name for name in names if _had_mask(graph, name, edited))
     each = {name: _meaning(model, slot, edited) for slot, name in enumerate(graph.output_names)}
     activations = {name: meaning.activation for name, meaning in each.items()}
     if model.output_activation is None:
@@ -65,6 +68,20 @@ def _features(graph: Any, name: str, edited: Any) -> Sequence[str] | None:
             if call.shape == parent.shape and not call.layer.existing_parameters():
                 columns.add(call)
     return None
+
+
+def _had_mask(graph: Any, name: str, edited: Any) -> bool:
+    if edited:
+        return name in edited.masked_inputs
+    steps = {graph.node(name)}
+    for call in graph.calls:
+        for slot in (slot for slot, parent in enumerate(call.parents) if parent in steps):
+            masked = getattr(call.layer, "masked_inputs", ())
+            if masked and call.layer.graph.input_names[slot] in masked:
+                return True
+            if call.shape[1:] == call.parents[slot].shape[1:] != ():
+                steps.add(call)
+    return False
 
 
 def _meaning(model: Any, slot: int, edited: Any) -> Meaning:

@@ -9,6 +9,7 @@ from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError, ShapeError
+from lamella.core.recording import current_origin
 from lamella.nn.layers.axes import sample_axes
 from lamella.nn.layers.base import SingleInput
 from lamella.nn.layers.window import check_spatial, follows_window, infer_sizes, resized_mask
@@ -19,9 +20,7 @@ from lamella.ops import resample as resizing
 from lamella.ops.arrays import as_float
 from lamella.ops.resample import Scales, Sides
 from lamella.primitives.resample import PADDING_MODES, AxisMap, Linear, Nearest, Padded, Sliced
-from lamella.primitives.steps import PaddedSources, Rule, SourcesByLength, TakeSteps, WindowMask
-
-_ONE = 2**53
+from lamella.primitives.steps import WHOLE_SHARE, PaddedSources, Rule, SourcesByLength, TakeSteps, WindowMask
 
 
 class _Resampling(SingleInput):
@@ -176,24 +175,26 @@ class Slice(SingleInput):
 
 def _along_time(x: Variable, mask: Mask, rule: Callable[[int], Any], fill: float) -> Variable:
     """Applies to each sample the map for its own number of steps."""
-    whole = rule(x.shape[TIME_AXIS])
+    whole, path = rule(x.shape[TIME_AXIS]), current_origin.get().path
 
     def own_map(count: int) -> Any:
-        if (own := rule(count)).length > whole.length:
-            raise ShapeError(
-                f"a sample of {count} real steps gives {own.length}, more than the {whole.length} "
-                "that the padded length gives; count both ends of a slice from the same side"
-            )
+        try:
+            if (own := rule(count)).length > whole.length:
+                raise ShapeError(
+                    f"a sample of {count} real steps gives {own.length}, more than the "
+                    f"{whole.length} that the padded length gives; count both ends of a slice "
+                    "from the same side"
+                )
+        except ShapeError as error:  # A replay asks for the map outside the layer.
+            where = f"layer {'.'.join(path)!r}: " if path else ""
+            raise ShapeError(f"{where}a sample has {count} real step(s): {error}") from None
         return own
 
-    def part(name: str, of: Callable[[Any], Any]) -> Rule:
-        return Rule((rule, name), lambda count: of(own_map(count)))
+    def table(part: Any) -> Variable:
+        return apply(SourcesByLength(Rule((rule, path), own_map), whole.length, part), mask.values)
 
     if not isinstance(whole, Linear):
-        return mask.take_steps(x, part("sources", lambda own: own.sources()), whole.length, fill)
-    below = mask.take_steps(x, part("below", lambda own: own.neighbours()[0]), whole.length)
-    above = mask.take_steps(x, part("above", lambda own: own.neighbours()[1]), whole.length)
-    # The table by length holds integers, so the shares go through it in fixed point.
-    table = SourcesByLength(part("share", lambda own: own.neighbours()[2] * _ONE), whole.length)
-    shares = apply(table, mask.values).astype(x.dtype) / float(_ONE)
+        return apply(TakeSteps(mask.axis, fill), x, table("sources"))
+    below, above = (apply(TakeSteps(mask.axis), x, table(part)) for part in ("below", "above"))
+    shares = table("share").astype(x.dtype) / float(WHOLE_SHARE)
     return below + (above - below) * shares.reshape(len(x), 1, whole.length, *(1,) * (x.ndim - 3))

@@ -1,29 +1,39 @@
 """From an ONNX file to a model."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import FormatError
+from lamella.formats.catalog import Classes
 from lamella.formats.importing import warn
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader.file import File
 from lamella.formats.onnx.reader.free_lengths import LengthSearch
 
 
-def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> nn.Model:
-    """`input_shape` fixes free lengths. With `batch_axis=None`, a whole input is one sample."""
+def read(
+    path: Path,
+    classes: Classes | None = None,
+    *,
+    input_shape: Any = None,
+    batch_axis: int | None = 0,
+) -> nn.Model:
+    """`input_shape` fixes free lengths. With `batch_axis=None`, a whole input is one sample.
+
+    `classes` are the user's own layers, for a file that was written from them.
+    """
     if batch_axis is not None:
         checks.integer("batch_axis", batch_axis, 0)
     file = File(path, batch_axis)
-    usual = file.metadata(conventions.USUAL_SHAPES)
-    try:
-        model = LengthSearch(file, input_shape).model()
-    except FormatError:
-        if usual is None or input_shape is not None:
-            raise
-        model = LengthSearch(file, usual).model()
+    model = file.described_model(classes or {}) if batch_axis == 0 else None
+    if model is None:
+        model = _from_nodes(file, input_shape)
+    elif input_shape is not None:
+        with suppress(FormatError):  # Its own layers take that shape too.
+            model = _from_nodes(file, input_shape)
     _set_names(model, file)
     if file.lengths:
         warn(
@@ -33,12 +43,23 @@ def read(path: Path, *, input_shape: Any = None, batch_axis: int | None = 0) -> 
     return model
 
 
+def _from_nodes(file: File, input_shape: Any) -> nn.Model:
+    usual = file.metadata(conventions.USUAL_SHAPES)
+    try:
+        return LengthSearch(file, input_shape).model()
+    except FormatError:
+        if usual is None or input_shape is not None:
+            raise
+        return LengthSearch(file, usual).model()
+
+
 def _set_names(model: nn.Model, file: File) -> None:
     def texts(value: Any) -> bool:
         return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
     features, classes = map(file.metadata, (conventions.FEATURE_NAMES, conventions.CLASS_NAMES))
-    ours = dict(zip([item.name for item in file.inputs], model.graph.input_names, strict=True))
+    # The masks come last, and are no inputs of the model.
+    ours = dict(zip([item.name for item in file.inputs], model.graph.input_names, strict=False))
     if isinstance(features, dict) and features.keys() <= ours.keys():
         model.feature_names = {ours[k]: v for k, v in features.items() if texts(v)} or None
     if texts(classes):

@@ -12,7 +12,9 @@ from lamella import nn
 from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import FormatError
 from lamella.formats import limits
+from lamella.formats.catalog import Classes
 from lamella.formats.importing import UNREADABLE, Node
+from lamella.formats.onnx import description
 from lamella.formats.onnx.reader import recurrent
 from lamella.formats.onnx.reader.arrays import ArrayReader
 from lamella.formats.onnx.reader.folding import Budget
@@ -70,6 +72,10 @@ class File:
         free = [item for item in graph.input if item.name not in self._arrays]
         self.lengths = _length_inputs({item.name for item in free}, self._nodes)
         self.inputs = [item for item in free if item.name not in self.lengths]
+
+    def described_model(self, classes: Classes) -> Any:
+        """The model that Lamella wrote it from, or None."""
+        return description.model_in(self._graph, self._arrays, classes)
 
     def metadata(self, key: str) -> Any:
         entries = {item.key: item.value for item in self._proto.metadata_props}

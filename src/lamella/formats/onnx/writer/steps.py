@@ -9,14 +9,15 @@ import numpy as np
 from lamella.compiler.free_sizes.sizes import Extent, values_of
 from lamella.compiler.free_sizes.solving import Solver
 from lamella.compiler.program import Value
-from lamella.core.dtypes import INT64
+from lamella.core.dtypes import FLOAT64, INT64
 from lamella.core.errors import ShapeError
 from lamella.formats.onnx.writer.graph import Graph, Writers
 from lamella.formats.onnx.writer.nodes import END, Tensor
-from lamella.formats.onnx.writer.resizing import padded_cells
+from lamella.formats.onnx.writer.resizing import linear_neighbours, nearest_cells, padded_cells
 from lamella.formats.refusals import UnsupportedError
 from lamella.primitives import steps
 from lamella.primitives.recurrent import LastStep
+from lamella.primitives.resample import PADDING_MODES, Linear, Nearest, Padded, Sliced
 
 _COUNT = "count"
 # A rule is asked for each count up to this, and for ever fewer beyond.
@@ -111,12 +112,28 @@ def _resize_mask(graph: Graph, op: steps.ResizeMask, mask: Tensor) -> Tensor:
 
 
 def _sources_by_length(graph: Graph, op: steps.SourcesByLength, mask: Tensor) -> Tensor:
-    rule = _ByCount(graph, op.rule, mask)
-    strides = {step for sources in rule.answers.values() for step in np.diff(sources).tolist()}
-    if len(strides) > 1:
-        raise UnsupportedError("it picks among a padded sample's steps by no simple rule")
-    sources = rule.tensor(lambda own: own[0]) + graph.range(op.length) * next(iter(strides), 0)
-    return _resized_mask(graph, op.length, rule.count, rule.tensor(len)).where(sources, -1)
+    rule, cells = _ByCount(graph, op.rule, mask), graph.range(op.length)
+    count, maps = rule.count, list(rule.answers.values())
+    longest = max(maps, key=lambda own: own.length)
+    if getattr(longest, "scale", None):
+        length = (count.astype(FLOAT64) * longest.scale).astype(INT64)
+    else:
+        length = rule.tensor(lambda own: own.length)
+    match longest:
+        case Sliced():
+            sources = rule.tensor(lambda own: own.start) + cells * longest.step
+        case Padded():
+            positions = cells - rule.tensor(lambda own: own.before)
+            sources = padded_cells(positions, count, PADDING_MODES[longest.mode])
+        case Nearest():
+            sources = nearest_cells(longest, cells, count, length)
+        case Linear():
+            below, above, share = linear_neighbours(longest, cells, count, length)
+            share = (share * steps.WHOLE_SHARE).astype(INT64)
+            sources = {"below": below, "above": above, "share": share}[op.part]
+        case _:
+            raise UnsupportedError(f"ONNX has no form for {type(longest).__name__} under a mask")
+    return _resized_mask(graph, op.length, count, length).where(sources, -1)
 
 
 def _last_step(graph: Graph, op: LastStep, x: Tensor, mask: Tensor | None) -> Tensor:

@@ -207,7 +207,7 @@ def fitted(center, *layers, target=0.0):
 
 @pytest.mark.parametrize("kind", [nn.Standardize, nn.MinMax, nn.PCA, nn.Gaussianize])
 def test_a_large_offset_goes_through_onnx_as_doubles(kind, tmp_path):
-    model, x = fitted(1.7e9, nn.Slice(1, 0, 2), kind(), target=1.7e9)
+    model, x = fitted(1.7e9, nn.Slice(1, 0, 2), nn.Abs(), kind(), target=1.7e9)
     lm.save(model, path := tmp_path / "net.onnx")
     onnx.checker.check_model(path, full_check=True)
     for found in (runtime_answers(path, x)[0], lm.load(path).predict(x)):
@@ -223,9 +223,13 @@ def test_a_modest_offset_keeps_float32(tmp_path):
 
 @pytest.mark.parametrize(
     ("suffix", "center", "target", "first"),
-    [("xml", 1.7e9, 0, nn.Identity), ("xml", 0, 1.7e9, nn.Identity), ("onnx", 1.7e9, 0, nn.Abs)],
+    [
+        ("xml", 1.7e9, 0, [nn.Identity()]),
+        ("xml", 0, 1.7e9, [nn.Identity()]),
+        ("onnx", 1.7e9, 0, [nn.Reshape((1, -1)), nn.AvgPool(2, stride=1), nn.Flatten()]),
+    ],
 )
 def test_an_export_that_would_round_an_offset_is_refused(suffix, center, target, first, tmp_path):
-    model, _ = fitted(center, first(), nn.Standardize(), target=target)
+    model, _ = fitted(center, *first, nn.Standardize(), target=target)
     with pytest.raises(lm.LamellaError, match="large.* offset"):
         lm.save(model, tmp_path / f"net.{suffix}")

@@ -15,6 +15,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.notices import printable, show
 from lamella.core.overwriting import check_not_read
+from lamella.formats.inference import masked_inputs, time_axis
 from lamella.formats.overwriting import check_main_file
 from lamella.train.checkpointing.run_files import MODEL_FILE
 
@@ -45,6 +46,10 @@ def convert(
     fold: Annotated[
         int | None, Option(min=0, metavar="K", help="Of a model with folds, the one to write.")
     ] = None,
+    mask: Annotated[
+        bool | None,
+        Option(help="Give an ONNX file mask inputs. By default, if the model was trained with masks."),
+    ] = None,
 ) -> None:
     """Write a model in another format, and compare the two on random input."""
     written_as = formats.format_for(target)
@@ -59,12 +64,13 @@ def convert(
                 f"--fold is for a model that was trained with --folds, unlike {source}"
             )
         whole = whole[fold]
-    formats.save(whole, target)
+    formats.save(whole, target, **({} if mask is None else {"mask": mask}))
     model = one_model(whole)
     inputs = _random_inputs(model)
-    expected = _outputs(model, inputs)
+    masks = _random_masks(model, inputs, mask) if written_as == "onnx" else {}
+    expected = _outputs(model, inputs, masks)
     if written_as == "onnx" and importlib.util.find_spec("onnxruntime"):
-        method, found = "run by onnxruntime", _runtime_outputs(target, inputs)
+        method, found = "run by onnxruntime", _runtime_outputs(target, [*inputs, *masks.values()])
     else:
         if written_as == "tmva":
             from lamella.formats import tmva
@@ -72,9 +78,11 @@ def convert(
             inputs = [tmva.as_rows(model, inputs[0])]
         # What the format has to say about itself was said when it was written, or first read.
         with warnings.catch_warnings(action="ignore"):
-            method, found = "read back", _outputs(one_model(formats.load(target)), inputs)
+            method, found = "read back", _outputs(one_model(formats.load(target)), inputs, masks)
     ours, theirs = (np.concatenate([y.reshape(-1) for y in ys]) for ys in (expected, found))
     show(f"wrote {printable(str(target))}")
+    if masks:
+        show(f"masks, true for real steps: {', '.join(printable(f'{x}_mask') for x in masks)}")
     print(f"largest difference: {_largest_difference(ours, theirs):.3g}", end=" ")
     print(f"({method}; {len(inputs[0])} random samples, outputs up to {_largest(ours):.3g})")
 
@@ -94,6 +102,22 @@ def _random_inputs(model: nn.Model) -> list[Buffer]:
             generator.integers(min(tables), size=x.shape).astype(x.dtype) if tables else x
         )
     return inputs
+
+
+def _random_masks(model: nn.Model, inputs: list[Buffer], mask: bool | None) -> dict[str, Buffer]:
+    """Every other sample has padding in random places, or if the model refuses that, none has."""
+    masks, generator = {}, np.random.default_rng(0)
+    for name in masked_inputs(model, mask):
+        slot = model.graph.input_names.index(name)
+        shape = len(inputs[slot]), inputs[slot].shape[time_axis(model.graph.inputs[slot])]
+        masks[name] = generator.random(shape) < 0.7
+        masks[name][::2] = True
+    try:
+        if masks:
+            _outputs(model, inputs, masks)
+    except ShapeError:
+        return {name: np.ones_like(values) for name, values in masks.items()}
+    return masks
 
 
 def _sample_count(model: nn.Model, shapes: list[tuple[int, ...]]) -> int:
@@ -123,18 +147,18 @@ def _sample_shapes(model: nn.Model) -> list[tuple[int, ...]]:
     )
 
 
-def _outputs(model: nn.Model, inputs: list[Buffer]) -> list[Buffer]:
-    result = model.predict(dict(zip(model.graph.input_names, inputs, strict=True)))
+def _outputs(model: nn.Model, inputs: list[Buffer], masks: dict[str, Buffer]) -> list[Buffer]:
+    result = model.predict(dict(zip(model.graph.input_names, inputs, strict=True)), mask=masks or None)
     return list(result.values()) if isinstance(result, dict) else [result]
 
 
 def _runtime_outputs(path: Path, inputs: list[Buffer]) -> list[Buffer]:
     runtime: Any = importlib.import_module("onnxruntime")
     session = runtime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-    given = {
-        item.name: x.astype(np.float64) if item.type == "tensor(double)" else x
-        for item, x in zip(session.get_inputs(), inputs, strict=True)
-    }
+    given = {}
+    for item, x in zip(session.get_inputs(), inputs, strict=True):
+        kind = item.type.removeprefix("tensor(").removesuffix(")")
+        given[item.name] = x.astype(np.float32 if kind == "float" else kind)
     return list(session.run(None, given))
 
 

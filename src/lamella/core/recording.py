@@ -48,3 +48,8 @@ def is_replayed() -> bool:
     """Whether the calls are being recorded for steps that will not run this Python."""
     recorder = active_recorder.get()
     return recorder is not None and recorder.replayed
+
+
+def is_for_any_size() -> bool:
+    """Whether the calls that are being recorded must not hang on two sizes that happen to agree."""
+    return bool(getattr(active_recorder.get(), "for_any_size", False))

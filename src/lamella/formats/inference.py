@@ -1,16 +1,18 @@
 """What `predict` computes, as one program with a free batch and free lengths."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from lamella import nn
+from lamella.compiler.free_sizes.program import FreeProgram
 from lamella.compiler.free_sizes.recording import Keeps, UnrecordableError
 from lamella.compiler.free_sizes.trials import FreeSpec, record_free
 from lamella.compiler.program import Call, Value, upstream
 from lamella.core import checks, random
 from lamella.core.devices import CPU
 from lamella.core.dtypes import BOOL, FLOAT32, FLOAT64, DType
-from lamella.core.errors import ArgumentError, ArgumentTypeError
+from lamella.core.errors import ArgumentError, ArgumentTypeError, LamellaError
 from lamella.core.storage import Storage
 from lamella.formats.exporting import has_large_offset
 from lamella.formats.refusals import Refusals
@@ -43,32 +45,59 @@ class Inference:
         graph, masked = model.graph, masked_inputs(model, mask)
         items = dict(zip(graph.input_names, graph.inputs, strict=True))
         shapes = {name: _shape(name, item, graph.lengths_declared) for name, item in items.items()}
-        steps = {name: shapes[name][_time_axis(items[name])] for name in masked}
-        #: The free axes that have a mask. The program holds for them from a length of 1 on.
-        self.masked_axes = {axis for axis in steps.values() if isinstance(axis, str)}
-        specs = [*map(FreeSpec, shapes.values(), model.input_dtypes())]
-        specs += [FreeSpec((BATCH, length), BOOL) for length in steps.values()]
-        #: The shape of each input, with the names of its free axes.
-        self.shapes = [spec.shape for spec in specs]
-        usual = {
-            axis: length
-            for name, item in items.items()
-            for axis, length in zip(shapes[name][1:], item.usual_shape, strict=True)
-            if isinstance(axis, str) and length
-        }
-        masks: list[Any] = [steps.get(name) for name in items]
-        _, function = inference(model, masks, model.activation_names(), CPU)
+        self._steps = {name: shapes[name][time_axis(item)] for name, item in items.items()}
+        #: The shape of each input of the file, with the names of its free axes.
+        self.shapes = [*shapes.values(), *((BATCH, self._steps[name]) for name in masked)]
         try:
-            with random.keys_kept():
-                self.free = record_free(function, specs, keeps, usual, self.masked_axes)
+            self.free = self._recorded(masked, keeps)
         except UnrecordableError as error:
             self.refuse(error.path, str(error))
         self.finish()
+        hidden = self._with_own_masks(masked, keeps)
+        given = self.free.program.inputs[len(items) :]
+        masks = dict(zip([name for name in items if name in masked + hidden], given, strict=True))
+        #: The masks that are no input of the file, each with the length that is all real.
+        self.own_masks = {masks[name]: str(self._steps[name]) for name in hidden}
+        #: The free axes that have a mask. The program holds for them from a length of 1 on.
+        self.masked_axes = {x for x in map(self._steps.get, masks) if isinstance(x, str)}
         #: The name in `state()` of each weight. A tied one has the first of its names.
         self.weights: dict[Storage, str] = {
             variable.data.storage: name for name, variable in reversed(model.variables().items())
         }
         self.inputs, self.outputs = self._ports([*items, *(f"{name}_mask" for name in masked)])
+
+    def _recorded(self, masked: list[str], keeps: Keeps) -> FreeProgram:
+        model, graph = self.model, self.model.graph
+        steps: list[Any] = [self._steps[name] if name in masked else None for name in self._steps]
+        specs = [*map(FreeSpec, self.shapes, model.input_dtypes())]
+        specs += [FreeSpec((BATCH, length), BOOL) for length in steps if length]
+        usual = {
+            axis: length
+            for shape, item in zip(self.shapes, graph.inputs, strict=False)
+            for axis, length in zip(shape[1:], item.usual_shape, strict=True)
+            if isinstance(axis, str) and length
+        }
+        _, function = inference(model, steps, model.activation_names(), CPU)
+        with random.keys_kept():
+            return record_free(function, specs, keeps, usual, steps)
+
+    def _with_own_masks(self, masked: list[str], keeps: Keeps) -> list[str]:
+        """Records again with masks for the collections that have none, but may be empty.
+
+        Layers treat a length of 0 as a special case, which equals one step of padding.
+        """
+        graph, empty = self.model.graph, self.free.may_be_empty
+        hidden = [
+            name
+            for name, item in zip(graph.input_names, graph.inputs, strict=True)
+            if (axis := self._steps[name]) in empty and name not in masked and len(item.shape) <= 2
+            if name in self.model.masked_inputs or not empty[str(axis)]
+        ]
+        if hidden:
+            with suppress(LamellaError):  # A layer takes no mask, so the file refuses that length.
+                self.free = self._recorded(masked + hidden, keeps)
+                return hidden
+        return []
 
     def layer_at(self, path: Sequence[str]) -> tuple[str, nn.Layer]:
         """The innermost layer that it knows of those that a call was made in, and its name."""
@@ -109,8 +138,9 @@ class Inference:
             narrowed = value.spec.dtype == FLOAT64 and value not in wide
             return Port(name, value, FLOAT32 if narrowed else value.spec.dtype)
 
+        given = [value for value in program.inputs if value not in self.own_masks]
         labels = [f"{x}:output" if x in names else x for x in self.model.graph.output_names]
-        return [*map(port, names, program.inputs)], [*map(port, labels, program.results)]
+        return [*map(port, names, given)], [*map(port, labels, program.results)]
 
 
 def masked_inputs(model: nn.Model, mask: Any) -> list[str]:
@@ -155,5 +185,5 @@ def _shape(name: str, item: nn.Input, declared: bool) -> tuple[int | str, ...]:
     )
 
 
-def _time_axis(item: nn.Input) -> int:
+def time_axis(item: nn.Input) -> int:
     return 1 if item.channels_last or len(item.data_shape) == 1 else 2

@@ -16,6 +16,7 @@ from typing import Any, Protocol, TypeVar, cast
 from lamella.autograd.time_axes import TimeAxis, merged, serial_numbers
 from lamella.autograd.variable import Variable
 from lamella.core.errors import ShapeError
+from lamella.core.recording import is_for_any_size
 from lamella.nn.masks import TIME_AXIS, Mask, Masks, aligned, common_mask
 from lamella.nn.mode import current_mode
 from lamella.nn.signatures import accepts, is_built_in
@@ -106,7 +107,8 @@ class Packing:
         if not self._originals or not (mask := mask_of(y)):
             return y
         origin = mask.origin
-        if origin and origin in self._originals and origin.values.shape == mask.values.shape:
+        alike = origin and origin.values.shape == mask.values.shape
+        if origin and origin in self._originals and (alike or (is_for_any_size() and mask.values.ndim == 2)):
             unpacked, own = mask.unpack(y, origin)
             return with_mask(unpacked, own)
         return with_zero_padding(y)

@@ -58,8 +58,8 @@ class ConvGeometry:
 
     def sample_ranges(self, batch: int) -> list[slice]:
         per_sample = self.in_channels * self.window.tap_count * math.prod(self.window.output)
-        step = max(1, _COLUMN_BUDGET // per_sample)
-        return [slice(start, start + step) for start in range(0, batch, step)]
+        step = max(1, _COLUMN_BUDGET // (per_sample or 1))
+        return [slice(start, start + step) for start in range(0, batch if per_sample else 0, step)]
 
     def unfold(self, x: Buffer) -> Buffer:
         """im2col: (batch, channels, *input) to (groups, channels * taps, batch * outputs)."""

@@ -90,14 +90,17 @@ class PackedSources(Op):
 
 @dataclass(frozen=True)
 class UnpackedSources(Op):
-    """(original mask, packed mask): undoes `PackedSources` for each sample that kept its length."""
+    """(original mask, packed mask): undoes `PackedSources` for each sample that kept its length.
+
+    If the padded length has changed, all steps stay where they are.
+    """
 
     def infer(self, original: Spec, packed: Spec) -> Sequence[Spec]:
         return [Spec(packed.shape, INT64), packed]
 
     def compute(self, out: Outputs, original: Buffer, packed: Buffer) -> None:
         kept = original.sum(1, keepdims=True) == packed.sum(1, keepdims=True)
-        out[1][...] = np.where(kept, original, packed)
+        out[1][...] = np.where(kept, original, packed) if original.shape == packed.shape else packed
         out[0][...] = np.where(out[1], out[1].cumsum(1) - 1, -1)
 
 

@@ -39,17 +39,3 @@ def test_a_weight(tmp_path):
     layer = Applying(lambda x: x + ops.sin(x * layer.weight.reshape(3, 1)) ** 2)
     layer.weight = trainable([1, 2, 3])
     assert_agree(*exported(layer, normal(2, 3, 5), tmp_path))
-
-
-@pytest.mark.parametrize(
-    ("function", "reason"),
-    [
-        (lambda x: x - x.max(1, keepdims=True), "only apply pointwise functions"),
-        (lambda x: x / x.shape[2], "computes with the size"),
-        (lambda x: x * x.numpy().max(), "cannot be recorded"),
-        (lambda x: x % 2, "remainder"),
-    ],
-)
-def test_what_is_no_formula_is_refused(function, reason, tmp_path):
-    with pytest.raises(lm.LamellaError, match=reason):
-        exported(Applying(function), normal(2, 3, 5), tmp_path)

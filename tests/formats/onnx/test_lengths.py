@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from onnx_support import assert_agree, layer_types, made, node, runtime_answers, written
+from onnx_support import assert_agree, layer_types, made, node, runtime_answers, without_description, written
 from support import normal
 
 import lamella as lm
@@ -210,7 +210,7 @@ def test_our_own_export_is_held_to_the_length_that_it_was_read_for(tmp_path):
     model, x = lm.nn.Sequential(lm.nn.Upsample(size=5)), normal(2, 2, 8)
     expected = model.predict(x)
     lm.save(model, tmp_path / "net.onnx")
-    again = lm.load(tmp_path / "net.onnx")
+    again = lm.load(without_description(tmp_path / "net.onnx"))
     assert_agree(again.predict(x), expected)
     with pytest.raises(ShapeError, match=r"\(2, 8\)"):
         again.predict(normal(2, 2, 12))

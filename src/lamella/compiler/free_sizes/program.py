@@ -20,6 +20,8 @@ class FreeProgram:
     constants: dict[Value, Buffer]
     #: What the sizes must satisfy, where the calls themselves would not fail otherwise.
     conditions: list[Domain] = field(default_factory=list)
+    #: The lengths that the function also takes at 0, each with whether the program holds there.
+    may_be_empty: dict[str, bool] = field(default_factory=dict)
 
     def at(self, sizes: Sizes, may_be_empty: bool = False) -> Runnable:
         """The program for these sizes, or a ShapeError if its calls do not fit them."""

@@ -88,6 +88,8 @@ class Runnable:
 
 
 class _Expanding(Recorder):
+    for_any_size = True
+
     def __init__(self, keeps: Keeps) -> None:
         super().__init__()
         self._keeps = keeps

@@ -98,6 +98,15 @@ def value_at(extent: Extent, sizes: Sizes) -> int:
     return extent.at(sizes) if isinstance(extent, Size) else extent
 
 
+def axes_in(extent: Extent) -> set[str]:
+    """The names of the free axes that it follows from."""
+    if not isinstance(extent, Size):
+        return set()
+    if extent.function == AXIS:
+        return {*extent.operands}
+    return {name for operand in extent.operands for name in axes_in(operand)}
+
+
 def is_free(item: Any) -> bool:
     """Whether there is a `Size` anywhere in a setting, a shape or an op."""
     if is_dataclass(item):

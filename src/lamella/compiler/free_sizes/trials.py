@@ -164,7 +164,10 @@ class _Trials:
             is_length = self._axes[0] not in domain.axes
             if is_length and not needed.least and {*domain.axes}.isdisjoint(never_empty):
                 empty = self._at(modest | domain.at(0))
-                needed = replace(needed, least=int(bool(empty and not _agree(free, empty))))
+                if empty:
+                    same = _agree(free, empty)
+                    free.may_be_empty |= dict.fromkeys(domain.axes, same)
+                    needed = replace(needed, least=int(not same))
             if needed != Domain(domain.axes[:1], 0):
                 yield needed
 
@@ -209,7 +212,7 @@ def _agree(free: FreeProgram, trial: _Trial) -> bool:
                 continue
             try:
                 found = free.at(trial.sizes, may_be_empty=True).run(inputs)
-            except (LamellaError, ValueError, IndexError):
+            except (LamellaError, ValueError, IndexError, ArithmeticError):
                 return False
         if not all(map(_close, found, wanted)):
             return False

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from lamella.compiler.free_sizes.sizes import NotFixedError, is_free
+from lamella.compiler.free_sizes.sizes import Extent, NotFixedError, axes_in, is_free
 from lamella.compiler.program import Call, Value
 from lamella.core.dtypes import Buffer
 from lamella.core.op import Op
@@ -27,7 +27,7 @@ _MOST_GROWTH = 1024
 class Graph(Nodes):
     def __init__(self, source: Inference, writers: Mapping[type, Writer]) -> None:
         super().__init__([port.name for port in (*source.inputs, *source.outputs)])
-        self._source, self._writers = source, writers
+        self.source, self._writers = source, writers
         self.producers = source.free.program.producers()
         self.tensors: dict[Value, Tensor] = {}
         self._contents = dict(source.free.constants)
@@ -47,9 +47,9 @@ class Graph(Nodes):
         return self.call.outputs[0].spec.shape
 
     def write(self) -> None:
-        for self.call in self._source.free.program.calls:
+        for self.call in self.source.free.program.calls:
             call = self.call
-            self.scope = self._source.layer_at(call.origin.path)[0]
+            self.scope = self.source.layer_at(call.origin.path)[0]
             if self._fixed.issuperset(call.reads) and not is_free(call.op):
                 self._fixed.update(call.outputs)
                 growth = call.outputs[0].spec.size - sum(x.spec.size for x in call.reads)
@@ -61,9 +61,18 @@ class Graph(Nodes):
 
     def of(self, value: Value) -> Tensor:
         if value not in self.tensors:
-            name = self._source.weights.get(value.storage) if value.storage else None
+            name = self.source.weights.get(value.storage) if value.storage else None
             self.tensors[value] = self.constant(self.content(value), name)
         return self.tensors[value]
+
+    def may_be_empty(self, extent: Extent) -> bool:
+        return any(map(self.source.free.may_be_empty.get, axes_in(extent)))
+
+    def with_a_step(self, x: Tensor, axis: int) -> Tensor:
+        """The first input of the call at hand, with a step of zeros if it has none."""
+        if not self.may_be_empty(length := self.shape[axis]):
+            return x
+        return x.padded(len(self.shape), axis, 0, (1 - self.size(length)).op("Max", 0))
 
     def is_fixed(self, value: Value) -> bool:
         return value in self._fixed
@@ -91,8 +100,8 @@ class Graph(Nodes):
         for proto in protos:
             if proto.op_type == _REFUSED:
                 call, reason = self._refused[proto.name]
-                self._source.refuse(call.origin.path, reason)
-        self._source.finish()
+                self.source.refuse(call.origin.path, reason)
+        self.source.finish()
         read = {name for proto in protos for name in proto.input}
         last = {proto.output[0]: proto for proto in protos if proto.output[0] not in read}
         names = [result.name for result in results.values()]

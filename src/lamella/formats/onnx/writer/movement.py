@@ -81,7 +81,7 @@ def _slice_gradient(graph: Graph, op: SliceGradient, *parts: Tensor) -> Tensor:
                 hit = (cells * step).op("Equal", distance) & (cells >= 0) & (cells < extent)
                 x = taken(x, len(op.shape), axis, hit.where(cells, -1), 0)
             elif extent != size:
-                x = x.op("Pad", [start, size - start - extent], None, [axis])
+                x = x.padded(len(op.shape), axis, start, size - start - extent)
         placed.append(x)
     return functools.reduce(operator.or_ if parts[0].dtype == BOOL else operator.add, placed)
 

@@ -1,5 +1,6 @@
 """A list of ONNX nodes under construction, and the tensors between them."""
 
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -86,6 +87,12 @@ class Tensor:
     def reshaped(self, shape: Sequence[Extent]) -> "Tensor":
         return self.op("Reshape", list(shape), allowzero=1)
 
+    def padded(self, rank: int, axis: int, before: Any, after: Any) -> "Tensor":
+        """With zeros. Given Pad's own `axes`, onnxruntime's optimizer goes wrong."""
+        pads: list[Any] = [0] * (2 * rank)
+        pads[axis], pads[rank + axis] = before, after
+        return self.op("Pad", pads)
+
     def sliced(self, axis: int, start: Extent, stop: Extent) -> "Tensor":
         return self.op("Slice", [start], [stop], [axis])
 
@@ -131,7 +138,7 @@ class Nodes:
     ) -> list[Tensor]:
         if is_free(list(attributes.values())):
             raise NotFixedError
-        plain = {k: float(x) if k in _FLOAT_ATTRIBUTES else x for k, x in attributes.items()}
+        plain = {k: float(x) if k in _FLOAT_ATTRIBUTES else x for k, x in attributes.items() if x is not None}
         names = [x.name if x else "" for x in inputs]
         while names and not names[-1]:
             names.pop()
@@ -147,8 +154,11 @@ class Nodes:
             return item
         if isinstance(item, Size):
             return self.size(item).squeezed([0]).astype(dtype)
-        if isinstance(item, list) and is_free(item):
-            parts = [self.size(extent) for extent in item]
+        if isinstance(item, list) and any(isinstance(x, Size | Tensor) for x in item):
+            parts = []
+            for fixed, group in itertools.groupby(item, lambda x: not isinstance(x, Size | Tensor)):
+                run = list(group)
+                parts += [self.tensor(run)] if fixed else [*map(self.size, run)]
             return self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
         with np.errstate(over="ignore"):
             return self.constant(np.array(item, INT64 if isinstance(item, list) else dtype))
@@ -162,8 +172,10 @@ class Nodes:
         tensor: Tensor = self._made[key]
         return tensor
 
-    def size(self, extent: Extent, axes: Mapping[str, Tensor] | None = None) -> Tensor:
+    def size(self, extent: Extent | Tensor, axes: Mapping[str, Tensor] | None = None) -> Tensor:
         """A vector of one integer, or the formula applied to the tensors in `axes`."""
+        if isinstance(extent, Tensor):
+            return extent
         if not isinstance(extent, Size):
             return self.constant(np.array([extent], INT64))
         if extent.function == AXIS:

@@ -1,6 +1,7 @@
 """Writers of the norms, where ONNX has a node for them."""
 
 import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,10 @@ def _normalize(graph: Graph, op: Normalize, x: Tensor, statistics: Tensor, *rest
         mean, variance = (graph.of(value).astype(x.dtype) for value in stored.reads)
         eps = stored.op.eps  # type: ignore[attr-defined]
         if op.axes == (1,) and x.dtype == FLOAT32:
-            y = x.op("BatchNormalization", scale, shift, mean, variance, epsilon=eps)
+            # The momentum is for whoever trains the file on. An attribute of None is left out.
+            momentum = getattr(graph.source.layer_at(graph.call.origin.path)[1], "momentum", None)
+            numbers = {"epsilon": eps, "momentum": momentum if isinstance(momentum, Real) else None}
+            y = x.op("BatchNormalization", scale, shift, mean, variance, **numbers)
         else:
             gain = scale / (variance + eps).op("Sqrt")
             mean, gain, shift = (reshaped(part, units, spread) for part in (mean, gain, shift))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from lamella.compiler.free_sizes.constants import Number, Ramp
-from lamella.compiler.free_sizes.sizes import is_free
+from lamella.compiler.free_sizes.sizes import Extent, is_free
+from lamella.compiler.program import Value
 from lamella.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from lamella.core.op import Copy
 from lamella.formats.onnx.writer.graph import Graph, Writers
@@ -15,6 +16,11 @@ from lamella.formats.onnx.writer.nodes import Tensor
 from lamella.formats.refusals import UnsupportedError
 from lamella.primitives import expression as ex
 from lamella.primitives.expression import Expression, Term
+from lamella.formats.onnx.writer.movement import reshaped
+from lamella.primitives.activation import PReLU
+from lamella.primitives.elementwise import Divide
+from lamella.primitives.movement import Reshape
+from lamella.primitives.reduce import Sum
 from lamella.primitives.map import Map
 from lamella.primitives.pointwise import Pointwise
 
@@ -148,6 +154,35 @@ def _formula(graph: Graph, op: Pointwise | Map, *inputs: Any) -> Tensor:
     return whole if shaped or len(read) == len(inputs) else whole.op("Expand", [*graph.result_shape])
 
 
+def _prelu(graph: Graph, op: PReLU, x: Tensor, slope: Tensor) -> Tensor:
+    plain = graph.shape == graph.result_shape and x.dtype == slope.dtype == FLOAT32
+    return x.op("PRelu", slope) if plain else _formula(graph, op, x, slope)
+
+
+def _divide(graph: Graph, op: Divide, *inputs: Tensor) -> Tensor:
+    """A sum over its count is a mean."""
+    total, divisor = graph.call.reads
+    view = graph.made_by(total, Reshape)
+    adding: Any = graph.made_by(view.reads[0] if view else total, Sum)
+    if adding and adding.op.axes and total.spec.dtype.kind == "f" and not divisor.spec.shape:
+        (x,) = adding.reads
+        count = math.prod(x.spec.shape[axis] for axis in adding.op.axes)
+        # The mean of nothing is NaN, but 0 in onnxruntime.
+        plain = x.spec.dtype == graph.call.outputs[0].spec.dtype and not graph.may_be_empty(count)
+        if plain and _equals(graph, divisor, count):
+            mean = graph.of(x).op("ReduceMean", [*adding.op.axes])
+            return reshaped(mean, adding.outputs[0].spec.shape, graph.result_shape)
+    return _formula(graph, op, *inputs)
+
+
+def _equals(graph: Graph, number: Value, count: Extent) -> bool:
+    if graph.is_fixed(number):
+        return not is_free(count) and bool(graph.content(number) == count)
+    ramp: Any = graph.made_by(number, Ramp)
+    factor, size, power = ramp.op.start if ramp else (0, 0, 0)
+    return bool(power == 1 and factor % 1 == 0 and size * int(factor) == count)
+
+
 def _number(graph: Graph, number: Number, dtype: DType) -> Tensor:
     factor: Tensor = graph.tensor(number.factor, dtype)
     if not is_free(number.size):
@@ -176,6 +211,8 @@ def _ramp(graph: Graph, op: Ramp) -> Tensor:
 WRITERS: Writers = {
     Pointwise: _formula,
     Map: _formula,
+    PReLU: _prelu,
+    Divide: _divide,
     Copy: lambda graph, op, x: x.astype(op.dtype),
     Ramp: _ramp,
 }

@@ -6,7 +6,7 @@ from typing import Any
 from onnx import helper
 
 from lamella.compiler.free_sizes.domains import Domain
-from lamella.compiler.free_sizes.sizes import AXIS, Extent, Size
+from lamella.compiler.free_sizes.sizes import AXIS, Size, axes_in
 from lamella.formats.inference import Inference, Port
 from lamella.formats.onnx.writer.graph import Graph
 from lamella.formats.onnx.writer.nodes import Tensor
@@ -36,18 +36,21 @@ class Ports:
             for axis, name in enumerate(shape):
                 if name in self._padded:
                     missing = graph.axes[name] - self._given[name]  # type: ignore[index]
-                    x = x.op("Pad", graph.op("Concat", [0], missing, axis=0), None, [axis])
+                    x = x.padded(len(shape), axis, 0, missing)
             if faults:  # ONNX has no assertion, but this Reshape cannot be done if there is one.
                 graph.scope = "check_sizes"
                 x = x.op("Reshape", x.op("Shape") + sum(faults[1:], faults[0]), allowzero=1)
             graph.tensors[port.value] = x.astype(port.value.spec.dtype)
+        for mask, axis in source.own_masks.items():
+            real = graph.range(mask.spec.shape[1]) < self._given[axis]
+            graph.tensors[mask] = real.op("Expand", [*mask.spec.shape])
 
     def results(self) -> dict[str, Tensor]:
         found, graph = {}, self._graph
         for port in self._source.outputs:
             graph.scope, y = port.name, graph.of(port.value).astype(port.dtype)
             for axis, extent in enumerate(port.value.spec.shape):
-                if not self._padded.isdisjoint(_axes_in(extent)):
+                if not self._padded.isdisjoint(axes_in(extent)):
                     y = y.op("Slice", [0], graph.size(extent, self._given).op("Max", 0), [axis])
             found[port.name] = y
         return found
@@ -73,11 +76,3 @@ def declaration(port: Port) -> Any:
     ]
     code = helper.np_dtype_to_tensor_dtype(port.dtype)
     return helper.make_tensor_value_info(port.name, code, extents)
-
-
-def _axes_in(extent: Extent) -> set[str]:
-    if not isinstance(extent, Size):
-        return set()
-    if extent.function == AXIS:
-        return {*extent.operands}
-    return {name for operand in extent.operands for name in _axes_in(operand)}

@@ -62,13 +62,16 @@ def _recurrence(graph: Graph, op: Recurrence, x: Tensor, *others: Any) -> list[T
     scattered = mask and not is_packed(graph, graph.call["mask"])
     if scattered:
         x = take_steps(x, 3, 2, packed(graph, mask, graph.shape[2])[0])
-    inputs = [x.transposed([2, 0, 1]), reordered(weight), reordered(recurrent), biases]
+    # Without any step, onnxruntime would end the process.
+    inputs = [graph.with_a_step(x, 2).transposed([2, 0, 1]), reordered(weight), reordered(recurrent), biases]
     inputs += [mask and counts(mask).squeezed([1]).astype(INT32)]
     inputs += [*(state and state.unsqueezed([0]) for state in initial), peepholes]
     y, *final = graph.add(kind, inputs, [x.dtype] * (1 + len(initial)), _attributes(op, hidden))
     y, final = y.squeezed([1]).transposed([1, 2, 0]), [state.squeezed([0]) for state in final]
-    if mask:  # ONNX does not say what a sample without steps ends in.
-        real = counts(mask) > 0
+    if empty := graph.may_be_empty(length := graph.shape[2]):
+        y = y.sliced(2, 0, length)
+    if mask or empty:  # ONNX does not say what a sample without steps ends in.
+        real = (counts(mask) if mask else graph.size(length)) > 0
         final = [real.where(end, start or 0) for end, start in zip(final, initial, strict=True)]
     y = take_steps(y, 3, 2, unpacking(mask)) if scattered else y
     return [y, *final][not op.sequence :]

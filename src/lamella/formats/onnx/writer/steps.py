@@ -8,7 +8,7 @@ import numpy as np
 
 from lamella.compiler.free_sizes.sizes import Extent, values_of
 from lamella.compiler.free_sizes.solving import Solver
-from lamella.compiler.program import Value
+from lamella.compiler.program import Call, Value
 from lamella.core.dtypes import FLOAT64, INT64
 from lamella.core.errors import ShapeError
 from lamella.formats.onnx.writer.graph import Graph, Writers
@@ -20,6 +20,7 @@ from lamella.primitives.recurrent import LastStep
 from lamella.primitives.resample import PADDING_MODES, Linear, Nearest, Padded, Sliced
 
 _COUNT = "count"
+_PACKING = steps.PackedSources | steps.UnpackedSources
 # A rule is asked for each count up to this, and for ever fewer beyond.
 _EVERY_COUNT = 300
 
@@ -36,7 +37,8 @@ def _places(mask: Tensor) -> Tensor:
 
 def is_packed(graph: Graph, mask: Value) -> bool:
     """Whether its real steps are known to come first."""
-    return bool(graph.made_by(mask, steps.PackedSources | steps.WindowMask | steps.ResizeMask))
+    packing = steps.PackedSources | steps.WindowMask | steps.ResizeMask
+    return mask in graph.source.own_masks or bool(graph.made_by(mask, packing))
 
 
 def take_steps(x: Tensor, rank: int, axis: int, sources: Tensor, fill: float = 0) -> Tensor:
@@ -59,9 +61,34 @@ def unpacking(mask: Tensor) -> Tensor:
 
 
 def _unpacked(graph: Graph, op: steps.UnpackedSources, original: Tensor, own: Tensor) -> list[Tensor]:
-    kept = counts(original).op("Equal", counts(own))
+    if _moves_nothing(graph, graph.call):
+        return [unpacking(own), own]
+    kept, length = counts(original).op("Equal", counts(own)), graph.result_shape[1]
+    if length != graph.shape[1]:  # They are equal for some sizes.
+        kept &= graph.size(length).op("Equal", graph.size(graph.shape[1]))
+        original = original.padded(2, 1, 0, length).sliced(1, 0, length)
     mask = (kept & original) | (~kept & own)
     return [unpacking(mask), mask]
+
+
+def _moves_nothing(graph: Graph, call: Call) -> bool:
+    """Whether the real steps stay where they are in this packing or unpacking."""
+    change = call.outputs[0].spec.shape[1] - call.reads[0].spec.shape[1]
+    return is_packed(graph, call.reads[-1]) and (is_packed(graph, call.reads[0]) or 0 not in values_of(change))
+
+
+def _packed(graph: Graph, op: steps.PackedSources, mask: Tensor) -> list[Tensor]:
+    if _moves_nothing(graph, graph.call):
+        return [unpacking(mask), mask]
+    return packed(graph, mask, graph.shape[1])
+
+
+def _take_steps(graph: Graph, op: steps.TakeSteps, x: Tensor, sources: Tensor) -> Tensor:
+    rank, call = len(graph.shape), graph.made_by(graph.call.reads[1], _PACKING)
+    if call and _moves_nothing(graph, call):
+        others = [axis for axis in range(1, rank) if axis != op.axis]
+        return graph.of(call.outputs[1]).unsqueezed(others).where(x, op.fill)
+    return take_steps(x, rank, op.axis, sources, op.fill)
 
 
 def _padded_sources(graph: Graph, op: steps.PaddedSources, mask: Tensor) -> Tensor:
@@ -139,6 +166,8 @@ def _sources_by_length(graph: Graph, op: steps.SourcesByLength, mask: Tensor) ->
 def _last_step(graph: Graph, op: LastStep, x: Tensor, mask: Tensor | None) -> Tensor:
     rank, forward = len(graph.shape), graph.shape[1] - op.backward
 
+    x = x if mask else graph.with_a_step(x, 2)
+
     def end(part: Tensor, last: bool) -> Tensor:
         if mask is None:
             return part.op("Gather", graph.tensor(-int(last)), axis=2)
@@ -152,10 +181,8 @@ def _last_step(graph: Graph, op: LastStep, x: Tensor, mask: Tensor | None) -> Te
 
 
 WRITERS: Writers = {
-    steps.TakeSteps: lambda graph, op, x, sources: take_steps(
-        x, len(graph.shape), op.axis, sources, op.fill
-    ),
-    steps.PackedSources: lambda graph, op, mask: packed(graph, mask, graph.shape[1]),
+    steps.TakeSteps: _take_steps,
+    steps.PackedSources: _packed,
     steps.UnpackedSources: _unpacked,
     steps.PaddedSources: _padded_sources,
     steps.WindowMask: _window_mask,

@@ -226,7 +226,7 @@ def test_a_modest_offset_keeps_float32(tmp_path):
     [
         ("xml", 1.7e9, 0, [nn.Identity()]),
         ("xml", 0, 1.7e9, [nn.Identity()]),
-        ("onnx", 1.7e9, 0, [nn.Reshape((1, -1)), nn.AvgPool(2, stride=1), nn.Flatten()]),
+        ("onnx", 1.7e9, 0, [nn.Reshape((1, -1)), nn.AvgPool(2, padding=1), nn.Flatten()]),
     ],
 )
 def test_an_export_that_would_round_an_offset_is_refused(suffix, center, target, first, tmp_path):

@@ -48,7 +48,9 @@ def convert(
     ] = None,
     mask: Annotated[
         bool | None,
-        Option(help="Give an ONNX file mask inputs. By default, if the model was trained with masks."),
+        Option(
+            help="Give an ONNX file mask inputs. By default, if the model was trained with masks."
+        ),
     ] = None,
 ) -> None:
     """Write a model in another format, and compare the two on random input."""
@@ -148,7 +150,9 @@ def _sample_shapes(model: nn.Model) -> list[tuple[int, ...]]:
 
 
 def _outputs(model: nn.Model, inputs: list[Buffer], masks: dict[str, Buffer]) -> list[Buffer]:
-    result = model.predict(dict(zip(model.graph.input_names, inputs, strict=True)), mask=masks or None)
+    result = model.predict(
+        dict(zip(model.graph.input_names, inputs, strict=True)), mask=masks or None
+    )
     return list(result.values()) if isinstance(result, dict) else [result]
 
 

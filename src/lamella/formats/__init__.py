@@ -69,8 +69,8 @@ def load(
 ) -> Any:
     """The model in a Lamella, ONNX, TMVA, nnabla, Deeplearning4j or LBANN file of any name.
 
-    `layers` lists your own classes in a Lamella file. `input_shape` is one sample's shape, for
-    files that leave it open. docs/formats/ has the other options of each format.
+    `layers` lists your own classes in a file that Lamella wrote. `input_shape` is one sample's
+    shape, for files that leave it open. docs/formats/ has the other options of each format.
 
     Nothing is imported or run on the file's word: it can only name built-in layers and those.
     """
@@ -85,9 +85,8 @@ def load(
         read: Any = native.read if name == "native" else _package(name).read
         _check_options(read, options, name)
         with _as_format_errors(source), random.keys_kept():
-            if name == "native":
-                return read(stream, classes)
-            return read(source, *[classes] * (name == "onnx"), **options)
+            options |= {"layers": classes.values()} if name == "onnx" else {}
+            return read(stream, classes) if name == "native" else read(source, **options)
 
 
 def check_exportable(model: Layer, target: str) -> None:

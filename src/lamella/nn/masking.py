@@ -108,7 +108,11 @@ class Packing:
             return y
         origin = mask.origin
         alike = origin and origin.values.shape == mask.values.shape
-        if origin and origin in self._originals and (alike or (is_for_any_size() and mask.values.ndim == 2)):
+        if (
+            origin
+            and origin in self._originals
+            and (alike or (is_for_any_size() and mask.values.ndim == 2))
+        ):
             unpacked, own = mask.unpack(y, origin)
             return with_mask(unpacked, own)
         return with_zero_padding(y)

@@ -283,7 +283,11 @@ def test_names_and_free_axes(path):
 
 def test_several_outputs_keep_their_names(path):
     lm.save(several(), path)
-    assert [item.name for item in onnx.load(path).graph.output] == ["kind", "energy", "table:output"]
+    assert [item.name for item in onnx.load(path).graph.output] == [
+        "kind",
+        "energy",
+        "table:output",
+    ]
     assert lm.load(path).output_activation == several().output_activation
 
 

@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from onnx_support import assert_agree, layer_types, made, node, runtime_answers, without_description, written
+from onnx_support import (
+    assert_agree,
+    layer_types,
+    made,
+    node,
+    runtime_answers,
+    without_description,
+    written,
+)
 from support import normal
 
 import lamella as lm

@@ -124,7 +124,9 @@ class Merger:
         listed = [call.op.expression(tuple(dtypes)) for call in calls]
         forms = [_without_numbers(expression) for expression in listed]
         ((usual, _),) = Counter(forms).most_common(1)
-        alike = {n: x for n, x, form in zip(self._trials, listed, forms, strict=True) if form == usual}
+        alike = {
+            n: x for n, x, form in zip(self._trials, listed, forms, strict=True) if form == usual
+        }
         self.exceptions |= {*self._trials} - alike.keys()
         first = next(iter(alike.values()))
         steps = list(first.instructions)
@@ -148,7 +150,9 @@ class Merger:
             if (found := self._solver.solved(seen, hints)) is not None:
                 self.exceptions |= every.keys() - seen.keys()
                 return found
-        self._refuse(f"one of its sizes follows from those of the inputs by no simple rule; {REMEDY}")
+        self._refuse(
+            f"one of its sizes follows from those of the inputs by no simple rule; {REMEDY}"
+        )
 
     def _sizes(self, trial: int) -> Sizes:
         return self._solver.trials[trial]

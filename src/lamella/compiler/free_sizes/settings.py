@@ -76,7 +76,9 @@ def _in_solving_order(item: Any) -> list[str]:
 
 def _steps(slices: Sequence[Slice], solve: Solve) -> tuple[Extent, ...]:
     extents, steps = zip(*(x.shape for x in slices), strict=True), [x.steps for x in slices]
-    return tuple(solve(_told(*pair), ()) for pair in zip(extents, zip(*steps, strict=True), strict=True))
+    return tuple(
+        solve(_told(*pair), ()) for pair in zip(extents, zip(*steps, strict=True), strict=True)
+    )
 
 
 def _told(extents: Sequence[int], steps: Sequence[int]) -> list[int]:

@@ -20,7 +20,14 @@ from lamella.ops import resample as resizing
 from lamella.ops.arrays import as_float
 from lamella.ops.resample import Scales, Sides
 from lamella.primitives.resample import PADDING_MODES, AxisMap, Linear, Nearest, Padded, Sliced
-from lamella.primitives.steps import WHOLE_SHARE, PaddedSources, Rule, SourcesByLength, TakeSteps, WindowMask
+from lamella.primitives.steps import (
+    WHOLE_SHARE,
+    PaddedSources,
+    Rule,
+    SourcesByLength,
+    TakeSteps,
+    WindowMask,
+)
 
 
 class _Resampling(SingleInput):

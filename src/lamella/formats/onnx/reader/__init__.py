@@ -1,5 +1,6 @@
 """From an ONNX file to a model."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import FormatError
-from lamella.formats.catalog import Classes
+from lamella.formats.catalog import custom_layers
 from lamella.formats.importing import warn
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader.file import File
@@ -16,19 +17,19 @@ from lamella.formats.onnx.reader.free_lengths import LengthSearch
 
 def read(
     path: Path,
-    classes: Classes | None = None,
     *,
     input_shape: Any = None,
     batch_axis: int | None = 0,
+    layers: Iterable[type[nn.Layer]] = (),
 ) -> nn.Model:
     """`input_shape` fixes free lengths. With `batch_axis=None`, a whole input is one sample.
 
-    `classes` are the user's own layers, for a file that was written from them.
+    `layers` are the user's own layers, for a file that was written from them.
     """
     if batch_axis is not None:
         checks.integer("batch_axis", batch_axis, 0)
     file = File(path, batch_axis)
-    model = file.described_model(classes or {}) if batch_axis == 0 else None
+    model = file.described_model(custom_layers(layers)) if batch_axis == 0 else None
     if model is None:
         model = _from_nodes(file, input_shape)
     elif input_shape is not None:

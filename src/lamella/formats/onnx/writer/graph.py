@@ -47,8 +47,8 @@ class Graph(Nodes):
         return self.call.outputs[0].spec.shape
 
     def write(self) -> None:
-        for self.call in self.source.free.program.calls:
-            call = self.call
+        for call in self.source.free.program.calls:
+            self.call = call
             self.scope = self.source.layer_at(call.origin.path)[0]
             if self._fixed.issuperset(call.reads) and not is_free(call.op):
                 self._fixed.update(call.outputs)

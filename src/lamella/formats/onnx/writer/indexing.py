@@ -27,7 +27,9 @@ class _Rows(NamedTuple):
     shape: list[Extent]
 
 
-def _as_rows(graph: Graph, op: Gather, source: Shape, result: Shape, given: Sequence[Tensor]) -> _Rows:
+def _as_rows(
+    graph: Graph, op: Gather, source: Shape, result: Shape, given: Sequence[Tensor]
+) -> _Rows:
     shapes = [value.spec.shape for value in graph.call.reads[1:]]
     spread = [op.spread(shape) for shape in shapes]
     row = {
@@ -75,7 +77,9 @@ def _scatter(graph: Graph, op: ScatterAdd | ScatterMax, values: Tensor, *given: 
     y = graph.full([math.prod(extents), *row], 0, values.dtype)
     if isinstance(op, ScatterMax):
         y = y.op("ScatterElements", places, values)
-    y = y.op("ScatterElements", places, values, reduction="max" if isinstance(op, ScatterMax) else "add")
+    y = y.op(
+        "ScatterElements", places, values, reduction="max" if isinstance(op, ScatterMax) else "add"
+    )
     return y.reshaped([*extents, *row]).transposed(np.argsort(rows.picked + rows.row).tolist())
 
 

@@ -45,7 +45,9 @@ def _added_axes(short: Shape, long: Shape) -> list[int]:
 
 def sliced(x: Tensor, shape: Shape, starts: Shape, steps: Shape, extents: Shape) -> Tensor:
     rows = []
-    for axis, (size, start, step, extent) in enumerate(zip(shape, starts, steps, extents, strict=True)):
+    for axis, (size, start, step, extent) in enumerate(
+        zip(shape, starts, steps, extents, strict=True)
+    ):
         if (start, step, extent) == (0, 1, size):
             continue
         step = operator.index(step)

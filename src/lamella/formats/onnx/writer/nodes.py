@@ -138,7 +138,11 @@ class Nodes:
     ) -> list[Tensor]:
         if is_free(list(attributes.values())):
             raise NotFixedError
-        plain = {k: float(x) if k in _FLOAT_ATTRIBUTES else x for k, x in attributes.items() if x is not None}
+        plain = {
+            k: float(x) if k in _FLOAT_ATTRIBUTES else x
+            for k, x in attributes.items()
+            if x is not None
+        }
         names = [x.name if x else "" for x in inputs]
         while names and not names[-1]:
             names.pop()
@@ -167,7 +171,9 @@ class Nodes:
         """Without a name, equal arrays are stored once."""
         key = name or (array.dtype, array.shape, array.tobytes())
         if key not in self._made:
-            self._made[key] = Tensor(self, self._unique(name or f"{self.scope}/constant"), array.dtype)
+            self._made[key] = Tensor(
+                self, self._unique(name or f"{self.scope}/constant"), array.dtype
+            )
             self.arrays[self._made[key].name] = array
         tensor: Tensor = self._made[key]
         return tensor

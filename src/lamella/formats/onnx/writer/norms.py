@@ -26,7 +26,9 @@ def has_layer_norm(op: LayerNorm, x: Spec, scale: Spec, shift: Spec, mask: Spec 
 def _normalize(graph: Graph, op: Normalize, x: Tensor, statistics: Tensor, *rest: Any) -> Tensor:
     scale, shift, mask = rest
     given, units = graph.call["statistics"], op.unit_shape(graph.shape)
-    spread = [n if axis in op.axes else 1 for axis, n in enumerate(graph.shape)][min(op.axes, default=0) :]
+    spread = [n if axis in op.axes else 1 for axis, n in enumerate(graph.shape)][
+        min(op.axes, default=0) :
+    ]
     if stored := graph.made_by(given, StoredStatistics):
         mean, variance = (graph.of(value).astype(x.dtype) for value in stored.reads)
         eps = stored.op.eps  # type: ignore[attr-defined]
@@ -47,7 +49,9 @@ def _normalize(graph: Graph, op: Normalize, x: Tensor, statistics: Tensor, *rest
     return mask.where(y, 0) if mask else y
 
 
-def _group_norm(graph: Graph, op: GroupNorm, x: Tensor, scale: Tensor, shift: Tensor, _: None) -> Tensor:
+def _group_norm(
+    graph: Graph, op: GroupNorm, x: Tensor, scale: Tensor, shift: Tensor, _: None
+) -> Tensor:
     shape = graph.shape
     if op.groups == shape[1] and len(shape) > 2:
         return x.op("InstanceNormalization", scale, shift, epsilon=op.eps)
@@ -58,9 +62,13 @@ def _group_norm(graph: Graph, op: GroupNorm, x: Tensor, scale: Tensor, shift: Te
     return y.op("Reshape", x.op("Shape")) * scale.unsqueezed(space) + shift.unsqueezed(space)
 
 
-def _layer_norm(graph: Graph, op: LayerNorm, x: Tensor, scale: Tensor, shift: Tensor, _: None) -> Tensor:
+def _layer_norm(
+    graph: Graph, op: LayerNorm, x: Tensor, scale: Tensor, shift: Tensor, _: None
+) -> Tensor:
     order = [axis for axis in range(len(graph.shape)) if axis not in op.axes] + [*op.axes]
-    y = x.transposed(order).op("LayerNormalization", scale, shift, axis=-len(op.axes), epsilon=op.eps)
+    y = x.transposed(order).op(
+        "LayerNormalization", scale, shift, axis=-len(op.axes), epsilon=op.eps
+    )
     return y.transposed(np.argsort(order).tolist())
 
 

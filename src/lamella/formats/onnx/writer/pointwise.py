@@ -12,17 +12,17 @@ from lamella.compiler.program import Value
 from lamella.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from lamella.core.op import Copy
 from lamella.formats.onnx.writer.graph import Graph, Writers
+from lamella.formats.onnx.writer.movement import reshaped
 from lamella.formats.onnx.writer.nodes import Tensor
 from lamella.formats.refusals import UnsupportedError
 from lamella.primitives import expression as ex
-from lamella.primitives.expression import Expression, Term
-from lamella.formats.onnx.writer.movement import reshaped
 from lamella.primitives.activation import PReLU
 from lamella.primitives.elementwise import Divide
-from lamella.primitives.movement import Reshape
-from lamella.primitives.reduce import Sum
+from lamella.primitives.expression import Expression, Term
 from lamella.primitives.map import Map
+from lamella.primitives.movement import Reshape
 from lamella.primitives.pointwise import Pointwise
+from lamella.primitives.reduce import Sum
 
 _NODES = {
     "add": "Add",
@@ -97,7 +97,9 @@ def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
 
 
 _COMPOSED: dict[str, Any] = {
-    "not_equal": lambda a, b: a.op("IsNaN") if a is b and a.dtype.kind == "f" else ~a.op("Equal", b),
+    "not_equal": lambda a, b: (
+        a.op("IsNaN") if a is b and a.dtype.kind == "f" else ~a.op("Equal", b)
+    ),
     "remainder": _remainder,
     "floor_divide": _floor_divide,
     # No instruction: only `_arctan2` makes it. Runtimes have it only in float32.
@@ -151,7 +153,9 @@ def _formula(graph: Graph, op: Pointwise | Map, *inputs: Any) -> Tensor:
     # An operand that the formula does not read still has a say in the shape.
     shaped = any(graph.call.reads[slot].spec.shape == graph.result_shape for slot in read)
     whole: Tensor = result
-    return whole if shaped or len(read) == len(inputs) else whole.op("Expand", [*graph.result_shape])
+    return (
+        whole if shaped or len(read) == len(inputs) else whole.op("Expand", [*graph.result_shape])
+    )
 
 
 def _prelu(graph: Graph, op: PReLU, x: Tensor, slope: Tensor) -> Tensor:
@@ -189,7 +193,9 @@ def _number(graph: Graph, number: Number, dtype: DType) -> Tensor:
         return factor
     size: Tensor = graph.tensor(number.size, dtype)
     size = size if abs(number.power) == 1 else size.op("Sqrt")
-    return factor / size if number.power < 0 else size if (number.factor == 1).all() else factor * size
+    return (
+        factor / size if number.power < 0 else size if (number.factor == 1).all() else factor * size
+    )
 
 
 def _ramp(graph: Graph, op: Ramp) -> Tensor:

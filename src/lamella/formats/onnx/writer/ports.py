@@ -13,7 +13,7 @@ from lamella.formats.onnx.writer.nodes import Tensor
 
 
 class Ports:
-    """Runtimes fail on empty arrays in many ways, so a masked length of 0 gets a step of padding."""
+    """Runtimes fail on empty arrays in many ways, so a masked length of 0 is padded to 1."""
 
     def __init__(self, graph: Graph, source: Inference) -> None:
         self._graph, self._source = graph, source
@@ -69,8 +69,10 @@ class Ports:
 
 def declaration(port: Port) -> Any:
     extents = [
-        extent if not isinstance(extent, Size)
-        else extent.operands[0] if extent.function == AXIS
+        extent
+        if not isinstance(extent, Size)
+        else extent.operands[0]
+        if extent.function == AXIS
         else f"{port.name}_length_{axis}"
         for axis, extent in enumerate(port.value.spec.shape)
     ]

@@ -28,7 +28,10 @@ def _activations(cell: Cell) -> list[Any]:
 
 
 def _attributes(op: Recurrence, hidden: int) -> dict[str, Any]:
-    found: dict[str, Any] = {"hidden_size": hidden, "direction": "reverse" if op.reverse else "forward"}
+    found: dict[str, Any] = {
+        "hidden_size": hidden,
+        "direction": "reverse" if op.reverse else "forward",
+    }
     for activation in _activations(op.cell):
         name, defaults = _ACTIVATIONS[activation.name]
         keys = ("activations", "activation_alpha", "activation_beta")
@@ -63,7 +66,12 @@ def _recurrence(graph: Graph, op: Recurrence, x: Tensor, *others: Any) -> list[T
     if scattered:
         x = take_steps(x, 3, 2, packed(graph, mask, graph.shape[2])[0])
     # Without any step, onnxruntime would end the process.
-    inputs = [graph.with_a_step(x, 2).transposed([2, 0, 1]), reordered(weight), reordered(recurrent), biases]
+    inputs = [
+        graph.with_a_step(x, 2).transposed([2, 0, 1]),
+        reordered(weight),
+        reordered(recurrent),
+        biases,
+    ]
     inputs += [mask and counts(mask).squeezed([1]).astype(INT32)]
     inputs += [*(state and state.unsqueezed([0]) for state in initial), peepholes]
     y, *final = graph.add(kind, inputs, [x.dtype] * (1 + len(initial)), _attributes(op, hidden))

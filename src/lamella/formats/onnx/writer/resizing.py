@@ -62,10 +62,15 @@ def _resample(graph: Graph, op: Resample, x: Tensor) -> Tensor:
     maps: dict[int, Any] = {axis: rule for axis, rule in enumerate(op.maps) if rule is not None}
     rules, rank = list(maps.values()), len(op.maps)
     if all(isinstance(rule, Sliced) for rule in rules):
-        starts, steps = ([getattr(m, k, n) for m in op.maps] for k, n in (("start", 0), ("step", 1)))
+        starts, steps = (
+            [getattr(m, k, n) for m in op.maps] for k, n in (("start", 0), ("step", 1))
+        )
         return sliced(x, graph.shape, starts, steps, graph.result_shape)
     if all(map(_suits_pad, rules)) and len({rule.mode for rule in rules}) == 1:
-        sides = [(m.before, m.length - m.size - m.before) if m else (0, 0) for m in map(maps.get, range(rank))]
+        sides = [
+            (m.before, m.length - m.size - m.before) if m else (0, 0)
+            for m in map(maps.get, range(rank))
+        ]
         pads = [side for each in zip(*sides, strict=True) for side in each]
         return x if {*pads} == {0} else x.op("Pad", pads, op.fill, mode=PAD_MODES[rules[0].mode])
     if x.dtype == FLOAT32 and min(maps) > 1 and rank <= 5 and (y := _resized(graph, maps, x)):
@@ -146,7 +151,10 @@ def _along(graph: Graph, x: Tensor, axis: int, rule: AxisMap, fill: float) -> Te
             for offset in range(-1, 3):
                 sources = positions.op("Floor") + offset
                 gap = (positions - sources).op("Abs")
-                near, far = (1.25 * gap - 2.25) * gap * gap + 1, -0.75 * (gap - 1) * (gap - 2) * (gap - 2)
+                near, far = (
+                    (1.25 * gap - 2.25) * gap * gap + 1,
+                    -0.75 * (gap - 1) * (gap - 2) * (gap - 2),
+                )
                 sources = padded_cells(sources.astype(INT64), size, "edge")
                 terms.append(weighted(sources, near if offset in (0, 1) else far))
             return graph.op("Sum", *terms)

@@ -51,7 +51,9 @@ def packed(graph: Graph, mask: Tensor, length: Extent) -> list[Tensor]:
     positions, count, places = graph.range(length), counts(mask), _places(mask)
     # The padding goes behind, so that no two steps have one place.
     targets = mask.where(places, count + positions - places - 1)
-    sources = targets.op("ScatterElements", targets, positions.op("Expand", mask.op("Shape")), axis=1)
+    sources = targets.op(
+        "ScatterElements", targets, positions.op("Expand", mask.op("Shape")), axis=1
+    )
     return [(positions < count).where(sources, -1), positions < count]
 
 
@@ -60,7 +62,9 @@ def unpacking(mask: Tensor) -> Tensor:
     return mask.where(_places(mask), -1)
 
 
-def _unpacked(graph: Graph, op: steps.UnpackedSources, original: Tensor, own: Tensor) -> list[Tensor]:
+def _unpacked(
+    graph: Graph, op: steps.UnpackedSources, original: Tensor, own: Tensor
+) -> list[Tensor]:
     if _moves_nothing(graph, graph.call):
         return [unpacking(own), own]
     kept, length = counts(original).op("Equal", counts(own)), graph.result_shape[1]
@@ -74,7 +78,9 @@ def _unpacked(graph: Graph, op: steps.UnpackedSources, original: Tensor, own: Te
 def _moves_nothing(graph: Graph, call: Call) -> bool:
     """Whether the real steps stay where they are in this packing or unpacking."""
     change = call.outputs[0].spec.shape[1] - call.reads[0].spec.shape[1]
-    return is_packed(graph, call.reads[-1]) and (is_packed(graph, call.reads[0]) or 0 not in values_of(change))
+    return is_packed(graph, call.reads[-1]) and (
+        is_packed(graph, call.reads[0]) or 0 not in values_of(change)
+    )
 
 
 def _packed(graph: Graph, op: steps.PackedSources, mask: Tensor) -> list[Tensor]:

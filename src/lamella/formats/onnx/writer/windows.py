@@ -17,7 +17,9 @@ from lamella.primitives.pool import AvgPool, MaxPool
 from lamella.primitives.window import Window
 
 
-def _padded(x: Tensor, before: Sequence[Extent], after: Sequence[Extent], value: float = 0) -> Tensor:
+def _padded(
+    x: Tensor, before: Sequence[Extent], after: Sequence[Extent], value: float = 0
+) -> Tensor:
     pads = [0, 0, *before, 0, 0, *after]
     return x if {*pads} == {0} else x.op("Pad", pads, value)
 
@@ -39,7 +41,12 @@ def _conv(graph: Graph, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None
     if not window.rank:
         return _dense(op, x, weight, bias, transB=1)
     view = graph.made_by(graph.call["weight"], Reshape)
-    if view and len(view.reads[0].spec.shape) == 2 and view.reads[0].spec.shape == op.geometry.weight_shape[:2] and op.geometry.pointwise:
+    if (
+        view
+        and len(view.reads[0].spec.shape) == 2
+        and view.reads[0].spec.shape == op.geometry.weight_shape[:2]
+        and op.geometry.pointwise
+    ):
         y = x.moved(rank, 1, -1) @ graph.of(view.reads[0]).transposed([1, 0])
         return (y + bias if bias else y).moved(rank, -1, 1)
     options = _sliding(window) | {"dilations": window.dilation, "group": op.geometry.groups}
@@ -81,14 +88,19 @@ def _overhang(window: Window) -> list[Extent]:
 
 def _pool(graph: Graph, op: MaxPool | AvgPool, x: Tensor) -> Tensor:
     window, average = op.window, isinstance(op, AvgPool)
-    lines = zip(window.input, window.kernel, window.before, window.after, window.output, strict=True)
+    lines = zip(
+        window.input, window.kernel, window.before, window.after, window.output, strict=True
+    )
     whole = [n for n, (size, *rest) in enumerate(lines) if rest == [size, 0, 0, 1]]
     if len(whole) == window.rank and x.dtype == FLOAT32:
         return x.op("GlobalAveragePool" if average else "GlobalMaxPool")
     if len(whole) == window.rank or is_free(window.kernel):
         x = x.op("ReduceMean" if average else "ReduceMax", [n + 2 for n in whole]) if whole else x
         changed = ("input", "kernel", "stride")
-        ones = {k: tuple(1 if n in whole else m for n, m in enumerate(getattr(window, k))) for k in changed}
+        ones = {
+            k: tuple(1 if n in whole else m for n, m in enumerate(getattr(window, k)))
+            for k in changed
+        }
         window = replace(window, **ones)
         if {*window.kernel, *window.stride} == {1}:
             return x
@@ -100,7 +112,9 @@ def _pool(graph: Graph, op: MaxPool | AvgPool, x: Tensor) -> Tensor:
     after = None if is_free(window.before + window.after) else _fixed_padding(window)
     if after is not None and (after == window.after or not counted):
         return x.op(kind, pads=window.before + after, **options, **flag)
-    ends = [larger(cells, side) for cells, side in zip(_overhang(window), window.after, strict=True)]
+    ends = [
+        larger(cells, side) for cells, side in zip(_overhang(window), window.after, strict=True)
+    ]
     if not average:
         return _padded(x, window.before, ends, -math.inf).op(kind, **options)
     # The mean with all padding as zeros, over the share of each window that counts.

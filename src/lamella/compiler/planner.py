@@ -179,10 +179,15 @@ class Planner:
             self._questions[key], programs = questions, [program]
         answers = questions.answers(inputs)
         self._is_asked |= bool(answers)
-        plan = self._bound(
-            (key, questions, answers), lambda: programs.pop() if programs else recorded()[0]
-        )
-        return plan, answers
+
+        def make() -> Program:
+            if programs:
+                return programs.pop()
+            program, asked = recorded()
+            assert asked.answers(inputs) == answers, "the questions depend on the answers"
+            return program
+
+        return self._bound((key, questions, answers), make), answers
 
     def _bound(self, key: Hashable, make: Callable[[], Program]) -> Plan:
         self._latest = None

@@ -50,7 +50,7 @@ class Questions:
 
         with unrecorded(), on_behalf_of(Origin()):
             for call in self.calls:
-                found = call_all(call.op, *(value and array(value) for value in call.inputs))
+                found = call_all(call.op, *(None if x is None else array(x) for x in call.inputs))
                 known.update(zip(call.outputs, found, strict=True))
             return tuple(rule(array(value).read()) for value, rule in self.asked)
 

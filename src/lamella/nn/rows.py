@@ -36,7 +36,7 @@ class Rows:
         self.slots = (len(x), x.shape[TIME_AXIS])
         self._mask = mask and mask.replace(rows=None)
         #: Which steps are real, (batch, steps).
-        self.real = mask and mask.values
+        self.real = mask.values if mask else None
 
     @property
     def mask(self) -> Variable | None:
@@ -67,7 +67,7 @@ class RealRows(Rows):
 
     def __init__(self, x: Variable, mask: Mask, count: int) -> None:
         super().__init__(x, mask)
-        tables = apply_all(RealSteps(count), with_mask(mask.values, None))
+        tables = apply_all(RealSteps(count), mask.values)
         self._real_rows, self._slots, self._samples, self._places = tables
 
     @property
@@ -82,7 +82,7 @@ class RealRows(Rows):
     def sequence(self, rows: Variable) -> Variable:
         assert self._mask is not None
         y = self.spread(rows).transpose(0, 2, 1)
-        held = Held(self, with_mask(rows, None), y.data)
+        held = Held(self, with_mask(rows, None), y.data, y.data.storage.version)
         return with_mask(y, self._mask.passthrough().replace(rows=held))
 
     def take(self, x: Variable) -> Variable:
@@ -113,6 +113,7 @@ class Held(NamedTuple):
     rows: RealRows
     values: Variable
     sequence: Array
+    version: int
 
 
 def rows_for(x: Variable, mask: Mask | None, cost: int) -> Rows:
@@ -187,8 +188,13 @@ def _share_of_steps(mask: Buffer) -> int:
 def _held(x: Variable) -> Held | None:
     """A mask is copied from value to value, so its rows may be those of an earlier one."""
     mask = mask_of(x)
-    held: Held | None = mask and mask.rows
+    held: Held | None = mask.rows if mask else None
     if not held or not mask or held.rows.real is not mask.values:
         return None
-    same = held.sequence.storage is x.data.storage and held.sequence.shape == x.shape
+    storage = held.sequence.storage
+    same = (storage, held.version, held.sequence.shape) == (
+        x.data.storage,
+        storage.version,
+        x.shape,
+    )
     return held if same and held.values.requires_grad == x.requires_grad else None

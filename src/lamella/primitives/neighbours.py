@@ -44,7 +44,9 @@ class Neighbours(Op):
             if len(real) < 2:
                 continue
             real = real[np.lexsort(features[sample, real].T[::-1])]
-            distances = sum(np.subtract.outer(x, x) ** 2 for x in points[sample, real].T)
+            distances = np.zeros((len(real), len(real)), points.dtype)
+            for line in points[sample, real].T:
+                distances += np.subtract.outer(line, line) ** 2
             np.fill_diagonal(distances, -1)
             nearest = np.argsort(distances, 1, kind="stable")[:, 1 : self.k + 1]
             found[real, : nearest.shape[1]] = real[nearest]

@@ -6,6 +6,8 @@ from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_eq
 
 import lamella as lm
 from lamella import models, nn
+from lamella.cli.config import ModelSection
+from lamella.cli.model_building import make_model
 from lamella.core.array import Array
 from lamella.core.execute import call
 from lamella.primitives.neighbours import Neighbours
@@ -166,6 +168,14 @@ def test_the_neighbours_are_the_nearest_others(count, k, masked):
         inputs.append(Array.owning(mask) if masked else None)
         assert_equal(call(Neighbours(k), *inputs).read(), expected)
     assert_equal(np.sort(Neighbours(k).expand(*inputs)[0].read()), np.sort(expected))
+
+
+@pytest.mark.parametrize("name", [*NETS, "vit"])
+def test_a_config_can_name_the_net(name):
+    size, length = ("classes", 6) if name == "vit" else ("outputs", None)
+    section = ModelSection(layers=[{"type": name, size: 3}])
+    model = make_model(section, [nn.Input((5, length), kind="sequence")])
+    assert model.output_shape((5, 6)) == (3,)
 
 
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 30), (2, 50), (1, 9, 4, 4)])

@@ -126,13 +126,11 @@ class Conv(_Convolution):
     def _cost_per_row(self, training: bool) -> int | None:
         if self.weight.shape[2:] != (1,) or self.groups != 1:
             return None
-        own = self.window_at((2,), self.padding)
-        return (
-            self.weight.size if (own.stride, own.before, own.after) == ((1,), (0,), (0,)) else None
-        )
+        own = self.window_at((1,), self.padding) if self.stride in (1, (1,), [1]) else None
+        return self.weight.size if own and own.output == (1,) else None
 
     def _invoke_on_rows(self, rows: Sequence[Any], training: bool, options: dict[str, Any]) -> Any:
-        return ops.dense(*rows, self.weight.reshape(self.weight.shape[:2]), self.bias)
+        return ops.dense(rows[0], self.weight.reshape(self.weight.shape[:2]), self.bias)
 
 
 class ConvTranspose(_Convolution):

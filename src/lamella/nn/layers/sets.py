@@ -1,6 +1,7 @@
 """What the layers for sets share. A set is a sequence whose order means nothing."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from lamella.autograd.variable import Variable
 from lamella.core import checks
@@ -53,7 +54,7 @@ def checked_widths(what: str, widths: Ints, least: int) -> tuple[int, ...]:
     return found
 
 
-def built_on_rows(features: int, *layers: Layer) -> list[Layer]:
+def built_on_rows(features: int, *layers: Layer) -> list[Any]:
     """Builds layers that follow one another on rows of so many features."""
     shape: SampleShape = (features,)
     for layer in layers:

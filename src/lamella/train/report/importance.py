@@ -14,9 +14,10 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import StateError
 from lamella.core.random import keys_kept
 from lamella.data.fields import Field, lengths_of
-from lamella.nn import Symbol
+from lamella.nn import Sigmoid, Softmax, Symbol
+from lamella.nn.interface import last_layer
 from lamella.train.metrics import Predictions
-from lamella.train.report.scores import MOST_CHANNELS, Scorer
+from lamella.train.report.scores import MOST_CHANNELS, MOST_ROWS, Scorer
 from lamella.train.report.shuffling import Collection, Feature, Sample
 from lamella.train.source import Source
 from lamella.train.step.split_stepper import SplitStepper
@@ -49,6 +50,8 @@ class Importances(NamedTuple):
     samples: int
     #: Whether some features were shuffled only together with their neighbours.
     grouped: bool
+    #: Whether the score leaves out some of very many classes or channels.
+    partial: bool
 
 
 def measure(source: Source, classifies: Mapping[int, bool]) -> dict[int, Importances]:
@@ -78,6 +81,7 @@ def measure(source: Source, classifies: Mapping[int, bool]) -> dict[int, Importa
             sorted((each[slot] for each in found), key=lambda item: -np.nan_to_num(item.fall)),
             len(sample.batch),
             len(features) > most_passes,
+            scorer.partial,
         )
         for slot, scorer in trial.scorers.items()
     }
@@ -96,12 +100,15 @@ class _Trial:
         batch, outputs = sample.batch, sample.outputs()
         self.scorers = {}
         for slot in classifies:
+            activation = source.stepper.objectives[slot].activation_for(outputs[slot].shape)
+            activated = isinstance(last_layer(source.stepper.model, slot), Sigmoid | Softmax)
             seen = Predictions(
                 outputs=outputs[slot],
                 targets=batch.targets[slot],
                 weights=batch.weights,
                 mask=batch.target_masks[slot] if batch.target_masks else None,
-                activation=source.stepper.objectives[slot].activation_for(outputs[slot].shape),
+                activation=activation,
+                threshold=0.5 if activated and not activation else 0,
             )
             if len(seen.row_weights):
                 scorer = Scorer(seen, classifies[slot], generator)
@@ -171,7 +178,10 @@ def _evaluations(source: Source) -> int:
     inputs = zip(model.graph.input_names, model.graph.inputs, strict=True)
     numbers = sum(sizes.values())
     cells = sum(sizes.get(name, numbers) / _channels(item) for name, item in inputs)
-    scored = sum(min(_channels(output), MOST_CHANNELS) for output in model.graph.outputs)
+    scored = sum(
+        min(_channels(output), MOST_CHANNELS) * (min(cells, MOST_ROWS) if output.shape[1:] else 1)
+        for output in model.graph.outputs
+    )
     cost = weights * cells + _COST_OF_SCORE * scored + _COST_OF_NUMBER * numbers
     # Not every weight meets every cell, so a large net may go through the data twice.
     return max(int(BUDGET / cost), min(2 * len(source), 4096))

@@ -76,7 +76,7 @@ def _classification(found: Mapping[str, Classified], shares: Buffer | None) -> I
     labels = sorted(sorted(curves, key=lambda label: curves[label].area())[:_CLASSES])
     drawn = []
     if labels and last.binary:
-        yield page.text("p", f"The signal is {names[last.signal]}.")
+        yield page.text("p", f"The class \u201c{names[last.signal]}\u201d counts as the signal.")
         each = {key: one.curves[last.signal] for key, one in found.items()}
         each = {key: curve for key, curve in each.items() if curve.defined}
         drawn += [plots.roc(each, "ROC"), plots.roc(each, "Rejection factor", logarithmic=True)]
@@ -93,14 +93,16 @@ def _classification(found: Mapping[str, Classified], shares: Buffer | None) -> I
         groups: Groups = {name: members, other: rest}
         shown = {key: _probabilities(parts) for key, parts in groups.items()}
         title = f"Score of {plots.short(name)}"
-        drawn.append(plots.distributions(shown, title, "probability", (0, 1)))
+        top = max(np.nan_to_num(x.values).max(initial=0) for parts in shown.values() for x in parts)
+        limits = (0, top if 0 < top < 0.5 else 1)  # The scores of a rare class stay small.
+        drawn.append(plots.distributions(shown, title, "probability", limits))
         tested |= {name: members, other if last.binary else f"not {name}": rest}
-    drawn += _overtraining(tested, "scores")
-    yield page.block([*drawn, *_calibration(last, labels, shares, side)], "plots")
+    yield page.block([*drawn, *_overtraining(tested, "scores")], "plots")
     if len(labels) < len(curves):
         yield page.text("p", f"The {len(labels)} classes with the smallest ROC area are shown.")
     if not labels:
         yield page.text("p", f"No ROC curve: the {side} data has only one class with any weight.")
+    yield from _calibration(last, labels, shares, side)
 
 
 def _calibration(
@@ -112,7 +114,10 @@ def _calibration(
     curves = {name: sums.curve(label, shares) for name, label in chosen.items()}
     if curves := {name: curve for name, curve in curves.items() if len(curve.predicted)}:
         note = page.text("p", _CALIBRATION + _BALANCED * (shares is not None))
-        yield page.block([plots.calibration(curves, f"Calibration, {side} data"), note])
+        plot = plots.calibration(curves, f"Calibration, {side} data")
+        yield page.block(
+            [plot, page.block([page.text("h3", "Calibration"), note], "wide")], "plots"
+        )
 
 
 def _regression(found: Mapping[str, Regressed]) -> Iterator[str]:

@@ -29,7 +29,7 @@ th { font-weight: 600; color: #57606a }
 .columns > div { flex: 1 1 420px; min-width: 0 }
 .columns svg { max-width: 100%; height: auto }
 .long { max-height: 520px; overflow: auto }
-.long td { overflow-wrap: anywhere }
+.long td:first-child, .settings td + td { overflow-wrap: anywhere }
 .net { max-height: 900px; overflow: auto }
 @media print { .net, .long { max-height: none } svg, table { break-inside: avoid } }
 """

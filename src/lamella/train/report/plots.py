@@ -142,7 +142,7 @@ def distributions(
     if top * width > 0.6:  # One bin holds most, and would flatten the tails.
         axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(1e-2 / width)))
         axes.yaxis.set_major_formatter("{x:g}")
-    axes.set_ylim(top=1.25 * top)
+    axes.set_ylim(min(axes.dataLim.ymin, 0), 1.25 * top)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="upper center" if len(groups) > 1 else "upper right")
 

@@ -9,8 +9,8 @@ from lamella.core.dtypes import Buffer
 from lamella.train.metrics import Predictions
 from lamella.train.metrics.ranking import odds_and_members
 
-#: At most so many cells or objects are scored, and so many classes or channels: the heaviest.
-MOST_ROWS, MOST_CHANNELS = 2**16, 16
+#: At most so many cells or objects are scored, and so many classes or channels.
+MOST_ROWS, MOST_CHANNELS = 2**16, 64
 
 
 class Score(NamedTuple):
@@ -37,7 +37,8 @@ class Scorer:
             weights=seen.row_weights[self._kept],
             mask=None,
         )
-        self._channels = self._classes() if classifies else self._varying_channels()
+        channels = self._classes() if classifies else self._varying_channels()
+        self._channels, self.partial = channels[:MOST_CHANNELS], len(channels) > MOST_CHANNELS
 
     @property
     def defined(self) -> bool:
@@ -59,18 +60,19 @@ class Scorer:
         return self._seen.rows(values)[self._kept]
 
     def _classes(self) -> Buffer:
+        """Those that have a ROC area, from the commonest down."""
         members, weights = odds_and_members(self._flat)[1], self._flat.row_weights
         own, rest = weights @ members, weights @ ~members
         found = np.flatnonzero((own > 0) & (rest > 0))
-        # Two classes have the same ROC area.
-        return found[np.argsort(-own[found])][: 1 if self._flat.binary else MOST_CHANNELS]
+        # Of two classes, both have the same ROC area.
+        return found[np.argsort(-own[found])][: 1 if self._flat.binary else None]
 
     def _varying_channels(self) -> Buffer:
         targets, weights = self._flat.pairs[1], self._flat.row_weights
         if not weights.sum() > 0:
             return np.arange(0)
         spreads = weights @ (targets - np.average(targets, 0, weights)) ** 2
-        return np.flatnonzero((spreads > 0) & (np.ptp(targets, axis=0) > 0))[:MOST_CHANNELS]
+        return np.flatnonzero((spreads > 0) & (np.ptp(targets, axis=0) > 0))
 
 
 def _roc_area(scores: Buffer, members: Buffer, weights: Buffer) -> Score:

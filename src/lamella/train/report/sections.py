@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from lamella.core import checks
 from lamella.core.atomic import write_atomically
-from lamella.core.errors import StateError
+from lamella.core.errors import LamellaError, StateError
 from lamella.core.notices import abridged
 from lamella.core.overwriting import check_replaceable, starting_with
 from lamella.core.paths import PathLike, as_path
@@ -19,6 +19,7 @@ from lamella.train.profiling import Profile
 from lamella.train.report import importance, learning, outputs, page, plots
 from lamella.train.report.findings import Classified, Findings
 from lamella.train.report.outputs import Record
+from lamella.train.report.scores import MOST_CHANNELS
 from lamella.train.source import Source, as_arguments
 from lamella.train.step.stepper import Stepper
 
@@ -37,6 +38,7 @@ _IMPORTANCE = (
     "relies on: features that carry the same information hide each other."
 )
 _GROUPED = " There are too many features to try each, so the less important ones are in groups."
+_SOME = f" The score is the mean over {MOST_CHANNELS} of the classes or targets."
 _NOT_HELD_OUT = " On training data, a feature also counts for the noise that was learnt from it."
 
 
@@ -135,7 +137,7 @@ def _summary(
         notes.append(page.text("p", _BASELINE))
     halves = [
         [page.text("h2", "Results"), page.table(["", *data], scores), *notes],
-        [page.text("h2", "The run"), page.table([], settings)],
+        [page.text("h2", "The run"), page.block([page.table([], settings)], "settings")],
     ]
     yield page.block(map(page.block, halves), "columns")
 
@@ -167,13 +169,13 @@ def _importance(source: Source, side: str, results: Mapping[str, Record]) -> Ite
     yield page.text("h2", "Feature importance")
     try:
         measured = importance.measure(source, tasks)
-    except StateError as error:
+    except LamellaError as error:  # A layer may also refuse values that never come together.
         yield page.text("p", f"Not measured: {error}.")
         return
     for slot, each in measured.items():
         if len(names) > 1:
             yield page.text("h3", f"For the output {names[slot]}")
-        note = _IMPORTANCE.format(each, side) + _GROUPED * each.grouped
+        note = _IMPORTANCE.format(each, side) + _GROUPED * each.grouped + _SOME * each.partial
         yield page.text("p", note + _NOT_HELD_OUT * (side == "training"))
         rows = [[name, _fixed(fall), _fixed(error)] for name, fall, error in each.features]
         table = page.table(("feature", f"fall in {each.score_name}", "error"), rows)

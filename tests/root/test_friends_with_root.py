@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import uproot
 from commands import run
-from with_root import needs_root, run_in_root
+from with_root import needs_root, run_script
 
 import lamella as lm
 from lamella import nn
@@ -66,7 +66,7 @@ def seen(tmp_path_factory):
     formulas = {"found": "Jet_score", "tagged": "Jet_pt[Jet_score > 200]"}
     cuts = ["Sum$(Jet_score == 2 * Jet_pt) > 0"]
     case("jets", "Jet_pt", "--cut 'MET > 30 && !Jet_ok'", formulas, cuts, per="Jet")
-    run_in_root(top, "friends_in_root.py")
+    run_script("friends_in_root.py", *top.iterdir())
     return {folder.name: json.loads((folder / "seen.json").read_text()) for folder in top.iterdir()}
 
 

@@ -23,7 +23,7 @@ def simulate(
     folder: Annotated[Path, Argument(metavar="FOLDER", help="Where the files go.")] = Path(),
     events: Annotated[
         int, Option(min=1, max=_MOST_EVENTS, metavar="N", help="How many each file gets.")
-    ] = 10_000,
+    ] = 5000,
 ) -> None:
     """Write toy collider events in NanoAOD's layout, to try Lamella on."""
     for name in _FILES:

@@ -29,6 +29,7 @@ ELSEWHERE = {
     "docs/cuda.md": "cuda/test_doc_examples.py",
     "docs/pytorch.md": "pytorch/test_backend_choices.py",
     "docs/from-torch.md": "pytorch/test_doc_examples.py",
+    "docs/tagger-tutorial.md": "cli/test_tagger_tutorial.py",
     "docs/tutorial.md": "cli/test_tutorial.py",
 }
 

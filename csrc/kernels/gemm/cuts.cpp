@@ -76,18 +76,25 @@ void Cuts::cut_result(const Sizes& sizes, Index workers) {
   const Index limit = keeps_b ? tallest / kGroupRows * kGroupRows : tallest;
   rows = Split::even(sizes.rows, std::clamp(limit, kGroupRows, kMostRows), granule);
 
+  if (keeps_b && others == 1) {
+    bands = std::clamp<Index>(sizes.rows / kWorthPacking, 1, std::min(workers, rows.parts()));
+  }
+
   const Index pieces = product({others, rows.parts(), columns.parts()});
   const Index fewest = kTaskWork / (row_work * rows.largest());
   tasks = Split::even(pieces, std::clamp(pieces / (32 * workers), fewest, 16 * fewest + 1));
 }
 
 Cuts::Piece Cuts::piece(Index number) const {
-  Index rest = number;
-  const Range own_rows = rows[pop_digit(rest, rows.parts())];
-  const Index sharer = pop_digit(rest, sharers);
-  const Range own_columns = columns[pop_digit(rest, columns.parts())];
-  const Index part = pop_digit(rest, parts.parts());
-  return {rest * sharers + sharer, own_rows, own_columns, part, number};
+  Index outer = number, inner = pop_digit(outer, pieces_in_part());
+  const Index across = sharers * columns.parts(), down = rows.parts();
+  const Index band = ((inner / across + 1) * bands - 1) / down;
+  const Index first = down * band / bands, end = down * (band + 1) / bands;
+  inner -= first * across;
+  const bool packs_b = !keeps_b || inner % ((end - first) * sharers) == 0;
+  const Range own_rows = rows[first + pop_digit(inner, end - first)];
+  const Index sharer = pop_digit(inner, sharers), part = pop_digit(outer, parts.parts());
+  return {outer * sharers + sharer, own_rows, columns[inner], part, number, packs_b};
 }
 
 }  // namespace lamella

@@ -24,6 +24,8 @@ struct Cuts {
     Index matrix;
     Range rows, columns;
     Index part, number;
+    // Whether it does so even on the thread that did the piece before.
+    bool packs_b = true;
   };
 
   Cuts() = default;
@@ -38,6 +40,9 @@ struct Cuts {
   // the pieces to tasks.
   Split depths, parts, rows, columns, tasks;
   Index sharers = 1;
+  // A band of rows goes through all its columns before the next. So a thread has the same rows from
+  // one layer to the next, and finds them in its own cache.
+  Index bands = 1;
   // Whether a thread keeps all the steps of b packed, for the next piece.
   bool keeps_b = false;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/tasks.h"
+#include "kernels/gemm/matrix.h"
 
 namespace lamella {
 
@@ -41,6 +41,12 @@ class Lookahead {
         *reinterpret_cast<Four*>(run + at) = four;
       }
     }
+  }
+
+  // Nothing, unless its rows or its columns are dense.
+  void add(Matrix<const float> block, Index rows, Index columns) {
+    if (block.column_step == 1) return add(block.data, columns, rows, block.row_step);
+    if (block.row_step == 1) add(block.data, rows, columns, block.column_step);
   }
 
   // For at most this many calls of `fetch`.

@@ -139,7 +139,7 @@ class MatMul : public Kernel {
     const double vectors = ceil_div(shape_[across], kLanes);
     const double packing = right.strides[across] == 1 ? 1 : right.strides[kDepth] == 1 ? 4 : kLanes;
     const double reading = left.strides[kDepth] == 1 ? 1 : 1.05;
-    const double writing = c_.strides[across] == 1 ? 1 : 5;
+    const double writing = c_.strides[across] == 1 ? 1 : 12;
     return rows * depth * std::max(vectors / 2, 0.65) * reading +
            vectors * (depth * packing / sharers(right) + rows * writing);
   }
@@ -290,18 +290,26 @@ class MatMul : public Kernel {
       }
       const Turn next = after(now);
       const auto [a, b, depth] = factors(run, next.at, next.step);
-      const float* first = a.at(next.at.rows.first + next.rows.first, 0);
-      if (a.column_step == 1) {
-        ahead.add(first, depth, next.rows.count, a.row_step);
-      } else if (a.row_step == 1) {
-        ahead.add(first, next.rows.count, depth, a.column_step);
-      }
+      ahead.add(a.from(next.at.rows.first + next.rows.first, 0), next.rows.count, depth);
       if (other_ && is_last(next)) {
         const Index step = c_.strides[kRows];
         ahead.add(start(run, *other_, next.at) + next.rows.first * step, next.at.columns.count,
                   next.rows.count, step);
       }
+      look_ahead_to_packing(run, now, ahead);
     }
+  }
+
+  // Each group of rows fetches its share of the b that is packed after their step.
+  void look_ahead_to_packing(const Run& run, const Turn& now, Lookahead& ahead) const {
+    const Index rows = now.at.rows.count;
+    const Turn next = after({now.at, now.step, {0, rows}});
+    if (!next.at.packs_b) return;
+    auto [a, b, lines] = factors(run, next.at, next.step);
+    Index length = next.at.columns.count;
+    if (b.column_step != 1) b = b.transposed(), std::swap(lines, length);
+    const Index first = lines * now.rows.first / rows, end = lines * now.rows.end() / rows;
+    ahead.add(b.from(first, 0), end - first, length);
   }
 
   void compute(const Run& run, Index number, BlockProduct<T>& product, std::byte* scratch) const {

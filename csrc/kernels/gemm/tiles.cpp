@@ -51,7 +51,8 @@ LAMELLA_INLINE void multiply_tile(const Tiles& p, const float* a, const float* b
         __builtin_prefetch(row + at);
     }
   };
-  if (p.accumulate) fetch(p.c + offset);
+  // Even a c that is only written, since its stores would wait for their lines one by one.
+  fetch(p.c + offset);
   if (p.ending.other) fetch(p.ending.other + offset);
 
   Vec sums[Rows][Vectors] = {};

@@ -2,9 +2,6 @@
 
 #include <cstring>
 
-#include "runtime/interrupt.h"
-#include "runtime/thread_pool.h"
-
 namespace lamella {
 namespace {
 
@@ -130,13 +127,10 @@ std::vector<Memory> HeapRunner::run(std::vector<Argument> arguments) const {
       for (const auto& address : launch->operands) {
         operands.push_back(address ? locate(*address) : nullptr);
       }
-      const Kernel& kernel = *launch->kernel.kernel;
       const Index scratch_bytes = launch->kernel.scratch_bytes();
       const Memory scratch = scratch_bytes ? Memory(scratch_bytes) : Memory();
       if (program_.poison) fill_with_nan(scratch);
-      kernel.run({operands.data(), scratch.data(), scratch.data() + kernel.shared.bytes(),
-                  kernel.per_worker.bytes(), launch->kernel.workers, parallel_for,
-                  check_interrupt});
+      launch->kernel.run(operands.data(), scratch.data());
     } else {
       for (const Address& address : callback.operands) operands.push_back(locate(address));
       callback.call(operands);

@@ -3,6 +3,7 @@
 #include "runtime/interrupt.h"
 #include "runtime/isa.h"
 #include "runtime/thread_pool.h"
+#include "runtime/worker_scratch.h"
 
 namespace lamella {
 namespace {
@@ -18,10 +19,26 @@ std::byte* locate(const std::optional<Address>& address, const std::vector<Block
   return aligned && (block.writable || !written) ? start : nullptr;
 }
 
+bool has_worker_scratch(const ThreadedKernel& threaded) {
+  const Index bytes = threaded.kernel->per_worker.bytes();
+  return threaded.workers > 1 && bytes > 0 && bytes <= WorkerScratch::kMostBytes;
+}
+
 }  // namespace
 
 Index ThreadedKernel::scratch_bytes() const {
-  return kernel->shared.bytes() + product({workers, kernel->per_worker.bytes()});
+  const Index each = has_worker_scratch(*this) ? 0 : kernel->per_worker.bytes();
+  return kernel->shared.bytes() + product({workers, each});
+}
+
+void ThreadedKernel::run(void* const* operands, std::byte* scratch) const {
+  const auto run_with = [&](std::byte* per_worker, Index stride) {
+    kernel->run({operands, scratch, per_worker, stride, workers, parallel_for, check_interrupt});
+  };
+  const Index each = kernel->per_worker.bytes();
+  if (!has_worker_scratch(*this)) return run_with(scratch + kernel->shared.bytes(), each);
+  const WorkerScratch own(workers, each);
+  run_with(own.data(), own.stride());
 }
 
 std::optional<ThreadedKernel> ThreadedKernel::packer() const {
@@ -68,11 +85,8 @@ Runner::Bound Runner::bind(const Launch& launch, const std::vector<Block>& block
 }
 
 void Runner::run() const {
-  for (const auto& [threaded, operands, scratch] : launches_) {
-    const Kernel& kernel = *threaded.kernel;
-    kernel.run({operands.data(), scratch, scratch + kernel.shared.bytes(),
-                kernel.per_worker.bytes(), threaded.workers, parallel_for, check_interrupt});
-  }
+  for (const auto& [threaded, operands, scratch] : launches_)
+    threaded.run(operands.data(), scratch);
 }
 
 }  // namespace lamella

@@ -13,7 +13,9 @@ struct ThreadedKernel {
   std::shared_ptr<const Kernel> kernel;
   int workers;
 
+  // What `run` must be given.
   Index scratch_bytes() const;
+  void run(void* const* operands, std::byte* scratch) const;
   // The kernel that packs its weights, if it wants them packed.
   std::optional<ThreadedKernel> packer() const;
 };

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cases
 import numpy as np
 import pytest
-from support import assert_equal, native_kernel, normal, run_python
+from support import assert_close, assert_equal, normal, run_python
 
 import lamella as lm
 from lamella import nn, ops
@@ -219,7 +219,8 @@ def test_a_kernel_refuses_buffers_that_do_not_fit(buffers):
 
 
 def test_a_kernel_refuses_scratch_that_does_not_fit():
-    kernel = native_kernel("softmax", {"outer": 8, "length": 8, "inner": 1})
+    settings = {"outer": [8], "length": [8], "inner": [1]}
+    kernel = runtime.make_kernel(machine.current_isa(), 1, "softmax", settings)
     memory = allocate_bytes(kernel.scratch_bytes + 64)
     inside = memory[:256].view(np.float32)
     for buffers, scratch in (
@@ -229,6 +230,19 @@ def test_a_kernel_refuses_scratch_that_does_not_fit():
     ):
         with pytest.raises(ValueError, match="scratch"):
             kernel.bind(buffers, scratch)
+
+
+def test_threads_that_run_kernels_at_once_keep_their_scratch_apart():
+    lm.set_threads(3)
+    rng = np.random.default_rng(0)
+    factors = [rng.standard_normal((2, n, n), np.float32) for n in (40, 200, 70, 130) * 10]
+
+    def multiply(pair):
+        return (lm.Variable(pair[0]) @ pair[1]).numpy()
+
+    with ThreadPoolExecutor(4) as pool:
+        for (a, b), found in zip(factors, pool.map(multiply, factors), strict=True):
+            assert_close(found, a.astype(float) @ b)
 
 
 @pytest.mark.parametrize(

@@ -175,9 +175,8 @@ def test_dropping_a_trainer_frees_its_arena_without_the_cycle_collector():
 
 
 def test_recomputing_saves_memory_and_changes_no_bit(restored_threads):
-    lm.set_threads(
-        1
-    )  # The arena also holds scratch for each thread, which recomputing cannot save.
+    # The arena also holds scratch that grows with the threads, which recomputing cannot save.
+    lm.set_threads(1)
 
     def run(recompute):
         lm.seed(0)

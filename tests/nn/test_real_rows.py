@@ -121,6 +121,15 @@ def test_each_batch_gets_the_plan_for_its_own_count():
     assert set(plans) < set(model.predict_planner.plans.values())
 
 
+def test_a_large_batch_has_finer_sizes():
+    model, x = sequential(nn.Dense(3)), normal(64, 4, 2)
+    for count, rows_made in ((65, [68]), (120, [120]), (121, [])):
+        mask = (np.arange(128) < count).reshape(64, 2)
+        assert_close(model.predict(x, mask=mask), model(x, mask=mask))
+        steps = [*model.predict_planner.plans.values()][-1].lowered.steps
+        assert [step.op.count for step in steps if isinstance(step.op, RealSteps)] == rows_made
+
+
 def test_a_mask_that_a_layer_makes_is_counted_in_every_call():
     class Positive(nn.Layer):
         plannable = True

@@ -23,6 +23,8 @@ from lamella.primitives.real_rows import RealSteps, SumRows
 
 #: The number of rows is rounded up to one of so many sizes, each of which has its own plan.
 SIZES = 16
+#: From so many samples on, batches differ so little that they can afford twice the sizes.
+_STEADY_BATCH = 64
 #: With fewer multiplications for a row, moving it takes longer than what it saves.
 LEAST_COST = 2**11
 #: With fewer for a whole batch, more plans take longer to make than they save.
@@ -131,12 +133,12 @@ def real_rows(inputs: Sequence[Any], masks: Masks, cost: int) -> RealRows | None
             return None
     if held := next(filter(None, map(_held, inputs)), None):
         return held.rows
-    slots = mask.values.size
+    slots, sizes = mask.values.size, _sizes_for(len(mask.values))
     share = share_needed(mask, slots * cost, _share_of_steps) if cost >= LEAST_COST else None
-    if not share or share == SIZES:
+    if not share or share / sizes > 1 - 1 / SIZES:
         return None
     # A batch norm takes a single row for a batch that has no statistics.
-    return RealRows(inputs[0], mask, max(-(-slots * share // SIZES), 2))
+    return RealRows(inputs[0], mask, max(-(-slots * share // sizes), 2))
 
 
 def share_needed(mask: Mask, work: int, rule: Rule) -> int | None:
@@ -182,7 +184,11 @@ def or_first(positions: Variable) -> Variable:
 
 
 def _share_of_steps(mask: Buffer) -> int:
-    return parts_for(int(np.count_nonzero(mask)), mask.size, SIZES)
+    return parts_for(int(np.count_nonzero(mask)), mask.size, _sizes_for(len(mask)))
+
+
+def _sizes_for(batch: int) -> int:
+    return SIZES if batch < _STEADY_BATCH else 2 * SIZES
 
 
 def _held(x: Variable) -> Held | None:

@@ -95,6 +95,8 @@ def test_it_trains_as_an_eager_step_does(name):
         losses = [trainer.step(x, Y, mask=mask) for _ in range(2)]
         results[dtype, plan] = {"losses": losses, "y": model.predict(x, mask=mask), **model.state()}
     assert len(calls_of(trainer, RealSteps)) == 1 + (name in ("few edges", "joined"))
+    if name.startswith("particle"):
+        assert all(step.kernel.routines for step in calls_of(trainer, object))  # None is NumPy's.
     assert bool(calls_of(trainer, RealPairs)) == (name == "particle_transformer")
     assert_all_close(results["float64", True], results["float64", False], FLOAT64_TOLERANCE)
     assert_all_close(results["float32", True], results["float64", False], 1e-4)

@@ -179,6 +179,11 @@ class Slice(SingleInput):
             return _along_time(x, mask, self._map, 0.0)
         return resizing.resampled(x, axis, [self._map(x.shape[axis])])
 
+    def output_mask(self, mask: Mask, x: Variable, y: Variable) -> Mask | None:
+        if is_built_in(self.forward) and sample_axes(self.axis, x.shape[1:]) == (1,):
+            return mask.active()
+        return super().output_mask(mask, x, y)
+
 
 def _along_time(x: Variable, mask: Mask, rule: Callable[[int], Any], fill: float) -> Variable:
     """Applies to each sample the map for its own number of steps."""

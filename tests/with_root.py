@@ -1,4 +1,4 @@
-"""Has ROOT's own Python run root/in_root.py. `make test-root` installs it and sets ROOT_PREFIX."""
+"""Has ROOT's own Python run a script in root/. `make test-root` installs it, at ROOT_PREFIX."""
 
 import os
 import subprocess
@@ -15,12 +15,16 @@ needs_root = pytest.mark.skipif(not PREFIX, reason="it needs ROOT; run make test
 
 def run_in_root(top):
     """Once for all of the folders in `top`, since ROOT is slow to start."""
+    run_script("in_root.py", *top.iterdir())
+
+
+def run_script(name, *arguments):
     programs = Path(PREFIX).resolve() / "bin"
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     environment["PATH"] = f"{programs}{os.pathsep}{os.environ['PATH']}"
     environment["CONDA_PREFIX"] = str(programs.parent)
-    script = Path(__file__).parent / "root" / "in_root.py"
-    subprocess.run([programs / "python", script, *top.iterdir()], env=environment, check=True)
+    script = Path(__file__).parent / "root" / name
+    subprocess.run([programs / "python", script, *arguments], env=environment, check=True)
 
 
 def readers_answers(folder):

@@ -115,13 +115,21 @@ def common_name(names: Sequence[str]) -> str:
     return re.sub(r"\W+", "_", name).strip("_") or "objects"
 
 
+def apart_from_selection(text: str) -> tuple[str, str]:
+    """Such as "Jet_pt" and "[Jet_pt > 30][:4]". The second is all brackets at the end."""
+    text = text.strip()
+    depth, start = 0, len(text)
+    for at in reversed(range(len(text))):
+        if not depth and text[at] != "]":
+            break
+        depth += (text[at] == "]") - (text[at] == "[")
+        start = start if depth else at
+    return text[:start], text[start:]
+
+
 def quantity(text: str) -> str | None:
     """What a column is of its objects, whichever of them are selected: "pt" for Jet_pt[:4]."""
-    depth, outside = 0, ""
-    for character in text.strip():
-        depth += character == "["
-        outside += character * (depth == 0)
-        depth -= character == "]"
+    outside, _ = apart_from_selection(text)
     if not re.fullmatch(r"[\w.]+", outside):
         return None
     last = outside.rpartition(".")[2]

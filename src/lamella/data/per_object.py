@@ -1,6 +1,6 @@
 """One sample for each object of a collection, such as each jet, in place of each event."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -76,34 +76,42 @@ class Objects:
     def owner(self, name: str) -> str:
         """The collection, if the column is one of its own; the index of constituents; or ""."""
         if name not in self._owners:
-            self._owners[name] = ""
             candidates = {self.per.collection: self._list} | {n: n for n in self._pointers}
             alike = [k for k, n in candidates.items() if collections.are_one(self._table, name, n)]
             own = collections.common_name([name])
             named = [key for key in alike if collections.common_name([candidates[key]]) == own]
-            self._owners[name] = next(iter(named or alike), "")
+            self._owners[name] = next(iter(named or alike * bool(self.starts[-1])), "")
         return self._owners[name]
 
-    def settled(self, features: Iterable[Expression], others: Iterable[Expression]) -> Per:
+    def settled(self, features: Sequence[Expression], every: Sequence[Expression]) -> Per:
         """With all that this table has decided, so that other files mean the same."""
-        features, per = list(features), self.per
+        per, names = self.per, [name for expression in every for name in expression.names]
         if per.constituents is None:
-            lists = {term.follows for term in map(self.trial, features) if not term.is_own}
-            found = [
-                pointer
-                for pointer in collections.pointers(self._table, self.name)
-                if any(n and collections.are_one(self._table, n, pointer) for n in lists)
-                and not collections.are_one(self._table, pointer, self._list)
-            ]
+            lists = [term.follows or "" for term in map(self.trial, features) if not term.is_own]
+            pointers = collections.pointers(self._table, self.name)
+            found = [name for name in pointers if self._are_constituents(name, lists, names)]
             self._pointers, self._owners = list(map(self._pointer, found)), {}
             for pointer in found:
                 log_notice(f"Each {self.name} has the objects whose {pointer} points to it.")
             per = replace(per, constituents_are_guessed=True)
-        for expression in (*features, *others):
-            for name in expression.names:
-                self.owner(name)
-        self.per = replace(per, constituents=tuple(self._pointers), owners=dict(self._owners))
+        # Without objects, all empty lists are as long as theirs, which says nothing of other files.
+        owners = {name: self.owner(name) for name in names} if self.starts[-1] else {}
+        self.per = replace(per, constituents=tuple(self._pointers), owners=per.owners | owners)
         return self.per
+
+    def _are_constituents(self, pointer: str, lists: list[str], names: list[str]) -> bool:
+        """If they are a list among the features. Or if they are used, and are many to an object.
+
+        So sum(PFCands_pt) is the jet's, but sum(Muon_pt) the event's, though muons point to jets.
+        """
+        table, start = self._table, collections.common_name([pointer])
+        used = [name for name in names if collections.common_name([name]) == start]
+        listed = [name for name in lists if name and name in used]
+        if not used or collections.are_one(table, pointer, self._list):
+            return False
+        sizes = collections.sizes(table.columns([pointer])[pointer])
+        many = sizes is not None and sizes.sum() > self.starts[-1]
+        return any(collections.are_one(table, name, pointer) for name in (used if many else listed))
 
     def check_cut(self, cut: Expression) -> None:
         """A cut on the number of muons must not change its meaning with the features."""

@@ -101,7 +101,7 @@ class Selection:
         cuts = [] if self.cut is None else [Expression(self.cut, table)]
         every = [*itertools.chain(*expressions.values()), *cuts]
         features = [part for key, parts in expressions.items() if key[0] == "x" for part in parts]
-        table.keeps_padding |= any("fill(" in part.text for part in features)
+        table.keeps_padding |= any(f in part.text for part in features for f in ("fill(", "Alt$("))
         found = {wanted: name for each in every for wanted, name in each.spellings.items()}
         for wanted in near_misses(found, self.model_names, self.first_names):
             raise ArgumentError(
@@ -185,8 +185,7 @@ def in_order(names: list[str], wanted: Sequence[str] | None) -> list[str]:
 
 
 def check_counts(origin: str, columns: Mapping[str, Column]) -> None:
-    (first, leading), *others = columns.items()
-    for name, column in others:
+    for (first, leading), (name, column) in itertools.pairwise(columns.items()):
         if len(column) != len(leading):
             raise ShapeError(
                 f"{origin}: {len(leading)} rows of {first} came with {len(column)} rows of {name}"

@@ -18,6 +18,7 @@ from lamella.core.paths import reading, unreadable
 from lamella.core.spelling import folded, suggest
 from lamella.data.columns import Column
 from lamella.data.provenance import Source
+from lamella.data.ragged import Values, cells
 from lamella.data.scratch import Scratch
 
 NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|inf|infinity)", re.IGNORECASE)
@@ -30,6 +31,7 @@ Reader = Callable[[], Column]
 _GZIP = b"\x1f\x8b"
 _MOST_OPEN_FILES = 64
 _MOST_NAMES_SHOWN = 30
+_MOST_RECENT_BYTES = 2**24
 
 
 class Table(ABC):
@@ -185,11 +187,25 @@ class Resources:
 
     def __init__(self, allowance: int) -> None:
         self.scratch = Scratch(allowance)
+        self._recent: OrderedDict[Hashable, Values] = OrderedDict()
+        self._room = min(allowance // 4, _MOST_RECENT_BYTES)
         self._open: OrderedDict[tuple[Path, Opener], tuple[Any, ExitStack]] = OrderedDict()
         self._stamps: dict[Path, tuple[int, int]] = {}
         # The training and the validation part each have a reader thread.
         self._lock = RLock()
         self.close = weakref.finalize(self, _close_all, self._open)
+
+    def recent(self, key: Hashable, read: Callable[[], Values]) -> Values:
+        """Unpacks once what several formulas read in turn, as all of Jet_*[Jet_pt > 30] do."""
+        with self._lock:
+            if key in self._recent:
+                self._recent.move_to_end(key)
+                return self._recent[key]
+            self._recent[key] = values = read()
+            self._room -= _size(values)
+            while self._room < 0:
+                self._room += _size(self._recent.popitem(last=False)[1])
+            return values
 
     @contextmanager
     def opened(self, path: Path, opener: Opener) -> Iterator[Any]:
@@ -207,6 +223,11 @@ class Resources:
                 self._open[key] = (stack.enter_context(opener(path)), stack)
             self._open.move_to_end(key)
             yield self._open[key][0]
+
+
+def _size(values: Values) -> int:
+    """With about what its lengths and its entry take."""
+    return cells(values).nbytes + 4 * len(values) + 1024
 
 
 def _close_all(files: dict[Any, tuple[Any, ExitStack]]) -> None:

@@ -1,25 +1,28 @@
 """The samples of one table, which are its rows or their objects, and formulas as their columns."""
 
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError, ShapeError
 from lamella.data import collections
-from lamella.data.columns import Column, RowSubset
+from lamella.data.columns import Column, RowSubset, coarsened
 from lamella.data.derived import as_type, finite, stacked
 from lamella.data.fields import SCALARS, Per
 from lamella.data.formulas.expressions import Expression
 from lamella.data.per_object import Objects
 from lamella.data.provenance import Rows
-from lamella.data.ragged import Ragged, cells
+from lamella.data.ragged import cells
 from lamella.data.table import MISSING, Table
 
 _TEXTS_TRIED = 20
 #: Lists are taken for one collection if they are equally long in so many samples.
 _SAMPLES_COMPARED = 2000
+_SAMPLES_AT_ONCE = 256
 
 
 class TableSamples:
@@ -40,7 +43,6 @@ class TableSamples:
         self.per = self._objects and self._objects.settled(features, every)
         self._computed: dict[Expression, Column] = {}
         self._passing: Buffer | None = None
-        self._lengths: dict[str, Buffer] = {}
         self._entries = len(next(iter(every[0].parts(columns).values())))
 
     def cut(self, condition: Expression) -> None:
@@ -85,14 +87,11 @@ class TableSamples:
         """The features that are lists, by the name of their collection."""
         lists = {}
         for part in features:
-            if (column := self._kept(self._column(part))).sample_shape[1:] != (None,):
-                continue
-            objects = self._objects
-            trial = objects.trial(part) if objects else part.trial(self._columns)
-            some = column[: _SAMPLES_COMPARED if len(features) > 1 else 0]
-            assert isinstance(some, Ragged)
-            lists[part.text] = (trial.follows or part.text, some.lengths)
-            self._lengths[part.text] = some.lengths
+            if (column := self._column(part)).sample_shape[1:] == (None,):
+                objects = self._objects
+                trial = objects.trial(part) if objects else part.trial(self._columns)
+                lengths = _first_lengths(column) if len(features) > 1 else np.zeros(0)
+                lists[part.text] = (trial.follows or part.text, lengths)
         return collections.grouped(self._table, lists)
 
     def inputs(
@@ -102,8 +101,9 @@ class TableSamples:
         listed = {text for texts in groups.values() for text in texts}
         others = [part for part in features if part.text not in listed]
         scalars = [part for part in others if not self._column(part).sample_shape]
-        as_long = len({lengths.tobytes() for lengths in self._lengths.values()}) == 1
-        if (as_long and not others) or not (groups or (by_default and self._objects)):
+        if not (groups or (by_default and self._objects)):
+            return features
+        if not others and len(groups) > 1 and self._are_equally_long(features):
             return features
         inputs = {SCALARS: scalars} if scalars else {}
         for name, texts in groups.items():
@@ -112,6 +112,10 @@ class TableSamples:
             name = re.sub(r"\W+", "_", part.text).strip("_") or "array"
             inputs[collections.free_name(name, inputs)] = [part]
         return inputs if len(inputs) > 1 else features
+
+    def _are_equally_long(self, lists: Sequence[Expression]) -> bool:
+        first, *others = (_first_lengths(self._kept(self._column(part))) for part in lists)
+        return bool(len(first)) and all(np.array_equal(first, other) for other in others)
 
     def _kept(self, column: Column) -> Column:
         return column if self._passing is None else RowSubset(column, self._passing)
@@ -138,6 +142,13 @@ class TableSamples:
             if column.dtype.kind not in "biuf":
                 found = f"got dtype {column.dtype}"
                 raise FormatError(f"{self._table.origin}: {name!r} must hold real numbers, {found}")
+
+
+def _first_lengths(column: Column) -> Buffer:
+    """Slicing the column would have it find the lengths of all rows."""
+    edges = np.unique(coarsened(column.edges, _SAMPLES_AT_ONCE).clip(max=_SAMPLES_COMPARED))
+    found: Iterator[Any] = (column.take(np.arange(*pair)) for pair in itertools.pairwise(edges))
+    return np.concatenate([np.zeros(0), *(sequences.lengths for sequences in found)])
 
 
 def _text_error(table: Table, name: str, column: Column) -> FormatError:

@@ -9,30 +9,30 @@ from lamella.data import collections
 from lamella.data.table import Table
 
 # No formula looks so.
-_WILDCARD = re.compile(r"(\*[\w.*]*|[\w.*]*\*)(\[.*\])?", re.DOTALL)
-_LISTED = re.compile(r"([\w.]*)\{(.*)\}([\w.]*)(\[.*\])?", re.DOTALL)
-_COLLECTION = re.compile(r"(\w+)(\[.*\])?", re.DOTALL)
+_WILDCARD = re.compile(r"\*[\w.*]*|[\w.*]*\*")
+_LISTED = re.compile(r"([\w.]*)\{(.*)\}([\w.]*)", re.DOTALL)
 _WORD = re.compile(r"[^\W\d]\w*(\.\w+)*")
 
 
 def is_pattern(text: str, table: Table) -> bool:
     """Whether the table decides which columns it takes."""
-    if table.find(text) is not None:
+    name, _ = collections.apart_from_selection(text)
+    if table.find(text) is not None or table.find(name) is not None:
         return False
-    if _WILDCARD.fullmatch(text):
+    if _WILDCARD.fullmatch(name):
         return True
-    found = _COLLECTION.fullmatch(text)
-    whole = found and table.find(found[1]) is None and collections.respelt(table, found[1]) is None
-    return bool(whole and found and collections.first_list(table, found[1]))
+    whole = _WORD.fullmatch(name) and collections.respelt(table, name) is None
+    return bool(whole and collections.first_list(table, name))
 
 
 def spelt_out(texts: Iterable[str], table: Table) -> list[str]:
     """Without braces."""
     found = []
     for text in texts:
-        if table.find(text) is None and (parts := _LISTED.fullmatch(text.strip())):
+        listed, selection = collections.apart_from_selection(text)
+        if table.find(text) is None and (parts := _LISTED.fullmatch(listed)):
             names = (f"{parts[1]}{item}{parts[3]}" for item in split(parts[2]))
-            found += [_selected(name, parts[4], table) for name in names]
+            found += [_selected(name, selection, table) for name in names]
         else:
             found.append(text)
     return found
@@ -45,15 +45,15 @@ def expanded(texts: Iterable[str], table: Table, matchable: list[str]) -> list[s
         if not is_pattern(text, table):
             found.append(text)
             continue
-        pattern, bracket, rest = text.partition("[")
-        matches = _matches(pattern, table, matchable, bool(bracket))
+        pattern, selection = collections.apart_from_selection(text)
+        matches = _matches(pattern, table, matchable, bool(selection))
         if not matches:
-            others = _matches(pattern, table, table.names, bool(bracket))
+            others = _matches(pattern, table, table.names, bool(selection))
             besides = ", besides the label and the weight" * bool(others)
             raise ArgumentError(
                 f"{table.origin} has no {table.noun} that matches {pattern!r}{besides}"
             )
-        found += [_selected(name, bracket + rest, table) for name in matches]
+        found += [_selected(name, selection, table) for name in matches]
     return found
 
 
@@ -66,9 +66,9 @@ def _matches(pattern: str, table: Table, names: list[str], lists: bool) -> list[
     return [name for name, column in table.columns(found).items() if column.sample_shape]
 
 
-def _selected(text: str, selection: str | None, table: Table) -> str:
+def _selected(text: str, selection: str, table: Table) -> str:
     if not selection or _WORD.fullmatch(text) or _WILDCARD.fullmatch(text):
-        return text + (selection or "")
+        return text + selection
     return f"`{text}`{selection}" if table.find(text) is not None else f"({text}){selection}"
 
 

@@ -48,7 +48,7 @@ class Tree(Columnwise):
         self, path: Path, name: str | None, resources: Resources, directory: Any = None
     ) -> None:
         """`directory` is the file as uproot has it open, if it cannot be opened by its path."""
-        self._path, self._resources, self._directory = path.absolute(), resources, directory
+        self._path, self.resources, self._directory = path.absolute(), resources, directory
         with reading(path), self._file() as file:
             cycles = [key for key, kind in file.classnames().items() if kind in _TREES]
         trees = list(dict.fromkeys(key.rpartition(";")[0] for key in cycles))
@@ -90,7 +90,7 @@ class Tree(Columnwise):
     def _file(self) -> AbstractContextManager[Any]:
         if self._directory is not None:
             return nullcontext(self._directory)
-        return self._resources.opened(self._path, _open)
+        return self.resources.opened(self._path, _open)
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
@@ -116,7 +116,7 @@ class Tree(Columnwise):
         # The width of text is known only once all of it has been read.
         edges = coarsened(branch.edges, 2**14).tolist()
         blocks = map(branch.span, [0, *edges[1:-1]], edges[1:] or [0])
-        return self._resources.scratch.column(blocks, self.origin)
+        return self.resources.scratch.column(blocks, self.origin)
 
 
 def is_open(source: object) -> bool:
@@ -251,7 +251,7 @@ class _Branch(Stored):
         part: Callable[[Any], Any] = awkward_arrays.inner_values,
     ) -> None:
         self._tree, self._name, self._leaf, self._part = tree, name, leaf, part
-        self.is_nested = False
+        self.is_nested, self._key = False, object()
         with tree.opened() as opened:
             count = int(opened.num_entries)  # Geant4 writes it as a float.
             if _is_rntuple(opened):
@@ -273,6 +273,11 @@ class _Branch(Stored):
         return item
 
     def span(self, start: int, stop: int, box: Box = ()) -> Values:
+        read = partial(self._read, start, stop)
+        values = self._tree.resources.recent((self._key, start, stop), read)
+        return values if isinstance(values, Ragged) else values[:, *box]
+
+    def _read(self, start: int, stop: int) -> Values:
         with naming(self._tree.origin, "branch", self._name), self._tree.opened() as tree:
             branch = self._branch(tree)
             with _interpreting(branch, start, stop):
@@ -288,8 +293,8 @@ class _Branch(Stored):
                     array = array[field]
                 if not plain and awkward_arrays.is_nested(array):
                     array, self.is_nested = self._part(array), True
-                values = array if plain else awkward_arrays.converted(array)
-        return values if isinstance(values, Ragged) else values[:, *box]
+                values: Values = array if plain else awkward_arrays.converted(array)
+        return values
 
     def place(self, row: int) -> str:
         return f"{self.origin}, entry {row}"

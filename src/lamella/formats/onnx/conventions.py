@@ -10,6 +10,8 @@ from lamella.nn.interface import Transform
 
 # Keys of a file's metadata, whose values are JSON.
 FEATURE_NAMES, CLASS_NAMES = "feature_names", "class_names"
+#: The objects that the samples are, as in a model's own metadata.
+PER = "per"
 #: Sample shapes that are known to work, where the lengths are free only within bounds.
 USUAL_SHAPES = "lamella.usual_shapes"
 

@@ -65,3 +65,5 @@ def _set_names(model: nn.Model, file: File) -> None:
         model.feature_names = {ours[k]: v for k, v in features.items() if texts(v)} or None
     if texts(classes):
         model.class_names = tuple(classes)
+    if isinstance(per := file.metadata(conventions.PER), dict):
+        model.metadata[conventions.PER] = per

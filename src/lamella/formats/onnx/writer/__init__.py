@@ -123,6 +123,7 @@ def _metadata(model: nn.Model) -> dict[str, str]:
     entries = {
         conventions.FEATURE_NAMES: model.feature_names,
         conventions.CLASS_NAMES: model.class_names,
+        conventions.PER: model.metadata.get(conventions.PER),
         conventions.USUAL_SHAPES: None if model.graph.lengths_declared else usual,
     }
     return {key: json.dumps(value) for key, value in entries.items() if value is not None}

@@ -52,7 +52,7 @@ nav:
       - custom-layers.md
       - variables.md
       - compile.md
-  - Data: [data.md, data-formats.md, text-tables.md, writing.md]
+  - Data: [data.md, objects.md, data-formats.md, text-tables.md, writing.md]
   - Training: [transforms.md, training.md, optimizers.md, metrics.md, checkpoints.md]
   - Hardware: [cpu.md, parallel.md, cuda.md, performance.md]
   - Files:

@@ -17,9 +17,9 @@ TREE = [
     "Jet_pt * TMath::CosH(Jet_eta) / MET_pt",
     "Jet_pt[] > 30 && TMath::Abs(Jet_eta[]) < 2.4",
     "Jet_pt[1]",
-    # At a negative index TTreeFormula prints an error. RDataFrame's Take, below, has a default.
-    "Jet_pt[abs(nJet - 1)]",
-    "Alt$(Jet_pt[abs(Muon_jetIdx[0])], -1)",
+    "Jet_pt[nJet - 1]",
+    "Jet_pt[Muon_jetIdx[0]]",
+    "Jet_pt[Muon_jetIdx]",
     "Alt$(Jet_pt[2], -1)",
     "Alt$(Jet_pt[2], Alt$(Muon_pt[0], MET_pt))",
     "Alt$(Jet_pt[0] + Jet_pt[1], 0)",
@@ -106,21 +106,22 @@ def events():
         return file["Events"].arrays(filter_name=names)
 
 
-def as_in_root(source, text):
-    """TTree::Draw leaves out what is missing."""
-    return [[x for x in np.ravel(entry) if not np.isnan(x)] for entry in as_lists(source, text)]
+def present(entries):
+    """TTreeFormula gives no value past a fixed index, and NaN past one that is computed."""
+    return [[x for x in np.ravel(entry) if not np.isnan(x)] for entry in entries]
 
 
 @pytest.mark.parametrize("text", TREE)
 def test_as_in_a_tree(answers, events, text):
     dtype = load(events, features=text, missing=True).x.dtype  # Lists of float32 stay so.
     expected = [np.array(entry, dtype) for entry in answers["tree"][TREE.index(text)]]
-    assert_same(as_in_root(events, text), expected, 1e-12)
+    assert_same(present(as_lists(events, text)), present(expected), 1e-12)
 
 
 @pytest.mark.parametrize("text", FRAME)
 def test_as_in_a_data_frame(answers, events, text):
-    assert_same(as_in_root(events, text), answers["frame"][FRAME.index(text)], 1e-5)
+    found = [np.ravel(entry) for entry in as_lists(events, text)]
+    assert_same(found, answers["frame"][FRAME.index(text)], 1e-5)
 
 
 def test_from_the_file_itself(answers):

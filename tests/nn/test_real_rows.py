@@ -116,11 +116,20 @@ def test_each_batch_gets_the_plan_for_its_own_count():
     for mask in masks:
         assert_close(model.predict(X, mask=mask), model(X, mask=mask))
     plans = list(model.predict_planner.plans.values())
-    assert len(plans) == rows.SIZES
+    assert len(plans) == 21  # One for each count below 8, and then one for every other.
     # Earlier batches have no say, so a resumed run rounds as the first one did.
     assert_equal(model.predict(X, mask=masks[5]), model.clone().predict(X, mask=masks[5]))
     model.predict(X[:2], mask=masks[9][:2])
     assert set(plans) < set(model.predict_planner.plans.values())
+
+
+@pytest.mark.parametrize("parts", [4, 8, 32])
+def test_there_are_rows_enough_and_few_to_spare(parts):
+    counts = np.arange(5001)
+    made = np.array([rows.rows_in(rows.share_of(int(n), 5000, parts), 5000) for n in counts])
+    assert (counts <= made).all()
+    assert (made <= np.minimum(1.25 * counts + 21, 5000)).all()
+    assert len(set(made)) < 50
 
 
 def test_a_large_batch_has_finer_sizes():
@@ -169,7 +178,7 @@ def test_code_that_is_traced_at_every_step_skips_the_padding_too(how):
         assert_close(loss, lm.ops.mse(model(X, mask=mask), Y), FLOAT64_TOLERANCE)
     plans = (trainer.stepper if how == "Trainer" else compiled).planner.plans.values()
     ops = {step.op for plan in plans for step in plan.lowered.steps}
-    assert {op.count for op in ops if isinstance(op, RealSteps)} == {4, 6, 8, 10, 12, 14}
+    assert {op.count for op in ops if isinstance(op, RealSteps)} == {3, 5, 7, 10, 12, 14}
 
 
 def test_small_layers_get_one_plan(monkeypatch):

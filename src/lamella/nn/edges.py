@@ -8,11 +8,20 @@ from lamella import ops
 from lamella.autograd.variable import Variable, apply_all
 from lamella.core.dtypes import Buffer
 from lamella.nn.masks import Mask
-from lamella.nn.rows import RealRows, Rows, or_first, parts_for, share_needed, sum_rows
+from lamella.nn.rows import (
+    WHOLE,
+    RealRows,
+    Rows,
+    or_first,
+    rows_in,
+    share_needed,
+    share_of,
+    sum_rows,
+)
 from lamella.primitives.real_rows import RealSteps
 
-# In sets that are larger than k, all edges are real, and so only one of these sizes occurs.
-_SIZES = 4
+# In sets that are larger than k, all edges are real, and so only the whole occurs.
+_PARTS = 4
 
 
 class AllEdges:
@@ -81,9 +90,9 @@ def edges_for(rows: Rows, mask: Mask | None, steps: Variable, cost: int) -> AllE
     share = mask and share_needed(mask, steps.size * cost, _ShareOfEdges(k))
     if not isinstance(rows, RealRows):
         return AllEdges(rows, steps)
-    if not share or share == _SIZES:
+    if not share or share == WHOLE:
         return EdgesOfRealRows(rows, steps)
-    return RealEdges(rows, steps, max(-(-len(rows.mask) * k * share // _SIZES), 2))
+    return RealEdges(rows, steps, rows_in(share, len(rows.mask) * k))
 
 
 @dataclass(frozen=True)
@@ -95,4 +104,4 @@ class _ShareOfEdges:
     def __call__(self, mask: Buffer) -> int:
         lengths = mask.sum(1)
         real = lengths * np.minimum(lengths - 1, self.k)
-        return parts_for(int(real.sum()), max(int(lengths.sum()) * self.k, 1), _SIZES)
+        return share_of(int(real.sum()), max(int(lengths.sum()) * self.k, 1), _PARTS)

@@ -7,11 +7,11 @@ from lamella import ops
 from lamella.autograd.variable import Variable, apply_all
 from lamella.core.dtypes import Buffer
 from lamella.nn.masks import Mask
-from lamella.nn.rows import parts_for, share_needed, sum_rows
+from lamella.nn.rows import rows_in, share_needed, share_of, sum_rows
 from lamella.primitives import real_rows
 
 # Fewer than the steps have: a plan is made for each combination, and pairs are the lesser cost.
-_SIZES = 8
+_PARTS = 8
 
 
 class AllPairs:
@@ -90,12 +90,12 @@ def pairs_for(x: Variable, mask: Mask | None, cost: int) -> AllPairs | RealPairs
     share = mask and share_needed(mask, batch * length**2 * cost, _share_of_pairs)
     if not (mask and share):
         return AllPairs(x, mask)
-    return RealPairs(mask, -(-batch * _pairs_among(length) * share // _SIZES))
+    return RealPairs(mask, rows_in(share, batch * _pairs_among(length)))
 
 
 def _share_of_pairs(mask: Buffer) -> int:
     most = len(mask) * _pairs_among(mask.shape[1])
-    return parts_for(int(_pairs_among(mask.sum(1)).sum()), most, _SIZES)
+    return share_of(int(_pairs_among(mask.sum(1)).sum()), most, _PARTS)
 
 
 def _pairs_among(count: Any) -> Any:

@@ -21,9 +21,11 @@ from lamella.nn.masking import mask_of, with_mask
 from lamella.nn.masks import TIME_AXIS, Mask, Masks
 from lamella.primitives.real_rows import RealSteps, SumRows
 
-#: The number of rows is rounded up to one of so many sizes, each of which has its own plan.
-SIZES = 16
-#: From so many samples on, batches differ so little that they can afford twice the sizes.
+#: Shares of a batch are counted out of this.
+WHOLE = 256
+#: That of the real steps is rounded up to one of so many parts, since each size costs a plan.
+PARTS = 16
+#: From so many samples on, batches differ so little that they can afford twice the parts.
 _STEADY_BATCH = 64
 #: With fewer multiplications for a row, moving it takes longer than what it saves.
 LEAST_COST = 2**11
@@ -133,12 +135,11 @@ def real_rows(inputs: Sequence[Any], masks: Masks, cost: int) -> RealRows | None
             return None
     if held := next(filter(None, map(_held, inputs)), None):
         return held.rows
-    slots, sizes = mask.values.size, _sizes_for(len(mask.values))
+    slots = mask.values.size
     share = share_needed(mask, slots * cost, _share_of_steps) if cost >= LEAST_COST else None
-    if not share or share / sizes > 1 - 1 / SIZES:
+    if not share or share > WHOLE - WHOLE // PARTS:
         return None
-    # A batch norm takes a single row for a batch that has no statistics.
-    return RealRows(inputs[0], mask, max(-(-slots * share // sizes), 2))
+    return RealRows(inputs[0], mask, rows_in(share, slots))
 
 
 def share_needed(mask: Mask, work: int, rule: Rule) -> int | None:
@@ -150,9 +151,20 @@ def share_needed(mask: Mask, work: int, rule: Rule) -> int | None:
     return ask(given.values.data, rule)
 
 
-def parts_for(count: int, total: int, parts: int) -> int:
-    """How many of the equal parts of a total hold so many. It is never zero."""
-    return max(-(-count * parts // total), 1)
+def share_of(count: int, total: int, parts: int) -> int:
+    """`count` as a share of `total`, out of `WHOLE`, rounded up to one of so many equal parts.
+
+    The parts of a small share are halved until it has four, so that it is not mostly spare.
+    """
+    exact, part = max(-(-count * WHOLE // total), 1), WHOLE // parts
+    while part > 1 and 4 * part > exact:
+        part //= 2
+    return exact + -exact % part
+
+
+def rows_in(share: int, total: int) -> int:
+    """At least two, since a batch norm takes a single row for a batch with no statistics."""
+    return max(-(-total * share // WHOLE), 2)
 
 
 def has_rows(x: Variable) -> bool:
@@ -184,11 +196,8 @@ def or_first(positions: Variable) -> Variable:
 
 
 def _share_of_steps(mask: Buffer) -> int:
-    return parts_for(int(np.count_nonzero(mask)), mask.size, _sizes_for(len(mask)))
-
-
-def _sizes_for(batch: int) -> int:
-    return SIZES if batch < _STEADY_BATCH else 2 * SIZES
+    parts = PARTS if len(mask) < _STEADY_BATCH else 2 * PARTS
+    return share_of(int(np.count_nonzero(mask)), mask.size, parts)
 
 
 def _held(x: Variable) -> Held | None:

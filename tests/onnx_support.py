@@ -1,9 +1,13 @@
 """What the ONNX tests share: onnxruntime's answers, and small files made by hand."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+
+import lamella as lm
 
 
 def runtime_answers(path, *inputs):
@@ -66,3 +70,26 @@ def written(proto, folder):
     path = folder / "model.onnx"
     path.write_bytes(proto.SerializeToString())
     return path
+
+
+def assert_predicts(run, model, inputs, masks=None):
+    """That a file gives what `predict` does. NaN stands in the padding, which must not count."""
+    given = dict(zip(model.graph.input_names, inputs, strict=True))
+    for name, mask in (masks or {}).items():
+        x = given[name]
+        given[name] = np.where(mask.reshape(len(x), 1, -1, *[1] * (x.ndim - 3)), x, np.nan) if x.size else x
+    wanted = model.predict(given, mask=masks)
+    wanted = wanted.values() if isinstance(wanted, dict) else [wanted]
+    for actual, expected in zip(run(*given.values(), *(masks or {}).values()), wanted, strict=True):
+        assert_agree(actual, expected)
+
+
+def exported(model, folder, **options):
+    """What runs its file."""
+    lm.save(model, path := folder / "net.onnx", **options)
+    onnx.checker.check_model(path, full_check=True)
+    return runner(path)
+
+
+def node_kinds(folder):
+    return Counter(item.op_type for item in onnx.load(folder / "net.onnx").graph.node)

@@ -23,7 +23,7 @@ def steps(shape, *layers):
     return row(shape, *layers, kind="sequence")
 
 
-def merge(layer, gate=nn.Identity):
+def merge(layer, gate):
     def make():
         x = nn.Input((3, FREE))
         return nn.Model(x, layer(nn.Conv(3, 1)(x), gate()(nn.Softplus()(x))))
@@ -52,11 +52,6 @@ def built_by_a_call(*layers):
     return model
 
 
-ACTIVATIONS = [
-    *(nn.Identity, nn.ReLU, nn.Tanh, nn.Sigmoid, nn.SELU, nn.GELU, nn.SiLU, nn.Mish, nn.Softplus),
-    *(nn.SoftSign, nn.Gauss, nn.Abs, nn.HardSigmoid, nn.HardSwish, nn.Exp, nn.PReLU, nn.Dropout),
-    *(nn.ChannelDropout, nn.Softmax, nn.LogSoftmax, nn.GlobalAvgPool, nn.GlobalMaxPool),
-]
 MERGES = [nn.BroadcastAdd, nn.Subtract, nn.Multiply, nn.Divide, nn.Average, nn.Maximum, nn.Minimum]
 TRANSFORMS = [nn.Standardize, nn.MinMax, nn.Decorrelate, nn.PCA, nn.Gaussianize, nn.Uniformize]
 WINDOWS = {
@@ -67,8 +62,6 @@ WINDOWS = {
 }
 
 CASES = {
-    **{kind.__name__: row((3, FREE), kind()) for kind in ACTIVATIONS},
-    **{kind.__name__: merge(kind()) for kind in (*MERGES, nn.Add, nn.Concat)},
     **{f"{kind.__name__} of a vector": merge(kind(), nn.GlobalMaxPool) for kind in MERGES},
     **{kind.__name__: row(3, kind(), nn.Dense(2)) for kind in TRANSFORMS},
     **{f"{kind.__name__} of steps": row((3, FREE), kind(columns=[0, 2])) for kind in TRANSFORMS},
@@ -205,7 +198,7 @@ CASES = {
 }
 #: The reader has no layers for the nodes of these, and loads them only from their description.
 ONLY_DESCRIBED = (
-    *("Gaussianize", "Uniformize", "logs", "layer norms", "reductions", "Global"),
+    *("Gaussianize", "Uniformize", "logs", "layer norms", "reductions"),
     *(f"{mode} padding, (2, None)" for mode in ("reflect", "circular")),
     *(f"{{'padding': 1, 'ceil_mode': True}}, {shape}, True" for shape in ((2, 7, 8), (2, FREE))),
     *(f"Upsample, {options}, (2, None" for options in ({"size": (8, 4)}, {"scale": 1.1})),
@@ -358,3 +351,14 @@ def test_an_unfitted_model_passes_the_check_but_is_not_written(path):
     formats.check_exportable(model, "onnx")
     with pytest.raises(lm.LamellaError, match="'standardize_1' .* not fitted"):
         lm.save(model, path)
+
+
+def test_a_file_whose_graph_was_changed_is_read_from_its_nodes(path):
+    model = row(3, nn.Dense(2), nn.Dropout(), nn.ReLU())()
+    model.metadata["source"] = "/home/someone/data.root"
+    lm.save(model, path)
+    assert (layer_types(again := lm.load(path)), again.metadata) == (layer_types(model), {})
+    proto = onnx.load(path)
+    proto.graph.node[-1].op_type = "Tanh"
+    onnx.save(proto, path)
+    assert layer_types(lm.load(path)) == ["Dense", "Tanh"]

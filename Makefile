@@ -15,7 +15,7 @@ KERNEL_TESTS := tests/backends tests/compiler/test_plan.py
 # Each of these keeps every core busy by itself.
 RANK_TESTS := tests/parallel/test_ranks.py
 
-.PHONY: run test test-pytorch test-ranks test-root test-huge test-install test-oldest test-asan \
+.PHONY: run test test-pytorch test-ranks test-root test-export test-huge test-install test-oldest test-asan \
 	test-tsan test-neon gpu docs fuzz lint format compare bench bench-loading bench-streaming bench-ranks \
 	install clean
 
@@ -34,6 +34,9 @@ test-pytorch: install $(VENV)/.has-test $(VENV)/.has-pytorch
 
 test-root: install $(VENV)/.has-test $(ROOT_PREFIX)/bin/root
 	ROOT_PREFIX=$(abspath $(ROOT_PREFIX)) $(BIN)/pytest -q tests/root $(ARGS)
+
+test-export: install $(VENV)/.has-test
+	LAMELLA_ALL_SAMPLES=1 $(BIN)/pytest -q -n 2 tests/formats/onnx -k export $(ARGS)
 
 test-huge: install $(VENV)/.has-kernel-tests
 	$(BIN)/pytest -q tests/huge $(ARGS)

@@ -365,8 +365,8 @@ def test_wrong_arguments_are_refused(model, module, tmp_path):
         model.predict(X[..., :2])
     with pytest.raises(StateError, match="cannot draw new weights"):
         model.reinitialize()
-    with pytest.raises(lm.LamellaError, match="torch.onnx.export"):
-        lm.save(model, tmp_path / "net.onnx")
+    with pytest.raises(lm.LamellaError, match="from PyTorch cannot be written as TMVA"):
+        lm.save(model, tmp_path / "net.xml")
 
 
 def test_what_converts_for_inference_alone_does_not_train():

@@ -151,7 +151,8 @@ def masked_inputs(model: nn.Model, mask: Any) -> list[str]:
     items = dict(zip(graph.input_names, graph.inputs, strict=True))
     likely = graph.inputs_with_steps()
     if mask is True:
-        chosen = [*likely, *model.masked_inputs]
+        lists = [name for name, x in items.items() if len(x.shape) == 2 and x.shape[1] is None]
+        chosen = [*likely, *lists, *model.masked_inputs]
     elif isinstance(mask, str | list | tuple):
         chosen = [checks.choice("each name in mask", name, items) for name in checks.listed(mask)]
     else:

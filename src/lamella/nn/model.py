@@ -516,9 +516,10 @@ def _as_input(x: Any, dtype: DType) -> Variable:
 def _with_channels_first(item: Input, x: Variable) -> Variable:
     if not item.channels_last:
         return x
-    x = x.transpose(0, -1, *range(1, x.ndim - 1))
+    # Afterwards, one sample of one step would not tell which of its axes is time.
     mask = masking.mask_of(x, any_axis=True)
-    return masking.with_mask(x, mask) if mask else x
+    x = x.transpose(0, -1, *range(1, x.ndim - 1))
+    return masking.with_mask(x, mask.replace(axis=mask.axis % (x.ndim - 1) + 1)) if mask else x
 
 
 def _listed(items: Any) -> list[Any]:

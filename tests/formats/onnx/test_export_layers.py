@@ -1,4 +1,9 @@
-"""Every layer and every ready-made net gives `predict`'s answers from onnxruntime."""
+"""Every layer and every ready-made net gives `predict`'s answers from onnxruntime.
+
+The main suite takes a sample of them, and `make test-export` takes all.
+"""
+
+import os
 
 import numpy as np
 import onnx
@@ -13,13 +18,14 @@ from lamella.core.errors import ShapeError
 from lamella.data import Dataset
 from lamella.nn.transforms.fitting import fit_transforms
 
+EVERY = 1 if os.environ.get("LAMELLA_ALL_SAMPLES") else 3
 #: Their way with an empty collection is not that of their masks.
 ALSO_WITHOUT_MASKS = ("dense per step", "global avg", "attention pool", "gru", "bidirectional")
 
 
 @pytest.mark.parametrize(
     ("case", "masked"),
-    [(case, bool(source.kind)) for case, (source, _) in CASES.items()]
+    [(case, bool(source.kind)) for case, (source, _) in CASES.items()][::EVERY]
     + [(case, False) for case in ALSO_WITHOUT_MASKS],
 )
 def test_every_layer(case, masked, tmp_path):
@@ -71,7 +77,7 @@ def test_no_net_is_left_out():
     assert {*models.__all__} - {*NETS} == {"load_weights", "resnet_names"}
 
 
-@pytest.mark.parametrize("name", NETS)
+@pytest.mark.parametrize("name", [*NETS][::-EVERY])
 def test_every_net(name, tmp_path):
     model = NETS[name]()
     names, masked = model.graph.input_names, len(model.graph.inputs[0].shape) == 2

@@ -84,8 +84,10 @@ def test_from_a_run_to_the_file_and_back(tmp_path):
 )
 def test_steps_on_axis_1(source, layers, tmp_path):
     model = nn.Sequential(nn.Input(**source), *layers())
-    x, mask = abs(normal(4, 7, *source["shape"][1:])) // 1 % 4, scattered_mask(4, 7)
-    assert_agree(exported(model, tmp_path, mask=True)(x, mask)[0], model.predict(x, mask=mask))
+    run = exported(model, tmp_path, mask=True)
+    for size in ((4, 7), (1, 1)):
+        x, mask = abs(normal(*size, *source["shape"][1:])) // 1 % 4, scattered_mask(*size)
+        assert_agree(run(x, mask)[0], model.predict(x, mask=mask))
 
 
 @pytest.mark.parametrize(

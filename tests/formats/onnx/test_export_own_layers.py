@@ -46,7 +46,7 @@ OPS = {
     "activations": together(
         *(ops.abs, ops.elu, ops.hard_sigmoid, ops.leaky_relu, ops.relu, ops.selu),
         lambda x: ops.log(ops.sqrt(ops.clip(x, 0.1, 2))) + ops.atan2(x, ops.maximum(x, 1)),
-        lambda x: ops.prelu(ops.minimum(x, 1), B) + ops.dropout(x, 0),
+        lambda x: ops.prelu(ops.minimum(x, 1), B[:, None]),
         lambda x: x % 0.7 + x // -0.3 + ids(x, 5) // -2 + ops.where(x > 0, x, 3),
     ),
     "windows": together(
@@ -196,6 +196,7 @@ class Remembering(Own):
         (lambda x: np.sort(np.asarray(x)), "not with NumPy"),
         (lambda x: x[:, x[0, :, 0] > 0], "read a value"),
         (lambda x: x + ops.normal(x.shape) + ops.uniform(x.shape), "random numbers"),
+        (lambda x: ops.dropout(x, 0.5), "random numbers"),
         (lambda x: x + np.random.default_rng().random(), "changes from call to call"),
         (lambda x: x + np.sin(np.arange(x.shape[2])), "no simple rule"),
         (lambda x: sum(x[:, :, t] for t in range(x.shape[2])), "as a loop"),

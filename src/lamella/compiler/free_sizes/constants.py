@@ -77,7 +77,10 @@ def ramps(solver: Solver, shape: tuple[Extent, ...], arrays: Arrays) -> Iterator
     known = [(axis, slope) for axis, slope in slopes if slope is not None]
     if len(known) == len(slopes):
         yield Ramp(shape, dtype, start, tuple(item for item in known if item[1].factor.any()))
-    yield from _patterns(shape, max(arrays.values(), key=np.size), free)
+    largest = max(arrays.values(), key=np.size)
+    # A table as long as the trials would fit them all, and say nothing of longer ones.
+    most = max(largest.shape[axis] for axis in free) / 2 if free else 0
+    yield from (x for x in _patterns(shape, largest, free) if np.size(x.table) <= most)  # type: ignore[arg-type]
 
 
 def _patterns(shape: tuple[Extent, ...], array: Buffer, free: list[int]) -> Iterator[Ramp]:

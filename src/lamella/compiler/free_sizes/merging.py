@@ -1,7 +1,7 @@
 """Makes one program with free sizes out of the recordings that make the same calls."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -54,8 +54,8 @@ class Merger:
         self.program = Program()
         #: The content of the values that no call makes. Those of weights have a storage too.
         self.constants: dict[Value, Buffer] = {}
-        #: The trials at whose sizes the result is not the program that was recorded.
-        self.exceptions: set[int] = set()
+        #: The trials at whose sizes it is not the recorded program, and the first layer to differ.
+        self.exceptions: dict[int, tuple[str, ...]] = {}
         self._values: dict[Value, Value] = {}
         self._origin = Origin()
         recorded = list(programs.values())
@@ -110,7 +110,7 @@ class Merger:
                 break
             for ramp in ramps(self._solver, value.spec.shape, usual):
                 if all(ramp.gives(self._sizes(n), array) for n, array in usual.items()):
-                    self.exceptions |= arrays.keys() - usual.keys()
+                    self._except(arrays.keys() - usual.keys())
                     self.program.calls.append(Call(ramp, [], [value], self._origin))
                     return
         self._refuse(
@@ -127,7 +127,7 @@ class Merger:
         alike = {
             n: x for n, x, form in zip(self._trials, listed, forms, strict=True) if form == usual
         }
-        self.exceptions |= {*self._trials} - alike.keys()
+        self._except({*self._trials} - alike.keys())
         first = next(iter(alike.values()))
         steps = list(first.instructions)
         for position, step in enumerate(steps):
@@ -148,11 +148,14 @@ class Merger:
             if len(seen) < len(every) / 2:
                 break
             if (found := self._solver.solved(seen, hints)) is not None:
-                self.exceptions |= every.keys() - seen.keys()
+                self._except(every.keys() - seen.keys())
                 return found
         self._refuse(
             f"one of its sizes follows from those of the inputs by no simple rule; {REMEDY}"
         )
+
+    def _except(self, trials: Iterable[int]) -> None:
+        self.exceptions = dict.fromkeys(trials, self._origin.path) | self.exceptions
 
     def _sizes(self, trial: int) -> Sizes:
         return self._solver.trials[trial]

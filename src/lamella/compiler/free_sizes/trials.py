@@ -1,7 +1,7 @@
 """Records a function at many sizes, solves for them, and checks the result."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
@@ -19,6 +19,7 @@ from lamella.compiler.tracing import StepFunction
 from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.errors import LamellaError
+from lamella.primitives.movement import Reshape
 
 # No larger trial is made once the arrays that the function makes have grown by this many elements.
 _MOST_GROWTH = 2**19
@@ -82,7 +83,7 @@ class _Trials:
         free = FreeProgram(merger.program, merger.constants)
         for position, trial in enumerate(trials):
             if (position not in alike or position in merger.exceptions) and not _agree(free, trial):
-                self._refuse(trial, trials[next(iter(alike))])
+                _refuse(trial, trials[next(iter(alike))], merger.exceptions.get(position))
         free.conditions = list(self._conditions(free, never_empty))
         return free
 
@@ -118,7 +119,7 @@ class _Trials:
         ((usual, count),) = Counter(trial.outline for trial in trials).most_common(1)
         if count < len(trials) / 3:
             first = next(trial for trial in trials if trial.outline == usual)
-            self._refuse(next(trial for trial in trials if trial.outline != usual), first)
+            _refuse(next(trial for trial in trials if trial.outline != usual), first)
         return usual
 
     def _climb(self) -> None:
@@ -171,18 +172,23 @@ class _Trials:
             if needed != Domain(domain.axes[:1], 0):
                 yield needed
 
-    def _refuse(self, odd: _Trial, usual: _Trial) -> NoReturn:
-        pairs = enumerate(zip(odd.outline, usual.outline, strict=False))
-        parting = next((position for position, (a, b) in pairs if a != b), 0)
-        calls = [call for x in (odd, usual) for call in x.program.calls[parting : parting + 1]]
-        # Of the two that come next, the earlier layer's is the one that went on for longer.
-        before = [call.origin.path for call in usual.program.calls[:parting]][-1:]
-        paths = [call.origin.path for call in calls]
-        raise UnrecordableError(
-            next((path for path in [*(p for p in paths if p in before), *paths]), ()),
-            f"it computes in one way for {_as_text(usual.sizes)} and in another for "
-            f"{_as_text(odd.sizes)}, as a loop or an `if` on a size does; {REMEDY}",
-        )
+
+def _refuse(odd: _Trial, usual: _Trial, path: tuple[str, ...] | None = None) -> NoReturn:
+    raise UnrecordableError(
+        _first_to_differ(odd, usual) if path is None else path,
+        f"it computes in one way for {_as_text(usual.sizes)} and in another for "
+        f"{_as_text(odd.sizes)}, as a loop or an `if` on a size does; {REMEDY}",
+    )
+
+
+def _first_to_differ(*trials: _Trial) -> tuple[str, ...]:
+    """The first layer that makes other ops in one than in the other."""
+    first, second = made = defaultdict(list), defaultdict(list)  # type: ignore[var-annotated]
+    for ops, trial in zip(made, trials, strict=True):
+        for call, entry in zip(trial.program.calls, trial.outline, strict=False):
+            if not isinstance(call.op, Reshape):  # That goes by the name of its first reader.
+                ops[call.origin.path].append(entry[0])  # type: ignore[index]
+    return next((path for path in [*first, *second] if first[path] != second[path]), ())
 
 
 def _stored_elements(program: Program) -> int:

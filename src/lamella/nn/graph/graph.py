@@ -195,7 +195,9 @@ class Graph:
     def _is_sequence(self, item: Input) -> bool:
         """Whether it is declared as one, or is read as one by a recurrent layer or an Embedding."""
         readers = (call for call in self.calls if call.parents == (item,))
-        return bool(item.kind) or item.shape == (None,) or any(call.kind for call in readers)
+        # Of the layers that make steps from a flat row, only an Embedding takes its mask.
+        takers = (x for x in readers if len(item.shape) > 1 or x.layer.takes_any_time_axis)
+        return bool(item.kind) or item.shape == (None,) or any(call.kind for call in takers)
 
 
 def _lent_names(layers: Mapping[str, Layer]) -> set[str]:

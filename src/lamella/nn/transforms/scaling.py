@@ -12,9 +12,12 @@ from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import ArgumentError
 from lamella.nn.masks import Mask
 from lamella.nn.transforms.base import Transform, from_zero, state
-from lamella.nn.transforms.statistics import Pieces, extremes, is_noise, moments, nonzero
+from lamella.nn.transforms.statistics import Pieces, extremes, is_noise, moments, nonzero, quantiles, ranks
 from lamella.ops.arrays import as_float
 from lamella.primitives.norm import Normalize
+
+_ROBUST_POINTS = 256
+_NORMAL_QUARTILES = 1.349
 
 
 class Scaling(Transform):
@@ -63,6 +66,47 @@ class Standardize(Scaling):
     def _fit(self, pieces: Pieces) -> None:
         mean, variance = moments(pieces)
         self.set(mean, np.sqrt(np.maximum(variance, 0)))
+
+
+class RobustScale(Transform):
+    """To median 0 and the quartiles of a standard normal distribution, which outliers do not move.
+
+    Beyond `limit` the result grows only as a logarithm, so values keep their order.
+    """
+
+    def __init__(self, limit: float = 3.0, **options: Any) -> None:
+        super().__init__(**options)
+        self.limit = checks.number("limit", limit, 0)
+        if not self.limit:
+            raise ArgumentError("limit must be above 0")
+
+    def _make_state(self, features: int) -> None:
+        self.center, self.spread = state(np.zeros(features)), state(np.ones(features))
+
+    def offset_in_spreads(self) -> float:
+        return float(np.max(from_zero(self.center.numpy()) / self.spread.numpy()))
+
+    def _fit(self, pieces: Pieces) -> None:
+        knots = quantiles(pieces, _ROBUST_POINTS)
+        curves = zip(ranks(pieces, knots), knots, strict=True)
+        shares = [0.01, 0.25, 0.5, 0.75, 0.99]
+        least, low, median, high, most = np.transpose([np.interp(shares, *c) for c in curves])
+        # Where most values are the same, the quartiles say nothing of the others.
+        spread = np.maximum((high - low) / _NORMAL_QUARTILES, (most - least) / 50)
+        self._store(center=median, spread=np.where(is_noise(spread, median), 1, spread))
+
+    def _map(self, x: Variable) -> Variable:
+        z = _affine(x, self.center, 1 / self._checked(self.spread), self._zeros())
+        beyond = ops.maximum(abs(z) / self.limit, 1)
+        return self._only_chosen(ops.clip(z, -self.limit, self.limit) * (1 + ops.log(beyond)), z)
+
+    def _unmap(self, y: Variable) -> Variable:
+        beyond = ops.exp(ops.maximum(abs(self._only_chosen(y, 0)) / self.limit, 1) - 1)
+        z = self._only_chosen(ops.clip(y, -self.limit, self.limit) * beyond, y)
+        return _affine(z, self._zeros(), self._checked(self.spread), self.center)
+
+    def _zeros(self) -> Variable:
+        return Variable(shape=self.center.shape, dtype=FLOAT64)
 
 
 class MinMax(Scaling):

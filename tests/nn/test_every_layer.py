@@ -90,6 +90,8 @@ CASES = {
     "power": (SEQUENCE, lambda: positive(nn.Power(1.5))),
     "log transform": (SEQUENCE, lambda: nn.LogTransform(offset=10)),
     "impute": (SEQUENCE, lambda: nn.Impute(flags=[2, 0])),
+    "robust scale": (SEQUENCE, lambda: nn.RobustScale(1, columns=[0, 1, 3])),
+    "number embedding": (FLAT, lambda: nn.NumberEmbedding(2, bins=5)),
     "target scale": (FLAT, nn.TargetScale),
     "rescale": (SEQUENCE, lambda: nn.Rescale(2, offset=1)),
     "affine": (FLAT, lambda: nn.Affine(normal(6), normal(6, seed=1), trainable=True)),

@@ -56,6 +56,7 @@ from lamella.nn.layers.merge import (
     Subtract,
 )
 from lamella.nn.layers.normalization import GroupNorm, LayerNorm, LocalResponseNorm
+from lamella.nn.layers.number_embedding import NumberEmbedding
 from lamella.nn.layers.pair_bias import PairBias
 from lamella.nn.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, GlobalSumPool, MaxPool
 from lamella.nn.layers.recurrent import GRU, LSTM, RNN
@@ -89,7 +90,7 @@ from lamella.nn.symbol import Input, InputType, Symbol
 from lamella.nn.transforms.missing import Impute
 from lamella.nn.transforms.mixing import PCA, Decorrelate
 from lamella.nn.transforms.ranking import Gaussianize, Uniformize
-from lamella.nn.transforms.scaling import LogTransform, MinMax, Standardize
+from lamella.nn.transforms.scaling import LogTransform, MinMax, RobustScale, Standardize
 from lamella.nn.transforms.target import TargetScale
 
 __all__ = [
@@ -165,6 +166,7 @@ __all__ = [
     "Mish",
     "Model",
     "Multiply",
+    "NumberEmbedding",
     "PReLU",
     "Pad",
     "PairBias",
@@ -178,6 +180,7 @@ __all__ = [
     "Reshape",
     "RnnToCnn",
     "RnnToFeedForward",
+    "RobustScale",
     "Sequential",
     "SiLU",
     "Sigmoid",

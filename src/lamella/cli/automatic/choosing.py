@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from lamella.cli import balance, construct, sources
-from lamella.cli.automatic import events, inputs
+from lamella.cli.automatic import events, inputs, tables
 from lamella.cli.automatic.inputs import InputProfile
 from lamella.cli.automatic.nets import NetBuilder
 from lamella.cli.automatic.tasks import Task, loss_name, tasks, usual_metrics
@@ -42,7 +42,7 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
         section = replace(section, validation=float(f"{share:.1g}"))
     parts = sources.split(replace(section, **_unread(section)), data, None)
     grid = wanted[0].shape or None
-    profiles = inputs.profiles(parts, grid, fill=section.missing)
+    profiles = inputs.profiles(parts, grid, section.missing, always=config.data.missing)
     section = replace(section, missing=any(profile.gaps for profile in profiles))
     shapes = {each.name: ["free" if n is None else n for n in each.shape] for each in profiles}
     section, data = sources.reread(section, data, sources.folded(section, data, shapes))
@@ -55,10 +55,20 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
     if (counted := with_counted_labels(section, data, wanted, per_cell)) != section:
         section, data = sources.reread(section, data, counted)
         wanted = tasks(data, given)
-    collections, described = None, {}
+    prepared = parts.prepared
+    classifies = len(wanted) == 1 and wanted[0].values and not wanted[0].shape
+    undecided = section.balance is None and classifies and not plain
+    if undecided and balance.is_wanted(parts.training, parts.validation):
+        section, prepared = replace(section, balance="weights"), prepared.balanced("weights")
+    collections, described, table = None, {}, None
     if not net.plain and not (per_cell and len(profiles) > 1):
         collections, described = events.found(profiles, parts.prepared, section.order, per_cell)
-    net.per_cell(collections) if per_cell else net.pooled(collections)
+    # The net for tables needs its own optimizer.
+    if tables.suits(profiles, len(prepared)) and not (net.plain or config.optimizer):
+        table = tables.recipe_for(profiles[0], prepared, wanted)
+        tables.add_body(net, profiles[0], table)
+    else:
+        net.per_cell(collections) if per_cell else net.pooled(collections)
     body = [net.named("features")] if len(wanted) > 1 else []
     wanted = [_fitted(task, profiles[0], per_cell, tmva, given) for task in wanted]
     for task in wanted:
@@ -80,11 +90,10 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
     if collections is not None and len(collections.profiles) == len(profiles):
         optimizer, schedule = collections.training(config.train.batch_size)
         chosen |= schedule
+    if table is not None:
+        optimizer, schedule = tables.training(table, len(prepared), config.train.batch_size)
+        chosen |= schedule
     optimizer = config.optimizer or optimizer
-    classifies = len(wanted) == 1 and wanted[0].values and not wanted[0].shape
-    if section.balance is None and classifies and not plain:
-        rare = balance.is_wanted(parts.training, parts.validation)
-        section = replace(section, balance="weights" if rare else None)
     config = replace(
         config, data=section, model=model, optimizer=optimizer, train=TrainSection(**chosen | own)
     )

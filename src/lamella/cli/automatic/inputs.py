@@ -89,10 +89,12 @@ def sample_batch(data: Dataset) -> Samples:
     return next(data.batches(size, shuffle=True, seed=0))
 
 
-def profiles(parts: sources.Splits, grid: SampleShape | None, fill: bool) -> list[InputProfile]:
+def profiles(
+    parts: sources.Splits, grid: SampleShape | None, fill: bool, always: bool
+) -> list[InputProfile]:
     """`grid` is the shape of the labels, which may tell the spatial axes from the channels.
 
-    `fill` is whether the net is to fill in missing values.
+    `fill` is whether the net is to fill in missing values: where there are any, or `always`.
     """
     data, batch, found = parts.prepared, sample_batch(parts.prepared), []
     for name, shape in sources.input_shapes(data).items():
@@ -104,7 +106,7 @@ def profiles(parts: sources.Splits, grid: SampleShape | None, fill: bool) -> lis
             shape, last = _unflattened(x, grid, named=len(columns or ()) > 1), False
         else:
             shape, last = _with_channels(shape, grid)
-        gaps = missing.survey(parts, name, columns, shape, last) if fill else None
+        gaps = missing.survey(parts, name, columns, shape, last, always) if fill else None
         steps, heavy = None, []
         if mask is not None and x.ndim == 3:
             steps, x = float(mask.sum(axis=1).mean()), x.transpose(0, 2, 1)[mask]

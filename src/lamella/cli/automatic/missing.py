@@ -40,11 +40,17 @@ class Gaps:
 
 
 def survey(
-    parts: Splits, name: str, columns: Sequence[str] | None, shape: SampleShape, last: bool
+    parts: Splits,
+    name: str,
+    columns: Sequence[str] | None,
+    shape: SampleShape,
+    last: bool,
+    always: bool,
 ) -> Gaps | None:
     """Of the input `name` as the net takes it: in this shape, with its channels `last` or first.
 
-    All of the data is read, since a single NaN would stop the run.
+    All of the data is read, since a single NaN would stop the run. With `always`, an input
+    with no missing values gets its layer too.
     """
     read = partial(_batches, name=name, shape=shape, last=last)
     if not any(batch.mask is None or batch.mask.any() for batch in read(parts.prepared)):
@@ -52,6 +58,10 @@ def survey(
     fitted = nn.Impute(flags=False, name=name).fit_batches(partial(read, parts.prepared))
     if fitted.found():
         return Gaps(fitted, _in_words(fitted, name, columns or ()))
+    if always:
+        return Gaps(
+            fitted, f"Input {name!r} has no missing values to learn from, but may get some."
+        )
     # Balancing, cropping and weights of zero keep some training data from the fit.
     others = (data for data in (parts.validation, parts.test, parts.training) if data is not None)
     if any(np.isnan(batch.x).any() for data in others for batch in read(data)):

@@ -52,7 +52,12 @@ def training(recipe: TableRecipe, samples: int, batch_size: int | None) -> tuple
     embedding = {"lr_factor": recipes.EMBEDDING_LR_FACTOR, "l1": recipe.l1, "weight_decay": 0}
     optimizer = {
         "type": "AdamW",
-        "lr": {"type": "OneCycle", "lr": recipes.LEARNING_RATE, "steps": steps, "rise": recipes.RISE},
+        "lr": {
+            "type": "OneCycle",
+            "lr": recipes.LEARNING_RATE,
+            "steps": steps,
+            "rise": recipes.RISE,
+        },
         "betas": list(recipes.BETAS),
         "weight_decay": recipe.weight_decay,
         "configure": [{"layers": _EMBEDDING, **embedding}],

@@ -88,7 +88,9 @@ class _Binning(Transform):
         self._store(knots=knots, positions=np.pad(used.cumsum(1), ((0, 0), (1, 0))), above=above)
 
     def _map(self, x: Variable) -> Variable:
-        return converted(apply(Interpolate(), x, self._checked(self.knots), self.positions), x.dtype)
+        return converted(
+            apply(Interpolate(), x, self._checked(self.knots), self.positions), x.dtype
+        )
 
     def _unmap(self, y: Variable) -> Variable:
         return converted(apply(Interpolate(), y, self.positions, self.knots), y.dtype)

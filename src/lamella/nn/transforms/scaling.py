@@ -12,7 +12,15 @@ from lamella.core.dtypes import FLOAT64
 from lamella.core.errors import ArgumentError
 from lamella.nn.masks import Mask
 from lamella.nn.transforms.base import Transform, from_zero, state
-from lamella.nn.transforms.statistics import Pieces, extremes, is_noise, moments, nonzero, quantiles, ranks
+from lamella.nn.transforms.statistics import (
+    Pieces,
+    extremes,
+    is_noise,
+    moments,
+    nonzero,
+    quantiles,
+    ranks,
+)
 from lamella.ops.arrays import as_float
 from lamella.primitives.norm import Normalize
 

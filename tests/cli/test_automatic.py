@@ -84,12 +84,16 @@ def test_a_regression_answers_in_the_targets_units_and_names(rng):
     assert results("run")["validation"]["r2"] > 0.95
 
 
-def test_heavy_tails_are_transformed(rng):
-    x = rng.normal(size=(300, 2))
+@pytest.mark.parametrize(
+    ("rows", "scaling"),
+    [(120, {"type": "Gaussianize", "columns": [1]}), (300, {"type": "RobustScale"})],
+)
+def test_heavy_tails_are_transformed(rng, rows, scaling):
+    x = rng.normal(size=(rows, 2))
     lm.data.write("t.csv", {"a": x[:, 0], "b": np.exp(3 * x[:, 1]), "y": np.exp(3 * x[:, 0])})
     run(f"train t.csv {QUICK}")
     first, *_, last = config()["model"]["layers"]
-    assert first == {"type": "Gaussianize", "columns": [1]}
+    assert first == scaling
     assert last == {"type": "TargetScale", "method": "log"}
 
 

@@ -77,7 +77,9 @@ def assert_predicts(run, model, inputs, masks=None):
     given = dict(zip(model.graph.input_names, inputs, strict=True))
     for name, mask in (masks or {}).items():
         x = given[name]
-        given[name] = np.where(mask.reshape(len(x), 1, -1, *[1] * (x.ndim - 3)), x, np.nan) if x.size else x
+        given[name] = (
+            np.where(mask.reshape(len(x), 1, -1, *[1] * (x.ndim - 3)), x, np.nan) if x.size else x
+        )
     wanted = model.predict(given, mask=masks)
     wanted = wanted.values() if isinstance(wanted, dict) else [wanted]
     for actual, expected in zip(run(*given.values(), *(masks or {}).values()), wanted, strict=True):

@@ -55,7 +55,9 @@ NETS = {
     "event_net": lambda: models.event_net(
         {"Jet": (3, None), "Muon": (3, None), "MET": (2,)},
         2,
-        names={name: [f"{name}_{x}" for x in ("pt", "phi", "eta")[:n]] for name, n in SIZES.items()},
+        names={
+            name: [f"{name}_{x}" for x in ("pt", "phi", "eta")[:n]] for name, n in SIZES.items()
+        },
         width=8,
         pair_width=4,
         heads=2,
@@ -91,7 +93,10 @@ def test_every_net(name, tmp_path):
         given = zip(names, inputs, strict=True)
         masks = {key: scattered_mask(count, x.shape[2]) for key, x in given if x.ndim == 3}
         assert_predicts(run, model, inputs, masks if masked else None)
-    stored = {x.name: onnx.numpy_helper.to_array(x) for x in onnx.load(tmp_path / "net.onnx").graph.initializer}
+    stored = {
+        x.name: onnx.numpy_helper.to_array(x)
+        for x in onnx.load(tmp_path / "net.onnx").graph.initializer
+    }
     for key, weight in model.variables().items():
         if weight.requires_grad:
             assert_agree(stored[key], weight.numpy())
@@ -110,9 +115,17 @@ def test_the_nodes_are_the_usual_ones(tmp_path):
         *("Gemm", "Gemm", "LayerNormalization", "Softmax"),
     ]
     steps = nn.Input((3, None), kind="sequence")
-    exported(nn.Sequential(steps, nn.LSTM(2), nn.GRU(4), nn.TransformerBlock(2)), tmp_path, mask=True)
+    exported(
+        nn.Sequential(steps, nn.LSTM(2), nn.GRU(4), nn.TransformerBlock(2)), tmp_path, mask=True
+    )
     kinds = node_kinds(tmp_path)
-    assert [kinds[x] for x in ("LSTM", "GRU", "Softmax", "Erf", "LayerNormalization")] == [1, 1, 1, 1, 2]
+    assert [kinds[x] for x in ("LSTM", "GRU", "Softmax", "Erf", "LayerNormalization")] == [
+        1,
+        1,
+        1,
+        1,
+        2,
+    ]
 
 
 def test_a_net_for_sets_takes_an_empty_event_without_masks(tmp_path):

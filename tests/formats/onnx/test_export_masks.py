@@ -15,7 +15,11 @@ Y, MASKS = normal(6, 1), {"jets": scattered_mask(6, 5)}
 
 
 def net():
-    inputs = [nn.Input((2, None), name="jets"), nn.Input(3, name="event"), nn.Input((1, None), name="hits")]
+    inputs = [
+        nn.Input((2, None), name="jets"),
+        nn.Input(3, name="event"),
+        nn.Input((1, None), name="hits"),
+    ]
     parts = [x if len(x.shape) == 1 else nn.GlobalMaxPool()(x) for x in inputs]
     return nn.Model(inputs, nn.Dense(1, name="score")(nn.Concat()(*parts)))
 
@@ -58,7 +62,10 @@ def test_training_is_remembered_and_prediction_is_not(train):
     train(model)
     assert model.masked_inputs == ("jets",)
     assert model.insert(nn.Tanh(), after="score").masked_inputs == ("jets",)
-    others = [nn.Input(item.shape, name=name) for item, name in zip(model.graph.inputs, "abc", strict=True)]
+    others = [
+        nn.Input(item.shape, name=name)
+        for item, name in zip(model.graph.inputs, "abc", strict=True)
+    ]
     assert nn.Model(others, model(nn.Tanh()(others[0]), *others[1:])).masked_inputs == ("a",)
 
 

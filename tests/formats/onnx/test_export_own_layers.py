@@ -67,14 +67,18 @@ OPS = {
     ),
     "recurrences": together(
         lambda x: ops.rnn(x, M, M / 4, mask=x[:, 0] > 0, reverse=True)[0],
-        lambda x: ops.gru(x, normal(12, 4), normal(12, 4) / 4, state=x[:, :, 0], mask=x[:, 1] > 0)[1],
+        lambda x: ops.gru(x, normal(12, 4), normal(12, 4) / 4, state=x[:, :, 0], mask=x[:, 1] > 0)[
+            1
+        ],
         lambda x: ops.lstm(x, normal(8, 4), normal(8, 2))[1][1],
         lambda x: ops.last_step(x, mask=x[:, 0] > 0, backward=1),
     ),
     "products": together(
         lambda x: ops.matmul(x, x.transpose(0, 2, 1)) / x.shape[2],
         lambda x: ops.einsum("bit,bjt,ij->bt", x, x, M),
-        lambda x: ops.attention(*[x.transpose(0, 2, 1)[:, None]] * 3, mask=x[:, 0] > 0, causal=True),
+        lambda x: ops.attention(
+            *[x.transpose(0, 2, 1)[:, None]] * 3, mask=x[:, 0] > 0, causal=True
+        ),
         lambda x: ops.attention(*[x[..., None]] * 3, bias=ops.where(x > 1, x, -np.inf)[:, :, None]),
         lambda x: ops.attention(x[..., None], x[:, :2, :, None], x[:, 2:, :, None]),
     ),
@@ -82,7 +86,9 @@ OPS = {
         lambda x: ops.embedding(ids(x, 4), M),
         lambda x: ops.take_along_axis(x, ids(x, x.shape[2]), 2),
         lambda x: ops.concat([part * 1.0 for part in ops.top_k(x, min(5, x.shape[2]))], 1),
-        lambda x: x[np.arange(len(x)), x[:, :, 0].argmax(1)] + x[:, [3, 0], -1:].sum(1) + x.argmin(1),
+        lambda x: (
+            x[np.arange(len(x)), x[:, :, 0].argmax(1)] + x[:, [3, 0], -1:].sum(1) + x.argmin(1)
+        ),
         lambda x: x[:, ids(x[0, 0], 4), np.arange(x.shape[2])],
         *(
             lambda x, f=f: f(x.transpose(2, 0, 1), ids(x[0, 0], 3), 4).transpose(1, 0, 2)
@@ -90,10 +96,16 @@ OPS = {
         ),
     ),
     "movement": together(
-        lambda x: ops.stack([x[..., ::-1], ops.roll(x, 2, 2), ops.roll(x, -1, 2), ops.cumsum(x, 2) / 9], 1),
-        lambda x: ops.concat([x[..., -3:], x[..., :7], x[..., 1::2], x[..., ::-3], x[..., 2:-1]], 2),
+        lambda x: ops.stack(
+            [x[..., ::-1], ops.roll(x, 2, 2), ops.roll(x, -1, 2), ops.cumsum(x, 2) / 9], 1
+        ),
+        lambda x: ops.concat(
+            [x[..., -3:], x[..., :7], x[..., 1::2], x[..., ::-3], x[..., 2:-1]], 2
+        ),
         lambda x: ops.flatten(ops.broadcast_to(x.max(2, keepdims=True), x.shape)),
-        lambda x: x[..., x.shape[2] // 2] + x[..., x.shape[2] // 37] + x[..., : x.shape[2] % 5].sum(2),
+        lambda x: (
+            x[..., x.shape[2] // 2] + x[..., x.shape[2] // 37] + x[..., : x.shape[2] % 5].sum(2)
+        ),
         lambda x: ops.pad(x, ((0, -x.shape[2] % 8),)).reshape(len(x), 4, -1, 8).min(3),
     ),
     "losses": lambda x: ops.stack(
@@ -128,7 +140,9 @@ def test_no_op_is_left_out():
 
 
 def test_a_cell_that_onnx_lacks_is_unrolled_at_a_fixed_length(tmp_path):
-    model = nn.Sequential(nn.Input((2, 3), kind="sequence", name="x"), nn.GRU(2, activation="gauss"))
+    model = nn.Sequential(
+        nn.Input((2, 3), kind="sequence", name="x"), nn.GRU(2, activation="gauss")
+    )
     run = exported(model, tmp_path, mask=True)
     assert_predicts(run, model, [normal(4, 2, 3)], {"x": scattered_mask(4, 3)})
 
@@ -209,7 +223,9 @@ class Remembering(Own):
     ],
 )
 def test_what_no_file_can_do_is_refused_by_name(function, reason, tmp_path):
-    model = nn.Sequential(nn.Input((4, None)), nn.Sequential(nn.ReLU(), Own(function), name="block"))
+    model = nn.Sequential(
+        nn.Input((4, None)), nn.Sequential(nn.ReLU(), Own(function), name="block")
+    )
     with pytest.raises(lm.LamellaError, match=rf"'block.own' \(Own\): .*{reason}"):
         lm.save(model, tmp_path / "net.onnx")
     assert not list(tmp_path.iterdir())

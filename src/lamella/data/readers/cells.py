@@ -9,7 +9,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer, DType
 from lamella.data.columns import Box, Column
-from lamella.data.derived import Derived, RowError, cell_by_cell
+from lamella.data.derived import Derived, RowError
 from lamella.data.formulas.integers import EXACT_IN_FLOAT64
 from lamella.data.ragged import Values, cells, mapped, row_of
 from lamella.data.table import refuse
@@ -18,10 +18,18 @@ from lamella.data.table import refuse
 _UNITS = {"Y-DEC": "Y", "A-DEC": "Y", "Q-DEC": "3M", "H": "h", "min": "m", "T": "m", "S": "s"}
 
 
+class Seconds(Derived):
+    """Of the dates or durations in `times`."""
+
+    def __init__(self, times: Column) -> None:
+        super().__init__([times], _seconds, inner_box=lambda box: box, same_lengths=True)
+        self.times = times
+
+
 def decoded(column: Column) -> Column:
     """Bytes become text, and dates, times and durations become seconds."""
     if column.dtype.kind in "Mm":
-        return cell_by_cell(column, _seconds)
+        return Seconds(column)
     if column.dtype.kind != "S":
         return column
     widest = f"U{4 * column.dtype.itemsize}"

@@ -118,7 +118,8 @@ def test_a_column_that_cannot_be_read_says_why_and_blocks_no_other(saved):
     columns = {
         "map": (pa.array([[(1, 2)]], pa.map_(pa.int32(), pa.int32())), "'map' holds a map"),
         "png": ([b"\x89PNG"], "'png' holds bytes that are no text"),
-        "uneven": ([[[1], [2, 3]]], r"the inner ones have the lengths \[1, 2\]"),
+        "uneven": ([[[1], [2, 3]]], "a list for each object.*per"),
+        "deep": ([[[[1], [2, 3]]]], r"the inner ones have the lengths \[1, 2\]"),
         "fine": (pa.array([2**60 + 1], pa.timestamp("ns")), "more digits than a double holds"),
     }
     source = saved(pa.table({"a": [1.5]} | {name: item for name, (item, _) in columns.items()}))

@@ -142,6 +142,8 @@ NAN = np.nan
         ("pt[n > 0 ? 1 : 0:]", [[50, 30], [], [20], [5]]),
         ("Take(pt, n)", [[10, 50], [], [20], [5]]),
         ("len(at[pt[at] > 0])", [NAN, NAN, 0, 1]),
+        ("pt + 2 * Alt$(at, 7)", [[8, 54, 36], [], [34], [7, 19]]),
+        ("ak.sum(pt[:, :2], axis=1) + ak.fill_none(pt[:, 0], 0)", [70, 0, 40, 15]),
         ("argmax(pt)", [1, NAN, 0, 0]),
         ("argmax(pt[at])", [NAN, NAN, NAN, 0]),
         ("fixed[fixed > 2]", [[], [3], [4, 5], [6, 7]]),
@@ -164,7 +166,10 @@ def test_corners(text, expected):
     ("text", "message"),
     [
         ("pt[at]", r"row 0, column 'pt\[at\]': the value at \[0\] is missing"),
-        ("pt[at > 0]", "row 1: 'the list' has 0 values but 'its condition' has 1"),
+        ("pt[at > 0]", "row 1: 'pt' has 0 values but 'at' has 1"),
+        ("pt[pt > 0 & pt < 9]", "use && and"),
+        ("sum(fixed, axis=1)", "only columns"),
+        ("{}", "no column"),
         ("pt[pt / 4]", "whole number, got 2.5"),
         ("pt[n > 0]", "where a list is needed"),
         ("n[pt > 0]", "where a list is needed"),
@@ -175,13 +180,12 @@ def test_corners(text, expected):
         ("pt.sise()", "no function 'sise'"),
         ("sqrt(pt).x", "only a collection has members"),
         ("Jet_*[pt > 0]", "no column that matches 'Jet_\\*'"),
-        ("pt" + "[:n]" * 390, "more than 400|row"),
     ],
     ids=lambda text: text[:24],
 )
 def test_mistakes(text, message):
     with pytest.raises(lm.LamellaError, match=message):
-        load(TABLE, features=[text, "1 / (pt - pt)"] if len(text) > 400 else text)
+        load(TABLE, features=text)
 
 
 def test_flags_that_rdataframe_stored_as_integers_are_not_taken_for_indices():

@@ -62,3 +62,16 @@ def test_awkward_records():
         load(ak.mask(events, ROWS > 0), features="MET.pt")
     with pytest.raises(lm.LamellaError, match="single awkward record"):
         load(events[0])
+
+
+def test_awkward_arrays_and_branches_as_single_columns(tmp_path):
+    datafiles.tree(tmp_path / "a.root", COLUMNS)
+    expected = load(COLUMNS, features="hits")
+    with uproot.open({tmp_path / "a.root": "events"}) as tree:
+        events = tree.arrays()
+        sources = [(events.hits, events.label), (events[["hits"]], events.label)]
+        sources += [{"hits": tree["hits"], "label": tree["label"]}]
+        for data in (*map(load, sources), load(tree["hits"], label=events.label)):
+            np.testing.assert_equal((data.x, data.y), (expected.x, expected.y))
+        with pytest.raises(lm.LamellaError, match="give the files or the trees"):
+            load(tree.iterate(step_size=7))

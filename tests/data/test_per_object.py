@@ -119,7 +119,9 @@ def test_lists_within_lists_and_through_a_table_of_links(tmp_path):
     datafiles.rntuple(
         tmp_path / "nested.root", columns := {n: x.tolist() for n, x in columns.items()}
     )
-    for source in (ak.Array(columns), tmp_path / "nested.root"):
+    jets = ak.zip({"pt": EVENTS.Jet.pt, "trk_pt": nested}, depth_limit=2)
+    ak.to_parquet(ak.Array({"jet": jets}), tmp_path / "nested.parquet", extensionarray=False)
+    for source in (ak.Array(columns), tmp_path / "nested.root", tmp_path / "nested.parquet"):
         assert_same(as_lists(source, "jet_trk_pt / jet_pt", per="jet"), expected)
         with pytest.raises(lm.LamellaError, match="a list for each object.*per"):
             load(source, features="jet_trk_pt")
@@ -163,6 +165,7 @@ def test_no_event_is_on_both_sides(tmp_path, path, shuffle):
         ({"constituents": "Cand_pt"}, "point past the last Jet"),
         ({"features": "Lep_pt[Jet_lep]"}, r"entry \d+, Jet\[\d\], column.*missing"),
         ({"features": "Lep_pt + Cand_pt * Jet_pt"}, r"entry \d+: .*equally long"),
+        ({"features": "Jet_*[Jet_pt > 30]"}, "the same for each of them.*give a cut"),
         ({"cut": "Lep_pt > 20"}, "must give one"),
         ({"features": "Cand_pt", "cut": "len(Cand_pt) > 1"}, r"write event\(Cand_pt\)"),
     ],

@@ -23,6 +23,8 @@ TREE = [
     "Alt$(Jet_pt[2], -1)",
     "Alt$(Jet_pt[2], Alt$(Muon_pt[0], MET_pt))",
     "Alt$(Jet_pt[0] + Jet_pt[1], 0)",
+    "Jet_pt + Alt$(Muon_pt, -1)",
+    "Sum$(Jet_pt * (1 + sqrt(Alt$(GenJet_pt, 4))))",
     "Sum$(Jet_pt * (Jet_pt > 30))",
     "Sum$(Jet_pt * (Iteration$ < 2))",
     "Jet_pt / Sum$(Jet_pt)",

@@ -1,5 +1,6 @@
 """From files, or from Python's objects, to a data set."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -103,6 +104,7 @@ def _per(per: Any, constituents: Any, trained: Per | None) -> Per | None:
     if not isinstance(per, str | Per | None):
         raise ArgumentTypeError(f"per must be the name of a collection, such as 'Jet', got {per!r}")
     if isinstance(per, str):
+        per = re.sub(r"[._]\*$", "", per)
         per = trained if trained and trained.collection == per else Per(per)
     if constituents is None:
         return per

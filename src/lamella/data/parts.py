@@ -66,7 +66,7 @@ class Parts:
 
 
 def read_parts(source: Any, request: Request, resources: Resources) -> Parts:
-    source = _by_paths(source)
+    source, request = _without_awkward(_by_paths(source), request, resources)
     by_class = _is_by_class(source)
     if by_class and request.label is not None and request.label is not False:
         raise ArgumentError("with one source per class, the class is the label; leave `label` out")
@@ -153,6 +153,22 @@ def _by_paths(source: Any) -> Any:
     if type(source) is dict and any(root.is_open(x) or _are_tables(x) for x in source.values()):
         return {name: _by_paths(item) for name, item in source.items()}
     return source
+
+
+def _without_awkward(source: Any, request: Request, resources: Resources) -> tuple[Any, Request]:
+    """Awkward's arrays have no shape, by which the others beside a table or in (x, y) are known."""
+
+    def column(values: Any) -> Any:
+        plain = awkward_arrays.is_awkward(values) and not values.fields
+        return objects.column_of(values, "the array", resources) if plain else values
+
+    if type(source) is tuple and len(source) in (2, 3) and awkward_arrays.is_awkward(source[0]):
+        if not source[0].fields:
+            source = tuple(map(column, source))
+        elif not _are_tables(source) and request.label is None:
+            weight = source[2] if len(source) > 2 else request.weight
+            source, request = source[0], replace(request, label=source[1], weight=weight)
+    return source, replace(request, label=column(request.label), weight=column(request.weight))
 
 
 def _is_table(source: Any) -> bool:

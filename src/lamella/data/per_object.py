@@ -94,10 +94,22 @@ class Objects:
             for pointer in found:
                 log_notice(f"Each {self.name} has the objects whose {pointer} points to it.")
             per = replace(per, constituents_are_guessed=True)
+        for feature in features:
+            self._check_is_of_one(feature)
         # Without objects, all empty lists are as long as theirs, which says nothing of other files.
         owners = {name: self.owner(name) for name in names} if self.starts[-1] else {}
         self.per = replace(per, constituents=tuple(self._pointers), owners=per.owners | owners)
         return self.per
+
+    def _check_is_of_one(self, feature: Expression) -> None:
+        term, name = self.trial(feature), self.name
+        shared = term.is_list and not term.is_own and term.counts is None
+        named = term.follows if shared and term.follows in feature.names_outside_event() else None
+        if named and self.owner(named) == self.per.collection:
+            raise ArgumentError(
+                f"{feature.text!r} is a list of the event's {name}, the same for each of them. To "
+                "choose the samples, give a cut; if the list is meant, write event(...)"
+            )
 
     def _are_constituents(self, pointer: str, lists: list[str], names: list[str]) -> bool:
         """If they are a list among the features. Or if they are used, and are many to an object.
@@ -167,8 +179,11 @@ class Objects:
             for name, item in zip(own, values, strict=False):
                 whole = expression.term(name, item)
                 if isinstance(own[name], Nested):
+                    # A row that is null has one missing value.
                     inner = self._own(name, read[helpers[name]], counts).values[:, 0]
-                    lists = Ragged(whole.values.values, inner.astype(np.int32))
+                    lists = Ragged(
+                        whole.values.values, np.nan_to_num(inner, nan=1).astype(np.int32)
+                    )
                     stored = linked = replace(whole, values=lists, counts=counts)
                 elif name in helpers:
                     lists = _grouped(name, whole.values, read[helpers[name]], counts)

@@ -11,9 +11,10 @@ import numpy as np
 
 from lamella.data.formulas import functions, integers, lists, vocabulary
 from lamella.data.formulas.functions import OPERATORS, elementwise
+from lamella.data.formulas.integers import Function
 from lamella.data.formulas.parsing import FormulaError, is_condition, main_name, whole_number
-from lamella.data.formulas.terms import Term, applied
-from lamella.data.formulas.vocabulary import CONSTANTS, Defined
+from lamella.data.formulas.terms import Term, applied, check_aligned
+from lamella.data.formulas.vocabulary import CONSTANTS, Cellwise, Defined
 from lamella.data.numerals import seconds
 from lamella.data.ragged import Ragged, cells
 
@@ -29,6 +30,7 @@ _CELLS_OF_A_SURE_MASK = 30
 
 _FIRST = Defined(("x", "n"), "x[n < 0 ? index(x) >= len(x) + n : index(x) < n]")
 _BETWEEN = Defined(("x", "a", "b"), "x[index(x) >= a && index(x) < b]")
+_STRETCHED = Defined(("x", "beyond", "like"), "index(like) < len(x) ? x[index(like)] : beyond")
 _FROM_THE_END = Defined(("x", "n"), "len(x) + n")
 
 
@@ -76,6 +78,9 @@ def evaluate(node: ast.expr, scope: Scope) -> Term:
                 result = _operated(node.op, result, evaluate(term, scope))
             return result
         case ast.Compare():
+            operators = (getattr(side, "op", None) for side in node.comparators)
+            if any(isinstance(each, ast.BitAnd | ast.BitOr) for each in operators):
+                raise FormulaError("& and | bind more tightly than comparisons; use && and ||")
             return _compared(node, [evaluate(x, scope) for x in (node.left, *node.comparators)])
         case ast.IfExp():
             parts = (node.body, node.test, node.orelse)
@@ -83,6 +88,12 @@ def evaluate(node: ast.expr, scope: Scope) -> Term:
         case ast.Subscript():
             return _subscripted(node.value, node.slice, scope)
         case ast.Call(func=ast.Name(id=name), keywords=[]):
+            return _call(name, node.args, scope)
+        case ast.Call(func=ast.Name(id=name), args=[first, *_], keywords=[keyword]) if (
+            keyword.arg == "axis"
+            and whole_number(keyword.value) in (1, -1)
+            and _is_a_list(first, scope)
+        ):  # As awkward spells what is done to each event's list.
             return _call(name, node.args, scope)
     raise FormulaError("only columns, numbers, operators, indices and functions may be used")
 
@@ -96,10 +107,29 @@ def _constant(value: float | str) -> Term:
 def _operated(operator: ast.AST, *operands: Term) -> Term:
     if type(operator) not in OPERATORS:
         raise FormulaError(f"it has no operator {type(operator).__name__}")
-    result = applied(partial(elementwise, OPERATORS[type(operator)]), operands, in_place=True)
+    result = _cellwise(OPERATORS[type(operator)], operands)
     logical = isinstance(operator, ast.cmpop | ast.boolop | ast.Not | ast.Invert)
     joins = isinstance(operator, ast.BitAnd | ast.BitOr | ast.Mult)
     return replace(result, is_condition=logical or (joins and _are_conditions(operands)))
+
+
+def _cellwise(function: Function, terms: Sequence[Term]) -> Term:
+    open_ended = any(term.beyond for term in terms)
+    rigid = [term for term in terms if term.is_list and not term.beyond]
+    if open_ended and rigid:
+        terms = [_stretched(term, rigid[0]) for term in terms]
+    check_aligned(terms)
+    result = applied(partial(elementwise, function), terms, in_place=True)
+    if open_ended and not rigid:
+        return replace(result, beyond=_cellwise(function, [x.beyond or x for x in terms]))
+    return result
+
+
+def _stretched(term: Term, like: Term) -> Term:
+    """As long as `like`, which is what Alt$ does to a list in TTree::Draw."""
+    if term.beyond is None:
+        return term
+    return _expanded(_STRETCHED, term.as_whole(), term.beyond, like)
 
 
 def _are_conditions(terms: Sequence[Term]) -> bool:
@@ -109,8 +139,6 @@ def _are_conditions(terms: Sequence[Term]) -> bool:
 
 
 def _compared(node: ast.Compare, sides: Sequence[Term]) -> Term:
-    if any(isinstance(getattr(x, "op", None), ast.BitAnd | ast.BitOr) for x in node.comparators):
-        raise FormulaError("& and | bind more tightly than comparisons; use && and ||")
     tests = (
         _operated(test, _comparable(a, b), _comparable(b, a))
         for test, a, b in zip(node.ops, sides, sides[1:], strict=False)
@@ -149,11 +177,17 @@ def _call(name: str, arguments: list[ast.expr], scope: Scope) -> Term:
 def _called(name: str, terms: Sequence[Term]) -> Term:
     function, plain = vocabulary.function(name, len(terms)), vocabulary.plain(name)
     if isinstance(function, Defined):
-        return _expanded(function, *terms)
-    like = terms[0] if plain == "nearest" else None
-    result = applied(
-        function.compute, terms, in_place=function.in_place, pairs=function.pairs, like=like
-    )
+        result = _expanded(function, *terms)
+        open_ended = plain == "alt" and terms[0].is_list and not terms[1].is_list
+        of_events = not result.is_own and result.counts is None
+        return replace(result, beyond=terms[1]) if open_ended and of_events else result
+    if isinstance(function, Cellwise):
+        result = _cellwise(function.compute, terms)
+    else:
+        like = terms[0] if function.in_place else None
+        result = applied(
+            function.compute, terms, in_place=bool(like), pairs=function.pairs, like=like
+        )
     passed = plain in _PASSING and _are_conditions(terms[_PASSING[plain] :])
     return replace(result, is_condition=passed or plain in ("isnan", "isfinite", "any", "all"))
 
@@ -187,6 +221,8 @@ def _looped(scope: Scope) -> Term:
 
 def _subscripted(values: ast.expr, key: ast.expr, scope: Scope) -> Term:
     items = key.elts if isinstance(key, ast.Tuple) else [key]
+    if len(items) == 2 and _written_out(items[0]) == slice(None) and _is_a_list(values, scope):
+        return _subscripted(values, items[1], scope)  # Awkward's x[:, 0].
     if None not in (written := tuple(map(_written_out, items))):
         whole = evaluate(values, scope).as_whole()
         result = applied(partial(functions.indexed, index=written), [whole])
@@ -195,11 +231,14 @@ def _subscripted(values: ast.expr, key: ast.expr, scope: Scope) -> Term:
         whole = evaluate(values, scope).as_whole()
         start, stop = (_bound(whole, end, scope) for end in (key.lower, key.upper))
         return _expanded(_BETWEEN, whole, start or _constant(0), stop or _constant(np.inf))
-    if isinstance(key, ast.Slice | ast.Tuple):
+    if isinstance(key, ast.Slice):
+        raise FormulaError("a slice takes no step; reverse(x) turns a list round")
+    if isinstance(key, ast.Tuple):
         raise FormulaError("each of several indices must be a whole number, or a slice such as :10")
     index = evaluate(key, scope)
     if index.is_condition:
         whole = evaluate(values, scope).as_whole()
+        check_aligned([whole, index])
         result = applied(lists.selected, [whole, index], pairs=False)
         return replace(result, is_condition=whole.is_condition)
     whole = _indexed_by(key, values, scope)
@@ -209,6 +248,13 @@ def _subscripted(values: ast.expr, key: ast.expr, scope: Scope) -> Term:
             "x[flags != 0], and otherwise at(x, indices)"
         )
     return _gathered(whole, index)
+
+
+def _is_a_list(node: ast.expr, scope: Scope) -> bool:
+    """Whether its columns are lists of numbers, and have no further axes to be confused with."""
+    names = (x.id for x in ast.walk(node) if isinstance(x, ast.Name) and x.id in scope.known)
+    shapes = {scope.known[name][View.EVENT].values.shape[1:] for name in names}
+    return shapes - {()} == {(1, None)}
 
 
 def _written_out(node: ast.expr) -> int | slice | None:
@@ -250,7 +296,7 @@ def _taken(
             return _called("pad", [whole, index, *others])
         return _expanded(_FIRST, whole, index)
     result = _gathered(_indexed_by(key, values, scope), index)
-    return _called("alt", [result, *others]) if others else result
+    return replace(_called("alt", [result, *others]), beyond=None) if others else result
 
 
 def _is_stored(node: ast.AST) -> bool:

@@ -111,6 +111,9 @@ def _restored_names(tree: ast.expr, words: dict[str, str]) -> list[ast.Name]:
             if isinstance(method := call.func, ast.Attribute):
                 call.func, call.args = ast.Name(method.attr), [method.value, *call.args]
             functions |= {method, call.func}
+    for keyword in nodes:
+        if isinstance(keyword, ast.keyword):
+            keyword.arg = words.get(keyword.arg or "")
     named = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
     names = []
     for node in named:

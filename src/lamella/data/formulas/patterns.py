@@ -30,7 +30,7 @@ def spelt_out(texts: Iterable[str], table: Table) -> list[str]:
     found = []
     for text in texts:
         listed, selection = collections.apart_from_selection(text)
-        if table.find(text) is None and (parts := _LISTED.fullmatch(listed)):
+        if table.find(text) is None and (parts := _LISTED.fullmatch(listed)) and split(parts[2]):
             names = (f"{parts[1]}{item}{parts[3]}" for item in split(parts[2]))
             found += [_selected(name, selection, table) for name in names]
         else:

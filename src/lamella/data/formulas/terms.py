@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer
-from lamella.data.derived import RowError
+from lamella.data.derived import RowError, check_lengths
 from lamella.data.ragged import Ragged, Values, starts_of
 
 
@@ -28,6 +28,8 @@ class Term:
     is_own: bool = False
     #: The number of objects in each event.
     counts: Buffer | None = None
+    #: What it is past its end, where it meets a longer list. Only Alt$ gives one.
+    beyond: "Term | None" = None
 
     @property
     def is_list(self) -> bool:
@@ -35,7 +37,7 @@ class Term:
 
     def as_whole(self) -> "Term":
         """The samples' own list as one like any other, which each of them sees in full."""
-        return replace(self, is_own=False)
+        return replace(self, is_own=False, beyond=None)
 
     def by_object(self, counts: Buffer) -> Values:
         """With a row for each object."""
@@ -45,6 +47,13 @@ class Term:
         if self.is_own and isinstance(values, Ragged):
             return values.values[:, 0] if values.values.shape[1:] == (1,) else values.values
         return values[np.repeat(np.arange(len(counts)), counts)]
+
+
+def check_aligned(terms: Sequence[Term]) -> None:
+    """The functions check this too, but cannot name the columns."""
+    lists = [term for term in terms if isinstance(term.values, Ragged)]
+    if len({(term.is_own, term.counts is None) for term in lists}) == 1 and lists[0].counts is None:
+        check_lengths({term.follows or "the list": term.values for term in lists})
 
 
 def applied(

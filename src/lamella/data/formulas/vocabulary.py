@@ -7,7 +7,7 @@ from functools import cache, partial
 
 from lamella.core.spelling import suggest
 from lamella.data.formulas import kinematics, lists
-from lamella.data.formulas.functions import ELEMENTWISE, REDUCTIONS, elementwise
+from lamella.data.formulas.functions import ELEMENTWISE, REDUCTIONS
 from lamella.data.formulas.integers import Function, in_floats
 from lamella.data.formulas.parsing import FormulaError, Parsed, parse
 
@@ -15,9 +15,16 @@ CONSTANTS = {"pi": math.pi, "m_pi": math.pi, "np.pi": math.pi, "true": 1, "false
 
 
 @dataclass(frozen=True)
-class Builtin:
+class Cellwise:
+    """A function of numbers, which applies to each cell of lists and arrays."""
+
     compute: Function
-    #: As `terms.applied` takes them.
+
+
+@dataclass(frozen=True)
+class OfLists:
+    compute: Function
+    #: As `terms.applied` takes them. What is in place follows the first argument.
     in_place: bool = False
     pairs: bool = True
 
@@ -39,6 +46,7 @@ _DEFINITIONS = {
     "pi()": "pi",
     "twopi()": "2 * pi",
     "piover2()": "pi / 2",
+    "e()": "exp(1)",
     "true()": "1",
     "false()": "0",
     "sq(x)": "x * x",
@@ -50,6 +58,7 @@ _DEFINITIONS = {
     "front(x)": "x[0]",
     "back(x)": "x[-1]",
     "sum(x, zero)": "sum(x) + zero",
+    "countnonzero(x)": "sum(x != 0)",
     "dot(a, b)": "sum(a * b)",
     "var(x)": "len(x) < 2 ? 0.0 : sum((x - mean(x))^2) / (len(x) - 1)",
     "stddev(x)": "sqrt(var(x))",
@@ -77,6 +86,8 @@ _DEFINITIONS = {
 _SYNONYMS = {
     "len": "size num",
     "float": "double",
+    "front": "firsts",
+    "fill": "fillnone",
     "index": "enumerate localindex",
     "argsort": "stableargsort",
     "sort": "stablesort",
@@ -89,25 +100,25 @@ _MOST_JOINED = 16
 _parsed = cache(parse)
 
 
-def _functions() -> dict[tuple[str, int], Builtin | Defined]:
+def _functions() -> dict[tuple[str, int], Cellwise | OfLists | Defined]:
     cellwise = ELEMENTWISE | {
         ("phimpipi", 1): in_floats(kinematics.wrapped),
         ("deltar", 4): in_floats(kinematics.delta_r),
         ("restmass", 4): in_floats(kinematics.mass),
         **{("invariantmass", 4 * n): in_floats(kinematics.invariant_mass) for n in range(2, 7)},
     }
-    found: dict[tuple[str, int], Builtin | Defined] = {
-        **{key: Builtin(partial(elementwise, each), True) for key, each in cellwise.items()},
-        **{(name, 1): Builtin(function) for name, function in REDUCTIONS.items()},
-        ("index", 1): Builtin(lists.index, True),
-        ("argmin", 1): Builtin(lists.argmin),
-        ("argsort", 1): Builtin(lists.argsort),
-        ("reverse", 1): Builtin(lists.reverse),
-        ("pad", 3): Builtin(lists.padded),
-        ("nearest", 4): Builtin(partial(lists.nearest, kinematics.delta_r), True, pairs=False),
+    found: dict[tuple[str, int], Cellwise | OfLists | Defined] = {
+        **{key: Cellwise(each) for key, each in cellwise.items()},
+        **{(name, 1): OfLists(function) for name, function in REDUCTIONS.items()},
+        ("index", 1): OfLists(lists.index, True),
+        ("argmin", 1): OfLists(lists.argmin),
+        ("argsort", 1): OfLists(lists.argsort),
+        ("reverse", 1): OfLists(lists.reverse),
+        ("pad", 3): OfLists(lists.padded),
+        ("nearest", 4): OfLists(partial(lists.nearest, kinematics.delta_r), True, pairs=False),
     }
     for count in range(2, _MOST_JOINED + 1):
-        found["concatenate", count] = Builtin(lists.concatenate, pairs=False)
+        found["concatenate", count] = OfLists(lists.concatenate, pairs=False)
     for head, text in _DEFINITIONS.items():
         name, *parameters = re.findall(r"\w+", head)
         found[name, len(parameters)] = Defined(tuple(parameters), text)
@@ -126,10 +137,14 @@ def plain(name: str) -> str:
     return _USUAL_NAMES.get(name, name)
 
 
-def function(name: str, count: int) -> Builtin | Defined:
+def function(name: str, count: int) -> Cellwise | OfLists | Defined:
     if found := _FUNCTIONS.get((name, count)) or _FUNCTIONS.get((plain(name), count)):
         return found
     known = [*(each for each, _ in _FUNCTIONS if each == plain(each)), *_SPECIAL]
     if plain(name) in known:
         raise FormulaError(f"{name} does not take {count} arguments")
-    raise FormulaError(f"there is no function {name!r}; {suggest(plain(name), known)}")
+    if plain(name) == "total":
+        raise FormulaError("total() sums over files, and so is only for a weight")
+    advice = suggest(plain(name), known)
+    advice = advice if advice.startswith("did") else "the manual's page on formulas lists them"
+    raise FormulaError(f"there is no function {name!r}; {advice}")

@@ -1,7 +1,7 @@
 """Parquet and Feather files, and Arrow tables."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from lamella.core.paths import reading
 from lamella.data.columns import PIECE_BYTES, Column, Sliced
-from lamella.data.readers.arrow_values import Converter, leaves
+from lamella.data.readers.arrow_values import Converter, UnevenError, leaves
+from lamella.data.readers.awkward_arrays import nested_from_arrow
 from lamella.data.readers.partitions import Key
 from lamella.data.table import Catalog, Entry, Resources, Table, naming, pyarrow
 
@@ -148,13 +149,30 @@ class _Arrow(Catalog[Leaf | Key]):
         for name, (position, path) in wanted.items():
             converter = Converter(self._schema.field(position), path, self._scratch, self.origin)
             by_field.setdefault(position, {})[name] = converter
-        columns = {}
+        columns: dict[str, Column] = {}
         with reading(self.origin):
+            uneven: dict[str, UnevenError] = {}
             for position, array in self._batches(sorted(by_field)) if by_field else ():
                 for name, converter in by_field[position].items():
                     with naming(self.origin, self.noun, name):
-                        converter.add(array)
+                        try:
+                            if name not in uneven:
+                                converter.add(array)
+                        except UnevenError as error:
+                            uneven[name] = error
             for name, (position, _) in wanted.items():
                 with naming(self.origin, self.noun, name):
-                    columns[name] = by_field[position][name].column()
+                    if name in uneven:
+                        columns[name] = self._nested(*wanted[name], uneven[name])
+                    else:
+                        columns[name] = by_field[position][name].column()
         return columns
+
+    def _nested(self, position: int, path: tuple[str, ...], error: UnevenError) -> Column:
+        def batches() -> Iterator[Any]:
+            return (array for _, array in self._batches([position]))
+
+        keep = partial(self._scratch.column, origin=self.origin)
+        if (column := nested_from_arrow(batches, path, keep)) is None:
+            raise error
+        return column

@@ -13,7 +13,7 @@ from lamella.data.derived import NULL_LIST, Derived
 from lamella.data.ragged import Ragged, Values, starts_of
 from lamella.data.readers.cells import decoded, period_dtype, refuse_rounding, too_large
 from lamella.data.scratch import Scratch
-from lamella.data.table import pyarrow, refuse
+from lamella.data.table import UnreadableError, pyarrow, refuse
 
 
 def texts(array: Any) -> Buffer:
@@ -33,6 +33,10 @@ def leaves(kind: Any) -> Iterator[tuple[str, ...]]:
         yield from leaves(kind.value_type)
     else:
         yield ()
+
+
+class UnevenError(UnreadableError):
+    """The lists within lists differ in length, and so are no features of a step."""
 
 
 class Converter:
@@ -134,7 +138,9 @@ class Converter:
         fixed = hasattr(array.type, "list_size")
         seen |= {array.type.list_size} if fixed else set(np.unique(lengths[~null]).tolist())
         if depth and len(seen) > 1:
-            refuse(f"holds lists of lists, and the inner ones have the lengths {sorted(seen)[:5]}")
+            raise UnevenError(
+                f"holds lists of lists, and the inner ones have the lengths {sorted(seen)[:5]}"
+            )
         dense = bool(depth or fixed)
         length = max(seen, default=0) if dense else 1
         if null.any():  # As missing values, which are reported if their row is used.

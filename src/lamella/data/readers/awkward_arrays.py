@@ -1,6 +1,6 @@
 """Awkward's arrays, which are a source themselves and are what uproot reads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial, reduce
 from operator import getitem
 from typing import Any
@@ -80,10 +80,10 @@ def column(array: Any, origin: str) -> Column:
 
 def is_nested(array: Any) -> bool:
     """Whether each row is a list of lists of numbers."""
-    kind, depth = array.type.content, 0
-    while isinstance(kind, _awkward().types.ListType) and not _is_text(kind):
-        kind, depth = kind.content, depth + 1
-    return depth == 2 and isinstance(kind, _awkward().types.NumpyType)
+    types, kind, depth = _awkward().types, array.type.content, 0
+    while isinstance(kind, types.ListType | types.OptionType) and not _is_text(kind):
+        kind, depth = kind.content, depth + isinstance(kind, types.ListType)
+    return depth == 2 and isinstance(kind, types.NumpyType)
 
 
 def inner_values(array: Any) -> Any:
@@ -91,7 +91,22 @@ def inner_values(array: Any) -> Any:
 
 
 def inner_lengths(array: Any) -> Any:
-    return _awkward().num(array, axis=2)
+    """A null list within a list is empty."""
+    return _awkward().fill_none(_awkward().num(array, axis=2), 0, axis=1)
+
+
+def nested_from_arrow(
+    batches: Callable[[], Iterable[Any]], path: tuple[str, ...], keep: Callable[..., Column]
+) -> Column | None:
+    """The field at `path`, if that is lists of lists. `keep` makes a column of blocks."""
+
+    def arrays() -> Iterator[Any]:
+        return (reduce(getitem, path, _awkward().from_arrow(batch)) for batch in batches())
+
+    if not all(map(is_nested, arrays())):
+        return None
+    parts = (inner_values, inner_lengths)
+    return Nested(*(keep(converted(part(x), whole=True) for x in arrays()) for part in parts))
 
 
 def converted(array: Any, whole: bool = False) -> Values:

@@ -33,6 +33,8 @@ _SAMPLES_AT_ONCE = 4096
 def adopt(source: Any, resources: Resources) -> Content:
     if is_hdf5(source):
         return hdf5.adopt(source, resources)
+    if root.is_branch(source):
+        source = source.array()
     if root.is_open(source):
         return root.adopt(source, resources)
     if awkward_arrays.is_awkward(source):
@@ -72,6 +74,8 @@ def column_of(values: Any, origin: str, resources: Resources) -> Column:
         return values
     if is_hdf5(values) and hasattr(values, "shape"):
         return hdf5.column(values, resources)
+    if root.is_branch(values):
+        values = values.array()
     if awkward_arrays.is_awkward(values):
         try:
             return awkward_arrays.column(values, origin)
@@ -131,6 +135,11 @@ def _from_samples(source: Any, resources: Resources) -> Content:
     samples: Iterator[Any] = (source[i] for i in range(len(source))) if indexed else iter(source)
     if not (first := list(itertools.islice(samples, 1))):
         raise ArgumentError("there are no samples")
+    if awkward_arrays.is_records(first[0]):
+        raise ArgumentTypeError(
+            "the items are tables, as uproot.iterate gives, and not samples; give the files or the "
+            "trees themselves, which stream, or a list of the tables"
+        )
     collectors = {name: _ColumnBuilder("the samples", resources) for name in _named(first[0])}
     for row, sample in enumerate(itertools.chain(first, samples)):
         if (parts := _named(sample)).keys() != collectors.keys():

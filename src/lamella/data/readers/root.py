@@ -121,8 +121,15 @@ class Tree(Columnwise):
 
 def is_open(source: object) -> bool:
     """Whether it is a tree, an RNTuple or a directory of uproot's."""
-    kinds = {kind.__name__ for kind in type(source).__mro__ if kind.__module__.startswith("uproot")}
-    return not kinds.isdisjoint(_OPEN_KINDS)
+    return not _kinds(source).isdisjoint(_OPEN_KINDS)
+
+
+def is_branch(source: object) -> bool:
+    return not _kinds(source).isdisjoint(("TBranch", "RField"))
+
+
+def _kinds(source: object) -> set[str]:
+    return {kind.__name__ for kind in type(source).__mro__ if kind.__module__.startswith("uproot")}
 
 
 def path_of(source: Any) -> str | None:

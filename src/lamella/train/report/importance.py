@@ -56,8 +56,8 @@ class Importances(NamedTuple):
 
 def measure(source: Source, classifies: Mapping[int, bool]) -> dict[int, Importances]:
     """By the number of the output, for those in `classifies`. A StateError says why not."""
-    generator, model = np.random.default_rng(0), source.stepper.model
     _check_measurable(source)
+    generator, model = np.random.default_rng(0), source.stepper.model
     evaluations = _evaluations(source)
     most_passes = min(max(evaluations // _SAMPLES_IN_A_PASS, _FEWEST_PASSES), _MOST_PASSES)
     channels = sum(map(_channels, model.graph.inputs))
@@ -98,7 +98,7 @@ class _Trial:
     ) -> None:
         self._sample, self._repeats = sample, repeats
         batch, outputs = sample.batch, sample.outputs()
-        self.scorers = {}
+        self.scorers: dict[int, Scorer] = {}
         for slot in classifies:
             activation = source.stepper.objectives[slot].activation_for(outputs[slot].shape)
             activated = isinstance(last_layer(source.stepper.model, slot), Sigmoid | Softmax)
@@ -193,5 +193,5 @@ def _channels(item: Symbol) -> int:
 
 def _size(field: Field, length: Callable[[Buffer], Any]) -> float:
     """The numbers in a sample, with the `length` of the lengths where they vary."""
-    steps = lengths_of(field)
-    return math.prod(float(length(steps)) if n is None else n for n in field.shape[1:])  # type: ignore[arg-type]
+    fixed, steps = math.prod(n for n in field.shape[1:] if n is not None), lengths_of(field)
+    return fixed if steps is None else fixed * float(length(steps))

@@ -52,11 +52,9 @@ class Sample:
         self._model, self._chances = model, np.abs(weights)
         pairs = zip(model.graph.inputs, self.batch.inputs, strict=True)
         self._channels = [_by_channel(*pair) for pair in pairs]
+        marks = [None if mask is None else mask.tobytes() for mask in masks]
         #: For each input, the first one that has the same mask, or has none either.
-        self._leaders = [
-            next(slot for slot, other in enumerate(masks) if np.array_equal(mask, other))  # type: ignore[arg-type]
-            for mask in masks
-        ]
+        self._leaders = list(map(marks.index, marks))
 
     def features(self) -> list[Feature]:
         """The columns of rows, the columns of collections, and the channels of the rest."""
@@ -76,13 +74,14 @@ class Sample:
         leaders = dict.fromkeys(self._leaders)
         if len(leaders) == 1 or any(mask is not None for mask in self.batch.target_masks):
             return []
-        return [
-            Collection(
-                f"all of {self._model.graph.input_names[leader]}",
-                tuple(slot for slot, own in enumerate(self._leaders) if own == leader),
-            )
+        groups = [
+            tuple(slot for slot, own in enumerate(self._leaders) if own == leader)
             for leader in leaders
             if self.batch.masks[leader] is not None
+        ]
+        names = self._model.graph.input_names
+        return [
+            Collection(f"all of {', '.join(names[n] for n in slots)}", slots) for slots in groups
         ]
 
     def outputs(self) -> list[Buffer]:
@@ -142,7 +141,7 @@ def _by_channel(item: Input, values: Buffer) -> Buffer:
     last = item.channels_last
     if item.type.image:
         shape, last = item.type.image
-        values = values.reshape(len(values), *shape)  # type: ignore[arg-type]
+        values = values.reshape(len(values), *shape)
     if not item.shape or item.shape[0] is None:
         return values[:, None]
     return np.moveaxis(values, -1, 1) if last else values
@@ -152,11 +151,11 @@ def _chosen(data: Dataset, count: int, generator: np.random.Generator) -> tuple[
     """Which samples are taken, and how many each stands for. A rare class is taken whole."""
     key = data.class_label_key()
     labels = np.zeros(len(data), int) if key is None else np.ravel(np.asarray(data.fields[key]))
-    counts = data.weights is None or not data.weights.any()
-    order = generator.permutation(len(data) if counts else np.flatnonzero(data.weights))
+    weighted = data.weights is not None and data.weights.any()
+    order = generator.permutation(np.flatnonzero(data.weights) if weighted else len(data))
     order = order[np.argsort(labels[order], kind="stable")]
     _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
-    if len(sizes) > count / 2:
+    if len(sizes) > count / 2:  # Too many classes to take some of each.
         order, starts, sizes = generator.permutation(order), starts[:1], sizes.sum(keepdims=True)
     stands_for = np.zeros(len(data))
     for done, group in enumerate(np.argsort(sizes)):

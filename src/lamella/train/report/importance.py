@@ -24,8 +24,10 @@ from lamella.train.step.split_stepper import SplitStepper
 
 #: The multiply-adds of all passes together.
 BUDGET = 2**36
-#: What it counts as to sort one score, and to copy one number.
-_COST_OF_SCORE, _COST_OF_NUMBER = 2**14, 2**6
+#: What it counts as to sort a score, to look at a pair of objects, and to copy a number.
+_COST_OF_SCORE, _COST_OF_PAIR, _COST_OF_NUMBER = 2**14, 2**12, 2**6
+#: Longer sequences are seldom sets, in which each object meets all others.
+_MOST_PARTNERS = 128
 #: The numbers in the inputs and the outputs of one pass.
 MOST_ELEMENTS = 2**25
 _MOST_SAMPLES, _MOST_REPEATS = 2**15, 5
@@ -69,7 +71,8 @@ def measure(source: Source, classifies: Mapping[int, bool]) -> dict[int, Importa
         if len(features) < 2:
             raise StateError("there is only one feature or channel")
         passes = min(len(features), most_passes) + len(collections)
-        repeats = min(max(evaluations // (passes * len(sample.batch)), 1), _MOST_REPEATS)
+        affordable = min(evaluations // passes, _MOST_SAMPLES // 2) // len(sample.batch)
+        repeats = min(max(affordable, 1), _MOST_REPEATS)
         trial = _Trial(source, sample, classifies, repeats, generator)
         if not trial.scorers:
             raise StateError("the targets that have any weight do not vary")
@@ -182,7 +185,10 @@ def _evaluations(source: Source) -> int:
         min(_channels(output), MOST_CHANNELS) * (min(cells, MOST_ROWS) if output.shape[1:] else 1)
         for output in model.graph.outputs
     )
+    lengths = [lengths_of(field) for field in source.data.fields.values()]
+    objects = sum(float(steps.mean()) for steps in lengths if steps is not None)
     cost = weights * cells + _COST_OF_SCORE * scored + _COST_OF_NUMBER * numbers
+    cost += _COST_OF_PAIR * objects * min(objects, _MOST_PARTNERS)
     # Not every weight meets every cell, so a large net may go through the data twice.
     return max(int(BUDGET / cost), min(2 * len(source), 4096))
 

@@ -52,12 +52,16 @@ def predictions(model: Model, training: Dataset, results: Mapping[str, Record]) 
             yield page.text("p", "It has no targets that are labels or values like its own.")
 
 
+def is_balanced(model: Model, training: Dataset) -> bool:
+    """The command line reports on unbalanced data, and notes in the model what it has done."""
+    return bool(training.balance_method or model.metadata.get("balanced"))
+
+
 def balanced_shares(
     model: Model, output: str, training: Dataset, found: Classified
 ) -> Buffer | None:
     """The proportion of the classes' weights in the loss, if they were balanced for it."""
-    balanced = training.balance_method or model.metadata.get("balanced")
-    key = training.class_label_key() if balanced else None
+    key = training.class_label_key() if is_balanced(model, training) else None
     if key is None or key[1] not in (None, output) or found.calibration is None:
         return None
     weights, counts = found.calibration.class_weights, found.calibration.class_counts

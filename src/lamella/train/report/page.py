@@ -23,6 +23,7 @@ th, td { padding: 4px 28px 4px 0; text-align: left; border-bottom: 1px solid #ea
 th { font-weight: 600; color: #57606a }
 .warning { color: #b3400a; font-weight: 600 }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(320px, 1fr)); gap: 16px }
+.plots + .plots { margin-top: 16px }
 @media (min-width: 720px) { .wide { grid-column: span 2 } }
 .plots svg { width: 100%; height: auto }
 .columns { display: flex; flex-wrap: wrap; gap: 0 56px; align-items: flex-start }

@@ -31,7 +31,11 @@ _NO_LOSS = (
     "A loss of 0 or less is no perfect fit here: the errors on samples of negative weight cancel "
     "those on the others. Go by data that was not trained on, and enough of it."
 )
-_BASELINE = "majority_baseline is the accuracy of always guessing the commonest class."
+_BASELINE = "majority_baseline is the accuracy of guessing the commonest class."
+_BALANCED = (
+    " The model was trained on balanced classes, so where they are not, its accuracy may be below "
+    "that. Go by the ROC area."
+)
 _IMPORTANCE = (
     "How far the {0.score_name} of {0.score:.4f} falls when a feature is shuffled between "
     "{0.samples:,} samples of the {1} data, with the standard error. It tells what this model "
@@ -134,7 +138,8 @@ def _summary(
     )
     notes = [page.text("p", _NO_LOSS)] if cancels else []
     if any(name.endswith("majority_baseline") for name in rows):
-        notes.append(page.text("p", _BASELINE))
+        balanced = outputs.is_balanced(stepper.model, data["training"])
+        notes.append(page.text("p", _BASELINE + _BALANCED * balanced))
     halves = [
         [page.text("h2", "Results"), page.table(["", *data], scores), *notes],
         [page.text("h2", "The run"), page.block([page.table([], settings)], "settings")],

@@ -13,7 +13,7 @@ from PIL import Image
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs/report.png"
 # Three plots wide, and down to the end of the first row of predictions.
-WIDTH, HEIGHT = 1200, 1300
+WIDTH, HEIGHT = 1200, 1152
 
 
 def main() -> None:

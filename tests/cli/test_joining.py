@@ -144,13 +144,32 @@ def test_lists_are_refused_where_they_do_not_fit(target):
     assert not list(Path().glob("out*"))
 
 
+def test_dates_stay_dates():
+    times = pd.to_datetime(["2024-01-31 12:00:00.123456789", None])
+    frame = pd.DataFrame({"pt": [1.0, 2.0], "time": times, "wait": times - times[0]})
+    frame.to_parquet("in.parquet")
+    for source in (frame, "in.parquet"):
+        lm.write_predictions("out.parquet", doubling(), source, keep="*")
+        assert pd.read_parquet("out.parquet").drop(columns="score").equals(frame)
+    line = "predict net.lamella in.parquet --keep time -o"
+    assert "2024-01-31T12:00:00.123456789,2" in run(line, "-")
+    run(line, "out.npz")
+    with np.load("out.npz") as file:
+        np.testing.assert_array_equal(file["time"], times)
+    for target in ("out.root", "out.h5"):
+        assert "dates" in run(line, target, status=1)
+
+
 def test_lists_of_text_go_to_parquet_alone():
-    pd.DataFrame({"pt": [1.0, 2.0], "tags": [["a", "bc"], []]}).to_parquet("in.parquet")
+    pd.DataFrame(
+        {"pt": [1.0, 2.0], "tags": [["a", "bc"], []], "deep": [[[1], [2, 3]], []]}
+    ).to_parquet("in.parquet")
     line = "predict net.lamella in.parquet --keep tags -o"
     run(line, "out.parquet")
     assert pq.read_table("out.parquet")["tags"].to_pylist() == [["a", "bc"], []]
     for target in ("out.root", "out.h5"):
         assert "texts" in run(line, target, status=1)
+    assert "lists of lists" in run(line, "deep.parquet", "--keep", "deep", status=1)
 
 
 @pytest.mark.parametrize("files", ["'in*.root'", "in1.root in2.root in3.root in10.root"])
@@ -160,7 +179,7 @@ def test_a_friend_of_several_files_follows_their_order(files, caplog):
     tree("in3.root", events(0, 0), 1)
     tree("in10.root", events(45, 20))
     run(f"predict net.lamella {files} --friend --keep event pt --cut 'pt > 50' -o out.root")
-    assert "not the alphabetical one" in caplog.text
+    assert ("not the alphabetical one" in caplog.text) == ("*" in files)
     assert "twice" in run(f"predict net.lamella {files} in1.root --friend", status=1)
     pt = np.r_[100:110, 0:10, 45:65].astype("f4")
     found = read("out.root")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from lamella import nn
-from lamella.cli import folding, overlap, running, sources
+from lamella.cli import balance, folding, overlap, running, sources
 from lamella.cli.config import Config
 from lamella.cli.figures import figures
 from lamella.cli.job import Job, prepare
@@ -17,6 +17,7 @@ from lamella.core.notices import printable, show
 from lamella.formats import native
 from lamella.parallel import world
 from lamella.train.checkpointing.run_files import (
+    EXPORTS,
     MODEL_FILE,
     REPORT_FILE,
     RESULTS_FILE,
@@ -69,6 +70,8 @@ def run(config: Config, folder: Path, restart: bool, source: Path | None, only: 
         written = _finish(job, nn.Folds(models, str(config.data.fold_by)), scores, files)
     folders = f"{running.fold_folder(Path(), 0)} to {running.fold_folder(Path(), len(plans) - 1)}"
     show(f"\nIn {folder}: {', '.join([MODEL_FILE, config_file, *written])}, and {folders}.")
+    if (target := config.train.target) is not None:
+        show(f"{EXPORTS[target]} holds one model, and so is in the folder of each fold.")
 
 
 def _plans(config: Config) -> list[_Plan]:
@@ -141,7 +144,8 @@ def _finish(last: Job, folds: nn.Folds, scores: list[Record], files: RunFiles) -
     pooled = {name: figures(trainer, data, phase.batch_size) for name, data in parts.items()}
     columns = {f"fold {fold}": record for fold, record in enumerate(scores)}
     columns |= {"all" if name == folding.OUT_OF_FOLD else name: x for name, x in pooled.items()}
-    show(f"Each sample scored by the model that never saw it:\n{running.as_table(columns)}")
+    table = running.as_table(columns) + balance.below_figures(last.model)
+    show(f"Each sample scored by the model that never saw it:\n{table}")
     if world.rank() == 0:
         results = as_json(pooled | {"folds": scores})
         files.write({files.path / RESULTS_FILE: f"{results}\n".encode()})

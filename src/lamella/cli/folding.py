@@ -18,7 +18,7 @@ def check(section: DataSection) -> None:
     if section.folds is not None and not (section.fold_by or "").strip():
         raise ArgumentError(
             "say what the folds go by, as in --fold-by event. By that column, `predict` later "
-            "finds the model that never saw an event"
+            "finds the model that never saw an event; if there is none, 'Entry$' counts the rows"
         )
     if section.folds is not None and not 0 <= (section.fold or 0) < section.folds:
         raise ArgumentError(f"the folds are 0 to {section.folds - 1}, got {section.fold}")

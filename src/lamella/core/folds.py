@@ -47,7 +47,7 @@ def check_none_is_empty(values: Buffer, count: int, by: str) -> None:
     cause, remedy = "", "use another column or formula, or another number of folds"
     if len(numbers) < count:
         cause = f", as it has only {len(numbers)} different value{'s' * (len(numbers) != 1)}"
-    elif math.gcd(step, count) > 1:
+    elif math.gcd(step, count) > 1 and values.dtype.kind in "iuf":
         cause = f", as its values are all a multiple of {step} apart"
         remedy = "use a number of folds that has no factor in common with that"
         twos = (step & -step).bit_length() - 1

@@ -13,7 +13,7 @@ from lamella.core.dtypes import Buffer, DType
 from lamella.core.errors import ArgumentError, FormatError, ShapeError
 from lamella.core.paths import unreadable
 from lamella.data import files
-from lamella.data.columns import Column, cells_in_pieces
+from lamella.data.columns import Column, Nested, cells_in_pieces
 from lamella.data.derived import as_type, concatenated
 from lamella.data.fields import Per
 from lamella.data.formulas.expressions import Expression
@@ -22,7 +22,7 @@ from lamella.data.per_object import Objects
 from lamella.data.provenance import File, Rows, is_location
 from lamella.data.ragged import Values
 from lamella.data.readers import objects
-from lamella.data.readers.cells import too_large
+from lamella.data.readers.cells import Seconds, too_large
 from lamella.data.table import Resources, Table
 
 # As TMVA names a formula: "ratio := a / b".
@@ -148,6 +148,9 @@ def _computed(table: Table, texts: Mapping[str, str], per: Per | None) -> dict[s
     except FormatError as error:
         # The readers' remedy is for features.
         raise FormatError(str(error).partition(". To do without this")[0]) from error.__cause__
+    stored = {name: x.times if isinstance(x, Seconds) else x for name, x in stored.items()}
+    for name in (name for name, x in stored.items() if isinstance(x, Nested) and per is None):
+        raise FormatError(f"{table.origin}: {name!r} holds lists of lists, which cannot be copied")
     compute = Expression.column if per is None else Objects(table, per).column
     return {
         name: compute(each, stored if each.is_name else columns)
@@ -158,16 +161,19 @@ def _computed(table: Table, texts: Mapping[str, str], per: Per | None) -> dict[s
 def _of_one_type(name: str, columns: Sequence[Column]) -> Sequence[Column]:
     """Files may store a column in different types, which NumPy would join as floats."""
     dtypes = [column.dtype for column in columns if len(column)] or [columns[0].dtype]
+    mismatch = ArgumentError(
+        f"the files hold {name!r} as {' and '.join(sorted(set(map(str, dtypes))))}, "
+        "and no one type has all of its values exactly; take the files one by one"
+    )
+    if len(set(dtypes)) > 1 and any(dtype.kind in "Mm" for dtype in dtypes):
+        raise mismatch
     common = np.result_type(*dtypes)
     if all(dtype.kind in "biu" for dtype in dtypes) and common.kind == "f":
         common = np.dtype(np.uint64)
     for column in columns:
         at_risk = column.dtype.kind in "iu" and common.kind in "uf" and column.dtype != common
         if at_risk and not all(map(partial(_fits, common), cells_in_pieces(column))):
-            raise ArgumentError(
-                f"the files hold {name!r} as {' and '.join(sorted(set(map(str, dtypes))))}, "
-                "and no one type has all of its values exactly; take the files one by one"
-            )
+            raise mismatch
     return [column if column.dtype == common else as_type(column, common) for column in columns]
 
 

@@ -144,7 +144,7 @@ def _checked(batch: Any) -> Block:
         for name, values in zip(distinct(list(map(str, batch))), batch.values(), strict=True)
     }
     for name, values in block.items():
-        kinds = "biufU" if isinstance(values, Ragged) or values.ndim == 1 else "biuf"
+        kinds = "biufUMm" if isinstance(values, Ragged) or values.ndim == 1 else "biuf"
         if not name or values.dtype.kind not in kinds:
             raise ArgumentTypeError(
                 f"a column needs a name, and numbers or one text a row; {name!r} has {values.dtype}"

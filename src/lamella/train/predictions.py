@@ -127,14 +127,16 @@ def check_data_is_kept(path: Path, tree: str | None, read: Sequence[Location]) -
 
 def check_order_of_files(source: Any, data: Dataset) -> None:
     """A friend lines up only with a chain of the same files in the same order."""
-    paths = [str(path) for path, _ in files.located(source)]
-    if len(paths) != len(data.provenance):
+    if len(files.located(source)) != len(data.provenance):
         raise ArgumentError("a file is named twice, so a friend would not line up; name each once")
-    if paths != sorted(paths):
-        log_notice(
-            "The friend follows the files in this order, which is not the alphabetical one that a "
-            f"TChain gives to a pattern: {abridged(paths, _FILES_SHOWN)}."
-        )
+    for pattern in [source] if files.is_path(source) else source:
+        paths = [path for path, _ in files.located(pattern)]
+        if paths != sorted(paths, key=str):
+            names = abridged([path.name for path in paths], _FILES_SHOWN)
+            log_notice(
+                "The friend follows the files in this order, which is not the alphabetical one "
+                f"that a TChain gives to a pattern: {names}."
+            )
 
 
 def array_name(model: Model, raw: bool) -> str:

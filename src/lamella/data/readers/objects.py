@@ -107,6 +107,16 @@ class _Columns(Table):
         self._given, self._resources = {str(name): columns[name] for name in columns}, resources
         super().__init__(origin, list(self._given))
 
+    def verbatim(self, names: Collection[str]) -> dict[str, Column]:
+        """For features, the dates of a series are rounded to microseconds."""
+        columns = {}
+        for name in names:
+            given = self._given[name]
+            plain = frames.is_series(given) and isinstance(getattr(given, "dtype", None), np.dtype)
+            values = given.to_numpy() if plain else given
+            columns[name] = column_of(values, f"{name!r} of {self.origin}", self._resources)
+        return columns
+
     def _read_columns(self, names: Collection[str]) -> dict[str, Column]:
         columns = {
             name: column_of(self._given[name], f"{name!r} of {self.origin}", self._resources)

@@ -9,6 +9,8 @@ from lamella.data.ragged import Ragged, Values
 #: Some rows of each column.
 Block = dict[str, Values]
 
+TIMES = "dates or durations"
+
 
 def items(lists: Ragged) -> Buffer:
     """Those of all lists end to end, without an axis for a single feature."""
@@ -19,7 +21,7 @@ def refuse_columns(block: Block, kind: str, fault: Callable[[Values], str | None
     """`fault` says what a column holds that this `kind` of file cannot."""
     for name, values in block.items():
         if (held := fault(values)) is not None:
-            others = ".parquet" if values.dtype.kind == "U" else ".root or .parquet"
+            others = ".parquet" if values.dtype.kind in "UMm" else ".root or .parquet"
             raise ArgumentError(f"{name!r} has {held}, which {kind} cannot hold; write {others}")
 
 

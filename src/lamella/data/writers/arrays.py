@@ -25,7 +25,7 @@ from lamella.data.derived import Derived
 from lamella.data.memory import budget
 from lamella.data.ragged import Ragged, Values
 from lamella.data.scratch import Scratch
-from lamella.data.writers import Block, arrays_of, items, refuse_columns
+from lamella.data.writers import TIMES, Block, arrays_of, items, refuse_columns
 
 
 def write_hdf5(destination: Destination, empty: Block, blocks: Iterator[Block]) -> None:
@@ -46,6 +46,8 @@ def write_hdf5(destination: Destination, empty: Block, blocks: Iterator[Block]) 
 
 
 def _not_for_hdf5(values: Values) -> str | None:
+    if values.dtype.kind in "Mm":
+        return TIMES
     if not isinstance(values, Ragged):
         return None
     if values.dtype.kind == "U":

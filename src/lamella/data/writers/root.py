@@ -14,7 +14,7 @@ from lamella.core.errors import ArgumentError
 from lamella.core.extras import require
 from lamella.core.overwriting import PREDICTIONS, Destination, has_content, inspecting
 from lamella.data.ragged import Ragged, Values
-from lamella.data.writers import Block, items, refuse_columns
+from lamella.data.writers import TIMES, Block, items, refuse_columns
 
 _DIRECTORIES = ("TDirectory", "TDirectoryFile")
 
@@ -100,6 +100,8 @@ def _counters(lists: Iterable[str], branches: Collection[str]) -> dict[str, str]
 
 
 def _not_for_trees(values: Values) -> str | None:
+    if values.dtype.kind in "Mm":
+        return TIMES
     return "several texts in a row" if values.dtype.kind == "U" and values.shape[1:] else None
 
 

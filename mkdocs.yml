@@ -40,7 +40,7 @@ plugins:
 
 nav:
   - Home: index.md
-  - Starting: [install.md, pytorch.md, tutorial.md, python-tutorial.md, command-line.md, CHANGELOG.md]
+  - Starting: [install.md, pytorch.md, tutorial.md, tagger-tutorial.md, python-tutorial.md, command-line.md, CHANGELOG.md]
   - Building a net:
       - layers.md
       - graphs.md
@@ -52,8 +52,8 @@ nav:
       - custom-layers.md
       - variables.md
       - compile.md
-  - Data: [data.md, objects.md, data-formats.md, text-tables.md, writing.md]
-  - Training: [transforms.md, training.md, optimizers.md, metrics.md, checkpoints.md]
+  - Data: [data.md, objects.md, data-formats.md, text-tables.md, writing.md, joining.md]
+  - Training: [transforms.md, training.md, optimizers.md, metrics.md, folds.md, checkpoints.md]
   - Hardware: [cpu.md, parallel.md, cuda.md, performance.md]
   - Files:
       - model-file.md

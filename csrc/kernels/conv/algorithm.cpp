@@ -123,7 +123,7 @@ void Forward::plan_prefetch(const Task& task, Index number) const {
   // The direct method writes whole vectors straight to the target, from the start.
   const bool writes_late =
       interleaved || tiling_.scheme.points() > 1 || task.channels.count % kLanes != 0;
-  if (writes_late) prefetch(task.prefetcher, target, targets, target.data);
+  if (writes_late) prefetch(task.prefetcher, target, targets, target.data, true);
 
   Index next = number + 1;
   const Index block = pop_digit(next, tiling_.targets.parts());
@@ -137,7 +137,7 @@ void Forward::plan_prefetch(const Task& task, Index number) const {
     if (block == 0 || conv_.lanewise) prefetch(task.prefetcher, source, box.sources(), source.data);
     if (!writes_late) {
       prefetch(task.prefetcher, target_image(task.buffers, group, channels), box.targets(),
-               target.data);
+               target.data, true);
     }
   }
   task.prefetcher.pace(work(task.box, conv_.source_channels, task.channels.count) +

@@ -102,12 +102,14 @@ void stage(const Image& image, const Region& region, float* patch, const Extents
   }
 }
 
-void prefetch(Prefetcher& prefetcher, const Image& image, const Region& region, const float* data) {
+void prefetch(Prefetcher& prefetcher, const Image& image, const Region& region, const float* data,
+              bool written) {
   const auto [planes, rows, columns] = image.inside(region);
   Prefetcher::Runs runs{nullptr,
                         image.channels.count * Index{sizeof(float)},
                         {region.samples.count, planes.count, rows.count, columns.count},
-                        image.strides(region)};
+                        image.strides(region),
+                        written};
   if (!data || !volume(runs.counts)) return;
   runs.first = data + image.offset(region, 0, planes.first, rows.first, columns.first);
   prefetcher.add(runs);

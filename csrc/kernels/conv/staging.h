@@ -16,6 +16,7 @@ void stage(const Image& image, const Region& region, float* patch, const Extents
            Prefetcher* prefetcher = nullptr);
 
 // Adds a region of an image, or the same region of another array like it, to what is fetched.
-void prefetch(Prefetcher& prefetcher, const Image& image, const Region& region, const float* data);
+void prefetch(Prefetcher& prefetcher, const Image& image, const Region& region, const float* data,
+              bool written = false);
 
 }  // namespace lamella

@@ -1,5 +1,7 @@
 #include "kernels/gemm/prefetcher.h"
 
+#include "kernels/claim.h"
+
 namespace lamella {
 
 void Prefetcher::add(const float* first, Index floats, Index count, Index step) {
@@ -22,7 +24,7 @@ void Prefetcher::add(Runs runs) {
 LAMELLA_INLINE bool Prefetcher::next_run() {
   if (current_ == added_) return false;
   const Runs& runs = regions_[current_];
-  left_ = ceil_div(runs.bytes, kCacheLine);
+  left_ = ceil_div(runs.bytes, kCacheLine), written_ = runs.written;
   if (position_[3] == 0) {
     run_ = runs.first + line_offset(runs.steps, position_[0], position_[1], position_[2]);
   } else {
@@ -38,16 +40,18 @@ LAMELLA_INLINE bool Prefetcher::next_run() {
 }
 
 void Prefetcher::fetch() {
+  const auto ask = [&](const char* line)
+                       LAMELLA_LAMBDA { written_ ? claim(line) : __builtin_prefetch(line, 0, 2); };
   for (; until_burst_ < 0; until_burst_ += burst_work_) {
     if (left_ >= kBurst) {
       LAMELLA_UNROLL
-      for (Index i = 0; i < kBurst; ++i) __builtin_prefetch(at_ + i * kCacheLine, 0, 2);
+      for (Index i = 0; i < kBurst; ++i) ask(at_ + i * kCacheLine);
       at_ += kBurst * kCacheLine, left_ -= kBurst;
       continue;
     }
     for (Index i = 0; i < kBurst; ++i, at_ += kCacheLine, --left_) {
       if (left_ == 0 && !next_run()) return void(until_burst_ = kNever);
-      __builtin_prefetch(at_, 0, 2);
+      ask(at_);
     }
   }
 }

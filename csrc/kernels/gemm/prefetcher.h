@@ -16,6 +16,7 @@ class Prefetcher {
     const float* first;
     Index bytes;
     Extents counts, steps;
+    bool written = false;
   };
 
   void add(Runs runs);
@@ -46,6 +47,7 @@ class Prefetcher {
   Extents position_{};
   const float* run_ = nullptr;
   const char* at_ = nullptr;
+  bool written_ = false;
   Index left_ = 0, lines_ = 0;
   Index until_burst_ = kNever, burst_work_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "kernels/gemm/tiles.h"
 
 #include "kernels/accumulate.h"
+#include "kernels/claim.h"
 #include "kernels/gemm/idle_lines.h"
 
 namespace lamella {
@@ -43,17 +44,17 @@ template <int Rows, int Vectors, bool Packs = false>
 LAMELLA_INLINE void multiply_tile(const Tiles& p, const float* a, const float* b, Index offset,
                                   Index column, [[maybe_unused]] float* packed = nullptr) {
   const Index c_step = p.c_step;
-  const auto fetch = [&](const float* row) LAMELLA_LAMBDA {
+  const auto fetch = [&](const float* row, bool written) LAMELLA_LAMBDA {
     LAMELLA_UNROLL
     for (int r = 0; r < Rows; ++r, row += c_step) {
       LAMELLA_UNROLL
       for (Index at = Vectors * kLanes - 1; at >= 0; at -= kLineFloats)
-        __builtin_prefetch(row + at);
+        written ? claim(row + at) : __builtin_prefetch(row + at);
     }
   };
   // Even a c that is only written, since its stores would wait for their lines one by one.
-  fetch(p.c + offset);
-  if (p.ending.other) fetch(p.ending.other + offset);
+  fetch(p.c + offset, true);
+  if (p.ending.other) fetch(p.ending.other + offset, false);
 
   Vec sums[Rows][Vectors] = {};
   const float* lines[Rows];

@@ -51,7 +51,7 @@ _RULES = (
     (NormalizeGradient | fused.GatedNormalizeGradient, norms.sum_while_writing, _HOST_ONLY),
     (SampleNormGradient | ActivatedGradient | RectifiedGradient, norms.finish_gradient, _HOST_ONLY),
     (fused.FusedConv, convolutions.join_separable, _HOST_ONLY),
-    (fused.FusedConv, products.dense_as_product, _HOST_ONLY),
+    (fused.FusedConv | fused.GatedConv, products.dense_as_product, _HOST_ONLY),
     (ConvWeightGradient, products.weight_gradient_as_product, _HOST_ONLY),
     (ConvWeightGradient, few_channels.exchange_factors, _HOST_ONLY),
     (LossGradient, losses.join_loss, _ANY_DEVICE),

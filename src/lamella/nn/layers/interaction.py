@@ -39,7 +39,8 @@ class Interaction(SetLayer):
 
     def build(self, shape: SampleShape, vectors: SampleShape | None = None) -> None:
         features, width = features_of(self, shape), self.width
-        (self.ends,) = built_on_rows(features, Dense(2 * width))
+        (self.term,) = built_on_rows(features, Dense(width))
+        (self.place,) = built_on_rows(features, Dense(width, bias=False))
         self.physics = []
         if vectors is not None:
             self.physics = built_on_rows(_PHYSICAL, BatchNorm(), Dense(width, bias=False))
@@ -63,12 +64,11 @@ class Interaction(SetLayer):
         self.output_shape(*(given.shape[1:] for given in inputs))
         mask = self.merge_masks(masks) if any(masks) else None
         x, *vectors = aligned(inputs, masks, mask) if mask else inputs
-        rows = rows_for(x, mask, self.ends.weight.size + self.out[1].weight.size)
+        rows = rows_for(x, mask, 3 * self.term.weight.size)
         pairs = pairs_for(x, mask, 16 * self.width**2)
-        x, width = rows.of(x), self.width
-        first, second = pairs.ends(rows.spread(self.ends(x)))
-        y = first[..., :width] + second[..., :width]
-        y = pairs.take(y + ops.abs(first[..., width:] - second[..., width:]))
+        x = rows.of(x)
+        terms, places = (pairs.ends(rows.spread(layer(x))) for layer in (self.term, self.place))
+        y = pairs.take(terms[0] + terms[1] + ops.abs(places[0] - places[1]))
         for given in vectors:
             given = with_mask(mask.apply(given) if mask else given, None)
             y = y + self._physical(pairs, given)

@@ -68,7 +68,9 @@ CASES = {
     "interaction": (SET, lambda: nn.Interaction(2)),
     "kinematics": (
         SEQUENCE,
-        lambda: row(nn.FourVectors(px=0, py=1, pz=2, mass=3), nn.Kinematics()),
+        lambda: row(
+            nn.FourVectors(px=0, py=1, pz=2, mass=3), nn.Kinematics(azimuth=True, offsets=True)
+        ),
     ),
     "position embedding": (FIXED, nn.PositionEmbedding),
     "reduce": (SEQUENCE, lambda: nn.Reduce("mean", 2)),

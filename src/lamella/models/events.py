@@ -26,6 +26,7 @@ def event_net(
     depth: int = 1,
     heads: int = 4,
     dropout: float = 0.0,
+    azimuth: bool = False,
     pooled: Sequence[str] = (),
     per_object: bool = False,
 ) -> nn.Model:
@@ -34,7 +35,8 @@ def event_net(
     `shapes` and `names` are a data set's `shapes` and `feature_names`. A shape (features, length)
     is a collection, and (features,) is single numbers, which join the set as an object. The inputs
     need no scaling. `four_vectors` has a dict such as {"pt": "MET_pt", "phi": "MET_phi"} for each;
-    by default they are found by the field's usual names.
+    by default they are found by the field's usual names. The net sees only the differences between
+    their phi, unless `azimuth` is true.
 
     The set goes `depth` times through an `Interaction` of `pair_width` and a `TransformerBlock`,
     and is then pooled. The collections in `pooled` are pooled at once, which suits very large ones.
@@ -45,7 +47,7 @@ def event_net(
     named = names if isinstance(names, Mapping) else dict.fromkeys(by_input, names or ())
     inputs = {name: _input(name, shape) for name, shape in by_input.items()}
     sets = [name for name, x in inputs.items() if len(x.shape) == 2]
-    pooled = checks.listed(pooled)
+    pooled, azimuth = checks.listed(pooled), checks.flag("azimuth", azimuth)
     if unknown := [name for name in pooled if name not in sets]:
         raise ArgumentError(
             f"pooled names no collection {unknown[0]!r}; {suggest(unknown[0], sets)}"
@@ -63,7 +65,8 @@ def event_net(
     for name in sorted(inputs, key=lambda name: name not in sets):
         x = inputs[name]
         own = [nn.FourVectors(**each)(x) for each in positions[name] or [{}]]  # type: ignore[arg-type]
-        x = nn.Standardize()(_features(x, positions[name], own))
+        kinematics = nn.Kinematics(azimuth=azimuth, offsets=name in pooled)
+        x = nn.Standardize()(_features(x, positions[name], own, kinematics))
         if name in pooled:
             summaries.append(_summary(_mlp(x, 2 * width, 3)))
             continue
@@ -123,13 +126,15 @@ def _positions(
     return found
 
 
-def _features(x: nn.Symbol, positions: list[Positions], vectors: list[nn.Symbol]) -> nn.Symbol:
+def _features(
+    x: nn.Symbol, positions: list[Positions], vectors: list[nn.Symbol], kinematics: nn.Kinematics
+) -> nn.Symbol:
     """With the kinematics in the place of the four-vectors' components."""
     if not positions:
         return x
-    parts = [nn.Kinematics()(each) for each in vectors]
+    parts = [kinematics(each) for each in vectors]
     if len(x.shape) == 1:  # An object that is alone has no place within its set.
-        parts = [nn.Reshape((6,))(nn.Slice(1, 0, 6)(part)) for part in parts]
+        parts = [nn.Reshape(-1)(nn.Slice(1, 0, -2)(part)) for part in parts]
     used = sorted({position for each in positions for position in each.values()})
     for before, after in zip([-1, *used], [*used, x.shape[0] or 0], strict=True):
         parts += [nn.Slice(1, before + 1, after)(x)] if after > before + 1 else []

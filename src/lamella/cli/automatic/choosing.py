@@ -73,14 +73,14 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
     wanted = [_fitted(task, profiles[0], per_cell, tmva, given) for task in wanted]
     for task in wanted:
         _head(net, task, body, profiles[0] if per_cell else None)
-    single, momenta = len(profiles) == 1, collections.vectors.values() if collections else ()
+    single = len(profiles) == 1
     last = [profile.name for profile in profiles if profile.channels_last]
     section = replace(section, order=None)  # The layers now say that.
     model = replace(
         config.model,
         input=shapes[profiles[0].name] if single else shapes,
         channels_last=bool(last) if single or not last else last,
-        four_vectors=[vector for each in momenta for vector in each],
+        four_vectors=collections.four_vectors if collections else [],
         layers=net.layers,
         outputs=[str(task.name) for task in wanted] if body else None,
     )

@@ -7,26 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from lamella.cli.automatic import ordering
+from lamella.cli.automatic import momenta, ordering
+from lamella.cli.automatic.evidence import label_columns
 from lamella.cli.automatic.inputs import InputProfile, of_input, sample_batch
+from lamella.cli.automatic.momenta import Momenta
 from lamella.cli.automatic.ordering import Verdict
 from lamella.cli.config import Table, check_keys
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
-from lamella.data import Dataset, Samples, four_vectors
+from lamella.data import Dataset, Samples
 from lamella.data.four_vectors import FourVector
 
 KEEP, IGNORE = "keep", "ignore"
 
 #: Collections interact in pairs up to this mean number of objects in all, and this greatest.
 _MOST_PAIRED, _LONGEST_PAIRED = 50, 200
-_MOST_SINGLE_VECTORS = 8
-#: The work of a training step for an event, and for each object, pair and pooled object in it.
-_EVENT, _OBJECT, _PAIR, _POOLED = 20, 2.5, 0.2, 1.2
-#: What a run may take of that work, unless the data is so large that `_FEWEST_EPOCHS` take more.
-_BUDGET = 110e6
-_FEWEST_EPOCHS, _EPOCHS, _MOST_EPOCHS, _FEWEST_UPDATES = 3, 20, 100, 1000
+#: The work of training on an event, and on each object, pair and pooled object in it. The unit is
+#: about a microsecond of one core.
+_EVENT, _OBJECT, _PAIR, _POOLED = 25, 3.0, 0.55, 1.5
+#: The most work for a run, unless `_FEWEST_EPOCHS` take more, and for one batch.
+_BUDGET, _BATCH_WORK = 130e6, 25_000
+_FEWEST_EPOCHS, _EPOCHS, _MOST_EPOCHS = 3, 20, 60
+_FEWEST_UPDATES, _UPDATES = 1000, 4000
+#: The highest learning rate, at a batch size of 64.
+_RATE = 0.003
 #: From so many samples on, the net is twice as wide.
 _MANY = 1_000_000
 
@@ -38,49 +43,67 @@ class Events:
     profiles: list[InputProfile]
     #: The number of objects in some of the samples, for each collection.
     sizes: dict[str, Buffer]
-    #: For each input its four-vectors, and the positions of their components.
-    vectors: dict[str, list[FourVector]]
-    components: dict[str, set[int]]
+    momenta: dict[str, Momenta]
     #: The collections that are too large for pairs.
     pooled: list[str]
     samples: int
 
     @property
+    def four_vectors(self) -> list[FourVector]:
+        return [vector for each in self.momenta.values() for vector in each.vectors]
+
+    @property
+    def azimuth(self) -> bool:
+        """With no pairs, phi itself is all that relates a collection to the others."""
+        apart = any(self.momenta[name].vectors for name in self.pooled)
+        shown = any(each.azimuth for each in self.momenta.values())
+        return shown or (apart and len(self.four_vectors) > 1)
+
+    @property
     def settings(self) -> Table:
         """Those of `event_net`."""
         factor = 2 if self.samples >= _MANY else 1
-        sizes: Table = {"width": 32 * factor, "pair_width": 16 * factor, "depth": 1}
-        return sizes | ({"pooled": self.pooled} if self.pooled else {})
+        settings: Table = {"width": 32 * factor, "pair_width": 16 * factor, "depth": 1}
+        settings |= {"azimuth": self.azimuth} if self.four_vectors else {}
+        return settings | ({"pooled": self.pooled} if self.pooled else {})
 
     def training(self, batch_size: int | None) -> tuple[Table, Table]:
-        """The optimizer, and the settings of [train]. They follow from the sizes, not a clock."""
-        power = round(math.log2(math.sqrt(self.samples) / 1.5))
-        batch_size = batch_size or 2 ** min(max(power, 3), 8)
+        """The optimizer, and the keys of [train]. They follow from the sizes, and from no clock.
+
+        The schedule does not follow --epochs, so that a run can be resumed with more of them.
+        """
+        work = self._work()
+        affordable = max(round(_BUDGET / (work * self.samples)), _FEWEST_EPOCHS)
+        # A run of few epochs needs smaller batches, to have enough updates.
+        most = self.samples * min(affordable, _EPOCHS) / _UPDATES
+        size = min(math.sqrt(self.samples) / 1.5, max(most, 64), _BATCH_WORK / work)
+        batch_size = batch_size or 2 ** min(max(round(math.log2(size)), 4), 8)
         updates = math.ceil(self.samples / batch_size)
-        wanted = min(max(_EPOCHS, math.ceil(_FEWEST_UPDATES / updates)), _MOST_EPOCHS)
-        epochs = max(min(wanted, round(_BUDGET / (self._work() * self.samples))), _FEWEST_EPOCHS)
-        rise = min(100, epochs * updates // 10)
-        fall = {"type": "Cosine", "lr": 0.008, "steps": epochs * updates - rise, "final": 0.0002}
-        rate = {"type": "Warmup", "steps": rise, "lr": fall}
+        epochs = min(max(_EPOCHS, math.ceil(_FEWEST_UPDATES / updates)), _MOST_EPOCHS, affordable)
+        peak = float(f"{_RATE * math.sqrt(min(batch_size, 256) / 64):.2g}")
+        rate = {"type": "OneCycle", "lr": peak, "steps": epochs * updates, "rise": 0.05}
+        # Stopping is for when more epochs are asked for than the schedule has.
         callbacks = [
-            {"type": "EarlyStopping", "patience": max(epochs // 2, 10)},
+            {"type": "EarlyStopping", "patience": epochs, "min_delta": 1e-4},
             {"type": "KeepBest"},
         ]
         return (
-            {"type": "AdamW", "lr": rate, "weight_decay": 0.05, "clip_norm": 1.0},
+            {"type": "AdamW", "lr": rate, "weight_decay": 0.1, "clip_norm": 1.0},
             {"epochs": epochs, "batch_size": batch_size, "callbacks": callbacks},
         )
 
     def in_words(self) -> list[str]:
-        vectors = [", ".join(v.values()) for each in self.vectors.values() for v in each]
-        lines = [f"Taken for momenta: ({'), ('.join(vectors)})."] * bool(vectors)
-        return lines + [f"{name!r} is too large for pairs of its objects." for name in self.pooled]
+        lines = [f"{name!r} is too large for pairs of its objects." for name in self.pooled]
+        if vectors := [f"({', '.join(vector.values())})" for vector in self.four_vectors]:
+            turning = " Only differences in phi count." * (not self.azimuth)
+            lines.append(f"Taken for momenta: {', '.join(vectors)}.{turning}")
+        return lines
 
     def _work(self) -> float:
         """For one sample."""
         paired = sum(size for name, size in self.sizes.items() if name not in self.pooled)
-        for profile in self.profiles:
-            paired += 0 if profile.space else max(len(self.vectors[profile.name]), 1)
+        for name in self.momenta.keys() - self.sizes.keys():
+            paired += max(len(self.momenta[name].vectors), 1)
         pooled = sum(self.sizes[name] for name in self.pooled)
         each = _OBJECT * paired + _PAIR * paired * (paired + 1) / 2 + _POOLED * pooled
         return _EVENT + float(np.mean(each))
@@ -90,35 +113,25 @@ def found(
     profiles: Sequence[InputProfile], data: Dataset, order: Any, per_object: bool
 ) -> tuple[Events | None, dict[str, str]]:
     """None if no input is a collection. Beside it, what each one or each sequence is, in words."""
-    candidates = [profile for profile in profiles if len(profile.space) == 1]
-    orders = _orders(order, candidates)
-    if not candidates:
+    orders = _orders(order, [profile for profile in profiles if len(profile.space) == 1])
+    if not orders:
         return None, {}
     batch = sample_batch(data)
-    sizes, vectors, words = {}, {}, {}
-    for profile in candidates:
-        name, columns = profile.name, _columns(data, profile)
-        x, mask = _values(batch, profile)
-        vector = _plausible(four_vectors.of_objects(columns), columns, x.transpose(0, 2, 1)[mask])
-        verdict = _verdict(orders[name], vector, profile, x, mask, columns, _labels(data, batch))
-        if verdict is not None:
+    labels, sizes, vectors, words = label_columns(data, batch), {}, {}, {}
+    for profile in (each for each in profiles if len(each.space) < 2):
+        name, columns, (x, mask) = profile.name, _columns(data, profile), _values(batch, profile)
+        own = momenta.found(columns, x, mask, labels, objects=bool(profile.space))
+        if not profile.space:
+            vectors[name] = own
+        elif verdict := _verdict(orders[name], own, profile, x, mask, columns, labels):
             words[name] = _in_words(profile, verdict, mask, given=orders[name] is not None)
-        if verdict is not None and not verdict.ordered:
-            sizes[name], vectors[name] = mask.sum(1), [vector] if vector else []
+            if not verdict.ordered:
+                sizes[name], vectors[name] = mask.sum(1), own
     if not sizes:
         return None, words
-    for profile in profiles:
-        if not profile.space:
-            columns, x = _columns(data, profile), _values(batch, profile)[0][:, :, 0]
-            each = (_plausible(vector, columns, x) for vector in four_vectors.of_numbers(columns))
-            vectors[profile.name] = list(filter(None, each))[:_MOST_SINGLE_VECTORS]
-    own = [profile for profile in profiles if profile.name in vectors]
-    components = {
-        each.name: {_columns(data, each).index(n) for v in vectors[each.name] for n in v.values()}
-        for each in own
-    }
+    chosen = [profile for profile in profiles if profile.name in vectors]
     pooled = [] if per_object else _too_large(sizes)
-    return Events(own, sizes, vectors, components, pooled, len(data)), words
+    return Events(chosen, sizes, vectors, pooled, len(data)), words
 
 
 def _orders(order: Any, candidates: Sequence[InputProfile]) -> dict[str, str | None]:
@@ -134,7 +147,7 @@ def _orders(order: Any, candidates: Sequence[InputProfile]) -> dict[str, str | N
 
 def _verdict(
     order: str | None,
-    vector: FourVector | None,
+    own: Momenta,
     profile: InputProfile,
     x: Buffer,
     mask: Buffer,
@@ -145,7 +158,7 @@ def _verdict(
     if order is not None:
         return Verdict(order == KEEP, "--order says so")
     named, varies = ordering.by_name(columns), None in profile.space
-    if vector and len(vector) > 1 and not (named and named.ordered):
+    if len(own.positions) > 1 and not (named and named.ordered):
         return Verdict(False, "its objects have momenta")
     columns = columns or [f"{profile.name}[{n}]" for n in range(x.shape[1])]
     if varies or named:
@@ -172,36 +185,6 @@ def _values(batch: Samples, profile: InputProfile) -> tuple[Buffer, Buffer]:
     x = np.moveaxis(x, -1, 1) if profile.channels_last else x
     x = np.atleast_3d(profile.gaps.filled(x) if profile.gaps else x)
     return x, np.ones(x.shape[::2], bool) if mask is None else mask
-
-
-def _labels(data: Dataset, batch: Samples) -> Buffer | None:
-    """A column for each class, or the ranks of each target. None for a label at each step."""
-    outputs = batch.y if isinstance(batch.y, dict) else {"": batch.y}
-    columns = []
-    for name, y in outputs.items():
-        if y.ndim > 2 or None in of_input(data.label_shape, name):
-            continue
-        y = y.reshape(len(y), -1)
-        if y.shape[1] == 1 and of_input(data.label_kind, name) == "class":
-            columns.append(y == np.unique(y))
-        else:
-            columns.append(np.argsort(np.argsort(y, 0), 0) / len(y))
-    return np.hstack(columns).astype(float) if columns else None
-
-
-def _plausible(vector: FourVector | None, columns: Sequence[str], x: Buffer) -> FourVector | None:
-    """Not if its values, (objects, features), are in degrees or have been standardised."""
-    if not vector or not len(x):
-        return vector
-    values = {component: x[:, columns.index(name)] for component, name in vector.items()}
-    limits = {"pt": (0, np.inf), "energy": (0, np.inf), "eta": (-20, 20), "phi": (-6.3, 6.3)}
-    for component, (low, high) in limits.items():
-        if (
-            component in values
-            and np.mean((values[component] < low) | (values[component] > high)) > 0.02
-        ):
-            return None
-    return vector
 
 
 def _too_large(sizes: Mapping[str, Buffer]) -> list[str]:

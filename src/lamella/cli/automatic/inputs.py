@@ -144,7 +144,8 @@ def _groups(section: DataSection, names: Sequence[str]) -> dict[str, list[str]]:
         alike.setdefault(mark, []).append(name)
     groups: dict[str, list[str]] = {}
     for mark, members in alike.items():
-        common = os.path.commonprefix(members)  # noqa: RUF071 (these are no paths)
+        stems = [member.partition("{")[0] or member for member in members]  # Of Jet_{pt,eta}.
+        common = os.path.commonprefix(stems)  # noqa: RUF071 (these are no paths)
         name = SCALARS if mark == SCALARS else common if len(common) > 2 else members[0]
         name = re.sub(r"\W+", "_", name).strip("_") or "array"
         while name in groups:

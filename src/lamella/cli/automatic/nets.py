@@ -33,7 +33,7 @@ class NetBuilder:
         ends, others = [], self._profiles
         if events is not None:
             self._event_net(events)
-            others = [profile for profile in others if profile.name not in events.vectors]
+            others = [profile for profile in others if profile.name not in events.momenta]
             if not others:
                 return
             ends.append(self.named("event_features"))
@@ -98,7 +98,7 @@ class NetBuilder:
             count, self._parents = len(self.layers), [profile.name] * several
             if profile.gaps:
                 self.add("Impute", **profile.gaps.settings)
-            if heavy := [n for n in profile.heavy if n not in events.components[profile.name]]:
+            if heavy := sorted(set(profile.heavy) - events.momenta[profile.name].positions):
                 self.add("Gaussianize", columns=heavy)
             changed = several and len(self.layers) > count
             parents.append(self.named(f"{profile.name}_prepared") if changed else profile.name)

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lamella.cli.automatic.evidence import is_significant
 from lamella.core.dtypes import Buffer
 
-#: A dependence on the order counts if it is so many standard errors from zero.
-_SIGNIFICANT = 5
 #: Values that are sorted by chance, one time in so many, do not count as sorted.
 _CHANCE = 1e-6
-_LAGS, _MOST_FEATURES, _MOST_LABELS = (1, 2, 4), 16, 16
+_LAGS, _MOST_FEATURES = (1, 2, 4), 16
 _OF_SEQUENCES = re.compile(r"waveforms?|wf|(time)?series|sequence|(light)?curve|trajectory")
 _OF_OBJECTS = re.compile(r"pt|pdg(id)?|btag\w*")
 
@@ -60,25 +59,12 @@ def _words(name: str) -> list[str]:
 
 
 def _depends_on_order(x: Buffer, mask: Buffer, labels: Buffer | None) -> bool:
-    """Tests statistics whose mean is zero if every order of a sample's steps is as likely.
-
-    Each is also tested against the labels, since what marks one class may cancel in the whole.
-    """
+    """Tests statistics whose mean is zero if every order of a sample's steps is as likely."""
     long = mask.sum(1) > 1
-    if long.sum() < 2:
+    if not long.any():
         return False
-    x, mask = x[long], mask[long]
-    factors = np.ones((len(x), 1))
-    if labels is not None:
-        labels = labels[long, :_MOST_LABELS]
-        factors = np.hstack([factors, labels - labels.mean(0)])
-    for values in _statistics(_scores(x, mask), mask):
-        terms = values[:, :, None] * factors[:, None]
-        # Few samples give a poor estimate of the error, so they must show more.
-        least = _SIGNIFICANT * (1 + 10 / len(x)) * terms.std(0, ddof=1) / np.sqrt(len(x))
-        if (abs(terms.mean(0)) > least + 1e-9).any():
-            return True
-    return False
+    statistics = np.hstack(list(_statistics(_scores(x[long], mask[long]), mask[long])))
+    return is_significant(statistics, None if labels is None else labels[long])
 
 
 def _scores(x: Buffer, mask: Buffer) -> Buffer:

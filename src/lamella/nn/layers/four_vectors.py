@@ -13,6 +13,8 @@ from lamella.nn.symbol import SEQUENCE, SampleShape, Symbol
 from lamella.ops.arrays import as_float
 
 COMPONENTS = ("pt", "eta", "phi", "px", "py", "pz", "mass", "energy")
+#: A squared mass below this share of the squared energy is float32's rounding, and counts as 0.
+_ROUNDING = 4e-6
 
 
 class FourVectors(SingleInput):
@@ -81,7 +83,8 @@ class FourVectors(SingleInput):
             given |= {"pt": pt, "eta": eta, "phi": phi}
         eta, mass = ops.clip(given.get("eta", zero), -WIDEST_ETA, WIDEST_ETA), given.get("mass")
         if "energy" in given and "pt" in given:
-            mass = _root(given["energy"] ** 2 - (given["pt"] * ops.cosh(eta)) ** 2)
+            square = given["energy"] ** 2
+            mass = _root(square * (1 - _ROUNDING) - (given["pt"] * ops.cosh(eta)) ** 2)
         elif "energy" in given:
             given["pt"] = given["energy"] / ops.cosh(eta)
         parts = [given.get("pt", zero + 1), eta, given["phi"], zero if mass is None else mass]
@@ -93,17 +96,27 @@ class FourVectors(SingleInput):
 
 
 class Kinematics(SameLength):
-    """Features that a net can learn from, (10, length), for the four-vectors of a set, (4, length).
+    """Features that a net can learn from, for the four-vectors of a set, (4, length).
 
-    They are: whether pt is above 0, log(pt), eta, the cosine and the sine of phi, and the mass as
-    log(1 + mass / pt). The last four place an object within its set: the logarithm of its share of
-    the summed pt, and its distance from the pt-weighted centre along eta, along phi, and in all.
+    The first four are whether pt is above 0, log(pt), eta and log(1 + mass / pt). `azimuth` adds
+    the cosine and the sine of phi; without it, turning the set about the beam changes nothing.
+    The last two place an object within its set: the logarithm of its share of the summed pt, and
+    its distance from the pt-weighted centre. `offsets` adds that distance along eta and along phi.
     """
+
+    def __init__(
+        self, *, azimuth: bool = False, offsets: bool = False, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        self.azimuth, self.offsets = (
+            checks.flag("azimuth", azimuth),
+            checks.flag("offsets", offsets),
+        )
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         if features_of(self, shape) != 4:
             raise ShapeError(f"it wants pt, eta, phi and mass, (4, length), got the shape {shape}")
-        return 10, shape[1]
+        return 6 + 2 * self.azimuth + 2 * self.offsets, shape[1]
 
     def forward(self, vectors: Variable, mask: Mask | None = None) -> Variable:
         self.output_shape(vectors.shape[1:])
@@ -114,12 +127,12 @@ class Kinematics(SameLength):
         share = size / ops.maximum(size.sum(1, keepdims=True), FLOOR)
         # The centre lies within the circle, and so is defined even where the momenta cancel.
         along, x, y = (v - (share * v).sum(1, keepdims=True) for v in (eta, cos, sin))
-        features = [
-            there.astype(pt.dtype),
-            *(ops.log(pt), eta, cos, sin, ops.log1p(ops.abs(vectors[:, 3]) / pt)),
-            ops.log(ops.where(there, ops.maximum(share, FLOOR), 1)),
-            *(along, y * cos - x * sin, ops.sqrt(along**2 + x**2 + y**2 + FLOOR)),
-        ]
+        features = [there.astype(pt.dtype), ops.log(pt), eta, ops.log1p(abs(vectors[:, 3]) / pt)]
+        features += [cos, sin] * self.azimuth
+        features.append(ops.log(ops.where(there, ops.maximum(share, FLOOR), 1)))
+        features.append(ops.where(there, ops.sqrt(along**2 + x**2 + y**2 + FLOOR), 0))
+        if self.offsets:
+            features += [ops.where(there, offset, 0) for offset in (along, y * cos - x * sin)]
         return ops.stack(features, 1)
 
 

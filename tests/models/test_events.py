@@ -120,7 +120,7 @@ def test_a_step_on_the_real_pairs_equals_one_on_all():
         given, real = (dict.fromkeys("ab", each["Jet"]) for each in (x, mask))
         trainer.step(given, np.ones((64, 5)), mask=real)
         states.append(np.concatenate([values.ravel() for values in model.state().values()]))
-    (plan,) = trainer.stepper.planner.plans
+    (plan,) = trainer.stepper.planner.plans.values()
     assert "RealPairs" in str([part for step in explain(plan) for part, _ in step.parts])
     assert_close(*states, FLOAT64_TOLERANCE)
 

@@ -75,3 +75,9 @@ def test_awkward_arrays_and_branches_as_single_columns(tmp_path):
             np.testing.assert_equal((data.x, data.y), (expected.x, expected.y))
         with pytest.raises(lm.LamellaError, match="give the files or the trees"):
             load(tree.iterate(step_size=7))
+
+
+def test_the_events_of_nanoaod_need_no_name(tmp_path):
+    for name, count in (("Runs", 1), ("Events", 30), ("LuminosityBlocks", 2)):
+        datafiles.tree(tmp_path / "a.root", {"n": ROWS[:count] / 2}, name=name)
+    assert len(load(tmp_path / "a.root")) == 30

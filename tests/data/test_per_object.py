@@ -197,6 +197,7 @@ def test_from_the_command_line(tmp_path, path, monkeypatch):
         "--features 'Jet_{pt,eta},met,Cand_pt/Jet_pt' --balance --no-report --out net"
     )
     assert f"{sum(j['pt'] > 20 for *_, j in JETS)} for the test" in shown
+    assert "Features of 'Cand': Cand_pt/Jet_pt" in shown
     assert 'balance = "weights"' in (tmp_path / "net" / "config.toml").read_text()
     scores = table(run(f"predict net {path}"))
     model = lm.load("net/model.lamella")

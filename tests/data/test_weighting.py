@@ -1,5 +1,7 @@
 """Weights with a factor for each class or file."""
 
+from pathlib import Path
+
 import datafiles
 import numpy as np
 import pytest
@@ -33,9 +35,9 @@ def test_the_factors_that_apply_are_multiplied():
     found = weights({"*": "gen", "sig": 0.5, "tt_*.root": "2 * 3", "./w.root:events": "x > -9"})
     np.testing.assert_equal(found, np.outer([0.5, 12, 18, 4], W))
     np.testing.assert_equal(weights({"sig": 3})[:, 0], [3, 1, 1, 1])
-    np.testing.assert_equal(
-        weights({"sig": 3, "bkg": 2, "w": 5, "zz.root": 7})[:, 0], [3, 2, 2, 10]
-    )
+    np.testing.assert_equal(weights({"sig": 3, "bkg": 2, "w": 5})[:, 0], [3, 2, 2, 10])
+    table = {"higgs": 3, "tt_?": 2, "w": 5, "zz.root": 7}
+    np.testing.assert_equal(weights(table)[:, 0], [3, 2, 2, 5])
     assert load("w.root:events", weight={"w": "gen"}, label="kind").feature_names == ["x"]
 
 
@@ -61,6 +63,7 @@ def test_classes_of_a_label_and_objects():
     ("weight", "message"),
     [
         ({"signal": 2}, "name 'signal', but nothing that matches higgs.root:events"),
+        ({"sig": 2, "bkg": 1, "tt_*.rot": 3}, "name 'tt_..rot', but nothing"),
         ({"sig": 2, "tt_*": 3}, "nothing that matches w.root"),
         ({"*": "gen", "sig": "2 * gen"}, "both 'gen' and '2 . gen' have 'gen'"),
         ({"sig": None}, "a number or a formula"),
@@ -82,4 +85,9 @@ def test_from_the_command_line_and_its_config():
     run(f"train {classes} {weight} --no-balance --epochs 1 --no-report --out a")
     run("train a/config.toml --out b")
     assert results("a") == results("b") and results("a")["validation"]["majority_baseline"] > 0.8
+    held = "--test sig=higgs_2.root:events --test bkg=w.root:events --epochs 1 --no-report --out c"
+    datafiles.tree(Path("higgs_2.root"), {"x": ROWS / 9, "gen": W, "kind": ROWS % 2})
+    assert "nothing that matches" in run(f"train {classes} {weight} {held}", status=1)
+    run(f"train {classes} {weight} --weight w.root=1e-9 {held}")
+    assert results("c")["test"]["majority_baseline"] > 0.999
     assert "balance must be one of" in run(f"train {classes} --balance weight", status=1)

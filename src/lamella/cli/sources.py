@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from lamella.cli import folding, matching, metadata, overlap, showers
+from lamella.cli import folding, matching, metadata, overlap, showers, weights
 from lamella.cli.config import DataSection, absolute, as_list, shape_of
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, FileError
@@ -84,11 +84,12 @@ def _known_targets(model: Model) -> matching.Known:
 
 def loaded(section: DataSection, model: Model | None = None, *, labels: bool = True) -> Dataset:
     """The columns that the section names, or else the model's. Its own fold is left out."""
+    source = section.classes if isinstance(section.classes, dict) else section.path
     data = _loader(section, model)(
-        section.classes if isinstance(section.classes, dict) else section.path,
+        source,
         features=section.features,
         label=section.label if labels else False,
-        weight=section.weight,
+        weight=weights.for_files(section.weight, section, source),
         per=section.per,
         constituents=section.constituents,
         classes=section.classes if isinstance(section.classes, list) else None,
@@ -252,7 +253,8 @@ def _held_out(section: DataSection, part: str, training: Dataset, model: Model |
     read_files = partial(_loader(section, model), given, **same)
 
     def reader(named: DataSection) -> Dataset:
-        return read_files(label=named.label, weight=own["weight"], classes=training.classes)
+        weight = weights.for_files(own["weight"], section, given)
+        return read_files(label=named.label, weight=weight, classes=training.classes)
 
     targets = names if isinstance(names, dict) else {"": names} if names else {}
     data = _matched(DataSection(label=label), {}, targets, whose, reader)
@@ -274,7 +276,7 @@ def _loader(section: DataSection, model: Model | None) -> Callable[..., Dataset]
         shapes = {name: shape_of(extents) for name, extents in shapes.items()}
     elif shapes:
         shapes = shape_of(shapes)
-    settings = {"cut": section.cut, "missing": section.missing, "memory": section.memory}
+    settings = {key: getattr(section, key) for key in ("cut", "missing", "memory")}
     return partial(load, shapes=shapes, model=model, ignore=section.fold_by or (), **settings)
 
 

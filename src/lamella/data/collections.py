@@ -127,16 +127,6 @@ def apart_from_selection(text: str) -> tuple[str, str]:
     return text[:start], text[start:]
 
 
-def quantity(text: str) -> str | None:
-    """What a column is of its objects, whichever of them are selected: "pt" for Jet_pt[:4]."""
-    outside, _ = apart_from_selection(text)
-    if not re.fullmatch(r"[\w.]+", outside):
-        return None
-    last = outside.rpartition(".")[2]
-    breaks = _SEPARATOR if "_" in last else _BREAK
-    return (last if "." in outside else breaks.split(last, 1)[-1]).lower()
-
-
 def refuse_nested(table: Table, name: str, column: Column) -> None:
     if isinstance(column, Nested):
         raise unreadable(
@@ -159,7 +149,8 @@ def grouped(table: Table, lists: Mapping[str, tuple[str, Buffer]]) -> dict[str, 
             return common_name([leading]) == common_name([name])
         # Stored lists that seldom differ are one collection with a fault, which is then reported.
         allowed = filled * _SELDOM * ((first, text) == (leading, name))
-        return np.count_nonzero(known != lengths) <= allowed and not are_apart(table, leading, name)
+        differing = int(np.count_nonzero(known != lengths))
+        return bool(differing <= allowed) and not are_apart(table, leading, name)
 
     for text in lists:
         first = next((first for first in groups if belong_together(first, text)), text)

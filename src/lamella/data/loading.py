@@ -99,7 +99,7 @@ def load(
     return data
 
 
-def _per(per: Any, constituents: Any, trained: Per | None) -> Per | None:
+def _per(per: str | Per | None, constituents: Any, trained: Per | None) -> Per | None:
     """A model's own holds unless something else is asked for."""
     if not isinstance(per, str | Per | None):
         raise ArgumentTypeError(f"per must be the name of a collection, such as 'Jet', got {per!r}")

@@ -128,8 +128,12 @@ def read_parts(source: Any, request: Request, resources: Resources) -> Parts:
             if value is not None:
                 raise ArgumentError(f"{origin} is one array with no name, so it takes no `{name}`")
         fields = {INPUT: finite(content, None, request.missing)}
-        if request.label is None and location and (found := arrays.labels_beside(location[0])):
-            fields[LABEL] = _labels_or_weights(found, False, 0, 1, resources)
+        if (
+            request.label is None
+            and location
+            and (file_beside := arrays.labels_beside(location[0]))
+        ):
+            fields[LABEL] = _labels_or_weights(file_beside, False, 0, 1, resources)
         for key, given_beside in ((LABEL, request.label), (WEIGHT, request.weight)):
             if given_beside is not None and given_beside is not False:
                 fields[key] = companion(given_beside, key == LABEL and request.named_classes)

@@ -40,7 +40,7 @@ class TableSamples:
         for expression in features:
             self._check_numbers(expression)
         self._objects = None if per is None else Objects(table, per)
-        self.per = self._objects and self._objects.settled(features, every)
+        self.per = self._objects.settled(features, every) if self._objects else None
         self._computed: dict[Expression, Column] = {}
         self._passing: Buffer | None = None
         self._entries = len(next(iter(every[0].parts(columns).values())))

@@ -24,7 +24,7 @@ from lamella.data.derived import finite
 from lamella.data.fields import Classes, Per, is_single
 from lamella.data.formulas.expressions import Expression
 from lamella.data.per_object import Objects
-from lamella.data.provenance import Rows, is_location
+from lamella.data.provenance import Location, Rows, is_location
 from lamella.data.table import NUMBER, Resources, Table
 
 #: The key of the factor that all samples have.
@@ -81,20 +81,26 @@ def weights(
     resources: Resources,
 ) -> Buffer:
     """For each sample, the product of the factors of its file and of its class."""
-    named = [_keys_of(part, formulas) for part in parts]
+    by_class = {part.class_name for part in parts} - {None}
     of_labels = {}
-    if all(part.class_name is None for part in parts):
-        unused = formulas.keys() - {ALL, *itertools.chain(*named)}
-        of_labels = {key: n for key in unused if (n := _label(key, label, classes)) is not None}
-    of_files = formulas.keys() - {ALL, *of_labels, *(part.class_name for part in parts)}
-    of_files -= set(classes or ())
-    for part, keys in zip(parts, named, strict=True):
-        if of_files and not keys:
+    if not by_class:
+        of_labels = {key: n for key in formulas if (n := _label(key, label, classes)) is not None}
+    classed = {ALL, *by_class, *of_labels, *(classes or ())}
+    of_files = [key for key in formulas if key not in classed]
+    named = [[key for key in of_files if _names_part(key, part)] for part in parts]
+    unused = [key for key in of_files if not any(key in own_keys for own_keys in named)]
+    for part, own_keys in zip(parts, named, strict=True):
+        # A key that names nothing may have been meant for this file.
+        if not own_keys and (unused or (of_files and part.class_name not in formulas)):
+            listed = abridged(map(repr, unused or of_files), _KEYS_SHOWN)
             raise ArgumentError(
-                f"the weights name {abridged(map(repr, sorted(of_files)), _KEYS_SHOWN)}, but "
-                f"nothing that matches {part.rows.origin} or its class; give it a factor, if only 1"
+                f"the weights name {listed}, but nothing that matches {part.rows.origin}; "
+                "correct the name, or give this file a factor, if only 1"
             )
-    processes = [(part.class_name, keys) for part, keys in zip(parts, named, strict=True)]
+    processes = [
+        (part.class_name, tuple(key for key in formulas if key in (*own_keys, part.class_name)))
+        for part, own_keys in zip(parts, named, strict=True)
+    ]
     labelled = np.split(np.ravel(label), _ends(parts)) if of_labels else [None] * len(parts)
     totals: dict[tuple[Any, str], float] = {}
 
@@ -126,30 +132,24 @@ def _ends(parts: Sequence[Weighed]) -> Buffer:
     return np.cumsum([len(part.rows) for part in parts])[:-1]
 
 
-def _keys_of(part: Weighed, formulas: Mapping[str, str]) -> tuple[str, ...]:
-    """The class's name, and the patterns that match the end of the file's path, or its tree."""
-    names = []
-    if is_location(part.rows.source):
-        path = part.rows.source[0]
-        tree = part.rows.origin.rpartition(f"{path.name}:")[2] if part.table else ""
-        names = [str(path), f"{path}:{tree}", f"{path.parent}/{path.name.partition('.')[0]}"]
-        names += [f"/{tree}"] * (tree != part.rows.origin)
+def names_file(key: str, location: Location) -> bool:
+    """Whether a pattern matches the end of its path, with its tree or no suffix, or the tree."""
+    path, tree = location[0].absolute(), location[1]
+    names = [path, path.with_name(path.name.partition(".")[0] or path.name)]
+    names += [Path(f"{path}:{tree}"), Path(tree)] if tree else []
+    steps = tuple(step for step in Path(key).parts if step not in ("..", "/"))
+    ends = (name.parts[-len(steps) :] for name in names if len(name.parts) >= len(steps))
+    matches = (end == steps or all(map(fnmatch.fnmatch, end, steps)) for end in ends)
+    return key != ALL and bool(steps) and any(matches)
 
-    def matches(key: str) -> bool:
-        steps = [step for step in Path(key).parts if step not in ("..", "/")]
-        ends = (Path(name).parts[-len(steps) :] for name in names if steps)
-        return any(
-            len(end) == len(steps)
-            and (end == tuple(steps) or all(map(fnmatch.fnmatch, end, steps)))
-            for end in ends
-        )
 
-    if part.class_name in formulas:
-        return (
-            part.class_name,
-            *(k for k in formulas if k not in (ALL, part.class_name) and matches(k)),
-        )
-    return tuple(key for key in formulas if key != ALL and matches(key))
+def _names_part(key: str, part: Weighed) -> bool:
+    """A file with one tree may have been read without that name."""
+    if not is_location(part.rows.source):
+        return False
+    path, tree = part.rows.source
+    _, named, read = part.rows.origin.rpartition(f"{path.name}:")
+    return names_file(key, (path, tree or (read if named else None)))
 
 
 def _label(key: str, label: Any, classes: Classes | None) -> float | None:

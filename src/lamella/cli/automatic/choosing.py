@@ -33,7 +33,7 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
     `plain` keeps to the choices that a run of version 1 began with.
     """
     tmva, given = config.train.target == "tmva", config.train.loss
-    section, data = inputs.grouped(replace(config.data, missing=not (plain or tmva)))
+    section, data = inputs.grouped(replace(config.data, missing=not (plain or tmva)), plain)
     wanted = tasks(data, given)
     section, data = sources.reread(section, data, with_classes(section, data, wanted[0], tmva))
     wanted = wanted if wanted[0].shape else tasks(data, given)

@@ -58,8 +58,11 @@ class InputProfile:
         return f"{kind} of {size}, with {channels} channel{'s' * (channels != 1)}"
 
 
-def grouped(section: DataSection) -> tuple[DataSection, Dataset]:
-    """Single numbers form one input, and so do arrays on one grid or sequences of one length."""
+def grouped(section: DataSection, old_names: bool = False) -> tuple[DataSection, Dataset]:
+    """Single numbers form one input, and so do arrays on one grid or the lists of a collection.
+
+    A run of version 1 resumes only with the `old_names` of its inputs.
+    """
     if isinstance(section.features, dict):
         return section, sources.loaded(section)
     plain, data = replace(section, shapes=None), None
@@ -74,8 +77,10 @@ def grouped(section: DataSection) -> tuple[DataSection, Dataset]:
         found = [n for each in found.values() for n in each] if isinstance(found, dict) else found
         if len(found) < 2 or data.shapes == (len(found),):
             return section, sources.loaded(section) if section.shapes else data
-        names, data = names or found, None
-    groups = _groups(plain, names)
+        if data.collections and not old_names and not section.shapes and _is_grouped(data):
+            return replace(section, features=data.feature_names), data
+        names, data = (names if old_names or not data.collections else []) or found, None
+    groups = _groups(plain, names, old_names)
     section = replace(section, features=groups if len(groups) > 1 else names)
     arrays = [name for name in groups if name != SCALARS]
     if isinstance(section.shapes, list) and len(groups) > 1 and len(arrays) == 1:
@@ -131,13 +136,33 @@ def of_input(values: Any, name: str) -> Any:
     return values.get(name) if isinstance(values, dict) else values
 
 
-def _groups(section: DataSection, names: Sequence[str]) -> dict[str, list[str]]:
+def _is_grouped(data: Dataset) -> bool:
+    """Whether each of its inputs is a collection, or the single numbers."""
+    names = data.feature_names
+    if not isinstance(names, dict):
+        return [names] == list(data.collections.values())
+    return {key: own for key, own in names.items() if key != SCALARS} == _collections(data)
+
+
+def _collections(data: Dataset) -> dict[str, list[str]]:
+    """A lone column keeps its own name, which an export then shows."""
+    return {
+        texts[0] if len(texts) == 1 and texts[0].isidentifier() else name: texts
+        for name, texts in data.collections.items()
+    }
+
+
+def _groups(section: DataSection, names: Sequence[str], old_names: bool) -> dict[str, list[str]]:
     apart = sources.loaded(replace(section, features={str(i): [n] for i, n in enumerate(names)}))
     masks, shapes = sample_batch(apart).mask, sources.input_shapes(apart)
+    collections = {} if old_names else _collections(apart)
+    collection_of = {text: name for name, texts in collections.items() for text in texts}
     alike: dict[Hashable, list[str]] = {}
     for (key, shape), name in zip(shapes.items(), names, strict=True):
         mark: Hashable = shape if len(shape) > 1 else key
-        if None in shape:
+        if collection := collection_of.get(of_input(apart.feature_names, key)[0]):
+            mark = (collection,)
+        elif None in shape:
             mark = of_input(masks, key).sum(axis=1).tobytes()
         elif shape in ((), (len(of_input(apart.feature_names, key)),)):
             mark = SCALARS
@@ -147,6 +172,7 @@ def _groups(section: DataSection, names: Sequence[str]) -> dict[str, list[str]]:
         stems = [member.partition("{")[0] or member for member in members]  # Of Jet_{pt,eta}.
         common = os.path.commonprefix(stems)  # noqa: RUF071 (these are no paths)
         name = SCALARS if mark == SCALARS else common if len(common) > 2 else members[0]
+        name = next((own for own in collections if mark == (own,)), name)
         name = re.sub(r"\W+", "_", name).strip("_") or "array"
         while name in groups:
             name += "_"

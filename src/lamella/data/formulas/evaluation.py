@@ -223,7 +223,8 @@ def _subscripted(values: ast.expr, key: ast.expr, scope: Scope) -> Term:
     items = key.elts if isinstance(key, ast.Tuple) else [key]
     if len(items) == 2 and _written_out(items[0]) == slice(None) and _is_a_list(values, scope):
         return _subscripted(values, items[1], scope)  # Awkward's x[:, 0].
-    if None not in (written := tuple(map(_written_out, items))):
+    written = tuple(found for item in items if (found := _written_out(item)) is not None)
+    if len(written) == len(items):
         whole = evaluate(values, scope).as_whole()
         result = applied(partial(functions.indexed, index=written), [whole])
         return replace(result, is_condition=whole.is_condition)

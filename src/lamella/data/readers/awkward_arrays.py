@@ -47,7 +47,7 @@ class Records(Columnwise):
 
 def by_field(columns: Mapping[Any, Any]) -> dict[Any, Any]:
     """With a column for each field of those that are records."""
-    found = {}
+    found: dict[Any, Any] = {}
     for name, values in columns.items():
         if is_awkward(values) and values.fields:
             found |= {f"{name}.{field}": inner for field, inner in _leaves(values).items()}

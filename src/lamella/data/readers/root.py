@@ -24,6 +24,8 @@ from lamella.data.table import Columnwise, Entry, Reader, Resources, naming, ref
 SIGNATURE = b"root\0"
 
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+#: The trees of a NanoAOD file.
+_EVENTS, _BOOKKEEPING = "Events", {"Runs", "LuminosityBlocks", "MetaData", "ParameterSets"}
 _OPEN_KINDS = ("TTree", "RNTuple", "ReadOnlyDirectory", "WritableDirectory", "WritableTree")
 # What every TObject carries for ROOT's own use.
 _TOBJECT_MEMBERS = ("fUniqueID", "fBits")
@@ -54,6 +56,8 @@ class Tree(Columnwise):
         trees = list(dict.fromkeys(key.rpartition(";")[0] for key in cycles))
         if not trees:
             raise unreadable(path, "it has no tree and no RNTuple")
+        if name is None and set(trees) - _BOOKKEEPING == {_EVENTS}:
+            name = _EVENTS
         if name is None and len(trees) > 1:
             raise ArgumentError(
                 f"{path} has the trees {trees}; name one, as in '{path}:{trees[0]}', "

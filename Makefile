@@ -15,9 +15,9 @@ KERNEL_TESTS := tests/backends tests/compiler/test_plan.py
 # Each of these keeps every core busy by itself.
 RANK_TESTS := tests/parallel/test_ranks.py
 
-.PHONY: run test test-pytorch test-ranks test-root test-export test-huge test-install test-oldest test-asan \
-	test-tsan test-neon gpu docs fuzz lint format compare bench bench-loading bench-streaming bench-ranks \
-	install clean
+.PHONY: run test test-pytorch test-ranks test-root test-export test-huge test-install test-oldest \
+	test-asan test-tsan test-neon gpu docs fuzz lint format compare bench bench-loading \
+	bench-streaming bench-ranks install clean
 
 run: install
 	$(BIN)/lamella train demo

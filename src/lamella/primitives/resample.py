@@ -94,6 +94,21 @@ class Nearest(Selection):
 
 
 @dataclass(frozen=True)
+class RoundedNearest(Selection):
+    """As PyTorch finds the cells: in float32, which at times puts one below the exact one."""
+
+    scale: float | None
+    #: Where in a cell of the result the point lies that picks: 0 or 0.5.
+    centre: float
+
+    def sources(self) -> Buffer:
+        ratio = np.float32(self.size) / np.float32(self.length)
+        step = np.float32(1 / self.scale) if self.scale else ratio
+        cells: Buffer = (np.arange(self.length) + self.centre).astype(np.float32) * step
+        return cells.astype(int).clip(0, self.size - 1)
+
+
+@dataclass(frozen=True)
 class Listed(Selection):
     cells: tuple[int, ...]
 

@@ -190,7 +190,7 @@ def test_the_file_refuses_the_lengths_that_the_model_does(function, right, wrong
     for length in right:
         assert_predicts(run, model, [normal(2, 4, length)])
     for length in wrong:
-        with pytest.raises(Exception, match="ONNXRuntimeError"):
+        with pytest.raises(Exception, match="input_1_length_2 .*must be"):
             run(normal(2, 4, length))
 
 

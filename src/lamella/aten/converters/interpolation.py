@@ -10,23 +10,23 @@ import numpy as np
 from lamella.aten.table import converts, require
 from lamella.aten.values import require_floats
 from lamella.autograd.variable import Variable
+from lamella.core.recording import is_for_any_size
 from lamella.ops.resample import resampled
-from lamella.primitives.resample import AxisMap, Cubic, Linear, Listed, Nearest
+from lamella.primitives.resample import AxisMap, Cubic, Linear, Nearest, RoundedNearest
 
 #: Of the size, the length, the scale and perhaps whether the corners are aligned.
 _MakeMap = Callable[..., AxisMap]
 
 
 def _nearest(centre: float, size: int, length: int, scale: float | None) -> AxisMap:
-    """PyTorch finds the cells in float32, which at times puts one below the exact one."""
-    step = np.float32(1 / scale) if scale else np.float32(size) / np.float32(length)
-    cells = ((np.arange(length) + centre).astype(np.float32) * step).astype(int).clip(0, size - 1)
-    exact = Nearest(size, length, None)
-    if np.array_equal(cells, exact.sources()):
+    rounded, exact = RoundedNearest(size, length, scale, centre), Nearest(size, length, None)
+    if is_for_any_size():
+        return rounded
+    if np.array_equal(rounded.sources(), exact.sources()):
         return exact
     # Some of its kernels ignore the scale at these lengths.
     require(centre or length not in (size, 2 * size), "PyTorch's result depends on the layout here")
-    return Listed(size, length, tuple(cells.tolist()))
+    return rounded
 
 
 def _linear(size: int, length: int, scale: float | None, align_corners: bool) -> AxisMap:

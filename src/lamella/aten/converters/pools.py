@@ -17,6 +17,7 @@ from lamella.autograd.variable import Variable, apply, apply_all
 from lamella.core.checks import Ints
 from lamella.core.dtypes import INT64, Buffer
 from lamella.core.op import Op
+from lamella.core.recording import is_for_any_size
 from lamella.ops.pooling import pooling_window
 from lamella.ops.resample import resampled
 from lamella.primitives.gather import Gather
@@ -151,7 +152,7 @@ def _adaptive_avg_pool(rank: int, x: Variable, output: Ints) -> Variable:
         return x
     if max(lengths) == 1:
         return x.mean(tuple(range(-rank, 0)), keepdims=True)
-    if kernel:
+    if kernel and not is_for_any_size():
         return on_batch(x, rank, lambda batch: ops.avg_pool(batch, kernel))
     return resampled(x, x.ndim - rank, list(map(Shares, size, lengths)))
 

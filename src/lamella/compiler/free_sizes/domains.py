@@ -114,13 +114,15 @@ class Search:
     def _step(self, group: tuple[str, ...], quick: bool) -> int | None:
         start = self.start[group[0]]
 
-        def takes(change: int) -> bool:
-            return start + change > 0 and self._takes(group, start + change)
+        def is_step(change: int) -> bool:
+            # A U-Net may take a length of 15 as well as 16, but not 14.
+            sizes = [start + times * change for times in (1, 2, 11)]
+            further = [size for size in sizes[1:] if 2 * size > start]
+            return sizes[0] > 0 and all(self._takes(group, x) for x in (sizes[0], *further))
 
-        if quick and not (takes(1) or takes(start)):
+        if quick and not (self._takes(group, start + 1) or self._takes(group, 2 * start)):
             return None
-        changes = (*sorted({*_STEPS, start}), *(-step for step in _STEPS))
-        return next((abs(change) for change in changes if takes(change)), None)
+        return next((n for n in sorted({*_STEPS, start}) if is_step(n) or is_step(-n)), None)
 
     def _domain(self, group: tuple[str, ...], step: int) -> list[Domain]:
         start = self.start[group[0]]

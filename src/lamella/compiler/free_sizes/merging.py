@@ -36,8 +36,13 @@ def outline(program: Program) -> tuple[Hashable, ...]:
             for x in values
         )
 
+    read = {*program.results, *(value for call in program.calls for value in call.reads)}
     calls = [
-        (settings.outline(call.op), described(call.inputs), described(call.outputs))
+        (
+            settings.outline(call.op),
+            described(call.inputs),
+            described([x if x in read else None for x in call.outputs]),
+        )
         for call in program.calls
     ]
     return *calls, described(program.results)

@@ -23,8 +23,8 @@ from lamella.primitives.movement import Reshape
 
 # No larger trial is made once the arrays that the function makes have grown by this many elements.
 _MOST_GROWTH = 2**19
-# No trial with a larger value than this is run.
-_MOST_ELEMENTS = 2**26
+# No trial with a larger value than the first is run.
+_MOST_ELEMENTS, _CHEAP = 2**26, 2**20
 _MOST_ROUNDS = 16
 
 
@@ -81,9 +81,16 @@ class _Trials:
         else:
             raise UnrecordableError((), f"its sizes are rounded by no simple rule; {REMEDY}")
         free = FreeProgram(merger.program, merger.constants)
-        for position, trial in enumerate(trials):
-            if (position not in alike or position in merger.exceptions) and not _agree(free, trial):
-                _refuse(trial, trials[next(iter(alike))], merger.exceptions.get(position))
+        others = [n for n in range(len(trials)) if n not in alike or n in merger.exceptions]
+        compared = set()
+        for n in sorted(others, key=lambda n: _largest_value(trials[n].program)):
+            odd = trials[n]
+            # Other calls for some sizes, such as even ones, need not be run at the largest of them.
+            if odd.outline in compared and _largest_value(odd.program) > _CHEAP:
+                continue
+            if not _agree(free, odd):
+                _refuse(odd, trials[next(iter(alike))], merger.exceptions.get(n))
+            compared |= {odd.outline} - {usual}
         free.conditions = list(self._conditions(free, never_empty))
         return free
 
@@ -146,7 +153,9 @@ class _Trials:
             if isinstance(made, Exception):
                 refused.append(dict(zip(self._axes, key, strict=True)))
         for sizes in refused:
-            if self._holds(sizes) and _fits(free, sizes):
+            # A norm may refuse a single cell, however many axes that takes.
+            tiny = sum(sizes[x.axes[0]] <= x.least + x.step for x in self._search.domains) > 1
+            if self._holds(sizes) and not tiny and _fits(free, sizes):
                 reason = f"it refuses {_as_text(sizes)}, by no rule that a file could check"
                 raise UnrecordableError((), f"{reason}; {REMEDY}")
 
@@ -196,6 +205,10 @@ def _stored_elements(program: Program) -> int:
     return sum(value.spec.size for value in outside)
 
 
+def _largest_value(program: Program) -> int:
+    return max((x.spec.size for call in program.calls for x in call.outputs), default=0)
+
+
 def _fits(free: FreeProgram, sizes: Sizes) -> bool:
     try:
         free.at(sizes)
@@ -207,7 +220,7 @@ def _fits(free: FreeProgram, sizes: Sizes) -> bool:
 def _agree(free: FreeProgram, trial: _Trial) -> bool:
     """Whether it gives what the trial's own program gives, on random inputs."""
     program = trial.program
-    if any(x.spec.size > _MOST_ELEMENTS for call in program.calls for x in call.outputs):
+    if _largest_value(program) > _MOST_ELEMENTS:
         return False
     compared = False
     for inputs in _random_inputs([value.spec for value in program.inputs]):

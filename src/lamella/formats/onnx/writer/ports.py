@@ -9,7 +9,7 @@ from lamella.compiler.free_sizes.domains import Domain
 from lamella.compiler.free_sizes.sizes import AXIS, Size, axes_in
 from lamella.formats.inference import Inference, Port
 from lamella.formats.onnx.writer.graph import Graph
-from lamella.formats.onnx.writer.nodes import Tensor
+from lamella.formats.onnx.writer.nodes import END, Tensor
 
 
 class Ports:
@@ -20,7 +20,8 @@ class Ports:
         #: The free sizes as the caller gave them.
         self._given: dict[str, Tensor] = {}
         tensors = [Tensor(graph, port.name, port.dtype) for port in source.inputs]
-        for port, shape, x in zip(source.inputs, source.shapes, tensors, strict=True):
+        inputs = [*zip(source.inputs, source.shapes, tensors, strict=True)]
+        for port, shape, x in inputs:
             graph.scope = port.name
             for axis, name in enumerate(shape):
                 if isinstance(name, str) and name not in self._given:
@@ -29,20 +30,17 @@ class Ports:
         tied = [item.axes for item in conditions if source.masked_axes.intersection(item.axes)]
         self._padded = source.masked_axes.union(*tied)
         graph.axes = {k: x.op("Max", 1) if k in self._padded else x for k, x in self._given.items()}
-        graph.scope = "check_sizes"
-        faults = [fault for domain in conditions for fault in self._faults(domain)]
-        for port, shape, x in zip(source.inputs, source.shapes, tensors, strict=True):
+        zeros = [self._asserted(*fault) for domain in conditions for fault in self._faults(domain)]
+        for port, shape, x in inputs:
             graph.scope = port.name
             for axis, name in enumerate(shape):
-                if name in self._padded:
-                    missing = graph.axes[name] - self._given[name]  # type: ignore[index]
-                    x = x.padded(len(shape), axis, 0, missing)
-            if faults:  # ONNX has no assertion, but this Reshape cannot be done if there is one.
-                graph.scope = "check_sizes"
-                x = x.op("Reshape", x.op("Shape") + sum(faults[1:], faults[0]), allowzero=1)
+                if isinstance(name, str) and name in self._padded:
+                    x = x.padded(len(shape), axis, 0, graph.axes[name] - self._given[name])
+            if zeros:  # It takes all samples, and so no optimizer can drop the checks.
+                x = x.op("Slice", sum(zeros[1:], zeros[0]), [END], [0])
             graph.tensors[port.value] = x.astype(port.value.spec.dtype)
-        for mask, axis in source.own_masks.items():
-            real = graph.range(mask.spec.shape[1]) < self._given[axis]
+        for mask, name in source.own_masks.items():
+            real = graph.range(mask.spec.shape[1]) < self._given[name]
             graph.tensors[mask] = real.op("Expand", [*mask.spec.shape])
 
     def results(self) -> dict[str, Tensor]:
@@ -55,16 +53,26 @@ class Ports:
             found[port.name] = y
         return found
 
-    def _faults(self, domain: Domain) -> Iterator[Tensor]:
-        """Numbers that are 0 for a size within the domain, and positive for any other."""
-        size, *others = (self._graph.axes[name] for name in domain.axes)
+    def _asserted(self, rule: str, fault: Tensor) -> Tensor:
+        """0, or an error with the rule as its node's name. ONNX has no assertion."""
+        self._graph.scope = rule
+        return self._graph.op("Gather", [0], fault)
+
+    def _faults(self, domain: Domain) -> Iterator[tuple[str, Tensor]]:
+        """Its rules, each with a number that is positive for a size that breaks it, or else 0."""
+        (name, *others), axes = domain.axes, self._graph.axes
         if domain.least:
-            yield (domain.least - size).op("Max", 0)
+            yield (
+                f"{name} must be at least {domain.least}",
+                (domain.least - axes[name]).op("Max", 0),
+            )
         if domain.step > 1:
-            yield (size - domain.least) % domain.step
+            rest = domain.least % domain.step
+            yield f"{name} % {domain.step} must be {rest}", (axes[name] - rest) % domain.step
         if domain.most:
-            yield (size - domain.most).op("Max", 0)
-        yield from ((other - size).op("Abs") for other in others)
+            yield f"{name} must be at most {domain.most}", (axes[name] - domain.most).op("Max", 0)
+        for other in others:
+            yield f"{other} must equal {name}", (axes[other] - axes[name]).op("Abs")
 
 
 def declaration(port: Port) -> Any:

@@ -20,6 +20,7 @@ from lamella.primitives.resample import (
     Nearest,
     Padded,
     Resample,
+    RoundedNearest,
     Selection,
     Shares,
     Sliced,
@@ -73,8 +74,12 @@ def _resample(graph: Graph, op: Resample, x: Tensor) -> Tensor:
         ]
         pads = [side for each in zip(*sides, strict=True) for side in each]
         return x if {*pads} == {0} else x.op("Pad", pads, op.fill, mode=PAD_MODES[rules[0].mode])
-    if x.dtype == FLOAT32 and min(maps) > 1 and rank <= 5 and (y := _resized(graph, maps, x)):
-        return y
+    if x.dtype == FLOAT32 and min(maps) > 1 and rank <= 5:
+        if y := _resized(graph, {axis: _exact(rule) for axis, rule in maps.items()}, x):
+            return y
+        kernel = [_even_share(maps.get(axis)) for axis in range(2, rank)]
+        if all(kernel):
+            return x.op("AveragePool", kernel_shape=kernel, strides=kernel)
     for axis, rule in maps.items():
         x = _along(graph, x, axis, rule, op.fill)
     return x
@@ -87,6 +92,20 @@ def _suits_pad(rule: AxisMap) -> bool:
     spare = {"circular": rule.size, "reflect": rule.size - 1}.get(rule.mode)
     sides = (rule.before, rule.length - rule.size - rule.before)
     return spare is None or all(min(values_of(spare - side)) >= 0 for side in sides)
+
+
+def _even_share(rule: AxisMap | None) -> int | None:
+    if not isinstance(rule, Shares) or is_free(rule) or rule.size % rule.length:
+        return None
+    return rule.size // rule.length
+
+
+def _exact(rule: AxisMap) -> AxisMap:
+    """Float32 divides by a power of two without rounding."""
+    if not isinstance(rule, RoundedNearest) or not (ratio := _whole_ratio(rule)):
+        return rule
+    plain = ratio.bit_count() == 1 and rule.scale in (None, ratio)
+    return Nearest(rule.size, rule.length, ratio) if plain else rule
 
 
 def _resized(graph: Graph, maps: dict[int, Any], x: Tensor) -> Tensor | None:
@@ -143,6 +162,10 @@ def _along(graph: Graph, x: Tensor, axis: int, rule: AxisMap, fill: float) -> Te
             return taken(x, rank, axis, sources, fill if rule.mode == "zeros" else None)
         case Nearest():
             return taken(x, rank, axis, nearest_cells(rule, cells, size, length))
+        case RoundedNearest():
+            step = 1 / rule.scale if rule.scale else size.astype(FLOAT32) / length.astype(FLOAT32)
+            sources = ((cells.astype(FLOAT32) + rule.centre) * step).astype(INT64)
+            return taken(x, rank, axis, sources.op("Min", size - 1))
         case Linear():
             below, above, share = linear_neighbours(rule, cells, size, length)
             return weighted(below, 1 - share) + weighted(above, share)

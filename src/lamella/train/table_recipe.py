@@ -18,9 +18,9 @@ FEWEST_SAMPLES = 100
 LEARNING_RATE, BETAS = 0.015, (0.9, 0.99)
 #: The share of the steps over which the rate rises.
 RISE = 0.1
-#: The embedding learns slowly, or its penalty would drop columns that matter only in pairs
-#: before the dense layers had found them.
-EMBEDDING_LR_FACTOR = 0.4
+# The embedding learns slowly, or its penalty would drop columns that matter only in pairs
+# before the dense layers had found them.
+_EMBEDDING_LR_FACTOR = 0.4
 
 # The settings below are those for this many samples, and follow powers of their number.
 _USUAL = 3000
@@ -41,6 +41,11 @@ class TableRecipe:
     weight_decay: float
     #: On the embedding.
     l1: float
+
+    @property
+    def embedding_settings(self) -> dict[str, float]:
+        """For the optimizer's `configure`."""
+        return {"lr_factor": _EMBEDDING_LR_FACTOR, "l1": self.l1, "weight_decay": 0}
 
 
 def table_recipe(

@@ -49,7 +49,6 @@ def training(recipe: TableRecipe, samples: int, batch_size: int | None) -> tuple
     """
     batch_size = batch_size or recipe.batch_size
     steps = recipe.epochs * math.ceil(samples / batch_size)
-    embedding = {"lr_factor": recipes.EMBEDDING_LR_FACTOR, "l1": recipe.l1, "weight_decay": 0}
     optimizer = {
         "type": "AdamW",
         "lr": {
@@ -60,7 +59,7 @@ def training(recipe: TableRecipe, samples: int, batch_size: int | None) -> tuple
         },
         "betas": list(recipes.BETAS),
         "weight_decay": recipe.weight_decay,
-        "configure": [{"layers": _EMBEDDING, **embedding}],
+        "configure": [{"layers": _EMBEDDING, **recipe.embedding_settings}],
     }
     # Stopping is for when more epochs are asked for than the schedule has.
     stop = {"type": "EarlyStopping", "patience": recipe.epochs, "min_delta": 1e-4}

@@ -74,3 +74,31 @@ def test_in_collections_and_images(rng):
     np.savez("d.npz", x=x, y=[0, 1] * 10)
     assert "1e+20 in 'x[1]'" in run(f"train d.npz --epochs 1 --restart {QUICK}")
     assert tomllib.loads(Path("run/config.toml").read_text())["model"]["layers"][0]["flags"] == [1]
+
+
+def test_a_weight_file_for_tmva_fills_them_in_too(rng):
+    a, b, c = rng.normal(size=(3, 200))
+    y = 1 * (a > 0)
+    a[::4], b[::5], b[1::5] = -999, 1e20, -99.9
+    lm.data.write("t.csv", {"a": a, "b": b, "c": np.exp(3 * c), "y": y})
+    assert "-999 in 'a'" in run(f"train t.csv --target tmva --epochs 5 {QUICK}")
+    assert results("run")["validation"]["roc_auc"] > 0.85
+    theirs = table(run("predict run/model.weights.xml t.csv"))[:, 1]
+    np.testing.assert_allclose(theirs, table(run("predict run t.csv")), atol=1e-5)
+    model = lm.nn.Sequential(lm.nn.Input(1), lm.nn.Impute().fit([[1.0], [np.nan]]))
+    with pytest.raises(ValueError, match="no row with NaN"):
+        lm.save(model, "nan.xml")
+
+
+def test_a_table_with_gaps_exports_to_onnx_and_names_the_way_to_tmva(rng):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    x = rng.standard_cauchy(size=(200, 3)).astype("float32")
+    y = 1 * (x[:, 0] > 0)
+    x[::4, 0], x[::7, 1] = -999, np.nan
+    np.savez("t.npz", x=x, y=y)
+    assert "NumberEmbedding" in run(f"train t.npz --target onnx --epochs 2 {QUICK}")
+    x[0, 2] = np.nan
+    (theirs,) = onnxruntime.InferenceSession("run/model.onnx").run(None, {"x": x})
+    np.testing.assert_allclose(theirs, lm.load("run/model.lamella").predict(x), atol=1e-5)
+    assert np.isfinite(theirs).all()
+    assert "--target tmva" in run("convert run net.xml", status=1)

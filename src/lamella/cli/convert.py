@@ -66,7 +66,15 @@ def convert(
                 f"--fold is for a model that was trained with --folds, unlike {source}"
             )
         whole = whole[fold]
-    formats.save(whole, target, **({} if mask is None else {"mask": mask}))
+    try:
+        formats.save(whole, target, **({} if mask is None else {"mask": mask}))
+    except ArgumentError as error:
+        if written_as != "tmva" or "cannot express" not in str(error):
+            raise
+        remedy = (
+            "With --target tmva, `lamella train` chooses a net that fits, or checks yours first."
+        )
+        raise ArgumentError(f"{error}\n{remedy}") from None
     model = one_model(whole)
     inputs = _random_inputs(model)
     masks = _random_masks(model, inputs, mask) if written_as == "onnx" else {}

@@ -26,6 +26,13 @@ _EMBEDDING_LR_FACTOR = 0.4
 _USUAL = 3000
 _STEPS, _PENALTY, _DECAY = 1000, 0.45, 0.8
 _FEWEST_EPOCHS, _MOST_EPOCHS = 4, 60
+# Up to so many samples: the dense layers, and the dropout after each.
+_BODIES = (
+    (1000, (128, 128), 0.2),
+    (10_000, (96, 96, 96), 0.1),
+    (200_000, (128, 128, 128), 0.0),
+    (math.inf, (256, 256, 256), 0.0),
+)
 # Each step goes over the whole embedding, and the first dense layer reads all of its results.
 _MOST_RISES, _MOST_EMBEDDED = 2**16, 1024
 
@@ -65,14 +72,15 @@ def table_recipe(
     steps = _STEPS * (samples / _USUAL) ** 0.5
     features = int(np.clip(_MOST_EMBEDDED // columns, 1, 4))
     bins = min(256 if samples > 10_000 else 128, samples // 4, _MOST_RISES // (columns * features))
+    _, hidden, dropout = next(row for row in _BODIES if effective < row[0])
     return TableRecipe(
         features=features,
         bins=max(bins, 8),
-        hidden=(96 if samples < 10_000 else 128 if samples < 200_000 else 256,) * 3,
-        dropout=0.1 if effective < 10_000 else 0.0,
+        hidden=hidden,
+        dropout=dropout,
         batch_size=batch_size,
         epochs=int(np.clip(round(steps * batch_size / samples), _FEWEST_EPOCHS, _MOST_EPOCHS)),
-        weight_decay=_rounded(_DECAY * min(_USUAL / effective, 1) ** 0.5),
+        weight_decay=_rounded(_DECAY * min(_USUAL / effective, 4) ** 0.5),
         l1=_rounded(_PENALTY * noise),
     )
 

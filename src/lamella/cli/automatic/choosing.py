@@ -42,7 +42,8 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
         section = replace(section, validation=float(f"{share:.1g}"))
     parts = sources.split(replace(section, **_unread(section)), data, None)
     grid = wanted[0].shape or None
-    profiles = inputs.profiles(parts, grid, section.missing, always=config.data.missing)
+    profiles = inputs.profiles(parts, grid, not plain, always=config.data.missing and not tmva)
+    profiles = [_for_tmva(profile) for profile in profiles] if tmva else profiles
     section = replace(section, missing=any(profile.gaps for profile in profiles))
     shapes = {each.name: ["free" if n is None else n for n in each.shape] for each in profiles}
     section, data = sources.reread(section, data, sources.folded(section, data, shapes))
@@ -146,6 +147,13 @@ def with_counted_labels(
             ]
             label[str(task.name)] = formulas if len(formulas) > 1 else formulas[0]
     return replace(section, label=label)
+
+
+def _for_tmva(profile: InputProfile) -> InputProfile:
+    """Its files fill in only flat rows, and cannot Gaussianise them after that."""
+    if profile.gaps is None:
+        return profile
+    return changed(profile, gaps=None) if profile.space else changed(profile, heavy=[])
 
 
 def _operand(text: str) -> str:

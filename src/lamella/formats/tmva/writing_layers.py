@@ -13,6 +13,7 @@ from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva.net import Layer, Net
 from lamella.formats.tmva.vocabulary import ACTIVATIONS, CELLS
+from lamella.formats.tmva.writing_missing import write_impute
 from lamella.nn.interface import Mixing, Ranking, Scaling, Transform
 from lamella.primitives.window import sliding_window
 
@@ -118,8 +119,10 @@ def _transform(net: Net, layer: nn.Layer) -> None:
         net.pointwise(values_of(layer.matrix), None)
     elif isinstance(layer, Ranking):
         raise UnsupportedError("TMVA has it only for flat input, ahead of all other layers")
-    else:
+    elif isinstance(layer, nn.LogTransform):
         raise UnsupportedError("TMVA has no log; take it in the variable's expression")
+    else:
+        raise UnsupportedError("there is no such transformation")
 
 
 def undo_steps(net: Net, steps: Sequence[Transform]) -> None:
@@ -183,6 +186,7 @@ WRITERS: dict[type, Callable[[Net, Any], None]] = {
     nn.BatchNorm: _batch_norm,
     nn.Rescale: lambda net, layer: net.affine(0, layer.scale, layer.offset),
     nn.Affine: lambda net, layer: net.affine(0, values_of(layer.weight), values_of(layer.bias)),
+    nn.Impute: write_impute,
     Transform: _transform,
     nn.TargetScale: lambda net, layer: undo_steps(net, layer.steps),
 }

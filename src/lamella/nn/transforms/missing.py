@@ -56,15 +56,16 @@ class Impute(Transform):
 
     def output_shape(self, shape: SampleShape) -> SampleShape:
         super().output_shape(shape)
-        return (len(self.chosen) + len(self._flagged), *shape[1:])
+        return (len(self.chosen) + len(self.flagged), *shape[1:])
 
     def _make_state(self, features: int) -> None:
-        self._flagged = np.flatnonzero(self.chosen & (self.flags is True))
+        #: The columns whose flags follow the features.
+        self.flagged = np.flatnonzero(self.chosen & (self.flags is True))
         if not isinstance(self.flags, bool):
             for column in self.flags:
                 if not (-features <= column < features and self.chosen[column]):
                     raise ArgumentError(f"flags names column {column}, which it does not act on")
-            self._flagged = np.array(self.flags, int) % features
+            self.flagged = np.array(self.flags, int) % features
         slots = MOST_MARKERS if self.markers is None else max(len(self.markers), 1)
         #: A cell is missing if it is within its margin of one of its column's values.
         self.values = state(np.zeros((features, slots)))
@@ -95,9 +96,9 @@ class Impute(Transform):
             known = ops.where(marked, math.nan, known)
         missing = known != known  # True of NaN alone.
         filled = self._only_chosen(ops.where(missing, spread(self._checked(self.medians)), x), x)
-        if not len(self._flagged):
+        if not len(self.flagged):
             return filled
-        return ops.concat([filled, converted(missing, x.dtype)[:, self._flagged]], axis=1)
+        return ops.concat([filled, converted(missing, x.dtype)[:, self.flagged]], axis=1)
 
     def inverse(self, y: Any) -> Variable:
         """There is none, since several values may stand for "missing"."""

@@ -144,6 +144,7 @@ NAN = np.nan
         ("len(at[pt[at] > 0])", [NAN, NAN, 0, 1]),
         ("pt + 2 * Alt$(at, 7)", [[8, 54, 36], [], [34], [7, 19]]),
         ("ak.sum(pt[:, :2], axis=1) + ak.fill_none(pt[:, 0], 0)", [70, 0, 40, 15]),
+        ("Sum$(pt * (Iteration$ > 0)) + Entry$", [80, 1, 2, 8]),
         ("argmax(pt)", [1, NAN, 0, 0]),
         ("argmax(pt[at])", [NAN, NAN, NAN, 0]),
         ("fixed[fixed > 2]", [[], [3], [4, 5], [6, 7]]),

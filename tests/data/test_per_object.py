@@ -1,6 +1,7 @@
 """One sample for each object, against plain loops over the events."""
 
 import math
+import tracemalloc
 
 import awkward as ak
 import datafiles
@@ -216,3 +217,15 @@ def test_the_muons_of_each_jet_in_nanoaod():
         for jet in range(e["nJet"])
     ]
     assert_same(found, expected)
+
+
+def test_objects_meet_a_long_list_a_few_events_at_a_time():
+    jets, hits = (ak.unflatten(np.arange(300.0 * n), np.full(300, n)) for n in (100, 400))
+    tracemalloc.start()
+    try:
+        data = load({"Jet_z": jets, "Hit_z": hits}, per="Jet", features="sum(Hit_z < 4 * Jet_z)")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert data.x[:, 0].tolist() == list(range(0, 400, 4)) * 300
+    assert peak < 300 * 100 * 400 * 8  # One array of all pairs.

@@ -15,8 +15,9 @@ from lamella.data.derived import finite
 from lamella.data.fields import Key, Per, keyed, of_role, title
 from lamella.data.model_schema import ModelSchema
 from lamella.data.provenance import File, Rows
-from lamella.data.readers import arrays, awkward_arrays, objects, root
+from lamella.data.readers import arrays, awkward_arrays, objects
 from lamella.data.selection import Selection, check_counts, in_order, selection
+from lamella.data.source_kinds import are_tables, by_paths, is_by_class
 from lamella.data.table import Content, Resources, Table
 
 #: The columns that each field is made of, where they have names.
@@ -66,8 +67,8 @@ class Parts:
 
 
 def read_parts(source: Any, request: Request, resources: Resources) -> Parts:
-    source, request = _without_awkward(_by_paths(source), request, resources)
-    by_class = _is_by_class(source)
+    source, request = _without_awkward(by_paths(source), request, resources)
+    by_class = is_by_class(source)
     if by_class and request.label is not None and request.label is not False:
         raise ArgumentError("with one source per class, the class is the label; leave `label` out")
     request = replace(request, label=False) if by_class else request
@@ -75,7 +76,7 @@ def read_parts(source: Any, request: Request, resources: Resources) -> Parts:
     items = [
         (str(name) if by_class else None, location, given)
         for name, several in (source if by_class else {"": source}).items()
-        for given in (several if _are_tables(several) else [several])
+        for given in (several if are_tables(several) else [several])
         for location in (files.located(given) if files.are_paths(given) else [None])
     ]
     parts: list[Part] = []
@@ -148,17 +149,6 @@ def read_parts(source: Any, request: Request, resources: Resources) -> Parts:
     return Parts(parts, names, named, chosen.per if chosen else None, collections)
 
 
-def _by_paths(source: Any) -> Any:
-    """What uproot has open is read from its file, and so is known as that file's rows."""
-    if root.is_open(source):
-        return root.path_of(source) or source
-    if _are_tables(source):
-        return list(map(_by_paths, source))
-    if type(source) is dict and any(root.is_open(x) or _are_tables(x) for x in source.values()):
-        return {name: _by_paths(item) for name, item in source.items()}
-    return source
-
-
 def _without_awkward(source: Any, request: Request, resources: Resources) -> tuple[Any, Request]:
     """Awkward's arrays have no shape, by which the others beside a table or in (x, y) are known."""
 
@@ -169,21 +159,10 @@ def _without_awkward(source: Any, request: Request, resources: Resources) -> tup
     if type(source) is tuple and len(source) in (2, 3) and awkward_arrays.is_awkward(source[0]):
         if not source[0].fields:
             source = tuple(map(column, source))
-        elif not _are_tables(source) and request.label is None:
+        elif not are_tables(source) and request.label is None:
             weight = source[2] if len(source) > 2 else request.weight
             source, request = source[0], replace(request, label=source[1], weight=weight)
     return source, replace(request, label=column(request.label), weight=column(request.weight))
-
-
-def _is_table(source: Any) -> bool:
-    return root.is_open(source) or awkward_arrays.is_records(source)
-
-
-def _are_tables(source: Any) -> bool:
-    """Whether it is a list of sources to be joined, of which some are no paths."""
-    if not isinstance(source, list | tuple) or not source or files.are_paths(source):
-        return False
-    return all(_is_table(item) or files.is_path(item) for item in source)
 
 
 def _resolved(table: Table, request: Request, by_class: bool) -> Selection:
@@ -249,31 +228,6 @@ def _file_of(source: Any) -> File | None:
     if is_hdf5(source) and (path := Path(source.file.filename)).is_file():
         return File(path)
     return None
-
-
-def _is_by_class(source: Any) -> bool:
-    """Any other dict holds columns."""
-    if not isinstance(source, dict):
-        return False
-    if not source:
-        raise ArgumentError("the dict of classes is empty")
-    if not all(map(_may_be_a_class, source.values())):
-        return False
-    # Lists of records that are equally many are the collections of the same events.
-    lists = (awkward_arrays.is_records(item) and item.ndim > 1 for item in source.values())
-    if any(lists) and len(set(map(len, source.values()))) == 1:
-        return False
-    first: dict[int, Any] = {}
-    for name, item in source.items():
-        if (frames.is_frame(item) or _is_table(item)) and (
-            other := first.setdefault(id(item), name)
-        ) != name:
-            raise ArgumentError(f"one data frame is given for both classes {other!r} and {name!r}")
-    return True
-
-
-def _may_be_a_class(item: Any) -> bool:
-    return files.are_paths(item) or frames.is_frame(item) or _is_table(item) or _are_tables(item)
 
 
 def _labels_or_weights(

@@ -4,7 +4,7 @@ import ast
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -210,13 +210,19 @@ def _directions(name: str, arguments: list[ast.expr]) -> list[ast.expr]:
 
 def _looped(scope: Scope) -> Term:
     """The first list that is gone through in full."""
-    nodes = list(ast.walk(scope.loop)) if scope.loop else []
-    fixed = {node.value for node in nodes if isinstance(node, ast.Subscript)}
-    for node in nodes:
-        named = isinstance(node, ast.Name) and node.id in scope.known and node not in fixed
-        if named and (term := evaluate(node, scope)).is_list:  # type: ignore[arg-type]
+    for name in _unsubscripted(scope.loop) if scope.loop else ():
+        if name in scope.known and (term := scope.known[name][scope.view]).is_list:
             return term
     raise FormulaError("Iteration$ needs a list beside it; index(Jet_pt) counts the jets")
+
+
+@lru_cache(16)
+def _unsubscripted(tree: ast.expr) -> list[str]:
+    nodes = list(ast.walk(tree))
+    others = {node.value for node in nodes if isinstance(node, ast.Subscript)}
+    others |= {node.func for node in nodes if isinstance(node, ast.Call)}
+    names = (node.id for node in nodes if isinstance(node, ast.Name) and node not in others)
+    return list(dict.fromkeys(names))
 
 
 def _subscripted(values: ast.expr, key: ast.expr, scope: Scope) -> Term:

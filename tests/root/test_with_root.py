@@ -61,6 +61,10 @@ def folders(tmp_path_factory):
     model.feature_names = {model.graph.input_names[0]: ["a < b", "pt*2", "c&&d", 'π "x"']}
     model.class_names = ("qcd", "t&t")
     write("named", model, x, x)
+    x = np.random.default_rng(0).normal(size=(60, 3)).astype("float32")
+    x[::3, 0], x[::4, 1], x[1::4, 1] = -999, 1e20, -99.9
+    model = lm.nn.Sequential(lm.nn.Input(3), lm.nn.Impute().fit(x), lm.nn.Dense(2))
+    write("missing", model, x, x)
     for name, (options, variables, classes) in BOOKINGS.items():
         booking = {"options": options, "variables": variables, "classes": list(classes)}
         (folder(f"trained_{name}") / "booking.json").write_text(json.dumps(booking))
@@ -76,6 +80,7 @@ def folders(tmp_path_factory):
         *(f"offset_{net}" for net in ("standardize", "transforms", "image")),
         *(f"rewritten_{name}" for name in FILES),
         "named",
+        "missing",
     ],
 )
 def test_the_reader_gives_our_answers(folders, name):

@@ -1,5 +1,7 @@
 """Reading ONNX: Keras's files, and graphs made by hand that onnxruntime judges."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -311,3 +313,12 @@ def test_a_final_softmax_is_not_applied_twice_in_training(load):
     expected = -np.log(model.predict(x)[np.arange(4), labels]).mean()
     assert not any(isinstance(layer, nn.Softmax) for layer in model.layers)
     assert_agree(lm.Trainer(model, "cross_entropy").step(x, labels), expected)
+
+
+def test_a_transform_that_an_earlier_release_wrote(load):
+    state = {"is_fitted": 1, "center": [1.0, 2.0], "spread": [2.0, 4.0], "shift": [0.0, 0.0]}
+    step = {"type": "Standardize", "settings": {}, "state": state}
+    mark = "lamella.transform " + json.dumps({"input": "x", "target": False, "steps": [step]})
+    model = load(made([node("Cast", "x", to=1, doc_string=mark)], [B, 2]))
+    assert layer_types(model) == ["Standardize"]
+    assert_agree(model.predict(np.float32([[3, 10]])), [[1, 2]])

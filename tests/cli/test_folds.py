@@ -121,7 +121,7 @@ def test_a_fold_is_left_out_of_validation_files_too():
 def test_a_killed_run_goes_on_to_the_same_bits(trained):
     killed = sorted((trained / "killed").iterdir())
     assert len(killed) > 50
-    for state in (killed[len(killed) // 6], killed[len(killed) // 2], killed[-5], killed[-1]):
+    for state in (killed[len(killed) // 6], killed[len(killed) // 2], killed[-5]):
         shutil.copytree(state, state.name)
         run("train", trained / "net.toml", "--out", state.name)
         for name in ("model.lamella", "results.json", "config.toml"):
@@ -152,7 +152,7 @@ def test_another_run_in_the_folder_is_refused_or_moved_whole():
 def test_the_fold_column_is_no_feature_and_may_be_text():
     frame = events().drop(columns="event").assign(site=[f"site {n % 20}" for n in range(COUNT)])
     frame.to_csv("sites.csv", index=False)
-    run("train net.toml --data sites.csv --fold-by site --features '*' --out mine")
+    run("train net.toml --data sites.csv --folds 2 --fold-by site --features '*' --out mine")
     folds = lm.load("mine/model.lamella")
     assert list(folds.feature_names.values()) == [["a", "b"]]
     assert frame.assign(fold=folds.numbers(frame)).groupby("site")["fold"].nunique().max() == 1

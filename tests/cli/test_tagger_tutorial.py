@@ -10,13 +10,16 @@ from sklearn.metrics import roc_auc_score
 from lamella.cli import simulate
 
 
+def shortened(line, *words):
+    """Each shape of a batch costs a plan, so the folds get one batch each."""
+    few = ["--events", "300"] if "simulate" in words else []
+    return run(line, *words, *few, *(["--batch-size", "512"] if "--folds" in words else []))
+
+
 def test_the_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(simulate, "_EVENTS_AT_ONCE", 150)
-    shortened = {"simulate": ["--events", "400"]}
-    monkeypatch.setattr(
-        manual, "run", lambda line, *words: run(line, *words, *shortened.get(words[0], ()))
-    )
+    monkeypatch.setattr(manual, "run", shortened)
     names = manual.run_page("docs/tagger-tutorial.md")
 
     events, scores = names["events"], names["scores"].Jet_tagger_probability_1
@@ -26,7 +29,7 @@ def test_the_tutorial(tmp_path, monkeypatch):
     assert roc_auc_score(truth, found) > 0.8
 
     both = uproot.concatenate(["signal.root:Events", "background.root:Events"])
-    assert len(np.unique(both.event)) == 800
+    assert len(np.unique(both.event)) == 600
     with uproot.open("events.root:predictions") as friend:
         assert ak.all(friend["event"].array() == both.event)
         scored = np.isfinite(friend["signal"].array())

@@ -284,10 +284,20 @@ def test_from_python():
     assert found["event"].equals(frame["event"])
 
     _, test = lm.data.load(frame, features="pt").split(0.5, shuffle=False)
+    frame["event"] = 0
+    assert test.values_of("event").tolist() == [2**60 + 2, 2**60 + 3]
     lm.write_predictions("out.parquet", doubling(), test, **options)
     np.testing.assert_array_equal(pd.read_parquet("out.parquet")["score"], [np.nan, np.nan, 6, 8])
     with pytest.raises(lm.LamellaError, match="made of arrays"):
         lm.write_predictions("out.parquet", doubling(), lm.data.Dataset(np.ones((2, 1))), **options)
+
+
+def test_an_output_whose_length_the_data_decides():
+    model = nn.Sequential(nn.Input((1, None), name="x"), nn.Conv(1, 1, bias=False, init=2))
+    columns = {"x": np.ones((2, 1, 3)), "event": [5, 6]}
+    lm.write_predictions("out.npz", model, columns, cut="event > 5", friend=True)
+    with np.load("out.npz") as file:
+        np.testing.assert_array_equal(file["output"], [[[np.nan] * 3], [[2] * 3]])
 
 
 def test_a_file_that_has_changed_is_not_joined():

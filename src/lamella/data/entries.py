@@ -71,7 +71,9 @@ class Entries:
         return np.concatenate([np.asarray(column.read(rows.array())) for column, rows in pairs])
 
     def _size(self, rows: Rows) -> int:
-        return (rows.entries or 0) if self.per is None else int(np.sum(rows.counts))
+        if self.per is None or rows.counts is None:
+            return rows.entries or 0
+        return int(rows.counts.sum())
 
     def _expanded(self, wanted: Sequence[str]) -> dict[str, str]:
         """What gives each column, by its name."""

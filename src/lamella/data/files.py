@@ -64,10 +64,12 @@ def located(source: Any) -> list[Location]:
 
 def absolute(location: Location) -> Location:
     """The same place, whatever becomes of the working folder."""
-    moved = type(location)((location[0].absolute(), location[1]))
-    if isinstance(moved, _Partition) and isinstance(location, _Partition):
-        moved.keys = location.keys
-    return moved
+    moved = location[0].absolute(), location[1]
+    if not isinstance(location, _Partition):
+        return moved
+    partition = _Partition(moved)
+    partition.keys = location.keys
+    return partition
 
 
 def _found(source: Any) -> Iterator[tuple[Path, Location]]:

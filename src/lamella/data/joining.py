@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -24,19 +24,19 @@ _ROWS_MEASURED, _NAMES_SHOWN = 256, 5
 def joined(
     entries: Entries,
     kept: Mapping[str, Column],
-    empty: Scores,
-    batches: Iterable[Scores],
+    batches: Iterator[Scores],
     *,
     friend: bool,
 ) -> Iterator[dict[str, Values]]:
-    """The `kept` columns and the scores, which are like `empty` and come in the samples' order.
+    """The `kept` columns and the scores, which come in one or more batches, in the samples' order.
 
     There is a row for each sample. A `friend` has one for each entry instead, with NaN where that
     is no sample. If the samples are objects, that row is a list as long as their collection.
     """
-    queue = _Queue(empty, batches)
+    leading = next(batches)
+    queue = _Queue(leading, batches)
     row_bytes = sum(map(_row_bytes, kept.values()))
-    row_bytes += sum(np.zeros(y.shape[1:], y.dtype).nbytes for y in empty.values())
+    row_bytes += sum(np.zeros(y.shape[1:], y.dtype).nbytes for y in leading.values())
     step = min(max(_BLOCK_BYTES // row_bytes, 1), _MOST_ENTRIES)
     # Along the chunks of the files, or each of these would be unpacked several times.
     chunks = min((column.edges for column in kept.values()), key=len, default=None)
@@ -107,8 +107,8 @@ def score_names(
 class _Queue:
     """Hands out the rows of batches, in other amounts than they come in."""
 
-    def __init__(self, empty: Scores, batches: Iterable[Scores]) -> None:
-        self._rest, self._batches = empty, iter(batches)
+    def __init__(self, leading: Scores, batches: Iterator[Scores]) -> None:
+        self._rest, self._batches = leading, batches
 
     def take(self, count: int) -> Scores:
         parts, size = [self._rest], _count(self._rest)

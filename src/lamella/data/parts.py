@@ -85,7 +85,7 @@ def read_parts(source: Any, request: Request, resources: Resources) -> Parts:
         content = files.read(location, resources) if location else objects.adopt(given, resources)
         origin = str(location[0]) if location else "the array"
         file = File(location[0]) if location else _file_of(given)
-        lasting = None if isinstance(given, Iterator) else given
+        lasting = _as_it_is_now(given)
         place: Any = {"file": file, "source": files.absolute(location) if location else lasting}
         first = parts[0].rows.origin if parts else origin
         if parts and isinstance(content, Table) != bool(chosen):
@@ -221,6 +221,15 @@ def _without_frames(
     if not isinstance(request.label, Mapping):
         request = replace(request, label=column(LABEL, request.label))
     return source, request, names
+
+
+def _as_it_is_now(source: Any) -> Any:
+    """To read more columns from, even after the user has changed a data frame."""
+    if isinstance(source, Iterator):
+        return None
+    if frames.is_frame(source) and type(source).__module__.startswith("pandas"):
+        return source.copy(deep=False)
+    return dict(source) if type(source) is dict else source
 
 
 def _file_of(source: Any) -> File | None:

@@ -56,7 +56,7 @@ def write_predictions(
     """
     if not isinstance(model, Model | Folds):
         raise ArgumentTypeError(f"give the target and then a model, got {type(model).__name__}")
-    wanted = list(keep) if checks.is_sequence(keep) else [keep]
+    wanted: list[Any] = list(keep) if checks.is_sequence(keep) else [keep]
     if not all(isinstance(text, str) for text in (*wanted, prefix or "")):
         raise ArgumentTypeError(f"keep takes names and prefix text, got {keep!r} and {prefix!r}")
     friend, overwrite = checks.flag("friend", friend), checks.flag("overwrite", overwrite)
@@ -80,7 +80,7 @@ def write_predictions(
     if world.rank() == 0:
         # A .npy file is most useful as one plain array.
         named = path is None or path.suffix.lower() != ".npy" or bool(wanted)
-        every = itertools.chain([_no_results(model, data)], results)
+        every = results if len(data) else [_no_results(model)]
         scores = (_columns(_models(model)[0], result, raw, named) for result in every)
         with closing(_blocks(data, scores, wanted, friend, prefix, tree is not None)) as blocks:
             write_marked(target, blocks, PREDICTIONS, overwrite, "overwrite=True")
@@ -95,9 +95,8 @@ def _blocks(
     prefix: str | None,
     to_root: bool,
 ) -> Generator[Mapping[str, Any]]:
-    """What is written. The `scores` begin with a batch of no rows."""
+    """What is written, from at least one batch of `scores`."""
     if not (wanted or friend):
-        next(scores)
         for batch in scores:
             yield {f"{prefix or ''}{name}": values for name, values in batch.items()}
         return
@@ -107,14 +106,13 @@ def _blocks(
         if prefix is None and data.per is not None:
             prefix = f"{first.collection}_"
     with entries.opened(data.provenance, data.memory, None if friend else data.per) as found:
-        kept, empty = found.columns(wanted), next(scores)
+        kept, leading = found.columns(wanted), next(scores)
         # Beside its friend, a tree's own branch would hide a score of the same name.
         taken = {*kept, *(found.names() if friend else [joining.index_name(first)])}
-        names = joining.score_names(empty, taken, prefix, for_cpp=friend and to_root)
-        batches = (
-            dict(zip(names, x.values(), strict=True)) for x in itertools.chain([empty], scores)
-        )
-        yield from joining.joined(found, kept, next(batches), batches, friend=friend)
+        names = joining.score_names(leading, taken, prefix, for_cpp=friend and to_root)
+        every = itertools.chain([leading], scores)
+        batches = (dict(zip(names, batch.values(), strict=True)) for batch in every)
+        yield from joining.joined(found, kept, batches, friend=friend)
 
 
 def check_data_is_kept(path: Path, tree: str | None, read: Sequence[Location]) -> None:
@@ -154,7 +152,7 @@ def _results(
     by = model.numbers(data) if isinstance(model, Folds) else None
     first, graph, planner = models[0], models[0].graph, Planner()
     longest = _longest(data) if any(None in y.shape for y in graph.outputs) else 0
-    dtypes = [values.dtype for values in _no_results(model, data).values()]
+    dtypes = [values.dtype for values in _no_results(model).values()]
     start, size = 0, settings["batch_size"]
     for block, masks in input_blocks(first, data, size, data.feature_names, len(models)):
         inputs = first.checked_inputs(block)
@@ -163,7 +161,8 @@ def _results(
         start += len(rows)
         with locating_errors("", rows):
             check_inputs_finite(first, inputs)
-        found = model.predict(x, mask=masks, **settings, **({} if by is None else {"by": by[rows]}))
+        options = settings if by is None else settings | {"by": by[rows]}
+        found = model.predict(x, mask=masks, **options)
         outputs = list(found.values()) if isinstance(found, dict) else [found]
         if longest:
             real = target_masks(first, planner, inputs, first.checked_masks(masks, inputs))
@@ -178,13 +177,13 @@ def _models(model: Model | Folds) -> list[Model]:
     return list(model) if isinstance(model, Folds) else [model]
 
 
-def _no_results(model: Model | Folds, data: Dataset) -> dict[str, Buffer]:
-    """Those of no samples, which have the shapes and the types of all."""
+def _no_results(model: Model | Folds) -> dict[str, Buffer]:
+    """Those of no samples, in the types that all results get."""
     models = _models(model)
     graph = models[0].graph
     dtypes = map(np.result_type, *(each.output_dtypes() for each in models))
     return {
-        name: np.empty((0, *(extent or _longest(data) or 1 for extent in output.shape)), dtype)
+        name: np.empty((0, *(extent or 1 for extent in output.shape)), dtype)
         for name, output, dtype in zip(graph.output_names, graph.outputs, dtypes, strict=True)
     }
 

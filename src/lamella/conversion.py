@@ -20,6 +20,9 @@ def from_torch(
     `state()` has the names and the shapes of `state_dict()`. The module is left as it is.
     """
     _check_pytorch_is_there("from_torch")
+    from lamella.torch.releases import require_served
+
+    require_served()
     from lamella.torch.conversion.building import convert
 
     return convert(module, examples, named, batch_axis)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from lamella.torch.backend import watching
+from lamella.torch.compiled_graph import watching
 from lamella.torch.report import summarise
 
 #: For `pytestmark`. Dynamo warns of its own doings, and forgets its graphs only when told to.

@@ -8,7 +8,7 @@ from pytorch.backend import MARKS
 from support import assert_close, assert_equal
 from torch.nn import functional
 
-from lamella.torch.backend import watching
+from lamella.torch.compiled_graph import watching
 
 pytestmark = MARKS
 B, H, L, D = 4, 3, 10, 8

@@ -9,7 +9,7 @@ from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
 from torch import nn
 
 from lamella import aten
-from lamella.torch import admission, backend, explain, partition, specialisation
+from lamella.torch import admission, compiled_graph, explain, partition, specialisation
 
 pytestmark = MARKS
 
@@ -161,6 +161,15 @@ def test_a_transformer_that_would_read_its_mask_is_one_region(causal):
     check(net, randn(2, 5, 8), mask if causal else mask.t(), regions=1, left=[])
 
 
+def test_other_back_ends_still_read_the_mask():
+    net = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, 0.0, batch_first=True), 1)
+    x, mask = randn(2, 5, 8), nn.Transformer.generate_square_subsequent_mask(5)
+    compiled(net, fullgraph=True)(x, mask)
+    with pytest.raises(Exception, match="(?i)data.dependent|Tensor"):
+        torch.compile(net, backend="eager", fullgraph=True)(x, mask)
+    assert torch.equal(torch.compile(net, backend="eager")(x, mask), net(x, mask))
+
+
 class HeedsOnlyTheHint(nn.TransformerEncoderLayer):
     def _sa_block(self, x, attn_mask, key_padding_mask, is_causal=False):
         return nn.functional.scaled_dot_product_attention(x, x, x, is_causal=is_causal)
@@ -176,7 +185,12 @@ def test_a_layer_of_the_users_own_is_still_told_that_its_mask_is_causal(name):
 
 @pytest.mark.parametrize(
     "where",
-    [(backend, "restore_functions"), (aten, "probe"), (specialisation, "partition"), (aten, "run")],
+    [
+        (compiled_graph, "restore_functions"),
+        (aten, "probe"),
+        (specialisation, "partition"),
+        (aten, "run"),
+    ],
 )
 def test_a_fault_of_lamella_is_reported_and_stops_nothing(where, monkeypatch):
     def broken(*args, **kwargs):

@@ -260,7 +260,7 @@ for net, run in zip(nets, runs):
         run(torch.randn(size, 520)).sin().mean().backward()
         optimizer.step()
 
-from lamella.torch.backend import watching
+from lamella.torch.compiled_graph import watching
 from lamella.torch.report import summarise
 
 for net, run in zip(nets[1:], runs[1:]):

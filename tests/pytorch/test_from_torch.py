@@ -181,32 +181,48 @@ def test_a_run_resumes_exactly_and_not_from_other_weights(model, tmp_path):
 
 def with_own_initialisers():
     module = nn.Sequential(
-        nn.Embedding(5, 4),
+        nn.Embedding(5, 7, padding_idx=0),
         *(nn.Conv1d(4, 4, 3, bias=False), nn.BatchNorm1d(4), nn.Conv1d(4, 4, 3)),
-        *(nn.LSTM(4, 9), nn.MultiheadAttention(4, 2), nn.Linear(4, 1)),
-        nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)),
+        *(nn.LSTM(4, 9), nn.MultiheadAttention(4, 2), nn.Linear(4, 1), nn.Linear(600, 500)),
     )
-    for part in module[1:4]:
-        nn.init.normal_(part.weight)
-    module[2](torch.randn(3, 4, 2))
+    nn.init.kaiming_normal_(module[1].weight)
+    nn.init.uniform_(module[3].weight)
     module[6].reset_parameters()
-    module[4].bias_ih_l0.data[9:18] = 1
     return module
 
 
-def test_new_weights_are_told_from_loaded_ones():
-    def drawn(module):
-        return drawn_at_random(module, module.state_dict(keep_vars=True))
+def drawn(module):
+    return drawn_at_random(module.state_dict(keep_vars=True))
 
-    new, trained = with_own_initialisers(), with_own_initialisers()
-    assert drawn(new) == drawn(copy.deepcopy(new).double()) == set(new.state_dict())
-    for weight in trained.parameters():
-        weight.data += torch.randn_like(weight)
-    new.load_state_dict(trained.state_dict())
-    assert not drawn(new)
-    new[6], new[0] = nn.Linear(4, 2), nn.Embedding.from_pretrained(torch.randn(5, 4))
-    new.register_buffer("mean", torch.randn(4))
-    assert drawn(new) == {"6.weight", "6.bias", "1.weight"}
+
+@pytest.mark.parametrize("seed", range(3))
+def test_new_weights_are_told_from_loaded_ones(seed):
+    torch.manual_seed(10 + seed)
+    untrained = with_own_initialisers()
+    torch.manual_seed(seed)
+    torch.randn(1001), torch.randperm(5)
+    new = with_own_initialisers()
+    varied = {name for name, x in new.named_parameters() if x.min() < x.max()} | {"6.bias"}
+    assert drawn(new) == drawn(copy.deepcopy(new).double()) == varied
+    new[0].weight.data[3] = torch.tensor(normal(7))  # As for the words that have a vector.
+    new[1].weight.data += 1e-4 * torch.randn(4, 4, 3)
+    new[6].bias.data.fill_(-4)
+    new[7] = untrained[7]
+    assert varied - drawn(new) == {"0.weight", "1.weight", "6.bias", "7.weight", "7.bias"}
+
+
+def test_a_run_does_not_resume_from_another_pretrained_embedding(tmp_path):
+    def fit(seed, vectors):
+        torch.manual_seed(seed)
+        words = nn.Embedding.from_pretrained(torch.tensor(vectors), freeze=False)
+        module = nn.Sequential(words, nn.Flatten(), nn.Linear(8, 3))
+        ids = np.arange(26).reshape(13, 2) % 5
+        lm.Trainer(lm.from_torch(module, ids), "cross_entropy").fit(ids, LABELS, out=tmp_path)
+
+    fit(0, normal(5, 4))
+    fit(1, normal(5, 4))
+    with pytest.raises(lm.LamellaError, match="starting weights"):
+        fit(0, normal(5, 4) + 1)
 
 
 def test_it_opens_predicts_and_trains_on_without_pytorch(model, tmp_path):

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from lamella.torch.backend import MARKER, CompiledGraph, watching
+from lamella.torch.compiled_graph import MARKER, CompiledGraph, watching
 from lamella.torch.specialisation import Specialisation
 from lamella.torch.tracing import target_name
 

@@ -72,18 +72,43 @@ def test_a_damaged_program_is_refused(change, message, tmp_path):
         lm.load(edited(tmp_path, **change))
 
 
+def nested(folder, call):
+    """A model with a fixed length around a converted one with a free length, which makes a call."""
+    graph = nn.TorchGraph(
+        "Net",
+        {},
+        [("x", "float32", (2, None), (2, 3))],
+        [(2, None)],
+        [],
+        [],
+        [("both", (), (("tanh.default", ("%0",), ("%6",), ""),), ("%6",))],
+    )
+    x = nn.Input((2, 5))
+    record, tensors = describe.describe(nn.Model(x, graph(x)))
+    calls = ("tanh.default", ("%0",), ("%6",), ""), (call[0], call[1:], ("%7",), "")
+    record.layers[1].settings["programs"] = settings.encode((("both", (), calls, ("%6",)),), None)
+    (folder / "net.lamella").write_bytes(container.pack(record, tensors))
+    return folder / "net.lamella"
+
+
+def test_a_nested_model_has_the_lengths_that_follow_from_the_outer_ones(tmp_path):
+    assert lm.load(nested(tmp_path, ("neg.default", "%6"))).output_shape() == (2, 5)
+
+
 @pytest.mark.parametrize(
     "call",
     [
         ("arange.default", 2**33, None, None, None, None),
+        ("arange.default", 2**26, None, None, None, None),
         ("arange.start_step", 0, 1, 1e-9, None, None, None, None),
         ("eye.default", 2**15, None, None, None, None),
         ("upsample_nearest1d.vec", "%6", None, (1e9,)),
         ("python.pow", 2**60, 2**60),
     ],
 )
-def test_a_huge_call_is_not_made_while_loading(call, tmp_path):
-    path = edited(tmp_path, with_call(*call))
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_huge_call_is_not_made_while_loading(call, is_nested, tmp_path):
+    path = nested(tmp_path, call) if is_nested else edited(tmp_path, with_call(*call))
     tracemalloc.start()
     try:
         with suppress(FormatError):

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 # No size of 1 can stand for others, since it broadcasts.
 _TRIAL_BATCH = 2
-_MOST_KNOWN_SHAPES = 64
+# A file may call one layer on any number of shapes, and each trial takes time.
+_MOST_TRIED_SHAPES = 8
 
 
 class TorchInput(NamedTuple):
@@ -103,17 +104,19 @@ class TorchGraph(TorchModule):
 
     def _try_programs(self) -> None:
         """So that a damaged file fails as it is loaded."""
-        from lamella.nn.pytorch.running import adapted
-        from lamella.nn.pytorch.trial import try_out
-
-        examples = [item.example for item in self._inputs]
-        shapes = _batches(_TRIAL_BATCH, examples)
-        zeros = [Variable(Array.zeros(*spec), dtype=spec.dtype) for spec in self._specs(shapes)]
+        shapes = _batches(_TRIAL_BATCH, [item.example for item in self._inputs])
         for training in (False, True):
             fitting = (p for p in self._programs if p.serves(training) and not p.unmet(shapes))
             if program := next(fitting, None):
-                graph = adapted(program.graph, frozenset(), self.recorded_in, self.dtype.name)
-                try_out(replace(program, graph=graph), self._operands(zeros), self.outputs)
+                self._try_out(program, shapes)
+
+    def _try_out(self, program: "Program", shapes: Sequence[Shape]) -> tuple[Shape, ...] | None:
+        from lamella.nn.pytorch.running import adapted
+        from lamella.nn.pytorch.trial import try_out
+
+        zeros = [Variable(Array.zeros(*spec), dtype=spec.dtype) for spec in self._specs(shapes)]
+        graph = adapted(program.graph, frozenset(), self.recorded_in, self.dtype.name)
+        return try_out(replace(program, graph=graph), self._operands(zeros), self.outputs)
 
     # Running it.
 
@@ -125,12 +128,11 @@ class TorchGraph(TorchModule):
                 "a module from PyTorch knows nothing of mask=; give its mask as an input, as you "
                 "did in PyTorch"
             )
-        samples = tuple(x.shape[1:] for x in inputs)
-        self._check_samples(samples)
+        self._check_samples([x.shape[1:] for x in inputs])
         if len(inputs[0]):
             results = self._results(inputs, is_training(training))
         else:  # Few modules can do without samples: view(0, -1) has no answer.
-            shapes: Any = self._result_shapes(samples)
+            shapes = self._recorded_shapes([x.shape[1:] for x in inputs])
             results = [Variable(shape=(0, *shape), dtype=self.dtype) for shape in shapes]
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -209,22 +211,27 @@ class TorchGraph(TorchModule):
                 )
 
     def _result_shapes(self, shapes: tuple[Any, ...]) -> tuple[SampleShape, ...]:
+        """Where a trial would cost too much, free lengths stay free until the layer runs."""
         self._check_samples(shapes)
         declared = shapes == tuple(item.shape for item in self._inputs)
         is_free = any(None in shape for shape in shapes)
         if declared or is_free or not any(None in shape for shape in self.outputs):
             return self.outputs
-        if shapes not in self._known_shapes:
-            if len(self._known_shapes) >= _MOST_KNOWN_SHAPES:
-                self._known_shapes.clear()
+        if shapes not in self._known_shapes and len(self._known_shapes) < _MOST_TRIED_SHAPES:
+            batches = _batches(_TRIAL_BATCH, shapes)
+            found = self._try_out(self._program_for(batches, False), batches)
+            self._known_shapes[shapes] = found or self.outputs
+        return self._known_shapes.get(shapes, self.outputs)
 
-            def infer(arrays: Sequence[Array]) -> list[Array]:
-                with grad_mode(False):
-                    return [y.data for y in self._results([*map(Variable, arrays)], False)]
+    def _recorded_shapes(self, samples: Sequence[Shape]) -> list[Shape]:
+        """Those of the results' samples, whatever it costs to find them."""
 
-            results = record(infer, self._specs(_batches(_TRIAL_BATCH, shapes))).results
-            self._known_shapes[shapes] = tuple(value.spec.shape[1:] for value in results)
-        return self._known_shapes[shapes]
+        def infer(arrays: Sequence[Array]) -> list[Array]:
+            with grad_mode(False):
+                return [y.data for y in self._results([*map(Variable, arrays)], False)]
+
+        results = record(infer, self._specs(_batches(_TRIAL_BATCH, samples))).results
+        return [value.spec.shape[1:] for value in results]
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_constants": {}}

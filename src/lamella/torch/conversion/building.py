@@ -62,9 +62,7 @@ def convert(
             reason = f"it came from a module that converts for inference alone: {error}"
     _check_all_known(module, [item for items in recordings.values() for item in items])
     model = conversion.model(recordings, dtype)
-    note_as_drawn(
-        model, map(weights.variables.__getitem__, drawn_at_random(module, weights.tensors))
-    )
+    note_as_drawn(model, map(weights.variables.__getitem__, drawn_at_random(weights.tensors)))
     if first := recordings["inference"][0].time_first:
         model.metadata["predict_batch_size"] = _WHOLE_BATCH
         reason = (

@@ -1,61 +1,147 @@
 """Tells the weights that a module has just drawn from those that were loaded or trained.
 
 A run resumes whatever the former are, as it does for any model. PyTorch keeps no record of where a
-weight came from, so this goes by biases and by the weights of norms. Initialisers leave those
-constant, or as the constructor drew them, and training does not.
+weight came from, but its generator can be run again from its seed. A weight counts as drawn only if
+that gives its very values. One that is missed here merely has to be the same when the run resumes.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
+from lamella.core.dtypes import Buffer
 
-def drawn_at_random(module: Any, state: Mapping[str, Any]) -> set[str]:
-    """Names in `state`, which has the tensors of the module's `state_dict`."""
-    layers: dict[str, dict[str, Any]] = {}
-    for name, tensor in state.items():
-        # A weight norm or a spectral norm moves the weight of its layer into a submodule.
-        head, found, _ = f".{name}".partition(".parametrizations.")
-        layers.setdefault(head[1:] if found else name.rpartition(".")[0], {})[name] = tensor
-    modules = dict(module.named_modules(remove_duplicate=False))
-    drawn, undecided = set[str](), set[str]()
-    for path, tensors in layers.items():
-        if verdict := _is_new(modules.get(path), tensors):
-            drawn.update(tensors)
-        elif verdict is None:
-            undecided.update(name for name, tensor in tensors.items() if tensor.requires_grad)
-    # Trainable embeddings and the like show nothing, and are taken for new if any layer is.
-    return drawn | undecided if drawn else drawn
+# Fewer values than this could be found by chance.
+_FEWEST = 4
+# The search covers so many numbers, and so many more for each weight, which may be drawn again.
+_SEARCHED, _DRAWS = 2**24, 3
+_PIECE, _BUCKETS = 2**18, 2**22
+# PyTorch makes normal numbers in blocks, from the radii in one half and the angles in the other.
+_BLOCK, _HALF = 16, 8
 
 
-def _is_new(layer: Any, tensors: Mapping[str, Any]) -> bool | None:
-    """None if its parameters do not show it."""
-    parameters = {
-        name.rpartition(".")[2]: tensor
-        for name, tensor in tensors.items()
-        if isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point() and tensor.numel()
+class _Distribution(NamedTuple):
+    #: So many values, at unit scale, from the uniform numbers that the generator gives next.
+    values: Callable[[Buffer, int], Buffer]
+    #: Two values this far apart make a point in the plane. Its angle is the same at any scale.
+    gap: int
+    #: That angle, for a pair that starts at each of these uniform numbers.
+    angles: Callable[[Buffer], Buffer]
+
+
+def _normal(uniform: Buffer, count: int) -> Buffer:
+    """A last block that is not whole is drawn again, so that it ends with the tensor."""
+    whole = count - count % _BLOCK
+    tail = uniform[count : count + _BLOCK * (whole < count)]
+    first, second = np.append(uniform[:whole], tail).reshape(-1, 2, _HALF).transpose(1, 0, 2)
+    radii, angles = np.sqrt(-2 * np.log(1 - first)), 2 * np.pi * second
+    values = np.stack([radii * np.cos(angles), radii * np.sin(angles)], 1).ravel()
+    return np.append(values[: count - len(tail)], values[whole:])
+
+
+_DISTRIBUTIONS = (
+    _Distribution(lambda u, n: u[:n] - 0.5, 1, lambda u: np.arctan2(u[1:] - 0.5, u[:-1] - 0.5)),
+    _Distribution(lambda u, n: u[:n], 1, lambda u: np.arctan2(u[1:], u[:-1])),
+    _Distribution(_normal, _HALF, lambda u: 2 * np.pi * u[_HALF:]),
+)
+
+
+def drawn_at_random(state: Mapping[str, Any]) -> set[str]:
+    """Names in `state`, which has the tensors of a module's `state_dict`."""
+    weights = {
+        name: tensor.numpy(force=True).ravel()
+        for name, tensor in state.items()
+        if tensor.requires_grad and tensor.numel() >= _FEWEST
     }
-    vectors = [
-        x
-        for name, x in parameters.items()
-        if x.ndim == 1 and ("bias" in name or (name == "weight" and len(x) > 1))
-    ]
-    if any(x.min() == x.max() and (len(x) > 1 or not x.any()) for x in vectors):
-        return True
-    # PyTorch's constructors draw from a range that the number of a layer's inputs sets.
-    if matrices := [x for x in parameters.values() if x.ndim > 1]:
-        fan_in = max(matrices, key=torch.numel)[0].numel()
-        if isinstance(layer, torch.nn.RNNBase | torch.nn.RNNCellBase):
-            fan_in = layer.hidden_size
-        in_range = [x for x in (*vectors, *matrices) if x.detach().abs().max() <= fan_in**-0.5]
-        if any(map(_is_written_once, in_range)):
-            return True
-        if len(in_range) == len(vectors) + len(matrices):  # Drawn again, or loaded untrained.
-            return None
-    return False if vectors else None
+    stream = _numbers_drawn(_SEARCHED + _DRAWS * sum(x.size for x in weights.values()))
+    drawn: set[str] = set()
+    for distribution in _DISTRIBUTIONS:
+        others = {name: x for name, x in weights.items() if name not in drawn}
+        drawn |= _found_in(stream, distribution, others)
+    return drawn | {name for name in state if _is_short_bias(name, state, drawn)}
 
 
-def _is_written_once(tensor: Any) -> bool:
-    """As by its constructor. `load_state_dict` and optimizers write it again."""
-    return bool(tensor.is_inference() or tensor._version <= 1)
+def _is_short_bias(name: str, state: Mapping[str, Any], drawn: set[str]) -> bool:
+    """It is too short to be found, but its weight was, and it lies where constructors draw it."""
+    weight, bias = name.removesuffix("bias") + "weight", state[name]
+    if weight not in drawn or not (bias.requires_grad and 0 < bias.numel() < _FEWEST):
+        return False
+    return bool(bias.detach().abs().max() <= state[weight][0].numel() ** -0.5)
+
+
+def _numbers_drawn(most: int) -> Buffer:
+    """What the global generator has given since it was seeded, and a little more."""
+    generator = torch.Generator()
+
+    def uniform(count: int) -> Buffer:
+        numbers = torch.rand(count, generator=generator, dtype=torch.float32, device="cpu")
+        return np.asarray(numbers)
+
+    generator.set_state(torch.get_rng_state())
+    upcoming = uniform(_FEWEST).tobytes()
+    generator.manual_seed(torch.initial_seed())
+    pieces = [uniform(_PIECE)]
+    while len(pieces) * _PIECE < most and upcoming not in b"".join(pieces[-2:]):
+        pieces.append(uniform(_PIECE))
+    return np.concatenate(pieces)
+
+
+def _found_in(
+    stream: Buffer, distribution: _Distribution, weights: Mapping[str, Buffer]
+) -> set[str]:
+    """One pair of each weight is looked up by its angle, and then all values are compared."""
+    gap, pairs = distribution.gap, defaultdict(list)
+    for name, x in weights.items():
+        if (at := _best_pair(x, gap)) is not None:
+            for bucket in _bucket(np.arctan2(x[at + gap], x[at])) + np.arange(-1, 2):
+                pairs[bucket % _BUCKETS].append((name, at))
+    is_wanted, found = np.zeros(_BUCKETS, bool), set()
+    is_wanted[list(pairs)] = True
+    for offset in range(0, len(stream) if pairs else 0, _PIECE):
+        buckets = _bucket(distribution.angles(stream[offset : offset + _PIECE + gap]))
+        for hit in np.flatnonzero(is_wanted[buckets]):
+            for name, at in pairs[buckets[hit]]:
+                if name not in found and offset + hit >= at:
+                    uniform = stream[offset + hit - at :]
+                    found |= (
+                        {name} if _is_drawn(weights[name], at, distribution, uniform) else set()
+                    )
+    return found
+
+
+def _best_pair(x: Buffer, gap: int) -> int | None:
+    """Where the one with the most exact angle starts. A last block may have been drawn again."""
+    end = x.size - (_BLOCK if gap == _HALF and x.size % _BLOCK else 0)
+    starts = np.arange(min(end - gap, _PIECE))
+    starts = starts[starts % (2 * gap) < gap]
+    if not (starts.size and x.min() < x.max()):
+        return None
+    return int(starts[np.abs(x[starts] * x[starts + gap]).argmax()])
+
+
+def _bucket(angles: Any) -> Any:
+    return np.floor(np.float64(angles) * (_BUCKETS / (2 * np.pi))).astype(int) % _BUCKETS
+
+
+def _is_drawn(weight: Buffer, at: int, distribution: _Distribution, uniform: Buffer) -> bool:
+    """The block at `at` is compared first, since most hits are by chance."""
+    if len(uniform) < weight.size + _BLOCK:
+        return False
+    parts = [(at - at % _BLOCK, _BLOCK)] if at + 2 * _BLOCK <= weight.size else []
+    return all(
+        _is_multiple(weight[start : start + count], distribution.values(uniform[start:], count))
+        for start, count in (*parts, (0, weight.size))
+    )
+
+
+def _is_multiple(values: Buffer, draw: Buffer) -> bool:
+    """Zeros may have been put in, as in an embedding's row for padding."""
+    kept = values != 0
+    values, draw = values[kept], draw[kept]
+    if len(values) < _FEWEST:
+        return False
+    top = np.abs(draw).argmax()
+    return bool(np.abs(values - values[top] / draw[top] * draw).max() <= 4e-6 * abs(values[top]))

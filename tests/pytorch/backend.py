@@ -8,6 +8,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from lamella.torch.compiled_graph import watching
+from lamella.torch.releases import RELEASE
 from lamella.torch.report import summarise
 
 #: For `pytestmark`. Dynamo warns of its own doings, and forgets its graphs only when told to.
@@ -15,6 +16,11 @@ MARKS = [
     pytest.mark.filterwarnings("ignore:::torch", "ignore::DeprecationWarning"),
     pytest.mark.usefixtures("fresh_dynamo"),
 ]
+
+
+def skip_if_old(condition, reason):
+    if condition and RELEASE < (2, 13):
+        pytest.skip(f"in older releases of PyTorch {reason}")
 
 
 def compiled(function, take_all=True, **settings):

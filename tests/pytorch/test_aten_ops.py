@@ -11,6 +11,7 @@ from pytorch.aten_cases import CASES, normal, whole
 
 import lamella as lm
 from lamella import aten
+from lamella.torch.releases import RELEASE
 
 ops = torch.ops.aten
 KINKS = (0.0, -0.0, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 6, 1.5, 2.5, -2.5, 1e-4, 20, 21, -30, 1e10)
@@ -62,6 +63,8 @@ def test_pointwise_ops_at_kinks_ties_and_infinities(values):
         for op in pointwise_ops("Tensor")
     ]
     calls += [(op, *pair) for op in pointwise_ops("Tensor", "Tensor")]
+    if RELEASE < (2, 13):  # Its gradient at the origin was NaN.
+        calls = [call for call in calls if "tan2" not in call[0].__name__]
     calls += itertools.product(
         pointwise_ops("Tensor", "number"), [x], (0, 1, 2, -1, 0.5, -0.5, 1.7)
     )

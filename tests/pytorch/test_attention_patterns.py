@@ -131,7 +131,7 @@ def test_results_and_gradients(name):
     grad = torch.randn(y.shape)
     found = [torch.autograd.grad(x, tensors, grad, materialize_grads=True) for x in (y, expected)]
     for ours, theirs in zip(*found, strict=True):
-        assert_close(ours, theirs)
+        assert_close(ours.detach(), theirs.detach())
 
 
 def test_rows_of_minus_infinity_give_nan():

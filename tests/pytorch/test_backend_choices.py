@@ -5,7 +5,7 @@ import sys
 import manual
 import pytest
 import torch
-from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
+from pytorch.backend import MARKS, assert_equal, check, compiled, randn, skip_if_old, taking
 from torch import nn
 
 from lamella import aten
@@ -93,6 +93,7 @@ def test_a_float_that_always_changes_needs_one_plan():
 
 @pytest.mark.parametrize(("shape", "grad"), [((), True), ((1, 1, 1), False)])
 def test_the_item_of_a_float64_tensor_is_a_plain_number(shape, grad):
+    skip_if_old(True, "fullgraph does not capture item")
     scale = torch.full(shape, 2.0, dtype=torch.float64, requires_grad=grad)
     check(lambda x, scale: x.sin() * scale.item(), randn(3), scale, fullgraph=True)
 

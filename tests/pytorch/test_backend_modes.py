@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
+from pytorch.backend import MARKS, assert_equal, check, compiled, randn, skip_if_old, taking
 from pytorch.frozen_module import Reversal
 from torch import nn
 from torch.autograd import forward_ad
@@ -375,6 +375,8 @@ def test_a_subclass_of_tensor_is_kept():
 
 @pytest.mark.parametrize("fullgraph", [False, True])
 def test_sizes_and_numbers_that_are_read_from_the_data(fullgraph):
+    skip_if_old(fullgraph, "fullgraph does not capture such sizes")
+
     def select(x):
         y = x.sin()
         kept = y[y > 0]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from pytorch.backend import skip_if_old
 from pytorch.converted import Of, check, check_predictions
 from pytorch.frozen_module import Reversal
 from torch import nn
@@ -210,6 +211,7 @@ def seeded():
 @pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
 @pytest.mark.parametrize("name", MODULES)
 def test_it_trains_and_predicts_as_in_pytorch(name):
+    skip_if_old(name == "parametrised", "a spectral norm cannot be exported")
     check(MODULES[name](), torch.randn(5, 3, 4))
 
 

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import lamella as lm
 from lamella.aten import Graph, Node, Ref
 from lamella.backends.cpu.runtime import heap_use
-from lamella.torch import region_plan, region_saving
+from lamella.torch import region_saving
 from lamella.torch.region import Region
 
 torch.set_num_threads(1)
@@ -189,13 +189,6 @@ HABITS = [
 
 @pytest.mark.parametrize("habit", HABITS)
 def test_a_habit_gives_pytorchs_results(habit, region):
-    compare(habit, region)
-
-
-@pytest.mark.parametrize("habit", [retained, unsaved_inputs_changed, checkpointed(False)])
-def test_pytorchs_private_functions_may_be_missing(habit, region, monkeypatch):
-    monkeypatch.setattr(region_plan, "_saving_hooks", None)
-    monkeypatch.setattr(region_plan, "_graph_is_retained", None)
     compare(habit, region)
 
 

@@ -18,9 +18,7 @@ def pretend(monkeypatch):
         backend._can_serve.cache_clear()
 
     forget()
-    yield lambda version: monkeypatch.setattr(
-        torch, "__version__", type(torch.__version__)(version)
-    )
+    yield lambda *release: monkeypatch.setattr(releases, "RELEASE", release)
     forget()
 
 
@@ -31,21 +29,21 @@ def gradients(wrap):
     return x.grad
 
 
-@pytest.mark.parametrize("version", ["2.5.1+cpu", "3.0.0a0"])
+@pytest.mark.parametrize("release", [(2, 5), (3, 0)])
 def test_with_a_release_that_cannot_be_served_there_is_one_notice(
-    version, pretend, monkeypatch, caplog
+    release, pretend, monkeypatch, caplog
 ):
-    pretend(version)
+    pretend(*release)
     monkeypatch.setattr(region_plan, "_graph_is_retained", lambda argument: False)
     assert_equal(gradients(compiled), gradients(lambda function: function))
     (notice,) = [record.message for record in caplog.records if record.name.startswith("lamella")]
-    assert f"not with {version}" in notice and "runs in PyTorch" in notice
+    assert f"not with {torch.__version__}" in notice and "runs in PyTorch" in notice
     with pytest.raises(lm.LamellaError, match="Lamella works with PyTorch 2.8 to"):
         lm.from_torch(torch.nn.Tanh(), randn(2, 3))
 
 
 def test_a_newer_release_is_served_if_a_trial_step_works(pretend):
-    pretend("3.0.0")
+    pretend(3, 0)
     with taking("sin"), torch.no_grad():
         compiled(lambda x: x.sin())(randn(3))
 

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 from lamella.aten import Node, Ref, Unsupported
+from lamella.torch.releases import RELEASE
 
 _ENUMS = (torch.dtype, torch.memory_format, torch.layout)
+_CLAMPS = {"clamp", "clamp_min", "clamp_max", "clip"}
 
 
 def name_of(target: Any) -> str:
@@ -34,6 +36,8 @@ def node_of(
         given += [_given(argument, kwargs) for argument in schema.arguments[len(args) :]]
     elif kwargs:
         raise Unsupported(f"{name_of(target)} has keyword arguments")
+    if name_of(target).partition(".")[0] in _CLAMPS and RELEASE >= (2, 14):
+        given.append(True)  # The converter's `strict`. In the node, it stays with a saved model.
     return Node(name_of(target), _plain(given, ref_of), tuple(outputs))
 
 

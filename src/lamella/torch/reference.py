@@ -52,7 +52,7 @@ def _call(code: Any, node: Node, given: tuple[Any, ...]) -> Any:
     if node.op == "copy.default":  # PyTorch has no gradient for this form.
         return code.call_method("copy_", (code.call_method("clone", given[:1]), given[1]))
     op, args, kwargs = _op_named(_ANY_STRIDES.get(node.op, node.op)), [], {}
-    for argument, value in zip(op._schema.arguments, given, strict=True):
+    for argument, value in zip(op._schema.arguments, given, strict=False):
         if isinstance(value, str) and "str" not in str(argument.type):
             value = torch.device(value) if value == "cpu" else getattr(torch, value)
         if argument.kwarg_only:

@@ -8,6 +8,7 @@ import torch
 
 from lamella.core.errors import MissingExtraError
 
+RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 #: The oldest and the newest that have been tested.
 OLDEST, NEWEST = (2, 8), (2, 14)
 
@@ -15,14 +16,13 @@ OLDEST, NEWEST = (2, 8), (2, 14)
 @cache
 def obstacle() -> str:
     """Why this release cannot be served. Empty if it can."""
-    release = tuple(map(int, torch.__version__.split(".")[:2]))
     span = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
     refusal = f"Lamella works with PyTorch {span}, but not with {torch.__version__}"
-    if release < OLDEST:
+    if RELEASE < OLDEST:
         return refusal
     try:
         import_module("lamella.torch.compiled_graph")
-        if release > NEWEST:
+        if RELEASE > NEWEST:
             # A new thread is in none of the caller's modes, such as no_grad.
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(_try_a_step).result()

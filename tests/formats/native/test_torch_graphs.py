@@ -92,7 +92,7 @@ def nested(folder, call):
 
 
 def test_a_nested_model_has_the_lengths_that_follow_from_the_outer_ones(tmp_path):
-    assert lm.load(nested(tmp_path, ("neg.default", "%6"))).output_shape() == (2, 5)
+    assert lm.load(nested(tmp_path, ("neg.default", "%6"))).graph.outputs[0].shape == (2, 5)
 
 
 @pytest.mark.parametrize(

@@ -90,50 +90,59 @@ def _upper_triangle(x: Variable, diagonal: int) -> Variable:
     return masked_fill(x, ~above_diagonal(x.shape[-2], x.shape[-1], diagonal - 1), 0)
 
 
-def _clamp(x: Term, low: float, high: float) -> Term:
+def _clamp(x: Term, low: float, high: float, strict: float) -> Term:
     """It selects the gradient, so that the infinite slope of a root after it makes no NaN."""
+
+    def changed(change: Term, y: Term, x: Term) -> Term:
+        return ex.where((x > low) & (x < high) if strict else (x >= low) & (x <= high), change, 0)
+
     value = x if low == -math.inf else ex.maximum(x, low)
-    value = value if high == math.inf else ex.minimum(value, high)
-    return sloped(value, x, lambda change, y, x: ex.where((x >= low) & (x <= high), change, 0))
+    return sloped(value if high == math.inf else ex.minimum(value, high), x, changed)
 
 
-def _clamp_between(x: Term, low: Term, high: Term) -> Term:
+def _clamp_between(x: Term, low: Term, high: Term, strict: float) -> Term:
     def changed(slot: int, change: Term, y: Term, x: Term, low: Term, high: Term) -> Term:
-        deciding = ((x >= low) & (x <= high), (x < low) & (low < high), (x > high) | (high < low))
-        return ex.where(deciding[slot], change, 0)
+        below = (x < low) & (low <= high if strict else low < high)
+        part = ex.where(
+            ((x >= low) & (x <= high), below, (x > high) | (high < low))[slot], change, 0
+        )
+        tied = ((x == low) | (x == high), x == low, x == high)[slot]
+        return ex.where(tied & (low < high), change * 0.5, part) if strict else part
 
     return defined(ex.minimum(ex.maximum(x, low), high), [x, low, high], changed)
 
 
-def _raised(x: Term, low: Term) -> Term:
-    return defined(
-        ex.maximum(x, low), [x, low], lambda n, d, y, x, low: ex.where((x >= low, x < low)[n], d, 0)
-    )
+def _raised(x: Term, low: Term, strict: float) -> Term:
+    def changed(slot: int, change: Term, y: Term, x: Term, low: Term) -> Term:
+        part = ex.where((x >= low, x < low)[slot], change, 0)
+        return ex.where(x == low, change * 0.5, part) if strict else part
+
+    return defined(ex.maximum(x, low), [x, low], changed)
 
 
-def _lowered(x: Term, high: Term) -> Term:
-    return -_raised(-x, -high)
+def _lowered(x: Term, high: Term, strict: float) -> Term:
+    return -_raised(-x, -high, strict)
 
 
 @converts("clamp", "clamp.Tensor", "clip", "clip.Tensor")
-def clamp(x: Variable, low: Operand | None, high: Operand | None) -> Variable:
-    dtype = result_type(x, *[bound for bound in (low, high) if bound is not None])
+def clamp(x: Variable, low: Operand | None, high: Operand | None, strict: bool = False) -> Variable:
+    """On a bound, x gets the whole gradient. With `strict`, as from PyTorch 2.14 on, it gets none
+    if the bound is a number, and shares it with a tensor."""
+    bounds = [bound for bound in (low, high) if bound is not None]
+    dtype = result_type(x, *bounds)
     x = typed(x, dtype)
     if dtype.kind != "f":
         x = x if low is None else ops.maximum(x, typed(low, dtype))
         return typed(x if high is None else ops.minimum(x, typed(high, dtype)), dtype)
-    if not any(isinstance(bound, Variable) for bound in (low, high)):
-        return evaluated(
-            _clamp, x, -math.inf if low is None else low, math.inf if high is None else high
-        )
+    if not any(isinstance(bound, Variable) for bound in bounds):
+        ends = -math.inf if low is None else low, math.inf if high is None else high
+        return evaluated(_clamp, x, *ends, strict)
     formula: Any = _lowered if low is None else _raised if high is None else _clamp_between
-    return evaluated(
-        formula, x, *[typed(bound, dtype) for bound in (low, high) if bound is not None]
-    )
+    return evaluated(formula, x, *[typed(bound, dtype) for bound in bounds], strict)
 
 
-converts("clamp_min", "clamp_min.Tensor")(lambda x, low: clamp(x, low, None))
-converts("clamp_max", "clamp_max.Tensor")(lambda x, high: clamp(x, None, high))
+converts("clamp_min", "clamp_min.Tensor")(lambda x, low, *strict: clamp(x, low, None, *strict))
+converts("clamp_max", "clamp_max.Tensor")(lambda x, high, *strict: clamp(x, None, high, *strict))
 
 
 @converts("bucketize.Tensor")

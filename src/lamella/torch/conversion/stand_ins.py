@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partialmethod
+from functools import partialmethod, wraps
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -59,6 +59,22 @@ class _Context:
 
 def _is_real(item: Any) -> bool:
     return isinstance(item, torch.Tensor) and bool(item.is_floating_point())
+
+
+def _take_over_forward(context: Any) -> None:
+    """Runs as `Function.apply` makes its context. Users keep `apply` under names of their own, so
+    that cannot be replaced itself."""
+    kind, grad = context._forward_cls, torch.is_grad_enabled()
+
+    @wraps(kind.forward)
+    def forward(*args: Any) -> Any:
+        patch.stop()
+        with torch._C.DisableTorchFunction():  # `apply` turned it off, unseen by the exporter.
+            torch.set_grad_enabled(grad)
+        return _applied(kind, *[arg for arg in args if arg is not context])
+
+    patch = mock.patch.object(kind, "forward", staticmethod(forward))
+    patch.start()
 
 
 def _applied(kind: Any, *args: Any) -> Any:
@@ -168,10 +184,8 @@ def standing_in(module: Any, branches: list[Any]) -> Iterator[None]:
                 space["isinstance"] = _is_instance
                 stack.callback(space.pop, "isinstance")
         stack.enter_context(mock.patch.object(torch.SymBool, "__bool__", noted_truth))
-        # Users keep `Function.apply` under names of their own, but it goes on to its base's.
-        stack.enter_context(
-            mock.patch.object(torch.autograd.Function.__mro__[1], "apply", classmethod(_applied))
-        )
+        contexts = torch.autograd.function.BackwardCFunction
+        stack.enter_context(mock.patch.object(contexts, "__init__", _take_over_forward))
         for name in ("sqrt", "log", "log2", "exp"):  # NumPy's call a method, as in np.sqrt(width).
             method = partialmethod(_of_fixed_size, getattr(math, name))
             stack.enter_context(mock.patch.object(torch.SymInt, name, method, create=True))

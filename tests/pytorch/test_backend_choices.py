@@ -14,6 +14,21 @@ from lamella.torch import admission, compiled_graph, explain, partition, special
 pytestmark = MARKS
 
 
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x, w: nn.functional.conv2d(x, w).softmax(1), [(4, 1, 96, 96), (2, 1, 3, 3)]),
+        (nn.functional.scaled_dot_product_attention, [(8, 8, n, 32) for n in (2, 256, 256)]),
+        (lambda q, k, v: (q @ k.mT * 0.1).softmax(-1) @ v, [(32, 8, n, 32) for n in (1, 128, 128)]),
+    ],
+)
+def test_few_channels_or_queries_gain_only_with_a_gradient(function, shapes, grad):
+    tensors = [randn(*shape, grad=grad) for shape in shapes]
+    with taking(regions=int(grad)):
+        compiled(lambda *args: function(*args), take_all=False)(*tensors)
+
+
 def test_a_small_region_stays_in_pytorch():
     check(lambda x: x.relu() + 1, randn(4), take_all=False, regions=0, left=["relu", "add"])
 

@@ -20,7 +20,7 @@ _UNLINKED = {
     **dict.fromkeys(["expand_as", "reshape_as", "view_as", "type_as", "to"], 1),
 }
 #: By `Node.name`. Their results after the first are statistics or scratch.
-_ONLY_FIRST = ("batch_norm", "layer_norm", "rms_norm", "weight_norm", "_forward", "flash_attention")
+_ONLY_FIRST = ("batch_norm", "layer_norm", "weight_norm", "_forward", "flash_attention")
 
 
 def links_of(graph: Graph, known: Mapping[Ref, Any], wanted: Mapping[Ref, int]) -> list[set[int]]:

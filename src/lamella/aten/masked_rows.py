@@ -14,7 +14,8 @@ import numpy as np
 
 from lamella.aten.editing import ATTENTION, Emitter
 from lamella.aten.graph import Graph, Node, Ref
-from lamella.aten.needed_rows import Mask, Rows, Run, needed_rows
+from lamella.aten.needed_rows import needed_rows
+from lamella.aten.rows import Mask, Rows, Run
 from lamella.core.dtypes import Shape
 
 # Clearing one number costs as much as a few of the layer's multiplications.
@@ -28,34 +29,50 @@ def clear_masked_rows(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
     needs = {ref: rows for ref, rows in needed_rows(graph, known).items() if rows.masks}
     if not needs or _order_matters(graph):
         return graph
-    makers = {ref: node for node in graph.nodes for ref in node.outputs if ref}
+    layers = [n for n in graph.nodes if n.op == "linear.default" and n.outputs[0] in needs]
+    # Only where the steps are the last axis of the rows are padded rows neighbours.
+    if not any(needs[y].steps.stride == known[y].shape[-1] for (y,) in (n.outputs for n in layers)):
+        return graph
     masks = {mask.ref for rows in needs.values() for mask in rows.masks}
-    for_masks = set(_ordered((makers[ref] for ref in masks if ref in makers), makers))
-    flags, nodes, saves = _Flags(known), [], False
+    makers = _makers(graph.nodes)
+    making_masks = set(_ordered((makers[ref] for ref in masks if ref in makers), makers))
+    worthwhile = {node for node in layers if _gains(node, needs, known)} - making_masks
+
+    clearing, nodes = _Clearing(known), []
     #: The values whose padded rows are equal already.
-    even: set[Ref | None] = set()
+    equal: set[Ref | None] = set()
     for node in graph.nodes:
-        if node.op == "linear.default" and (y := node.outputs[0]) in needs:
-            x, rows, shape = node.args[0], needs[y], known[y].shape
-            whole = all(own and not own.stride % shape[-1] for own in (rows.samples, rows.steps))
-            fits = whole and known[x].shape[:-1] == shape[:-1]  # The weight may be a vector.
-            saves |= rows.steps.stride == shape[-1]  # Else padded rows are no neighbours.
-            if fits and x not in even and shape[-1] >= _LEAST_OUTPUTS and node not in for_masks:
-                # What all readers of x need is cleared once for all of them.
-                x = flags.cleared(x, *((needs[x], known[x].shape) if x in needs else (rows, shape)))
-                even.add(x)
-                node = Node(node.op, (x, *node.args[1:]), node.outputs)
-        if _keeps_even(node, even, known):
-            even.update(node.outputs)
+        if node in worthwhile and (x := node.args[0]) not in equal:
+            # What all readers of x need is cleared once for all of them.
+            basis = x if x in needs else node.outputs[0]
+            cleared = clearing.cleared(x, needs[basis], known[basis].shape)
+            equal.add(cleared)
+            node = Node(node.op, (cleared, *node.args[1:]), node.outputs)
+        if _keeps_rows_equal(node, equal, known):
+            equal.update(node.outputs)
         nodes.append(node)
-    if not (saves and flags.nodes):
+    if not clearing.nodes:
         return graph
     # A mask may be made after the first layers, and then moves ahead of them.
-    makers = {ref: node for node in (*nodes, *flags.nodes) for ref in node.outputs if ref}
-    return Graph(graph.inputs, tuple(_ordered(nodes, makers)), graph.outputs)
+    ordered = _ordered(nodes, _makers([*nodes, *clearing.nodes]))
+    return Graph(graph.inputs, tuple(ordered), graph.outputs)
+
+
+def _gains(layer: Node, needs: Mapping[Any, Rows], known: Mapping[Any, Any]) -> bool:
+    """Whether it is wide enough, and whole rows of its input and result are unneeded."""
+    x, (y,) = layer.args[0], layer.outputs
+    width, axes = known[y].shape[-1], (needs[y].samples, needs[y].steps)
+    if known[x].shape[:-1] != known[y].shape[:-1] or width < _LEAST_OUTPUTS:
+        return False
+    return all(axis and not axis.stride % width for axis in axes)
+
+
+def _makers(nodes: Iterable[Node]) -> dict[Ref, Node]:
+    return {ref: node for node in nodes for ref in node.outputs if ref}
 
 
 def _order_matters(graph: Graph) -> bool:
+    """Whether a node writes what another reads, so that nodes may not move."""
     reads = Counter(ref for node in graph.nodes for ref in node.reads)
     norms = [node for node in graph.nodes if "batch_norm" in node.op or "instance_norm" in node.op]
     shared = any(reads[ref] > 1 for node in norms for ref in node.args[3:5])
@@ -75,46 +92,41 @@ def _ordered(nodes: Iterable[Node], makers: Mapping[Ref, Node]) -> list[Node]:
     return list(done)
 
 
-def _keeps_even(node: Node, even: set[Ref | None], known: Mapping[Ref, Any]) -> bool:
-    """A wrong guess costs only time."""
-    name = node.name
-    if node.op in ATTENTION or (name == "dropout" and node.args[1] and node.args[2]):
+def _keeps_rows_equal(node: Node, equal: set[Ref | None], known: Mapping[Ref, Any]) -> bool:
+    """Whether the padded rows of its result are `equal` too. A wrong guess costs only time."""
+    if node.op in ATTENTION or (node.name == "dropout" and node.args[1] and node.args[2]):
         return False
-    if name in ("add", "sub", "mul"):
-        varying = (
-            ref for ref in node.reads if math.prod(getattr(known[ref], "shape", ())[:-1]) > 1
-        )
-        return even.issuperset(varying) and not even.isdisjoint(node.reads)
-    return not even.isdisjoint(node.reads)
+    if node.name in ("add", "sub", "mul"):
+        with_rows = (x for x in node.reads if math.prod(getattr(known[x], "shape", ())[:-1]) > 1)
+        if not equal.issuperset(with_rows):
+            return False
+    return not equal.isdisjoint(node.reads)
 
 
-class _Flags(Emitter):
-    """Makes the nodes that work out which rows are needed, each once."""
+class _Clearing(Emitter):
+    """Makes the nodes that work out which rows are needed and clear the others, each once."""
 
     def cleared(self, x: Ref, rows: Rows, shape: Shape) -> Ref:
         """x with zero for what is finite in its other rows. `rows` refers to `shape`."""
+        needed = self._of_rows(rows, shape)
+        finite = self._emit("clamp.default", self._emit("detach.default", x), -_LARGEST, _LARGEST)
+        unneeded = self._emit("mul.Tensor", finite, self._emit("logical_not.default", needed))
+        return self._emit("sub.Tensor", x, unneeded, 1)
+
+    def _of_rows(self, rows: Rows, shape: Shape) -> Ref:
+        """A flag for each row of that shape, with a last axis of 1."""
         assert rows.samples is not None
         runs = [self._of_run(run, rows) for run in sorted(rows.runs, key=repr)]
         flags = reduce(lambda a, b: self._emit("logical_or.default", a, b), runs)
         inner, outer = sorted((rows.samples, rows.steps))
         if outer == rows.steps:
             flags = self._emit("t.default", flags)
-        span = outer.stride * outer.extent
-        # The digits of a row's number, of which every other one is a sample or a step.
-        between = outer.stride // (inner.stride * inner.extent)
-        digits = (
-            math.prod(shape) // span,
-            outer.extent,
-            between,
-            inner.extent,
-            inner.stride // shape[-1],
-        )
+        # Other axes, such as heads, may lie before these two, between them and after them.
+        before, between = math.prod(shape) // outer.span, outer.stride // inner.span
+        spread = before, outer.extent, between, inner.extent, inner.stride // shape[-1]
         flags = self._emit("reshape.default", flags, (1, outer.extent, 1, inner.extent, 1))
-        flags = self._emit("expand.default", flags, digits, False)
-        flags = self._emit("reshape.default", flags, (*shape[:-1], 1))
-        finite = self._emit("clamp.default", self._emit("detach.default", x), -_LARGEST, _LARGEST)
-        unneeded = self._emit("mul.Tensor", finite, self._emit("logical_not.default", flags))
-        return self._emit("sub.Tensor", x, unneeded, 1)
+        flags = self._emit("expand.default", flags, spread, False)
+        return self._emit("reshape.default", flags, (*shape[:-1], 1))
 
     def _of_run(self, run: Run, rows: Rows) -> Ref:
         """(samples, steps), true for the steps in the run."""
@@ -129,6 +141,7 @@ class _Flags(Emitter):
         return self._emit("constant_pad_nd.default", flags, (start, rows.steps.extent - stop), 0)
 
     def _of_mask(self, mask: Mask) -> Ref:
+        """True for each sample's steps that it keeps. Of a bias, those that any query sees."""
         ref, kind = mask
         if kind in ("keeps", "hides"):
             return self._emit("ne.Scalar" if kind == "keeps" else "eq.Scalar", ref, 0)

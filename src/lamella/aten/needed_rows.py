@@ -7,122 +7,119 @@ finite on any finite step. So the other steps may be given any finite values.
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from lamella.aten.editing import ACTIVATIONS, ATTENTION, RESHAPES
 from lamella.aten.graph import Graph, Node, Ref, substituted
 from lamella.aten.probing import Tensor
+from lamella.aten.rows import Axis, Mask, Rows, Run, in_place
 from lamella.core.dtypes import Shape
 
 _COPIES = {"to", "_to_copy", "type_as", "clone", "contiguous", "alias", "detach"}
 _POINTWISE = ACTIVATIONS | {"add", "sub", "mul", "neg", "dropout", "masked_fill", "where"}
 _PIECES = {"slice", "select", "chunk", "split", "split_with_sizes", "unbind"}
 
-
-class Digit(NamedTuple):
-    """An axis, by its stride in row-major order, so that it stays the same under any reshape."""
-
-    stride: int
-    extent: int
-
-    def axis_in(self, shape: Shape) -> int | None:
-        """The axis that holds it, perhaps with others."""
-        for axis, extent in enumerate(shape):
-            stride = _stride(shape, axis)
-            if not self.stride % stride and not stride * extent % (self.stride * self.extent):
-                return axis
-        return None
-
-
-class Mask(NamedTuple):
-    """A tensor that tells which steps of each sample count."""
-
-    ref: Ref
-    #: "keeps" or "hides" for flags, and "bias" or "causal bias" for that of an attention.
-    kind: str
-
-
-class Run(NamedTuple):
-    """The steps t from `start` up to `stop`, or those of them that a mask keeps at t + offset."""
-
-    start: int
-    stop: int
-    mask: Mask | None = None
-    offset: int = 0
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The steps of a value that are in any of the runs."""
-
-    #: None as long as no run has a mask.
-    samples: Digit | None
-    steps: Digit
-    runs: frozenset[Run]
-
-    @property
-    def masks(self) -> set[Mask]:
-        return {run.mask for run in self.runs if run.mask}
-
-    def joined(self, other: "Rows") -> "Rows | None":
-        if self.steps != other.steps or len({self.samples, other.samples} - {None}) > 1:
-            return None
-        return Rows(self.samples or other.samples, self.steps, self.runs | other.runs)
-
-    def moved(self, after: Shape, before: Shape, axes: Mapping[int, int]) -> "Rows | None":
-        """The same in an op's input. `axes` has the input's axis for each that is unchanged."""
-        digits: list[Any] = []
-        for digit in (self.samples, self.steps):
-            if digit is not None:
-                if (axis := digit.axis_in(after)) is None or axis not in axes:
-                    return None
-                within = digit.stride // _stride(after, axis)
-                digit = digit._replace(stride=within * _stride(before, axes[axis]))
-            digits.append(digit)
-        return replace(self, samples=digits[0], steps=digits[1])
-
-    def shifted(self, after: Shape, before: Shape, axis: int, shift: int) -> "Rows | None":
-        """As `moved`, where step t of the result is step t + shift of the input."""
-        if self.steps != _digit(after, axis) or before[axis] == 1:
-            return None
-        others = {n: n for n in range(len(after)) if n != axis}
-        by_sample = self.samples and Rows(None, self.samples, self.runs).moved(
-            after, before, others
-        )
-        if self.samples and not by_sample:
-            return None
-        runs = (
-            Run(max(start + shift, 0), min(stop + shift, before[axis]), mask, offset - shift)
-            for start, stop, mask, offset in self.runs
-        )
-        samples = by_sample.steps if by_sample else None
-        return Rows(samples, _digit(before, axis), frozenset(x for x in runs if x.start < x.stop))
+#: The part of a value that is needed. None stands for all of it.
+Need = Rows | None
 
 
 def needed_rows(graph: Graph, known: Mapping[Ref, Any]) -> dict[Ref, Rows]:
     """For the values of which not all is needed."""
     analysis = _Analysis(graph, known)
-    needs: dict[Ref, Rows | None] = dict.fromkeys(graph.outputs)
+    needs: dict[Ref, Need] = dict.fromkeys(graph.outputs)
     for node in reversed(graph.nodes):
-        asked = list(analysis.asked_by(node, needs))
-        whole = Counter(node.reads) - Counter(analysis.operands(node) if asked else ())
-        for ref, rows in (*asked, *((ref, None) for ref in whole)):
-            earlier = needs.get(ref, rows)
-            needs[ref] = earlier and rows and earlier.joined(rows)
+        for ref, need in list(analysis.needs_of(node, needs)):
+            earlier = needs.get(ref, need)
+            needs[ref] = earlier and need and earlier.joined(need)
     return {ref: rows for ref, rows in needs.items() if rows}
 
 
-def _stride(shape: Shape, axis: int) -> int:
-    return math.prod(shape[axis + 1 :])
+class _Use(NamedTuple):
+    """One operand of a call, and one of its results."""
+
+    name: str
+    #: All of the call's arguments, with a `Tensor` for each tensor.
+    args: tuple[Any, ...]
+    #: Which of the operands it is.
+    slot: int
+    operand: Shape
+    result: Shape
 
 
-def _digit(shape: Shape, axis: int) -> Digit:
-    return Digit(_stride(shape, axis), shape[axis])
+def _through_division(use: _Use, rows: Rows) -> Need:
+    """To the numerator, if the quotient is not rounded."""
+    return rows if use.operand == use.result and len(use.args) == 2 else None
+
+
+def _through_cat(use: _Use, rows: Rows) -> Need:
+    _, args, slot, operand, result = use
+    if len(operand) != len(result):
+        return None
+    axis = args[1] % len(result)
+    start = sum(part.shape[axis] for part in args[0][:slot] if len(part.shape) > axis)
+    across = rows.moved(result, operand, in_place(result, but=axis))
+    return across or rows.shifted(result, operand, axis, -start)
+
+
+def _through_permute(use: _Use, rows: Rows) -> Need:
+    places = {n: axis % len(use.result) for n, axis in enumerate(use.args[1])}
+    return rows.moved(use.result, use.operand, places)
+
+
+def _through_transpose(use: _Use, rows: Rows) -> Need:
+    a, b = (axis % len(use.result) for axis in use.args[1:] or (-2, -1))
+    return rows.moved(use.result, use.operand, in_place(use.result) | {a: b, b: a})
+
+
+def _through_norm(use: _Use, rows: Rows) -> Need:
+    if use.args[-1 if use.name == "rms_norm" else 4] == 0:  # Without eps, zeros would give NaN.
+        return None
+    width = math.prod(use.args[1])
+    matrix = math.prod(use.result) // width, width
+    return rows.moved(matrix, matrix, {0: 0})
+
+
+def _through_each_row(use: _Use, rows: Rows) -> Need:
+    """Each row of the result comes from that row of the operand, which may have another width."""
+    if use.operand[:-1] != use.result[:-1]:
+        return None
+    count = math.prod(use.result[:-1])
+    return rows.moved((count, use.result[-1]), (count, use.operand[-1]), {0: 0})
+
+
+#: By `Node.name`, from the rows that are needed of a result to those of the operand.
+_RULES: dict[str, Callable[[_Use, Rows], Need]] = {
+    **dict.fromkeys(RESHAPES | _COPIES, lambda use, rows: rows),
+    **dict.fromkeys(["transpose", "mT"], _through_transpose),
+    **dict.fromkeys(["layer_norm", "rms_norm"], _through_norm),
+    "div": _through_division,
+    "cat": _through_cat,
+    "permute": _through_permute,
+    "linear": _through_each_row,
+}
+
+
+def _through_piece(use: _Use, need: Need) -> Need:
+    """A slice leaves steps out, even if all of it is needed."""
+    name, args, _, whole, piece = use
+    axis = args[1 if name in ("slice", "select", "unbind") else 2] % len(whole)
+    if len(piece) < len(whole):
+        piece = (*piece[:axis], 1, *piece[axis:])
+    if piece == whole:
+        return need
+    if across := need and need.moved(piece, whole, in_place(whole, but=axis)):
+        return across
+    if name not in ("slice", "select") or (name == "slice" and args[4] != 1):
+        return None
+    start = args[2] % whole[axis] if name == "select" else range(whole[axis])[args[2] :].start
+    along = need and need.shifted(piece, whole, axis, start)
+    return along or Rows(None, Axis.of(whole, axis), frozenset([Run(start, start + piece[axis])]))
 
 
 class _Analysis:
+    """The rules that look beyond one call, for the masks."""
+
     def __init__(self, graph: Graph, known: Mapping[Ref, Any]) -> None:
         self._known = known
         self._makers = {ref: node for node in graph.nodes for ref in node.outputs if ref}
@@ -133,111 +130,67 @@ class _Analysis:
             if len(shape := self._shape(bias)) == 4 and 1 not in shape
         }
 
+    def needs_of(self, node: Node, needs: Mapping[Ref, Need]) -> Iterator[tuple[Ref, Need]]:
+        """What it needs of each value that it reads, given the `needs` of its results."""
+        results = [y for y in node.outputs if y and y in needs]
+        operands = self._operands(node) if results else []
+        for y in results:
+            is_plain = math.prod(self._shape(y)) > 1 and self._known[y].dtype == "float32"
+            for slot, x in enumerate(operands):
+                is_followed = is_plain and all(self._shape(x))
+                yield x, self._of_operand(node, slot, x, y, needs[y]) if is_followed else None
+        for other in Counter(node.reads) - Counter(operands):
+            yield other, None
+
     def _shape(self, arg: Any) -> Shape:
         value = self._known.get(arg) if isinstance(arg, Ref) else None
         return value.shape if isinstance(value, Tensor) else ()
 
-    def operands(self, node: Node) -> list[Ref]:
+    def _operands(self, node: Node) -> list[Ref]:
         """The arguments of which it may need only a part."""
-        name = node.name
-        if name == "cat":
+        if node.name == "cat":
             return list(node.args[0])
-        count = 3 if name in _POINTWISE or node.op in ATTENTION else 1
+        count = 3 if node.name in _POINTWISE or node.op in ATTENTION else 1
         return [arg for arg in node.args[:count] if self._shape(arg)]
 
-    def asked_by(
-        self, node: Node, needs: Mapping[Ref, Rows | None]
-    ) -> Iterator[tuple[Ref, Rows | None]]:
-        """What it needs of its `operands` for each result that is read. None stands for all."""
-        for y in (ref for ref in node.outputs if ref and ref in needs):
-            is_plain = math.prod(self._shape(y)) > 1 and self._known[y].dtype == "float32"
-            for slot, x in enumerate(self.operands(node)):
-                is_followed = is_plain and all(self._shape(x))
-                yield x, self._of_operand(node, slot, x, y, needs[y]) if is_followed else None
-
-    def _of_operand(self, node: Node, slot: int, x: Ref, y: Ref, rows: Rows | None) -> Rows | None:
-        name, before, after = node.name, self._shape(x), self._shape(y)
+    def _of_operand(self, node: Node, slot: int, x: Ref, y: Ref, need: Need) -> Need:
         args = substituted(node.args, self._known.__getitem__)
-        same = {axis: axis for axis in range(len(after))}
-        if node.op in ATTENTION and slot:
-            return self._of_keys(node, before, after)
-        if name in _PIECES:
-            return self._of_pieces(name, args, before, after, rows)
-        if name in _POINTWISE:
-            return (self._of_masked(node, x) or rows) if before == after else None
-        if rows is None:
-            return None
-        if name in RESHAPES | _COPIES:
-            return rows
-        if name == "div":
-            return rows if before == after and len(args) == 2 else None
-        if name == "cat" and len(before) == len(after):
-            axis = args[1] % len(after)
-            first = sum(part.shape[axis] for part in args[0][:slot] if len(part.shape) > axis)
-            del same[axis]
-            return rows.moved(after, before, same) or rows.shifted(after, before, axis, -first)
-        if name == "permute":
-            return rows.moved(after, before, {n: old % len(after) for n, old in enumerate(args[1])})
-        if name in ("transpose", "mT"):
-            first, second = (axis % len(after) for axis in args[1:] or (-2, -1))
-            return rows.moved(after, before, same | {first: second, second: first})
-        if name in ("layer_norm", "rms_norm") and (args[-1 if name == "rms_norm" else 4] != 0):
-            matrix = math.prod(after) // math.prod(args[1]), math.prod(args[1])
-            return rows.moved(matrix, matrix, {0: 0})
-        if (name == "linear" or node.op in ATTENTION) and before[:-1] == after[:-1]:
-            count = math.prod(after[:-1])
-            return rows.moved((count, after[-1]), (count, before[-1]), {0: 0})
-        return None
+        use = _Use(node.name, args, slot, self._shape(x), self._shape(y))
+        if node.op in ATTENTION:  # The first operand is the queries.
+            return self._of_keys(node, use) if slot else need and _through_each_row(use, need)
+        if use.name in _PIECES:
+            return _through_piece(use, need)
+        if use.name in _POINTWISE:
+            return (self._of_masked(node, x) or need) if use.operand == use.result else None
+        return _RULES[use.name](use, need) if need and use.name in _RULES else None
 
-    def _of_pieces(
-        self, name: str, args: tuple[Any, ...], before: Shape, after: Shape, rows: Rows | None
-    ) -> Rows | None:
-        axis = args[1 if name in ("slice", "select", "unbind") else 2] % len(before)
-        after = (*after[:axis], 1, *after[axis:]) if len(after) < len(before) else after
-        if before == after:
-            return rows
-        others = {n: n for n in range(len(before)) if n != axis}
-        if moved := rows and rows.moved(after, before, others):
-            return moved
-        if name not in ("slice", "select") or (name == "slice" and args[4] != 1):
-            return None
-        start = args[2] % before[axis] if name == "select" else range(before[axis])[args[2] :].start
-        window = frozenset([Run(start, start + after[axis])])
-        shifted = rows and rows.shifted(after, before, axis, start)
-        return shifted or Rows(None, _digit(before, axis), window)
-
-    def _of_keys(self, node: Node, keys: Shape, result: Shape) -> Rows | None:
-        bias, shape = node.args[3], self._shape(node.args[3])
-        if not len(shape) == len(keys) == len(result) == 4:
+    def _of_keys(self, node: Node, use: _Use) -> Need:
+        """Of keys or values, the steps that the attention's bias does not hide."""
+        bias, is_causal, keys = node.args[3], node.args[5], use.operand
+        shape = self._shape(bias)
+        if not len(shape) == len(keys) == len(use.result) == 4:
             return None
         if bias in self._large and len(self._large) > 1:
             return None
-        if (shape[0], shape[3]) != (keys[0], keys[2]) or 1 in (keys[0], keys[2]):
+        samples, _, steps, _ = keys
+        if (shape[0], shape[3]) != (samples, steps) or 1 in (samples, steps):
             return None
-        run = Run(0, keys[2], Mask(bias, "causal bias" if node.args[5] else "bias"))
-        return Rows(_digit(keys, 0), _digit(keys, 2), frozenset([run]))
+        run = Run(0, steps, Mask(bias, "causal bias" if is_causal else "bias"))
+        return Rows(Axis.of(keys, 0), Axis.of(keys, 2), frozenset([run]))
 
-    def _of_masked(self, node: Node, x: Ref) -> Rows | None:
+    def _of_masked(self, node: Node, x: Ref) -> Need:
         """If the node drops whole steps of x, the others."""
-        name, shape = node.name, self._shape(x)
-        if node.args.count(x) > 1 or len(shape) < 3 or 1 in (math.prod(shape[:-2]), shape[-2]):
+        shape, mask = self._shape(x), _mask_on(node, x)
+        if not mask or len(shape) < 3 or 1 in (math.prod(shape[:-2]), shape[-2]):
             return None
-        if name == "mul":
-            flags, kind = node.args[node.args[0] == x], "keeps"
-        elif name == "masked_fill" and node.args[0] == x:
-            flags, kind = node.args[1], "hides"
-        elif name == "where" and node.args[0] != x:
-            flags, kind = node.args[0], "keeps" if node.args[1] == x else "hides"
-        else:
-            return None
-        flags = self._source(flags, {"expand", "expand_as", *_COPIES})
+        flags = self._source(mask.ref, {"expand", "expand_as", *_COPIES})
         # Floats could have a gradient, which would read the steps that they drop.
         origin = self._source(flags, _COPIES | RESHAPES | {"slice"})
         if self._shape(flags) != (*shape[:-1], 1) or "float" in self._known[origin].dtype:
             return None
-        samples = Digit(math.prod(shape[-2:]), math.prod(shape[:-2]))
-        run = Run(0, shape[-2], Mask(flags, kind))
-        return Rows(samples, _digit(shape, len(shape) - 2), frozenset([run]))
+        samples = Axis(math.prod(shape[-2:]), math.prod(shape[:-2]))
+        run = Run(0, shape[-2], Mask(flags, mask.kind))
+        return Rows(samples, Axis.of(shape, len(shape) - 2), frozenset([run]))
 
     def _source(self, ref: Any, names: set[str]) -> Any:
         """What these ops have made it of. A conversion from floats may change what is zero."""
@@ -247,3 +200,17 @@ class _Analysis:
                 break
             ref = source
         return ref
+
+
+def _mask_on(node: Node, x: Ref) -> Mask | None:
+    """The argument that decides which elements of x get through, if one might."""
+    if node.args.count(x) > 1:
+        return None
+    first, second = (*node.args, None)[:2]
+    if node.name == "mul":
+        return Mask(second if first == x else first, "keeps")
+    if node.name == "masked_fill" and first == x:
+        return Mask(second, "hides")
+    if node.name == "where" and first != x:
+        return Mask(first, "keeps" if second == x else "hides")
+    return None

@@ -24,6 +24,8 @@ _EAGER = _Prices(call=4.5, convolution=50, element=2.5e-4, weight=1.5e-4, dense=
 _SAVED = _Prices(call=4, convolution=40, element=1e-4, weight=0, dense=1.2e-6, spatial=8e-6)
 # What it costs to enter a region, to pass it a tensor, and to change the layout of an element.
 _ENTRY, _TENSOR, _REORDER = 22.0, 1.0, 3.5e-4
+# Without a gradient, we lose so much on each element where channels or queries fill no vector.
+_FEW, _FEW_CHANNELS, _FEW_QUERIES = 8, 2e-4, 1e-4
 # With a gradient, arithmetic takes so many times as long, and a call's overhead so many.
 _WORK_FACTOR, _OVERHEAD_FACTOR = 3.0, 4.5
 
@@ -55,6 +57,8 @@ def saving(steps: Iterable[Step], crossing: Sequence[Value]) -> float:
     work = _SAVED.element * sum(value.size for value in activations)
     if any(word in call.name for call in calls for word in _CHANNELS_LAST):
         work += _REORDER * sum(x.size for x in activations if _has_channels_first(x))
+        work += _FEW_CHANNELS * sum(map(_softmax_of_few_channels, calls))
+    work += _FEW_QUERIES * sum(map(_read_for_few_queries, calls))
     cost = _with_gradient(overhead, work, any(map(_has_gradient, calls)))
     return sum(_time(call, _SAVED) for call in calls) - cost
 
@@ -88,6 +92,22 @@ def _has_channels_first(value: Value) -> bool:
 
 def _has_gradient(call: Call) -> bool:
     return call.grad and any(value.requires_grad for value in call.outputs)
+
+
+def _softmax_of_few_channels(call: Call) -> int:
+    if "softmax" not in call.name or _has_gradient(call):
+        return 0
+    x = call.reads[0]
+    return x.size if _has_channels_first(x) and (x.shape or ())[1] < _FEW else 0
+
+
+def _read_for_few_queries(call: Call) -> int:
+    """The elements of the keys and the values, also where attention is written as products."""
+    if call.name not in ("scaled_dot_product_attention", "matmul", "bmm") or _has_gradient(call):
+        return 0
+    queries, *others = call.reads[:3]
+    is_batched = min(len(x.shape or ()) for x in (queries, *others)) > 2
+    return sum(x.size for x in others) if is_batched and (queries.shape or ())[-2] < _FEW else 0
 
 
 def _is_pointwise_convolution(call: Call) -> bool:

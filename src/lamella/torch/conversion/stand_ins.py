@@ -81,6 +81,8 @@ def _applied(kind: Any, *args: Any) -> Any:
     """Records an autograd.Function's backward too. PyTorch's exporter would drop it."""
     if kind.__name__ == "CheckpointFunction":  # It only trades time for memory.
         return args[0](*args[2:])
+    if kind.__name__ == "_NoopSaveInputs":  # In older releases, part of the other checkpoint.
+        return kind.forward(*args)
     context, marks, grad = _Context(args), torch.ops.lamella_conversion, torch.is_grad_enabled()
     with torch.no_grad():
         if kind.setup_context is torch.autograd.Function.setup_context:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from lamella.aten.editing import ATTENTION, RESHAPES, Emitter
 from lamella.aten.graph import Graph, Node, Ref, needed_nodes
-from lamella.aten.needed_rows import Digit
+from lamella.aten.rows import Digit
 from lamella.aten.probing import Tensor
 from lamella.core.dtypes import Shape
 
@@ -27,7 +27,7 @@ class _View(NamedTuple):
 
     @classmethod
     def plain(cls, source: Ref, shape: Shape) -> "_View":
-        digits = (Digit(math.prod(shape[n + 1 :]), extent) for n, extent in enumerate(shape))
+        digits = (Digit.of(shape, n) for n in range(len(shape)))
         return cls(source, tuple((digit,) if digit.extent > 1 else () for digit in digits))
 
     @property

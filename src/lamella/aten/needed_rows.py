@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from lamella.aten.editing import ACTIVATIONS, ATTENTION, RESHAPES
 from lamella.aten.graph import Graph, Node, Ref, substituted
 from lamella.aten.probing import Tensor
-from lamella.aten.rows import Axis, Mask, Rows, Run, in_place
+from lamella.aten.rows import Digit, Mask, Rows, Run, in_place
 from lamella.core.dtypes import Shape
 
 _COPIES = {"to", "_to_copy", "type_as", "clone", "contiguous", "alias", "detach"}
@@ -114,7 +114,7 @@ def _through_piece(use: _Use, need: Need) -> Need:
         return None
     start = args[2] % whole[axis] if name == "select" else range(whole[axis])[args[2] :].start
     along = need and need.shifted(piece, whole, axis, start)
-    return along or Rows(None, Axis.of(whole, axis), frozenset([Run(start, start + piece[axis])]))
+    return along or Rows(None, Digit.of(whole, axis), frozenset([Run(start, start + piece[axis])]))
 
 
 class _Analysis:
@@ -176,7 +176,7 @@ class _Analysis:
         if (shape[0], shape[3]) != (samples, steps) or 1 in (samples, steps):
             return None
         run = Run(0, steps, Mask(bias, "causal bias" if is_causal else "bias"))
-        return Rows(Axis.of(keys, 0), Axis.of(keys, 2), frozenset([run]))
+        return Rows(Digit.of(keys, 0), Digit.of(keys, 2), frozenset([run]))
 
     def _of_masked(self, node: Node, x: Ref) -> Need:
         """If the node drops whole steps of x, the others."""
@@ -188,9 +188,9 @@ class _Analysis:
         origin = self._source(flags, _COPIES | RESHAPES | {"slice"})
         if self._shape(flags) != (*shape[:-1], 1) or "float" in self._known[origin].dtype:
             return None
-        samples = Axis(math.prod(shape[-2:]), math.prod(shape[:-2]))
+        samples = Digit(math.prod(shape[-2:]), math.prod(shape[:-2]))
         run = Run(0, shape[-2], Mask(flags, mask.kind))
-        return Rows(samples, Axis.of(shape, len(shape) - 2), frozenset([run]))
+        return Rows(samples, Digit.of(shape, len(shape) - 2), frozenset([run]))
 
     def _source(self, ref: Any, names: set[str]) -> Any:
         """What these ops have made it of. A conversion from floats may change what is zero."""

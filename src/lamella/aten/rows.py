@@ -14,29 +14,29 @@ from lamella.aten.graph import Ref
 from lamella.core.dtypes import Shape
 
 
-class Axis(NamedTuple):
-    """It is known by its stride in row-major order, which no reshape changes."""
+class Digit(NamedTuple):
+    """An axis, as one digit of the row-major number of an element. No reshape changes that."""
 
     stride: int
     extent: int
 
     @classmethod
-    def of(cls, shape: Shape, position: int) -> "Axis":
+    def of(cls, shape: Shape, position: int) -> "Digit":
         return cls(math.prod(shape[position + 1 :]), shape[position])
 
     @property
     def span(self) -> int:
         return self.stride * self.extent
 
-    def moved(self, old: Shape, new: Shape, places: Mapping[int, int]) -> "Axis | None":
+    def moved(self, old: Shape, new: Shape, places: Mapping[int, int]) -> "Digit | None":
         """In a tensor of the `new` shape. `places` says where each unchanged axis is there."""
         for position in range(len(old)):
-            holder = Axis.of(old, position)  # A reshape may have merged it with others.
+            holder = Digit.of(old, position)  # A reshape may have merged it with others.
             if not self.stride % holder.stride and not holder.span % self.span:
                 if position not in places:
                     return None
                 within = self.stride // holder.stride
-                return Axis(within * Axis.of(new, places[position]).stride, self.extent)
+                return Digit(within * Digit.of(new, places[position]).stride, self.extent)
         return None
 
 
@@ -61,8 +61,8 @@ class Rows:
     """The steps that are in any of the runs. Where a result cannot be so described, it is None."""
 
     #: None as long as no run has a mask.
-    samples: Axis | None
-    steps: Axis
+    samples: Digit | None
+    steps: Digit
     runs: frozenset[Run]
 
     @property
@@ -75,23 +75,23 @@ class Rows:
         return Rows(self.samples or other.samples, self.steps, self.runs | other.runs)
 
     def moved(self, old: Shape, new: Shape, places: Mapping[int, int]) -> "Rows | None":
-        """See `Axis.moved`."""
+        """See `Digit.moved`."""
         steps = self.steps.moved(old, new, places)
         return steps and self._on(steps, self.runs, old, new, places)
 
     def shifted(self, old: Shape, new: Shape, position: int, shift: int) -> "Rows | None":
         """If the steps are the axis at this position, and step t becomes step t + shift."""
-        if self.steps != Axis.of(old, position) or new[position] == 1:
+        if self.steps != Digit.of(old, position) or new[position] == 1:
             return None
         runs = (
             Run(max(start + shift, 0), min(stop + shift, new[position]), mask, offset - shift)
             for start, stop, mask, offset in self.runs
         )
         kept = frozenset(run for run in runs if run.start < run.stop)
-        return self._on(Axis.of(new, position), kept, old, new, in_place(old, but=position))
+        return self._on(Digit.of(new, position), kept, old, new, in_place(old, but=position))
 
     def _on(
-        self, steps: Axis, runs: frozenset[Run], old: Shape, new: Shape, places: Mapping[int, int]
+        self, steps: Digit, runs: frozenset[Run], old: Shape, new: Shape, places: Mapping[int, int]
     ) -> "Rows | None":
         samples = self.samples and self.samples.moved(old, new, places)
         return None if self.samples and not samples else Rows(samples, steps, runs)

@@ -19,7 +19,7 @@ pytestmark = MARKS
     ("function", "shapes"),
     [
         (lambda x, w: nn.functional.conv2d(x, w).softmax(1), [(4, 1, 96, 96), (2, 1, 3, 3)]),
-        (nn.functional.scaled_dot_product_attention, [(8, 8, n, 32) for n in (2, 256, 256)]),
+        (nn.functional.scaled_dot_product_attention, [(32, 8, n, 32) for n in (2, 128, 128)]),
         (lambda q, k, v: (q @ k.mT * 0.1).softmax(-1) @ v, [(32, 8, n, 32) for n in (1, 128, 128)]),
     ],
 )

@@ -216,13 +216,15 @@ def test_a_run_does_not_resume_from_another_pretrained_embedding(tmp_path):
         torch.manual_seed(seed)
         words = nn.Embedding.from_pretrained(torch.tensor(vectors), freeze=False)
         module = nn.Sequential(words, nn.Flatten(), nn.Linear(8, 3))
-        ids = np.arange(26).reshape(13, 2) % 5
         lm.Trainer(lm.from_torch(module, ids), "cross_entropy").fit(ids, LABELS, out=tmp_path)
 
+    ids = np.arange(26).reshape(13, 2) % 5
     fit(0, normal(5, 4))
     fit(1, normal(5, 4))
     with pytest.raises(lm.LamellaError, match="starting weights"):
         fit(0, normal(5, 4) + 1)
+    latest = lm.load(max(tmp_path.glob("checkpoints/*.lamella")))
+    lm.Trainer(latest, "cross_entropy").fit(ids, LABELS, epochs=2, out=tmp_path)
 
 
 def test_it_opens_predicts_and_trains_on_without_pytorch(model, tmp_path):

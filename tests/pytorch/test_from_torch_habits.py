@@ -127,6 +127,17 @@ def linear(function, **parts):
     return lambda: Of(function, a=nn.Linear(4, 4), **parts)
 
 
+def writes_pieces(m, x):
+    y = x * 2
+    with torch.no_grad():
+        y.split([1, 3], -1)[1].mul_(0.5)
+        y.unbind(1)[2].add_(1)
+    z = m.a(y)
+    z.narrow(2, -2, 2).mul_(3)
+    z.movedim(1, 2)[:, 0].neg_()
+    return z
+
+
 def tied():
     shared, last = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(3)), nn.Linear(4, 4)
     last.weight = shared[0].weight
@@ -174,6 +185,7 @@ MODULES = {
     ),
     "reverses a gradient": linear(lambda m, x: m.a(REVERSE(m.a(x), 0.3))),
     "has its own backward": linear(lambda m, x: m.a(Gated.apply(m.a(x), m.a.bias))),
+    "writes to pieces": linear(writes_pieces),
     "tied": tied,
     "partly frozen": partly_frozen,
     "named like a layer": named_like_a_layer,

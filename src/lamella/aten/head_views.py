@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from lamella.aten.editing import ATTENTION, RESHAPES, Emitter
 from lamella.aten.graph import Graph, Node, Ref, needed_nodes
-from lamella.aten.rows import Digit
 from lamella.aten.probing import Tensor
+from lamella.aten.rows import Digit
 from lamella.core.dtypes import Shape
 
 #: The digits of a source's row-major index that make one axis of a view, the outermost first.

@@ -134,6 +134,16 @@ def test_what_the_momenta_and_the_sizes_decide(rng):
     assert net_of(choice(phi, lengths + 80))["pooled"] == ["input"]
 
 
+def test_a_collection_that_a_veto_empties_is_left_out(rng):
+    lengths, x = rng.integers(0, 3, (2, 90)), rng.random((90, 3))
+    write("d.parquet", Jet_pt=lists(x, lengths[0]), Tau_pt=lists(x, lengths[1]), y=[0, 1] * 45)
+    config, said = chosen(cut="len(Tau_pt) == 0")
+    assert config.data.features == ["Jet_pt"]
+    assert "'Tau_pt' is left out" in said
+    line = "train d.parquet --cut 'len(Tau_pt) == 0' --features Tau_pt"
+    assert "nothing to learn" in run(line, status=1)
+
+
 def test_slots_that_are_filled_up_with_zeros_are_a_collection(rng):
     x = falling(rng.exponential(size=(60, 3, 24))) * (
         np.arange(24) < rng.integers(3, 24, (60, 1, 1))

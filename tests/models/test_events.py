@@ -40,6 +40,7 @@ def events(count=12):
         ("part_pt part_deta part_dphi", "part_pt part_deta part_dphi"),
         ("cl_energy cl_eta cl_phi", "cl_eta cl_phi cl_energy"),
         ("Mu_pt[Mu_pt>3][:2] Mu_phi[Mu_pt>3][:2]", "Mu_pt[Mu_pt>3][:2] Mu_phi[Mu_pt>3][:2]"),
+        ("fill(j_pt[:4],0) fill(j_phi[:4],0)", "fill(j_pt[:4],0) fill(j_phi[:4],0)"),
         ("log(Jet_pt) Jet_eta Jet_phi", "Jet_eta Jet_phi"),
         ("Muon_pt Muon_eta", ""),
         ("beta theta depth mass", ""),

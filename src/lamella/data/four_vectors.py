@@ -18,6 +18,7 @@ _SPELLINGS = {
 }
 _POLAR, _CARTESIAN = ("pt", "eta", "phi"), ("px", "py", "pz")
 _UNIT = re.compile(r"\s*[*/]\s*[\d.]+(e[+-]?\d+)?\s*$|\s*\([kmgt]ev\)\s*$")
+_FILLED = re.compile(r"fill\(([^(),]*),[^(),]*\)")
 _SELECTOR = re.compile(r"\[[^][]*]")
 
 
@@ -70,7 +71,7 @@ def _plain(name: str) -> str:
     text, count = name.lower(), 1
     while count:
         text, count = _SELECTOR.subn(lambda found: _index(found[0]), text)
-    text = _UNIT.sub("", text)
+    text = _UNIT.sub("", _FILLED.sub(r"\1", text))
     return re.sub(r"[\W_]", "", text) if re.fullmatch(r"[\w. ]+", text) else ""
 
 

@@ -41,6 +41,14 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
         share = min(_VALIDATION, _MOST_VALIDATED / len(data))
         section = replace(section, validation=float(f"{share:.1g}"))
     parts = sources.split(replace(section, **_unread(section)), data, None)
+    empty = [] if plain else events.always_empty(parts.training)
+    if empty and isinstance(section.features, dict) and len(empty) < len(section.features):
+        kept = {name: each for name, each in section.features.items() if name not in empty}
+        features = kept if len(kept) > 1 else next(iter(kept.values()))
+        section, data = sources.reread(section, data, replace(section, features=features))
+        parts = sources.split(replace(section, **_unread(section)), data, None)
+    elif empty:
+        raise ArgumentError("no training sample has any objects, so there is nothing to learn from")
     grid = wanted[0].shape or None
     profiles = inputs.profiles(parts, grid, not plain, always=config.data.missing and not tmva)
     profiles = [_for_tmva(profile) for profile in profiles] if tmva else profiles
@@ -99,6 +107,7 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
         config, data=section, model=model, optimizer=optimizer, train=TrainSection(**chosen | own)
     )
     findings = [f"Input {x.name!r} is taken for {described.get(x.name, x)}." for x in profiles]
+    findings += [f"{name!r} is left out, as no training sample has any." for name in empty]
     findings += collections.in_words() if collections else []
     findings += [profile.gaps.in_words for profile in profiles if profile.gaps]
     return config, data, findings + [_in_words(task, data, per_cell) for task in wanted]

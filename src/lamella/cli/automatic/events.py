@@ -17,6 +17,7 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.data import Dataset, Samples
+from lamella.data.fields import lengths_of
 from lamella.data.four_vectors import FourVector
 
 KEEP, IGNORE = "keep", "ignore"
@@ -109,6 +110,14 @@ class Events:
         return _EVENT + float(np.mean(each))
 
 
+def always_empty(data: Dataset) -> list[str]:
+    """The inputs that have no object in any sample, as after a veto."""
+    lengths = {
+        name: lengths_of(field) for (role, name), field in data.fields.items() if role == "x"
+    }
+    return [str(name) for name, steps in lengths.items() if steps is not None and not steps.any()]
+
+
 def found(
     profiles: Sequence[InputProfile], data: Dataset, order: Any, per_object: bool
 ) -> tuple[Events | None, dict[str, str]]:
@@ -161,7 +170,7 @@ def _verdict(
     if len(own.positions) > 1 and not (named and named.ordered):
         return Verdict(False, "its objects have momenta")
     columns = columns or [f"{profile.name}[{n}]" for n in range(x.shape[1])]
-    if varies or named:
+    if varies or (named and x.shape[1] > 1):  # One array named for pt may well be its spectrum.
         return named or ordering.by_values(x, mask, columns, labels)
     # Zeros fill up the slots of objects that are sorted by one of their features.
     filled = (x != 0).any(1)

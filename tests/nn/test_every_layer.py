@@ -66,6 +66,7 @@ CASES = {
     "pair bias": (nn.Input((4, 2)), lambda: nn.PairBias(1, hidden=2)),
     "edge conv": (SET, lambda: nn.EdgeConv((2, 2), 4)),
     "interaction": (SET, lambda: nn.Interaction(2)),
+    "interaction of momenta": (SEQUENCE, lambda: lambda x: nn.Interaction(1)(x, x)),
     "kinematics": (
         SEQUENCE,
         lambda: row(

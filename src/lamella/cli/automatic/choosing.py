@@ -3,7 +3,7 @@
 import math
 import re
 from dataclasses import replace as changed
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -41,14 +41,9 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
         share = min(_VALIDATION, _MOST_VALIDATED / len(data))
         section = replace(section, validation=float(f"{share:.1g}"))
     parts = sources.split(replace(section, **_unread(section)), data, None)
-    empty = [] if plain else events.always_empty(parts.training)
-    if empty and isinstance(section.features, dict) and len(empty) < len(section.features):
-        kept = {name: each for name, each in section.features.items() if name not in empty}
-        features = kept if len(kept) > 1 else next(iter(kept.values()))
-        section, data = sources.reread(section, data, replace(section, features=features))
+    if empty := [] if plain else events.always_empty(parts.training):
+        section, data = sources.reread(section, data, _without_inputs(section, empty))
         parts = sources.split(replace(section, **_unread(section)), data, None)
-    elif empty:
-        raise ArgumentError("no training sample has any objects, so there is nothing to learn from")
     grid = wanted[0].shape or None
     profiles = inputs.profiles(parts, grid, not plain, always=config.data.missing and not tmva)
     profiles = [_for_tmva(profile) for profile in profiles] if tmva else profiles
@@ -69,15 +64,7 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
     undecided = section.balance is None and classifies and not plain
     if undecided and balance.is_wanted(parts.training, parts.validation):
         section, prepared = replace(section, balance="weights"), prepared.balanced("weights")
-    collections, described, table = None, {}, None
-    if not net.plain and not (per_cell and len(profiles) > 1):
-        collections, described = events.found(profiles, parts.prepared, section.order, per_cell)
-    # The net for tables needs its own optimizer.
-    if tables.suits(profiles, len(prepared)) and not (net.plain or config.optimizer):
-        table = tables.recipe_for(profiles[0], prepared, wanted)
-        tables.add_body(net, profiles[0], table)
-    else:
-        net.per_cell(collections) if per_cell else net.pooled(collections)
+    chosen = _add_body(net, config, profiles, prepared, wanted, per_cell)
     body = [net.named("features")] if len(wanted) > 1 else []
     wanted = [_fitted(task, profiles[0], per_cell, tmva, given) for task in wanted]
     for task in wanted:
@@ -89,28 +76,62 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
         config.model,
         input=shapes[profiles[0].name] if single else shapes,
         channels_last=bool(last) if single or not last else last,
-        four_vectors=collections.four_vectors if collections else [],
+        four_vectors=chosen.four_vectors,
         layers=net.layers,
         outputs=[str(task.name) for task in wanted] if body else None,
     )
-    chosen = _training(wanted, per_cell, profiles, len(parts.prepared), config.train.batch_size)
+    settings = _training(wanted, per_cell, profiles, len(prepared), config.train.batch_size)
     own = {key: value for key, value in asdict(config.train).items() if value is not None}
-    optimizer: Table = {"type": "AdamW", "lr": 0.002, "weight_decay": 0.01}
-    if collections is not None and len(collections.profiles) == len(profiles):
-        optimizer, schedule = collections.training(config.train.batch_size)
-        chosen |= schedule
-    if table is not None:
-        optimizer, schedule = tables.training(table, len(prepared), config.train.batch_size)
-        chosen |= schedule
-    optimizer = config.optimizer or optimizer
-    config = replace(
-        config, data=section, model=model, optimizer=optimizer, train=TrainSection(**chosen | own)
-    )
-    findings = [f"Input {x.name!r} is taken for {described.get(x.name, x)}." for x in profiles]
-    findings += [f"{name!r} is left out, as no training sample has any." for name in empty]
-    findings += collections.in_words() if collections else []
-    findings += [profile.gaps.in_words for profile in profiles if profile.gaps]
+    train = TrainSection(**settings | chosen.schedule | own)
+    optimizer = config.optimizer or chosen.optimizer
+    config = replace(config, data=section, model=model, optimizer=optimizer, train=train)
+    findings = [f"{name!r} is left out, as no training sample has any." for name in empty]
+    findings += chosen.findings + [profile.gaps.in_words for profile in profiles if profile.gaps]
     return config, data, findings + [_in_words(task, data, per_cell) for task in wanted]
+
+
+class _Body(NamedTuple):
+    """What goes with the layers before the heads."""
+
+    optimizer: Table
+    #: The keys of [train] that differ from the usual ones.
+    schedule: Table
+    four_vectors: list[dict[str, str]]
+    findings: list[str]
+
+
+def _add_body(
+    net: NetBuilder,
+    config: Config,
+    profiles: list[InputProfile],
+    data: Dataset,
+    wanted: list[Task],
+    per_cell: bool,
+) -> _Body:
+    collections, described, batch_size = None, {}, config.train.batch_size
+    if not net.plain and not (per_cell and len(profiles) > 1):
+        collections, described = events.found(profiles, data, config.data.order, per_cell)
+    findings = [f"Input {x.name!r} is taken for {described.get(x.name, x)}." for x in profiles]
+    # The net for tables needs its own optimizer.
+    if tables.suits(profiles, len(data)) and not (net.plain or config.optimizer):
+        recipe = tables.recipe_for(profiles[0], data, wanted)
+        tables.add_body(net, profiles[0], recipe)
+        return _Body(*tables.training(recipe, len(data), batch_size), [], findings)
+    net.per_cell(collections) if per_cell else net.pooled(collections)
+    training: tuple[Table, Table] = {"type": "AdamW", "lr": 0.002, "weight_decay": 0.01}, {}
+    if collections is None:
+        return _Body(*training, [], findings)
+    if len(collections.profiles) == len(profiles):
+        training = collections.training(batch_size)
+    return _Body(*training, collections.four_vectors, findings + collections.in_words())
+
+
+def _without_inputs(section: DataSection, names: list[str]) -> DataSection:
+    by_input = section.features if isinstance(section.features, dict) else {}
+    kept = {name: features for name, features in by_input.items() if name not in names}
+    if not kept:
+        raise ArgumentError("no training sample has any objects, so there is nothing to learn from")
+    return replace(section, features=kept if len(kept) > 1 else next(iter(kept.values())))
 
 
 def with_classes(section: DataSection, data: Dataset, task: Task, tmva: bool) -> DataSection:

@@ -169,8 +169,7 @@ def _groups(section: DataSection, names: Sequence[str], old_names: bool) -> dict
         alike.setdefault(mark, []).append(name)
     groups: dict[str, list[str]] = {}
     for mark, members in alike.items():
-        stems = [member.partition("{")[0] or member for member in members]  # Of Jet_{pt,eta}.
-        common = os.path.commonprefix(stems)  # noqa: RUF071 (these are no paths)
+        common = os.path.commonprefix(members)  # noqa: RUF071 (these are no paths)
         name = SCALARS if mark == SCALARS else common if len(common) > 2 else members[0]
         name = next((own for own in collections if mark == (own,)), name)
         name = re.sub(r"\W+", "_", name).strip("_") or "array"

@@ -12,6 +12,8 @@ from lamella.core.dtypes import Buffer
 #: Values that are sorted by chance, one time in so many, do not count as sorted.
 _CHANCE = 1e-6
 _LAGS, _MOST_FEATURES = (1, 2, 4), 16
+#: Of long sequences, fewer samples are tested.
+_MOST_CELLS, _FEWEST_SAMPLES = 2**20, 100
 _OF_SEQUENCES = re.compile(r"waveforms?|wf|(time)?series|sequence|(light)?curve|trajectory")
 _OF_OBJECTS = re.compile(r"pt|pdg(id)?|btag\w*")
 
@@ -60,8 +62,8 @@ def _words(name: str) -> list[str]:
 
 def _depends_on_order(x: Buffer, mask: Buffer, labels: Buffer | None) -> bool:
     """Tests statistics whose mean is zero if every order of a sample's steps is as likely."""
-    long = mask.sum(1) > 1
-    if not long.any():
+    long = np.flatnonzero(mask.sum(1) > 1)[: max(_MOST_CELLS // x[0].size, _FEWEST_SAMPLES)]
+    if not long.size:
         return False
     statistics = np.hstack(list(_statistics(_scores(x[long], mask[long]), mask[long])))
     return is_significant(statistics, None if labels is None else labels[long])

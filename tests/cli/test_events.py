@@ -132,6 +132,8 @@ def test_what_the_momenta_and_the_sizes_decide(rng):
     assert net_of(choice(phi, y=(phi[:, 0] > 0) * 1))["azimuth"] is True
     assert choice(np.degrees(phi)).model.four_vectors == []
     assert net_of(choice(phi, lengths + 80))["pooled"] == ["input"]
+    each = net_of(choice(phi, lengths + 80, lists((eta > 0) * 1, lengths + 80)))
+    assert (each["per_object"], each["pair_width"], each["azimuth"]) == (True, 0, True)
 
 
 def test_a_collection_that_a_veto_empties_is_left_out(rng):

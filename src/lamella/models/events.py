@@ -38,10 +38,10 @@ def event_net(
     by default they are found by the field's usual names. The net sees only the differences between
     their phi, unless `azimuth` is true.
 
-    The set goes `depth` times through an `Interaction` of `pair_width` and a `TransformerBlock`,
-    and is then pooled. The collections in `pooled` are pooled at once, which suits very large ones.
-    The result is (outputs,), or with None the 2 * `width` features before that. For a lone
-    collection, `per_object` gives it for each object.
+    The set goes `depth` times through an `Interaction`, unless `pair_width` is 0, and a
+    `TransformerBlock`, and is then pooled. The collections in `pooled` are pooled at once, which
+    suits very large ones. The result is (outputs,), or with None the 2 * `width` features before
+    that. For a lone collection, `per_object` gives it for each object.
     """
     by_input = dict(shapes) if isinstance(shapes, Mapping) else {"objects": shapes}
     named = names if isinstance(names, Mapping) else dict.fromkeys(by_input, names or ())
@@ -80,7 +80,7 @@ def event_net(
         momenta = [_joined(vectors, 2)] * any(positions[n] for n in inputs if n not in pooled)
         x = nn.Dense(width)(nn.SiLU()(_joined(objects, 2)))
         for _ in range(checks.integer("depth", depth, 0)):
-            x = nn.Interaction(pair_width)(x, *momenta)
+            x = nn.Interaction(pair_width)(x, *momenta) if pair_width else x
             x = nn.TransformerBlock(heads, hidden=2 * width, dropout=dropout)(x)
         summaries.append(x if per_object else _summary(_mlp(x, width, 1)))
     x = _mlp(_joined(summaries, 1), 2 * width, 1)

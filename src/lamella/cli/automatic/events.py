@@ -27,6 +27,8 @@ _MOST_PAIRED, _LONGEST_PAIRED = 50, 200
 #: The work of training on an event, and on each object, pair and pooled object in it. The unit is
 #: about a microsecond of one core.
 _EVENT, _OBJECT, _PAIR, _POOLED = 25, 3.0, 0.55, 1.5
+#: That of attention from one object to another.
+_ATTENDED = 0.03
 #: The most work for a run, unless `_FEWEST_EPOCHS` take more, and for one batch.
 _BUDGET, _BATCH_WORK = 130e6, 25_000
 _FEWEST_EPOCHS, _EPOCHS, _MOST_EPOCHS = 3, 20, 60
@@ -48,6 +50,8 @@ class Events:
     #: The collections that are too large for pairs.
     pooled: list[str]
     samples: int
+    #: Whether each object has a label.
+    per_object: bool
 
     @property
     def four_vectors(self) -> list[FourVector]:
@@ -66,6 +70,8 @@ class Events:
         factor = 2 if self.samples >= _MANY else 1
         settings: Table = {"width": 32 * factor, "pair_width": 16 * factor, "depth": 1}
         settings |= {"azimuth": self.azimuth} if self.four_vectors else {}
+        if self.per_object:
+            return settings | ({"pair_width": 0} if self.pooled else {}) | {"per_object": True}
         return settings | ({"pooled": self.pooled} if self.pooled else {})
 
     def training(self, batch_size: int | None) -> tuple[Table, Table]:
@@ -107,6 +113,7 @@ class Events:
             paired += max(len(self.momenta[name].vectors), 1)
         pooled = sum(self.sizes[name] for name in self.pooled)
         each = _OBJECT * paired + _PAIR * paired * (paired + 1) / 2 + _POOLED * pooled
+        each += self.per_object * _ATTENDED * pooled**2
         return _EVENT + float(np.mean(each))
 
 
@@ -139,8 +146,7 @@ def found(
     if not sizes:
         return None, words
     chosen = [profile for profile in profiles if profile.name in vectors]
-    pooled = [] if per_object else _too_large(sizes)
-    return Events(chosen, sizes, vectors, pooled, len(data)), words
+    return Events(chosen, sizes, vectors, _too_large(sizes), len(data), per_object), words
 
 
 def _orders(order: Any, candidates: Sequence[InputProfile]) -> dict[str, str | None]:

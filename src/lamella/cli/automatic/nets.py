@@ -30,13 +30,8 @@ class NetBuilder:
 
     def pooled(self, events: Events | None) -> None:
         """A branch for each input, and what they have in common: features of the whole sample."""
-        ends, others = [], self._profiles
-        if events is not None:
-            self._event_net(events)
-            others = [profile for profile in others if profile.name not in events.momenta]
-            if not others:
-                return
-            ends.append(self.named("event_features"))
+        ends = []
+        others = [x for x in self._profiles if events is None or x.name not in events.momenta]
         for profile in others:
             self._start(profile)
             if None in profile.space:
@@ -47,6 +42,11 @@ class NetBuilder:
                 self._dense(self._width())
             if len(self._profiles) > 1:
                 ends.append(self.named(f"{profile.name}_features"))
+        if events is not None:  # Last, so that fitting the others' transforms does not run it.
+            self._event_net(events)
+            if not others:
+                return
+            ends.append(self.named("event_features"))
         if ends:
             self.add("Concat", ends)
         self._dense(self._width())
@@ -54,7 +54,7 @@ class NetBuilder:
     def per_cell(self, events: Events | None) -> None:
         """Features of each cell of the inputs, which share a grid."""
         if events is not None:
-            self._event_net(events, per_object=True)
+            self._event_net(events)
             return
         ends = []
         for profile in self._profiles:
@@ -91,7 +91,7 @@ class NetBuilder:
             self.add("Gaussianize", columns=profile.heavy, **table)
         self.add("Standardize", **({"keep_zero": True} if profile.sparse else {}))
 
-    def _event_net(self, events: Events, **options: Any) -> None:
+    def _event_net(self, events: Events) -> None:
         """It scales its inputs by itself, and wants their four-vectors as they were measured."""
         several, parents = len(self._profiles) > 1, []
         for profile in events.profiles:
@@ -103,7 +103,7 @@ class NetBuilder:
             changed = several and len(self.layers) > count
             parents.append(self.named(f"{profile.name}_prepared") if changed else profile.name)
         self._parents = []
-        self.add("event_net", parents * several, **events.settings, **options)
+        self.add("event_net", parents * several, **events.settings)
 
     def _width(self) -> int:
         return _HIDDEN * (1 if self._samples < 20_000 else 2 if self._samples < 500_000 else 4)

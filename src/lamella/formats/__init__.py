@@ -109,9 +109,10 @@ def _check_it_opens(name: str, model: Layer, target: Path, contents: dict[Path, 
     """Beside the target, where there has to be room for the files in any case."""
     import tempfile
 
-    # No layer could be read from a user's own formula, so the format's own checker has to do.
-    own = not all(is_built_in(type(layer).forward) for _, layer in model.walk())
-    opener = _package(name).validate if own and name == "onnx" else _package(name).read
+    openers = [_package(name).read]
+    if name == "onnx":  # For a user's own layers, the format's checker has to do.
+        own = not all(is_built_in(type(layer)) for _, layer in model.walk())
+        openers = [_package(name).validate, *([] if own else openers)]
     with (
         file_errors("write", target),
         tempfile.TemporaryDirectory(".tmp", ".lamella-", target.parent) as folder,
@@ -121,7 +122,8 @@ def _check_it_opens(name: str, model: Layer, target: Path, contents: dict[Path, 
         options = {"weights": folder} if name == "lbann" and len(contents) > 1 else {}
         try:
             with random.keys_kept(), warnings.catch_warnings(action="ignore"):
-                opener(Path(folder, target.name), **options)
+                for opener in openers:
+                    opener(Path(folder, target.name), **options)
         except FreeLengthError:
             pass  # It opens with input_shape=.
         except FormatError as error:

@@ -355,9 +355,11 @@ def test_an_unfitted_model_passes_the_check_but_is_not_written(path):
 
 def test_a_file_whose_graph_was_changed_is_read_from_its_nodes(path):
     model = row(3, nn.Dense(2), nn.Dropout(), nn.ReLU())()
-    model.metadata["source"] = "/home/someone/data.root"
+    model.metadata |= {"source": "data.root", "not JSON": object()}
     lm.save(model, path)
     assert (layer_types(again := lm.load(path)), again.metadata) == (layer_types(model), {})
+    with pytest.raises(lm.LamellaError, match=r"\(4,\)"):
+        lm.load(path, input_shape=4)
     proto = onnx.load(path)
     proto.graph.node[-1].op_type = "Tanh"
     onnx.save(proto, path)

@@ -17,7 +17,7 @@ from lamella.compiler.free_sizes.solving import Solver
 from lamella.compiler.program import Program
 from lamella.compiler.tracing import StepFunction
 from lamella.core.array import Spec
-from lamella.core.dtypes import Buffer, DType
+from lamella.core.dtypes import Buffer, DType, Shape
 from lamella.core.errors import LamellaError
 from lamella.primitives.movement import Reshape
 
@@ -244,12 +244,13 @@ def _agree(free: FreeProgram, trial: _Trial) -> bool:
 def _random_inputs(specs: Sequence[Spec]) -> Iterator[list[Buffer]]:
     """Of ever narrower kinds, for a function that takes only some values."""
     generator = np.random.default_rng(0)
-    kinds: list[Any] = [generator.standard_normal, generator.random]
-    for draw in (*kinds, lambda shape: generator.random(shape) < 0.8, np.ones):
-        yield [
-            np.asarray(draw(shape) if dtype.kind == "f" else generator.random(shape) < 0.8, dtype)
-            for shape, dtype in specs
-        ]
+
+    def flags(shape: Shape) -> Buffer:
+        return np.asarray(generator.random(shape) < 0.8)
+
+    kinds: list[Any] = [(generator.standard_normal, flags), (generator.random, flags)]
+    for floats, others in (*kinds, (flags, flags), (flags, np.ones), (np.ones, np.ones)):
+        yield [np.asarray((floats if x.dtype.kind == "f" else others)(x.shape), x.dtype) for x in specs]
 
 
 def _close(found: Buffer, wanted: Buffer) -> bool:

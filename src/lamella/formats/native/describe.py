@@ -25,12 +25,12 @@ from lamella.formats.native.settings import UnstorableError
 from lamella.nn.interface import AutomaticName, Graph, parameters_of
 
 
-def describe(model: nn.Layer) -> tuple[ModelRecord, dict[str, Buffer]]:
+def describe(model: nn.Layer, *, metadata: bool = True) -> tuple[ModelRecord, dict[str, Buffer]]:
     if isinstance(model, nn.Model) and not model.built:
         raise StateError(
             "cannot save a model that is not built: start it with nn.Input, or call it"
         )
-    description = _Description(model)
+    description = _Description(model, metadata)
     try:
         description.add_layer(model, owned=False)
     except RecursionError:
@@ -52,7 +52,8 @@ def has_default(record: LayerRecord, key: str) -> bool:
 class _Description:
     """Lists layers and variables in the order in which `rebuild` comes to them."""
 
-    def __init__(self, model: nn.Layer) -> None:
+    def __init__(self, model: nn.Layer, metadata: bool) -> None:
+        self._has_metadata = metadata
         self.layers: list[LayerRecord] = []
         self.variables: dict[str, VariableRecord] = {}
         self.tensors: dict[str, Buffer] = {}
@@ -101,7 +102,7 @@ class _Description:
         record.masked_inputs = list(model.masked_inputs)
         if model.class_names is not None:
             record.class_names = list(map(str, model.class_names))
-        record.metadata = _plain(model.metadata)
+        record.metadata = _plain(model.metadata) if self._has_metadata else {}
         if model.built:
             model.activation_names()  # Refuses an activation that `predict` would refuse.
             record.graph = self._graph(model.graph, owned)

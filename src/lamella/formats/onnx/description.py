@@ -28,11 +28,10 @@ _MOST_PACKING = 200
 def of(model: nn.Model, graph: Any, arrays: Mapping[str, Buffer]) -> str:
     """The doc string. It is empty for a model that a Lamella file could not hold."""
     try:
-        record, tensors = describe.describe(model)
+        # The metadata is the user's own, and may name their files.
+        record, tensors = describe.describe(model, metadata=False)
     except LamellaError:
         return ""
-    for layer in record.layers:
-        layer.metadata = {}  # It is the user's own, and may name their files.
     rest = {name: x for name, x in tensors.items() if not _equal(x, arrays.get(name))}
     content = container.pack(record, rest)
     packed = zlib.compress(content)

@@ -9,6 +9,7 @@ from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import FormatError
 from lamella.formats.catalog import custom_layers
+from lamella.formats.composing import given_shapes
 from lamella.formats.importing import warn
 from lamella.formats.onnx import conventions
 from lamella.formats.onnx.reader.file import File
@@ -33,6 +34,9 @@ def read(
     if model is None:
         model = _from_nodes(file, input_shape)
     elif input_shape is not None:
+        shapes = given_shapes(input_shape, model.graph.input_names)
+        for name, shape in shapes.items():
+            model.graph.check_sample(model.graph.input_names.index(name), shape)
         with suppress(FormatError):  # Its own layers take that shape too.
             model = _from_nodes(file, input_shape)
     _set_names(model, file)

@@ -80,7 +80,9 @@ def ramps(solver: Solver, shape: tuple[Extent, ...], arrays: Arrays) -> Iterator
     largest = max(arrays.values(), key=np.size)
     # A table as long as the trials would fit them all, and say nothing of longer ones.
     most = max(largest.shape[axis] for axis in free) / 2 if free else 0
-    yield from (x for x in _patterns(shape, largest, free) if np.size(x.table) <= most)  # type: ignore[arg-type]
+    yield from (
+        x for x in _patterns(shape, largest, free) if x.table is not None and x.table.size <= most
+    )
 
 
 def _patterns(shape: tuple[Extent, ...], array: Buffer, free: list[int]) -> Iterator[Ramp]:

@@ -76,10 +76,10 @@ class Runnable:
         last_readers = {value: call for call in self.program.calls for value in call.reads}
 
         def array(value: Value) -> Array:
-            return arrays[value] if value in arrays else Array(value.storage)  # type: ignore[arg-type]
+            return Array(value.storage) if value.storage and value not in arrays else arrays[value]
 
         for call in self.program.calls:
-            results = perform(call.op, [value and array(value) for value in call.inputs])
+            results = perform(call.op, [None if x is None else array(x) for x in call.inputs])
             arrays.update(zip(call.outputs, results, strict=True))
             for value in {*call.reads} - {*self.program.results}:
                 if last_readers[value] is call:

@@ -1,6 +1,6 @@
 """An op's settings, taken apart into the numbers that may follow the sizes, and the rest."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ Solve = Callable[[Sequence[int], Sequence[Extent]], Extent]
 _AXES = ("axis", "axes", "along", "role")
 
 
-def outline(item: Any) -> Hashable:
+def outline(item: Any) -> Any:
     """What two ops have in common if they differ only by sizes."""
     if _is_number(item) or isinstance(item, Rule):
         return None
@@ -57,7 +57,7 @@ def solved(items: Sequence[Any], solve: Solve, hints: Sequence[Extent] = ()) -> 
             found[name] = solve(_told([x.length for x in items], each), ())
         else:
             found[name] = solved(each, solve, [*hints, *_hints(first, name, found)])
-    return replace(first, **found)  # type: ignore[type-var]
+    return replace(first, **found)
 
 
 def same_padding(size: Extent, reach: int, stride: int) -> tuple[Extent, Extent]:

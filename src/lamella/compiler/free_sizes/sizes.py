@@ -42,7 +42,7 @@ class Size:
     __floordiv__, __rfloordiv__ = _method("//"), _method("//", True)
     __mod__, __rmod__ = _method("%"), _method("%", True)
 
-    def __neg__(self) -> "Extent":
+    def __neg__(self) -> Any:
         return combined("-", 0, self)
 
     def __eq__(self, other: object) -> bool:

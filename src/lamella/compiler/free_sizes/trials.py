@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from lamella.compiler.free_sizes import settings
 from lamella.compiler.free_sizes.domains import Domain, Search
 from lamella.compiler.free_sizes.merging import REMEDY, Merger, outline
 from lamella.compiler.free_sizes.program import FreeProgram
@@ -23,8 +24,8 @@ from lamella.primitives.movement import Reshape
 
 # No larger trial is made once the arrays that the function makes have grown by this many elements.
 _MOST_GROWTH = 2**19
-# No trial with a larger value than the first is run.
-_MOST_ELEMENTS, _CHEAP = 2**26, 2**20
+# By the elements of its largest value: what is run only if need be, and what never is.
+_CHEAP, _MOST_ELEMENTS = 2**20, 2**26
 _MOST_ROUNDS = 16
 
 
@@ -32,6 +33,9 @@ class FreeSpec(NamedTuple):
     #: Each extent is a number, or the name of a free axis.
     shape: tuple[int | str, ...]
     dtype: DType
+
+    def at(self, sizes: Sizes) -> Spec:
+        return Spec(tuple(sizes[n] if isinstance(n, str) else n for n in self.shape), self.dtype)
 
 
 def record_free(
@@ -81,27 +85,23 @@ class _Trials:
         else:
             raise UnrecordableError((), f"its sizes are rounded by no simple rule; {REMEDY}")
         free = FreeProgram(merger.program, merger.constants)
-        others = [n for n in range(len(trials)) if n not in alike or n in merger.exceptions]
-        compared = set()
-        for n in sorted(others, key=lambda n: _largest_value(trials[n].program)):
-            odd = trials[n]
-            # Other calls for some sizes, such as even ones, need not be run at the largest of them.
-            if odd.outline in compared and _largest_value(odd.program) > _CHEAP:
-                continue
-            if not _agree(free, odd):
-                _refuse(odd, trials[next(iter(alike))], merger.exceptions.get(n))
-            compared |= {odd.outline} - {usual}
-        free.conditions = list(self._conditions(free, never_empty))
+        others = {
+            n: merger.exceptions.get(n)
+            for n in range(len(trials))
+            if n not in alike or n in merger.exceptions
+        }
+        _compare(free, [(trials[n], path) for n, path in others.items()], trials[next(iter(alike))])
+        self._check_refusals(free)
+        conditions = (self._condition(free, x, never_empty) for x in self._search.domains)
+        free.conditions = [x for x in conditions if x != Domain(x.axes[:1], 0)]
         return free
 
     def _at(self, sizes: Sizes) -> _Trial | None:
         """None if the function refuses these sizes."""
         key = tuple(sizes[name] for name in self._axes)
         if key not in self._made:
-            shapes = [tuple(sizes.get(n, n) for n in x.shape) for x in self._specs]  # type: ignore[arg-type]
-            specs = [Spec(shape, x.dtype) for shape, x in zip(shapes, self._specs, strict=True)]  # type: ignore[arg-type]
             try:
-                program = self._recordings.at(specs)
+                program = self._recordings.at([spec.at(sizes) for spec in self._specs])
                 self._made[key] = _Trial(dict(sizes), program, outline(program))
             except UnrecordableError:
                 raise
@@ -146,40 +146,55 @@ class _Trials:
                 self._at(sizes)
         return len(self._made) > count
 
-    def _conditions(self, free: FreeProgram, never_empty: Collection[str]) -> Iterator[Domain]:
-        """Each domain, less the limits that the program keeps by itself."""
-        modest, refused = self._search.modest, []
+    def _check_refusals(self, free: FreeProgram) -> None:
+        """What the function has refused, the domains or the program's own calls must refuse too."""
         for key, made in self._made.items():
-            if isinstance(made, Exception):
-                refused.append(dict(zip(self._axes, key, strict=True)))
-        for sizes in refused:
+            sizes = dict(zip(self._axes, key, strict=True))
             # A norm may refuse a single cell, however many axes that takes.
             tiny = sum(sizes[x.axes[0]] <= x.least + x.step for x in self._search.domains) > 1
-            if self._holds(sizes) and not tiny and _fits(free, sizes):
+            if (
+                isinstance(made, Exception)
+                and not tiny
+                and self._holds(sizes)
+                and _fits(free, sizes)
+            ):
                 reason = f"it refuses {_as_text(sizes)}, by no rule that a file could check"
                 raise UnrecordableError((), f"{reason}; {REMEDY}")
 
-        def fits(domain: Domain, *lengths: int) -> bool:
-            return any(n > 0 and _fits(free, modest | domain.at(n)) for n in lengths)
+    def _condition(self, free: FreeProgram, domain: Domain, never_empty: Collection[str]) -> Domain:
+        """The domain, less the limits that the program keeps by itself. It tries a length of 0."""
+        modest, least, step, most = self._search.modest, domain.least, domain.step, domain.most
 
-        for domain in self._search.domains:
-            least, step, most = domain.least, domain.step, domain.most
-            between = [least + 3 * step + n for n in {1, step // 2, step - 1} if 0 < n < step]
-            needed = replace(
-                domain,
-                least=least if fits(domain, least - step, *between) else 0,
-                step=step if fits(domain, *between) else 1,
-                most=most if most and fits(domain, most + step) else None,
-            )
-            is_length = self._axes[0] not in domain.axes
-            if is_length and not needed.least and {*domain.axes}.isdisjoint(never_empty):
-                empty = self._at(modest | domain.at(0))
-                if empty:
-                    same = _agree(free, empty)
-                    free.may_be_empty |= dict.fromkeys(domain.axes, same)
-                    needed = replace(needed, least=int(not same))
-            if needed != Domain(domain.axes[:1], 0):
-                yield needed
+        def needs_check(*lengths: int) -> bool:
+            outside = [modest | domain.at(n) for n in lengths if n > 0]
+            return any(_fits(free, sizes) or self._at(sizes) for sizes in outside)
+
+        between = [least + 3 * step + n for n in {1, step // 2, step - 1} if 0 < n < step]
+        needed = Domain(
+            domain.axes,
+            least if needs_check(least - step, *between) else 0,
+            step if needs_check(*between) else 1,
+            most if most and needs_check(most + step) else None,
+        )
+        if needed.least or not {self._axes[0], *never_empty}.isdisjoint(domain.axes):
+            return needed
+        if empty := self._at(modest | domain.at(0)):
+            same = _agree(free, empty)
+            free.may_be_empty |= dict.fromkeys(domain.axes, same)
+            return replace(needed, least=int(not same))
+        return needed
+
+
+def _compare(free: FreeProgram, others: list[tuple[_Trial, Any]], usual: _Trial) -> None:
+    """Runs the trials that the program is not known to equal. Each may have a layer to blame."""
+    compared: set[Hashable] = set()
+    for odd, path in sorted(others, key=lambda pair: _largest_value(pair[0].program)):
+        # Other calls for some sizes, such as even ones, need not be run at the largest of them.
+        if odd.outline in compared and _largest_value(odd.program) > _CHEAP:
+            continue
+        if not _agree(free, odd):
+            _refuse(odd, usual, path)
+        compared |= {odd.outline} - {usual.outline}
 
 
 def _refuse(odd: _Trial, usual: _Trial, path: tuple[str, ...] | None = None) -> NoReturn:
@@ -190,13 +205,17 @@ def _refuse(odd: _Trial, usual: _Trial, path: tuple[str, ...] | None = None) -> 
     )
 
 
-def _first_to_differ(*trials: _Trial) -> tuple[str, ...]:
+def _first_to_differ(odd: _Trial, usual: _Trial) -> tuple[str, ...]:
     """The first layer that makes other ops in one than in the other."""
-    first, second = made = defaultdict(list), defaultdict(list)  # type: ignore[var-annotated]
-    for ops, trial in zip(made, trials, strict=True):
-        for call, entry in zip(trial.program.calls, trial.outline, strict=False):
+
+    def by_layer(trial: _Trial) -> dict[tuple[str, ...], list[Hashable]]:
+        found = defaultdict(list)
+        for call in trial.program.calls:
             if not isinstance(call.op, Reshape):  # That goes by the name of its first reader.
-                ops[call.origin.path].append(entry[0])  # type: ignore[index]
+                found[call.origin.path].append(settings.outline(call.op))
+        return found
+
+    first, second = by_layer(odd), by_layer(usual)
     return next((path for path in [*first, *second] if first[path] != second[path]), ())
 
 
@@ -250,7 +269,9 @@ def _random_inputs(specs: Sequence[Spec]) -> Iterator[list[Buffer]]:
 
     kinds: list[Any] = [(generator.standard_normal, flags), (generator.random, flags)]
     for floats, others in (*kinds, (flags, flags), (flags, np.ones), (np.ones, np.ones)):
-        yield [np.asarray((floats if x.dtype.kind == "f" else others)(x.shape), x.dtype) for x in specs]
+        yield [
+            np.asarray((floats if x.dtype.kind == "f" else others)(x.shape), x.dtype) for x in specs
+        ]
 
 
 def _close(found: Buffer, wanted: Buffer) -> bool:

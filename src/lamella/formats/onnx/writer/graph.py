@@ -113,7 +113,7 @@ class Graph(Nodes):
         return protos, arrays
 
     def _write(self, call: Call) -> None:
-        inputs, name = [x and self.of(x) for x in call.inputs], call.op.name
+        inputs, name = [None if x is None else self.of(x) for x in call.inputs], call.op.name
         written: Sequence[Tensor] = []
         try:
             result = self._writer_of(call.op)(self, call.op, *inputs)

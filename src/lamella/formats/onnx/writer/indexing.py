@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,8 @@ class _Rows(NamedTuple):
 def _as_rows(
     graph: Graph, op: Gather, source: Shape, result: Shape, given: Sequence[Tensor]
 ) -> _Rows:
-    shapes = [value.spec.shape for value in graph.call.reads[1:]]
-    spread = [op.spread(shape) for shape in shapes]
+    shapes: list[Any] = [value.spec.shape for value in graph.call.reads[1:]]
+    spread: list[Shape] = [op.spread(shape) for shape in shapes]
     row = {
         axis: target
         for axis, target in enumerate(op.axes)

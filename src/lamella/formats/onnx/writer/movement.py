@@ -96,12 +96,32 @@ def _roll(graph: Graph, op: Roll, x: Tensor) -> Tensor:
     return x
 
 
+def _reshape(graph: Graph, op: Reshape, x: Tensor) -> Tensor:
+    return reshaped(x, graph.shape, op.shape)
+
+
+def _slice(graph: Graph, op: Slice, x: Tensor) -> Tensor:
+    return sliced(x, graph.shape, op.starts, op.steps, op.shape)
+
+
+def _transpose(graph: Graph, op: Transpose, x: Tensor) -> Tensor:
+    return x.transposed(op.axes)
+
+
+def _broadcast(graph: Graph, op: Broadcast, x: Tensor) -> Tensor:
+    return x.op("Expand", [*op.shape])
+
+
+def _concat(graph: Graph, op: Concat, *parts: Tensor) -> Tensor:
+    return graph.op("Concat", *parts, axis=op.axis)
+
+
 WRITERS: Writers = {
-    Reshape: lambda graph, op, x: reshaped(x, graph.shape, op.shape),
-    Transpose: lambda graph, op, x: x.transposed(op.axes),
-    Broadcast: lambda graph, op, x: x.op("Expand", [*op.shape]),
-    Concat: lambda graph, op, *parts: graph.op("Concat", *parts, axis=op.axis),
-    Slice: lambda graph, op, x: sliced(x, graph.shape, op.starts, op.steps, op.shape),
+    Reshape: _reshape,
+    Transpose: _transpose,
+    Broadcast: _broadcast,
+    Concat: _concat,
+    Slice: _slice,
     SliceGradient: _slice_gradient,
     Roll: _roll,
 }

@@ -146,8 +146,8 @@ def _gives_length(rule: Any, scale: float | None) -> bool:
 def _along(graph: Graph, x: Tensor, axis: int, rule: AxisMap, fill: float) -> Tensor:
     rank = len(graph.shape)
     if isinstance(rule, Selection) and not is_free(rule):
-        sources = rule.sources()
-        return taken(x, rank, axis, graph.tensor(sources), fill if (sources < 0).any() else None)
+        listed = rule.sources()
+        return taken(x, rank, axis, graph.tensor(listed), fill if (listed < 0).any() else None)
     cells, size, length = graph.range(rule.length), graph.size(rule.size), graph.size(rule.length)
 
     def weighted(sources: Tensor, weights: Tensor) -> Tensor:

@@ -109,7 +109,8 @@ def _padded_sources(graph: Graph, op: steps.PaddedSources, mask: Tensor) -> Tens
 
 
 def _resized_mask(graph: Graph, length: Extent, count: Tensor, new_count: Tensor) -> Tensor:
-    return (graph.range(length) < new_count) & (count > 0)
+    real: Tensor = (graph.range(length) < new_count) & (count > 0)
+    return real
 
 
 def _window_mask(graph: Graph, op: steps.WindowMask, mask: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ class LeakyReLU(RealFunction):
         told = x if self.slope < 0 else y  # A negative slope hides the input's sign.
         return ex.where(told > 0, ex.constant(1, y.dtype), self.slope)
 
-    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+    def in_onnx(self, node: AddNode, *inputs: object) -> object:
         return node("LeakyRelu", *inputs, alpha=self.slope)
 
 
@@ -99,7 +99,7 @@ class ELU(RealFunction):
     def derivative(self, x: Term, y: Term) -> Term:
         return ex.where(y > 0, self.scale, y + self.alpha * self.scale)
 
-    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+    def in_onnx(self, node: AddNode, *inputs: object) -> object:
         if self.scale == 1:
             return node("Elu", *inputs, alpha=self.alpha)
         return node("Selu", *inputs, alpha=self.alpha, gamma=self.scale)
@@ -127,7 +127,7 @@ class GELU(_Gated):
         gate = NormalDistribution()(x)
         return gate, NormalDistribution().derivative(x, gate)
 
-    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+    def in_onnx(self, node: AddNode, *inputs: object) -> object:
         """The pattern that runtimes run as one kernel."""
         gate = node("Add", node("Erf", node("Div", *inputs, math.sqrt(2))), 1.0)
         return node("Mul", node("Mul", *inputs, gate), 0.5)
@@ -148,7 +148,7 @@ class SiLU(_Gated):
         gate = ex.logistic(x)
         return gate, gate * (1 - gate)
 
-    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+    def in_onnx(self, node: AddNode, *inputs: object) -> object:
         """The pattern that runtimes run as one kernel."""
         return node("Mul", *inputs, node("Sigmoid", *inputs))
 
@@ -216,7 +216,7 @@ class HardSigmoid(RealFunction):
     def derivative(self, x: Term, y: Term) -> Term:
         return ((y > 0) & (y < 1)).astype(y.dtype) * self.slope
 
-    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+    def in_onnx(self, node: AddNode, *inputs: object) -> object:
         return node("HardSigmoid", *inputs, alpha=self.slope, beta=self.offset)
 
 
@@ -233,5 +233,5 @@ class Clip(RealFunction):
     def derivative(self, x: Term, y: Term) -> Term:
         return (x >= self.low) & (x <= self.high)
 
-    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+    def in_onnx(self, node: AddNode, *inputs: object) -> object:
         return node("Clip", *inputs, self.low, self.high)

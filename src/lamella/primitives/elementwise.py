@@ -182,7 +182,7 @@ class WholePower(Pointwise):
         (x,) = _widened(x.astype(common_type(x.dtype)))
         return defined(_power(x if self.exponent > 0 else 1 / x, abs(self.exponent)), [x], changed)
 
-    def in_onnx(self, node: AddNode, *inputs: str) -> str:
+    def in_onnx(self, node: AddNode, *inputs: object) -> object:
         return node("Pow", *inputs, float(self.exponent))
 
 

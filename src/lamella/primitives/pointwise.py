@@ -35,8 +35,8 @@ def broadcast_shape(name: str, *specs: Spec) -> Shape:
         raise ShapeError(f"{name}: shapes {shapes} do not broadcast") from None
 
 
-#: `node(kind, *inputs, **attributes)` adds a node to an ONNX graph, and names its result.
-AddNode = Callable[..., str]
+#: `node(kind, *inputs, **attributes)` adds a node to an ONNX graph, and gives its result.
+AddNode = Callable[..., object]
 #: What makes the op for each name of a ufunc.
 UFUNCS: dict[str, Callable[[], "Pointwise"]] = {}
 
@@ -72,7 +72,7 @@ class Pointwise(Op):
         """This op within another's formula."""
         return self.formula(*terms)
 
-    def in_onnx(self, node: AddNode, *inputs: str) -> str | None:
+    def in_onnx(self, node: AddNode, *inputs: object) -> object:
         """Writes it on floats as ONNX knows it. With None, the formula is written out instead."""
         return node(self.onnx, *inputs) if self.onnx else None
 

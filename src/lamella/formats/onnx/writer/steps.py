@@ -104,7 +104,7 @@ def _padded_sources(graph: Graph, op: steps.PaddedSources, mask: Tensor) -> Tens
     if op.stride:
         total = (-count % op.stride + (total + 1 - op.stride)).op("Max", 0)
         before = total / 2
-    real = (cells < count + total) & (count > 0)
+    real: Tensor = (cells < count + total) & (count > 0)
     return real.where(padded_cells(cells - before, count, op.mode), -1)
 
 

@@ -41,12 +41,8 @@ def _conv(graph: Graph, op: Conv, x: Tensor, weight: Tensor, bias: Tensor | None
     if not window.rank:
         return _dense(op, x, weight, bias, transB=1)
     view = graph.made_by(graph.call["weight"], Reshape)
-    if (
-        view
-        and len(view.reads[0].spec.shape) == 2
-        and view.reads[0].spec.shape == op.geometry.weight_shape[:2]
-        and op.geometry.pointwise
-    ):
+    # A dense layer on each step has reshaped its matrix.
+    if view and op.geometry.pointwise and view.reads[0].spec.shape == op.geometry.weight_shape[:2]:
         y = x.moved(rank, 1, -1) @ graph.of(view.reads[0]).transposed([1, 0])
         return (y + bias if bias else y).moved(rank, -1, 1)
     options = _sliding(window) | {"dilations": window.dilation, "group": op.geometry.groups}

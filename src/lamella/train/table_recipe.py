@@ -13,7 +13,7 @@ import numpy as np
 from lamella.core.dtypes import Buffer
 
 #: Fewer samples say too little about thresholds, and get plain dense layers.
-FEWEST_SAMPLES = 100
+FEWEST_SAMPLES = 150
 
 LEARNING_RATE, BETAS = 0.015, (0.9, 0.99)
 #: The share of the steps over which the rate rises.

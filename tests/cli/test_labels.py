@@ -215,7 +215,7 @@ def test_time_stamps_are_numbers_and_are_scaled_before_they_are_rounded():
     columns = {"start": 1_700_000_000 + seconds, "E": np.exp(3 * B), "end": 1_800_000_000 + seconds}
     lm.data.write("d.csv", columns)
     run("train d.csv --label end --features start,E --epochs 10 --no-report --out run")
-    assert config()["model"]["layers"][0] == {"type": "Gaussianize", "columns": [1]}
+    assert config()["model"]["layers"][0] == {"type": "RobustScale"}
     found = np.array(run("predict run d.csv").split()[1:], float)
     error = np.abs(found - columns["end"]).mean()
     assert error < 0.5

@@ -56,7 +56,6 @@ from lamella.nn.layers.merge import (
     Subtract,
 )
 from lamella.nn.layers.normalization import GroupNorm, LayerNorm, LocalResponseNorm
-from lamella.nn.layers.number_embedding import NumberEmbedding
 from lamella.nn.layers.pair_bias import PairBias
 from lamella.nn.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, GlobalSumPool, MaxPool
 from lamella.nn.layers.recurrent import GRU, LSTM, RNN
@@ -89,6 +88,7 @@ from lamella.nn.sequential import Sequential
 from lamella.nn.symbol import Input, InputType, Symbol
 from lamella.nn.transforms.missing import Impute
 from lamella.nn.transforms.mixing import PCA, Decorrelate
+from lamella.nn.transforms.number_embedding import NumberEmbedding
 from lamella.nn.transforms.ranking import Gaussianize, Uniformize
 from lamella.nn.transforms.scaling import LogTransform, MinMax, RobustScale, Standardize
 from lamella.nn.transforms.target import TargetScale

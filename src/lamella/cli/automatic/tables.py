@@ -25,7 +25,7 @@ def recipe_for(profile: InputProfile, data: Dataset, wanted: Sequence[Task]) -> 
     """`data` has the weights that it is trained with."""
     task, classes = wanted[0], None
     if len(wanted) == 1 and task.values and not task.shape and task.loss not in REGRESSIONS:
-        classes = np.unique(np.ravel(data.fields["y", task.name][:]), return_inverse=True)[1]
+        classes = np.unique(np.ravel(data.fields["y", task.name]), return_inverse=True)[1]
     outputs = math.prod(extent or 1 for extent in task.shape)
     return recipes.table_recipe(len(data), profile.shape[0] or 1, data.weights, classes, outputs)
 

@@ -21,7 +21,8 @@ from lamella.torch.region import Region
 pytestmark = MARKS
 
 PROGRAMS = int(os.environ.get("LAMELLA_PROGRAMS", "100"))
-FILLS_A_VIEW = 289
+# One fills a view that needs a gradient. In the other, a region reads a view taken under no_grad.
+RARE = (289, 374)
 
 
 class Program:
@@ -137,7 +138,7 @@ def programs(seed):
             torch.set_grad_enabled(True)
 
 
-@pytest.mark.parametrize("seed", sorted({*range(PROGRAMS), FILLS_A_VIEW}))
+@pytest.mark.parametrize("seed", sorted({*range(PROGRAMS), *RARE}))
 def test_a_random_program(seed, monkeypatch):
     module, inputs, (values, gradients, facts) = next(programs(seed))
     # In every other program, some regions after the first turn out too small.

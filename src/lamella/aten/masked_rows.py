@@ -25,13 +25,15 @@ _HIDING = 1e8
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def clear_masked_rows(graph: Graph, known: Mapping[Ref, Any]) -> Graph:
-    needs = {ref: rows for ref, rows in needed_rows(graph, known).items() if rows.masks}
+def clear_masked_rows(graph: Graph, known: Mapping[Any, Any]) -> Graph:
+    needs: dict[Any, Rows] = {x: own for x, own in needed_rows(graph, known).items() if own.masks}
     if not needs or _order_matters(graph):
         return graph
     layers = [n for n in graph.nodes if n.op == "linear.default" and n.outputs[0] in needs]
     # Only where the steps are the last axis of the rows are padded rows neighbours.
-    if not any(needs[y].steps.stride == known[y].shape[-1] for (y,) in (n.outputs for n in layers)):
+    if not any(
+        needs[y].steps.stride == known[y].shape[-1] for layer in layers for y in layer.outputs
+    ):
         return graph
     masks = {mask.ref for rows in needs.values() for mask in rows.masks}
     makers = _makers(graph.nodes)

@@ -206,7 +206,8 @@ def _mask_on(node: Node, x: Ref) -> Mask | None:
     """The argument that decides which elements of x get through, if one might."""
     if node.args.count(x) > 1:
         return None
-    first, second = (*node.args, None)[:2]
+    args: tuple[Any, ...] = (*node.args, None)
+    first, second = args[:2]
     if node.name == "mul":
         return Mask(second if first == x else first, "keeps")
     if node.name == "masked_fill" and first == x:

@@ -21,7 +21,7 @@ class _UnlessNone:
 
 def spare_hooks_behind(nodes: Iterable[Any]) -> None:
     """These nodes of autograd's graph are about to get no gradient from a region."""
-    waiting = list(nodes)
+    waiting = [node for node in nodes if node is not None]  # A view under no_grad has none.
     seen = {None, *waiting}
     while waiting:
         node = waiting.pop()

@@ -78,11 +78,9 @@ class RegionPlan:
         self.halves = halves
         self.wanted = [n for n, flag in enumerate(wanted) if flag]
         #: For some outputs, the inputs to which PyTorch's autograd gives zeros and ours nothing.
-        self.zeros: dict[int, set[int]] = {}
-        for y, linked in enumerate(links(halves.inputs, wanted) if links and self.wanted else ()):
-            seeds = [n == y for n in halves.differentiable]
-            if flat := linked.difference(halves.reached_from(seeds, ()) if any(seeds) else ()):
-                self.zeros[y] = flat
+        self.zeros = (
+            _unreached(halves, links(halves.inputs, wanted)) if links and self.wanted else {}
+        )
         self._tracked = {*halves.differentiable, *self.zeros}
         self.constant = [n for n in range(len(strides)) if n not in self._tracked]
         settled = {*halves.read.inputs, *halves.written}.difference(halves.replaced)
@@ -156,6 +154,16 @@ class RegionPlan:
             )
             self._derivatives[key] = Context().run(RegionPlan, computation, tensors)
         return self._derivatives[key]
+
+
+def _unreached(halves: Halves, links: Sequence[set[int]]) -> dict[int, set[int]]:
+    """By output, those of the linked inputs for which the backward half has no gradient."""
+    found = {}
+    for y, linked in enumerate(links):
+        seeds = [n == y for n in halves.differentiable]
+        if inputs := linked.difference(halves.reached_from(seeds, ()) if any(seeds) else ()):
+            found[y] = inputs
+    return found
 
 
 class _Pass(NamedTuple):

@@ -52,7 +52,9 @@ def try_out(
 def _size(op: str, args: tuple[Any, ...]) -> float:
     """A bound on the elements that a call may make as it is recorded."""
     shapes = [x.shape for x in _within(args) if isinstance(x, aten.Tensor)]
-    lists = [x for x in _within(args) if isinstance(x, tuple | str) and type(x) is not aten.Tensor]
+    lists: list[Any] = [
+        x for x in _within(args) if isinstance(x, tuple | str) and type(x) is not aten.Tensor
+    ]
     numbers = [x for x in _within(args) if type(x) in (int, float) and x != _OPEN_END]
     extents = [*(n for shape in shapes for n in shape), *filter(_is_extent, numbers)]
     longest = max(map(abs, extents), default=1)

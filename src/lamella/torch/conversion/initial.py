@@ -81,10 +81,10 @@ def _numbers_drawn(most: int) -> Buffer:
         return np.asarray(numbers)
 
     generator.set_state(torch.get_rng_state())
-    upcoming = uniform(_FEWEST).tobytes()
+    upcoming = uniform(_BLOCK).tobytes()
     generator.manual_seed(torch.initial_seed())
     pieces = [uniform(_PIECE)]
-    while len(pieces) * _PIECE < most and upcoming not in b"".join(pieces[-2:]):
+    while len(pieces) * _PIECE < most and upcoming not in np.concatenate(pieces[-2:]).tobytes():
         pieces.append(uniform(_PIECE))
     return np.concatenate(pieces)
 
@@ -104,11 +104,10 @@ def _found_in(
         buckets = _bucket(distribution.angles(stream[offset : offset + _PIECE + gap]))
         for hit in np.flatnonzero(is_wanted[buckets]):
             for name, at in pairs[buckets[hit]]:
-                if name not in found and offset + hit >= at:
-                    uniform = stream[offset + hit - at :]
-                    found |= (
-                        {name} if _is_drawn(weights[name], at, distribution, uniform) else set()
-                    )
+                if name in found or (start := offset + hit - at) < 0:
+                    continue
+                if _is_drawn(weights[name], at, distribution, stream[start:]):
+                    found.add(name)
     return found
 
 
@@ -117,7 +116,7 @@ def _best_pair(x: Buffer, gap: int) -> int | None:
     end = x.size - (_BLOCK if gap == _HALF and x.size % _BLOCK else 0)
     starts = np.arange(min(end - gap, _PIECE))
     starts = starts[starts % (2 * gap) < gap]
-    if not (starts.size and x.min() < x.max()):
+    if not (starts.size and -np.inf < x.min() < x.max() < np.inf):
         return None
     return int(starts[np.abs(x[starts] * x[starts + gap]).argmax()])
 

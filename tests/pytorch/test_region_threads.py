@@ -72,7 +72,7 @@ except KeyboardInterrupt as error:
     within = error.__traceback__
     while within.tb_next:
         within = within.tb_next
-    print("interrupt", within.tb_frame.f_code.co_name == "run")
+    print("interrupt", within.tb_frame.f_code.co_qualname == "Halves.forward")
 print("after it", heap_use()[0] < taken + large.nbytes and gradient() == alone)
 print("fallbacks", not region.fallbacks and not slow.fallbacks)
 """

@@ -21,7 +21,7 @@ def class_sums(data: Dataset) -> tuple[Buffer, Buffer] | None:
     """The summed weight and the number of samples of each class that occurs, if there are any."""
     if (key := data.class_label_key()) is None:
         return None
-    classes = np.unique(np.ravel(data.fields[key]), return_inverse=True)[1]
+    classes = np.unique(np.ravel(np.asarray(data.fields[key])), return_inverse=True)[1]
     return np.bincount(classes, data.weights).astype(float), np.bincount(classes)
 
 

@@ -123,15 +123,17 @@ def _is_event_net(table: Table) -> bool:
 
 def _about(parents: list[nn.Symbol], section: ModelSection, features: Any) -> Table:
     """The arguments of `event_net` that say what it is given."""
-    shapes, names = {}, {}
+    shapes: Table = {}
+    names: Table = {}
     for number, parent in enumerate(parents, start=1):
         source = parent
         while isinstance(source.layer, _IN_PLACE):
             source = source.parents[0]
-        name = f"input_{number}" if source.layer or source.name in shapes else str(source.name)
-        shapes[name] = parent.shape
-        if source.layer is None:
+        name = f"input_{number}"
+        if isinstance(source, nn.Input) and source.name not in shapes:
+            name = str(source.name)
             names[name] = features.get(name) if isinstance(features, dict) else features
+        shapes[name] = parent.shape
     return {"shapes": shapes, "names": names, "four_vectors": section.four_vectors}
 
 

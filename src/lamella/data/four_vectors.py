@@ -16,6 +16,7 @@ _SPELLINGS = {
     "mass": ("mass", "m"),
     "energy": ("energy", "e"),
 }
+COMPONENTS = tuple(_SPELLINGS)
 _POLAR, _CARTESIAN = ("pt", "eta", "phi"), ("px", "py", "pz")
 _UNIT = re.compile(r"\s*[*/]\s*[\d.]+(e[+-]?\d+)?\s*$|\s*\([kmgt]ev\)\s*$")
 _FILLED = re.compile(r"fill\(([^(),]*),[^(),]*\)")
@@ -88,6 +89,6 @@ def _vector(family: FourVector) -> FourVector | None:
     keys = straight if cartesian and len(straight) > len(polar) else polar
     keys = keys if "phi" in keys else straight
     # With no direction along the beam, the energy says nothing of the mass.
-    usable = ("mass", "energy") if {"eta", "pz"} & set(keys) else ()
+    usable = ["mass", "energy"] if {"eta", "pz"} & set(keys) else []
     usable = usable if {"pt", "px"} & set(keys) else usable[1:]
     return {key: family[key] for key in keys + [key for key in usable if key in family][:1]}

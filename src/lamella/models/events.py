@@ -8,7 +8,6 @@ from lamella.core import checks
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.spelling import suggest
 from lamella.data import four_vectors as by_name
-from lamella.nn.layers.four_vectors import COMPONENTS
 
 Shape = Sequence[int | None]
 #: The position of each component among an input's features.
@@ -46,7 +45,7 @@ def event_net(
     by_input = dict(shapes) if isinstance(shapes, Mapping) else {"objects": shapes}
     named = names if isinstance(names, Mapping) else dict.fromkeys(by_input, names or ())
     inputs = {name: _input(name, shape) for name, shape in by_input.items()}
-    sets = [name for name, x in inputs.items() if len(x.shape) == 2]
+    sets = [name for name in inputs if len(inputs[name].shape) == 2]
     pooled, azimuth = checks.listed(pooled), checks.flag("azimuth", azimuth)
     if unknown := [name for name in pooled if name not in sets]:
         raise ArgumentError(
@@ -63,7 +62,7 @@ def event_net(
 
     objects, vectors, summaries = [], [], []
     for name in sorted(inputs, key=lambda name: name not in sets):
-        x = inputs[name]
+        x: nn.Symbol = inputs[name]
         own = [nn.FourVectors(**each)(x) for each in positions[name] or [{}]]  # type: ignore[arg-type]
         kinematics = nn.Kinematics(azimuth=azimuth, offsets=name in pooled)
         x = nn.Standardize()(_features(x, positions[name], own, kinematics))
@@ -107,9 +106,9 @@ def _positions(
     found: dict[str, list[Positions]] = {name: [] for name in names}
     every = [column for columns in names.values() for column in columns]
     for vector in filter(None, checks.listed(given)):
-        if not isinstance(vector, Mapping) or not vector.keys() <= set(COMPONENTS):
+        if not isinstance(vector, Mapping) or not vector.keys() <= set(by_name.COMPONENTS):
             raise ArgumentError(
-                f"a four-vector gives a feature's name for some of {', '.join(COMPONENTS)}, "
+                f"a four-vector names a feature for some of {', '.join(by_name.COMPONENTS)}, "
                 f"got {vector!r}"
             )
         if lacking := [column for column in vector.values() if column not in every]:
@@ -143,7 +142,7 @@ def _features(
 
 def _summary(x: nn.Symbol) -> nn.Symbol:
     """A sum counts objects, and a maximum finds a rare one."""
-    return nn.BatchNorm()(nn.Concat()(nn.GlobalSumPool()(x), nn.GlobalMaxPool()(x)))
+    return nn.BatchNorm()(_joined([nn.GlobalSumPool()(x), nn.GlobalMaxPool()(x)], 1))
 
 
 def _mlp(x: nn.Symbol, width: int, depth: int) -> nn.Symbol:

@@ -108,7 +108,8 @@ def _add_body(
     wanted: list[Task],
     per_cell: bool,
 ) -> _Body:
-    collections, described, batch_size = None, {}, config.train.batch_size
+    described: dict[str, str] = {}
+    collections, batch_size = None, config.train.batch_size
     if not net.plain and not (per_cell and len(profiles) > 1):
         collections, described = events.found(profiles, data, config.data.order, per_cell)
     findings = [f"Input {x.name!r} is taken for {described.get(x.name, x)}." for x in profiles]

@@ -108,7 +108,7 @@ class Events:
 
     def _work(self) -> float:
         """For one sample."""
-        paired = sum(size for name, size in self.sizes.items() if name not in self.pooled)
+        paired: Any = sum(size for name, size in self.sizes.items() if name not in self.pooled)
         for name in self.momenta.keys() - self.sizes.keys():
             paired += max(len(self.momenta[name].vectors), 1)
         pooled = sum(self.sizes[name] for name in self.pooled)

@@ -1,5 +1,7 @@
 """Whether a few thousand samples show that a symmetry is broken."""
 
+from typing import Any
+
 import numpy as np
 
 from lamella.cli.automatic.inputs import of_input
@@ -31,7 +33,7 @@ def is_significant(statistics: Buffer, labels: Buffer | None) -> bool:
 
 def label_columns(data: Dataset, batch: Samples) -> Buffer | None:
     """A column for each class, or the ranks of each target. None for a label at each step."""
-    outputs = batch.y if isinstance(batch.y, dict) else {"": batch.y}
+    outputs: Any = batch.y if isinstance(batch.y, dict) else {"": batch.y}
     columns = []
     for name, y in outputs.items():
         if y.ndim > 2 or None in of_input(data.label_shape, name):

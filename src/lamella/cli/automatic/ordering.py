@@ -78,7 +78,8 @@ def _scores(x: Buffer, mask: Buffer) -> Buffer:
     scaled = np.clip(centred / np.maximum(centred.std(1, keepdims=True), 1e-300), -10, 10)
     scores = np.zeros((len(x), 3 * x.shape[1], x.shape[2]))
     scores.transpose(1, 0, 2)[:, mask] = np.vstack([ranks, scaled, scaled**2])
-    return (scores - scores.sum(2, keepdims=True) / mask.sum(1)[:, None, None]) * mask[:, None]
+    scores -= scores.sum(2, keepdims=True) / mask.sum(1)[:, None, None] * mask[:, None]
+    return scores
 
 
 def _statistics(x: Buffer, mask: Buffer) -> Iterator[Buffer]:

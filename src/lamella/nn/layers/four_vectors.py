@@ -12,7 +12,7 @@ from lamella.nn.masks import Mask
 from lamella.nn.symbol import SEQUENCE, SampleShape, Symbol
 from lamella.ops.arrays import as_float
 
-COMPONENTS = ("pt", "eta", "phi", "px", "py", "pz", "mass", "energy")
+_COMPONENTS = ("pt", "eta", "phi", "px", "py", "pz", "mass", "energy")
 #: A squared mass below this share of the squared energy is float32's rounding, and counts as 0.
 _ROUNDING = 4e-6
 
@@ -28,7 +28,7 @@ class FourVectors(SingleInput):
     """
 
     stepwise = True
-    fixed_settings = COMPONENTS
+    fixed_settings = _COMPONENTS
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class FourVectors(SingleInput):
         return ops.stack(parts, 1)
 
     def _positions(self) -> dict[str, int]:
-        given = {component: getattr(self, component) for component in COMPONENTS}
+        given = {component: getattr(self, component) for component in _COMPONENTS}
         return {key: checks.integer(key, n, 0) for key, n in given.items() if n is not None}
 
 

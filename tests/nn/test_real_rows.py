@@ -1,5 +1,9 @@
 """A plan that computes only the real steps gives what an eager step gives on all of them."""
 
+import itertools
+import tracemalloc
+from functools import partial
+
 import numpy as np
 import pytest
 from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_equal, normal
@@ -107,7 +111,7 @@ def test_a_stack_stays_on_its_rows():
     trainer = lm.Trainer(model, "mse")
     trainer.step(X, Y, mask=mask_with(3, 0, 2, 4))
     moves = [step.outputs[0].spec.shape for step in calls_of(trainer, SumRows)]
-    assert moves == [(10, 4), (BATCH, 2), (10, 2)]  # In, pooled, and the pool's gradient.
+    assert moves == [(12, 4), (BATCH, 2), (12, 2)]  # In, pooled, and the pool's gradient.
 
 
 def test_each_batch_gets_the_plan_for_its_own_count():
@@ -116,20 +120,23 @@ def test_each_batch_gets_the_plan_for_its_own_count():
     for mask in masks:
         assert_close(model.predict(X, mask=mask), model(X, mask=mask))
     plans = list(model.predict_planner.plans.values())
-    assert len(plans) == 21  # One for each count below 8, and then one for every other.
+    assert len(plans) == 11  # Two each time that the count doubles.
     # Earlier batches have no say, so a resumed run rounds as the first one did.
     assert_equal(model.predict(X, mask=masks[5]), model.clone().predict(X, mask=masks[5]))
     model.predict(X[:2], mask=masks[9][:2])
     assert set(plans) < set(model.predict_planner.plans.values())
 
 
-@pytest.mark.parametrize("parts", [4, 8, 32])
-def test_there_are_rows_enough_and_few_to_spare(parts):
+@pytest.mark.parametrize(
+    ("parts", "batch", "factor", "sizes"),
+    [(4, 16, 1.25, 30), (8, 16, 1.25, 30), (32, 64, 1.25, 49), (16, 15, 1.5, 16)],
+)
+def test_there_are_rows_enough_and_few_to_spare(parts, batch, factor, sizes):
     counts = np.arange(5001)
-    made = np.array([rows.rows_in(rows.share_of(int(n), 5000, parts), 5000) for n in counts])
+    made = np.array([rows.rows_in(rows.share_of(int(n), 5000, parts, batch), 5000) for n in counts])
     assert (counts <= made).all()
-    assert (made <= np.minimum(1.25 * counts + 21, 5000)).all()
-    assert len(set(made)) < 50
+    assert (made <= np.minimum(factor * counts + 21, 5000)).all()
+    assert len(set(made)) <= sizes
 
 
 def test_a_large_batch_has_finer_sizes():
@@ -139,6 +146,60 @@ def test_a_large_batch_has_finer_sizes():
         assert_close(model.predict(x, mask=mask), model(x, mask=mask))
         steps = [*model.predict_planner.plans.values()][-1].lowered.steps
         assert [step.op.count for step in steps if isinstance(step.op, RealSteps)] == rows_made
+
+
+def test_many_collections_do_not_multiply_the_plans():
+    sets = [nn.Input((4, None), kind="sequence", name=name) for name in "abcd"]
+    model = nn.Model(sets, nn.Concat()([nn.GlobalSumPool()(nn.Dense(2)(x)) for x in sets]))
+    x, masks = dict.fromkeys("abcd", X), (mask_with(1, 2, 0, 1), mask_with(5, 2, 4, 3))
+    for chosen in itertools.product(masks, repeat=4):
+        mask = dict(zip("abcd", chosen, strict=True))
+        assert_close(model.predict(x, mask=mask), model(x, mask=mask))
+    assert len(model.predict_planner.plans) == 4
+
+
+def test_plans_share_their_packed_weights_and_see_them_change():
+    model = sequential(nn.Dense(512), nn.Dense(512), nn.GlobalSumPool())
+    masks = [mask_with(count, count, count, count) for count in (6, 4, 3)]
+    model.predict(X, mask=masks[0])
+    (first,) = model.predict_planner.plans.values()
+    tracemalloc.start()
+    for mask in masks[1:]:
+        model.predict(X, mask=mask)
+    grown, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert grown < 2**20 <= first.constant_bytes
+    for weight in model.parameters():
+        weight.assign(-weight.numpy())
+        for mask in masks:
+            assert_close(model.predict(X, mask=mask), model(X, mask=mask))
+        masks.reverse()
+
+
+@pytest.mark.parametrize("make", [nn.Tanh, partial(nn.Conv, 3, 1), partial(nn.Attention, 1)])
+def test_a_watched_layer_sees_the_sequence(make):
+    start, seen = sequential(nn.Dense(3), make(), nn.Dense(2), nn.GlobalSumPool()), []
+    for plan in (False, True):
+        model = start.clone()
+        watch = model.layers[1].watch(keep=True)
+        lm.Trainer(model, "mse", plan=plan).step(X, Y, mask=mask_with(3, 0, 2, 4))
+        real = (np.arange(LENGTH) < np.c_[[3, 0, 2, 4]])[:, None]
+        found = (watch.activations, watch.output_gradient, *watch.error_signals)
+        seen.append({str(slot): values * real for slot, values in enumerate(found)})
+    assert_all_close(*seen, 1e-5)
+
+
+def test_a_layer_that_cuts_the_tape_is_not_passed_by():
+    class Cut(nn.Layer):
+        plannable = stepwise = True
+
+        def forward(self, x):
+            return lm.Variable(x, requires_grad=True)
+
+    model = sequential(first := nn.Dense(3), Cut(), nn.Dense(2), nn.GlobalSumPool())
+    before = first.weight.numpy()
+    lm.Trainer(model, "mse").step(X, Y, mask=mask_with(3, 0, 2, 4))
+    assert_equal(first.weight.numpy(), before)
 
 
 def test_a_mask_that_a_layer_makes_is_counted_in_every_call():
@@ -178,7 +239,7 @@ def test_code_that_is_traced_at_every_step_skips_the_padding_too(how):
         assert_close(loss, lm.ops.mse(model(X, mask=mask), Y), FLOAT64_TOLERANCE)
     plans = (trainer.stepper if how == "Trainer" else compiled).planner.plans.values()
     ops = {step.op for plan in plans for step in plan.lowered.steps}
-    assert {op.count for op in ops if isinstance(op, RealSteps)} == {3, 5, 7, 10, 12, 14}
+    assert {op.count for op in ops if isinstance(op, RealSteps)} == {3, 6, 8, 12, 16}
 
 
 def test_small_layers_get_one_plan(monkeypatch):

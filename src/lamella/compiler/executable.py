@@ -76,6 +76,8 @@ class Executable:
     #: These make the constants, and run again only when the state that they read has changed.
     setup: tuple[Launch, ...]
     launches: tuple[Launch, ...]
+    #: The block of each output of each constant step.
+    constants: tuple[int, ...]
 
     def __str__(self) -> str:
         lines = ["blocks:"]
@@ -98,8 +100,10 @@ def assemble(lowered: Lowered, placement: Placement, *, poison: bool = False) ->
         (setup if step.constant else launches).extend(assembler.launches(step, position))
         if poison:
             launches += assembler.poison_after(position)
+    made = (out for step in lowered.steps if step.constant for out in step.outputs)
+    constants = tuple(assembler.operand(out).block for out in made)
     blocks = tuple(assembler.blocks)
-    return Executable(blocks, inputs, feeds, results, tuple(setup), tuple(launches))
+    return Executable(blocks, inputs, feeds, results, tuple(setup), tuple(launches), constants)
 
 
 class _Assembler:

@@ -10,8 +10,8 @@ import numpy as np
 
 from lamella.backends.cpu.binding import runner
 from lamella.backends.cpu.runtime import Runner
+from lamella.compiler.constants import Constants
 from lamella.compiler.executable import (
-    CONSTANT,
     INPUT,
     POISON,
     RESULT,
@@ -93,7 +93,7 @@ class Plan:
         self._results: list[Buffer] = []
         self._large_results: list[Operand] = []
 
-    def bind(self, arenas: Arenas) -> bool:
+    def bind(self, arenas: Arenas, constants: Constants | None = None) -> bool:
         """Makes it ready to run. False if a weight's layout or the GPU's settings have changed."""
         if self._gpu_settings is not None and self._gpu_settings != gpu().settings():
             return False
@@ -107,7 +107,7 @@ class Plan:
         if arenas is not self._arenas or not all(map(is_, homes, self._blocks)):
             if list(map(layout_of, homes)) != list(self.lowered.outside.values()):
                 return False
-            self._bind_anew(arenas, homes)
+            self._bind_anew(arenas, homes, constants or Constants())
         self.token = token
         return True
 
@@ -221,10 +221,12 @@ class Plan:
         arrange: Callable[..., Buffer] = allocator(device).arrange
         return arrange(memory[operand.offset : operand.offset + spec.nbytes], *spec, operand.layout)
 
-    def _bind_anew(self, arenas: Arenas, homes: list[Buffer]) -> None:
+    def _bind_anew(self, arenas: Arenas, homes: list[Buffer], constants: Constants) -> None:
         self.unbind()
         executable = self.executable
-        self._blocks = homes + [_memory(spec, arenas) for spec in executable.blocks[len(homes) :]]
+        made = dict(zip(executable.constants, constants.memory_for(self.lowered), strict=True))
+        others = list(enumerate(executable.blocks))[len(homes) :]
+        self._blocks = homes + [made[n] if n in made else _in_arena(x, arenas) for n, x in others]
         self._inputs = list(map(self.view, executable.inputs))
         for slot, target in enumerate(self._inputs):
             if not on_host(target) and target.size:
@@ -267,10 +269,7 @@ class Plan:
         )
 
 
-def _memory(spec: BlockSpec, arenas: Arenas) -> Buffer:
-    if spec.kind == CONSTANT:
-        own: Buffer = allocator(spec.device).allocate_bytes(spec.nbytes)
-        return own
+def _in_arena(spec: BlockSpec, arenas: Arenas) -> Buffer:
     return arenas[spec.device][spec.offset : spec.offset + spec.nbytes]
 
 

@@ -8,13 +8,14 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from lamella.compiler.constants import Constants
 from lamella.compiler.lowering import lower
 from lamella.compiler.passes import PlanOptions, optimize
 from lamella.compiler.plan import Arenas, Plan
 from lamella.compiler.program import Program
 from lamella.compiler.questions import Questions, record_answering
 from lamella.compiler.segment import Segment, Sources
-from lamella.compiler.segment_cache import Binding, SegmentCache
+from lamella.compiler.segment_cache import MOST_PLANS, Binding, SegmentCache
 from lamella.compiler.trace import Trace
 from lamella.compiler.tracing import StepFunction, record
 from lamella.core.array import Array, Spec
@@ -26,8 +27,6 @@ from lamella.core.memory import require_room
 from lamella.core.recording import active_recorder, running_trace, unrecorded
 
 CAPACITY = 16
-#: So many times as many are kept where the answers to `Questions` multiply the plans.
-_ANSWERS = 4
 
 #: A description of a call, and a token on all else that was checked for it, such as the layers.
 Shortcut = tuple[Hashable, ChangeToken]
@@ -64,6 +63,7 @@ class Planner:
         self._questions = weakref.WeakValueDictionary[Hashable, Questions]()
         self._is_asked = False
         self._arenas: dict[str, Buffer] = {}
+        self._constants = Constants()
         self._latest: tuple[Hashable, ChangeToken, Plan] | None = None
         self._segments = SegmentCache()
         self._lock = threading.Lock()
@@ -193,12 +193,12 @@ class Planner:
         self._latest = None
         key = (key, backend_of(CPU).settings())
         plan = self.plans.get(key)
-        while plan is None or not plan.bind(self._arenas_for(plan)):
+        while plan is None or not plan.bind(self._arenas_for(plan), self._constants):
             plan = self.plans[key] = self._affordable(make_plan(make(), self.options))
         self.plans.move_to_end(key)
         # A step's batches are full or not, in training or in evaluation.
         most = max(CAPACITY, 4 * self._segments.most_per_call)
-        if len(self.plans) > (_ANSWERS * most if self._is_asked else most):
+        if len(self.plans) > (MOST_PLANS if self._is_asked else most):
             self.plans.popitem(last=False)
         plan.refresh_constants()
         return plan

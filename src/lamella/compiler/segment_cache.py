@@ -17,6 +17,8 @@ _FREE_PLANS = 4
 # whose sizes change at every step therefore run call by call, and never wait for the compiler.
 _RUNS_PER_PLAN = 64
 _REMEMBERED = 64
+#: Where answers about the data multiply the segments, so many are remembered, and so many plans.
+MOST_PLANS = 256
 
 
 @dataclass(eq=False)
@@ -49,6 +51,7 @@ class SegmentCache:
         self._call, self._met = -1, list[_Known]()
         #: The most that a call has had.
         self.most_per_call = 0
+        self._room = _REMEMBERED
 
     def binding(self, segment: Segment, sources: Sources, first_serial: int) -> Binding:
         """Weights are bound, so that they are packed once. What comes and goes is an input."""
@@ -94,6 +97,7 @@ class SegmentCache:
                 self._known.insert(0, self._known.pop(position))
                 return known
         known = _Known(segment)
+        self._room = MOST_PLANS if segment.answers else self._room
         if len(self._met) < _PER_CALL:
-            self._known[:] = [(outline, known), *self._known[: _REMEMBERED - 1]]
+            self._known[:] = [(outline, known), *self._known[: self._room - 1]]
         return known

@@ -104,4 +104,4 @@ class _ShareOfEdges:
     def __call__(self, mask: Buffer) -> int:
         lengths = mask.sum(1)
         real = lengths * np.minimum(lengths - 1, self.k)
-        return share_of(int(real.sum()), max(int(lengths.sum()) * self.k, 1), _PARTS)
+        return share_of(int(real.sum()), max(int(lengths.sum()) * self.k, 1), _PARTS, len(mask))

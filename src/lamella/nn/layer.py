@@ -299,7 +299,8 @@ class Layer(metaclass=Constructed):
         if self.needs_row_mask or not self.stepwise:
             masking.check_no_mask_is_lost(inputs, masks)
         if any(masks):
-            cost = self._cost_per_row(training) if is_built_in(self.forward) else None
+            plain = is_built_in(self.forward) and not self.watched
+            cost = self._cost_per_row(training) if plain else None
             if cost is not None and (rows := real_rows(inputs, masks, cost)):
                 own = Mask(rows.mask)
                 given = [masking.with_mask(rows.of(x), own) for x in inputs]
@@ -326,7 +327,8 @@ class Layer(metaclass=Constructed):
         with for_forward(training, padded):
             if self.watched and not current_mode().probing:
                 forward = partial(invoke, self.forward, **options)
-                return self.watched.run(forward, inputs, self.existing_parameters())
+                seen = list(map(without_rows, inputs))
+                return self.watched.run(forward, seen, self.existing_parameters())
             with ARGUMENTS_CHECKED:
                 return self.forward(*inputs, **options)
 

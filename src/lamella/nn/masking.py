@@ -96,11 +96,12 @@ class Packing:
     def __init__(self, inputs: Sequence[Any]) -> None:
         self.inputs = list(inputs)
         self._originals: list[Mask] = []
+        counted: list[Mask] = []
         for slot, mask in enumerate(map(mask_of, inputs)):
             if mask and not mask.packed and mask.values.ndim == 2:
                 self._originals.append(mask)
                 packed, own = mask.pack(inputs[slot])
-                self.inputs[slot] = with_mask(packed, own)
+                self.inputs[slot] = with_mask(packed, own.replace(counted=counted))
 
     def unpacked(self, y: Any) -> Any:
         """With zeros in its padding, which is where it was in each sample that kept its length."""

@@ -40,6 +40,9 @@ class Mask:
         self.packed_in_part = False
         #: The real steps of the value that it came with, if `nn.rows` has them as a matrix.
         self.rows: Any = None
+        #: Those of the masks that came in together with it, whose real steps a plan has counted.
+        #: They all share the list.
+        self.counted: list[Mask] = []
         #: The shapes of its values that have left for NumPy, and so may come back without it.
         #: All its copies share the set.
         self.exports: set[Shape] = set()

@@ -95,7 +95,7 @@ def pairs_for(x: Variable, mask: Mask | None, cost: int) -> AllPairs | RealPairs
 
 def _share_of_pairs(mask: Buffer) -> int:
     most = len(mask) * _pairs_among(mask.shape[1])
-    return share_of(int(_pairs_among(mask.sum(1)).sum()), most, _PARTS)
+    return share_of(int(_pairs_among(mask.sum(1)).sum()), most, _PARTS, len(mask))
 
 
 def _pairs_among(count: Any) -> Any:

@@ -23,10 +23,14 @@ from lamella.primitives.real_rows import RealSteps, SumRows
 
 #: Shares of a batch are counted out of this.
 WHOLE = 256
-#: That of the real steps is rounded up to one of so many parts, since each size costs a plan.
-PARTS = 16
-#: From so many samples on, batches differ so little that they can afford twice the parts.
+#: With a greater share of real steps, the moves cost more than they save.
+_NEARLY_FULL = 240
+#: Each size costs a plan. Batches of fewer samples differ so much that their sizes are coarse.
+_SMALL_BATCH = 16
+#: From so many samples on, batches differ so little that they can afford finer sizes.
 _STEADY_BATCH = 64
+#: Of a model's masks, only so many are counted, since their sizes occur in all combinations.
+_MOST_MASKS = 2
 #: With fewer multiplications for a row, moving it takes longer than what it saves.
 LEAST_COST = 2**11
 #: With fewer for a whole batch, more plans take longer to make than they save.
@@ -86,7 +90,7 @@ class RealRows(Rows):
     def sequence(self, rows: Variable) -> Variable:
         assert self._mask is not None
         y = self.spread(rows).transpose(0, 2, 1)
-        held = Held(self, with_mask(rows, None), y.data, y.data.storage.version)
+        held = Held(self, with_mask(rows, None), y.data, y.data.storage.version, y.edge)
         return with_mask(y, self._mask.passthrough().replace(rows=held))
 
     def take(self, x: Variable) -> Variable:
@@ -118,6 +122,8 @@ class Held(NamedTuple):
     values: Variable
     sequence: Array
     version: int
+    #: Where the sequence's gradient goes.
+    edge: object
 
 
 def rows_for(x: Variable, mask: Mask | None, cost: int) -> Rows:
@@ -137,7 +143,7 @@ def real_rows(inputs: Sequence[Any], masks: Masks, cost: int) -> RealRows | None
         return held.rows
     slots = mask.values.size
     share = share_needed(mask, slots * cost, _share_of_steps) if cost >= LEAST_COST else None
-    if not share or share > WHOLE - WHOLE // PARTS:
+    if not share or share > _NEARLY_FULL:
         return None
     return RealRows(inputs[0], mask, rows_in(share, slots))
 
@@ -146,18 +152,24 @@ def share_needed(mask: Mask, work: int, rule: Rule) -> int | None:
     """What the rule makes of the samples' lengths, if that can be known and is worth knowing."""
     if work < LEAST_WORK or current_origin.get().device == CUDA:
         return None
+    if mask.origin and mask.origin not in mask.counted:
+        if len(mask.counted) == _MOST_MASKS:
+            return None
+        mask.counted.append(mask.origin)
     # The user's own mask can be counted with no op before it.
     given = mask.origin if mask.origin and mask.values is mask.as_packed else mask
     return ask(given.values.data, rule)
 
 
-def share_of(count: int, total: int, parts: int) -> int:
+def share_of(count: int, total: int, parts: int, batch: int) -> int:
     """`count` as a share of `total`, out of `WHOLE`, rounded up to one of so many equal parts.
 
-    The parts of a small share are halved until it has four, so that it is not mostly spare.
+    The parts of a small share are halved until it has four, so that it is not mostly spare. A
+    small `batch` has only four parts, of which a small share has two.
     """
+    parts, fewest = (4, 2) if batch < _SMALL_BATCH else (parts, 4)
     exact, part = max(-(-count * WHOLE // total), 1), WHOLE // parts
-    while part > 1 and 4 * part > exact:
+    while part > 1 and fewest * part > exact:
         part //= 2
     return exact + -exact % part
 
@@ -179,7 +191,7 @@ def total_of(x: Variable, mask: Mask) -> Variable:
 
 
 def without_rows(x: Any) -> Any:
-    """For a call by hand, whose caller may ask for the gradient by this very Variable."""
+    """For a call by hand or a watched one, which may want the gradient by this very Variable."""
     mask = mask_of(x) if getattr(x, "time_axes", None) else None
     return with_mask(x, mask.replace(rows=None)) if mask and mask.rows else x
 
@@ -196,8 +208,8 @@ def or_first(positions: Variable) -> Variable:
 
 
 def _share_of_steps(mask: Buffer) -> int:
-    parts = PARTS if len(mask) < _STEADY_BATCH else 2 * PARTS
-    return share_of(int(np.count_nonzero(mask)), mask.size, parts)
+    parts = 16 if len(mask) < _STEADY_BATCH else 32
+    return share_of(int(np.count_nonzero(mask)), mask.size, parts, len(mask))
 
 
 def _held(x: Variable) -> Held | None:
@@ -212,4 +224,4 @@ def _held(x: Variable) -> Held | None:
         storage.version,
         x.shape,
     )
-    return held if same and held.values.requires_grad == x.requires_grad else None
+    return held if same and held.edge is x.edge else None

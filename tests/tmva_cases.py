@@ -52,10 +52,6 @@ def as_of_root_5_24(text):
     return re.sub(r'</Layout>|<Option name="EstimatorType".*', "", text)
 
 
-def as_of_root_6_12(text):
-    return text.replace("6.40/00 [403456]", "6.12/06 [396294]")
-
-
 def dnn_as_dl(text):
     """The same net under the other method's names, whose activations today's Reader applies."""
     text = re.sub(r"(?s)<Options>.*</Options>", "", text).replace('"DNN::', '"DL::')

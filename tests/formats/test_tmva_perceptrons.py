@@ -3,14 +3,13 @@
 import json
 import random
 import re
-import warnings
 
 import numpy as np
 import pytest
 from commands import run
 from onnx_support import runtime_answers
 from sklearn.metrics import roc_auc_score
-from tmva_cases import DATA, as_of_root_5_28, assert_agree, load_quietly, mutated
+from tmva_cases import DATA, as_of_root_5_28, assert_agree, mutated
 
 import lamella as lm
 from lamella.core.errors import FormatError
@@ -26,7 +25,7 @@ def path_of(name):
 
 def stored(name):
     with np.load(FOLDER / name / "cases.npz") as cases:
-        return load_quietly(path_of(name)), cases["x"], cases["y"]
+        return lm.load(path_of(name)), cases["x"], cases["y"]
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -43,15 +42,12 @@ def test_the_readers_answers_also_after_saving(name, tmp_path):
     assert_agree(runtime_answers(tmp_path / "m.onnx", x)[0], y)
 
 
-def test_only_a_dnn_that_loses_its_activations_warns():
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for name in FILES:
-            lm.load(path_of(name))
-    assert ["leaves out the activations" in str(item.message) for item in caught] == [True]
-    remedied = re.sub(".*ROOT Release.*", "", path_of("dnn_binary").read_text())
-    kinds = {type(layer).__name__ for layer in tmva.decode(remedied.encode()).layers}
-    assert {"Tanh", "ReLU", "SoftSign"} <= kinds
+@pytest.mark.parametrize("name", ["dnn_6_12", "dnn_6_12_regression"])
+def test_a_dnn_of_a_late_release_is_as_trained_and_tells_that_the_reader_is_not(name):
+    _, x, y = stored(name)
+    text = path_of(name).read_text().replace("6.12/06 [396294]", "6.20/00 [398336]")
+    with pytest.warns(UserWarning, match="differ from TMVA's own"):
+        assert_agree(tmva.decode(text.encode()).predict(x), y)
 
 
 @pytest.mark.parametrize("name", ["mlp_bayesian", "mlp_gauss", "mlp_multiclass"])

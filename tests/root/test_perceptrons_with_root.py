@@ -6,10 +6,10 @@ import shutil
 
 import numpy as np
 import pytest
+from sklearn.metrics import r2_score
 from tmva_cases import (
     as_of_root_5_24,
     as_of_root_5_28,
-    as_of_root_6_12,
     assert_agree,
     dnn_as_dl,
     load_quietly,
@@ -19,7 +19,7 @@ from with_root import WEIGHTS, needs_root, readers_answers, run_in_root
 import lamella as lm
 from lamella.formats import tmva
 
-pytestmark = needs_root
+pytestmark = [needs_root, pytest.mark.filterwarnings("ignore:.*differ from TMVA's own")]
 
 BINARY, REGRESSION = ["Signal", "Background"], ["Regression"]
 NET = "HiddenLayers=N+1,3:NCycles=20:TestRate=5"
@@ -52,12 +52,10 @@ BOOKINGS = {
         BINARY,
     ),
     "dnn_multiclass": ("DNN", "Layout=TANH|4,LINEAR:VarTransform=D", ["a", "b", "c"]),
-    "dnn_regression": ("DNN", "Layout=TANH|4,LINEAR:VarTransform=N", REGRESSION),
+    "dnn_regression": ("DNN", "Layout=GAUSS|6,LINEAR:VarTransform=N", REGRESSION),
 }
 
 
-#: The Reader of ROOT 6.40 gives one constant for it.
-UNREADABLE = "dnn_regression"
 DNNS = [name for name in BOOKINGS if name.startswith("dnn")]
 
 
@@ -102,7 +100,7 @@ def derived(trained, tmp_path_factory):
         (top / name / WEIGHTS).write_text(change(text))
 
     def rewritten(text):
-        return tmva.encode(tmva.decode(as_of_root_6_12(text).encode())).decode()
+        return tmva.encode(tmva.decode(text.encode())).decode()
 
     for name, (source, change) in EDITS.items():
         derive(name, source, change)
@@ -122,11 +120,7 @@ def assert_answers(model, folder):
     assert_agree(model.predict(np.load(folder / "x.npy")), theirs)
 
 
-def old_model(folder):
-    return tmva.decode(as_of_root_6_12((folder / WEIGHTS).read_text()).encode())
-
-
-@pytest.mark.parametrize("name", [name for name in BOOKINGS if name != UNREADABLE])
+@pytest.mark.parametrize("name", [name for name in BOOKINGS if name not in DNNS])
 def test_we_give_the_readers_answers(trained, name):
     assert f'Method="{BOOKINGS[name][0]}::' in (trained / name / WEIGHTS).read_text()
     assert_answers(load_quietly(trained / name / WEIGHTS), trained / name)
@@ -143,12 +137,29 @@ def test_todays_reader_skips_an_old_decorrelation_as_the_manual_says(derived):
     assert_answers(tmva.decode(text.encode()), folder)
 
 
+def without_activations(folder):
+    text = re.sub(r'(ActivationFunction=)"."', r'\1"0"', (folder / WEIGHTS).read_text())
+    return tmva.decode(text.encode())
+
+
+def test_todays_reader_leaves_out_a_dnns_activations_as_the_manual_says(trained):
+    assert_answers(without_activations(trained / "dnn_binary"), trained / "dnn_binary")
+
+
+def test_but_it_was_trained_with_them(trained):
+    folder = trained / "dnn_regression"
+    x = np.load(folder / "x.npy")[:30]
+    models = load_quietly(folder / WEIGHTS), without_activations(folder)
+    ours, linear = (r2_score(3 * x[:, 0] + x[:, 1] + 20, m.predict(x)[:, 0]) for m in models)
+    assert ours > 0.8 > linear
+
+
 @pytest.mark.parametrize("name", DNNS)
-def test_an_old_dnn_keeps_its_activations(trained, derived, name):
-    assert_answers(old_model(trained / name), derived / f"{name}_as_dl")
+def test_a_dnn_keeps_its_activations(trained, derived, name):
+    assert_answers(load_quietly(trained / name / WEIGHTS), derived / f"{name}_as_dl")
 
 
 @pytest.mark.parametrize("name", [*REWRITTEN, "squares"])
 def test_the_reader_gives_the_same_answers_from_our_file(trained, derived, name):
     source = derived / name if name in EDITS else trained / name
-    assert_answers(old_model(source), derived / f"{name}_rewritten")
+    assert_answers(load_quietly(source / WEIGHTS), derived / f"{name}_rewritten")

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -12,7 +11,7 @@ from lamella import nn
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.formats import limits
-from lamella.formats.importing import Builder, Converter, Node
+from lamella.formats.importing import Builder, Node
 from lamella.formats.tmva import document, vocabulary
 from lamella.formats.tmva.document import integer, last, listed, matrix, numbers, option, text
 from lamella.formats.tmva.vocabulary import StoredNet
@@ -20,10 +19,10 @@ from lamella.formats.tmva.vocabulary import StoredNet
 Layers = Callable[[], list[nn.Layer]]
 
 _ROOT_6_20 = 0x06_14_00
-_NO_ACTIVATIONS = (
-    "this TMVA model is a DNN from ROOT 6.20 or later. There TMVA's Reader leaves out the "
-    "activations of all layers, and so does this model, to give the same answers. To get the net "
-    "as it was trained, delete the line with 'ROOT Release' from the file"
+_UNLIKE_THE_READER = (
+    "this model gives the scores of the net that TMVA trained, and they differ from TMVA's own. "
+    "Since ROOT 6.20 the Reader and the test tree leave out the activations of a DNN, so choose "
+    "your cuts again. Save the model as .xml to get a file that the Reader runs correctly"
 )
 _NEURON_TYPES: dict[str, Layers] = {
     "linear": list,
@@ -45,21 +44,19 @@ def dnn(setup: Element, notices: list[str]) -> StoredNet:
     if net.find("Synapses") is not None:
         raise FormatError("it is from a preview of DNN before ROOT 6.08, which is not read")
     function = text(net, "OutputFunction", ("S", "M", "I"))
-    layers, linear = listed(net, "Layer", "Depth"), _root_release(setup) >= _ROOT_6_20
-    if linear and set(map(vocabulary.activation_of, layers)) - {"LINEAR"}:
-        notices.append(_NO_ACTIVATIONS)
-    converters: dict[str, Converter] = {"Layer": partial(_dnn_layer, linear)}
-    return StoredNet((integer(net, "InputWidth"),), layers, converters, function)
+    layers = listed(net, "Layer", "Depth")
+    linear = all(vocabulary.activation_of(layer) == "LINEAR" for layer in layers)
+    if _root_release(setup) >= _ROOT_6_20 and not linear:
+        notices.append(_UNLIKE_THE_READER)
+    return StoredNet((integer(net, "InputWidth"),), layers, {"Layer": _dnn_layer}, function)
 
 
-def _dnn_layer(linear: bool, builder: Builder, node: Node, x: nn.Symbol) -> nn.Symbol:
+def _dnn_layer(builder: Builder, node: Node, x: nn.Symbol) -> nn.Symbol:
     width = integer(last(node.spec, "Weights"), "rows")
     weight = matrix(last(node.spec, "Weights"), (width, x.type.size), ("rows", "cols"))
     bias = matrix(last(node.spec, "Biases"), (width, 1), ("rows", "cols"))[:, 0]
     y = builder.add(nn.Dense(width), x, weight=weight, bias=bias)
-    return (
-        y if linear else vocabulary.activated(builder.add, y, vocabulary.activation_of(node.spec))
-    )
+    return vocabulary.activated(builder.add, y, vocabulary.activation_of(node.spec))
 
 
 def mlp(setup: Element, notices: list[str]) -> StoredNet:

@@ -20,6 +20,8 @@ _ON_IMAGES = (models.resnet, models.unet, models.cosmoflow, models.vit)
 _ON_SEQUENCES = (models.tcn, models.deep_sets, models.particle_net, models.particle_transformer)
 # After these, each feature is where it was.
 _IN_PLACE = (nn.Impute, nn.Gaussianize, nn.Uniformize, nn.LogTransform, nn.Standardize, nn.MinMax)
+#: The options of ready-made nets that pick some of the features.
+_COLUMNS = ("coordinates", "four_vectors")
 _READY_MADE: dict[str, construct.Maker] = {
     maker.__name__: maker for maker in (*_ON_IMAGES, *_ON_SEQUENCES, models.event_net)
 }
@@ -101,7 +103,12 @@ def _wired(
         elif _is_event_net(table):
             layer = _layer(_about(parents, section, features) | table, where, None)
         else:
-            layer = _layer(table, where, parents[0])
+            layer = _layer(_with_positions(table, where, parents[0], features), where, parents[0])
+        if isinstance(layer, nn.Model) and layer.built and len(layer.graph.inputs) != len(parents):
+            raise ArgumentError(
+                f"{where} takes {layer.graph.input_names}, but follows {len(parents)} input(s); "
+                f"name one for each in `{FROM}`"
+            )
         try:
             latest = layer(*parents)
         except ShapeError as error:
@@ -126,15 +133,45 @@ def _about(parents: list[nn.Symbol], section: ModelSection, features: Any) -> Ta
     shapes: Table = {}
     names: Table = {}
     for number, parent in enumerate(parents, start=1):
-        source = parent
-        while isinstance(source.layer, _IN_PLACE):
-            source = source.parents[0]
-        name = f"input_{number}"
+        source, name = _source_of(parent)[0], f"input_{number}"
         if isinstance(source, nn.Input) and source.name not in shapes:
             name = str(source.name)
             names[name] = features.get(name) if isinstance(features, dict) else features
         shapes[name] = parent.shape
     return {"shapes": shapes, "names": names, "four_vectors": section.four_vectors}
+
+
+def _source_of(x: nn.Symbol) -> tuple[nn.Symbol, list[Any]]:
+    """The earliest value that has its features in the same places, and the transforms since."""
+    transforms = []
+    while isinstance(x.layer, _IN_PLACE):
+        transforms.append(x.layer)
+        x = x.parents[0]
+    return x, transforms
+
+
+def _with_positions(table: Table, where: str, parent: nn.Symbol, features: Any) -> Table:
+    """A net's `coordinates` or `four_vectors` may be the names of features."""
+    key = next((key for key in _COLUMNS if isinstance(table.get(key), list)), None)
+    if key is None:
+        return table
+    source, transforms = _source_of(parent)
+    names: list[str] = []
+    if isinstance(source, nn.Input):
+        names += (features.get(source.name) if isinstance(features, dict) else features) or ()
+    for name in table[key]:
+        if isinstance(name, str) and name not in names:
+            hint = suggest(name, names) if names else "give its position, counted from 0"
+            raise ArgumentError(f"{key} of {where} names {name!r}, which it is not given; {hint}")
+    positions = [names.index(item) if isinstance(item, str) else item for item in table[key]]
+    for layer in transforms if key == "four_vectors" else ():
+        changed = (n in positions for n, chosen in enumerate(layer.chosen) if chosen)
+        if not isinstance(layer, nn.Impute) and any(changed):
+            raise ArgumentError(
+                f"{where} needs its four-vectors as measured, but {type(layer).__name__} changes "
+                "them; leave that out, as the net scales its features, or give it other `columns`"
+            )
+    return table | {key: positions}
 
 
 def _layer(table: Table, where: str, parent: nn.Symbol | None) -> Any:

@@ -178,6 +178,23 @@ def test_a_config_can_name_the_net(name):
     assert model.output_shape((5, 6)) == (3,)
 
 
+def configured(*before, **options):
+    net = {"type": "particle_transformer", "outputs": 2, "width": 4, "heads": 1, "depth": 1}
+    lm.seed(0)
+    inputs = [nn.Input((4, None), kind="sequence")]
+    return make_model(
+        ModelSection(layers=[*before, net | options]), inputs, ["q", "eta", "pt", "phi"]
+    )
+
+
+def test_a_config_can_name_the_features_of_the_four_vectors():
+    x = normal(2, 4, 3)
+    by_name = configured(four_vectors=["pt", "eta", "phi"]).predict(x)
+    assert_equal(by_name, configured(four_vectors=[2, 1, 3]).predict(x))
+    assert not np.array_equal(by_name, configured(four_vectors=[1, 2, 3]).predict(x))
+    configured({"type": "Standardize", "columns": [0]}, four_vectors=["pt", "eta", "phi"])
+
+
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 30), (2, 50), (1, 9, 4, 4)])
 def test_a_vit_takes_any_fixed_shape(shape):
     model = models.vit(shape, 4, width=6, depth=1)
@@ -196,6 +213,11 @@ def test_a_vit_takes_any_fixed_shape(shape):
         (lambda: nn.PositionEmbedding()(nn.Input((5, None))), "fixed length"),
         (lambda: models.particle_net(3, 2, coordinates=(1, 3)), "positions among the 3 features"),
         (lambda: models.particle_net(3, 2, coordinates=2), "must be True, or a list"),
+        (lambda: configured(four_vectors=["pT", "eta", "phi"]), "names 'pT'.*'pt'"),
+        (lambda: configured({"type": "Standardize"}, four_vectors=[2, 1, 3]), "as measured"),
+        (lambda: configured(four_vectors=True), "layer 1 takes .* one for each in `from`"),
+        (lambda: nn.Dense(2)(nn.Input((4, None))), 'kind="sequence"'),
+        (lambda: nn.Attention(1)(nn.Dense(2)(nn.Input((4, 3)))), 'lacks kind="sequence"'),
         (lambda: models.vit((3, None, None), 2), "fixed shape"),
     ],
 )

@@ -38,7 +38,8 @@ class SetLayer(Layer):
 def features_of(layer: Layer, shape: SampleShape) -> int:
     """Those of a set of this shape, which must be what the layer was built for."""
     if len(shape) != 2 or not shape[0]:
-        raise ShapeError(f"it wants a set, (features, length), got samples of shape {shape}")
+        hint = '; a Dense flattens an nn.Input that lacks kind="sequence"' * (len(shape) == 1)
+        raise ShapeError(f"it wants a set, (features, length), got samples of shape {shape}{hint}")
     if layer.input_shapes and (built := layer.input_shapes[0][0]) != shape[0]:
         raise ShapeError(
             f"it was built for {built} features, got samples of shape {shape}; "

@@ -32,9 +32,10 @@ class Flatten(Preprocessor):
         if self._axes and len(shape) not in (1, len(self._axes)):
             raise ShapeError(f"it wants samples of shape ({', '.join(self._axes)}), got {shape}")
         if None in shape:
+            steps = '. To keep its steps, declare nn.Input(shape, kind="sequence")'
             raise ShapeError(
                 f"flattening wants fixed sizes, got {shape}; fix the length on nn.Input, "
-                "or reduce it first with GlobalAvgPool"
+                f"or reduce it first with GlobalAvgPool{steps if shape[1:] == (None,) else ''}"
             )
         return (InputType(shape).size,)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from commands import results, run, table
 from sklearn.metrics import roc_auc_score
 
 import lamella as lm
-from lamella.cli import running
+from lamella.cli import cross_validation, running
+from lamella.cli.config import Config, DataSection
 
 FOLDS, COUNT = 3, 240
 NET = """
@@ -52,14 +54,23 @@ def fold_of(frame):
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
+def unplanned():
+    """To plan these few steps would take longer than to run them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(running, "Trainer", partial(lm.Trainer, plan=False))
+        yield
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, unplanned):
     """A whole run, and in killed/ what a kill at some of its writes to the disk would leave."""
     folder, fsync, moments = tmp_path_factory.mktemp("folds"), os.fsync, iter(range(1000))
     events().to_parquet(folder / "events.parquet")
     (folder / "net.toml").write_text(NET)
 
     def copying(descriptor):
-        shutil.copytree(folder / "run", folder / f"killed/{next(moments):03}")
+        if (moment := next(moments)) % 4 == 0:
+            shutil.copytree(folder / "run", folder / f"killed/{moment:03}")
         fsync(descriptor)
 
     with pytest.MonkeyPatch.context() as patch:
@@ -93,7 +104,7 @@ def test_each_event_is_scored_by_the_model_that_never_saw_it():
 
 
 @pytest.mark.parametrize(
-    "line", ["net.toml --test 0.2", "events.parquet --label y --folds 3 --fold-by event --epochs 1"]
+    "line", ["net.toml --test 0.2", "events.parquet --label y --folds 3 --fold-by event"]
 )
 def test_a_fold_has_no_say_in_its_own_model(line):
     """Neither through the transforms, the validation, the test's share nor the choice of net."""
@@ -102,7 +113,7 @@ def test_a_fold_has_no_say_in_its_own_model(line):
     for out in ("before", "after"):
         frame.to_parquet("events.parquet")
         for fold in (1, 2):
-            run(f"train {line} --no-report --fold {fold} --out {out}")
+            run(f"train {line} --epochs 1 --no-report --fold {fold} --out {out}")
         frame.loc[own, "a"] = np.exp(5 * frame["b"])
         frame.loc[own, "y"] = (frame["b"] > 1).astype(int)
     for fold in (1, 2):
@@ -110,18 +121,48 @@ def test_a_fold_has_no_say_in_its_own_model(line):
         assert (before.read_bytes() == after.read_bytes()) == (fold == 1)
 
 
+def planned(frame, **settings):
+    """The model of each fold, before it is trained."""
+    frame.to_parquet("events.parquet")
+    section = DataSection("events.parquet", label="y", folds=2, fold_by="event", **settings)
+    return [plan.model for plan in cross_validation._plans(Config(section))]
+
+
+@pytest.mark.parametrize("test", [None, 0.8])
+def test_gaps_may_lie_where_a_model_never_looks(test):
+    """In another input in each fold, or only in the share for the test."""
+    frame = events().assign(event=np.arange(COUNT))
+    frame.loc[0, "a"] = frame.loc[1, "b"] = np.nan
+    for model in planned(frame, features={"one": ["a"], "other": ["b"]}, test=test):
+        assert sum(isinstance(layer, lm.nn.Impute) for layer in model.layers) == 2
+
+
+def test_the_folds_are_all_balanced_but_each_by_its_own_data():
+    frame = events().assign(event=np.arange(COUNT))
+    frame["w"] = np.where(frame["y"] & frame["event"] % 2, 0.001, 1)  # Rare in fold 1 alone.
+    shares = [model.metadata["class_shares"][1] for model in planned(frame, weight="w")]
+    assert shares[0] < 0.01 < 0.3 < shares[1]
+
+
+def test_a_class_in_one_fold_alone_is_named_as_the_cause():
+    frame = events().assign(event=np.arange(COUNT))
+    frame.loc[0, "y"] = 2
+    with pytest.raises(lm.LamellaError, match="a class lies in one fold alone"):
+        planned(frame)
+
+
 def test_a_fold_is_left_out_of_validation_files_too():
     other = events(1)
     other.to_parquet("other.parquet")
-    run("train net.toml --validation other.parquet --test 0.25 --out mine")
+    run("train net.toml --validation other.parquet --test 0.25 --epochs 1 --out mine")
     assert results("mine/fold-1")["validation"]["samples"] == (fold_of(other) != 1).sum()
     assert [results("mine")[part]["samples"] for part in ("out_of_fold", "test")] == [180, 60]
 
 
 def test_a_killed_run_goes_on_to_the_same_bits(trained):
     killed = sorted((trained / "killed").iterdir())
-    assert len(killed) > 50
-    for state in (killed[len(killed) // 6], killed[len(killed) // 2], killed[-5]):
+    assert len(killed) > 12
+    for state in (killed[len(killed) // 6], killed[len(killed) // 2], killed[-2]):
         shutil.copytree(state, state.name)
         run("train", trained / "net.toml", "--out", state.name)
         for name in ("model.lamella", "results.json", "config.toml"):
@@ -131,7 +172,7 @@ def test_a_killed_run_goes_on_to_the_same_bits(trained):
 
 def test_folds_may_be_jobs_of_their_own():
     run("train net.toml --fold 2 --out mine")
-    assert not Path("mine/model.lamella").exists()
+    assert "without --fold" in run("predict mine events.parquet", status=1)
     run("train mine/fold-2/config.toml")
     run("train net.toml --out mine")
     assert Path("mine/model.lamella").read_bytes() == Path("run/model.lamella").read_bytes()
@@ -142,7 +183,7 @@ def test_another_run_in_the_folder_is_refused_or_moved_whole():
     assert "differs" in run("train net.toml --folds 2 --out run", status=1)
     assert "with folds" in run("train events.parquet --out run", status=1)
     assert all(path.read_bytes() == content for path, content in before.items())
-    run("train net.toml --folds 2 --out run --restart")
+    run("train net.toml --folds 2 --epochs 1 --out run --restart")
     assert len(lm.load("run/model.lamella")) == 2
     for path, content in before.items():
         assert Path("run/earlier-1", *path.parts[1:]).read_bytes() == content
@@ -152,8 +193,8 @@ def test_another_run_in_the_folder_is_refused_or_moved_whole():
 def test_the_fold_column_is_no_feature_and_may_be_text():
     frame = events().drop(columns="event").assign(site=[f"site {n % 20}" for n in range(COUNT)])
     frame.to_csv("sites.csv", index=False)
-    run("train net.toml --data sites.csv --folds 2 --fold-by site --features '*' --out mine")
-    folds = lm.load("mine/model.lamella")
+    run("train net.toml --data sites.csv --folds 2 --fold-by site --features '*' --epochs 1")
+    folds = lm.load("runs/net/model.lamella")
     assert list(folds.feature_names.values()) == [["a", "b"]]
     assert frame.assign(fold=folds.numbers(frame)).groupby("site")["fold"].nunique().max() == 1
 
@@ -200,6 +241,6 @@ def test_the_models_are_exported_one_by_one():
 def test_the_report_has_the_figures_out_of_fold(monkeypatch):
     monkeypatch.setattr(running, "write_report", lambda *_, **__: None)  # Those of the folds.
     Path("net.toml").write_text(NET.replace("report = false", ""))
-    run("train net.toml --folds 2 --out mine")
+    run("train net.toml --folds 2 --epochs 1 --out mine")
     area = results("mine")["out_of_fold"]["roc_auc"]
     assert f"<td>{area:#.4g}</td></tr>" in Path("mine/report.html").read_text()

@@ -110,6 +110,22 @@ def test_columns_are_copied_exactly(suffix, friend):
     assert found == {name: described(values) for name, values in expected.items()}
 
 
+@pytest.mark.parametrize("suffix", ["h5", "npz"])
+def test_old_event_numbers_never_stay_beside_new_scores(suffix):
+    np.savez("one.npz", pt=[1.0], event=[7])
+    np.savez("two.npz", pt=[2.0], event=[8])
+    line = f"predict net.lamella -o out.{suffix}"
+    run(line, "one.npz", "--prefix", "other_")
+    run(line, "one.npz", "--keep", "event")
+    assert "would destroy event in it" in run(line, "two.npz", status=1)
+    assert "would destroy score in it" in run(
+        line, "two.npz", "--keep=event", "--prefix=x", status=1
+    )
+    run(line, "two.npz", "--overwrite")
+    found = {name: values for name, (values, _) in read(f"out.{suffix}").items()}
+    assert found == {"other_score": "[2.0]", "score": "[4.0]"}
+
+
 def test_text_has_every_digit():
     columns = tree("in.root", events())
     run("predict net.lamella in.root --keep event,offset,flag,name -o out.csv")

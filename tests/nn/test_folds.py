@@ -30,6 +30,9 @@ def three():
         ([True, False, True], [1, 0, 1]),
         ([4.0, 5.0, 6.0], [1, 2, 0]),
         (["007", str(10**30), "é"], [1, 1, zlib.crc32("é".encode()) % 3]),
+        (["4.0", " 5 ", None], [1, 2, 0]),
+        (["4", "5", pd.NA], [1, 2, 0]),
+        (np.array([b"4", b"5", b"6"]), [1, 2, 0]),
     ],
 )
 def test_the_fold_is_an_exact_remainder(values, expected):
@@ -99,6 +102,7 @@ def test_a_file_of_the_first_release_with_folds():
         (lambda: three().predict(np.ones((2, 1))), "give its values as by="),
         (lambda: three().predict(np.ones((2, 1)), by=[1]), "2 samples came with 1"),
         (lambda: three().predict(np.ones((1, 1)), by=[np.nan]), "whole numbers"),
+        (lambda: three().numbers(None, np.array([2**24 + 1], "f4")), "its last digits"),
         (lambda: three()(np.ones((2, 1))), "use predict"),
         (lambda: nn.Folds([times(1)] * 2, "event"), "a model of its own"),
         (lambda: nn.Folds([times(1), nn.Sequential(nn.Input(2), nn.ReLU())], "event"), "inputs"),

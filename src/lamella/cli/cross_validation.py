@@ -5,15 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from lamella import nn
 from lamella.cli import balance, folding, overlap, running, sources
-from lamella.cli.config import Config
+from lamella.cli.config import Config, DataSection
 from lamella.cli.figures import figures
 from lamella.cli.job import Job, prepare
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import printable, show
+from lamella.data.fields import keyed, rough_size
 from lamella.formats import native
 from lamella.parallel import world
 from lamella.train.checkpointing.run_files import (
@@ -27,6 +29,10 @@ from lamella.train.checkpointing.run_files import (
 from lamella.train.checkpointing.run_folder import START_OVER
 from lamella.train.history import Record, as_json
 from lamella.train.report import write_report_of_folds
+
+_FOR_A_CHOICE = "state it with --features, --shape or --loss, or write the net into a config"
+_FOR_A_RARE_CLASS = "if a class lies in one fold alone, cut it away, or go by another column"
+_NUMBERS_IN_A_BATCH = 2**18
 
 
 class _Plan(NamedTuple):
@@ -77,19 +83,12 @@ def run(config: Config, folder: Path, restart: bool, source: Path | None, only: 
 def _plans(config: Config) -> list[_Plan]:
     """All are made first, so that folds that do not fit together are refused before training."""
     plans = _each_planned(config)
-    # Scores must be on one scale, and a gap in the data may lie in one fold alone.
-    shared: dict[str, Any] = {}
-    if len(balances := {plan.config.data.balance for plan in plans}) > 1:
-        shared["balance"] = min(filter(None, balances))
-    filling = ([isinstance(x, nn.Impute) for x in plan.model.layers] for plan in plans)
-    if len(set(map(sum, filling))) > 1:
-        shared["missing"] = True
-    if shared:
+    if not config.names_a_net and (shared := _shared_choices(plans)):
         plans = _each_planned(replace(config, data=replace(config.data, **shared)))
-    remedy = "state it with --features, --shape or --loss, or write the net into a config"
     first, *others = (_meaning(plan.config) for plan in plans)
     for fold, other in enumerate(others, start=1):
         for key in (key for key in first if first[key] != other[key]):
+            remedy = _FOR_A_RARE_CLASS if key == "classes" else _FOR_A_CHOICE
             raise ArgumentError(
                 f"the data gives fold 0 the {key} {first[key]}, but fold {fold} {other[key]}; "
                 f"{remedy}"
@@ -97,8 +96,33 @@ def _plans(config: Config) -> list[_Plan]:
     try:
         nn.Folds([plan.model for plan in plans], str(config.data.fold_by))
     except ArgumentError as error:
-        raise ArgumentError(f"the folds cannot form one model, as {error}") from None
+        differ = len({plan.model.graph.outputs[0].shape for plan in plans}) > 1
+        remedy = _FOR_A_RARE_CLASS if differ else _FOR_A_CHOICE
+        raise ArgumentError(f"the folds cannot form one model, as {error}; {remedy}") from None
     return plans
+
+
+def _shared_choices(plans: list[_Plan]) -> dict[str, Any]:
+    """Scores must be on one scale, and a gap may lie in data that a model is never shown.
+
+    These two switches are all that a fold tells its own model. The class weights and the values
+    that fill the gaps still come from each model's own data.
+    """
+    shared: dict[str, Any] = {}
+    if len(balances := {plan.config.data.balance for plan in plans}) > 1:
+        shared["balance"] = min(filter(None, balances))
+    filled = {sum(isinstance(x, nn.Impute) for x in plan.model.layers) for plan in plans}
+    inputs = len(plans[0].model.graph.inputs)
+    if len(filled) > 1 or (min(filled) < inputs and _has_gaps(plans[0].config.data)):
+        shared["missing"] = True
+    return shared
+
+
+def _has_gaps(section: DataSection) -> bool:
+    """In any fold, or in the share for the test."""
+    data = sources.loaded(replace(section, fold=None, missing=True))
+    batches = data.batches(max(_NUMBERS_IN_A_BATCH // rough_size(data.shapes), 1))
+    return any(np.isnan(x).any() for batch in batches for x in keyed("x", batch.x).values())
 
 
 def _each_planned(config: Config) -> list[_Plan]:

@@ -47,6 +47,11 @@ def one_model(model: nn.Model | nn.Folds) -> nn.Model:
 
 def _loaded(path: Path, input_shape: str | None, settings: dict[str, Any]) -> nn.Model | nn.Folds:
     path = model_file(path)
+    if path.is_dir() and any(path.glob("fold-*")):
+        raise ArgumentError(
+            f"{path} has no {MODEL_FILE} yet; run its `train` command again, without --fold, which "
+            "trains what is left and puts the folds together"
+        )
     shape = input_shape and shape_of(options.extents(input_shape, "--input-shape"))
     given = {key: value for key, value in settings.items() if value is not None}
     model = formats.load(path, input_shape=shape or None, **given)

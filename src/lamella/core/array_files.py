@@ -43,20 +43,24 @@ def adding_to_hdf5(destination: Destination, names: Collection[str]) -> Iterator
     """An h5py file with all but these `names` of the old one. The block makes those data sets."""
     h5py, path = require("h5py", "hdf5", "writing HDF5"), destination.path
     with replacing(path, adding=True) as draft:
-        if keeps := has_content(path) and _keeps_more(h5py, destination, names):
+        replaced, keeps = _replaced(h5py, destination, names) if has_content(path) else ((), False)
+        if keeps:
             shutil.copyfile(path, draft.name)
         # Through the stream, a full disk is an OSError. A cache of chunks would be written when a
         # data set is collected, where h5py ignores errors.
         with h5py.File(draft, "r+" if keeps else "w", track_order=True, rdcc_nbytes=0) as file:
-            for name in names:
+            for name in replaced:
                 file.pop(name, None)
             yield file
+            mark = destination.array_mark(names)
             for name in names:
-                file[name].attrs[MARK_KEY] = destination.mark
+                file[name].attrs[MARK_KEY] = mark
 
 
-def _keeps_more(h5py: Any, destination: Destination, names: Collection[str]) -> bool:
-    """Whether the old file holds anything else. Raises unless the `names` may be replaced."""
+def _replaced(
+    h5py: Any, destination: Destination, names: Collection[str]
+) -> tuple[Collection[str], bool]:
+    """What goes from the old file, and whether it holds anything else. Raises unless it may go."""
     path = destination.path
     with inspecting(path, "an HDF5 file"), h5py.File(path, "r") as file:
         if file.mode != "r":  # What that handle wrote from here on would go to the old file.
@@ -64,19 +68,19 @@ def _keeps_more(h5py: Any, destination: Destination, names: Collection[str]) -> 
                 f"cannot add to {path} while it is open for writing; close it first"
             )
         held: dict[str, Any] = dict.fromkeys(file)
-        for name in held.keys() & names:
+        for name in held:
             linked = not isinstance(file.get(name, getlink=True), h5py.HardLink)
-            if linked or not isinstance(file[name], h5py.Dataset):
+            if not linked and isinstance(file[name], h5py.Dataset):
+                attributes = file[name].attrs
+                if not attributes.keys() - {MARK_KEY}:  # With others, it is the user's own now.
+                    held[name] = str(attributes.get(MARK_KEY))
+            elif name in names:
                 raise ArgumentError(
                     f"{name!r} in {path} is a group or a link, not a data set; choose another name"
                 )
-            attributes = file[name].attrs
-            if attributes.keys() - {MARK_KEY}:
-                held[f"{name}/attributes"] = None
-            else:
-                held[name] = str(attributes.get(MARK_KEY))
-        destination.check_arrays(held, set(names))
-        return bool(file.keys() - names or file.attrs or file.userblock_size)
+        annotated = {f"{name}/attributes": None for name in names if held.get(name, "") is None}
+        replaced = destination.replaced_arrays(held | annotated, set(names))
+        return replaced, bool(file.keys() - replaced or file.attrs or file.userblock_size)
 
 
 def npy_header(dtype: DType, shape: Shape, mark: str | None = None) -> bytes:

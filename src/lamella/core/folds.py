@@ -8,9 +8,9 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ShapeError
+from lamella.core.frames import is_gap
 
-_WHOLE = re.compile(r"[+-]?[0-9]{1,100}")
-_EXACT_IN_FLOAT64 = 2**53
+_WHOLE = re.compile(r"\s*([+-]?[0-9]{1,100})(?:\.0*)?\s*")
 
 
 def whole_numbers(values: Buffer, by: str) -> Buffer:
@@ -20,16 +20,13 @@ def whole_numbers(values: Buffer, by: str) -> Buffer:
             f"the folds go by {by!r}, which must give one value for each entry, and not a list"
         )
     values = np.ravel(values)
-    if values.dtype.kind in "UOT":
-        texts, which = np.unique(values.astype(str), return_inverse=True)
-        numbers = [
-            int(t) if _WHOLE.fullmatch(t) else zlib.crc32(t.encode()) for t in texts.tolist()
-        ]
-        return np.array(numbers, object)[which]
+    if values.dtype.kind in "SUOT":
+        texts, which = np.unique(list(map(_text, values.tolist())), return_inverse=True)
+        return np.array(list(map(_number, texts.tolist())), object)[which]
     if values.dtype.kind not in "biuf":
         raise ArgumentError(f"the folds go by {by!r}, which must give whole numbers or text")
     if values.dtype.kind == "f":
-        _check_whole(values.astype(np.float64), by)
+        _check_whole(values, by)
     return values if values.dtype == np.uint64 else values.astype(np.int64)
 
 
@@ -59,13 +56,24 @@ def check_none_is_empty(values: Buffer, count: int, by: str) -> None:
     )
 
 
+def _text(cell: object) -> str:
+    """A file and the data frame that is read from it must agree, also on an empty cell."""
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace")
+    return "" if is_gap(cell) else str(cell)
+
+
+def _number(text: str) -> int:
+    return int(found[1]) if (found := _WHOLE.fullmatch(text)) else zlib.crc32(text.encode())
+
+
 def _check_whole(values: Buffer, by: str) -> None:
     if len(wrong := values[~np.isfinite(values) | (values != np.trunc(values))]):
         raise ArgumentError(
             f"the folds go by {by!r}, which must give whole numbers, but gives {wrong[0]}; "
             "use an event number, or round with floor()"
         )
-    if len(large := values[abs(values) >= _EXACT_IN_FLOAT64]):
+    if len(large := values[abs(values) >= 2 ** (np.finfo(values.dtype).nmant + 1)]):
         raise ArgumentError(
             f"the folds go by {by!r}, which gives {large[0]:.3g} as a float, and so without its "
             "last digits; use a column of integers, and keep a formula of it small with % or >>"

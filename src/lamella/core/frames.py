@@ -1,5 +1,6 @@
 """Data frames and their columns as arrays, whichever library they come from."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -83,6 +84,11 @@ def seconds(values: Buffer) -> Buffer:
 
 def is_null(value: object) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def is_gap(value: object) -> bool:
+    """Among texts, where pandas also uses NaN."""
+    return is_null(value) or (isinstance(value, float) and math.isnan(value))
 
 
 def _keys(values: Any) -> list[Any] | None:

@@ -1,6 +1,7 @@
 """What a write may replace, by the rules in docs/reference/output-files.md."""
 
 import os
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from lamella.core.paths import file_errors
 
 #: The marks by which a file tells which kind of call wrote a part of it. Files outlive releases.
 DATA, PREDICTIONS = "lamella data", "lamella predictions"
+_JOINED = ", joined as "
 _MOST_NAMES = 5
 
 
@@ -28,6 +30,13 @@ class Destination:
     overwrite: bool = False
     #: How the caller's user says `overwrite`, if there is a way.
     option: str | None = None
+    #: Whether the arrays are scores and the columns that identify them, and so stand as one table.
+    joined: bool = False
+
+    def array_mark(self, names: Collection[str]) -> str:
+        """For each of the arrays of these `names`, in a file that may hold others too."""
+        table = zlib.crc32(ascii(sorted(names)).encode())
+        return f"{self.mark}{_JOINED}{table:08x}" if self.joined else self.mark
 
     def check_table(self, held: Mapping[str, Any], names: Collection[str], where: str = "") -> None:
         """For a table, which is replaced as a whole. `held` has the mark of each old column."""
@@ -37,11 +46,17 @@ class Destination:
             lost = [name for name in held if name not in names]
         self._refuse_to_lose(lost, where)
 
-    def check_arrays(self, held: Mapping[str, Any], names: Collection[str]) -> None:
-        """For a file in which only the arrays of these `names` are replaced."""
+    def replaced_arrays(self, held: Mapping[str, Any], names: Collection[str]) -> set[str]:
+        """Which arrays of a file go when these `names` are written. Raises unless they may."""
         if self.mark == DATA and all(name in names for name in held):
-            return
-        self._refuse_to_lose([name for name in names if held.get(name, self.mark) != self.mark])
+            return set(names)
+        marks = {name: str(held[name]) for name in names if name in held}
+        lost = [name for name, mark in marks.items() if mark.partition(_JOINED)[0] != self.mark]
+        # Old event numbers beside new scores would be a wrong join that nothing shows.
+        tables = {mark for mark in marks.values() if _JOINED in mark and self.mark == PREDICTIONS}
+        rest = [name for name, mark in held.items() if mark in tables and name not in names]
+        self._refuse_to_lose(lost + rest)
+        return {*names, *rest}
 
     def _refuse_to_lose(self, lost: list[str], where: str = "") -> None:
         if lost and not self.overwrite:

@@ -51,11 +51,11 @@ def write(
     if not isinstance(columns, Iterable):
         raise ArgumentTypeError(f"expected a dict of arrays by name, got {type(columns).__name__}")
     batches = [columns] if isinstance(columns, Mapping) else columns
-    write_marked(target, batches, DATA, checks.flag("overwrite", overwrite), "overwrite=True")
+    write_marked(target, batches, DATA, checks.flag("overwrite", overwrite))
 
 
 def write_marked(
-    target: Any, batches: Iterable[Any], mark: str, overwrite: bool, option: str
+    target: Any, batches: Iterable[Any], mark: str, overwrite: bool, *, joined: bool = False
 ) -> None:
     """`write`, with the settings of a `Destination`."""
     if isinstance(target, str) and target == "-":
@@ -69,7 +69,8 @@ def write_marked(
         path, tree = output_location(target)
         writer = partial(root.write, name=tree) if tree else _WRITERS[path.suffix.lower()]
         check_writable(path)
-        writer(Destination(path, mark, overwrite, option), *_peeked(_not_read_from(path, batches)))
+        destination = Destination(path, mark, overwrite, "overwrite=True", joined)
+        writer(destination, *_peeked(_not_read_from(path, batches)))
 
 
 def output_location(target: Any) -> tuple[Path, str | None]:

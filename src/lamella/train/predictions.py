@@ -83,7 +83,7 @@ def write_predictions(
         every = results if len(data) else [_no_results(model)]
         scores = (_columns(_models(model)[0], result, raw, named) for result in every)
         with closing(_blocks(data, scores, wanted, friend, prefix, tree is not None)) as blocks:
-            write_marked(target, blocks, PREDICTIONS, overwrite, "overwrite=True")
+            write_marked(target, blocks, PREDICTIONS, overwrite, joined=bool(wanted))
     deque(results, maxlen=0)  # The other ranks only do their share.
 
 

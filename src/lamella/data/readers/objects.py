@@ -108,12 +108,16 @@ class _Columns(Table):
         super().__init__(origin, list(self._given))
 
     def verbatim(self, names: Collection[str]) -> dict[str, Column]:
-        """For features, the dates of a series are rounded to microseconds."""
+        """Dates keep their nanoseconds, and a gap in text is empty, as in a file."""
         columns = {}
         for name in names:
             given = self._given[name]
             plain = frames.is_series(given) and isinstance(getattr(given, "dtype", None), np.dtype)
             values = given.to_numpy() if plain else given
+            if frames.is_series(given) and (cells := frames.plain_array(given)).dtype.kind == "O":
+                texts = ["" if frames.is_gap(cell) else cell for cell in cells.tolist()]
+                if any(isinstance(cell, str) for cell in cells) and set(map(type, texts)) == {str}:
+                    values = np.array(texts, str)
             columns[name] = column_of(values, f"{name!r} of {self.origin}", self._resources)
         return columns
 

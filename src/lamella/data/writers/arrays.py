@@ -89,9 +89,10 @@ def write_npz(destination: Destination, empty: Block, blocks: Iterator[Block]) -
     with replacing(destination.path, adding=True) as stream, zipfile.ZipFile(stream, "w") as new:
         if has_content(destination.path):
             _copy_others(destination, set(names), new)
+        mark = destination.array_mark(names).encode()
         for name, column in zip(names, _collected(blocks), strict=True):
             entry = zipfile.ZipInfo(f"{name}.npy")
-            entry.comment = destination.mark.encode()
+            entry.comment = mark
             with new.open(entry, "w", force_zip64=True) as member:
                 _write_array(member, column)
 
@@ -103,9 +104,9 @@ def _copy_others(destination: Destination, names: Collection[str], new: zipfile.
     with old:
         entries = [(entry.filename.removesuffix(".npy"), entry) for entry in old.infolist()]
         marks = {name: entry.comment.decode(errors="replace") for name, entry in entries}
-        destination.check_arrays(marks, names)
+        replaced = destination.replaced_arrays(marks, names)
         new.comment = old.comment
-        for entry in (entry for name, entry in entries if name not in names):
+        for entry in (entry for name, entry in entries if name not in replaced):
             with new.open(copy.copy(entry), "w", force_zip64=True) as member:
                 member.writelines(_unpacked(old, entry, path))
 

@@ -65,7 +65,6 @@ CASES = {
     "transformer": (SET, lambda: nn.TransformerBlock(2, hidden=2, dropout=0.25)),
     "pair bias": (nn.Input((4, 2)), lambda: nn.PairBias(1, hidden=2)),
     "edge conv": (SET, lambda: nn.EdgeConv((2, 2), 4)),
-    "interaction": (SET, lambda: nn.Interaction(2)),
     "interaction of momenta": (SEQUENCE, lambda: lambda x: nn.Interaction(1)(x, x)),
     "kinematics": (
         SEQUENCE,

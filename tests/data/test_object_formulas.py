@@ -80,6 +80,15 @@ CASES = {
         ak.concatenate([e.Muon_pt, e.Electron_pt, e.MET_pt[:, None]], axis=1)
     ),
     "pad(Jet_pt, 3, -1)": lambda e: ak.fill_none(ak.pad_none(e.Jet_pt, 3, clip=True), -1),
+    "Jet_pt[ak.argsort(Jet_eta, axis=1, ascending=False)]": lambda e: e.Jet_pt[best(e.Jet_eta, 99)],
+    "ak.sort(Jet_eta, ascending=False)": lambda e: ak.sort(e.Jet_eta, ascending=False),
+    "ak.var(Jet_eta, axis=1) + ak.std(Jet_phi, axis=-1)": lambda e: ak.where(
+        e.nJet, ak.var(e.Jet_eta, axis=1) + ak.std(e.Jet_phi, axis=1), np.nan
+    ),
+    "ak.prod(Jet_eta, axis=1)": lambda e: ak.prod(e.Jet_eta, axis=1),
+    "np.round(nJet / 2) + np.maximum(np.arctan2(MET_phi, 2), 0)": lambda e: (
+        np.rint(e.nJet / 2) + np.maximum(np.arctan2(e.MET_phi, 2), 0)
+    ),
     "index(Jet_pt)": lambda e: ak.local_index(e.Jet_pt),
     "deltaPhi(Jet_phi, MET_phi)": lambda e: turned(e.Jet_phi - e.MET_phi),
     "deltaR(Jet_eta, Jet_phi, Muon_eta[0], Muon_phi[0])": lambda e: ak.firsts(distances(e), axis=2),
@@ -156,6 +165,14 @@ NAN = np.nan
         # As they were before these had ROOT's meaning.
         ("fill(Max$(pt), -1) + fill(2 * Mean(pt), -1)", [110, -2, 60, 15]),
         ("isfinite(Min$(pt)) ? Min$(pt) : -1", [10, -1, 20, 5]),
+        ("where(isnan(TMath::Mean(pt) + n), -1, Max$(pt))", [50, -1, 20, 5]),
+        ("fill(fill(pt[1], Max$(pt) > 9), -1)", [50, -1, 1, 5]),
+        ("pt / Length$", [[10 / 3, 50 / 3, 10], [], [20], [2.5, 2.5]]),
+        ("(int)(pt / 4) * 2.5", [[5, 30, 17.5], [], [12.5], [2.5, 2.5]]),
+        ("0.5 * (unsigned int)sqrt(pt[0]) + (Int_t)pt.size()", [4.5, NAN, 3, 3]),
+        ("(bool)n + 2^(int)(float)1.5 - (int)!n", [3, 1, 3, 3]),
+        ("static_cast<long long>(-n / 2)", [-1, 0, 0, 0]),
+        ("pt[(bool)index(pt)]", [[50, 30], [], [], [5]]),
         ("(n > 0 ? n > 1 ? 1 : 2 : 3) * 10", [10, 30, 30, 20]),
     ],
 )
@@ -169,7 +186,10 @@ def test_corners(text, expected):
         ("pt[at]", r"row 0, column 'pt\[at\]': the value at \[0\] is missing"),
         ("pt[at > 0]", "row 1: 'pt' has 0 values but 'at' has 1"),
         ("pt[pt > 0 & pt < 9]", "use && and"),
-        ("sum(fixed, axis=1)", "only columns"),
+        ("sum(fixed, axis=1)", "sum cannot take this axis"),
+        ("argmax(pt, keepdims=True)", "cannot take this keepdims"),
+        ("pt[Iteration$]", "needs a list beside it"),
+        ("Iteration$ < 2", "needs a list beside it"),
         ("{}", "no column"),
         ("pt[pt / 4]", "whole number, got 2.5"),
         ("pt[n > 0]", "where a list is needed"),
@@ -195,6 +215,35 @@ def test_flags_that_rdataframe_stored_as_integers_are_not_taken_for_indices():
         load(table, features="pt[good]")
     assert as_lists(table, "pt[good != 0]")[:2] == [[50, 30], []]
     assert as_lists(table, "at(pt, good)")[:2] == [[10, 50, 50], [20]]
+
+
+def test_flags_are_noticed_in_short_lists_too():
+    table = {"pt": [[10.0, 50], [20.0]] * 10, "good": [[0, 1], [1]] * 10, "to": [[1, 0], [0]] * 10}
+    with pytest.raises(lm.LamellaError, match="look like flags"):
+        load(table, features="pt[good]", missing=True)
+    assert as_lists(table, "pt[to]")[:2] == [[50, 10], [20]]
+
+
+@pytest.mark.parametrize(
+    "flags", ["ids & 2", "pt > 9 ? 1 : 0", "Where(good, 1, 0)", "1 - good", "int(pt > 9) + good"]
+)
+def test_computed_flags_are_not_taken_for_indices(flags):
+    with pytest.raises(lm.LamellaError, match="look like flags"):
+        load(TABLE, features=f"pt[{flags}]", missing=True)
+
+
+def test_a_column_in_brackets_is_no_cast():
+    table = {"long": [3, 0], "float": [1, 1]}
+    assert as_lists(table, "(long) - (float) + ((long) and (float) != 0)") == [3, -1]
+
+
+def test_entries_count_through_the_files_of_a_class():
+    parts = [ak.Array({"x": np.arange(count)}) for count in (3, 1, 2, 2)]
+    features = ["Entry$", "LocalEntry$"]
+    data = load({"a": parts[:3], "b": parts[3]}, features=features, cut="Entry$ != 1")
+    assert data.x.T.tolist() == [[0, 2, 3, 4, 5, 0], [0, 2, 0, 0, 1, 0]]
+    # Folds go by this, so it must not depend on the files beside it.
+    assert data.values_of("Entry$").tolist() == data.x[:, 1].tolist()
 
 
 @pytest.mark.parametrize("memory", [None, 1])

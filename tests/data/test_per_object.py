@@ -176,7 +176,19 @@ def test_mistakes(path, options, message):
         load(path, **{"features": "Jet_pt", "label": False, "per": "Jet"} | options)
 
 
-@pytest.mark.parametrize("suffix", [".lamella", ".onnx"])
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_null_list_has_no_objects(tmp_path, dtype, in_file):
+    pt = ak.values_astype(ak.Array([[10, 50], None, [], [40]]), dtype)
+    source = ak.Array({"Jet_pt": pt, "met": [1.0, 2, 3, 4]})
+    if in_file:
+        ak.to_parquet(source, source := tmp_path / "events.parquet")
+    options = {"per": "Jet", "features": ["Jet_pt", "met"], "missing": True}
+    assert load(source, **options).x.tolist() == [[10, 1], [50, 1], [40, 4]]
+    assert load(source, cut="Jet_pt > 20", **options).values_of("met").tolist() == [1, 4]
+
+
+@pytest.mark.parametrize("suffix", [".lamella", ".onnx", ".xml"])
 def test_a_saved_model_reads_objects_as_it_was_trained(tmp_path, suffix):
     columns = {"Jet_pt": EVENTS.Jet.pt, "b": EVENTS.Jet.b, "lep": EVENTS.Lep.pt}
     data = load(columns, per="Jet", features=["Jet_pt", "sum(lep > Jet_pt / 2)"], label="b")

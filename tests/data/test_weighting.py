@@ -91,3 +91,16 @@ def test_from_the_command_line_and_its_config():
     run(f"train {classes} {weight} --weight w.root=1e-9 {held}")
     assert results("c")["test"]["majority_baseline"] > 0.999
     assert "balance must be one of" in run(f"train {classes} --balance weight", status=1)
+
+
+@pytest.mark.parametrize(
+    ("weight", "expected"),
+    [
+        ("total (kg)", [1, 3]),
+        ("2 * `total (kg)`", [2, 6]),
+        ("`total (kg)` / Total(`total (kg)`)", [0.25, 0.75]),
+    ],
+)
+def test_a_column_may_be_called_total(weight, expected):
+    data = load({"kg": [5.0, 7], "total (kg)": [1.0, 3]}, weight=weight, label=False)
+    assert data.weights.tolist() == expected and data.feature_names == ["kg"]

@@ -35,6 +35,7 @@ TREE = [
     "MinIf$(Jet_eta, Jet_pt > 40)",
     "Jet_pt * 0 + Iteration$",
     "Entry$ % 3",
+    "Jet_pt / Length$",
     "MET_pt > 30 ? MET_phi : -MET_pt",
     # TTreeFormula reads a branch only if the first jet needs it, and otherwise gives garbage.
     "0 * Jet_eta * Jet_phi + (Jet_pt > 30 ? Jet_eta : Jet_phi)",
@@ -81,6 +82,8 @@ FRAME = [
     "DeltaR(Jet_eta, Jet_area, Jet_qgl, Jet_btagCSVV2)",
     "DeltaR2(Jet_eta, Reverse(Jet_eta), Jet_phi, Reverse(Jet_phi))",
     "static_cast<float>(nJet) / 2 + (double)nMuon / 4",
+    "(int)MET_pt * 0.5 + (bool)nJet + (unsigned int)Sum(Jet_pt) % 3",
+    "nMuon ? Product(Muon_charge) : 1",
     "event % 5u + (event >> 3)",
 ]
 # ROOT's are in the columns' precision, which in float32 leaves a light jet's mass few digits.

@@ -146,13 +146,19 @@ def check_lengths(sequences: Mapping[str, Ragged]) -> None:
             )
 
 
+def are_null_lists(flat: Buffer) -> Buffer:
+    """For each row of floats, whether it stands for one."""
+    first = flat.reshape(len(flat), math.prod(flat.shape[1:]))[:, 0].astype(np.float64)
+    null: Buffer = first.view(np.uint64) == NULL_LIST.view(np.uint64)
+    return null
+
+
 def check_no_null_list(values: Values) -> None:
     """For a function of each row's length, which a null list does not have."""
     flat = cells(values)
     if flat.dtype.kind != "f" or not flat.size:
         return
-    first = flat.reshape(len(flat), -1)[:, 0].astype(np.float64)
-    null = first.view(np.uint64) == NULL_LIST.view(np.uint64)
+    null = are_null_lists(flat)
     if not isinstance(values, Ragged) and values.ndim > 1:
         null &= np.isnan(flat.reshape(len(flat), -1)).all(1)
     if null.any():

@@ -93,6 +93,8 @@ def read_parts(source: Any, request: Request, resources: Resources) -> Parts:
         companion = partial(_labels_or_weights, index=index, count=len(items), resources=resources)
         if isinstance(content, Table):
             content.keeps_padding = index < len(items) - 1
+            if parts and (last := parts[-1]).table and last.class_name == class_name:
+                content.first_entry = last.table.first_entry + (last.rows.entries or 0)
             if by_class:
                 content.expect_labels(())
             # Arrays may come beside a table, as labels do beside a data frame.

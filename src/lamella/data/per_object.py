@@ -11,8 +11,8 @@ from lamella.core.errors import ArgumentError
 from lamella.core.notices import log_notice
 from lamella.core.spelling import suggest
 from lamella.data import collections
-from lamella.data.columns import Box, Column, Nested, Sliced
-from lamella.data.derived import RowError
+from lamella.data.columns import Box, Column, Nested, Sliced, cells_in_pieces
+from lamella.data.derived import RowError, are_null_lists
 from lamella.data.fields import Per
 from lamella.data.formulas.expressions import Expression
 from lamella.data.formulas.terms import Term
@@ -68,6 +68,14 @@ class Objects:
                 "constituents must count from 0 within each event"
             )
         return column
+
+    def real(self) -> Buffer | None:
+        """The objects that exist, unless all do. A null list is stored as one missing value."""
+        column = self._column
+        if not column.ragged or isinstance(column, Nested) or column.dtype.kind != "f":
+            return None
+        null = np.concatenate([np.zeros(0, bool), *map(are_null_lists, cells_in_pieces(column))])
+        return np.flatnonzero(~null) if null.any() else None
 
     def links(self) -> list[str]:
         """The indices that only say which object something belongs to."""

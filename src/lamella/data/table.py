@@ -46,6 +46,8 @@ class Table(ABC):
     part = ""
     #: Whether a run of empty rows at the end counts, as it must if they are filled or more follow.
     keeps_padding = False
+    #: How many rows the tables before it have, where several are read as a chain.
+    first_entry = 0
 
     def __init__(self, origin: str, names: list[str]) -> None:
         self.origin, self.names = origin, names

@@ -42,7 +42,7 @@ class TableSamples:
         self._objects = None if per is None else Objects(table, per)
         self.per = self._objects.settled(features, every) if self._objects else None
         self._computed: dict[Expression, Column] = {}
-        self._passing: Buffer | None = None
+        self._passing = self._objects.real() if self._objects else None
         self._entries = len(next(iter(every[0].parts(columns).values())))
 
     def cut(self, condition: Expression) -> None:
@@ -58,7 +58,8 @@ class TableSamples:
                 + ", or make each a sample with `per`"
                 * (not self._objects)
             )
-        self._passing = np.flatnonzero(cells(column[:]))
+        passing = np.flatnonzero(cells(self._kept(column)[:]))
+        self._passing = passing if self._passing is None else self._passing[passing]
 
     def field(self, parts: Sequence[Expression], is_input: bool, missing: bool) -> Column:
         numbers = [self._numbers(part, missing) for part in parts]

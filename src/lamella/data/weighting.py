@@ -30,7 +30,8 @@ from lamella.data.table import NUMBER, Resources, Table
 #: The key of the factor that all samples have.
 ALL = "*"
 
-_TOTAL = re.compile(r"\btotal\s*\(")
+_TOTAL = re.compile(r"\btotal\s*\(", re.IGNORECASE)
+_QUOTED = re.compile("`[^`]*`")
 #: NanoAOD's tree of the sums that were taken before events were skimmed away.
 _RUNS = "Runs"
 _KEYS_SHOWN = 8
@@ -65,11 +66,19 @@ def factors(weight: Any) -> dict[str, str] | None:
 def columns_read(formulas: Mapping[str, str], table: Table) -> list[str]:
     """Those that this table has. Another file's weight may need others."""
     names = []
-    for text in formulas.values():
+    for text in _for_table(formulas, table).values():
         for part in (_without_totals(text), *(inner for _, _, inner in _totals(text))):
             with suppress(ArgumentError):
                 names += Expression(part, table, may_be_constant=True).names
     return names
+
+
+def _for_table(formulas: Mapping[str, str], table: Table | None) -> dict[str, str]:
+    """With backquotes round the name of a column such as "Total (kg)", which is no call."""
+    return {
+        key: f"`{text}`" if table and _TOTAL.search(text) and table.find(text) else text
+        for key, text in formulas.items()
+    }
 
 
 def weights(
@@ -115,15 +124,16 @@ def weights(
     found = []
     for part, process, own in zip(parts, processes, labelled, strict=True):
         keys = [*[ALL] * (ALL in formulas), *process[1]]
-        _check_distinct([formulas[key] for key in keys], part)
+        texts = _for_table(formulas, part.table)
+        _check_distinct([texts[key] for key in keys], part)
         product = np.ones(len(part.rows))
         for key in keys:
-            product *= _factor(with_totals(formulas[key], process), part, per)
+            product *= _factor(with_totals(texts[key], process), part, per)
         for key, number in of_labels.items():
-            if _TOTAL.search(formulas[key]):
+            if any(_totals(texts[key])):
                 raise ArgumentError(f"total() sums over files, and the class {key!r} has none")
-            _check_distinct([formulas[each] for each in (*keys, key)], part)
-            product[own == number] *= _factor(formulas[key], part, per, own == number)
+            _check_distinct([texts[each] for each in (*keys, key)], part)
+            product[own == number] *= _factor(texts[key], part, per, own == number)
         found.append(product)
     return np.concatenate(found)
 
@@ -190,9 +200,9 @@ def _factor(text: str, part: Weighed, per: Per | None, used: Any = slice(None)) 
 
 def _totals(text: str) -> Iterator[tuple[int, int, str]]:
     """Where each call of total starts and stops, and its argument."""
-    stop = 0
-    while call := _TOTAL.search(text, stop):
-        depths = itertools.accumulate((c == "(") - (c == ")") for c in text[call.end() - 1 :])
+    bare, stop = _QUOTED.sub(lambda name: " " * len(name[0]), text), 0
+    while call := _TOTAL.search(bare, stop):
+        depths = itertools.accumulate((c == "(") - (c == ")") for c in bare[call.end() - 1 :])
         if (size := next((at for at, depth in enumerate(depths) if not depth), None)) is None:
             return
         stop = call.end() + size

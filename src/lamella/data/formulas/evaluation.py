@@ -25,6 +25,9 @@ _TESTS_OF_MISSING = ("fill", "isfinite", "isnan")
 #: Those that give some of their arguments' values, from this argument on.
 _PASSING = {"where": 1, "fill": 0, "pad": 0, "reverse": 0, "concatenate": 0}
 _OF_DIRECTIONS = ("deltar", "deltar2", "mindeltar", "nearest")
+_DESCENDING = {"argsort": "leading", "sort": "descending"}
+#: They give flags if they are given flags.
+_KEEPING_FLAGS = ("int", "float", "abs", "min", "max", "fill", "alt", "where")
 # With fewer cells, an index may well have only two values.
 _CELLS_OF_A_SURE_MASK = 30
 
@@ -53,6 +56,8 @@ class Scope:
     is_tested: bool = False
     #: The part of the formula whose lists Iteration$ counts.
     loop: ast.expr | None = None
+    #: Entry$ in the table's first row.
+    first_entry: int = 0
 
 
 def evaluate(node: ast.expr, scope: Scope) -> Term:
@@ -87,14 +92,8 @@ def evaluate(node: ast.expr, scope: Scope) -> Term:
             return _called("where", [evaluate(part, scope) for part in parts])
         case ast.Subscript():
             return _subscripted(node.value, node.slice, scope)
-        case ast.Call(func=ast.Name(id=name), keywords=[]):
-            return _call(name, node.args, scope)
-        case ast.Call(func=ast.Name(id=name), args=[first, *_], keywords=[keyword]) if (
-            keyword.arg == "axis"
-            and whole_number(keyword.value) in (1, -1)
-            and _is_a_list(first, scope)
-        ):  # As awkward spells what is done to each event's list.
-            return _call(name, node.args, scope)
+        case ast.Call(func=ast.Name(id=name)):
+            return _call(_with_keywords(name, node, scope), node.args, scope)
     raise FormulaError("only columns, numbers, operators, indices and functions may be used")
 
 
@@ -153,13 +152,39 @@ def _comparable(side: Term, other: Term) -> Term:
     return side
 
 
+def _with_keywords(name: str, call: ast.Call, scope: Scope) -> str:
+    """The function that is meant, where it has awkward's arguments by name."""
+    plain = vocabulary.plain(name)
+    for keyword in call.keywords:
+        flag = getattr(keyword.value, "id", "")
+        match keyword.arg, whole_number(keyword.value), flag:
+            case "axis", 1 | -1, _ if call.args and _is_a_list(call.args[0], scope):
+                pass
+            case "ascending" | "stable", _, "True" if plain in _DESCENDING:
+                pass
+            case "ascending", _, "False" if plain in _DESCENDING:
+                name = _DESCENDING[plain]
+            case _:
+                raise FormulaError(
+                    f"{name} cannot take this {keyword.arg or '**'}; the only arguments by name "
+                    "are axis=1 for a list, and ascending= for sorting"
+                )
+    return name
+
+
 def _call(name: str, arguments: list[ast.expr], scope: Scope) -> Term:
     plain = vocabulary.plain(name)
     match plain, arguments:
-        case (("entry" | "localentry"), []):
+        case "localentry", []:
             return scope.known[ENTRY][scope.view]
+        case "entry", []:
+            return _operated(
+                ast.Add(), scope.known[ENTRY][scope.view], _constant(scope.first_entry)
+            )
+        case "length", []:
+            return _called("len", [_looped(name, scope).as_whole()])
         case "iteration", []:
-            return _called("index", [_looped(scope)])
+            return _called("index", [_looped(name, scope)])
         case "event", [inner]:
             return evaluate(inner, replace(scope, view=View.EVENT))
         case (("take" | "at"), [values, index, *default]) if len(default) < 2:
@@ -208,12 +233,14 @@ def _directions(name: str, arguments: list[ast.expr]) -> list[ast.expr]:
     return [etas[0], phis[0], etas[1], phis[1]]
 
 
-def _looped(scope: Scope) -> Term:
+def _looped(special: str, scope: Scope) -> Term:
     """The first list that is gone through in full."""
     for name in _unsubscripted(scope.loop) if scope.loop else ():
         if name in scope.known and (term := scope.known[name][scope.view]).is_list:
             return term
-    raise FormulaError("Iteration$ needs a list beside it; index(Jet_pt) counts the jets")
+    raise FormulaError(
+        f"{special} needs a list beside it; index(Jet_pt) numbers the jets, and len(Jet_pt) counts"
+    )
 
 
 @lru_cache(16)
@@ -249,7 +276,7 @@ def _subscripted(values: ast.expr, key: ast.expr, scope: Scope) -> Term:
         result = applied(lists.selected, [whole, index], pairs=False)
         return replace(result, is_condition=whole.is_condition)
     whole = _indexed_by(key, values, scope)
-    if _is_stored(key) and _looks_like_a_mask(whole.values, index.values):
+    if _may_be_a_mask(key, whole, index, scope):
         raise FormulaError(
             "numbers in brackets are indices, but these look like flags; to select by them write "
             "x[flags != 0], and otherwise at(x, indices)"
@@ -323,11 +350,42 @@ def _is_stored(node: ast.AST) -> bool:
     return False
 
 
-def _looks_like_a_mask(values: Any, index: Any) -> bool:
+def _may_be_a_mask(key: ast.expr, whole: Term, index: Term, scope: Scope) -> bool:
     """RDataFrame keeps its conditions as integers, and selects by any list in brackets."""
+    if index.is_list and not index.is_own and _gives_flags(key, scope):
+        return True
+    return _is_stored(key) and _look_like_flags(whole.values, index.values)
+
+
+def _gives_flags(tree: ast.expr, scope: Scope) -> bool:
+    """Whether it is made of nothing but conditions, tests of bits, 0 and 1."""
+    waiting = [tree]
+    while waiting:
+        match node := waiting.pop():
+            case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
+                pass
+            case ast.BinOp():
+                waiting += [node.left, node.right]
+            case ast.IfExp():
+                waiting += [node.test, node.orelse]
+            case ast.Subscript():
+                waiting.append(node.value)
+            case ast.Call(func=ast.Name(id=name)) if vocabulary.plain(name) in _KEEPING_FLAGS:
+                waiting += node.args[_PASSING.get(vocabulary.plain(name), 0) :]
+            case ast.Name(id=name):
+                if name in scope.known and not scope.known[name][scope.view].is_condition:
+                    return False
+            case _ if not (is_condition(node) or whole_number(node) in (0, 1)):
+                return False
+    return True
+
+
+def _look_like_flags(values: Any, index: Any) -> bool:
     if not (isinstance(values, Ragged) and isinstance(index, Ragged)):
         return False
-    numbers = cells(index)
+    numbers = cells(index)[:, 0]
     if len(numbers) < _CELLS_OF_A_SURE_MASK or not np.array_equal(values.lengths, index.lengths):
         return False
-    return bool(index.lengths.max() > 2 and ((numbers == 0) | (numbers == numbers.max())).all())
+    # Lists of one or two may hold true indices that are all 0 or 1, but none past their end.
+    telling = index.lengths.max() > 2 or (numbers >= np.repeat(index.lengths, index.lengths)).any()
+    return bool(telling and ((numbers == 0) | (numbers == numbers.max())).all())

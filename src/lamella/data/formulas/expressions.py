@@ -36,7 +36,7 @@ class Expression:
         #: The columns that it reads.
         self.names = list(dict.fromkeys(self.spellings.values()))
         self._counts_rows = bool(self._calls("entry", "localentry"))
-        if not (self.names or self._counts_rows or may_be_constant):
+        if not (self.names or self._counts_rows or may_be_constant or self._calls("iteration")):
             table.require(text)
         self.is_name = isinstance(self._tree, ast.Name) and bool(self.names)
         self.is_condition = parsing.is_condition(self._tree)
@@ -94,9 +94,10 @@ class Expression:
 
     def computed(self, known: Mapping[str, Sequence[Term]], parts: Mapping[str, Column]) -> Term:
         """From the terms of its `parts`, in each view."""
+        scope = Scope(known, loop=self._tree, first_entry=self._table.first_entry)
         try:
             with np.errstate(all="ignore"):  # What is not finite is reported if it is used.
-                return evaluate(self._tree, Scope(known, loop=self._tree))
+                return evaluate(self._tree, scope)
         except FormulaError as error:
             raise self._error(str(error)) from None
         except RecursionError:

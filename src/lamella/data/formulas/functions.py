@@ -200,6 +200,10 @@ _INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _sum = _reduction(np.add, 0)
 
 
+def _as_floats(values: Buffer) -> Buffer:
+    return values.astype(np.float64)
+
+
 def _true_cells(values: Values) -> Buffer:
     counts: Buffer = _sum(elementwise(OPERATORS[ast.NotEq], values, np.zeros(())))
     return counts
@@ -241,6 +245,7 @@ REDUCTIONS: dict[str, Function] = {
     "len": _length,
     "length": _length,
     "sum": _sum,
+    "prod": lambda values: _reduction(np.multiply, 1)(mapped(values, _as_floats)),
     "mean": lambda values: rounded(_sum(values)) / _count(values),
     "any": lambda values: np.sign(_true_cells(values)),
     "all": lambda values: 1 - np.sign(_count(values) - _true_cells(values)),

@@ -8,14 +8,24 @@ import ast
 import re
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
+#: The types of C++ and ROOT, by the function that a cast to them is.
+_TYPES = {
+    "int": r"(?:(?:unsigned|long|short|int) ?){1,4}|(?:std::)?size_t|U?(?:Int|Short|Long|Long64)_t",
+    "float": "float|double|Float_t|Double_t",
+    "bool": "bool|Bool_t",
+}
+_TYPE = "|".join(_TYPES.values())
+# An operand must follow a cast, since in `(long) - lat` the word is a column.
 _TOKEN = re.compile(
-    r"""(?P<literal>"[^"]*"|'[^']*'|0[xX][\da-fA-F]+|(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)
-        (?:(?<=[\d.])(?:[fF]|[uUlL]{1,3})\b)?
+    rf"""(?P<literal>"[^"]*"|'[^']*'|0[xX][\da-fA-F]+|(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)
+        (?:(?<=[\d.])(?:[fF]|[uUlL]{{1,3}})\b)?
     |`(?P<quoted>[^`]+)`
-    |static_cast<(?P<cast>\w+)>
-    |(?P<idle>\((?:float|double|Float_t|Double_t)\)(?=\s*[\w(])|\[\s*\]|@)
-    |(?:[^\W\d]\w*+::|np\.|ak\.){0,3}(?P<function>[^\W\d]\w*+\$?)(?=\s*\()
+    |static_cast<(?P<static_cast>(?-x:{_TYPE}))>
+    |\((?P<cast>(?-x:{_TYPE}))\)(?=\s*+(?!(?:and|or)\b)(?:[\w(`]|!(?!=)))
+    |(?P<idle>\[\s*\]|@)
+    |(?:[^\W\d]\w*+::|np\.|ak\.){{0,3}}(?P<function>[^\W\d]\w*+\$?)(?=\s*\()
     |(?P<special>[^\W\d]\w*+\$)
     |(?P<name>[^\W\d]\w*+(?:\.\w++(?!\s*\())*)
     |(?P<operator>&&|\|\||!(?!=)|\^|\#|->)
@@ -24,6 +34,8 @@ _TOKEN = re.compile(
 )
 # ROOT's ! binds as tightly as Python's ~, and its ^ is a power. A # must not start a comment.
 _SPELLINGS = {"&&": " and ", "||": " or ", "!": "~", "^": "**", "#": "?", "->": "."}
+#: NumPy rounds a half to the even number, and C++ away from 0.
+_OF_NUMPY = {"np.round": "rint", "ak.round": "rint"}
 _KEYWORDS = ("and", "or", "not")
 _MOST_CHARACTERS = 100_000
 #: Of operations within each other. Each takes a frame of Python's stack.
@@ -67,6 +79,7 @@ def parse(text: str) -> Parsed:
         ) from None
     if _depth(tree) > _MOST_LEVELS:
         raise FormulaError(TOO_DEEP)
+    tree = _with_casts_as_calls(tree, words)
     return Parsed(tree, _restored_names(tree, words))
 
 
@@ -89,7 +102,11 @@ def _in_python(formula: str) -> tuple[str, dict[str, str]]:
         return sign
 
     def python(token: re.Match[str]) -> str:
-        word = token["name"] or token["function"] or token["cast"]
+        if kind := token["cast"] or token["static_cast"]:
+            function = next(name for name, types in _TYPES.items() if re.fullmatch(types, kind))
+            # Only a power binds as tightly as a cast does, and to what is on its right.
+            return f"{placeholder(f'({function})')}()**" if token["cast"] else placeholder(function)
+        word = _OF_NUMPY.get(token[0]) or token["name"] or token["function"]
         if word in _KEYWORDS:
             return word
         if word or token["quoted"]:
@@ -101,6 +118,23 @@ def _in_python(formula: str) -> tuple[str, dict[str, str]]:
         return token["literal"] or _SPELLINGS.get(token[0], " ")
 
     return _TOKEN.sub(python, formula), words
+
+
+def _with_casts_as_calls(tree: ast.expr, words: dict[str, str]) -> ast.expr:
+    """`(int)x` has been parsed as `(int)() ** x`."""
+
+    def called(node: Any) -> Any:
+        match node:
+            case ast.BinOp(left=ast.Call(func=ast.Name(id=key) as function, args=[]), op=ast.Pow()):
+                if words.get(key, "").startswith("("):
+                    words[key] = words[key].strip("()")
+                    return ast.Call(function, [node.right], [])
+        return node
+
+    for parent in reversed(list(ast.walk(tree))):
+        for field, child in ast.iter_fields(parent):
+            setattr(parent, field, [*map(called, child)] if type(child) is list else called(child))
+    return called(tree)  # type: ignore[no-any-return]
 
 
 def _restored_names(tree: ast.expr, words: dict[str, str]) -> list[ast.Name]:

@@ -51,6 +51,7 @@ _DEFINITIONS = {
     "false()": "0",
     "sq(x)": "x * x",
     "float(x)": "x * 1.0",
+    "bool(x)": "x != 0",
     "fmod(a, b)": "a % b",
     "sign(a, b)": "b < 0 ? -abs(a) : abs(a)",
     "alt(x, other)": "isnan(x) ? other : x",
@@ -60,14 +61,17 @@ _DEFINITIONS = {
     "sum(x, zero)": "sum(x) + zero",
     "countnonzero(x)": "sum(x != 0)",
     "dot(a, b)": "sum(a * b)",
-    "var(x)": "len(x) < 2 ? 0.0 : sum((x - mean(x))^2) / (len(x) - 1)",
-    "stddev(x)": "sqrt(var(x))",
+    "var(x)": "mean((x - mean(x))^2)",
+    "std(x)": "sqrt(var(x))",
+    "Var(x)": "len(x) < 2 ? 0.0 : var(x) * len(x) / (len(x) - 1)",
+    "stddev(x)": "sqrt(Var(x))",
     "maxif(x, condition)": "Max$(x[condition != 0])",
     "minif(x, condition)": "Min$(x[condition != 0])",
     "argmax(x)": "argmin(-x)",
     "ArgMax(x)": "empty(x) ? 0 : argmax(x)",
     "ArgMin(x)": "empty(x) ? 0 : argmin(x)",
     "sort(x)": "x[argsort(x)]",
+    "descending(x)": "x[leading(x)]",
     "nonzero(x)": "float(index(x))[x != 0]",
     "leading(key)": "argsort(-key)",
     "leading(key, n)": "leading(key)[:n]",
@@ -85,6 +89,9 @@ _DEFINITIONS = {
 }
 _SYNONYMS = {
     "len": "size num",
+    "prod": "product",
+    "min": "minimum",
+    "max": "maximum",
     "float": "double",
     "front": "firsts",
     "fill": "fillnone",
@@ -94,6 +101,7 @@ _SYNONYMS = {
     "invariantmass": "invariantmasses",
     "isfinite": "finite",
     "rint": "nint",
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
 }
 _MOST_JOINED = 16
 

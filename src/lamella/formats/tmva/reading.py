@@ -9,10 +9,11 @@ import numpy as np
 
 from lamella import nn
 from lamella.core.errors import FormatError
+from lamella.formats import limits
 from lamella.formats.importing import Builder, Node, warn
 from lamella.formats.tmva import document, reading_layers, reading_perceptrons, reading_transforms
 from lamella.formats.tmva.document import integer, last, listed, text
-from lamella.formats.tmva.vocabulary import INPUT, LINEAR_SCORE, as_row
+from lamella.formats.tmva.vocabulary import INPUT, LINEAR_SCORE, PER, as_row
 
 _METHODS = {"DL": reading_layers.dl, "DNN": reading_perceptrons.dnn, "MLP": reading_perceptrons.mlp}
 
@@ -65,6 +66,8 @@ def decode(content: bytes) -> nn.Model:
         model.metadata["target_names"] = _column_names(targets)
     if linear_score:
         model.metadata[LINEAR_SCORE] = True
+    if per := document.info(setup, PER):
+        model.metadata[PER] = limits.parse_json(f"its <Info> {PER!r}", per.encode())
     if model.carries_state():
         model.metadata["predict_batch_size"] = 1
     for notice in dict.fromkeys(notices):

@@ -16,6 +16,8 @@ from lamella.formats.tmva.document import integer
 INPUT = "variables"
 #: In a model's metadata: its output has no sigmoid, but is a classifier's score and no target.
 LINEAR_SCORE = "linear_score"
+#: In a model's metadata, and as JSON in an <Info> that TMVA skips: the objects that it scores.
+PER = "per"
 #: In the order of their numbers in a file.
 ACTIVATIONS: dict[str, type[nn.Layer]] = {
     "LINEAR": nn.Identity,

@@ -1,5 +1,6 @@
 """From a model to a weight file."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from lamella.formats.exporting import FlatModel, entry_for, has_large_offset
 from lamella.formats.refusals import UnsupportedError
 from lamella.formats.tmva.document import add
 from lamella.formats.tmva.net import Net
-from lamella.formats.tmva.vocabulary import ACTIVATIONS, LINEAR_SCORE
+from lamella.formats.tmva.vocabulary import ACTIVATIONS, LINEAR_SCORE, PER
 from lamella.formats.tmva.writing_layers import NO_SECOND_BIAS, WRITERS, undo_steps
 from lamella.formats.tmva.writing_transforms import add_transform, leading
 from lamella.nn.interface import Ranking, Recurrent
@@ -56,7 +57,7 @@ def _document(model: nn.Model, trained: bool) -> Element:
     names = _variable_names(model, flat.names[first], first, net.order)
 
     targets = _target_names(model, outputs) if kind == "I" else []
-    setup = _header(kind, names, classes, targets)
+    setup = _header(kind, names, classes, targets, model.metadata.get(PER))
 
     section = add(setup, "Transformations")
     count = leading([call.layer for call in calls]) if len(first.shape) == 1 else 0
@@ -217,11 +218,12 @@ def _class_names(model: nn.Model, function: str, outputs: int) -> list[str]:
 
 
 def _header(
-    function: str, names: Sequence[str], classes: Sequence[str], targets: Sequence[str]
+    function: str, names: Sequence[str], classes: Sequence[str], targets: Sequence[str], per: Any
 ) -> Element:
     setup = Element("MethodSetup", Method="DL::Lamella")
     general = add(setup, "GeneralInfo")
     facts = _RELEASES | {"Creator": "Lamella", "AnalysisType": _TASKS[function][0]}
+    facts |= {PER: json.dumps(per)} if per else {}
     for name, value in facts.items():
         add(general, "Info", name=name, value=value)
     _add_columns(setup, "Variables", "NVar", "Variable", "VarIndex", names)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from lamella import nn
+from lamella.compiler.free_sizes.numbers import named_numbers
 from lamella.compiler.free_sizes.program import FreeProgram
 from lamella.compiler.free_sizes.recording import Keeps, UnrecordableError
 from lamella.compiler.free_sizes.trials import FreeSpec, record_free
@@ -79,7 +80,8 @@ class Inference:
         }
         _, function = inference(model, steps, model.activation_names(), CPU)
         with random.keys_kept():
-            return record_free(function, specs, keeps, usual, steps)
+            numbers = named_numbers(self._layers.values())
+            return record_free(function, specs, keeps, usual, steps, numbers)
 
     def _with_own_masks(self, masked: list[str], keeps: Keeps) -> list[str]:
         """Records again with masks for the collections that have none, but may be empty.

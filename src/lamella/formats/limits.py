@@ -80,16 +80,16 @@ def gunzipped(stream: BinaryIO) -> BinaryIO:
     import gzip
     import zlib
 
-    content, allowance = io.BytesIO(), _allowance(size)
+    content, most = io.BytesIO(), allowance(size)
     try:
         with gzip.GzipFile(fileobj=stream, mode="rb") as packed:
-            while content.tell() <= allowance and (piece := packed.read(2**20)):
+            while content.tell() <= most and (piece := packed.read(2**20)):
                 content.write(piece)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise FormatError(f"it is a truncated or damaged gzip file ({error})") from None
-    if content.tell() > allowance:
+    if content.tell() > most:
         raise FormatError(
-            f"it unpacks to more than the {allowance:,} bytes that a gzip file of this size may; "
+            f"it unpacks to more than the {most:,} bytes that a gzip file of this size may; "
             "if you trust it, unpack it first"
         )
     content.seek(0)
@@ -103,7 +103,7 @@ def read_model(path: Path, limit: int = MAX_BYTES) -> bytes:
     return content
 
 
-def _allowance(packed_bytes: int) -> int:
+def allowance(packed_bytes: int) -> int:
     return min(MAX_BYTES, max(ALWAYS_UNPACKED, MAX_RATIO * packed_bytes))
 
 
@@ -148,7 +148,7 @@ class Archive:
 
         size = size_of(stream)
         check_count("bytes", size, MAX_BYTES)
-        self._allowance = _allowance(size)
+        self._allowance = allowance(size)
         try:
             self._zip = zipfile.ZipFile(stream)
         except Exception as error:  # On damaged files, zipfile raises far more than BadZipFile.

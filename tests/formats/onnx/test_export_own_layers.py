@@ -1,6 +1,7 @@
 """A user's own layer is written from the ops that it calls, for any size, or is refused by name."""
 
 import inspect
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -167,6 +168,8 @@ def test_a_layer_with_weights_and_a_mask(tmp_path):
     assert {*model.state()} <= {item.name for item in onnx.load(path).graph.initializer}
     x = normal(2, 3, 4)
     assert_agree(lm.load(path, layers=[Gated]).predict(x), model.predict(x))
+    with pytest.raises(lm.LamellaError, match=r"layers=\[Gated\]"):
+        lm.load(path)
 
 
 def only(holds):
@@ -182,6 +185,7 @@ def only(holds):
     [
         (only(lambda n: n % 6 == 0), (6, 114), (3, 8, 115)),
         (only(lambda n: 5 <= n <= 1000), (5, 1000), (4, 1001)),
+        (only(lambda n: n <= 100_000), (100_000,), (100_001,)),
         (lambda x: x + lm.Variable(normal(4, 30))[:, : x.shape[2]], (1, 30), (31,)),
     ],
 )
@@ -192,6 +196,20 @@ def test_the_file_refuses_the_lengths_that_the_model_does(function, right, wrong
     for length in wrong:
         with pytest.raises(Exception, match="input_1_length_2 .*must be"):
             run(normal(2, 4, length))
+
+
+def test_the_file_ends_at_a_number_that_is_too_costly_to_try(tmp_path):
+    run = exported(model_of(lambda x: x @ np.tri(n := x.shape[2]) * (1 + (n > 1500))), tmp_path)
+    assert run(np.ones((1, 4, 1400), "float32"))[0].max() == 1400
+    with pytest.raises(Exception, match="must be at most 1499"):
+        run(normal(1, 4, 1501))
+
+
+SETTINGS = SimpleNamespace(lengths=(200, 400))
+
+
+def doubled_at(x, length):
+    return x * 2 if x.shape[2] == length else x
 
 
 class Remembering(Own):
@@ -217,6 +235,12 @@ class Remembering(Own):
         (lambda x: x * 2 if x.shape[2] > 3000 else x, "in another for"),
         (lambda x: x * (2 if x.shape[2] > 20 else 3), "no simple rule"),
         (lambda x: x * 2 if len(x) == 1 else x, "batch = 1"),
+        (lambda x: x * 2 if len(x) == 32 else x, "batch = 32"),
+        (lambda x: x * 2 if x.shape[2] == 77 else x, "length_2 = 77"),
+        (lambda x: x * 2 if x.shape[2] > 1e5 else x, "length_2 = 10000"),
+        (lambda x: x * 2 if 500 < x.shape[2] < 600 else x, "length_2 = 5"),
+        (lambda x: x * 2 if x.shape[2] in SETTINGS.lengths else x, "length_2 = 200"),
+        (lambda x: doubled_at(x[..., ::4], 50), "length_2 = 197"),
         (lambda x: x * (1 + (x.shape[2] == 1)), "length_2 = 1"),
         (lambda x: ops.rnn(x, M, M, activation="gauss")[0], "as a loop"),
         (lambda x: ops.max_pool(x, (x.shape[2] + 1) // 2), "settings of MaxPool fixed"),

@@ -1,11 +1,13 @@
 """Finds which sizes a function takes, by trying it, and chooses the trials among them."""
 
+import bisect
 import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from lamella.compiler.free_sizes.sizes import Sizes
+from lamella.compiler.free_sizes.numbers import BEYOND_LENGTHS
+from lamella.compiler.free_sizes.sizes import Size, Sizes, axes_in
 
 _STEPS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 32, 64, 128, 256)
 #: The lengths at which the search starts, if there is no usual one that works.
@@ -84,6 +86,28 @@ class Search:
                     sizes |= domain.at(domain.nearest(target))
             yield sizes
 
+    def trials_at(
+        self, extents: Sequence[Size], numbers: Sequence[int], costly: Sizes
+    ) -> Iterator[Sizes]:
+        """Those in which an extent first reaches each of the numbers, which ascend.
+
+        Where that is too `costly` to try, the domain ends, so that nothing unseen is promised.
+        """
+        for extent, slot in itertools.product(extents, range(len(self.domains))):
+            if not axes_in(extent) <= {*self.domains[slot].axes}:
+                continue
+            for number in (n for n in numbers if n not in extent.values):
+                domain = self.domains[slot]
+                size = _first_to_reach(extent, number, domain)
+                if size is None:
+                    break
+                if size > costly.get(domain.axes[0], size):
+                    self.domains[slot] = replace(domain, most=size - domain.step)
+                    break
+                if size > _LARGE[-1]:  # No trial has looked for a limit out there.
+                    self.domains[slot] = domain = self._capped(domain, size)
+                yield self.modest | domain.at(domain.nearest(size))
+
     def neighbours(self) -> Iterator[Sizes]:
         """Sizes that differ from the modest ones in one domain, nearest first."""
         modest = self.modest
@@ -157,3 +181,9 @@ class Search:
     @staticmethod
     def _merged(parts: Iterator[dict[str, int]]) -> dict[str, int]:
         return {name: size for part in parts for name, size in part.items()}
+
+
+def _first_to_reach(extent: Size, number: int, domain: Domain) -> int | None:
+    sizes = range(domain.least, (domain.most or BEYOND_LENGTHS) + 1, domain.step)
+    at = bisect.bisect_left(sizes, number, key=lambda size: extent.at(domain.at(size)))
+    return sizes[at] if at < len(sizes) else None

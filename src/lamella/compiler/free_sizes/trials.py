@@ -13,7 +13,7 @@ from lamella.compiler.free_sizes.domains import Domain, Search
 from lamella.compiler.free_sizes.merging import REMEDY, Merger, outline
 from lamella.compiler.free_sizes.program import FreeProgram
 from lamella.compiler.free_sizes.recording import Keeps, Recordings, Runnable, UnrecordableError
-from lamella.compiler.free_sizes.sizes import Sizes
+from lamella.compiler.free_sizes.sizes import Size, Sizes
 from lamella.compiler.free_sizes.solving import Solver
 from lamella.compiler.program import Program
 from lamella.compiler.tracing import StepFunction
@@ -26,7 +26,7 @@ from lamella.primitives.movement import Reshape
 _MOST_GROWTH = 2**19
 # By the elements of its largest value: what is run only if need be, and what never is.
 _CHEAP, _MOST_ELEMENTS = 2**20, 2**26
-_MOST_ROUNDS = 16
+_MOST_ROUNDS, _MOST_FOR_NUMBERS = 16, 400
 
 
 class FreeSpec(NamedTuple):
@@ -44,13 +44,15 @@ def record_free(
     keeps: Keeps,
     usual: Mapping[str, int],
     never_empty: Collection[str] = (),
+    numbers: Collection[int] = (),
 ) -> FreeProgram:
     """The calls that `function` makes, for all sizes that it takes. The first axis is the batch.
 
     `usual` has sizes that are known to work. An axis that takes no other size comes out fixed.
     An op that has an expansion gives way to it, unless `keeps` says otherwise.
+    `numbers` are those that the function may compare a size with.
     """
-    return _Trials(Recordings(function, keeps), specs, usual).free_program(never_empty)
+    return _Trials(Recordings(function, keeps), specs, usual).free_program(never_empty, numbers)
 
 
 class _Trial(NamedTuple):
@@ -66,21 +68,27 @@ class _Trials:
         self._recordings, self._specs = recordings, specs
         self._axes = [*dict.fromkeys(n for x in specs for n in x.shape if isinstance(n, str))]
         self._made: dict[tuple[int, ...], _Trial | Exception] = {}
+        #: The sizes beyond which a trial would take too much memory.
+        self._costly: dict[str, int] = {}
         self._search = Search(lambda sizes: self._at(sizes) is not None, self._axes, usual)
         if not self._search.start:
             raise next(error for error in self._made.values() if isinstance(error, Exception))
 
-    def free_program(self, never_empty: Collection[str]) -> FreeProgram:
+    def free_program(self, never_empty: Collection[str], numbers: Collection[int]) -> FreeProgram:
         for sizes in self._search.ordinary_trials():
             self._at(sizes)
         usual = self._usual_outline()  # Before a loop over the steps is made any longer.
         self._climb()
-        for _ in range(_MOST_ROUNDS):
+        for turn in range(_MOST_ROUNDS):
             trials = self._accepted()
             solver = Solver([trial.sizes for trial in trials])
             alike = {n: trial.program for n, trial in enumerate(trials) if trial.outline == usual}
             merger = Merger(solver, alike)
-            if not self._settle_doubts(solver):
+            count = len(self._made)
+            self._settle_doubts(solver)
+            if not turn:
+                self._try_numbers(merger.program, numbers)
+            if len(self._made) == count:
                 break
         else:
             raise UnrecordableError((), f"its sizes are rounded by no simple rule; {REMEDY}")
@@ -135,16 +143,25 @@ class _Trials:
             for sizes in self._search.large_trials(for_batch):
                 trial = self._at(sizes)
                 if trial and _stored_elements(trial.program) - least > _MOST_GROWTH:
+                    axes = self._axes[:1] if for_batch else self._axes[1:]
+                    self._costly |= {name: sizes[name] for name in axes}
                     break
 
-    def _settle_doubts(self, solver: Solver) -> bool:
-        """Makes the trials that tell the formulas in doubt from their rivals, if any is new."""
-        count = len(self._made)
+    def _settle_doubts(self, solver: Solver) -> None:
+        """Makes the trials that tell the formulas in doubt from their rivals."""
         for doubt in dict.fromkeys(solver.doubts):
             nearby = itertools.islice(self._search.neighbours(), 64 * doubt.per * len(self._axes))
             if sizes := next(filter(doubt.is_settled_by, nearby), None):
                 self._at(sizes)
-        return len(self._made) > count
+
+    def _try_numbers(self, program: Program, numbers: Collection[int]) -> None:
+        """Makes the trials in which a size at some layer is one of them, or just beyond."""
+        values = [*program.inputs, *(x for call in program.calls for x in call.outputs)]
+        extents = [*dict.fromkeys(n for x in values for n in x.spec.shape if isinstance(n, Size))]
+        wanted = sorted({n + more for n in numbers for more in (0, 1)})
+        trials = self._search.trials_at(extents, wanted, self._costly)
+        for sizes in itertools.islice(trials, _MOST_FOR_NUMBERS):
+            self._at(sizes)
 
     def _check_refusals(self, free: FreeProgram) -> None:
         """What the function has refused, the domains or the program's own calls must refuse too."""

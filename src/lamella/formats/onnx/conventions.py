@@ -1,5 +1,6 @@
 """What the reader and the writer must agree on."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,14 +35,18 @@ RECURRENT_ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "identity": ("Affine", (1.0, 0.0)),
 }
 
-#: In the files of earlier releases, it starts the doc string of the node that ends a fitted
-#: transform. The rest describes the layer.
+#: Starts the doc string of the node that ends a fitted transform. The rest describes the layer,
+#: for when an optimizer has changed the graph, so that its own description no longer holds.
 TRANSFORM_MARK = "lamella.transform "
 
 
 def in_blocks(values: Buffer, order: Sequence[int]) -> Buffer:
     """Equal blocks of rows, in another order."""
     return values.reshape(len(order), -1)[list(order)].reshape(values.shape)
+
+
+def checksum_of(array: Buffer) -> int:
+    return zlib.crc32(array.tobytes())
 
 
 def parse_transform(text: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from lamella import nn
 from lamella.core import checks
 from lamella.core.errors import FormatError
-from lamella.formats.catalog import custom_layers
+from lamella.formats.catalog import Classes, custom_layers
 from lamella.formats.composing import given_shapes
 from lamella.formats.importing import warn
 from lamella.formats.onnx import conventions
@@ -30,21 +30,34 @@ def read(
     if batch_axis is not None:
         checks.integer("batch_axis", batch_axis, 0)
     file = File(path, batch_axis)
-    model = file.described_model(custom_layers(layers)) if batch_axis == 0 else None
-    if model is None:
-        model = _from_nodes(file, input_shape)
-    elif input_shape is not None:
-        shapes = given_shapes(input_shape, model.graph.input_names)
-        for name, shape in shapes.items():
-            model.graph.check_sample(model.graph.input_names.index(name), shape)
-        with suppress(FormatError):  # Its own layers take that shape too.
-            model = _from_nodes(file, input_shape)
+    model = _model_of(file, input_shape, custom_layers(layers))
     _set_names(model, file)
     if file.lengths:
         warn(
             f"{path}: the input {min(file.lengths)!r} only gives the lengths of sequences, so the "
             "model does without it: pass mask=, which all later layers respect too"
         )
+    return model
+
+
+def _model_of(file: File, input_shape: Any, classes: Classes) -> nn.Model:
+    try:
+        model = file.described_model(classes) if file.batch_axis == 0 else None
+    except FormatError as first:
+        try:
+            return _from_nodes(file, input_shape)
+        except FormatError as second:
+            raise FormatError(
+                f"its description of its layers is of no use, as {first}. And without it, {second}"
+            ) from None
+    if model is None:
+        return _from_nodes(file, input_shape)
+    if input_shape is not None:
+        shapes = given_shapes(input_shape, model.graph.input_names)
+        for name, shape in shapes.items():
+            model.graph.check_sample(model.graph.input_names.index(name), shape)
+        with suppress(FormatError):  # Its own layers take that shape too.
+            return _from_nodes(file, input_shape)
     return model
 
 

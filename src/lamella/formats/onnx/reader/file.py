@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,12 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from lamella import nn
-from lamella.core.dtypes import FLOAT64
+from lamella.core.dtypes import FLOAT64, Buffer
 from lamella.core.errors import FormatError
 from lamella.formats import limits
 from lamella.formats.catalog import Classes
 from lamella.formats.importing import UNREADABLE, Node
-from lamella.formats.onnx import description
+from lamella.formats.onnx import conventions, description
 from lamella.formats.onnx.reader import recurrent
 from lamella.formats.onnx.reader.arrays import ArrayReader
 from lamella.formats.onnx.reader.folding import Budget
@@ -68,14 +69,15 @@ class File:
         self._folder, reader = path.parent, ArrayReader(path.parent)
         self._arrays = {item.name: reader.read(item) for item in graph.initializer}
         self._numbers = len(content) + sum(array.size for array in self._arrays.values())
+        _drop_outdated_marks(graph, self._arrays)
         self._nodes = needed_nodes(graph)
         free = [item for item in graph.input if item.name not in self._arrays]
         self.lengths = _length_inputs({item.name for item in free}, self._nodes)
         self.inputs = [item for item in free if item.name not in self.lengths]
 
-    def described_model(self, classes: Classes) -> Any:
-        """The model that Lamella wrote it from, or None."""
-        return description.model_in(self._graph, self._arrays, classes)
+    def described_model(self, classes: Classes) -> nn.Model | None:
+        """The model that Lamella wrote it from, or None. See `description.model_in`."""
+        return description.model_in(self._proto, self._arrays, classes)
 
     def metadata(self, key: str) -> Any:
         entries = {item.key: item.value for item in self._proto.metadata_props}
@@ -142,6 +144,16 @@ class File:
         symbol = net.laid_out(replace(y, symbol=y.symbol.parents[0]) if last else y, layout).symbol
         symbol = symbol if layout else net.add(nn.Reshape(()), symbol)
         return net.add(last, symbol) if last else symbol
+
+
+def _drop_outdated_marks(graph: Any, arrays: Mapping[str, Buffer]) -> None:
+    """A transform whose numbers someone has changed is read from its nodes."""
+    checksum = cache(lambda name: conventions.checksum_of(arrays[name]))
+    for node in graph.node:
+        if node.doc_string.startswith(conventions.TRANSFORM_MARK):
+            stored = conventions.parse_transform(node.doc_string).get("checksums", {})
+            if any(name in arrays and checksum(name) != x for name, x in stored.items()):
+                node.doc_string = ""
 
 
 def _count_nodes(graph: Any, depth: int) -> int:

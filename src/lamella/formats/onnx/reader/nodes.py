@@ -41,14 +41,16 @@ _COMPARING = ("Clip", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual
 def needed_nodes(graph: Any) -> list[Node]:
     """The nodes that the outputs depend on."""
     wanted, nodes = {item.name for item in graph.output}, []
+    present = {item.name for item in graph.input} | {x for item in graph.node for x in item.output}
     for position, proto in reversed(list(enumerate(in_running_order(graph)))):
         if wanted.isdisjoint(name for name in proto.output if name):
             continue
         if proto.doc_string.startswith(conventions.TRANSFORM_MARK):
             source, name = conventions.parse_transform(proto.doc_string)["input"], proto.name
             domain, kind = norms.TRANSFORM.split(".")
-            name = name.rpartition("/")[0]
-            proto = helper.make_node(kind, [source], proto.output, name, proto.doc_string, domain)
+            if source in present:  # Another program may have cut it off, or optimized it away.
+                name, text = name.rpartition("/")[0], proto.doc_string
+                proto = helper.make_node(kind, [source], proto.output, name, text, domain)
         inputs = [*proto.input, *captured_names(proto)]
         outputs = [name or f"\0{position}:{n}" for n, name in enumerate(proto.output)]
         wanted.update(inputs)
@@ -97,10 +99,11 @@ def _folded(net: Net, op: Operation) -> list[Any]:
         return fold_constants(op, net.budget)
     if op.kind in _COMPARING:
         _check_comparison(op)
-    trials = [
-        fold_constants(op.with_inputs(in_trial(value, trial) for value in op.inputs), net.budget)
-        for trial in range(TRIALS)
-    ]
+    each = (op.with_inputs(in_trial(x, trial) for x in op.inputs) for trial in range(TRIALS))
+    try:
+        trials = [fold_constants(item, net.budget) for item in each]
+    except IndexError:  # That is how a file refuses a length.
+        raise needs_fixed_lengths("it fails for some lengths") from None
     for arrays in zip(*trials, strict=True):
         alike = len({array.shape for array in arrays}) == 1
         net.budget.charge(arrays[0].size * TRIALS if alike else 0)

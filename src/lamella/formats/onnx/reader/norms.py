@@ -163,7 +163,10 @@ def _transform(net: Net, op: Operation) -> Tensor:
         layer.build_once([x.symbol.shape])
         layer.load_state(state)
         steps.append(layer)
-    return net.apply(nn.TargetScale(steps) if record["target"] else steps[0], x)
+    if record["target"]:
+        return net.apply(nn.TargetScale(steps), x)
+    # It may add flags to the features.
+    return net.apply_resizing(steps[0], x, {1: 1})
 
 
 READERS: Readers = {

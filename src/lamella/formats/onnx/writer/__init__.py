@@ -18,6 +18,7 @@ from lamella.formats.inference import Inference
 from lamella.formats.onnx import conventions, description
 from lamella.formats.onnx.writer import (
     indexing,
+    marks,
     movement,
     norms,
     pointwise,
@@ -86,7 +87,6 @@ def files(
                 f"layer {name[:-1]!r} ({type(layer).__name__}) is not fitted; "
                 "train the model before exporting it"
             )
-    graph.doc_string = description.of(source.model, graph, arrays)
     tensors, contents = [numpy_helper.from_array(x, name) for name, x in arrays.items()], {}
     size = sum(array.nbytes for array in arrays.values())
     if checks.flag("external_data", external_data) or size > _MOST_INLINE_BYTES:
@@ -99,6 +99,7 @@ def files(
         ir_version=_IR_VERSION,
         producer_name="lamella",
     )
+    proto.graph.doc_string = description.of(source.model, proto, arrays)
     helper.set_model_props(proto, _metadata(model))
     return contents | {path: proto.SerializeToString()}
 
@@ -113,6 +114,7 @@ def _graph_of(model: nn.Model, mask: Any) -> tuple[Inference, Any, dict[str, Buf
     graph = Graph(source, WRITERS)
     ports = Ports(graph, source)
     graph.write()
+    marks.mark_transforms(graph)
     nodes, arrays = graph.finished(ports.results())
     inputs, outputs = ([*map(declaration, each)] for each in (source.inputs, source.outputs))
     return source, helper.make_graph(nodes, model.name or "model", inputs, outputs), arrays

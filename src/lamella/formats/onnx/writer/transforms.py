@@ -50,7 +50,7 @@ def _clipped(x: Tensor, low: float, high: float) -> Tensor:
 
 def _interpolate(graph: Graph, op: transform.Interpolate, x: Tensor, *_: Tensor) -> Tensor:
     rank, curves = len(graph.shape), map(graph.content, graph.call.reads[1:])
-    finite = _clipped(x.moved(rank, 1, -1).astype(FLOAT64), -_LARGEST, _LARGEST)
+    finite = _clipped(x.astype(FLOAT64).moved(rank, 1, -1), -_LARGEST, _LARGEST)
     return _clipped(_interpolated(graph, finite, *curves), op.low, op.high).moved(rank, -1, 1)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from lamella.train import table_recipe as recipes
 from lamella.train.objective import REGRESSIONS
 from lamella.train.table_recipe import TableRecipe
 
-_EMBEDDING = "embedding"
+_EMBEDDING = "number_embedding"
 
 
 def suits(profiles: Sequence[InputProfile], samples: int) -> bool:
@@ -25,7 +26,8 @@ def recipe_for(profile: InputProfile, data: Dataset, wanted: Sequence[Task]) -> 
     """`data` has the weights that it is trained with."""
     task, classes = wanted[0], None
     if len(wanted) == 1 and task.values and not task.shape and task.loss not in REGRESSIONS:
-        classes = np.unique(np.ravel(data.fields["y", task.name]), return_inverse=True)[1]
+        labels: Any = data.fields["y", task.name]
+        classes = np.unique(np.ravel(labels[:]), return_inverse=True)[1]
     outputs = math.prod(extent or 1 for extent in task.shape)
     return recipes.table_recipe(len(data), profile.shape[0] or 1, data.weights, classes, outputs)
 

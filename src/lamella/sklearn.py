@@ -142,8 +142,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         if not self._chooses_the_net or x.ndim != 2 or len(x) < recipes.FEWEST_SAMPLES:
             return None
         if y.ndim == 1:  # A regressor's targets have an axis of their own.
-            return recipes.table_recipe(*x.shape, weights, classes=y)
-        return recipes.table_recipe(*x.shape, weights, outputs=y.shape[1])
+            return recipes.table_recipe(len(x), x.shape[1], weights, classes=y)
+        return recipes.table_recipe(len(x), x.shape[1], weights, outputs=y.shape[1])
 
     def _body(self, layers: Any, shape: Shape) -> list[nn.Layer]:
         body: list[nn.Layer] = []
@@ -200,7 +200,7 @@ def _filling(x: Buffer, always: bool) -> list[nn.Layer]:
 
 def _table_net(recipe: TableRecipe, steps: int) -> tuple[list[nn.Layer], optim.Optimizer]:
     embedding = nn.NumberEmbedding(recipe.features, bins=recipe.bins)
-    body = [nn.RobustScale(), embedding]
+    body: list[nn.Layer] = [nn.RobustScale(), embedding]
     for features in recipe.hidden:
         body += [
             nn.Dense(features),

@@ -36,7 +36,7 @@ class Gaps:
 
     def filled(self, x: Buffer) -> Buffer:
         """For statistics. The features are on axis 1."""
-        return self.fitted(x).numpy()
+        return np.asarray(self.fitted(x))
 
 
 def survey(
@@ -71,7 +71,8 @@ def survey(
 
 def _batches(data: Dataset, name: str, shape: SampleShape, last: bool) -> Iterator[Any]:
     for batch in data.batches(max(_NUMBERS_IN_A_BATCH // rough_size(data.shapes), 1)):
-        x, mask = (one.get(name) if isinstance(one, dict) else one for one in (batch.x, batch.mask))
+        x: Any = batch.x[name] if isinstance(batch.x, dict) else batch.x
+        mask = batch.mask.get(name) if isinstance(batch.mask, dict) else batch.mask
         x = x if None in shape else x.reshape(len(x), *shape)
         yield checked_batch(np.moveaxis(x, -1, 1) if last else x, batch.weights, mask)
 

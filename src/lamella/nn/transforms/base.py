@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Transform(SingleInput):
 
     stepwise = True
     needs_row_mask = True  # For fitting.
-    fixed_settings = ("columns", "points")
+    fixed_settings: ClassVar[tuple[str, ...]] = ("columns", "points")
     state_follows_dtype = False
     #: Whether NaN in its input stands for a missing value, and is no error.
     takes_missing = False

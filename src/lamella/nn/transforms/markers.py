@@ -22,7 +22,7 @@ def markers_in(column: Buffer) -> list[float]:
     """Of finite values. Where there is doubt, a value is taken for real."""
     values, counts = np.unique(column, return_counts=True)
     marked = _at_the_ends(values, counts)
-    for index in np.flatnonzero((values <= -99) & (counts >= _PEAK) & ~marked):
+    for index in np.flatnonzero((values <= -99) & (counts >= _PEAK) & ~marked).tolist():
         neighbours = np.delete(counts[max(index - 2, 0) : index + 3], min(index, 2))
         if len(values) >= _FEWEST_MEASURED and counts[index] >= _PEAK * neighbours.max():
             marked[index] = _is_customary(values[index])

@@ -50,7 +50,7 @@ class NumberEmbedding(SingleInput):
 
     def forward(self, x: Variable) -> Variable:
         columns, each = len(self.slope), (*x.shape, self.features)
-        position = self.binning(x)
+        position: Variable = self.binning(x)
         # NaN gets any bin, and reaches the result through the slope.
         index = ops.where(position > 0, ops.minimum(ops.floor(position), self.bins - 1), 0)
         rows = (index * columns + state(np.arange(columns), x.dtype)).reshape(x.size)

@@ -112,8 +112,10 @@ def _shared_choices(plans: list[_Plan]) -> dict[str, Any]:
     if len(balances := {plan.config.data.balance for plan in plans}) > 1:
         shared["balance"] = min(filter(None, balances))
     filled = {sum(isinstance(x, nn.Impute) for x in plan.model.layers) for plan in plans}
-    inputs = len(plans[0].model.graph.inputs)
-    if len(filled) > 1 or (min(filled) < inputs and _has_gaps(plans[0].config.data)):
+    section, inputs = plans[0].config.data, len(plans[0].model.graph.inputs)
+    # Where no model has met a gap, one can lie in the test data alone.
+    in_doubt = min(filled) < inputs and (max(filled) or section.test)
+    if len(filled) > 1 or (in_doubt and _has_gaps(section)):
         shared["missing"] = True
     return shared
 

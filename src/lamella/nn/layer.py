@@ -560,7 +560,7 @@ class Layer(metaclass=Constructed):
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         for name, value in list(vars(self).items()):
-            if name not in self._not_members:
+            if type(value) not in members.PLAIN and name not in self._not_members:
                 yield from members.find(name, value, (Variable, Layer))
 
     def _all_layers(self) -> list["Layer"]:

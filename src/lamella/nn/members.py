@@ -6,6 +6,9 @@ from typing import Any
 
 from lamella.core.errors import ArgumentTypeError
 
+#: Most attributes have one of these types, which hold no items and need no search.
+PLAIN = frozenset({type(None), bool, int, float, str})
+
 
 def find(path: str, value: Any, kinds: tuple[type, ...]) -> Iterator[tuple[str, Any]]:
     """The items of these kinds in a value that has this path, with their own paths."""
@@ -13,7 +16,8 @@ def find(path: str, value: Any, kinds: tuple[type, ...]) -> Iterator[tuple[str, 
         yield path, value
     elif isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from find(f"{path}.{key}", item, kinds)
+            if type(item) not in PLAIN:
+                yield from find(f"{path}.{key}", item, kinds)
     elif isinstance(value, Set) and any(isinstance(item, kinds) for item in value):
         raise ArgumentTypeError(f"{path} is a set, whose weights would have no names; use a list")
 

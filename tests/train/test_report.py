@@ -139,6 +139,27 @@ def test_a_first_class_that_is_named_signal_is_the_signal(reported):
     assert "Score of Signal" in page.texts
 
 
+def test_a_regression_on_the_labels_of_two_classes_is_a_classifier(reported):
+    model = nn.Sequential(nn.Input(4), nn.Dense(1, init=1))
+    model.class_names, scores = ("Background", "Signal"), X.sum(1)
+    page = reported(lm.Trainer(model, "mse"), (X, LABELS))
+    found = [float(page.after(name, 1)[0]) for name in ("roc_auc", "accuracy")]
+    expected = [roc_auc_score(LABELS, scores), np.mean((scores > 0.5) == LABELS)]
+    assert found == pytest.approx(expected, abs=1e-4)
+    assert {"ROC", "fall in ROC area"} <= {*page.texts} and "probability" not in page.texts
+
+
+@pytest.mark.parametrize("names", [("b", "s"), ("s", "b")])
+def test_probabilities_are_drawn_as_they_are(names):
+    model = nn.Sequential(nn.Input(4), nn.Dense(1), nn.Sigmoid())
+    trainer = lm.Trainer(model, lambda x, y: (x[:, 0] - y) ** 2)
+    data = lm.data.Dataset(X, LABELS, classes=names)
+    found = trainer.evaluate(data, metrics=[findings.Findings(names)])["findings"]
+    label, second = names.index("s"), model.predict(X)[:, 0]
+    drawn = found.as_predicted(label, found.distributions(label)[0]).values
+    assert_close(np.sort(drawn), np.unique(second if label else 1 - second))
+
+
 def test_test_data_of_one_class(reported):
     trainer = lm.Trainer(nn.Sequential(nn.Input(4), nn.Dense(2)), "cross_entropy")
     page = reported(trainer, (X, LABELS), (X[:1], LABELS[:1]))
@@ -147,8 +168,10 @@ def test_test_data_of_one_class(reported):
 
 def test_fit_writes_the_report(tmp_path):
     trainer = lm.Trainer(nn.Sequential(nn.Input(4), nn.Dense(1)), "mse")
+    trainer.model.metadata["target_names"] = ["<E>"]
     trainer.fit(X, X[:, 0], validation=0.25, out=tmp_path, report=True)
-    assert Page(tmp_path / "report.html").after("samples", 2) == ["300", "100"]
+    page = Page(tmp_path / "report.html")
+    assert page.after("samples", 2) == ["300", "100"] and "Residuals of <E>" in page.texts
 
 
 @pytest.mark.parametrize("shift", [0, 0.2, 0.6])

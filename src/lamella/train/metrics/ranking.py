@@ -38,7 +38,7 @@ class Curve(NamedTuple):
 
     def background_at(self, efficiency: float) -> float:
         """Interpolated at the tightest cut that keeps this share of the signal."""
-        if not self.defined:
+        if not self.defined or np.isnan(self.scores).any():
             return math.nan
         signal, background = self.efficiencies()
         after = int(np.argmax(signal >= efficiency))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
+from lamella.primitives.expression import sigmoid
 from lamella.train import metrics
 from lamella.train.metrics import Metric, Predictions
 from lamella.train.metrics.headline import EFFICIENCIES
@@ -61,7 +63,7 @@ class Findings(Metric):
     needs_targets = False
 
     def __init__(self, class_names: Sequence[str] | None) -> None:
-        self.class_names = class_names
+        self.class_names, self._fits_labels = class_names, len(class_names or ()) == 2
 
     def reset(self) -> None:
         self._found: Classified | Regressed | None = None
@@ -71,11 +73,14 @@ class Findings(Metric):
         self._understood &= not are_absent(seen.targets.shape)
         if not self._understood:
             return
+        real, lone = seen.targets.dtype.kind == "f", seen.channels == 1
+        # Old nets, such as TMVA's, fit the labels of two classes as if they were values.
+        if fitted := real and lone and not seen.activation and self._fits_labels:
+            seen = replace(seen, threshold=0.5)
         if self._found is None:
-            whole = seen.targets.dtype.kind != "f" and (seen.exclusive or seen.targets.max() <= 1)
-            self._found = (
-                Classified(seen, self.class_names) if seen.activation or whole else Regressed(seen)
-            )
+            whole = not real and (seen.exclusive or seen.targets.max() <= 1)
+            classifies = seen.activation or whole or fitted
+            self._found = Classified(seen, self.class_names) if classifies else Regressed(seen)
         # The targets of a loss function may mean anything.
         self._understood = isinstance(self._found, Classified) or not seen.exclusive
         try:
@@ -114,6 +119,9 @@ class _Statistics:
             mine.merge(theirs.gathered())
         self.weight_sums = self.weight_sums + other.weight_sums
 
+    def figures(self) -> dict[str, float]:
+        return {name: metric.result() for name, metric in self.scores.items()}
+
     def _count(self, seen: Predictions, members: Buffer) -> None:
         """Notes which groups each row is in. The rows of one sample are not independent."""
         owners, weights = seen.row_samples, seen.row_weights
@@ -140,9 +148,9 @@ class Classified(_Statistics):
         self._roc, self.confusion = metrics.RocArea(signal=signal), metrics.Confusion()
         scores: dict[str, Metric] = {"dice": metrics.Dice()} if seen.outputs.ndim > 2 else {}
         scores["roc_auc"] = self._roc
-        if self.binary and seen.outputs.ndim <= 3:  # Events and objects are cut on, not voxels.
-            for efficiency in EFFICIENCIES:
-                scores[f"rejection@{efficiency}"] = metrics.Rejection(efficiency, signal=signal)
+        # Events and objects are cut on, not voxels.
+        self._efficiencies = EFFICIENCIES if self.binary and seen.outputs.ndim <= 3 else ()
+        self._are_logits, self._lone = not seen.threshold, seen.channels == 1
         scores |= {"accuracy": metrics.Accuracy(), "majority_baseline": metrics.MajorityBaseline()}
         #: None if nothing says that the outputs stand for probabilities.
         self.calibration = Calibration() if seen.activation else None
@@ -153,18 +161,35 @@ class Classified(_Statistics):
         members = seen.actual == (1 if self.overlapping else np.arange(self.classes))
         self._count(seen, np.hstack([members, ~members]))
 
+    def figures(self) -> dict[str, float]:
+        """The rejections follow the ROC area, whose curve they are read from."""
+        found = list(super().figures().items())
+        after = list(self.scores).index("roc_auc") + 1
+        found[after:after] = [
+            (f"rejection@{share}", 1 - self.curves[self.signal].background_at(share))
+            for share in self._efficiencies
+        ]
+        return dict(found)
+
     @cached_property
     def curves(self) -> dict[int, Curve]:
         """By class, once all has been added."""
         return self._roc.curves_by_class()
 
     def distributions(self, label: int) -> tuple[Distribution, Distribution]:
-        """A class's log-odds, for its members and for the rest."""
+        """The scores by which a class is ranked, for its members and for the rest."""
         scores, weights = self.curves[label]
         return (
             Distribution(scores, weights[:, 0], self._effective_count(label)),
             Distribution(scores, weights[:, 1], self._effective_count(self.classes + label)),
         )
+
+    def as_predicted(self, label: int, ranked: Distribution) -> Distribution:
+        """One of a class's `distributions`, on the scale of 0 to 1."""
+        if self._are_logits:
+            return ranked._replace(values=sigmoid(ranked.values))
+        # Beside a lone output, class 0 is ranked by its negative.
+        return ranked._replace(values=ranked.values + (self._lone and label == 0))
 
 
 class Regressed(_Statistics):

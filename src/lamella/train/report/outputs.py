@@ -8,7 +8,7 @@ import numpy as np
 from lamella.core.dtypes import Buffer
 from lamella.data import Dataset
 from lamella.nn import Model
-from lamella.primitives.expression import sigmoid
+from lamella.train.predictions import TARGET_NAMES
 from lamella.train.report import page, plots
 from lamella.train.report.findings import Classified, Distribution, Regressed, compare
 
@@ -47,7 +47,7 @@ def predictions(model: Model, training: Dataset, results: Mapping[str, Record]) 
             shares = balanced_shares(model, name, training, found["training"])
             yield from _classification(found, shares)
         elif all(isinstance(item, Regressed) for item in found.values()):
-            yield from _regression(found)
+            yield from _regression(found, _target_names(model, name, found["training"].channels))
         else:
             yield page.text("p", "It has no targets that are labels or values like its own.")
 
@@ -95,11 +95,12 @@ def _classification(found: Mapping[str, Classified], shares: Buffer | None) -> I
         members, rest = zip(*(one.distributions(label) for one in found.values()), strict=True)
         name, other = names[label], names[1 - label] if last.binary else "the rest"
         groups: Groups = {name: members, other: rest}
-        shown = {key: _probabilities(parts) for key, parts in groups.items()}
+        shown = {key: [last.as_predicted(label, x) for x in parts] for key, parts in groups.items()}
         title = f"Score of {plots.short(name)}"
-        top = max(np.nan_to_num(x.values).max(initial=0) for parts in shown.values() for x in parts)
-        limits = (0, top if 0 < top < 0.5 else 1)  # The scores of a rare class stay small.
-        drawn.append(plots.distributions(shown, title, "probability", limits))
+        limits = _limits(shown)
+        drawn.append(
+            plots.distributions(shown, title, "probability" if limits else "score", limits)
+        )
         tested |= {name: members, other if last.binary else f"not {name}": rest}
     yield page.block([*drawn, *_overtraining(tested, "scores")], "plots")
     if len(labels) < len(curves):
@@ -124,24 +125,37 @@ def _calibration(
         )
 
 
-def _regression(found: Mapping[str, Regressed]) -> Iterator[str]:
+def _regression(found: Mapping[str, Regressed], names: Sequence[str]) -> Iterator[str]:
     side, last = list(found.items())[-1]
     drawn = []
     tested: Groups = {}
-    for channel in range(last.drawn):
-        name = "target" if last.channels == 1 else f"target {channel}"
-        tested[name] = [one.residuals(channel) for one in found.values()]
+    for channel, whole in enumerate(names[: last.drawn]):
+        name, residuals = plots.short(whole), [one.residuals(channel) for one in found.values()]
+        tested[whole] = residuals
         drawn += [
-            plots.response(*last.points(channel), f"{name.capitalize()}, {side} data"),
-            plots.distributions({"": tested[name]}, f"Residuals of {name}", "prediction - target"),
+            plots.response(*last.points(channel), f"{name}, {side} data"),
+            plots.distributions({"": residuals}, f"Residuals of {name}", "prediction - target"),
         ]
     yield page.block([*drawn, *_overtraining(tested, "residuals")], "plots")
     if last.drawn < last.channels:
         yield page.text("p", f"The first {last.drawn} of {last.channels} targets are shown.")
 
 
-def _probabilities(parts: Sequence[Distribution]) -> list[Distribution]:
-    return [part._replace(values=sigmoid(part.values)) for part in parts]
+def _limits(groups: Groups) -> tuple[float, float] | None:
+    """Of the scores' axis, or None if they are no probabilities."""
+    values = np.nan_to_num(np.concatenate([x.values for parts in groups.values() for x in parts]))
+    top = values.max(initial=0)
+    if top > 1 or values.min(initial=0) < 0:
+        return None
+    return 0, top if 0 < top < 0.5 else 1  # The scores of a rare class stay small.
+
+
+def _target_names(model: Model, output: str, count: int) -> Sequence[str]:
+    stored = model.metadata.get(TARGET_NAMES) if len(model.graph.outputs) == 1 else None
+    names: Sequence[str] = (model.target_names or {}).get(output) or stored or ()
+    if len(names) == count:
+        return names
+    return ["target"] if count == 1 else [f"target {channel}" for channel in range(count)]
 
 
 def _overtraining(groups: Groups, what: str) -> Iterator[str]:

@@ -120,7 +120,8 @@ def distributions(
     limits: tuple[float, float] | None = None,
 ) -> None:
     """Each group's training data as an area, and its test data, if any, as points."""
-    limits = limits or _range(np.concatenate([p.values for g in groups.values() for p in g]))
+    values = np.concatenate([part.values for parts in groups.values() for part in parts])
+    limits = limits or _range(values[np.isfinite(values)])
     edges = np.linspace(*limits, _BINS + 1)
     width, centres = edges[1] - edges[0], (edges[1:] + edges[:-1]) / 2
     for colour, (name, parts) in zip(COLOURS, groups.items(), strict=False):
@@ -138,11 +139,12 @@ def distributions(
                 points = [values[shares != 0] for values in (centres, shares / width, errors)]
                 axes.errorbar(*points, fmt="o", c=colour, ms=2.5, lw=0.8, label=legend)
     axes.set(title=title, xlabel=label, ylabel="density", xlim=limits)
-    top = axes.get_ylim()[1]
+    top, room = axes.get_ylim()[1], 1.25
     if top * width > 0.6:  # One bin holds most, and would flatten the tails.
         axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(1e-2 / width)))
         axes.yaxis.set_major_formatter("{x:g}")
-    axes.set_ylim(min(axes.dataLim.ymin, 0), 1.25 * top)
+        room = 20 if len(groups) > 1 else 4  # For the legend.
+    axes.set_ylim(min(axes.dataLim.ymin, 0), room * top)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc="upper center" if len(groups) > 1 else "upper right")
 

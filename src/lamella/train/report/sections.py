@@ -120,8 +120,9 @@ def _summary(
         rows.setdefault("loss", {})[side] = result["loss"]
         for prefix in prefixes:
             rows.setdefault(f"{prefix}loss", {})[side] = result[f"{prefix}loss"]
-            for name, metric in getattr(result[f"{prefix}findings"], "scores", {}).items():
-                rows.setdefault(prefix + name, {})[side] = metric.result()
+            found = result[f"{prefix}findings"]
+            for name, value in found.figures().items() if hasattr(found, "figures") else ():
+                rows.setdefault(prefix + name, {})[side] = value
     scores = [[name, *(row.get(side, "") for side in data)] for name, row in rows.items()]
     settings: list[list[Any]] = [
         ["loss", ", ".join(map(repr, stepper.objectives))],

@@ -28,6 +28,8 @@ class Collection:
 
     name: str
     slots: tuple[int, ...]
+    #: The columns of other inputs that hold that number, such as nJet, and so move with it.
+    counters: tuple[tuple[int, int], ...]
 
 
 class Sample:
@@ -81,7 +83,10 @@ class Sample:
         ]
         names = self._model.graph.input_names
         return [
-            Collection(f"all of {', '.join(names[n] for n in slots)}", slots) for slots in groups
+            Collection(
+                f"all of {', '.join(names[n] for n in slots)}", slots, self._counters(slots[0])
+            )
+            for slots in groups
         ]
 
     def outputs(self) -> list[Buffer]:
@@ -98,6 +103,7 @@ class Sample:
         if isinstance(what, Collection):
             arrays = [self.batch.inputs[slot] for slot in what.slots]
             arrays += [mask for slot in what.slots if (mask := self.batch.masks[slot]) is not None]
+            arrays += [self._channels[slot][:, at] for slot, at in what.counters]
             donors = self._donors(None)
             moves = [(values, None, donors) for values in arrays]
         else:
@@ -114,6 +120,16 @@ class Sample:
         yield
         for (values, mask, _), old in zip(moves, before, strict=True):
             values[... if mask is None else mask] = old
+
+    def _counters(self, slot: int) -> tuple[tuple[int, int], ...]:
+        """The columns that count this input's objects, of which it may hold only the first."""
+        counts = np.sum(self.batch.masks[slot], axis=1)[:, None]
+        return tuple(
+            (other, int(at))
+            for other, values in enumerate(self._channels)
+            if values.ndim == 2 and np.ptp(counts)
+            for at in np.flatnonzero((np.minimum(values, counts.max()) == counts).all(0))
+        )
 
     def _donors(self, mask: Buffer | None) -> Buffer:
         """Whose value each row or object gets: a permutation, if the weights are all alike.

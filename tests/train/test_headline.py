@@ -86,3 +86,13 @@ def test_train_and_evaluate_end_with_the_accuracy_and_its_baseline(tmp_path, mon
     assert found["rejection@0.7"] == pytest.approx(1 - background[np.argmax(signal >= 0.7)])
     asked = json.loads(run("evaluate run d.npz --json --metrics accuracy,dice"))
     assert list(asked) == ["samples", "loss", "accuracy", "majority_baseline", "dice"]
+
+
+@pytest.mark.parametrize(("second", "says"), [("qcd", True), ("Signal", False)])
+def test_the_figures_say_what_is_rejected_unless_the_names_do(second, says, tmp_path):
+    model = nn.Sequential(nn.Input(1), nn.Dense(1))
+    model.class_names, model.output_activation = ("higgs", second), "sigmoid"
+    lm.save(model, tmp_path / "m.lamella")
+    lm.data.write(tmp_path / "d.csv", {"a": [1, 2, 3], "kind": ["higgs", second, second]})
+    shown = run("evaluate --label kind", tmp_path / "m.lamella", tmp_path / "d.csv")
+    assert "rejection@0.7" in shown and ("rejections are of 'higgs'" in shown) == says

@@ -14,6 +14,7 @@ from lamella.core.errors import StateError
 from lamella.train.metrics import Predictions
 from lamella.train.report import calibration, importance, scores
 from lamella.train.report.calibration import Calibration
+from lamella.train.report.shuffling import Sample
 from lamella.train.source import Source
 
 SLOPES = np.array([[2.0, -1, 0.4, 0], [0, 0.2, 1, 0], [0, 0, -0.3, 0]])
@@ -141,20 +142,21 @@ def test_the_columns_of_a_collection_move_among_its_real_objects():
     np.testing.assert_array_equal(jets, kept)
 
 
-@pytest.mark.parametrize("longest", [3, 9])
-def test_the_column_that_counts_a_collection_moves_with_it(longest):
+def test_the_column_that_counts_a_collection_moves_with_it():
     generator = np.random.default_rng(5)
     rest = np.c_[generator.integers(0, 6, 300), generator.normal(size=300)].astype("float32")
-    mask = np.arange(longest) < rest[:, :1]
+    mask = np.arange(5) < rest[:, :1]
     first, second = nn.Input((1, None), kind="sequence", name="Jet"), nn.Input(2, name="rest")
-    capped = nn.Lambda(lambda x: lm.minimum(x, longest))(second)
-    end = nn.Dense(1, name="end")(nn.Concat()(nn.GlobalSumPool()(first), capped))
+    end = nn.Dense(1, name="end")(nn.Concat()(nn.GlobalSumPool()(first), second))
     model = nn.Model([first, second], end)
     model["end"].weight.assign([[1, -1, 1]])  # The two counts cancel.
     model.feature_names = {"Jet": ["Jet_one"], "rest": ["nJet", "MET"]}
-    x = {"Jet": np.ones((300, 1, longest), "float32"), "rest": rest}
+    x = {"Jet": np.ones((300, 1, 5), "float32"), "rest": rest}
     found = falls(measured(model, "mse", x, rest[:, 1], mask={"Jet": mask}))
     assert found["all of Jet"] == pytest.approx(0, abs=1e-6) and found["nJet"] > 1
+    stepper, x["Jet"] = lm.Trainer(model, "mse").stepper, x["Jet"][..., :3]
+    leading = Source.of(stepper, x, rest[:, 1], None, {"Jet": mask[:, :3]})
+    assert Sample(leading, 300, generator).collections()[0].counters == ((1, 0),)
 
 
 def test_a_column_that_feeds_two_inputs_is_shuffled_in_both_alike():

@@ -147,6 +147,8 @@ def test_a_regression_on_the_labels_of_two_classes_is_a_classifier(reported):
     expected = [roc_auc_score(LABELS, scores), np.mean((scores > 0.5) == LABELS)]
     assert found == pytest.approx(expected, abs=1e-4)
     assert {"ROC", "fall in ROC area"} <= {*page.texts} and "probability" not in page.texts
+    values = lm.Trainer(model, "mse").evaluate(X, scores, metrics=[findings.Findings("bs")])
+    assert isinstance(values["findings"], findings.Regressed)
 
 
 @pytest.mark.parametrize("names", [("b", "s"), ("s", "b")])

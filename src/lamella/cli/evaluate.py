@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from typer import Argument, BadParameter, Context, Option
 
 from lamella import nn
-from lamella.cli import balance, construct, matching, options, running, sources
+from lamella.cli import construct, matching, options, running, sources
 from lamella.cli.automatic.tasks import loss_name, usual_metrics
 from lamella.cli.config import DataSection
-from lamella.cli.figures import figures
+from lamella.cli.figures import figures, notes
 from lamella.cli.metadata import LABEL, LOSS, LOSS_WEIGHTS
 from lamella.cli.models import load_scorer, one_model
 from lamella.core.errors import ArgumentError
@@ -74,11 +74,8 @@ def evaluate(
         device=device or "cpu",
     )
     scores = figures(trainer, data, batch_size, exactly=bool(metrics))
-    show(
-        as_json(scores)
-        if in_json
-        else running.as_table({"": scores}) + balance.below_figures(model)
-    )
+    columns = {"": scores}
+    show(as_json(scores) if in_json else running.as_table(columns) + notes(model, columns))
 
 
 def _labelled(section: DataSection, model: nn.Model, meanings: list[str] | None) -> Dataset:

@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from lamella import formats, nn
-from lamella.cli import balance, construct, folding, sources
+from lamella.cli import construct, folding, sources
 from lamella.cli.config import CONFIG_FILE, Config, as_text, read_config
-from lamella.cli.figures import figures
+from lamella.cli.figures import figures, notes
 from lamella.cli.job import Job, Phase
 from lamella.cli.models import model_file
 from lamella.core.errors import LamellaError, MissingExtraError
@@ -179,7 +179,7 @@ def _finish(
     scores = {name: figures(trainer, data, size) for name, data in held.items() if data is not None}
     if scores:
         heading = f"On the {next(iter(scores))} data:\n" if len(scores) == 1 else ""
-        show(f"\n{heading}{as_table(scores)}{balance.below_figures(job.model)}")
+        show(f"\n{heading}{as_table(scores)}{notes(job.model, scores)}")
         written.append(RESULTS_FILE)
     if world.rank() == 0 and scores:
         files.write({files.path / RESULTS_FILE: f"{as_json(scores)}\n".encode()})

@@ -208,7 +208,11 @@ class Mean(Metric):
 
 def signal_among(names: Sequence[str] | None) -> int:
     """Of two classes it is the second, unless the first is called so."""
-    return 0 if names and names[0].casefold() in ("signal", "sig", "s") else 1
+    return 0 if names and names_signal(names[0]) else 1
+
+
+def names_signal(name: str) -> bool:
+    return name.casefold() in ("signal", "sig", "s")
 
 
 def ratio(above: Any, below: Any) -> float:

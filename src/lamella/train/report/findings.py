@@ -63,7 +63,7 @@ class Findings(Metric):
     needs_targets = False
 
     def __init__(self, class_names: Sequence[str] | None) -> None:
-        self.class_names, self._fits_labels = class_names, len(class_names or ()) == 2
+        self.class_names = class_names
 
     def reset(self) -> None:
         self._found: Classified | Regressed | None = None
@@ -73,12 +73,10 @@ class Findings(Metric):
         self._understood &= not are_absent(seen.targets.shape)
         if not self._understood:
             return
-        real, lone = seen.targets.dtype.kind == "f", seen.channels == 1
-        # Old nets, such as TMVA's, fit the labels of two classes as if they were values.
-        if fitted := real and lone and not seen.activation and self._fits_labels:
+        if fitted := not isinstance(self._found, Regressed) and self._fits_labels(seen):
             seen = replace(seen, threshold=0.5)
         if self._found is None:
-            whole = not real and (seen.exclusive or seen.targets.max() <= 1)
+            whole = seen.targets.dtype.kind != "f" and (seen.exclusive or seen.targets.max() <= 1)
             classifies = seen.activation or whole or fitted
             self._found = Classified(seen, self.class_names) if classifies else Regressed(seen)
         # The targets of a loss function may mean anything.
@@ -87,6 +85,13 @@ class Findings(Metric):
             self._found.add(seen)
         except ArgumentError:
             self._understood = False
+
+    def _fits_labels(self, seen: Predictions) -> bool:
+        """Old nets, such as TMVA's, fit the labels of two classes as if they were values."""
+        lone = seen.channels == 1 and not seen.activation and len(self.class_names or ()) == 2
+        return (
+            lone and seen.targets.dtype.kind == "f" and np.isin(seen.targets, (0, 1)).all().item()
+        )
 
     def gathered(self) -> Any:
         return self._found, self._understood

@@ -9,9 +9,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from lamella import nn
-from lamella.cli import balance, folding, overlap, running, sources
+from lamella.cli import folding, overlap, running, sources
 from lamella.cli.config import Config, DataSection
-from lamella.cli.figures import figures
+from lamella.cli.figures import figures, notes
 from lamella.cli.job import Job, prepare
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import printable, show
@@ -170,7 +170,7 @@ def _finish(last: Job, folds: nn.Folds, scores: list[Record], files: RunFiles) -
     pooled = {name: figures(trainer, data, phase.batch_size) for name, data in parts.items()}
     columns = {f"fold {fold}": record for fold, record in enumerate(scores)}
     columns |= {"all" if name == folding.OUT_OF_FOLD else name: x for name, x in pooled.items()}
-    table = running.as_table(columns) + balance.below_figures(last.model)
+    table = running.as_table(columns) + notes(last.model, columns)
     show(f"Each sample scored by the model that never saw it:\n{table}")
     if world.rank() == 0:
         results = as_json(pooled | {"folds": scores})

@@ -5,6 +5,7 @@ import os
 import shutil
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime
@@ -14,7 +15,7 @@ from commands import results, run, table
 from sklearn.metrics import roc_auc_score
 
 import lamella as lm
-from lamella.cli import cross_validation, running
+from lamella.cli import cross_validation, running, sources
 from lamella.cli.config import Config, DataSection
 
 FOLDS, COUNT = 3, 240
@@ -168,6 +169,13 @@ def test_a_killed_run_goes_on_to_the_same_bits(trained):
         for name in ("model.lamella", "results.json", "config.toml"):
             assert Path(state.name, name).read_bytes() == Path("run", name).read_bytes()
         assert not list(Path(state.name).glob("earlier*"))
+
+
+@pytest.mark.parametrize(("memory", "once"), [("1MB", True), ("5kB", False)])
+def test_the_files_are_read_once_if_there_is_room(memory, once, monkeypatch):
+    monkeypatch.setattr(sources, "load", load := Mock(wraps=sources.load))
+    run("train net.toml --epochs 1 --fold 0 --out mine --memory", memory)
+    assert (load.call_count == 1) == once
 
 
 def test_folds_may_be_jobs_of_their_own():

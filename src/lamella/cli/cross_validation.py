@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from lamella import nn
-from lamella.cli import folding, overlap, running, sources
+from lamella.cli import folding, overlap, readings, running, sources
 from lamella.cli.config import Config, DataSection
 from lamella.cli.figures import figures, notes
 from lamella.cli.job import Job, prepare
@@ -49,11 +49,18 @@ def run(config: Config, folder: Path, restart: bool, source: Path | None, only: 
     if not restart and (checkpoints_in(folder) or running.phases_in(folder)):
         raise ArgumentError(f"{folder} holds a run without folds; {START_OVER}")
     config = replace(config, data=overlap.separated(sources.located(config.data)))
-    plans = _plans(config)
-    if only is not None:
+    with readings.kept(config.data.memory):
+        plans = _plans(config)
+        if only is None:
+            _train_all(config, plans, folder, restart, source)
+            return
         _train(plans, only, folder, restart)
-        show("Once all folds are trained, the command without --fold puts them together.")
-        return
+    show("Once all folds are trained, the command without --fold puts them together.")
+
+
+def _train_all(
+    config: Config, plans: list[_Plan], folder: Path, restart: bool, source: Path | None
+) -> None:
     goes_on = bool(running.folds_in(folder)) and not restart
     config_file, files = running.files_of(config, folder, source, with_folds=not goes_on)
     with files.held():

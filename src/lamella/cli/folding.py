@@ -3,6 +3,7 @@
 import numpy as np
 
 from lamella.cli.config import DataSection
+from lamella.cli.readings import Reading
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.core.folds import check_none_is_empty, fold_numbers
@@ -24,9 +25,9 @@ def check(section: DataSection) -> None:
         raise ArgumentError(f"the folds are 0 to {section.folds - 1}, got {section.fold}")
 
 
-def for_training(section: DataSection, data: Dataset) -> Dataset:
+def for_training(section: DataSection, whole: Reading) -> Dataset:
     """Without the section's own fold, and without a share for the test."""
-    numbers, tested = _dealt(section, data)
+    data, (numbers, tested) = whole.data, _dealt(section, whole)
     seen = (numbers != section.fold) & ~tested
     if data.classes and (key := data.class_label_key()) == ("y", None):
         labels = np.ravel(np.asarray(data.fields[key]))
@@ -48,23 +49,21 @@ def for_validation(section: DataSection, data: Dataset) -> Dataset:
     return data.selected(numbers != section.fold)
 
 
-def unseen(section: DataSection, data: Dataset) -> dict[str, Dataset]:
+def unseen(section: DataSection, whole: Reading) -> dict[str, Dataset]:
     """The section's own fold, or else all folds, and apart from that their share for the test."""
-    numbers, tested = _dealt(section, data)
+    data, (numbers, tested) = whole.data, _dealt(section, whole)
     own = np.ones(len(data), bool) if section.fold is None else numbers == section.fold
     parts = {OUT_OF_FOLD: own & ~tested, TEST: own & tested}
     return {name: data.selected(rows) for name, rows in parts.items() if rows.any()}
 
 
-def _dealt(section: DataSection, data: Dataset) -> tuple[Buffer, Buffer]:
+def _dealt(section: DataSection, whole: Reading) -> tuple[Buffer, Buffer]:
     """Each sample's fold, and whether it is in the share for the test."""
-    assert section.fold_by and section.folds
-    values = data.values_of(section.fold_by)
+    data, values = whole
+    assert section.fold_by and section.folds and values is not None
     check_none_is_empty(values, section.folds, section.fold_by)
-    numbers, tested = (
-        fold_numbers(values, section.folds, section.fold_by),
-        np.zeros(len(data), bool),
-    )
+    numbers = fold_numbers(values, section.folds, section.fold_by)
+    tested = np.zeros(len(data), bool)
     if section.test and isinstance(section.test, float):
         # Fold by fold, so that no fold's labels have a say in what the others are trained on.
         places = data.with_weights(np.arange(len(data)))

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from lamella.cli import folding, matching, metadata, overlap, showers, weights
+from lamella.cli import folding, matching, metadata, overlap, readings, showers, weights
 from lamella.cli.config import DataSection, absolute, as_list, shape_of
 from lamella.core import checks
 from lamella.core.errors import ArgumentError, FileError
@@ -84,8 +84,14 @@ def _known_targets(model: Model) -> matching.Known:
 
 def loaded(section: DataSection, model: Model | None = None, *, labels: bool = True) -> Dataset:
     """The columns that the section names, or else the model's. Its own fold is left out."""
+    whole = _whole(section, model, labels)
+    return whole.data if section.fold is None else folding.for_training(section, whole)
+
+
+def _whole(section: DataSection, model: Model | None, labels: bool) -> readings.Reading:
     source = section.classes if isinstance(section.classes, dict) else section.path
-    data = _loader(section, model)(
+    call = partial(
+        _loader(section, model),
         source,
         features=section.features,
         label=section.label if labels else False,
@@ -94,17 +100,23 @@ def loaded(section: DataSection, model: Model | None = None, *, labels: bool = T
         constituents=section.constituents,
         classes=section.classes if isinstance(section.classes, list) else None,
     )
-    if labels and data.label_shape is None:
-        raise ArgumentError(
-            f"{first_file(section)} comes with no labels; name them with --label, or give a file "
-            "or a tree for each class with --class NAME=PATH"
-        )
-    return data if section.fold is None else folding.for_training(section, data)
+
+    def reading() -> readings.Reading:
+        data = call()
+        if labels and data.label_shape is None:
+            raise ArgumentError(
+                f"{first_file(section)} comes with no labels; name them with --label, or give a "
+                "file or a tree for each class with --class NAME=PATH"
+            )
+        by = section.fold_by if section.folds else None
+        return readings.Reading(data, data.values_of(by) if by else None)
+
+    return readings.once(repr(call), reading) if model is None else reading()
 
 
 def unseen(section: DataSection, model: Model | None, channels_last: bool) -> dict[str, Dataset]:
     """By name, the parts of the data that `loaded` leaves out for its fold, or for any."""
-    parts = folding.unseen(section, loaded(replace(section, fold=None), model))
+    parts = folding.unseen(section, _whole(section, model, True))
     return {
         name: cropped(section, part, channels_last).with_unit_weights()
         for name, part in parts.items()

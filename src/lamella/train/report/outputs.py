@@ -25,7 +25,7 @@ _BALANCED = (
     "is then no probability for data in which a class is rarer."
 )
 
-Groups = dict[str, Sequence[Distribution]]
+Groups = Mapping[str, Sequence[Distribution]]
 Record = Mapping[str, Any]
 
 
@@ -90,7 +90,7 @@ def _classification(found: Mapping[str, Classified], shares: Buffer | None) -> I
     decisions = ("no", "yes") if last.overlapping else names
     matrix = np.array(last.confusion.result())
     drawn.append(plots.confusion(matrix, decisions, f"Confusion, {side} data"))
-    tested: Groups = {}
+    tested: dict[str, Sequence[Distribution]] = {}
     for label in labels:
         members, rest = zip(*(one.distributions(label) for one in found.values()), strict=True)
         name, other = names[label], names[1 - label] if last.binary else "the rest"
@@ -128,7 +128,7 @@ def _calibration(
 def _regression(found: Mapping[str, Regressed], names: Sequence[str]) -> Iterator[str]:
     side, last = list(found.items())[-1]
     drawn = []
-    tested: Groups = {}
+    tested: dict[str, Sequence[Distribution]] = {}
     for channel, whole in enumerate(names[: last.drawn]):
         name, residuals = plots.short(whole), [one.residuals(channel) for one in found.values()]
         tested[whole] = residuals

@@ -123,7 +123,7 @@ class Sample:
 
     def _counters(self, slot: int) -> tuple[tuple[int, int], ...]:
         """The columns that count this input's objects, of which it may hold only the first."""
-        counts = np.sum(self.batch.masks[slot], axis=1)[:, None]
+        counts = np.asarray(self.batch.masks[slot]).sum(1, keepdims=True)
         return tuple(
             (other, int(at))
             for other, values in enumerate(self._channels)

@@ -1,6 +1,7 @@
 """A model from `from_torch` is an ordinary one, and `to_torch` takes its weights back."""
 
 import copy
+import warnings
 import random
 import re
 from pathlib import Path
@@ -209,6 +210,50 @@ def test_new_weights_are_told_from_loaded_ones(seed):
     new[6].bias.data.fill_(-4)
     new[7] = untrained[7]
     assert varied - drawn(new) == {"0.weight", "1.weight", "6.bias", "7.weight", "7.bias"}
+
+
+def with_norms():
+    utils, newer = nn.utils, nn.utils.parametrizations
+    shapes = [(5, 7), (64, 64), (64, 1), (3, 40), (33, 33), (700, 500)]
+    module = nn.Sequential(*(nn.Linear(*shape) for shape in shapes), nn.Conv2d(3, 8, 3))
+    for layer in module:
+        nn.init.orthogonal_(layer.weight, 0.3)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        for norm in utils.weight_norm, utils.spectral_norm, newer.weight_norm, newer.spectral_norm:
+            module.extend([norm(nn.Conv1d(3, 4, 3)), norm(nn.Linear(9, 1))])
+    module.append(newer.weight_norm(nn.Linear(4, 5), dim=None))
+    module.register_buffer("frequencies", 10 * torch.randn(3, 16))
+    return module
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_orthogonal_and_normed_weights_are_told_from_loaded_ones(seed):
+    torch.manual_seed(10 + seed)
+    other = with_norms()
+    torch.manual_seed(seed)
+    new = with_norms()
+    assert drawn(new) == set(new.state_dict()) and not drawn(other)
+    new[1].weight.data[:, 5:7] = new[1].weight.data[:, 5:7].flip(1)
+    new[5].weight.data[9, 9] += 1e-3
+    new[7].weight_g.data *= 1.001
+    assert set(new.state_dict()) - drawn(new) == {"1.weight", "5.weight", "7.weight_g"}
+
+
+def test_a_run_resumes_with_norms_and_otherwise_tells_the_seed_that_it_needs(tmp_path):
+    def fit(seed, shift):
+        torch.manual_seed(seed)
+        newer = nn.utils.parametrizations
+        layers = newer.spectral_norm(nn.Linear(6, 8)), newer.weight_norm(nn.Linear(8, 8))
+        module = nn.Sequential(*layers, nn.Linear(8, 3))
+        nn.init.orthogonal_(module[2].weight).data += shift
+        trainer = lm.Trainer(lm.from_torch(module, x), "cross_entropy")
+        trainer.fit(x, LABELS, out=tmp_path / str(shift))
+
+    x, seed = normal(13, 6), 2**64 - 59
+    fit(1, 0), fit(2, 0), fit(seed, 1)
+    with pytest.raises(lm.LamellaError, match=rf"torch.manual_seed\({seed}\)"):
+        fit(2, 1)
+    fit(seed, 1)
 
 
 def test_a_run_does_not_resume_from_another_pretrained_embedding(tmp_path):

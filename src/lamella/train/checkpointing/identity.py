@@ -17,7 +17,7 @@ from lamella.train.checkpointing.bytecode import Code
 from lamella.train.checkpointing.checkpoint import Checkpoint, plain_copy, same_weights
 from lamella.train.checkpointing.probes import CODE_OF, SCHEDULE, Probes
 from lamella.train.checkpointing.run_folder import RunFolder
-from lamella.train.checkpointing.starting_weights import RANDOM, StartingWeights
+from lamella.train.checkpointing.starting_weights import RANDOM, TORCH_SEED, StartingWeights
 from lamella.train.metrics.collection import listed_metrics
 from lamella.train.metrics.metric import Metric
 from lamella.train.objective import name_of
@@ -97,7 +97,7 @@ class RunIdentity:
             for name in names
         ]
         if not (lines or end or self._weights.match(saved.start) or self._has_own_weights()):
-            lines.append(_other_weights(saved.start["weights"], self.start["weights"]))
+            lines.append(_other_weights(saved.start, self.start))
         lines = lines or list(map(_edit, edited))
         if len(lines) > _SHOWN:
             lines[_SHOWN:] = [f"and {len(lines) - _SHOWN} more"]
@@ -213,11 +213,18 @@ def _edit(name: str) -> str:
     return f"{name}: it computes other values than before"
 
 
-def _other_weights(before: str, now: str) -> str:
-    before, now = (x if x == RANDOM else f"those with the digest {x}" for x in (before, now))
+def _other_weights(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    digests = before["weights"], now["weights"]
+    old, new = (x if x == RANDOM else f"those with the digest {x}" for x in digests)
+    advice = "If you draw them yourself, that needs a seed."
+    if TORCH_SEED in before and TORCH_SEED in now:
+        advice = (
+            f"If PyTorch draws them, call torch.manual_seed({before[TORCH_SEED]}), the seed of that "
+            "run, before you make the module. Or lm.load the latest checkpoint, and fit that model."
+        )
     return (
-        f"the starting weights, from a file, from assign or from the fit before: were {before}, "
-        f"are now {now}. If you draw them yourself, that needs a seed."
+        f"the starting weights, from a file, from assign or from the fit before: were {old}, "
+        f"are now {new}. {advice}"
     )
 
 

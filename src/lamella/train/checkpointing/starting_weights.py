@@ -1,6 +1,7 @@
 """What a run starts from. Random weights say nothing of a run, but all others do."""
 
 import hashlib
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +9,11 @@ from weakref import WeakKeyDictionary
 
 from lamella.core import random
 from lamella.core.dtypes import Buffer
-from lamella.nn import Model
+from lamella.nn import Model, TorchGraph
 from lamella.nn.interface import Checksum, checksums, chosen_weights, note_as_chosen
 
 RANDOM = "random"
+TORCH_SEED = "torch_seed"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ class StartingWeights:
             "recipe": before.recipe or _digest(unscaled, arrays or {}),
             "random": random.state(),
         }
+        torch = sys.modules.get("torch")
+        if torch and any(isinstance(layer, TorchGraph) for _, layer in model.walk()):
+            self.data[TORCH_SEED] = torch.initial_seed()  # With it, a script can draw them again.
 
     def match(self, saved: Mapping[str, Any]) -> bool:
         now = self.data

@@ -96,6 +96,19 @@ def test_the_bits_do_not_depend_on_the_threads(restored_threads, dtype):
         assert_equal(*results)
 
 
+@pytest.mark.parametrize("sizes", [(385, 65, 517), (1543, 33, 131), (1345, 3, 1031)])
+def test_uneven_bands_of_rows_give_the_bits_of_one_thread(restored_threads, sizes):
+    for flags in FLAGS[::2]:
+        op, results = MatMul(*flags), []
+        a, b = (normal(*shape) for shape in shapes(op, *sizes))
+        for threads in (1, 2, 3, 7):
+            lm.set_threads(threads)
+            (found,), _ = planned(lambda *given, op=op: [call(op, *given)], a, b)
+            results.append(np.array(found))
+            assert_equal(results[-1], results[0])
+        assert_close(results[0], meaning(op, a, b))
+
+
 @pytest.mark.parametrize("flags", FLAGS)
 @pytest.mark.parametrize("stacks", [((), ()), ((2,), ()), ((1,), (3, 2)), ((2, 1), (3,))])
 def test_the_gradient_follows_the_flags(flags, stacks):

@@ -89,6 +89,18 @@ def test_large_dense_layers_are_products_to_the_second_derivative():
     assert not any("Conv" in name for name in steps)
 
 
+@pytest.mark.parametrize("rows", [511, 512, 1201])
+def test_large_dense_layers_are_products_with_their_relus_and_gradients(isa, rows):
+    def function(x, first, bias, second, third):
+        y = ops.relu(ops.dense(x, first, bias))
+        y = ops.relu(ops.dense(y, second) + y)
+        return ops.dense(y, third)
+
+    steps = check(function, [(rows, 9), (21, 9), (21,), (21, 21), (5, 21)], 4 * (rows >= 512))
+    assert any("Conv" in name for name in steps) == (rows < 512)
+    assert not {"ReLU", "ReLUGradient", "Map"} & set(steps)
+
+
 def test_attention_copies_no_head():
     def attention(x, w):
         qkv = (x @ w.T).reshape(2, 12, 3, 4, 8).transpose(2, 0, 3, 1, 4)

@@ -24,7 +24,7 @@ struct Cuts {
     Index matrix;
     Range rows, columns;
     Index part, number;
-    // Whether it does so even on the thread that did the piece before.
+    // Whether b must be packed anew, even by the thread that did the piece before.
     bool packs_b = true;
   };
 

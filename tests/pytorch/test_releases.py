@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from pytorch.backend import MARKS, assert_equal, compiled, randn, taking
+from pytorch.backend import MARKS, assert_equal, check, compiled, randn, taking
 from support import run_python
 
 import lamella as lm
-from lamella.torch import backend, region_plan, releases
+from lamella.torch import backend, nodes, region_plan, releases, trials
 
 pytestmark = MARKS
 
@@ -15,6 +15,7 @@ pytestmark = MARKS
 def pretend(monkeypatch):
     def forget():
         releases.obstacle.cache_clear()
+        releases._changed.clear()
         backend._can_serve.cache_clear()
 
     forget()
@@ -46,6 +47,24 @@ def test_a_newer_release_is_served_if_a_trial_step_works(pretend):
     pretend(3, 0)
     with taking("sin"), torch.no_grad():
         compiled(lambda x: x.sin())(randn(3))
+    assert not releases._changed
+
+
+def test_an_op_that_a_newer_release_has_changed_is_left_to_it(pretend, monkeypatch):
+    def function(x):
+        return x.clip(0, 1).sin() + x.clone().clamp_(min=0) + x.relu()
+
+    pretend(3, 0)
+    # We then take the gradient at the bounds for that of another release.
+    monkeypatch.setattr(nodes, "RELEASE", (2, 13) if nodes.RELEASE >= (2, 14) else (2, 14))
+    monkeypatch.setattr(trials, "_CASES", {word: trials._CASES[word] for word in ("clamp", "clip")})
+    assert not releases.obstacle()
+    x = torch.tensor([[-1, 0, 0.5, 1]], requires_grad=True)
+    check(function, x, takes=["sin", "relu"], left=["clip", "clamp_"])
+    module = torch.nn.Identity()
+    module.forward = function
+    with pytest.raises(lm.LamellaError, match=r"clamp.*has changed this op"):
+        lm.from_torch(module, x.detach())
 
 
 def test_the_back_end_loads_little_and_survives_a_missing_name():

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from lamella.aten import Node, Ref, Unsupported
-from lamella.torch.releases import RELEASE
+from lamella.torch.releases import RELEASE, has_changed
 
 _ENUMS = (torch.dtype, torch.memory_format, torch.layout)
 _CLAMPS = {"clamp", "clamp_min", "clamp_max", "clip"}
@@ -31,6 +31,8 @@ def node_of(
 
     An argument that has no plain form, such as a generator, raises `Unsupported`.
     """
+    if hasattr(target, "_schema") and has_changed(name_of(target)):
+        raise Unsupported(f"PyTorch {torch.__version__} has changed this op, or one like it")
     given = list(args)
     if (schema := getattr(target, "_schema", None)) is not None:
         given += [_given(argument, kwargs) for argument in schema.arguments[len(args) :]]

@@ -1,9 +1,9 @@
 """A model from `from_torch` is an ordinary one, and `to_torch` takes its weights back."""
 
 import copy
-import warnings
 import random
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np

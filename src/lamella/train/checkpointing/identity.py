@@ -219,8 +219,8 @@ def _other_weights(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     advice = "If you draw them yourself, that needs a seed."
     if TORCH_SEED in before and TORCH_SEED in now:
         advice = (
-            f"If PyTorch draws them, call torch.manual_seed({before[TORCH_SEED]}), the seed of that "
-            "run, before you make the module. Or lm.load the latest checkpoint, and fit that model."
+            f"If PyTorch draws them, call torch.manual_seed({before[TORCH_SEED]}), the seed of "
+            "that run, before you make the module. Or lm.load the latest checkpoint, and fit that."
         )
     return (
         f"the starting weights, from a file, from assign or from the fit before: were {old}, "

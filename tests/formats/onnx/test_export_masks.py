@@ -113,3 +113,28 @@ def test_each_sample_is_resized_by_its_own_length(layer, length, tmp_path):
     run = exported(model, tmp_path, mask=True)
     assert_predicts(run, model, [normal(7, 2, 11)], {"x": scattered_mask(7, 11)})
     assert_predicts(run, model, [normal(1, 2, 11)], {"x": np.arange(11)[None] == 4})
+
+
+def test_a_recurrent_net_takes_a_batch_of_no_objects(tmp_path):
+    steps = nn.Input((3, None), kind="sequence", name="x")
+    model = nn.Sequential(steps, nn.LSTM(2), nn.GRU(2), nn.LastStep())
+    run = exported(model, tmp_path, mask=True)
+    assert run(normal(0, 3, 4), np.ones((0, 4), bool))[0].shape == (0, 2)
+
+
+class Leading(nn.Layer):
+    """Its answer for no steps is not that for padding alone."""
+
+    def output_shape(self, shape):
+        return shape[:1]
+
+    def forward(self, x, mask=None):
+        return mask.apply(x, -9).max(2) if mask and x.shape[2] else x.sum(2)
+
+
+def test_a_length_of_0_is_refused_if_padding_would_give_another_answer(tmp_path):
+    model = nn.Sequential(nn.Input((3, None), name="x"), Leading())
+    run = exported(model, tmp_path, mask=True)
+    assert_predicts(run, model, [normal(3, 3, 1)], {"x": scattered_mask(3, 1)})
+    with pytest.raises(Exception, match="must be at least 1"):
+        run(normal(2, 3, 0), np.ones((2, 0), bool))

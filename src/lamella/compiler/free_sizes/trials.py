@@ -43,16 +43,17 @@ def record_free(
     specs: Sequence[FreeSpec],
     keeps: Keeps,
     usual: Mapping[str, int],
-    never_empty: Collection[str] = (),
+    padded: Collection[str] = (),
     numbers: Collection[int] = (),
 ) -> FreeProgram:
     """The calls that `function` makes, for all sizes that it takes. The first axis is the batch.
 
     `usual` has sizes that are known to work. An axis that takes no other size comes out fixed.
     An op that has an expansion gives way to it, unless `keeps` says otherwise.
+    The program gets one step of zeros in the place of a length of 0 on the `padded` axes.
     `numbers` are those that the function may compare a size with.
     """
-    return _Trials(Recordings(function, keeps), specs, usual).free_program(never_empty, numbers)
+    return _Trials(Recordings(function, keeps), specs, usual).free_program(padded, numbers)
 
 
 class _Trial(NamedTuple):
@@ -74,7 +75,7 @@ class _Trials:
         if not self._search.start:
             raise next(error for error in self._made.values() if isinstance(error, Exception))
 
-    def free_program(self, never_empty: Collection[str], numbers: Collection[int]) -> FreeProgram:
+    def free_program(self, padded: Collection[str], numbers: Collection[int]) -> FreeProgram:
         for sizes in self._search.ordinary_trials():
             self._at(sizes)
         usual = self._usual_outline()  # Before a loop over the steps is made any longer.
@@ -100,7 +101,7 @@ class _Trials:
         }
         _compare(free, [(trials[n], path) for n, path in others.items()], trials[next(iter(alike))])
         self._check_refusals(free)
-        conditions = (self._condition(free, x, never_empty) for x in self._search.domains)
+        conditions = (self._condition(free, x, padded) for x in self._search.domains)
         free.conditions = [x for x in conditions if x != Domain(x.axes[:1], 0)]
         return free
 
@@ -178,7 +179,7 @@ class _Trials:
                 reason = f"it refuses {_as_text(sizes)}, by no rule that a file could check"
                 raise UnrecordableError((), f"{reason}; {REMEDY}")
 
-    def _condition(self, free: FreeProgram, domain: Domain, never_empty: Collection[str]) -> Domain:
+    def _condition(self, free: FreeProgram, domain: Domain, padded: Collection[str]) -> Domain:
         """The domain, less the limits that the program keeps by itself. It tries a length of 0."""
         modest, least, step, most = self._search.modest, domain.least, domain.step, domain.most
 
@@ -193,13 +194,16 @@ class _Trials:
             step if needs_check(*between) else 1,
             most if most and needs_check(most + step) else None,
         )
-        if needed.least or not {self._axes[0], *never_empty}.isdisjoint(domain.axes):
+        if needed.least or self._axes[0] in domain.axes:
             return needed
-        if empty := self._at(modest | domain.at(0)):
+        if (empty := self._at(modest | domain.at(0))) is None:
+            return needed
+        if any(name in padded for name in domain.axes):
+            same = _agree(free, empty, modest | domain.at(1))
+        else:
             same = _agree(free, empty)
             free.may_be_empty |= dict.fromkeys(domain.axes, same)
-            return replace(needed, least=int(not same))
-        return needed
+        return replace(needed, least=int(not same))
 
 
 def _compare(free: FreeProgram, others: list[tuple[_Trial, Any]], usual: _Trial) -> None:
@@ -253,8 +257,11 @@ def _fits(free: FreeProgram, sizes: Sizes) -> bool:
     return True
 
 
-def _agree(free: FreeProgram, trial: _Trial) -> bool:
-    """Whether it gives what the trial's own program gives, on random inputs."""
+def _agree(free: FreeProgram, trial: _Trial, padded: Sizes | None = None) -> bool:
+    """Whether it gives what the trial's own program gives, on random inputs.
+
+    With `padded`, it runs at those sizes, at which the empty inputs are zeros.
+    """
     program = trial.program
     if _largest_value(program) > _MOST_ELEMENTS:
         return False
@@ -266,9 +273,13 @@ def _agree(free: FreeProgram, trial: _Trial) -> bool:
             except LamellaError:  # They are no valid ids, for example.
                 continue
             try:
-                found = free.at(trial.sizes, may_be_empty=True).run(inputs)
+                own = free.at(padded or trial.sizes, may_be_empty=True)
+                pairs = zip(inputs, own.program.inputs, strict=True)
+                found = own.run([x if x.size else np.zeros(*value.spec) for x, value in pairs])
             except (LamellaError, ValueError, IndexError, ArithmeticError):
                 return False
+        if padded:
+            found = [x[tuple(map(slice, y.shape))] for x, y in zip(found, wanted, strict=True)]
         if not all(map(_close, found, wanted)):
             return False
         compared = True

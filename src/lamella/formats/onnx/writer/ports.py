@@ -7,9 +7,10 @@ from onnx import helper
 
 from lamella.compiler.free_sizes.domains import Domain
 from lamella.compiler.free_sizes.sizes import AXIS, Size, axes_in
-from lamella.formats.inference import Inference, Port
+from lamella.formats.inference import BATCH, Inference, Port
 from lamella.formats.onnx.writer.graph import Graph
 from lamella.formats.onnx.writer.nodes import END, Tensor
+from lamella.primitives.recurrent import Recurrence
 
 
 class Ports:
@@ -29,6 +30,8 @@ class Ports:
         conditions = source.free.conditions
         tied = [item.axes for item in conditions if source.masked_axes.intersection(item.axes)]
         self._padded = source.masked_axes.union(*tied)
+        if self._padded and any(isinstance(x.op, Recurrence) for x in source.free.program.calls):
+            self._padded.add(BATCH)  # An empty one would end onnxruntime's process.
         graph.axes = {k: x.op("Max", 1) if k in self._padded else x for k, x in self._given.items()}
         zeros = [self._asserted(*fault) for domain in conditions for fault in self._faults(domain)]
         for port, shape, x in inputs:
@@ -64,7 +67,7 @@ class Ports:
         if domain.least:
             yield (
                 f"{name} must be at least {domain.least}",
-                (domain.least - axes[name]).op("Max", 0),
+                (domain.least - self._given[name]).op("Max", 0),
             )
         if domain.step > 1:
             rest = domain.least % domain.step

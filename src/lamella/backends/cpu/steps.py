@@ -44,6 +44,7 @@ def _packed(request: Request, op: steps.PackedSources) -> Kernel:
 
 @adapts(steps.UnpackedSources)
 def _unpacked(request: Request, op: steps.UnpackedSources) -> Kernel:
+    require(request.inputs[0].shape == request.inputs[1].shape)
     return _by_sample(request, "unpacked_sources")
 
 

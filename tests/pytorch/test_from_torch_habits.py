@@ -290,6 +290,8 @@ def first_five(m, x):
     ("function", "taken", "refused", "condition"),
     [
         (lambda m, x: functional.pad(x, (0, 1)) if x.shape[1] % 2 else x, 8, 7, r"\[1\] % 2 == 0"),
+        (lambda m, x: x if x.shape[1] % 3 else -x, 8, 6, r"\[1\] % 3 != 0"),
+        (lambda m, x: x * int(x.shape[1] < 9), 8, 9, r"\[1\] < 9"),
         (first_five, 2, 7, r"len\(range"),
     ],
 )

@@ -171,7 +171,10 @@ def standing_in(module: Any, branches: list[Any]) -> Iterator[None]:
         """Python's own makes a plain number of the batch size."""
         return item.shape[0] if isinstance(item, torch.Tensor) and item.ndim else length(item)
 
-    def noted_truth(condition: Any) -> bool:
+    def noted_truth(value: Any) -> bool:
+        condition = value if isinstance(value, torch.SymBool) else value != 0
+        if isinstance(condition, bool):
+            return condition
         formula, answer = condition.node.expr, truth(condition)
         asker = sys._getframe(1).f_code
         # The exporter calls Python's `min` and `max` on the module's behalf.
@@ -179,13 +182,18 @@ def standing_in(module: Any, branches: list[Any]) -> Iterator[None]:
             branches.append(formula if answer else ~formula)
         return bool(answer)
 
+    def noted_flag(condition: Any) -> int:
+        return int(noted_truth(condition))
+
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(builtins, "len", free_length))
         for space in namespaces_of(module):
             if "isinstance" not in space and not str(space.get("__file__")).startswith(_PYTORCH):
                 space["isinstance"] = _is_instance
                 stack.callback(space.pop, "isinstance")
-        stack.enter_context(mock.patch.object(torch.SymBool, "__bool__", noted_truth))
+        for kind in (torch.SymBool, torch.SymInt, torch.SymFloat):
+            stack.enter_context(mock.patch.object(kind, "__bool__", noted_truth))
+        stack.enter_context(mock.patch.object(torch.SymBool, "__int__", noted_flag))
         contexts = torch.autograd.function.BackwardCFunction
         stack.enter_context(mock.patch.object(contexts, "__init__", _take_over_forward))
         for name in ("sqrt", "log", "log2", "exp"):  # NumPy's call a method, as in np.sqrt(width).

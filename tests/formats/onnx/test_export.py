@@ -198,8 +198,6 @@ CASES = {
 }
 #: The reader has no layers for the nodes of these, and loads them only from their description.
 ONLY_DESCRIBED = (
-    *("Gaussianize", "Uniformize", "logs", "layer norms", "reductions"),
-    *(f"{mode} padding, (2, None)" for mode in ("reflect", "circular")),
     *(f"{{'padding': 1, 'ceil_mode': True}}, {shape}, True" for shape in ((2, 7, 8), (2, FREE))),
     *(f"Upsample, {options}, (2, None" for options in ({"size": (8, 4)}, {"scale": 1.1})),
 )

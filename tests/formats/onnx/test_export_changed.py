@@ -92,3 +92,12 @@ def test_a_layer_whose_forward_was_replaced_is_not_described(path):
     layer.forward = lambda x: x * 3
     lm.save(model, path)
     assert_loads_as_it_runs(path, normal(2, 4))
+
+
+@pytest.mark.parametrize("mode", ["reflect", "circular"])
+def test_padding_of_a_free_length_is_a_pad_unless_that_is_too_short(mode, path):
+    conv = nn.Conv(2, 7, padding="same", padding_mode=mode)
+    lm.save(model := nn.Sequential(nn.Input((2, None, None), name="x"), conv), path)
+    for lengths in ((1, 9), (9, 2), (3, 3), (4, 4), (8, 9)):
+        assert_agree(runtime_answers(path, x := normal(2, 2, *lengths))[0], model.predict(x))
+    assert assert_loads_as_it_runs(optimized(path), x)[-1] == "Conv"

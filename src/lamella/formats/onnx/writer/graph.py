@@ -11,7 +11,7 @@ from lamella.compiler.program import Call, Value
 from lamella.core.dtypes import Buffer
 from lamella.core.op import Op
 from lamella.formats.inference import Inference
-from lamella.formats.onnx.writer.nodes import Nodes, Tensor
+from lamella.formats.onnx.writer.nodes import Nodes, Tensor, read_by
 from lamella.formats.refusals import UnsupportedError
 
 #: `writer(graph, op, *inputs)` gives a tensor for the first output, or a list for the first few.
@@ -102,7 +102,7 @@ class Graph(Nodes):
                 call, reason = self._refused[proto.name]
                 self.source.refuse(call.origin.path, reason)
         self.source.finish()
-        read = {name for proto in protos for name in proto.input}
+        read = {name for proto in protos for name in read_by(proto)}
         last = {proto.output[0]: proto for proto in protos if proto.output[0] not in read}
         names = [result.name for result in results.values()]
         for label, name in zip(results, names, strict=True):

@@ -27,6 +27,12 @@ _FLOAT32_ONLY = ("Conv", "ConvTranspose", "AveragePool")
 _SIZE_NODES = {"+": "Add", "-": "Sub", "*": "Mul", "%": "Mod", "min": "Min", "max": "Max"}
 
 
+def read_by(proto: Any) -> list[str]:
+    """The inputs of a node, and of those in its branches."""
+    inner = (node for attribute in proto.attribute for node in attribute.g.node)
+    return [*proto.input, *(name for node in inner for name in read_by(node))]
+
+
 def _node(kind: str, flipped: bool = False) -> Callable[..., "Tensor"]:
     return lambda x, *others: x.nodes.op(kind, *([*others, x] if flipped else [x, *others]))
 
@@ -201,12 +207,26 @@ class Nodes:
     def full(self, shape: Sequence[Extent], value: float, dtype: DType) -> Tensor:
         return self.op("Expand", self.tensor(value, dtype), list(shape))
 
+    def either(self, condition: Tensor, *makers: Callable[[], Tensor]) -> Tensor:
+        """What the first gives if the condition holds, or else the second. Only that one runs."""
+        outer, branches = (self.protos, self._made), {}
+        for key, make in zip(("then_branch", "else_branch"), makers, strict=True):
+            self.protos, self._made = [], dict(outer[1])
+            try:
+                result, protos = make(), self.protos
+            finally:
+                self.protos, self._made = outer
+            code = helper.np_dtype_to_tensor_dtype(result.dtype)
+            end = helper.make_tensor_value_info(result.name, code, None)
+            branches[key] = helper.make_graph(protos, key, [], [end])
+        return self.add("If", [condition], [result.dtype], branches)[0]
+
     def needed_for(self, names: Sequence[str]) -> tuple[list[Any], dict[str, Buffer]]:
         """The nodes and the arrays that these tensors come from."""
         wanted, protos = {*names}, []
         for proto in reversed(self.protos):
             if not wanted.isdisjoint(proto.output):
-                wanted.update(proto.input)
+                wanted.update(read_by(proto))
                 protos.append(proto)
         return protos[::-1], {name: x for name, x in self.arrays.items() if name in wanted}
 

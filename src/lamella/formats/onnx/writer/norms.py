@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from lamella.compiler.free_sizes.constants import Ramp
+from lamella.compiler.free_sizes.sizes import is_free
 from lamella.core.array import Spec
 from lamella.core.dtypes import FLOAT32, FLOAT64
 from lamella.formats.onnx.writer.graph import Graph, Writers
@@ -65,11 +67,24 @@ def _group_norm(
 def _layer_norm(
     graph: Graph, op: LayerNorm, x: Tensor, scale: Tensor, shift: Tensor, _: None
 ) -> Tensor:
+    if _is_filled(graph, "scale", 1) and _is_filled(graph, "shift", 0):
+        # It has no weights, and acts on a free length.
+        centred = x - x.op("ReduceMean", [*op.axes])
+        spread = ((centred * centred).op("ReduceMean", [*op.axes]) + op.eps).op("Sqrt")
+        return centred.op("Div", spread)
     order = [axis for axis in range(len(graph.shape)) if axis not in op.axes] + [*op.axes]
     y = x.transposed(order).op(
         "LayerNormalization", scale, shift, axis=-len(op.axes), epsilon=op.eps
     )
     return y.transposed(np.argsort(order).tolist())
+
+
+def _is_filled(graph: Graph, operand: str, number: float) -> bool:
+    """Whether it is an array of a free shape that holds only this number."""
+    ramp: Any = graph.made_by(graph.call[operand], Ramp)
+    if not ramp or ramp.op.slopes or is_free(ramp.op.start.size):
+        return False
+    return bool((ramp.op.start.value() == number).all())
 
 
 WRITERS: Writers = {Normalize: _normalize, GroupNorm: _group_norm, LayerNorm: _layer_norm}

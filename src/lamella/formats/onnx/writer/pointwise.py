@@ -171,10 +171,10 @@ def _divide(graph: Graph, op: Divide, *inputs: Tensor) -> Tensor:
     if adding and adding.op.axes and total.spec.dtype.kind == "f" and not divisor.spec.shape:
         (x,) = adding.reads
         count = math.prod(x.spec.shape[axis] for axis in adding.op.axes)
-        # The mean of nothing is NaN, but 0 in onnxruntime.
-        plain = x.spec.dtype == graph.call.outputs[0].spec.dtype and not graph.may_be_empty(count)
-        if plain and _equals(graph, divisor, count):
+        if x.spec.dtype == graph.call.outputs[0].spec.dtype and _equals(graph, divisor, count):
             mean = graph.of(x).op("ReduceMean", [*adding.op.axes])
+            if graph.may_be_empty(count):  # The mean of nothing is NaN, but 0 in onnxruntime.
+                mean = mean + 0 / inputs[1].astype(mean.dtype)
             return reshaped(mean, adding.outputs[0].spec.shape, graph.result_shape)
     return _formula(graph, op, *inputs)
 

@@ -1,11 +1,12 @@
 """The writer of `Resample`: padding, cropping and interpolation."""
 
 import math
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from lamella.compiler.free_sizes.sizes import is_free, values_of
+from lamella.compiler.free_sizes.sizes import Extent, is_free, smaller, values_of
 from lamella.core.dtypes import FLOAT32, FLOAT64, INT64
 from lamella.formats.onnx.conventions import PAD_MODES
 from lamella.formats.onnx.writer.graph import Graph, Writers
@@ -67,31 +68,39 @@ def _resample(graph: Graph, op: Resample, x: Tensor) -> Tensor:
             [getattr(m, k, n) for m in op.maps] for k, n in (("start", 0), ("step", 1))
         )
         return sliced(x, graph.shape, starts, steps, graph.result_shape)
-    if all(map(_suits_pad, rules)) and len({rule.mode for rule in rules}) == 1:
-        sides = [
-            (m.before, m.length - m.size - m.before) if m else (0, 0)
-            for m in map(maps.get, range(rank))
-        ]
-        pads = [side for each in zip(*sides, strict=True) for side in each]
-        return x if {*pads} == {0} else x.op("Pad", pads, op.fill, mode=PAD_MODES[rules[0].mode])
+    if all(isinstance(rule, Padded) for rule in rules) and len({m.mode for m in rules}) == 1:
+        return _padded(graph, x, maps, op.fill)
     if x.dtype == FLOAT32 and min(maps) > 1 and rank <= 5:
         if y := _resized(graph, {axis: _exact(rule) for axis, rule in maps.items()}, x):
             return y
         kernel = [_even_share(maps.get(axis)) for axis in range(2, rank)]
         if all(kernel):
             return x.op("AveragePool", kernel_shape=kernel, strides=kernel)
+    return _by_axis(graph, x, maps, op.fill)
+
+
+def _by_axis(graph: Graph, x: Tensor, maps: dict[int, Any], fill: float) -> Tensor:
     for axis, rule in maps.items():
-        x = _along(graph, x, axis, rule, op.fill)
+        x = _along(graph, x, axis, rule, fill)
     return x
 
 
-def _suits_pad(rule: AxisMap) -> bool:
-    if not isinstance(rule, Padded):
-        return False
-    # onnxruntime goes round an axis only once.
-    spare = {"circular": rule.size, "reflect": rule.size - 1}.get(rule.mode)
-    sides = (rule.before, rule.length - rule.size - rule.before)
-    return spare is None or all(min(values_of(spare - side)) >= 0 for side in sides)
+def _padded(graph: Graph, x: Tensor, maps: dict[int, Any], fill: float) -> Tensor:
+    """onnxruntime's Pad goes round an axis only once, so a short one is gathered, which is slow."""
+    sides = {axis: (m.before, m.length - m.size - m.before) for axis, m in maps.items()}
+    pads = [sides.get(axis, (0, 0))[end] for end in (0, 1) for axis in range(len(graph.shape))]
+    if {*pads} == {0}:
+        return x
+    mode = next(iter(maps.values())).mode
+    room: Extent = 0
+    if mode in ("circular", "reflect"):
+        spare = (maps[axis].size - side for axis in maps for side in sides[axis])
+        room = reduce(smaller, spare) - int(mode == "reflect")
+    pad = partial(x.op, "Pad", pads, fill, mode=PAD_MODES[mode])
+    gather = partial(_by_axis, graph, x, maps, fill)
+    if min(values_of(room)) >= 0:
+        return pad()
+    return graph.either(graph.size(room) >= 0, pad, gather) if is_free(room) else gather()
 
 
 def _even_share(rule: AxisMap | None) -> int | None:

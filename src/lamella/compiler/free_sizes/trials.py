@@ -13,7 +13,7 @@ from lamella.compiler.free_sizes.domains import Domain, Search
 from lamella.compiler.free_sizes.merging import REMEDY, Merger, outline
 from lamella.compiler.free_sizes.program import FreeProgram
 from lamella.compiler.free_sizes.recording import Keeps, Recordings, Runnable, UnrecordableError
-from lamella.compiler.free_sizes.sizes import Size, Sizes
+from lamella.compiler.free_sizes.sizes import Extent, Size, Sizes
 from lamella.compiler.free_sizes.solving import Solver
 from lamella.compiler.program import Program
 from lamella.compiler.tracing import StepFunction
@@ -158,7 +158,8 @@ class _Trials:
     def _try_numbers(self, program: Program, numbers: Collection[int]) -> None:
         """Makes the trials in which a size at some layer is one of them, or just beyond."""
         values = [*program.inputs, *(x for call in program.calls for x in call.outputs)]
-        extents = [*dict.fromkeys(n for x in values for n in x.spec.shape if isinstance(n, Size))]
+        every: list[Extent] = [n for x in values for n in x.spec.shape]
+        extents = [n for n in dict.fromkeys(every) if isinstance(n, Size)]
         wanted = sorted({n + more for n in numbers for more in (0, 1)})
         trials = self._search.trials_at(extents, wanted, self._costly)
         for sizes in itertools.islice(trials, _MOST_FOR_NUMBERS):

@@ -25,6 +25,8 @@ _EMBEDDING_LR_FACTOR = 0.4
 # The settings below are those for this many samples, and follow powers of their number.
 _USUAL = 3000
 _STEPS, _PENALTY, _DECAY = 1000, 0.45, 0.8
+# Among more columns than this, some fit the noise so well that they need a higher penalty.
+_MANY_COLUMNS, _MOST_FOR_WIDTH = 64, 1.7
 _FEWEST_EPOCHS, _MOST_EPOCHS = 4, 60
 # Up to so many samples: the dense layers, and the dropout after each.
 _BODIES = (
@@ -68,6 +70,7 @@ def table_recipe(
     # Uneven weights leave as much noise as fewer samples would.
     effective = 1 / float((shares**2).sum())
     noise = _gradient_noise(shares, classes) / math.sqrt(outputs)
+    for_width = float(np.clip((columns / _MANY_COLUMNS) ** (1 / 3), 1, _MOST_FOR_WIDTH))
     batch_size = 2 ** int(np.clip(round(math.log2(2 * math.sqrt(samples))), 4, 9))
     steps = _STEPS * (samples / _USUAL) ** 0.5
     features = int(np.clip(_MOST_EMBEDDED // columns, 1, 4))
@@ -81,7 +84,7 @@ def table_recipe(
         batch_size=batch_size,
         epochs=int(np.clip(round(steps * batch_size / samples), _FEWEST_EPOCHS, _MOST_EPOCHS)),
         weight_decay=_rounded(_DECAY * min(_USUAL / effective, 4) ** 0.5),
-        l1=_rounded(_PENALTY * noise),
+        l1=_rounded(_PENALTY * noise * for_width),
     )
 
 

@@ -10,7 +10,11 @@ from lamella.core.dtypes import Buffer
 MOST_MARKERS = 3
 
 _NINES = re.compile(r"99+(\.\d{1,2})?|9{2,}\.9+")
-_INTEGER_LIMITS = (2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32)
+_INTEGER_LIMITS = (2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63)
+# Such as 9, 9.9, 888 and 1000, which are picked by hand more often than they are measured.
+_HAND_PICKED = re.compile(r"9(\.9+)?|7{2,}|8{2,}|10+|1e\+\d+")
+# No code or count is this large, but the fill values of files are.
+_HUGE = 1e15
 # A column with fewer different values may hold codes, which can lie any way apart.
 _FEWEST_MEASURED = 20
 _FEWEST_IN_A_SPIKE = 3
@@ -25,7 +29,8 @@ def markers_in(column: Buffer) -> list[float]:
     for index in np.flatnonzero((values <= -99) & (counts >= _PEAK) & ~marked).tolist():
         neighbours = np.delete(counts[max(index - 2, 0) : index + 3], min(index, 2))
         if len(values) >= _FEWEST_MEASURED and counts[index] >= _PEAK * neighbours.max():
-            marked[index] = _is_customary(values[index])
+            # Not the limit of an integer type, where a sensor that saturates has a peak too.
+            marked[index] = _reads(_NINES, values[index])
     return [float(value) for value in values[marked][:MOST_MARKERS]]
 
 
@@ -59,10 +64,24 @@ def _stands_apart(value: float, count: int, rest: Buffer) -> bool:
             return value < 2 * min(least, 0)
         # 99 and 999 are also prices, and the last bin of a scale.
         return len(rest) > 1 and value > most and gap > (0.5 if measured else 3) * width
-    if repeated and measured:
-        return gap > 5 * width or (value <= -9 and least >= 0)
-    return gap > 1e6 * size or (repeated and value < 0 and gap > 30 * size)
+    picked = _reads(_HAND_PICKED, value)
+    if gap > 1e6 * size:
+        return picked or abs(value) > _HUGE
+    # Other values that lie far out are a particle's code or mass, a full scale or a time limit.
+    if not repeated or not (picked or (measured and value < 0 and _is_round(value))):
+        return False
+    if measured:
+        return gap > 5 * width or value <= min(-9, 2 * least)
+    return value < 0 and gap > 30 * size
 
 
 def _is_customary(value: float) -> bool:
-    return abs(value) in _INTEGER_LIMITS or bool(_NINES.fullmatch(f"{abs(value):.7g}"))
+    return abs(value) in _INTEGER_LIMITS or _reads(_NINES, value)
+
+
+def _is_round(value: float) -> bool:
+    return value == float(f"{value:.1g}")
+
+
+def _reads(digits: re.Pattern[str], value: float) -> bool:
+    return bool(digits.fullmatch(f"{abs(value):.7g}"))

@@ -26,12 +26,13 @@ def test_the_estimator_checks(estimator, check):
     check(estimator)
 
 
-def test_by_default_a_threshold_is_found_among_noise_and_gaps():
+def test_by_default_a_threshold_is_found_among_noise_and_gaps(caplog):
     x = normal(1500, 20)
     y = 2.0 * (abs(x[:, 0]) < 0.5) + (x[:, 1] > 1)
     x[x[:, 1] > 1, 1], x[::3, 2], x[-1, 3] = np.nan, -999, np.nan
     estimator = LamellaRegressor(random_state=0).fit(x[:700], y[:700])
     assert estimator.score(x[700:], y[700:]) > 0.95
+    assert "[3]', but none were in training" in caplog.text
     with pytest.raises(ValueError, match="NaN"):
         LamellaRegressor((8,)).fit(x, y)
 

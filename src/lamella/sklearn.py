@@ -13,7 +13,7 @@ from lamella.core import checks, frames, random
 from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.extras import require
-from lamella.nn.interface import by_names, inputs_taking_missing
+from lamella.nn.interface import NewGaps, by_names, inputs_taking_missing
 from lamella.ops.losses import checked_weights
 from lamella.primitives.softmax import log_softmax
 from lamella.train import table_recipe as recipes
@@ -189,7 +189,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _outputs(self, x: Any) -> Buffer:
         check_is_fitted(self, "model_")
         x = self._checked(x, missing=any(inputs_taking_missing(self.model_)), reset=False)
-        return np.asarray(self.model_.predict(self._shaped(x), raw=True), FLOAT64)
+        x = self._shaped(x)
+        NewGaps(self.model_).check(x)
+        return np.asarray(self.model_.predict(x, raw=True), FLOAT64)
 
 
 def _filling(x: Buffer, always: bool) -> list[nn.Layer]:

@@ -45,6 +45,19 @@ def test_a_model_that_never_met_a_gap_refuses_one(rng):
     assert "line 3, column 'a'" in run("predict run new.csv", status=1)
 
 
+def test_a_gap_in_a_column_that_had_none_is_told_of_once(rng, caplog):
+    a, b, c = rng.normal(size=(3, 100))
+    lm.data.write("t.csv", {"a": np.where(a > 1, -999, a), "b": b, "c": c, "y": 1 * (b > 0)})
+    run(f"train t.csv --epochs 1 {QUICK}")
+    Path("known.csv").write_text("c,b,a\n1,2,\n")
+    run("predict run known.csv")
+    assert not caplog.messages
+    Path("new.csv").write_text("c,b,a\n" + ",2,\n" * 9000)
+    run("predict run new.csv -o scores.npy")
+    (message,) = caplog.messages
+    assert "missing in 'c', but none were in training" in message
+
+
 def test_one_gap_among_the_held_out_samples_does_not_stop_the_run(rng):
     a = rng.normal(size=(2, 50))
     lm.data.write("t.csv", {"a": a[0], "y": 1 * (a[0] > 0)})
@@ -56,7 +69,7 @@ def test_one_gap_among_the_held_out_samples_does_not_stop_the_run(rng):
     assert np.isfinite(table(run("predict run v.csv"))).all()
 
 
-def test_in_collections_and_images(rng):
+def test_in_collections_and_images(rng, caplog):
     import awkward
 
     counts = rng.integers(0, 5, 60)
@@ -74,6 +87,10 @@ def test_in_collections_and_images(rng):
     np.savez("d.npz", x=x, y=[0, 1] * 10)
     assert "1e+20 in 'x[1]'" in run(f"train d.npz --epochs 1 --restart {QUICK}")
     assert tomllib.loads(Path("run/config.toml").read_text())["model"]["layers"][0]["flags"] == [1]
+    x[0, 0, 1, 2] = np.nan
+    np.savez("new.npz", x=x)
+    run("predict run new.npz")
+    assert "missing in 'x[2]', but" in caplog.text
 
 
 def test_a_weight_file_for_tmva_fills_them_in_too(rng):

@@ -34,6 +34,7 @@ def holding(column, *markers, every=10):
         (NORMAL, [-10], 10),
         (100 * NORMAL, [-1000], 10),
         (ENERGY, [-200], 10),
+        (NORMAL, [-12345, 9998], 10),
         (1.7e18 + 1e15 * NORMAL, [-(2**63)], 10),
         (CHARGE, [-999], 2),
         (CHARGE, [-100], 2),

@@ -11,6 +11,7 @@ from lamella.core.errors import ArgumentError
 from lamella.nn.masks import TIME_AXIS
 from lamella.nn.prediction.batches import batch_size_for
 from lamella.nn.prediction.columns import arranged
+from lamella.nn.prediction.gaps import NewGaps
 from lamella.nn.runnable import Runnable
 from lamella.nn.symbol import Input
 
@@ -65,9 +66,12 @@ def input_blocks(
         samples = list(first.values()) if isinstance(first, Mapping) else [first]
         size = batch_size_for(samples, batch_size)
         rows = max(_BATCHES_IN_A_BLOCK * batch_size_for(samples, None) // size, 1) * size * folds
+    gaps = NewGaps(model)
     with closing(data.batches(rows)) as batches:
         for batch in batches:
-            yield with_channel_axes(model, _matched(model, batch.x, names)), batch.mask
+            x = with_channel_axes(model, _matched(model, batch.x, names))
+            gaps.check(x)
+            yield x, batch.mask
 
 
 def _matched(model: Runnable, x: Any, names: Any) -> Any:

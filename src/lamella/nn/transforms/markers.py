@@ -11,8 +11,8 @@ MOST_MARKERS = 3
 
 _NINES = re.compile(r"99+(\.\d{1,2})?|9{2,}\.9+")
 _INTEGER_LIMITS = (2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63)
-# Such as 9, 9.9, 888 and 1000, which are picked by hand more often than they are measured.
-_HAND_PICKED = re.compile(r"9(\.9+)?|7{2,}|8{2,}|10+|1e\+\d+")
+# Such as 9, 9.9, 888, 998 and 1000, which are picked by hand more often than they are measured.
+_HAND_PICKED = re.compile(r"9(\.9+)?|99+\d|7{2,}|8{2,}|10+|1e\+\d+")
 # No code or count is this large, but the fill values of files are.
 _HUGE = 1e15
 # A column with fewer different values may hold codes, which can lie any way apart.
@@ -67,12 +67,12 @@ def _stands_apart(value: float, count: int, rest: Buffer) -> bool:
     picked = _reads(_HAND_PICKED, value)
     if gap > 1e6 * size:
         return picked or abs(value) > _HUGE
-    # Other values that lie far out are a particle's code or mass, a full scale or a time limit.
-    if not repeated or not (picked or (measured and value < 0 and _is_round(value))):
-        return False
-    if measured:
-        return gap > 5 * width or value <= min(-9, 2 * least)
-    return value < 0 and gap > 30 * size
+    # What is not hand-picked may be a particle's code or mass, a full scale or a time limit.
+    if not (repeated and measured):
+        return repeated and picked and value < 0 and gap > 30 * size
+    if gap > 5 * width:
+        return picked or value < 0
+    return (picked or _is_round(value)) and value <= min(-9, 2 * least)
 
 
 def _is_customary(value: float) -> bool:

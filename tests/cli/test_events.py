@@ -136,6 +136,40 @@ def test_what_the_momenta_and_the_sizes_decide(rng):
     assert (each["per_object"], each["pair_width"], each["azimuth"]) == (True, 0, True)
 
 
+def test_one_huge_event_anywhere_keeps_its_collection_from_the_pairs(rng):
+    """Most events are not among those that are looked at."""
+    for place in rng.integers(0, 20_000, 3):
+        lengths = np.where(np.arange(20_000) == place, 201, 1)
+        write("d.parquet", Jet_pt=ak.unflatten(rng.random(20_200), lengths), y=[0, 1] * 10_000)
+        assert net_of(chosen(validation=0.5)[0])["pooled"] == ["Jet_pt"]
+
+
+def test_a_missing_object_has_no_momentum(rng):
+    x = rng.uniform([[[1]], [[-2]], [[-np.pi]]], [[[9]], [[2]], [[np.pi]]], (3, 400, 2))
+    x[:, ::2, 1] = -999
+    columns = dict(zip(("p_pt", "p_eta", "p_phi"), x, strict=True))
+    lengths = 2 - (np.arange(400) % 8 == 7)
+    write("d.parquet", **{name: lists(v, lengths) for name, v in columns.items()}, y=[0, 1] * 200)
+    assert net_of(chosen()[0])["azimuth"] is False
+    run(f"train d.parquet --epochs 1 {QUICK}")
+    columns["p_phi"] = np.where(x[2] == -999, -999, x[2] + 1)
+    write("turned.parquet", **{name: lists(v, lengths) for name, v in columns.items()})
+    scores, turned = (table(run(f"predict run {name}.parquet")) for name in ("d", "turned"))
+    np.testing.assert_allclose(turned, scores, atol=1e-5)
+
+
+@pytest.mark.parametrize("features", ["q", "a"])
+def test_epochs_beyond_the_planned_ones_still_learn(rng, features):
+    q = lists(rng.random((200, 3)), rng.integers(0, 4, 200))
+    write("d.parquet", q=q, a=rng.random(200), y=[0, 1] * 100)
+    job = prepare(configured("d.parquet", {"features": features}, {}))
+    (phase,) = job.phases
+    planned = phase.epochs * -(-len(job.splits.prepared) // phase.batch_size)
+    rates = [phase.optimizer.lr_or_schedule(step) for step in range(2 * planned)]
+    assert rates[planned - 1] < 1e-4 * max(rates)
+    assert max(rates[planned:]) == max(rates)
+
+
 def test_a_collection_that_a_veto_empties_is_left_out(rng):
     lengths, x = rng.integers(0, 3, (2, 90)), rng.random((90, 3))
     write("d.parquet", Jet_pt=lists(x, lengths[0]), Tau_pt=lists(x, lengths[1]), y=[0, 1] * 45)

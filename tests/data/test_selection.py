@@ -28,11 +28,11 @@ IDENTIFIERS = [
     *("objid", "galaxy_id", "meta/id", "Unnamed: 0", "lumi block", "level_0"),
 ]
 WEIGHTS = ["weight", "Weight", "w", "genWeight", "evt_wgt", "weight_mc", "mcEventWeights", "mc_w"]
-WEIGHTS += ["w_total", "evtw", "xsec"]
+WEIGHTS += ["w_total", "evtw", "xsec", "scaleFactor_PILEUP", "ScaleFactor_LepTRIGGER", "SF_btag"]
 FEATURES = [
     *("width", "valid", "pid", "pdgId", "Jet_jetId", "layer_id", "molecular_weight", "birthweight"),
     *("weight_kg", "Weight (g)", "W", "refractive_index", "n_events", "runtime", "humidity"),
-    *("acid", "weighted_mean", "row", "Δw"),
+    *("acid", "weighted_mean", "row", "Δw", "scale_factor"),
 ]
 
 

@@ -41,6 +41,10 @@ _PERHAPS_IDENTIFIER = re.compile(
 _WEIGHT = re.compile(r"\w*(weights?|wgts?|wght)")
 _WEIGHED = "event|evt|ev|mc|gen|sample|total|nominal"
 _SHORT_WEIGHT = re.compile(rf"w|({_WEIGHED})_?wt?|wt?_({_WEIGHED})|n?sig_sw|x_?sec(tion)?")
+#: Corrections to a simulated event's weight. A scale factor with no cause may be the universe's.
+_CORRECTION = re.compile(
+    r"(scale_?factor|sf)_(pileup|pu|ele|mu|lep|photon|tau|b_?tag|f?tag|trig|jv[tf]|z_?vertex)\w*"
+)
 #: With these words a weight is a mass.
 _MASS = re.compile(
     r"(mol|molecular|molar|atomic|formula|body|birth|over|under|patient|dry|wet|fresh|net|gross"
@@ -128,7 +132,7 @@ def _is_identifier(name: str, words: list[str]) -> bool:
 
 def _is_weight(words: list[str]) -> bool:
     named = any(map(_WEIGHT.fullmatch, words)) and not any(map(_MASS.fullmatch, words))
-    return named or bool(_SHORT_WEIGHT.fullmatch("_".join(words)))
+    return named or any(each.fullmatch("_".join(words)) for each in (_SHORT_WEIGHT, _CORRECTION))
 
 
 def _numbers_rows(column: Column, with_gaps: bool) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from lamella.core import checks
 from lamella.core.errors import ArgumentError
 
-__all__ = ["Cosine", "Exponential", "Linear", "OneCycle", "Piecewise", "Step", "Warmup"]
+__all__ = ["Cosine", "Cycles", "Exponential", "Linear", "OneCycle", "Piecewise", "Step", "Warmup"]
 
 Rate = float | Callable[[int], float]
 
@@ -118,6 +118,13 @@ class OneCycle(Schedule):
             return _half_cosine(self.lr / 25, self.lr, step / peak)
         done = (step - peak) / ((self.steps - 1 - peak) or 1)
         return _half_cosine(self.lr, self.lr / 250_000, done)
+
+
+class Cycles(OneCycle):
+    """A `OneCycle` that begins again whenever its `steps` are over."""
+
+    def __call__(self, step: int) -> float:
+        return super().__call__(step % self.steps)
 
 
 class Piecewise(Schedule):

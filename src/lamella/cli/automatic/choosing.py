@@ -64,7 +64,7 @@ def completed(config: Config, plain: bool = False) -> tuple[Config, Dataset, lis
     undecided = section.balance is None and classifies and not plain
     if undecided and balance.is_wanted(parts.training, parts.validation):
         section, prepared = replace(section, balance="weights"), prepared.balanced("weights")
-    chosen = _add_body(net, config, profiles, prepared, wanted, per_cell)
+    chosen = _add_body(net, config, profiles, prepared, data, wanted, per_cell)
     body = [net.named("features")] if len(wanted) > 1 else []
     wanted = [_fitted(task, profiles[0], per_cell, tmva, given) for task in wanted]
     for task in wanted:
@@ -105,13 +105,14 @@ def _add_body(
     config: Config,
     profiles: list[InputProfile],
     data: Dataset,
+    whole: Dataset,
     wanted: list[Task],
     per_cell: bool,
 ) -> _Body:
     described: dict[str, str] = {}
     collections, batch_size = None, config.train.batch_size
     if not net.plain and not (per_cell and len(profiles) > 1):
-        collections, described = events.found(profiles, data, config.data.order, per_cell)
+        collections, described = events.found(profiles, data, whole, config.data.order, per_cell)
     findings = [f"Input {x.name!r} is taken for {described.get(x.name, x)}." for x in profiles]
     # The net for tables needs its own optimizer.
     if tables.suits(profiles, len(data)) and not (net.plain or config.optimizer):

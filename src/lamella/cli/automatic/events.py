@@ -13,6 +13,7 @@ from lamella.cli.automatic.inputs import InputProfile, of_input, sample_batch
 from lamella.cli.automatic.momenta import Momenta
 from lamella.cli.automatic.ordering import Verdict
 from lamella.cli.config import Table, check_keys
+from lamella.cli.sources import input_shapes
 from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
@@ -77,7 +78,7 @@ class Events:
     def training(self, batch_size: int | None) -> tuple[Table, Table]:
         """The optimizer, and the keys of [train]. They follow from the sizes, and from no clock.
 
-        The schedule does not follow --epochs, so that a run can be resumed with more of them.
+        The schedule does not follow --epochs, so that a run can be resumed with more. It repeats.
         """
         work = self._work()
         affordable = max(round(_BUDGET / (work * self.samples)), _FEWEST_EPOCHS)
@@ -88,7 +89,7 @@ class Events:
         updates = math.ceil(self.samples / batch_size)
         epochs = min(max(_EPOCHS, math.ceil(_FEWEST_UPDATES / updates)), _MOST_EPOCHS, affordable)
         peak = float(f"{_RATE * math.sqrt(min(batch_size, 256) / 64):.2g}")
-        rate = {"type": "OneCycle", "lr": peak, "steps": epochs * updates, "rise": 0.05}
+        rate = {"type": "Cycles", "lr": peak, "steps": epochs * updates, "rise": 0.05}
         # Stopping is for when more epochs are asked for than the schedule has.
         callbacks = [
             {"type": "EarlyStopping", "patience": epochs, "min_delta": 1e-4},
@@ -119,24 +120,30 @@ class Events:
 
 def always_empty(data: Dataset) -> list[str]:
     """The inputs that have no object in any sample, as after a veto."""
-    lengths = {
-        name: lengths_of(field) for (role, name), field in data.fields.items() if role == "x"
-    }
-    return [str(name) for name, steps in lengths.items() if steps is not None and not steps.any()]
+    return [name for name, steps in _lengths(data).items() if not steps.any()]
 
 
 def found(
-    profiles: Sequence[InputProfile], data: Dataset, order: Any, per_object: bool
+    profiles: Sequence[InputProfile],
+    data: Dataset,
+    whole: Dataset,
+    order: Any,
+    per_object: bool,
 ) -> tuple[Events | None, dict[str, str]]:
-    """None if no input is a collection. Beside it, what each one or each sequence is, in words."""
+    """None if no input is a collection. Beside it, what each one or each sequence is, in words.
+
+    `data` is what is trained on. `whole` has the shares that are held back too, whose events must
+    fit into memory as well.
+    """
     orders = _orders(order, [profile for profile in profiles if len(profile.space) == 1])
     if not orders:
         return None, {}
     batch = sample_batch(data)
     labels, sizes, vectors, words = label_columns(data, batch), {}, {}, {}
     for profile in (each for each in profiles if len(each.space) < 2):
-        name, columns, (x, mask) = profile.name, _columns(data, profile), _values(batch, profile)
-        own = momenta.found(columns, x, mask, labels, objects=bool(profile.space))
+        name, columns = profile.name, _columns(data, profile)
+        x, missing, mask = _values(batch, profile)
+        own = momenta.found(columns, x * ~missing, mask, labels, objects=bool(profile.space))
         if not profile.space:
             vectors[name] = own
         elif verdict := _verdict(orders[name], own, profile, x, mask, columns, labels):
@@ -146,7 +153,16 @@ def found(
     if not sizes:
         return None, words
     chosen = [profile for profile in profiles if profile.name in vectors]
-    return Events(chosen, sizes, vectors, _too_large(sizes), len(data), per_object), words
+    lengths = _lengths(whole)
+    pooled = _too_large({name: lengths.get(name, size[0]) for name, size in sizes.items()})
+    return Events(chosen, sizes, vectors, pooled, len(data), per_object), words
+
+
+def _lengths(data: Dataset) -> dict[str, Buffer]:
+    """The number of objects in each sample, for the inputs where that varies."""
+    inputs = {name: lengths_of(field) for (role, name), field in data.fields.items() if role == "x"}
+    lone = next(iter(input_shapes(data)))
+    return {name or lone: steps for name, steps in inputs.items() if steps is not None}
 
 
 def _orders(order: Any, candidates: Sequence[InputProfile]) -> dict[str, str | None]:
@@ -193,13 +209,15 @@ def _columns(data: Dataset, profile: InputProfile) -> list[str]:
     return names if len(names) == profile.shape[-1 if profile.channels_last else 0] else []
 
 
-def _values(batch: Samples, profile: InputProfile) -> tuple[Buffer, Buffer]:
-    """(samples, features, steps) with nothing missing, and the mask."""
+def _values(batch: Samples, profile: InputProfile) -> tuple[Buffer, Buffer, Buffer]:
+    """(samples, features, steps) with its gaps filled, where those were, and the mask."""
     x, mask = (of_input(item, profile.name) for item in (batch.x, batch.mask))
     x = np.asarray(x, np.float64).reshape(len(x), *(n or x.shape[-1] for n in profile.shape))
     x = np.moveaxis(x, -1, 1) if profile.channels_last else x
-    x = np.atleast_3d(profile.gaps.filled(x) if profile.gaps else x)
-    return x, np.ones(x.shape[::2], bool) if mask is None else mask
+    filled = np.atleast_3d(profile.gaps.filled(x) if profile.gaps else x)
+    x = np.atleast_3d(x)
+    missing = filled.astype(np.float32) != x.astype(np.float32)
+    return filled, missing, np.ones(x.shape[::2], bool) if mask is None else mask
 
 
 def _too_large(sizes: Mapping[str, Buffer]) -> list[str]:

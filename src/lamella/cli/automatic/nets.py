@@ -96,9 +96,11 @@ class NetBuilder:
         several, parents = len(self._profiles) > 1, []
         for profile in events.profiles:
             count, self._parents = len(self.layers), [profile.name] * several
-            if profile.gaps:
-                self.add("Impute", **profile.gaps.settings)
-            if heavy := sorted(set(profile.heavy) - events.momenta[profile.name].positions):
+            components = events.momenta[profile.name].positions
+            if profile.gaps:  # With medians, a missing object would pass for a real one.
+                zeros = {"zeros": sorted(components)} if components else {}
+                self.add("Impute", **profile.gaps.settings, **zeros)
+            if heavy := sorted(set(profile.heavy) - components):
                 self.add("Gaussianize", columns=heavy)
             changed = several and len(self.layers) > count
             parents.append(self.named(f"{profile.name}_prepared") if changed else profile.name)

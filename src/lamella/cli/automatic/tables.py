@@ -47,14 +47,14 @@ def add_body(net: NetBuilder, profile: InputProfile, recipe: TableRecipe) -> Non
 def training(recipe: TableRecipe, samples: int, batch_size: int | None) -> tuple[Table, Table]:
     """The optimizer, and the keys of [train].
 
-    The schedule does not follow --epochs, so that a run can be resumed with more of them.
+    The schedule does not follow --epochs, so that a run can be resumed with more. It repeats.
     """
     batch_size = batch_size or recipe.batch_size
     steps = recipe.epochs * math.ceil(samples / batch_size)
     optimizer = {
         "type": "AdamW",
         "lr": {
-            "type": "OneCycle",
+            "type": "Cycles",
             "lr": recipes.LEARNING_RATE,
             "steps": steps,
             "rise": recipes.RISE,

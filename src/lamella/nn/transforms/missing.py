@@ -26,17 +26,18 @@ class Impute(Transform):
 
     NaN is missing, and so are the `markers`. By default each column's own are found in the data:
     values such as -999 or 1e20 that stand apart from all others. `flags` lists the columns that
-    get a flag, or is True for all `columns`.
+    get a flag, or is True for all `columns`. Those in `zeros` get 0 rather than their median.
     """
 
     takes_missing = True
-    fixed_settings = ("columns", "markers", "flags")
+    fixed_settings = ("columns", "markers", "flags", "zeros")
 
     def __init__(
         self,
         markers: float | Sequence[float] | None = None,
         *,
         flags: bool | Ints = True,
+        zeros: Ints = (),
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -45,6 +46,7 @@ class Impute(Transform):
             listed = checks.listed(markers)
             self.markers = tuple(checks.number("each marker", x, -math.inf) for x in listed)
         self.flags = flags if isinstance(flags, bool) else checks.integers("flags", flags)
+        self.zeros = checks.integers("zeros", zeros)
 
     def found(self) -> dict[int, list[float]]:
         """The values that were missing in each column when it was fitted, with NaN last."""
@@ -62,16 +64,21 @@ class Impute(Transform):
         #: The columns whose flags follow the features.
         self.flagged = np.flatnonzero(self.chosen & (self.flags is True))
         if not isinstance(self.flags, bool):
-            for column in self.flags:
-                if not (-features <= column < features and self.chosen[column]):
-                    raise ArgumentError(f"flags names column {column}, which it does not act on")
-            self.flagged = np.array(self.flags, int) % features
+            self.flagged = self._own_columns("flags", self.flags)
+        self._zeroed = self._own_columns("zeros", self.zeros)
         slots = MOST_MARKERS if self.markers is None else max(len(self.markers), 1)
         #: A cell is missing if it is within its margin of one of its column's values.
         self.values = state(np.zeros((features, slots)))
         self.margins = state(np.full((features, slots), -1))
         self.medians = state(np.zeros(features))
         self.had_nan = state(np.zeros(features))
+
+    def _own_columns(self, option: str, columns: Sequence[int]) -> Buffer:
+        features = len(self.chosen)
+        for column in columns:
+            if not (-features <= column < features and self.chosen[column]):
+                raise ArgumentError(f"{option} names column {column}, which it does not act on")
+        return np.array(columns, int) % features
 
     def _fit(self, pieces: Pieces) -> None:
         sample = Sample(pieces)
@@ -84,6 +91,7 @@ class Impute(Transform):
             margins[index, : len(markers)] = _MARGIN * abs(markers)
             real = column[~(abs(column[:, None] - values[index]) <= margins[index]).any(1)]
             medians[index] = _median(real)
+        medians[self._zeroed] = 0
         self._store(values=values, margins=margins, medians=medians, had_nan=sample.has_nan)
 
     def _map(self, x: Variable) -> Variable:

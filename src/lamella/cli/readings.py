@@ -49,7 +49,8 @@ def once(request: str, read: Callable[[], Reading]) -> Reading:
         reading = read()
         if not reading.data.in_memory:
             return reading
-        found = reading, sum(cells(values).nbytes for values in reading.data.fields.values())
+        fields: Any = reading.data.fields
+        found = reading, sum(cells(values).nbytes for values in fields.values())
     store.readings[request] = found
     while sum(size for _, size in store.readings.values()) > store.room:
         del store.readings[next(iter(store.readings))]

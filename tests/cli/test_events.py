@@ -158,6 +158,26 @@ def test_a_missing_object_has_no_momentum(rng):
     np.testing.assert_allclose(turned, scores, atol=1e-5)
 
 
+@pytest.mark.parametrize("beside", [{}, {"a": np.arange(60) / 7}])
+def test_lists_that_happen_to_be_equally_long_are_still_a_collection(rng, beside):
+    x = rng.uniform([[[1]], [[-np.pi]]], [[[9]], [[np.pi]]], (2, 60, 3))
+
+    def store(name, lengths, rows=slice(None), **more):
+        columns = {"l_pt": lists(x[0], lengths), "l_phi": lists(x[1], lengths), **beside, **more}
+        ak.to_parquet(ak.Array(columns)[rows], name)
+
+    y, uneven = np.arange(60) % 2, 3 - np.arange(60) % 3
+    store("d.parquet", np.full(60, 2), y=y)
+    store("e.parquet", uneven, y=y)
+    store("f.parquet", uneven, slice(1), y=y)
+    assert "order is ignored" in run(f"train d.parquet --epochs 1 {QUICK}")
+    scores = table(run("predict run e.parquet"))
+    np.testing.assert_allclose(table(run("predict run f.parquet")), scores[0], atol=1e-5)
+    assert len(lm.data.load(["e.parquet", "f.parquet"], features=["l_pt", "l_phi"])) == 61
+    store("g.parquet", np.full(60, 3), l_phi=lists(x[1], np.full(60, 1)))
+    assert "must be equally long" in run("predict run g.parquet", status=1)
+
+
 @pytest.mark.parametrize("features", ["q", "a"])
 def test_epochs_beyond_the_planned_ones_still_learn(rng, features):
     q = lists(rng.random((200, 3)), rng.integers(0, 4, 200))

@@ -173,7 +173,7 @@ def reshaped(column: Column, shape: SampleShape, origin: str) -> Column:
         return column
     refusal = ShapeError(f"{origin}: samples of shape {have} cannot take the shape {shape}")
     if None in shape:
-        sequences = _as_sequences(column) if have else column
+        sequences = as_sequences(column) if have else column
         if sequences.sample_shape != shape:
             raise refusal
         return sequences
@@ -198,7 +198,7 @@ def _of_one_length(column: Column, length: int, shape: SampleShape) -> Column:
     return Derived([column], dense)
 
 
-def _as_sequences(column: Column) -> Column:
+def as_sequences(column: Column) -> Column:
     return column if column.ragged else Derived([column], sequences_of)
 
 
@@ -214,7 +214,7 @@ def concatenated(parts: Sequence[Column], *, free_length: bool = False) -> Colum
     parts = [part for part in parts if len(part)] or parts[:1]
     differ = len({part.sample_shape for part in parts}) > 1
     if differ and (free_length or any(part.ragged for part in parts)):
-        parts = [_as_sequences(part) if part.sample_shape else part for part in parts]
+        parts = [as_sequences(part) if part.sample_shape else part for part in parts]
     for part in parts[1:]:
         first = parts[0]
         if part.sample_shape != first.sample_shape:

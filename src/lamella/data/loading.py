@@ -87,6 +87,7 @@ def load(
         missing,
         objects,
         factors,
+        _lists(schema.shapes if shapes is None else shapes),
     )
     resources = Resources(allowed // _MINOR_SHARE)
     try:
@@ -97,6 +98,15 @@ def load(
     if data.in_memory:
         resources.close()
     return data
+
+
+def _lists(shapes: Any) -> dict[Key, int | None]:
+    """The number of features of each input whose length is free."""
+    given = keyed("x", shapes)
+    if len(given) == 1:  # A lone input may go without its name.
+        (given["x", None],) = given.values()
+    shaped = {key: tuple(shape) for key, shape in given.items() if checks.is_sequence(shape)}
+    return {key: shape[0] for key, shape in shaped.items() if shape[1:] == (None,)}
 
 
 def _per(per: str | Per | None, constituents: Any, trained: Per | None) -> Per | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,8 @@ class Request:
     per: Per | None = None
     #: The factors of a weight that differs by class or file, in place of `weight`.
     factors: Mapping[str, str] | None = None
+    #: The inputs that are to have a free length, with their numbers of features.
+    lists: Mapping[Key, int | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -175,7 +177,7 @@ def _resolved(table: Table, request: Request, by_class: bool) -> Selection:
         features = request.schema.features(table)
     chosen = selection(features, label, request.weight, request.cut, request.per)
     ignore = [*request.ignore, *weighting.columns_read(request.factors or {}, table)]
-    return chosen.resolved(table, request.schema, by_class, ignore)
+    return replace(chosen.resolved(table, request.schema, by_class, ignore), lists=request.lists)
 
 
 def _check_width(table: Table, chosen: Selection) -> None:

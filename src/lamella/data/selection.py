@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from lamella.core import checks
@@ -50,6 +50,8 @@ class Selection:
     #: Whether a list of features that cannot form one input may form several.
     may_regroup: bool = False
     is_first: bool = True
+    #: The inputs of free length, with their numbers of features.
+    lists: Mapping[Key, int | None] = field(default_factory=dict)
 
     def resolved(
         self, table: Table, schema: ModelSchema, by_class: bool = False, ignore: Sequence[str] = ()
@@ -123,9 +125,11 @@ class Selection:
             if key[0] == "y" and len(parts) == 1 and parts[0].is_name:
                 fields[key] = samples.labels(parts[0], named_classes and key[1] is None)
             else:
-                fields[key] = samples.field(parts, key[0] == "x", missing and key[0] == "x")
+                is_input, lists = key[0] == "x", self.lists.get(key) == len(parts)
+                fields[key] = samples.field(parts, is_input, missing and is_input, lists)
         texts = {key: [part.text for part in parts] for key, parts in expressions.items()}
-        settled = replace(self, texts=texts, per=samples.per, is_first=False)
+        free = {key: x.sample_shape[0] for key, x in fields.items() if key[0] == "x" and x.ragged}
+        settled = replace(self, texts=texts, per=samples.per, is_first=False, lists=free)
         return Applied(fields, samples.rows(features), settled, collections)
 
     def _features(self, table: Table, free: list[str], label: str | None, labelled: bool) -> Any:

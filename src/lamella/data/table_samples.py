@@ -11,7 +11,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError, ShapeError
 from lamella.data import collections
 from lamella.data.columns import Column, RowSubset, coarsened
-from lamella.data.derived import as_type, finite, stacked
+from lamella.data.derived import as_sequences, as_type, finite, stacked
 from lamella.data.fields import SCALARS, Per
 from lamella.data.formulas.expressions import Expression
 from lamella.data.per_object import Objects
@@ -61,8 +61,13 @@ class TableSamples:
         passing = np.flatnonzero(cells(self._kept(column)[:]))
         self._passing = passing if self._passing is None else self._passing[passing]
 
-    def field(self, parts: Sequence[Expression], is_input: bool, missing: bool) -> Column:
+    def field(
+        self, parts: Sequence[Expression], is_input: bool, missing: bool, lists: bool
+    ) -> Column:
+        """With `lists`, arrays of one axis are lists that happen to be equally long."""
         numbers = [self._numbers(part, missing) for part in parts]
+        if lists:
+            numbers = [as_sequences(x) if len(x.sample_shape) == 1 else x for x in numbers]
         if len(parts) == 1 and not is_input:
             return self._kept(numbers[0])
         return self._kept(stacked(numbers, [part.text for part in parts], self._table.origin))

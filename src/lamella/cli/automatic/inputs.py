@@ -16,7 +16,7 @@ from lamella.cli.automatic import missing
 from lamella.cli.config import DataSection, as_list
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import LamellaError
-from lamella.data import Dataset, Samples
+from lamella.data import Dataset, Samples, four_vectors
 from lamella.data.columns import SampleShape
 from lamella.data.fields import SCALARS, rough_size
 from lamella.data.volumes import SHORTEST_AXIS
@@ -80,11 +80,14 @@ def grouped(section: DataSection, old_names: bool = False) -> tuple[DataSection,
         if data.collections and not old_names and not section.shapes and _is_grouped(data):
             return replace(section, features=data.feature_names), data
         names, data = (names if old_names or not data.collections else []) or found, None
-    groups = _groups(plain, names, old_names)
+    groups, objects = _groups(section, names, old_names)
     section = replace(section, features=groups if len(groups) > 1 else names)
     arrays = [name for name in groups if name != SCALARS]
     if isinstance(section.shapes, list) and len(groups) > 1 and len(arrays) == 1:
         section = replace(section, shapes={arrays[0]: section.shapes})
+    if objects:
+        free: Any = {name: [len(groups[name]), "free"] for name in objects}
+        section = replace(section, shapes=free if len(groups) > 1 else free[objects[0]])
     return section, sources.loaded(section)
 
 
@@ -152,10 +155,32 @@ def _collections(data: Dataset) -> dict[str, list[str]]:
     }
 
 
-def _groups(section: DataSection, names: Sequence[str], old_names: bool) -> dict[str, list[str]]:
-    apart = sources.loaded(replace(section, features={str(i): [n] for i, n in enumerate(names)}))
+def _even_collections(data: Dataset) -> dict[str, list[str]]:
+    """Arrays with a four-vector, as Parquet gives them where all events have two leptons.
+
+    Each of the data's inputs is one column.
+    """
+    alike: dict[tuple[str, SampleShape], list[str]] = {}
+    for key, shape in sources.input_shapes(data).items():
+        texts = of_input(data.feature_names, key)
+        if len(shape) == len(texts) == 1 and shape != (1,):
+            alike.setdefault((re.split(r"[._]", texts[0])[0], shape), []).extend(texts)
+    return {
+        name: texts
+        for (name, _), texts in alike.items()
+        if len(four_vectors.of_objects(texts) or ()) > 1
+    }
+
+
+def _groups(
+    section: DataSection, names: Sequence[str], old_names: bool
+) -> tuple[dict[str, list[str]], list[str]]:
+    """The columns of each input, and the inputs that are collections stored as arrays."""
+    each = {str(number): [name] for number, name in enumerate(names)}
+    apart = sources.loaded(replace(section, features=each, shapes=None))
     masks, shapes = sample_batch(apart).mask, sources.input_shapes(apart)
-    collections = {} if old_names else _collections(apart)
+    even = {} if old_names or section.shapes else _even_collections(apart)
+    collections = {} if old_names else even | _collections(apart)
     collection_of = {text: name for name, texts in collections.items() for text in texts}
     alike: dict[Hashable, list[str]] = {}
     for (key, shape), name in zip(shapes.items(), names, strict=True):
@@ -176,7 +201,7 @@ def _groups(section: DataSection, names: Sequence[str], old_names: bool) -> dict
         while name in groups:
             name += "_"
         groups[name] = members
-    return groups
+    return groups, [name for name, members in groups.items() if members in even.values()]
 
 
 def _with_channels(shape: SampleShape, grid: SampleShape | None) -> tuple[SampleShape, bool]:

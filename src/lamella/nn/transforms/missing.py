@@ -78,7 +78,7 @@ class Impute(Transform):
         for column in columns:
             if not (-features <= column < features and self.chosen[column]):
                 raise ArgumentError(f"{option} names column {column}, which it does not act on")
-        return np.array(columns, int) % features
+        return np.arange(features)[list(columns)]
 
     def _fit(self, pieces: Pieces) -> None:
         sample = Sample(pieces)

@@ -142,8 +142,8 @@ def _features(
 
 def _summary(x: nn.Symbol) -> nn.Symbol:
     """A sum counts objects, and a maximum finds a rare one."""
-    x = nn.BatchNorm()(_joined([nn.GlobalSumPool()(x), nn.GlobalMaxPool()(x)], 1))
-    return x
+    both: nn.Symbol = nn.BatchNorm()(_joined([nn.GlobalSumPool()(x), nn.GlobalMaxPool()(x)], 1))
+    return both
 
 
 def _mlp(x: nn.Symbol, width: int, depth: int) -> nn.Symbol:

@@ -52,9 +52,7 @@ class Search:
         #: Sizes that work. It is empty if none was found.
         self.start: dict[str, int] = next(filter(accepts, sizes), {})
         #: Those of the axes that can vary.
-        self.domains: list[Domain] = []
-        for group, step in self._groups(axes) if self.start else ():
-            self.domains += self._domain(group, step)
+        self.domains = [self._domain(*group) for group in self._groups(axes)] if self.start else []
 
     @property
     def modest(self) -> dict[str, int]:
@@ -146,15 +144,17 @@ class Search:
 
         if quick and not (self._takes(group, start + 1) or self._takes(group, 2 * start)):
             return None
+        # A flatten after a stride takes a few neighbouring lengths, and none further off.
+        beside = (self._takes(group, size) for size in (start + 1, start - 1) if size)
+        if not self._takes(group, 2 * start) and any(beside):
+            return 1
         return next((n for n in sorted({*_STEPS, start}) if is_step(n) or is_step(-n)), None)
 
-    def _domain(self, group: tuple[str, ...], step: int) -> list[Domain]:
+    def _domain(self, group: tuple[str, ...], step: int) -> Domain:
         start = self.start[group[0]]
         domain = Domain(group, self._furthest(group, step, (start - 1) % step + 1), step)
         top = domain.least + max(self._ladder(domain, 0)) * step
-        domain = self._capped(domain, top)
-        # A flatten after a stride takes a few lengths, and is meant for one.
-        return [] if domain.most and domain.most < 2 * domain.least else [domain]
+        return self._capped(domain, top)
 
     def _capped(self, domain: Domain, target: int) -> Domain:
         if domain.most or target <= self.start[domain.axes[0]]:

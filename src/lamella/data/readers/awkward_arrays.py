@@ -57,17 +57,17 @@ def by_field(columns: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def _leaves(array: Any) -> dict[str, Any]:
-    return {".".join(path): reduce(getitem, path, array) for path in _paths(array.layout.form)}
+    return {".".join(path): reduce(getitem, path, array) for path in field_paths(array.layout.form)}
 
 
-def _paths(form: Any) -> Iterator[tuple[str, ...]]:
+def field_paths(form: Any) -> Iterator[tuple[str, ...]]:
     while not form.is_record and hasattr(form, "content"):
         form = form.content
     if not form.is_record:
         yield ()
         return
     for name, content in zip(form.fields, form.contents, strict=True):
-        yield from ((name, *rest) for rest in _paths(content))
+        yield from ((name, *rest) for rest in field_paths(content))
 
 
 def column(array: Any, origin: str) -> Column:

@@ -230,14 +230,9 @@ def _leaf_list(branch: Any) -> Any:
 
 
 def _form_fields(form: Any) -> Iterator[tuple[str, ...]]:
-    while not form.is_record and hasattr(form, "content"):
-        form = form.content
-    if not form.is_record:
-        yield ()
-        return
-    for name, content in zip(form.fields, form.contents, strict=True):
-        if not name.startswith("@"):  # uproot's name for an object's header.
-            yield from ((name, *rest) for rest in _form_fields(content))
+    for path in awkward_arrays.field_paths(form):
+        if not any(name.startswith("@") for name in path):  # uproot's name for an object's header.
+            yield path
 
 
 def _distinct_names(leaves: list[_Leaf]) -> Iterator[str]:

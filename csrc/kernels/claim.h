@@ -15,8 +15,4 @@ LAMELLA_INLINE void claim(const void* address) {
 #endif
 }
 
-inline void claim(const float* first, Index count) {
-  for (Index at = 0; at < count; at += kLineFloats) claim(first + at);
-}
-
 }  // namespace lamella

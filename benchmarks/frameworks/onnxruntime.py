@@ -1,20 +1,23 @@
 """onnxruntime, for inference, on the PyTorch net's export."""
 
-import io
-import warnings
-
 import onnxruntime
-import torch
 
-from benchmarks.frameworks.torch import build
+from benchmarks.frameworks.torch import build, onnx_file
+
+
+def bound(file, inputs, threads):
+    """A step that runs this ONNX file on these arrays with no copy, and its first output."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+    output, binding = session.run(None, inputs)[0], session.io_binding()
+    for name, x in inputs.items():
+        binding.bind_cpu_input(name, x)
+    result = onnxruntime.OrtValue.ortvalue_from_numpy(output)
+    binding.bind_ortvalue_output(session.get_outputs()[0].name, result)
+    return lambda: session.run_with_iobinding(binding), output
 
 
 def prepare(task, variant):
-    x, exported = task.inputs(), io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        model = build(task.shape, task.net).eval()
-        torch.onnx.export(model, (torch.from_numpy(x),), exported, input_names=["x"], dynamo=False)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = task.threads
-    session = onnxruntime.InferenceSession(exported.getvalue(), options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, {"x": x})
+    inputs = {"x": task.inputs()}
+    return bound(onnx_file(build(task.shape, task.net), inputs), inputs, task.threads)[0]

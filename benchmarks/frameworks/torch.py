@@ -3,9 +3,11 @@
 "lamella" is the plain model under our back end.
 """
 
+import io
 import os
 import tempfile
 import uuid
+import warnings
 from contextlib import nullcontext
 
 import torch
@@ -73,6 +75,16 @@ def _layer(kind, arguments, shape):
         "skip": lambda: _Skip(build(shape, arguments[0])),
     }
     return makers[kind]()
+
+
+def onnx_file(module, inputs):
+    """The bytes of its export, for arrays of these names and shapes."""
+    file, tensors = io.BytesIO(), tuple(map(torch.from_numpy, inputs.values()))
+    with warnings.catch_warnings(action="ignore"):
+        # This exporter lacks cosh, and the newer one fails on attention with a bias.
+        torch.onnx.register_custom_op_symbolic("aten::cosh", lambda g, x: g.op("Cosh", x), 9)
+        torch.onnx.export(module.eval(), tensors, file, input_names=[*inputs], dynamo=False)
+    return file.getvalue()
 
 
 def _data_parallel(model):

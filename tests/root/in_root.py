@@ -70,6 +70,9 @@ def train(options, variables, classes=("Signal", "Background"), as_array=False, 
         loader.AddTree(tree, name)
     loader.PrepareTrainingAndTestTree("", "SplitMode=Random:!V:!CalcCorrelations")
     factory.BookMethod(loader, method, "net", f"!H:!V:{TRAINING[method]}:{options}")
+    if method == "DNN":  # It has no option for the seed of its first weights.
+        ROOT.gInterpreter.Declare('#include "TMVA/DNN/Architectures/Reference.h"')
+        TMVA.DNN.TReference["double"].SetRandomSeed(3)
     factory.TrainAllMethods()
     shutil.move("data/weights/job_net.weights.xml", WEIGHTS)
     np.save("x.npy", np.r_[x[:30], 4 * x[30:32] + 5, -4 * x[32:34]].astype("float32"))

@@ -1,5 +1,6 @@
 """The TMVA files and the models that the default suite and the one with ROOT both use."""
 
+import random
 import re
 import warnings
 from pathlib import Path
@@ -10,6 +11,8 @@ import numpy as np
 
 import lamella as lm
 from lamella import nn
+from lamella.core.errors import FormatError
+from lamella.formats import tmva
 from lamella.nn.transforms.fitting import fit_transforms
 
 DATA = Path(__file__).parent / "data" / "tmva"
@@ -68,7 +71,21 @@ def dnn_as_dl(text):
     return text
 
 
-def mutated(text, generator):
+def assert_mutants_are_refused_or_work(text, x, seed, count):
+    generator, outcomes = random.Random(seed), set()
+    for _ in range(count):
+        try:
+            model = tmva.decode(_mutated(text, generator).encode())
+        except FormatError as error:
+            assert "malformed" not in str(error)
+            outcomes.add("refused")
+        else:
+            assert model.predict(x).ndim == 2
+            outcomes.add("works")
+    assert outcomes == {"refused", "works"}
+
+
+def _mutated(text, generator):
     lines = text.splitlines()
     at = generator.randrange(len(lines))
     match generator.randrange(4):

@@ -1,6 +1,5 @@
 """Reading and writing TMVA's weight files. tests/root holds the writer to ROOT itself."""
 
-import random
 import re
 import warnings
 
@@ -15,7 +14,7 @@ from tmva_cases import (
     arbitrary,
     as_rows,
     assert_agree,
-    mutated,
+    assert_mutants_are_refused_or_work,
     sequence,
     stored,
 )
@@ -256,18 +255,7 @@ def test_a_small_file_cannot_ask_for_huge_tables():
     "name", ["selections", "regression_uniform", "pool_bnorm", "stacked_cells"]
 )
 def test_a_mutated_file_is_refused_or_works(name):
-    generator, text, outcomes = random.Random(name), text_of(name), set()
-    x = stored(name)[1][:1]
-    for _ in range(100):
-        try:
-            model = tmva.decode(mutated(text, generator).encode())
-        except FormatError as error:
-            assert "malformed" not in str(error)
-            outcomes.add("refused")
-        else:
-            assert model.predict(x).ndim == 2
-            outcomes.add("works")
-    assert outcomes == {"refused", "works"}
+    assert_mutants_are_refused_or_work(text_of(name), stored(name)[1][:1], name, 100)
 
 
 def test_a_signal_that_is_class_0_is_refused():

@@ -1,7 +1,6 @@
 """Reading the weight files of TMVA's MLP and DNN. tests/root holds the reader to ROOT itself."""
 
 import json
-import random
 import re
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 from commands import run
 from onnx_support import runtime_answers
 from sklearn.metrics import roc_auc_score
-from tmva_cases import DATA, as_of_root_5_28, assert_agree, mutated
+from tmva_cases import DATA, as_of_root_5_28, assert_agree, assert_mutants_are_refused_or_work
 
 import lamella as lm
 from lamella.core.errors import FormatError
@@ -142,15 +141,4 @@ def test_a_bad_file_is_refused(name, pattern, replacement, message, tmp_path):
 
 @pytest.mark.parametrize("name", ["mlp_multiclass", "mlp_5_28", "dnn_6_12_regression"])
 def test_a_mutated_file_is_refused_or_works(name):
-    generator, text, outcomes = random.Random(name), path_of(name).read_text(), set()
-    x = stored(name)[1][:1]
-    for _ in range(60):
-        try:
-            model = tmva.decode(mutated(text, generator).encode())
-        except FormatError as error:
-            assert "malformed" not in str(error)
-            outcomes.add("refused")
-        else:
-            assert model.predict(x).ndim == 2
-            outcomes.add("works")
-    assert outcomes == {"refused", "works"}
+    assert_mutants_are_refused_or_work(path_of(name).read_text(), stored(name)[1][:1], name, 60)

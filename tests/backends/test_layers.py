@@ -6,7 +6,7 @@ from support import LAYOUTS, assert_close, assert_equal, laid_out, normal
 
 import lamella as lm
 from lamella import nn, ops
-from lamella.backends.cpu import machine
+from lamella.backends.cpu import binding, machine
 from lamella.core import backend
 from lamella.core.layout import channels_last, layout_of, same_order
 from lamella.core.op import Copy
@@ -157,3 +157,19 @@ def test_any_broadcast_equals_numpy(seed, isa):
     assert_equal(ops.where(condition, a, b), np.where(condition, a, b))
     for operation in (np.add, np.subtract, np.multiply, np.divide):
         assert_equal(operation(lm.Variable(a), b), operation(a, b))
+
+
+@pytest.mark.parametrize("channels", [2, 3, 7, 15])
+def test_few_channels_are_moved_last_and_nothing_beside_them_is_written(channels, isa):
+    for length in (31, 32, 33, 9001):
+        x, room = normal(1, channels, length).astype("f"), np.zeros((1, length + 16, channels), "f")
+        settings = {"item_bytes": 4, "shape": (length, channels)}
+        for side, array, strides in (("source", x, (1, length)), ("target", room, (channels, 1))):
+            settings |= {
+                f"{side}_count": array.size,
+                f"{side}_offset": 0,
+                f"{side}_strides": strides,
+            }
+        binding.make(binding.routine("copy", settings)).bind([x, room], None)()
+        assert_equal(room[0, :length], x[0].T)
+        assert not room[0, length:].any()

@@ -9,11 +9,13 @@
 namespace lamella {
 namespace {
 
-// Whole lines, planes and samples as far as they fit, and small enough to make several tasks.
-Extents choose_box(const Conv& conv) {
-  constexpr Index kBoxFloats = 12288, kFewestCells = 24, kTasks = 16;
+// Whole lines, planes and samples as far as they fit, and small enough to share among the workers.
+// Boxes share no sum, so their size changes no bit.
+Extents choose_box(const Conv& conv, Index workers) {
+  constexpr Index kBoxFloats = 24576, kFewestCells = 24;
+  const Index tasks = workers == 1 ? 1 : 8 * workers;
   const Index fitting = kBoxFloats / padded(conv.target_channels);
-  Index cells = std::max(kFewestCells, std::min(fitting, volume(conv.targets) / kTasks));
+  Index cells = std::max(kFewestCells, std::min(fitting, volume(conv.targets) / tasks));
   Extents box;
   for (int axis = 3; axis >= 0; --axis) {
     box[axis] = Split::even(axis ? conv.axes[axis - 1].targets : conv.targets[0], cells).size;
@@ -37,7 +39,8 @@ class Separable : public Kernel {
             input(round_up(product({padded(panels_.total), conv_.target_channels}), kLineFloats))),
         bias_(input(panels_.total, settings.flag("bias"))),
         addend_(input(product({volume(conv_.targets), panels_.total}), settings.flag("add"))),
-        target_(output(volume(conv_.targets) * panels_.total)) {
+        target_(output(volume(conv_.targets) * panels_.total)),
+        box_(choose_box(conv_, settings.count("workers"))) {
     require(conv_.lanewise && !conv_.transposed, "the first convolution must be depthwise");
     algorithm = "depthwise and pointwise";
   }
@@ -57,7 +60,7 @@ class Separable : public Kernel {
                          between, prefetcher, scratch);
 
       prefetch(prefetcher, target, box.targets(), run.at(addend_));
-      if (number + 1 < boxes) {
+      if (fetches_ahead_ && number + 1 < boxes) {
         const Box next = conv_.box(box_, number + 1);
         prefetch(prefetcher, source, next.sources(), source.data);
         prefetch(prefetcher, target, next.targets(), target.data);
@@ -102,7 +105,9 @@ class Separable : public Kernel {
   const Split panels_;
   const bool inner_relu_, relu_;
   const int source_, inner_weights_, inner_bias_, weights_, bias_, addend_, target_;
-  const Extents box_ = choose_box(conv_);
+  const Extents box_;
+  // A smaller source comes from the last-level cache, and asking for it only costs time.
+  const bool fetches_ahead_ = conv_.source_count() > 1 << 18;
   const Depthwise depthwise_{per_worker, conv_, box_, conv_.target_channels};
   const Area<float> between_ =
       per_worker.add(product({volume(box_), padded(conv_.target_channels)}));

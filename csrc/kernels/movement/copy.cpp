@@ -92,6 +92,16 @@ class Copy : public Kernel {
 
   static void transpose(const float* from, Index from_column, float* to, Index to_row, Range rows,
                         Range columns) {
+    // A few channels that come last. Part of a vector is slow to store, so whole ones run over into
+    // the next rows, which are written after them.
+    if (columns.count == to_row && to_row < kLanes) {
+      for (; rows.count >= 2 * kLanes;
+           rows.count -= kLanes, from += kLanes, to += kLanes * to_row) {
+        transpose_block(
+            to_row, kLanes, [=](Index i) LAMELLA_LAMBDA { return load(from + i * from_column); },
+            [=](Index j, Vec line) LAMELLA_LAMBDA { store(to + j * to_row, line); });
+      }
+    }
     for_vectors(rows.count, [=](Index row, auto height) {
       for_vectors(columns.count, [=](Index column, auto width) LAMELLA_LAMBDA {
         transpose_block(

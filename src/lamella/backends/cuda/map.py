@@ -6,10 +6,11 @@ from typing import Any
 from lamella.backends.adapters import require
 from lamella.backends.cuda.binding import adapts, launching, offer, real_type
 from lamella.backends.cuda.memory import Scratch
-from lamella.backends.cuda.printing import TYPES, map_kernel
+from lamella.backends.cuda.printing import map_kernel
 from lamella.backends.cuda.reduce import Partials, extremum, rows_and_columns, summing
 from lamella.backends.cuda.session import start
 from lamella.backends.cuda.structs import walk_of
+from lamella.backends.printing import TYPES
 from lamella.core.array import Spec
 from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import BOOL, Buffer

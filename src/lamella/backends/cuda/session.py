@@ -8,7 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lamella.backends.cuda.printing import cell_functions, type_of
+from lamella.backends.cuda.printing import cell_functions
+from lamella.backends.printing import type_of
 from lamella.core import checks, extras
 from lamella.core.changes import SETTINGS
 from lamella.core.dtypes import FLOAT32, DType

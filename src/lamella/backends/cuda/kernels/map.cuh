@@ -1,5 +1,5 @@
 // The instructions of primitives/expression.py that C++ lacks, or defines otherwise than NumPy.
-// printing.py writes the kernels that use them.
+// backends/printing.py writes the code that uses them, for CUDA and for models saved as C++.
 
 // These keep a NaN, which fmax and fmin would drop.
 template <class T>

@@ -69,7 +69,7 @@ if(APPLE AND CMAKE_OSX_ARCHITECTURES)
   set(PROCESSOR "${CMAKE_OSX_ARCHITECTURES}")
 endif()
 
-add_kernels(portable)
+add_kernels(portable -DLAMELLA_PORTABLE)
 if(PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   add_kernels(avx2 -DLAMELLA_AVX2 -mavx2 -mfma -mtune=skylake)
   add_kernels(avx512 -DLAMELLA_AVX512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mtune=skylake-avx512)

@@ -61,7 +61,7 @@ struct Window {
 
   explicit Window(const Settings& settings) : batch(settings.count("batch")) {
     const auto read = [&](const char* name, Index WindowAxis::* field, Index minimum) {
-      const std::vector<Index> values = settings.counts(name, minimum);
+      const List<Index> values = settings.counts(name, minimum);
       require(values.size() == 3, "a window has three axes");
       for (int axis = 0; axis < 3; ++axis) axes[axis].*field = values[axis];
     };

@@ -1,5 +1,7 @@
 #include "kernels/registry.h"
 
+#include <map>
+
 namespace lamella {
 namespace {
 
@@ -12,10 +14,9 @@ std::map<std::string, Factory>& factories() {
 
 Registration::Registration(const char* name, Factory factory) { factories()[name] = factory; }
 
-extern "C" __attribute__((visibility("default"))) Kernel* lamella_make_kernel(
-    const std::string& name, const Settings& settings) {
-  require(factories().count(name), "there is no kernel of that name");
-  return factories()[name](settings).release();
+extern "C" __attribute__((visibility("default"))) Factory lamella_find_kernel(const char* name) {
+  const auto found = factories().find(name);
+  return found == factories().end() ? nullptr : found->second;
 }
 
 }  // namespace lamella

@@ -4,16 +4,14 @@
 
 namespace lamella {
 
-using Factory = std::unique_ptr<Kernel> (*)(const Settings&);
-
 // A static instance makes a kernel known by name.
 struct Registration {
   Registration(const char* name, Factory factory);
 };
 
 template <class K>
-std::unique_ptr<Kernel> construct(const Settings& settings) {
-  return std::make_unique<K>(settings);
+Shared<Kernel> construct(const Settings& settings) {
+  return share<K>(settings);
 }
 
 }  // namespace lamella

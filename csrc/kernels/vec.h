@@ -7,6 +7,18 @@
 #include <type_traits>
 #include <utility>
 
+// The library's build names the instruction set. A written file takes the compiler's.
+#if defined(LAMELLA_AVX512) || defined(LAMELLA_AVX2) || defined(LAMELLA_NEON) || \
+    defined(LAMELLA_PORTABLE) || defined(LAMELLA_AVX512_EMULATED)
+#elif defined(__x86_64__) && defined(__AVX512F__) && defined(__AVX512VL__) && \
+    defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__FMA__)
+#define LAMELLA_AVX512
+#elif defined(__x86_64__) && defined(__AVX2__) && defined(__FMA__)
+#define LAMELLA_AVX2
+#elif defined(__aarch64__) && defined(__ARM_NEON)
+#define LAMELLA_NEON
+#endif
+
 #if defined(LAMELLA_AVX512) || defined(LAMELLA_AVX2)
 #include <immintrin.h>
 #elif defined(LAMELLA_NEON)

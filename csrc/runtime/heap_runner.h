@@ -4,6 +4,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "runtime/heap.h"
 #include "runtime/runner.h"

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <map>
+
 namespace lamella {
 namespace {
 
@@ -40,15 +42,15 @@ std::vector<std::string> available_isas() {
   return names;
 }
 
-MakeKernel kernel_library(const std::string& isa) {
-  static std::map<std::string, MakeKernel> loaded;  // Callers take turns, as under Python's lock.
+FindKernel kernel_library(const std::string& isa) {
+  static std::map<std::string, FindKernel> loaded;  // Callers take turns, as under Python's lock.
   if (!loaded.count(isa)) {
     const std::vector<std::string> names = available_isas();
     require(std::count(names.begin(), names.end(), isa), "that instruction set is not available");
     void* library = dlopen(library_path(isa).c_str(), RTLD_NOW | RTLD_LOCAL);
-    void* entry = library ? dlsym(library, "lamella_make_kernel") : nullptr;
+    void* entry = library ? dlsym(library, "lamella_find_kernel") : nullptr;
     if (!entry) throw std::runtime_error(dlerror());
-    loaded[isa] = reinterpret_cast<MakeKernel>(entry);
+    loaded[isa] = reinterpret_cast<FindKernel>(entry);
   }
   return loaded[isa];
 }

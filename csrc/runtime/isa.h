@@ -8,6 +8,6 @@ namespace lamella {
 std::vector<std::string> available_isas();
 
 // The kernel library of one of them, which is loaded on first use. One thread at a time may ask.
-MakeKernel kernel_library(const std::string& isa);
+FindKernel kernel_library(const std::string& isa);
 
 }  // namespace lamella

@@ -11,15 +11,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
-#include <map>
-#include <memory>
-#include <stdexcept>
-#include <string>
-#include <vector>
+
+#include "runtime/settings.h"
 
 namespace lamella {
-
-using Index = std::int64_t;
 
 constexpr Index kCacheLine = 64;
 
@@ -27,7 +22,7 @@ constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
 inline void require(bool condition, const char* message) {
-  if (!condition) throw std::invalid_argument(message);
+  if (!condition) refuse_settings(message);
 }
 
 // A product of sizes, small enough that offsets computed from it cannot overflow.
@@ -39,49 +34,6 @@ inline Index product(std::initializer_list<Index> factors) {
   }
   return result;
 }
-
-// Named lists of numbers, checked as they are read.
-class Settings {
- public:
-  using Values = std::map<std::string, std::vector<double>>;
-
-  explicit Settings(Values values) : values_(std::move(values)) {}
-
-  std::vector<Index> counts(const std::string& name, Index minimum) const {
-    std::vector<Index> result;
-    for (double value : list(name)) {
-      if (!(value >= minimum && value < 0x1p46 && value == std::floor(value))) refuse(name);
-      result.push_back(static_cast<Index>(value));
-    }
-    return result;
-  }
-
-  Index count(const std::string& name, Index minimum = 1) const {
-    const std::vector<Index> result = counts(name, minimum);
-    if (result.size() != 1) refuse(name);
-    return result[0];
-  }
-
-  double real(const std::string& name) const {
-    if (list(name).size() != 1) refuse(name);
-    return list(name)[0];
-  }
-
-  bool has(const std::string& name) const { return values_.count(name) != 0; }
-  bool flag(const std::string& name) const { return has(name) && count(name, 0) != 0; }
-
- private:
-  const std::vector<double>& list(const std::string& name) const {
-    if (!has(name)) refuse(name);
-    return values_.at(name);
-  }
-
-  [[noreturn]] static void refuse(const std::string& name) {
-    throw std::invalid_argument("the setting '" + name + "' is missing or out of range");
-  }
-
-  Values values_;
-};
 
 // Runs `body(context, task, worker)` for each task on at most `workers` threads.
 using TaskBody = void (*)(const void* context, Index task, int worker);
@@ -153,20 +105,21 @@ struct Operand {
   bool present;
 };
 
-class Kernel {
+class Kernel : public Polymorphic {
  public:
-  virtual ~Kernel() = default;
   virtual void run(const Run& run) const = 0;
 
-  std::vector<Operand> operands;
+  List<Operand> operands;
   Scratch shared;
   Scratch per_worker;
   // The algorithm that was chosen, where there is a choice.
-  std::string algorithm;
+  Text algorithm;
   // If an operand is in a form of this kernel's own, the kernel that makes it.
-  std::shared_ptr<const Kernel> packer;
+  Shared<const Kernel> packer;
 
  protected:
+  Kernel() { operands.reserve(16); }
+
   // Operands are numbered in the order in which they are declared.
   template <class T = float>
   int input(Index count, bool present = true) {
@@ -181,7 +134,9 @@ class Kernel {
   }
 };
 
-// The one symbol that a kernel library exports, as `lamella_make_kernel`.
-using MakeKernel = Kernel* (*)(const std::string& name, const Settings& settings);
+using Factory = Shared<Kernel> (*)(const Settings&);
+
+// The one symbol that a kernel library exports, as `lamella_find_kernel`. Null if there is none.
+using FindKernel = Factory (*)(const char* name);
 
 }  // namespace lamella

@@ -47,11 +47,16 @@ std::optional<ThreadedKernel> ThreadedKernel::packer() const {
 }
 
 ThreadedKernel make_kernel(const std::string& isa, int workers, const std::string& name,
-                           Settings::Values settings) {
+                           SettingValues settings) {
   require(workers >= 1 && workers <= kMaxWorkers, "the thread count is out of range");
   settings["workers"] = {static_cast<double>(workers)};
-  const Settings checked(std::move(settings));
-  return {std::shared_ptr<const Kernel>(kernel_library(isa)(name, checked)), workers};
+  std::vector<Setting> views;
+  for (const auto& [key, values] : settings) {
+    views.push_back({key.c_str(), values.data(), values.size()});
+  }
+  const Factory make = kernel_library(isa)(name.c_str());
+  require(make, "there is no kernel of that name");
+  return {make(Settings(views.data(), views.size())), workers};
 }
 
 Runner::Runner(const std::vector<Launch>& launches, const std::vector<Block>& blocks) {

@@ -2,6 +2,7 @@
 // operand. Where each block lies is given apart from that, so one list serves any memory.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "runtime/kernel.h"
@@ -20,9 +21,11 @@ struct ThreadedKernel {
   std::optional<ThreadedKernel> packer() const;
 };
 
+using SettingValues = std::map<std::string, std::vector<double>>;
+
 // One thread at a time may make kernels.
 ThreadedKernel make_kernel(const std::string& isa, int workers, const std::string& name,
-                           Settings::Values settings);
+                           SettingValues settings);
 
 struct Address {
   std::size_t block;

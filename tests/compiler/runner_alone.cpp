@@ -8,9 +8,9 @@ int main(int, char** arguments) {
   float x[] = {-1, -2, 3, 4}, arena[8];
   const Address input{0, 0}, sum{1, 0}, result{1, sizeof x};
   // See csrc/kernels/map/map.cpp. Type 4 is float, and codes 18 and 24 are add and maximum.
-  const Settings::Values both{{"shape", {4}},      {"reduced", {0}},     {"closings", {0}},
-                              {"item_bytes", {4}}, {"coefficients", {}}, {"results", {2}}};
-  Settings::Values add = both, relu = both;
+  const SettingValues both{{"shape", {4}},      {"reduced", {0}},     {"closings", {0}},
+                           {"item_bytes", {4}}, {"coefficients", {}}, {"results", {2}}};
+  SettingValues add = both, relu = both;
   add["types"] = {4, 4, 4};
   add["strides"] = {1, 1, 1};
   add["instructions"] = {0, 4, 0, 0, 0, 0, 4, 1, 0, 0, 18, 4, 0, 1, 0};

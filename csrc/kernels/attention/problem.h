@@ -72,10 +72,11 @@ class Problem : public Kernel {
   static constexpr Index kEnoughTasks = 64;
 
   // The setting `name` has the operand's strides, if it is present.
-  View declare(const Settings& settings, const std::string& name, std::array<Index, 4> shape,
+  View declare(const Settings& settings, Name name, std::array<Index, 4> shape,
                bool written = false) {
-    if (name.find("bias") != name.npos && !settings.has(name)) return {input(0, false)};
-    const std::vector<Index> steps = settings.counts(name, 0);
+    if ((name == "bias" || name == "bias_gradient") && !settings.has(name))
+      return {input(0, false)};
+    const List<Index> steps = settings.counts(name, 0);
     require(steps.size() == shape.size(), "wrong number of strides");
     require(steps[3] == 1 || shape[3] == 1 || (name == "bias" && !steps[3]), "rows must be dense");
     Index span = 1;

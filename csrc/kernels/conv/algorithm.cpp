@@ -27,7 +27,7 @@ void run_stage(const LastStage& stage, const Run& run, std::byte* scratch, const
 // A pointwise convolution sees all cells as one line. This cuts a stretch of it into the stage's.
 void run_stage_on_line(const LastStage& stage, const Run& run, std::byte* scratch, Stretch cells,
                        Range channels) {
-  const std::vector<Index>& shape = stage.shape();
+  const List<Index>& shape = stage.shape();
   while (cells.count > 0) {
     LastStage::Position first{0, 0, 0, 0, channels.first};
     Index rest = cells.first;

@@ -27,9 +27,8 @@ struct ConvBuffers {
   const LastStage* stage = nullptr;
 };
 
-class Algorithm {
+class Algorithm : public Polymorphic {
  public:
-  virtual ~Algorithm() = default;
   // Returns whether the result was finite.
   virtual bool run(const Run& run, const ConvBuffers& buffers) const = 0;
 
@@ -157,19 +156,15 @@ class WeightGradient : public Algorithm {
 };
 
 // `with_sums` makes room for moments, or for the sums of a norm's gradients.
-std::unique_ptr<Algorithm> direct_forward(const Conv&, const Tiling&, const Scratch& taken,
-                                          bool with_sums);
-std::unique_ptr<Algorithm> depthwise_forward(const Conv&, const Tiling&, const Scratch& taken,
-                                             bool with_sums);
-std::unique_ptr<Algorithm> merged_forward(const Conv&, const Tiling&, const Scratch& taken,
-                                          bool with_sums);
-std::unique_ptr<Algorithm> winograd_forward(const Conv&, const Tiling&, const Scratch& taken,
-                                            bool with_sums);
-std::unique_ptr<Algorithm> direct_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
-std::unique_ptr<Algorithm> depthwise_weight_gradient(const Conv&, const Tiling&,
-                                                     const Scratch& taken);
-std::unique_ptr<Algorithm> merged_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
-std::unique_ptr<Algorithm> winograd_weight_gradient(const Conv&, const Tiling&,
-                                                    const Scratch& taken);
+Shared<Algorithm> direct_forward(const Conv&, const Tiling&, const Scratch& taken, bool with_sums);
+Shared<Algorithm> depthwise_forward(const Conv&, const Tiling&, const Scratch& taken,
+                                    bool with_sums);
+Shared<Algorithm> merged_forward(const Conv&, const Tiling&, const Scratch& taken, bool with_sums);
+Shared<Algorithm> winograd_forward(const Conv&, const Tiling&, const Scratch& taken,
+                                   bool with_sums);
+Shared<Algorithm> direct_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
+Shared<Algorithm> depthwise_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
+Shared<Algorithm> merged_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
+Shared<Algorithm> winograd_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
 
 }  // namespace lamella

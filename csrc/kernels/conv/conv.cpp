@@ -76,24 +76,24 @@ class Convolution : public Kernel {
 
   Conv conv_;
   Tiling tiling_;
-  std::shared_ptr<const Algorithm> chosen_;
+  Shared<const Algorithm> chosen_;
 
  private:
   const Bend bend_;
   const int source_;
   const NormSlots source_norm_;
-  std::unique_ptr<const Algorithm> fallback_;
+  Shared<const Algorithm> fallback_;
 };
 
 // Makes the weights that a forward kernel reads. Packers with the same `algorithm` give the same
 // result for the same weights, stride and groups.
 class Packer : public Kernel {
  public:
-  Packer(const Conv& conv, const Tiling& tiling, std::shared_ptr<const Algorithm> reader)
+  Packer(const Conv& conv, const Tiling& tiling, Shared<const Algorithm> reader)
       : conv_(conv), reader_(std::move(reader)) {
     if (!reader_->prepared_count()) return;
     per_worker = reader_->per_worker;
-    algorithm = tiling.describe(conv) + " in chunks of " + std::to_string(tiling.sources.size);
+    algorithm = tiling.describe(conv) + " in chunks of " + text_of(tiling.sources.size);
   }
 
   void run(const Run& run) const override {
@@ -103,7 +103,7 @@ class Packer : public Kernel {
 
  private:
   const Conv conv_;
-  const std::shared_ptr<const Algorithm> reader_;
+  const Shared<const Algorithm> reader_;
   const int weights_ = input(conv_.weight_count());
   const int packed_ = output(PackedWeights(conv_).count() + reader_->prepared_count());
 };
@@ -139,16 +139,16 @@ class ForwardKernel : public Convolution {
                                                    : direct_forward;
       return make(conv, tiling, shared, with_sums);
     });
-    if (!tiling_.packs_itself) packer = std::make_shared<Packer>(conv_, tiling_, chosen_);
+    if (!tiling_.packs_itself) packer = share<Packer>(conv_, tiling_, chosen_);
     operands[weights_].count = packer ? packer->operands[1].count : conv_.weight_count();
     if (!settings.has("stage_shape")) return;
-    const std::vector<Index> shape = settings.counts("stage_shape", 1);
+    const List<Index> shape = settings.counts("stage_shape", 1);
     require(shape.size() == 5 && shape[4] == channels_ && !with_sums,
             "the last stage does not fit");
     const Extents cells{shape[0], shape[1], shape[2], shape[3]};
     require(conv_.pointwise ? volume(cells) == volume(conv_.targets) : cells == conv_.targets,
             "the last stage has other cells");
-    stage_ = std::make_unique<LastStage>(settings, *this, shape);
+    stage_ = share<LastStage>(settings, *this, shape);
   }
 
   void run(const Run& run) const override {
@@ -169,7 +169,7 @@ class ForwardKernel : public Convolution {
   const int weights_, bias_, addend_, activation_, x_;
   const NormSlots norm_;
   const int target_, moments_, scale_gradient_, shift_gradient_;
-  std::unique_ptr<const LastStage> stage_;
+  Shared<const LastStage> stage_;
 };
 
 class WeightGradientKernel : public Convolution {
@@ -214,17 +214,17 @@ class WeightGradientKernel : public Convolution {
     });
   }
 
-  std::vector<Index> idle_taps_;
+  List<Index> idle_taps_;
   const int grads_ = input(conv_.target_count()), gradient_ = output(conv_.weight_count());
 };
 
 // It can be made only where the setting "bfloat16" can be used.
-std::unique_ptr<Kernel> bfloat16_probe(const Settings&) {
+Shared<Kernel> bfloat16_probe(const Settings&) {
   struct Probe : Kernel {
     void run(const Run&) const override {}
   };
   require(can_multiply_pairs(), "this processor has no bfloat16 instructions");
-  return std::make_unique<Probe>();
+  return share<Probe>();
 }
 
 const Registration registrations[] = {

@@ -8,7 +8,7 @@ namespace {
 using TapRun = Depthwise::TapRun;
 
 // A few targets of one line, with all of their channels.
-struct Strip {
+struct LineStrip {
   const float* sources;
   Index first_source, pitch, stride;
   TapRun *runs, *runs_end;
@@ -25,7 +25,7 @@ struct Strip {
 // `Stride` is 0 where it is known only at run time, and then a run is one tap. Only at an `Edge`
 // may cells or targets be missing.
 template <int Targets, int Taps, int Stride, bool Edge, class Meet>
-LAMELLA_INLINE void slide(const Strip& s, const TapRun& run, Index channel, const Meet& meet) {
+LAMELLA_INLINE void slide(const LineStrip& s, const TapRun& run, Index channel, const Meet& meet) {
   constexpr int kStep = Stride ? Stride : 1;
   const Index pitch = Stride ? s.pitch : s.pitch * s.stride;
   const float* cell = s.sources + (s.first_source + run.cell + channel);
@@ -48,8 +48,8 @@ struct Convolve {
   static constexpr bool kPartStrips = true;
 
   template <int Targets, int Taps, int Stride, bool Edge>
-  static void run(const Strip& given) {
-    const Strip s = given;
+  static void run(const LineStrip& given) {
+    const LineStrip s = given;
     const float* weights = s.weights;
     for (Index c = 0; c < s.width; c += kLanes, weights += s.weight_floats) {
       Vec sums[Targets];
@@ -78,8 +78,8 @@ struct Correlate {
   static constexpr bool kPartStrips = false;
 
   template <int Targets, int Taps, int Stride, bool Edge>
-  static void run(const Strip& given) {
-    const Strip s = given;
+  static void run(const LineStrip& given) {
+    const LineStrip s = given;
     float* weights = s.weights;
     for (Index c = 0; c < s.width; c += kLanes, weights += s.weight_floats) {
       Vec grads[Targets];
@@ -104,9 +104,9 @@ constexpr Index kLongest = 8;
 struct Sliders {
   Index taps;
   bool part_strips;
-  void (*inner)(const Strip&);
+  void (*inner)(const LineStrip&);
   // For strips of 8, 4, 2 and 1 targets.
-  std::array<void (*)(const Strip&), 4> edges;
+  std::array<void (*)(const LineStrip&), 4> edges;
 
   template <class Kind, int Taps, int Stride>
   static Sliders of() {
@@ -161,7 +161,8 @@ Sources read_sources(const Image& image, const Region& region, float* patch,
 }
 
 void slide_line(const Conv& conv, const Box& box, const Sources& sources, Index n, Index z, Index y,
-                const Grid& result, const Sliders& sliders, Prefetcher& prefetcher, Strip& strip) {
+                const Grid& result, const Sliders& sliders, Prefetcher& prefetcher,
+                LineStrip& strip) {
   const auto& spans = box.spans;
   const auto present_taps = [&](int axis, Index target) {
     const Index start = target * conv.axes[axis].stride;
@@ -214,7 +215,7 @@ void slide_line(const Conv& conv, const Box& box, const Sources& sources, Index 
 // The strip comes with its weights, and with room for its runs.
 template <class Kind>
 void slide_box(const Conv& conv, const Box& box, const Sources& sources, const Grid& targets,
-               Index channels, Prefetcher& prefetcher, Strip& strip) {
+               Index channels, Prefetcher& prefetcher, LineStrip& strip) {
   strip.sources = sources.data;
   strip.pitch = sources.strides[3];
   strip.stride = conv.axes[2].stride;
@@ -268,7 +269,7 @@ class DepthwiseWeightGradient : public WeightGradient {
  private:
   void compute(const Task& task) const override {
     const Index taps = conv_.taps(), width = padded(task.targets.count);
-    Strip strip{};
+    LineStrip strip{};
     strip.runs = runs_.in(task.scratch);
     strip.weights = sums_.in(task.scratch);
     for (Index tap = 0; tap < taps; ++tap) std::fill_n(task.sums.row(tap, 0), width, 0.f);
@@ -324,7 +325,7 @@ void Depthwise::compute(const Image& source, const Box& box, const Filter& filte
   for_vectors(channels.count, [&](Index c, auto lanes) {
     store(bias + c, filter.bias ? load(filter.bias + channels.first + c, lanes) : Vec{});
   });
-  Strip strip{};
+  LineStrip strip{};
   strip.runs = runs_.in(scratch);
   strip.weights = const_cast<float*>(filter.weights) + channels.first * conv_.taps();
   strip.bias = bias;
@@ -332,14 +333,14 @@ void Depthwise::compute(const Image& source, const Box& box, const Filter& filte
   slide_box<Convolve>(conv_, box, sources, result, channels.count, prefetcher, strip);
 }
 
-std::unique_ptr<Algorithm> depthwise_weight_gradient(const Conv& conv, const Tiling& tiling,
-                                                     const Scratch& taken) {
-  return std::make_unique<DepthwiseWeightGradient>(conv, tiling, taken);
+Shared<Algorithm> depthwise_weight_gradient(const Conv& conv, const Tiling& tiling,
+                                            const Scratch& taken) {
+  return share<DepthwiseWeightGradient>(conv, tiling, taken);
 }
 
-std::unique_ptr<Algorithm> depthwise_forward(const Conv& conv, const Tiling& tiling,
-                                             const Scratch& taken, bool with_sums) {
-  return std::make_unique<DepthwiseForward>(conv, tiling, taken, with_sums);
+Shared<Algorithm> depthwise_forward(const Conv& conv, const Tiling& tiling, const Scratch& taken,
+                                    bool with_sums) {
+  return share<DepthwiseForward>(conv, tiling, taken, with_sums);
 }
 
 }  // namespace lamella

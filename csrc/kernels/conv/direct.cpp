@@ -278,14 +278,14 @@ class DirectWeightGradient : public WeightGradient {
 
 }  // namespace
 
-std::unique_ptr<Algorithm> direct_forward(const Conv& conv, const Tiling& tiling,
-                                          const Scratch& taken, bool with_sums) {
-  return std::make_unique<DirectForward>(conv, tiling, taken, with_sums);
+Shared<Algorithm> direct_forward(const Conv& conv, const Tiling& tiling, const Scratch& taken,
+                                 bool with_sums) {
+  return share<DirectForward>(conv, tiling, taken, with_sums);
 }
 
-std::unique_ptr<Algorithm> direct_weight_gradient(const Conv& conv, const Tiling& tiling,
-                                                  const Scratch& taken) {
-  return std::make_unique<DirectWeightGradient>(conv, tiling, taken);
+Shared<Algorithm> direct_weight_gradient(const Conv& conv, const Tiling& tiling,
+                                         const Scratch& taken) {
+  return share<DirectWeightGradient>(conv, tiling, taken);
 }
 
 }  // namespace lamella

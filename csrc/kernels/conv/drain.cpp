@@ -17,7 +17,7 @@ struct Cells {
 // One vector of a cell's channels. The last of a ragged cell steps back to be whole, since a store
 // of part of a vector is slow. Its first lanes are then `repeated`.
 template <class Count>
-struct Column {
+struct ChannelColumn {
   Index first;
   Count lanes;
   Index repeated;
@@ -33,7 +33,7 @@ struct Sums {
   }
 
   template <class Count>
-  LAMELLA_INLINE void hand_over(const Cells& cells, const Column<Count>& column) const {
+  LAMELLA_INLINE void hand_over(const Cells& cells, const ChannelColumn<Count>& column) const {
     const IntVec fresh = lane_numbers(Lanes{}) >= splat_int(column.repeated);
     float* row = cells.sums + column.first;
     store(row, load(row) + (fresh ? plain : Vec{}));
@@ -52,7 +52,8 @@ struct ValueDrain {
   Sums sums;
 
   template <class Count>
-  LAMELLA_INLINE ValueDrain(const Cells& cells, const Finish& finish, const Column<Count>& column)
+  LAMELLA_INLINE ValueDrain(const Cells& cells, const Finish& finish,
+                            const ChannelColumn<Count>& column)
       : addend(finish.addend),
         bias(finish.bias ? load(finish.bias + cells.channels.first + column.first, column.lanes)
                          : Vec{}),
@@ -77,7 +78,7 @@ struct GradientDrain {
 
   template <class Count>
   LAMELLA_INLINE GradientDrain(const Cells& cells, const Finish& finish,
-                               const Column<Count>& column)
+                               const ChannelColumn<Count>& column)
       : addend(finish.addend),
         activation(finish.activation),
         values(finish.x),
@@ -96,15 +97,15 @@ struct GradientDrain {
 
 // Returns zero, unless some of the result is not finite.
 template <class Drain, bool Pair, class Count>
-LAMELLA_INLINE Vec drain_columns(const Cells& cells, const Finish& finish, Column<Count> left,
-                                 Column<Count> right) {
+LAMELLA_INLINE Vec drain_columns(const Cells& cells, const Finish& finish,
+                                 ChannelColumn<Count> left, ChannelColumn<Count> right) {
   Drain first(cells, finish, left), second(cells, finish, right);
   Vec poison{};
   for (Index line = 0; line < cells.lines; ++line) {
     const float* from = cells.from + line * cells.from_line_step;
     const Index start = cells.at + line * cells.line_step, end = start + cells.count * cells.step;
     for (Index at = start; at != end; at += cells.step, from += cells.from_step) {
-      const auto pass = [&](Drain& drain, const Column<Count>& column) LAMELLA_LAMBDA {
+      const auto pass = [&](Drain& drain, const ChannelColumn<Count>& column) LAMELLA_LAMBDA {
         const Vec value = load(from + column.first);
         if (!Drain::kSumsShowAll) poison = bit_or(poison, value - value);
         store(cells.target + at + column.first, drain(value, at + column.first, column.lanes),
@@ -125,12 +126,12 @@ Vec drain_cells(const Cells& given, const Finish& finish) {
   const Cells cells = given;
   const Index channels = cells.channels.count;
   if (channels < kLanes) {
-    const Column<Index> only{0, channels, 0};
+    const ChannelColumn<Index> only{0, channels, 0};
     return drain_columns<Drain, false>(cells, finish, only, only);
   }
   const auto column = [&](Index c) LAMELLA_LAMBDA {
     const Index first = std::min(c, channels - kLanes);
-    return Column<Full>{first, {}, c - first};
+    return ChannelColumn<Full>{first, {}, c - first};
   };
   Vec poison{};
   Index c = 0;

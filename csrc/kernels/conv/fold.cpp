@@ -28,7 +28,7 @@ class Landings {
   }
 
  private:
-  std::vector<Index> starts_{0}, offsets_;
+  List<Index> starts_{0}, offsets_;
 };
 
 class Fold : public Kernel {

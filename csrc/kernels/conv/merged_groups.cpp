@@ -43,7 +43,7 @@ class MergedForward : public Algorithm {
 
  private:
   const PackedWeights wide_layout_;
-  const std::unique_ptr<Algorithm> wide_;
+  const Shared<Algorithm> wide_;
 };
 
 class MergedWeightGradient : public Algorithm {
@@ -71,19 +71,19 @@ class MergedWeightGradient : public Algorithm {
 
  private:
   const Area<float> gradient_;
-  const std::unique_ptr<Algorithm> wide_;
+  const Shared<Algorithm> wide_;
 };
 
 }  // namespace
 
-std::unique_ptr<Algorithm> merged_forward(const Conv& conv, const Tiling& tiling,
-                                          const Scratch& taken, bool with_sums) {
-  return std::make_unique<MergedForward>(conv, tiling, taken, with_sums);
+Shared<Algorithm> merged_forward(const Conv& conv, const Tiling& tiling, const Scratch& taken,
+                                 bool with_sums) {
+  return share<MergedForward>(conv, tiling, taken, with_sums);
 }
 
-std::unique_ptr<Algorithm> merged_weight_gradient(const Conv& conv, const Tiling& tiling,
-                                                  const Scratch& taken) {
-  return std::make_unique<MergedWeightGradient>(conv, tiling, taken);
+Shared<Algorithm> merged_weight_gradient(const Conv& conv, const Tiling& tiling,
+                                         const Scratch& taken) {
+  return share<MergedWeightGradient>(conv, tiling, taken);
 }
 
 }  // namespace lamella

@@ -11,8 +11,8 @@ namespace {
 constexpr Index kMaxCells = 8192;
 
 // Sizes that cut `total` evenly, each in whole granules, from small to large.
-std::vector<Index> even_sizes(Index total, Index granule, Index smallest, Index largest) {
-  std::vector<Index> sizes;
+List<Index> even_sizes(Index total, Index granule, Index smallest, Index largest) {
+  List<Index> sizes;
   for (Index limit = std::max(smallest, granule);;
        limit = std::max(limit * 3 / 2, limit + granule)) {
     const Index size = Split::even(total, std::min(limit, largest), granule).size;
@@ -22,12 +22,12 @@ std::vector<Index> even_sizes(Index total, Index granule, Index smallest, Index 
 }
 
 // A box takes several samples only if it has all of each.
-std::vector<Extents> candidate_boxes(const Conv& conv, const Extents& tile) {
-  std::array<std::vector<Index>, 3> sizes;
+List<Extents> candidate_boxes(const Conv& conv, const Extents& tile) {
+  std::array<List<Index>, 3> sizes;
   for (int axis = 0; axis < 3; ++axis) {
     sizes[axis] = even_sizes(conv.axes[axis].targets, tile[axis + 1], 1, axis == 2 ? 1024 : 128);
   }
-  std::vector<Extents> boxes;
+  List<Extents> boxes;
   for (Index z : sizes[0]) {
     for (Index y : sizes[1]) {
       for (Index x : sizes[2]) {
@@ -48,8 +48,8 @@ std::vector<Extents> candidate_boxes(const Conv& conv, const Extents& tile) {
 }
 
 // Whole channels, and their halves down to a cache line or so.
-std::vector<Split> candidate_splits(Index channels, Index granule, Index largest) {
-  std::vector<Split> splits;
+List<Split> candidate_splits(Index channels, Index granule, Index largest) {
+  List<Split> splits;
   for (Index limit = largest; splits.empty() || limit >= std::max<Index>(granule, 16); limit /= 2) {
     const Split split = Split::even(channels, limit, granule);
     if (splits.empty() || split.size < splits.back().size) splits.push_back(split);
@@ -57,20 +57,20 @@ std::vector<Split> candidate_splits(Index channels, Index granule, Index largest
   return splits;
 }
 
-std::vector<Split> candidate_sources(const Conv& conv, const Scheme& scheme) {
-  std::vector<Split> splits =
+List<Split> candidate_sources(const Conv& conv, const Scheme& scheme) {
+  List<Split> splits =
       candidate_splits(conv.source_channels, kLanes, scheme.points() == 1 ? 256 : kLongestChain);
   if (conv.lanewise) splits.resize(1);
   return splits;
 }
 
-std::vector<Split> candidate_targets(const Conv& conv) {
+List<Split> candidate_targets(const Conv& conv) {
   return candidate_splits(conv.target_channels, panels_of(conv.target_channels).size, 512);
 }
 
 // The sizes of a bundle, from two groups up. Each group must fill its vectors, or it would write
 // over the next.
-std::vector<Index> candidate_bundles(const Conv& conv) {
+List<Index> candidate_bundles(const Conv& conv) {
   constexpr Index kWidest = 128;
   const Index most = kWidest / std::max(conv.source_channels, conv.target_channels);
   if (conv.groups == 1 || most < 2 || conv.pairs || conv.target_channels % kLanes != 0) return {};
@@ -132,7 +132,7 @@ Tiling with_short_chains(const Conv& conv, Direction direction, Tiling best) {
 }
 
 Tiling search(const Conv& conv, Direction direction, const Scheme& scheme, bool may_pack) {
-  const std::vector<Extents> boxes = candidate_boxes(conv, scheme.tile());
+  const List<Extents> boxes = candidate_boxes(conv, scheme.tile());
   Search search(conv, direction, kAnyWorkers);
   for (const Split& targets : candidate_targets(conv)) {
     for (const Split& sources : candidate_sources(conv, scheme)) {
@@ -150,8 +150,8 @@ double multiplications(const Lattice& axis, const AxisScheme& scheme) {
 }
 
 // No transform, and for each point count the filter length that saves most.
-std::vector<AxisScheme> candidate_schemes(const Lattice& axis) {
-  std::vector<AxisScheme> schemes(1);
+List<AxisScheme> candidate_schemes(const Lattice& axis) {
+  List<AxisScheme> schemes(1);
   if (axis.taps <= axis.stride) return schemes;
   for (Index points = kFewestPoints; points <= kMostPoints; ++points) {
     AxisScheme best{points, 2};
@@ -166,14 +166,17 @@ std::vector<AxisScheme> candidate_schemes(const Lattice& axis) {
 }
 
 // From the one that looks best at a glance.
-std::multimap<double, Scheme> ranked_schemes(const Conv& conv, Direction direction) {
-  std::multimap<double, Scheme> ranked;
+List<std::pair<double, Scheme>> ranked_schemes(const Conv& conv, Direction direction) {
+  List<std::pair<double, Scheme>> ranked;
+  const auto before = [](double cycles, const auto& other) { return cycles < other.first; };
   for (const AxisScheme& z : candidate_schemes(conv.axes[0])) {
     for (const AxisScheme& y : candidate_schemes(conv.axes[1])) {
       for (const AxisScheme& x : candidate_schemes(conv.axes[2])) {
         const Scheme scheme{{z, y, x}};
-        if (scheme.points() > 1 && may_be_exact_enough(scheme, direction))
-          ranked.emplace(rough_cycles(conv, scheme), scheme);
+        if (scheme.points() == 1 || !may_be_exact_enough(scheme, direction)) continue;
+        const double cycles = rough_cycles(conv, scheme);
+        ranked.emplace(std::upper_bound(ranked.begin(), ranked.end(), cycles, before), cycles,
+                       scheme);
       }
     }
   }
@@ -233,9 +236,9 @@ Tiling in_bundles(const Conv& conv, Direction direction, const Tiling& tiling) {
 }
 
 Tiling share_out(const Conv& conv, Direction direction, Tiling tiling, Index workers) {
-  const std::vector<Split> sources = direction == Direction::kForward
-                                         ? std::vector<Split>{tiling.sources}
-                                         : candidate_sources(conv, tiling.scheme);
+  const List<Split> sources = direction == Direction::kForward
+                                  ? List<Split>{tiling.sources}
+                                  : candidate_sources(conv, tiling.scheme);
   Search search(conv, direction, workers);
   search.offer(tiling);
   if (tiling.bundle > 1) {
@@ -251,16 +254,16 @@ Tiling share_out(const Conv& conv, Direction direction, Tiling tiling, Index wor
   return search.best;
 }
 
-std::string Tiling::describe(const Conv& conv) const {
-  const std::string direct = bundle > 1 ? "direct in bundles" : "direct";
-  if (merged > 1) return direct + ", " + std::to_string(merged) + " groups as one";
+Text Tiling::describe(const Conv& conv) const {
+  const Text direct = bundle > 1 ? "direct in bundles" : "direct";
+  if (merged > 1) return direct + ", " + text_of(merged) + " groups as one";
   if (scheme.points() == 1)
     return conv.lanewise ? "depthwise" : conv.pairs ? "direct bfloat16" : direct;
-  std::string outputs, taps;
+  Text outputs, taps;
   for (const AxisScheme& axis : scheme.axes) {
     if (outputs.empty() && axis.points == 1) continue;
-    outputs += (outputs.empty() ? "" : "x") + std::to_string(axis.outputs());
-    taps += (taps.empty() ? "" : "x") + std::to_string(axis.taps);
+    outputs += (outputs.empty() ? "" : "x") + text_of(axis.outputs());
+    taps += (taps.empty() ? "" : "x") + text_of(axis.taps);
   }
   return "winograd F(" + outputs + ", " + taps + ")";
 }

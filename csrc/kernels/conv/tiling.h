@@ -27,7 +27,7 @@ struct Tiling {
   Index bundle = 1;
   double cycles = INFINITY;
 
-  std::string describe(const Conv& conv) const;
+  Text describe(const Conv& conv) const;
 };
 
 enum class Direction { kForward, kWeightGradient };

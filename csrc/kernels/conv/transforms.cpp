@@ -5,7 +5,7 @@
 namespace lamella {
 namespace {
 
-struct Loop {
+struct Repetition {
   Index count = 1, from = 0, to = 0;
 };
 
@@ -16,7 +16,7 @@ struct Pass {
   float* to;
   Index to_step;
   Index width = 0;
-  Loop inner = {}, outer = {};
+  Repetition inner = {}, outer = {};
 };
 
 template <class Rule>

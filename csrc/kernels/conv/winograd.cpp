@@ -188,9 +188,9 @@ class WinogradForward : public Forward {
 
 }  // namespace
 
-std::unique_ptr<Algorithm> winograd_forward(const Conv& conv, const Tiling& tiling,
-                                            const Scratch& taken, bool with_sums) {
-  return std::make_unique<WinogradForward>(conv, tiling, taken, with_sums);
+Shared<Algorithm> winograd_forward(const Conv& conv, const Tiling& tiling, const Scratch& taken,
+                                   bool with_sums) {
+  return share<WinogradForward>(conv, tiling, taken, with_sums);
 }
 
 }  // namespace lamella

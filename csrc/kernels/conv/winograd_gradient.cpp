@@ -160,9 +160,9 @@ class WinogradWeightGradient : public WeightGradient {
 
 }  // namespace
 
-std::unique_ptr<Algorithm> winograd_weight_gradient(const Conv& conv, const Tiling& tiling,
-                                                    const Scratch& taken) {
-  return std::make_unique<WinogradWeightGradient>(conv, tiling, taken);
+Shared<Algorithm> winograd_weight_gradient(const Conv& conv, const Tiling& tiling,
+                                           const Scratch& taken) {
+  return share<WinogradWeightGradient>(conv, tiling, taken);
 }
 
 }  // namespace lamella

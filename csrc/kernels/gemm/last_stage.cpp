@@ -7,9 +7,9 @@
 
 namespace lamella {
 
-LastStage::LastStage(const Settings& settings, Kernel& kernel, const std::vector<Index>& shape,
-                     const std::string& prefix)
-    : expression_(std::make_shared<Expression>(settings, prefix)),
+LastStage::LastStage(const Settings& settings, Kernel& kernel, const List<Index>& shape,
+                     Name prefix)
+    : expression_(Expression::of(settings, prefix)),
       shape_(shape),
       strides_(settings.counts("stage_strides", 0)),
       axes_(shape.size()),

@@ -24,10 +24,10 @@ class LastStage {
 
   // It adds its operands and its scratch memory to those of the kernel. The settings of its
   // expression begin with `prefix`.
-  LastStage(const Settings& settings, Kernel& kernel, const std::vector<Index>& shape,
-            const std::string& prefix = "stage_");
+  LastStage(const Settings& settings, Kernel& kernel, const List<Index>& shape,
+            Name prefix = "stage_");
 
-  const std::vector<Index>& shape() const { return shape_; }
+  const List<Index>& shape() const { return shape_; }
 
   // For the planes, rows and columns of a block. Its columns should be neighbours in the result.
   void operator()(const Run& run, std::byte* scratch, const Position& first,
@@ -43,8 +43,8 @@ class LastStage {
              Lookahead& ahead) const;
 
  private:
-  const std::shared_ptr<const Expression> expression_;
-  const std::vector<Index> shape_, strides_;
+  const Shared<const Expression> expression_;
+  const List<Index> shape_, strides_;
   const std::size_t axes_, first_operand_;
   const Area<std::byte> area_;
 };

@@ -63,7 +63,7 @@ class MatMul : public Kernel {
     c_ = declare(settings, "strides_c", true);
     require(a_.strides[kColumns] == 0 && b_.strides[kRows] == 0 && a_.strides[kDepth] > 0,
             "the strides are not those of a product");
-    const std::vector<Index> given_shape = shape_;
+    const List<Index> given_shape = shape_;
     for (std::size_t axis = kOuter; axis < shape_.size(); ++axis) {
       Index& count = axis < stack_ ? segments_ : matrices_;
       count = product({count, shape_[axis]});
@@ -103,13 +103,13 @@ class MatMul : public Kernel {
  private:
   struct Side {
     int operand;
-    std::vector<Index> strides;
+    List<Index> strides;
   };
 
   using Piece = Cuts::Piece;
 
-  Side declare(const Settings& settings, const std::string& name, bool written) {
-    const std::vector<Index> strides = settings.counts(name, 0);
+  Side declare(const Settings& settings, Name name, bool written) {
+    const List<Index> strides = settings.counts(name, 0);
     require(strides.size() == shape_.size(), "wrong number of strides");
     Index span = 1;
     for (std::size_t axis = 0; axis < shape_.size(); ++axis) {
@@ -179,9 +179,9 @@ class MatMul : public Kernel {
     totals_ = shared.add<double>(product({cuts_.parts.parts(), shape_[*summed_]}));
   }
 
-  void take_stage(const Settings& settings, const std::vector<Index>& shape) {
-    const std::vector<Index> strides = settings.counts("stage_strides", 0);
-    const std::vector<Index> ending = settings.counts("ending", 0);
+  void take_stage(const Settings& settings, const List<Index>& shape) {
+    const List<Index> strides = settings.counts("stage_strides", 0);
+    const List<Index> ending = settings.counts("ending", 0);
     const Index axes = shape.size(), count = strides.size() / axes;
     require(ending.size() == 5 && ending[0] < count && ending[1] <= Index(Ending::Use::kGate) &&
                 ending[2] < count && !ending[1] == !ending[2],
@@ -196,7 +196,7 @@ class MatMul : public Kernel {
       fits &= !ending[2] || strides[ending[2] * axes + axis] == c_.strides[axis];
     }
     const int first = operands.size();
-    stage_ = std::make_unique<LastStage>(settings, *this, shape, fits ? "rest_" : "stage_");
+    stage_ = share<LastStage>(settings, *this, shape, fits ? "rest_" : "stage_");
     for (Index operand : settings.counts("streams", 0)) {
       require(operand < count, "the stage has no such operand");
       if (!fits || operand != ending[2]) streams_.push_back(operand);
@@ -210,7 +210,7 @@ class MatMul : public Kernel {
     for (Index operand : {ending[0], ending[2]}) {
       require(operands[first + operand].item_bytes == sizeof(float), "an ending takes floats");
     }
-    if (!ending[4]) stage_.reset();
+    if (!ending[4]) stage_ = nullptr;
   }
 
   // That of a position in row-major order among the axes from `first` up to `end`.
@@ -472,11 +472,11 @@ class MatMul : public Kernel {
     }
   }
 
-  std::vector<Index> shape_;
+  List<Index> shape_;
   const std::size_t stack_;  // its first axis
   Side a_, b_, c_;
-  std::unique_ptr<const LastStage> stage_;
-  std::vector<int> streams_;
+  Shared<const LastStage> stage_;
+  List<int> streams_;
   bool rows_alike_ = false;
   // The part of the stage that the tiles do, and its operands.
   Ending ending_;

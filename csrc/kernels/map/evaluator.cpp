@@ -10,18 +10,18 @@ namespace lamella {
 namespace {
 
 constexpr Index kRegisterBytes = kStrip * sizeof(std::int64_t);
-constexpr Index kVectorBytes = sizeof(Vec);
+constexpr Index kVecBytes = sizeof(Vec);
 
 std::byte* address(const View& view) {
   return static_cast<std::byte*>(const_cast<void*>(view.data));
 }
 
-bool is_dense(const View& view, const Box& box) {
+bool is_dense(const View& view, const Cuboid& box) {
   return (view.column_stride == 1 || box[2] == 1) && (view.row_stride == box[2] || box[1] == 1) &&
          (view.plane_stride == box[1] * box[2] || box[0] == 1);
 }
 
-bool is_uniform(const View& view, const Box& box) {
+bool is_uniform(const View& view, const Cuboid& box) {
   return view.column_stride == 0 && (view.row_stride == 0 || box[1] == 1) &&
          (view.plane_stride == 0 || box[0] == 1);
 }
@@ -37,12 +37,12 @@ LAMELLA_INLINE void with_size(int item_bytes, const Body& body) {
 // Writes whole vectors, so it may run over by one.
 template <class T>
 LAMELLA_INLINE void repeat(std::byte* target, const void* item, Index count) {
-  typedef T Items __attribute__((vector_size(kVectorBytes)));
+  typedef T Items __attribute__((vector_size(kVecBytes)));
   T value;
   std::memcpy(&value, item, sizeof value);
   const Items items = value + Items{};
-  for (Index at = 0; at < count * Index{sizeof(T)}; at += kVectorBytes) {
-    std::memcpy(target + at, &items, kVectorBytes);
+  for (Index at = 0; at < count * Index{sizeof(T)}; at += kVecBytes) {
+    std::memcpy(target + at, &items, kVecBytes);
   }
 }
 
@@ -82,7 +82,7 @@ void gather_transposed(float* tile, const float* from, Index pitch, Index rows, 
 
 // Into a dense tile, which has room for one more vector.
 template <class T>
-void gather(std::byte* tile, const View view, const Box& box) {
+void gather(std::byte* tile, const View view, const Cuboid& box) {
   constexpr Index size = sizeof(T);
   const Index rows = box[1], columns = box[2], pitch = view.row_stride * size;
   for (Index plane = 0; plane < box[0]; ++plane, tile += rows * columns * size) {
@@ -114,7 +114,7 @@ void gather(std::byte* tile, const View view, const Box& box) {
 }
 
 template <class T>
-void scatter(const std::byte* tile, const View view, const Box box) {
+void scatter(const std::byte* tile, const View view, const Cuboid box) {
   for (Index plane = 0; plane < box[0]; ++plane) {
     for (Index row = 0; row < box[1]; ++row, tile += box[2] * sizeof(T)) {
       const View line = view.shifted(plane * view.plane_stride + row * view.row_stride, sizeof(T));
@@ -125,9 +125,9 @@ void scatter(const std::byte* tile, const View view, const Box box) {
 
 }  // namespace
 
-Box tile_shape(const Box& box, Index limit, bool transposed) {
+Cuboid tile_shape(const Cuboid& box, Index limit, bool transposed) {
   const Index least_rows = transposed ? std::min(box[1], 2 * kLineFloats) : 1;
-  Box tile;
+  Cuboid tile;
   tile[2] = box[2] * least_rows <= limit
                 ? box[2]
                 : Split::even(box[2], limit / least_rows, std::min<Index>(kStrip, 64)).largest();
@@ -156,17 +156,17 @@ struct Evaluator::Operand {
   View view{}, source{};
   // The repeats that the tile holds.
   View kept{};
-  Box kept_box{};
+  Cuboid kept_box{};
   // The end of a line, while `last_strip` stands in for it.
   std::byte* rest = nullptr;
 
-  void stage(const Box& box) {
+  void stage(const Cuboid& box) {
     const bool repeats = view.column_stride == 0 || (view.row_stride == 0 && box[1] > 1) ||
                          (view.plane_stride == 0 && box[0] > 1);
     if (repeats && box == kept_box && std::memcmp(&view, &kept, sizeof view) == 0) return;
     with_size(item_bytes, [&](auto item) { gather<decltype(item)>(tile, view, box); });
     kept = view;
-    kept_box = repeats ? box : Box{};
+    kept_box = repeats ? box : Cuboid{};
   }
 };
 
@@ -206,9 +206,9 @@ Evaluator::Evaluator(const Expression& expression, std::byte* scratch, Index lar
   }
 }
 
-void Evaluator::operator()(const View* views, const Box& box) {
+void Evaluator::operator()(const View* views, const Cuboid& box) {
   if (elements(box) == 0) return;
-  const auto run_from = [&](Index plane, Index row, Index column, const Box& part) {
+  const auto run_from = [&](Index plane, Index row, Index column, const Cuboid& part) {
     for (int k = 0; k < count_; ++k) {
       const View& view = views[k];
       const Index offset =
@@ -219,12 +219,12 @@ void Evaluator::operator()(const View* views, const Box& box) {
   };
   if (!choose_access(views, box) || elements(box) <= kTile) return run_from(0, 0, 0, box);
   const bool transposed = std::any_of(views, views + count_, std::mem_fn(&View::transposed));
-  const Box tile = tile_shape(box, kTile, transposed);
+  const Cuboid tile = tile_shape(box, kTile, transposed);
   for (Index plane = 0; plane < box[0]; plane += tile[0]) {
     for (Index row = 0; row < box[1]; row += tile[1]) {
       for (Index column = 0; column < box[2]; column += tile[2]) {
-        const Box part{std::min(tile[0], box[0] - plane), std::min(tile[1], box[1] - row),
-                       std::min(tile[2], box[2] - column)};
+        const Cuboid part{std::min(tile[0], box[0] - plane), std::min(tile[1], box[1] - row),
+                          std::min(tile[2], box[2] - column)};
         choose_access(views, part);
         run_from(plane, row, column, part);
       }
@@ -233,7 +233,7 @@ void Evaluator::operator()(const View* views, const Box& box) {
 }
 
 // Returns whether an operand is staged.
-bool Evaluator::choose_access(const View* views, const Box& box) {
+bool Evaluator::choose_access(const View* views, const Cuboid& box) {
   using Access = Operand::Access;
   // A tile is one line, unless taking it by rows saves copying a part of a wider array.
   by_rows_ = false;
@@ -253,7 +253,7 @@ bool Evaluator::choose_access(const View* views, const Box& box) {
   return staged;
 }
 
-void Evaluator::run_tile(const Box& box) {
+void Evaluator::run_tile(const Cuboid& box) {
   using Access = Operand::Access;
   for (int k = 0; k < count_; ++k) {
     Operand& operand = operands_[k];
@@ -269,7 +269,7 @@ void Evaluator::run_tile(const Box& box) {
       operand.source = dense_view(operand.tile, box);
     }
   }
-  const Box lines = by_rows_ ? box : Box{1, 1, elements(box)};
+  const Cuboid lines = by_rows_ ? box : Cuboid{1, 1, elements(box)};
   for (Index plane = 0; plane < lines[0]; ++plane) {
     for (Index row = 0; row < lines[1]; ++row) {
       for (int k = 0; k < count_; ++k) {

@@ -1,9 +1,9 @@
 // Runs an expression on a block of elements, on the calling thread.
 //
-//   const Expression stage_{settings, "stage_"};             // members of a kernel
-//   const Area<std::byte> area_ = per_worker.add<std::byte>(Evaluator::scratch_bytes(stage_));
+//   const Shared<const Expression> stage_ = Expression::of(settings, "stage_");  // in a kernel
+//   const Area<std::byte> area_ = per_worker.add<std::byte>(Evaluator::scratch_bytes(*stage_));
 //
-//   Evaluator evaluate(stage_, area_.in(scratch));           // once in a task
+//   Evaluator evaluate(*stage_, area_.in(scratch));          // once in a task
 //   const View views[] = {{c, pitch}, {bias, 0}, {c, pitch}};
 //   evaluate(views, rows, columns);                          // any number of times
 //
@@ -27,9 +27,9 @@
 namespace lamella {
 
 // Planes, rows and columns.
-using Box = std::array<Index, 3>;
+using Cuboid = std::array<Index, 3>;
 
-inline Index elements(const Box& box) { return box[0] * box[1] * box[2]; }
+inline Index elements(const Cuboid& box) { return box[0] * box[1] * box[2]; }
 
 // Strides count elements, and may be zero or negative.
 struct View {
@@ -47,7 +47,7 @@ struct View {
   bool transposed() const { return row_stride == 1 && std::abs(column_stride) > 1; }
 };
 
-inline View dense_view(const void* data, const Box& box) {
+inline View dense_view(const void* data, const Cuboid& box) {
   return {data, box[2], 1, box[1] * box[2]};
 }
 
@@ -55,7 +55,7 @@ constexpr Index kTile = 2048;
 
 // The shape in which to cut a box into parts of at most `limit` elements. They are as dense as can
 // be, or where an operand is transposed, have enough rows to use its cache lines up.
-Box tile_shape(const Box& box, Index limit, bool transposed);
+Cuboid tile_shape(const Cuboid& box, Index limit, bool transposed);
 
 class Evaluator {
  public:
@@ -63,7 +63,7 @@ class Evaluator {
   static Index scratch_bytes(const Expression& expression, Index largest = kTile);
   Evaluator(const Expression& expression, std::byte* scratch, Index largest = kTile);
 
-  void operator()(const View* views, const Box& box);
+  void operator()(const View* views, const Cuboid& box);
   void operator()(const View* views, Index rows, Index columns) {
     (*this)(views, {1, rows, columns});
   }
@@ -72,8 +72,8 @@ class Evaluator {
   struct Operand;
 
   static Index tile_bytes(const Expression& expression, int operand, Index largest);
-  bool choose_access(const View* views, const Box& box);
-  void run_tile(const Box& box);
+  bool choose_access(const View* views, const Cuboid& box);
+  void run_tile(const Cuboid& box);
   void run_line(Index count);
 
   const Expression& expression_;

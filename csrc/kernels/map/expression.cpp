@@ -1,8 +1,5 @@
 #include "kernels/map/expression.h"
 
-#include <functional>
-#include <set>
-
 namespace lamella {
 namespace {
 
@@ -26,12 +23,16 @@ float float_from(std::uint32_t bits) {
   return value;
 }
 
+bool any(const Expression::Updates& updates) {
+  return std::any_of(updates.begin(), updates.end(), [](auto code) { return code.has_value(); });
+}
+
 // A value. One that no step computes is an operand or a constant, and has its slot from the start.
 struct Node {
   Code code;
   Type type;
   const Variants* variants = nullptr;
-  std::vector<int> arguments = {};
+  List<int> arguments = {};
   int slot = kNone;
   bool uniform = false;
   Index first_coefficient = 0, coefficient_count = 0;
@@ -42,8 +43,8 @@ struct Node {
 struct Action {
   const Variants* variants;
   int node;
-  std::vector<int> arguments;
-  std::vector<Source> sources;
+  List<int> arguments;
+  List<Source> sources;
   bool may_store;
 
   Step::Function function() const {
@@ -54,10 +55,13 @@ struct Action {
     return variants->find(digits);
   }
 
-  std::set<int> from_memory() const {
-    std::set<int> nodes;
+  // Each of them once, in order.
+  List<int> from_memory() const {
+    List<int> nodes;
     for (std::size_t k = 0; k < arguments.size(); ++k) {
-      if (sources[k] != kAccumulator) nodes.insert(arguments[k]);
+      const auto place = std::lower_bound(nodes.begin(), nodes.end(), arguments[k]);
+      const bool known = place != nodes.end() && *place == arguments[k];
+      if (sources[k] != kAccumulator && !known) nodes.insert(place, arguments[k]);
     }
     return nodes;
   }
@@ -67,15 +71,15 @@ struct Action {
 
 class Expression::Compiler {
  public:
-  Compiler(Expression& target, const std::vector<Index>& instructions,
-           const std::vector<Index>& results, const std::vector<std::optional<Code>>& updates)
+  Compiler(Expression& target, const List<Index>& instructions, const List<Index>& results,
+           const Updates& updates)
       : target_(target) {
     for (std::size_t at = 0; at < instructions.size(); at += kFields) read(&instructions[at]);
     for (std::size_t k = 0; k < results.size(); ++k) {
       add_output(target.inputs() + k, value(results[k]), k < updates.size() ? updates[k] : kPlain);
     }
     combine();
-    std::vector<bool> placed(nodes_.size());
+    List<bool> placed(nodes_.size());
     for (int root : roots_) order(root, placed);
     delay_outputs();
     emit();
@@ -118,7 +122,7 @@ class Expression::Compiler {
     return nodes_[source].type == type ? source : add_copy(source, type);
   }
 
-  int add_operation(Code code, std::vector<int> arguments) {
+  int add_operation(Code code, List<int> arguments) {
     const Type type = nodes_[arguments.back()].type;
     for (std::size_t k = 0; k < arguments.size(); ++k) {
       const Type wanted = code == Code::kWhere && k == 0 ? Type::kMask : type;
@@ -143,7 +147,7 @@ class Expression::Compiler {
     } else if (code == Code::kCast) {
       node = cast(value(numbers[0]), type);
     } else {
-      std::vector<int> arguments;
+      List<int> arguments;
       for (int k = 0; k < arity(code); ++k) arguments.push_back(value(numbers[k]));
       node = add_operation(code, arguments);
     }
@@ -182,7 +186,7 @@ class Expression::Compiler {
              nodes_[node.arguments[0]].type == Type::kFloat32;
     };
     for (Node& node : nodes_) {
-      std::vector<int>& own = node.arguments;
+      List<int>& own = node.arguments;
       if (node.type != Type::kFloat32 || own.size() < 2) continue;
       if (own.size() == 3) {
         const Node& test = nodes_[own[0]];
@@ -206,13 +210,15 @@ class Expression::Compiler {
   }
 
   // The deepest argument goes first, so that few values wait.
-  void order(int index, std::vector<bool>& placed) {
+  void order(int index, List<bool>& placed) {
     const Node& node = nodes_[index];
     if (!node.variants || placed[index]) return;
     placed[index] = true;
-    std::vector<int> arguments = node.arguments;
-    std::stable_sort(arguments.begin(), arguments.end(),
-                     [&](int a, int b) { return nodes_[a].depth > nodes_[b].depth; });
+    const auto deeper = [&](int a, int b) { return nodes_[a].depth > nodes_[b].depth; };
+    List<int> arguments;
+    for (int next : node.arguments) {
+      arguments.insert(std::upper_bound(arguments.begin(), arguments.end(), next, deeper), next);
+    }
     for (int argument : arguments) order(argument, placed);
     act(index);
   }
@@ -244,7 +250,7 @@ class Expression::Compiler {
   // An output may be an input's memory. So one that is ready while inputs are still to be read
   // waits in a register. Those that are updated have memory of their own.
   void delay_outputs() {
-    std::vector<int> early;
+    List<int> early;
     bool inputs_needed = false;
     for (auto action = actions_.rbegin(); action != actions_.rend(); ++action) {
       const int slot = nodes_[action->node].slot;
@@ -265,7 +271,7 @@ class Expression::Compiler {
 
   // Gives a register to each value that is read from memory, until its last reader.
   void emit() {
-    std::vector<int> last_read(nodes_.size(), kNone), spare;
+    List<int> last_read(nodes_.size(), kNone), spare;
     for (int at = 0; at < static_cast<int>(actions_.size()); ++at) {
       for (int node : actions_[at].from_memory()) last_read[node] = at;
     }
@@ -300,15 +306,20 @@ class Expression::Compiler {
 
   const Variants* const kMove = conversion(Type::kFloat32, Type::kFloat32);
   Expression& target_;
-  std::vector<Node> nodes_;
-  std::vector<int> values_, roots_;
-  std::vector<Action> actions_;
+  List<Node> nodes_;
+  List<int> values_, roots_;
+  List<Action> actions_;
 };
 
-Expression::Expression(const Settings& settings, const std::string& prefix,
-                       const std::vector<std::optional<Code>>& updates) {
-  const std::vector<Index> instructions = settings.counts(prefix + "instructions", 0);
-  const std::vector<Index> results = settings.counts(prefix + "results", 0);
+Shared<const Expression> Expression::of(const Settings& settings, Name prefix,
+                                        const Updates& updates) {
+  const Name key = prefix + (any(updates) ? "updating" : "plain");
+  return once<Expression>(key.hash(), [&] { return share<Expression>(settings, prefix, updates); });
+}
+
+Expression::Expression(const Settings& settings, Name prefix, const Updates& updates) {
+  const List<Index> instructions = settings.counts(prefix + "instructions", 0);
+  const List<Index> results = settings.counts(prefix + "results", 0);
   for (Index type : settings.counts(prefix + "types", 0)) {
     types_.push_back(checked(type, Type::kFloat64));
   }
@@ -330,9 +341,8 @@ Expression::Expression(const Settings& settings, const std::string& prefix,
     }
   }
   Compiler(*this, instructions, results, updates);
-  if (settings.has(prefix + "loop") &&
-      std::all_of(updates.begin(), updates.end(), std::logical_not{})) {
-    const std::vector<Index> loop = settings.counts(prefix + "loop", 0);
+  if (settings.has(prefix + "loop") && !any(updates)) {
+    const List<Index> loop = settings.counts(prefix + "loop", 0);
     require(loop.size() == 5, "the loop is incomplete");
     Step step{whole_loop(checked(loop[0], Loop::kGeluGradient)), {}, kNone, 0, nullptr};
     for (int k = 0; k < kMostArguments; ++k) {

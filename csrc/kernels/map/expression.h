@@ -14,8 +14,12 @@ class Expression {
  public:
   // An output that has a code in `updates` (add, minimum or maximum) is combined with what its
   // memory holds, and the others replace that.
-  Expression(const Settings& settings, const std::string& prefix,
-             const std::vector<std::optional<Code>>& updates = {});
+  using Updates = List<std::optional<Code>>;
+
+  // The names of its settings begin with `prefix`. It is compiled `once`.
+  static Shared<const Expression> of(const Settings& settings, Name prefix,
+                                     const Updates& updates = {});
+  Expression(const Settings& settings, Name prefix, const Updates& updates);
   // Steps point into it.
   Expression(const Expression&) = delete;
 
@@ -36,15 +40,15 @@ class Expression {
   };
 
   int inputs_;
-  std::vector<Type> types_;
-  std::vector<bool> read_;
+  List<Type> types_;
+  List<bool> read_;
   // The inputs that are known to be one number.
-  std::vector<bool> uniform_;
+  List<bool> uniform_;
   // The slots are the operands, the constants and the registers, in this order.
-  std::vector<Constant> constants_;
+  List<Constant> constants_;
   int slots_;
-  std::vector<float> coefficients_;
-  std::vector<Step> steps_;
+  List<float> coefficients_;
+  List<Step> steps_;
   Index strips_per_call_;
 };
 

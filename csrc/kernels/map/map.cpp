@@ -27,12 +27,12 @@ constexpr Index kStackBytes = 49152;
 struct Axis {
   Split tiles;
   bool reduced;
-  std::vector<Index> strides;
+  List<Index> strides;
 };
 
 // A tile: its shape, and the offset of its first element in each operand.
 struct Position {
-  Box box;
+  Cuboid box;
   Index offsets[kMostOperands];
 };
 
@@ -46,14 +46,14 @@ class Map : public Kernel {
  public:
   explicit Map(const Settings& settings) {
     read_axes(settings);
-    const std::vector<Index> codes = settings.counts("closings", 0);
+    const List<Index> codes = settings.counts("closings", 0);
     cut(std::any_of(codes.begin(), codes.end(), [](Index code) { return code != 0; }));
-    std::vector<std::optional<Code>> updates;
+    Expression::Updates updates;
     for (Index code : codes) {
       require(code <= static_cast<Index>(Code::kWhere), "unknown reduction");
       updates.push_back(code && reduced_.total > 1 ? std::optional(Code(code)) : std::nullopt);
     }
-    expression_.emplace(settings, "", updates);
+    expression_ = Expression::of(settings, "", updates);
     declare_operands(settings, codes);
     evaluator_ = own_.add<std::byte>(Evaluator::scratch_bytes(*expression_, elements(tile_)));
     if (own_.bytes() > kStackBytes) per_worker = own_;
@@ -72,13 +72,13 @@ class Map : public Kernel {
 
  private:
   void read_axes(const Settings& settings) {
-    const std::vector<Index> shape = settings.counts("shape", 1);
-    const std::vector<Index> reduced = settings.counts("reduced", 0);
-    const std::vector<Index> strides = settings.counts("strides", 0);
-    const std::size_t rank = shape.size(), count = count_ = settings.counts("types", 0).size();
+    const List<Index> shape = settings.counts("shape", 1);
+    const List<Index> reduced = settings.counts("reduced", 0);
+    const List<Index> strides = settings.counts("strides", 0);
+    const std::size_t rank = shape.size(), count = count_ = settings.size("types");
     require(count <= kMostOperands && rank <= 64, "too many operands or axes");
     require(reduced.size() == rank && strides.size() == rank * count, "wrong number of axes");
-    axes_.resize(rank < 3 ? 3 - rank : 0, {{1, 1}, false, std::vector<Index>(count)});
+    axes_.resize(rank < 3 ? 3 - rank : 0, {{1, 1}, false, List<Index>(count)});
     Index total = 1;
     for (std::size_t axis = 0; axis < rank; ++axis) {
       total = product({total, shape[axis]});
@@ -93,7 +93,7 @@ class Map : public Kernel {
   void cut(bool reduces) {
     bool transposed = false;
     for (std::size_t k = 0; k < count_; ++k) transposed |= view(k, nullptr).transposed();
-    const Box box{inner_[0].tiles.total, inner_[1].tiles.total, inner_[2].tiles.total};
+    const Cuboid box{inner_[0].tiles.total, inner_[1].tiles.total, inner_[2].tiles.total};
     tile_ = tile_shape(box, reduces ? kTile : kTaskElements, transposed);
     for (int axis = 0; axis < 3; ++axis) inner_[axis].tiles.size = tile_[axis];
     Index kept = 1, reduced = 1;
@@ -107,8 +107,8 @@ class Map : public Kernel {
     kept_ = Split::even(kept, task_tiles / reduced);
   }
 
-  void declare_operands(const Settings& settings, const std::vector<Index>& codes) {
-    const std::vector<Index> sizes = settings.counts("item_bytes", 1);
+  void declare_operands(const Settings& settings, const List<Index>& codes) {
+    const List<Index> sizes = settings.counts("item_bytes", 1);
     const std::size_t count = expression_->operands(), inputs = expression_->inputs();
     require(codes.size() == count - inputs && sizes.size() == codes.size(),
             "wrong number of outputs");
@@ -143,7 +143,7 @@ class Map : public Kernel {
         .shifted(at.offsets[operand], operands[operand].item_bytes);
   }
 
-  Box kept_part(Box box) const {
+  Cuboid kept_part(Cuboid box) const {
     for (int axis = 0; axis < 3; ++axis) box[axis] = inner_[axis].reduced ? 1 : box[axis];
     return box;
   }
@@ -190,8 +190,8 @@ class Map : public Kernel {
         for (Index next = first; next < end; ++next) run_tile(tile, next);
         if (end < range.end()) run.check_interrupt();
         // The last tile may be short along the reduced axes, where those before it were not.
-        const Box kept = kept_part(at.box);
-        Box box = at.box;
+        const Cuboid kept = kept_part(at.box);
+        Cuboid box = at.box;
         for (int axis = 0; axis < 3; ++axis)
           box[axis] = inner_[axis].reduced ? tile_[axis] : box[axis];
         for (const Closing& each : closings_) {
@@ -226,14 +226,14 @@ class Map : public Kernel {
                              operands[closing.operand].item_bytes);
   }
 
-  std::vector<Axis> axes_;
+  List<Axis> axes_;
   Axis* inner_;
   std::size_t count_;
-  Box tile_;
+  Cuboid tile_;
   // The tiles along the kept axes and along the reduced ones, each cut into the shares of tasks.
   Split kept_, reduced_;
-  std::optional<Expression> expression_;
-  std::vector<Closing> closings_;
+  Shared<const Expression> expression_;
+  List<Closing> closings_;
   Scratch own_;
   Area<std::byte> evaluator_;
 };

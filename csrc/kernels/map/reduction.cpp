@@ -28,7 +28,7 @@ class ReductionOf final : public Reduction {
     std::fill_n(static_cast<Total*>(totals), count, kNeutral);
   }
 
-  void fold(const View& tile, const Box& box, void* totals, const Box& kept) const override {
+  void fold(const View& tile, const Cuboid& box, void* totals, const Cuboid& kept) const override {
     const bool rows_kept = kept[1] == box[1], columns_kept = kept[2] == box[2];
     const Index rows = box[1], columns = box[2], pitch = tile.row_stride;
     for (Index plane = 0; plane < box[0]; ++plane) {
@@ -58,7 +58,7 @@ class ReductionOf final : public Reduction {
     take(static_cast<Total*>(totals), static_cast<const Total*>(others), count);
   }
 
-  void write(const void* totals, const Box& kept, const View& target,
+  void write(const void* totals, const Cuboid& kept, const View& target,
              int item_bytes) const override {
     const Total* from = static_cast<const Total*>(totals);
     if (kFloats || item_bytes == sizeof(T)) return write_as<T>(from, kept, target);
@@ -142,7 +142,7 @@ class ReductionOf final : public Reduction {
   }
 
   template <class Item>
-  static void write_as(const Total* totals, Box kept, View target) {
+  static void write_as(const Total* totals, Cuboid kept, View target) {
     if (kept[2] == 1) {  // The longer loop goes innermost.
       kept = {kept[0], 1, kept[1]};
       target.column_stride = target.row_stride;

@@ -19,10 +19,11 @@ class Reduction {
   virtual void clear_totals(void* totals, Index count) const = 0;
   // Takes the `box` at the start of a tile into the totals, which have the shape `kept`. The
   // tile's columns are adjacent, and a vector past its end may be read.
-  virtual void fold(const View& tile, const Box& box, void* totals, const Box& kept) const = 0;
+  virtual void fold(const View& tile, const Cuboid& box, void* totals,
+                    const Cuboid& kept) const = 0;
   virtual void merge(void* totals, const void* others, Index count) const = 0;
   // As floats, or as integers of this size.
-  virtual void write(const void* totals, const Box& kept, const View& target,
+  virtual void write(const void* totals, const Cuboid& kept, const View& target,
                      int item_bytes) const = 0;
 
  protected:

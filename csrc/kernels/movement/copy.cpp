@@ -36,7 +36,7 @@ class Copy : public Kernel {
 
  private:
   struct Side {
-    Side(const Settings& settings, const std::string& name, const std::vector<Index>& shape)
+    Side(const Settings& settings, Name name, const List<Index>& shape)
         : count(settings.count(name + "_count")),
           offset(settings.count(name + "_offset", 0)),
           strides(settings.counts(name + "_strides", -(Index{1} << 46))) {
@@ -51,7 +51,7 @@ class Copy : public Kernel {
     }
 
     Index count, offset;
-    std::vector<Index> strides;
+    List<Index> strides;
   };
 
   void copy_block(Index block, const Item* from, Item* to) const {
@@ -114,7 +114,7 @@ class Copy : public Kernel {
     });
   }
 
-  const std::vector<Index> shape_;
+  const List<Index> shape_;
   const Side source_, target_;
   const std::size_t row_axis_;
   const bool transposing_;
@@ -123,7 +123,7 @@ class Copy : public Kernel {
   Index blocks_;
 };
 
-std::unique_ptr<Kernel> make_copy(const Settings& settings) {
+Shared<Kernel> make_copy(const Settings& settings) {
   const Index bytes = settings.count("item_bytes");
   if (bytes == 1) return construct<Copy<std::uint8_t>>(settings);
   if (bytes == 2) return construct<Copy<std::uint16_t>>(settings);

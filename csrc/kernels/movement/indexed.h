@@ -12,7 +12,7 @@ namespace lamella {
 // position times the stride of the axis that the array picks on.
 //
 // The operands are one input, the arrays of indices, and one output. The indices are not trusted.
-// A bad one ends the run with a std::out_of_range that reads "index ROLE EXTENT SAMPLE VALUE".
+// A bad one ends the run with a refusal that reads "index ROLE EXTENT SAMPLE VALUE".
 class IndexedKernel : public Kernel {
  protected:
   explicit IndexedKernel(const Settings& settings)
@@ -25,7 +25,7 @@ class IndexedKernel : public Kernel {
     last_place_ = last_offset(strides_);
     operands.emplace_back();  // See `declare`.
     for (Index number = 0; number < settings.count("indices"); ++number) {
-      const Indices& added = indices_.emplace_back(settings, "index" + std::to_string(number));
+      const Indices& added = indices_.emplace_back(settings, Name("index") + number);
       require(added.steps.size() == shape_.size() && last_offset(added.steps) < added.count,
               "the indices do not cover the items");
       last_place_ += product({added.extent - 1, added.stride});
@@ -52,7 +52,7 @@ class IndexedKernel : public Kernel {
       const Index left = items.count - done, columns = std::min(left, length - position[last]);
       const Index rows =
           columns < length ? 1 : std::min(left / length, shape_[last - 1] - position[last - 1]);
-      const auto block = [&](const std::vector<Index>& steps) {
+      const auto block = [&](const List<Index>& steps) {
         const Index first = std::inner_product(steps.begin(), steps.end(), position, Index{0});
         return Block{rows, columns, first, steps[last - 1], steps[last]};
       };
@@ -76,12 +76,11 @@ class IndexedKernel : public Kernel {
       for (Index at = 0; at < each.count; ++at) {
         Index unused = 0;
         if (each.type.add(values, {1, 1, at, 0, 0}, picking(each), &unused)) continue;
-        throw std::out_of_range(
-            "index " + std::to_string(role_) + " " + std::to_string(each.extent) + " " +
-            std::to_string(at / each.per_sample) + " " + each.type.text(values, at));
+        refuse_value("index " + text_of(role_) + " " + text_of(each.extent) + " " +
+                     text_of(at / each.per_sample) + " " + each.type.text(values, at));
       }
     }
-    throw std::runtime_error("the indices changed while they were being read");
+    refuse_value("the indices changed while they were being read");
   }
 
   Index items_ = 1, last_place_;
@@ -134,21 +133,21 @@ class IndexedKernel : public Kernel {
 
   // Of a float, its bits and its size, which Python prints as NumPy would in any locale.
   template <class T>
-  static std::string text(const void* values, Index at) {
+  static Text text(const void* values, Index at) {
     const T value = static_cast<const T*>(values)[at];
     if constexpr (std::is_floating_point_v<T>) {
       std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t> bits;
       std::memcpy(&bits, &value, sizeof bits);
-      return std::to_string(bits) + " " + std::to_string(sizeof bits);
+      return text_of(bits) + " " + text_of(sizeof bits);
     } else {
-      return std::to_string(value);
+      return text_of(value);
     }
   }
 
   struct Type {
     int bytes;
     bool (*add)(const void*, Block, Picking, Index*);
-    std::string (*text)(const void*, Index);
+    Text (*text)(const void*, Index);
   };
 
   template <class... T>
@@ -159,7 +158,7 @@ class IndexedKernel : public Kernel {
   }
 
   struct Indices {
-    Indices(const Settings& settings, const std::string& name)
+    Indices(const Settings& settings, Name name)
         : type(type_among<std::int8_t, std::int16_t, std::int32_t, std::int64_t, std::uint8_t,
                           std::uint16_t, std::uint32_t, std::uint64_t, float, double>(
               settings.count(name + "_type", 0))),
@@ -171,7 +170,7 @@ class IndexedKernel : public Kernel {
 
     Type type;
     Index count, per_sample, extent, stride;
-    std::vector<Index> steps;  // along each axis of the box
+    List<Index> steps;  // along each axis of the box
   };
 
   // Only in role 0 do negative numbers count from the end.
@@ -179,7 +178,7 @@ class IndexedKernel : public Kernel {
     return {each.extent, role_ == 0 ? each.extent : 0, each.stride};
   }
 
-  Index last_offset(const std::vector<Index>& steps) const {
+  Index last_offset(const List<Index>& steps) const {
     Index last = 0;
     for (std::size_t axis = 0; axis < shape_.size(); ++axis) {
       last += product({shape_[axis] - 1, steps[axis]});
@@ -187,9 +186,9 @@ class IndexedKernel : public Kernel {
     return last;
   }
 
-  const std::vector<Index> shape_, strides_;
+  const List<Index> shape_, strides_;
   const Index role_;
-  std::vector<Indices> indices_;
+  List<Indices> indices_;
 };
 
 // Rows that indices pick are not where the processor would guess. It follows a long one by itself.

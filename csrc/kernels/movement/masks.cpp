@@ -138,9 +138,9 @@ class WindowMask : public BySample {
       const Index count = real_steps(run.at<Flag>(mask_) + sample * time_);
       const Index room = count * times_ + plus_;
       if (!count || (room >= per_ && !(exact_ && room % per_))) continue;
-      std::string text = "length " + std::to_string(count);
-      for (Index character : complaint_) text += " " + std::to_string(character);
-      throw std::out_of_range(text);
+      Text text = "length " + text_of(count);
+      for (Index character : complaint_) text += " " + text_of(character);
+      refuse_value(text);
     }
     BySample::run(run);
   }
@@ -153,7 +153,7 @@ class WindowMask : public BySample {
 
   const Index times_, plus_, per_;
   const bool exact_;
-  const std::vector<Index> complaint_;
+  const List<Index> complaint_;
   const int resized_ = output<Flag>(results_);
 };
 

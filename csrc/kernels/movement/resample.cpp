@@ -14,12 +14,12 @@ struct Tap {
 // Result i of an axis is the weighted sum of its taps. An axis without a table stays as it is.
 class Axis {
  public:
-  Axis(const Settings& settings, const std::string& suffix)
-      : size(settings.count("size" + suffix)), length(size) {
-    if (!settings.has("starts" + suffix)) return;
-    starts_ = settings.counts("starts" + suffix, 0);
-    const std::vector<Index> sources = settings.counts("sources" + suffix, 0);
-    const std::vector<Index> weights = settings.counts("weight_bits" + suffix, 0);
+  Axis(const Settings& settings, Index number)
+      : size(settings.count(Name("size") + number)), length(size) {
+    if (!settings.has(Name("starts") + number)) return;
+    starts_ = settings.counts(Name("starts") + number, 0);
+    const List<Index> sources = settings.counts(Name("sources") + number, 0);
+    const List<Index> weights = settings.counts(Name("weight_bits") + number, 0);
     require(starts_.size() >= 2 && std::is_sorted(starts_.begin(), starts_.end()) &&
                 starts_.back() == Index(sources.size()) && sources.size() == weights.size(),
             "the taps do not fit each other");
@@ -49,8 +49,8 @@ class Axis {
   Index size, length, most_taps = 1;
 
  private:
-  std::vector<Index> starts_;
-  std::vector<Tap> taps_;
+  List<Index> starts_;
+  List<Tap> taps_;
 };
 
 // A line runs along the last axis that is listed, whose cells are `cell` floats each.
@@ -60,12 +60,12 @@ class Resample : public Kernel {
     const Index rank = settings.count("rank"), cell = settings.count("cell");
     Index source_lines = 1, lines = 1, most_taps = 1;
     for (Index axis = 0; axis + 1 < rank; ++axis) {
-      const Axis& outer = outer_.emplace_back(settings, std::to_string(axis));
+      const Axis& outer = outer_.emplace_back(settings, axis);
       source_lines = product({source_lines, outer.size});
       lines = product({lines, outer.length});
       most_taps = product({most_taps, outer.most_taps});
     }
-    const Axis last(settings, std::to_string(rank - 1));
+    const Axis last(settings, rank - 1);
     source_pitch_ = product({last.size, cell});
     pitch_ = product({last.length, cell});
     find_stretches(last, cell);
@@ -220,9 +220,9 @@ class Resample : public Kernel {
   }
 
   const float fill_;
-  std::vector<Axis> outer_;
-  std::vector<Stretch> stretches_;
-  std::vector<Tap> taps_;
+  List<Axis> outer_;
+  List<Stretch> stretches_;
+  List<Tap> taps_;
   Index source_pitch_, pitch_;
   Split lines_, pieces_;
   bool blends_;

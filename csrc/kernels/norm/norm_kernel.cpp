@@ -21,8 +21,9 @@ NormKernel::NormKernel(const Settings& settings, Index rows, Index columns)
       tile_rows_(rows_of_tile(columns)),
       mask_(input<std::uint8_t>(masked() ? ceil_div(rows, span_) : 1, masked())) {
   if (!settings.flag("activated")) return;
-  const Expression& expression = activation_.emplace(settings, "activation_");
-  const std::vector<Index> strides = settings.counts("other_strides", 0);
+  activation_ = Expression::of(settings, "activation_");
+  const Expression& expression = *activation_;
+  const List<Index> strides = settings.counts("other_strides", 0);
   const int others = static_cast<int>(strides.size() / 4), outputs = expression.outputs();
   require(others <= kMostOthers && expression.inputs() == 2 + others && outputs >= 1 &&
               outputs <= 2 && expression.type(0) == Type::kFloat32 &&

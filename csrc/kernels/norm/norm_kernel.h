@@ -20,7 +20,7 @@ class NormKernel : public Kernel {
   NormKernel(const Settings& settings, Index rows, Index columns);
 
   bool masked() const { return span_ != 0; }
-  bool activated() const { return activation_.has_value(); }
+  bool activated() const { return bool(activation_); }
 
   // A second output is summed in so many parts, each by one task, between these two calls.
   void reserve_side_sums(Index parts);
@@ -101,8 +101,8 @@ class NormKernel : public Kernel {
 
   const Index span_, tile_rows_;
   const int mask_;
-  std::optional<Expression> activation_;
-  std::vector<Other> others_;
+  Shared<const Expression> activation_;
+  List<Other> others_;
   int side_sums_ = 0;
   Index side_parts_ = 0;
   Area<double> side_totals_;

@@ -66,7 +66,7 @@ class Interpolate : public Kernel {
 // A ratio of polynomials, whose coefficients come highest power first.
 class Ratio {
  public:
-  Ratio(const Settings& settings, const std::string& name) {
+  Ratio(const Settings& settings, Name name) {
     for (int side = 0; side < 2; ++side) {
       for (int i = 0; settings.has(key(name, side, i)); ++i) {
         sides_[side].push_back(settings.real(key(name, side, i)));
@@ -83,11 +83,9 @@ class Ratio {
   }
 
  private:
-  static std::string key(const std::string& name, int side, int i) {
-    return name + std::to_string(side) + "_" + std::to_string(i);
-  }
+  static Name key(Name name, Index side, Index i) { return name + side + "_" + i; }
 
-  std::vector<double> sides_[2];
+  List<double> sides_[2];
 };
 
 class NormalQuantile : public Kernel {

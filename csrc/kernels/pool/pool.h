@@ -76,9 +76,9 @@ class Pooling : public Kernel {
 
 // Winning taps are bytes where they fit.
 template <template <class> class K>
-std::unique_ptr<Kernel> construct_for_winner(const Settings& settings) {
-  if (Window(settings).taps() <= 256) return std::make_unique<K<std::uint8_t>>(settings);
-  return std::make_unique<K<std::int32_t>>(settings);
+Shared<Kernel> construct_for_winner(const Settings& settings) {
+  if (Window(settings).taps() <= 256) return share<K<std::uint8_t>>(settings);
+  return share<K<std::int32_t>>(settings);
 }
 
 }  // namespace lamella

@@ -225,7 +225,7 @@ class AvgPoolGradient : public PoolingGradient {
 
  private:
   const int grad_ = input(output_count_), result_ = output(input_count_);
-  std::vector<float> shares_;  // The factor that the last axis gives each output of a line.
+  List<float> shares_;  // The factor that the last axis gives each output of a line.
 };
 
 const Registration registrations[] = {

@@ -30,7 +30,7 @@ class WeightGradients {
   const Split units_, rows_;
   const Index sum_pitch_, task_floats_;
   const Area<float> sums_, staged_;
-  std::vector<Index> source_offsets_;
+  List<Index> source_offsets_;
 };
 
 }  // namespace lamella

@@ -29,9 +29,9 @@ class InRange : public Kernel {
     while (position + 1 < items_.total && fits(values[position])) ++position;
     std::uint64_t bits = 0;
     std::memcpy(&bits, values + position, sizeof(T));
-    std::string text = "range " + std::to_string(position) + " " + std::to_string(bits);
-    for (Index number : report_) text += " " + std::to_string(number);
-    throw std::out_of_range(text);
+    Text text = "range " + text_of(position) + " " + text_of(bits);
+    for (Index number : report_) text += " " + text_of(number);
+    refuse_value(text);
   }
 
  private:
@@ -43,7 +43,7 @@ class InRange : public Kernel {
   const Split items_;
   const double low_, high_;
   const bool whole_;
-  const std::vector<Index> report_;
+  const List<Index> report_;
   const int values_ = input<T>(items_.total), copy_ = output<T>(items_.total);
 };
 

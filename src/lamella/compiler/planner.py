@@ -62,6 +62,7 @@ class Planner:
         #: By a function's key and its inputs' specs. The keys of its plans keep each alive.
         self._questions = weakref.WeakValueDictionary[Hashable, Questions]()
         self._is_asked = False
+        self._capacity = CAPACITY
         self._arenas: dict[str, Buffer] = {}
         self._constants = Constants()
         self._latest: tuple[Hashable, ChangeToken, Plan] | None = None
@@ -102,11 +103,17 @@ class Planner:
             return plan.run(inputs, prefetch)
 
     def run_program(
-        self, key: Hashable, program: Program, inputs: Sequence[Buffer]
+        self, key: Hashable, program: Program, inputs: Sequence[Buffer], *, rivals: int = 0
     ) -> list[Buffer]:
-        """The results of a program that another pass makes."""
+        """The results of a program that another pass makes. It takes turns with `rivals` others."""
         with self._lock:
+            self._capacity = min(max(self._capacity, rivals + 1), MOST_PLANS)
             return self._bound(key, lambda: program).run(inputs)
+
+    @property
+    def held_bytes(self) -> int:
+        """The size of its arena on the host, which its next plan can use too."""
+        return len(self._arenas.get(CPU, ()))
 
     def run_segment(
         self, segment: Segment, sources: Sources, first_serial: int, kind: Hashable = None
@@ -197,7 +204,7 @@ class Planner:
             plan = self.plans[key] = self._affordable(make_plan(make(), self.options))
         self.plans.move_to_end(key)
         # A step's batches are full or not, in training or in evaluation.
-        most = max(CAPACITY, 4 * self._segments.most_per_call)
+        most = max(self._capacity, 4 * self._segments.most_per_call)
         if len(self.plans) > (MOST_PLANS if self._is_asked else most):
             self.plans.popitem(last=False)
         plan.refresh_constants()
@@ -206,8 +213,7 @@ class Planner:
     def _affordable(self, plan: Plan) -> Plan:
         if plan.lowered.uses_gpu:
             return plan  # A GPU refuses at once what it cannot hold.
-        held = len(self._arenas.get(CPU, ()))
-        growth = max(plan.placement.nbytes - held, 0)
+        growth = max(plan.placement.nbytes - self.held_bytes, 0)
         # An optimizer's state is allocated by the first step.
         waiting = sum(
             Spec(storage.shape, storage.dtype).nbytes

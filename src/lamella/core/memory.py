@@ -30,19 +30,38 @@ def limit(root: Path = Path("/")) -> int:
     return min(_limits(root)).nbytes
 
 
+def room(untouched: int = 0, root: Path = Path("/")) -> int:
+    """How many more bytes the process can use.
+
+    `untouched` bytes are allocated but not yet written, and so count against only some limits.
+    """
+    status = cgroups.read(root / "proc/self/status")
+    left = [
+        allowed - _counted(counter, status) - (untouched if counter == "RssAnon" else 0)
+        for allowed, _, counter in _limits(root)
+    ]
+    if available := _counted("MemAvailable", cgroups.read(root / "proc/meminfo")):
+        left.append(available - untouched)
+    return max(min(left), 0)
+
+
 def require_room(nbytes: int, purpose: str, remedy: str, root: Path = Path("/")) -> None:
     """Refuses `nbytes` more if, with what the process has already, they would pass a limit."""
     if nbytes < _CHECK_FROM_BYTES:
         return
     status = cgroups.read(root / "proc/self/status")
     for allowed, source, counter in sorted(_limits(root)):
-        found = re.search(rf"{counter}:\s*(\d+) kB", status)
-        used = 1024 * int(found[1]) if found else 0
+        used = _counted(counter, status)
         if used + nbytes > allowed:
             raise OutOfMemoryError(
                 f"cannot allocate {_size(nbytes)} for {purpose}: {source} is {_size(allowed)}, "
                 f"of which this process has {_size(used)} already; {remedy}"
             )
+
+
+def _counted(counter: str, table: str) -> int:
+    found = re.search(rf"{counter}:\s*(\d+) kB", table)
+    return 1024 * int(found[1]) if found else 0
 
 
 def _limits(root: Path) -> Iterator[Limit]:

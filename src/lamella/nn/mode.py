@@ -18,6 +18,8 @@ class Mode(NamedTuple):
     device: str | None = None
     #: The `Mask`, within a hand-written `forward` that has masked inputs.
     padded: Any = None
+    #: The lengths that Inputs declare are not held to, as where a net for patches is tiled.
+    any_lengths: bool = False
 
 
 # It cannot be an argument: a sublayer whose caller forgot to pass it on would silently never train.

@@ -7,7 +7,7 @@ transposed.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,20 +44,39 @@ class AxisMap(ABC):
     @abstractmethod
     def taps(self) -> Taps: ...
 
+    def taps_into(self, cells: Buffer) -> Taps:
+        """Those of a run of consecutive results."""
+        taps = self.taps()
+        chosen = (taps.targets >= cells[0]) & (taps.targets <= cells[-1])
+        return Taps(*(part[chosen] for part in taps))
+
     def adjoint(self) -> "AxisMap":
         return Adjoint(self.length, self.size, self)
 
 
-class Selection(AxisMap):
+class _CellByCell(AxisMap):
+    """Finds the taps of some results without the others, since a tiled signal may have billions."""
+
+    @abstractmethod
+    def taps_into(self, cells: Buffer) -> Taps: ...
+
+    def taps(self) -> Taps:
+        return self.taps_into(np.arange(self.length))
+
+
+class Selection(_CellByCell):
     """Each cell of the result is a copy of one cell, or is filled."""
 
     @abstractmethod
-    def sources(self) -> Buffer:
-        """The cell that each result comes from; -1 to fill."""
+    def sources_of(self, cells: Buffer) -> Buffer:
+        """The cell that each of these results comes from; -1 to fill."""
 
-    def taps(self) -> Taps:
-        sources = self.sources()
-        return Taps.of(np.arange(self.length), sources, np.where(sources < 0, 0.0, 1.0))
+    def sources(self) -> Buffer:
+        return self.sources_of(np.arange(self.length))
+
+    def taps_into(self, cells: Buffer) -> Taps:
+        sources = self.sources_of(cells)
+        return Taps.of(cells, sources, np.where(sources < 0, 0.0, 1.0))
 
 
 @dataclass(frozen=True)
@@ -65,11 +84,15 @@ class Padded(Selection):
     before: int
     mode: str
 
-    def sources(self) -> Buffer:
-        sides = (self.before, self.length - self.size - self.before)
-        mode: Any = PADDING_MODES[self.mode]
-        from_one: Buffer = np.pad(np.arange(1, self.size + 1), sides, mode)
-        return from_one - 1
+    def sources_of(self, cells: Buffer) -> Buffer:
+        moved, last = cells - self.before, self.size - 1
+        if self.mode == "zeros":
+            return np.where((moved >= 0) & (moved <= last), moved, -1)
+        if self.mode == "circular":
+            return moved % self.size
+        if self.mode == "reflect" and last:
+            moved = last - np.abs(moved % (2 * last) - last)
+        return moved.clip(0, last)
 
 
 @dataclass(frozen=True)
@@ -77,8 +100,8 @@ class Sliced(Selection):
     start: int
     step: int
 
-    def sources(self) -> Buffer:
-        return self.start + self.step * np.arange(self.length)
+    def sources_of(self, cells: Buffer) -> Buffer:
+        return self.start + self.step * cells
 
 
 @dataclass(frozen=True)
@@ -86,8 +109,7 @@ class Nearest(Selection):
     #: Cells of the result for each cell of the input; None for length / size.
     scale: float | None
 
-    def sources(self) -> Buffer:
-        cells = np.arange(self.length)
+    def sources_of(self, cells: Buffer) -> Buffer:
         exact = cells * self.size // self.length if self.scale is None else cells / self.scale
         below: Buffer = np.minimum(exact.astype(int), self.size - 1)
         return below
@@ -101,60 +123,60 @@ class RoundedNearest(Selection):
     #: Where in a cell of the result the point lies that picks: 0 or 0.5.
     centre: float
 
-    def sources(self) -> Buffer:
+    def sources_of(self, cells: Buffer) -> Buffer:
         ratio = np.float32(self.size) / np.float32(self.length)
         step = np.float32(1 / self.scale) if self.scale else ratio
-        cells: Buffer = (np.arange(self.length) + self.centre).astype(np.float32) * step
-        return cells.astype(int).clip(0, self.size - 1)
+        positions: Buffer = (cells + self.centre).astype(np.float32) * step
+        return positions.astype(int).clip(0, self.size - 1)
 
 
 @dataclass(frozen=True)
 class Listed(Selection):
     cells: tuple[int, ...]
 
-    def sources(self) -> Buffer:
-        return np.array(self.cells, int)
+    def sources_of(self, cells: Buffer) -> Buffer:
+        return np.array(self.cells, int)[cells]
 
 
 @dataclass(frozen=True)
-class Linear(AxisMap):
+class Linear(_CellByCell):
     scale: float | None
     align_corners: bool
 
-    def neighbours(self) -> tuple[Buffer, Buffer, Buffer]:
-        """For each result the cell below, the cell above, and the share of the one above."""
-        positions = np.clip(_positions(self, self.scale, self.align_corners), 0, self.size - 1)
+    def neighbours(self, cells: Buffer | None = None) -> tuple[Buffer, Buffer, Buffer]:
+        """For each result, or each of `cells`: the cell below, the one above, and its share."""
+        cells = np.arange(self.length) if cells is None else cells
+        positions = _positions(self, cells, self.scale, self.align_corners).clip(0, self.size - 1)
         below = positions.astype(int)
         return below, np.minimum(below + 1, self.size - 1), positions - below
 
-    def taps(self) -> Taps:
-        below, above, share = self.neighbours()
-        targets = np.tile(np.arange(self.length), 2)
+    def taps_into(self, cells: Buffer) -> Taps:
+        below, above, share = self.neighbours(cells)
+        targets = np.tile(cells, 2)
         return Taps.of(targets, np.concatenate([below, above]), np.concatenate([1 - share, share]))
 
 
 @dataclass(frozen=True)
-class Cubic(AxisMap):
+class Cubic(_CellByCell):
     """Keys' cubic convolution with a = -0.75. Beyond the ends, the end cells repeat."""
 
     scale: float | None
     align_corners: bool
 
-    def taps(self) -> Taps:
-        positions = _positions(self, self.scale, self.align_corners)[:, None]
+    def taps_into(self, cells: Buffer) -> Taps:
+        positions = _positions(self, cells, self.scale, self.align_corners)[:, None]
         sources = np.floor(positions).astype(int) + np.arange(-1, 3)
         gap = np.abs(positions - sources)
         near, far = (1.25 * gap - 2.25) * gap * gap + 1, -0.75 * (gap - 1) * (gap - 2) ** 2
         return Taps.of(
-            np.repeat(np.arange(self.length), 4),
+            np.repeat(cells, 4),
             sources.clip(0, self.size - 1).ravel(),
             np.where(gap <= 1, near, far).ravel(),
         )
 
 
-def _positions(rule: AxisMap, scale: float | None, align_corners: bool) -> Buffer:
-    """Where among the input's cells the centre of each result lies."""
-    cells = np.arange(rule.length)
+def _positions(rule: AxisMap, cells: Buffer, scale: float | None, align_corners: bool) -> Buffer:
+    """Where among the input's cells the centre of each of these results lies."""
     if align_corners:
         return cells * (rule.size - 1) / max(rule.length - 1, 1)
     return (cells + 0.5) / (scale or rule.length / rule.size) - 0.5

@@ -16,6 +16,7 @@ from lamella.nn.graph.precision import Float64Part, in_dtype_of
 from lamella.nn.layer import Layer, adapted
 from lamella.nn.masking import with_type
 from lamella.nn.masks import TIME_AXIS
+from lamella.nn.mode import current_mode
 from lamella.nn.symbol import Input, SampleShape, Symbol, channels_first
 from lamella.ops.masks import mask_values
 
@@ -130,7 +131,7 @@ class Graph:
 
     def check_sample(self, index: int, shape: SampleShape) -> None:
         wanted = self.inputs[index].data_shape
-        if not self.lengths_declared:
+        if not self.lengths_declared or (shape != wanted and current_mode().any_lengths):
             channels = len(wanted) - 1 if self.inputs[index].channels_last else 0
             if len(wanted) == 1 and self.calls and self.calls[0].layer.takes_any_time_axis:
                 channels = -1  # Ids, whose only axis is time.

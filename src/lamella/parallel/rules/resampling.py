@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lamella.compiler.program import Call
+from lamella.core.dtypes import FLOAT64, INT64, Buffer
 from lamella.parallel.placement import Cells, Placement, Region, cells_of
 from lamella.parallel.rules.context import Context
 from lamella.parallel.rules.windows import space_splits
@@ -12,22 +13,34 @@ from lamella.primitives.resample import AxisMap, Resample, Taps
 
 
 @dataclass(frozen=True)
-class _PartOfMap(AxisMap):
-    """A map from just the cells `sources` to just the cells `targets`."""
+class _Table(AxisMap):
+    """Its taps are bytes, so that equal parts of a map are equal wherever they lie."""
 
-    whole: AxisMap
-    sources: Cells
-    targets: Cells
+    targets: bytes
+    sources: bytes
+    weights: bytes
 
     def taps(self) -> Taps:
-        targets, sources, weights = _taps_into(self.whole, self.targets)
-        return Taps(targets - self.targets[0], np.searchsorted(self.sources, sources), weights)
+        cells = (np.frombuffer(part, INT64) for part in (self.targets, self.sources))
+        return Taps(*cells, np.frombuffer(self.weights, FLOAT64))
+
+
+def sources_read(rule: AxisMap, targets: Cells) -> Buffer:
+    """The cells that these results come from, in rising order."""
+    return np.unique(_taps_into(rule, targets).sources)
+
+
+def map_between(rule: AxisMap, sources: Cells, targets: Cells) -> AxisMap:
+    """The map from just the cells `sources` to just the cells `targets`."""
+    taps = _taps_into(rule, targets)
+    is_run = isinstance(sources, range)
+    own = taps.sources - sources[0] if is_run else np.searchsorted(sources, taps.sources)
+    cells = (part.astype(INT64).tobytes() for part in (taps.targets - targets[0], own))
+    return _Table(len(sources), len(targets), *cells, taps.weights.astype(FLOAT64).tobytes())
 
 
 def _taps_into(rule: AxisMap, targets: Cells) -> Taps:
-    taps = rule.taps()
-    chosen = (taps.targets >= targets[0]) & (taps.targets <= targets[-1])
-    return Taps(*(part[chosen] for part in taps))
+    return rule.taps_into(np.arange(targets[0], targets[-1] + 1))
 
 
 def resampling(context: Context, call: Call) -> None:
@@ -49,7 +62,7 @@ def resampling(context: Context, call: Call) -> None:
         return tuple(
             cells
             if rule is None
-            else cells_of(np.union1d(_taps_into(rule, targets).sources, cells))
+            else cells_of(np.union1d(sources_read(rule, targets), cells))
             for rule, cells, targets in zip(cut, own, share, strict=True)
         )
 
@@ -57,7 +70,7 @@ def resampling(context: Context, call: Call) -> None:
     operand, result = context.values.cells(x, wanted), None
     if (sources := wanted(rank)) and (share := placement.region(y.spec.shape, rank)):
         local = tuple(
-            whole if rule is None else _PartOfMap(len(cells), len(targets), rule, cells, targets)
+            whole if rule is None else map_between(rule, cells, targets)
             for whole, rule, cells, targets in zip(maps, cut, sources, share, strict=True)
         )
         (result,) = context.builder.emit(replace(call.op, maps=local), operand)

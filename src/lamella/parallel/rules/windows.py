@@ -1,6 +1,6 @@
 """Which cells on one side of a sliding window meet which on the other."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from lamella.core.dtypes import Shape
 from lamella.parallel.placement import SPACE, Grid, Region, Split
@@ -49,6 +49,11 @@ def window_between(window: Window, inputs: Region, outputs: Region) -> Window:
         before=before,
         after=after,
     )
+
+
+def along(window: Window, axis: int) -> Window:
+    """The window of one spatial axis alone."""
+    return Window(*(each[axis : axis + 1] for each in astuple(window)))
 
 
 def space_splits(grid: Grid, *sizes: Shape) -> tuple[Split | None, ...]:

@@ -14,7 +14,7 @@ from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, Shape
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.extras import require
 from lamella.nn.interface import NewGaps, by_names, inputs_taking_missing
-from lamella.ops.losses import checked_weights
+from lamella.ops.loss_targets import checked_weights
 from lamella.primitives.softmax import log_softmax
 from lamella.train import table_recipe as recipes
 from lamella.train.callbacks import EarlyStopping, KeepBest
@@ -99,7 +99,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _train(self, x: Buffer, y: Buffer, weights: Any, head: list[nn.Layer], loss: str) -> None:
         x = self._shaped(x)
         if weights is not None:
-            weights = checked_weights(weights, len(x), FLOAT64)
+            weights = checked_weights(weights, (len(x),), FLOAT64)
             if not weights.any():
                 raise ArgumentError("the sample weights are all zero")
             x, y, weights = (values[weights != 0] for values in (x, y, weights))

@@ -103,7 +103,7 @@ OP_ARGUMENTS = {
     "cross_entropy": (TABLE, [0, 2]),
     **dict.fromkeys(("binary_cross_entropy", "soft_cross_entropy"), (TABLE, TABLE > 0)),
     **dict.fromkeys(("mae", "huber", "binary_dice"), (TABLE, TABLE > 0)),
-    "dice": (TABLE, [0, 2]),
+    **dict.fromkeys(("dice", "dice_cross_entropy"), (TABLE, [0, 2])),
 }
 WINDOW = ("stride", "padding", "name")
 LAYERS = {

@@ -100,6 +100,30 @@ def segmenter():
     check("a function", model, x, targets_for(model, x), space, lambda a, b: abs(a - b) ** 3)
 
 
+def unknown_targets():
+    """Only the first rank's cells have any that are unknown."""
+    model = nn.Sequential(nn.Input((1, 6, 4)), nn.Conv(3, 3, padding=1))
+    x, rng = normal(5, 1, 6, 4), np.random.default_rng(0)
+    labels, fields, areas = (
+        rng.integers(3, size=(5, 6, 4)),
+        normal(5, 3, 6, 4),
+        rng.random((5, 6, 4)),
+    )
+    labels[:2, :3], labels[0], fields[:2, 1:, :2] = 255, 255, np.nan
+    both = lm.Objective("dice_cross_entropy", ignore=255, class_weights=[1, 2, 5])
+    ways = [P(), P(spatial=(RANKS,))]
+    check("ignored", model, x, labels, ways, both, "float32")
+    for loss, y, weights in ((both, labels, None), (both, labels, areas), ("mse", fields, areas)):
+        check("unknown", model, x, y, ways, loss, weights=weights)
+        states = []
+        for way, size, parts in ((False, 5, 1), *((way, 2, 3) for way in ways)):
+            own = lm.Trainer(model.clone().astype("float64"), loss, lm.optim.SGD(1), parallel=way)
+            own.fit(x, y, weights=weights, batch_size=size, accumulate=parts, shuffle=False)
+            states.append(own.model.state())
+            for name, expected in states[0].items():
+                agree(states[-1][name], expected, FLOAT64_TOLERANCE, f"accumulated, {way}: {name}")
+
+
 def sequences():
     model = nn.Sequential(
         nn.Input((1, None, 6, 6), kind="sequence"),

@@ -41,6 +41,7 @@ def test_every_way_of_splitting_equals_one_process(ranks):
     cases += ["second_derivatives", "attention"]
     cases += [
         "segmenter",
+        "unknown_targets",
         "sequences",
         "sets",
         "every_layer",

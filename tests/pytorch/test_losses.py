@@ -89,7 +89,7 @@ def test_losses(ours, channels, kind, theirs, mask, space, isa):
         if ours.kind:  # The loss itself must not mind what is masked either.
             targets = junk.astype(targets.dtype)
         outputs = trainable(x, dtype)
-        loss, found = ours.loss_and_count(
+        ((loss, found),) = ours.terms(
             outputs,
             lm.Variable(targets, dtype=targets.dtype),
             lm.Variable(WEIGHTS.astype(dtype)),

@@ -74,7 +74,7 @@ def make_augmentation(
         # Labels have no channel axis, or have it in either place.
         ends = [len(shape) - channels_last, len(shape)][: 1 if key[0] == "x" else 2]
         found = [at - len(space) for at in ends if shape[:at][-len(space) :] == space]
-        is_image = len(shape) >= min(2, len(leading) - (key[0] == "y"))
+        is_image = len(shape) >= min(2, len(leading) - (key[0] != "x"))
         if found and is_image:
             first_axes[key] = found[0]
         elif len(shape) >= max(2, len(leading) - 1):

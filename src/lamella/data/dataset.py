@@ -29,6 +29,7 @@ from lamella.data.fields import (
     padded,
     sample_shape,
     title,
+    with_cells_unknown,
 )
 from lamella.data.fingerprint import fingerprint
 from lamella.data.memory import budget
@@ -66,6 +67,7 @@ class Dataset:
         for role, arrays in (("x", {} if x is None else x), ("y", y)):
             if isinstance(arrays, Mapping) and not keyed(role, arrays):
                 raise ArgumentTypeError(f"{role} must be an array or a dict of them, got {arrays}")
+        y, mask = with_cells_unknown(y, mask)
         given = keyed("x", x) | keyed("y", y) | keyed("mask", mask)
         if weights is not None:
             given["weights", None] = weights
@@ -299,7 +301,9 @@ class Dataset:
         shapes = {
             (role, name): field.shape[1:]
             for (role, name), field in self.fields.items()
-            if role in ("x", "y") and None not in field.shape and ("mask", name) not in self.fields
+            if (role in ("x", "y") or (role == "weights" and len(field.shape) > 1))
+            and None not in field.shape
+            and ("mask", name) not in self.fields
         }
         if self.augmentation is not None:
             raise ArgumentError("the data is augmented already; give flip and crop in one call")
@@ -313,6 +317,8 @@ class Dataset:
         fields = {key: field for key, field in self.fields.items() if key[0] != "weights"}
         if weights is not None:
             fields["weights", None] = _checked_weights(weights, len(self))
+            if self.augmentation is not None and fields["weights", None].shape[1:]:
+                raise ArgumentError("weights for each cell must be given before `augmented`")
         result = self.with_fields(fields)
         result.balance_method = None if self.balance_method == "weights" else self.balance_method
         return result
@@ -438,11 +444,12 @@ def _several(events: Buffer, parts: int) -> Buffer:
 
 def _checked_weights(given: Any, count: int) -> Buffer:
     weights = as_numbers(given, "weights")
-    if weights.shape not in ((count,), (count, 1)):
+    if weights.shape[:1] != (count,):
         raise ShapeError(
-            f"{count} samples came with weights of shape {weights.shape}; give one for each sample"
+            f"{count} samples came with weights of shape {weights.shape}; give one for each "
+            "sample, or for each of its cells"
         )
-    return weights[:, 0] if weights.ndim > 1 else weights
+    return weights[:, 0] if weights.shape[1:2] == (1,) else weights
 
 
 def _is_small(field: Field, key: Key) -> bool:

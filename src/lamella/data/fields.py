@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lamella.core import frames
-from lamella.core.dtypes import Buffer, as_numbers, on_disk
+from lamella.core.dtypes import Buffer, as_numbers, float_dtype_for, on_disk
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.data.columns import Column, SampleShape, Sliced, is_hdf5
 from lamella.data.derived import Derived
@@ -66,6 +66,27 @@ def keyed(role: str, given: Any) -> dict[Key, Any]:
     if not isinstance(given, Mapping):
         return {} if given is None else {(role, None): given}
     return {(role, name): value for name, value in given.items() if value is not None}
+
+
+def with_cells_unknown(y: Any, mask: Any) -> tuple[Any, Any]:
+    """A mask with two or more axes beside the batch is for the targets, which it sets to NaN."""
+    if y is None or len(getattr(mask, "shape", ())) < 3:
+        return y, mask
+    if isinstance(y, Mapping):
+        return {name: with_cells_unknown(each, mask)[0] for name, each in y.items()}, None
+    values, known = as_numbers(y, "the targets"), as_numbers(mask, "the mask")
+    if known.dtype != bool and not np.isin(known, (0, 1)).all():
+        raise ArgumentError("a mask holds only 0 and 1; other numbers for each cell are weights")
+    if known.ndim < values.ndim:
+        known = known[:, None]
+    elif known.ndim > values.ndim and known.shape[1] == 1:
+        known = known[:, 0]
+    if known.shape not in (values.shape, (len(values), 1, *values.shape[2:])):
+        raise ShapeError(
+            f"a mask is (samples, time), or has a value for each cell of the targets, which are "
+            f"{values.shape}; got {mask.shape}"
+        )
+    return np.where(known, values.astype(float_dtype_for(values), copy=False), np.nan), None
 
 
 def of_role(role: str, fields: Mapping[Key, T]) -> T | dict[str, T] | None:

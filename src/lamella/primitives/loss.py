@@ -29,8 +29,12 @@ MAE = "mae"
 HUBER = "huber"
 DICE = "dice"
 BINARY_DICE = "binary_dice"
+DICE_CROSS_ENTROPY = "dice_cross_entropy"
 CROSS_ENTROPIES = (CROSS_ENTROPY, SOFT_CROSS_ENTROPY, BINARY_CROSS_ENTROPY)
-LOSSES = (*CROSS_ENTROPIES, MSE, MAE, HUBER, DICE, BINARY_DICE)
+REGRESSIONS = (MSE, MAE, HUBER)
+#: Each of these has a Dice term, which counts once for a sample however many cells that has.
+OVERLAPS = (DICE, BINARY_DICE, DICE_CROSS_ENTROPY)
+LOSSES = (*CROSS_ENTROPIES, *REGRESSIONS, *OVERLAPS)
 #: The most that a cross-entropy of negative weight counts. Such a sample would otherwise gain
 #: without end from being ever more wrong. Down to a probability of 0.001 it cancels as it should.
 CEILING = 7.0
@@ -47,11 +51,17 @@ class Formula:
     label_smoothing: float = 0.0
     #: What Dice adds above and below its fraction.
     smooth: float = 1.0
+    #: Whether Dice counts class 0, and whether its sums run over the whole batch.
+    background: bool = True
+    batch: bool = False
+    class_weights: tuple[float, ...] = ()
+    #: The target that stands for an unknown one.
+    ignore: float | None = None
 
 
 def spread(shape: Shape, ndim: int, time_axis: int = 2) -> Shape:
-    """The shape in which (batch,) or (batch, time) broadcasts over `ndim` axes."""
-    leading = shape if len(shape) == 1 else (shape[0], *(1,) * (time_axis - 1), shape[1])
+    """The shape in which (batch,), (batch, time) or (batch, *space) broadcasts over `ndim` axes."""
+    leading = shape if len(shape) in (1, ndim) else (shape[0], *(1,) * (time_axis - 1), *shape[1:])
     return leading + (1,) * (ndim - len(leading))
 
 
@@ -65,9 +75,9 @@ def _weighted(values: Buffer, weights: Buffer | None) -> Buffer:
 class LossSum(Op):
     """The sum of each loss element times its weight.
 
-    Weights are (batch,), or (batch, time) for outputs (batch, channels, time, ...). Cross-entropy
-    takes logits on axis 1 and int64 labels without that axis. The others take targets of the
-    outputs' shape. Dice is no sum over elements, and is composed of other ops.
+    Weights are (batch,), (batch, time), (batch, *space) or, but for a softmax, shaped like the
+    outputs. Cross-entropy takes logits on axis 1 and int64 labels without that axis. The others
+    take targets of the outputs' shape. Dice is no sum over elements, and is composed of other ops.
     """
 
     operands = ("x", "targets", "weights")

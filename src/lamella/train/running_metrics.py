@@ -9,7 +9,7 @@ from lamella.nn import Sigmoid, Softmax
 from lamella.nn.interface import last_layer
 from lamella.train.history import Record
 from lamella.train.metrics.collection import MetricCollection
-from lamella.train.objective import REGRESSIONS
+from lamella.train.objective import REGRESSIONS, owners_of_terms
 from lamella.train.step.accumulation import MicroBatch, micro_batches
 from lamella.train.step.batch import Batch
 from lamella.train.step.forward_backward import StepRequest
@@ -17,7 +17,7 @@ from lamella.train.step.stepper import Stepper
 
 
 class RunningMetrics:
-    """Of one pass over a data set. Each output's loss is sum(w * l) / count over the whole pass."""
+    """Of one pass over the data. Each term of a loss is sum(w * l) / count over the whole pass."""
 
     def __init__(
         self, stepper: Stepper, metrics: Any, classes: Sequence[str] | None = None
@@ -29,11 +29,12 @@ class RunningMetrics:
         arguments = (self._names, stepper.objectives, metrics, classes, activated)
         self._new_collection = partial(MetricCollection, *arguments)
         self._collection = self._new_collection()
-        self._sums, self._counts = [0.0] * len(self._names), [0.0] * len(self._names)
+        self._owners = owners_of_terms(stepper.objectives)
+        self._sums, self._counts = [0.0] * len(self._owners), [0.0] * len(self._owners)
 
     def train_on(self, batch: Batch, size: int) -> bool:
         """One update, from `size` samples at a time. Returns whether the loss was finite."""
-        parts = micro_batches(batch, size, self.stepper.objectives)
+        parts = micro_batches(batch, size, self.stepper.objectives, self.stepper.comm.allgather)
         return all(self._add(*part, train=True) for part in parts)
 
     def evaluate(self, batch: Batch) -> bool:
@@ -76,14 +77,14 @@ class RunningMetrics:
 
     def _losses(self) -> list[float]:
         """Negative weights can take the estimate of a classification loss below its least, 0."""
-        each = zip(self.stepper.objectives, self._sums, self._counts, strict=True)
-        return [
-            (total if objective.kind in (None, *REGRESSIONS) else max(total, 0.0)) / (count or 1)
-            for objective, total, count in each
-        ]
+        losses = [0.0] * len(self._names)
+        for slot, total, count in zip(self._owners, self._sums, self._counts, strict=True):
+            signed = self.stepper.objectives[slot].kind in (None, *REGRESSIONS)
+            losses[slot] += (total if signed else max(total, 0.0)) / (count or 1)
+        return losses
 
     def _add(self, batch: Batch, micro_batch: MicroBatch | None, *, train: bool) -> bool:
-        stepper, wanted, size = self.stepper, self._collection.needs_outputs, len(self._names)
+        stepper, wanted, size = self.stepper, self._collection.needs_outputs, len(self._owners)
         self._collection.check_targets(batch.targets)
         results = stepper.run(
             StepRequest(batch, train, "outputs" if wanted else "losses", micro_batch)

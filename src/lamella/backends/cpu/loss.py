@@ -7,8 +7,9 @@ import numpy as np
 from lamella.backends.adapters import require
 from lamella.backends.cpu.binding import adapts, native, refusal, require_float32, slots_by_name
 from lamella.core.backend import Kernel, Request
-from lamella.core.layout import channels_last
+from lamella.core.layout import channels_last, row_major
 from lamella.primitives import loss
+from lamella.primitives.class_sums import ClassSums, ClassSumsGradient
 from lamella.primitives.fused import LossWithGradient
 from lamella.primitives.ranges import InRange, out_of_range
 
@@ -20,7 +21,7 @@ def _loss(request: Request, op: Any) -> Kernel:
     x, targets, weights = request.inputs[:3]
     labelled = op.kind.name == loss.CROSS_ENTROPY
     require_float32(x, weights, None if labelled else targets)
-    # With channels last, a time step that has a weight of its own is as good as a sample.
+    # With channels last, a step or a cell that has a weight of its own is as good as a sample.
     samples = 1 if weights is None else weights.size
     classes = x.shape[1] if labelled or op.kind.name == loss.SOFT_CROSS_ENTROPY else 1
     gradient = "dtargets" if "dtargets" in op.results else "dx"
@@ -37,9 +38,26 @@ def _loss(request: Request, op: Any) -> Kernel:
     }
     operands = ("x", "targets", "weights", "grad", "sum", gradient)
     slots = map(slots_by_name(request, *op.operands, *op.results).get, operands)
-    # Labels lack the channels, and weights have two axes at most, so both come row-major.
+    # Labels and weights that lack the channels come row-major.
     layout = channels_last(len(x.shape))
     return native(request, op.kind.name, settings, layout=layout, slots=slots, overwrites=(0,))
+
+
+@adapts(ClassSums, ClassSumsGradient)
+def _class_sums(request: Request, op: Any) -> Kernel:
+    x, labels, weights, *grad = request.inputs
+    require_float32(x, weights, *grad)
+    require(x.size > 0)
+    batch, classes = x.shape[:2]
+    settings = {"batch": batch, "classes": classes, "cells": labels.size // batch}
+    return native(
+        request,
+        "class_sums_gradient" if grad else "class_sums",
+        settings | {"weighted": weights is not None},
+        layout=channels_last(len(x.shape)),
+        forms={3: row_major(3)},  # The sums, or their gradient.
+        overwrites=(0,) if grad else (),
+    )
 
 
 @adapts(InRange)

@@ -208,13 +208,14 @@ def checked_batch(x: Any, weights: Any, mask: Any) -> Batch:
     values = as_numbers(x, "the data")
     if values.ndim < 2:
         raise ShapeError(f"the data must be (samples, features, ...), got shape {values.shape}")
+    cells = values.shape[:1] + values.shape[2:]
     if weights is not None:
         weights = as_numbers(weights, "weights")
-        if weights.shape != values.shape[:1] or not np.isfinite(weights).all():
+        if weights.shape not in (cells[:1], cells) or not np.isfinite(weights).all():
             raise ArgumentError(f"weights must be {len(values)} finite numbers, got {weights!r}")
     if mask is not None:
         mask = mask_values(mask)
-        if mask.shape != (len(values), *values.shape[2:3]):
+        if mask.shape not in (cells[:2], cells):
             raise ShapeError(
                 f"the mask must be (samples, time) of {values.shape}, got {mask.shape}"
             )

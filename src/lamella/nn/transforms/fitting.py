@@ -16,6 +16,7 @@ from lamella.nn.model import Model
 from lamella.nn.symbol import Symbol
 from lamella.nn.transforms.base import Batch, Reached, Transform, checked_batch
 from lamella.nn.transforms.target import TargetScale, target_scales
+from lamella.ops.loss_targets import product_of
 
 #: Each call goes through the data again, and yields objects with x, y, weights and mask.
 Batches = Callable[[], Iterable[Any]]
@@ -89,6 +90,8 @@ def _inputs(model: Model, transform: Transform, batches: Batches) -> Iterator[Ba
         reached = _run(model, batch)
         if reached and reached.transform is transform:
             weights = batch.weights
+            if weights is not None and weights.ndim > 1:  # Those of cells are the targets' alone.
+                weights = None
             if weights is not None and len(weights):  # Each time step may have become a row.
                 weights = np.tile(weights, len(reached.x) // len(weights))
             yield checked_batch(reached.x, weights, reached.mask)
@@ -101,4 +104,7 @@ def _targets(model: Model, index: int, scale: TargetScale, batches: Batches) -> 
         steps = targets.x.shape[:3:2]
         masks = model.checked_masks(batch.mask, model.checked_inputs(batch.x))
         fitting = (mask for mask in masks if mask is not None and mask.shape == steps)
-        yield targets._replace(mask=next(fitting, None))
+        mask = next(fitting, None)
+        if targets.x.ndim > 2 and (unknown := np.isnan(targets.x).any(axis=1)).any():
+            mask = product_of(mask, ~unknown, targets.x.ndim)
+        yield targets._replace(mask=mask)

@@ -16,6 +16,7 @@ from lamella.core.op import Copy, Op
 from lamella.parallel.placement import Region, shape_of
 from lamella.primitives import (
     attention,
+    class_sums,
     gather,
     loss,
     movement,
@@ -219,10 +220,18 @@ def _attention(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
 
 @_of(loss.LossSum, loss.LossGradient, loss.LossTargetGradient)
 def _loss(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
-    x, targets = inputs[:2]
-    labels = _axes(x, but=[1])
-    cells = labels if len(targets) == len(x) else labels[:1] + labels[2:]
-    return Signature([labels, cells, (0, 2)], [() if isinstance(op, loss.LossSum) else labels])
+    labels = _axes(inputs[0], but=[1])
+    cells = labels[:1] + labels[2:]
+    given = [labels if len(shape or ()) == len(labels) else cells for shape in inputs[:3]]
+    return Signature(given, [() if isinstance(op, loss.LossSum) else labels])
+
+
+@_of(class_sums.ClassSums, class_sums.ClassSumsGradient)
+def _class_sums(op: Any, inputs: Shapes, outputs: Shapes) -> Signature:
+    labels = _axes(inputs[0], but=[1])
+    cells = labels[:1] + labels[2:]
+    result = (0,) if isinstance(op, class_sums.ClassSums) else labels
+    return Signature([labels, cells, cells, (0,)][: len(inputs)], [result])
 
 
 @_of(norm.Moments, norm.Normalize, norm.NormalizeSums, norm.NormalizeGradient)

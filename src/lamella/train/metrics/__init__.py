@@ -2,7 +2,16 @@
 
 from lamella.train.metrics.metric import Mean, Metric, Predictions
 from lamella.train.metrics.ranking import Rejection, RocArea
-from lamella.train.metrics.sums import MAE, R2, RMSE, Accuracy, Confusion, Dice, MajorityBaseline
+from lamella.train.metrics.sums import (
+    MAE,
+    R2,
+    RMSE,
+    Accuracy,
+    Confusion,
+    Dice,
+    IoU,
+    MajorityBaseline,
+)
 
 __all__ = [
     "MAE",
@@ -11,6 +20,7 @@ __all__ = [
     "Accuracy",
     "Confusion",
     "Dice",
+    "IoU",
     "MajorityBaseline",
     "Mean",
     "Metric",

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,16 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError
 from lamella.core.spelling import suggest
 from lamella.train.metrics.metric import Mean, Metric, Predictions, signal_among
 from lamella.train.metrics.ranking import Rejection, RocArea
-from lamella.train.metrics.sums import MAE, R2, RMSE, Accuracy, Confusion, Dice, MajorityBaseline
+from lamella.train.metrics.sums import (
+    MAE,
+    R2,
+    RMSE,
+    Accuracy,
+    Confusion,
+    Dice,
+    IoU,
+    MajorityBaseline,
+)
 from lamella.train.objective import OVERLAPS, REGRESSIONS, Objective, are_absent
 
 _NAMED: dict[str, Callable[[], Metric]] = {
@@ -22,6 +32,9 @@ _NAMED: dict[str, Callable[[], Metric]] = {
     "roc_auc": RocArea,
     "confusion": Confusion,
     "dice": Dice,
+    "dice_per_class": partial(Dice, per_class=True),
+    "iou": IoU,
+    "iou_per_class": partial(IoU, per_class=True),
     "mae": MAE,
     "rmse": RMSE,
     "r2": R2,
@@ -139,7 +152,7 @@ class MetricCollection:
 def higher_is_better(name: str) -> bool:
     """For a key of the history. A name that is not built in counts as an error, to be lowered."""
     padded = f"_{name.partition('@')[0].rstrip('0123456789').rstrip('_')}"
-    rising = ("accuracy", "roc_auc", "dice", "rejection", "rejection_factor")
+    rising = ("accuracy", "roc_auc", "dice", "iou", "rejection", "rejection_factor")
     return f"_{name}".endswith("_r2") or padded.endswith(tuple(f"_{stem}" for stem in rising))
 
 

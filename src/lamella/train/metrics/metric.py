@@ -11,10 +11,13 @@ import numpy as np
 
 from lamella.core.dtypes import FLOAT64, Buffer, as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
-from lamella.ops.losses import mask_shape
+from lamella.ops.loss_targets import mask_shape
 from lamella.primitives.expression import sigmoid
 from lamella.primitives.softmax import log_softmax
 from lamella.train.objective import are_absent, name_of, takes
+
+# Up to so many, a pass over the cells for each class is quicker than making rows of them.
+_FEW_CLASSES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +28,9 @@ class Predictions:
     outputs: Buffer
     #: Shaped like the outputs, or labels without their axis 1.
     targets: Buffer
+    #: For each sample or each cell.
     weights: Buffer | None
+    #: For each sample, step, cell or value: whether it is real, and has a known target.
     mask: Buffer | None
     #: What turns the outputs into probabilities, if the loss says so.
     activation: str | None
@@ -40,14 +45,29 @@ class Predictions:
             values = values[:, None]
         if values.ndim > 2:
             values = np.moveaxis(values, 1, -1)
-        if self.mask is not None:
-            values = values[self.mask]
+        if self._row_mask is not None:
+            values = values[self._row_mask]
         return values.reshape(-1, values.shape[-1])
 
     @cached_property
     def row_weights(self) -> Buffer:
         weights = np.ones(len(self.outputs)) if self.weights is None else self.weights
+        if weights.ndim > 1:
+            return self.rows(weights)[:, 0].astype(FLOAT64)
         return weights.astype(FLOAT64).repeat(self._row_counts())
+
+    @cached_property
+    def value_weights(self) -> Buffer:
+        """(rows, 1), or (rows, channels) with zeros if a row's targets are known only in part."""
+        weights = self.row_weights[:, None]
+        if self.mask is None or self.mask is self._row_mask:
+            return weights
+        return np.asarray(weights * self.rows(self.mask))
+
+    @cached_property
+    def _row_mask(self) -> Buffer | None:
+        by_value = self.mask is not None and 1 < self.mask.ndim == self.outputs.ndim
+        return np.any(self.mask, axis=1) if by_value else self.mask  # type: ignore[arg-type]
 
     @cached_property
     def row_samples(self) -> Buffer:
@@ -101,6 +121,25 @@ class Predictions:
         return (logits > self.threshold).astype(np.intp)
 
     @cached_property
+    def class_counts(self) -> Buffer:
+        """(3, classes): the weight of the rows that are in each class and are predicted to be, of
+        those that are in it, and of those that are predicted to be. Or else by yes-or-no channel.
+        """
+        if not self.exclusive:
+            each = (self.actual * self.chosen, self.actual, self.chosen)
+            return np.array([(members * self.value_weights).sum(0) for members in each])
+        count = self.channels
+        labelled = self.activation and self.targets.ndim < self.outputs.ndim
+        if labelled and self.weights is None and self.outputs.ndim > 2 and count <= _FEW_CLASSES:
+            kept = self.mask
+            if kept is not None:
+                kept = kept.reshape(mask_shape(kept.shape, self.targets.shape, self.outputs.ndim))
+            return counts_by_class(self.targets, largest_channel(self.outputs, 1), count, kept)
+        actual, chosen, weights = self.actual[:, 0], self.chosen[:, 0], self.row_weights
+        sides = ((actual, weights * (actual == chosen)), (actual, weights), (chosen, weights))
+        return np.array([np.bincount(classes, each, count) for classes, each in sides])
+
+    @cached_property
     def pairs(self) -> tuple[Buffer, Buffer]:
         """The values and the targets, both (rows, channels) in float64. Labels become one-hot."""
         targets = self._target_rows()
@@ -110,9 +149,9 @@ class Predictions:
 
     def _row_counts(self) -> Any:
         space = self.outputs.shape[2:]
-        if self.mask is None:
+        if (mask := self._row_mask) is None:
             return math.prod(space)
-        return self.mask.reshape(len(self.mask), -1).sum(1) * math.prod(space[self.mask.ndim - 1 :])
+        return mask.reshape(len(mask), -1).sum(1) * math.prod(space[mask.ndim - 1 :])
 
     def _target_rows(self) -> Buffer:
         shape = self.outputs.shape
@@ -195,15 +234,44 @@ class Mean(Metric):
                 f"({len(seen.outputs)}) on axis 0; got shape {values.shape}"
             )
         kept = np.ones((), bool)
-        if seen.mask is not None:
-            kept = seen.mask.reshape(mask_shape(seen.mask.shape, values.shape, seen.outputs.ndim))
+        if (mask := seen.mask) is not None:
+            if values.ndim < mask.ndim == seen.outputs.ndim:  # It has summed over the channels.
+                mask = mask.any(axis=1)
+            kept = mask.reshape(mask_shape(mask.shape, values.shape, seen.outputs.ndim))
         kept, inner = np.broadcast_to(kept, values.shape), tuple(range(1, values.ndim))
-        weights = 1 if seen.weights is None else seen.weights
+        weights: Any = 1 if seen.weights is None else seen.weights
+        if np.ndim(weights) > 1:
+            cells = weights.reshape(mask_shape(weights.shape, values.shape, seen.outputs.ndim))
+            weight = (kept * cells).sum()
+            self.accumulate(total=(values * cells).sum(dtype=FLOAT64, where=kept), weight=weight)
+            return
         totals = values.sum(inner, dtype=FLOAT64, where=kept)
         self.accumulate(total=(totals * weights).sum(), weight=(kept.sum(inner) * weights).sum())
 
     def result(self) -> float:
         return ratio(self.sums["total"], self.sums["weight"])
+
+
+def largest_channel(values: Buffer, axis: int) -> Buffer:
+    """As argmax, which is slow along a short axis. The type is the smallest that will do."""
+    first, *others = np.moveaxis(values, axis, 0)
+    largest, chosen = first.copy(), np.zeros(first.shape, np.min_scalar_type(len(others)))
+    for number, plane in enumerate(others, start=1):
+        np.maximum(chosen, (plane > largest) * chosen.dtype.type(number), out=chosen)
+        np.maximum(largest, plane, out=largest)
+    return chosen
+
+
+def counts_by_class(actual: Buffer, chosen: Buffer, count: int, kept: Buffer | None) -> Buffer:
+    """`Predictions.class_counts` of two maps of class numbers, with no weights."""
+    actual, counts = actual.astype(chosen.dtype, copy=False), np.zeros((3, count))
+    for label in range(count):
+        true, found = actual == label, chosen == label
+        if kept is not None:
+            true &= kept
+            found &= kept
+        counts[:, label] = [np.count_nonzero(cells) for cells in (true & found, true, found)]
+    return counts
 
 
 def signal_among(names: Sequence[str] | None) -> int:

@@ -98,7 +98,8 @@ class _Ranking(Metric):
                 label, _Table(max(CAPACITY // len(classes), MINIMUM_CAPACITY))
             )
             sides = np.stack([actual[:, label], ~actual[:, label]], 1)
-            table.add(odds[:, label].copy(), sides * seen.row_weights[:, None])
+            weights = np.broadcast_to(seen.value_weights, odds.shape)[:, label, None]
+            table.add(odds[:, label].copy(), sides * weights)
 
     def gathered(self) -> Any:
         return self._tables

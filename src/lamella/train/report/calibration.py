@@ -40,7 +40,7 @@ class Calibration(Metric):
         bins = (np.nan_to_num(odds) / _BIN_WIDTH + _BINS // 2).clip(0, _BINS - 1).astype(np.intp)
         scored, true = np.arange(classes) % shape[0], seen.actual[:, :1] % truths
         cells = (((scored * truths + true) * 2 + members) * _BINS + bins).ravel()
-        weights = seen.row_weights.repeat(classes)
+        weights = np.broadcast_to(seen.value_weights, odds.shape).ravel()
         terms = {
             "weight": weights,
             "square": weights**2,

@@ -211,7 +211,10 @@ class Regressed(_Statistics):
         super().add(seen)
         weights = seen.row_weights
         self._count(seen, np.ones((len(weights), 1), bool))
-        columns = [values[:, : self.drawn] for values in seen.pairs]
+        outputs, targets = seen.pairs
+        if seen.value_weights.shape[1] > 1:  # Targets that are not known are not drawn.
+            targets = np.where(seen.value_weights == 0, np.nan, targets)
+        columns = [values[:, : self.drawn] for values in (outputs, targets)]
         rows = np.column_stack([self._generator.random(len(weights)), weights, *columns])
         self._keep(rows)
 

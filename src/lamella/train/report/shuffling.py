@@ -41,7 +41,8 @@ class Sample:
         part = replace(source, data=source.data.selected(chosen)).for_evaluation()
         with closing(part.samples(len(part))) as batches:
             given = next(batches)
-        weights = stands_for * (1 if given.weights is None else given.weights)
+        own = np.ones(len(given)) if given.weights is None else given.weights
+        weights = (stands_for * own.T).T
         # Not the trainer's own stepper, which may be one of several ranks'.
         checker = Stepper(model, source.stepper.objectives, source.stepper.optimizer, None)
         batch = checker.checked(given.x, given.y, weights, given.mask)
@@ -51,7 +52,7 @@ class Sample:
             inputs=[np.array(values) for values in batch.inputs],
             masks=[None if mask is None else np.array(mask) for mask in masks],
         )
-        self._model, self._chances = model, np.abs(weights)
+        self._model, self._chances = model, _sizes(weights)
         pairs = zip(model.graph.inputs, self.batch.inputs, strict=True)
         self._channels = [_by_channel(*pair) for pair in pairs]
         marks = [None if mask is None else mask.tobytes() for mask in masks]
@@ -163,12 +164,17 @@ def _by_channel(item: Input, values: Buffer) -> Buffer:
     return np.moveaxis(values, -1, 1) if last else values
 
 
+def _sizes(weights: Buffer) -> Buffer:
+    """For each sample, the magnitude of its weight, or the mean of those of its cells."""
+    return np.asarray(np.abs(weights).reshape(len(weights), -1).mean(1))
+
+
 def _chosen(data: Dataset, count: int, generator: np.random.Generator) -> tuple[Buffer, Buffer]:
     """Which samples are taken, and how many each stands for. A rare class is taken whole."""
     key = data.class_label_key()
     labels = np.zeros(len(data), int) if key is None else np.ravel(np.asarray(data.fields[key]))
     weighted = data.weights is not None and data.weights.any()
-    order = generator.permutation(np.flatnonzero(data.weights) if weighted else len(data))
+    order = generator.permutation(np.flatnonzero(_sizes(data.weights)) if weighted else len(data))
     order = order[np.argsort(labels[order], kind="stable")]
     _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
     if len(sizes) > count / 2:  # Too many classes to take some of each.

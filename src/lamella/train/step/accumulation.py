@@ -1,13 +1,13 @@
 """Gradient accumulation: one update from several micro-batches."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lamella.core.array import Array
-from lamella.core.dtypes import FLOAT64
+from lamella.core.dtypes import Buffer
 from lamella.core.execute import update
 from lamella.core.op import Copy
 from lamella.core.recording import is_replayed
@@ -22,33 +22,36 @@ class MicroBatch(NamedTuple):
 
     first: bool
     last: bool
-    #: For each output, its share of the loss elements of them all.
+    #: For each term of the losses, its share of the loss elements of them all.
     shares: Sequence[float]
 
 
 def micro_batches(
-    batch: Batch, size: int, objectives: Sequence[Objective]
+    batch: Batch,
+    size: int,
+    objectives: Sequence[Objective],
+    gather: Callable[[list[Buffer]], list[list[Buffer]]],
 ) -> Iterator[tuple[Batch, MicroBatch | None]]:
-    """Batches of at most `size` samples, which together make the update that this one would."""
+    """Batches of at most `size` samples, which together make the update that this one would.
+
+    `gather` gives what all ranks have counted, since each may have only some cells of a sample.
+    """
     if len(batch) <= size:
         yield batch, None
         return
-    parts = list(batch.parts(size))
-    counts = np.array([_counts(part, objectives) for part in parts], FLOAT64)
-    for index, shares in enumerate(counts / np.maximum(counts.sum(axis=0), 1)):
-        yield parts[index], MicroBatch(index == 0, index == len(parts) - 1, shares)
-
-
-def _counts(part: Batch, objectives: Sequence[Objective]) -> list[int]:
-    """In proportion to each output's loss elements, among the parts of one batch."""
-    counts = []
-    for objective, mask in itertools.zip_longest(objectives, part.target_masks):
-        if mask is None:
-            counts.append(len(part))
-        else:
-            per_sample = objective.kind in OVERLAPS
-            counts.append(int(np.count_nonzero(mask.any(axis=1) if per_sample else mask)))
-    return counts
+    shares, starts = [], np.arange(0, len(batch), size)
+    for objective, targets, mask in itertools.zip_longest(
+        objectives, batch.targets, batch.target_masks
+    ):
+        for term, each in enumerate(zip(*gather(objective.tallies(targets, mask)), strict=True)):
+            tally = np.sum(each, axis=0)
+            if objective.kind in OVERLAPS and not term:
+                tally = np.sign(tally)
+            counts = np.add.reduceat(tally.reshape(len(batch), -1).sum(1), starts)
+            shares.append(counts / (counts.sum() or 1))
+    for index, part in enumerate(batch.parts(size)):
+        own = [share[index] for share in shares]
+        yield part, MicroBatch(index == 0, index == len(starts) - 1, own)
 
 
 class GradientSums:

@@ -11,13 +11,14 @@ Masks = Sequence[Buffer | None]
 
 @dataclass(slots=True)
 class Batch:
-    """Checked arrays: one per model input, one per model output, and the samples' weights."""
+    """Checked arrays: one per model input, one per model output, and weights by sample or cell."""
 
     inputs: Sequence[Buffer]
     targets: Sequence[Buffer]
     weights: Buffer | None
-    #: For each input and for each output, a (batch, time) mask or None. Empty if there is none.
+    #: For each input, a (batch, time) mask or None. Empty if there is none.
     masks: Masks = ()
+    #: The same for each output. Where targets are not known, it is for each cell or each value.
     target_masks: Masks = ()
     #: The inputs of the batch after it, which a GPU is sent while it works on this one.
     next_inputs: Sequence[Buffer] = field(default=(), kw_only=True)

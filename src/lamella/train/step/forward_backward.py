@@ -23,7 +23,7 @@ from lamella.nn import Mask, Model
 from lamella.nn.interface import TIME_AXIS, keep_gradients, mask_of, target_scales
 from lamella.ops.convolution import products_in
 from lamella.optim import Optimizer
-from lamella.train.objective import Objective
+from lamella.train.objective import Objective, owners_of_terms
 from lamella.train.step import logits
 from lamella.train.step.accumulation import GradientSums, MicroBatch
 from lamella.train.step.batch import Batch
@@ -35,8 +35,8 @@ class StepRequest(NamedTuple):
 
     batch: Batch
     train: bool
-    #: "total" gives the loss, and a guard's verdict. "losses" gives the loss of each output and
-    #: then each one's count of elements. "outputs" gives their values after those.
+    #: "total" gives the loss, and a guard's verdict. "losses" gives each term of the outputs'
+    #: losses and then each one's count of elements. "outputs" gives the outputs after those.
     results: Literal["total", "losses", "outputs"] = "total"
     micro_batch: MicroBatch | None = None
     guard: Guard | None = None
@@ -70,7 +70,7 @@ class ForwardBackward:
     def forward(
         self, batch: Batch, variables: Iterator[Variable], train: bool
     ) -> tuple[list[Variable], list[Any], list[Variable]]:
-        """Each output's loss, count and values. `batch` only says which `variables` there are."""
+        """The losses' terms, their counts and the outputs. `batch` says which `variables` come."""
 
         def taken(arrays: Sequence[Buffer | None]) -> list[Any]:
             return [None if values is None else next(variables) for values in arrays]
@@ -99,16 +99,17 @@ class ForwardBackward:
                     pair = [y, target]
                     if scale is not None:
                         pair = [converted(scale.scaled(each), model.dtype) for each in pair]
-                    loss, count = objective.loss_and_count(pair[0], pair[1], weights, mask)
-                    losses.append(loss)
-                    counts.append(count)
+                    for loss, count in objective.terms(pair[0], pair[1], weights, mask):
+                        losses.append(loss)
+                        counts.append(count)
         return losses, counts, results
 
     def total(self, losses: Sequence[Variable]) -> Variable:
-        """The weighted sum of the outputs' losses."""
+        """The weighted sum of the terms of the outputs' losses."""
+        factors = [self.objectives[slot].loss_weight for slot in owners_of_terms(self.objectives)]
         terms = (
-            loss if objective.loss_weight == 1 else loss * objective.loss_weight
-            for objective, loss in zip(self.objectives, losses, strict=True)
+            loss if factor == 1 else loss * factor
+            for factor, loss in zip(factors, losses, strict=True)
         )
         return functools.reduce(operator.add, terms)
 

@@ -15,8 +15,9 @@ from lamella.core.dtypes import Buffer, Shape, as_numbers, sliceable
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.data import Dataset, Samples
 from lamella.data.columns import Box
-from lamella.data.fields import keyed
+from lamella.data.fields import keyed, with_cells_unknown
 from lamella.nn.interface import by_name
+from lamella.ops.loss_targets import cells_of, product_of
 from lamella.parallel import launcher, sharding, world
 from lamella.parallel.layout import Layout, Parallel, grid_of, input_space_axes
 from lamella.parallel.placement import CHANNEL, FILTER, SAMPLE, SPACE
@@ -84,7 +85,7 @@ class SplitStepper(Stepper):
         """The arrays may be memory maps or HDF5 data sets, of which only the share is read."""
         if not self.model.built and not isinstance(x, Mapping):
             self.model.checked_inputs(_blank(sliceable(x, "the input").shape))
-        graph = self.model.graph
+        graph, (y, mask) = self.model.graph, with_cells_unknown(y, mask)
         inputs = [sliceable(item, "the input") for item in by_name("x", graph.input_names, x)]
         targets = [sliceable(item, "the targets") for item in by_name("y", graph.output_names, y)]
         self.comm.require_same_data(f"the shapes {[item.shape for item in inputs + targets]}")
@@ -150,9 +151,15 @@ class SplitStepper(Stepper):
     def _run_share(self, request: StepRequest) -> list[Buffer]:
         batch = request.batch
         assert isinstance(batch, SharedBatch)
-        key, function, arrays, dtypes = self.planner_arguments(request)
+        batch = self._with_the_same_masks(batch)
+        key, function, arrays, dtypes = self.planner_arguments(request._replace(batch=batch))
         rows = self._rows(batch.total) if len(batch.inputs[0]) == batch.total else slice(None)
-        spaces = [*batch.space, *[{}] * (len(arrays) - len(batch.space))]
+        spaces, grids = [*batch.space], batch.space[len(batch.inputs) :]
+        spaces += [] if batch.weights is None else [_on_grid(batch.weights, grids[0])]
+        spaces += [{} for mask in batch.masks if mask is not None]
+        masks = zip(batch.target_masks, grids, strict=False)
+        spaces += [_on_grid(mask, grid) for mask, grid in masks if mask is not None]
+        spaces += [{}] * (len(arrays) - len(spaces))
         shares = [
             Share(
                 values[rows] if values.ndim else values,
@@ -161,10 +168,25 @@ class SplitStepper(Stepper):
             )
             for values, dtype, space in zip(arrays, dtypes, spaces, strict=True)
         ]
-        outputs = [tuple(range(2, 2 + len(space))) for space in batch.space[len(batch.inputs) :]]
+        outputs = [tuple(range(2, 2 + len(space))) for space in grids]
         return self._parallel_planner.run(
             key, function, shares, outputs if request.results == "outputs" else ()
         )
+
+    def _with_the_same_masks(self, batch: SharedBatch) -> SharedBatch:
+        """All ranks run one program, although only some may have met a target that is NaN."""
+        if all(len(output.shape) < 2 for output in self.model.graph.outputs):
+            return batch
+        own = batch.target_masks or [None] * len(batch.targets)
+        ranks = self.comm.allgather([0 if mask is None else mask.ndim for mask in own])
+        masks = []
+        for values, mask, ndim in zip(batch.targets, own, np.max(ranks, axis=0), strict=True):
+            if ndim > (0 if mask is None else mask.ndim):
+                shape = values.shape if ndim == values.ndim else cells_of(values.shape)
+                axes = values.ndim + (values.dtype.kind != "f")
+                mask = product_of(mask, np.ones(shape, bool), axes)
+            masks.append(mask)
+        return replace(batch, target_masks=masks) if np.any(ranks) else batch
 
     def _rows(self, total: int) -> slice:
         return self._parallel_planner.layout.key_of_data((total,), (), self.comm.rank)[0]
@@ -222,6 +244,10 @@ class SplitStepper(Stepper):
         for slot, (y, grid) in enumerate(zip(targets, grids[count:], strict=True)):
             if grid:
                 outputs[slot] = (outputs[slot][0], *y.shape[-len(grid) :])
+        if weights is not None and np.ndim(weights) > 1 and grids[count]:  # They were read whole.
+            box = self._boxes(shapes, mask is not None)[count][-len(grids[count]) :]
+            fits = list(np.shape(weights)[-len(box) :]) == grids[count]
+            weights = weights[..., *box] if fits else weights
         batch = self.batch_of(inputs, outputs, targets, weights, mask)
         for y, grid in zip(batch.targets, grids[count:], strict=True):
             space.append(dict(zip(_last_axes(y.ndim, len(grid)), grid, strict=True)))
@@ -233,6 +259,13 @@ def _whole_shape(total: int, share: Buffer, space: Mapping[int, int]) -> Shape:
     """Of the batch of `total` samples that this is a share of."""
     extents = {0: total, **space}
     return tuple(extents.get(axis, own) for axis, own in enumerate(share.shape))
+
+
+def _on_grid(values: Buffer, space: Mapping[int, int]) -> dict[int, int]:
+    """The spatial axes of weights or a mask, if they have those of a target with this `space`."""
+    if values.ndim <= len(space):
+        return {}
+    return dict(zip(_last_axes(values.ndim, len(space)), space.values(), strict=True))
 
 
 def _last_axes(ndim: int, count: int) -> Axes:

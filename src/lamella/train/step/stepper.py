@@ -1,7 +1,6 @@
 """Checks a batch, and hands it to the planner with the function that computes a step."""
 
 import functools
-import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,9 +14,10 @@ from lamella.compiler.tracing import StepFunction
 from lamella.core.dtypes import FLOAT64, Buffer, DType, Shape
 from lamella.core.errors import StateError
 from lamella.data import Dataset, Samples
+from lamella.data.fields import with_cells_unknown
 from lamella.nn import Model
 from lamella.nn.interface import by_name, target_scales
-from lamella.ops.losses import checked_weights
+from lamella.ops.loss_targets import checked_weights, product_of
 from lamella.optim import Optimizer
 from lamella.parallel.world import SINGLE_RANK, Communicator
 from lamella.train.objective import REGRESSIONS, Objective
@@ -71,9 +71,9 @@ class Stepper:
         if batch.weights is not None:
             arrays.append(batch.weights / batch.weight_unit)
         masked: Hashable = None
-        if batch.masks:
+        if batch.masks or batch.target_masks:
             masks = (*batch.masks, *batch.target_masks)
-            masked = tuple(mask is None for mask in masks)
+            masked = len(batch.masks), *(mask is None for mask in masks)
             arrays += [mask for mask in masks if mask is not None]
         if micro_batch:
             arrays += [np.array(share, model.dtype) for share in micro_batch.shares]
@@ -111,7 +111,7 @@ class Stepper:
     def checked(self, x: Any, y: Any, weights: Any, mask: Any = None) -> Batch:
         """Checks shapes, labels, weights and masks, before anything runs."""
         model = self.model
-        inputs = model.checked_inputs(x)
+        inputs, (y, mask) = model.checked_inputs(x), with_cells_unknown(y, mask)
         shapes = self._output_shapes([values.shape[1:] for values in inputs])
         targets = by_name("y", model.graph.output_names, y)
         return self.batch_of(inputs, shapes, targets, weights, mask)
@@ -129,19 +129,21 @@ class Stepper:
         """From checked inputs, and the shapes of the samples that they give."""
         model, count = self.model, len(inputs[0])
         masks: Any = ()
-        output_masks: Any = ()
+        output_masks: Any = [None] * len(shapes)
         if mask is not None:
             masks = model.checked_masks(mask, inputs)
             output_masks = target_masks(model, self._mask_planner, inputs, masks)
-        targets = [
-            objective.checked_targets(values, (count, *shape), kept)
-            for objective, values, shape, kept in itertools.zip_longest(
-                self.objectives, given, shapes, output_masks
-            )
-        ]
-        if weights is not None:
-            weights = checked_weights(weights, count, FLOAT64)
-        return Batch(inputs, targets, weights, masks, output_masks)
+        targets, kept, checked = [], [], None
+        for objective, values, sample, real in zip(
+            self.objectives, given, shapes, output_masks, strict=True
+        ):
+            shape = (count, *sample)
+            kept.append(product_of(real, objective.known_targets(values, shape), len(shape)))
+            targets.append(objective.checked_targets(values, shape, kept[-1]))
+            if weights is not None:  # Those of cells must fit every output.
+                checked = checked_weights(weights, shape, FLOAT64)
+        needed = masks or any(mask is not None for mask in kept)
+        return Batch(inputs, targets, checked, masks, kept if needed else ())
 
     def read_options(self, data: Dataset, *, every_row: bool) -> dict[str, Any]:
         """The options with which `data.batches` reads just what this rank needs."""

@@ -35,6 +35,8 @@ class Algorithm : public Polymorphic {
   // A forward pass may want its own form of the packed weights, which then follows them in memory.
   virtual Index prepared_count() const { return 0; }
   virtual void prepare(const Run&, float* /* packed */) const {}
+  // The part of `per_worker` that this takes.
+  virtual Scratch preparing() const { return {}; }
 
   Scratch shared, per_worker;
 
@@ -154,17 +156,5 @@ class WeightGradient : public Algorithm {
  private:
   const GradientParts parts_;
 };
-
-// `with_sums` makes room for moments, or for the sums of a norm's gradients.
-Shared<Algorithm> direct_forward(const Conv&, const Tiling&, const Scratch& taken, bool with_sums);
-Shared<Algorithm> depthwise_forward(const Conv&, const Tiling&, const Scratch& taken,
-                                    bool with_sums);
-Shared<Algorithm> merged_forward(const Conv&, const Tiling&, const Scratch& taken, bool with_sums);
-Shared<Algorithm> winograd_forward(const Conv&, const Tiling&, const Scratch& taken,
-                                   bool with_sums);
-Shared<Algorithm> direct_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
-Shared<Algorithm> depthwise_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
-Shared<Algorithm> merged_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
-Shared<Algorithm> winograd_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
 
 }  // namespace lamella

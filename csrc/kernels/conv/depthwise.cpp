@@ -1,6 +1,7 @@
 #include "kernels/conv/depthwise.h"
 
-#include "kernels/conv/algorithm.h"
+#include "kernels/conv/forward.h"
+#include "kernels/registry.h"
 
 namespace lamella {
 namespace {
@@ -308,6 +309,8 @@ class DepthwiseWeightGradient : public WeightGradient {
   const Area<float> sums_ = per_worker.add(product({conv_.taps(), width_}));
   const Area<TapRun> runs_ = per_worker.add<TapRun>(conv_.taps());
 };
+
+const Registration registration{"depthwise_conv", construct_forward<depthwise_forward>};
 
 }  // namespace
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/conv/staging.h"
+#include "kernels/conv/algorithm.h"
 
 namespace lamella {
 
@@ -33,5 +33,9 @@ class Depthwise {
   const Area<float> patch_, bias_;
   const Area<TapRun> runs_;
 };
+
+Shared<Algorithm> depthwise_forward(const Conv&, const Tiling&, const Scratch& taken,
+                                    bool with_sums);
+Shared<Algorithm> depthwise_weight_gradient(const Conv&, const Tiling&, const Scratch& taken);
 
 }  // namespace lamella

@@ -1,6 +1,8 @@
-// The direct method: products that read a staged patch through tables of offsets.
+#include "kernels/conv/direct.h"
+
 #include "kernels/bfloat16.h"
-#include "kernels/conv/algorithm.h"
+#include "kernels/conv/forward.h"
+#include "kernels/registry.h"
 
 namespace lamella {
 namespace {
@@ -276,10 +278,13 @@ class DirectWeightGradient : public WeightGradient {
   const Area<Segment> segments_ = per_worker.add<Segment>(volume(tiling_.box) / tiling_.box[3]);
 };
 
+const Registration registration{"direct_conv", construct_forward<direct_forward>};
+
 }  // namespace
 
 Shared<Algorithm> direct_forward(const Conv& conv, const Tiling& tiling, const Scratch& taken,
                                  bool with_sums) {
+  require(tiling.scheme.points() == 1 && !conv.lanewise, "the direct method cannot run this");
   return share<DirectForward>(conv, tiling, taken, with_sums);
 }
 

@@ -10,25 +10,41 @@ namespace {
 class Landings {
  public:
   // A pair is given as an offset, by these steps.
-  Landings(const WindowAxis& axis, Index cell_step, Index tap_step) {
-    for (Index target = 0; target < axis.input; ++target) {
+  Landings(const WindowAxis& axis, Index cell_step, Index tap_step)
+      : stride_(axis.stride), cells_(axis.output), cell_step_(cell_step) {
+    for (Index phase = 0; phase < std::min(axis.stride, axis.input); ++phase) {
       for (Index tap = 0; tap < axis.kernel; ++tap) {
-        const Index start = target + axis.before - tap * axis.dilation;
-        if (start >= 0 && start % axis.stride == 0 && start / axis.stride < axis.output)
-          offsets_.push_back(start / axis.stride * cell_step + tap * tap_step);
+        const Index start = phase + axis.before - tap * axis.dilation;
+        if (start % axis.stride == 0) pairs_.push_back({start / axis.stride, tap * tap_step});
       }
-      starts_.push_back(offsets_.size());
+      starts_.push_back(pairs_.size());
+    }
+  }
+
+  // For the target `turn * stride + phase`.
+  template <class Body>
+  LAMELLA_INLINE void each(Index turn, Index phase, const Body& body) const {
+    const Pair* end = pairs_.data() + starts_[phase + 1];
+    for (const Pair* at = pairs_.data() + starts_[phase]; at != end; ++at) {
+      const Index cell = at->cell + turn;
+      if (std::uint64_t(cell) < std::uint64_t(cells_)) body(cell * cell_step_ + at->offset);
     }
   }
 
   template <class Body>
   LAMELLA_INLINE void each(Index target, const Body& body) const {
-    const Index* end = offsets_.data() + starts_[target + 1];
-    for (const Index* at = offsets_.data() + starts_[target]; at != end; ++at) body(*at);
+    each(target / stride_, target % stride_, body);
   }
 
  private:
-  List<Index> starts_{0}, offsets_;
+  // Those of the first targets. A stride further on, the same taps land from the next cells.
+  struct Pair {
+    Index cell, offset;
+  };
+
+  const Index stride_, cells_, cell_step_;
+  List<Index> starts_{0};
+  List<Pair> pairs_;
 };
 
 class Fold : public Kernel {
@@ -77,9 +93,10 @@ class Fold : public Kernel {
   void write_line(const float* sums, const float* biases, float* y) const {
     const Index channels = channels_, cells = window_.axes[2].input;
     const Vec bias = biases ? load(biases, channels) : Vec{};
-    for (Index cell = 0; cell < cells; ++cell, y += channels) {
+    for (Index cell = 0, turn = 0, phase = 0; cell < cells; ++cell, y += channels) {
       Vec total = bias;
-      columns_.each(cell, [&](Index at) LAMELLA_LAMBDA { total += load(sums + at); });
+      columns_.each(turn, phase, [&](Index at) LAMELLA_LAMBDA { total += load(sums + at); });
+      if (++phase == window_.axes[2].stride) phase = 0, ++turn;
       // What a whole vector writes past a cell, the next cells write again.
       (cells - cell) * channels >= kLanes ? store(y, total) : store(y, total, channels);
     }

@@ -12,9 +12,10 @@ Range Stretch::inside(Index size) const {
   return {low, std::max<Index>(high - low, 0)};
 }
 
-Lattice::Lattice(const WindowAxis& axis, bool transposed) : axis_(axis), transposed_(transposed) {
+Lattice::Lattice(const WindowAxis& axis, bool transposed, bool any_size)
+    : axis_(axis), transposed_(transposed) {
   // A lone window has no stride to speak of. With this one, its transpose reads no padding.
-  if (transposed && axis.output == 1 && axis.dilation == 1) axis_.stride = axis.kernel;
+  if (transposed && !any_size && axis.output == 1 && axis.dilation == 1) axis_.stride = axis.kernel;
   // Nor has a lone tap a dilation. This choice keeps skipped cells off the lattice.
   if (axis.kernel == 1) axis_.dilation = axis_.stride;
   const Index common = std::gcd(axis_.stride, axis_.dilation);
@@ -56,6 +57,8 @@ Span Lattice::span(Index phase, Index first, Index count) const {
 Conv::Conv(const Settings& settings)
     : transposed(settings.flag("transposed")),
       constant_weights(settings.flag("constant_weights")),
+      static_weights(settings.flag("static_weights")),
+      any_size(settings.flag("any_size")),
       weights_channels_last(settings.flag("weights_channels_last")) {
   Window window(settings);
   const Index inputs = settings.count("in_channels"), outputs = settings.count("out_channels");
@@ -80,7 +83,8 @@ Conv::Conv(const Settings& settings)
   sources = transposed ? window.outputs() : window.inputs();
   targets = transposed ? window.inputs() : window.outputs();
   kernel = {1, window.axes[0].kernel, window.axes[1].kernel, window.axes[2].kernel};
-  for (int axis = 0; axis < 3; ++axis) axes[axis] = Lattice(window.axes[axis], transposed);
+  for (int axis = 0; axis < 3; ++axis)
+    axes[axis] = Lattice(window.axes[axis], transposed, any_size);
   // These throw if the sizes are absurd.
   source_count(), target_count(), weight_count();
 }

@@ -26,7 +26,7 @@ struct Span {
 class Lattice {
  public:
   Lattice() = default;
-  Lattice(const WindowAxis& axis, bool transposed);
+  Lattice(const WindowAxis& axis, bool transposed, bool any_size);
 
   // At most `count` targets of a phase, from its `first`.
   Span span(Index phase, Index first, Index count) const;
@@ -111,6 +111,10 @@ struct Conv {
   bool pairs;
   // Whether the weights are packed once for many runs, so that the work of packing does not count.
   bool constant_weights;
+  // Whether they are packed into the static storage of a written file, which has a bound.
+  bool static_weights;
+  // Whether one choice of algorithm, and one packing, must serve for images of any size.
+  bool any_size;
   // Whether the public weights, or their gradient, have their second axis after the taps.
   bool weights_channels_last;
   Index groups, source_channels, target_channels;  // The channels are those of one group.

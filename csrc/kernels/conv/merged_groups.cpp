@@ -1,6 +1,6 @@
-// Groups of a few channels fill neither vectors nor cache lines. Several of them run as one wider
-// group, whose weights are zero between the real ones.
-#include "kernels/conv/algorithm.h"
+#include "kernels/conv/merged_groups.h"
+
+#include "kernels/conv/direct.h"
 
 namespace lamella {
 namespace {

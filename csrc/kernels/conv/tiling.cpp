@@ -3,7 +3,7 @@
 #include "kernels/conv/cost.h"
 #include "kernels/conv/pieces.h"
 #include "kernels/conv/rounding.h"
-#include "kernels/gemm/gemm.h"
+#include "kernels/conv/weights.h"
 
 namespace lamella {
 namespace {
@@ -77,6 +77,14 @@ List<Index> candidate_bundles(const Conv& conv) {
   return even_sizes(conv.groups, 1, 2, most);
 }
 
+// For this many floats of an algorithm's own form of the weights. Static storage is sized before
+// the instruction set is known, by the same rule, in formats/cpp/kernels.py.
+bool has_room(const Conv& conv, Index floats) {
+  const Index widest =
+      conv.groups * round_up(conv.target_channels, 16) * conv.taps() * conv.depth();
+  return !conv.static_weights || floats <= 2 * widest + std::min<Index>(8 * widest + 4096, 1 << 22);
+}
+
 class Search {
  public:
   Search(const Conv& conv, Direction direction, Index workers)
@@ -95,8 +103,9 @@ class Search {
     if (direction_ == Direction::kForward) {
       offer(tiling);
       const auto& axes = conv_.axes;
-      tiling.prepared =
-          tiling.scheme.points() > 1 && axes[0].same_taps && axes[1].same_taps && axes[2].same_taps;
+      tiling.prepared = tiling.scheme.points() > 1 && axes[0].same_taps && axes[1].same_taps &&
+                        axes[2].same_taps &&
+                        (!conv_.static_weights || has_room(conv_, prepared_floats(conv_, tiling)));
       tiling.packs_itself = may_pack;
       if (tiling.prepared || may_pack) offer(tiling);
       return;
@@ -183,19 +192,20 @@ List<std::pair<double, Scheme>> ranked_schemes(const Conv& conv, Direction direc
   return ranked;
 }
 
-}  // namespace
-
+// With `packed`, tasks must read weights that have been packed for them.
 Tiling tile_direct(const Conv& conv, Direction direction, bool packed) {
   return search(conv, direction, Scheme{},
                 !(packed || conv.lanewise || conv.pairs || conv.constant_weights));
 }
 
+// The direct method with several groups run as one; nothing, if they are not narrow.
 std::optional<Tiling> tile_merged(const Conv& conv, Direction direction) {
   constexpr Index kWidest = 64;
   std::optional<Tiling> best;
   for (Index count = 2; count * std::max(conv.source_channels, conv.target_channels) <= kWidest;
        ++count) {
-    if (conv.groups % count != 0) continue;
+    if (conv.groups % count != 0 || !has_room(conv, PackedWeights(conv.merged(count)).count()))
+      continue;
     Tiling tiling = tile_direct(conv.merged(count), direction, true);
     tiling.merged = count;
     if (!best || tiling.cycles < best->cycles) best = tiling;
@@ -203,6 +213,7 @@ std::optional<Tiling> tile_merged(const Conv& conv, Direction direction) {
   return best;
 }
 
+// Nothing, if no axis has taps that a transform could save on, or no tiling is exact enough.
 std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction) {
   if (conv.lanewise) return std::nullopt;
   // Searching takes time, so only the schemes that look best at a glance are searched.
@@ -218,6 +229,7 @@ std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction) {
   return best;
 }
 
+// The direct method with several narrow groups in each task, if that is cheaper than `tiling`.
 Tiling in_bundles(const Conv& conv, Direction direction, const Tiling& tiling) {
   // Short runs are slow only where they come from memory.
   if (tiling.scheme.points() > 1 || conv.cached()) return tiling;
@@ -235,6 +247,8 @@ Tiling in_bundles(const Conv& conv, Direction direction, const Tiling& tiling) {
                                                    : tiling;
 }
 
+// Chooses the blocks of channels again, for this many threads. Each element of the result belongs
+// to one block, so that changes no sum.
 Tiling share_out(const Conv& conv, Direction direction, Tiling tiling, Index workers) {
   const List<Split> sources = direction == Direction::kForward
                                   ? List<Split>{tiling.sources}
@@ -252,6 +266,52 @@ Tiling share_out(const Conv& conv, Direction direction, Tiling tiling, Index wor
     }
   }
   return search.best;
+}
+
+}  // namespace
+
+Choice choose_tiling(const Conv& conv, Direction direction, const Settings& settings) {
+  Tiling tiling = tile_direct(conv, direction, false);
+  const bool forced = settings.flag("winograd");
+  const auto winograd = settings.flag("direct") ? std::nullopt : tile_winograd(conv, direction);
+  for (const auto& other : {forced ? std::nullopt : tile_merged(conv, direction), winograd}) {
+    // In a near tie the plainer method wins, as the more exact.
+    if (other && (forced || other->cycles < 0.95 * tiling.cycles)) tiling = *other;
+  }
+  Conv exact = conv;
+  exact.pairs = false;
+  Choice choice;
+  if (!tiling.plain() || (conv.pairs && direction == Direction::kWeightGradient)) {
+    choice.fallback = tile_direct(exact, direction, true);
+  }
+  const Conv tiled = tiling.merged > 1 ? conv.merged(tiling.merged) : tiling.plain() ? conv : exact;
+  tiling = in_bundles(tiled, direction, tiling);
+  choice.tiling = share_out(tiled, direction, tiling, settings.count("workers"));
+  return choice;
+}
+
+Tiling refitted(const Conv& conv, Tiling tiling) {
+  if (!conv.any_size) return tiling;
+  const Extents tile = tiling.scheme.tile();
+  for (int axis = 0; axis < 4; ++axis) {
+    const Index targets = axis ? conv.axes[axis - 1].targets : conv.targets[0];
+    Index& extent = tiling.box[axis];
+    // A box that is a little larger is better than two small ones.
+    extent =
+        Split::even(targets, 2 * targets <= 3 * extent ? targets + tile[axis] : extent, tile[axis])
+            .size;
+  }
+  return tiling;
+}
+
+Index filter_stride(const Conv& conv, const Tiling& tiling) {
+  return point_stride(Pieces(conv, tiling.scheme).count() * tiling.sources.largest(),
+                      panels_of(conv.target_channels).size);
+}
+
+Index prepared_floats(const Conv& conv, const Tiling& tiling) {
+  return product({conv.groups, tiling.sources.parts(), panels_of(conv.target_channels).parts(),
+                  tiling.scheme.points(), filter_stride(conv, tiling)});
 }
 
 Text Tiling::describe(const Conv& conv) const {

@@ -27,25 +27,28 @@ struct Tiling {
   Index bundle = 1;
   double cycles = INFINITY;
 
+  bool plain() const { return merged == 1 && scheme.points() == 1; }
   Text describe(const Conv& conv) const;
 };
 
 enum class Direction { kForward, kWeightGradient };
 
-// With `packed`, tasks must read weights that have been packed for them.
-Tiling tile_direct(const Conv& conv, Direction direction, bool packed);
+struct Choice {
+  Tiling tiling;
+  // The direct method in float32, where a result that is not finite must be computed again.
+  std::optional<Tiling> fallback;
+};
 
-// The direct method with several groups run as one; nothing, if they are not narrow.
-std::optional<Tiling> tile_merged(const Conv& conv, Direction direction);
+// The settings "direct" and "winograd" force a choice; the second holds only where it can apply.
+Choice choose_tiling(const Conv& conv, Direction direction, const Settings& settings);
 
-// Nothing, if no axis has taps that a transform could save on, or no tiling is exact enough.
-std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction);
+// A tiling that may have been chosen for an image of another size, with a box for this one. It
+// reads the same packed weights.
+Tiling refitted(const Conv& conv, Tiling tiling);
 
-// The direct method with several narrow groups in each task, if that is cheaper than `tiling`.
-Tiling in_bundles(const Conv& conv, Direction direction, const Tiling& tiling);
-
-// Chooses the blocks of channels again, for this many threads. Each element of the result belongs
-// to one block, so that changes no sum.
-Tiling share_out(const Conv& conv, Direction direction, Tiling tiling, Index workers);
+// Of Winograd's forward pass: the floats between the points of a block of transformed filters, and
+// those of all blocks.
+Index filter_stride(const Conv& conv, const Tiling& tiling);
+Index prepared_floats(const Conv& conv, const Tiling& tiling);
 
 }  // namespace lamella

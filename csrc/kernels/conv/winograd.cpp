@@ -1,5 +1,5 @@
-// Winograd's method: transform a box of tiles, multiply at each point, and transform back.
-#include "kernels/conv/algorithm.h"
+#include "kernels/conv/winograd.h"
+
 #include "kernels/conv/filters.h"
 #include "kernels/conv/rounding.h"
 #include "kernels/conv/zeros.h"
@@ -14,8 +14,10 @@ class WinogradForward : public Forward {
       : Forward(conv, tiling, taken, with_sums) {}
 
   Index prepared_count() const override {
-    return tiling_.prepared ? product({filter_blocks_, scheme_.points(), filter_stride_}) : 0;
+    return tiling_.prepared ? prepared_floats(conv_, tiling_) : 0;
   }
+
+  Scratch preparing() const override { return preparing_; }
 
   void prepare(const Run& run, float* packed) const override {
     const Box any_box = conv_.box(tiling_.box, 0);
@@ -163,11 +165,11 @@ class WinogradForward : public Forward {
   const Index source_width_ = scheme_.cell_width(tiling_.sources.largest());
   const Index input_stride_ = point_stride(pieces_.patches() * volume(patch_tiles_), source_width_);
   const Index sum_stride_ = point_stride(volume(tiles_), panels_.size);
-  const Index filter_stride_ =
-      point_stride(pieces_.count() * tiling_.sources.largest(), panels_.size);
+  const Index filter_stride_ = filter_stride(conv_, tiling_);
   const Index filter_blocks_ = product({conv_.groups, chunks_, panels_.parts()});
 
   const Filters filters_{per_worker, conv_, scheme_, panels_.size};
+  const Scratch preparing_ = per_worker;
   const Area<float> slabs_ = per_worker.add(product({slab_count_, slab_for(tiles_).floats()}));
   const Area<float> work_ = per_worker.add(
       transform_work(scheme_, std::max(scheme_.inputs_of(patch_tiles_)[3] * source_width_,

@@ -1,6 +1,5 @@
-// The weights' gradient by Winograd's method: transform sources and gradients, add up their
-// products at each point over many boxes, and transform back once.
-#include "kernels/conv/algorithm.h"
+#include "kernels/conv/winograd_gradient.h"
+
 #include "kernels/conv/filters.h"
 #include "kernels/conv/rounding.h"
 

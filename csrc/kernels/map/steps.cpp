@@ -109,7 +109,7 @@ LAMELLA_INLINE Vec root(Vec x) { return sqrt(x); }
 LAMELLA_INLINE Vec add(Vec a, Vec b) { return a + b; }
 LAMELLA_INLINE Vec subtract(Vec a, Vec b) { return a - b; }
 LAMELLA_INLINE Vec subtract_from(Vec a, Vec b) { return b - a; }
-LAMELLA_INLINE Vec multiply(Vec a, Vec b) { return a * b; }
+LAMELLA_INLINE Vec times(Vec a, Vec b) { return a * b; }
 LAMELLA_INLINE Vec divide(Vec a, Vec b) { return a / b; }
 LAMELLA_INLINE Vec at_least(Vec limit, Vec x) { return limit > x ? limit : x; }
 LAMELLA_INLINE Vec at_most(Vec limit, Vec x) { return limit < x ? limit : x; }
@@ -258,7 +258,7 @@ const Variants* on_floats(Code code) {
     case Code::kGeluSlope: return &kShort<elementary::gelu_slope>;
     case Code::kAdd: return &kShort<add>;
     case Code::kSubtract: return &kShort<subtract>;
-    case Code::kMultiply: return &kShort<multiply>;
+    case Code::kMultiply: return &kShort<times>;
     case Code::kDivide: return &kShort<divide>;
     case Code::kPower: return &kLong<elementary::power>;
     case Code::kMinimum: return &kShort<elementary::minimum>;
@@ -344,14 +344,14 @@ const Variants* operation(Code code, Type type) {
 
 const Variants* composition(Code inner, Code outer, bool swapped) {
   if (inner == Code::kMultiply && outer == Code::kSubtract) {
-    return swapped ? &kShort<composed<multiply, subtract_from>> : &kShort<composed<multiply, subtract>>;
+    return swapped ? &kShort<composed<times, subtract_from>> : &kShort<composed<times, subtract>>;
   }
   if (outer != Code::kAdd && outer != Code::kMultiply) return nullptr;
   const bool adds = outer == Code::kAdd;
   switch (inner) {
-    case Code::kAdd: return adds ? &kShort<composed<add, add>> : &kShort<composed<add, multiply>>;
-    case Code::kSubtract: return adds ? nullptr : &kShort<composed<subtract, multiply>>;
-    case Code::kMultiply: return adds ? &kShort<composed<multiply, add>> : &kShort<composed<multiply, multiply>>;
+    case Code::kAdd: return adds ? &kShort<composed<add, add>> : &kShort<composed<add, times>>;
+    case Code::kSubtract: return adds ? nullptr : &kShort<composed<subtract, times>>;
+    case Code::kMultiply: return adds ? &kShort<composed<times, add>> : &kShort<composed<times, times>>;
     default: return nullptr;
   }
 }

@@ -82,7 +82,7 @@ class Scatter : public IndexedKernel {
             const double value = values[item * pitch + column];
             if constexpr (!Maximum) total += value;
             if constexpr (Maximum)
-              total = (total == kUnset) | (value > total) | (value != value) ? value : total;
+              total = ((total == kUnset) | (value > total) | (value != value)) ? value : total;
           }
         }
         if (done) run.check_interrupt();

@@ -60,9 +60,7 @@ def resampling(context: Context, call: Call) -> None:
         if own is None or share is None:
             return None
         return tuple(
-            cells
-            if rule is None
-            else cells_of(np.union1d(sources_read(rule, targets), cells))
+            cells if rule is None else cells_of(np.union1d(sources_read(rule, targets), cells))
             for rule, cells, targets in zip(cut, own, share, strict=True)
         )
 

@@ -13,6 +13,7 @@ from lamella.core.devices import CPU, CUDA, transfer
 from lamella.core.dtypes import Shape
 from lamella.core.layout import Layout, element_strides, row_major, same_order
 from lamella.core.op import Copy, Op
+from lamella.core.recording import Origin
 from lamella.core.storage import Storage
 from lamella.primitives.attention import Attention
 from lamella.primitives.conv import ConvWeightGradient
@@ -97,6 +98,16 @@ def lower(
     return _Lowering(program, given or {}, layouts or {}).lowered
 
 
+def lower_for_pointers(program: Program) -> Lowered:
+    """Each input and each result is row-major, and has a whole block to itself."""
+    given = {x: _new_tensor(x.spec, row_major(len(x.spec.shape))) for x in program.inputs}
+    wishes = {y: row_major(len(y.spec.shape)) for y in program.results}
+    lowering = _Lowering(program, given, wishes)
+    lowering.lowered.inputs = [*given.values()]
+    lowering.separate_results()
+    return lowering.lowered
+
+
 class _Lowering:
     def __init__(
         self, program: Program, given: Mapping[Value, Tensor], layouts: Mapping[Value, Layout]
@@ -121,6 +132,17 @@ class _Lowering:
         for call in program.calls:
             self._lower(call)
         self.lowered.results = [self._tensor(value, CPU) for value in program.results]
+
+    def separate_results(self) -> None:
+        results, taken = self.lowered.results, {x.block for x in self.lowered.inputs}
+        for slot, y in enumerate(results):
+            copy, layout = Copy(y.spec.dtype), row_major(len(y.spec.shape))
+            call = Call(copy, [], [], Origin())
+            y = self._in_layout(y, layout, call, CPU)
+            if y.block in taken or y.block.constant or y.block.nbytes != y.spec.nbytes:
+                (y,) = self._emit(copy, [y], [y.spec], call, CPU, target=layout)
+            results[slot] = replace(y, layout=layout)
+            taken.add(y.block)
 
     def _define(self, value: Value) -> Tensor:
         self._tensors[value] = _new_tensor(value.spec, row_major(len(value.spec.shape)))

@@ -34,7 +34,10 @@ class Placement:
 
 
 def place(lowered: Lowered, *, in_place: bool = True, reuse: bool = True) -> Placement:
-    leases = leases_of(lowered, in_place=in_place)
+    return packed(leases_of(lowered, in_place=in_place), reuse=reuse)
+
+
+def packed(leases: dict[Block, Lease], *, reuse: bool = True) -> Placement:
     by_device: dict[str, list[Lease]] = {}
     for lease in sorted(dict.fromkeys(leases.values()), key=lambda lease: -lease.nbytes):
         by_device.setdefault(lease.device, []).append(lease)

@@ -1,15 +1,14 @@
 """Reshapes, transposes and slices as views: where their elements lie, and when that is safe."""
 
 import math
+import operator
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-from numpy.lib.stride_tricks import as_strided
-
+from lamella.backends.adapters import merged_axes
 from lamella.compiler.program import Call, Program, Value
-from lamella.core.dtypes import UINT8, Shape
-from lamella.core.layout import Layout, element_strides, layout_of, row_major
+from lamella.core.dtypes import Shape
+from lamella.core.layout import Layout, channels_last, element_strides, row_major
 from lamella.core.op import Op
 from lamella.primitives.movement import Reshape, Slice, Transpose
 
@@ -27,26 +26,45 @@ class Arrangement(NamedTuple):
 
 def arrangement(op: Op, shape: Shape, strides: Shape) -> Arrangement | None:
     """That of the op's result, given its input's strides, or None if it takes a copy."""
-    # NumPy works it out, and touches no element.
-    source = as_strided(np.empty(1, UINT8), shape, strides)
-    if isinstance(op, Reshape):
-        try:
-            view = source.reshape(op.shape, copy=False)
-        except ValueError:
-            return None
-    elif isinstance(op, Transpose):
-        view = source.transpose(op.axes)
+    offset = 0
+    if isinstance(op, Transpose):
+        shape, strides = (tuple(each[axis] for axis in op.axes) for each in (shape, strides))
+    elif isinstance(op, Slice):
+        offset = sum(map(operator.mul, op.starts, strides))
+        shape, strides = op.shape, tuple(map(operator.mul, op.steps, strides))
     else:
-        assert isinstance(op, Slice)
-        view = source[op.key]
-    offset = view.ctypes.data - source.ctypes.data if view.size else 0
-    if (layout := layout_of(view)) is not None:
-        return Arrangement(layout, offset, None)
-    own = tuple(step if n > 1 else 0 for n, step in zip(view.shape, view.strides, strict=True))
-    if min(own) < 0:
+        assert isinstance(op, Reshape)
+        found = _reshaped(shape, strides, op.shape) if 0 not in shape else op.shape
+        if found is None:
+            return None
+        shape, strides = op.shape, found
+    axes = row_major(len(shape))
+    if 0 in shape:
+        return Arrangement(axes, 0, None)
+    own = tuple(0 if n == 1 else step for n, step in zip(shape, strides, strict=True))
+    if any(step < 0 for step in own):
         return None
-    order = sorted(range(view.ndim), key=lambda axis: -(own[axis] or math.inf))
+    by_stride = tuple(sorted(axes, key=strides.__getitem__, reverse=True))
+    for layout in (axes, channels_last(len(shape)), by_stride):
+        dense = element_strides(shape, layout)
+        if all(shape[axis] == 1 or own[axis] == dense[axis] for axis in axes):
+            return Arrangement(layout, offset, None)
+    order = sorted(axes, key=lambda axis: own[axis] or math.inf, reverse=True)
     return Arrangement(tuple(order), offset, own)
+
+
+def _reshaped(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
+    """Each run of axes that continue one another must become whole axes of the new shape."""
+    runs, found = merged_axes(zip(shape, strides, strict=True)), [0] * len(new)
+    length, step, filled = 1, 1, 1
+    for axis in reversed(range(len(new))):
+        if filled == length and new[axis] != 1:
+            if not runs:
+                return None
+            (length, step), filled = runs.pop(), 1
+        found[axis] = step * filled
+        filled *= new[axis]
+    return tuple(found) if filled == length and not runs else None
 
 
 def safe_views(program: Program) -> set[Call]:

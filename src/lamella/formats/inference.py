@@ -9,7 +9,7 @@ from lamella.compiler.free_sizes.numbers import named_numbers
 from lamella.compiler.free_sizes.program import FreeProgram
 from lamella.compiler.free_sizes.recording import Keeps, UnrecordableError
 from lamella.compiler.free_sizes.trials import FreeSpec, record_free
-from lamella.compiler.program import Call, Value, upstream
+from lamella.compiler.program import Call, Program, Value, upstream
 from lamella.core import checks, random
 from lamella.core.devices import CPU
 from lamella.core.dtypes import BOOL, FLOAT32, FLOAT64, DType
@@ -31,10 +31,10 @@ class Port(NamedTuple):
     dtype: DType
 
 
-class Inference:
-    """`mask` is that of `lm.save`, and `target` names the format in errors."""
+class Recorded:
+    """A model that is written from its calls. `target` names the format in errors."""
 
-    def __init__(self, model: nn.Model, target: str, keeps: Keeps, mask: Any = None) -> None:
+    def __init__(self, model: nn.Model, target: str) -> None:
         #: The model in float32, which may be a copy.
         self.model = model = _recordable(model)
         self._target, self._refusals = target, Refusals()
@@ -43,9 +43,63 @@ class Inference:
             if layer.stateful:
                 self._refusals.add(path, type(layer).__name__, _STATEFUL)
         self.finish()
+
+    def layer_at(self, path: Sequence[str]) -> tuple[str, nn.Layer]:
+        """The innermost layer that it knows of those that a call was made in, and its name."""
+        names = (".".join(path[:count]) for count in range(len(path), -1, -1))
+        name = next(name for name in names if name in self._layers)
+        return name or ".".join(path) or self.model.name or "model", self._layers[name]
+
+    def refuse(self, path: Sequence[str], reason: str) -> None:
+        """Notes that the target cannot express a call from this layer. `finish` raises."""
+        name, layer = self.layer_at(path)
+        kind = layer.kind if isinstance(layer, nn.TorchModule) else type(layer).__name__
+        self._refusals.add(name, kind, reason)
+
+    def finish(self) -> None:
+        self._refusals.raise_if_any(f"{self._target} cannot express these layers", ArgumentError)
+
+    def _ports(
+        self, program: Program, names: list[str], given: list[Value]
+    ) -> tuple[list[Port], list[Port]]:
+        """Floats are float64 only where float32 would spoil values with a large offset."""
+        producers = program.producers()
+        if len({*names}) < len(names):
+            raise ArgumentError(f"an input has the name of another's mask, in {names}; rename it")
+        layers = {call: self.layer_at(call.origin.path)[1] for call in program.calls}
+        offset = {x for x in {*layers.values()} - {self.model} if has_large_offset(x)}
+        large = [call for call, layer in layers.items() if layer in offset]
+
+        def undoes(call: Call) -> bool:
+            return any(isinstance(part, nn.TargetScale) for _, part in layers[call].walk())
+
+        scaling = [call for call in large if not isinstance(layers[call], nn.TargetScale)]
+        before = upstream((x for call in scaling for x in call.outputs), producers)
+        wide = {value for call in before for value in call.reads}
+        ends = {*filter(undoes, large)}
+        wide = (wide & {*program.inputs}) | {
+            y for y in program.results if ends and not ends.isdisjoint(upstream([y], producers))
+        }
+
+        def port(name: str, value: Value) -> Port:
+            narrowed = value.spec.dtype == FLOAT64 and value not in wide
+            return Port(name, value, FLOAT32 if narrowed else value.spec.dtype)
+
+        labels = [f"{x}:output" if x in names else x for x in self.model.graph.output_names]
+        return [*map(port, names, given)], [*map(port, labels, program.results)]
+
+
+class Inference(Recorded):
+    """`mask` is that of `lm.save`."""
+
+    def __init__(self, model: nn.Model, target: str, keeps: Keeps, mask: Any = None) -> None:
+        super().__init__(model, target)
+        model = self.model
         graph, masked = model.graph, masked_inputs(model, mask)
         items = dict(zip(graph.input_names, graph.inputs, strict=True))
-        shapes = {name: _shape(name, item, graph.lengths_declared) for name, item in items.items()}
+        shapes = {
+            name: free_shape(name, item, graph.lengths_declared) for name, item in items.items()
+        }
         self._steps = {name: shapes[name][time_axis(item)] for name, item in items.items()}
         #: The shape of each input of the file, with the names of its free axes.
         self.shapes = [*shapes.values(), *((BATCH, self._steps[name]) for name in masked)]
@@ -65,7 +119,9 @@ class Inference:
         self.weights: dict[Storage, str] = {
             variable.data.storage: name for name, variable in reversed(model.variables().items())
         }
-        self.inputs, self.outputs = self._ports([*items, *(f"{name}_mask" for name in masked)])
+        program, names = self.free.program, [*items, *(f"{name}_mask" for name in masked)]
+        given = [value for value in program.inputs if value not in self.own_masks]
+        self.inputs, self.outputs = self._ports(program, names, given)
 
     def _recorded(self, masked: list[str], keeps: Keeps) -> FreeProgram:
         model, graph = self.model, self.model.graph
@@ -100,49 +156,6 @@ class Inference:
                 self.free = self._recorded(masked + hidden, keeps)
                 return hidden
         return []
-
-    def layer_at(self, path: Sequence[str]) -> tuple[str, nn.Layer]:
-        """The innermost layer that it knows of those that a call was made in, and its name."""
-        names = (".".join(path[:count]) for count in range(len(path), -1, -1))
-        name = next(name for name in names if name in self._layers)
-        return name or ".".join(path) or self.model.name or "model", self._layers[name]
-
-    def refuse(self, path: Sequence[str], reason: str) -> None:
-        """Notes that the target cannot express a call from this layer. `finish` raises."""
-        name, layer = self.layer_at(path)
-        kind = layer.kind if isinstance(layer, nn.TorchModule) else type(layer).__name__
-        self._refusals.add(name, kind, reason)
-
-    def finish(self) -> None:
-        self._refusals.raise_if_any(f"{self._target} cannot express these layers", ArgumentError)
-
-    def _ports(self, names: list[str]) -> tuple[list[Port], list[Port]]:
-        """Floats are float64 only where float32 would spoil values with a large offset."""
-        program, producers = self.free.program, self.free.program.producers()
-        if len({*names}) < len(names):
-            raise ArgumentError(f"an input has the name of another's mask, in {names}; rename it")
-        layers = {call: self.layer_at(call.origin.path)[1] for call in program.calls}
-        offset = {x for x in {*layers.values()} - {self.model} if has_large_offset(x)}
-        large = [call for call, layer in layers.items() if layer in offset]
-
-        def undoes(call: Call) -> bool:
-            return any(isinstance(part, nn.TargetScale) for _, part in layers[call].walk())
-
-        scaling = [call for call in large if not isinstance(layers[call], nn.TargetScale)]
-        before = upstream((x for call in scaling for x in call.outputs), producers)
-        wide = {value for call in before for value in call.reads}
-        ends = {*filter(undoes, large)}
-        wide = (wide & {*program.inputs}) | {
-            y for y in program.results if ends and not ends.isdisjoint(upstream([y], producers))
-        }
-
-        def port(name: str, value: Value) -> Port:
-            narrowed = value.spec.dtype == FLOAT64 and value not in wide
-            return Port(name, value, FLOAT32 if narrowed else value.spec.dtype)
-
-        given = [value for value in program.inputs if value not in self.own_masks]
-        labels = [f"{x}:output" if x in names else x for x in self.model.graph.output_names]
-        return [*map(port, names, given)], [*map(port, labels, program.results)]
 
 
 def masked_inputs(model: nn.Model, mask: Any) -> list[str]:
@@ -179,7 +192,7 @@ def _recordable(model: nn.Model) -> nn.Model:
     return model.clone().astype(FLOAT32)
 
 
-def _shape(name: str, item: nn.Input, declared: bool) -> tuple[int | str, ...]:
+def free_shape(name: str, item: nn.Input, declared: bool) -> tuple[int | str, ...]:
     """Lengths that only stem from a model's first call are free too."""
     channels = len(item.data_shape) if item.channels_last else 1
     return BATCH, *(

@@ -93,8 +93,8 @@ class _Convolving(Op):
 
     def flops(self, *specs: Any) -> int:
         """Those of the direct method."""
-        cells = specs[0].shape[0] * math.prod(self.geometry.window.output)
-        return int(2 * cells * math.prod(self.geometry.weight_shape))
+        cells: int = specs[0].shape[0] * math.prod(self.geometry.window.output)
+        return 2 * cells * math.prod(self.geometry.weight_shape)
 
 
 class _WithWeights(_Convolving):

@@ -75,7 +75,9 @@ class Slice(Op):
     @classmethod
     def along(cls, shape: Shape, axis: int, start: int, stop: int) -> "Slice":
         """The positions from `start` up to `stop` on one axis of this shape, and all the others."""
-        return cls.of([range(start, stop) if n == axis else range(x) for n, x in enumerate(shape)])
+        length = max(stop - start, 0)
+        starts = [start if n == axis and length else 0 for n in range(len(shape))]
+        return cls(tuple(starts), (1,) * len(shape), (*shape[:axis], length, *shape[axis + 1 :]))
 
     @property
     def positions(self) -> list[range]:
@@ -109,7 +111,7 @@ class SliceGradient(Op):
 
     @property
     def has_gaps(self) -> bool:
-        return sum(math.prod(piece.shape) for piece in self.pieces) < math.prod(self.shape)
+        return sum(math.prod(piece.shape) for piece in self.pieces) != math.prod(self.shape)
 
     def infer(self, *grads: Spec) -> Sequence[Spec]:
         return [Spec(self.shape, grads[0].dtype)]
@@ -134,12 +136,12 @@ class Roll(Op):
         """The blocks that move as one: where each lies in the input, and where in the result."""
         lines = []
         for n, shift in zip(shape, self.shifts, strict=True):
-            wrapped = [(range(n - shift, n), range(shift))] if shift else []
-            lines.append([(range(n - shift), range(shift, n)), *wrapped])
-        return [
-            (Slice.of([old for old, _ in block]), Slice.of([new for _, new in block]))
-            for block in itertools.product(*lines)
-        ]
+            lines.append([(0, shift, n - shift), *([(n - shift, 0, shift)] if shift else [])])
+        ones, found = (1,) * len(shape), []
+        for block in itertools.product(*lines):
+            old, new, extents = (tuple(line[part] for line in block) for part in range(3))
+            found.append((Slice(old, ones, extents), Slice(new, ones, extents)))
+        return found
 
     def compute(self, out: Outputs, x: Buffer) -> None:
         for old, new in self.pieces(x.shape):

@@ -28,11 +28,15 @@ def broadcast_shape(name: str, *specs: Spec) -> Shape:
             shape = spec.shape
     else:
         return shape
-    try:
-        return np.broadcast_shapes(*(spec.shape for spec in specs))
-    except ValueError:
-        shapes = " and ".join(str(spec.shape) for spec in specs)
-        raise ShapeError(f"{name}: shapes {shapes} do not broadcast") from None
+    whole = [1] * max([len(spec.shape) for spec in specs])
+    for spec in specs:
+        for axis, extent in enumerate(spec.shape, -len(spec.shape)):
+            if whole[axis] == 1:
+                whole[axis] = extent
+            elif extent not in (1, whole[axis]):
+                shapes = " and ".join(str(spec.shape) for spec in specs)
+                raise ShapeError(f"{name}: shapes {shapes} do not broadcast")
+    return tuple(whole)
 
 
 #: `node(kind, *inputs, **attributes)` adds a node to an ONNX graph, and gives its result.

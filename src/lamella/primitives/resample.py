@@ -247,6 +247,21 @@ class Resample(Op):
         return [call(Resample(tuple(rule and rule.adjoint() for rule in self.maps)), step.grad)]
 
 
+@dataclass(frozen=True)
+class Repeat(Op):
+    """Each cell so many times along each axis: what `Nearest` does for whole ratios."""
+
+    counts: tuple[int, ...]
+
+    def infer(self, x: Spec) -> Sequence[Spec]:
+        return [Spec(tuple(n * m for n, m in zip(x.shape, self.counts, strict=True)), x.dtype)]
+
+    def compute(self, out: Outputs, x: Buffer) -> None:
+        for axis, count in enumerate(self.counts):
+            x = x.repeat(count, axis)
+        out[0][...] = x
+
+
 def _along(x: Buffer, axis: int, taps: Taps, length: int) -> Buffer:
     x = np.moveaxis(x, axis, -1)
     result = np.zeros((*x.shape[:-1], length), x.dtype)

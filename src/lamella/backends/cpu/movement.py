@@ -15,7 +15,7 @@ from lamella.core.dtypes import Shape
 from lamella.core.layout import Layout, channels_last, element_strides, row_major, same_order, span
 from lamella.core.op import Copy
 from lamella.primitives.movement import Concat, Roll, Slice, SliceGradient, Transpose
-from lamella.primitives.resample import AxisMap, Resample
+from lamella.primitives.resample import AxisMap, Repeat, Resample
 
 # The taps of an axis reach the kernel as Python lists, which stay in a cache.
 _LONGEST_TABLE = 2**20
@@ -125,6 +125,18 @@ def _assembled(request: Request, pieces: Sequence[Slice], has_gaps: bool) -> Ker
     return adapted(request, routines, forms=dict(enumerate(forms)))
 
 
+@adapts(Repeat)
+def _repeat(request: Request, op: Repeat) -> Kernel:
+    """Each axis is split in two, and the source stands still along the inner one."""
+    (x,), (result,), (layout,) = request.inputs, request.outputs, _source_layouts(request)
+    source, target = Side.of_input(request), Side.dense(result, layout)
+    steps = tuple(map(operator.mul, op.counts, target.strides))
+    source = source._replace(strides=source.strides + (0,) * len(x.shape))
+    target = target._replace(strides=steps + target.strides)
+    copy = strided_copy(Spec(x.shape + op.counts, x.dtype), source, target)
+    return adapted(request, [copy], forms={0: request.as_it_lies(0), 1: layout})
+
+
 @adapts(Resample)
 def _resample(request: Request, op: Resample) -> Kernel:
     x = request.inputs[0]
@@ -142,7 +154,7 @@ def _resample(request: Request, op: Resample) -> Kernel:
             unmapped = 1
     settings: dict[str, Any] = {"rank": len(axes), "cell": unmapped, "fill": op.fill}
     for number, entry in enumerate(axes):
-        own = {"size": entry} if isinstance(entry, int) else _table(entry)
+        own = _table(entry) if isinstance(entry, AxisMap) else {"size": entry}
         settings |= {f"{name}{number}": value for name, value in own.items()}
     return native(request, "resample", settings, layout=layout)
 

@@ -1,6 +1,7 @@
 """A program whose shapes and settings are formulas of the sizes of its inputs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from lamella.compiler.free_sizes.domains import Domain
@@ -22,6 +23,10 @@ class FreeProgram:
     conditions: list[Domain] = field(default_factory=list)
     #: The lengths that the function also takes at 0, each with whether the program holds there.
     may_be_empty: dict[str, bool] = field(default_factory=dict)
+    #: All that is known of the sizes that the function takes, for the axes that can vary.
+    domains: list[Domain] = field(default_factory=list)
+    #: The sizes at which a `Size` has its values.
+    trials: Sequence[Sizes] = ()
 
     def at(self, sizes: Sizes, may_be_empty: bool = False) -> Runnable:
         """The program for these sizes, or a ShapeError if its calls do not fit them."""

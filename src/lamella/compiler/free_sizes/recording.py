@@ -32,13 +32,15 @@ class UnrecordableError(RecordingError):
 class Recordings:
     """Records one function again and again."""
 
-    def __init__(self, function: StepFunction, keeps: Keeps) -> None:
-        self._function, self._keeps = function, keeps
+    def __init__(
+        self, function: StepFunction, keeps: Keeps, *, for_one_sample: bool = False
+    ) -> None:
+        self._function, self._keeps, self.for_one_sample = function, keeps, for_one_sample
         self._computed: set[Storage] = set()
 
     def at(self, specs: Sequence[Spec]) -> Program:
         """Only the calls that the results need."""
-        recorder = _Expanding(self._keeps)
+        recorder = _Expanding(self._keeps, self.for_one_sample)
         program, arrays = recorder.program, [Array.zeros(*spec) for spec in specs]
         program.inputs = [recorder.define(array) for array in arrays]
         with Scope(active_recorder, recorder):
@@ -90,9 +92,9 @@ class Runnable:
 class _Expanding(Recorder):
     for_any_size = True
 
-    def __init__(self, keeps: Keeps) -> None:
+    def __init__(self, keeps: Keeps, for_one_sample: bool) -> None:
         super().__init__()
-        self._keeps = keeps
+        self._keeps, self.for_one_sample = keeps, for_one_sample
         #: The placeholders that it has handed out.
         self.computed: set[Storage] = set()
 

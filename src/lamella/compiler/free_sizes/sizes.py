@@ -57,6 +57,10 @@ class Size:
     def __index__(self) -> int:
         raise NotFixedError
 
+    def derived(self, function: str, operands: tuple[Any, ...], values: tuple[int, ...]) -> "Size":
+        """Another of its own kind."""
+        return Size(function, operands, values)
+
     def at(self, sizes: Sizes) -> int:
         if self.function == AXIS:
             return sizes[self.operands[0]]
@@ -78,7 +82,8 @@ def combined(function: str, first: Extent, second: Extent) -> Any:
     values = tuple(map(FUNCTIONS[function], values_of(first, count), values_of(second, count)))
     if len(set(values)) == 1:
         return values[0]
-    result = Size(function, (first, second), values)
+    like: Any = first if isinstance(first, Size) else second
+    result = like.derived(function, (first, second), values)
     return next(item for item in (first, second, result) if item == result)
 
 

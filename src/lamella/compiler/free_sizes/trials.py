@@ -56,6 +56,22 @@ def record_free(
     return _Trials(Recordings(function, keeps), specs, usual).free_program(padded, numbers)
 
 
+def record_one_sample(
+    function: StepFunction,
+    specs: Sequence[FreeSpec],
+    keeps: Keeps,
+    usual: Mapping[str, int],
+    numbers: Collection[int] = (),
+) -> FreeProgram:
+    """As `record_free`, for a batch of 1. It has no `conditions`, and no length of 0 is tried."""
+    recordings = Recordings(function, keeps, for_one_sample=True)
+    trials = _Trials(recordings, specs, usual)
+    free = trials.merged(numbers)
+    # It takes two recordings to see what is carried from one call to the next.
+    recordings.at([spec.at(free.trials[-1]) for spec in specs])
+    return free
+
+
 class _Trial(NamedTuple):
     sizes: Sizes
     program: Program
@@ -76,6 +92,12 @@ class _Trials:
             raise next(error for error in self._made.values() if isinstance(error, Exception))
 
     def free_program(self, padded: Collection[str], numbers: Collection[int]) -> FreeProgram:
+        free = self.merged(numbers)
+        conditions = (self._condition(free, x, padded) for x in self._search.domains)
+        free.conditions = [x for x in conditions if x != Domain(x.axes[:1], 0)]
+        return free
+
+    def merged(self, numbers: Collection[int]) -> FreeProgram:
         for sizes in self._search.ordinary_trials():
             self._at(sizes)
         usual = self._usual_outline()  # Before a loop over the steps is made any longer.
@@ -94,6 +116,7 @@ class _Trials:
         else:
             raise UnrecordableError((), f"its sizes are rounded by no simple rule; {REMEDY}")
         free = FreeProgram(merger.program, merger.constants)
+        free.domains, free.trials = self._search.domains, solver.trials
         others = {
             n: merger.exceptions.get(n)
             for n in range(len(trials))
@@ -101,13 +124,13 @@ class _Trials:
         }
         _compare(free, [(trials[n], path) for n, path in others.items()], trials[next(iter(alike))])
         self._check_refusals(free)
-        conditions = (self._condition(free, x, padded) for x in self._search.domains)
-        free.conditions = [x for x in conditions if x != Domain(x.axes[:1], 0)]
         return free
 
     def _at(self, sizes: Sizes) -> _Trial | None:
         """None if the function refuses these sizes."""
         key = tuple(sizes[name] for name in self._axes)
+        if self._recordings.for_one_sample and key[0] != 1:
+            return None
         if key not in self._made:
             try:
                 program = self._recordings.at([spec.at(sizes) for spec in self._specs])
@@ -177,7 +200,7 @@ class _Trials:
                 and self._holds(sizes)
                 and _fits(free, sizes)
             ):
-                reason = f"it refuses {_as_text(sizes)}, by no rule that a file could check"
+                reason = f"it refuses {as_text(sizes)}, by no rule that a file could check"
                 raise UnrecordableError((), f"{reason}; {REMEDY}")
 
     def _condition(self, free: FreeProgram, domain: Domain, padded: Collection[str]) -> Domain:
@@ -222,8 +245,8 @@ def _compare(free: FreeProgram, others: list[tuple[_Trial, Any]], usual: _Trial)
 def _refuse(odd: _Trial, usual: _Trial, path: tuple[str, ...] | None = None) -> NoReturn:
     raise UnrecordableError(
         _first_to_differ(odd, usual) if path is None else path,
-        f"it computes in one way for {_as_text(usual.sizes)} and in another for "
-        f"{_as_text(odd.sizes)}, as a loop or an `if` on a size does; {REMEDY}",
+        f"it computes in one way for {as_text(usual.sizes)} and in another for "
+        f"{as_text(odd.sizes)}, as a loop or an `if` on a size does; {REMEDY}",
     )
 
 
@@ -267,7 +290,7 @@ def _agree(free: FreeProgram, trial: _Trial, padded: Sizes | None = None) -> boo
     if _largest_value(program) > _MOST_ELEMENTS:
         return False
     compared = False
-    for inputs in _random_inputs([value.spec for value in program.inputs]):
+    for inputs in random_inputs([value.spec for value in program.inputs]):
         with np.errstate(all="ignore"):
             try:
                 wanted = Runnable(program, {}).run(inputs)
@@ -289,7 +312,7 @@ def _agree(free: FreeProgram, trial: _Trial, padded: Sizes | None = None) -> boo
     return compared
 
 
-def _random_inputs(specs: Sequence[Spec]) -> Iterator[list[Buffer]]:
+def random_inputs(specs: Sequence[Spec]) -> Iterator[list[Buffer]]:
     """Of ever narrower kinds, for a function that takes only some values."""
     generator = np.random.default_rng(0)
 
@@ -309,5 +332,5 @@ def _close(found: Buffer, wanted: Buffer) -> bool:
     return same_shape and np.allclose(found, wanted, 1e-4, 1e-5 * largest, equal_nan=True)
 
 
-def _as_text(sizes: Sizes) -> str:
+def as_text(sizes: Sizes) -> str:
     return ", ".join(f"{name} = {size}" for name, size in sizes.items())

@@ -59,6 +59,8 @@ class Launch(NamedTuple):
     when: Extent
     #: The names of the layers that it works for, the outermost first.
     path: tuple[str, ...]
+    #: How many of the operands are outputs, if it is not native.
+    outputs: int = 1
 
     def __str__(self) -> str:
         operands = "; ".join(str(operand) for operand in self.operands if operand)

@@ -41,7 +41,9 @@ def multiply_all_taps(edit: Rewriter, conv: Call, op: Any) -> None:
     for step in (Reshape((sources, targets, taps)), Transpose((0, 2, 1)), spread):
         calls.append(Call.new(step, [weight], conv.origin))
         (weight,) = calls[-1].outputs
-    pointwise = ConvGeometry(sliding_window(window.output, ones), taps * targets, sources)
+    zeros = (0,) * window.rank
+    cells = Window(window.output, window.output, ones, ones, ones, zeros, zeros)
+    pointwise = ConvGeometry(cells, taps * targets, sources)
     terms = Call.new(ConvTranspose(pointwise), [conv["x"], weight, None], conv.origin)
     fold = Call(Fold(geometry), [*terms.outputs, conv["bias"]], conv.outputs, conv.origin)
     edit.replace_by(conv, [*calls, terms, fold])

@@ -6,6 +6,7 @@ Each is otherwise padded with zeros to the whole array, so a loop over n steps w
 import itertools
 from dataclasses import replace
 
+from lamella.compiler.free_sizes.sizes import is_free
 from lamella.compiler.program import Call, Program, Value
 from lamella.primitives.elementwise import Add
 from lamella.primitives.movement import Slice, SliceGradient
@@ -45,6 +46,8 @@ def join_pieces(program: Program) -> Program:
                 else:
                     others.append(term)
         seen.update(sums)
+        if any(is_free(call.op) for call in pieces):
+            continue
         groups = _disjoint_groups(pieces)
         if len(groups) < len(pieces):
             rewritten |= {call: [] for call in (*sums, *pieces)}

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lamella.compiler.free_sizes.sizes import is_free
 from lamella.compiler.passes.rewriter import Rewriter
 from lamella.compiler.program import Call, Value
 from lamella.core.op import Op
@@ -17,7 +18,9 @@ _LEAST_ROWS = 512
 
 def _is_large_dense(geometry: ConvGeometry, call: Call) -> bool:
     plain = (geometry.groups, geometry.algorithm, geometry.precision) == (1, "auto", "float32")
-    return plain and geometry.window.rank == 0 and call.reads[0].spec.shape[0] >= _LEAST_ROWS
+    rows = call.reads[0].spec.shape[0]
+    # Rows whose number is free may be few.
+    return plain and geometry.window.rank == 0 and not is_free(rows) and rows >= _LEAST_ROWS
 
 
 def dense_as_product(edit: Rewriter, dense: Call, op: Any) -> None:

@@ -23,7 +23,7 @@ _MOST_ON_A_GPU = 16
 _MOST_INSTRUCTIONS = 400
 
 #: Between two positions, so many more bytes are alive.
-_Change = tuple[float, float, int]
+_Change = tuple[float, float, float]
 
 
 @dataclass(eq=False)
@@ -75,8 +75,9 @@ class _Memory:
     def base(self, value: Value) -> Value:
         return self._base.get(value, value)
 
-    def nbytes(self, values: Iterable[Value]) -> int:
-        return sum(base.spec.nbytes for base in set(map(self.base, values)) if not base.storage)
+    def nbytes(self, values: Iterable[Value]) -> float:
+        bases = set(map(self.base, values))
+        return sum(float(base.spec.nbytes) for base in bases if not base.storage)
 
     def hold(self, values: Iterable[Value], until: float) -> None:
         for base in map(self.base, values):

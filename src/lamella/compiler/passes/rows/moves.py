@@ -77,9 +77,8 @@ class Builder:
         order.insert(to, axis)
         return x if axis == to else self(Transpose(tuple(order)), x)
 
-    def part(self, x: Value, axis: int, positions: range) -> Value:
-        lines = [positions if n == axis else range(size) for n, size in enumerate(x.spec.shape)]
-        return self(Slice.of(lines), x)
+    def part(self, x: Value, axis: int, start: int, length: int) -> Value:
+        return self(Slice.along(x.spec.shape, axis, start, start + length), x)
 
     def total(self, terms: Sequence[tuple[bool, Value]]) -> Value:
         """Of values, each with whether it is negated."""

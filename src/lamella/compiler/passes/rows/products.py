@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from lamella.compiler.free_sizes.sizes import is_free
 from lamella.compiler.passes.rows.moves import Builder
 from lamella.compiler.program import Call, Value
 from lamella.primitives.conv import Conv, ConvTranspose, ConvWeightGradient
@@ -49,7 +50,7 @@ def as_product(call: Call) -> Mixing | Pairing | None:
         a, b = call.reads
         last = len(a.spec.shape) - 1
         if op == MatMul(transpose_b=op.transpose_b) and len(b.spec.shape) == 2:
-            return Mixing(a, last, b, not op.transpose_b)
+            return None if is_free(b.spec) else Mixing(a, last, b, not op.transpose_b)
         whole = len(call.outputs[0].spec.shape) == 2 and a.spec.shape[:-1] == b.spec.shape[:-1]
         return Pairing(a, b, last) if whole and op.transpose_a and not op.transpose_b else None
     geometry = op.geometry

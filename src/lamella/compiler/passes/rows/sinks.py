@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from lamella.compiler.free_sizes.sizes import is_free
 from lamella.compiler.passes.rows.moves import Builder, axis_after
 from lamella.compiler.passes.rows.products import TRIP, Mixing, mixed
 from lamella.compiler.program import Call, Value
@@ -74,10 +75,11 @@ def _through(call: Call, known: Mapping[Value, Sink]) -> Sink | None:
     if isinstance(op, Negative):
         return Sink(axis, [term._replace(negated=not term.negated) for term in terms])
     if isinstance(op, Slice):
-        lines, own = op.positions, op.positions[axis]
-        whole = all(n == axis or lines[n] == range(size) for n, size in enumerate(x.spec.shape))
-        cut = [term._replace(channels=term.channels[own.start : own.stop]) for term in terms]
-        return Sink(axis, cut) if whole and own.step == 1 and len(own) > 1 else None
+        start, stop = op.starts[axis], op.starts[axis] + op.shape[axis]
+        if is_free((start, stop)) or op != Slice.along(x.spec.shape, axis, start, stop):
+            return None
+        cut = [term._replace(channels=term.channels[start:stop]) for term in terms]
+        return Sink(axis, cut) if stop - start > 1 else None
     moves = isinstance(op, Reshape | Transpose | Sum | ScatterAdd) and x.spec.size >= y.spec.size
     if not moves or x.spec.shape[axis] == 1 or (after := axis_after(call, axis)) is None:
         return None
@@ -87,7 +89,8 @@ def _through(call: Call, known: Mapping[Value, Sink]) -> Sink | None:
 def mixed_late(build: Builder, mixing: Mixing, sink: Sink) -> Value:
     shares: dict[tuple[tuple[Call, int], ...], list[tuple[bool, Value]]] = {}
     for channels, negated, path in sink.terms:
-        shares.setdefault(path, []).append((negated, build.part(mixing.matrix(build), 0, channels)))
+        part = build.part(mixing.matrix(build), 0, channels.start, len(channels))
+        shares.setdefault(path, []).append((negated, part))
     products = []
     for path, weights in shares.items():
         x = mixing.x

@@ -91,7 +91,7 @@ def mixed_early(build: Builder, source: Source, matrix: Value) -> Value:
         # What is a term of several parts is multiplied once, by the sum of their weights.
         shares: dict[Value, tuple[Source, list[tuple[bool, Value]]]] = {}
         for part, piece in zip(parts, pieces, strict=True):
-            own = build.part(matrix, 1, piece.positions[axis])
+            own = build.part(matrix, 1, piece.starts[axis], piece.shape[axis])
             for negated, term in _terms(part):
                 shares.setdefault(term.x, (term, []))[1].append((negated, own))
         products = [mixed_early(build, term, build.total(own)) for term, own in shares.values()]

@@ -1,0 +1,133 @@
+"""Compares an executable with its function, which is recorded anew for each of some lengths."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from lamella.backends.cpu.binding import make
+from lamella.compiler.free_sizes.recording import Recordings, Runnable, UnrecordableError
+from lamella.compiler.free_sizes.sizes import Sizes, fixed_at, is_free, value_at
+from lamella.compiler.free_sizes.trials import FreeSpec, as_text, random_inputs
+from lamella.compiler.program import Program
+from lamella.compiler.standalone.executable import Length, Standalone
+from lamella.compiler.standalone.running import run
+from lamella.core.backend import Routine
+from lamella.core.dtypes import Buffer
+from lamella.core.errors import ArgumentError, LamellaError, OutOfMemoryError
+
+# Of all operands of all launches. Lengths that need more are run only if no others have been.
+_CHEAP_ELEMENTS = 2**23
+#: How many steps above its least each length lies. The axes take these in turn, each from its own.
+_RUNGS = (0, 1, 2, 5, 16, 37)
+
+
+class Checker:
+    def __init__(self, recordings: Recordings, specs: Sequence[FreeSpec], fixed: Sizes) -> None:
+        """`fixed` has the sizes of the axes that are not among the executable's lengths."""
+        self._recordings, self._specs, self._fixed = recordings, specs, fixed
+        self._programs: dict[tuple[int, ...], Program | None] = {}
+
+    def require_right(self, executable: Standalone) -> None:
+        _require_kernels(executable)
+        for count, sizes in enumerate(_trials(executable)):
+            cheap = count < 2 or _elements(executable, sizes) <= _CHEAP_ELEMENTS
+            if cheap and not self._agrees(executable, sizes):
+                where = f" for {as_text(sizes)}" if sizes else ""
+                raise UnrecordableError(
+                    (),
+                    f"the launches give other results than the model{where}; it may compute "
+                    "something in Python or NumPy that changes from call to call",
+                )
+
+    def takes_empty(self, executable: Standalone, slot: int) -> bool:
+        sizes = self._beside(executable, [executable.lengths[slot].axes])
+        extents = (value_at(n, sizes) for y in executable.results for n in y.spec.shape)
+        return min(extents, default=0) >= 0 and self._program(sizes) is not None
+
+    def is_right_if_empty(self, executable: Standalone, empty: Collection[Sequence[str]]) -> bool:
+        return self._agrees(executable, self._beside(executable, empty))
+
+    def _beside(self, executable: Standalone, empty: Collection[Sequence[str]]) -> Sizes:
+        """With these axes empty, the others are short, unless the function needs them longer."""
+        lengths = executable.lengths
+        short = [_at_rung(x, 2 + n % 3) for n, x in enumerate(lengths)]
+        for others in (short, [min(x.usual, x.most) for x in lengths]):
+            sizes = executable.at(others) | {axis: 0 for axes in empty for axis in axes}
+            if self._program(sizes):
+                break
+        return sizes
+
+    def _program(self, sizes: Sizes) -> Program | None:
+        """None if the function refuses these sizes."""
+        if (key := tuple(sizes.values())) not in self._programs:
+            self._programs[key] = None
+            with suppress(Exception):  # A user's layer may refuse a size with any error.
+                specs = [spec.at({**self._fixed, **sizes}) for spec in self._specs]
+                self._programs[key] = self._recordings.at(specs)
+        return self._programs[key]
+
+    def _agrees(self, executable: Standalone, sizes: Sizes) -> bool:
+        """Rounding can tip a choice, such as that of a neighbour, so one success is enough."""
+        if not executable.takes(sizes) or (program := self._program(sizes)) is None:
+            return True
+        verdicts = []
+        specs = [fixed_at(operand.spec, sizes) for operand in executable.inputs]
+        for inputs in random_inputs(specs):
+            pairs = zip(inputs, program.inputs, strict=True)
+            given = [values.astype(x.spec.dtype) for values, x in pairs]
+            try:
+                with np.errstate(all="ignore"):
+                    wanted = Runnable(program, {}).run(given)
+            except LamellaError:  # They are no valid ids, for example.
+                continue
+            try:
+                found = run(executable, inputs)
+            except (LamellaError, ValueError, IndexError):
+                return False
+            verdicts.append(all(map(_close, found, wanted)))
+            if verdicts[-1] and all(np.isfinite(y).all() for y in wanted):
+                return True
+            if verdicts.count(False) == 2:  # Later inputs are too plain to show much.
+                return False
+        return all(verdicts)
+
+
+def _at_rung(length: Length, rung: int) -> int:
+    return min(length.least + rung * length.step, length.most)
+
+
+def _trials(executable: Standalone) -> Iterator[Sizes]:
+    lengths = executable.lengths
+    listed = [[x.least for x in lengths]]
+    for turn in range(len(_RUNGS)):
+        rungs = (_RUNGS[(turn + 1 + n % 3) % len(_RUNGS)] for n in range(len(lengths)))
+        listed.append([*map(_at_rung, lengths, rungs)])
+    listed += [[min(x.usual, x.most) for x in lengths], [x.most for x in lengths]]
+    return map(executable.at, dict.fromkeys(map(tuple, listed)))
+
+
+def _elements(executable: Standalone, sizes: Sizes) -> int:
+    operands = (x for launch in executable.launches for x in launch.operands if x)
+    return sum(value_at(x.spec.size, sizes) for x in operands if is_free(x.spec))
+
+
+def _require_kernels(executable: Standalone) -> None:
+    """At the greatest lengths nothing is run, but each kernel must take its settings."""
+    sizes = executable.at([length.most for length in executable.lengths])
+    for launch in executable.launches if sizes else ():
+        if launch.native and value_at(launch.when, sizes):
+            try:
+                make(Routine(launch.kernel, fixed_at(launch.settings, sizes)))
+            except OutOfMemoryError as error:
+                raise ArgumentError(
+                    f"max_length is too large: for {as_text(sizes)}, {error}"
+                ) from None
+
+
+def _close(found: Buffer, wanted: Buffer) -> bool:
+    if not found.size and found.shape != wanted.shape:  # The function has padded an empty input.
+        return not wanted.any()
+    largest = np.max(abs(wanted * 1.0), where=np.isfinite(wanted), initial=0)
+    same_shape = found.shape == wanted.shape
+    return same_shape and np.allclose(found, wanted, 1e-3, 1e-4 * largest + 1e-6, equal_nan=True)

@@ -1,0 +1,214 @@
+"""The executable for one sample gives `predict`'s answers at lengths that its making never saw."""
+
+import os
+
+import numpy as np
+import pytest
+from formats.onnx.test_export_layers import NETS, batch_for
+from formats.onnx.test_export_own_layers import OPS, Own, Remembering, model_of, only
+from nn.test_every_layer import CASES, built, inputs_for
+from support import normal
+
+import lamella as lm
+from lamella import models, nn, ops
+from lamella.backends.cpu import machine
+from lamella.backends.cpu.runtime import available_isas
+from lamella.compiler.standalone import assembling
+from lamella.compiler.standalone.running import run
+from lamella.core.errors import ShapeError
+from lamella.data import Dataset
+from lamella.formats.one_sample import OneSample
+from lamella.nn.transforms.fitting import fit_transforms
+from lamella.primitives.recurrent import Recurrence
+
+EVERY = 1 if os.environ.get("LAMELLA_ALL_SAMPLES") else 4
+
+
+def compiled(model, max_length=None):
+    return OneSample(model, "C++", max_length, lambda op, *_: isinstance(op, Recurrence)).executable
+
+
+def assert_close(found, wanted):
+    wanted = list(wanted.values()) if isinstance(wanted, dict) else [wanted]
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert ours.shape == theirs.shape
+        scale = np.max(abs(theirs), where=np.isfinite(theirs), initial=1)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5 * scale)
+
+
+def assert_predicts(executable, model, *inputs):
+    """Or else both refuse."""
+    try:
+        wanted = model.predict(dict(zip(model.graph.input_names, inputs, strict=True)))
+    except ShapeError:
+        with pytest.raises(ShapeError):
+            run(executable, inputs)
+    else:
+        assert_close(run(executable, inputs), wanted)
+
+
+def kernels(executable):
+    return [launch.kernel for launch in executable.launches if launch.kernel != "clear"]
+
+
+def trained_a_little(model):
+    data = Dataset(dict(zip(model.graph.input_names, batch_for(model, 9, 8), strict=True)))
+    fit_transforms(model, lambda: data.batches(9))
+    for seed, (name, variable) in enumerate(model.variables().items()):
+        if variable.requires_grad or name.endswith(("mean", "variance")):
+            variable.assign(variable.numpy() + 0.05 * abs(normal(*variable.shape, seed=seed)))
+    return model
+
+
+@pytest.mark.parametrize("case", [*CASES][::EVERY])
+def test_every_layer(case):
+    model, source = built(case, "float32")[0], CASES[case][0]
+    executable = compiled(model, 100)
+    for length in (19, 77, 4, 1, 0) if None in source.shape else (19,):
+        x = inputs_for(source, max(length, 1))[:1].astype(np.float32)
+        assert_predicts(executable, model, x if length else x[..., :0])
+
+
+@pytest.mark.parametrize("name", [*NETS][:: -min(EVERY, 2)])
+def test_every_net(name):
+    model = trained_a_little(NETS[name]())
+    executable = compiled(model, 60)
+    assert all(launch.native or launch.kernel == "numpy" for launch in executable.launches)
+    for length in (44, 20, 7, 4, 3, 2, 1, 0) if executable.lengths else (0,):
+        assert_predicts(executable, model, *batch_for(model, 1, length))
+
+
+@pytest.mark.parametrize("name", [*OPS][:: min(EVERY, 2)])
+def test_the_ops(name):
+    model = model_of(OPS[name])
+    executable = compiled(model, 200)
+    for length in (1, 2, 8, 19, 58, 200):
+        assert_predicts(executable, model, normal(1, 4, length))
+
+
+RESIZINGS = {
+    "nearest": lambda x: ops.upsample(x, 2),
+    "nearest by a fraction": lambda x: ops.upsample(x, (1.5, 2.5)),
+    "nearest to a size": lambda x: ops.upsample(x, size=(5, 3)),
+    "linear": lambda x: ops.upsample(x, 2, "linear", align_corners=True),
+    "zeros": lambda x: ops.pad(x, (1, (0, 2))),
+    "filled": lambda x: ops.pad(x, 2, value=1.5),
+    "circular": lambda x: ops.pad(x, 3, "circular") + ops.pad(x, 3, "replicate"),
+}
+
+
+@pytest.mark.parametrize("name", RESIZINGS)
+def test_resizing_along_free_axes(name):
+    model = nn.Sequential(nn.Input((2, None, None)), Own(RESIZINGS[name]))
+    executable = compiled(model, 30)
+    assert "resample" not in kernels(executable)
+    for size in ((1, 1), (13, 4), (30, 29)):
+        assert_predicts(executable, model, normal(1, 2, *size))
+
+
+def test_a_volume_must_be_divisible():
+    model = trained_a_little(models.unet((1, None, None, None), 2, width=2, depth=1))
+    executable = compiled(model, {"image": (9, 20, 6)})
+    assert [(x.least, x.step, x.most) for x in executable.lengths] == [
+        (2, 2, 8),
+        (2, 2, 20),
+        (2, 2, 6),
+    ]
+    for size in ((8, 20, 6), (2, 10, 4), (2, 3, 4)):
+        assert_predicts(executable, model, normal(1, 1, *size))
+
+
+def test_the_lengths_that_the_model_refuses_are_bad():
+    (length,) = compiled(model_of(only(lambda n: n % 6 == 0 and 0 < n <= 120)), 500).lengths
+    assert [n for n in range(500) if length.takes(n)] == [*range(6, 121, 6)]
+
+
+def test_lengths_that_are_too_short_only_together():
+    a, b = (nn.Input((2, None), name=name) for name in "ab")
+    model = nn.Model([a, b], nn.Conv(2, 5)(nn.Concat(2)(a, b)))
+    executable = compiled(model)
+    for first, second in ((2, 2), (2, 3), (0, 5), (0, 4), (0, 0)):
+        assert_predicts(executable, model, normal(1, 2, first), normal(1, 2, second))
+
+
+def test_an_empty_input_may_need_launches_of_its_own():
+    model = model_of(lambda x: x.sum(2) if x.shape[2] else x.sum(2) + 7)
+    executable = compiled(model)
+    for length in (0, 1, 9):
+        assert_predicts(executable, model, normal(1, 4, length))
+
+
+def test_collections_do_not_multiply_the_launches():
+    def launches(count):
+        inputs = [nn.Input((2, None), kind="sequence") for _ in range(count)]
+        pooled = [nn.GlobalMaxPool()(nn.Dense(3)(x)) for x in inputs]
+        model = nn.Model(inputs, nn.Dense(2)(nn.Concat()(pooled)))
+        executable = compiled(model)
+        assert_predicts(executable, model, *(normal(1, 2, n % 2 * 3) for n in range(count)))
+        return len(executable.launches)
+
+    assert launches(4) <= 2 * launches(2)
+
+
+@pytest.mark.parametrize("last", [nn.LastStep, nn.Flatten])
+@pytest.mark.parametrize("slots", [6, None])
+def test_a_model_that_was_trained_with_masks_takes_true_lengths(last, slots):
+    if last is nn.Flatten and not slots:
+        return
+    model = nn.Sequential(nn.Input((2, slots), kind="sequence"), nn.GRU(3), last(), nn.Dense(2))
+    x, steps = normal(1, 2, 6), np.arange(6)[None]
+    lm.Trainer(model, "mse").step(x, normal(1, 2), mask=steps < 4)
+    executable = compiled(model)
+    assert executable.lengths[0].most == (slots or 4096)
+    for length in (0, 1, 5, 6):
+        assert_close(run(executable, [x[..., :length]]), model.predict(x, mask=steps < length))
+
+
+def test_lengths_from_a_first_call_are_free_only_if_asked():
+    model = nn.Sequential(nn.Conv(2, 3), nn.GlobalAvgPool())
+    model.predict(normal(1, 3, 10))
+    assert not compiled(model).lengths
+    assert_predicts(compiled(model, 40), model, normal(1, 3, 33))
+
+
+def test_it_does_not_depend_on_the_machine():
+    model, found = trained_a_little(NETS["unet"]()), set()
+    for threads, isa in enumerate(available_isas()[:2], 1):
+        with machine.Scope(machine._override, machine.Machine(isa, threads)):
+            executable = compiled(model, 32)
+        found.add(repr(executable))
+    assert len(found) == 1
+
+
+def test_wrong_launches_are_noticed(monkeypatch):
+    monkeypatch.setattr(assembling, "bounds", lambda extent, limits: (1, 64))
+    with pytest.raises(lm.LamellaError, match="other results than the model"):
+        compiled(models.deep_sets(3, 2, width=8), 50)
+
+
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [
+        (Remembering(None), "state"),
+        (Own(lambda x: x + np.random.default_rng().random()), "from call to call"),
+        (Own(lambda x: x + ops.normal(x.shape)), "random numbers"),
+    ],
+)
+def test_what_no_file_can_do_is_refused_at_a_fixed_size_too(layer, reason):
+    with pytest.raises(lm.LamellaError, match=reason):
+        compiled(nn.Sequential(nn.Input((4, 3)), layer))
+
+
+@pytest.mark.parametrize(
+    ("max_length", "reason"),
+    [
+        (0, "at least 1"),
+        (2.5, "max_length"),
+        ({"y": 3}, "max_length"),
+        (2, "no less than 3"),
+        ({"x": (3, 4)}, "has 1 free"),
+    ],
+)
+def test_a_bad_max_length(max_length, reason):
+    with pytest.raises(lm.LamellaError, match=reason):
+        compiled(nn.Sequential(nn.Input((4, None), name="x"), nn.Conv(2, 3)), max_length)

@@ -59,6 +59,32 @@ def replacing(path: Path, *, adding: bool = False) -> Iterator[BinaryIO]:
     sync_folder(target.parent)
 
 
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[Path]:
+    """An empty folder that takes the place of `path` if the block ends without an error.
+
+    Folders cannot be swapped in one step, so a crash may leave the old one under a hidden name.
+    """
+    with file_errors("write", path):
+        target = Path(os.path.realpath(path))
+        new, old = (
+            target.parent / _temporary_name(target.name, secrets.token_hex(8)) for _ in "12"
+        )
+        new.mkdir()
+        try:
+            yield new
+            with suppress(FileNotFoundError):
+                target.rename(old)
+            new.rename(target)
+        except BaseException:
+            shutil.rmtree(new, ignore_errors=True)
+            with suppress(OSError):
+                old.rename(target)
+            raise
+        shutil.rmtree(old, ignore_errors=True)
+    sync_folder(target.parent)
+
+
 def check_writable(path: Path) -> None:
     """A rename would also replace a read-only file, a pipe or a device."""
     target = Path(os.path.realpath(path))

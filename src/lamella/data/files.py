@@ -105,10 +105,10 @@ def _matches(pattern: str) -> list[Path]:
                 paths += [path] if path.name not in partitions.NOTES else []
             elif "=" in path.name or path.suffix == ".parquet":
                 paths += _parts(path)
-    return sorted(set(paths), key=_natural)
+    return sorted(set(paths), key=natural_order)
 
 
-def _natural(path: Path) -> tuple[str, str]:
+def natural_order(path: Path | str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)), str(path)
 
 

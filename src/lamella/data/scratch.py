@@ -104,9 +104,12 @@ class Scratch:
 def has_room(size: int) -> bool:
     """Whether the temporary folder can spare `size` bytes, and is not itself in memory."""
     folder = Path(tempfile.gettempdir())
+    return not is_in_memory(folder) and size < shutil.disk_usage(folder).free // 2
+
+
+def is_in_memory(folder: Path) -> bool:
     device = folder.stat().st_dev
     with suppress(OSError):
         mounts = Path("/proc/self/mountinfo").read_text()
-        if re.search(rf" {os.major(device)}:{os.minor(device)} .* - (tmp|ram)fs ", mounts):
-            return False
-    return size < shutil.disk_usage(folder).free // 2
+        return bool(re.search(rf" {os.major(device)}:{os.minor(device)} .* - (tmp|ram)fs ", mounts))
+    return False

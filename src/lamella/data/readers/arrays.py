@@ -89,7 +89,7 @@ class Archive(Columnwise):
 
     def _entries(self, name: str, alone: bool) -> Iterator[Entry[Reader]]:
         with self._member(name) as stream:
-            shape, dtype, _ = _header(stream)
+            shape, dtype, _ = header(stream)
         whole = cache(lambda: SharedRecords(self._column(name)))
         for path in field_paths(dtype):
             # A single number or text describes the file. A single object may be a dict of arrays.
@@ -114,7 +114,7 @@ def _field(whole: Callable[[], SharedRecords], path: tuple[str, ...]) -> Column:
     return decoded(whole().part(*path))
 
 
-def _header(stream: IO[bytes]) -> tuple[Shape, DType, bool]:
+def header(stream: IO[bytes]) -> tuple[Shape, DType, bool]:
     """The shape, the type, and whether the values are in row-major order."""
     start = stream.read(len(_NPY))
     stream.seek(0)
@@ -126,14 +126,14 @@ def _header(stream: IO[bytes]) -> tuple[Shape, DType, bool]:
     size = int.from_bytes(stream.read(2 if version == 1 else 4), "little")
     # NumPy offers no reader of version 3, which differs only in its encoding.
     text = stream.read(min(size, _LONGEST_HEADER)).decode("utf-8" if version == 3 else "latin-1")
-    header = text.encode("ascii", "backslashreplace")
-    again = io.BytesIO(len(header).to_bytes(4, "little") + header)
-    shape, by_column, dtype = npy.read_array_header_2_0(again, max_header_size=len(header))
+    escaped = text.encode("ascii", "backslashreplace")
+    again = io.BytesIO(len(escaped).to_bytes(4, "little") + escaped)
+    shape, by_column, dtype = npy.read_array_header_2_0(again, max_header_size=len(escaped))
     return shape, dtype, not by_column
 
 
 def _rows_header(stream: IO[bytes], origin: str) -> tuple[Shape, DType, bool]:
-    shape, dtype, by_row = _header(stream)
+    shape, dtype, by_row = header(stream)
     if dtype.hasobject:
         reason = "it holds pickled Python objects, which could run code; save plain numbers or text"
         raise unreadable(origin, reason)

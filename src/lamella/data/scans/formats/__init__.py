@@ -1,0 +1,1 @@
+"""A module for each format, with `read`, `write` and `is_marked`."""

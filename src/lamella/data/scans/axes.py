@@ -27,7 +27,9 @@ def kinds_of(names: Sequence[str | None]) -> str:
     return kinds if kinds.count("X") >= 2 else "?" * len(kinds)
 
 
-def spatial_axes(shape: Shape, kinds: str, dims: int | None, channels: int | None, origin: str) -> Spatial:
+def spatial_axes(
+    shape: Shape, kinds: str, dims: int | None, channels: int | None, origin: str
+) -> Spatial:
     """`dims` of them, or as many as are likely. The number of `channels` may settle a doubt."""
     if len(shape) < 2 or not all(shape):
         raise unreadable(origin, f"an array of shape {shape} is no image or volume")

@@ -72,7 +72,9 @@ def _located(item: Any) -> tuple[Path, list[Path], str | None]:
             return next(filter(os.path.isdir, folders), Path()), paths, part
         if matches := _matches(pattern):
             with file_errors("read", first := matches[0]):
-                held = sorted(path.name for path in (first.iterdir() if first.is_dir() else matches))
+                held = sorted(
+                    path.name for path in (first.iterdir() if first.is_dir() else matches)
+                )
             raise FileError(
                 f"{pattern} holds no NIfTI, TIFF, PNG, JPEG, Zarr, HDF5 or .npy file; it has "
                 f"{abridged(held, 5) or 'nothing'}"

@@ -176,7 +176,11 @@ def _with_one_number_of_axes(
 
 def _ratio(image: Stored, label: Stored | None) -> int | None:
     """The image's number of channels, if the label map has one."""
-    return None if label is None else math.prod(image.array.shape) // max(math.prod(label.array.shape), 1)
+    return (
+        None
+        if label is None
+        else math.prod(image.array.shape) // max(math.prod(label.array.shape), 1)
+    )
 
 
 def _with_same_colours(cases: list[list[FileScan]], channels: int | None) -> list[Scan]:

@@ -62,7 +62,10 @@ class FileScan(Scan):
         shape, dtype = tuple(stored.array.shape), np.dtype(stored.array.dtype)
         if dtype.kind not in "biuf":
             raise unreadable(stored.origin, f"it must hold real numbers, but has {dtype}")
-        self.stored, self.spatial = stored, spatial_axes(shape, stored.kinds, dims, channels, stored.origin)
+        self.stored, self.spatial = (
+            stored,
+            spatial_axes(shape, stored.kinds, dims, channels, stored.origin),
+        )
         self._others = [axis for axis in range(len(shape)) if axis not in self.spatial]
         channels = math.prod(shape[axis] for axis in self._others)
         dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype

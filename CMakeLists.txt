@@ -63,6 +63,13 @@ function(add_kernels isa)
   install(TARGETS ${target} LIBRARY DESTINATION lamella/backends/cpu)
 endfunction()
 
+# A model that is saved as C++ takes its kernels from these. An editable install reads the checkout.
+if(NOT SKBUILD_STATE STREQUAL "editable")
+  install(DIRECTORY csrc/embedded csrc/kernels DESTINATION lamella/formats/cpp/csrc)
+  install(FILES csrc/runtime/kernel.h csrc/runtime/settings.h
+    DESTINATION lamella/formats/cpp/csrc/runtime)
+endif()
+
 # A Mac builds for either processor, whichever it has itself.
 set(PROCESSOR "${CMAKE_SYSTEM_PROCESSOR}")
 if(APPLE AND CMAKE_OSX_ARCHITECTURES)

@@ -156,7 +156,7 @@ class Network {
   Prepared prepare(const Launch& launch) const {
     static constexpr double kNo = 0, kYes = 1;
     const Setting added[] = {{"workers", &kYes, 1},
-                             {"static_weights", &kYes, 1},
+                             {"embedded", &kYes, 1},
                              {"any_size", plan_.length_count ? &kYes : &kNo, 1}};
     const int count = launch.setting_count + static_cast<int>(std::size(added));
     Setting* settings = take<Setting>(count);

@@ -87,4 +87,7 @@ def test_the_example_trains_in_a_small_install(source, tmp_path, request):
     run(
         tmp_path / "env/bin/lamella", "train", "demo", "--epochs", "1", "--out", "run", cwd=tmp_path
     )
-    assert list((tmp_path / "run").glob("*.lamella"))
+    model = min((tmp_path / "run").glob("*.lamella"))
+    # Outside the checkout, the kernels' sources must come from the package.
+    run(tmp_path / "env/bin/lamella", "convert", model, "net.cpp", cwd=tmp_path)
+    run(os.environ.get("CXX", "c++"), "-std=c++17", "-fsyntax-only", "net.cpp", cwd=tmp_path)

@@ -57,7 +57,7 @@ Span Lattice::span(Index phase, Index first, Index count) const {
 Conv::Conv(const Settings& settings)
     : transposed(settings.flag("transposed")),
       constant_weights(settings.flag("constant_weights")),
-      static_weights(settings.flag("static_weights")),
+      embedded(settings.flag("embedded")),
       any_size(settings.flag("any_size")),
       weights_channels_last(settings.flag("weights_channels_last")) {
   Window window(settings);

@@ -111,8 +111,8 @@ struct Conv {
   bool pairs;
   // Whether the weights are packed once for many runs, so that the work of packing does not count.
   bool constant_weights;
-  // Whether they are packed into the static storage of a written file, which has a bound.
-  bool static_weights;
+  // Whether it is in a written file: on one thread, with its weights in storage of a bounded size.
+  bool embedded;
   // Whether one choice of algorithm, and one packing, must serve for images of any size.
   bool any_size;
   // Whether the public weights, or their gradient, have their second axis after the taps.

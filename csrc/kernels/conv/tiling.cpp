@@ -82,8 +82,11 @@ List<Index> candidate_bundles(const Conv& conv) {
 bool has_room(const Conv& conv, Index floats) {
   const Index widest =
       conv.groups * round_up(conv.target_channels, 16) * conv.taps() * conv.depth();
-  return !conv.static_weights || floats <= 2 * widest + std::min<Index>(8 * widest + 4096, 1 << 22);
+  return !conv.embedded || floats <= std::min<Index>(10 * widest + 4096, 1 << 22);
 }
+
+// In the library, what decides the order of additions must not follow the number of threads.
+Index assumed_workers(const Conv& conv) { return conv.embedded ? 1 : kAnyWorkers; }
 
 class Search {
  public:
@@ -105,7 +108,7 @@ class Search {
       const auto& axes = conv_.axes;
       tiling.prepared = tiling.scheme.points() > 1 && axes[0].same_taps && axes[1].same_taps &&
                         axes[2].same_taps &&
-                        (!conv_.static_weights || has_room(conv_, prepared_floats(conv_, tiling)));
+                        (!conv_.embedded || has_room(conv_, prepared_floats(conv_, tiling)));
       tiling.packs_itself = may_pack;
       if (tiling.prepared || may_pack) offer(tiling);
       return;
@@ -142,7 +145,7 @@ Tiling with_short_chains(const Conv& conv, Direction direction, Tiling best) {
 
 Tiling search(const Conv& conv, Direction direction, const Scheme& scheme, bool may_pack) {
   const List<Extents> boxes = candidate_boxes(conv, scheme.tile());
-  Search search(conv, direction, kAnyWorkers);
+  Search search(conv, direction, assumed_workers(conv));
   for (const Split& targets : candidate_targets(conv)) {
     for (const Split& sources : candidate_sources(conv, scheme)) {
       for (const Extents& box : boxes)
@@ -233,7 +236,7 @@ std::optional<Tiling> tile_winograd(const Conv& conv, Direction direction) {
 Tiling in_bundles(const Conv& conv, Direction direction, const Tiling& tiling) {
   // Short runs are slow only where they come from memory.
   if (tiling.scheme.points() > 1 || conv.cached()) return tiling;
-  Search search(conv, direction, kAnyWorkers);
+  Search search(conv, direction, assumed_workers(conv));
   const Index sources = conv.source_channels, targets = conv.target_channels;
   Tiling whole{Scheme{}, {}, {sources, sources}, {targets, targets}};
   whole.merged = tiling.merged;

@@ -82,7 +82,7 @@ List<Index> candidate_bundles(const Conv& conv) {
 bool has_room(const Conv& conv, Index floats) {
   const Index widest =
       conv.groups * round_up(conv.target_channels, 16) * conv.taps() * conv.depth();
-  return !conv.embedded || floats <= std::min<Index>(10 * widest + 4096, 1 << 22);
+  return !conv.embedded || floats <= std::min<Index>(24 * widest, 3 << 20);
 }
 
 // In the library, what decides the order of additions must not follow the number of threads.

@@ -83,6 +83,7 @@ def test_a_text_has_only_the_algorithms_that_its_launches_can_use(launch, expect
         conv(65, 65, (3, 3), cells=96),
         conv(512, 512, (3, 3), cells=96),
         conv(33, 40, (3, 3, 3), cells=48),
+        conv(32, 32, (2, 2, 2), cells=60),  # The library would take more than the bound.
         conv(64, 17, (5, 5), cells=64, stride=2),
         conv(200, 17, (3, 3), cells=64, transposed=1),
         conv(1024, 1024, (3, 3), groups=512),

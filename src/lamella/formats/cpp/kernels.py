@@ -104,7 +104,7 @@ def _packed_floats(name: str, given: dict[str, Sequence[float]]) -> int:
     if _is_direct(given):
         return plain
     # See `has_room` in csrc/kernels/conv/tiling.cpp.
-    return plain + min(10 * plain + 4096, 1 << 22)
+    return plain + min(24 * plain, 3 << 20)
 
 
 def _is_depthwise(conv: dict[str, Sequence[float]]) -> bool:

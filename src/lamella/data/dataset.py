@@ -52,6 +52,9 @@ class Dataset:
     lists like `x` and `y`. A data frame brings its own.
     """
 
+    #: Whether its samples can be read in any order, so that an epoch can be taken up anywhere.
+    has_rows = True
+
     def __init__(
         self,
         x: Any,
@@ -204,11 +207,11 @@ class Dataset:
         elif shuffle:
             seed = random.next_key()
         mixing = self.mixing() if mixing is None else mixing
-        if not isinstance(mixing, order.Mixing) or mixing.edges[-1] != len(self):
+        if not isinstance(mixing, order.Mixing) or (
+            self.has_rows and mixing.edges[-1] != len(self)
+        ):
             raise ArgumentError(f"mixing must be the mixing() of a data set of {len(self)} samples")
-        names = {name: value for name in _NAMING if (value := getattr(self, name))}
-        epoch = Epoch(self.fields, self.augmentation, size, seed, checked_part(part), boxes, names)
-        return epoch.batches(shuffle, start, self._memory(), mixing)
+        return self._epoch(size, seed, checked_part(part), boxes, shuffle, start, mixing)
 
     def split(
         self,
@@ -342,6 +345,22 @@ class Dataset:
         described = (len(self), self._shapes(), self.classes, self.augmentation)
         return fingerprint(repr(described), self.fields, **options)
 
+    def extent(self) -> str:
+        """How much it holds, in words."""
+        return f"{len(self):,} samples"
+
+    def is_repeatable(self) -> bool:
+        """Whether its digest is the same each time."""
+        return True
+
+    def batch_count(self, size: int) -> int | None:
+        """None if only a pass can tell."""
+        return -(-len(self) // size)
+
+    def naming(self) -> dict[str, Any]:
+        """The attributes that name its columns and classes."""
+        return {name: value for name in _NAMING if (value := getattr(self, name))}
+
     def balanced_like(self, training: "Dataset") -> "Dataset":
         """Held-out data in which each class counts as it does in the loss on `training`."""
         if training.balance_method is None or self.balance_method is not None:
@@ -365,6 +384,19 @@ class Dataset:
         targets = (key for key in self.fields if key[0] == "y")
         single = (key for key in targets if is_single(self.fields[key].shape[1:]))
         return next((key for key in single if self._kind(key) == "class"), None)
+
+    def _epoch(
+        self,
+        size: int,
+        seed: int | None,
+        part: tuple[int, int],
+        boxes: Mapping[Key, Box],
+        shuffle: bool,
+        start: int,
+        mixing: order.Mixing,
+    ) -> Generator[Samples]:
+        epoch = Epoch(self.fields, self.augmentation, size, seed, part, boxes, self.naming())
+        return epoch.batches(shuffle, start, self._memory(), mixing)
 
     def _volume_edges(self) -> Buffer | None:
         """The rows between the files, if each is a volume and the samples are its slices."""

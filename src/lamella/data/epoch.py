@@ -62,10 +62,7 @@ class Epoch:
             del window  # Or three would be in memory while the next is awaited.
 
     def _share(self, count: int) -> slice:
-        """This rank's rows of a batch. The first ranks take the spare ones."""
-        rank, ranks = self.part
-        each, spare = divmod(count, ranks)
-        return slice(rank * each + min(rank, spare), (rank + 1) * each + min(rank + 1, spare))
+        return share_of(count, self.part)
 
     def _read(self, rows: Buffer, cancelled: Event) -> _Window:
         whole = len(rows) // self.size * self.size
@@ -114,6 +111,13 @@ class Epoch:
         batch = Samples(x, y, weights, masks, rows=mine, total=len(rows))  # type: ignore[arg-type]
         batch.naming.update({} if self.boxes else self.naming)
         return batch
+
+
+def share_of(count: int, part: tuple[int, int]) -> slice:
+    """A rank's rows of a batch. The first ranks take the spare ones."""
+    rank, ranks = part
+    each, spare = divmod(count, ranks)
+    return slice(rank * each + min(rank, spare), (rank + 1) * each + min(rank + 1, spare))
 
 
 def prefetch(read: Callable[[Buffer, Event], _Window], jobs: Iterable[Buffer]) -> Iterator[_Window]:

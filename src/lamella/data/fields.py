@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lamella.core import frames
+from lamella.core import frames, loaders
 from lamella.core.dtypes import Buffer, as_numbers, float_dtype_for, on_disk
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.data.columns import Column, SampleShape, Sliced, is_hdf5
@@ -134,6 +134,11 @@ def as_field(values: Any, key: Key) -> Field:
     field: Field
     if isinstance(values, Column | Ragged):
         field = values
+    elif loaders.derives_from(values, "Dataset") or loaders.derives_from(values, "DataLoader"):
+        raise ArgumentTypeError(
+            f"{title(key)} must be an array; hand a {type(values).__name__} to fit as it is, or "
+            "read it once with lm.data.load"
+        )
     elif on_disk(values) and values.shape:
         field = _from_hdf5(values) if is_hdf5(values) else Sliced(values, title(key))
         if field.dtype.names:

@@ -31,6 +31,7 @@ from lamella.nn.mode import in_mode, is_training
 from lamella.nn.prediction.batches import ACTIVATIONS, predict
 from lamella.nn.prediction.columns import from_frames
 from lamella.nn.prediction.data_sets import is_data_set, predict_data_set
+from lamella.nn.prediction.loaders import is_loader, predict_loader
 from lamella.nn.prediction.split import predict_in_pieces
 from lamella.nn.symbol import SEQUENCE, Input, SampleShape, Symbol
 from lamella.parallel import world
@@ -254,6 +255,9 @@ class Model(Layer):
         if type(x) is not np.ndarray and is_data_set(x):
             options = {"raw": raw, "device": device, "parallel": parallel}
             return predict_data_set(self, x, mask, batch_size, out, options)
+        if type(x) is not np.ndarray and is_loader(self, x):
+            options = {"raw": raw, "device": device, "parallel": parallel}
+            return predict_loader(self, x, mask, out, batch_size=batch_size, **options)
         if parallel is not None or out is not None:
             raw, device = checks.flag("raw", raw), device if device is None else usable(device)
             results = predict_in_pieces(self, x, mask, raw, batch_size, device, parallel, out)

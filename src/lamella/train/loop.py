@@ -28,6 +28,7 @@ from lamella.train.signals import FATAL, Signals
 from lamella.train.source import Source
 from lamella.train.step import divergence, recurrent_state
 from lamella.train.step.batch import Batch, with_prefetch
+from lamella.train.step.group import Group
 from lamella.train.step.stepper import Stepper
 
 # The flags that ranks agree on. Each signal has the bit of its number.
@@ -53,8 +54,12 @@ class FitLoop:
             for name, item in settings.callbacks.items()
             if self._comm.leads or not item.first_rank_only
         }
-        self._samples_per_update = settings.batch_size * settings.accumulate
-        steps = math.ceil(len(training) / self._samples_per_update)
+        #: For validation. A loader has chosen its own.
+        self.batch_size: int = self._comm.broadcast(
+            getattr(training.data, "batch_size", None) or settings.batch_size
+        )
+        batches = training.data.batch_count(settings.batch_size)
+        steps = math.ceil((batches or 0) / settings.accumulate)
         self.run = run = Run(
             model=stepper.model,
             optimizer=stepper.optimizer,
@@ -62,6 +67,7 @@ class FitLoop:
             epochs=settings.epochs,
             steps=steps,
         )
+        run.steps_are_known = batches is not None
         classes = training.data.classes or stepper.model.class_names
         self._new_metrics = partial(RunningMetrics, stepper, settings.metrics, classes)
         self._metrics = self._new_metrics()
@@ -112,7 +118,8 @@ class FitLoop:
             log_notice(
                 f"Resuming the run in {folder.path} at epoch {run.epoch}, step {run.step + 1}."
             )
-            if self._settings.shuffle and self._mixing.window > self._training.data.mixing().window:
+            shuffled = self._settings.shuffle and self._training.data.has_rows
+            if shuffled and self._mixing.window > self._training.data.mixing().window:
                 log_notice(
                     "It began with more memory. Keeping its order of samples slows the reading."
                 )
@@ -174,7 +181,8 @@ class FitLoop:
         run = self.run
         if not run.step:
             self._shuffle_seed = self._comm.broadcast(random.next_key())
-        if run.stopped is None:
+        # A run on an iterable is saved only when the steps of its epoch are done.
+        if run.stopped is None and (self._training.data.has_rows or not run.step):
             self._steps()
         self._check_state()
         self._measure()
@@ -186,6 +194,8 @@ class FitLoop:
             callback.on_epoch(run, record)
         self._synchronize()
         record |= plain_copy(record, "an epoch's record", arrays=False)
+        if not self._training.data.has_rows:
+            run.steps, run.steps_are_known, run.earlier_updates = run.step, True, run.updates
         run.epoch, run.step = run.epoch + 1, 0
         self._metrics = self._new_metrics()
         self._save()
@@ -197,10 +207,11 @@ class FitLoop:
         on_gpu = any(layer.device != CPU for _, layer in run.model.walk())
         with closing(with_prefetch(self._batches()) if on_gpu else self._batches()) as batches:
             for batch in batches:
-                if not self._metrics.train_on(batch, settings.batch_size):
+                if not self._train_on(batch):
                     run.step += 1
                     raise self._rolled_back("the loss is not finite")
                 run.step, run.loss = run.step + 1, self._metrics.loss
+                run.steps = max(run.steps, run.step)
                 if fill := divergence.find_fill_value(self._stepper, batch, run.loss):
                     raise self._rolled_back(f"the loss is {run.loss:.3g}", fill)
                 for callback in self._callbacks.values():
@@ -213,9 +224,20 @@ class FitLoop:
                 saving = self._synchronize(due and run.step < run.steps)
                 if run.stopped is not None:
                     break
-                if saving:
+                if saving and self._training.data.has_rows:
                     self._check_state()
                     self._save()
+                elif self._signals_to_answer:
+                    self._answer_signals(
+                        "an iterable cannot be taken up within an epoch, so the run will resume "
+                        f"at the start of epoch {run.epoch}"
+                    )
+
+    def _train_on(self, batch: Batch) -> bool:
+        size = self._settings.batch_size
+        if self._training.is_on_demand:  # Such a batch is never cut, and a group is into its own.
+            size = len(batch.members[0] if isinstance(batch, Group) else batch)
+        return self._metrics.train_on(batch, size)
 
     def _synchronize(self, due: bool = False) -> bool:
         """Whether to save now. Signals, clocks and callbacks need not be alike on all ranks."""
@@ -234,11 +256,11 @@ class FitLoop:
         return bool(self._signals_to_answer or flags & _DUE)
 
     def _batches(self, *, strict: bool = False) -> Generator[Batch]:
-        return self._training.batches(
-            self._samples_per_update,
+        return self._training.updates(
+            self._settings.batch_size,
+            self._settings.accumulate,
             self._settings.shuffle,
             strict=strict,
-            every_row=self._settings.accumulate > 1,
             seed=self._shuffle_seed,
             mixing=self._mixing,
             start=self.run.step,
@@ -259,7 +281,7 @@ class FitLoop:
     def _validate_unless_signalled(self, validation: Source) -> RunningMetrics | None:
         """A queue's grace period can be shorter than a validation."""
         metrics, origin = self._new_validation_metrics(), None
-        batches = validation.batches(self._settings.batch_size)
+        batches = validation.batches(self.batch_size)
         with random.keys_kept(), recurrent_state.set_aside(self.run.model), closing(batches):
             for batch in batches:
                 if self._synchronize():
@@ -274,18 +296,22 @@ class FitLoop:
 
     def _save(self) -> None:
         """Takes a checkpoint, writes it, and lets through the signals that it answers."""
-        run, folder, answered = self.run, self._folder, self._signals_to_answer
-        self._signals_to_answer = []
+        run, folder = self.run, self._folder
         self._take_checkpoint()
         if folder is None:
+            self._signals_to_answer = []
             return
         self._comm.on_leader(partial(folder.save, self._latest, run.model))
         if not run.step:
             self._comm.on_leader(partial(folder.publish, run.model, run.history))
         self._taken_at = time.monotonic()  # A slow disk must leave time for training.
+        self._answer_signals(f"wrote a checkpoint into {folder.path}, from {self._place()}")
+
+    def _answer_signals(self, deed: str) -> None:
+        answered, self._signals_to_answer = self._signals_to_answer, []
         if answered and self._comm.leads:
             names = " and ".join(signal.Signals(number).name for number in answered)
-            log_notice(f"{names}: wrote a checkpoint into {folder.path}, from {self._place()}.")
+            log_notice(f"{names}: {deed}.")
         self._comm.barrier()  # A launcher kills all ranks once the first has exited.
         self._signals.pass_on(answered)
 
@@ -310,6 +336,7 @@ class FitLoop:
             sums=self._metrics.state(),
             mixing=list(self._mixing),
             stopped=run.stopped,
+            earlier_updates=run.earlier_updates,
             callbacks={name: plain_copy(item.state(), name) for name, item in callbacks.items()},
         )
         self._taken_at = time.monotonic()
@@ -323,6 +350,7 @@ class FitLoop:
         random.load_state(saved.random)
         run.history = History(map(dict, saved.history))
         run.epoch, run.step, run.stopped = len(saved.history) + 1, saved.step, saved.stopped
+        run.earlier_updates = saved.earlier_updates
         self._shuffle_seed, self._mixing = saved.order, Mixing(*saved.mixing)
         self._metrics.load_state(saved.sums)
         run.loss = self._metrics.loss if run.step else math.nan
@@ -361,8 +389,12 @@ class FitLoop:
                     self._shuffle_seed = random.next_key()
                 with closing(self._batches(strict=True)) as batches:
                     steps = zip(range(run.step + 1, noticed + 1), batches, strict=False)
-                    train_on, size = self._metrics.train_on, self._settings.batch_size
-                    origin = divergence.locate_in_steps(self._stepper, train_on, steps, size)
+                    origin = divergence.locate_in_steps(
+                        self._stepper,
+                        lambda batch, _: self._train_on(batch),
+                        steps,
+                        self._settings.batch_size,
+                    )
         finally:
             self._restore(self._comm.broadcast(self._latest))
         cause = f" It began {origin}." if origin else ""

@@ -10,22 +10,32 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core import checks
+from lamella.core import checks, loaders
 from lamella.core.dtypes import as_numbers
 from lamella.core.errors import ArgumentError, ArgumentTypeError
-from lamella.data import Dataset, Samples
+from lamella.data import Dataset, Samples, foreign
 from lamella.data.fields import rough_size
 from lamella.data.model_schema import NUMBERED, PER
+from lamella.data.on_demand import OnDemand
 from lamella.nn import Model
-from lamella.nn.interface import batch_size_for, by_name, fit_transforms, with_channel_axes
+from lamella.nn.interface import (
+    batch_size_for,
+    by_name,
+    fit_transforms,
+    slots_of,
+    with_channel_axes,
+)
 from lamella.train.names import NO_NAMES, Names
 from lamella.train.step import checking, targets
 from lamella.train.step.batch import Batch
+from lamella.train.step.group import Group
 from lamella.train.step.stepper import Stepper
 
 # Not drawn from `lm.seed`: a run's phases and resumptions must hold out the same samples.
 _SPLIT_SEED = 0
 _SMALL_WEIGHT = 0.01
+# Making a sample takes longer than scoring it, so larger batches would only take memory.
+_MOST_MADE_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,7 @@ class Source:
     def of(
         cls, stepper: Stepper, x: Any, y: Any = None, weights: Any = None, mask: Any = None
     ) -> "Source":
+        x = as_data(stepper, x, y)
         checking.check_arguments(x, y, weights, mask)
         if isinstance(x, Dataset | Samples):
             data = x if isinstance(x, Dataset) else Dataset.of_batch(x)
@@ -64,6 +75,10 @@ class Source:
     def __len__(self) -> int:
         return len(self.data)
 
+    @property
+    def is_on_demand(self) -> bool:
+        return isinstance(self.data, OnDemand)
+
     def with_validation(self, given: Any, *, shuffle: bool) -> tuple["Source", "Source | None"]:
         """The checked training and validation data, for `fit`'s argument `validation`."""
         label, source = "in the validation data: ", self.for_training()
@@ -74,6 +89,8 @@ class Source:
             share = checks.number("the validation fraction", given, 0, 1)
             training, held_out = self.data.split(1 - share, shuffle=shuffle, seed=_SPLIT_SEED)
             return replace(source, data=training), replace(source, data=held_out, label=label)
+        with checking.locating_errors(label):
+            given = as_data(self.stepper, given, parts=True)
         arguments = as_arguments(self.stepper, given, "validation must be a fraction such as 0.2,")
         with checking.locating_errors(label):
             validation = replace(Source.of(self.stepper, *arguments), names=source.names)
@@ -112,7 +129,8 @@ class Source:
         """Reads all that is in memory, or the start of a stream. Tells which inputs have masks."""
         masked: tuple[bool, ...] = ()
         streams = self.stepper.comm.bitwise_or(not self.data.in_memory)  # Nodes may differ in that.
-        with closing(self.batches(self.inference_size(), strict=True)) as batches:
+        size = 1 if self.is_on_demand else self.inference_size()
+        with closing(self.batches(size, strict=True)) as batches:
             for batch in itertools.islice(batches, 1) if streams else batches:
                 masked = tuple(mask is not None for mask in batch.masks)
         return masked
@@ -135,7 +153,7 @@ class Source:
         return weight_unit(weight_size(self.data.weights))
 
     def fit_transforms(self) -> None:
-        fit_transforms(self.stepper.model, lambda: self.samples(self.inference_size()))
+        fit_transforms(self.stepper.model, lambda: self._shared_samples(self.inference_size()))
 
     def batches(
         self,
@@ -151,8 +169,9 @@ class Source:
         A rank reads only its own samples, unless it needs `every_row` to cut the batch up.
         """
         stepper, strict = self.stepper, strict or not self.data.in_memory
-        position |= stepper.read_options(self.data, every_row=every_row)
-        with closing(self.samples(size, shuffle, **position)) as batches:
+        if not (whole := self._is_read_by_leader):
+            position |= stepper.read_options(self.data, every_row=every_row)
+        with closing(self._shared_samples(size, shuffle, **position)) as batches:
             for given in batches:
                 # What overflows in a conversion is reported by the check.
                 with (
@@ -160,11 +179,44 @@ class Source:
                     checking.locating_errors(self.label, given.rows),
                     np.errstate(over="ignore"),
                 ):
-                    batch = stepper.checked_samples(given, self.data)
+                    if whole:
+                        batch = stepper.checked(given.x, given.y, given.weights, given.mask)
+                    else:
+                        batch = stepper.checked_samples(given, self.data)
                     if strict:
                         checking.check_batch_finite(stepper.model, batch)
                 batch.weight_unit = self.weight_unit
                 yield batch
+
+    def updates(
+        self, size: int, accumulate: int, shuffle: bool, *, start: int, **options: Any
+    ) -> Generator[Batch]:
+        """The samples of each update: `accumulate` batches of this size."""
+        if not self.is_on_demand:
+            options |= {"start": start, "every_row": accumulate > 1}
+            yield from self.batches(size * accumulate, shuffle, **options)
+            return
+        # Its batches may differ in shape, or have several crops for each row.
+        with closing(self.batches(size, shuffle, start=start * accumulate, **options)) as batches:
+            while members := list(itertools.islice(batches, accumulate)):
+                yield members[0] if len(members) == 1 else Group.of(members)
+
+    @cached_property
+    def _is_read_by_leader(self) -> bool:
+        comm, data = self.stepper.comm, self.data
+        if comm.size == 1 or not isinstance(data, OnDemand):
+            return False
+        return bool(comm.bitwise_or(data.is_irregular()))
+
+    def _shared_samples(self, *arguments: Any, **position: Any) -> Generator[Samples]:
+        """Each rank's own pass through a loader could give other batches, or other shapes."""
+        with closing(self.samples(*arguments, **position)) as batches:
+            if self._is_read_by_leader:
+                yield from iter(
+                    lambda: self.stepper.comm.on_leader(lambda: next(batches, None)), None
+                )
+            else:
+                yield from batches
 
     def samples(self, size: int, shuffle: bool = False, **position: Any) -> Generator[Samples]:
         model = self.stepper.model
@@ -178,16 +230,50 @@ class Source:
 
     def inference_size(self) -> int:
         """As `predict` would choose it."""
-        return batch_size_for([np.broadcast_to(0, (1, rough_size(self.data.shapes)))], None)
+        size = batch_size_for([np.broadcast_to(0, (1, rough_size(self.data.shapes)))], None)
+        if not self.is_on_demand:
+            return size
+        return min(size, _MOST_MADE_AT_ONCE)
 
     def describe(self, **options: Any) -> str:
         digest = self.data.digest(**options)
-        return f"{len(self):,} samples with the fingerprint {digest[:16]}"
+        return f"{self.data.extent()} with the fingerprint {digest[:16]}"
+
+    def may_be(self, description: str) -> bool:
+        """Whether it could have had this other description, as its values vary by themselves."""
+        return description.startswith(f"{self.data.extent()} ") and not self.data.is_repeatable()
+
+    def check_same_on_all_ranks(self) -> None:
+        comm = self.stepper.comm
+        if comm.size == 1 or self._is_read_by_leader:
+            return
+        if not comm.all_equal(described := self.describe(glance=True)):
+            varies = comm.bitwise_or(not self.data.is_repeatable())
+            comm.require_same_data(self.data.extent() if varies else described)
+
+
+def as_data(stepper: Stepper, given: Any, y: Any = None, *, parts: bool = False) -> Any:
+    """A data set in place of another library's, or of an iterable. Anything else stays as it is.
+
+    With `parts`, a short list or tuple may be (x, y, weights, mask) instead.
+    """
+    if isinstance(given, Dataset | Samples | np.ndarray):
+        return given
+    slots = slots_of(stepper.model, not targets.may_be_left_out(stepper))
+    if y is not None:
+        # Anything with __getitem__ may be the rows of x.
+        theirs = loaders.derives_from(given, "Dataset") or not hasattr(given, "__getitem__")
+        if theirs and loaders.is_loader(given, slots):
+            raise ArgumentError(f"a {type(given).__name__} brings its own targets; leave y out")
+        return given
+    if parts and loaders.are_arguments(given, slots):
+        return given
+    return foreign.adopted(given, slots) if loaders.is_loader(given, slots) else given
 
 
 def as_arguments(stepper: Stepper, given: Any, refusal: str) -> Sequence[Any]:
     """Those of `Source.of`, from data that came as one value. `refusal` begins the error."""
-    if isinstance(given, Dataset | Samples):
+    if isinstance(given := as_data(stepper, given, parts=True), Dataset | Samples):
         return [given]
     unlabelled = targets.may_be_left_out(stepper)
     if unlabelled and (isinstance(given, Mapping) or hasattr(given, "shape")):

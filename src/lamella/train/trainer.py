@@ -31,7 +31,7 @@ from lamella.train.rounding import check_batches, check_nothing_is_lost
 from lamella.train.running_metrics import RunningMetrics
 from lamella.train.settings import OnStep, Settings, named_callbacks
 from lamella.train.signals import Signals
-from lamella.train.source import Source, weight_size, weight_unit
+from lamella.train.source import Source, as_data, weight_size, weight_unit
 from lamella.train.step import checking, logits, recurrent_state, targets
 from lamella.train.step.batch import Batch
 from lamella.train.step.guarded_step import GuardedStep
@@ -173,6 +173,10 @@ class Trainer:
     ) -> History:
         """Trains on (x, y) or on a data set. What is in memory is checked before the first update.
 
+        `x` may also be a DataLoader, any other iterable of batches that can be gone through again,
+        or anything with `__len__` and `__getitem__`. These are read anew in each epoch. An iterable
+        keeps its own batches and order, and resumes at the start of its epoch.
+
         `validation` is a fraction, a data set or (x, y), to which weights and a mask may be added.
         For a loss that needs no targets, it may be x alone.
         If the training data is balanced, its classes count alike too.
@@ -187,6 +191,10 @@ class Trainer:
         """
         resume, report = checks.flag("resume", resume), checks.flag("report", report)
         folder = out if out is None or isinstance(out, RunFolder) else RunFolder(out)
+        same = validation is x
+        x = as_data(self.stepper, x, y)
+        if same and isinstance(x, Dataset):  # A loader may not bear two passes at once.
+            validation = x
         if not self.model.built:  # Building may make a stateful layer.
             Source.of(self.stepper, x, y, weights, mask).built_model()
         # A run of version 1 must go on as it began: shuffled, and monitoring an unbalanced loss.
@@ -217,8 +225,7 @@ class Trainer:
             self._prepare_for_training()
             loop = FitLoop(training, monitored, settings, folder, signals)
             comm = self.stepper.comm
-            if comm.size > 1:
-                comm.require_same_data(training.describe(glance=True))
+            training.check_same_on_all_ranks()
             if folder:
                 comm.on_leader(lambda: stack.enter_context(folder.claimed()))
             if not (resume and loop.resume()):
@@ -229,7 +236,7 @@ class Trainer:
             if folder and report:
                 data = training.data, None if held_out is None else held_out.data
                 with folder.files.writing(REPORT_FILE) as path:
-                    write_report(path, self, loop.run.history, *data, batch_size=batch_size)
+                    write_report(path, self, loop.run.history, *data, batch_size=loop.batch_size)
         self.stepper.gather(everywhere=False)
         return loop.run.history
 

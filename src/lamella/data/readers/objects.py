@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lamella.core import frames
+from lamella.core import frames, loaders
 from lamella.core.dtypes import Buffer, on_disk
 from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.data.columns import (
@@ -51,6 +51,8 @@ def adopt(source: Any, resources: Resources) -> Content:
         return _Columns("the dict of columns", awkward_arrays.by_field(source), resources)
     if is_tuple_of_arrays(source):
         return TupleTable(_named(source), resources)
+    if loaders.derives_from(source, "DataLoader") or loaders.derives_from(source, "Dataset"):
+        return _from_samples(_samples_of(source), resources)
     if hasattr(source, "shape"):
         column = column_of(source, "the array", resources)
         return arrays.records("the array", column) if column.dtype.names else column
@@ -141,6 +143,30 @@ class TupleTable(_Columns):
         self.chosen = inputs or ["x"]
         self.outputs = {name[2:]: [name] for name in parts if name.startswith("y.")}
         self.weight = "weight" if "weight" in parts else None
+
+
+def _samples_of(loader: Any) -> Iterator[Any]:
+    """Those of PyTorch's data set or loader. Its lists are (x, y), and no arrays."""
+    batched = getattr(loader, "batch_sampler", None) is not None
+    for item in loaders.items_of(loader):
+        for crop in loaders.crops(item, loaders.Slots()):
+            parts = isinstance(crop, list | tuple) and loaders.is_array(crop[0])
+            if parts and type(crop) in (list, tuple):
+                crop = tuple(crop) if len(crop) > 1 else crop[0]
+            yield from _unbatched(crop) if batched else [crop]
+
+
+def _unbatched(batch: Any) -> Iterator[Any]:
+    if hasattr(batch, "_asdict"):
+        batch = batch._asdict()
+    if isinstance(batch, Mapping):
+        arrays = {name: part for name, part in batch.items() if loaders.is_array(part)}
+        return (dict(zip(arrays, row, strict=True)) for row in _unbatched(tuple(arrays.values())))
+    if isinstance(batch, tuple):
+        return zip(*map(_unbatched, batch), strict=True)
+    if isinstance(batch, list) and all(isinstance(text, str) for text in batch):
+        return iter(batch)
+    return iter(loaders.array_of(batch, "a batch"))
 
 
 def _from_samples(source: Any, resources: Resources) -> Content:

@@ -33,10 +33,16 @@ class Run:
     figures: Record = field(default_factory=dict, init=False)
     #: For each accuracy among them, that of always guessing the commonest class.
     baselines: dict[str, float] = field(default_factory=dict, init=False)
+    #: False in the first epoch on an iterable with no length, where `steps` keeps up with `step`.
+    steps_are_known: bool = field(default=True, init=False)
+    #: Those of the finished epochs, if they may have differed in length.
+    earlier_updates: int | None = field(default=None, init=False)
 
     @property
     def updates(self) -> int:
         """How many updates all epochs together have made."""
+        if self.earlier_updates is not None:
+            return self.earlier_updates + self.step
         return (self.epoch - 1) * self.steps + self.step
 
     def stop(self, reason: str = "a callback asked for it") -> None:

@@ -39,12 +39,12 @@ class Progress(Callback):
         if now - self._shown < (self.seconds if bar is None else _SECONDS_BETWEEN_FRAMES):
             return
         self._shown = now
-        loss = f"loss {_figure(run.loss)}"
+        loss, total = f"loss {_figure(run.loss)}", run.steps if run.steps_are_known else None
         if bar is None:
-            show(f"{_heading(run)}  step {run.step}/{run.steps}  {loss}")
+            show(f"{_heading(run)}  step {run.step}/{total or '?'}  {loss}")
             return
         if not bar.task_ids:
-            bar.add_task(_heading(run), total=run.steps, completed=run.step, loss=loss)
+            bar.add_task(_heading(run), total=total, completed=run.step, loss=loss)
         bar.update(bar.task_ids[0], completed=run.step, loss=loss, refresh=True)
 
     def on_epoch(self, run: Run, record: Record) -> None:

@@ -52,6 +52,8 @@ class Checkpoint:
     mixing: list[Any]
     stopped: str | None
     callbacks: dict[str, Any]
+    #: The updates of the finished epochs, for an iterable, whose epochs may differ in length.
+    earlier_updates: int | None = None
 
 
 def check_can_hold(model: Model) -> None:

@@ -79,6 +79,9 @@ class RunIdentity:
         if end is not None and end.run != (saved.settings, saved.start):
             end = None  # Another run has taken the folder since.
         names = differing(saved.settings, now)
+        for name, source in self._sources.items():
+            if name in names and source and source.may_be(str(saved.settings.get(name))):
+                names.remove(name)
         edited = probes.differing(saved.probes, self.probes)
         if not saved.stopped:  # A time limit, say, may change until it has struck.
             idle = [CODE_OF + name for name in self._hooks() if _STEERING_BY + name not in now]

@@ -194,6 +194,9 @@ def _of_outputs(training: Source, metrics: Mapping[str, Sequence[Any]]) -> Probe
         for number, metric in enumerate(metrics[name], start=1):
             functions[f"your metric {number}{where}"] = partial(_run_metric, metric)
             found[f"{CODE_OF}your metric {number}{where}"] = Code(metric).digest()
+        # A loader's first targets may be others each time, which leaves the code to go by.
+        if training.is_on_demand:
+            continue
         for label, function in functions.items():
             runs = [
                 partial(function, objective, shape, values)

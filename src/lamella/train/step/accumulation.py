@@ -1,6 +1,5 @@
 """Gradient accumulation: one update from several micro-batches."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -39,19 +38,24 @@ def micro_batches(
     if len(batch) <= size:
         yield batch, None
         return
-    shares, starts = [], np.arange(0, len(batch), size)
-    for objective, targets, mask in itertools.zip_longest(
-        objectives, batch.targets, batch.target_masks
-    ):
-        for term, each in enumerate(zip(*gather(objective.tallies(targets, mask)), strict=True)):
-            tally = np.sum(each, axis=0)
-            if objective.kind in OVERLAPS and not term:
-                tally = np.sign(tally)
-            counts = np.add.reduceat(tally.reshape(len(batch), -1).sum(1), starts)
+    parts, shares = list(batch.parts(size)), []
+    for slot, objective in enumerate(objectives):
+        masks = (part.target_masks[slot] if part.target_masks else None for part in parts)
+        own = [objective.tallies(x.targets[slot], m) for x, m in zip(parts, masks, strict=True)]
+        for term, tallies in enumerate(zip(*own, strict=True)):
+            by_sample = objective.kind in OVERLAPS and not term
+            each = zip(parts, zip(*gather(list(tallies)), strict=True), strict=True)
+            counts = np.array([_count(ranks, len(part), by_sample) for part, ranks in each])
             shares.append(counts / (counts.sum() or 1))
-    for index, part in enumerate(batch.parts(size)):
-        own = [share[index] for share in shares]
-        yield part, MicroBatch(index == 0, index == len(starts) - 1, own)
+    for index, part in enumerate(parts):
+        yield part, MicroBatch(index == 0, index == len(parts) - 1, [x[index] for x in shares])
+
+
+def _count(tallies: Sequence[Buffer], rows: int, by_sample: bool) -> float:
+    """From the ranks' tallies, which are for all the rows or each for its own."""
+    whole = all(len(tally) == rows for tally in tallies)
+    tally = np.sum(tallies, axis=0) if whole else np.concatenate(tallies)
+    return float((np.sign(tally) if by_sample else tally).sum())
 
 
 class GradientSums:

@@ -76,7 +76,7 @@ def names():
 
 def file_options():
     """Those that `load` and `save` hand on to a format."""
-    for name in ("dl4j", "lbann", "nnabla", "onnx", "tmva"):
+    for name in ("cpp", "dl4j", "lbann", "nnabla", "onnx", "tmva"):
         package = importlib.import_module(f"lamella.formats.{name}")
         for title, function in (("load", "read"), ("save", "files")):
             if hasattr(package, function):

@@ -2,6 +2,8 @@
 
 import importlib.util
 import math
+import re
+import shlex
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,7 +32,8 @@ _MOST_BATCH_CELLS = 2**27
 def convert(
     source: Annotated[Path, Argument(metavar="IN", help="A model file of any known format.")],
     target: Annotated[
-        Path, Argument(metavar="OUT", help="A .lamella, .onnx, .xml (TMVA) or .prototext file.")
+        Path,
+        Argument(metavar="OUT", help="A .lamella, .onnx, .cpp, .xml (TMVA) or .prototext file."),
     ],
     input_shape: Annotated[
         str | None,
@@ -52,9 +55,20 @@ def convert(
             help="Give an ONNX file mask inputs. By default, if the model was trained with masks."
         ),
     ] = None,
+    max_length: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[INPUT=]N",
+            help="The greatest length that C++ takes: for all inputs, or for one, as in Jet=20.",
+        ),
+    ] = None,
 ) -> None:
-    """Write a model in another format, and compare the two on random input."""
+    """Write a model in another format. Unless that is C++, compare the two on random input."""
     written_as = formats.format_for(target)
+    if mask is not None and written_as != "onnx":
+        raise ArgumentError("--mask and --no-mask are for an .onnx file")
+    if max_length and written_as != "cpp":
+        raise ArgumentError("--max-length is for a .cpp file")
     check_not_read(
         target, "the model that is read", [source / MODEL_FILE if source.is_dir() else source]
     )
@@ -66,6 +80,10 @@ def convert(
                 f"--fold is for a model that was trained with --folds, unlike {source}"
             )
         whole = whole[fold]
+    if written_as == "cpp":
+        formats.save(whole, target, max_length=_greatest_lengths(max_length or []))
+        _show_cpp(target)
+        return
     try:
         formats.save(whole, target, **({} if mask is None else {"mask": mask}))
     except ArgumentError as error:
@@ -95,6 +113,30 @@ def convert(
         show(f"masks, true for real steps: {', '.join(printable(f'{x}_mask') for x in masks)}")
     print(f"largest difference: {_largest_difference(ours, theirs):.3g}", end=" ")
     print(f"({method}; {len(inputs[0])} random samples, outputs up to {_largest(ours):.3g})")
+
+
+def _greatest_lengths(given: list[str]) -> Any:
+    """As `lm.save` takes them, from `--max-length`."""
+    found: dict[str, Any] = {}
+    for name, _, text in (item.rpartition("=") for item in given):
+        parts = text.lower().split("x")
+        if not all(part.strip().isdecimal() for part in parts) or (not name and len(parts) > 1):
+            raise ArgumentError(
+                f"--max-length takes a number, as in 128, Jet=20 or image=256x512, got {text!r}"
+            )
+        found[name] = int(text) if len(parts) == 1 else tuple(map(int, parts))
+    if len(found) < len(given) or ("" in found and len(found) > 1):
+        raise ArgumentError("give --max-length once for all inputs, or at most once for each")
+    return found.get("", found or None)
+
+
+def _show_cpp(source: Path) -> None:
+    header = source.with_suffix(".h")
+    declarations = re.findall(r"(?m)^(?:int|size_t) [^;]*;", header.read_text("ascii"))
+    show(printable(f"wrote {source} and {header}, which describes these functions:"))
+    show("\n".join(declarations))
+    command = ["c++", "-std=c++17", "-O2", "-march=native", "-c", str(source)]
+    show(printable(f"compile it with: {shlex.join(command)}"))
 
 
 def _random_inputs(model: nn.Model) -> list[Buffer]:

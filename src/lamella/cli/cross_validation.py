@@ -83,8 +83,8 @@ def _train_all(
         written = _finish(job, nn.Folds(models, str(config.data.fold_by)), scores, files)
     folders = f"{running.fold_folder(Path(), 0)} to {running.fold_folder(Path(), len(plans) - 1)}"
     show(f"\nIn {folder}: {', '.join([MODEL_FILE, config_file, *written])}, and {folders}.")
-    if (target := config.train.target) is not None:
-        show(f"{EXPORTS[target]} holds one model, and so is in the folder of each fold.")
+    if (target := config.train.target) is not None and target != "cpp":
+        show(f"{EXPORTS[target][0]} holds one model, and so is in the folder of each fold.")
 
 
 def _plans(config: Config) -> list[_Plan]:
@@ -182,11 +182,14 @@ def _finish(last: Job, folds: nn.Folds, scores: list[Record], files: RunFiles) -
     if world.rank() == 0:
         results = as_json(pooled | {"folds": scores})
         files.write({files.path / RESULTS_FILE: f"{results}\n".encode()})
+    written = [RESULTS_FILE]
+    if world.rank() == 0 and config.train.target == "cpp":  # No other format holds several models.
+        written += running.export(folds, "cpp", files)
     if not (config.train.report and running.can_report(quietly=True)):
-        return [RESULTS_FILE]
+        return written
     # Each model then scores the next fold, which it has seen.
     seeing = nn.Folds([folds[-1], *folds.models[:-1]], folds.by)
     trainers = running.trainer_for(last, phase, seeing), trainer
     with files.writing(REPORT_FILE) as path:
         write_report_of_folds(path, *trainers, parts[folding.OUT_OF_FOLD], columns)
-    return [RESULTS_FILE, REPORT_FILE]
+    return [*written, REPORT_FILE]

@@ -1,7 +1,7 @@
 """Carrying out a job: its phases, its figures, and the files that it leaves."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -125,7 +125,7 @@ def files_of(
     pretrained = None if start is None else model_file(Path(start))
     files = RunFiles(folder, phases, others, pretrained)
     if (target := config.train.target) is not None:
-        files.check_not_read([folder / EXPORTS[target]])
+        files.check_not_read([folder / name for name in EXPORTS[target]])
     return name, files
 
 
@@ -184,15 +184,21 @@ def _finish(
     if world.rank() == 0 and scores:
         files.write({files.path / RESULTS_FILE: f"{as_json(scores)}\n".encode()})
     if world.rank() == 0 and target is not None:
-        with files.writing(EXPORTS[target]) as path:
-            formats.save(job.model, path)
-        written.append(EXPORTS[target])
+        written += export(job.model, target, files)
     if report:
         test = held.get(folding.OUT_OF_FOLD) or splits.test or splits.validation
         with files.writing(REPORT_FILE) as path:
             write_report(path, trainer, history, splits.training, test, batch_size=size)
         written.append(REPORT_FILE)
     return scores, written
+
+
+def export(model: nn.Model | nn.Folds, target: str, files: RunFiles) -> tuple[str, ...]:
+    """Returns the names of its files."""
+    with ExitStack() as stack:
+        path, *_ = [stack.enter_context(files.writing(name)) for name in EXPORTS[target]]
+        formats.save(model, path)
+    return EXPORTS[target]
 
 
 class _ConfigWriter(Callback):

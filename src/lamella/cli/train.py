@@ -95,7 +95,9 @@ def train(
     ] = False,
     target: Annotated[
         str | None,
-        Option(metavar="onnx|tmva", help="Check first that the net can be exported; then do so."),
+        Option(
+            metavar="onnx|cpp|tmva", help="Check first that the net can be exported; then do so."
+        ),
     ] = None,
     no_report: Annotated[bool, Option("--no-report", help="Write no report.html.")] = False,
     memory: options.Memory = None,

@@ -2,8 +2,8 @@
 
 Each foreign format is a package here, imported on first use, with these functions:
 
-- `read(path, *, options...)` gives the model.
-- If it is written too, `files(model, path, *, options...)` gives the content of each file by its
+- If it is read, `read(path, *, options...)` gives the model.
+- If it is written, `files(model, path, *, options...)` gives the content of each file by its
   path, and `check(model)` raises what writing would, even before the model is trained.
 """
 
@@ -37,7 +37,13 @@ from lamella.nn.interface import is_built_in
 __all__ = ["check_exportable", "load", "save"]
 
 #: The formats that can be written, by suffix.
-WRITTEN = {native.SUFFIX: "native", ".onnx": "onnx", ".xml": "tmva", ".prototext": "lbann"}
+WRITTEN = {
+    native.SUFFIX: "native",
+    ".onnx": "onnx",
+    **dict.fromkeys((".cpp", ".cxx", ".cc"), "cpp"),
+    ".xml": "tmva",
+    ".prototext": "lbann",
+}
 
 
 def save(model: Layer, path: PathLike, **options: Any) -> None:
@@ -59,7 +65,8 @@ def save(model: Layer, path: PathLike, **options: Any) -> None:
         native.check_consistent(model)
         contents = files(_whole_model(model, name), target, **options)
         check_side_files(target, contents)
-        _check_it_opens(name, model, target, contents)
+        if hasattr(_package(name), "read"):
+            _check_it_opens(name, model, target, contents)
     # The main file comes last, so that it never refers to side files that are not there yet.
     write_all_atomically(dict(sorted(contents.items(), key=lambda item: item[0] == target)))
 
@@ -90,11 +97,12 @@ def load(
 
 
 def check_exportable(model: Layer, target: str) -> None:
-    """Raises an error that names every layer that `target` ("onnx", "tmva", "lbann") cannot hold.
+    """Raises an error that names every layer that `target` cannot hold.
 
-    The model need not be trained, nor its transforms fitted.
+    That is "onnx", "cpp", "tmva" or "lbann". The model need not be trained, nor its transforms
+    fitted.
     """
-    name = checks.choice("target", target, [name for name in WRITTEN.values() if name != "native"])
+    name = checks.choice("target", target, [*dict.fromkeys(WRITTEN.values())][1:])
     _package(name).check(_whole_model(model, name))
 
 
@@ -137,7 +145,9 @@ def _package(name: str) -> Any:
     return importlib.import_module(f"{__name__}.{name}")
 
 
-def _whole_model(model: Layer, name: str) -> Model:
+def _whole_model(model: Layer, name: str) -> Model | Folds:
+    if isinstance(model, Folds) and name == "cpp":
+        return model
     if isinstance(model, Folds):
         raise ArgumentTypeError(
             f"{TITLES[name]} files hold one model, and this has one for each of {len(model)} "

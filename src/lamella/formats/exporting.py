@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lamella import nn
-from lamella.core.errors import ArgumentError
+from lamella.core.errors import ArgumentError, StateError
 from lamella.formats.refusals import Refusals, UnsupportedError
 from lamella.nn.interface import Scaling, Transform, is_built_in
 
@@ -114,6 +114,15 @@ def entry_for(layer: nn.Layer, table: Mapping[type, Entry]) -> Entry:
             return table[kind]
     built_in = is_built_in(type(layer).forward)
     raise UnsupportedError("there is no such layer" if built_in else _OWN_CODE)
+
+
+def check_fitted(model: nn.Model) -> None:
+    for name, layer in model.walk():
+        if isinstance(layer, Transform) and not layer.fitted:
+            raise StateError(
+                f"layer {name[:-1]!r} ({type(layer).__name__}) is not fitted; "
+                "train the model before exporting it"
+            )
 
 
 def has_large_offset(layer: nn.Layer) -> bool:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from lamella.core.errors import ArgumentError, FormatError
-from lamella.core.overwriting import check_replaceable, has_content
+from lamella.core.overwriting import check_replaceable, has_content, starting_with
 from lamella.core.paths import file_errors
 from lamella.formats.limits import size_of
-from lamella.formats.recognising import TITLES, format_of
+from lamella.formats.recognising import CPP_MARK, TITLES, format_of
 
 #: What sets a model apart from other safetensors, protobuf, XML and prototext files.
 _SIGNS = {
@@ -20,10 +20,15 @@ _SIGNS = {
     "tmva": rb"<MethodSetup\s+Method=.DL::",
     "lbann": rb"(?m)^[ \t]*model\s*:?\s*[{<]",
 }
+_is_our_cpp = starting_with(CPP_MARK.encode())
 _LBANN_EXPERIMENT = rb"(?m)^(trainer|optimizer|data_reader)\s*:?\s*[{<]"
 
 
 def check_main_file(path: Path, name: str) -> None:
+    if name == "cpp":  # The header too, so that a refusal comes before any work.
+        for each in (path, path.with_suffix(".h")):
+            check_replaceable(each, "a model that Lamella wrote as C++", _is_our_cpp)
+        return
     check_replaceable(path, f"a model in {TITLES[name]}'s format", partial(_is_model, name))
     if name in ("native", "lbann") and has_content(path):
         with file_errors("read", path), path.open("rb") as stream:
@@ -66,6 +71,9 @@ def _is_checkpoint(stream: BinaryIO) -> bool:
 def _may_go(main: Path, side: Path, content: bytes, stream: BinaryIO) -> bool:
     if stream.read(len(content) + 1) == content:
         return True
+    if side.suffix == ".h":
+        stream.seek(0)
+        return _is_our_cpp(stream)
     if not has_content(main):
         return False
     with main.open("rb") as old:

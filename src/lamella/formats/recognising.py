@@ -7,7 +7,7 @@ from typing import BinaryIO
 from lamella.core.errors import FormatError
 from lamella.formats import limits
 
-TITLES = {
+_READ = {
     "native": "Lamella",
     "onnx": "ONNX",
     "tmva": "TMVA",
@@ -15,8 +15,11 @@ TITLES = {
     "dl4j": "Deeplearning4j",
     "lbann": "LBANN",
 }
+TITLES = _READ | {"cpp": "C++"}
+#: How both files of a model in C++ start.
+CPP_MARK = "/* Written by Lamella"
 _START_BYTES = 2**16
-_UNKNOWN = "it is not a Lamella model file, nor one of " + ", ".join([*TITLES.values()][1:])
+_UNKNOWN = "it is not a Lamella model file, nor one of " + ", ".join([*_READ.values()][1:])
 _NNABLA_ENTRIES = ("nnp_version.txt", ".nntxt", ".prototxt", ".protobuf")
 # Protobuf text: comments, and then a field that opens a message.
 _TEXT_MESSAGE = re.compile(rb"(?:\s|#[^\n]*+)*+\w++\s*+:?\s*+[{<]")
@@ -59,6 +62,9 @@ _ADVICE = {
     ),
     rb"(?:\x0a" + _LENGTH + rb"\x0a|node \{).*Placeholder": _TENSORFLOW.format(
         "graph", "graphdef FILE --inputs NAME:0 --outputs NAME:0"
+    ),
+    re.escape(CPP_MARK.encode()): (
+        "it is a model in C++, which can only be compiled; load the .lamella file that it came from"
     ),
     rb"\x93NUMPY": _WEIGHTS_ALONE.format("a NumPy file"),
     rb"root\0": "it is a ROOT file; TMVA keeps a trained net in DATASET/weights/*.weights.xml",

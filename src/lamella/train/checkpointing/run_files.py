@@ -21,11 +21,12 @@ METRICS_FILE = "metrics.jsonl"
 REPORT_FILE = "report.html"
 RESULTS_FILE = "results.json"
 CHECKPOINTS = "checkpoints"
-#: The formats of `--target`, and their files.
-EXPORTS = {"onnx": "model.onnx", "tmva": "model.weights.xml"}
+#: The formats of `--target`, and their files. The first is the one that `save` is given.
+EXPORTS = {"onnx": ("model.onnx",), "cpp": ("model.cpp", "model.h"), "tmva": ("model.weights.xml",)}
+_EXPORTED = [name for names in EXPORTS.values() for name in names]
 
 # These describe one state of the model, and so must not outlast it.
-_DERIVED = (RESULTS_FILE, REPORT_FILE, *EXPORTS.values(), "model.onnx.data", "model.xml")
+_DERIVED = (RESULTS_FILE, REPORT_FILE, *_EXPORTED, "model.onnx.data", "model.xml")
 _RECORD = ".written.json"
 _NAMES_SHOWN = 8
 

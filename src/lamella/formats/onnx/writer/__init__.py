@@ -12,8 +12,9 @@ from lamella import nn
 from lamella.core import checks
 from lamella.core.array import Spec
 from lamella.core.dtypes import Buffer
-from lamella.core.errors import FormatError, StateError
+from lamella.core.errors import FormatError
 from lamella.core.op import Op
+from lamella.formats.exporting import check_fitted
 from lamella.formats.inference import Inference
 from lamella.formats.onnx import conventions, description
 from lamella.formats.onnx.writer import (
@@ -31,7 +32,6 @@ from lamella.formats.onnx.writer import (
 )
 from lamella.formats.onnx.writer.graph import Graph
 from lamella.formats.onnx.writer.ports import Ports, declaration
-from lamella.nn.interface import Transform
 from lamella.primitives.attention import Attention
 from lamella.primitives.norm import Normalize
 from lamella.primitives.recurrent import Recurrence
@@ -81,12 +81,7 @@ def files(
 ) -> dict[Path, bytes]:
     """With `external_data`, or if they are too large for it, weights go to a file beside it."""
     source, graph, arrays = _graph_of(model, mask)
-    for name, layer in model.walk():
-        if isinstance(layer, Transform) and not layer.fitted:
-            raise StateError(
-                f"layer {name[:-1]!r} ({type(layer).__name__}) is not fitted; "
-                "train the model before exporting it"
-            )
+    check_fitted(model)
     tensors, contents = [numpy_helper.from_array(x, name) for name, x in arrays.items()], {}
     size = sum(array.nbytes for array in arrays.values())
     if checks.flag("external_data", external_data) or size > _MOST_INLINE_BYTES:

@@ -13,6 +13,7 @@ import lamella as lm
 from lamella import models, nn, ops
 from lamella.backends.cpu import machine
 from lamella.backends.cpu.runtime import available_isas
+from lamella.compiler.free_sizes.sizes import value_at
 from lamella.compiler.standalone import assembling
 from lamella.compiler.standalone.running import run
 from lamella.core.errors import ShapeError
@@ -104,6 +105,40 @@ def test_resizing_along_free_axes(name):
     assert "resample" not in kernels(executable)
     for size in ((1, 1), (13, 4), (30, 29)):
         assert_predicts(executable, model, normal(1, 2, *size))
+
+
+def test_no_work_is_left_for_masks_or_norms():
+    edges = compiled(trained_a_little(models.particle_net(4, 2, widths=(4,), k=3)), 9)
+    assert kernels(edges).count("normalize") == 1  # That of the input, which the search reads too.
+    assert all(x.spec.dtype != bool for launch in edges.launches for x in launch.operands if x)
+    pairs = compiled(trained_a_little(NETS["particle_transformer"]()), 9)
+    rows = {
+        value_at(launch.operands[0].spec.shape[0], pairs.at([9]))
+        for launch in pairs.launches
+        if launch.kernel == "conv" and launch.path[0] == "pairs"
+    }
+    assert rows == {45}
+    assert "normalize" not in kernels(pairs)
+
+
+@pytest.mark.parametrize(("mean", "norms"), [(3, 0), (3000, 1)])
+def test_a_norm_goes_into_the_next_weights_unless_that_loses_digits(mean, norms):
+    model = nn.Sequential(nn.Input(3), norm := nn.BatchNorm(), nn.Dense(2))
+    norm.mean.assign(np.full(3, mean))
+    assert kernels(executable := compiled(model)).count("normalize") == norms
+    assert_predicts(executable, model, normal(1, 3) + mean)
+
+
+def test_the_parts_of_a_join_are_made_in_place():
+    def function(x):
+        parts = [ops.exp(x), ops.sin(x)]
+        whole = ops.concat([*parts, parts[0]], 1)
+        return ops.concat([ops.tanh(whole) + 1, parts[1] * 2], 1)
+
+    executable = compiled(model := model_of(function))
+    assert kernels(executable).count("copy") == 1
+    for length in (0, 1, 13):
+        assert_predicts(executable, model, normal(1, 4, length))
 
 
 def test_a_volume_must_be_divisible():

@@ -49,6 +49,12 @@ class Tensor:
     #: Those of a view with gaps, in elements. Its layout is then only the order of its axes.
     strides: Shape | None = None
 
+    @property
+    def steps(self) -> Shape:
+        """Its strides, whether it has gaps or not. It must have a layout."""
+        assert self.layout is not None
+        return self.strides or element_strides(self.spec.shape, self.layout)
+
     def lies_in(self, layout: Layout) -> bool:
         return self.strides is None and same_order(self.spec.shape, self.layout, layout)
 

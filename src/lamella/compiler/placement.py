@@ -96,7 +96,8 @@ def _overwrite_dying_input(
     step: Step, number: int, position: int, leases: dict[Block, Lease]
 ) -> None:
     output = step.outputs[number]
-    if output.block not in leases or output.layout is None:
+    is_part = output.spec.nbytes != output.block.nbytes
+    if output.block not in leases or output.layout is None or is_part:
         return
     for slot in step.kernel.overwrites:
         tensor = step.inputs[slot]

@@ -50,6 +50,11 @@ def is_replayed() -> bool:
     return recorder is not None and recorder.replayed
 
 
+def is_for_one_sample() -> bool:
+    """Whether the calls are being recorded for one sample, which will run with no padding."""
+    return bool(getattr(active_recorder.get(), "for_one_sample", False))
+
+
 def is_for_any_size() -> bool:
     """Whether the calls that are being recorded must not hang on two sizes that happen to agree."""
     return bool(getattr(active_recorder.get(), "for_any_size", False))

@@ -7,6 +7,7 @@ import numpy as np
 from lamella import ops
 from lamella.autograd.variable import Variable, apply_all
 from lamella.core.dtypes import Buffer
+from lamella.core.recording import is_for_one_sample
 from lamella.nn.masks import Mask
 from lamella.nn.rows import (
     WHOLE,
@@ -32,8 +33,8 @@ class AllEdges:
         self._real = rows.take(steps >= 0)
 
     @property
-    def mask(self) -> Variable:
-        """Which edges are real, (edges,)."""
+    def mask(self) -> Variable | None:
+        """Which edges are real, (edges,), unless all are."""
         return self._real.reshape(self._real.size)
 
     def sum_of_ends(self, own: Variable, other: Variable) -> Variable:
@@ -48,11 +49,32 @@ class AllEdges:
 
     def _at_neighbours(self, rows: Variable) -> Variable:
         batch, length, k = self._steps.shape
-        chosen = or_first(self._steps).reshape(batch, length * k, 1)
+        chosen = self._chosen().reshape(batch, length * k, 1)
         return ops.take_along_axis(self._rows.spread(rows), chosen, 1)
+
+    def _chosen(self) -> Variable:
+        return or_first(self._steps)
 
     def _total(self, edges: Variable) -> Variable:
         return edges.reshape(*self._real.shape, edges.shape[1]).sum(1)
+
+
+class FullEdges(AllEdges):
+    """The same where each row has k neighbours."""
+
+    def __init__(self, rows: Rows, steps: Variable) -> None:
+        self._rows, self._steps, self._real = rows, steps, rows.take(steps)
+
+    @property
+    def mask(self) -> None:
+        return None
+
+    def mean(self, edges: Variable) -> Variable:
+        count = Variable(self._real.shape[1], dtype=edges.dtype)
+        return self._total(edges) / ops.maximum(count, 1)
+
+    def _chosen(self) -> Variable:
+        return self._steps
 
 
 class EdgesOfRealRows(AllEdges):
@@ -87,6 +109,8 @@ class RealEdges(EdgesOfRealRows):
 def edges_for(rows: Rows, mask: Mask | None, steps: Variable, cost: int) -> AllEdges:
     """Those to these neighbours, for a layer that makes `cost` multiplications for each."""
     k = steps.shape[2]
+    if mask is None and is_for_one_sample():
+        return FullEdges(rows, steps)
     share = mask and share_needed(mask, steps.size * cost, _ShareOfEdges(k))
     if not isinstance(rows, RealRows):
         return AllEdges(rows, steps)

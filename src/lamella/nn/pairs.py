@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from lamella import ops
 from lamella.autograd.variable import Variable, apply_all
-from lamella.core.dtypes import Buffer
+from lamella.core.dtypes import BOOL, INT64, Buffer
+from lamella.core.recording import is_for_one_sample
 from lamella.nn.masks import Mask
 from lamella.nn.rows import rows_in, share_needed, share_of, sum_rows
 from lamella.primitives import real_rows
@@ -26,7 +29,7 @@ class AllPairs:
         if mask is not None:
             self._once = self._once & mask.values[:, :, None] & mask.values[:, None]
         #: The rows that count, (rows,): one for each pair of real steps, and each step with itself.
-        self.mask = self._once.reshape(self._once.size)
+        self.mask: Any = self._once.reshape(self._once.size)
         #: Those of them that join two different steps.
         self.distinct = (self._once & (first < second)).reshape(self._once.size)
 
@@ -52,6 +55,45 @@ class AllPairs:
         half = rows.reshape(*self._shape, rows.shape[1]).transpose(0, 3, 1, 2)
         once = self._once[:, None]
         return ops.where(once, half, ops.where(once, half, 0).transpose(0, 1, 3, 2))
+
+
+class EveryPair(AllPairs):
+    """For a sample with no padding. Each pair counts in both orders, which takes fewest calls."""
+
+    def __init__(self, x: Variable) -> None:
+        batch, _, length = x.shape
+        self._shape = (batch, length, length)
+        first, second = self.ends(Variable(np.arange(length)[None], dtype=INT64))
+        self._apart = ops.broadcast_to(first != second, self._shape)
+        self.mask, self.distinct = None, self._apart.reshape(self._apart.size)
+
+    def stacked(self, features: Sequence[Variable]) -> Variable:
+        """Each feature is then written with no gaps."""
+        return ops.stack(features, 0).reshape(len(features), self._apart.size).transpose(1, 0)
+
+    def take(self, values: Variable) -> Variable:
+        return values.reshape(self._apart.size, values.shape[-1])
+
+    def totals(self, rows: Variable) -> Variable:
+        cells = rows.reshape(*self._shape, rows.shape[1])
+        return ops.where(self._apart[..., None], cells, 0).sum(2)
+
+
+class EachPairOnce(EveryPair):
+    """For `matrices` of such a sample. Pointwise ops run on both orders, and layers on one."""
+
+    def __init__(self, x: Variable) -> None:
+        super().__init__(x)
+        batch, length, _ = self._shape
+        real = ops.broadcast_to(Variable(True, dtype=BOOL), (batch, length))
+        tables = apply_all(real_rows.RealPairs(batch * _pairs_among(length)), real)
+        self._cells, self._places = tables[3][:, 0], tables[4]
+
+    def stacked(self, features: Sequence[Variable]) -> Variable:
+        return super().stacked(features)[self._cells]
+
+    def matrices(self, rows: Variable) -> Variable:
+        return rows[self._places].transpose(0, 3, 1, 2)
 
 
 class RealPairs:
@@ -84,8 +126,12 @@ class RealPairs:
         return cells.reshape(*self._places.shape, rows.shape[1]).transpose(0, 3, 1, 2)
 
 
-def pairs_for(x: Variable, mask: Mask | None, cost: int) -> AllPairs | RealPairs:
+def pairs_for(
+    x: Variable, mask: Mask | None, cost: int, *, for_matrices: bool = False
+) -> AllPairs | RealPairs:
     """Those of a sequence, for a layer that makes `cost` multiplications for each."""
+    if mask is None and is_for_one_sample():
+        return EachPairOnce(x) if for_matrices else EveryPair(x)
     batch, _, length = x.shape
     share = mask and share_needed(mask, batch * length**2 * cost, _share_of_pairs)
     if not (mask and share):

@@ -61,6 +61,7 @@ class Solver:
         for x in self.known:
             yield from self._linear(x, seen, _DENOMINATORS[:1])
         yield from self._products(seen)
+        yield from (x * (x + more) // 2 for x in self.known for more in (1, -1))  # Pairs.
         for denominators in (_DENOMINATORS[1:2], _DENOMINATORS[2:]):
             for x in self.known:
                 yield from self._linear(x, seen, denominators)

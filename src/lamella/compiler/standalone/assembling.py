@@ -23,9 +23,9 @@ from lamella.compiler.standalone.executable import (
     Launch,
     Operand,
 )
+from lamella.compiler.standalone.joining import make_parts_in_place
 from lamella.core.array import Array
 from lamella.core.dtypes import UINT8, Buffer
-from lamella.core.layout import element_strides
 from lamella.primitives.fused import FoldNorm
 
 #: The least and the greatest size of each free axis.
@@ -43,6 +43,7 @@ class Placed:
         self.ends = {x.block: INPUT for x in lowered.inputs}
         self.ends |= {y.block: RESULT for y in lowered.results}
         lowered.steps = [step for step in lowered.steps if not self._settles(step)]
+        make_parts_in_place(lowered)
         for block in self.ends:
             block.constant = True  # So it gets no lease, and is never overwritten.
         self.leases = leases_of(lowered, in_place=True)
@@ -85,7 +86,7 @@ class Placed:
 
     def _view(self, x: Tensor) -> Buffer:
         size = x.spec.dtype.itemsize
-        strides = [size * step for step in _strides(x)]
+        strides = [size * step for step in x.steps]
         if not x.spec.size:
             return np.empty(*x.spec)
         return np.ndarray(*x.spec, self.content(x.block), size * x.offset, strides)
@@ -176,7 +177,7 @@ class Assembler:
             number = self._numbers[block] if block in self._numbers else self._number(block)
         if self.blocks[number].kind == PACKED:  # Its size is not this machine's to say.
             return Operand(number, 0, x.spec._replace(shape=(1,)), (1,))
-        found: Operand = self._rebased(Operand(number, offset, x.spec, _strides(x)))
+        found: Operand = self._rebased(Operand(number, offset, x.spec, x.steps))
         return found
 
     def _number(self, block: lowering.Block) -> int:
@@ -192,8 +193,3 @@ class Assembler:
     def _new(self, block: Block) -> int:
         self.blocks.append(block)
         return len(self.blocks) - 1
-
-
-def _strides(x: Tensor) -> tuple[int, ...]:
-    assert x.layout is not None
-    return x.strides or element_strides(x.spec.shape, x.layout)

@@ -5,6 +5,7 @@ from lamella.autograd.variable import Variable, apply
 from lamella.core import checks
 from lamella.core.checks import Ints
 from lamella.core.errors import ShapeError
+from lamella.core.recording import is_for_one_sample
 from lamella.nn.edges import edges_for
 from lamella.nn.layer import Layer
 from lamella.nn.layers.activations import ReLU
@@ -57,6 +58,8 @@ class EdgeConv(SetLayer):
         mask = self.merge_masks(masks) if any(masks) else None
         x, *points = aligned(inputs, masks, mask) if mask else inputs
         features, k = x.shape[1], min(self.k, x.shape[2]) or 1
+        if mask is None and is_for_one_sample():  # No place is then left empty.
+            k = min(k, max(x.shape[2] - 1, 0))
         cost = sum(layer.weight.size for layer in self.edge[::3])
         rows = rows_for(x, mask, k * cost)
         x = rows.of(x)

@@ -66,7 +66,7 @@ class PairBias(SingleInput):
     def forward(self, vectors: Variable, mask: Mask | None = None) -> Variable:
         self.output_shape(vectors.shape[1:])
         cost = sum(layer.weight.size for layer in self.mlp[::3])
-        pairs = pairs_for(vectors, mask, cost)
+        pairs = pairs_for(vectors, mask, cost, for_matrices=True)
         vectors = with_mask(mask.apply_unless_zero(vectors) if mask else vectors, None)
         first, second = zip(*map(pairs.ends, kinematics(vectors)), strict=True)
         features = pairs.stacked(pair_features(first, second))

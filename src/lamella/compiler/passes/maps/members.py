@@ -78,7 +78,7 @@ def find_members(program: Program, *, aliased: bool) -> dict[Call, Member]:
     for call in program.calls:
         # What depends on unchanged weights alone runs once, and must not be tied to the rest.
         varies = call.writes_state or any(v in varying or v.storage in written for v in call.reads)
-        if varies:
+        if varies := varies or not call.reads:  # Then it follows from free sizes.
             varying.update(call.outputs)
         op = as_map(call.op, [value.spec for value in call.reads])
         if call.writes_state and (aliased or op is None or any(op.closings)):

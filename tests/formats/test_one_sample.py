@@ -124,8 +124,9 @@ def test_no_work_is_left_for_masks_or_norms():
 @pytest.mark.parametrize(("mean", "norms"), [(3, 0), (3000, 1)])
 def test_a_norm_goes_into_the_next_weights_unless_that_loses_digits(mean, norms):
     model = nn.Sequential(nn.Input(3), norm := nn.BatchNorm(), nn.Dense(2))
-    norm.mean.assign(np.full(3, mean))
-    assert kernels(executable := compiled(model)).count("normalize") == norms
+    norm.running_mean.assign(np.full(3, mean))
+    executable = compiled(model)
+    assert kernels(executable).count("normalize") == norms
     assert_predicts(executable, model, normal(1, 3) + mean)
 
 

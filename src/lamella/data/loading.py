@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from lamella.core import checks
+from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ArgumentTypeError, FormatError
 from lamella.data import labels, non_features, order, weighting
 from lamella.data.columns import Column, SampleShape
 from lamella.data.dataset import Dataset
-from lamella.data.derived import concatenated, reshaped
+from lamella.data.derived import concatenated, finite, reshaped
 from lamella.data.fields import (
     SCALARS,
     Classes,
@@ -25,7 +26,8 @@ from lamella.data.fields import (
 )
 from lamella.data.memory import budget, fits
 from lamella.data.model_schema import schema_of
-from lamella.data.parts import LABEL, WEIGHT, Part, Request, read_parts
+from lamella.data.parts import INPUT, LABEL, WEIGHT, Part, Request, read_parts
+from lamella.data.scans import datasets
 from lamella.data.scratch import Scratch, has_room
 from lamella.data.table import Resources
 
@@ -64,6 +66,10 @@ def load(
     formulas, are no default features and match no pattern. With `missing`, or a `model` that fills
     them in, the features may have missing values, which come as NaN.
 
+    Each NIfTI, TIFF, PNG, JPEG or Zarr file is one sample, as are the .npy or HDF5 files of a
+    folder. Their `label` is label maps of the same names, or else the folder that each lies in.
+    `shapes` brings them to one size.
+
     With `per`, such as "Jet", each object of that collection is a sample. `constituents` are the
     columns, such as "PFCands_jetIdx", by which others point to theirs. `weight` may be a dict of
     factors by class or by file, as in {"*": "genWeight", "signal": 0.3, "tt*.root": 831.8}.
@@ -89,6 +95,8 @@ def load(
         factors,
         _lists(schema.shapes if shapes is None else shapes),
     )
+    if features is None and datasets.are_samples(source, label):
+        return _of_files(source, request, shapes, classes, allowed)
     resources = Resources(allowed // _MINOR_SHARE)
     try:
         data = _data_set(source, request, resources, shapes, classes, positions, allowed)
@@ -97,6 +105,33 @@ def load(
         raise
     if data.in_memory:
         resources.close()
+    return data
+
+
+def _of_files(
+    source: Any, request: Request, shapes: Any, classes: Classes | None, allowed: int
+) -> Dataset:
+    """Images or volumes, with a sample in each file."""
+    given = {"weight": request.factors or request.weight, "cut": request.cut, "per": request.per}
+    if refused := [name for name, value in given.items() if value is not None]:
+        raise ArgumentError(f"images and volumes have no columns, so they take no `{refused[0]}`")
+    schema = request.schema
+    # A net that gives a map for each image must see it at its own scale.
+    resize = shapes is not None or not schema.gives_maps
+    shape = next(iter(keyed("x", shapes or schema.shapes).values()), None)
+    found = datasets.samples(source, request.label, shape, classes, resize)
+    fields: dict[Key, Any] = {INPUT: finite(found.images, None, request.missing)}
+    if found.class_names is not None:
+        classes, fields[LABEL] = _numbered(found.class_names, classes, "the folders")
+    elif found.label_maps is not None:
+        maps = found.label_maps
+        fields[LABEL] = labels.numbered_cells(maps, classes) if classes else maps
+    fields = _read_what_fits(fields, allowed, shuffled=False)
+    for key, field in fields.items() if request.label is not False else ():
+        if isinstance(field, Column) and has_room(len(field) * field.row_bytes):
+            fields[key] = Scratch(0).column(field.pieces(), title(key))  # Unpacked only once.
+    data = Dataset(fields[INPUT], fields.get(LABEL), classes=classes, memory=allowed)
+    data.provenance, data.labels_are_names = found.provenance, found.class_names is not None
     return data
 
 
@@ -231,20 +266,26 @@ def _class_labels(parts: Sequence[Part], classes: Classes | None) -> tuple[Any, 
     for name, part in zip(names, parts, strict=True):
         if not any(count for other, count in zip(names, counts, strict=True) if other == name):
             raise ArgumentError(f"the class {name!r} has no samples: {part.rows.origin} gives none")
+    classes, numbers = _numbered(names, classes, "the dict of classes")
+    return np.repeat(numbers, counts), classes
+
+
+def _numbered(names: Sequence[str], classes: Classes | None, where: str) -> tuple[Classes, Buffer]:
+    """The classes, and the number of each name among them."""
     own_numbers = tuple(map(str, range(len(set(names)))))
     # In {1: signal, 0: background} the keys are the labels, whatever their order.
     classes = classes or (
         own_numbers if set(names) == set(own_numbers) else tuple(dict.fromkeys(names))
     )
-    numbers = [labels.position(name, classes, "the dict of classes") for name in names]
+    numbers = {name: labels.position(name, classes, where) for name in dict.fromkeys(names)}
     first: dict[int, str] = {}
-    for name, number in zip(names, numbers, strict=True):
+    for name, number in numbers.items():
         if (other := first.setdefault(number, name)) != name:
             raise ArgumentError(
                 f"the classes {other!r} and {name!r} would both be {classes[number]!r}; "
                 f"name each as one of {list(classes)}"
             )
-    return np.repeat(numbers, counts), classes
+    return classes, np.array([numbers[name] for name in names])
 
 
 def _read_what_fits(fields: Mapping[Key, Any], allowed: int, shuffled: bool) -> dict[Key, Any]:

@@ -1,7 +1,7 @@
 """What a trained model expects of its data."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,15 @@ class ModelSchema:
     #: Whether it has a layer that fills in missing values.
     takes_missing: bool = False
     per: Per | None = None
+    #: Gives one sample's outputs from its inputs.
+    output_shapes: Callable[[list[SampleShape]], list[SampleShape]] | None = None
+
+    @property
+    def gives_maps(self) -> bool:
+        """Whether its first output has axes of space."""
+        if self.output_shapes is None:
+            return False
+        return len(self.output_shapes(list(self.shapes.values()))[0]) > 1
 
     def features(self, table: Table) -> Any:
         """The model's own, or else the arrays that are named as its inputs are, or None."""
@@ -82,7 +91,9 @@ def schema_of(model: Any) -> ModelSchema:
     numbered = bool(model.metadata.get(NUMBERED, usual))
     missing = any(getattr(layer, "takes_missing", False) for _, layer in model.walk())
     names, per = model.feature_names, _per(model.metadata.get(PER))
-    return ModelSchema(shapes, names, model.class_names, targets, numbered, missing, per)
+    return ModelSchema(
+        shapes, names, model.class_names, targets, numbered, missing, per, model.output_shapes
+    )
 
 
 def _per(saved: Any) -> Per | None:

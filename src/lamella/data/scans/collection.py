@@ -58,7 +58,7 @@ class Case:
     def label_counts(self) -> dict[int, int] | None:
         """The voxels of each label, or None if the map holds other numbers. NaN is left out."""
         counts = Counter[int]()
-        for block in _in_any_order(self.label) if self.label is not None else ():
+        for _, block in self.label.blocks() if self.label is not None else ():
             if block.dtype in (np.uint8, np.uint16):
                 numbers = np.bincount(block.ravel())
                 values, numbers = np.flatnonzero(numbers), numbers[numbers > 0]
@@ -227,10 +227,6 @@ class Scans:
 
 def _identity(file: FileScan, content: Hashable) -> Hashable:
     return (file.real_path if file.real_path.is_dir() else content), file.stored.part
-
-
-def _in_any_order(scan: Scan) -> Iterator[Buffer]:
-    return map(scan.values, slabs(scan.grid.shape, BLOCK_VALUES // scan.channels, scan.chunks))
 
 
 def _check_alike(scan: Scan, first: Scan) -> None:

@@ -155,5 +155,7 @@ def _format_of(path: Path) -> Any:
         kind = "only a pointer of Git LFS; fetch the file with 'git lfs pull'"
     if path.suffix.lower() == ".hdr":
         kind = "no NIfTI header. Analyze files do not say which side is left; save it as NIfTI"
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        kind = "a table. Images take label maps, or their classes from a folder for each"
     unknown = "not a NIfTI, TIFF, PNG, JPEG, HDF5 or NumPy file, or is damaged"
     raise unreadable(path, f"it is {kind or unknown}" if start else "it is empty")

@@ -92,11 +92,11 @@ def opened(pairs: Sequence[Pair], dims: int | None, channels: int | None) -> Sca
     return scans
 
 
-def are_scans(source: Any, label: Any = None) -> bool:
+def are_scans(source: Any, label: Any = None, *, by_size: bool = True) -> bool:
     """Whether the files hold one sample each, rather than rows of samples.
 
-    .npy and HDF5 files may hold either. They are scans if their folder is named, or if they could
-    not be joined as rows.
+    .npy and HDF5 files may hold either. They are scans if their folder is named, or `by_size` if
+    they could not be joined as rows.
     """
     try:
         if not are_paths(source) or (path := first_path(source)) is None:
@@ -109,25 +109,36 @@ def are_scans(source: Any, label: Any = None) -> bool:
     if is_folder(source) or is_folder(label):
         return True
     with suppress(LamellaError):
-        found = find(source)
-        some = found[:: -(-len(found) // _ARRAYS_COMPARED)] if len(found) > 1 else []
-        shapes = [files.read(one.path, one.part, False).array.shape for one in some]
-        return len({shape[1:] for shape in shapes}) > 1
+        if by_size and len(found := find(source)) > 1:
+            sides = [found, _label_files(found, label)] if label else [found]
+            return all(map(_differ_in_size, sides, (False, True)))
     return False
 
 
-def _pairs(found: list[Found], images: Any, labels: Any) -> list[Pair]:
-    together = all(files.suffix_of(one.path.name).lower() in files.WITH_PARTS for one in found)
+def _differ_in_size(found: list[Found], labels: bool) -> bool:
+    some = found[:: -(-len(found) // _ARRAYS_COMPARED)]
+    return len({files.read(one.path, one.part, labels).array.shape[1:] for one in some}) > 1
+
+
+def _label_files(images: list[Found], labels: Any) -> list[Found]:
+    """`labels` may also be the name of an array in each image's file."""
+    together = all(files.suffix_of(one.path.name).lower() in files.WITH_PARTS for one in images)
     try:
-        maps = find(labels)
+        return find(labels)
     except FileError:
-        if not (together and isinstance(labels, str) and not {*"*."} & {*labels}):
+        if not together or not isinstance(labels, str) or "*" in labels or ":" in labels:
             raise
-        maps = [one._replace(part=labels) for one in found]
+        return [one._replace(part=labels) for one in images]
+
+
+def _pairs(found: list[Found], images: Any, labels: Any) -> list[Pair]:
+    maps = _label_files(found, labels)
+    if len(maps) == 1:  # It may be no scan at all, but a table of labels.
+        files.read(maps[0].path, maps[0].part, True)
     places, map_places = ([(one.path.resolve(), one.part) for one in own] for own in (found, maps))
     if not (taken := set(map_places)).issuperset(places):
         found = [one for one, place in zip(found, places, strict=True) if place not in taken]
-    elif any(said := pairing.are_labels(maps)) and not all(said):
+    elif any(said := pairing.are_labels(one.name for one in maps)) and not all(said):
         chosen = {place for place, is_label in zip(map_places, said, strict=True) if is_label}
         found = [
             one for one, place in zip(found, places, strict=True) if place not in chosen

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import abridged
 from lamella.data.scans.finding import Found
-from lamella.data.scans.words import IMAGE_WORDS, LABEL_WORDS, words
+from lamella.data.scans.words import IMAGE_WORDS, LABEL_WORDS, SPLIT_WORDS, words
 
 #: By the name of each case: its files, by the name of their channel.
 Groups = dict[str, dict[str, Found]]
@@ -25,15 +25,6 @@ _CHANNELS = (
 )
 # More files of one name with numbers from 0000 are taken for slices or frames.
 _MOST_CHANNELS = 8
-_SPLITS = {
-    "train": 0,
-    "training": 0,
-    "val": 1,
-    "valid": 1,
-    "validation": 1,
-    "test": 2,
-    "testing": 2,
-}
 _MOST_NAMES = 4
 
 
@@ -85,9 +76,9 @@ def paired(images: Sequence[Found], labels: Sequence[Found]) -> list[Pair]:
     raise ArgumentError(_missing(*best))
 
 
-def are_labels(found: Sequence[Found]) -> list[bool]:
+def are_labels(names: Iterable[str]) -> list[bool]:
     """Of files that lie together, by the words that not all of them have."""
-    each = [set(words(one.name)) for one in found]
+    each = [set(words(name)) for name in names]
     telling = LABEL_WORDS - set.intersection(*each)
     return [not telling.isdisjoint(own) for own in each]
 
@@ -176,7 +167,8 @@ def _cores(names: list[str]) -> tuple[set[str], Keys, set[str]]:
 def _are_alike(start: set[str], label_start: set[str], end: set[str], label_end: set[str]) -> bool:
     """Whether the words that differ tell images from labels, and not one series from another."""
     splits = [
-        {_SPLITS[w] for w in own if w in _SPLITS} for own in (start | end, label_start | label_end)
+        {SPLIT_WORDS[w] for w in own if w in SPLIT_WORDS}
+        for own in (start | end, label_start | label_end)
     ]
     if all(splits) and splits[0] != splits[1]:
         return False

@@ -75,9 +75,10 @@ class Scan(ABC):
             padded[:, *map(slice, np.subtract(first, start), np.subtract(end, start))] = inside
         return padded
 
-    def blocks(self, most_voxels: int = BLOCK_VALUES) -> Iterator[tuple[Box, Buffer]]:
-        """One pass in row-major order, whatever the file's layout."""
-        return ((box, self.read(box)) for box in self.grid.boxes(most_voxels))
+    def blocks(self, most_voxels: int | None = None) -> Iterator[tuple[Box, Buffer]]:
+        """One pass over all of it, in whole chunks if it is stored in such."""
+        boxes = slabs(self.grid.shape, most_voxels or BLOCK_VALUES // self.channels, self.chunks)
+        return ((box, self.read(box)) for box in boxes)
 
     def on(self, grid: Grid, labels: bool = False) -> "Scan":
         """The same space on another grid. With `labels`, no new value is made."""

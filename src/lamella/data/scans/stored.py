@@ -13,7 +13,7 @@ from lamella.core.paths import reading, unreadable
 from lamella.data.columns import Box
 from lamella.data.provenance import File
 from lamella.data.scans.axes import spatial_axes
-from lamella.data.scans.grid import Grid, extents_of, slabs, whole
+from lamella.data.scans.grid import Grid, extents_of, whole
 from lamella.data.scans.scan import BLOCK_VALUES, Scan
 from lamella.data.scans.store import RawArray, Unpacked
 
@@ -129,14 +129,13 @@ def files_of(scan: Scan) -> Iterator[FileScan]:
 
 def in_file_order(scan: Scan, channels_last: bool = False) -> Iterator[Buffer]:
     """Pieces that make up the scan in row-major order, with the channels first or last."""
-    if channels_last or scan.channels == 1:
-        for _, values in scan.blocks(BLOCK_VALUES // scan.channels):
-            yield np.ascontiguousarray(np.moveaxis(values, 0, -1))
-        return
-    scan = scan.cached()
-    for channel in range(scan.channels):
-        for box in slabs(scan.grid.shape, BLOCK_VALUES // scan.channels):
-            yield np.ascontiguousarray(scan.values(box)[channel])
+    passes = 1 if channels_last else scan.channels
+    scan = scan.cached() if passes > 1 or scan.chunks else scan
+    for channel in range(passes):
+        for box in scan.grid.boxes(BLOCK_VALUES // scan.channels):
+            values = scan.values(box)
+            piece = np.moveaxis(values, 0, -1) if channels_last else values[channel]
+            yield np.ascontiguousarray(piece)
 
 
 def _usable(step: float | None) -> float | None:

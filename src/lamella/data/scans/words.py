@@ -11,6 +11,12 @@ LABEL_WORDS = frozenset(
     | {"labelmap", "labels", "lbl", "manual", "mask", "masks", "msk", "seg", "segm", "segs"}
     | {"segmentation", "segmentations", "target", "truth", "y"}
 )
+#: The part of a data set that each stands for.
+SPLIT_WORDS = {
+    word: part
+    for part in (("train", "training"), ("val", "valid", "validation"), ("test", "testing"))
+    for word in part
+}
 
 
 def words(name: str) -> tuple[str, ...]:

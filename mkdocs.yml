@@ -94,6 +94,7 @@ nav:
       - reference/datasets.md
       - reference/file-columns.md
       - reference/text-table-rules.md
+      - reference/scans.md
       - reference/output-files.md
       - reference/training.md
       - reference/transforms.md

@@ -8,12 +8,15 @@ from lamella.data.fields import Samples
 
 if TYPE_CHECKING:
     from lamella.data.loading import load
+    from lamella.data.scans import Scans, load_scans, open_scan, write_scan
     from lamella.data.writing import write
 
-__all__ = ["Dataset", "Samples", "load", "write"]
+__all__ = ["Dataset", "Samples", "Scans", "load", "load_scans", "open_scan", "write", "write_scan"]
 
 # Imported on first use, so that the readers do not slow down `import lamella`.
-_MODULES = {"load": "loading", "write": "writing"}
+_MODULES = {"load": "loading", "write": "writing"} | dict.fromkeys(
+    ("Scans", "load_scans", "open_scan", "write_scan"), "scans"
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -51,7 +51,7 @@ def test_a_folder_for_each_class_is_trained_on(caplog):
     assert data.shared_rows(lm.data.load("pets/cat/1.png")) == "1 rows of pets/cat/1.png"
 
     model = classifier(data.shapes)
-    lm.Trainer(model, "cross_entropy").fit(training, epochs=1, verbose=False)
+    lm.Trainer(model, "cross_entropy").fit(training, epochs=1)
     picture("new/dog/a.png", noise(30, 20, dtype="uint8"))
     new = lm.data.load("new", model=model)
     assert (new.shapes, new.y.tolist()) == ((3, 12, 12), [1])

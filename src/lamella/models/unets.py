@@ -64,7 +64,9 @@ def strides_of(levels: Sequence[Level]) -> tuple[int, ...]:
 def _checked_spacing(spacing: Any, dims: int) -> list[float]:
     steps = [1] * dims if spacing is None else checks.listed(spacing)
     if len(steps) != dims or not all(checks.number("the spacing", step, 0) for step in steps):
-        raise ArgumentError(f"spacing takes a number above 0 for each of {dims} axes, got {spacing}")
+        raise ArgumentError(
+            f"spacing takes a number above 0 for each of {dims} axes, got {spacing}"
+        )
     return steps
 
 

@@ -142,6 +142,42 @@ def test_the_parts_of_a_join_are_made_in_place():
         assert_predicts(executable, model, normal(1, 4, length))
 
 
+def test_a_flatten_after_a_convolution_copies_nothing():
+    layers = nn.Conv(3, 3), nn.BatchNorm(), nn.ReLU(), nn.MaxPool(2), nn.Flatten(), nn.Dense(2)
+    model = trained_a_little(nn.Sequential(nn.Input((1, 8, 6)), *layers))
+    executable = compiled(model)
+    assert kernels(executable) == ["conv", "max_pool", "conv"]
+    assert_predicts(executable, model, normal(1, 1, 8, 6))
+
+
+def test_products_with_weights_become_dense_layers():
+    weight, bias = normal(4, 4), normal(4)
+
+    def function(x):
+        rows = ops.exp(x.transpose(0, 2, 1))
+        return ops.tanh(ops.relu(rows @ weight + bias) @ weight.T * 0.5 + rows)
+
+    executable = compiled(model := model_of(function))
+    assert [name for name in kernels(executable) if name != "copy"] == ["map", "conv", "conv"]
+    for length in (0, 1, 13):
+        assert_predicts(executable, model, normal(1, 4, length))
+
+
+def test_a_product_of_no_terms_keeps_its_last_stage():
+    executable = compiled(model := model_of(lambda x: ops.exp(x @ x.transpose(0, 2, 1) / 99)))
+    assert kernels(executable).count("matmul") == 1
+    for length in (0, 5):
+        assert_predicts(executable, model, normal(1, 4, length))
+
+
+def test_collections_that_may_be_empty_only_one_at_a_time():
+    a, b = (nn.Input((4, None), name=name) for name in "ab")
+    model = nn.Model([a, b], Own(lambda x: x.max(2))(nn.Concat(2)(a, b)))
+    executable = compiled(model)
+    for first, second in ((0, 2), (1, 0), (0, 0)):
+        assert_predicts(executable, model, normal(1, 4, first), normal(1, 4, second))
+
+
 def test_a_volume_must_be_divisible():
     model = trained_a_little(models.unet((1, None, None, None), 2, width=2, depth=1))
     executable = compiled(model, {"image": (9, 20, 6)})

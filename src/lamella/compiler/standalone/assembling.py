@@ -27,6 +27,8 @@ from lamella.compiler.standalone.joining import make_parts_in_place
 from lamella.core.array import Array
 from lamella.core.dtypes import UINT8, Buffer
 from lamella.primitives.fused import FoldNorm
+from lamella.primitives.map import Map
+from lamella.primitives.staged import Staged
 
 #: The least and the greatest size of each free axis.
 Limits = Mapping[str, tuple[int, int]]
@@ -158,10 +160,16 @@ class Assembler:
         for routine in routines:
             settings = self._rebased(routine.settings)
             yield from launch(routine.name, settings, routine.pick(operands), *extents)
-        skipped = 1 - smaller(self._none_empty(extents), 1)
+        # Only an extent that the outputs lack can leave them unwritten.
+        shared = set.intersection(*({*y.spec.shape} for y in outputs))
+        skipped = 1 - smaller(self._none_empty([n for n in extents if n not in shared]), 1)
         for y in outputs:
             count = (("count", (y.spec.size,)), ("item_bytes", (y.spec.dtype.itemsize,)))
             yield from launch("clear", count, [y], skipped, *y.spec.shape)
+        if isinstance(op := step.op, Staged):  # A product of no terms still has its last stage.
+            own = [outputs[0], *op.split(operands[: len(step.inputs)])[1], *outputs[op.keeps :]]
+            for stage in launch("numpy", Map(op.stage), own, skipped, *outputs[0].spec.shape):
+                yield stage._replace(outputs=len(op.stage.outputs))
 
     def _none_empty(self, extents: Sequence[Extent]) -> Extent:
         """0 where any of them is not positive."""

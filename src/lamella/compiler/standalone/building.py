@@ -62,6 +62,8 @@ class _Building:
         self._source, self._domains = source, source.free.domains
         self._usual = self._usual_sizes()
         self._placed = self._compiled(source.free)
+        #: What must be above 0.
+        self._needs = [*_requirements(source.free)]
         self._variants: dict[tuple[str, ...], tuple[Placed, list[int]]] = {}
         self._lengths = self._with_maxima()
 
@@ -73,13 +75,15 @@ class _Building:
         checker, lengths = self._source.checker, self._lengths
         whole = self._assembled(lengths, [])
         checker.require_right(whole)
-        taken = [length for n, length in enumerate(lengths) if checker.takes_empty(whole, n)]
+        taken = [length for length in lengths if checker.takes_empty(whole, [length.axes])]
 
         def allowing(empty: Sequence[Length]) -> list[Length]:
             return [length._replace(may_be_empty=length in empty) for length in lengths]
 
         if not taken:
             return whole
+        if len(taken) > 1 and not checker.takes_empty(whole, [x.axes for x in taken]):
+            self._needs.append(sum(self._axis(x) for x in taken))
         plain = self._assembled(allowing(taken), [])
         special = [x for x in taken if not checker.is_right_if_empty(plain, [x.axes])]
         if not special and checker.is_right_if_empty(plain, [x.axes for x in taken]):
@@ -126,7 +130,7 @@ class _Building:
     def _assembled(self, lengths: Sequence[Length], special: Sequence[Length]) -> Standalone:
         limits = _limits(lengths)
         rebased = Rebasing([self._usual, *self._source.free.trials, *self._with_empties(lengths)])
-        sizes = {x: rebased(Size(AXIS, x.axes[:1], (n,))) for n, x in enumerate(special)}
+        sizes = {x: rebased(self._axis(x)) for x in special}
         assembler = Assembler(rebased, limits)
         for empty in [(), *_subsets(special)]:
             when: Extent = 1
@@ -135,10 +139,14 @@ class _Building:
             axes = [axis for length in empty for axis in length.axes]
             assembler.add(when, *(self._emptied(axes) if axes else (self._placed, None)))
         parts = (assembler.blocks, assembler.inputs, assembler.results, assembler.setup)
-        needs = dict.fromkeys(map(rebased, _requirements(self._source.free)))
+        needs = dict.fromkeys(map(rebased, self._needs))
         # What one axis alone must satisfy is in its domain.
         requires = tuple(n for n in needs if bounds(n, limits)[0] < 1 and self._joins_axes(n))
         return Standalone(tuple(lengths), requires, *map(tuple, parts), tuple(assembler.launches))  # type: ignore[arg-type]
+
+    def _axis(self, length: Length) -> Size:
+        name = length.axes[0]
+        return Size(AXIS, (name,), tuple(sizes[name] for sizes in self._source.free.trials))
 
     def _joins_axes(self, extent: Extent) -> bool:
         return not any(axes_in(extent) <= {*domain.axes} for domain in self._domains)

@@ -40,10 +40,11 @@ class Checker:
                     "something in Python or NumPy that changes from call to call",
                 )
 
-    def takes_empty(self, executable: Standalone, slot: int) -> bool:
-        sizes = self._beside(executable, [executable.lengths[slot].axes])
+    def takes_empty(self, executable: Standalone, empty: Collection[Sequence[str]]) -> bool:
+        """Whether the function does, with the axes of these lengths empty together."""
+        sizes = self._beside(executable, empty)
         extents = (value_at(n, sizes) for y in executable.results for n in y.spec.shape)
-        return min(extents, default=0) >= 0 and self._program(sizes) is not None
+        return min(extents, default=0) >= 0 and any(self._answers(executable, sizes))
 
     def is_right_if_empty(self, executable: Standalone, empty: Collection[Sequence[str]]) -> bool:
         return self._agrees(executable, self._beside(executable, empty))
@@ -67,13 +68,13 @@ class Checker:
                 self._programs[key] = self._recordings.at(specs)
         return self._programs[key]
 
-    def _agrees(self, executable: Standalone, sizes: Sizes) -> bool:
-        """Rounding can tip a choice, such as that of a neighbour, so one success is enough."""
-        if not executable.takes(sizes) or (program := self._program(sizes)) is None:
-            return True
-        verdicts = []
-        specs = [fixed_at(operand.spec, sizes) for operand in executable.inputs]
-        for inputs in random_inputs(specs):
+    def _answers(
+        self, executable: Standalone, sizes: Sizes
+    ) -> Iterator[tuple[list[Buffer], list[Buffer]]]:
+        """Inputs that the function takes, each with its results."""
+        if (program := self._program(sizes)) is None:
+            return
+        for inputs in random_inputs([fixed_at(x.spec, sizes) for x in executable.inputs]):
             pairs = zip(inputs, program.inputs, strict=True)
             given = [values.astype(x.spec.dtype) for values, x in pairs]
             try:
@@ -81,6 +82,12 @@ class Checker:
                     wanted = Runnable(program, {}).run(given)
             except LamellaError:  # They are no valid ids, for example.
                 continue
+            yield inputs, wanted
+
+    def _agrees(self, executable: Standalone, sizes: Sizes) -> bool:
+        """Rounding can tip a choice, such as that of a neighbour, so one success is enough."""
+        verdicts = []
+        for inputs, wanted in self._answers(executable, sizes) if executable.takes(sizes) else ():
             try:
                 found = run(executable, inputs)
             except (LamellaError, ValueError, IndexError):

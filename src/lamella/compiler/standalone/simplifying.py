@@ -1,5 +1,6 @@
 """Rewrites that save launches. They need the weights' values, or pay only for a small sample."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,12 +15,15 @@ from lamella.compiler.standalone.folding import Folding, constant
 from lamella.compiler.views import VIEWS
 from lamella.core.dtypes import FLOAT32, Buffer
 from lamella.core.op import Op
-from lamella.primitives.conv import Conv
+from lamella.primitives.conv import Conv, ConvGeometry
 from lamella.primitives.elementwise import Add
 from lamella.primitives.gather import Gather
+from lamella.primitives.matmul import MatMul
 from lamella.primitives.movement import Concat, Reshape, Slice
 from lamella.primitives.norm import INVERSE_DEVIATION, MEAN, Normalize
 from lamella.primitives.pointwise import Pointwise
+from lamella.primitives.pool import AvgPool, MaxPool
+from lamella.primitives.window import Window
 
 # A mean of so many deviations can go into the next layer's bias at the cost of few digits.
 _LARGEST_OFFSET = 8
@@ -43,6 +47,7 @@ class _Simplifying(Folding):
             Concat: self._concat,
             Normalize: self._normalize,
             Conv: self._conv,
+            MatMul: self._product,
         }
         new: dict[Value | None, Value] = {}
         for call in program.calls:
@@ -113,11 +118,49 @@ class _Simplifying(Folding):
         return self(Slice.along(x.spec.shape, axis, start, stop), x)
 
     def _pointwise(self, op: Pointwise, *inputs: Value) -> Value | None:
-        """A function of one array goes ahead of a reshape, where it can join another's pass."""
-        view = self._maker(inputs[0], Reshape, alone=True)
-        if not view or len(inputs) > 1 or not self._maker(view.reads[0], Pointwise, alone=True):
+        return self._ahead_of_reshape(op, inputs) or self._into_bias(op, inputs)
+
+    def _ahead_of_reshape(self, op: Pointwise, inputs: Sequence[Value]) -> Value | None:
+        """There it can join the pass that makes one of its operands."""
+        shape = op.infer(*(x.spec for x in inputs))[0].shape
+        views = (self._maker(x, Reshape, alone=True) for x in inputs if x.spec.shape == shape)
+        sources = (view.reads[0] for view in views if view)
+        source = next((x for x in sources if self._maker(x, Pointwise | Conv, alone=True)), None)
+        if source is None:
             return None
-        return self(view.op, self(op, view.reads[0]))
+        before, moved = source.spec.shape, []
+        for x in inputs:
+            if x.spec.shape == shape:
+                # Any other array might need a copy to take that shape.
+                if len(inputs) > 1 and not (len(before) == 2 and before[1:] == shape[-1:]):
+                    return None
+                moved.append(self.reshaped(x, before))
+            elif x.spec.size == 1:
+                moved.append(self.reshaped(x, ()))
+            elif x.spec.shape[-1:] == before[-1:] == shape[-1:] == (x.spec.size,):
+                moved.append(self.reshaped(x, shape[-1:]))
+            else:
+                return None
+        return self.reshaped(self(op, *moved), shape)
+
+    def _into_bias(self, op: Pointwise, inputs: Sequence[Value]) -> Value | None:
+        for y, term in (inputs, inputs[::-1]) if isinstance(op, Add) else ():
+            shape, known = y.spec.shape, term.storage and term.spec.dtype == y.spec.dtype
+            if known and len(shape) == 2 and term.spec.shape in (shape[1:], (1, shape[1])):
+                shift = stored(term).reshape(-1)
+                return self._scaled(y, 1, np.ones_like(shift), shift)
+        return None
+
+    def _product(self, op: MatMul, a: Value, b: Value) -> Value | None:
+        """A dense layer has its weights packed once, and a product in every run."""
+        plain = b.storage and len(b.spec.shape) == 2 and not (op.transpose_a or op.summed)
+        if not plain or a.storage or {a.spec.dtype, b.spec.dtype} != {FLOAT32} or not b.spec.size:
+            return None
+        weight = stored(b) if op.transpose_b else stored(b).T
+        *rows, depth = a.spec.shape
+        dense = Conv(ConvGeometry(Window(*[()] * 7), depth, len(weight)))
+        y = self(dense, self.reshaped(a, (math.prod(rows), depth)), constant(weight), None)
+        return self.reshaped(y, (*rows, len(weight)))
 
     def _normalize(self, op: Normalize, x: Value, *others: Any) -> Value | None:
         affine = _affine(op, x, *others)
@@ -145,7 +188,27 @@ class _Simplifying(Folding):
         source = None if before is None else self._scaled(call.reads[0], before, gain, shift)
         return source and self(call.op, source, *call.reads[1:])
 
-    def _conv(self, op: Conv, x: Value, *others: Value | None) -> Value | None:
+    def _conv(self, op: Conv, *inputs: Any) -> Value | None:
+        return self._after_norm(op, *inputs) or self._after_flatten(op, *inputs)
+
+    def _after_flatten(self, op: Conv, x: Value, weight: Value, bias: Value | None) -> Value | None:
+        """The weights take the order that a convolution leaves, so its result needs no copy."""
+        view = self._maker(x, Reshape)
+        if not view or op.geometry.window.rank or op.geometry.groups > 1 or not weight.storage:
+            return None
+        (image,), source = view.reads, view.reads[0]
+        while call := self._maker(source, Pointwise | Normalize | MaxPool | AvgPool | Concat):
+            source = max(call.reads, key=lambda value: len(value.spec.shape))
+        shape = image.spec.shape
+        if len(shape) < 3 or shape[0] != x.spec.shape[0] or not self._maker(source, Conv):
+            return None
+        if 1 in (shape[1], math.prod(shape[2:])):
+            return None
+        turned = np.moveaxis(stored(weight).reshape(-1, *shape[1:]), 1, -1)
+        rows = self.reshaped(self.moved(image, 1, len(shape) - 1), x.spec.shape)
+        return self(op, rows, constant(turned.reshape(weight.spec.shape)), bias)
+
+    def _after_norm(self, op: Conv, x: Value, *others: Value | None) -> Value | None:
         """A norm that comes before a dense layer goes into its weights too."""
         norm = self._maker(x, Normalize, alone=True)
         if not norm or norm.op.axes != (1,) or not op.geometry.pointwise:

@@ -284,6 +284,24 @@ def test_label_maps_with_a_palette_or_in_colour(tmp_path):
     equal(both.read(), [scan[0], scan[0]])
 
 
+def test_a_short_palette_of_greys_is_read_as_the_others_are(tmp_path):
+    colours, maps = [0, 0, 0, 9, 9, 9, 200, 0, 0], [blobs(6, 6, labels=range(n)) for n in (2, 3)]
+    for n, labels in enumerate(maps):
+        (image := Image.fromarray(labels)).putpalette(colours[: 6 + 3 * n])
+        image.save(tmp_path / f"{n}.png")
+    equal(open_scan([tmp_path / "0.png", tmp_path / "1.png"], labels=True).read(), maps)
+    equal(open_scan(tmp_path / "0.png", labels=True)[0], 9 * maps[0])
+
+
+def test_what_is_transparent_in_a_label_map_is_background(tmp_path):
+    mask, path = blobs(9, 9, labels=(0, 255)), tmp_path / "a.png"
+    Image.fromarray(np.dstack([mask | 255, mask])).save(path)
+    equal(open_scan(path, labels=True)[0], mask)
+    Image.fromarray(np.dstack([mask * 0] * 3 + [mask])).save(path)
+    with pytest.raises(FormatError, match="black on transparent"):
+        open_scan(path, labels=True).read()
+
+
 def test_a_label_map_in_jpeg_can_only_be_black_and_white(tmp_path):
     labels = blobs(10, 10, labels=(0, 1, 2)).repeat(3, 0).repeat(3, 1)
     Image.fromarray((labels > 0) * np.uint8(255)).save(path := tmp_path / "a.jpg")

@@ -96,7 +96,12 @@ def test_a_missing_partner_is_named(image, label, message):
 
 @pytest.mark.parametrize(
     ("image", "label"),
-    [("train_{}", "test_mask_{}"), ("site1_{}", "site2_{}"), ("c{}_day1", "c{}_day2_seg")],
+    [
+        ("train_{}", "test_mask_{}"),
+        ("site1_{}", "site2_{}"),
+        ("1_{}", "2_{}"),
+        ("c{}_day1", "c{}_day2_seg"),
+    ],
 )
 def test_another_series_is_not_taken_for_the_labels(image, label):
     cases(f"i/{image}.npy", f"l/{label}.npy")
@@ -140,6 +145,22 @@ def test_without_labels_the_channels_are_nnunets_or_as_many_as_expected():
     assert load_scans("b", channels=2).channel_names == ["t1", "t2"]
     with pytest.raises(ShapeError, match="3 channels are expected, but b/c1_t1.npy has 1"):
         load_scans("b", channels=3)
+
+
+def test_grey_pictures_are_not_taken_for_channels_or_a_lone_channel_for_a_picture():
+    cases("a/cats/{}.png", "b/c{}_0000.png", "c/c{}_0000.png", "c/c{}_0001.png", "c/c{}_0002.png")
+    assert [len(load_scans(folder, channels=3)) for folder in "ac"] == [3, 3]
+    with pytest.raises(ShapeError, match="b/c1_0000.png comes alone"):
+        load_scans("b", channels=3)
+
+
+def test_a_spacing_in_another_unit_is_refused():
+    several()
+    nifti(Path("d/i/0.nii.gz"), noise(6, 7, 8), xyzt_units=1)
+    with pytest.raises(ArgumentError, match="0.nii.gz has .* 800 mm, which is too far"):
+        load_scans("d/i").common_spacing()
+    with pytest.raises(ArgumentError, match="too far"):
+        load_scans("d/l").at(0.001)
 
 
 def test_the_other_files_tell_a_thin_volume_from_channels():

@@ -28,7 +28,7 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     monkeypatch.setattr(store, "_SPACE", store._Space())
-    monkeypatch.setattr(store, "budget", lambda _: 0)
+    monkeypatch.setattr(store, "passing_allowance", lambda: 0)
 
     def count():
         assert not list(folder.iterdir())
@@ -94,7 +94,7 @@ def test_a_scan_goes_through_in_less_memory_than_it_takes(tmp_path, scratch, mon
         monkeypatch.setattr(f"lamella.data.scans.{module}.BLOCK_VALUES", 2**14)
     monkeypatch.setattr("lamella.data.scans.formats.parts._CHUNK_EDGES", {3: 16})
     monkeypatch.setattr(store, "_PIECE_BYTES", 2**16)
-    monkeypatch.setattr(scans, "budget", lambda _: 0)
+    monkeypatch.setattr("lamella.data.scans.stored.passing_allowance", lambda: 0)
     ramp = np.broadcast_to(np.arange(128, dtype="float32")[:, None, None], (1, 128, 128, 64))
     write_scan(tmp_path / name, ArrayScan(ramp[..., :2, :2]))  # For the imports.
     tracemalloc.start()

@@ -15,9 +15,10 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.notices import abridged, log_notice
 from lamella.data import sampling
+from lamella.data.memory import budget
 from lamella.data.provenance import identities
 from lamella.data.scans.files import result_suffix
-from lamella.data.scans.grid import Grid, Spacing, slabs
+from lamella.data.scans.grid import Grid, Spacing, checked_spacing, slabs
 from lamella.data.scans.scan import BLOCK_VALUES, ArrayScan, Scan
 from lamella.data.scans.stored import FileScan, files_of
 
@@ -25,6 +26,7 @@ from lamella.data.scans.stored import FileScan, files_of
 MOST_LABELS = 1000
 # Of a larger scan, a digest covers blocks from all over it that add up to this.
 _MOST_VALUES_IN_A_DIGEST = 2**30
+_LARGEST_ZOOM = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +149,20 @@ class Scans:
         grids = [case.image.grid.canonical() for case in self if case.image.grid.has_spacing]
         if not grids:
             return None
-        return tuple(float(f"{n:.6g}") for n in np.median([g.spacing for g in grids], axis=0))
+        median = tuple(float(f"{n:.6g}") for n in np.median([g.spacing for g in grids], axis=0))
+        self.check_spacing(median)
+        return median
+
+    def check_spacing(self, spacing: float | Sequence[float]) -> None:
+        """Refuses one that is so far from a scan's own that a unit must be wrong."""
+        wanted = checked_spacing(spacing, self.dims)
+        for scan in (case.image for case in self if case.image.grid.has_spacing):
+            ratio = min(scan.grid.spacing) / min(wanted)
+            if not 1 / _LARGEST_ZOOM <= ratio <= _LARGEST_ZOOM:
+                raise ArgumentError(
+                    f"{scan.origin} has {scan.grid}, which is too far from the spacing "
+                    f"{list(wanted)}. Spacings are in mm; see to the unit in that file's header"
+                )
 
     def at(
         self,
@@ -160,6 +175,8 @@ class Scans:
 
         The label maps are interpolated as images are if they hold `numbers`, and not labels.
         """
+        if spacing is not None:
+            self.check_spacing(spacing)
         grids = [case.image.grid.canonical(spacing) for case in self]
         bare = [case.image.origin for case in self if not case.image.grid.has_spacing]
         if spacing is not None and 0 < len(bare) < len(self):
@@ -167,10 +184,10 @@ class Scans:
         if numbers is None:
             resized = (g != c.image.grid.canonical() for g, c in zip(grids, self, strict=True))
             numbers = self.labelled and any(resized) and self.label_counts() is None
-        cases = []
+        cases, allowed = [], budget(memory)
         for case, grid in zip(self, grids, strict=True):
-            label = case.label and case.label.on(grid, labels=not numbers).cached(memory)
-            cases.append(replace(case, image=case.image.on(grid).cached(memory), label=label))
+            label = case.label and case.label.on(grid, labels=not numbers).cached(allowed)
+            cases.append(replace(case, image=case.image.on(grid).cached(allowed), label=label))
         return Scans(cases, self.channel_names)
 
     def subset(self, indices: Iterable[int]) -> "Scans":

@@ -121,13 +121,16 @@ def _by_class(
         found = find(source)
         names = _checked_folders(found, classes) if labelled else None
     if names is None:
-        return load_scans(source, dims=dims, channels=channels), None
+        return opened(_singly(found), dims, channels), None
     first: dict[Any, str] = {}
     for name, one in zip(names, found, strict=True):
         if (other := first.setdefault((one.path.resolve(), one.part), name)) != name:
             raise ArgumentError(f"{one.path} is in the class {other!r} and in {name!r}")
-    pairs = [pairing.Pair(one.name, {"": one}, None) for one in found]
-    return opened(pairs, dims, channels), names if labelled else None
+    return opened(_singly(found), dims, channels), names if labelled else None
+
+
+def _singly(found: Sequence[Found]) -> list[pairing.Pair]:
+    return [pairing.Pair(one.name, {"": one}, None) for one in found]
 
 
 def _folders(found: Sequence[Found]) -> list[str] | None:

@@ -38,14 +38,7 @@ def load_scans(
     dims = None if dims is None else checks.integer("dims", dims, 2, 3)
     channels = None if channels is None else checks.integer("channels", channels, 1)
     found = find(images)
-    if labels is None:
-        each = None
-        if channels is not None:
-            first = FileScan(files.read(found[0].path, found[0].part, False), dims, channels)
-            each = channels // values.as_image(first).channels
-        pairs = pairing.unlabelled(found, each)
-    else:
-        pairs = _pairs(found, images, labels)
+    pairs = _unlabelled(found, dims, channels) if labels is None else _pairs(found, images, labels)
     return opened(pairs, dims, channels)
 
 
@@ -77,10 +70,7 @@ def opened(pairs: Sequence[Pair], dims: int | None, channels: int | None) -> Sca
     images = _with_same_colours([own for own, _ in read], channels)
     cases = []
     for pair, stem, image, (own, label) in zip(pairs, _stems(pairs), images, read, strict=True):
-        if label is not None and (label.real_path, label.stored.part) == (
-            own[0].real_path,
-            own[0].stored.part,
-        ):
+        if label is not None and label.place == own[0].place:
             raise ArgumentError(f"{label.origin} is given as both the image and its label map")
         cases.append(Case(pair.name, image, label and aligned(next(maps), image), stem))
     names = pairing.channel_names(pairs[0].name, pairs[0].channels)
@@ -129,6 +119,17 @@ def _label_files(images: list[Found], labels: Any) -> list[Found]:
         if not together or not isinstance(labels, str) or "*" in labels or ":" in labels:
             raise
         return [one._replace(part=labels) for one in images]
+
+
+def _unlabelled(found: list[Found], dims: int | None, channels: int | None) -> list[Pair]:
+    if channels is None:
+        return pairing.unlabelled(found, None, False)
+    first = FileScan(files.read(found[0].path, found[0].part, False), dims, channels)
+    each = channels // values.as_image(first).channels
+    pairs = pairing.unlabelled(found, each, channels == 3 and values.is_picture(first))
+    if each > 1 and len(pairs) == len(found) and all(pairing.is_channel(one.name) for one in found):
+        raise ShapeError(f"{channels} channels are expected, but {first.origin} comes alone")
+    return pairs
 
 
 def _pairs(found: list[Found], images: Any, labels: Any) -> list[Pair]:

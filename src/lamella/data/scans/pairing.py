@@ -34,20 +34,31 @@ class Pair(NamedTuple):
     label: Found | None
 
 
-def unlabelled(images: Sequence[Found], files_in_a_case: int | None) -> list[Pair]:
-    """If that number is not known, only nnU-Net's names make channels."""
-    chosen = _singly(images)
+def unlabelled(images: Sequence[Found], files: int | None, may_be_one: bool) -> list[Pair]:
+    """With so many `files` in a case. If that is not known, only nnU-Net's names make channels.
+
+    A grey picture `may_be_one` case by itself, even where three channels are expected.
+    """
     for pattern, groups in _groupings(images):
-        sizes = Counter(map(len, groups.values()))
-        if files_in_a_case is None:
-            fits = pattern is _NNUNET and len(groups) > 1 and max(sizes) <= _MOST_CHANNELS
+        most = max(map(len, groups.values()))
+        # Without a number of its own, "case_0001" is a case and no channel.
+        as_nnunet = pattern is _NNUNET and all(re.search(r"\d", _last(name)) for name in groups)
+        if files is None:
+            fits = as_nnunet and len(groups) > 1 and most <= _MOST_CHANNELS
+        elif may_be_one:
+            alike = len({tuple(channel_names(*item)) for item in groups.items()}) == 1
+            fits = most == files > 1 and (as_nnunet or (alike and len(groups) > 1))
         else:
-            fits = files_in_a_case > 1 and max(sizes) == files_in_a_case
+            fits = most == files > 1
         if fits:
-            chosen = groups
-            break
-    _check_channels(chosen)
-    return [Pair(name, channels, None) for name, channels in chosen.items()]
+            _check_channels(groups)
+            return [Pair(name, channels, None) for name, channels in groups.items()]
+    return [Pair(name, channels, None) for name, channels in _singly(images).items()]
+
+
+def is_channel(name: str) -> bool:
+    """Whether it is named as nnU-Net names the first channel of a case."""
+    return bool(re.search(r"\d[^/]*_0000$", _last(name)))
 
 
 def paired(images: Sequence[Found], labels: Sequence[Found]) -> list[Pair]:
@@ -171,6 +182,9 @@ def _are_alike(start: set[str], label_start: set[str], end: set[str], label_end:
         for own in (start | end, label_start | label_end)
     ]
     if all(splits) and splits[0] != splits[1]:
+        return False
+    numbers, label_numbers = (set(filter(str.isdecimal, own)) for own in (start, label_start))
+    if numbers - label_numbers and label_numbers - numbers:
         return False
     for own, other in ((start, label_start), (end, label_end)):
         known = IMAGE_WORDS | LABEL_WORDS

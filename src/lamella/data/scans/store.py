@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,8 +30,7 @@ _LARGEST_MAP = 2**25
 _PIECE_BYTES = 2**22
 # Arrays share scratch files, since a process may have only so many open.
 _SMALLEST_FULL_FILE, _FILES_AT_THAT_SIZE = 2**28, 16
-# Of the memory for data: what unpacked files may take. The rest is for what is made from them.
-_UNPACKED_SHARE = 8
+_PASSING_SHARE = 8
 
 
 class RawArray:
@@ -104,8 +104,7 @@ class Unpacked:
             if values is None:
                 for part, piece in self._pieces():
                     if values is None:  # Only now, as a damaged header may claim any size.
-                        allowed = budget(None) // _UNPACKED_SHARE
-                        values = zeros(self._packed, self.dtype, allowed, self._origin)
+                        values = zeros(self._packed, self.dtype, passing_allowance(), self._origin)
                     values[part] = piece
                 self._values = values = values.reshape(self.shape)
         found: Buffer = values[box]
@@ -155,6 +154,12 @@ def streamed(
 def zeros(shape: Shape, dtype: DType, allowed: int, origin: str) -> Buffer | RawArray:
     """In memory while all such arrays together take at most `allowed` bytes, and else on disk."""
     return _SPACE.zeros(shape, dtype, allowed, origin)
+
+
+@cache  # Reading the limits takes longer than unpacking a small picture.
+def passing_allowance() -> int:
+    """The memory for what is kept only on the way to something else."""
+    return budget(None) // _PASSING_SHARE
 
 
 def has_room(size: int) -> bool:

@@ -13,9 +13,9 @@ from lamella.core.paths import reading, unreadable
 from lamella.data.columns import Box
 from lamella.data.provenance import File
 from lamella.data.scans.axes import spatial_axes
-from lamella.data.scans.grid import Grid, extents_of, whole
+from lamella.data.scans.grid import Grid, extents_of, slabs, whole
 from lamella.data.scans.scan import BLOCK_VALUES, Scan
-from lamella.data.scans.store import RawArray, Unpacked
+from lamella.data.scans.store import RawArray, Unpacked, passing_allowance, zeros
 
 #: In what Lamella writes, so that it knows which files it may replace.
 MARK = "lamella"
@@ -76,6 +76,10 @@ class FileScan(Scan):
         self.real_path, self.file = stored.path.resolve(), File(stored.path)
 
     @property
+    def place(self) -> tuple[Path, str | None]:
+        return self.real_path, self.stored.part
+
+    @property
     def has_channels_last(self) -> bool:
         long = [axis for axis in self._others if self.stored.array.shape[axis] > 1]
         return bool(long) and long[0] > max(axis or 0 for axis in self.spatial)
@@ -129,13 +133,19 @@ def files_of(scan: Scan) -> Iterator[FileScan]:
 
 def in_file_order(scan: Scan, channels_last: bool = False) -> Iterator[Buffer]:
     """Pieces that make up the scan in row-major order, with the channels first or last."""
-    passes = 1 if channels_last else scan.channels
-    scan = scan.cached() if passes > 1 or scan.chunks else scan
-    for channel in range(passes):
-        for box in scan.grid.boxes(BLOCK_VALUES // scan.channels):
-            values = scan.values(box)
-            piece = np.moveaxis(values, 0, -1) if channels_last else values[channel]
-            yield np.ascontiguousarray(piece)
+    if channels_last or (scan.channels == 1 and not scan.chunks):
+        boxes = scan.grid.boxes(BLOCK_VALUES // scan.channels)
+        return (np.ascontiguousarray(np.moveaxis(scan.values(box), 0, -1)) for box in boxes)
+    array = spooled(scan)
+    return (array[box] for box in slabs(scan.shape, BLOCK_VALUES))
+
+
+def spooled(scan: Scan) -> Buffer | RawArray:
+    """A copy in which a part of one channel can be read without computing the others."""
+    array = zeros(scan.shape, scan.dtype, passing_allowance(), scan.origin)
+    for box, values in scan.blocks():
+        array[slice(0, scan.channels), *box] = values
+    return array
 
 
 def _usable(step: float | None) -> float | None:

@@ -30,8 +30,9 @@ def as_image(scan: FileScan) -> Scan:
 
 
 def is_picture(scan: FileScan) -> bool:
-    """Whether one channel of it means grey, as three mean red, green and blue."""
-    return scan.stored.format in ("PNG", "TIFF") and scan.grid.dims == 2
+    """Whether it is a flat image in grey or in colour."""
+    shown = scan.stored.is_colour or scan.channels == 1
+    return shown and scan.stored.format in ("PNG", "TIFF") and scan.grid.dims == 2
 
 
 def with_channels(picture: Scan, channels: int) -> Scan:
@@ -49,7 +50,7 @@ def as_label_maps(scans: Sequence[FileScan]) -> list[Scan]:
     if coloured and not coloured[0].stored.is_lossy and _is_photograph(coloured[0]):
         return list(map(as_image, scans))
     palettes = [scan.stored.palette for scan in scans if scan.stored.palette is not None]
-    by_colour = bool(coloured) or not _agree(palettes)
+    by_colour = bool(coloured) or all(map(_is_grey, palettes)) or not _agree(palettes)
     return [_as_label_map(scan, by_colour) for scan in scans]
 
 
@@ -88,9 +89,8 @@ def _as_label_map(scan: FileScan, by_colour: bool) -> Scan:
         return scan.mapped(partial(_snapped, *stored.scaling), dtype=np.float32)
     if stored.is_lossy:
         return scan.mapped(partial(_black_or_white, scan.origin), 1).cached()
-    if stored.palette is not None and (by_colour or _is_grey(stored.palette)):
-        labels = _labels_of(_every_colour(stored.palette).T)[0]
-        return scan.mapped(labels.take, dtype=np.int32 if by_colour else np.uint8)
+    if stored.palette is not None and by_colour:
+        return scan.mapped(_labels_of(_every_colour(stored.palette).T)[0].take, dtype=np.int32)
     return scan.mapped(_labels_of, 1, np.int32) if _has_colours(scan) else scan
 
 
@@ -153,10 +153,7 @@ def _is_grey(palette: Buffer) -> bool:
 
 def _agree(palettes: Sequence[Buffer]) -> bool:
     """Whether an index has one colour in all. Programs that shrink files renumber the colours."""
-    longest = max(palettes, key=lambda palette: np.count_nonzero(palette.any(axis=1)), default=None)
-    for palette in palettes:
-        own, other = _every_colour(palette), _every_colour(longest)  # type: ignore[arg-type]
-        used = 1 + np.flatnonzero(own.any(axis=1)).max(initial=0)  # The rest is padding.
-        if (own[:used] != other[:used]).any():
-            return False
-    return True
+    full = [_every_colour(palette) for palette in palettes]
+    used = [1 + np.flatnonzero(own.any(axis=1)).max(initial=0) for own in full]  # The rest pads.
+    longest = full[np.argmax(used)]
+    return all((own[:n] == longest[:n]).all() for own, n in zip(full, used, strict=True))

@@ -1,19 +1,20 @@
 """Scans in HDF5 files."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from lamella.core.atomic import replacing
 from lamella.core.dtypes import Buffer
-from lamella.core.paths import reading
+from lamella.core.paths import reading, unreadable
 from lamella.data.columns import Box
 from lamella.data.readers.hdf5_storage import check_were_read, checked_storage, h5py
 from lamella.data.scans import store
 from lamella.data.scans.formats import parts
 from lamella.data.scans.scan import Scan
 from lamella.data.scans.stored import MARK, FileScan, Stored
-from lamella.data.table import naming
+from lamella.data.table import UnreadableError
 
 NAME = "HDF5"
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
@@ -35,8 +36,12 @@ class _Array:
             check_were_read(self._sources)
         return values
 
-    def _naming(self) -> AbstractContextManager[None]:
-        return naming(str(self._path), "data set", self._name)
+    @contextmanager
+    def _naming(self) -> Iterator[None]:
+        try:
+            yield
+        except UnreadableError as error:
+            raise unreadable(self._path, f"the data set {self._name!r} {error}") from None
 
 
 def read(path: Path, part: str | None, labels: bool) -> Stored:

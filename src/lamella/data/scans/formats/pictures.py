@@ -67,9 +67,12 @@ def read(path: Path, part: str | None, labels: bool) -> Stored:
                 values = codecs.png_decode(stream.read())
             else:
                 image = _open(stream, path)
-                as_it_is = deep or image.mode in ("P", "PA", "RGBA", mode)
+                as_it_is = deep or image.mode in ("P", "PA", "LA", "RGBA", mode)
                 values = np.asarray(image if as_it_is else image.convert(mode))
-        values = np.atleast_3d(values)[..., : shape[-1]]
+        values = np.atleast_3d(values)
+        if labels and palette is None and values.shape[-1] > shape[-1]:
+            values = _on_background(values, path)
+        values = values[..., : shape[-1]]
         yield whole(shape), (values.swapaxes(0, 1) if transposed else values)[::down, ::across]
 
     return Stored(
@@ -120,6 +123,15 @@ def _open(stream: IO[bytes], path: Path) -> Any:
         raise unreadable(path, "it is too large to be unpacked at once; save it as TIFF") from None
     except images.UnidentifiedImageError:
         raise unreadable(path, "it is damaged or truncated") from None
+
+
+def _on_background(values: Buffer, path: Path) -> Buffer:
+    """Of a label map with opacity. What is transparent may hide any colour."""
+    painted = values[..., -1:] > 0
+    shown: Buffer = values[..., :-1] * painted
+    if painted.any() and not painted.all() and not shown.any():
+        raise unreadable(path, "its labels are black on transparent; save them as white on black")
+    return shown
 
 
 def _palette(image: Any) -> Buffer:

@@ -21,7 +21,7 @@ from lamella.data.columns import Box
 from lamella.data.scans import store
 from lamella.data.scans.grid import slabs
 from lamella.data.scans.scan import Scan
-from lamella.data.scans.stored import MARK, FileScan, Stored
+from lamella.data.scans.stored import MARK, FileScan, Stored, spooled
 from lamella.data.scans.units import millimetres
 
 NAME = "TIFF"
@@ -87,23 +87,24 @@ def write(path: Path, scan: Scan, like: FileScan | None, colour: bool = False) -
     layers = 1 if colour else scan.channels
     shape = (*depth, *[layers] * (layers > 1), rows, columns, *[3] * colour)
     axes = "Z" * len(depth) + "C" * (layers > 1) + "YX" + "S" * colour
-    if header["imagej"] is not None and scan.dtype.name not in _IMAGEJ_TYPES:
+    large = scan.nbytes > _LARGEST_CLASSIC
+    if header["imagej"] is not None and (large or scan.dtype.name not in _IMAGEJ_TYPES):
         header = _new_header(scan)
     ome = header["ome"] is not None or ".ome." in path.name.lower()
     imagej = header["imagej"] is not None and not ome
     described = (header["ome"] or _ome_sizes(scan)) if ome else header["imagej"] or {}
     height = min(max(_STRIP_BYTES // (columns * scan.dtype.itemsize), 1), rows)
 
+    array = spooled(scan)
+
     def strips() -> Iterator[bytes]:
         for plane in slabs(tuple(depth), 1):
             for layer in range(layers):
-                for start in range(0, rows, height):
-                    values = scan.read((*plane, slice(start, start + height)))
-                    values = np.moveaxis(values, 0, -1) if colour else values[layer]
+                channels = slice(layer, layer + scan.channels // layers)
+                for strip in slabs((rows, columns), height * columns):
+                    values = np.moveaxis(array[channels, *plane, *strip], 0, -1)
                     yield zlib.compress(values.tobytes(), 1)
 
-    scan = scan.cached()  # Strips are too thin to be resampled one by one.
-    large = scan.nbytes > _LARGEST_CLASSIC and not imagej
     with (
         replacing(path) as stream,
         _tifffile().TiffWriter(stream, bigtiff=large, imagej=imagej, ome=ome) as writer,

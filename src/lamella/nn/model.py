@@ -1,6 +1,6 @@
 """Models: graphs of layers that can be called, nested, edited and asked for predictions."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import compress
 from types import NoneType
 from typing import Any, ClassVar, Self
@@ -29,10 +29,17 @@ from lamella.nn.layer import Layer, adapted, any_symbol, inserted
 from lamella.nn.masks import Mask, Masks, mask_for
 from lamella.nn.mode import in_mode, is_training
 from lamella.nn.prediction.batches import ACTIVATIONS, predict
+from lamella.nn.prediction.blocks import Block
 from lamella.nn.prediction.columns import from_frames
 from lamella.nn.prediction.data_sets import is_data_set, predict_data_set
 from lamella.nn.prediction.loaders import is_loader, predict_loader
 from lamella.nn.prediction.split import predict_in_pieces
+from lamella.nn.prediction.tiles import (
+    needs_padding,
+    needs_tiling,
+    predict_in_tiles,
+    predicted_blocks,
+)
 from lamella.nn.symbol import SEQUENCE, Input, SampleShape, Symbol
 from lamella.parallel import world
 from lamella.parallel.inspection import Shard, fitted_layout, layer_shards
@@ -239,6 +246,7 @@ class Model(Layer):
         device: str | None = None,
         parallel: Parallel | None = None,
         out: Any = None,
+        tile: Any = None,
     ) -> Any:
         """The outputs in inference mode as NumPy arrays, after `output_activation` unless `raw`.
 
@@ -246,6 +254,9 @@ class Model(Layer):
         With `parallel`, all ranks call it and share the work. With `out`, an HDF5 or .npy path or
         an array, the outputs go there batch by batch, and None is returned. The columns of a data
         set or a data frame are matched by name.
+
+        A sample is computed in parts of about the spatial shape `tile`, or by itself in parts that
+        fit in memory. A local net gives the same results so. For any other, windows are blended.
         """
         if type(x) is not np.ndarray or x.dtype.names:
             mask = masking.mask_of(x) if mask is None else mask
@@ -253,26 +264,66 @@ class Model(Layer):
         if batch_size is None:  # An imported net may give its answers only at one size.
             batch_size = self.metadata.get("predict_batch_size")
         if type(x) is not np.ndarray and is_data_set(x):
-            options = {"raw": raw, "device": device, "parallel": parallel}
+            options = {"raw": raw, "device": device, "parallel": parallel, "tile": tile}
             return predict_data_set(self, x, mask, batch_size, out, options)
         if type(x) is not np.ndarray and is_loader(self, x):
-            options = {"raw": raw, "device": device, "parallel": parallel}
+            options = {"raw": raw, "device": device, "parallel": parallel, "tile": tile}
             return predict_loader(self, x, mask, out, batch_size=batch_size, **options)
-        if parallel is not None or out is not None:
-            raw, device = checks.flag("raw", raw), device if device is None else usable(device)
-            results = predict_in_pieces(self, x, mask, raw, batch_size, device, parallel, out)
-            return results and self._named(results)
-        repeatable = None
+        repeatable, alone = None, mask is None and parallel is None
         # Only for plain arguments does an equal call mean one that passes the same checks.
         plain = (type(raw), type(batch_size), type(device)) in _PLAIN_TYPES
-        if plain and type(x) is np.ndarray and mask is None:
+        if plain and alone and type(x) is np.ndarray and out is None and tile is None:
             call = (x.shape, x.dtype, raw, batch_size, device)
             if repeated := self.predict_planner.repeat(call, x):
                 return repeated[0]
             if not isinstance(self.output_activation, dict):
                 repeatable = call
+        how = checks.flag("raw", raw), batch_size, device if device is None else usable(device)
+        if tile is not None and not alone:
+            raise ArgumentError("tile= cannot be combined with mask= or parallel=")
+        if tile is not None or (alone and needs_tiling(self, x, *how)):
+            results = predict_in_tiles(self, x, *how, tile, out)
+            return results and self._named(results)
+        try:
+            if parallel is None and out is None:
+                results = self._predict_batches(x, mask, *how, repeatable)
+            else:
+                results = predict_in_pieces(self, x, mask, *how, parallel, out)
+        except ShapeError:
+            if not (alone and needs_padding(self, x, *how)):
+                raise
+        else:
+            return results and self._named(results)
+        results = predict_in_tiles(self, x, *how, None, out)
+        return results and self._named(results)
+
+    def predict_blocks(
+        self,
+        x: Any,
+        *,
+        tile: Any = None,
+        raw: bool = False,
+        margin: int = 0,
+        device: str | None = None,
+    ) -> Iterator[Block]:
+        """The results of `predict` a box at a time, so that they need never be held all at once.
+
+        Each block has `output`, `key`, `values` and `done`. With `margin`, it starts with so many
+        of the last cells of its lower neighbours, as interpolation between blocks needs.
+        """
         device = device if device is None else usable(device)
-        inputs, raw = self.checked_inputs(x), checks.flag("raw", raw)
+        return predicted_blocks(self, x, checks.flag("raw", raw), device, tile, margin)
+
+    def _predict_batches(
+        self,
+        x: Any,
+        mask: Any,
+        raw: bool,
+        batch_size: int | None,
+        device: str | None,
+        repeatable: Hashable,
+    ) -> list[Buffer]:
+        inputs = self.checked_inputs(x)
         # Images that became flat rows need more than a replay, and so do several outputs.
         single = repeatable and inputs[0].shape == x.shape and len(self.graph.outputs) == 1
         if single and (wanted := self.graph.inputs[0].dtype):  # Else each value needs a check.
@@ -281,7 +332,7 @@ class Model(Layer):
             (repeatable, self.layer_inventory().token()) if single and self.plan_key() else None
         )
         activations, masks = self.activation_names(raw), self.checked_masks(mask, inputs)
-        return self._named(predict(self, inputs, masks, activations, batch_size, device, shortcut))
+        return predict(self, inputs, masks, activations, batch_size, device, shortcut)
 
     def _named(self, outputs: Sequence[Any]) -> Any:
         if len(outputs) == 1:

@@ -1,0 +1,307 @@
+"""Decides whether a sample is predicted whole, in exact tiles or in blended windows."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lamella.compiler.planner import make_plan
+from lamella.core import checks, memory
+from lamella.core.array import Spec
+from lamella.core.devices import CUDA
+from lamella.core.dtypes import Buffer, Shape
+from lamella.core.errors import ArgumentError, OutOfMemoryError, ShapeError
+from lamella.core.notices import log_notice
+from lamella.nn.graph.names import by_name
+from lamella.nn.mode import in_mode
+from lamella.nn.prediction.batches import ACTIVATIONS
+from lamella.nn.prediction.blending import Blending
+from lamella.nn.prediction.blocks import Block
+from lamella.nn.prediction.samples import as_batch, is_lazy, read_padded
+from lamella.nn.prediction.sizes import Sizes
+from lamella.nn.runnable import Runnable
+from lamella.parallel.tiles.choice import Choice, choose
+from lamella.parallel.tiles.forms import Box
+from lamella.parallel.tiles.running import Reader, Share, run_tiles
+from lamella.parallel.tiles.stages import Obstacle, Stages, stages_of
+
+# For less, it is not worth asking how much memory there is.
+_SURELY_FITS = 2**26
+#: The rest of the free memory is for the allocator, the threads and whoever reads and writes.
+_SHARE_OF_ROOM = 0.85
+#: The elements in a batch of windows or of padded samples.
+_BATCH_ELEMENTS = 2**17
+#: The edge of a window that nobody has chosen, by the number of spatial axes.
+_USUAL_WINDOW, _SMALLEST_WINDOW = {1: 2**16, 2: 1024, 3: 128}, 16
+
+_Run = Callable[[Reader], Iterator[Share]]
+
+
+class Tiling:
+    """Call `prepare`, and then `blocks`. With `any_size`, declared lengths are not held to."""
+
+    def __init__(
+        self,
+        model: Runnable,
+        x: Any,
+        raw: bool,
+        batch_size: int | None,
+        device: str | None,
+        *,
+        any_size: bool = False,
+    ) -> None:
+        if not model.built:
+            model.checked_inputs(np.broadcast_to(0, x.shape) if is_lazy(x) else x)
+        graph = model.graph
+        self.given = by_name("x", graph.input_names, x)
+        batches = list(map(as_batch, self.given, graph.inputs))
+        pairs = zip(self.given, batches, strict=True)
+        self.has_new_axes = any(len(np.shape(old)) != len(new.shape) for old, new in pairs)
+        with in_mode(any_lengths=any_size):
+            self._inputs = graph.checked_inputs(batches)
+        self._model, self._count = model, self._inputs[0].shape[0]
+        self._activations = model.activation_names(checks.flag("raw", raw))
+        self._batch_size = batch_size and checks.integer("batch_size", batch_size, 1)
+        self.sizes = Sizes(model, [item.shape[1:] for item in self._inputs], raw, device)
+        #: The size with its padding, if the model can take a whole sample, and the outputs for one.
+        self._padded: Shape | None = None
+        self._specs: list[Spec] = []
+        #: The caller's, unless it holds the whole sample.
+        self._tile: Shape | None = None
+
+    def fits_at_once(self) -> bool:
+        """With all its results. A `batch_size` that is too large is the caller's to change."""
+        sizes = self.sizes
+        results = self._count * sum(x.spec.nbytes for x in sizes.program(sizes.size).results)
+        return self._fits(sizes.size, results if self._count > 1 else 0)
+
+    def can_pad(self) -> bool:
+        """Whether the model refuses the sample's size, but takes it with padding."""
+        if self._model.carries_state() or not self._count:
+            return False
+        with suppress(Exception):
+            self.sizes.can_be_recorded()
+            padded = self.sizes.fitted(self.sizes.size)
+            return padded != self.sizes.size and self.sizes.cropped(padded) is not None
+        return False
+
+    def prepare(self, tile: Any) -> list[Spec]:
+        """The shapes and the types of the results."""
+        sizes, size = self.sizes, self.sizes.size
+        if self._model.carries_state():
+            raise ArgumentError("a stateful model cannot be tiled; give it the steps part by part")
+        if tile is not None and (tile := _checked_tile(tile, size)) != size:
+            self._tile = tile
+        recordable = sizes.can_be_recorded()
+        other = [axis for axis, n in enumerate(sizes.declared) if n not in (None, size[axis])]
+        if not any(map(sizes.is_rigid, other)) and (recordable or not self._tile):
+            self._padded = sizes.fitted(size)
+            if (specs := sizes.cropped(self._padded)) is None:
+                sizes.results(size)  # Padding is no remedy, so the model says what is wrong.
+            self._specs = specs or []
+        else:
+            self._specs = Blending(sizes, self._window(self._tile), None).specs
+        if self._tile:
+            self._cut_axes()
+        return [Spec((self._count, *spec.shape[1:]), spec.dtype) for spec in self._specs]
+
+    def blocks(self, untouched: int = 0) -> Iterator[Block]:
+        """`untouched` bytes are allocated for the results, and will be written."""
+        names, whole = self._model.graph.output_names, self._padded
+        if not self._count:
+            return
+        if whole is not None and not self._tile and self._fits(whole, 0, untouched):
+            shares = self._whole_samples(whole)
+        else:
+            shares = self._in_parts(self._room(untouched))
+        for slot, region, values, done in shares:
+            limits = (self._count, *self._specs[slot].shape[1:])
+            key = [slice(a[0], min(a[-1] + 1, n)) for a, n in zip(region, limits, strict=True)]
+            if all(part.start < part.stop for part in key):
+                own = tuple(slice(part.stop - part.start) for part in key)
+                yield Block(names[slot], tuple(key), values[own], done)
+
+    # The three ways.
+
+    def _whole_samples(self, size: Shape) -> Iterator[Share]:
+        shapes, step = self.sizes.shapes_at(size), self._batch(size)
+        for start in range(0, self._count, step):
+            rows = range(start, min(start + step, self._count))
+            inputs = [self._read(rows, n, tuple(map(range, x))) for n, x in enumerate(shapes)]
+            for slot, values in enumerate(self.sizes.run(inputs)):
+                yield slot, (rows, *map(range, values.shape[1:])), values, rows.stop / self._count
+
+    def _in_parts(self, room: int) -> Iterator[Share]:
+        exact, reason = self._exact(room)
+        run: _Run
+        if exact:
+            run = partial(
+                run_tiles, exact[0], exact[1].cuttings, planner=self._model.predict_planner
+            )
+        else:
+            run = self._blended(room, reason)
+        for row in range(self._count):
+            rows = range(row, row + 1)
+            for slot, region, values, done in run(partial(self._read, rows)):
+                yield slot, (rows, *region[1:]), values, (row + done) / self._count
+
+    def _exact(self, room: int) -> tuple[tuple[Stages, Choice] | None, str | None]:
+        """Or else why not, unless the caller has asked for windows and could expect them."""
+        sizes, size, tile = self.sizes, self._padded, self._tile
+        if sizes.opaque:
+            return None, "a layer reads values, so it is not known how far the net looks"
+        if size is None:
+            return None, None if tile else "the model takes only its own size"
+        wanted = self._cut_axes()
+        # The first axis is the best to go along, since it is the slowest in memory and in files.
+        axes = sorted(wanted, key=lambda axis: -size[axis] * (2 if axis == wanted[0] else 1))
+        reason = None
+        while axes:
+            found = sizes.remembered(("stages", size, *axes), partial(self._stages, size, axes))
+            if isinstance(found, Stages):
+                cells = math.prod(tile[n] for n in axes) if tile else None
+                if choice := choose(found, room, cells):
+                    return (found, choice), None
+                return (
+                    None,
+                    reason or f"exact tiles need more than the {_megabytes(room)} that are free",
+                )
+            if tile:
+                return None, None
+            reason = f"{_named(found)} needs all of the sample at once"
+            del axes[found.cut]
+        return None, reason
+
+    def _stages(self, size: Shape, axes: Sequence[int]) -> Stages | Obstacle:
+        program, inputs = self.sizes.program(size), self.sizes.inputs.items()
+        return stages_of(program, {program.inputs[n]: [x[a].axis for a in axes] for n, x in inputs})
+
+    def _blended(self, room: int, reason: str | None) -> _Run:
+        sizes, tile = self.sizes, self._tile
+        for name, spec in zip(self._model.graph.output_names, self._specs, strict=True):
+            if spec.dtype.kind != "f":
+                raise ArgumentError(
+                    f"the net is not local, so its windows must be averaged, but output {name!r} "
+                    f"holds {spec.dtype} values; let the model give scores instead"
+                )
+        window = self._window(tile)
+        while not tile and not sizes.opaque and self._peak(window) > room / 2:
+            axis = max(self._cut_axes(), key=window.__getitem__)
+            smaller = self._window((*window[:axis], window[axis] // 2, *window[axis + 1 :]))
+            if smaller == window or smaller[axis] < _SMALLEST_WINDOW:
+                break
+            window = smaller
+        if reason:
+            remedy = "" if tile else "; give tile= the size that the net was trained on"
+            log_notice(
+                f"{reason}, so windows of {window} are blended, and the results differ from those "
+                f"for the whole sample{remedy}"
+            )
+        blending, batch = Blending(sizes, window, self._specs), self._batch(window)
+        left = room // 2 if sizes.opaque else room - batch * self._peak(window)
+        return partial(blending.run, activate=self._activated, memory=left, batch=batch)
+
+    # What they ask.
+
+    def _cut_axes(self) -> list[int]:
+        """Those that the tile is shorter than, and that all outputs have."""
+        sizes, tile = self.sizes, self._tile
+        wanted = [axis for axis, n in enumerate(sizes.size) if n > (tile[axis] if tile else 1)]
+        axes = [axis for axis in wanted if all(own[axis] for own in sizes.courses)]
+        if axes or not wanted:
+            return axes
+        names = zip(self._model.graph.output_names, sizes.courses, strict=True)
+        name = next(name for name, own in names if not own[wanted[0]])
+        raise (ShapeError if tile else OutOfMemoryError)(
+            f"{'' if tile else 'a sample does not fit in memory, and '}the model cannot be tiled, "
+            f"since its output {name!r} has no spatial axes that follow the input's; predict "
+            "smaller samples, or use model.cut to keep only outputs that have them"
+        )
+
+    def _window(self, tile: Shape | None) -> Shape:
+        sizes, axes = self.sizes, self._cut_axes()
+        usual = _USUAL_WINDOW.get(len(axes), _SMALLEST_WINDOW)
+        window = []
+        for axis, (length, declared) in enumerate(zip(sizes.size, sizes.declared, strict=True)):
+            wanted = tile[axis] if tile else declared if declared != length else None
+            if sizes.is_rigid(axis):
+                assert declared is not None
+                if declared != length and not all(own[axis] for own in sizes.courses):
+                    self._model.graph.checked_inputs(self._inputs)
+                window.append(declared)
+            else:
+                window.append(min(wanted or usual, length) if axis in axes else length)
+        return sizes.fitted(tuple(window))
+
+    def _read(self, rows: range, slot: int, box: Box) -> Buffer:
+        return read_padded(self._inputs[slot], (rows, *box[1:]), self.sizes.dtypes[slot])
+
+    def _activated(self, slot: int, logits: Buffer) -> Buffer:
+        name = self._activations[slot]
+        return logits if name is None else np.array(ACTIVATIONS[name](logits))
+
+    def _batch(self, size: Shape) -> int:
+        if self.sizes.opaque:  # What it reads may be a number for the whole batch.
+            return self._batch_size or 1
+        elements = sum(map(math.prod, self.sizes.shapes_at(size)))
+        return self._batch_size or max(_BATCH_ELEMENTS // (elements or 1), 1)
+
+    def _room(self, untouched: int) -> int:
+        return int(
+            _SHARE_OF_ROOM * (memory.room(untouched) + self._model.predict_planner.held_bytes)
+        )
+
+    def _fits(self, size: Shape, more: int, untouched: int = 0) -> bool:
+        if self.sizes.opaque or not size:
+            return True
+        bound = self.sizes.remembered(("bound", size), partial(self._bound, size), rough=True)
+        if bound + more <= _SURELY_FITS:
+            return True
+        room = self._room(untouched) - more
+        return bound <= room or self._peak(size) <= room
+
+    def _bound(self, size: Shape) -> int:
+        """All values together. A GPU's memory is not ours to count."""
+        calls = self.sizes.program(size).calls
+        if any(call.origin.device == CUDA for call in calls):
+            return 0
+        return 2 * sum(value.spec.nbytes for call in calls for value in call.outputs)
+
+    def _peak(self, size: Shape) -> int:
+        def planned() -> int:
+            program = self.sizes.program(size)
+            plan = make_plan(program, self._model.predict_planner.options)
+            results = sum(value.spec.nbytes for value in program.results)
+            return plan.placement.nbytes + plan.constant_bytes + results
+
+        return self.sizes.remembered(("peak", size), planned, rough=True)
+
+
+def _checked_tile(tile: Any, size: Shape) -> Shape:
+    """No longer than the sample. None stands for the whole of an axis."""
+    if not size:
+        raise ShapeError(
+            "tile= is for signals, images and volumes; these samples have no such axes"
+        )
+    lengths = list(tile) if checks.is_sequence(tile) else [tile] * len(size)
+    if len(lengths) != len(size):
+        raise ShapeError(
+            f"tile takes a length for each of the {len(size)} spatial axes of a sample, {size}, "
+            f"without the batch and the channels; got {tile!r}"
+        )
+    pairs = zip(lengths, size, strict=True)
+    return tuple(n if own is None else min(checks.integer("tile", own, 1), n) for own, n in pairs)
+
+
+def _named(obstacle: Obstacle) -> str:
+    if obstacle.call is None:
+        return "an output"
+    path = ".".join(obstacle.call.origin.path)
+    return f"layer {path!r}" if path else obstacle.call.op.name
+
+
+def _megabytes(nbytes: int) -> str:
+    return f"{nbytes // 10**6:,} MB"

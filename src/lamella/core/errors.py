@@ -22,6 +22,10 @@ class ShapeError(ArgumentError):
     """Shapes do not fit each other."""
 
 
+class UnknownSizeError(ShapeError):
+    """An imported net may do at this size what was not recorded, so padding is no remedy."""
+
+
 class IndexingError(ArgumentError, IndexError):
     """An index or an axis is out of range."""
 

@@ -2,7 +2,7 @@
 
 from lamella.autograd.variable import Variable
 from lamella.core import checks
-from lamella.core.errors import ArgumentError, ShapeError
+from lamella.core.errors import ArgumentError, UnknownSizeError
 from lamella.nn.layer import Layer
 from lamella.nn.layers.axes import sample_axes
 from lamella.nn.symbol import SampleShape
@@ -49,7 +49,7 @@ class CheckLength(Layer):
         if self.same_as is not None and others and (other := _length(others[0], self.same_as)):
             rules[f"that equal the {other} of its second input"] = length != other
         if broken := [rule for rule, is_broken in rules.items() if is_broken]:
-            raise ShapeError(
+            raise UnknownSizeError(
                 f"the net is right only for lengths {' and '.join(broken)}, got {length} in "
                 f"samples of shape {shape}; {_REMEDY}"
             )

@@ -13,7 +13,7 @@ from lamella.core import checks, memory
 from lamella.core.array import Spec
 from lamella.core.devices import CUDA
 from lamella.core.dtypes import Buffer, Shape
-from lamella.core.errors import ArgumentError, OutOfMemoryError, ShapeError
+from lamella.core.errors import ArgumentError, OutOfMemoryError, RecordingError, ShapeError, UnknownSizeError
 from lamella.core.notices import log_notice
 from lamella.nn.graph.names import by_name
 from lamella.nn.mode import in_mode
@@ -62,6 +62,7 @@ class Tiling:
         self.has_new_axes = any(len(np.shape(old)) != len(new.shape) for old, new in pairs)
         with in_mode(any_lengths=any_size):
             self._inputs = graph.checked_inputs(batches)
+        self._any_size = any_size
         self._model, self._count = model, self._inputs[0].shape[0]
         self._activations = model.activation_names(checks.flag("raw", raw))
         self._batch_size = batch_size and checks.integer("batch_size", batch_size, 1)
@@ -84,6 +85,7 @@ class Tiling:
             return False
         with suppress(Exception):
             self.sizes.can_be_recorded()
+            self._check_known()
             padded = self.sizes.fitted(self.sizes.size)
             return padded != self.sizes.size and self.sizes.cropped(padded) is not None
         return False
@@ -96,6 +98,8 @@ class Tiling:
         if tile is not None and (tile := _checked_tile(tile, size)) != size:
             self._tile = tile
         recordable = sizes.can_be_recorded()
+        if recordable and not self._any_size:
+            self._check_known()
         other = [axis for axis, n in enumerate(sizes.declared) if n not in (None, size[axis])]
         if not any(map(sizes.is_rigid, other)) and (recordable or not self._tile):
             self._padded = sizes.fitted(size)
@@ -205,6 +209,15 @@ class Tiling:
         return partial(blending.run, activate=self._activated, memory=left, batch=batch)
 
     # What they ask.
+
+    def _check_known(self) -> None:
+        """Unasked, we do not pad where the original of an imported net has an answer of its own."""
+        try:
+            self.sizes.results(self.sizes.size)
+        except UnknownSizeError:
+            raise
+        except (ShapeError, RecordingError):
+            pass
 
     def _cut_axes(self) -> list[int]:
         """Those that the tile is shorter than, and that all outputs have."""

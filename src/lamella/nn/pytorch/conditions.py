@@ -12,6 +12,8 @@ from lamella.core.dtypes import Shape
 from lamella.core.errors import ArgumentError
 
 Expression = Any
+#: Marks a condition that PyTorch's ops have set, and not the module's own code.
+OF_OPS = "ops"
 _LARGEST = 2**63
 
 
@@ -45,6 +47,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     "round": (round, 1),
     "float": (float, 1),
     "sliced": (_sliced, 4),
+    OF_OPS: (bool, 1),
 }
 
 
@@ -88,6 +91,8 @@ def as_text(expression: Expression, names: Sequence[str], *, nested: bool = Fals
     name, *operands = expression
     if name == "size":
         return f"{names[operands[0]]}.shape[{operands[1]}]"
+    if name == OF_OPS:
+        return as_text(operands[0], names, nested=nested)
     infix = name in ("and", "or") or not name.isalpha()
     bracketed = infix and name not in ("==", "!=", "<", "<=", ">", ">=")
     parts = [as_text(operand, names, nested=bracketed) for operand in operands]

@@ -12,7 +12,7 @@ from lamella.compiler.tracing import record
 from lamella.core import checks
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Buffer, DType, Shape
-from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError
+from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError, UnknownSizeError
 from lamella.core.recording import Origin
 from lamella.nn.layer import Layer
 from lamella.nn.masks import Masks
@@ -152,11 +152,28 @@ class TorchGraph(TorchModule):
                 return program
         names = [item.name for item in self._inputs]
         given = ", ".join(f"{name} of shape {x}" for name, x in zip(names, shapes, strict=True))
-        raise ShapeError(
+        raise (ShapeError if self._ops_refuse(candidates[0], shapes) else UnknownSizeError)(
             "what was recorded from PyTorch holds only if "
             f"{conditions.as_text(candidates[0].unmet(shapes)[0], names)}, got {given}; if the "
             "module takes these sizes, call from_torch with an example that has them"
         )
+
+    def _ops_refuse(self, program: "Program", shapes: Sequence[Shape]) -> bool:
+        """Whether the module would make the same calls at these sizes, and one would fail."""
+        from lamella.nn.pytorch.running import run
+
+        def infer(arrays: Sequence[Array]) -> list[Array]:
+            with grad_mode(False):
+                run(self, program, self._operands([*map(Variable, arrays)]), self.recorded_in)
+            return []
+
+        if any(item[0] != conditions.OF_OPS for item in program.unmet(shapes)):
+            return False
+        try:
+            record(infer, self._specs(shapes))
+        except ArgumentError:
+            return True
+        return False
 
     def _operands(self, inputs: Sequence[Variable]) -> list[Variable]:
         """The inputs of each program's graph."""

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from sympy import sympify
 
-from lamella.nn.interface import SampleShape, holds
+from lamella.nn.interface import OF_OPS, SampleShape, holds
 
 Expression = Any
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -79,9 +79,9 @@ class Sizes:
         if symbolic is not None:
             sizes = symbolic.node.shape_env
             equations = [item.expr for item in sizes.guards if item.expr.is_Equality]
-            for assumed in map(sizes.replace, (*equations, *branches)):
-                if assumed.free_symbols:
-                    found.append(self._stated(assumed))
+            for own, marked in ((equations, True), (branches, False)):
+                stated = [self._stated(x) for x in map(sizes.replace, own) if x.free_symbols]
+                found += [(OF_OPS, x) if marked and not _is_plain(x) else x for x in stated]
         found += [self._of_slice(n) for n in nodes if n.target is torch.ops.aten.slice.Tensor]
         return tuple(dict.fromkeys(item for item in found if item and not _is_plain(item)))
 

@@ -12,7 +12,7 @@ from lamella.compiler.passes import PlanOptions
 from lamella.compiler.planner import Planner
 from lamella.nn.prediction.sizes import Sizes
 from lamella.parallel.placement import key_of
-from lamella.parallel.tiles.choice import Cutting, choose
+from lamella.parallel.tiles.choice import Choice, Cutting, choose
 from lamella.parallel.tiles.running import run_tiles
 from lamella.parallel.tiles.sections import Section
 from lamella.parallel.tiles.stages import stages_of
@@ -27,7 +27,8 @@ def stages_for(model, shape):
 
 def tiled(stages, cuttings, x, planner):
     result = np.full(stages.program.results[0].spec.shape, np.nan, x.dtype)
-    for _, region, values, _ in run_tiles(stages, cuttings, lambda _, box: x[key_of(box)], planner):
+    choice = Choice(cuttings, 2**30, 0)
+    for _, region, values, _ in run_tiles(stages, choice, lambda _, box: x[key_of(box)], planner):
         assert np.isnan(result[key_of(region)]).all()
         result[key_of(region)] = values
     return result

@@ -17,6 +17,10 @@ class Constants:
     def __init__(self) -> None:
         self._made = weakref.WeakValueDictionary[Hashable, Buffer]()
 
+    @property
+    def nbytes(self) -> int:
+        return sum(memory.nbytes for memory in self._made.values())
+
     def memory_for(self, lowered: Lowered) -> Iterator[Buffer]:
         """For each output of each constant step. The caller must keep all of them, or none."""
         own: dict[Block, Buffer] = {}

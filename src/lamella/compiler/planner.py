@@ -112,8 +112,20 @@ class Planner:
 
     @property
     def held_bytes(self) -> int:
-        """The size of its arena on the host, which its next plan can use too."""
-        return len(self._arenas.get(CPU, ()))
+        """Those of its arena on the host and of its constants, which it can use for other plans."""
+        return len(self._arenas.get(CPU, ())) + self._constants.nbytes
+
+    def trim(self, constant_bytes: int, arena_bytes: int | None = None) -> None:
+        """Frees memory down to these. Plans stay, and make their constants again when they run."""
+        with self._lock:
+            self._latest = None
+            too_large = arena_bytes is not None and len(self._arenas.get(CPU, ())) > arena_bytes
+            for plan in self.plans.values():
+                if not too_large and self._constants.nbytes <= constant_bytes:
+                    break
+                plan.unbind()
+            if too_large:
+                self._arenas = {}
 
     def run_segment(
         self, segment: Segment, sources: Sources, first_serial: int, kind: Hashable = None
@@ -213,7 +225,8 @@ class Planner:
     def _affordable(self, plan: Plan) -> Plan:
         if plan.lowered.uses_gpu:
             return plan  # A GPU refuses at once what it cannot hold.
-        growth = max(plan.placement.nbytes - self.held_bytes, 0)
+        held = len(self._arenas.get(CPU, ()))
+        growth = max(plan.placement.nbytes - held, 0)
         # An optimizer's state is allocated by the first step.
         waiting = sum(
             Spec(storage.shape, storage.dtype).nbytes

@@ -245,7 +245,9 @@ class FoldNorm(Op):
     """A weight and a bias that normalise as well."""
 
     operands = ("weight", "bias", "statistics", "scale", "shift")
-    conv: Conv | ConvTranspose
+    # Not the convolution itself, so that plans for all sizes of image share the result.
+    transposed: bool
+    groups: int
 
     def infer(self, weight: Spec, bias: Spec | None, *norm: Spec) -> Sequence[Spec]:
         return [weight, norm[1]]
@@ -254,7 +256,6 @@ class FoldNorm(Op):
         (_, mean, _, inverse_deviation), scale, shift = norm
         gain = inverse_deviation * scale
         out[1][...] = ((0 if bias is None else bias) - mean) * gain + shift
-        groups = self.conv.geometry.groups
-        if isinstance(self.conv, ConvTranspose):
-            gain = gain.reshape(groups, -1).repeat(len(weight) // groups, axis=0)
+        if self.transposed:
+            gain = gain.reshape(self.groups, -1).repeat(len(weight) // self.groups, axis=0)
         np.multiply(weight, gain.reshape(gain.shape + (1,) * (weight.ndim - gain.ndim)), out=out[0])

@@ -18,7 +18,6 @@ from lamella.primitives.activated import (
     ActivatedNorm,
     FinishedGradient,
 )
-from lamella.primitives.conv import ConvTranspose
 from lamella.primitives.fused import NORM, NORM_GRADIENT
 from lamella.primitives.rectified import RELU, RectifiedGradient, RectifiedNorm
 from lamella.primitives.sample_norm import GroupNorm, LayerNorm, SampleNorm, SampleNormGradient
@@ -209,7 +208,7 @@ def _stored(request: Request, op: norm.StoredStatistics) -> Kernel:
 def _fold(request: Request, op: fused.FoldNorm) -> Kernel:
     weight, bias, _, scale, shift = request.inputs
     require_float32(weight, bias, scale, shift)
-    transposed, groups = isinstance(op.conv, ConvTranspose), op.conv.geometry.groups
+    transposed, groups = op.transposed, op.groups
     repeats = weight.shape[0] // groups if transposed else 1
     settings = {"groups": groups, "repeats": repeats, "width": scale.size // groups}
     settings |= {"length": weight.size // (repeats * scale.size), "bias": bias is not None}

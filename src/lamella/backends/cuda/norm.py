@@ -12,7 +12,6 @@ from lamella.core.backend import BoundLaunch, Kernel, Request
 from lamella.core.dtypes import FLOAT32, Buffer
 from lamella.core.layout import Layout, axes_last
 from lamella.primitives import fused, norm
-from lamella.primitives.conv import ConvTranspose
 
 
 class _Matrix:
@@ -131,9 +130,9 @@ def _gradient(request: Request, op: Any) -> Kernel:
 @adapts(fused.FoldNorm)
 def _fold(request: Request, op: fused.FoldNorm) -> Kernel:
     weight, bias, _, scale, shift = request.inputs
-    real, groups = real_type(weight, bias, scale, shift), op.conv.geometry.groups
+    real, groups = real_type(weight, bias, scale, shift), op.groups
     shape = (groups, weight.shape[0] // groups, weight.shape[1], math.prod(weight.shape[2:]))
-    axes = (0, 2) if isinstance(op.conv, ConvTranspose) else (0, 1)
+    axes = (0, 2) if op.transposed else (0, 1)
     unit_of = walk(shape, numbering(shape, axes), range(4))
     bind = one_launch("fold_norm", real, weight.size, scale.size, unit_of)
     return offer(request, bind)

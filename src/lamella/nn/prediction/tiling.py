@@ -13,7 +13,13 @@ from lamella.core import checks, memory
 from lamella.core.array import Spec
 from lamella.core.devices import CUDA
 from lamella.core.dtypes import Buffer, Shape
-from lamella.core.errors import ArgumentError, OutOfMemoryError, RecordingError, ShapeError, UnknownSizeError
+from lamella.core.errors import (
+    ArgumentError,
+    OutOfMemoryError,
+    RecordingError,
+    ShapeError,
+    UnknownSizeError,
+)
 from lamella.core.notices import log_notice
 from lamella.nn.graph.names import by_name
 from lamella.nn.mode import in_mode
@@ -142,9 +148,7 @@ class Tiling:
         exact, reason = self._exact(room)
         run: _Run
         if exact:
-            run = partial(
-                run_tiles, exact[0], exact[1].cuttings, planner=self._model.predict_planner
-            )
+            run = partial(run_tiles, *exact, planner=self._model.predict_planner)
         else:
             run = self._blended(room, reason)
         for row in range(self._count):

@@ -12,7 +12,13 @@ from lamella.compiler.tracing import record
 from lamella.core import checks
 from lamella.core.array import Array, Spec
 from lamella.core.dtypes import Buffer, DType, Shape
-from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError, StateError, UnknownSizeError
+from lamella.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ShapeError,
+    StateError,
+    UnknownSizeError,
+)
 from lamella.core.recording import Origin
 from lamella.nn.layer import Layer
 from lamella.nn.masks import Masks

@@ -20,8 +20,9 @@ _FLOP, _BYTE, _CALL, _PLAN_OF_CALL, _PLAN_OF_PRODUCT = 4e-12, 1e-10, 6e-5, 2e-4,
 _RUN = 4
 #: So much more memory is worth taking to halve the time.
 _MEMORY_WORTH_HALF = 2**32
-# Weights are kept in transformed forms, which differ between the shapes of tiles.
+# A plan holds its weights in transformed forms, which are larger.
 _COPIES_OF_WEIGHTS = 6
+_MOST_SPARE = 2**28
 # The tables of a resampling kernel grow with a step's length.
 _LONGEST_STEP = 2**16
 _LONGEST_PERIOD = 512
@@ -43,6 +44,8 @@ class Cutting(NamedTuple):
 class Choice(NamedTuple):
     cuttings: tuple[Cutting, ...]
     nbytes: int
+    #: Memory beyond that, in which the plans that are not running may keep their weights.
+    spare: int
 
 
 def choose(stages: Stages, memory: int, most_cells: int | None = None) -> Choice | None:
@@ -63,7 +66,8 @@ def choose(stages: Stages, memory: int, most_cells: int | None = None) -> Choice
         allowed &= cells <= max(most_cells, np.where(allowed, cells, np.inf).min())
     cost = np.where(allowed, seconds * (1 + nbytes / _MEMORY_WORTH_HALF), np.inf)
     best = np.unravel_index(cost.argmin(), cost.shape)
-    return Choice(tuple(own[at] for own, at in zip(options, best, strict=True)), int(nbytes[best]))
+    cuttings = tuple(own[at] for own, at in zip(options, best, strict=True))
+    return Choice(cuttings, int(nbytes[best]), min(memory - int(nbytes[best]), _MOST_SPARE))
 
 
 class _Link(NamedTuple):

@@ -1,5 +1,6 @@
 """The program of one tile."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -28,6 +29,10 @@ class TileProgram:
         #: Boxes of the sample, and what earlier tiles have kept.
         self.pieces: list[Piece] = []
         self.kept = section.kept[tile]
+        self._to_keep: dict[tuple[Value, Box], list[Piece]] = defaultdict(list)
+        for piece in self.kept:
+            self._to_keep[piece.value, piece.made].append(piece)
+        self._copies: dict[Piece, Value] = {}
         self._made: dict[tuple[Value, Box], Value] = {}
         self._calls: dict[Hashable, Call] = {}
         self._producers = {value: call for call in self._stages.shared for value in call.outputs}
@@ -38,9 +43,7 @@ class TileProgram:
         #: The region of each result that it gives, by position.
         self.regions = {slot: gathering.region for slot, gathering in results.items()}
         self.program.results = [self._gathered(gathering) for gathering in results.values()]
-        for piece in self.kept:
-            order = self._order_in_memory(piece)
-            self.program.results += self._emit(Transpose(order), self._piece(piece))
+        self.program.results += [self._copies[piece] for piece in self.kept]
 
     def key(self) -> Hashable:
         """Tiles that differ only in where they lie have the same, and so share a plan."""
@@ -66,6 +69,9 @@ class TileProgram:
             if value in forms:
                 box = forms[value].box(work.cells)
                 self._made[value, box] = self._reshaped(result, shape_of(box))
+                for piece in self._to_keep[value, box]:  # At once, so that the rest can be freed.
+                    arrangement = Transpose(self._order_in_memory(piece))
+                    (self._copies[piece],) = self._emit(arrangement, self._piece(piece))
 
     def _gathered(self, gathering: Gathering) -> Value:
         value, *others = (self._piece(piece) for piece, _ in gathering.pieces)

@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from lamella.compiler.planner import Planner
 from lamella.core.dtypes import Buffer
 from lamella.parallel.placement import Region
-from lamella.parallel.tiles.choice import Cutting
+from lamella.parallel.tiles.choice import Choice
 from lamella.parallel.tiles.forms import Box
 from lamella.parallel.tiles.programs import TileProgram
 from lamella.parallel.tiles.sections import Piece, Section, Tile
@@ -23,10 +23,9 @@ Reader = Callable[[int, Box], Buffer]
 Share = tuple[int, Region, Buffer, float]
 
 
-def run_tiles(
-    stages: Stages, cuttings: Sequence[Cutting], read: Reader, planner: Planner
-) -> Iterator[Share]:
+def run_tiles(stages: Stages, choice: Choice, read: Reader, planner: Planner) -> Iterator[Share]:
     """The results' boxes form a grid, and each comes after those below it on every axis."""
+    planner.trim(choice.spare, choice.nbytes)
     whole = stages.program
     untiled = {
         value: read(slot, tuple(map(range, value.spec.shape)))
@@ -38,10 +37,10 @@ def run_tiles(
         untiled[value] = np.broadcast_to(np.asarray(supply(), value.spec.dtype), value.spec.shape)
     sweeps = [
         [Sweep(stages, cut, edges, gradual=cutting.gradual) for edges in cutting.edges(size)]
-        for cut, (cutting, size) in enumerate(zip(cuttings, stages.size, strict=True))
+        for cut, (cutting, size) in enumerate(zip(choice.cuttings, stages.size, strict=True))
     ]
     total, done = math.prod(sum(len(sweep.fresh) for sweep in own) for own in sweeps), 0
-    keys = set()
+    keys, latest = set(), None
     for own in itertools.product(*sweeps):
         section = Section(stages, own)
         held: dict[Piece, Buffer] = {}
@@ -52,7 +51,9 @@ def run_tiles(
             if not local.program.results:
                 continue
             key = (stages, local.key())
-            keys.add(hash(key))
+            if hash(key) != latest:  # Each shape of tile may want the weights in another form.
+                planner.trim(choice.spare)
+            keys.add(latest := hash(key))
             inputs = [
                 read(whole.inputs.index(piece.value), piece.box)
                 if piece.tile is None

@@ -27,7 +27,7 @@ def fold_into_weights(edit: Rewriter, norm: Call, op: Any) -> None:
     known = edit.is_given if small else edit.is_constant
     if edit.read_only_by(conv.outputs[0], norm) and all(map(known, constants.values())):
         assert isinstance(conv.op, CONVOLUTIONS)
-        folding = fused.FoldNorm(conv.op)
+        folding = fused.FoldNorm(isinstance(conv.op, ConvTranspose), conv.op.geometry.groups)
         fold = Call.new(folding, folding.ordered(**constants), conv.origin)
         edit.insert_before(conv, fold)
         weight, bias = fold.outputs

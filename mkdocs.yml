@@ -53,7 +53,7 @@ nav:
       - variables.md
       - compile.md
   - Data: [data.md, objects.md, data-formats.md, text-tables.md, writing.md, joining.md]
-  - Training: [transforms.md, tables.md, training.md, optimizers.md, metrics.md, folds.md, checkpoints.md]
+  - Training: [transforms.md, tables.md, training.md, optimizers.md, metrics.md, tiles.md, folds.md, checkpoints.md]
   - Hardware: [cpu.md, parallel.md, cuda.md, performance.md]
   - Files:
       - model-file.md

@@ -169,7 +169,7 @@ def test_an_output_with_no_space_cannot_be_tiled(little_memory):
     with pytest.raises(ShapeError, match="cannot be tiled, since its output 'score' has no"):
         model.predict(normal(1, 2, 20, 20), tile=8)
     little_memory(2**20)
-    with pytest.raises(MemoryError, match="does not fit in memory, and the model cannot be tiled"):
+    with pytest.raises(MemoryError, match="for a step of the model, and the model cannot be tiled"):
         model.predict(normal(1, 2, 256, 256))
 
 

@@ -148,13 +148,15 @@ class Sizes:
         return [[own[slot] for own in by_axis] for slot in range(len(before))]
 
     def cropped(self, size: Shape) -> list[Spec] | None:
-        """The outputs for this padded size, less the padding's share. None if none has a share."""
+        """The outputs for this padded size, less the padding's share. None if it is no remedy."""
         specs = self.results(size)
         shapes = [list(spec.shape) for spec in specs]
         for axis, (padded, given) in enumerate(zip(size, self.size, strict=True)):
             if padded == given:
                 continue
-            if not any(courses[axis] for courses in self.courses):
+            # A stride refuses a length plus any multiple of it too. Else the sample is too short.
+            too_short = self._takes(_with(size, axis, given + padded))
+            if too_short or not any(courses[axis] for courses in self.courses):
                 return None
             for shape, courses in zip(shapes, self.courses, strict=True):
                 if course := courses[axis]:

@@ -232,11 +232,14 @@ class Tiling:
             return axes
         names = zip(self._model.graph.output_names, sizes.courses, strict=True)
         name = next(name for name, own in names if not own[wanted[0]])
-        raise (ShapeError if tile else OutOfMemoryError)(
-            f"{'' if tile else 'a sample does not fit in memory, and '}the model cannot be tiled, "
-            f"since its output {name!r} has no spatial axes that follow the input's; predict "
-            "smaller samples, or use model.cut to keep only outputs that have them"
+        refusal = (
+            f"the model cannot be tiled, since its output {name!r} has no spatial axes that follow "
+            "the input's; predict smaller samples, or use model.cut to keep only outputs that do"
         )
+        if tile or sizes.opaque or self._padded is None:
+            raise ShapeError(refusal)
+        needed = _megabytes(self._peak(self._padded))
+        raise OutOfMemoryError(f"cannot allocate {needed} for a step of the model, and {refusal}")
 
     def _window(self, tile: Shape | None) -> Shape:
         sizes, axes = self.sizes, self._cut_axes()

@@ -8,13 +8,24 @@ from lamella.data.fields import Samples
 
 if TYPE_CHECKING:
     from lamella.data.loading import load
+    from lamella.data.patches import Patches
     from lamella.data.scans import Scans, load_scans, open_scan, write_scan
     from lamella.data.writing import write
 
-__all__ = ["Dataset", "Samples", "Scans", "load", "load_scans", "open_scan", "write", "write_scan"]
+__all__ = [
+    "Dataset",
+    "Patches",
+    "Samples",
+    "Scans",
+    "load",
+    "load_scans",
+    "open_scan",
+    "write",
+    "write_scan",
+]
 
 # Imported on first use, so that the readers do not slow down `import lamella`.
-_MODULES = {"load": "loading", "write": "writing"} | dict.fromkeys(
+_MODULES = {"Patches": "patches", "load": "loading", "write": "writing"} | dict.fromkeys(
     ("Scans", "load_scans", "open_scan", "write_scan"), "scans"
 )
 

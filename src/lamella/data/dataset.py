@@ -13,6 +13,7 @@ from lamella.core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lamella.core.folds import check_none_is_empty, fold_numbers
 from lamella.data import augment, order, provenance, sampling, volumes
 from lamella.data.columns import Box, Column, RowSubset, SampleShape
+from lamella.data.distortion import Distortion
 from lamella.data.epoch import Epoch, checked_boxes, checked_part
 from lamella.data.fields import (
     Field,
@@ -295,11 +296,21 @@ class Dataset:
         flip: checks.Ints = (),
         crop: checks.Ints | None = None,
         channels_last: bool = False,
+        rotate: float = 0,
+        scale: float = 0,
+        elastic: float = 0,
+        intensity: float = 0,
+        chance: float = 0.25,
+        spacing: Sequence[float] | None = None,
     ) -> "Dataset":
         """Batches with each sample cropped at random, and mirrored along each axis half the time.
 
         `flip` counts axes as NumPy does in a batch; `crop` gives the extents of the last spatial
         axes. Inputs and labels on the same grid move together. Split first.
+
+        Each with that `chance`, a sample is also turned by up to `rotate` degrees, scaled by up to
+        1 + `scale`, and bent by up to `elastic` times its size. `intensity=1` changes the inputs'
+        blur, gamma, contrast, brightness and noise. `spacing` is the size of a cell on each axis.
         """
         shapes = {
             (role, name): field.shape[1:]
@@ -309,10 +320,11 @@ class Dataset:
             and ("mask", name) not in self.fields
         }
         if self.augmentation is not None:
-            raise ArgumentError("the data is augmented already; give flip and crop in one call")
+            raise ArgumentError("the data is augmented already; give all changes in one call")
         result = copy.copy(self)
         last = checks.flag("channels_last", channels_last)
-        result.augmentation = augment.make_augmentation(shapes, flip, crop, last)
+        changes = Distortion.checked(rotate, scale, elastic, intensity, chance)
+        result.augmentation = augment.make_augmentation(shapes, flip, crop, last, changes, spacing)
         return result
 
     def with_weights(self, weights: Any) -> "Dataset":
@@ -342,12 +354,22 @@ class Dataset:
 
     def digest(self, **options: Any) -> str:
         """The fingerprint, with the options of the function of that name."""
-        described = (len(self), self._shapes(), self.classes, self.augmentation)
+        described: tuple[Any, ...] = (len(self), self._shapes(), self.classes, self.augmentation)
+        if self.augmentation and self.augmentation.distortion:
+            described += (self.augmentation.distortion,)
         return fingerprint(repr(described), self.fields, **options)
 
     def extent(self) -> str:
         """How much it holds, in words."""
         return f"{len(self):,} samples"
+
+    def unknown_label(self) -> float | None:
+        """The target that its batches may have where there is none, as outside a scan."""
+        return None
+
+    def marking_unknown_as(self, label: float) -> "Dataset":
+        """With this in place of its `unknown_label`."""
+        return self
 
     def is_repeatable(self) -> bool:
         """Whether its digest is the same each time."""

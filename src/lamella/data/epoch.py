@@ -87,7 +87,7 @@ class Epoch:
             random = (
                 None if self.seed is None else order.generator(self.seed, order.AUGMENTING, index)
             )
-            draws = self.augmentation.draw(len(rows), random)[share]
+            cuts = self.augmentation.draw(len(rows), random)[share]
         arrays: dict[Key, Any] = {}
         for key, field in self.fields.items():
             if key in window.values:
@@ -103,7 +103,7 @@ class Epoch:
                 if key[0] == "x":
                     arrays["mask", key[1]] = mask
             elif self.augmentation and key in self._augmented:
-                values = self.augmentation.apply(key, values, draws)
+                values = self.augmentation.apply(key, values, cuts)
             if key in self.boxes and not self._reads_box(key):
                 values = values[:, *self.boxes[key]]
             arrays[key] = values

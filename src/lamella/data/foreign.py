@@ -35,6 +35,8 @@ _AGAIN = (
 
 def adopted(loader: Any, slots: Slots) -> OnDemand:
     """`loader` is what `loaders.is_loader` accepts."""
+    if type(loader).__module__.startswith("lamella.data.scans"):  # Which is slow to import.
+        raise ArgumentTypeError("scans are trained on in patches: lm.data.Patches(scans, size=...)")
     if not loaders.is_indexed(loader):
         return Iterated(loader, slots)
     if not len(loader):

@@ -26,14 +26,14 @@ class OnDemand(Dataset, ABC):
     Its fields show the first sample of each row, as it is with no seed.
     """
 
-    def __init__(self, count: int, first: Sequence[Record]) -> None:
+    def __init__(self, count: int, first: Sequence[Record], classes: Any = None) -> None:
         #: Which of the rows that it began with it has now.
         self.origins = np.arange(count)
         self._samples_in_row = len(first)
         #: The shape and type of each field that it makes. Others may be added as arrays.
         self.made = {key: (values.shape, values.dtype) for key, values in first[0].items()}
         columns = self._columns(count)
-        super().__init__(of_role("x", columns))
+        super().__init__(of_role("x", columns), classes=classes)
         self.fields |= columns  # The constructor would read all labels and weights.
 
     @abstractmethod

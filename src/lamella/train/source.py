@@ -26,6 +26,7 @@ from lamella.nn.interface import (
     with_channel_axes,
 )
 from lamella.train.names import NO_NAMES, Names
+from lamella.train.objective import Objective
 from lamella.train.step import checking, targets
 from lamella.train.step.batch import Batch
 from lamella.train.step.group import Group
@@ -59,7 +60,7 @@ class Source:
         checking.check_arguments(x, y, weights, mask)
         if isinstance(x, Dataset | Samples):
             data = x if isinstance(x, Dataset) else Dataset.of_batch(x)
-            data = targets.completed_data(stepper, data)
+            data = _with_unknown_ignored(stepper, targets.completed_data(stepper, data))
             source = cls(stepper, data if weights is None else data.with_weights(weights), False)
         else:
             if stepper.model.built:
@@ -269,6 +270,19 @@ def as_data(stepper: Stepper, given: Any, y: Any = None, *, parts: bool = False)
     if parts and loaders.are_arguments(given, slots):
         return given
     return foreign.adopted(given, slots) if loaders.is_loader(given, slots) else given
+
+
+def _with_unknown_ignored(stepper: Stepper, data: Dataset) -> Dataset:
+    """The data takes the label that the loss ignores, or else the loss takes the data's."""
+    if (label := data.unknown_label()) is None:
+        return data
+    objective = stepper.objectives[0]
+    if (own := objective.loss_options.get("ignore")) is not None:
+        return data.marking_unknown_as(float(own))
+    loss: Any = objective.kind or objective.loss_function
+    stepper.objectives[0] = Objective(loss, **objective.loss_options | {"ignore": label})
+    stepper.objectives[0].loss_weight = objective.loss_weight
+    return data
 
 
 def as_arguments(stepper: Stepper, given: Any, refusal: str) -> Sequence[Any]:

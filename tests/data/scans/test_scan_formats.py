@@ -99,6 +99,7 @@ IMAGEJ = {
     "metadata": {"axes": "ZYX", "spacing": 3, "unit": "um"},
 }
 SIZES = {"PhysicalSizeX": 250, "PhysicalSizeXUnit": "nm", "PhysicalSizeY": 0.5, "PhysicalSizeZ": 3}
+SIZES |= {"PhysicalSizeYUnit": "µm"}
 OME = {"ome": True, "metadata": {"axes": "ZYX"} | SIZES}
 
 
@@ -109,6 +110,7 @@ OME = {"ome": True, "metadata": {"axes": "ZYX"} | SIZES}
         {"metadata": None, "byteorder": ">", "resolution": (300, 300)},
         {"compression": "lzw", "predictor": True, "rowsperstrip": 7},
         {"compression": "zstd", "tile": (16, 16), "bigtiff": True},
+        {"tile": (16, 16, 16), "volumetric": True},
         {"imagej": True},
         {"ome": True},
         IMAGEJ,
@@ -134,6 +136,13 @@ def test_tiff_stacks(tmp_path, options):
     check(open_scan(tmp_path / "b.tif"), values, spacing)
 
 
+def test_imagejs_unit_may_be_latin_1(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", VOLUME, **IMAGEJ)
+    path.write_bytes(path.read_bytes().replace(b"unit=um", "unit=µm".encode("latin-1")))
+    labels = written(tmp_path / "b.tif", open_scan(path))
+    check(open_scan(tmp_path / "b.tif"), labels, (0.003, 0.0005, 0.00025))
+
+
 def test_tiff_with_channels_or_colours(tmp_path):
     path, values = tmp_path / "a.tif", noise(3, 9, 20, 18, dtype="uint8")
     tifffile.imwrite(path, values.swapaxes(0, 1), imagej=True, metadata={"axes": "ZCYX"})
@@ -148,6 +157,22 @@ def test_tiff_with_channels_or_colours(tmp_path):
     check(open_scan(path), values[:, 0])
     tifffile.imwrite(path, values[0, :4], photometric="rgb", planarconfig="separate")
     check(open_scan(path), values[0, :4])
+
+
+@pytest.mark.parametrize("shape", [(20, 18, 1), (1, 9, 1, 20, 18), (3, 9, 20, 18), (9, 3, 20, 18)])
+def test_a_compressed_tiff_is_read_as_the_same_one_without_compression(tmp_path, shape):
+    for name, compression in (("a.tif", None), ("b.tif", "zlib")):
+        options = {"compression": compression, "photometric": "minisblack"}
+        tifffile.imwrite(tmp_path / name, noise(*shape), **options)
+    equal(open_scan(tmp_path / "b.tif")[..., 1:3, 2:], open_scan(tmp_path / "a.tif")[..., 1:3, 2:])
+
+
+def test_a_tiff_pyramid_with_jpeg_tiles(tmp_path):
+    values = noise(40, 50, 3, dtype="uint8")
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        writer.write(values, compression="jpeg", tile=(16, 16), metadata=None)
+        writer.write(values[::2, ::2], subfiletype=1, metadata=None)
+    check(open_scan(tmp_path / "a.tif"), np.moveaxis(tifffile.imread(tmp_path / "a.tif"), -1, 0))
 
 
 def test_a_tiff_that_was_written_page_by_page_is_a_stack(tmp_path):

@@ -11,7 +11,7 @@ from PIL import Image
 from scan_files import affine, blobs, nifti, noise
 
 from lamella.core.errors import ArgumentError, FileError, FormatError, ShapeError
-from lamella.data.scans import Scans, are_scans, load_scans
+from lamella.data.scans import Scans, are_scans, load_scans, write_scan
 
 NUMBERS = (1, 2, 10)
 
@@ -202,6 +202,18 @@ def test_another_grid_is_an_error(shape, matrix, reason):
         load_scans("i", "l")
 
 
+def test_geotiff_is_compared_by_its_place_and_a_result_keeps_that():
+    for name, east in (("a.tif", 500.0), ("b.tif", 500.0), ("c.tif", 530.0)):
+        tags = [(33550, "d", 3, (10, 10, 0)), (33922, "d", 6, (0, 0, 0, east, 900, 0))]
+        tifffile.imwrite(name, blobs(5, 6), extratags=tags)
+    (case,) = load_scans("a.tif", "b.tif")
+    with pytest.raises(ShapeError, match="origins are 3 voxels apart"):
+        load_scans("a.tif", "c.tif")
+    write_scan("d.tif", case.label, case.image)
+    with tifffile.TiffFile("d.tif") as tiff:
+        assert tiff.pages[0].tags.valueof(33922) == (0, 0, 0, 500, 900, 0)
+
+
 def test_a_label_map_may_be_stored_in_another_order_or_without_geometry():
     labels = blobs(6, 7, 8)
     nifti(Path("a.nii"), noise(6, 7, 8), affine(angle=0.3), xyzt_units=3)
@@ -277,3 +289,12 @@ def test_arrays_that_can_be_joined_as_rows_are_no_scans():
     )
     save("i/3.npy", noise(5, 7))
     assert are_scans("i/*.npy")
+
+
+def test_tables_stay_tables_beside_folders_of_plots():
+    cases("d/plots/{}.png", "labels/{}.png")
+    Path("d/README.txt").touch()
+    assert are_scans("d/*")
+    Path("d/events.csv").write_text("a\n1\n")
+    np.savez("events.npz", x=noise(4, 3), labels=np.arange(4))
+    assert not are_scans("d/*") and not are_scans("events.npz", "labels")

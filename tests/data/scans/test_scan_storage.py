@@ -80,6 +80,19 @@ def test_a_large_scan_is_cached_only_where_it_is_read(tmp_path, monkeypatch):
         scan.read()
 
 
+@pytest.mark.parametrize("options", [{"tile": (16, 16)}, {"rowsperstrip": 16}])
+def test_only_the_needed_strips_or_tiles_of_a_tiff_are_read(tmp_path, options):
+    values, path = noise(5, 40, 40), tmp_path / "a.tif"
+    tifffile.imwrite(path, values, compression="zlib", **options)
+    with tifffile.TiffFile(path) as tiff, path.open("r+b") as stream:
+        stream.seek(tiff.pages[2].dataoffsets[0])
+        stream.write(b"damaged")
+    equal(open_scan(path)[0, :, 16:], values[:, 16:])
+    equal(open_scan(path)[0, 3:], values[3:])
+    with pytest.raises(FormatError, match="a.tif: it is damaged"):
+        open_scan(path).read()
+
+
 def test_threads_share_one_computation():
     calls = []
     scan = ArrayScan(noise(1, 50, 60)).mapped(lambda values: calls.append(1) or values).cached()

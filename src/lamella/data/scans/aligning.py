@@ -7,7 +7,7 @@ import numpy as np
 
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ShapeError
-from lamella.data.scans.grid import Grid
+from lamella.data.scans.grid import TOLERANCE, Grid
 from lamella.data.scans.scan import Scan
 from lamella.data.scans.stored import files_of
 
@@ -36,6 +36,8 @@ def aligned(scan: Scan, image: Scan) -> Scan:
         raise _another_grid(scan, image, _other_size(scan, image))
     if own.has_spacing and wanted.has_spacing and not _have_one_spacing(own, wanted):
         raise _another_grid(scan, image, "the spacings differ")
+    if (apart := _voxels_apart(scan, image)) > TOLERANCE:
+        raise _another_grid(scan, image, f"their origins are {apart:.3g} voxels apart")
     return scan.placed(wanted)
 
 
@@ -56,6 +58,12 @@ def _have_one_spacing(own: Grid, wanted: Grid) -> bool:
     ratios = np.divide(own.spacing, wanted.spacing) ** (1 if own.unit else -1)
     unset = own.unit is None and set(own.spacing) == {1}
     return unset or any(np.allclose(ratios, unit, _SPACING_TOLERANCE, 0) for unit in units)
+
+
+def _voxels_apart(scan: Scan, image: Scan) -> float:
+    """0 unless both say where they lie."""
+    own, wanted = (next(files_of(each)).stored.position or () for each in (scan, image))
+    return max((abs(a - b) for a, b in zip(own[::-1], wanted[::-1], strict=False)), default=0)
 
 
 def _other_size(scan: Scan, image: Scan) -> str:

@@ -25,7 +25,7 @@ from lamella.data.scans.stored import FileScan, files_of
 #: A map with more different values than this holds numbers, and not labels.
 MOST_LABELS = 1000
 # Of a larger scan, a digest covers blocks from all over it that add up to this.
-_MOST_VALUES_IN_A_DIGEST = 2**30
+_MOST_VALUES_IN_A_DIGEST, _CUBE_VOXELS = 2**30, 2**18
 _LARGEST_ZOOM = 200
 
 
@@ -80,7 +80,9 @@ class Case:
         for scan in [self.image] if self.label is None else [self.image, self.label]:
             spacing = [f"{step:.5g}" for step in scan.grid.spacing]
             digest.update(f"{scan.shape} {spacing}".encode())
-            boxes = list(slabs(scan.grid.shape, BLOCK_VALUES // scan.channels))
+            # In cubes, which suit any way of storing it.
+            cube = (round(_CUBE_VOXELS ** (1 / scan.grid.dims)),) * scan.grid.dims
+            boxes = list(slabs(scan.grid.shape, BLOCK_VALUES // scan.channels, cube))
             for box in boxes[:: -(-np.prod(scan.shape) // _MOST_VALUES_IN_A_DIGEST)]:
                 digest.update(np.ascontiguousarray(scan.values(box), np.float32).data)
         return digest.hexdigest()[:32]

@@ -45,7 +45,7 @@ class ScanColumn(Stored):
         self.edges = np.arange(len(scans) + 1)
 
     def span(self, start: int, stop: int, box: Box) -> Buffer:
-        key = box if self._with_channels else (0, *box)
+        key: Any = box if self._with_channels else (0, *box)
         rows = []
         for scan in self._scans[start:stop]:
             rows.append(scan[key] if box else scan.read()[key])
@@ -177,8 +177,8 @@ def _common_size(scans: Scans, may_resize: bool) -> Shape:
         if not may_resize and (grid.shape != grids[0].shape or not same):
             raise ShapeError(
                 f"{scans[0].image.origin} has {grids[0]}, but {case.image.origin} has {grid}. "
-                "Open such scans with lm.data.load_scans and train on patches, or give `shapes` to "
-                "bring all to one size"
+                "Train on lm.data.Patches of lm.data.load_scans(images, labels), or give `shapes` "
+                "to bring all to one size"
             )
     if len({grid.shape for grid in grids}) == 1:
         return grids[0].shape

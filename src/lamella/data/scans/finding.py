@@ -15,6 +15,7 @@ from lamella.data.scans.files import OTHER_FORMATS, suffix_of
 from lamella.data.scans.formats import zarr
 
 _WILDCARD = re.compile(r"[*?\[]")
+_NOTES = re.compile(r"^(readme|licen[cs]e)\b|\.(db|ini|json|md|pdf)$", re.IGNORECASE)
 
 
 class Found(NamedTuple):
@@ -42,11 +43,18 @@ def find(source: Any) -> list[Found]:
 
 
 def first_path(source: Any) -> Path | None:
-    """One of the scans that `find` would give, for a quick look."""
-    item = source if is_path(source) else source[0]
-    for pattern, _ in _readings(item):
-        if (path := next(_scans(pattern), None)) is not None:
-            return path
+    """One of the scans that `find` would give, for a quick look.
+
+    None if a pattern matches other files, such as tables, and scans only in folders beside them.
+    """
+    for pattern, _ in _readings(source if is_path(source) else source[0]):
+        if not (matches := _matches(pattern)):
+            continue
+        direct = [path for path in matches if path.is_file() and not _NOTES.search(path.name)]
+        if len(matches) == 1 and direct:
+            return direct[0]
+        below = (path for match in direct or matches for path in _below(match, ()))
+        return next(below, None)
     return None
 
 

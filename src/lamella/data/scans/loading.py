@@ -96,7 +96,8 @@ def are_scans(source: Any, label: Any = None, *, by_size: bool = True) -> bool:
     suffix = files.suffix_of(path.name).lower()
     if suffix not in files.OF_ARRAYS:
         return bool(suffix) or path.is_dir() or path.suffix.lower() in files.OTHER_FORMATS
-    if is_folder(source) or is_folder(label):
+    # A column's name may happen to be that of a folder.
+    if is_folder(source) or (is_folder(label) and (suffix == ".npy" or "/" in str(label))):
         return True
     with suppress(LamellaError):
         if by_size and len(found := find(source)) > 1:
@@ -164,7 +165,7 @@ def _with_one_number_of_axes(
         return [
             (
                 [FileScan(stored, dims, channels or _ratio(stored, label)) for stored in own],
-                label and FileScan(label, dims),
+                None if label is None else FileScan(label, dims),
             )
             for own, label in headers
         ]

@@ -27,7 +27,7 @@ class _Taps(NamedTuple):
 
     @property
     def mixes(self) -> bool:
-        return self.indices.shape[1] > 1
+        return bool(self.indices.shape[1] > 1)
 
 
 class Resampling:

@@ -60,7 +60,7 @@ class Scan(ABC):
             require_room(size, self.origin, "read a part of it at a time")
         if not size:
             return np.empty(shape, self.dtype)
-        return np.require(self.values(box), self.dtype, "CWOE")
+        return np.require(self.values(box), self.dtype, ["C", "W", "O", "E"])
 
     def read_padded(self, start: Sequence[int], shape: Sequence[int], fill: Any = 0) -> Buffer:
         """A box that may reach outside, where it holds `fill`: a number, or one by channel."""
@@ -125,7 +125,8 @@ class Scan(ABC):
             ends = [chosen] if isinstance(chosen, int) else [*chosen[:1], *chosen[-1:]]
             box.append(slice(min(ends, default=0), max(ends, default=-1) + 1))
             picks.append(0 if isinstance(chosen, int) else slice(None, None, chosen.step))
-        return self.read(tuple(box))[:, *picks[1:]][picks[0]]
+        values: Buffer = self.read(tuple(box))[:, *picks[1:]][picks[0]]
+        return values
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Buffer:
         return np.asarray(self.read(), dtype)

@@ -54,9 +54,6 @@ class RawArray:
             for stored, part in self._maps(file, box, values, mmap.ACCESS_WRITE):
                 stored[...] = part
 
-    def reshape(self, shape: Shape) -> "RawArray":
-        return RawArray(self._opened, self._offset, shape, self.dtype)
-
     def _maps(
         self, file: IO[bytes], box: Box, values: Buffer, access: int
     ) -> Iterator[tuple[Buffer, Buffer]]:
@@ -85,16 +82,11 @@ class RawArray:
 
 
 class Unpacked:
-    """An array that can only be read from start to end, which is done at its first use.
+    """An array that can only be read from start to end, which is done at its first use."""
 
-    The boxes of the `pieces` are those of an array of the shape `packed`, with the same cells.
-    """
-
-    def __init__(
-        self, origin: str, shape: Shape, dtype: DType, pieces: Pieces, packed: Shape | None = None
-    ) -> None:
+    def __init__(self, origin: str, shape: Shape, dtype: DType, pieces: Pieces) -> None:
         self.shape, self.dtype = shape, dtype.newbyteorder("=")
-        self._origin, self._pieces, self._packed = origin, pieces, packed or shape
+        self._origin, self._pieces = origin, pieces
         self._values: Any = None
         self._lock = threading.Lock()
 
@@ -104,9 +96,9 @@ class Unpacked:
             if values is None:
                 for part, piece in self._pieces():
                     if values is None:  # Only now, as a damaged header may claim any size.
-                        values = zeros(self._packed, self.dtype, passing_allowance(), self._origin)
+                        values = zeros(self.shape, self.dtype, passing_allowance(), self._origin)
                     values[part] = piece
-                self._values = values = values.reshape(self.shape)
+                self._values = values
         found: Buffer = values[box]
         return found
 

@@ -39,6 +39,8 @@ class Stored:
     unit: float | None = None
     #: That of a grid of its three axes of space.
     affine: Buffer | None = None
+    #: Where its first voxel lies along (z,) y and x, in voxels, if that is all that is known.
+    position: Sequence[float] | None = None
     chunks: Shape | None = None
     #: The factor and the offset that give the true values.
     scaling: tuple[float, float] | None = None

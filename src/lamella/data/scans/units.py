@@ -4,7 +4,7 @@ _MILLIMETRES = {
     ("pm", "picometer"): 1e-9,
     ("å", "angstrom"): 1e-7,
     ("nm", "nanometer"): 1e-6,
-    ("um", "µm", "μm", "\\u00b5m", "micron", "micrometer"): 1e-3,
+    ("um", "µm", "μm", "\\u00b5m", "\\u03bcm", "micron", "micrometer"): 1e-3,
     ("mm", "millimeter"): 1.0,
     ("cm", "centimeter"): 10.0,
     ("inch",): 25.4,

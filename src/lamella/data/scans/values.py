@@ -124,7 +124,8 @@ def _snapped(slope: float, offset: float, values: Buffer) -> Buffer:
 def _labels_of(colours: Buffer) -> Buffer:
     red, green, blue = colours[:3].astype(np.int32)
     grey = (red == green) & (green == blue)
-    return np.where(grey, red, FIRST_COLOUR | red << 16 | green << 8 | blue)[None]
+    labels: Buffer = np.where(grey, red, FIRST_COLOUR | red << 16 | green << 8 | blue)
+    return labels[None]
 
 
 def _black_or_white(origin: str, values: Buffer) -> Buffer:
@@ -140,7 +141,7 @@ def _black_or_white(origin: str, values: Buffer) -> Buffer:
             "JPEG changes values, so it can hold a label map only in black and white; save the "
             "original labels as PNG",
         )
-    return (level > 127.5) * np.uint8(255)
+    return np.where(level > 127.5, np.uint8(255), np.uint8(0))
 
 
 def _every_colour(palette: Buffer) -> Buffer:

@@ -105,7 +105,9 @@ def _header(path: Path) -> Any:
         header = kind.from_fileobj(stream, check=False)
         if int(header["datatype"]) not in nibabel.nifti1.data_type_codes.value_set():
             raise unreadable(path, f"it is damaged: there is no data type {header['datatype']}")
-        header.get_data_shape()
+        if not 2 <= header["dim"][0] <= 7:
+            raise unreadable(path, f"its number of axes is {header['dim'][0]}, so it is no image")
+        header.get_data_shape(), header.get_data_offset()  # Each may find damage.
     header["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1
     header["pixdim"][1:4] = [
         abs(step) if 0 < abs(step) < math.inf else 1 for step in header["pixdim"][1:4]

@@ -1,7 +1,10 @@
 """PNG, JPEG and their like, through Pillow. They are read upright, as a viewer shows them."""
 
+import struct
+import threading
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,6 +28,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP")
 _PNG = b"\x89PNG\r\n\x1a\n"
 # Where a PNG file gives its bits per value and whether it has colour and opacity.
 _DEPTH, _COLOUR_TYPE = 24, 25
+_FILTERS = threading.Lock()
 _ORIENTATION = 274
 #: For each EXIF orientation: whether to transpose, and then the steps along the rows and columns.
 _TURNS = {
@@ -51,8 +55,7 @@ def read(path: Path, part: str | None, labels: bool) -> Stored:
         image = _open(stream, path)
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise unreadable(path, "it is an animation; save a stack as TIFF")
-        # Asked for EXIF that it has not met yet, Pillow would unpack the whole image.
-        orientation = image.getexif().get(_ORIENTATION) if "exif" in image.info else None
+        orientation = _orientation(image)
         palette = _palette(image) if image.mode in ("P", "PA") else None
     transposed, down, across = _TURNS.get(orientation or 1, (False, 1, 1))
     deep = start.startswith(_PNG) and start[_DEPTH] == 16
@@ -114,10 +117,24 @@ def _pillow(module: str) -> Any:
     return require(f"PIL.{module}", "images", "reading and writing PNG or JPEG")
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Pillow warns of large sizes, and of faults in the EXIF. All threads share the filters."""
+    with _FILTERS, warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _orientation(image: Any) -> Any:
+    """Asked for EXIF that it has not met yet, Pillow would unpack the whole image."""
+    with _quietly(), suppress(SyntaxError, struct.error):  # Viewers pass over damaged EXIF too.
+        return image.getexif().get(_ORIENTATION) if "exif" in image.info else None
+    return None
+
+
 def _open(stream: IO[bytes], path: Path) -> Any:
     images = _pillow("Image")
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of sizes, and of faults in the EXIF.
+        with _quietly():
             return images.open(stream, formats=_FORMATS)
     except images.DecompressionBombError:
         raise unreadable(path, "it is too large to be unpacked at once; save it as TIFF") from None

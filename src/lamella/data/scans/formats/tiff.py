@@ -1,7 +1,6 @@
 """TIFF images and stacks, with ImageJ's and OME's descriptions. tifffile does the reading."""
 
 import logging
-import math
 import threading
 import zlib
 from collections.abc import Iterator
@@ -13,12 +12,11 @@ from xml.etree import ElementTree
 import numpy as np
 
 from lamella.core.atomic import replacing
-from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ArgumentError
 from lamella.core.extras import require
 from lamella.core.paths import reading, unreadable
-from lamella.data.columns import Box
 from lamella.data.scans import store
+from lamella.data.scans.formats.tiff_pages import JPEG, Pages
 from lamella.data.scans.grid import slabs
 from lamella.data.scans.scan import Scan
 from lamella.data.scans.stored import MARK, FileScan, Stored, spooled
@@ -29,12 +27,11 @@ SUFFIXES = (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".btf")
 
 _KINDS = {"X": "X", "Y": "X", "Z": "z", "C": "c", "S": "C"}
 _CENTIMETRE, _RGB, _YCBCR = 3, 2, 6
-_LOSSY = (6, 7, 34892)
 # The orientation, and GeoTIFF's place on the Earth.
 _GEOMETRY_TAGS = (274, 33550, 33922, 34264, 34735, 34736, 34737)
 _IMAGEJ_GEOMETRY = ("spacing", "unit", "yunit", "zunit", "xorigin", "yorigin", "zorigin")
 _IMAGEJ_TYPES = ("uint8", "uint16", "float32")
-_READ_BYTES, _STRIP_BYTES, _LARGEST_CLASSIC = 2**22, 2**18, 2**32 - 2**28
+_STRIP_BYTES, _LARGEST_CLASSIC = 2**18, 2**32 - 2**28
 
 
 def recognises(start: bytes) -> bool:
@@ -59,14 +56,8 @@ def read(path: Path, part: str | None, labels: bool) -> Stored:
             dtype = series.dtype.newbyteorder(tiff.byteorder)
             array: Any = store.in_file(path, series.dataoffset, shape, dtype)
         else:
-            packed = (math.prod(shape) // math.prod(page.shaped), *page.shaped)
-
-            def pieces() -> Iterator[tuple[Box, Buffer]]:
-                with opened() as stream, _tiff(stream, path) as tiff:
-                    yield from _segments(_series(tiff, path, part), packed, path)
-
             _check_codec(page, path)
-            array = store.Unpacked(str(path), shape, series.dtype, pieces, packed)
+            array = Pages(opened, _pages(several, path), shape)
         return Stored(
             NAME,
             path,
@@ -75,8 +66,10 @@ def read(path: Path, part: str | None, labels: bool) -> Stored:
             kinds,
             steps,
             unit=unit,
+            position=_position(page),
+            chunks=getattr(array, "chunks", None),
             is_colour=colour and not (any_array and (page.extrasamples or page.planarconfig != 1)),
-            is_lossy=page.compression in _LOSSY,
+            is_lossy=page.compression in JPEG,
             header=header,
         )
 
@@ -169,19 +162,21 @@ def _series(tiff: Any, path: Path, part: str | None) -> list[Any]:
     )
 
 
-def _segments(several: list[Any], packed: Shape, path: Path) -> Iterator[tuple[Box, Buffer]]:
+def _pages(several: list[Any], path: Path) -> list[Any]:
     pages = [page for series in several for page in series]
-    if len(pages) != packed[0] or any(page is None for page in pages):
+    if any(page is None for page in pages):
         raise unreadable(path, "some of its planes are missing, or lie in other files")
-    for number, page in enumerate(pages):
-        for values, start, extents in page.segments(maxworkers=1, buffersize=_READ_BYTES):
-            # A tile at the edge reaches past the image.
-            ends = np.minimum(np.add(start, (1, *extents)), packed[1:]).tolist()
-            box = tuple(map(slice, (number, *start), (number + 1, *ends)))
-            if values is None:
-                yield box, np.array(page.keyframe.nodata)
-            else:
-                yield box, values[*(slice(part.stop - part.start) for part in box[2:])]
+    if sum(series.size for series in several) != len(pages) * several[0].keyframe.size:
+        raise unreadable(path, "it is damaged or truncated: it has fewer pages than it says")
+    return pages
+
+
+def _position(page: Any) -> list[float] | None:
+    """GeoTIFF's, in pixels."""
+    scale, tie = page.tags.valueof(33550), page.tags.valueof(33922)
+    if not (scale and tie and all(scale[:2])):
+        return None
+    return [-tie[4] / scale[1] - tie[1], tie[3] / scale[0] - tie[0]]
 
 
 def _check_codec(page: Any, path: Path) -> None:
@@ -199,15 +194,23 @@ def _header(tiff: Any, page: Any) -> dict[str, Any]:
     }
     resolution = [page.tags.valueof(f"{axis}Resolution") for axis in "XY"]
     if all(isinstance(ratio, tuple) and len(ratio) == 2 and all(ratio) for ratio in resolution):
-        options |= {"resolution": resolution, "resolutionunit": page.resolutionunit}
+        unit = page.resolutionunit if page.resolutionunit in range(1, 6) else 1
+        options |= {"resolution": resolution, "resolutionunit": unit}
     imagej = ome = None
     if tiff.is_ome:
         pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
         entries = {} if pixels is None else pixels.attrib
         ome = {key: value for key, value in entries.items() if key.startswith("PhysicalSize")}
     elif tiff.is_imagej:
-        imagej = {k: v for k, v in tiff.imagej_metadata.items() if k in _IMAGEJ_GEOMETRY}
+        imagej = {k: _escaped(v) for k, v in tiff.imagej_metadata.items() if k in _IMAGEJ_GEOMETRY}
     return {"options": options, "imagej": imagej, "ome": ome}
+
+
+def _escaped(value: Any) -> Any:
+    """As ImageJ itself writes the µ of a unit, since TIFF's text is ASCII."""
+    if not isinstance(value, str):
+        return value
+    return "".join(c if c.isascii() else f"\\u{ord(c):04X}" for c in value)
 
 
 def _spacing(header: dict[str, Any]) -> tuple[list[float | None] | None, float | None]:

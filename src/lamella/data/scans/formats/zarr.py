@@ -52,7 +52,7 @@ def read(path: Path, part: str | None, labels: bool) -> Stored:
 
 
 def write(path: Path, scan: Scan, like: FileScan | None) -> None:
-    header = like.stored.header if like is not None else {"version": 3, "ome": None}
+    header: Any = like.stored.header if like is not None else {"version": 3, "ome": None}
     with replacing_folder(path) as folder:
         if header["ome"] or path.name.lower().endswith(".ome.zarr"):
             _write_ome(folder, scan, like, header)
@@ -131,14 +131,21 @@ def _described(ome: Mapping[str, Any], ndim: int) -> dict[str, Any]:
     axes = ome["axes"]
     names = [{"space": "x", "channel": "c"}.get(axis.get("type"), axis["name"]) for axis in axes]
     changes = [*ome["datasets"][0].get(_TRANSFORMS, ()), *ome.get(_TRANSFORMS, ())]
-    scales = [change["scale"] for change in changes if "scale" in change]
+    scale = np.ones(ndim)
+    for change in changes:
+        scale *= change.get("scale", 1)
     units = [millimetres(axis.get("unit")) for axis in axes]
-    steps = np.prod([np.ones(ndim), *scales, [unit or 1 for unit in units]], axis=0)
+    steps = scale * [unit or 1 for unit in units]
     # The standard asks for a scale of 1 where none is known.
     known = any(units) or (steps[-3:] != 1).any()
     unit = next(filter(None, reversed(units)), None)
     spacing = {"steps": steps.tolist(), "steps_are_of_all_axes": True, "unit": unit}
-    return {"kinds": kinds_of(names)} | (spacing if known else {})
+    kinds, start = kinds_of(names), np.zeros(ndim)
+    for change in changes:
+        start = start * change.get("scale", 1) + change.get("translation", 0)
+    of_space = [kind == "X" for kind in kinds]
+    position = (start[of_space] / scale[of_space]).tolist() if start[of_space].any() else None
+    return {"kinds": kinds, "position": position} | (spacing if known else {})
 
 
 def _write_ome(folder: Path, scan: Scan, like: FileScan | None, header: Any) -> None:

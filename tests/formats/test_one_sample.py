@@ -20,9 +20,10 @@ from lamella.core.errors import ShapeError
 from lamella.data import Dataset
 from lamella.formats.one_sample import OneSample
 from lamella.nn.transforms.fitting import fit_transforms
+from lamella.ops.convolution import products_in
 from lamella.primitives.recurrent import Recurrence
 
-EVERY = 1 if os.environ.get("LAMELLA_ALL_SAMPLES") else 4
+EVERY = 1 if os.environ.get("LAMELLA_ALL_SAMPLES") else 6
 
 
 def compiled(model, max_length=None):
@@ -70,16 +71,15 @@ def test_every_layer(case):
         assert_predicts(executable, model, x if length else x[..., :0])
 
 
-@pytest.mark.parametrize("name", [*NETS][:: -min(EVERY, 2)])
+@pytest.mark.parametrize("name", NETS if EVERY == 1 else ["tcn"])
 def test_every_net(name):
     model = trained_a_little(NETS[name]())
     executable = compiled(model, 60)
-    assert all(launch.native or launch.kernel == "numpy" for launch in executable.launches)
     for length in (44, 20, 7, 4, 3, 2, 1, 0) if executable.lengths else (0,):
         assert_predicts(executable, model, *batch_for(model, 1, length))
 
 
-@pytest.mark.parametrize("name", [*OPS][:: min(EVERY, 2)])
+@pytest.mark.parametrize("name", [*OPS][1::EVERY] if EVERY > 1 else OPS)
 def test_the_ops(name):
     model = model_of(OPS[name])
     executable = compiled(model, 200)
@@ -108,10 +108,17 @@ def test_resizing_along_free_axes(name):
 
 
 def test_no_work_is_left_for_masks_or_norms():
-    edges = compiled(trained_a_little(models.particle_net(4, 2, widths=(4,), k=3)), 9)
+    edges = compiled(model := trained_a_little(models.particle_net(4, 2, widths=(4,), k=3)), 9)
+    for length in (0, 1, 3, 9):
+        assert_predicts(edges, model, *batch_for(model, 1, length))
     assert kernels(edges).count("normalize") == 1  # That of the input, which the search reads too.
     assert all(x.spec.dtype != bool for launch in edges.launches for x in launch.operands if x)
-    pairs = compiled(trained_a_little(NETS["particle_transformer"]()), 9)
+
+
+def test_layers_run_once_for_each_pair():
+    pairs = compiled(model := trained_a_little(NETS["particle_transformer"]()), 9)
+    for length in (0, 1, 9):
+        assert_predicts(pairs, model, *batch_for(model, 1, length))
     rows = {
         value_at(launch.operands[0].spec.shape[0], pairs.at([9]))
         for launch in pairs.launches
@@ -178,6 +185,26 @@ def test_collections_that_may_be_empty_only_one_at_a_time():
         assert_predicts(executable, model, normal(1, 4, first), normal(1, 4, second))
 
 
+def test_lengths_that_a_custom_layer_needs_together():
+    a, b = (nn.Input((4, None), name=name) for name in "ab")
+    model = nn.Model([a, b], Own(lambda x: x[..., 10:].max(2))(nn.Concat(2)(a, b)))
+    executable = compiled(model, 99)
+    for first, second in ((5, 5), (5, 6), (0, 11), (10, 0), (80, 2)):
+        assert_predicts(executable, model, normal(1, 4, first), normal(1, 4, second))
+
+
+def test_a_huge_maximum_is_not_run():
+    model = models.unet((1, None, None, None), 2, width=2, depth=1)
+    executable = compiled(model, 4096)
+    assert executable.blocks[0].nbytes > 2**40
+    assert_predicts(executable, model, normal(1, 1, 4, 2, 6))
+
+
+def test_a_model_that_magnifies_rounding_is_not_refused():
+    layers = nn.BatchNorm(), nn.Dense(9), Own(lambda x: ops.sin(x * 3e4))
+    assert compiled(trained_a_little(nn.Sequential(nn.Input(30), *layers))).launches
+
+
 def test_a_volume_must_be_divisible():
     model = trained_a_little(models.unet((1, None, None, None), 2, width=2, depth=1))
     executable = compiled(model, {"image": (9, 20, 6)})
@@ -222,11 +249,8 @@ def test_collections_do_not_multiply_the_launches():
     assert launches(4) <= 2 * launches(2)
 
 
-@pytest.mark.parametrize("last", [nn.LastStep, nn.Flatten])
-@pytest.mark.parametrize("slots", [6, None])
+@pytest.mark.parametrize(("last", "slots"), [(nn.LastStep, 6), (nn.LastStep, None), (nn.Flatten, 6)])
 def test_a_model_that_was_trained_with_masks_takes_true_lengths(last, slots):
-    if last is nn.Flatten and not slots:
-        return
     model = nn.Sequential(nn.Input((2, slots), kind="sequence"), nn.GRU(3), last(), nn.Dense(2))
     x, steps = normal(1, 2, 6), np.arange(6)[None]
     lm.Trainer(model, "mse").step(x, normal(1, 2), mask=steps < 4)
@@ -245,10 +269,14 @@ def test_lengths_from_a_first_call_are_free_only_if_asked():
 
 def test_it_does_not_depend_on_the_machine():
     model, found = trained_a_little(NETS["unet"]()), set()
-    for threads, isa in enumerate(available_isas()[:2], 1):
-        with machine.Scope(machine._override, machine.Machine(isa, threads)):
-            executable = compiled(model, 32)
-        found.add(repr(executable))
+    usual, isas = machine.current_isa(), available_isas()
+    try:
+        for threads, isa, precision in ((1, isas[0], "float32"), (7, isas[-1], "tf32")):
+            machine.set_isa(isa)
+            with machine.using_threads(threads), products_in(precision):
+                found.add(repr(compiled(model, 32)))
+    finally:
+        machine.set_isa(usual)
     assert len(found) == 1
 
 

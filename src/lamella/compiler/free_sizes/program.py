@@ -27,6 +27,8 @@ class FreeProgram:
     domains: list[Domain] = field(default_factory=list)
     #: The sizes at which a `Size` has its values.
     trials: Sequence[Sizes] = ()
+    #: Sizes within the domains that the function has refused, because its calls do not fit them.
+    refused: list[Sizes] = field(default_factory=list)
 
     def at(self, sizes: Sizes, may_be_empty: bool = False) -> Runnable:
         """The program for these sizes, or a ShapeError if its calls do not fit them."""

@@ -121,12 +121,12 @@ def is_free(item: Any) -> bool:
 
 def fixed_at(item: Any, sizes: Sizes) -> Any:
     """A setting, a shape or an op, with a number in the place of each `Size`."""
-    if not is_free(item):
-        return item
     if isinstance(item, Size):
         return item.at(sizes)
     if isinstance(item, tuple):
-        return like_tuple(item, [fixed_at(part, sizes) for part in item])
+        return like_tuple(item, [x if type(x) is int else fixed_at(x, sizes) for x in item])
+    if not is_free(item):
+        return item
     return replace(item, **{f.name: fixed_at(getattr(item, f.name), sizes) for f in fields(item)})
 
 

@@ -194,12 +194,11 @@ class _Trials:
             sizes = dict(zip(self._axes, key, strict=True))
             # A norm may refuse a single cell, however many axes that takes.
             tiny = sum(sizes[x.axes[0]] <= x.least + x.step for x in self._search.domains) > 1
-            if (
-                isinstance(made, Exception)
-                and not tiny
-                and self._holds(sizes)
-                and _fits(free, sizes)
-            ):
+            if not isinstance(made, Exception) or not self._holds(sizes):
+                continue
+            if not _fits(free, sizes):
+                free.refused.append(sizes)
+            elif not tiny:
                 reason = f"it refuses {as_text(sizes)}, by no rule that a file could check"
                 raise UnrecordableError((), f"{reason}; {REMEDY}")
 

@@ -14,11 +14,10 @@ from lamella.compiler.free_sizes.sizes import (
     NotFixedError,
     Size,
     Sizes,
-    axes_in,
     fixed_at,
-    is_free,
     larger,
     smaller,
+    value_at,
 )
 from lamella.compiler.free_sizes.usual import Rebasing, bounds
 from lamella.compiler.lowering import lower_for_pointers
@@ -27,13 +26,13 @@ from lamella.compiler.standalone.assembling import Assembler, Limits, Placed
 from lamella.compiler.standalone.checking import Checker
 from lamella.compiler.standalone.executable import Length, Standalone
 from lamella.compiler.standalone.preparing import prepared
+from lamella.compiler.standalone.requirements import free_extents, requirements
 from lamella.core.dtypes import DType
 from lamella.core.errors import ArgumentError, LamellaError, ShapeError
-from lamella.primitives.ranking import TopPositions
 
 # A length with no stated maximum gets the greatest of these whose arena is no larger than this.
 _DEFAULT_MAXIMA, _DEFAULT_BYTES = (4096, 2048, 1024, 512, 256, 128, 64), 2**27
-_USUAL_LENGTH = 32
+_USUAL_LENGTH, _LONGEST_GUESS = 32, 256
 # Each set of inputs that need launches of their own to be empty costs a recording.
 _MOST_SPECIAL = 3
 _MOST_IN_ALL_COMBINATIONS = 6
@@ -60,10 +59,10 @@ def standalone(source: Source) -> Standalone:
 class _Building:
     def __init__(self, source: Source) -> None:
         self._source, self._domains = source, source.free.domains
+        #: What must be above 0.
+        self._needs = requirements(source.free)
         self._usual = self._usual_sizes()
         self._placed = self._compiled(source.free)
-        #: What must be above 0.
-        self._needs = [*_requirements(source.free)]
         self._variants: dict[tuple[str, ...], tuple[Placed, list[int]]] = {}
         self._lengths = self._with_maxima()
 
@@ -140,16 +139,12 @@ class _Building:
             assembler.add(when, *(self._emptied(axes) if axes else (self._placed, None)))
         parts = (assembler.blocks, assembler.inputs, assembler.results, assembler.setup)
         needs = dict.fromkeys(map(rebased, self._needs))
-        # What one axis alone must satisfy is in its domain.
-        requires = tuple(n for n in needs if bounds(n, limits)[0] < 1 and self._joins_axes(n))
+        requires = tuple(n for n in needs if bounds(n, limits)[0] < 1)
         return Standalone(tuple(lengths), requires, *map(tuple, parts), tuple(assembler.launches))  # type: ignore[arg-type]
 
     def _axis(self, length: Length) -> Size:
         name = length.axes[0]
         return Size(AXIS, (name,), tuple(sizes[name] for sizes in self._source.free.trials))
-
-    def _joins_axes(self, extent: Extent) -> bool:
-        return not any(axes_in(extent) <= {*domain.axes} for domain in self._domains)
 
     def _with_empties(self, lengths: Sequence[Length]) -> Iterator[Sizes]:
         groups = list(_subsets([x for x in lengths if x.may_be_empty]))
@@ -159,22 +154,27 @@ class _Building:
     def _usual_sizes(self) -> dict[str, int]:
         """Kernels that are chosen for them must be able to serve all, so no axis may be empty."""
         source = self._source
-        values = [x for call in source.free.program.calls for x in call.outputs]
-        extents = {n for value in values for n in value.spec.shape if isinstance(n, Size)}
+        extents = free_extents(source.free)
         candidates = []
         for times in (1, 2, 4, 8, 16):
             sizes = dict(source.free.trials[0])
             for domain in self._domains:
                 known = [source.usual[axis] for axis in domain.axes if axis in source.usual]
-                wanted = min([max(known, default=_USUAL_LENGTH), *self._stated(domain)])
+                stated = self._stated(domain)
+                # An example is often a toy, and a maximum is seldom met.
+                guesses = known or [min(n // 2, _LONGEST_GUESS) for n in stated]
+                wanted = min([max([_USUAL_LENGTH, *guesses]), *stated])
                 sizes |= domain.at(domain.nearest(times * max(wanted, 2)))
             candidates.append(sizes)
-        return next(
+        suitable = (
             sizes
-            for least in (2, 1, 0)
-            for sizes in (*candidates, *map(dict, source.free.trials))
+            for tried in (candidates, [*map(dict, reversed(source.free.trials))])
+            for least in (2, 1)
+            for sizes in tried
             if all(n.at(sizes) >= min(least, max(n.values)) for n in extents)
+            if all(value_at(n, sizes) > 0 for n in self._needs)
         )
+        return next(suitable, dict(source.free.trials[0]))
 
     def _stated(self, domain: Domain) -> list[int]:
         return [self._source.most[axis] for axis in domain.axes if axis in self._source.most]
@@ -208,12 +208,3 @@ def _subsets(lengths: Sequence[Length]) -> Iterator[tuple[Length, ...]]:
     for size in range(1, count + 1):
         if count <= _MOST_IN_ALL_COMBINATIONS or not 2 < size < count - 1:
             yield from itertools.combinations(lengths, size)
-
-
-def _requirements(free: FreeProgram) -> Iterator[Extent]:
-    for call in free.program.calls:
-        if isinstance(call.op, TopPositions):
-            yield call.reads[0].spec.shape[call.op.axis] - call.op.k + 1
-        window = getattr(getattr(call.op, "geometry", call.op), "window", None)
-        if window and not is_free(window.kernel) and window.tap_count > 1:
-            yield from (*window.input, *window.output)

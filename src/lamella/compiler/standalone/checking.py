@@ -20,6 +20,7 @@ from lamella.core.errors import ArgumentError, LamellaError, OutOfMemoryError
 _CHEAP_ELEMENTS = 2**23
 #: How many steps above its least each length lies. The axes take these in turn, each from its own.
 _RUNGS = (0, 1, 2, 5, 16, 37)
+_NUDGE = 2**-21
 
 
 class Checker:
@@ -72,17 +73,29 @@ class Checker:
         self, executable: Standalone, sizes: Sizes
     ) -> Iterator[tuple[list[Buffer], list[Buffer]]]:
         """Inputs that the function takes, each with its results."""
-        if (program := self._program(sizes)) is None:
-            return
-        for inputs in random_inputs([fixed_at(x.spec, sizes) for x in executable.inputs]):
-            pairs = zip(inputs, program.inputs, strict=True)
-            given = [values.astype(x.spec.dtype) for values, x in pairs]
-            try:
-                with np.errstate(all="ignore"):
-                    wanted = Runnable(program, {}).run(given)
-            except LamellaError:  # They are no valid ids, for example.
-                continue
-            yield inputs, wanted
+        if self._program(sizes):
+            for inputs in random_inputs([fixed_at(x.spec, sizes) for x in executable.inputs]):
+                if wanted := self._answer(sizes, inputs):
+                    yield inputs, wanted
+
+    def _answer(self, sizes: Sizes, inputs: Sequence[Buffer]) -> list[Buffer]:
+        """It is empty if the function refuses their values, as ids for example."""
+        program = self._program(sizes)
+        assert program is not None
+        given = [x.astype(own.spec.dtype) for x, own in zip(inputs, program.inputs, strict=True)]
+        with suppress(LamellaError), np.errstate(all="ignore"):
+            return Runnable(program, {}).run(given)
+        return []
+
+    def _is_rounding(
+        self, sizes: Sizes, inputs: list[Buffer], found: list[Buffer], wanted: list[Buffer]
+    ) -> bool:
+        """Whether the last digits of the inputs change the results about as much."""
+        nudged = [x * x.dtype.type(1 + _NUDGE) if x.dtype.kind == "f" else x for x in inputs]
+        others = self._answer(sizes, nudged)
+        with np.errstate(all="ignore"):
+            slack = [8 * _largest(a * 1.0 - b) for a, b in zip(others, wanted, strict=False)]
+        return bool(others) and all(map(_close, found, wanted, slack))
 
     def _agrees(self, executable: Standalone, sizes: Sizes) -> bool:
         """Rounding can tip a choice, such as that of a neighbour, so one success is enough."""
@@ -92,7 +105,8 @@ class Checker:
                 found = run(executable, inputs)
             except (LamellaError, ValueError, IndexError):
                 return False
-            verdicts.append(all(map(_close, found, wanted)))
+            close = all(map(_close, found, wanted))
+            verdicts.append(close or self._is_rounding(sizes, inputs, found, wanted))
             if verdicts[-1] and all(np.isfinite(y).all() for y in wanted):
                 return True
             if verdicts.count(False) == 2:  # Later inputs are too plain to show much.
@@ -132,9 +146,12 @@ def _require_kernels(executable: Standalone) -> None:
                 ) from None
 
 
-def _close(found: Buffer, wanted: Buffer) -> bool:
-    if not found.size and found.shape != wanted.shape:  # The function has padded an empty input.
-        return not wanted.any()
-    largest = np.max(abs(wanted * 1.0), where=np.isfinite(wanted), initial=0)
-    same_shape = found.shape == wanted.shape
-    return same_shape and np.allclose(found, wanted, 1e-3, 1e-4 * largest + 1e-6, equal_nan=True)
+def _largest(values: Buffer) -> float:
+    return float(np.max(abs(values * 1.0), where=np.isfinite(values), initial=0))
+
+
+def _close(found: Buffer, wanted: Buffer, slack: float = 0) -> bool:
+    if found.shape != wanted.shape:  # The function may have padded an empty input.
+        return not found.size and not wanted.any()
+    slack += 1e-4 * _largest(wanted) + 1e-6
+    return np.allclose(found, wanted, 1e-3, slack, equal_nan=True)

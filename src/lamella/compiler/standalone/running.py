@@ -17,7 +17,7 @@ from lamella.compiler.standalone.executable import (
 from lamella.core.backend import Routine
 from lamella.core.dtypes import UINT8, Buffer
 from lamella.core.errors import ShapeError
-from lamella.core.layout import allocate_bytes, span
+from lamella.core.layout import ALIGNMENT, allocate_bytes, span
 
 # As a float of either width, this byte repeated is NaN.
 _JUNK = 0xFF
@@ -71,14 +71,21 @@ class _Run:
         return [*map(self._view, results)]
 
     def _add_arena(self) -> None:
-        """Only the pages that these sizes reach are ever touched."""
-        blocks = self._executable.blocks
-        number = next(n for n, block in enumerate(blocks) if block.kind == ARENA)
-        self._blocks[number] = arena = np.empty(blocks[number].nbytes, UINT8)
-        for x in {x for launch in self._launches for x in launch.operands}:
-            if x and x.block == number and x.spec.size > 0:
-                nbytes = span(x.spec.shape, x.strides) * x.spec.dtype.itemsize
-                arena[x.offset : x.offset + nbytes] = _JUNK
+        """It is placed for the greatest lengths, so what these do not reach is cut out of it."""
+        number = [block.kind for block in self._executable.blocks].index(ARENA)
+        used = {x for launch in self._launches for x in launch.operands if x and x.block == number}
+        moved, cut, end = {}, 0, 0
+        for x in sorted(used, key=lambda x: x.offset):
+            cut += max(x.offset - end, 0) // ALIGNMENT * ALIGNMENT
+            moved[x] = x._replace(offset=x.offset - cut)
+            count = span(x.spec.shape, x.strides) if min(x.spec.shape, default=1) > 0 else 0
+            end = max(end, x.offset + count * x.spec.dtype.itemsize)
+        self._blocks[number] = allocate_bytes(end - cut)
+        self._blocks[number][...] = _JUNK
+        self._launches = [
+            launch._replace(operands=tuple(x and moved.get(x, x) for x in launch.operands))
+            for launch in self._launches
+        ]
 
     def _launch(self, launch: Launch) -> None:
         if not launch.native:

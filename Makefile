@@ -37,6 +37,7 @@ test-root: install $(VENV)/.has-test $(ROOT_PREFIX)/bin/root
 
 test-export: install $(VENV)/.has-test
 	LAMELLA_ALL_SAMPLES=1 $(BIN)/pytest -q -n 2 tests/formats/onnx -k export $(ARGS)
+	LAMELLA_ALL_SAMPLES=1 $(BIN)/pytest -q -n 2 tests/formats/test_one_sample.py $(ARGS)
 
 test-huge: install $(VENV)/.has-kernel-tests
 	$(BIN)/pytest -q tests/huge $(ARGS)

@@ -249,7 +249,9 @@ def test_collections_do_not_multiply_the_launches():
     assert launches(4) <= 2 * launches(2)
 
 
-@pytest.mark.parametrize(("last", "slots"), [(nn.LastStep, 6), (nn.LastStep, None), (nn.Flatten, 6)])
+@pytest.mark.parametrize(
+    ("last", "slots"), [(nn.LastStep, 6), (nn.LastStep, None), (nn.Flatten, 6)]
+)
 def test_a_model_that_was_trained_with_masks_takes_true_lengths(last, slots):
     model = nn.Sequential(nn.Input((2, slots), kind="sequence"), nn.GRU(3), last(), nn.Dense(2))
     x, steps = normal(1, 2, 6), np.arange(6)[None]

@@ -95,7 +95,7 @@ def load(
         factors,
         _lists(schema.shapes if shapes is None else shapes),
     )
-    if features is None and datasets.are_samples(source, label):
+    if features is None and datasets.are_samples(source, label, bool(shapes or schema.shapes)):
         return _of_files(source, request, shapes, classes, allowed)
     resources = Resources(allowed // _MINOR_SHARE)
     try:

@@ -9,7 +9,7 @@ from scan_files import affine, blobs, nifti, noise
 
 import lamella as lm
 from lamella import nn
-from lamella.core.errors import ArgumentError, FormatError, ShapeError
+from lamella.core.errors import ArgumentError, FileError, FormatError, ShapeError
 from lamella.data.scans import are_class_folders
 
 equal = np.testing.assert_array_equal
@@ -121,3 +121,17 @@ def test_a_value_that_is_not_finite_is_found_in_its_file():
     nifti(Path("i/b.nii"), noise(3, 3, 3) * np.nan)
     with pytest.raises(FormatError, match="b.nii: the value at"):
         lm.data.load("i")
+
+
+def test_arrays_are_stretched_only_on_request():
+    for name, rows in (("a/1", 5), ("a/2", 6), ("b/1", 7)):
+        Path("d", name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(Path("d", name), noise(rows, 4))
+    with pytest.raises(FileError, match="d/a is a folder"):
+        lm.data.load("d/a")
+    with pytest.raises(ShapeError, match="give `shapes`"):
+        lm.data.load("d")
+    assert lm.data.load("d", shapes=(1, 6, 4)).classes == ("a", "b")
+    picture("a.png", blobs(4, 4))
+    with pytest.raises(FormatError, match="flat picture, but volumes"):
+        lm.data.load("a.png", shapes=(1, 4, 4, 4))

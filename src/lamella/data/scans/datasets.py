@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,9 @@ from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.notices import abridged, log_notice
 from lamella.data.columns import Box, Stored
 from lamella.data.provenance import Rows
-from lamella.data.scans import pairing
+from lamella.data.scans import files, pairing
 from lamella.data.scans.collection import Scans
-from lamella.data.scans.finding import Found, find
+from lamella.data.scans.finding import Found, find, first_path
 from lamella.data.scans.grid import Grid
 from lamella.data.scans.loading import are_scans, load_scans, opened
 from lamella.data.scans.scan import Scan
@@ -23,10 +24,11 @@ from lamella.data.scans.words import IMAGE_WORDS, LABEL_WORDS, SPLIT_WORDS, word
 
 #: By the number of axes: the longest side that samples of different sizes are brought to.
 _LONGEST_SIDE = {2: 256, 3: 128}
-_SPACING_TOLERANCE, _MOST_FILES_OF_A_CASE = 0.01, 10
+_SPACING_TOLERANCE = 0.01
+_MOST_FILES_OF_A_CASE, _MOST_ROLES = 10, 8
 
 
-class Samples(NamedTuple):
+class FileSamples(NamedTuple):
     images: "ScanColumn"
     label_maps: "ScanColumn | None"
     #: That of each sample, if they came by class.
@@ -56,21 +58,32 @@ class ScanColumn(Stored):
         return self._scans[row].origin
 
 
-def are_samples(source: Any, label: Any) -> bool:
-    """Whether `load` is to take each file for one sample. Arrays must come as a folder."""
+def are_samples(source: Any, label: Any, shaped: bool) -> bool:
+    """Whether `load` is to take each file for one sample.
+
+    Arrays must come as a folder, with labels, classes or a shape, as they may be parts of a table.
+    """
     if isinstance(source, dict):
-        return bool(source) and all(are_samples(item, None) for item in source.values())
-    return are_scans(source, label, by_size=False)
+        return bool(source) and all(are_samples(item, False, True) for item in source.values())
+    if not are_scans(source, label, by_size=False):
+        return False
+    if label is not None or shaped or not _holds_arrays(first_path(source)):
+        return True
+    return _folders(find(source)) is not None
 
 
 def are_class_folders(source: Any) -> bool:
     """Whether it names images or volumes in a folder for each class."""
-    return are_samples(source, None) and _folders(find(source)) is not None
+    return are_scans(source, by_size=False) and _folders(find(source)) is not None
+
+
+def _holds_arrays(path: Path | None) -> bool:
+    return path is not None and files.suffix_of(path.name).lower() in files.OF_ARRAYS
 
 
 def samples(
     source: Any, label: Any, shape: Any, classes: Sequence[str] | None, resize: bool
-) -> Samples:
+) -> FileSamples:
     """`shape` is one sample's, with None where it is free. Without `resize` it is only a hint."""
     channels, extents = _expected(shape)
     dims = None if extents is None else len(extents)
@@ -87,10 +100,12 @@ def samples(
     if resize and extents is not None and None not in extents:
         size: Any = extents
     else:
-        size = _common_size(scans, may_resize=not scans.labelled and (resize or shape is None))
+        # Arrays of different lengths are as likely to be tables, which stretching would ruin.
+        fixed = scans.labelled or not resize or _holds_arrays(scans[0].paths[0])
+        size = _common_size(scans, may_resize=not fixed)
     grids = [grid.resized(size) for grid in grids]
     images = [_on(case.image, grid) for case, grid in zip(scans, grids, strict=True)]
-    return Samples(ScanColumn(images), _label_maps(scans, grids), names, _provenance(scans))
+    return FileSamples(ScanColumn(images), _label_maps(scans, grids), names, _provenance(scans))
 
 
 def _expected(shape: Any) -> tuple[int | None, tuple[int | None, ...] | None]:
@@ -139,7 +154,8 @@ def _folders(found: Sequence[Found]) -> list[str] | None:
     distinct = set(names)
     if not all("/" in one.name for one in found) or not 1 < len(distinct) < len(names):
         return None
-    roles = [set(words(name)) for name in distinct]
+    # Among many classes there may well be a train, a test tube and a mask.
+    roles = [set(words(name)) for name in distinct] if len(distinct) <= _MOST_ROLES else []
     if sum(not own.isdisjoint(SPLIT_WORDS) for own in roles) > 1:
         return None
     is_pair = all(any(own & known for own in roles) for known in (IMAGE_WORDS - {"x"}, LABEL_WORDS))

@@ -138,13 +138,13 @@ def _pairs(found: list[Found], images: Any, labels: Any) -> list[Pair]:
     if len(maps) == 1:  # It may be no scan at all, but a table of labels.
         files.read(maps[0].path, maps[0].part, True)
     places, map_places = ([(one.path.resolve(), one.part) for one in own] for own in (found, maps))
+    # What is among the label maps is no image. If all are, their names must tell them apart.
     if not (taken := set(map_places)).issuperset(places):
         found = [one for one, place in zip(found, places, strict=True) if place not in taken]
     elif any(said := pairing.are_labels(one.name for one in maps)) and not all(said):
         chosen = {place for place, is_label in zip(map_places, said, strict=True) if is_label}
-        found = [
-            one for one, place in zip(found, places, strict=True) if place not in chosen
-        ] or found
+        rest = [one for one, place in zip(found, places, strict=True) if place not in chosen]
+        found = rest or found
         maps = [one for one, is_label in zip(maps, said, strict=True) if is_label]
     if len(found) == len(maps) == 1 and all(map(_is_one_file, (images, labels), (found, maps))):
         return [Pair(found[0].name, {"": found[0]}, maps[0])]
@@ -153,7 +153,7 @@ def _pairs(found: list[Found], images: Any, labels: Any) -> list[Pair]:
 
 def _is_one_file(source: Any, found: list[Found]) -> bool:
     given = str(source if is_path(source) else source[0])
-    return found[0].path.name in given or given == found[0].part
+    return "*" not in given and (found[0].path.name in given or given == found[0].part)
 
 
 def _with_one_number_of_axes(
@@ -189,11 +189,9 @@ def _with_one_number_of_axes(
 
 def _ratio(image: Stored, label: Stored | None) -> int | None:
     """The image's number of channels, if the label map has one."""
-    return (
-        None
-        if label is None
-        else math.prod(image.array.shape) // max(math.prod(label.array.shape), 1)
-    )
+    if label is None:
+        return None
+    return int(math.prod(image.array.shape) // max(math.prod(label.array.shape), 1))
 
 
 def _with_same_colours(cases: list[list[FileScan]], channels: int | None) -> list[Scan]:

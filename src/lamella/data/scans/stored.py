@@ -68,6 +68,8 @@ class FileScan(Scan):
             stored,
             spatial_axes(shape, stored.kinds, dims, channels, stored.origin),
         )
+        if None in self.spatial and stored.format == "PNG":
+            raise unreadable(stored.origin, "it is a flat picture, but volumes are expected")
         self._others = [axis for axis in range(len(shape)) if axis not in self.spatial]
         channels = math.prod(shape[axis] for axis in self._others)
         dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype

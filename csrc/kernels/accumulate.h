@@ -14,4 +14,16 @@ LAMELLA_INLINE void accumulate(Vec& sum, Vec a, Vec b) {
 #endif
 }
 
+// Keeps a product from being fused with the addition that follows, whatever the compiler's flags.
+LAMELLA_INLINE Vec unfused(Vec product) {
+#if defined(LAMELLA_AVX512) || defined(LAMELLA_AVX2)
+  asm("" : "+v"(product));
+#elif defined(LAMELLA_NEON)
+  asm("" : "+w"(product));
+#elif defined(__FP_FAST_FMAF) || defined(__FMA__)
+  asm("" : "+m"(product));
+#endif
+  return product;
+}
+
 }  // namespace lamella

@@ -60,9 +60,8 @@ struct Window {
   std::array<WindowAxis, 3> axes;
 
   explicit Window(const Settings& settings) : batch(settings.count("batch")) {
-    const auto read = [&](const char* name, Index WindowAxis::* field, Index minimum) {
-      const List<Index> values = settings.counts(name, minimum);
-      require(values.size() == 3, "a window has three axes");
+    const auto read = [&](Name name, Index WindowAxis::* field, Index minimum) {
+      const auto values = settings.counts<3>(name, minimum);
       for (int axis = 0; axis < 3; ++axis) axes[axis].*field = values[axis];
     };
     read("input", &WindowAxis::input, 1);

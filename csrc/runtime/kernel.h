@@ -118,18 +118,23 @@ class Kernel : public Polymorphic {
   Shared<const Kernel> packer;
 
  protected:
-  Kernel() { operands.reserve(16); }
+  Kernel() { operands.reserve(24); }
 
   // Operands are numbered in the order in which they are declared.
   template <class T = float>
   int input(Index count, bool present = true) {
-    operands.push_back({count, sizeof(T), false, present});
-    return static_cast<int>(operands.size()) - 1;
+    return add_operand(count, sizeof(T), false, present);
   }
 
   template <class T = float>
   int output(Index count, bool present = true) {
-    operands.push_back({count, sizeof(T), true, present});
+    return add_operand(count, sizeof(T), true, present);
+  }
+
+ private:
+  __attribute__((noinline)) int add_operand(Index count, int bytes, bool written, bool present) {
+    // In its place, since a copy would have to wait for the stores of its fields.
+    operands.emplace_back() = {count, bytes, written, present};
     return static_cast<int>(operands.size()) - 1;
   }
 };

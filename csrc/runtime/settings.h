@@ -1,6 +1,7 @@
 // What a kernel is made from: named lists of numbers, which are checked as they are read.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -55,7 +56,11 @@ struct Setting {
 // A view of settings, which a kernel must not keep.
 class Settings {
  public:
-  Settings(const Setting* first, std::size_t count) : first_(first), end_(first + count) {}
+  Settings(const Setting* first, std::size_t count) : first_(first), end_(first + count) {
+    for (std::size_t i = count; i > 0; --i) {
+      starts_[bucket(first[i - 1].name)] = static_cast<std::uint8_t>(i < 255 ? i : 255);
+    }
+  }
 
   __attribute__((noinline)) List<Index> counts(Name name, Index minimum) const {
     const Setting& found = list(name);
@@ -64,9 +69,17 @@ class Settings {
     return result;
   }
 
-  __attribute__((noinline)) Index count(Name name, Index minimum = 1) const {
-    return whole(name, real(name), minimum);
+  // Of a list that has just this many.
+  template <std::size_t Size>
+  __attribute__((noinline)) std::array<Index, Size> counts(Name name, Index minimum) const {
+    const Setting& found = list(name);
+    if (found.size != Size) refuse(name);
+    std::array<Index, Size> result;
+    for (std::size_t i = 0; i < Size; ++i) result[i] = whole(name, found.values[i], minimum);
+    return result;
   }
+
+  Index count(Name name, Index minimum = 1) const { return counts<1>(name, minimum)[0]; }
 
   double real(Name name) const {
     const Setting& found = list(name);
@@ -76,11 +89,14 @@ class Settings {
 
   std::size_t size(Name name) const { return list(name).size; }
   bool has(Name name) const { return find(name) != nullptr; }
-  bool flag(Name name) const { return has(name) && count(name, 0) != 0; }
+  __attribute__((noinline)) bool flag(Name name) const { return has(name) && count(name, 0) != 0; }
 
  private:
-  __attribute__((noinline)) const Setting* find(Name name) const {
-    for (const Setting* each = first_; each != end_; ++each) {
+  static std::uint8_t bucket(Name name) { return static_cast<std::uint8_t>(name.hash()); }
+
+  const Setting* find(Name name) const {
+    const std::size_t start = starts_[bucket(name)];
+    for (const Setting* each = start ? first_ + start - 1 : end_; each != end_; ++each) {
       if (each->name == name) return each;
     }
     return nullptr;
@@ -102,6 +118,8 @@ class Settings {
   }
 
   const Setting *first_, *end_;
+  // Where the search for a name in each bucket starts, counted from 1. It is 0 if there is none.
+  std::uint8_t starts_[256] = {};
 };
 
 }  // namespace lamella

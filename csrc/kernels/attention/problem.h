@@ -76,8 +76,7 @@ class Problem : public Kernel {
                bool written = false) {
     if ((name == "bias" || name == "bias_gradient") && !settings.has(name))
       return {input(0, false)};
-    const List<Index> steps = settings.counts(name, 0);
-    require(steps.size() == shape.size(), "wrong number of strides");
+    const auto steps = settings.counts<4>(name, 0);
     require(steps[3] == 1 || shape[3] == 1 || (name == "bias" && !steps[3]), "rows must be dense");
     Index span = 1;
     for (int axis = 0; axis < 4; ++axis) span += product({shape[axis] - 1, steps[axis]});

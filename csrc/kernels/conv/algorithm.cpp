@@ -172,9 +172,7 @@ double Forward::copying_work(const Task& task, Index staged) const {
 
 Prefetcher* Forward::prefetch_next_panel(const Task& task, Range panel, Index chunk,
                                          Prefetcher& prefetcher) const {
-  constexpr Index kCachedFloats = 1 << 19;
-  if (conv_.weight_count() < kCachedFloats || tiling_.packs_itself || tiling_.bundle > 1)
-    return nullptr;
+  if (cached_weights_ || tiling_.packs_itself || tiling_.bundle > 1) return nullptr;
   const bool last = panel.end() == task.channels.end();
   if (last && chunk + 1 == tiling_.sources.parts()) return nullptr;
   const Range next =

@@ -123,6 +123,7 @@ class Forward : public Algorithm {
 
   const Index channels_ = conv_.groups * conv_.target_channels;
   const Index tasks_ = boxes_ * bundles_.parts() * tiling_.targets.parts();
+  const bool cached_weights_ = conv_.weight_count() < 1 << 19;
   MomentParts moments_;
   Area<float> biases_, centres_, sums_, sum_parts_;
   Area<double> sum_totals_;

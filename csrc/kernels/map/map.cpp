@@ -78,13 +78,13 @@ class Map : public Kernel {
     const std::size_t rank = shape.size(), count = count_ = settings.size("types");
     require(count <= kMostOperands && rank <= 64, "too many operands or axes");
     require(reduced.size() == rank && strides.size() == rank * count, "wrong number of axes");
+    axes_.reserve(std::max<std::size_t>(rank, 3));
     axes_.resize(rank < 3 ? 3 - rank : 0, {{1, 1}, false, List<Index>(count)});
     Index total = 1;
     for (std::size_t axis = 0; axis < rank; ++axis) {
       total = product({total, shape[axis]});
-      axes_.push_back({{shape[axis], 1}, reduced[axis] != 0, {}});
-      for (std::size_t k = 0; k < count; ++k)
-        axes_.back().strides.push_back(strides[k * rank + axis]);
+      axes_.push_back({{shape[axis], 1}, reduced[axis] != 0, List<Index>(count)});
+      for (std::size_t k = 0; k < count; ++k) axes_.back().strides[k] = strides[k * rank + axis];
     }
     inner_ = &axes_[axes_.size() - 3];
   }

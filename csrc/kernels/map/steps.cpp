@@ -1,5 +1,6 @@
 #include "kernels/map/steps.h"
 
+#include "kernels/accumulate.h"
 #include "kernels/elementary.h"
 #include "kernels/map/normal.h"
 #include "kernels/map/scalars.h"
@@ -14,6 +15,8 @@ using Held = Vec;
 // With a sanitizer's checks, all of them would take minutes to compile.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 constexpr bool kAllVariants = false;
+#elif defined(__clang__)
+constexpr bool kAllVariants = !__has_feature(address_sanitizer) && !__has_feature(thread_sanitizer);
 #else
 constexpr bool kAllVariants = true;
 #endif
@@ -123,9 +126,10 @@ LAMELLA_INLINE Vec where(Vec mask, Vec a, Vec b) { return (IntVec)mask < 0 ? a :
 LAMELLA_INLINE Vec nonzero(Vec x) { return (Vec)(x != 0); }
 LAMELLA_INLINE Vec one_or_zero(Vec mask) { return bit_and(mask, splat(1)); }
 
+// Rounded twice, so that a * a - b * b is 0 where a is b.
 template <auto inner, auto outer>
 LAMELLA_INLINE Vec composed(Vec a, Vec b, Vec c) {
-  return outer(inner(a, b), c);
+  return outer(unfused(inner(a, b)), c);
 }
 
 template <auto comparison>

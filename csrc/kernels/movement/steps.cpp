@@ -59,7 +59,7 @@ class TakeSteps : public Steps<T> {
     const T* x = run.at<T>(this->from_);
     T* y = run.at<T>(this->to_);
     run.for_each(this->lines_.parts(), [&](Index task, std::byte*) {
-      this->for_runs(run, this->lines_[task], [=](Index taken, Index given, Index count) {
+      this->for_runs(run, this->lines_[task], [this, x, y](Index taken, Index given, Index count) {
         given < 0 ? std::fill_n(y + taken, count, fill_) : std::copy_n(x + given, count, y + taken);
       });
     });

@@ -165,7 +165,7 @@ class ColumnMoments : public NormKernel {
     float* next = packed;
     for_real(run, rows, nullptr, [&](Range own) {
       for (Index row = own.first; row < own.end(); ++row, next += columns.count) {
-        for_vectors(columns.count, [=](Index at, auto n) LAMELLA_LAMBDA {
+        for_vectors(columns.count, [&](Index at, auto n) LAMELLA_LAMBDA {
           store(next + at, load(x + row * width_ + at, n));
         });
       }

@@ -45,16 +45,17 @@ class Periodic : public NormKernel {
     const Split blocks{rows.count, 128 * period_ / channels};
     for (Index block = 0; block < blocks.parts(); ++block) {
       std::fill_n(sums, Count * pitch, 0.f);
-      visit(Range{rows.first + blocks[block].first, blocks[block].count}, [=](Range counted) {
-        sweep(counted, [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
-          const std::array<Vec, Count> terms = body(at, position, lanes);
-          LAMELLA_UNROLL
-          for (int i = 0; i < Count; ++i) {
-            float* sum = sums + i * pitch + position;
-            store(sum, load(sum) + first_lanes(terms[i], lanes));
-          }
-        });
-      });
+      visit(Range{rows.first + blocks[block].first, blocks[block].count},
+            [this, body, sums, pitch](Range counted) {
+              sweep(counted, [=](Index at, Index position, auto lanes) LAMELLA_LAMBDA {
+                const std::array<Vec, Count> terms = body(at, position, lanes);
+                LAMELLA_UNROLL
+                for (int i = 0; i < Count; ++i) {
+                  float* sum = sums + i * pitch + position;
+                  store(sum, load(sum) + first_lanes(terms[i], lanes));
+                }
+              });
+            });
       for (int i = 0; i < Count; ++i) {
         for (Index row = 0; row < period_; row += channels) {
           for (Index c = 0; c < channels; ++c)
@@ -229,7 +230,8 @@ class NormalizeGradient : public Periodic {
       };
       const auto visit = [&](Range rows, const auto& body) { for_real(run, rows, result, body); };
       run.for_each(tasks_.parts(), [&](Index task, std::byte* scratch) {
-        if (!with_sums_) return visit(tasks_[task], [=](Range rows) { sweep(rows, write); });
+        if (!with_sums_)
+          return visit(tasks_[task], [this, write](Range rows) { sweep(rows, write); });
         sweep_and_sum<1>(tasks_[task], scratch, parts + task * width_, visit, write);
       });
     };

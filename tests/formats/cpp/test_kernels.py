@@ -55,7 +55,8 @@ def test_all_kernels_join_in_one_unit_however_many_files_bring_them():
     assert len(launches) > 80
     # The first text brings some files in another order than the second would.
     text = kernels.text([("map", ()), ("matmul", ())]) + kernels.text(launches)
-    compiler = [os.environ.get("CXX", "c++"), "-std=c++17", "-Wall", "-Wextra", "-fsyntax-only"]
+    # The library is built as C++17, and later standards deprecate more.
+    compiler = [os.environ.get("CXX", "c++"), "-std=c++2a", "-Wall", "-Wextra", "-fsyntax-only"]
     done = subprocess.run([*compiler, "-xc++", "-"], input=text, text=True, capture_output=True)
     assert (done.returncode, done.stderr[:3000]) == (0, "")
 

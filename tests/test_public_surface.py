@@ -28,6 +28,7 @@ MODULES = [
     "lamella.ops",
     "lamella.optim",
     "lamella.optim.schedules",
+    "lamella.segmentation",
     "lamella.sklearn",
     "lamella.train.callbacks",
     "lamella.train.metrics",

@@ -36,6 +36,7 @@ _LAZY = {
     "nn": "nn",
     "optim": "optim",
     "save": "formats",
+    "segmentation": "segmentation",
     "torch": "torch",
     "to_torch": "conversion",
     "write_predictions": "train.predictions",
@@ -43,7 +44,7 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
-    from lamella import data, models, nn, optim
+    from lamella import data, models, nn, optim, segmentation
     from lamella.backends.cuda import configure_cuda
     from lamella.compiler.function import compile
     from lamella.conversion import from_torch, to_torch
@@ -100,6 +101,7 @@ __all__ = [
     "ranks",
     "save",
     "seed",
+    "segmentation",
     "set_threads",
     "to_torch",
     "write_predictions",

@@ -21,6 +21,7 @@ _AS_OPTIONS = {
     "input_shape=": "--input-shape ",
     "overwrite=True": "--overwrite",
     "`per`": "--per",
+    "`ignore`": "--ignore",
 }
 # Most errors happen on all ranks, and the first should be the one to tell.
 _SECONDS_FOR_THE_FIRST_RANK = 0.5

@@ -125,6 +125,8 @@ class TrainSection(Struct, omit_defaults=True):
 class Config(Struct, omit_defaults=True):
     data: DataSection = field(default_factory=DataSection)
     model: ModelSection = field(default_factory=ModelSection)
+    #: The choices for scans with label maps, which `segmentation.Plan` lists.
+    segmentation: Table | None = None
     tmva: dict[str, str | int | float | bool] | None = None
     optimizer: Table = {}
     train: TrainSection = field(default_factory=TrainSection)
@@ -228,7 +230,7 @@ def as_text(config: Config) -> str:
 
     document = tomlkit.document()
     for name, section in msgspec.to_builtins(config).items():
-        if section or name == "tmva":
+        if section or name in ("segmentation", "tmva"):
             document[name] = table = tomlkit.table()
             for key, value in section.items():
                 _add(table, [key], value)

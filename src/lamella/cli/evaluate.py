@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from typer import Argument, BadParameter, Context, Option
 
 from lamella import nn
-from lamella.cli import construct, matching, options, running, sources
+from lamella.cli import construct, matching, options, running, segmenting, sources
 from lamella.cli.automatic.tasks import loss_name, usual_metrics
 from lamella.cli.config import DataSection
 from lamella.cli.figures import figures, notes
@@ -17,6 +17,7 @@ from lamella.core.notices import show
 from lamella.data import Dataset
 from lamella.data.model_schema import schema_of
 from lamella.primitives.loss import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, MSE
+from lamella.segmentation.plan import has_plan
 from lamella.train.history import as_json
 from lamella.train.trainer import Trainer
 
@@ -57,6 +58,9 @@ def evaluate(
     options.use_machine(threads)
     scorer = load_scorer(model_file, input_shape, fold_by)
     model = one_model(scorer)
+    if has_plan(model):
+        segmenting.evaluate(model, data_file, context.params)
+        return
     if data_file == sources.DEMO:
         data = sources.demo_validation_data()
     else:

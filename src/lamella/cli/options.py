@@ -25,7 +25,7 @@ InputShape = Annotated[
     str | None,
     Option(metavar="SHAPE", help="As in 1x28x28, for a model file that leaves it open."),
 ]
-DATA_HELP = "A data file, FILE:TREE, a quoted pattern, or 'demo' for simulated showers."
+DATA_HELP = "A data file, FILE:TREE, a folder, a quoted pattern, or 'demo' for simulated showers."
 TrainingData = Annotated[
     str | None, Option(metavar="PATH", help="The data file, or the folder of the config's files.")
 ]
@@ -47,7 +47,10 @@ Shapes = Annotated[
 ]
 Label = Annotated[
     str | None,
-    Option(metavar="NAME", help="The column or columns to learn; beside a single array, a file."),
+    Option(
+        metavar="NAME",
+        help="The columns to learn; a file beside an array; or the label maps of scans.",
+    ),
 ]
 Weight = Annotated[
     list[str] | None,
@@ -173,6 +176,20 @@ def extents(text: str, option: str) -> Extents:
 def layout(spatial: str | None) -> Table:
     """The keys of [parallel] that the options set."""
     return {} if spatial is None else {"spatial": extents(spatial, "--spatial")}
+
+
+def segmentation_settings(ignore: int | None, patch: str | None, spacing: str | None) -> Table:
+    """The keys of [segmentation] that the options set."""
+    settings: Table = {} if ignore is None else {"ignore": ignore}
+    if patch is not None:
+        settings["patch"] = extents(patch, "--patch")
+    if spacing is not None:
+        try:
+            settings["spacing"] = list(map(float, re.split(r"\s*[x, ]\s*", spacing.strip())))
+        except ValueError:
+            hint = f"expected lengths such as 2.5x1x1, got {spacing!r}"
+            raise BadParameter(hint, param_hint="--spacing") from None
+    return settings
 
 
 def use_machine(threads: int | None) -> None:

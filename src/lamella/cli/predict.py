@@ -1,13 +1,14 @@
 """`lamella predict`."""
 
 import math
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from typer import Argument, Context, Option
 
 from lamella import nn
-from lamella.cli import construct, options, sources
+from lamella.cli import construct, options, segmenting, sources
 from lamella.cli.models import load_scorer, one_model
 from lamella.core.array_files import HDF5_SUFFIXES
 from lamella.core.atomic import check_writable
@@ -16,7 +17,9 @@ from lamella.core.overwriting import PREDICTIONS, Destination, check_not_read
 from lamella.data import Dataset, files
 from lamella.data.columns import read_rows
 from lamella.data.formulas import patterns
+from lamella.data.scans.datasets import are_samples
 from lamella.data.writing import output_location
+from lamella.segmentation.plan import has_plan
 from lamella.train.predictions import (
     array_name,
     check_data_is_kept,
@@ -38,7 +41,7 @@ def predict(
             "--out",
             "-o",
             metavar="FILE",
-            help="A .csv, .tsv, .parquet, .h5, .npy, .npz or .root file to write.",
+            help="A .csv, .tsv, .parquet, .h5, .npy, .npz or .root file; for scans, a folder.",
         ),
     ] = None,
     keep: Annotated[
@@ -72,9 +75,12 @@ def predict(
     spatial: options.Spatial = None,
     threads: options.Threads = None,
 ) -> None:
-    """Write a model's outputs row by row, as CSV unless -o says otherwise."""
+    """Write a model's outputs row by row, as CSV unless -o says otherwise, or label maps."""
     options.use_machine(threads)
     model = load_scorer(model_file, input_shape, fold_by)
+    if isinstance(model, nn.Model) and has_plan(model):
+        segmenting.predict(model, data_files, output, context.params)
+        return
     path, tree = (None, None) if output in (None, "-") else output_location(output)
     if path is not None:
         check_writable(path)
@@ -94,6 +100,8 @@ def predict(
         empty = f"{', '.join(data_files)} holds no samples"
         raise ArgumentError(f"no sample passes the cut {cut!r}" if cut else empty)
     kept = [name for item in keep or () for name in patterns.split(item)]
+    if not kept and not friend and are_samples(data_files, False, True) and _is_table(path):
+        kept = ["file"]  # The order of a folder's files is not plain to see.
     settings: dict[str, Any] = {"raw": raw, "batch_size": batch_size, "device": device or "cpu"}
     if layout := construct.make_layout(options.layout(spatial)):
         settings["parallel"] = layout
@@ -104,6 +112,10 @@ def predict(
             return
     settings |= {"keep": kept, "friend": friend, "prefix": prefix, "overwrite": overwrite}
     write_predictions(output or "-", model, data, **settings)
+
+
+def _is_table(path: Path | None) -> bool:
+    return path is None or path.suffix.lower() != ".npy"
 
 
 def _has_cells(model: nn.Model, data: Dataset) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from typer import Argument, Option
 
 from lamella import nn
-from lamella.cli import options, running, sources
+from lamella.cli import options, running, segmenting, sources
 from lamella.cli.job import Job, configured, is_config, prepare
 from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError
@@ -38,6 +38,11 @@ def profile(
     if is_config(source):
         settings = {"batch_size": batch_size, "device": device}
         config = configured(source, options.data_settings(data, {}), settings)
+        if segmenting.is_wanted(config):
+            _, job, trainer = segmenting.prepare(config, Path(source).parent)
+            batch = next(job.patches("training").batches(job.plan.batch_size or 1))
+            show(trainer.profile(batch, seconds=seconds))
+            return
         show(_on_its_data(prepare(config, demo=source == sources.DEMO), seconds))
     elif data is not None:
         raise ArgumentError("a model file is profiled on random numbers; --data goes with a config")

@@ -103,7 +103,7 @@ def run(job: Job, folder: Path, restart: bool, source: Path | None = None) -> di
 
     config_file, files = files_of(job.config, folder, source)
     with files.held():
-        writer = _ConfigWriter(job.config, files, config_file)
+        writer = ConfigWriter(job.config, files, config_file)
         trainer, history = _train(job, trainer, writer, restart)
         scores, written = _finish(job, trainer, history, files, report)
     show(f"\nIn {folder}: {', '.join([MODEL_FILE, config_file, METRICS_FILE, *written])}.")
@@ -137,7 +137,7 @@ def _is_generated(path: Path, config: Config) -> bool:
 
 
 def _train(
-    job: Job, trainer: Trainer, writer: "_ConfigWriter", restart: bool
+    job: Job, trainer: Trainer, writer: "ConfigWriter", restart: bool
 ) -> tuple[Trainer, list[Record]]:
     """From the first phase's trainer to the last one's, and the history of all."""
     settings, files = job.config.train, writer.files
@@ -201,7 +201,7 @@ def export(model: nn.Model | nn.Folds, target: str, files: RunFiles) -> tuple[st
     return EXPORTS[target]
 
 
-class _ConfigWriter(Callback):
+class ConfigWriter(Callback):
     """Writes only once `fit` has locked the folder, and no other run is in it."""
 
     first_rank_only = True
@@ -256,16 +256,18 @@ def _description(job: Job) -> str:
     return "\n".join(map(printable, [*lines, f"{counts} for validation{tested}.{streams}"]))
 
 
-def as_table(columns: Mapping[str, Record]) -> str:
-    """A row for each metric. A single column has no heading."""
+def as_table(columns: Mapping[str, Record], *, headed: bool = False) -> str:
+    """A row for each metric. A single column has no heading, unless it is to be `headed`."""
     names = list(next(iter(columns.values())))
-    rows = [["", *columns]] if len(columns) > 1 else []
+    rows = [["", *columns]] if headed or len(columns) > 1 else []
     rows += [[printable(name), *(_text(each[name]) for each in columns.values())] for name in names]
     widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
     return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, list):
         return f"[{', '.join(map(_text, value))}]"
     return str(value) if isinstance(value, int) else f"{value:.6g}"

@@ -18,6 +18,7 @@ from lamella.data import Dataset, files, load
 from lamella.data.columns import SampleShape
 from lamella.data.dataset import BALANCE_METHODS
 from lamella.data.readers.arrays import existing_form
+from lamella.data.scans import are_scans
 from lamella.nn import Model
 from lamella.train.metrics.metric import signal_among
 
@@ -57,14 +58,14 @@ def located(section: DataSection) -> DataSection:
         if section.train is not None:
             path = _in_folder(Path(section.path), section.train)
             section = replace(section, path=path, train=None)
-        elif first_file(section).is_dir():
+        elif first_file(section).is_dir() and not are_scans(section.path):
             raise FileError(f"{section.path} is a folder; name a file, or a pattern as in 'a/*.h5'")
     first = first_file(section)
     # A Parquet data set is a folder, and stands for one file.
     whole = [Path(name) for name in as_list(section.path or []) if Path(name).is_dir()]
     folder = (whole[0] if whole else first).parent
     keys = ["validation", "test"]
-    if not files.has_names(first):
+    if are_scans(str(first)) or not files.has_names(first):
         keys += [key for key in section.__struct_fields__ if key.endswith(("label", "weight"))]
     return replace(section, **{key: _beside(folder, key, getattr(section, key)) for key in keys})
 

@@ -1,13 +1,14 @@
 """`lamella train`."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Context, Option
 
-from lamella.cli import cross_validation, options, running, sources
-from lamella.cli.config import CONFIG_FILE, MOST_FOLDS, Config
+from lamella.cli import cross_validation, options, running, segmenting, sources
+from lamella.cli.config import CONFIG_FILE, MOST_FOLDS, Config, DataSection
 from lamella.cli.job import configured, is_config, prepare
 from lamella.cli.models import load_model
 from lamella.core.errors import ArgumentError, FileError, LamellaError
@@ -23,7 +24,7 @@ def train(
         str | None,
         Argument(
             metavar="CONFIG_OR_DATA",
-            help="A .toml file; a data file, for which a net is chosen; or 'demo'.",
+            help="A .toml file; a data file or scans, for which a net is chosen; or 'demo'.",
         ),
     ] = None,
     data: options.TrainingData = None,
@@ -60,6 +61,21 @@ def train(
             metavar=_HELD_OUT,
             help="The data for the final figures: 0.2, a file, or NAME=PATH for each class.",
         ),
+    ] = None,
+    validation_label: Annotated[
+        str | None, Option(metavar="PATH", help="The labels of the validation data's files.")
+    ] = None,
+    test_label: Annotated[
+        str | None, Option(metavar="PATH", help="The labels of the test data's files.")
+    ] = None,
+    ignore: Annotated[
+        int | None, Option(metavar="VALUE", help="For scans: the label of unlabelled voxels.")
+    ] = None,
+    patch: Annotated[
+        str | None, Option(metavar="SHAPE", help="For scans: the patches' size, as in 32x64x64.")
+    ] = None,
+    spacing: Annotated[
+        str | None, Option(metavar="MM", help="For scans: what to resample to, as in 2.5x1x1.")
     ] = None,
     folds: Annotated[
         int | None,
@@ -113,7 +129,13 @@ def train(
     config = configured(source, options.data_settings(data, given), given)
     config.parallel = config.parallel | options.layout(spatial)
     config_file = Path(source) if source is not None and is_config(source) else None
-    folder = out or _default_folder(config_file, config)
+    if choices := options.segmentation_settings(ignore, patch, spacing):
+        config.segmentation = (config.segmentation or {}) | choices
+    if segmenting.is_wanted(config):
+        folder = out or _default_folder(config_file, config, segmenting.name_of)
+        segmenting.train(config, folder, restart, config_file)
+        return
+    folder = out or _default_folder(config_file, config, _name_of_file)
     if only_fold is not None or (config.data.folds and config.data.fold is None):
         if source == sources.DEMO:
             raise ArgumentError("the demo's showers have no event numbers for folds to go by")
@@ -141,7 +163,9 @@ def _features_of_old_run(folder: Path) -> list[str] | None:
     return None
 
 
-def _default_folder(config_file: Path | None, config: Config) -> Path:
+def _default_folder(
+    config_file: Path | None, config: Config, name_of: Callable[[DataSection], str]
+) -> Path:
     if config_file is not None:
         folder, name = config_file.parent, config_file.name
         # The config of a run names that run, and must not share runs/config with all others.
@@ -151,6 +175,8 @@ def _default_folder(config_file: Path | None, config: Config) -> Path:
             if usual and (checkpoints_in(folder) or parts):
                 return folder
         return Path("runs", config_file.stem)
-    return Path(
-        "runs", sources.first_file(sources.located(config.data)).name.partition(".")[0] or "data"
-    )
+    return Path("runs", name_of(config.data).partition(".")[0] or "data")
+
+
+def _name_of_file(section: DataSection) -> str:
+    return sources.first_file(sources.located(section)).name

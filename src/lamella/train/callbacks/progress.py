@@ -31,7 +31,7 @@ class Progress(Callback):
 
     def on_start(self, run: Run) -> None:
         # Open MPI gives each rank a terminal, even where the job's output goes to a file.
-        self._bar = _started_bar() if sys.stdout.isatty() and world.size() == 1 else None
+        self._bar = started_bar() if sys.stdout.isatty() and world.size() == 1 else None
         self._started = self._shown = time.monotonic()
 
     def on_step(self, run: Run) -> None:
@@ -86,7 +86,7 @@ def _heading(run: Run) -> str:
     return f"epoch {run.epoch}/{run.epochs}"
 
 
-def _started_bar() -> "rich.progress.Progress | None":
+def started_bar() -> "rich.progress.Progress | None":
     """None on a terminal that cannot redraw a line."""
     from rich import progress
     from rich.console import Console

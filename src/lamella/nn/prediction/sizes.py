@@ -1,6 +1,7 @@
 """Which sizes of sample a model takes, and how its outputs follow them. All is found by trial."""
 
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from fractions import Fraction
@@ -62,6 +63,7 @@ class Sizes:
         #: Whether a layer reads values, so that nothing is known of the model without running it.
         self.opaque = False
         self._results: dict[Shape, list[Spec] | Exception] = {}
+        self._for_this_call: dict[Hashable, list[Any]] = defaultdict(list)
         self._rigid: set[int] = set()
 
     def remembered(
@@ -69,11 +71,12 @@ class Sizes:
     ) -> _T:
         """It is kept while the model stays the same. Unless `rough`, only if that is certain."""
         key, planner = self._inference(self._raw)[0], self.model.predict_planner
-        if isinstance(key, Traced) and not rough:
-            return answer()
         if planner not in _memories:
             _memories[planner] = lru_cache(_REMEMBERED)(lambda _: [])
-        held = _memories[planner]((key, self._given, question))
+        if isinstance(key, Traced) and not rough:
+            held = self._for_this_call[question]
+        else:
+            held = _memories[planner]((key, self._given, question))
         if not held:
             held.append(answer())
         found: _T = held[0]

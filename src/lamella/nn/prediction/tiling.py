@@ -29,9 +29,9 @@ from lamella.nn.prediction.blocks import Block
 from lamella.nn.prediction.samples import as_batch, is_lazy, read_padded
 from lamella.nn.prediction.sizes import Sizes
 from lamella.nn.runnable import Runnable
-from lamella.parallel.tiles.choice import Choice, choose
+from lamella.parallel.tiles.choice import choose
 from lamella.parallel.tiles.forms import Box
-from lamella.parallel.tiles.running import Reader, Share, run_tiles
+from lamella.parallel.tiles.running import Reader, Share, Tiles
 from lamella.parallel.tiles.stages import Obstacle, Stages, stages_of
 
 # For less, it is not worth asking how much memory there is.
@@ -40,6 +40,8 @@ _SURELY_FITS = 2**26
 _SHARE_OF_ROOM = 0.85
 #: The elements in a batch of windows or of padded samples.
 _BATCH_ELEMENTS = 2**17
+#: Exact tiles may have so many times the cells of the caller's, since fewer are faster.
+_MOST_TILES_AT_ONCE = 4
 #: The edge of a window that nobody has chosen, by the number of spatial axes.
 _USUAL_WINDOW, _SMALLEST_WINDOW = {1: 2**16, 2: 1024, 3: 128}, 16
 
@@ -115,7 +117,7 @@ class Tiling:
         else:
             self._specs = Blending(sizes, self._window(self._tile), None).specs
         if self._tile:
-            self._cut_axes()
+            self._local()  # It raises if the model cannot be tiled.
         return [Spec((self._count, *spec.shape[1:]), spec.dtype) for spec in self._specs]
 
     def blocks(self, untouched: int = 0) -> Iterator[Block]:
@@ -145,43 +147,47 @@ class Tiling:
                 yield slot, (rows, *map(range, values.shape[1:])), values, rows.stop / self._count
 
     def _in_parts(self, room: int) -> Iterator[Share]:
-        exact, reason = self._exact(room)
-        run: _Run
-        if exact:
-            run = partial(run_tiles, *exact, planner=self._model.predict_planner)
-        else:
-            run = self._blended(room, reason)
+        stages, reason = self._local()
+        tiles = None
+        if stages:
+            most = _MOST_TILES_AT_ONCE * self._cells_of_tile(stages) if self._tile else None
+            make = partial(_exact_tiles, stages, room, most)
+            tiles = self.sizes.remembered(("tiles", stages, room, most), make)
+            reason = reason or f"exact tiles need more than the {_megabytes(room)} that are free"
+        planner = self._model.predict_planner
+        run = partial(tiles.run, planner=planner) if tiles else self._blended(room, reason)
         for row in range(self._count):
             rows = range(row, row + 1)
             for slot, region, values, done in run(partial(self._read, rows)):
                 yield slot, (rows, *region[1:]), values, (row + done) / self._count
 
-    def _exact(self, room: int) -> tuple[tuple[Stages, Choice] | None, str | None]:
-        """Or else why not, unless the caller has asked for windows and could expect them."""
+    def _local(self) -> tuple[Stages | None, str | None]:
+        """The stages for exact tiles, and why they cut fewer axes, where that would surprise."""
         sizes, size, tile = self.sizes, self._padded, self._tile
         if sizes.opaque:
-            return None, "a layer reads values, so it is not known how far the net looks"
+            return None, "a layer reads values, which hides how far the net looks"
         if size is None:
             return None, None if tile else "the model takes only its own size"
-        wanted = self._cut_axes()
+        wanted, reason = self._wanted_axes(), None
         # The first axis is the best to go along, since it is the slowest in memory and in files.
         axes = sorted(wanted, key=lambda axis: -size[axis] * (2 if axis == wanted[0] else 1))
-        reason = None
         while axes:
             found = sizes.remembered(("stages", size, *axes), partial(self._stages, size, axes))
             if isinstance(found, Stages):
-                cells = math.prod(tile[n] for n in axes) if tile else None
-                if choice := choose(found, room, cells):
-                    return (found, choice), None
-                return (
-                    None,
-                    reason or f"exact tiles need more than the {_megabytes(room)} that are free",
-                )
-            if tile:
+                return found, reason
+            if tile and axes[found.cut] in self._cut_axes():
                 return None, None
             reason = f"{_named(found)} needs all of the sample at once"
             del axes[found.cut]
         return None, reason
+
+    def _cells_of_tile(self, stages: Stages) -> int:
+        """Along the axes that the stages cut."""
+        assert self._tile is not None
+        main = next(iter(self.sizes.inputs))
+        cut = {digit.axis for _, digit in stages.forms[stages.program.inputs[main]].present()}
+        pairs = zip(self._tile, self.sizes.inputs[main], strict=True)
+        return math.prod(length for length, course in pairs if course.axis in cut)
 
     def _stages(self, size: Shape, axes: Sequence[int]) -> Stages | Obstacle:
         program, inputs = self.sizes.program(size), self.sizes.inputs.items()
@@ -223,10 +229,13 @@ class Tiling:
         except (ShapeError, RecordingError):
             pass
 
+    def _wanted_axes(self) -> list[int]:
+        tile = self._tile
+        return [axis for axis, n in enumerate(self.sizes.size) if n > (tile[axis] if tile else 1)]
+
     def _cut_axes(self) -> list[int]:
         """Those that the tile is shorter than, and that all outputs have."""
-        sizes, tile = self.sizes, self._tile
-        wanted = [axis for axis, n in enumerate(sizes.size) if n > (tile[axis] if tile else 1)]
+        sizes, tile, wanted = self.sizes, self._tile, self._wanted_axes()
         axes = [axis for axis in wanted if all(own[axis] for own in sizes.courses)]
         if axes or not wanted:
             return axes
@@ -270,9 +279,10 @@ class Tiling:
         return self._batch_size or max(_BATCH_ELEMENTS // (elements or 1), 1)
 
     def _room(self, untouched: int) -> int:
-        return int(
-            _SHARE_OF_ROOM * (memory.room(untouched) + self._model.predict_planner.held_bytes)
-        )
+        """It is rounded down, so that the choice of tiles does not follow every small change."""
+        free = memory.room(untouched) + self._model.predict_planner.held_bytes
+        room = int(_SHARE_OF_ROOM * free)
+        return room - room % 2 ** max(room.bit_length() - 5, 0)
 
     def _fits(self, size: Shape, more: int, untouched: int = 0) -> bool:
         if self.sizes.opaque or not size:
@@ -298,6 +308,11 @@ class Tiling:
             return plan.placement.nbytes + plan.constant_bytes + results
 
         return self.sizes.remembered(("peak", size), planned, rough=True)
+
+
+def _exact_tiles(stages: Stages, room: int, most_cells: int | None) -> Tiles | None:
+    choice = choose(stages, room, most_cells)
+    return choice and Tiles(stages, choice)
 
 
 def _checked_tile(tile: Any, size: Shape) -> Shape:

@@ -15,9 +15,10 @@ from lamella.parallel.tiles.stages import Operand, Part, Stage, Stages
 from lamella.parallel.tiles.sweeps import Sweep, count
 
 # Seconds. Only their ratios matter.
-_FLOP, _BYTE, _CALL, _PLAN_OF_CALL, _PLAN_OF_PRODUCT = 4e-12, 1e-10, 6e-5, 2e-4, 3e-3
+_FLOP, _BYTE, _CALL, _PLAN_OF_CALL, _PLAN_OF_PRODUCT = 4e-12, 1e-10, 1e-4, 6e-4, 3e-3
 # Kernels work on runs of about so many cells along each axis.
 _RUN = 4
+_PAGE_BYTES = 4096
 #: So much more memory is worth taking to halve the time.
 _MEMORY_WORTH_HALF = 2**32
 # A plan holds its weights in transformed forms, which are larger.
@@ -155,10 +156,10 @@ class _Axis:
         counts = [n for power in range(periods.bit_length()) for n in (2 << power, 3 << power)]
         lengths = sorted({size, *(-(-periods // n) * period for n in counts)}, reverse=True)
         lengths = [n for n in lengths if n <= _LONGEST_STEP]
-        found = [] if outermost and size > _LONGEST_STEP else [Cutting(size, size)]
-        if not outermost:
-            found = [Cutting(n, n) for n in lengths]
+        found = [Cutting(n, n) for n in lengths if n == size or not outermost]
         steps = [period << power for power in range(periods.bit_length())]
+        if outermost:
+            steps = sorted({*steps, *(3 * step for step in steps), *lengths[:4]})
         for section in [size] if outermost else [size, *lengths[1:6:2]]:
             own = [step for step in steps if step < section and step <= _LONGEST_STEP]
             found += [Cutting(section, step) for step in own[0 if outermost else -4 :]]
@@ -213,7 +214,18 @@ def _seconds(stages: Stages, links: Sequence[_Link], figures: Sequence[_Figures]
         + math.prod(each.steps for each in figures) * _CALL * (len(calls) + 1)
         + math.prod(each.kinds for each in figures) * plan
     )
+    for value in _ends(stages):  # They may lie on disk, where short runs of bytes are slow.
+        shape, itemsize = value.spec.shape, value.spec.dtype.itemsize
+        for cut, (axis, _, length) in stages.forms[value].present():
+            share = figures[cut].step / stages.size[cut]
+            run = share * length * math.prod(shape[axis + 1 :]) * itemsize
+            seconds = seconds + (share < 1) * value.spec.nbytes * _BYTE * _PAGE_BYTES / run
     return seconds
+
+
+def _ends(stages: Stages) -> list[Value]:
+    """The tiled inputs, and the results."""
+    return [x for x in (*stages.program.inputs, *stages.program.results) if x in stages.forms]
 
 
 def _bytes(stages: Stages, links: Sequence[_Link], figures: Sequence[_Figures]) -> Buffer:
@@ -235,14 +247,13 @@ def _bytes(stages: Stages, links: Sequence[_Link], figures: Sequence[_Figures]) 
     for item, (first, last) in enumerate(spans + [(order[x.reader],) * 2 for x in links]):
         changes[first] += sizes[..., item]
         changes[last + 1] -= sizes[..., item]
-    tiled = [x for x in (*stages.program.inputs, *stages.program.results) if x in stages.forms]
     share = math.prod(each.step for each in figures) / math.prod(stages.size)
     weights: set[Value] = {x for call in stages.program.calls for x in call.reads if x.storage}
     total: Buffer = (
         changes.cumsum(0).max(0)
         + arena
         + kept.sum(-1)
-        + 3 * share * sum(value.spec.nbytes for value in tiled)
+        + 3 * share * sum(value.spec.nbytes for value in _ends(stages))
         + _COPIES_OF_WEIGHTS * sum(value.spec.nbytes for value in weights)
     )
     return total

@@ -13,7 +13,7 @@ from lamella.compiler.planner import Planner
 from lamella.nn.prediction.sizes import Sizes
 from lamella.parallel.placement import key_of
 from lamella.parallel.tiles.choice import Choice, Cutting, choose
-from lamella.parallel.tiles.running import run_tiles
+from lamella.parallel.tiles.running import Tiles
 from lamella.parallel.tiles.sections import Section
 from lamella.parallel.tiles.stages import stages_of
 from lamella.parallel.tiles.sweeps import Sweep
@@ -28,7 +28,7 @@ def stages_for(model, shape):
 def tiled(stages, cuttings, x, planner):
     result = np.full(stages.program.results[0].spec.shape, np.nan, x.dtype)
     choice = Choice(cuttings, 2**30, 0)
-    for _, region, values, _ in run_tiles(stages, choice, lambda _, box: x[key_of(box)], planner):
+    for _, region, values, _ in Tiles(stages, choice).run(lambda _, box: x[key_of(box)], planner):
         assert np.isnan(result[key_of(region)]).all()
         result[key_of(region)] = values
     return result

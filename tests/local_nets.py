@@ -44,10 +44,10 @@ def instance_norm():
     return nn.GroupNorm(4)
 
 
-def around(function, rank=2, channels=4):
+def around(function):
     """Convolutions before and after a hand-written layer."""
     after = nn.Conv(2, 3, padding=1)
-    return nn.Sequential(nn.Conv(channels, 3, padding=1), Function(function), after)
+    return nn.Sequential(nn.Conv(4, 3, padding=1), Function(function), after)
 
 
 def pixel_shuffle(x):

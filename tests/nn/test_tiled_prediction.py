@@ -52,8 +52,8 @@ def blended(model, x, window):
 def test_tiles_of_a_local_net_give_the_whole_result(name):
     model, x = case(name)
     model.output_activation = "softmax"
-    assert len(list(model.predict_blocks(x, tile=8))) > 2 * len(x)
-    assert_close(model.predict(x, tile=8), model.predict(x))
+    assert len(list(model.predict_blocks(x, tile=6))) >= 2 * len(x)
+    assert_close(model.predict(x, tile=6), model.predict(x))
 
 
 def test_in_float64_tiles_differ_only_by_its_rounding():
@@ -109,6 +109,17 @@ def test_each_axis_is_padded_only_as_far_as_its_own_strides_need():
     model = around(lambda x: x + ops.upsample(ops.max_pool(x, (3, 8)), (3, 8)) - x.mean())
     x = normal(1, 2, 10, 11)
     expected = model.predict(np.pad(x, [(0, 0), (0, 0), (0, 2), (0, 5)]))[..., :10, :11]
+    assert_close(model.predict(x), expected)
+
+
+def test_padding_passes_over_sizes_at_which_the_output_is_rounded_up():
+    def down_and_up(x):
+        return ops.upsample(x[..., ::2], 2)
+
+    # It takes 39, and gives 40.
+    model = around(lambda x: ops.upsample((y := x[..., ::2]) + down_and_up(y), 2))
+    x = normal(1, 2, 38)
+    expected = model.predict(np.pad(x, [(0, 0), (0, 0), (0, 2)]))[..., :38]
     assert_close(model.predict(x), expected)
 
 

@@ -32,7 +32,10 @@ def padded_and_cropped(module, x):
 
 def test_a_local_unet_gives_pytorchs_answer_at_any_size(tmp_path):
     module, x = unet("batch"), normal(1, 2, 61, 38)
-    model, expected = lm.from_torch(module, torch.zeros(2, 2, 16, 16)), padded_and_cropped(module, x)
+    model, expected = (
+        lm.from_torch(module, torch.zeros(2, 2, 16, 16)),
+        padded_and_cropped(module, x),
+    )
     assert_close(model.predict(x), expected)
     assert_close(model.predict(x, tile=16), expected)
     free = {"x": {0: "batch", 2: "height", 3: "width"}}

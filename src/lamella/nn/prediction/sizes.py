@@ -23,11 +23,11 @@ from lamella.nn.symbol import Input
 from lamella.parallel.layout import input_space_axes
 
 _T = TypeVar("_T")
-#: What the strides of a net may multiply up to.
-_MULTIPLES = sorted(n for odd in (1, 3, 5, 9, 25, 27) for n in (odd << k for k in range(11)))
+#: What the strides of a net may multiply up to, the likeliest first.
+_MULTIPLES = [odd << power for odd in (1, 3, 5, 9, 15, 25, 27, 7) for power in range(10)]
 # To see how outputs grow, an axis of this length grows by the first of these that serves.
 _TRIAL_LENGTH, _INCREMENTS = 128, (192, 960, 15360)
-_REMEMBERED = 64
+_REMEMBERED = 128
 _memories = weakref.WeakKeyDictionary[Planner, Callable[[Hashable], list[Any]]]()
 
 
@@ -62,7 +62,6 @@ class Sizes:
         self.declared = tuple(items[main].data_shape[axis - 1] for axis in axes[main])
         #: Whether a layer reads values, so that nothing is known of the model without running it.
         self.opaque = False
-        self._results: dict[Shape, list[Spec] | Exception] = {}
         self._for_this_call: dict[Hashable, list[Any]] = defaultdict(list)
         self._rigid: set[int] = set()
 
@@ -102,14 +101,7 @@ class Sizes:
 
     def results(self, size: Shape) -> list[Spec]:
         """Raises what the model does, if it does not take this size."""
-        if size not in self._results:
-            try:
-                self._results[size] = self._try(size)
-            except Exception as error:  # A user's layer may refuse a size in any way.
-                self._results[size] = error
-        if isinstance(found := self._results[size], Exception):
-            raise found
-        return found
+        return self._specs_at(size) or self._try(size)
 
     def can_be_recorded(self) -> bool:
         """It tries the size of the sample, for which it runs nothing."""
@@ -123,21 +115,27 @@ class Sizes:
         return not self.opaque
 
     def fitted(self, size: Shape) -> Shape:
-        """The least size that the model takes, from this one up to a multiple of its strides."""
+        """This size if the model takes it, and else the next multiple of its strides."""
+        if self._takes(size):
+            return size
         free = [n > 1 and axis not in self._rigid for axis, n in enumerate(self.size)]
 
-        def rounded(axis: int, multiple: int) -> int:
-            return size[axis] + -size[axis] % multiple if free[axis] else size[axis]
+        def rounded(multiples: Sequence[int], more: int = 0) -> Shape:
+            lines = zip(size, multiples, free, strict=True)
+            return tuple(n + -n % step + more * step if grows else n for n, step, grows in lines)
 
-        axes = range(len(size))
-        trials = dict.fromkeys(tuple(rounded(axis, n) for axis in axes) for n in _MULTIPLES)
+        def serves(multiples: Sequence[int]) -> bool:
+            """Some other sizes pass too, with an output that is rounded up, but the next fails."""
+            return self._takes(rounded(multiples)) and self._takes(rounded(multiples, 1))
+
         most = 2 * max(size, default=0) + _TRIAL_LENGTH
-        found = next((x for x in trials if max(x, default=0) <= most and self._takes(x)), size)
-        self.results(found)
-        for axis in axes:  # The strides may differ between the axes.
-            lengths = sorted({rounded(axis, n) for n in _MULTIPLES})
-            found = next(filter(self._takes, (_with(found, axis, n) for n in lengths)))
-        return found
+        step = next((n for n in _MULTIPLES if n <= most and serves([n] * len(size))), 1)
+        steps = (step,) * len(size)
+        self.results(rounded(steps))
+        for axis in range(len(size)):  # The strides may differ between the axes.
+            divisors = (n for n in range(1, step + 1) if step % n == 0)
+            steps = next(filter(serves, (_with(steps, axis, n) for n in divisors)))
+        return rounded(steps)
 
     def is_rigid(self, axis: int) -> bool:
         """Whether only the declared length will do, as where a layer resizes to a fixed one."""
@@ -195,9 +193,15 @@ class Sizes:
         return found
 
     def _takes(self, size: Shape) -> bool:
-        with suppress(Exception):
-            return bool(self.results(size))
-        return False
+        return self._specs_at(size) is not None
+
+    def _specs_at(self, size: Shape) -> list[Spec] | None:
+        def tried() -> list[Spec] | None:
+            with suppress(Exception):  # A user's layer may refuse a size in any way.
+                return self._try(size)
+            return None
+
+        return self.remembered(("results", size), tried)
 
     def _try(self, size: Shape) -> list[Spec]:
         if not self.opaque:

@@ -16,7 +16,6 @@ from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import (
     ArgumentError,
     OutOfMemoryError,
-    RecordingError,
     ShapeError,
     UnknownSizeError,
 )
@@ -226,7 +225,7 @@ class Tiling:
             self.sizes.results(self.sizes.size)
         except UnknownSizeError:
             raise
-        except (ShapeError, RecordingError):
+        except ShapeError:
             pass
 
     def _wanted_axes(self) -> list[int]:

@@ -21,6 +21,14 @@ from lamella.data import Dataset
 from lamella.nn.transforms.fitting import fit_transforms
 
 LENGTHS = (37, 19, 3, 2, 1, 0)
+#: The layers in which one step reaches another, and so the ones that a mask matters to.
+_MIXING = (
+    *("conv in time", "conv circular", "conv causal", "conv transpose", "group norm", "reduce"),
+    *("max pool", "avg pool", "global avg", "global max", "global sum", "attention", "LastStep"),
+    *("attention pool", "transformer", "edge conv", "interaction of momenta", "kinematics"),
+    *("pad", "pad reflect", "crop", "slice", "upsample linear", "concat in time", "embedding"),
+    *("lstm", "lstm on images", "gru", "bidirectional", "sequential"),
+)
 
 
 def layer(name):
@@ -29,9 +37,18 @@ def layer(name):
         return Case(model, [call_of(model, test_every_layer.inputs_for(source)[:1])])
     x = test_every_layer.inputs_for(source, max(LENGTHS)).astype("float32")
     calls = [call_of(model, x[:1, :, :length]) for length in LENGTHS]
-    if None not in model.graph.outputs[0].shape and name != "slice":
-        calls += padded_calls(model, [x], {"input_1": scattered_mask(len(x), x.shape[2], 3)})
     return Case(model, calls, {"max_length": max(LENGTHS)})
+
+
+def masked(name):
+    """After training with masks, a sample scores as it would in a padded batch."""
+    source, make = test_every_layer.CASES[name]
+    y = make()(source)
+    model = nn.Model(source, nn.GlobalAvgPool()(y) if None in y.shape else y)
+    x = test_every_layer.inputs_for(source, 11).astype("float32")
+    fit_transforms(model, lambda: Dataset(x).batches(3))
+    model.masked_inputs = ("input_1",)
+    return Case(model, padded_calls(model, [x], {"input_1": scattered_mask(len(x), 11, 3)}))
 
 
 def net(name):
@@ -49,6 +66,7 @@ def net(name):
         given = zip(names, inputs, strict=True)
         masks = {key: scattered_mask(4, x.shape[2]) for key, x in given if x.ndim == 3}
         calls += padded_calls(model, inputs, masks)
+        model.masked_inputs = tuple(masks)
     return Case(model, calls)
 
 
@@ -82,6 +100,7 @@ def _loops():
     return {
         "float64 functions": wide(
             *(ops.gelu, ops.mish, ops.sin, ops.cos, ops.expm1, ops.sigmoid, ops.softmax),
+            lambda x: ops.log_softmax(x, 2),
             lambda x: ops.atan2(x, x * x) + x % 0.7 + x // -0.3 + abs(x) ** 1.5 + ops.sqrt(abs(x)),
             lambda x: x.sum(2) + x.max(2) - x.min(2) + ops.layer_norm(x).mean(2),
             lambda x: ops.where(x > 0, np.inf, ops.where(x < -1, np.nan, -np.inf)) * x,
@@ -109,6 +128,7 @@ def _loops():
             lambda x: abs(x) // 7 - x % -5 + x * x,
             lambda x: x.sum(2) + x.max(2) + x.argmin(2),
             lambda x: ops.cumsum(x.astype("int32"), 2),
+            lambda x: x @ x.transpose(0, 2, 1),
         ),
         "im2col": lambda x: ops.relu(
             ops.conv(x, normal(3, 4, 3), padding="causal", algorithm="im2col")
@@ -169,6 +189,7 @@ def gated():
     model = nn.Sequential(
         nn.Input((3, None), name="x"), test_export_own_layers.Gated(), nn.Dense(2)
     )
+    model.masked_inputs = ("x",)
     return Case(model, padded_calls(model, [normal(5, 3, 11)], {"x": scattered_mask(5, 11)}))
 
 
@@ -200,6 +221,7 @@ def _group(make, names):
 
 GROUPS = {
     "layers": _group(layer, test_every_layer.CASES),
+    "masked": _group(masked, _MIXING),
     "nets": _group(net, test_export_layers.NETS),
     "settings": _group(settings, test_export.CASES),
     "own": {

@@ -21,6 +21,7 @@ from lamella.primitives import expression as ex
 from lamella.primitives.conv import Conv, ConvTranspose
 from lamella.primitives.gather import Gather, Role, Scatter, ScatterMax
 from lamella.primitives.map import Map, Reduction, as_map
+from lamella.primitives.matmul import MatMul
 from lamella.primitives.movement import Concat, Slice, Transpose
 from lamella.primitives.pointwise import Pointwise
 from lamella.primitives.pool import AvgPool, MaxPool
@@ -29,6 +30,7 @@ from lamella.primitives.recurrent import Recurrence
 from lamella.primitives.reduce import ArgExtremum, Broadcast, Extremum, Sum
 from lamella.primitives.resample import Resample
 from lamella.primitives.scan import CumulativeSum
+from lamella.primitives.softmax import LogSoftmax, Softmax
 from lamella.primitives.transform import Mix, NormalProbability
 
 
@@ -166,7 +168,7 @@ def _arg_extremum(nest: Nest, op: ArgExtremum, x: View, y: View) -> None:
 
 def _top_positions(nest: Nest, op: TopPositions, x: View, y: View) -> None:
     """Each is the best of those that rank behind the one before it."""
-    with nest.over(*(1 if axis == op.axis else n for axis, n in enumerate(y.shape))) as at:
+    with nest.over(*_lines(y, op.axis)) as at:
 
         def before(*pair: str) -> str:
             return f"ranks_before({', '.join(f'{x[replaced(at, op.axis, i)]}, {i}' for i in pair)})"
@@ -182,11 +184,41 @@ def _top_positions(nest: Nest, op: TopPositions, x: View, y: View) -> None:
 
 def _cumulative_sum(nest: Nest, op: CumulativeSum, x: View, y: View) -> None:
     length = x.shape[op.axis]
-    with nest.over(*(1 if axis == op.axis else n for axis, n in enumerate(y.shape))) as line:
+    with nest.over(*_lines(y, op.axis)) as line:
         total = nest.define(_accumulator(y), "0")
         with nest.over(length) as (i,):
             at = replaced(line, op.axis, f"{nest.text(length)} - 1 - {i}" if op.reverse else i)
             nest.add(f"{total} += {x[at]};", f"{y[at]} = {total};")
+
+
+def _softmax(nest: Nest, op: Softmax | LogSoftmax, x: View, y: View) -> None:
+    length = x.shape[op.axis]
+    with nest.over(*_lines(y, op.axis)) as line:
+        largest, total = nest.define("double", "-INFINITY"), nest.define("double", "0")
+        with nest.over(length) as (i,):
+            nest.add(f"{largest} = maximum<double>({largest}, {x[replaced(line, op.axis, i)]});")
+        with nest.over(length) as (i,):
+            nest.add(f"{total} += exp({x[replaced(line, op.axis, i)]} - {largest});")
+        with nest.over(length) as (i,):
+            at = replaced(line, op.axis, i)
+            value = f"{x[at]} - {largest} - log({total})"
+            nest.add(f"{y[at]} = {f'exp({value})' if isinstance(op, Softmax) else value};")
+
+
+def _lines(y: View, axis: int) -> list[Any]:
+    """The shape that has one element for each line along an axis."""
+    return [1 if n == axis else extent for n, extent in enumerate(y.shape)]
+
+
+def _matmul(nest: Nest, op: MatMul, a: View, b: View, y: View) -> None:
+    stack = _broadcast(a.shape[:-2], b.shape[:-2]) if op.summed else []
+    with nest.over(*y.shape) as at:
+        total, (*own, row, column) = nest.define("double", "0"), at
+        with nest.over(*stack, a.shape[-2 if op.transpose_a else -1]) as (*summed, i):
+            first = a[*own, *summed, *((i, row) if op.transpose_a else (row, i))]
+            second = b[*own, *summed, *((column, i) if op.transpose_b else (i, column))]
+            nest.add(f"{total} += double({first}) * {second};")
+        nest.add(f"{y[at]} = {total};")
 
 
 def _resample(nest: Nest, op: Resample, x: View, y: View) -> None:
@@ -235,6 +267,9 @@ _PRINTERS: dict[type[Op], Callable[..., None]] = {
     ArgExtremum: _arg_extremum,
     TopPositions: _top_positions,
     CumulativeSum: _cumulative_sum,
+    Softmax: _softmax,
+    LogSoftmax: _softmax,
+    MatMul: _matmul,
     Resample: _resample,
     Mix: _mix,
     NormalProbability: _normal_probability,

@@ -68,7 +68,7 @@ def call_of(model, *inputs):
 
 def padded_calls(model, inputs, masks):
     """The real steps of each sample of a padded batch, for outputs that have no steps."""
-    outputs, names = predicted(model, inputs, masks), model.graph.input_names
+    outputs, names = predicted(model, inputs, masks or None), model.graph.input_names
     return [
         Call(
             [

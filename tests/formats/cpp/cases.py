@@ -3,10 +3,13 @@
 Each group has functions that make a case, by name.
 """
 
+import contextlib
+import tempfile
 from functools import partial
 
 import numpy as np
 import tmva_cases
+from commands import run
 from cpp_support import BAD_FOLD, BAD_LENGTH, Call, Case, call_of, padded_calls, predicted
 from foreign_files import NNABLA
 from formats import test_dl4j, test_lbann, test_nnabla
@@ -193,6 +196,34 @@ def gated():
     return Case(model, padded_calls(model, [normal(5, 3, 11)], {"x": scattered_mask(5, 11)}))
 
 
+def _trained(*arguments):
+    """The default net for some data, and that data. The files of the run do not last."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        run("simulate --events 150")
+        x = normal(200, 3)
+        columns = {"a": np.where(x[:, 0] > 1, np.nan, x[:, 0]), "b": np.exp(x[:, 1]), "y": x[:, 2]}
+        lm.data.write("table.csv", columns | {"c": np.where(x[:, 2] > 1, -999, x[:, 1])})
+        run("train --epochs 1 --no-report --out run", *arguments)
+        model = lm.load("run/model.lamella")
+        return model, next(iter(lm.data.load(arguments[0], model=model).batches(150)))
+
+
+def events():
+    features = ["MET_pt", "Jet_{pt,eta,phi,mass}[Jet_pt > 60]", "Track_{pt,eta,phi,dxy}"]
+    model, batch = _trained("signal.root", "--label", "HLT_IsoMu24", "--features", *features)
+    assert not batch.mask["Jet"].any(1).all()
+    return Case(
+        model, padded_calls(model, [batch.x[x] for x in model.graph.input_names], batch.mask)
+    )
+
+
+def table():
+    model, batch = _trained("table.csv", "--label", "y")
+    assert np.isnan(batch.x).any()
+    assert any(isinstance(layer, nn.NumberEmbedding) for _, layer in model.walk())
+    return Case(model, padded_calls(model, [batch.x], {}))
+
+
 def _foreign(model, x, _=None):
     """Other tests hold `predict` to the answers of the program that made the model."""
     return Case(model, [Call([x[[n]]], predicted(model, [x[[n]]])) for n in range(min(len(x), 2))])
@@ -227,7 +258,7 @@ GROUPS = {
     "own": {
         **{name: partial(own, x) for name, x in (test_export_own_layers.OPS | _loops()).items()},
         **{f"offset {x.__name__}": partial(large_offset, x) for x in test_export.TRANSFORMS},
-        **{make.__name__: make for make in (folds, limits, slots, gated)},
+        **{make.__name__: make for make in (folds, limits, slots, gated, events, table)},
     },
     # The one that is left out keeps a state between calls.
     "golden": _group(tmva, [name for name in tmva_cases.FILES if name != "remember_state"])

@@ -54,7 +54,7 @@ def test_the_usual_functions():
 
 
 def test_two_files_link_into_a_program_in_c():
-    first, second, x = dense(), pooled(), normal(1, 2, 5)
+    first, second, x = nn.Sequential(nn.Input(3), nn.Softmax()), pooled(), normal(1, 2, 5)
     lm.save(first, "one.cpp")
     lm.save(second, "two.cc", max_length=7)
     Path("main.c").write_text(f"""
@@ -82,7 +82,7 @@ def test_two_files_link_into_a_program_in_c():
     compiled(*WARNINGS, "-std=c99", "-pedantic", "-c", "main.c", folder=".", compiler=CC)
     found = output_of(CXX, "-std=c++17", "one.cpp", "two.cc", "main.o").split()
     others = second.predict([x, x[:, 0, :1]])
-    wanted = [*first.predict(x[:, 0, :3])[0], *others["t"][0], *others["pairs"].ravel()]
+    wanted = [*first.predict(x[:, 0, :3])[0, :2], *others["t"][0], *others["pairs"].ravel()]
     np.testing.assert_allclose(np.array(found, float), wanted, atol=1e-5)
 
 
@@ -155,6 +155,7 @@ class Own(nn.Layer):
         (lambda: Own(lambda x: x + ops.normal(x.shape)), {}, "'own' .*random numbers"),
         (lambda: nn.ReLU(), {"max_length": 0}, "max_length"),
         (lambda: nn.ReLU(), {"max_length": {"y": 3}}, "each name in max_length"),
+        (lambda: nn.Dense(4096), {"max_length": 10**7}, "smaller max_length|too large"),
         (lambda: nn.ReLU(), {"mask": True}, "options are: max_length"),
     ],
 )

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lamella import nn
+from lamella.compiler.standalone.executable import ARENA
 from lamella.core.errors import ArgumentError
 from lamella.core.op import Op
 from lamella.formats.cpp import loops
@@ -22,6 +23,8 @@ __all__ = ["check", "files"]
 MOST_WEIGHT_BYTES = 2**28
 #: By default, a program for x86-64 reaches only 2 GiB of static data.
 MOST_STATIC_BYTES = 2**30
+#: Each thread needs one.
+MOST_WORKSPACE_BYTES = 2**36
 
 
 def check(model: nn.Model | nn.Folds) -> None:
@@ -62,6 +65,12 @@ def _compiled(models: Sequence[nn.Model], max_length: Any) -> list[OneSample]:
     constants = sum(len(block.content) for each in executables for block in each.blocks)
     _check_size("weights and constants", constants, MOST_WEIGHT_BYTES)
     _check_size("packed weights", sum(map(static_bytes, executables)), MOST_STATIC_BYTES)
+    arena = max(x.nbytes for each in executables for x in each.blocks if x.kind == ARENA)
+    if arena > MOST_WORKSPACE_BYTES:
+        raise ArgumentError(
+            f"the largest sample needs a workspace of {arena / 2**30:,.0f} GiB, and the limit is "
+            f"{MOST_WORKSPACE_BYTES // 2**30} GiB; give a smaller max_length, or a smaller input"
+        )
     return sources
 
 

@@ -79,8 +79,8 @@ class FlatModel:
     ) -> nn.Symbol:
         if isinstance(layer, nn.TorchGraph):
             raise ArgumentError(
-                f"a model from PyTorch cannot be written as {self._target}; save it as .lamella "
-                "or .onnx"
+                f"a model from PyTorch cannot be written as {self._target}; save it as .lamella, "
+                ".onnx or .cpp"
             )
         if isinstance(layer, nn.Model) and _is_plain(layer):
             arranged = [

@@ -103,7 +103,7 @@ def _loops():
     return {
         "float64 functions": wide(
             *(ops.gelu, ops.mish, ops.sin, ops.cos, ops.expm1, ops.sigmoid, ops.softmax),
-            lambda x: ops.log_softmax(x, 2),
+            lambda x: ops.log_softmax(x, 2) + ops.sqrt((x / 3) * (x / 3) - abs(x / 3) * abs(x / 3)),
             lambda x: ops.atan2(x, x * x) + x % 0.7 + x // -0.3 + abs(x) ** 1.5 + ops.sqrt(abs(x)),
             lambda x: x.sum(2) + x.max(2) - x.min(2) + ops.layer_norm(x).mean(2),
             lambda x: ops.where(x > 0, np.inf, ops.where(x < -1, np.nan, -np.inf)) * x,

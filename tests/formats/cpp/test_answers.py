@@ -23,7 +23,7 @@ SAMPLE = (
         "settings peepholes",
     ),
     *("float64 functions", "float64 windows", "float64 ranks", "small integers"),
-    *("offset Decorrelate", "folds", "limits", "slots", "tmva dense_chain"),
+    *("offset Decorrelate", "folds", "limits", "slots", "tmva dense_chain", "layer from PyTorch"),
 )
 _FORBIDDEN = (
     r"\b(\w*alloc|free|posix_memalign|mmap|_Zn[wa]\w+|pthread_create|__cxa_allocate_exception)\b"

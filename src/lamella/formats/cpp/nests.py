@@ -35,7 +35,12 @@ class Nest:
 
     def evaluate(self, expression: Expression, *operands: str) -> list[str]:
         """Its outputs, as names that last until the block ends."""
-        self.add(*(x.format(*operands) for x in statements(expression, "{{{0}}}")))
+        for step, line in zip(
+            expression.instructions, statements(expression, "{{{0}}}"), strict=True
+        ):
+            # Fused with a sum, a product would not be rounded, and a * a - a * a could be below 0.
+            rounded = step.code == "multiply" and step.dtype.kind == "f"
+            self.add("volatile " * rounded + line.format(*operands))
         return [f"v{position}" for position in expression.outputs]
 
     @contextmanager

@@ -185,6 +185,32 @@ def changed_on_the_first_rank(way):
     return trainer.model, [trainer.fit(X, Y)[-1]["loss"]]
 
 
+class Crops:
+    """Each item is three random crops, which the ranks' shares cut through."""
+
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, row):
+        return [(X[row + n] + np.random.rand(), Y[row + n]) for n in range(3)]
+
+
+def batches_from(first):
+    """Only those of the first rank may count. They differ in shape."""
+    return [(X[n:, :, :rows], Y[n:, :, :rows]) for n, rows in ((first, 3), (5, 6), (6, 3))]
+
+
+@split_by(SAMPLE, SPACE)
+def data_that_is_made_in_each_epoch(way):
+    trainer, losses = trainer_of(net(shape=(2, None, 4)), way), []
+    patches = lm.data.Patches(X, Y, size=(6, 4), count=7).augmented(chance=0.5)
+    for data in (Crops(), patches, batches_from(RANK if way else 0)):
+        for options in ({"validation": Crops()}, {"accumulate": 2}):
+            losses += trainer.fit(data, batch_size=2, **options)[-1].values()
+        losses.append(trainer.evaluate(data)["loss"])
+    return trainer.model, losses
+
+
 @split_by(SAMPLE, SPACE)
 def predictions_into_an_array(way):
     model, out = net(), np.zeros(Y.shape)

@@ -18,6 +18,16 @@ class CrashError(Exception):
     pass
 
 
+def crash_at(update):
+    updates = iter(range(1, 1000))
+
+    def on_step(step, steps, loss):
+        if next(updates) == update:
+            raise CrashError
+
+    return on_step
+
+
 def test_a_shuffling_loader_trains_as_it_does_in_pytorch():
     loader = data.DataLoader(data.TensorDataset(X, Y), batch_size=4, shuffle=True)
     module = torch.nn.Linear(5, 2)
@@ -112,16 +122,23 @@ def test_a_monai_pipeline_resumes_to_the_same_bits(tmp_path):
         whole = monai.data.Dataset(files, t.EnsureTyped(keys))
         return list(trainer.fit(given, epochs=4, batch_size=2, validation=whole, **options))
 
-    def crash(step, steps, loss):
-        if step == 2:
-            raise CrashError
-
     with pytest.raises(CrashError):
-        fit(pipeline(), out=tmp_path, checkpoint_steps=1, on_step=crash)
+        fit(pipeline(), out=tmp_path, checkpoint_steps=1, on_step=crash_at(2))
     torch.rand(1)
     state = torch.get_rng_state()
     expected = fit(pipeline())
     assert torch.equal(state, torch.get_rng_state())
     assert fit(pipeline(), out=tmp_path) == expected
     for kind in (monai.data.DataLoader, data.DataLoader):
-        assert fit(kind(pipeline(), batch_size=2, shuffle=True))[-1]["val_accuracy"] > 0.8
+
+        def loader(kind=kind):
+            torch.manual_seed(0)
+            made = pipeline()
+            made.transform.set_random_state(0)
+            return kind(made, batch_size=2, shuffle=True)
+
+        expected, out = fit(loader()), tmp_path / kind.__module__
+        assert expected[-1]["val_accuracy"] > 0.8
+        with pytest.raises(CrashError):
+            fit(loader(), out=out, on_step=crash_at(8))
+        assert fit(loader(), out=out) == expected

@@ -30,3 +30,8 @@ def test_the_page_runs(tmp_path, monkeypatch):
 def test_the_page_on_converting_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     manual.run_page("docs/from-torch.md")
+
+
+def test_the_page_on_loaders_runs():
+    torch.manual_seed(0)
+    manual.run_page("docs/loaders.md")

@@ -119,6 +119,18 @@ def test_a_short_list_of_batches_is_not_taken_for_x_and_y(count, form):
     assert fitted(X, Y, validation=list(map(form, BATCHES[:count]))) == expected
 
 
+@pytest.mark.parametrize("form", [list, np.ndarray.tolist])
+@pytest.mark.parametrize("count", [2, 5])
+def test_x_and_y_that_are_lists_of_samples_are_not_taken_for_two_items(form, count):
+    x = RANDOM.normal(size=(count, 2, 3))
+
+    def run(validation):
+        own = trainer(nn.Input((2, 3)), nn.Conv(2, 1), loss="mse")
+        return list(own.fit(x, -x, validation=validation))
+
+    assert run((form(x), form(-x))) == run((x, -x)) == run(list(zip(x, -x, strict=True)))
+
+
 @pytest.mark.parametrize("loader", [BATCHES, Stream(BATCHES), list(zip(X, Y, strict=True))])
 def test_a_model_with_no_input_is_built_from_the_items(loader):
     options = {"shuffle": False, "epochs": 1}
@@ -304,6 +316,22 @@ def test_an_iterable_resumes_at_the_start_of_its_epoch(tmp_path, signalled):
     resumed = fitted(Stream(BATCHES), out=tmp_path, on_step=lambda *x: steps.append(x[0]))
     assert resumed == fitted(BATCHES)
     assert steps == [1, 2, 3, 4, 5, 6] * 2
+
+
+def test_an_iterables_generators_go_on_from_where_they_were(tmp_path):
+    class Shuffling:
+        def __init__(self):
+            self.own = np.random.default_rng(0)
+            np.random.seed(0), random.seed(0)
+
+        def __iter__(self):
+            for at in self.own.permutation(6):
+                yield BATCHES[at][0] + np.random.randn() + random.gauss(), BATCHES[at][1]
+
+    with pytest.raises(CrashError):
+        fitted(Shuffling(), validation=Shuffling(), out=tmp_path, on_step=crash_at(9))
+    resumed = fitted(Shuffling(), validation=Shuffling(), out=tmp_path)
+    assert resumed == fitted(Shuffling(), validation=Shuffling())
 
 
 def test_a_signal_in_the_validation_does_not_repeat_the_epoch(tmp_path):

@@ -69,10 +69,16 @@ def are_arguments(given: Any, slots: Slots) -> bool:
         return x.keys() == slots.inputs.keys() or not all(isinstance(y, Mapping) for y in given)
     if not isinstance(x, list | tuple):
         return not _has_parts(x)
-    alike = all(isinstance(y, list | tuple) and len(y) == len(x) > 0 for y in given)
-    if not alike or not all(is_array(y[0]) or isinstance(y[0], Mapping) for y in given):
-        return not (alike and _is_item(x[0], slots))
-    return len(x) == len(slots.inputs) > 1
+    if not all(isinstance(y, list | tuple) and len(y) == len(x) > 0 for y in given):
+        return True
+    if isinstance(x[0], list | tuple):  # Several inputs of an item, or nested numbers.
+        return not (x[0] and is_array(x[0][0]))
+    if not all(is_array(y[0]) or isinstance(y[0], Mapping) for y in given):
+        return True
+    if len(slots.inputs) > 1 or not all(map(is_array, x)):
+        return len(x) == len(slots.inputs)
+    samples = all(any(_fits(np.shape(part), p) for p in slots.patterns(None)) for part in x)
+    return samples and isinstance(x, list)
 
 
 def derives_from(given: Any, name: str) -> bool:

@@ -375,6 +375,13 @@ class Dataset:
         """Whether its digest is the same each time."""
         return True
 
+    def random_state(self) -> Any:
+        """What its later epochs depend on, beside their seeds."""
+        return None
+
+    def load_random_state(self, state: Any) -> None:
+        """Takes back what `random_state` gave between two epochs."""
+
     def batch_count(self, size: int) -> int | None:
         """None if only a pass can tell."""
         return -(-len(self) // size)

@@ -151,6 +151,15 @@ class Iterated(_Foreign):
             return -(-len(self._passes.loader) // (1 if self._batched else size))
         return None
 
+    def random_state(self) -> Any:
+        loader = self._passes.loader
+        return None if type(loader) in (list, tuple) else Streams(loader).state()
+
+    def load_random_state(self, state: Any) -> None:
+        if state is not None:
+            self._passes.drop()
+            Streams(self._passes.loader).load_state(state)
+
     def extent(self) -> str:
         count = self.batch_count(1)
         return (
@@ -229,8 +238,12 @@ class _Passes:
         self.first: list[Record] = []
         self.reopened()
 
-    def reopened(self) -> list[Record]:
+    def drop(self) -> None:
+        """The next pass is to begin anew."""
         self._rest = None
+
+    def reopened(self) -> list[Record]:
+        self.drop()
         rest = loaders.items_of(self.loader)
         if not (first := list(itertools.islice(rest, 1))):
             raise ArgumentError(

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from lamella.data.columns import Box, Column
 from lamella.data.dataset import Dataset
 from lamella.data.epoch import share_of
 from lamella.data.fields import Key, Samples, of_role, title, with_cells_unknown
+
+_CELLS_AT_ONCE, _ROWS_AT_ONCE = 2**20, 256
 
 
 class OnDemand(Dataset, ABC):
@@ -74,8 +77,12 @@ class OnDemand(Dataset, ABC):
     def _columns(self, count: int) -> dict[Key, Any]:
         return {key: _Made(self._first_samples, key, count, *x) for key, x in self.made.items()}
 
-    def _first_samples(self, rows: Buffer) -> list[Record]:
-        return [made[0] for made in self.make(rows, seeds_of(None, rows), False)]
+    def _first_samples(self, rows: Buffer) -> Iterator[Record]:
+        """A few at a time, as one field may be wanted, and the others be far larger."""
+        cells = self._samples_in_row * sum(math.prod(shape) for shape, _ in self.made.values())
+        step = max(min(_CELLS_AT_ONCE // max(cells, 1), _ROWS_AT_ONCE), 1)
+        for some in np.split(rows, range(step, len(rows), step)):
+            yield from (made[0] for made in self.make(some, seeds_of(None, some), False))
 
     def _subset(self, rows: Buffer) -> Dataset:
         result: Any = super()._subset(rows)
@@ -164,18 +171,17 @@ class OnDemand(Dataset, ABC):
 
 class _Made(Column):
     def __init__(
-        self, make: Callable[[Buffer], list[Record]], key: Key, count: int, shape: Any, dtype: Any
+        self, make: Callable[[Buffer], Iterator[Record]], key: Key, count: int, shape: Any, dtype: Any
     ) -> None:
         super().__init__(count, shape, dtype)
         self._make, self._key = make, key
 
     def take(self, rows: Buffer, box: Box = ()) -> Buffer:
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)  # type: ignore[arg-type]
-        for at in range(len(rows)):  # One by one, since the other fields may be far larger.
-            made = self._make(rows[at : at + 1])[0][self._key]
-            if made.shape != self.sample_shape:
+        for at, made in enumerate(self._make(rows)):
+            if made[self._key].shape != self.sample_shape:
                 raise ShapeError(f"the samples' {title(self._key)} differs in shape")
-            values[at] = made
+            values[at] = made[self._key]
         return values[:, *box]
 
     def place(self, row: int) -> str:

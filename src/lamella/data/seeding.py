@@ -1,4 +1,4 @@
-"""Seeding the generators that a user's data set draws from, for one item at a time."""
+"""The random generators that a user's data draws from: seeding them, and saving their states."""
 
 import functools
 import random
@@ -37,7 +37,7 @@ class Streams:
         own = [x for x in _generators(owner) if not any(x is other for other in shared)]
         self._streams = [_stream(generator) for generator in shared + own]
         # Two that were seeded alike, to treat an image and its labels alike, must stay in step.
-        states = [_comparable(stream.state()) for stream in self._streams]
+        states = self.state()
         self._offsets = [states.index(state) * _ODD for state in states]
 
     @contextmanager
@@ -47,6 +47,16 @@ class Streams:
             for stream in self._streams:
                 stack.callback(stream.restore, stream.state())
             yield self._seed
+
+    def state(self) -> list[Any]:
+        """In numbers, text and lists."""
+        return [_plain(stream.state()) for stream in self._streams]
+
+    def load_state(self, saved: list[Any]) -> None:
+        """Nothing is done if they are other generators than those that were saved."""
+        if list(map(_outline, saved)) == list(map(_outline, self.state())):
+            for stream, state in zip(self._streams, saved, strict=True):
+                stream.restore(_like(stream.state(), state))
 
     def _seed(self, seed: int) -> None:
         for stream, offset in zip(self._streams, self._offsets, strict=True):
@@ -64,10 +74,25 @@ def _stream(generator: Any) -> _Stream:
     return _Stream(generator.get_state, generator.set_state, seed)
 
 
-def _comparable(state: Any) -> Any:
+def _plain(state: Any) -> Any:
     if isinstance(state, Mapping | tuple):
-        return [_comparable(x) for x in (state.values() if isinstance(state, Mapping) else state)]
+        return [_plain(x) for x in (state.values() if isinstance(state, Mapping) else state)]
     return state.tolist() if hasattr(state, "tolist") else state
+
+
+def _outline(state: Any) -> Any:
+    return [len(state), *(part for part in state if isinstance(part, str))]
+
+
+def _like(model: Any, plain: Any) -> Any:
+    """The reverse of `_plain`, given another state of that generator."""
+    if isinstance(model, Mapping):
+        return dict(zip(model, map(_like, model.values(), plain), strict=True))
+    if isinstance(model, tuple):
+        return tuple(map(_like, model, plain))
+    if isinstance(model, np.ndarray):
+        return np.array(plain, model.dtype)
+    return model.new_tensor(plain) if hasattr(model, "new_tensor") else plain
 
 
 def _generators(owner: Any) -> Iterator[Any]:
@@ -106,7 +131,8 @@ def _parts(value: Any) -> list[Any]:
         if value.__module__.partition(".")[0] in _LIBRARIES - {"monai"}:
             return []
         return [*vars(value).values(), *value.__bases__]
-    attributes = getattr(value, "__dict__", None)
+    # A MetaTensor has much metadata, and a cache has many of them.
+    attributes = None if hasattr(type(value), "__array__") else getattr(value, "__dict__", None)
     if not isinstance(attributes, dict) or type(value).__module__.startswith(
         ("lamella", "logging")
     ):

@@ -48,6 +48,7 @@ class FitLoop:
     ) -> None:
         self._stepper = stepper = training.stepper
         self._training, self._validation, self._comm = training, validation, stepper.comm
+        self._data = [source.data for source in (training, validation) if source is not None]
         self._settings, self._folder, self._signals = settings, folder, signals
         self._callbacks = {
             name: item
@@ -115,6 +116,8 @@ class FitLoop:
         if not self._comm.leads:
             return True
         if self._unfinished():
+            for data, state in zip(self._data, saved.data_random or (), strict=False):
+                data.load_random_state(state)
             log_notice(
                 f"Resuming the run in {folder.path} at epoch {run.epoch}, step {run.step + 1}."
             )
@@ -337,6 +340,7 @@ class FitLoop:
             mixing=list(self._mixing),
             stopped=run.stopped,
             earlier_updates=run.earlier_updates,
+            data_random=[data.random_state() for data in self._data] if self._folder else None,
             callbacks={name: plain_copy(item.state(), name) for name, item in callbacks.items()},
         )
         self._taken_at = time.monotonic()

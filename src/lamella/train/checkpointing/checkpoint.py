@@ -54,6 +54,8 @@ class Checkpoint:
     callbacks: dict[str, Any]
     #: The updates of the finished epochs, for an iterable, whose epochs may differ in length.
     earlier_updates: int | None = None
+    #: The `random_state()` of the training data, and of any validation data.
+    data_random: list[Any] | None = None
 
 
 def check_can_hold(model: Model) -> None:

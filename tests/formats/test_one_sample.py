@@ -21,6 +21,7 @@ from lamella.data import Dataset
 from lamella.formats.one_sample import OneSample
 from lamella.nn.transforms.fitting import fit_transforms
 from lamella.ops.convolution import products_in
+from lamella.primitives.fused import Fused
 from lamella.primitives.recurrent import Recurrence
 
 EVERY = 1 if os.environ.get("LAMELLA_ALL_SAMPLES") else 6
@@ -39,10 +40,19 @@ def assert_close(found, wanted):
 
 
 def assert_predicts(executable, model, *inputs):
-    """Or else both refuse."""
+    """Or else both refuse. A sequence that it takes only with steps may be all padding."""
+    given = dict(zip(model.graph.input_names, inputs, strict=True))
     try:
-        wanted = model.predict(dict(zip(model.graph.input_names, inputs, strict=True)))
+        wanted = model.predict(given)
     except ShapeError:
+        pooled = len(model.graph.outputs[0].shape) == 1
+        if pooled and model.graph.inputs[0].kind and not inputs[0].size:
+            x = np.zeros((*inputs[0].shape[:2], 32, *inputs[0].shape[3:]), "float32")
+            wanted = model.predict(x, mask=np.zeros((1, 32), bool))
+            return assert_close(run(executable, inputs), wanted)
+        if not inputs[0].size and executable.takes(executable.sizes_of([x.shape for x in inputs])):
+            assert not any(y.size for y in run(executable, inputs))
+            return None
         with pytest.raises(ShapeError):
             run(executable, inputs)
     else:
@@ -68,7 +78,7 @@ def test_every_layer(case):
     executable = compiled(model, 100)
     for length in (19, 77, 4, 1, 0) if None in source.shape else (19,):
         x = inputs_for(source, max(length, 1))[:1].astype(np.float32)
-        assert_predicts(executable, model, x if length else x[..., :0])
+        assert_predicts(executable, model, x if length else x[:, :, :0])
 
 
 @pytest.mark.parametrize("name", NETS if EVERY == 1 else ["tcn"])
@@ -205,16 +215,38 @@ def test_a_model_that_magnifies_rounding_is_not_refused():
     assert compiled(trained_a_little(nn.Sequential(nn.Input(30), *layers))).launches
 
 
-def test_a_volume_must_be_divisible():
+def test_a_volume_that_the_strides_do_not_divide_is_padded_as_by_predict():
     model = trained_a_little(models.unet((1, None, None, None), 2, width=2, depth=1))
     executable = compiled(model, {"image": (9, 20, 6)})
-    assert [(x.least, x.step, x.most) for x in executable.lengths] == [
-        (2, 2, 8),
-        (2, 2, 20),
-        (2, 2, 6),
-    ]
-    for size in ((8, 20, 6), (2, 10, 4), (2, 3, 4)):
+    assert [length.most for length in executable.lengths] == [9, 20, 6]
+    for size in ((8, 20, 6), (9, 13, 5), (2, 3, 4), (1, 4, 4)):
         assert_predicts(executable, model, normal(1, 1, *size))
+
+
+def test_a_layer_may_need_its_mask():
+    class Counting(nn.Layer):
+        def output_shape(self, shape):
+            return shape[:1]
+
+        def forward(self, x, mask=None):
+            return mask.apply(x).sum(2) + 1 / (mask.lengths(x.dtype) + 1)
+
+    model = nn.Sequential(nn.Input((2, None), kind="sequence", name="x"), Counting())
+    model.masked_inputs = ("x",)
+    executable, x = compiled(model), normal(1, 2, 5)
+    for length in (0, 1, 5):
+        mask = np.arange(5)[None] < length
+        assert_close(run(executable, [x[..., :length]]), model.predict(x, mask=mask))
+
+
+def test_what_has_no_kernel_is_not_fused():
+    def function(x):
+        y = ops.conv(x.astype("float64"), normal(2, 4, 3, dtype="float64"))
+        return ops.max_pool(ops.relu(y), 2)
+
+    executable = compiled(model := model_of(function))
+    assert not any(isinstance(launch.settings, Fused) for launch in executable.launches)
+    assert_predicts(executable, model, normal(1, 4, 9))
 
 
 def test_the_lengths_that_the_model_refuses_are_bad():

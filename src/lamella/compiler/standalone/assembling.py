@@ -27,7 +27,9 @@ from lamella.compiler.standalone.joining import make_parts_in_place
 from lamella.core.array import Array
 from lamella.core.dtypes import UINT8, Buffer
 from lamella.primitives.fused import FoldNorm
-from lamella.primitives.map import Map
+from lamella.primitives.map import Map, as_map
+from lamella.primitives.movement import Concat, SliceGradient
+from lamella.primitives.recurrent import Recurrence
 from lamella.primitives.staged import Staged
 
 #: The least and the greatest size of each free axis.
@@ -152,7 +154,8 @@ class Assembler:
                 extents = dict(settings).get("shape") or dict(settings)["count"]
                 yield from launch(routine.name, settings, routine.pick(operands), *extents)
             return
-        if not routines:  # An op's own meaning holds for empty inputs too.
+        # An op that is not native may be one whose kernel has declined only an empty array.
+        if not routines and (_takes_empty(step) or all(x.spec.size for x in step.reads)):
             written = reduce(larger, (self._none_empty(y.spec.shape) for y in outputs))
             yield from launch(step.kernel.name, self._rebased(step.op), operands, written)
             return
@@ -201,3 +204,8 @@ class Assembler:
     def _new(self, block: Block) -> int:
         self.blocks.append(block)
         return len(self.blocks) - 1
+
+
+def _takes_empty(step: Step) -> bool:
+    specs = [x.spec for x in step.reads]
+    return isinstance(step.op, Concat | SliceGradient | Recurrence) or bool(as_map(step.op, specs))

@@ -25,7 +25,7 @@ from lamella.compiler.passes import PlanOptions, optimize
 from lamella.compiler.standalone.assembling import Assembler, Limits, Placed
 from lamella.compiler.standalone.checking import Checker
 from lamella.compiler.standalone.executable import Length, Standalone
-from lamella.compiler.standalone.preparing import prepared
+from lamella.compiler.standalone.preparing import prepared, unfused
 from lamella.compiler.standalone.requirements import free_extents, requirements
 from lamella.core.dtypes import DType
 from lamella.core.errors import ArgumentError, LamellaError, ShapeError
@@ -122,7 +122,7 @@ class _Building:
             program = prepared(free, rebased, self._source.dtypes)
             if slots is not None:
                 program.results = [program.results[slot] for slot in slots]
-            return Placed(lower_for_pointers(optimize(program, PlanOptions())))
+            return Placed(lower_for_pointers(unfused(optimize(program, PlanOptions()))))
         except NotFixedError as error:
             raise UnrecordableError((), "it needs fixed lengths; give them in nn.Input") from error
 
@@ -137,10 +137,17 @@ class _Building:
                 when = smaller(when, larger(1 - size, 0) if length in empty else size)
             axes = [axis for length in empty for axis in length.axes]
             assembler.add(when, *(self._emptied(axes) if axes else (self._placed, None)))
-        parts = (assembler.blocks, assembler.inputs, assembler.results, assembler.setup)
         needs = dict.fromkeys(map(rebased, self._needs))
         requires = tuple(n for n in needs if bounds(n, limits)[0] < 1)
-        return Standalone(tuple(lengths), requires, *map(tuple, parts), tuple(assembler.launches))  # type: ignore[arg-type]
+        return Standalone(
+            tuple(lengths),
+            requires,
+            tuple(assembler.blocks),
+            tuple(assembler.inputs),
+            tuple(assembler.results),
+            tuple(assembler.setup),
+            tuple(assembler.launches),
+        )
 
     def _axis(self, length: Length) -> Size:
         name = length.axes[0]
@@ -148,7 +155,7 @@ class _Building:
 
     def _with_empties(self, lengths: Sequence[Length]) -> Iterator[Sizes]:
         groups = list(_subsets([x for x in lengths if x.may_be_empty]))
-        for group, base in itertools.product(groups, [*self._source.free.trials[-1:], self._usual]):  # type: ignore[operator]
+        for group, base in itertools.product(groups, (self._source.free.trials[-1], self._usual)):
             yield {**base, **{axis: 0 for length in group for axis in length.axes}}
 
     def _usual_sizes(self) -> dict[str, int]:

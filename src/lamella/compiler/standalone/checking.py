@@ -56,7 +56,7 @@ class Checker:
         short = [_at_rung(x, 2 + n % 3) for n, x in enumerate(lengths)]
         for others in (short, [min(x.usual, x.most) for x in lengths]):
             sizes = executable.at(others) | {axis: 0 for axes in empty for axis in axes}
-            if self._program(sizes):
+            if len(empty) == len(lengths) or any(self._answers(executable, sizes)):
                 break
         return sizes
 

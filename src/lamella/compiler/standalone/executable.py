@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lamella.compiler.free_sizes.sizes import Extent, Sizes, value_at
+from lamella.compiler.free_sizes.sizes import Extent, Sizes, axes_in, value_at
 from lamella.core.array import Spec
+from lamella.core.dtypes import Shape
 
 #: The kinds of block. Inputs and results are the caller's memory, and inputs are never written.
 INPUT, RESULT, ARENA, WEIGHTS, PACKED = "input", "result", "arena", "weights", "packed"
@@ -87,6 +88,16 @@ class Standalone:
     def at(self, lengths: Sequence[int]) -> dict[str, int]:
         """The size of each free axis."""
         return {axis: n for own, n in zip(self.lengths, lengths, strict=True) for axis in own.axes}
+
+    def sizes_of(self, shapes: Sequence[Shape]) -> dict[str, int]:
+        """Those that inputs of these shapes have. Of axes that must be equal, the first counts."""
+        found = {
+            axis: n
+            for operand, shape in zip(self.inputs, shapes, strict=True)
+            for extent, n in zip(operand.spec.shape, shape, strict=True)
+            for axis in axes_in(extent)
+        }
+        return self.at([next(found[x] for x in own.axes if x in found) for own in self.lengths])
 
     def takes(self, sizes: Sizes) -> bool:
         return all(

@@ -12,10 +12,7 @@ from lamella.core.array import Array
 from lamella.core.dtypes import Buffer, DType
 from lamella.core.op import Copy, Op
 from lamella.core.recording import Origin
-from lamella.primitives.attention import Attention
 from lamella.primitives.map import as_map
-from lamella.primitives.matmul import MatMul
-from lamella.primitives.reduce import Broadcast
 
 
 def constant(content: Buffer) -> Value:
@@ -39,9 +36,6 @@ class Folding(Builder):
 
     def all(self, op: Op, inputs: Sequence[Value | None]) -> Sequence[Value]:
         call = Call.new(op, inputs, self.origin)
-        if isinstance(op, MatMul | Attention) and any(x.spec.size == 0 for x in call.reads):
-            specs = [y.spec for y in call.outputs]
-            return [self(Broadcast(shape), self.number(0, dtype)) for shape, dtype in specs]
         if not _can_fold(call):
             self.calls.append(call)
             self.makers |= dict.fromkeys(call.outputs, call)

@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from lamella.compiler.free_sizes.constants import Ramp
 from lamella.compiler.free_sizes.program import FreeProgram
 from lamella.compiler.free_sizes.usual import Rebasing
-from lamella.compiler.program import Program, Value
+from lamella.compiler.passes.order import prune
+from lamella.compiler.program import Call, Program, Value
 from lamella.compiler.standalone.folding import Folding, constant
 from lamella.compiler.standalone.formulas import ramp
 from lamella.compiler.standalone.resampling import is_rewritten, resampled
 from lamella.compiler.standalone.simplifying import simplified
-from lamella.core.array import Spec
+from lamella.compiler.tracing import record
+from lamella.core.array import Array, Spec
 from lamella.core.backend import Request, select_kernel
 from lamella.core.dtypes import DType
 from lamella.core.errors import OutOfMemoryError
 from lamella.core.layout import row_major
 from lamella.core.op import Op
-from lamella.core.recording import Origin
+from lamella.core.recording import Origin, on_behalf_of
 from lamella.primitives.conv import Conv, ConvTranspose
+from lamella.primitives.fused import Fused
 from lamella.primitives.map import Map
 from lamella.primitives.resample import Resample
 
@@ -49,6 +53,37 @@ def prepared(free: FreeProgram, rebased: Rebasing, dtypes: Sequence[DType]) -> P
         values.update(zip(call.outputs, made, strict=True))
     results = [build.cast(values[y], next(given)) for y in free.program.results]
     return simplified(build.program(inputs, results))
+
+
+def unfused(program: Program) -> Program:
+    """A fused op that has no kernel, as in float64, gives way to the calls that it stands for."""
+    calls = []
+    for call in program.calls:
+        specs = [x and x.spec for x in call.inputs]
+        if isinstance(call.op, Fused) and not has_kernel(call.op, *specs):
+            calls += _expansion(call, call.op)
+        else:
+            calls.append(call)
+    return prune(replace(program, calls=calls))
+
+
+def _expansion(call: Call, op: Fused) -> list[Call]:
+    def expand(arrays: Sequence[Array]) -> Sequence[Array]:
+        given = iter(arrays)
+        return op.expand(*(x and next(given) for x in call.inputs))
+
+    with on_behalf_of(call.origin):
+        parts = record(expand, [x.spec for x in call.reads])
+    ends = zip([*parts.inputs, *parts.results], [*call.reads, *call.outputs], strict=True)
+    ours: dict[Any, Any] = dict(ends)
+    return [
+        replace(
+            x,
+            inputs=[*map(ours.get, x.inputs, x.inputs)],
+            outputs=[*map(ours.get, x.outputs, x.outputs)],
+        )
+        for x in parts.calls
+    ]
 
 
 def _rewritten(build: Folding, op: Op, inputs: Sequence[Value | None]) -> Sequence[Value]:

@@ -149,7 +149,11 @@ class _Axis:
             stop = -(-(cells + 1) * self._size // self._length)
             weights = 1.0 / (stop - start).astype(FLOAT64)
         else:
-            start, stop, weights = cells - rule.before, cells + rule.after + 1, 1.0
+            start, stop, weights = (
+                cells - rule.before,
+                cells + rule.after + 1,
+                ex.constant(1, FLOAT64),
+            )
         matrix = ex.where((sources >= start) & (sources < stop), weights, 0).astype(x.spec.dtype)
         last = len(x.spec.shape) - 1
         y = build(MatMul(), build.moved(x, self._axis, last), self._formula.value(matrix))

@@ -25,15 +25,7 @@ _JUNK = 0xFF
 
 def run(executable: Standalone, inputs: Sequence[Buffer]) -> list[Buffer]:
     """The inputs have a batch of 1. Memory that nothing has written holds NaN."""
-    sizes = {
-        axis: n
-        for operand, values in zip(executable.inputs, inputs, strict=True)
-        for extent, n in zip(operand.spec.shape, values.shape, strict=True)
-        for axis in getattr(extent, "operands", ())
-    }
-    sizes = executable.at(
-        [next(sizes[x] for x in own.axes if x in sizes) for own in executable.lengths]
-    )
+    sizes = executable.sizes_of([values.shape for values in inputs])
     given = [fixed_at(operand.spec.shape, sizes) for operand in executable.inputs]
     if not executable.takes(sizes) or given != [values.shape for values in inputs]:
         raise ShapeError(f"it takes no inputs of the shapes {[x.shape for x in inputs]}")

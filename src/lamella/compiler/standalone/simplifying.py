@@ -58,7 +58,7 @@ class _Simplifying(Folding):
         self.result = self.program(program.inputs, [new.get(y, y) for y in program.results])
 
     def all(self, op: Op, inputs: Sequence[Value | None]) -> Sequence[Value]:
-        rule = self._pointwise if isinstance(op, Pointwise) else self._rules.get(type(op))
+        rule: Any = self._pointwise if isinstance(op, Pointwise) else self._rules.get(type(op))
         found = rule and rule(op, *inputs)
         return [found] if found else super().all(op, inputs)
 

@@ -35,8 +35,6 @@ def fold_into_weights(edit: Rewriter, norm: Call, op: Any) -> None:
 
 
 def finish_convolution(edit: Rewriter, conv: Call, op: Any) -> None:
-    if op.geometry.algorithm == "im2col" or op.geometry.window.rank > 3:
-        return  # There is no kernel to fuse onto.
     for moments in edit.readers(conv.outputs[0], Moments):
         if moments.op == Moments(CHANNELS) and moments["mask"] is None:
             fusion, outputs = fused.FusedConv(op, moments=True), [*conv.outputs, *moments.outputs]

@@ -1,6 +1,7 @@
 """What `predict` computes for one sample, as an executable that holds for any lengths."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from lamella import nn
@@ -14,21 +15,15 @@ from lamella.compiler.standalone.executable import Standalone
 from lamella.compiler.standalone.preparing import has_kernel
 from lamella.compiler.tracing import StepFunction
 from lamella.core import checks, random
-from lamella.core.array import Array
-from lamella.core.devices import CPU
-from lamella.core.dtypes import BOOL, Shape
-from lamella.core.errors import ArgumentError, LamellaError, ShapeError
-from lamella.core.execute import call
+from lamella.core.dtypes import Shape
+from lamella.core.errors import ArgumentError, LamellaError
 from lamella.formats.inference import Port, Recorded, free_shape, time_axis
-from lamella.nn.interface import inference
+from lamella.formats.one_sample.masks import SampleFunction, fixed_slots
+from lamella.formats.one_sample.strides import Padding
 from lamella.ops.convolution import products_in
-from lamella.primitives.movement import Slice, SliceGradient, resized
-from lamella.primitives.reduce import Broadcast
 
 # The header counts lengths in an int.
 _LONGEST = 2**31 - 1
-# Enough for the windows of most nets.
-_SLOTS_IF_EMPTY = 32
 
 
 class OneSample(Recorded):
@@ -46,13 +41,7 @@ class OneSample(Recorded):
         self._keeps: Keeps = lambda op, *specs: prints(op, *specs) or has_kernel(op, *specs)
         self._items = items = dict(zip(graph.input_names, graph.inputs, strict=True))
         stated = _stated(max_length, items)
-        #: The inputs that were trained with masks but have a fixed length, and that length.
-        self._slots = {
-            name: slots
-            for name, item in items.items()
-            if name in model.masked_inputs and graph.lengths_declared
-            if (slots := item.data_shape[time_axis(item) - 1])
-        }
+        self._slots = fixed_slots(model)
         self._shapes = {name: self._shape(name, name in stated) for name in items}
         self._usual = {
             axis: n
@@ -98,55 +87,29 @@ class OneSample(Recorded):
         return most
 
     def _best(self) -> Standalone:
-        """An input with a fixed number of slots is padded to that only if the model needs them."""
-        model = self.model
-        if not self._slots:
-            return self._compiled(self._unpadded(model), self._unpadded(model))
-        loose, padded = model.clone(), self._padded(self._slots)
-        loose.graph.lengths_declared = False
-        try:
-            found = self._compiled(self._unpadded(loose), padded)
+        model, masked = self.model, SampleFunction(self.model, masked=True)
+        if not model.masked_inputs:
+            strict = self._compiled(masked, masked)
+            return self._for_any_size(masked, strict) or strict
+        loose = model
+        if self._slots:
+            loose = model.clone()
+            loose.graph.lengths_declared = False
+        # Few models need a mask whose steps are all real, or a fixed number of slots.
+        with suppress(Exception):
+            found = self._compiled(SampleFunction(loose, masked=False), masked)
             full = {x for own in found.lengths if own.takes(0) and own.takes(1) for x in own.axes}
             if all(self._shapes[n][time_axis(self._items[n])] in full for n in self._slots):
                 return found
-        except LamellaError:
-            pass
-        return self._compiled(padded, padded)
+        return self._compiled(masked, masked)
 
-    def _padded(self, slots: Mapping[str, int]) -> StepFunction:
-        """The model's function, with these inputs padded to so many steps and masked."""
-        masks: list[Any] = [name in slots or None for name in self._items]
-        _, function = inference(self.model, masks, self.model.activation_names(), CPU)
-
-        def padded(arrays: Sequence[Array]) -> Sequence[Array]:
-            given, real = dict(zip(self._items, arrays, strict=True)), []
-            for name in filter(slots.__contains__, self._items):
-                axis = time_axis(self._items[name])
-                ones = call(Broadcast((1, given[name].shape[axis])), Array.scalar(True, BOOL))
-                real.append(_with_zeros(ones, 1, slots[name]))
-                given[name] = _with_zeros(given[name], axis, slots[name])
-            return function([*given.values(), *real])
-
-        return padded
-
-    def _unpadded(self, model: nn.Model) -> StepFunction:
-        """A model that was trained with masks may take an empty input only as one of padding."""
-        _, function = inference(model, [None] * len(self._items), model.activation_names(), CPU)
-
-        def unpadded(arrays: Sequence[Array]) -> Sequence[Array]:
-            try:
-                return function(arrays)
-            except ShapeError:
-                slots = {
-                    name: item.usual_shape[time_axis(item) - 1] or _SLOTS_IF_EMPTY
-                    for (name, item), x in zip(self._items.items(), arrays, strict=True)
-                    if self._is_masked(name) and not x.shape[time_axis(item)]
-                }
-                if not slots:
-                    raise
-            return self._padded(slots)(arrays)
-
-        return unpadded
+    def _for_any_size(self, function: StepFunction, strict: Standalone) -> Standalone | None:
+        padding, ports = Padding(self.model, function, strict), (self.inputs, self.outputs)
+        with suppress(LamellaError):
+            if padding.is_needed() and padding.agrees(found := self._compiled(padding, padding)):
+                return found
+        self.inputs, self.outputs = ports
+        return None
 
     def _compiled(self, function: StepFunction, reference: StepFunction) -> Standalone:
         numbers = named_numbers(self._layers.values())
@@ -163,13 +126,6 @@ class OneSample(Recorded):
         dtypes = [port.dtype for port in (*self.inputs, *self.outputs)]
         checker = Checker(Recordings(reference, self._keeps), specs(), free.trials[0])
         return standalone(Source(free, recorded, dtypes, self._usual, self._most, checker))
-
-
-def _with_zeros(x: Array, axis: int, length: int) -> Array:
-    if x.shape[axis] > length:
-        raise ShapeError(f"there are {length} slots, got samples of shape {x.shape[1:]}")
-    whole = resized(x.spec, axis, length).shape
-    return call(SliceGradient((Slice.along(whole, axis, 0, x.shape[axis]),), whole), x)
 
 
 def _stated(max_length: Any, items: Mapping[str, nn.Input]) -> dict[str, Shape]:

@@ -75,7 +75,7 @@ def test_a_net_for_patches_takes_any_size_in_tiles():
     model, general, x = unet(2, shape=(2, 16, 16)), unet(2), normal(1, 2, 37, 12)
     general.load_state(model.state())
     assert_close(model.predict(x, tile=(16, 16)), general.predict(x))
-    with pytest.raises(ShapeError, match="wants a batch of samples of shape"):
+    with pytest.raises(ShapeError, match=r"With tile=\(16, 16\), predict takes"):
         model.predict(x)
 
 
@@ -94,7 +94,7 @@ def test_tiles_follow_new_weights():
     assert_close(model.predict(x, tile=64), before + 1)
 
 
-@pytest.mark.parametrize("size", [(21, 30), (3, 9)])
+@pytest.mark.parametrize("size", [(21, 30), (1, 9)])
 def test_sizes_that_the_strides_do_not_divide_are_padded_and_cropped(size, tmp_path):
     model, x = unet(2), normal(3, 2, *size)
     padded = np.pad(x, [(0, 0), (0, 0), *((0, -n % 4) for n in size)])
@@ -216,6 +216,21 @@ def test_from_disk_to_disk(tmp_path, monkeypatch):
         model.predict(np.load(tmp_path / "y.npy", "r"), tile=16, out=tmp_path / "y.npy")
 
 
+def test_from_zarr_to_zarr_but_not_onto_itself(tmp_path):
+    zarr, x = pytest.importorskip("zarr"), normal(1, 2, 20, 30)
+    model = chain(2, nn.Conv(2, 3, padding=1))
+    source, target = (zarr.create_array(tmp_path / name, data=x) for name in "ab")
+    model.predict(source, tile=8, out=target)
+    assert_close(target[:], model.predict(x))
+    with pytest.raises(ArgumentError, match="destroy the input"):
+        model.predict(source, tile=8, out=zarr.open(tmp_path / "a"))
+
+
+def test_a_net_that_does_nothing_can_be_tiled():
+    x = normal(1, 2, 70)
+    assert_equal(chain(1, nn.Dropout(0.5)).predict(x, tile=8), x)
+
+
 @pytest.mark.parametrize("norm", [nn.BatchNorm, instance_norm])
 def test_blocks_with_margins_hold_every_pair_of_neighbours(norm):
     model, x = unet(2, norm), normal(1, 2, 30, 35)
@@ -235,6 +250,7 @@ def test_mistakes_are_named():
     for options, words in [
         ({"tile": (2, 8, 8)}, "a length for each of the 2 spatial axes"),
         ({"tile": 0}, "tile must be"),
+        ({"tile": 8, "batch_size": 0}, "batch_size must be"),
         ({"tile": 8.5}, "tile must be"),
         ({"tile": 8, "mask": np.ones((2, 44), bool)}, "cannot be combined"),
         ({"tile": 8, "out": np.empty((2, 3, 44, 35))}, "arrays of the shapes"),

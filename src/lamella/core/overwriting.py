@@ -132,6 +132,8 @@ def overlap(first: Any, second: Any) -> bool:
     """Whether writing to one array may change the other, in memory or through a file."""
     if _is_hdf5(first) and _is_hdf5(second):
         return bool(first == second)
+    if hasattr(type(first), "store_path") and hasattr(type(second), "store_path"):
+        return _place_of_zarr(first) == _place_of_zarr(second)
     if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
         return first is second
     one, other = _memory_map(first), _memory_map(second)
@@ -143,6 +145,12 @@ def overlap(first: Any, second: Any) -> bool:
 
 def _is_hdf5(array: Any) -> bool:
     return hasattr(type(array), "file") and hasattr(type(array), "id") and bool(array.id.valid)
+
+
+def _place_of_zarr(array: Any) -> object:
+    store, path = array.store_path.store, array.store_path.path
+    root = getattr(store, "root", None)
+    return os.path.realpath(Path(root, path)) if root else (str(store), path)
 
 
 def _memory_map(array: Any) -> Any:

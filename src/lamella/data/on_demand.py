@@ -171,7 +171,12 @@ class OnDemand(Dataset, ABC):
 
 class _Made(Column):
     def __init__(
-        self, make: Callable[[Buffer], Iterator[Record]], key: Key, count: int, shape: Any, dtype: Any
+        self,
+        make: Callable[[Buffer], Iterator[Record]],
+        key: Key,
+        count: int,
+        shape: Any,
+        dtype: Any,
     ) -> None:
         super().__init__(count, shape, dtype)
         self._make, self._key = make, key

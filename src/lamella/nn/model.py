@@ -289,8 +289,8 @@ class Model(Layer):
                 results = self._predict_batches(x, mask, *how, repeatable)
             else:
                 results = predict_in_pieces(self, x, mask, *how, parallel, out)
-        except ShapeError:
-            if not (alone and needs_padding(self, x, *how)):
+        except ShapeError as error:
+            if not (alone and needs_padding(self, x, *how, error)):
                 raise
         else:
             return results and self._named(results)

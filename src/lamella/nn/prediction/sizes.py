@@ -118,7 +118,7 @@ class Sizes:
         """This size if the model takes it, and else the next multiple of its strides."""
         if self._takes(size):
             return size
-        free = [n > 1 and axis not in self._rigid for axis, n in enumerate(self.size)]
+        free = [axis not in self._rigid for axis in range(len(size))]
 
         def rounded(multiples: Sequence[int], more: int = 0) -> Shape:
             lines = zip(size, multiples, free, strict=True)
@@ -177,8 +177,6 @@ class Sizes:
 
     def _courses_along(self, axis: int, before: list[Spec]) -> list[Course | None]:
         found: list[Course | None] = [None] * len(before)
-        if self.size[axis] == 1:
-            return found
         length = self._base[axis]
         for more in (*_INCREMENTS, length):
             if self._takes(longer := _with(self._base, axis, length + more)):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from lamella.core import checks
@@ -36,14 +37,20 @@ def needs_tiling(
 
 
 def needs_padding(
-    model: Runnable, x: Any, raw: bool, batch_size: int | None, device: str | None
+    model: Runnable, x: Any, raw: bool, batch_size: int | None, device: str | None, error: Exception
 ) -> bool:
-    """Whether the model refuses the size of these samples, but takes it with padding."""
-    try:
+    """Whether padding remedies the model's `error`. If tiles would, that is noted in it."""
+    with suppress(LamellaError):
         tiling = Tiling(model, x, raw, batch_size, device)
-    except LamellaError:
-        return False
-    return not tiling.has_new_axes and tiling.can_pad()
+        return not tiling.has_new_axes and tiling.can_pad()
+    with suppress(LamellaError):
+        tiling = Tiling(model, x, raw, batch_size, device, any_size=True)
+        declared = tiling.sizes.declared
+        if not tiling.has_new_axes and all(
+            len(y.shape) > len(declared) for y in model.graph.outputs
+        ):
+            error.add_note(f"With tile={declared}, predict takes samples of any size.")
+    return False
 
 
 def predict_in_tiles(

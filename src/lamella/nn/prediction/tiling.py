@@ -72,7 +72,9 @@ class Tiling:
         self._any_size = any_size
         self._model, self._count = model, self._inputs[0].shape[0]
         self._activations = model.activation_names(checks.flag("raw", raw))
-        self._batch_size = batch_size and checks.integer("batch_size", batch_size, 1)
+        self._batch_size = (
+            None if batch_size is None else checks.integer("batch_size", batch_size, 1)
+        )
         self.sizes = Sizes(model, [item.shape[1:] for item in self._inputs], raw, device)
         #: The size with its padding, if the model can take a whole sample, and the outputs for one.
         self._padded: Shape | None = None

@@ -26,8 +26,8 @@ class _Table(AxisMap):
 
 
 def sources_read(rule: AxisMap, targets: Cells) -> Buffer:
-    """The cells that these results come from, in rising order."""
-    return np.unique(_taps_into(rule, targets).sources)
+    """The cell that each tap of these results reads."""
+    return _taps_into(rule, targets).sources
 
 
 def map_between(rule: AxisMap, sources: Cells, targets: Cells) -> AxisMap:

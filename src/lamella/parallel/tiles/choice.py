@@ -108,7 +108,7 @@ class _Figures(NamedTuple):
 
 def _spread(figures: Sequence[_Figures], cut: int, rank: int) -> _Figures:
     """With an axis of options for each cut axis, so that they broadcast to all combinations."""
-    shape = [-1 if n == cut else 1 for n in range(rank)]
+    shape = [len(figures) if n == cut else 1 for n in range(rank)]
     stacks = (np.array(each, np.float32) for each in zip(*figures, strict=True))
     return _Figures(*(stack.reshape(*shape, *stack.shape[1:]) for stack in stacks))
 

@@ -152,6 +152,7 @@ def _through_map(rule: AxisMap, cells: range) -> list[range]:
     sources = sources_read(rule, cells)
     if not sources.size:  # Only padding, which is given the nearest cell.
         return [range(1) if 2 * cells.start < rule.length else range(rule.size - 1, rule.size)]
+    sources = np.sort(sources, kind="stable")  # They are nearly in order, which suits this kind.
     runs = np.split(sources, np.flatnonzero(np.diff(sources) > _SHORTEST_GAP) + 1)
     return [range(int(run[0]), int(run[-1]) + 1) for run in runs]
 

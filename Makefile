@@ -17,7 +17,7 @@ RANK_TESTS := tests/parallel/test_ranks.py
 
 .PHONY: run test test-pytorch test-ranks test-root test-export test-huge test-install test-oldest \
 	test-asan test-tsan test-neon gpu docs fuzz lint format compare bench bench-loading \
-	bench-events bench-streaming bench-ranks bench-tables bench-scans install clean
+	bench-events bench-streaming bench-ranks bench-tables bench-scans bench-tiles install clean
 
 run: install
 	$(BIN)/lamella train demo
@@ -110,8 +110,8 @@ compare: install
 bench: install $(VENV)/.has-pytorch $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-ranks: $(VENV)/.has-pytorch
-bench-events bench-loading bench-streaming bench-ranks bench-tables bench-scans: bench-%: install $(VENV)/.has-test
+bench-ranks bench-tiles: $(VENV)/.has-pytorch
+bench-events bench-loading bench-streaming bench-ranks bench-tables bench-scans bench-tiles: bench-%: install $(VENV)/.has-test
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks.$* $(ARGS)
 
 install: $(VENV)/.installed

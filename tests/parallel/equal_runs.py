@@ -246,7 +246,7 @@ def other_data_is_refused():
 
 def a_full_disk_reaches_every_rank():
     model, full = net(), OSError(errno.ENOSPC, "No space left on device")
-    for name, failing in (("y.h5", "h5py.Dataset.__setitem__"), ("y.npy", "numpy.memmap.flush")):
+    for name, failing in (("y.h5", "h5py.Dataset.__setitem__"), ("y.npy", "os.fsync")):
         with (
             mock.patch(failing, side_effect=full),
             pytest.raises(lm.LamellaError, match="No space"),

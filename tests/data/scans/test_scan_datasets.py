@@ -10,7 +10,6 @@ from scan_files import affine, blobs, nifti, noise
 import lamella as lm
 from lamella import nn
 from lamella.core.errors import ArgumentError, FileError, FormatError, ShapeError
-from lamella.data.scans import are_class_folders
 
 equal = np.testing.assert_array_equal
 
@@ -77,10 +76,8 @@ def test_folders_that_are_no_classes_are_refused():
     for name in ("cases/1/ct", "cases/1/seg", "cases/2/ct", "cases/2/seg"):
         picture(f"{name}.png", blobs(4, 4))
     for root in ("split", "pair", "cases"):
-        assert not are_class_folders(root)
         with pytest.raises(ArgumentError, match="do not seem to be classes"):
             lm.data.load(root)
-    assert are_class_folders("split/train")
     picture("split/test/stray.png", blobs(4, 4))
     with pytest.raises(ArgumentError, match="stray.png is in none"):
         lm.data.load("split/test")

@@ -107,15 +107,11 @@ def test_grids_at_an_angle_and_bad_spacings_are_refused(tmp_path):
             one.at(spacing)
 
 
-def test_a_scan_is_indexed_and_padded_as_an_array():
+def test_a_scan_is_indexed_as_an_array():
     scan = ArrayScan(values := noise(2, 5, 6, 7))
     for key in (0, np.s_[..., 2], np.s_[:, -1, ::2], np.s_[1, 4:1:-2, ..., 9:], np.s_[:, :, 1:99]):
         np.testing.assert_array_equal(scan[key], values[key])
     with pytest.raises(IndexingError):
         scan[0, 5]
-    padded = np.pad(values, [(0, 0), (9, 9), (9, 9), (9, 9)], constant_values=-1)
-    for start in ((-2, 1, 5), (1, 1, 1), (-8, 0, 7)):
-        box = [slice(n + 9, n + 13) for n in start]
-        np.testing.assert_array_equal(scan.read_padded(start, (4, 4, 4), -1), padded[:, *box])
     scan.read()[...] = 0
     assert values.any()

@@ -1,7 +1,6 @@
 """Images and volumes that are a file each: reading them by the box, their geometry, and results."""
 
 from lamella.data.scans.collection import Case, Scans
-from lamella.data.scans.datasets import are_class_folders
 from lamella.data.scans.files import check_replaceable, write_scan
 from lamella.data.scans.grid import Grid
 from lamella.data.scans.loading import are_scans, load_scans, open_scan
@@ -13,7 +12,6 @@ __all__ = [
     "Grid",
     "Scan",
     "Scans",
-    "are_class_folders",
     "are_scans",
     "blank",
     "check_replaceable",

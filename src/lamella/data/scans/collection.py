@@ -47,13 +47,9 @@ class Case:
 
     @property
     def output_name(self) -> str:
-        """That of a label map for it."""
-        return self.result_name()
-
-    def result_name(self, label_map: bool = True) -> str:
-        """In the image's format, unless that cannot hold the result."""
+        """That of a label map for it: in the image's format, unless that would lose something."""
         file = next(files_of(self.image), None)
-        suffix = ".npy" if file is None else result_suffix(file.stored, label_map)
+        suffix = ".npy" if file is None else result_suffix(file.stored)
         return (self.stem or self.name) + suffix
 
     @cached_property

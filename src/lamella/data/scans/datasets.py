@@ -72,11 +72,6 @@ def are_samples(source: Any, label: Any, shaped: bool) -> bool:
     return _folders(find(source)) is not None
 
 
-def are_class_folders(source: Any) -> bool:
-    """Whether it names images or volumes in a folder for each class."""
-    return are_scans(source, by_size=False) and _folders(find(source)) is not None
-
-
 def _holds_arrays(path: Path | None) -> bool:
     return path is not None and files.suffix_of(path.name).lower() in files.OF_ARRAYS
 

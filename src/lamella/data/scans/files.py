@@ -45,12 +45,10 @@ def suffix_of(name: str) -> str:
     return ""
 
 
-def result_suffix(stored: Stored, label_map: bool) -> str:
-    """That of a result for this file: its own, unless that format would lose something."""
+def result_suffix(stored: Stored) -> str:
+    """That of a label map for this file: its own, unless that format would lose something."""
     module = next(module for module in _FORMATS if stored.format == module.NAME)
     suffix: str = suffix_of(stored.path.name) or module.SUFFIXES[0]
-    if suffix.lower() in pictures.SUFFIXES and not label_map:
-        return ".tif"
     written = _WRITTEN_AS.get(suffix.lower(), suffix.lower())
     return suffix if written == suffix.lower() else written
 

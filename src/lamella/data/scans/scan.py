@@ -62,19 +62,6 @@ class Scan(ABC):
             return np.empty(shape, self.dtype)
         return np.require(self.values(box), self.dtype, ["C", "W", "O", "E"])
 
-    def read_padded(self, start: Sequence[int], shape: Sequence[int], fill: Any = 0) -> Buffer:
-        """A box that may reach outside, where it holds `fill`: a number, or one by channel."""
-        first = np.clip(start, 0, self.grid.shape).tolist()
-        end = np.clip(np.add(start, shape), 0, self.grid.shape).tolist()
-        inside = self.read(tuple(map(slice, first, end)))
-        if inside.shape[1:] == tuple(shape):
-            return inside
-        padded = np.empty((self.channels, *shape), self.dtype)
-        padded.T[...] = fill
-        if inside.size:
-            padded[:, *map(slice, np.subtract(first, start), np.subtract(end, start))] = inside
-        return padded
-
     def blocks(self, most_voxels: int | None = None) -> Iterator[tuple[Box, Buffer]]:
         """One pass over all of it, in whole chunks if it is stored in such."""
         boxes = slabs(self.grid.shape, most_voxels or BLOCK_VALUES // self.channels, self.chunks)

@@ -156,6 +156,7 @@ IMAGE = np.zeros((1, 6, 6))
         (lambda: Patches([IMAGE], [np.zeros((6, 5))], size=4), "label map 0"),
         (lambda: Patches([IMAGE], size=4, foreground=2), "foreground"),
         (lambda: Patches([IMAGE], [IMAGE + 3], size=4, label_values=[0, 1]), "has the label 3"),
+        (lambda: Patches([IMAGE], [IMAGE + 0.5], size=4, ignore=-9999), "with NaN"),
         (lambda: Patches([IMAGE], size=4).augmented(flip=1), "no axis of space"),
         (lambda: Patches([IMAGE], size=4).augmented(rotate=400), "in degrees"),
         (lambda: Patches([IMAGE], size=4).split(), "goes by file"),

@@ -77,6 +77,8 @@ def test_nothing_is_taken_for_unlabelled_samples():
             lm.data.Dataset(source)
         with pytest.raises(ArgumentError, match="leave y out"):
             lm.Trainer(nn.Conv(1, 1), "mse").fit(source, images)
+    with pytest.raises(ArgumentError, match="lists of tensors"):
+        lm.data.load(list(data.DataLoader(pairs, batch_size=3)))
 
 
 def test_an_iterator_and_a_distributed_sampler_are_refused():

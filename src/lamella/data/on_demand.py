@@ -182,7 +182,8 @@ class _Made(Column):
         self._make, self._key = make, key
 
     def take(self, rows: Buffer, box: Box = ()) -> Buffer:
-        values = np.empty((len(rows), *self.shape[1:]), self.dtype)  # type: ignore[arg-type]
+        shape: Any = self.sample_shape
+        values: Buffer = np.empty((len(rows), *shape), self.dtype)
         for at, made in enumerate(self._make(rows)):
             if made[self._key].shape != self.sample_shape:
                 raise ShapeError(f"the samples' {title(self._key)} differs in shape")
@@ -199,7 +200,8 @@ def seeds_of(seed: int | None, rows: Buffer) -> Buffer:
     mixed: Buffer = base + rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64.
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed ^ (mixed >> np.uint64(31))
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
 
 
 def _runs(samples: Sequence[Record]) -> list[slice]:

@@ -37,7 +37,7 @@ class Streams:
         own = [x for x in _generators(owner) if not any(x is other for other in shared)]
         self._streams = [_stream(generator) for generator in shared + own]
         # Two that were seeded alike, to treat an image and its labels alike, must stay in step.
-        states = self.state()
+        states = [*range(len(shared)), *self.state()[len(shared) :]]
         self._offsets = [states.index(state) * _ODD for state in states]
 
     @contextmanager

@@ -202,6 +202,9 @@ class Source:
             while members := list(itertools.islice(batches, accumulate)):
                 yield members[0] if len(members) == 1 else Group.of(members)
 
+    def _shares_of_a_batch(self) -> int:
+        return int(self.stepper.read_options(self.data, every_row=False)["part"][1])
+
     @cached_property
     def _is_read_by_leader(self) -> bool:
         comm, data = self.stepper.comm, self.data
@@ -249,7 +252,9 @@ class Source:
         if comm.size == 1 or self._is_read_by_leader:
             return
         if not comm.all_equal(described := self.describe(glance=True)):
-            varies = comm.bitwise_or(not self.data.is_repeatable())
+            # Values that vary by themselves do no harm, unless ranks share a sample.
+            by_sample = self.is_on_demand and self._shares_of_a_batch() == comm.size
+            varies = comm.bitwise_or(by_sample and not self.data.is_repeatable())
             comm.require_same_data(self.data.extent() if varies else described)
 
 

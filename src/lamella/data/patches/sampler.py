@@ -62,7 +62,8 @@ class Sampler:
         plane = [slice(at, at + 1) for at in start[:-dims]]
 
         def read(scan: Scan, box: tuple[slice, ...]) -> Buffer:
-            return scan.values((*plane, *box))[:, *[0] * len(plane)]
+            values = scan.values((*plane, *box))
+            return values[:, 0] if plane else values
 
         patch: Record = {("x", None): cut.image(lambda box: read(case.image, box), extents, 0)}
         if (label := case.label) is not None:

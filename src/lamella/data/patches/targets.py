@@ -29,9 +29,12 @@ class Targets:
         numbers = isinstance(ignore, float | np.floating) and math.isnan(ignore)
         ignore = ignore if numbers else checks.integer("ignore", ignore)
         if numbers or not scans.labelled or (counts := scans.label_counts()) is None:
-            if label_values is not None:
-                raise ArgumentError("label_values are for label maps of whole numbers")
-            return cls(None, math.nan if ignore == -1 else ignore, math.nan, None, ignore != -1)
+            if label_values is not None or not (numbers or ignore == -1):
+                raise ArgumentError(
+                    "ignore and label_values are for label maps of whole numbers; among other "
+                    "targets, mark the unknown ones with NaN"
+                )
+            return cls(None, math.nan, math.nan)
         voxels = sum(math.prod(case.label.shape) for case in scans if case.label)
         gaps = ignore in counts or sum(counts.values()) < voxels
         order = None if label_values is None else _checked_order(label_values, scans, ignore)

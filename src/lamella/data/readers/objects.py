@@ -180,6 +180,11 @@ def _from_samples(source: Any, resources: Resources) -> Content:
             "the items are tables, as uproot.iterate gives, and not samples; give the files or the "
             "trees themselves, which stream, or a list of the tables"
         )
+    if isinstance(first[0], list) and any(hasattr(x, "is_cuda") and x.ndim for x in first[0]):
+        raise ArgumentTypeError(
+            "the items are lists of tensors, as a DataLoader's batches are; hand them to fit as "
+            "they are, or make each sample a tuple (x, y) or one tensor"
+        )
     collectors = {name: _ColumnBuilder("the samples", resources) for name in _named(first[0])}
     for row, sample in enumerate(itertools.chain(first, samples)):
         if (parts := _named(sample)).keys() != collectors.keys():

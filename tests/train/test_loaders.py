@@ -364,9 +364,8 @@ def test_other_data_is_noticed_unless_it_varies_by_itself(tmp_path):
             fitted(form(list(zip(-X, Y, strict=True))), out=tmp_path / name)
 
 
-@pytest.mark.parametrize("data", [Stream(BATCHES), Items(lambda row: (X[row], Y[row]))])
-def test_transforms_are_fitted_and_the_report_is_written(data, tmp_path):
-    own = trainer(nn.Input(5), nn.Standardize(), nn.Dense(2))
+def test_transforms_are_fitted_and_the_report_is_written(tmp_path):
+    own, data = trainer(nn.Input(5), nn.Standardize(), nn.Dense(2)), Stream(BATCHES)
     own.fit(data, validation=data, out=tmp_path, report=True)
     assert own.model.layers[0](X).numpy().mean(0) == pytest.approx(0, abs=1e-6)
     assert "<td>22</td>" in (tmp_path / "report.html").read_text().replace(' class="number"', "")

@@ -54,7 +54,7 @@ def is_loader(given: Any, slots: Slots) -> bool:
     """A list is one only if it cannot be an array, or the arrays of several inputs."""
     if isinstance(given, list | tuple):
         return bool(given) and _is_item(given[0], slots) and _is_item(given[-1], slots)
-    plain = str | bytes | bytearray | memoryview | range | type | PathLike | Mapping
+    plain = (str, bytes, bytearray, memoryview, range, type, PathLike, Mapping)
     if isinstance(given, plain) or is_array(given) or frames.is_frame(given):
         return False
     return isinstance(given, Iterable) or hasattr(given, "__getitem__")

@@ -48,7 +48,7 @@ class Warp:
         # Relative to the box, since float32 is too coarse for a position in a large scan.
         start = self.offset - [part.start for part in box]
         factors[:, absent:, 0] = varying[:, absent:, 0] + start
-        settings = {
+        settings: dict[str, list[int]] = {
             "channels": [len(source)],
             "extents": [1] * absent + list(source.shape[1:]),
             "rows": [len(factors)],

@@ -210,6 +210,11 @@ def test_a_huge_maximum_is_not_run():
     assert_predicts(executable, model, normal(1, 1, 4, 2, 6))
 
 
+def test_a_maximum_that_no_kernel_takes():
+    with pytest.raises(lm.LamellaError, match="max_length is too large"):
+        compiled(nn.Sequential(nn.Input((1, None, None)), nn.Conv(2, 3)), 2**30)
+
+
 def test_a_model_that_magnifies_rounding_is_not_refused():
     layers = nn.BatchNorm(), nn.Dense(9), Own(lambda x: ops.sin(x * 3e4))
     assert compiled(trained_a_little(nn.Sequential(nn.Input(30), *layers))).launches

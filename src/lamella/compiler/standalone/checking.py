@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from lamella.backends.cpu.binding import make
+from lamella.compiler.free_sizes.merging import REMEDY
 from lamella.compiler.free_sizes.recording import Recordings, Runnable, UnrecordableError
 from lamella.compiler.free_sizes.sizes import Sizes, fixed_at, is_free, value_at
 from lamella.compiler.free_sizes.trials import FreeSpec, as_text, random_inputs
@@ -134,16 +135,20 @@ def _elements(executable: Standalone, sizes: Sizes) -> int:
 
 
 def _require_kernels(executable: Standalone) -> None:
-    """At the greatest lengths nothing is run, but each kernel must take its settings."""
-    sizes = executable.at([length.most for length in executable.lengths])
-    for launch in executable.launches if sizes else ():
-        if launch.native and value_at(launch.when, sizes):
-            try:
-                make(Routine(launch.kernel, fixed_at(launch.settings, sizes)))
-            except OutOfMemoryError as error:
-                raise ArgumentError(
-                    f"max_length is too large: for {as_text(sizes)}, {error}"
-                ) from None
+    """Each kernel is made for the usual lengths as a file loads, and must take the greatest too."""
+    greatest = executable.at([length.most for length in executable.lengths])
+    for launch in (x for x in executable.launches if x.native and greatest):
+        try:
+            make(Routine(launch.kernel, fixed_at(launch.settings, executable.usual)))
+        except OutOfMemoryError:
+            reason = f"one of its arrays is empty for {as_text(executable.usual)}; {REMEDY}"
+            raise UnrecordableError(launch.path, reason) from None
+        try:
+            if value_at(launch.when, greatest):
+                make(Routine(launch.kernel, fixed_at(launch.settings, greatest)))
+        except OutOfMemoryError as error:
+            reason = f"max_length is too large: for {as_text(greatest)}, {error}"
+            raise ArgumentError(reason) from None
 
 
 def _largest(values: Buffer) -> float:

@@ -59,7 +59,7 @@ def unfused(program: Program) -> Program:
     """A fused op that has no kernel, as in float64, gives way to the calls that it stands for."""
     calls = []
     for call in program.calls:
-        specs = [x and x.spec for x in call.inputs]
+        specs = [None if x is None else x.spec for x in call.inputs]
         if isinstance(call.op, Fused) and not has_kernel(call.op, *specs):
             calls += _expansion(call, call.op)
         else:
@@ -70,7 +70,7 @@ def unfused(program: Program) -> Program:
 def _expansion(call: Call, op: Fused) -> list[Call]:
     def expand(arrays: Sequence[Array]) -> Sequence[Array]:
         given = iter(arrays)
-        return op.expand(*(x and next(given) for x in call.inputs))
+        return op.expand(*(None if x is None else next(given) for x in call.inputs))
 
     with on_behalf_of(call.origin):
         parts = record(expand, [x.spec for x in call.reads])

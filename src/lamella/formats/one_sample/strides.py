@@ -52,8 +52,7 @@ class Padding:
             raise ShapeError("the inputs differ in their sizes")
         padded = dict(sizes)
         for length in self._strided:
-            if (size := sizes[length.axes[0]]) < 2:  # To `predict`, that is no axis of space.
-                raise ShapeError(f"the size {size} is too small")
+            size = sizes[length.axes[0]]
             padded |= dict.fromkeys(length.axes, size + -size % length.step)
         shapes = [fixed_at(x.spec.shape, padded) for x in self._strict.inputs]
         results = self._function([*map(with_zeros, arrays, shapes)])

@@ -40,19 +40,11 @@ def assert_close(found, wanted):
 
 
 def assert_predicts(executable, model, *inputs):
-    """Or else both refuse. A sequence that it takes only with steps may be all padding."""
+    """Or else both refuse."""
     given = dict(zip(model.graph.input_names, inputs, strict=True))
     try:
         wanted = model.predict(given)
     except ShapeError:
-        pooled = len(model.graph.outputs[0].shape) == 1
-        if pooled and model.graph.inputs[0].kind and not inputs[0].size:
-            x = np.zeros((*inputs[0].shape[:2], 32, *inputs[0].shape[3:]), "float32")
-            wanted = model.predict(x, mask=np.zeros((1, 32), bool))
-            return assert_close(run(executable, inputs), wanted)
-        if not inputs[0].size and executable.takes(executable.sizes_of([x.shape for x in inputs])):
-            assert not any(y.size for y in run(executable, inputs))
-            return None
         with pytest.raises(ShapeError):
             run(executable, inputs)
     else:

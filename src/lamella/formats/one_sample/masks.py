@@ -30,32 +30,20 @@ def fixed_slots(model: nn.Model) -> dict[str, int]:
 
 
 class SampleFunction:
-    """An empty input is one of nothing but padding, if the model was trained with masks for it or
-    takes it in no other way. With `masked`, those inputs always get a mask."""
+    """An input that was trained with masks gets one if it is empty, or with `masked` always."""
 
     def __init__(self, model: nn.Model, *, masked: bool) -> None:
         self._model, self._masked, graph = model, masked, model.graph
         self._items = dict(zip(graph.input_names, graph.inputs, strict=True))
         self._slots = fixed_slots(model)
-        lone = graph.inputs_with_steps() if len(graph.inputs) == 1 else []
-        self._stepped = [
-            name
-            for name, item in self._items.items()
-            if name in model.masked_inputs or item.kind or (name in lone and len(item.shape) <= 2)
-        ]
 
     def __call__(self, arrays: Sequence[Array]) -> Sequence[Array]:
-        given, trained = dict(zip(self._items, arrays, strict=True)), self._model.masked_inputs
-        lengths = {name: given[name].shape[time_axis(self._items[name])] for name in self._stepped}
-        slots = {name: self._slots_for(name, length) for name, length in lengths.items()}
-        empty = [name for name in lengths if not lengths[name]]
-        masked = [name for name in trained if self._masked or name in empty]
-        try:
-            return self._run(given, {name: slots[name] for name in masked})
-        except ShapeError:
-            if {*empty} <= {*masked}:
-                raise
-        return self._run(given, {name: slots[name] for name in masked + empty})
+        given, slots = dict(zip(self._items, arrays, strict=True)), {}
+        for name in self._model.masked_inputs:
+            length = given[name].shape[time_axis(self._items[name])]
+            if self._masked or not length:
+                slots[name] = self._slots_for(name, length)
+        return self._run(given, slots)
 
     def _slots_for(self, name: str, length: int) -> int:
         item = self._items[name]

@@ -227,7 +227,10 @@ class Dataset:
         if not 0 < count < len(self):
             raise ArgumentError(f"a split of {len(self)} samples at {fraction} leaves a part empty")
         events = provenance.event_edges(self.provenance)
+        kinship = provenance.kinship_of(self.provenance)
         if not checks.flag("shuffle", shuffle):
+            if kinship is not None:
+                return self._parts(kinship.split_in_order(count))
             if events is not None:
                 count = events[1:-1][abs(_several(events, 2)[1:-1] - count).argmin()]
             return self._parts(np.arange(len(self)) < count)
@@ -237,6 +240,8 @@ class Dataset:
             count = min(max(round(fraction * total), 1), total - 1)
             first = sampling.split(total, count, sampling.rarest(labels, events), seed)
             return self._parts(np.repeat(first, np.diff(events)))
+        if kinship is not None:
+            return self._parts(kinship.split(count, labels, seed))
         if (edges := self._volume_edges()) is not None:
             return self._parts(volumes.split(edges, count, labels, seed))
         return self._parts(sampling.split(len(self), count, labels, seed))
@@ -260,6 +265,8 @@ class Dataset:
         elif (events := provenance.event_edges(self.provenance)) is not None:
             labels = sampling.rarest(self._strata(stratify), _several(events, number))
             fold = np.repeat(sampling.folds(len(events) - 1, number, labels, seed), np.diff(events))
+        elif (kinship := provenance.kinship_of(self.provenance)) is not None:
+            fold = kinship.folds(number, self._strata(stratify), seed)
         elif (edges := self._volume_edges()) is not None:
             fold = volumes.folds(edges, number, self._strata(stratify), seed)
         else:

@@ -131,7 +131,10 @@ def _of_files(
         if isinstance(field, Column) and has_room(len(field) * field.row_bytes):
             fields[key] = Scratch(0).column(field.pieces(), title(key))  # Unpacked only once.
     data = Dataset(fields[INPUT], fields.get(LABEL), classes=classes, memory=allowed)
-    data.provenance, data.labels_are_names = found.provenance, found.class_names is not None
+    data.labels_are_names = found.class_names is not None
+    # What is only to be predicted is not read a second time.
+    to_split = request.label is not False or not isinstance(fields[INPUT], Column)
+    data.provenance = datasets.provenance_of(found, fields[INPUT], to_split)
     return data
 
 

@@ -19,6 +19,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError
 from lamella.core.notices import abridged
 from lamella.core.paths import file_errors
+from lamella.data.kinship import Kinship, numbered
 from lamella.data.ragged import starts_of
 
 #: A file, and the tree, group or data set inside it.
@@ -108,6 +109,9 @@ class Rows:
     collection: str | None = None
     objects: Buffer | None = None
     counts: Buffer | None = None
+    #: Where the file is one image: a digest of it, unless it is plain, and its volume's number.
+    digest: bytes | None = None
+    volume: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """The user's object may be large, or an open file."""
@@ -156,6 +160,16 @@ def event_edges(provenance: Sequence[Rows]) -> Buffer | None:
     starts = edges(provenance)
     firsts = (np.flatnonzero(np.diff(rows.array(), prepend=-1)) for rows in provenance)
     return np.concatenate([*(a + b for a, b in zip(firsts, starts, strict=False)), starts[-1:]])
+
+
+def kinship_of(provenance: Sequence[Rows]) -> Kinship | None:
+    """That of the samples, if each is an image in a file of its own."""
+    if not provenance or any(rows.volume is None for rows in provenance):
+        return None
+    counts = list(map(len, provenance))
+    copies = numbered(rows.digest or rows for rows in provenance)
+    volumes = numbered(rows.volume for rows in provenance)
+    return Kinship(copies.repeat(counts), volumes.repeat(counts))
 
 
 def subset(provenance: Sequence[Rows], samples: Buffer) -> list[Rows]:
@@ -223,7 +237,7 @@ def _of_one_table(provenance: Sequence[Rows]) -> list[tuple[int, int]]:
         rows = provenance[at]
         for other in earlier.setdefault(identity, []):
             before = provenance[other]
-            telling = max(len(before), len(rows)) >= _FEWEST_ROWS_OF_A_COPY
+            telling = rows.digest or max(len(before), len(rows)) >= _FEWEST_ROWS_OF_A_COPY
             if (telling or _same_file(before, rows)) and before.columns & rows.columns:
                 pairs.append((other, at))
         earlier[identity].append(at)

@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ SHORTEST_AXIS = 8
 # What is looked at: runs of consecutive slices in some of the files, and some cells of each slice.
 _FILES, _RUNS, _RUN_LENGTH, _CELLS = 3, 3, 24, 4096
 # Fewer slices are in a smooth order by chance too often.
-_FEWEST_SLICES = 6
+FEWEST_SLICES = 6
 _SHUFFLES = 2000
 
 
@@ -36,7 +37,7 @@ def are_slices(fields: Mapping[Key, Field], edges: Buffer, from_files: bool) -> 
     if not (masks or (proportioned and from_files)):
         return False
     return any(
-        _changes_gradually(field, int(edges[file]), int(edges[file + 1]))
+        changes_gradually(field, int(edges[file]), int(edges[file + 1]))
         for file in np.argsort(-depths, kind="stable")[:_FILES]
         for key, field in fields.items()
         if planes[key] in (masks or inputs)
@@ -91,13 +92,13 @@ def _plane(field: Field) -> tuple[int, ...]:
     return tuple(shape) if len(shape) == 2 and min(shape) > 1 else ()
 
 
-def _changes_gradually(field: Field, start: int, stop: int) -> bool:
+def changes_gradually(field: Any, start: int, stop: int) -> bool:
     """Whether neighbours are clearly more alike than slices a little apart, and not by chance.
 
     Images that share a background, or that are sorted by kind, are alike at any small distance.
     """
     length = min(stop - start, _RUN_LENGTH)
-    if length < _FEWEST_SLICES:
+    if length < FEWEST_SLICES:
         return False
     runs = min((stop - start) // length, _RUNS)
     firsts = np.linspace(start, stop - length, 2 * runs + 1, dtype=int)[1::2]

@@ -93,15 +93,13 @@ class Patches(OnDemand):
         self, fraction: float = 0.8, *, shuffle: bool = True, seed: int | None = None
     ) -> tuple["Patches", "Patches"]:
         """Those of about `fraction` of the scans, and of the rest. The count is shared likewise."""
-        first, _ = self.scans.split(fraction, seed=seed)
-        in_order = self.scans.subset(range(len(first)))
-        return self._divided(first if checks.flag("shuffle", shuffle) else in_order)
+        return self._divided(self.sampler.given.split(fraction, shuffle=shuffle, seed=seed)[0])
 
     def folds(  # type: ignore[override]
         self, number: int = 5, *, seed: int | None = None
     ) -> Iterator[tuple["Patches", "Patches"]]:
         """The training and the held-out part of each fold. Each scan is held out once."""
-        return (self._divided(first) for first, _ in self.scans.folds(number, seed=seed))
+        return (self._divided(first) for first, _ in self.sampler.given.folds(number, seed=seed))
 
     def augmented(  # type: ignore[override]
         self,
@@ -171,7 +169,7 @@ class Patches(OnDemand):
         return [[self.sampler.patch(row, seed, augmentation)] for row, seed in each]
 
     def _divided(self, first: Scans) -> tuple["Patches", "Patches"]:
-        chosen = np.isin(list(map(id, self.scans)), list(map(id, first)))
+        chosen = np.isin(list(map(id, self.sampler.given)), list(map(id, first)))
         count = round(len(self) * chosen.mean())
         return (
             self._with(self.sampler.subset(np.flatnonzero(chosen).tolist()), count),

@@ -1,10 +1,12 @@
 """Scans with their label maps, a case each."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +16,18 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.notices import abridged, log_notice
-from lamella.data import sampling
+from lamella.data import kinship
 from lamella.data.memory import budget
-from lamella.data.provenance import identities
 from lamella.data.scans.files import result_suffix
 from lamella.data.scans.grid import Grid, Spacing, checked_spacing, slabs
 from lamella.data.scans.scan import BLOCK_VALUES, ArrayScan, Scan
-from lamella.data.scans.stored import FileScan, files_of
+from lamella.data.scans.stored import files_of
 
 #: A map with more different values than this holds numbers, and not labels.
 MOST_LABELS = 1000
 # Of a larger scan, a digest covers blocks from all over it that add up to this.
 _MOST_VALUES_IN_A_DIGEST, _CUBE_VOXELS = 2**30, 2**18
+_MIDDLE_VOXELS = 2**15
 _LARGEST_ZOOM = 200
 
 
@@ -76,12 +78,20 @@ class Case:
         for scan in [self.image] if self.label is None else [self.image, self.label]:
             spacing = [f"{step:.5g}" for step in scan.grid.spacing]
             digest.update(f"{scan.shape} {spacing}".encode())
-            # In cubes, which suit any way of storing it.
-            cube = (round(_CUBE_VOXELS ** (1 / scan.grid.dims)),) * scan.grid.dims
-            boxes = list(slabs(scan.grid.shape, BLOCK_VALUES // scan.channels, cube))
-            for box in boxes[:: -(-np.prod(scan.shape) // _MOST_VALUES_IN_A_DIGEST)]:
-                digest.update(np.ascontiguousarray(scan.values(box), np.float32).data)
+            for values in _cubes(scan):
+                digest.update(values.data)
         return digest.hexdigest()[:32]
+
+    @cached_property
+    def glimpse(self) -> bytes | None:
+        """Tells most images apart by a small part of each."""
+        return kinship.digest_of([_middle(self.image.at())])
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """Equal for an image and its copies, in whatever format and orientation."""
+        places = tuple(file.place for file in files_of(self.image))
+        return kinship.digest_of(_cubes(self.image.at())) or places or self.image
 
     def release(self) -> None:
         """Frees what has been unpacked or cached."""
@@ -191,22 +201,27 @@ class Scans:
     def subset(self, indices: Iterable[int]) -> "Scans":
         return Scans((self.cases[index] for index in indices), self.channel_names)
 
-    def split(self, fraction: float = 0.8, *, seed: int | None = None) -> tuple["Scans", "Scans"]:
-        """About `fraction` of the cases, and the rest. Each part has at least one."""
+    def split(
+        self, fraction: float = 0.8, *, shuffle: bool = True, seed: int | None = None
+    ) -> tuple["Scans", "Scans"]:
+        """About `fraction` of the cases, and the rest. Copies stay together, as do slices."""
         count = round(checks.number("the fraction", fraction, 0, 1) * len(self))
         if len(self) < 2 or fraction in (0, 1):
             raise ArgumentError(
                 f"a split goes by file, and one of {len(self)} at {fraction} leaves a part empty; "
                 "give more scans, or hold nothing back"
             )
-        return self._parts(sampling.split(len(self), min(max(count, 1), len(self) - 1), None, seed))
+        count = min(max(count, 1), len(self) - 1)
+        if not checks.flag("shuffle", shuffle):
+            return self._parts(self._kinship.split_in_order(count))
+        return self._parts(self._kinship.split(count, None, seed))
 
     def folds(
         self, number: int = 5, *, seed: int | None = None
     ) -> Iterator[tuple["Scans", "Scans"]]:
         """The training and the held-out part of each fold. Each case is held out once."""
         number = checks.integer("the number of folds", number, 2, max(len(self), 1))
-        fold = sampling.folds(len(self), number, None, seed)
+        fold = self._kinship.folds(number, None, seed)
         return (self._parts(fold != index) for index in range(number))
 
     def label_counts(self) -> dict[int, int] | None:
@@ -224,12 +239,18 @@ class Scans:
 
     def shared_cases(self, other: "Scans") -> str | None:
         """The images that both hold, or hold copies of, in words. None if there are none."""
-        mine, theirs = ([file for c in s for file in files_of(c.image)] for s in (self, other))
-        keys = [*map(_identity, mine + theirs, identities([f.file for f in mine + theirs]))]
-        known = set(keys[len(mine) :])
-        shared = [file.origin for file, key in zip(mine, keys, strict=False) if key in known]
-        shared += [case.image.origin for case in self if case in other.cases and not case.paths]
-        return abridged(shared, 3) or None
+        copies = _copies([*self, *other])
+        shared = np.flatnonzero(np.isin(copies[: len(self)], copies[len(self) :]))
+        return abridged((self[index].image.origin for index in shared), 3) or None
+
+    @cached_property
+    def _kinship(self) -> kinship.Kinship:
+        """Which cases are copies of each other, or slices of one volume."""
+        volumes = np.arange(len(self))
+        if self.dims == 2 and all(case.paths for case in self):
+            names, shapes = zip(*((case.name, case.image.shape) for case in self), strict=True)
+            volumes = kinship.volumes_of(names, shapes, lambda at: _middle(self[at].image))
+        return kinship.Kinship(_copies(self.cases), volumes)
 
     def _parts(self, first: Buffer) -> tuple["Scans", "Scans"]:
         return self.subset(np.flatnonzero(first)), self.subset(np.flatnonzero(~first))
@@ -240,8 +261,26 @@ class Scans:
         return f"Scans({len(self):,} {kind} of {channels}{', with label maps' * self.labelled})"
 
 
-def _identity(file: FileScan, content: Hashable) -> Hashable:
-    return (file.real_path if file.real_path.is_dir() else content), file.stored.part
+def _copies(cases: Sequence[Case]) -> Buffer:
+    """A number for each, which copies share. An image is read as far as it is like others."""
+    keys: list[Hashable] = [tuple(sorted(case.image.shape)) for case in cases]
+    for closer in (attrgetter("glimpse"), attrgetter("identity")):
+        counts = Counter(keys)
+        keys = [(k, closer(c)) if counts[k] > 1 else k for k, c in zip(keys, cases, strict=True)]
+    return kinship.numbered(keys)
+
+
+def _middle(scan: Scan) -> Buffer:
+    edge = round(_MIDDLE_VOXELS ** (1 / scan.grid.dims))
+    return scan.read(tuple(slice(max(n - edge, 0) // 2, (n + edge) // 2) for n in scan.grid.shape))
+
+
+def _cubes(scan: Scan) -> Iterator[Buffer]:
+    """Its values in blocks that suit any way of storing it, and do not depend on that."""
+    cube = (round(_CUBE_VOXELS ** (1 / scan.grid.dims)),) * scan.grid.dims
+    boxes = list(slabs(scan.grid.shape, BLOCK_VALUES // scan.channels, cube))
+    for box in boxes[:: -(-math.prod(scan.shape) // _MOST_VALUES_IN_A_DIGEST)]:
+        yield np.ascontiguousarray(scan.values(box), np.float32)
 
 
 def _check_alike(scan: Scan, first: Scan) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer, Shape
 from lamella.core.errors import ArgumentError, ShapeError
 from lamella.core.notices import abridged, log_notice
+from lamella.data import kinship
 from lamella.data.columns import Box, Stored
 from lamella.data.provenance import Rows
 from lamella.data.scans import files, pairing
@@ -33,7 +35,7 @@ class FileSamples(NamedTuple):
     label_maps: "ScanColumn | None"
     #: That of each sample, if they came by class.
     class_names: list[str] | None
-    provenance: list[Rows]
+    scans: Scans
 
 
 class ScanColumn(Stored):
@@ -100,7 +102,7 @@ def samples(
         size = _common_size(scans, may_resize=not fixed)
     grids = [grid.resized(size) for grid in grids]
     images = [_on(case.image, grid) for case, grid in zip(scans, grids, strict=True)]
-    return FileSamples(ScanColumn(images), _label_maps(scans, grids), names, _provenance(scans))
+    return FileSamples(ScanColumn(images), _label_maps(scans, grids), names, scans)
 
 
 def _expected(shape: Any) -> tuple[int | None, tuple[int | None, ...] | None]:
@@ -224,12 +226,31 @@ def _label_maps(scans: Scans, grids: Sequence[Grid]) -> ScanColumn | None:
     return ScanColumn(views, with_channels=not are_labels)
 
 
-def _provenance(scans: Scans) -> list[Rows]:
-    """Each sample has the column "file", to be kept beside its scores."""
-    found = []
+def provenance_of(samples: FileSamples, images: Any, with_kinship: bool) -> list[Rows]:
+    """Each sample has the column "file", to be kept beside its scores.
+
+    `images` are the samples' as they are kept, which is quicker to read than their files.
+    """
+
+    def read(row: int) -> Buffer:
+        return np.asarray(images[row : row + 1])
+
+    scans, found = samples.scans, []
     for case in scans:
         first = next(files_of(case.image))
         source = {"file": np.array([first.origin])}
         part = frozenset([first.stored.part])
         found.append(Rows(first.origin, range(1), first.file, part, entries=1, source=source))
-    return found
+    if not with_kinship:
+        return found
+    volumes = np.arange(len(scans))
+    if scans.dims == 2:
+        # A class that is all one series is rather a scan of some parameter.
+        fewest = max(2 * len(set(samples.class_names or ())), 1)
+        classes = samples.class_names or [""] * len(scans)
+        kinds = [(name, case.image.shape) for name, case in zip(classes, scans, strict=True)]
+        volumes = kinship.volumes_of([case.name for case in scans], kinds, read, fewest)
+    return [
+        replace(rows, digest=kinship.digest_of([read(row)]), volume=volume)
+        for row, (rows, volume) in enumerate(zip(found, volumes.tolist(), strict=True))
+    ]

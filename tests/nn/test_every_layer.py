@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 from derivatives import check_orders
+from onnx_graphs import product_of_results
 from support import FLOAT64_TOLERANCE, assert_all_close, assert_close, assert_equal, normal
 from torch_graphs import sum_of_results
 
@@ -145,6 +146,12 @@ CASES = {
     "reshape": (IMAGE, lambda: nn.Reshape((5, -1))),
     "from PyTorch": (FLAT, lambda: sum_of_results),
     "sequential": (SEQUENCE, lambda: nn.Sequential(nn.Conv(3, 2), nn.Tanh(), nn.MaxPool(2))),
+    "from ONNX": (FLAT, lambda: product_of_results),
+    "from ONNX, for a batch of 2": (FLAT, lambda: lambda x: product_of_results(x, 2)),
+    "matrix product": (
+        FLAT,
+        lambda: lambda x: nn.MatMul()(*(nn.Reshape((n, -1))(x) for n in (2, 3))),
+    ),
 }
 every_case = pytest.mark.parametrize("case", CASES)
 

@@ -77,10 +77,10 @@ class FlatModel:
     def _call(
         self, layer: nn.Layer, parents: Sequence[nn.Symbol], given: nn.InputType, name: str
     ) -> nn.Symbol:
-        if isinstance(layer, nn.TorchGraph):
+        if isinstance(layer, nn.TorchGraph | nn.OnnxGraph):
+            what = "a model from PyTorch" if isinstance(layer, nn.TorchGraph) else "an ONNX graph"
             raise ArgumentError(
-                f"a model from PyTorch cannot be written as {self._target}; save it as .lamella, "
-                ".onnx or .cpp"
+                f"{what} cannot be written as {self._target}; save it as .lamella, .onnx or .cpp"
             )
         if isinstance(layer, nn.Model) and _is_plain(layer):
             arranged = [

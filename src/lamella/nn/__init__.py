@@ -50,6 +50,7 @@ from lamella.nn.layers.merge import (
     BroadcastAdd,
     Concat,
     Divide,
+    MatMul,
     Maximum,
     Minimum,
     Multiply,
@@ -65,6 +66,7 @@ from lamella.nn.layers.rescale import Affine, Rescale
 from lamella.nn.layers.time_distributed import TimeDistributed
 from lamella.nn.masks import Mask
 from lamella.nn.model import Model
+from lamella.nn.onnx_graph import OnnxGraph, OnnxOutput
 from lamella.nn.preprocessors.base import Composable, Preprocessor
 from lamella.nn.preprocessors.folding import (
     CnnToRnn,
@@ -159,6 +161,7 @@ __all__ = [
     "LogSoftmax",
     "LogTransform",
     "Mask",
+    "MatMul",
     "MaxPool",
     "Maximum",
     "MinMax",
@@ -167,6 +170,8 @@ __all__ = [
     "Model",
     "Multiply",
     "NumberEmbedding",
+    "OnnxGraph",
+    "OnnxOutput",
     "PReLU",
     "Pad",
     "PairBias",

@@ -14,7 +14,7 @@ from support import TESTS, normal
 
 import lamella as lm
 from lamella.core.errors import FormatError
-from lamella.formats.onnx.reader import folding
+from lamella.onnx import folding
 
 KERAS = TESTS / "data" / "keras"
 SEEDS = [KERAS / f"{name}.onnx" for name in ("lenet", "residual", "temporal", "lstm", "simple_rnn")]
@@ -52,6 +52,11 @@ def nested(depth):
     return made([inner], SHAPE, yes=True)
 
 
+def endless():
+    ends = [*map(helper.make_empty_tensor_value_info, ("turn", "on", "state"))]
+    return made([node("Loop", "- - x", body=helper.make_graph([], "g", ends, ends[1:]))], SHAPE)
+
+
 def marked(text):
     return made([node("Relu", "x", doc_string=f"lamella.transform {text}")], ["batch", 2])
 
@@ -86,6 +91,14 @@ CASES = {
         SHAPE,
         w=np.ones((2**16, 2, 1)),
     ),
+    "'z' .OneHot.: .* more constants": made(
+        [node("OneHot", "x n v", "z"), node("Sin", "z")], SHAPE, n=HUGE, v=[0.0, 1]
+    ),
+    "elements in a value": made(
+        [node("Sin", "x", "z"), node("Expand", "z n")], SHAPE, n=[2**30, 1, 1, 1]
+    ),
+    "9 axes": made([node("Sin", "x", "z"), node("Unsqueeze", "z n")], SHAPE, n=[*range(1, 7)]),
+    "too many turns": endless(),
     "cycle": made([node("Add", "x y", "z"), node("Relu", "z")], SHAPE),
     "nothing before it": made([node("Relu", "absent")], SHAPE),
     "two layers give": made([node("Relu", "x"), node("Tanh", "x")], SHAPE),
@@ -118,12 +131,14 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize("message", CASES)
 def test_refused_within_little_memory(message, folder, monkeypatch):
+    # As one graph, these neither copy the weights nor look at the mark.
+    as_layers = message.startswith(("'n.*'", "malformed")) or None
     path = written(CASES[message], folder)
     monkeypatch.setattr(folding, "_ALLOWANCE", 2**18)
     tracemalloc.start()
     try:
         with pytest.raises(FormatError, match=message):
-            lm.load(path)
+            lm.load(path, as_layers=as_layers)
         assert tracemalloc.get_traced_memory()[1] < 2**25
     finally:
         tracemalloc.stop()
@@ -159,9 +174,9 @@ def mutate(proto, chance):
             numbers = chance.choice(lists)
             numbers[chance.randrange(len(numbers))] = odd
         case 3 if stored.data_type == TensorProto.INT64:
-            values = onnx.numpy_helper.to_array(stored).copy()
-            values.flat[chance.randrange(values.size)] = odd
-            stored.raw_data = values.tobytes()
+            array = onnx.numpy_helper.to_array(stored).copy()
+            array.flat[chance.randrange(array.size)] = odd
+            stored.raw_data = array.tobytes()
         case 4:
             chance.choice(graph.input[0].type.tensor_type.shape.dim).dim_value = odd
         case _:

@@ -61,12 +61,12 @@ def test_a_free_length_stays_free_and_takes_a_mask(name):
 
 def test_a_loop_that_is_no_known_layer_is_refused(tmp_path):
     with pytest.raises(lm.LamellaError, match="(?s)Equal.*Loop.*without a mask"):
-        lm.load(KERAS / "masked.onnx")
+        lm.load(KERAS / "masked.onnx", as_layers=True)
     proto = onnx.load(KERAS / "gru.onnx")
     body = next(item for item in proto.graph.node if item.op_type == "Loop").attribute[0].g
     next(item for item in body.node if item.op_type == "Sub").op_type = "Add"
     with pytest.raises(lm.LamellaError, match="a loop is read only if"):
-        lm.load(written(proto, tmp_path))
+        lm.load(written(proto, tmp_path), as_layers=True)
 
 
 @pytest.fixture
@@ -261,6 +261,12 @@ def test_constants_on_the_raw_input_are_not_trained(load):
     assert [bool(layer.parameters()) for layer in model.layers] == [False, True, True]
 
 
+def test_a_line_needs_no_channel_axis(load):
+    model, x = load(made([node("Relu", "x")], [B, T])), normal(2, 5)
+    for given in (x, x[:, None]):
+        assert_agree(model.predict(given), np.maximum(x, 0))
+
+
 def test_a_file_in_float64_gives_a_model_in_float64(load):
     proto = made([node("MatMul", "x w")], [B, 1])
     proto.graph.input[0].type.tensor_type.elem_type = TensorProto.DOUBLE
@@ -275,8 +281,6 @@ def test_a_file_in_float64_gives_a_model_in_float64(load):
         (made([node("Add", "x c")], [2, 2], c=[[1.0], [2.0]]), "across the batch"),
         (made([node("Reshape", "x s")], [2, 3], s=[3, 2]), "mixes samples"),
         (made([node("Flatten", "x", axis=2)], [B, 2, 3]), "several rows for each sample"),
-        (made([node("Erf", "x")], [B, 2]), "'y' .Erf.: .* part of a known activation"),
-        (made([node("Cast", "x", to=TensorProto.INT64)], [B, 2]), "only for a lookup"),
         (made([node("Relu", "x", leak=0.1)], [B, 2]), "attribute leak"),
         (made([node("Relu", "x", domain="com.example")], [B, 2]), "com.example.Relu"),
         (made([node("Relu", "x")], [B, 2], opset=6), "operator set 6"),
@@ -290,6 +294,20 @@ def test_what_would_give_other_answers_is_refused(proto, message, load):
         load(proto)
 
 
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        (node("Erf", "x"), "'y' .Erf.: .* part of a known activation"),
+        (node("Cast", "x", to=TensorProto.INT64), "only for a lookup"),
+    ],
+)
+def test_what_no_layer_computes_makes_it_one_graph(last, message, tmp_path):
+    path, x = written(made([last], [B, 2]), tmp_path), 3 * normal(3, 2)
+    assert_agree(lm.load(path).predict(x), runtime_answers(path, x)[0])
+    with pytest.raises(lm.LamellaError, match=message):
+        lm.load(path, as_layers=True)
+
+
 def test_one_error_names_all_that_is_unsupported(load):
     nodes = [
         node("Sin", "x", "a"),
@@ -298,8 +316,20 @@ def test_one_error_names_all_that_is_unsupported(load):
         node("Cos", "x", "unread"),
         node("Einsum", "c", equation="bct->bct"),
     ]
+    unknown = [
+        node("Det", "x", "a"),
+        node("Sin", "a", "b"),
+        node("Det", "b", "c"),
+        node("NonZero", "c"),
+    ]
     with pytest.raises(lm.LamellaError) as error:
-        load(made(nodes, [B, 2, 9]))
+        load(made(unknown, [B, 2, 2]))
+    assert str(error.value).splitlines()[1:] == [
+        "  'a', 'c' (Det): this type is not supported",
+        "  'y' (NonZero): this type is not supported",
+    ]
+    with pytest.raises(lm.LamellaError) as error:
+        load(made(nodes, [B, 2, 9]), as_layers=True)
     assert str(error.value).splitlines()[1:] == [
         "  'a', 'c' (Sin): this type is not supported",
         "  'b' (MaxPool): pooling with dilation is not supported",

@@ -149,7 +149,7 @@ def test_a_net_for_one_length_that_leaves_it_free_asks_for_it(nodes, tmp_path):
     arrays = NUMBERS | {"matrix": normal(6, 2), "row": normal(3)}
     path, x = written(made(nodes, ["batch", 2, "length"], **arrays), tmp_path), normal(4, 2, 3)
     with pytest.raises(lm.LamellaError, match="input_shape="):
-        lm.load(path)
+        lm.load(path, as_layers=True)
     assert_agree(lm.load(path, input_shape=(2, 3)).predict(x), runtime_answers(path, x)[0])
 
 
@@ -191,8 +191,9 @@ def test_a_comparison_that_no_trial_would_meet_needs_fixed_lengths(kind, bound, 
     nodes = [LENGTH, node(kind, "length bound", "is"), choice]
     path = written(made(nodes, ["batch", 1, "length"], bound=[bound]), tmp_path)
     with pytest.raises(lm.LamellaError, match="input_shape="):
-        lm.load(path)
+        lm.load(path, as_layers=True)
     x = normal(1, 1, bound)
+    assert_agree(lm.load(path).predict(x), runtime_answers(path, x)[0])
     assert_agree(lm.load(path, input_shape=(1, bound)).predict(x), runtime_answers(path, x)[0])
 
 
@@ -211,7 +212,7 @@ def test_the_search_for_rules_is_bounded(tmp_path):
     nodes.append(node("Sum", " ".join(["x", *(f"{name}_term" for name in names)])))
     proto = made(nodes, ["batch", 1], inputs=inputs, end=[999])
     with pytest.raises(lm.LamellaError, match="too many rules.*input_shape="):
-        lm.load(written(proto, tmp_path))
+        lm.load(written(proto, tmp_path), as_layers=True)
 
 
 def test_our_own_export_is_held_to_the_length_that_it_was_read_for(tmp_path):

@@ -15,31 +15,28 @@ from onnx_support import written
 from support import TESTS
 
 import lamella as lm
-from lamella.formats.onnx.reader.nodes import READERS
+from lamella.formats.onnx.reader.nodes import CONVERTERS
+from lamella.onnx.translation import known_kinds
 
 PAGE = (TESTS.parent / "docs/formats/onnx.md").read_text()
-#: The inputs that hold data. The others become weights, as they are in a real file.
-ALL_DATA = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Concat"}
-RECURRENT = ("RNN", "LSTM", "GRU")
-#: Operators that ONNX does not define, and those that are read only inside an activation.
-NO_CLAIM = {
-    "Erfc",
-    "Expm1",
-    "Erf",
-    "Greater",
-    "GreaterOrEqual",
-    "Less",
-    "LessOrEqual",
-    "Not",
-    "Where",
+#: The operators whose inputs all hold data. Of the others only the first does, and the rest become
+#: weights and constants, as they are in a real file.
+ALL_DATA = {
+    *("Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Mean", "Concat", "Mod", "Einsum", "Where"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "And", "Or", "Xor", "Attention"),
+    *("GatherElements", "Scatter", "ScatterElements", "ScatterND", "GridSample"),
 }
-CLAIMED = {kind for kind in READERS if "." not in kind} - NO_CLAIM
+RECURRENT = ("RNN", "LSTM", "GRU")
+#: These read no data, so they cannot be a model by themselves. ONNX does not define the others.
+NO_CASES = {"Constant", "ConstantOfShape", "EyeLike", "Range", "Shape", "Size"}
+CLAIMED = known_kinds() - {"Erfc", "Expm1"}
+TESTED = CLAIMED - NO_CASES - {"GlobalLpPool"}
 
 
 @pytest.fixture(scope="module")
 def cases():
     """Importing the module of an operator makes its cases. All modules would take long."""
-    wanted = {kind.lower() for kind in CLAIMED}
+    wanted = {kind.lower() for kind in TESTED}
     with warnings.catch_warnings(action="ignore"):
         for module in pkgutil.iter_modules(node_cases.__path__):
             if module.name.replace("_", "") in wanted | {"batchnorm", "instancenorm"}:
@@ -48,7 +45,7 @@ def cases():
     # Old releases of onnx give bfloat16 values as the integers of their bits.
     if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 19):
         single = [case for case in single if "BFLOAT16" not in case.name]
-    return [case for case in single if "expanded" not in case.name and kind_of(case) in CLAIMED]
+    return [case for case in single if "expanded" not in case.name and kind_of(case) in TESTED]
 
 
 def kind_of(case):
@@ -68,32 +65,40 @@ def as_real_file(case):
     for item, value in zip(model.graph.input[count:], inputs[count:], strict=True):
         if not isinstance(value, list | None):
             model.graph.initializer.append(numpy_helper.from_array(value, item.name))
-    main = sum(item.name != "Y_c" for item in model.graph.output)
-    main = main if kind in (*RECURRENT, "Split") else 1
+    main = 1 if kind in ("BatchNormalization", "Dropout", "MaxPool") else len(outputs)
     del model.graph.output[main:]
     return model, inputs[:count], outputs[:main]
 
 
 def batch_first(values, batch_axis, position):
-    values = np.asarray(values, np.float64)
+    values = np.asarray(values)
+    values = values if values.dtype.kind in "biu" else values.astype(np.float64)
     if batch_axis is None:
         return values[None]
     return np.moveaxis(values, position, 0) if batch_axis else values
 
 
-def outcome(case, folder):
+def outcome(case, folder, as_layers=None):
     model, inputs, outputs = as_real_file(case)
     batch_axis = int("batchwise" not in case.name) if kind_of(case) in RECURRENT else None
     try:
-        loaded = lm.load(written(model, folder), batch_axis=batch_axis)
+        loaded = lm.load(written(model, folder), batch_axis=batch_axis, as_layers=as_layers)
     except lm.LamellaError as error:
         return "wrong" if re.search("malformed|damaged", str(error)) else "refused"
-    arrays = [batch_first(np.atleast_1d(x), batch_axis, 1) for x in inputs]
+    arrays = [batch_first(x, batch_axis, 1) for x in inputs]
+    pairs = zip(arrays, loaded.graph.inputs, strict=True)
+    arrays = [x[:, None] if x.ndim == len(item.data_shape) else x for x, item in pairs]
+    if batch_axis is None:  # Another sample goes in front, and must not matter.
+        arrays = [
+            np.concatenate([np.flip(x) if x.dtype.kind == "f" else x, x]) for x in arrays
+        ]
     found = loaded.predict(arrays if arrays[1:] else arrays[0])
     for actual, given in zip(found.values() if outputs[1:] else [found], outputs, strict=True):
         # Half precision is computed in float32, and so is not rounded as expected.
         half = given.dtype.itemsize == 2 and given.dtype.kind not in "iu"
         expected, tolerance = batch_first(given, batch_axis, -2), 2**-7 if half else case.rtol
+        tolerance = 2**-6 if "bf16" in case.name else tolerance  # As in ONNX's own runner.
+        actual = actual[1:] if batch_axis is None else actual
         alike = actual.shape == expected.shape
         if not (alike and np.allclose(actual, expected, tolerance, 1e-6, equal_nan=True)):
             return "wrong"
@@ -101,8 +106,13 @@ def outcome(case, folder):
 
 
 def test_no_case_is_wrong_and_the_page_has_the_counts(cases, tmp_path):
-    results = {case.name: outcome(case, tmp_path) for case in cases}
-    assert {kind_of(case) for case in cases} == set(filter(onnx.defs.has, CLAIMED))
+    results, whole = {}, {}
+    for case in cases:
+        results[case.name] = outcome(case, tmp_path)
+        if kind_of(case) in CONVERTERS and "Cast" not in kind_of(case):
+            whole[case.name] = outcome(case, tmp_path, as_layers=False)
+    assert [name for name, verdict in whole.items() if verdict == "wrong"] == []
+    assert {kind_of(case) for case in cases} == set(filter(onnx.defs.has, TESTED))
     assert [name for name, verdict in results.items() if verdict == "wrong"] == []
     counts = Counter(results.values())
     version, total, passed, refused = re.search(
@@ -124,3 +134,4 @@ def test_the_page_lists_the_operators():
         name for line in table.splitlines()[2:] for name in re.findall(r"\w+", line.split("|")[1])
     }
     assert listed == CLAIMED
+    assert {kind for kind in CONVERTERS if "." not in kind} <= known_kinds()

@@ -18,22 +18,6 @@ USUAL_SHAPES = "lamella.usual_shapes"
 
 #: ONNX's name for each mode of padding.
 PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-#: For each of ONNX's blocks of weights, which of ours it is. Its LSTM has i, o, f, g and its GRU
-#: z, r, n.
-GATES = {"RNN": [0], "LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}
-PEEPHOLES = [0, 2, 1]
-#: ONNX's names for the activations of recurrent layers, with the defaults of their numbers.
-RECURRENT_ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
-    "tanh": ("Tanh", ()),
-    "sigmoid": ("Sigmoid", ()),
-    "relu": ("Relu", ()),
-    "softsign": ("Softsign", ()),
-    "softplus": ("Softplus", ()),
-    "hard_sigmoid": ("HardSigmoid", (0.2, 0.5)),
-    "leaky_relu": ("LeakyRelu", (0.01,)),
-    "elu": ("Elu", (1.0,)),
-    "identity": ("Affine", (1.0, 0.0)),
-}
 
 #: Starts the doc string of the node that ends a fitted transform. The rest describes the layer,
 #: for when an optimizer has changed the graph, so that its own description no longer holds.

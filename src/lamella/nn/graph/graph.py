@@ -153,12 +153,14 @@ class Graph:
             raise ShapeError(f"the inputs must hold the same number of samples, got {counts}")
 
     def checked_inputs(self, given: Sequence[Any]) -> list[Any]:
-        """The arrays, if they fit. The images for a flat input become its rows."""
+        """The arrays, if they fit. Images become a flat input's rows, and lines get a channel."""
         inputs = list(given)
         for slot, (item, values) in enumerate(zip(self.inputs, given, strict=True)):
             unfolded = item.type.image and values.shape[1:] == item.type.image[0]
             if unfolded and isinstance(values, np.ndarray):
                 inputs[slot] = values.reshape(len(values), item.type.size)
+            if item.data_shape == (1, None) and values.ndim == 2 and isinstance(values, np.ndarray):
+                inputs[slot] = values[:, None]
             if item.dtype and isinstance(values, np.ndarray):
                 _check_whole_numbers(self.input_names[slot], values, item.dtype)
         self.check_batch([values.shape for values in inputs])

@@ -19,7 +19,7 @@ from lamella.core.errors import ArgumentError, ShapeError
 from lamella.nn.layer import Layer
 from lamella.nn.masking import mask_of, with_mask
 from lamella.nn.masks import TIME_AXIS, Mask, Masks, aligned, common_mask
-from lamella.nn.symbol import SampleShape
+from lamella.nn.symbol import SampleShape, Symbol
 
 
 class Add(Layer):
@@ -166,6 +166,33 @@ class Minimum(_Broadcasting):
 
     def forward(self, *inputs: Variable) -> Variable:
         return self._combined(ops.minimum, *inputs)
+
+
+class MatMul(Layer):
+    """The matrix product of the last two axes of two inputs. Their other axes broadcast."""
+
+    plannable = True
+    input_count = 2
+
+    def output_shape(self, first: SampleShape, second: SampleShape) -> SampleShape:
+        stacks = [set(axis) - {1} for axis in zip(first[:-2], second[:-2], strict=False)]
+        pairs = [*stacks, {*first[-1:], *second[-2:-1]}]
+        if not 2 <= len(first) == len(second) or any(len(found - {None}) > 1 for found in pairs):
+            raise ShapeError(
+                "it wants shapes (..., rows, n) and (..., n, columns) with as many axes, "
+                f"got {first} and {second}"
+            )
+        stack = (next(iter(found - {None} or found), 1) for found in stacks)
+        return (*stack, first[-2], second[-1])
+
+    def output_kind(self, *parents: Symbol) -> None:
+        return None
+
+    def forward(self, first: Variable, second: Variable, masks: Masks = ()) -> Variable:
+        if any(masks):
+            raise ArgumentError("it takes no mask; run each sample at its own length")
+        self.output_shape(first.shape[1:], second.shape[1:])
+        return first @ second
 
 
 def _widened(shapes: tuple[SampleShape, ...]) -> list[SampleShape]:

@@ -78,8 +78,8 @@ class TorchGraph(TorchModule):
         from lamella.nn.pytorch.programs import parsed  # It would slow every `import lamella`.
 
         super().__init__(kind, members, name=name)
-        self.inputs: tuple[Any, ...] = tuple(tuple(_checked_input(item)) for item in inputs)
-        self.outputs = tuple(map(_checked_shape, outputs))
+        self.inputs: tuple[Any, ...] = tuple(tuple(checked_input(item)) for item in inputs)
+        self.outputs = tuple(map(checked_shape, outputs))
         self.weights, self.constants = tuple(weights), tuple(constants)
         self.programs = tuple(programs)
         self.recorded_in = checks.choice("recorded_in", recorded_in, ("float32", "float64"))
@@ -275,7 +275,7 @@ class TorchOutput(Layer):
     def result_type(self, shape: SampleShape, parents: Sequence[Symbol]) -> InputType:
         results = parents[0].type.results
         if self.index >= len(results):
-            raise ShapeError(f"it must follow a TorchGraph that has a result number {self.index}")
+            raise ShapeError(f"it must follow a graph that has a result number {self.index}")
         return replace(parents[0].type, shape=results[self.index], results=())
 
     def forward(self, results: Sequence[Variable]) -> Variable:
@@ -286,14 +286,14 @@ def _batches(count: int, samples: Sequence[Shape]) -> list[Shape]:
     return [(count, *sample) for sample in samples]
 
 
-def _checked_input(item: Sequence[Any]) -> TorchInput:
+def checked_input(item: Sequence[Any]) -> TorchInput:
     name, dtype, shape, example = item
     checks.choice("an input's dtype", dtype, ("float32", "float64", *INPUT_DTYPES))
-    found = TorchInput(str(name), dtype, _checked_shape(shape), checks.shape(example))
+    found = TorchInput(str(name), dtype, checked_shape(shape), checks.shape(example))
     if not fits(found.example, found.shape):
         raise ShapeError(f"the example {example} does not have the shape {shape}")
     return found
 
 
-def _checked_shape(shape: Sequence[Any]) -> SampleShape:
+def checked_shape(shape: Sequence[Any]) -> SampleShape:
     return tuple(None if n is None else checks.integer("each extent", n, 0) for n in shape)

@@ -11,6 +11,7 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.core.paths import file_errors
 from lamella.formats import limits
+from lamella.onnx import operation
 
 FLOATS = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16}
 INTEGERS = {
@@ -20,13 +21,12 @@ INTEGERS = {
 
 
 def dtype_of(code: int) -> Any:
-    """Half precision is widened."""
+    """Half precision is widened. A type that is refused is named."""
     if code not in FLOATS | INTEGERS:
         known = code in TensorProto.DataType.values()
         name = TensorProto.DataType.Name(code) if known else code
         raise FormatError(f"the element type {name} is not supported")
-    narrow = code in FLOATS and code != TensorProto.DOUBLE
-    return np.dtype(np.float32 if narrow else helper.tensor_dtype_to_np_dtype(code))
+    return operation.dtype_of(code)
 
 
 class ArrayReader:

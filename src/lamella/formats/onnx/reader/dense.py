@@ -13,7 +13,15 @@ from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.norms import reduced
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import shape_mismatch
-from lamella.formats.onnx.reader.tensors import Tensor, parts_of
+from lamella.formats.onnx.reader.tensors import (
+    MIXES_SAMPLES,
+    Tensor,
+    group_of,
+    has_batch,
+    parts_of,
+    size_of,
+    without_batch,
+)
 
 
 def dense(net: Net, x: Tensor, stored: Sequence[Any], weight: Buffer, bias: Any = None) -> Tensor:
@@ -44,11 +52,36 @@ def _swapped(x: Any) -> Any:
     return np.swapaxes(x, -1, -2)
 
 
+def _matrix_product(net: Net, a: Tensor, b: Tensor) -> Tensor:
+    rank = max(a.rank, b.rank)
+    a, b = a.of_rank(rank), b.of_rank(rank)
+    stacks = list(zip(a.axes[:-2], b.axes[:-2], strict=True))
+    for pair in stacks:
+        # The Symbols have the batch first, so the parts around it must pair up as they do in ONNX.
+        first, second = ([(part.size, part.is_batch) for part in group] for group in pair)
+        if first != second and any(map(has_batch, pair)):
+            raise FormatError(MIXES_SAMPLES)
+        if all(pair) and size_of(pair[0]) != size_of(pair[1]):
+            raise shape_mismatch(f"it cannot multiply {a.shape} by {b.shape}", *map(size_of, pair))
+    if a.sizes[-1] != b.sizes[-2]:
+        raise shape_mismatch(f"it cannot multiply {a.shape} by {b.shape}", a.sizes[-1], b.sizes[-2])
+    kept = [n for n, pair in enumerate(stacks) if any(map(without_batch, pair))]
+    a, b = (
+        net.laid_out(x, [*(without_batch(x.axes[n]) for n in kept), *x.axes[-2:]]) for x in (a, b)
+    )
+    # Both factors may be one value, whose parts cannot stand for two axes.
+    axes = (*(left or right for left, right in stacks), a.axes[-2], group_of(b.sizes[-1]))
+    layout = (*(without_batch(axes[n]) for n in kept), *axes[-2:])
+    return Tensor(net.add(nn.MatMul(), a.symbol, b.symbol), layout, axes)
+
+
 def _product(net: Net, op: Operation, a: Any, b: Any, gain: float = 1, bias: Any = None) -> Tensor:
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         if min(a.rank, b.rank) < 2:
             raise FormatError("a product of two computed values needs two matrices")
-        left = a.viewed([*a.axes, ()])
+        if all((*a.axes[-2:], b.axes[-1])):
+            return _matrix_product(net, a, b)
+        left = a.viewed([*a.axes, ()])  # A vector's terms take no more room than the matrix.
         terms = merged(net, "Mul", left, b.viewed([*b.axes[:-2], (), *b.axes[-2:]]))
         return reduced(net, terms, "sum", [terms.rank - 2], keepdims=False)
     x, weight = (a, b) if isinstance(a, Tensor) else (b, a)

@@ -14,13 +14,13 @@ from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.formats.composing import SELU, is_selu, merge_for
 from lamella.formats.onnx.reader.arrays import FLOATS
-from lamella.formats.onnx.reader.folding import ELEMENTWISE
 from lamella.formats.onnx.reader.movement import Broadcast, repeated
 from lamella.formats.onnx.reader.net import Net, Readers, resized
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import ONE, Varying, combined, fixed, shape_mismatch
 from lamella.formats.onnx.reader.tensors import MIXES_SAMPLES, Tensor, parts_of, size_of
 from lamella.formats.refusals import UnsupportedError, needs_fixed_lengths
+from lamella.onnx.folding import ELEMENTWISE
 
 _MERGES: dict[str, type[nn.Layer]] = {
     "Add": nn.BroadcastAdd,

@@ -18,7 +18,6 @@ from lamella.formats.importing import UNREADABLE, Node
 from lamella.formats.onnx import conventions, description
 from lamella.formats.onnx.reader import recurrent
 from lamella.formats.onnx.reader.arrays import ArrayReader
-from lamella.formats.onnx.reader.folding import Budget
 from lamella.formats.onnx.reader.inputs import Inputs, has_channels_last
 from lamella.formats.onnx.reader.net import Net, Unresolved
 from lamella.formats.onnx.reader.nodes import CONVERTERS, needed_nodes
@@ -29,6 +28,7 @@ from lamella.formats.onnx.reader.sizes import Size
 from lamella.formats.onnx.reader.tensors import Tensor, has_batch, without_batch
 from lamella.formats.refusals import Refusals
 from lamella.nn.interface import ordered_calls
+from lamella.onnx.folding import Budget
 
 _OLDEST_OPSET = 7
 _FIRST_WITH_OPSETS = 3
@@ -41,25 +41,25 @@ class File:
     def __init__(self, path: Path, batch_axis: int | None) -> None:
         content = limits.read_model(path)
         try:
-            self._proto = onnx.ModelProto.FromString(content)
+            self.proto = onnx.ModelProto.FromString(content)
         except DecodeError:
             raise FormatError("it is an ONNX file that is truncated or damaged") from None
-        graph = self._graph = self._proto.graph
+        graph = self._graph = self.proto.graph
         versions = [
-            item.version for item in self._proto.opset_import if item.domain in ("", "ai.onnx")
+            item.version for item in self.proto.opset_import if item.domain in ("", "ai.onnx")
         ]
-        if not versions and graph.output and self._proto.ir_version < _FIRST_WITH_OPSETS:
+        if not versions and graph.output and self.proto.ir_version < _FIRST_WITH_OPSETS:
             versions = [1]
-        elif not versions and self._proto.opset_import:  # Its nodes will be refused by name.
+        elif not versions and self.proto.opset_import:  # Its nodes will be refused by name.
             versions = [_OLDEST_OPSET]
         if not versions or not graph.output:
             raise FormatError("it is truncated or damaged: it has no graph, or no operator set")
         if graph.sparse_initializer:
             raise FormatError("it holds sparse arrays, which are not supported; store them dense")
-        self._opset, self.batch_axis = versions[0], batch_axis
-        if self._opset < _OLDEST_OPSET:
+        self.opset, self.batch_axis = versions[0], batch_axis
+        if self.opset < _OLDEST_OPSET:
             raise FormatError(
-                f"it uses operator set {self._opset}, and the oldest that is read is "
+                f"it uses operator set {self.opset}, and the oldest that is read is "
                 f"{_OLDEST_OPSET}; onnx.version_converter brings it up to date"
             )
         limits.check_count("nodes", _count_nodes(graph, 0), _MOST_NODES)
@@ -67,20 +67,27 @@ class File:
         limits.check_count("inputs", len(graph.input), limits.MAX_LAYERS)
         limits.check_count("outputs", len(graph.output), limits.MAX_LAYERS)
         self._folder, reader = path.parent, ArrayReader(path.parent)
-        self._arrays = {item.name: reader.read(item) for item in graph.initializer}
-        self._numbers = len(content) + sum(array.size for array in self._arrays.values())
-        _drop_outdated_marks(graph, self._arrays)
+        self.arrays = {item.name: reader.read(item) for item in graph.initializer}
+        self.stored_numbers = len(content) + sum(array.size for array in self.arrays.values())
+        _drop_outdated_marks(graph, self.arrays)
         self._nodes = needed_nodes(graph)
-        free = [item for item in graph.input if item.name not in self._arrays]
+        self.all_inputs = free = [item for item in graph.input if item.name not in self.arrays]
         self.lengths = _length_inputs({item.name for item in free}, self._nodes)
         self.inputs = [item for item in free if item.name not in self.lengths]
 
+    def array_reader(self) -> ArrayReader:
+        return ArrayReader(self._folder)
+
+    def has_only_layers(self) -> bool:
+        """Whether there is a reader of layers for each kind of node in it."""
+        return all(node.kind in CONVERTERS for node in self._nodes)
+
     def described_model(self, classes: Classes) -> nn.Model | None:
         """The model that Lamella wrote it from, or None. See `description.model_in`."""
-        return description.model_in(self._proto, self._arrays, classes)
+        return description.model_in(self.proto, self.arrays, classes)
 
     def metadata(self, key: str) -> Any:
-        entries = {item.key: item.value for item in self._proto.metadata_props}
+        entries = {item.key: item.value for item in self.proto.metadata_props}
         try:
             return limits.parse_json(key, entries[key].encode())
         except (KeyError, FormatError):  # Other programs may use the key in their own way.
@@ -111,12 +118,12 @@ class File:
         }
         values = {
             "": None,
-            **self._arrays,
+            **self.arrays,
             **dict.fromkeys(self.lengths, recurrent.LENGTHS),
             **starts,
         }
-        reader, budget = ArrayReader(self._folder), Budget(self._numbers)
-        net = Net(values, self._opset, reader, budget, WeightSharing(self._proto))
+        reader, budget = self.array_reader(), Budget(self.stored_numbers)
+        net = Net(values, self.opset, reader, budget, WeightSharing(self.proto))
         if any(item.code == onnx.TensorProto.DOUBLE for item in declared.values()):
             net.dtype = FLOAT64
         net.convert(self._nodes, CONVERTERS, most=_MOST_NODES)

@@ -12,7 +12,6 @@ from lamella.core import checks
 from lamella.core.dtypes import Buffer
 from lamella.core.errors import FormatError
 from lamella.formats import limits
-from lamella.formats.onnx.reader.folding import split_points
 from lamella.formats.onnx.reader.net import Net, Readers, resized
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import (
@@ -29,6 +28,7 @@ from lamella.formats.onnx.reader.sizes import (
 )
 from lamella.formats.onnx.reader.tensors import Tensor, group_of, parts_of, size_of, without_batch
 from lamella.formats.refusals import needs_fixed_lengths
+from lamella.onnx.folding import split_points
 
 
 class Broadcast(NamedTuple):

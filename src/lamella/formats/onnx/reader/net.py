@@ -13,7 +13,6 @@ from lamella.formats import limits
 from lamella.formats.importing import Builder
 from lamella.formats.onnx.reader import tensors
 from lamella.formats.onnx.reader.arrays import ArrayReader
-from lamella.formats.onnx.reader.folding import Budget
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.probing import Prober
 from lamella.formats.onnx.reader.sharing import WeightSharing
@@ -21,6 +20,7 @@ from lamella.formats.onnx.reader.sizes import TRIALS, Size, fixed
 from lamella.formats.onnx.reader.tensors import Group, Groups, Tensor, group_of, parts_of, size_of
 from lamella.formats.refusals import FIX_LENGTHS, FreeLengthError
 from lamella.nn.interface import SampleShape
+from lamella.onnx.folding import Budget
 
 #: `reader(net, operation)` gives its value, or a list of them.
 Readers = dict[str, Callable[..., Any]]

@@ -20,7 +20,6 @@ from lamella.formats.onnx.reader import (
     resizing,
     windows,
 )
-from lamella.formats.onnx.reader.folding import FOLDS, fold_constants
 from lamella.formats.onnx.reader.net import Net, Readers
 from lamella.formats.onnx.reader.operation import (
     Missing,
@@ -32,6 +31,7 @@ from lamella.formats.onnx.reader.operation import (
 from lamella.formats.onnx.reader.sizes import OPEN_END, TRIALS, Varying, combined, in_trial
 from lamella.formats.onnx.reader.tensors import Tensor
 from lamella.formats.refusals import UnsupportedError, needs_fixed_lengths
+from lamella.onnx.folding import FOLDS, fold_constants
 
 # Reading a stored array counts as this much less than making one.
 _USES_PER_COPY = 64

@@ -12,9 +12,9 @@ import numpy as np
 
 from lamella import nn
 from lamella.core.dtypes import Buffer
-from lamella.formats.onnx.reader.folding import ELEMENTWISE
 from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.tensors import Tensor
+from lamella.onnx.folding import ELEMENTWISE
 
 # The last axis stands for the axes that a mean is taken over. Each row has a scale of its own.
 _SCALES = np.array([1e-4, 0.01, 0.3, 1, 1.7, 3, 5, 9, 17, 40, 1e3, 1e6, 1e12, 1e38])

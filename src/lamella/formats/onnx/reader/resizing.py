@@ -10,33 +10,15 @@ from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import TRIALS, as_sizes, fixed
 from lamella.formats.onnx.reader.tensors import Tensor
 from lamella.formats.refusals import UnsupportedError, needs_fixed_lengths
-
-#: Where in the input each cell of the result lies.
-_POSITIONS: dict[str, Any] = {
-    "half_pixel": lambda cells, scale, size, length: (cells + 0.5) / scale - 0.5,
-    "pytorch_half_pixel": lambda cells, scale, size, length: (
-        (cells + 0.5) / scale - 0.5 if length > 1 else 0.0 * cells
-    ),
-    "asymmetric": lambda cells, scale, size, length: cells / scale,
-    "tf_half_pixel_for_nn": lambda cells, scale, size, length: (cells + 0.5) / scale,
-    "align_corners": lambda cells, scale, size, length: (
-        cells * (size - 1) / max(size * scale - 1, 1e-9)
-    ),
-}
-_ROUNDINGS: dict[str, Any] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - 1e-9),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + 1e-9),
-    "floor": lambda at: np.floor(at + 1e-9),
-    "ceil": lambda at: np.ceil(at - 1e-9),
-}
+from lamella.onnx.operators.resizing import POSITIONS, ROUNDINGS
 
 
 def _resize(net: Net, op: Operation) -> Tensor:
     x: Tensor = op.inputs[0]
     old = op.kind == "Upsample" or op.opset < 11
     mode = op.choice("mode", "nearest", "linear")
-    rule = "asymmetric" if old else op.choice("coordinate_transformation_mode", *_POSITIONS)
-    rounding = "floor" if old else op.choice("nearest_mode", *_ROUNDINGS)
+    rule = "asymmetric" if old else op.choice("coordinate_transformation_mode", *POSITIONS)
+    rounding = "floor" if old else op.choice("nearest_mode", *ROUNDINGS)
     op.choice("antialias", 0)
     op.choice("keep_aspect_ratio_policy", "stretch")
     op.skip("cubic_coeff_a", "exclude_outside", "extrapolation_value")
@@ -63,10 +45,12 @@ def _resize(net: Net, op: Operation) -> Tensor:
         for axis, place in places.items():
             ours = maps[place - 2]
             net.budget.charge(ours.length / TRIALS if free else ours.length)
-            at = _POSITIONS[rule](
+            at = POSITIONS[rule](
                 np.arange(ours.length), scales[axis][trial], ours.size, ours.length
             )
-            at = np.clip(_ROUNDINGS[rounding](at) if mode == "nearest" else at, 0, ours.size - 1)
+            at = np.clip(
+                np.floor(at + ROUNDINGS[rounding]) if mode == "nearest" else at, 0, ours.size - 1
+            )
             found = ours.sources() if mode == "nearest" else np.add(*ours.neighbours()[::2])
             if not np.allclose(found, at, 0, 1e-5):
                 how = f"{rule} and {rounding}" if mode == "nearest" else rule

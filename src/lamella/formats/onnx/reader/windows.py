@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lamella import nn
-from lamella.core.errors import FormatError
 from lamella.formats.onnx.conventions import PAD_MODES
 from lamella.formats.onnx.reader.dense import dense
 from lamella.formats.onnx.reader.movement import sliced
@@ -16,7 +15,7 @@ from lamella.formats.onnx.reader.operation import Operation
 from lamella.formats.onnx.reader.sizes import Size, as_sizes, constant_size, fixed
 from lamella.formats.onnx.reader.tensors import Tensor, without_batch
 from lamella.formats.refusals import UnsupportedError, needs_fixed_lengths
-from lamella.primitives.window import per_axis
+from lamella.onnx.operators.windows import Window
 
 _MODES = {theirs: ours for ours, theirs in PAD_MODES.items()}
 _ZERO = constant_size(0)
@@ -31,7 +30,7 @@ class _PaddedByLength(NamedTuple):
     value: float
 
 
-class _Window:
+class _Window(Window):
     """A node's window, and its input laid out for a layer.
 
     Axes of size 1 that the window leaves alone are dropped, and steps that ONNX has merged into
@@ -40,16 +39,7 @@ class _Window:
 
     def __init__(self, op: Operation, kernel: Sequence[int]) -> None:
         self.x: Tensor = op.inputs[0]
-        rank = self.x.rank - 2
-        if rank < 1 or len(kernel) != rank or op.get("kernel_shape", [*kernel]) != [*kernel]:
-            raise FormatError(f"a kernel {tuple(kernel)} does not fit an input {self.x.shape}")
-        self.kernel = per_axis("kernel_shape", kernel, rank, 1)
-        self.stride = per_axis("strides", op.get("strides", 1), rank, 1)
-        self.dilation = per_axis("dilations", op.get("dilations", 1), rank, 1)
-        self.reach = [d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True)]
-        self.auto_pad = op.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-        pads = op.get("pads", [0] * 2 * rank)
-        self.pairs = list(zip(pads[:rank], pads[rank:], strict=True))
+        super().__init__(op, kernel, self.x.shape)
         self.same, self.mode = False, "zeros"
 
     def resolve_padding(self, net: Net, fill: float | None) -> bool:
@@ -126,18 +116,9 @@ def _conv(net: Net, op: Operation) -> Tensor:
 
 def _conv_transpose(net: Net, op: Operation) -> Tensor:
     window = _Window(op, op.weight(1, "weight").shape[2:])
-    rank, wanted = len(window.kernel), op.get("output_shape")
-    extra = list(per_axis("output_padding", op.get("output_padding", 0), rank, 0))
-    if wanted or window.auto_pad.startswith("SAME"):
-        for n, (size, stride) in enumerate(zip(window.x.shape[2:], window.stride, strict=True)):
-            if wanted and size is None:
-                raise needs_fixed_lengths("its output_shape needs a fixed length")
-            grown = (wanted[n - rank] - (size or 0) * stride) if wanted else 0
-            total = window.reach[n] - stride + extra[n] - grown
-            half = max(total, 0) // 2
-            start = half if window.auto_pad == "SAME_UPPER" else max(total, 0) - half
-            window.pairs[n] = (start, max(total, 0) - start)
-            extra[n] += max(-total, 0)
+    if op.get("output_shape") and None in window.x.shape[2:]:
+        raise needs_fixed_lengths("its output_shape needs a fixed length")
+    extra = window.settle_transposed(op, [size or 0 for size in window.x.shape[2:]])
     window.lay_out(net, extra)
     options = {"output_padding": window.each(extra, 0)} if any(extra) else {}
     return _convolved(net, op, window, nn.ConvTranspose, **options)

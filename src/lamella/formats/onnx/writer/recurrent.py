@@ -6,10 +6,11 @@ import numpy as np
 
 from lamella.core.array import Spec
 from lamella.core.dtypes import FLOAT32, INT32
-from lamella.formats.onnx.conventions import GATES, PEEPHOLES, RECURRENT_ACTIVATIONS, in_blocks
+from lamella.formats.onnx.conventions import in_blocks
 from lamella.formats.onnx.writer.graph import Graph, Writers
 from lamella.formats.onnx.writer.nodes import Tensor
 from lamella.formats.onnx.writer.steps import counts, is_packed, packed, take_steps, unpacking
+from lamella.onnx.operators.recurrent import GATES, PEEPHOLES, RECURRENT_ACTIVATIONS
 from lamella.primitives.recurrent import Recurrence
 from lamella.primitives.recurrent_cells import Cell, GRUCell, LSTMCell
 

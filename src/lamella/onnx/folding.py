@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from lamella.core.dtypes import Buffer
-from lamella.core.errors import FormatError
-from lamella.formats import limits
-from lamella.formats.onnx.reader.arrays import dtype_of
-from lamella.formats.onnx.reader.operation import Operation
+from lamella.core.errors import FormatError, ShapeError
+from lamella.onnx.operation import Operation, check_axes, dtype_of
 from lamella.primitives.expression import sigmoid
 
 Fold = Callable[..., Any]
 #: The numbers that folding may make, beside a multiple of those that the file stores.
 _ALLOWANCE, _PER_STORED_NUMBER = 2**26, 8
+_TOO_MANY = "it would compute far more constants than the file holds"
 # They give views, whatever the size of their input.
 _VIEWS = {
     "Expand",
@@ -60,8 +59,8 @@ ELEMENTWISE: dict[str, Fold] = {
     "Div": _divide,
     "Elu": lambda op, x: np.where(x > 0, x, op.get("alpha", 1.0) * np.expm1(x)),
     "Equal": _of(np.equal),
-    "Erf": _of(np.vectorize(math.erf, [np.float64])),
-    "Erfc": _of(np.vectorize(math.erfc, [np.float64])),
+    "Erf": lambda op, x: np.vectorize(math.erf, [x.dtype])(x),
+    "Erfc": lambda op, x: np.vectorize(math.erfc, [x.dtype])(x),
     "Exp": _of(np.exp),
     "Expm1": _of(np.expm1),
     "Floor": _of(np.floor),
@@ -101,7 +100,7 @@ def _constant(op: Operation) -> Any:
 
 
 def _broadcast(values: Buffer, shape: Buffer) -> Buffer:
-    limits.check_count("axes", shape.size, limits.MAX_AXES)
+    check_axes(shape.size)
     return np.broadcast_to(values, np.broadcast_shapes(values.shape, tuple(shape.reshape(-1))))
 
 
@@ -121,13 +120,13 @@ def _slice(op: Operation, x: Buffer, *_: Any) -> Buffer:
 
 def split_points(op: Operation, extent: int) -> list[int]:
     """Where each piece starts, and where the last one ends."""
-    count = len(op.proto.output)
+    count = op.output_count
     op.choice("num_outputs", count)
     given, each = op.constant(1, "split"), -(-extent // count)
     if given is None:
         return [min(each * piece, extent) for piece in range(count + 1)]
     if given.shape != (count,) or given.sum() != extent or given.min() < 0:
-        raise FormatError(f"its pieces do not make up {extent} cells in {count} outputs")
+        raise ShapeError(f"its pieces do not make up {extent} cells in {count} outputs")
     return [0, *np.cumsum(given).tolist()]
 
 
@@ -189,12 +188,12 @@ FOLDS: dict[str, Fold] = {
 class Budget:
     """Keeps the numbers that reading computes in proportion to those that the file stores."""
 
-    def __init__(self, stored_numbers: int) -> None:
+    def __init__(self, stored_numbers: float) -> None:
         self._left = _ALLOWANCE + _PER_STORED_NUMBER * stored_numbers
 
-    def charge(self, numbers: float) -> None:
+    def charge(self, numbers: float, refusal: str = _TOO_MANY) -> None:
         if not numbers <= self._left:
-            raise FormatError("it would compute far more constants than the file holds")
+            raise FormatError(refusal)
         self._left -= max(int(numbers), 0)
 
 
@@ -218,7 +217,7 @@ def _cost(op: Operation) -> Any:
     if kind == "Range":
         return (float(inputs[1]) - float(inputs[0])) / float(inputs[2])
     if kind == "Tile":
-        limits.check_count("axes", sizes[1], limits.MAX_AXES)
+        check_axes(sizes[1])
         return sizes[0] * math.prod(max(float(n), 1) for n in inputs[1].flat)
     if kind in ("MatMul", "Gemm"):
         inner = inputs[0].shape[0 if op.get("transA") else -1]

@@ -1,0 +1,126 @@
+"""Reads a file as one layer, which runs its nodes as they are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lamella import nn
+from lamella.autograd.tape import no_grad
+from lamella.autograd.variable import Variable
+from lamella.core.array import Array, Spec
+from lamella.core.dtypes import FLOAT32, FLOAT64, Buffer, DType
+from lamella.core.errors import FormatError, LamellaError
+from lamella.formats.importing import UNREADABLE, Builder
+from lamella.formats.onnx.reader.arrays import dtype_of
+from lamella.formats.onnx.reader.file import File
+from lamella.formats.onnx.reader.inputs import Inputs, declared
+from lamella.formats.onnx.reader.sizes import fixed
+from lamella.formats.onnx.reader.storing import Storing
+from lamella.formats.onnx.reader.tensors import MIXES_SAMPLES, size_of
+from lamella.formats.onnx.reader.trials import Trials
+from lamella.formats.refusals import Refusals
+from lamella.nn.interface import INPUT_DTYPES
+from lamella.onnx.graph import Graph, Node, parsed
+from lamella.onnx.program import Batching, Program
+from lamella.onnx.translation import knows
+
+
+def as_one_graph(file: File, input_shape: Any) -> nn.Model:
+    inputs = declared(file.all_inputs, input_shape, file.batch_axis)
+    dtypes = [dtype_of(item.code) for item in inputs.values()]
+    for name, own in zip(inputs, dtypes, strict=True):
+        if own.kind != "f" and own.name not in INPUT_DTYPES:
+            raise FormatError(f"the input {name!r} is of type {own}, which is not supported")
+    dtype = FLOAT64 if FLOAT64 in dtypes else FLOAT32
+    storing = Storing(file.proto, file.opset, file.array_reader(), dtype)
+    trials = Trials(_program(file, inputs, storing, dtype), inputs, file.stored_numbers)
+    graph, activations = _without_activations(trials.program, trials.ranks)
+    free = [tuple(n if isinstance(n, int) else None for n in x.sample) for x in inputs.values()]
+    layer = nn.OnnxGraph(
+        graph.as_setting(),
+        file.opset,
+        [*zip(inputs, (x.name for x in dtypes), free, trials.examples, strict=True)],
+        trials.outputs,
+        {
+            name: Variable(Array.owning(np.array(array, order="C")), name in storing.weights)
+            for name, array in (storing.weights | storing.statistics).items()
+        },
+        storing.constants,
+        tuple(trials.program.batching),
+        dtype.name,
+    ).astype(dtype)
+    starts = {
+        name: nn.Input(shape, dtype=own if own in INPUT_DTYPES else None, example=example)
+        for name, own, shape, example in layer.inputs
+    }
+    ends = [result := layer.connect(*starts.values())]
+    if trials.is_cheap and file.batch_axis is not None:
+        _check_samples_stay_apart(layer, trials.program.batching.size or 2)
+    if len(activations) > 1:
+        ends = [nn.OnnxOutput(slot).connect(result) for slot in range(len(activations))]
+    ends = [last.connect(y) if last else y for y, last in zip(ends, activations, strict=True)]
+    names = [item.name for item in file.proto.graph.output]
+    return Builder({}).model(starts, dict(zip(names, ends, strict=True))).astype(dtype)
+
+
+def _program(file: File, inputs: Inputs, storing: Storing, dtype: DType) -> Program:
+    graph, refusals = storing.graph(file.proto.graph, inputs, file.arrays), Refusals()
+    for node in graph.all_nodes():
+        if not knows(node.kind):
+            refusals.add(node.name, node.kind, "this type is not supported")
+    refusals.raise_if_any(UNREADABLE, FormatError)
+    state = {
+        name: Spec(x.shape, dtype) for name, x in (storing.weights | storing.statistics).items()
+    }
+    graph = parsed(graph.as_setting(), [*state, *storing.constants])
+    batching = Batching(fixed(size_of(next(iter(inputs.values())).batch)), file.batch_axis, ())
+    return Program(graph, file.opset, state, storing.constants, dtype, batching)
+
+
+def _without_activations(
+    program: Program, ranks: Sequence[int]
+) -> tuple[Graph, list[nn.Layer | None]]:
+    """A final sigmoid or softmax becomes a layer, so that a loss can take the logits."""
+    graph, outputs, layers = program.graph, [], []
+    makers = {name: node for node in graph.nodes for name in node.outputs}
+    for name, ndim, batch in zip(graph.outputs, ranks, program.batching.output_axes, strict=True):
+        node = makers.get(name)
+        while node and node.kind == "Identity":
+            node = makers.get(node.inputs[0])
+        layers.append(_activation(node, ndim, batch, program.opset) if node else None)
+        outputs.append(node.inputs[0] if node and layers[-1] else name)
+    return graph._replace(outputs=tuple(outputs)), layers
+
+
+def _activation(node: Node, ndim: int, batch: int | None, opset: int) -> nn.Layer | None:
+    if node.kind != "Softmax":
+        return nn.Sigmoid() if node.kind == "Sigmoid" else None
+    is_old = opset < 13  # Then it spans the later axes too.
+    axis = node.attributes.get("axis", 1 if is_old else -1) % ndim
+    if axis == batch or (is_old and axis < ndim - 1):
+        return None
+    return nn.Softmax(axis + (batch is None or batch > axis))
+
+
+def _check_samples_stay_apart(layer: nn.OnnxGraph, count: int) -> None:
+    """A random sample must give the same at another place of a batch, among other samples."""
+    rng, rows = np.random.default_rng(0), []
+    for _, dtype, _, example in layer.inputs if count > 1 else ():
+        numbers = rng.random((count + 1, *example)) + 0.5
+        rows.append(numbers.astype(dtype))  # Integers are 0 or 1, which any table has rows for.
+
+    def results(start: int) -> list[Buffer]:
+        found = layer(*(Variable(x[start : start + count], dtype=x.dtype) for x in rows))
+        return [y.numpy().astype(FLOAT64) for y in (found if layer.outputs[1:] else [found])]
+
+    try:
+        with no_grad(), np.errstate(all="ignore"):
+            pairs = list(zip(results(0), results(1), strict=True)) if rows else []
+    except LamellaError:  # It takes no such input.
+        return
+    for first, second in pairs:
+        finite = np.isfinite(first[1:]) & np.isfinite(second[:-1])
+        a, b = first[1:][finite], second[:-1][finite]
+        if not np.allclose(a, b, 1e-3, 1e-3 * abs(a).max(initial=1e-3)):
+            raise FormatError(MIXES_SAMPLES)

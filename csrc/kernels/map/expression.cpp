@@ -4,7 +4,12 @@ namespace lamella {
 namespace {
 
 constexpr std::size_t kMostInstructions = 2048;
+// Without optimization a step's frame can take 100 KB of the stack, so a call does just one strip.
+#if defined(__OPTIMIZE__)
 constexpr Index kMostFrames = 512;
+#else
+constexpr Index kMostFrames = 1;
+#endif
 constexpr int kNone = -1;
 
 template <class Enum>
